@@ -1,0 +1,87 @@
+//! From columns to lines.
+
+use arrow_array::ArrayRef;
+
+use super::CsvOptions;
+use crate::value::Printer;
+use crate::{Encoder, Schema, Type};
+
+pub(crate) struct CsvEncoder {
+    options: CsvOptions,
+    schema: Schema,
+    /// Which bytes need quotes around their field.
+    special: [bool; 256],
+    /// Whether the delimiter can stand in a printed number or time.
+    may_quote_any_type: bool,
+}
+
+impl CsvEncoder {
+    pub(crate) fn new(options: CsvOptions, schema: Schema) -> Self {
+        let special = std::array::from_fn(|byte| [options.delimiter, b'"', b'\n', b'\r'].contains(&(byte as u8)));
+        let may_quote_any_type = options.delimiter.is_ascii_alphanumeric() || b"+-.:".contains(&options.delimiter);
+        Self { options, schema, special, may_quote_any_type }
+    }
+
+    /// Puts the field that starts at `start` in quotes, if it needs them.
+    #[inline]
+    fn protect(&self, out: &mut Vec<u8>, start: usize) {
+        if out[start..].iter().fold(false, |any, byte| any | self.special[usize::from(*byte)]) {
+            quote(out, start);
+        }
+    }
+
+    /// Ends the line that starts at `start`, in place of its last delimiter.
+    #[inline]
+    fn end_line(out: &mut Vec<u8>, start: usize) {
+        out.pop();
+        if out.len() == start {
+            // A lone NULL would be an empty line, which loaders skip.
+            out.extend_from_slice(b"\"\"");
+        }
+        out.push(b'\n');
+    }
+}
+
+#[cold]
+fn quote(out: &mut Vec<u8>, start: usize) {
+    let field = out.split_off(start);
+    out.push(b'"');
+    for byte in field {
+        out.extend(std::iter::repeat_n(byte, if byte == b'"' { 2 } else { 1 }));
+    }
+    out.push(b'"');
+}
+
+impl Encoder for CsvEncoder {
+    fn begin(&self, out: &mut Vec<u8>) {
+        if !self.options.header {
+            return;
+        }
+        let line = out.len();
+        for name in self.schema.names() {
+            let start = out.len();
+            out.extend_from_slice(name.as_bytes());
+            self.protect(out, start);
+            out.push(self.options.delimiter);
+        }
+        Self::end_line(out, line);
+    }
+
+    fn encode(&self, columns: &[ArrayRef], rows: &mut dyn Iterator<Item = usize>, out: &mut Vec<u8>) {
+        let mut printers: Vec<(Printer, bool)> = (self.schema.fields.iter().zip(columns))
+            .map(|(field, column)| (Printer::new(field.ty, column), field.ty == Type::Text || self.may_quote_any_type))
+            .collect();
+        for row in rows {
+            let line = out.len();
+            for (printer, may_need_quotes) in &mut printers {
+                let start = out.len();
+                printer.print(row, out);
+                if *may_need_quotes {
+                    self.protect(out, start);
+                }
+                out.push(self.options.delimiter);
+            }
+            Self::end_line(out, line);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+use std::io::Write;
+
+use jiff::tz::TimeZone;
+use millrace_config::Document;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::scan::Scanner;
+use crate::value::Printer;
+use crate::*;
+
+/// Each record as its values joined by `|`, or as `line: fault`.
+fn read(format: &str, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
+    let schema = Schema::read(Document::standalone("[id: int not null, note: text]").root()).unwrap();
+    let format = Format::read(Document::standalone(format).root()).unwrap();
+    let mut reader = BatchReader::new(input, compression, &format, &schema, &TimeZone::UTC);
+    let mut records = Vec::new();
+    while let Some(batch) = reader.next_batch().map_err(|error| error.to_string())? {
+        for row in 0..batch.raw.rows() {
+            assert_eq!(batch.raw.record_number(row), records.len() as u64 + 1);
+            let value =
+                |at: usize| Printer::new(schema.fields[at].ty, &batch.columns[at]).text(row).unwrap_or_default();
+            records.push(match batch.malformed.iter().find(|bad| bad.row == row) {
+                Some(bad) => format!("{}: {}", batch.raw.line(row), bad.detail),
+                None => format!("{}|{}", value(0), value(1)),
+            });
+        }
+    }
+    Ok(records)
+}
+
+fn csv(input: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
+    read("csv", input.as_ref(), Compression::None)
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn files_as_people_save_them_read_alike() {
+    for input in [
+        "id,note\n1,é\n2,\"a,\"\"b\"\"\"\n",
+        "\u{feff}\"id\",note\r\n1,é\r\n2,\"a,\"\"b\"\"\"",
+        "id,note\r1,é\r2,\"a,\"\"b\"\"\"\r",
+        "\n NOTE ,x,Id,\n,,,\né,,1,\n  \n\"a,\"\"b\"\"\",y,\"2\",\n\n",
+    ] {
+        assert_eq!(csv(input).unwrap(), ["1|é", "2|a,\"b\""], "{input:?}");
+    }
+    assert_eq!(read("csv: { header: false, delimiter: '|' }", b"1|a,b", Compression::None).unwrap(), ["1|a,b"]);
+    assert_eq!(csv("").unwrap().len() + csv("id,note").unwrap().len(), 0);
+}
+
+#[test]
+fn a_bad_record_is_malformed_alone_and_knows_its_line() {
+    let input =
+        b"id,note\n1,\"two\r\nlines\"\n\n2\n,x\n4,\xe9\n5,5\" disk\n6,\"open\n7,\"fine\"\n8,a,b\n9,\"open\n10,z\n";
+    let expected = [
+        "1|two\r\nlines",
+        "5: expected 2 fields, found 1",
+        "6: id: empty, but declared `not null`",
+        "7: note: `\u{fffd}` is not UTF-8; save the file in that encoding",
+        "5|5\" disk",
+        "9: a field starts with a quote and does not end with one",
+        "7|fine",
+        "11: expected 2 fields, found 3",
+        "12: a quote opens and never closes",
+        "10|z",
+    ];
+    assert_eq!(csv(input).unwrap(), expected);
+}
+
+#[test]
+fn an_unreadable_file_names_the_cause() {
+    for (input, cause) in [
+        (&b"id;note\n1;a\n"[..], "delimiter: ';'"),
+        (b"\"id\"\t\"note\"\n", "delimiter: \"\\t\""),
+        (b"id,nute\n", "no column `note`: it reads `id,nute`"),
+        (b"1,a\n", "header: false"),
+        (b"id,note,ID\n", "`id` twice"),
+        (b"\xff\xfei\0d\0", "UTF-16"),
+        (&gzip(b"id,note\n"), "gzip"),
+    ] {
+        assert!(csv(input).unwrap_err().contains(cause), "{:?}", csv(input));
+    }
+}
+
+#[test]
+fn gzip_is_read_through_every_member_and_a_cut_is_noticed() {
+    let input = [gzip(b"id,note\n1,a\n"), gzip(b"2,b\n")].concat();
+    assert_eq!(read("csv", &input, Compression::Gzip).unwrap(), ["1|a", "2|b"]);
+    assert!(read("csv", &input[..input.len() - 3], Compression::Gzip).unwrap_err().contains("cut short"));
+}
+
+#[test]
+fn records_cross_blocks_and_long_ones_have_a_limit() {
+    let long = "x".repeat(MAX_RECORD_BYTES - 10);
+    let rows: String = (0..40_000).map(|id| format!("{id},\"n\n{id}\"\r\n")).collect();
+    let records = csv(format!("id,note\n{rows}1,\"{long}\"\nx,y")).unwrap();
+    assert!((0..40_000).all(|id| records[id] == format!("{id}|{}", format_args!("n\n{id}"))));
+    assert_eq!((records[40_000].len(), &records[40_001][..10]), (long.len() + 2, "80003: id:"));
+    for excess in [20, 3 * MAX_RECORD_BYTES] {
+        let error = csv(format!("id,note\n1,{long}{}\n", "x".repeat(excess))).unwrap_err();
+        assert_eq!(error, "line 2 starts a record past the limit of 4 MiB");
+    }
+}
+
+#[test]
+fn a_quote_that_never_closes_costs_one_line_of_a_large_file() {
+    let line = format!("2,{}\n", "x".repeat(1000));
+    let records = csv(format!("id,note\n1,\"open\n{}", line.repeat(10_000))).unwrap();
+    assert_eq!((records[0].as_str(), records.len()), ("2: a quote opens and never closes", 10_001));
+}
+
+/// The non-empty records, as csv-core cuts them.
+fn reference(mut input: &[u8]) -> Vec<Vec<Vec<u8>>> {
+    let (mut reader, mut records, mut record, mut field) = (csv_core::Reader::new(), vec![], vec![], vec![]);
+    loop {
+        let mut out = [0; 512];
+        let (result, read, written) = reader.read_field(input, &mut out);
+        input = &input[read..];
+        field.extend_from_slice(&out[..written]);
+        match result {
+            csv_core::ReadFieldResult::Field { record_end } => {
+                record.push(std::mem::take(&mut field));
+                if record_end {
+                    records.push(std::mem::take(&mut record));
+                }
+            }
+            csv_core::ReadFieldResult::End => return records,
+            _ => {}
+        }
+    }
+}
+
+/// The same from our scanner, which first sees only `cut` bytes. `None` where it finds a stray quote.
+fn scanned(input: &[u8], cut: usize) -> Option<Vec<Vec<Vec<u8>>>> {
+    let (mut records, mut position) = (Vec::new(), 0);
+    for (seen, is_last) in [(&input[..cut.min(input.len())], false), (input, true)] {
+        let (mut scanner, mut spans) = (Scanner::new(seen, position, b',', is_last), Vec::new());
+        while let Some(record) = scanner.next(&mut spans) {
+            record.fault.is_none().then_some(())?;
+            let fields = spans.drain(..).map(|span| {
+                let text = str::from_utf8(&input[span.range()]).unwrap();
+                if span.is_escaped() { text.replace("\"\"", "\"") } else { text.to_owned() }.into_bytes()
+            });
+            records.extend(Some(fields.collect()).filter(|_| record.end > record.start));
+        }
+        position = scanner.position;
+    }
+    Some(records)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn sound_input_is_cut_as_csv_core_cuts_it(
+        input in "((([ab ][ab\"]{0,30})?|\"([ab,\r\n]|\"\"){0,9}\")(,|,|,|\n|\r\n|\r)){0,20}[ab]?",
+        cut in 0..300usize,
+    ) {
+        prop_assert_eq!(scanned(input.as_bytes(), cut), Some(reference(input.as_bytes())));
+    }
+
+    #[test]
+    fn any_input_is_either_flagged_or_cut_as_csv_core_cuts_it(input in "[aaa,,\"\r\n]{0,90}", cut in 0..90usize) {
+        let records = scanned(input.as_bytes(), cut);
+        prop_assert!(records.is_none_or(|records| records == reference(input.as_bytes())));
+    }
+
+    #[test]
+    fn what_is_written_reads_back(notes in prop::collection::vec("[aé,;\"\r\n ]{1,20}", 1..5)) {
+        let schema = Schema { fields: vec![Field::new("id", Type::Int), Field::new("note", Type::Text)] };
+        let columns: [arrow_array::ArrayRef; 2] = [
+            std::sync::Arc::new(arrow_array::Int64Array::from(vec![-1; notes.len()])),
+            std::sync::Arc::new(arrow_array::StringViewArray::from_iter_values(&notes)),
+        ];
+        for format in ["csv", "csv: { delimiter: '-', header: false }"] {
+            let encoder = Format::read(Document::standalone(format).root()).unwrap().encoder(&schema);
+            let mut out = Vec::new();
+            encoder.begin(&mut out);
+            encoder.encode(&columns, &mut (0..notes.len()), &mut out);
+            let expected: Vec<String> = notes.iter().map(|note| format!("-1|{note}")).collect();
+            prop_assert_eq!(read(format, &out, Compression::None).unwrap(), expected);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Numbers from text, never losing a digit.
+
+use super::column::Reason;
+use crate::MAX_PRECISION;
+
+const NOT_A_NUMBER: Reason = "is not a number";
+const TOO_LARGE: Reason = "is too large";
+
+const POWERS_OF_TEN: [i128; MAX_PRECISION as usize + 1] = {
+    let mut powers = [1; MAX_PRECISION as usize + 1];
+    let mut at = 1;
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
+
+/// For exponents up to [`MAX_PRECISION`].
+#[inline]
+pub fn power_of_ten(exponent: u8) -> i128 {
+    POWERS_OF_TEN[usize::from(exponent)]
+}
+
+#[inline]
+pub(super) fn parse_int(text: &[u8]) -> Result<i64, Reason> {
+    // Eighteen digits cannot overflow.
+    if text.len() <= 18 {
+        let (mut value, mut all_digits) = (0i64, true);
+        for byte in text {
+            let digit = byte.wrapping_sub(b'0');
+            all_digits &= digit < 10;
+            value = value.wrapping_mul(10).wrapping_add(digit.into());
+        }
+        if all_digits {
+            return Ok(value);
+        }
+    }
+    // A spreadsheet's 4.9E+11 has lost its digits already.
+    if text.iter().any(|byte| matches!(byte, b'e' | b'E')) {
+        return Err("is not a whole number written in full");
+    }
+    i64::try_from(parse_decimal(text, MAX_PRECISION, 0)?).map_err(|_| TOO_LARGE)
+}
+
+/// The value in units of its last decimal place.
+pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, Reason> {
+    let (is_negative, unsigned) = match text {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] => (false, rest),
+        _ => (false, text),
+    };
+    let (mantissa, exponent) = match unsigned.iter().position(|byte| matches!(byte, b'e' | b'E')) {
+        None => (unsigned, 0),
+        Some(at) => {
+            let exponent = str::from_utf8(&unsigned[at + 1..]).ok().and_then(|digits| digits.parse::<i16>().ok());
+            (&unsigned[..at], i64::from(exponent.ok_or(NOT_A_NUMBER)?))
+        }
+    };
+    let point = mantissa.iter().position(|byte| *byte == b'.').unwrap_or(mantissa.len());
+    let (whole, fraction) = (&mantissa[..point], mantissa.get(point + 1..).unwrap_or_default());
+    let digits = || whole.iter().chain(fraction);
+    if digits().next().is_none() || !digits().all(u8::is_ascii_digit) {
+        return Err(why_not_a_number(text));
+    }
+    // How many of the digits stand before the point once the value is scaled.
+    let kept = whole.len() as i64 + exponent + i64::from(scale);
+    let (limit, mut value) = (power_of_ten(precision - 1), 0);
+    let padded = digits().chain(std::iter::repeat(&b'0'));
+    for digit in padded.take(kept.max(0) as usize) {
+        if value >= limit {
+            return Err(TOO_LARGE);
+        }
+        value = value * 10 + i128::from(digit - b'0');
+    }
+    if digits().skip(kept.max(0) as usize).any(|digit| *digit != b'0') {
+        return Err("would lose digits after the point");
+    }
+    Ok(if is_negative { -value } else { value })
+}
+
+pub(super) fn parse_float(text: &[u8]) -> Result<f64, Reason> {
+    let value = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
+    match value {
+        // Adding zero turns -0.0 into 0.0, which comparisons would tell apart.
+        Some(value) if value.is_finite() => Ok(value + 0.0),
+        Some(_) => Err("is not a finite number"),
+        None => Err(why_not_a_number(text)),
+    }
+}
+
+#[cold]
+fn why_not_a_number(text: &[u8]) -> Reason {
+    if text.iter().any(u8::is_ascii_digit) {
+        "is not a plain number: write a point for decimals, and no separators or units"
+    } else {
+        NOT_A_NUMBER
+    }
+}

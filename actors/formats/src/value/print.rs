@@ -1,0 +1,132 @@
+//! Values as text.
+
+use std::io::Write;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, BinaryViewArray, BooleanArray, StringViewArray};
+use arrow_buffer::NullBuffer;
+
+use super::time::{DAY_MICROS, days_to_date};
+use crate::Type;
+
+/// Prints the values of one column.
+pub struct Printer<'a> {
+    nulls: Option<&'a NullBuffer>,
+    values: Values<'a>,
+}
+
+enum Values<'a> {
+    Text(&'a StringViewArray),
+    Int(&'a [i64]),
+    Float(&'a [f64]),
+    Bool(&'a BooleanArray),
+    Decimal(&'a [i128], usize),
+    Date(&'a [i32], LastDay),
+    Timestamp(&'a [i64], LastDay),
+    Bytes(&'a BinaryViewArray),
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(ty: Type, column: &'a ArrayRef) -> Self {
+        let values = match ty {
+            Type::Text => Values::Text(column.as_string_view()),
+            Type::Int => Values::Int(column.as_primitive::<Int64Type>().values()),
+            Type::Float => Values::Float(column.as_primitive::<Float64Type>().values()),
+            Type::Bool => Values::Bool(column.as_boolean()),
+            Type::Decimal { scale, .. } => {
+                Values::Decimal(column.as_primitive::<Decimal128Type>().values(), scale.into())
+            }
+            Type::Date => Values::Date(column.as_primitive::<Date32Type>().values(), LastDay::default()),
+            Type::Timestamp => {
+                Values::Timestamp(column.as_primitive::<TimestampMicrosecondType>().values(), LastDay::default())
+            }
+            Type::Bytes => Values::Bytes(column.as_binary_view()),
+        };
+        Self { nulls: column.nulls().filter(|nulls| nulls.null_count() > 0), values }
+    }
+
+    /// Appends the row's value, or nothing for NULL.
+    #[inline]
+    pub fn print(&mut self, row: usize, out: &mut Vec<u8>) {
+        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            return;
+        }
+        match &mut self.values {
+            Values::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Values::Int(values) => out.extend_from_slice(itoa::Buffer::new().format(values[row]).as_bytes()),
+            Values::Float(values) => write!(out, "{:?}", values[row]).expect("memory takes any write"),
+            Values::Bool(values) => out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }),
+            Values::Decimal(values, scale) => print_decimal(values[row], *scale, out),
+            Values::Date(values, day) => out.extend_from_slice(day.text(values[row])),
+            Values::Timestamp(values, day) => print_timestamp(values[row], day, out),
+            Values::Bytes(values) => out.extend_from_slice(hex::encode(values.value(row)).as_bytes()),
+        }
+    }
+
+    /// The row's value, or `None` for NULL.
+    pub fn text(&mut self, row: usize) -> Option<String> {
+        let mut text = Vec::new();
+        self.print(row, &mut text);
+        self.nulls.is_none_or(|nulls| nulls.is_valid(row)).then(|| String::from_utf8_lossy(&text).into_owned())
+    }
+}
+
+#[derive(Default)]
+struct LastDay {
+    days: Option<i32>,
+    text: [u8; 10],
+}
+
+impl LastDay {
+    #[inline]
+    fn text(&mut self, days: i32) -> &[u8; 10] {
+        if self.days != Some(days) {
+            let date = days_to_date(days);
+            let ([y1, y2], [y3, y4]) = (two_digits((date.year() / 100).into()), two_digits((date.year() % 100).into()));
+            let ([m1, m2], [d1, d2]) = (two_digits(date.month().into()), two_digits(date.day().into()));
+            *self = Self { days: Some(days), text: [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] };
+        }
+        &self.text
+    }
+}
+
+#[inline]
+fn two_digits(value: i64) -> [u8; 2] {
+    [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
+}
+
+#[inline]
+fn print_timestamp(micros: i64, day: &mut LastDay, out: &mut Vec<u8>) {
+    out.extend_from_slice(day.text(micros.div_euclid(DAY_MICROS) as i32));
+    let within_day = micros.rem_euclid(DAY_MICROS);
+    let (seconds, fraction) = (within_day / 1_000_000, within_day % 1_000_000);
+    let ([h1, h2], [m1, m2], [s1, s2]) =
+        (two_digits(seconds / 3600), two_digits(seconds / 60 % 60), two_digits(seconds % 60));
+    out.extend_from_slice(&[b'T', h1, h2, b':', m1, m2, b':', s1, s2]);
+    if fraction != 0 {
+        out.push(b'.');
+        let mut digits = itoa::Buffer::new();
+        out.extend_from_slice(digits.format(1_000_000 + fraction)[1..].trim_end_matches('0').as_bytes());
+    }
+    out.push(b'Z');
+}
+
+#[inline]
+fn print_decimal(value: i128, scale: usize, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = match u64::try_from(value.unsigned_abs()) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(value.unsigned_abs()),
+    };
+    if value < 0 {
+        out.push(b'-');
+    }
+    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if scale > 0 {
+        out.push(b'.');
+        out.resize(out.len() + scale - fraction.len(), b'0');
+        out.extend_from_slice(fraction);
+    }
+}

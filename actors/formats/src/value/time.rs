@@ -1,0 +1,144 @@
+//! Dates and instants from text.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+
+use super::column::Reason;
+
+pub const DAY_MICROS: i64 = 86_400_000_000;
+const EPOCH: Date = Date::constant(1970, 1, 1);
+/// 0001-01-01T00:00:00Z and 9999-12-31T23:59:59.999999Z: what RFC 3339 can write.
+const FIRST_MICROS: i64 = -719_162 * DAY_MICROS;
+const LAST_MICROS: i64 = 2_932_897 * DAY_MICROS - 1;
+
+const NOT_A_TIME: Reason = "is not a valid time of the form 2026-03-01 12:00:00";
+const NOT_A_DATE: Reason = "is not a valid date of the form 2026-03-01";
+
+pub fn micros_in_range(micros: i64) -> Option<i64> {
+    (FIRST_MICROS..=LAST_MICROS).contains(&micros).then_some(micros)
+}
+
+pub fn clamp_micros(micros: i64) -> i64 {
+    micros.clamp(FIRST_MICROS, LAST_MICROS)
+}
+
+/// jiff stops a day short of the year 9999's end, so the last instants get the last one that it has.
+pub fn instant(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+fn micros_of(offset: Offset) -> i64 {
+    i64::from(offset.seconds()) * 1_000_000
+}
+
+/// A reading of the wall clock, counted like an instant.
+pub fn civil_to_micros(time: DateTime) -> i64 {
+    time.duration_since(EPOCH.to_datetime(Time::midnight())).as_micros() as i64
+}
+
+pub fn micros_to_civil(local: i64) -> DateTime {
+    EPOCH.to_datetime(Time::midnight()).saturating_add(SignedDuration::from_micros(local))
+}
+
+/// What the zone's wall clock reads at an instant.
+pub fn to_local(micros: i64, zone: &TimeZone) -> i64 {
+    micros + micros_of(zone.to_offset(instant(micros)))
+}
+
+/// An hour that repeats is taken the first time round, and one that is skipped as if the clock had not moved.
+pub fn from_local(local: i64, zone: &TimeZone) -> i64 {
+    match zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
+        Unambiguous { offset } | Gap { before: offset, .. } | Fold { before: offset, .. } => local - micros_of(offset),
+    }
+}
+
+fn date_to_days(date: Date) -> i32 {
+    (date.duration_since(EPOCH).as_hours() / 24) as i32
+}
+
+pub(super) fn days_to_date(days: i32) -> Date {
+    EPOCH.saturating_add(SignedDuration::from_hours(24 * i64::from(days)))
+}
+
+fn pieces(text: &[u8]) -> Option<Pieces<'_>> {
+    // Without this, ISO 8601's basic form would let a plain number pass for a date.
+    Pieces::parse(text).ok().filter(|pieces| text.get(4) == Some(&b'-') && pieces.time_zone_annotation().is_none())
+}
+
+pub(super) fn parse_date(text: &[u8]) -> Result<i32, Reason> {
+    let pieces = pieces(text).ok_or(NOT_A_DATE)?;
+    // Spreadsheets and databases write a date as its midnight.
+    if pieces.time().is_some_and(|time| time != Time::midnight()) || pieces.date().year() < 1 {
+        return Err(NOT_A_DATE);
+    }
+    Ok(date_to_days(pieces.date()))
+}
+
+/// Remembers the last day that it met, since the records of a file are close in time.
+pub(super) struct TimestampParser<'a> {
+    zone: &'a TimeZone,
+    day: Option<Day>,
+}
+
+struct Day {
+    text: [u8; 10],
+    utc_midnight: i64,
+    /// Absent on a day when the zone's offset changes.
+    local_midnight: Option<i64>,
+}
+
+impl<'a> TimestampParser<'a> {
+    pub(super) fn new(zone: &'a TimeZone) -> Self {
+        Self { zone, day: None }
+    }
+
+    #[inline]
+    pub(super) fn parse(&mut self, text: &[u8]) -> Result<i64, Reason> {
+        self.parse_usual(text).map_or_else(|| parse_timestamp(text, self.zone), Ok)
+    }
+
+    /// Whole seconds, in local time or with `Z`.
+    #[inline]
+    fn parse_usual(&mut self, text: &[u8]) -> Option<i64> {
+        let (date, time) = text.split_first_chunk::<10>()?;
+        let [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2, suffix @ ..] = time else { return None };
+        let two = |tens: &u8, ones: &u8, limit: i64| {
+            let (tens, ones) = (i64::from(tens.wrapping_sub(b'0')), i64::from(ones.wrapping_sub(b'0')));
+            Some(10 * tens + ones).filter(|value| ones < 10 && *value < limit)
+        };
+        let seconds = two(h1, h2, 24)? * 3600 + two(m1, m2, 60)? * 60 + two(s1, s2, 60)?;
+        if self.day.as_ref().is_none_or(|day| day.text != *date) {
+            self.day = self.read_day(date);
+        }
+        let midnight = match suffix {
+            [] => self.day.as_ref()?.local_midnight?,
+            [b'Z'] => self.day.as_ref()?.utc_midnight,
+            _ => return None,
+        };
+        micros_in_range(midnight + seconds * 1_000_000)
+    }
+
+    #[cold]
+    fn read_day(&self, text: &[u8; 10]) -> Option<Day> {
+        let days = parse_date(text).ok()?;
+        let utc_midnight = i64::from(days) * DAY_MICROS;
+        let (before, after) = (instant(utc_midnight - DAY_MICROS), instant(utc_midnight + 2 * DAY_MICROS));
+        let is_steady = self.zone.following(before).next().is_none_or(|change| change.timestamp() > after);
+        let offset = micros_of(self.zone.to_offset(before));
+        Some(Day { text: *text, utc_midnight, local_midnight: is_steady.then_some(utc_midnight - offset) })
+    }
+}
+
+pub(super) fn parse_timestamp(text: &[u8], zone: &TimeZone) -> Result<i64, Reason> {
+    let pieces = pieces(text).ok_or(NOT_A_TIME)?;
+    let time = pieces.time().unwrap_or(Time::midnight());
+    if time.subsec_nanosecond() % 1000 != 0 {
+        return Err("would lose digits: a timestamp holds microseconds");
+    }
+    let local = civil_to_micros(pieces.date().to_datetime(time));
+    let micros = pieces.to_numeric_offset().map_or_else(|| from_local(local, zone), |offset| local - micros_of(offset));
+    micros_in_range(micros).ok_or("is outside the years 1 to 9999")
+}

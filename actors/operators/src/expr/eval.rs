@@ -1,0 +1,123 @@
+//! The checked form of an expression, and how it runs.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Scalar, UInt32Array, new_null_array};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_schema::ArrowError;
+use arrow_select::{take::take, zip::zip};
+use millrace_formats::Type;
+use std::sync::Arc;
+
+use super::RowErrors;
+use super::kernel::{Call, Kernel};
+
+const CHECKED: &str = "the types were checked";
+
+/// One of Arrow's kernels that compare two columns.
+pub(super) type Comparison = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
+
+#[derive(Clone)]
+pub(super) struct Expr {
+    pub(super) ty: Type,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone)]
+pub(super) enum Kind {
+    Field(usize),
+    /// A column of one row.
+    Literal(ArrayRef),
+    /// A NULL that has not yet taken a type from its surroundings.
+    Null,
+    /// OR, which `true` decides, or AND, which `false` decides. Later operands see only undecided rows.
+    Connective {
+        decisive: bool,
+        operands: Vec<Expr>,
+    },
+    Case {
+        arms: Vec<(Expr, Expr)>,
+        otherwise: Arc<Expr>,
+    },
+    Coalesce(Vec<Expr>),
+    Compare(Comparison, Arc<[Expr; 2]>),
+    Call(Kernel, Arc<[Expr]>),
+}
+
+pub(super) struct Frame<'a> {
+    pub(super) columns: &'a [ArrayRef],
+    pub(super) errors: RowErrors,
+}
+
+pub(super) fn rows_that_are(wanted: bool, column: &ArrayRef) -> BooleanBuffer {
+    let column = column.as_boolean();
+    let rows = if wanted { column.values().clone() } else { !column.values() };
+    column.nulls().map_or_else(|| rows.clone(), |nulls| &rows & nulls.inner())
+}
+
+fn choose(rows: BooleanBuffer, chosen: &ArrayRef, others: &ArrayRef) -> ArrayRef {
+    zip(&BooleanArray::new(rows, None), chosen, others).expect(CHECKED)
+}
+
+impl Frame<'_> {
+    /// A column of full length, whose values mean something in the `active` rows only.
+    pub(super) fn evaluate(&mut self, expr: &Expr, active: &BooleanBuffer) -> ArrayRef {
+        match &expr.kind {
+            Kind::Field(position) => self.columns[*position].clone(),
+            Kind::Literal(value) => take(value, &UInt32Array::from(vec![0; active.len()]), None).expect(CHECKED),
+            Kind::Null => new_null_array(&expr.ty.arrow(), active.len()),
+            Kind::Connective { decisive, operands } => self.connective(*decisive, operands, active),
+            Kind::Case { arms, otherwise } => self.case(arms, otherwise, active),
+            Kind::Coalesce(operands) => self.coalesce(operands, active),
+            Kind::Compare(compare, operands) => {
+                let left = self.evaluate(&operands[0], active);
+                let result = match &operands[1].kind {
+                    Kind::Literal(value) => compare(&left, &Scalar::new(value)),
+                    _ => compare(&left, &self.evaluate(&operands[1], active)),
+                };
+                Arc::new(result.expect(CHECKED))
+            }
+            Kind::Call(kernel, operands) => {
+                let arguments: Vec<ArrayRef> = operands.iter().map(|operand| self.evaluate(operand, active)).collect();
+                kernel(&mut Call { arguments: &arguments, ty: expr.ty, active, errors: &mut self.errors })
+            }
+        }
+    }
+
+    fn connective(&mut self, decisive: bool, operands: &[Expr], active: &BooleanBuffer) -> ArrayRef {
+        let (mut undecided, mut all_known) = (active.clone(), BooleanBuffer::new_set(active.len()));
+        for operand in operands {
+            let value = self.evaluate(operand, &undecided);
+            undecided = &undecided & &!&rows_that_are(decisive, &value);
+            if let Some(nulls) = value.nulls() {
+                all_known = &all_known & nulls.inner();
+            }
+        }
+        let decided = !&undecided;
+        let known = NullBuffer::new(&decided | &all_known);
+        Arc::new(BooleanArray::new(if decisive { decided } else { undecided }, Some(known)))
+    }
+
+    fn case(&mut self, arms: &[(Expr, Expr)], otherwise: &Expr, active: &BooleanBuffer) -> ArrayRef {
+        let (mut remaining, mut taken) = (active.clone(), Vec::new());
+        for (condition, result) in arms {
+            let rows = &rows_that_are(true, &self.evaluate(condition, &remaining)) & &remaining;
+            if rows.count_set_bits() > 0 {
+                remaining = &remaining ^ &rows;
+                taken.push((self.evaluate(result, &rows), rows));
+            }
+        }
+        let otherwise = self.evaluate(otherwise, &remaining);
+        taken.into_iter().fold(otherwise, |others, (values, rows)| choose(rows, &values, &others))
+    }
+
+    fn coalesce(&mut self, operands: &[Expr], active: &BooleanBuffer) -> ArrayRef {
+        let mut values = self.evaluate(&operands[0], active);
+        for operand in &operands[1..] {
+            let Some(nulls) = values.nulls() else { break };
+            let missing = &!nulls.inner() & active;
+            let next = self.evaluate(operand, &missing);
+            values = choose(missing, &next, &values);
+        }
+        values
+    }
+}

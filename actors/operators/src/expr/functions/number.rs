@@ -1,0 +1,82 @@
+//! Functions of numbers.
+
+use millrace_formats::value::power_of_ten;
+use millrace_formats::{MAX_PRECISION, Type};
+
+use super::Arguments;
+use crate::expr::arithmetic::{Operation, arithmetic};
+use crate::expr::cast::cast;
+use crate::expr::kernel::{Built, OVERFLOW, call, mistake};
+use crate::expr::types::decimal;
+
+fn not_a_number(ty: Type) -> Built {
+    mistake(format!("expected a number, found {ty}"), "")
+}
+
+pub(super) fn abs(Arguments { values, .. }: Arguments) -> Built {
+    match values[0].ty {
+        Type::Int => call(Type::Int, values, |call| {
+            let values = call.ints(0);
+            call.int(|row| values[row].checked_abs().ok_or(OVERFLOW))
+        }),
+        Type::Float => call(Type::Float, values, |call| {
+            let values = call.floats(0);
+            call.float(|row| Ok(values[row].abs()))
+        }),
+        ty @ Type::Decimal { .. } => call(ty, values, |call| {
+            let values = call.decimals(0);
+            call.decimal(|row| Ok(values[row].abs()))
+        }),
+        other => not_a_number(other),
+    }
+}
+
+pub(super) fn round(arguments: Arguments) -> Built {
+    let places = u8::try_from(arguments.constant_int(1, 0)?).ok().filter(|places| *places <= MAX_PRECISION);
+    let Some(places) = places else { return mistake(format!("places must be from 0 to {MAX_PRECISION}"), "") };
+    let value = arguments.values[0].clone();
+    match value.ty {
+        Type::Int => Ok(value),
+        Type::Float => call(Type::Float, [value], move |call| {
+            let (values, factor) = (call.floats(0), power_of_ten(places) as f64);
+            call.float(|row| Ok((values[row] * factor).round() / factor))
+        }),
+        Type::Decimal { precision, scale } => cast(value, decimal(precision - scale + 1, places), arguments.zone),
+        other => not_a_number(other),
+    }
+}
+
+pub(super) fn floor(arguments: Arguments) -> Built {
+    to_whole(arguments, f64::floor, i128::div_euclid)
+}
+
+pub(super) fn ceil(arguments: Arguments) -> Built {
+    to_whole(arguments, f64::ceil, |value, one| -(-value).div_euclid(one))
+}
+
+fn to_whole(
+    Arguments { values, .. }: Arguments,
+    of_float: fn(f64) -> f64,
+    of_decimal: fn(i128, i128) -> i128,
+) -> Built {
+    match values[0].ty {
+        Type::Int => Ok(values[0].clone()),
+        Type::Float => call(Type::Float, values, move |call| {
+            let values = call.floats(0);
+            call.float(|row| Ok(of_float(values[row])))
+        }),
+        Type::Decimal { precision, scale } => call(decimal(precision - scale + 1, 0), values, move |call| {
+            let values = call.decimals(0);
+            call.decimal(|row| Ok(of_decimal(values[row], power_of_ten(scale))))
+        }),
+        other => not_a_number(other),
+    }
+}
+
+pub(super) fn div(Arguments { values, zone }: Arguments) -> Built {
+    arithmetic(Operation::WholeDivide, values[0].clone(), values[1].clone(), zone)
+}
+
+pub(super) fn remainder(Arguments { values, zone }: Arguments) -> Built {
+    arithmetic(Operation::Remainder, values[0].clone(), values[1].clone(), zone)
+}

@@ -1,0 +1,117 @@
+//! SQL expressions: parsed by sqlparser, type-checked here, and run over whole columns.
+//!
+//! A failure belongs to a row, not to its batch, and only to a row that reaches the failing part.
+
+mod arithmetic;
+mod bind;
+mod cast;
+mod eval;
+mod functions;
+mod kernel;
+mod operators;
+mod sql;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::collections::BTreeMap;
+
+use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
+use jiff::tz::TimeZone;
+use millrace_config::Node;
+use millrace_formats::Type;
+use millrace_formats::value::excerpt;
+
+use crate::stream::Stream;
+use bind::Binder;
+use eval::{Expr, Frame, Kind};
+use sql::Sql;
+
+/// The first failure of each row.
+pub(crate) type RowErrors = BTreeMap<usize, String>;
+
+/// What an expression can refer to.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(crate) stream: &'a Stream,
+    pub(crate) zone: &'a TimeZone,
+}
+
+pub(crate) struct Expression {
+    root: Expr,
+    /// With its spacing and the case of its words made uniform.
+    text: String,
+}
+
+impl Expression {
+    pub(crate) fn read(node: &Node, scope: Scope) -> Option<Self> {
+        let (sql, tree) = Sql::parse(node, scope.stream)?;
+        let root = Binder::new(&sql, scope).bind(&tree)?;
+        if matches!(root.kind, Kind::Null) {
+            return node.refuse("a bare NULL has no type", "write `CAST(NULL AS text)`, or another type");
+        }
+        Some(Self::new(root, &sql, scope))
+    }
+
+    fn new(root: Expr, sql: &Sql, scope: Scope) -> Self {
+        match root.kind {
+            Kind::Field(position) => Self::field(position, scope.stream),
+            _ => Self { root, text: sql.normalised() },
+        }
+    }
+
+    pub(crate) fn field(position: usize, stream: &Stream) -> Self {
+        let field = &stream.schema.fields[position];
+        Self { root: Expr { ty: field.ty, kind: Kind::Field(position) }, text: field.name.clone() }
+    }
+
+    /// An expression whose value is of the type `wanted`, or turns into it without loss.
+    pub(crate) fn read_as(node: &Node, scope: Scope, wanted: Type) -> Option<Self> {
+        let (sql, tree) = Sql::parse(node, scope.stream)?;
+        let root = Binder::new(&sql, scope).bind(&tree)?;
+        let found = root.ty;
+        match types::convert(root, wanted, scope.zone) {
+            Ok(root) => Some(Self::new(root, &sql, scope)),
+            Err(_) if wanted == Type::Bool => {
+                node.refuse(format!("expected a condition, found {found}"), "compare it with something")
+            }
+            Err(mistake) => node.refuse(mistake.message, mistake.help),
+        }
+    }
+
+    /// One call such as `sum(x)`: the function's name, and its argument unless that is `*`.
+    pub(crate) fn read_call(node: &Node, scope: Scope) -> Option<(String, Option<Self>)> {
+        let (sql, tree) = Sql::parse(node, scope.stream)?;
+        let Some((name, argument)) = bind::single_argument_call(&tree) else {
+            let help = "write one of count(*), count(x), sum(x), min(x) and max(x); a later `set` can combine them";
+            return node.refuse("expected an aggregate function of one value", help);
+        };
+        let Some(argument) = argument else { return Some((name, None)) };
+        let root = Binder::new(&sql, scope).bind(argument)?;
+        Some((name, Some(Self { root, text: sql.normalised() })))
+    }
+
+    pub(crate) fn ty(&self) -> Type {
+        self.root.ty
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The value for each `active` row. A row that fails gets an entry in `errors`.
+    pub(crate) fn evaluate(&self, columns: &[ArrayRef], active: &BooleanBuffer, errors: &mut RowErrors) -> ArrayRef {
+        let mut frame = Frame { columns, errors: RowErrors::new() };
+        let values = frame.evaluate(&self.root, active);
+        for (row, why) in frame.errors {
+            errors.entry(row).or_insert_with(|| format!("{why}, in `{}`", excerpt(&self.text)));
+        }
+        values
+    }
+
+    /// The `active` rows that meet this condition. NULL does not.
+    pub(crate) fn test(&self, columns: &[ArrayRef], active: &BooleanBuffer, errors: &mut RowErrors) -> BooleanBuffer {
+        &eval::rows_that_are(true, &self.evaluate(columns, active, errors)) & active
+    }
+}

@@ -1,0 +1,93 @@
+//! How a context shares its records out among its groups.
+
+use millrace_config::{Node, all};
+use regex::Regex;
+
+/// State is cut into this many shards by key, which groups share out. Stored state depends on it.
+pub(crate) const SHARDS: usize = 64;
+const MAX_CHAINS_PER_GROUP: usize = 64;
+const DEFAULT_GROUP: &str = "default";
+
+#[derive(Clone, Debug)]
+pub enum Grouping {
+    /// Variant B: by the values of some fields.
+    ByKey { fields: Vec<String>, count: usize },
+    /// Variant C: by what a pattern captures from the file's name. The last group takes every value without its own.
+    ByFileName { pattern: Regex, groups: Vec<(String, usize)> },
+}
+
+impl Grouping {
+    pub(crate) fn single() -> Self {
+        Self::ByKey { fields: Vec::new(), count: 1 }
+    }
+
+    pub(crate) fn read(node: &Node) -> Option<Self> {
+        let options = node.fields(&["by", "count", "by_file_name", "chains"])?;
+        let Some(pattern) = options.get("by_file_name") else {
+            if let Some(chains) = options.get("chains") {
+                chains.problem("`chains` goes with `by_file_name`", "otherwise `chain.width` sets their number");
+            }
+            let names = |by: &Node| all(by.one_or_more()?.iter().map(|name| name.text().map(str::to_owned)));
+            let (fields, count) =
+                (options.or("by", Vec::new(), names), options.or("count", 1, |n| n.count(1..=SHARDS)));
+            if count? > 1 && options.get("by").is_none() {
+                return options.missing("`by`, which more than one group needs,");
+            }
+            return Some(Self::ByKey { fields: fields?, count: count? });
+        };
+        for other in ["by", "count"].into_iter().filter_map(|name| options.get(name)) {
+            other.problem(
+                "groups go by key or by file name, not both",
+                "with `by_file_name`, `chains` lists the groups",
+            );
+        }
+        let regex = read_pattern(pattern).and_then(|regex| match regex.captures_len() {
+            2 => Some(regex),
+            _ => pattern.refuse("the pattern must capture exactly one value", "put ( ) around it, and (?: ) elsewhere"),
+        });
+        let group =
+            |(value, chains): &(Node, Node)| Some((value.name()?.to_owned(), chains.count(1..=MAX_CHAINS_PER_GROUP)?));
+        let mut groups = options.or("chains", Vec::new(), |chains| all(chains.entries()?.iter().map(group)))?;
+        if groups.iter().all(|(value, _)| value != DEFAULT_GROUP) {
+            groups.push((DEFAULT_GROUP.to_owned(), 1));
+        }
+        groups.sort_by_key(|(value, _)| (value == DEFAULT_GROUP, value.clone()));
+        Some(Self::ByFileName { pattern: regex?, groups })
+    }
+
+    /// What the groups are called in their actors' names.
+    pub fn group_names(&self) -> Vec<String> {
+        match self {
+            Self::ByKey { count, .. } => (0..*count).map(|group| group.to_string()).collect(),
+            Self::ByFileName { groups, .. } => groups.iter().map(|(value, _)| value.clone()).collect(),
+        }
+    }
+
+    /// The group that holds this shard of the state that belongs to `scope`, the captured value.
+    pub fn group_of(&self, scope: &str, shard: u8) -> usize {
+        match self {
+            Self::ByKey { count, .. } => usize::from(shard) % count,
+            Self::ByFileName { groups, .. } => {
+                groups.iter().position(|(value, _)| value == scope).unwrap_or(groups.len() - 1)
+            }
+        }
+    }
+
+    /// The part of the grouping that stored state depends on.
+    pub(crate) fn shape(&self) -> String {
+        match self {
+            Self::ByKey { fields, .. } => format!("groups by [{}]", fields.join(", ")),
+            Self::ByFileName { .. } => "groups by file name".to_owned(),
+        }
+    }
+}
+
+pub fn read_pattern(node: &Node) -> Option<Regex> {
+    Regex::new(node.text()?).map_or_else(
+        |error| {
+            let (error, hint) = (error.to_string(), "it is a regular expression, such as '\\.csv$', and not a glob");
+            node.refuse(format!("this pattern is not valid: {}", error.lines().last().unwrap_or_default()), hint)
+        },
+        Some,
+    )
+}

@@ -1,0 +1,223 @@
+//! One batch's way through the steps, and what became of each of its records.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use millrace_checkpoint::Books;
+use millrace_formats::Malformed;
+
+use crate::StreamId;
+use crate::expr::RowErrors;
+
+/// Rows of one stream. Steps drop a row by clearing its bit, so no filter ever copies a column.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub columns: Vec<ArrayRef>,
+    pub live: BooleanBuffer,
+    /// For each row, the row of the pass's first batch that it came from. Absent while they are the same.
+    pub(crate) origins: Option<Arc<[u32]>>,
+}
+
+impl Batch {
+    pub(crate) fn origin(&self, row: usize) -> usize {
+        self.origins.as_ref().map_or(row, |origins| origins[row] as usize)
+    }
+}
+
+/// Why a step will not take a row of its input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub(crate) row: usize,
+    pub(crate) reason: Reason,
+    pub(crate) detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Malformed,
+    Expression,
+    Duplicate,
+    TooOld,
+    /// Named in the app file.
+    Rule(Arc<str>),
+}
+
+impl Refusal {
+    pub(crate) fn of_errors(errors: RowErrors) -> Vec<Self> {
+        errors.into_iter().map(|(row, detail)| Self { row, reason: Reason::Expression, detail }).collect()
+    }
+}
+
+/// A refusal, with its row traced back to the pass's first batch.
+#[derive(Clone, Debug)]
+pub struct Reject {
+    pub row: usize,
+    pub step: Arc<str>,
+    reason: Reason,
+    pub detail: String,
+}
+
+impl Reject {
+    pub fn reason(&self) -> &str {
+        match &self.reason {
+            Reason::Malformed => "malformed",
+            Reason::Expression => "expression",
+            Reason::Duplicate => "duplicate",
+            Reason::TooOld => "too_old",
+            Reason::Rule(name) => name,
+        }
+    }
+}
+
+/// Rows for a sink, with that sink's columns.
+#[derive(Debug)]
+pub struct Delivery {
+    pub sink: usize,
+    pub batch: Batch,
+}
+
+#[derive(Debug)]
+pub struct Settled {
+    pub deliveries: Vec<Delivery>,
+    /// In the order of the rows.
+    pub rejects: Vec<Reject>,
+    /// `read` is left at zero: the reader counts that, so that the balance proves something.
+    pub books: Books,
+}
+
+pub struct Pass {
+    streams: Vec<Option<Batch>>,
+    /// The value captured from the file's name: one for all rows, or one for each.
+    scopes: Vec<Arc<str>>,
+    passed: BooleanBuffer,
+    filtered: BooleanBuffer,
+    rejects: Vec<Reject>,
+    deliveries: Vec<Delivery>,
+}
+
+fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
+    let mut builder = BooleanBufferBuilder::new(length);
+    builder.append_n(length, false);
+    rows.for_each(|row| builder.set_bit(row, true));
+    builder.finish()
+}
+
+pub(crate) fn without(live: &BooleanBuffer, refusals: &[Refusal]) -> BooleanBuffer {
+    live & &!&rows_of(live.len(), refusals.iter().map(|refusal| refusal.row))
+}
+
+impl Pass {
+    pub(crate) fn new(streams: usize, first: StreamId, columns: Vec<ArrayRef>, scopes: Vec<Arc<str>>) -> Self {
+        let rows = columns[0].len();
+        let mut pass = Self {
+            streams: vec![None; streams],
+            scopes,
+            passed: BooleanBuffer::new_unset(rows),
+            filtered: BooleanBuffer::new_unset(rows),
+            rejects: Vec::new(),
+            deliveries: Vec::new(),
+        };
+        pass.put(first, Batch { columns, live: BooleanBuffer::new_set(rows), origins: None });
+        pass
+    }
+
+    pub(crate) fn refuse_malformed(&mut self, source: StreamId, name: &Arc<str>, malformed: Vec<Malformed>) {
+        let Some(mut batch) = self.get(source) else { return };
+        let refusal = |Malformed { row, detail }| Refusal { row, reason: Reason::Malformed, detail };
+        self.refuse(name, &mut batch, malformed.into_iter().map(refusal).collect());
+        self.put(source, batch);
+    }
+
+    /// The stream's rows in this pass, if it has any.
+    pub(crate) fn get(&self, stream: StreamId) -> Option<Batch> {
+        self.streams[stream.0].clone()
+    }
+
+    pub(crate) fn put(&mut self, stream: StreamId, batch: Batch) {
+        self.streams[stream.0] = (batch.live.count_set_bits() > 0).then_some(batch);
+    }
+
+    pub(crate) fn scope(&self, batch: &Batch, row: usize) -> &Arc<str> {
+        if let [only] = &self.scopes[..] { only } else { &self.scopes[batch.origin(row)] }
+    }
+
+    /// Rejects these rows of `batch`, and drops them from it.
+    pub(crate) fn refuse(&mut self, step: &Arc<str>, batch: &mut Batch, refusals: Vec<Refusal>) {
+        if refusals.is_empty() {
+            return;
+        }
+        batch.live = without(&batch.live, &refusals);
+        self.rejects.extend(refusals.into_iter().map(|Refusal { row, reason, detail }| Reject {
+            row: batch.origin(row),
+            step: step.clone(),
+            reason,
+            detail,
+        }));
+    }
+
+    fn traced(&self, batch: &Batch, rows: &BooleanBuffer) -> BooleanBuffer {
+        match batch.origins {
+            None => rows.clone(),
+            Some(_) => rows_of(self.passed.len(), rows.set_indices().map(|row| batch.origin(row))),
+        }
+    }
+
+    /// Drops all rows of `batch` but the `kept`, as not wanted on this branch.
+    pub(crate) fn filter(&mut self, batch: &mut Batch, kept: &BooleanBuffer) {
+        self.filtered = &self.filtered | &self.traced(batch, &(&batch.live & &!kept));
+        batch.live = &batch.live & kept;
+    }
+
+    /// Notes that the batch's rows have reached a sink or been taken into state.
+    pub(crate) fn accept(&mut self, batch: &Batch) {
+        self.passed = &self.passed | &self.traced(batch, &batch.live);
+    }
+
+    pub(crate) fn deliver(&mut self, sink: usize, batch: Batch) {
+        self.accept(&batch);
+        if batch.live.count_set_bits() > 0 {
+            self.deliveries.push(Delivery { sink, batch });
+        }
+    }
+
+    /// Roughly how many bytes the pass keeps alive. Text that a lookup store owns counts too.
+    pub fn memory(&self) -> usize {
+        let batches = self.streams.iter().flatten().chain(self.deliveries.iter().map(|delivery| &delivery.batch));
+        let mut columns: Vec<&ArrayRef> = batches.flat_map(|batch| &batch.columns).collect();
+        columns.sort_by_key(|column| Arc::as_ptr(column).addr());
+        columns.dedup_by_key(|column| Arc::as_ptr(column).addr());
+        let size = |column: &ArrayRef| match (column.as_string_view_opt(), column.as_binary_view_opt()) {
+            (Some(texts), _) => size_of_val(&texts.views()[..]) + texts.total_buffer_bytes_used(),
+            (_, Some(bytes)) => size_of_val(&bytes.views()[..]) + bytes.total_buffer_bytes_used(),
+            _ => column.get_buffer_memory_size(),
+        };
+        let rejects = self.rejects.iter().map(|reject| size_of::<Reject>() + reject.detail.len());
+        columns.into_iter().map(size).chain(rejects).sum()
+    }
+
+    /// A record that met several fates on several branches counts under the first of: passed, rejected, duplicate,
+    /// filtered.
+    pub fn settle(mut self) -> Settled {
+        self.rejects.sort_by_key(|reject| reject.row);
+        let refused = |as_duplicate: bool| {
+            let rejects = self.rejects.iter().filter(|reject| (reject.reason == Reason::Duplicate) == as_duplicate);
+            rows_of(self.passed.len(), rejects.map(|reject| reject.row))
+        };
+        let mut counted = BooleanBuffer::new_unset(self.passed.len());
+        let mut count = |rows: &BooleanBuffer| {
+            let before = counted.count_set_bits();
+            counted = &counted | rows;
+            (counted.count_set_bits() - before) as u64
+        };
+        let books = Books {
+            read: 0,
+            passed: count(&self.passed),
+            rejected: count(&refused(false)),
+            duplicate: count(&refused(true)),
+            filtered: count(&self.filtered),
+        };
+        Settled { deliveries: self.deliveries, rejects: self.rejects, books }
+    }
+}

@@ -1,0 +1,196 @@
+//! The stateful steps, on one model.
+//!
+//! State is cut by event time into buckets, and each bucket by key into shards. A step's one [`Router`] knows the
+//! buckets and the newest event time, and deals rows out. Each group's [`GroupState`] holds the cells of its shards:
+//! a cell is one shard of one bucket, with a log of its own in the store.
+
+mod accumulator;
+mod aggregate;
+mod cells;
+mod closed;
+mod dedup;
+mod router;
+mod timeline;
+mod window;
+
+use std::sync::Arc;
+
+use millrace_checkpoint::{Change, StateReader, StoreError};
+use millrace_config::Node;
+use millrace_formats::Schema;
+
+use crate::expr::{Expression, Scope};
+use crate::stream::Stream;
+use crate::{Grouping, Refusal, StreamId};
+use aggregate::{Aggregate, Totals};
+use cells::Cells;
+use dedup::{Dedup, SeenKeys};
+use timeline::Retention;
+use window::Tumbling;
+
+pub use closed::ClosedRows;
+pub use router::{Routed, Router, Share};
+pub use timeline::Bucket;
+
+/// Where a stateful step stands in its app.
+pub(crate) struct Placement {
+    pub(crate) name: Arc<str>,
+    pub(crate) input: StreamId,
+    pub(crate) output: StreamId,
+    pub(crate) context: usize,
+    pub(crate) grouping: Grouping,
+}
+
+pub struct StatefulStep {
+    name: Arc<str>,
+    input: StreamId,
+    pub(crate) output: StreamId,
+    context: usize,
+    grouping: Grouping,
+    keyed: Keyed,
+    /// The entries of the key that pick the shard.
+    shard_by: Vec<usize>,
+    shape: String,
+    output_schema: Schema,
+}
+
+/// What a step's own options say.
+struct Keyed {
+    key: Vec<Expression>,
+    time: Expression,
+    buckets: Tumbling,
+    retention: Retention,
+    kind: Kind,
+}
+
+enum Kind {
+    Dedup(Dedup),
+    Aggregate(Aggregate),
+}
+
+impl StatefulStep {
+    pub(crate) fn read(
+        operator: &str,
+        node: &Node,
+        placement: Placement,
+        scope: Scope,
+        output: &mut Stream,
+    ) -> Option<Self> {
+        let keyed = if operator == "dedup" { Dedup::read(node, scope) } else { Aggregate::read(node, scope, output) }?;
+        let Placement { name, input, output: output_id, context, grouping } = placement;
+        let shard_by = shard_entries(&keyed.key, &grouping, node, scope)?;
+        let key: Vec<String> = keyed.key.iter().map(|entry| format!("{}: {}", entry.text(), entry.ty())).collect();
+        let details = match &keyed.kind {
+            Kind::Dedup(_) => String::new(),
+            Kind::Aggregate(aggregate) => format!(", window {}, values [{}]", keyed.buckets, aggregate.shape()),
+        };
+        let zone = scope.zone.iana_name().unwrap_or("UTC");
+        let shape = format!(
+            "{operator} by [{}], time {}{details}, {}, timezone {zone}",
+            key.join(", "),
+            keyed.time.text(),
+            grouping.shape(),
+        );
+        let output_schema = output.schema.clone();
+        Some(Self { name, input, output: output_id, context, grouping, keyed, shard_by, shape, output_schema })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Which of the app's contexts it runs in.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// All that its stored state depends on. It is stored too, so its wording must not change.
+    pub fn shape(&self) -> &str {
+        &self.shape
+    }
+
+    pub fn output_schema(&self) -> &Schema {
+        &self.output_schema
+    }
+
+    /// Whether a step of this name holds any keys or open windows.
+    pub fn has_state(name: &str, reader: &dyn StateReader) -> Result<bool, StoreError> {
+        Ok(!reader.read(name, timeline::BUCKETS)?.is_empty())
+    }
+}
+
+/// The entries for `groups.by` where the key has them all, so that a group sees all records of its share.
+fn shard_entries(key: &[Expression], grouping: &Grouping, node: &Node, scope: Scope) -> Option<Vec<usize>> {
+    let whole_key = (0..key.len()).collect();
+    let Grouping::ByKey { fields, count } = grouping else { return Some(whole_key) };
+    let entry_of = |field: &String| key.iter().position(|entry| entry.text() == field);
+    match fields.iter().find(|field| entry_of(field).is_none()) {
+        None if !fields.is_empty() => Some(fields.iter().filter_map(entry_of).collect()),
+        Some(missing) if *count > 1 => {
+            let help = match scope.stream.may_have(missing) {
+                true => format!("add `{missing}` to the key, or move this step to a further context"),
+                false => format!("this step's input has no field `{missing}`"),
+            };
+            node.refuse(format!("the groups go by `{missing}`, which is not part of this step's key"), help)
+        }
+        _ => Some(whole_key),
+    }
+}
+
+/// One group's share of one step's state.
+pub struct GroupState {
+    step: Arc<StatefulStep>,
+    group: usize,
+    held: Held,
+}
+
+enum Held {
+    Keys(Cells<SeenKeys>),
+    Totals(Cells<Totals>),
+}
+
+/// What a group has for one step when a unit ends.
+pub struct Ended {
+    pub changes: Vec<Change>,
+    closed: Vec<(Bucket, Totals)>,
+}
+
+impl GroupState {
+    /// Reads nothing yet: a cell is read when a record first needs it.
+    pub fn new(step: Arc<StatefulStep>, group: usize, reader: Arc<dyn StateReader>) -> Self {
+        let name = step.name.clone();
+        let held = match &step.keyed.kind {
+            Kind::Dedup(_) => Held::Keys(Cells::new(name, reader, 0)),
+            Kind::Aggregate(aggregate) => Held::Totals(Cells::new(name, reader, aggregate.width())),
+        };
+        Self { step, group, held }
+    }
+
+    /// Takes the rows into state, and returns those that it will not take.
+    pub fn push(&mut self, share: &Share) -> Result<Vec<Refusal>, StoreError> {
+        match (&self.step.keyed.kind, &mut self.held) {
+            (Kind::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share),
+            (Kind::Aggregate(aggregate), Held::Totals(cells)) => aggregate.push(cells, share),
+            _ => unreachable!("the cells were made for this step"),
+        }
+    }
+
+    /// Gives up the buckets that the router has closed, and logs what the unit changed in the others.
+    pub fn end_unit(&mut self, closing: &[Bucket]) -> Result<Ended, StoreError> {
+        let mut closed = Vec::new();
+        let changes = match &mut self.held {
+            Held::Keys(cells) => {
+                closing.iter().for_each(|bucket| cells.forget(bucket));
+                cells.changes()
+            }
+            Held::Totals(cells) => {
+                for bucket in closing {
+                    let is_mine = |shard| self.step.grouping.group_of(&bucket.scope, shard) == self.group;
+                    closed.extend(cells.take(bucket, is_mine)?.into_iter().map(|totals| (bucket.clone(), totals)));
+                }
+                cells.changes()
+            }
+        };
+        Ok(Ended { changes, closed })
+    }
+}

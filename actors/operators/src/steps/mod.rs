@@ -1,0 +1,40 @@
+//! The stateless steps.
+
+mod lookup;
+mod rules;
+mod set;
+mod sink;
+mod union;
+
+use std::sync::Arc;
+
+use millrace_lookup::Version;
+
+use crate::{Batch, Pass};
+
+pub(crate) use lookup::Lookup;
+pub(crate) use rules::{Discard, Filter, Reject};
+pub(crate) use set::Set;
+pub(crate) use sink::Deliver;
+pub(crate) use union::Union;
+
+/// What a step works in.
+pub(crate) struct Run<'a> {
+    pub(crate) step: &'a Arc<str>,
+    pub(crate) pass: &'a mut Pass,
+    /// The versions pinned for the unit, in the order of the app's segments.
+    pub(crate) lookups: &'a [Arc<Version>],
+}
+
+pub(crate) trait Stateless: Send + Sync {
+    /// Turns the step's input into its output. Every row that it drops, it must account for on the pass.
+    fn apply(&self, batch: &mut Batch, run: &mut Run);
+}
+
+/// Puts a column where [`crate::stream::Stream::put`] put its field.
+fn put_column(batch: &mut Batch, position: usize, column: arrow_array::ArrayRef) {
+    match batch.columns.get_mut(position) {
+        Some(replaced) => *replaced = column,
+        None => batch.columns.push(column),
+    }
+}

@@ -1,0 +1,62 @@
+//! What is known of a stream while an app file is read.
+
+use millrace_config::{Node, all};
+use millrace_formats::{Field, Schema};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamId(pub(crate) usize);
+
+/// After a mistake, a stream's fields may be in doubt. Steps below it say nothing of those, so one mistake gives one
+/// message, and they still report their own.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stream {
+    pub(crate) schema: Schema,
+    doubtful: Vec<String>,
+    is_all_in_doubt: bool,
+}
+
+impl Stream {
+    pub(crate) fn of(schema: Option<Schema>) -> Self {
+        Self { is_all_in_doubt: schema.is_none(), schema: schema.unwrap_or_default(), doubtful: Vec::new() }
+    }
+
+    pub(crate) fn may_have(&self, name: &str) -> bool {
+        self.is_all_in_doubt || self.field_names().any(|known| known == name)
+    }
+
+    pub(crate) fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.schema.names().chain(self.doubtful.iter().map(String::as_str))
+    }
+
+    /// Adds a field, or replaces the one of that name, and returns its position.
+    pub(crate) fn put(&mut self, field: Field) -> usize {
+        let position = self.schema.position(&field.name).unwrap_or(self.schema.fields.len());
+        self.schema.fields.splice(position..self.schema.fields.len().min(position + 1), [field]);
+        position
+    }
+
+    pub(crate) fn doubt(&mut self, name: &str) {
+        self.schema.fields.retain(|field| field.name != name);
+        self.doubtful.push(name.to_owned());
+    }
+
+    pub(crate) fn doubt_all(&mut self) {
+        self.is_all_in_doubt = true;
+    }
+
+    pub(crate) fn inherit_doubts(&mut self, other: &Self) {
+        self.is_all_in_doubt |= other.is_all_in_doubt;
+        self.doubtful.extend_from_slice(&other.doubtful);
+    }
+
+    /// The positions of the fields that `node` lists.
+    pub(crate) fn read_fields(&self, node: &Node) -> Option<Vec<usize>> {
+        let check = |entry: &Node| match entry.text()? {
+            name if self.schema.position(name).is_some() => Some(()),
+            name if self.may_have(name) => None,
+            _ => entry.unknown("field", self.field_names()),
+        };
+        all(node.one_or_more()?.iter().map(check))?;
+        self.schema.read_fields(node)
+    }
+}

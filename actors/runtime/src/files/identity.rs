@@ -1,0 +1,84 @@
+//! Tells whether a file is the one that was read.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use millrace_checkpoint::FileIdentity;
+
+/// What can be known of a file without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stat {
+    inode: u64,
+    size: u64,
+    /// Nanoseconds since the epoch. A writer can set a modification time back, but not a status-change time.
+    pub(crate) changed_at: i128,
+}
+
+impl Stat {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
+        Self {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            changed_at: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// Gives `None` for a file that is not there.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// A file that is hashed as it is read.
+pub(crate) struct HashedFile {
+    file: File,
+    stat: Stat,
+    hasher: blake3::Hasher,
+}
+
+impl HashedFile {
+    pub(crate) fn open(path: &Path) -> io::Result<Option<Self>> {
+        let Some(file) = if_present(File::open(path))? else { return Ok(None) };
+        Ok(Some(Self { stat: Stat::of(&file.metadata()?), file, hasher: blake3::Hasher::new() }))
+    }
+
+    pub(crate) fn stat(&self) -> Stat {
+        self.stat
+    }
+
+    /// Reads whatever is left. `None` where the file has changed since it was opened.
+    pub(crate) fn identity(mut self) -> io::Result<Option<FileIdentity>> {
+        self.hasher.update_reader(&mut self.file)?;
+        let Stat { inode, size, changed_at } = self.stat;
+        let identity = FileIdentity { inode, size, changed_at, digest: self.hasher.finalize().into() };
+        Ok((Stat::of(&self.file.metadata()?) == self.stat).then_some(identity))
+    }
+}
+
+impl Read for HashedFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read(buffer)?;
+        self.hasher.update(&buffer[..read]);
+        Ok(read)
+    }
+}
+
+/// `None` where the file is gone, or changes while it is read.
+pub(crate) fn identify(path: &Path) -> io::Result<Option<FileIdentity>> {
+    HashedFile::open(path)?.map_or(Ok(None), HashedFile::identity)
+}
+
+/// Inode numbers are used again, so the bytes decide unless the file is plainly untouched.
+pub(crate) fn is_still(path: &Path, known: &FileIdentity) -> io::Result<bool> {
+    let Some(stat) = if_present(path.metadata())?.as_ref().map(Stat::of) else { return Ok(false) };
+    if (stat.inode, stat.size) != (known.inode, known.size) {
+        return Ok(false);
+    }
+    Ok(stat.changed_at == known.changed_at || identify(path)?.is_some_and(|now| now.digest == known.digest))
+}

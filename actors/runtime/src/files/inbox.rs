@@ -1,0 +1,81 @@
+//! Finds the files that are ready in a source's directory.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::identity::{Stat, if_present};
+use crate::clock;
+use crate::fault::{Doing, Fault};
+
+/// Decides when a file has been unchanged for long enough.
+#[derive(Clone, Copy)]
+pub(crate) struct Sighting {
+    pub(crate) stat: Stat,
+    ready_at: Instant,
+}
+
+impl Sighting {
+    /// The time that the file had rested when it was first seen counts too.
+    pub(crate) fn new(stat: Stat, earlier: Option<Self>, settle: Duration) -> Self {
+        let rested =
+            Duration::from_micros(u64::try_from(i128::from(clock::now()) - stat.changed_at / 1000).unwrap_or(0));
+        match earlier {
+            Some(earlier) if earlier.stat == stat => earlier,
+            Some(_) => Self { stat, ready_at: Instant::now() + settle },
+            None => Self { stat, ready_at: Instant::now() + settle.saturating_sub(rested) },
+        }
+    }
+
+    pub(crate) fn time_left(&self) -> Duration {
+        self.ready_at.saturating_duration_since(Instant::now())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    sightings: BTreeMap<OsString, Sighting>,
+}
+
+impl Inbox {
+    pub(crate) fn scan(
+        &mut self,
+        directory: &Path,
+        settle: Duration,
+        wants: impl Fn(&OsStr) -> bool,
+    ) -> Result<(), Fault> {
+        let mut sightings = BTreeMap::new();
+        for entry in fs::read_dir(directory).doing("list", directory)? {
+            let entry = entry.doing("list", directory)?;
+            let name = entry.file_name();
+            if !wants(&name) {
+                continue;
+            }
+            let metadata = if_present(entry.path().metadata()).doing("look at", &entry.path())?;
+            if let Some(metadata) = metadata.filter(fs::Metadata::is_file) {
+                let sighting = Sighting::new(Stat::of(&metadata), self.sightings.get(&name).copied(), settle);
+                sightings.insert(name, sighting);
+            }
+        }
+        self.sightings = sightings;
+        Ok(())
+    }
+
+    /// The files of the last scan that are ready, in name order.
+    pub(crate) fn take_ready(&mut self) -> Vec<(OsString, Stat)> {
+        let now = Instant::now();
+        let ready = self.sightings.extract_if(.., |_, sighting| sighting.ready_at <= now);
+        ready.map(|(name, sighting)| (name, sighting.stat)).collect()
+    }
+
+    /// How long until all files of the last scan are ready, if none changes.
+    pub(crate) fn time_left(&self) -> Duration {
+        self.sightings.values().map(Sighting::time_left).max().unwrap_or_default()
+    }
+
+    pub(crate) fn unsettled(&self) -> impl Iterator<Item = &OsString> {
+        self.sightings.keys()
+    }
+}

@@ -1,0 +1,33 @@
+//! Everything that touches an app's input and output directories, as plain functions.
+
+pub(crate) mod identity;
+pub(crate) mod inbox;
+pub(crate) mod paths;
+pub(crate) mod publish;
+pub(crate) mod staging;
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::fault::{Doing, Fault};
+
+/// Makes the names in a directory durable.
+pub(crate) fn sync_directory(directory: &Path) -> Result<(), Fault> {
+    File::open(directory).and_then(|directory| directory.sync_all()).doing("sync", directory)
+}
+
+/// Creates a directory, durably, inside one that must exist.
+pub(crate) fn ensure_directory(directory: &Path) -> Result<(), Fault> {
+    match fs::create_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created.doing("create", directory).and_then(|()| sync_directory(&directory.join(".."))),
+    }
+}
+
+/// Creates a directory and those above it, durably.
+pub(crate) fn ensure_path(directory: &Path) -> Result<(), Fault> {
+    let missing: Vec<&Path> =
+        directory.ancestors().take_while(|path| *path != Path::new("") && !path.is_dir()).collect();
+    missing.into_iter().rev().try_for_each(ensure_directory)
+}

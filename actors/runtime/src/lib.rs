@@ -1,0 +1,23 @@
+//! The supervised actors that run an app.
+//!
+//! [`App`] is a checked app file. [`Server`] runs apps: `pipeline` has the actors of one app and the file that wires
+//! them, `supervisor` keeps them alive, and `files` has every step that touches input and output directories.
+
+mod app;
+mod clock;
+mod fault;
+mod files;
+mod lookup_manager;
+mod metrics;
+mod pipeline;
+mod server;
+mod state;
+mod status;
+mod supervisor;
+
+pub use app::{App, AppError};
+pub use lookup_manager::{BadLine, Entry, Load, LoadKind, Loaded, LookupError};
+pub use millrace_formats::Compression;
+pub use server::{Mode, Server, StartError};
+pub use status::{AppState, AppStatus};
+pub use supervisor::{ActorState, ActorStatus, CommandError};

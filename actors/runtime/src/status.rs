@@ -1,0 +1,65 @@
+//! What operators see of an app.
+
+use std::collections::BTreeMap;
+
+use millrace_checkpoint::{Books, Totals};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AppState {
+    /// For its segments to be loaded once.
+    Waiting,
+    Running,
+    Paused,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct AppStatus {
+    pub name: String,
+    pub state: AppState,
+    /// Why it is not running.
+    pub cause: Option<String>,
+    pub files: Files,
+    pub records: Books,
+    /// The rows that each sink has written.
+    pub sinks: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Files {
+    pub committed: u64,
+    pub duplicate: u64,
+    pub failed: u64,
+}
+
+impl AppStatus {
+    pub(crate) fn new(app: &crate::App, state: AppState, cause: Option<String>, totals: Totals) -> Self {
+        let Totals { committed_files, duplicate_files, failed_files, records, rows_by_sink } = totals;
+        let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([crate::app::REJECTED]);
+        Self {
+            name: app.name.clone(),
+            state,
+            cause,
+            files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
+            records,
+            sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),
+        }
+    }
+
+    /// The totals since an earlier status of the same app.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        let (files, records) = (&mut self.files, &mut self.records);
+        files.committed -= earlier.files.committed;
+        files.duplicate -= earlier.files.duplicate;
+        files.failed -= earlier.files.failed;
+        records.read -= earlier.records.read;
+        records.passed -= earlier.records.passed;
+        records.filtered -= earlier.records.filtered;
+        records.rejected -= earlier.records.rejected;
+        records.duplicate -= earlier.records.duplicate;
+        self.sinks.iter_mut().for_each(|(name, rows)| *rows -= earlier.sinks.get(name).unwrap_or(&0));
+        self
+    }
+}

@@ -1,0 +1,165 @@
+//! One life of a team's actors: each on a thread of its own, polled under `catch_unwind`.
+//!
+//! actix's own `Supervisor` survives no panic, keeps the old value and has no limit.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::dev::channel::{self, AddressReceiver};
+use actix::{Actor, ActorContext, Addr, Arbiter, Context};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, watch};
+
+use super::roster::{Member, Roster};
+use crate::fault::Fault;
+
+/// An actor that has ended, and why.
+#[derive(Debug)]
+pub(crate) struct Exit {
+    pub(crate) actor: String,
+    pub(crate) reason: Reason,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Reason {
+    /// The supervisor told it to end.
+    Dismissed,
+    Fault(Fault),
+    Panic(String),
+    Drill,
+}
+
+/// What a drill unwinds with.
+struct Drill;
+
+/// An actor's line to its supervisor.
+#[derive(Clone, Default)]
+pub(crate) struct Life {
+    fault: Rc<RefCell<Option<Fault>>>,
+}
+
+impl Life {
+    /// Ends the actor if `result` is a fault: it handles no further message. The fault is reported once, from here, so
+    /// whoever waits for the result learns only that the actor is gone.
+    pub(crate) fn check<T>(&self, result: Result<T, Fault>, context: &mut impl ActorContext) -> Result<T, Fault> {
+        result.map_err(|fault| {
+            self.end(fault, context);
+            Fault::PeerGone
+        })
+    }
+
+    pub(crate) fn end(&self, fault: Fault, context: &mut impl ActorContext) {
+        self.fault.borrow_mut().get_or_insert(fault);
+        context.stop();
+    }
+}
+
+/// An actor that has an address and has not started yet, so that actors can be wired in any order.
+pub(crate) struct Unstarted<A: Actor> {
+    name: String,
+    mailbox: AddressReceiver<A>,
+}
+
+/// Mailboxes are unbounded: what bounds them is the permits that travel with the messages.
+pub(crate) fn address<A: Actor>(name: String) -> (Addr<A>, Unstarted<A>) {
+    let (sender, mailbox) = channel::channel(0);
+    (Addr::new(sender), Unstarted { name, mailbox })
+}
+
+pub(crate) struct Generation {
+    roster: Arc<Roster>,
+    arbiters: Vec<Arbiter>,
+    dismissal: watch::Sender<bool>,
+    report: mpsc::UnboundedSender<Exit>,
+    exits: mpsc::UnboundedReceiver<Exit>,
+}
+
+impl Generation {
+    pub(super) fn new(roster: Arc<Roster>) -> Self {
+        let (report, exits) = mpsc::unbounded_channel();
+        Self { roster, arbiters: Vec::new(), dismissal: watch::Sender::new(false), report, exits }
+    }
+
+    pub(crate) fn start<A: Actor<Context = Context<A>>>(
+        &mut self,
+        Unstarted { name, mailbox }: Unstarted<A>,
+        build: impl FnOnce(Life) -> A + Send + 'static,
+    ) -> Result<(), Fault>
+    where
+        AddressReceiver<A>: Send,
+    {
+        let member = self.roster.find(&name).expect("a team starts only the actors that it lists");
+        // Without an I/O driver a thread needs no file descriptors.
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build();
+        let arbiter = Arbiter::try_with_tokio_rt(runtime)
+            .map_err(|error| Fault::Surroundings(format!("cannot start a thread for {name}: {error}")))?;
+        let (dismissal, report) = (self.dismissal.subscribe(), self.report.clone());
+        arbiter.spawn_fn(move || {
+            actix::spawn(async move {
+                let reason = host(mailbox, build, &member, dismissal).await;
+                // The generation holds the receiver until every sender is gone.
+                let _ = report.send(Exit { actor: name, reason });
+            });
+        });
+        self.arbiters.push(arbiter);
+        Ok(())
+    }
+
+    pub(super) async fn next_exit(&mut self) -> Exit {
+        self.exits.recv().await.expect("the generation holds a sender")
+    }
+
+    /// Returns only when every actor has ended and let go of all that it held.
+    pub(super) async fn end(self) -> Vec<Exit> {
+        let Self { arbiters, dismissal, report, mut exits, .. } = self;
+        dismissal.send_replace(true);
+        drop(report);
+        let mut ended = Vec::new();
+        while let Some(exit) = exits.recv().await {
+            ended.push(exit);
+        }
+        for arbiter in arbiters {
+            arbiter.stop();
+            // Its one task has ended, and has reported any panic.
+            let _ = arbiter.join();
+        }
+        ended
+    }
+}
+
+async fn host<A: Actor<Context = Context<A>>>(
+    mailbox: AddressReceiver<A>,
+    build: impl FnOnce(Life) -> A,
+    member: &Member,
+    mut dismissal: watch::Receiver<bool>,
+) -> Reason {
+    let life = Life::default();
+    let run = async {
+        let context = Context::with_receiver(mailbox);
+        // An actor ends by itself when its last address goes, and must not.
+        let _address = actix::AsyncContext::address(&context);
+        let actor = context.into_future(build(life.clone()));
+        tokio::select! {
+            biased;
+            _ = dismissal.wait_for(|is_dismissed| *is_dismissed) => {}
+            Ok(drill) = member.drills.acquire() => {
+                drill.forget();
+                std::panic::resume_unwind(Box::new(Drill));
+            }
+            () = actor => {}
+        }
+    };
+    match AssertUnwindSafe(run).catch_unwind().await {
+        Ok(()) => life.fault.take().map_or(Reason::Dismissed, Reason::Fault),
+        Err(payload) if payload.is::<Drill>() => Reason::Drill,
+        Err(payload) => Reason::Panic(panic_message(&*payload)),
+    }
+}
+
+pub(super) fn panic_message(payload: &dyn Any) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+    format!("panicked: {}", text.unwrap_or("without a message"))
+}

@@ -1,0 +1,109 @@
+//! What follows from the way a generation ended.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::generation::{Exit, Reason};
+use super::policy::{Budget, Policy, back_off};
+use super::roster::{ActorState, Roster};
+use crate::fault::Fault;
+
+/// From the mildest to the gravest. Of several exits, the gravest decides.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Next {
+    Restart(Duration),
+    Pause(String, Duration),
+    Stop(String),
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    budgets: HashMap<String, Budget>,
+    /// Faults of the surroundings since the team last worked.
+    retries: usize,
+}
+
+impl History {
+    pub(super) fn judge(&mut self, exits: &[Exit], policy: Policy, now: Instant, roster: &Roster) -> Next {
+        let is_pause = |exit: &Exit| matches!(exit.reason, Reason::Fault(Fault::Surroundings(_)));
+        self.retries += usize::from(exits.iter().any(is_pause));
+        let verdicts = exits.iter().map(|exit| self.judge_exit(exit, policy, now, roster));
+        verdicts.max().unwrap_or(Next::Restart(Duration::ZERO))
+    }
+
+    fn judge_exit(&mut self, Exit { actor, reason }: &Exit, policy: Policy, now: Instant, roster: &Roster) -> Next {
+        let (error, is_failure) = match reason {
+            Reason::Dismissed | Reason::Fault(Fault::Rollback | Fault::PeerGone) => {
+                return Next::Restart(Duration::ZERO);
+            }
+            Reason::Fault(fault) => (fault.to_string(), false),
+            Reason::Panic(message) => (message.clone(), true),
+            Reason::Drill => ("panicked in a drill".to_owned(), true),
+        };
+        let next = match reason {
+            Reason::Fault(Fault::Surroundings(_)) => Next::Pause(error.clone(), back_off(self.retries)),
+            Reason::Fault(_) => Next::Stop(error.clone()),
+            _ => match self.budgets.entry(actor.clone()).or_default().spend(policy, now) {
+                Some(delay) => Next::Restart(delay),
+                None => Next::Stop(format!("{actor} has used up its restarts; it last {error}")),
+            },
+        };
+        match &next {
+            Next::Restart(_) => tracing::error!("{actor} {error}; restarting"),
+            Next::Pause(..) => tracing::warn!("{actor} is paused: {error}"),
+            Next::Stop(cause) => tracing::error!("{actor} is stopped: {cause}"),
+        }
+        roster.change(actor, |status| {
+            status.last_error = Some(error);
+            status.failures += u64::from(is_failure);
+            match next {
+                Next::Restart(_) => status.restarts += 1,
+                Next::Pause(..) => {}
+                Next::Stop(_) => status.state = ActorState::Stopped,
+            }
+        });
+        next
+    }
+
+    pub(super) fn recovered(&mut self) {
+        self.retries = 0;
+    }
+
+    /// Gives these actors a fresh budget.
+    pub(super) fn forgive(&mut self, actors: &[String]) {
+        self.budgets.retain(|actor, _| !actors.contains(actor));
+        self.retries = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(history: &mut History, roster: &Roster, reasons: [Reason; 2]) -> Next {
+        let exits = ["a", "b"].into_iter().zip(reasons).map(|(actor, reason)| Exit { actor: actor.into(), reason });
+        history.judge(&Vec::from_iter(exits), Policy::default(), Instant::now(), roster)
+    }
+
+    #[test]
+    fn only_an_actors_own_panics_spend_its_restarts() {
+        let (mut history, roster) = (History::default(), Roster::default());
+        roster.set(vec!["a".into(), "b".into()]);
+        let disk_full = || Reason::Fault(Fault::Surroundings("disk full".into()));
+        for retries in 1..=20 {
+            let next = judge(&mut history, &roster, [disk_full(), disk_full()]);
+            assert_eq!(next, Next::Pause("disk full".into(), back_off(retries)));
+        }
+        for failures in 1..=5 {
+            let next = judge(&mut history, &roster, [Reason::Fault(Fault::PeerGone), Reason::Drill]);
+            assert_eq!(next, Next::Restart(back_off(failures)));
+        }
+        assert!(matches!(judge(&mut history, &roster, [disk_full(), Reason::Drill]), Next::Stop(_)));
+        let seen: Vec<_> =
+            roster.statuses().iter().map(|actor| (actor.state, actor.restarts, actor.failures)).collect();
+        assert_eq!(seen, [(ActorState::Restarting, 0, 0), (ActorState::Stopped, 5, 6)]);
+
+        history.forgive(&["b".into()]);
+        assert_eq!(judge(&mut history, &roster, [Reason::Dismissed, Reason::Drill]), Next::Restart(back_off(1)));
+    }
+}

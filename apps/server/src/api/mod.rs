@@ -1,0 +1,107 @@
+//! The admin API.
+
+mod access;
+mod lookups;
+mod operations;
+mod problem;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use actix_web::dev::{ServerHandle, Service};
+use actix_web::http::StatusCode;
+use actix_web::{App, HttpResponse, HttpServer, Resource, Route, web};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use millrace_runtime::Server;
+
+use crate::failure::Failure;
+use access::Access;
+use problem::Problem;
+
+pub(crate) use access::TOKEN_VARIABLE;
+
+const MAX_CONNECTIONS: usize = 128;
+/// How long a request that is under way may take to finish when the server ends.
+const SHUTDOWN_SECONDS: u64 = 2;
+
+/// An address and access rules that go together.
+pub(crate) struct Api {
+    address: SocketAddr,
+    access: Access,
+}
+
+pub(crate) struct Listening {
+    pub(crate) address: SocketAddr,
+    handle: ServerHandle,
+}
+
+impl Api {
+    pub(crate) fn new(address: &str) -> Result<Self, Failure> {
+        let resolved = address.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+        let address = resolved.ok_or_else(|| Failure::Usage(format!("--listen {address}: write it as HOST:PORT")))?;
+        Ok(Self { address, access: Access::from_environment(address)? })
+    }
+
+    pub(crate) fn listen(self, server: Arc<Server>) -> Result<Listening, Failure> {
+        let metrics = PrometheusBuilder::new().install_recorder().map_err(Failure::cannot("set up metrics"))?;
+        let (server, metrics, access) = (web::Data::from(server), web::Data::new(metrics), self.access);
+        let http = HttpServer::new(move || {
+            App::new()
+                .app_data(server.clone())
+                .app_data(metrics.clone())
+                .wrap_fn(move |request, service| {
+                    let allowed = access.check(request.request()).map(|()| service.call(request));
+                    async move { allowed?.await }
+                })
+                .configure(routes)
+                .default_service(web::to(async || {
+                    Problem::new(StatusCode::NOT_FOUND, "there is no such route").reply()
+                }))
+        });
+        let http =
+            http.workers(1).max_connections(MAX_CONNECTIONS).disable_signals().shutdown_timeout(SHUTDOWN_SECONDS);
+        let http = http.bind(self.address).map_err(Failure::cannot(format!("listen on {}", self.address)))?;
+        let (address, running) = (http.addrs()[0], http.run());
+        tracing::info!("the admin API is at http://{address}");
+        let handle = running.handle();
+        actix::spawn(running);
+        Ok(Listening { address, handle })
+    }
+}
+
+impl Listening {
+    pub(crate) async fn stop(self) {
+        self.handle.stop(true).await;
+    }
+}
+
+fn routes(config: &mut web::ServiceConfig) {
+    use web::{get, patch, post, put};
+    config.service(vec![
+        resource("/healthz", [("GET", get().to(async || HttpResponse::Ok().body("ok\n")))]),
+        resource("/readyz", [("GET", get().to(operations::ready))]),
+        resource("/metrics", [("GET", get().to(operations::metrics))]),
+        resource("/v1/apps", [("GET", get().to(operations::apps))]),
+        resource("/v1/apps/{app}", [("GET", get().to(operations::app))]),
+        resource("/v1/actors", [("GET", get().to(operations::actors))]),
+        resource("/v1/actors/{name}/restart", [("POST", post().to(operations::restart))]),
+        resource("/v1/actors/{name}/fail", [("POST", post().to(operations::fail))]),
+        resource(
+            "/v1/lookups/{segment}",
+            [("PUT", put().to(lookups::replace)), ("PATCH", patch().to(lookups::update))],
+        ),
+        // The guard lets a store be called `delete`.
+        resource("/v1/lookups/{segment}/delete", [("POST", post().to(lookups::delete))])
+            .guard(actix_web::guard::Post()),
+        resource("/v1/lookups/{segment}/{store}", [("GET", get().to(lookups::get))]),
+    ]);
+}
+
+fn resource<const N: usize>(path: &str, routes: [(&'static str, Route); N]) -> Resource {
+    let allowed = routes.each_ref().map(|(method, _)| *method).join(", ");
+    let resource = routes.into_iter().fold(web::resource(path), |resource, (_, route)| resource.route(route));
+    resource.default_service(web::to(move || {
+        let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes {allowed}"));
+        std::future::ready(problem.with_header("allow", &allowed).reply())
+    }))
+}

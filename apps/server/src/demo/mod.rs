@@ -1,0 +1,91 @@
+//! `demo`: a real server on the rating example, driven from outside as an operator would drive it.
+
+mod traffic;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use millrace_runtime::{AppState, Mode, Server};
+use tracing::Level;
+
+use crate::api::{Api, TOKEN_VARIABLE};
+use crate::cli::{Apps, DemoOptions};
+use crate::failure::{Failure, say};
+use crate::{examples, run, summary};
+
+const FILES: u32 = 20;
+
+pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
+    let directory = match &options.directory {
+        Some(directory) => examples::claim_directory(directory).map(|()| directory.clone())?,
+        None => tempfile::TempDir::with_prefix("millrace-demo-").map_err(Failure::cannot("create a directory"))?.keep(),
+    };
+    let app = write_input(&directory, options.records)
+        .map_err(Failure::cannot(format!("write to {}", directory.display())))?;
+    say(format_args!(
+        "Wrote {} in {FILES} files to {}/in",
+        summary::count(options.records.into(), "call record"),
+        directory.display()
+    ));
+
+    run::start_logging(Level::ERROR);
+    let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new() })?;
+    let (state, output, started) = (apps[0].default_state(), apps[0].output().to_owned(), Instant::now());
+    let mut operator = None;
+    let server = run::serve(apps, &state, Mode::Serve, Some(Api::new("127.0.0.1:0")?), |server, address| {
+        let server = server.clone();
+        operator = address.map(|address| {
+            std::thread::spawn(move || {
+                let result = operate(&server, address);
+                server.shut_down();
+                result
+            })
+        });
+    })?;
+    let (status, took) = (server.apps().remove(0), started.elapsed());
+    // After Ctrl-C the files are not all done, and the operator would wait for ever.
+    if let Some(operator) =
+        operator.filter(|operator| operator.is_finished() || status.files.committed == u64::from(FILES))
+    {
+        operator.join().map_err(|_| Failure::Failed("the demo's operator panicked".into()))??;
+    }
+    say(format_args!("\n{}\n", summary::of_run(&status, &output, took)));
+    say("The last day's usage is still open, and safe in the state. To write it out too:\n");
+    say(format_args!("    millrace run {} --once --flush", app.display()));
+    Ok(())
+}
+
+/// Returns the app file.
+fn write_input(directory: &Path, records: u32) -> std::io::Result<PathBuf> {
+    // The example loads its lookups from files. Here they come through the API.
+    let lines =
+        examples::app_file("rating").split_inclusive('\n').filter(|line| !line.trim_start().starts_with("file:"));
+    fs::write(directory.join("app.yaml"), lines.collect::<String>())?;
+    fs::create_dir(directory.join("in"))?;
+    for (number, text) in (1..).zip(traffic::call_files(records, FILES)) {
+        fs::write(directory.join(format!("in/calls_{number:03}.csv")), text)?;
+    }
+    Ok(directory.join("app.yaml"))
+}
+
+/// Loads the lookups, and waits for the files to go through.
+fn operate(server: &Server, address: SocketAddr) -> Result<(), Failure> {
+    let client: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    for (segment, rows) in [("subscribers", traffic::subscribers()), ("tariff", traffic::tariff())] {
+        let url = format!("http://{address}/v1/lookups/{segment}");
+        let token = std::env::var(TOKEN_VARIABLE).unwrap_or_default();
+        let request = client.put(&url).header("authorization", format!("Bearer {token}")).header("connection", "close");
+        let reply = request.send(rows).and_then(|mut reply| reply.body_mut().read_to_string());
+        say(format_args!("PUT {url} -> {}", reply.map_err(Failure::cannot(format!("load {segment}")))?));
+    }
+    loop {
+        let status = server.apps().remove(0);
+        match status.state {
+            AppState::Running if status.files.committed == u64::from(FILES) => return Ok(()),
+            AppState::Running if status.files.failed == 0 => std::thread::sleep(Duration::from_millis(20)),
+            _ => return Err(Failure::Failed(status.cause.unwrap_or("a file has failed".into()))),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! How a command ends badly.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use millrace_runtime::StartError;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// Exit status 1.
+    Failed(String),
+    /// Exit status 2: bad usage, or an app that is wrong or does not fit its state.
+    Usage(String),
+}
+
+impl Failure {
+    /// For `map_err`: "cannot `action`: error".
+    pub(crate) fn cannot<E: Display>(action: impl Display) -> impl FnOnce(E) -> Self {
+        move |error| Self::Failed(format!("cannot {action}: {error}"))
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        let (status, message) = match self {
+            Self::Failed(message) => (1, message),
+            Self::Usage(message) => (2, message),
+        };
+        eprintln!("millrace: {message}");
+        ExitCode::from(status)
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Unfit(message) => Self::Usage(message),
+            StartError::Failed(message) => Self::Failed(message),
+        }
+    }
+}
+
+/// Prints to standard output. A reader that has gone away is no reason to panic.
+pub(crate) fn say(text: impl Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stdout(), "{text}");
+}

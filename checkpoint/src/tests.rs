@@ -1,0 +1,106 @@
+use super::*;
+
+const DAY: i64 = 86_400 * 1_000_000;
+
+fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
+    let identity = FileIdentity { inode: unit, size: 1, changed_at: 0, digest: [unit as u8; 32] };
+    let entry = LedgerEntry {
+        unit,
+        committed_at: day * DAY,
+        input: Some(Input { source: "s".into(), name: b"a.csv".to_vec(), identity }),
+        outcome,
+        books: Books { read, passed: read, ..Books::default() },
+        lookups: Vec::new(),
+        outputs: Vec::new(),
+    };
+    Commit { entry, state: Vec::new() }
+}
+
+#[test]
+fn every_flipped_bit_and_every_cut_is_noticed() {
+    let bytes = codec::encode(&("text", 7u64));
+    assert_eq!(codec::decode::<(&str, u64)>(&bytes).unwrap(), ("text", 7));
+    for bit in 0..bytes.len() * 8 {
+        let mut damaged = bytes.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(matches!(codec::decode::<(&str, u64)>(&damaged), Err(StoreError::Damaged(_))));
+        assert!(matches!(codec::decode::<(&str, u64)>(&bytes[..bit / 8]), Err(StoreError::Damaged(_))));
+    }
+}
+
+#[test]
+fn a_later_format_is_refused_by_name() {
+    let mut bytes = vec![2, 7];
+    bytes.extend(xxhash_rust::xxh3::xxh3_64(&bytes).to_le_bytes());
+    assert!(matches!(codec::decode::<u8>(&bytes), Err(StoreError::UnknownFormat { found: 2, .. })));
+}
+
+#[test]
+fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = AppStore::open(directory.path()).unwrap();
+    let failed = Outcome::Failed { cause: "cut short".into() };
+    let commits = [commit(1, 0, Outcome::Committed, 5), commit(2, 0, failed, 0), commit(3, 0, Outcome::Committed, 0)];
+    store.commit(&commits).unwrap();
+    store.finish(std::slice::from_ref(&commits[0].entry)).unwrap();
+    let id = store.id().unwrap();
+    drop(store);
+
+    let store = AppStore::open(directory.path()).unwrap();
+    assert_eq!((store.id().unwrap(), store.next_unit().unwrap()), (id, 4));
+    assert_eq!(store.unfinished().unwrap(), [commits[1].entry.clone(), commits[2].entry.clone()]);
+    let totals = store.totals().unwrap();
+    assert_eq!((totals.committed_files, totals.failed_files, totals.records.read), (2, 1, 5));
+    // Neither a failed file nor an empty one makes a later one a duplicate.
+    assert_eq!([1, 2, 3].map(|unit| store.unit_with(&[unit; 32]).unwrap()), [Some(1), None, None]);
+}
+
+#[test]
+fn the_ledger_forgets_a_file_after_ninety_days() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = AppStore::open(directory.path()).unwrap();
+    for (unit, day, known) in [(1, 0, Some(1)), (2, 89, Some(1)), (3, 90, None)] {
+        store.commit(&[commit(unit, day, Outcome::Committed, 1)]).unwrap();
+        assert_eq!(store.unit_with(&[1; 32]).unwrap(), known, "day {day}");
+    }
+    assert_eq!(store.unit_with(&[2; 32]).unwrap(), Some(2));
+}
+
+#[test]
+fn steps_do_not_see_each_other_and_memory_behaves_like_disk() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = AppStore::open(directory.path()).unwrap();
+    let put = |key: &[u8]| Change::Put { key: key.to_vec(), value: vec![1] };
+    let changes = vec![
+        put(b"a\xff1"),
+        put(b"b1"),
+        put(b"b2"),
+        Change::DeletePrefix { prefix: b"a\xff".to_vec() },
+        put(b"a\xff2"),
+        Change::Delete { key: b"b1".to_vec() },
+    ];
+    let mut unit = commit(1, 0, Outcome::Committed, 1);
+    unit.state =
+        vec![StepChanges { step: "x".into(), changes }, StepChanges { step: "xy".into(), changes: vec![put(b"z")] }];
+    let mut memory = MemoryState::default();
+    unit.state.iter().for_each(|changes| memory.apply(changes.clone()));
+    store.commit(&[unit]).unwrap();
+    for reader in [&store as &dyn StateReader, &memory] {
+        assert_eq!(reader.read("x", b"").unwrap(), [(b"a\xff2".to_vec(), vec![1]), (b"b2".to_vec(), vec![1])]);
+        assert_eq!(reader.read("x", b"b").unwrap(), [(b"2".to_vec(), vec![1])]);
+    }
+
+    let shapes = |of_x: &str| [("x".to_owned(), of_x.to_owned()), ("xy".to_owned(), "same".to_owned())].into();
+    store.declare_shapes(&shapes("old")).unwrap();
+    store.declare_shapes(&shapes("new")).unwrap();
+    assert_eq!((store.read("x", b"").unwrap().len(), store.read("xy", b"").unwrap().len()), (0, 1));
+}
+
+#[test]
+#[should_panic(expected = "do not balance")]
+fn books_that_do_not_balance_never_commit() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut unit = commit(1, 0, Outcome::Committed, 2);
+    unit.entry.books.passed = 1;
+    AppStore::open(directory.path()).unwrap().commit(&[unit]).unwrap();
+}

@@ -1,0 +1,23 @@
+//! The app file as a tree with positions, and its errors.
+//!
+//! Each crate reads its own options from the tree. A reader that meets a mistake records it on the node and
+//! returns `None`, and its caller carries on, so that one run reports every mistake.
+
+mod node;
+mod params;
+mod problem;
+mod yaml;
+
+pub use node::{Fields, Node};
+pub use params::Piece;
+pub use problem::{Problem, Problems, suggestion};
+pub use yaml::{Document, MAX_FILE_BYTES};
+
+/// Like collecting into an `Option`, but reads every item, so that each can report its own mistakes.
+pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
+    let items: Vec<Option<T>> = items.into_iter().collect();
+    items.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,213 @@
+//! The tree, and the readers for its plain values.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::params::Piece;
+use crate::problem::{Position, Report, suggestion};
+
+/// Names become parts of paths, routes and metric labels.
+const MAX_NAME_LENGTH: usize = 64;
+const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub(crate) value: Value,
+    pub(crate) start: Position,
+    pub(crate) end: Position,
+    pub(crate) report: Rc<Report>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Value {
+    Empty,
+    Scalar(Scalar),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+    /// Has a mistake that is already on the report, so readers add none.
+    Reported,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Scalar {
+    pub(crate) text: String,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) quote: Option<char>,
+}
+
+impl Node {
+    pub fn problem(&self, message: impl Into<String>, help: impl Into<String>) {
+        self.report.add(self.start, message, help);
+    }
+
+    /// Records a mistake and gives the reader its `None`.
+    pub fn refuse<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
+        self.problem(message, help);
+        None
+    }
+
+    /// Records a mistake at the `nth` (from 0) place where `word` stands in this value.
+    pub fn problem_at(&self, word: &str, nth: usize, message: impl Into<String>, help: impl Into<String>) {
+        self.report.add(self.report.find(self.start, self.end, word, nth).unwrap_or(self.start), message, help);
+    }
+
+    /// Refuses this value as an unknown `kind` of thing, and suggests one of the `known`.
+    pub fn unknown<'a, T>(&self, kind: &str, known: impl IntoIterator<Item = &'a str>) -> Option<T> {
+        let name = self.text()?;
+        self.refuse(format!("unknown {kind} `{name}`"), suggestion(name, known))
+    }
+
+    fn expected<T>(&self, what: &str, help: &str) -> Option<T> {
+        let found = match &self.value {
+            Value::Reported => return None,
+            Value::Empty => "nothing".to_owned(),
+            Value::Scalar(scalar) => format!("`{}`", scalar.text),
+            Value::List(_) => "a list".to_owned(),
+            Value::Map(_) => "a map".to_owned(),
+        };
+        self.refuse(format!("expected {what}, found {found}"), help)
+    }
+
+    pub fn is(&self, word: &str) -> bool {
+        matches!(&self.value, Value::Scalar(scalar) if scalar.text == word)
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    fn scalar(&self) -> Option<&Scalar> {
+        match &self.value {
+            Value::Scalar(scalar) => Some(scalar),
+            _ => self.expected("a single value", "put quotes around a value that holds `: ` or starts with a bracket"),
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        Some(&self.scalar()?.text)
+    }
+
+    /// The text, with what came from parameters kept apart.
+    pub fn pieces(&self) -> Option<&[Piece]> {
+        Some(&self.scalar()?.pieces)
+    }
+
+    /// The quote that YAML took off this value.
+    pub fn quote(&self) -> Option<char> {
+        if let Value::Scalar(scalar) = &self.value { scalar.quote } else { None }
+    }
+
+    /// The name of an app, stream, sink, segment, store or reason.
+    pub fn name(&self) -> Option<&str> {
+        let name = self.text()?;
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        if !plain || !(1..=MAX_NAME_LENGTH).contains(&name.len()) {
+            return self.expected("a name", &format!("use up to {MAX_NAME_LENGTH} letters, digits, `_` and `-`"));
+        }
+        Some(name)
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        match self.text()?.to_ascii_lowercase().as_str() {
+            "true" => Some(true),
+            "false" => Some(false),
+            _ => self.expected("true or false", ""),
+        }
+    }
+
+    pub fn count(&self, range: RangeInclusive<usize>) -> Option<usize> {
+        let count = self.text()?.parse().ok().filter(|count| range.contains(count));
+        count.or_else(|| self.expected(&format!("a whole number from {} to {}", range.start(), range.end()), ""))
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        parse_duration(self.text()?).or_else(|| {
+            self.expected("a duration", "write a whole number and one of ms, s, m, h and d, up to 100 years: `15m`")
+        })
+    }
+
+    pub fn list(&self) -> Option<&[Node]> {
+        match &self.value {
+            Value::List(items) => Some(items),
+            Value::Empty => Some(&[]),
+            _ => self.expected("a list", "start each entry with `- `, or write `[a, b]`"),
+        }
+    }
+
+    /// A list that is not empty, or one value that stands for a list of one.
+    pub fn one_or_more(&self) -> Option<&[Node]> {
+        match &self.value {
+            Value::List(items) if items.is_empty() => self.refuse("this list is empty", "give at least one entry"),
+            Value::List(items) => Some(items),
+            _ => Some(std::slice::from_ref(self)),
+        }
+    }
+
+    /// A map whose keys the user chooses.
+    pub fn entries(&self) -> Option<&[(Node, Node)]> {
+        match &self.value {
+            Value::Map(entries) => Some(entries),
+            Value::Empty => Some(&[]),
+            _ if self.is("null") => Some(&[]),
+            _ => self.expected("a map", "write `key: value` lines, with a space after each colon"),
+        }
+    }
+
+    /// A map whose keys must be among `known`.
+    pub fn fields(&self, known: &[&str]) -> Option<Fields<'_>> {
+        let entries = self.entries()?;
+        let mut has_unknown = false;
+        for (key, _) in entries.iter().filter(|(key, _)| !known.iter().any(|name| key.is(name))) {
+            key.unknown::<()>("key", known.iter().copied());
+            has_unknown = true;
+        }
+        Some(Fields { map: self, entries, has_unknown })
+    }
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let millis = match unit.trim_start() {
+        "ms" => 1,
+        "s" => 1_000,
+        "m" => 60_000,
+        "h" => 3_600_000,
+        "d" => 86_400_000,
+        _ => return None,
+    };
+    Some(Duration::from_millis(number.parse::<u64>().ok()?.checked_mul(millis)?)).filter(|d| *d <= MAX_DURATION)
+}
+
+/// A map of options.
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    map: &'a Node,
+    entries: &'a [(Node, Node)],
+    has_unknown: bool,
+}
+
+impl<'a> Fields<'a> {
+    pub fn get(&self, name: &str) -> Option<&'a Node> {
+        self.entries.iter().find(|(key, _)| key.is(name)).map(|(_, value)| value)
+    }
+
+    pub fn required(&self, name: &str) -> Option<&'a Node> {
+        self.get(name).or_else(|| self.missing(&format!("`{name}`")))
+    }
+
+    /// Stays quiet beside an unknown key, which is most likely the missing one, misspelt.
+    pub fn missing<T>(&self, what: &str) -> Option<T> {
+        if self.has_unknown { None } else { self.map.refuse(format!("{what} is missing here"), "") }
+    }
+
+    /// Reads an option that has a default. `None` means a mistake.
+    pub fn or<T>(&self, name: &str, default: T, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<T> {
+        self.get(name).map_or(Some(default), read)
+    }
+
+    /// Reads an option that may be absent. The outer `None` means a mistake.
+    pub fn optional<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<Option<T>> {
+        self.or(name, None, |node| read(node).map(Some))
+    }
+}

@@ -1,0 +1,100 @@
+//! Mistakes in an app file, and how they are shown.
+
+use std::cell::RefCell;
+use std::fmt;
+
+/// The longest list of names that a suggestion spells out.
+const MAX_LISTED: usize = 24;
+
+/// A line and a column, both from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub(crate) line: usize,
+    pub(crate) column: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    pub line: usize,
+    pub column: usize,
+    pub message: String,
+    pub help: String,
+}
+
+/// Every mistake in one file, in the order of its lines.
+#[derive(Debug)]
+pub struct Problems {
+    file: String,
+    text: String,
+    list: Vec<Problem>,
+}
+
+impl Problems {
+    pub fn list(&self) -> &[Problem] {
+        &self.list
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Problem { line, column, message, help } in &self.list {
+            writeln!(f, "{}:{line}:{column}: {message}", self.file)?;
+            if let Some(quoted) = self.text.lines().nth(line - 1) {
+                writeln!(f, "    {}\n    {}^", quoted.replace('\t', " "), " ".repeat(column - 1))?;
+            }
+            if !help.is_empty() {
+                writeln!(f, "    help: {help}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// The file's text and the mistakes found so far, shared by all its nodes.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) file: String,
+    pub(crate) text: String,
+    pub(crate) list: RefCell<Vec<Problem>>,
+}
+
+impl Report {
+    pub(crate) fn add(&self, at: Position, message: impl Into<String>, help: impl Into<String>) {
+        let problem = Problem { line: at.line, column: at.column, message: message.into(), help: help.into() };
+        self.list.borrow_mut().push(problem);
+    }
+
+    pub(crate) fn problems(&self) -> Problems {
+        let mut list = self.list.borrow().clone();
+        list.sort();
+        list.dedup();
+        Problems { file: self.file.clone(), text: self.text.clone(), list }
+    }
+
+    /// Where `word` stands for the `nth` time (from 0) between two positions.
+    pub(crate) fn find(&self, from: Position, to: Position, word: &str, nth: usize) -> Option<Position> {
+        let lines = (1..).zip(self.text.lines()).take(to.line).skip(from.line - 1);
+        lines
+            .flat_map(|(line, text)| {
+                text.match_indices(word).map(move |(at, _)| Position { line, column: text[..at].chars().count() + 1 })
+            })
+            .filter(|found| (from..to).contains(found))
+            .nth(nth)
+    }
+}
+
+/// What to offer in place of an unknown name: the closest known one, or else all of them.
+pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &unknown.to_lowercase());
+    match known.iter().min_by_key(|name| distance(name)) {
+        None => "there is none to choose from here".to_owned(),
+        Some(name) if distance(name) <= unknown.len().div_ceil(4) => format!("did you mean `{name}`?"),
+        Some(_) => {
+            let more = if known.len() > MAX_LISTED { ", ..." } else { "" };
+            format!("choose from: {}{more}", known[..known.len().min(MAX_LISTED)].join(", "))
+        }
+    }
+}

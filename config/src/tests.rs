@@ -1,0 +1,91 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::{Document, Node, Piece};
+
+fn mistakes(document: &Document) -> Vec<String> {
+    let Err(problems) = document.finish(Some(())) else { return Vec::new() };
+    problems.list().iter().map(|p| format!("{}:{} {} | {}", p.line, p.column, p.message, p.help)).collect()
+}
+
+fn value<'a>(document: &'a Document, key: &str) -> &'a Node {
+    &document.root().entries().unwrap().iter().find(|(name, _)| name.is(key)).unwrap().1
+}
+
+#[test]
+fn parameters_come_from_set_then_params_then_the_environment() {
+    let text = "params: { a: file, b: file }\nv: ${a}/${b}/${c}/$${d}";
+    let overrides = BTreeMap::from([("a".to_owned(), "set".to_owned())]);
+    let document = Document::parse("f", text, &overrides, &|_| Some("env".to_owned()));
+    assert_eq!(value(&document, "v").text(), Some("set/file/env/${d}"));
+    assert_eq!(Vec::from_iter(document.parameters()), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_parameter_is_data() {
+    let hostile = "x: [${y}]\nz: 1";
+    let overrides = BTreeMap::from([("a".to_owned(), hostile.to_owned())]);
+    let document = Document::parse("f", "v: ${a}", &overrides, &|_| None);
+    assert_eq!(value(&document, "v").text(), Some(hostile));
+    assert_eq!(value(&document, "v").pieces().unwrap()[1], Piece::Parameter(hostile.to_owned()));
+}
+
+#[test]
+fn a_missing_parameter_is_reported_once_at_its_place() {
+    let document = Document::standalone("params: { chains: 2 }\nv: a ${chain}");
+    assert_eq!(value(&document, "v").count(1..=4), None);
+    let found = mistakes(&document);
+    assert_eq!(found.len(), 1);
+    assert!(found[0].starts_with("2:6 the parameter `chain`") && found[0].ends_with("did you mean `chains`?"));
+}
+
+#[test]
+fn unknown_keys_get_a_suggestion() {
+    let document = Document::standalone("name: a\nsorces: b");
+    assert!(document.root().fields(&["name", "sources"]).unwrap().required("sources").is_none());
+    assert_eq!(mistakes(&document), ["2:1 unknown key `sorces` | did you mean `sources`?"]);
+}
+
+#[test]
+fn the_traps_of_yaml_are_named() {
+    for (text, start) in [
+        ("a: { when: coalesce(x, 0) > 1, reason: r }", "1:12 a comma cuts"),
+        ("a: { pattern: x, y }", "1:15 a comma cuts"),
+        ("a: [substr(x, 1, 2)]", "1:5 a comma cuts"),
+        ("a: 1\na: 2", "2:1 `a` is given twice"),
+        ("a: 1\n---\nb: 2", "3:1 a second YAML document"),
+        ("a: !flag x", "1:4 YAML reads `!flag` as a tag"),
+        ("a: &x [*x]", "1:8 an alias cannot"),
+        ("", "1:1 the file is empty"),
+    ] {
+        let found = mistakes(&Document::standalone(text));
+        assert!(found.len() == 1 && found[0].starts_with(start), "{text}: {found:?}");
+    }
+    assert!(mistakes(&Document::standalone("a: { b: ${c} }"))[0].contains("double quotes"));
+    assert!(mistakes(&Document::standalone("a: { when: x = '(' }\nb: f(x, y)")).is_empty());
+}
+
+#[test]
+fn aliases_and_nesting_have_limits() {
+    let mut text = "a0: &a0 [x, x, x, x, x, x, x, x]\n".to_owned();
+    for level in 1..12 {
+        text += &format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 8].join(", "));
+    }
+    assert!(mistakes(&Document::standalone(&text))[0].contains("at most"));
+    assert!(mistakes(&Document::standalone(&format!("{}x", "- ".repeat(100))))[0].contains("at most"));
+}
+
+#[test]
+fn a_file_from_windows_reads_the_same() {
+    let document = Document::standalone("\u{feff}keep: 15d\r\nbad: 15\r\n");
+    assert_eq!(value(&document, "keep").duration(), Some(Duration::from_secs(15 * 86_400)));
+    assert_eq!(value(&document, "bad").duration(), None);
+    assert!(mistakes(&document)[0].starts_with("2:6 expected a duration"));
+}
+
+#[test]
+fn a_word_is_found_inside_a_folded_value() {
+    let document = Document::standalone("a: >-\n  x + y\n  + y\nb: y");
+    value(&document, "a").problem_at("y", 1, "here", "");
+    assert_eq!(mistakes(&document), ["3:5 here | "]);
+}

@@ -1,0 +1,159 @@
+//! A hash table from byte keys to fixed-size payloads, built for probing whole batches.
+//!
+//! With a million keys a probe is two cache misses and little else. General-purpose tables cannot start those loads
+//! ahead of the probe. This one can: a caller warms a run of slots, then their records, so the misses overlap.
+
+use std::hint::black_box;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+/// How many probes to warm at once: enough to overlap, and few enough to stay in the cache.
+pub const WARM_RUN: usize = 256;
+
+const OFFSET_BITS: u32 = 40;
+const OFFSET_MASK: u64 = (1 << OFFSET_BITS) - 1;
+const LENGTH_BYTES: usize = size_of::<u32>();
+const CACHE_LINE: usize = 64;
+
+/// Stored state is sharded by this hash, so it must never change.
+#[inline]
+pub fn key_hash(key: &[u8]) -> u64 {
+    xxh3_64(key)
+}
+
+/// Where a record is. It stays valid as the table grows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry(usize);
+
+pub struct KeyTable {
+    /// Zero, or some bits of the hash above a record's offset plus one. Never more than half full.
+    slots: Vec<u64>,
+    /// One after the other: the key's length, the payload, the key.
+    records: Vec<u8>,
+    payload_bytes: usize,
+    count: usize,
+}
+
+/// Leaves out the hash's low bits, which pick the slot, and its top bits, which pick the shard.
+fn tag(hash: u64) -> u64 {
+    (hash << 8) & !OFFSET_MASK
+}
+
+impl KeyTable {
+    pub fn new(payload_bytes: usize, expected_keys: usize) -> Self {
+        let slots = vec![0; (2 * expected_keys).next_power_of_two().max(4)];
+        Self { slots, records: Vec::new(), payload_bytes, count: 0 }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        hash as usize & (self.slots.len() - 1)
+    }
+
+    /// Loads into the cache what probes for these hashes will most likely read.
+    pub fn warm(&self, hashes: &[u64]) {
+        black_box(hashes.iter().fold(0, |all, hash| all ^ self.slots[self.home(*hash)]));
+        black_box(hashes.iter().fold(0, |all, hash| all ^ self.warm_record(*hash)));
+    }
+
+    #[inline]
+    fn warm_record(&self, hash: u64) -> u64 {
+        let home = self.home(hash);
+        let (first, second) = (self.slots[home], self.slots[(home + 1) & (self.slots.len() - 1)]);
+        let slot = std::hint::select_unpredictable(first & !OFFSET_MASK == tag(hash), first, second);
+        self.warm_entry(Entry((slot & OFFSET_MASK).saturating_sub(1) as usize))
+    }
+
+    /// Loads a record into the cache. Pass the results of a run to `black_box`.
+    #[inline]
+    pub fn warm_entry(&self, entry: Entry) -> u64 {
+        let typical_record = LENGTH_BYTES + self.payload_bytes + 16;
+        let byte = |at: usize| u64::from(self.records.get(entry.0 + at).copied().unwrap_or(0));
+        byte(0) ^ byte(typical_record.min(CACHE_LINE)) ^ byte(typical_record)
+    }
+
+    /// The key's record, or else the free slot where it belongs.
+    #[inline]
+    fn search(&self, hash: u64, key: &[u8]) -> Result<Entry, usize> {
+        let mut at = self.home(hash);
+        loop {
+            let slot = self.slots[at];
+            if slot == 0 {
+                return Err(at);
+            }
+            let entry = Entry((slot & OFFSET_MASK) as usize - 1);
+            if slot & !OFFSET_MASK == tag(hash) && self.key(entry) == key {
+                return Ok(entry);
+            }
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<Entry> {
+        self.search(hash, key).ok()
+    }
+
+    /// The key's record, and whether it is new, in which case its payload is zeroes.
+    #[inline]
+    pub fn find_or_insert(&mut self, hash: u64, key: &[u8]) -> (Entry, bool) {
+        let free = match self.search(hash, key) {
+            Ok(entry) => return (entry, false),
+            Err(free) => free,
+        };
+        let entry = Entry(self.records.len());
+        let length = u32::try_from(key.len()).expect("a key is no longer than a few records");
+        self.records.extend_from_slice(&length.to_le_bytes());
+        self.records.resize(self.records.len() + self.payload_bytes, 0);
+        self.records.extend_from_slice(key);
+        self.slots[free] = tag(hash) | (entry.0 as u64 + 1);
+        self.count += 1;
+        if 2 * self.count > self.slots.len() {
+            self.grow();
+        }
+        (entry, true)
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let mut slots = vec![0; 2 * self.slots.len()];
+        let mask = slots.len() - 1;
+        for entry in self.entries() {
+            let hash = key_hash(self.key(entry));
+            let mut at = hash as usize & mask;
+            while slots[at] != 0 {
+                at = (at + 1) & mask;
+            }
+            slots[at] = tag(hash) | (entry.0 as u64 + 1);
+        }
+        self.slots = slots;
+    }
+
+    #[inline]
+    pub fn key(&self, entry: Entry) -> &[u8] {
+        let (length, rest) = self.records[entry.0..].split_first_chunk().expect("a record starts with a length");
+        &rest[self.payload_bytes..][..u32::from_le_bytes(*length) as usize]
+    }
+
+    #[inline]
+    pub fn payload(&self, entry: Entry) -> &[u8] {
+        &self.records[entry.0 + LENGTH_BYTES..][..self.payload_bytes]
+    }
+
+    #[inline]
+    pub fn payload_mut(&mut self, entry: Entry) -> &mut [u8] {
+        &mut self.records[entry.0 + LENGTH_BYTES..][..self.payload_bytes]
+    }
+
+    /// In the order of insertion.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        let within = |at: usize| (at < self.records.len()).then_some(Entry(at));
+        std::iter::successors(within(0), move |entry| {
+            within(entry.0 + LENGTH_BYTES + self.payload_bytes + self.key(*entry).len())
+        })
+    }
+}

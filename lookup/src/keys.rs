@@ -1,0 +1,191 @@
+//! Rows of key columns as bytes that compare and sort like the values, with NULLs equal and last.
+//!
+//! Stored state holds these bytes and their hashes, so the encoding must never change. Arrow's row format makes no
+//! such promise.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{BinaryViewBuilder, StringViewBuilder};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, PrimitiveArray, StringViewArray,
+};
+use arrow_buffer::NullBuffer;
+use arrow_schema::DataType;
+
+const VALUE: u8 = 1;
+const NULL: u8 = 2;
+/// Ends text and bytes. Text is stored with one added to each byte, which UTF-8 has room for.
+const END: u8 = 0;
+/// Stands before each byte of a `bytes` value.
+const MORE: u8 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Keys {
+    bytes: Vec<u8>,
+    /// Key `i` is `bytes[offsets[i]..offsets[i + 1]]`.
+    offsets: Vec<usize>,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self { bytes: Vec::new(), offsets: vec![0] }
+    }
+}
+
+enum Column<'a> {
+    Text(&'a StringViewArray),
+    Bytes(&'a BinaryViewArray),
+    Bool(&'a BooleanArray),
+    Int(&'a [i64]),
+    Date(&'a [i32]),
+    Decimal(&'a [i128]),
+    Float(&'a [f64]),
+}
+
+impl<'a> Column<'a> {
+    fn of(array: &'a ArrayRef) -> Self {
+        match array.data_type() {
+            DataType::Utf8View => Self::Text(array.as_string_view()),
+            DataType::BinaryView => Self::Bytes(array.as_binary_view()),
+            DataType::Boolean => Self::Bool(array.as_boolean()),
+            DataType::Int64 => Self::Int(array.as_primitive::<Int64Type>().values()),
+            DataType::Timestamp(..) => Self::Int(array.as_primitive::<TimestampMicrosecondType>().values()),
+            DataType::Date32 => Self::Date(array.as_primitive::<Date32Type>().values()),
+            DataType::Decimal128(..) => Self::Decimal(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Float64 => Self::Float(array.as_primitive::<Float64Type>().values()),
+            other => unreachable!("no field has the type {other}"),
+        }
+    }
+
+    #[inline]
+    fn write(&self, row: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Text(array) => {
+                out.extend(array.value(row).as_bytes().iter().map(|byte| byte.wrapping_add(1)));
+                out.push(END);
+            }
+            Self::Bytes(array) => {
+                out.extend(array.value(row).iter().flat_map(|byte| [MORE, *byte]));
+                out.push(END);
+            }
+            Self::Bool(array) => out.push(array.value(row).into()),
+            Self::Int(values) => out.extend_from_slice(&(values[row] ^ i64::MIN).to_be_bytes()),
+            Self::Date(values) => out.extend_from_slice(&(values[row] ^ i32::MIN).to_be_bytes()),
+            Self::Decimal(values) => out.extend_from_slice(&(values[row] ^ i128::MIN).to_be_bytes()),
+            Self::Float(values) => {
+                // Adding zero turns -0.0 into 0.0.
+                let bits = flip_negative((values[row] + 0.0).to_bits().cast_signed());
+                out.extend_from_slice(&(bits ^ i64::MIN).to_be_bytes());
+            }
+        }
+    }
+}
+
+/// Makes a float's bits sort like the float. It is its own inverse.
+fn flip_negative(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+impl Keys {
+    /// The keys of `rows`, in that order.
+    pub fn encode(columns: &[ArrayRef], rows: impl ExactSizeIterator<Item = usize>) -> Self {
+        let columns: Vec<(Column, Option<&NullBuffer>)> =
+            columns.iter().map(|array| (Column::of(array), array.nulls().filter(|n| n.null_count() > 0))).collect();
+        let mut bytes = Vec::with_capacity(rows.len() * columns.len() * 18);
+        let mut offsets = Vec::with_capacity(rows.len() + 1);
+        offsets.push(0);
+        for row in rows {
+            for (column, nulls) in &columns {
+                if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                    bytes.push(NULL);
+                } else {
+                    bytes.push(VALUE);
+                    column.write(row, &mut bytes);
+                }
+            }
+            offsets.push(bytes.len());
+        }
+        Self { bytes, offsets }
+    }
+
+    pub fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.offsets.push(self.bytes.len());
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[self.offsets[index]..self.offsets[index + 1]]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.offsets.windows(2).map(|ends| &self.bytes[ends[0]..ends[1]])
+    }
+
+    /// The columns that gave these keys, or `None` if columns of these types cannot have.
+    pub fn decode(&self, types: &[DataType]) -> Option<Vec<ArrayRef>> {
+        let mut rests: Vec<&[u8]> = self.iter().collect();
+        types.iter().map(|data_type| decode_column(&mut rests, data_type)).collect()
+    }
+}
+
+/// Takes one column off the front of every key.
+fn decode_column(rests: &mut [&[u8]], data_type: &DataType) -> Option<ArrayRef> {
+    let int = |bytes| i64::from_be_bytes(bytes) ^ i64::MIN;
+    match data_type {
+        DataType::Int64 => fixed::<Int64Type, 8>(rests, data_type, int),
+        DataType::Timestamp(..) => fixed::<TimestampMicrosecondType, 8>(rests, data_type, int),
+        DataType::Date32 => fixed::<Date32Type, 4>(rests, data_type, |bytes| i32::from_be_bytes(bytes) ^ i32::MIN),
+        DataType::Decimal128(..) => {
+            fixed::<Decimal128Type, 16>(rests, data_type, |bytes| i128::from_be_bytes(bytes) ^ i128::MIN)
+        }
+        DataType::Float64 => {
+            fixed::<Float64Type, 8>(rests, data_type, |bytes| f64::from_bits(flip_negative(int(bytes)).cast_unsigned()))
+        }
+        DataType::Boolean => {
+            let values = rests.iter_mut().map(|rest| take_value(rest, |rest| Some(*rest.split_off_first()? == 1)));
+            Some(Arc::new(values.collect::<Option<BooleanArray>>()?))
+        }
+        DataType::Utf8View => {
+            let (mut builder, mut text) = (StringViewBuilder::with_capacity(rests.len()), Vec::new());
+            for rest in rests {
+                let shifted = take_value(rest, |rest| rest.split_off(..=rest.iter().position(|byte| *byte == END)?))?;
+                text.clear();
+                text.extend(shifted.iter().flat_map(|bytes| &bytes[..bytes.len() - 1]).map(|byte| byte - 1));
+                builder.append_option(shifted.and(Some(str::from_utf8(&text).ok()?)));
+            }
+            Some(Arc::new(builder.finish()))
+        }
+        DataType::BinaryView => {
+            let mut builder = BinaryViewBuilder::with_capacity(rests.len());
+            for rest in rests {
+                builder.append_option(take_value(rest, |rest| {
+                    let mut bytes = Vec::new();
+                    while *rest.split_off_first()? == MORE {
+                        bytes.push(*rest.split_off_first()?);
+                    }
+                    Some(bytes)
+                })?);
+            }
+            Some(Arc::new(builder.finish()))
+        }
+        _ => None,
+    }
+}
+
+/// The outer `None` is a key that ends too soon; the inner one is NULL.
+fn take_value<'a, T>(rest: &mut &'a [u8], read: impl FnOnce(&mut &'a [u8]) -> Option<T>) -> Option<Option<T>> {
+    if *rest.split_off_first()? == NULL { Some(None) } else { read(rest).map(Some) }
+}
+
+fn fixed<T: ArrowPrimitiveType, const WIDTH: usize>(
+    rests: &mut [&[u8]],
+    data_type: &DataType,
+    read: impl Fn([u8; WIDTH]) -> T::Native,
+) -> Option<ArrayRef> {
+    let values =
+        rests.iter_mut().map(|rest| take_value(rest, |rest| Some(read(rest.split_off(..WIDTH)?.try_into().ok()?))));
+    Some(Arc::new(values.collect::<Option<PrimitiveArray<T>>>()?.with_data_type(data_type.clone())))
+}
