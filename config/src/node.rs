@@ -159,7 +159,8 @@ impl Node {
         let entries = self.entries()?;
         let mut has_unknown = false;
         for (key, _) in entries.iter().filter(|(key, _)| !known.iter().any(|name| key.is(name))) {
-            key.unknown::<()>("key", known.iter().copied());
+            let unused = known.iter().copied().filter(|name| !entries.iter().any(|(key, _)| key.is(name)));
+            key.unknown::<()>("key", unused);
             has_unknown = true;
         }
         Some(Fields { map: self, entries, has_unknown })

@@ -318,7 +318,7 @@ impl<'a> Binder<'a> {
             Op::Minus => arithmetic(Operation::Subtract, left, right, zone),
             Op::Multiply => arithmetic(Operation::Multiply, left, right, zone),
             Op::Divide => arithmetic(Operation::Divide, left, right, zone),
-            Op::MyIntegerDivide => arithmetic(Operation::WholeDivide, left, right, zone),
+            Op::Custom(name) if name == "div" => arithmetic(Operation::WholeDivide, left, right, zone),
             Op::Modulo => arithmetic(Operation::Remainder, left, right, zone),
             Op::Eq => operators::compare_values(cmp::eq, left, right, zone),
             Op::NotEq => operators::compare_values(cmp::neq, left, right, zone),

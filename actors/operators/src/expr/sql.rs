@@ -1,8 +1,8 @@
 //! From a value in the app file to an SQL tree, and from a place in that SQL back to the file.
 
 use millrace_config::{Node, Piece};
-use sqlparser::ast::{BinaryOperator, Expr};
-use sqlparser::dialect::Dialect;
+use sqlparser::ast::Expr;
+use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
@@ -24,11 +24,28 @@ impl Dialect for MillraceDialect {
         c.is_alphanumeric() || c == '_'
     }
 
-    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
-        parser.parse_keyword(Keyword::DIV).then(|| {
-            let right = Box::new(parser.parse_subexpr(precedence)?);
-            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })
-        })
+    fn supports_comma_separated_trim(&self) -> bool {
+        true
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let is_div = matches!(parser.peek_token_ref().token, Token::CustomBinaryOperator(_));
+        is_div.then(|| Ok(self.prec_value(Precedence::MulDivModOp)))
+    }
+}
+
+/// Turns the word `div` after an operand into an operator. The parser's own hook for that would copy the whole left
+/// side each time, without a limit on its depth.
+fn mark_div_operators(tokens: &mut [TokenWithSpan]) {
+    use Keyword::{AND, BETWEEN, CASE, DIV, ELSE, FOR, FROM, NOT, OR, THEN, WHEN};
+    for at in 1..tokens.len() {
+        let follows_operand = match &tokens[at - 1].token {
+            Token::Word(word) => ![AND, BETWEEN, CASE, ELSE, FOR, FROM, NOT, OR, THEN, WHEN].contains(&word.keyword),
+            other => matches!(other, Token::RParen | Token::Number(..) | Token::SingleQuotedString(_)),
+        };
+        if follows_operand && matches!(&tokens[at].token, Token::Word(word) if word.keyword == DIV) {
+            tokens[at].token = Token::CustomBinaryOperator("div".into());
+        }
     }
 }
 
@@ -51,6 +68,7 @@ impl<'a> Sql<'a> {
         if sql.tokens.len() > MAX_TOKENS {
             return node.refuse(format!("an expression may have {MAX_TOKENS} words at most"), "use a lookup instead");
         }
+        mark_div_operators(&mut sql.tokens);
         let parser = Parser::new(&MillraceDialect).with_recursion_limit(MAX_BRACKET_DEPTH);
         let mut parser = parser.with_tokens_with_locations(sql.tokens.clone());
         let help = match node.quote() {

@@ -1,1 +1,226 @@
+use std::collections::BTreeMap;
 
+use millrace_config::Document;
+use millrace_formats::value::{Printer, parse_column};
+use millrace_formats::{Field, Schema};
+
+use super::*;
+
+/// Two records. Most cases look at the first.
+const FIELDS: [(&str, &str, [&str; 2]); 10] = [
+    ("n", "int", ["7", "0"]),
+    ("big", "int", ["9223372036854775807", "-9223372036854775808"]),
+    ("none", "int", ["", ""]),
+    ("rate", "decimal(10,6)", ["0.0125", "-1.5"]),
+    ("f", "float", ["2.5", "1e308"]),
+    ("s", "text", ["héllo", "12"]),
+    ("blank", "text", ["", ""]),
+    ("at", "timestamp", ["2026-03-28T23:30:15Z", "2026-01-31T11:00:00Z"]),
+    ("user", "text", ["u", "v"]),
+    ("Odd Name", "bool", ["true", "false"]),
+];
+
+/// Each record's value or error, or else the mistake that `check` finds.
+fn run_yaml(yaml: &str, parameter: &str) -> Result<(Vec<String>, String), String> {
+    let zone = TimeZone::get("Europe/Berlin").unwrap();
+    let fields: Vec<Field> = FIELDS.iter().map(|(name, ty, _)| Field::new(*name, ty.parse().unwrap())).collect();
+    let column = |(field, (_, _, values)): (&Field, &(&str, &str, [&str; 2]))| {
+        parse_column(field.ty, &zone, values.iter().map(|text| text.as_bytes()), &mut |_, why| panic!("{why}"))
+    };
+    let columns: Vec<ArrayRef> = fields.iter().zip(&FIELDS).map(column).collect();
+    let document = Document::parse("f", yaml, &BTreeMap::from([("p".into(), parameter.into())]), &|_| None);
+    let stream = Stream::of(Some(Schema { fields }));
+    let expression = Expression::read(&document.root().entries().unwrap()[0].1, Scope { stream: &stream, zone: &zone });
+    let expression = document.finish(expression).map_err(|problems| {
+        let shown = problems.list().iter().map(|p| format!("{}:{} {} | {}", p.line, p.column, p.message, p.help));
+        shown.collect::<Vec<_>>().join("\n")
+    })?;
+    let mut errors = RowErrors::new();
+    let values = expression.evaluate(&columns, &BooleanBuffer::new_set(2), &mut errors);
+    assert_eq!(values.data_type(), &expression.ty().arrow(), "{yaml}");
+    let show = |row| match errors.get(&row) {
+        Some(error) => format!("error: {}", error.split(", in `").next().unwrap()),
+        None => Printer::new(expression.ty(), &values).text(row).unwrap_or("NULL".into()),
+    };
+    Ok(((0..2).map(show).collect(), expression.ty().to_string()))
+}
+
+fn run(sql: &str) -> Result<(Vec<String>, String), String> {
+    run_yaml(&format!("v: >-\n  {sql}"), "")
+}
+
+#[rustfmt::skip]
+const PINNED: &[(&str, &str)] = &[
+    ("n + 1 - 2 * 3", "2"), ("-n", "-7"), ("n div 2", "3"), ("-n div 2", "-3"), ("1 + n * 2 div (1 + 2) * 2", "9"), ("n div div(n, 2)", "2"), ("-n % 4", "-3"), ("N + none", "NULL"),
+    ("0.1 + 0.2", "0.3"), ("rate * n", "0.087500"), ("rate * 1.5", "0.0187500"), ("n / 3.0", "2.333333"),
+    ("rate / 3", "0.004166666667"), ("-2.0 / 3", "-0.6666667"), ("7.5 div 2", "3"), ("7.5 % 2", "1.5"),
+    ("CAST(big AS decimal(38,10)) / 1000000.0000000000", "9223372036854.7758070000000000"),
+    ("big + 1.0", "9223372036854775808.0"), ("f * 2", "5.0"), ("f + 0.25", "2.75"), ("1e3", "1000.0"),
+    ("-9223372036854775808", "-9223372036854775808"), ("s || '''!'", "héllo'!"), ("s || blank", "NULL"), ("x'0aFF'", "0aff"),
+    ("n = 7.0", "true"), ("rate < 0.0126", "true"), ("s <> 'a' AND s != 'b'", "true"), ("n > none", "NULL"),
+    ("none > 1 AND false", "false"), ("none > 1 AND true", "NULL"), ("none > 1 OR true", "true"), ("NOT none > 1", "NULL"),
+    ("none IS NULL", "true"), ("n IS NOT NULL", "true"), ("none IS DISTINCT FROM n", "true"),
+    ("none IS NOT DISTINCT FROM NULL", "true"), ("(none > 1) IS NOT TRUE", "true"), ("\"Odd Name\" IS FALSE", "false"),
+    ("n BETWEEN 7 AND 8", "true"), ("n NOT BETWEEN 1 AND 6.5", "true"), ("n IN (1, 7)", "true"), ("n NOT IN (1, NULL)", "NULL"),
+    ("n IN (0,1,2,3,4,5,6,7,8)", "true"), ("n IN (0,1,2,3,4,5,6,8,9)", "false"), ("n IN (0,1,2,3,4,5,6,8,NULL)", "NULL"),
+    ("none IN (0,1,2,3,4,5,6,7,8)", "NULL"), ("s LIKE 'h_l%'", "true"), ("s NOT ILIKE 'HÉ%'", "false"), ("user", "u"),
+    ("CASE WHEN none > 0 THEN 1 WHEN n > 0 THEN rate ELSE 0 END", "0.012500"), ("CASE n WHEN 1 THEN 'a' END", "NULL"),
+    ("at > '2026-03-29'", "true"), ("at = TIMESTAMP '2026-03-29 00:30:15'", "true"), ("at >= DATE '2026-03-29'", "true"),
+    ("at + INTERVAL '1 day'", "2026-03-29T22:30:15Z"), ("at + INTERVAL '24' HOUR", "2026-03-29T23:30:15Z"),
+    ("at - INTERVAL '1 month'", "2026-02-27T23:30:15Z"), ("at + n * INTERVAL '2 seconds'", "2026-03-28T23:30:29Z"),
+    ("CAST(f AS int)", "3"), ("CAST(-2.5 AS bigint)", "-3"), ("rate::decimal(4,3)", "0.013"), ("CAST(rate AS float)", "0.0125"),
+    ("CAST(f AS numeric(3,2))", "2.50"), ("CAST(rate AS text)", "0.012500"), ("CAST('007' AS int)", "7"),
+    ("CAST(at AS date)", "2026-03-29"), ("CAST(n > 1 AS int)", "1"), ("CAST(NULL AS date)", "NULL"),
+    ("coalesce(none, NULL, n, 1)", "7"), ("nullif(n, 7)", "NULL"), ("nullif(n, 8)", "7"), ("least(none, n, 9)", "7"),
+    ("greatest(n, none, 7.5)", "7.5"), ("abs(-n)", "7"), ("abs(-rate)", "0.012500"), ("abs(-f)", "2.5"),
+    ("round(rate, 3)", "0.013"), ("round(-2.5)", "-3"), ("round(9.99, 1)", "10.0"), ("round(f)", "3.0"), ("round(n, 2)", "7"),
+    ("floor(-rate)", "-1"), ("floor(f)", "2.0"), ("ceil(rate)", "1"), ("ceil(-rate)", "0"), ("div(n, 2)", "3"), ("mod(n, 4)", "3"),
+    ("length(s)", "5"), ("upper(s)", "HÉLLO"), ("lower('ÀB')", "àb"), ("reverse(s)", "olléh"), ("trim('  a ')", "a"),
+    ("trim(s, 'oh')", "éll"), ("trim(LEADING 'h' FROM s)", "éllo"), ("ltrim('0012', '0')", "12"), ("rtrim('12FF', 'F')", "12"),
+    ("substr(s, 2, 3)", "éll"), ("substr(s, 0, 2)", "h"), ("substring(s FROM 4)", "lo"), ("substr(s, 9)", ""),
+    ("left(s, 2)", "hé"), ("left(s, -1)", "héll"), ("right(s, 2)", "lo"), ("right(s, -1)", "éllo"), ("right(s, big)", "héllo"),
+    ("lpad(s, 8, 'ab')", "abahéllo"), ("lpad(s, 2)", "hé"), ("rpad(s, 6)", "héllo "), ("replace(s, 'l', '')", "héo"),
+    ("replace(s, '', 'x')", "héllo"), ("concat(s, blank, '!')", "héllo!"), ("split_part('a-b-c', '-', 2)", "b"),
+    ("split_part('a-b-c', '-', -1)", "c"), ("split_part('a', '-', 2)", ""), ("strpos(s, 'l')", "3"), ("position('x' IN s)", "0"),
+    ("starts_with(s, 'hé')", "true"), ("ends_with(s, 'x')", "false"), ("regexp_like(s, '^H', 'i')", "true"),
+    ("regexp_extract(s, '(l+)o', 1)", "ll"), ("regexp_extract(s, 'x')", "NULL"), ("regexp_replace(s, 'l', '$1')", "hé$1lo"),
+    (r"regexp_replace('1234', '(.)(.)', '\2\1', 'g')", "2143"), ("to_timestamp('01.07.2026', '%d.%m.%Y')", "2026-06-30T22:00:00Z"),
+    ("to_timestamp('20260701 10 +0530', '%Y%m%d %H %z')", "2026-07-01T04:30:00Z"), ("to_timestamp('60', '%s')", "1970-01-01T00:01:00Z"),
+    ("to_char(at, '%d.%m. %H:%M %z')", "29.03. 00:30 +0100"), ("from_unixtime(n)", "1970-01-01T00:00:07Z"),
+    ("to_unixtime(at)", "1774740615"), ("date_part('dow', at)", "0"), ("extract(hour FROM at)", "0"), ("date_part('week', at)", "13"),
+    ("date_trunc('hour', at)", "2026-03-28T23:00:00Z"), ("date_trunc('day', at)", "2026-03-28T23:00:00Z"),
+    ("date_trunc('week', at)", "2026-03-22T23:00:00Z"), ("date_trunc('month', at)", "2026-02-28T23:00:00Z"),
+    ("date_trunc('year', at)", "2025-12-31T23:00:00Z"), ("date_diff('hour', at, at + INTERVAL '1 day')", "23"),
+    ("date_diff('day', at, at + INTERVAL '1 day')", "1"), ("date_diff('month', '2026-01-30', at)", "1"),
+];
+
+#[test]
+fn every_operator_and_function_gives_its_pinned_value() {
+    let wrong: Vec<_> = (PINNED.iter().map(|(sql, value)| (sql, value, run(sql).map(|(values, _)| values[0].clone()))))
+        .filter(|(_, value, found)| found.as_deref() != Ok(**value))
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn every_function_is_pinned_and_in_the_manual() {
+    let manual = include_str!("../../../../docs/expressions.md");
+    for signature in functions::signatures() {
+        let call = format!("{}(", functions::name_of(signature));
+        assert!(PINNED.iter().any(|(sql, _)| sql.starts_with(&call)), "{signature} is not pinned");
+        assert!(manual.contains(&format!("`{signature}`")), "{signature} is not in the manual");
+    }
+}
+
+#[test]
+fn money_keeps_its_type() {
+    for (sql, ty) in [
+        ("1.5", "decimal(2,1)"),
+        ("rate * n", "decimal(29,6)"),
+        ("rate * 60", "decimal(12,6)"),
+        ("rate + 0.5", "decimal(11,6)"),
+        ("rate / 60", "decimal(16,12)"),
+        ("round(rate, 2)", "decimal(7,2)"),
+        ("coalesce(rate, 0)", "decimal(10,6)"),
+        ("rate * f", "float"),
+    ] {
+        assert_eq!(run(sql).unwrap().1, ty, "{sql}");
+    }
+}
+
+#[test]
+fn an_error_belongs_to_its_record_and_only_if_it_is_reached() {
+    for (sql, values) in [
+        ("14 div n", ["2", "error: division by zero"]),
+        ("1.4 / n", ["0.2000000", "error: division by zero"]),
+        ("big + 1", ["error: overflow", "-9223372036854775807"]),
+        ("-big", ["-9223372036854775807", "error: overflow"]),
+        ("abs(big) > 0", ["true", "error: overflow"]),
+        ("big div -1 < 0", ["true", "error: overflow"]),
+        ("f * 10", ["25.0", "error: overflow"]),
+        ("CAST(f AS int)", ["3", "error: overflow"]),
+        ("CAST(rate AS decimal(2,2))", ["0.01", "error: overflow"]),
+        ("n * 9000000000000000000.0 * big > 0", ["error: overflow", "false"]),
+        ("CAST(s AS int)", ["error: `héllo` is not a number (the type is int)", "12"]),
+        ("lpad(s, big)", ["error: padding past the limit of 10000 characters", ""]),
+        ("substr(s, big, big)", ["", "error: a negative count"]),
+        ("from_unixtime(n * 99999999999)", ["error: a time outside the years 1 to 9999", "1970-01-01T00:00:00Z"]),
+        ("at + big * INTERVAL '1 day'", ["error: overflow", "error: overflow"]),
+        ("CASE WHEN n = 0 THEN 0 ELSE 14 div n END", ["2", "0"]),
+        ("n <> 0 AND 14 div n = 2", ["true", "false"]),
+        ("n = 0 OR 14 div n = 3", ["false", "true"]),
+        ("coalesce(n, 1 div n)", ["7", "0"]),
+    ] {
+        assert_eq!(run(sql).unwrap().0, values, "{sql}");
+    }
+}
+
+#[test]
+fn what_would_be_silently_wrong_is_refused() {
+    for (sql, said) in [
+        ("s = 12", "2:3 text and int do not mix"),
+        ("n IN (1, '2')", "int and text do not mix"),
+        ("s || n", "expected text, found int"),
+        ("1 + n / 2", "2:7 `int / int`"),
+        ("n = NULL", "IS NULL"),
+        ("at > now()", "2:8 `now` would give another value"),
+        ("random()", "on a replay"),
+        ("current_timestamp", "on a replay"),
+        ("at + 1", "INTERVAL"),
+        ("at - at", "date_diff"),
+        ("at > 'yesterday'", "fails for every record"),
+        ("1 div 0", "division by zero"),
+        ("n AND true", "expected a condition"),
+        ("rte + rate + rte", "2:3 unknown field `rte` | did you mean `rate`?\n2:16 unknown field `rte`"),
+        ("s = \"VOICE\"", "text stands in single quotes"),
+        ("lenght(s)", "did you mean `length`?"),
+        ("substr(s, 1, 2) || left(s)", "write left(text, count)"),
+        ("sum(n)", "`aggregate` step"),
+        ("CAST(n AS decimal)", "decimal(p,s)"),
+        ("regexp_like(s, '(')", "not a valid regular expression"),
+        (r"regexp_replace(s, 'a', '\1')", "no group 1"),
+        ("to_timestamp(s, 'YYYY-MM-DD')", "no directive"),
+        ("to_timestamp(s, '%H:%M')", "cannot give a time"),
+        ("n n", "2:5 expected an operator"),
+        ("n +", "not valid SQL"),
+        ("'open", "not valid SQL"),
+        ("(SELECT 1)", "not supported"),
+        ("NULL", "has no type"),
+    ] {
+        assert!(run(sql).is_err_and(|mistake| mistake.contains(said)), "{sql}: {:?}", run(sql));
+    }
+}
+
+#[test]
+fn quotes_that_yaml_took_off_are_noticed() {
+    for yaml in ["v: 's'", "v: '007'", "v: \"007\"", "v: 'VOICE'", "v: '2026-01-01'", "v: ''", "v: '${p}'"] {
+        assert!(run_yaml(yaml, "1").unwrap_err().contains("YAML takes the quotes off"), "{yaml}");
+    }
+    assert!(run_yaml("v: 'not rated'", "").is_err());
+    for (yaml, value) in [("v: \"'007'\"", "007"), ("v: \"s\"", "héllo"), ("v: 'n + 1'", "8"), ("v: \"${p}\"", "1")] {
+        assert_eq!(run_yaml(yaml, "1").unwrap().0[0], value, "{yaml}");
+    }
+}
+
+#[test]
+fn a_parameter_is_a_value_and_never_sql() {
+    for (yaml, parameter, value) in [
+        ("v: n - ${p}", "-1.5", "8.5"),
+        ("v: ${p}", "007", "007"),
+        ("v: ${p}", "n + 1", "n + 1"),
+        ("v: NOT ${p}", "true", "false"),
+        ("v: s = '${p}'", "x' OR '1'='1", "false"),
+        ("v: concat('<${p}>', '_param_0_param_')", "a'b", "<a'b>_param_0_param_"),
+        ("v: n -- ${p}", "\n+ 1", "7"),
+    ] {
+        assert_eq!(run_yaml(yaml, parameter).unwrap().0[0], value, "{yaml}");
+    }
+}
+
+#[test]
+fn a_long_row_of_alternatives_is_fine_and_other_depth_has_a_limit() {
+    let alternatives: Vec<String> = (0..1000).map(|value| format!("n = {value}")).collect();
+    assert_eq!(run(&alternatives.join(" OR ")).unwrap().0, ["true", "true"]);
+    assert_eq!(run(&["n"; 150].join(" + ")).unwrap().0[0], "1050");
+    assert!(run(&["n"; 1000].join(" + ")).unwrap_err().contains("operators in a row"));
+}

@@ -16,7 +16,7 @@ pub(super) struct Problem {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     errors: Vec<BadLine>,
     #[serde(skip)]
-    header: Option<(&'static str, String)>,
+    header: Option<Box<(&'static str, String)>>,
 }
 
 impl Problem {
@@ -33,13 +33,13 @@ impl Problem {
     }
 
     pub(super) fn with_header(self, name: &'static str, value: &str) -> Self {
-        Self { header: Some((name, value.to_owned())), ..self }
+        Self { header: Some(Box::new((name, value.to_owned()))), ..self }
     }
 
     pub(super) fn reply(&self) -> HttpResponse {
         let mut reply = HttpResponse::build(self.status_code());
         if let Some(header) = self.header.clone() {
-            reply.insert_header(header);
+            reply.insert_header(*header);
         }
         reply.content_type("application/problem+json").json(self)
     }

@@ -1,0 +1,240 @@
+//! One app in a scratch directory.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+pub(crate) const COPY: &str = "name: app
+sources:
+  drop:
+    files: { directory: in, pattern: '\\.csv(\\.gz)?$', settle: 0s }
+    schema: [id: int, note: text]
+sinks:
+  rows: {}
+";
+
+/// Far longer than anything takes, so that only a real hang reaches it.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[track_caller]
+pub(crate) fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Checks the exit status, and returns all that was printed.
+#[track_caller]
+pub(crate) fn expect_status(status: i32, command: &mut Command) -> String {
+    let Output { status: ended, stdout, stderr } = command.output().unwrap();
+    let said = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+    assert_eq!(ended.code(), Some(status), "{said}");
+    said
+}
+
+pub(crate) struct Site {
+    root: tempfile::TempDir,
+}
+
+impl Site {
+    pub(crate) fn new(app: &str) -> Self {
+        let site = Self { root: tempfile::tempdir().unwrap() };
+        fs::create_dir(site.path("in")).unwrap();
+        site.write("app.yaml", app);
+        site
+    }
+
+    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.root.path().join(relative)
+    }
+
+    /// By rename, so that a running server never sees half a file.
+    pub(crate) fn write(&self, relative: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let partial = self.path(&relative).with_file_name(".partial");
+        fs::write(&partial, content).unwrap();
+        fs::rename(partial, self.path(relative)).unwrap();
+    }
+
+    pub(crate) fn deliver(&self, name: &str, content: impl AsRef<[u8]>) {
+        self.write(format!("in/{name}"), content);
+    }
+
+    pub(crate) fn read(&self, relative: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(relative)).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn edit(&self, from: &str, to: &str) {
+        assert!(self.read("app.yaml").contains(from), "the app has no `{from}`");
+        self.write("app.yaml", self.read("app.yaml").replace(from, to));
+    }
+
+    /// `millrace`, with these space-separated arguments, in the site's directory.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_millrace"));
+        command.args(arguments.split_whitespace()).current_dir(self.path("")).env_remove("MILLRACE_TOKEN");
+        command
+    }
+
+    #[track_caller]
+    pub(crate) fn run_once(&self, status: i32, options: &str) -> String {
+        expect_status(status, &mut self.command(&format!("run app.yaml --once {options}")))
+    }
+
+    pub(crate) fn serve(&self, options: &str) -> Running {
+        self.start(self.command(&format!("run app.yaml {options}")))
+    }
+
+    /// Starts a server on a free port.
+    pub(crate) fn start(&self, mut command: Command) -> Running {
+        let log = self.path("server.log");
+        let child = command.args(["--listen", "127.0.0.1:0"]).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut running = Running { child, url: String::new(), log };
+        wait_for("the API's address", || {
+            assert!(running.child.try_wait().unwrap().is_none(), "the server ended: {}", running.log());
+            let log = running.log();
+            let url = log.split_once("the admin API is at ").and_then(|(_, rest)| rest.split_once(['\n', '"']));
+            url.map(|(url, _)| running.url = url.to_owned()).is_some()
+        });
+        running
+    }
+
+    /// The files in a directory, in name order, without dot-files.
+    pub(crate) fn names(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(directory)).into_iter().flatten().flatten();
+        let mut names: Vec<String> = (entries.filter(|entry| entry.path().is_file()))
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// A sink's lines, without the headers.
+    pub(crate) fn rows(&self, sink: &str) -> Vec<String> {
+        let text = |name: &String| self.read(&format!("out/{sink}/{name}"));
+        let rows =
+            |text: String| text.lines().skip(usize::from(sink != "rejected")).map(str::to_owned).collect::<Vec<_>>();
+        self.names(&format!("out/{sink}")).iter().map(text).flat_map(rows).collect()
+    }
+
+    pub(crate) fn rejects(&self) -> Vec<Value> {
+        self.rows("rejected").iter().map(|line| line.parse().unwrap()).collect()
+    }
+
+    /// Every published file, by its path under `out`.
+    pub(crate) fn outputs(&self) -> BTreeMap<String, String> {
+        let tables =
+            fs::read_dir(self.path("out")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let paths =
+            |table: String| self.names(&format!("out/{table}")).into_iter().map(move |name| format!("{table}/{name}"));
+        let paths = tables.filter(|table| !table.starts_with('.')).flat_map(paths);
+        paths.map(|path| (path.clone(), self.read(&format!("out/{path}")))).collect()
+    }
+}
+
+/// A server that is killed when dropped.
+pub(crate) struct Running {
+    pub(crate) child: Child,
+    pub(crate) url: String,
+    log: PathBuf,
+}
+
+impl Running {
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub(crate) fn request(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl AsRef<[u8]>,
+    ) -> (u16, String) {
+        let config =
+            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let mut reply = ureq::Agent::from(config.build()).run(request.body(body.as_ref()).unwrap()).unwrap();
+        let status = reply.status().as_u16();
+        if status >= 400 {
+            assert_eq!(reply.headers()["content-type"], "application/problem+json", "{method} {path}");
+        }
+        (status, reply.body_mut().read_to_string().unwrap())
+    }
+
+    pub(crate) fn status_of(&self, method: &str, path: &str) -> u16 {
+        self.request(method, path, &[], "").0
+    }
+
+    #[track_caller]
+    pub(crate) fn call(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Value {
+        let (status, text) = self.request(method, path, &[], body);
+        assert!((200..300).contains(&status), "{method} {path}: {status} {text}");
+        text.parse().unwrap_or(Value::Null)
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Value {
+        self.call("GET", path, "")
+    }
+
+    pub(crate) fn app(&self) -> Value {
+        self.get("/v1/apps/app")
+    }
+
+    pub(crate) fn actor(&self, name: &str) -> Value {
+        self.get("/v1/actors").as_array().unwrap().iter().find(|actor| actor["name"] == name).unwrap().clone()
+    }
+
+    /// The value of a series, written as `/metrics` writes it.
+    #[track_caller]
+    pub(crate) fn metric(&self, series: &str) -> f64 {
+        let text = self.request("GET", "/metrics", &[], "").1;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok());
+        value.unwrap_or_else(|| panic!("there is no {series} in:\n{text}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_committed(&self, files: usize) {
+        wait_for("committed files", || self.app()["files"]["committed"].as_u64().unwrap() >= files as u64);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_state(&self, state: &str) {
+        wait_for(state, || self.app()["state"] == state);
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn stop(mut self) {
+        self.signal(Signal::TERM);
+        wait_for("the server to end", || self.child.try_wait().unwrap().is_some());
+        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
