@@ -24,14 +24,18 @@ pub fn encode<T: Encode + ?Sized>(value: &T) -> Vec<u8> {
     bytes
 }
 
-pub fn decode<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<T, StoreError> {
+/// What is inside, if the checksum holds and the version is known.
+pub(crate) fn open_envelope(bytes: &[u8]) -> Result<&[u8], StoreError> {
     let checked = bytes.split_last_chunk().filter(|(body, checksum)| xxh3_64(body) == u64::from_le_bytes(**checksum));
-    let Some((&version, body)) = checked.and_then(|(body, _)| body.split_first()) else {
-        return Err(StoreError::damaged("a stored value does not match its checksum"));
-    };
-    if version != FORMAT_VERSION {
-        return Err(StoreError::UnknownFormat { found: version, known: FORMAT_VERSION });
+    match checked.and_then(|(body, _)| body.split_first()) {
+        Some((&FORMAT_VERSION, body)) => Ok(body),
+        Some((&found, _)) => Err(StoreError::UnknownFormat { found, known: FORMAT_VERSION }),
+        None => Err(StoreError::damaged("a stored value does not match its checksum")),
     }
+}
+
+pub fn decode<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<T, StoreError> {
+    let body = open_envelope(bytes)?;
     match bincode::borrow_decode_from_slice(body, CONFIG) {
         Ok((value, used)) if used == body.len() => Ok(value),
         Ok(_) => Err(StoreError::damaged("a stored value is longer than its type")),

@@ -1,12 +1,15 @@
 //! RocksDB, opened and written the one way that Millrace uses it.
 
+use std::ffi::OsStr;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bincode::{BorrowDecode, Encode};
-use rocksdb::{BlockBasedOptions, DB, DBCompressionType, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    BlockBasedOptions, DB, DBCompressionType, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch, WriteOptions,
+};
 
-use crate::codec;
+use crate::{codec, durable, fail_point};
 
 /// Leaves most of a small descriptor limit to inputs, outputs and connections.
 const MAX_OPEN_FILES: i32 = 64;
@@ -40,14 +43,67 @@ impl From<rocksdb::Error> for StoreError {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    CreateIfMissing,
+    /// A directory that has gone missing is an error, not a fresh start.
+    Existing,
+    /// Also while a server has it open.
+    ReadOnly,
+}
+
 pub struct Database(DB);
 
+/// RocksDB's pointer to the rest of its files.
+const ROOT_FILE: &str = "CURRENT";
+
+fn unavailable(directory: &Path) -> impl FnOnce(std::io::Error) -> StoreError {
+    move |error| StoreError::Unavailable(format!("{}: {error}", directory.display()))
+}
+
+/// A database that is there, and lacks one of its files, will not get better.
+fn of_reading(directory: &Path, error: rocksdb::Error) -> StoreError {
+    match error.into() {
+        StoreError::Unavailable(why) if why.contains("No such file") && directory.join(ROOT_FILE).exists() => {
+            StoreError::Damaged(why)
+        }
+        error => error,
+    }
+}
+
 impl Database {
-    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+    /// Whether the directory has a database. RocksDB would take one without its root file for none, and write over it.
+    pub fn exists(directory: &Path) -> Result<bool, StoreError> {
+        if directory.join(ROOT_FILE).try_exists().map_err(unavailable(directory))? {
+            return Ok(true);
+        }
+        let is_data = |path: PathBuf| {
+            path.extension().is_some_and(|ending| ["sst", "blob", "log"].map(OsStr::new).contains(&ending))
+        };
+        match std::fs::read_dir(directory).into_iter().flatten().flatten().any(|entry| is_data(entry.path())) {
+            true => Err(StoreError::damaged(format!("{} is missing", directory.join(ROOT_FILE).display()))),
+            false => Ok(false),
+        }
+    }
+
+    /// An open database would go on writing to files that have been deleted or moved.
+    fn check_presence(directory: &Path) -> Result<(), StoreError> {
+        match Self::exists(directory)? {
+            true => Ok(()),
+            false => Err(StoreError::Unavailable(format!("{} is gone", directory.display()))),
+        }
+    }
+
+    pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
+        if access == Access::CreateIfMissing {
+            Self::exists(directory).map(drop)
+        } else {
+            Self::check_presence(directory)
+        }?;
         let mut table = BlockBasedOptions::default();
         table.set_bloom_filter(10.0, false);
         let mut options = Options::default();
-        options.create_if_missing(true);
+        options.create_if_missing(access == Access::CreateIfMissing);
         options.set_block_based_table_factory(&table);
         // The bundled build has no codecs, and state must open under either build.
         options.set_compression_type(DBCompressionType::None);
@@ -59,15 +115,33 @@ impl Database {
         options.set_keep_log_file_num(4);
         // The default would drop, without a word, every commit after a damaged one.
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
-        Ok(Self(DB::open(&options, directory)?))
+        options.set_track_and_verify_wals_in_manifest(true);
+        let opened = match access {
+            Access::ReadOnly => DB::open_for_read_only(&options, directory, false),
+            _ => DB::open(&options, directory),
+        };
+        opened.map(Self).map_err(|error| of_reading(directory, error))
     }
 
-    pub fn get_bytes(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.0.get(key)?)
+    /// Reads every value, and checks it against its checksum.
+    pub fn verify(&self) -> Result<(), StoreError> {
+        let mut cursor = self.0.raw_iterator();
+        cursor.seek_to_first();
+        while let Some(value) = cursor.value() {
+            codec::open_envelope(value)?;
+            cursor.next();
+        }
+        cursor.status().map_err(|error| of_reading(self.0.path(), error))
+    }
+
+    /// Makes a consistent copy in a new directory. On the same file system it is mostly hard links.
+    pub fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {
+        Ok(rocksdb::checkpoint::Checkpoint::new(&self.0)?.create_checkpoint(directory)?)
     }
 
     pub fn get<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
-        self.0.get_pinned(key)?.map(|bytes| codec::decode(&bytes)).transpose()
+        let found = self.0.get_pinned(key).map_err(|error| of_reading(self.0.path(), error))?;
+        found.map(|bytes| codec::decode(&bytes)).transpose()
     }
 
     /// Visits the keys that start with `prefix`, in order, each without the prefix.
@@ -76,12 +150,17 @@ impl Database {
         prefix: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        self.scan_from(prefix, &[], |key, value| visit(key, value).map(ControlFlow::Continue))
+        self.scan_from(None, prefix, &[], |key, value| visit(key, value).map(ControlFlow::Continue))
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot<'_> {
+        self.0.snapshot()
     }
 
     /// Like `scan`, from the key `prefix + first` until `visit` breaks.
     pub(crate) fn scan_from(
         &self,
+        as_of: Option<&Snapshot>,
         prefix: &[u8],
         first: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, StoreError>,
@@ -89,6 +168,7 @@ impl Database {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(after(prefix));
         options.fill_cache(false);
+        as_of.inspect(|snapshot| options.set_snapshot(snapshot));
         let mut cursor = self.0.raw_iterator_opt(options);
         cursor.seek([prefix, first].concat());
         while let Some((key, value)) = cursor.item() {
@@ -97,19 +177,24 @@ impl Database {
             }
             cursor.next();
         }
-        Ok(cursor.status()?)
+        cursor.status().map_err(|error| of_reading(self.0.path(), error))
     }
 
     /// Applies all of `writes` or none, and returns once they are on disk. After an error the outcome is unknown.
-    pub fn write_synced(&self, writes: Writes) -> Result<(), StoreError> {
+    /// `step` names the fail points around it.
+    pub fn write_synced(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        Ok(self.0.write_opt(writes.0, &options)?)
+        durable(step, || self.0.write_opt(writes.0, &options))?;
+        if fail_point(step, "") {
+            return Err(StoreError::Unavailable("a fail point has lost the answer".into()));
+        }
+        Self::check_presence(self.0.path())
     }
 
     /// For what may be lost in a power cut. The next synced write makes it durable.
-    pub fn write_unsynced(&self, writes: Writes) -> Result<(), StoreError> {
-        Ok(self.0.write(writes.0)?)
+    pub fn write_unsynced(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
+        Ok(durable(step, || self.0.write(writes.0))?)
     }
 
     /// Moves the write-ahead log into tables, so that the next start need not replay it.

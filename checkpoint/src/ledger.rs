@@ -1,5 +1,6 @@
 //! What the ledger knows of a unit.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use bincode::{Decode, Encode};
@@ -17,6 +18,8 @@ pub struct LedgerEntry {
     pub input: Option<Input>,
     pub outcome: Outcome,
     pub books: Books,
+    /// How many lines it wrote among the rejects, by reason.
+    pub rejects: BTreeMap<String, u64>,
     /// The version of each segment that the unit saw.
     pub lookups: Vec<(String, u64)>,
     pub outputs: Vec<Output>,
@@ -87,7 +90,8 @@ pub struct Totals {
     pub duplicate_files: u64,
     pub failed_files: u64,
     pub records: Books,
-    pub rows_by_sink: std::collections::BTreeMap<String, u64>,
+    pub rows_by_sink: BTreeMap<String, u64>,
+    pub rejects_by_reason: BTreeMap<String, u64>,
 }
 
 impl Totals {
@@ -99,6 +103,9 @@ impl Totals {
         };
         *files += u64::from(entry.input.is_some());
         self.records += entry.books;
+        for (reason, count) in &entry.rejects {
+            *self.rejects_by_reason.entry(reason.clone()).or_default() += count;
+        }
         for output in &entry.outputs {
             *self.rows_by_sink.entry(output.sink.clone()).or_default() += output.rows;
         }

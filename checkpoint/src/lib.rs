@@ -2,13 +2,17 @@
 
 pub mod codec;
 mod database;
+mod fail_points;
 mod ledger;
 mod state;
+mod steps;
 mod store;
 
-pub use database::{Database, StoreError, Writes};
+pub use database::{Access, Database, StoreError, Writes};
+pub use fail_points::{durable, fail_point};
 pub use ledger::{Books, Digest, FileIdentity, Input, LedgerEntry, Outcome, Output, Totals};
 pub use state::{Change, MemoryState, StateEntry, StateReader, StepChanges};
+pub use steps::{Declaration, Shape};
 pub use store::{AppStore, Commit};
 
 #[cfg(test)]

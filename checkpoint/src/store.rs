@@ -5,10 +5,12 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use bincode::{Decode, Encode};
+use rocksdb::Snapshot;
 
+use crate::steps::{StoredStep, StoredSteps};
 use crate::{
-    Change, Database, Digest, LedgerEntry, Outcome, StateEntry, StateReader, StepChanges, StoreError, Totals, Writes,
-    codec,
+    Access, Change, Database, Declaration, Digest, LedgerEntry, Outcome, Shape, StateEntry, StateReader, StepChanges,
+    StoreError, Totals, Writes, codec,
 };
 
 const LEDGER_RETENTION_MICROS: i64 = 90 * 86_400 * 1_000_000;
@@ -17,7 +19,7 @@ const EXPIRED_PER_COMMIT: usize = 64;
 
 // The first byte of a key says what it holds.
 const HEAD: &[u8] = b"h";
-const SHAPES: &[u8] = b"c";
+const STEPS: &[u8] = b"c";
 const LEDGER: &[u8] = b"l";
 const DIGESTS: &[u8] = b"d";
 const UNFINISHED: &[u8] = b"u";
@@ -42,14 +44,15 @@ pub struct Commit {
 
 pub struct AppStore {
     database: Database,
+    steps: StoredSteps,
 }
 
 fn unit_key(kind: &[u8], unit: u64) -> Vec<u8> {
     [kind, &unit.to_be_bytes()].concat()
 }
 
-fn state_key(step: &str, key: &[u8]) -> Vec<u8> {
-    [STATE, step.as_bytes(), b"/", key].concat()
+fn state_key(step: &StoredStep, key: &[u8]) -> Vec<u8> {
+    [STATE, &step.slot.to_be_bytes(), key].concat()
 }
 
 /// The key under which a later file with the same bytes finds this unit.
@@ -59,14 +62,18 @@ fn digest_key(entry: &LedgerEntry) -> Option<Vec<u8>> {
 }
 
 impl AppStore {
-    pub fn open(directory: &Path) -> Result<Self, StoreError> {
-        let database = Database::open(directory)?;
-        if database.get::<Head>(HEAD)?.is_none() {
+    pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
+        let database = Database::open(directory, access)?;
+        if access == Access::CreateIfMissing && database.get::<Head>(HEAD)?.is_none() {
             let mut writes = Writes::default();
             writes.put(HEAD, &Head { id: fastrand::u128(..), next_unit: 1, oldest_unit: 1, totals: Totals::default() });
-            database.write_synced(writes)?;
+            database.write_synced("create_state", writes)?;
         }
-        Ok(Self { database })
+        Ok(Self { steps: database.get(STEPS)?.unwrap_or_default(), database })
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.database
     }
 
     fn head(&self) -> Result<Head, StoreError> {
@@ -85,19 +92,35 @@ impl AppStore {
         Ok(self.head()?.totals)
     }
 
-    /// The shape of each stateful step, by name, as last declared.
-    pub fn shapes(&self) -> Result<BTreeMap<String, String>, StoreError> {
-        Ok(self.database.get(SHAPES)?.unwrap_or_default())
+    /// Leaves so many unit numbers unused.
+    pub fn skip_units(&self, count: u64) -> Result<(), StoreError> {
+        let (head, mut writes) = (self.head()?, Writes::default());
+        writes.put(HEAD, &Head { next_unit: head.next_unit + count, ..head });
+        self.database.write_synced("skip_units", writes)
     }
 
-    /// Declares the shapes, and deletes what is left of the state of every step that had another.
-    pub fn declare_shapes(&self, shapes: &BTreeMap<String, String>) -> Result<(), StoreError> {
-        let mut writes = Writes::default();
-        for (step, _) in self.shapes()?.iter().filter(|(step, shape)| shapes.get(*step) != Some(shape)) {
-            writes.delete_prefix(&state_key(step, &[]));
+    /// The shape of each stateful step, by name, as last declared.
+    pub fn shapes(&self) -> BTreeMap<&str, &Shape> {
+        self.steps.iter().map(|(name, step)| (name.as_str(), &step.shape)).collect()
+    }
+
+    /// Makes these the steps of the state, and deletes the state of every stored step that none of them inherits.
+    pub fn declare(&mut self, declarations: &[Declaration]) -> Result<(), StoreError> {
+        let declare = |Declaration { step, shape, inherits }: &Declaration| {
+            let slot = inherits.as_ref().map_or_else(|| fastrand::u64(..), |stored| self.steps[stored].slot);
+            (step.clone(), StoredStep { slot, shape: shape.clone() })
+        };
+        let steps: StoredSteps = declarations.iter().map(declare).collect();
+        if steps != self.steps {
+            let mut writes = Writes::default();
+            for unclaimed in self.steps.values().filter(|stored| steps.values().all(|step| step.slot != stored.slot)) {
+                writes.delete_prefix(&state_key(unclaimed, &[]));
+            }
+            writes.put(STEPS, &steps);
+            self.database.write_synced("declare_steps", writes)?;
+            self.steps = steps;
         }
-        writes.put(SHAPES, shapes);
-        self.database.write_synced(writes)
+        Ok(())
     }
 
     /// The unit in the ledger that committed records from a file with these bytes.
@@ -123,6 +146,7 @@ impl AppStore {
                 writes.put(&key, &entry.unit);
             }
             for StepChanges { step, changes } in state {
+                let step = &self.steps[step];
                 for change in changes {
                     match change {
                         Change::Put { key, value } => writes.put_encoded(&state_key(step, key), value),
@@ -133,21 +157,20 @@ impl AppStore {
             }
         }
         writes.put(HEAD, &head);
-        self.database.write_synced(writes)
+        self.database.write_synced("commit", writes)
     }
 
-    fn expire(&self, head: &mut Head, now: i64, most: usize, writes: &mut Writes) -> Result<(), StoreError> {
-        let end = head.oldest_unit + most as u64;
-        self.database.scan_from(LEDGER, &head.oldest_unit.to_be_bytes(), |_, value| {
+    fn expire(&self, head: &mut Head, now: i64, mut most: usize, writes: &mut Writes) -> Result<(), StoreError> {
+        self.database.scan_from(None, LEDGER, &head.oldest_unit.to_be_bytes(), |_, value| {
             let entry: LedgerEntry = codec::decode(value)?;
-            if entry.unit >= end || now - entry.committed_at < LEDGER_RETENTION_MICROS {
+            if most == 0 || now - entry.committed_at < LEDGER_RETENTION_MICROS {
                 return Ok(ControlFlow::Break(()));
             }
             writes.delete(&unit_key(LEDGER, entry.unit));
             if let Some(key) = digest_key(&entry) {
                 writes.delete(&key);
             }
-            head.oldest_unit = entry.unit + 1;
+            (head.oldest_unit, most) = (entry.unit + 1, most - 1);
             Ok(ControlFlow::Continue(()))
         })
     }
@@ -161,21 +184,42 @@ impl AppStore {
 
     /// Notes that these units' renames are durable. Losing the note only repeats a check, so it is not synced.
     pub fn finish(&self, entries: &[LedgerEntry]) -> Result<(), StoreError> {
+        if entries.is_empty() {
+            return Ok(());
+        }
         let mut writes = Writes::default();
         for entry in entries {
             writes.delete(&unit_key(UNFINISHED, entry.unit));
         }
-        self.database.write_unsynced(writes)
+        self.database.write_unsynced("finish", writes)
+    }
+
+    /// A reader that no later commit disturbs.
+    pub fn snapshot(&self) -> impl StateReader {
+        AsOf(self, self.database.snapshot())
+    }
+
+    fn read_state(&self, as_of: Option<&Snapshot>, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
+        let mut entries = Vec::new();
+        let Some(step) = self.steps.get(step) else { return Ok(entries) };
+        self.database.scan_from(as_of, &state_key(step, prefix), &[], |key, value| {
+            entries.push((key.to_vec(), value.to_vec()));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(entries)
     }
 }
 
 impl StateReader for AppStore {
     fn read(&self, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
-        let mut entries = Vec::new();
-        self.database.scan(&state_key(step, prefix), |key, value| {
-            entries.push((key.to_vec(), value.to_vec()));
-            Ok(())
-        })?;
-        Ok(entries)
+        self.read_state(None, step, prefix)
+    }
+}
+
+struct AsOf<'a>(&'a AppStore, Snapshot<'a>);
+
+impl StateReader for AsOf<'_> {
+    fn read(&self, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
+        self.0.read_state(Some(&self.1), step, prefix)
     }
 }

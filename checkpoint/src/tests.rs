@@ -10,6 +10,7 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
         input: Some(Input { source: "s".into(), name: b"a.csv".to_vec(), identity }),
         outcome,
         books: Books { read, passed: read, ..Books::default() },
+        rejects: Default::default(),
         lookups: Vec::new(),
         outputs: Vec::new(),
     };
@@ -38,7 +39,7 @@ fn a_later_format_is_refused_by_name() {
 #[test]
 fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
     let directory = tempfile::tempdir().unwrap();
-    let store = AppStore::open(directory.path()).unwrap();
+    let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
     let failed = Outcome::Failed { cause: "cut short".into() };
     let commits = [commit(1, 0, Outcome::Committed, 5), commit(2, 0, failed, 0), commit(3, 0, Outcome::Committed, 0)];
     store.commit(&commits).unwrap();
@@ -46,7 +47,7 @@ fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
     let id = store.id().unwrap();
     drop(store);
 
-    let store = AppStore::open(directory.path()).unwrap();
+    let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
     assert_eq!((store.id().unwrap(), store.next_unit().unwrap()), (id, 4));
     assert_eq!(store.unfinished().unwrap(), [commits[1].entry.clone(), commits[2].entry.clone()]);
     let totals = store.totals().unwrap();
@@ -58,7 +59,7 @@ fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
 #[test]
 fn the_ledger_forgets_a_file_after_ninety_days() {
     let directory = tempfile::tempdir().unwrap();
-    let store = AppStore::open(directory.path()).unwrap();
+    let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
     for (unit, day, known) in [(1, 0, Some(1)), (2, 89, Some(1)), (3, 90, None)] {
         store.commit(&[commit(unit, day, Outcome::Committed, 1)]).unwrap();
         assert_eq!(store.unit_with(&[1; 32]).unwrap(), known, "day {day}");
@@ -69,7 +70,12 @@ fn the_ledger_forgets_a_file_after_ninety_days() {
 #[test]
 fn steps_do_not_see_each_other_and_memory_behaves_like_disk() {
     let directory = tempfile::tempdir().unwrap();
-    let store = AppStore::open(directory.path()).unwrap();
+    let mut store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
+    let declare = |step: &str, inherits: Option<&str>| {
+        let shape = Shape { frame: String::new(), values: Vec::new() };
+        Declaration { step: step.into(), shape, inherits: inherits.map(Into::into) }
+    };
+    store.declare(&[declare("x", None), declare("xy", None)]).unwrap();
     let put = |key: &[u8]| Change::Put { key: key.to_vec(), value: vec![1] };
     let changes = vec![
         put(b"a\xff1"),
@@ -90,10 +96,10 @@ fn steps_do_not_see_each_other_and_memory_behaves_like_disk() {
         assert_eq!(reader.read("x", b"b").unwrap(), [(b"2".to_vec(), vec![1])]);
     }
 
-    let shapes = |of_x: &str| [("x".to_owned(), of_x.to_owned()), ("xy".to_owned(), "same".to_owned())].into();
-    store.declare_shapes(&shapes("old")).unwrap();
-    store.declare_shapes(&shapes("new")).unwrap();
-    assert_eq!((store.read("x", b"").unwrap().len(), store.read("xy", b"").unwrap().len()), (0, 1));
+    store.declare(&[declare("x", None), declare("renamed", Some("xy"))]).unwrap();
+    drop(store);
+    let store = AppStore::open(directory.path(), Access::ReadOnly).unwrap();
+    assert_eq!(["x", "xy", "renamed"].map(|step| store.read(step, b"").unwrap().len()), [0, 0, 1]);
 }
 
 #[test]
@@ -102,5 +108,5 @@ fn books_that_do_not_balance_never_commit() {
     let directory = tempfile::tempdir().unwrap();
     let mut unit = commit(1, 0, Outcome::Committed, 2);
     unit.entry.books.passed = 1;
-    AppStore::open(directory.path()).unwrap().commit(&[unit]).unwrap();
+    AppStore::open(directory.path(), Access::CreateIfMissing).unwrap().commit(&[unit]).unwrap();
 }

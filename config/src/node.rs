@@ -127,6 +127,11 @@ impl Node {
         })
     }
 
+    pub fn positive_duration(&self) -> Option<Duration> {
+        let duration = self.duration()?;
+        if duration.is_zero() { self.expected("a duration above zero", "") } else { Some(duration) }
+    }
+
     pub fn list(&self) -> Option<&[Node]> {
         match &self.value {
             Value::List(items) => Some(items),

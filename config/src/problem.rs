@@ -33,6 +33,14 @@ impl Problems {
     pub fn list(&self) -> &[Problem] {
         &self.list
     }
+
+    /// A line for each, without the file's own text: that may hold a secret, and this goes to logs and replies.
+    pub fn brief(&self) -> String {
+        let line = |Problem { line, column, message, help }: &Problem| {
+            format!("{}:{line}:{column}: {message}{}{help}", self.file, if help.is_empty() { "" } else { "; " })
+        };
+        self.list.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
 }
 
 impl fmt::Display for Problems {

@@ -10,7 +10,7 @@ use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::{ArrowError, DataType};
 use arrow_select::concat::concat_batches;
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{Database, Digest, StoreError, Writes, codec};
+use millrace_checkpoint::{Access, Database, Digest, StoreError, Writes, codec};
 
 use crate::version::{Layer, base_id, delta_id};
 use crate::{Conflict, Definition, Version};
@@ -21,6 +21,8 @@ const CHUNK_BYTES: usize = 4 << 20;
 #[derive(Encode, Decode)]
 struct Manifest {
     version: u64,
+    /// Microseconds since the epoch.
+    loaded_at: i64,
     base: StoredLayer,
     delta: StoredLayer,
     removed_base_rows: Vec<u32>,
@@ -71,8 +73,12 @@ pub(crate) fn compact(rows: &RecordBatch) -> RecordBatch {
 }
 
 impl LookupStorage {
-    pub fn open(directory: &Path) -> Result<Self, StoreError> {
-        Ok(Self { database: Database::open(directory)? })
+    pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
+        Ok(Self { database: Database::open(directory, access)? })
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.database
     }
 
     fn manifest(&self, segment: &str) -> Result<Option<Manifest>, StoreError> {
@@ -84,12 +90,16 @@ impl LookupStorage {
         Ok(self.manifest(segment)?.map_or(0, |manifest| manifest.version) + 1)
     }
 
+    /// When the current version was written, in microseconds since the epoch.
+    pub fn loaded_at(&self, segment: &str) -> Result<Option<i64>, StoreError> {
+        Ok(self.manifest(segment)?.map(|manifest| manifest.loaded_at))
+    }
+
     pub fn source(&self, segment: &str) -> Result<Option<Digest>, StoreError> {
         Ok(self.manifest(segment)?.and_then(|manifest| manifest.source))
     }
 
     pub fn read(&self, definition: &Arc<Definition>) -> Result<Stored, StoreError> {
-        self.discard_unfinished(&definition.name)?;
         let Some(manifest) = self.manifest(&definition.name)? else { return Ok(Stored::Nothing) };
         let layers = (self.read_layer(definition, manifest.base)?, self.read_layer(definition, manifest.delta)?);
         let (base, delta) = match layers {
@@ -137,31 +147,31 @@ impl LookupStorage {
     }
 
     /// Removes what a load wrote before it was cut off.
-    fn discard_unfinished(&self, segment: &str) -> Result<(), StoreError> {
+    pub fn discard_unfinished(&self, segment: &str) -> Result<(), StoreError> {
         let next = self.next_version(segment)?;
         let mut writes = Writes::default();
         for layer in [base_id(next), delta_id(next)] {
             writes.delete_prefix(&layer_prefix(segment, layer));
         }
-        self.database.write_unsynced(writes)
+        self.database.write_unsynced("discard_rows", writes)
     }
 
     /// Makes `version` the segment's durable version. It must have the number that [`Self::next_version`] gives.
-    pub fn write(&self, version: &Version, source: Option<Digest>) -> Result<(), StoreError> {
+    pub fn write(&self, version: &Version, source: Option<Digest>, now: i64) -> Result<(), StoreError> {
         let definition = &version.definition;
         assert_eq!(version.number, self.next_version(&definition.name)?, "versions follow each other");
         self.discard_unfinished(&definition.name)?;
         let stored = |layer: &Layer| StoredLayer { id: layer.id, rows: layer.rows.num_rows() as u64 };
         let manifest = Manifest {
             version: version.number,
+            loaded_at: now,
             base: stored(&version.base),
             delta: stored(&version.delta),
             removed_base_rows: (!&version.kept).set_indices().map(|row| row as u32).collect(),
             unique_keys: definition.keyings().map(|keying| definition.column_names(keying)).collect(),
             source,
         };
-        let is_new_base = version.base.id == base_id(version.number);
-        if is_new_base {
+        if version.base.id == base_id(version.number) {
             self.write_layer(&definition.name, &version.base)?;
         }
         self.write_layer(&definition.name, &version.delta)?;
@@ -173,8 +183,9 @@ impl LookupStorage {
             }
         }
         writes.put(&manifest_key(&definition.name), &manifest);
-        self.database.write_synced(writes)?;
-        if is_new_base { self.database.flush() } else { Ok(()) }
+        self.database.write_synced("switch_version", writes)?;
+        // Damage to a table is noticed. A log that is cut short just looks as if this load had never come.
+        self.database.flush()
     }
 
     fn write_layer(&self, segment: &str, layer: &Layer) -> Result<(), StoreError> {
@@ -187,7 +198,7 @@ impl LookupStorage {
             let key = [layer_prefix(segment, layer.id), (start as u64).to_be_bytes().to_vec()].concat();
             let mut writes = Writes::default();
             writes.put(&key, &writer.into_inner().map_err(damaged)?);
-            self.database.write_unsynced(writes)?;
+            self.database.write_unsynced("write_rows", writes)?;
         }
         Ok(())
     }

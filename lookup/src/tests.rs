@@ -70,10 +70,10 @@ proptest! {
         probes in prop::collection::vec("[0-3]{0,7}", 60),
     ) {
         let directory = tempfile::tempdir().unwrap();
-        let storage = LookupStorage::open(directory.path()).unwrap();
+        let storage = LookupStorage::open(directory.path(), millrace_checkpoint::Access::CreateIfMissing).unwrap();
         let mut model: BTreeMap<i64, Option<String>> = (0..).zip(first.into_iter().map(Some)).collect();
         let mut version = Version::replace(definition(), 1, &[batch(&Vec::from_iter(model.clone()))]).unwrap();
-        storage.write(&version, None).unwrap();
+        storage.write(&version, None, 0).unwrap();
         for (is_delete, restart, rows) in changes {
             let mut changed = model.clone();
             let next = if is_delete {
@@ -87,7 +87,7 @@ proptest! {
                 all_distinct(changed.values().flatten()) && (is_delete || all_distinct(rows.iter().map(|row| row.0)));
             prop_assert_eq!(next.is_ok(), is_sound);
             if let Ok(next) = next {
-                storage.write(&next, None).unwrap();
+                storage.write(&next, None, 0).unwrap();
                 (version, model) = (next, changed);
             }
             if restart {
@@ -150,10 +150,10 @@ fn a_conflict_names_both_rows() {
 #[test]
 fn stored_rows_that_do_not_fit_a_changed_definition_say_why() {
     let directory = tempfile::tempdir().unwrap();
-    let storage = LookupStorage::open(directory.path()).unwrap();
+    let storage = LookupStorage::open(directory.path(), millrace_checkpoint::Access::CreateIfMissing).unwrap();
     let without_stores = Arc::new(Definition { stores: Vec::new(), ..(*definition()).clone() });
     let rows = batch(&[(1, Some("4".into())), (2, Some("4".into()))]);
-    storage.write(&Version::replace(without_stores.clone(), 1, &[rows]).unwrap(), None).unwrap();
+    storage.write(&Version::replace(without_stores.clone(), 1, &[rows]).unwrap(), None, 0).unwrap();
     assert_eq!(reopen(&storage, &definition()).err().unwrap(), "its stored rows have no unique `code`");
 
     let with_column = |name, data_type| {

@@ -1,6 +1,9 @@
 //! Who gets into the admin API, and how it refuses.
 
+use std::io::{BufRead, BufReader, Write};
+
 use crate::site::{COPY, Site, expect_status};
+use crate::workload::Workload;
 
 #[test]
 fn without_a_token_only_this_machine_gets_in_and_no_web_page() {
@@ -70,6 +73,76 @@ fn metrics_exist_from_the_start_and_totals_survive_a_restart() {
     assert_eq!((server.metric(passed), server.metric("millrace_actor_stopped{actor=\"app.sink.rows\"}")), (0.0, 0.0));
     site.deliver("a.csv", "id,note\n1,a\n2,b\n");
     server.wait_committed(1);
+    assert_eq!(server.metric("millrace_commit_seconds_count{app=\"app\"}"), 1.0);
+    crate::site::wait_for("the census", || server.metric("millrace_state_bytes{app=\"app\"}") > 0.0);
     drop(server);
     assert_eq!(site.serve("").metric(passed), 2.0);
+}
+
+#[test]
+fn the_second_token_may_only_read() {
+    let site = Site::new(COPY);
+    expect_status(2, site.command("run app.yaml").env("MILLRACE_READ_TOKEN", "look"));
+    expect_status(2, site.command("run app.yaml").env("MILLRACE_READ_TOKEN", "same").env("MILLRACE_TOKEN", "same"));
+    let mut command = site.command("run app.yaml");
+    command.env("MILLRACE_TOKEN", "open-sesame\n").env("MILLRACE_READ_TOKEN", "look");
+    let server = site.start(command);
+    let status = |method, path, token: &str| {
+        server.request(method, path, &[("authorization", &format!("Bearer {token}"))], "").0
+    };
+    assert_eq!(status("GET", "/v1/apps/app", "look"), 200);
+    for (method, path) in [("POST", "/v1/backup"), ("POST", "/v1/apps/app/pause"), ("PUT", "/v1/lookups/any")] {
+        assert_eq!(status(method, path, "look"), 403, "{path}");
+    }
+    assert_eq!(status("POST", "/v1/apps/app/pause", "open-sesame"), 200);
+}
+
+#[test]
+fn tls_serves_a_client_that_trusts_the_certificate_and_no_other() {
+    let site = Site::new(COPY);
+    for name in ["own", "other"] {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        site.write(format!("{name}.pem"), made.cert.pem());
+        site.write(format!("{name}.key"), made.signing_key.serialize_pem());
+    }
+    for (files, said) in
+        [("own.pem --tls-key other.key", "does not go with"), ("own.key --tls-key own.key", "holds no certificate")]
+    {
+        assert!(site.run_once(2, &format!("--listen 127.0.0.1:0 --tls-cert {files}")).contains(said));
+    }
+    let server = site.serve("--tls-cert own.pem --tls-key own.key");
+    let backup = |url: &str, trusted: &str, status| {
+        expect_status(status, site.command(&format!("backup saved.tar --url {url}")).env("SSL_CERT_FILE", trusted))
+    };
+    backup(&server.url, "own.pem", 0);
+    assert!(backup(&server.url, "other.pem", 1).contains("certificate"));
+    backup(&server.url.replace("https", "http"), "own.pem", 1);
+}
+
+#[test]
+fn a_body_past_the_limit_is_refused_before_it_is_sent() {
+    let site = Workload::site();
+    let server = site.serve("");
+    let mut connection = std::net::TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+    let head =
+        format!("PUT /v1/lookups/crm HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", (64u64 << 30) + 1);
+    connection.write_all(head.as_bytes()).unwrap();
+    assert!(BufReader::new(connection).lines().next().unwrap().unwrap().contains("413"));
+}
+
+#[test]
+fn every_line_of_a_json_log_is_json() {
+    let site = Site::new(COPY);
+    site.deliver("poison.csv", "id,note\n1,a\n");
+    let mut command = site.command("run app.yaml --once --log-format json");
+    let panics = command.env("MILLRACE_FAIL_POINTS", "chain=panic").output().unwrap().stderr;
+    site.edit("id: int", "id: itn");
+    let log = String::from_utf8([panics, command.output().unwrap().stderr].concat()).unwrap();
+    let lines: Vec<serde_json::Value> = log.lines().map(|line| line.parse().unwrap()).collect();
+    for said in ["panicked at", "1 file went to failed/", "app.yaml:5:18"] {
+        assert!(
+            lines.iter().any(|line| line["level"] == "ERROR" && line["message"].as_str().unwrap().contains(said)),
+            "{said}"
+        );
+    }
 }

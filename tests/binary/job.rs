@@ -18,7 +18,7 @@ fn the_same_files_give_the_same_bytes_at_any_width_and_with_any_groups() {
     }
     assert!(site.outputs() == expected);
     assert_eq!((site.names("in").len(), site.names("in/archive").len()), (0, 6));
-    assert_eq!(site.names("out/.staging"), ["stamp"]);
+    assert_eq!(site.names("out/.staging"), ["last-000000000007", "stamp"]);
     assert_eq!(site.serve("").app()["records"], work.books);
 }
 

@@ -1,10 +1,19 @@
 //! Tests of the real binary, driven from outside. They share one test binary, because linking is slow.
 
+mod aggregates;
+mod alerts;
 mod api;
+mod backup;
 mod commands;
+mod crash_points;
+mod edits;
 mod intake;
 mod job;
 mod lookups;
+mod power_loss;
 mod recovery;
 mod site;
+mod stored_state;
+mod supervision;
+mod surroundings;
 mod workload;

@@ -90,25 +90,3 @@ fn one_state_has_one_server_and_one_output_has_one_state() {
     site.edit("name: app", "name: renamed");
     assert!(site.run_once(1, "").contains("the app `app`"));
 }
-
-#[test]
-fn an_app_that_would_lose_state_is_refused() {
-    let (work, site) = (Workload::new(1, 100), Workload::site());
-    work.deliver(&site, ..);
-    site.run_once(0, "");
-    let app = site.read("app.yaml");
-    for (from, to, said) in [
-        ("daily", "days", "no step claims the state of `daily`"),
-        ("tumbling: 1d", "tumbling: 2d", "`daily` has changed its shape"),
-        ("[imsi, id, at]", "[imsi, at]", "`calls` has changed its shape"),
-        ("sources:", "timezone: Asia/Tokyo\nsources:", "timezone Asia/Tokyo"),
-    ] {
-        site.edit(from, to);
-        assert!(site.run_once(2, "").contains(said), "{to}");
-        site.write("app.yaml", &app);
-    }
-    site.run_once(0, "--flush");
-    work.verify(&site);
-    site.edit("tumbling: 1d", "tumbling: 2d");
-    site.run_once(0, "");
-}

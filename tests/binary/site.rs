@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
@@ -48,11 +49,12 @@ pub(crate) fn expect_status(status: i32, command: &mut Command) -> String {
 
 pub(crate) struct Site {
     root: tempfile::TempDir,
+    elsewhere: Vec<tempfile::TempDir>,
 }
 
 impl Site {
     pub(crate) fn new(app: &str) -> Self {
-        let site = Self { root: tempfile::tempdir().unwrap() };
+        let site = Self { root: tempfile::tempdir().unwrap(), elsewhere: Vec::new() };
         fs::create_dir(site.path("in")).unwrap();
         site.write("app.yaml", app);
         site
@@ -60,6 +62,14 @@ impl Site {
 
     pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.root.path().join(relative)
+    }
+
+    pub(crate) fn put_on_another_file_system(&mut self, directory: &str) {
+        let (link, target) = (self.path(directory), tempfile::tempdir_in("/dev/shm").unwrap());
+        assert_ne!(target.path().metadata().unwrap().dev(), self.path("").metadata().unwrap().dev());
+        fs::create_dir_all(link.parent().unwrap()).unwrap();
+        symlink(&target, link).unwrap();
+        self.elsewhere.push(target);
     }
 
     /// By rename, so that a running server never sees half a file.
@@ -85,8 +95,16 @@ impl Site {
 
     /// `millrace`, with these space-separated arguments, in the site's directory.
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_millrace"));
-        command.args(arguments.split_whitespace()).current_dir(self.path("")).env_remove("MILLRACE_TOKEN");
+        self.command_under(&[], arguments)
+    }
+
+    /// The same, started by another program.
+    pub(crate) fn command_under(&self, starter: &[&str], arguments: &str) -> Command {
+        let mut words =
+            starter.iter().copied().chain([env!("CARGO_BIN_EXE_millrace")]).chain(arguments.split_whitespace());
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.path("")).env("NO_PROXY", "*");
+        command.env_remove("MILLRACE_TOKEN").env_remove("MILLRACE_READ_TOKEN");
         command
     }
 
@@ -99,13 +117,19 @@ impl Site {
         self.start(self.command(&format!("run app.yaml {options}")))
     }
 
+    pub(crate) fn serve_with_fail_points(&self, rules: &str) -> Running {
+        let mut command = self.command("run app.yaml");
+        command.env("MILLRACE_FAIL_POINTS", rules);
+        self.start(command)
+    }
+
     /// Starts a server on a free port.
     pub(crate) fn start(&self, mut command: Command) -> Running {
         let log = self.path("server.log");
         let child = command.args(["--listen", "127.0.0.1:0"]).stderr(File::create(&log).unwrap()).spawn().unwrap();
-        let mut running = Running { child, url: String::new(), log };
+        let mut running = Running { child: Owned(child), url: String::new(), log };
         wait_for("the API's address", || {
-            assert!(running.child.try_wait().unwrap().is_none(), "the server ended: {}", running.log());
+            assert!(running.child.0.try_wait().unwrap().is_none(), "the server ended: {}", running.log());
             let log = running.log();
             let url = log.split_once("the admin API is at ").and_then(|(_, rest)| rest.split_once(['\n', '"']));
             url.map(|(url, _)| running.url = url.to_owned()).is_some()
@@ -138,8 +162,10 @@ impl Site {
 
     /// Every published file, by its path under `out`.
     pub(crate) fn outputs(&self) -> BTreeMap<String, String> {
-        let tables =
-            fs::read_dir(self.path("out")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let tables = fs::read_dir(self.path("out"))
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
         let paths =
             |table: String| self.names(&format!("out/{table}")).into_iter().map(move |name| format!("{table}/{name}"));
         let paths = tables.filter(|table| !table.starts_with('.')).flat_map(paths);
@@ -147,11 +173,13 @@ impl Site {
     }
 }
 
-/// A server that is killed when dropped.
+/// A process that is killed when dropped.
+pub(crate) struct Owned(pub(crate) Child);
+
 pub(crate) struct Running {
-    pub(crate) child: Child,
+    pub(crate) child: Owned,
     pub(crate) url: String,
-    log: PathBuf,
+    pub(crate) log: PathBuf,
 }
 
 impl Running {
@@ -221,20 +249,20 @@ impl Running {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(Pid::from_child(&self.child.0), signal).unwrap();
     }
 
     #[track_caller]
     pub(crate) fn stop(mut self) {
         self.signal(Signal::TERM);
-        wait_for("the server to end", || self.child.try_wait().unwrap().is_some());
-        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
+        wait_for("the server to end", || self.child.0.try_wait().unwrap().is_some());
+        assert_eq!(self.child.0.wait().unwrap().code(), Some(0), "{}", self.log());
     }
 }
 
-impl Drop for Running {
+impl Drop for Owned {
     fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
     }
 }

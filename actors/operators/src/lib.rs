@@ -15,5 +15,5 @@ pub use graph::{Graph, GraphBuilder, Sink, Step};
 pub use grouping::{Grouping, read_pattern};
 pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled};
 pub use segment::Segment;
-pub use stateful::{Bucket, ClosedRows, Ended, GroupState, Routed, Router, Share, StatefulStep};
+pub use stateful::{Bucket, ClosedRows, Cursor, Ended, GroupState, Page, Routed, Router, Share, StatefulStep};
 pub use stream::StreamId;

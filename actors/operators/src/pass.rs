@@ -44,6 +44,20 @@ pub(crate) enum Reason {
     Rule(Arc<str>),
 }
 
+impl Reason {
+    pub(crate) const BUILT_IN: &[Self] = &[Self::Malformed, Self::Expression, Self::Duplicate, Self::TooOld];
+
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::Expression => "expression",
+            Self::Duplicate => "duplicate",
+            Self::TooOld => "too_old",
+            Self::Rule(name) => name,
+        }
+    }
+}
+
 impl Refusal {
     pub(crate) fn of_errors(errors: RowErrors) -> Vec<Self> {
         errors.into_iter().map(|(row, detail)| Self { row, reason: Reason::Expression, detail }).collect()
@@ -61,13 +75,7 @@ pub struct Reject {
 
 impl Reject {
     pub fn reason(&self) -> &str {
-        match &self.reason {
-            Reason::Malformed => "malformed",
-            Reason::Expression => "expression",
-            Reason::Duplicate => "duplicate",
-            Reason::TooOld => "too_old",
-            Reason::Rule(name) => name,
-        }
+        self.reason.name()
     }
 }
 

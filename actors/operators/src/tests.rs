@@ -292,15 +292,28 @@ fn stored_state_stays_in_proportion_to_what_is_held() {
 }
 
 #[test]
+fn a_value_that_is_added_covers_the_records_from_then_on() {
+    let app = daily("sinks: { out: { columns: [key, total] } }");
+    let mut rig = Rig::new(&app);
+    rig.unit("a,2026-03-01,1 b,2026-03-01,2");
+    rig.restart(
+        &app.replace("total: sum(n)", "most: max(n), total: sum(n), count: count(*)")
+            .replace("total]", "total, most, count]"),
+    );
+    rig.unit("a,2026-03-01,4");
+    assert_eq!(rig.end(true), ["out: a,5,4,1", "out: b,2,,0"]);
+}
+
+#[test]
 fn the_shape_holds_what_state_depends_on_and_nothing_else() {
-    let shape = |app: &str| compile(app).unwrap().0.stateful_steps()[0].shape().to_owned();
+    let shape = |app: &str| compile(app).unwrap().0.stateful_steps()[0].shape().to_string();
     let by_key = dedup("{ by: [key], count: 2 }");
     assert_eq!(shape(&by_key), "dedup by [key: text, at: timestamp], time at, groups by [key], timezone UTC");
     assert_eq!(shape(&by_key), shape(&by_key.replace("count: 2", "count: 5").replace("1d", "2d")));
     let values = |values: &str| shape(&daily("sinks: { out: {} }").replace("{ total: sum(n) }", values));
     assert_eq!(
         values("{ b: sum(n), a: count(*) }"),
-        "aggregate by [key: text], time at, window tumbling 1d, values [a = count(*): int, b = sum(n): int], groups by [], timezone UTC",
+        "aggregate by [key: text], time at, window tumbling 1d, groups by [], timezone UTC, values [a = count(*): int, b = sum(n): int]",
     );
     assert_eq!(values("{ b: sum(n), a: count(*) }"), values("{ a: COUNT( * ), b: SUM( n ) }"));
 }

@@ -4,3 +4,8 @@
 pub(crate) fn now() -> i64 {
     jiff::Timestamp::now().as_microsecond()
 }
+
+/// How long ago that was, or zero if it lies ahead.
+pub(crate) fn since(micros: i64) -> std::time::Duration {
+    std::time::Duration::from_micros(now().saturating_sub(micros).try_into().unwrap_or(0))
+}

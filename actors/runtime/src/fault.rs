@@ -10,6 +10,9 @@ pub(crate) enum Fault {
     /// A full disk, a directory that is gone. The app pauses and tries again.
     #[error("{0}")]
     Surroundings(String),
+    /// The same, met in work for another actor, whose retries it counts against.
+    #[error("{cause}")]
+    OnBehalf { actor: String, cause: String },
     /// Trying again cannot help. The app stops.
     #[error("{0}")]
     Fatal(String),
@@ -21,11 +24,20 @@ pub(crate) enum Fault {
     PeerGone,
 }
 
+impl Fault {
+    pub(crate) fn no_thread(error: io::Error) -> Self {
+        Self::Surroundings(format!("cannot start a thread: {error}"))
+    }
+}
+
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Unavailable(_) => Self::Surroundings(error.to_string()),
-            StoreError::Damaged(_) | StoreError::UnknownFormat { .. } => Self::Fatal(error.to_string()),
+            StoreError::Damaged(_) => {
+                Self::Fatal(format!("{error}. Keep a copy of it, and `millrace restore` a backup"))
+            }
+            StoreError::UnknownFormat { .. } => Self::Fatal(error.to_string()),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The one place that names the metrics.
 //!
-//! They are copied from the statuses just before each scrape. So every series exists from the start, and none is ever
-//! ahead of the state that the API shows.
+//! All but the histogram are copied from the statuses at each scrape. So every series exists from the start, and none
+//! is ever ahead of the state that the API shows.
 
-use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
+use crate::alerts::Observation;
+use crate::census::Census;
 use crate::lookup_manager::SegmentStatus;
+use crate::pipeline::Queues;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -29,6 +32,7 @@ pub(crate) fn record_actor(actor: &ActorStatus) {
     total("millrace_actor_failures_total", "Panics, drills included.", &labels, actor.failures);
     let is_stopped = actor.state == ActorState::Stopped;
     level("millrace_actor_stopped", "1 while the actor waits for an operator.", &labels, is_stopped.into());
+    level("millrace_actor_stalled", "1 while it holds work and makes no progress.", &labels, actor.stalled.into());
 }
 
 pub(crate) fn record_app(status: &AppStatus) {
@@ -53,11 +57,45 @@ pub(crate) fn record_app(status: &AppStatus) {
     for (sink, rows) in &status.sinks {
         total("millrace_sink_rows_total", "Rows written.", &[app, ("sink", sink)], *rows);
     }
+    for (reason, lines) in &status.rejects {
+        total("millrace_rejects_total", "Lines among the rejects.", &[app, ("reason", reason)], *lines);
+    }
+    let has_failed = status.reload_error.is_some();
+    level("millrace_app_reload_failed", "1 if the last reload was refused.", &[app], has_failed.into());
+}
+
+pub(crate) fn record_load(seen: &Observation, queues: Queues, census: &Census) {
+    let app = ("app", seen.status.name.as_str());
+    level("millrace_queue_units", "Files that are taken and not yet archived.", &[app], queues.units as f64);
+    for (queue, bytes) in [("batches", queues.batch_bytes), ("commits", queues.commit_bytes)] {
+        level("millrace_queue_bytes", "Work that waits in memory.", &[app, ("queue", queue)], bytes as f64);
+    }
+    for (source, backlog) in &seen.backlogs {
+        let labels = [app, ("source", source.as_str())];
+        level("millrace_backlog_files", "Files in the input directory.", &labels, backlog.files as f64);
+        level("millrace_backlog_bytes", "Their size.", &labels, backlog.bytes as f64);
+        level("millrace_backlog_age_seconds", "The age of the oldest.", &labels, backlog.age().as_secs_f64());
+    }
+    level("millrace_state_bytes", "The app's database on disk.", &[app], census.state_bytes as f64);
+    level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], census.lookup_bytes as f64);
+}
+
+pub(crate) fn record_alerts(app: &str, (delivered, dropped): (u64, u64)) {
+    for (outcome, count) in [("delivered", delivered), ("dropped", dropped)] {
+        total("millrace_webhook_events_total", "Alerts, by outcome.", &[("app", app), ("outcome", outcome)], count);
+    }
+}
+
+pub(crate) fn commit_seconds(app: &str) -> Histogram {
+    const NAME: &str = "millrace_commit_seconds";
+    describe_histogram!(NAME, "From the start of a commit until its files are published.");
+    histogram!(NAME, owned(&[("app", app)]))
 }
 
 pub(crate) fn record_segment(segment: &SegmentStatus) {
     let labels = [("segment", segment.name.as_str())];
     level("millrace_lookup_version", "The version in use, or 0 before the first.", &labels, segment.version as f64);
     level("millrace_lookup_rows", "Rows in that version.", &labels, segment.rows as f64);
+    level("millrace_lookup_age_seconds", "The time since it was loaded.", &labels, segment.age.as_secs_f64());
     total("millrace_lookup_load_failures_total", "Loads that were refused.", &labels, segment.refused_loads);
 }

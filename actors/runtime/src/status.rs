@@ -25,6 +25,12 @@ pub struct AppStatus {
     pub records: Books,
     /// The rows that each sink has written.
     pub sinks: BTreeMap<String, u64>,
+    /// The lines among the rejects, by reason.
+    pub rejects: BTreeMap<String, u64>,
+    /// The last file that went to `failed/` since the server started, and why.
+    pub last_failed_file: Option<String>,
+    /// Why the last reload left the app as it was.
+    pub reload_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -36,7 +42,8 @@ pub struct Files {
 
 impl AppStatus {
     pub(crate) fn new(app: &crate::App, state: AppState, cause: Option<String>, totals: Totals) -> Self {
-        let Totals { committed_files, duplicate_files, failed_files, records, rows_by_sink } = totals;
+        let Totals { committed_files, duplicate_files, failed_files, records, rows_by_sink, rejects_by_reason } =
+            totals;
         let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([crate::app::REJECTED]);
         Self {
             name: app.name.clone(),
@@ -45,6 +52,9 @@ impl AppStatus {
             files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
             records,
             sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),
+            rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),
+            last_failed_file: None,
+            reload_error: None,
         }
     }
 
@@ -60,6 +70,7 @@ impl AppStatus {
         records.rejected -= earlier.records.rejected;
         records.duplicate -= earlier.records.duplicate;
         self.sinks.iter_mut().for_each(|(name, rows)| *rows -= earlier.sinks.get(name).unwrap_or(&0));
+        self.rejects.iter_mut().for_each(|(name, lines)| *lines -= earlier.rejects.get(name).unwrap_or(&0));
         self
     }
 }

@@ -1,6 +1,7 @@
 //! How a command ends badly.
 
 use std::fmt::Display;
+use std::io::Write;
 use std::process::ExitCode;
 
 use millrace_runtime::StartError;
@@ -11,6 +12,8 @@ pub(crate) enum Failure {
     Failed(String),
     /// Exit status 2: bad usage, or an app that is wrong or does not fit its state.
     Usage(String),
+    /// The same status, for app files whose mistakes each name their place.
+    Mistakes(String),
 }
 
 impl Failure {
@@ -20,11 +23,16 @@ impl Failure {
     }
 
     pub(crate) fn report(self) -> ExitCode {
-        let (status, message) = match self {
-            Self::Failed(message) => (1, message),
-            Self::Usage(message) => (2, message),
+        let (status, mistakes, message) = match &self {
+            Self::Failed(message) => (1, "", message.as_str()),
+            Self::Usage(message) => (2, "", message.as_str()),
+            Self::Mistakes(mistakes) => (2, mistakes.as_str(), "nothing was run or changed"),
         };
-        eprintln!("millrace: {message}");
+        if crate::logging::is_json() {
+            tracing::error!("{mistakes}{message}");
+        } else {
+            let _ = writeln!(std::io::stderr(), "{mistakes}millrace: {message}");
+        }
         ExitCode::from(status)
     }
 }
@@ -40,6 +48,5 @@ impl From<StartError> for Failure {
 
 /// Prints to standard output. A reader that has gone away is no reason to panic.
 pub(crate) fn say(text: impl Display) {
-    use std::io::Write;
     let _ = writeln!(std::io::stdout(), "{text}");
 }

@@ -1,10 +1,13 @@
 //! The `millrace` binary.
 
 mod api;
+mod backup;
 mod cli;
+mod client;
 mod demo;
 mod examples;
 mod failure;
+mod logging;
 mod run;
 mod summary;
 
@@ -18,9 +21,12 @@ use cli::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has chosen another yet");
     let result = match Cli::parse().command {
         Command::Run(options) => run::run(&options),
-        Command::Check(apps) => run::check(&apps),
+        Command::Check(options) => run::check(&options),
+        Command::Backup(options) => backup::backup(&options),
+        Command::Restore { file, state } => backup::restore(&file, &state),
         Command::Init { directory, example } => examples::init(&directory, &example),
         Command::Demo(options) => demo::run(&options),
     };

@@ -1,28 +1,28 @@
 //! `run` and `check`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_runtime::{App, Mode, Server};
+use millrace_runtime::{App, Options, Server, check_state};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use crate::api::Api;
-use crate::cli::{Apps, RunOptions};
+use crate::cli::{Apps, CheckOptions, DEFAULT_ADDRESS, RunOptions};
 use crate::failure::{Failure, say};
-use crate::summary;
-
-const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
+use crate::{logging, summary};
 
 /// Reports the mistakes of all files together.
 pub(crate) fn load(Apps { files, settings }: &Apps) -> Result<Vec<App>, Failure> {
     let settings: BTreeMap<String, String> = settings.iter().cloned().collect();
-    let loaded = files.iter().map(|file| App::load(file, &settings).inspect_err(|error| eprint!("{error}")).ok());
-    let apps: Vec<App> = loaded.flatten().collect();
-    if apps.len() < files.len() {
-        return Err(Failure::Usage("nothing was run or changed".into()));
+    let (mut apps, mut mistakes) = (Vec::new(), String::new());
+    for file in files {
+        App::load(file, &settings).map_or_else(|error| mistakes += &error.to_string(), |app| apps.push(app));
+    }
+    if !mistakes.is_empty() {
+        return Err(Failure::Mistakes(mistakes));
     }
     match App::conflicts(&apps, &settings) {
         conflicts if conflicts.is_empty() => Ok(apps),
@@ -30,32 +30,41 @@ pub(crate) fn load(Apps { files, settings }: &Apps) -> Result<Vec<App>, Failure>
     }
 }
 
-pub(crate) fn check(apps: &Apps) -> Result<(), Failure> {
-    load(apps)?;
-    apps.files.iter().for_each(|file| say(format_args!("{}: ok", file.display())));
-    Ok(())
+fn state_of(apps: &[App], given: Option<&PathBuf>) -> Result<PathBuf, Failure> {
+    match (given, apps) {
+        (Some(state), _) => Ok(state.clone()),
+        (None, [only]) => Ok(only.default_state()),
+        (None, _) => Err(Failure::Usage("several apps need one --state directory".into())),
+    }
 }
 
-pub(crate) fn start_logging(level: Level) {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).init();
+pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
+    let apps = load(&options.apps)?;
+    let state = options.state.as_ref().map(|given| state_of(&apps, given.as_ref())).transpose()?;
+    for (app, file) in apps.iter().zip(&options.apps.files) {
+        let fit = match &state {
+            Some(state) if check_state(app, state)? => format!(", and fits the state in {}", state.display()),
+            Some(state) => format!(", and has no state in {} yet", state.display()),
+            None => String::new(),
+        };
+        say(format_args!("{}: ok{fit}", file.display()));
+    }
+    Ok(())
 }
 
 pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
     let started = Instant::now();
+    logging::start(options.log_format, if options.once { Level::WARN } else { Level::INFO });
     let apps = load(&options.apps)?;
-    let state = match (&options.state, &apps[..]) {
-        (Some(state), _) => state.clone(),
-        (None, [only]) => only.default_state(),
-        (None, _) => return Err(Failure::Usage("several apps need one --state directory".into())),
-    };
-    let mode = if options.once { Mode::Once { flush: options.flush } } else { Mode::Serve };
+    let state = state_of(&apps, options.state.as_ref())?;
+    let mode = Options { once: options.once, flush: options.flush.clone(), reset: options.reset_state.clone() };
     let address = options.listen.as_deref().or((!options.once).then_some(DEFAULT_ADDRESS));
-    let api = address.map(Api::new).transpose()?;
-    start_logging(if options.once { Level::WARN } else { Level::INFO });
+    let tls = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
+    let api = address.map(|address| Api::new(address, tls)).transpose()?;
 
     let outputs: Vec<_> = apps.iter().map(|app| app.output().to_owned()).collect();
     let mut before = Vec::new();
-    let server = serve(apps, &state, mode, api, |server, _| before = server.apps())?;
+    let server = serve(apps, &state, &mode, api, |server, _| before = server.apps())?;
     if !options.once {
         return Ok(());
     }
@@ -76,7 +85,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
 pub(crate) fn serve(
     apps: Vec<App>,
     state: &Path,
-    mode: Mode,
+    options: &Options,
     api: Option<Api>,
     opened: impl FnOnce(&Arc<Server>, Option<std::net::SocketAddr>),
 ) -> Result<Arc<Server>, Failure> {
@@ -84,7 +93,8 @@ pub(crate) fn serve(
         // From here on a signal waits for the server, rather than killing it.
         let mut terminate = signal(SignalKind::terminate()).map_err(Failure::cannot("listen for signals"))?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::cannot("listen for signals"))?;
-        let (server, running) = Server::open(apps, state, mode)?;
+        let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::cannot("listen for signals"))?;
+        let (server, running) = Server::open(apps, state, options)?;
         let listening = api.map(|api| api.listen(server.clone())).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
 
@@ -97,7 +107,17 @@ pub(crate) fn serve(
             // As safe as kill -9, and an actor that hangs would block an orderly way out.
             std::process::exit(1);
         };
+        let reloads = async {
+            loop {
+                hang_up.recv().await;
+                for app in server.apps() {
+                    // It logs how it went.
+                    let _ = server.reload(&app.name).await;
+                }
+            }
+        };
         let errors: Vec<String> = tokio::select! {
+            never = reloads => never,
             errors = running => errors,
             never = signals => never,
         };

@@ -201,7 +201,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     fn step(&mut self, node: &Node, place: &str, context: Option<usize>) {
-        let options = node.fields(&[&["name", "from"][..], &STATELESS, &STATEFUL].concat());
+        let options = node.fields(&[&["name", "from", "was"][..], &STATELESS, &STATEFUL].concat());
         let get = |key: &str| options.and_then(|options| options.get(key));
         let present: Vec<(&str, &Node)> =
             STATELESS.into_iter().chain(STATEFUL).filter_map(|key| Some((key, get(key)?))).collect();
@@ -212,6 +212,9 @@ impl<'a> GraphBuilder<'a> {
                 at.refuse(format!("this step has both `{first}` and `{second}`"), "start each step with `- `")
             }
         };
+        if let Some(was) = get("was").filter(|_| operator.is_some_and(|(key, _)| STATELESS.contains(&key))) {
+            was.problem("`was` hands state over to a renamed step, and this step has none", "remove it");
+        }
         let name = get("name").and_then(|name| self.new_name(name));
         let label = name.clone().unwrap_or_else(|| format!("{place}.{}", operator.map_or("", |(key, _)| key)));
         let inputs = match (get("from"), self.above) {
@@ -253,7 +256,8 @@ impl<'a> GraphBuilder<'a> {
                     );
                 }
                 let grouping = self.graph.groupings[context].clone();
-                let placement = Placement { name: label.as_str().into(), input, output, context, grouping };
+                let was = get("was").and_then(Node::name).map(str::to_owned);
+                let placement = Placement { name: label.as_str().into(), was, input, output, context, grouping };
                 StatefulStep::read(key, body, placement, self.scope(input), &mut stream).map(|step| {
                     self.graph.stateful.push(Arc::new(step));
                     Operator::Stateful(self.graph.stateful.len() - 1)

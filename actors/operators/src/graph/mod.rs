@@ -8,6 +8,7 @@ use arrow_array::ArrayRef;
 use millrace_formats::{Malformed, Schema};
 use millrace_lookup::Version;
 
+use crate::pass::Reason;
 use crate::steps::{Run, Stateless, Union};
 use crate::{Grouping, Pass, StatefulStep, StreamId};
 
@@ -91,6 +92,15 @@ impl Graph {
     /// In the order in which records reach them.
     pub fn stateful_steps(&self) -> &[Arc<StatefulStep>] {
         &self.stateful
+    }
+
+    /// Every reason for which a record can be rejected, some perhaps twice.
+    pub fn reasons(&self) -> impl Iterator<Item = &str> {
+        let named = self.chain.iter().chain(&self.context).filter_map(|step| match &step.operator {
+            Operator::Stateless(_, operator) => operator.reason(),
+            _ => None,
+        });
+        Reason::BUILT_IN.iter().chain(named).map(Reason::name)
     }
 
     /// One for each context.

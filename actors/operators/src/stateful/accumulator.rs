@@ -70,6 +70,16 @@ impl Accumulator {
         Some(Self { name: name.to_owned(), ty, argument, function })
     }
 
+    /// Tells this value from any other in stored state, so its wording must not change.
+    pub(super) fn signature(&self) -> String {
+        format!("{} = {}: {}", self.name, self.argument.as_ref().map_or("count(*)", Expression::text), self.ty)
+    }
+
+    /// Its value over no records.
+    pub(super) fn empty(&self) -> Held {
+        if matches!(self.function, Function::Count) { 0 } else { NULL }
+    }
+
     /// What each of `rows` brings.
     pub(super) fn contributions(&self, argument: Option<&ArrayRef>, rows: &[usize]) -> Vec<Held> {
         fn of<T: ArrowPrimitiveType>(column: &ArrayRef, rows: &[usize], hold: impl Fn(T::Native) -> Held) -> Vec<Held> {

@@ -1,6 +1,7 @@
 //! `aggregate`.
 
 use std::hint::black_box;
+use std::sync::Arc;
 
 use millrace_checkpoint::{StoreError, codec};
 use millrace_config::{Node, all};
@@ -20,11 +21,12 @@ use crate::stream::Stream;
 const HELD_BYTES: usize = size_of::<Held>();
 
 pub(super) struct Aggregate {
-    /// In the order of the app file.
     pub(super) values: Vec<Accumulator>,
-    /// The same by name, which is the order in state: tools reorder maps.
-    pub(super) stored_order: Vec<usize>,
 }
+
+/// For each value, the hash of its signature, and what it is over no records. Chunks name their values by these hashes,
+/// so values can be added and reordered.
+type Layout = Arc<[(u64, Held)]>;
 
 impl Aggregate {
     /// Rows have `window_start`, `window_end`, the key, the values and `late`.
@@ -48,36 +50,29 @@ impl Aggregate {
         }
         *output = Stream::of(Some(millrace_formats::Schema { fields }));
 
-        let mut stored_order: Vec<usize> = (0..values.len()).collect();
-        stored_order.sort_by_key(|at| &values[*at].name);
         let key = by.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
         let (buckets, time, retention) = window?;
-        Some(Keyed { key, time, buckets, retention, kind: Kind::Aggregate(Self { values, stored_order }) })
+        Some(Keyed { key, time, buckets, retention, kind: Kind::Aggregate(Self { values }) })
     }
 
-    fn stored(&self) -> impl Iterator<Item = &Accumulator> {
-        self.stored_order.iter().map(|at| &self.values[*at])
-    }
-
-    pub(super) fn width(&self) -> usize {
-        self.values.len()
+    pub(super) fn layout(&self) -> Layout {
+        self.values.iter().map(|value| (key_hash(value.signature().as_bytes()), value.empty())).collect()
     }
 
     pub(super) fn arguments(&self) -> impl Iterator<Item = Option<&Expression>> {
-        self.stored().map(|value| value.argument.as_ref())
+        self.values.iter().map(|value| value.argument.as_ref())
     }
 
-    pub(super) fn shape(&self) -> String {
-        let describe = |value: &Accumulator| {
-            format!("{} = {}: {}", value.name, value.argument.as_ref().map_or("count(*)", Expression::text), value.ty)
-        };
-        self.stored().map(describe).collect::<Vec<_>>().join(", ")
+    pub(super) fn signatures(&self) -> Vec<String> {
+        let mut signatures: Vec<String> = self.values.iter().map(Accumulator::signature).collect();
+        signatures.sort();
+        signatures
     }
 
     pub(super) fn push(&self, cells: &mut Cells<Totals>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
         let keys = Keys::encode(&share.key, share.rows.iter().copied());
         let hashes: Vec<u64> = keys.iter().map(key_hash).collect();
-        let inputs: Vec<(&Accumulator, Vec<Held>)> = (self.stored().zip(&share.arguments))
+        let inputs: Vec<(&Accumulator, Vec<Held>)> = (self.values.iter().zip(&share.arguments))
             .map(|(value, argument)| (value, value.contributions(argument.as_ref(), &share.rows)))
             .collect();
         let (mut refusals, mut updated) = (Vec::new(), vec![0; inputs.len()]);
@@ -124,7 +119,7 @@ fn read_window(node: &Node, scope: Scope) -> Option<(Tumbling, Expression, Reten
 /// Each key's values in one shard of one window. A payload is the values, and a byte that is set while they are unlogged.
 pub(super) struct Totals {
     pub(super) table: KeyTable,
-    width: usize,
+    layout: Layout,
     unlogged: Vec<Entry>,
 }
 
@@ -151,18 +146,25 @@ impl Totals {
 }
 
 impl Cell for Totals {
-    fn new(width: usize) -> Self {
-        Self { table: KeyTable::new(width * HELD_BYTES + 1, 0), width, unlogged: Vec::new() }
+    type Layout = Layout;
+
+    fn new(layout: &Layout) -> Self {
+        Self { table: KeyTable::new(layout.len() * HELD_BYTES + 1, 0), layout: layout.clone(), unlogged: Vec::new() }
     }
 
     fn restore(&mut self, chunk: &[u8]) -> Result<usize, StoreError> {
-        let (keys, values): (Vec<&[u8]>, Vec<Held>) = codec::decode(chunk)?;
-        if values.len() != keys.len() * self.width {
-            return Err(StoreError::damaged("an aggregate's state has another number of values than its step"));
-        }
-        for (at, key) in keys.iter().enumerate() {
+        let (ids, keys, values): (Vec<u64>, Vec<&[u8]>, Vec<Held>) = codec::decode(chunk)?;
+        let positions: Option<Vec<usize>> =
+            ids.iter().map(|id| self.layout.iter().position(|(known, _)| known == id)).collect();
+        let Some(positions) = positions.filter(|_| values.len() == keys.len() * ids.len()) else {
+            return Err(StoreError::damaged("an aggregate's state has other values than its step"));
+        };
+        let (mut row, mut values): (Vec<Held>, _) =
+            (self.layout.iter().map(|(_, empty)| *empty).collect(), values.into_iter());
+        for key in &keys {
+            positions.iter().zip(values.by_ref()).for_each(|(position, value)| row[*position] = value);
             let (entry, _) = self.table.find_or_insert(key_hash(key), key);
-            self.store(entry, &values[at * self.width..][..self.width]);
+            self.store(entry, &row);
         }
         Ok(keys.len())
     }
@@ -178,17 +180,18 @@ impl Cell for Totals {
     fn encode(&mut self, is_snapshot: bool) -> Vec<Vec<u8>> {
         let unlogged = std::mem::take(&mut self.unlogged);
         let entries = if is_snapshot { self.table.entries().collect() } else { unlogged };
+        let ids: Vec<u64> = self.layout.iter().map(|(id, _)| *id).collect();
         let encode = |chunk: &[Entry]| {
-            let mut values = Vec::with_capacity(chunk.len() * self.width);
+            let mut values = Vec::with_capacity(chunk.len() * self.layout.len());
             for run in chunk.chunks(WARM_RUN) {
                 black_box(run.iter().fold(0, |all, entry| all ^ self.table.warm_entry(*entry)));
                 for entry in run {
                     values.extend(self.values(*entry));
-                    self.table.payload_mut(*entry)[self.width * HELD_BYTES] = 0;
+                    self.table.payload_mut(*entry)[self.layout.len() * HELD_BYTES] = 0;
                 }
             }
             let keys: Vec<&[u8]> = chunk.iter().map(|entry| self.table.key(*entry)).collect();
-            codec::encode(&(keys, values))
+            codec::encode(&(&ids, keys, values))
         };
         entries.chunks(CHUNK_ENTRIES).map(encode).collect()
     }

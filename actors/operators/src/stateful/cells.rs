@@ -18,8 +18,10 @@ pub(super) const CHUNK_ENTRIES: usize = 1 << 16;
 const CHUNK_COST: usize = 32;
 
 pub(super) trait Cell {
-    /// `width` is the number of values that each key has.
-    fn new(width: usize) -> Self;
+    /// What all cells of a step have in common.
+    type Layout;
+
+    fn new(layout: &Self::Layout) -> Self;
 
     /// Applies a stored chunk, and returns how many entries it had.
     fn restore(&mut self, chunk: &[u8]) -> Result<usize, StoreError>;
@@ -42,10 +44,10 @@ struct Logged<C> {
 
 type Shards<C> = [Option<Box<Logged<C>>>; SHARDS];
 
-pub(super) struct Cells<C> {
+pub(super) struct Cells<C: Cell> {
     step: Arc<str>,
     reader: Arc<dyn StateReader>,
-    width: usize,
+    layout: C::Layout,
     buckets: HashMap<BucketId, Shards<C>>,
     touched: Vec<(BucketId, u8)>,
 }
@@ -57,11 +59,11 @@ fn chunk_key(prefix: &[u8], shard: u8, chunk: u32) -> Vec<u8> {
 fn load<C: Cell>(
     step: &str,
     reader: &dyn StateReader,
-    width: usize,
+    layout: &C::Layout,
     bucket: &Bucket,
     shard: u8,
 ) -> Result<Logged<C>, StoreError> {
-    let mut logged = Logged { cell: C::new(width), chunks: 0, log_cost: 0, is_touched: false };
+    let mut logged = Logged { cell: C::new(layout), chunks: 0, log_cost: 0, is_touched: false };
     if !bucket.is_stored {
         return Ok(logged);
     }
@@ -75,16 +77,27 @@ fn load<C: Cell>(
     Ok(logged)
 }
 
+/// A cell as last committed.
+pub(super) fn read<C: Cell>(
+    step: &str,
+    reader: &dyn StateReader,
+    layout: &C::Layout,
+    bucket: &Bucket,
+    shard: u8,
+) -> Result<C, StoreError> {
+    load(step, reader, layout, bucket, shard).map(|logged| logged.cell)
+}
+
 impl<C: Cell> Cells<C> {
-    pub(super) fn new(step: Arc<str>, reader: Arc<dyn StateReader>, width: usize) -> Self {
-        Self { step, reader, width, buckets: HashMap::new(), touched: Vec::new() }
+    pub(super) fn new(step: Arc<str>, reader: Arc<dyn StateReader>, layout: C::Layout) -> Self {
+        Self { step, reader, layout, buckets: HashMap::new(), touched: Vec::new() }
     }
 
     pub(super) fn get(&mut self, bucket: &Bucket, shard: u8) -> Result<&mut C, StoreError> {
         let shards = self.buckets.entry(bucket.id()).or_insert_with(|| [const { None }; SHARDS]);
         let logged = match &mut shards[usize::from(shard)] {
             Some(logged) => logged,
-            absent => absent.insert(Box::new(load(&self.step, &*self.reader, self.width, bucket, shard)?)),
+            absent => absent.insert(Box::new(load(&self.step, &*self.reader, &self.layout, bucket, shard)?)),
         };
         if !std::mem::replace(&mut logged.is_touched, true) {
             self.touched.push((bucket.id(), shard));
@@ -103,7 +116,7 @@ impl<C: Cell> Cells<C> {
         let mut cells = Vec::new();
         for (shard, held) in (0..).zip(shards).filter(|(shard, _)| is_mine(*shard)) {
             let logged =
-                held.map_or_else(|| load(&self.step, &*self.reader, self.width, bucket, shard), |held| Ok(*held))?;
+                held.map_or_else(|| load(&self.step, &*self.reader, &self.layout, bucket, shard), |held| Ok(*held))?;
             cells.extend(Some(logged.cell).filter(|cell| cell.entries() > 0));
         }
         Ok(cells)

@@ -9,7 +9,7 @@ use millrace_formats::value::clamp_micros;
 use millrace_formats::{BATCH_ROWS, Type};
 use millrace_lookup::{Entry, Keys, WARM_RUN};
 
-use super::aggregate::Totals;
+use super::aggregate::{Aggregate, Totals};
 use super::{Bucket, Ended, Kind, StatefulStep};
 
 /// A row's place in the order. Most comparisons end at the start of the key, and never fetch the rest.
@@ -54,33 +54,42 @@ impl ClosedRows {
         let rows = &self.rows[self.given..self.rows.len().min(self.given + BATCH_ROWS)];
         self.given += rows.len();
         let (Kind::Aggregate(aggregate), [_, ..]) = (&self.step.keyed.kind, rows) else { return Ok(None) };
-        let cell = |row: &Row| &self.cells[row.cell as usize];
-
-        let (mut keys, mut values) = (Keys::default(), Vec::with_capacity(rows.len() * aggregate.width()));
-        for run in rows.chunks(WARM_RUN) {
-            black_box(run.iter().fold(0, |all, row| all ^ cell(row).1.table.warm_entry(row.entry)));
-            for row in run {
-                keys.push(cell(row).1.table.key(row.entry));
-                values.extend(cell(row).1.values(row.entry));
-            }
-        }
-        let times = |pick: fn(&Bucket) -> i64| -> ArrayRef {
-            let times =
-                TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| clamp_micros(pick(&cell(row).0))));
-            Arc::new(times.with_data_type(Type::Timestamp.arrow()))
-        };
-        let mut columns = vec![times(|bucket| bucket.span.start), times(|bucket| bucket.span.end)];
-        let key_types: Vec<_> = self.step.keyed.key.iter().map(|entry| entry.ty().arrow()).collect();
-        columns.extend(
-            keys.decode(&key_types).ok_or_else(|| StoreError::damaged("an aggregate's key cannot be decoded"))?,
-        );
-        for (at, value) in aggregate.values.iter().enumerate() {
-            let stored_at = aggregate.stored_order.iter().take_while(|other| **other != at).count();
-            columns.push(value.column(values.iter().copied().skip(stored_at).step_by(aggregate.width())));
-        }
-        columns.push(Arc::new(BooleanArray::from_iter(rows.iter().map(|row| cell(row).0.is_late))));
-        let is_one_scope = rows.iter().all(|row| cell(row).0.scope == cell(&rows[0]).0.scope);
-        let scopes = rows.iter().take(if is_one_scope { 1 } else { rows.len() }).map(|row| cell(row).0.scope.clone());
-        Ok(Some((columns, scopes.collect())))
+        let place = |row: &Row| (&self.cells[row.cell as usize].0, &self.cells[row.cell as usize].1, row.entry);
+        let places: Vec<Place> = rows.iter().map(place).collect();
+        let is_one_scope = places.iter().all(|(bucket, ..)| bucket.scope == places[0].0.scope);
+        let scopes =
+            places.iter().take(if is_one_scope { 1 } else { rows.len() }).map(|(bucket, ..)| bucket.scope.clone());
+        Ok(Some((columns_of(&self.step, aggregate, &places)?, scopes.collect())))
     }
+}
+
+/// Where one key's values for one window are.
+pub(super) type Place<'a> = (&'a Bucket, &'a Totals, Entry);
+
+pub(super) fn columns_of(
+    step: &StatefulStep,
+    aggregate: &Aggregate,
+    places: &[Place],
+) -> Result<Vec<ArrayRef>, StoreError> {
+    let width = aggregate.values.len();
+    let (mut keys, mut values) = (Keys::default(), Vec::with_capacity(places.len() * width));
+    for run in places.chunks(WARM_RUN) {
+        black_box(run.iter().fold(0, |all, (_, totals, entry)| all ^ totals.table.warm_entry(*entry)));
+        for (_, totals, entry) in run {
+            keys.push(totals.table.key(*entry));
+            values.extend(totals.values(*entry));
+        }
+    }
+    let times = |pick: fn(&Bucket) -> i64| -> ArrayRef {
+        let times = TimestampMicrosecondArray::from_iter_values(places.iter().map(|place| clamp_micros(pick(place.0))));
+        Arc::new(times.with_data_type(Type::Timestamp.arrow()))
+    };
+    let mut columns = vec![times(|bucket| bucket.span.start), times(|bucket| bucket.span.end)];
+    let key_types: Vec<_> = step.keyed.key.iter().map(|entry| entry.ty().arrow()).collect();
+    columns.extend(keys.decode(&key_types).ok_or_else(|| StoreError::damaged("an aggregate's key cannot be decoded"))?);
+    for (position, value) in aggregate.values.iter().enumerate() {
+        columns.push(value.column(values.iter().copied().skip(position).step_by(width)));
+    }
+    columns.push(Arc::new(BooleanArray::from_iter(places.iter().map(|(bucket, ..)| bucket.is_late))));
+    Ok(columns)
 }

@@ -87,7 +87,9 @@ impl SeenKeys {
 }
 
 impl Cell for SeenKeys {
-    fn new(_width: usize) -> Self {
+    type Layout = ();
+
+    fn new((): &()) -> Self {
         Self::default()
     }
 

@@ -9,13 +9,14 @@ mod aggregate;
 mod cells;
 mod closed;
 mod dedup;
+mod live;
 mod router;
 mod timeline;
 mod window;
 
 use std::sync::Arc;
 
-use millrace_checkpoint::{Change, StateReader, StoreError};
+use millrace_checkpoint::{Change, Shape, StateReader, StoreError};
 use millrace_config::Node;
 use millrace_formats::Schema;
 
@@ -29,12 +30,14 @@ use timeline::Retention;
 use window::Tumbling;
 
 pub use closed::ClosedRows;
+pub use live::{Cursor, Page};
 pub use router::{Routed, Router, Share};
 pub use timeline::Bucket;
 
 /// Where a stateful step stands in its app.
 pub(crate) struct Placement {
     pub(crate) name: Arc<str>,
+    pub(crate) was: Option<String>,
     pub(crate) input: StreamId,
     pub(crate) output: StreamId,
     pub(crate) context: usize,
@@ -43,6 +46,7 @@ pub(crate) struct Placement {
 
 pub struct StatefulStep {
     name: Arc<str>,
+    was: Option<String>,
     input: StreamId,
     pub(crate) output: StreamId,
     context: usize,
@@ -50,7 +54,7 @@ pub struct StatefulStep {
     keyed: Keyed,
     /// The entries of the key that pick the shard.
     shard_by: Vec<usize>,
-    shape: String,
+    shape: Shape,
     output_schema: Schema,
 }
 
@@ -77,26 +81,27 @@ impl StatefulStep {
         output: &mut Stream,
     ) -> Option<Self> {
         let keyed = if operator == "dedup" { Dedup::read(node, scope) } else { Aggregate::read(node, scope, output) }?;
-        let Placement { name, input, output: output_id, context, grouping } = placement;
+        let Placement { name, was, input, output: output_id, context, grouping } = placement;
         let shard_by = shard_entries(&keyed.key, &grouping, node, scope)?;
         let key: Vec<String> = keyed.key.iter().map(|entry| format!("{}: {}", entry.text(), entry.ty())).collect();
-        let details = match &keyed.kind {
-            Kind::Dedup(_) => String::new(),
-            Kind::Aggregate(aggregate) => format!(", window {}, values [{}]", keyed.buckets, aggregate.shape()),
+        let (window, values) = match &keyed.kind {
+            Kind::Dedup(_) => (String::new(), Vec::new()),
+            Kind::Aggregate(aggregate) => (format!(", window {}", keyed.buckets), aggregate.signatures()),
         };
-        let zone = scope.zone.iana_name().unwrap_or("UTC");
-        let shape = format!(
-            "{operator} by [{}], time {}{details}, {}, timezone {zone}",
-            key.join(", "),
-            keyed.time.text(),
-            grouping.shape(),
-        );
+        let (key, time, zone) = (key.join(", "), keyed.time.text(), scope.zone.iana_name().unwrap_or("UTC"));
+        let frame = format!("{operator} by [{key}], time {time}{window}, {}, timezone {zone}", grouping.shape());
+        let shape = Shape { frame, values };
         let output_schema = output.schema.clone();
-        Some(Self { name, input, output: output_id, context, grouping, keyed, shard_by, shape, output_schema })
+        Some(Self { name, was, input, output: output_id, context, grouping, keyed, shard_by, shape, output_schema })
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The name under which its state may still be stored.
+    pub fn was(&self) -> Option<&str> {
+        self.was.as_deref()
     }
 
     /// Which of the app's contexts it runs in.
@@ -105,7 +110,7 @@ impl StatefulStep {
     }
 
     /// All that its stored state depends on. It is stored too, so its wording must not change.
-    pub fn shape(&self) -> &str {
+    pub fn shape(&self) -> &Shape {
         &self.shape
     }
 
@@ -160,8 +165,8 @@ impl GroupState {
     pub fn new(step: Arc<StatefulStep>, group: usize, reader: Arc<dyn StateReader>) -> Self {
         let name = step.name.clone();
         let held = match &step.keyed.kind {
-            Kind::Dedup(_) => Held::Keys(Cells::new(name, reader, 0)),
-            Kind::Aggregate(aggregate) => Held::Totals(Cells::new(name, reader, aggregate.width())),
+            Kind::Dedup(_) => Held::Keys(Cells::new(name, reader, ())),
+            Kind::Aggregate(aggregate) => Held::Totals(Cells::new(name, reader, aggregate.layout())),
         };
         Self { step, group, held }
     }

@@ -156,7 +156,7 @@ impl Router {
     }
 }
 
-fn shard_of(key: &[u8]) -> usize {
+pub(super) fn shard_of(key: &[u8]) -> usize {
     (key_hash(key) >> (u64::BITS - SHARDS.ilog2())) as usize
 }
 

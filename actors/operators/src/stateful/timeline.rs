@@ -209,6 +209,11 @@ impl Timeline {
         });
     }
 
+    /// The open ones, by start and scope.
+    pub(super) fn buckets(&self) -> impl Iterator<Item = &Bucket> {
+        self.open.values().map(|open| &open.bucket)
+    }
+
     pub(super) fn has_open_windows(&self) -> bool {
         matches!(self.retention, Retention::Lateness(_)) && !self.open.is_empty()
     }

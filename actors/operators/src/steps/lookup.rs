@@ -91,6 +91,10 @@ fn doubt_all_values(segments: &[Option<Segment>], output: &mut Stream) {
 }
 
 impl Stateless for Lookup {
+    fn reason(&self) -> Option<&Reason> {
+        self.reject_as.as_ref()
+    }
+
     fn apply(&self, batch: &mut Batch, run: &mut Run) {
         let mut errors = RowErrors::new();
         let keys: Vec<_> =

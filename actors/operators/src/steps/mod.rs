@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use millrace_lookup::Version;
 
+use crate::pass::Reason;
 use crate::{Batch, Pass};
 
 pub(crate) use lookup::Lookup;
@@ -29,6 +30,11 @@ pub(crate) struct Run<'a> {
 pub(crate) trait Stateless: Send + Sync {
     /// Turns the step's input into its output. Every row that it drops, it must account for on the pass.
     fn apply(&self, batch: &mut Batch, run: &mut Run);
+
+    /// The reason that the app file gives this step's rejects.
+    fn reason(&self) -> Option<&Reason> {
+        None
+    }
 }
 
 /// Puts a column where [`crate::stream::Stream::put`] put its field.

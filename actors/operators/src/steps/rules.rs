@@ -42,6 +42,10 @@ impl Reject {
 }
 
 impl Stateless for Reject {
+    fn reason(&self) -> Option<&Reason> {
+        Some(&self.reason)
+    }
+
     fn apply(&self, batch: &mut Batch, run: &mut Run) {
         let refusal = |row| Refusal { row, reason: self.reason.clone(), detail: self.detail.clone() };
         let refusals = meeting(&self.when, batch, run).set_indices().map(refusal).collect();

@@ -1,5 +1,6 @@
 //! The app file, checked and compiled.
 
+pub(crate) mod names;
 mod segment;
 mod sink;
 mod source;
@@ -13,14 +14,27 @@ use jiff::tz::TimeZone;
 use millrace_config::{Document, MAX_FILE_BYTES, Node, Problems, all, suggestion};
 use millrace_operators::{Graph, GraphBuilder, Grouping};
 
+use crate::alerts::Alerts;
+use crate::lookup_manager;
 use crate::supervisor::Policy;
 
 pub(crate) use segment::SegmentPlan;
 pub(crate) use sink::{REJECTED, SinkPlan};
 pub(crate) use source::Source;
 
-const SECTIONS: [&str; 10] =
-    ["name", "params", "timezone", "lookups", "sources", "chain", "context", "sinks", "output", "supervision"];
+const SECTIONS: [&str; 11] = [
+    "name",
+    "params",
+    "timezone",
+    "lookups",
+    "sources",
+    "chain",
+    "context",
+    "sinks",
+    "output",
+    "supervision",
+    "alerts",
+];
 const DEFAULT_WIDTH: usize = 2;
 const MAX_WIDTH: usize = 256;
 
@@ -42,8 +56,11 @@ pub struct App {
     pub(crate) graph: Graph,
     pub(crate) sinks: Vec<SinkPlan>,
     pub(crate) output: PathBuf,
-    pub(crate) policy: Policy,
-    directory: PathBuf,
+    pub(crate) alerts: Option<Alerts>,
+    /// By actor, the lookup manager too.
+    policies: BTreeMap<String, Policy>,
+    file: PathBuf,
+    settings: BTreeMap<String, String>,
     parameters: BTreeSet<String>,
 }
 
@@ -58,11 +75,19 @@ impl App {
             Err(error) => return Err(unreadable(error.to_string())),
         }
         let document = Document::parse(&file.to_string_lossy(), &text, settings, &|name| std::env::var(name).ok());
-        let directory = file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        Ok(document.finish(Self::read(&document, directory))?)
+        Ok(document.finish(Self::read(&document, file, settings))?)
     }
 
-    fn read(document: &Document, directory: &Path) -> Option<Self> {
+    /// The app as its file has it now.
+    pub(crate) fn load_again(&self) -> Result<Self, String> {
+        Self::load(&self.file, &self.settings).map_err(|error| match error {
+            AppError::Wrong(problems) => problems.brief(),
+            unreadable => unreadable.to_string().trim_end().to_owned(),
+        })
+    }
+
+    fn read(document: &Document, file: &Path, settings: &BTreeMap<String, String>) -> Option<Self> {
+        let directory = directory_of(file);
         let sections = document.root().fields(&SECTIONS)?;
         let name = sections.required("name").and_then(|node| match node.name()? {
             "lookup-manager" => node.refuse("that name belongs to the server's own actor", ""),
@@ -93,20 +118,35 @@ impl App {
         let widths = read_widths(chain.and_then(|chain| chain.get("width")), &graph);
         let output =
             sections.or("output", "out", |output| output.fields(&["directory"])?.required("directory")?.text());
-        let policy = sections.or("supervision", Policy::default(), Policy::read);
-        Some(Self {
-            name: name?.to_owned(),
-            zone,
-            segments: all(segments)?.into_iter().map(Arc::new).collect(),
-            sources: sources?,
-            widths: widths?,
-            graph,
-            sinks: sinks?,
-            output: directory.join(output?),
-            policy: policy?,
-            directory: directory.to_owned(),
-            parameters: document.parameters().clone(),
-        })
+        let alerts = sections.optional("alerts", Alerts::read);
+        let build = || {
+            Some(Self {
+                name: name?.to_owned(),
+                zone,
+                segments: all(segments)?.into_iter().map(Arc::new).collect(),
+                sources: sources?,
+                widths: widths?,
+                graph,
+                sinks: sinks?,
+                output: directory.join(output?),
+                alerts: alerts?,
+                policies: BTreeMap::new(),
+                file: file.to_owned(),
+                settings: settings.clone(),
+                parameters: document.parameters().clone(),
+            })
+        };
+        let app = build();
+        let actors = app.iter().flat_map(|app| names::all(app).into_iter().chain([lookup_manager::NAME.to_owned()]));
+        let policies = Policy::read_all(sections.get("supervision"), actors.collect());
+        Some(Self { policies, ..app? })
+    }
+
+    pub(crate) fn policy(&self, actor: &str) -> Policy {
+        let mut policy = self.policies[actor];
+        let sink = self.sinks.iter().find(|sink| names::sink(self, &sink.name) == actor);
+        policy.max_retries = sink.and_then(|sink| sink.max_retries).or(policy.max_retries);
+        policy
     }
 
     pub fn name(&self) -> &str {
@@ -115,7 +155,7 @@ impl App {
 
     /// Where its state is, unless the user says otherwise.
     pub fn default_state(&self) -> PathBuf {
-        self.directory.join("state")
+        directory_of(&self.file).join("state")
     }
 
     pub fn output(&self) -> &Path {
@@ -135,7 +175,7 @@ impl App {
         found
     }
 
-    fn conflict_with(&self, other: &Self) -> Option<String> {
+    pub(crate) fn conflict_with(&self, other: &Self) -> Option<String> {
         let both = format!("the apps `{}` and `{}`", other.name, self.name);
         let disagrees = |mine: &&Arc<SegmentPlan>| {
             other.segments.iter().any(|its| its.name() == mine.name() && !its.agrees_with(mine))
@@ -153,14 +193,25 @@ impl App {
         }
     }
 
+    /// Whether a name in its directory belongs to this source. A file that two sources want belongs to the first.
+    pub(crate) fn wanted_by(&self, source: usize) -> impl Fn(&std::ffi::OsStr) -> bool {
+        let this = &self.sources[source];
+        let rivals: Vec<_> = self.sources[..source].iter().filter(|other| other.shares_directory_with(this)).collect();
+        move |name| this.wants(name) && !rivals.iter().any(|rival| rival.wants(name))
+    }
+
     /// Variant C's pattern and groups.
     pub(crate) fn file_grouping(&self) -> Option<&Grouping> {
         self.graph.groupings().first().filter(|grouping| matches!(grouping, Grouping::ByFileName { .. }))
     }
 }
 
+fn directory_of(file: &Path) -> &Path {
+    file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
+}
+
 /// As far as can be told of paths that may not exist yet.
-fn same_path(one: &Path, other: &Path) -> bool {
+pub(crate) fn same_path(one: &Path, other: &Path) -> bool {
     let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     resolved(one) == resolved(other)
 }

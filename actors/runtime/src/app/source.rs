@@ -15,6 +15,7 @@ pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) stream: StreamId,
     pub(crate) directory: PathBuf,
+    pub(crate) archive: PathBuf,
     /// Without one, every name matches.
     pattern: Option<Regex>,
     /// How long a file must stay unchanged before it is taken.
@@ -29,14 +30,21 @@ impl Source {
         let schema = options.and_then(|options| options.required("schema")).and_then(Schema::read);
         let stream = graph.source(name, schema.clone());
         let format = options?.or("format", Format::default(), Format::read);
-        let files = options?.required("files")?.fields(&["directory", "pattern", "settle"])?;
-        let directory = files.required("directory").and_then(Node::text);
+        let files = options?.required("files")?.fields(&["directory", "pattern", "settle", "archive"])?;
+        let directory = files.required("directory").and_then(Node::text).map(|path| app_directory.join(path));
+        let archive = files.optional("archive", |node| match app_directory.join(node.text()?) {
+            path if directory.as_ref().is_some_and(|input| super::same_path(input, &path)) => {
+                node.refuse("archived files would be taken again", "name another directory than the input's")
+            }
+            path => Some(path),
+        });
         let pattern = files.optional("pattern", read_pattern);
         let settle = files.or("settle", DEFAULT_SETTLE, Node::duration);
         Some(Self {
             name: name.name()?.to_owned(),
             stream,
-            directory: app_directory.join(directory?),
+            archive: archive?.unwrap_or(directory.as_ref()?.join("archive")),
+            directory: directory?,
             pattern: pattern?,
             settle: settle?,
             format: format?,

@@ -1,9 +1,10 @@
 //! Tells whether a file is the one that was read.
 
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use millrace_checkpoint::FileIdentity;
 
@@ -11,7 +12,7 @@ use millrace_checkpoint::FileIdentity;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stat {
     inode: u64,
-    size: u64,
+    pub(crate) size: u64,
     /// Nanoseconds since the epoch. A writer can set a modification time back, but not a status-change time.
     pub(crate) changed_at: i128,
 }
@@ -24,6 +25,19 @@ impl Stat {
             size: metadata.size(),
             changed_at: nanos(metadata.ctime(), metadata.ctime_nsec()),
         }
+    }
+}
+
+/// A file as it was when it was found ready.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Sighted {
+    pub(crate) path: PathBuf,
+    pub(crate) stat: Stat,
+}
+
+impl Sighted {
+    pub(crate) fn name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
     }
 }
 

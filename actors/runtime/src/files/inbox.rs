@@ -10,6 +10,29 @@ use super::identity::{Stat, if_present};
 use crate::clock;
 use crate::fault::{Doing, Fault};
 
+/// Between scans that find nothing to do, rest this many times as long as one took.
+pub(crate) const REST_PER_SCAN: u32 = 200;
+
+/// Visits the regular files whose names are wanted.
+pub(crate) fn list(
+    directory: &Path,
+    wants: impl Fn(&OsStr) -> bool,
+    mut visit: impl FnMut(OsString, Stat),
+) -> Result<(), Fault> {
+    for entry in fs::read_dir(directory).doing("list", directory)? {
+        let entry = entry.doing("list", directory)?;
+        let name = entry.file_name();
+        if !wants(&name) {
+            continue;
+        }
+        let metadata = if_present(entry.path().metadata()).doing("look at", &entry.path())?;
+        if let Some(metadata) = metadata.filter(fs::Metadata::is_file) {
+            visit(name, Stat::of(&metadata));
+        }
+    }
+    Ok(())
+}
+
 /// Decides when a file has been unchanged for long enough.
 #[derive(Clone, Copy)]
 pub(crate) struct Sighting {
@@ -20,8 +43,7 @@ pub(crate) struct Sighting {
 impl Sighting {
     /// The time that the file had rested when it was first seen counts too.
     pub(crate) fn new(stat: Stat, earlier: Option<Self>, settle: Duration) -> Self {
-        let rested =
-            Duration::from_micros(u64::try_from(i128::from(clock::now()) - stat.changed_at / 1000).unwrap_or(0));
+        let rested = clock::since((stat.changed_at / 1000) as i64);
         match earlier {
             Some(earlier) if earlier.stat == stat => earlier,
             Some(_) => Self { stat, ready_at: Instant::now() + settle },
@@ -47,18 +69,10 @@ impl Inbox {
         wants: impl Fn(&OsStr) -> bool,
     ) -> Result<(), Fault> {
         let mut sightings = BTreeMap::new();
-        for entry in fs::read_dir(directory).doing("list", directory)? {
-            let entry = entry.doing("list", directory)?;
-            let name = entry.file_name();
-            if !wants(&name) {
-                continue;
-            }
-            let metadata = if_present(entry.path().metadata()).doing("look at", &entry.path())?;
-            if let Some(metadata) = metadata.filter(fs::Metadata::is_file) {
-                let sighting = Sighting::new(Stat::of(&metadata), self.sightings.get(&name).copied(), settle);
-                sightings.insert(name, sighting);
-            }
-        }
+        list(directory, wants, |name, stat| {
+            let sighting = Sighting::new(stat, self.sightings.get(&name).copied(), settle);
+            sightings.insert(name, sighting);
+        })?;
         self.sightings = sightings;
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod identity;
 pub(crate) mod inbox;
+mod moving;
 pub(crate) mod paths;
 pub(crate) mod publish;
 pub(crate) mod staging;
@@ -10,11 +11,13 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
 
+use millrace_checkpoint::durable;
+
 use crate::fault::{Doing, Fault};
 
 /// Makes the names in a directory durable.
 pub(crate) fn sync_directory(directory: &Path) -> Result<(), Fault> {
-    File::open(directory).and_then(|directory| directory.sync_all()).doing("sync", directory)
+    durable("sync_directory", || File::open(directory)?.sync_all()).doing("sync", directory)
 }
 
 /// Creates a directory, durably, inside one that must exist.

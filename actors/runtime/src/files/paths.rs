@@ -41,13 +41,32 @@ pub(crate) fn stamp(output: &Path) -> PathBuf {
     staging(output).join("stamp")
 }
 
+/// An empty file whose name ends in the number of the last unit that has committed.
+pub(crate) fn mark(output: &Path, unit: u64) -> PathBuf {
+    staging(output).join(format!("last-{}", numbered(unit)))
+}
+
+pub(crate) fn marked_unit(name: &str) -> Option<u64> {
+    name.strip_prefix("last-")?.parse().ok()
+}
+
+/// What an operator creates to go on without committed output that is lost.
+pub(crate) fn waiver(output: &Path) -> PathBuf {
+    staging(output).join("lost")
+}
+
+/// A unit's file on its way in from another file system: while it is copied, and when it is whole.
+pub(crate) fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
+    ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
+}
+
 /// Where an input goes when its unit has committed.
 pub(crate) fn shelf(source: &Source, outcome: &Outcome) -> PathBuf {
-    source.directory.join(match outcome {
-        Outcome::Committed => "archive",
-        Outcome::Duplicate { .. } => "duplicate",
-        Outcome::Failed { .. } => "failed",
-    })
+    match outcome {
+        Outcome::Committed => source.archive.clone(),
+        Outcome::Duplicate { .. } => source.directory.join("duplicate"),
+        Outcome::Failed { .. } => source.directory.join("failed"),
+    }
 }
 
 pub(crate) fn lock_file(state: &Path) -> PathBuf {
@@ -58,8 +77,22 @@ pub(crate) fn lookup_database(state: &Path) -> PathBuf {
     state.join("lookups")
 }
 
+pub(crate) fn app_databases(state: &Path) -> PathBuf {
+    state.join("apps")
+}
+
 pub(crate) fn app_database(state: &Path, app: &str) -> PathBuf {
-    state.join("apps").join(app)
+    app_databases(state).join(app)
+}
+
+/// There while an operator has the app paused.
+pub(crate) fn pause_flag(state: &Path, app: &str) -> PathBuf {
+    state.join(format!("{app}.paused"))
+}
+
+/// For backups and restores that are under way. It is emptied by whoever takes the lock.
+pub(crate) fn scratch(state: &Path) -> PathBuf {
+    state.join("scratch")
 }
 
 #[cfg(test)]

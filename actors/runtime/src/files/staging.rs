@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use millrace_checkpoint::durable;
 use serde::{Deserialize, Serialize};
 
 use super::identity::if_present;
@@ -48,9 +49,29 @@ impl Stamp {
             file.sync_all()?;
             fs::rename(&unfinished, &path)
         };
-        write().doing("write", &path)?;
+        durable("stamp", write).doing("write", &path)?;
         sync_directory(&paths::staging(output))
     }
+}
+
+/// The last unit that this directory has heard of. A state that has not is an old copy, or has lost commits.
+pub(crate) fn marked_unit(output: &Path) -> Result<Option<u64>, Fault> {
+    let staging = paths::staging(output);
+    let mut last = None;
+    for entry in if_present(fs::read_dir(&staging)).doing("list", &staging)?.into_iter().flatten() {
+        last = last.max(paths::marked_unit(&entry.doing("list", &staging)?.file_name().to_string_lossy()));
+    }
+    Ok(last)
+}
+
+/// The mark may lag after a power cut, which is harmless, so it is not synced.
+pub(crate) fn move_mark(output: &Path, from: Option<u64>, to: u64) -> Result<(), Fault> {
+    let path = paths::mark(output, to);
+    let moved = durable("mark", || match from {
+        Some(from) => fs::rename(paths::mark(output, from), &path),
+        None => File::create(&path).map(drop),
+    });
+    moved.doing("write", &path)
 }
 
 /// Deletes staged output. Only for when every committed output has been published.
@@ -59,7 +80,7 @@ pub(crate) fn clear(output: &Path) -> Result<(), Fault> {
     for entry in fs::read_dir(&staging).doing("list", &staging)? {
         let entry = entry.doing("list", &staging)?;
         if paths::is_staged(entry.file_name().as_bytes()) {
-            fs::remove_file(entry.path()).doing("delete", &entry.path())?;
+            durable("clear_staging", || fs::remove_file(entry.path())).doing("delete", &entry.path())?;
         }
     }
     Ok(())
@@ -82,6 +103,6 @@ impl StagedFile {
     }
 
     pub(crate) fn seal(self) -> Result<(), Fault> {
-        self.file.sync_data().doing("sync", &self.path)
+        durable("seal", || self.file.sync_data()).doing("sync", &self.path)
     }
 }

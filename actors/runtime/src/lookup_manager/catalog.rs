@@ -1,19 +1,19 @@
 //! The current version of every segment. Readers take an immutable handle, so a load never holds one up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_buffer::BooleanBuffer;
 use millrace_config::suggestion;
-use millrace_formats::Type;
-use millrace_formats::value::{Printer, parse_column};
 use millrace_lookup::Version;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::LookupError;
-use crate::App;
 use crate::app::SegmentPlan;
+use crate::values::{json_value, parse_key};
+use crate::{App, clock};
 
 pub(crate) struct Catalog {
     pub(super) segments: Vec<Slot>,
@@ -27,6 +27,8 @@ pub(super) struct Slot {
 #[derive(Default)]
 pub(super) struct Content {
     pub(super) version: Option<Arc<Version>>,
+    /// Microseconds since the epoch.
+    pub(super) loaded_at: Option<i64>,
     /// Why its stored rows or its file cannot be used.
     pub(super) problem: Option<String>,
     pub(super) refused_loads: u64,
@@ -36,6 +38,7 @@ pub(crate) struct SegmentStatus {
     pub(crate) name: String,
     pub(crate) version: u64,
     pub(crate) rows: usize,
+    pub(crate) age: Duration,
     pub(crate) refused_loads: u64,
 }
 
@@ -63,6 +66,10 @@ impl Catalog {
             let help = suggestion(segment, self.segments.iter().map(|slot| slot.plan.name()));
             LookupError::NotFound(format!("no app declares the segment `{segment}`; {help}"))
         })
+    }
+
+    pub(crate) fn serves(&self, plan: &SegmentPlan) -> bool {
+        self.slot(plan.name()).is_ok_and(|slot| slot.plan.agrees_with(plan))
     }
 
     pub(crate) fn check_segment(&self, segment: &str) -> Result<(), LookupError> {
@@ -97,7 +104,14 @@ impl Catalog {
         self.segments.iter().map(|slot| {
             let content = slot.content.lock();
             let (version, rows) = content.version.as_ref().map_or((0, 0), |version| (version.number(), version.rows()));
-            SegmentStatus { name: slot.plan.name().to_owned(), version, rows, refused_loads: content.refused_loads }
+            let age = content.loaded_at.map(clock::since).unwrap_or_default();
+            SegmentStatus {
+                name: slot.plan.name().to_owned(),
+                version,
+                rows,
+                age,
+                refused_loads: content.refused_loads,
+            }
         })
     }
 
@@ -110,18 +124,7 @@ impl Catalog {
             return Err(LookupError::NotFound(format!("the segment `{segment}` has no store `{store}`; {help}")));
         };
         let key_fields = plan.segment.schema.project(&stores[position].keying.columns);
-        if key.len() != key_fields.fields.len() {
-            let names = key_fields.names().collect::<Vec<_>>().join(", ");
-            return Err(LookupError::BadKey(format!("give `key` once for each of: {names}")));
-        }
-        let mut columns = Vec::new();
-        for (field, text) in key_fields.fields.iter().zip(key) {
-            let mut fault = None;
-            columns.push(parse_column(field.ty, &plan.zone, [text.as_bytes()].into_iter(), &mut |_, why| {
-                fault = Some(LookupError::BadKey(format!("{}: {why}", field.name)));
-            }));
-            fault.map_or(Ok(()), Err)?;
-        }
+        let columns = parse_key(&key_fields, &plan.zone, key).map_err(LookupError::BadKey)?;
         let version = content.lock().version.clone();
         let version =
             version.ok_or_else(|| LookupError::NotFound(format!("the segment `{segment}` has not been loaded")))?;
@@ -129,21 +132,11 @@ impl Catalog {
         if !found.hits.value(0) {
             return Err(LookupError::NotFound(format!("version {} has no row for this key", version.number())));
         }
-        let values = stores[position].values.iter().zip(&found.values).map(|(column, values)| {
-            (
-                fields[*column].name.clone(),
-                json_value(fields[*column].ty, Printer::new(fields[*column].ty, values).text(0)),
-            )
-        });
+        let values = stores[position]
+            .values
+            .iter()
+            .zip(&found.values)
+            .map(|(column, values)| (fields[*column].name.clone(), json_value(fields[*column].ty, values, 0)));
         Ok(Entry { version: version.number(), values: values.collect() })
-    }
-}
-
-/// A decimal is a string, since most readers of JSON would round a number.
-fn json_value(ty: Type, text: Option<String>) -> Value {
-    match (ty, text) {
-        (_, None) => Value::Null,
-        (Type::Int | Type::Float | Type::Bool, Some(text)) => text.parse().unwrap_or(Value::String(text)),
-        (_, Some(text)) => Value::String(text),
     }
 }

@@ -7,12 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_checkpoint::Digest;
+use millrace_checkpoint::{Access, Digest};
 use millrace_formats::Compression;
 use millrace_lookup::{LookupStorage, Stored};
 
 use super::catalog::{Catalog, Slot};
 use super::{LoadKind, Loaded, LookupError, load};
+use crate::clock;
 use crate::fault::Fault;
 use crate::files::identity::{Stat, identify};
 use crate::files::inbox::Sighting;
@@ -30,11 +31,14 @@ pub(crate) struct Keeper {
 
 impl Keeper {
     /// Fills the catalog from storage, and from each `file:` whose content has changed.
-    pub(crate) fn open(state: &Path, catalog: Arc<Catalog>) -> Result<Self, Fault> {
-        let storage = LookupStorage::open(&paths::lookup_database(state))?;
+    pub(crate) fn open(state: &Path, access: Access, catalog: Arc<Catalog>) -> Result<Self, Fault> {
+        let storage = LookupStorage::open(&paths::lookup_database(state), access)?;
         for slot in &catalog.segments {
-            let stored = storage.read(&slot.plan.segment.definition)?;
+            storage.discard_unfinished(slot.plan.name())?;
+            let (stored, loaded_at) =
+                (storage.read(&slot.plan.segment.definition)?, storage.loaded_at(slot.plan.name())?);
             let mut content = slot.content.lock();
+            content.loaded_at = loaded_at;
             match stored {
                 Stored::Nothing => {}
                 Stored::Version(version) => content.version = Some(Arc::new(version)),
@@ -77,12 +81,17 @@ impl Keeper {
                     return Ok(Err(error));
                 }
             };
-        self.storage.write(&version, source)?;
+        let now = clock::now();
+        self.storage.write(&version, source, now)?;
         let loaded = Loaded { version: version.number(), rows: version.rows() };
         let mut content = slot.content.lock();
-        (content.version, content.problem) = (Some(Arc::new(version)), None);
+        (content.version, content.loaded_at, content.problem) = (Some(Arc::new(version)), Some(now), None);
         tracing::info!("the segment `{name}` is at version {}, with {} rows", loaded.version, loaded.rows);
         Ok(Ok(loaded))
+    }
+
+    pub(super) fn copy_to(&self, directory: &Path) -> Result<(), Fault> {
+        Ok(self.storage.database().copy_to(directory)?)
     }
 
     pub(super) fn poll_files(&mut self) -> Result<(), Fault> {

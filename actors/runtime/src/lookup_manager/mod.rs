@@ -12,11 +12,13 @@ use std::time::Duration;
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::Access;
 use millrace_formats::Compression;
 use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::fault::Fault;
+use crate::files::{ensure_path, paths};
 use crate::supervisor::{Generation, Life, Policy, Team, address};
 
 pub use catalog::Entry;
@@ -74,7 +76,10 @@ impl Actor for LookupManager {
 
     fn started(&mut self, context: &mut Context<Self>) {
         context.run_interval(FILE_POLL, |manager, context| {
-            manager.keeper.poll_files().unwrap_or_else(|fault| manager.life.end(fault, context));
+            manager
+                .life
+                .work(None, || manager.keeper.poll_files())
+                .unwrap_or_else(|fault| manager.life.end(fault, context));
         });
     }
 }
@@ -83,11 +88,24 @@ impl Handler<Load> for LookupManager {
     type Result = Result<Loaded, LookupError>;
 
     fn handle(&mut self, load: Load, context: &mut Context<Self>) -> Self::Result {
-        self.keeper.load(&load.segment, load.kind, (load.rows, load.compression)).unwrap_or_else(|fault| {
+        let loaded = self.life.work(None, || self.keeper.load(&load.segment, load.kind, (load.rows, load.compression)));
+        loaded.unwrap_or_else(|fault| {
             let error = outcome_unknown(&fault);
             self.life.end(fault, context);
             Err(error)
         })
+    }
+}
+
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+struct CopyTo(PathBuf);
+
+impl Handler<CopyTo> for LookupManager {
+    type Result = Result<(), Fault>;
+
+    fn handle(&mut self, CopyTo(directory): CopyTo, _: &mut Context<Self>) -> Self::Result {
+        self.life.work(None, || self.keeper.copy_to(&directory))
     }
 }
 
@@ -96,12 +114,21 @@ impl Handler<Load> for LookupManager {
 pub(crate) struct Loader(watch::Receiver<Option<Addr<LookupManager>>>);
 
 impl Loader {
-    pub(crate) async fn load(mut self, load: Load) -> Result<Loaded, LookupError> {
+    async fn address(mut self) -> Result<Addr<LookupManager>, String> {
         let running = self.0.wait_for(|address| address.as_ref().is_some_and(Addr::connected));
         let address = tokio::time::timeout(RESTART_PATIENCE, running).await.ok().and_then(|found| found.ok()?.clone());
-        let address =
-            address.ok_or_else(|| LookupError::Unavailable(format!("{NAME} is not running; see /v1/actors")))?;
+        address.ok_or_else(|| format!("{NAME} is not running; see /v1/actors"))
+    }
+
+    pub(crate) async fn load(self, load: Load) -> Result<Loaded, LookupError> {
+        let address = self.address().await.map_err(LookupError::Unavailable)?;
         address.send(load).await.unwrap_or_else(|_| Err(outcome_unknown(format!("{NAME} has ended"))))
+    }
+
+    /// Copies the lookups' database between two loads.
+    pub(crate) async fn copy_to(self, directory: PathBuf) -> Result<(), String> {
+        let copied = self.address().await?.send(CopyTo(directory)).await;
+        copied.map_err(|_| format!("{NAME} has ended"))?.map_err(|fault| fault.to_string())
     }
 }
 
@@ -116,7 +143,8 @@ pub(crate) struct LookupTeam {
 
 impl LookupTeam {
     pub(crate) fn open(state: PathBuf, catalog: Arc<Catalog>, policy: Policy) -> Result<(Self, Loader), Fault> {
-        let keeper = Some(Keeper::open(&state, catalog.clone())?);
+        ensure_path(&paths::lookup_database(&state))?;
+        let keeper = Some(Keeper::open(&state, Access::CreateIfMissing, catalog.clone())?);
         let (running, loader) = watch::channel(None);
         Ok((Self { state, catalog, policy, keeper, running }, Loader(loader)))
     }
@@ -125,17 +153,13 @@ impl LookupTeam {
 impl Team for LookupTeam {
     type Prepared = Keeper;
 
-    fn actor_names(&self) -> Vec<String> {
-        vec![NAME.to_owned()]
-    }
-
-    fn policy(&self) -> Policy {
-        self.policy
+    fn members(&self) -> Vec<(String, Policy)> {
+        vec![(NAME.to_owned(), self.policy)]
     }
 
     fn prepare(&mut self) -> impl FnOnce() -> Result<Keeper, Fault> + Send + 'static {
         let (keeper, state, catalog) = (self.keeper.take(), self.state.clone(), self.catalog.clone());
-        move || keeper.map_or_else(|| Keeper::open(&state, catalog), Ok)
+        move || keeper.map_or_else(|| Keeper::open(&state, Access::Existing, catalog), Ok)
     }
 
     fn start(

@@ -24,6 +24,14 @@ pub(super) struct Budget {
     commits: Arc<Semaphore>,
 }
 
+/// How much of a budget is in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Queues {
+    pub(crate) units: usize,
+    pub(crate) batch_bytes: usize,
+    pub(crate) commit_bytes: usize,
+}
+
 async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
     semaphore.clone().acquire_many_owned(permits as u32).await.expect("a budget is never closed")
 }
@@ -36,12 +44,17 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub(super) async fn for_unit(&self) -> Permit {
-        take(&self.units, 1).await
+    /// A unit that must be alone waits for those before it to commit, and holds back those after it.
+    pub(super) async fn for_unit(&self, is_alone: bool) -> Permit {
+        take(&self.units, if is_alone { MAX_UNITS_IN_FLIGHT } else { 1 }).await
     }
 
-    pub(super) fn units_in_flight(&self) -> usize {
-        MAX_UNITS_IN_FLIGHT - self.units.available_permits()
+    pub(super) fn queues(&self) -> Queues {
+        Queues {
+            units: MAX_UNITS_IN_FLIGHT - self.units.available_permits(),
+            batch_bytes: SHARED_BYTES - self.batches.available_permits(),
+            commit_bytes: COMMIT_BYTES - self.commits.available_permits(),
+        }
     }
 
     pub(super) async fn for_batch(&self, bytes: usize, reserve: &Reserve) -> Permit {

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
+use millrace_checkpoint::fail_point;
 use millrace_formats::{BatchReader, Compression, DecodeError, Decoded};
 use tokio::sync::mpsc;
 
 use super::Shared;
-use super::budget::{Budget, Reserve};
+use super::budget::Reserve;
+use super::suspects::Charge;
 use super::unit::{ChainBatch, InputFile, Piece, Pinned, Reading};
 use crate::fault::{Doing, Fault};
-use crate::files::identity::HashedFile;
+use crate::files::identity::{HashedFile, Sighted};
+use crate::supervisor::Life;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -24,8 +27,8 @@ pub(super) struct Read {
 
 #[derive(Clone)]
 pub(super) struct Chain {
+    life: Life,
     shared: Arc<Shared>,
-    budget: Arc<Budget>,
 }
 
 impl Actor for Chain {
@@ -45,27 +48,30 @@ impl Handler<Read> for Chain {
                 // A fault waits its turn, so that the units before this one still commit.
                 reading = chain.read(&order) => drop(order.pieces.send(Piece::End(reading))),
             }
+            chain.life.idle();
         };
         AtomicResponse::new(Box::pin(work.into_actor(self)))
     }
 }
 
 impl Chain {
-    pub(super) fn new(shared: Arc<Shared>, budget: Arc<Budget>) -> Self {
-        Self { shared, budget }
+    pub(super) fn new(life: Life, shared: Arc<Shared>) -> Self {
+        Self { life, shared }
     }
 
     async fn read(&self, order: &Read) -> Result<Reading, Fault> {
-        let (app, InputFile { source, path, stat }) = (&self.shared.app, &order.file);
+        let (app, InputFile { source, sighted }) = (&self.shared.app, &order.file);
+        let Sighted { path, stat } = &**sighted;
+        self.life.working(Some(sighted));
         let Some(file) = HashedFile::open(path).doing("read", path)?.filter(|file| file.stat() == *stat) else {
             return Ok(Reading::Disturbed);
         };
-        let verdict = self.shared.condemned.lock().get(path).filter(|(condemned, _)| condemned == stat).cloned();
-        let lookups: Pinned = self.shared.catalog.pin(app).map_err(Fault::Surroundings)?.into();
-        let (file, records) = match (verdict, &order.scope) {
-            (Some((_, cause)), _) => (file, Err(cause)),
-            (None, Err(cause)) => (file, Err(cause.clone())),
-            (None, Ok(scope)) => {
+        let charge = self.shared.standing.suspects.lock().charge(sighted);
+        let lookups: Pinned = self.shared.standing.catalog.pin(app).map_err(Fault::Surroundings)?.into();
+        let (file, records) = match (charge, &order.scope) {
+            (Some(Charge::Condemned(cause)), _) => (file, Err(cause)),
+            (_, Err(cause)) => (file, Err(cause.clone())),
+            (_, Ok(scope)) => {
                 let (source, compression) = (&app.sources[*source], Compression::of_name(&path.to_string_lossy()));
                 let mut reader = BatchReader::new(file, compression, &source.format, &source.schema, &app.zone);
                 let records = match self.send_batches(order, &mut reader, scope, &lookups).await {
@@ -96,11 +102,15 @@ impl Chain {
             records += raw.rows() as u64;
             let pass =
                 app.graph.run_chain(app.sources[order.file.source].stream, columns, malformed, scope.clone(), lookups);
-            let permit = self.budget.for_batch(pass.memory() + raw.memory(), &order.reserve).await;
+            fail_point("chain", &order.file.sighted.name().to_string_lossy());
+            // Waiting for those downstream is no stall of its own.
+            self.life.idle();
+            let permit = self.shared.budget.for_batch(pass.memory() + raw.memory(), &order.reserve).await;
             // If the sequencer has let go of the unit, the caller notices at the next yield.
             let _ =
                 order.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, lookups: lookups.clone(), permit })));
             tokio::task::yield_now().await;
+            self.life.working(Some(&order.file.sighted));
         }
         Ok(records)
     }

@@ -1,10 +1,12 @@
 //! The actor that commits an app's units and publishes them. Units that wait together share one synced write.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use futures_util::future::try_join_all;
-use millrace_checkpoint::{AppStore, Commit, LedgerEntry, Outcome, Output};
+use metrics::Histogram;
+use millrace_checkpoint::{Commit, LedgerEntry, Outcome, Output};
 use tokio::sync::oneshot;
 
 use super::Shared;
@@ -12,7 +14,7 @@ use super::budget::Permit;
 use super::unit::Claim;
 use crate::fault::Fault;
 use crate::files::publish::{Attempt, publish};
-use crate::files::{paths, sync_directory};
+use crate::files::{paths, staging, sync_directory};
 use crate::supervisor::Life;
 
 /// A unit that lacks only its sinks' word that its outputs are on disk.
@@ -33,7 +35,7 @@ struct CommitWaiting;
 pub(super) struct Checkpointer {
     life: Life,
     shared: Arc<Shared>,
-    store: Arc<AppStore>,
+    commit_seconds: Histogram,
     waiting: Vec<Prepared>,
 }
 
@@ -68,28 +70,39 @@ impl Handler<CommitWaiting> for Checkpointer {
         };
         context.wait(sealed.into_actor(self).map(|sealed, checkpointer, context| {
             // The claims are held until the files have been moved.
-            let result = sealed.and_then(|(commits, _held)| checkpointer.commit(commits));
+            let result =
+                sealed.and_then(|(commits, held)| checkpointer.life.work(None, || checkpointer.commit(commits, &held)));
             result.unwrap_or_else(|fault| checkpointer.life.end(fault, context));
         }));
     }
 }
 
 impl Checkpointer {
-    pub(super) fn new(life: Life, shared: Arc<Shared>, store: Arc<AppStore>) -> Self {
-        Self { life, shared, store, waiting: Vec::new() }
+    pub(super) fn new(life: Life, shared: Arc<Shared>) -> Self {
+        Self { life, commit_seconds: crate::metrics::commit_seconds(&shared.app.name), shared, waiting: Vec::new() }
     }
 
-    fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault> {
-        let app = &self.shared.app;
+    fn commit(&self, commits: Vec<Commit>, held: &[(Option<Claim>, Permit)]) -> Result<(), Fault> {
+        let Shared { app, store, standing, .. } = &*self.shared;
+        let (_committing, started) = (standing.committing.lock(), Instant::now());
         if commits.iter().any(|commit| !commit.entry.outputs.is_empty()) {
             sync_directory(&paths::staging(&app.output))?;
         }
-        self.store.commit(&commits)?;
+        store.commit(&commits)?;
         let entries: Vec<LedgerEntry> = commits.into_iter().map(|commit| commit.entry).collect();
-        entries.iter().for_each(|entry| log(&app.name, entry));
+        for (entry, (claim, _)) in entries.iter().zip(held) {
+            log(&app.name, entry);
+            let Some(file) = claim.as_ref().map(|claim| &claim.file.sighted) else { continue };
+            standing.suspects.lock().dismiss(file, &entry.outcome);
+            if let Outcome::Failed { cause } = &entry.outcome {
+                *standing.last_failure.lock() = Some(format!("{:?} failed: {cause}", file.name()));
+            }
+        }
+        staging::move_mark(&app.output, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
         publish(app, &entries, Attempt::First)?;
-        self.store.finish(&entries)?;
-        let mut totals = self.shared.totals.lock();
+        store.finish(&entries)?;
+        self.commit_seconds.record(started.elapsed());
+        let mut totals = standing.totals.lock();
         entries.iter().for_each(|entry| totals.add(entry));
         Ok(())
     }

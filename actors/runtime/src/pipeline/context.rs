@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
-use millrace_checkpoint::AppStore;
+use millrace_checkpoint::fail_point;
 use millrace_operators::{Bucket, Ended, GroupState, Refusal, Share};
 
-use crate::App;
+use super::Shared;
+use super::sink::Label;
 use crate::fault::Fault;
 use crate::supervisor::Life;
 
@@ -17,6 +18,7 @@ use crate::supervisor::Life;
 pub(super) struct Push {
     pub(super) step: usize,
     pub(super) share: Share,
+    pub(super) label: Arc<Label>,
 }
 
 #[derive(Message)]
@@ -24,6 +26,7 @@ pub(super) struct Push {
 pub(super) struct EndUnit {
     pub(super) step: usize,
     pub(super) closing: Arc<[Bucket]>,
+    pub(super) label: Arc<Label>,
 }
 
 pub(super) struct Group {
@@ -32,14 +35,18 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn new(life: Life, app: &App, (context, group): (usize, usize), store: Arc<AppStore>) -> Self {
+    pub(super) fn new(life: Life, Shared { app, store, .. }: &Shared, (context, group): (usize, usize)) -> Self {
         let steps = app.graph.stateful_steps().iter().enumerate().filter(|(_, step)| step.context() == context);
         let steps = steps.map(|(position, step)| (position, GroupState::new(step.clone(), group, store.clone())));
         Self { life, steps: steps.collect() }
     }
 
-    fn step(&mut self, position: usize) -> &mut GroupState {
-        self.steps.get_mut(&position).expect("a group is sent only the steps of its context")
+    fn work<T>(&mut self, step: usize, label: &Label, work: impl FnOnce(&mut GroupState) -> T) -> T {
+        let state = self.steps.get_mut(&step).expect("a group is sent only the steps of its context");
+        self.life.work(label.file.as_ref(), || {
+            fail_point("context", &label.stem);
+            work(state)
+        })
     }
 }
 
@@ -50,8 +57,8 @@ impl Actor for Group {
 impl Handler<Push> for Group {
     type Result = Result<Vec<Refusal>, Fault>;
 
-    fn handle(&mut self, Push { step, share }: Push, context: &mut Context<Self>) -> Self::Result {
-        let refusals = self.step(step).push(&share);
+    fn handle(&mut self, Push { step, share, label }: Push, context: &mut Context<Self>) -> Self::Result {
+        let refusals = self.work(step, &label, |state| state.push(&share));
         self.life.check(refusals.map_err(Fault::from), context)
     }
 }
@@ -59,8 +66,8 @@ impl Handler<Push> for Group {
 impl Handler<EndUnit> for Group {
     type Result = Result<Ended, Fault>;
 
-    fn handle(&mut self, EndUnit { step, closing }: EndUnit, context: &mut Context<Self>) -> Self::Result {
-        let ended = self.step(step).end_unit(&closing);
+    fn handle(&mut self, EndUnit { step, closing, label }: EndUnit, context: &mut Context<Self>) -> Self::Result {
+        let ended = self.work(step, &label, |state| state.end_unit(&closing));
         self.life.check(ended.map_err(Fault::from), context)
     }
 }

@@ -9,18 +9,18 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::Shared;
-use super::budget::{Budget, Reserve};
+use super::budget::Reserve;
 use super::chain::{Chain, Read};
 use super::sequencer::{Sequencer, Take};
+use super::suspects::Charge;
 use super::unit::{Claim, InFlight, InputFile};
 use crate::fault::Fault;
-use crate::files::inbox::Inbox;
+use crate::files::identity::Sighted;
+use crate::files::inbox::{Inbox, REST_PER_SCAN};
 use crate::supervisor::Life;
 
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
-/// Between scans that find nothing, rest this many times as long as one took.
-const REST_PER_SCAN: u32 = 200;
 
 /// Take files for as long as the actor lives.
 #[derive(Message)]
@@ -35,7 +35,6 @@ pub(super) struct TakeWhatIsThere;
 /// Puts the units of all sources into one order.
 pub(super) struct Dispatcher {
     shared: Arc<Shared>,
-    budget: Arc<Budget>,
     in_flight: InFlight,
     /// The chains of each group of variant C. The next to get a unit is at the front.
     chains: Mutex<Vec<Vec<Addr<Chain>>>>,
@@ -43,19 +42,15 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(
-        shared: Arc<Shared>,
-        budget: Arc<Budget>,
-        chains: Vec<Addr<Chain>>,
-        sequencer: Addr<Sequencer>,
-    ) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, chains: Vec<Addr<Chain>>, sequencer: Addr<Sequencer>) -> Self {
         let mut chains = chains.into_iter();
         let chains = shared.app.widths.iter().map(|width| chains.by_ref().take(*width).collect()).collect();
-        Self { shared, budget, in_flight: InFlight::default(), chains: Mutex::new(chains), sequencer }
+        Self { shared, in_flight: InFlight::default(), chains: Mutex::new(chains), sequencer }
     }
 
     async fn dispatch(&self, file: InputFile) {
-        let claim = Claim::new(file.clone(), &self.in_flight, self.budget.for_unit().await);
+        let is_alone = self.shared.standing.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
+        let claim = Claim::new(file.clone(), &self.in_flight, self.shared.budget.for_unit(is_alone).await);
         let grouping = self.shared.app.file_grouping();
         let scope = grouping.map_or(Ok(Arc::from("")), |grouping| captured(grouping, &file));
         let group = grouping.zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));
@@ -67,51 +62,43 @@ impl Dispatcher {
         self.sequencer.do_send(Take { claim, reserve, pieces });
     }
 
-    fn scan(&self, source: usize, inbox: &mut Inbox) -> Result<(), Fault> {
-        let (earlier, [this, ..]) = self.shared.app.sources.split_at(source) else { return Ok(()) };
-        // A file that two sources want belongs to the first.
-        let rivals: Vec<_> = earlier.iter().filter(|other| other.shares_directory_with(this)).collect();
+    fn scan(&self, life: &Life, source: usize, inbox: &mut Inbox) -> Result<(), Fault> {
+        let (this, wants) = (&self.shared.app.sources[source], self.shared.app.wanted_by(source));
         // Copied before the listing: a file that is listed and then archived must not look new.
         let in_flight = self.in_flight.lock().clone();
-        inbox.scan(&this.directory, this.settle, |name| {
-            this.wants(name)
-                && !rivals.iter().any(|rival| rival.wants(name))
-                && !in_flight.contains(&this.directory.join(name))
-        })
+        let is_new = |name: &std::ffi::OsStr| wants(name) && !in_flight.contains(&this.directory.join(name));
+        life.work(None, || inbox.scan(&this.directory, this.settle, is_new))
     }
 
     /// Returns whether there were any.
     async fn dispatch_ready(&self, source: usize, inbox: &mut Inbox) -> bool {
         let ready = inbox.take_ready();
         for (name, stat) in &ready {
-            self.dispatch(InputFile {
-                source,
-                path: self.shared.app.sources[source].directory.join(name),
-                stat: *stat,
-            })
-            .await;
+            let sighted = Sighted { path: self.shared.app.sources[source].directory.join(name), stat: *stat };
+            self.dispatch(InputFile { source, sighted: Arc::new(sighted) }).await;
         }
         !ready.is_empty()
     }
 
-    async fn watch(&self, source: usize) -> Result<(), Fault> {
+    async fn watch(&self, life: &Life, source: usize) -> Result<(), Fault> {
         let mut inbox = Inbox::default();
         loop {
             let started = Instant::now();
-            self.scan(source, &mut inbox)?;
+            self.scan(life, source, &mut inbox)?;
             let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
-            let has_lookups = self.shared.catalog.pin(&self.shared.app).is_ok();
-            let found_any = has_lookups && self.dispatch_ready(source, &mut inbox).await;
+            let Shared { app, standing, .. } = &*self.shared;
+            let may_take = !standing.is_paused() && standing.catalog.pin(app).is_ok();
+            let found_any = may_take && self.dispatch_ready(source, &mut inbox).await;
             tokio::time::sleep(if found_any { SHORTEST_POLL } else { rest }).await;
         }
     }
 
-    async fn take_what_is_there(&self, source: usize) -> Result<(), Fault> {
+    async fn take_what_is_there(&self, life: &Life, source: usize) -> Result<(), Fault> {
         let mut inbox = Inbox::default();
-        self.scan(source, &mut inbox)?;
+        self.scan(life, source, &mut inbox)?;
         if !inbox.time_left().is_zero() {
             tokio::time::sleep(inbox.time_left()).await;
-            self.scan(source, &mut inbox)?;
+            self.scan(life, source, &mut inbox)?;
         }
         self.dispatch_ready(source, &mut inbox).await;
         inbox.unsettled().for_each(|name| tracing::warn!("{name:?} has not settled, so it is left for the next run"));
@@ -122,7 +109,7 @@ impl Dispatcher {
 /// The value that picks the file's group, or why there is none.
 fn captured(grouping: &Grouping, file: &InputFile) -> Result<Arc<str>, String> {
     let Grouping::ByFileName { pattern, .. } = grouping else { return Ok(Arc::from("")) };
-    let name = file.name().to_string_lossy();
+    let name = file.sighted.name().to_string_lossy();
     let value = pattern.captures(&name).and_then(|captures| captures.get(1)).map(|value| Arc::from(value.as_str()));
     value.ok_or_else(|| format!("its name does not match `by_file_name: {pattern}`, so it belongs to no group"))
 }
@@ -152,8 +139,8 @@ impl Handler<Watch> for Ingestion {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
     fn handle(&mut self, _: Watch, _: &mut Context<Self>) -> Self::Result {
-        let (dispatcher, source) = (self.dispatcher.clone(), self.source);
-        self.work(async move { dispatcher.watch(source).await })
+        let (dispatcher, life, source) = (self.dispatcher.clone(), self.life.clone(), self.source);
+        self.work(async move { dispatcher.watch(&life, source).await })
     }
 }
 
@@ -161,7 +148,7 @@ impl Handler<TakeWhatIsThere> for Ingestion {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
     fn handle(&mut self, _: TakeWhatIsThere, _: &mut Context<Self>) -> Self::Result {
-        let (dispatcher, source) = (self.dispatcher.clone(), self.source);
-        self.work(async move { dispatcher.take_what_is_there(source).await })
+        let (dispatcher, life, source) = (self.dispatcher.clone(), self.life.clone(), self.source);
+        self.work(async move { dispatcher.take_what_is_there(&life, source).await })
     }
 }

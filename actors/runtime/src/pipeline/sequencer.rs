@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::{AppStore, Digest, FileIdentity, Input, Outcome};
+use millrace_checkpoint::{Digest, FileIdentity, Input, Outcome};
 use millrace_operators::Router;
 use tokio::sync::{mpsc, watch};
 
 use super::Shared;
-use super::budget::{Budget, HOLD_BYTES, MAX_UNITS_IN_FLIGHT, Reserve};
+use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT, Reserve};
 use super::sink::Label;
 use super::unit::{Claim, InputFile, Piece, Reading};
 use super::unit_run::{Downstream, UnitRun};
@@ -31,7 +31,8 @@ pub(super) struct Take {
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(super) struct Finish {
-    pub(super) flush: bool,
+    /// The steps whose open windows to close first.
+    pub(super) flush: Vec<String>,
 }
 
 pub(super) struct Sequencer {
@@ -41,7 +42,16 @@ pub(super) struct Sequencer {
 }
 
 impl Sequencer {
-    pub(super) fn new(life: Life, order: Order) -> Self {
+    pub(super) fn new(
+        life: Life,
+        shared: Arc<Shared>,
+        routers: Vec<Router>,
+        downstream: Downstream,
+        wind_down: watch::Receiver<bool>,
+        next_unit: u64,
+    ) -> Self {
+        let order =
+            Order { life: life.clone(), shared, routers, downstream, wind_down, next_unit, recent: VecDeque::new() };
         Self { life, order: Some(order) }
     }
 
@@ -53,6 +63,7 @@ impl Sequencer {
         let work = async move { (work(&mut order).await, order) };
         AtomicResponse::new(Box::pin(work.into_actor(self).map(|(result, order), sequencer, context| {
             sequencer.order = Some(order);
+            sequencer.life.idle();
             sequencer.life.check(result, context)
         })))
     }
@@ -70,7 +81,7 @@ impl Handler<Take> for Sequencer {
             let result = order.take(unit).await;
             if matches!(result, Err(Fault::Surroundings(_) | Fault::Rollback)) {
                 // The units before this one are sound.
-                order.budget.commits_done().await;
+                order.shared.budget.commits_done().await;
             }
             result
         })
@@ -81,16 +92,15 @@ impl Handler<Finish> for Sequencer {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
     fn handle(&mut self, Finish { flush }: Finish, _: &mut Context<Self>) -> Self::Result {
-        self.work(async move |order| order.finish(flush).await)
+        self.work(async move |order| order.finish(&flush).await)
     }
 }
 
 pub(super) struct Order {
+    pub(super) life: Life,
     pub(super) shared: Arc<Shared>,
     pub(super) routers: Vec<Router>,
     pub(super) downstream: Downstream,
-    pub(super) budget: Arc<Budget>,
-    store: Arc<AppStore>,
     wind_down: watch::Receiver<bool>,
     next_unit: u64,
     /// The latest units that had records. The ledger may not have them yet.
@@ -98,23 +108,13 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub(super) fn new(
-        shared: Arc<Shared>,
-        store: Arc<AppStore>,
-        routers: Vec<Router>,
-        downstream: Downstream,
-        budget: Arc<Budget>,
-        wind_down: watch::Receiver<bool>,
-    ) -> Result<Self, Fault> {
-        let next_unit = store.next_unit()?;
-        Ok(Self { shared, routers, downstream, budget, store, wind_down, next_unit, recent: VecDeque::new() })
-    }
-
     async fn take(&mut self, Take { claim, reserve, mut pieces }: Take) -> Result<(), Fault> {
         if *self.wind_down.borrow() {
             return Ok(());
         }
         reserve.open();
+        let sighted = claim.file.sighted.clone();
+        self.life.working(Some(&sighted));
         let mut held = hold(&mut pieces).await?;
         let identity = match held.back() {
             Some(Piece::End(Err(fault))) => return Err(fault.clone()),
@@ -124,10 +124,10 @@ impl Order {
             }
             Some(Piece::End(Ok(Reading::Whole { identity, .. }))) => Some(*identity),
             // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
-            _ => identify(&claim.file.path).doing("read", &claim.file.path)?,
+            _ => identify(&sighted.path).doing("read", &sighted.path)?,
         };
         let Some(identity) = identity else {
-            tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", claim.file.name());
+            tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", sighted.name());
             return Ok(());
         };
         if let Some(of_unit) = self.unit_with(&identity.digest)? {
@@ -147,12 +147,12 @@ impl Order {
         let (records, lookups) = match reading {
             Reading::Whole { identity: read, records, lookups } if read == identity => (records, lookups),
             Reading::Unreadable { cause, .. } => {
-                shared.condemned.lock().insert(claim.file.path.clone(), (claim.file.stat, cause));
+                shared.standing.suspects.lock().condemn(&sighted, cause);
                 return Err(Fault::Rollback);
             }
             _ => return Err(Fault::Rollback),
         };
-        run.close_windows(&lookups, false).await?;
+        run.close_windows(&lookups, &[]).await?;
         run.commit(Some((claim, input)), Outcome::Committed, records, &lookups).await;
         if records > 0 {
             self.recent.push_front((identity.digest, unit));
@@ -168,22 +168,26 @@ impl Order {
         Ok(())
     }
 
-    async fn finish(&mut self, flush: bool) -> Result<(), Fault> {
-        if flush && !*self.wind_down.borrow() && self.routers.iter().any(Router::has_open_windows) {
-            let lookups = self.shared.catalog.pin(&self.shared.app).map_err(Fault::Surroundings)?;
+    async fn finish(&mut self, flush: &[String]) -> Result<(), Fault> {
+        let mut steps = self.shared.app.graph.stateful_steps().iter().zip(&self.routers);
+        let is_due =
+            steps.any(|(step, router)| flush.iter().any(|name| name == step.name()) && router.has_open_windows());
+        self.life.working(None);
+        if is_due && !*self.wind_down.borrow() {
+            let lookups = self.shared.standing.catalog.pin(&self.shared.app).map_err(Fault::Surroundings)?;
             let label = self.label(None);
             let mut run = UnitRun::new(self, label);
-            run.close_windows(&lookups, true).await?;
+            run.close_windows(&lookups, flush).await?;
             run.commit(None, Outcome::Committed, 0, &lookups).await;
         }
-        self.budget.commits_done().await;
+        self.shared.budget.commits_done().await;
         Ok(())
     }
 
     fn unit_with(&self, digest: &Digest) -> Result<Option<u64>, Fault> {
         match self.recent.iter().find(|(recent, _)| recent == digest) {
             Some((_, unit)) => Ok(Some(*unit)),
-            None => Ok(self.store.unit_with(digest)?),
+            None => Ok(self.shared.store.unit_with(digest)?),
         }
     }
 
@@ -192,15 +196,15 @@ impl Order {
         let unit = self.next_unit;
         self.next_unit += 1;
         let Some(file) = file else { return Label { unit, stem: "flush".to_owned(), file: None } };
-        let name = file.name().to_string_lossy().into_owned();
+        let name = file.sighted.name().to_string_lossy();
         let stem = millrace_formats::stem(&name, &self.shared.app.sources[file.source].format).to_owned();
-        Label { unit, stem, file: Some(name) }
+        Label { unit, stem, file: Some(file.sighted.clone()) }
     }
 
     fn input(&self, file: &InputFile, identity: FileIdentity) -> Input {
         Input {
             source: self.shared.app.sources[file.source].name.clone(),
-            name: file.name().as_bytes().to_vec(),
+            name: file.sighted.name().as_bytes().to_vec(),
             identity,
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
-use millrace_checkpoint::Output;
+use millrace_checkpoint::{Output, fail_point};
 use millrace_formats::Encoder;
 use millrace_operators::{Batch, Reject};
 use tokio::sync::oneshot;
@@ -14,6 +14,7 @@ use super::rejects::{self, Origin};
 use crate::App;
 use crate::app::REJECTED;
 use crate::fault::Fault;
+use crate::files::identity::Sighted;
 use crate::files::paths;
 use crate::files::staging::StagedFile;
 use crate::supervisor::Life;
@@ -22,7 +23,7 @@ use crate::supervisor::Life;
 pub(super) struct Label {
     pub(super) unit: u64,
     pub(super) stem: String,
-    pub(super) file: Option<String>,
+    pub(super) file: Option<Arc<Sighted>>,
 }
 
 #[derive(Message)]
@@ -71,6 +72,7 @@ impl Sink {
     }
 
     fn write(&mut self, label: &Label, rows: &Rows) -> Result<(), Fault> {
+        fail_point("sink", &label.stem);
         self.buffer.clear();
         let (file, output) = match &mut self.open {
             Some(open) => open,
@@ -87,7 +89,8 @@ impl Sink {
                 batch.live.count_set_bits()
             }
             (Rows::Rejects(rejects, origin), None) => {
-                rejects::encode(rejects, origin, label.file.as_deref(), &mut self.buffer);
+                let file = label.file.as_ref().map(|file| file.name().to_string_lossy());
+                rejects::encode(rejects, origin, file.as_deref(), &mut self.buffer);
                 rejects.len()
             }
             _ => unreachable!("rejects go to their own sink, and nothing else does"),
@@ -104,7 +107,8 @@ impl Handler<Write> for Sink {
     type Result = ();
 
     fn handle(&mut self, write: Write, context: &mut Context<Self>) {
-        self.write(&write.label, &write.rows).unwrap_or_else(|fault| self.life.end(fault, context));
+        let written = self.life.clone().work(write.label.file.as_ref(), || self.write(&write.label, &write.rows));
+        written.unwrap_or_else(|fault| self.life.end(fault, context));
     }
 }
 
@@ -113,7 +117,7 @@ impl Handler<Seal> for Sink {
 
     fn handle(&mut self, Seal(answer): Seal, context: &mut Context<Self>) {
         let (file, output) = self.open.take().expect("only a sink that has written is asked to seal");
-        match file.seal() {
+        match self.life.work(None, || file.seal()) {
             // Without a checkpointer to hear of it, the file is never named by a commit.
             Ok(()) => drop(answer.send(output)),
             Err(fault) => self.life.end(fault, context),

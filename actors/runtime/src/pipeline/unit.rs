@@ -1,7 +1,6 @@
 //! A unit on its way from ingestion to the commit.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,21 +12,13 @@ use parking_lot::Mutex;
 
 use super::budget::Permit;
 use crate::fault::Fault;
-use crate::files::identity::Stat;
+use crate::files::identity::Sighted;
 
 #[derive(Clone)]
 pub(super) struct InputFile {
     /// By its position in the app.
     pub(super) source: usize,
-    pub(super) path: PathBuf,
-    /// As it was when it was found ready.
-    pub(super) stat: Stat,
-}
-
-impl InputFile {
-    pub(super) fn name(&self) -> &OsStr {
-        self.path.file_name().unwrap_or_default()
-    }
+    pub(super) sighted: Arc<Sighted>,
 }
 
 /// The files that have become units and have not been moved yet.
@@ -42,14 +33,14 @@ pub(super) struct Claim {
 
 impl Claim {
     pub(super) fn new(file: InputFile, in_flight: &InFlight, place: Permit) -> Self {
-        in_flight.lock().insert(file.path.clone());
+        in_flight.lock().insert(file.sighted.path.clone());
         Self { file, in_flight: in_flight.clone(), _place: place }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.in_flight.lock().remove(&self.file.path);
+        self.in_flight.lock().remove(&self.file.sighted.path);
     }
 }
 

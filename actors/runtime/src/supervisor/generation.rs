@@ -7,14 +7,16 @@ use std::cell::RefCell;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use actix::dev::channel::{self, AddressReceiver};
 use actix::{Actor, ActorContext, Addr, Arbiter, Context};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 
-use super::roster::{Member, Roster};
+use super::roster::{Member, Roster, Work};
 use crate::fault::Fault;
+use crate::files::identity::Sighted;
 
 /// An actor that has ended, and why.
 #[derive(Debug)]
@@ -23,25 +25,71 @@ pub(crate) struct Exit {
     pub(crate) reason: Reason,
 }
 
+impl Exit {
+    pub(super) fn new(actor: String, reason: Reason) -> Self {
+        match reason {
+            Reason::Fault(Fault::OnBehalf { actor, cause }) => {
+                Self { actor, reason: Reason::Fault(Fault::Surroundings(cause)) }
+            }
+            reason => Self { actor, reason },
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Reason {
     /// The supervisor told it to end.
     Dismissed,
     Fault(Fault),
-    Panic(String),
+    Panic {
+        message: String,
+        file: Option<Arc<Sighted>>,
+        /// Whether to stop, however many restarts are left.
+        is_hopeless: bool,
+    },
     Drill,
+}
+
+impl Reason {
+    pub(super) fn of_panic(payload: &dyn Any, file: Option<Arc<Sighted>>) -> Self {
+        let text =
+            payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::Panic { message: format!("panicked: {}", text.unwrap_or("without a message")), file, is_hopeless: false }
+    }
 }
 
 /// What a drill unwinds with.
 struct Drill;
 
 /// An actor's line to its supervisor.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Life {
     fault: Rc<RefCell<Option<Fault>>>,
+    member: Arc<Member>,
 }
 
 impl Life {
+    pub(super) fn new(member: Arc<Member>) -> Self {
+        Self { fault: Rc::default(), member }
+    }
+
+    /// Tells the watchdog that the actor holds work and has just got on with it, and which file a panic would point to.
+    pub(crate) fn working(&self, file: Option<&Arc<Sighted>>) {
+        *self.member.work.lock() = Some(Work { last_progress: Instant::now(), file: file.cloned() });
+    }
+
+    pub(crate) fn idle(&self) {
+        *self.member.work.lock() = None;
+    }
+
+    /// One piece of work, from `working` to `idle`.
+    pub(crate) fn work<T>(&self, file: Option<&Arc<Sighted>>, work: impl FnOnce() -> T) -> T {
+        self.working(file);
+        let result = work();
+        self.idle();
+        result
+    }
+
     /// Ends the actor if `result` is a fault: it handles no further message. The fault is reported once, from here, so
     /// whoever waits for the result learns only that the actor is gone.
     pub(crate) fn check<T>(&self, result: Result<T, Fault>, context: &mut impl ActorContext) -> Result<T, Fault> {
@@ -94,14 +142,13 @@ impl Generation {
         let member = self.roster.find(&name).expect("a team starts only the actors that it lists");
         // Without an I/O driver a thread needs no file descriptors.
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build();
-        let arbiter = Arbiter::try_with_tokio_rt(runtime)
-            .map_err(|error| Fault::Surroundings(format!("cannot start a thread for {name}: {error}")))?;
+        let arbiter = Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?;
         let (dismissal, report) = (self.dismissal.subscribe(), self.report.clone());
         arbiter.spawn_fn(move || {
             actix::spawn(async move {
-                let reason = host(mailbox, build, &member, dismissal).await;
+                let reason = host(mailbox, build, member, dismissal).await;
                 // The generation holds the receiver until every sender is gone.
-                let _ = report.send(Exit { actor: name, reason });
+                let _ = report.send(Exit::new(name, reason));
             });
         });
         self.arbiters.push(arbiter);
@@ -133,10 +180,10 @@ impl Generation {
 async fn host<A: Actor<Context = Context<A>>>(
     mailbox: AddressReceiver<A>,
     build: impl FnOnce(Life) -> A,
-    member: &Member,
+    member: Arc<Member>,
     mut dismissal: watch::Receiver<bool>,
 ) -> Reason {
-    let life = Life::default();
+    let life = Life::new(member.clone());
     let run = async {
         let context = Context::with_receiver(mailbox);
         // An actor ends by itself when its last address goes, and must not.
@@ -152,14 +199,11 @@ async fn host<A: Actor<Context = Context<A>>>(
             () = actor => {}
         }
     };
-    match AssertUnwindSafe(run).catch_unwind().await {
+    let ended = AssertUnwindSafe(run).catch_unwind().await;
+    let file = member.work.lock().take().and_then(|work| work.file);
+    match ended {
         Ok(()) => life.fault.take().map_or(Reason::Dismissed, Reason::Fault),
         Err(payload) if payload.is::<Drill>() => Reason::Drill,
-        Err(payload) => Reason::Panic(panic_message(&*payload)),
+        Err(payload) => Reason::of_panic(&*payload, file),
     }
-}
-
-pub(super) fn panic_message(payload: &dyn Any) -> String {
-    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
-    format!("panicked: {}", text.unwrap_or("without a message"))
 }

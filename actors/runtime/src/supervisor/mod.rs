@@ -1,6 +1,7 @@
 //! Keeps a team of actors alive. When one of them ends they all do, and start again from the last commit.
 
 mod generation;
+mod handle;
 mod policy;
 mod roster;
 mod verdict;
@@ -10,15 +11,16 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{oneshot, watch};
 
 use crate::fault::Fault;
+use crate::files::identity::Sighted;
 use generation::{Exit, Reason};
-use roster::Roster;
 use verdict::{History, Next};
 
 pub(crate) use generation::{Generation, Life, address};
+pub use handle::CommandError;
+pub(crate) use handle::{Condition, Handle};
 pub(crate) use policy::Policy;
 pub use roster::{ActorState, ActorStatus};
 
@@ -31,10 +33,8 @@ pub(crate) trait Team {
     /// What its actors need that is slow to get, such as an open database.
     type Prepared: Send + 'static;
 
-    /// The first answers for `prepare`.
-    fn actor_names(&self) -> Vec<String>;
-
-    fn policy(&self) -> Policy;
+    /// Their names and policies, which `prepare` may change. The first answers for `prepare`.
+    fn members(&self) -> Vec<(String, Policy)>;
 
     /// Work for a thread that may block. It runs when no actor of the team does.
     fn prepare(&mut self) -> impl FnOnce() -> Result<Self::Prepared, Fault> + Send + 'static;
@@ -49,81 +49,10 @@ pub(crate) trait Team {
 
     /// A number that grows as work gets done, and whether any is in hand.
     fn progress(&self) -> (u64, bool);
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Condition {
-    Well,
-    Paused(String),
-    Stopped(String),
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CommandError {
-    #[error("there is no such actor")]
-    NoSuchActor,
-    #[error("the actor is stopped; restart it first")]
-    Stopped,
-}
-
-/// The side of a supervisor that other threads use.
-pub(crate) struct Handle {
-    roster: Arc<Roster>,
-    condition: Mutex<Condition>,
-    orders: Mutex<Orders>,
-    has_orders: Notify,
-}
-
-#[derive(Default)]
-struct Orders {
-    restart: Vec<String>,
-    shut_down: bool,
-}
-
-impl Handle {
-    pub(crate) fn actors(&self) -> Vec<ActorStatus> {
-        self.roster.statuses()
-    }
-
-    pub(crate) fn condition(&self) -> Condition {
-        self.condition.lock().clone()
-    }
-
-    /// The drill waits for the actor through any restart, so it is never lost.
-    pub(crate) fn drill(&self, actor: &str) -> Result<(), CommandError> {
-        let member = self.roster.find(actor).ok_or(CommandError::NoSuchActor)?;
-        if member.status.lock().state == ActorState::Stopped {
-            return Err(CommandError::Stopped);
-        }
-        member.drills.add_permits(1);
-        Ok(())
-    }
-
-    pub(crate) fn restart(&self, actor: &str) -> Result<(), CommandError> {
-        self.roster.find(actor).ok_or(CommandError::NoSuchActor)?.status.lock().state = ActorState::Restarting;
-        self.order(|orders| orders.restart.push(actor.to_owned()));
-        Ok(())
-    }
-
-    pub(crate) fn shut_down(&self) {
-        self.order(|orders| orders.shut_down = true);
-    }
-
-    fn order(&self, add: impl FnOnce(&mut Orders)) {
-        add(&mut self.orders.lock());
-        self.has_orders.notify_one();
-    }
-
-    /// Ends when an order is waiting, and leaves it there.
-    async fn ordered(&self) {
-        while !self.is_ordered() {
-            self.has_orders.notified().await;
-        }
-    }
-
-    fn is_ordered(&self) -> bool {
-        let orders = self.orders.lock();
-        orders.shut_down || !orders.restart.is_empty()
+    /// Hears that an actor panicked with this file in hand. Returns why the team must stop, if it must.
+    fn blame(&mut self, _file: &Sighted, _panic: &str) -> Option<String> {
+        None
     }
 }
 
@@ -137,14 +66,8 @@ pub(crate) struct Supervisor<T> {
 
 impl<T: Team> Supervisor<T> {
     pub(crate) fn new(team: T, is_patient: bool) -> Self {
-        let roster = Arc::new(Roster::default());
-        roster.set(team.actor_names());
-        let handle = Handle {
-            roster,
-            condition: Mutex::new(Condition::Well),
-            orders: Mutex::default(),
-            has_orders: Notify::new(),
-        };
+        let handle = Handle::default();
+        handle.roster.set(team.members());
         Self { team, handle: Arc::new(handle), history: History::default(), is_patient }
     }
 
@@ -154,45 +77,75 @@ impl<T: Team> Supervisor<T> {
 
     /// Ends when the team has finished or is shut down; or, unless patient, with why it cannot go on.
     pub(crate) async fn run(mut self) -> Result<(), String> {
+        let mut renewals = Vec::new();
         loop {
-            let (exits, has_finished) = self.live_one_generation().await;
-            let is_clean = exits.iter().all(|exit| exit.reason == Reason::Dismissed);
-            if is_clean && has_finished {
+            let (mut exits, has_finished) = self.live_one_generation(renewals).await;
+            if has_finished && exits.iter().all(|exit| exit.reason == Reason::Dismissed) {
                 return Ok(());
             }
-            let next = self.history.judge(&exits, self.team.policy(), Instant::now(), &self.handle.roster);
-            let (condition, delay) = match next {
-                Next::Restart(delay) => (None, Some(delay)),
-                Next::Pause(cause, _) | Next::Stop(cause) if !self.is_patient => return Err(cause),
-                Next::Pause(cause, delay) => (Some(Condition::Paused(cause)), Some(delay)),
-                Next::Stop(cause) => (Some(Condition::Stopped(cause)), None),
+            exits.iter_mut().for_each(|exit| self.blame(exit));
+            let (condition, delay) = match self.history.judge(&exits, Instant::now(), &self.handle.roster) {
+                Next::Restart(delay) => (self.handle.condition(), Some(delay)),
+                Next::Pause(cause, delay) => (Condition::Paused(cause), Some(delay)),
+                Next::Stop(cause) => (Condition::Stopped(cause), None),
             };
-            if let Some(condition) = condition {
-                *self.handle.condition.lock() = condition;
+            *self.handle.condition.lock() = condition.clone();
+            if let (Condition::Paused(cause) | Condition::Stopped(cause), false) = (condition, self.is_patient) {
+                return Err(cause);
             }
+            let Some(waiting) = self.rest(delay).await else { return Ok(()) };
+            renewals = waiting;
+        }
+    }
+
+    fn blame(&mut self, Exit { actor, reason }: &mut Exit) {
+        if let Reason::Panic { message, file: Some(file), is_hopeless } = reason
+            && let Some(cause) = self.team.blame(file, &format!("{actor} {message}"))
+        {
+            (*message, *is_hopeless) = (cause, true);
+        }
+    }
+
+    /// Waits out the delay, or without one for an operator. Returns who waits for a renewal, or `None` to shut down.
+    async fn rest(&mut self, delay: Option<Duration>) -> Option<Vec<oneshot::Sender<()>>> {
+        loop {
             let _ = tokio::time::timeout(delay.unwrap_or(Duration::MAX), self.handle.ordered()).await;
-            let orders = std::mem::take(&mut *self.handle.orders.lock());
+            let orders = self.handle.take_orders();
             if orders.shut_down {
-                return Ok(());
+                return None;
             }
             if !orders.restart.is_empty() {
                 tracing::info!("restarting at an operator's request: {}", orders.restart.join(", "));
                 self.history.forgive(&orders.restart);
                 *self.handle.condition.lock() = Condition::Well;
+            } else if delay.is_none() {
+                continue;
             }
+            return Some(orders.renew);
+        }
+    }
+
+    fn first_actor(&self) -> String {
+        self.team.members().swap_remove(0).0
+    }
+
+    async fn prepare(&mut self) -> Result<T::Prepared, Reason> {
+        let (first, prepare) = (self.handle.roster.find(&self.first_actor()).map(Life::new), self.team.prepare());
+        first.iter().for_each(|life| life.working(None));
+        let prepared = tokio::task::spawn_blocking(prepare).await;
+        first.iter().for_each(Life::idle);
+        self.handle.roster.set(self.team.members());
+        match prepared {
+            Ok(prepared) => prepared.map_err(Reason::Fault),
+            Err(error) => Err(Reason::of_panic(&*error.try_into_panic().unwrap_or(Box::new(())), None)),
         }
     }
 
     /// Every actor's exit, and whether the team ran out of work by itself.
-    async fn live_one_generation(&mut self) -> (Vec<Exit>, bool) {
-        let blame_first = |team: &T, reason| Exit { actor: team.actor_names().swap_remove(0), reason };
-        let prepared = match tokio::task::spawn_blocking(self.team.prepare()).await {
-            Ok(Ok(prepared)) => prepared,
-            Ok(Err(fault)) => return (vec![blame_first(&self.team, Reason::Fault(fault))], false),
-            Err(panic) => {
-                let message = panic.try_into_panic().map(|payload| generation::panic_message(&*payload));
-                return (vec![blame_first(&self.team, Reason::Panic(message.unwrap_or_default()))], false);
-            }
+    async fn live_one_generation(&mut self, renewals: Vec<oneshot::Sender<()>>) -> (Vec<Exit>, bool) {
+        let prepared = match self.prepare().await {
+            Ok(prepared) => prepared,
+            Err(reason) => return (vec![Exit::new(self.first_actor(), reason)], false),
         };
         let (mut generation, wind_down) = (Generation::new(self.handle.roster.clone()), watch::Sender::new(false));
         let mut work = match self.team.start(prepared, &mut generation, wind_down.subscribe()) {
@@ -200,13 +153,14 @@ impl<T: Team> Supervisor<T> {
             Err(fault) => std::future::ready(Err(fault)).boxed_local(),
         };
         self.handle.roster.set_all(ActorState::Running);
+        drop(renewals);
 
         let (started, done_at_start) = (Instant::now(), self.team.progress().0);
         let mut ticks = tokio::time::interval(TICK);
         let first_exit = loop {
             tokio::select! {
                 exit = generation.next_exit() => break Some(exit),
-                result = &mut work => break result.err().map(|fault| blame_first(&self.team, Reason::Fault(fault))),
+                result = &mut work => break result.err().map(|fault| Exit::new(self.first_actor(), Reason::Fault(fault))),
                 () = self.handle.ordered(), if !*wind_down.borrow() => drop(wind_down.send_replace(true)),
                 _ = ticks.tick() => self.check_recovery(done_at_start, started),
             }
@@ -222,10 +176,10 @@ impl<T: Team> Supervisor<T> {
     fn check_recovery(&mut self, done_at_start: u64, started: Instant) {
         let (done, has_work) = self.team.progress();
         let mut condition = self.handle.condition.lock();
-        if matches!(*condition, Condition::Paused(_))
+        if let Condition::Paused(cause) = &*condition
             && (done > done_at_start || !has_work && started.elapsed() > PROBATION)
         {
-            tracing::info!("{} works again", self.team.actor_names()[0]);
+            tracing::info!("this has cleared: {cause}");
             self.history.recovered();
             *condition = Condition::Well;
         }

@@ -1,58 +1,86 @@
 //! What is known of each actor. It outlives the actor's restarts.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+use super::Policy;
+use crate::files::identity::Sighted;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ActorState {
     Running,
     /// Also while another actor of its app is stopped.
+    #[default]
     Restarting,
     Stopped,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ActorStatus {
     pub name: String,
     pub state: ActorState,
     /// Restarts after its own failures.
     pub restarts: u64,
     pub last_error: Option<String>,
+    /// Whether it has held work for too long without getting on.
+    pub stalled: bool,
     #[serde(skip)]
     pub(crate) failures: u64,
 }
 
+/// What an actor has in hand.
+pub(super) struct Work {
+    pub(super) last_progress: Instant,
+    /// The file to suspect if the actor panics.
+    pub(super) file: Option<Arc<Sighted>>,
+}
+
 pub(super) struct Member {
     pub(super) status: Mutex<ActorStatus>,
+    pub(super) work: Mutex<Option<Work>>,
     /// One permit for each drill that has been accepted and has not struck yet.
     pub(super) drills: Semaphore,
 }
 
 #[derive(Default)]
-pub(super) struct Roster(Mutex<Vec<Arc<Member>>>);
+pub(super) struct Roster(Mutex<Vec<(Arc<Member>, Policy)>>);
 
 impl Roster {
     /// Keeps what is known of the actors that stay.
-    pub(super) fn set(&self, names: Vec<String>) {
+    pub(super) fn set(&self, actors: Vec<(String, Policy)>) {
         let new = |name| {
-            let status =
-                ActorStatus { name, state: ActorState::Restarting, restarts: 0, last_error: None, failures: 0 };
-            Arc::new(Member { status: Mutex::new(status), drills: Semaphore::new(0) })
+            let status = Mutex::new(ActorStatus { name, ..ActorStatus::default() });
+            Arc::new(Member { status, work: Mutex::default(), drills: Semaphore::new(0) })
         };
-        let members = names.into_iter().map(|name| self.find(&name).unwrap_or_else(|| new(name))).collect();
+        let member = |(name, policy): (String, _)| (self.find(&name).unwrap_or_else(|| new(name)), policy);
+        let members = actors.into_iter().map(member).collect();
         *self.0.lock() = members;
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<Arc<Member>> {
-        self.0.lock().iter().find(|member| member.status.lock().name == name).cloned()
+    fn entry(&self, name: &str) -> Option<(Arc<Member>, Policy)> {
+        self.0.lock().iter().find(|(member, _)| member.status.lock().name == name).cloned()
     }
 
+    pub(super) fn find(&self, name: &str) -> Option<Arc<Member>> {
+        self.entry(name).map(|(member, _)| member)
+    }
+
+    pub(super) fn policy(&self, name: &str) -> Policy {
+        self.entry(name).map(|(_, policy)| policy).unwrap_or_default()
+    }
+
+    /// This is the watchdog. It needs no thread, so nothing that hangs can silence it.
     pub(super) fn statuses(&self) -> Vec<ActorStatus> {
-        self.0.lock().iter().map(|member| member.status.lock().clone()).collect()
+        let status = |(member, policy): &(Arc<Member>, Policy)| {
+            let idle_for = member.work.lock().as_ref().map(|work| work.last_progress.elapsed());
+            ActorStatus { stalled: idle_for > Some(policy.stalled_after), ..member.status.lock().clone() }
+        };
+        self.0.lock().iter().map(status).collect()
     }
 
     pub(super) fn change(&self, name: &str, change: impl FnOnce(&mut ActorStatus)) {
@@ -62,6 +90,6 @@ impl Roster {
     }
 
     pub(super) fn set_all(&self, state: ActorState) {
-        self.0.lock().iter().for_each(|member| member.status.lock().state = state);
+        self.0.lock().iter().for_each(|(member, _)| member.status.lock().state = state);
     }
 }

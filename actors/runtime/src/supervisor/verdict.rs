@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::generation::{Exit, Reason};
-use super::policy::{Budget, Policy, back_off};
+use super::policy::Budget;
 use super::roster::{ActorState, Roster};
 use crate::fault::Fault;
 
@@ -24,25 +24,29 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn judge(&mut self, exits: &[Exit], policy: Policy, now: Instant, roster: &Roster) -> Next {
+    pub(super) fn judge(&mut self, exits: &[Exit], now: Instant, roster: &Roster) -> Next {
         let is_pause = |exit: &Exit| matches!(exit.reason, Reason::Fault(Fault::Surroundings(_)));
         self.retries += usize::from(exits.iter().any(is_pause));
-        let verdicts = exits.iter().map(|exit| self.judge_exit(exit, policy, now, roster));
+        let verdicts = exits.iter().map(|exit| self.judge_exit(exit, now, roster));
         verdicts.max().unwrap_or(Next::Restart(Duration::ZERO))
     }
 
-    fn judge_exit(&mut self, Exit { actor, reason }: &Exit, policy: Policy, now: Instant, roster: &Roster) -> Next {
+    fn judge_exit(&mut self, Exit { actor, reason }: &Exit, now: Instant, roster: &Roster) -> Next {
         let (error, is_failure) = match reason {
             Reason::Dismissed | Reason::Fault(Fault::Rollback | Fault::PeerGone) => {
                 return Next::Restart(Duration::ZERO);
             }
             Reason::Fault(fault) => (fault.to_string(), false),
-            Reason::Panic(message) => (message.clone(), true),
+            Reason::Panic { message, .. } => (message.clone(), true),
             Reason::Drill => ("panicked in a drill".to_owned(), true),
         };
+        let policy = roster.policy(actor);
         let next = match reason {
-            Reason::Fault(Fault::Surroundings(_)) => Next::Pause(error.clone(), back_off(self.retries)),
-            Reason::Fault(_) => Next::Stop(error.clone()),
+            Reason::Fault(Fault::Surroundings(_)) => match policy.max_retries {
+                Some(most) if self.retries > most => Next::Stop(format!("{actor} has used up its retries: {error}")),
+                _ => Next::Pause(error.clone(), policy.back_off(self.retries)),
+            },
+            Reason::Fault(_) | Reason::Panic { is_hopeless: true, .. } => Next::Stop(error.clone()),
             _ => match self.budgets.entry(actor.clone()).or_default().spend(policy, now) {
                 Some(delay) => Next::Restart(delay),
                 None => Next::Stop(format!("{actor} has used up its restarts; it last {error}")),
@@ -50,7 +54,8 @@ impl History {
         };
         match &next {
             Next::Restart(_) => tracing::error!("{actor} {error}; restarting"),
-            Next::Pause(..) => tracing::warn!("{actor} is paused: {error}"),
+            Next::Pause(..) if self.retries.is_power_of_two() => tracing::warn!("{actor} is paused: {error}"),
+            Next::Pause(..) => {}
             Next::Stop(cause) => tracing::error!("{actor} is stopped: {cause}"),
         }
         roster.change(actor, |status| {
@@ -79,16 +84,21 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::supervisor::Policy;
+
+    fn back_off(failures: usize) -> Duration {
+        Policy::default().back_off(failures)
+    }
 
     fn judge(history: &mut History, roster: &Roster, reasons: [Reason; 2]) -> Next {
         let exits = ["a", "b"].into_iter().zip(reasons).map(|(actor, reason)| Exit { actor: actor.into(), reason });
-        history.judge(&Vec::from_iter(exits), Policy::default(), Instant::now(), roster)
+        history.judge(&Vec::from_iter(exits), Instant::now(), roster)
     }
 
     #[test]
     fn only_an_actors_own_panics_spend_its_restarts() {
         let (mut history, roster) = (History::default(), Roster::default());
-        roster.set(vec!["a".into(), "b".into()]);
+        roster.set(vec![("a".into(), Policy::default()), ("b".into(), Policy::default())]);
         let disk_full = || Reason::Fault(Fault::Surroundings("disk full".into()));
         for retries in 1..=20 {
             let next = judge(&mut history, &roster, [disk_full(), disk_full()]);

@@ -4,59 +4,80 @@ use std::net::{IpAddr, SocketAddr};
 
 use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
-use actix_web::http::{StatusCode, header};
+use actix_web::http::{Method, StatusCode, header};
 
 use super::Problem;
 use crate::failure::Failure;
 
 pub(crate) const TOKEN_VARIABLE: &str = "MILLRACE_TOKEN";
+const READ_TOKEN_VARIABLE: &str = "MILLRACE_READ_TOKEN";
 
 /// Routes that probes and scrapers use. Listing these, rather than guarding `/v1`, leaves no spelling of a path open.
 const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 #[derive(Clone, Copy)]
 pub(super) enum Access {
-    /// The hash of the bearer token. Comparing two of them takes constant time.
-    Token(blake3::Hash),
+    /// The hashes of the bearer tokens. Comparing two of them takes constant time.
+    Tokens { full: blake3::Hash, read_only: Option<blake3::Hash> },
     /// Anyone on this machine, but no web page that they happen to have open.
     Loopback,
 }
 
+fn token(variable: &str) -> Result<Option<blake3::Hash>, Failure> {
+    match std::env::var_os(variable) {
+        Some(token) if token.as_encoded_bytes().trim_ascii().is_empty() => {
+            Err(Failure::Usage(format!("{variable} is set, but empty")))
+        }
+        // A header cannot carry the line end that a token file leaves.
+        token => Ok(token.map(|token| blake3::hash(token.as_encoded_bytes().trim_ascii()))),
+    }
+}
+
 impl Access {
     pub(super) fn from_environment(address: SocketAddr) -> Result<Self, Failure> {
-        match std::env::var_os(TOKEN_VARIABLE) {
-            Some(token) if token.is_empty() => Err(Failure::Usage(format!("{TOKEN_VARIABLE} is set, but empty"))),
-            Some(token) => Ok(Self::Token(blake3::hash(token.as_encoded_bytes()))),
-            None if address.ip().is_loopback() => Ok(Self::Loopback),
-            None => Err(Failure::Usage(format!("to listen on {address}, which is not loopback, set {TOKEN_VARIABLE}"))),
+        let refuse = |message: String| Err(Failure::Usage(message));
+        match (token(TOKEN_VARIABLE)?, token(READ_TOKEN_VARIABLE)?) {
+            (Some(full), read_only) if read_only == Some(full) => {
+                refuse(format!("{READ_TOKEN_VARIABLE} must differ from {TOKEN_VARIABLE}"))
+            }
+            (Some(full), read_only) => Ok(Self::Tokens { full, read_only }),
+            (None, Some(_)) => {
+                refuse(format!("{READ_TOKEN_VARIABLE} restricts nothing unless {TOKEN_VARIABLE} is set too"))
+            }
+            (None, None) if address.ip().is_loopback() => Ok(Self::Loopback),
+            (None, None) => refuse(format!("to listen on {address}, which is not loopback, set {TOKEN_VARIABLE}")),
         }
     }
 
     pub(super) fn check(self, request: &HttpRequest) -> Result<(), Problem> {
         let value = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         match self {
-            Self::Token(_) if OPEN_ROUTES.contains(&request.path()) => Ok(()),
-            Self::Token(token) => {
+            Self::Tokens { .. } if OPEN_ROUTES.contains(&request.path()) => Ok(()),
+            Self::Tokens { full, read_only } => {
                 let credentials = value(header::AUTHORIZATION).unwrap_or_default();
                 let given = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-                if given.is_some_and(|(_, given)| blake3::hash(given.trim_start().as_bytes()) == token) {
-                    return Ok(());
+                match given.map(|(_, given)| blake3::hash(given.trim_ascii().as_bytes())) {
+                    Some(given) if given == full => Ok(()),
+                    Some(given) if Some(given) == read_only && request.method() == Method::GET => Ok(()),
+                    Some(given) if Some(given) == read_only => {
+                        Err(Problem::new(StatusCode::FORBIDDEN, "this token may only read"))
+                    }
+                    _ => {
+                        let detail = format!("send the server's {TOKEN_VARIABLE} as `Authorization: Bearer ...`");
+                        Err(Problem::new(StatusCode::UNAUTHORIZED, detail).with_header("www-authenticate", "Bearer"))
+                    }
                 }
-                let problem =
-                    Problem::new(StatusCode::UNAUTHORIZED, "send the server's token as `Authorization: Bearer ...`");
-                Err(problem.with_header("www-authenticate", "Bearer"))
             }
             Self::Loopback => {
-                let host = value(header::HOST);
-                let is_own_origin = |origin: &str| host.as_ref().is_some_and(|host| origin == format!("http://{host}"));
-                if host.as_deref().is_none_or(is_loopback) && value(header::ORIGIN).as_deref().is_none_or(is_own_origin)
-                {
+                // HTTP/2 has the host in the address.
+                let host = value(header::HOST).or_else(|| request.uri().authority().map(|host| host.as_str().into()));
+                let scheme = if request.app_config().secure() { "https" } else { "http" };
+                let is_own = |origin: &str| host.as_ref().is_some_and(|host| origin == format!("{scheme}://{host}"));
+                if host.as_deref().is_none_or(is_loopback) && value(header::ORIGIN).as_deref().is_none_or(is_own) {
                     return Ok(());
                 }
-                Err(Problem::new(
-                    StatusCode::FORBIDDEN,
-                    format!("a foreign Host or Origin is refused unless {TOKEN_VARIABLE} is set"),
-                ))
+                let detail = format!("a foreign Host or Origin is refused unless {TOKEN_VARIABLE} is set");
+                Err(Problem::new(StatusCode::FORBIDDEN, detail))
             }
         }
     }

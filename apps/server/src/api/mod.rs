@@ -1,17 +1,20 @@
 //! The admin API.
 
 mod access;
+mod backup;
 mod lookups;
+mod metrics;
 mod operations;
 mod problem;
+mod tls;
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
 use std::sync::Arc;
 
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpResponse, HttpServer, Resource, Route, web};
-use metrics_exporter_prometheus::PrometheusBuilder;
 use millrace_runtime::Server;
 
 use crate::failure::Failure;
@@ -28,6 +31,7 @@ const SHUTDOWN_SECONDS: u64 = 2;
 pub(crate) struct Api {
     address: SocketAddr,
     access: Access,
+    tls: Option<rustls::ServerConfig>,
 }
 
 pub(crate) struct Listening {
@@ -36,14 +40,16 @@ pub(crate) struct Listening {
 }
 
 impl Api {
-    pub(crate) fn new(address: &str) -> Result<Self, Failure> {
+    /// `tls` names the files of the certificate and of its key.
+    pub(crate) fn new(address: &str, tls: Option<(&Path, &Path)>) -> Result<Self, Failure> {
         let resolved = address.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
         let address = resolved.ok_or_else(|| Failure::Usage(format!("--listen {address}: write it as HOST:PORT")))?;
-        Ok(Self { address, access: Access::from_environment(address)? })
+        let tls = tls.map(|(chain, key)| tls::config(chain, key)).transpose()?;
+        Ok(Self { address, access: Access::from_environment(address)?, tls })
     }
 
     pub(crate) fn listen(self, server: Arc<Server>) -> Result<Listening, Failure> {
-        let metrics = PrometheusBuilder::new().install_recorder().map_err(Failure::cannot("set up metrics"))?;
+        let metrics = metrics::install_histograms()?;
         let (server, metrics, access) = (web::Data::from(server), web::Data::new(metrics), self.access);
         let http = HttpServer::new(move || {
             App::new()
@@ -60,9 +66,16 @@ impl Api {
         });
         let http =
             http.workers(1).max_connections(MAX_CONNECTIONS).disable_signals().shutdown_timeout(SHUTDOWN_SECONDS);
-        let http = http.bind(self.address).map_err(Failure::cannot(format!("listen on {}", self.address)))?;
+        let (scheme, http) = match self.tls {
+            Some(tls) => ("https", http.bind_rustls_0_23(self.address, tls)),
+            None => ("http", http.bind(self.address)),
+        };
+        let http = http.map_err(Failure::cannot(format!("listen on {}", self.address)))?;
         let (address, running) = (http.addrs()[0], http.run());
-        tracing::info!("the admin API is at http://{address}");
+        tracing::info!("the admin API is at {scheme}://{address}");
+        if scheme == "http" && !address.ip().is_loopback() {
+            tracing::warn!("without --tls-cert, tokens and data cross the network in the clear");
+        }
         let handle = running.handle();
         actix::spawn(running);
         Ok(Listening { address, handle })
@@ -80,9 +93,14 @@ fn routes(config: &mut web::ServiceConfig) {
     config.service(vec![
         resource("/healthz", [("GET", get().to(async || HttpResponse::Ok().body("ok\n")))]),
         resource("/readyz", [("GET", get().to(operations::ready))]),
-        resource("/metrics", [("GET", get().to(operations::metrics))]),
+        resource("/metrics", [("GET", get().to(metrics::render))]),
         resource("/v1/apps", [("GET", get().to(operations::apps))]),
         resource("/v1/apps/{app}", [("GET", get().to(operations::app))]),
+        resource("/v1/apps/{app}/pause", [("POST", post().to(operations::pause))]),
+        resource("/v1/apps/{app}/resume", [("POST", post().to(operations::resume))]),
+        resource("/v1/apps/{app}/reload", [("POST", post().to(operations::reload))]),
+        resource("/v1/apps/{app}/aggregates/{step}", [("GET", get().to(operations::aggregates))]),
+        resource("/v1/backup", [("POST", post().to(backup::stream))]),
         resource("/v1/actors", [("GET", get().to(operations::actors))]),
         resource("/v1/actors/{name}/restart", [("POST", post().to(operations::restart))]),
         resource("/v1/actors/{name}/fail", [("POST", post().to(operations::fail))]),

@@ -1,9 +1,8 @@
 //! Routes for apps, actors and probes.
 
 use actix_web::http::StatusCode;
-use actix_web::{HttpResponse, web};
-use metrics_exporter_prometheus::PrometheusHandle;
-use millrace_runtime::{AppState, Server};
+use actix_web::{HttpRequest, HttpResponse, web};
+use millrace_runtime::{AggregateQuery, AppState, Server};
 
 use super::Problem;
 
@@ -16,19 +15,44 @@ pub(super) async fn ready(server: web::Data<Server>) -> Result<&'static str, Pro
     }
 }
 
-pub(super) async fn metrics(server: web::Data<Server>, recorder: web::Data<PrometheusHandle>) -> HttpResponse {
-    server.record_metrics();
-    HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(recorder.render())
-}
-
 pub(super) async fn apps(server: web::Data<Server>) -> HttpResponse {
     HttpResponse::Ok().json(server.apps())
 }
 
 pub(super) async fn app(server: web::Data<Server>, name: web::Path<String>) -> Result<HttpResponse, Problem> {
-    let status = server.apps().into_iter().find(|app| app.name == *name);
-    let unknown = || Problem::new(StatusCode::NOT_FOUND, "there is no such app; /v1/apps lists them");
-    Ok(HttpResponse::Ok().json(status.ok_or_else(unknown)?))
+    Ok(HttpResponse::Ok().json(server.app(&name)?))
+}
+
+pub(super) async fn pause(server: web::Data<Server>, name: web::Path<String>) -> Result<HttpResponse, Problem> {
+    server.set_paused(&name, true).await?;
+    app(server, name).await
+}
+
+pub(super) async fn resume(server: web::Data<Server>, name: web::Path<String>) -> Result<HttpResponse, Problem> {
+    server.set_paused(&name, false).await?;
+    app(server, name).await
+}
+
+pub(super) async fn reload(server: web::Data<Server>, name: web::Path<String>) -> Result<HttpResponse, Problem> {
+    server.reload(&name).await?;
+    app(server, name).await
+}
+
+pub(super) async fn aggregates(
+    server: web::Data<Server>,
+    path: web::Path<(String, String)>,
+    request: HttpRequest,
+) -> Result<HttpResponse, Problem> {
+    let mut query = AggregateQuery::default();
+    for (name, value) in form_urlencoded::parse(request.query_string().as_bytes()).into_owned() {
+        match name.as_str() {
+            "key" => query.key.push(value),
+            "after" => query.after = Some(value),
+            "limit" => query.limit = Some(value),
+            _ => return Err(Problem::new(StatusCode::BAD_REQUEST, "this route takes `key`, `after` and `limit`")),
+        }
+    }
+    Ok(HttpResponse::Ok().json(web::block(move || server.aggregates(&path.0, &path.1, &query)).await??))
 }
 
 pub(super) async fn actors(server: web::Data<Server>) -> HttpResponse {

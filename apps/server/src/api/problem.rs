@@ -4,7 +4,7 @@ use std::fmt;
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
-use millrace_runtime::{BadLine, CommandError, LookupError};
+use millrace_runtime::{BadLine, CommandError, LookupError, RequestError};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -82,6 +82,19 @@ impl From<CommandError> for Problem {
             CommandError::NoSuchActor => Self::new(StatusCode::NOT_FOUND, format!("{error}; /v1/actors lists them")),
             CommandError::Stopped => Self::new(StatusCode::CONFLICT, error.to_string()),
         }
+    }
+}
+
+impl From<RequestError> for Problem {
+    fn from(error: RequestError) -> Self {
+        let status = match error {
+            RequestError::NotFound(_) => StatusCode::NOT_FOUND,
+            RequestError::BadQuery(_) => StatusCode::BAD_REQUEST,
+            RequestError::BadEdit(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            RequestError::Stopped => StatusCode::CONFLICT,
+            RequestError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
     }
 }
 

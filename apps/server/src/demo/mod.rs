@@ -7,12 +7,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use millrace_runtime::{AppState, Mode, Server};
+use millrace_runtime::{AppState, Options, Server};
 use tracing::Level;
 
-use crate::api::{Api, TOKEN_VARIABLE};
+use crate::api::Api;
 use crate::cli::{Apps, DemoOptions};
+use crate::client::Client;
 use crate::failure::{Failure, say};
+use crate::logging::{self, LogFormat};
 use crate::{examples, run, summary};
 
 const FILES: u32 = 20;
@@ -30,20 +32,21 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
         directory.display()
     ));
 
-    run::start_logging(Level::ERROR);
+    logging::start(LogFormat::Text, Level::ERROR);
     let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new() })?;
     let (state, output, started) = (apps[0].default_state(), apps[0].output().to_owned(), Instant::now());
     let mut operator = None;
-    let server = run::serve(apps, &state, Mode::Serve, Some(Api::new("127.0.0.1:0")?), |server, address| {
-        let server = server.clone();
-        operator = address.map(|address| {
-            std::thread::spawn(move || {
-                let result = operate(&server, address);
-                server.shut_down();
-                result
-            })
-        });
-    })?;
+    let server =
+        run::serve(apps, &state, &Options::default(), Some(Api::new("127.0.0.1:0", None)?), |server, address| {
+            let server = server.clone();
+            operator = address.map(|address| {
+                std::thread::spawn(move || {
+                    let result = operate(&server, address);
+                    server.shut_down();
+                    result
+                })
+            });
+        })?;
     let (status, took) = (server.apps().remove(0), started.elapsed());
     // After Ctrl-C the files are not all done, and the operator would wait for ever.
     if let Some(operator) =
@@ -72,13 +75,14 @@ fn write_input(directory: &Path, records: u32) -> std::io::Result<PathBuf> {
 
 /// Loads the lookups, and waits for the files to go through.
 fn operate(server: &Server, address: SocketAddr) -> Result<(), Failure> {
-    let client: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let client = Client::new(&address.to_string());
     for (segment, rows) in [("subscribers", traffic::subscribers()), ("tariff", traffic::tariff())] {
-        let url = format!("http://{address}/v1/lookups/{segment}");
-        let token = std::env::var(TOKEN_VARIABLE).unwrap_or_default();
-        let request = client.put(&url).header("authorization", format!("Bearer {token}")).header("connection", "close");
-        let reply = request.send(rows).and_then(|mut reply| reply.body_mut().read_to_string());
-        say(format_args!("PUT {url} -> {}", reply.map_err(Failure::cannot(format!("load {segment}")))?));
+        let path = format!("/v1/lookups/{segment}");
+        let reply = client.send("PUT", &path, rows.into())?.read_to_string();
+        say(format_args!(
+            "PUT http://{address}{path} -> {}",
+            reply.map_err(Failure::cannot(format!("load {segment}")))?
+        ));
     }
     loop {
         let status = server.apps().remove(0);

@@ -3,24 +3,24 @@
 use crate::app::REJECTED;
 use crate::{App, lookup_manager};
 
-pub(super) fn checkpointer(app: &App) -> String {
+pub(crate) fn checkpointer(app: &App) -> String {
     format!("{}.checkpointer.{}", lookup_manager::NAME, app.name)
 }
 
-pub(super) fn ingestions(app: &App) -> Vec<String> {
+pub(crate) fn ingestions(app: &App) -> Vec<String> {
     app.sources.iter().map(|source| format!("{}.ingestion.{}", app.name, source.name)).collect()
 }
 
-pub(super) fn chains(app: &App) -> Vec<String> {
+pub(crate) fn chains(app: &App) -> Vec<String> {
     (0..app.widths.iter().sum()).map(|chain: usize| format!("{}.chain.{chain}", app.name)).collect()
 }
 
-pub(super) fn sequencer(app: &App) -> String {
+pub(crate) fn sequencer(app: &App) -> String {
     format!("{}.sequencer", app.name)
 }
 
 /// The groups of each context. From the second context on, its number stands before the group's name.
-pub(super) fn contexts(app: &App) -> Vec<Vec<String>> {
+pub(crate) fn contexts(app: &App) -> Vec<Vec<String>> {
     let groups = |(number, grouping): (usize, &millrace_operators::Grouping)| {
         let context = if number == 1 { String::new() } else { format!("{number}.") };
         grouping.group_names().iter().map(|group| format!("{}.context.{context}{group}", app.name)).collect()
@@ -28,13 +28,17 @@ pub(super) fn contexts(app: &App) -> Vec<Vec<String>> {
     (1..).zip(app.graph.groupings()).map(groups).collect()
 }
 
-/// The sink for rejects comes last.
-pub(super) fn sinks(app: &App) -> Vec<String> {
-    let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([REJECTED]);
-    names.map(|sink| format!("{}.sink.{sink}", app.name)).collect()
+pub(crate) fn sink(app: &App, sink: &str) -> String {
+    format!("{}.sink.{sink}", app.name)
 }
 
-pub(super) fn all(app: &App) -> Vec<String> {
+/// The sink for rejects comes last.
+pub(crate) fn sinks(app: &App) -> Vec<String> {
+    let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([REJECTED]);
+    names.map(|name| sink(app, name)).collect()
+}
+
+pub(crate) fn all(app: &App) -> Vec<String> {
     [vec![checkpointer(app)], ingestions(app), chains(app), vec![sequencer(app)], contexts(app).concat(), sinks(app)]
         .concat()
 }

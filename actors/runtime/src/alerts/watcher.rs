@@ -1,0 +1,173 @@
+//! Turns what is seen of an app, time after time, into events. It does no I/O but to log.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use millrace_checkpoint::Books;
+use serde::Serialize;
+
+use super::Alerts;
+use crate::census::Backlog;
+use crate::lookup_manager::SegmentStatus;
+use crate::{ActorState, ActorStatus, AppState, AppStatus};
+
+/// The reject rate is taken over this period, once it has so many records.
+const REJECT_PERIOD: Duration = Duration::from_secs(15 * 60);
+const FEWEST_RECORDS: u64 = 100;
+
+pub(crate) struct Observation {
+    pub(crate) status: AppStatus,
+    /// The lookup manager too.
+    pub(crate) actors: Vec<ActorStatus>,
+    pub(crate) backlogs: Vec<(String, Backlog)>,
+    pub(crate) segments: Vec<SegmentStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Event {
+    alert: &'static str,
+    status: &'static str,
+    app: String,
+    /// The actor, source or segment, or else the app.
+    subject: String,
+    /// Under the name that chat servers show.
+    text: String,
+    at: String,
+}
+
+/// What holds now, by alert and subject, in words.
+type Conditions = BTreeMap<(&'static str, String), String>;
+
+pub(crate) struct Watcher {
+    failures: BTreeMap<String, u64>,
+    failed_files: u64,
+    /// The books as they stood at the start of the period, and each time that they changed since.
+    books: VecDeque<(Instant, Books)>,
+    firing: Conditions,
+}
+
+impl Watcher {
+    pub(crate) fn new(seen: &Observation) -> Self {
+        let books = [(Instant::now(), seen.status.records)].into();
+        Self { failures: BTreeMap::new(), failed_files: seen.status.files.failed, books, firing: Conditions::new() }
+    }
+
+    pub(crate) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
+        let (app, mut events) = (&seen.status.name, Vec::new());
+        let mut tell = |alert, status, subject: &str, text: String| {
+            let at = format!("{:.0}", jiff::Timestamp::now());
+            events.push(Event { alert, status, app: app.clone(), subject: subject.to_owned(), text, at });
+        };
+        for ActorStatus { name, failures, last_error, .. } in &seen.actors {
+            if *failures > self.failures.insert(name.clone(), *failures).unwrap_or(0) {
+                tell("actor_failed", "firing", name, format!("{name} failed: {}", last_error.as_deref().unwrap_or("")));
+            }
+        }
+        let failed = seen.status.files.failed - std::mem::replace(&mut self.failed_files, seen.status.files.failed);
+        if failed > 0 {
+            let more = if failed > 1 { format!(" (and {} before it)", failed - 1) } else { String::new() };
+            let last = seen.status.last_failed_file.as_deref().unwrap_or("a file failed");
+            tell("file_failed", "firing", app, format!("{app}: {last}{more}"));
+        }
+
+        let mut conditions = states(seen);
+        conditions.extend(limits.into_iter().flat_map(|limits| self.excesses(limits, seen, now)));
+        for ((alert, subject), text) in conditions.iter().filter(|(key, _)| !self.firing.contains_key(key)) {
+            // Of the others the log has heard already.
+            if *alert == "actor_stalled" {
+                tracing::error!("{text}");
+            }
+            tell(alert, "firing", subject, text.clone());
+        }
+        for ((alert, subject), text) in self.firing.iter().filter(|(key, _)| !conditions.contains_key(key)) {
+            tell(alert, "resolved", subject, format!("resolved: {text}"));
+        }
+        self.firing = conditions;
+        events
+    }
+
+    fn excesses(&mut self, limits: &Alerts, seen: &Observation, now: Instant) -> Conditions {
+        let (app, mut found) = (&seen.status.name, Conditions::new());
+        for (source, backlog) in seen.backlogs.iter().filter(|(_, backlog)| backlog.age() > limits.backlog_age) {
+            let (files, age) = (backlog.files, backlog.age().as_secs());
+            let text = format!("{app}: the backlog of `{source}` is {age} s old; files waiting: {files}");
+            found.insert(("backlog_growing", source.clone()), text);
+        }
+        for SegmentStatus { name, age, .. } in seen.segments.iter().filter(|segment| segment.age > limits.lookup_age) {
+            let text = format!("{app}: the segment `{name}` was last loaded {} s ago", age.as_secs());
+            found.insert(("stale_lookup", name.clone()), text);
+        }
+        let (read, rejected) = self.recent_records(seen.status.records, now);
+        if read >= FEWEST_RECORDS && rejected * 100 > read * limits.reject_percent {
+            let text = format!("{app}: {rejected} of the last {read} records were rejected");
+            found.insert(("reject_rate", app.clone()), text);
+        }
+        found
+    }
+
+    /// How many were read in the period, and how many of them rejected.
+    fn recent_records(&mut self, books: Books, now: Instant) -> (u64, u64) {
+        if self.books.back().is_none_or(|(_, last)| *last != books) {
+            self.books.push_back((now, books));
+        }
+        while self.books.get(1).is_some_and(|(at, _)| now.duration_since(*at) > REJECT_PERIOD) {
+            self.books.pop_front();
+        }
+        (books.read - self.books[0].1.read, books.rejected - self.books[0].1.rejected)
+    }
+}
+
+fn states(Observation { status, actors, .. }: &Observation) -> Conditions {
+    let mut found = Conditions::new();
+    for ActorStatus { name, state, stalled, last_error, .. } in actors {
+        if *state == ActorState::Stopped {
+            let text = format!("{name} is stopped until it is restarted: {}", last_error.as_deref().unwrap_or(""));
+            found.insert(("actor_stopped", name.clone()), text);
+        }
+        if *stalled {
+            found.insert(("actor_stalled", name.clone()), format!("{name} holds work and makes no progress"));
+        }
+    }
+    if let (AppState::Paused, Some(cause)) = (status.state, &status.cause) {
+        found.insert(("app_paused", status.name.clone()), format!("{} is paused: {cause}", status.name));
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::status::Files;
+
+    fn seen(read: u64, rejected: u64) -> Observation {
+        let status = AppStatus {
+            name: "app".into(),
+            state: AppState::Running,
+            cause: None,
+            files: Files { committed: 0, duplicate: 0, failed: 3 },
+            records: Books { read, rejected, ..Books::default() },
+            sinks: BTreeMap::new(),
+            rejects: BTreeMap::new(),
+            last_failed_file: None,
+            reload_error: None,
+        };
+        Observation { status, actors: Vec::new(), backlogs: Vec::new(), segments: Vec::new() }
+    }
+
+    #[test]
+    fn the_reject_rate_counts_only_the_last_quarter_of_an_hour() {
+        let (url, never) = (ureq::http::Uri::default(), Duration::MAX);
+        let limits = Alerts { url, authorization: None, backlog_age: never, reject_percent: 5, lookup_age: never };
+        let (mut watcher, start) = (Watcher::new(&seen(9000, 9000)), Instant::now());
+        let mut look = |minute: u64, read: u64, rejected: u64| {
+            let now = start + Duration::from_secs(60 * minute);
+            let events = watcher.look(Some(&limits), &seen(9000 + read, 9000 + rejected), now);
+            events.iter().map(|event| format!("{} {}", event.alert, event.status)).collect::<String>()
+        };
+        assert_eq!(look(1, 50, 50), "", "too few to tell, and the past does not count");
+        assert_eq!(look(2, 1000, 50), "", "at the limit");
+        assert_eq!(look(3, 1001, 51), "reject_rate firing");
+        assert_eq!(look(10, 1001, 51), "");
+        assert_eq!(look(17, 1001, 51), "reject_rate resolved");
+    }
+}

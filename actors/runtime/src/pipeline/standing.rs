@@ -1,0 +1,117 @@
+//! What an app keeps through its restarts and reloads, and what other threads may see of it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use millrace_checkpoint::{AppStore, Totals};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::oneshot;
+
+use super::budget::{Budget, Queues};
+use super::suspects::Suspects;
+use crate::census::Census;
+use crate::fault::Fault;
+use crate::lookup_manager::Catalog;
+use crate::{App, StartError, state};
+
+/// An edited app that waits for the next generation, and who wants to know how that went.
+type Successor = (App, oneshot::Sender<Result<(), StartError>>);
+
+pub(crate) struct Standing {
+    app: Mutex<Arc<App>>,
+    successor: Mutex<Option<Successor>>,
+    state: PathBuf,
+    /// Absent while it cannot be opened.
+    store: RwLock<Option<Arc<AppStore>>>,
+    is_paused: AtomicBool,
+    pub(super) budget: Mutex<Arc<Budget>>,
+    pub(super) suspects: Mutex<Suspects>,
+    pub(crate) catalog: Arc<Catalog>,
+    /// Held from a commit until its files are published, so that a backup has no unit that is half done.
+    pub(crate) committing: Mutex<()>,
+    /// Of the units that are committed and published.
+    pub(crate) totals: Mutex<Totals>,
+    /// The last file that went to `failed/`, and why.
+    pub(crate) last_failure: Mutex<Option<String>>,
+    pub(crate) census: Mutex<Census>,
+}
+
+impl Standing {
+    pub(crate) fn new(app: App, store: AppStore, catalog: Arc<Catalog>, state: &Path) -> Result<Self, Fault> {
+        Ok(Self {
+            is_paused: state::is_paused(&app, state)?.into(),
+            totals: Mutex::new(store.totals()?),
+            app: Mutex::new(Arc::new(app)),
+            successor: Mutex::default(),
+            state: state.to_owned(),
+            store: RwLock::new(Some(Arc::new(store))),
+            budget: Mutex::default(),
+            suspects: Mutex::default(),
+            catalog,
+            committing: Mutex::default(),
+            last_failure: Mutex::default(),
+            census: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn app(&self) -> Arc<App> {
+        self.app.lock().clone()
+    }
+
+    pub(crate) fn queues(&self) -> Queues {
+        self.budget.lock().queues()
+    }
+
+    /// By an operator.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn set_paused(&self, is_paused: bool) -> Result<(), Fault> {
+        state::set_paused(&self.app(), &self.state, is_paused)?;
+        self.is_paused.store(is_paused, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Lends the store and the app that it is declared for. Until they come back, no generation can begin.
+    pub(crate) fn with_store<T>(&self, read: impl FnOnce(&App, &AppStore) -> Result<T, Fault>) -> Result<T, Fault> {
+        let store = self.store.read();
+        let store = store.as_ref().ok_or_else(|| Fault::Surroundings("the app's state cannot be opened".into()))?;
+        read(&self.app(), store)
+    }
+
+    /// The answer comes when the next generation is prepared, and never if the offer is withdrawn before.
+    pub(crate) fn offer(&self, app: App) -> oneshot::Receiver<Result<(), StartError>> {
+        let (answer, answered) = oneshot::channel();
+        *self.successor.lock() = Some((app, answer));
+        answered
+    }
+
+    pub(crate) fn withdraw_offer(&self) {
+        self.successor.lock().take();
+    }
+
+    /// Opens the store for the next generation, and hands it to an edited app that fits. No actor may be running.
+    pub(super) fn open_store(&self, is_first: bool) -> Result<Arc<AppStore>, Fault> {
+        let mut slot = self.store.write();
+        // Opening it anew is what settles a commit whose outcome was unknown.
+        let kept = slot.take().and_then(Arc::into_inner).filter(|_| is_first);
+        let mut store = kept.map_or_else(|| state::reopen(&self.app(), &self.state), Ok)?;
+        let successor = self.successor.lock().take();
+        if let Some((app, answer)) = successor {
+            let adopted = state::adopt(&app, &mut store, &[]).map(|()| *self.app.lock() = Arc::new(app));
+            let has_failed = matches!(adopted, Err(StartError::Failed(_)));
+            let _ = answer.send(adopted);
+            if has_failed {
+                // The edit may have been stored all the same, and then the app that stays must fit that.
+                drop(store);
+                store = state::reopen(&self.app(), &self.state)?;
+            }
+        }
+        if !is_first {
+            state::check_declared(&self.app(), &store)?;
+        }
+        Ok(slot.insert(Arc::new(store)).clone())
+    }
+}

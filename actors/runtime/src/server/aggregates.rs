@@ -1,0 +1,63 @@
+//! An aggregate's open windows, as of the last commit.
+
+use millrace_checkpoint::AppStore;
+use millrace_config::suggestion;
+use millrace_operators::Cursor;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{RequestError, Server};
+use crate::App;
+use crate::values::{json_value, parse_key};
+
+const DEFAULT_ROWS: usize = 1_000;
+const MAX_ROWS: usize = 10_000;
+
+#[derive(Default)]
+pub struct AggregateQuery {
+    /// One for each field of `by`, or none for all keys.
+    pub key: Vec<String>,
+    pub after: Option<String>,
+    pub limit: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct AggregatePage {
+    rows: Vec<Map<String, Value>>,
+    next: Option<String>,
+}
+
+impl Server {
+    /// May block.
+    pub fn aggregates(&self, app: &str, step: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
+        self.find(app)?.standing.with_store(|app, store| Ok(read(app, store, step, query)))?
+    }
+}
+
+fn read(app: &App, store: &AppStore, name: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
+    let aggregates = || app.graph.stateful_steps().iter().filter_map(|step| Some((step, step.aggregate_key()?)));
+    let Some((step, by)) = aggregates().find(|(step, _)| step.name() == name) else {
+        let help = suggestion(name, aggregates().map(|(step, _)| step.name()));
+        return Err(RequestError::NotFound(format!("the app has no aggregate `{name}`; {help}")));
+    };
+    let key = (!query.key.is_empty()).then(|| parse_key(&by, &app.zone, &query.key));
+    let key = key.transpose().map_err(RequestError::BadQuery)?;
+    let bad_cursor = || RequestError::BadQuery("`after` must be the `next` of an earlier page".into());
+    let after = query.after.as_deref().map(|text| Cursor::parse(text).ok_or_else(bad_cursor)).transpose()?;
+    let limit = query.limit.as_ref().map_or(Some(DEFAULT_ROWS), |text| text.parse().ok());
+    let limit = limit.filter(|limit| (1..=MAX_ROWS).contains(limit));
+    let limit = limit.ok_or_else(|| RequestError::BadQuery(format!("`limit` must be from 1 to {MAX_ROWS}")))?;
+
+    let page = step.open_rows(&store.snapshot(), key.as_deref(), after.as_ref(), limit);
+    let (page, mut rows) = (page.map_err(crate::fault::Fault::from)?, Vec::new());
+    for (captured, columns) in &page.batches {
+        // No open window is late, so that last field is left out.
+        let fields = step.output_schema().fields.iter().zip(&columns[..columns.len() - 1]);
+        for row in 0..columns[0].len() {
+            let values = fields.clone().map(|(field, column)| (field.name.clone(), json_value(field.ty, column, row)));
+            let captured = (!captured.is_empty()).then(|| ("@group".to_owned(), Value::from(&**captured)));
+            rows.push(captured.into_iter().chain(values).collect());
+        }
+    }
+    Ok(AggregatePage { rows, next: page.next.map(|cursor| cursor.to_string()) })
+}

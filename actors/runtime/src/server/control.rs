@@ -1,0 +1,141 @@
+//! What operators can do to a running server.
+
+use std::sync::Arc;
+
+use super::{Hosted, Server};
+use crate::app::same_path;
+use crate::fault::Fault;
+use crate::supervisor::{Condition, Handle};
+use crate::{App, Backup, CommandError, StartError};
+
+/// As much as the main thread has, on which the app was first checked.
+const LOADER_STACK_BYTES: usize = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    BadQuery(String),
+    /// The edited app is wrong, or cannot take the place of the running one.
+    #[error("{0}")]
+    BadEdit(String),
+    #[error("the app is stopped; restart its actor first")]
+    Stopped,
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<Fault> for RequestError {
+    fn from(fault: Fault) -> Self {
+        Self::Unavailable(fault.to_string())
+    }
+}
+
+/// Runs work that may block on a thread of its own.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    let thread = std::thread::Builder::new().stack_size(LOADER_STACK_BYTES);
+    thread.spawn(move || drop(answer.send(work()))).map_err(Fault::no_thread)?;
+    answered.await.map_err(|_| Fault::Fatal("the server has panicked; see its log".into()))
+}
+
+impl Server {
+    /// Restarts an actor with a fresh budget, and the rest of its app with it.
+    pub fn restart(&self, actor: &str) -> Result<(), CommandError> {
+        self.command(|handle| handle.restart(actor))
+    }
+
+    /// Makes an actor panic.
+    pub fn drill(&self, actor: &str) -> Result<(), CommandError> {
+        self.command(|handle| handle.drill(actor))
+    }
+
+    fn command(&self, give: impl Fn(&Handle) -> Result<(), CommandError>) -> Result<(), CommandError> {
+        let mut answers = self.supervisors().map(|handle| give(handle));
+        answers.find(|answer| *answer != Err(CommandError::NoSuchActor)).unwrap_or(Err(CommandError::NoSuchActor))
+    }
+
+    /// A pause is answered once the unit in hand has committed, and outlasts the server.
+    pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
+        let (Hosted { standing, handle, .. }, _turn) = (self.find(app)?, self.operator.lock().await);
+        let standing = standing.clone();
+        aside(move || standing.set_paused(is_paused)).await??;
+        if is_paused {
+            handle.renew().await;
+        }
+        tracing::info!("an operator has {} the app `{app}`", if is_paused { "paused" } else { "resumed" });
+        Ok(())
+    }
+
+    /// Reads the app's file again, and puts it in place between two units. After an error the app runs on as it was.
+    pub async fn reload(&self, app: &str) -> Result<(), RequestError> {
+        let (hosted, _turn) = (self.find(app)?, self.operator.lock().await);
+        let result = self.replace(hosted).await;
+        match &result {
+            Ok(()) => tracing::info!("the app `{app}` is reloaded"),
+            Err(error) => tracing::error!("the app `{app}` is not reloaded: {error}"),
+        }
+        *hosted.reload_error.lock() = result.as_ref().err().map(RequestError::to_string);
+        result
+    }
+
+    async fn replace(&self, Hosted { standing, handle, .. }: &Hosted) -> Result<(), RequestError> {
+        let running = standing.app();
+        let edited = aside({
+            let running = running.clone();
+            move || running.load_again()
+        });
+        let edited = edited.await?.map_err(RequestError::BadEdit)?;
+        self.check_edit(&running, &edited).map_err(RequestError::BadEdit)?;
+        let mut answered = standing.offer(edited);
+        // Also where the client hangs up, so that no edit takes effect at some later restart.
+        let _withdraw = OnDrop(|| standing.withdraw_offer());
+        handle.renew().await;
+        match (answered.try_recv(), handle.condition()) {
+            (Ok(Ok(())), _) => Ok(()),
+            (Ok(Err(StartError::Unfit(why))), _) => Err(RequestError::BadEdit(why)),
+            (Ok(Err(StartError::Failed(why))), _) => Err(RequestError::Unavailable(why)),
+            (Err(_), Condition::Stopped(_)) => Err(RequestError::Stopped),
+            (Err(_), _) => Err(RequestError::Unavailable("the app's state cannot be opened".into())),
+        }
+    }
+
+    fn check_edit(&self, running: &Arc<App>, edited: &App) -> Result<(), String> {
+        let needs_restart = |what: &str| Err(format!("{what} can change only when the server is restarted"));
+        if edited.name != running.name {
+            return needs_restart("`name`");
+        } else if !same_path(&edited.output, &running.output) {
+            return needs_restart("`output`");
+        } else if let Some(segment) = edited.segments.iter().find(|plan| !self.catalog.serves(plan)) {
+            return needs_restart(&format!("the segment `{}`", segment.name()));
+        }
+        let mut others = self.apps.iter().map(|hosted| hosted.standing.app()).filter(|app| app.name != running.name);
+        others.find_map(|other| edited.conflict_with(&other)).map_or(Ok(()), Err)
+    }
+
+    /// Copies each database between two of its commits.
+    pub async fn backup(&self) -> Result<Backup, RequestError> {
+        let (state, apps) = (self.state.clone(), Vec::from_iter(self.apps.iter().map(|app| app.standing.clone())));
+        let copy_apps = move || {
+            let mut backup = Backup::begin(&state)?;
+            for standing in apps {
+                let _between_commits = standing.committing.lock();
+                standing.with_store(|app, store| backup.add_app(&app.name, store))?;
+            }
+            Ok::<_, Fault>(backup)
+        };
+        let backup = aside(copy_apps).await??;
+        // After the apps, so that it has every version that their ledgers name.
+        self.loader.clone().copy_to(backup.lookups()).await.map_err(RequestError::Unavailable)?;
+        Ok(backup)
+    }
+}
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

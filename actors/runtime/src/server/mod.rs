@@ -1,0 +1,232 @@
+//! Runs apps on one state directory, and answers for them.
+
+mod aggregates;
+mod control;
+mod options;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join, join_all};
+use millrace_checkpoint::StoreError;
+use parking_lot::Mutex;
+
+use crate::alerts::{Observation, Watcher, Webhook};
+use crate::fault::Fault;
+use crate::lookup_manager::{self, Catalog, Loader, LookupTeam};
+use crate::pipeline::{Pipeline, Standing};
+use crate::supervisor::{Condition, Handle, Supervisor};
+use crate::{ActorStatus, App, AppState, AppStatus, Entry, Load, Loaded, LookupError, census, metrics, state};
+
+pub use aggregates::{AggregatePage, AggregateQuery};
+pub use control::RequestError;
+pub(crate) use options::Mode;
+pub use options::Options;
+
+const WATCH_PERIOD: Duration = Duration::from_millis(500);
+/// How long a server that has ended waits for its last alerts to be delivered.
+const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// An app or an option does not fit the state.
+    #[error("{0}")]
+    Unfit(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Fault> for StartError {
+    fn from(fault: Fault) -> Self {
+        Self::Failed(fault.to_string())
+    }
+}
+
+impl From<StoreError> for StartError {
+    fn from(error: StoreError) -> Self {
+        Fault::from(error).into()
+    }
+}
+
+struct Hosted {
+    standing: Arc<Standing>,
+    handle: Arc<Handle>,
+    webhook: Webhook,
+    /// Why the app file, as last read, is not the app that runs.
+    reload_error: Mutex<Option<String>>,
+}
+
+pub struct Server {
+    apps: Vec<Hosted>,
+    lookup_manager: Arc<Handle>,
+    catalog: Arc<Catalog>,
+    loader: Loader,
+    state: PathBuf,
+    /// Pauses and reloads take turns.
+    operator: tokio::sync::Mutex<()>,
+    _lock: File,
+}
+
+impl Server {
+    /// Opens the state. The apps run while the future is polled, in an actix system, and it ends with the reason of
+    /// each that had to give up.
+    pub fn open(
+        apps: Vec<App>,
+        state: &Path,
+        options: &Options,
+    ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
+        options.check(&apps)?;
+        let (lock, is_patient) = (state::lock(state)?, !options.once);
+        let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
+        let (stores, catalog) = (stores.collect::<Result<Vec<_>, _>>()?, Arc::new(Catalog::new(&apps)));
+        let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
+        let (lookups, loader) = LookupTeam::open(state.to_owned(), catalog.clone(), policy)?;
+        let lookups = Supervisor::new(lookups, is_patient);
+
+        let (mut hosted, mut supervisors) = (Vec::new(), Vec::new());
+        for (app, store) in apps.into_iter().zip(stores) {
+            let (mode, standing) = (options.mode(&app)?, Arc::new(Standing::new(app, store, catalog.clone(), state)?));
+            if is_patient {
+                census::start(&standing, state)?;
+            }
+            let supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
+            let (handle, webhook) = (supervisor.handle(), Webhook::default());
+            hosted.push(Hosted { standing, handle, webhook, reload_error: Mutex::default() });
+            supervisors.push(supervisor);
+        }
+        let server = Arc::new(Self {
+            apps: hosted,
+            lookup_manager: lookups.handle(),
+            catalog,
+            loader,
+            state: state.to_owned(),
+            operator: tokio::sync::Mutex::default(),
+            _lock: lock,
+        });
+        server.check_readiness(is_patient)?;
+        Ok((server.clone(), server.run(supervisors, lookups)))
+    }
+
+    /// With nobody watching, it is an error to wait.
+    fn check_readiness(&self, is_patient: bool) -> Result<(), StartError> {
+        for AppStatus { name, cause, .. } in self.apps() {
+            match cause {
+                Some(cause) if is_patient => tracing::warn!("{name} is waiting: {cause}"),
+                Some(cause) => return Err(StartError::Failed(format!("{name} cannot run: {cause}"))),
+                None => {}
+            }
+        }
+        // Nor must an older version stand in for a file that is broken.
+        self.catalog.problems().pop().filter(|_| !is_patient).map_or(Ok(()), |problem| Err(StartError::Failed(problem)))
+    }
+
+    async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>, lookups: Supervisor<LookupTeam>) -> Vec<String> {
+        let mut watchers: Vec<Watcher> = self.apps.iter().map(|app| Watcher::new(&self.observe(app))).collect();
+        let apps = async {
+            let ends = join_all(apps.into_iter().map(Supervisor::run)).await;
+            self.lookup_manager.shut_down();
+            ends
+        };
+        let mut supervised = std::pin::pin!(join(apps, lookups.run()));
+        let (apps, lookups) = loop {
+            let ended = tokio::time::timeout(WATCH_PERIOD, &mut supervised).await;
+            for (app, watcher) in self.apps.iter().zip(&mut watchers) {
+                let alerts = &app.standing.app().alerts;
+                for event in watcher.look(alerts.as_ref(), &self.observe(app), Instant::now()) {
+                    alerts.iter().for_each(|alerts| app.webhook.post(alerts, &event));
+                }
+            }
+            if let Ok(ends) = ended {
+                break ends;
+            }
+        };
+        let delivered = join_all(self.apps.iter().map(|app| app.webhook.drained()));
+        let _ = tokio::time::timeout(LAST_ALERTS_PATIENCE, delivered).await;
+        apps.into_iter().chain([lookups]).filter_map(Result::err).collect()
+    }
+
+    /// Each app finishes the unit that it has in hand. Open windows stay in the state.
+    pub fn shut_down(&self) {
+        self.apps.iter().for_each(|app| app.handle.shut_down());
+    }
+
+    fn find(&self, app: &str) -> Result<&Hosted, RequestError> {
+        let found = self.apps.iter().find(|hosted| hosted.standing.app().name == app);
+        found.ok_or_else(|| RequestError::NotFound("there is no such app; /v1/apps lists them".into()))
+    }
+
+    fn status(&self, Hosted { standing, handle, reload_error, .. }: &Hosted) -> AppStatus {
+        let app = standing.app();
+        let (state, cause) = match (handle.condition(), self.catalog.pin(&app)) {
+            (Condition::Stopped(cause), _) => (AppState::Stopped, Some(cause)),
+            (Condition::Paused(cause), _) => (AppState::Paused, Some(cause)),
+            _ if standing.is_paused() => {
+                (AppState::Paused, Some(format!("an operator has paused it: POST /v1/apps/{}/resume", app.name)))
+            }
+            (Condition::Well, Err(cause)) => (AppState::Waiting, Some(cause)),
+            (Condition::Well, Ok(_)) => (AppState::Running, None),
+        };
+        let status = AppStatus::new(&app, state, cause, standing.totals.lock().clone());
+        let last_failed_file = standing.last_failure.lock().clone();
+        AppStatus { last_failed_file, reload_error: reload_error.lock().clone(), ..status }
+    }
+
+    pub fn app(&self, name: &str) -> Result<AppStatus, RequestError> {
+        Ok(self.status(self.find(name)?))
+    }
+
+    pub fn apps(&self) -> Vec<AppStatus> {
+        self.apps.iter().map(|app| self.status(app)).collect()
+    }
+
+    fn observe(&self, hosted: &Hosted) -> Observation {
+        let (app, census) = (hosted.standing.app(), hosted.standing.census.lock().clone());
+        let backlog = |name: &String| (name.clone(), census.backlogs.get(name).copied().unwrap_or_default());
+        let is_used = |name: &str| app.segments.iter().any(|plan| plan.name() == name);
+        Observation {
+            status: self.status(hosted),
+            actors: [hosted.handle.actors(), self.lookup_manager.actors()].concat(),
+            backlogs: app.sources.iter().map(|source| backlog(&source.name)).collect(),
+            segments: self.catalog.statuses().filter(|segment| is_used(&segment.name)).collect(),
+        }
+    }
+
+    fn supervisors(&self) -> impl Iterator<Item = &Arc<Handle>> {
+        std::iter::once(&self.lookup_manager).chain(self.apps.iter().map(|app| &app.handle))
+    }
+
+    pub fn actors(&self) -> Vec<ActorStatus> {
+        self.supervisors().flat_map(|handle| handle.actors()).collect()
+    }
+
+    /// An empty file for the rows of a [`Load`]. It has no name, so no crash leaves it behind.
+    pub fn upload(&self, segment: &str) -> Result<File, LookupError> {
+        self.catalog.check_segment(segment)?;
+        tempfile::tempfile_in(&self.state)
+            .map_err(|error| LookupError::Unavailable(format!("cannot store the body: {error}")))
+    }
+
+    /// Answers once the new version is durable, and every unit begun later will see it.
+    pub async fn load(&self, load: Load) -> Result<Loaded, LookupError> {
+        self.loader.clone().load(load).await
+    }
+
+    /// May block while the store's index is built.
+    pub fn look_up(&self, segment: &str, store: &str, key: &[String]) -> Result<Entry, LookupError> {
+        self.catalog.get(segment, store, key)
+    }
+
+    /// Gives the current metrics recorder every series but the histograms, which go to the global one as they happen.
+    pub fn record_metrics(&self) {
+        self.actors().iter().for_each(metrics::record_actor);
+        self.catalog.statuses().for_each(|segment| metrics::record_segment(&segment));
+        for app in &self.apps {
+            let (seen, census) = (self.observe(app), app.standing.census.lock().clone());
+            metrics::record_app(&seen.status);
+            metrics::record_load(&seen, app.standing.queues(), &census);
+            metrics::record_alerts(&seen.status.name, app.webhook.outcomes());
+        }
+    }
+}

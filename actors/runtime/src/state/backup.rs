@@ -1,0 +1,196 @@
+//! A backup is a tar file of the state's databases, and last a manifest with the hash of each file before it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+use millrace_checkpoint::{Access, AppStore, Database, durable};
+use millrace_lookup::LookupStorage;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use crate::StartError;
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::{ensure_path, paths, sync_directory};
+
+const FORMAT_VERSION: u32 = 1;
+const MANIFEST: &str = "manifest.json";
+const MAX_MANIFEST_BYTES: u64 = 64 << 20;
+
+/// The lost server may have gone on after the backup, so a restore skips more unit numbers than it can have used.
+const SKIPPED_UNITS: u64 = 1_000_000;
+const SKIPPED_UNITS_A_SECOND: u64 = 1_000;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Contents {
+    format: u32,
+    pub apps: BTreeMap<String, AppBackup>,
+    /// The BLAKE3 hash of each file, by its path.
+    files: BTreeMap<PathBuf, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AppBackup {
+    pub last_unit: u64,
+    /// Seconds since the epoch.
+    pub taken_at: i64,
+}
+
+/// Copies of the databases, laid out as a state directory is. They are mostly hard links, and go when this is dropped.
+pub struct Backup {
+    copies: TempDir,
+    apps: BTreeMap<String, AppBackup>,
+}
+
+impl Backup {
+    pub(crate) fn begin(state: &Path) -> Result<Self, Fault> {
+        let scratch = paths::scratch(state);
+        crate::files::ensure_directory(&scratch)?;
+        let copies = TempDir::new_in(&scratch).doing("create a directory in", &scratch)?;
+        ensure_path(&paths::app_databases(copies.path()))?;
+        Ok(Self { copies, apps: BTreeMap::new() })
+    }
+
+    /// Of a state that no server is using.
+    pub fn of_idle(state: &Path) -> Result<Self, StartError> {
+        if !Database::exists(&paths::lookup_database(state))? {
+            return Err(StartError::Failed(format!("there is no state in {}", state.display())));
+        }
+        let (_lock, mut backup) = (super::lock(state)?, Self::begin(state)?);
+        LookupStorage::open(&paths::lookup_database(state), Access::Existing)?.database().copy_to(&backup.lookups())?;
+        for app in names_in(&paths::app_databases(state)).doing("list", state)? {
+            backup.add_app(&app, &AppStore::open(&paths::app_database(state, &app), Access::Existing)?)?;
+        }
+        Ok(backup)
+    }
+
+    /// Where the copy of the lookups' database belongs.
+    pub(crate) fn lookups(&self) -> PathBuf {
+        paths::lookup_database(self.copies.path())
+    }
+
+    /// No commit may be under way.
+    pub(crate) fn add_app(&mut self, app: &str, store: &AppStore) -> Result<(), Fault> {
+        store.database().copy_to(&paths::app_database(self.copies.path(), app))?;
+        let backup = AppBackup { last_unit: store.next_unit()? - 1, taken_at: Timestamp::now().as_second() };
+        self.apps.insert(app.to_owned(), backup);
+        Ok(())
+    }
+
+    pub fn write_to(self, out: impl Write) -> io::Result<()> {
+        let (mut archive, mut files, top) = (tar::Builder::new(out), BTreeMap::new(), Path::new(""));
+        for database in self.apps.keys().map(|app| paths::app_database(top, app)).chain([paths::lookup_database(top)]) {
+            for name in names_in(&self.copies.path().join(&database))? {
+                let path = database.join(name);
+                let file = File::open(self.copies.path().join(&path))?;
+                let (mut header, mut file) = (header(file.metadata()?.len()), Hashing::new(file));
+                archive.append_data(&mut header, &path, &mut file)?;
+                files.insert(path, file.hash());
+            }
+        }
+        let manifest = serde_json::to_vec_pretty(&Contents { format: FORMAT_VERSION, apps: self.apps, files })?;
+        archive.append_data(&mut header(manifest.len() as u64), MANIFEST, &manifest[..])?;
+        archive.into_inner()?.flush()
+    }
+}
+
+fn names_in(directory: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+fn header(size: u64) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(size);
+    header.set_mode(0o600);
+    header
+}
+
+struct Hashing<R>(R, blake3::Hasher);
+
+impl<R> Hashing<R> {
+    fn new(reader: R) -> Self {
+        Self(reader, blake3::Hasher::new())
+    }
+
+    fn hash(&self) -> String {
+        self.1.finalize().to_string()
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1.update(&buffer[..read]);
+        Ok(read)
+    }
+}
+
+fn damaged(why: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("it is not a whole backup: {why}"))
+}
+
+/// Hands each file to `take`, which must read it to its end, and then holds them all against the manifest.
+fn read(backup: impl Read, mut take: impl FnMut(&Path, &mut dyn Read) -> io::Result<()>) -> io::Result<Contents> {
+    let (mut archive, mut files) = (tar::Archive::new(backup), BTreeMap::new());
+    for entry in archive.entries()? {
+        let entry = entry.map_err(|_| damaged("it cannot be read as a tar file"))?;
+        let path = entry.path()?.into_owned();
+        if path == Path::new(MANIFEST) {
+            let contents: Contents = serde_json::from_reader(entry.take(MAX_MANIFEST_BYTES)).map_err(damaged)?;
+            return match contents.format {
+                FORMAT_VERSION if contents.files == files => Ok(contents),
+                FORMAT_VERSION => Err(damaged("its files do not match their checksums")),
+                newer => Err(io::Error::other(format!("it has format version {newer}; run a newer Millrace"))),
+            };
+        }
+        if !path.components().all(|part| matches!(part, Component::Normal(_))) || !entry.header().entry_type().is_file()
+        {
+            return Err(damaged(format!("{path:?} does not belong in one")));
+        }
+        let mut entry = Hashing::new(entry);
+        take(&path, &mut entry)?;
+        files.insert(path, entry.hash());
+    }
+    Err(damaged("it ends before its manifest"))
+}
+
+pub fn verify_backup(backup: impl Read) -> io::Result<Contents> {
+    read(backup, |_, file| io::copy(file, &mut io::sink()).map(drop))
+}
+
+/// Makes a state of the backup, in a directory that has none. Until the backup has proved whole, nothing appears there.
+pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
+    let file = File::open(backup).doing("read", backup)?;
+    let _lock = super::lock(state)?;
+    if if_present(names_in(&paths::app_databases(state))).doing("list", state)?.is_some_and(|apps| !apps.is_empty()) {
+        return Err(StartError::Unfit(format!("{} holds a state already; move it away first", state.display())));
+    }
+    let unpacked = Backup::begin(state)?.copies;
+    let unpack = |path: &Path, content: &mut dyn Read| {
+        let path = unpacked.path().join(path);
+        ensure_path(path.parent().unwrap_or(&path)).map_err(io::Error::other)?;
+        let mut file = File::create_new(&path)?;
+        io::copy(content, &mut file)?;
+        file.sync_all()?;
+        File::open(path.parent().unwrap_or(&path))?.sync_all()
+    };
+    let contents = read(io::BufReader::new(file), unpack).doing("restore", backup)?;
+    for (app, AppBackup { taken_at, .. }) in &contents.apps {
+        let seconds = u64::try_from(Timestamp::now().as_second().saturating_sub(*taken_at)).unwrap_or(0);
+        let store = AppStore::open(&paths::app_database(unpacked.path(), app), Access::Existing)?;
+        // Rounded, so that the break stands out among the file names.
+        let next = store.next_unit()?;
+        let skipped = SKIPPED_UNITS + SKIPPED_UNITS_A_SECOND * seconds.min(u64::from(u32::MAX));
+        store.skip_units((next + skipped).next_multiple_of(SKIPPED_UNITS) - next)?;
+    }
+    // The apps come last, so a restore that is cut off leaves no state, and can be run again.
+    for place in [paths::lookup_database, paths::app_databases] {
+        if_present(fs::remove_dir_all(place(state))).doing("delete", &place(state))?;
+        durable("restore", || fs::rename(place(unpacked.path()), place(state))).doing("create", &place(state))?;
+        sync_directory(state)?;
+    }
+    Ok(contents)
+}

@@ -1,0 +1,63 @@
+//! Decides which stored state each of an app's steps takes over, and refuses an app that would lose any.
+
+use millrace_checkpoint::{AppStore, Declaration, Shape};
+use millrace_config::suggestion;
+use millrace_operators::StatefulStep;
+
+use crate::{App, StartError};
+
+/// `resets` names the steps, stored or declared, whose state the operator has given up.
+pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Result<Vec<Declaration>, StartError> {
+    let (stored, steps) = (store.shapes(), app.graph.stateful_steps());
+    let is_declared = |name: &str| steps.iter().any(|step| step.name() == name);
+    if let Some(unknown) = resets.iter().find(|name| !stored.contains_key(name.as_str()) && !is_declared(name)) {
+        let (name, help) = (&app.name, suggestion(unknown, stored.keys().copied()));
+        return Err(StartError::Unfit(format!("--reset-state: the app `{name}` has no step `{unknown}`; {help}")));
+    }
+    let is_reset = |name: &str| resets.iter().any(|reset| reset == name);
+    let new = |step: &std::sync::Arc<StatefulStep>| Declaration {
+        step: step.name().to_owned(),
+        shape: step.shape().clone(),
+        inherits: None,
+    };
+    let (mut declarations, mut misfits): (Vec<_>, _) = (steps.iter().map(new).collect(), Vec::new());
+    for (&name, &shape) in &stored {
+        // Once the rename is made, `was` may stay in the file, and another step may take the old name.
+        let renamed = steps.iter().position(|step| step.was() == Some(name) && !stored.contains_key(step.name()));
+        let heir = renamed.or(steps.iter().position(|step| step.name() == name)).map(|heir| &mut declarations[heir]);
+        match heir {
+            _ if is_reset(name) || heir.as_ref().is_some_and(|heir| is_reset(&heir.step)) => {
+                tracing::warn!("--reset-state: forgetting the state of `{name}` in the app `{}`", app.name);
+            }
+            Some(heir) if heir.shape.continues(shape) => heir.inherits = Some(name.to_owned()),
+            _ if StatefulStep::has_state(name, store)? => misfits.push(describe(name, shape, heir.as_deref())),
+            _ => {}
+        }
+    }
+    if misfits.is_empty() {
+        return Ok(declarations);
+    }
+    Err(StartError::Unfit(format!("the app `{}` does not fit its state\n{}", app.name, misfits.join("\n"))))
+}
+
+fn describe(name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
+    let (change, first_way) = match heir {
+        None => (
+            format!("no step claims the state of `{name}`\n    it was: {stored}"),
+            format!("if the step has a new name, give it `was: {name}`"),
+        ),
+        Some(Declaration { step, shape, .. }) => (
+            format!("the step `{step}` has changed its shape\n    it was: {stored}\n    it is:  {shape}"),
+            "put the step back as it was".to_owned(),
+        ),
+    };
+    let flush = match stored.frame.starts_with("aggregate") {
+        true => {
+            format!("; or write its open windows out, by running the earlier app file with `--once --flush={name}`")
+        }
+        false => String::new(),
+    };
+    format!(
+        "  {change}\n    help: {first_way}{flush}; or forget its state, by starting once with `--reset-state {name}`"
+    )
+}

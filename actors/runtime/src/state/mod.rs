@@ -1,0 +1,155 @@
+//! The state directory: its lock, an app's claim on its state, and what the last run left undone.
+
+mod backup;
+mod fit;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+
+use millrace_checkpoint::{Access, AppStore, Database};
+use millrace_lookup::LookupStorage;
+
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::publish::{Attempt, publish};
+use crate::files::staging::{self, Stamp};
+use crate::files::{ensure_path, paths, sync_directory};
+use crate::{App, StartError};
+
+pub use backup::{AppBackup, Backup, Contents, restore, verify_backup};
+
+const MAX_CHECKS: usize = 3;
+
+/// Held for as long as the server runs. The system frees it when the process ends, however that happens.
+pub(crate) fn lock(state: &Path) -> Result<File, Fault> {
+    ensure_path(state)?;
+    let (path, scratch) = (paths::lock_file(state), paths::scratch(state));
+    let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
+    match file.try_lock() {
+        Ok(()) => if_present(fs::remove_dir_all(&scratch)).doing("delete", &scratch).map(|_| file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Fault::Fatal(format!("another server is using the state in {}", state.display())))
+        }
+        Err(TryLockError::Error(error)) => Err(error).doing("lock", &path),
+    }
+}
+
+pub(crate) fn reopen(app: &App, state: &Path) -> Result<AppStore, Fault> {
+    Ok(AppStore::open(&paths::app_database(state, &app.name), Access::Existing)?)
+}
+
+/// What is done once, when the server starts. A directory that goes missing later is waited for, not made anew.
+pub(crate) fn claim(app: &App, state: &Path, resets: &[String]) -> Result<AppStore, StartError> {
+    let directory = paths::app_database(state, &app.name);
+    if !Database::exists(&directory)? {
+        Stamp::new(&app.name, 0).is_on(&app.output)?;
+    }
+    ensure_path(&directory)?;
+    let mut store = AppStore::open(&directory, Access::CreateIfMissing)?;
+    check_output(app, &store, staging::marked_unit(&app.output)?)?;
+    adopt(app, &mut store, resets)?;
+    ensure_path(&app.output)?;
+    Ok(store)
+}
+
+/// Hands the state to this app, if it fits.
+pub(crate) fn adopt(app: &App, store: &mut AppStore, resets: &[String]) -> Result<(), StartError> {
+    let declarations = fit::declarations(app, store, resets)?;
+    for source in &app.sources {
+        ensure_path(&source.directory)?;
+        ensure_path(source.archive.parent().unwrap_or(&source.archive))?;
+    }
+    Ok(store.declare(&declarations)?)
+}
+
+/// Whether the stored steps are still this app's. A reload that failed as it was stored can leave another's.
+pub(crate) fn check_declared(app: &App, store: &AppStore) -> Result<(), Fault> {
+    if store.shapes() == app.graph.stateful_steps().iter().map(|step| (step.name(), step.shape())).collect() {
+        return Ok(());
+    }
+    Err(Fault::Fatal("the state belongs to another version of the app file; restart the server".into()))
+}
+
+/// Whether the app would start on this state, and every stored value is whole. It changes nothing, so a server may
+/// be running. Returns whether the app has any state there.
+pub fn check(app: &App, state: &Path) -> Result<bool, StartError> {
+    let files = || {
+        let databases = [paths::app_database(state, &app.name), paths::lookup_database(state)];
+        BTreeSet::from_iter(databases.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()))
+    };
+    for _ in 0..MAX_CHECKS {
+        match (files(), check_once(app, state)) {
+            // A server has replaced files that were about to be read, which is no damage.
+            (before, Err(StartError::Failed(_))) if !before.is_subset(&files()) => {}
+            (_, result) => return result,
+        }
+    }
+    Err(StartError::Failed("a server changes the state faster than it can be read; pause its apps".into()))
+}
+
+fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
+    let (directory, lookups) = (paths::app_database(state, &app.name), paths::lookup_database(state));
+    if Database::exists(&lookups)? {
+        LookupStorage::open(&lookups, Access::ReadOnly)?.database().verify()?;
+    }
+    if !Database::exists(&directory)? {
+        return Ok(Stamp::new(&app.name, 0).is_on(&app.output)?);
+    }
+    // Read first, since a running server moves it on.
+    let marked = staging::marked_unit(&app.output)?;
+    let store = AppStore::open(&directory, Access::ReadOnly)?;
+    check_output(app, &store, marked)?;
+    fit::declarations(app, &store, &[])?;
+    store.database().verify()?;
+    Ok(true)
+}
+
+/// Whether the output directory has this state's stamp. It may have no other, and know of no later unit.
+fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool, Fault> {
+    let (is_stamped, last) = (Stamp::new(&app.name, store.id()?).is_on(&app.output)?, store.next_unit()? - 1);
+    match marked {
+        Some(marked) if marked > last => Err(Fault::Fatal(format!(
+            "the state ends at unit {last}, but {} has seen unit {marked}, so the state is damaged or is an old copy. \
+             Going on would use file names twice. Use the newer state, or `millrace restore` a backup",
+            app.output.display(),
+        ))),
+        _ => Ok(is_stamped),
+    }
+}
+
+/// Publishes what has committed, and deletes what no commit names.
+pub(crate) fn recover(app: &App, store: &AppStore) -> Result<(), Fault> {
+    let (unfinished, marked) = (store.unfinished()?, staging::marked_unit(&app.output)?);
+    if !check_output(app, store, marked)? {
+        let waiver = paths::waiver(&app.output);
+        if let Some(entry) = unfinished.iter().find(|entry| !entry.outputs.is_empty()).filter(|_| !waiver.exists()) {
+            return Err(Fault::Surroundings(format!(
+                "{} is not the directory that holds the committed output of unit {}. Put that one back; \
+                 or, if it is lost for good, create the file {} to go on without that output",
+                app.output.display(),
+                entry.unit,
+                waiver.display(),
+            )));
+        }
+        Stamp::new(&app.name, store.id()?).put_on(&app.output)?;
+    }
+    staging::move_mark(&app.output, marked, store.next_unit()? - 1)?;
+    publish(app, &unfinished, Attempt::Repeated)?;
+    store.finish(&unfinished)?;
+    staging::clear(&app.output)
+}
+
+pub(crate) fn is_paused(app: &App, state: &Path) -> Result<bool, Fault> {
+    let flag = paths::pause_flag(state, &app.name);
+    flag.try_exists().doing("look at", &flag)
+}
+
+pub(crate) fn set_paused(app: &App, state: &Path, is_paused: bool) -> Result<(), Fault> {
+    let flag = paths::pause_flag(state, &app.name);
+    match is_paused {
+        true => File::create(&flag).map(drop).doing("create", &flag)?,
+        false => if_present(fs::remove_file(&flag)).map(drop).doing("delete", &flag)?,
+    }
+    sync_directory(state)
+}

@@ -1,0 +1,34 @@
+//! Keys as the admin API gets them, and values as it shows them.
+
+use arrow_array::ArrayRef;
+use jiff::tz::TimeZone;
+use millrace_formats::value::{Printer, parse_column};
+use millrace_formats::{Schema, Type};
+use serde_json::Value;
+
+/// A column of one row for each of the `fields`. Empty text is NULL.
+pub(crate) fn parse_key(fields: &Schema, zone: &TimeZone, key: &[String]) -> Result<Vec<ArrayRef>, String> {
+    if key.len() != fields.fields.len() {
+        return Err(match fields.names().collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => "there is no key here, so leave `key` out".to_owned(),
+            names => format!("give `key` once for each of: {names}"),
+        });
+    }
+    let mut fault = None;
+    let parse = |(field, text): (&millrace_formats::Field, &String)| {
+        parse_column(field.ty, zone, [text.as_bytes()].into_iter(), &mut |_, why| {
+            fault = Some(format!("{}: {why}", field.name))
+        })
+    };
+    let columns = fields.fields.iter().zip(key).map(parse).collect();
+    fault.map_or(Ok(columns), Err)
+}
+
+/// A decimal is a string, since most readers of JSON would round a number.
+pub(crate) fn json_value(ty: Type, column: &ArrayRef, row: usize) -> Value {
+    match (ty, Printer::new(ty, column).text(row)) {
+        (_, None) => Value::Null,
+        (Type::Int | Type::Float | Type::Bool, Some(text)) => text.parse().unwrap_or(Value::String(text)),
+        (_, Some(text)) => Value::String(text),
+    }
+}

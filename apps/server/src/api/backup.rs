@@ -1,0 +1,42 @@
+//! The route that streams a backup.
+
+use std::io::{self, BufWriter, Write};
+
+use actix_web::http::StatusCode;
+use actix_web::{HttpResponse, web};
+use millrace_runtime::Server;
+use tokio::sync::mpsc;
+
+use super::Problem;
+
+const CHUNK_BYTES: usize = 256 << 10;
+const MAX_WAITING_CHUNKS: usize = 4;
+
+struct Chunks(mpsc::Sender<io::Result<web::Bytes>>);
+
+impl Write for Chunks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.blocking_send(Ok(web::Bytes::copy_from_slice(bytes))).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) async fn stream(server: web::Data<Server>) -> Result<HttpResponse, Problem> {
+    let (backup, (sender, mut chunks)) = (server.backup().await?, mpsc::channel(MAX_WAITING_CHUNKS));
+    let write = move || match backup.write_to(BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender.clone()))) {
+        Ok(()) => tracing::info!("a backup has been sent"),
+        Err(error) => {
+            tracing::warn!("a backup was cut off: {error}");
+            // This breaks the connection, so that no client takes the part for the whole.
+            let _ = sender.blocking_send(Err(error));
+        }
+    };
+    let no_thread = |error: io::Error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    std::thread::Builder::new().spawn(write).map_err(no_thread)?;
+    let body = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
+    Ok(HttpResponse::Ok().content_type("application/x-tar").streaming(body))
+}

@@ -1,0 +1,52 @@
+//! `backup` and `restore`.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Seek};
+use std::path::Path;
+
+use millrace_runtime::{AppBackup, Backup, Contents, verify_backup};
+
+use crate::cli::BackupOptions;
+use crate::client::Client;
+use crate::failure::{Failure, say};
+
+pub(crate) fn backup(BackupOptions { file, url, state }: &BackupOptions) -> Result<(), Failure> {
+    let unwritable = || Failure::cannot::<io::Error>(format!("write {}", file.display()));
+    let directory = file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+    // An earlier backup of this name stays until the new one has proved whole.
+    let mut partial = tempfile::NamedTempFile::new_in(directory).map_err(unwritable())?;
+    match state {
+        Some(state) => Backup::of_idle(state)?.write_to(BufWriter::new(&mut partial)).map_err(unwritable())?,
+        None => {
+            let mut body = Client::new(url).send("POST", "/v1/backup", Vec::new())?.into_reader();
+            io::copy(&mut body, &mut partial)
+                .map_err(Failure::cannot(format!("copy the backup to {}", file.display())))?;
+        }
+    }
+    let keep = || {
+        partial.rewind()?;
+        let contents = verify_backup(BufReader::new(&mut partial))?;
+        partial.persist(file)?.sync_all()?;
+        File::open(directory)?.sync_all().map(|()| contents)
+    };
+    let contents = keep().map_err(unwritable())?;
+    say(format_args!("Wrote and checked {}", file.display()));
+    list(&contents);
+    Ok(())
+}
+
+pub(crate) fn restore(file: &Path, state: &Path) -> Result<(), Failure> {
+    let contents = millrace_runtime::restore(file, state)?;
+    say(format_args!("Restored {} into {}", file.display(), state.display()));
+    list(&contents);
+    say("\nThe state knows nothing of later units. To make it whole, move the input that was archived since back\n\
+         into the input directory. Its output is then written again under new numbers, so withdraw the old.");
+    Ok(())
+}
+
+fn list(contents: &Contents) {
+    for (app, AppBackup { last_unit, taken_at }) in &contents.apps {
+        let taken_at = jiff::Timestamp::from_second(*taken_at).unwrap_or_default();
+        say(format_args!("  {app}: up to unit {last_unit}, as of {taken_at}"));
+    }
+}

@@ -1,0 +1,47 @@
+//! Calls a server's admin API.
+
+use std::time::Duration;
+
+use ureq::tls::{RootCerts, TlsConfig};
+
+use crate::api::TOKEN_VARIABLE;
+use crate::failure::Failure;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Client {
+    agent: ureq::Agent,
+    url: String,
+}
+
+impl Client {
+    pub(crate) fn new(url: &str) -> Self {
+        let roots = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let agent = config.tls_config(roots).timeout_connect(Some(CONNECT_TIMEOUT)).build().into();
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        Self { agent, url: format!("{scheme}{}", url.trim_end_matches('/')) }
+    }
+
+    /// The body of a reply that says yes.
+    pub(crate) fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Result<ureq::Body, Failure> {
+        let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| format!("Bearer {}", token.trim_ascii()));
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = token.into_iter().fold(request, |request, token| request.header("authorization", token));
+        let reply = request
+            .header("connection", "close")
+            .body(body)
+            .map_err(ureq::Error::from)
+            .and_then(|request| self.agent.run(request));
+        let (head, mut body) = reply.map_err(Failure::cannot(format!("reach {}", self.url)))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let problem: serde_json::Value = body.read_to_string().unwrap_or_default().parse().unwrap_or_default();
+        Err(Failure::Failed(format!(
+            "the server answers {}: {}",
+            head.status,
+            problem["detail"].as_str().unwrap_or("")
+        )))
+    }
+}

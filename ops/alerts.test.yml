@@ -1,0 +1,117 @@
+# promtool test rules ops/alerts.test.yml
+# Each case has a moment at which no alert fires, and one at which exactly one does.
+rule_files: [alerts.yml]
+tests:
+  - name: a server that stops answering
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace",instance="a"}', values: 1x4 0x10 }
+    promql_expr_test:
+      - { eval_time: 6m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 8m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceServerDown",severity="critical",job="millrace",instance="a"}', value: 1 }]
+
+  - name: a failure, but not the reset of its counter
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_actor_failures_total{actor="x"}', values: 3x15 0x9 1x5 }
+    promql_expr_test:
+      - { eval_time: 22m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 27m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceActorFailed",severity="warning",actor="x"}', value: 1 }]
+
+  - name: a failure before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_actor_failures_total{actor="x"}', values: 1x20 }
+    promql_expr_test:
+      - { eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 1m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceActorFailed",severity="warning",actor="x"}', value: 1 }]
+
+  - name: a stopped actor
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_actor_stopped{actor="x"}', values: 0 0 1 }
+    promql_expr_test:
+      - { eval_time: 1m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 2m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceActorStopped",severity="critical",actor="x"}', value: 1 }]
+
+  - name: a stalled actor
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_actor_stalled{actor="x"}', values: 0 0 1 }
+    promql_expr_test:
+      - { eval_time: 1m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 2m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceActorStalled",severity="critical",actor="x"}', value: 1 }]
+
+  - name: a pause that lasts
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_app_state{app="a",state="paused"}', values: 0 1 0 1 1 }
+      - { series: 'millrace_app_state{app="a",state="running"}', values: 1 0 1 0 0 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 4m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceAppPaused",severity="critical",app="a",state="paused"}', value: 1 }]
+
+  - name: input that waits
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_backlog_age_seconds{app="a"}', values: 0+60x20 }
+    promql_expr_test:
+      - { eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 16m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceBacklogGrowing",severity="warning",app="a"}', value: 1 }]
+
+  - name: a failed file, but none from before
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_files_total{app="a",outcome="failed"}', values: 7x5 8x5 }
+      - { series: 'millrace_files_total{app="a",outcome="committed"}', values: 0+9x11 }
+    promql_expr_test:
+      - { eval_time: 5m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 7m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceFileFailed",severity="warning",app="a",outcome="failed"}', value: 1 }]
+
+  - name: many rejects, but not among few records
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_records_read_total{app="a"}', values: 0+1000x40 }
+      - { series: 'millrace_records_total{app="a",outcome="rejected"}', values: 0+40x20 900+100x19 }
+      - { series: 'millrace_records_read_total{app="b"}', values: 0+2x40 }
+      - { series: 'millrace_records_total{app="b",outcome="rejected"}', values: 0+2x40 }
+    promql_expr_test:
+      - { eval_time: 20m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 30m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceRejectRate",severity="warning",app="a"}', value: 1 }]
+
+  - name: a lookup that is a week old
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_lookup_age_seconds{segment="s"}', values: 604740+60x5 }
+    promql_expr_test:
+      - { eval_time: 1m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 2m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceStaleLookup",severity="warning",segment="s"}', value: 1 }]

@@ -1,0 +1,73 @@
+# Prometheus alert rules. They expect the scrape job to be called `millrace`.
+groups:
+  - name: millrace
+    rules:
+      - alert: MillraceServerDown
+        expr: up{job="millrace"} == 0 or absent(up{job="millrace"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Millrace {{ $labels.instance }} does not answer
+          runbook: docs/runbook.md#millraceserverdown
+
+      - alert: MillraceActorFailed
+        # The second half sees a failure that came before the first scrape.
+        expr: |
+          increase(millrace_actor_failures_total[10m]) > 0
+          or (millrace_actor_failures_total > 0 unless millrace_actor_failures_total offset 10m)
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.actor }} has failed'
+          runbook: docs/runbook.md#millraceactorfailed
+
+      - alert: MillraceActorStopped
+        expr: millrace_actor_stopped == 1
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.actor }} is stopped until an operator restarts it'
+          runbook: docs/runbook.md#millraceactorstopped
+
+      - alert: MillraceActorStalled
+        expr: millrace_actor_stalled == 1
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.actor }} holds work and makes no progress'
+          runbook: docs/runbook.md#millraceactorstalled
+
+      - alert: MillraceAppPaused
+        expr: millrace_app_state{state="paused"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.app }} is paused'
+          runbook: docs/runbook.md#millraceapppaused
+
+      - alert: MillraceBacklogGrowing
+        expr: millrace_backlog_age_seconds > 15 * 60
+        labels: { severity: warning }
+        annotations:
+          summary: Input of {{ $labels.app }} has waited for {{ $value | humanizeDuration }}
+          runbook: docs/runbook.md#millracebackloggrowing
+
+      - alert: MillraceFileFailed
+        expr: increase(millrace_files_total{outcome="failed"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A file of {{ $labels.app }} has gone to failed/
+          runbook: docs/runbook.md#millracefilefailed
+
+      - alert: MillraceRejectRate
+        expr: |
+          sum without (outcome) (increase(millrace_records_total{outcome="rejected"}[15m]))
+            / (increase(millrace_records_read_total[15m]) >= 100) > 0.05
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.app }} rejects {{ $value | humanizePercentage }} of its records'
+          runbook: docs/runbook.md#millracerejectrate
+
+      - alert: MillraceStaleLookup
+        expr: millrace_lookup_age_seconds > 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: The segment {{ $labels.segment }} was last loaded {{ $value | humanizeDuration }} ago
+          runbook: docs/runbook.md#millracestalelookup

@@ -1,0 +1,173 @@
+//! Alerts, through a real Prometheus and through the webhook.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use crate::site::{COPY, Owned, Running, Site, expect_status, wait_for};
+use crate::workload::Workload;
+
+fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path).canonicalize().unwrap()
+}
+
+#[test]
+fn the_rules_pass_their_tests_and_each_has_a_runbook_entry() {
+    expect_status(0, Command::new("promtool").args(["test", "rules"]).arg(project("ops/alerts.test.yml")));
+    let [rules, tests, runbook] = ["ops/alerts.yml", "ops/alerts.test.yml", "docs/runbook.md"]
+        .map(|path| fs::read_to_string(project(path)).unwrap());
+    for alert in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(runbook.contains(&format!("## {alert}\n")) && tests.contains(alert), "{alert}");
+        assert!(rules.contains(&format!("runbook.md#{}\n", alert.to_lowercase())), "{alert}");
+    }
+}
+
+#[test]
+fn every_metric_in_the_rules_the_dashboard_and_the_manual_exists_from_the_start() {
+    let site = Workload::site();
+    let server = site.serve("");
+    wait_for("the actors", || server.actor("lookup-manager.checkpointer.app")["state"] == "running");
+    let scraped = server.request("GET", "/metrics", &[], "").1;
+    site.write("scraped", &scraped);
+    expect_status(
+        0,
+        Command::new("promtool").args(["check", "metrics"]).stdin(File::open(site.path("scraped")).unwrap()),
+    );
+    let names = |text: &str| -> Vec<String> {
+        let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        words.filter(|word| word.starts_with("millrace_")).map(str::to_owned).collect()
+    };
+    for file in ["ops/alerts.yml", "ops/dashboard.json", "docs/monitoring.md"] {
+        for name in names(&fs::read_to_string(project(file)).unwrap()) {
+            assert!(names(&scraped).contains(&name), "{file} uses {name}");
+        }
+    }
+    let manual = fs::read_to_string(project("docs/monitoring.md")).unwrap();
+    for declared in scraped.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names) {
+        assert!(manual.contains(&declared), "the manual lacks {declared}");
+    }
+}
+
+#[test]
+fn a_real_prometheus_fires_after_a_drill_and_can_run_the_dashboard() {
+    let site = Workload::site();
+    let server = site.serve("");
+    let config = json!({
+        "global": { "scrape_interval": "500ms", "evaluation_interval": "500ms" },
+        "rule_files": [project("ops/alerts.yml")],
+        "scrape_configs": [{ "job_name": "millrace", "static_configs": [{ "targets": [server.url.strip_prefix("http://")] }] }],
+    });
+    site.write("prometheus.yml", config.to_string());
+    let mut command = Command::new("prometheus");
+    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--web.listen-address=127.0.0.1:0"]);
+    let log = site.path("prometheus.log");
+    let child = Owned(command.current_dir(site.path("")).stderr(File::create(&log).unwrap()).spawn().unwrap());
+    wait_for("Prometheus", || site.read("prometheus.log").contains("Server is ready"));
+    let said = site.read("prometheus.log");
+    let address = said.split_once("\"Listening on\" address=").unwrap().1.split_whitespace().next().unwrap();
+    let prometheus = Running { child, url: format!("http://{address}"), log };
+    let query = |text: &str| {
+        let text: String = form_urlencoded::byte_serialize(text.as_bytes()).collect();
+        prometheus.get(&format!("/api/v1/query?query={text}"))["data"]["result"].as_array().unwrap().clone()
+    };
+
+    wait_for("a scrape", || !query("millrace_actor_failures_total").is_empty());
+    assert!(query(r#"ALERTS{alertstate="firing"}"#).is_empty());
+    server.call("POST", "/v1/actors/app.chain.0/fail", "");
+    let firing = r#"ALERTS{alertname="MillraceActorFailed",alertstate="firing",actor="app.chain.0"}"#;
+    wait_for("the alert", || query(firing).len() == 1);
+
+    let dashboard: Value = fs::read_to_string(project("ops/dashboard.json")).unwrap().parse().unwrap();
+    for target in dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        let text = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m").replace("$instance", ".*");
+        wait_for(&text, || !query(&text).is_empty());
+    }
+}
+
+/// Answers 503 to its first request, and keeps the bodies of the others.
+fn receiver() -> (String, Arc<Mutex<Vec<Value>>>) {
+    let (listener, events) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<Value>>>::default());
+    let (url, kept) = (format!("http://{}/hook/open-sesame", listener.local_addr().unwrap()), events.clone());
+    std::thread::spawn(move || {
+        for (number, connection) in listener.incoming().enumerate() {
+            let mut connection = BufReader::new(connection.unwrap());
+            let head: Vec<String> =
+                (&mut connection).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            assert!(
+                head[0].starts_with("POST /hook/open-sesame ") && head.contains(&"authorization: Bearer sesame".into())
+            );
+            let mut body =
+                vec![0; head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap()];
+            connection.read_exact(&mut body).unwrap();
+            kept.lock().unwrap().extend((number > 0).then(|| serde_json::from_slice(&body).unwrap()));
+            let status = if number == 0 { 503 } else { 200 };
+            write!(connection.get_mut(), "HTTP/1.1 {status} -\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+                .unwrap();
+        }
+    });
+    (url, events)
+}
+
+#[test]
+fn the_webhook_hears_of_every_kind_of_trouble_once() {
+    let ((url, events), site) = (receiver(), Workload::site());
+    let alerts = format!("alerts: {{ webhook: '{url}', authorization: Bearer sesame, backlog_age: 1h }}\nsinks:");
+    site.edit("sinks:", &alerts);
+    site.edit("max_restarts: 2", "max_restarts: 0");
+    let server = site.serve("");
+    let mut heard = 0;
+    let mut hear = |expected: &[&str]| {
+        wait_for(expected[0], || events.lock().unwrap().len() >= heard + expected.len());
+        let line = |event: &Value| ["alert", "status", "subject"].map(|field| event[field].as_str().unwrap()).join(" ");
+        let mut lines: Vec<String> = events.lock().unwrap()[heard..].iter().map(line).collect();
+        lines.sort();
+        assert_eq!(lines, expected);
+        heard += expected.len();
+    };
+    server.call("POST", "/v1/actors/app.chain.0/fail", "");
+    hear(&["actor_failed firing app.chain.0", "actor_stopped firing app.chain.0"]);
+    server.call("POST", "/v1/actors/app.chain.0/restart", "");
+    hear(&["actor_stopped resolved app.chain.0"]);
+    site.deliver("a.csv", "no,such,columns\n1,2,3\n");
+    hear(&["file_failed firing app"]);
+    site.deliver("b.csv", format!("id,imsi,called,at,seconds\n{}", "malformed\n".repeat(100)));
+    hear(&["reject_rate firing app"]);
+    server.call("POST", "/v1/apps/app/pause", "");
+    hear(&["app_paused firing app"]);
+    site.deliver("c.csv", "");
+    site.edit("backlog_age: 1h", "backlog_age: 0s, lookup_age: 0s");
+    server.call("POST", "/v1/apps/app/reload", "");
+    hear(&["backlog_growing firing drop", "stale_lookup firing crm", "stale_lookup firing tariff"]);
+    assert!(events.lock().unwrap()[3]["text"].as_str().unwrap().contains("\"a.csv\" failed"));
+    assert!(server.log().contains("it answers 503") && !server.log().contains("sesame"));
+}
+
+#[test]
+fn a_run_that_fails_tells_the_webhook_before_it_exits() {
+    let (url, events) = receiver();
+    let site = Site::new(&format!("{COPY}alerts: {{ webhook: '{url}', authorization: Bearer sesame }}"));
+    site.run_once(0, "");
+    site.write("out/rows", "a file where the table's directory belongs");
+    site.deliver("a.csv", "id,note\n1,a\n");
+    site.run_once(1, "");
+    assert_eq!(events.lock().unwrap()[0]["alert"], "app_paused");
+}
+
+#[test]
+fn a_receiver_that_never_answers_holds_nothing_up() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let site = Site::new(&format!("{COPY}alerts: {{ webhook: 'http://{}/' }}", silent.local_addr().unwrap()));
+    let server = site.serve("");
+    site.deliver("a.csv", "no,such,columns\n1,2,3\n");
+    let _held_open = silent.accept().unwrap();
+    site.deliver("b.csv", "id,note\n1,a\n");
+    server.wait_committed(1);
+    assert_eq!(server.metric(r#"millrace_webhook_events_total{app="app",outcome="delivered"}"#), 0.0);
+    server.stop();
+}

@@ -1,0 +1,64 @@
+//! Backup of a running server, and restore.
+
+use std::fs;
+
+use crate::site::{COPY, Site, expect_status};
+use crate::workload::Workload;
+
+fn unit_of(path: &str) -> u64 {
+    path.split_once('/').unwrap().1[..12].parse().unwrap()
+}
+
+#[test]
+fn a_backup_in_mid_work_and_the_input_since_give_the_whole_answer_under_new_numbers() {
+    let (work, site) = (Workload::new(12, 1500), Workload::site());
+    work.deliver(&site, ..8);
+    let server = site.serve("");
+    server.wait_committed(2);
+    let said = expect_status(0, &mut site.command(&format!("backup saved.tar --url {}", server.url)));
+    let last: u64 = said.split_once("up to unit ").unwrap().1.split_once(',').unwrap().0.parse().unwrap();
+    work.deliver(&site, 8..);
+    server.wait_committed(12);
+    drop(server);
+
+    assert!(expect_status(2, &mut site.command("restore saved.tar --state state")).contains("holds a state already"));
+    fs::remove_dir_all(site.path("state")).unwrap();
+    assert!(site.run_once(1, "").contains("another state of this app"));
+    site.command("restore saved.tar --state state")
+        .env("MILLRACE_FAIL_POINTS", "restore.after=abort")
+        .output()
+        .unwrap();
+    expect_status(0, &mut site.command("restore saved.tar --state state"));
+
+    // As the manual says: withdraw the newer output, and deliver again. Delivering too much is harmless.
+    site.outputs()
+        .keys()
+        .filter(|path| unit_of(path) > last)
+        .for_each(|path| fs::remove_file(site.path(format!("out/{path}"))).unwrap());
+    work.deliver(&site, 1..);
+    site.edit("    file: crm.csv\n", "");
+    site.run_once(0, "--flush");
+    work.verify(&site);
+    assert!(site.outputs().keys().all(|path| unit_of(path) <= last || unit_of(path) > 1_000_000));
+    assert_eq!(site.names("in/duplicate").len() as u64, last - 1);
+}
+
+#[test]
+fn a_backup_that_is_cut_or_changed_restores_nothing() {
+    let site = Site::new(COPY);
+    site.deliver("a.csv", "id,note\n1,a\n");
+    site.run_once(0, "");
+    expect_status(0, &mut site.command("backup saved.tar --state state"));
+    let whole = fs::read(site.path("saved.tar")).unwrap();
+    let mut changed = whole.clone();
+    changed[512] ^= 1;
+    for bytes in [&whole[..whole.len() / 2], &changed, COPY.as_bytes(), &[]] {
+        site.write("bad.tar", bytes);
+        let said = expect_status(1, &mut site.command("restore bad.tar --state new"));
+        assert!(said.contains("not a whole backup") && !site.path("new/apps").exists(), "{said}");
+    }
+    let server = site.serve("");
+    assert!(expect_status(1, &mut site.command("backup saved.tar --state state")).contains("another server"));
+    expect_status(1, &mut site.command(&format!("backup saved.tar --url {}/wrong", server.url)));
+    assert!(fs::read(site.path("saved.tar")).unwrap() == whole, "a failed backup leaves the last one");
+}

@@ -1,0 +1,143 @@
+//! A power cut loses what was not synced, which no kill can show. So a real run is traced, and its order checked.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use crate::site::expect_status;
+use crate::workload::Workload;
+
+const CALLS: &str = "trace=openat,write,pwrite64,copy_file_range,sendfile,fsync,fdatasync,\
+                     ?rename,renameat,renameat2,?unlink,unlinkat,?mkdir,mkdirat";
+
+/// A system call that succeeded. Threads overlap, so it has a line of the trace for its start and one for its end.
+struct Call {
+    start: usize,
+    end: usize,
+    name: String,
+    text: String,
+}
+
+impl Call {
+    fn quoted(&self) -> impl Iterator<Item = &str> {
+        self.text.split('"').skip(1).step_by(2)
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = &Path> {
+        self.text.split(['<', '>']).skip(1).step_by(2).map(Path::new)
+    }
+
+    /// Its path arguments, as descriptors show them.
+    fn paths(&self, site: &Path) -> Vec<PathBuf> {
+        let resolved = |path: PathBuf| path.parent().unwrap().canonicalize().unwrap().join(path.file_name().unwrap());
+        self.quoted().map(|path| resolved(site.join(path))).collect()
+    }
+
+    fn written(&self) -> Option<&Path> {
+        match self.name.as_str() {
+            "write" | "pwrite64" | "sendfile" => self.descriptors().next(),
+            "copy_file_range" => self.descriptors().nth(1),
+            _ => None,
+        }
+    }
+}
+
+struct Trace(Vec<Call>);
+
+impl Trace {
+    fn parse(text: &str) -> Self {
+        let (mut calls, mut begun) = (Vec::new(), HashMap::new());
+        for (end, (thread, line)) in text.lines().filter_map(|line| line.split_once(' ')).enumerate() {
+            if let Some(head) = line.strip_suffix("<unfinished ...>") {
+                begun.insert(thread, (end, head));
+                continue;
+            }
+            let (start, text) = match line.split_once(" resumed>") {
+                Some((_, tail)) => begun.remove(thread).map(|(start, head)| (start, format!("{head}{tail}"))).unwrap(),
+                None => (end, line.to_owned()),
+            };
+            if let Some((name, _)) = text.trim_start().split_once('(').filter(|_| !text.contains("= -1 E")) {
+                calls.push(Call { start, end, name: name.to_owned(), text });
+            }
+        }
+        Self(calls)
+    }
+
+    fn points(&self, name: &str) -> impl Iterator<Item = usize> {
+        let line = format!("\"fail point {name}\\n\"");
+        self.0.iter().filter(move |call| call.text.contains(&line)).map(|call| call.start)
+    }
+
+    fn is_synced(&self, path: &Path, after: usize, before: usize) -> bool {
+        let syncs = self.0.iter().filter(|call| call.name.ends_with("sync") && call.start > after && call.end < before);
+        syncs.flat_map(Call::descriptors).any(|synced| synced == path)
+    }
+
+    fn has_content(&self, file: &Path, before: usize) -> bool {
+        let last_write = self.0.iter().rfind(|call| call.written() == Some(file)).expect("it was written");
+        self.is_synced(file, last_write.end, before)
+    }
+
+    fn has_name(&self, file: &Path, before: usize) -> bool {
+        let creates = |call: &&Call| call.text.contains("O_CREAT") && call.descriptors().last() == Some(file);
+        self.is_synced(file.parent().unwrap(), self.0.iter().find(creates).unwrap().end, before)
+    }
+
+    /// Calls of this kind on input and output. RocksDB answers for its own files.
+    fn on_files(&self, kind: &str) -> impl Iterator<Item = &Call> {
+        self.0.iter().filter(move |call| call.name.starts_with(kind) && !call.text.contains("state"))
+    }
+}
+
+#[test]
+fn whatever_a_step_relies_on_is_synced_before_it() {
+    let (work, mut site) = (Workload::new(4, 300), Workload::site());
+    work.deliver(&site, ..);
+    site.put_on_another_file_system("in/archive");
+    site.put_on_another_file_system("out/usage");
+    let strace = ["strace", "-f", "-y", "-s", "64", "-o", "trace", "-e", CALLS];
+    expect_status(0, site.command_under(&strace, "run app.yaml --once --flush").env("MILLRACE_FAIL_POINTS", "list"));
+    work.verify(&site);
+    let (trace, root) = (Trace::parse(&site.read("trace")), site.path(""));
+
+    for step in ["create_state", "declare_steps", "switch_version", "commit"] {
+        let spans = Vec::from_iter(trace.points(&format!("{step}.before")).zip(trace.points(&format!("{step}.after"))));
+        assert!(!spans.is_empty(), "{step}");
+        for (before, after) in spans {
+            let is_log = |call: &&Call| call.written().is_some_and(|file| file.extension().is_some_and(|e| e == "log"));
+            let write = trace.0.iter().filter(is_log).rfind(|call| (before..after).contains(&call.start)).unwrap();
+            assert!(trace.is_synced(write.written().unwrap(), write.end, after), "{step} is not synced");
+        }
+    }
+
+    let mut moves = 0;
+    for call in trace.on_files("rename").chain(trace.on_files("unlink")) {
+        let (paths, what) = (call.paths(&root), &call.text);
+        if what.contains("last-") || what.contains("stamp") {
+            continue;
+        }
+        moves += 1;
+        if paths[0].parent().unwrap().ends_with(".staging") {
+            let commit = trace.points("commit.before").filter(|at| *at < call.start).last().unwrap();
+            assert!(trace.has_content(&paths[0], commit) && trace.has_name(&paths[0], commit), "too early: {what}");
+        }
+        let forgotten = trace.points("finish.before").find(|at| *at > call.end).unwrap();
+        for directory in paths.iter().map(|path| path.parent().unwrap()) {
+            assert!(trace.is_synced(directory, call.end, forgotten), "forgotten too early: {what}");
+        }
+        if call.name.starts_with("unlink") {
+            let copy = trace.on_files("rename").filter(|copy| copy.end < call.start).last().unwrap();
+            let [copying, whole] = &copy.paths(&root)[..] else { panic!("{}", copy.text) };
+            assert!(trace.has_content(copying, copy.start), "not whole: {}", copy.text);
+            assert!(trace.is_synced(whole.parent().unwrap(), copy.end, call.start), "deleted too early: {what}");
+            let shown = trace.on_files("rename").find(|shown| shown.start > call.end).unwrap();
+            assert!(trace.is_synced(paths[0].parent().unwrap(), call.end, shown.start), "may come back: {what}");
+        }
+    }
+    let (copied, all) = (work.files.len() + site.names("out/usage").len(), work.files.len() + site.outputs().len());
+    assert_eq!(moves, all + 2 * copied);
+
+    for call in trace.0.iter().filter(|call| call.name.starts_with("mkdir")) {
+        let relied_on = trace.points("finish.before").find(|at| *at > call.end).unwrap();
+        assert!(trace.is_synced(call.paths(&root)[0].parent().unwrap(), call.end, relied_on), "{}", call.text);
+    }
+}

@@ -1,0 +1,96 @@
+//! State on disk: that of earlier versions opens, and damage is refused.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::site::{COPY, Site, expect_status};
+use crate::workload::Workload;
+
+fn copy(from: &Path, to: &Path) {
+    expect_status(0, Command::new("cp").arg("-R").arg(from.join(".")).arg(to));
+}
+
+#[test]
+fn the_state_and_the_backup_of_every_format_version_open_whole() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+    let versions: Vec<PathBuf> =
+        fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    assert!(!versions.is_empty());
+    for (version, is_restored) in versions.iter().flat_map(|version| [(version, false), (version, true)]) {
+        let site = Site::new("");
+        copy(version, &site.path(""));
+        if is_restored {
+            fs::remove_dir_all(site.path("state")).unwrap();
+            expect_status(0, &mut site.command("restore backup.tar --state state"));
+        }
+        expect_status(0, &mut site.command("check app.yaml --state"));
+        site.write("in/3_again.csv", site.read("in/archive/1.csv"));
+        site.deliver(
+            "4.csv",
+            "who,at,price\nann,2026-03-02 10:00:00,1.25\nann,2026-03-02 12:00:00,4\nbob,2026-03-01 12:00:00,8\n",
+        );
+        site.run_once(0, "--flush");
+        assert_eq!(site.names("in/duplicate"), ["3_again.csv"]);
+        let days = [
+            "2026-03-01T00:00:00Z,ann,gold,1,0.50,false",
+            "2026-03-01T00:00:00Z,ann,gold,1,0.25,true",
+            "2026-03-01T00:00:00Z,bob,silver,1,8.00,true",
+            "2026-03-02T00:00:00Z,ann,gold,2,5.25,false",
+            "2026-03-02T00:00:00Z,bob,silver,1,2.00,false",
+        ];
+        assert_eq!(site.rows("days"), days, "{version:?}");
+        let books = serde_json::json!({ "read": 7, "passed": 6, "filtered": 0, "rejected": 0, "duplicate": 1 });
+        assert_eq!(site.serve("").app()["records"], books);
+    }
+}
+
+#[test]
+fn damage_to_any_file_of_the_state_is_refused_or_does_no_harm() {
+    let (work, intact) = (Workload::new(4, 400), Workload::site());
+    for file in 0..3 {
+        work.deliver(&intact, file..=file);
+        intact.run_once(0, "");
+    }
+    let (undisturbed, mut refusals) = (work.undisturbed(), 0);
+    let files = |database| intact.names(database).into_iter().map(move |name| format!("{database}/{name}"));
+    let files = ["state/apps/app", "state/lookups"].into_iter().flat_map(files);
+    for file in files.filter(|file| !["LOG", "LOCK", "OPTIONS"].iter().any(|aside| file.contains(aside))) {
+        let bytes = fs::read(intact.path(&file)).unwrap();
+        let flipped = bytes.iter().enumerate().map(|(at, byte)| byte ^ u8::from(at == bytes.len() / 3)).collect();
+        for (how, damaged) in
+            [("deleted", None), ("cut", Some(bytes[..bytes.len() / 2].to_vec())), ("flipped", Some(flipped))]
+        {
+            let site = Site::new("");
+            copy(&intact.path(""), &site.path(""));
+            damaged.map_or_else(|| fs::remove_file(site.path(&file)).unwrap(), |bytes| site.write(&file, bytes));
+            let is_passed = site.command("check app.yaml --state").output().unwrap().status.success();
+            work.deliver(&site, 3..);
+            let ended = site.command("run app.yaml --once --flush").output().unwrap();
+            let said = String::from_utf8_lossy(&ended.stderr);
+            if ended.status.success() {
+                assert!(site.outputs() == undisturbed, "{file} was {how}, and it went unnoticed");
+            } else {
+                assert!(ended.status.code() == Some(1) && said.contains("damaged"), "{file} was {how}: {said}");
+                assert!(!is_passed, "{file} was {how}, and `check` did not tell: {said}");
+                refusals += 1;
+            }
+        }
+    }
+    assert!(refusals >= 20, "{refusals}");
+}
+
+#[test]
+fn an_old_copy_of_the_state_is_refused_until_it_is_restored() {
+    let site = Site::new(COPY);
+    site.run_once(0, "");
+    copy(&site.path("state"), &site.path("old"));
+    site.deliver("a.csv", "id,note\n1,a\n");
+    site.run_once(0, "");
+    assert!(site.run_once(1, "--state old").contains("has seen unit 1"));
+    expect_status(0, &mut site.command("backup old.tar --state old"));
+    expect_status(0, &mut site.command("restore old.tar --state new"));
+    site.deliver("b.csv", "id,note\n2,b\n");
+    site.run_once(0, "--state new");
+    assert_eq!(site.names("out/rows"), ["000000000001_a.csv", "000002000000_b.csv"]);
+}

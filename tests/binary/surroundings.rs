@@ -1,0 +1,138 @@
+//! Bad surroundings pause an app with the cause, spend no restart, and clear by themselves.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::site::{COPY, Owned, Running, Site, wait_for};
+use crate::workload::Workload;
+
+/// A real file system of 4 MiB. It is mounted in a namespace of its own, which needs no privileges.
+struct SmallDisk {
+    root: PathBuf,
+    _holder: Owned,
+}
+
+impl SmallDisk {
+    fn at(site: &Site, directory: &str) -> Self {
+        let (mount, script) =
+            (site.path("mount"), r#"mount -t tmpfs -o size=4m small "$0" && echo mounted && exec cat"#);
+        fs::create_dir(&mount).unwrap();
+        let mut unshare = Command::new("unshare");
+        unshare.args(["-rm", "sh", "-c", script]).arg(&mount).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut holder = Owned(unshare.spawn().unwrap());
+        let said = BufReader::new(holder.0.stdout.take().unwrap()).lines().next();
+        assert!(said.is_some(), "this test needs user namespaces");
+        let root = PathBuf::from(format!("/proc/{}/root{}", holder.0.id(), mount.display()));
+        fs::create_dir(root.join("data")).unwrap();
+        symlink(root.join("data"), site.path(directory)).unwrap();
+        Self { root, _holder: holder }
+    }
+
+    fn fill(&self) {
+        let full = io::copy(&mut io::repeat(0), &mut File::create(self.root.join("ballast")).unwrap());
+        assert_eq!(full.unwrap_err().kind(), ErrorKind::StorageFull);
+    }
+
+    fn clear(&self) {
+        fs::remove_file(self.root.join("ballast")).unwrap();
+    }
+}
+
+fn ride_out(site: &Site, server: Running, cause: &str, spoil: impl FnOnce(), mend: impl FnOnce()) {
+    let work = Workload::new(4, 600);
+    work.deliver(site, ..1);
+    server.wait_committed(1);
+    server.call("POST", "/v1/apps/app/pause", "");
+    work.deliver(site, 1..);
+    spoil();
+    server.request("POST", "/v1/apps/app/resume", &[], "");
+    wait_for(cause, || server.app()["cause"].as_str().is_some_and(|found| found.contains(cause)));
+    assert_eq!(server.metric(r#"millrace_app_state{app="app",state="paused"}"#), 1.0);
+    // So that recovery itself meets the fault, several times.
+    wait_for("retries", || server.log().matches("is paused: ").count() >= 3);
+    mend();
+    server.call("POST", "/v1/apps/app/resume", "");
+    server.wait_committed(4);
+    server.wait_state("running");
+    assert!(server.get("/v1/actors").as_array().unwrap().iter().all(|actor| actor["restarts"] == 0));
+    server.stop();
+    site.run_once(0, "--flush");
+    assert!(site.outputs() == work.undisturbed(), "{cause}");
+    assert_eq!(site.names("in/archive").len(), 4);
+}
+
+#[test]
+fn a_full_disk_is_ridden_out() {
+    for directory in ["out", "state", "in/archive"] {
+        let site = Workload::site();
+        let disk = SmallDisk::at(&site, directory);
+        ride_out(&site, site.serve(""), "No space left on device", || disk.fill(), || disk.clear());
+    }
+}
+
+#[test]
+fn a_vanished_directory_is_waited_for() {
+    for (directory, cause) in [("in", "cannot list"), ("out", "No such file"), ("state/apps", "is gone")] {
+        let site = Workload::site();
+        let rename = |from: &str, to: &str| fs::rename(site.path(from), site.path(to)).unwrap();
+        ride_out(&site, site.serve(""), cause, || rename(directory, "away"), || rename("away", directory));
+    }
+}
+
+#[test]
+fn a_denied_permission_is_waited_for() {
+    for path in ["in/calls_002.csv", "in/archive", "out/calls", "out/.staging"] {
+        let site = Workload::site();
+        // In a user namespace even root is bound by permissions.
+        let server = site.start(site.command_under(&["unshare", "-U"], "run app.yaml"));
+        let allow = |mode| fs::set_permissions(site.path(path), Permissions::from_mode(mode)).unwrap();
+        ride_out(&site, server, "Permission denied", || allow(0), || allow(0o755));
+    }
+}
+
+#[test]
+fn a_sink_that_has_used_up_its_retries_stops() {
+    let site = Site::new(&COPY.replace("rows: {}", "rows: { retry: { max: 2 } }"));
+    let server = site.serve("");
+    site.write("out/rows", "a file where the table's directory belongs");
+    site.deliver("a.csv", "id,note\n1,a\n");
+    server.wait_state("stopped");
+    let sink = server.actor("app.sink.rows");
+    assert!(sink["state"] == "stopped" && sink["restarts"] == 0, "{sink}");
+
+    fs::remove_file(site.path("out/rows")).unwrap();
+    server.call("POST", "/v1/actors/app.sink.rows/restart", "");
+    server.wait_committed(1);
+    assert_eq!(site.rows("rows"), ["1,a"]);
+}
+
+#[test]
+fn committed_output_is_not_given_up_without_an_operators_word() {
+    let site = Site::new(COPY);
+    site.deliver("a.csv", "id,note\n1,a\n");
+    site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", "commit.after=abort").output().unwrap();
+    fs::rename(site.path("out"), site.path("away")).unwrap();
+    assert!(site.run_once(1, "").contains("committed output of unit 1"));
+    fs::create_dir(site.path("out/.staging")).unwrap();
+    site.write("out/.staging/lost", "");
+    site.run_once(0, "");
+    assert_eq!(site.names("in/archive"), ["a.csv"]);
+}
+
+#[test]
+fn a_copy_to_the_archive_keeps_its_time_and_overwrites_nothing() {
+    let mut site = Site::new(&COPY.replace("settle: 0s", "settle: 0s, archive: kept"));
+    site.put_on_another_file_system("kept");
+    let modified = |path: &str| Path::metadata(&site.path(path)).unwrap().modified().unwrap();
+    for (text, archived) in [("id,note\n1,a\n", "kept/a.csv"), ("id,note\n2,b\n", "kept/000000000002_a.csv")] {
+        site.deliver("a.csv", text);
+        let written = modified("in/a.csv");
+        site.run_once(0, "");
+        assert_eq!((site.read(archived).as_str(), modified(archived)), (text, written));
+    }
+    site.edit("archive: kept", "archive: ./in");
+    assert!(site.run_once(2, "").contains("archived files would be taken again"));
+}
