@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bincode::{BorrowDecode, Encode};
@@ -52,7 +53,10 @@ pub enum Access {
     ReadOnly,
 }
 
-pub struct Database(DB);
+pub struct Database(DB, Place);
+
+/// A directory's device and inode.
+type Place = (u64, u64);
 
 /// RocksDB's pointer to the rest of its files.
 const ROOT_FILE: &str = "CURRENT";
@@ -86,10 +90,9 @@ impl Database {
         }
     }
 
-    /// An open database would go on writing to files that have been deleted or moved.
-    fn check_presence(directory: &Path) -> Result<(), StoreError> {
+    fn place(directory: &Path) -> Result<Place, StoreError> {
         match Self::exists(directory)? {
-            true => Ok(()),
+            true => directory.metadata().map(|found| (found.dev(), found.ino())).map_err(unavailable(directory)),
             false => Err(StoreError::Unavailable(format!("{} is gone", directory.display()))),
         }
     }
@@ -98,7 +101,7 @@ impl Database {
         if access == Access::CreateIfMissing {
             Self::exists(directory).map(drop)
         } else {
-            Self::check_presence(directory)
+            Self::place(directory).map(drop)
         }?;
         let mut table = BlockBasedOptions::default();
         table.set_bloom_filter(10.0, false);
@@ -120,7 +123,7 @@ impl Database {
             Access::ReadOnly => DB::open_for_read_only(&options, directory, false),
             _ => DB::open(&options, directory),
         };
-        opened.map(Self).map_err(|error| of_reading(directory, error))
+        Ok(Self(opened.map_err(|error| of_reading(directory, error))?, Self::place(directory)?))
     }
 
     /// Reads every value, and checks it against its checksum.
@@ -189,7 +192,11 @@ impl Database {
         if fail_point(step, "") {
             return Err(StoreError::Unavailable("a fail point has lost the answer".into()));
         }
-        Self::check_presence(self.0.path())
+        // An open database would go on writing to files that have been deleted or moved.
+        match Self::place(self.0.path())? == self.1 {
+            true => Ok(()),
+            false => Err(StoreError::Unavailable(format!("{} has been replaced", self.0.path().display()))),
+        }
     }
 
     /// For what may be lost in a power cut. The next synced write makes it durable.

@@ -69,6 +69,16 @@ impl Node {
         self.refuse(format!("expected {what}, found {found}"), help)
     }
 
+    /// A parameter that stands in for a whole section is often a secret in the wrong place, so it is not quoted.
+    fn expected_structure<T>(&self, what: &str, help: &str) -> Option<T> {
+        match &self.value {
+            Value::Scalar(scalar) if scalar.pieces.iter().any(|piece| matches!(piece, Piece::Parameter(_))) => {
+                self.refuse(format!("expected {what}, found a parameter, which is always a single value"), help)
+            }
+            _ => self.expected(what, help),
+        }
+    }
+
     pub fn is(&self, word: &str) -> bool {
         matches!(&self.value, Value::Scalar(scalar) if scalar.text == word)
     }
@@ -136,7 +146,7 @@ impl Node {
         match &self.value {
             Value::List(items) => Some(items),
             Value::Empty => Some(&[]),
-            _ => self.expected("a list", "start each entry with `- `, or write `[a, b]`"),
+            _ => self.expected_structure("a list", "start each entry with `- `, or write `[a, b]`"),
         }
     }
 
@@ -155,7 +165,7 @@ impl Node {
             Value::Map(entries) => Some(entries),
             Value::Empty => Some(&[]),
             _ if self.is("null") => Some(&[]),
-            _ => self.expected("a map", "write `key: value` lines, with a space after each colon"),
+            _ => self.expected_structure("a map", "write `key: value` lines, with a space after each colon"),
         }
     }
 

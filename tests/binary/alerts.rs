@@ -171,3 +171,24 @@ fn a_receiver_that_never_answers_holds_nothing_up() {
     assert_eq!(server.metric(r#"millrace_webhook_events_total{app="app",outcome="delivered"}"#), 0.0);
     server.stop();
 }
+
+#[test]
+fn a_reload_mends_the_url_for_events_that_wait() {
+    let ((url, events), wrong) = (receiver(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let wrong_url = format!("http://{}/", wrong.local_addr().unwrap());
+    let site = Site::new(&format!("{COPY}alerts: {{ webhook: '{wrong_url}', authorization: Bearer sesame }}"));
+    let server = site.serve("");
+    site.deliver("a.csv", "no,such,columns\n1,2,3\n");
+    let first_try = wrong.accept().unwrap();
+    site.edit(&wrong_url, &url);
+    server.call("POST", "/v1/apps/app/reload", "");
+    drop((first_try, wrong));
+    wait_for("the event", || events.lock().unwrap().iter().any(|event| event["alert"] == "file_failed"));
+}
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_shown() {
+    let site = Site::new(&format!("{COPY}alerts: ${{HOOK}}"));
+    let said = expect_status(2, site.command("check app.yaml").env("HOOK", "https://example.org/open-sesame"));
+    assert!(said.contains("expected a map") && !said.contains("sesame"), "{said}");
+}

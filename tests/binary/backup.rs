@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::site::{COPY, Site, expect_status};
+use crate::site::{COPY, Site, expect_status, wait_for};
 use crate::workload::Workload;
 
 fn unit_of(path: &str) -> u64 {
@@ -37,6 +37,8 @@ fn a_backup_in_mid_work_and_the_input_since_give_the_whole_answer_under_new_numb
         .for_each(|path| fs::remove_file(site.path(format!("out/{path}"))).unwrap());
     work.deliver(&site, 1..);
     site.edit("    file: crm.csv\n", "");
+    assert!(site.run_once(1, "--flush").contains("state/app.paused"));
+    fs::remove_file(site.path("state/app.paused")).unwrap();
     site.run_once(0, "--flush");
     work.verify(&site);
     assert!(site.outputs().keys().all(|path| unit_of(path) <= last || unit_of(path) > 1_000_000));
@@ -61,4 +63,39 @@ fn a_backup_that_is_cut_or_changed_restores_nothing() {
     assert!(expect_status(1, &mut site.command("backup saved.tar --state state")).contains("another server"));
     expect_status(1, &mut site.command(&format!("backup saved.tar --url {}/wrong", server.url)));
     assert!(fs::read(site.path("saved.tar")).unwrap() == whole, "a failed backup leaves the last one");
+}
+
+#[test]
+fn no_number_comes_twice_from_any_order_of_restores() {
+    let (site, mut units) = (Site::new(COPY), Vec::new());
+    let mut commit = |id: usize| {
+        site.deliver("a.csv", format!("id,note\n{id},a\n"));
+        site.run_once(0, "");
+        units.push(unit_of(site.outputs().keys().last().unwrap()));
+    };
+    for (id, name) in ["older", "newer"].into_iter().enumerate() {
+        commit(id);
+        expect_status(0, &mut site.command(&format!("backup {name}.tar --state state")));
+    }
+    for (id, name) in ["older", "older", "newer"].into_iter().enumerate() {
+        for directory in ["state", "out"] {
+            fs::remove_dir_all(site.path(directory)).unwrap();
+        }
+        expect_status(0, &mut site.command(&format!("restore {name}.tar --state state")));
+        fs::remove_file(site.path("state/app.paused")).unwrap();
+        commit(10 + id);
+    }
+    assert!(units.is_sorted_by(|one, next| one < next), "{units:?}");
+}
+
+#[test]
+fn a_running_server_does_not_take_on_a_state_that_was_restored_under_it() {
+    let site = Site::new(COPY);
+    let server = site.serve("");
+    expect_status(0, &mut site.command(&format!("backup saved.tar --url {}", server.url)));
+    fs::rename(site.path("state"), site.path("away")).unwrap();
+    expect_status(0, &mut site.command("restore saved.tar --state state"));
+    site.deliver("a.csv", "id,note\n1,a\n");
+    wait_for("the cause", || server.app()["cause"].to_string().contains("not the state that this server started on"));
+    assert!(site.outputs().is_empty());
 }

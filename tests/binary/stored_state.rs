@@ -23,6 +23,7 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
         if is_restored {
             fs::remove_dir_all(site.path("state")).unwrap();
             expect_status(0, &mut site.command("restore backup.tar --state state"));
+            fs::remove_file(site.path("state/app.paused")).unwrap();
         }
         expect_status(0, &mut site.command("check app.yaml --state"));
         site.write("in/3_again.csv", site.read("in/archive/1.csv"));
@@ -90,7 +91,19 @@ fn an_old_copy_of_the_state_is_refused_until_it_is_restored() {
     assert!(site.run_once(1, "--state old").contains("has seen unit 1"));
     expect_status(0, &mut site.command("backup old.tar --state old"));
     expect_status(0, &mut site.command("restore old.tar --state new"));
+    fs::remove_file(site.path("new/app.paused")).unwrap();
     site.deliver("b.csv", "id,note\n2,b\n");
     site.run_once(0, "--state new");
-    assert_eq!(site.names("out/rows"), ["000000000001_a.csv", "000002000000_b.csv"]);
+    assert_eq!(site.rows("rows"), ["1,a", "2,b"]);
+}
+
+#[test]
+fn a_state_without_its_lookups_is_refused() {
+    let site = Site::new(COPY);
+    site.run_once(0, "");
+    fs::remove_dir_all(site.path("state/lookups")).unwrap();
+    assert!(site.run_once(1, "").contains("lookups is missing"));
+    assert!(expect_status(1, &mut site.command("check app.yaml --state")).contains("lookups is missing"));
+    fs::create_dir(site.path("state/lookups")).unwrap();
+    site.run_once(0, "");
 }

@@ -83,6 +83,29 @@ fn a_vanished_directory_is_waited_for() {
 }
 
 #[test]
+fn a_bare_mount_point_is_not_taken_for_the_output() {
+    let site = Workload::site();
+    let rename = |from: &str, to: &str| fs::rename(site.path(from), site.path(to)).unwrap();
+    let unmount = || {
+        rename("out", "away");
+        fs::create_dir(site.path("out")).unwrap();
+    };
+    ride_out(&site, site.serve(""), "is not the directory that holds", unmount, || rename("away", "out"));
+}
+
+#[test]
+fn a_reload_does_not_make_a_vanished_directory_anew() {
+    let site = Site::new(COPY);
+    symlink("circle.csv", site.path("in/circle.csv")).unwrap();
+    site.run_once(0, "");
+    let server = site.serve("");
+    fs::rename(site.path("in"), site.path("away")).unwrap();
+    server.wait_state("paused");
+    server.call("POST", "/v1/apps/app/reload", "");
+    assert!(!site.path("in").exists());
+}
+
+#[test]
 fn a_denied_permission_is_waited_for() {
     for path in ["in/calls_002.csv", "in/archive", "out/calls", "out/.staging"] {
         let site = Workload::site();

@@ -39,14 +39,16 @@ pub(crate) fn restore(file: &Path, state: &Path) -> Result<(), Failure> {
     let contents = millrace_runtime::restore(file, state)?;
     say(format_args!("Restored {} into {}", file.display(), state.display()));
     list(&contents);
-    say("\nThe state knows nothing of later units. To make it whole, move the input that was archived since back\n\
-         into the input directory. Its output is then written again under new numbers, so withdraw the old.");
+    say("\nThe state knows nothing of later units, so each app is paused. Before you resume it, send the lookup\n\
+         loads since the backup again, move the input that was archived since back into the input directory, and\n\
+         withdraw the output of those units, which is written again under new numbers.");
     Ok(())
 }
 
 fn list(contents: &Contents) {
-    for (app, AppBackup { last_unit, taken_at }) in &contents.apps {
+    for (app, AppBackup { last_unit, taken_at, next_unit }) in &contents.apps {
         let taken_at = jiff::Timestamp::from_second(*taken_at).unwrap_or_default();
-        say(format_args!("  {app}: up to unit {last_unit}, as of {taken_at}"));
+        let next = next_unit.map(|unit| format!("; it goes on with unit {unit}")).unwrap_or_default();
+        say(format_args!("  {app}: up to unit {last_unit}, as of {taken_at}{next}"));
     }
 }

@@ -101,7 +101,7 @@ pub(crate) fn serve(
         let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         let signals = async {
             next_signal().await;
-            tracing::info!("finishing what is in hand; a second signal ends the server at once");
+            tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");
             server.shut_down();
             next_signal().await;
             // As safe as kill -9, and an actor that hangs would block an orderly way out.
@@ -111,8 +111,9 @@ pub(crate) fn serve(
             loop {
                 hang_up.recv().await;
                 for app in server.apps() {
-                    // It logs how it went.
-                    let _ = server.reload(&app.name).await;
+                    let server = server.clone();
+                    // Side by side, since an app that hangs never answers. Each logs how it went.
+                    actix::spawn(async move { server.reload(&app.name).await });
                 }
             }
         };

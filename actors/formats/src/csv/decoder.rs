@@ -60,7 +60,9 @@ fn text_start(input: &[u8]) -> Result<usize, String> {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
             Err("its encoding is UTF-16; save it as UTF-8".into())
         }
-        [0x1f, 0x8b, ..] => Err("it holds gzip data, which only a file named *.gz may".into()),
+        [0x1f, 0x8b, ..] => {
+            Err("it holds gzip data, which only a file named *.gz may, or a body with `Content-Encoding: gzip`".into())
+        }
         _ if input.starts_with(BYTE_ORDER_MARK) => Ok(BYTE_ORDER_MARK.len()),
         _ => Ok(0),
     }

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Alerts, Event};
@@ -16,7 +17,6 @@ const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 struct Post {
-    to: Alerts,
     body: String,
     made_at: Instant,
 }
@@ -33,20 +33,29 @@ pub(crate) struct Webhook {
     /// The thread starts with the first event.
     queue: OnceLock<SyncSender<Post>>,
     counts: Arc<watch::Sender<Counts>>,
+    /// Read for each try, so that a reload mends a wrong URL for the events that wait too.
+    to: Arc<Mutex<Option<Alerts>>>,
 }
 
 impl Webhook {
-    pub(crate) fn post(&self, to: &Alerts, event: &Event) {
+    pub(crate) fn aim(&self, to: Option<Alerts>) {
+        *self.to.lock() = to;
+    }
+
+    pub(crate) fn post(&self, event: &Event) {
+        if self.to.lock().is_none() {
+            return;
+        }
         let queue = self.queue.get_or_init(|| {
-            let ((queue, posts), counts) = (mpsc::sync_channel(MAX_WAITING), self.counts.clone());
+            let ((queue, posts), counts, to) = (mpsc::sync_channel(MAX_WAITING), self.counts.clone(), self.to.clone());
             // Without the thread the queue is closed, and every event is counted as dropped.
-            let _ =
-                std::thread::Builder::new().spawn(move || posts.iter().for_each(|post| count(&counts, deliver(&post))));
+            let _ = std::thread::Builder::new()
+                .spawn(move || posts.iter().for_each(|post| count(&counts, deliver(&post, &to))));
             queue
         });
         self.counts.send_modify(|counts| counts.taken += 1);
         let body = serde_json::to_string(event).expect("text always encodes");
-        if queue.try_send(Post { to: to.clone(), body, made_at: Instant::now() }).is_err() {
+        if queue.try_send(Post { body, made_at: Instant::now() }).is_err() {
             count(&self.counts, Err(format!("{MAX_WAITING} others are waiting")));
         }
     }
@@ -73,13 +82,14 @@ fn count(counts: &watch::Sender<Counts>, outcome: Result<(), String>) {
     }
 }
 
-fn deliver(Post { to, body, made_at }: &Post) -> Result<(), String> {
+fn deliver(Post { body, made_at }: &Post, to: &Mutex<Option<Alerts>>) -> Result<(), String> {
     // A redirect would turn the POST into a GET, and pass for a delivery.
     let config = ureq::Agent::config_builder().max_redirects(0).http_status_as_error(false);
     let roots = ureq::tls::TlsConfig::builder().root_certs(ureq::tls::RootCerts::PlatformVerifier).build();
     let agent = ureq::Agent::from(config.tls_config(roots).timeout_global(Some(REQUEST_TIMEOUT)).build());
     let mut delay = FIRST_DELAY;
     loop {
+        let to = to.lock().clone().ok_or("the app has no webhook any more")?;
         let request = agent.post(&to.url).content_type("application/json");
         let request = to.authorization.iter().fold(request, |request, value| request.header("authorization", value));
         let why = match request.send(body).map(|reply| reply.status()) {

@@ -6,6 +6,8 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
+
 use super::identity::{Stat, if_present};
 use crate::clock;
 use crate::fault::{Doing, Fault};
@@ -25,7 +27,11 @@ pub(crate) fn list(
         if !wants(&name) {
             continue;
         }
-        let metadata = if_present(entry.path().metadata()).doing("look at", &entry.path())?;
+        let metadata = match entry.path().metadata() {
+            // A link that leads in a circle is no more a file than one that leads nowhere.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => None,
+            metadata => if_present(metadata).doing("look at", &entry.path())?,
+        };
         if let Some(metadata) = metadata.filter(fs::Metadata::is_file) {
             visit(name, Stat::of(&metadata));
         }

@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::fault::Fault;
-use crate::files::{ensure_path, paths};
+use crate::state::Lock;
 use crate::supervisor::{Generation, Life, Policy, Team, address};
 
 pub use catalog::Entry;
@@ -133,7 +133,7 @@ impl Loader {
 }
 
 pub(crate) struct LookupTeam {
-    state: PathBuf,
+    lock: Arc<Lock>,
     catalog: Arc<Catalog>,
     policy: Policy,
     /// Opened when the server started, for the first generation.
@@ -142,11 +142,10 @@ pub(crate) struct LookupTeam {
 }
 
 impl LookupTeam {
-    pub(crate) fn open(state: PathBuf, catalog: Arc<Catalog>, policy: Policy) -> Result<(Self, Loader), Fault> {
-        ensure_path(&paths::lookup_database(&state))?;
-        let keeper = Some(Keeper::open(&state, Access::CreateIfMissing, catalog.clone())?);
+    pub(crate) fn open(lock: Arc<Lock>, catalog: Arc<Catalog>, policy: Policy) -> Result<(Self, Loader), Fault> {
+        let keeper = Some(Keeper::open(lock.state()?, Access::CreateIfMissing, catalog.clone())?);
         let (running, loader) = watch::channel(None);
-        Ok((Self { state, catalog, policy, keeper, running }, Loader(loader)))
+        Ok((Self { lock, catalog, policy, keeper, running }, Loader(loader)))
     }
 }
 
@@ -158,8 +157,8 @@ impl Team for LookupTeam {
     }
 
     fn prepare(&mut self) -> impl FnOnce() -> Result<Keeper, Fault> + Send + 'static {
-        let (keeper, state, catalog) = (self.keeper.take(), self.state.clone(), self.catalog.clone());
-        move || keeper.map_or_else(|| Keeper::open(&state, Access::Existing, catalog), Ok)
+        let (keeper, lock, catalog) = (self.keeper.take(), self.lock.clone(), self.catalog.clone());
+        move || keeper.map_or_else(|| Keeper::open(lock.state()?, Access::Existing, catalog), Ok)
     }
 
     fn start(

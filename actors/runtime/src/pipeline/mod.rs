@@ -59,6 +59,7 @@ pub(crate) struct Pipeline {
     standing: Arc<Standing>,
     mode: Mode,
     is_first_generation: bool,
+    has_recovered: bool,
 }
 
 pub(crate) struct Recovered {
@@ -68,7 +69,7 @@ pub(crate) struct Recovered {
 
 impl Pipeline {
     pub(crate) fn new(standing: Arc<Standing>, mode: Mode) -> Self {
-        Self { standing, mode, is_first_generation: true }
+        Self { standing, mode, is_first_generation: true, has_recovered: false }
     }
 }
 
@@ -114,9 +115,10 @@ impl Team for Pipeline {
 
     fn prepare(&mut self) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
         let (standing, is_first) = (self.standing.clone(), std::mem::take(&mut self.is_first_generation));
+        let is_start = !self.has_recovered;
         move || {
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
-            state::recover(&app, &store)?;
+            state::recover(&app, &store, is_start)?;
             *standing.totals.lock() = store.totals()?;
             *standing.budget.lock() = budget.clone();
             let steps = app.graph.stateful_steps().iter();
@@ -131,6 +133,7 @@ impl Team for Pipeline {
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
+        self.has_recovered = true;
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
         let (its_shared, its_wind_down, next_unit) = (shared.clone(), wind_down.clone(), shared.store.next_unit()?);

@@ -1,6 +1,5 @@
 //! What an app keeps through its restarts and reloads, and what other threads may see of it.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,15 +12,16 @@ use super::suspects::Suspects;
 use crate::census::Census;
 use crate::fault::Fault;
 use crate::lookup_manager::Catalog;
+use crate::state::Lock;
 use crate::{App, StartError, state};
 
 /// An edited app that waits for the next generation, and who wants to know how that went.
-type Successor = (App, oneshot::Sender<Result<(), StartError>>);
+type Successor = (Arc<App>, oneshot::Sender<Result<(), StartError>>);
 
 pub(crate) struct Standing {
     app: Mutex<Arc<App>>,
     successor: Mutex<Option<Successor>>,
-    state: PathBuf,
+    lock: Arc<Lock>,
     /// Absent while it cannot be opened.
     store: RwLock<Option<Arc<AppStore>>>,
     is_paused: AtomicBool,
@@ -38,13 +38,13 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
-    pub(crate) fn new(app: App, store: AppStore, catalog: Arc<Catalog>, state: &Path) -> Result<Self, Fault> {
+    pub(crate) fn new(app: App, store: AppStore, catalog: Arc<Catalog>, lock: Arc<Lock>) -> Result<Self, Fault> {
         Ok(Self {
-            is_paused: state::is_paused(&app, state)?.into(),
+            is_paused: state::is_paused(&app, lock.state()?)?.into(),
             totals: Mutex::new(store.totals()?),
             app: Mutex::new(Arc::new(app)),
             successor: Mutex::default(),
-            state: state.to_owned(),
+            lock,
             store: RwLock::new(Some(Arc::new(store))),
             budget: Mutex::default(),
             suspects: Mutex::default(),
@@ -59,6 +59,11 @@ impl Standing {
         self.app.lock().clone()
     }
 
+    /// The app that runs, and any that is about to.
+    pub(crate) fn versions(&self) -> Vec<Arc<App>> {
+        self.successor.lock().iter().map(|(app, _)| app.clone()).chain([self.app()]).collect()
+    }
+
     pub(crate) fn queues(&self) -> Queues {
         self.budget.lock().queues()
     }
@@ -69,7 +74,7 @@ impl Standing {
     }
 
     pub(crate) fn set_paused(&self, is_paused: bool) -> Result<(), Fault> {
-        state::set_paused(&self.app(), &self.state, is_paused)?;
+        state::set_paused(&self.app().name, self.lock.state()?, is_paused)?;
         self.is_paused.store(is_paused, Ordering::SeqCst);
         Ok(())
     }
@@ -82,7 +87,7 @@ impl Standing {
     }
 
     /// The answer comes when the next generation is prepared, and never if the offer is withdrawn before.
-    pub(crate) fn offer(&self, app: App) -> oneshot::Receiver<Result<(), StartError>> {
+    pub(crate) fn offer(&self, app: Arc<App>) -> oneshot::Receiver<Result<(), StartError>> {
         let (answer, answered) = oneshot::channel();
         *self.successor.lock() = Some((app, answer));
         answered
@@ -97,18 +102,19 @@ impl Standing {
         let mut slot = self.store.write();
         // Opening it anew is what settles a commit whose outcome was unknown.
         let kept = slot.take().and_then(Arc::into_inner).filter(|_| is_first);
-        let mut store = kept.map_or_else(|| state::reopen(&self.app(), &self.state), Ok)?;
-        let successor = self.successor.lock().take();
-        if let Some((app, answer)) = successor {
-            let adopted = state::adopt(&app, &mut store, &[]).map(|()| *self.app.lock() = Arc::new(app));
+        let mut store = kept.map_or_else(|| state::reopen(&self.app(), &self.lock), Ok)?;
+        let mut successor = self.successor.lock();
+        if let Some((app, answer)) = successor.take() {
+            let adopted = state::adopt(&app, Some(&self.app()), &mut store, &[]).map(|()| *self.app.lock() = app);
             let has_failed = matches!(adopted, Err(StartError::Failed(_)));
             let _ = answer.send(adopted);
             if has_failed {
                 // The edit may have been stored all the same, and then the app that stays must fit that.
                 drop(store);
-                store = state::reopen(&self.app(), &self.state)?;
+                store = state::reopen(&self.app(), &self.lock)?;
             }
         }
+        drop(successor);
         if !is_first {
             state::check_declared(&self.app(), &store)?;
         }

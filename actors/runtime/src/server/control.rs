@@ -58,8 +58,8 @@ impl Server {
 
     /// A pause is answered once the unit in hand has committed, and outlasts the server.
     pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
-        let (Hosted { standing, handle, .. }, _turn) = (self.find(app)?, self.operator.lock().await);
-        let standing = standing.clone();
+        let Hosted { standing, handle, operator, .. } = self.find(app)?;
+        let (standing, _turn) = (standing.clone(), operator.lock().await);
         aside(move || standing.set_paused(is_paused)).await??;
         if is_paused {
             handle.renew().await;
@@ -70,7 +70,8 @@ impl Server {
 
     /// Reads the app's file again, and puts it in place between two units. After an error the app runs on as it was.
     pub async fn reload(&self, app: &str) -> Result<(), RequestError> {
-        let (hosted, _turn) = (self.find(app)?, self.operator.lock().await);
+        let hosted = self.find(app)?;
+        let _turn = hosted.operator.lock().await;
         let result = self.replace(hosted).await;
         match &result {
             Ok(()) => tracing::info!("the app `{app}` is reloaded"),
@@ -87,8 +88,13 @@ impl Server {
             move || running.load_again()
         });
         let edited = edited.await?.map_err(RequestError::BadEdit)?;
-        self.check_edit(&running, &edited).map_err(RequestError::BadEdit)?;
-        let mut answered = standing.offer(edited);
+        let edited = Arc::new(edited);
+        let mut answered = {
+            // Two apps that are reloaded at once must see each other's edits.
+            let _alone = self.editing.lock();
+            self.check_edit(&running, &edited).map_err(RequestError::BadEdit)?;
+            standing.offer(edited)
+        };
         // Also where the client hangs up, so that no edit takes effect at some later restart.
         let _withdraw = OnDrop(|| standing.withdraw_offer());
         handle.renew().await;
@@ -110,7 +116,8 @@ impl Server {
         } else if let Some(segment) = edited.segments.iter().find(|plan| !self.catalog.serves(plan)) {
             return needs_restart(&format!("the segment `{}`", segment.name()));
         }
-        let mut others = self.apps.iter().map(|hosted| hosted.standing.app()).filter(|app| app.name != running.name);
+        let mut others =
+            self.apps.iter().flat_map(|hosted| hosted.standing.versions()).filter(|app| app.name != running.name);
         others.find_map(|other| edited.conflict_with(&other)).map_or(Ok(()), Err)
     }
 

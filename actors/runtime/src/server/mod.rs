@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::alerts::{Observation, Watcher, Webhook};
 use crate::fault::Fault;
+use crate::files::{ensure_path, paths};
 use crate::lookup_manager::{self, Catalog, Loader, LookupTeam};
 use crate::pipeline::{Pipeline, Standing};
 use crate::supervisor::{Condition, Handle, Supervisor};
@@ -56,6 +57,8 @@ struct Hosted {
     webhook: Webhook,
     /// Why the app file, as last read, is not the app that runs.
     reload_error: Mutex<Option<String>>,
+    /// Pauses and reloads take turns.
+    operator: tokio::sync::Mutex<()>,
 }
 
 pub struct Server {
@@ -64,9 +67,7 @@ pub struct Server {
     catalog: Arc<Catalog>,
     loader: Loader,
     state: PathBuf,
-    /// Pauses and reloads take turns.
-    operator: tokio::sync::Mutex<()>,
-    _lock: File,
+    editing: Mutex<()>,
 }
 
 impl Server {
@@ -78,22 +79,31 @@ impl Server {
         options: &Options,
     ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
         options.check(&apps)?;
-        let (lock, is_patient) = (state::lock(state)?, !options.once);
+        let (lock, is_patient) = (Arc::new(state::Lock::take(state)?), !options.once);
+        state::check_lookups(state)?;
+        ensure_path(&paths::lookup_database(state))?;
         let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
         let (stores, catalog) = (stores.collect::<Result<Vec<_>, _>>()?, Arc::new(Catalog::new(&apps)));
         let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
-        let (lookups, loader) = LookupTeam::open(state.to_owned(), catalog.clone(), policy)?;
+        let (lookups, loader) = LookupTeam::open(lock.clone(), catalog.clone(), policy)?;
         let lookups = Supervisor::new(lookups, is_patient);
 
         let (mut hosted, mut supervisors) = (Vec::new(), Vec::new());
         for (app, store) in apps.into_iter().zip(stores) {
-            let (mode, standing) = (options.mode(&app)?, Arc::new(Standing::new(app, store, catalog.clone(), state)?));
+            let (mode, standing) =
+                (options.mode(&app)?, Arc::new(Standing::new(app, store, catalog.clone(), lock.clone())?));
             if is_patient {
                 census::start(&standing, state)?;
             }
             let supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
             let (handle, webhook) = (supervisor.handle(), Webhook::default());
-            hosted.push(Hosted { standing, handle, webhook, reload_error: Mutex::default() });
+            hosted.push(Hosted {
+                standing,
+                handle,
+                webhook,
+                reload_error: Mutex::default(),
+                operator: Default::default(),
+            });
             supervisors.push(supervisor);
         }
         let server = Arc::new(Self {
@@ -102,8 +112,7 @@ impl Server {
             catalog,
             loader,
             state: state.to_owned(),
-            operator: tokio::sync::Mutex::default(),
-            _lock: lock,
+            editing: Mutex::default(),
         });
         server.check_readiness(is_patient)?;
         Ok((server.clone(), server.run(supervisors, lookups)))
@@ -113,7 +122,7 @@ impl Server {
     fn check_readiness(&self, is_patient: bool) -> Result<(), StartError> {
         for AppStatus { name, cause, .. } in self.apps() {
             match cause {
-                Some(cause) if is_patient => tracing::warn!("{name} is waiting: {cause}"),
+                Some(cause) if is_patient => tracing::warn!("{name} takes no input yet: {cause}"),
                 Some(cause) => return Err(StartError::Failed(format!("{name} cannot run: {cause}"))),
                 None => {}
             }
@@ -134,8 +143,9 @@ impl Server {
             let ended = tokio::time::timeout(WATCH_PERIOD, &mut supervised).await;
             for (app, watcher) in self.apps.iter().zip(&mut watchers) {
                 let alerts = &app.standing.app().alerts;
+                app.webhook.aim(alerts.clone());
                 for event in watcher.look(alerts.as_ref(), &self.observe(app), Instant::now()) {
-                    alerts.iter().for_each(|alerts| app.webhook.post(alerts, &event));
+                    app.webhook.post(&event);
                 }
             }
             if let Ok(ends) = ended {
@@ -163,7 +173,9 @@ impl Server {
             (Condition::Stopped(cause), _) => (AppState::Stopped, Some(cause)),
             (Condition::Paused(cause), _) => (AppState::Paused, Some(cause)),
             _ if standing.is_paused() => {
-                (AppState::Paused, Some(format!("an operator has paused it: POST /v1/apps/{}/resume", app.name)))
+                let (name, flag) = (&app.name, paths::pause_flag(&self.state, &app.name));
+                let ways = format!("POST /v1/apps/{name}/resume, or with no server running delete {}", flag.display());
+                (AppState::Paused, Some(format!("an operator has paused it: {ways}")))
             }
             (Condition::Well, Err(cause)) => (AppState::Waiting, Some(cause)),
             (Condition::Well, Ok(_)) => (AppState::Running, None),

@@ -20,9 +20,11 @@ const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 
-/// The lost server may have gone on after the backup, so a restore skips more unit numbers than it can have used.
-const SKIPPED_UNITS: u64 = 1_000_000;
-const SKIPPED_UNITS_A_SECOND: u64 = 1_000;
+/// The lost server may have gone on after the backup, and so may one that was restored before. A restored app goes on
+/// at the number of milliseconds since this time, the start of 2026, which lies beyond both.
+const NUMBERING_EPOCH_MILLIS: i64 = 1_767_225_600_000;
+/// What is skipped instead where the clock is behind the backup's last unit.
+const SKIPPED_UNITS: u64 = 1_000_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Contents {
@@ -37,6 +39,9 @@ pub struct AppBackup {
     pub last_unit: u64,
     /// Seconds since the epoch.
     pub taken_at: i64,
+    /// Known after a restore.
+    #[serde(skip)]
+    pub next_unit: Option<u64>,
 }
 
 /// Copies of the databases, laid out as a state directory is. They are mostly hard links, and go when this is dropped.
@@ -59,7 +64,7 @@ impl Backup {
         if !Database::exists(&paths::lookup_database(state))? {
             return Err(StartError::Failed(format!("there is no state in {}", state.display())));
         }
-        let (_lock, mut backup) = (super::lock(state)?, Self::begin(state)?);
+        let (_lock, mut backup) = (super::Lock::take(state)?, Self::begin(state)?);
         LookupStorage::open(&paths::lookup_database(state), Access::Existing)?.database().copy_to(&backup.lookups())?;
         for app in names_in(&paths::app_databases(state)).doing("list", state)? {
             backup.add_app(&app, &AppStore::open(&paths::app_database(state, &app), Access::Existing)?)?;
@@ -75,7 +80,8 @@ impl Backup {
     /// No commit may be under way.
     pub(crate) fn add_app(&mut self, app: &str, store: &AppStore) -> Result<(), Fault> {
         store.database().copy_to(&paths::app_database(self.copies.path(), app))?;
-        let backup = AppBackup { last_unit: store.next_unit()? - 1, taken_at: Timestamp::now().as_second() };
+        let backup =
+            AppBackup { last_unit: store.next_unit()? - 1, taken_at: Timestamp::now().as_second(), next_unit: None };
         self.apps.insert(app.to_owned(), backup);
         Ok(())
     }
@@ -164,7 +170,7 @@ pub fn verify_backup(backup: impl Read) -> io::Result<Contents> {
 /// Makes a state of the backup, in a directory that has none. Until the backup has proved whole, nothing appears there.
 pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
     let file = File::open(backup).doing("read", backup)?;
-    let _lock = super::lock(state)?;
+    let _lock = super::Lock::take(state)?;
     if if_present(names_in(&paths::app_databases(state))).doing("list", state)?.is_some_and(|apps| !apps.is_empty()) {
         return Err(StartError::Unfit(format!("{} holds a state already; move it away first", state.display())));
     }
@@ -177,14 +183,15 @@ pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
         file.sync_all()?;
         File::open(path.parent().unwrap_or(&path))?.sync_all()
     };
-    let contents = read(io::BufReader::new(file), unpack).doing("restore", backup)?;
-    for (app, AppBackup { taken_at, .. }) in &contents.apps {
-        let seconds = u64::try_from(Timestamp::now().as_second().saturating_sub(*taken_at)).unwrap_or(0);
+    let mut contents = read(io::BufReader::new(file), unpack).doing("restore", backup)?;
+    let by_clock = u64::try_from(Timestamp::now().as_millisecond() - NUMBERING_EPOCH_MILLIS).unwrap_or(0);
+    for (app, AppBackup { next_unit, .. }) in &mut contents.apps {
         let store = AppStore::open(&paths::app_database(unpacked.path(), app), Access::Existing)?;
-        // Rounded, so that the break stands out among the file names.
         let next = store.next_unit()?;
-        let skipped = SKIPPED_UNITS + SKIPPED_UNITS_A_SECOND * seconds.min(u64::from(u32::MAX));
-        store.skip_units((next + skipped).next_multiple_of(SKIPPED_UNITS) - next)?;
+        store.skip_units(by_clock.checked_sub(next).unwrap_or(SKIPPED_UNITS))?;
+        *next_unit = Some(store.next_unit()?);
+        // Lookups and input must be brought up to date before any waiting file is taken.
+        super::set_paused(app, state, true)?;
     }
     // The apps come last, so a restore that is cut off leaves no state, and can be run again.
     for place in [paths::lookup_database, paths::app_databases] {

@@ -2,9 +2,10 @@
 
 mod backup;
 mod fit;
+mod lock;
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::Path;
 
 use millrace_checkpoint::{Access, AppStore, Database};
@@ -18,25 +19,25 @@ use crate::files::{ensure_path, paths, sync_directory};
 use crate::{App, StartError};
 
 pub use backup::{AppBackup, Backup, Contents, restore, verify_backup};
+pub(crate) use lock::Lock;
 
 const MAX_CHECKS: usize = 3;
 
-/// Held for as long as the server runs. The system frees it when the process ends, however that happens.
-pub(crate) fn lock(state: &Path) -> Result<File, Fault> {
-    ensure_path(state)?;
-    let (path, scratch) = (paths::lock_file(state), paths::scratch(state));
-    let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
-    match file.try_lock() {
-        Ok(()) => if_present(fs::remove_dir_all(&scratch)).doing("delete", &scratch).map(|_| file),
-        Err(TryLockError::WouldBlock) => {
-            Err(Fault::Fatal(format!("another server is using the state in {}", state.display())))
-        }
-        Err(TryLockError::Error(error)) => Err(error).doing("lock", &path),
-    }
+pub(crate) fn reopen(app: &App, lock: &Lock) -> Result<AppStore, Fault> {
+    Ok(AppStore::open(&paths::app_database(lock.state()?, &app.name), Access::Existing)?)
 }
 
-pub(crate) fn reopen(app: &App, state: &Path) -> Result<AppStore, Fault> {
-    Ok(AppStore::open(&paths::app_database(state, &app.name), Access::Existing)?)
+/// The lookups' directory is made before any app's, so a state that has only the latter has lost something.
+pub(crate) fn check_lookups(state: &Path) -> Result<(), Fault> {
+    let lookups = paths::lookup_database(state);
+    if !paths::app_databases(state).exists() || lookups.exists() {
+        return Ok(());
+    }
+    Err(Fault::Fatal(format!(
+        "the state is damaged: {} is missing, and with it every lookup load. Put it back, or `millrace restore` \
+         a backup; or create that directory, empty, and load the lookups again",
+        lookups.display(),
+    )))
 }
 
 /// What is done once, when the server starts. A directory that goes missing later is waited for, not made anew.
@@ -47,20 +48,29 @@ pub(crate) fn claim(app: &App, state: &Path, resets: &[String]) -> Result<AppSto
     }
     ensure_path(&directory)?;
     let mut store = AppStore::open(&directory, Access::CreateIfMissing)?;
-    check_output(app, &store, staging::marked_unit(&app.output)?)?;
-    adopt(app, &mut store, resets)?;
+    if !check_output(app, &store, staging::marked_unit(&app.output)?)? && store.totals()?.committed_files > 0 {
+        tracing::warn!("{} is new to the app `{}`, which has written elsewhere", app.output.display(), app.name);
+    }
+    adopt(app, None, &mut store, resets)?;
     ensure_path(&app.output)?;
     Ok(store)
 }
 
 /// Hands the state to this app, if it fits.
-pub(crate) fn adopt(app: &App, store: &mut AppStore, resets: &[String]) -> Result<(), StartError> {
+pub(crate) fn adopt(
+    app: &App,
+    running: Option<&App>,
+    store: &mut AppStore,
+    resets: &[String],
+) -> Result<(), StartError> {
     let declarations = fit::declarations(app, store, resets)?;
-    for source in &app.sources {
-        ensure_path(&source.directory)?;
-        ensure_path(source.archive.parent().unwrap_or(&source.archive))?;
-    }
+    let known: Vec<&Path> = running.into_iter().flat_map(directories).collect();
+    directories(app).filter(|directory| !known.contains(directory)).try_for_each(ensure_path)?;
     Ok(store.declare(&declarations)?)
+}
+
+fn directories(app: &App) -> impl Iterator<Item = &Path> {
+    app.sources.iter().flat_map(|source| [&source.directory, source.archive.parent().unwrap_or(&source.archive)])
 }
 
 /// Whether the stored steps are still this app's. A reload that failed as it was stored can leave another's.
@@ -90,6 +100,7 @@ pub fn check(app: &App, state: &Path) -> Result<bool, StartError> {
 
 fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
     let (directory, lookups) = (paths::app_database(state, &app.name), paths::lookup_database(state));
+    check_lookups(state)?;
     if Database::exists(&lookups)? {
         LookupStorage::open(&lookups, Access::ReadOnly)?.database().verify()?;
     }
@@ -118,17 +129,21 @@ fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool
     }
 }
 
-/// Publishes what has committed, and deletes what no commit names.
-pub(crate) fn recover(app: &App, store: &AppStore) -> Result<(), Fault> {
+/// Publishes what has committed, and deletes what no commit names. Only a start takes on a new output directory:
+/// one that turns up later is most likely the bare mount point of a disk that has gone.
+pub(crate) fn recover(app: &App, store: &AppStore, is_start: bool) -> Result<(), Fault> {
     let (unfinished, marked) = (store.unfinished()?, staging::marked_unit(&app.output)?);
     if !check_output(app, store, marked)? {
-        let waiver = paths::waiver(&app.output);
-        if let Some(entry) = unfinished.iter().find(|entry| !entry.outputs.is_empty()).filter(|_| !waiver.exists()) {
+        let (output, waiver) = (app.output.display(), paths::waiver(&app.output));
+        let held = match unfinished.iter().find(|entry| !entry.outputs.is_empty()) {
+            Some(entry) => Some(format!("the committed output of unit {}", entry.unit)),
+            None => (!is_start).then(|| "this app's output".to_owned()),
+        };
+        if let Some(held) = held.filter(|_| !waiver.exists()) {
+            fs::metadata(&app.output).doing("look at", &app.output)?;
             return Err(Fault::Surroundings(format!(
-                "{} is not the directory that holds the committed output of unit {}. Put that one back; \
-                 or, if it is lost for good, create the file {} to go on without that output",
-                app.output.display(),
-                entry.unit,
+                "{output} is not the directory that holds {held}. Put that one back; \
+                 or, if it is lost for good, create the file {} to go on without it",
                 waiver.display(),
             )));
         }
@@ -145,8 +160,8 @@ pub(crate) fn is_paused(app: &App, state: &Path) -> Result<bool, Fault> {
     flag.try_exists().doing("look at", &flag)
 }
 
-pub(crate) fn set_paused(app: &App, state: &Path, is_paused: bool) -> Result<(), Fault> {
-    let flag = paths::pause_flag(state, &app.name);
+pub(crate) fn set_paused(app: &str, state: &Path, is_paused: bool) -> Result<(), Fault> {
+    let flag = paths::pause_flag(state, app);
     match is_paused {
         true => File::create(&flag).map(drop).doing("create", &flag)?,
         false => if_present(fs::remove_file(&flag)).map(drop).doing("delete", &flag)?,

@@ -1,0 +1,44 @@
+//! One server at a time.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::{ensure_path, paths};
+
+/// Held for as long as the server runs. The system frees it when the process ends, however that happens.
+pub(crate) struct Lock {
+    state: PathBuf,
+    file: File,
+}
+
+impl Lock {
+    pub(crate) fn take(state: &Path) -> Result<Self, Fault> {
+        ensure_path(state)?;
+        let (path, scratch) = (paths::lock_file(state), paths::scratch(state));
+        let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
+        match file.try_lock() {
+            Ok(()) => if_present(fs::remove_dir_all(&scratch)).doing("delete", &scratch)?,
+            Err(TryLockError::WouldBlock) => {
+                return Err(Fault::Fatal(format!("another server is using the state in {}", state.display())));
+            }
+            Err(TryLockError::Error(error)) => return Err(error).doing("lock", &path),
+        };
+        Ok(Self { state: state.to_owned(), file })
+    }
+
+    /// The state directory, unless another has taken its place.
+    pub(crate) fn state(&self) -> Result<&Path, Fault> {
+        let path = paths::lock_file(&self.state);
+        let (held, found) = (self.file.metadata().doing("look at", &path)?, path.metadata().doing("look at", &path)?);
+        if (held.dev(), held.ino()) == (found.dev(), found.ino()) {
+            return Ok(&self.state);
+        }
+        Err(Fault::Surroundings(format!(
+            "{} is not the state that this server started on. Put that one back, or restart the server",
+            self.state.display(),
+        )))
+    }
+}
