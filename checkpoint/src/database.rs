@@ -7,16 +7,38 @@ use std::path::{Path, PathBuf};
 
 use bincode::{BorrowDecode, Encode};
 use rocksdb::{
-    BlockBasedOptions, DB, DBCompressionType, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch, WriteOptions,
+    BlockBasedOptions, ColumnFamily, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, Options,
+    ReadOptions, Snapshot, WriteBatch, WriteOptions,
 };
 
-use crate::{codec, durable, fail_point};
+use crate::{Change, codec, durable, fail_point};
 
 /// Leaves most of a small descriptor limit to inputs, outputs and connections.
 const MAX_OPEN_FILES: i32 = 64;
 /// Values from this size on go to blob files, where compaction does not rewrite them.
 const MIN_BLOB_BYTES: u64 = 4 << 10;
 const WRITE_BUFFER_BYTES: usize = 32 << 20;
+/// Bounds what a start must replay.
+const MAX_LOG_BYTES: u64 = 4 * WRITE_BUFFER_BYTES as u64;
+
+/// A blob file is never rewritten, and goes when its last value does. So values that stay for weeks have files apart
+/// from those that are soon replaced.
+#[derive(Clone, Copy)]
+pub(crate) enum Family {
+    Usual,
+    Lasting,
+}
+
+impl Family {
+    const ALL: [Self; 2] = [Self::Usual, Self::Lasting];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Usual => DEFAULT_COLUMN_FAMILY_NAME,
+            Self::Lasting => "lasting",
+        }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -107,6 +129,7 @@ impl Database {
         table.set_bloom_filter(10.0, false);
         let mut options = Options::default();
         options.create_if_missing(access == Access::CreateIfMissing);
+        options.create_missing_column_families(access == Access::CreateIfMissing);
         options.set_block_based_table_factory(&table);
         // The bundled build has no codecs, and state must open under either build.
         options.set_compression_type(DBCompressionType::None);
@@ -114,27 +137,35 @@ impl Database {
         options.set_write_buffer_size(WRITE_BUFFER_BYTES);
         options.set_enable_blob_files(true);
         options.set_min_blob_size(MIN_BLOB_BYTES);
-        options.set_enable_blob_gc(true);
+        options.set_max_total_wal_size(MAX_LOG_BYTES);
         options.set_keep_log_file_num(4);
         // The default would drop, without a word, every commit after a damaged one.
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
         options.set_track_and_verify_wals_in_manifest(true);
+        let families = Family::ALL.map(|family| (family.name(), options.clone()));
         let opened = match access {
-            Access::ReadOnly => DB::open_for_read_only(&options, directory, false),
-            _ => DB::open(&options, directory),
+            Access::ReadOnly => DB::open_cf_with_opts_for_read_only(&options, directory, families, false),
+            _ => DB::open_cf_with_opts(&options, directory, families),
         };
         Ok(Self(opened.map_err(|error| of_reading(directory, error))?, Self::place(directory)?))
     }
 
+    fn handle(&self, family: Family) -> &ColumnFamily {
+        self.0.cf_handle(family.name()).expect("every family is opened")
+    }
+
     /// Reads every value, and checks it against its checksum.
     pub fn verify(&self) -> Result<(), StoreError> {
-        let mut cursor = self.0.raw_iterator();
-        cursor.seek_to_first();
-        while let Some(value) = cursor.value() {
-            codec::open_envelope(value)?;
-            cursor.next();
+        for family in Family::ALL {
+            let mut cursor = self.0.raw_iterator_cf(self.handle(family));
+            cursor.seek_to_first();
+            while let Some(value) = cursor.value() {
+                codec::open_envelope(value)?;
+                cursor.next();
+            }
+            cursor.status().map_err(|error| of_reading(self.0.path(), error))?;
         }
-        cursor.status().map_err(|error| of_reading(self.0.path(), error))
+        Ok(())
     }
 
     /// Makes a consistent copy in a new directory. On the same file system it is mostly hard links.
@@ -143,8 +174,27 @@ impl Database {
     }
 
     pub fn get<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
-        let found = self.0.get_pinned(key).map_err(|error| of_reading(self.0.path(), error))?;
-        found.map(|bytes| codec::decode(&bytes)).transpose()
+        self.get_encoded(None, Family::Usual, key)?.map(|bytes| codec::decode(&bytes)).transpose()
+    }
+
+    pub(crate) fn get_encoded(
+        &self,
+        as_of: Option<&Snapshot>,
+        family: Family,
+        key: &[u8],
+    ) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut options = ReadOptions::default();
+        as_of.inspect(|snapshot| options.set_snapshot(snapshot));
+        self.0.get_cf_opt(self.handle(family), key, &options).map_err(|error| of_reading(self.0.path(), error))
+    }
+
+    pub(crate) fn stage(&self, writes: &mut Writes, family: Family, prefix: &[u8], change: &Change) {
+        let (batch, family, whole) = (&mut writes.0, self.handle(family), |key: &[u8]| [prefix, key].concat());
+        match change {
+            Change::Put { key, value } => batch.put_cf(family, whole(key), value),
+            Change::Delete { key } => batch.delete_cf(family, whole(key)),
+            Change::DeleteRange { start, end } => batch.delete_range_cf(family, whole(start), whole(end)),
+        }
     }
 
     /// Visits the keys that start with `prefix`, in order, each without the prefix.
@@ -219,11 +269,7 @@ impl Writes {
     }
 
     pub fn put<T: Encode + ?Sized>(&mut self, key: &[u8], value: &T) {
-        self.put_encoded(key, &codec::encode(value));
-    }
-
-    pub(crate) fn put_encoded(&mut self, key: &[u8], value: &[u8]) {
-        self.0.put(key, value);
+        self.0.put(key, codec::encode(value));
     }
 
     pub fn delete(&mut self, key: &[u8]) {

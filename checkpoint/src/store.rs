@@ -7,10 +7,11 @@ use std::path::Path;
 use bincode::{Decode, Encode};
 use rocksdb::Snapshot;
 
+use crate::database::Family;
 use crate::steps::{StoredStep, StoredSteps};
 use crate::{
-    Access, Change, Database, Declaration, Digest, LedgerEntry, Outcome, Shape, StateEntry, StateReader, StepChanges,
-    StoreError, Totals, Writes, codec,
+    Access, Change, Database, Declaration, Digest, LASTING, LedgerEntry, Outcome, Shape, StateEntry, StateReader,
+    StateStore, StepChanges, StoreError, Totals, Writes, codec,
 };
 
 const LEDGER_RETENTION_MICROS: i64 = 90 * 86_400 * 1_000_000;
@@ -53,6 +54,10 @@ fn unit_key(kind: &[u8], unit: u64) -> Vec<u8> {
 
 fn state_key(step: &StoredStep, key: &[u8]) -> Vec<u8> {
     [STATE, &step.slot.to_be_bytes(), key].concat()
+}
+
+fn family_of(key: &[u8]) -> Family {
+    if key.first() == Some(&LASTING) { Family::Lasting } else { Family::Usual }
 }
 
 /// The key under which a later file with the same bytes finds this unit.
@@ -115,6 +120,8 @@ impl AppStore {
             let mut writes = Writes::default();
             for unclaimed in self.steps.values().filter(|stored| steps.values().all(|step| step.slot != stored.slot)) {
                 writes.delete_prefix(&state_key(unclaimed, &[]));
+                let lasting = Change::DeleteRange { start: vec![LASTING], end: vec![LASTING + 1] };
+                self.stage(&mut writes, unclaimed, &[lasting]);
             }
             writes.put(STEPS, &steps);
             self.database.write_synced("declare_steps", writes)?;
@@ -146,18 +153,16 @@ impl AppStore {
                 writes.put(&key, &entry.unit);
             }
             for StepChanges { step, changes } in state {
-                let step = &self.steps[step];
-                for change in changes {
-                    match change {
-                        Change::Put { key, value } => writes.put_encoded(&state_key(step, key), value),
-                        Change::Delete { key } => writes.delete(&state_key(step, key)),
-                        Change::DeletePrefix { prefix } => writes.delete_prefix(&state_key(step, prefix)),
-                    }
-                }
+                self.stage(&mut writes, &self.steps[step], changes);
             }
         }
         writes.put(HEAD, &head);
         self.database.write_synced("commit", writes)
+    }
+
+    fn stage(&self, writes: &mut Writes, step: &StoredStep, changes: &[Change]) {
+        let prefix = state_key(step, &[]);
+        changes.iter().for_each(|change| self.database.stage(writes, family_of(change.key()), &prefix, change));
     }
 
     fn expire(&self, head: &mut Head, now: i64, mut most: usize, writes: &mut Writes) -> Result<(), StoreError> {
@@ -199,7 +204,12 @@ impl AppStore {
         AsOf(self, self.database.snapshot())
     }
 
-    fn read_state(&self, as_of: Option<&Snapshot>, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
+    fn get_state(&self, as_of: Option<&Snapshot>, step: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let Some(step) = self.steps.get(step) else { return Ok(None) };
+        self.database.get_encoded(as_of, family_of(key), &state_key(step, key))
+    }
+
+    fn list_state(&self, as_of: Option<&Snapshot>, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
         let mut entries = Vec::new();
         let Some(step) = self.steps.get(step) else { return Ok(entries) };
         self.database.scan_from(as_of, &state_key(step, prefix), &[], |key, value| {
@@ -211,15 +221,32 @@ impl AppStore {
 }
 
 impl StateReader for AppStore {
-    fn read(&self, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
-        self.read_state(None, step, prefix)
+    fn get(&self, step: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.get_state(None, step, key)
+    }
+
+    fn list(&self, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
+        self.list_state(None, step, prefix)
+    }
+}
+
+impl StateStore for AppStore {
+    fn write_ahead(&self, step: &str, changes: &[Change]) -> Result<(), StoreError> {
+        let bytes: usize = changes.iter().map(Change::bytes).sum();
+        let mut writes = Writes::with_capacity(bytes + bytes / 8);
+        self.stage(&mut writes, &self.steps[step], changes);
+        self.database.write_unsynced("write_ahead", writes)
     }
 }
 
 struct AsOf<'a>(&'a AppStore, Snapshot<'a>);
 
 impl StateReader for AsOf<'_> {
-    fn read(&self, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
-        self.0.read_state(Some(&self.1), step, prefix)
+    fn get(&self, step: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.0.get_state(Some(&self.1), step, key)
+    }
+
+    fn list(&self, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
+        self.0.list_state(Some(&self.1), step, prefix)
     }
 }

@@ -81,25 +81,27 @@ fn steps_do_not_see_each_other_and_memory_behaves_like_disk() {
         put(b"a\xff1"),
         put(b"b1"),
         put(b"b2"),
-        Change::DeletePrefix { prefix: b"a\xff".to_vec() },
+        Change::DeleteRange { start: b"a\xff".to_vec(), end: b"a\xff2".to_vec() },
+        put(&[LASTING]),
         put(b"a\xff2"),
         Change::Delete { key: b"b1".to_vec() },
     ];
     let mut unit = commit(1, 0, Outcome::Committed, 1);
     unit.state =
         vec![StepChanges { step: "x".into(), changes }, StepChanges { step: "xy".into(), changes: vec![put(b"z")] }];
-    let mut memory = MemoryState::default();
-    unit.state.iter().for_each(|changes| memory.apply(changes.clone()));
+    let memory = MemoryState::default();
+    unit.state.iter().for_each(|state| memory.write_ahead(&state.step, &state.changes).unwrap());
     store.commit(&[unit]).unwrap();
     for reader in [&store as &dyn StateReader, &memory] {
-        assert_eq!(reader.read("x", b"").unwrap(), [(b"a\xff2".to_vec(), vec![1]), (b"b2".to_vec(), vec![1])]);
-        assert_eq!(reader.read("x", b"b").unwrap(), [(b"2".to_vec(), vec![1])]);
+        assert_eq!(reader.list("x", b"a").unwrap(), [(b"\xff2".to_vec(), vec![1])]);
+        assert_eq!(["x", "xy"].map(|step| reader.get(step, &[LASTING]).unwrap()), [Some(vec![1]), None]);
+        assert_eq!(reader.list("x", b"b").unwrap(), [(b"2".to_vec(), vec![1])]);
     }
 
     store.declare(&[declare("x", None), declare("renamed", Some("xy"))]).unwrap();
     drop(store);
     let store = AppStore::open(directory.path(), Access::ReadOnly).unwrap();
-    assert_eq!(["x", "xy", "renamed"].map(|step| store.read(step, b"").unwrap().len()), [0, 0, 1]);
+    assert_eq!(["x", "xy", "renamed"].map(|step| store.list(step, b"").unwrap().len()), [0, 0, 1]);
 }
 
 #[test]

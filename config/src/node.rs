@@ -131,6 +131,14 @@ impl Node {
         count.or_else(|| self.expected(&format!("a whole number from {} to {}", range.start(), range.end()), ""))
     }
 
+    /// A number of bytes.
+    pub fn size(&self, range: RangeInclusive<usize>) -> Option<usize> {
+        parse_size(self.text()?).filter(|size| range.contains(size)).or_else(|| {
+            let what = format!("a size from {} to {}", print_size(*range.start()), print_size(*range.end()));
+            self.expected(&what, "write a whole number and one of KiB, MiB, GiB and TiB: `512MiB`")
+        })
+    }
+
     pub fn duration(&self) -> Option<Duration> {
         parse_duration(self.text()?).or_else(|| {
             self.expected("a duration", "write a whole number and one of ms, s, m, h and d, up to 100 years: `15m`")
@@ -180,6 +188,20 @@ impl Node {
         }
         Some(Fields { map: self, entries, has_unknown })
     }
+}
+
+const SIZE_UNITS: [(&str, usize); 5] =
+    [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
+
+fn parse_size(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let (_, bytes) = SIZE_UNITS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()))?;
+    number.parse::<usize>().ok()?.checked_mul(bytes)
+}
+
+fn print_size(size: usize) -> String {
+    let (name, bytes) = SIZE_UNITS.into_iter().find(|(_, bytes)| size.is_multiple_of(*bytes)).unwrap_or(("B", 1));
+    format!("{}{name}", size / bytes)
 }
 
 fn parse_duration(text: &str) -> Option<Duration> {

@@ -89,3 +89,11 @@ fn a_word_is_found_inside_a_folded_value() {
     value(&document, "a").problem_at("y", 1, "here", "");
     assert_eq!(mistakes(&document), ["3:5 here | "]);
 }
+
+#[test]
+fn a_size_needs_a_binary_unit() {
+    let document = Document::standalone("a: 2GiB\nb: 512 mib\nc: 1GB\nd: 4096\ne: 1KiB\nf: 99999999999TiB");
+    let sizes = ["a", "b", "c", "d", "e", "f"].map(|name| value(&document, name).size(1 << 20..=1 << 40));
+    assert_eq!(sizes, [Some(2 << 30), Some(512 << 20), None, None, None, None]);
+    assert!(mistakes(&document)[0].starts_with("3:4 expected a size from 1MiB to 1TiB, found `1GB`"));
+}

@@ -6,6 +6,8 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 
 use crate::{KeyTable, Keying, Keys, Matching, WARM_RUN, key_hash};
 
+const KEYS_PER_SIEVE_WORD: usize = 4;
+
 /// A row whose key an earlier row has too.
 pub(crate) struct Repeat {
     pub(crate) row: usize,
@@ -16,6 +18,8 @@ pub(crate) struct Index {
     table: KeyTable,
     /// For a prefix index, the lengths that its keys have, longest first.
     pub(crate) lengths: Vec<usize>,
+    /// For a prefix index, a bit for each key's hash. Most probes miss, and this tells so from the cache.
+    sieve: Vec<u64>,
 }
 
 pub(crate) fn key_columns(rows: &RecordBatch, keying: &Keying) -> Vec<ArrayRef> {
@@ -44,6 +48,8 @@ impl Index {
         let columns = key_columns(rows, keying);
         let mut table = KeyTable::new(size_of::<u32>(), rows.num_rows());
         let mut lengths = BTreeSet::new();
+        let sifted_keys = if keying.matching == Matching::LongestPrefix { rows.num_rows() } else { 0 };
+        let mut sieve = vec![0; (sifted_keys / KEYS_PER_SIEVE_WORD).next_power_of_two()];
         for start in (0..rows.num_rows()).step_by(WARM_RUN) {
             let run = without_nulls(&columns, start..rows.num_rows().min(start + WARM_RUN));
             let keys = Keys::encode(&columns, run.iter().copied());
@@ -57,10 +63,19 @@ impl Index {
                 }
                 if keying.matching == Matching::LongestPrefix {
                     lengths.insert(key.len());
+                    let (word, bits) = sieve_bits(&sieve, hash);
+                    sieve[word] |= bits;
                 }
             }
         }
-        Self { table, lengths: lengths.into_iter().rev().collect() }
+        Self { table, lengths: lengths.into_iter().rev().collect(), sieve }
+    }
+
+    /// Only for a prefix index.
+    #[inline]
+    pub(crate) fn may_have(&self, hash: u64) -> bool {
+        let (word, bits) = sieve_bits(&self.sieve, hash);
+        self.sieve[word] & bits == bits
     }
 
     pub(crate) fn warm(&self, hashes: &[u64]) {
@@ -71,6 +86,11 @@ impl Index {
     pub(crate) fn row(&self, hash: u64, key: &[u8]) -> Option<usize> {
         self.table.find(hash, key).map(|entry| row_in(self.table.payload(entry)))
     }
+}
+
+#[inline]
+fn sieve_bits(sieve: &[u64], hash: u64) -> (usize, u64) {
+    (hash as usize & (sieve.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
 }
 
 fn row_in(payload: &[u8]) -> usize {

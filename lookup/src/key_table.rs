@@ -39,6 +39,21 @@ fn tag(hash: u64) -> u64 {
     (hash << 8) & !OFFSET_MASK
 }
 
+/// Keys of the usual lengths are compared by their two ends, which spares a call.
+#[inline(always)]
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    fn by_ends<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+        (one.first_chunk::<N>() == other.first_chunk()) & (one.last_chunk::<N>() == other.last_chunk())
+    }
+    one.len() == other.len()
+        && match one.len() {
+            4..8 => by_ends::<4>(one, other),
+            8..16 => by_ends::<8>(one, other),
+            16..=32 => by_ends::<16>(one, other),
+            _ => one == other,
+        }
+}
+
 impl KeyTable {
     pub fn new(payload_bytes: usize, expected_keys: usize) -> Self {
         let slots = vec![0; (2 * expected_keys).next_power_of_two().max(4)];
@@ -47,6 +62,10 @@ impl KeyTable {
 
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    pub fn memory(&self) -> usize {
+        size_of_val(&self.slots[..]) + self.records.capacity()
     }
 
     #[inline]
@@ -68,9 +87,8 @@ impl KeyTable {
         self.warm_entry(Entry((slot & OFFSET_MASK).saturating_sub(1) as usize))
     }
 
-    /// Loads a record into the cache. Pass the results of a run to `black_box`.
     #[inline]
-    pub fn warm_entry(&self, entry: Entry) -> u64 {
+    fn warm_entry(&self, entry: Entry) -> u64 {
         let typical_record = LENGTH_BYTES + self.payload_bytes + 16;
         let byte = |at: usize| u64::from(self.records.get(entry.0 + at).copied().unwrap_or(0));
         byte(0) ^ byte(typical_record.min(CACHE_LINE)) ^ byte(typical_record)
@@ -86,7 +104,7 @@ impl KeyTable {
                 return Err(at);
             }
             let entry = Entry((slot & OFFSET_MASK) as usize - 1);
-            if slot & !OFFSET_MASK == tag(hash) && self.key(entry) == key {
+            if slot & !OFFSET_MASK == tag(hash) && is_same(self.key(entry), key) {
                 return Ok(entry);
             }
             at = (at + 1) & (self.slots.len() - 1);

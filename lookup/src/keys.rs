@@ -20,6 +20,8 @@ const NULL: u8 = 2;
 const END: u8 = 0;
 /// Stands before each byte of a `bytes` value.
 const MORE: u8 = 1;
+/// Arrow keeps text up to this length in its view, and for longer text the buffer and the offset.
+const MAX_INLINE_BYTES: usize = 12;
 
 #[derive(Clone, Debug)]
 pub struct Keys {
@@ -59,13 +61,10 @@ impl<'a> Column<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u8>) {
         match self {
-            Self::Text(array) => {
-                out.extend(array.value(row).as_bytes().iter().map(|byte| byte.wrapping_add(1)));
-                out.push(END);
-            }
+            Self::Text(array) => write_text(array, row, out),
             Self::Bytes(array) => {
                 out.extend(array.value(row).iter().flat_map(|byte| [MORE, *byte]));
                 out.push(END);
@@ -83,6 +82,49 @@ impl<'a> Column<'a> {
     }
 }
 
+/// Works on 16 bytes at a time and drops the excess, which is far quicker than copying a varying length.
+#[inline(always)]
+fn write_text(array: &StringViewArray, row: usize, out: &mut Vec<u8>) {
+    const ONES: u128 = u128::from_le_bytes([1; 16]);
+    let view = array.views()[row];
+    let (mut length, mut last) = (view as u32 as usize, view >> 32);
+    if length > MAX_INLINE_BYTES {
+        let mut rest = &array.data_buffers()[(view >> 64) as u32 as usize][(view >> 96) as usize..];
+        while length >= 16 {
+            out.extend_from_slice(&(u128::from_le_bytes(first_block(rest)) + ONES).to_le_bytes());
+            (rest, length) = (&rest[16..], length - 16);
+        }
+        last = u128::from_le_bytes(first_block(rest));
+    }
+    // The mask leaves `END` behind the text.
+    out.extend_from_slice(&(last.wrapping_add(ONES) & low_bytes(length)).to_le_bytes());
+    out.truncate(out.len() - 16 + length + 1);
+}
+
+/// The first 16 bytes, padded with zeroes.
+#[inline(always)]
+pub fn first_block(bytes: &[u8]) -> [u8; 16] {
+    bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut block = [0; 16];
+        block[..bytes.len()].copy_from_slice(bytes);
+        block
+    })
+}
+
+/// A mask for up to 16 bytes.
+#[inline(always)]
+pub fn low_bytes(count: usize) -> u128 {
+    static MASKS: [u128; 17] = {
+        let (mut masks, mut count) = ([u128::MAX; 17], 0);
+        while count < 16 {
+            masks[count] = (1 << (8 * count)) - 1;
+            count += 1;
+        }
+        masks
+    };
+    MASKS[count.min(16)]
+}
+
 /// Makes a float's bits sort like the float. It is its own inverse.
 fn flip_negative(bits: i64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
@@ -93,7 +135,7 @@ impl Keys {
     pub fn encode(columns: &[ArrayRef], rows: impl ExactSizeIterator<Item = usize>) -> Self {
         let columns: Vec<(Column, Option<&NullBuffer>)> =
             columns.iter().map(|array| (Column::of(array), array.nulls().filter(|n| n.null_count() > 0))).collect();
-        let mut bytes = Vec::with_capacity(rows.len() * columns.len() * 18);
+        let mut bytes = Vec::with_capacity(rows.len() * columns.len() * 18 + 16);
         let mut offsets = Vec::with_capacity(rows.len() + 1);
         offsets.push(0);
         for row in rows {

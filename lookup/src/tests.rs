@@ -108,7 +108,7 @@ proptest! {
     #[test]
     fn keys_sort_like_their_values_and_decode_to_them(
         rows in prop::collection::vec(
-            (prop::option::of("[\u{0}aé]{0,3}"), prop::collection::vec(0..3u8, 0..3), -2..2i64, -1e3..1e3f64),
+            (prop::option::of("(a{9}|a{14}|a{29})?[\u{0}aé\u{10ffff}]{0,3}"), prop::collection::vec(0..3u8, 0..3), -2..2i64, -1e3..1e3f64),
             1..40,
         ),
     ) {

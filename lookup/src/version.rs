@@ -213,11 +213,23 @@ impl Version {
                 for ((row, key), hash) in run.iter().zip(keys.iter()).zip(hashes) {
                     place(hash, key).into_iter().for_each(|place| found(*row, place));
                 }
-            } else {
-                for (row, key) in run.iter().zip(keys.iter()) {
-                    let mut prefixes = lengths.iter().filter_map(|length| key.get(..*length));
-                    let longest = prefixes.find_map(|prefix| place(key_hash(prefix), prefix));
-                    longest.into_iter().for_each(|place| found(*row, place));
+                continue;
+            }
+            // A length at a time, so that the probes' cache misses overlap.
+            let (mut is_found, mut candidates, mut hashes) = ([false; WARM_RUN], [0; WARM_RUN], [0; WARM_RUN]);
+            for length in &lengths {
+                let mut count = 0;
+                for (at, key) in keys.iter().enumerate() {
+                    let Some(hash) = key.get(..*length).map(key_hash) else { continue };
+                    (candidates[count], hashes[count]) = (at, hash);
+                    count += usize::from(!is_found[at] & (base.may_have(hash) | delta.may_have(hash)));
+                }
+                base.warm(&hashes[..count]);
+                for (at, hash) in candidates[..count].iter().zip(hashes) {
+                    if let Some(place) = place(hash, &keys.get(*at)[..*length]) {
+                        is_found[*at] = true;
+                        found(run[*at], place);
+                    }
                 }
             }
         }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use crate::site::expect_status;
 use crate::workload::Workload;
 
-const CALLS: &str = "trace=openat,write,pwrite64,copy_file_range,sendfile,fsync,fdatasync,\
+const CALLS: &str = "trace=openat,write,pwrite64,copy_file_range,sendfile,fsync,fdatasync,syncfs,\
                      ?rename,renameat,renameat2,?unlink,unlinkat,?mkdir,mkdirat";
 
 /// A system call that succeeded. Threads overlap, so it has a line of the trace for its start and one for its end.
 struct Call {
     start: usize,
     end: usize,
+    thread: String,
     name: String,
     text: String,
 }
@@ -56,7 +57,7 @@ impl Trace {
                 None => (end, line.to_owned()),
             };
             if let Some((name, _)) = text.trim_start().split_once('(').filter(|_| !text.contains("= -1 E")) {
-                calls.push(Call { start, end, name: name.to_owned(), text });
+                calls.push(Call { start, end, thread: thread.to_owned(), name: name.to_owned(), text });
             }
         }
         Self(calls)
@@ -74,7 +75,13 @@ impl Trace {
 
     fn has_content(&self, file: &Path, before: usize) -> bool {
         let last_write = self.0.iter().rfind(|call| call.written() == Some(file)).expect("it was written");
-        self.is_synced(file, last_write.end, before)
+        let with_all = |call: &Call| {
+            call.name == "syncfs"
+                && call.start > last_write.end
+                && call.end < before
+                && call.descriptors().eq(file.parent())
+        };
+        self.is_synced(file, last_write.end, before) || self.0.iter().any(with_all)
     }
 
     fn has_name(&self, file: &Path, before: usize) -> bool {
@@ -90,7 +97,13 @@ impl Trace {
 
 #[test]
 fn whatever_a_step_relies_on_is_synced_before_it() {
-    let (work, mut site) = (Workload::new(4, 300), Workload::site());
+    // Small files are synced one by one, many at once, and large ones as they end.
+    let traces = [(4, 300), (60, 5), (1, 20_000)].map(|(files, rows)| check_order(&Workload::new(files, rows)));
+    assert!(traces[1].0.iter().any(|call| call.name == "syncfs"), "the temporary directory must be on a local disk");
+}
+
+fn check_order(work: &Workload) -> Trace {
+    let mut site = Workload::site();
     work.deliver(&site, ..);
     site.put_on_another_file_system("in/archive");
     site.put_on_another_file_system("out/usage");
@@ -104,7 +117,9 @@ fn whatever_a_step_relies_on_is_synced_before_it() {
         assert!(!spans.is_empty(), "{step}");
         for (before, after) in spans {
             let is_log = |call: &&Call| call.written().is_some_and(|file| file.extension().is_some_and(|e| e == "log"));
-            let write = trace.0.iter().filter(is_log).rfind(|call| (before..after).contains(&call.start)).unwrap();
+            let thread = &trace.0.iter().find(|call| call.start == before).unwrap().thread;
+            let is_its = |call: &&Call| call.thread == *thread && (before..after).contains(&call.start);
+            let write = trace.0.iter().filter(is_log).rfind(is_its).unwrap();
             assert!(trace.is_synced(write.written().unwrap(), write.end, after), "{step} is not synced");
         }
     }
@@ -140,4 +155,5 @@ fn whatever_a_step_relies_on_is_synced_before_it() {
         let relied_on = trace.points("finish.before").find(|at| *at > call.end).unwrap();
         assert!(trace.is_synced(call.paths(&root)[0].parent().unwrap(), call.end, relied_on), "{}", call.text);
     }
+    trace
 }

@@ -90,3 +90,26 @@ fn one_state_has_one_server_and_one_output_has_one_state() {
     site.edit("name: app", "name: renamed");
     assert!(site.run_once(1, "").contains("the app `app`"));
 }
+
+#[test]
+fn state_far_beyond_its_budget_gives_the_same_bytes_through_aborts() {
+    let (work, site) = (Workload::new(6, 15_000), Workload::site());
+    // So that the keys of a whole hour share a cell, and are enough to be sealed into pages.
+    site.edit("    by: [imsi]\n    count: ${groups}", "    by: [same]");
+    site.edit("charge: rate * seconds", "charge: rate * seconds, same: 0");
+    site.edit("key: [imsi, id, at]", "key: [same, imsi, id, at]");
+    let roomy = Workload::site();
+    roomy.write("app.yaml", site.read("app.yaml"));
+    work.deliver(&roomy, ..);
+    roomy.run_once(0, "--flush");
+    site.edit("supervision:", "state: { memory: 1MiB }\nsupervision:");
+    work.deliver(&site, ..);
+    for point in ["write_ahead.after=abort@60", "commit.before=abort@2", "commit.after=abort@2"] {
+        let ended = site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", point).output().unwrap();
+        assert_eq!(ended.status.code(), None, "{point}");
+    }
+    site.run_once(0, "--flush");
+    work.verify(&site);
+    assert!(site.outputs() == roomy.outputs());
+    crate::site::expect_status(0, &mut site.command("check app.yaml --state"));
+}

@@ -11,8 +11,8 @@ use crate::{DecodeError, Decoded, Format, Schema};
 /// The most rows in one batch.
 pub const BATCH_ROWS: usize = 8192;
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
-/// How much input one batch is usually cut from. With its field positions it should fit a core's own cache.
-const BLOCK_BYTES: usize = 256 << 10;
+/// How much input one batch is usually cut from. With less, handing batches between threads starts to cost.
+const BLOCK_BYTES: usize = 768 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {

@@ -77,6 +77,7 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, census: &Census) {
         level("millrace_backlog_age_seconds", "The age of the oldest.", &labels, backlog.age().as_secs_f64());
     }
     level("millrace_state_bytes", "The app's database on disk.", &[app], census.state_bytes as f64);
+    level("millrace_state_memory_bytes", "What its stateful steps hold in memory.", &[app], queues.state_bytes as f64);
     level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], census.lookup_bytes as f64);
 }
 

@@ -6,6 +6,9 @@ use super::CsvOptions;
 use crate::value::Printer;
 use crate::{Encoder, Schema, Type};
 
+/// How many lines are written without quotes before they are checked.
+const TRIAL_ROWS: usize = 128;
+
 pub(crate) struct CsvEncoder {
     options: CsvOptions,
     schema: Schema,
@@ -27,6 +30,32 @@ impl CsvEncoder {
     fn protect(&self, out: &mut Vec<u8>, start: usize) {
         if out[start..].iter().fold(false, |any, byte| any | self.special[usize::from(*byte)]) {
             quote(out, start);
+        }
+    }
+
+    fn count_special(&self, bytes: &[u8]) -> usize {
+        let delimiter = self.options.delimiter;
+        let is_special = |byte: &u8| (*byte == delimiter) | (*byte == b'"') | (*byte == b'\n') | (*byte == b'\r');
+        // Counts that fit a byte let the compiler use its widest vectors.
+        bytes
+            .chunks(224)
+            .map(|part| usize::from(part.iter().fold(0u8, |count, byte| count + u8::from(is_special(byte)))))
+            .sum()
+    }
+
+    /// Each printer comes with whether its values may need quotes.
+    fn lines<const PROTECTS: bool>(&self, printers: &mut [(Printer, bool)], rows: &[usize], out: &mut Vec<u8>) {
+        for row in rows {
+            let line = out.len();
+            for (printer, may_need_quotes) in &mut *printers {
+                let start = out.len();
+                printer.print(*row, out);
+                if PROTECTS && *may_need_quotes {
+                    self.protect(out, start);
+                }
+                out.push(self.options.delimiter);
+            }
+            Self::end_line(out, line);
         }
     }
 
@@ -71,17 +100,19 @@ impl Encoder for CsvEncoder {
         let mut printers: Vec<(Printer, bool)> = (self.schema.fields.iter().zip(columns))
             .map(|(field, column)| (Printer::new(field.ty, column), field.ty == Type::Text || self.may_quote_any_type))
             .collect();
-        for row in rows {
-            let line = out.len();
-            for (printer, may_need_quotes) in &mut printers {
+        let (rows, mut is_plain) = (Vec::from_iter(rows), true);
+        for rows in rows.chunks(TRIAL_ROWS) {
+            // Few fields need quotes, and it is quicker to find that out for many lines at once.
+            if is_plain {
                 let start = out.len();
-                printer.print(row, out);
-                if *may_need_quotes {
-                    self.protect(out, start);
+                self.lines::<false>(&mut printers, rows, out);
+                is_plain = self.count_special(&out[start..]) == rows.len() * printers.len();
+                if is_plain {
+                    continue;
                 }
-                out.push(self.options.delimiter);
+                out.truncate(start);
             }
-            Self::end_line(out, line);
+            self.lines::<true>(&mut printers, rows, out);
         }
     }
 }

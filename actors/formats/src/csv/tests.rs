@@ -173,7 +173,7 @@ proptest! {
     }
 
     #[test]
-    fn what_is_written_reads_back(notes in prop::collection::vec("[aé,;\"\r\n ]{1,20}", 1..5)) {
+    fn what_is_written_reads_back(notes in prop::collection::vec("[ab]{1,40}|[aé,;\"\r\n ]{1,20}", 1..5)) {
         let schema = Schema { fields: vec![Field::new("id", Type::Int), Field::new("note", Type::Text)] };
         let columns: [arrow_array::ArrayRef; 2] = [
             std::sync::Arc::new(arrow_array::Int64Array::from(vec![-1; notes.len()])),

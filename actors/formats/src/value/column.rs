@@ -70,13 +70,24 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     ty: Type,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
     fault: &mut dyn FnMut(usize, &str),
-    parse: impl FnMut(&'a [u8]) -> Result<T::Native, Reason>,
+    mut parse: impl FnMut(&'a [u8]) -> Result<T::Native, Reason>,
 ) -> ArrayRef {
-    let mut nulls = NullBufferBuilder::new(values.len());
-    let parsed: Vec<T::Native> = each(ty, values, fault, parse)
-        .inspect(|value| nulls.append(value.is_some()))
-        .map(Option::unwrap_or_default)
-        .collect();
+    let (mut parsed, mut missing) = (vec![T::Native::default(); values.len()], Vec::new());
+    for (row, (text, out)) in values.map(<[u8]>::trim_ascii).zip(&mut parsed).enumerate() {
+        if !text.is_empty() {
+            match parse(text) {
+                Ok(value) => {
+                    *out = value;
+                    continue;
+                }
+                Err(reason) => report(fault, row, text, reason, ty),
+            }
+        }
+        missing.push(row);
+    }
+    let mut nulls = NullBufferBuilder::new(parsed.len());
+    nulls.append_n_non_nulls(parsed.len());
+    missing.into_iter().for_each(|row| nulls.set_bit(row, false));
     Arc::new(PrimitiveArray::<T>::new(parsed.into(), nulls.finish()).with_data_type(ty.arrow()))
 }
 

@@ -22,19 +22,43 @@ pub fn power_of_ten(exponent: u8) -> i128 {
     POWERS_OF_TEN[usize::from(exponent)]
 }
 
-#[inline]
+/// The value of one to eight digits, worked out in one word.
+#[inline(always)]
+fn few_digits(text: &[u8]) -> Option<u64> {
+    let placed = |bytes: u64, at: usize| bytes << (8 * (at + 8 - text.len()));
+    let word = match (text.first_chunk(), text.last_chunk()) {
+        (Some(first), Some(last)) => {
+            let digits = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes) ^ 0x3030_3030);
+            placed(digits(first), 0) | digits(last) << 32
+        }
+        _ => {
+            [0, text.len() / 2, text.len() - 1].iter().fold(0, |word, at| word | placed((text[*at] ^ b'0').into(), *at))
+        }
+    };
+    if (word.wrapping_add(0x7676_7676_7676_7676) | word) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
+}
+
+#[inline(always)]
 pub(super) fn parse_int(text: &[u8]) -> Result<i64, Reason> {
-    // Eighteen digits cannot overflow.
-    if text.len() <= 18 {
-        let (mut value, mut all_digits) = (0i64, true);
-        for byte in text {
-            let digit = byte.wrapping_sub(b'0');
-            all_digits &= digit < 10;
-            value = value.wrapping_mul(10).wrapping_add(digit.into());
+    let plain = match text.len() {
+        1..=8 => few_digits(text),
+        9..=16 => {
+            let (high, low) = text.split_at(text.len() - 8);
+            few_digits(high).zip(few_digits(low)).map(|(high, low)| high * 100_000_000 + low)
         }
-        if all_digits {
-            return Ok(value);
-        }
+        _ => None,
+    };
+    plain.map_or_else(|| parse_any_int(text), |value| Ok(value as i64))
+}
+
+fn parse_any_int(text: &[u8]) -> Result<i64, Reason> {
+    if let Some(value) = str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
+        return Ok(value);
     }
     // A spreadsheet's 4.9E+11 has lost its digits already.
     if text.iter().any(|byte| matches!(byte, b'e' | b'E')) {

@@ -47,14 +47,14 @@ impl<'a> Printer<'a> {
     }
 
     /// Appends the row's value, or nothing for NULL.
-    #[inline]
+    #[inline(always)]
     pub fn print(&mut self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return;
         }
         match &mut self.values {
-            Values::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
-            Values::Int(values) => out.extend_from_slice(itoa::Buffer::new().format(values[row]).as_bytes()),
+            Values::Text(values) => print_text(values, row, out),
+            Values::Int(values) => print_int(values[row], out),
             Values::Float(values) => write!(out, "{:?}", values[row]).expect("memory takes any write"),
             Values::Bool(values) => out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }),
             Values::Decimal(values, scale) => print_decimal(values[row], *scale, out),
@@ -69,6 +69,55 @@ impl<'a> Printer<'a> {
         let mut text = Vec::new();
         self.print(row, &mut text);
         self.nulls.is_none_or(|nulls| nulls.is_valid(row)).then(|| String::from_utf8_lossy(&text).into_owned())
+    }
+}
+
+/// Appending a whole block and dropping the excess is far quicker than copying a varying length.
+#[inline(always)]
+fn append<const N: usize>(block: &[u8; N], length: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(block);
+    out.truncate(out.len() - N + length);
+}
+
+#[inline(always)]
+fn print_text(values: &StringViewArray, row: usize, out: &mut Vec<u8>) {
+    let view = values.views()[row];
+    let length = view as u32 as usize;
+    // Arrow keeps up to 12 bytes in the view itself, and otherwise the buffer and the offset.
+    if length <= 12 {
+        return append(&(view >> 32).to_le_bytes(), length, out);
+    }
+    let rest = &values.data_buffers()[(view >> 64) as u32 as usize][(view >> 96) as usize..];
+    match rest.first_chunk::<32>() {
+        Some(block) if length <= block.len() => append(block, length, out),
+        _ => out.extend_from_slice(&rest[..length]),
+    }
+}
+
+const EIGHT_DIGITS: u64 = 100_000_000;
+
+/// The last `count` of the eight digits of a value below [`EIGHT_DIGITS`], worked out in one word. Without a count, all
+/// but the leading zeroes.
+#[inline(always)]
+fn print_digits(value: u64, count: Option<usize>, out: &mut Vec<u8>) {
+    let fours = (value / 10_000) | (value % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+    let pairs = hundreds | (fours - hundreds * 100) << 16;
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    let digits = tens | (pairs - tens * 10) << 8;
+    let count = count.unwrap_or(8 - (digits | 1 << 56).trailing_zeros() as usize / 8);
+    append(&((digits | 0x3030_3030_3030_3030) >> (8 * (8 - count))).to_le_bytes(), count, out);
+}
+
+#[inline(always)]
+fn print_int(value: i64, out: &mut Vec<u8>) {
+    match value.cast_unsigned() {
+        short @ ..EIGHT_DIGITS => print_digits(short, None, out),
+        long if long < EIGHT_DIGITS * EIGHT_DIGITS => {
+            print_digits(long / EIGHT_DIGITS, None, out);
+            print_digits(long % EIGHT_DIGITS, Some(8), out);
+        }
+        _ => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
     }
 }
 
@@ -114,6 +163,12 @@ fn print_timestamp(micros: i64, day: &mut LastDay, out: &mut Vec<u8>) {
 
 #[inline]
 fn print_decimal(value: i128, scale: usize, out: &mut Vec<u8>) {
+    if let (Ok(value @ 0..), 1..=8) = (i64::try_from(value), scale) {
+        let unit = 10i64.pow(scale as u32);
+        print_int(value / unit, out);
+        out.push(b'.');
+        return print_digits((value % unit).cast_unsigned(), Some(scale), out);
+    }
     let mut buffer = itoa::Buffer::new();
     let digits = match u64::try_from(value.unsigned_abs()) {
         Ok(small) => buffer.format(small),

@@ -95,3 +95,22 @@ fn the_quick_time_parser_agrees_with_the_general_one_through_a_year() {
         }
     }
 }
+
+#[test]
+fn the_quick_paths_for_numbers_agree_with_the_standard_library() {
+    let powers = (0..19).map(|exponent| 10i64.pow(exponent));
+    let edges = powers.flat_map(|power| [power - 1, power, power + 1, -power, 1_234_567_890_123_456_789 / power]);
+    for value in edges.chain(0..10_000).chain((0..10_000).map(|value| value * 10_001)) {
+        let text = value.to_string();
+        assert_eq!(through("int", "UTC", &text), text);
+        let scale = 1 + value.rem_euclid(9) as usize;
+        let decimal = format!("{}.{:0scale$}", value / 7, value.rem_euclid(10i64.pow(scale as u32)));
+        assert_eq!(through(&format!("decimal(38,{scale})"), "UTC", &decimal), decimal);
+    }
+    for (length, wrong) in (1..=17).flat_map(|length| (0..=u8::MAX).map(move |wrong| (length, wrong))) {
+        for at in (0..length).filter(|_| !b"0123456789+-.".contains(&wrong)) {
+            let text: Vec<u8> = (0..length).map(|place| if place == at { wrong } else { b'9' }).collect();
+            assert!(super::number::parse_int(&text).is_err(), "{text:?}");
+        }
+    }
+}

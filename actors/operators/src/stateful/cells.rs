@@ -1,157 +1,213 @@
-//! The cells that one group holds of one step, and their logs in the store.
-//!
-//! Each commit appends a cell's changes to its log. Once the log costs a few times what the cell holds, a snapshot
-//! replaces it, so reading a cell back never takes longer as its history grows.
+//! The cells that one group holds of one step, within a budget of memory. Those that were used longest ago leave first.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use millrace_checkpoint::{Change, StateReader, StoreError};
+use millrace_checkpoint::{Change, StateStore, StoreError, codec};
 
 use super::Bucket;
-use super::timeline::{BucketId, cells_prefix};
-use crate::grouping::SHARDS;
+use super::shelf::{Address, CHUNK_BYTES, Header, Outbox, Shelf, Stored, Summary, deletion};
 
-/// The most entries in one stored value.
-pub(super) const CHUNK_ENTRIES: usize = 1 << 16;
-/// What reading a chunk costs beyond its entries, counted in entries.
-const CHUNK_COST: usize = 32;
+/// What a cell's header and its entries in the lists take.
+const BOOKKEEPING_BYTES: usize = 256;
 
-pub(super) trait Cell {
+/// The part of a cell that is in memory.
+pub(super) trait Cell: Sized {
     /// What all cells of a step have in common.
-    type Layout;
+    type Plan;
+    type Summary: Summary;
 
-    fn new(layout: &Self::Layout) -> Self;
+    fn open(plan: &Self::Plan, shelf: &Shelf<Self::Summary>) -> Result<Self, StoreError>;
 
-    /// Applies a stored chunk, and returns how many entries it had.
-    fn restore(&mut self, chunk: &[u8]) -> Result<usize, StoreError>;
+    fn memory(&self) -> usize;
 
-    fn entries(&self) -> usize;
+    /// How many bytes `save` has to log.
+    fn unsaved(&self) -> usize;
 
-    /// How many entries have changed since the last call of `encode`.
-    fn changed(&self) -> usize;
+    fn save(&mut self, shelf: &mut Shelf<Self::Summary>) -> Result<(), StoreError>;
 
-    /// The changed entries, or all of them, as chunks.
-    fn encode(&mut self, is_snapshot: bool) -> Vec<Vec<u8>>;
+    /// Saves it for the last time before it leaves memory.
+    fn retire(mut self, shelf: &mut Shelf<Self::Summary>) -> Result<(), StoreError> {
+        if self.unsaved() > 0 { self.save(shelf) } else { Ok(()) }
+    }
 }
 
-struct Logged<C> {
-    cell: C,
-    chunks: u32,
-    log_cost: usize,
+struct Slot<C, S> {
+    /// Absent once it is retired. The header stays until the store has it.
+    cell: Option<C>,
+    header: Header<S>,
+    is_changed: bool,
     is_touched: bool,
+    used_at: u64,
 }
 
-type Shards<C> = [Option<Box<Logged<C>>>; SHARDS];
+impl<C: Cell> Slot<C, C::Summary> {
+    /// What evicting it would free.
+    fn memory(&self) -> usize {
+        self.cell.as_ref().map_or(0, C::memory) + if self.is_changed { 0 } else { BOOKKEEPING_BYTES }
+    }
+}
 
 pub(super) struct Cells<C: Cell> {
     step: Arc<str>,
-    reader: Arc<dyn StateReader>,
-    layout: C::Layout,
-    buckets: HashMap<BucketId, Shards<C>>,
-    touched: Vec<(BucketId, u8)>,
-}
-
-fn chunk_key(prefix: &[u8], shard: u8, chunk: u32) -> Vec<u8> {
-    [prefix, &[shard], &chunk.to_be_bytes()].concat()
-}
-
-fn load<C: Cell>(
-    step: &str,
-    reader: &dyn StateReader,
-    layout: &C::Layout,
-    bucket: &Bucket,
-    shard: u8,
-) -> Result<Logged<C>, StoreError> {
-    let mut logged = Logged { cell: C::new(layout), chunks: 0, log_cost: 0, is_touched: false };
-    if !bucket.is_stored {
-        return Ok(logged);
-    }
-    for (key, chunk) in reader.read(step, &[cells_prefix(&bucket.id()), vec![shard]].concat())? {
-        if key != logged.chunks.to_be_bytes() {
-            return Err(StoreError::damaged(format!("a part of the state of `{step}` is missing")));
-        }
-        logged.log_cost += logged.cell.restore(&chunk)? + CHUNK_COST;
-        logged.chunks += 1;
-    }
-    Ok(logged)
-}
-
-/// A cell as last committed.
-pub(super) fn read<C: Cell>(
-    step: &str,
-    reader: &dyn StateReader,
-    layout: &C::Layout,
-    bucket: &Bucket,
-    shard: u8,
-) -> Result<C, StoreError> {
-    load(step, reader, layout, bucket, shard).map(|logged| logged.cell)
+    store: Arc<dyn StateStore>,
+    plan: C::Plan,
+    slots: BTreeMap<Address, Slot<C, C::Summary>>,
+    touched: Vec<Address>,
+    outbox: Outbox,
+    budget: usize,
+    memory: usize,
+    clock: u64,
+    /// Cells with the time of their last use, the oldest last. It is made anew when it runs out.
+    victims: Vec<(u64, Address)>,
 }
 
 impl<C: Cell> Cells<C> {
-    pub(super) fn new(step: Arc<str>, reader: Arc<dyn StateReader>, layout: C::Layout) -> Self {
-        Self { step, reader, layout, buckets: HashMap::new(), touched: Vec::new() }
+    pub(super) fn new(step: Arc<str>, store: Arc<dyn StateStore>, plan: C::Plan, budget: usize) -> Self {
+        let (slots, touched, victims, outbox) = Default::default();
+        Self { step, store, plan, slots, touched, outbox, budget, memory: 0, clock: 0, victims }
     }
 
-    pub(super) fn get(&mut self, bucket: &Bucket, shard: u8) -> Result<&mut C, StoreError> {
-        let shards = self.buckets.entry(bucket.id()).or_insert_with(|| [const { None }; SHARDS]);
-        let logged = match &mut shards[usize::from(shard)] {
-            Some(logged) => logged,
-            absent => absent.insert(Box::new(load(&self.step, &*self.reader, &self.layout, bucket, shard)?)),
+    pub(super) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// How much of the budget is free.
+    pub(super) fn room(&self) -> usize {
+        self.budget.saturating_sub(self.memory)
+    }
+
+    fn stored(&self) -> Stored<'_> {
+        Stored { reader: &*self.store, step: &self.step }
+    }
+
+    fn send(&mut self) -> Result<(), StoreError> {
+        self.outbox.send(&*self.store, &self.step)
+    }
+
+    /// Works on a slot, which is made if need be, and keeps count of its memory.
+    fn in_slot<T>(
+        &mut self,
+        address: Address,
+        work: impl FnOnce(&mut Option<C>, &mut Shelf<C::Summary>, &C::Plan) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let (store, step) = (&*self.store, &*self.step);
+        let slot = match self.slots.entry(address) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(absent) => {
+                let header = Stored { reader: store, step }.header(address)?;
+                self.memory += BOOKKEEPING_BYTES;
+                absent.insert(Slot { cell: None, header, is_changed: false, is_touched: false, used_at: 0 })
+            }
         };
-        if !std::mem::replace(&mut logged.is_touched, true) {
-            self.touched.push((bucket.id(), shard));
+        self.memory -= slot.memory();
+        let (header, is_changed, outbox) = (&mut slot.header, &mut slot.is_changed, &mut self.outbox);
+        let result = work(&mut slot.cell, &mut Shelf { store, step, address, header, is_changed, outbox }, &self.plan);
+        self.memory += slot.memory();
+        self.clock += 1;
+        slot.used_at = self.clock;
+        let has_news = slot.is_changed || slot.cell.as_ref().is_some_and(|cell| cell.unsaved() > 0);
+        if has_news && !std::mem::replace(&mut slot.is_touched, true) {
+            self.touched.push(address);
         }
-        Ok(&mut logged.cell)
+        result
     }
 
-    /// The router deletes a bucket from the store; this drops it from memory.
-    pub(super) fn forget(&mut self, bucket: &Bucket) {
-        self.buckets.remove(&bucket.id());
-    }
-
-    /// Like `forget`, but hands over this group's cells of the bucket.
-    pub(super) fn take(&mut self, bucket: &Bucket, is_mine: impl Fn(u8) -> bool) -> Result<Vec<C>, StoreError> {
-        let shards = self.buckets.remove(&bucket.id()).unwrap_or([const { None }; SHARDS]);
-        let mut cells = Vec::new();
-        for (shard, held) in (0..).zip(shards).filter(|(shard, _)| is_mine(*shard)) {
-            let logged =
-                held.map_or_else(|| load(&self.step, &*self.reader, &self.layout, bucket, shard), |held| Ok(*held))?;
-            cells.extend(Some(logged.cell).filter(|cell| cell.entries() > 0));
-        }
-        Ok(cells)
-    }
-
-    /// What to commit so that the store holds the cells as they are now.
-    pub(super) fn changes(&mut self) -> Vec<Change> {
-        let mut changes = Vec::new();
-        for (id, shard) in self.touched.drain(..) {
-            let Some(logged) = self.buckets.get_mut(&id).and_then(|shards| shards[usize::from(shard)].as_mut()) else {
-                continue;
+    /// Lends a cell, and then makes room for what it has grown by.
+    pub(super) fn with(
+        &mut self,
+        address: Address,
+        work: impl FnOnce(&mut C, &mut Shelf<C::Summary>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        self.in_slot(address, |cell, shelf, plan| {
+            let cell = match cell {
+                Some(cell) => cell,
+                None => cell.insert(C::open(plan, shelf)?),
             };
-            logged.is_touched = false;
-            if logged.cell.changed() > 0 {
-                logged.log(&cells_prefix(&id), shard, &mut changes);
+            work(cell, shelf)?;
+            if cell.unsaved() < CHUNK_BYTES { Ok(()) } else { cell.save(shelf) }
+        })?;
+        self.send()?;
+        self.make_room()
+    }
+
+    /// Evicts cells until the rest fit the budget.
+    fn make_room(&mut self) -> Result<(), StoreError> {
+        let mut has_looked = false;
+        while self.memory > self.budget {
+            match self.victims.pop() {
+                Some((used_at, address)) if self.slots.get(&address).is_some_and(|slot| slot.used_at == used_at) => {
+                    self.evict(address)?;
+                }
+                Some(_) => {}
+                // What is left waits for its commit.
+                None if std::mem::replace(&mut has_looked, true) => break,
+                None => {
+                    let evictable = self.slots.iter().filter(|(_, slot)| slot.memory() > 0);
+                    self.victims = evictable.map(|(address, slot)| (slot.used_at, *address)).collect();
+                    self.victims.sort_unstable_by(|one, other| other.cmp(one));
+                }
             }
         }
-        changes
+        self.send()
     }
-}
 
-impl<C: Cell> Logged<C> {
-    fn log(&mut self, prefix: &[u8], shard: u8, changes: &mut Vec<Change>) {
-        let snapshot_cost = self.cell.entries() + CHUNK_COST;
-        // From 3 to 5 times, by shard, so that the shards' snapshots fall into different commits.
-        let most = (snapshot_cost + 4 * CHUNK_COST) * (3 * SHARDS + 2 * usize::from(shard)) / SHARDS;
-        self.log_cost += self.cell.changed() + CHUNK_COST;
-        let (is_snapshot, old_chunks) = (self.log_cost > most, self.chunks);
-        if is_snapshot {
-            (self.chunks, self.log_cost) = (0, snapshot_cost);
+    fn evict(&mut self, address: Address) -> Result<(), StoreError> {
+        self.in_slot(address, |cell, shelf, _| cell.take().map_or(Ok(()), |cell| cell.retire(shelf)))?;
+        let slot = &self.slots[&address];
+        if !slot.is_changed && self.stored().header(address)? == slot.header {
+            self.remove(address);
         }
-        for value in self.cell.encode(is_snapshot) {
-            changes.push(Change::Put { key: chunk_key(prefix, shard, self.chunks), value });
-            self.chunks += 1;
+        Ok(())
+    }
+
+    fn remove(&mut self, address: Address) {
+        self.memory -= self.slots.remove(&address).as_ref().map_or(0, Slot::memory);
+    }
+
+    /// Hands over one of a closing bucket's cells, if it has ever had anything.
+    pub(super) fn take<T>(
+        &mut self,
+        bucket: &Bucket,
+        shard: u8,
+        work: impl FnOnce(C, &mut Shelf<C::Summary>) -> Result<T, StoreError>,
+    ) -> Result<Option<T>, StoreError> {
+        let address = bucket.address(shard);
+        if !bucket.is_logged && !self.slots.contains_key(&address) {
+            return Ok(None);
         }
-        changes.extend((self.chunks..old_chunks).map(|chunk| Change::Delete { key: chunk_key(prefix, shard, chunk) }));
+        let taken = self.in_slot(address, |cell, shelf, plan| {
+            let cell = cell.take().map_or_else(|| C::open(plan, shelf), Ok)?;
+            work(cell, shelf)
+        });
+        taken.map(Some)
+    }
+
+    /// Drops a bucket from memory. The router deletes it from the store, if it knows it to be there.
+    fn forget(&mut self, bucket: &Bucket) {
+        let cells = self.slots.extract_if(bucket.address(0)..=bucket.address(u8::MAX), |_, _| true);
+        let (freed, has_written) =
+            cells.fold((0, false), |(freed, any), (_, slot)| (freed + slot.memory(), any || slot.is_changed));
+        self.memory -= freed;
+        if has_written && !bucket.is_logged {
+            self.outbox.for_commit.extend(deletion(bucket.number..bucket.number + 1));
+        }
+    }
+
+    /// Saves every cell, and returns what to commit so that the store holds them as they are now.
+    pub(super) fn end_unit(&mut self, closing: &[Bucket]) -> Result<Vec<Change>, StoreError> {
+        closing.iter().for_each(|bucket| self.forget(bucket));
+        for address in std::mem::take(&mut self.touched) {
+            let Some(used_at) = self.slots.get(&address).map(|slot| slot.used_at) else { continue };
+            let header = self.in_slot(address, |cell, shelf, _| {
+                cell.iter_mut().filter(|cell| cell.unsaved() > 0).try_for_each(|cell| cell.save(shelf))?;
+                Ok(std::mem::take(shelf.is_changed).then(|| codec::encode(shelf.header)))
+            })?;
+            self.outbox.for_commit.extend(header.map(|value| Change::Put { key: address.header_key(), value }));
+            self.slots.entry(address).and_modify(|slot| (slot.is_touched, slot.used_at) = (false, used_at));
+        }
+        self.send()?;
+        Ok(std::mem::take(&mut self.outbox.for_commit))
     }
 }

@@ -4,33 +4,31 @@
 //! buckets and the newest event time, and deals rows out. Each group's [`GroupState`] holds the cells of its shards:
 //! a cell is one shard of one bucket, with a log of its own in the store.
 
-mod accumulator;
 mod aggregate;
 mod cells;
-mod closed;
 mod dedup;
-mod live;
+mod group;
 mod router;
+mod shelf;
 mod timeline;
 mod window;
 
 use std::sync::Arc;
 
-use millrace_checkpoint::{Change, Shape, StateReader, StoreError};
+use millrace_checkpoint::{Shape, StateReader, StoreError};
 use millrace_config::Node;
 use millrace_formats::Schema;
 
 use crate::expr::{Expression, Scope};
 use crate::stream::Stream;
-use crate::{Grouping, Refusal, StreamId};
-use aggregate::{Aggregate, Totals};
-use cells::Cells;
-use dedup::{Dedup, SeenKeys};
+use crate::{Grouping, StreamId};
+use aggregate::Aggregate;
+use dedup::Dedup;
 use timeline::Retention;
 use window::Tumbling;
 
-pub use closed::ClosedRows;
-pub use live::{Cursor, Page};
+pub use aggregate::{ClosedRows, Cursor, Page};
+pub use group::{Ended, GroupState};
 pub use router::{Routed, Router, Share};
 pub use timeline::Bucket;
 
@@ -85,7 +83,7 @@ impl StatefulStep {
         let shard_by = shard_entries(&keyed.key, &grouping, node, scope)?;
         let key: Vec<String> = keyed.key.iter().map(|entry| format!("{}: {}", entry.text(), entry.ty())).collect();
         let (window, values) = match &keyed.kind {
-            Kind::Dedup(_) => (String::new(), Vec::new()),
+            Kind::Dedup(dedup) => (dedup.bloom.map_or("", |_| ", mode bloom").to_owned(), Vec::new()),
             Kind::Aggregate(aggregate) => (format!(", window {}", keyed.buckets), aggregate.signatures()),
         };
         let (key, time, zone) = (key.join(", "), keyed.time.text(), scope.zone.iana_name().unwrap_or("UTC"));
@@ -120,7 +118,7 @@ impl StatefulStep {
 
     /// Whether a step of this name holds any keys or open windows.
     pub fn has_state(name: &str, reader: &dyn StateReader) -> Result<bool, StoreError> {
-        Ok(!reader.read(name, timeline::BUCKETS)?.is_empty())
+        Ok(!reader.list(name, timeline::BUCKETS)?.is_empty())
     }
 }
 
@@ -139,63 +137,5 @@ fn shard_entries(key: &[Expression], grouping: &Grouping, node: &Node, scope: Sc
             node.refuse(format!("the groups go by `{missing}`, which is not part of this step's key"), help)
         }
         _ => Some(whole_key),
-    }
-}
-
-/// One group's share of one step's state.
-pub struct GroupState {
-    step: Arc<StatefulStep>,
-    group: usize,
-    held: Held,
-}
-
-enum Held {
-    Keys(Cells<SeenKeys>),
-    Totals(Cells<Totals>),
-}
-
-/// What a group has for one step when a unit ends.
-pub struct Ended {
-    pub changes: Vec<Change>,
-    closed: Vec<(Bucket, Totals)>,
-}
-
-impl GroupState {
-    /// Reads nothing yet: a cell is read when a record first needs it.
-    pub fn new(step: Arc<StatefulStep>, group: usize, reader: Arc<dyn StateReader>) -> Self {
-        let name = step.name.clone();
-        let held = match &step.keyed.kind {
-            Kind::Dedup(_) => Held::Keys(Cells::new(name, reader, ())),
-            Kind::Aggregate(aggregate) => Held::Totals(Cells::new(name, reader, aggregate.layout())),
-        };
-        Self { step, group, held }
-    }
-
-    /// Takes the rows into state, and returns those that it will not take.
-    pub fn push(&mut self, share: &Share) -> Result<Vec<Refusal>, StoreError> {
-        match (&self.step.keyed.kind, &mut self.held) {
-            (Kind::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share),
-            (Kind::Aggregate(aggregate), Held::Totals(cells)) => aggregate.push(cells, share),
-            _ => unreachable!("the cells were made for this step"),
-        }
-    }
-
-    /// Gives up the buckets that the router has closed, and logs what the unit changed in the others.
-    pub fn end_unit(&mut self, closing: &[Bucket]) -> Result<Ended, StoreError> {
-        let mut closed = Vec::new();
-        let changes = match &mut self.held {
-            Held::Keys(cells) => {
-                closing.iter().for_each(|bucket| cells.forget(bucket));
-                cells.changes()
-            }
-            Held::Totals(cells) => {
-                for bucket in closing {
-                    let is_mine = |shard| self.step.grouping.group_of(&bucket.scope, shard) == self.group;
-                    closed.extend(cells.take(bucket, is_mine)?.into_iter().map(|totals| (bucket.clone(), totals)));
-                }
-                cells.changes()
-            }
-        };
-        Ok(Ended { changes, closed })
     }
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, ArrayRef};
-use millrace_checkpoint::{Change, StateReader, StoreError};
+use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::{Keys, key_hash};
 
+use super::shelf::Address;
 use super::timeline::{BucketId, Timeline};
 use super::{Bucket, Kind, StatefulStep};
 use crate::expr::RowErrors;
@@ -35,16 +36,17 @@ pub struct Share {
     pub(super) key: Vec<ArrayRef>,
     /// The argument of each aggregate function that has one.
     pub(super) arguments: Vec<Option<ArrayRef>>,
-    /// Cell by cell, and within a cell in the order of the input.
+    /// In the order of the input, which is the quickest to read the columns in.
     pub(super) rows: Vec<usize>,
+    /// Positions in `rows`, cell by cell, and within a cell in order.
+    pub(super) by_cell: Vec<u32>,
     pub(super) runs: Vec<Run>,
 }
 
-/// The rows for one cell, as positions in [`Share::rows`].
+/// The rows for one cell, as a part of [`Share::by_cell`].
 #[derive(Clone)]
 pub(super) struct Run {
-    pub(super) bucket: Bucket,
-    pub(super) shard: u8,
+    pub(super) address: Address,
     pub(super) positions: Range<usize>,
 }
 
@@ -57,8 +59,11 @@ struct Met {
 }
 
 impl Router {
-    pub fn open(step: Arc<StatefulStep>, reader: &dyn StateReader) -> Result<Self, StoreError> {
-        Ok(Self { timeline: Timeline::read(&step.name, step.keyed.retention, reader)?, step })
+    /// Also deletes what an earlier run wrote for buckets that it never committed.
+    pub fn open(step: Arc<StatefulStep>, store: &dyn StateStore) -> Result<Self, StoreError> {
+        let timeline = Timeline::read(&step.name, step.keyed.retention, store)?;
+        store.write_ahead(&step.name, &timeline.leftovers())?;
+        Ok(Self { step, timeline })
     }
 
     /// `None` where the pass has no rows for this step. `now` is the clock, in microseconds.
@@ -82,7 +87,7 @@ impl Router {
         let cell_of = |((_, bucket), key): (&(usize, usize), &[u8])| bucket * SHARDS + shard_of(key);
         let cells: Vec<usize> = rows.iter().zip(shard_keys.iter()).map(cell_of).collect();
 
-        let empty = Share { key, arguments, rows: Vec::new(), runs: Vec::new() };
+        let empty = Share { key, arguments, rows: Vec::new(), by_cell: Vec::new(), runs: Vec::new() };
         let shares = deal(&step.grouping, &empty, &buckets, &cells, rows.iter().map(|(row, _)| *row));
         Some(Routed { batch, shares })
     }
@@ -156,6 +161,7 @@ impl Router {
     }
 }
 
+#[inline]
 pub(super) fn shard_of(key: &[u8]) -> usize {
     (key_hash(key) >> (u64::BITS - SHARDS.ilog2())) as usize
 }
@@ -174,21 +180,24 @@ fn deal(
     // For each cell, its share and the next free position there.
     let mut cursors = vec![(0u32, 0u32); counts.len()];
     for (cell, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
-        let (bucket, shard) = (buckets[cell / SHARDS].clone(), (cell % SHARDS) as u8);
+        let (bucket, shard) = (&buckets[cell / SHARDS], (cell % SHARDS) as u8);
         let group = grouping.group_of(&bucket.scope, shard);
         let position = shares.iter().position(|(known, _)| *known == group).unwrap_or_else(|| {
             shares.push((group, empty.clone()));
             shares.len() - 1
         });
         let share = &mut shares[position].1;
-        let positions = share.rows.len()..share.rows.len() + count as usize;
+        let positions = share.by_cell.len()..share.by_cell.len() + count as usize;
         cursors[cell] = (position as u32, positions.start as u32);
-        share.rows.resize(positions.end, 0);
-        share.runs.push(Run { bucket, shard, positions });
+        share.by_cell.resize(positions.end, 0);
+        share.runs.push(Run { address: bucket.address(shard), positions });
     }
+    shares.iter_mut().for_each(|(_, share)| share.rows.reserve(share.by_cell.len()));
     for (row, cell) in rows.zip(cells) {
         let (share, next) = &mut cursors[*cell];
-        shares[*share as usize].1.rows[*next as usize] = row;
+        let share = &mut shares[*share as usize].1;
+        share.by_cell[*next as usize] = share.rows.len() as u32;
+        share.rows.push(row);
         *next += 1;
     }
     shares

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 
+use super::shelf::{Address, deletion};
+
 // The first byte of a key says what it holds.
 const PROGRESS: &[u8] = b"p";
 const GONE: &[u8] = b"g";
 pub(super) const BUCKETS: &[u8] = b"b";
-const CELLS: &[u8] = b"c";
-/// Follows the scope in a key. No UTF-8 text holds it.
-const SCOPE_END: u8 = 0xff;
 
 /// Forgotten stretches this close count as one, so that a steady feed leaves a single stretch behind.
 const JOINED_GAP_MICROS: i64 = 60_000_000;
@@ -31,8 +30,10 @@ pub(super) enum Retention {
 pub struct Bucket {
     pub(super) scope: Arc<str>,
     pub(super) span: Range<i64>,
-    /// Whether the store may have cells of it from before this run.
-    pub(super) is_stored: bool,
+    /// What the store knows its cells by. A stretch that is opened again gets a new one.
+    pub(super) number: u64,
+    /// Whether an earlier unit has had it open.
+    pub(super) is_logged: bool,
     /// Whether it is a window that has closed before.
     pub(super) is_late: bool,
 }
@@ -43,15 +44,14 @@ impl Bucket {
     pub(super) fn id(&self) -> BucketId {
         (self.span.start, self.scope.clone())
     }
+
+    pub(super) fn address(&self, shard: u8) -> Address {
+        Address { bucket: self.number, shard }
+    }
 }
 
-fn key(kind: &[u8], (start, scope): &BucketId) -> Vec<u8> {
-    [kind, &(start ^ i64::MIN).to_be_bytes(), scope.as_bytes(), &[SCOPE_END]].concat()
-}
-
-/// What the keys of all of a bucket's cells start with.
-pub(super) fn cells_prefix(id: &BucketId) -> Vec<u8> {
-    key(CELLS, id)
+fn key((start, scope): &BucketId) -> Vec<u8> {
+    [BUCKETS, &(start ^ i64::MIN).to_be_bytes(), scope.as_bytes()].concat()
 }
 
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
@@ -59,10 +59,12 @@ struct Progress {
     newest: i64,
     /// Windows that end here or earlier have closed. It never moves back, whatever becomes of `lateness`.
     closed_until: i64,
+    next_bucket: u64,
 }
 
 #[derive(Encode, Decode)]
 struct Extent {
+    number: u64,
     scope: String,
     span: Range<i64>,
     /// The earliest and the latest time of its records.
@@ -77,8 +79,6 @@ struct Open {
     first: i64,
     last: i64,
     changed_at: i64,
-    /// Whether any commit has written it.
-    is_logged: bool,
 }
 
 /// For each scope, sorted and apart: stretches of forgotten keys, or windows that were flushed before their time.
@@ -95,17 +95,21 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub(super) fn read(step: &str, retention: Retention, reader: &dyn StateReader) -> Result<Self, StoreError> {
-        let single = |key| Ok::<_, StoreError>(reader.read(step, key)?.pop().map(|(_, value)| value));
-        let start = Progress { newest: i64::MIN, closed_until: i64::MIN };
-        let progress = single(PROGRESS)?.map_or(Ok(start), |value| codec::decode(&value))?;
-        let gone = single(GONE)?.map_or(Ok(Gone::new()), |value| codec::decode(&value))?;
+        let start = Progress { newest: i64::MIN, closed_until: i64::MIN, next_bucket: 0 };
+        let progress = reader.get(step, PROGRESS)?.map_or(Ok(start), |value| codec::decode(&value))?;
+        let gone = reader.get(step, GONE)?.map_or(Ok(Gone::new()), |value| codec::decode(&value))?;
         let mut open = BTreeMap::new();
-        for (_, value) in reader.read(step, BUCKETS)? {
-            let Extent { scope, span, first, last, changed_at } = codec::decode(&value)?;
-            let bucket = Bucket { scope: scope.into(), span, is_stored: true, is_late: false };
-            open.insert(bucket.id(), Open { bucket, first, last, changed_at, is_logged: true });
+        for (_, value) in reader.list(step, BUCKETS)? {
+            let Extent { number, scope, span, first, last, changed_at } = codec::decode(&value)?;
+            let bucket = Bucket { scope: scope.into(), span, number, is_logged: true, is_late: false };
+            open.insert(bucket.id(), Open { bucket, first, last, changed_at });
         }
         Ok(Self { retention, progress, logged_progress: progress, gone, open, touched: BTreeSet::new() })
+    }
+
+    /// What deletes the cells of buckets that no commit has named.
+    pub(super) fn leftovers(&self) -> [Change; 2] {
+        deletion(self.progress.next_bucket..u64::MAX)
     }
 
     fn is_gone(&self, scope: &str, time: i64) -> bool {
@@ -133,10 +137,14 @@ impl Timeline {
     pub(super) fn touch(&mut self, scope: &Arc<str>, span: Range<i64>, first: i64, last: i64) -> Bucket {
         let is_late = matches!(self.retention, Retention::Lateness(_))
             && (span.end <= self.progress.closed_until || self.is_gone(scope, span.start));
-        let bucket = Bucket { scope: scope.clone(), span, is_stored: false, is_late };
-        self.touched.insert(bucket.id());
-        let open =
-            self.open.entry(bucket.id()).or_insert(Open { bucket, first, last, changed_at: 0, is_logged: false });
+        let id = (span.start, scope.clone());
+        self.touched.insert(id.clone());
+        let open = self.open.entry(id).or_insert_with(|| {
+            let bucket =
+                Bucket { scope: scope.clone(), span, number: self.progress.next_bucket, is_logged: false, is_late };
+            self.progress.next_bucket += 1;
+            Open { bucket, first, last, changed_at: 0 }
+        });
         (open.first, open.last) = (open.first.min(first), open.last.max(last));
         open.bucket.clone()
     }
@@ -152,16 +160,17 @@ impl Timeline {
             Retention::Keep(keep) => self.forget(self.progress.newest.saturating_sub(keep), now - keep),
             Retention::Lateness(lateness) => self.close(self.progress.newest.saturating_sub(lateness), flush),
         };
-        for Open { bucket, .. } in closing.iter().filter(|open| open.is_logged) {
-            changes.push(Change::Delete { key: key(BUCKETS, &bucket.id()) });
-            changes.push(Change::DeletePrefix { prefix: cells_prefix(&bucket.id()) });
+        for Open { bucket, .. } in closing.iter().filter(|open| open.bucket.is_logged) {
+            changes.push(Change::Delete { key: key(&bucket.id()) });
+            changes.extend(deletion(bucket.number..bucket.number + 1));
         }
         for id in std::mem::take(&mut self.touched) {
-            let Some(Open { bucket, first, last, changed_at, is_logged }) = self.open.get_mut(&id) else { continue };
+            let Some(Open { bucket, first, last, changed_at }) = self.open.get_mut(&id) else { continue };
             let (scope, span) = (bucket.scope.to_string(), bucket.span.clone());
-            let extent = Extent { scope, span, first: *first, last: *last, changed_at: *changed_at };
-            changes.push(Change::Put { key: key(BUCKETS, &id), value: codec::encode(&extent) });
-            *is_logged = true;
+            let extent =
+                Extent { number: bucket.number, scope, span, first: *first, last: *last, changed_at: *changed_at };
+            changes.push(Change::Put { key: key(&id), value: codec::encode(&extent) });
+            bucket.is_logged = true;
         }
         if self.gone != gone_before {
             changes.push(Change::Put { key: GONE.to_vec(), value: codec::encode(&self.gone) });

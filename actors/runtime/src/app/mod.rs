@@ -7,6 +7,7 @@ mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ pub(crate) use segment::SegmentPlan;
 pub(crate) use sink::{REJECTED, SinkPlan};
 pub(crate) use source::Source;
 
-const SECTIONS: [&str; 11] = [
+const SECTIONS: [&str; 12] = [
     "name",
     "params",
     "timezone",
@@ -32,11 +33,14 @@ const SECTIONS: [&str; 11] = [
     "context",
     "sinks",
     "output",
+    "state",
     "supervision",
     "alerts",
 ];
 const DEFAULT_WIDTH: usize = 2;
 const MAX_WIDTH: usize = 256;
+const DEFAULT_STATE_MEMORY: usize = 256 << 20;
+const STATE_MEMORY: RangeInclusive<usize> = 1 << 20..=16 << 40;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AppError {
@@ -56,6 +60,8 @@ pub struct App {
     pub(crate) graph: Graph,
     pub(crate) sinks: Vec<SinkPlan>,
     pub(crate) output: PathBuf,
+    /// In bytes, for all stateful steps together.
+    pub(crate) state_memory: usize,
     pub(crate) alerts: Option<Alerts>,
     /// By actor, the lookup manager too.
     policies: BTreeMap<String, Policy>,
@@ -118,6 +124,9 @@ impl App {
         let widths = read_widths(chain.and_then(|chain| chain.get("width")), &graph);
         let output =
             sections.or("output", "out", |output| output.fields(&["directory"])?.required("directory")?.text());
+        let state_memory = sections.or("state", DEFAULT_STATE_MEMORY, |state| {
+            state.fields(&["memory"])?.or("memory", DEFAULT_STATE_MEMORY, |memory| memory.size(STATE_MEMORY))
+        });
         let alerts = sections.optional("alerts", Alerts::read);
         let build = || {
             Some(Self {
@@ -129,6 +138,7 @@ impl App {
                 graph,
                 sinks: sinks?,
                 output: directory.join(output?),
+                state_memory: state_memory?,
                 alerts: alerts?,
                 policies: BTreeMap::new(),
                 file: file.to_owned(),

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use millrace_checkpoint::durable;
@@ -11,6 +12,14 @@ use serde::{Deserialize, Serialize};
 use super::identity::if_present;
 use super::{ensure_directory, paths, sync_directory};
 use crate::fault::{Doing, Fault};
+
+const SMALL_FILE_BYTES: usize = 256 << 10;
+/// From this many on, it is quicker to sync their whole file system.
+const MANY_FILES: usize = 16;
+/// ext4, XFS, Btrfs and tmpfs. On others, such as those in user space, `syncfs` may return before the data is safe.
+const LOCAL_FILE_SYSTEMS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
+/// From this version of Linux on.
+const SYNCFS_REPORTS_ERRORS: [u32; 2] = [5, 8];
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
@@ -90,19 +99,60 @@ pub(crate) fn clear(output: &Path) -> Result<(), Fault> {
 pub(crate) struct StagedFile {
     path: PathBuf,
     file: File,
+    bytes: usize,
 }
 
 impl StagedFile {
     pub(crate) fn create(output: &Path, unit: u64, sink: &str) -> Result<Self, Fault> {
         let path = paths::staged(output, unit, sink);
-        Ok(Self { file: File::create(&path).doing("create", &path)?, path })
+        Ok(Self { file: File::create(&path).doing("create", &path)?, path, bytes: 0 })
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.bytes += bytes.len();
         self.file.write_all(bytes).doing("write", &self.path)
     }
 
-    pub(crate) fn seal(self) -> Result<(), Fault> {
-        durable("seal", || self.file.sync_data()).doing("sync", &self.path)
+    /// Syncs a large file at once, beside other work. A small one is left to [`Syncer::sync`], and its path returned.
+    pub(crate) fn seal(self) -> Result<Option<PathBuf>, Fault> {
+        if self.bytes < SMALL_FILE_BYTES {
+            return Ok(Some(self.path));
+        }
+        durable("seal", || self.file.sync_data()).doing("sync", &self.path).map(|()| None)
+    }
+}
+
+/// Makes the small files of a commit durable, and the names of all.
+pub(crate) struct Syncer {
+    staging: PathBuf,
+    /// Where one `syncfs` is as good as a sync of each file. It reports the errors since this was opened.
+    file_system: Option<File>,
+}
+
+impl Syncer {
+    /// Must come before any of the files is written.
+    pub(crate) fn open(output: &Path) -> Result<Self, Fault> {
+        let staging = paths::staging(output);
+        let directory = File::open(&staging).doing("open", &staging)?;
+        let is_local =
+            rustix::fs::fstatfs(&directory).is_ok_and(|found| LOCAL_FILE_SYSTEMS.contains(&(found.f_type as u32)));
+        let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let version: Vec<u32> = release.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
+        Ok(Self { staging, file_system: (is_local && version[..] >= SYNCFS_REPORTS_ERRORS[..]).then_some(directory) })
+    }
+
+    pub(crate) fn sync(&self, files: &[PathBuf]) -> Result<(), Fault> {
+        let device = |found: std::io::Result<fs::Metadata>| found.ok().map(|found| found.dev());
+        match self.file_system.as_ref().filter(|_| files.len() >= MANY_FILES) {
+            Some(held) if device(held.metadata()) == device(self.staging.metadata()) => {
+                durable("seal", || Ok(rustix::fs::syncfs(held)?)).doing("sync", &self.staging)?;
+            }
+            _ => {
+                for file in files {
+                    durable("seal", || File::open(file)?.sync_data()).doing("sync", file)?;
+                }
+            }
+        }
+        sync_directory(&self.staging)
     }
 }

@@ -1,6 +1,7 @@
 //! What bounds an app's memory for work in hand. Permits travel with the work, and come back when it is dropped.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -22,6 +23,8 @@ pub(super) struct Budget {
     units: Arc<Semaphore>,
     batches: Arc<Semaphore>,
     commits: Arc<Semaphore>,
+    /// Only counted here: each group keeps to a budget of its own.
+    state_bytes: AtomicUsize,
 }
 
 /// How much of a budget is in use.
@@ -30,6 +33,7 @@ pub(crate) struct Queues {
     pub(crate) units: usize,
     pub(crate) batch_bytes: usize,
     pub(crate) commit_bytes: usize,
+    pub(crate) state_bytes: usize,
 }
 
 async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
@@ -39,7 +43,12 @@ async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
 impl Default for Budget {
     fn default() -> Self {
         let of = |permits| Arc::new(Semaphore::new(permits));
-        Self { units: of(MAX_UNITS_IN_FLIGHT), batches: of(SHARED_BYTES), commits: of(COMMIT_BYTES) }
+        Self {
+            units: of(MAX_UNITS_IN_FLIGHT),
+            batches: of(SHARED_BYTES),
+            commits: of(COMMIT_BYTES),
+            state_bytes: 0.into(),
+        }
     }
 }
 
@@ -54,7 +63,12 @@ impl Budget {
             units: MAX_UNITS_IN_FLIGHT - self.units.available_permits(),
             batch_bytes: SHARED_BYTES - self.batches.available_permits(),
             commit_bytes: COMMIT_BYTES - self.commits.available_permits(),
+            state_bytes: self.state_bytes.load(Ordering::Relaxed),
         }
+    }
+
+    pub(super) fn note_state(&self, bytes_before: usize, bytes_now: usize) {
+        self.state_bytes.fetch_add(bytes_now.wrapping_sub(bytes_before), Ordering::Relaxed);
     }
 
     pub(super) async fn for_batch(&self, bytes: usize, reserve: &Reserve) -> Permit {

@@ -1,28 +1,30 @@
 //! The actor that commits an app's units and publishes them. Units that wait together share one synced write.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use futures_util::future::try_join_all;
 use metrics::Histogram;
-use millrace_checkpoint::{Commit, LedgerEntry, Outcome, Output};
+use millrace_checkpoint::{Commit, LedgerEntry, Outcome};
 use tokio::sync::oneshot;
 
 use super::Shared;
 use super::budget::Permit;
+use super::sink::Sealed;
 use super::unit::Claim;
 use crate::fault::Fault;
 use crate::files::publish::{Attempt, publish};
-use crate::files::{paths, staging, sync_directory};
+use crate::files::staging::{self, Syncer};
 use crate::supervisor::Life;
 
-/// A unit that lacks only its sinks' word that its outputs are on disk.
+/// A unit that lacks only its sinks' word that its outputs are written.
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Prepared {
     pub(super) commit: Commit,
-    pub(super) outputs: Vec<oneshot::Receiver<Output>>,
+    pub(super) outputs: Vec<oneshot::Receiver<Sealed>>,
     pub(super) claim: Option<Claim>,
     pub(super) permit: Permit,
 }
@@ -36,6 +38,7 @@ pub(super) struct Checkpointer {
     life: Life,
     shared: Arc<Shared>,
     commit_seconds: Histogram,
+    syncer: Syncer,
     waiting: Vec<Prepared>,
 }
 
@@ -60,33 +63,48 @@ impl Handler<CommitWaiting> for Checkpointer {
     fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
         let waiting = std::mem::take(&mut self.waiting);
         let sealed = async move {
-            let (mut commits, mut held) = (Vec::new(), Vec::new());
+            let (mut commits, mut held, mut unsynced) = (Vec::new(), Vec::new(), Vec::new());
             for Prepared { mut commit, outputs, claim, permit } in waiting {
-                commit.entry.outputs = try_join_all(outputs).await.map_err(|_| Fault::PeerGone)?;
+                for (output, path) in try_join_all(outputs).await.map_err(|_| Fault::PeerGone)? {
+                    commit.entry.outputs.push(output);
+                    unsynced.extend(path);
+                }
                 commits.push(commit);
                 held.push((claim, permit));
             }
-            Ok((commits, held))
+            Ok((commits, held, unsynced))
         };
         context.wait(sealed.into_actor(self).map(|sealed, checkpointer, context| {
             // The claims are held until the files have been moved.
-            let result =
-                sealed.and_then(|(commits, held)| checkpointer.life.work(None, || checkpointer.commit(commits, &held)));
+            let result = sealed.and_then(|(commits, held, unsynced)| {
+                checkpointer.life.work(None, || checkpointer.commit(commits, &held, &unsynced))
+            });
             result.unwrap_or_else(|fault| checkpointer.life.end(fault, context));
         }));
     }
 }
 
 impl Checkpointer {
-    pub(super) fn new(life: Life, shared: Arc<Shared>) -> Self {
-        Self { life, commit_seconds: crate::metrics::commit_seconds(&shared.app.name), shared, waiting: Vec::new() }
+    pub(super) fn new(life: Life, shared: Arc<Shared>, syncer: Syncer) -> Self {
+        Self {
+            life,
+            commit_seconds: crate::metrics::commit_seconds(&shared.app.name),
+            shared,
+            syncer,
+            waiting: Vec::new(),
+        }
     }
 
-    fn commit(&self, commits: Vec<Commit>, held: &[(Option<Claim>, Permit)]) -> Result<(), Fault> {
+    fn commit(
+        &self,
+        commits: Vec<Commit>,
+        held: &[(Option<Claim>, Permit)],
+        unsynced: &[PathBuf],
+    ) -> Result<(), Fault> {
         let Shared { app, store, standing, .. } = &*self.shared;
         let (_committing, started) = (standing.committing.lock(), Instant::now());
         if commits.iter().any(|commit| !commit.entry.outputs.is_empty()) {
-            sync_directory(&paths::staging(&app.output))?;
+            self.syncer.sync(unsynced)?;
         }
         store.commit(&commits)?;
         let entries: Vec<LedgerEntry> = commits.into_iter().map(|commit| commit.entry).collect();

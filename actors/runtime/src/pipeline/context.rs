@@ -8,6 +8,7 @@ use millrace_checkpoint::fail_point;
 use millrace_operators::{Bucket, Ended, GroupState, Refusal, Share};
 
 use super::Shared;
+use super::budget::Budget;
 use super::sink::Label;
 use crate::fault::Fault;
 use crate::supervisor::Life;
@@ -32,20 +33,28 @@ pub(super) struct EndUnit {
 pub(super) struct Group {
     life: Life,
     steps: BTreeMap<usize, GroupState>,
+    budget: Arc<Budget>,
 }
 
 impl Group {
-    pub(super) fn new(life: Life, Shared { app, store, .. }: &Shared, (context, group): (usize, usize)) -> Self {
+    pub(super) fn new(
+        life: Life,
+        Shared { app, store, budget, .. }: &Shared,
+        (context, group): (usize, usize),
+    ) -> Self {
         let steps = app.graph.stateful_steps().iter().enumerate().filter(|(_, step)| step.context() == context);
-        let steps = steps.map(|(position, step)| (position, GroupState::new(step.clone(), group, store.clone())));
-        Self { life, steps: steps.collect() }
+        let steps =
+            steps.map(|(step, _)| (step, GroupState::new(&app.graph, step, group, store.clone(), app.state_memory)));
+        Self { life, steps: steps.collect(), budget: budget.clone() }
     }
 
     fn work<T>(&mut self, step: usize, label: &Label, work: impl FnOnce(&mut GroupState) -> T) -> T {
         let state = self.steps.get_mut(&step).expect("a group is sent only the steps of its context");
         self.life.work(label.file.as_ref(), || {
             fail_point("context", &label.stem);
-            work(state)
+            let (before, result) = (state.memory(), work(state));
+            self.budget.note_state(before, state.memory());
+            result
         })
     }
 }

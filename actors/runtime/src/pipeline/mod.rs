@@ -32,6 +32,7 @@ use tokio::sync::watch;
 use crate::app::names;
 use crate::fault::Fault;
 use crate::files::identity::Sighted;
+use crate::files::staging::Syncer;
 use crate::server::Mode;
 use crate::supervisor::{Generation, Policy, Team, address};
 use crate::{App, state};
@@ -76,7 +77,8 @@ impl Pipeline {
 /// Starts everything that the sequencer sends to.
 fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Downstream, Fault> {
     let ((checkpointer, unstarted), its_shared) = (address(names::checkpointer(&shared.app)), shared.clone());
-    generation.start(unstarted, |life| Checkpointer::new(life, its_shared))?;
+    let syncer = Syncer::open(&shared.app.output)?;
+    generation.start(unstarted, |life| Checkpointer::new(life, its_shared, syncer))?;
 
     let mut sinks = Vec::new();
     for (position, name) in names::sinks(&shared.app).into_iter().enumerate() {

@@ -40,10 +40,12 @@ pub(super) enum Rows {
     Rejects(Vec<Reject>, Origin),
 }
 
-/// Ends the file that the writes before it began. The answer comes when the file is on disk.
+/// Ends the file that the writes before it began. The answer has its path if it is not on disk yet.
 #[derive(Message)]
 #[rtype("()")]
-pub(super) struct Seal(pub(super) oneshot::Sender<Output>);
+pub(super) struct Seal(pub(super) oneshot::Sender<Sealed>);
+
+pub(super) type Sealed = (Output, Option<PathBuf>);
 
 pub(super) struct Sink {
     life: Life,
@@ -119,7 +121,7 @@ impl Handler<Seal> for Sink {
         let (file, output) = self.open.take().expect("only a sink that has written is asked to seal");
         match self.life.work(None, || file.seal()) {
             // Without a checkpointer to hear of it, the file is never named by a commit.
-            Ok(()) => drop(answer.send(output)),
+            Ok(unsynced) => drop(answer.send((output, unsynced))),
             Err(fault) => self.life.end(fault, context),
         }
     }

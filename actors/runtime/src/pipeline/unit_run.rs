@@ -115,7 +115,7 @@ impl<'a> UnitRun<'a> {
             ended.iter_mut().for_each(|group| changes.append(&mut group.changes));
             self.state.push(StepChanges { step: step.name().to_owned(), changes });
 
-            let mut closed = ClosedRows::new(step.clone(), ended);
+            let mut closed = ClosedRows::new(step, &*shared.store, ended);
             while let Some((columns, scopes)) = closed.next_batch()? {
                 let origin = Origin::Rows(step.output_schema().clone(), columns.clone());
                 let pass = shared.app.graph.begin_below(step, columns, scopes);

@@ -7,12 +7,14 @@ use millrace_checkpoint::{StateReader, StoreError};
 use millrace_formats::Schema;
 use millrace_lookup::{Keys, key_hash};
 
-use super::aggregate::Totals;
-use super::closed::{Place, columns_of};
-use super::router::shard_of;
-use super::timeline::Timeline;
-use super::{Bucket, Kind, StatefulStep, cells};
+use super::closed::Rows;
+use super::journal::Summary;
+use super::totals::Totals;
 use crate::grouping::SHARDS;
+use crate::stateful::router::shard_of;
+use crate::stateful::shelf::Stored;
+use crate::stateful::timeline::Timeline;
+use crate::stateful::{Bucket, Kind, StatefulStep};
 
 /// Where a page ended. Pages go by window, captured value, shard and key, so one page reads only a few cells.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,17 +82,21 @@ impl StatefulStep {
                 if after.is_some_and(|(after, _)| cell < after) {
                     continue;
                 }
-                let totals: Totals = cells::read(&self.name, reader, &aggregate.layout(), bucket, shard)?;
+                let (stored, address) = (Stored { reader, step: &self.name }, bucket.address(shard));
+                let header = stored.header::<Summary>(address)?;
+                let log = header.log.map(|chunk| stored.chunk(address, chunk));
+                let totals = Totals::of_log(&aggregate.layout, header.summary.keys as usize, log)?;
                 let mut entries: Vec<_> = match &key {
                     Some(key) => totals.table.find(key_hash(key), key).into_iter().collect(),
-                    None => totals.table.entries().collect(),
+                    None => totals.sorted(),
                 };
                 entries.retain(|entry| after.is_none_or(|after| (cell, totals.table.key(*entry)) > after));
-                entries.sort_unstable_by_key(|entry| totals.table.key(*entry));
+
                 let shown = &entries[..entries.len().min(room)];
                 if let Some(entry) = shown.last() {
-                    let places: Vec<Place> = shown.iter().map(|entry| (bucket, &totals, *entry)).collect();
-                    page.batches.push((bucket.scope.clone(), columns_of(self, aggregate, &places)?));
+                    let mut rows = Rows::default();
+                    shown.iter().for_each(|entry| rows.push(bucket, totals.table.key(*entry), totals.values(*entry)));
+                    page.batches.push((bucket.scope.clone(), rows.columns(self, aggregate)?));
                     last = Some(cursor(bucket, shard, totals.table.key(*entry)));
                 }
                 if entries.len() > room {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use millrace_checkpoint::{Books, MemoryState, StateReader, StepChanges};
+use millrace_checkpoint::{Books, MemoryState, StateReader, StateStore};
 use millrace_config::Document;
 use millrace_formats::value::instant;
 use millrace_formats::{BatchReader, Compression, Format, Schema};
@@ -12,6 +12,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+
+mod memory;
 
 const HOUR: i64 = 3_600_000_000;
 /// 2026-03-01T00:00:00Z
@@ -22,7 +24,8 @@ struct Rig {
     graph: Graph,
     source: StreamId,
     sinks: Vec<Sink>,
-    committed: MemoryState,
+    store: Arc<MemoryState>,
+    memory: usize,
     routers: Vec<Router>,
     groups: Vec<Vec<GroupState>>,
     now: i64,
@@ -50,24 +53,24 @@ fn compile(steps: &str) -> Result<(Graph, StreamId, Vec<Sink>), String> {
 
 impl Rig {
     fn new(steps: &str) -> Self {
-        Self::on_state(steps, MemoryState::default())
+        Self::on_state(steps, Arc::default(), 1 << 30)
     }
 
-    fn on_state(steps: &str, committed: MemoryState) -> Self {
+    fn on_state(steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
         let (graph, source, sinks) = compile(steps).unwrap();
-        let (reader, stateful) = (Arc::new(committed.clone()), graph.stateful_steps());
-        let routers = stateful.iter().map(|step| Router::open(step.clone(), &committed).unwrap()).collect();
-        let groups_of = |step: &Arc<StatefulStep>| {
+        let stateful = graph.stateful_steps();
+        let routers = stateful.iter().map(|step| Router::open(step.clone(), &*store).unwrap()).collect();
+        let groups_of = |(position, step): (usize, &Arc<StatefulStep>)| {
             let groups = 0..graph.groupings()[step.context()].group_names().len();
-            groups.map(|group| GroupState::new(step.clone(), group, reader.clone())).collect()
+            groups.map(|group| GroupState::new(&graph, position, group, store.clone(), memory)).collect()
         };
-        let groups = stateful.iter().map(groups_of).collect();
+        let groups = stateful.iter().enumerate().map(groups_of).collect();
         let (now, books) = (START + 10_000 * HOUR, Books::default());
-        Self { graph, source, sinks, committed, routers, groups, now, scope: "", books, seen: Vec::new() }
+        Self { graph, source, sinks, store, memory, routers, groups, now, scope: "", books, seen: Vec::new() }
     }
 
     fn restart(&mut self, steps: &str) {
-        *self = Self { now: self.now, books: self.books, ..Self::on_state(steps, self.committed.clone()) };
+        *self = Self { now: self.now, books: self.books, ..Self::on_state(steps, self.store.clone(), self.memory) };
     }
 
     fn complete(&mut self, mut pass: Pass) -> Books {
@@ -90,6 +93,11 @@ impl Rig {
 
     /// Commits one unit of lines `key,at,n`, and returns what came out.
     fn unit(&mut self, lines: &str) -> Vec<String> {
+        self.feed(lines);
+        self.end(false)
+    }
+
+    fn feed(&mut self, lines: &str) {
         let schema = Schema::read(&Document::standalone(SCHEMA).root().entries().unwrap()[0].1).unwrap();
         let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
         let mut reader =
@@ -100,7 +108,6 @@ impl Rig {
             assert!(books.balance(), "{books:?}");
             self.books += books;
         }
-        self.end(false)
     }
 
     fn end(&mut self, flush: bool) -> Vec<String> {
@@ -109,11 +116,12 @@ impl Rig {
             let mut ended: Vec<Ended> =
                 self.groups[at].iter_mut().map(|group| group.end_unit(&closing).unwrap()).collect();
             ended.iter_mut().for_each(|group| changes.append(&mut group.changes));
-            self.committed.apply(StepChanges { step: step.name().into(), changes });
-            let mut closed = ClosedRows::new(step.clone(), ended);
+            let store = self.store.clone();
+            let mut closed = ClosedRows::new(&step, &*store, ended);
             while let Some((columns, scopes)) = closed.next_batch().unwrap() {
                 self.complete(self.graph.begin_below(&step, columns, scopes));
             }
+            store.write_ahead(step.name(), &changes).unwrap();
         }
         std::mem::take(&mut self.seen)
     }
@@ -283,12 +291,10 @@ fn stored_state_stays_in_proportion_to_what_is_held() {
     let app = daily("sinks: { out: { columns: [total] } }");
     let mut rig = Rig::new(&app);
     (0..500).for_each(|_| drop(rig.unit("a,2026-03-01,1")));
-    assert!(rig.committed.read("a", b"").unwrap().len() < 30);
+    assert!(rig.store.list("a", b"").unwrap().len() < 30);
     rig.restart(&app);
     assert_eq!(rig.end(true), ["out: 500"]);
-    assert!(
-        !StatefulStep::has_state("a", &rig.committed).unwrap() && rig.committed.read("a", b"c").unwrap().is_empty()
-    );
+    assert!(!StatefulStep::has_state("a", &*rig.store).unwrap() && rig.store.list("a", b"c").unwrap().is_empty());
 }
 
 #[test]
@@ -357,6 +363,7 @@ proptest! {
             (prop::option::of(1..6usize), prop::collection::vec((0..9u8, -7..3i64, -5..50i64), 0..25)),
             1..40,
         ),
+        memory in prop::sample::select(vec![0, 20_000, 1 << 30]),
     ) {
         let app = |groups: usize| format!(
             "context:
@@ -366,11 +373,12 @@ proptest! {
     - {{ name: a, aggregate: {{ by: [key], window: {{ tumbling: 6h, time: at, lateness: 2h }}, values: {{ t: sum(n), m: max(n) }} }} }}
 sinks: {{ out: {{ columns: [window_start, key, t, m, late] }} }}"
         );
-        let mut rig = Rig::new(&app(1));
+        let mut rig = Rig::on_state(&app(1), Arc::default(), memory);
         let (mut keys, mut open, mut newest) = (BTreeSet::new(), BTreeMap::new(), i64::MIN / 2);
         let time = |hour: i64| instant(START + hour * HOUR);
         for (number, (restart, records)) in (0..).zip(units) {
             if let Some(groups) = restart {
+                rig.feed(&format!("k1,{},1000 k2,{},1000", time(number), time(number + 90)));
                 rig.restart(&app(groups));
             }
             let (mut expected, mut lines, closed_before) = (Vec::new(), Vec::new(), newest - 2);

@@ -15,7 +15,7 @@ use crate::expr::{Expression, Scope};
 pub(super) type Held = i128;
 
 /// No value of any type is held as this.
-const NULL: Held = i128::MIN;
+pub(super) const NULL: Held = i128::MIN;
 
 #[derive(Clone, Copy)]
 enum Function {
@@ -80,20 +80,45 @@ impl Accumulator {
         if matches!(self.function, Function::Count) { 0 } else { NULL }
     }
 
-    /// What each of `rows` brings.
-    pub(super) fn contributions(&self, argument: Option<&ArrayRef>, rows: &[usize]) -> Vec<Held> {
-        fn of<T: ArrowPrimitiveType>(column: &ArrayRef, rows: &[usize], hold: impl Fn(T::Native) -> Held) -> Vec<Held> {
-            let column = column.as_primitive::<T>();
-            rows.iter().map(|row| if column.is_null(*row) { NULL } else { hold(column.value(*row)) }).collect()
+    /// Puts what each of `rows` brings into `out`.
+    pub(super) fn contribute<'a>(
+        &self,
+        argument: Option<&ArrayRef>,
+        rows: &[usize],
+        out: impl Iterator<Item = &'a mut Held>,
+    ) {
+        fn of<'a, T: ArrowPrimitiveType>(
+            column: &ArrayRef,
+            rows: impl Iterator<Item = (&'a mut Held, usize)>,
+            hold: impl Fn(T::Native) -> Held,
+        ) {
+            let (values, nulls) =
+                (column.as_primitive::<T>().values(), column.nulls().filter(|nulls| nulls.null_count() > 0));
+            rows.for_each(|(out, row)| {
+                *out = if nulls.is_some_and(|nulls| nulls.is_null(row)) { NULL } else { hold(values[row]) }
+            });
         }
-        let Some(column) = argument else { return vec![1; rows.len()] };
+        let rows = out.zip(rows.iter().copied());
+        let Some(column) = argument else { return rows.for_each(|(out, _)| *out = 1) };
         match (self.function, self.ty) {
-            (Function::Count, _) => rows.iter().map(|row| column.is_valid(*row).into()).collect(),
+            (Function::Count, _) => rows.for_each(|(out, row)| *out = column.is_valid(row).into()),
             (_, Type::Int) => of::<Int64Type>(column, rows, Held::from),
             (_, Type::Timestamp) => of::<TimestampMicrosecondType>(column, rows, Held::from),
             (_, Type::Date) => of::<Date32Type>(column, rows, Held::from),
             (_, Type::Float) => of::<Float64Type>(column, rows, |value| value.to_bits().into()),
             _ => of::<Decimal128Type>(column, rows, Held::from),
+        }
+    }
+
+    /// At least the share of the way to an overflow that any of these values takes a sum.
+    pub(super) fn load(&self, values: impl Iterator<Item = Held>) -> f64 {
+        let values = values.filter(|value| *value != NULL);
+        match self.function {
+            Function::Sum { highest, .. } => {
+                values.fold(0, |all, value| all | value.unsigned_abs()) as f64 / highest as f64
+            }
+            Function::SumOfFloats => values.fold(0.0, |most, value| float(value).abs().max(most)) / f64::MAX,
+            _ => 0.0,
         }
     }
 

@@ -1,0 +1,167 @@
+//! `mode: bloom`: a few bytes for a key in place of its hash, at the price of rejecting some records wrongly.
+//!
+//! A cell that gets more keys than expected starts a further, larger and stricter filter, so the rate still holds.
+
+use std::f64::consts::LN_2;
+
+use bincode::{BorrowDecode, Encode};
+use millrace_checkpoint::{StoreError, codec};
+use millrace_config::Fields;
+
+use super::{Fingerprint, KeySet};
+use crate::grouping::SHARDS;
+use crate::stateful::cells::Cell;
+use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+
+const MAX_EXPECTED_KEYS: usize = 100_000_000_000;
+const RATES: std::ops::RangeInclusive<f64> = 1e-15..=0.5;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sizing {
+    /// Of one day.
+    expected_keys: usize,
+    false_positive_rate: f64,
+}
+
+impl Sizing {
+    /// The inner `None` is the exact mode.
+    pub(super) fn read(options: Fields) -> Option<Option<Self>> {
+        let is_bloom = options.or("mode", false, |mode| match mode.text()? {
+            known @ ("exact" | "bloom") => Some(known == "bloom"),
+            _ => mode.unknown("mode", ["exact", "bloom"]),
+        });
+        if !is_bloom? {
+            let stray = options.get("expected_keys").or(options.get("false_positive_rate"));
+            return stray.map_or(Some(None), |stray| stray.refuse("this goes with `mode: bloom`", ""));
+        }
+        let expected_keys = options.required("expected_keys").and_then(|keys| keys.count(1..=MAX_EXPECTED_KEYS));
+        let rate = options.required("false_positive_rate").and_then(|node| {
+            let rate = node.text()?.parse().ok().filter(|rate| RATES.contains(rate));
+            rate.or_else(|| node.refuse("expected a rate from 1e-15 to 0.5", "one record in a million is 1e-6"))
+        });
+        Some(Some(Self { expected_keys: expected_keys?, false_positive_rate: rate? }))
+    }
+
+    /// The filters' rates are a half, a quarter and so on of the whole.
+    fn filter(self, earlier: usize) -> Filter {
+        let share = self.expected_keys.div_ceil(SHARDS);
+        // Room for a shard that chance gives more than its share.
+        let room = ((share + 4 * share.isqrt() + 64) as u64) << earlier;
+        let probes = (earlier as f64 + 1.0 - self.false_positive_rate.log2()).ceil();
+        let bits = vec![0; (room as f64 * probes / LN_2 / 8.0).ceil() as usize];
+        Filter { bits, probes: probes as u32, room }
+    }
+}
+
+struct Filter {
+    bits: Vec<u8>,
+    probes: u32,
+    /// For so many more keys.
+    room: u64,
+}
+
+impl Filter {
+    /// The bytes and bits for a key. Stored filters depend on this, so it must never change.
+    #[inline]
+    fn places(&self, key: &Fingerprint) -> impl Iterator<Item = (usize, u8)> + use<> {
+        let (mut state, bits) = (u128::from_be_bytes(*key) | 1, self.bits.len() as u128 * 8);
+        (0..self.probes).map(move |_| {
+            // A multiplicative generator. Steps of equal size would give far more false positives at strict rates.
+            state = state.wrapping_mul(0xda94_2042_e4dd_58b5);
+            let bit = (((state >> 64) * bits) >> 64) as usize;
+            (bit / 8, 1 << (bit % 8))
+        })
+    }
+}
+
+#[derive(Encode, BorrowDecode)]
+enum Chunk<'a> {
+    Keys(&'a [u8]),
+    /// Starts a filter, whose bits follow.
+    Filter {
+        probes: u32,
+        room: u64,
+    },
+    Bits(&'a [u8]),
+}
+
+pub(crate) struct Filters {
+    sizing: Sizing,
+    filters: Vec<Filter>,
+    unsaved: Vec<Fingerprint>,
+}
+
+impl Filters {
+    #[inline]
+    fn contains(&self, key: &Fingerprint) -> bool {
+        self.filters.iter().any(|filter| filter.places(key).all(|(byte, bit)| filter.bits[byte] & bit != 0))
+    }
+
+    #[inline]
+    fn insert(&mut self, key: &Fingerprint) {
+        if self.filters.last().is_none_or(|filter| filter.room == 0) {
+            self.filters.push(self.sizing.filter(self.filters.len()));
+        }
+        let filter = self.filters.last_mut().expect("there is one by now");
+        filter.places(key).for_each(|(byte, bit)| filter.bits[byte] |= bit);
+        filter.room -= 1;
+    }
+
+    fn filter_bytes(&self) -> usize {
+        self.filters.iter().map(|filter| filter.bits.len()).sum()
+    }
+}
+
+impl KeySet for Filters {
+    fn add(&mut self, keys: &[Fingerprint], _: &Shelf<()>, mut repeated: impl FnMut(usize)) -> Result<(), StoreError> {
+        for (position, key) in keys.iter().enumerate() {
+            if self.contains(key) {
+                repeated(position);
+            } else {
+                self.insert(key);
+                self.unsaved.push(*key);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Cell for Filters {
+    type Plan = Sizing;
+    type Summary = ();
+
+    fn open(sizing: &Sizing, shelf: &Shelf<()>) -> Result<Self, StoreError> {
+        let mut this = Self { sizing: *sizing, filters: Vec::new(), unsaved: Vec::new() };
+        for chunk in shelf.log() {
+            match (codec::decode(&chunk?)?, this.filters.last_mut()) {
+                (Chunk::Keys(keys), _) => keys.as_chunks().0.iter().for_each(|key| this.insert(key)),
+                (Chunk::Filter { probes, room }, _) => this.filters.push(Filter { bits: Vec::new(), probes, room }),
+                (Chunk::Bits(bits), Some(filter)) => filter.bits.extend_from_slice(bits),
+                (Chunk::Bits(_), None) => return Err(StoreError::damaged("a Bloom filter lacks its start")),
+            }
+        }
+        this.filters.iter_mut().for_each(|filter| filter.bits.shrink_to_fit());
+        Ok(this)
+    }
+
+    fn memory(&self) -> usize {
+        self.filter_bytes() + self.unsaved.capacity() * size_of::<Fingerprint>()
+    }
+
+    fn unsaved(&self) -> usize {
+        size_of_val(&self.unsaved[..])
+    }
+
+    fn save(&mut self, shelf: &mut Shelf<()>) -> Result<(), StoreError> {
+        let keys = std::mem::take(&mut self.unsaved);
+        if !shelf.is_fold_due(size_of_val(&keys[..]), self.filter_bytes()) {
+            return shelf.append(codec::encode(&Chunk::Keys(keys.as_flattened())));
+        }
+        shelf.clear_log();
+        for Filter { bits, probes, room } in &self.filters {
+            shelf.append(codec::encode(&Chunk::Filter { probes: *probes, room: *room }))?;
+            bits.chunks(CHUNK_BYTES).try_for_each(|bits| shelf.append(codec::encode(&Chunk::Bits(bits))))?;
+        }
+        Ok(())
+    }
+}

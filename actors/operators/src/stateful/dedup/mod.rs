@@ -1,0 +1,81 @@
+//! `dedup`. Duplicates share their event time, so keys are kept by the hour of that time, and filters by its day.
+
+mod bloom;
+mod exact;
+mod sealed;
+
+use jiff::tz::TimeZone;
+use millrace_checkpoint::StoreError;
+use millrace_config::{Node, all};
+use millrace_formats::Type;
+use millrace_lookup::Keys;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::cells::{Cell, Cells};
+use super::shelf::Shelf;
+use super::timeline::Retention;
+use super::window::{HOUR_MICROS, Tumbling};
+use super::{Keyed, Kind, Share};
+use crate::Refusal;
+use crate::expr::{Expression, Scope};
+use crate::pass::Reason;
+
+pub(super) use bloom::{Filters, Sizing};
+pub(super) use exact::SeenKeys;
+
+/// A key's 128-bit hash, with its high byte first.
+type Fingerprint = [u8; 16];
+
+pub(super) trait KeySet: Cell {
+    /// Adds the keys, and tells `repeated` the position of each that it had already.
+    fn add(
+        &mut self,
+        keys: &[Fingerprint],
+        shelf: &Shelf<Self::Summary>,
+        repeated: impl FnMut(usize),
+    ) -> Result<(), StoreError>;
+}
+
+pub(super) struct Dedup {
+    detail: String,
+    /// With `mode: bloom`.
+    pub(super) bloom: Option<Sizing>,
+}
+
+impl Dedup {
+    pub(super) fn read(node: &Node, scope: Scope) -> Option<Keyed> {
+        let options = node.fields(&["key", "time", "keep", "mode", "expected_keys", "false_positive_rate"])?;
+        let bloom = Sizing::read(options);
+        let key = options.required("key").and_then(Node::one_or_more);
+        let key = key.and_then(|entries| all(entries.iter().map(|entry| Expression::read(entry, scope))));
+        let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
+        let keep = options.required("keep").and_then(Node::duration);
+        let (key, time) = (key?, time?);
+        let names: Vec<&str> = key.iter().map(Expression::text).collect();
+        if !names.contains(&time.text()) {
+            let help =
+                format!("add `{}` to the key: duplicates are looked for among records of the same time", time.text());
+            return options.get("time")?.refuse("`time` must be part of the key", help);
+        }
+        let (has, hours) = if bloom?.is_some() { ("most likely has", 24) } else { ("has", 1) };
+        let detail = format!("an earlier record {has} the same {}", names.join(", "));
+        let (kind, retention) =
+            (Kind::Dedup(Self { detail, bloom: bloom? }), Retention::Keep(keep?.as_micros() as i64));
+        Some(Keyed { key, time, buckets: Tumbling::new(hours * HOUR_MICROS, &TimeZone::UTC), retention, kind })
+    }
+
+    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
+        let keys = Keys::encode(&share.key, share.rows.iter().copied());
+        let fingerprints: Vec<Fingerprint> =
+            share.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).to_be_bytes()).collect();
+        let mut refusals = Vec::new();
+        for run in &share.runs {
+            let row = |at: usize| share.rows[share.by_cell[run.positions.start + at] as usize];
+            let refuse = |at: usize| {
+                refusals.push(Refusal { row: row(at), reason: Reason::Duplicate, detail: self.detail.clone() })
+            };
+            cells.with(run.address, |seen, shelf| seen.add(&fingerprints[run.positions.clone()], shelf, refuse))?;
+        }
+        Ok(refusals)
+    }
+}
