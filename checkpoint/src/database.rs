@@ -135,6 +135,8 @@ impl Database {
         options.set_compression_type(DBCompressionType::None);
         options.set_max_open_files(MAX_OPEN_FILES);
         options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+        // With the usual two, a burst makes writers wait for the flush.
+        options.set_max_write_buffer_number(3);
         options.set_enable_blob_files(true);
         options.set_min_blob_size(MIN_BLOB_BYTES);
         options.set_max_total_wal_size(MAX_LOG_BYTES);

@@ -64,8 +64,9 @@ class Bench:
         results = []
         for count in [REFERENCE_FILES, LARGE_FILES]:
             files = self.data.files(count + self.runs)
+            runs = [self.site(RATING, files[:count]).run(*ONE_GIB) for _ in range(self.runs - 1)]
             site = self.site(RATING, files[:count])
-            run, state, restarts = site.run(*ONE_GIB), site.state_mib(), []
+            run, state, restarts = median([*runs, site.run(*ONE_GIB)]), site.state_mib(), []
             assert run.books == workload.books(self.data.reference, files[:count]), run.books
             for file in files[count:]:
                 site.deliver([file])
@@ -109,8 +110,14 @@ class Bench:
 
         run = site.run(watch=watch)
         assert run.books == workload.books(self.data.reference, self.data.files(LARGE_FILES)), run.books
-        gap = max(later - earlier for earlier, later in pairwise(commits.values()))
-        print(f"  {run}\n  the most state in each fifth: {list(sizes.values())} MiB; the longest wait: {gap:.2f} s")
+        print(f"  {run}\n  the most state in each fifth: {list(sizes.values())} MiB")
+        closing = {int(file.name[:12]) for file in site.out.glob("usage/*.csv")}
+        waits: dict[str, list[float]] = {"a day closes": [], "no day closes": []}
+        for earlier, later in pairwise(commits):
+            kind = "a day closes" if closing & set(range(earlier + 1, later + 1)) else "no day closes"
+            waits[kind].append(commits[later] - commits[earlier])
+        for kind, seconds in waits.items():
+            print(f"  from commit to commit, where {kind}: {statistics.median(seconds):.2f} s, at most {max(seconds):.2f} s")
 
     def tight(self) -> None:
         """10 million records under budgets that are too small for an hour of keys, and with Bloom filters."""

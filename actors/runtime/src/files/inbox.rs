@@ -15,6 +15,9 @@ use crate::fault::{Doing, Fault};
 /// Between scans that find nothing to do, rest this many times as long as one took.
 pub(crate) const REST_PER_SCAN: u32 = 200;
 
+/// A scan keeps only so many names, the first ones, so that a backlog takes no memory.
+const MAX_SIGHTINGS: usize = 25_000;
+
 /// Visits the regular files whose names are wanted.
 pub(crate) fn list(
     directory: &Path,
@@ -65,6 +68,8 @@ impl Sighting {
 #[derive(Default)]
 pub(crate) struct Inbox {
     sightings: BTreeMap<OsString, Sighting>,
+    /// The last name that the last scan kept, if it left others out.
+    pub(crate) cut_after: Option<OsString>,
 }
 
 impl Inbox {
@@ -74,11 +79,15 @@ impl Inbox {
         settle: Duration,
         wants: impl Fn(&OsStr) -> bool,
     ) -> Result<(), Fault> {
-        let mut sightings = BTreeMap::new();
+        let (mut sightings, mut is_cut) = (BTreeMap::new(), false);
         list(directory, wants, |name, stat| {
             let sighting = Sighting::new(stat, self.sightings.get(&name).copied(), settle);
             sightings.insert(name, sighting);
+            if sightings.len() > MAX_SIGHTINGS {
+                is_cut = sightings.pop_last().is_some();
+            }
         })?;
+        self.cut_after = sightings.keys().next_back().filter(|_| is_cut).cloned();
         self.sightings = sightings;
         Ok(())
     }
@@ -97,5 +106,25 @@ impl Inbox {
 
     pub(crate) fn unsettled(&self) -> impl Iterator<Item = &OsString> {
         self.sightings.keys()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_backlog_is_listed_in_parts_and_in_order() {
+        let (directory, mut inbox) = (tempfile::tempdir().unwrap(), Inbox::default());
+        let names: Vec<OsString> = (0..MAX_SIGHTINGS + 3).map(|number| format!("{number:06}").into()).collect();
+        fs::write(directory.path().join(&names[0]), "").unwrap();
+        names[1..]
+            .iter()
+            .for_each(|name| fs::hard_link(directory.path().join(&names[0]), directory.path().join(name)).unwrap());
+        inbox.scan(directory.path(), Duration::ZERO, |_| true).unwrap();
+        let (last, mut taken) = (inbox.cut_after.clone().unwrap(), inbox.take_ready());
+        inbox.scan(directory.path(), Duration::ZERO, |name| name > last).unwrap();
+        taken.extend(inbox.take_ready());
+        assert!(inbox.cut_after.is_none() && taken.into_iter().map(|(name, _)| name).eq(names));
     }
 }

@@ -1,5 +1,6 @@
 //! The actor that finds a source's files and makes units of them.
 
+use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -62,11 +63,11 @@ impl Dispatcher {
         self.sequencer.do_send(Take { claim, reserve, pieces });
     }
 
-    fn scan(&self, life: &Life, source: usize, inbox: &mut Inbox) -> Result<(), Fault> {
+    fn scan(&self, life: &Life, source: usize, inbox: &mut Inbox, after: &OsStr) -> Result<(), Fault> {
         let (this, wants) = (&self.shared.app.sources[source], self.shared.app.wanted_by(source));
         // Copied before the listing: a file that is listed and then archived must not look new.
         let in_flight = self.in_flight.lock().clone();
-        let is_new = |name: &std::ffi::OsStr| wants(name) && !in_flight.contains(&this.directory.join(name));
+        let is_new = |name: &OsStr| name > after && wants(name) && !in_flight.contains(&this.directory.join(name));
         life.work(None, || inbox.scan(&this.directory, this.settle, is_new))
     }
 
@@ -84,7 +85,7 @@ impl Dispatcher {
         let mut inbox = Inbox::default();
         loop {
             let started = Instant::now();
-            self.scan(life, source, &mut inbox)?;
+            self.scan(life, source, &mut inbox, OsStr::new(""))?;
             let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
             let Shared { app, standing, .. } = &*self.shared;
             let may_take = !standing.is_paused() && standing.catalog.pin(app).is_ok();
@@ -94,14 +95,20 @@ impl Dispatcher {
     }
 
     async fn take_what_is_there(&self, life: &Life, source: usize) -> Result<(), Fault> {
-        let mut inbox = Inbox::default();
-        self.scan(life, source, &mut inbox)?;
-        if !inbox.time_left().is_zero() {
-            tokio::time::sleep(inbox.time_left()).await;
-            self.scan(life, source, &mut inbox)?;
+        let mut rest = Some(OsString::new());
+        while let Some(after) = rest {
+            let mut inbox = Inbox::default();
+            self.scan(life, source, &mut inbox, &after)?;
+            if !inbox.time_left().is_zero() {
+                tokio::time::sleep(inbox.time_left()).await;
+                self.scan(life, source, &mut inbox, &after)?;
+            }
+            self.dispatch_ready(source, &mut inbox).await;
+            inbox
+                .unsettled()
+                .for_each(|name| tracing::warn!("{name:?} has not settled, so it is left for the next run"));
+            rest = inbox.cut_after;
         }
-        self.dispatch_ready(source, &mut inbox).await;
-        inbox.unsettled().for_each(|name| tracing::warn!("{name:?} has not settled, so it is left for the next run"));
         Ok(())
     }
 }

@@ -1,11 +1,10 @@
 //! Every key's hash. A cell's latest keys are in a table and in its log. When it leaves memory they are sealed into
 //! pages, so that a record for an old hour costs one small read, however many keys that hour has.
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use millrace_checkpoint::{StoreError, codec};
 
 use super::sealed::{PAGE_KEYS, PageCache, Runs, keys_in, seal};
+use super::table::Table;
 use super::{Fingerprint, KeySet};
 use crate::stateful::cells::Cell;
 use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
@@ -14,25 +13,9 @@ const KEY_BYTES: usize = size_of::<Fingerprint>();
 
 #[derive(Default)]
 pub(crate) struct SeenKeys {
-    latest: HashTable<Fingerprint>,
+    latest: Table,
     unsaved: Vec<Fingerprint>,
     sealed: PageCache,
-}
-
-#[inline]
-fn table_hash(key: &Fingerprint) -> u64 {
-    u128::from_le_bytes(*key) as u64
-}
-
-impl SeenKeys {
-    /// Whether the key is new to the table.
-    #[inline]
-    fn insert(&mut self, key: Fingerprint) -> bool {
-        let entry = self.latest.entry(table_hash(&key), |known| *known == key, table_hash);
-        let is_new = matches!(entry, Entry::Vacant(_));
-        entry.or_insert(key);
-        is_new
-    }
 }
 
 impl KeySet for SeenKeys {
@@ -43,8 +26,10 @@ impl KeySet for SeenKeys {
         mut repeated: impl FnMut(usize),
     ) -> Result<(), StoreError> {
         let has_runs = !shelf.header.summary.is_empty();
+        self.latest.expect(keys);
+        self.unsaved.reserve(keys.len());
         for (position, key) in keys.iter().enumerate() {
-            if (has_runs && self.sealed.contains(key, shelf)?) || !self.insert(*key) {
+            if (has_runs && self.sealed.contains(key, shelf)?) || !self.latest.insert(key) {
                 repeated(position);
             } else {
                 self.unsaved.push(*key);
@@ -59,17 +44,18 @@ impl Cell for SeenKeys {
     type Summary = Runs;
 
     fn open((): &(), shelf: &Shelf<Runs>) -> Result<Self, StoreError> {
-        let mut seen = Self::default();
+        let (mut seen, mut keys) = (Self::default(), Vec::new());
         for chunk in shelf.log() {
-            for key in keys_in(&chunk?)? {
-                seen.insert(*key);
-            }
+            keys.extend_from_slice(keys_in(&chunk?)?);
         }
+        // All at once: a snapshot is nearly sorted, and a part of it would crowd one end of a smaller table.
+        seen.latest.expect(&keys);
+        keys.iter().for_each(|key| _ = seen.latest.insert(key));
         Ok(seen)
     }
 
     fn memory(&self) -> usize {
-        self.latest.allocation_size() + self.unsaved.capacity() * KEY_BYTES + self.sealed.memory()
+        self.latest.memory() + self.unsaved.capacity() * KEY_BYTES + self.sealed.memory()
     }
 
     fn unsaved(&self) -> usize {
@@ -78,19 +64,19 @@ impl Cell for SeenKeys {
 
     fn save(&mut self, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
         let mut keys = std::mem::take(&mut self.unsaved);
-        if shelf.is_fold_due(keys.len() * KEY_BYTES, self.latest.len() * KEY_BYTES) {
+        if shelf.is_fold_due(keys.len() * KEY_BYTES, self.latest.count() * KEY_BYTES) {
             shelf.clear_log();
-            keys = self.latest.iter().copied().collect();
+            keys = self.latest.keys();
         }
         keys.as_flattened().chunks(CHUNK_BYTES).try_for_each(|chunk| shelf.append(codec::encode(chunk)))
     }
 
     fn retire(mut self, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
         // Fewer keys than a page are as quickly read from the log.
-        if self.latest.len() < PAGE_KEYS {
+        if self.latest.count() < PAGE_KEYS {
             return if self.unsaved.is_empty() { Ok(()) } else { self.save(shelf) };
         }
         shelf.clear_log();
-        seal(self.latest.into_iter().collect(), shelf)
+        seal(self.latest.keys(), shelf)
     }
 }

@@ -3,6 +3,7 @@
 mod bloom;
 mod exact;
 mod sealed;
+mod table;
 
 use jiff::tz::TimeZone;
 use millrace_checkpoint::StoreError;
@@ -23,7 +24,7 @@ use crate::pass::Reason;
 pub(super) use bloom::{Filters, Sizing};
 pub(super) use exact::SeenKeys;
 
-/// A key's 128-bit hash, with its high byte first.
+/// A key's 128-bit hash, with its high byte first. It is never zero.
 type Fingerprint = [u8; 16];
 
 pub(super) trait KeySet: Cell {
@@ -67,7 +68,7 @@ impl Dedup {
     pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
         let keys = Keys::encode(&share.key, share.rows.iter().copied());
         let fingerprints: Vec<Fingerprint> =
-            share.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).to_be_bytes()).collect();
+            share.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
         let mut refusals = Vec::new();
         for run in &share.runs {
             let row = |at: usize| share.rows[share.by_cell[run.positions.start + at] as usize];
