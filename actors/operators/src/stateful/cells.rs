@@ -174,7 +174,8 @@ impl<C: Cell> Cells<C> {
         work: impl FnOnce(C, &mut Shelf<C::Summary>) -> Result<T, StoreError>,
     ) -> Result<Option<T>, StoreError> {
         let address = bucket.address(shard);
-        if !bucket.is_logged && !self.slots.contains_key(&address) {
+        let is_stored = || Ok::<_, StoreError>(self.stored().header::<C::Summary>(address)? != Header::default());
+        if !(self.slots.contains_key(&address) || bucket.is_logged && is_stored()?) {
             return Ok(None);
         }
         let taken = self.in_slot(address, |cell, shelf, plan| {

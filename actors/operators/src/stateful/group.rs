@@ -37,7 +37,7 @@ macro_rules! on_cells {
 /// What a group has for one step when a unit ends.
 pub struct Ended {
     pub changes: Vec<Change>,
-    pub(super) closed: Vec<(Bucket, Sorted)>,
+    pub(crate) closed: Vec<(Bucket, Sorted)>,
 }
 
 /// A step's claim on the app's memory. An aggregate needs little, since it adds its records up late.

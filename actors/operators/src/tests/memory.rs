@@ -118,6 +118,30 @@ fn a_bloom_filter_misses_no_duplicate_and_keeps_its_rate_also_when_overfull() {
 }
 
 #[test]
+fn bloom_filters_take_memory_for_real_keys_only() {
+    let mut rig = Rig::new(&bloom(100_000_000_000, 1e-9));
+    rig.unit(&lines(0..3000, |key| format!("k,{}-01-01,1", 2000 + key)));
+    assert!(rig.groups[0][0].memory() < 2 << 20);
+
+    let mut rig = Rig::new(&bloom(10, 1e-9));
+    rig.unit(&lines(0..40_000, at_hour));
+    rig.restart(&bloom(1_000_000, 1e-9));
+    rig.unit(&lines(39_000..80_000, at_hour));
+    assert_eq!(rig.books.duplicate, 1000);
+    assert!(rig.groups[0][0].memory() < 8 << 20, "a higher estimate adds one filter of that size");
+}
+
+#[test]
+fn only_cells_with_rows_are_held_when_windows_close() {
+    let app = daily("sinks: { out: {} }");
+    let mut rig = Rig::new(&app);
+    rig.unit("a,2026-03-01,1");
+    rig.restart(&app);
+    let (closing, _) = rig.routers[0].end_unit(rig.now, true);
+    assert_eq!(rig.groups[0][0].end_unit(&closing).unwrap().closed.len(), 1);
+}
+
+#[test]
 fn the_options_of_a_bloom_filter_are_checked() {
     for (app, said) in [
         (bloom(10, 1.0), "expected a rate from 1e-15 to 0.5"),

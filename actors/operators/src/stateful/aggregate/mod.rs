@@ -26,7 +26,7 @@ use accumulator::Accumulator;
 use totals::Layout;
 
 pub use closed::ClosedRows;
-pub(super) use closed::Sorted;
+pub(crate) use closed::Sorted;
 pub(super) use journal::Journal;
 pub use live::{Cursor, Page};
 

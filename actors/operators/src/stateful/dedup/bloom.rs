@@ -1,10 +1,12 @@
 //! `mode: bloom`: a few bytes for a key in place of its hash, at the price of rejecting some records wrongly.
 //!
-//! A cell that gets more keys than expected starts a further, larger and stricter filter, so the rate still holds.
+//! A cell keeps plain hashes until a filter would be smaller, so a stray date costs little. One that gets more keys than
+//! expected starts a further, larger and stricter filter, so the rate still holds.
 
 use std::f64::consts::LN_2;
 
 use bincode::{BorrowDecode, Encode};
+use hashbrown::HashTable;
 use millrace_checkpoint::{StoreError, codec};
 use millrace_config::Fields;
 
@@ -16,7 +18,10 @@ use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
 const MAX_EXPECTED_KEYS: usize = 100_000_000_000;
 const RATES: std::ops::RangeInclusive<f64> = 1e-15..=0.5;
 
-#[derive(Clone, Copy)]
+/// What a plain hash takes in its table.
+const PLAIN_KEY_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Encode, BorrowDecode)]
 pub(crate) struct Sizing {
     /// Of one day.
     expected_keys: usize,
@@ -42,22 +47,31 @@ impl Sizing {
         Some(Some(Self { expected_keys: expected_keys?, false_positive_rate: rate? }))
     }
 
-    /// The filters' rates are a half, a quarter and so on of the whole.
-    fn filter(self, earlier: usize) -> Filter {
+    /// The filter that follows these. Their rates are a half, a quarter and so on of the whole.
+    fn next_shape(self, earlier: &[Filter]) -> Shape {
         let share = self.expected_keys.div_ceil(SHARDS);
         // Room for a shard that chance gives more than its share.
-        let room = ((share + 4 * share.isqrt() + 64) as u64) << earlier;
-        let probes = (earlier as f64 + 1.0 - self.false_positive_rate.log2()).ceil();
-        let bits = vec![0; (room as f64 * probes / LN_2 / 8.0).ceil() as usize];
-        Filter { bits, probes: probes as u32, room }
+        let capacity = earlier.last().map_or(0, |last| 2 * last.shape.capacity).max(share + 4 * share.isqrt() + 64);
+        Shape { capacity, probes: (earlier.len() as f64 + 1.0 - self.false_positive_rate.log2()).ceil() as u32 }
+    }
+}
+
+#[derive(Clone, Copy, Encode, BorrowDecode)]
+struct Shape {
+    capacity: usize,
+    probes: u32,
+}
+
+impl Shape {
+    fn bytes(self) -> usize {
+        (self.capacity as f64 * f64::from(self.probes) / LN_2 / 8.0).ceil() as usize
     }
 }
 
 struct Filter {
+    shape: Shape,
+    keys: usize,
     bits: Vec<u8>,
-    probes: u32,
-    /// For so many more keys.
-    room: u64,
 }
 
 impl Filter {
@@ -65,7 +79,7 @@ impl Filter {
     #[inline]
     fn places(&self, key: &Fingerprint) -> impl Iterator<Item = (usize, u8)> + use<> {
         let (mut state, bits) = (u128::from_be_bytes(*key) | 1, self.bits.len() as u128 * 8);
-        (0..self.probes).map(move |_| {
+        (0..self.shape.probes).map(move |_| {
             // A multiplicative generator. Steps of equal size would give far more false positives at strict rates.
             state = state.wrapping_mul(0xda94_2042_e4dd_58b5);
             let bit = (((state >> 64) * bits) >> 64) as usize;
@@ -76,17 +90,17 @@ impl Filter {
 
 #[derive(Encode, BorrowDecode)]
 enum Chunk<'a> {
-    Keys(&'a [u8]),
-    /// Starts a filter, whose bits follow.
-    Filter {
-        probes: u32,
-        room: u64,
-    },
+    /// With the options that they were added under, so that other options change no filter that is there.
+    Keys(Sizing, &'a [u8]),
+    /// Starts a filter with so many keys, whose bits follow.
+    Filter(Shape, usize),
     Bits(&'a [u8]),
 }
 
 pub(crate) struct Filters {
     sizing: Sizing,
+    /// Until there is a filter.
+    plain: HashTable<Fingerprint>,
     filters: Vec<Filter>,
     unsaved: Vec<Fingerprint>,
 }
@@ -94,22 +108,33 @@ pub(crate) struct Filters {
 impl Filters {
     #[inline]
     fn contains(&self, key: &Fingerprint) -> bool {
-        self.filters.iter().any(|filter| filter.places(key).all(|(byte, bit)| filter.bits[byte] & bit != 0))
+        let has = |filter: &Filter| filter.places(key).all(|(byte, bit)| filter.bits[byte] & bit != 0);
+        self.filters.iter().any(has) || self.plain.find(plain_hash(key), |known| known == key).is_some()
     }
 
     #[inline]
-    fn insert(&mut self, key: &Fingerprint) {
-        if self.filters.last().is_none_or(|filter| filter.room == 0) {
-            self.filters.push(self.sizing.filter(self.filters.len()));
+    fn insert(&mut self, key: &Fingerprint, sizing: Sizing) {
+        if let Some(filter) = self.filters.last_mut().filter(|filter| filter.keys < filter.shape.capacity) {
+            filter.places(key).for_each(|(byte, bit)| filter.bits[byte] |= bit);
+            filter.keys += 1;
+            return;
         }
-        let filter = self.filters.last_mut().expect("there is one by now");
-        filter.places(key).for_each(|(byte, bit)| filter.bits[byte] |= bit);
-        filter.room -= 1;
+        let shape = sizing.next_shape(&self.filters);
+        self.plain.insert_unique(plain_hash(key), *key, plain_hash);
+        if !self.filters.is_empty() || self.plain.len() * PLAIN_KEY_BYTES >= shape.bytes() {
+            let shape = Shape { capacity: shape.capacity.max(self.plain.len()), ..shape };
+            self.filters.push(Filter { shape, keys: 0, bits: vec![0; shape.bytes()] });
+            std::mem::take(&mut self.plain).iter().for_each(|key| self.insert(key, sizing));
+        }
     }
 
     fn filter_bytes(&self) -> usize {
         self.filters.iter().map(|filter| filter.bits.len()).sum()
     }
+}
+
+fn plain_hash(key: &Fingerprint) -> u64 {
+    u128::from_le_bytes(*key) as u64
 }
 
 impl KeySet for Filters {
@@ -118,7 +143,7 @@ impl KeySet for Filters {
             if self.contains(key) {
                 repeated(position);
             } else {
-                self.insert(key);
+                self.insert(key, self.sizing);
                 self.unsaved.push(*key);
             }
         }
@@ -131,11 +156,11 @@ impl Cell for Filters {
     type Summary = ();
 
     fn open(sizing: &Sizing, shelf: &Shelf<()>) -> Result<Self, StoreError> {
-        let mut this = Self { sizing: *sizing, filters: Vec::new(), unsaved: Vec::new() };
+        let mut this = Self { sizing: *sizing, plain: HashTable::new(), filters: Vec::new(), unsaved: Vec::new() };
         for chunk in shelf.log() {
             match (codec::decode(&chunk?)?, this.filters.last_mut()) {
-                (Chunk::Keys(keys), _) => keys.as_chunks().0.iter().for_each(|key| this.insert(key)),
-                (Chunk::Filter { probes, room }, _) => this.filters.push(Filter { bits: Vec::new(), probes, room }),
+                (Chunk::Keys(sizing, keys), _) => keys.as_chunks().0.iter().for_each(|key| this.insert(key, sizing)),
+                (Chunk::Filter(shape, keys), _) => this.filters.push(Filter { shape, keys, bits: Vec::new() }),
                 (Chunk::Bits(bits), Some(filter)) => filter.bits.extend_from_slice(bits),
                 (Chunk::Bits(_), None) => return Err(StoreError::damaged("a Bloom filter lacks its start")),
             }
@@ -145,7 +170,7 @@ impl Cell for Filters {
     }
 
     fn memory(&self) -> usize {
-        self.filter_bytes() + self.unsaved.capacity() * size_of::<Fingerprint>()
+        self.filter_bytes() + self.plain.allocation_size() + self.unsaved.capacity() * size_of::<Fingerprint>()
     }
 
     fn unsaved(&self) -> usize {
@@ -153,15 +178,18 @@ impl Cell for Filters {
     }
 
     fn save(&mut self, shelf: &mut Shelf<()>) -> Result<(), StoreError> {
-        let keys = std::mem::take(&mut self.unsaved);
-        if !shelf.is_fold_due(size_of_val(&keys[..]), self.filter_bytes()) {
-            return shelf.append(codec::encode(&Chunk::Keys(keys.as_flattened())));
+        let mut keys = std::mem::take(&mut self.unsaved);
+        if shelf.is_fold_due(size_of_val(&keys[..]), self.filter_bytes() + self.plain.len() * size_of::<Fingerprint>())
+        {
+            shelf.clear_log();
+            for Filter { shape, keys, bits } in &self.filters {
+                shelf.append(codec::encode(&Chunk::Filter(*shape, *keys)))?;
+                bits.chunks(CHUNK_BYTES).try_for_each(|bits| shelf.append(codec::encode(&Chunk::Bits(bits))))?;
+            }
+            keys = self.plain.iter().copied().collect();
         }
-        shelf.clear_log();
-        for Filter { bits, probes, room } in &self.filters {
-            shelf.append(codec::encode(&Chunk::Filter { probes: *probes, room: *room }))?;
-            bits.chunks(CHUNK_BYTES).try_for_each(|bits| shelf.append(codec::encode(&Chunk::Bits(bits))))?;
-        }
-        Ok(())
+        keys.as_flattened()
+            .chunks(CHUNK_BYTES)
+            .try_for_each(|keys| shelf.append(codec::encode(&Chunk::Keys(self.sizing, keys))))
     }
 }
