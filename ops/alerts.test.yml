@@ -115,3 +115,25 @@ tests:
       - eval_time: 2m
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceStaleLookup",severity="warning",segment="s"}', value: 1 }]
+
+  - name: a gap that stays, and not one that closes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_sequence_missing_files{app="a",source="s"}', values: 0 1x3 0 2x10 }
+    promql_expr_test:
+      - { eval_time: 9m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 12m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceSequenceGap",severity="warning",app="a",source="s"}', value: 1 }]
+
+  - name: a silent source
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_source_silent{app="a",source="s"}', values: 0 0 1 }
+    promql_expr_test:
+      - { eval_time: 1m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 2m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceSourceSilent",severity="warning",app="a",source="s"}', value: 1 }]

@@ -65,6 +65,22 @@ groups:
           summary: '{{ $labels.app }} rejects {{ $value | humanizePercentage }} of its records'
           runbook: docs/runbook.md#millracerejectrate
 
+      - alert: MillraceSequenceGap
+        expr: millrace_sequence_missing_files > 0
+        # Files often overtake each other on their way.
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.source }} of {{ $labels.app }} lacks {{ $value }} of its numbered files'
+          runbook: docs/runbook.md#millracesequencegap
+
+      - alert: MillraceSourceSilent
+        expr: millrace_source_silent > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A sender of {{ $labels.source }} in {{ $labels.app }} has gone silent
+          runbook: docs/runbook.md#millracesourcesilent
+
       - alert: MillraceStaleLookup
         expr: millrace_lookup_age_seconds > 7 * 86400
         labels: { severity: warning }

@@ -27,15 +27,17 @@ const MAX_LOG_BYTES: u64 = 4 * WRITE_BUFFER_BYTES as u64;
 pub(crate) enum Family {
     Usual,
     Lasting,
+    Held,
 }
 
 impl Family {
-    const ALL: [Self; 2] = [Self::Usual, Self::Lasting];
+    const ALL: [Self; 3] = [Self::Usual, Self::Lasting, Self::Held];
 
     fn name(self) -> &'static str {
         match self {
             Self::Usual => DEFAULT_COLUMN_FAMILY_NAME,
             Self::Lasting => "lasting",
+            Self::Held => "held",
         }
     }
 }
@@ -175,6 +177,20 @@ impl Database {
         Ok(rocksdb::checkpoint::Checkpoint::new(&self.0)?.create_checkpoint(directory)?)
     }
 
+    /// Writes every value into another database. Unlike `copy_to`, it works beside a server that has this one open.
+    pub fn pour_into(&self, other: &Self) -> Result<(), StoreError> {
+        for family in Family::ALL {
+            let mut cursor = self.0.raw_iterator_cf(self.handle(family));
+            cursor.seek_to_first();
+            while let Some((key, value)) = cursor.item() {
+                other.0.put_cf(other.handle(family), key, value)?;
+                cursor.next();
+            }
+            cursor.status().map_err(|error| of_reading(self.0.path(), error))?;
+        }
+        Ok(other.0.flush_wal(true)?)
+    }
+
     pub fn get<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
         self.get_encoded(None, Family::Usual, key)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
@@ -205,7 +221,7 @@ impl Database {
         prefix: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        self.scan_from(None, prefix, &[], |key, value| visit(key, value).map(ControlFlow::Continue))
+        self.scan_from(None, Family::Usual, prefix, &[], |key, value| visit(key, value).map(ControlFlow::Continue))
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot<'_> {
@@ -216,6 +232,7 @@ impl Database {
     pub(crate) fn scan_from(
         &self,
         as_of: Option<&Snapshot>,
+        family: Family,
         prefix: &[u8],
         first: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, StoreError>,
@@ -224,13 +241,32 @@ impl Database {
         options.set_iterate_upper_bound(after(prefix));
         options.fill_cache(false);
         as_of.inspect(|snapshot| options.set_snapshot(snapshot));
-        let mut cursor = self.0.raw_iterator_opt(options);
+        let mut cursor = self.0.raw_iterator_cf_opt(self.handle(family), options);
         cursor.seek([prefix, first].concat());
         while let Some((key, value)) = cursor.item() {
             if visit(&key[prefix.len()..], value)?.is_break() {
                 break;
             }
             cursor.next();
+        }
+        cursor.status().map_err(|error| of_reading(self.0.path(), error))
+    }
+
+    /// Visits the values of the keys from `prefix + last` down to `prefix + first`, until `visit` breaks.
+    pub(crate) fn scan_back(
+        &self,
+        prefix: &[u8],
+        [first, last]: [&[u8]; 2],
+        mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>, StoreError>,
+    ) -> Result<(), StoreError> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound([prefix, first].concat());
+        let mut cursor = self.0.raw_iterator_opt(options);
+        cursor.seek_for_prev([prefix, last].concat());
+        while let Some(value) = cursor.value()
+            && visit(value)?.is_continue()
+        {
+            cursor.prev();
         }
         cursor.status().map_err(|error| of_reading(self.0.path(), error))
     }

@@ -1,10 +1,10 @@
 //! What the ledger knows of a unit.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Sub};
 
 use bincode::{Decode, Encode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The BLAKE3 hash of a file's bytes.
 pub type Digest = [u8; 32];
@@ -14,12 +14,15 @@ pub struct LedgerEntry {
     pub unit: u64,
     /// Microseconds since the epoch.
     pub committed_at: i64,
-    /// Absent for a unit that only closes windows.
+    /// Absent for a unit that only closes windows, or replays rejects.
     pub input: Option<Input>,
+    pub replay: Option<Replay>,
     pub outcome: Outcome,
     pub books: Books,
     /// How many lines it wrote among the rejects, by reason.
     pub rejects: BTreeMap<String, u64>,
+    /// How many elements of its records were skipped, because the grammar does not have them.
+    pub unknown_tags: u64,
     /// The version of each segment that the unit saw.
     pub lookups: Vec<(String, u64)>,
     pub outputs: Vec<Output>,
@@ -28,9 +31,31 @@ pub struct LedgerEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Input {
     pub source: String,
-    /// As the file system has it, which need not be text.
+    /// Which of the source's directories, as the app file spells it.
+    pub directory: String,
+    /// Its path from there, as the file system has it, which need not be text.
     pub name: Vec<u8>,
+    /// For a part of a growing file, the size and the hash are the part's.
     pub identity: FileIdentity,
+    /// Where that part starts.
+    pub offset: Option<u64>,
+}
+
+/// Whose rejects a unit has replayed.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Replay {
+    /// The unit that read them.
+    pub of_unit: u64,
+    pub source: String,
+    pub name: Vec<u8>,
+}
+
+impl LedgerEntry {
+    /// The source and the path of the file that its records are from.
+    pub fn file(&self) -> Option<(&str, &[u8])> {
+        let replayed = self.replay.as_ref().map(|replay| (&*replay.source, &*replay.name));
+        self.input.as_ref().map(|input| (&*input.source, &*input.name)).or(replayed)
+    }
 }
 
 /// Tells the file that was read from another that has since taken its name.
@@ -53,12 +78,15 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Output {
     pub sink: String,
-    pub file: String,
+    /// As the app file spells it, where the sink has one of its own.
+    pub directory: Option<String>,
+    /// Its path from the sink's directory. A sink that discards has none.
+    pub file: Option<String>,
     pub rows: u64,
 }
 
 /// Counts each source record once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Books {
     pub read: u64,
     pub passed: u64,
@@ -70,6 +98,20 @@ pub struct Books {
 impl Books {
     pub fn balance(&self) -> bool {
         self.read == self.passed + self.filtered + self.rejected + self.duplicate
+    }
+}
+
+impl Sub for Books {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            read: self.read - other.read,
+            passed: self.passed - other.passed,
+            filtered: self.filtered - other.filtered,
+            rejected: self.rejected - other.rejected,
+            duplicate: self.duplicate - other.duplicate,
+        }
     }
 }
 
@@ -90,6 +132,9 @@ pub struct Totals {
     pub duplicate_files: u64,
     pub failed_files: u64,
     pub records: Books,
+    /// Records that were rejected and have been tried again, once for each try.
+    pub replayed: Books,
+    pub unknown_tags: u64,
     pub rows_by_sink: BTreeMap<String, u64>,
     pub rejects_by_reason: BTreeMap<String, u64>,
 }
@@ -102,7 +147,8 @@ impl Totals {
             Outcome::Failed { .. } => &mut self.failed_files,
         };
         *files += u64::from(entry.input.is_some());
-        self.records += entry.books;
+        *if entry.replay.is_some() { &mut self.replayed } else { &mut self.records } += entry.books;
+        self.unknown_tags += entry.unknown_tags;
         for (reason, count) in &entry.rejects {
             *self.rejects_by_reason.entry(reason.clone()).or_default() += count;
         }

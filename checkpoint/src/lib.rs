@@ -3,6 +3,7 @@
 pub mod codec;
 mod database;
 mod fail_points;
+mod held;
 mod ledger;
 mod state;
 mod steps;
@@ -10,10 +11,11 @@ mod store;
 
 pub use database::{Access, Database, StoreError, Writes};
 pub use fail_points::{durable, fail_point};
-pub use ledger::{Books, Digest, FileIdentity, Input, LedgerEntry, Outcome, Output, Totals};
+pub use held::{Held, HeldKey, HeldRecord};
+pub use ledger::{Books, Digest, FileIdentity, Input, LedgerEntry, Outcome, Output, Replay, Totals};
 pub use state::{Change, LASTING, MemoryState, StateEntry, StateReader, StateStore, StepChanges};
 pub use steps::{Declaration, Shape};
-pub use store::{AppStore, Commit};
+pub use store::{AppStore, Commit, LEDGER_RETENTION};
 
 #[cfg(test)]
 mod tests;

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::Duration;
 
-use bincode::{Decode, Encode};
+use bincode::{BorrowDecode, Decode, Encode};
 use rocksdb::Snapshot;
 
 use crate::database::Family;
 use crate::steps::{StoredStep, StoredSteps};
 use crate::{
-    Access, Change, Database, Declaration, Digest, LASTING, LedgerEntry, Outcome, Shape, StateEntry, StateReader,
-    StateStore, StepChanges, StoreError, Totals, Writes, codec,
+    Access, Change, Database, Declaration, Digest, Held, HeldKey, LASTING, LedgerEntry, Outcome, Shape, StateEntry,
+    StateReader, StateStore, StepChanges, StoreError, Totals, Writes, codec,
 };
 
-const LEDGER_RETENTION_MICROS: i64 = 90 * 86_400 * 1_000_000;
+pub const LEDGER_RETENTION: Duration = Duration::from_secs(90 * 86_400);
 /// Old entries that one commit removes, beyond as many as it adds. Keeps expiry from ever holding up a commit.
 const EXPIRED_PER_COMMIT: usize = 64;
 
@@ -23,6 +24,8 @@ const HEAD: &[u8] = b"h";
 const STEPS: &[u8] = b"c";
 const LEDGER: &[u8] = b"l";
 const DIGESTS: &[u8] = b"d";
+const NAMES: &[u8] = b"f";
+const NOTES: &[u8] = b"n";
 const UNFINISHED: &[u8] = b"u";
 const STATE: &[u8] = b"s";
 
@@ -33,6 +36,8 @@ struct Head {
     next_unit: u64,
     /// Where the ledger starts, so that expiry need not skip over what it has deleted.
     oldest_unit: u64,
+    /// The same for held rejects.
+    oldest_held: u64,
     totals: Totals,
 }
 
@@ -41,6 +46,18 @@ struct Head {
 pub struct Commit {
     pub entry: LedgerEntry,
     pub state: Vec<StepChanges>,
+    /// What its source and its sinks must remember.
+    pub notes: Vec<Change>,
+    /// What is left of each batch of held rejects that it has replayed.
+    pub replayed: Vec<(HeldKey, Option<Held>)>,
+}
+
+impl Commit {
+    /// Roughly, and of what can be large.
+    pub fn bytes(&self) -> usize {
+        let left = self.replayed.iter().flat_map(|(_, left)| left).map(Held::bytes);
+        self.state.iter().map(StepChanges::bytes).chain(left).sum()
+    }
 }
 
 pub struct AppStore {
@@ -60,10 +77,15 @@ fn family_of(key: &[u8]) -> Family {
     if key.first() == Some(&LASTING) { Family::Lasting } else { Family::Usual }
 }
 
-/// The key under which a later file with the same bytes finds this unit.
-fn digest_key(entry: &LedgerEntry) -> Option<Vec<u8>> {
-    let input = entry.input.as_ref().filter(|_| entry.outcome == Outcome::Committed && entry.books.read > 0)?;
-    Some([DIGESTS, &input.identity.digest].concat())
+fn name_key(source: &str, name: &[u8]) -> Vec<u8> {
+    [NAMES, source.as_bytes(), &[0], name].concat()
+}
+
+/// The keys under which a later file with the same bytes, or the same name, finds this unit.
+fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
+    let has_records = entry.outcome == Outcome::Committed && entry.books.read > 0;
+    let input = entry.input.iter().filter(move |input| has_records && input.offset.is_none());
+    input.flat_map(|input| [[DIGESTS, &input.identity.digest].concat(), name_key(&input.source, &input.name)])
 }
 
 impl AppStore {
@@ -71,7 +93,16 @@ impl AppStore {
         let database = Database::open(directory, access)?;
         if access == Access::CreateIfMissing && database.get::<Head>(HEAD)?.is_none() {
             let mut writes = Writes::default();
-            writes.put(HEAD, &Head { id: fastrand::u128(..), next_unit: 1, oldest_unit: 1, totals: Totals::default() });
+            writes.put(
+                HEAD,
+                &Head {
+                    id: fastrand::u128(..),
+                    next_unit: 1,
+                    oldest_unit: 1,
+                    oldest_held: 1,
+                    totals: Totals::default(),
+                },
+            );
             database.write_synced("create_state", writes)?;
         }
         Ok(Self { steps: database.get(STEPS)?.unwrap_or_default(), database })
@@ -99,6 +130,7 @@ impl AppStore {
 
     /// Leaves so many unit numbers unused.
     pub fn skip_units(&self, count: u64) -> Result<(), StoreError> {
+        self.discard_uncommitted()?;
         let (head, mut writes) = (self.head()?, Writes::default());
         writes.put(HEAD, &Head { next_unit: head.next_unit + count, ..head });
         self.database.write_synced("skip_units", writes)
@@ -135,23 +167,55 @@ impl AppStore {
         self.database.get(&[DIGESTS, digest].concat())
     }
 
+    /// The last unit in the ledger that committed records from a file of this source and name.
+    pub fn unit_named(&self, source: &str, name: &[u8]) -> Result<Option<u64>, StoreError> {
+        self.database.get(&name_key(source, name))
+    }
+
+    /// Visits the ledger from the unit `last` backwards, until `visit` breaks.
+    pub fn ledger(&self, last: u64, mut visit: impl FnMut(LedgerEntry) -> ControlFlow<()>) -> Result<(), StoreError> {
+        let [first, last] = [self.head()?.oldest_unit, last].map(u64::to_be_bytes);
+        self.database.scan_back(LEDGER, [&first, &last], |value| codec::decode(value).map(&mut visit))
+    }
+
+    pub fn note<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
+        self.database.get(&[NOTES, key].concat())
+    }
+
+    /// The notes whose keys start with `prefix`, each with the rest of its key.
+    pub fn notes<T: for<'a> BorrowDecode<'a, ()>>(&self, prefix: &[u8]) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
+        let mut notes = Vec::new();
+        let prefix = [NOTES, prefix].concat();
+        self.database.scan(&prefix, |key, value| codec::decode(value).map(|note| notes.push((key.to_vec(), note))))?;
+        Ok(notes)
+    }
+
+    /// For changes that belong to no unit.
+    pub fn change_notes(&self, changes: &[Change]) -> Result<(), StoreError> {
+        let mut writes = Writes::default();
+        changes.iter().for_each(|change| self.database.stage(&mut writes, Family::Usual, NOTES, change));
+        if changes.is_empty() { Ok(()) } else { self.database.write_synced("change_notes", writes) }
+    }
+
     /// Commits consecutive units in one synced write. Each stays unfinished until [`Self::finish`].
-    pub fn commit(&self, commits: &[Commit]) -> Result<(), StoreError> {
+    pub fn commit(&self, commits: &[Commit], keep_rejects: Duration) -> Result<(), StoreError> {
         let Some(last) = commits.last() else { return Ok(()) };
         let mut head = self.head()?;
-        let state_bytes: usize = commits.iter().flat_map(|commit| &commit.state).map(StepChanges::bytes).sum();
-        let mut writes = Writes::with_capacity(state_bytes + state_bytes / 8);
-        self.expire(&mut head, last.entry.committed_at, commits.len() + EXPIRED_PER_COMMIT, &mut writes)?;
-        for Commit { entry, state } in commits {
+        let bytes: usize = commits.iter().map(Commit::bytes).sum();
+        let mut writes = Writes::with_capacity(bytes + bytes / 8);
+        for Commit { replayed, .. } in commits {
+            replayed.iter().for_each(|(at, left)| self.stage_held(&mut writes, *at, left.as_ref()));
+        }
+        self.expire(&mut head, last.entry.committed_at, keep_rejects, commits.len() + EXPIRED_PER_COMMIT, &mut writes)?;
+        for Commit { entry, state, notes, .. } in commits {
             assert_eq!(entry.unit, head.next_unit, "units commit in order, without gaps");
             assert!(entry.books.balance(), "the books of unit {} do not balance: {:?}", entry.unit, entry.books);
             head.next_unit += 1;
             head.totals.add(entry);
             writes.put(&unit_key(LEDGER, entry.unit), entry);
             writes.put(&unit_key(UNFINISHED, entry.unit), entry);
-            if let Some(key) = digest_key(entry) {
-                writes.put(&key, &entry.unit);
-            }
+            duplicate_keys(entry).for_each(|key| writes.put(&key, &entry.unit));
+            notes.iter().for_each(|change| self.database.stage(&mut writes, Family::Usual, NOTES, change));
             for StepChanges { step, changes } in state {
                 self.stage(&mut writes, &self.steps[step], changes);
             }
@@ -165,19 +229,43 @@ impl AppStore {
         changes.iter().for_each(|change| self.database.stage(writes, family_of(change.key()), &prefix, change));
     }
 
-    fn expire(&self, head: &mut Head, now: i64, mut most: usize, writes: &mut Writes) -> Result<(), StoreError> {
-        self.database.scan_from(None, LEDGER, &head.oldest_unit.to_be_bytes(), |_, value| {
-            let entry: LedgerEntry = codec::decode(value)?;
-            if most == 0 || now - entry.committed_at < LEDGER_RETENTION_MICROS {
-                return Ok(ControlFlow::Break(()));
+    fn expire(
+        &self,
+        head: &mut Head,
+        now: i64,
+        keep_rejects: Duration,
+        most: usize,
+        writes: &mut Writes,
+    ) -> Result<(), StoreError> {
+        let older_than = |age: Duration, first: u64| {
+            let mut old = Vec::new();
+            self.database.scan_from(None, Family::Usual, LEDGER, &first.to_be_bytes(), |_, value| {
+                let entry: LedgerEntry = codec::decode(value)?;
+                if old.len() == most || i128::from(now - entry.committed_at) < age.as_micros().cast_signed() {
+                    return Ok(ControlFlow::Break(()));
+                }
+                old.push(entry);
+                Ok(ControlFlow::Continue(()))
+            })?;
+            Ok::<_, StoreError>(old)
+        };
+        let released = older_than(keep_rejects.min(LEDGER_RETENTION), head.oldest_held)?;
+        if let Some(last) = released.last() {
+            if released.iter().any(|entry| !entry.rejects.is_empty()) {
+                self.release(writes, head.oldest_held..last.unit + 1);
             }
+            head.oldest_held = last.unit + 1;
+        }
+        for entry in older_than(LEDGER_RETENTION, head.oldest_unit)? {
             writes.delete(&unit_key(LEDGER, entry.unit));
-            if let Some(key) = digest_key(&entry) {
-                writes.delete(&key);
+            for key in duplicate_keys(&entry) {
+                if self.database.get(&key)? == Some(entry.unit) {
+                    writes.delete(&key);
+                }
             }
-            (head.oldest_unit, most) = (entry.unit + 1, most - 1);
-            Ok(ControlFlow::Continue(()))
-        })
+            head.oldest_unit = entry.unit + 1;
+        }
+        Ok(())
     }
 
     /// Committed units whose outputs may not all be renamed, or whose input may not be moved, oldest first.
@@ -212,7 +300,7 @@ impl AppStore {
     fn list_state(&self, as_of: Option<&Snapshot>, step: &str, prefix: &[u8]) -> Result<Vec<StateEntry>, StoreError> {
         let mut entries = Vec::new();
         let Some(step) = self.steps.get(step) else { return Ok(entries) };
-        self.database.scan_from(as_of, &state_key(step, prefix), &[], |key, value| {
+        self.database.scan_from(as_of, Family::Usual, &state_key(step, prefix), &[], |key, value| {
             entries.push((key.to_vec(), value.to_vec()));
             Ok(ControlFlow::Continue(()))
         })?;

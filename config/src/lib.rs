@@ -8,7 +8,7 @@ mod params;
 mod problem;
 mod yaml;
 
-pub use node::{Fields, Node};
+pub use node::{Fields, Node, parse_duration};
 pub use params::Piece;
 pub use problem::{Problem, Problems, suggestion};
 pub use yaml::{Document, MAX_FILE_BYTES};

@@ -87,6 +87,35 @@ impl Node {
         matches!(self.value, Value::Map(_))
     }
 
+    pub fn is_single(&self) -> bool {
+        matches!(self.value, Value::Scalar(_))
+    }
+
+    /// What the word that stands here means.
+    pub fn choice<T, const N: usize>(&self, kind: &str, known: [(&str, T); N]) -> Option<T> {
+        let words = known.each_ref().map(|(word, _)| *word);
+        known
+            .into_iter()
+            .find(|(word, _)| self.is(word))
+            .map(|(_, meaning)| meaning)
+            .or_else(|| self.unknown(kind, words))
+    }
+
+    pub fn string(&self) -> Option<String> {
+        self.text().map(str::to_owned)
+    }
+
+    /// A name from `known`, alone or as the one key of a map with its options.
+    pub fn variant(&self, kind: &str, known: &[&'static str]) -> Option<(&'static str, Node)> {
+        let (name, options) = match self.is_map().then(|| self.entries()).flatten() {
+            None => (self, Self { value: Value::Empty, ..self.clone() }),
+            Some([(name, options)]) => (name, options.clone()),
+            Some(_) => return self.refuse(format!("expected one {kind}"), "indent its options below its name"),
+        };
+        let found = known.iter().find(|word| name.is(word)).map(|word| (*word, options));
+        found.or_else(|| name.unknown(kind, known.iter().copied()))
+    }
+
     fn scalar(&self) -> Option<&Scalar> {
         match &self.value {
             Value::Scalar(scalar) => Some(scalar),
@@ -204,7 +233,8 @@ fn print_size(size: usize) -> String {
     format!("{}{name}", size / bytes)
 }
 
-fn parse_duration(text: &str) -> Option<Duration> {
+/// Such as `15m`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
     let millis = match unit.trim_start() {
         "ms" => 1,

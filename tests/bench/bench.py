@@ -1,6 +1,7 @@
 """Repeats the figures of docs/performance.md. Every run that is timed is also checked."""
 
 import argparse
+import hashlib
 import os
 import re
 import shutil
@@ -12,11 +13,13 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 import workload
+from other_formats import FORMATS
 from peers import PEERS
 from site_under_test import RATING, Run, Site
 
 REFERENCE_FILES = 100
 LARGE_FILES = 1000
+FORMAT_FILES = 50
 BIG_FILE_BYTES = 5_000_000_000
 IDLE_SECONDS = 60
 ONE_GIB = ("--set", "memory=1GiB")
@@ -165,6 +168,22 @@ class Bench:
         assert one.books == two.books
         print(f"  one core: {one}\n  two cores: {two}, {two.rate / one.rate:.2f} times as fast")
 
+    def formats(self) -> None:
+        """5 million records as CSV, as fixed-width text and as BER: read alone, and in the reference job."""
+        files = self.data.files(FORMAT_FILES)
+        for job, app in [("read", COPY.replace("rows: {}", "rows: { discard: true }")), ("rated", RATING)]:
+            cases = {"csv": (app, files)} | {form.name: (form.app(app, self.scratch), form.files(files)) for form in FORMATS}
+            runs: dict[str, list[Run]] = {name: [] for name in cases}
+            outputs = set()
+            for name, case in list(cases.items()) * self.runs:
+                site = self.site(*case)
+                runs[name].append(site.run("--flush"))
+                tables = (hashlib.sha256(file.read_bytes()).digest() for file in sorted(site.out.glob("*/*.csv")))
+                outputs.add((str(runs[name][-1].books), *tables))
+            assert len(outputs) == 1, "every format must give the same books and the same tables"
+            for name, run in ((name, median(its)) for name, its in runs.items()):
+                print(f"  {job}, {name}: {run}, which is {run.rate / median(runs['csv']).rate:.0%} of the rate")
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -198,7 +217,8 @@ def copy_by_script(site: Site) -> float:
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__.replace("_", "-"): part
     for part in [
-        Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores, Bench.idle,
+        Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
+        Bench.formats, Bench.idle,
     ]
 }  # fmt: skip
 

@@ -149,6 +149,30 @@ fn the_webhook_hears_of_every_kind_of_trouble_once() {
 }
 
 #[test]
+fn the_webhook_hears_of_a_gap_of_its_closing_and_of_silence() {
+    let (url, events) = receiver();
+    let site = Site::new(&format!("{COPY}alerts: {{ webhook: '{url}', authorization: Bearer sesame }}"));
+    site.edit(
+        "    schema:",
+        "    sequence: { sender: 'left(file.name, 1)', number: 'substr(file.name, 2, 1)' }\n    schema:",
+    );
+    let server = site.serve("");
+    let hear = |count: usize| {
+        wait_for("the event", || events.lock().unwrap().len() == count);
+        ["alert", "status", "subject"]
+            .map(|field| events.lock().unwrap()[count - 1][field].as_str().unwrap().to_owned())
+            .join(" ")
+    };
+    ["a1.csv", "a3.csv"].iter().for_each(|name| site.deliver(name, ""));
+    assert_eq!(hear(1), "sequence_gap firing drop/a");
+    site.deliver("a2.csv", "");
+    assert_eq!(hear(2), "sequence_gap resolved drop/a");
+    site.edit("    schema:", "    silent_after: 1ms\n    schema:");
+    server.call("POST", "/v1/apps/app/reload", "");
+    assert_eq!(hear(3), "source_silent firing drop/a");
+}
+
+#[test]
 fn a_run_that_fails_tells_the_webhook_before_it_exits() {
     let (url, events) = receiver();
     let site = Site::new(&format!("{COPY}alerts: {{ webhook: '{url}', authorization: Bearer sesame }}"));

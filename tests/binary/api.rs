@@ -139,7 +139,7 @@ fn every_line_of_a_json_log_is_json() {
     site.edit("id: int", "id: itn");
     let log = String::from_utf8([panics, command.output().unwrap().stderr].concat()).unwrap();
     let lines: Vec<serde_json::Value> = log.lines().map(|line| line.parse().unwrap()).collect();
-    for said in ["panicked at", "1 file went to failed/", "app.yaml:5:18"] {
+    for said in ["panicked at", "1 file failed", "app.yaml:5:18"] {
         assert!(
             lines.iter().any(|line| line["level"] == "ERROR" && line["message"].as_str().unwrap().contains(said)),
             "{said}"

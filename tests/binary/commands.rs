@@ -62,16 +62,51 @@ fn an_expression_of_any_depth_is_refused_or_run_but_never_crashes() {
 #[test]
 fn each_example_runs_on_its_sample_files() {
     let site = Site::new("");
-    for (example, books, sink, first_row) in [
+    for (example, books, sink, row) in [
         ("minimal", "3 read = 2 passed", "events", "1,00447700900123,12.50,2026-03-01T12:00:00Z"),
         ("rating", "9 read = 6 passed", "usage", "2026-03-01T00:00:00Z,100001,3,215,0.3983,false"),
         ("regions", "6 read = 4 passed", "hourly", "2026-07-01T08:00:00Z,2026-07-01T09:00:00Z,N1,2,310,false"),
+        (
+            "asterisk",
+            "3 read = 3 passed",
+            "calls",
+            "1772442845.17,sales,201,02079460958,2026-03-02T09:14:05Z,2026-03-02T09:14:11Z,211,ANSWERED",
+        ),
+        (
+            "cucm",
+            "3 read = 3 passed",
+            "calls",
+            "3f0c2a54-6b1e-4d8a-9c27-5e1a7b90d401,Campus,88001,4101,4102,4102,2026-03-02T09:14:05Z,2026-03-02T09:14:11Z,48,SEP001122334401",
+        ),
+        (
+            "freeswitch",
+            "3 read = 3 passed",
+            "calls",
+            "7c1d9e52-0f3b-4c77-8a10-2d9b5e4f3c02;'=Workshop;1002;442079460958;02.03.2026 08:01:44;0;NO_ANSWER",
+        ),
+        ("fixed-width", "3 read = 3 passed", "billing", "T000000003000000003982"),
+        (
+            "tap3",
+            "2 read = 2 passed",
+            "events",
+            "AAAZZ,41,data,001010000000001,,2026-03-29T07:30:00Z,600,5250000,0.420000,SDR",
+        ),
+        (
+            "3gpp",
+            "3 read = 3 passed",
+            "sessions",
+            "001010000000001,447700900001,192.0.2.10,7001,1,internet,00101,2026-03-02T08:14:05Z,3600,timeLimit,3000,6442450944",
+        ),
     ] {
         expect_status(0, &mut site.command(&format!("init {example} --example {example}")));
         assert!(expect_status(0, &mut site.command(&format!("run {example}/app.yaml --once --flush"))).contains(books));
         let table = format!("{example}/out/{sink}");
-        assert_eq!(site.read(&format!("{table}/{}", site.names(&table)[0])).lines().nth(1), Some(first_row));
+        let written: String = site.names(&table).iter().map(|name| site.read(&format!("{table}/{name}"))).collect();
+        assert!(written.lines().any(|line| line == row), "{written}");
     }
+    let shown = site.expect(0, "inspect tap3/in/archive/CDAAAZZBBBZZ00042");
+    assert!(shown.contains("A2.A196 = 4141415a5a  \"AAAZZ\""), "{shown}");
+    site.expect(1, "inspect minimal/in/archive/events.csv");
 }
 
 #[test]

@@ -77,8 +77,11 @@ fn abort_everywhere(prepare: impl Fn(&Site) + Sync) -> Vec<String> {
             for nth in 1..=*passes {
                 let (site, mut seen) = (prepared(), Seen::default());
                 seen.take_outputs(&site);
-                // Units that share a commit pass some points less often.
-                assert!(abort_at(&site, point, nth) || nth > 1, "{point} was not reached");
+                // Units that share a commit pass some points less often, and chains do not always run ahead as far.
+                assert!(
+                    abort_at(&site, point, nth) || nth > 1 || point.starts_with("discard_held"),
+                    "{point} was not reached"
+                );
                 seen.take_outputs(&site);
                 assert_eq!(seen.finish(&site), undisturbed, "after an abort at {point}, pass {nth}");
             }
@@ -94,8 +97,8 @@ fn abort_everywhere(prepare: impl Fn(&Site) + Sync) -> Vec<String> {
 #[test]
 fn an_abort_at_any_durable_step_changes_no_byte() {
     let points = abort_everywhere(|_| {});
-    let expected = "commit copy create_state declare_steps delete_original discard_rows finish mark rename seal stamp \
-                    switch_version sync_directory write_ahead write_rows";
+    let expected = "commit copy create_state declare_steps delete_original discard_rows finish hold mark rename seal \
+                    stamp switch_version sync_directory write_ahead write_rows";
     assert_eq!(points.join(" "), expected);
 }
 

@@ -22,7 +22,7 @@ fn a_reject_has_its_place_its_cause_and_its_bytes() {
         json!({ "file": "a.csv.gz", "record": 1, "step": "invert", "reason": "expression",
                 "detail": "division by zero, in `6 div id`", "raw": "0,\"a\nb\"" }),
         json!({ "file": "a.csv.gz", "record": 2, "step": "drop", "reason": "malformed",
-                "detail": "note: `caf\u{fffd}` is not UTF-8; save the file in that encoding",
+                "detail": "note: `caf\u{fffd}` is not UTF-8; set the file's `encoding` in the format",
                 "raw": "2,caf\u{fffd}", "raw_base64": "MixjYWbp" }),
     ];
     assert_eq!(site.rejects(), expected);

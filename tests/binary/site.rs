@@ -32,6 +32,11 @@ pub(crate) fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+#[track_caller]
+pub(crate) fn assert_says(said: &str, part: &str) {
+    assert!(said.contains(part), "expected {part:?} in: {said}");
+}
+
 pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes.as_ref()).unwrap();
@@ -75,6 +80,7 @@ impl Site {
     /// By rename, so that a running server never sees half a file.
     pub(crate) fn write(&self, relative: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let partial = self.path(&relative).with_file_name(".partial");
+        fs::create_dir_all(partial.parent().unwrap()).unwrap();
         fs::write(&partial, content).unwrap();
         fs::rename(partial, self.path(relative)).unwrap();
     }
@@ -111,6 +117,27 @@ impl Site {
     #[track_caller]
     pub(crate) fn run_once(&self, status: i32, options: &str) -> String {
         expect_status(status, &mut self.command(&format!("run app.yaml --once {options}")))
+    }
+
+    /// Checks the exit status, and returns all that was printed.
+    #[track_caller]
+    pub(crate) fn expect(&self, status: i32, arguments: &str) -> String {
+        expect_status(status, &mut self.command(arguments))
+    }
+
+    /// The units that `millrace files` finds, oldest first.
+    #[track_caller]
+    pub(crate) fn ledger(&self, options: &str) -> Vec<Value> {
+        let page: Value = self.expect(0, &format!("files app.yaml --json {options}")).parse().unwrap();
+        page["units"].as_array().unwrap().iter().rev().cloned().collect()
+    }
+
+    /// The file and the outcome of each.
+    #[track_caller]
+    pub(crate) fn outcomes(&self, options: &str) -> Vec<String> {
+        let outcome =
+            |unit: &Value| format!("{} {}", unit["file"].as_str().unwrap_or("-"), unit["outcome"].as_str().unwrap());
+        self.ledger(options).iter().map(outcome).collect()
     }
 
     pub(crate) fn serve(&self, options: &str) -> Running {

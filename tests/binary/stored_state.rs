@@ -26,12 +26,18 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
             fs::remove_file(site.path("state/app.paused")).unwrap();
         }
         expect_status(0, &mut site.command("check app.yaml --state"));
+        // Its reject is read at any age, and counted only while it is within `keep`.
+        let held = site.ledger("--reason malformed --since 30d").len();
+        assert!(site.expect(0, "reprocess app.yaml --dry-run").starts_with(&format!("{held} record")));
         site.write("in/3_again.csv", site.read("in/archive/1.csv"));
         site.deliver(
             "4.csv",
             "who,at,price\nann,2026-03-02 10:00:00,1.25\nann,2026-03-02 12:00:00,4\nbob,2026-03-01 12:00:00,8\n",
         );
-        site.run_once(0, "--flush");
+        site.write("log/lines", site.read("log/lines") + "4\n");
+        assert!(site.run_once(0, "--flush").contains("lacks these sequence numbers: 2"));
+        assert_eq!((site.rows("ids").len(), site.path("out/ids/10.csv").exists()), (4, !is_restored));
+
         assert_eq!(site.names("in/duplicate"), ["3_again.csv"]);
         let days = [
             "2026-03-01T00:00:00Z,ann,gold,1,0.50,false",
@@ -41,7 +47,7 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
             "2026-03-02T00:00:00Z,bob,silver,1,2.00,false",
         ];
         assert_eq!(site.rows("days"), days, "{version:?}");
-        let books = serde_json::json!({ "read": 7, "passed": 6, "filtered": 0, "rejected": 0, "duplicate": 1 });
+        let books = serde_json::json!({ "read": 12, "passed": 10, "filtered": 0, "rejected": 1, "duplicate": 1 });
         assert_eq!(site.serve("").app()["records"], books);
     }
 }

@@ -1,18 +1,32 @@
-//! What a decoder gives.
+//! What a decoder is, and what it gives.
 
+use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, RecordBatch};
+
+use crate::MAX_RECORD_BYTES;
+use crate::cells::Faults;
 
 /// Consecutive records of one file. Every record has a row, also a malformed one, so a row number finds its bytes.
 #[derive(Debug)]
 pub struct Decoded {
-    /// In the order of the schema.
-    pub columns: Vec<ArrayRef>,
+    /// For each of the feed's record types.
+    pub types: Vec<Records>,
     /// In the order of the rows, each at most once.
     pub malformed: Vec<Malformed>,
     pub raw: RawRecords,
+}
+
+/// The records of one type.
+#[derive(Debug)]
+pub struct Records {
+    /// In the order of the schema.
+    pub columns: Vec<ArrayRef>,
+    /// Which of the batch's rows they are, unless they are all.
+    pub rows: Option<Arc<[u32]>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,29 +42,85 @@ pub struct RawRecords {
     pub(crate) records: Vec<RawRecord>,
     /// The number of the first record in its file, from 1.
     pub(crate) first_record: u64,
+    pub(crate) preamble: Vec<u8>,
+    /// Stands in for the bytes, where the file has columns and no records.
+    pub(crate) table: Option<RecordBatch>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct RawRecord {
     pub(crate) span: Range<u32>,
     pub(crate) line: u64,
+    /// Where the decoder keeps what it has found out about the record.
+    pub(crate) cells: Range<u32>,
+}
+
+impl RawRecord {
+    #[inline]
+    pub(crate) fn new(span: Range<usize>, line: u64) -> Self {
+        Self { span: span.start as u32..span.end as u32, line, cells: 0..0 }
+    }
 }
 
 impl RawRecords {
+    /// Takes the `used` bytes off the front of `input`. Without records there is no batch.
+    pub(crate) fn cut(input: &mut Vec<u8>, used: usize, records: Vec<RawRecord>) -> Option<Self> {
+        if records.is_empty() {
+            input.drain(..used);
+            return None;
+        }
+        // The smaller part is copied, so that many batches from one long input stay in proportion to it.
+        let bytes = match used < input.len() - used {
+            true => input.drain(..used).collect(),
+            false => {
+                let rest = input.split_off(used);
+                std::mem::replace(input, rest)
+            }
+        };
+        Some(Self { bytes, records, ..Self::default() })
+    }
+
+    pub(crate) fn of<T: AsRef<[u8]>>(records: impl IntoIterator<Item = T>) -> Self {
+        let mut raw = Self::default();
+        for (line, record) in (1..).zip(records) {
+            raw.records.push(RawRecord::new(raw.bytes.len()..raw.bytes.len() + record.as_ref().len(), line));
+            raw.bytes.extend_from_slice(record.as_ref());
+        }
+        raw
+    }
+
     pub fn rows(&self) -> usize {
         self.records.len()
     }
 
-    pub fn bytes(&self, row: usize) -> &[u8] {
+    #[inline]
+    pub(crate) fn span(&self, row: usize) -> Range<usize> {
         let span = &self.records[row].span;
-        &self.bytes[span.start as usize..span.end as usize]
+        span.start as usize..span.end as usize
+    }
+
+    #[inline]
+    pub(crate) fn slice(&self, row: usize) -> &[u8] {
+        &self.bytes[self.span(row)]
+    }
+
+    pub fn bytes(&self, row: usize) -> Cow<'_, [u8]> {
+        match &self.table {
+            Some(table) => crate::arrow::row_as_json(table, self.records[row].cells.start as usize).into(),
+            None => self.slice(row).into(),
+        }
+    }
+
+    /// What [`crate::Feed::decode_again`] needs of the file besides the records.
+    pub fn preamble(&self) -> &[u8] {
+        &self.preamble
     }
 
     pub fn record_number(&self, row: usize) -> u64 {
         self.first_record + row as u64
     }
 
-    /// The line on which the record starts, from 1.
+    /// The line on which the record starts, from 1. In a file without lines, its place among the records.
     pub fn line(&self, row: usize) -> u64 {
         self.records[row].line
     }
@@ -70,9 +140,32 @@ pub enum DecodeError {
     Io(io::Error),
 }
 
-/// A state machine without I/O.
-pub(crate) trait Decoder: Send {
+/// `place` is a line or a byte, with its number.
+pub(crate) fn too_long(place: &str, number: u64) -> String {
+    format!("{place} {number} starts a record past the limit of {} MiB", MAX_RECORD_BYTES >> 20)
+}
+
+/// A state machine without I/O, for one file. It is made for a feed, whose shapes it knows by position.
+pub(crate) trait Decoder {
     /// Takes up to a batch of whole records off the front of `input`. `None` asks for more input or, with `is_last`,
     /// means that the file is done.
-    fn decode(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<Decoded>, String>;
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String>;
+
+    /// One shape's fields, from these rows of the last batch. Faults go by position in `rows`.
+    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef>;
+
+    /// Makes records that were framed earlier the last batch.
+    fn adopt(&mut self, _: &mut RawRecords) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Once the file is done, what it has around its records, as one record.
+    fn surroundings(&self) -> &[u8] {
+        &[]
+    }
+
+    /// How many elements it has skipped because the grammar does not have them.
+    fn unknown_tags(&self) -> u64 {
+        0
+    }
 }

@@ -1,74 +1,172 @@
-//! The `format` option, and the decoder and encoder that it stands for.
+//! The `format` of a source or a segment, and the decoder that it stands for.
 
-use arrow_array::ArrayRef;
-use jiff::tz::TimeZone;
+use std::path::Path;
+
+use encoding_rs::Encoding;
 use millrace_config::Node;
 
-use crate::csv::{CsvDecoder, CsvEncoder, CsvOptions};
+use crate::arrow::ArrowDecoder;
+use crate::ber::{BerDecoder, BerOptions};
+use crate::compression::without;
+use crate::csv::{CsvDecoder, CsvOptions};
 use crate::decoded::Decoder;
-use crate::{Compression, Schema};
+use crate::feed::Role;
+use crate::fixed::{FixedDecoder, FixedOptions};
+use crate::json::{JsonDecoder, JsonOptions};
+use crate::name_value::{NameValueDecoder, NameValueOptions};
+use crate::{Compression, Feed, Field};
 
-const FORMAT_NAMES: [&str; 1] = ["csv"];
+const NAMES: [&str; 10] = ["csv", "fixed", "binary", "ber", "jsonl", "json", "name_value", "line", "block", "arrow"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Format(Kind);
+pub struct Format {
+    name: &'static str,
+    kind: Kind,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Kind {
     Csv(CsvOptions),
+    Fixed(FixedOptions),
+    Ber(BerOptions),
+    Json(JsonOptions),
+    NameValue(NameValueOptions),
+    Arrow,
+}
+
+/// What is wrong with a field, and what to write instead.
+pub(crate) type Mistake = (String, String);
+
+pub(crate) fn mistake<T>(message: impl Into<String>, help: impl Into<String>) -> Result<T, Mistake> {
+    Err((message.into(), help.into()))
 }
 
 impl Default for Format {
     fn default() -> Self {
-        Self(Kind::Csv(CsvOptions::default()))
+        Self { name: "csv", kind: Kind::Csv(CsvOptions::default()) }
     }
-}
-
-/// Writes batches as one file.
-pub trait Encoder: Send {
-    /// What comes before the first row.
-    fn begin(&self, out: &mut Vec<u8>);
-
-    fn encode(&self, columns: &[ArrayRef], rows: &mut dyn Iterator<Item = usize>, out: &mut Vec<u8>);
 }
 
 impl Format {
-    /// A format's name, or a map from its name to its options.
-    pub fn read(node: &Node) -> Option<Self> {
-        if !node.is_map() {
-            return if node.is("csv") { Some(Self::default()) } else { node.unknown("format", FORMAT_NAMES) };
-        }
-        let options = node.fields(&FORMAT_NAMES)?.required("csv")?;
-        Some(Self(Kind::Csv(CsvOptions::read(options)?)))
+    /// A format's name, or a map from its name to its options. A grammar is found from `directory`.
+    pub(crate) fn read(node: &Node, directory: &Path) -> Option<Self> {
+        let (name, options) = node.variant("format", &NAMES)?;
+        let kind = match name {
+            "csv" => Kind::Csv(CsvOptions::read(&options)?),
+            "ber" => Kind::Ber(BerOptions::read(&options, directory)?),
+            "jsonl" | "json" => Kind::Json(JsonOptions::read(name, &options)?),
+            "name_value" => Kind::NameValue(NameValueOptions::read(&options)?),
+            "arrow" => options.fields(&[]).map(|_| Kind::Arrow)?,
+            _ => Kind::Fixed(FixedOptions::read(name, &options)?),
+        };
+        Some(Self { name, kind })
     }
 
-    pub(crate) fn decoder(&self, schema: &Schema, zone: &TimeZone) -> Box<dyn Decoder> {
-        match &self.0 {
-            Kind::Csv(options) => Box::new(CsvDecoder::new(*options, schema.clone(), zone.clone())),
+    /// Whether this format can find the last of these fields.
+    pub(crate) fn check(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {
+        let field = &fields[fields.len() - 1];
+        let known: &[&str] = match &self.kind {
+            Kind::Csv(_) => &["column", "position"],
+            Kind::Fixed(options) => options.field_options(),
+            Kind::Ber(options) => options.field_options(role),
+            Kind::Json(_) => &["path"],
+            Kind::NameValue(_) | Kind::Arrow => &["column"],
+        };
+        if let Some(option) = field.input.special_options().find(|option| !known.contains(option)) {
+            let help =
+                if known.is_empty() { String::new() } else { format!("here a field may have: {}", known.join(", ")) };
+            return mistake(format!("`{option}` does not go with the format `{}`", self.name), help);
+        }
+        match &self.kind {
+            Kind::Csv(options) => options.check(field, role),
+            Kind::Fixed(options) => options.check(fields),
+            Kind::Ber(options) => options.check(fields, role),
+            Kind::Json(_) => crate::json::check(field),
+            Kind::NameValue(_) | Kind::Arrow => Ok(()),
         }
     }
 
-    pub fn encoder(&self, schema: &Schema) -> Box<dyn Encoder> {
-        match &self.0 {
-            Kind::Csv(options) => Box::new(CsvEncoder::new(*options, schema.clone())),
+    /// Whether a file's header and trailer are what it has around its records, rather than records themselves.
+    pub(crate) fn has_surroundings(&self) -> bool {
+        match &self.kind {
+            Kind::Ber(options) => options.has_surroundings(),
+            Kind::Json(options) => options.is_document(),
+            _ => false,
         }
     }
 
-    pub fn extension(&self) -> &'static str {
-        match &self.0 {
-            Kind::Csv(_) => "csv",
+    /// What tells a record's type where the app does not say.
+    pub(crate) fn default_picker(&self) -> Option<Field> {
+        if let Kind::Ber(options) = &self.kind { Some(options.picker()) } else { None }
+    }
+
+    /// Every type that this field can give, where that is known.
+    pub(crate) fn type_names(&self, picker: &Field) -> Option<Vec<std::sync::Arc<str>>> {
+        if let Kind::Ber(options) = &self.kind { options.type_names(picker) } else { None }
+    }
+
+    /// What the whole file must be translated from, unless that is UTF-8.
+    pub(crate) fn encoding(&self) -> Option<&'static Encoding> {
+        match &self.kind {
+            Kind::Csv(options) => options.rules.encoding,
+            Kind::Fixed(options) => options.file_encoding(),
+            Kind::Json(options) => options.rules.encoding,
+            Kind::NameValue(options) => options.rules.encoding,
+            Kind::Ber(_) | Kind::Arrow => None,
         }
     }
-}
 
-/// A file's name without the endings of its compression and format.
-pub fn stem<'a>(name: &'a str, format: &Format) -> &'a str {
-    let name = Compression::of_name(name).extension().and_then(|ending| without(name, ending)).unwrap_or(name);
-    without(name, format.extension()).unwrap_or(name)
-}
+    pub(crate) fn decoder<'a>(&'a self, feed: &'a Feed) -> Box<dyn Decoder + 'a> {
+        match &self.kind {
+            Kind::Csv(options) => Box::new(CsvDecoder::new(options, feed)),
+            Kind::Fixed(options) => Box::new(FixedDecoder::new(options, feed)),
+            Kind::Ber(options) => Box::new(BerDecoder::new(options, feed)),
+            Kind::Json(options) => Box::new(JsonDecoder::new(options, feed)),
+            Kind::NameValue(options) => Box::new(NameValueDecoder::new(options, feed)),
+            Kind::Arrow => Box::new(ArrowDecoder::new(feed)),
+        }
+    }
 
-pub(crate) fn without<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
-    name.rsplit_once('.').filter(|(_, ending)| ending.eq_ignore_ascii_case(extension)).map(|(stem, _)| stem)
+    /// Whether a file of this format can be read while lines are added to it.
+    pub fn can_grow(&self) -> bool {
+        self.encoding().is_none_or(Encoding::is_ascii_compatible) && self.records_in(&[], true).is_some()
+    }
+
+    /// Where each record lies in the start of a file, with its line end. Unless `is_settled`, a quote that is open may
+    /// yet close. `None` for a format without lines.
+    pub fn records_in<'a>(
+        &'a self,
+        start: &'a [u8],
+        is_settled: bool,
+    ) -> Option<Box<dyn Iterator<Item = std::ops::Range<usize>> + 'a>> {
+        let lines = match &self.kind {
+            Kind::Csv(options) => {
+                return Some(Box::new(options.records_in(crate::lines::whole_lines(start), is_settled)));
+            }
+            Kind::Fixed(options) => options.lines()?,
+            Kind::Json(options) => options.lines()?,
+            Kind::NameValue(options) => &options.lines,
+            Kind::Ber(_) | Kind::Arrow => return None,
+        };
+        Some(Box::new(lines.records_in(crate::lines::whole_lines(start))))
+    }
+
+    /// A file's name without the endings of its compression and format.
+    pub fn stem<'a>(&self, name: &'a str) -> &'a str {
+        let endings: &[&str] = match self.name {
+            "csv" => &["csv"],
+            "ber" => &["ber", "asn1"],
+            "jsonl" | "json" => &["jsonl", "ndjson", "json"],
+            "binary" | "block" => &["bin", "dat"],
+            "arrow" => &["arrow", "arrows", "feather"],
+            _ => &["txt", "log", "dat"],
+        };
+        let name = match Compression::of_name(name) {
+            Compression::None => name,
+            packed => without(name, packed.extension()).unwrap_or(name),
+        };
+        endings.iter().find_map(|ending| without(name, ending)).unwrap_or(name)
+    }
 }
 
 #[cfg(test)]
@@ -77,8 +175,8 @@ mod tests {
 
     #[test]
     fn only_format_and_compression_endings_leave_the_stem() {
-        for (name, expected) in [("a.csv", "a"), ("a.b.CSV.GZ", "a.b"), ("a.gz", "a"), ("cdr.0042", "cdr.0042")] {
-            assert_eq!(stem(name, &Format::default()), expected);
+        for (name, expected) in [("a.csv", "a"), ("a.b.CSV.GZ", "a.b"), ("a.zst", "a"), ("cdr.0042", "cdr.0042")] {
+            assert_eq!(Format::default().stem(name), expected);
         }
     }
 }

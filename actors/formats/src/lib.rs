@@ -1,13 +1,31 @@
 //! Decoders and encoders: bytes to and from Arrow batches.
 
+mod arrow;
+mod ber;
+mod cells;
+mod compression;
 mod csv;
 mod decoded;
+mod feed;
+mod field;
+mod fixed;
 mod format;
+mod json;
+mod lines;
+mod name_value;
+mod output;
 mod reader;
 mod schema;
+#[cfg(test)]
+mod tests;
 pub mod value;
 
-pub use decoded::{DecodeError, Decoded, Malformed, RawRecords};
-pub use format::{Encoder, Format, stem};
-pub use reader::{BATCH_ROWS, BatchReader, Compression, MAX_RECORD_BYTES};
-pub use schema::{Field, MAX_PRECISION, Schema, Type};
+pub use ber::{Inspection, inspect};
+pub use compression::Compression;
+pub use decoded::{DecodeError, Decoded, Malformed, RawRecords, Records};
+pub use feed::Feed;
+pub use field::Field;
+pub use format::Format;
+pub use output::{FileEncoder, OutputFormat, Slot};
+pub use reader::{BATCH_ROWS, BatchReader, Envelope, MAX_RECORD_BYTES};
+pub use schema::{MAX_PRECISION, NamedSchemas, Schema, Type};

@@ -1,12 +1,16 @@
-//! Feeds a decoder from a stream of bytes.
+//! Feeds a decoder from a stream of bytes, and sorts its records by type.
 
 use std::io::{self, Read};
 
-use flate2::read::MultiGzDecoder;
-use jiff::tz::TimeZone;
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::cells::Faults;
 use crate::decoded::Decoder;
-use crate::{DecodeError, Decoded, Format, Schema};
+use crate::feed::Role;
+use crate::value::excerpt;
+use crate::{Compression, DecodeError, Decoded, Feed, Malformed, RawRecords, Records};
 
 /// The most rows in one batch.
 pub const BATCH_ROWS: usize = 8192;
@@ -14,53 +18,123 @@ pub const MAX_RECORD_BYTES: usize = 4 << 20;
 /// How much input one batch is usually cut from. With less, handing batches between threads starts to cost.
 const BLOCK_BYTES: usize = 768 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Compression {
-    None,
-    Gzip,
+/// A file's header and trailer.
+#[derive(Debug, Default)]
+pub struct Envelope {
+    /// One row of the header's fields, and then of the trailer's.
+    pub values: Vec<ArrayRef>,
+    /// Where the two stand among the file's records, from 0.
+    places: Vec<u64>,
 }
 
-impl Compression {
-    pub fn of_name(name: &str) -> Self {
-        if crate::format::without(name, "gz").is_some() { Self::Gzip } else { Self::None }
-    }
-
-    pub(crate) fn extension(self) -> Option<&'static str> {
-        match self {
-            Self::None => None,
-            Self::Gzip => Some("gz"),
-        }
-    }
-}
-
-enum Input<R> {
-    Plain(R),
-    Gzip(Box<MultiGzDecoder<R>>),
-}
-
-pub struct BatchReader<R> {
-    input: Input<R>,
-    decoder: Box<dyn Decoder>,
+pub struct BatchReader<'a> {
+    feed: &'a Feed,
+    input: Box<dyn Read + 'a>,
+    decoder: Box<dyn Decoder + 'a>,
     pending: Vec<u8>,
     is_at_end: bool,
+    /// The places of the records to leave out.
+    envelope: Vec<u64>,
+    framed: u64,
+    next_record: u64,
 }
 
-impl<R: Read> BatchReader<R> {
-    pub fn new(input: R, compression: Compression, format: &Format, schema: &Schema, zone: &TimeZone) -> Self {
-        let input = match compression {
-            Compression::None => Input::Plain(input),
-            Compression::Gzip => Input::Gzip(Box::new(MultiGzDecoder::new(input))),
-        };
-        Self { input, decoder: format.decoder(schema, zone), pending: Vec::new(), is_at_end: false }
+impl<'a> BatchReader<'a> {
+    pub fn new(input: impl Read + 'a, compression: Compression, feed: &'a Feed) -> Result<Self, DecodeError> {
+        let mut input = compression.unpack(input).map_err(DecodeError::Io)?;
+        if let Some(encoding) = feed.format.encoding() {
+            input = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_override(true).build(input));
+        }
+        let (decoder, pending, envelope) = (feed.format.decoder(feed), Vec::new(), Vec::new());
+        Ok(Self { feed, input, decoder, pending, is_at_end: false, envelope, framed: 0, next_record: 1 })
+    }
+
+    /// Leaves out the header and the trailer that [`Self::survey`] has found, and numbers the records on from so many.
+    #[must_use]
+    pub fn within(self, envelope: &Envelope, records_before: u64) -> Self {
+        Self { envelope: envelope.places.clone(), next_record: records_before + 1, ..self }
     }
 
     pub fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
+        while let Some(mut raw) = self.frame()? {
+            let (mut place, envelope) = (self.framed - raw.rows() as u64, &self.envelope);
+            raw.records.retain(|_| {
+                place += 1;
+                !envelope.contains(&(place - 1))
+            });
+            raw.first_record = self.next_record;
+            self.next_record += raw.rows() as u64;
+            if raw.rows() > 0 {
+                return Ok(Some(self.feed.sort(&mut *self.decoder, raw)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn unknown_tags(&self) -> u64 {
+        self.decoder.unknown_tags()
+    }
+
+    /// Reads the file to its end for its header and trailer, so that every record can have their values.
+    /// `progress` is called for each batch.
+    pub fn survey(mut self, progress: impl Fn()) -> Result<Envelope, DecodeError> {
+        let (feed, is_around) = (self.feed, self.feed.format.has_surroundings());
+        let parts = [(Role::Header, "header"), (Role::Trailer, "trailer")];
+        let parts: Vec<(usize, &str)> =
+            parts.into_iter().filter_map(|(role, name)| Some((feed.shape(role)?, name))).collect();
+        let mut found: Vec<Option<(u64, Vec<ArrayRef>, Faults)>> = parts.iter().map(|_| None).collect();
+        while let Some(raw) = self.frame()? {
+            progress();
+            let (first, shapes) =
+                (self.framed - raw.rows() as u64, (!is_around).then(|| feed.shapes_of(&mut *self.decoder, &raw)));
+            for ((shape, name), found) in parts.iter().zip(&mut found).filter(|_| !is_around) {
+                let is_marked = !feed.shapes[*shape].when.is_empty();
+                let is_it = |row: &usize| match feed.shapes[*shape].role {
+                    _ if is_marked => shapes.as_ref().is_some_and(|shapes| shapes[*row] == Ok(*shape)),
+                    Role::Header => first + *row as u64 == 0,
+                    _ => row + 1 == raw.rows(),
+                };
+                for row in (0..raw.rows()).filter(is_it) {
+                    if is_marked && found.is_some() {
+                        return Err(DecodeError::Unreadable(format!(
+                            "it has a second {name}, at line {}",
+                            raw.line(row)
+                        )));
+                    }
+                    let mut faults = Faults::default();
+                    *found =
+                        Some((first + row as u64, self.decoder.columns(*shape, &raw, &[row], &mut faults), faults));
+                }
+            }
+        }
+        let (mut envelope, around) = (Envelope::default(), RawRecords::of([self.decoder.surroundings()]));
+        for ((shape, name), found) in parts.into_iter().zip(found) {
+            let mut faults = Faults::default();
+            let values = match found {
+                _ if is_around && !around.bytes.is_empty() => self.decoder.columns(shape, &around, &[0], &mut faults),
+                Some((place, values, its_faults)) if !envelope.places.contains(&place) => {
+                    envelope.places.push(place);
+                    faults = its_faults;
+                    values
+                }
+                _ => return Err(DecodeError::Unreadable(format!("it has no {name}; it may be cut short"))),
+            };
+            if let Some((_, fault)) = faults.0.pop_first() {
+                return Err(DecodeError::Unreadable(format!("its {name} is missing or malformed: {fault}")));
+            }
+            envelope.values.extend(values);
+        }
+        Ok(envelope)
+    }
+
+    fn frame(&mut self) -> Result<Option<RawRecords>, DecodeError> {
         let mut wanted = BLOCK_BYTES;
         loop {
             self.fill(wanted)?;
-            let batch = self.decoder.decode(&mut self.pending, self.is_at_end).map_err(DecodeError::Unreadable)?;
-            if batch.is_some() || self.is_at_end {
-                return Ok(batch);
+            let raw = self.decoder.frame(&mut self.pending, self.is_at_end).map_err(DecodeError::Unreadable)?;
+            self.framed += raw.as_ref().map_or(0, RawRecords::rows) as u64;
+            if raw.is_some() || self.is_at_end {
+                return Ok(raw);
             }
             // Doubling keeps the work on a long record in proportion to its length.
             wanted = BLOCK_BYTES.max(2 * self.pending.len());
@@ -72,32 +146,84 @@ impl<R: Read> BatchReader<R> {
         if self.is_at_end || missing == 0 {
             return Ok(());
         }
-        let input: &mut dyn Read = match &mut self.input {
-            Input::Plain(input) => input,
-            Input::Gzip(input) => input,
-        };
         self.pending.reserve_exact(missing);
-        let read = input.take(missing as u64).read_to_end(&mut self.pending).map_err(blame)?;
+        let read = self.input.by_ref().take(missing as u64).read_to_end(&mut self.pending)?;
         self.is_at_end = read < missing;
         if self.is_at_end {
             self.pending.shrink_to_fit();
         }
         Ok(())
     }
-
-    /// The stream underneath, read as far as decoding got.
-    pub fn into_inner(self) -> R {
-        match self.input {
-            Input::Plain(input) => input,
-            Input::Gzip(input) => input.into_inner(),
-        }
-    }
 }
 
 /// An error without a system error number is the decompressor's, so the bytes are at fault.
-fn blame(error: io::Error) -> DecodeError {
-    match error.raw_os_error() {
-        Some(_) => DecodeError::Io(error),
-        None => DecodeError::Unreadable(format!("its gzip data is cut short or damaged: {error}")),
+impl From<io::Error> for DecodeError {
+    fn from(error: io::Error) -> Self {
+        if error.raw_os_error().is_some() { Self::Io(error) } else { Self::Unreadable(error.to_string()) }
+    }
+}
+
+impl Feed {
+    /// Records that were framed earlier, as the feed reads them now. There is a row for each.
+    pub fn decode_again<'r>(&self, preamble: &'r [u8], records: impl Iterator<Item = &'r [u8]>) -> Decoded {
+        // Bytes that are no text come from before the encoding was declared.
+        let as_text = |bytes: &'r [u8]| match self.format.encoding().filter(|_| str::from_utf8(bytes).is_err()) {
+            Some(encoding) => encoding.decode_without_bom_handling(bytes).0.into_owned().into_bytes(),
+            None => bytes.to_vec(),
+        };
+        let mut raw = RawRecords { preamble: as_text(preamble), ..RawRecords::of(records.map(as_text)) };
+        let mut decoder = self.format.decoder(self);
+        match decoder.adopt(&mut raw) {
+            Ok(()) => self.sort(&mut *decoder, raw),
+            Err(detail) => {
+                let malformed = (0..raw.rows()).map(|row| Malformed { row, detail: detail.clone() }).collect();
+                Decoded { types: Vec::new(), malformed, raw }
+            }
+        }
+    }
+
+    /// The shape of each record, or why it has none. A header or trailer without `when` is not told here.
+    fn shapes_of(&self, decoder: &mut dyn Decoder, raw: &RawRecords) -> Vec<Result<usize, String>> {
+        let Some(picker) = self.shape(Role::Picker) else { return vec![Ok(0); raw.rows()] };
+        let mut faults = Faults::default();
+        let marks = decoder.columns(picker, raw, &Vec::from_iter(0..raw.rows()), &mut faults);
+        let rest = self.shapes.iter().position(|shape| shape.role == Role::Records && shape.when.is_empty());
+        let shape_of = |(row, mark): (usize, Option<&str>)| {
+            let mark = mark.unwrap_or_default().trim_ascii();
+            let marked = self.shapes.iter().position(|shape| shape.when.iter().any(|when| when == mark));
+            let unknown = || {
+                faults.0.get(&row).cloned().unwrap_or_else(|| format!("no record type has `when: '{}'`", excerpt(mark)))
+            };
+            marked.or(rest).ok_or_else(unknown)
+        };
+        marks[0].as_string_view().iter().enumerate().map(shape_of).collect()
+    }
+
+    fn sort(&self, decoder: &mut dyn Decoder, raw: RawRecords) -> Decoded {
+        let (mut rows, mut malformed) = (vec![Vec::new(); self.types().count()], Vec::new());
+        if self.shape(Role::Picker).is_none() {
+            rows[0].extend(0..raw.rows());
+        } else {
+            for (row, shape) in self.shapes_of(decoder, &raw).into_iter().enumerate() {
+                match shape
+                    .and_then(|shape| rows.get_mut(shape).ok_or_else(|| "it is a header or a trailer".to_owned()))
+                {
+                    Ok(rows) => rows.push(row),
+                    Err(detail) => malformed.push(Malformed { row, detail }),
+                }
+            }
+        }
+        let mut types = Vec::new();
+        for (shape, rows) in rows.iter().enumerate() {
+            let mut faults = Faults::default();
+            let columns = decoder.columns(shape, &raw, rows, &mut faults);
+            malformed.extend(faults.0.into_iter().map(|(at, detail)| Malformed { row: rows[at], detail }));
+            types.push(Records {
+                columns,
+                rows: (rows.len() < raw.rows()).then(|| rows.iter().map(|row| *row as u32).collect()),
+            });
+        }
+        malformed.sort_by_key(|bad| bad.row);
+        Decoded { types, malformed, raw }
     }
 }

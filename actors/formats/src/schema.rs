@@ -5,7 +5,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, SchemaRef, TimeUnit};
-use millrace_config::{Node, all, suggestion};
+use millrace_config::{Fields, Node, all, suggestion};
+
+use crate::Field;
 
 pub const MAX_PRECISION: u8 = 38;
 const TYPE_NAMES: [&str; 8] = ["text", "int", "float", "bool", "decimal(p,s)", "date", "timestamp", "bytes"];
@@ -79,52 +81,65 @@ fn decimal(digits: &str) -> Option<Type> {
     ((1..=MAX_PRECISION).contains(&precision) && scale <= precision).then_some(Type::Decimal { precision, scale })
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Field {
-    pub name: String,
-    pub ty: Type,
-    pub not_null: bool,
-}
-
-impl Field {
-    pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty, not_null: false }
-    }
-
-    fn read(entry: &Node) -> Option<Self> {
-        let [(name, declared)] = entry.entries()? else {
-            return entry.refuse("each entry of a schema is one `name: type`", "start every field with `- `");
-        };
-        let words = declared.text()?.to_ascii_lowercase();
-        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
-        let ty = words.strip_suffix(" not null").unwrap_or(&words);
-        match ty.parse() {
-            Ok(parsed) => Some(Self { name: name.text()?.to_owned(), ty: parsed, not_null: ty != words }),
-            Err(help) => declared.refuse(format!("unknown type `{ty}`"), help),
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schema {
     pub fields: Vec<Field>,
 }
 
+/// The app's `schemas`. Each is read where it is used, together with that place's `layout`.
+#[derive(Default)]
+pub struct NamedSchemas(Vec<(Node, Node)>);
+
+impl NamedSchemas {
+    pub fn read(node: Option<&Node>) -> Self {
+        let entries = node.and_then(Node::entries).unwrap_or_default();
+        for (name, list) in entries {
+            name.name().and_then(|_| Schema::read(list));
+        }
+        Self(entries.to_vec())
+    }
+
+    /// Reads the options `schema` and `layout`, and gives each field's place in the app file too.
+    pub(crate) fn declared(&self, options: Fields) -> Option<(Schema, Vec<Node>)> {
+        let (declared, names) = (options.required("schema")?, self.0.iter().filter_map(|(name, _)| name.text()));
+        let list = match self.0.iter().find(|(name, _)| name.text().is_some_and(|name| declared.is(name))) {
+            Some((_, list)) => list,
+            None if declared.is_single() && !self.0.is_empty() => return declared.unknown("schema", names),
+            None => declared,
+        };
+        Schema::read_with(list, options.or("layout", &[][..], Node::entries)?)
+    }
+}
+
 impl Schema {
     /// A list of `name: type`.
     pub fn read(node: &Node) -> Option<Self> {
+        Self::read_with(node, &[]).map(|(schema, _)| schema)
+    }
+
+    fn read_with(node: &Node, layout: &[(Node, Node)]) -> Option<(Self, Vec<Node>)> {
         let entries = node.list()?;
         if entries.is_empty() {
             return node.refuse("a schema needs at least one field", "list them as `- name: type`");
         }
-        let fields = all(entries.iter().map(Field::read))?;
+        let read = |entry: &Node| {
+            let [(name, declared)] = entry.entries()? else {
+                return entry.refuse("each entry of a schema is one `name: type`", "start every field with `- `");
+            };
+            let name = name.text()?;
+            let added = layout.iter().find(|(key, _)| key.is(name)).map(|(_, options)| options);
+            Some((Field::read(name, declared, added)?, added.unwrap_or(entry).clone()))
+        };
+        let (fields, places): (Vec<Field>, Vec<Node>) = all(entries.iter().map(read))?.into_iter().unzip();
         for (at, field) in fields.iter().enumerate() {
             // A header matches in any case, so it could not tell these two apart.
             if fields[..at].iter().any(|earlier| earlier.name.to_lowercase() == field.name.to_lowercase()) {
                 entries[at].problem(format!("the field `{}` is declared twice", field.name), "");
             }
         }
-        Some(Self { fields })
+        let schema = Self { fields };
+        all(layout.iter().map(|(name, _)| schema.read_field(name)))?;
+        Some((schema, places))
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! Type-checks and runs expressions and steps. It does no I/O: it is handed its state store and its clock.
 
 mod expr;
+mod file_values;
 mod graph;
 mod grouping;
 mod pass;
@@ -10,10 +11,13 @@ mod steps;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod totals;
 
-pub use graph::{Graph, GraphBuilder, Sink, Step};
+pub use file_values::{FileExpression, FileValues};
+pub use graph::{Graph, GraphBuilder, LEDGER, Sink, SourceBatch, SourceStreams, Step};
 pub use grouping::{Grouping, read_pattern};
-pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled};
+pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled, Takers};
 pub use segment::Segment;
 pub use stateful::{Bucket, ClosedRows, Cursor, Ended, GroupState, Page, Routed, Router, Share, StatefulStep};
 pub use stream::StreamId;
+pub use totals::{ControlTotal, Tally, Trailer};

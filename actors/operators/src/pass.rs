@@ -1,5 +1,6 @@
 //! One batch's way through the steps, and what became of each of its records.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -77,6 +78,10 @@ impl Reject {
     pub fn reason(&self) -> &str {
         self.reason.name()
     }
+
+    pub fn is_duplicate(&self) -> bool {
+        self.reason == Reason::Duplicate
+    }
 }
 
 /// Rows for a sink, with that sink's columns.
@@ -93,6 +98,26 @@ pub struct Settled {
     pub rejects: Vec<Reject>,
     /// `read` is left at zero: the reader counts that, so that the balance proves something.
     pub books: Books,
+    pub takers: Takers,
+}
+
+/// Which records each sink and each stateful step has taken, by its label.
+#[derive(Debug, Default)]
+pub struct Takers(BTreeMap<Arc<str>, BooleanBuffer>);
+
+impl Takers {
+    /// From the labels that each record has.
+    pub fn from_lists<'a>(lists: impl ExactSizeIterator<Item = impl Iterator<Item = &'a str>>) -> Self {
+        let (length, mut rows) = (lists.len(), BTreeMap::<&str, Vec<usize>>::new());
+        for (row, labels) in lists.enumerate() {
+            labels.for_each(|label| rows.entry(label).or_default().push(row));
+        }
+        Self(rows.into_iter().map(|(label, rows)| (label.into(), rows_of(length, rows.into_iter()))).collect())
+    }
+
+    pub fn of(&self, row: usize) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(_, rows)| rows.value(row)).map(|(label, _)| &**label)
+    }
 }
 
 pub struct Pass {
@@ -101,11 +126,13 @@ pub struct Pass {
     scopes: Vec<Arc<str>>,
     passed: BooleanBuffer,
     filtered: BooleanBuffer,
+    /// In a replay it starts with those of the first time.
+    takers: Takers,
     rejects: Vec<Reject>,
     deliveries: Vec<Delivery>,
 }
 
-fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
+pub(crate) fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
     let mut builder = BooleanBufferBuilder::new(length);
     builder.append_n(length, false);
     rows.for_each(|row| builder.set_bit(row, true));
@@ -117,25 +144,32 @@ pub(crate) fn without(live: &BooleanBuffer, refusals: &[Refusal]) -> BooleanBuff
 }
 
 impl Pass {
-    pub(crate) fn new(streams: usize, first: StreamId, columns: Vec<ArrayRef>, scopes: Vec<Arc<str>>) -> Self {
-        let rows = columns[0].len();
-        let mut pass = Self {
+    pub(crate) fn new(streams: usize, rows: usize, scopes: Vec<Arc<str>>, takers: Takers) -> Self {
+        Self {
             streams: vec![None; streams],
             scopes,
             passed: BooleanBuffer::new_unset(rows),
             filtered: BooleanBuffer::new_unset(rows),
+            takers,
             rejects: Vec::new(),
             deliveries: Vec::new(),
-        };
-        pass.put(first, Batch { columns, live: BooleanBuffer::new_set(rows), origins: None });
-        pass
+        }
     }
 
-    pub(crate) fn refuse_malformed(&mut self, source: StreamId, name: &Arc<str>, malformed: Vec<Malformed>) {
-        let Some(mut batch) = self.get(source) else { return };
-        let refusal = |Malformed { row, detail }| Refusal { row, reason: Reason::Malformed, detail };
-        self.refuse(name, &mut batch, malformed.into_iter().map(refusal).collect());
-        self.put(source, batch);
+    /// Gives a stream its records: those at `origins`, or all, unless they have been rejected.
+    pub(crate) fn begin(&mut self, stream: StreamId, columns: Vec<ArrayRef>, origins: Option<Arc<[u32]>>) {
+        let mut batch = Batch { live: BooleanBuffer::new_set(columns[0].len()), columns, origins };
+        if !self.rejects.is_empty() {
+            let rejected = rows_of(self.passed.len(), self.rejects.iter().map(|reject| reject.row));
+            batch.live = BooleanBuffer::collect_bool(batch.live.len(), |row| !rejected.value(batch.origin(row)));
+        }
+        self.put(stream, batch);
+    }
+
+    pub(crate) fn refuse_malformed(&mut self, source: &Arc<str>, malformed: Vec<Malformed>) {
+        let reject =
+            |Malformed { row, detail }| Reject { row, step: source.clone(), reason: Reason::Malformed, detail };
+        self.rejects.extend(malformed.into_iter().map(reject));
     }
 
     /// The stream's rows in this pass, if it has any.
@@ -178,13 +212,28 @@ impl Pass {
         batch.live = &batch.live & kept;
     }
 
-    /// Notes that the batch's rows have reached a sink or been taken into state.
-    pub(crate) fn accept(&mut self, batch: &Batch) {
+    /// Drops the rows that this sink or step has taken before their replay, and returns them.
+    pub(crate) fn spare(&mut self, taker: &str, batch: &mut Batch) -> Option<BooleanBuffer> {
+        let taken = self.takers.0.get(taker)?;
+        let spared = &BooleanBuffer::collect_bool(batch.live.len(), |row| taken.value(batch.origin(row))) & &batch.live;
+        self.filter(batch, &!&spared);
+        Some(spared)
+    }
+
+    /// Notes that this sink or step has taken the batch's rows.
+    pub(crate) fn note_taken(&mut self, taker: &Arc<str>, batch: &Batch) {
+        let rows = self.traced(batch, &batch.live);
+        self.takers.0.entry(taker.clone()).and_modify(|taken| *taken = &*taken | &rows).or_insert(rows);
+    }
+
+    /// The same, where that is their end: they have reached a sink, or gone into an aggregate.
+    pub(crate) fn accept(&mut self, taker: &Arc<str>, batch: &Batch) {
+        self.note_taken(taker, batch);
         self.passed = &self.passed | &self.traced(batch, &batch.live);
     }
 
-    pub(crate) fn deliver(&mut self, sink: usize, batch: Batch) {
-        self.accept(&batch);
+    pub(crate) fn deliver(&mut self, sink: usize, label: &Arc<str>, batch: Batch) {
+        self.accept(label, &batch);
         if batch.live.count_set_bits() > 0 {
             self.deliveries.push(Delivery { sink, batch });
         }
@@ -210,7 +259,7 @@ impl Pass {
     pub fn settle(mut self) -> Settled {
         self.rejects.sort_by_key(|reject| reject.row);
         let refused = |as_duplicate: bool| {
-            let rejects = self.rejects.iter().filter(|reject| (reject.reason == Reason::Duplicate) == as_duplicate);
+            let rejects = self.rejects.iter().filter(|reject| reject.is_duplicate() == as_duplicate);
             rows_of(self.passed.len(), rejects.map(|reject| reject.row))
         };
         let mut counted = BooleanBuffer::new_unset(self.passed.len());
@@ -226,6 +275,6 @@ impl Pass {
             duplicate: count(&refused(true)),
             filtered: count(&self.filtered),
         };
-        Settled { deliveries: self.deliveries, rejects: self.rejects, books }
+        Settled { deliveries: self.deliveries, rejects: self.rejects, books, takers: self.takers }
     }
 }

@@ -13,9 +13,8 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Reads the options `schema`, `key` and `stores`.
-    pub fn read(name: &str, options: Fields) -> Option<Self> {
-        let schema = options.required("schema").and_then(Schema::read)?;
+    /// Reads the options `key` and `stores`.
+    pub fn read(name: &str, schema: Schema, options: Fields) -> Option<Self> {
         let key = options.required("key").and_then(|key| schema.read_fields(key));
         let stores = options.required("stores").and_then(Node::entries);
         let stores = all(stores?.iter().map(|(name, store)| read_store(name, store, &schema)));

@@ -11,13 +11,15 @@ pub struct StreamId(pub(crate) usize);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stream {
     pub(crate) schema: Schema,
+    /// The fields that come from the file, not from the record. A sink writes them only when asked to.
+    pub(crate) implicit: Vec<String>,
     doubtful: Vec<String>,
     is_all_in_doubt: bool,
 }
 
 impl Stream {
     pub(crate) fn of(schema: Option<Schema>) -> Self {
-        Self { is_all_in_doubt: schema.is_none(), schema: schema.unwrap_or_default(), doubtful: Vec::new() }
+        Self { is_all_in_doubt: schema.is_none(), schema: schema.unwrap_or_default(), ..Self::default() }
     }
 
     pub(crate) fn may_have(&self, name: &str) -> bool {
@@ -44,7 +46,9 @@ impl Stream {
         self.is_all_in_doubt = true;
     }
 
-    pub(crate) fn inherit_doubts(&mut self, other: &Self) {
+    /// Takes over all that is known of the other's fields, but the fields themselves.
+    pub(crate) fn inherit(&mut self, other: &Self) {
+        self.implicit.extend_from_slice(&other.implicit);
         self.is_all_in_doubt |= other.is_all_in_doubt;
         self.doubtful.extend_from_slice(&other.doubtful);
     }

@@ -1,18 +1,19 @@
-//! Counts what waits in the input directories, and what the state takes on disk.
+//! Counts what waits in the input directories, what has not come, and what the state takes on disk.
 //!
 //! It has a thread of its own, because a backlog matters most when ingestion is held up or stopped.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use crate::app::{Handling, Source};
 use crate::fault::Fault;
-use crate::files::identity::Stat;
-use crate::files::inbox::{self, REST_PER_SCAN};
-use crate::files::paths;
+use crate::files::inbox::REST_PER_SCAN;
+use crate::files::{listing, paths};
 use crate::pipeline::Standing;
+use crate::senders::{self, SenderStatus, Senders};
 use crate::{App, clock};
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
@@ -20,10 +21,18 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub(crate) struct Census {
-    /// By source.
-    pub(crate) backlogs: BTreeMap<String, Backlog>,
+    pub(crate) sources: BTreeMap<String, SourceCensus>,
     pub(crate) state_bytes: u64,
     pub(crate) lookup_bytes: u64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct SourceCensus {
+    pub(crate) backlog: Backlog,
+    /// The senders whose numbers have a gap.
+    pub(crate) lacking: Vec<SenderStatus>,
+    /// The names of those that have sent nothing for too long. The source as a whole has an empty one.
+    pub(crate) silent: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,34 +50,67 @@ impl Backlog {
 }
 
 /// Keeps the app's census up to date for as long as the app is there.
-pub(crate) fn start(standing: &Arc<Standing>, state: &Path) -> Result<(), Fault> {
-    let (standing, state): (Weak<Standing>, PathBuf) = (Arc::downgrade(standing), state.to_owned());
+pub(crate) fn start(standing: &Arc<Standing>) -> Result<(), Fault> {
+    let (standing, began): (Weak<Standing>, i64) = (Arc::downgrade(standing), clock::now());
     let count = move || {
-        while let Some(app) = standing.upgrade().map(|standing| standing.app()) {
-            let (started, census) = (Instant::now(), take(&app, &state));
-            standing.upgrade().inspect(|standing| *standing.census.lock() = census);
-            std::thread::sleep((started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_PERIOD, LONGEST_PERIOD));
+        while let Some(took) = standing.upgrade().map(|standing| update(&standing, began)) {
+            std::thread::sleep((took * REST_PER_SCAN).clamp(SHORTEST_PERIOD, LONGEST_PERIOD));
         }
     };
     std::thread::Builder::new().spawn(count).map(drop).map_err(Fault::no_thread)
 }
 
-fn take(app: &App, state: &Path) -> Census {
-    let backlog = |source: usize| {
-        let mut backlog = Backlog::default();
-        let count = |_, stat: Stat| {
-            (backlog.files, backlog.bytes) = (backlog.files + 1, backlog.bytes + stat.size);
-            backlog.since = backlog.since.into_iter().chain([(stat.changed_at / 1000) as i64]).min();
+/// Returns how long that took.
+fn update(standing: &Standing, began: i64) -> Duration {
+    let (started, app, state) = (Instant::now(), standing.app(), standing.state());
+    let backlogs: Vec<Backlog> = (0..app.sources.len()).map(|source| backlog(standing, &app, source)).collect();
+    // After the listing, so that a file which has just left is among those heard of.
+    let senders =
+        app.sources.iter().any(Source::has_senders).then(|| standing.with_store(|_, store| Ok(senders::load(store)?)));
+    let (state_bytes, lookup_bytes) =
+        (bytes_in(&paths::app_database(state, &app.name)), bytes_in(&paths::lookup_database(state)));
+    let mut census = standing.census.lock();
+    let source = |(source, backlog): (&Source, Backlog)| {
+        let counted = match &senders {
+            Some(Ok(senders)) => arrivals(source, senders, backlog, began),
+            Some(Err(_)) => SourceCensus { backlog, ..census.sources.get(&source.name).cloned().unwrap_or_default() },
+            None => SourceCensus { backlog, ..SourceCensus::default() },
         };
-        // A directory that cannot be listed pauses the app, which says why.
-        let _ = inbox::list(&app.sources[source].directory, app.wanted_by(source), count);
-        (app.sources[source].name.clone(), backlog)
+        (source.name.clone(), counted)
     };
-    Census {
-        backlogs: (0..app.sources.len()).map(backlog).collect(),
-        state_bytes: bytes_in(&paths::app_database(state, &app.name)),
-        lookup_bytes: bytes_in(&paths::lookup_database(state)),
+    *census = Census { sources: app.sources.iter().zip(backlogs).map(source).collect(), state_bytes, lookup_bytes };
+    started.elapsed()
+}
+
+fn backlog(standing: &Standing, app: &App, position: usize) -> Backlog {
+    let (mut backlog, source) = (Backlog::default(), &app.sources[position]);
+    // A directory that cannot be listed pauses the app, which says why.
+    let _ = listing::list(app, position, standing.state(), |file| {
+        let has_taken = |_: &App, store: &_| standing.has_taken(source, file.directory, file.name, file.stat(), store);
+        if source.intake.handling == Handling::Move || !standing.with_store(has_taken)? {
+            (backlog.files, backlog.bytes) = (backlog.files + 1, backlog.bytes + file.stat().size);
+            backlog.since = backlog.since.into_iter().chain([(file.stat().changed_at / 1000) as i64]).min();
+        }
+        Ok(())
+    });
+    backlog
+}
+
+/// A source that has never sent anything has been silent since the server `began`.
+fn arrivals(source: &Source, senders: &Senders, backlog: Backlog, began: i64) -> SourceCensus {
+    // Any file that waits may be from the sender in question.
+    let known_until = backlog.since.unwrap_or_else(clock::now);
+    let is_silent = |heard_at: i64| {
+        source.silent_after.is_some_and(|limit| i128::from(known_until - heard_at) > limit.as_micros().cast_signed())
+    };
+    let (mut census, mut has_heard) = (SourceCensus { backlog, ..SourceCensus::default() }, false);
+    for (status, heard_at) in senders::statuses(senders, source) {
+        has_heard = true;
+        census.silent.extend(is_silent(heard_at).then(|| status.sender.clone()));
+        census.lacking.extend((status.missing_files > 0).then_some(status));
     }
+    census.silent.extend((!has_heard && is_silent(began)).then(String::new));
+    census
 }
 
 fn bytes_in(directory: &Path) -> u64 {

@@ -9,3 +9,8 @@ pub(crate) fn now() -> i64 {
 pub(crate) fn since(micros: i64) -> std::time::Duration {
     std::time::Duration::from_micros(now().saturating_sub(micros).try_into().unwrap_or(0))
 }
+
+/// In RFC 3339, to the second.
+pub(crate) fn text(micros: i64) -> String {
+    format!("{:.0}", millrace_formats::value::instant(micros))
+}

@@ -5,13 +5,17 @@
 
 mod alerts;
 mod app;
+mod audit;
 mod census;
 mod clock;
 mod fault;
 mod files;
 mod lookup_manager;
 mod metrics;
+mod notes;
 mod pipeline;
+mod rerun;
+mod senders;
 mod server;
 mod state;
 mod status;
@@ -19,9 +23,17 @@ mod supervisor;
 mod values;
 
 pub use app::{App, AppError};
+pub use audit::{Query, Question};
 pub use lookup_manager::{BadLine, Entry, Load, LoadKind, Loaded, LookupError};
-pub use millrace_formats::Compression;
-pub use server::{AggregatePage, AggregateQuery, Options, RequestError, Server, StartError};
-pub use state::{AppBackup, Backup, Contents, check as check_state, restore, verify_backup};
+pub use millrace_checkpoint::Books;
+pub use millrace_formats::{Compression, Inspection, inspect};
+pub use pipeline::Replayed;
+pub use rerun::Rerun;
+pub use senders::SenderStatus;
+pub use server::{AggregatePage, AggregateQuery, Options, RequestError, Server, StartError, Task};
+pub use state::{
+    AppBackup, Backup, Contents, STATE_IN_USE, ask as ask_state, check as check_state, forget_sender, restore,
+    verify_backup,
+};
 pub use status::{AppState, AppStatus};
 pub use supervisor::{ActorState, ActorStatus, CommandError};

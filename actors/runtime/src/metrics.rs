@@ -4,9 +4,10 @@
 //! is ever ahead of the state that the API shows.
 
 use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use millrace_checkpoint::Books;
 
 use crate::alerts::Observation;
-use crate::census::Census;
+use crate::census::{Census, SourceCensus};
 use crate::lookup_manager::SegmentStatus;
 use crate::pipeline::Queues;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
@@ -46,14 +47,18 @@ pub(crate) fn record_app(status: &AppStatus) {
         total("millrace_files_total", "Input files, by outcome.", &[app, ("outcome", outcome)], count);
     }
     total("millrace_records_read_total", "Records in committed files.", &[app], records.read);
-    for (outcome, count) in [
-        ("passed", records.passed),
-        ("filtered", records.filtered),
-        ("rejected", records.rejected),
-        ("duplicate", records.duplicate),
+    for (name, help, books) in [
+        ("millrace_records_total", "The same records, by outcome.", records),
+        ("millrace_replayed_records_total", "Rejects that were tried again, by outcome.", status.replayed),
     ] {
-        total("millrace_records_total", "The same records, by outcome.", &[app, ("outcome", outcome)], count);
+        let Books { passed, filtered, rejected, duplicate, .. } = books;
+        for (outcome, count) in
+            [("passed", passed), ("filtered", filtered), ("rejected", rejected), ("duplicate", duplicate)]
+        {
+            total(name, help, &[app, ("outcome", outcome)], count);
+        }
     }
+    total("millrace_unknown_tags_total", "ASN.1 elements that the grammar does not have.", &[app], status.unknown_tags);
     for (sink, rows) in &status.sinks {
         total("millrace_sink_rows_total", "Rows written.", &[app, ("sink", sink)], *rows);
     }
@@ -70,11 +75,14 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, census: &Census) {
     for (queue, bytes) in [("batches", queues.batch_bytes), ("commits", queues.commit_bytes)] {
         level("millrace_queue_bytes", "Work that waits in memory.", &[app, ("queue", queue)], bytes as f64);
     }
-    for (source, backlog) in &seen.backlogs {
+    for (source, SourceCensus { backlog, lacking, silent }) in &seen.sources {
         let labels = [app, ("source", source.as_str())];
         level("millrace_backlog_files", "Files in the input directory.", &labels, backlog.files as f64);
         level("millrace_backlog_bytes", "Their size.", &labels, backlog.bytes as f64);
         level("millrace_backlog_age_seconds", "The age of the oldest.", &labels, backlog.age().as_secs_f64());
+        let missing = lacking.iter().fold(0.0, |sum, sender| sum + sender.missing_files as f64);
+        level("millrace_sequence_missing_files", "Files in the gaps of its senders' numbers.", &labels, missing);
+        level("millrace_source_silent", "Senders that have sent nothing for too long.", &labels, silent.len() as f64);
     }
     level("millrace_state_bytes", "The app's database on disk.", &[app], census.state_bytes as f64);
     level("millrace_state_memory_bytes", "What its stateful steps hold in memory.", &[app], queues.state_bytes as f64);

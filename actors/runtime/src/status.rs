@@ -23,6 +23,9 @@ pub struct AppStatus {
     pub cause: Option<String>,
     pub files: Files,
     pub records: Books,
+    /// Rejected records that have been tried again, once for each try.
+    pub replayed: Books,
+    pub unknown_tags: u64,
     /// The rows that each sink has written.
     pub sinks: BTreeMap<String, u64>,
     /// The lines among the rejects, by reason.
@@ -42,8 +45,16 @@ pub struct Files {
 
 impl AppStatus {
     pub(crate) fn new(app: &crate::App, state: AppState, cause: Option<String>, totals: Totals) -> Self {
-        let Totals { committed_files, duplicate_files, failed_files, records, rows_by_sink, rejects_by_reason } =
-            totals;
+        let Totals {
+            committed_files,
+            duplicate_files,
+            failed_files,
+            records,
+            replayed,
+            unknown_tags,
+            rows_by_sink,
+            rejects_by_reason,
+        } = totals;
         let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([crate::app::REJECTED]);
         Self {
             name: app.name.clone(),
@@ -51,6 +62,8 @@ impl AppStatus {
             cause,
             files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
             records,
+            replayed,
+            unknown_tags,
             sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),
             rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),
             last_failed_file: None,
@@ -60,15 +73,12 @@ impl AppStatus {
 
     /// The totals since an earlier status of the same app.
     pub fn since(mut self, earlier: &Self) -> Self {
-        let (files, records) = (&mut self.files, &mut self.records);
+        let files = &mut self.files;
         files.committed -= earlier.files.committed;
         files.duplicate -= earlier.files.duplicate;
         files.failed -= earlier.files.failed;
-        records.read -= earlier.records.read;
-        records.passed -= earlier.records.passed;
-        records.filtered -= earlier.records.filtered;
-        records.rejected -= earlier.records.rejected;
-        records.duplicate -= earlier.records.duplicate;
+        (self.records, self.replayed) = (self.records - earlier.records, self.replayed - earlier.replayed);
+        self.unknown_tags -= earlier.unknown_tags;
         self.sinks.iter_mut().for_each(|(name, rows)| *rows -= earlier.sinks.get(name).unwrap_or(&0));
         self.rejects.iter_mut().for_each(|(name, lines)| *lines -= earlier.rejects.get(name).unwrap_or(&0));
         self

@@ -38,10 +38,7 @@ impl Client {
             return Ok(body);
         }
         let problem: serde_json::Value = body.read_to_string().unwrap_or_default().parse().unwrap_or_default();
-        Err(Failure::Failed(format!(
-            "the server answers {}: {}",
-            head.status,
-            problem["detail"].as_str().unwrap_or("")
-        )))
+        let message = format!("the server answers {}: {}", head.status, problem["detail"].as_str().unwrap_or(""));
+        Err(if head.status == 400 { Failure::Usage(message) } else { Failure::Failed(message) })
     }
 }

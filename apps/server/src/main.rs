@@ -2,14 +2,18 @@
 
 mod api;
 mod backup;
+mod books;
 mod cli;
 mod client;
 mod demo;
 mod examples;
 mod failure;
+mod inspect;
 mod logging;
+mod reprocess;
 mod run;
 mod summary;
+mod target;
 
 use std::process::ExitCode;
 
@@ -25,6 +29,11 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => run::check(&options),
+        Command::Files(options) => books::files(&options),
+        Command::Senders(options) => books::senders(&options),
+        Command::Reprocess(options) => reprocess::reprocess(&options),
+        Command::Rerun(options) => reprocess::rerun(&options),
+        Command::Inspect(options) => inspect::inspect(options),
         Command::Backup(options) => backup::backup(&options),
         Command::Restore { file, state } => backup::restore(&file, &state),
         Command::Init { directory, example } => examples::init(&directory, &example),

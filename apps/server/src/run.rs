@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_runtime::{App, Options, Server, check_state};
+use millrace_runtime::{App, Options, Server, Task, check_state};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
@@ -53,32 +53,64 @@ pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
 }
 
 pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
-    let started = Instant::now();
     logging::start(options.log_format, if options.once { Level::WARN } else { Level::INFO });
     let apps = load(&options.apps)?;
     let state = state_of(&apps, options.state.as_ref())?;
-    let mode = Options { once: options.once, flush: options.flush.clone(), reset: options.reset_state.clone() };
+    let mode = Options {
+        once: options.once,
+        flush: options.flush.clone(),
+        reset: options.reset_state.clone(),
+        task: Task::Input,
+    };
     let address = options.listen.as_deref().or((!options.once).then_some(DEFAULT_ADDRESS));
     let tls = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
     let api = address.map(|address| Api::new(address, tls)).transpose()?;
 
-    let outputs: Vec<_> = apps.iter().map(|app| app.output().to_owned()).collect();
-    let mut before = Vec::new();
-    let server = serve(apps, &state, &mode, api, |server, _| before = server.apps())?;
-    if !options.once {
-        return Ok(());
+    match options.once {
+        true => once(apps, &state, &mode, api)?.check_files(),
+        false => serve(apps, &state, &mode, api, |_, _| {}).map(drop),
     }
+}
+
+/// How a run that ends by itself has gone.
+pub(crate) struct Done {
+    failed_files: u64,
+    pub(crate) was_interrupted: bool,
+}
+
+impl Done {
+    fn check_files(&self) -> Result<(), Failure> {
+        match self.failed_files {
+            0 => Ok(()),
+            failed => Err(Failure::Failed(format!("{} failed", summary::count(failed, "file")))),
+        }
+    }
+
+    /// For a task that has to be whole.
+    pub(crate) fn result(&self) -> Result<(), Failure> {
+        match self.was_interrupted {
+            true => Err(Failure::Failed("it was interrupted; give the same command for the rest".into())),
+            false => self.check_files(),
+        }
+    }
+}
+
+/// Runs the task, and prints what went where.
+pub(crate) fn once(apps: Vec<App>, state: &Path, options: &Options, api: Option<Api>) -> Result<Done, Failure> {
+    let (started, tables, mut before) = (Instant::now(), Vec::from_iter(apps.iter().map(App::tables)), Vec::new());
+    let server = serve(apps, state, options, api, |server, _| before = server.apps())?;
     let mut failed_files = 0;
-    for ((after, before), output) in server.apps().into_iter().zip(&before).zip(outputs) {
+    for ((after, before), tables) in server.apps().into_iter().zip(&before).zip(tables) {
         let done = after.since(before);
-        say(summary::of_run(&done, &output, started.elapsed()));
+        say(summary::of_run(&done, &tables, started.elapsed()));
+        let senders = server.senders(&done.name).map_err(Failure::cannot("read the senders"))?;
+        senders
+            .iter()
+            .filter(|sender| sender.missing_files > 0)
+            .for_each(|sender| say(format_args!("  missing  {sender}")));
         failed_files += done.files.failed;
     }
-    if failed_files > 0 {
-        Err(Failure::Failed(format!("{} went to failed/", summary::count(failed_files, "file"))))
-    } else {
-        Ok(())
-    }
+    Ok(Done { failed_files, was_interrupted: server.is_shut_down() })
 }
 
 /// Runs until the apps have finished or are shut down. `opened` gets the server and the API's address first.

@@ -1,9 +1,10 @@
 //! What went where, for people.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use millrace_runtime::AppStatus;
+use millrace_runtime::{AppStatus, Books};
 
 /// With commas between the thousands.
 fn grouped(number: u64) -> String {
@@ -14,23 +15,34 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
-pub(crate) fn of_run(
-    AppStatus { name, files, records, sinks, .. }: &AppStatus,
-    output: &Path,
-    took: Duration,
-) -> String {
-    let [committed, duplicate_files, failed] = [files.committed, files.duplicate, files.failed].map(grouped);
+pub(crate) fn books(books: &Books) -> String {
     let [read, passed, filtered, rejected, duplicate] =
-        [records.read, records.passed, records.filtered, records.rejected, records.duplicate].map(grouped);
-    let mut text = format!(
-        "{name}, in {:.1} s\n  files    {committed} committed, {duplicate_files} duplicate, {failed} failed\n  \
-         records  {read} read = {passed} passed + {filtered} filtered + {rejected} rejected + {duplicate} duplicate",
-        took.as_secs_f64(),
-    );
+        [books.read, books.passed, books.filtered, books.rejected, books.duplicate].map(grouped);
+    format!("{read} read = {passed} passed + {filtered} filtered + {rejected} rejected + {duplicate} duplicate")
+}
+
+pub(crate) fn of_run(status: &AppStatus, tables: &BTreeMap<String, PathBuf>, took: Duration) -> String {
+    let AppStatus { name, files, records, replayed, unknown_tags, sinks, .. } = status;
+    let [committed, duplicate, failed] = [files.committed, files.duplicate, files.failed].map(grouped);
+    let mut text = format!("{name}, in {:.1} s", took.as_secs_f64());
+    if replayed.read > 0 {
+        text += &format!("\n  replayed {}", books(replayed));
+    }
+    if replayed.read == 0 || files.committed + files.duplicate + files.failed > 0 {
+        text += &format!(
+            "\n  files    {committed} committed, {duplicate} duplicate, {failed} failed\n  records  {}",
+            books(records)
+        );
+    }
+    if *unknown_tags > 0 {
+        text += &format!("\n  skipped  {} that the grammar does not have", count(*unknown_tags, "element"));
+    }
     let width = sinks.values().map(|rows| grouped(*rows).len()).max().unwrap_or(0);
     for (position, (sink, rows)) in sinks.iter().enumerate() {
         let heading = if position == 0 { "rows" } else { "" };
-        text += &format!("\n  {heading:9}{:>width$}  {}", grouped(*rows), output.join(sink).display());
+        let place =
+            tables.get(sink).map_or_else(|| format!("discarded by `{sink}`"), |table| table.display().to_string());
+        text += &format!("\n  {heading:9}{:>width$}  {place}", grouped(*rows));
     }
     text
 }

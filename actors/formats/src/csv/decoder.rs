@@ -1,172 +1,215 @@
-//! From records and fields to typed columns.
+//! Cuts the input into batches of records, and those into columns.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::{Range, RangeInclusive};
 
-use arrow_array::ArrayRef;
-use arrow_array::builder::StringViewBuilder;
-use jiff::tz::TimeZone;
+use arrow_array::{ArrayRef, new_null_array};
 
 use super::CsvOptions;
-use super::header::{Layout, other_delimiter};
+use super::header::{Header, Layout, other_delimiter};
 use super::scan::{Record, Scanner, Span};
-use crate::decoded::{Decoder, RawRecord};
-use crate::value::{excerpt, parse_column};
-use crate::{BATCH_ROWS, Decoded, Field, MAX_RECORD_BYTES, Malformed, RawRecords, Schema, Type};
+use crate::cells::{Cells, Faults, Texts};
+use crate::decoded::{Decoder, RawRecord, too_long};
+use crate::feed::{Role, Shape};
+use crate::lines::text_start;
+use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// Bounds a batch of very short records under a very wide header.
+/// Bounds a batch of very short fields.
 const MAX_BATCH_FIELDS: usize = 1 << 19;
 
-pub(crate) struct CsvDecoder {
-    options: CsvOptions,
-    schema: Schema,
-    zone: TimeZone,
-    /// Known once the header has been read.
-    layout: Option<Layout>,
+pub(crate) struct CsvDecoder<'a> {
+    options: &'a CsvOptions,
+    feed: &'a Feed,
+    lines_to_skip: usize,
+    /// A header record stands above the line of names.
+    awaits_header_record: bool,
+    awaits_names: bool,
+    names: Vec<u8>,
+    /// For each shape. One that goes by names is known once they have been read.
+    layouts: Vec<Option<Layout>>,
     next_line: u64,
-    next_record: u64,
-    /// The fields of the batch in hand, `layout.width` for each record.
+    /// The fields of the last batch.
     spans: Vec<Span>,
+    /// Why its records that have no fields have none, by where they start.
+    quote_faults: BTreeMap<usize, &'static str>,
 }
 
-/// The first fault of each malformed row.
-type Faults = BTreeMap<usize, String>;
-
-impl Decoder for CsvDecoder {
-    fn decode(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<Decoded>, String> {
+impl Decoder for CsvDecoder<'_> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
         let start = if self.next_line == 1 { text_start(input)? } else { 0 };
-        let mut scanner = Scanner::new(input, start, self.options.delimiter, is_last);
-        let (records, mut faults) = self.split(&mut scanner, input)?;
+        let mut scanner = Scanner::new(input, start, &self.options.dialect, is_last);
+        let records = self.split(&mut scanner, input)?;
         let used = if self.next_line == 1 { 0 } else { scanner.position };
-        if records.is_empty() {
-            input.drain(..used);
+        match RawRecords::cut(input, used, records) {
+            Some(raw) => Ok(Some(RawRecords { preamble: self.names.clone(), ..raw })),
             // Twice the limit leaves room to find that a quote never closes, which costs its line alone.
-            return if input.len() > 2 * MAX_RECORD_BYTES { Err(self.too_long()) } else { Ok(None) };
+            None if input.len() > 2 * MAX_RECORD_BYTES => Err(too_long("line", self.next_line)),
+            None => Ok(None),
         }
-        let rest = input.split_off(used);
-        let bytes = std::mem::replace(input, rest);
-        let columns = self.columns(&bytes, &mut faults);
-        let raw = RawRecords { bytes, records, first_record: self.next_record };
-        self.next_record += raw.rows() as u64;
-        let malformed = faults.into_iter().map(|(row, detail)| Malformed { row, detail }).collect();
-        Ok(Some(Decoded { columns, malformed, raw }))
+    }
+
+    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
+        let (Shape { role, schema, .. }, none) =
+            (&self.feed.shapes[shape], |field: &Field| new_null_array(&field.ty.arrow(), rows.len()));
+        let Some(layout) = &self.layouts[shape] else { return schema.fields.iter().map(none).collect() };
+        let most = if self.options.extra_columns || *role == Role::Picker { usize::MAX } else { layout.width };
+        let fields_of = |(at, row): (usize, &usize)| match raw.records[*row].cells.clone() {
+            cells if (layout.least..=most).contains(&cells.len()) => {
+                &self.spans[cells.start as usize..cells.end as usize]
+            }
+            cells => {
+                faults.of_record(at, self.misfit(raw, raw.span(*row), cells.len(), layout.least..=layout.width));
+                &[]
+            }
+        };
+        let records: Vec<&[Span]> = rows.iter().enumerate().map(fields_of).collect();
+        let text = simdutf8::basic::from_utf8(&raw.bytes).ok();
+        let column = |(field, column): (&Field, &Option<usize>)| match *column {
+            None => none(field),
+            Some(column) => {
+                let spans = records.iter().map(|record| record.get(column).copied().unwrap_or_default());
+                self.column(field, spans, &raw.bytes, text, faults)
+            }
+        };
+        schema.fields.iter().zip(&layout.columns).map(column).collect()
+    }
+
+    fn adopt(&mut self, raw: &mut RawRecords) -> Result<(), String> {
+        if self.awaits_names {
+            let names = Scanner::new(&raw.preamble, 0, &self.options.dialect, true).next(&mut self.spans);
+            self.read_names(&names.ok_or("its file was read without a header")?, 0, 1, &raw.preamble)?;
+        }
+        for record in &mut raw.records {
+            let (first, bytes) = (self.spans.len(), &raw.bytes[record.span.start as usize..record.span.end as usize]);
+            let mut fields = Vec::new();
+            let fault = match Scanner::new(bytes, 0, &self.options.dialect, true).next(&mut fields) {
+                Some(found) if found.end == bytes.len() => found.fault,
+                _ => Some("it is not one record"),
+            };
+            self.spans.extend(fields.iter().filter(|_| fault.is_none()).map(|span| span.moved(record.span.start)));
+            self.quote_faults.extend(fault.map(|fault| (record.span.start as usize, fault)));
+            record.cells = first as u32..self.spans.len() as u32;
+        }
+        Ok(())
     }
 }
 
-/// Where the text starts, unless the first bytes show that this is not UTF-8 text at all.
-fn text_start(input: &[u8]) -> Result<usize, String> {
-    match input {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
-            Err("its encoding is UTF-16; save it as UTF-8".into())
+impl<'a> CsvDecoder<'a> {
+    pub(crate) fn new(options: &'a CsvOptions, feed: &'a Feed) -> Self {
+        let layout = |Shape { schema, role, .. }: &Shape| {
+            (!options.goes_by_names(&schema.fields, *role)).then(|| Layout::without_header(schema))
+        };
+        Self {
+            options,
+            feed,
+            lines_to_skip: options.lines.skip_lines,
+            awaits_header_record: feed.header().is_some(),
+            awaits_names: options.header,
+            names: Vec::new(),
+            layouts: feed.shapes.iter().map(layout).collect(),
+            next_line: 1,
+            spans: Vec::new(),
+            quote_faults: BTreeMap::new(),
         }
-        [0x1f, 0x8b, ..] => {
-            Err("it holds gzip data, which only a file named *.gz may, or a body with `Content-Encoding: gzip`".into())
-        }
-        _ if input.starts_with(BYTE_ORDER_MARK) => Ok(BYTE_ORDER_MARK.len()),
-        _ => Ok(0),
-    }
-}
-
-impl CsvDecoder {
-    pub(crate) fn new(options: CsvOptions, schema: Schema, zone: TimeZone) -> Self {
-        let layout = (!options.header).then(|| Layout::in_schema_order(&schema));
-        Self { options, schema, zone, layout, next_line: 1, next_record: 1, spans: Vec::new() }
     }
 
-    fn too_long(&self) -> String {
-        format!("line {} starts a record past the limit of {} MiB", self.next_line, MAX_RECORD_BYTES >> 20)
-    }
-
-    fn split(&mut self, scanner: &mut Scanner, input: &[u8]) -> Result<(Vec<RawRecord>, Faults), String> {
-        let (mut records, mut faults) = (Vec::new(), Faults::new());
+    fn split(&mut self, scanner: &mut Scanner, input: &[u8]) -> Result<Vec<RawRecord>, String> {
+        let mut records = Vec::new();
         self.spans.clear();
+        self.quote_faults.clear();
         while records.len() < BATCH_ROWS && self.spans.len() < MAX_BATCH_FIELDS {
-            let first = self.spans.len();
+            if self.lines_to_skip > 0 || self.options.lines.is_comment(&input[scanner.position..]) {
+                let Some(()) = scanner.skip_line() else { break };
+                (self.lines_to_skip, self.next_line) = (self.lines_to_skip.saturating_sub(1), self.next_line + 1);
+                continue;
+            }
+            let (first, line) = (self.spans.len(), self.next_line);
             let Some(record) = scanner.next(&mut self.spans) else { break };
             if record.end - record.start > MAX_RECORD_BYTES {
-                return Err(self.too_long());
+                return Err(too_long("line", line));
             }
-            let line = self.next_line;
             self.next_line += record.lines;
-            let fields = &self.spans[first..];
-            if record.fault.is_none() && fields.iter().all(|span| input[span.range()].trim_ascii().is_empty()) {
+            if record.is_empty(&self.spans[first..], input) {
                 self.spans.truncate(first);
-                continue;
+            } else if self.awaits_names && !std::mem::take(&mut self.awaits_header_record) {
+                self.read_names(&record, first, line, input)?;
+                self.lines_to_skip = self.options.skip_after_header;
+            } else {
+                if let Some(fault) = record.fault {
+                    self.quote_faults.insert(record.start, fault);
+                }
+                records.push(RawRecord {
+                    cells: first as u32..self.spans.len() as u32,
+                    ..RawRecord::new(record.start..record.end, line)
+                });
             }
-            let Some(width) = self.layout.as_ref().map(|layout| layout.width) else {
-                self.layout = Some(self.header(&record, input)?);
-                self.spans.clear();
-                continue;
-            };
-            if fields.len() != width {
-                faults.insert(records.len(), self.misfit(&record, fields.len(), width, input));
-                self.spans.truncate(first);
-                self.spans.resize(first + width, Span::default());
-            }
-            records.push(RawRecord { span: record.start as u32..record.end as u32, line });
         }
-        Ok((records, faults))
+        Ok(records)
     }
 
-    fn header(&self, record: &Record, input: &[u8]) -> Result<Layout, String> {
-        let name = |span: &Span| String::from_utf8_lossy(&input[span.range()]).replace("\"\"", "\"");
-        let names: Vec<String> = self.spans.iter().map(name).collect();
-        let line = String::from_utf8_lossy(&input[record.start..record.end]);
-        Layout::from_header(&self.schema, &names, &line, self.options.delimiter)
+    /// Takes the spans from `first` on.
+    fn read_names(&mut self, record: &Record, first: usize, line: u64, input: &[u8]) -> Result<(), String> {
+        let dialect = &self.options.dialect;
+        let name = |span: Span| {
+            let mut name = Vec::new();
+            if span.is_escaped() {
+                dialect.unescape(&input[span.range()], &mut name)
+            } else {
+                name.extend(&input[span.range()])
+            }
+            String::from_utf8_lossy(&name).into_owned()
+        };
+        let header =
+            Header { names: self.spans.drain(first..).map(name).collect(), text: &input[record.start..], line };
+        for (shape, layout) in self.feed.shapes.iter().zip(&mut self.layouts).filter(|(_, layout)| layout.is_none()) {
+            let found = Layout::from_header(&shape.schema, &header, &dialect.delimiter)?;
+            // A trailer has its type in the same column, and fewer of them.
+            *layout = Some(if shape.role == Role::Picker { Layout { least: 1, ..found } } else { found });
+        }
+        (self.awaits_names, self.names) = (false, input[record.start..record.end].to_vec());
+        Ok(())
+    }
+
+    /// `text` is all of the bytes, where they are valid UTF-8 throughout.
+    fn column(
+        &self,
+        field: &Field,
+        spans: impl ExactSizeIterator<Item = Span> + Clone,
+        bytes: &[u8],
+        text: Option<&str>,
+        faults: &mut Faults,
+    ) -> ArrayRef {
+        let (cells, dialect) = (Cells { rules: &self.options.rules, local: &self.feed.local }, &self.options.dialect);
+        let content = |span: Span| if dialect.trim { bytes[span.range()].trim_ascii() } else { &bytes[span.range()] };
+        if field.ty != Type::Text || !spans.clone().any(Span::is_escaped) {
+            return cells.column_in(field, spans.map(content), text, faults);
+        }
+        let mut texts = Texts::default();
+        for span in spans {
+            match content(span) {
+                marker if cells.is_null(field, marker) => {}
+                escaped if span.is_escaped() => dialect.unescape(escaped, &mut texts.bytes),
+                plain => texts.bytes.extend_from_slice(plain),
+            }
+            texts.end();
+        }
+        cells.column_without_markers(field, &texts, faults)
     }
 
     #[cold]
-    fn misfit(&self, record: &Record, fields: usize, width: usize, input: &[u8]) -> String {
-        let fault = record.fault.map_or_else(|| format!("expected {width} fields, found {fields}"), str::to_owned);
-        let line = String::from_utf8_lossy(&input[record.start..record.end]);
-        match other_delimiter(&line, self.options.delimiter, |parts| width > 1 && parts.len() == width) {
+    fn misfit(&self, raw: &RawRecords, span: Range<usize>, found: usize, expected: RangeInclusive<usize>) -> String {
+        let (least, width) = (*expected.start(), *expected.end());
+        let range = if least == width { width.to_string() } else { format!("{least} to {width}") };
+        let fault = self
+            .quote_faults
+            .get(&span.start)
+            .map_or_else(|| format!("expected {range} fields, found {found}"), |fault| (*fault).to_owned());
+        let line = String::from_utf8_lossy(&raw.bytes[span]);
+        match other_delimiter(&line, &self.options.dialect.delimiter, |parts| {
+            parts.len() > 1 && expected.contains(&parts.len())
+        }) {
             Some(cause) => format!("{fault}: {cause}"),
             None => fault,
         }
     }
-
-    fn columns(&self, bytes: &[u8], faults: &mut Faults) -> Vec<ArrayRef> {
-        let Layout { width, columns } = self.layout.as_ref().expect("records come after the header");
-        let text = simdutf8::basic::from_utf8(bytes).ok();
-        let column = |(field, column): (&Field, &usize)| {
-            let spans = self.spans.chunks_exact(*width).map(|record| record[*column]);
-            let mut fault = |row: usize, what: &str| {
-                faults.entry(row).or_insert_with(|| format!("{}: {what}", field.name));
-            };
-            let array = if field.ty == Type::Text {
-                text_column(spans, bytes, text, &mut fault)
-            } else {
-                parse_column(field.ty, &self.zone, spans.map(|span| &bytes[span.range()]), &mut fault)
-            };
-            if let Some(nulls) = array.nulls().filter(|_| field.not_null) {
-                (!nulls.inner()).set_indices().for_each(|row| fault(row, "empty, but declared `not null`"));
-            }
-            array
-        };
-        self.schema.fields.iter().zip(columns).map(column).collect()
-    }
-}
-
-/// `text` is all of `bytes`, where they are valid UTF-8 throughout.
-fn text_column(
-    spans: impl ExactSizeIterator<Item = Span>,
-    bytes: &[u8],
-    text: Option<&str>,
-    fault: &mut dyn FnMut(usize, &str),
-) -> ArrayRef {
-    let mut builder = StringViewBuilder::with_capacity(spans.len());
-    for (row, span) in spans.enumerate() {
-        match text.map_or_else(|| str::from_utf8(&bytes[span.range()]).ok(), |text| text.get(span.range())) {
-            Some("") => builder.append_null(),
-            Some(value) if span.is_escaped() => builder.append_value(value.replace("\"\"", "\"")),
-            Some(value) => builder.append_value(value),
-            None => {
-                let shown = excerpt(&String::from_utf8_lossy(&bytes[span.range()]));
-                fault(row, &format!("`{shown}` is not UTF-8; save the file in that encoding"));
-                builder.append_null();
-            }
-        }
-    }
-    Arc::new(builder.finish())
 }

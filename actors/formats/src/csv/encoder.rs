@@ -2,15 +2,41 @@
 
 use arrow_array::ArrayRef;
 
-use super::CsvOptions;
+use millrace_config::{Fields, Node};
+
+use super::dialect::Dialect;
+use crate::output::Encoder;
 use crate::value::Printer;
-use crate::{Encoder, Schema, Type};
+use crate::{Schema, Type};
 
 /// How many lines are written without quotes before they are checked.
 const TRIAL_ROWS: usize = 128;
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CsvOutput {
+    pub(crate) header: bool,
+    delimiter: u8,
+}
+
+impl Default for CsvOutput {
+    fn default() -> Self {
+        Self { header: true, delimiter: b',' }
+    }
+}
+
+impl CsvOutput {
+    pub(crate) fn read(options: Fields) -> Option<Self> {
+        let (header, dialect) = (options.or("header", true, Node::boolean), Dialect::read(options)?);
+        match dialect.delimiter.as_bytes() {
+            &[delimiter] => Some(Self { header: header?, delimiter }),
+            _ => options.get("delimiter")?.refuse("a sink's delimiter is one ASCII character", ""),
+        }
+    }
+}
+
 pub(crate) struct CsvEncoder {
-    options: CsvOptions,
+    header: bool,
+    delimiter: u8,
     schema: Schema,
     /// Which bytes need quotes around their field.
     special: [bool; 256],
@@ -19,10 +45,10 @@ pub(crate) struct CsvEncoder {
 }
 
 impl CsvEncoder {
-    pub(crate) fn new(options: CsvOptions, schema: Schema) -> Self {
-        let special = std::array::from_fn(|byte| [options.delimiter, b'"', b'\n', b'\r'].contains(&(byte as u8)));
-        let may_quote_any_type = options.delimiter.is_ascii_alphanumeric() || b"+-.:".contains(&options.delimiter);
-        Self { options, schema, special, may_quote_any_type }
+    pub(crate) fn new(CsvOutput { header, delimiter }: CsvOutput, schema: Schema) -> Self {
+        let special = std::array::from_fn(|byte| [delimiter, b'"', b'\n', b'\r'].contains(&(byte as u8)));
+        let may_quote_any_type = delimiter.is_ascii_alphanumeric() || b"+-.:".contains(&delimiter);
+        Self { header, delimiter, schema, special, may_quote_any_type }
     }
 
     /// Puts the field that starts at `start` in quotes, if it needs them.
@@ -34,7 +60,7 @@ impl CsvEncoder {
     }
 
     fn count_special(&self, bytes: &[u8]) -> usize {
-        let delimiter = self.options.delimiter;
+        let delimiter = self.delimiter;
         let is_special = |byte: &u8| (*byte == delimiter) | (*byte == b'"') | (*byte == b'\n') | (*byte == b'\r');
         // Counts that fit a byte let the compiler use its widest vectors.
         bytes
@@ -53,7 +79,7 @@ impl CsvEncoder {
                 if PROTECTS && *may_need_quotes {
                     self.protect(out, start);
                 }
-                out.push(self.options.delimiter);
+                out.push(self.delimiter);
             }
             Self::end_line(out, line);
         }
@@ -82,8 +108,8 @@ fn quote(out: &mut Vec<u8>, start: usize) {
 }
 
 impl Encoder for CsvEncoder {
-    fn begin(&self, out: &mut Vec<u8>) {
-        if !self.options.header {
+    fn begin(&mut self, out: &mut Vec<u8>) {
+        if !self.header {
             return;
         }
         let line = out.len();
@@ -91,16 +117,16 @@ impl Encoder for CsvEncoder {
             let start = out.len();
             out.extend_from_slice(name.as_bytes());
             self.protect(out, start);
-            out.push(self.options.delimiter);
+            out.push(self.delimiter);
         }
         Self::end_line(out, line);
     }
 
-    fn encode(&self, columns: &[ArrayRef], rows: &mut dyn Iterator<Item = usize>, out: &mut Vec<u8>) {
+    fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
         let mut printers: Vec<(Printer, bool)> = (self.schema.fields.iter().zip(columns))
             .map(|(field, column)| (Printer::new(field.ty, column), field.ty == Type::Text || self.may_quote_any_type))
             .collect();
-        let (rows, mut is_plain) = (Vec::from_iter(rows), true);
+        let mut is_plain = true;
         for rows in rows.chunks(TRIAL_ROWS) {
             // Few fields need quotes, and it is quicker to find that out for many lines at once.
             if is_plain {

@@ -1,59 +1,121 @@
-//! Matches a header line to the schema, or says why it cannot.
+//! Matches a file's columns to the schema, or says why it cannot.
 
-use crate::Schema;
+use crate::field::MAX_COLUMNS;
 use crate::value::excerpt;
+use crate::{Field, Schema};
 
-const USUAL_DELIMITERS: [(char, &str); 4] = [(',', "','"), (';', "';'"), ('\t', "\"\\t\""), ('|', "'|'")];
+const USUAL_DELIMITERS: [(&str, &str); 4] = [(",", "','"), (";", "';'"), ("\t", "\"\\t\""), ("|", "'|'")];
+/// How far past a line that is no header the real one is looked for.
+const MAX_TITLE_LINES: usize = 50;
 
 /// How the columns of a file map to the schema.
 pub(super) struct Layout {
-    /// How many fields each record must have.
+    /// How many fields a whole record has.
     pub(super) width: usize,
-    /// The column of each of the schema's fields.
-    pub(super) columns: Vec<usize>,
+    /// How many it has at least, when it lacks the optional ones at its end.
+    pub(super) least: usize,
+    /// The column of each of the schema's fields, unless the file lacks it.
+    pub(super) columns: Vec<Option<usize>>,
+}
+
+/// The line that should be the header.
+pub(super) struct Header<'a> {
+    pub(super) names: Vec<String>,
+    /// From this line on.
+    pub(super) text: &'a [u8],
+    /// From 1.
+    pub(super) line: u64,
 }
 
 fn normalised(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
+/// What the header calls the field, unless it goes by position.
+fn column_name(field: &Field) -> Option<&str> {
+    field.input.position.is_none().then(|| field.input.column.as_deref().unwrap_or(&field.name))
+}
+
 impl Layout {
-    pub(super) fn in_schema_order(schema: &Schema) -> Self {
-        Self { width: schema.fields.len(), columns: (0..schema.fields.len()).collect() }
+    fn new(schema: &Schema, width: usize, columns: Vec<Option<usize>>) -> Self {
+        let is_optional = |column: &usize| {
+            let mut fields = schema.fields.iter().zip(&columns).filter(|(_, its)| **its == Some(*column)).peekable();
+            fields.peek().is_some() && fields.all(|(field, _)| field.input.is_optional)
+        };
+        Self { width, least: width - (0..width).rev().take_while(is_optional).count(), columns }
     }
 
-    pub(super) fn from_header(schema: &Schema, names: &[String], line: &str, delimiter: u8) -> Result<Self, String> {
-        let names: Vec<String> = names.iter().map(|name| normalised(name)).collect();
+    /// A field without a position follows the one before it.
+    pub(super) fn without_header(schema: &Schema) -> Self {
+        let (mut columns, mut next) = (Vec::new(), 0);
+        for field in &schema.fields {
+            next = field.input.position.unwrap_or(next);
+            columns.push(Some(next));
+            next += 1;
+        }
+        let needed = schema.fields.iter().zip(&columns).filter(|(field, _)| !field.input.is_optional);
+        let least = needed.filter_map(|(_, column)| *column).max().map_or(1, |last| last + 1);
+        Self { width: columns.iter().flatten().max().map_or(1, |last| last + 1), least, columns }
+    }
+
+    pub(super) fn from_header(schema: &Schema, header: &Header, delimiter: &str) -> Result<Self, String> {
+        let names: Vec<String> = header.names.iter().map(|name| normalised(name)).collect();
+        if names.len() > MAX_COLUMNS {
+            return Err(format!("the header is past the limit of {MAX_COLUMNS} columns"));
+        }
         let (mut columns, mut missing) = (Vec::new(), Vec::new());
         for field in &schema.fields {
-            let wanted = normalised(&field.name);
-            let mut matches = (0..names.len()).filter(|column| names[*column] == wanted);
+            let wanted = column_name(field).map(normalised);
+            let is_its = |column: &usize| match field.input.position {
+                Some(position) => position == *column,
+                _ => wanted.as_ref() == Some(&names[*column]),
+            };
+            let (mut matches, name) = ((0..names.len()).filter(is_its), column_name(field).unwrap_or(&field.name));
             match (matches.next(), matches.next()) {
-                (Some(column), None) => columns.push(column),
-                (Some(_), Some(_)) => return Err(format!("the header has the column `{}` twice", field.name)),
-                (None, _) => missing.push(field.name.as_str()),
+                (Some(_), Some(_)) => return Err(format!("the header has the column `{name}` twice")),
+                (None, _) if !field.input.is_optional => missing.push(name),
+                (column, _) => columns.push(column),
             }
         }
-        if missing.is_empty() {
-            return Ok(Self { width: names.len(), columns });
+        let found = columns.iter().flatten().count();
+        if found == 0 {
+            // Or a file of optional fields could be read under any delimiter, as rows of NULLs.
+            missing = schema.fields.iter().map(|field| column_name(field).unwrap_or(&field.name)).collect();
+        } else if missing.is_empty() {
+            return Ok(Self::new(schema, names.len(), columns));
         }
-        let cause = other_delimiter(line, delimiter, |parts| {
-            parts.iter().filter(|part| schema.names().any(|name| normalised(name) == normalised(part))).count()
-                > columns.len()
-        });
-        let cause = cause.unwrap_or_else(|| {
-            let hint = if columns.is_empty() { "; it must be the first line, or else set `header: false`" } else { "" };
-            format!("it reads `{}`{hint}", excerpt(line))
-        });
-        Err(format!("the header has no column `{}`: {cause}", missing.join("`, `")))
+        Err(format!("the header has no column `{}`: {}", missing.join("`, `"), cause(schema, header, delimiter, found)))
     }
 }
 
+/// Why the header has only so many of the schema's columns.
+fn cause(schema: &Schema, header: &Header, delimiter: &str, found: usize) -> String {
+    let text = String::from_utf8_lossy(header.text).replace("\r\n", "\n");
+    let lines: Vec<&str> = text.split(['\n', '\r']).take(MAX_TITLE_LINES).collect();
+    let wanted: Vec<String> = schema.fields.iter().filter_map(column_name).map(normalised).collect();
+    let has_more = |parts: &[&str]| parts.iter().filter(|part| wanted.contains(&normalised(part))).count() > found;
+    let is_header =
+        |line: &&str| has_more(&parts(line, delimiter)) || other_delimiter(line, delimiter, has_more).is_some();
+    if let Some(cause) = other_delimiter(lines[0], delimiter, has_more) {
+        cause
+    } else if let Some(title) = lines[1..].iter().position(is_header) {
+        let before = header.line + title as u64;
+        format!("line {} seems to be the header; set `skip_lines: {before}` in the format", before + 1)
+    } else if lines[0].contains(char::REPLACEMENT_CHARACTER) {
+        format!("it reads `{}`, which is not UTF-8; set `encoding` in the format", excerpt(lines[0]))
+    } else {
+        let hint = if found == 0 { "; it must be the first line, or else set `header: false`" } else { "" };
+        format!("it reads `{}`{hint}", excerpt(lines[0]))
+    }
+}
+
+fn parts<'a>(line: &'a str, delimiter: &str) -> Vec<&'a str> {
+    line.split(delimiter).map(|part| part.trim().trim_matches('"')).collect()
+}
+
 /// Names the delimiter under which `line` would fit.
-pub(super) fn other_delimiter(line: &str, delimiter: u8, fits: impl Fn(&[&str]) -> bool) -> Option<String> {
-    let (_, written) = USUAL_DELIMITERS.into_iter().find(|(other, _)| {
-        let parts: Vec<&str> = line.split(*other).map(|part| part.trim().trim_matches('"')).collect();
-        *other != char::from(delimiter) && fits(&parts)
-    })?;
+pub(super) fn other_delimiter(line: &str, delimiter: &str, fits: impl Fn(&[&str]) -> bool) -> Option<String> {
+    let (_, written) =
+        USUAL_DELIMITERS.into_iter().find(|(other, _)| *other != delimiter && fits(&parts(line, other)))?;
     Some(format!("the file's delimiter seems to be {written}; set `format: {{ csv: {{ delimiter: {written} }} }}`"))
 }

@@ -1,39 +1,105 @@
-//! Delimited text, with the quoting of RFC 4180.
+//! Delimited text. By default it has the quoting of RFC 4180.
 
 mod decoder;
+mod dialect;
 mod encoder;
 mod header;
+#[cfg(test)]
+mod option_tests;
 mod scan;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use millrace_config::Node;
 
-pub(crate) use decoder::CsvDecoder;
-pub(crate) use encoder::CsvEncoder;
+use crate::Field;
+use crate::cells::Rules;
+use crate::feed::Role;
+use crate::format::{Mistake, mistake};
+use crate::lines::{LineOptions, MAX_SKIPPED_LINES, mark_length};
+use dialect::Dialect;
+use scan::Scanner;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) use decoder::CsvDecoder;
+pub(crate) use encoder::{CsvEncoder, CsvOutput};
+
+const OPTIONS: [&str; 7] = ["header", "delimiter", "quote", "escape", "trim", "skip_after_header", "extra_columns"];
+
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CsvOptions {
-    /// Whether the first line names the columns. Without one they stand in the order of the schema.
+    /// Whether the first line names the columns.
     header: bool,
-    delimiter: u8,
+    dialect: Dialect,
+    lines: LineOptions,
+    skip_after_header: usize,
+    /// Whether a record may have more columns than the header or the schema.
+    extra_columns: bool,
+    pub(crate) rules: Rules,
 }
 
 impl Default for CsvOptions {
     fn default() -> Self {
-        Self { header: true, delimiter: b',' }
+        let (dialect, lines, rules) = Default::default();
+        Self { header: true, dialect, lines, skip_after_header: 0, extra_columns: false, rules }
     }
 }
 
 impl CsvOptions {
     pub(crate) fn read(node: &Node) -> Option<Self> {
-        let (fields, default) = (node.fields(&["header", "delimiter"])?, Self::default());
-        let header = fields.or("header", default.header, Node::boolean);
-        let delimiter = fields.or("delimiter", default.delimiter, |node| match node.text()?.as_bytes() {
-            [byte] if !b"\"\r\n".contains(byte) => Some(*byte),
-            b"\\t" => Some(b'\t'),
-            _ => node.refuse("a delimiter is one ASCII character, other than a quote", "such as ';', '|' or \"\\t\""),
+        let options = node.fields(&[&OPTIONS[..], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())?;
+        let (header, dialect) = (options.or("header", true, Node::boolean), Dialect::read(options));
+        let skip_after_header = options.or("skip_after_header", 0, |lines| match header {
+            Some(false) => lines.refuse("there is no header", "use `skip_lines`"),
+            _ => lines.count(0..=MAX_SKIPPED_LINES),
         });
-        Some(Self { header: header?, delimiter: delimiter? })
+        let extra_columns = options.or("extra_columns", false, Node::boolean);
+        let (lines, rules) = (LineOptions::read(options), Rules::read(options));
+        Some(Self {
+            header: header?,
+            dialect: dialect?,
+            lines: lines?,
+            skip_after_header: skip_after_header?,
+            extra_columns: extra_columns?,
+            rules: rules?,
+        })
+    }
+
+    /// Whether the line of names says where these fields are.
+    fn goes_by_names(&self, fields: &[Field], role: Role) -> bool {
+        self.header && (role == Role::Records || role == Role::Picker && fields[0].input.column.is_some())
+    }
+
+    pub(crate) fn check(&self, field: &Field, role: Role) -> Result<(), Mistake> {
+        if field.input.column.is_some() && !self.goes_by_names(std::slice::from_ref(field), role) {
+            return mistake(
+                format!("`{}` has a `column`, which needs a header line above it", field.name),
+                "give it a `position`",
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn records_in<'a>(&'a self, text: &'a [u8], is_settled: bool) -> impl Iterator<Item = Range<usize>> {
+        let (mut scanner, mut spans) = (Scanner::new(text, mark_length(text), &self.dialect, is_settled), Vec::new());
+        let (mut lines_to_skip, mut awaits_names) = (self.lines.skip_lines, self.header);
+        std::iter::from_fn(move || {
+            loop {
+                if lines_to_skip > 0 || self.lines.is_comment(&text[scanner.position..]) {
+                    lines_to_skip = lines_to_skip.saturating_sub(1);
+                    scanner.skip_line()?;
+                    continue;
+                }
+                spans.clear();
+                let record = scanner.next(&mut spans)?;
+                if record.is_empty(&spans, text) {
+                    continue;
+                } else if !std::mem::take(&mut awaits_names) {
+                    return Some(record.start..scanner.position);
+                }
+                lines_to_skip = self.skip_after_header;
+            }
+        })
     }
 }

@@ -1,15 +1,16 @@
 //! Finds records and fields. Lines without quotes, the usual kind, are cut 64 bytes at a time.
 
-use memchr::{memchr, memchr2, memchr3};
+use memchr::{memchr2, memchr3};
 use wide::u8x16;
 
+use super::dialect::Dialect;
 use crate::MAX_RECORD_BYTES;
 
 /// Where a field's content is, without the quotes around it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
     start: u32,
-    /// With `ESCAPED` set, the content holds doubled quotes.
+    /// With `ESCAPED` set, the content holds escapes or doubled quotes.
     end: u32,
 }
 
@@ -24,6 +25,11 @@ impl Span {
     #[inline]
     pub(super) fn range(self) -> std::ops::Range<usize> {
         self.start as usize..(self.end & !ESCAPED) as usize
+    }
+
+    /// The same field, where its record lies so much further on.
+    pub(super) fn moved(self, by: u32) -> Self {
+        Self { start: self.start + by, end: self.end + by }
     }
 
     #[inline]
@@ -43,9 +49,20 @@ pub(super) struct Record {
     pub(super) fault: Option<&'static str>,
 }
 
+impl Record {
+    #[inline]
+    pub(super) fn is_empty(&self, fields: &[Span], input: &[u8]) -> bool {
+        self.fault.is_none() && fields.iter().all(|span| input[span.range()].trim_ascii().is_empty())
+    }
+}
+
 pub(super) struct Scanner<'a> {
     input: &'a [u8],
-    delimiter: u8,
+    dialect: &'a Dialect,
+    /// The delimiter's first byte, the quote and the escape.
+    special: [u8; 3],
+    /// The delimiter, if it is one byte.
+    delimiter: Option<u8>,
     is_last: bool,
     /// Where the next record starts.
     pub(super) position: usize,
@@ -55,8 +72,11 @@ pub(super) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub(super) fn new(input: &'a [u8], position: usize, delimiter: u8, is_last: bool) -> Self {
-        let mut scanner = Self { input, delimiter, is_last, position, marks: 0, window: 0 };
+    pub(super) fn new(input: &'a [u8], position: usize, dialect: &'a Dialect, is_last: bool) -> Self {
+        let first = dialect.delimiter.as_bytes()[0];
+        let special = [first, dialect.quote.unwrap_or(first), dialect.escape.unwrap_or(first)];
+        let delimiter = (dialect.delimiter.len() == 1).then_some(first);
+        let mut scanner = Self { input, dialect, special, delimiter, is_last, position, marks: 0, window: 0 };
         scanner.look_from(position);
         scanner
     }
@@ -66,11 +86,11 @@ impl<'a> Scanner<'a> {
         let rest = self.input.get(window..).unwrap_or_default();
         self.window = window;
         self.marks = match rest.first_chunk() {
-            Some(bytes) => marks(bytes, self.delimiter),
+            Some(bytes) => marks(bytes, self.special),
             None => {
                 let mut padded = [0xff; 64];
                 padded[..rest.len()].copy_from_slice(rest);
-                marks(&padded, self.delimiter)
+                marks(&padded, self.special)
             }
         };
     }
@@ -92,7 +112,7 @@ impl<'a> Scanner<'a> {
             let byte = self.input[at];
             spans.push(Span::new(field, at));
             field = at + 1;
-            if byte == self.delimiter {
+            if Some(byte) == self.delimiter {
                 continue;
             }
             if byte == b'\n' {
@@ -126,13 +146,25 @@ impl<'a> Scanner<'a> {
             // A stray quote must not swallow the lines after it, so only its own line is given up.
             Err(fault) => (self.found_or_end(start, memchr2(b'\n', b'\r', &self.input[start..]))?, 1, Some(fault)),
         };
-        self.position = match self.input[end..] {
-            [b'\r'] if !self.is_last => return None,
-            [b'\r', b'\n', ..] => end + 2,
-            [] => end,
-            _ => end + 1,
-        };
+        self.position = self.after_line_end(end)?;
         Some(Record { start, end, lines, fault })
+    }
+
+    fn after_line_end(&self, end: usize) -> Option<usize> {
+        match self.input[end..] {
+            [b'\r'] if !self.is_last => None,
+            [b'\r', b'\n', ..] => Some(end + 2),
+            [] => Some(end),
+            _ => Some(end + 1),
+        }
+    }
+
+    /// Passes over one line, whatever it holds. `None` where no whole line is left.
+    pub(super) fn skip_line(&mut self) -> Option<()> {
+        let rest = self.input.get(self.position..).filter(|rest| !rest.is_empty())?;
+        self.position = self.after_line_end(self.found_or_end(self.position, memchr2(b'\n', b'\r', rest))?)?;
+        self.look_from(self.position);
+        Some(())
     }
 
     fn found_or_end(&self, from: usize, found: Option<usize>) -> Option<usize> {
@@ -141,21 +173,53 @@ impl<'a> Scanner<'a> {
 
     /// Where the record's last field ends.
     fn fields(&self, spans: &mut Vec<Span>) -> Option<Result<usize, &'static str>> {
-        let mut at = self.position;
+        let (mut at, delimiter) = (self.position, self.dialect.delimiter.as_bytes());
         loop {
-            if self.input.get(at) == Some(&b'"') {
-                let Some(span) = self.quoted(at + 1)? else { return Some(Err("a quote opens and never closes")) };
+            let opening = self.after_padding(at);
+            if self.input.get(opening).is_some_and(|byte| Some(*byte) == self.dialect.quote) {
+                let Some(span) = self.quoted(opening + 1)? else { return Some(Err("a quote opens and never closes")) };
                 spans.push(span);
-                at = span.range().end + 1;
+                at = self.after_padding(span.range().end + 1);
             } else {
-                let end = self.found_or_end(at, memchr3(self.delimiter, b'\n', b'\r', &self.input[at..]))?;
-                spans.push(Span::new(at, end));
-                at = end;
+                let span = self.unquoted(at)?;
+                spans.push(span);
+                at = span.range().end;
             }
-            match self.input.get(at) {
-                None | Some(b'\n' | b'\r') => return Some(Ok(at)),
-                Some(byte) if *byte == self.delimiter => at += 1,
-                Some(_) => return Some(Err("a field starts with a quote and does not end with one")),
+            match &self.input[at..] {
+                rest if rest.starts_with(delimiter) => at += delimiter.len(),
+                rest if !self.is_last && delimiter.starts_with(rest) => return None,
+                [] | [b'\n' | b'\r', ..] => return Some(Ok(at)),
+                _ => return Some(Err("a field starts with a quote and does not end with one")),
+            }
+        }
+    }
+
+    fn after_padding(&self, at: usize) -> usize {
+        let is_padding = |byte: &&u8| self.dialect.trim && **byte != self.special[0] && b" \t".contains(byte);
+        at + self.input[at..].iter().take_while(is_padding).count()
+    }
+
+    /// `None` asks for more input.
+    fn unquoted(&self, start: usize) -> Option<Span> {
+        let (mut at, mut flag) = (start, 0);
+        loop {
+            let end = self.found_or_end(at, memchr3(self.special[0], b'\n', b'\r', &self.input[at..]))?;
+            // The escapes before it pair up, and an odd one out protects it.
+            let is_escape = |byte: &&u8| Some(**byte) == self.dialect.escape;
+            let is_protected = self.input[at..end].iter().rev().take_while(is_escape).count() % 2 == 1;
+            if self.dialect.escape.is_some_and(|escape| self.input[at..end].contains(&escape)) {
+                flag = ESCAPED;
+            }
+            at = match &self.input[end..] {
+                [] => end,
+                [b'\r', b'\n', ..] if is_protected => end + 2,
+                _ if is_protected => end + 1,
+                [b'\n' | b'\r', ..] => end,
+                rest if rest.starts_with(self.dialect.delimiter.as_bytes()) => end,
+                _ => end + 1,
+            };
+            if at == end {
+                return Some(Span { start: start as u32, end: end as u32 | flag });
             }
         }
     }
@@ -163,12 +227,16 @@ impl<'a> Scanner<'a> {
     /// The outer `None` asks for more input; the inner one is a quote that never closes.
     fn quoted(&self, start: usize) -> Option<Option<Span>> {
         let searched = &self.input[..self.input.len().min(start + MAX_RECORD_BYTES)];
+        let (quote, escape) = (self.special[1], self.dialect.escape.unwrap_or(self.special[1]));
         let (mut at, mut flag) = (start, 0);
-        while let Some(quote) = searched.get(at..).and_then(|rest| memchr(b'"', rest)).map(|found| at + found) {
-            match self.input.get(quote + 1) {
-                Some(b'"') => (at, flag) = (quote + 2, ESCAPED),
+        while let Some(found) = searched.get(at..).and_then(|rest| memchr2(quote, escape, rest)).map(|found| at + found)
+        {
+            match self.input.get(found + 1) {
+                next if self.input[found] != quote || (escape == quote && next == Some(&quote)) => {
+                    (at, flag) = (found + 2, ESCAPED)
+                }
                 None if !self.is_last => return None,
-                _ => return Some(Some(Span { start: start as u32, end: quote as u32 | flag })),
+                _ => return Some(Some(Span { start: start as u32, end: found as u32 | flag })),
             }
         }
         (self.is_last || searched.len() < self.input.len()).then_some(None)
@@ -176,12 +244,13 @@ impl<'a> Scanner<'a> {
 }
 
 #[inline]
-fn marks(bytes: &[u8; 64], delimiter: u8) -> u64 {
+fn marks(bytes: &[u8; 64], [delimiter, quote, escape]: [u8; 3]) -> u64 {
     let mut marks = 0;
     for (part, sixteen) in bytes.as_chunks::<16>().0.iter().enumerate() {
         let lanes = u8x16::from_array(*sixteen);
         let is = |byte| lanes.simd_eq(u8x16::splat(byte));
-        marks |= u64::from((is(delimiter) | is(b'"') | is(b'\n') | is(b'\r')).to_bitmask()) << (16 * part);
+        marks |=
+            u64::from((is(delimiter) | is(quote) | is(escape) | is(b'\n') | is(b'\r')).to_bitmask()) << (16 * part);
     }
     marks
 }

@@ -1,36 +1,19 @@
 use std::io::Write;
 
-use jiff::tz::TimeZone;
-use millrace_config::Document;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::dialect::Dialect;
 use super::scan::Scanner;
-use crate::value::Printer;
+use crate::tests::{decode, feed, write};
 use crate::*;
 
-/// Each record as its values joined by `|`, or as `line: fault`.
 fn read(format: &str, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
-    let schema = Schema::read(Document::standalone("[id: int not null, note: text]").root()).unwrap();
-    let format = Format::read(Document::standalone(format).root()).unwrap();
-    let mut reader = BatchReader::new(input, compression, &format, &schema, &TimeZone::UTC);
-    let mut records = Vec::new();
-    while let Some(batch) = reader.next_batch().map_err(|error| error.to_string())? {
-        for row in 0..batch.raw.rows() {
-            assert_eq!(batch.raw.record_number(row), records.len() as u64 + 1);
-            let value =
-                |at: usize| Printer::new(schema.fields[at].ty, &batch.columns[at]).text(row).unwrap_or_default();
-            records.push(match batch.malformed.iter().find(|bad| bad.row == row) {
-                Some(bad) => format!("{}: {}", batch.raw.line(row), bad.detail),
-                None => format!("{}|{}", value(0), value(1)),
-            });
-        }
-    }
-    Ok(records)
+    decode(&feed(&format!("schema: [id: int not null, note: text]\nformat: {{ {format} }}"))?, input, compression)
 }
 
 fn csv(input: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
-    read("csv", input.as_ref(), Compression::None)
+    read("csv: {}", input.as_ref(), Compression::None)
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -59,14 +42,14 @@ fn a_bad_record_is_malformed_alone_and_knows_its_line() {
         b"id,note\n1,\"two\r\nlines\"\n\n2\n,x\n4,\xe9\n5,5\" disk\n6,\"open\n7,\"fine\"\n8,a,b\n9,\"open\n10,z\n";
     let expected = [
         "1|two\r\nlines",
-        "5: expected 2 fields, found 1",
-        "6: id: empty, but declared `not null`",
-        "7: note: `\u{fffd}` is not UTF-8; save the file in that encoding",
+        "line 5: expected 2 fields, found 1",
+        "line 6: id: empty, but declared `not null`",
+        "line 7: note: `\u{fffd}` is not UTF-8; set the file's `encoding` in the format",
         "5|5\" disk",
-        "9: a field starts with a quote and does not end with one",
+        "line 9: a field starts with a quote and does not end with one",
         "7|fine",
-        "11: expected 2 fields, found 3",
-        "12: a quote opens and never closes",
+        "line 11: expected 2 fields, found 3",
+        "line 12: a quote opens and never closes",
         "10|z",
     ];
     assert_eq!(csv(input).unwrap(), expected);
@@ -90,8 +73,8 @@ fn an_unreadable_file_names_the_cause() {
 #[test]
 fn gzip_is_read_through_every_member_and_a_cut_is_noticed() {
     let input = [gzip(b"id,note\n1,a\n"), gzip(b"2,b\n")].concat();
-    assert_eq!(read("csv", &input, Compression::Gzip).unwrap(), ["1|a", "2|b"]);
-    assert!(read("csv", &input[..input.len() - 3], Compression::Gzip).unwrap_err().contains("cut short"));
+    assert_eq!(read("csv: {}", &input, Compression::Gzip).unwrap(), ["1|a", "2|b"]);
+    assert!(read("csv: {}", &input[..input.len() - 3], Compression::Gzip).unwrap_err().contains("cut short"));
 }
 
 #[test]
@@ -100,7 +83,7 @@ fn records_cross_blocks_and_long_ones_have_a_limit() {
     let rows: String = (0..40_000).map(|id| format!("{id},\"n\n{id}\"\r\n")).collect();
     let records = csv(format!("id,note\n{rows}1,\"{long}\"\nx,y")).unwrap();
     assert!((0..40_000).all(|id| records[id] == format!("{id}|{}", format_args!("n\n{id}"))));
-    assert_eq!((records[40_000].len(), &records[40_001][..10]), (long.len() + 2, "80003: id:"));
+    assert_eq!((records[40_000].len(), &records[40_001][..15]), (long.len() + 2, "line 80003: id:"));
     for excess in [20, 3 * MAX_RECORD_BYTES] {
         let error = csv(format!("id,note\n1,{long}{}\n", "x".repeat(excess))).unwrap_err();
         assert_eq!(error, "line 2 starts a record past the limit of 4 MiB");
@@ -111,12 +94,13 @@ fn records_cross_blocks_and_long_ones_have_a_limit() {
 fn a_quote_that_never_closes_costs_one_line_of_a_large_file() {
     let line = format!("2,{}\n", "x".repeat(1000));
     let records = csv(format!("id,note\n1,\"open\n{}", line.repeat(10_000))).unwrap();
-    assert_eq!((records[0].as_str(), records.len()), ("2: a quote opens and never closes", 10_001));
+    assert_eq!((records[0].as_str(), records.len()), ("line 2: a quote opens and never closes", 10_001));
 }
 
 /// The non-empty records, as csv-core cuts them.
-fn reference(mut input: &[u8]) -> Vec<Vec<Vec<u8>>> {
-    let (mut reader, mut records, mut record, mut field) = (csv_core::Reader::new(), vec![], vec![], vec![]);
+fn reference(mut input: &[u8], escape: Option<u8>) -> Vec<Vec<Vec<u8>>> {
+    let (mut reader, mut records, mut record, mut field) =
+        (csv_core::ReaderBuilder::new().escape(escape).double_quote(escape.is_none()).build(), vec![], vec![], vec![]);
     loop {
         let mut out = [0; 512];
         let (result, read, written) = reader.read_field(input, &mut out);
@@ -136,15 +120,16 @@ fn reference(mut input: &[u8]) -> Vec<Vec<Vec<u8>>> {
 }
 
 /// The same from our scanner, which first sees only `cut` bytes. `None` where it finds a stray quote.
-fn scanned(input: &[u8], cut: usize) -> Option<Vec<Vec<Vec<u8>>>> {
+fn scanned(input: &[u8], cut: usize, dialect: &Dialect) -> Option<Vec<Vec<Vec<u8>>>> {
     let (mut records, mut position) = (Vec::new(), 0);
     for (seen, is_last) in [(&input[..cut.min(input.len())], false), (input, true)] {
-        let (mut scanner, mut spans) = (Scanner::new(seen, position, b',', is_last), Vec::new());
+        let (mut scanner, mut spans) = (Scanner::new(seen, position, dialect, is_last), Vec::new());
         while let Some(record) = scanner.next(&mut spans) {
             record.fault.is_none().then_some(())?;
             let fields = spans.drain(..).map(|span| {
-                let text = str::from_utf8(&input[span.range()]).unwrap();
-                if span.is_escaped() { text.replace("\"\"", "\"") } else { text.to_owned() }.into_bytes()
+                let (text, mut unescaped) = (&input[span.range()], Vec::new());
+                dialect.unescape(text, &mut unescaped);
+                if span.is_escaped() { unescaped } else { text.to_vec() }
             });
             records.extend(Some(fields.collect()).filter(|_| record.end > record.start));
         }
@@ -163,13 +148,42 @@ proptest! {
         input in "((([ab ][ab\"]{0,30})?|\"([ab,\r\n]|\"\"){0,9}\")(,|,|,|\n|\r\n|\r)){0,20}[ab]?",
         cut in 0..300usize,
     ) {
-        prop_assert_eq!(scanned(input.as_bytes(), cut), Some(reference(input.as_bytes())));
+        prop_assert_eq!(scanned(input.as_bytes(), cut, &Dialect::default()), Some(reference(input.as_bytes(), None)));
     }
 
     #[test]
     fn any_input_is_either_flagged_or_cut_as_csv_core_cuts_it(input in "[aaa,,\"\r\n]{0,90}", cut in 0..90usize) {
-        let records = scanned(input.as_bytes(), cut);
-        prop_assert!(records.is_none_or(|records| records == reference(input.as_bytes())));
+        let records = scanned(input.as_bytes(), cut, &Dialect::default());
+        prop_assert!(records.is_none_or(|records| records == reference(input.as_bytes(), None)));
+    }
+
+    #[test]
+    fn escapes_in_quotes_are_read_as_csv_core_reads_them(
+        input in r#"(([ab]{1,30}|"([ab,\n]|\\["\\a]){0,9}")(,|,|\n|\r\n)){0,20}"#,
+        cut in 0..300usize,
+    ) {
+        let dialect = Dialect { escape: Some(b'\\'), ..Dialect::default() };
+        prop_assert_eq!(scanned(input.as_bytes(), cut, &dialect), Some(reference(input.as_bytes(), dialect.escape)));
+    }
+
+    #[test]
+    fn any_dialect_gives_back_the_fields_wherever_the_input_is_cut(
+        records in prop::collection::vec(prop::collection::vec("[a~|¦'\"\\\\\r\n ]{1,9}", 1..4), 0..6),
+        delimiter in prop::sample::select(vec!["|", "~|~", "||", "¦"]),
+        quote in prop::option::of(Just(b'\'')),
+        cut in 0..200usize,
+    ) {
+        let dialect = Dialect { delimiter: delimiter.into(), quote, escape: Some(b'\\'), trim: false };
+        let escaped = |field: &String| field.chars().flat_map(|c| ['\\', c].into_iter().skip("a \"".contains(c).into())).collect();
+        let line = |record: &Vec<String>| record.iter().map(escaped).collect::<Vec<String>>().join(delimiter) + "\r\n";
+        let expected = records.iter().map(|record| record.iter().map(|field| field.clone().into_bytes()).collect()).collect();
+        prop_assert_eq!(scanned(records.iter().map(line).collect::<String>().as_bytes(), cut, &dialect), Some(expected));
+    }
+
+    #[test]
+    fn no_input_depends_on_where_it_is_cut(input in "[a~|'\\\\ \r\n]{0,80}", cut in 0..80usize, trim: bool, escapes: bool) {
+        let dialect = Dialect { delimiter: "~|".into(), quote: Some(b'\''), escape: escapes.then_some(b'\\'), trim };
+        prop_assert_eq!(scanned(input.as_bytes(), cut, &dialect), scanned(input.as_bytes(), 0, &dialect));
     }
 
     #[test]
@@ -179,11 +193,8 @@ proptest! {
             std::sync::Arc::new(arrow_array::Int64Array::from(vec![-1; notes.len()])),
             std::sync::Arc::new(arrow_array::StringViewArray::from_iter_values(&notes)),
         ];
-        for format in ["csv", "csv: { delimiter: '-', header: false }"] {
-            let encoder = Format::read(Document::standalone(format).root()).unwrap().encoder(&schema);
-            let mut out = Vec::new();
-            encoder.begin(&mut out);
-            encoder.encode(&columns, &mut (0..notes.len()), &mut out);
+        for format in ["csv: {}", "csv: { delimiter: '-', header: false }"] {
+            let out = write(&format!("format: {{ {format} }}"), &schema, &columns);
             let expected: Vec<String> = notes.iter().map(|note| format!("-1|{note}")).collect();
             prop_assert_eq!(read(format, &out, Compression::None).unwrap(), expected);
         }

@@ -7,13 +7,21 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, P
 use arrow_buffer::NullBufferBuilder;
 use jiff::tz::TimeZone;
 
-use super::excerpt;
-use super::number::{parse_decimal, parse_float, parse_int};
-use super::time::{TimestampParser, parse_date};
+use super::number::{NOT_PLAIN, parse_decimal, parse_float, parse_int};
+use super::time::{NOT_A_DATE, NOT_A_TIME, TimestampParser, parse_date};
+use super::{LocalTime, Marks, TimeFormat, excerpt};
 use crate::Type;
 
 /// What is wrong with a value, to follow it in a sentence.
-pub(super) type Reason = &'static str;
+pub(crate) type Reason = &'static str;
+
+/// How a file writes one field's values.
+#[derive(Clone, Copy)]
+pub(crate) struct Spelling<'a> {
+    pub(crate) local: &'a LocalTime,
+    pub(crate) format: Option<&'a TimeFormat>,
+    pub(crate) marks: Marks,
+}
 
 /// An empty value is NULL. So is a bad one, of which `fault` hears with its row.
 pub fn parse_column<'a>(
@@ -22,16 +30,46 @@ pub fn parse_column<'a>(
     values: impl ExactSizeIterator<Item = &'a [u8]>,
     fault: &mut dyn FnMut(usize, &str),
 ) -> ArrayRef {
-    match ty {
-        Type::Int => primitive::<Int64Type>(ty, values, fault, parse_int),
-        Type::Float => primitive::<Float64Type>(ty, values, fault, parse_float),
-        Type::Decimal { precision, scale } => {
-            primitive::<Decimal128Type>(ty, values, fault, |text| parse_decimal(text, precision, scale))
+    parse_spelled(ty, Spelling { local: &zone.into(), format: None, marks: Marks::default() }, values, fault)
+}
+
+/// The same for a field of a file, where a fault also names the option that would help.
+pub(crate) fn parse_field<'a>(
+    ty: Type,
+    spelling: Spelling,
+    values: impl ExactSizeIterator<Item = &'a [u8]>,
+    fault: &mut dyn FnMut(usize, &str),
+) -> ArrayRef {
+    parse_spelled(ty, spelling, values, &mut |row, what| match what {
+        _ if what.contains(NOT_PLAIN) => fault(row, &format!("{what}; or set `decimal` and `thousands` in the format")),
+        _ if what.contains(NOT_A_TIME) || what.contains(NOT_A_DATE) => {
+            fault(row, &format!("{what}; or give the field a `format`"))
         }
-        Type::Date => primitive::<Date32Type>(ty, values, fault, parse_date),
+        _ => fault(row, what),
+    })
+}
+
+fn parse_spelled<'a>(
+    ty: Type,
+    Spelling { local, format, marks }: Spelling,
+    values: impl ExactSizeIterator<Item = &'a [u8]>,
+    fault: &mut dyn FnMut(usize, &str),
+) -> ArrayRef {
+    match ty {
+        Type::Int => number::<Int64Type>(ty, marks, values, fault, parse_int),
+        Type::Float => number::<Float64Type>(ty, marks, values, fault, parse_float),
+        Type::Decimal { precision, scale } => {
+            number::<Decimal128Type>(ty, marks, values, fault, |text| parse_decimal(text, precision, scale))
+        }
+        Type::Date => primitive::<Date32Type>(ty, values, fault, |text| {
+            format.map_or_else(|| parse_date(text), |format| format.date(text))
+        }),
         Type::Timestamp => {
-            let mut parser = TimestampParser::new(zone);
-            primitive::<TimestampMicrosecondType>(ty, values, fault, |text| parser.parse(text))
+            let mut parser = TimestampParser::new(local);
+            primitive::<TimestampMicrosecondType>(ty, values, fault, |text| match format {
+                None => parser.parse(text),
+                Some(format) => format.time(text, local),
+            })
         }
         Type::Bool => Arc::new(BooleanArray::from_iter(each(ty, values, fault, parse_bool))),
         Type::Bytes => {
@@ -64,6 +102,20 @@ fn each<'a, T>(
 #[cold]
 fn report(fault: &mut dyn FnMut(usize, &str), row: usize, text: &[u8], reason: Reason, ty: Type) {
     fault(row, &format!("`{}` {reason} (the type is {ty})", excerpt(&String::from_utf8_lossy(text))));
+}
+
+fn number<'a, T: ArrowPrimitiveType>(
+    ty: Type,
+    marks: Marks,
+    values: impl ExactSizeIterator<Item = &'a [u8]>,
+    fault: &mut dyn FnMut(usize, &str),
+    parse: impl Fn(&[u8]) -> Result<T::Native, Reason>,
+) -> ArrayRef {
+    if marks == Marks::default() {
+        return primitive::<T>(ty, values, fault, parse);
+    }
+    let mut plain = Vec::new();
+    primitive::<T>(ty, values, fault, |text| parse(marks.respell(text, &mut plain)?))
 }
 
 fn primitive<'a, T: ArrowPrimitiveType>(

@@ -1,18 +1,29 @@
 //! Values to and from text. Files, casts and the admin API all spell values this one way.
 
+mod coding;
 mod column;
+mod local;
+mod marks;
 mod number;
 mod print;
 #[cfg(test)]
 mod tests;
 mod time;
+mod time_format;
 
+pub(crate) use coding::{Coding, integer};
+pub use coding::{bcd, tbcd};
+pub(crate) use column::Reason;
 pub use column::parse_column;
+pub(crate) use column::{Spelling, parse_field};
+pub use local::{LocalTime, read_zone, zone_named};
+pub(crate) use marks::Marks;
 pub use number::power_of_ten;
 pub use print::Printer;
 pub use time::{
     DAY_MICROS, civil_to_micros, clamp_micros, from_local, instant, micros_in_range, micros_to_civil, to_local,
 };
+pub use time_format::{BadFormat, TimeFormat, sample_time};
 
 const MAX_EXCERPT_CHARS: usize = 120;
 

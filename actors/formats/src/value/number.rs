@@ -4,6 +4,7 @@ use super::column::Reason;
 use crate::MAX_PRECISION;
 
 const NOT_A_NUMBER: Reason = "is not a number";
+pub(super) const NOT_PLAIN: Reason = "is not a plain number: write a point for decimals, and no separators or units";
 const TOO_LARGE: Reason = "is too large";
 
 const POWERS_OF_TEN: [i128; MAX_PRECISION as usize + 1] = {
@@ -115,9 +116,5 @@ pub(super) fn parse_float(text: &[u8]) -> Result<f64, Reason> {
 
 #[cold]
 fn why_not_a_number(text: &[u8]) -> Reason {
-    if text.iter().any(u8::is_ascii_digit) {
-        "is not a plain number: write a point for decimals, and no separators or units"
-    } else {
-        NOT_A_NUMBER
-    }
+    if text.iter().any(u8::is_ascii_digit) { NOT_PLAIN } else { NOT_A_NUMBER }
 }

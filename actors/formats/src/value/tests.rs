@@ -87,7 +87,7 @@ fn local_times_are_in_the_given_zone() {
 #[test]
 fn the_quick_time_parser_agrees_with_the_general_one_through_a_year() {
     for zone in ["UTC", "America/Santiago", "Australia/Lord_Howe", "Pacific/Apia"] {
-        let zone = TimeZone::get(zone).unwrap();
+        let zone = LocalTime::from(&TimeZone::get(zone).unwrap());
         let mut parser = TimestampParser::new(&zone);
         for time in jiff::civil::date(2011, 1, 2).at(0, 0, 7, 0).series(jiff::Span::new().minutes(55)).take(9600) {
             let text = time.to_string();

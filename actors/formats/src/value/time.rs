@@ -6,6 +6,7 @@ use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
+use super::LocalTime;
 use super::column::Reason;
 
 pub const DAY_MICROS: i64 = 86_400_000_000;
@@ -14,8 +15,10 @@ const EPOCH: Date = Date::constant(1970, 1, 1);
 const FIRST_MICROS: i64 = -719_162 * DAY_MICROS;
 const LAST_MICROS: i64 = 2_932_897 * DAY_MICROS - 1;
 
-const NOT_A_TIME: Reason = "is not a valid time of the form 2026-03-01 12:00:00";
-const NOT_A_DATE: Reason = "is not a valid date of the form 2026-03-01";
+pub(super) const LOSES_DIGITS: Reason = "would lose digits: a timestamp holds microseconds";
+pub(super) const OUT_OF_RANGE: Reason = "is outside the years 1 to 9999";
+pub(super) const NOT_A_TIME: Reason = "is not a valid time of the form 2026-03-01 12:00:00";
+pub(super) const NOT_A_DATE: Reason = "is not a valid date of the form 2026-03-01";
 
 pub fn micros_in_range(micros: i64) -> Option<i64> {
     (FIRST_MICROS..=LAST_MICROS).contains(&micros).then_some(micros)
@@ -30,7 +33,7 @@ pub fn instant(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
-fn micros_of(offset: Offset) -> i64 {
+pub(super) fn micros_of(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * 1_000_000
 }
 
@@ -55,7 +58,7 @@ pub fn from_local(local: i64, zone: &TimeZone) -> i64 {
     }
 }
 
-fn date_to_days(date: Date) -> i32 {
+pub(super) fn date_to_days(date: Date) -> i32 {
     (date.duration_since(EPOCH).as_hours() / 24) as i32
 }
 
@@ -79,7 +82,7 @@ pub(super) fn parse_date(text: &[u8]) -> Result<i32, Reason> {
 
 /// Remembers the last day that it met, since the records of a file are close in time.
 pub(super) struct TimestampParser<'a> {
-    zone: &'a TimeZone,
+    local: &'a LocalTime,
     day: Option<Day>,
 }
 
@@ -91,16 +94,16 @@ struct Day {
 }
 
 impl<'a> TimestampParser<'a> {
-    pub(super) fn new(zone: &'a TimeZone) -> Self {
-        Self { zone, day: None }
+    pub(super) fn new(local: &'a LocalTime) -> Self {
+        Self { local, day: None }
     }
 
     #[inline]
     pub(super) fn parse(&mut self, text: &[u8]) -> Result<i64, Reason> {
-        self.parse_usual(text).map_or_else(|| parse_timestamp(text, self.zone), Ok)
+        self.parse_usual(text).map_or_else(|| parse_timestamp(text, self.local), Ok)
     }
 
-    /// Whole seconds, in local time or with `Z`.
+    /// Whole seconds, in local time or with an offset.
     #[inline]
     fn parse_usual(&mut self, text: &[u8]) -> Option<i64> {
         let (date, time) = text.split_first_chunk::<10>()?;
@@ -116,6 +119,10 @@ impl<'a> TimestampParser<'a> {
         let midnight = match suffix {
             [] => self.day.as_ref()?.local_midnight?,
             [b'Z'] => self.day.as_ref()?.utc_midnight,
+            [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
+                let offset = (two(h1, h2, 24)? * 60 + two(m1, m2, 60)?) * 60_000_000;
+                self.day.as_ref()?.utc_midnight - if *sign == b'+' { offset } else { -offset }
+            }
             _ => return None,
         };
         micros_in_range(midnight + seconds * 1_000_000)
@@ -126,19 +133,20 @@ impl<'a> TimestampParser<'a> {
         let days = parse_date(text).ok()?;
         let utc_midnight = i64::from(days) * DAY_MICROS;
         let (before, after) = (instant(utc_midnight - DAY_MICROS), instant(utc_midnight + 2 * DAY_MICROS));
-        let is_steady = self.zone.following(before).next().is_none_or(|change| change.timestamp() > after);
-        let offset = micros_of(self.zone.to_offset(before));
+        let is_steady = self.local.zone.following(before).next().is_none_or(|change| change.timestamp() > after);
+        let offset = micros_of(self.local.zone.to_offset(before));
         Some(Day { text: *text, utc_midnight, local_midnight: is_steady.then_some(utc_midnight - offset) })
     }
 }
 
-pub(super) fn parse_timestamp(text: &[u8], zone: &TimeZone) -> Result<i64, Reason> {
+pub(super) fn parse_timestamp(text: &[u8], local: &LocalTime) -> Result<i64, Reason> {
     let pieces = pieces(text).ok_or(NOT_A_TIME)?;
     let time = pieces.time().unwrap_or(Time::midnight());
     if time.subsec_nanosecond() % 1000 != 0 {
-        return Err("would lose digits: a timestamp holds microseconds");
+        return Err(LOSES_DIGITS);
     }
-    let local = civil_to_micros(pieces.date().to_datetime(time));
-    let micros = pieces.to_numeric_offset().map_or_else(|| from_local(local, zone), |offset| local - micros_of(offset));
-    micros_in_range(micros).ok_or("is outside the years 1 to 9999")
+    let reading = civil_to_micros(pieces.date().to_datetime(time));
+    let micros =
+        pieces.to_numeric_offset().map_or_else(|| local.instant(reading), |offset| Ok(reading - micros_of(offset)))?;
+    micros_in_range(micros).ok_or(OUT_OF_RANGE)
 }

@@ -49,6 +49,7 @@ fn start(mut tree: &Tree) -> Location {
     loop {
         tree = match tree {
             Tree::Identifier(name) => return name.span.start,
+            Tree::CompoundIdentifier(parts) => return parts[0].span.start,
             Tree::Value(value) => return value.span.start,
             Tree::Case { case_token, .. } => return case_token.0.span.start,
             Tree::Function(call) => return call.name.0[0].as_ident().map_or(Location::empty(), |name| name.span.start),
@@ -133,6 +134,9 @@ impl<'a> Binder<'a> {
         let zone = self.scope.zone;
         match tree {
             Tree::Identifier(name) => self.field(name),
+            Tree::CompoundIdentifier(parts) => {
+                self.field(&ast::Ident::new(Vec::from_iter(parts.iter().map(|part| &*part.value)).join(".")))
+            }
             Tree::Value(value) => Some(self.value(&value.value)),
             Tree::Nested(inner) => self.bind(inner).map(Ok),
             Tree::BinaryOp { left, op, right } => self.binary(left, op, right),

@@ -39,6 +39,8 @@ pub(super) enum Kind {
         otherwise: Arc<Expr>,
     },
     Coalesce(Vec<Expr>),
+    /// NULL for the rows in which it fails.
+    Try(Arc<Expr>),
     Compare(Comparison, Arc<[Expr; 2]>),
     Call(Kernel, Arc<[Expr]>),
 }
@@ -68,6 +70,7 @@ impl Frame<'_> {
             Kind::Connective { decisive, operands } => self.connective(*decisive, operands, active),
             Kind::Case { arms, otherwise } => self.case(arms, otherwise, active),
             Kind::Coalesce(operands) => self.coalesce(operands, active),
+            Kind::Try(operand) => self.attempt(operand, active),
             Kind::Compare(compare, operands) => {
                 let left = self.evaluate(&operands[0], active);
                 let result = match &operands[1].kind {
@@ -108,6 +111,13 @@ impl Frame<'_> {
         }
         let otherwise = self.evaluate(otherwise, &remaining);
         taken.into_iter().fold(otherwise, |others, (values, rows)| choose(rows, &values, &others))
+    }
+
+    fn attempt(&self, operand: &Expr, active: &BooleanBuffer) -> ArrayRef {
+        let mut apart = Frame { columns: self.columns, errors: RowErrors::new() };
+        let values = apart.evaluate(operand, active);
+        let failed = crate::pass::rows_of(active.len(), apart.errors.into_keys());
+        arrow_select::nullif::nullif(&values, &BooleanArray::new(failed, None)).expect(CHECKED)
     }
 
     fn coalesce(&mut self, operands: &[Expr], active: &BooleanBuffer) -> ArrayRef {

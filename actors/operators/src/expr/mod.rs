@@ -80,6 +80,11 @@ impl Expression {
         }
     }
 
+    /// The name of the function, where the node is one call with one argument.
+    pub(crate) fn called(node: &Node, scope: Scope) -> Option<Option<String>> {
+        Sql::parse(node, scope.stream).map(|(_, tree)| bind::single_argument_call(&tree).map(|(name, _)| name))
+    }
+
     /// One call such as `sum(x)`: the function's name, and its argument unless that is `*`.
     pub(crate) fn read_call(node: &Node, scope: Scope) -> Option<(String, Option<Self>)> {
         let (sql, tree) = Sql::parse(node, scope.stream)?;
@@ -108,6 +113,13 @@ impl Expression {
             errors.entry(row).or_insert_with(|| format!("{why}, in `{}`", excerpt(&self.text)));
         }
         values
+    }
+
+    /// The value for one row of columns.
+    pub(crate) fn once(&self, row: &[ArrayRef]) -> Result<ArrayRef, String> {
+        let mut errors = RowErrors::new();
+        let value = self.evaluate(row, &BooleanBuffer::new_set(1), &mut errors);
+        errors.pop_first().map_or(Ok(value), |(_, why)| Err(why))
     }
 
     /// The `active` rows that meet this condition. NULL does not.

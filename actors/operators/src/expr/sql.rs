@@ -1,5 +1,6 @@
 //! From a value in the app file to an SQL tree, and from a place in that SQL back to the file.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use millrace_config::{Node, Piece};
 use sqlparser::ast::Expr;
 use sqlparser::dialect::{Dialect, Precedence};
@@ -100,16 +101,29 @@ impl<'a> Sql<'a> {
         None
     }
 
+    /// Rejects and messages show this, so a hash stands in for each text in the key of `hmac_sha256`.
     pub(super) fn normalised(&self) -> String {
-        let mut text = String::new();
+        // For each open bracket: whether it is that function's, and whether its key has begun.
+        let (mut text, mut brackets) = (String::new(), Vec::new());
         for TokenWithSpan { token, .. } in &self.tokens {
             if !(text.is_empty()
-                || text.ends_with('(')
-                || matches!(token, Token::LParen | Token::RParen | Token::Comma))
+                || text.ends_with(['(', '.'])
+                || matches!(token, Token::LParen | Token::RParen | Token::Comma | Token::Period))
             {
                 text.push(' ');
             }
+            match (token, brackets.last_mut()) {
+                (Token::LParen, _) => {
+                    brackets.push((text.trim_end_matches('"').to_lowercase().ends_with("hmac_sha256"), false))
+                }
+                (Token::RParen, _) => drop(brackets.pop()),
+                (Token::Comma, Some((true, is_key))) => *is_key = true,
+                _ => {}
+            }
             match token {
+                Token::SingleQuotedString(key) if brackets.contains(&(true, true)) => {
+                    text += &format!("<key {}>", hex::encode(&digest(&SHA256, key.as_bytes()).as_ref()[..4]));
+                }
                 Token::Word(word) if word.quote_style.is_none() => text += &word.value.to_lowercase(),
                 _ => text += &token.to_string(),
             }

@@ -92,6 +92,21 @@ const PINNED: &[(&str, &str)] = &[
     ("date_trunc('week', at)", "2026-03-22T23:00:00Z"), ("date_trunc('month', at)", "2026-02-28T23:00:00Z"),
     ("date_trunc('year', at)", "2025-12-31T23:00:00Z"), ("date_diff('hour', at, at + INTERVAL '1 day')", "23"),
     ("date_diff('day', at, at + INTERVAL '1 day')", "1"), ("date_diff('month', '2026-01-30', at)", "1"),
+    ("to_char(at, '%H:%M %z', 'Asia/Kolkata')", "05:00 +0530"), ("date_part('day', at, 'UTC')", "28"),
+    ("date_trunc('day', at, 'America/New_York')", "2026-03-28T04:00:00Z"), ("to_char(at, '%H', blank)", "NULL"),
+    ("to_timestamp('01.07.2026', '%d.%m.%Y', 'Asia/Tokyo')", "2026-06-30T15:00:00Z"),
+    ("to_timestamp('1500', 'epoch_millis')", "1970-01-01T00:00:01.5Z"), ("try(CAST(s AS int))", "NULL"), ("try(n + 1)", "8"),
+    ("round(rate, 3, 'half_even')", "0.012"), ("round(-0.0135, 3, 'half_even')", "-0.014"), ("round(rate, 3, 'half_down')", "0.012"),
+    ("round(-rate, 3, 'HALF_UP')", "-0.013"), ("round(-rate, 1, 'up')", "-0.1"), ("round(rate, 4, 'up')", "0.0125"),
+    ("round(-1.99, 1, 'down')", "-1.9"), ("round(-1.99, 1, 'ceiling')", "-1.9"), ("round(9.01, 0, 'ceiling')", "10"),
+    ("round(-1.01, 1, 'floor')", "-1.1"), ("round(1.5, 3, 'floor')", "1.500"),
+    ("tbcd(x'62021132547698f0')", "262011234567890"), ("tbcd(x'1a00fbff')", "*100#"), ("bcd(x'00123f')", "00123"),
+    ("to_hex(x'0AFF')", "0aff"), ("from_hex('0aFF')", "0aff"), ("e164('030 / 123-45', '49')", "493012345"),
+    ("e164('0044 20 7946 0000', '49')", "442079460000"), ("e164('+44 (0)20 7946 0000', '49')", "442079460000"),
+    ("e164('1 (202) 555-0143', '1', '011', '1')", "12025550143"), ("e164('202.555.0143', '1', '011', '1')", "12025550143"),
+    ("e164('06 1234 5678', '39', '00', '')", "390612345678"),
+    ("sha256('abc')", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
+    ("hmac_sha256('what do ya want for nothing?', 'Jefe')", "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"),
 ];
 
 #[test]
@@ -150,6 +165,17 @@ fn an_error_belongs_to_its_record_and_only_if_it_is_reached() {
         ("n <> 0 AND 14 div n = 2", ["true", "false"]),
         ("n = 0 OR 14 div n = 3", ["false", "true"]),
         ("coalesce(n, 1 div n)", ["7", "0"]),
+        ("coalesce(try(14 div n), -1)", ["2", "-1"]),
+        ("try(14 div n = 2 OR true)", ["true", "NULL"]),
+        ("try(n) + 14 div n", ["9", "error: division by zero"]),
+        ("e164(s, '49')", ["error: `héllo` is no phone number", "4912"]),
+        ("e164('+1234567890123456', user)", ["error: `u` is no country code", "error: `v` is no country code"]),
+        (
+            "tbcd(from_hex(CASE n WHEN 7 THEN '1f' ELSE 'f1' END))",
+            ["error: the value is not TBCD: it has digits after the filler", "1"],
+        ),
+        ("bcd(from_hex(CASE n WHEN 7 THEN '1a' ELSE '1f' END))", ["error: the value is not BCD", "1"]),
+        ("to_char(at, '%H', CASE n WHEN 7 THEN s ELSE 'Asia/Tokyo' END)", ["error: unknown time zone `héllo`", "20"]),
     ] {
         assert_eq!(run(sql).unwrap().0, values, "{sql}");
     }
@@ -181,6 +207,10 @@ fn what_would_be_silently_wrong_is_refused() {
         (r"regexp_replace(s, 'a', '\1')", "no group 1"),
         ("to_timestamp(s, 'YYYY-MM-DD')", "no directive"),
         ("to_timestamp(s, '%H:%M')", "cannot give a time"),
+        ("round(rate, 2, 'half_evn')", "did you mean `half_even`?"),
+        ("round(f, 2, 'up')", "CAST it to a decimal"),
+        ("to_char(at, '%H', 'localtime')", "unknown time zone"),
+        ("hmac_sha256(s, '')", "the key is empty"),
         ("n n", "2:5 expected an operator"),
         ("n +", "not valid SQL"),
         ("'open", "not valid SQL"),
@@ -223,4 +253,18 @@ fn a_long_row_of_alternatives_is_fine_and_other_depth_has_a_limit() {
     assert_eq!(run(&alternatives.join(" OR ")).unwrap().0, ["true", "true"]);
     assert_eq!(run(&["n"; 150].join(" + ")).unwrap().0[0], "1050");
     assert!(run(&["n"; 1000].join(" + ")).unwrap_err().contains("operators in a row"));
+}
+
+#[test]
+fn the_key_of_a_pseudonym_is_never_shown() {
+    let text = |key: &str| {
+        let yaml = "v: concat(hmac_sha256(substr('abc', 1, 2), '${p}'), 'shown')";
+        let document = Document::parse("f", yaml, &BTreeMap::from([("p".into(), key.into())]), &|_| None);
+        let scope = Scope { stream: &Stream::of(Some(Schema::default())), zone: &TimeZone::UTC };
+        Expression::read(&document.root().entries().unwrap()[0].1, scope).unwrap().text
+    };
+    assert!(
+        !text("sesame").contains("sesame") && text("sesame").contains("'abc'") && text("sesame").contains("'shown'")
+    );
+    assert_ne!(text("sesame"), text("barley"), "state that depends on the key must notice another");
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, all};
-use millrace_formats::Schema;
+use millrace_formats::{OutputFormat, Schema};
 
-use super::{Graph, Operator, Sink, Step};
+use super::{Graph, LEDGER, Operator, Sink, SourceStreams, Step};
 use crate::expr::Scope;
 use crate::stateful::Placement;
 use crate::steps::{Deliver, Discard, Filter, Lookup, Reject, Set, Stateless, Union};
@@ -46,18 +46,42 @@ impl<'a> GraphBuilder<'a> {
             context: Vec::new(),
             stateful: Vec::new(),
             groupings: Vec::new(),
+            ledger: None,
         };
         Self { zone, segments, graph, streams: Vec::new(), sources: 0, sinks: 0, above: None }
     }
 
-    /// A schema that is `None` has a mistake of its own.
-    pub fn source(&mut self, name: &Node, schema: Option<Schema>) -> StreamId {
-        let name = self.new_name(name);
-        let label = name.clone().unwrap_or_default();
-        let id = self.declare(Stream::of(schema), name, &label, false);
-        self.sources += 1;
-        self.above = (self.sources == 1).then_some(id);
-        id
+    /// Each record type is a stream of its own name, with the fields of the `file` after its own. A schema that is
+    /// `None` has a mistake of its own.
+    pub fn source(&mut self, name: &Node, types: &[(&Node, Option<&Schema>)], file: &Schema) -> SourceStreams {
+        let mut streams = Vec::new();
+        for (place, schema) in types {
+            let (name, mut stream) = (self.new_name(place), Stream::of(schema.cloned()));
+            for field in &file.fields {
+                if stream.schema.position(&field.name).is_some() {
+                    place.problem(
+                        format!("`{}` is the name of a value of the file", field.name),
+                        "rename the field, and give it a `column`",
+                    );
+                }
+                stream.implicit.push(field.name.clone());
+                stream.put(field.clone());
+            }
+            let label = name.clone().unwrap_or_default();
+            streams.push(self.declare(stream, name, &label, false));
+            self.sources += 1;
+            self.above = streams.last().copied().filter(|_| self.sources == 1);
+        }
+        SourceStreams { name: name.text().unwrap_or_default().into(), streams }
+    }
+
+    /// Lets the sinks that follow read the ledger, unless the app has a stream of that name itself.
+    pub fn offer_ledger(&mut self, schema: Schema) {
+        if self.stream_names().all(|name| name != LEDGER) {
+            let stream = self.declare_inner(Stream::of(Some(schema)), LEDGER, true);
+            self.streams[stream.0].name = Some(LEDGER.to_owned());
+            self.graph.ledger = Some(stream);
+        }
     }
 
     pub fn chain(&mut self, steps: &Node) {
@@ -97,7 +121,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Reads a sink's `from`, `where` and `columns`. Sinks are numbered in the order of these calls.
-    pub fn sink(&mut self, name: &Node, options: Fields) -> Option<Sink> {
+    pub fn sink(&mut self, name: &Node, options: Fields, format: OutputFormat) -> Option<Sink> {
         let sink = self.sinks;
         self.sinks += 1;
         let ends = self.streams.iter().filter(|declared| !declared.is_read_by_a_step).count();
@@ -110,9 +134,14 @@ impl<'a> GraphBuilder<'a> {
         let is_in_context = inputs.iter().flatten().any(|input| self.streams[input.0].is_in_context);
         let label = format!("sink.{}", name.text()?);
         let input = self.input(inputs, options.get("from").unwrap_or(name), &label, is_in_context);
-        let (deliver, schema) = Deliver::read(options, self.scope(input), sink)?;
+        let deliver = Deliver::read(options, self.scope(input), sink, format)?;
+        let (schema, file_fields) = (deliver.schema.clone(), self.streams[input.0].stream.implicit.clone());
         self.end(input, &label, Box::new(deliver));
-        Some(Sink { name: name.name()?.to_owned(), schema })
+        Some(Sink { name: name.name()?.to_owned(), schema, file_fields })
+    }
+
+    pub fn groups_by_file_name(&self) -> bool {
+        matches!(self.graph.groupings.first(), Some(Grouping::ByFileName { .. }))
     }
 
     /// Only worth running if the file had no mistake.
@@ -122,6 +151,7 @@ impl<'a> GraphBuilder<'a> {
                 self.end(StreamId(position), "", Box::new(Discard));
             }
         }
+        self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
         self.graph
     }
 
@@ -221,9 +251,10 @@ impl<'a> GraphBuilder<'a> {
             (Some(from), _) => self.named_streams(from),
             (None, Some(above)) => Some(vec![above]),
             (None, None) if self.sources == 0 => None,
-            (None, None) => {
-                node.refuse("there are several sources, so the first step must say `from`", self.stream_choices())
-            }
+            (None, None) => node.refuse(
+                "there are several sources or record types, so the first step must say `from`",
+                self.stream_choices(),
+            ),
         };
         match &inputs {
             Some(inputs) => inputs.iter().for_each(|input| self.streams[input.0].is_read_by_a_step = true),

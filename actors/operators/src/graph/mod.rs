@@ -5,14 +5,17 @@ mod builder;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use millrace_formats::{Malformed, Schema};
+use millrace_formats::{Malformed, Records, Schema};
 use millrace_lookup::Version;
 
 use crate::pass::Reason;
 use crate::steps::{Run, Stateless, Union};
-use crate::{Grouping, Pass, StatefulStep, StreamId};
+use crate::{FileValues, Grouping, Pass, StatefulStep, StreamId, Takers};
 
 pub use builder::GraphBuilder;
+
+/// What `from` calls the stream that has a row for each unit.
+pub const LEDGER: &str = "ledger";
 
 pub struct Graph {
     /// Each stream's name, or its place in the app file where it has none.
@@ -22,11 +25,33 @@ pub struct Graph {
     context: Vec<Step>,
     stateful: Vec<Arc<StatefulStep>>,
     groupings: Vec<Grouping>,
+    /// Where a sink reads it.
+    ledger: Option<StreamId>,
+}
+
+/// One for each of a source's record types.
+pub struct SourceStreams {
+    name: Arc<str>,
+    streams: Vec<StreamId>,
+}
+
+/// Consecutive records of one file.
+pub struct SourceBatch<'a> {
+    pub rows: usize,
+    pub types: Vec<Records>,
+    pub malformed: Vec<Malformed>,
+    pub file: &'a mut FileValues,
+    /// The value captured from the file's name in variant C, or empty.
+    pub scope: Arc<str>,
+    /// In a replay, who has had each record.
+    pub takers: Takers,
 }
 
 pub struct Sink {
     pub name: String,
     pub schema: Schema,
+    /// The fields of their file that its rows have.
+    pub file_fields: Vec<String>,
 }
 
 pub struct Step {
@@ -63,17 +88,14 @@ impl Step {
 }
 
 impl Graph {
-    /// Runs a source's records through the chain. `scope` is the value captured from the file's name, or empty.
-    pub fn run_chain(
-        &self,
-        source: StreamId,
-        columns: Vec<ArrayRef>,
-        malformed: Vec<Malformed>,
-        scope: Arc<str>,
-        lookups: &[Arc<Version>],
-    ) -> Pass {
-        let mut pass = Pass::new(self.labels.len(), source, columns, vec![scope]);
-        pass.refuse_malformed(source, &self.labels[source.0], malformed);
+    pub fn run_chain(&self, source: &SourceStreams, batch: SourceBatch, lookups: &[Arc<Version>]) -> Pass {
+        let mut pass = Pass::new(self.labels.len(), batch.rows, vec![batch.scope], batch.takers);
+        pass.refuse_malformed(&source.name, batch.malformed);
+        for (stream, Records { mut columns, rows }) in source.streams.iter().zip(batch.types) {
+            let length = columns[0].len();
+            columns.extend(batch.file.columns(length));
+            pass.begin(*stream, columns, rows);
+        }
         for step in &self.chain {
             assert!(step.run(&mut pass, lookups).is_none(), "a chain has no stateful step");
         }
@@ -82,7 +104,26 @@ impl Graph {
 
     /// A pass that starts with rows which a stateful step has given out, and the scope of each.
     pub fn begin_below(&self, step: &StatefulStep, columns: Vec<ArrayRef>, scopes: Vec<Arc<str>>) -> Pass {
-        Pass::new(self.labels.len(), step.output, columns, scopes)
+        self.begin(step.output, columns, scopes)
+    }
+
+    /// A pass that starts with a row of the ledger, if any sink wants that.
+    pub fn begin_ledger(&self, row: impl FnOnce() -> Vec<ArrayRef>) -> Option<Pass> {
+        self.ledger.map(|stream| self.begin(stream, row(), vec!["".into()]))
+    }
+
+    fn begin(&self, stream: StreamId, columns: Vec<ArrayRef>, scopes: Vec<Arc<str>>) -> Pass {
+        let mut pass = Pass::new(self.labels.len(), columns[0].len(), scopes, Takers::default());
+        pass.begin(stream, columns, None);
+        pass
+    }
+
+    /// Today's label of a sink or stateful step that has taken records under this one.
+    pub fn taker(&self, label: &str) -> Option<&str> {
+        let is_sink = |step: &&Step| matches!(&step.operator, Operator::Stateless(_, operator) if operator.is_sink());
+        let sinks = self.chain.iter().chain(&self.context).filter(is_sink).map(|step| &*step.label);
+        let renamed = self.stateful.iter().find(|step| step.was() == Some(label)).map(|step| step.name());
+        sinks.chain(self.stateful.iter().map(|step| step.name())).find(|known| *known == label).or(renamed)
     }
 
     pub fn context_steps(&self) -> &[Step] {

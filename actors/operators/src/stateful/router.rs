@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, ArrayRef};
+use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::{Keys, key_hash};
 
@@ -26,6 +27,8 @@ pub struct Router {
 /// A step's input, while its groups work on it.
 pub struct Routed {
     batch: Batch,
+    /// The rows of a replay that the step has seen before.
+    spared: Option<BooleanBuffer>,
     /// Each group that has rows, and those rows.
     pub shares: Vec<(usize, Share)>,
 }
@@ -70,6 +73,7 @@ impl Router {
     pub fn route(&mut self, pass: &mut Pass, now: i64) -> Option<Routed> {
         let step = self.step.clone();
         let mut batch = pass.get(step.input)?;
+        let spared = pass.spare(&step.name, &mut batch);
         let mut errors = RowErrors::new();
         let mut evaluate = |value: &crate::expr::Expression| value.evaluate(&batch.columns, &batch.live, &mut errors);
         let key: Vec<ArrayRef> = step.keyed.key.iter().map(&mut evaluate).collect();
@@ -89,7 +93,7 @@ impl Router {
 
         let empty = Share { key, arguments, rows: Vec::new(), by_cell: Vec::new(), runs: Vec::new() };
         let shares = deal(&step.grouping, &empty, &buckets, &cells, rows.iter().map(|(row, _)| *row));
-        Some(Routed { batch, shares })
+        Some(Routed { batch, spared, shares })
     }
 
     /// Each row that has a usable time, with its bucket's position in the second list.
@@ -142,12 +146,16 @@ impl Router {
     }
 
     /// Completes the step, given what its groups would not take.
-    pub fn settle(&self, pass: &mut Pass, Routed { mut batch, .. }: Routed, mut refusals: Vec<Refusal>) {
+    pub fn settle(&self, pass: &mut Pass, Routed { mut batch, spared, .. }: Routed, mut refusals: Vec<Refusal>) {
         refusals.sort_by_key(|refusal| refusal.row);
         pass.refuse(&self.step.name, &mut batch, refusals);
         match self.step.keyed.kind {
-            Kind::Dedup(_) => pass.put(self.step.output, batch),
-            Kind::Aggregate(_) => pass.accept(&batch),
+            Kind::Dedup(_) => {
+                pass.note_taken(&self.step.name, &batch);
+                spared.inspect(|spared| batch.live = &batch.live | spared);
+                pass.put(self.step.output, batch);
+            }
+            Kind::Aggregate(_) => pass.accept(&self.step.name, &batch),
         }
     }
 

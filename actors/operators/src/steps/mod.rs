@@ -16,7 +16,7 @@ use crate::{Batch, Pass};
 pub(crate) use lookup::Lookup;
 pub(crate) use rules::{Discard, Filter, Reject};
 pub(crate) use set::Set;
-pub(crate) use sink::Deliver;
+pub(crate) use sink::{Deliver, read_columns};
 pub(crate) use union::Union;
 
 /// What a step works in.
@@ -34,6 +34,10 @@ pub(crate) trait Stateless: Send + Sync {
     /// The reason that the app file gives this step's rejects.
     fn reason(&self) -> Option<&Reason> {
         None
+    }
+
+    fn is_sink(&self) -> bool {
+        false
     }
 }
 

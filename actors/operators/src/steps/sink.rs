@@ -1,36 +1,89 @@
-//! A sink's `where` and `columns`. They run as a step, so that the books know what no sink wanted.
+//! A sink's `where` and `columns`. They run as a step, so that the books know what no sink wanted, or could write.
 
-use millrace_config::Fields;
-use millrace_formats::Schema;
+use millrace_config::{Fields, Node, all};
+use millrace_formats::{Field, Malformed, OutputFormat, Schema, Slot, Type};
 
 use super::{Filter, Run, Stateless};
 use crate::Batch;
-use crate::expr::Scope;
+use crate::expr::{Expression, RowErrors, Scope};
+use crate::pass::{Reason, Refusal};
 
 pub(crate) struct Deliver {
     sink: usize,
     filter: Option<Filter>,
-    columns: Vec<usize>,
+    columns: Vec<Expression>,
+    format: OutputFormat,
+    pub(crate) schema: Schema,
+}
+
+/// A list of `field`, `name: value` and `name: { value: ..., width: ... }`. Without a value, the name is the field's.
+pub(crate) fn read_columns<T>(
+    list: &Node,
+    by_name: impl Fn(&Node) -> Option<(T, Type)>,
+    by_value: impl Fn(&Node) -> Option<(T, Type)>,
+) -> Option<(Vec<T>, Schema)> {
+    let read = |entry: &Node| {
+        let (name, declared) = match entry.is_map().then(|| entry.entries()).flatten() {
+            None => (entry, None),
+            Some([(name, declared)]) => (name, Some(declared)),
+            Some(_) => return entry.refuse("each column is one `name: value`", "start every column with `- `"),
+        };
+        let known = [&["value"][..], &Slot::OPTIONS].concat();
+        let options = declared.filter(|declared| declared.is_map()).and_then(|options| options.fields(&known));
+        let (value, ty) =
+            options.map_or(declared, |options| options.get("value")).map_or_else(|| by_name(name), &by_value)?;
+        let slot = options.map_or(Some(Slot::default()), |options| Slot::read(options, ty))?;
+        Some((value, Field::new(name.text()?, ty).in_slot(slot)))
+    };
+    let entries = list.one_or_more()?;
+    let (values, fields): (Vec<T>, Vec<Field>) = all(entries.iter().map(read))?.into_iter().unzip();
+    match (1..fields.len()).find(|at| fields[..*at].iter().any(|earlier| earlier.name == fields[*at].name)) {
+        Some(at) => entries[at].refuse(format!("`{}` is listed twice", fields[at].name), ""),
+        None => Some((values, Schema { fields })),
+    }
 }
 
 impl Deliver {
-    /// The step, and the columns that the sink writes.
-    pub(crate) fn read(options: Fields, scope: Scope, sink: usize) -> Option<(Self, Schema)> {
+    pub(crate) fn read(options: Fields, scope: Scope, sink: usize, format: OutputFormat) -> Option<Self> {
         let filter = options.optional("where", |condition| Filter::read(condition, scope));
-        let schema = &scope.stream.schema;
-        let columns =
-            options.or("columns", (0..schema.fields.len()).collect(), |list| scope.stream.read_fields(list))?;
-        let written = schema.project(&columns);
-        Some((Self { sink, filter: filter?, columns }, written))
+        let stream = scope.stream;
+        let with_type = |value: Expression| {
+            let ty = value.ty();
+            (value, ty)
+        };
+        let (columns, schema) = match options.get("columns") {
+            Some(list) => read_columns(
+                list,
+                |name| Some(with_type(Expression::field(stream.read_fields(name)?[0], stream))),
+                |value| Expression::read(value, scope).map(with_type),
+            )?,
+            None => {
+                let own = |at: &usize| !stream.implicit.contains(&stream.schema.fields[*at].name);
+                let positions = Vec::from_iter((0..stream.schema.fields.len()).filter(own));
+                (positions.iter().map(|at| Expression::field(*at, stream)).collect(), stream.schema.project(&positions))
+            }
+        };
+        Some(Self { sink, filter: filter?, columns, format, schema })
     }
 }
 
 impl Stateless for Deliver {
     fn apply(&self, batch: &mut Batch, run: &mut Run) {
+        run.pass.spare(run.step, batch);
         if let Some(filter) = &self.filter {
             filter.apply(batch, run);
         }
-        let columns = self.columns.iter().map(|position| batch.columns[*position].clone()).collect();
-        run.pass.deliver(self.sink, Batch { columns, ..batch.clone() });
+        let mut errors = RowErrors::new();
+        let columns =
+            Vec::from_iter(self.columns.iter().map(|value| value.evaluate(&batch.columns, &batch.live, &mut errors)));
+        run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
+        let misfits = self.format.misfits(&self.schema, &columns, batch.live.set_indices());
+        let refusal = |Malformed { row, detail }| Refusal { row, reason: Reason::Malformed, detail };
+        run.pass.refuse(run.step, batch, misfits.into_iter().map(refusal).collect());
+        run.pass.deliver(self.sink, run.step, Batch { columns, ..batch.clone() });
+    }
+
+    fn is_sink(&self) -> bool {
+        true
     }
 }

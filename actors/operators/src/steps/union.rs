@@ -19,7 +19,7 @@ impl Union {
     pub(crate) fn new(inputs: &[(StreamId, &Stream)], node: &Node) -> (Self, Stream) {
         let mut output = Stream::default();
         for (_, stream) in inputs {
-            output.inherit_doubts(stream);
+            output.inherit(stream);
             for Field { name, ty, .. } in &stream.schema.fields {
                 let position = output.schema.position(name).unwrap_or_else(|| output.put(Field::new(name, *ty)));
                 let earlier = output.schema.fields[position].ty;

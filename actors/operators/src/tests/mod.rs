@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use millrace_checkpoint::{Books, MemoryState, StateReader, StateStore};
 use millrace_config::Document;
 use millrace_formats::value::instant;
-use millrace_formats::{BatchReader, Compression, Format, Schema};
+use millrace_formats::{BatchReader, Compression, Decoded, Feed, NamedSchemas, OutputFormat, Schema};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,7 +22,7 @@ const SCHEMA: &str = "schema: [key: text, at: timestamp, n: int]\n";
 
 struct Rig {
     graph: Graph,
-    source: StreamId,
+    source: SourceStreams,
     sinks: Vec<Sink>,
     store: Arc<MemoryState>,
     memory: usize,
@@ -35,16 +35,19 @@ struct Rig {
     seen: Vec<String>,
 }
 
-fn compile(steps: &str) -> Result<(Graph, StreamId, Vec<Sink>), String> {
+fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), String> {
     let document = Document::standalone(&format!("{SCHEMA}source: in\n{steps}"));
     let root = document.root().fields(&["schema", "source", "timezone", "chain", "context", "sinks"]).unwrap();
     let zone = TimeZone::get(root.get("timezone").map_or("UTC", |zone| zone.text().unwrap())).unwrap();
     let mut builder = GraphBuilder::new(&zone, &[]);
-    let source = builder.source(root.get("source").unwrap(), Schema::read(root.get("schema").unwrap()));
+    let (name, schema) = (root.get("source").unwrap(), Schema::read(root.get("schema").unwrap()));
+    let source = builder.source(name, &[(name, schema.as_ref())], &Schema::default());
     root.get("chain").inspect(|chain| builder.chain(chain));
     root.get("context").inspect(|context| builder.contexts(context));
     let sinks = root.get("sinks").unwrap().entries().unwrap().iter();
-    let sinks = sinks.map(|(name, sink)| builder.sink(name, sink.fields(&["from", "where", "columns"]).unwrap()));
+    let sinks = sinks.map(|(name, sink)| {
+        builder.sink(name, sink.fields(&["from", "where", "columns"]).unwrap(), OutputFormat::default())
+    });
     let sinks = document.finish(millrace_config::all(sinks)).map_err(|problems| {
         problems.list().iter().map(|p| format!("{} | {}", p.message, p.help)).collect::<Vec<_>>().join("\n")
     })?;
@@ -81,10 +84,15 @@ impl Rig {
             let refusals = refusals.collect();
             self.routers[at].settle(&mut pass, routed, refusals);
         }
-        let Settled { deliveries, rejects, books } = pass.settle();
+        let Settled { deliveries, rejects, books, .. } = pass.settle();
         for Delivery { sink, batch } in deliveries {
-            let (Sink { name, schema }, mut text) = (&self.sinks[sink], Vec::new());
-            Format::default().encoder(schema).encode(&batch.columns, &mut batch.live.set_indices(), &mut text);
+            let (Sink { name, schema, .. }, mut text) = (&self.sinks[sink], Vec::new());
+            OutputFormat::default().bare_rows(
+                schema,
+                &batch.columns,
+                &Vec::from_iter(batch.live.set_indices()),
+                &mut text,
+            );
             self.seen.extend(String::from_utf8(text).unwrap().lines().map(|line| format!("{name}: {line}")));
         }
         self.seen.extend(rejects.iter().map(|reject| format!("{}: {}", reject.reason(), reject.row + 1)));
@@ -98,13 +106,19 @@ impl Rig {
     }
 
     fn feed(&mut self, lines: &str) {
-        let schema = Schema::read(&Document::standalone(SCHEMA).root().entries().unwrap()[0].1).unwrap();
+        let document = Document::standalone(SCHEMA);
+        let options = document.root().fields(&Feed::OPTIONS).unwrap();
+        let feed = Feed::read(options, &NamedSchemas::default(), "".as_ref(), &TimeZone::UTC).unwrap();
         let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
-        let mut reader =
-            BatchReader::new(text.as_bytes(), Compression::None, &Format::default(), &schema, &TimeZone::UTC);
-        while let Some(batch) = reader.next_batch().unwrap() {
-            let pass = self.graph.run_chain(self.source, batch.columns, batch.malformed, self.scope.into(), &[]);
-            let books = Books { read: batch.raw.rows() as u64, ..self.complete(pass) };
+        let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &feed).unwrap();
+        while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {
+            let (file, scope, takers) = (&mut FileValues::new(Vec::new()), self.scope.into(), Takers::default());
+            let pass = self.graph.run_chain(
+                &self.source,
+                SourceBatch { rows: raw.rows(), types, malformed, file, scope, takers },
+                &[],
+            );
+            let books = Books { read: raw.rows() as u64, ..self.complete(pass) };
             assert!(books.balance(), "{books:?}");
             self.books += books;
         }

@@ -7,7 +7,7 @@ use millrace_checkpoint::Books;
 use serde::Serialize;
 
 use super::Alerts;
-use crate::census::Backlog;
+use crate::census::SourceCensus;
 use crate::lookup_manager::SegmentStatus;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
 
@@ -19,7 +19,7 @@ pub(crate) struct Observation {
     pub(crate) status: AppStatus,
     /// The lookup manager too.
     pub(crate) actors: Vec<ActorStatus>,
-    pub(crate) backlogs: Vec<(String, Backlog)>,
+    pub(crate) sources: Vec<(String, SourceCensus)>,
     pub(crate) segments: Vec<SegmentStatus>,
 }
 
@@ -74,7 +74,7 @@ impl Watcher {
         conditions.extend(limits.into_iter().flat_map(|limits| self.excesses(limits, seen, now)));
         for ((alert, subject), text) in conditions.iter().filter(|(key, _)| !self.firing.contains_key(key)) {
             // Of the others the log has heard already.
-            if *alert == "actor_stalled" {
+            if ["actor_stalled", "source_silent"].contains(alert) {
                 tracing::error!("{text}");
             }
             tell(alert, "firing", subject, text.clone());
@@ -88,7 +88,9 @@ impl Watcher {
 
     fn excesses(&mut self, limits: &Alerts, seen: &Observation, now: Instant) -> Conditions {
         let (app, mut found) = (&seen.status.name, Conditions::new());
-        for (source, backlog) in seen.backlogs.iter().filter(|(_, backlog)| backlog.age() > limits.backlog_age) {
+        for (source, SourceCensus { backlog, .. }) in
+            seen.sources.iter().filter(|(_, source)| source.backlog.age() > limits.backlog_age)
+        {
             let (files, age) = (backlog.files, backlog.age().as_secs());
             let text = format!("{app}: the backlog of `{source}` is {age} s old; files waiting: {files}");
             found.insert(("backlog_growing", source.clone()), text);
@@ -117,7 +119,7 @@ impl Watcher {
     }
 }
 
-fn states(Observation { status, actors, .. }: &Observation) -> Conditions {
+fn states(Observation { status, actors, sources, .. }: &Observation) -> Conditions {
     let mut found = Conditions::new();
     for ActorStatus { name, state, stalled, last_error, .. } in actors {
         if *state == ActorState::Stopped {
@@ -126,6 +128,17 @@ fn states(Observation { status, actors, .. }: &Observation) -> Conditions {
         }
         if *stalled {
             found.insert(("actor_stalled", name.clone()), format!("{name} holds work and makes no progress"));
+        }
+    }
+    for (source, SourceCensus { lacking, silent, .. }) in sources {
+        let subject = |sender: &str| if sender.is_empty() { source.clone() } else { format!("{source}/{sender}") };
+        for sender in lacking {
+            found.insert(("sequence_gap", subject(&sender.sender)), format!("{}: {sender}", status.name));
+        }
+        for sender in silent {
+            let text =
+                format!("{}: no file has come from {:?} for longer than `silent_after`", status.name, subject(sender));
+            found.insert(("source_silent", subject(sender)), text);
         }
     }
     if let (AppState::Paused, Some(cause)) = (status.state, &status.cause) {
@@ -146,12 +159,14 @@ mod tests {
             cause: None,
             files: Files { committed: 0, duplicate: 0, failed: 3 },
             records: Books { read, rejected, ..Books::default() },
+            replayed: Books::default(),
+            unknown_tags: 0,
             sinks: BTreeMap::new(),
             rejects: BTreeMap::new(),
             last_failed_file: None,
             reload_error: None,
         };
-        Observation { status, actors: Vec::new(), backlogs: Vec::new(), segments: Vec::new() }
+        Observation { status, actors: Vec::new(), sources: Vec::new(), segments: Vec::new() }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The app file, checked and compiled.
 
+mod file_name;
+mod intake;
 pub(crate) mod names;
 mod segment;
 mod sink;
@@ -10,35 +12,46 @@ use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use millrace_checkpoint::LEDGER_RETENTION;
 use millrace_config::{Document, MAX_FILE_BYTES, Node, Problems, all, suggestion};
+use millrace_formats::NamedSchemas;
+use millrace_formats::value::read_zone;
 use millrace_operators::{Graph, GraphBuilder, Grouping};
 
 use crate::alerts::Alerts;
-use crate::lookup_manager;
+use crate::files::paths;
 use crate::supervisor::Policy;
+use crate::{audit, lookup_manager};
 
+pub(crate) use file_name::{FileName, Naming};
+pub(crate) use intake::{Directory, FileOrder, Handling, Intake};
 pub(crate) use segment::SegmentPlan;
 pub(crate) use sink::{REJECTED, SinkPlan};
+use source::Setting;
 pub(crate) use source::Source;
 
-const SECTIONS: [&str; 12] = [
+const SECTIONS: [&str; 14] = [
     "name",
     "params",
     "timezone",
+    "schemas",
     "lookups",
     "sources",
     "chain",
     "context",
     "sinks",
     "output",
+    "rejects",
     "state",
     "supervision",
     "alerts",
 ];
 const DEFAULT_WIDTH: usize = 2;
 const MAX_WIDTH: usize = 256;
+const DEFAULT_KEEP_REJECTS: Duration = Duration::from_secs(30 * 86_400);
 const DEFAULT_STATE_MEMORY: usize = 256 << 20;
 const STATE_MEMORY: RangeInclusive<usize> = 1 << 20..=16 << 40;
 
@@ -60,6 +73,8 @@ pub struct App {
     pub(crate) graph: Graph,
     pub(crate) sinks: Vec<SinkPlan>,
     pub(crate) output: PathBuf,
+    /// How long a rejected record can be replayed.
+    pub(crate) keep_rejects: Duration,
     /// In bytes, for all stateful steps together.
     pub(crate) state_memory: usize,
     pub(crate) alerts: Option<Alerts>,
@@ -71,7 +86,7 @@ pub struct App {
 }
 
 impl App {
-    /// Reads and checks an app file. It touches no other file.
+    /// Reads and checks an app file, and the grammars that it names. It touches no other file.
     pub fn load(file: &Path, settings: &BTreeMap<String, String>) -> Result<Self, AppError> {
         let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
         let mut text = String::new();
@@ -101,15 +116,17 @@ impl App {
         });
         let zone = sections.or("timezone", TimeZone::UTC, read_zone).unwrap_or(TimeZone::UTC);
         let entries = |node: Option<&'_ Node>| node.and_then(Node::entries).unwrap_or_default().to_vec();
+        let schemas = NamedSchemas::read(sections.get("schemas"));
+        let setting = Setting { directory, zone: &zone, schemas: &schemas };
         let segments: Vec<Option<SegmentPlan>> = (entries(sections.get("lookups")).iter())
-            .map(|(name, segment)| SegmentPlan::read(name, segment, directory, &zone))
+            .map(|(name, segment)| SegmentPlan::read(name, segment, setting))
             .collect();
         let shapes: Vec<_> = segments.iter().map(|plan| plan.as_ref().map(|plan| plan.segment.clone())).collect();
 
         let mut graph = GraphBuilder::new(&zone, &shapes);
         let sources = sections.required("sources").and_then(|node| at_least_one(node, "source"));
         let sources =
-            all(entries(sources).iter().map(|(name, source)| Source::read(name, source, directory, &mut graph)));
+            all(entries(sources).iter().map(|(name, source)| Source::read(name, source, setting, &mut graph)));
         let chain = sections.get("chain").and_then(|chain| chain.fields(&["width", "steps"]));
         if let Some(steps) = chain.and_then(|chain| chain.get("steps")) {
             graph.chain(steps);
@@ -117,8 +134,9 @@ impl App {
         if let Some(contexts) = sections.get("context") {
             graph.contexts(contexts);
         }
+        graph.offer_ledger(audit::ledger_schema());
         let sinks = sections.required("sinks").and_then(|node| at_least_one(node, "sink"));
-        let sinks = all(entries(sinks).iter().map(|(name, sink)| SinkPlan::read(name, sink, &mut graph)));
+        let sinks = all(entries(sinks).iter().map(|(name, sink)| SinkPlan::read(name, sink, &zone, &mut graph)));
         let graph = graph.finish();
 
         let widths = read_widths(chain.and_then(|chain| chain.get("width")), &graph);
@@ -127,6 +145,7 @@ impl App {
         let state_memory = sections.or("state", DEFAULT_STATE_MEMORY, |state| {
             state.fields(&["memory"])?.or("memory", DEFAULT_STATE_MEMORY, |memory| memory.size(STATE_MEMORY))
         });
+        let keep_rejects = sections.or("rejects", DEFAULT_KEEP_REJECTS, read_keep_rejects);
         let alerts = sections.optional("alerts", Alerts::read);
         let build = || {
             Some(Self {
@@ -138,6 +157,7 @@ impl App {
                 graph,
                 sinks: sinks?,
                 output: directory.join(output?),
+                keep_rejects: keep_rejects?,
                 state_memory: state_memory?,
                 alerts: alerts?,
                 policies: BTreeMap::new(),
@@ -146,10 +166,49 @@ impl App {
                 parameters: document.parameters().clone(),
             })
         };
-        let app = build();
+        let app =
+            build().inspect(|app| app.check_places(&entries(sections.get("sources")), &entries(sections.get("sinks"))));
         let actors = app.iter().flat_map(|app| names::all(app).into_iter().chain([lookup_manager::NAME.to_owned()]));
         let policies = Policy::read_all(sections.get("supervision"), actors.collect());
         Some(Self { policies, ..app? })
+    }
+
+    /// Reports the directories that two parts of the app cannot share.
+    fn check_places(&self, sources: &[(Node, Node)], sinks: &[(Node, Node)]) {
+        for (at, (source, (name, _))) in self.sources.iter().zip(sources).enumerate() {
+            if let Some(archive) =
+                self.sources[..at].iter().find_map(|earlier| earlier.intake.disagrees_on_archive(&source.intake))
+            {
+                name.problem(
+                    format!("{} is also the archive of a source with another `keep`", archive.display()),
+                    "give each its own",
+                );
+            }
+        }
+        for (at, (sink, (name, _))) in self.sinks.iter().zip(sinks).enumerate() {
+            let directory = paths::table(self, &sink.name, sink.directory.as_deref());
+            if self.sources.iter().any(|source| source.intake.watches(&directory)) {
+                name.problem("its files would be taken as input", "give it another `directory`");
+            } else if let Some(other) =
+                self.sinks[..at].iter().find(|earlier| earlier.collides_with(sink, self.directory()))
+            {
+                name.problem(
+                    format!("`{}` writes the same names into the same directory", other.name),
+                    "put `{sink}` in `name`",
+                );
+            }
+        }
+    }
+
+    /// The app as `rerun` needs it: all that it writes goes below `output`, and it moves and announces nothing.
+    pub(crate) fn redirected(mut self, output: &Path) -> Self {
+        for Source { intake, sequence, silent_after, .. } in &mut self.sources {
+            (intake.handling, intake.has_unique_names, intake.archive) =
+                (Handling::ReadOnly, false, Default::default());
+            (*sequence, *silent_after) = (None, None);
+        }
+        self.sinks.iter_mut().for_each(|sink| sink.directory = None);
+        Self { output: output.to_owned(), keep_rejects: Duration::ZERO, alerts: None, ..self }
     }
 
     pub(crate) fn policy(&self, actor: &str) -> Policy {
@@ -165,11 +224,29 @@ impl App {
 
     /// Where its state is, unless the user says otherwise.
     pub fn default_state(&self) -> PathBuf {
-        directory_of(&self.file).join("state")
+        self.directory().join("state")
     }
 
-    pub fn output(&self) -> &Path {
-        &self.output
+    /// What the paths in its file start from.
+    pub(crate) fn directory(&self) -> &Path {
+        directory_of(&self.file)
+    }
+
+    pub(crate) fn source_named(&self, name: &str) -> Option<usize> {
+        self.sources.iter().position(|source| source.name == name)
+    }
+
+    /// Where each sink's files go, by its name. One that discards is left out.
+    pub fn tables(&self) -> BTreeMap<String, PathBuf> {
+        let sinks = self
+            .sinks
+            .iter()
+            .filter(|sink| sink.file_name.is_some())
+            .map(|sink| (&*sink.name, sink.directory.as_deref()));
+        sinks
+            .chain([(REJECTED, None)])
+            .map(|(name, directory)| (name.to_owned(), paths::table(self, name, directory)))
+            .collect()
     }
 
     /// What is wrong with running these apps in one server, under these `--set` values.
@@ -190,24 +267,34 @@ impl App {
         let disagrees = |mine: &&Arc<SegmentPlan>| {
             other.segments.iter().any(|its| its.name() == mine.name() && !its.agrees_with(mine))
         };
-        let competes = |mine: &&Source| other.sources.iter().any(|its| its.takes_the_same_files(mine));
+        let intakes =
+            || self.sources.iter().flat_map(|mine| other.sources.iter().map(|its| (&mine.intake, &its.intake)));
         if self.name == other.name {
             Some(format!("two apps are called `{}`", self.name))
         } else if same_path(&self.output, &other.output) {
             Some(format!("{both} both write to {}; give one an `output: {{ directory: ... }}`", self.output.display()))
-        } else if let Some(source) = self.sources.iter().find(competes) {
-            Some(format!("{both} would take each other's files from {}", source.directory.display()))
+        } else if let Some(directory) = intakes().find_map(|(mine, its)| mine.competes_with(its)) {
+            Some(format!("{both} would take each other's files from {}", directory.display()))
+        } else if let Some(archive) = intakes().find_map(|(mine, its)| mine.disagrees_on_archive(its)) {
+            Some(format!("{both} share the archive {}, and differ in its `keep`", archive.display()))
         } else {
             let segment = self.segments.iter().find(disagrees)?;
             Some(format!("{both} declare the segment `{}` in different ways", segment.name()))
         }
     }
 
-    /// Whether a name in its directory belongs to this source. A file that two sources want belongs to the first.
-    pub(crate) fn wanted_by(&self, source: usize) -> impl Fn(&std::ffi::OsStr) -> bool {
-        let this = &self.sources[source];
-        let rivals: Vec<_> = self.sources[..source].iter().filter(|other| other.shares_directory_with(this)).collect();
-        move |name| this.wants(name) && !rivals.iter().any(|rival| rival.wants(name))
+    /// Whether a name in this directory belongs to this source. A file that two sources want belongs to the first.
+    pub(crate) fn wanted_by(&self, source: usize, directory: &Path) -> impl Fn(&std::ffi::OsStr) -> bool {
+        let rivals: Vec<_> = self.sources[..source].iter().filter(|other| other.intake.watches(directory)).collect();
+        move |name| self.sources[source].intake.wants(name) && !rivals.iter().any(|rival| rival.intake.wants(name))
+    }
+
+    /// The value that picks a file's group in variant C, or why there is none. In the other variants it is empty.
+    pub(crate) fn scope_of(&self, file: &Path) -> Result<Arc<str>, String> {
+        let Some(Grouping::ByFileName { pattern, .. }) = self.file_grouping() else { return Ok(Arc::from("")) };
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let value = pattern.captures(&name).and_then(|captures| captures.get(1)).map(|value| Arc::from(value.as_str()));
+        value.ok_or_else(|| format!("its name does not match `by_file_name: {pattern}`, so it belongs to no group"))
     }
 
     /// Variant C's pattern and groups.
@@ -230,14 +317,12 @@ fn at_least_one<'a>(node: &'a Node, what: &str) -> Option<&'a Node> {
     if node.entries()?.is_empty() { node.refuse(format!("an app needs at least one {what}"), "") } else { Some(node) }
 }
 
-fn read_zone(node: &Node) -> Option<TimeZone> {
-    let name = node.text()?;
-    let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-    // The database also answers to `localtime`, which is the host's zone.
-    let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown() && !name.eq_ignore_ascii_case("localtime"));
-    zone.or_else(|| {
-        let help = Some(suggestion(name, names.iter().map(String::as_str))).filter(|help| help.starts_with("did you"));
-        node.refuse(format!("unknown time zone `{name}`"), help.unwrap_or("write a name such as Europe/Berlin".into()))
+fn read_keep_rejects(rejects: &Node) -> Option<Duration> {
+    rejects.fields(&["keep"])?.or("keep", DEFAULT_KEEP_REJECTS, |keep| match keep.duration()? {
+        long if long > LEDGER_RETENTION => {
+            keep.refuse(format!("the ledger itself is kept for {}d", LEDGER_RETENTION.as_secs() / 86_400), "")
+        }
+        keep => Some(keep),
     })
 }
 

@@ -1,15 +1,17 @@
 //! An entry of `lookups`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
 use millrace_config::Node;
-use millrace_formats::{Format, Type};
+use millrace_formats::{Feed, Type};
 use millrace_operators::Segment;
+
+use super::source::Setting;
 
 pub(crate) struct SegmentPlan {
     pub(crate) segment: Segment,
-    pub(crate) format: Format,
+    pub(crate) feed: Feed,
     /// Loaded whenever its content has changed.
     pub(crate) file: Option<PathBuf>,
     /// For times without an offset.
@@ -17,12 +19,12 @@ pub(crate) struct SegmentPlan {
 }
 
 impl SegmentPlan {
-    pub(super) fn read(name: &Node, node: &Node, directory: &Path, zone: &TimeZone) -> Option<Self> {
-        let options = node.fields(&["file", "format", "key", "schema", "stores"])?;
-        let format = options.or("format", Format::default(), Format::read);
+    pub(super) fn read(name: &Node, node: &Node, Setting { directory, zone, schemas }: Setting) -> Option<Self> {
+        let options = node.fields(&[&["file", "key", "stores"][..], &Feed::PLAIN_OPTIONS].concat())?;
         let file = options.optional("file", |file| file.text().map(|file| directory.join(file)));
-        let segment = Segment::read(name.name()?, options)?;
-        Some(Self { segment, format: format?, file: file?, zone: zone.clone() })
+        let (name, feed) = (name.name(), Feed::read(options, schemas, directory, zone)?);
+        let segment = Segment::read(name?, feed.types().next()?.clone(), options)?;
+        Some(Self { segment, feed, file: file?, zone: zone.clone() })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -36,7 +38,8 @@ impl SegmentPlan {
             (Some(mine), Some(its)) => super::same_path(mine, its),
             (mine, its) => mine == its,
         };
-        (&self.segment, &self.format) == (&other.segment, &other.format)
+        self.segment == other.segment
+            && self.feed.is_like(&other.feed)
             && is_same_file
             && (!has_times || self.zone == other.zone)
     }

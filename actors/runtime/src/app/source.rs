@@ -1,68 +1,165 @@
 //! An entry of `sources`.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
-use millrace_config::Node;
-use millrace_formats::{Format, Schema};
-use millrace_operators::{GraphBuilder, StreamId, read_pattern};
+use arrow_array::ArrayRef;
+use jiff::tz::TimeZone;
+use millrace_config::{Fields, Node, all};
+use millrace_formats::value::parse_column;
+use millrace_formats::{Feed, Field, NamedSchemas, Schema, Type};
+use millrace_operators::{ControlTotal, FileValues, GraphBuilder, SourceStreams, read_pattern};
 use regex::Regex;
 
-const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
+use super::intake::{Handling, Intake, captures};
+use crate::senders::{Cycle, Sequence};
+
+const OPTIONS: [&str; 5] = ["files", "totals", "max_rejects", "sequence", "silent_after"];
+/// What every file gives its records, before the captures from its name.
+const NAME_FIELDS: [&str; 2] = ["name", "path"];
 
 pub(crate) struct Source {
     pub(crate) name: String,
-    pub(crate) stream: StreamId,
-    pub(crate) directory: PathBuf,
-    pub(crate) archive: PathBuf,
-    /// Without one, every name matches.
-    pattern: Option<Regex>,
-    /// How long a file must stay unchanged before it is taken.
-    pub(crate) settle: Duration,
-    pub(crate) format: Format,
-    pub(crate) schema: Schema,
+    pub(crate) streams: SourceStreams,
+    pub(crate) intake: Intake,
+    pub(crate) feed: Feed,
+    /// The fields that a file gives all of its records: those of its name, and then of its header and trailer.
+    pub(crate) file_fields: Schema,
+    pub(crate) totals: Vec<ControlTotal>,
+    /// The percentage of rejected records above which a file fails.
+    pub(crate) max_rejects: Option<f64>,
+    pub(crate) sequence: Option<Sequence>,
+    pub(crate) silent_after: Option<Duration>,
+}
+
+/// What is read before the sources, and that each of them needs.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub(super) directory: &'a Path,
+    pub(super) zone: &'a TimeZone,
+    pub(super) schemas: &'a NamedSchemas,
+}
+
+fn read_source_pattern(node: &Node) -> Option<Regex> {
+    let pattern = read_pattern(node)?;
+    if let Some(taken) = captures(Some(&pattern)).find(|capture| NAME_FIELDS.contains(capture)) {
+        return node.refuse(format!("every file has `file.{taken}` already"), "give the capture another name");
+    }
+    Some(pattern)
+}
+
+fn file_fields(pattern: Option<&Regex>, feed: Option<&Feed>) -> Schema {
+    let named =
+        NAME_FIELDS.into_iter().chain(captures(pattern)).map(|name| Field::new(format!("file.{name}"), Type::Text));
+    let parts = [("header", feed.and_then(Feed::header)), ("trailer", feed.and_then(Feed::trailer))];
+    let enveloped = parts.into_iter().flat_map(|(part, schema)| {
+        schema
+            .into_iter()
+            .flat_map(|schema| &schema.fields)
+            .map(move |field| Field::new(format!("{part}.{}", field.name), field.ty))
+    });
+    Schema { fields: named.chain(enveloped).collect() }
+}
+
+fn read_percentage(node: &Node) -> Option<f64> {
+    let number = node.text()?.strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    number
+        .filter(|number| (0.0..100.0).contains(number))
+        .or_else(|| node.refuse("expected a share below 100%", "such as `5%` or `0.1%`"))
+}
+
+/// A part of a file can be held against nothing that needs the whole.
+fn check_growing(options: Fields, feed: &Feed) {
+    for name in ["header", "trailer", "totals", "max_rejects", "sequence"] {
+        options
+            .get(name)
+            .inspect(|node| node.problem(format!("`{name}` is for whole files, and these are `growing`"), ""));
+    }
+    if let Some(format) = options.get("format").filter(|_| !feed.format().can_grow()) {
+        format.problem("a `growing` file needs a format with lines, and an encoding other than UTF-16", "");
+    }
 }
 
 impl Source {
-    pub(super) fn read(name: &Node, node: &Node, app_directory: &Path, graph: &mut GraphBuilder) -> Option<Self> {
-        let options = node.fields(&["files", "format", "schema"]);
-        let schema = options.and_then(|options| options.required("schema")).and_then(Schema::read);
-        let stream = graph.source(name, schema.clone());
-        let format = options?.or("format", Format::default(), Format::read);
-        let files = options?.required("files")?.fields(&["directory", "pattern", "settle", "archive"])?;
-        let directory = files.required("directory").and_then(Node::text).map(|path| app_directory.join(path));
-        let archive = files.optional("archive", |node| match app_directory.join(node.text()?) {
-            path if directory.as_ref().is_some_and(|input| super::same_path(input, &path)) => {
-                node.refuse("archived files would be taken again", "name another directory than the input's")
-            }
-            path => Some(path),
-        });
-        let pattern = files.optional("pattern", read_pattern);
-        let settle = files.or("settle", DEFAULT_SETTLE, Node::duration);
+    pub(super) fn read(name: &Node, node: &Node, setting: Setting, graph: &mut GraphBuilder) -> Option<Self> {
+        let Setting { directory, zone, schemas } = setting;
+        let options = node.fields(&[&OPTIONS[..], &Feed::OPTIONS].concat());
+        let files = options.and_then(|options| options.required("files")?.fields(&Intake::OPTIONS));
+        let pattern = files.and_then(|files| files.optional("pattern", read_source_pattern));
+        let feed = options.and_then(|options| Feed::read(options, schemas, directory, zone));
+        let file_fields = file_fields(pattern.as_ref().and_then(Option::as_ref), feed.as_ref());
+
+        let records = options
+            .and_then(|options| options.get("records"))
+            .filter(|records| records.is_map())
+            .and_then(Node::entries);
+        let names = records.map_or(vec![name], |records| records.iter().map(|(name, _)| name).collect());
+        let mut schemas = feed.iter().flat_map(Feed::types);
+        let types: Vec<_> = names.into_iter().map(|name| (name, schemas.next())).collect();
+        let streams = graph.source(name, &types, &file_fields);
+        let intake = Intake::read(files?, pattern.flatten(), directory);
+
+        let (options, types) = (options?, all(types.iter().map(|(name, schema)| name.text().zip(*schema)))?);
+        let total = |node| ControlTotal::read(node, &types, &file_fields, zone);
+        let totals = options.or("totals", Vec::new(), |totals| all(totals.one_or_more()?.iter().map(total)));
+        let max_rejects = options.optional("max_rejects", read_percentage);
+        let sequence = options.optional("sequence", |node| Sequence::read(node, &file_fields, zone));
+        let silent_after = options.optional("silent_after", Node::positive_duration);
+        drop(schemas);
+        let (intake, feed) = (intake?, feed?);
+        if intake.handling == Handling::Growing {
+            check_growing(options, &feed);
+        }
         Some(Self {
             name: name.name()?.to_owned(),
-            stream,
-            archive: archive?.unwrap_or(directory.as_ref()?.join("archive")),
-            directory: directory?,
-            pattern: pattern?,
-            settle: settle?,
-            format: format?,
-            schema: schema?,
+            streams,
+            intake,
+            feed,
+            file_fields,
+            totals: totals?,
+            max_rejects: max_rejects?,
+            sequence: sequence?,
+            silent_after: silent_after?,
         })
     }
 
-    pub(crate) fn wants(&self, name: &OsStr) -> bool {
-        let name = name.to_string_lossy();
-        !name.starts_with('.') && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&name))
+    pub(crate) fn has_senders(&self) -> bool {
+        self.sequence.is_some() || self.silent_after.is_some()
     }
 
-    pub(crate) fn shares_directory_with(&self, other: &Self) -> bool {
-        super::same_path(&self.directory, &other.directory)
+    pub(crate) fn cycle(&self) -> Option<&Cycle> {
+        self.sequence.as_ref()?.cycle.as_ref()
     }
 
-    pub(super) fn takes_the_same_files(&self, other: &Self) -> bool {
-        let patterns = self.pattern.as_ref().zip(other.pattern.as_ref());
-        self.shares_directory_with(other) && patterns.is_none_or(|(mine, its)| mine.as_str() == its.as_str())
+    /// Says why a file with so many rejects must fail, if it must. `lines` are by reason.
+    pub(crate) fn check_rejects(&self, rejected: u64, read: u64, lines: &BTreeMap<String, u64>) -> Result<(), String> {
+        let Some(limit) = self.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
+            return Ok(());
+        };
+        let reasons: Vec<String> = lines.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        Err(format!(
+            "{rejected} of its {read} records are rejected, which is above `max_rejects: {limit}%` ({})",
+            reasons.join(", ")
+        ))
+    }
+
+    /// How many of the file's fields come from its name.
+    pub(crate) fn name_fields(&self) -> usize {
+        NAME_FIELDS.len() + captures(self.intake.pattern.as_ref()).count()
+    }
+
+    /// `path` is from the source's directory, and `envelope` has the values of the header and the trailer.
+    pub(crate) fn file_values(&self, path: &Path, envelope: Vec<ArrayRef>) -> FileValues {
+        let (pattern, name) = (self.intake.pattern.as_ref(), path.file_name().unwrap_or_default().to_string_lossy());
+        let found =
+            pattern.filter(|_| self.name_fields() > NAME_FIELDS.len()).and_then(|pattern| pattern.captures(&name));
+        let captured = captures(pattern)
+            .map(|capture| found.as_ref().and_then(|found| found.name(capture)).map_or("", |value| value.as_str()));
+        let column =
+            |text: &str| parse_column(Type::Text, &TimeZone::UTC, [text.as_bytes()].into_iter(), &mut |_, _| {});
+        FileValues::new(
+            [&*name, &*path.to_string_lossy()].into_iter().chain(captured).map(column).chain(envelope).collect(),
+        )
     }
 }

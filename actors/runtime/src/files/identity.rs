@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use millrace_checkpoint::FileIdentity;
 /// What can be known of a file without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stat {
-    inode: u64,
+    pub(crate) inode: u64,
     pub(crate) size: u64,
     /// Nanoseconds since the epoch. A writer can set a modification time back, but not a status-change time.
     pub(crate) changed_at: i128,
@@ -25,6 +25,10 @@ impl Stat {
             size: metadata.size(),
             changed_at: nanos(metadata.ctime(), metadata.ctime_nsec()),
         }
+    }
+
+    pub(crate) fn is_of(self, known: &FileIdentity) -> bool {
+        self == Self { inode: known.inode, size: known.size, changed_at: known.changed_at }
     }
 }
 
@@ -41,10 +45,10 @@ impl Sighted {
     }
 }
 
-/// Gives `None` for a file that is not there.
+/// Gives `None` for a file that is not there. NFS has a word of its own for one that another machine has deleted.
 pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -64,6 +68,12 @@ impl HashedFile {
 
     pub(crate) fn stat(&self) -> Stat {
         self.stat
+    }
+
+    /// Lends the file to be read before the reading that counts.
+    pub(crate) fn look_ahead<T>(&mut self, read: impl FnOnce(&File) -> T) -> io::Result<T> {
+        let found = read(&self.file);
+        self.file.rewind().map(|()| found)
     }
 
     /// Reads whatever is left. `None` where the file has changed since it was opened.

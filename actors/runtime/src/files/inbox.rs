@@ -1,14 +1,15 @@
-//! Finds the files that are ready in a source's directory.
+//! Decides which of a source's files are ready, and in which order they are taken.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::path::Path;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-
-use super::identity::{Stat, if_present};
+use super::identity::{Sighted, Stat, if_present};
+use super::listing::Listed;
+use crate::app::{Directory, FileOrder, Source};
 use crate::clock;
 use crate::fault::{Doing, Fault};
 
@@ -18,28 +19,60 @@ pub(crate) const REST_PER_SCAN: u32 = 200;
 /// A scan keeps only so many names, the first ones, so that a backlog takes no memory.
 const MAX_SIGHTINGS: usize = 25_000;
 
-/// Visits the regular files whose names are wanted.
-pub(crate) fn list(
-    directory: &Path,
-    wants: impl Fn(&OsStr) -> bool,
-    mut visit: impl FnMut(OsString, Stat),
-) -> Result<(), Fault> {
-    for entry in fs::read_dir(directory).doing("list", directory)? {
-        let entry = entry.doing("list", directory)?;
-        let name = entry.file_name();
-        if !wants(&name) {
-            continue;
-        }
-        let metadata = match entry.path().metadata() {
-            // A link that leads in a circle is no more a file than one that leads nowhere.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => None,
-            metadata => if_present(metadata).doing("look at", &entry.path())?,
-        };
-        if let Some(metadata) = metadata.filter(fs::Metadata::is_file) {
-            visit(name, Stat::of(&metadata));
-        }
+/// A file to make a unit of.
+#[derive(Clone, Debug)]
+pub struct InputFile {
+    /// By its position in the app.
+    pub(crate) source: usize,
+    pub(crate) directory: Arc<Directory>,
+    /// The path that it was delivered under, from that directory.
+    pub(crate) name: PathBuf,
+    pub(crate) sighted: Arc<Sighted>,
+}
+
+impl InputFile {
+    /// The file that is at `path` now, if there is one.
+    pub(crate) fn at(path: PathBuf, source: usize, directory: Directory, name: PathBuf) -> Result<Option<Self>, Fault> {
+        let stat = if_present(path.metadata()).doing("look at", &path)?.as_ref().map(Stat::of);
+        Ok(stat.map(|stat| Self {
+            source,
+            directory: Arc::new(directory),
+            name,
+            sighted: Arc::new(Sighted { path, stat }),
+        }))
     }
-    Ok(())
+}
+
+/// Where a file stands in the order of its source.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    number: i128,
+    text: String,
+    name: OsString,
+    directory: usize,
+}
+
+impl Rank {
+    fn of(Source { intake, .. }: &Source, file: &Listed) -> Self {
+        let (number, text) = match &intake.order {
+            FileOrder::Name => (0, String::new()),
+            FileOrder::Time => (
+                i128::from(file.metadata.mtime()) * 1_000_000_000 + i128::from(file.metadata.mtime_nsec()),
+                String::new(),
+            ),
+            FileOrder::Capture(capture) => {
+                let name = file.name.file_name().unwrap_or_default().to_string_lossy();
+                let text = intake
+                    .pattern
+                    .as_ref()
+                    .and_then(|pattern| pattern.captures(&name)?.name(capture))
+                    .map_or("", |found| found.as_str());
+                text.parse().map_or_else(|_| (i128::MAX, text.to_owned()), |number| (number, String::new()))
+            }
+        };
+        let directory = intake.directories.iter().position(|known| Arc::ptr_eq(known, file.directory)).unwrap_or(0);
+        Self { number, text, name: file.name.into(), directory }
+    }
 }
 
 /// Decides when a file has been unchanged for long enough.
@@ -67,64 +100,114 @@ impl Sighting {
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    sightings: BTreeMap<OsString, Sighting>,
-    /// The last name that the last scan kept, if it left others out.
-    pub(crate) cut_after: Option<OsString>,
+    sightings: BTreeMap<Rank, Sighting>,
+    earlier: BTreeMap<Rank, Sighting>,
+    /// Only the files after this one count.
+    after: Option<Rank>,
+    /// The last file that this scan has kept, if it has left others out.
+    cut_after: Option<Rank>,
 }
 
 impl Inbox {
-    pub(crate) fn scan(
-        &mut self,
-        directory: &Path,
-        settle: Duration,
-        wants: impl Fn(&OsStr) -> bool,
-    ) -> Result<(), Fault> {
-        let (mut sightings, mut is_cut) = (BTreeMap::new(), false);
-        list(directory, wants, |name, stat| {
-            let sighting = Sighting::new(stat, self.sightings.get(&name).copied(), settle);
-            sightings.insert(name, sighting);
-            if sightings.len() > MAX_SIGHTINGS {
-                is_cut = sightings.pop_last().is_some();
-            }
-        })?;
-        self.cut_after = sightings.keys().next_back().filter(|_| is_cut).cloned();
-        self.sightings = sightings;
-        Ok(())
+    pub(crate) fn begin_scan(&mut self) {
+        (self.earlier, self.cut_after) = (std::mem::take(&mut self.sightings), None);
     }
 
-    /// The files of the last scan that are ready, in name order.
-    pub(crate) fn take_ready(&mut self) -> Vec<(OsString, Stat)> {
+    pub(crate) fn note(&mut self, source: &Source, file: &Listed) {
+        let (rank, stat, intake) = (Rank::of(source, file), file.stat(), &source.intake);
+        let marker =
+            intake.marker.as_ref().map(|marker| marker.of(&file.directory.path.join(file.name), source.feed.format()));
+        if self.after.as_ref().is_some_and(|after| rank <= *after) || marker.is_some_and(|marker| !marker.exists()) {
+            return;
+        }
+        // Another machine's clock may be ahead or behind, so only the time that the file has been watched counts.
+        let unrested = file.is_remote.then(|| Sighting { stat, ready_at: Instant::now() + intake.settle });
+        let sighting = Sighting::new(stat, self.earlier.remove(&rank).or(unrested), intake.settle);
+        self.sightings.insert(rank, sighting);
+        if self.sightings.len() > MAX_SIGHTINGS {
+            self.sightings.pop_last();
+            self.cut_after = self.sightings.keys().next_back().cloned();
+        }
+    }
+
+    /// An inbox for the files that this one had no room for.
+    pub(crate) fn rest(&self) -> Option<Self> {
+        self.cut_after.clone().map(|last| Self { after: Some(last), ..Self::default() })
+    }
+
+    /// The files of the last scan in order, each with whether it is ready.
+    pub(crate) fn files<'a>(
+        &'a self,
+        position: usize,
+        source: &'a Source,
+    ) -> impl Iterator<Item = (InputFile, bool)> + 'a {
         let now = Instant::now();
-        let ready = self.sightings.extract_if(.., |_, sighting| sighting.ready_at <= now);
-        ready.map(|(name, sighting)| (name, sighting.stat)).collect()
+        self.sightings.iter().map(move |(rank, Sighting { stat, ready_at })| {
+            let directory = source.intake.directories[rank.directory].clone();
+            let sighted = Arc::new(Sighted { path: directory.path.join(&rank.name), stat: *stat });
+            (InputFile { source: position, directory, name: rank.name.clone().into(), sighted }, *ready_at <= now)
+        })
     }
 
     /// How long until all files of the last scan are ready, if none changes.
     pub(crate) fn time_left(&self) -> Duration {
         self.sightings.values().map(Sighting::time_left).max().unwrap_or_default()
     }
-
-    pub(crate) fn unsettled(&self) -> impl Iterator<Item = &OsString> {
-        self.sightings.keys()
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
+    use crate::App;
+    use crate::files::listing::list;
+
+    fn app_in(directory: &std::path::Path, settle: &str) -> App {
+        let text = format!(
+            "{{ name: a, sources: {{ s: {{ files: {{ directory: in, settle: {settle} }}, schema: [n: int] }} }}, sinks: {{ t: {{}} }} }}"
+        );
+        fs::create_dir(directory.join("in")).and_then(|()| fs::write(directory.join("app.yaml"), text)).unwrap();
+        App::load(&directory.join("app.yaml"), &BTreeMap::new()).unwrap()
+    }
 
     #[test]
     fn a_long_backlog_is_listed_in_parts_and_in_order() {
-        let (directory, mut inbox) = (tempfile::tempdir().unwrap(), Inbox::default());
-        let names: Vec<OsString> = (0..MAX_SIGHTINGS + 3).map(|number| format!("{number:06}").into()).collect();
-        fs::write(directory.path().join(&names[0]), "").unwrap();
-        names[1..]
-            .iter()
-            .for_each(|name| fs::hard_link(directory.path().join(&names[0]), directory.path().join(name)).unwrap());
-        inbox.scan(directory.path(), Duration::ZERO, |_| true).unwrap();
-        let (last, mut taken) = (inbox.cut_after.clone().unwrap(), inbox.take_ready());
-        inbox.scan(directory.path(), Duration::ZERO, |name| name > last).unwrap();
-        taken.extend(inbox.take_ready());
-        assert!(inbox.cut_after.is_none() && taken.into_iter().map(|(name, _)| name).eq(names));
+        let root = tempfile::tempdir().unwrap();
+        let (app, directory) = (app_in(root.path(), "0s"), root.path().join("in"));
+        let names: Vec<PathBuf> = (0..MAX_SIGHTINGS + 3).map(|number| format!("{number:06}").into()).collect();
+        fs::write(directory.join(&names[0]), "").unwrap();
+        names[1..].iter().for_each(|name| fs::hard_link(directory.join(&names[0]), directory.join(name)).unwrap());
+        let (mut next, mut parts) = (Some(Inbox::default()), Vec::<Vec<PathBuf>>::new());
+        while let Some(mut inbox) = next {
+            list(&app, 0, root.path(), |file| {
+                inbox.note(&app.sources[0], &file);
+                Ok(())
+            })
+            .unwrap();
+            parts.push(inbox.files(0, &app.sources[0]).map(|(file, _)| file.name).collect());
+            next = inbox.rest();
+        }
+        assert!(parts.len() == 2 && parts.concat() == names);
+    }
+
+    #[test]
+    fn the_times_of_another_machine_do_not_make_a_file_ready() {
+        let root = tempfile::tempdir().unwrap();
+        let app = app_in(root.path(), "1h");
+        // Any file that has rested for a while here stands for one whose server's clock is behind.
+        let metadata = fs::metadata(root.path()).unwrap();
+        std::thread::sleep(Duration::from_millis(50));
+        let time_left = |is_remote| {
+            let (mut inbox, directory) = (Inbox::default(), &app.sources[0].intake.directories[0]);
+            inbox.note(
+                &app.sources[0],
+                &Listed { directory, name: "a".as_ref(), metadata: metadata.clone(), is_remote },
+            );
+            inbox.sightings.into_values().next().unwrap().ready_at
+        };
+        let earliest = Instant::now() + Duration::from_secs(3600);
+        assert!(time_left(true) >= earliest);
+        assert!(time_left(false) < Instant::now() + Duration::from_millis(3_600_000 - 40));
     }
 }

@@ -1,7 +1,10 @@
 //! Everything that touches an app's input and output directories, as plain functions.
 
+pub(crate) mod archive;
+pub(crate) mod growing;
 pub(crate) mod identity;
 pub(crate) mod inbox;
+pub(crate) mod listing;
 mod moving;
 pub(crate) mod paths;
 pub(crate) mod publish;

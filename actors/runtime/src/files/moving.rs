@@ -21,7 +21,8 @@ pub(super) struct Move<'a> {
     pub(super) file: &'a Path,
     pub(super) directory: &'a Path,
     pub(super) name: &'a [u8],
-    pub(super) app: &'a str,
+    /// The app, and for an output its sink too.
+    pub(super) owner: &'a str,
     pub(super) unit: u64,
 }
 
@@ -35,7 +36,7 @@ impl Move<'_> {
 
     /// For when the file is no longer where it was: it may have arrived, and lack only its name.
     pub(super) fn complete(&self) -> Result<(), Fault> {
-        let [copying, whole] = paths::arriving(self.directory, self.app, self.unit);
+        let [copying, whole] = paths::arriving(self.directory, self.owner, self.unit);
         if_present(fs::remove_file(&copying)).doing("delete", &copying)?;
         if !whole.try_exists().doing("look at", &whole)? {
             return Ok(());
@@ -46,7 +47,7 @@ impl Move<'_> {
     }
 
     fn copy_across(&self) -> Result<(), Fault> {
-        let [copying, whole] = paths::arriving(self.directory, self.app, self.unit);
+        let [copying, whole] = paths::arriving(self.directory, self.owner, self.unit);
         let copy = || {
             let (mut original, mut copy) = (File::open(self.file)?, File::create(&copying)?);
             io::copy(&mut original, &mut copy)?;
@@ -77,7 +78,7 @@ impl Move<'_> {
     }
 }
 
-fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         // NFS does not know the flag. Only this app writes here, so looking first is enough.
         Err(Errno::INVAL | Errno::NOTSUP) if to.symlink_metadata().is_ok() => Err(ErrorKind::AlreadyExists.into()),

@@ -1,23 +1,28 @@
 //! The one place that names files and directories.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::Outcome;
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{LedgerEntry, Outcome};
 
-use crate::app::Source;
+use crate::App;
+use crate::app::Intake;
 
 /// What file systems allow.
-const MAX_NAME_BYTES: usize = 255;
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+const ARCHIVE: &str = "archive";
+const DUPLICATE: &str = "duplicate";
+const FAILED: &str = "failed";
 
-fn numbered(unit: u64) -> String {
+pub(crate) fn numbered(unit: u64) -> String {
     format!("{unit:012}")
 }
 
-/// `<n>_<stem>.<extension>`, with the stem cut to fit.
-pub(crate) fn output_name(unit: u64, stem: &str, extension: &str) -> String {
-    let number = numbered(unit);
-    let room = MAX_NAME_BYTES - number.len() - extension.len() - 2;
-    format!("{number}_{}.{extension}", &stem[..stem.floor_char_boundary(room)])
+/// Where a sink's files go. `directory` is its own, as the app file spells it.
+pub(crate) fn table(app: &App, sink: &str, directory: Option<&str>) -> PathBuf {
+    directory.map_or_else(|| app.output.join(sink), |directory| app.directory().join(directory))
 }
 
 /// The name to try when `name` is taken.
@@ -60,13 +65,35 @@ pub(crate) fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2]
     ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
 }
 
-/// Where an input goes when its unit has committed.
-pub(crate) fn shelf(source: &Source, outcome: &Outcome) -> PathBuf {
-    match outcome {
-        Outcome::Committed => source.archive.clone(),
-        Outcome::Duplicate { .. } => source.directory.join("duplicate"),
-        Outcome::Failed { .. } => source.directory.join("failed"),
+/// The archive of one of a source's directories.
+pub(crate) fn archive(intake: &Intake, directory: &Path) -> PathBuf {
+    intake.archive.directory.clone().unwrap_or_else(|| directory.join(ARCHIVE))
+}
+
+pub(crate) fn day(micros: i64, zone: &TimeZone) -> String {
+    millrace_formats::value::instant(micros).to_zoned_datetime(zone.clone()).date().to_string()
+}
+
+/// Where an input from this directory goes when its unit has committed.
+pub(crate) fn shelf(app: &App, intake: &Intake, directory: &Path, entry: &LedgerEntry) -> PathBuf {
+    match entry.outcome {
+        Outcome::Committed if intake.archive.is_by_day => {
+            archive(intake, directory).join(day(entry.committed_at, &app.zone))
+        }
+        Outcome::Committed => archive(intake, directory),
+        Outcome::Duplicate { .. } => directory.join(DUPLICATE),
+        Outcome::Failed { .. } => directory.join(FAILED),
     }
+}
+
+/// Whether a nested directory of this name holds no input.
+pub(crate) fn is_left_alone(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".") || [ARCHIVE, DUPLICATE, FAILED, "lost+found"].map(OsStr::new).contains(&name)
+}
+
+/// The state of a rerun, inside its output directory.
+pub(crate) fn rerun_state(output: &Path) -> PathBuf {
+    output.join(".state")
 }
 
 pub(crate) fn lock_file(state: &Path) -> PathBuf {
@@ -101,10 +128,7 @@ mod tests {
 
     #[test]
     fn names_are_numbered_and_never_too_long() {
-        assert_eq!(output_name(7, "a b", "csv"), "000000000007_a b.csv");
         assert_eq!(next_name(7, b"a.csv"), b"000000000007_a.csv");
-        let long = output_name(7, &"é".repeat(125), "jsonl");
-        assert!(long.len() <= MAX_NAME_BYTES && long.ends_with("é.jsonl"));
         assert_eq!(next_name(7, &[b'x'; 255]).len(), MAX_NAME_BYTES);
     }
 }

@@ -5,12 +5,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::{Input, LedgerEntry, Output};
+use millrace_checkpoint::{Input, LedgerEntry, Output, durable};
 
+use super::identity::if_present;
 use super::moving::Move;
 use super::{ensure_directory, identity, paths, sync_directory};
 use crate::App;
-use crate::app::names;
+use crate::app::{Handling, names};
 use crate::fault::{Doing, Fault};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,10 +43,14 @@ fn deliver(
     attempt: Attempt,
     changed: &mut ChangedDirectories,
 ) -> Result<(), Fault> {
-    let (staged, table) = (paths::staged(&app.output, unit, &output.sink), app.output.join(&output.sink));
+    let Some(file) = &output.file else { return Ok(()) };
+    let (staged, table) =
+        (paths::staged(&app.output, unit, &output.sink), paths::table(app, &output.sink, output.directory.as_deref()));
+    let (path, owner) = (table.join(file), format!("{}.{}", app.name, output.sink));
+    let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
-    changed.note(&paths::staging(&app.output), &table)?;
-    let step = Move { file: &staged, directory: &table, name: output.file.as_bytes(), app: &app.name, unit };
+    changed.note(&paths::staging(&app.output), &table, directory)?;
+    let step = Move { file: &staged, directory, name, owner: &owner, unit };
     if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
         step.make()
     } else {
@@ -55,11 +60,31 @@ fn deliver(
 
 fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDirectories) -> Result<(), Fault> {
     // A source that has left the app file cannot take its file a second time.
-    let Some(source) = app.sources.iter().find(|source| source.name == input.source) else { return Ok(()) };
-    let (path, shelf) = (source.directory.join(OsStr::from_bytes(&input.name)), paths::shelf(source, &entry.outcome));
-    changed.note(&source.directory, &shelf)?;
-    let step = Move { file: &path, directory: &shelf, name: &input.name, app: &app.name, unit: entry.unit };
-    if identity::is_still(&path, &input.identity).doing("read", &path)? { step.make() } else { step.complete() }
+    let Some(source) = app.source_named(&input.source).map(|source| &app.sources[source]) else { return Ok(()) };
+    let (intake, base, name) = (&source.intake, app.directory().join(&input.directory), OsStr::from_bytes(&input.name));
+    if intake.handling != Handling::Move || input.offset.is_some() {
+        return Ok(());
+    }
+    let (path, shelf) = (base.join(name), paths::shelf(app, intake, &base, entry));
+    let (shelved, top) =
+        (shelf.join(name), Some(paths::archive(intake, &base)).filter(|archive| shelf.starts_with(archive)));
+    let (directory, name) = split(&shelved);
+    // A sender may remove its nested directory as soon as that is empty.
+    let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
+    changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
+    let step = Move { file: &path, directory, name, owner: &app.name, unit: entry.unit };
+    if !identity::is_still(&path, &input.identity).doing("read", &path)? {
+        return step.complete();
+    }
+    // The marker goes first: left behind, it would call the next file of this name whole.
+    if let Some(marker) = intake.marker.as_ref().map(|marker| marker.of(&path, source.feed.format())) {
+        if_present(durable("delete_marker", || std::fs::remove_file(&marker))).doing("delete", &marker)?;
+    }
+    step.make()
+}
+
+fn split(path: &Path) -> (&Path, &[u8]) {
+    (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes())
 }
 
 #[derive(Default)]
@@ -69,9 +94,14 @@ struct ChangedDirectories {
 }
 
 impl ChangedDirectories {
-    fn note(&mut self, source: &Path, target: &Path) -> Result<(), Fault> {
+    /// Creates `target`, and the directories above it up to `top`, but none that should hold that.
+    fn note(&mut self, source: &Path, top: &Path, target: &Path) -> Result<(), Fault> {
         self.sources.insert(source.to_owned());
-        if self.targets.insert(target.to_owned()) { ensure_directory(target) } else { Ok(()) }
+        if !self.targets.insert(target.to_owned()) {
+            return Ok(());
+        }
+        let levels: Vec<&Path> = target.ancestors().take_while(|above| above.starts_with(top)).collect();
+        levels.into_iter().rev().try_for_each(ensure_directory)
     }
 
     /// Targets first, so that a power cut never finds a file in neither place.

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use arrow_array::RecordBatch;
-use millrace_formats::{BatchReader, Compression, DecodeError, Schema};
+use millrace_formats::{BatchReader, Compression, DecodeError, Feed};
 use millrace_lookup::{Conflict, MAX_ROWS, Version};
 use serde::Serialize;
 
@@ -50,21 +50,21 @@ pub(super) fn next_version(
     kind: LoadKind,
     (input, compression): (impl Read, Compression),
 ) -> Result<Version, LookupError> {
-    let (definition, schema) = (&plan.segment.definition, &plan.segment.schema);
+    let definition = &plan.segment.definition;
     let current = current.ok_or(LookupError::NeverLoaded);
     let (version, lines) = match kind {
         LoadKind::Replace => {
-            let (batches, lines) = read_rows(plan, schema, input, compression, 0)?;
+            let (batches, lines) = read_rows(&plan.feed, input, compression, 0)?;
             (Version::replace(definition.clone(), number, &batches), lines)
         }
         LoadKind::Update => {
             let current = current?;
-            let (batches, lines) = read_rows(plan, schema, input, compression, current.rows())?;
+            let (batches, lines) = read_rows(&plan.feed, input, compression, current.rows())?;
             (current.update(&batches), lines)
         }
         LoadKind::Delete => {
-            let (current, key) = (current?, schema.project(&definition.identity.columns));
-            return Ok(current.delete(&read_rows(plan, &key, input, compression, 0)?.0));
+            let (current, key) = (current?, plan.feed.alone(&definition.identity.columns));
+            return Ok(current.delete(&read_rows(&key, input, compression, 0)?.0));
         }
     };
     version.map_err(|conflicts| bad_lines(conflicts.into_iter().map(|conflict| describe(conflict, &lines)).collect()))
@@ -84,8 +84,7 @@ fn describe(conflict: Conflict, lines: &[u64]) -> BadLine {
 
 /// The rows, and the line of each.
 fn read_rows(
-    plan: &SegmentPlan,
-    schema: &Schema,
+    feed: &Feed,
     input: impl Read,
     compression: Compression,
     rows_before: usize,
@@ -99,16 +98,20 @@ fn read_rows(
     if input.fill_buf().map_err(|error| unreadable(DecodeError::Io(error)))?.is_empty() {
         return Err(bad_file("it is empty"));
     }
-    let mut reader = BatchReader::new(input, compression, &plan.format, schema, &plan.zone);
+    let mut reader = BatchReader::new(input, compression, feed).map_err(unreadable)?;
+    let schema = feed.types().next().expect("a segment has one record type");
     let (mut batches, mut lines, mut bad, arrow_schema) = (Vec::new(), Vec::new(), Vec::new(), schema.arrow());
     while bad.len() < MAX_BAD_LINES
-        && let Some(batch) = reader.next_batch().map_err(unreadable)?
+        && let Some(mut batch) = reader.next_batch().map_err(unreadable)?
     {
         bad.extend(
             batch.malformed.into_iter().map(|row| BadLine { line: batch.raw.line(row.row), detail: row.detail }),
         );
         lines.extend((0..batch.raw.rows()).map(|row| batch.raw.line(row)));
-        batches.push(RecordBatch::try_new(arrow_schema.clone(), batch.columns).expect("a decoder follows its schema"));
+        batches.push(
+            RecordBatch::try_new(arrow_schema.clone(), batch.types.swap_remove(0).columns)
+                .expect("a decoder follows its schema"),
+        );
         if rows_before + lines.len() > MAX_ROWS {
             return Err(bad_file(format!("a segment may have {MAX_ROWS} rows at most")));
         }

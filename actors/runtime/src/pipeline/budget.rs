@@ -36,7 +36,7 @@ pub(crate) struct Queues {
     pub(crate) state_bytes: usize,
 }
 
-async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
+pub(super) async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
     semaphore.clone().acquire_many_owned(permits as u32).await.expect("a budget is never closed")
 }
 

@@ -4,23 +4,29 @@ use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
 use millrace_checkpoint::fail_point;
-use millrace_formats::{BatchReader, Compression, DecodeError, Decoded};
+use millrace_formats::{BatchReader, Compression, DecodeError, Decoded, Envelope};
+use millrace_operators::{SourceBatch, Takers};
 use tokio::sync::mpsc;
 
 use super::Shared;
 use super::budget::Reserve;
 use super::suspects::Charge;
-use super::unit::{ChainBatch, InputFile, Piece, Pinned, Reading};
+use super::unit::{ChainBatch, Counts, Facts, Piece, Pinned, Reading, texts};
 use crate::fault::{Doing, Fault};
+use crate::files::growing::Cut;
 use crate::files::identity::{HashedFile, Sighted};
+use crate::files::inbox::InputFile;
 use crate::supervisor::Life;
+
+/// The value captured from a file's name, or why the file is not to be read.
+type Scope = Result<Arc<str>, String>;
 
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Read {
     pub(super) file: InputFile,
-    /// The value captured from its name, or why there is none.
-    pub(super) scope: Result<Arc<str>, String>,
+    pub(super) cut: Option<Arc<Cut>>,
+    pub(super) scope: Scope,
     pub(super) reserve: Reserve,
     pub(super) pieces: mpsc::UnboundedSender<Piece>,
 }
@@ -60,58 +66,96 @@ impl Chain {
     }
 
     async fn read(&self, order: &Read) -> Result<Reading, Fault> {
-        let (app, InputFile { source, sighted }) = (&self.shared.app, &order.file);
+        let (Shared { app, standing, .. }, sighted) = (&*self.shared, &order.file.sighted);
         let Sighted { path, stat } = &**sighted;
         self.life.working(Some(sighted));
-        let Some(file) = HashedFile::open(path).doing("read", path)?.filter(|file| file.stat() == *stat) else {
-            return Ok(Reading::Disturbed);
+        let lookups = standing.catalog.pin(app).map_err(Fault::Surroundings)?;
+        let scope = match standing.suspects.lock().charge(sighted) {
+            Some(Charge::Condemned(cause)) => Err(cause),
+            _ => order.scope.clone(),
         };
-        let charge = self.shared.standing.suspects.lock().charge(sighted);
-        let lookups: Pinned = self.shared.standing.catalog.pin(app).map_err(Fault::Surroundings)?.into();
-        let (file, records) = match (charge, &order.scope) {
-            (Some(Charge::Condemned(cause)), _) => (file, Err(cause)),
-            (_, Err(cause)) => (file, Err(cause.clone())),
-            (_, Ok(scope)) => {
-                let (source, compression) = (&app.sources[*source], Compression::of_name(&path.to_string_lossy()));
-                let mut reader = BatchReader::new(file, compression, &source.format, &source.schema, &app.zone);
-                let records = match self.send_batches(order, &mut reader, scope, &lookups).await {
-                    Ok(records) => Ok(records),
-                    Err(DecodeError::Unreadable(cause)) => Err(cause),
-                    Err(DecodeError::Io(error)) => return Err(error).doing("read", path),
+        let (counts, identity) = match &order.cut {
+            Some(cut) => (self.read_cut(order, cut, scope, lookups).await, Some(cut.identity)),
+            None => {
+                let Some(mut file) = HashedFile::open(path).doing("read", path)?.filter(|file| file.stat() == *stat)
+                else {
+                    return Ok(Reading::Disturbed);
                 };
-                (reader.into_inner(), records)
+                (self.read_file(order, &mut file, scope, lookups).await, file.identity().doing("read", path)?)
             }
         };
-        Ok(match (file.identity().doing("read", path)?, records) {
+        Ok(match (identity, counts) {
             (None, _) => Reading::Disturbed,
-            (Some(identity), Ok(records)) => Reading::Whole { identity, records, lookups },
-            (Some(identity), Err(cause)) => Reading::Unreadable { identity, cause },
+            (_, Err(DecodeError::Io(error))) => return Err(error).doing("read", path),
+            (Some(identity), Err(DecodeError::Unreadable(cause))) => Reading::Unreadable { identity, cause },
+            (Some(identity), Ok(counts)) => Reading::Whole { identity, counts },
         })
     }
 
-    /// Returns how many records the file has.
+    async fn read_cut(&self, order: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, DecodeError> {
+        let (scope, envelope) = (scope.map_err(DecodeError::Unreadable)?, Envelope::default());
+        let reader =
+            BatchReader::new(&cut.bytes[..], Compression::None, &self.shared.app.sources[order.file.source].feed)?;
+        self.send_batches(order, reader.within(&envelope, cut.records_before()), envelope, scope, lookups).await
+    }
+
+    async fn read_file(
+        &self,
+        order: &Read,
+        file: &mut HashedFile,
+        scope: Scope,
+        lookups: Pinned,
+    ) -> Result<Counts, DecodeError> {
+        let (scope, feed) = (scope.map_err(DecodeError::Unreadable)?, &self.shared.app.sources[order.file.source].feed);
+        let compression = Compression::of_name(&order.file.name.to_string_lossy());
+        let envelope = match feed.header().or(feed.trailer()) {
+            None => Envelope::default(),
+            Some(_) => {
+                let progress = || self.life.working(Some(&order.file.sighted));
+                let survey = file.look_ahead(|file| BatchReader::new(file, compression, feed)?.survey(progress));
+                survey.map_err(DecodeError::Io)??
+            }
+        };
+        let reader = BatchReader::new(file, compression, feed)?.within(&envelope, 0);
+        self.send_batches(order, reader, envelope, scope, lookups).await
+    }
+
     async fn send_batches(
         &self,
         order: &Read,
-        reader: &mut BatchReader<HashedFile>,
-        scope: &Arc<str>,
-        lookups: &Pinned,
-    ) -> Result<u64, DecodeError> {
-        let (app, mut records) = (&self.shared.app, 0);
-        while let Some(Decoded { columns, malformed, raw }) = reader.next_batch()? {
-            records += raw.rows() as u64;
-            let pass =
-                app.graph.run_chain(app.sources[order.file.source].stream, columns, malformed, scope.clone(), lookups);
-            fail_point("chain", &order.file.sighted.name().to_string_lossy());
+        mut reader: BatchReader<'_>,
+        envelope: Envelope,
+        scope: Arc<str>,
+        lookups: Pinned,
+    ) -> Result<Counts, DecodeError> {
+        let (app, InputFile { source, name, sighted, .. }) = (&self.shared.app, &order.file);
+        let source = &app.sources[*source];
+        let mut values = source.file_values(name, envelope.values);
+        let postmark = source.sequence.as_ref().map(|sequence| sequence.postmark(&values)).transpose();
+        let postmark = postmark.map_err(DecodeError::Unreadable)?.unwrap_or_default();
+        // If the sequencer has let go of the unit, the caller notices at the next yield.
+        let send = |piece| drop(order.pieces.send(piece));
+        send(Piece::Begin(Facts { texts: texts(source, &values, &scope), postmark, lookups: lookups.clone() }));
+
+        let (mut records, mut tallies) = (0, vec![Some(0); source.totals.len()]);
+        while let Some(decoded) = reader.next_batch()? {
+            source.totals.iter().zip(&mut tallies).for_each(|(total, tally)| total.add(tally, &decoded));
+            let Decoded { types, malformed, raw } = decoded;
+            let (rows, takers) = (raw.rows(), Takers::default());
+            records += rows as u64;
+            let batch = SourceBatch { rows, types, malformed, file: &mut values, scope: scope.clone(), takers };
+            let pass = app.graph.run_chain(&source.streams, batch, &lookups);
+            fail_point("chain", &sighted.name().to_string_lossy());
             // Waiting for those downstream is no stall of its own.
             self.life.idle();
             let permit = self.shared.budget.for_batch(pass.memory() + raw.memory(), &order.reserve).await;
-            // If the sequencer has let go of the unit, the caller notices at the next yield.
-            let _ =
-                order.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, lookups: lookups.clone(), permit })));
+            send(Piece::Batch(Box::new(ChainBatch { pass, raw, permit })));
             tokio::task::yield_now().await;
-            self.life.working(Some(&order.file.sighted));
+            self.life.working(Some(sighted));
         }
-        Ok(records)
+        for (total, tally) in source.totals.iter().zip(tallies) {
+            total.check(tally, values.row()).map_err(DecodeError::Unreadable)?;
+        }
+        Ok(Counts { records, unknown_tags: reader.unknown_tags() })
     }
 }

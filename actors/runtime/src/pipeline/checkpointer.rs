@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::Shared;
 use super::budget::Permit;
-use super::sink::Sealed;
+use super::sink::Unsynced;
 use super::unit::Claim;
 use crate::fault::Fault;
 use crate::files::publish::{Attempt, publish};
@@ -24,7 +24,7 @@ use crate::supervisor::Life;
 #[rtype("()")]
 pub(super) struct Prepared {
     pub(super) commit: Commit,
-    pub(super) outputs: Vec<oneshot::Receiver<Sealed>>,
+    pub(super) seals: Vec<oneshot::Receiver<Unsynced>>,
     pub(super) claim: Option<Claim>,
     pub(super) permit: Permit,
 }
@@ -64,11 +64,8 @@ impl Handler<CommitWaiting> for Checkpointer {
         let waiting = std::mem::take(&mut self.waiting);
         let sealed = async move {
             let (mut commits, mut held, mut unsynced) = (Vec::new(), Vec::new(), Vec::new());
-            for Prepared { mut commit, outputs, claim, permit } in waiting {
-                for (output, path) in try_join_all(outputs).await.map_err(|_| Fault::PeerGone)? {
-                    commit.entry.outputs.push(output);
-                    unsynced.extend(path);
-                }
+            for Prepared { commit, seals, claim, permit } in waiting {
+                unsynced.extend(try_join_all(seals).await.map_err(|_| Fault::PeerGone)?.into_iter().flatten());
                 commits.push(commit);
                 held.push((claim, permit));
             }
@@ -106,7 +103,7 @@ impl Checkpointer {
         if commits.iter().any(|commit| !commit.entry.outputs.is_empty()) {
             self.syncer.sync(unsynced)?;
         }
-        store.commit(&commits)?;
+        store.commit(&commits, app.keep_rejects)?;
         let entries: Vec<LedgerEntry> = commits.into_iter().map(|commit| commit.entry).collect();
         for (entry, (claim, _)) in entries.iter().zip(held) {
             log(&app.name, entry);
@@ -126,15 +123,17 @@ impl Checkpointer {
     }
 }
 
-fn log(app: &str, LedgerEntry { unit, input, outcome, books, .. }: &LedgerEntry) {
-    let Some(input) = input else { return tracing::info!(app, unit, "closed all windows") };
-    let file = String::from_utf8_lossy(&input.name);
+fn log(app: &str, entry: &LedgerEntry) {
+    let LedgerEntry { unit, outcome, books, .. } = entry;
+    let Some((_, name)) = entry.file() else { return tracing::info!(app, unit, "closed all windows") };
+    let file = String::from_utf8_lossy(name);
     match outcome {
         Outcome::Committed => {
             let millrace_checkpoint::Books { read, passed, filtered, rejected, duplicate } = books;
-            tracing::info!(app, unit, read, passed, filtered, rejected, duplicate, "committed {file:?}");
+            let done = if entry.replay.is_some() { "replayed rejects of" } else { "committed" };
+            tracing::info!(app, unit, read, passed, filtered, rejected, duplicate, "{done} {file:?}");
         }
-        Outcome::Duplicate { of_unit } => tracing::warn!(app, unit, "{file:?} has the same bytes as unit {of_unit}"),
+        Outcome::Duplicate { of_unit } => tracing::warn!(app, unit, "{file:?} is a duplicate of unit {of_unit}"),
         Outcome::Failed { cause } => tracing::error!(app, unit, "{file:?} failed: {cause}"),
     }
 }

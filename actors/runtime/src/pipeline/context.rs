@@ -9,7 +9,7 @@ use millrace_operators::{Bucket, Ended, GroupState, Refusal, Share};
 
 use super::Shared;
 use super::budget::Budget;
-use super::sink::Label;
+use super::unit::Label;
 use crate::fault::Fault;
 use crate::supervisor::Life;
 

@@ -1,161 +1,196 @@
 //! The actor that finds a source's files and makes units of them.
 
-use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, ActorFutureExt, Addr, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_operators::Grouping;
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
 
 use super::Shared;
-use super::budget::Reserve;
-use super::chain::{Chain, Read};
-use super::sequencer::{Sequencer, Take};
-use super::suspects::Charge;
-use super::unit::{Claim, InFlight, InputFile};
+use super::dispatcher::Dispatcher;
+use crate::app::{Handling, Source};
 use crate::fault::Fault;
+use crate::files::growing::{self, Cut, Next};
 use crate::files::identity::Sighted;
-use crate::files::inbox::{Inbox, REST_PER_SCAN};
+use crate::files::inbox::{Inbox, InputFile, REST_PER_SCAN};
+use crate::files::{archive, listing};
 use crate::supervisor::Life;
 
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
+const TIDY_PERIOD: Duration = Duration::from_secs(3600);
 
-/// Take files for as long as the actor lives.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
-pub(super) struct Watch;
-
-/// Take the files that are there now, once they have settled.
-#[derive(Message)]
-#[rtype("Result<(), Fault>")]
-pub(super) struct TakeWhatIsThere;
-
-/// Puts the units of all sources into one order.
-pub(super) struct Dispatcher {
-    shared: Arc<Shared>,
-    in_flight: InFlight,
-    /// The chains of each group of variant C. The next to get a unit is at the front.
-    chains: Mutex<Vec<Vec<Addr<Chain>>>>,
-    sequencer: Addr<Sequencer>,
+pub(super) enum Ingest {
+    /// For as long as the actor lives.
+    Always,
+    /// The files that are there now, once they have settled.
+    WhatIsThere,
+    /// Those of these files that have not been taken yet.
+    Only(Vec<InputFile>),
 }
 
-impl Dispatcher {
-    pub(super) fn new(shared: Arc<Shared>, chains: Vec<Addr<Chain>>, sequencer: Addr<Sequencer>) -> Self {
-        let mut chains = chains.into_iter();
-        let chains = shared.app.widths.iter().map(|width| chains.by_ref().take(*width).collect()).collect();
-        Self { shared, in_flight: InFlight::default(), chains: Mutex::new(chains), sequencer }
-    }
-
-    async fn dispatch(&self, file: InputFile) {
-        let is_alone = self.shared.standing.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
-        let claim = Claim::new(file.clone(), &self.in_flight, self.shared.budget.for_unit(is_alone).await);
-        let grouping = self.shared.app.file_grouping();
-        let scope = grouping.map_or(Ok(Arc::from("")), |grouping| captured(grouping, &file));
-        let group = grouping.zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));
-        let ((sender, pieces), reserve) = (mpsc::unbounded_channel(), Reserve::new());
-        // Under one lock, so that each chain has its units in the sequencer's order and the oldest is never queued.
-        let chains = &mut self.chains.lock()[group];
-        chains[0].do_send(Read { file, scope, reserve: reserve.clone(), pieces: sender });
-        chains.rotate_left(1);
-        self.sequencer.do_send(Take { claim, reserve, pieces });
-    }
-
-    fn scan(&self, life: &Life, source: usize, inbox: &mut Inbox, after: &OsStr) -> Result<(), Fault> {
-        let (this, wants) = (&self.shared.app.sources[source], self.shared.app.wanted_by(source));
-        // Copied before the listing: a file that is listed and then archived must not look new.
-        let in_flight = self.in_flight.lock().clone();
-        let is_new = |name: &OsStr| name > after && wants(name) && !in_flight.contains(&this.directory.join(name));
-        life.work(None, || inbox.scan(&this.directory, this.settle, is_new))
-    }
-
-    /// Returns whether there were any.
-    async fn dispatch_ready(&self, source: usize, inbox: &mut Inbox) -> bool {
-        let ready = inbox.take_ready();
-        for (name, stat) in &ready {
-            let sighted = Sighted { path: self.shared.app.sources[source].directory.join(name), stat: *stat };
-            self.dispatch(InputFile { source, sighted: Arc::new(sighted) }).await;
-        }
-        !ready.is_empty()
-    }
-
-    async fn watch(&self, life: &Life, source: usize) -> Result<(), Fault> {
-        let mut inbox = Inbox::default();
-        loop {
-            let started = Instant::now();
-            self.scan(life, source, &mut inbox, OsStr::new(""))?;
-            let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
-            let Shared { app, standing, .. } = &*self.shared;
-            let may_take = !standing.is_paused() && standing.catalog.pin(app).is_ok();
-            let found_any = may_take && self.dispatch_ready(source, &mut inbox).await;
-            tokio::time::sleep(if found_any { SHORTEST_POLL } else { rest }).await;
-        }
-    }
-
-    async fn take_what_is_there(&self, life: &Life, source: usize) -> Result<(), Fault> {
-        let mut rest = Some(OsString::new());
-        while let Some(after) = rest {
-            let mut inbox = Inbox::default();
-            self.scan(life, source, &mut inbox, &after)?;
-            if !inbox.time_left().is_zero() {
-                tokio::time::sleep(inbox.time_left()).await;
-                self.scan(life, source, &mut inbox, &after)?;
-            }
-            self.dispatch_ready(source, &mut inbox).await;
-            inbox
-                .unsettled()
-                .for_each(|name| tracing::warn!("{name:?} has not settled, so it is left for the next run"));
-            rest = inbox.cut_after;
-        }
-        Ok(())
-    }
-}
-
-/// The value that picks the file's group, or why there is none.
-fn captured(grouping: &Grouping, file: &InputFile) -> Result<Arc<str>, String> {
-    let Grouping::ByFileName { pattern, .. } = grouping else { return Ok(Arc::from("")) };
-    let name = file.sighted.name().to_string_lossy();
-    let value = pattern.captures(&name).and_then(|captures| captures.get(1)).map(|value| Arc::from(value.as_str()));
-    value.ok_or_else(|| format!("its name does not match `by_file_name: {pattern}`, so it belongs to no group"))
-}
-
+#[derive(Clone)]
 pub(super) struct Ingestion {
     life: Life,
     dispatcher: Arc<Dispatcher>,
-    source: usize,
-}
-
-impl Ingestion {
-    pub(super) fn new(life: Life, dispatcher: Arc<Dispatcher>, source: usize) -> Self {
-        Self { life, dispatcher, source }
-    }
-
-    fn work(&self, work: impl Future<Output = Result<(), Fault>> + 'static) -> AtomicResponse<Self, Result<(), Fault>> {
-        let checked = |result, ingestion: &mut Self, context: &mut _| ingestion.life.check(result, context);
-        AtomicResponse::new(Box::pin(work.into_actor(self).map(checked)))
-    }
+    position: usize,
 }
 
 impl Actor for Ingestion {
     type Context = Context<Self>;
 }
 
-impl Handler<Watch> for Ingestion {
+impl Handler<Ingest> for Ingestion {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
-    fn handle(&mut self, _: Watch, _: &mut Context<Self>) -> Self::Result {
-        let (dispatcher, life, source) = (self.dispatcher.clone(), self.life.clone(), self.source);
-        self.work(async move { dispatcher.watch(&life, source).await })
+    fn handle(&mut self, order: Ingest, _: &mut Context<Self>) -> Self::Result {
+        let ingestion = self.clone();
+        let work = async move {
+            match order {
+                Ingest::Always => ingestion.watch().await,
+                Ingest::WhatIsThere => ingestion.take_what_is_there().await,
+                Ingest::Only(files) => ingestion.take_only(files).await,
+            }
+        };
+        let checked = |result, ingestion: &mut Self, context: &mut _| ingestion.life.check(result, context);
+        AtomicResponse::new(Box::pin(work.into_actor(self).map(checked)))
     }
 }
 
-impl Handler<TakeWhatIsThere> for Ingestion {
-    type Result = AtomicResponse<Self, Result<(), Fault>>;
+impl Ingestion {
+    pub(super) fn new(life: Life, dispatcher: Arc<Dispatcher>, position: usize) -> Self {
+        Self { life, dispatcher, position }
+    }
 
-    fn handle(&mut self, _: TakeWhatIsThere, _: &mut Context<Self>) -> Self::Result {
-        let (dispatcher, life, source) = (self.dispatcher.clone(), self.life.clone(), self.source);
-        self.work(async move { dispatcher.take_what_is_there(&life, source).await })
+    fn source(&self) -> &Source {
+        &self.dispatcher.shared.app.sources[self.position]
+    }
+
+    async fn watch(&self) -> Result<(), Fault> {
+        let (Shared { app, standing, .. }, intake) = (&*self.dispatcher.shared, &self.source().intake);
+        let (mut inbox, mut tidy_at) = (Inbox::default(), Instant::now());
+        loop {
+            let started = Instant::now();
+            self.scan(&mut inbox)?;
+            let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
+            let may_take = !standing.is_paused() && standing.catalog.pin(app).is_ok();
+            let found_any = may_take && self.take_ready(&inbox).await?;
+            let has_more = found_any && inbox.rest().is_some();
+            self.dispatcher.set_waiting(self.position, has_more);
+            if may_take && started >= tidy_at {
+                self.tidy();
+                tidy_at = started + TIDY_PERIOD;
+            }
+            tokio::time::sleep(match intake.poll {
+                Some(poll) if !has_more => poll,
+                _ if intake.handling == Handling::Growing => rest.max(intake.settle),
+                _ if found_any => SHORTEST_POLL,
+                _ => rest,
+            })
+            .await;
+        }
+    }
+
+    async fn take_what_is_there(&self) -> Result<(), Fault> {
+        self.tidy();
+        let mut rest = Some(Inbox::default());
+        while let Some(mut inbox) = rest {
+            self.scan(&mut inbox)?;
+            if !inbox.time_left().is_zero() {
+                tokio::time::sleep(inbox.time_left()).await;
+                self.scan(&mut inbox)?;
+            }
+            for (file, is_ready) in inbox.files(self.position, self.source()) {
+                if !self.take(&file, is_ready).await? && self.source().intake.handling != Handling::Growing {
+                    tracing::warn!("{:?} has not settled, so it is left for the next run", file.name);
+                }
+            }
+            rest = inbox.rest();
+        }
+        Ok(())
+    }
+
+    async fn take_only(&self, files: Vec<InputFile>) -> Result<(), Fault> {
+        let Shared { store, standing, .. } = &*self.dispatcher.shared;
+        for file in files {
+            let Sighted { path, stat } = &*file.sighted;
+            if path.exists() && !standing.has_taken(self.source(), &file.directory, &file.name, *stat, store)? {
+                self.take(&file, true).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn scan(&self, inbox: &mut Inbox) -> Result<(), Fault> {
+        let (Shared { app, store, standing, .. }, source) = (&*self.dispatcher.shared, self.source());
+        // Copied before the listing: a file that is listed and then archived must not look new.
+        let in_flight = self.dispatcher.in_flight.lock().clone();
+        inbox.begin_scan();
+        self.life.work(None, || {
+            listing::list(app, self.position, standing.state(), |file| {
+                let is_in_flight = source.intake.handling != Handling::Growing
+                    && in_flight.contains(&file.directory.path.join(file.name));
+                if !is_in_flight && !standing.has_taken(source, file.directory, file.name, file.stat(), store)? {
+                    inbox.note(source, &file);
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// Returns whether there were any.
+    async fn take_ready(&self, inbox: &Inbox) -> Result<bool, Fault> {
+        let mut found_any = false;
+        for (file, is_ready) in inbox.files(self.position, self.source()) {
+            if is_ready {
+                self.dispatcher.set_waiting(self.position, true);
+            }
+            found_any |= self.take(&file, is_ready).await?;
+        }
+        Ok(found_any)
+    }
+
+    /// Returns whether it has made a unit.
+    async fn take(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
+        if self.source().intake.handling == Handling::Growing {
+            return self.take_parts(file, is_settled).await;
+        } else if is_settled {
+            self.dispatcher.dispatch(file.clone(), None, self.dispatcher.turn(self.position).await).await;
+        }
+        Ok(is_settled)
+    }
+
+    /// One that is still written to is read only up to where it stands now, so that other files get their turn.
+    async fn take_parts(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
+        let (Shared { store, standing, .. }, mut found_any) = (&*self.dispatcher.shared, false);
+        loop {
+            let turn = self.dispatcher.turn(self.position).await;
+            let cut: Arc<Cut> =
+                match self.life.work(None, || growing::next(self.source(), &file.sighted, is_settled, store))? {
+                    Next::Cut(cut) => cut.into(),
+                    Next::Nothing { is_done } => {
+                        if is_done && is_settled {
+                            standing.caught_up.lock().insert(file.sighted.path.clone(), file.sighted.stat);
+                        }
+                        return Ok(found_any);
+                    }
+                };
+            let (sighted, is_full) =
+                (Arc::new(Sighted { path: file.sighted.path.clone(), stat: cut.stat() }), cut.is_full);
+            self.dispatcher.dispatch(InputFile { sighted, ..file.clone() }, Some(cut), turn).await;
+            found_any = true;
+            if !is_full {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn tidy(&self) {
+        let Shared { app, standing, .. } = &*self.dispatcher.shared;
+        standing.caught_up.lock().retain(|path, _| path.exists());
+        if let Err(fault) = archive::expire(&self.source().intake, &app.zone, jiff::Timestamp::now()) {
+            tracing::warn!("the archive keeps more than it should: {fault}");
+        }
     }
 }

@@ -11,8 +11,12 @@ mod budget;
 mod chain;
 mod checkpointer;
 mod context;
+mod dispatcher;
 mod ingestion;
+mod order;
+mod outputs;
 mod rejects;
+mod replay;
 mod sequencer;
 mod sink;
 mod standing;
@@ -20,32 +24,35 @@ mod suspects;
 mod unit;
 mod unit_run;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use actix::Addr;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::AppStore;
-use millrace_operators::Router;
 use tokio::sync::watch;
 
 use crate::app::names;
 use crate::fault::Fault;
 use crate::files::identity::Sighted;
 use crate::files::staging::Syncer;
-use crate::server::Mode;
+use crate::server::{Mode, Work};
 use crate::supervisor::{Generation, Policy, Team, address};
 use crate::{App, state};
 use budget::Budget;
 use chain::Chain;
 use checkpointer::Checkpointer;
 use context::Group;
-use ingestion::{Dispatcher, Ingestion, TakeWhatIsThere, Watch};
-use sequencer::{Finish, Sequencer};
+use dispatcher::Dispatcher;
+use ingestion::{Ingest, Ingestion};
+use order::{Ahead, Order};
+use sequencer::{Finish, Replay, Sequencer};
 use sink::Sink;
 use unit_run::Downstream;
 
 pub(crate) use budget::Queues;
+pub use replay::Replayed;
 pub(crate) use standing::Standing;
 
 /// What the actors of one generation have in common.
@@ -65,7 +72,7 @@ pub(crate) struct Pipeline {
 
 pub(crate) struct Recovered {
     shared: Arc<Shared>,
-    routers: Vec<Router>,
+    ahead: Ahead,
 }
 
 impl Pipeline {
@@ -82,8 +89,8 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
 
     let mut sinks = Vec::new();
     for (position, name) in names::sinks(&shared.app).into_iter().enumerate() {
-        let ((sink, unstarted), app) = (address(name), shared.app.clone());
-        generation.start(unstarted, move |life| Sink::new(life, &app, position))?;
+        let ((sink, unstarted), shared) = (address(name), shared.clone());
+        generation.start(unstarted, move |life| Sink::new(life, shared, position))?;
         sinks.push(sink);
     }
     let mut contexts = Vec::new();
@@ -123,25 +130,28 @@ impl Team for Pipeline {
             state::recover(&app, &store, is_start)?;
             *standing.totals.lock() = store.totals()?;
             *standing.budget.lock() = budget.clone();
-            let steps = app.graph.stateful_steps().iter();
-            let routers = steps.map(|step| Router::open(step.clone(), &*store)).collect::<Result<_, _>>()?;
-            Ok(Recovered { shared: Arc::new(Shared { app, store, budget, standing }), routers })
+            standing.caught_up.lock().clear();
+            Ok(Recovered {
+                ahead: Ahead::load(&app, &store)?,
+                shared: Arc::new(Shared { app, store, budget, standing }),
+            })
         }
     }
 
     fn start(
         &mut self,
-        Recovered { shared, routers }: Recovered,
+        Recovered { shared, ahead }: Recovered,
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         self.has_recovered = true;
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
-        let (its_shared, its_wind_down, next_unit) = (shared.clone(), wind_down.clone(), shared.store.next_unit()?);
+        let (its_shared, its_wind_down) = (shared.clone(), wind_down.clone());
         generation.start(unstarted, move |life| {
-            Sequencer::new(life, its_shared, routers, downstream, its_wind_down, next_unit)
+            Sequencer::new(Order { life, shared: its_shared, downstream, wind_down: its_wind_down, ahead })
         })?;
+        self.standing.sequencer.send_replace(Some(sequencer.downgrade()));
 
         let dispatcher =
             Arc::new(Dispatcher::new(shared.clone(), start_chains(&shared, generation)?, sequencer.clone()));
@@ -155,7 +165,7 @@ impl Team for Pipeline {
         let mode = self.mode.clone();
         let work = async move {
             let flush = tokio::select! {
-                flush = take_input(&sources, mode) => flush?,
+                flush = take_input(&dispatcher, &sources, &sequencer, mode) => flush?,
                 _ = wind_down.wait_for(|is_time| *is_time) => Vec::new(),
             };
             sequencer.send(Finish { flush }).await?
@@ -174,14 +184,33 @@ impl Team for Pipeline {
 }
 
 /// Ends when all input has been handed to the sequencer, with the steps to flush after it.
-async fn take_input(sources: &[Addr<Ingestion>], mode: Mode) -> Result<Vec<String>, Fault> {
-    let Mode::Once { flush } = mode else {
-        sources.iter().for_each(|source| source.do_send(Watch));
+async fn take_input(
+    dispatcher: &Dispatcher,
+    sources: &[Addr<Ingestion>],
+    sequencer: &Addr<Sequencer>,
+    mode: Mode,
+) -> Result<Vec<String>, Fault> {
+    let Mode::Once { work, flush } = mode else {
+        // Until a source has looked, one with a lower priority must assume that it has files.
+        (0..sources.len()).for_each(|source| dispatcher.set_waiting(source, true));
+        sources.iter().for_each(|source| source.do_send(Ingest::Always));
         return std::future::pending().await;
     };
-    // One source after the other, so that the same files always give the same units.
-    for source in sources {
-        source.send(TakeWhatIsThere).await??;
+    match work {
+        Work::WhatIsThere => {
+            // One source after the other, so that the same files always give the same units.
+            let mut sources = Vec::from_iter(sources.iter().zip(&dispatcher.shared.app.sources));
+            sources.sort_by_key(|(_, source)| Reverse(source.intake.priority));
+            for (ingestion, _) in sources {
+                ingestion.send(Ingest::WhatIsThere).await??;
+            }
+        }
+        Work::Files(files) => {
+            for alike in files.chunk_by(|one, next| one.source == next.source) {
+                sources[alike[0].source].send(Ingest::Only(alike.to_vec())).await??;
+            }
+        }
+        Work::Replay(selection) => _ = sequencer.send(Replay(selection)).await??,
     }
     Ok(flush)
 }

@@ -1,18 +1,31 @@
-//! Rejected records as JSON lines.
+//! Rejected records: as JSON lines, and as they are held for a replay.
 
 use std::borrow::Cow;
+use std::os::unix::ffi::OsStrExt;
 
 use arrow_array::ArrayRef;
 use base64::Engine;
-use millrace_formats::{Format, RawRecords, Schema};
-use millrace_operators::Reject;
+use millrace_checkpoint::{Held, HeldRecord, Replay};
+use millrace_formats::{OutputFormat, RawRecords, Schema};
+use millrace_operators::{Reject, Takers};
 use serde::Serialize;
+
+use super::unit::Label;
 
 /// Where a pass's rows came from.
 pub(super) enum Origin {
-    Records(RawRecords),
+    /// With the time of their unit.
+    Records(RawRecords, i64),
+    Replayed(Vec<HeldRecord>),
     /// A stateful step gave them out. They have no bytes of their own, so a reject shows them as a line of CSV.
     Rows(Schema, Vec<ArrayRef>),
+}
+
+/// Those of one pass.
+pub(super) struct Rejects {
+    pub(super) lines: Vec<Reject>,
+    pub(super) takers: Takers,
+    pub(super) origin: Origin,
 }
 
 #[derive(Serialize)]
@@ -27,29 +40,62 @@ struct Line<'a> {
     raw_base64: Option<String>,
 }
 
-pub(super) fn encode(rejects: &[Reject], origin: &Origin, file: Option<&str>, out: &mut Vec<u8>) {
-    for reject in rejects {
-        let (record, bytes) = match origin {
-            Origin::Records(raw) => (Some(raw.record_number(reject.row)), Cow::Borrowed(raw.bytes(reject.row))),
-            Origin::Rows(schema, columns) => {
+impl Origin {
+    /// Its number in its file, and its bytes.
+    fn record(&self, row: usize) -> (Option<u64>, Cow<'_, [u8]>) {
+        match self {
+            Self::Records(raw, _) => (Some(raw.record_number(row)), raw.bytes(row)),
+            Self::Replayed(records) => (Some(records[row].number), Cow::Borrowed(&records[row].raw)),
+            Self::Rows(schema, columns) => {
                 let mut line = Vec::new();
-                Format::default().encoder(schema).encode(columns, &mut std::iter::once(reject.row), &mut line);
+                OutputFormat::default().bare_rows(schema, columns, &[row], &mut line);
                 line.pop();
                 (None, Cow::Owned(line))
             }
+        }
+    }
+}
+
+impl Rejects {
+    pub(super) fn encode(&self, label: &Label, out: &mut Vec<u8>) {
+        let file = label.path.as_ref().map(|path| path.to_string_lossy());
+        for reject in &self.lines {
+            let (record, bytes) = self.origin.record(reject.row);
+            let raw = String::from_utf8_lossy(&bytes);
+            let raw_base64 =
+                matches!(raw, Cow::Owned(_)).then(|| base64::engine::general_purpose::STANDARD.encode(&bytes));
+            let (step, reason, detail) = (&*reject.step, reject.reason(), &*reject.detail);
+            let line = Line { file: file.as_deref(), record, step, reason, detail, raw: &raw, raw_base64 };
+            serde_json::to_writer(&mut *out, &line).expect("text and numbers always encode into memory");
+            out.push(b'\n');
+        }
+    }
+
+    /// The source records among them that a replay could help, which a duplicate is not.
+    pub(super) fn to_hold(&self) -> Vec<HeldRecord> {
+        let held = |lines: &[Reject]| {
+            let reasons: Vec<String> =
+                lines.iter().filter(|line| !line.is_duplicate()).map(|line| line.reason().to_owned()).collect();
+            let (number, raw) = (!reasons.is_empty()).then(|| self.origin.record(lines[0].row))?;
+            let takers = self.takers.of(lines[0].row).map(str::to_owned).collect();
+            Some(HeldRecord { number: number?, raw: raw.into_owned(), reasons, takers })
         };
-        let raw = String::from_utf8_lossy(&bytes);
-        let raw_base64 = matches!(raw, Cow::Owned(_)).then(|| base64::engine::general_purpose::STANDARD.encode(&bytes));
-        let line = Line {
-            file,
-            record,
-            step: &reject.step,
-            reason: reject.reason(),
-            detail: &reject.detail,
-            raw: &raw,
-            raw_base64,
-        };
-        serde_json::to_writer(&mut *out, &line).expect("text and numbers always encode into memory");
-        out.push(b'\n');
+        self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
+    }
+
+    /// For records that have just been read. What a replay rejects again stays held where it was.
+    pub(super) fn held(&self, label: &Label) -> Option<Held> {
+        let Origin::Records(raw, read_at) = &self.origin else { return None };
+        let records = Some(self.to_hold()).filter(|records| !records.is_empty())?;
+        let name = label.path.as_ref()?.as_os_str().as_bytes().to_vec();
+        let envelope =
+            label.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));
+        Some(Held {
+            origin: Replay { of_unit: label.unit, source: label.source.clone(), name },
+            read_at: *read_at,
+            envelope: envelope.cloned().collect(),
+            preamble: raw.preamble().to_vec(),
+            records,
+        })
     }
 }

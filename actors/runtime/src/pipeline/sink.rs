@@ -4,27 +4,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
-use millrace_checkpoint::{Output, fail_point};
-use millrace_formats::Encoder;
-use millrace_operators::{Batch, Reject};
+use arrow_array::ArrayRef;
+use millrace_checkpoint::fail_point;
+use millrace_formats::FileEncoder;
+use millrace_operators::Batch;
 use tokio::sync::oneshot;
 
+use super::Shared;
 use super::budget::Permit;
-use super::rejects::{self, Origin};
-use crate::App;
+use super::rejects::Rejects;
+use super::unit::Label;
 use crate::app::REJECTED;
 use crate::fault::Fault;
-use crate::files::identity::Sighted;
-use crate::files::paths;
 use crate::files::staging::StagedFile;
 use crate::supervisor::Life;
-
-/// What a unit's outputs are named after.
-pub(super) struct Label {
-    pub(super) unit: u64,
-    pub(super) stem: String,
-    pub(super) file: Option<Arc<Sighted>>,
-}
 
 #[derive(Message)]
 #[rtype("()")]
@@ -37,67 +30,79 @@ pub(super) struct Write {
 
 pub(super) enum Rows {
     Table(Batch),
-    Rejects(Vec<Reject>, Origin),
+    Rejects(Box<Rejects>),
 }
 
-/// Ends the file that the writes before it began. The answer has its path if it is not on disk yet.
+/// Ends the file that the writes before it began.
 #[derive(Message)]
 #[rtype("()")]
-pub(super) struct Seal(pub(super) oneshot::Sender<Sealed>);
+pub(super) struct Seal {
+    pub(super) trailer: Option<Vec<ArrayRef>>,
+    pub(super) answer: oneshot::Sender<Unsynced>,
+}
 
-pub(super) type Sealed = (Output, Option<PathBuf>);
+/// A file's path, if it is not on disk yet.
+pub(super) type Unsynced = Option<PathBuf>;
 
 pub(super) struct Sink {
     life: Life,
-    directory: PathBuf,
-    name: String,
-    extension: &'static str,
-    /// The sink for rejects has none.
-    encoder: Option<Box<dyn Encoder>>,
-    open: Option<(StagedFile, Output)>,
+    shared: Arc<Shared>,
+    /// The one after the app's last sink is for rejects.
+    position: usize,
+    open: Option<Open>,
     buffer: Vec<u8>,
 }
 
+struct Open {
+    file: StagedFile,
+    /// The sink for rejects has none.
+    encoder: Option<FileEncoder>,
+    batches: u64,
+}
+
 impl Sink {
-    /// The position after the app's last sink is the one for rejects.
-    pub(super) fn new(life: Life, app: &App, position: usize) -> Self {
-        let plan = app.sinks.get(position);
-        Self {
-            life,
-            directory: app.output.clone(),
-            name: plan.map_or(REJECTED, |plan| &plan.name).to_owned(),
-            extension: plan.map_or("jsonl", |plan| plan.format.extension()),
-            encoder: plan.map(|plan| plan.format.encoder(&plan.schema)),
-            open: None,
-            buffer: Vec::new(),
-        }
+    pub(super) fn new(life: Life, shared: Arc<Shared>, position: usize) -> Self {
+        Self { life, shared, position, open: None, buffer: Vec::new() }
     }
 
     fn write(&mut self, label: &Label, rows: &Rows) -> Result<(), Fault> {
         fail_point("sink", &label.stem);
-        self.buffer.clear();
-        let (file, output) = match &mut self.open {
+        let (Shared { app, store, .. }, plan) = (&*self.shared, self.shared.app.sinks.get(self.position));
+        let open = match &mut self.open {
             Some(open) => open,
-            None => {
-                self.encoder.iter().for_each(|encoder| encoder.begin(&mut self.buffer));
-                let file = paths::output_name(label.unit, &label.stem, self.extension);
-                let output = Output { sink: self.name.clone(), file, rows: 0 };
-                self.open.insert((StagedFile::create(&self.directory, label.unit, &self.name)?, output))
-            }
+            None => self.open.insert(Open {
+                file: StagedFile::create(&app.output, label.unit, plan.map_or(REJECTED, |plan| &plan.name))?,
+                encoder: plan.map(|plan| FileEncoder::new(&plan.format, &plan.schema)),
+                batches: 0,
+            }),
         };
-        output.rows += match (rows, &self.encoder) {
+        match (rows, &mut open.encoder) {
             (Rows::Table(batch), Some(encoder)) => {
-                encoder.encode(&batch.columns, &mut batch.live.set_indices(), &mut self.buffer);
-                batch.live.count_set_bits()
+                encoder.encode(&batch.columns, &Vec::from_iter(batch.live.set_indices()), &mut self.buffer);
             }
-            (Rows::Rejects(rejects, origin), None) => {
-                let file = label.file.as_ref().map(|file| file.name().to_string_lossy());
-                rejects::encode(rejects, origin, file.as_deref(), &mut self.buffer);
-                rejects.len()
+            (Rows::Rejects(rejects), None) => {
+                self.buffer.clear();
+                rejects.encode(label, &mut self.buffer);
+                if !app.keep_rejects.is_zero()
+                    && let Some(held) = rejects.held(label)
+                {
+                    store.hold((label.unit, open.batches), &held)?;
+                }
             }
             _ => unreachable!("rejects go to their own sink, and nothing else does"),
-        } as u64;
-        file.write(&self.buffer)
+        }
+        open.batches += 1;
+        open.file.write(&self.buffer)
+    }
+
+    fn seal(&mut self, row: Option<&[ArrayRef]>) -> Result<Unsynced, Fault> {
+        let Open { mut file, encoder, .. } = self.open.take().expect("only a sink that has written is asked to seal");
+        if let Some(encoder) = encoder {
+            let trailer = self.shared.app.sinks[self.position].trailer.as_ref();
+            encoder.finish(trailer.map(|trailer| &trailer.schema).zip(row), &mut self.buffer);
+            file.write(&self.buffer)?;
+        }
+        file.seal()
     }
 }
 
@@ -117,11 +122,10 @@ impl Handler<Write> for Sink {
 impl Handler<Seal> for Sink {
     type Result = ();
 
-    fn handle(&mut self, Seal(answer): Seal, context: &mut Context<Self>) {
-        let (file, output) = self.open.take().expect("only a sink that has written is asked to seal");
-        match self.life.work(None, || file.seal()) {
+    fn handle(&mut self, Seal { trailer, answer }: Seal, context: &mut Context<Self>) {
+        match self.life.clone().work(None, || self.seal(trailer.as_deref())) {
             // Without a checkpointer to hear of it, the file is never named by a commit.
-            Ok(unsynced) => drop(answer.send((output, unsynced))),
+            Ok(unsynced) => drop(answer.send(unsynced)),
             Err(fault) => self.life.end(fault, context),
         }
     }

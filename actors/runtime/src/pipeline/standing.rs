@@ -1,19 +1,32 @@
 //! What an app keeps through its restarts and reloads, and what other threads may see of it.
 
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use actix::{Addr, WeakAddr};
 use millrace_checkpoint::{AppStore, Totals};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::budget::{Budget, Queues};
+use super::replay::Replayed;
+use super::sequencer::{ForgetSender, Replay, Sequencer};
 use super::suspects::Suspects;
+use crate::app::{Directory, Handling, Source};
+use crate::audit::Selection;
 use crate::census::Census;
 use crate::fault::Fault;
+use crate::files::identity::Stat;
 use crate::lookup_manager::Catalog;
+use crate::notes::{self, Seen};
 use crate::state::Lock;
 use crate::{App, StartError, state};
+
+/// How long a request waits for a pipeline that is starting.
+const RESTART_PATIENCE: Duration = Duration::from_secs(10);
 
 /// An edited app that waits for the next generation, and who wants to know how that went.
 type Successor = (Arc<App>, oneshot::Sender<Result<(), StartError>>);
@@ -27,6 +40,9 @@ pub(crate) struct Standing {
     is_paused: AtomicBool,
     pub(super) budget: Mutex<Arc<Budget>>,
     pub(super) suspects: Mutex<Suspects>,
+    pub(super) sequencer: watch::Sender<Option<WeakAddr<Sequencer>>>,
+    /// Growing files that have nothing more to give for as long as they stay as they are.
+    pub(super) caught_up: Mutex<HashMap<PathBuf, Stat>>,
     pub(crate) catalog: Arc<Catalog>,
     /// Held from a commit until its files are published, so that a backup has no unit that is half done.
     pub(crate) committing: Mutex<()>,
@@ -48,6 +64,8 @@ impl Standing {
             store: RwLock::new(Some(Arc::new(store))),
             budget: Mutex::default(),
             suspects: Mutex::default(),
+            sequencer: watch::Sender::new(None),
+            caught_up: Mutex::default(),
             catalog,
             committing: Mutex::default(),
             last_failure: Mutex::default(),
@@ -62,6 +80,46 @@ impl Standing {
     /// The app that runs, and any that is about to.
     pub(crate) fn versions(&self) -> Vec<Arc<App>> {
         self.successor.lock().iter().map(|(app, _)| app.clone()).chain([self.app()]).collect()
+    }
+
+    pub(crate) fn state(&self) -> &Path {
+        self.lock.path()
+    }
+
+    /// Whether a file that stays in its directory has nothing new.
+    pub(crate) fn has_taken(
+        &self,
+        source: &Source,
+        directory: &Directory,
+        name: &Path,
+        stat: Stat,
+        store: &AppStore,
+    ) -> Result<bool, Fault> {
+        Ok(match source.intake.handling {
+            Handling::Move => false,
+            Handling::Growing => self.caught_up.lock().get(&directory.path.join(name)) == Some(&stat),
+            Handling::ReadOnly => {
+                let seen: Option<Seen> = store.note(&notes::read_only_file(&source.name, &directory.spelled, name))?;
+                seen.is_some_and(|seen| stat.is_of(&seen.identity))
+            }
+        })
+    }
+
+    async fn running_sequencer(&self) -> Result<Addr<Sequencer>, Fault> {
+        let running = |address: &Option<WeakAddr<Sequencer>>| address.as_ref()?.upgrade().filter(Addr::connected);
+        let mut addresses = self.sequencer.subscribe();
+        let found =
+            tokio::time::timeout(RESTART_PATIENCE, addresses.wait_for(|address| running(address).is_some())).await;
+        found.ok().and_then(|found| running(&*found.ok()?)).ok_or(Fault::PeerGone)
+    }
+
+    pub(crate) async fn replay(&self, selection: Selection) -> Result<Replayed, Fault> {
+        self.running_sequencer().await?.send(Replay(selection)).await?
+    }
+
+    /// Returns whether there was such a sender.
+    pub(crate) async fn forget_sender(&self, source_and_name: (String, String)) -> Result<bool, Fault> {
+        self.running_sequencer().await?.send(ForgetSender(source_and_name)).await?
     }
 
     pub(crate) fn queues(&self) -> Queues {

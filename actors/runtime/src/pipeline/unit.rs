@@ -1,25 +1,23 @@
 //! A unit on its way from ingestion to the commit.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_checkpoint::FileIdentity;
 use millrace_formats::RawRecords;
+use millrace_formats::value::Printer;
 use millrace_lookup::Version;
-use millrace_operators::Pass;
+use millrace_operators::{FileValues, Pass};
 use parking_lot::Mutex;
 
 use super::budget::Permit;
+use crate::app::Source;
 use crate::fault::Fault;
+use crate::files::growing::Cut;
 use crate::files::identity::Sighted;
-
-#[derive(Clone)]
-pub(super) struct InputFile {
-    /// By its position in the app.
-    pub(super) source: usize,
-    pub(super) sighted: Arc<Sighted>,
-}
+use crate::files::inbox::InputFile;
+use crate::senders::Postmark;
 
 /// The files that have become units and have not been moved yet.
 pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
@@ -27,14 +25,17 @@ pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
 /// Keeps a file from being taken twice. It is dropped once the file has been moved, or its unit given up.
 pub(super) struct Claim {
     pub(super) file: InputFile,
+    /// The part to read, of a file that grows.
+    pub(super) cut: Option<Arc<Cut>>,
     in_flight: InFlight,
-    _place: Permit,
+    /// Among the units of its source, and among those of its app.
+    _places: [Permit; 2],
 }
 
 impl Claim {
-    pub(super) fn new(file: InputFile, in_flight: &InFlight, place: Permit) -> Self {
+    pub(super) fn new(file: InputFile, cut: Option<Arc<Cut>>, in_flight: &InFlight, places: [Permit; 2]) -> Self {
         in_flight.lock().insert(file.sighted.path.clone());
-        Self { file, in_flight: in_flight.clone(), _place: place }
+        Self { file, cut, in_flight: in_flight.clone(), _places: places }
     }
 }
 
@@ -45,18 +46,26 @@ impl Drop for Claim {
 }
 
 /// The versions that a unit sees, in the order of the app's segments.
-pub(super) type Pinned = Arc<[Arc<Version>]>;
+pub(super) type Pinned = Vec<Arc<Version>>;
 
-/// What a chain sends the sequencer about one unit: any number of batches, and then the end.
+/// What a chain sends the sequencer about one unit. Only the end is sure to come.
 pub(super) enum Piece {
+    Begin(Facts),
     Batch(Box<ChainBatch>),
     End(Result<Reading, Fault>),
+}
+
+/// What is known of a file before its first record.
+#[derive(Default)]
+pub(super) struct Facts {
+    pub(super) texts: Texts,
+    pub(super) postmark: Postmark,
+    pub(super) lookups: Pinned,
 }
 
 pub(super) struct ChainBatch {
     pub(super) pass: Pass,
     pub(super) raw: RawRecords,
-    pub(super) lookups: Pinned,
     pub(super) permit: Permit,
 }
 
@@ -64,8 +73,7 @@ pub(super) struct ChainBatch {
 pub(super) enum Reading {
     Whole {
         identity: FileIdentity,
-        records: u64,
-        lookups: Pinned,
+        counts: Counts,
     },
     Unreadable {
         identity: FileIdentity,
@@ -73,4 +81,55 @@ pub(super) enum Reading {
     },
     /// It is gone, or has changed. If it is still there it will be found again.
     Disturbed,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub(super) records: u64,
+    pub(super) unknown_tags: u64,
+}
+
+/// A file's group and its own fields, by name.
+pub(super) type Texts = Vec<(String, String)>;
+
+pub(super) fn texts(source: &Source, values: &FileValues, scope: &str) -> Texts {
+    let fields = source.file_fields.fields.iter().zip(values.row());
+    let texts =
+        fields.map(|(field, value)| (field.name.clone(), Printer::new(field.ty, value).text(0).unwrap_or_default()));
+    texts.chain([("group".to_owned(), scope.to_owned())]).collect()
+}
+
+/// What a unit's outputs are named after.
+#[derive(Default)]
+pub(super) struct Label {
+    pub(super) unit: u64,
+    pub(super) stem: String,
+    pub(super) source: String,
+    /// Of the file that its records are from, from that file's directory.
+    pub(super) path: Option<PathBuf>,
+    pub(super) texts: Texts,
+    /// The file to blame for a panic.
+    pub(super) file: Option<Arc<Sighted>>,
+}
+
+impl Label {
+    pub(super) fn of_flush(unit: u64) -> Self {
+        Self { unit, stem: "flush".to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn of_file(unit: u64, source: &Source, path: &Path, mut texts: Texts) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = source.feed.format().stem(&name).to_owned();
+        texts.push(("input".to_owned(), name.into_owned()));
+        Self { unit, stem, source: source.name.clone(), path: Some(path.to_owned()), texts, file: None }
+    }
+
+    pub(super) fn text(&self, name: &str) -> &str {
+        match (name, self.texts.iter().find(|(known, _)| known == name)) {
+            (_, Some((_, text))) => text,
+            ("stem" | "input", _) => &self.stem,
+            ("source", _) => &self.source,
+            _ => "",
+        }
+    }
 }

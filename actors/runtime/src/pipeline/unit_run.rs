@@ -1,24 +1,31 @@
 //! One unit's way from the sequencer through the contexts and sinks to the checkpointer.
 
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use actix::Addr;
 use futures_util::future::try_join_all;
-use millrace_checkpoint::{Books, Commit, Input, LedgerEntry, Outcome, StepChanges};
-use millrace_lookup::Version;
+use millrace_checkpoint::{
+    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, Replay, StepChanges,
+};
 use millrace_operators::{ClosedRows, Delivery, Pass, Settled};
 use tokio::sync::oneshot;
 
 use super::budget::{Permit, Reserve};
 use super::checkpointer::{Checkpointer, Prepared};
 use super::context::{EndUnit, Group, Push};
-use super::rejects::Origin;
-use super::sequencer::Order;
-use super::sink::{Label, Rows, Seal, Sink, Write};
-use super::unit::{ChainBatch, Claim};
-use crate::clock;
+use super::order::Order;
+use super::outputs::Outputs;
+use super::rejects::{Origin, Rejects};
+use super::sink::{Rows, Seal, Sink, Write};
+use super::unit::{ChainBatch, Claim, Counts, Label, Pinned};
+use crate::app::{Handling, Source};
+use crate::audit::{self, LedgerRow};
 use crate::fault::Fault;
+use crate::notes::{self, Seen};
+use crate::senders::{self, Postmark};
+use crate::{App, clock};
 
 pub(super) struct Downstream {
     /// The groups of each context.
@@ -28,85 +35,134 @@ pub(super) struct Downstream {
     pub(super) checkpointer: Addr<Checkpointer>,
 }
 
+/// Why there is a unit.
+pub(super) enum Cause {
+    File(Claim, FileIdentity, Outcome),
+    /// With what is left of each batch.
+    Replay(Replay, Vec<(HeldKey, Option<Held>)>),
+    Flush,
+}
+
 pub(super) struct UnitRun<'a> {
     order: &'a mut Order,
     label: Arc<Label>,
+    lookups: Pinned,
     /// One reading of the clock serves the whole unit.
     now: i64,
-    books: Books,
-    rejects: BTreeMap<String, u64>,
-    has_written: Vec<bool>,
+    pub(super) books: Books,
+    /// Lines, by reason.
+    pub(super) rejects: BTreeMap<String, u64>,
+    outputs: Outputs,
     state: Vec<StepChanges>,
+    notes: Vec<Change>,
+    /// For batches that no chain has paid for.
+    reserve: Reserve,
 }
 
 impl<'a> UnitRun<'a> {
-    pub(super) fn new(order: &'a mut Order, label: Label) -> Self {
-        let has_written = vec![false; order.downstream.sinks.len()];
+    pub(super) fn new(order: &'a mut Order, label: Label, lookups: Pinned) -> Self {
+        let reserve = Reserve::new();
+        reserve.open();
         Self {
+            outputs: Outputs::new(&order.shared.app),
             order,
             label: Arc::new(label),
+            lookups,
             now: clock::now(),
             books: Books::default(),
             rejects: BTreeMap::new(),
-            has_written,
             state: Vec::new(),
+            notes: Vec::new(),
+            reserve,
         }
     }
 
-    pub(super) async fn take_batch(
-        &mut self,
-        ChainBatch { pass, raw, lookups, permit }: ChainBatch,
-    ) -> Result<(), Fault> {
-        let books = self.complete(pass, Origin::Records(raw), permit, &lookups).await?;
+    pub(super) async fn take_batch(&mut self, ChainBatch { pass, raw, permit }: ChainBatch) -> Result<(), Fault> {
+        let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Records(raw, self.now)).await?;
         self.books += books;
+        self.hand_out(deliveries, rejects, permit);
         Ok(())
     }
 
-    /// Runs the contexts' steps, and hands what comes out to the sinks.
-    async fn complete(
+    /// Returns those that are rejected again.
+    pub(super) async fn replay_batch(
         &mut self,
-        mut pass: Pass,
-        origin: Origin,
-        permit: Permit,
-        lookups: &[Arc<Version>],
-    ) -> Result<Books, Fault> {
-        let Order { life, shared, routers, downstream, .. } = self.order;
+        pass: Pass,
+        records: Vec<HeldRecord>,
+    ) -> Result<Vec<HeldRecord>, Fault> {
+        let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
+        let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Replayed(records)).await?;
+        let left = rejects.to_hold();
+        self.books += books;
+        self.hand_out(deliveries, rejects, permit);
+        Ok(left)
+    }
+
+    /// For rows that are no source's records, and so are not in the books.
+    async fn take_rows(&mut self, pass: Pass, origin: Origin) -> Result<(), Fault> {
+        let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
+        let (deliveries, rejects, _) = self.run_contexts(pass, origin).await?;
+        self.hand_out(deliveries, rejects, permit);
+        Ok(())
+    }
+
+    async fn run_contexts(&mut self, mut pass: Pass, origin: Origin) -> Result<(Vec<Delivery>, Rejects, Books), Fault> {
+        let Order { life, shared, downstream, ahead, .. } = self.order;
         life.working(self.label.file.as_ref());
         for step in shared.app.graph.context_steps() {
-            let Some(position) = step.run(&mut pass, lookups) else { continue };
-            let Some(mut routed) = routers[position].route(&mut pass, self.now) else { continue };
+            let Some(position) = step.run(&mut pass, &self.lookups) else { continue };
+            let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
             let groups = &downstream.contexts[shared.app.graph.stateful_steps()[position].context()];
             let pushes = routed
                 .shares
                 .drain(..)
                 .map(|(group, share)| groups[group].send(Push { step: position, share, label: self.label.clone() }));
             let refusals = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-            routers[position].settle(&mut pass, routed, refusals.into_iter().flatten().collect());
+            ahead.routers[position].settle(&mut pass, routed, refusals.into_iter().flatten().collect());
         }
-        let Settled { deliveries, rejects, books } = pass.settle();
-        for alike in rejects.chunk_by(|one, next| one.reason() == next.reason()) {
+        let Settled { deliveries, rejects, books, takers } = pass.settle();
+        Ok((deliveries, Rejects { lines: rejects, takers, origin }, books))
+    }
+
+    fn hand_out(&mut self, deliveries: Vec<Delivery>, rejects: Rejects, permit: Permit) {
+        let (app, permit) = (&self.order.shared.app, Arc::new(permit));
+        let write = |sink: usize, rows| {
+            self.order.downstream.sinks[sink].do_send(Write {
+                label: self.label.clone(),
+                rows,
+                _permit: permit.clone(),
+            });
+        };
+        for Delivery { sink, batch } in deliveries {
+            self.outputs.add(app, sink, &batch);
+            if app.sinks[sink].file_name.is_some() {
+                write(sink, Rows::Table(batch));
+            }
+        }
+        for alike in rejects.lines.chunk_by(|one, next| one.reason() == next.reason()) {
             match self.rejects.get_mut(alike[0].reason()) {
                 Some(lines) => *lines += alike.len() as u64,
                 None => drop(self.rejects.insert(alike[0].reason().to_owned(), alike.len() as u64)),
             }
         }
-        let tables = deliveries.into_iter().map(|Delivery { sink, batch }| (sink, Rows::Table(batch)));
-        let rejects = (!rejects.is_empty()).then(|| (downstream.sinks.len() - 1, Rows::Rejects(rejects, origin)));
-        let permit = Arc::new(permit);
-        for (sink, rows) in tables.chain(rejects) {
-            self.has_written[sink] = true;
-            downstream.sinks[sink].do_send(Write { label: self.label.clone(), rows, _permit: permit.clone() });
+        if !rejects.lines.is_empty() {
+            self.outputs.add_rejects(app, rejects.lines.len());
+            write(app.sinks.len(), Rows::Rejects(Box::new(rejects)));
         }
-        Ok(books)
+    }
+
+    /// Notes that this file has come from its sender, or says why it may not.
+    pub(super) fn hear(&mut self, source: &Source, postmark: Postmark) -> Result<(), String> {
+        self.notes.extend(senders::hear(&mut self.order.ahead.senders, source, postmark, self.now)?);
+        Ok(())
     }
 
     /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
-    pub(super) async fn close_windows(&mut self, lookups: &[Arc<Version>], flush: &[String]) -> Result<(), Fault> {
-        let (shared, reserve) = (self.order.shared.clone(), Reserve::new());
-        reserve.open();
+    pub(super) async fn close_windows(&mut self, flush: &[String]) -> Result<(), Fault> {
+        let shared = self.order.shared.clone();
         for (position, step) in shared.app.graph.stateful_steps().iter().enumerate() {
             let is_flushed = flush.iter().any(|name| name == step.name());
-            let (closing, mut changes) = self.order.routers[position].end_unit(self.now, is_flushed);
+            let (closing, mut changes) = self.order.ahead.routers[position].end_unit(self.now, is_flushed);
             let (closing, groups) = (Arc::<[_]>::from(closing), &self.order.downstream.contexts[step.context()]);
             let ends = groups.iter().map(|group| {
                 group.send(EndUnit { step: position, closing: closing.clone(), label: self.label.clone() })
@@ -118,52 +174,107 @@ impl<'a> UnitRun<'a> {
             let mut closed = ClosedRows::new(step, &*shared.store, ended);
             while let Some((columns, scopes)) = closed.next_batch()? {
                 let origin = Origin::Rows(step.output_schema().clone(), columns.clone());
-                let pass = shared.app.graph.begin_below(step, columns, scopes);
-                let permit = shared.budget.for_batch(pass.memory(), &reserve).await;
-                // The books count source records, and these rows are none.
-                self.complete(pass, origin, permit, lookups).await?;
+                self.take_rows(shared.app.graph.begin_below(step, columns, scopes), origin).await?;
             }
         }
         Ok(())
     }
 
-    /// Hands the unit to the checkpointer, without waiting for its outputs to be synced.
-    pub(super) async fn commit(
-        self,
-        file: Option<(Claim, Input)>,
-        outcome: Outcome,
-        read: u64,
-        lookups: &[Arc<Version>],
-    ) {
-        let (Order { shared, downstream, .. }, books) = (self.order, Books { read, ..self.books });
+    /// Hands the unit to the checkpointer, without waiting for its outputs to be synced. The inner error says why they
+    /// cannot be ended.
+    pub(super) async fn commit(mut self, cause: Cause, counts: Counts) -> Result<Result<(), String>, Fault> {
+        let (shared, books) = (self.order.shared.clone(), Books { read: counts.records, ..self.books });
         // The store checks this too, but only here does a panic point to the file.
         assert!(books.balance(), "the books do not balance: {books:?}");
-        let seal = |(sink, _): (&Addr<Sink>, _)| {
-            let (answer, sealed) = oneshot::channel();
-            sink.do_send(Seal(answer));
-            sealed
-        };
-        let outputs =
-            downstream.sinks.iter().zip(self.has_written).filter(|(_, has_written)| *has_written).map(seal).collect();
-        let (claim, input) = file.unzip();
+        let (app, unit) = (&shared.app, self.label.unit);
         let versions =
-            shared.app.segments.iter().zip(lookups).map(|(plan, version)| (plan.name().to_owned(), version.number()));
-        let entry = LedgerEntry {
-            unit: self.label.unit,
+            app.segments.iter().zip(&self.lookups).map(|(plan, version)| (plan.name().to_owned(), version.number()));
+        let mut entry = LedgerEntry {
+            unit,
             committed_at: self.now,
-            input,
-            outcome,
+            input: None,
+            replay: None,
+            outcome: Outcome::Committed,
             books,
-            rejects: self.rejects,
+            rejects: BTreeMap::new(),
+            unknown_tags: counts.unknown_tags,
             lookups: versions.collect(),
             outputs: Vec::new(),
         };
-        let permit = shared.budget.for_commit(self.state.iter().map(StepChanges::bytes).sum()).await;
-        downstream.checkpointer.do_send(Prepared {
-            commit: Commit { entry, state: self.state },
-            outputs,
-            claim,
-            permit,
-        });
+        let (mut claim, mut replayed) = (None, Vec::new());
+        match cause {
+            Cause::File(its_claim, identity, outcome) => {
+                self.notes.extend(note_of(app, &its_claim, identity, unit, &outcome));
+                (entry.input, entry.outcome) = (Some(input_of(app, &its_claim, identity)), outcome);
+                claim = Some(its_claim);
+            }
+            Cause::Replay(origin, left) => (entry.replay, replayed) = (Some(origin), left),
+            Cause::Flush => {}
+        }
+        self.write_statistics(&entry).await?;
+
+        let mut seals = Vec::new();
+        for (sink, output) in self.outputs.named(app, &self.label, self.now, &self.order.ahead.numberings) {
+            if output.file.is_some() {
+                let (trailer, (answer, sealed)) = match self.outputs.trailer(app, sink) {
+                    Ok(trailer) => (trailer, oneshot::channel()),
+                    Err(cause) => return Ok(Err(cause)),
+                };
+                self.order.downstream.sinks[sink].do_send(Seal { trailer, answer });
+                seals.push(sealed);
+            }
+            if app.sinks.get(sink).is_some_and(|plan| plan.has_sequence()) {
+                self.order.ahead.numberings[sink].next += 1;
+                self.notes.push(notes::put(notes::numbering(&output.sink), &self.order.ahead.numberings[sink]));
+            }
+            entry.outputs.push(output);
+        }
+        entry.rejects = self.rejects;
+        let commit = Commit { entry, state: self.state, notes: self.notes, replayed };
+        let permit = shared.budget.for_commit(commit.bytes()).await;
+        self.order.downstream.checkpointer.do_send(Prepared { commit, seals, claim, permit });
+        Ok(Ok(()))
     }
+
+    /// Gives the unit's row to the sinks that read the ledger.
+    async fn write_statistics(&mut self, entry: &LedgerEntry) -> Result<(), Fault> {
+        let (app, mut row) = (&self.order.shared.app, Vec::new());
+        let pass = app.graph.begin_ledger(|| {
+            let outputs = self.outputs.named(app, &self.label, self.now, &self.order.ahead.numberings);
+            let outputs = outputs.into_iter().map(|(_, output)| output).collect();
+            row = LedgerRow::new(LedgerEntry { outputs, ..entry.clone() }).columns();
+            row.clone()
+        });
+        match pass {
+            Some(pass) => self.take_rows(pass, Origin::Rows(audit::ledger_schema(), row)).await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn input_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity) -> Input {
+    Input {
+        source: app.sources[file.source].name.clone(),
+        directory: file.directory.spelled.clone(),
+        name: file.name.as_os_str().as_bytes().to_vec(),
+        identity,
+        offset: cut.as_ref().map(|cut| cut.offset()),
+    }
+}
+
+/// What keeps a file that is not moved from being taken again.
+fn note_of(
+    app: &App,
+    Claim { file, cut, .. }: &Claim,
+    identity: FileIdentity,
+    unit: u64,
+    outcome: &Outcome,
+) -> Option<Change> {
+    let (source, has_failed) = (&app.sources[file.source], matches!(outcome, Outcome::Failed { .. }));
+    if let Some(cut) = cut {
+        return Some(cut.note(has_failed.then_some(unit)));
+    }
+    let unit = if let Outcome::Duplicate { of_unit } = outcome { *of_unit } else { unit };
+    let key = || notes::read_only_file(&source.name, &file.directory.spelled, &file.name);
+    (source.intake.handling == Handling::ReadOnly).then(|| notes::put(key(), &Seen { identity, unit, has_failed }))
 }

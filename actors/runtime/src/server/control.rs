@@ -20,6 +20,8 @@ pub enum RequestError {
     /// The edited app is wrong, or cannot take the place of the running one.
     #[error("{0}")]
     BadEdit(String),
+    #[error("the app is not running: {0}")]
+    NotRunning(String),
     #[error("the app is stopped; restart its actor first")]
     Stopped,
     #[error("{0}")]
@@ -33,7 +35,7 @@ impl From<Fault> for RequestError {
 }
 
 /// Runs work that may block on a thread of its own.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
+pub(super) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
     let (answer, answered) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().stack_size(LOADER_STACK_BYTES);
     thread.spawn(move || drop(answer.send(work()))).map_err(Fault::no_thread)?;

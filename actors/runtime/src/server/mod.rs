@@ -1,12 +1,14 @@
 //! Runs apps on one state directory, and answers for them.
 
 mod aggregates;
+mod books;
 mod control;
 mod options;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join, join_all};
@@ -23,8 +25,8 @@ use crate::{ActorStatus, App, AppState, AppStatus, Entry, Load, Loaded, LookupEr
 
 pub use aggregates::{AggregatePage, AggregateQuery};
 pub use control::RequestError;
-pub(crate) use options::Mode;
-pub use options::Options;
+pub(crate) use options::{Mode, Work};
+pub use options::{Options, Task};
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 /// How long a server that has ended waits for its last alerts to be delivered.
@@ -42,6 +44,15 @@ pub enum StartError {
 impl From<Fault> for StartError {
     fn from(fault: Fault) -> Self {
         Self::Failed(fault.to_string())
+    }
+}
+
+impl From<RequestError> for StartError {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::BadQuery(why) => Self::Unfit(why),
+            other => Self::Failed(other.to_string()),
+        }
     }
 }
 
@@ -68,6 +79,7 @@ pub struct Server {
     loader: Loader,
     state: PathBuf,
     editing: Mutex<()>,
+    is_shut_down: AtomicBool,
 }
 
 impl Server {
@@ -91,9 +103,9 @@ impl Server {
         let (mut hosted, mut supervisors) = (Vec::new(), Vec::new());
         for (app, store) in apps.into_iter().zip(stores) {
             let (mode, standing) =
-                (options.mode(&app)?, Arc::new(Standing::new(app, store, catalog.clone(), lock.clone())?));
+                (options.mode(&app, &store)?, Arc::new(Standing::new(app, store, catalog.clone(), lock.clone())?));
             if is_patient {
-                census::start(&standing, state)?;
+                census::start(&standing)?;
             }
             let supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
             let (handle, webhook) = (supervisor.handle(), Webhook::default());
@@ -113,6 +125,7 @@ impl Server {
             loader,
             state: state.to_owned(),
             editing: Mutex::default(),
+            is_shut_down: false.into(),
         });
         server.check_readiness(is_patient)?;
         Ok((server.clone(), server.run(supervisors, lookups)))
@@ -159,7 +172,12 @@ impl Server {
 
     /// Each app finishes the unit that it has in hand. Open windows stay in the state.
     pub fn shut_down(&self) {
+        self.is_shut_down.store(true, Ordering::SeqCst);
         self.apps.iter().for_each(|app| app.handle.shut_down());
+    }
+
+    pub fn is_shut_down(&self) -> bool {
+        self.is_shut_down.load(Ordering::SeqCst)
     }
 
     fn find(&self, app: &str) -> Result<&Hosted, RequestError> {
@@ -195,12 +213,12 @@ impl Server {
 
     fn observe(&self, hosted: &Hosted) -> Observation {
         let (app, census) = (hosted.standing.app(), hosted.standing.census.lock().clone());
-        let backlog = |name: &String| (name.clone(), census.backlogs.get(name).copied().unwrap_or_default());
+        let source = |name: &String| (name.clone(), census.sources.get(name).cloned().unwrap_or_default());
         let is_used = |name: &str| app.segments.iter().any(|plan| plan.name() == name);
         Observation {
             status: self.status(hosted),
             actors: [hosted.handle.actors(), self.lookup_manager.actors()].concat(),
-            backlogs: app.sources.iter().map(|source| backlog(&source.name)).collect(),
+            sources: app.sources.iter().map(|known| source(&known.name)).collect(),
             segments: self.catalog.statuses().filter(|segment| is_used(&segment.name)).collect(),
         }
     }

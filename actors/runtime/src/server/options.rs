@@ -1,18 +1,34 @@
 //! How a server is to run.
 
+use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 
-use crate::{App, StartError};
+use crate::audit::{Selection, retry_failed};
+use crate::files::inbox::InputFile;
+use crate::{App, Query, StartError};
 
 /// Steps are named `STEP`, or where there are several apps `APP.STEP`.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Take the input that is there, and end.
+    /// Do the task, and end.
     pub once: bool,
-    /// The aggregates whose open windows to close after that input. An empty name stands for all.
+    pub task: Task,
+    /// The aggregates whose open windows to close after that. An empty name stands for all.
     pub flush: Vec<String>,
     /// The steps whose state to forget.
     pub reset: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Task {
+    /// Take the input that is there.
+    #[default]
+    Input,
+    /// Replay these rejects.
+    Replay(Query),
+    /// Try these failed files again.
+    Retry(Query),
+    Files(Vec<InputFile>),
 }
 
 /// What the options mean for one app.
@@ -21,8 +37,16 @@ pub(crate) enum Mode {
     Serve,
     /// With the steps to flush.
     Once {
+        work: Work,
         flush: Vec<String>,
     },
+}
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    WhatIsThere,
+    Files(Vec<InputFile>),
+    Replay(Selection),
 }
 
 impl Options {
@@ -34,14 +58,33 @@ impl Options {
                 return Err(StartError::Unfit(format!("write the step `{name}` as APP.STEP; for APP, {help}")));
             }
         }
-        apps.iter().try_for_each(|app| self.mode(app).map(drop))
+        apps.iter().try_for_each(|app| self.flushes(app).map(drop))
     }
 
     pub(super) fn resets(&self, app: &App) -> Vec<String> {
         steps_of(app, &self.reset).map(str::to_owned).collect()
     }
 
-    pub(super) fn mode(&self, app: &App) -> Result<Mode, StartError> {
+    /// For a retry, it also puts the failed files back.
+    pub(super) fn mode(&self, app: &App, store: &AppStore) -> Result<Mode, StartError> {
+        let work = match &self.task {
+            _ if !self.once => return Ok(Mode::Serve),
+            Task::Input => Work::WhatIsThere,
+            Task::Files(files) => Work::Files(files.clone()),
+            Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
+            Task::Retry(query) => {
+                let retried = retry_failed(app, store, Selection::parse(query, Selection::OF_FILES, app)?)?;
+                retried
+                    .blocked
+                    .iter()
+                    .for_each(|file| tracing::warn!("{file:?} stays, since a file of its name is waiting"));
+                Work::Files(retried.files)
+            }
+        };
+        Ok(Mode::Once { work, flush: self.flushes(app)? })
+    }
+
+    fn flushes(&self, app: &App) -> Result<Vec<String>, StartError> {
         let steps = app.graph.stateful_steps().iter().filter(|step| step.aggregate_key().is_some());
         let (aggregates, wanted) = (steps.map(|step| step.name()), Vec::from_iter(steps_of(app, &self.flush)));
         if let Some(name) =
@@ -54,7 +97,7 @@ impl Options {
             )));
         }
         let flush = aggregates.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned);
-        Ok(if self.once { Mode::Once { flush: flush.collect() } } else { Mode::Serve })
+        Ok(flush.collect())
     }
 }
 

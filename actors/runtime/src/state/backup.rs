@@ -188,7 +188,9 @@ pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
     for (app, AppBackup { next_unit, .. }) in &mut contents.apps {
         let store = AppStore::open(&paths::app_database(unpacked.path(), app), Access::Existing)?;
         let next = store.next_unit()?;
-        store.skip_units(by_clock.checked_sub(next).unwrap_or(SKIPPED_UNITS))?;
+        let skipped = by_clock.checked_sub(next).unwrap_or(SKIPPED_UNITS);
+        store.skip_units(skipped)?;
+        crate::notes::skip_numbers(&store, skipped)?;
         *next_unit = Some(store.next_unit()?);
         // Lookups and input must be brought up to date before any waiting file is taken.
         super::set_paused(app, state, true)?;

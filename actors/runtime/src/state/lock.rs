@@ -8,6 +8,9 @@ use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
 use crate::files::{ensure_path, paths};
 
+/// How a refusal of the lock begins.
+pub const STATE_IN_USE: &str = "another server is using the state";
+
 /// Held for as long as the server runs. The system frees it when the process ends, however that happens.
 pub(crate) struct Lock {
     state: PathBuf,
@@ -22,11 +25,15 @@ impl Lock {
         match file.try_lock() {
             Ok(()) => if_present(fs::remove_dir_all(&scratch)).doing("delete", &scratch)?,
             Err(TryLockError::WouldBlock) => {
-                return Err(Fault::Fatal(format!("another server is using the state in {}", state.display())));
+                return Err(Fault::Fatal(format!("{STATE_IN_USE} in {}", state.display())));
             }
             Err(TryLockError::Error(error)) => return Err(error).doing("lock", &path),
         };
         Ok(Self { state: state.to_owned(), file })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.state
     }
 
     /// The state directory, unless another has taken its place.

@@ -6,22 +6,25 @@ mod lock;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::{Access, AppStore, Database};
+use millrace_checkpoint::{Access, AppStore, Change, Database};
 use millrace_lookup::LookupStorage;
 
+use crate::app::{Handling, Intake};
 use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
 use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Stamp};
 use crate::files::{ensure_path, paths, sync_directory};
-use crate::{App, StartError};
+use crate::senders::Sender;
+use crate::{App, Query, Question, StartError, notes};
 
 pub use backup::{AppBackup, Backup, Contents, restore, verify_backup};
 pub(crate) use lock::Lock;
+pub use lock::STATE_IN_USE;
 
-const MAX_CHECKS: usize = 3;
+const MAX_READS: usize = 3;
 
 pub(crate) fn reopen(app: &App, lock: &Lock) -> Result<AppStore, Fault> {
     Ok(AppStore::open(&paths::app_database(lock.state()?, &app.name), Access::Existing)?)
@@ -64,13 +67,22 @@ pub(crate) fn adopt(
     resets: &[String],
 ) -> Result<(), StartError> {
     let declarations = fit::declarations(app, store, resets)?;
-    let known: Vec<&Path> = running.into_iter().flat_map(directories).collect();
-    directories(app).filter(|directory| !known.contains(directory)).try_for_each(ensure_path)?;
+    let known: Vec<PathBuf> = running.into_iter().flat_map(directories).collect();
+    directories(app)
+        .filter(|directory| !known.contains(directory))
+        .try_for_each(|directory| ensure_path(&directory))?;
     Ok(store.declare(&declarations)?)
 }
 
-fn directories(app: &App) -> impl Iterator<Item = &Path> {
-    app.sources.iter().flat_map(|source| [&source.directory, source.archive.parent().unwrap_or(&source.archive)])
+/// Those to create. One that is only read is not ours to make, and if it is missing the app says so.
+fn directories(app: &App) -> impl Iterator<Item = PathBuf> {
+    let intakes = || app.sources.iter().map(|source| &source.intake).filter(|intake| intake.handling == Handling::Move);
+    let inputs = intakes().flat_map(|intake| &intake.directories).map(|directory| directory.path.clone());
+    let tables =
+        app.sinks.iter().filter_map(|sink| Some(paths::table(app, &sink.name, Some(sink.directory.as_ref()?))));
+    inputs.chain(
+        intakes().flat_map(Intake::archives).chain(tables).filter_map(|inner| inner.parent().map(Path::to_owned)),
+    )
 }
 
 /// Whether the stored steps are still this app's. A reload that failed as it was stored can leave another's.
@@ -84,18 +96,54 @@ pub(crate) fn check_declared(app: &App, store: &AppStore) -> Result<(), Fault> {
 /// Whether the app would start on this state, and every stored value is whole. It changes nothing, so a server may
 /// be running. Returns whether the app has any state there.
 pub fn check(app: &App, state: &Path) -> Result<bool, StartError> {
-    let files = || {
-        let databases = [paths::app_database(state, &app.name), paths::lookup_database(state)];
-        BTreeSet::from_iter(databases.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()))
-    };
-    for _ in 0..MAX_CHECKS {
-        match (files(), check_once(app, state)) {
+    undisturbed(&[paths::app_database(state, &app.name), paths::lookup_database(state)], || check_once(app, state))
+}
+
+/// Reads databases that a server may be using.
+pub(crate) fn undisturbed<T>(databases: &[PathBuf], read: impl Fn() -> Result<T, StartError>) -> Result<T, StartError> {
+    let files =
+        || BTreeSet::from_iter(databases.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()));
+    for _ in 0..MAX_READS {
+        match (files(), read()) {
             // A server has replaced files that were about to be read, which is no damage.
             (before, Err(StartError::Failed(_))) if !before.is_subset(&files()) => {}
             (_, result) => return result,
         }
     }
     Err(StartError::Failed("a server changes the state faster than it can be read; pause its apps".into()))
+}
+
+fn existing(app: &App, state: &Path) -> Result<PathBuf, StartError> {
+    let directory = paths::app_database(state, &app.name);
+    match Database::exists(&directory)? {
+        true => Ok(directory),
+        false => {
+            Err(StartError::Unfit(format!("the app `{}` has no state in {}; see --state", app.name, state.display())))
+        }
+    }
+}
+
+pub(crate) fn read<T>(
+    app: &App,
+    state: &Path,
+    read: impl Fn(&AppStore) -> Result<T, StartError>,
+) -> Result<T, StartError> {
+    let directory = [existing(app, state)?];
+    undisturbed(&directory, || read(&AppStore::open(&directory[0], Access::ReadOnly)?))
+}
+
+/// Answers from the state directory, whether or not a server is running.
+pub fn ask(app: &App, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
+    read(app, state, |store| Ok(question.answer(app, store, query)?))
+}
+
+/// For a state that no server is using. Returns whether there was such a sender.
+pub fn forget_sender(app: &App, state: &Path, source: &str, sender: &str) -> Result<bool, StartError> {
+    let (directory, _lock, key) = (existing(app, state)?, Lock::take(state)?, notes::sender(source, sender));
+    let store = AppStore::open(&directory, Access::Existing)?;
+    let was_known = store.note::<Sender>(&key)?.is_some();
+    store.change_notes(&[Change::Delete { key }])?;
+    Ok(was_known)
 }
 
 fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
@@ -152,6 +200,7 @@ pub(crate) fn recover(app: &App, store: &AppStore, is_start: bool) -> Result<(),
     staging::move_mark(&app.output, marked, store.next_unit()? - 1)?;
     publish(app, &unfinished, Attempt::Repeated)?;
     store.finish(&unfinished)?;
+    store.discard_uncommitted()?;
     staging::clear(&app.output)
 }
 

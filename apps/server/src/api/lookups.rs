@@ -37,7 +37,10 @@ async fn load(server: &Server, kind: LoadKind, request: &HttpRequest, body: web:
     let compression = match value(header::CONTENT_ENCODING) {
         None | Some("identity") => Compression::None,
         Some("gzip") => Compression::Gzip,
-        Some(_) => return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Encoding may only be gzip")),
+        Some("zstd") => Compression::Zstd,
+        Some(_) => {
+            return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Encoding may only be gzip or zstd"));
+        }
     };
     within_limit(value(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0))?;
     // The whole body is taken first, so that a slow or broken client never holds up the lookup manager.

@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod books;
 mod lookups;
 mod metrics;
 mod operations;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpResponse, HttpServer, Resource, Route, web};
-use millrace_runtime::Server;
+use millrace_runtime::{Question, Server};
 
 use crate::failure::Failure;
 use access::Access;
@@ -89,7 +90,8 @@ impl Listening {
 }
 
 fn routes(config: &mut web::ServiceConfig) {
-    use web::{get, patch, post, put};
+    use web::{delete, get, patch, post, put};
+    let ask = |question| ("GET", get().to(move |server, request| books::ask(question, server, request)));
     config.service(vec![
         resource("/healthz", [("GET", get().to(async || HttpResponse::Ok().body("ok\n")))]),
         resource("/readyz", [("GET", get().to(operations::ready))]),
@@ -100,6 +102,11 @@ fn routes(config: &mut web::ServiceConfig) {
         resource("/v1/apps/{app}/resume", [("POST", post().to(operations::resume))]),
         resource("/v1/apps/{app}/reload", [("POST", post().to(operations::reload))]),
         resource("/v1/apps/{app}/aggregates/{step}", [("GET", get().to(operations::aggregates))]),
+        resource("/v1/apps/{app}/files", [ask(Question::Files)]),
+        resource("/v1/apps/{app}/files/retry", [("POST", post().to(books::retry))]),
+        resource("/v1/apps/{app}/rejects", [ask(Question::Rejects)]),
+        resource("/v1/apps/{app}/rejects/replay", [("POST", post().to(books::replay))]),
+        resource("/v1/apps/{app}/senders", [ask(Question::Senders), ("DELETE", delete().to(books::forget_sender))]),
         resource("/v1/backup", [("POST", post().to(backup::stream))]),
         resource("/v1/actors", [("GET", get().to(operations::actors))]),
         resource("/v1/actors/{name}/restart", [("POST", post().to(operations::restart))]),

@@ -91,7 +91,7 @@ impl From<RequestError> for Problem {
             RequestError::NotFound(_) => StatusCode::NOT_FOUND,
             RequestError::BadQuery(_) => StatusCode::BAD_REQUEST,
             RequestError::BadEdit(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            RequestError::Stopped => StatusCode::CONFLICT,
+            RequestError::Stopped | RequestError::NotRunning(_) => StatusCode::CONFLICT,
             RequestError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())

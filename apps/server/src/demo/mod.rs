@@ -34,7 +34,7 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
 
     logging::start(LogFormat::Text, Level::ERROR);
     let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new() })?;
-    let (state, output, started) = (apps[0].default_state(), apps[0].output().to_owned(), Instant::now());
+    let (state, tables, started) = (apps[0].default_state(), apps[0].tables(), Instant::now());
     let mut operator = None;
     let server =
         run::serve(apps, &state, &Options::default(), Some(Api::new("127.0.0.1:0", None)?), |server, address| {
@@ -54,7 +54,7 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
     {
         operator.join().map_err(|_| Failure::Failed("the demo's operator panicked".into()))??;
     }
-    say(format_args!("\n{}\n", summary::of_run(&status, &output, took)));
+    say(format_args!("\n{}\n", summary::of_run(&status, &tables, took)));
     say("The last day's usage is still open, and safe in the state. To write it out too:\n");
     say(format_args!("    millrace run {} --once --flush", app.display()));
     Ok(())

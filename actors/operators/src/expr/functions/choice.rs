@@ -18,6 +18,11 @@ pub(super) fn coalesce(arguments: Arguments) -> Built {
     Ok(Expr { ty: operands[0].ty, kind: Kind::Coalesce(operands) })
 }
 
+pub(super) fn attempt(Arguments { mut values, .. }: Arguments) -> Built {
+    let value = values.remove(0);
+    Ok(if value.is_null() { value } else { Expr { ty: value.ty, kind: Kind::Try(Arc::new(value)) } })
+}
+
 pub(super) fn nullif(Arguments { values, zone }: Arguments) -> Built {
     let operands = unify_pair(values[0].clone(), values[1].clone(), zone)?;
     call(operands[0].ty, operands, |call| {

@@ -3,6 +3,7 @@
 mod choice;
 mod number;
 mod pattern;
+mod telecom;
 mod text;
 mod time;
 
@@ -25,8 +26,9 @@ const FUNCTIONS: &[(&str, Builder)] = &[
     ("nullif(value, other)", choice::nullif),
     ("least(value, ...)", choice::least),
     ("greatest(value, ...)", choice::greatest),
+    ("try(value)", choice::attempt),
     ("abs(number)", number::abs),
-    ("round(number[, places])", number::round),
+    ("round(number[, places[, mode]])", number::round),
     ("floor(number)", number::floor),
     ("ceil(number)", number::ceil),
     ("div(dividend, divisor)", number::div),
@@ -52,13 +54,20 @@ const FUNCTIONS: &[(&str, Builder)] = &[
     ("regexp_like(text, pattern[, flags])", pattern::regexp_like),
     ("regexp_extract(text, pattern[, group])", pattern::regexp_extract),
     ("regexp_replace(text, pattern, replacement[, flags])", pattern::regexp_replace),
-    ("to_timestamp(text, format)", time::to_timestamp),
-    ("to_char(time, format)", time::to_char),
+    ("to_timestamp(text, format[, zone])", time::to_timestamp),
+    ("to_char(time, format[, zone])", time::to_char),
     ("from_unixtime(seconds)", time::from_unixtime),
     ("to_unixtime(time)", time::to_unixtime),
-    ("date_part(unit, time)", time::date_part),
-    ("date_trunc(unit, time)", time::date_trunc),
+    ("date_part(unit, time[, zone])", time::date_part),
+    ("date_trunc(unit, time[, zone])", time::date_trunc),
     ("date_diff(unit, earlier, later)", time::date_diff),
+    ("tbcd(bytes)", telecom::tbcd),
+    ("bcd(bytes)", telecom::bcd),
+    ("to_hex(bytes)", telecom::to_hex),
+    ("from_hex(text)", telecom::from_hex),
+    ("e164(number, country[, international_prefix[, national_prefix]])", telecom::e164),
+    ("sha256(text)", telecom::sha256),
+    ("hmac_sha256(text, key)", telecom::hmac_sha256),
 ];
 
 const DIFFERENT_ON_A_REPLAY: [&str; 11] = [

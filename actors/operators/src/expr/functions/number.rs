@@ -1,5 +1,8 @@
 //! Functions of numbers.
 
+use std::cmp::Ordering::{self, Equal, Greater};
+
+use millrace_config::suggestion;
 use millrace_formats::value::power_of_ten;
 use millrace_formats::{MAX_PRECISION, Type};
 
@@ -31,12 +34,42 @@ pub(super) fn abs(Arguments { values, .. }: Arguments) -> Built {
     }
 }
 
+/// Whether a value goes away from zero, given how its dropped digits compare to a half, and what is kept of it.
+type Mode = fn(Ordering, i128, bool) -> bool;
+
+const MODES: [(&str, Mode); 7] = [
+    ("half_up", |to_half, _, _| to_half.is_ge()),
+    ("half_down", |to_half, _, _| to_half == Greater),
+    ("half_even", |to_half, kept, _| to_half == Greater || to_half == Equal && kept % 2 != 0),
+    ("up", |_, _, _| true),
+    ("down", |_, _, _| false),
+    ("ceiling", |_, _, is_negative| !is_negative),
+    ("floor", |_, _, is_negative| is_negative),
+];
+
 pub(super) fn round(arguments: Arguments) -> Built {
     let places = u8::try_from(arguments.constant_int(1, 0)?).ok().filter(|places| *places <= MAX_PRECISION);
     let Some(places) = places else { return mistake(format!("places must be from 0 to {MAX_PRECISION}"), "") };
     let value = arguments.values[0].clone();
+    let name = if arguments.values.len() > 2 { arguments.constant_text(2)? } else { MODES[0].0 };
+    let Some((_, goes_away)) = MODES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        return mistake(format!("unknown mode `{name}`"), suggestion(name, MODES.map(|(known, _)| known)));
+    };
     match value.ty {
         Type::Int => Ok(value),
+        Type::Float if arguments.values.len() > 2 => {
+            mistake("a float has no exact digits for a mode to go by", "CAST it to a decimal")
+        }
+        Type::Decimal { precision, scale } if scale > places => {
+            call(decimal(precision - scale + 1, places), [value], move |call| {
+                let (values, unit) = (call.decimals(0), power_of_ten(scale - places));
+                call.decimal(|row| {
+                    let (kept, dropped) = (values[row] / unit, values[row] % unit);
+                    let is_away = dropped != 0 && goes_away(dropped.abs().cmp(&(unit / 2)), kept, dropped < 0);
+                    Ok(if is_away { kept + dropped.signum() } else { kept })
+                })
+            })
+        }
         Type::Float => call(Type::Float, [value], move |call| {
             let (values, factor) = (call.floats(0), power_of_ten(places) as f64);
             call.float(|row| Ok((values[row] * factor).round() / factor))

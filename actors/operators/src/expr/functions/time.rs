@@ -1,16 +1,20 @@
-//! Functions of time. Calendars and wall clocks are those of the app's zone.
+//! Functions of time. Calendars and wall clocks are those of the app's zone, unless a call names another.
 
+use arrow_array::StringViewArray;
 use jiff::Span;
 use jiff::civil::DateTime;
-use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use millrace_config::suggestion;
-use millrace_formats::Type::{Int, Text, Timestamp};
-use millrace_formats::value::{DAY_MICROS, civil_to_micros, excerpt, from_local, instant, micros_to_civil, to_local};
+use millrace_formats::Type::{self, Int, Text, Timestamp};
+use millrace_formats::value::{
+    BadFormat, DAY_MICROS, LocalTime, TimeFormat, civil_to_micros, excerpt, from_local, micros_to_civil, sample_time,
+    to_local, zone_named,
+};
 
 use super::Arguments;
 use crate::expr::eval::Expr;
-use crate::expr::kernel::{Built, Failure, Mistake, OVERFLOW, call, mistake};
+use crate::expr::kernel::{Built, Call, Failure, Mistake, OVERFLOW, call, mistake};
 use crate::expr::types::convert;
 
 const SECOND: i64 = 1_000_000;
@@ -57,58 +61,60 @@ fn named<T: Copy>(table: &[(&str, T)], name: &str) -> Result<T, Mistake> {
     found.map_or_else(|| mistake(format!("unknown unit `{name}`"), known()), |(_, value)| Ok(*value))
 }
 
-/// The arguments after the unit.
-fn times(arguments: &Arguments) -> Result<Vec<Expr>, Mistake> {
-    arguments.values[1..].iter().map(|value| convert(value.clone(), Timestamp, arguments.zone)).collect()
+/// The argument at `position`, as this type, and the zone that may be the third.
+fn with_zone(arguments: &Arguments, position: usize, ty: Type) -> Result<Vec<Expr>, Mistake> {
+    let zone = arguments.values.get(2);
+    if let Some(name) = zone.and_then(Expr::constant_text).filter(|name| zone_named(name).is_none()) {
+        return mistake(format!("unknown time zone `{name}`"), "write a name such as 'Europe/Berlin'");
+    }
+    let operands = [(&arguments.values[position], ty)].into_iter().chain(zone.map(|zone| (zone, Text)));
+    operands.map(|(value, ty)| convert(value.clone(), ty, arguments.zone)).collect()
 }
 
-/// A format that can write a time. Trying it now keeps a typo from rejecting every record.
-fn checked_format(arguments: &Arguments) -> Result<(String, String), Mistake> {
-    let format = arguments.constant_text(1)?;
-    let help = "a format is made of directives such as '%Y-%m-%d %H:%M:%S'";
-    match strtime::format(format, &instant(1_000_000_000 * SECOND).to_zoned_datetime(TimeZone::UTC)) {
-        Ok(sample) if format.contains('%') => Ok((format.to_owned(), sample)),
-        Ok(_) => mistake("the format has no directive", help),
-        Err(error) => mistake(format!("the format is not valid: {error}"), help),
+/// Each row's zone, for a call whose operands are from [`with_zone`].
+struct Zones<'a> {
+    names: Option<&'a StringViewArray>,
+    last_name: Option<&'a str>,
+    last: TimeZone,
+}
+
+impl<'a> Zones<'a> {
+    fn new(call: &Call<'a>, of_app: &TimeZone) -> Self {
+        Self { names: (call.arguments.len() > 1).then(|| call.texts(1)), last_name: None, last: of_app.clone() }
     }
+
+    fn of(&mut self, row: usize) -> Result<&TimeZone, Failure> {
+        if let Some(name) = self.names.map(|names| names.value(row)).filter(|name| Some(*name) != self.last_name) {
+            self.last = zone_named(name).ok_or_else(|| format!("unknown time zone `{}`", excerpt(name)))?;
+            self.last_name = Some(name);
+        }
+        Ok(&self.last)
+    }
+}
+
+fn bad_format((message, help): BadFormat) -> Mistake {
+    Mistake { message, help: help.into() }
 }
 
 pub(super) fn to_timestamp(arguments: Arguments) -> Built {
-    let ((format, sample), zone) = (checked_format(&arguments)?, arguments.zone.clone());
-    if let Err(why) = parse_time(&format, &sample, &zone) {
-        return mistake(format!("the format cannot give a time: {why}"), "it needs at least a year, a month and a day");
-    }
-    call(Timestamp, arguments.typed(&[Text])?, move |call| {
-        let texts = call.texts(0);
+    let (format, zone) = (TimeFormat::new(arguments.constant_text(1)?).map_err(bad_format)?, arguments.zone.clone());
+    call(Timestamp, with_zone(&arguments, 0, Text)?, move |call| {
+        let (texts, mut zones) = (call.texts(0), Zones::new(call, &zone));
         call.time(|row| {
-            let text = texts.value(row);
-            parse_time(&format, text, &zone).map_err(|why| format!("`{}` is no time: {why}", excerpt(text)).into())
+            let (text, local) = (texts.value(row), LocalTime::from(zones.of(row)?));
+            format.time(text.as_bytes(), &local).map_err(|why| format!("`{}` {why}", excerpt(text)).into())
         })
     })
 }
 
-fn parse_time(format: &str, text: &str, zone: &TimeZone) -> Result<i64, String> {
-    let parsed = BrokenDownTime::parse(format, text).map_err(|error| error.to_string())?;
-    if parsed.subsec_nanosecond().is_some_and(|nanos| nanos % 1000 != 0) {
-        return Err("it would lose digits".into());
-    }
-    let micros = if parsed.iana_time_zone().is_some() {
-        parsed.to_zoned_datetime().map(|time| time.timestamp().as_microsecond())
-    } else if parsed.offset().is_some() || parsed.timestamp().is_some() {
-        parsed.to_timestamp().map(|time| time.as_microsecond())
-    } else {
-        parsed.to_datetime().map(|time| from_local(civil_to_micros(time), zone))
-    };
-    micros.map_err(|error| error.to_string())
-}
-
 pub(super) fn to_char(arguments: Arguments) -> Built {
-    let (format, zone) = (checked_format(&arguments)?.0, arguments.zone.clone());
-    call(Text, arguments.typed(&[Timestamp])?, move |call| {
-        let times = call.times(0);
+    let (format, zone) = (arguments.constant_text(1)?.to_owned(), arguments.zone.clone());
+    sample_time(&format).map_err(bad_format)?;
+    call(Text, with_zone(&arguments, 0, Timestamp)?, move |call| {
+        let (times, mut zones) = (call.times(0), Zones::new(call, &zone));
         call.text(|row, out| {
-            let time =
-                jiff::Timestamp::from_microsecond(times[row]).map_err(|_| OVERFLOW)?.to_zoned_datetime(zone.clone());
+            let time = jiff::Timestamp::from_microsecond(times[row]).map_err(|_| OVERFLOW)?;
+            let time = time.to_zoned_datetime(zones.of(row)?.clone());
             BrokenDownTime::from(&time).format(&format, out).map_err(|error| error.to_string().into())
         })
     })
@@ -130,25 +136,26 @@ pub(super) fn to_unixtime(arguments: Arguments) -> Built {
 
 pub(super) fn date_part(arguments: Arguments) -> Built {
     let (part, zone) = (named(&PARTS, arguments.constant_text(0)?)?, arguments.zone.clone());
-    call(Int, times(&arguments)?, move |call| {
-        let times = call.times(0);
-        call.int(|row| Ok(part(micros_to_civil(to_local(times[row], &zone)))))
+    call(Int, with_zone(&arguments, 1, Timestamp)?, move |call| {
+        let (times, mut zones) = (call.times(0), Zones::new(call, &zone));
+        call.int(|row| Ok(part(micros_to_civil(to_local(times[row], zones.of(row)?)))))
     })
 }
 
 pub(super) fn date_trunc(arguments: Arguments) -> Built {
     let (unit, zone) = (named(&UNITS, arguments.constant_text(0)?)?, arguments.zone.clone());
-    call(Timestamp, times(&arguments)?, move |call| {
-        let times = call.times(0);
+    call(Timestamp, with_zone(&arguments, 1, Timestamp)?, move |call| {
+        let (times, mut zones) = (call.times(0), Zones::new(call, &zone));
         call.time(|row| {
-            let local = to_local(times[row], &zone);
+            let zone = zones.of(row)?;
+            let local = to_local(times[row], zone);
             let date = || micros_to_civil(local).date();
             Ok(match unit {
                 Unit::Fixed(length) => times[row] - local.rem_euclid(length),
                 // The epoch was a Thursday, three days into its week.
-                Unit::Days(days) => from_local(local - (local + 3 * DAY_MICROS).rem_euclid(days * DAY_MICROS), &zone),
-                Unit::Months(1) => from_local(civil_to_micros(date().first_of_month().into()), &zone),
-                Unit::Months(_) => from_local(civil_to_micros(date().first_of_year().into()), &zone),
+                Unit::Days(days) => from_local(local - (local + 3 * DAY_MICROS).rem_euclid(days * DAY_MICROS), zone),
+                Unit::Months(1) => from_local(civil_to_micros(date().first_of_month().into()), zone),
+                Unit::Months(_) => from_local(civil_to_micros(date().first_of_year().into()), zone),
             })
         })
     })
@@ -156,7 +163,7 @@ pub(super) fn date_trunc(arguments: Arguments) -> Built {
 
 pub(super) fn date_diff(arguments: Arguments) -> Built {
     let (unit, zone) = (named(&UNITS, arguments.constant_text(0)?)?, arguments.zone.clone());
-    call(Int, times(&arguments)?, move |call| {
+    call(Int, arguments.typed(&[Text, Timestamp, Timestamp])?.split_off(1), move |call| {
         let (earlier, later) = (call.times(0), call.times(1));
         call.int(|row| {
             let local = |time| to_local(time, &zone);

@@ -1,0 +1,144 @@
+//! The tag, length and content of ITU-T X.690.
+
+use std::fmt;
+use std::ops::Range;
+
+pub(super) const MAX_DEPTH: usize = 64;
+pub(super) const TOO_DEEP: &str = "elements are nested past the limit of 64 levels";
+const CLASS_LETTERS: [&str; 4] = ["U", "A", "", "P"];
+
+/// The number, and in the lowest two bits the class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Tag(pub(super) u32);
+
+impl Tag {
+    pub(super) const MAX_NUMBER: u32 = (1 << 28) - 1;
+    pub(super) const CONTEXT: u32 = 2;
+
+    /// The classes are universal, application, context and private, from 0.
+    pub(super) fn new(class: u32, number: u32) -> Self {
+        Self(number << 2 | class)
+    }
+
+    /// As [`fmt::Display`] writes it.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (letter, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
+        let class = CLASS_LETTERS.iter().position(|known| *known == letter)?;
+        digits.parse().ok().filter(|number| *number <= Self::MAX_NUMBER).map(|number| Self::new(class as u32, number))
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", CLASS_LETTERS[self.0 as usize & 3], self.0 >> 2)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Damage {
+    /// More bytes may complete it.
+    Short,
+    Invalid(&'static str),
+}
+
+impl Damage {
+    pub(super) fn why(self) -> &'static str {
+        match self {
+            Self::Short => "an element is longer than what holds it",
+            Self::Invalid(why) => why,
+        }
+    }
+}
+
+/// What stands before an element's content.
+#[derive(Clone, Copy)]
+pub(super) struct Head {
+    pub(super) tag: Tag,
+    pub(super) is_constructed: bool,
+    /// How many bytes the tag takes, and how many the whole head.
+    pub(super) tag_size: usize,
+    pub(super) size: usize,
+    /// Absent where two zero bytes end the content.
+    pub(super) length: Option<usize>,
+}
+
+#[inline(always)]
+pub(super) fn head(bytes: &[u8]) -> Result<Head, Damage> {
+    let byte = |at: usize| bytes.get(at).copied().ok_or(Damage::Short);
+    let (first, mut tag_size) = (byte(0)?, 1);
+    let mut number = u32::from(first & 0x1f);
+    if first & 0xdf == 0 {
+        return Err(Damage::Invalid("a zero stands where a tag should"));
+    } else if number == 0x1f {
+        number = 0;
+        while tag_size == 1 || bytes[tag_size - 1] >= 0x80 {
+            if tag_size > 4 {
+                return Err(Damage::Invalid("a tag is past the limit of 5 bytes"));
+            }
+            (number, tag_size) = (number << 7 | u32::from(byte(tag_size)? & 0x7f), tag_size + 1);
+        }
+    }
+    let is_constructed = first & 0x20 != 0;
+    let (length, more) = match byte(tag_size)? {
+        short @ ..0x80 => (Some(short.into()), 0),
+        0x80 if is_constructed => (None, 0),
+        long @ 0x81..=0x88 => {
+            let digits = bytes.get(tag_size + 1..=tag_size + usize::from(long & 0xf)).ok_or(Damage::Short)?;
+            // Capped far above any file, so that no sum with it overflows.
+            let length =
+                digits.iter().fold(0u64, |length, byte| length << 8 | u64::from(*byte)).min(usize::MAX as u64 / 4);
+            (Some(length as usize), digits.len())
+        }
+        _ => return Err(Damage::Invalid("an element has no valid length")),
+    };
+    Ok(Head { tag: Tag::new((first >> 6).into(), number), is_constructed, tag_size, size: tag_size + 1 + more, length })
+}
+
+pub(super) struct Element {
+    pub(super) tag: Tag,
+    pub(super) is_constructed: bool,
+    pub(super) content: Range<usize>,
+    pub(super) end: usize,
+}
+
+/// The whole element that starts at `at`.
+#[inline(always)]
+pub(super) fn element(bytes: &[u8], at: usize) -> Result<Element, Damage> {
+    let Head { tag, is_constructed, size, length, .. } = head(&bytes[at..])?;
+    let (content_end, end) = match length {
+        Some(length) if at + size + length > bytes.len() => return Err(Damage::Short),
+        Some(length) => (at + size + length, at + size + length),
+        None => end_of_indefinite(bytes, at + size).map(|end| (end - 2, end))?,
+    };
+    Ok(Element { tag, is_constructed, content: at + size..content_end, end })
+}
+
+fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, Damage> {
+    let mut open = 1;
+    while open > 0 {
+        match bytes.get(at..).ok_or(Damage::Short)? {
+            [0] => return Err(Damage::Short),
+            [0, 0, ..] => (at, open) = (at + 2, open - 1),
+            _ if open > MAX_DEPTH => return Err(Damage::Invalid(TOO_DEEP)),
+            rest => head(rest).map(|head| {
+                (at, open) = (at + head.size + head.length.unwrap_or(0), open + usize::from(head.length.is_none()))
+            })?,
+        }
+    }
+    Ok(at)
+}
+
+/// Appends the bytes of a string that comes in parts.
+pub(super) fn join_parts(content: &[u8], depth: usize, out: &mut Vec<u8>) -> Result<(), &'static str> {
+    let mut at = 0;
+    while at < content.len() {
+        let part = element(content, at).map_err(Damage::why)?;
+        match part.is_constructed {
+            true if depth == MAX_DEPTH => return Err(TOO_DEEP),
+            true => join_parts(&content[part.content], depth + 1, out)?,
+            false => out.extend_from_slice(&content[part.content]),
+        }
+        at = part.end;
+    }
+    Ok(())
+}

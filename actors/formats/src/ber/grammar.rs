@@ -1,0 +1,209 @@
+//! The types of a user's grammar.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::element::{MAX_DEPTH, Tag};
+use crate::value::Coding;
+
+const MAX_GRAMMAR_BYTES: u64 = 16 << 20;
+/// The most members that one type may have, with all that it includes.
+const MAX_MEMBERS: usize = 16_384;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Ty {
+    /// A name, as the module at this position sees it.
+    Reference {
+        module: usize,
+        name: String,
+    },
+    Tagged {
+        tag: Tag,
+        is_explicit: bool,
+        inner: Box<Ty>,
+    },
+    /// With its universal tag's number.
+    Leaf {
+        number: u32,
+        names: Arc<[(i128, String)]>,
+    },
+    Structure {
+        tag: Tag,
+        members: Vec<Member>,
+    },
+    Choice(Vec<Member>),
+    List {
+        tag: Tag,
+        element: Box<Ty>,
+    },
+    Any,
+    /// Imported from a module that is not there.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Member {
+    /// Empty for `COMPONENTS OF`.
+    pub(super) name: String,
+    pub(super) ty: Ty,
+    pub(super) is_optional: bool,
+    pub(super) is_extension: bool,
+    /// Whether it gets its tag from its place.
+    pub(super) is_automatic: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Module {
+    pub(super) name: String,
+    /// Each name, with the module that it comes from.
+    pub(super) imports: BTreeMap<String, String>,
+    pub(super) types: BTreeMap<String, Ty>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Grammar(Vec<Module>);
+
+const UNIVERSAL: [(&str, u32); 28] = [
+    ("BOOLEAN", 1),
+    ("INTEGER", 2),
+    ("BIT", 3),
+    ("OCTET", 4),
+    ("NULL", 5),
+    ("OBJECT", 6),
+    ("ObjectDescriptor", 7),
+    ("EXTERNAL", 8),
+    ("INSTANCE", 8),
+    ("REAL", 9),
+    ("ENUMERATED", 10),
+    ("EMBEDDED", 11),
+    ("UTF8String", 12),
+    ("RELATIVE-OID", 13),
+    ("NumericString", 18),
+    ("PrintableString", 19),
+    ("TeletexString", 20),
+    ("T61String", 20),
+    ("VideotexString", 21),
+    ("IA5String", 22),
+    ("UTCTime", 23),
+    ("GeneralizedTime", 24),
+    ("GraphicString", 25),
+    ("VisibleString", 26),
+    ("GeneralString", 27),
+    ("UniversalString", 28),
+    ("CHARACTER", 29),
+    ("BMPString", 30),
+];
+
+pub(super) fn universal(word: &str) -> Option<u32> {
+    UNIVERSAL.into_iter().find(|(name, _)| *name == word).map(|(_, number)| number)
+}
+
+/// How a value of this universal type is read, where the type says.
+pub(super) fn coding(number: u32, names: &Arc<[(i128, String)]>, wants_text: bool) -> Option<Coding> {
+    match number {
+        1 => Some(Coding::Bool),
+        2 | 10 if wants_text => Some(Coding::Named(names.clone())),
+        2 | 10 => Some(Coding::Int),
+        5 => Some(Coding::Constant("1".into())),
+        6 => Some(Coding::ObjectIdentifier),
+        7 | 12 | 18..=27 => Some(Coding::Text),
+        _ => None,
+    }
+}
+
+impl Grammar {
+    pub(super) fn add_file(&mut self, path: &Path) -> Result<(), String> {
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_GRAMMAR_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64 > MAX_GRAMMAR_BYTES {
+            return Err(format!("a grammar may have {} MiB at most", MAX_GRAMMAR_BYTES >> 20));
+        }
+        // Only comments have anything but ASCII, so their encoding does not matter.
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        super::parser::parse(&text, &mut self.0).map_err(|(line, what)| format!("{}:{line}: {what}", path.display()))
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<Ty> {
+        self.0
+            .iter()
+            .position(|module| module.types.contains_key(name))
+            .map(|module| Ty::Reference { module, name: name.to_owned() })
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(|module| module.types.keys()).map(String::as_str)
+    }
+
+    /// The type that a name stands for.
+    pub(super) fn resolve<'a>(&'a self, mut ty: &'a Ty) -> &'a Ty {
+        for _ in 0..MAX_DEPTH {
+            let Ty::Reference { module, name } = ty else { return ty };
+            let home =
+                self.0[*module].imports.get(name).and_then(|home| self.0.iter().find(|module| module.name == *home));
+            let mut candidates = [&self.0[*module]].into_iter().chain(home).chain(&self.0);
+            ty = candidates.find_map(|module| module.types.get(name)).unwrap_or(&Ty::Unknown);
+        }
+        &Ty::Unknown
+    }
+
+    /// With those that it includes from other types, and with automatic tags.
+    pub(super) fn members(&self, declared: &[Member]) -> Vec<Member> {
+        let mut members = Vec::new();
+        for member in declared {
+            self.include(member, member, &mut members, &mut { MAX_DEPTH });
+        }
+        let mut order: Vec<&mut Member> = members.iter_mut().filter(|member| member.is_automatic).collect();
+        order.sort_by_key(|member| member.is_extension);
+        for (number, member) in (0..).zip(order) {
+            let inner = Box::new(std::mem::replace(&mut member.ty, Ty::Any));
+            member.ty = Ty::Tagged { tag: Tag::new(Tag::CONTEXT, number), is_explicit: false, inner };
+        }
+        members
+    }
+
+    fn include(&self, member: &Member, place: &Member, out: &mut Vec<Member>, includes_left: &mut usize) {
+        if !member.name.is_empty() && out.len() < MAX_MEMBERS {
+            return out.push(Member {
+                is_automatic: place.is_automatic,
+                is_extension: place.is_extension,
+                ..member.clone()
+            });
+        }
+        let mut ty = self.resolve(&member.ty);
+        while *includes_left > 0 {
+            *includes_left -= 1;
+            match ty {
+                Ty::Tagged { inner, .. } => ty = self.resolve(inner),
+                Ty::Structure { members, .. } => {
+                    let root = members.iter().filter(|member| !member.is_extension);
+                    return root.for_each(|member| self.include(member, place, out, includes_left));
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// A tag on a choice or an open type is explicit, whatever the module says.
+    pub(super) fn wraps(&self, is_explicit: bool, inner: &Ty) -> bool {
+        is_explicit || matches!(self.resolve(inner), Ty::Choice(_) | Ty::Any)
+    }
+
+    /// The tags that a value of this type may start with. `None` where it may be any.
+    pub(super) fn first_tags(&self, ty: &Ty) -> Option<Vec<Tag>> {
+        let (mut tags, mut pending) = (Vec::new(), vec![ty.clone()]);
+        for _ in 0..MAX_MEMBERS {
+            let Some(ty) = pending.pop() else { return Some(tags) };
+            match self.resolve(&ty) {
+                Ty::Tagged { tag, .. } | Ty::Structure { tag, .. } | Ty::List { tag, .. } => tags.push(*tag),
+                Ty::Leaf { number, .. } => tags.push(Tag::new(0, *number)),
+                Ty::Choice(members) if pending.len() < MAX_MEMBERS => {
+                    pending.extend(self.members(members).into_iter().map(|member| member.ty))
+                }
+                _ => return None,
+            }
+        }
+        None
+    }
+}

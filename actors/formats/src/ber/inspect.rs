@@ -1,0 +1,190 @@
+//! Shows a BER file of any size, element by element.
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use millrace_config::suggestion;
+
+use super::element::{Damage, Head, MAX_DEPTH, TOO_DEEP, Tag, head};
+use super::framer::record_header;
+use super::grammar::{Grammar, Ty};
+use crate::value::{Coding, integer};
+
+/// How much of a value is shown.
+const SHOWN_BYTES: usize = 48;
+
+#[derive(Debug, Default)]
+pub struct Inspection {
+    pub grammar: Vec<PathBuf>,
+    /// The type of what stands at the top of the file.
+    pub ty: Option<String>,
+    pub skip_bytes: u64,
+    pub is_32297: bool,
+}
+
+/// Reads a little ahead.
+struct Input<R> {
+    reader: R,
+    ahead: Vec<u8>,
+    offset: u64,
+}
+
+impl<R: Read> Input<R> {
+    fn peek(&mut self) -> io::Result<&[u8]> {
+        self.reader.by_ref().take(SHOWN_BYTES.saturating_sub(self.ahead.len()) as u64).read_to_end(&mut self.ahead)?;
+        Ok(&self.ahead)
+    }
+
+    fn skip(&mut self, count: u64) -> io::Result<()> {
+        let known = self.ahead.drain(..self.ahead.len().min(count as usize)).len() as u64;
+        if known + io::copy(&mut self.reader.by_ref().take(count - known), &mut io::sink())? < count {
+            return Err(self.damaged("the file ends too early"));
+        }
+        self.offset += count;
+        Ok(())
+    }
+
+    fn damaged(&self, why: &str) -> io::Error {
+        io::Error::other(format!("at byte {}, {why}", self.offset))
+    }
+}
+
+/// An element that is open.
+struct Level {
+    end: Option<u64>,
+    path: String,
+    /// What the grammar has inside it, each with its name.
+    inside: Vec<(String, Ty)>,
+}
+
+/// The names that lead to the element with this tag, and its type.
+fn find(grammar: &Grammar, candidates: &[(String, Ty)], tag: Tag, depth: usize) -> Option<(String, Ty)> {
+    let (name, ty) =
+        candidates.iter().find(|(_, ty)| grammar.first_tags(ty).is_some_and(|tags| tags.contains(&tag)))?;
+    match grammar.resolve(ty) {
+        Ty::Choice(members) if depth < MAX_DEPTH => {
+            let members: Vec<_> = grammar.members(members).into_iter().map(|member| (member.name, member.ty)).collect();
+            find(grammar, &members, tag, depth + 1)
+                .map(|(inner, ty)| (format!("{name}.{inner}").trim_start_matches('.').to_owned(), ty))
+        }
+        ty => Some((name.clone(), ty.clone())),
+    }
+}
+
+/// What is inside an element of this type, and how its value is read.
+fn content<'a>(grammar: &'a Grammar, mut ty: &'a Ty) -> (Vec<(String, Ty)>, Option<Coding>) {
+    for _ in 0..MAX_DEPTH {
+        match grammar.resolve(ty) {
+            Ty::Tagged { is_explicit, inner, .. } if !grammar.wraps(*is_explicit, inner) => ty = inner,
+            Ty::Tagged { inner, .. } | Ty::List { element: inner, .. } => {
+                return (vec![(String::new(), (**inner).clone())], None);
+            }
+            Ty::Structure { members, .. } => {
+                return (grammar.members(members).into_iter().map(|member| (member.name, member.ty)).collect(), None);
+            }
+            Ty::Leaf { number, names } => {
+                return (
+                    Vec::new(),
+                    super::grammar::coding(*number, names, true).filter(|coding| *coding != Coding::Text),
+                );
+            }
+            _ => break,
+        }
+    }
+    (Vec::new(), None)
+}
+
+/// In hexadecimal, and in the other ways that it could be meant.
+fn value(shown: &[u8], length: usize, coding: Option<Coding>) -> String {
+    let mut text = hex::encode(shown) + if shown.len() < length { "..." } else { "" };
+    let mut spelled = Vec::new();
+    if coding.is_some_and(|coding| coding.spell(shown, false, &mut spelled).is_ok()) {
+        return format!("{text}  {}", String::from_utf8_lossy(&spelled));
+    }
+    if length > 0 && shown.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+        text += &format!("  {:?}", String::from_utf8_lossy(shown));
+    }
+    integer(shown, true, false)
+        .ok()
+        .filter(|_| (1..=4).contains(&length))
+        .map_or(text.clone(), |number| format!("{text}  {number}"))
+}
+
+/// Writes a line for each element: its offset, its length, its path in tags, its name and its value.
+pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write) -> io::Result<()> {
+    let mut grammar = Grammar::default();
+    inspection.grammar.iter().try_for_each(|file| grammar.add_file(file)).map_err(io::Error::other)?;
+    let unknown = |name: &str| {
+        io::Error::other(format!("the grammar has no type `{name}`; {}", suggestion(name, grammar.names())))
+    };
+    let root = inspection.ty.as_deref().map(|name| grammar.named(name).ok_or_else(|| unknown(name))).transpose()?;
+    let mut levels = vec![Level {
+        end: None,
+        path: String::new(),
+        inside: root.into_iter().map(|ty| (String::new(), ty)).collect(),
+    }];
+    let mut input = Input { reader: io::BufReader::new(reader), ahead: Vec::new(), offset: 0 };
+    input.skip(inspection.skip_bytes)?;
+    writeln!(out, "{:>10} {:>8}  path, name and value", "offset", "length")?;
+    if inspection.is_32297 && !input.peek()?.is_empty() {
+        let number = |place| input.ahead.get(place).and_then(|bytes| integer(bytes, false, false).ok()).unwrap_or(0);
+        let (length, count, sequence) = (number(4..8), number(18..22), number(22..26));
+        writeln!(out, "{:>10} {length:>8}  file header: {count} records, sequence number {sequence}", input.offset)?;
+        input.skip(length as u64)?;
+    }
+    loop {
+        let (offset, level) = (input.offset, &levels[levels.len() - 1]);
+        match (levels.len(), level.end, input.peek()?) {
+            (_, Some(end), _) if offset > end => return Err(input.damaged(Damage::Short.why())),
+            (_, Some(end), _) if offset == end => drop(levels.pop()),
+            (1, _, []) => return Ok(()),
+            (1, _, rest) if inspection.is_32297 => {
+                let (size, length) = record_header(rest).unwrap_or((4, 0));
+                input.skip(size as u64)?;
+                levels.push(Level {
+                    end: Some(input.offset + length as u64),
+                    path: String::new(),
+                    inside: level.inside.clone(),
+                });
+            }
+            (1, _, &[byte @ 0, ..] | &[byte @ 0xff] | &[byte @ 0xff, 0xff, ..]) => {
+                while input.peek()?.first() == Some(&byte) {
+                    input.skip(1)?;
+                }
+                writeln!(out, "{offset:>10} {:>8}  filler {byte:02x}", input.offset - offset)?;
+            }
+            (_, None, [0, 0, ..]) => input.skip(2).map(|()| drop(levels.pop()))?,
+            (depth, ..) if depth > MAX_DEPTH => return Err(input.damaged(TOO_DEEP)),
+            (_, _, rest) => {
+                let found = head(rest)
+                    .map_err(|damage| if damage == Damage::Short { "the file ends too early" } else { damage.why() });
+                let found = found.map_err(|why| input.damaged(why))?;
+                let opened = show(&mut input, found, level, &grammar, out)?;
+                levels.extend(opened);
+            }
+        }
+    }
+}
+
+fn show(
+    input: &mut Input<impl Read>,
+    head: Head,
+    above: &Level,
+    grammar: &Grammar,
+    out: &mut impl Write,
+) -> io::Result<Option<Level>> {
+    let path = if above.path.is_empty() { head.tag.to_string() } else { format!("{}.{}", above.path, head.tag) };
+    let unknown = (if above.inside.is_empty() { "" } else { "(not in the grammar)" }.to_owned(), Ty::Unknown);
+    let (name, ty) = find(grammar, &above.inside, head.tag, 0).unwrap_or(unknown);
+    let ((inside, coding), length) =
+        (content(grammar, &ty), head.length.map_or("open".to_owned(), |length| length.to_string()));
+    let line = format!("{:>10} {length:>8}  {path}  {name}", input.offset);
+    input.skip(head.size as u64)?;
+    let Some(length) = head.length.filter(|_| !head.is_constructed) else {
+        writeln!(out, "{}", line.trim_end())?;
+        return Ok(Some(Level { end: head.length.map(|length| input.offset + length as u64), path, inside }));
+    };
+    let ahead = input.peek()?;
+    writeln!(out, "{} = {}", line.trim_end(), value(&ahead[..length.min(ahead.len())], length, coding))?;
+    input.skip(length as u64).map(|()| None)
+}

@@ -1,0 +1,362 @@
+//! From a path in the app file to the runs of tags that it stands for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use millrace_config::suggestion;
+
+use super::element::{MAX_DEPTH, Tag};
+use super::grammar::{Grammar, Member, Ty, coding};
+use crate::format::{Mistake, mistake};
+use crate::value::Coding;
+
+/// How many types one path may lead through, counting every way that it can go.
+const MAX_VISITS: usize = 200_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Hop {
+    pub(super) target: Target,
+    pub(super) condition: Option<Condition>,
+    /// The tags that the grammar has inside the element.
+    pub(super) known: Option<Arc<[Tag]>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Target {
+    Tag(Tag),
+    #[default]
+    Any,
+    /// Any number of levels, also none.
+    Deep,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Condition {
+    /// From 0, among its siblings of the same tag.
+    Nth(usize),
+    /// It holds an element of this tag, with this text or number.
+    Has(Tag, String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Route {
+    pub(super) hops: Vec<Hop>,
+    pub(super) end: End,
+}
+
+/// What the grammar has at a route's end.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum End {
+    Leaf(u32, Arc<[(i128, String)]>),
+    Alternative(Arc<str>),
+    Structure,
+    /// With the type of its elements.
+    List(Ty),
+    Unknown,
+}
+
+impl End {
+    pub(super) fn coding(&self, wants_text: bool) -> Option<Coding> {
+        match self {
+            Self::Leaf(number, names) => coding(*number, names, wants_text),
+            Self::Alternative(name) => Some(Coding::Constant(name.clone())),
+            _ => None,
+        }
+    }
+}
+
+/// A name, a tag, `*` or `**`, and what stands in brackets behind it.
+#[derive(Clone, Copy)]
+struct Step<'a>(&'a str, Option<&'a str>);
+
+fn steps(path: &str) -> Result<Vec<Step<'_>>, Mistake> {
+    let mut is_in_brackets = false;
+    let parts = path.split(move |c| {
+        is_in_brackets = c == '[' || is_in_brackets && c != ']';
+        c == '.' && !is_in_brackets
+    });
+    let step = |part| match str::strip_suffix(part, ']').and_then(|part| part.split_once('[')) {
+        Some((name, condition)) => Step(name, Some(condition)),
+        None => Step(part, None),
+    };
+    let steps: Vec<Step> = if path == "." { Vec::new() } else { parts.map(step).collect() };
+    let deep = steps.iter().filter(|step| step.0 == "**").count();
+    if steps.iter().any(|step| step.0.is_empty()) || steps.len() > MAX_DEPTH {
+        mistake(
+            format!("`{path}` is not a path of up to {MAX_DEPTH} steps"),
+            "write names or tags with points between them",
+        )
+    } else if deep > 1 || steps.last().is_some_and(|last| last.0 == "**") {
+        mistake("a path may have one `**`, and not at its end", "")
+    } else {
+        Ok(steps)
+    }
+}
+
+fn tag_hop(Step(name, condition): Step) -> Option<Hop> {
+    let target = match name {
+        "*" => Target::Any,
+        "**" if condition.is_none() => Target::Deep,
+        tag => Target::Tag(Tag::parse(tag)?),
+    };
+    let condition = match condition.map(|condition| (condition, condition.split_once('='))) {
+        None => None,
+        Some((_, Some((tag, value)))) => Some(Condition::Has(Tag::parse(tag)?, value.to_owned())),
+        Some((nth, None)) => Some(Condition::Nth(nth.parse().ok()?)),
+    };
+    Some(Hop { target, condition, known: None })
+}
+
+/// Several paths may stand side by side, with `|` between them. A route goes on into a list unless `ends_at_list`.
+pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list: bool) -> Result<Vec<Route>, Mistake> {
+    let mut routes = Vec::new();
+    for path in paths.split('|').map(str::trim) {
+        let steps = steps(path)?;
+        let hops = steps.iter().copied().map(tag_hop).collect::<Option<Vec<_>>>().filter(|hops| !hops.is_empty());
+        match (hops, grammar) {
+            (Some(hops), _) if grammar.is_none() || hops.iter().any(|hop| matches!(hop.target, Target::Tag(_))) => {
+                routes.push(Route { hops, end: End::Unknown });
+            }
+            (_, Some((grammar, root))) => routes.extend(Search::new(grammar, ends_at_list).run(root, &steps, path)?),
+            (_, None) => {
+                return mistake(
+                    format!("`{path}` is not a path of tags"),
+                    "without a `grammar`, write it as `millrace inspect` does: `A1.A3.0`",
+                );
+            }
+        }
+    }
+    Ok(routes)
+}
+
+/// `served_imsi` is `servedIMSI`.
+fn is_same_name(one: &str, other: &str) -> bool {
+    let letters = |name| str::bytes(name).filter(u8::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase());
+    letters(one).eq(letters(other))
+}
+
+/// What is still to be applied to the next element.
+#[derive(Clone, Copy, Default)]
+struct Pending<'a> {
+    implicit: Option<Tag>,
+    nth: Option<usize>,
+    /// `name=value`, for the next structure.
+    condition: Option<&'a str>,
+    alternative: Option<&'a str>,
+}
+
+struct Search<'g> {
+    grammar: &'g Grammar,
+    ends_at_list: bool,
+    hops: Vec<Hop>,
+    /// The named types that it is inside of, so that `**` does not go round in circles.
+    within: Vec<String>,
+    visits: usize,
+    found: Vec<Route>,
+    problem: Option<Mistake>,
+    /// The fewest steps that were left when one did not match, and the names that it could have been.
+    nearest: (usize, BTreeSet<String>),
+}
+
+impl<'g> Search<'g> {
+    fn new(grammar: &'g Grammar, ends_at_list: bool) -> Self {
+        let (hops, within, found) = Default::default();
+        Self {
+            grammar,
+            ends_at_list,
+            hops,
+            within,
+            visits: 0,
+            found,
+            problem: None,
+            nearest: (usize::MAX, BTreeSet::new()),
+        }
+    }
+
+    fn run(mut self, root: &Ty, steps: &[Step], path: &str) -> Result<Vec<Route>, Mistake> {
+        self.enter(root, Pending::default(), steps, 0);
+        if self.visits > MAX_VISITS {
+            return mistake(format!("`{path}` leads past the limit of {MAX_VISITS} types"), "name more of its steps");
+        } else if let Some(problem) = self.problem {
+            return Err(problem);
+        } else if self.found.is_empty() {
+            let name = steps.get(steps.len().saturating_sub(self.nearest.0)).map_or(path, |step| step.0);
+            return mistake(
+                format!("the grammar has no `{name}` at that place in `{path}`"),
+                suggestion(name, self.nearest.1.iter().map(String::as_str)),
+            );
+        }
+        Ok(self.found)
+    }
+
+    fn known<'t>(&self, types: impl Iterator<Item = &'t Ty>) -> Option<Arc<[Tag]>> {
+        Some(types.map(|ty| self.grammar.first_tags(ty)).collect::<Option<Vec<_>>>()?.concat().into())
+    }
+
+    fn inside(&mut self, tag: Option<Tag>, pending: Pending, known: Option<Arc<[Tag]>>, go_on: impl FnOnce(&mut Self)) {
+        let target = pending.implicit.or(tag).map_or(Target::Any, Target::Tag);
+        self.hops.push(Hop { target, condition: pending.nth.map(Condition::Nth), known });
+        go_on(self);
+        self.hops.pop();
+    }
+
+    fn end(&mut self, end: End) {
+        self.found.push(Route { hops: self.hops.clone(), end });
+    }
+
+    fn enter(&mut self, ty: &Ty, pending: Pending, steps: &[Step], depth: usize) {
+        self.visits += 1;
+        let is_deep = steps.first().is_some_and(|step| step.0 == "**");
+        if self.visits > MAX_VISITS || depth > 4 * MAX_DEPTH {
+            return;
+        } else if let Ty::Reference { name, .. } = ty {
+            if !(is_deep && self.within.contains(name)) {
+                self.within.push(name.clone());
+                self.enter(self.grammar.resolve(ty), pending, steps, depth + 1);
+                self.within.pop();
+            }
+            return;
+        }
+        let (further, grammar) = (Pending { condition: pending.condition, ..Pending::default() }, self.grammar);
+        match (ty, pending.alternative) {
+            (Ty::Choice(members), _) => self.choose(&grammar.members(members), pending, steps, depth),
+            (_, Some(name)) => {
+                let tag = grammar.first_tags(ty).and_then(|tags| tags.first().copied());
+                self.inside(tag, pending, None, |search| search.end(End::Alternative(name.into())));
+            }
+            (Ty::Tagged { tag, is_explicit, inner }, _) if grammar.wraps(*is_explicit, inner) => {
+                let known = self.known([&**inner].into_iter());
+                self.inside(Some(*tag), pending, known, |search| search.enter(inner, further, steps, depth + 1));
+            }
+            (Ty::Tagged { tag, inner, .. }, _) => {
+                self.enter(inner, Pending { implicit: pending.implicit.or(Some(*tag)), ..pending }, steps, depth + 1)
+            }
+            (Ty::List { tag, element }, _) if steps.is_empty() && self.ends_at_list => {
+                self.inside(Some(*tag), pending, None, |search| search.end(End::List((**element).clone())))
+            }
+            (Ty::List { tag, element }, _) => {
+                let known = self.known([&**element].into_iter());
+                let nth = pending.condition.and_then(|nth| nth.parse().ok());
+                let further = if nth.is_some() { Pending { nth, ..Pending::default() } } else { further };
+                self.inside(Some(*tag), pending, known, |search| search.enter(element, further, steps, depth + 1));
+            }
+            (Ty::Structure { tag, members }, _) => {
+                let members = grammar.members(members);
+                let known = self.known(members.iter().map(|member| &member.ty));
+                self.inside(Some(*tag), pending, known, |search| {
+                    search.structure(&members, pending.condition, steps, depth)
+                });
+            }
+            _ if !steps.is_empty() => self.miss(steps, &[]),
+            _ if pending.condition.is_some() => {
+                self.problem = Some(("brackets go behind a list or a structure".into(), String::new()))
+            }
+            (Ty::Leaf { number, names }, _) => self.inside(Some(Tag::new(0, *number)), pending, None, |search| {
+                search.end(End::Leaf(*number, names.clone()))
+            }),
+            _ => self.inside(None, pending, None, |search| search.end(End::Unknown)),
+        }
+    }
+
+    fn miss(&mut self, steps: &[Step], members: &[Member]) {
+        let left = steps.len() - usize::from(steps[0].0 == "**");
+        if left < self.nearest.0 {
+            self.nearest = (left, BTreeSet::new());
+        }
+        if left == self.nearest.0 {
+            self.nearest.1.extend(members.iter().map(|member| member.name.clone()));
+        }
+    }
+
+    /// The ways on through a member: the steps that are then left, and the condition of the one that it matched.
+    fn ways<'s>(
+        member: &Member,
+        steps: &'s [Step<'s>],
+    ) -> impl Iterator<Item = (&'s [Step<'s>], Option<&'s str>)> + use<'s> {
+        let named = if steps[0].0 == "**" { &steps[1..] } else { steps };
+        let is_match = named[0].0 == "*" || is_same_name(named[0].0, &member.name);
+        is_match.then_some((&named[1..], named[0].1)).into_iter().chain((steps[0].0 == "**").then_some((steps, None)))
+    }
+
+    /// A path may leave an alternative's name out. One that ends at a choice gives that name.
+    fn choose(&mut self, members: &[Member], pending: Pending, steps: &[Step], depth: usize) {
+        let is_named = !steps.is_empty() && members.iter().any(|member| Self::ways(member, steps).next().is_some());
+        if !steps.is_empty() {
+            self.miss(steps, members);
+        }
+        for member in members {
+            if is_named {
+                for (rest, condition) in Self::ways(member, steps) {
+                    self.enter(
+                        &member.ty,
+                        Pending { condition: condition.or(pending.condition), ..pending },
+                        rest,
+                        depth + 1,
+                    );
+                }
+            } else {
+                let alternative = pending.alternative.or(steps.is_empty().then_some(&member.name));
+                self.enter(&member.ty, Pending { alternative, ..pending }, steps, depth + 1);
+            }
+        }
+    }
+
+    fn structure(&mut self, members: &[Member], condition: Option<&str>, steps: &[Step], depth: usize) {
+        if let Some(condition) = condition {
+            let has = condition.split_once('=').and_then(|(name, value)| {
+                let member = members.iter().find(|member| is_same_name(name, &member.name))?;
+                Some(Condition::Has(*self.grammar.first_tags(&member.ty)?.first()?, value.to_owned()))
+            });
+            match self.hops.last_mut().filter(|hop| hop.condition.is_none()).zip(has) {
+                Some((hop, has)) => hop.condition = Some(has),
+                None => {
+                    self.problem = Some((
+                        format!("`[{condition}]` is not `[name=value]` for a field of that structure"),
+                        String::new(),
+                    ))
+                }
+            }
+        }
+        if steps.is_empty() {
+            return self.end(End::Structure);
+        }
+        self.miss(steps, members);
+        for (position, member) in members.iter().enumerate() {
+            for (rest, condition) in Self::ways(member, steps) {
+                let (nth, found) = (self.place_among_twins(members, position), self.found.len());
+                self.enter(
+                    &member.ty,
+                    Pending { nth: nth.flatten(), condition, ..Pending::default() },
+                    rest,
+                    depth + 1,
+                );
+                if nth.is_none() && self.found.len() > found {
+                    self.problem = Some((
+                        format!("`{}` cannot be told from its neighbours by its tag", member.name),
+                        "give its path in tags, such as `U16.U2[1]`".into(),
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Members without tags of their own may share one. `None` where it is not known which of them this one is.
+    fn place_among_twins(&self, members: &[Member], position: usize) -> Option<Option<usize>> {
+        let own = self.grammar.first_tags(&members[position].ty);
+        let Some(own) = own else {
+            return members[..position].iter().all(|earlier| !earlier.is_optional).then_some(Some(position));
+        };
+        let shares_a_tag = |other: &Vec<Tag>| other.iter().any(|tag| own.contains(tag));
+        let twins: Vec<(usize, Vec<Tag>)> = (members.iter().enumerate())
+            .filter_map(|(at, member)| Some((at, self.grammar.first_tags(&member.ty).filter(shares_a_tag)?)))
+            .collect();
+        let is_sure = |(at, tags): &(usize, Vec<Tag>)| {
+            tags.len() == 1 && (!members[*at].is_optional || twins.last().is_some_and(|last| last.0 == *at))
+        };
+        match twins.iter().position(|(at, _)| *at == position) {
+            _ if twins.len() == 1 => Some(None),
+            Some(nth) if twins[..=nth].iter().all(is_sure) => Some(Some(nth)),
+            _ => None,
+        }
+    }
+}

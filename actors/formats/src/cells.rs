@@ -1,0 +1,209 @@
+//! From the text of a field's values to a typed column. Every format ends here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_array::builder::StringViewBuilder;
+use encoding_rs::Encoding;
+use millrace_config::Fields;
+
+use crate::field::read_null_if;
+use crate::value::{LocalTime, Marks, Reason, Spelling, excerpt, parse_field};
+use crate::{Field, Type};
+
+/// The first fault of each malformed row.
+#[derive(Debug, Default)]
+pub(crate) struct Faults(pub(crate) BTreeMap<usize, String>);
+
+impl Faults {
+    #[cold]
+    pub(crate) fn of_record(&mut self, row: usize, what: impl Into<String>) {
+        self.0.entry(row).or_insert_with(|| what.into());
+    }
+
+    #[cold]
+    pub(crate) fn of_field(&mut self, row: usize, field: &Field, what: &str) {
+        self.of_record(row, format!("{}: {what}", field.name));
+    }
+
+    #[cold]
+    pub(crate) fn of_bytes(&mut self, row: usize, field: &Field, bytes: &[u8], reason: Reason) {
+        self.of_field(
+            row,
+            field,
+            &format!("the value {} {reason}", excerpt(&hex::encode(&bytes[..bytes.len().min(64)]))),
+        );
+    }
+}
+
+/// The options that say how a format spells its values.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Rules {
+    null_if: Vec<String>,
+    marks: Marks,
+    /// Unless it is UTF-8.
+    pub(crate) encoding: Option<&'static Encoding>,
+}
+
+impl Rules {
+    pub(crate) const OPTIONS: [&str; 4] = ["null_if", "decimal", "thousands", "encoding"];
+
+    pub(crate) fn read(options: Fields) -> Option<Self> {
+        let encoding = options.optional("encoding", |node| {
+            let help = "such as windows-1252, iso-8859-2, shift_jis or utf-16";
+            let (name, encoding) = (node.text()?, Encoding::for_label_no_replacement(node.text()?.as_bytes()));
+            encoding.or_else(|| node.refuse(format!("unknown encoding `{name}`"), help))
+        });
+        let (null_if, marks) = (options.or("null_if", Vec::new(), read_null_if), Marks::read(options));
+        Some(Self {
+            null_if: null_if?,
+            marks: marks?,
+            encoding: encoding?.filter(|encoding| *encoding != encoding_rs::UTF_8),
+        })
+    }
+}
+
+/// A field's values, for a format that does not have them as plain text.
+#[derive(Default)]
+pub(crate) struct Texts {
+    /// Append a value here, and then call [`Self::end`].
+    pub(crate) bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Texts {
+    #[inline]
+    pub(crate) fn end(&mut self) {
+        self.ends.push(self.bytes.len());
+    }
+
+    /// Drops what has been appended since the last value.
+    pub(crate) fn discard(&mut self) {
+        self.bytes.truncate(self.ends.last().copied().unwrap_or(0));
+    }
+
+    fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.ends.len()).map(|row| &self.bytes[if row == 0 { 0 } else { self.ends[row - 1] }..self.ends[row]])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cells<'a> {
+    pub(crate) rules: &'a Rules,
+    pub(crate) local: &'a LocalTime,
+}
+
+impl Cells<'_> {
+    pub(crate) fn column_of(&self, field: &Field, texts: &Texts, faults: &mut Faults) -> ArrayRef {
+        self.column(field, texts.iter(), Some(&texts.bytes), faults)
+    }
+
+    /// `block` holds all of the values, where that is so. It is far quicker to check as a whole.
+    pub(crate) fn column<'v>(
+        &self,
+        field: &Field,
+        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        block: Option<&'v [u8]>,
+        faults: &mut Faults,
+    ) -> ArrayRef {
+        let text = block.filter(|_| field.ty == Type::Text).and_then(|block| simdutf8::basic::from_utf8(block).ok());
+        self.column_in(field, values, text, faults)
+    }
+
+    /// The same, where the block is known to be text.
+    pub(crate) fn column_in<'v>(
+        &self,
+        field: &Field,
+        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        text: Option<&'v str>,
+        faults: &mut Faults,
+    ) -> ArrayRef {
+        let column = if self.rules.null_if.is_empty() && field.input.null_if.is_empty() {
+            self.typed(field, values, text, faults)
+        } else {
+            let is_null =
+                |value: &[u8]| self.is_null(field, if field.ty == Type::Text { value } else { value.trim_ascii() });
+            self.typed(field, values.map(|value| if is_null(value) { &[] } else { value }), text, faults)
+        };
+        refuse_nulls(field, &column, faults);
+        column
+    }
+
+    pub(crate) fn is_null(&self, field: &Field, value: &[u8]) -> bool {
+        self.rules.null_if.iter().chain(&field.input.null_if).any(|marker| marker.as_bytes() == value)
+    }
+
+    fn typed<'v>(
+        &self,
+        field: &Field,
+        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        text: Option<&'v str>,
+        faults: &mut Faults,
+    ) -> ArrayRef {
+        if field.ty == Type::Text {
+            return self.text(field, values, text, faults);
+        }
+        let spelling = Spelling { local: self.local, format: field.input.format.as_ref(), marks: self.rules.marks };
+        let Some(places) = field.input.implied_decimals else {
+            return parse_field(field.ty, spelling, values, &mut |row, what| faults.of_field(row, field, what));
+        };
+        let (mut scaled, exponent) = (Texts::default(), format!("e-{places}"));
+        for (row, value) in values.map(<[u8]>::trim_ascii).enumerate() {
+            if !value.iter().all(|byte| byte.is_ascii_digit() || b"+-".contains(byte)) {
+                let shown = excerpt(&String::from_utf8_lossy(value));
+                faults.of_field(row, field, &format!("`{shown}` is not only digits, as `implied_decimals` needs"));
+            } else if !value.is_empty() {
+                scaled.bytes.extend(value.iter().chain(exponent.as_bytes()));
+            }
+            scaled.end();
+        }
+        let spelling = Spelling { marks: Marks::default(), ..spelling };
+        parse_field(field.ty, spelling, scaled.iter(), &mut |row, what| faults.of_field(row, field, what))
+    }
+
+    fn text<'v>(
+        &self,
+        field: &Field,
+        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        text: Option<&'v str>,
+        faults: &mut Faults,
+    ) -> ArrayRef {
+        let mut builder = StringViewBuilder::with_capacity(values.len());
+        for (row, bytes) in values.enumerate() {
+            let within = text.and_then(|text| {
+                text.get(bytes.as_ptr().addr().checked_sub(text.as_ptr().addr())?..)?.get(..bytes.len())
+            });
+            let value = within.or_else(|| str::from_utf8(bytes).ok());
+            // This character is what the library leaves of bytes that the declared encoding does not have.
+            match value.filter(|value| self.rules.encoding.is_none() || !value.contains(char::REPLACEMENT_CHARACTER)) {
+                Some("") => builder.append_null(),
+                Some(value) => builder.append_value(value),
+                None => {
+                    let shown = excerpt(&String::from_utf8_lossy(bytes));
+                    let encoding = self.rules.encoding.unwrap_or(encoding_rs::UTF_8).name();
+                    faults.of_field(
+                        row,
+                        field,
+                        &format!("`{shown}` is not {encoding}; set the file's `encoding` in the format"),
+                    );
+                    builder.append_null();
+                }
+            }
+        }
+        Arc::new(builder.finish())
+    }
+
+    /// For a format whose null markers are spelled as the file has them, and have been taken out already.
+    pub(crate) fn column_without_markers(&self, field: &Field, texts: &Texts, faults: &mut Faults) -> ArrayRef {
+        let column = self.typed(field, texts.iter(), None, faults);
+        refuse_nulls(field, &column, faults);
+        column
+    }
+}
+
+pub(crate) fn refuse_nulls(field: &Field, column: &ArrayRef, faults: &mut Faults) {
+    if let Some(nulls) = column.nulls().filter(|_| field.not_null) {
+        (!nulls.inner()).set_indices().for_each(|row| faults.of_field(row, field, "empty, but declared `not null`"));
+    }
+}

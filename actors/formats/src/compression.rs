@@ -1,0 +1,141 @@
+//! gzip and zstd, both ways.
+
+use std::cell::Cell;
+use std::io::{self, Read, Write};
+use std::rc::Rc;
+
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use millrace_config::Node;
+
+/// How many times its own size a file may unpack to, once it is past [`FREE_BYTES`].
+pub(crate) const MAX_EXPANSION: u64 = 500;
+pub(crate) const FREE_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+pub(crate) fn without<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
+    name.rsplit_once('.').filter(|(_, ending)| ending.eq_ignore_ascii_case(extension)).map(|(stem, _)| stem)
+}
+
+impl Compression {
+    pub fn of_name(name: &str) -> Self {
+        [Self::Gzip, Self::Zstd]
+            .into_iter()
+            .find(|kind| without(name, kind.extension()).is_some())
+            .unwrap_or(Self::None)
+    }
+
+    pub(crate) fn read(node: &Node) -> Option<Self> {
+        node.choice("compression", [("none", Self::None), ("gzip", Self::Gzip), ("zstd", Self::Zstd)])
+    }
+
+    pub(crate) fn extension(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Gzip => "gz",
+            Self::Zstd => "zst",
+        }
+    }
+
+    /// Why a file that starts with these bytes cannot be text.
+    pub(crate) fn hidden_in(start: &[u8]) -> Option<String> {
+        let (name, kind) = match start {
+            [0x1f, 0x8b, ..] => ("gzip", Self::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => ("zstd", Self::Zstd),
+            _ => return None,
+        };
+        Some(format!(
+            "it holds {name} data, which only a file named *.{} may, or a body with `Content-Encoding: {name}`",
+            kind.extension()
+        ))
+    }
+
+    /// An error without a system error number is the fault of the bytes.
+    pub fn unpack<'a>(self, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        let packed = Rc::new(Cell::new(0));
+        let (name, input): (_, Box<dyn Read>) = match self {
+            Self::None => return Ok(Box::new(input)),
+            Self::Gzip => ("gzip", Box::new(MultiGzDecoder::new(Counted(input, packed.clone())))),
+            Self::Zstd => ("zstd", Box::new(zstd::Decoder::new(Counted(input, packed.clone()))?)),
+        };
+        Ok(Box::new(Bounded { name, input, packed, unpacked: 0 }))
+    }
+}
+
+struct Counted<R>(R, Rc<Cell<u64>>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|read| self.1.set(self.1.get() + *read as u64))
+    }
+}
+
+struct Bounded<'a> {
+    name: &'static str,
+    input: Box<dyn Read + 'a>,
+    packed: Rc<Cell<u64>>,
+    unpacked: u64,
+}
+
+impl Read for Bounded<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.input.read(buffer).map_err(|error| match error.raw_os_error() {
+            Some(_) => error,
+            None => io::Error::other(format!("its {} data is cut short or damaged: {error}", self.name)),
+        })?;
+        self.unpacked += read as u64;
+        if self.unpacked > FREE_BYTES.max(MAX_EXPANSION * self.packed.get()) {
+            return Err(io::Error::other(format!("it unpacks past the limit of {MAX_EXPANSION} times its size")));
+        }
+        Ok(read)
+    }
+}
+
+pub(crate) enum Packer {
+    Gzip(Box<GzEncoder<Vec<u8>>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+}
+
+const IN_MEMORY: &str = "memory takes any write";
+
+impl Packer {
+    pub(crate) fn new(compression: Compression) -> Option<Self> {
+        match compression {
+            Compression::None => None,
+            Compression::Gzip => Some(Self::Gzip(Box::new(GzEncoder::new(Vec::new(), flate2::Compression::new(3))))),
+            Compression::Zstd => {
+                let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL).expect(IN_MEMORY);
+                encoder.include_checksum(true).expect(IN_MEMORY);
+                Some(Self::Zstd(encoder))
+            }
+        }
+    }
+
+    /// Replaces the bytes with as much of their packed form as is ready.
+    pub(crate) fn pack(&mut self, bytes: &mut Vec<u8>, is_last: bool) {
+        let packed = match self {
+            Self::Gzip(encoder) => {
+                encoder
+                    .write_all(bytes)
+                    .and_then(|()| if is_last { encoder.try_finish() } else { Ok(()) })
+                    .expect(IN_MEMORY);
+                encoder.get_mut()
+            }
+            Self::Zstd(encoder) => {
+                encoder
+                    .write_all(bytes)
+                    .and_then(|()| if is_last { encoder.do_finish() } else { Ok(()) })
+                    .expect(IN_MEMORY);
+                encoder.get_mut()
+            }
+        };
+        bytes.clear();
+        bytes.append(packed);
+    }
+}

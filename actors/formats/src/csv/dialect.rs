@@ -1,0 +1,53 @@
+//! What separates fields, and what protects their content.
+
+use millrace_config::{Fields, Node};
+
+const MAX_DELIMITER_BYTES: usize = 16;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Dialect {
+    pub(super) delimiter: String,
+    pub(super) quote: Option<u8>,
+    /// Makes the next character an ordinary one. Without it, a quote inside quotes is doubled.
+    pub(super) escape: Option<u8>,
+    /// Whether spaces around a field, or around its quotes, are padding.
+    pub(super) trim: bool,
+}
+
+impl Default for Dialect {
+    fn default() -> Self {
+        Self { delimiter: ",".into(), quote: Some(b'"'), escape: None, trim: false }
+    }
+}
+
+fn character_or_none(node: &Node) -> Option<Option<u8>> {
+    match node.text()?.as_bytes() {
+        b"none" => Some(None),
+        [byte] if byte.is_ascii_punctuation() => Some(Some(*byte)),
+        _ => node.refuse("expected one ASCII punctuation mark, or `none`", ""),
+    }
+}
+
+impl Dialect {
+    pub(super) fn read(options: Fields) -> Option<Self> {
+        let quote = options.or("quote", Some(b'"'), character_or_none);
+        let (escape, trim) = (options.or("escape", None, character_or_none), options.or("trim", false, Node::boolean));
+        let delimiter = options.or("delimiter", ",", |node| Some(if node.is("\\t") { "\t" } else { node.text()? }));
+        let (delimiter, quote, escape) = (delimiter?, quote?, escape?);
+        let is_taken = |byte| [Some(b'\r'), Some(b'\n'), quote, escape].contains(&Some(byte));
+        if !(1..=MAX_DELIMITER_BYTES).contains(&delimiter.len()) || delimiter.bytes().any(is_taken) {
+            let what = format!("a delimiter has 1 to {MAX_DELIMITER_BYTES} bytes, and no line end, quote or escape");
+            let node = ["delimiter", "quote", "escape"].into_iter().find_map(|name| options.get(name))?;
+            return node.refuse(what, "such as ';', '|' or \"\\t\"");
+        }
+        Some(Self { delimiter: delimiter.to_owned(), quote, escape: escape.filter(|_| escape != quote), trim: trim? })
+    }
+
+    /// Appends the content of a field that has escapes or doubled quotes.
+    pub(super) fn unescape(&self, content: &[u8], out: &mut Vec<u8>) {
+        let (escape, mut bytes) = (self.escape.or(self.quote), content.iter().copied());
+        out.extend(std::iter::from_fn(|| {
+            bytes.next().map(|byte| if Some(byte) == escape { bytes.next().unwrap_or(byte) } else { byte })
+        }));
+    }
+}

@@ -1,0 +1,184 @@
+//! All that is declared of a kind of file: its format, its record types, its header and its trailer.
+
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+use millrace_config::{Fields, Node, all, suggestion};
+
+use crate::ber::Compiled;
+use crate::value::LocalTime;
+use crate::{Field, Format, NamedSchemas, Schema};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Feed {
+    pub(crate) format: Format,
+    pub(crate) local: LocalTime,
+    /// The record types come first.
+    pub(crate) shapes: Vec<Shape>,
+}
+
+/// Fields that a decoder can be asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Shape {
+    pub(crate) role: Role,
+    pub(crate) schema: Schema,
+    /// The types that mark its records. Without any, it has the records that are left, the first one or the last one.
+    pub(crate) when: Vec<String>,
+    pub(crate) compiled: Compiled,
+}
+
+impl Shape {
+    fn new(role: Role, schema: Schema, when: Vec<String>) -> Self {
+        Self { role, schema, when, compiled: Compiled::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Records,
+    Header,
+    Trailer,
+    /// The one field that tells a record's type.
+    Picker,
+}
+
+const PART_OPTIONS: [&str; 3] = ["when", "schema", "layout"];
+
+struct Declared<'a> {
+    format: Option<&'a Format>,
+    schemas: &'a NamedSchemas,
+}
+
+impl Declared<'_> {
+    fn check(&self, fields: &[Field], role: Role, place: &Node) -> Option<()> {
+        self.format?.check(fields, role).map_or_else(|(message, help)| place.refuse(message, help), Some)
+    }
+
+    fn shape(&self, options: Fields, role: Role) -> Option<Shape> {
+        let when = options.or("when", Vec::new(), |when| match self.format {
+            Some(format) if format.has_surroundings() && role != Role::Records => {
+                when.refuse("here the header and the trailer are what the file has around its records", "remove `when`")
+            }
+            _ => all(when.one_or_more()?.iter().map(Node::string)),
+        });
+        let (schema, places) = self.schemas.declared(options)?;
+        // A mistake here is on the report, and the steps can still be checked against the fields.
+        all(places.iter().enumerate().map(|(at, place)| self.check(&schema.fields[..=at], role, place)));
+        Some(Shape::new(role, schema, when?))
+    }
+
+    fn picker(&self, options: Fields, marks: &[&String]) -> Option<Option<Shape>> {
+        let is_needed = !marks.is_empty();
+        let field = match (options.get("record_type"), is_needed) {
+            (None, false) => return Some(None),
+            (Some(node), false) => return node.refuse("nothing has a `when` that this would be compared with", ""),
+            (Some(node), true) => Field::read_picker(node)?,
+            (None, true) => self
+                .format?
+                .default_picker()
+                .or_else(|| options.missing("`record_type`, the field that `when` is compared with,"))?,
+        };
+        let place = ["record_type", "format"].into_iter().find_map(|name| options.get(name))?;
+        self.check(std::slice::from_ref(&field), Role::Picker, place)?;
+        if let Some(names) = self.format?.type_names(&field) {
+            for mark in marks.iter().filter(|mark| names.iter().all(|name| **name != ***mark)) {
+                place.problem(
+                    format!("the grammar has no record type `{mark}`"),
+                    suggestion(mark, names.iter().map(|name| &**name)),
+                );
+            }
+        }
+        Some(Some(Shape::new(Role::Picker, Schema { fields: vec![field] }, Vec::new())))
+    }
+}
+
+impl Feed {
+    /// What a file of one record type may say.
+    pub const PLAIN_OPTIONS: [&str; 3] = ["format", "schema", "layout"];
+    pub const OPTIONS: [&str; 10] = [
+        "format",
+        "schema",
+        "layout",
+        "records",
+        "record_type",
+        "header",
+        "trailer",
+        "timezone",
+        "repeated_hour",
+        "missing_hour",
+    ];
+
+    /// After a mistake in the format alone it is CSV, so that the rest of the app can still be checked.
+    pub fn read(options: Fields, schemas: &NamedSchemas, directory: &Path, zone: &TimeZone) -> Option<Self> {
+        let format = options.or("format", Format::default(), |format| Format::read(format, directory));
+        let declared = Declared { format: format.as_ref(), schemas };
+        let part = |node: &Node, role| declared.shape(node.fields(&PART_OPTIONS)?, role);
+        let types = match options.get("records") {
+            None => declared.shape(options, Role::Records).map(|only| vec![only]),
+            Some(records) if options.get("schema").or(options.get("layout")).is_some() => {
+                records.refuse("each record type has its own `schema` and `layout`", "move them under `records`")
+            }
+            Some(records) if records.entries()?.is_empty() => records.refuse("there is no record type here", ""),
+            Some(records) => all(records.entries()?.iter().map(|(_, node)| part(node, Role::Records))),
+        };
+        let [header, trailer] = [("header", Role::Header), ("trailer", Role::Trailer)].map(|(name, role)| {
+            options.optional(name, |node| match node.is_single() {
+                true => node.refuse(
+                    format!("this describes a {name} record, by its `schema`"),
+                    "the line that names the columns is `header` in the format",
+                ),
+                false => part(node, role),
+            })
+        });
+        let local = LocalTime::read(options, zone).unwrap_or_else(|| zone.into());
+        let mut shapes: Vec<Shape> = types?.into_iter().chain(header?).chain(trailer?).collect();
+        check_types(&shapes, options);
+        let picker = declared.picker(options, &Vec::from_iter(shapes.iter().flat_map(|shape| &shape.when)));
+        shapes.extend(picker.flatten());
+        Some(Self { format: format.unwrap_or_default(), local, shapes })
+    }
+
+    pub fn format(&self) -> &Format {
+        &self.format
+    }
+
+    /// The schema of each record type, in the order of the app file.
+    pub fn types(&self) -> impl Iterator<Item = &Schema> {
+        self.shapes.iter().filter(|shape| shape.role == Role::Records).map(|shape| &shape.schema)
+    }
+
+    pub fn header(&self) -> Option<&Schema> {
+        self.shape(Role::Header).map(|shape| &self.shapes[shape].schema)
+    }
+
+    pub fn trailer(&self) -> Option<&Schema> {
+        self.shape(Role::Trailer).map(|shape| &self.shapes[shape].schema)
+    }
+
+    pub(crate) fn shape(&self, role: Role) -> Option<usize> {
+        self.shapes.iter().position(|shape| shape.role == role)
+    }
+
+    /// For a file that has only these fields of the first type, so that their places in a whole record do not apply.
+    pub fn alone(&self, positions: &[usize]) -> Self {
+        let mut schema = self.shapes[0].schema.project(positions);
+        schema.fields.iter_mut().for_each(|field| (field.input.position, field.input.offset) = (None, None));
+        Self { shapes: vec![Shape::new(Role::Records, schema, Vec::new())], ..self.clone() }
+    }
+
+    /// Whether the two read a file alike, the zone aside.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.format, &self.shapes) == (&other.format, &other.shapes)
+    }
+}
+
+fn check_types(shapes: &[Shape], options: Fields) {
+    let Some(place) = ["records", "trailer", "header"].into_iter().find_map(|name| options.get(name)) else { return };
+    if shapes.iter().filter(|shape| shape.role == Role::Records && shape.when.is_empty()).count() > 1 {
+        place.problem("only one record type can do without `when`, and take the records that are left", "");
+    }
+    let marks: Vec<&String> = shapes.iter().flat_map(|shape| &shape.when).collect();
+    if let Some(at) = (1..marks.len()).find(|at| marks[..*at].contains(&marks[*at])) {
+        place.problem(format!("`{}` stands in `when` twice, and a record has only one type", marks[at]), "");
+    }
+}

@@ -1,0 +1,140 @@
+//! Cuts fields out of records.
+
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+
+use super::{Content, FixedOptions};
+use crate::cells::{Cells, Faults, Texts};
+use crate::value::{Coding, LocalTime};
+use crate::{Field, RawRecords, Type};
+
+/// A field without an offset follows the one before it.
+pub(super) fn places(fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
+    fields.iter().scan(0, |next, field| {
+        let start = field.input.offset.unwrap_or(*next);
+        *next = start + field.input.length.unwrap_or(0);
+        Some(start..*next)
+    })
+}
+
+struct Record<'a> {
+    bytes: &'a [u8],
+    /// Where each character starts, and the last ends, if that is not the same as counting bytes.
+    characters: Option<Vec<usize>>,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    fn length(&self) -> usize {
+        self.characters.as_ref().map_or(self.bytes.len(), |starts| starts.len() - 1)
+    }
+
+    #[inline]
+    fn get(&self, place: Range<usize>) -> Option<&'a [u8]> {
+        match &self.characters {
+            None => self.bytes.get(place),
+            Some(starts) => Some(&self.bytes[*starts.get(place.start)?..*starts.get(place.end)?]),
+        }
+    }
+}
+
+impl FixedOptions {
+    pub(crate) fn columns(
+        &self,
+        fields: &[Field],
+        local: &LocalTime,
+        raw: &RawRecords,
+        rows: &[usize],
+        faults: &mut Faults,
+    ) -> Vec<ArrayRef> {
+        let (cells, text) = (Cells { rules: &self.rules, local }, simdutf8::basic::from_utf8(&raw.bytes).ok());
+        let last_end = places(fields).map(|place| place.end).max().unwrap_or(0);
+        let is_plain = self.content != Content::Text || self.counts_characters == Some(false) || raw.bytes.is_ascii();
+        let record = |(at, row): (usize, &usize)| match raw.slice(*row) {
+            bytes if is_plain || bytes[..last_end.min(bytes.len())].is_ascii() => Record { bytes, characters: None },
+            bytes => self.wide_record(bytes, at, faults),
+        };
+        let records: Vec<Record> = rows.iter().enumerate().map(record).collect();
+        let column = |(field, place): (&Field, Range<usize>)| {
+            let values = self.values(field, place, &records, faults);
+            let coding = self.coding(field).expect("the app is checked");
+            let encoding = self.rules.encoding.filter(|_| self.file_encoding().is_none());
+            if coding == Coding::Text && encoding.is_none() {
+                return cells.column_in(field, values.into_iter().map(|value| self.unpadded(value)), text, faults);
+            }
+            let (mut texts, is_little_endian) =
+                (Texts::default(), field.input.is_little_endian.unwrap_or(self.is_little_endian));
+            for (at, value) in values.into_iter().enumerate() {
+                if let Some(encoding) = encoding.filter(|_| coding == Coding::Text) {
+                    texts
+                        .bytes
+                        .extend_from_slice(self.unpadded(encoding.decode_without_bom_handling(value).0.as_bytes()));
+                } else if let Err(reason) = coding.spell(value, is_little_endian, &mut texts.bytes) {
+                    faults.of_bytes(at, field, value, reason);
+                    texts.discard();
+                }
+                texts.end();
+            }
+            cells.column_of(field, &texts, faults)
+        };
+        fields.iter().zip(places(fields)).map(column).collect()
+    }
+
+    #[cold]
+    fn wide_record<'a>(&self, bytes: &'a [u8], at: usize, faults: &mut Faults) -> Record<'a> {
+        let text = str::from_utf8(bytes);
+        if text.is_err() && self.file_encoding() == self.rules.encoding {
+            faults.of_record(at, "it is not UTF-8; set the file's `encoding` in the format");
+        } else if self.counts_characters.is_none() {
+            faults.of_record(
+                at,
+                "it has characters of several bytes; set `count: bytes` or `count: characters` in the format",
+            );
+        }
+        let starts = |text: &str| text.char_indices().map(|(start, _)| start).chain([text.len()]).collect();
+        Record { bytes, characters: text.ok().map(starts) }
+    }
+
+    fn values<'a>(
+        &self,
+        field: &Field,
+        place: Range<usize>,
+        records: &[Record<'a>],
+        faults: &mut Faults,
+    ) -> Vec<&'a [u8]> {
+        if self.content == Content::Whole {
+            return records.iter().map(|record| record.bytes).collect();
+        }
+        let mut cut_short = |at: usize, record: &Record<'a>| {
+            let rest = record.get(place.start..record.length().max(place.start)).unwrap_or_default();
+            // What is left of a number would be another number.
+            if field.input.is_optional && (self.unpadded(rest).is_empty() || field.ty == Type::Text) {
+                return rest;
+            }
+            let hint = if field.input.is_optional { "" } else { "; if records may end early, mark it `optional`" };
+            faults.of_field(
+                at,
+                field,
+                &format!("it ends at {}, and the record at {}{hint}", place.end, record.length()),
+            );
+            &[]
+        };
+        records
+            .iter()
+            .enumerate()
+            .map(|(at, record)| record.get(place.clone()).unwrap_or_else(|| cut_short(at, record)))
+            .collect()
+    }
+
+    #[inline]
+    fn unpadded<'a>(&self, value: &'a [u8]) -> &'a [u8] {
+        match self.content {
+            Content::Text => value.trim_ascii(),
+            Content::Binary => {
+                value[..value.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)].trim_ascii()
+            }
+            Content::Whole => value,
+        }
+    }
+}

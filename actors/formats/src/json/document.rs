@@ -1,0 +1,158 @@
+//! Finds the records in a document of any size. What is around them is kept, and parsed at the end.
+
+use memchr::memchr2;
+use serde::de::IgnoredAny;
+
+use crate::decoded::{RawRecord, too_long};
+use crate::lines::text_start;
+use crate::{BATCH_ROWS, MAX_RECORD_BYTES, RawRecords};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    /// The value that the path's first `depth` steps lead to.
+    OnPath,
+    /// A name in the object at `depth`, or its end.
+    Member,
+    /// The colon after a name, and whether that name is the path's next step.
+    Colon(bool),
+    OffPath,
+    FirstRecord,
+    Record,
+    AfterRecord,
+    End,
+}
+
+pub(super) struct Document<'a> {
+    path: Option<&'a [String]>,
+    next: Next,
+    /// How many objects are open.
+    depth: usize,
+    has_found: bool,
+    /// Of the input's front.
+    line: u64,
+    pub(super) surroundings: Vec<u8>,
+}
+
+/// With its quotes.
+pub(crate) fn string_length(text: &[u8]) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += memchr2(b'"', b'\\', text.get(at..)?)?;
+        if text[at] == b'"' {
+            return Some(at + 1);
+        }
+        at += 2;
+    }
+}
+
+/// Goes by brackets and quotes alone. The parser finds what else is wrong.
+fn value_length(text: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (0, 0usize);
+    loop {
+        match text.get(at)? {
+            b'"' => at += string_length(&text[at..])?,
+            b'{' | b'[' => (at, depth) = (at + 1, depth + 1),
+            b'}' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => return Some(at),
+            b'}' | b']' => (at, depth) = (at + 1, depth - 1),
+            _ => at += 1,
+        }
+        if depth == 0 && matches!(text[at - 1], b'"' | b'}' | b']') {
+            return Some(at);
+        }
+    }
+}
+
+impl<'a> Document<'a> {
+    pub(super) fn new(path: Option<&'a [String]>) -> Self {
+        Self { path, next: Next::OnPath, depth: 0, has_found: false, line: 1, surroundings: Vec::new() }
+    }
+
+    pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+        let is_at_start = self.next == Next::OnPath && self.depth == 0;
+        let (mut position, mut records) = (if is_at_start { text_start(input)? } else { 0 }, Vec::new());
+        while records.len() < BATCH_ROWS {
+            let rest = &input[position..];
+            let (length, is_record) = match rest.len() - rest.trim_ascii_start().len() {
+                _ if rest.is_empty() => break,
+                0 => match self.step(rest)? {
+                    Some(found) if found.0 <= MAX_RECORD_BYTES => found,
+                    None if rest.len() <= MAX_RECORD_BYTES => break,
+                    _ => return Err(too_long("line", self.line)),
+                },
+                spaces => (spaces, false),
+            };
+            records.extend(is_record.then(|| RawRecord::new(position..position + length, self.line)));
+            self.line += memchr::memchr_iter(b'\n', &rest[..length]).count() as u64;
+            position += length;
+        }
+        if is_last && records.is_empty() && (position < input.len() || !self.surroundings.is_empty()) {
+            self.finish()?;
+        }
+        Ok(RawRecords::cut(input, position, records))
+    }
+
+    /// How many bytes it takes, and whether they are a record. `None` asks for more.
+    fn step(&mut self, rest: &[u8]) -> Result<Option<(usize, bool)>, String> {
+        let (path, after_value) =
+            (self.path.unwrap_or_default(), if self.depth == 0 { Next::End } else { Next::Member });
+        let is_there = self.depth == path.len();
+        let (length, next) = match (self.next, rest[0]) {
+            (Next::OnPath, b'[') if is_there => (Some(1), Next::FirstRecord),
+            (Next::OnPath, b'{') if !is_there => (Some(1), Next::Member),
+            (Next::OnPath, _) if self.path.is_none() => {
+                return Err(
+                    "it is not a list; say where its records are with `records` in the format, or set `format: jsonl`"
+                        .into(),
+                );
+            }
+            (Next::OnPath | Next::OffPath, _) => (value_length(rest), after_value),
+            (Next::Member, b',') => (Some(1), Next::Member),
+            (Next::Member, b'}') => (Some(1), if self.depth == 1 { Next::End } else { Next::Member }),
+            (Next::Member, b'"') => {
+                let length = string_length(rest);
+                let name = length.and_then(|length| serde_json::from_slice::<String>(&rest[..length]).ok());
+                (length, Next::Colon(name.as_ref() == path.get(self.depth - 1)))
+            }
+            (Next::Colon(is_on_path), b':') => (Some(1), if is_on_path { Next::OnPath } else { Next::OffPath }),
+            (Next::FirstRecord | Next::AfterRecord, b']') => (Some(1), after_value),
+            (Next::FirstRecord | Next::Record, _) => (value_length(rest), Next::AfterRecord),
+            (Next::AfterRecord, b',') => (Some(1), Next::Record),
+            (Next::End, _) => {
+                return Err(format!("line {} goes on after the document's end; is it `format: jsonl`?", self.line));
+            }
+            _ => (Some(0), Next::End),
+        };
+        let Some(length) = length else { return Ok(None) };
+        if length == 0 {
+            return Err(format!("line {} is not valid JSON", self.line));
+        }
+        let is_target = self.next == Next::OnPath && is_there;
+        let is_record = next == Next::AfterRecord || is_target && rest[0] == b'{';
+        self.has_found |= is_target && (matches!(rest[0], b'[' | b'{') || rest.starts_with(b"null"));
+        match (self.next, rest[0]) {
+            (Next::OnPath, b'{') if !is_there => self.depth += 1,
+            (Next::Member, b'}') => self.depth -= 1,
+            _ => {}
+        }
+        if !matches!(next, Next::Record | Next::AfterRecord) {
+            self.surroundings.extend_from_slice(&rest[..length]);
+        }
+        if self.surroundings.len() > MAX_RECORD_BYTES {
+            return Err(format!("what it has around its records is past the limit of {} MiB", MAX_RECORD_BYTES >> 20));
+        }
+        self.next = next;
+        Ok(Some((length, is_record)))
+    }
+
+    fn finish(&self) -> Result<(), String> {
+        if self.next != Next::End {
+            Err(format!("it ends inside the document, at line {}: it is cut short", self.line))
+        } else if serde_json::from_slice::<IgnoredAny>(&self.surroundings).is_err() {
+            Err("what it has around its records is not valid JSON".into())
+        } else if !self.has_found {
+            Err(format!("it has no records at `{}`", self.path.unwrap_or_default().join(".")))
+        } else {
+            Ok(())
+        }
+    }
+}

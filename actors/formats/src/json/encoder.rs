@@ -1,0 +1,35 @@
+//! An object on each line.
+
+use arrow_array::ArrayRef;
+
+use crate::output::Encoder;
+use crate::value::Printer;
+use crate::{Schema, Type};
+
+pub(crate) struct JsonEncoder(pub(crate) Schema);
+
+impl Encoder for JsonEncoder {
+    fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+        let (fields, mut text) = (&self.0.fields, Vec::new());
+        let names: Vec<String> = self.0.names().map(|name| format!("{}:", serde_json::Value::from(name))).collect();
+        let mut printers: Vec<Printer> =
+            fields.iter().zip(columns).map(|(field, column)| Printer::new(field.ty, column)).collect();
+        for row in rows {
+            for (position, printer) in printers.iter_mut().enumerate() {
+                out.push(if position == 0 { b'{' } else { b',' });
+                out.extend_from_slice(names[position].as_bytes());
+                match fields[position].ty {
+                    _ if columns[position].is_null(*row) => out.extend_from_slice(b"null"),
+                    Type::Int | Type::Float | Type::Bool | Type::Decimal { .. } => printer.print(*row, out),
+                    _ => {
+                        text.clear();
+                        printer.print(*row, &mut text);
+                        serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&text))
+                            .expect("memory takes any write");
+                    }
+                }
+            }
+            out.extend_from_slice(b"}\n");
+        }
+    }
+}

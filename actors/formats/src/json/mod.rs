@@ -1,0 +1,129 @@
+//! JSON Lines, and JSON documents with their records in a list.
+
+mod document;
+mod encoder;
+mod picker;
+
+use arrow_array::ArrayRef;
+use millrace_config::Node;
+
+use crate::cells::{Cells, Faults, Rules};
+use crate::decoded::Decoder;
+use crate::format::Mistake;
+use crate::lines::{LineOptions, Lines};
+use crate::{Feed, Field, RawRecords};
+use document::Document;
+
+pub(crate) use document::string_length;
+pub(crate) use encoder::JsonEncoder;
+pub(crate) use picker::columns;
+
+const MAX_PATH_STEPS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct JsonOptions {
+    framing: Framing,
+    pub(crate) rules: Rules,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Framing {
+    Lines(LineOptions),
+    /// The path to the records, if the app gives one.
+    Document(Option<Vec<String>>),
+}
+
+/// Names and positions with points between them. A name that has a point stands in double quotes.
+fn steps(path: &str) -> Result<Vec<String>, Mistake> {
+    let (mut steps, mut is_quoted) = (vec![String::new()], false);
+    for c in path.chars() {
+        match c {
+            '"' => is_quoted = !is_quoted,
+            '.' | '[' if !is_quoted => steps.push(String::new()),
+            ']' if !is_quoted => {}
+            c => steps.last_mut().expect("it starts with one").push(c),
+        }
+    }
+    match path {
+        "." => Ok(Vec::new()),
+        _ if is_quoted || steps.iter().any(String::is_empty) || steps.len() > MAX_PATH_STEPS => Err((
+            format!("`{path}` is not a path of up to {MAX_PATH_STEPS} steps"),
+            "such as `call.legs[0].number`".into(),
+        )),
+        _ => Ok(steps),
+    }
+}
+
+fn steps_of(field: &Field) -> Result<Vec<String>, Mistake> {
+    field.input.path.as_deref().map_or_else(|| Ok(vec![field.name.clone()]), steps)
+}
+
+pub(crate) fn check(field: &Field) -> Result<(), Mistake> {
+    steps_of(field).map(drop)
+}
+
+impl JsonOptions {
+    pub(crate) fn read(format: &str, node: &Node) -> Option<Self> {
+        let own: &[&str] = if format == "json" { &["records"] } else { &LineOptions::OPTIONS };
+        let options = node.fields(&[own, &["null_if", "encoding"]].concat())?;
+        let path = |path: &Node| steps(path.text()?).map_or_else(|(message, help)| path.refuse(message, help), Some);
+        let framing = match format {
+            "json" => options.optional("records", path).map(Framing::Document),
+            _ => LineOptions::read(options).map(Framing::Lines),
+        };
+        Some(Self { rules: Rules::read(options)?, framing: framing? })
+    }
+
+    pub(crate) fn is_document(&self) -> bool {
+        self.lines().is_none()
+    }
+
+    pub(crate) fn lines(&self) -> Option<&LineOptions> {
+        if let Framing::Lines(lines) = &self.framing { Some(lines) } else { None }
+    }
+}
+
+pub(crate) struct JsonDecoder<'a> {
+    rules: &'a Rules,
+    feed: &'a Feed,
+    framer: Framer<'a>,
+}
+
+enum Framer<'a> {
+    Lines(Lines<'a>),
+    Document(Document<'a>),
+}
+
+impl<'a> JsonDecoder<'a> {
+    pub(crate) fn new(options: &'a JsonOptions, feed: &'a Feed) -> Self {
+        let framer = match &options.framing {
+            Framing::Lines(lines) => Framer::Lines(Lines::new(lines)),
+            Framing::Document(path) => Framer::Document(Document::new(path.as_deref())),
+        };
+        Self { rules: &options.rules, feed, framer }
+    }
+}
+
+impl Decoder for JsonDecoder<'_> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+        let raw = match &mut self.framer {
+            Framer::Lines(lines) => lines.frame(input, is_last)?,
+            Framer::Document(document) => return document.frame(input, is_last),
+        };
+        if raw.as_ref().is_some_and(|raw| raw.line(0) == 1 && matches!(raw.slice(0).trim_ascii(), b"[" | b"{")) {
+            return Err("it is one JSON document over many lines; set `format: json`".into());
+        }
+        Ok(raw)
+    }
+
+    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
+        let (fields, cells) =
+            (&self.feed.shapes[shape].schema.fields, Cells { rules: self.rules, local: &self.feed.local });
+        let paths = fields.iter().map(|field| steps_of(field).expect("the app is checked"));
+        columns(fields, paths, cells, rows.iter().map(|row| raw.slice(*row)), faults)
+    }
+
+    fn surroundings(&self) -> &[u8] {
+        if let Framer::Document(document) = &self.framer { &document.surroundings } else { &[] }
+    }
+}

@@ -1,0 +1,130 @@
+//! Finds the records of a format that has one on each line, or in each paragraph.
+
+use std::ops::Range;
+
+use memchr::{memchr2, memrchr2};
+use millrace_config::Fields;
+
+use crate::decoded::{RawRecord, too_long};
+use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub(crate) const MAX_SKIPPED_LINES: usize = 1_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct LineOptions {
+    pub(crate) skip_lines: usize,
+    /// What the lines to pass over start with.
+    comment: Option<String>,
+    /// Whether a record goes on to the next empty line.
+    pub(crate) is_by_paragraph: bool,
+}
+
+impl LineOptions {
+    pub(crate) const OPTIONS: [&str; 2] = ["skip_lines", "comment"];
+
+    pub(crate) fn read(options: Fields) -> Option<Self> {
+        let comment = options.optional("comment", |node| match node.text()? {
+            "" => node.refuse("every line starts with this", "such as '#', in quotes"),
+            start => Some(start.to_owned()),
+        });
+        let skip_lines = options.or("skip_lines", 0, |lines| lines.count(0..=MAX_SKIPPED_LINES));
+        Some(Self { skip_lines: skip_lines?, comment: comment?, is_by_paragraph: false })
+    }
+
+    #[inline]
+    pub(crate) fn is_comment(&self, line: &[u8]) -> bool {
+        self.comment.as_ref().is_some_and(|start| line.starts_with(start.as_bytes()))
+    }
+
+    pub(crate) fn records_in<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> {
+        let mut lines = Lines { position: mark_length(text), ..Lines::new(self) };
+        // A paragraph is whole only when an empty line follows it.
+        std::iter::from_fn(move || lines.next(text, !self.is_by_paragraph).map(|(span, _)| span.start..lines.position))
+    }
+}
+
+/// Without a last line that has no end yet.
+pub(crate) fn whole_lines(text: &[u8]) -> &[u8] {
+    let text = text.strip_suffix(b"\r").unwrap_or(text);
+    &text[..memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1)]
+}
+
+pub(crate) fn mark_length(text: &[u8]) -> usize {
+    if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }
+}
+
+/// Where the text starts, unless the first bytes show that this is not UTF-8 text at all.
+pub(crate) fn text_start(input: &[u8]) -> Result<usize, String> {
+    match input {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
+            Err("its encoding is UTF-16; save it as UTF-8, or set `encoding: utf-16` in the format".into())
+        }
+        _ => Compression::hidden_in(input).map_or(Ok(mark_length(input)), Err),
+    }
+}
+
+pub(crate) struct Lines<'a> {
+    options: &'a LineOptions,
+    position: usize,
+    /// The one at `position`, from 1.
+    line: u64,
+}
+
+impl<'a> Lines<'a> {
+    pub(crate) fn new(options: &'a LineOptions) -> Self {
+        Self { options, position: 0, line: 1 }
+    }
+
+    pub(crate) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+        self.position = if self.line == 1 { text_start(input)? } else { 0 };
+        let mut records = Vec::new();
+        while records.len() < BATCH_ROWS
+            && let Some((span, line)) = self.next(input, is_last)
+        {
+            if span.len() > MAX_RECORD_BYTES {
+                return Err(too_long("line", line));
+            }
+            records.push(RawRecord::new(span, line));
+        }
+        if records.is_empty() && input.len() - self.position > MAX_RECORD_BYTES + 4 {
+            return Err(too_long("line", self.line));
+        }
+        Ok(RawRecords::cut(input, if self.line == 1 { 0 } else { self.position }, records))
+    }
+
+    /// The next whole record, and its line.
+    #[inline]
+    fn next(&mut self, input: &[u8], is_last: bool) -> Option<(Range<usize>, u64)> {
+        loop {
+            let (start, line) = (self.position, self.line);
+            let ((mut end, mut next), mut count) = (line_at(input, start, is_last)?, 1);
+            let is_record = line > self.options.skip_lines as u64
+                && !input[start..end].trim_ascii_start().is_empty()
+                && !self.options.is_comment(&input[start..end]);
+            let mut goes_on = is_record && self.options.is_by_paragraph;
+            while goes_on && !(is_last && next == input.len()) {
+                let (further, after) = line_at(input, next, is_last)?;
+                goes_on = !input[next..further].trim_ascii_start().is_empty();
+                (end, next, count) = (if goes_on { further } else { end }, after, count + 1);
+            }
+            (self.position, self.line) = (next, line + count);
+            if is_record {
+                return Some((start..end, line));
+            }
+        }
+    }
+}
+
+/// Where the line ends, and where the next one starts.
+#[inline]
+fn line_at(input: &[u8], start: usize, is_last: bool) -> Option<(usize, usize)> {
+    let Some(end) = memchr2(b'\n', b'\r', &input[start..]).map(|end| start + end) else {
+        return (is_last && start < input.len()).then_some((input.len(), input.len()));
+    };
+    match input[end..] {
+        [b'\r'] if !is_last => None,
+        [b'\r', b'\n', ..] => Some((end, end + 2)),
+        _ => Some((end, end + 1)),
+    }
+}

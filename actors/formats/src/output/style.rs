@@ -1,0 +1,95 @@
+//! Other spellings of values. They turn a column into text before an encoder sees it.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, TimestampMicrosecondType};
+use arrow_array::{ArrayRef, StringViewArray};
+use jiff::tz::TimeZone;
+use millrace_config::{Fields, Node};
+
+use crate::value::{Printer, TimeFormat, instant, read_zone};
+use crate::{Field, Schema, Type};
+
+const WITH_OFFSET: &str = "%Y-%m-%dT%H:%M:%S%.f%:z";
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Style {
+    time: Option<(Option<TimeFormat>, TimeZone)>,
+    has_decimal_comma: bool,
+    is_spreadsheet_safe: bool,
+}
+
+/// A spreadsheet runs a cell that starts with one of these, and takes one that starts with an apostrophe as text.
+fn disarmed(text: &str) -> String {
+    let is_formula = text.starts_with(['\t', '\r', '\n'])
+        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if is_formula { format!("'{text}") } else { text.to_owned() }
+}
+
+impl Style {
+    pub(super) const TIME_OPTIONS: [&str; 2] = ["time_format", "timezone"];
+
+    pub(super) fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
+        let (format, zone) =
+            (options.optional("time_format", TimeFormat::read_output), options.optional("timezone", read_zone));
+        let has_decimal_comma = options.or("decimal", false, |mark| mark.choice("mark", [(".", false), (",", true)]));
+        let is_spreadsheet_safe = options.or("spreadsheet_safe", false, Node::boolean);
+        let (format, zone) = (format?, zone?);
+        let time = (format.is_some() || zone.is_some()).then(|| (format, zone.unwrap_or(default_zone.clone())));
+        Some(Self { time, has_decimal_comma: has_decimal_comma?, is_spreadsheet_safe: is_spreadsheet_safe? })
+    }
+
+    /// How many microseconds the unit of an epoch time has, or else the pattern.
+    fn time_form(&self) -> Option<(Result<i64, &str>, &TimeZone)> {
+        self.time
+            .as_ref()
+            .map(|(format, zone)| (format.as_ref().map_or(Err(WITH_OFFSET), TimeFormat::unit_or_pattern), zone))
+    }
+
+    pub(super) fn schema(&self, schema: &Schema) -> Schema {
+        let styled = |field: &Field| {
+            let ty = match (field.ty, self.time_form()) {
+                (Type::Timestamp, Some((form, _))) => form.map_or(Type::Text, |_| Type::Int),
+                (Type::Float | Type::Decimal { .. }, _) if self.has_decimal_comma => Type::Text,
+                (ty, _) => ty,
+            };
+            Field::new(if self.is_spreadsheet_safe { disarmed(&field.name) } else { field.name.clone() }, ty)
+                .in_slot(field.slot)
+        };
+        Schema { fields: schema.fields.iter().map(styled).collect() }
+    }
+
+    /// Only these rows, which are in order, are sure to have their values.
+    pub(super) fn columns(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<ArrayRef> {
+        let styled = |(field, column): (&Field, &ArrayRef)| -> ArrayRef {
+            let texts = |spell: &mut dyn FnMut(usize) -> Option<String>| {
+                let mut wanted = rows.iter().peekable();
+                let value =
+                    |row: usize| wanted.next_if_eq(&&row).filter(|_| column.is_valid(row)).and_then(|_| spell(row));
+                Arc::new(StringViewArray::from_iter((0..column.len()).map(value)))
+            };
+            let mut printer = Printer::new(field.ty, column);
+            match (field.ty, self.time_form()) {
+                (Type::Timestamp, Some((Ok(unit), _))) => Arc::new(
+                    column
+                        .as_primitive::<TimestampMicrosecondType>()
+                        .unary::<_, Int64Type>(|micros| micros.div_euclid(unit)),
+                ),
+                (Type::Timestamp, Some((Err(pattern), zone))) => texts(&mut |row| {
+                    let time = instant(column.as_primitive::<TimestampMicrosecondType>().value(row))
+                        .to_zoned_datetime(zone.clone());
+                    jiff::fmt::strtime::format(pattern, &time).ok().or_else(|| printer.text(row))
+                }),
+                (Type::Float | Type::Decimal { .. }, _) if self.has_decimal_comma => {
+                    texts(&mut |row| Some(printer.text(row)?.replace('.', ",")))
+                }
+                (Type::Text, _) if self.is_spreadsheet_safe => {
+                    texts(&mut |row| Some(disarmed(column.as_string_view().value(row))))
+                }
+                _ => column.clone(),
+            }
+        };
+        schema.fields.iter().zip(columns).map(styled).collect()
+    }
+}

@@ -1,0 +1,107 @@
+//! Formats as an app declares them. The helpers here serve the tests of each format too.
+
+mod any_input;
+mod binary;
+mod output;
+mod text;
+
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+use millrace_config::Document;
+
+use crate::value::Printer;
+use crate::*;
+
+pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
+
+/// From the options of a source. Grammars are found among the fixtures.
+pub(crate) fn feed(source: &str) -> Result<Feed, String> {
+    let document = Document::standalone(source);
+    let options = document.root().fields(&Feed::OPTIONS);
+    let feed =
+        options.and_then(|options| Feed::read(options, &NamedSchemas::default(), Path::new(FIXTURES), &TimeZone::UTC));
+    document.finish(feed).map_err(|problems| problems.brief())
+}
+
+fn joined<'a>(fields: impl IntoIterator<Item = &'a Field>, columns: &[arrow_array::ArrayRef], row: usize) -> String {
+    let value = |(field, column): (&Field, _)| Printer::new(field.ty, column).text(row).unwrap_or("-".into());
+    fields.into_iter().zip(columns).map(value).collect::<Vec<_>>().join("|")
+}
+
+/// Each record as its values joined by `|`, or as its fault.
+fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
+    let mut records = vec![Err("it is in no type".to_owned()); batch.raw.rows()];
+    for (schema, Records { columns, rows }) in feed.types().zip(&batch.types) {
+        assert!(columns.iter().all(|column| column.len() == rows.as_ref().map_or(records.len(), |rows| rows.len())));
+        for at in 0..columns[0].len() {
+            records[rows.as_ref().map_or(at, |rows| rows[at] as usize)] = Ok(joined(&schema.fields, columns, at));
+        }
+    }
+    batch.malformed.iter().for_each(|bad| records[bad.row] = Err(bad.detail.clone()));
+    records
+}
+
+/// A line for the header and trailer if there are any, one for each record, and one for unknown tags. It also checks
+/// that a replay would read each record the same.
+pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
+    let (mut lines, mut envelope, mut records) = (Vec::new(), Envelope::default(), 0);
+    let reader = || BatchReader::new(input, compression, feed).unwrap();
+    if feed.header().or(feed.trailer()).is_some() {
+        envelope = reader().survey(|| {}).map_err(|error| error.to_string())?;
+        let fields = feed.header().into_iter().chain(feed.trailer()).flat_map(|schema| &schema.fields);
+        lines.push(format!("around {}", joined(fields, &envelope.values, 0)));
+    }
+    let mut reader = reader().within(&envelope, 0);
+    while let Some(batch) = reader.next_batch().map_err(|error| error.to_string())? {
+        let raws = Vec::from_iter((0..batch.raw.rows()).map(|row| batch.raw.bytes(row)));
+        let again = shown(feed, &feed.decode_again(batch.raw.preamble(), raws.iter().map(|raw| &**raw)));
+        for (row, record) in shown(feed, &batch).into_iter().enumerate() {
+            records += 1;
+            assert_eq!(batch.raw.record_number(row), records);
+            assert_eq!(
+                again[row].as_ref().ok(),
+                record.as_ref().ok(),
+                "{:?} in a replay, and {record:?} before",
+                again[row]
+            );
+            lines.push(record.unwrap_or_else(|fault| format!("line {}: {fault}", batch.raw.line(row))));
+        }
+    }
+    lines.extend((reader.unknown_tags() > 0).then(|| format!("{} unknown", reader.unknown_tags())));
+    Ok(lines)
+}
+
+/// The same in one text, or else why the options or the file are refused.
+pub(crate) fn read(source: &str, input: impl AsRef<[u8]>) -> String {
+    feed(source)
+        .and_then(|feed| decode(&feed, input.as_ref(), Compression::None))
+        .map_or_else(|why| why, |lines| lines.join("\n"))
+}
+
+pub(crate) fn bytes(hexadecimal: &str) -> Vec<u8> {
+    hex::decode(hexadecimal.replace(' ', "")).unwrap()
+}
+
+pub(crate) fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{FIXTURES}/{name}")).unwrap()
+}
+
+/// One file, from the options of a sink.
+pub(crate) fn write(sink: &str, schema: &Schema, columns: &[arrow_array::ArrayRef]) -> Vec<u8> {
+    let document = Document::standalone(sink);
+    let format = OutputFormat::read(document.root().fields(&["format", "compression"]).unwrap(), &TimeZone::UTC);
+    let (mut encoder, mut file, mut out) =
+        (FileEncoder::new(&document.finish(format).unwrap(), schema), Vec::new(), Vec::new());
+    for rows in Vec::from_iter(0..columns[0].len()).chunks(2) {
+        encoder.encode(columns, rows, &mut out);
+        file.extend(&out);
+    }
+    encoder.finish(None, &mut out);
+    [file, out].concat()
+}
+
+#[track_caller]
+pub(crate) fn assert_says(found: &str, part: &str) {
+    assert!(found.contains(part), "expected {part:?} in: {found}");
+}

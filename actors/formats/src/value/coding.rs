@@ -1,0 +1,182 @@
+//! Binary values, as the text that the rest of this module reads.
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use millrace_config::Node;
+
+use super::Reason;
+use crate::Type;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Coding {
+    Text,
+    Int,
+    Uint,
+    Bcd,
+    Tbcd,
+    /// Digits, and then a sign.
+    Packed,
+    Hex,
+    /// The address string of 3GPP TS 29.002.
+    Address,
+    Plmn,
+    Ip,
+    /// The time stamp of 3GPP TS 32.298.
+    Time3gpp,
+    Bool,
+    ObjectIdentifier,
+    /// An integer, by its name where it has one.
+    Named(Arc<[(i128, String)]>),
+    /// This text, whatever the bytes.
+    Constant(Arc<str>),
+}
+
+impl Coding {
+    pub(crate) fn read(node: &Node, ty: Type) -> Option<Self> {
+        let coding = node.choice(
+            "coding",
+            [
+                ("text", Self::Text),
+                ("int", Self::Int),
+                ("uint", Self::Uint),
+                ("bcd", Self::Bcd),
+                ("tbcd", Self::Tbcd),
+                ("packed", Self::Packed),
+                ("hex", Self::Hex),
+                ("address", Self::Address),
+                ("plmn", Self::Plmn),
+                ("ip", Self::Ip),
+                ("time_3gpp", Self::Time3gpp),
+            ],
+        )?;
+        match (&coding, ty) {
+            (Self::Text | Self::Hex, Type::Bytes) | (Self::Time3gpp, Type::Timestamp) | (_, Type::Text) => Some(coding),
+            (Self::Hex | Self::Ip | Self::Time3gpp, _) | (_, Type::Bytes) => {
+                node.refuse(format!("that gives no {ty}"), "")
+            }
+            _ => Some(coding),
+        }
+    }
+
+    /// Appends the value's text.
+    #[inline]
+    pub(crate) fn spell(&self, bytes: &[u8], is_little_endian: bool, out: &mut Vec<u8>) -> Result<(), Reason> {
+        match self {
+            Self::Constant(text) => out.extend_from_slice(text.as_bytes()),
+            _ if bytes.is_empty() => {}
+            Self::Text => out.extend_from_slice(bytes),
+            Self::Int | Self::Uint => print(integer(bytes, *self == Self::Int, is_little_endian)?, out),
+            Self::Bcd => bcd(bytes, out)?,
+            Self::Tbcd => tbcd(bytes, out)?,
+            Self::Packed => packed(bytes, out)?,
+            Self::Hex => out.extend_from_slice(hex::encode(bytes).as_bytes()),
+            // A clear top bit announces one more byte before the digits.
+            Self::Address => tbcd(bytes.get(if bytes[0] & 0x80 == 0 { 2 } else { 1 }..).unwrap_or_default(), out)?,
+            Self::Plmn => {
+                let &[first, second, third] = bytes else { return Err("is not the 3 bytes of a network's code") };
+                bcd(&[first.rotate_left(4), second << 4 | third & 0xf, third & 0xf0 | second >> 4], out)?;
+            }
+            Self::Ip => {
+                let address =
+                    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+                out.extend_from_slice(address.map_err(|_| "is not 4 or 16 bytes long")?.to_string().as_bytes());
+            }
+            Self::Time3gpp => time_3gpp(bytes, out)?,
+            Self::Bool => out.push(if bytes.iter().any(|byte| *byte != 0) { b'1' } else { b'0' }),
+            Self::ObjectIdentifier => object_identifier(bytes, out)?,
+            Self::Named(names) => {
+                let value = integer(bytes, true, false)?;
+                match names.iter().find(|(number, _)| *number == value) {
+                    Some((_, name)) => out.extend_from_slice(name.as_bytes()),
+                    None => print(value, out),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn print(value: i128, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    out.extend_from_slice(match i64::try_from(value) {
+        Ok(small) => buffer.format(small).as_bytes(),
+        Err(_) => buffer.format(value).as_bytes(),
+    });
+}
+
+#[inline]
+pub(crate) fn integer(bytes: &[u8], is_signed: bool, is_little_endian: bool) -> Result<i128, Reason> {
+    if bytes.len() >= size_of::<i128>() {
+        return Err("is too long for a number");
+    }
+    let leading = if is_little_endian { bytes.last() } else { bytes.first() };
+    let sign = -i128::from(is_signed && leading.is_some_and(|byte| *byte >= 0x80));
+    let add = |value: i128, byte: &u8| value << 8 | i128::from(*byte);
+    Ok(if is_little_endian { bytes.iter().rev().fold(sign, add) } else { bytes.iter().fold(sign, add) })
+}
+
+/// Appends a symbol for each half of a byte, up to the filler at the end.
+#[inline]
+fn symbols(bytes: &[u8], first_shift: u8, has_signs: bool, out: &mut Vec<u8>) -> Option<()> {
+    let (start, symbol) = (out.len(), |half: u8| b"0123456789*#abc "[usize::from(half & 0xf)]);
+    out.resize(start + 2 * bytes.len(), 0);
+    for (pair, byte) in out[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
+        *pair = [symbol(byte >> first_shift), symbol(byte >> (4 - first_shift))];
+    }
+    out.truncate(start + out[start..].trim_ascii_end().len());
+    out[start..]
+        .iter()
+        .fold(true, |all, symbol| all & (symbol.is_ascii_digit() | (has_signs && *symbol != b' ')))
+        .then_some(())
+}
+
+/// Decimal digits, the high half of each byte first.
+pub fn bcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), &'static str> {
+    symbols(bytes, 4, false, out).ok_or("is not BCD")
+}
+
+/// The telephony digits of 3GPP TS 29.002, the low half of each byte first.
+pub fn tbcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), &'static str> {
+    symbols(bytes, 0, true, out).ok_or("is not TBCD: it has digits after the filler")
+}
+
+fn packed(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+    let halves = hex::encode(bytes);
+    let (digits, sign) = halves.split_at(halves.len() - 1);
+    if !digits.bytes().all(|digit| digit.is_ascii_digit()) || sign < "a" {
+        return Err("is not packed decimal");
+    }
+    out.extend(matches!(sign, "b" | "d").then_some(b'-').into_iter().chain(digits.bytes()));
+    Ok(())
+}
+
+#[inline]
+fn time_3gpp(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+    let &[year, month, day, hour, minute, second, sign @ (b'+' | b'-'), offset_hours, offset_minutes] = bytes else {
+        return Err("is not a 3GPP time stamp");
+    };
+    let mut text = *b"20YY-MM-DDThh:mm:ss+hh:mm";
+    text[19] = sign;
+    for (part, byte) in [year, month, day, hour, minute, second, offset_hours, offset_minutes].into_iter().enumerate() {
+        // A half that is no digit becomes a sign that no time has in that place.
+        text[2 + 3 * part..][..2].copy_from_slice(&[b'0' + (byte >> 4), b'0' + (byte & 0xf)]);
+    }
+    out.extend_from_slice(&text);
+    Ok(())
+}
+
+fn object_identifier(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+    for (position, digits) in bytes.split_inclusive(|byte| *byte < 0x80).enumerate() {
+        if digits.len() > 18 || digits[digits.len() - 1] >= 0x80 {
+            return Err("is not an object identifier");
+        }
+        let arc = digits.iter().fold(0u128, |arc, byte| arc << 7 | u128::from(byte & 0x7f));
+        let root = (arc / 40).min(2);
+        if position == 0 { write!(out, "{root}.{}", arc - 40 * root) } else { write!(out, ".{arc}") }
+            .expect("memory takes any write");
+    }
+    Ok(())
+}

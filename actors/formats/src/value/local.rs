@@ -1,0 +1,73 @@
+//! How a sender's wall clock is read.
+
+use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
+use jiff::tz::TimeZone;
+use millrace_config::{Fields, Node, suggestion};
+
+use super::column::Reason;
+use super::time::{micros_of, micros_to_civil};
+
+/// Which offset counts for a reading near a change of the clocks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Pick {
+    Before,
+    After,
+    Reject,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalTime {
+    pub(super) zone: TimeZone,
+    repeated_hour: Pick,
+    missing_hour: Pick,
+}
+
+impl From<&TimeZone> for LocalTime {
+    fn from(zone: &TimeZone) -> Self {
+        Self { zone: zone.clone(), repeated_hour: Pick::Before, missing_hour: Pick::Before }
+    }
+}
+
+impl LocalTime {
+    pub const OPTIONS: [&str; 3] = ["timezone", "repeated_hour", "missing_hour"];
+
+    pub fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
+        let pick = |option: &str, names: [&'static str; 3]| {
+            options.or(option, Pick::Before, |node| {
+                node.choice("policy", [(names[0], Pick::Before), (names[1], Pick::After), (names[2], Pick::Reject)])
+            })
+        };
+        let zone = options.or("timezone", default_zone.clone(), read_zone);
+        let repeated_hour = pick("repeated_hour", ["first", "second", "reject"]);
+        let missing_hour = pick("missing_hour", ["forward", "backward", "reject"]);
+        Some(Self { zone: zone?, repeated_hour: repeated_hour?, missing_hour: missing_hour? })
+    }
+
+    /// The instant at which the clock reads `local`.
+    pub(super) fn instant(&self, local: i64) -> Result<i64, Reason> {
+        let (pick, before, after, reason) = match self.zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
+            Unambiguous { offset } => return Ok(local - micros_of(offset)),
+            Fold { before, after } => (self.repeated_hour, before, after, "is in the hour that repeats"),
+            Gap { before, after } => (self.missing_hour, before, after, "is in the hour that the clocks skip"),
+        };
+        match pick {
+            Pick::Before => Ok(local - micros_of(before)),
+            Pick::After => Ok(local - micros_of(after)),
+            Pick::Reject => Err(reason),
+        }
+    }
+}
+
+pub fn zone_named(name: &str) -> Option<TimeZone> {
+    // The database also answers to `localtime`, which is the host's zone.
+    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown() && !name.eq_ignore_ascii_case("localtime"))
+}
+
+pub fn read_zone(node: &Node) -> Option<TimeZone> {
+    let name = node.text()?;
+    zone_named(name).or_else(|| {
+        let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+        let help = Some(suggestion(name, names.iter().map(String::as_str))).filter(|help| help.starts_with("did you"));
+        node.refuse(format!("unknown time zone `{name}`"), help.unwrap_or("write a name such as Europe/Berlin".into()))
+    })
+}

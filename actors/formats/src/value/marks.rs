@@ -1,0 +1,65 @@
+//! The marks in a number, as other countries write them.
+
+use millrace_config::Fields;
+
+use super::column::Reason;
+
+const MISFIT: Reason = "does not fit `decimal` and `thousands`";
+/// Spreadsheets write a space between thousands in any of these ways.
+const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Marks {
+    decimal: char,
+    thousands: Option<char>,
+}
+
+impl Default for Marks {
+    fn default() -> Self {
+        Self { decimal: '.', thousands: None }
+    }
+}
+
+impl Marks {
+    pub(crate) fn read(options: Fields) -> Option<Self> {
+        let mark = |option: &str, allowed: &str| {
+            options.optional(option, |node| {
+                let mark = node.text()?.parse().ok().filter(|mark| allowed.contains(*mark));
+                let listed: Vec<String> = allowed.chars().map(|mark| format!("\"{mark}\"")).collect();
+                mark.or_else(|| node.refuse(format!("expected one of {}", listed.join(" ")), ""))
+            })
+        };
+        let (decimal, thousands) = (mark("decimal", ".,"), mark("thousands", ".,' "));
+        let marks = Self { decimal: decimal?.unwrap_or('.'), thousands: thousands? };
+        if marks.thousands == Some(marks.decimal) {
+            return options
+                .get("thousands")?
+                .refuse("this is the mark for decimals too", "set `decimal` to the other one");
+        }
+        Some(marks)
+    }
+
+    /// Spells the number with a point and nothing else. A mark in the wrong place is never passed over.
+    pub(super) fn respell<'a>(self, text: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], Reason> {
+        let text = str::from_utf8(text).map_err(|_| MISFIT)?;
+        let (whole, fraction) = text.split_once(self.decimal).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
+        let is_thousands =
+            |mark: char| self.thousands == Some(mark) || self.thousands == Some(' ') && SPACES.contains(&mark);
+        let mut groups = whole.split(is_thousands);
+        let first = groups.next().unwrap_or_default();
+        out.clear();
+        out.extend_from_slice(first.as_bytes());
+        let leading = first.trim_start_matches(['-', '+']);
+        for group in groups {
+            if group.len() != 3 || !(1..=3).contains(&leading.len()) || leading.starts_with('0') {
+                return Err(MISFIT);
+            }
+            out.extend_from_slice(group.as_bytes());
+        }
+        if out.contains(&b'.') {
+            return Err(MISFIT);
+        }
+        out.extend(fraction.into_iter().flat_map(|fraction| [b'.'].into_iter().chain(fraction.bytes())));
+        Ok(out)
+    }
+}

@@ -1,0 +1,102 @@
+//! Times and dates in a form that the user declares.
+
+use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::tz::TimeZone;
+use millrace_config::Node;
+
+use super::LocalTime;
+use super::column::Reason;
+use super::number::parse_decimal;
+use super::time::{LOSES_DIGITS, OUT_OF_RANGE, civil_to_micros, date_to_days, instant, micros_in_range};
+use crate::Type;
+
+const MISFIT: Reason = "does not fit its format";
+/// Each with the places that turn it into microseconds.
+const EPOCHS: [(&str, u8); 3] = [("epoch_seconds", 6), ("epoch_millis", 3), ("epoch_micros", 0)];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimeFormat(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Form {
+    Epoch { places: u8 },
+    Pattern(String),
+}
+
+/// What is wrong with a format, and what to write instead.
+pub type BadFormat = (String, &'static str);
+
+/// Writes some time with the pattern. Trying it beforehand keeps a typo from rejecting every record.
+pub fn sample_time(pattern: &str) -> Result<String, BadFormat> {
+    let help = "a format is made of directives such as '%Y-%m-%d %H:%M:%S'";
+    match strtime::format(pattern, &instant(1_000_000_000_000_000).to_zoned_datetime(TimeZone::UTC)) {
+        Ok(sample) if pattern.contains('%') => Ok(sample),
+        Ok(_) => Err(("the format has no directive".into(), help)),
+        Err(error) => Err((format!("the format is not valid: {error}"), help)),
+    }
+}
+
+impl TimeFormat {
+    /// For reading timestamps.
+    pub fn new(text: &str) -> Result<Self, BadFormat> {
+        if let Some((_, places)) = EPOCHS.into_iter().find(|(name, _)| *name == text) {
+            return Ok(Self(Form::Epoch { places }));
+        }
+        let format = Self(Form::Pattern(text.to_owned()));
+        match format.time(sample_time(text)?.as_bytes(), &LocalTime::from(&TimeZone::UTC)) {
+            Ok(_) => Ok(format),
+            Err(_) => Err(("the format cannot give a time".into(), "it needs at least a year, a month and a day")),
+        }
+    }
+
+    pub(crate) fn read(node: &Node, ty: Type) -> Option<Self> {
+        match (Self::new(node.text()?), ty) {
+            (Ok(format), Type::Timestamp) | (Ok(format @ Self(Form::Pattern(_))), Type::Date) => Some(format),
+            (Ok(_), Type::Date) => node.refuse("an epoch time is an instant", "give the field the type timestamp"),
+            (Err((why, help)), Type::Timestamp | Type::Date) => {
+                node.refuse(why, format!("{help}; or write {}", EPOCHS.map(|(name, _)| name).join(", ")))
+            }
+            _ => node.refuse(format!("`format` is for timestamps and dates, not for {ty}"), ""),
+        }
+    }
+
+    pub fn time(&self, text: &[u8], local: &LocalTime) -> Result<i64, Reason> {
+        let micros = match &self.0 {
+            Form::Epoch { places } => i64::try_from(parse_decimal(text, 38, *places)?).map_err(|_| OUT_OF_RANGE)?,
+            Form::Pattern(pattern) => {
+                let parsed = BrokenDownTime::parse(pattern, text).map_err(|_| MISFIT)?;
+                if parsed.subsec_nanosecond().is_some_and(|nanos| nanos % 1000 != 0) {
+                    return Err(LOSES_DIGITS);
+                } else if parsed.iana_time_zone().is_some() {
+                    parsed.to_zoned_datetime().map_err(|_| MISFIT)?.timestamp().as_microsecond()
+                } else if parsed.offset().is_some() || parsed.timestamp().is_some() {
+                    parsed.to_timestamp().map_err(|_| MISFIT)?.as_microsecond()
+                } else {
+                    local.instant(civil_to_micros(parsed.to_datetime().map_err(|_| MISFIT)?))?
+                }
+            }
+        };
+        micros_in_range(micros).ok_or(OUT_OF_RANGE)
+    }
+
+    /// How many microseconds one of its units has, or else its pattern.
+    pub(crate) fn unit_or_pattern(&self) -> Result<i64, &str> {
+        match &self.0 {
+            Form::Epoch { places } => Ok(10i64.pow((*places).into())),
+            Form::Pattern(pattern) => Err(pattern),
+        }
+    }
+
+    /// For writing, where it need not give a whole time.
+    pub(crate) fn read_output(node: &Node) -> Option<Self> {
+        let text = node.text()?;
+        let written = Self::new(text).or_else(|_| sample_time(text).map(|_| Self(Form::Pattern(text.to_owned()))));
+        written.map_or_else(|(why, help)| node.refuse(why, help), Some)
+    }
+
+    pub(super) fn date(&self, text: &[u8]) -> Result<i32, Reason> {
+        let Form::Pattern(pattern) = &self.0 else { return Err(MISFIT) };
+        let date = BrokenDownTime::parse(pattern, text).and_then(|parsed| parsed.to_date()).map_err(|_| MISFIT)?;
+        if date.year() < 1 { Err(OUT_OF_RANGE) } else { Ok(date_to_days(date)) }
+    }
+}

@@ -1,0 +1,53 @@
+//! What a file gives all of its records: its name, captures from that, and the values of its header and trailer.
+
+use arrow_array::{ArrayRef, UInt32Array};
+use jiff::tz::TimeZone;
+use millrace_config::Node;
+use millrace_formats::value::Printer;
+use millrace_formats::{Schema, Type};
+
+use crate::expr::{Expression, Scope};
+use crate::stream::Stream;
+
+pub struct FileValues {
+    row: Vec<ArrayRef>,
+    /// The row, as often as any batch has needed it.
+    repeated: Vec<ArrayRef>,
+}
+
+impl FileValues {
+    pub fn new(row: Vec<ArrayRef>) -> Self {
+        Self { repeated: row.clone(), row }
+    }
+
+    pub fn row(&self) -> &[ArrayRef] {
+        &self.row
+    }
+
+    pub(crate) fn columns(&mut self, rows: usize) -> impl Iterator<Item = ArrayRef> {
+        if self.repeated.first().is_some_and(|column| column.len() < rows) {
+            let first = UInt32Array::from_value(0, rows.next_power_of_two());
+            let repeat = |value: &ArrayRef| arrow_select::take::take(value, &first, None).expect("there is one row");
+            self.repeated = self.row.iter().map(repeat).collect();
+        }
+        self.repeated.iter().map(move |column| column.slice(0, rows))
+    }
+}
+
+/// An expression of those values alone.
+pub struct FileExpression(Expression);
+
+impl FileExpression {
+    pub fn read(node: &Node, file: &Schema, zone: &TimeZone) -> Option<Self> {
+        Expression::read(node, Scope { stream: &Stream::of(Some(file.clone())), zone }).map(Self)
+    }
+
+    pub fn ty(&self) -> Type {
+        self.0.ty()
+    }
+
+    /// Its value as text. NULL is an error.
+    pub fn text(&self, file: &FileValues) -> Result<String, String> {
+        Printer::new(self.ty(), &self.0.once(&file.row)?).text(0).ok_or_else(|| format!("`{}` is empty", self.0.text()))
+    }
+}

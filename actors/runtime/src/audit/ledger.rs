@@ -1,0 +1,162 @@
+//! The ledger as users see it: as JSON, and as the stream `ledger`.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use arrow_array::ArrayRef;
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{AppStore, Books, LedgerEntry, Outcome, Output};
+use millrace_formats::value::{DAY_MICROS, parse_column};
+use millrace_formats::{Field, Schema, Type};
+use serde::Serialize;
+
+use super::Selection;
+use crate::clock;
+use crate::fault::Fault;
+
+pub(super) const OUTCOMES: [&str; 5] = ["committed", "duplicate", "failed", "replayed", "flushed"];
+
+pub(super) fn outcome_of(entry: &LedgerEntry) -> &'static str {
+    match (&entry.outcome, &entry.input, &entry.replay) {
+        (Outcome::Duplicate { .. }, ..) => "duplicate",
+        (Outcome::Failed { .. }, ..) => "failed",
+        (_, Some(_), _) => "committed",
+        (_, _, Some(_)) => "replayed",
+        _ => "flushed",
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct LedgerRow {
+    unit: u64,
+    committed_at: String,
+    source: Option<String>,
+    file: Option<String>,
+    start_byte: Option<u64>,
+    bytes: Option<u64>,
+    checksum: Option<String>,
+    outcome: &'static str,
+    cause: Option<String>,
+    /// The unit that it is a duplicate of, or whose rejects it has replayed.
+    of_unit: Option<u64>,
+    records: Books,
+    rejects: BTreeMap<String, u64>,
+    unknown_tags: u64,
+    lookups: BTreeMap<String, u64>,
+    outputs: Vec<OutputRow>,
+}
+
+#[derive(Serialize)]
+struct OutputRow {
+    sink: String,
+    file: Option<String>,
+    rows: u64,
+}
+
+type Column = (&'static str, Type, fn(&LedgerRow) -> Option<String>);
+
+const COLUMNS: [Column; 18] = [
+    ("unit", Type::Int, |row| Some(row.unit.to_string())),
+    ("committed_at", Type::Timestamp, |row| Some(row.committed_at.clone())),
+    ("source", Type::Text, |row| row.source.clone()),
+    ("file", Type::Text, |row| row.file.clone()),
+    ("start_byte", Type::Int, |row| row.start_byte.map(|offset| offset.to_string())),
+    ("bytes", Type::Int, |row| row.bytes.map(|bytes| bytes.to_string())),
+    ("checksum", Type::Text, |row| row.checksum.clone()),
+    ("outcome", Type::Text, |row| Some(row.outcome.to_owned())),
+    ("cause", Type::Text, |row| row.cause.clone()),
+    ("of_unit", Type::Int, |row| row.of_unit.map(|unit| unit.to_string())),
+    ("read", Type::Int, |row| Some(row.records.read.to_string())),
+    ("passed", Type::Int, |row| Some(row.records.passed.to_string())),
+    ("filtered", Type::Int, |row| Some(row.records.filtered.to_string())),
+    ("rejected", Type::Int, |row| Some(row.records.rejected.to_string())),
+    ("duplicate", Type::Int, |row| Some(row.records.duplicate.to_string())),
+    ("unknown_tags", Type::Int, |row| Some(row.unknown_tags.to_string())),
+    ("lookups", Type::Text, |row| listed(row.lookups.iter().map(|(segment, version)| format!("{segment}={version}")))),
+    ("outputs", Type::Text, |row| {
+        listed(row.outputs.iter().filter_map(|output| Some(format!("{}/{}", output.sink, output.file.as_ref()?))))
+    }),
+];
+
+fn listed(items: impl Iterator<Item = String>) -> Option<String> {
+    items.reduce(|all, item| format!("{all} {item}"))
+}
+
+pub(crate) fn schema() -> Schema {
+    Schema { fields: COLUMNS.iter().map(|(name, ty, _)| Field::new(*name, *ty)).collect() }
+}
+
+impl LedgerRow {
+    pub(crate) fn new(entry: LedgerEntry) -> Self {
+        let (input, file) = (entry.input.as_ref(), entry.file());
+        let (cause, of_unit) = match &entry.outcome {
+            Outcome::Failed { cause } => (Some(cause.clone()), None),
+            Outcome::Duplicate { of_unit } => (None, Some(*of_unit)),
+            Outcome::Committed => (None, entry.replay.as_ref().map(|replay| replay.of_unit)),
+        };
+        Self {
+            unit: entry.unit,
+            committed_at: clock::text(entry.committed_at),
+            source: file.map(|(source, _)| source.to_owned()),
+            file: file.map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
+            start_byte: input.and_then(|input| input.offset),
+            bytes: input.map(|input| input.identity.size),
+            checksum: input.map(|input| blake3::Hash::from(input.identity.digest).to_string()),
+            outcome: outcome_of(&entry),
+            cause,
+            of_unit,
+            records: entry.books,
+            rejects: entry.rejects,
+            unknown_tags: entry.unknown_tags,
+            lookups: entry.lookups.into_iter().collect(),
+            outputs: entry
+                .outputs
+                .into_iter()
+                .map(|Output { sink, file, rows, .. }| OutputRow { sink, file, rows })
+                .collect(),
+        }
+    }
+
+    /// One row of [`schema`].
+    pub(crate) fn columns(&self) -> Vec<ArrayRef> {
+        let column = |(_, ty, value): &Column| {
+            parse_column(*ty, &TimeZone::UTC, [value(self).unwrap_or_default().as_bytes()].into_iter(), &mut |_, _| {})
+        };
+        COLUMNS.iter().map(column).collect()
+    }
+}
+
+/// Visits the selected units, newest first.
+pub(crate) fn visit(
+    store: &AppStore,
+    selection: &Selection,
+    mut visit: impl FnMut(LedgerEntry) -> ControlFlow<()>,
+) -> Result<(), Fault> {
+    // The clock may have been set back between two units, though hardly by a day.
+    let earliest = selection.since.saturating_sub(DAY_MICROS);
+    Ok(store.ledger(*selection.units.end(), |entry| match selection.has_entry(&entry) {
+        true => visit(entry),
+        false if entry.unit < *selection.units.start() || entry.committed_at < earliest => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
+    })?)
+}
+
+#[derive(Serialize)]
+pub(super) struct Page {
+    units: Vec<LedgerRow>,
+    /// What to give as `before` for the next page.
+    next: Option<u64>,
+}
+
+pub(super) fn search(store: &AppStore, selection: &Selection) -> Result<Page, Fault> {
+    let mut page = Page { units: Vec::new(), next: None };
+    visit(store, selection, |entry| {
+        if page.units.len() == selection.limit {
+            page.next = page.units.last().map(|last| last.unit);
+            return ControlFlow::Break(());
+        }
+        page.units.push(LedgerRow::new(entry));
+        ControlFlow::Continue(())
+    })?;
+    Ok(page)
+}

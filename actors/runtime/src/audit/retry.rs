@@ -1,0 +1,78 @@
+//! Gives files that have failed another try. They become input again, and are taken like any other.
+
+use std::ffi::OsStr;
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use millrace_checkpoint::{AppStore, Change, Input, LedgerEntry};
+
+use super::{Selection, visit_ledger};
+use crate::App;
+use crate::app::{Directory, Handling, Source};
+use crate::fault::Fault;
+use crate::files::archive;
+use crate::files::growing::Progress;
+use crate::files::inbox::InputFile;
+use crate::notes::{self, Seen};
+
+#[derive(Default)]
+pub(crate) struct Retried {
+    /// In the order in which they failed.
+    pub(crate) files: Vec<InputFile>,
+    /// Those that stay in `failed/`, because a file of their name waits in the input directory.
+    pub(crate) blocked: Vec<PathBuf>,
+}
+
+/// No commit may be under way. A file that has been retried or taken away since it failed is passed over.
+pub(crate) fn retry_failed(app: &App, store: &AppStore, selection: Selection) -> Result<Retried, Fault> {
+    let (mut entries, mut retried) = (Vec::new(), Retried::default());
+    visit_ledger(store, &selection.with_outcome("failed"), |entry| {
+        entries.push(entry);
+        ControlFlow::Continue(())
+    })?;
+    for entry in entries.iter().rev() {
+        let Some((input, position)) =
+            entry.input.as_ref().and_then(|input| Some((input, app.source_named(&input.source)?)))
+        else {
+            continue;
+        };
+        let (source, name) = (&app.sources[position], PathBuf::from(OsStr::from_bytes(&input.name)));
+        let directory = Directory { spelled: input.directory.clone(), path: app.directory().join(&input.directory) };
+        let place = directory.path.join(&name);
+        let is_due = match source.intake.handling {
+            Handling::Move => match archive::find_failed(app, &source.intake, entry, input) {
+                Some(failed) if !archive::put_back(source, &failed, &place)? => {
+                    retried.blocked.push(failed);
+                    false
+                }
+                found => found.is_some(),
+            },
+            Handling::ReadOnly => forget_failure(store, entry, input, &name)?,
+            Handling::Growing => resume(store, source, entry.unit)?,
+        };
+        if is_due {
+            retried.files.extend(InputFile::at(place, position, directory, name)?);
+        }
+    }
+    retried.blocked.dedup();
+    Ok(retried)
+}
+
+fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &Path) -> Result<bool, Fault> {
+    let key = notes::read_only_file(&input.source, &input.directory, name);
+    let is_current = store.note(&key)?.is_some_and(|seen: Seen| seen.has_failed && seen.unit == entry.unit);
+    store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
+    Ok(is_current)
+}
+
+fn resume(store: &AppStore, source: &Source, unit: u64) -> Result<bool, Fault> {
+    let (prefix, mut changes) = (notes::growing_files(&source.name, &[]), Vec::new());
+    for (key, mut progress) in store.notes::<Progress>(&prefix)? {
+        if progress.failed_in.take() == Some(unit) {
+            changes.push(notes::put([&prefix[..], &key].concat(), &progress));
+        }
+    }
+    store.change_notes(&changes)?;
+    Ok(!changes.is_empty())
+}

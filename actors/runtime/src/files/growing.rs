@@ -1,0 +1,200 @@
+//! Cuts the next whole records off a file that keeps growing.
+//!
+//! Rotation changes a file's name, and a copy changes its inode too. So a file is known by its content: by all that it
+//! has up to the end of its first record, and by some of the records after that.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{AppStore, Change, Digest, FileIdentity};
+use millrace_formats::Format;
+
+use super::identity::{Sighted, Stat, if_present};
+use crate::app::Source;
+use crate::fault::{Doing, Fault};
+use crate::notes;
+
+/// The most that one unit takes. It is room for the longest record, and for finding that its quote never closes.
+const MAX_CUT_BYTES: u64 = 16 << 20;
+/// The first record is looked for in so many bytes before it is in more.
+const USUAL_BEGINNING_BYTES: u64 = 64 << 10;
+
+/// How far a file has been read.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub(crate) struct Progress {
+    offset: u64,
+    records: u64,
+    /// The records whose numbers are powers of two, and then the last one.
+    marks: Vec<Mark>,
+    /// The unit in which the next part has failed. Nothing more is read until an operator asks.
+    pub(crate) failed_in: Option<u64>,
+}
+
+#[derive(Clone, Debug, Encode, Decode)]
+struct Mark {
+    record: u64,
+    place: Range<u64>,
+    hash: Digest,
+}
+
+pub(crate) struct Cut {
+    /// What the file has before its first record, and then the new records.
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) identity: FileIdentity,
+    /// Whether the file had more than one unit takes.
+    pub(crate) is_full: bool,
+    key: Vec<u8>,
+    before: Progress,
+    after: Progress,
+}
+
+pub(crate) enum Next {
+    Cut(Box<Cut>),
+    /// With whether all of the file has been read.
+    Nothing {
+        is_done: bool,
+    },
+}
+
+impl Cut {
+    pub(crate) fn offset(&self) -> u64 {
+        self.before.offset
+    }
+
+    pub(crate) fn records_before(&self) -> u64 {
+        self.before.records
+    }
+
+    /// The same for as long as this part is the next, however the file grows. By it a suspect is known again.
+    pub(crate) fn stat(&self) -> Stat {
+        Stat { inode: self.identity.inode, size: self.offset(), changed_at: 0 }
+    }
+
+    pub(crate) fn note(&self, failed_in: Option<u64>) -> Change {
+        let progress = if failed_in.is_some() { &self.before } else { &self.after };
+        notes::put(self.key.clone(), &Progress { failed_in, ..progress.clone() })
+    }
+}
+
+/// Fewer bytes where the file ends before.
+fn read(file: &File, place: Range<u64>) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut filled) = (vec![0; place.end.saturating_sub(place.start) as usize], 0);
+    while let count @ 1.. = file.read_at(&mut bytes[filled..], place.start + filled as u64)? {
+        filled += count;
+    }
+    bytes.truncate(filled);
+    Ok(bytes)
+}
+
+fn records<'a>(format: &'a Format, bytes: &'a [u8], is_settled: bool) -> impl Iterator<Item = Range<usize>> {
+    format.records_in(bytes, is_settled).into_iter().flatten()
+}
+
+fn ends_a_line(bytes: &[u8]) -> bool {
+    bytes.last().is_none_or(|last| b"\r\n".contains(last))
+}
+
+/// The file up to the end of its first record, and where that starts; or else whether it has nothing but whole lines.
+fn beginning(file: &File, size: u64, format: &Format, is_settled: bool) -> io::Result<Result<(Vec<u8>, usize), bool>> {
+    let mut bytes = Vec::new();
+    for most in [USUAL_BEGINNING_BYTES, MAX_CUT_BYTES] {
+        bytes = read(file, 0..size.min(most))?;
+        let first = records(format, &bytes, is_settled && size <= most || most == MAX_CUT_BYTES && size > most).next();
+        if let Some(first) = first {
+            bytes.truncate(first.end);
+            return Ok(Ok((bytes, first.start)));
+        } else if size <= most {
+            return Ok(Err(ends_a_line(&bytes)));
+        }
+    }
+    // The decoder will say what is wrong with it.
+    Ok(Ok((bytes, 0)))
+}
+
+/// Whether the file has every mark that it is long enough for.
+fn is_of(progress: &Progress, file: &File, size: u64) -> io::Result<bool> {
+    for mark in progress.marks.iter().filter(|mark| mark.place.end <= size) {
+        if blake3::hash(&read(file, mark.place.clone())?) != mark.hash {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Unless the file `is_settled`, a quote that is open may yet close.
+pub(crate) fn next(
+    source: &Source,
+    Sighted { path, stat: sighted }: &Sighted,
+    is_settled: bool,
+    store: &AppStore,
+) -> Result<Next, Fault> {
+    let (format, undone) = (source.feed.format(), Ok(Next::Nothing { is_done: false }));
+    let Some(file) = if_present(File::open(path)).doing("read", path)? else { return undone };
+    let stat = Stat::of(&file.metadata().doing("look at", path)?);
+    let is_settled = is_settled && stat == *sighted;
+    let (start, preamble) = match beginning(&file, stat.size, format, is_settled).doing("read", path)? {
+        Ok(found) => found,
+        Err(is_done) => return Ok(Next::Nothing { is_done }),
+    };
+    let prefix = notes::growing_files(&source.name, blake3::hash(&start).as_bytes());
+    let namesakes: Vec<(Vec<u8>, Progress)> = store.notes(&prefix)?;
+    let mut known = vec![(
+        (namesakes.len() as u64).to_be_bytes().to_vec(),
+        Progress { offset: preamble as u64, ..Progress::default() },
+    )];
+    for namesake in namesakes {
+        known.extend(is_of(&namesake.1, &file, stat.size).doing("read", path)?.then_some(namesake));
+    }
+    let (id, before) = known
+        .into_iter()
+        .max_by_key(|(_, progress)| (progress.offset, progress.failed_in))
+        .expect("there is the new one");
+    if before.failed_in.is_some() || before.offset >= stat.size {
+        return Ok(Next::Nothing { is_done: before.offset >= stat.size });
+    }
+
+    let end = stat.size.min(before.offset + MAX_CUT_BYTES);
+    let mut bytes = [&start[..preamble], &read(&file, before.offset..end).doing("read", path)?].concat();
+    // It may have been emptied and written anew since its start was read.
+    if read(&file, 0..start.len() as u64).doing("read", path)? != start
+        || !is_of(&before, &file, stat.size).doing("read", path)?
+    {
+        return undone;
+    }
+    let is_full = end < stat.size;
+    let mut after = advance(&before, &bytes, preamble, records(format, &bytes, is_settled && !is_full));
+    if after.records == before.records && is_full {
+        after = advance(&before, &bytes, preamble, records(format, &bytes, true).take(1));
+    }
+    match after.records == before.records {
+        true if !is_full => return Ok(Next::Nothing { is_done: is_settled && ends_a_line(&bytes) }),
+        true => after.offset = end,
+        false => bytes.truncate(preamble + (after.offset - before.offset) as usize),
+    }
+    let part = &bytes[preamble..];
+    let identity = FileIdentity {
+        inode: stat.inode,
+        size: part.len() as u64,
+        changed_at: stat.changed_at,
+        digest: blake3::hash(part).into(),
+    };
+    Ok(Next::Cut(Box::new(Cut { bytes, identity, is_full, key: [prefix, id].concat(), before, after })))
+}
+
+/// The progress after these records, which are in `bytes` behind the preamble.
+fn advance(before: &Progress, bytes: &[u8], preamble: usize, records: impl Iterator<Item = Range<usize>>) -> Progress {
+    let (mut after, mut records) = (before.clone(), records.peekable());
+    let offset = |at: usize| before.offset + (at - preamble) as u64;
+    while let Some(record) = records.next() {
+        (after.records, after.offset) = (after.records + 1, offset(record.end));
+        if after.records.is_power_of_two() || records.peek().is_none() {
+            after.marks.retain(|mark| mark.record.is_power_of_two());
+            let place = offset(record.start)..after.offset;
+            after.marks.push(Mark { record: after.records, place, hash: blake3::hash(&bytes[record]).into() });
+        }
+    }
+    after
+}

@@ -1,0 +1,99 @@
+//! Lists the files that belong to a source.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::identity::{Stat, if_present};
+use super::paths;
+use crate::App;
+use crate::app::Directory;
+use crate::fault::{Doing, Fault};
+
+const MAX_DEPTH: usize = 32;
+/// NFS, three kinds of SMB, FUSE, Ceph, 9P and Lustre.
+const REMOTE_FILE_SYSTEMS: [u32; 8] =
+    [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546, 0x00c3_6400, 0x0102_1997, 0x0bd0_0bd0];
+
+pub(crate) struct Listed<'a> {
+    pub(crate) directory: &'a Arc<Directory>,
+    /// Its path from there.
+    pub(crate) name: &'a Path,
+    pub(crate) metadata: Metadata,
+    /// Whether its times come from another machine's clock.
+    pub(crate) is_remote: bool,
+}
+
+impl Listed<'_> {
+    pub(crate) fn stat(&self) -> Stat {
+        Stat::of(&self.metadata)
+    }
+}
+
+/// Visits the regular files that the source wants. It never looks into the server's own directories, such as `state`.
+pub(crate) fn list(
+    app: &App,
+    source: usize,
+    state: &Path,
+    mut visit: impl FnMut(Listed) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let intake = &app.sources[source].intake;
+    let foreign = if intake.is_recursive { foreign_directories(app, state) } else { Vec::new() };
+    for directory in &intake.directories {
+        let (wants, mut pending) = (app.wanted_by(source, &directory.path), vec![(directory.path.clone(), 0)]);
+        while let Some((folder, depth)) = pending.pop() {
+            let entries = if depth == 0 { fs::read_dir(&folder).map(Some) } else { if_present(fs::read_dir(&folder)) };
+            let is_remote =
+                rustix::fs::statfs(&folder).is_ok_and(|found| REMOTE_FILE_SYSTEMS.contains(&(found.f_type as u32)));
+            for entry in entries.doing("list", &folder)?.into_iter().flatten() {
+                let Some(entry) = if_present(entry).doing("list", &folder)? else { continue };
+                let (name, path) = (entry.file_name(), entry.path());
+                if intake.is_recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    if paths::is_left_alone(&name) || place(&path).is_some_and(|place| foreign.contains(&place)) {
+                        continue;
+                    } else if depth == MAX_DEPTH {
+                        return Err(Fault::Surroundings(format!(
+                            "{} is nested past the limit of {MAX_DEPTH} levels",
+                            path.display()
+                        )));
+                    }
+                    pending.push((path, depth + 1));
+                } else if wants(&name)
+                    && let Some(metadata) = regular_file(&path)?
+                {
+                    visit(Listed {
+                        directory,
+                        name: path.strip_prefix(&directory.path).unwrap_or(&path),
+                        metadata,
+                        is_remote,
+                    })?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn regular_file(path: &Path) -> Result<Option<Metadata>, Fault> {
+    match path.metadata() {
+        // A link that leads in a circle is no more a file than one that leads nowhere.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => Ok(None),
+        metadata => Ok(if_present(metadata).doing("look at", path)?.filter(Metadata::is_file)),
+    }
+}
+
+fn place(directory: &Path) -> Option<(u64, u64)> {
+    directory.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
+/// Those that have another use, even where they lie inside an input directory.
+fn foreign_directories(app: &App, state: &Path) -> Vec<(u64, u64)> {
+    let intakes = app.sources.iter().map(|source| &source.intake);
+    let inputs = intakes
+        .flat_map(|intake| intake.directories.iter().map(|directory| directory.path.clone()).chain(intake.archives()));
+    let all = inputs.chain(app.tables().into_values()).chain([app.output.clone(), state.to_owned()]);
+    all.filter_map(|directory| place(&directory)).collect()
+}

@@ -1,0 +1,210 @@
+//! Numbers the units, and decides what becomes of each.
+
+use std::collections::VecDeque;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use millrace_checkpoint::{AppStore, Digest, FileIdentity, Outcome};
+use millrace_operators::Router;
+use tokio::sync::{mpsc, watch};
+
+use super::Shared;
+use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT};
+use super::sequencer::Take;
+use super::unit::{Claim, Counts, Facts, Label, Piece, Reading};
+use super::unit_run::{Cause, Downstream, UnitRun};
+use crate::App;
+use crate::app::Handling;
+use crate::fault::{Doing, Fault};
+use crate::files::identity::identify;
+use crate::files::inbox::InputFile;
+use crate::notes::{self, Numbering, Seen};
+use crate::senders::{self, Senders};
+use crate::supervisor::Life;
+
+pub(super) struct Order {
+    pub(super) life: Life,
+    pub(super) shared: Arc<Shared>,
+    pub(super) downstream: Downstream,
+    pub(super) wind_down: watch::Receiver<bool>,
+    pub(super) ahead: Ahead,
+}
+
+/// The state as the units that are on their way to the commit will leave it.
+pub(super) struct Ahead {
+    next_unit: u64,
+    pub(super) routers: Vec<Router>,
+    /// Of each sink.
+    pub(super) numberings: Vec<Numbering>,
+    pub(super) senders: Senders,
+    /// The latest whole files that had records.
+    recent: VecDeque<Recent>,
+}
+
+struct Recent {
+    unit: u64,
+    digest: Digest,
+    source: usize,
+    name: PathBuf,
+}
+
+impl Ahead {
+    pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, Fault> {
+        let steps = app.graph.stateful_steps().iter();
+        Ok(Self {
+            next_unit: store.next_unit()?,
+            routers: steps.map(|step| Router::open(step.clone(), store)).collect::<Result<_, _>>()?,
+            numberings: notes::numberings(&app.sinks, store)?,
+            senders: senders::load(store)?,
+            recent: VecDeque::new(),
+        })
+    }
+}
+
+impl Order {
+    pub(super) async fn take(&mut self, Take { claim, reserve, mut pieces }: Take) -> Result<(), Fault> {
+        if *self.wind_down.borrow() {
+            return Ok(());
+        }
+        reserve.open();
+        let sighted = claim.file.sighted.clone();
+        self.life.working(Some(&sighted));
+        let mut held = hold(&mut pieces).await?;
+        let identity = match (held.back(), &claim.cut) {
+            (Some(Piece::End(Err(fault))), _) => return Err(fault.clone()),
+            (Some(Piece::End(Ok(Reading::Disturbed))), _) => None,
+            (Some(Piece::End(Ok(Reading::Unreadable { identity, cause }))), _) => {
+                return self.set_aside(claim, *identity, Outcome::Failed { cause: cause.clone() }).await;
+            }
+            (Some(Piece::End(Ok(Reading::Whole { identity, .. }))), _) => Some(*identity),
+            (_, Some(cut)) => Some(cut.identity),
+            // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
+            _ => identify(&sighted.path).doing("read", &sighted.path)?,
+        };
+        let (Some(identity), Some(Piece::Begin(facts))) = (identity, held.pop_front()) else {
+            tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", sighted.name());
+            return Ok(());
+        };
+        let is_comparable = claim.cut.is_none() && matches!(held.front(), Some(Piece::Batch(_)));
+        if is_comparable && let Some(of_unit) = self.original_of(&claim.file, &identity.digest)? {
+            return self.set_aside(claim, identity, Outcome::Duplicate { of_unit }).await;
+        }
+        let InputFile { source, name, .. } = claim.file.clone();
+        let recent = Recent { unit: self.ahead.next_unit, digest: identity.digest, source, name };
+        if let Err(cause) = self.run_file(claim, identity, facts, held, pieces).await? {
+            self.shared.standing.suspects.lock().condemn(&sighted, cause);
+            return Err(Fault::Rollback);
+        }
+        self.ahead.recent.extend(is_comparable.then_some(recent));
+        if self.ahead.recent.len() > MAX_UNITS_IN_FLIGHT {
+            self.ahead.recent.pop_front();
+        }
+        Ok(())
+    }
+
+    /// The inner error says why the file must fail after all, when it may have reached the state.
+    async fn run_file(
+        &mut self,
+        claim: Claim,
+        identity: FileIdentity,
+        Facts { texts, postmark, lookups }: Facts,
+        mut held: VecDeque<Piece>,
+        mut pieces: mpsc::UnboundedReceiver<Piece>,
+    ) -> Result<Result<(), String>, Fault> {
+        let app = self.shared.app.clone();
+        let source = &app.sources[claim.file.source];
+        let label = Label {
+            file: Some(claim.file.sighted.clone()),
+            ..Label::of_file(self.number(), source, &claim.file.name, texts)
+        };
+        let mut run = UnitRun::new(self, label, lookups);
+        let counts = loop {
+            let piece = if held.is_empty() { pieces.recv().await } else { held.pop_front() };
+            match piece.ok_or(Fault::PeerGone)? {
+                Piece::Batch(batch) => run.take_batch(*batch).await?,
+                Piece::End(Ok(Reading::Whole { identity: read, counts })) if read == identity => break counts,
+                Piece::End(Ok(Reading::Unreadable { cause, .. })) => return Ok(Err(cause)),
+                Piece::End(Err(fault)) => return Err(fault),
+                _ => return Err(Fault::Rollback),
+            }
+        };
+        if let Err(cause) = source
+            .check_rejects(run.books.rejected, counts.records, &run.rejects)
+            .and_then(|()| run.hear(source, postmark))
+        {
+            return Ok(Err(cause));
+        }
+        run.close_windows(&[]).await?;
+        run.commit(Cause::File(claim, identity, Outcome::Committed), counts).await
+    }
+
+    /// Commits a unit that leaves nothing but its entry in the ledger.
+    async fn set_aside(&mut self, claim: Claim, identity: FileIdentity, outcome: Outcome) -> Result<(), Fault> {
+        let label =
+            Label::of_file(self.number(), &self.shared.app.sources[claim.file.source], &claim.file.name, Vec::new());
+        let run = UnitRun::new(self, label, Vec::new());
+        run.commit(Cause::File(claim, identity, outcome), Counts::default()).await?.map_err(Fault::Fatal)
+    }
+
+    pub(super) async fn finish(&mut self, flush: &[String]) -> Result<(), Fault> {
+        let mut steps = self.shared.app.graph.stateful_steps().iter().zip(&self.ahead.routers);
+        let is_due =
+            steps.any(|(step, router)| flush.iter().any(|name| name == step.name()) && router.has_open_windows());
+        self.life.working(None);
+        if is_due && !*self.wind_down.borrow() {
+            let lookups = self.shared.standing.catalog.pin(&self.shared.app).map_err(Fault::Surroundings)?;
+            let label = Label::of_flush(self.number());
+            let mut run = UnitRun::new(self, label, lookups);
+            run.close_windows(flush).await?;
+            run.commit(Cause::Flush, Counts::default()).await?.map_err(Fault::Fatal)?;
+        }
+        self.shared.budget.commits_done().await;
+        Ok(())
+    }
+
+    /// Ends with the number of the next unit, once the store has all that came before it.
+    pub(super) async fn all_committed(&self) -> Result<u64, Fault> {
+        self.shared.budget.commits_done().await;
+        Some(self.shared.store.next_unit()?).filter(|next| *next == self.ahead.next_unit).ok_or(Fault::PeerGone)
+    }
+
+    /// The unit that this file repeats.
+    fn original_of(&self, file: &InputFile, digest: &Digest) -> Result<Option<u64>, Fault> {
+        let (source, store) = (&self.shared.app.sources[file.source], &self.shared.store);
+        let is_namesake = |recent: &Recent| {
+            source.intake.has_unique_names && recent.source == file.source && recent.name == file.name
+        };
+        let recent = self.ahead.recent.iter().find(|recent| recent.digest == *digest || is_namesake(recent));
+        let mut unit = recent.map_or_else(|| store.unit_with(digest), |recent| Ok(Some(recent.unit)))?;
+        if unit.is_none() && source.intake.has_unique_names {
+            unit = store.unit_named(&source.name, file.name.as_os_str().as_bytes())?;
+        }
+        // A file that stays can outlast its entry in the ledger.
+        if unit.is_none() && source.intake.handling == Handling::ReadOnly {
+            let seen: Option<Seen> =
+                store.note(&notes::read_only_file(&source.name, &file.directory.spelled, &file.name))?;
+            unit = seen.filter(|seen| !seen.has_failed && seen.identity.digest == *digest).map(|seen| seen.unit);
+        }
+        Ok(unit)
+    }
+
+    /// Gives the next unit its number. If that unit does not commit, the generation ends, so numbers have no gaps.
+    pub(super) fn number(&mut self) -> u64 {
+        self.ahead.next_unit += 1;
+        self.ahead.next_unit - 1
+    }
+}
+
+/// A unit's pieces up to its end, or as many as may be held.
+async fn hold(pieces: &mut mpsc::UnboundedReceiver<Piece>) -> Result<VecDeque<Piece>, Fault> {
+    let (mut held, mut bytes) = (VecDeque::new(), 0);
+    while bytes < HOLD_BYTES && !matches!(held.back(), Some(Piece::End(_))) {
+        let piece = pieces.recv().await.ok_or(Fault::PeerGone)?;
+        if let Piece::Batch(batch) = &piece {
+            bytes += batch.permit.num_permits();
+        }
+        held.push_back(piece);
+    }
+    Ok(held)
+}

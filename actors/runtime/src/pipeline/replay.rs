@@ -1,0 +1,128 @@
+//! Sends held rejects through the app again. They leave the store in the commit that has what came of them.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord};
+use millrace_formats::Decoded;
+use millrace_formats::value::parse_column;
+use millrace_operators::{FileValues, SourceBatch, Takers};
+use serde::Serialize;
+
+use super::order::Order;
+use super::unit::{Counts, Label, texts};
+use super::unit_run::{Cause, UnitRun};
+use crate::App;
+use crate::app::Source;
+use crate::audit::{HeldRejects, Selection};
+use crate::fault::Fault;
+
+/// Of held rejects, in one unit.
+const MAX_UNIT_BYTES: usize = 32 << 20;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Replayed {
+    pub records: Books,
+    /// Records that stay held untried, because the app no longer has their source, or a sink or step that took them.
+    pub unfit: u64,
+    /// False where a pause, a reload or a shutdown has cut it short.
+    pub complete: bool,
+}
+
+/// The file that held rejects are from, as the app reads it today.
+struct File<'a> {
+    source: &'a Source,
+    name: &'a Path,
+    values: FileValues,
+    scope: Arc<str>,
+}
+
+impl<'a> File<'a> {
+    fn of(app: &'a App, held: &'a Held) -> Option<Self> {
+        let (source, name) =
+            (&app.sources[app.source_named(&held.origin.source)?], Path::new(OsStr::from_bytes(&held.origin.name)));
+        let envelope = source.file_fields.fields[source.name_fields()..].iter().map(|field| {
+            let text = held.envelope.iter().find(|(name, _)| *name == field.name).map_or("", |(_, text)| text);
+            parse_column(field.ty, &TimeZone::UTC, [text.as_bytes()].into_iter(), &mut |_, _| {})
+        });
+        Some(Self {
+            source,
+            name,
+            values: source.file_values(name, envelope.collect()),
+            scope: app.scope_of(name).ok()?,
+        })
+    }
+}
+
+/// A sink that has a new name would get the record a second time.
+fn knows_takers(app: &App, record: &HeldRecord) -> bool {
+    record.takers.iter().all(|taker| app.graph.taker(taker).is_some())
+}
+
+impl Order {
+    pub(super) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
+        let (shared, end, mut replayed) = (self.shared.clone(), self.all_committed().await?, Replayed::default());
+        let mut rejects = HeldRejects::new(&shared.app, &shared.store, selection, end);
+        let (mut gathered, mut bytes) = (Vec::<(HeldKey, Held)>::new(), 0);
+        while !replayed.complete && !*self.wind_down.borrow() {
+            let next = self.life.work(None, || rejects.next_batch())?;
+            let joins = |((unit, _), _): &(HeldKey, Held)| gathered.first().is_none_or(|((first, _), _)| first == unit);
+            if !next.as_ref().is_some_and(joins) || bytes >= MAX_UNIT_BYTES {
+                self.replay_unit(std::mem::take(&mut gathered), selection, &mut replayed).await?;
+                bytes = 0;
+            }
+            replayed.complete = next.is_none();
+            bytes += next.as_ref().map_or(0, |(_, held)| held.bytes());
+            gathered.extend(next);
+        }
+        if replayed.unfit > 0 {
+            let unfit = replayed.unfit;
+            tracing::warn!(
+                "rejects that stay held, since their source, or a sink or step that has had them, is gone: {unfit}"
+            );
+        }
+        self.all_committed().await.map(|_| replayed)
+    }
+
+    /// The batches are all from one file.
+    async fn replay_unit(
+        &mut self,
+        batches: Vec<(HeldKey, Held)>,
+        selection: &Selection,
+        replayed: &mut Replayed,
+    ) -> Result<(), Fault> {
+        let (app, Some((_, first))) = (self.shared.app.clone(), batches.first().cloned()) else { return Ok(()) };
+        let is_due = |record: &HeldRecord| selection.has_record(record) && knows_takers(&app, record);
+        let records = || batches.iter().flat_map(|(_, held)| &held.records);
+        let file = File::of(&app, &first);
+        let due = records().filter(|record| file.is_some() && is_due(record)).count() as u64;
+        replayed.unfit += records().filter(|record| selection.has_record(record)).count() as u64 - due;
+        let Some(File { source, name, mut values, scope }) = file.filter(|_| due > 0) else { return Ok(()) };
+
+        let lookups = self.shared.standing.catalog.pin(&app).map_err(Fault::Surroundings)?;
+        let label = Label::of_file(self.number(), source, name, texts(source, &values, &scope));
+        let (mut run, mut left) = (UnitRun::new(self, label, lookups.clone()), Vec::new());
+        for (key, mut held) in batches.into_iter().filter(|(_, held)| held.records.iter().any(is_due)) {
+            let records: Vec<HeldRecord> = held.records.extract_if(.., |record| is_due(record)).collect();
+            let Decoded { types, malformed, .. } =
+                source.feed.decode_again(&held.preamble, records.iter().map(|record| &record.raw[..]));
+            let takers = Takers::from_lists(
+                records.iter().map(|record| record.takers.iter().filter_map(|taker| app.graph.taker(taker))),
+            );
+            let batch =
+                SourceBatch { rows: records.len(), types, malformed, file: &mut values, scope: scope.clone(), takers };
+            held.records
+                .extend(run.replay_batch(app.graph.run_chain(&source.streams, batch, &lookups), records).await?);
+            held.records.sort_by_key(|record| record.number);
+            left.push((key, Some(held).filter(|held| !held.records.is_empty())));
+        }
+        run.close_windows(&[]).await?;
+        replayed.records += Books { read: due, ..run.books };
+        run.commit(Cause::Replay(first.origin.clone(), left), Counts { records: due, unknown_tags: 0 })
+            .await?
+            .map_err(Fault::Fatal)
+    }
+}

@@ -1,0 +1,123 @@
+//! Prepares a run of old input through today's app, on a state of its own and into another directory.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use millrace_checkpoint::{Access, AppStore, Database, LedgerEntry};
+use millrace_config::suggestion;
+
+use crate::app::Directory;
+use crate::audit::{Query, Selection, visit_ledger};
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::inbox::InputFile;
+use crate::files::{archive, ensure_path, paths};
+use crate::{App, Options, StartError, Task, state};
+
+/// What [`crate::Server::open`] needs for it.
+pub struct Rerun {
+    pub app: App,
+    /// To be deleted when all is done. While it is there, the same command goes on where this one ended.
+    pub state: PathBuf,
+    pub options: Options,
+}
+
+impl Rerun {
+    /// Takes the `named` files, or without any those that the query finds in the ledger. It only reads `state`.
+    pub fn prepare(
+        app: App,
+        state: &Path,
+        query: &Query,
+        named: &[PathBuf],
+        output: &Path,
+    ) -> Result<Self, StartError> {
+        let scratch = paths::rerun_state(output);
+        if !scratch.exists() && fs::read_dir(output).is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(StartError::Unfit(format!("{} is not empty; name a new directory", output.display())));
+        }
+        let files = match named {
+            [] => archived(&app, state, Selection::parse(query, Selection::OF_FILES, &app)?)?,
+            _ => named.iter().map(|path| chosen(&app, query, path)).collect::<Result<_, _>>()?,
+        };
+        if files.is_empty() {
+            return Err(StartError::Failed("the ledger has no such file".into()));
+        }
+        copy_lookups(state, &scratch)?;
+        let options = Options { once: true, task: Task::Files(files), flush: vec![String::new()], reset: Vec::new() };
+        Ok(Self { app: app.redirected(output), state: scratch, options })
+    }
+}
+
+fn input_file(path: &Path, source: usize, name: PathBuf) -> Result<InputFile, StartError> {
+    // Files of one name must not be taken for each other when a rerun is resumed.
+    let directory = Directory { spelled: path.to_string_lossy().into_owned(), path: PathBuf::new() };
+    let file = InputFile::at(path.to_owned(), source, directory, name)?.filter(|_| path.is_file());
+    file.ok_or_else(|| StartError::Unfit(format!("{} is not a file", path.display())))
+}
+
+fn chosen(app: &App, query: &Query, path: &Path) -> Result<InputFile, StartError> {
+    let name = path.file_name().unwrap_or_default();
+    let wanting = Vec::from_iter(
+        (0..app.sources.len()).filter(|at| app.sources.len() == 1 || app.sources[*at].intake.wants(name)),
+    );
+    let source = match (&query[..], &wanting[..]) {
+        ([], [only]) => Ok(*only),
+        ([], _) => Err(format!("its name does not tell which source {} is for; give --source", path.display())),
+        ([(option, source)], _) if option == "source" => app.source_named(source).ok_or_else(|| {
+            format!(
+                "the app has no source `{source}`; {}",
+                suggestion(source, app.sources.iter().map(|source| &*source.name))
+            )
+        }),
+        _ => Err("files that are named cannot also be selected from the ledger".to_owned()),
+    };
+    input_file(path, source.map_err(StartError::Unfit)?, name.into())
+}
+
+/// In the order in which they were first read. None may be missing.
+fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFile>, StartError> {
+    let selection = selection.with_outcome("committed");
+    let entries = state::read(app, state, |store: &AppStore| {
+        let mut entries: Vec<LedgerEntry> = Vec::new();
+        let keep = |entry| {
+            entries.push(LedgerEntry { outputs: Vec::new(), lookups: Vec::new(), ..entry });
+            ControlFlow::Continue(())
+        };
+        visit_ledger(store, &selection, keep).map(|()| entries).map_err(StartError::from)
+    })?;
+    let mut files = Vec::new();
+    for (entry, input) in entries.iter().rev().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
+        let name = PathBuf::from(OsStr::from_bytes(&input.name));
+        let lacking = |why: &str| {
+            StartError::Failed(format!("{name:?} of unit {} {why}; select fewer files, or name them", entry.unit))
+        };
+        let source =
+            app.source_named(&input.source).ok_or_else(|| lacking("is from a source that the app no longer has"))?;
+        if input.offset.is_some() {
+            return Err(lacking("is a part of a growing file"));
+        }
+        let path = archive::find(app, &app.sources[source].intake, entry, input)?
+            .ok_or_else(|| lacking("is not in the archive as it was read"))?;
+        files.push(input_file(&path, source, name)?);
+    }
+    Ok(files)
+}
+
+/// A rerun that is resumed keeps the versions that it began with.
+fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
+    let (original, copy) = (paths::lookup_database(state), paths::lookup_database(scratch));
+    if copy.exists() || !Database::exists(&original)? {
+        return Ok(());
+    }
+    let unfinished = copy.with_extension("new");
+    state::undisturbed(std::slice::from_ref(&original), || {
+        if_present(fs::remove_dir_all(&unfinished)).doing("delete", &unfinished)?;
+        ensure_path(&unfinished)?;
+        Ok(Database::open(&original, Access::ReadOnly)?
+            .pour_into(&Database::open(&unfinished, Access::CreateIfMissing)?)?)
+    })?;
+    fs::rename(&unfinished, &copy).doing("create", &copy).map_err(Fault::into)
+}

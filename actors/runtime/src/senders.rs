@@ -1,0 +1,263 @@
+//! Who has sent files, when, and which of their sequence numbers are missing.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use bincode::{Decode, Encode};
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{AppStore, Change, StoreError};
+use millrace_config::Node;
+use millrace_formats::Schema;
+use millrace_formats::value::excerpt;
+use millrace_operators::{FileExpression, FileValues};
+use serde::Serialize;
+
+use crate::app::Source;
+use crate::notes;
+
+/// For one source.
+const MAX_SENDERS: usize = 10_000;
+/// For one sender. Older gaps still count as missing, and can no longer be closed.
+const MAX_GAPS: usize = 1_000;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_NUMBER: usize = 999_999_999_999_999_999;
+
+/// A source's `sequence`.
+pub(crate) struct Sequence {
+    sender: Option<FileExpression>,
+    number: FileExpression,
+    pub(crate) cycle: Option<Cycle>,
+}
+
+/// The numbers that a sender goes round.
+pub(crate) type Cycle = RangeInclusive<i64>;
+
+/// What a file says of where it is from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Postmark {
+    pub(crate) sender: String,
+    pub(crate) number: Option<i64>,
+}
+
+impl Sequence {
+    pub(crate) fn read(node: &Node, file: &Schema, zone: &TimeZone) -> Option<Self> {
+        let options = node.fields(&["sender", "number", "wraps"])?;
+        let sender = options.optional("sender", |node| FileExpression::read(node, file, zone));
+        let number = options.required("number").and_then(|node| FileExpression::read(node, file, zone));
+        let cycle = options.optional("wraps", |wraps| {
+            let options = wraps.fields(&["after", "to"])?;
+            let first = options.required("to")?.count(0..=MAX_NUMBER - 2)?;
+            Some(first as i64..=options.required("after")?.count(first + 2..=MAX_NUMBER)? as i64)
+        });
+        Some(Self { sender: sender?, number: number?, cycle: cycle? })
+    }
+
+    pub(crate) fn postmark(&self, file: &FileValues) -> Result<Postmark, String> {
+        let sender = self.sender.as_ref().map_or(Ok(String::new()), |sender| sender.text(file));
+        let sender = sender.map_err(|why| format!("its sender cannot be told: {why}"))?;
+        let text = self.number.text(file).map_err(|why| format!("its sequence number cannot be told: {why}"))?;
+        let range = self.cycle.clone().unwrap_or(0..=MAX_NUMBER as i64);
+        match text.trim().parse().ok().filter(|number| range.contains(number)) {
+            _ if sender.len() > MAX_NAME_BYTES => {
+                Err(format!("its sender's name is past the limit of {MAX_NAME_BYTES} bytes"))
+            }
+            None => Err(format!(
+                "its sequence number `{}` is not from {} to {}",
+                excerpt(&text),
+                range.start(),
+                range.end()
+            )),
+            number => Ok(Postmark { sender, number }),
+        }
+    }
+}
+
+/// Numbers are kept as positions, which go on counting where the numbers wrap around.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+pub(crate) struct Sender {
+    /// When its last file was committed, in microseconds since the epoch.
+    heard_at: i64,
+    /// The lowest and the highest position that it has sent.
+    span: Option<(i128, i128)>,
+    /// The first and last position of each, in order.
+    gaps: Vec<(i128, i128)>,
+    /// The files of the gaps that are no longer listed.
+    unlisted: u64,
+}
+
+/// By source and name.
+pub(crate) type Senders = BTreeMap<(String, String), Sender>;
+
+pub(crate) fn load(store: &AppStore) -> Result<Senders, StoreError> {
+    let entry = |(key, sender): (Vec<u8>, Sender)| {
+        let key = String::from_utf8_lossy(&key);
+        key.split_once('\0').map(|(source, name)| ((source.to_owned(), name.to_owned()), sender))
+    };
+    Ok(store.notes(notes::SENDERS)?.into_iter().filter_map(entry).collect())
+}
+
+/// Notes a file that commits at this time, where its source keeps track. The error says why the file must fail.
+pub(crate) fn hear(
+    senders: &mut Senders,
+    source: &Source,
+    postmark: Postmark,
+    now: i64,
+) -> Result<Option<Change>, String> {
+    if !source.has_senders() {
+        return Ok(None);
+    }
+    let (key, cycle) = ((source.name.clone(), postmark.sender.clone()), source.cycle());
+    if !senders.contains_key(&key) && of_source(senders, &source.name).count() >= MAX_SENDERS {
+        return Err(format!("its sender would be one past the limit of {MAX_SENDERS} for a source"));
+    }
+    let sender = senders.entry(key).or_default();
+    let missing = sender.missing_files();
+    sender.heard_at = now;
+    postmark.number.into_iter().for_each(|number| sender.receive(number, cycle));
+    if sender.missing_files() > missing {
+        tracing::warn!("{}", sender.status(&source.name, &postmark.sender, cycle));
+    }
+    Ok(Some(notes::put(notes::sender(&source.name, &postmark.sender), sender)))
+}
+
+/// Those that this source keeps track of today, each with when it was last heard.
+pub(crate) fn statuses<'a>(senders: &'a Senders, source: &'a Source) -> impl Iterator<Item = (SenderStatus, i64)> + 'a {
+    let names_them = source.sequence.as_ref().is_some_and(|sequence| sequence.sender.is_some());
+    let current =
+        of_source(senders, &source.name).filter(move |(name, _)| source.has_senders() && name.is_empty() != names_them);
+    current.map(|(name, sender)| {
+        let unnumbered = Sender { heard_at: sender.heard_at, ..Sender::default() };
+        (
+            if source.sequence.is_some() { sender } else { &unnumbered }.status(&source.name, name, source.cycle()),
+            sender.heard_at,
+        )
+    })
+}
+
+fn of_source<'a>(senders: &'a Senders, source: &'a str) -> impl Iterator<Item = (&'a str, &'a Sender)> {
+    let from_first = senders.range((source.to_owned(), String::new())..);
+    from_first.take_while(move |((its, _), _)| its == source).map(|((_, name), sender)| (name.as_str(), sender))
+}
+
+fn number_at(position: i128, cycle: Option<&Cycle>) -> i64 {
+    let wrapped = |cycle: &Cycle| {
+        let (first, last) = (i128::from(*cycle.start()), i128::from(*cycle.end()));
+        first + (position - first).rem_euclid(last - first + 1)
+    };
+    cycle.map_or(position, wrapped) as i64
+}
+
+impl Sender {
+    /// In a cycle, a number up to half a turn ahead of the highest is new, and any other is late.
+    fn receive(&mut self, number: i64, cycle: Option<&Cycle>) {
+        let (lowest, highest) = self.span.unwrap_or((number.into(), number.into()));
+        let position = cycle.map_or(number.into(), |cycle| {
+            let turn = i128::from(cycle.end() - cycle.start()) + 1;
+            let ahead = (i128::from(number) - highest).rem_euclid(turn);
+            highest + if ahead <= turn / 2 { ahead } else { ahead - turn }
+        });
+        let parts = |(first, last): (i128, i128)| match (first..=last).contains(&position) {
+            true => [(first, position - 1), (position + 1, last)],
+            false => [(first, last), (1, 0)],
+        };
+        let (below, above) = ((position + 1, lowest - 1), (highest + 1, position - 1));
+        let gaps = [below].into_iter().chain(self.gaps.iter().copied().flat_map(parts)).chain([above]);
+        self.gaps = gaps.filter(|(first, last)| first <= last).collect();
+        self.span = Some((lowest.min(position), highest.max(position)));
+        if self.gaps.len() > MAX_GAPS {
+            self.unlisted = self.unlisted.saturating_add(length(&self.gaps.remove(0)));
+        }
+    }
+
+    fn missing_files(&self) -> u64 {
+        self.gaps.iter().map(length).fold(self.unlisted, u64::saturating_add)
+    }
+
+    fn status(&self, source: &str, name: &str, cycle: Option<&Cycle>) -> SenderStatus {
+        let gap = |(first, last): &(i128, i128)| Gap { first: number_at(*first, cycle), last: number_at(*last, cycle) };
+        SenderStatus {
+            source: source.to_owned(),
+            sender: name.to_owned(),
+            last_number: self.span.map(|(_, highest)| number_at(highest, cycle)),
+            last_file_at: crate::clock::text(self.heard_at),
+            missing_files: self.missing_files(),
+            gaps: self.gaps.iter().map(gap).collect(),
+        }
+    }
+}
+
+fn length((first, last): &(i128, i128)) -> u64 {
+    u64::try_from(last - first + 1).unwrap_or(u64::MAX)
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SenderStatus {
+    pub source: String,
+    pub sender: String,
+    pub last_number: Option<i64>,
+    pub last_file_at: String,
+    pub missing_files: u64,
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Gap {
+    pub first: i64,
+    pub last: i64,
+}
+
+/// For a message, so it names only the first few gaps.
+impl std::fmt::Display for SenderStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const SHOWN: usize = 5;
+        let gap =
+            |Gap { first, last }: &Gap| if first == last { first.to_string() } else { format!("{first} to {last}") };
+        let gaps: Vec<String> =
+            self.gaps.iter().take(SHOWN).map(gap).chain((self.gaps.len() > SHOWN).then(|| "...".into())).collect();
+        let sender = if self.sender.is_empty() { String::new() } else { format!(" of {:?}", self.sender) };
+        write!(f, "`{}` lacks these sequence numbers{sender}: {}", self.source, gaps.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn gaps(numbers: &[i64], cycle: Option<Cycle>) -> Vec<(i64, i64)> {
+        let mut sender = Sender::default();
+        numbers.iter().for_each(|number| sender.receive(*number, cycle.as_ref()));
+        sender.status("", "", cycle.as_ref()).gaps.iter().map(|gap| (gap.first, gap.last)).collect()
+    }
+
+    #[test]
+    fn a_gap_opens_across_the_wrap_and_a_late_file_closes_its_part() {
+        assert_eq!(gaps(&[98, 99, 1, 2], Some(1..=99)), []);
+        assert_eq!(gaps(&[97, 3], Some(1..=99)), [(98, 2)]);
+        assert_eq!(gaps(&[97, 3, 99, 3], Some(1..=99)), [(98, 98), (1, 2)]);
+        assert_eq!(gaps(&[99, 1], Some(0..=99)), [(0, 0)]);
+        assert_eq!(gaps(&[2, 99], Some(1..=99)), [(1, 1)], "the first to arrive need not be the first");
+        assert_eq!(gaps(&[5, 9, 2, 7], None), [(3, 4), (6, 6), (8, 8)]);
+    }
+
+    #[test]
+    fn what_is_missing_is_what_never_came_in_any_order_and_over_many_turns() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut sender, mut sent) = (Sender::default(), BTreeSet::new());
+        for step in 0..900 {
+            let position = step + random.i64(0..10);
+            sent.insert(position);
+            sender.receive(position % 50, Some(&(0..=49)));
+            let expected = sent.last().unwrap() - sent.first().unwrap() + 1 - sent.len() as i64;
+            assert_eq!(sender.missing_files(), expected as u64);
+        }
+    }
+
+    #[test]
+    fn gaps_past_the_limit_still_count() {
+        let mut sender = Sender::default();
+        (0..=2 * MAX_GAPS as i64).for_each(|half| sender.receive(2 * half, None));
+        assert_eq!((sender.gaps.len(), sender.missing_files()), (MAX_GAPS, 2 * MAX_GAPS as u64));
+    }
+}

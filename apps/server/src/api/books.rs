@@ -1,0 +1,44 @@
+//! Routes for an app's ledger, rejects and senders.
+
+use actix_web::http::StatusCode;
+use actix_web::{HttpRequest, HttpResponse, web};
+use millrace_runtime::{Query, Question, Server};
+
+use super::Problem;
+
+type Reply = Result<HttpResponse, Problem>;
+
+fn app_and_query(request: &HttpRequest) -> (String, Query) {
+    let query = form_urlencoded::parse(request.query_string().as_bytes()).into_owned().collect();
+    (request.match_info().query("app").to_owned(), query)
+}
+
+pub(super) async fn ask(question: Question, server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, query) = app_and_query(&request);
+    Ok(HttpResponse::Ok().json(web::block(move || server.ask(&app, question, &query)).await??))
+}
+
+pub(super) async fn replay(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, query) = app_and_query(&request);
+    Ok(HttpResponse::Ok().json(server.replay(&app, &query).await?))
+}
+
+pub(super) async fn retry(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, query) = app_and_query(&request);
+    Ok(HttpResponse::Ok().json(server.retry(&app, &query).await?))
+}
+
+pub(super) async fn forget_sender(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, mut query) = app_and_query(&request);
+    let mut take = |wanted: &str| query.iter().position(|(name, _)| name == wanted).map(|at| query.remove(at).1);
+    let (Some(source), sender, true) = (take("source"), take("sender").unwrap_or_default(), query.is_empty()) else {
+        return Err(Problem::new(
+            StatusCode::BAD_REQUEST,
+            "this route takes one `source`, and one `sender` if the source names them",
+        ));
+    };
+    match server.forget_sender(&app, &source, &sender).await? {
+        true => Ok(HttpResponse::Ok().json(serde_json::json!({ "source": source, "sender": sender }))),
+        false => Err(Problem::new(StatusCode::NOT_FOUND, "there is no such sender")),
+    }
+}

@@ -1,0 +1,143 @@
+//! `files` and `senders`.
+
+use millrace_runtime::{Question, forget_sender};
+use serde_json::Value;
+
+use crate::cli::{FilesOptions, SendersOptions};
+use crate::failure::{Failure, say};
+use crate::target::{Target, with_hint};
+
+/// Names come from outside, and must not steer a terminal.
+pub(crate) fn shown(value: &Value) -> String {
+    let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.chars().map(visible).collect(),
+        other => other.to_string(),
+    }
+}
+
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Each entry as `name value`, with commas between.
+pub(crate) fn pairs(map: &Value) -> String {
+    Vec::from_iter(map.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {value}"))).join(", ")
+}
+
+/// A line for the headings, and one for each row. A column is its heading, and a JSON pointer to its value.
+fn table(columns: &[(&str, &str)], rows: &[Value]) -> Vec<String> {
+    let mut lines = vec![String::new(); rows.len() + 1];
+    for (heading, pointer) in columns {
+        let values = Vec::from_iter(rows.iter().map(|row| row.pointer(pointer).unwrap_or(&Value::Null)));
+        let cells = Vec::from_iter([heading.to_string()].into_iter().chain(values.iter().map(|value| shown(value))));
+        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
+        let is_numeric = values.iter().any(|value| value.is_number());
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            *line += &if is_numeric { format!("{cell:>width$}  ") } else { format!("{cell:width$}  ") };
+        }
+    }
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+}
+
+pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
+    let FilesOptions { outcome, reason, checksum, limit, before, .. } = options;
+    let more = [("outcome", outcome), ("reason", reason), ("checksum", checksum), ("limit", limit), ("before", before)];
+    let page = Target::of(&options.target)?.ask(Question::Files, &options.selectors.query(&more))?;
+    let units = items(&page["units"]);
+    if options.json {
+        say(format_args!("{page:#}"));
+        return Ok(());
+    }
+    let columns = [
+        ("unit", "/unit"),
+        ("committed", "/committed_at"),
+        ("outcome", "/outcome"),
+        ("read", "/records/read"),
+        ("passed", "/records/passed"),
+        ("filtered", "/records/filtered"),
+        ("rejected", "/records/rejected"),
+        ("duplicate", "/records/duplicate"),
+        ("source", "/source"),
+        ("file", "/file"),
+    ];
+    let lines = table(&columns, units);
+    say(&lines[0]);
+    for (line, unit) in lines[1..].iter().zip(units) {
+        say(line);
+        details(unit, options.long).for_each(|(name, text)| say(format_args!("      {name:13} {text}")));
+    }
+    if !page["next"].is_null() {
+        say(format_args!("There are older units: --before {}", page["next"]));
+    }
+    Ok(())
+}
+
+fn details(unit: &Value, is_long: bool) -> impl Iterator<Item = (&'static str, String)> {
+    let mut details = vec![("cause", shown(&unit["cause"])), ("of unit", shown(&unit["of_unit"]))];
+    if is_long {
+        let unknown_tags = Some(&unit["unknown_tags"]).filter(|count| **count != 0).map(shown).unwrap_or_default();
+        details.extend([
+            ("from byte", shown(&unit["start_byte"])),
+            ("bytes", shown(&unit["bytes"])),
+            ("checksum", shown(&unit["checksum"])),
+        ]);
+        details.extend([
+            ("lookups", pairs(&unit["lookups"])),
+            ("rejects", pairs(&unit["rejects"])),
+            ("unknown tags", unknown_tags),
+        ]);
+        for output in items(&unit["outputs"]) {
+            let file = if output["file"].is_null() { "discarded".to_owned() } else { shown(&output["file"]) };
+            details.push(("output", format!("{}: {file}, rows: {}", shown(&output["sink"]), output["rows"])));
+        }
+    }
+    details.into_iter().filter(|(_, text)| !text.is_empty())
+}
+
+pub(crate) fn senders(options: &SendersOptions) -> Result<(), Failure> {
+    let target = Target::of(&options.target)?;
+    if let Some(whom) = &options.forget {
+        return forget(&target, whom);
+    }
+    let mut senders = target.ask(Question::Senders, &Vec::new())?;
+    if options.json {
+        say(format_args!("{senders:#}"));
+        return Ok(());
+    }
+    for sender in senders.as_array_mut().into_iter().flatten() {
+        let gap = |gap: &Value| {
+            if gap["first"] == gap["last"] { shown(&gap["first"]) } else { format!("{}-{}", gap["first"], gap["last"]) }
+        };
+        sender["gaps"] = Vec::from_iter(items(&sender["gaps"]).iter().map(gap)).join(", ").into();
+    }
+    let columns = [
+        ("source", "/source"),
+        ("sender", "/sender"),
+        ("last file", "/last_file_at"),
+        ("number", "/last_number"),
+        ("missing", "/missing_files"),
+        ("gaps", "/gaps"),
+    ];
+    table(&columns, items(&senders)).iter().for_each(say);
+    Ok(())
+}
+
+fn forget(target: &Target, whom: &str) -> Result<(), Failure> {
+    let (source, sender) = whom.split_once('/').unwrap_or((whom, ""));
+    match target {
+        Target::Server(remote) => drop(remote.call(
+            "DELETE",
+            "senders",
+            &vec![("source".into(), source.into()), ("sender".into(), sender.into())],
+        )?),
+        Target::State(app, state) => {
+            if !forget_sender(app, state, source, sender).map_err(|error| with_hint(error.into(), app.name()))? {
+                return Err(Failure::Failed("there is no such sender".into()));
+            }
+        }
+    }
+    say(format_args!("Forgot {whom}"));
+    Ok(())
+}

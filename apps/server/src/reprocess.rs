@@ -1,0 +1,74 @@
+//! `reprocess` and `rerun`.
+
+use millrace_runtime::{Books, Options, Query, Question, Rerun, Task};
+use tracing::Level;
+
+use crate::books::{items, pairs, shown};
+use crate::cli::{ReprocessOptions, RerunOptions};
+use crate::failure::{Failure, say};
+use crate::logging::{self, LogFormat};
+use crate::target::{self, Remote, Target, with_hint};
+use crate::{run, summary};
+
+pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
+    logging::start(LogFormat::Text, Level::WARN);
+    let (target, query) = (Target::of(&options.target)?, options.selectors.query(&[("reason", &options.reason)]));
+    match target {
+        _ if options.dry_run => {
+            let held = target.ask(Question::Rejects, &query)?;
+            let (records, reasons) =
+                (summary::count(held["records"].as_u64().unwrap_or(0), "record"), pairs(&held["reasons"]));
+            say(format_args!("{records} would be replayed{}{reasons}", if reasons.is_empty() { "" } else { ": " }));
+            Ok(())
+        }
+        Target::Server(remote) if options.failed => retry(&remote, &query),
+        Target::Server(remote) => replay(&remote, &query),
+        Target::State(app, state) => {
+            // Refuses a state that is not there, which a run would create.
+            millrace_runtime::ask_state(&app, &state, Question::Senders, &Vec::new())?;
+            let (name, task) =
+                (app.name().to_owned(), if options.failed { Task::Retry(query) } else { Task::Replay(query) });
+            let options = Options { once: true, task, ..Options::default() };
+            let done = run::once(vec![*app], &state, &options, None).map_err(|failure| with_hint(failure, &name))?;
+            done.result()
+        }
+    }
+}
+
+fn replay(remote: &Remote, query: &Query) -> Result<(), Failure> {
+    let replayed = remote.call("POST", "rejects/replay", query)?;
+    let records: Books =
+        serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
+    say(format_args!("replayed {}", summary::books(&records)));
+    if let Some(unfit @ 1..) = replayed["unfit"].as_u64() {
+        say(format_args!(
+            "{} stayed held: their source, or a sink or step that has had them, is gone",
+            summary::count(unfit, "record")
+        ));
+    }
+    match replayed["complete"] == true {
+        true => Ok(()),
+        false => Err(Failure::Failed("the app was interrupted; ask again for the rest".into())),
+    }
+}
+
+fn retry(remote: &Remote, query: &Query) -> Result<(), Failure> {
+    let retried = remote.call("POST", "files/retry", query)?;
+    let (files, blocked) = (items(&retried["files"]), items(&retried["blocked"]));
+    say(format_args!("{} will be tried again", summary::count(files.len() as u64, "file")));
+    files.iter().for_each(|file| say(format_args!("  {}", shown(file))));
+    blocked.iter().for_each(|file| say(format_args!("{} stays, since a file of its name is waiting", shown(file))));
+    Ok(())
+}
+
+pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
+    logging::start(LogFormat::Text, Level::WARN);
+    let (app, state) = target::load(&options.app, &options.settings, options.state.as_ref())?;
+    let Rerun { app, state, options } =
+        Rerun::prepare(app, &state, &options.selectors.query(&[]), &options.files, &options.output)?;
+    let done = run::once(vec![app], &state, &options, None)?;
+    if !done.was_interrupted {
+        std::fs::remove_dir_all(&state).map_err(Failure::cannot(format!("delete {}", state.display())))?;
+    }
+    done.result()
+}

@@ -1,0 +1,81 @@
+//! The app that a command is about: on a state directory, or in a running server.
+
+use std::path::{Path, PathBuf};
+
+use millrace_runtime::{App, Query, Question, ask_state};
+use serde_json::Value;
+
+use crate::cli::{Apps, DEFAULT_ADDRESS, TargetOptions};
+use crate::client::Client;
+use crate::failure::Failure;
+use crate::run;
+
+pub(crate) enum Target {
+    State(Box<App>, PathBuf),
+    Server(Remote),
+}
+
+pub(crate) struct Remote {
+    client: Client,
+    app: String,
+}
+
+/// An app, and its state directory.
+pub(crate) fn load(
+    file: &Path,
+    settings: &[(String, String)],
+    state: Option<&PathBuf>,
+) -> Result<(App, PathBuf), Failure> {
+    let app = run::load(&Apps { files: vec![file.to_owned()], settings: settings.to_vec() })?.remove(0);
+    let state = state.cloned().unwrap_or_else(|| app.default_state());
+    Ok((app, state))
+}
+
+impl Target {
+    pub(crate) fn of(TargetOptions { app, settings, state, url }: &TargetOptions) -> Result<Self, Failure> {
+        let name =
+            app.to_str().filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)));
+        let remote = |name: &str| {
+            Self::Server(Remote {
+                client: Client::new(url.as_deref().unwrap_or(DEFAULT_ADDRESS)),
+                app: name.to_owned(),
+            })
+        };
+        match name {
+            Some(name) if url.is_some() || !app.is_file() && state.is_none() && settings.is_empty() => Ok(remote(name)),
+            _ if url.is_some() => Ok(remote(load(app, settings, None)?.0.name())),
+            _ => load(app, settings, state.as_ref()).map(|(app, state)| Self::State(Box::new(app), state)),
+        }
+    }
+
+    pub(crate) fn ask(&self, question: Question, query: &Query) -> Result<Value, Failure> {
+        let route = match question {
+            Question::Files => "files",
+            Question::Rejects => "rejects",
+            Question::Senders => "senders",
+        };
+        match self {
+            Self::State(app, state) => Ok(ask_state(app, state, question, query)?),
+            Self::Server(remote) => remote.call("GET", route, query),
+        }
+    }
+}
+
+impl Remote {
+    pub(crate) fn call(&self, method: &str, route: &str, query: &Query) -> Result<Value, Failure> {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let reply = self.client.send(method, &format!("/v1/apps/{}/{route}?{query}", self.app), Vec::new())?;
+        serde_json::from_reader(std::io::BufReader::new(reply.into_reader()))
+            .map_err(Failure::cannot("read the server's answer"))
+    }
+}
+
+/// For a command that has found the state locked.
+pub(crate) fn with_hint(failure: Failure, app: &str) -> Failure {
+    match failure {
+        Failure::Failed(message) if message.contains(millrace_runtime::STATE_IN_USE) => Failure::Failed(format!(
+            "{message}. To ask that server, give the app's name, `{app}`, in place of its file"
+        )),
+        other => other,
+    }
+}
