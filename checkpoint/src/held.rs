@@ -39,8 +39,18 @@ pub struct HeldRecord {
     pub number: u64,
     pub raw: Vec<u8>,
     pub reasons: Vec<String>,
-    /// The sinks and stateful steps that have taken it, and must not get it again.
-    pub takers: Vec<String>,
+    pub takers: Vec<Taker>,
+}
+
+/// A sink or stateful step that has taken a record, and must not get it again.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Taker {
+    pub label: String,
+    /// Of a step's state, which keeps it through a rename.
+    pub slot: Option<u64>,
+    /// Which copy it took, where branches meet above it, and a mark of how those were numbered.
+    pub copy: u32,
+    pub lineage: u64,
 }
 
 fn key((unit, batch): HeldKey) -> Vec<u8> {

@@ -141,6 +141,11 @@ impl AppStore {
         self.steps.iter().map(|(name, step)| (name.as_str(), &step.shape)).collect()
     }
 
+    /// Each stateful step's name, and the number that its state is stored under.
+    pub fn slots(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.steps.iter().map(|(name, step)| (name.as_str(), step.slot))
+    }
+
     /// Makes these the steps of the state, and deletes the state of every stored step that none of them inherits.
     pub fn declare(&mut self, declarations: &[Declaration]) -> Result<(), StoreError> {
         let declare = |Declaration { step, shape, inherits }: &Declaration| {
@@ -188,6 +193,15 @@ impl AppStore {
         let prefix = [NOTES, prefix].concat();
         self.database.scan(&prefix, |key, value| codec::decode(value).map(|note| notes.push((key.to_vec(), note))))?;
         Ok(notes)
+    }
+
+    pub fn has_notes(&self, prefix: &[u8]) -> Result<bool, StoreError> {
+        let mut has_any = false;
+        self.database.scan_from(None, Family::Usual, &[NOTES, prefix].concat(), &[], |_, _| {
+            has_any = true;
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(has_any)
     }
 
     /// For changes that belong to no unit.

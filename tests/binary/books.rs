@@ -54,6 +54,11 @@ fn a_gap_outlasts_a_restart_until_its_files_come_or_it_is_forgotten() {
     site.deliver("b_9", file(4, "T,2,1.25"));
     assert_says(&site.run_once(0, ""), "missing  `drop` lacks these sequence numbers of \"a\": 99 to 1");
 
+    site.deliver("a_2", file(7, "T,2,1.25"));
+    assert_says(&site.run_once(1, ""), "its sequence number 2 has come before");
+    site.edit("wraps:", "repeats: accept, wraps:");
+    site.expect(0, "reprocess app.yaml --failed");
+
     let (server, missing) = (site.serve(""), r#"millrace_sequence_missing_files{app="app",source="drop"}"#);
     wait_for("the gaps", || server.metric(missing) == 3.0);
     site.deliver("a_99", file(5, "T,9,1.25"));

@@ -77,11 +77,8 @@ fn abort_everywhere(prepare: impl Fn(&Site) + Sync) -> Vec<String> {
             for nth in 1..=*passes {
                 let (site, mut seen) = (prepared(), Seen::default());
                 seen.take_outputs(&site);
-                // Units that share a commit pass some points less often, and chains do not always run ahead as far.
-                assert!(
-                    abort_at(&site, point, nth) || nth > 1 || point.starts_with("discard_held"),
-                    "{point} was not reached"
-                );
+                // Units that share a commit pass some points less often.
+                assert!(abort_at(&site, point, nth) || nth > 1, "{point} was not reached");
                 seen.take_outputs(&site);
                 assert_eq!(seen.finish(&site), undisturbed, "after an abort at {point}, pass {nth}");
             }
@@ -105,7 +102,11 @@ fn an_abort_at_any_durable_step_changes_no_byte() {
 #[test]
 fn nor_does_one_during_recovery() {
     let points = abort_everywhere(|site| {
+        // One file comes later, so that there is work left however many units have shared the first commit.
+        let last = site.path(format!("in/{}", site.names("in").pop().unwrap()));
+        fs::rename(&last, site.path("later")).unwrap();
         assert!(abort_at(site, "rename.after", 1));
+        fs::rename(site.path("later"), last).unwrap();
         site.write("out/.staging/000000000099.calls", "what no commit names");
     });
     assert!(points.contains(&"clear_staging".to_owned()));

@@ -94,3 +94,34 @@ fn a_long_file_is_taken_in_parts() {
     append(&site, "log", &(0..40).fold("id,note\n".to_owned(), |text, id| text + &format!("{id},\"\n{note}\"\n")));
     assert_says(&site.run_once(0, ""), "3 committed, 0 duplicate, 0 failed\n  records  40 read = 40 passed");
 }
+
+#[test]
+fn neither_an_edit_of_the_app_nor_a_later_quote_makes_a_file_new() {
+    let site = site();
+    site.edit("    schema:", "    format: { csv: { header: false } }\n    schema:");
+    append(&site, "log", "0,\"open\n1,a\n");
+    site.run_once(0, "");
+    append(&site, "log", "2,5\"\n");
+    site.run_once(0, "");
+    for (id, (from, to)) in (3..).zip([("header: false", "header: false, skip_lines: 1"), ("drop:", "renamed:")]) {
+        site.edit(from, to);
+        append(&site, "log", &format!("{id},x\n"));
+        site.run_once(0, "");
+    }
+    assert_eq!((site.rows("rows").join(" "), site.rejects().len()), ("1,a 2,\"5\"\"\" 3,x 4,x".to_owned(), 1));
+    site.edit("growing: true", "read_only: true");
+    assert_says(&site.run_once(2, ""), "was `growing`, and would now read its files a second time");
+}
+
+#[test]
+fn a_short_file_with_a_known_first_record_and_a_last_line_that_ends_in_cr_are_read() {
+    let site = site();
+    append(&site, "a", "id,note\n0,start\n1,a record that is longer than the others\n");
+    site.run_once(0, "");
+    append(&site, "b", "id,note\n0,start\n2,b\n");
+    append(&site, "c", "id,note\r3,c\r");
+    site.run_once(0, "");
+    append(&site, "c", "\n4,d\r\n");
+    site.run_once(0, "");
+    assert_eq!(site.rows("rows")[2..], ["0,start", "2,b", "3,c", "4,d"]);
+}

@@ -57,16 +57,13 @@ fn assert_each_passed_once(site: &Site) {
     assert_eq!(site.rows("seen"), ["ann,1", "bob,2", "bob,5", "cy,3"]);
     assert_eq!(site.rows("rated"), ["ann,10,B1,a.csv", "bob,200,B1,a.csv", "cy,30,B1,a.csv", "bob,500,B2,b.csv"]);
     assert_eq!(site.rows("daily"), ["ann,10", "bob,700", "cy,30"]);
-    assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "1 record would be replayed: malformed 1\n");
+    assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "1 record held: malformed 1\n");
 }
 
 #[test]
 fn a_record_resumes_where_it_was_refused_and_passes_once_however_often_it_is_asked_for() {
     let site = site();
-    assert_eq!(
-        site.expect(0, "reprocess app.yaml --dry-run"),
-        "5 records would be replayed: malformed 1, no_plan 2, no_price 2\n"
-    );
+    assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "5 records held: malformed 1, no_plan 2, no_price 2\n");
     assert_says(&site.expect(0, "reprocess app.yaml"), "5 read = 0 passed + 0 filtered + 5 rejected");
     let again = &site.rejects()[5];
     assert_eq!((&again["file"], &again["record"], &again["reason"]), (&json!("a.csv"), &json!(2), &json!("no_price")));
@@ -100,6 +97,8 @@ fn rejects_of_a_unit_that_never_committed_are_not_held() {
     site.deliver("c.csv", "B3\ndee,2026-03-01 10:00:00,1\n");
     site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", "hold.after=abort").output().unwrap();
     site.deliver("c.csv", "B3\n");
+    let killed = site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", "discard_held.before=abort").output();
+    assert!(killed.unwrap().status.code().is_none());
     site.run_once(0, "");
     assert_says(&site.expect(0, "reprocess app.yaml --dry-run --file c.csv"), "0 records");
 }
@@ -144,7 +143,7 @@ fn a_replay_reads_by_todays_rules_and_never_feeds_a_renamed_sink_twice() {
         "  steps:\n    - set: { units: \"CAST(split_part(spelled, '.', 1) AS int)\" }\n    - lookup",
     );
     site.edit("  seen:", "  shown:");
-    assert_says(&site.expect(0, "reprocess app.yaml"), "that has had them, is gone: 2");
+    assert_says(&site.expect(0, "reprocess app.yaml"), "gone or wired anew: sink.seen");
     assert_eq!(site.rows("shown"), ["cy,3", "ann,4"]);
     site.edit("  shown:", "  seen:");
     assert_says(&site.expect(0, "reprocess app.yaml"), "2 read = 2 passed");
@@ -159,7 +158,7 @@ fn a_file_with_too_many_rejects_fails_whole_and_is_retried_whole() {
     site.deliver("a.csv", FIRST);
     assert_says(
         &site.run_once(1, ""),
-        "2 of its 4 records are rejected, which is above `max_rejects: 25%` (1 malformed, 1 no_plan, 1 no_price)",
+        "2 of its 4 records are rejected, which is above `max_rejects: 25%` (1 malformed, 1 no_plan, 1 no_price); record 2: prices.by_plan has no row for silver",
     );
     assert!(site.outputs().is_empty());
     assert_says(&site.expect(1, "reprocess app.yaml --failed"), "0 committed, 0 duplicate, 1 failed");
@@ -211,4 +210,77 @@ fn a_rerun_rates_the_archive_again_beside_a_running_server_and_touches_nothing_e
         "\"b.csv\" of unit 2 is not in the archive as it was read",
     );
     site.expect(0, "rerun app.yaml --output two --file a.csv");
+}
+
+/// Each record has two legs, which meet again. The second is rejected, before `meeting` or after it.
+fn legs(meeting: &str, sink: &str) -> Site {
+    let site = Site::new(&format!(
+        "name: app
+sources:
+  drop: {{ files: {{ directory: in, settle: 0s }}, schema: [id: int, at: timestamp] }}
+context:
+  steps:
+    - {{ name: a, from: drop, set: {{ leg: \"'a'\" }} }}
+    - {{ name: b, from: drop, set: {{ leg: \"'b'\" }} }}
+{meeting}
+sinks:
+  rows: {sink}"
+    ));
+    site.deliver("a.csv", "id,at\n1,2026-03-01\n");
+    site.run_once(0, "");
+    site.edit("id = 1", "id = 0");
+    site
+}
+
+#[test]
+fn copies_of_a_record_on_branches_that_meet_are_replayed_apart() {
+    let site =
+        legs("    - { name: c, from: a, reject: { when: id = 1, reason: r } }", "{ from: [c, b], columns: [leg] }");
+    site.edit("[c, b]", "[b, c]");
+    assert_says(&site.expect(0, "reprocess app.yaml"), "stay held");
+    site.edit("[b, c]", "[c, b]");
+    site.expect(0, "reprocess app.yaml");
+    assert_eq!(site.rows("rows"), ["b", "a"]);
+
+    let dedup = "    - { name: once, from: [a, b], dedup: { key: [at], time: at, keep: 1d } }\n    - reject: { when: id = 1, reason: r }";
+    let site = legs(dedup, "{ columns: [leg] }");
+    site.expect(0, "reprocess app.yaml");
+    assert_eq!(site.rows("rows"), ["a"]);
+}
+
+#[test]
+fn a_step_that_has_had_a_record_is_known_under_a_new_name() {
+    let usage = |name: &str| {
+        format!(
+            "    - {{ {name}, from: a, aggregate: {{ window: {{ tumbling: 1d, time: at }}, values: {{ n: count(*) }} }} }}\n"
+        )
+    };
+    let site = legs(
+        &(usage("name: usage") + "    - { from: b, reject: { when: id = 1, reason: r } }"),
+        "{ from: usage, columns: [n] }",
+    );
+    site.edit(&usage("name: usage"), &(usage("name: daily, was: usage") + &usage("name: usage")));
+    site.edit("from: usage", "from: [daily, usage]");
+    site.expect(0, "reprocess app.yaml");
+    site.run_once(0, "--flush");
+    assert_eq!(site.rows("rows"), ["1", "1"]);
+}
+
+#[test]
+fn a_retry_that_is_repeated_or_cut_off_takes_its_own_file_and_no_other() {
+    for point in ["put_back.before", "put_back.after"] {
+        let site = Site::new(&crate::site::COPY.replace("settle: 0s", "marker: '{name}.done'"));
+        for content in ["id;note\n1;old\n", "id;note\n1;new\n"] {
+            site.deliver("a.csv", content);
+            site.deliver("a.csv.done", "");
+            let rule = if content.contains("new") { "finish.before=abort" } else { "" };
+            site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", rule).output().unwrap();
+        }
+        site.edit("    schema:", "    format: { csv: { delimiter: ';' } }\n    schema:");
+        let retry = "reprocess app.yaml --failed --unit 2";
+        site.command(retry).env("MILLRACE_FAIL_POINTS", format!("{point}=abort")).output().unwrap();
+        assert_says(&site.expect(0, retry), "1 committed");
+        assert_says(&site.expect(0, retry), "0 committed");
+        assert_eq!(site.rows("rows"), ["1,new"]);
+    }
 }

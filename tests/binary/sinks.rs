@@ -59,7 +59,11 @@ fn after_a_restore_no_number_is_used_again_until_the_app_names_one() {
     fs::remove_file(site.path("state/app.paused")).unwrap();
     assert!(next_name(2).len() > "B0041_a.dat".len());
     site.edit("first_sequence: 41", "first_sequence: 43");
-    assert_eq!([next_name(3), next_name(4)], ["B0043_a.dat", "B0044_a.dat"]);
+    assert_eq!(next_name(3), "B0043_a.dat");
+    site.edit("  billing:", "  renamed:");
+    assert_eq!(next_name(4), "B0044_a.dat");
+    site.edit("  renamed:", "  billing:");
+    assert_eq!(next_name(5), "B0045_a.dat");
 }
 
 #[test]
@@ -68,8 +72,26 @@ fn names_that_could_clash_or_feed_the_input_are_refused() {
         ("rows: { directory: in }", "would be taken as input"),
         ("rows: { name: '{stem}.csv' }", "`{unit}` or `{sequence}`"),
         ("a: { directory: x }\n  b: { directory: x }", "the same names"),
+        ("rows: { name: '{unit}.csv.gz' }", "set `compression`"),
         ("rows: { format: parquet, trailer: [n: count(*)] }", "no trailer"),
     ] {
         assert_says(&Site::new(&COPY.replace("rows: {}", sinks)).expect(2, "check app.yaml"), said);
     }
+}
+
+#[test]
+fn a_trailer_that_a_window_overflows_holds_the_app_and_fails_no_file() {
+    let site = Site::new(
+        "name: app
+sources:
+  drop: { files: { directory: in, settle: 0s }, schema: [n: int, at: timestamp] }
+context:
+  steps: [{ name: daily, aggregate: { window: { tumbling: 1d, time: at }, values: { n: sum(n) } } }]
+sinks:
+  days: { format: fixed, columns: [n: { width: 2 }], trailer: [n: { value: sum(n), width: 1 }] }",
+    );
+    site.deliver("a.csv", "n,at\n10,2026-03-01\n1,2026-03-03\n");
+    assert_says(&site.run_once(1, ""), "the trailer of `days` cannot be written");
+    site.edit("width: 1", "width: 2");
+    assert_says(&site.run_once(0, ""), "1 committed");
 }

@@ -79,7 +79,7 @@ fn a_file_waits_for_its_marker_and_takes_it_along() {
     site.deliver("a.csv", record(1));
     site.deliver("b.csv", "nothing\n");
     site.deliver("b.done", "");
-    site.run_once(1, "");
+    assert_says(&site.run_once(1, ""), "wait for their markers, such as \"a.csv\"");
     assert_eq!(site.names("in"), ["a.csv"]);
     site.deliver("a.done", "");
     site.write("in/failed/b.csv", record(2));
@@ -146,4 +146,21 @@ sinks:
     site.deliver("b.jsonl.gz", crate::site::gzip(r#"{"call": {"id": 8}, "at": "2026-03-01T00:00:00Z"}"#));
     site.run_once(0, "");
     assert_eq!(site.rows("rows"), ["8,2026-03-01T00:00:00Z", "7,2026-03-01T00:00:00Z"]);
+}
+
+#[test]
+fn a_directory_may_have_the_name_of_an_archived_file() {
+    let site = site("directory: in, recursive: true, settle: 0s");
+    for (id, name) in [(1, "x"), (2, "x/y")] {
+        site.deliver(name, record(id));
+        site.run_once(0, "");
+    }
+    assert_eq!(site.read("in/archive/000000000002_x/y"), record(2));
+    site.expect(0, "rerun app.yaml --output again");
+}
+
+#[test]
+fn an_archive_that_is_emptied_has_no_other_use() {
+    let site = site("directory: in, archive: { directory: out/rows, keep: 1d }");
+    assert_says(&site.expect(2, "check app.yaml"), "which has another use");
 }

@@ -117,6 +117,9 @@ impl<'a> ArrowDecoder<'a> {
             input.drain(..FILE_MAGIC.len() + padding);
             self.has_begun = true;
         }
+        if !self.has_begun && input.starts_with(b"PAR1") {
+            return Err("it is Parquet, which is only written, not read".into());
+        }
         self.has_begun |= !input.is_empty();
         while !self.has_ended {
             let length = match message_length(input)? {

@@ -73,6 +73,11 @@ pub(crate) struct Texts {
 }
 
 impl Texts {
+    pub(crate) fn with_capacity(values: usize) -> Self {
+        const USUAL_BYTES: usize = 16;
+        Self { bytes: Vec::with_capacity(values * USUAL_BYTES), ends: Vec::with_capacity(values) }
+    }
+
     #[inline]
     pub(crate) fn end(&mut self) {
         self.ends.push(self.bytes.len());
@@ -150,11 +155,19 @@ impl Cells<'_> {
         };
         let (mut scaled, exponent) = (Texts::default(), format!("e-{places}"));
         for (row, value) in values.map(<[u8]>::trim_ascii).enumerate() {
-            if !value.iter().all(|byte| byte.is_ascii_digit() || b"+-".contains(byte)) {
-                let shown = excerpt(&String::from_utf8_lossy(value));
-                faults.of_field(row, field, &format!("`{shown}` is not only digits, as `implied_decimals` needs"));
+            let (sign, digits) = match value {
+                [sign @ (b'+' | b'-'), digits @ ..] | [digits @ .., sign @ (b'+' | b'-')] => (Some(sign), digits),
+                digits => (None, digits),
+            };
+            if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) {
+                scaled.bytes.extend(sign.into_iter().chain(digits).chain(exponent.as_bytes()));
             } else if !value.is_empty() {
-                scaled.bytes.extend(value.iter().chain(exponent.as_bytes()));
+                let shown = excerpt(&String::from_utf8_lossy(value));
+                faults.of_field(
+                    row,
+                    field,
+                    &format!("`{shown}` is not only digits and a sign, as `implied_decimals` needs"),
+                );
             }
             scaled.end();
         }

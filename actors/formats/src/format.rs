@@ -141,14 +141,14 @@ impl Format {
     ) -> Option<Box<dyn Iterator<Item = std::ops::Range<usize>> + 'a>> {
         let lines = match &self.kind {
             Kind::Csv(options) => {
-                return Some(Box::new(options.records_in(crate::lines::whole_lines(start), is_settled)));
+                return Some(Box::new(options.records_in(crate::lines::whole_lines(start, is_settled), is_settled)));
             }
             Kind::Fixed(options) => options.lines()?,
             Kind::Json(options) => options.lines()?,
             Kind::NameValue(options) => &options.lines,
             Kind::Ber(_) | Kind::Arrow => return None,
         };
-        Some(Box::new(lines.records_in(crate::lines::whole_lines(start))))
+        Some(Box::new(lines.records_in(crate::lines::whole_lines(start, is_settled))))
     }
 
     /// A file's name without the endings of its compression and format.

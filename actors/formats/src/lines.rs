@@ -44,9 +44,9 @@ impl LineOptions {
     }
 }
 
-/// Without a last line that has no end yet.
-pub(crate) fn whole_lines(text: &[u8]) -> &[u8] {
-    let text = text.strip_suffix(b"\r").unwrap_or(text);
+/// Without a last line that has no end yet. Unless the text `is_settled`, an LF may yet follow a last CR.
+pub(crate) fn whole_lines(text: &[u8], is_settled: bool) -> &[u8] {
+    let text = text.strip_suffix(b"\r").filter(|_| !is_settled).unwrap_or(text);
     &text[..memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1)]
 }
 

@@ -1,6 +1,6 @@
 //! One batch's way through the steps, and what became of each of its records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -19,9 +19,15 @@ pub struct Batch {
     pub live: BooleanBuffer,
     /// For each row, the row of the pass's first batch that it came from. Absent while they are the same.
     pub(crate) origins: Option<Arc<[u32]>>,
+    /// For each row, which copy of that row it is. Absent where there can be only one.
+    pub(crate) copies: Option<Arc<[u32]>>,
 }
 
 impl Batch {
+    pub(crate) fn copy(&self, row: usize) -> u32 {
+        self.copies.as_ref().map_or(0, |copies| copies[row])
+    }
+
     pub(crate) fn origin(&self, row: usize) -> usize {
         self.origins.as_ref().map_or(row, |origins| origins[row] as usize)
     }
@@ -101,22 +107,35 @@ pub struct Settled {
     pub takers: Takers,
 }
 
-/// Which records each sink and each stateful step has taken, by its label.
+/// Which records each sink and each stateful step has taken, by its label and then by the number of the copy.
 #[derive(Debug, Default)]
-pub struct Takers(BTreeMap<Arc<str>, BooleanBuffer>);
+pub struct Takers(BTreeMap<Arc<str>, BTreeMap<u32, BooleanBuffer>>);
 
 impl Takers {
-    /// From the labels that each record has.
-    pub fn from_lists<'a>(lists: impl ExactSizeIterator<Item = impl Iterator<Item = &'a str>>) -> Self {
-        let (length, mut rows) = (lists.len(), BTreeMap::<&str, Vec<usize>>::new());
-        for (row, labels) in lists.enumerate() {
-            labels.for_each(|label| rows.entry(label).or_default().push(row));
+    /// From the labels and copies that each record has.
+    pub fn from_lists<'a>(lists: impl ExactSizeIterator<Item = impl Iterator<Item = (&'a str, u32)>>) -> Self {
+        let (length, mut rows, mut takers) = (lists.len(), BTreeMap::<_, Vec<usize>>::new(), Self::default());
+        for (row, list) in lists.enumerate() {
+            list.for_each(|taker| rows.entry(taker).or_default().push(row));
         }
-        Self(rows.into_iter().map(|(label, rows)| (label.into(), rows_of(length, rows.into_iter()))).collect())
+        rows.into_iter()
+            .for_each(|((label, copy), rows)| takers.add(&label.into(), copy, rows_of(length, rows.into_iter())));
+        takers
     }
 
-    pub fn of(&self, row: usize) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(_, rows)| rows.value(row)).map(|(label, _)| &**label)
+    fn add(&mut self, label: &Arc<str>, copy: u32, rows: BooleanBuffer) {
+        self.0
+            .entry(label.clone())
+            .or_default()
+            .entry(copy)
+            .and_modify(|taken| *taken = &*taken | &rows)
+            .or_insert(rows);
+    }
+
+    pub fn of(&self, row: usize) -> impl Iterator<Item = (&str, u32)> {
+        self.0.iter().flat_map(move |(label, copies)| {
+            copies.iter().filter(move |(_, rows)| rows.value(row)).map(|(copy, _)| (&**label, *copy))
+        })
     }
 }
 
@@ -158,7 +177,7 @@ impl Pass {
 
     /// Gives a stream its records: those at `origins`, or all, unless they have been rejected.
     pub(crate) fn begin(&mut self, stream: StreamId, columns: Vec<ArrayRef>, origins: Option<Arc<[u32]>>) {
-        let mut batch = Batch { live: BooleanBuffer::new_set(columns[0].len()), columns, origins };
+        let mut batch = Batch { live: BooleanBuffer::new_set(columns[0].len()), columns, origins, copies: None };
         if !self.rejects.is_empty() {
             let rejected = rows_of(self.passed.len(), self.rejects.iter().map(|reject| reject.row));
             batch.live = BooleanBuffer::collect_bool(batch.live.len(), |row| !rejected.value(batch.origin(row)));
@@ -215,15 +234,19 @@ impl Pass {
     /// Drops the rows that this sink or step has taken before their replay, and returns them.
     pub(crate) fn spare(&mut self, taker: &str, batch: &mut Batch) -> Option<BooleanBuffer> {
         let taken = self.takers.0.get(taker)?;
-        let spared = &BooleanBuffer::collect_bool(batch.live.len(), |row| taken.value(batch.origin(row))) & &batch.live;
+        let is_taken = |row| taken.get(&batch.copy(row)).is_some_and(|rows| rows.value(batch.origin(row)));
+        let spared = &BooleanBuffer::collect_bool(batch.live.len(), is_taken) & &batch.live;
         self.filter(batch, &!&spared);
         Some(spared)
     }
 
     /// Notes that this sink or step has taken the batch's rows.
     pub(crate) fn note_taken(&mut self, taker: &Arc<str>, batch: &Batch) {
-        let rows = self.traced(batch, &batch.live);
-        self.takers.0.entry(taker.clone()).and_modify(|taken| *taken = &*taken | &rows).or_insert(rows);
+        let Some(copies) = &batch.copies else { return self.takers.add(taker, 0, self.traced(batch, &batch.live)) };
+        for copy in BTreeSet::from_iter(batch.live.set_indices().map(|row| copies[row])) {
+            let rows = batch.live.set_indices().filter(|row| copies[*row] == copy).map(|row| batch.origin(row));
+            self.takers.add(taker, copy, rows_of(self.passed.len(), rows));
+        }
     }
 
     /// The same, where that is their end: they have reached a sink, or gone into an aggregate.

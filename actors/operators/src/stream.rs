@@ -13,8 +13,20 @@ pub(crate) struct Stream {
     pub(crate) schema: Schema,
     /// The fields that come from the file, not from the record. A sink writes them only when asked to.
     pub(crate) implicit: Vec<String>,
+    pub(crate) lineage: Lineage,
     doubtful: Vec<String>,
     is_all_in_doubt: bool,
+}
+
+/// Where branches meet again, a stream can have one record several times. A replay must tell those copies apart.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lineage {
+    /// The streams that its rows start in.
+    pub(crate) roots: Vec<StreamId>,
+    /// The highest number that a copy can have.
+    pub(crate) last_copy: u32,
+    /// Stands for the unions that have numbered the copies, and is 0 without any. It is stored with held rejects.
+    pub(crate) mark: u64,
 }
 
 impl Stream {

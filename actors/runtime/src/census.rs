@@ -41,6 +41,8 @@ pub(crate) struct Backlog {
     pub(crate) bytes: u64,
     /// When the oldest file last changed, in microseconds since the epoch.
     pub(crate) since: Option<i64>,
+    /// The same, of the whole files that lack nothing but their turn.
+    ready_since: Option<i64>,
 }
 
 impl Backlog {
@@ -89,7 +91,11 @@ fn backlog(standing: &Standing, app: &App, position: usize) -> Backlog {
         let has_taken = |_: &App, store: &_| standing.has_taken(source, file.directory, file.name, file.stat(), store);
         if source.intake.handling == Handling::Move || !standing.with_store(has_taken)? {
             (backlog.files, backlog.bytes) = (backlog.files + 1, backlog.bytes + file.stat().size);
-            backlog.since = backlog.since.into_iter().chain([(file.stat().changed_at / 1000) as i64]).min();
+            let changed_at = Some((file.stat().changed_at / 1000) as i64);
+            let is_ready = source.intake.handling != Handling::Growing
+                && !source.lacks_marker(&file.directory.path.join(file.name));
+            backlog.since = backlog.since.into_iter().chain(changed_at).min();
+            backlog.ready_since = backlog.ready_since.into_iter().chain(changed_at.filter(|_| is_ready)).min();
         }
         Ok(())
     });
@@ -99,7 +105,7 @@ fn backlog(standing: &Standing, app: &App, position: usize) -> Backlog {
 /// A source that has never sent anything has been silent since the server `began`.
 fn arrivals(source: &Source, senders: &Senders, backlog: Backlog, began: i64) -> SourceCensus {
     // Any file that waits may be from the sender in question.
-    let known_until = backlog.since.unwrap_or_else(clock::now);
+    let known_until = backlog.ready_since.unwrap_or_else(clock::now);
     let is_silent = |heard_at: i64| {
         source.silent_after.is_some_and(|limit| i128::from(known_until - heard_at) > limit.as_micros().cast_signed())
     };

@@ -4,14 +4,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{AppStore, Change, FileIdentity, StoreError, codec};
+use millrace_checkpoint::{AppStore, Change, Digest, FileIdentity, StoreError, codec};
 
-use crate::app::SinkPlan;
+use crate::app::{Handling, SinkPlan, Source};
 
 /// Values are [`Seen`].
 const READ_ONLY_FILES: &[u8] = b"r";
+/// Values are the units that have the records of read-only files, by their hashes.
+const READ_ONLY_CONTENTS: &[u8] = b"h";
 /// Values are [`crate::files::growing::Progress`].
-const GROWING_FILES: &[u8] = b"g";
+pub(crate) const GROWING_FILES: &[u8] = b"g";
 /// Values are [`crate::senders::Sender`].
 pub(crate) const SENDERS: &[u8] = b"s";
 /// Values are [`Numbering`].
@@ -21,16 +23,15 @@ const NUMBERINGS: &[u8] = b"q";
 #[derive(Encode, Decode)]
 pub(crate) struct Seen {
     pub(crate) identity: FileIdentity,
-    /// The unit that has its records, or that it failed in.
-    pub(crate) unit: u64,
-    pub(crate) has_failed: bool,
+    pub(crate) failed_in: Option<u64>,
 }
 
 /// The `{sequence}` in the names of a sink's files.
-#[derive(Clone, Copy, PartialEq, Encode, Decode)]
+#[derive(Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Numbering {
+    series: String,
     /// What the app file said when this was written. Another value there starts the numbers anew.
-    pub(crate) first: u64,
+    first: u64,
     pub(crate) next: u64,
 }
 
@@ -44,6 +45,28 @@ fn key(kind: &[u8], parts: &[&[u8]]) -> Vec<u8> {
 
 pub(crate) fn read_only_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
     key(READ_ONLY_FILES, &[source.as_bytes(), directory.as_bytes(), name.as_os_str().as_bytes()])
+}
+
+pub(crate) fn read_only_content(digest: &Digest) -> Vec<u8> {
+    key(READ_ONLY_CONTENTS, &[digest])
+}
+
+/// Refuses a source that would read its files again, because it has remembered them in another way.
+pub(crate) fn check_handling(sources: &[Source], store: &AppStore) -> Result<Result<(), String>, StoreError> {
+    for Source { name, intake, .. } in sources {
+        let (kind, was) = if intake.handling == Handling::Growing {
+            (READ_ONLY_FILES, "read_only")
+        } else {
+            (GROWING_FILES, "growing")
+        };
+        if store.has_notes(&key(kind, &[name.as_bytes(), &[]]))? {
+            return Ok(Err(format!(
+                "the source `{name}` was `{was}`, and would now read its files a second time\n    \
+                 help: put it back as it was; or take those files out of its reach, and give it a new name"
+            )));
+        }
+    }
+    Ok(Ok(()))
 }
 
 /// The start of the keys of all growing files that begin with the bytes of this hash.
@@ -61,20 +84,29 @@ pub(crate) fn numbering(sink: &str) -> Vec<u8> {
 
 /// Where each sink's sequence stands. A new one is stored at once, so that any backup has it.
 pub(crate) fn numberings(sinks: &[SinkPlan], store: &AppStore) -> Result<Vec<Numbering>, StoreError> {
-    let (mut numberings, mut changes) = (Vec::new(), Vec::new());
+    let (mut numberings, mut changes, stored) = (Vec::new(), Vec::new(), store.notes::<Numbering>(NUMBERINGS)?);
+    let has_left = |name: &[u8]| sinks.iter().all(|sink| sink.name.as_bytes() != name);
     for sink in sinks {
-        let fresh = Numbering { first: sink.first_sequence, next: sink.first_sequence };
-        let stored = store.note(&numbering(&sink.name))?.filter(|stored: &Numbering| stored.first == fresh.first);
-        changes.extend((stored.is_none() && sink.has_sequence()).then(|| put(numbering(&sink.name), &fresh)));
-        numberings.push(stored.unwrap_or(fresh));
+        let own = stored.iter().find(|(name, _)| name == sink.name.as_bytes());
+        let earlier =
+            own.or_else(|| stored.iter().find(|(name, earlier)| has_left(name) && earlier.series == sink.series));
+        let next = earlier
+            .filter(|(_, earlier)| earlier.first == sink.first_sequence)
+            .map_or(sink.first_sequence, |(_, earlier)| earlier.next);
+        let numbering = Numbering { series: sink.series.clone(), first: sink.first_sequence, next };
+        if sink.has_sequence() && own.is_none_or(|(_, own)| *own != numbering) {
+            changes.extend(earlier.map(|(name, _)| Change::Delete { key: key(NUMBERINGS, &[name]) }));
+            changes.push(put(self::numbering(&sink.name), &numbering));
+        }
+        numberings.push(numbering);
     }
     store.change_notes(&changes).map(|()| numberings)
 }
 
 /// Leaves so many numbers of each sink's sequence unused.
 pub(crate) fn skip_numbers(store: &AppStore, count: u64) -> Result<(), StoreError> {
-    let skipped = |(sink, Numbering { first, next }): (Vec<u8>, _)| {
-        put(key(NUMBERINGS, &[&sink]), &Numbering { first, next: next + count })
+    let skipped = |(sink, numbering): (Vec<u8>, Numbering)| {
+        put(key(NUMBERINGS, &[&sink]), &Numbering { next: numbering.next + count, ..numbering })
     };
     store.change_notes(&Vec::from_iter(store.notes(NUMBERINGS)?.into_iter().map(skipped)))
 }

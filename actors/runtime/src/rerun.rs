@@ -92,7 +92,10 @@ fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFi
     for (entry, input) in entries.iter().rev().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
         let name = PathBuf::from(OsStr::from_bytes(&input.name));
         let lacking = |why: &str| {
-            StartError::Failed(format!("{name:?} of unit {} {why}; select fewer files, or name them", entry.unit))
+            StartError::Failed(format!(
+                "{name:?} of unit {} {why}; leave it out of the selection, or name the files",
+                entry.unit
+            ))
         };
         let source =
             app.source_named(&input.source).ok_or_else(|| lacking("is from a source that the app no longer has"))?;

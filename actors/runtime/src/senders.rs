@@ -27,6 +27,7 @@ pub(crate) struct Sequence {
     sender: Option<FileExpression>,
     number: FileExpression,
     pub(crate) cycle: Option<Cycle>,
+    allows_repeats: bool,
 }
 
 /// The numbers that a sender goes round.
@@ -41,7 +42,7 @@ pub(crate) struct Postmark {
 
 impl Sequence {
     pub(crate) fn read(node: &Node, file: &Schema, zone: &TimeZone) -> Option<Self> {
-        let options = node.fields(&["sender", "number", "wraps"])?;
+        let options = node.fields(&["sender", "number", "wraps", "repeats"])?;
         let sender = options.optional("sender", |node| FileExpression::read(node, file, zone));
         let number = options.required("number").and_then(|node| FileExpression::read(node, file, zone));
         let cycle = options.optional("wraps", |wraps| {
@@ -49,7 +50,9 @@ impl Sequence {
             let first = options.required("to")?.count(0..=MAX_NUMBER - 2)?;
             Some(first as i64..=options.required("after")?.count(first + 2..=MAX_NUMBER)? as i64)
         });
-        Some(Self { sender: sender?, number: number?, cycle: cycle? })
+        let allows_repeats =
+            options.or("repeats", false, |node| node.choice("choice", [("fail", false), ("accept", true)]));
+        Some(Self { sender: sender?, number: number?, cycle: cycle?, allows_repeats: allows_repeats? })
     }
 
     pub(crate) fn postmark(&self, file: &FileValues) -> Result<Postmark, String> {
@@ -96,28 +99,34 @@ pub(crate) fn load(store: &AppStore) -> Result<Senders, StoreError> {
     Ok(store.notes(notes::SENDERS)?.into_iter().filter_map(entry).collect())
 }
 
-/// Notes a file that commits at this time, where its source keeps track. The error says why the file must fail.
-pub(crate) fn hear(
-    senders: &mut Senders,
-    source: &Source,
-    postmark: Postmark,
-    now: i64,
-) -> Result<Option<Change>, String> {
-    if !source.has_senders() {
-        return Ok(None);
+/// Why a file with this postmark must fail, if it must. One without records may come twice.
+pub(crate) fn refusal(senders: &Senders, source: &Source, postmark: &Postmark, has_records: bool) -> Option<String> {
+    let (sequence, number) = source.sequence.as_ref().zip(postmark.number)?;
+    match senders.get(&(source.name.clone(), postmark.sender.clone())) {
+        None if of_source(senders, &source.name).count() >= MAX_SENDERS => {
+            Some(format!("its sender would be one past the limit of {MAX_SENDERS} for a source"))
+        }
+        Some(sender) if has_records && !sequence.allows_repeats && sender.has_sent(number, source.cycle()) => {
+            Some(format!(
+                "its sequence number {number} has come before, with other bytes. If its sender has restarted its count, see \
+             `millrace senders --forget`; if that is usual, set `repeats: accept`"
+            ))
+        }
+        _ => None,
     }
-    let (key, cycle) = ((source.name.clone(), postmark.sender.clone()), source.cycle());
-    if !senders.contains_key(&key) && of_source(senders, &source.name).count() >= MAX_SENDERS {
-        return Err(format!("its sender would be one past the limit of {MAX_SENDERS} for a source"));
-    }
-    let sender = senders.entry(key).or_default();
+}
+
+/// Notes a file that commits at this time, where its source keeps track.
+pub(crate) fn hear(senders: &mut Senders, source: &Source, postmark: Postmark, now: i64) -> Option<Change> {
+    source.has_senders().then_some(())?;
+    let (sender, cycle) = (senders.entry((source.name.clone(), postmark.sender.clone())).or_default(), source.cycle());
     let missing = sender.missing_files();
     sender.heard_at = now;
     postmark.number.into_iter().for_each(|number| sender.receive(number, cycle));
     if sender.missing_files() > missing {
         tracing::warn!("{}", sender.status(&source.name, &postmark.sender, cycle));
     }
-    Ok(Some(notes::put(notes::sender(&source.name, &postmark.sender), sender)))
+    Some(notes::put(notes::sender(&source.name, &postmark.sender), sender))
 }
 
 /// Those that this source keeps track of today, each with when it was last heard.
@@ -149,13 +158,21 @@ fn number_at(position: i128, cycle: Option<&Cycle>) -> i64 {
 
 impl Sender {
     /// In a cycle, a number up to half a turn ahead of the highest is new, and any other is late.
+    fn position(&self, number: i64, cycle: Option<&Cycle>) -> i128 {
+        let Some((cycle, (_, highest))) = cycle.zip(self.span) else { return number.into() };
+        let turn = i128::from(cycle.end() - cycle.start()) + 1;
+        let ahead = (i128::from(number) - highest).rem_euclid(turn);
+        highest + if ahead <= turn / 2 { ahead } else { ahead - turn }
+    }
+
+    fn has_sent(&self, number: i64, cycle: Option<&Cycle>) -> bool {
+        let is_within = |(first, last): &(i128, i128)| (*first..=*last).contains(&self.position(number, cycle));
+        self.span.iter().any(is_within) && !self.gaps.iter().any(is_within)
+    }
+
     fn receive(&mut self, number: i64, cycle: Option<&Cycle>) {
-        let (lowest, highest) = self.span.unwrap_or((number.into(), number.into()));
-        let position = cycle.map_or(number.into(), |cycle| {
-            let turn = i128::from(cycle.end() - cycle.start()) + 1;
-            let ahead = (i128::from(number) - highest).rem_euclid(turn);
-            highest + if ahead <= turn / 2 { ahead } else { ahead - turn }
-        });
+        let position = self.position(number, cycle);
+        let (lowest, highest) = self.span.unwrap_or((position, position));
         let parts = |(first, last): (i128, i128)| match (first..=last).contains(&position) {
             true => [(first, position - 1), (position + 1, last)],
             false => [(first, last), (1, 0)],
@@ -247,7 +264,7 @@ mod tests {
         let (mut sender, mut sent) = (Sender::default(), BTreeSet::new());
         for step in 0..900 {
             let position = step + random.i64(0..10);
-            sent.insert(position);
+            assert_eq!(sender.has_sent(position % 50, Some(&(0..=49))), !sent.insert(position));
             sender.receive(position % 50, Some(&(0..=49)));
             let expected = sent.last().unwrap() - sent.first().unwrap() + 1 - sent.len() as i64;
             assert_eq!(sender.missing_files(), expected as u64);

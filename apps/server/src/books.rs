@@ -76,6 +76,10 @@ pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
 
 fn details(unit: &Value, is_long: bool) -> impl Iterator<Item = (&'static str, String)> {
     let mut details = vec![("cause", shown(&unit["cause"])), ("of unit", shown(&unit["of_unit"]))];
+    // A record that one sink has refused counts as passed if another has it.
+    let lines: u64 = unit["rejects"].as_object().into_iter().flatten().filter_map(|(_, lines)| lines.as_u64()).sum();
+    let counted: u64 = ["rejected", "duplicate"].iter().filter_map(|outcome| unit["records"][outcome].as_u64()).sum();
+    details.extend((is_long || lines > counted).then(|| ("rejects", pairs(&unit["rejects"]))));
     if is_long {
         let unknown_tags = Some(&unit["unknown_tags"]).filter(|count| **count != 0).map(shown).unwrap_or_default();
         details.extend([
@@ -83,11 +87,7 @@ fn details(unit: &Value, is_long: bool) -> impl Iterator<Item = (&'static str, S
             ("bytes", shown(&unit["bytes"])),
             ("checksum", shown(&unit["checksum"])),
         ]);
-        details.extend([
-            ("lookups", pairs(&unit["lookups"])),
-            ("rejects", pairs(&unit["rejects"])),
-            ("unknown tags", unknown_tags),
-        ]);
+        details.extend([("lookups", pairs(&unit["lookups"])), ("unknown tags", unknown_tags)]);
         for output in items(&unit["outputs"]) {
             let file = if output["file"].is_null() { "discarded".to_owned() } else { shown(&output["file"]) };
             details.push(("output", format!("{}: {file}, rows: {}", shown(&output["sink"]), output["rows"])));

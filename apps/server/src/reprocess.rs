@@ -18,7 +18,7 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
             let held = target.ask(Question::Rejects, &query)?;
             let (records, reasons) =
                 (summary::count(held["records"].as_u64().unwrap_or(0), "record"), pairs(&held["reasons"]));
-            say(format_args!("{records} would be replayed{}{reasons}", if reasons.is_empty() { "" } else { ": " }));
+            say(format_args!("{records} held{}{reasons}", if reasons.is_empty() { "" } else { ": " }));
             Ok(())
         }
         Target::Server(remote) if options.failed => retry(&remote, &query),
@@ -41,10 +41,8 @@ fn replay(remote: &Remote, query: &Query) -> Result<(), Failure> {
         serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
     say(format_args!("replayed {}", summary::books(&records)));
     if let Some(unfit @ 1..) = replayed["unfit"].as_u64() {
-        say(format_args!(
-            "{} stayed held: their source, or a sink or step that has had them, is gone",
-            summary::count(unfit, "record")
-        ));
+        let changed = Vec::from_iter(items(&replayed["changed"]).iter().map(shown)).join(", ");
+        say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));
     }
     match replayed["complete"] == true {
         true => Ok(()),

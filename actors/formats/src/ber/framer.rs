@@ -157,7 +157,10 @@ impl<'a> Framer<'a> {
         let stated = |place| number(&self.surroundings, place).filter(|_| self.options.is_32297);
         let length = self.offset.saturating_sub(self.options.skip_bytes);
         if has_bytes_left || !self.open.is_empty() || self.offset < self.options.skip_bytes {
-            Err(format!("it ends inside an element, after byte {}: it is cut short, or is not BER", self.offset))
+            Err(format!(
+                "it ends inside an element, after byte {}: it is cut short, is not BER, or is padded and needs `filler`",
+                self.offset
+            ))
         } else if let Some(stated) = stated(0..4).filter(|stated| *stated != length) {
             Err(format!("its header says that it has {stated} bytes, and it has {length}"))
         } else if let Some(stated) = stated(18..22).filter(|stated| *stated as u64 != self.count) {

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, Int64Array};
+use arrow_buffer::NullBufferBuilder;
 
-use super::element::{Damage, Element, MAX_DEPTH, TOO_DEEP, Tag, element, join_parts};
+use super::element::{Damage, Element, MAX_DEPTH, TOO_DEEP, Tag, element, head, join_parts};
 use super::route::{Condition, Hop, Target};
-use crate::cells::{Cells, Faults, Texts};
+use crate::cells::{Cells, Faults, Texts, refuse_nulls};
 use crate::field::Repeated;
 use crate::value::{Coding, Reason, integer};
-use crate::{Field, RawRecords};
+use crate::{Field, RawRecords, Type};
 
 /// Tags below this are looked up by index.
 const DIRECT_TAGS: usize = 4096;
@@ -51,6 +53,15 @@ struct Node {
     deep: Option<usize>,
     known: Option<Vec<Tag>>,
     counts_siblings: bool,
+    /// By an element's first byte. Most are a value with a short tag that one field wants, or none.
+    shortcuts: Vec<Shortcut>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Shortcut {
+    None,
+    Skip,
+    Take { field: u32, reading: u32, tag: Tag },
 }
 
 #[derive(Debug, PartialEq)]
@@ -113,7 +124,26 @@ impl Picker {
             }
         }
         picker.nodes.iter_mut().for_each(Node::index);
+        for node in 0..picker.nodes.len() {
+            let bytes = (0..=u8::MAX).filter(|_| !picker.nodes[node].edges.is_empty());
+            picker.nodes[node].shortcuts = bytes.map(|first| picker.shortcut(&picker.nodes[node], first)).collect();
+        }
         picker
+    }
+
+    fn shortcut(&self, node: &Node, first: u8) -> Shortcut {
+        let tag = head(&[first, 0]).ok().filter(|head| !head.is_constructed).map(|head| head.tag);
+        let edge = match tag.and_then(|tag| node.edges_for(tag)) {
+            Some([]) => return Shortcut::Skip,
+            Some([only]) => &node.edges[*only as usize],
+            _ => return Shortcut::None,
+        };
+        match (&self.nodes[edge.node].fields[..], tag) {
+            (&[(field, reading)], Some(tag)) if edge.condition.is_none() && self.nodes[edge.node].edges.is_empty() => {
+                Shortcut::Take { field: field as u32, reading: reading as u32, tag }
+            }
+            _ => Shortcut::None,
+        }
     }
 
     fn below(&mut self, node: usize, Hop { target, condition, known }: Hop) -> usize {
@@ -162,7 +192,11 @@ impl Picker {
             }
         }
         let column = |(field, found): (&Field, &Vec<Found>)| {
-            let (mut texts, mut rest) = (Texts::default(), &found[..]);
+            if let Some(column) = self.plain_integers(field, found, &raw.bytes, rows.len()) {
+                refuse_nulls(field, &column, faults);
+                return column;
+            }
+            let (mut texts, mut rest) = (Texts::with_capacity(rows.len()), &found[..]);
             for at in 0..rows.len() {
                 let own;
                 (own, rest) = rest.split_at(rest.iter().take_while(|found| found.row as usize == at).count());
@@ -175,6 +209,30 @@ impl Picker {
             cells.column_of(field, &texts, faults)
         };
         (fields.iter().zip(&walk.found).map(column).collect(), walk.unknown_tags)
+    }
+
+    /// The usual case, without the way through text. `None` where any value is more than that.
+    fn plain_integers(&self, field: &Field, found: &[Found], bytes: &[u8], rows: usize) -> Option<ArrayRef> {
+        (field.ty == Type::Int && field.input.null_if.is_empty() && field.input.repeated.is_none()).then_some(())?;
+        let (mut values, mut present, mut next_row) = (vec![0; rows], NullBufferBuilder::new(rows), 0);
+        for found in found {
+            let (row, content) = (found.row as usize, content(found, bytes));
+            let is_int = matches!(self.readings[found.reading as usize], Reading::Value(Coding::Int));
+            (is_int && !found.is_constructed && row >= next_row && (1..=8).contains(&content.len())).then_some(())?;
+            // One read of eight bytes, whatever the length, spares a branch that no processor can foresee.
+            let word = bytes[found.content.start as usize..].first_chunk().copied();
+            let word = word.unwrap_or_else(|| std::array::from_fn(|at| content.get(at).copied().unwrap_or(0)));
+            values[row] = i64::from_be_bytes(word) >> (64 - 8 * content.len());
+            if row > next_row {
+                present.append_n_nulls(row - next_row);
+            }
+            present.append_non_null();
+            next_row = row + 1;
+        }
+        if rows > next_row {
+            present.append_n_nulls(rows - next_row);
+        }
+        Some(Arc::new(Int64Array::new(values.into(), present.finish())))
     }
 
     #[inline]
@@ -242,6 +300,24 @@ impl Walk<'_> {
         }
         let mut siblings = if node.counts_siblings { vec![0; node.edges.len()] } else { Vec::new() };
         while at < bytes.len() {
+            if let &[first, length @ ..0x80, ref rest @ ..] = &bytes[at..]
+                && let Some(shortcut @ (Shortcut::Skip | Shortcut::Take { .. })) =
+                    node.shortcuts.get(usize::from(first))
+                && usize::from(length) <= rest.len()
+            {
+                let content = at as u32 + 2..at as u32 + 2 + u32::from(length);
+                at = content.end as usize;
+                if let Shortcut::Take { field, reading, tag } = *shortcut {
+                    self.found[field as usize].push(Found {
+                        row: self.row,
+                        reading,
+                        content,
+                        tag,
+                        is_constructed: false,
+                    });
+                }
+                continue;
+            }
             let found = element(bytes, at).map_err(Damage::why)?;
             let edges = node.edges_for(found.tag).unwrap_or_else(|| {
                 self.unknown_tags += u64::from(node.known.is_some());

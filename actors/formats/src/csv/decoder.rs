@@ -209,6 +209,9 @@ impl<'a> CsvDecoder<'a> {
             parts.len() > 1 && expected.contains(&parts.len())
         }) {
             Some(cause) => format!("{fault}: {cause}"),
+            None if found > width && !self.options.header && !self.options.extra_columns => {
+                format!("{fault}; if more are right, set `extra_columns: true` in the format")
+            }
             None => fault,
         }
     }

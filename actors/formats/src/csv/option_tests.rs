@@ -40,7 +40,10 @@ fn columns_go_by_name_or_position_and_may_be_optional() {
     let schema = "schema: [a: { type: int, position: 2 }, b: text, c: { type: text, optional: true }]\n";
     let found =
         read_source(&format!("{schema}format: {{ csv: {{ header: false }} }}"), "x,1,b\nx,2,b,c\nx,3\nx,4,b,c,d");
-    assert_eq!(found, "1|b|-\n2|b|c\nline 3: expected 3 to 4 fields, found 2\nline 4: expected 3 to 4 fields, found 5");
+    assert_eq!(
+        found,
+        "1|b|-\n2|b|c\nline 3: expected 3 to 4 fields, found 2\nline 4: expected 3 to 4 fields, found 5; if more are right, set `extra_columns: true` in the format"
+    );
     assert_eq!(read_source(schema, "b,other\nb,1"), "1|b|-");
     assert_eq!(read_source(schema, "b,other,C\nb,1\nb,2,c"), "1|b|-\n2|b|c");
     assert_eq!(read_source(schema, "b,other,c,last\nb,1,c"), "line 2: expected 4 fields, found 3");
@@ -104,6 +107,13 @@ fn times_follow_their_format_and_the_sources_zone() {
         ("{ type: timestamp, format: epoch_millis }", "", "-1", "1969-12-31T23:59:59.999Z"),
         ("{ type: timestamp, format: epoch_seconds }", "", "1444386995000", "outside the years"),
         ("{ type: date, format: '%m/%d/%Y' }", "", "01/02/2024", "2024-01-02"),
+        (local, "", "1.7.2026 9:05", "2026-07-01T07:05:00Z"),
+        (local, "", "01.07.26 12:00", "does not fit its format"),
+        ("{ type: timestamp, format: '%Y%m%d%H%M%S' }", "", "2026111120000", "does not fit its format"),
+        ("{ type: timestamp, format: '%Y%m%d %H%M%z' }", "", "20261111 200+0100", "does not fit its format"),
+        ("{ type: timestamp, format: '%S%M%H%d%m%y%C' }", "", "00100905021420", "2014-02-05T08:10:00Z"),
+        ("{ type: date, format: '%C%y%m%d' }", "", "20700205", "2070-02-05"),
+        ("{ type: timestamp, format: '%Y-%m-%d %H:%m' }", "", "", "has `%m` twice"),
     ] {
         let found = value(field, &format!("{berlin}{policy}"), text);
         assert!(found.contains(expected), "{text} with {policy}: {found}");

@@ -2,6 +2,7 @@
 
 use arrow_array::ArrayRef;
 
+use super::slicer::places;
 use super::{Content, FixedOptions, Framing};
 use crate::cells::Faults;
 use crate::decoded::{Decoder, RawRecord, too_long};
@@ -21,6 +22,22 @@ pub(crate) struct FixedDecoder<'a> {
 impl<'a> FixedDecoder<'a> {
     pub(crate) fn new(options: &'a FixedOptions, feed: &'a Feed) -> Self {
         Self { options, feed, lines: options.lines().map(Lines::new), offset: 0, count: 0 }
+    }
+
+    /// Read as one line, such a file would lose all records but the first.
+    fn may_lack_line_ends(&self, file: &[u8]) -> bool {
+        let width = || {
+            self.feed
+                .shapes
+                .iter()
+                .flat_map(|shape| places(&shape.schema.fields))
+                .map(|place| place.end)
+                .max()
+                .unwrap_or(0)
+        };
+        let has_any_length =
+            self.lines.is_some() && self.options.content == Content::Text && self.options.line_lengths.is_empty();
+        has_any_length && memchr::memchr2(b'\n', b'\r', file).is_none() && file.len() >= 2 * width()
     }
 
     /// The length of the record at the front, once that is known.
@@ -43,8 +60,15 @@ impl<'a> FixedDecoder<'a> {
 
 impl Decoder for FixedDecoder<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
-        if let Some(lines) = &mut self.lines {
-            return lines.frame(input, is_last);
+        if self.offset == 0 && is_last && self.may_lack_line_ends(input) {
+            return Err(
+                "it has no line end, and room for several records; set `record_length` in the format, or `line_length`"
+                    .into(),
+            );
+        } else if let Some(lines) = &mut self.lines {
+            let (before, raw) = (input.len(), lines.frame(input, is_last));
+            self.offset += (before - input.len()) as u64;
+            return raw;
         }
         let (mut records, skip) = (Vec::new(), self.options.skip_bytes as u64);
         let mut position = input.len().min(skip.saturating_sub(self.offset) as usize);

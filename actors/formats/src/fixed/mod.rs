@@ -5,7 +5,7 @@ mod encoder;
 mod slicer;
 
 use encoding_rs::Encoding;
-use millrace_config::Node;
+use millrace_config::{Node, all};
 
 use crate::cells::Rules;
 use crate::field::read_is_little_endian;
@@ -28,6 +28,8 @@ pub(crate) struct FixedOptions {
     counts_characters: Option<bool>,
     is_little_endian: bool,
     skip_bytes: usize,
+    /// The lengths that a line may have. Without any, all do.
+    line_lengths: Vec<usize>,
     rules: Rules,
 }
 
@@ -74,15 +76,17 @@ impl FixedOptions {
             counts_characters: Some(false),
             is_little_endian: false,
             skip_bytes: 0,
+            line_lengths: Vec::new(),
             rules,
         }
     }
 
     pub(crate) fn read(format: &str, node: &Node) -> Option<Self> {
         let (content, known) = match format {
-            "fixed" => {
-                (Content::Text, [&["record_length", "count"][..], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())
-            }
+            "fixed" => (
+                Content::Text,
+                [&["record_length", "line_length", "count"][..], &LineOptions::OPTIONS, &Rules::OPTIONS].concat(),
+            ),
             "binary" => (Content::Binary, vec!["record_length", "skip_bytes", "byte_order", "encoding"]),
             "line" => (Content::Whole, [&LineOptions::OPTIONS[..], &["encoding"]].concat()),
             _ => (Content::Whole, vec!["record_length"]),
@@ -104,6 +108,9 @@ impl FixedOptions {
             });
         let is_little_endian = options.or("byte_order", false, read_is_little_endian);
         let skip_bytes = options.or("skip_bytes", 0, |bytes| bytes.count(0..=MAX_SKIPPED_BYTES));
+        let line_lengths = options.or("line_length", Vec::new(), |lengths| {
+            all(lengths.one_or_more()?.iter().map(|length| length.count(1..=MAX_RECORD_BYTES)))
+        });
         let (rules, framing) = (Rules::read(options)?, framing?);
         let is_wide = rules.encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
         let counts_characters = counts_characters?.or(match (&framing, rules.encoding) {
@@ -118,6 +125,7 @@ impl FixedOptions {
             counts_characters,
             is_little_endian: is_little_endian?,
             skip_bytes: skip_bytes?,
+            line_lengths: line_lengths?,
             rules,
         })
     }

@@ -49,13 +49,22 @@ impl FixedOptions {
         faults: &mut Faults,
     ) -> Vec<ArrayRef> {
         let (cells, text) = (Cells { rules: &self.rules, local }, simdutf8::basic::from_utf8(&raw.bytes).ok());
-        let last_end = places(fields).map(|place| place.end).max().unwrap_or(0);
+        let counted = if self.line_lengths.is_empty() {
+            places(fields).map(|place| place.end).max().unwrap_or(0)
+        } else {
+            usize::MAX
+        };
         let is_plain = self.content != Content::Text || self.counts_characters == Some(false) || raw.bytes.is_ascii();
         let record = |(at, row): (usize, &usize)| match raw.slice(*row) {
-            bytes if is_plain || bytes[..last_end.min(bytes.len())].is_ascii() => Record { bytes, characters: None },
+            bytes if is_plain || bytes[..counted.min(bytes.len())].is_ascii() => Record { bytes, characters: None },
             bytes => self.wide_record(bytes, at, faults),
         };
         let records: Vec<Record> = rows.iter().enumerate().map(record).collect();
+        for (at, record) in records.iter().enumerate().filter(|_| !self.line_lengths.is_empty()) {
+            if !self.line_lengths.contains(&record.length()) {
+                faults.of_record(at, format!("its length is {}, which `line_length` does not allow", record.length()));
+            }
+        }
         let column = |(field, place): (&Field, Range<usize>)| {
             let values = self.values(field, place, &records, faults);
             let coding = self.coding(field).expect("the app is checked");

@@ -126,6 +126,12 @@ impl OutputFormat {
         format!("{own}.{}", self.compression.extension()).trim_end_matches('.').to_owned()
     }
 
+    /// Whether a file of this name would be taken for one that is packed otherwise.
+    pub fn is_misnamed(&self, name: &str) -> bool {
+        let told = Compression::of_name(name);
+        told != Compression::None && (told != self.compression || matches!(self.kind, Kind::Parquet))
+    }
+
     /// Those of the rows that cannot be written as they are, in order. Nothing is ever cut to fit.
     pub fn misfits(&self, schema: &Schema, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
         if !matches!(self.kind, Kind::Fixed | Kind::Line) {

@@ -42,6 +42,11 @@ schema: [name: {{ type: text, length: 4 }}, amount: {{ type: 'decimal(6,2)', len
             "ab  -0150 more\ncd  \nef  01".as_bytes(),
             "ab|-1.50\ncd|-\nline 3: amount: it ends at 9, and the record at 6",
         ),
+        (
+            "line_length: [4, 9]",
+            b"ab  0150-\ncd  \nef  00001gh  00002",
+            "ab|-1.50\ncd|-\nline 3: its length is 18, which `line_length` does not allow",
+        ),
         ("count: characters", "éa  00150".as_bytes(), "éa|1.50"),
         ("count: bytes", "éa 00150".as_bytes(), "éa|1.50"),
         ("encoding: latin1", b"\xe9a  00150", "éa|1.50"),
@@ -50,8 +55,9 @@ schema: [name: {{ type: text, length: 4 }}, amount: {{ type: 'decimal(6,2)', len
         assert_eq!(read(&source(options), input), expected);
     }
     assert_says(&read(&source(""), "éa  00150"), "`count: bytes` or `count: characters`");
+    assert_says(&read(&source(""), "ab  00001cd  00002"), "set `record_length`");
     assert_says(&read(&source("record_length: 9"), "ab  00001cd"), "cut short");
-    assert_says(&read(&source(""), "x".repeat(MAX_RECORD_BYTES + 9)), "past the limit of 4 MiB");
+    assert_says(&read(&source(""), "x".repeat(MAX_RECORD_BYTES + 9) + "\n"), "past the limit of 4 MiB");
 }
 
 const CALL: &str =

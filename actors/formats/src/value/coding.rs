@@ -121,16 +121,16 @@ pub(crate) fn integer(bytes: &[u8], is_signed: bool, is_little_endian: bool) -> 
 /// Appends a symbol for each half of a byte, up to the filler at the end.
 #[inline]
 fn symbols(bytes: &[u8], first_shift: u8, has_signs: bool, out: &mut Vec<u8>) -> Option<()> {
-    let (start, symbol) = (out.len(), |half: u8| b"0123456789*#abc "[usize::from(half & 0xf)]);
-    out.resize(start + 2 * bytes.len(), 0);
-    for (pair, byte) in out[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
-        *pair = [symbol(byte >> first_shift), symbol(byte >> (4 - first_shift))];
-    }
-    out.truncate(start + out[start..].trim_ascii_end().len());
-    out[start..]
-        .iter()
-        .fold(true, |all, symbol| all & (symbol.is_ascii_digit() | (has_signs && *symbol != b' ')))
-        .then_some(())
+    let halves = |byte: &u8| [byte >> first_shift & 0xf, byte >> (4 - first_shift) & 0xf];
+    let (used, limit) =
+        (bytes.iter().rposition(|byte| *byte != 0xff).map_or(0, |last| last + 1), if has_signs { 15 } else { 10 });
+    let mut excess = 0;
+    out.extend(bytes[..used].iter().flat_map(halves).map(|half| {
+        excess += usize::from(half >= limit);
+        b"0123456789*#abc "[usize::from(half)]
+    }));
+    let ends_in_filler = used > 0 && out.pop_if(|last| *last == b' ').is_some();
+    (excess == usize::from(ends_in_filler)).then_some(())
 }
 
 /// Decimal digits, the high half of each byte first.

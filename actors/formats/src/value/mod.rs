@@ -10,6 +10,7 @@ mod print;
 mod tests;
 mod time;
 mod time_format;
+mod time_pattern;
 
 pub(crate) use coding::{Coding, integer};
 pub use coding::{bcd, tbcd};

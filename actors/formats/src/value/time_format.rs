@@ -1,6 +1,6 @@
 //! Times and dates in a form that the user declares.
 
-use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 use millrace_config::Node;
 
@@ -8,6 +8,7 @@ use super::LocalTime;
 use super::column::Reason;
 use super::number::parse_decimal;
 use super::time::{LOSES_DIGITS, OUT_OF_RANGE, civil_to_micros, date_to_days, instant, micros_in_range};
+use super::time_pattern::TimePattern;
 use crate::Type;
 
 const MISFIT: Reason = "does not fit its format";
@@ -20,7 +21,7 @@ pub struct TimeFormat(Form);
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
     Epoch { places: u8 },
-    Pattern(String),
+    Pattern(TimePattern),
 }
 
 /// What is wrong with a format, and what to write instead.
@@ -42,8 +43,8 @@ impl TimeFormat {
         if let Some((_, places)) = EPOCHS.into_iter().find(|(name, _)| *name == text) {
             return Ok(Self(Form::Epoch { places }));
         }
-        let format = Self(Form::Pattern(text.to_owned()));
-        match format.time(sample_time(text)?.as_bytes(), &LocalTime::from(&TimeZone::UTC)) {
+        let (sample, format) = (sample_time(text)?, Self(Form::Pattern(TimePattern::new(text)?)));
+        match format.time(sample.as_bytes(), &LocalTime::from(&TimeZone::UTC)) {
             Ok(_) => Ok(format),
             Err(_) => Err(("the format cannot give a time".into(), "it needs at least a year, a month and a day")),
         }
@@ -64,7 +65,7 @@ impl TimeFormat {
         let micros = match &self.0 {
             Form::Epoch { places } => i64::try_from(parse_decimal(text, 38, *places)?).map_err(|_| OUT_OF_RANGE)?,
             Form::Pattern(pattern) => {
-                let parsed = BrokenDownTime::parse(pattern, text).map_err(|_| MISFIT)?;
+                let parsed = pattern.parse(text).ok_or(MISFIT)?;
                 if parsed.subsec_nanosecond().is_some_and(|nanos| nanos % 1000 != 0) {
                     return Err(LOSES_DIGITS);
                 } else if parsed.iana_time_zone().is_some() {
@@ -83,20 +84,21 @@ impl TimeFormat {
     pub(crate) fn unit_or_pattern(&self) -> Result<i64, &str> {
         match &self.0 {
             Form::Epoch { places } => Ok(10i64.pow((*places).into())),
-            Form::Pattern(pattern) => Err(pattern),
+            Form::Pattern(pattern) => Err(&pattern.text),
         }
     }
 
     /// For writing, where it need not give a whole time.
     pub(crate) fn read_output(node: &Node) -> Option<Self> {
         let text = node.text()?;
-        let written = Self::new(text).or_else(|_| sample_time(text).map(|_| Self(Form::Pattern(text.to_owned()))));
+        let written =
+            Self::new(text).or_else(|_| sample_time(text).map(|_| Self(Form::Pattern(TimePattern::unchecked(text)))));
         written.map_or_else(|(why, help)| node.refuse(why, help), Some)
     }
 
     pub(super) fn date(&self, text: &[u8]) -> Result<i32, Reason> {
         let Form::Pattern(pattern) = &self.0 else { return Err(MISFIT) };
-        let date = BrokenDownTime::parse(pattern, text).and_then(|parsed| parsed.to_date()).map_err(|_| MISFIT)?;
+        let date = pattern.parse(text).and_then(|parsed| parsed.to_date().ok()).ok_or(MISFIT)?;
         if date.year() < 1 { Err(OUT_OF_RANGE) } else { Ok(date_to_days(date)) }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads steps and sinks from the app file, and wires them by `name` and `from`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
@@ -47,6 +48,7 @@ impl<'a> GraphBuilder<'a> {
             stateful: Vec::new(),
             groupings: Vec::new(),
             ledger: None,
+            takers: BTreeMap::new(),
         };
         Self { zone, segments, graph, streams: Vec::new(), sources: 0, sinks: 0, above: None }
     }
@@ -67,6 +69,7 @@ impl<'a> GraphBuilder<'a> {
                 stream.implicit.push(field.name.clone());
                 stream.put(field.clone());
             }
+            stream.lineage.roots.push(StreamId(self.streams.len()));
             let label = name.clone().unwrap_or_default();
             streams.push(self.declare(stream, name, &label, false));
             self.sources += 1;
@@ -136,6 +139,7 @@ impl<'a> GraphBuilder<'a> {
         let input = self.input(inputs, options.get("from").unwrap_or(name), &label, is_in_context);
         let deliver = Deliver::read(options, self.scope(input), sink, format)?;
         let (schema, file_fields) = (deliver.schema.clone(), self.streams[input.0].stream.implicit.clone());
+        self.note_taker(&label, input);
         self.end(input, &label, Box::new(deliver));
         Some(Sink { name: name.name()?.to_owned(), schema, file_fields })
     }
@@ -153,6 +157,10 @@ impl<'a> GraphBuilder<'a> {
         }
         self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
         self.graph
+    }
+
+    fn note_taker(&mut self, label: &str, input: StreamId) {
+        self.graph.takers.insert(label.to_owned(), self.streams[input.0].stream.lineage.mark);
     }
 
     fn scope(&self, stream: StreamId) -> Scope<'_> {
@@ -221,7 +229,8 @@ impl<'a> GraphBuilder<'a> {
             None => self.declare_inner(Stream::of(None), label, is_in_context),
             Some([only]) => *only,
             Some(inputs) => {
-                let inputs: Vec<_> = inputs.iter().map(|id| (*id, &self.streams[id.0].stream)).collect();
+                let inputs: Vec<_> =
+                    inputs.iter().map(|id| (*id, &*self.graph.labels[id.0], &self.streams[id.0].stream)).collect();
                 let (union, stream) = Union::new(&inputs, node);
                 let output = self.declare_inner(stream, label, is_in_context);
                 self.add(output, Operator::Union(union));
@@ -286,6 +295,7 @@ impl<'a> GraphBuilder<'a> {
                         "its state belongs to that name",
                     );
                 }
+                self.note_taker(&label, input);
                 let grouping = self.graph.groupings[context].clone();
                 let was = get("was").and_then(Node::name).map(str::to_owned);
                 let placement = Placement { name: label.as_str().into(), was, input, output, context, grouping };

@@ -2,6 +2,7 @@
 
 mod builder;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -27,6 +28,8 @@ pub struct Graph {
     groupings: Vec<Grouping>,
     /// Where a sink reads it.
     ledger: Option<StreamId>,
+    /// The mark of the lineage of what each sink and stateful step reads.
+    takers: BTreeMap<String, u64>,
 }
 
 /// One for each of a source's record types.
@@ -118,12 +121,9 @@ impl Graph {
         pass
     }
 
-    /// Today's label of a sink or stateful step that has taken records under this one.
-    pub fn taker(&self, label: &str) -> Option<&str> {
-        let is_sink = |step: &&Step| matches!(&step.operator, Operator::Stateless(_, operator) if operator.is_sink());
-        let sinks = self.chain.iter().chain(&self.context).filter(is_sink).map(|step| &*step.label);
-        let renamed = self.stateful.iter().find(|step| step.was() == Some(label)).map(|step| step.name());
-        sinks.chain(self.stateful.iter().map(|step| step.name())).find(|known| *known == label).or(renamed)
+    /// For a sink or a stateful step: a number that stays the same while the copies of a record are numbered the same.
+    pub fn lineage(&self, label: &str) -> Option<u64> {
+        self.takers.get(label).copied()
     }
 
     pub fn context_steps(&self) -> &[Step] {

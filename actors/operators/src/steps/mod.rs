@@ -35,10 +35,6 @@ pub(crate) trait Stateless: Send + Sync {
     fn reason(&self) -> Option<&Reason> {
         None
     }
-
-    fn is_sink(&self) -> bool {
-        false
-    }
 }
 
 /// Puts a column where [`crate::stream::Stream::put`] put its field.

@@ -82,8 +82,4 @@ impl Stateless for Deliver {
         run.pass.refuse(run.step, batch, misfits.into_iter().map(refusal).collect());
         run.pass.deliver(self.sink, run.step, Batch { columns, ..batch.clone() });
     }
-
-    fn is_sink(&self) -> bool {
-        true
-    }
 }

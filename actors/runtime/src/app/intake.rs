@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_config::{Fields, Node, all};
-use millrace_formats::{Compression, Format};
+use millrace_formats::Compression;
 use regex::Regex;
 
 use super::same_path;
@@ -84,9 +84,13 @@ impl Marker {
         }
     }
 
-    pub(crate) fn of(&self, file: &Path, format: &Format) -> PathBuf {
-        let name = file.file_name().unwrap_or_default();
-        let stem = name.to_str().filter(|_| self.is_of_stem).map(|name| OsStr::new(format.stem(name)));
+    /// A stem lacks the last ending, and before that any of compression.
+    pub(crate) fn of(&self, file: &Path) -> PathBuf {
+        let (name, is_packed) =
+            (file.file_name().unwrap_or_default(), Compression::of_name(&file.to_string_lossy()) != Compression::None);
+        let stem = (if is_packed { file.file_stem() } else { Some(name) })
+            .and_then(|name| Path::new(name).file_stem())
+            .filter(|_| self.is_of_stem);
         file.with_file_name(OsString::from_iter([self.before.as_ref(), stem.unwrap_or(name), self.after.as_ref()]))
     }
 }

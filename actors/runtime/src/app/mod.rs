@@ -185,6 +185,21 @@ impl App {
                 );
             }
         }
+        let inputs =
+            self.sources.iter().flat_map(|source| &source.intake.directories).map(|directory| directory.path.clone());
+        let used = Vec::from_iter(inputs.chain(self.tables().into_values()));
+        for (source, (name, _)) in
+            self.sources.iter().zip(sources).filter(|(source, _)| source.intake.archive.keep.is_some())
+        {
+            if let Some(archive) =
+                source.intake.archives().find(|archive| used.iter().any(|other| same_path(archive, other)))
+            {
+                name.problem(
+                    format!("`keep` would delete from {}, which has another use", archive.display()),
+                    "give the archive a directory of its own",
+                );
+            }
+        }
         for (at, (sink, (name, _))) in self.sinks.iter().zip(sinks).enumerate() {
             let directory = paths::table(self, &sink.name, sink.directory.as_deref());
             if self.sources.iter().any(|source| source.intake.watches(&directory)) {

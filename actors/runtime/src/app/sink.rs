@@ -20,11 +20,15 @@ pub(crate) struct SinkPlan {
     pub(crate) schema: Schema,
     pub(crate) format: OutputFormat,
     pub(crate) trailer: Option<Trailer>,
+    /// Whether any of its rows are records of the input, not of windows or of the ledger.
+    pub(crate) has_records: bool,
     /// As the app file has it.
     pub(crate) directory: Option<String>,
     /// A sink that discards its rows has none.
     pub(crate) file_name: Option<FileName>,
     pub(crate) first_sequence: u64,
+    /// Its `directory` and `name` as they are written, by which it is known after a rename.
+    pub(crate) series: String,
     /// Takes the place of what `supervision` says.
     pub(super) max_retries: Option<usize>,
 }
@@ -59,8 +63,14 @@ impl SinkPlan {
             .chain(group)
             .chain(file_fields.iter().map(String::as_str))
             .collect();
-        let file_name =
-            options.or("name", FileName::usual(&format.extension()), |node| FileName::read(node, &name, &values))?;
+        let file_name = options.or("name", FileName::usual(&format.extension()), |node| {
+            match format.is_misnamed(node.text()?) {
+                true => {
+                    node.refuse("this ending says that the file is packed in a way that it is not", "set `compression`")
+                }
+                false => FileName::read(node, &name, &values),
+            }
+        })?;
         let first_sequence = options.or("first_sequence", 1, |node| match file_name.has_sequence() {
             true => node.count(0..=MAX_SEQUENCE),
             false => node.refuse("this sink's `name` has no `{sequence}`", ""),
@@ -70,9 +80,13 @@ impl SinkPlan {
             schema,
             format,
             trailer: trailer?,
+            has_records: !file_fields.is_empty(),
             directory: directory?,
             file_name: Some(file_name).filter(|_| discards == Some(false)),
             first_sequence: first_sequence? as u64,
+            series: ["directory", "name"]
+                .map(|option| options.get(option).and_then(Node::text).unwrap_or_default())
+                .join("\0"),
             max_retries: max_retries?,
         })
     }

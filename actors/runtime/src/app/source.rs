@@ -1,6 +1,5 @@
 //! An entry of `sources`.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -124,24 +123,16 @@ impl Source {
         })
     }
 
+    pub(crate) fn lacks_marker(&self, file: &Path) -> bool {
+        self.intake.marker.as_ref().is_some_and(|marker| !marker.of(file).exists())
+    }
+
     pub(crate) fn has_senders(&self) -> bool {
         self.sequence.is_some() || self.silent_after.is_some()
     }
 
     pub(crate) fn cycle(&self) -> Option<&Cycle> {
         self.sequence.as_ref()?.cycle.as_ref()
-    }
-
-    /// Says why a file with so many rejects must fail, if it must. `lines` are by reason.
-    pub(crate) fn check_rejects(&self, rejected: u64, read: u64, lines: &BTreeMap<String, u64>) -> Result<(), String> {
-        let Some(limit) = self.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
-            return Ok(());
-        };
-        let reasons: Vec<String> = lines.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-        Err(format!(
-            "{rejected} of its {read} records are rejected, which is above `max_rejects: {limit}%` ({})",
-            reasons.join(", ")
-        ))
     }
 
     /// How many of the file's fields come from its name.

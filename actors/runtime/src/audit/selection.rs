@@ -44,9 +44,8 @@ impl Selection {
     pub(super) const OF_LEDGER: &[&str] =
         &["file", "source", "since", "until", "unit", "reason", "outcome", "checksum", "limit", "before"];
 
-    /// A name that is misspelled or repeated is refused, since it would select more than was meant.
-    pub(crate) fn parse(query: &Query, known: &[&str], app: &App) -> Result<Self, RequestError> {
-        let mut selection = Self {
+    pub(super) fn all() -> Self {
+        Self {
             file: None,
             source: None,
             since: i64::MIN,
@@ -56,7 +55,12 @@ impl Selection {
             checksum: None,
             reason: None,
             limit: DEFAULT_LIMIT,
-        };
+        }
+    }
+
+    /// A name that is misspelled or repeated is refused, since it would select more than was meant.
+    pub(crate) fn parse(query: &Query, known: &[&str], app: &App) -> Result<Self, RequestError> {
+        let mut selection = Self::all();
         for (at, (name, value)) in query.iter().enumerate() {
             let wrong = |why: &str| RequestError::BadQuery(format!("`{}` {why}", excerpt(name)));
             if !known.contains(&name.as_str()) {

@@ -1,9 +1,9 @@
 //! What happens to input after it has been moved: it is found again, put back, or deleted when its time is up.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -20,9 +20,21 @@ use crate::fault::{Doing, Fault};
 
 /// Where a file lies in this directory, if the unit has moved it there. Its name may have been taken.
 fn places(shelf: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
-    let usual = shelf.join(OsStr::from_bytes(&input.name));
-    let numbered = paths::next_name(unit, usual.file_name().unwrap_or_default().as_bytes());
-    [usual.with_file_name(OsStr::from_bytes(&numbered)), usual]
+    let usual = place_on(shelf, Path::new(OsStr::from_bytes(&input.name)), unit);
+    [usual.with_file_name(numbered(usual.file_name().unwrap_or_default(), unit)), usual]
+}
+
+fn numbered(name: &OsStr, unit: u64) -> OsString {
+    OsString::from_vec(paths::next_name(unit, name.as_bytes()))
+}
+
+/// A nested directory whose name an earlier file has taken gets the unit's number in front.
+pub(super) fn place_on(shelf: &Path, name: &Path, unit: u64) -> PathBuf {
+    let level = |above: PathBuf, level: &OsStr| match above.join(level) {
+        taken if taken.metadata().is_ok_and(|found| !found.is_dir()) => above.join(numbered(level, unit)),
+        free => free,
+    };
+    name.parent().into_iter().flatten().fold(shelf.to_owned(), level).join(name.file_name().unwrap_or_default())
 }
 
 /// The file with the bytes that this unit read.
@@ -57,10 +69,14 @@ pub(crate) fn put_back(source: &Source, failed: &Path, place: &Path) -> Result<b
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
         moved => moved.doing(&format!("move {} to", failed.display()), directory)?,
     }
-    if let Some(marker) = source.intake.marker.as_ref().map(|marker| marker.of(place, source.feed.format())) {
+    mark_whole(source, place).map(|()| true)
+}
+
+pub(crate) fn mark_whole(source: &Source, file: &Path) -> Result<(), Fault> {
+    if let Some(marker) = source.intake.marker.as_ref().map(|marker| marker.of(file)) {
         fs::write(&marker, "").doing("create", &marker)?;
     }
-    sync_directory(directory).map(|()| true)
+    sync_directory(file.parent().unwrap_or(file))
 }
 
 /// Deletes the days that ended longer ago than `keep`. It touches nothing that is not named as a day.

@@ -1,7 +1,8 @@
 //! Cuts the next whole records off a file that keeps growing.
 //!
 //! Rotation changes a file's name, and a copy changes its inode too. So a file is known by its content: by all that it
-//! has up to the end of its first record, and by some of the records after that.
+//! has up to the end of its first record, and by some of the records after that. Where an edit of the app has changed
+//! which record is the first, those others still tell.
 
 use std::fs::File;
 use std::io;
@@ -15,7 +16,7 @@ use millrace_formats::Format;
 use super::identity::{Sighted, Stat, if_present};
 use crate::app::Source;
 use crate::fault::{Doing, Fault};
-use crate::notes;
+use crate::{App, notes};
 
 /// The most that one unit takes. It is room for the longest record, and for finding that its quote never closes.
 const MAX_CUT_BYTES: u64 = 16 << 20;
@@ -38,7 +39,10 @@ struct Mark {
     record: u64,
     place: Range<u64>,
     hash: Digest,
+    is_one_line: bool,
 }
+
+type Key = Vec<u8>;
 
 pub(crate) struct Cut {
     /// What the file has before its first record, and then the new records.
@@ -46,7 +50,7 @@ pub(crate) struct Cut {
     pub(crate) identity: FileIdentity,
     /// Whether the file had more than one unit takes.
     pub(crate) is_full: bool,
-    key: Vec<u8>,
+    key: Key,
     before: Progress,
     after: Progress,
 }
@@ -93,11 +97,16 @@ fn records<'a>(format: &'a Format, bytes: &'a [u8], is_settled: bool) -> impl It
     format.records_in(bytes, is_settled).into_iter().flatten()
 }
 
-fn ends_a_line(bytes: &[u8]) -> bool {
-    bytes.last().is_none_or(|last| b"\r\n".contains(last))
+/// Whether these bytes would have no record even if their last line, or paragraph, were ended.
+fn has_nothing_pending(format: &Format, bytes: &[u8]) -> bool {
+    records(format, &[bytes, b"\n\n"].concat(), true).next().is_none()
 }
 
-/// The file up to the end of its first record, and where that starts; or else whether it has nothing but whole lines.
+fn has_line_end(bytes: &[u8]) -> bool {
+    bytes.iter().any(|byte| b"\r\n".contains(byte))
+}
+
+/// The file up to the end of its first record, and where that starts; or else whether no record has begun.
 fn beginning(file: &File, size: u64, format: &Format, is_settled: bool) -> io::Result<Result<(Vec<u8>, usize), bool>> {
     let mut bytes = Vec::new();
     for most in [USUAL_BEGINNING_BYTES, MAX_CUT_BYTES] {
@@ -107,25 +116,64 @@ fn beginning(file: &File, size: u64, format: &Format, is_settled: bool) -> io::R
             bytes.truncate(first.end);
             return Ok(Ok((bytes, first.start)));
         } else if size <= most {
-            return Ok(Err(ends_a_line(&bytes)));
+            return Ok(Err(has_nothing_pending(format, &bytes)));
         }
     }
     // The decoder will say what is wrong with it.
     Ok(Ok((bytes, 0)))
 }
 
-/// Whether the file has every mark that it is long enough for.
+/// Whether the file agrees with every mark, as far as it goes.
 fn is_of(progress: &Progress, file: &File, size: u64) -> io::Result<bool> {
-    for mark in progress.marks.iter().filter(|mark| mark.place.end <= size) {
-        if blake3::hash(&read(file, mark.place.clone())?) != mark.hash {
+    for Mark { place, hash, is_one_line, .. } in progress.marks.iter().filter(|mark| mark.place.start < size) {
+        let bytes = read(file, place.start..place.end.min(size))?;
+        let differs =
+            if place.end <= size { blake3::hash(&bytes) != *hash } else { *is_one_line && bytes.contains(&b'\n') };
+        if differs {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
+/// The key under which the file's progress belongs, and that progress, unless the file is new.
+fn recognise(
+    app: &App,
+    source: &Source,
+    start: &[u8],
+    file: &File,
+    size: u64,
+    store: &AppStore,
+) -> Result<io::Result<(Key, Option<Progress>)>, Fault> {
+    let furthest = |notes: Vec<(Vec<u8>, Progress)>| {
+        let mut fitting = Vec::new();
+        for note in notes {
+            fitting.extend(is_of(&note.1, file, size)?.then_some(note));
+        }
+        Ok::<_, io::Error>(fitting.into_iter().max_by_key(|(_, progress)| (progress.offset, progress.failed_in)))
+    };
+    let prefix = notes::growing_files(&source.name, blake3::hash(start).as_bytes());
+    let namesakes = store.notes(&prefix)?;
+    let new_key = [&prefix[..], &(namesakes.len() as u64).to_be_bytes()].concat();
+    if let Some(found) = furthest(namesakes).transpose() {
+        return Ok(found.map(|(id, progress)| ([prefix, id].concat(), Some(progress))));
+    }
+    // A source that has left the app may be this one, under its old name.
+    let is_of_another = |key: &[u8]| {
+        app.sources
+            .iter()
+            .any(|other| other.name != source.name && key.starts_with(&[other.name.as_bytes(), &[0]].concat()))
+    };
+    let mut others: Vec<(Vec<u8>, Progress)> = store.notes(notes::GROWING_FILES)?;
+    others.retain(|(key, progress)| {
+        !is_of_another(key) && progress.marks.first().is_some_and(|first| first.place.end <= size)
+    });
+    Ok(furthest(others).map(|found| (new_key, found.map(|(_, progress)| Progress { failed_in: None, ..progress }))))
+}
+
 /// Unless the file `is_settled`, a quote that is open may yet close.
 pub(crate) fn next(
+    app: &App,
     source: &Source,
     Sighted { path, stat: sighted }: &Sighted,
     is_settled: bool,
@@ -139,19 +187,9 @@ pub(crate) fn next(
         Ok(found) => found,
         Err(is_done) => return Ok(Next::Nothing { is_done }),
     };
-    let prefix = notes::growing_files(&source.name, blake3::hash(&start).as_bytes());
-    let namesakes: Vec<(Vec<u8>, Progress)> = store.notes(&prefix)?;
-    let mut known = vec![(
-        (namesakes.len() as u64).to_be_bytes().to_vec(),
-        Progress { offset: preamble as u64, ..Progress::default() },
-    )];
-    for namesake in namesakes {
-        known.extend(is_of(&namesake.1, &file, stat.size).doing("read", path)?.then_some(namesake));
-    }
-    let (id, before) = known
-        .into_iter()
-        .max_by_key(|(_, progress)| (progress.offset, progress.failed_in))
-        .expect("there is the new one");
+    let (key, known) = recognise(app, source, &start, &file, stat.size, store)?.doing("read", path)?;
+    let mut before = known.unwrap_or_default();
+    before.offset = before.offset.max(preamble as u64);
     if before.failed_in.is_some() || before.offset >= stat.size {
         return Ok(Next::Nothing { is_done: before.offset >= stat.size });
     }
@@ -170,7 +208,7 @@ pub(crate) fn next(
         after = advance(&before, &bytes, preamble, records(format, &bytes, true).take(1));
     }
     match after.records == before.records {
-        true if !is_full => return Ok(Next::Nothing { is_done: is_settled && ends_a_line(&bytes) }),
+        true if !is_full => return Ok(Next::Nothing { is_done: is_settled && has_nothing_pending(format, &bytes) }),
         true => after.offset = end,
         false => bytes.truncate(preamble + (after.offset - before.offset) as usize),
     }
@@ -181,7 +219,7 @@ pub(crate) fn next(
         changed_at: stat.changed_at,
         digest: blake3::hash(part).into(),
     };
-    Ok(Next::Cut(Box::new(Cut { bytes, identity, is_full, key: [prefix, id].concat(), before, after })))
+    Ok(Next::Cut(Box::new(Cut { bytes, identity, is_full, key, before, after })))
 }
 
 /// The progress after these records, which are in `bytes` behind the preamble.
@@ -193,7 +231,12 @@ fn advance(before: &Progress, bytes: &[u8], preamble: usize, records: impl Itera
         if after.records.is_power_of_two() || records.peek().is_none() {
             after.marks.retain(|mark| mark.record.is_power_of_two());
             let place = offset(record.start)..after.offset;
-            after.marks.push(Mark { record: after.records, place, hash: blake3::hash(&bytes[record]).into() });
+            after.marks.push(Mark {
+                record: after.records,
+                place,
+                hash: blake3::hash(&bytes[record.clone()]).into(),
+                is_one_line: !has_line_end(bytes[record].trim_ascii_end()),
+            });
         }
     }
     after

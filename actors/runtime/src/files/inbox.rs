@@ -106,18 +106,21 @@ pub(crate) struct Inbox {
     after: Option<Rank>,
     /// The last file that this scan has kept, if it has left others out.
     cut_after: Option<Rank>,
+    /// How many files of this scan wait for their markers, and one of them.
+    pub(crate) unmarked: Option<(usize, PathBuf)>,
 }
 
 impl Inbox {
     pub(crate) fn begin_scan(&mut self) {
-        (self.earlier, self.cut_after) = (std::mem::take(&mut self.sightings), None);
+        (self.earlier, self.cut_after, self.unmarked) = (std::mem::take(&mut self.sightings), None, None);
     }
 
     pub(crate) fn note(&mut self, source: &Source, file: &Listed) {
         let (rank, stat, intake) = (Rank::of(source, file), file.stat(), &source.intake);
-        let marker =
-            intake.marker.as_ref().map(|marker| marker.of(&file.directory.path.join(file.name), source.feed.format()));
-        if self.after.as_ref().is_some_and(|after| rank <= *after) || marker.is_some_and(|marker| !marker.exists()) {
+        if self.after.as_ref().is_some_and(|after| rank <= *after) {
+            return;
+        } else if source.lacks_marker(&file.directory.path.join(file.name)) {
+            self.unmarked.get_or_insert_with(|| (0, file.name.to_owned())).0 += 1;
             return;
         }
         // Another machine's clock may be ahead or behind, so only the time that the file has been watched counts.

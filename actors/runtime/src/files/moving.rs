@@ -24,6 +24,8 @@ pub(super) struct Move<'a> {
     /// The app, and for an output its sink too.
     pub(super) owner: &'a str,
     pub(super) unit: u64,
+    /// Whether someone waits for the file under its name.
+    pub(super) is_output: bool,
 }
 
 impl Move<'_> {
@@ -71,6 +73,14 @@ impl Move<'_> {
         for _ in 0..MAX_NAME_ATTEMPTS {
             match durable("rename", || rename_unless_taken(file, &self.directory.join(OsStr::from_bytes(&name)))) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => name = paths::next_name(self.unit, &name),
+                Ok(()) if self.is_output && name != self.name => {
+                    let [wanted, given] = [self.name, &name].map(OsStr::from_bytes);
+                    tracing::warn!(
+                        "{wanted:?} is taken in {}, so the file is called {given:?}",
+                        self.directory.display()
+                    );
+                    return Ok(());
+                }
                 result => return result,
             }
         }

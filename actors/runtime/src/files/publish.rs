@@ -9,7 +9,7 @@ use millrace_checkpoint::{Input, LedgerEntry, Output, durable};
 
 use super::identity::if_present;
 use super::moving::Move;
-use super::{ensure_directory, identity, paths, sync_directory};
+use super::{archive, ensure_directory, identity, paths, sync_directory};
 use crate::App;
 use crate::app::{Handling, names};
 use crate::fault::{Doing, Fault};
@@ -50,7 +50,7 @@ fn deliver(
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
     changed.note(&paths::staging(&app.output), &table, directory)?;
-    let step = Move { file: &staged, directory, name, owner: &owner, unit };
+    let step = Move { file: &staged, directory, name, owner: &owner, unit, is_output: true };
     if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
         step.make()
     } else {
@@ -66,18 +66,20 @@ fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDi
         return Ok(());
     }
     let (path, shelf) = (base.join(name), paths::shelf(app, intake, &base, entry));
-    let (shelved, top) =
-        (shelf.join(name), Some(paths::archive(intake, &base)).filter(|archive| shelf.starts_with(archive)));
+    let (shelved, top) = (
+        archive::place_on(&shelf, Path::new(name), entry.unit),
+        Some(paths::archive(intake, &base)).filter(|archive| shelf.starts_with(archive)),
+    );
     let (directory, name) = split(&shelved);
     // A sender may remove its nested directory as soon as that is empty.
     let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
     changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
-    let step = Move { file: &path, directory, name, owner: &app.name, unit: entry.unit };
+    let step = Move { file: &path, directory, name, owner: &app.name, unit: entry.unit, is_output: false };
     if !identity::is_still(&path, &input.identity).doing("read", &path)? {
         return step.complete();
     }
     // The marker goes first: left behind, it would call the next file of this name whole.
-    if let Some(marker) = intake.marker.as_ref().map(|marker| marker.of(&path, source.feed.format())) {
+    if let Some(marker) = intake.marker.as_ref().map(|marker| marker.of(&path)) {
         if_present(durable("delete_marker", || std::fs::remove_file(&marker))).doing("delete", &marker)?;
     }
     step.make()

@@ -102,9 +102,25 @@ impl Ingestion {
                 self.scan(&mut inbox)?;
             }
             for (file, is_ready) in inbox.files(self.position, self.source()) {
-                if !self.take(&file, is_ready).await? && self.source().intake.handling != Handling::Growing {
+                if self.source().intake.handling == Handling::Growing {
+                    // The second look finds whether anything is left.
+                    if self.take_parts(&file, is_ready).await? && is_ready {
+                        self.take_parts(&file, is_ready).await?;
+                    }
+                    if is_ready && !self.dispatcher.shared.standing.caught_up.lock().contains_key(&file.sighted.path) {
+                        tracing::warn!(
+                            "{:?} is not read to its end: its last record is unfinished, or a part has failed",
+                            file.name
+                        );
+                    }
+                } else if !self.take(&file, is_ready).await? {
                     tracing::warn!("{:?} has not settled, so it is left for the next run", file.name);
                 }
+            }
+            if let Some((count, name)) = &inbox.unmarked {
+                tracing::warn!(
+                    "files that wait for their markers, such as {name:?}, are left for the next run: {count}"
+                );
             }
             rest = inbox.rest();
         }
@@ -163,11 +179,11 @@ impl Ingestion {
 
     /// One that is still written to is read only up to where it stands now, so that other files get their turn.
     async fn take_parts(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
-        let (Shared { store, standing, .. }, mut found_any) = (&*self.dispatcher.shared, false);
+        let (Shared { app, store, standing, .. }, mut found_any) = (&*self.dispatcher.shared, false);
         loop {
             let turn = self.dispatcher.turn(self.position).await;
             let cut: Arc<Cut> =
-                match self.life.work(None, || growing::next(self.source(), &file.sighted, is_settled, store))? {
+                match self.life.work(None, || growing::next(app, self.source(), &file.sighted, is_settled, store))? {
                     Next::Cut(cut) => cut.into(),
                     Next::Nothing { is_done } => {
                         if is_done && is_settled {

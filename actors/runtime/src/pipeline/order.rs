@@ -19,7 +19,7 @@ use crate::app::Handling;
 use crate::fault::{Doing, Fault};
 use crate::files::identity::identify;
 use crate::files::inbox::InputFile;
-use crate::notes::{self, Numbering, Seen};
+use crate::notes::{self, Numbering};
 use crate::senders::{self, Senders};
 use crate::supervisor::Life;
 
@@ -91,6 +91,11 @@ impl Order {
             return self.set_aside(claim, identity, Outcome::Duplicate { of_unit }).await;
         }
         let InputFile { source, name, .. } = claim.file.clone();
+        if let Some(cause) =
+            senders::refusal(&self.ahead.senders, &self.shared.app.sources[source], &facts.postmark, is_comparable)
+        {
+            return self.set_aside(claim, identity, Outcome::Failed { cause }).await;
+        }
         let recent = Recent { unit: self.ahead.next_unit, digest: identity.digest, source, name };
         if let Err(cause) = self.run_file(claim, identity, facts, held, pieces).await? {
             self.shared.standing.suspects.lock().condemn(&sighted, cause);
@@ -129,12 +134,10 @@ impl Order {
                 _ => return Err(Fault::Rollback),
             }
         };
-        if let Err(cause) = source
-            .check_rejects(run.books.rejected, counts.records, &run.rejects)
-            .and_then(|()| run.hear(source, postmark))
-        {
+        if let Err(cause) = run.check_rejects(source, counts.records) {
             return Ok(Err(cause));
         }
+        run.hear(source, postmark);
         run.close_windows(&[]).await?;
         run.commit(Cause::File(claim, identity, Outcome::Committed), counts).await
     }
@@ -144,7 +147,7 @@ impl Order {
         let label =
             Label::of_file(self.number(), &self.shared.app.sources[claim.file.source], &claim.file.name, Vec::new());
         let run = UnitRun::new(self, label, Vec::new());
-        run.commit(Cause::File(claim, identity, outcome), Counts::default()).await?.map_err(Fault::Fatal)
+        run.commit(Cause::File(claim, identity, outcome), Counts::default()).await?.map_err(Fault::Surroundings)
     }
 
     pub(super) async fn finish(&mut self, flush: &[String]) -> Result<(), Fault> {
@@ -157,7 +160,7 @@ impl Order {
             let label = Label::of_flush(self.number());
             let mut run = UnitRun::new(self, label, lookups);
             run.close_windows(flush).await?;
-            run.commit(Cause::Flush, Counts::default()).await?.map_err(Fault::Fatal)?;
+            run.commit(Cause::Flush, Counts::default()).await?.map_err(Fault::Surroundings)?;
         }
         self.shared.budget.commits_done().await;
         Ok(())
@@ -182,9 +185,7 @@ impl Order {
         }
         // A file that stays can outlast its entry in the ledger.
         if unit.is_none() && source.intake.handling == Handling::ReadOnly {
-            let seen: Option<Seen> =
-                store.note(&notes::read_only_file(&source.name, &file.directory.spelled, &file.name))?;
-            unit = seen.filter(|seen| !seen.has_failed && seen.identity.digest == *digest).map(|seen| seen.unit);
+            unit = store.note(&notes::read_only_content(digest))?;
         }
         Ok(unit)
     }

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use arrow_array::ArrayRef;
 use base64::Engine;
-use millrace_checkpoint::{Held, HeldRecord, Replay};
+use millrace_checkpoint::{Held, HeldRecord, Replay, Taker};
 use millrace_formats::{OutputFormat, RawRecords, Schema};
 use millrace_operators::{Reject, Takers};
 use serde::Serialize;
 
+use super::Shared;
 use super::unit::Label;
 
 /// Where a pass's rows came from.
@@ -71,22 +72,32 @@ impl Rejects {
         }
     }
 
+    /// For a message. Duplicates do not count.
+    pub(super) fn first(&self) -> Option<String> {
+        let first = self.lines.iter().find(|line| !line.is_duplicate())?;
+        Some(format!("record {}: {}", self.origin.record(first.row).0?, first.detail))
+    }
+
     /// The source records among them that a replay could help, which a duplicate is not.
-    pub(super) fn to_hold(&self) -> Vec<HeldRecord> {
+    pub(super) fn to_hold(&self, Shared { app, store, .. }: &Shared) -> Vec<HeldRecord> {
+        let taker = |(label, copy): (&str, u32)| {
+            let slot = store.slots().find(|(step, _)| *step == label).map(|(_, slot)| slot);
+            Taker { label: label.to_owned(), slot, copy, lineage: app.graph.lineage(label).unwrap_or_default() }
+        };
         let held = |lines: &[Reject]| {
             let reasons: Vec<String> =
                 lines.iter().filter(|line| !line.is_duplicate()).map(|line| line.reason().to_owned()).collect();
             let (number, raw) = (!reasons.is_empty()).then(|| self.origin.record(lines[0].row))?;
-            let takers = self.takers.of(lines[0].row).map(str::to_owned).collect();
+            let takers = self.takers.of(lines[0].row).map(taker).collect();
             Some(HeldRecord { number: number?, raw: raw.into_owned(), reasons, takers })
         };
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
     }
 
     /// For records that have just been read. What a replay rejects again stays held where it was.
-    pub(super) fn held(&self, label: &Label) -> Option<Held> {
+    pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
         let Origin::Records(raw, read_at) = &self.origin else { return None };
-        let records = Some(self.to_hold()).filter(|records| !records.is_empty())?;
+        let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty())?;
         let name = label.path.as_ref()?.as_os_str().as_bytes().to_vec();
         let envelope =
             label.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));

@@ -1,17 +1,19 @@
 //! Sends held rejects through the app again. They leave the store in the commit that has what came of them.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord};
+use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord, Taker};
 use millrace_formats::Decoded;
 use millrace_formats::value::parse_column;
 use millrace_operators::{FileValues, SourceBatch, Takers};
 use serde::Serialize;
 
+use super::Shared;
 use super::order::Order;
 use super::unit::{Counts, Label, texts};
 use super::unit_run::{Cause, UnitRun};
@@ -28,6 +30,8 @@ pub struct Replayed {
     pub records: Books,
     /// Records that stay held untried, because the app no longer has their source, or a sink or step that took them.
     pub unfit: u64,
+    /// Those sources, sinks and steps.
+    pub changed: BTreeSet<String>,
     /// False where a pause, a reload or a shutdown has cut it short.
     pub complete: bool,
 }
@@ -57,9 +61,10 @@ impl<'a> File<'a> {
     }
 }
 
-/// A sink that has a new name would get the record a second time.
-fn knows_takers(app: &App, record: &HeldRecord) -> bool {
-    record.takers.iter().all(|taker| app.graph.taker(taker).is_some())
+/// Today's label of the taker, and its copy. Without one, the record could reach it a second time.
+fn resolve<'a>(Shared { app, store, .. }: &'a Shared, taker: &'a Taker) -> Option<(&'a str, u32)> {
+    let label = store.slots().find(|(_, slot)| taker.slot == Some(*slot)).map_or(&*taker.label, |(step, _)| step);
+    (app.graph.lineage(label)? == taker.lineage).then_some((label, taker.copy))
 }
 
 impl Order {
@@ -79,9 +84,9 @@ impl Order {
             gathered.extend(next);
         }
         if replayed.unfit > 0 {
-            let unfit = replayed.unfit;
+            let (unfit, changed) = (replayed.unfit, Vec::from_iter(replayed.changed.iter().cloned()).join(", "));
             tracing::warn!(
-                "rejects that stay held, since their source, or a sink or step that has had them, is gone: {unfit}"
+                "{unfit} of the rejects stay held, since these have had them and are gone or wired anew: {changed}"
             );
         }
         self.all_committed().await.map(|_| replayed)
@@ -94,15 +99,23 @@ impl Order {
         selection: &Selection,
         replayed: &mut Replayed,
     ) -> Result<(), Fault> {
-        let (app, Some((_, first))) = (self.shared.app.clone(), batches.first().cloned()) else { return Ok(()) };
-        let is_due = |record: &HeldRecord| selection.has_record(record) && knows_takers(&app, record);
+        let (shared, Some((_, first))) = (self.shared.clone(), batches.first().cloned()) else { return Ok(()) };
+        let app = &shared.app;
+        let is_due = |record: &HeldRecord| {
+            selection.has_record(record) && record.takers.iter().all(|taker| resolve(&shared, taker).is_some())
+        };
         let records = || batches.iter().flat_map(|(_, held)| &held.records);
-        let file = File::of(&app, &first);
+        let file = File::of(app, &first);
         let due = records().filter(|record| file.is_some() && is_due(record)).count() as u64;
         replayed.unfit += records().filter(|record| selection.has_record(record)).count() as u64 - due;
+        let takers = records().filter(|record| selection.has_record(record)).flat_map(|record| &record.takers);
+        replayed
+            .changed
+            .extend(takers.filter(|taker| resolve(&shared, taker).is_none()).map(|taker| taker.label.clone()));
+        replayed.changed.extend(file.is_none().then(|| first.origin.source.clone()));
         let Some(File { source, name, mut values, scope }) = file.filter(|_| due > 0) else { return Ok(()) };
 
-        let lookups = self.shared.standing.catalog.pin(&app).map_err(Fault::Surroundings)?;
+        let lookups = self.shared.standing.catalog.pin(app).map_err(Fault::Surroundings)?;
         let label = Label::of_file(self.number(), source, name, texts(source, &values, &scope));
         let (mut run, mut left) = (UnitRun::new(self, label, lookups.clone()), Vec::new());
         for (key, mut held) in batches.into_iter().filter(|(_, held)| held.records.iter().any(is_due)) {
@@ -110,7 +123,7 @@ impl Order {
             let Decoded { types, malformed, .. } =
                 source.feed.decode_again(&held.preamble, records.iter().map(|record| &record.raw[..]));
             let takers = Takers::from_lists(
-                records.iter().map(|record| record.takers.iter().filter_map(|taker| app.graph.taker(taker))),
+                records.iter().map(|record| record.takers.iter().filter_map(|taker| resolve(&shared, taker))),
             );
             let batch =
                 SourceBatch { rows: records.len(), types, malformed, file: &mut values, scope: scope.clone(), takers };
@@ -123,6 +136,6 @@ impl Order {
         replayed.records += Books { read: due, ..run.books };
         run.commit(Cause::Replay(first.origin.clone(), left), Counts { records: due, unknown_tags: 0 })
             .await?
-            .map_err(Fault::Fatal)
+            .map_err(Fault::Surroundings)
     }
 }

@@ -84,7 +84,7 @@ impl Sink {
                 self.buffer.clear();
                 rejects.encode(label, &mut self.buffer);
                 if !app.keep_rejects.is_zero()
-                    && let Some(held) = rejects.held(label)
+                    && let Some(held) = rejects.held(label, &self.shared)
                 {
                     store.hold((label.unit, open.batches), &held)?;
                 }

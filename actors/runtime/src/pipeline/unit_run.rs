@@ -51,7 +51,8 @@ pub(super) struct UnitRun<'a> {
     now: i64,
     pub(super) books: Books,
     /// Lines, by reason.
-    pub(super) rejects: BTreeMap<String, u64>,
+    rejects: BTreeMap<String, u64>,
+    first_reject: Option<String>,
     outputs: Outputs,
     state: Vec<StepChanges>,
     notes: Vec<Change>,
@@ -71,6 +72,7 @@ impl<'a> UnitRun<'a> {
             now: clock::now(),
             books: Books::default(),
             rejects: BTreeMap::new(),
+            first_reject: None,
             state: Vec::new(),
             notes: Vec::new(),
             reserve,
@@ -79,6 +81,7 @@ impl<'a> UnitRun<'a> {
 
     pub(super) async fn take_batch(&mut self, ChainBatch { pass, raw, permit }: ChainBatch) -> Result<(), Fault> {
         let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Records(raw, self.now)).await?;
+        self.first_reject = self.first_reject.take().or_else(|| rejects.first());
         self.books += books;
         self.hand_out(deliveries, rejects, permit);
         Ok(())
@@ -92,7 +95,7 @@ impl<'a> UnitRun<'a> {
     ) -> Result<Vec<HeldRecord>, Fault> {
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
         let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Replayed(records)).await?;
-        let left = rejects.to_hold();
+        let left = rejects.to_hold(&self.order.shared);
         self.books += books;
         self.hand_out(deliveries, rejects, permit);
         Ok(left)
@@ -151,10 +154,21 @@ impl<'a> UnitRun<'a> {
         }
     }
 
-    /// Notes that this file has come from its sender, or says why it may not.
-    pub(super) fn hear(&mut self, source: &Source, postmark: Postmark) -> Result<(), String> {
-        self.notes.extend(senders::hear(&mut self.order.ahead.senders, source, postmark, self.now)?);
-        Ok(())
+    pub(super) fn hear(&mut self, source: &Source, postmark: Postmark) {
+        self.notes.extend(senders::hear(&mut self.order.ahead.senders, source, postmark, self.now));
+    }
+
+    /// Says why the file has too many rejects, if it has.
+    pub(super) fn check_rejects(&self, source: &Source, read: u64) -> Result<(), String> {
+        let rejected = self.books.rejected;
+        let Some(limit) = source.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
+            return Ok(());
+        };
+        let reasons = Vec::from_iter(self.rejects.iter().map(|(reason, count)| format!("{count} {reason}"))).join(", ");
+        let first = self.first_reject.as_deref().unwrap_or_default();
+        Err(format!(
+            "{rejected} of its {read} records are rejected, which is above `max_rejects: {limit}%` ({reasons}); {first}"
+        ))
     }
 
     /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
@@ -204,8 +218,8 @@ impl<'a> UnitRun<'a> {
         let (mut claim, mut replayed) = (None, Vec::new());
         match cause {
             Cause::File(its_claim, identity, outcome) => {
-                self.notes.extend(note_of(app, &its_claim, identity, unit, &outcome));
                 (entry.input, entry.outcome) = (Some(input_of(app, &its_claim, identity)), outcome);
+                self.notes.extend(notes_of(app, &its_claim, identity, &entry));
                 claim = Some(its_claim);
             }
             Cause::Replay(origin, left) => (entry.replay, replayed) = (Some(origin), left),
@@ -218,7 +232,9 @@ impl<'a> UnitRun<'a> {
             if output.file.is_some() {
                 let (trailer, (answer, sealed)) = match self.outputs.trailer(app, sink) {
                     Ok(trailer) => (trailer, oneshot::channel()),
-                    Err(cause) => return Ok(Err(cause)),
+                    Err(cause) if app.sinks[sink].has_records => return Ok(Err(cause)),
+                    // A window's rows are no fault of the file that closes it, and would fail every later one too.
+                    Err(cause) => return Err(Fault::Surroundings(cause)),
                 };
                 self.order.downstream.sinks[sink].do_send(Seal { trailer, answer });
                 seals.push(sealed);
@@ -263,18 +279,16 @@ fn input_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity) 
 }
 
 /// What keeps a file that is not moved from being taken again.
-fn note_of(
-    app: &App,
-    Claim { file, cut, .. }: &Claim,
-    identity: FileIdentity,
-    unit: u64,
-    outcome: &Outcome,
-) -> Option<Change> {
-    let (source, has_failed) = (&app.sources[file.source], matches!(outcome, Outcome::Failed { .. }));
-    if let Some(cut) = cut {
-        return Some(cut.note(has_failed.then_some(unit)));
+fn notes_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
+    let (source, failed_in) =
+        (&app.sources[file.source], matches!(entry.outcome, Outcome::Failed { .. }).then_some(entry.unit));
+    if source.intake.handling != Handling::ReadOnly {
+        return cut.iter().map(|cut| cut.note(failed_in)).collect();
     }
-    let unit = if let Outcome::Duplicate { of_unit } = outcome { *of_unit } else { unit };
-    let key = || notes::read_only_file(&source.name, &file.directory.spelled, &file.name);
-    (source.intake.handling == Handling::ReadOnly).then(|| notes::put(key(), &Seen { identity, unit, has_failed }))
+    let seen = notes::put(
+        notes::read_only_file(&source.name, &file.directory.spelled, &file.name),
+        &Seen { identity, failed_in },
+    );
+    let content = (entry.books.read > 0).then(|| notes::put(notes::read_only_content(&identity.digest), &entry.unit));
+    [seen].into_iter().chain(content).collect()
 }

@@ -9,7 +9,12 @@ use crate::fault::Fault;
 use crate::{Query, Question, Replayed, SenderStatus};
 
 fn cut_short(fault: Fault) -> RequestError {
-    RequestError::Unavailable(format!("it may be done in part, and it is safe to ask again: {fault}"))
+    let cause = if fault == Fault::PeerGone {
+        "the app has restarted or stopped, and the log says why".into()
+    } else {
+        fault.to_string()
+    };
+    RequestError::Unavailable(format!("{cause}. It may be done in part, and it is safe to ask again"))
 }
 
 impl Server {

@@ -5,7 +5,7 @@ use millrace_config::suggestion;
 
 use crate::audit::{Selection, retry_failed};
 use crate::files::inbox::InputFile;
-use crate::{App, Query, StartError};
+use crate::{App, Query, StartError, state};
 
 /// Steps are named `STEP`, or where there are several apps `APP.STEP`.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +73,8 @@ impl Options {
             Task::Files(files) => Work::Files(files.clone()),
             Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
             Task::Retry(query) => {
+                // Or else recovery would move a file that has just been put back to `failed/` again.
+                state::recover(app, store, true)?;
                 let retried = retry_failed(app, store, Selection::parse(query, Selection::OF_FILES, app)?)?;
                 retried
                     .blocked

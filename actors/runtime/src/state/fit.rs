@@ -4,7 +4,7 @@ use millrace_checkpoint::{AppStore, Declaration, Shape};
 use millrace_config::suggestion;
 use millrace_operators::StatefulStep;
 
-use crate::{App, StartError};
+use crate::{App, StartError, notes};
 
 /// `resets` names the steps, stored or declared, whose state the operator has given up.
 pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Result<Vec<Declaration>, StartError> {
@@ -34,6 +34,7 @@ pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Re
             _ => {}
         }
     }
+    misfits.extend(notes::check_handling(&app.sources, store)?.err().map(|misfit| format!("  {misfit}")));
     if misfits.is_empty() {
         return Ok(declarations);
     }

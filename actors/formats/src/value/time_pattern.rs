@@ -1,0 +1,92 @@
+//! A strftime pattern for reading. The library takes numbers of any length, which turns a damaged time into another.
+
+use jiff::fmt::strtime::BrokenDownTime;
+
+use super::BadFormat;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct TimePattern {
+    pub(super) text: String,
+    /// Where a value must have digits, because numbers follow each other with nothing between them.
+    digits: Vec<usize>,
+    /// Where `%C` and `%y` stand. The library lets the later one replace the other.
+    split_year: Option<[usize; 2]>,
+    has_long_year: bool,
+}
+
+/// Each directive without its `%`, or else a character that stands for itself.
+fn parts(mut rest: &str) -> impl Iterator<Item = Result<&str, char>> {
+    std::iter::from_fn(move || {
+        let first = rest.chars().next()?;
+        rest = &rest[first.len_utf8()..];
+        let Some(end) = rest.find(|c: char| c.is_ascii_alphabetic() || c == '%').filter(|_| first == '%') else {
+            return Some(Err(first));
+        };
+        let directive;
+        (directive, rest) = rest.split_at(end + 1);
+        Some(Ok(directive))
+    })
+}
+
+impl TimePattern {
+    /// For writing, where nothing can be misread.
+    pub(super) fn unchecked(text: &str) -> Self {
+        Self { text: text.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn new(text: &str) -> Result<Self, BadFormat> {
+        let letters = Vec::from_iter(
+            parts(text)
+                .flatten()
+                .filter_map(|directive| directive.chars().last())
+                .filter(|letter| !"%nt".contains(*letter)),
+        );
+        if let Some(at) = (1..letters.len()).find(|at| letters[..*at].contains(&letters[*at])) {
+            return Err((format!("the format has `%{}` twice", letters[at]), "`%m` is the month, and `%M` the minute"));
+        }
+        // The places are known for as long as every part has one width.
+        let (mut places, mut next) = (Vec::new(), 0);
+        for part in parts(text) {
+            let width = match part {
+                Ok("Y") => 4,
+                Ok("j") => 3,
+                Ok("C" | "y" | "m" | "d" | "H" | "M" | "S") => 2,
+                Err(literal) if !literal.is_whitespace() || text.find(literal) == text.rfind(literal) => {
+                    literal.len_utf8()
+                }
+                _ => break,
+            };
+            places.extend(part.map(|directive| (directive, next..next + width)));
+            next += width;
+        }
+        let place =
+            |wanted: &str| places.iter().find(|(directive, _)| *directive == wanted).map(|(_, place)| place.start);
+        let split_year = place("C").zip(place("y")).map(<[usize; 2]>::from);
+        if letters.contains(&'C') && split_year.is_none() {
+            return Err(("`%C` needs `%y`, and both at fixed places".into(), "or write `%Y`"));
+        }
+        let is_compact = split_year.is_some() || places.windows(2).any(|pair| pair[0].1.end == pair[1].1.start);
+        let digits = places.into_iter().filter(|_| is_compact).flat_map(|(_, place)| place).collect();
+        Ok(Self {
+            text: text.to_owned(),
+            digits,
+            split_year,
+            has_long_year: letters.iter().any(|letter| "YF".contains(*letter)),
+        })
+    }
+
+    pub(super) fn parse(&self, value: &[u8]) -> Option<BrokenDownTime> {
+        self.digits.iter().all(|at| value.get(*at).is_some_and(u8::is_ascii_digit)).then_some(())?;
+        let mut parsed = BrokenDownTime::parse(&self.text, value).ok()?;
+        if let Some(places) = self.split_year {
+            let digits = places.iter().flat_map(|at| &value[*at..][..2]);
+            parsed.set_year(Some(digits.fold(0, |year, digit| 10 * year + i16::from(digit - b'0')))).ok()?;
+        }
+        match parsed.year() {
+            Some(year @ ..1000) if self.has_long_year => {
+                memchr::memmem::find(value, format!("{year:04}").as_bytes()).map(|_| parsed)
+            }
+            _ => Some(parsed),
+        }
+    }
+}
