@@ -105,7 +105,8 @@ fn nor_does_one_during_recovery() {
         // One file comes later, so that there is work left however many units have shared the first commit.
         let last = site.path(format!("in/{}", site.names("in").pop().unwrap()));
         fs::rename(&last, site.path("later")).unwrap();
-        assert!(abort_at(site, "rename.after", 1));
+        let unflushed = site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", "rename.after=abort").output();
+        assert!(unflushed.unwrap().status.code().is_none());
         fs::rename(site.path("later"), last).unwrap();
         site.write("out/.staging/000000000099.calls", "what no commit names");
     });

@@ -20,6 +20,7 @@ fn every_dialect_gives_its_values() {
         ("quote: \"'\"", "id,note\n1,'a,''b'\n2,\"", "1|a,'b\n2|\""),
         (r"escape: '\'", "id,note\n1,\"a\\\"b\"\n2,c\\,d\\\\\n3,e\\\nf", "1|a\"b\n2|c,d\\\n3|e\nf"),
         (r"escape: '\', null_if: ['\N', NULL]", "id,note\n NULL ,\\N\n2,N\n3, NULL", "-|-\n2|N\n3| NULL"),
+        (r"escape: '\'", "id,note\n1,a\\", "line 2: it ends in an escape"),
         ("trim: true", "id, note\n1, \"a,b\" \n2,  c d \n3,  ", "1|a,b\n2|c d\n3|-"),
         (
             "comment: '#'",
@@ -129,6 +130,7 @@ fn a_file_that_needs_an_option_names_it() {
         (read("", b"id,n\xf6te\n"), "`encoding`"),
         (read("", b"id,note\n1,\xe9"), "`encoding`"),
         (read("", b"\xff\xfei\0d\0"), "`encoding: utf-16`"),
+        (value("int", "", "N/A"), "`null_if`"),
         (value("float", "", "1,5"), "`decimal` and `thousands`"),
         (value("timestamp", "", "01/02/2024 10:00"), "`format`"),
         (value("date", "", "01/02/2024"), "`format`"),

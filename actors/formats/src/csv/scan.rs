@@ -188,6 +188,7 @@ impl<'a> Scanner<'a> {
             match &self.input[at..] {
                 rest if rest.starts_with(delimiter) => at += delimiter.len(),
                 rest if !self.is_last && delimiter.starts_with(rest) => return None,
+                [] if self.is_protected(self.position, at) => return Some(Err("it ends in an escape")),
                 [] | [b'\n' | b'\r', ..] => return Some(Ok(at)),
                 _ => return Some(Err("a field starts with a quote and does not end with one")),
             }
@@ -199,14 +200,17 @@ impl<'a> Scanner<'a> {
         at + self.input[at..].iter().take_while(is_padding).count()
     }
 
+    /// The escapes before `end` pair up, and an odd one out protects what stands there.
+    fn is_protected(&self, start: usize, end: usize) -> bool {
+        self.input[start..end].iter().rev().take_while(|byte| Some(**byte) == self.dialect.escape).count() % 2 == 1
+    }
+
     /// `None` asks for more input.
     fn unquoted(&self, start: usize) -> Option<Span> {
         let (mut at, mut flag) = (start, 0);
         loop {
             let end = self.found_or_end(at, memchr3(self.special[0], b'\n', b'\r', &self.input[at..]))?;
-            // The escapes before it pair up, and an odd one out protects it.
-            let is_escape = |byte: &&u8| Some(**byte) == self.dialect.escape;
-            let is_protected = self.input[at..end].iter().rev().take_while(is_escape).count() % 2 == 1;
+            let is_protected = self.is_protected(at, end);
             if self.dialect.escape.is_some_and(|escape| self.input[at..end].contains(&escape)) {
                 flag = ESCAPED;
             }

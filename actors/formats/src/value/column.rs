@@ -15,6 +15,9 @@ use crate::Type;
 /// What is wrong with a value, to follow it in a sentence.
 pub(crate) type Reason = &'static str;
 
+/// As a fault quotes them.
+const USUAL_NULLS: [&str; 7] = ["`null`", "`\\n`", "`n/a`", "`#n/a`", "`na`", "`nan`", "`-`"];
+
 /// How a file writes one field's values.
 #[derive(Clone, Copy)]
 pub(crate) struct Spelling<'a> {
@@ -41,6 +44,9 @@ pub(crate) fn parse_field<'a>(
     fault: &mut dyn FnMut(usize, &str),
 ) -> ArrayRef {
     parse_spelled(ty, spelling, values, &mut |row, what| match what {
+        _ if USUAL_NULLS.iter().any(|null| what.to_ascii_lowercase().starts_with(null)) => {
+            fault(row, &format!("{what}; if it stands for no value, list it in `null_if`"))
+        }
         _ if what.contains(NOT_PLAIN) => fault(row, &format!("{what}; or set `decimal` and `thousands` in the format")),
         _ if what.contains(NOT_A_TIME) || what.contains(NOT_A_DATE) => {
             fault(row, &format!("{what}; or give the field a `format`"))
