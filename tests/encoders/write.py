@@ -79,7 +79,7 @@ def write_zoo() -> None:
 
 
 def write_arrow() -> None:
-    at = datetime.datetime(2026, 3, 2, 9, 14, 5, tzinfo=datetime.timezone.utc)
+    at = datetime.datetime(2026, 3, 2, 9, 14, 5, tzinfo=datetime.UTC)
     table = pyarrow.table(
         {
             "ID": pyarrow.array([1, None, 3], pyarrow.int16()),
