@@ -63,7 +63,7 @@ fn message_length(input: &[u8]) -> Result<Option<usize>, String> {
 }
 
 fn position_of<'n>(field: &Field, mut names: impl Iterator<Item = &'n String> + Clone) -> Option<usize> {
-    let wanted = field.input.column.as_ref().unwrap_or(&field.name);
+    let wanted = field.column_name();
     names.clone().position(|name| name == wanted).or_else(|| names.position(|name| name.eq_ignore_ascii_case(wanted)))
 }
 
@@ -144,9 +144,7 @@ impl<'a> ArrowDecoder<'a> {
                     .filter(|field| !field.input.is_optional)
                     .find(|field| column_of(&table, field).is_none())
                 {
-                    Some(field) => {
-                        Err(format!("it has no column `{}`", field.input.column.as_ref().unwrap_or(&field.name)))
-                    }
+                    Some(field) => Err(format!("it has no column `{}`", field.column_name())),
                     None => Ok(Some(table)),
                 };
             }

@@ -145,6 +145,10 @@ pub(crate) fn too_long(place: &str, number: u64) -> String {
     format!("{place} {number} starts a record past the limit of {} MiB", MAX_RECORD_BYTES >> 20)
 }
 
+pub(crate) fn too_much_around() -> String {
+    format!("what it has around its records is past the limit of {} MiB", MAX_RECORD_BYTES >> 20)
+}
+
 /// A state machine without I/O, for one file. It is made for a feed, whose shapes it knows by position.
 pub(crate) trait Decoder {
     /// Takes up to a batch of whole records off the front of `input`. `None` asks for more input or, with `is_last`,

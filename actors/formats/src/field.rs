@@ -165,6 +165,11 @@ impl Field {
         Self { name: name.into(), ty, not_null: false, input: Input::default(), slot: Slot::default() }
     }
 
+    /// What a file with names calls it.
+    pub(crate) fn column_name(&self) -> &str {
+        self.input.column.as_deref().unwrap_or(&self.name)
+    }
+
     #[must_use]
     pub fn in_slot(self, slot: Slot) -> Self {
         Self { slot, ..self }

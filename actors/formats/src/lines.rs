@@ -118,7 +118,7 @@ impl<'a> Lines<'a> {
 
 /// Where the line ends, and where the next one starts.
 #[inline]
-fn line_at(input: &[u8], start: usize, is_last: bool) -> Option<(usize, usize)> {
+pub(crate) fn line_at(input: &[u8], start: usize, is_last: bool) -> Option<(usize, usize)> {
     let Some(end) = memchr2(b'\n', b'\r', &input[start..]).map(|end| start + end) else {
         return (is_last && start < input.len()).then_some((input.len(), input.len()));
     };

@@ -137,10 +137,7 @@ impl Decoder for NameValueDecoder<'_> {
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
         let (fields, mut by_name) = (&self.feed.shapes[shape].schema.fields, HashMap::<Vec<u8>, Vec<usize>>::new());
         for (position, field) in fields.iter().enumerate() {
-            by_name
-                .entry(field.input.column.as_ref().unwrap_or(&field.name).to_ascii_lowercase().into())
-                .or_default()
-                .push(position);
+            by_name.entry(field.column_name().to_ascii_lowercase().into()).or_default().push(position);
         }
         let (mut texts, mut values, mut lowered) =
             (Vec::from_iter(fields.iter().map(|_| Texts::default())), vec![None; fields.len()], Vec::new());

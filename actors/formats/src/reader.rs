@@ -15,6 +15,7 @@ use crate::{Compression, DecodeError, Decoded, Feed, Malformed, RawRecords, Reco
 /// The most rows in one batch.
 pub const BATCH_ROWS: usize = 8192;
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
+pub(crate) const MAX_SKIPPED_BYTES: usize = 1 << 30;
 /// How much input one batch is usually cut from. With less, handing batches between threads starts to cost.
 const BLOCK_BYTES: usize = 768 << 10;
 

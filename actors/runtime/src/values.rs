@@ -1,4 +1,4 @@
-//! Keys as the admin API gets them, and values as it shows them.
+//! Single values: keys as the admin API gets them, what it shows, and what the server has spelled itself.
 
 use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
@@ -22,6 +22,11 @@ pub(crate) fn parse_key(fields: &Schema, zone: &TimeZone, key: &[String]) -> Res
     };
     let columns = fields.fields.iter().zip(key).map(parse).collect();
     fault.map_or(Ok(columns), Err)
+}
+
+/// A column of one row, from text in the server's own spelling. What is empty, or not of this type, is NULL.
+pub(crate) fn one_value(ty: Type, text: &str) -> ArrayRef {
+    parse_column(ty, &TimeZone::UTC, [text.as_bytes()].into_iter(), &mut |_, _| {})
 }
 
 /// A decimal is a string, since most readers of JSON would round a number.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::BerOptions;
 use super::element::{Damage, element, head};
-use crate::decoded::{RawRecord, too_long};
+use crate::decoded::{RawRecord, too_long, too_much_around};
 use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
 
 /// Up to and with the lost-record indicator.
@@ -129,7 +129,7 @@ impl<'a> Framer<'a> {
         self.surroundings.extend_from_slice(if self.keeps_surroundings { bytes } else { &[] });
         match self.surroundings.len() {
             0..=MAX_RECORD_BYTES => Ok(()),
-            _ => Err(format!("what it has around its records is past the limit of {} MiB", MAX_RECORD_BYTES >> 20)),
+            _ => Err(too_much_around()),
         }
     }
 

@@ -23,6 +23,7 @@ use crate::feed::{Role, Shape};
 use crate::field::{Input, Repeated};
 use crate::fixed::FixedOptions;
 use crate::format::{Mistake, mistake};
+use crate::reader::MAX_SKIPPED_BYTES;
 use crate::value::Coding;
 use crate::{Feed, Field, RawRecords, Type};
 use element::Tag;
@@ -32,8 +33,6 @@ use picker::{Picker, Reading, Way};
 use route::{End, Route, Target, routes};
 
 pub use inspect::{Inspection, inspect};
-
-const MAX_SKIPPED_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct BerOptions {

@@ -33,7 +33,7 @@ fn normalised(name: &str) -> String {
 
 /// What the header calls the field, unless it goes by position.
 fn column_name(field: &Field) -> Option<&str> {
-    field.input.position.is_none().then(|| field.input.column.as_deref().unwrap_or(&field.name))
+    field.input.position.is_none().then(|| field.column_name())
 }
 
 impl Layout {

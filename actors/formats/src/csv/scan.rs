@@ -5,6 +5,7 @@ use wide::u8x16;
 
 use super::dialect::Dialect;
 use crate::MAX_RECORD_BYTES;
+use crate::lines::line_at;
 
 /// Where a field's content is, without the quotes around it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -146,23 +147,18 @@ impl<'a> Scanner<'a> {
             // A stray quote must not swallow the lines after it, so only its own line is given up.
             Err(fault) => (self.found_or_end(start, memchr2(b'\n', b'\r', &self.input[start..]))?, 1, Some(fault)),
         };
-        self.position = self.after_line_end(end)?;
+        self.position = match self.input[end..] {
+            [b'\r'] if !self.is_last => return None,
+            [b'\r', b'\n', ..] => end + 2,
+            [] => end,
+            _ => end + 1,
+        };
         Some(Record { start, end, lines, fault })
-    }
-
-    fn after_line_end(&self, end: usize) -> Option<usize> {
-        match self.input[end..] {
-            [b'\r'] if !self.is_last => None,
-            [b'\r', b'\n', ..] => Some(end + 2),
-            [] => Some(end),
-            _ => Some(end + 1),
-        }
     }
 
     /// Passes over one line, whatever it holds. `None` where no whole line is left.
     pub(super) fn skip_line(&mut self) -> Option<()> {
-        let rest = self.input.get(self.position..).filter(|rest| !rest.is_empty())?;
-        self.position = self.after_line_end(self.found_or_end(self.position, memchr2(b'\n', b'\r', rest))?)?;
+        (_, self.position) = line_at(self.input, self.position, self.is_last)?;
         self.look_from(self.position);
         Some(())
     }

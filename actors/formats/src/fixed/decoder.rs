@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 
-use super::slicer::places;
+use super::slicer::width;
 use super::{Content, FixedOptions, Framing};
 use crate::cells::Faults;
 use crate::decoded::{Decoder, RawRecord, too_long};
@@ -26,18 +26,10 @@ impl<'a> FixedDecoder<'a> {
 
     /// Read as one line, such a file would lose all records but the first.
     fn may_lack_line_ends(&self, file: &[u8]) -> bool {
-        let width = || {
-            self.feed
-                .shapes
-                .iter()
-                .flat_map(|shape| places(&shape.schema.fields))
-                .map(|place| place.end)
-                .max()
-                .unwrap_or(0)
-        };
+        let widest = || self.feed.shapes.iter().map(|shape| width(&shape.schema.fields)).max().unwrap_or(0);
         let has_any_length =
             self.lines.is_some() && self.options.content == Content::Text && self.options.line_lengths.is_empty();
-        has_any_length && memchr::memchr2(b'\n', b'\r', file).is_none() && file.len() >= 2 * width()
+        has_any_length && memchr::memchr2(b'\n', b'\r', file).is_none() && file.len() >= 2 * widest()
     }
 
     /// The length of the record at the front, once that is known.

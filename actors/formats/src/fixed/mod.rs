@@ -11,14 +11,13 @@ use crate::cells::Rules;
 use crate::field::read_is_little_endian;
 use crate::format::{Mistake, mistake};
 use crate::lines::LineOptions;
+use crate::reader::MAX_SKIPPED_BYTES;
 use crate::value::Coding;
 use crate::{Field, MAX_RECORD_BYTES, Type};
 
 pub(crate) use decoder::FixedDecoder;
 pub use encoder::Slot;
 pub(crate) use encoder::{FixedEncoder, misfit};
-
-const MAX_SKIPPED_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FixedOptions {

@@ -18,6 +18,11 @@ pub(super) fn places(fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// How long a record must be to have all of these fields.
+pub(super) fn width(fields: &[Field]) -> usize {
+    places(fields).map(|place| place.end).max().unwrap_or(0)
+}
+
 struct Record<'a> {
     bytes: &'a [u8],
     /// Where each character starts, and the last ends, if that is not the same as counting bytes.
@@ -49,11 +54,7 @@ impl FixedOptions {
         faults: &mut Faults,
     ) -> Vec<ArrayRef> {
         let (cells, text) = (Cells { rules: &self.rules, local }, simdutf8::basic::from_utf8(&raw.bytes).ok());
-        let counted = if self.line_lengths.is_empty() {
-            places(fields).map(|place| place.end).max().unwrap_or(0)
-        } else {
-            usize::MAX
-        };
+        let counted = if self.line_lengths.is_empty() { width(fields) } else { usize::MAX };
         let is_plain = self.content != Content::Text || self.counts_characters == Some(false) || raw.bytes.is_ascii();
         let record = |(at, row): (usize, &usize)| match raw.slice(*row) {
             bytes if is_plain || bytes[..counted.min(bytes.len())].is_ascii() => Record { bytes, characters: None },

@@ -3,7 +3,7 @@
 use memchr::memchr2;
 use serde::de::IgnoredAny;
 
-use crate::decoded::{RawRecord, too_long};
+use crate::decoded::{RawRecord, too_long, too_much_around};
 use crate::lines::text_start;
 use crate::{BATCH_ROWS, MAX_RECORD_BYTES, RawRecords};
 
@@ -138,7 +138,7 @@ impl<'a> Document<'a> {
             self.surroundings.extend_from_slice(&rest[..length]);
         }
         if self.surroundings.len() > MAX_RECORD_BYTES {
-            return Err(format!("what it has around its records is past the limit of {} MiB", MAX_RECORD_BYTES >> 20));
+            return Err(too_much_around());
         }
         self.next = next;
         Ok(Some((length, is_record)))

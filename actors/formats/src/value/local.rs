@@ -29,8 +29,6 @@ impl From<&TimeZone> for LocalTime {
 }
 
 impl LocalTime {
-    pub const OPTIONS: [&str; 3] = ["timezone", "repeated_hour", "missing_hour"];
-
     pub fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
         let pick = |option: &str, names: [&'static str; 3]| {
             options.or(option, Pick::Before, |node| {

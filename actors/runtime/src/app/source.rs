@@ -6,13 +6,13 @@ use std::time::Duration;
 use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, all};
-use millrace_formats::value::parse_column;
 use millrace_formats::{Feed, Field, NamedSchemas, Schema, Type};
 use millrace_operators::{ControlTotal, FileValues, GraphBuilder, SourceStreams, read_pattern};
 use regex::Regex;
 
 use super::intake::{Handling, Intake, captures};
 use crate::senders::{Cycle, Sequence};
+use crate::values::one_value;
 
 const OPTIONS: [&str; 5] = ["files", "totals", "max_rejects", "sequence", "silent_after"];
 /// What every file gives its records, before the captures from its name.
@@ -147,8 +147,7 @@ impl Source {
             pattern.filter(|_| self.name_fields() > NAME_FIELDS.len()).and_then(|pattern| pattern.captures(&name));
         let captured = captures(pattern)
             .map(|capture| found.as_ref().and_then(|found| found.name(capture)).map_or("", |value| value.as_str()));
-        let column =
-            |text: &str| parse_column(Type::Text, &TimeZone::UTC, [text.as_bytes()].into_iter(), &mut |_, _| {});
+        let column = |text: &str| one_value(Type::Text, text);
         FileValues::new(
             [&*name, &*path.to_string_lossy()].into_iter().chain(captured).map(column).chain(envelope).collect(),
         )

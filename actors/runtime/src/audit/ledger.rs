@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use arrow_array::ArrayRef;
-use jiff::tz::TimeZone;
 use millrace_checkpoint::{AppStore, Books, LedgerEntry, Outcome, Output};
-use millrace_formats::value::{DAY_MICROS, parse_column};
+use millrace_formats::value::DAY_MICROS;
 use millrace_formats::{Field, Schema, Type};
 use serde::Serialize;
 
 use super::Selection;
 use crate::clock;
 use crate::fault::Fault;
+use crate::values::one_value;
 
 pub(super) const OUTCOMES: [&str; 5] = ["committed", "duplicate", "failed", "replayed", "flushed"];
 
@@ -119,9 +119,7 @@ impl LedgerRow {
 
     /// One row of [`schema`].
     pub(crate) fn columns(&self) -> Vec<ArrayRef> {
-        let column = |(_, ty, value): &Column| {
-            parse_column(*ty, &TimeZone::UTC, [value(self).unwrap_or_default().as_bytes()].into_iter(), &mut |_, _| {})
-        };
+        let column = |(_, ty, value): &Column| one_value(*ty, &value(self).unwrap_or_default());
         COLUMNS.iter().map(column).collect()
     }
 }

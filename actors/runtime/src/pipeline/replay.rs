@@ -6,10 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
 use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord, Taker};
 use millrace_formats::Decoded;
-use millrace_formats::value::parse_column;
 use millrace_operators::{FileValues, SourceBatch, Takers};
 use serde::Serialize;
 
@@ -21,6 +19,7 @@ use crate::App;
 use crate::app::Source;
 use crate::audit::{HeldRejects, Selection};
 use crate::fault::Fault;
+use crate::values::one_value;
 
 /// Of held rejects, in one unit.
 const MAX_UNIT_BYTES: usize = 32 << 20;
@@ -50,7 +49,7 @@ impl<'a> File<'a> {
             (&app.sources[app.source_named(&held.origin.source)?], Path::new(OsStr::from_bytes(&held.origin.name)));
         let envelope = source.file_fields.fields[source.name_fields()..].iter().map(|field| {
             let text = held.envelope.iter().find(|(name, _)| *name == field.name).map_or("", |(_, text)| text);
-            parse_column(field.ty, &TimeZone::UTC, [text.as_bytes()].into_iter(), &mut |_, _| {})
+            one_value(field.ty, text)
         });
         Some(Self {
             source,
