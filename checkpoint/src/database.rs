@@ -13,8 +13,6 @@ use rocksdb::{
 
 use crate::{Change, codec, durable, fail_point};
 
-/// Leaves most of a small descriptor limit to inputs, outputs and connections.
-const MAX_OPEN_FILES: i32 = 64;
 /// Values from this size on go to blob files, where compaction does not rewrite them.
 const MIN_BLOB_BYTES: u64 = 4 << 10;
 const WRITE_BUFFER_BYTES: usize = 32 << 20;
@@ -77,6 +75,22 @@ pub enum Access {
     ReadOnly,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    App,
+    Lookups,
+}
+
+impl Purpose {
+    /// Leaves most of the usual descriptor limit to inputs, outputs and connections. Probes read files at random.
+    fn max_open_files(self) -> i32 {
+        match self {
+            Self::App => 64,
+            Self::Lookups => 256,
+        }
+    }
+}
+
 pub struct Database(DB, Place);
 
 /// A directory's device and inode.
@@ -121,7 +135,7 @@ impl Database {
         }
     }
 
-    pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
+    pub fn open(directory: &Path, access: Access, purpose: Purpose) -> Result<Self, StoreError> {
         if access == Access::CreateIfMissing {
             Self::exists(directory).map(drop)
         } else {
@@ -135,7 +149,7 @@ impl Database {
         options.set_block_based_table_factory(&table);
         // The bundled build has no codecs, and state must open under either build.
         options.set_compression_type(DBCompressionType::None);
-        options.set_max_open_files(MAX_OPEN_FILES);
+        options.set_max_open_files(purpose.max_open_files());
         options.set_write_buffer_size(WRITE_BUFFER_BYTES);
         // With the usual two, a burst makes writers wait for the flush.
         options.set_max_write_buffer_number(3);
@@ -193,6 +207,29 @@ impl Database {
 
     pub fn get<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
         self.get_encoded(None, Family::Usual, key)?.map(|bytes| codec::decode(&bytes)).transpose()
+    }
+
+    /// One batched get. The keys must be in order, and `visit` gets each one's position.
+    pub fn get_many(
+        &self,
+        keys: &[Vec<u8>],
+        mut visit: impl FnMut(usize, Option<&[u8]>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let values = self.0.batched_multi_get_cf(self.handle(Family::Usual), keys, true);
+        let read = |(at, value): (usize, Result<Option<rocksdb::DBPinnableSlice>, _>)| {
+            visit(at, value.map_err(|error| of_reading(self.0.path(), error))?.as_deref())
+        };
+        values.into_iter().enumerate().try_for_each(read)
+    }
+
+    /// The first key from `prefix + first` on that has the prefix, without it.
+    pub fn first_key(&self, prefix: &[u8], first: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut found = None;
+        self.scan_from(None, Family::Usual, prefix, first, |key, _| {
+            found = Some(key.to_vec());
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(found)
     }
 
     pub(crate) fn get_encoded(
@@ -292,6 +329,20 @@ impl Database {
         Ok(durable(step, || self.0.write(writes.0))?)
     }
 
+    /// For bulk that is not worth writing twice. Only [`Self::flush`] makes it durable.
+    pub fn write_unlogged(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(durable(step, || self.0.write_opt(writes.0, &options))?)
+    }
+
+    /// Frees the disk of what has been deleted. It rewrites the keys, but no blob.
+    pub fn compact(&self) -> Result<(), StoreError> {
+        self.flush()?;
+        self.0.compact_range(None::<&[u8]>, None::<&[u8]>);
+        Ok(())
+    }
+
     /// Moves the write-ahead log into tables, so that the next start need not replay it.
     pub fn flush(&self) -> Result<(), StoreError> {
         Ok(self.0.flush()?)
@@ -308,6 +359,10 @@ impl Writes {
 
     pub fn put<T: Encode + ?Sized>(&mut self, key: &[u8], value: &T) {
         self.0.put(key, codec::encode(value));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.size_in_bytes()
     }
 
     pub fn delete(&mut self, key: &[u8]) {

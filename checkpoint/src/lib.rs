@@ -9,7 +9,7 @@ mod state;
 mod steps;
 mod store;
 
-pub use database::{Access, Database, StoreError, Writes};
+pub use database::{Access, Database, Purpose, StoreError, Writes};
 pub use fail_points::{durable, fail_point};
 pub use held::{Held, HeldKey, HeldRecord, Taker};
 pub use ledger::{Books, Digest, FileIdentity, Input, LedgerEntry, Outcome, Output, Replay, Totals};

@@ -90,7 +90,7 @@ fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
 
 impl AppStore {
     pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
-        let database = Database::open(directory, access)?;
+        let database = Database::open(directory, access, crate::Purpose::App)?;
         if access == Access::CreateIfMissing && database.get::<Head>(HEAD)?.is_none() {
             let mut writes = Writes::default();
             writes.put(

@@ -34,6 +34,10 @@ pub struct KeyTable {
     count: usize,
 }
 
+fn slots_for(keys: usize) -> usize {
+    (2 * keys).next_power_of_two().max(4)
+}
+
 /// Leaves out the hash's low bits, which pick the slot, and its top bits, which pick the shard.
 fn tag(hash: u64) -> u64 {
     (hash << 8) & !OFFSET_MASK
@@ -56,8 +60,15 @@ fn is_same(one: &[u8], other: &[u8]) -> bool {
 
 impl KeyTable {
     pub fn new(payload_bytes: usize, expected_keys: usize) -> Self {
-        let slots = vec![0; (2 * expected_keys).next_power_of_two().max(4)];
-        Self { slots, records: Vec::new(), payload_bytes, count: 0 }
+        Self { slots: vec![0; slots_for(expected_keys)], records: Vec::new(), payload_bytes, count: 0 }
+    }
+
+    pub(crate) fn with_room_for(self, keys: usize, key_bytes: usize) -> Self {
+        Self { records: Vec::with_capacity(keys * (LENGTH_BYTES + self.payload_bytes) + key_bytes), ..self }
+    }
+
+    pub(crate) fn memory_for(payload_bytes: usize, keys: usize, key_bytes: usize) -> usize {
+        slots_for(keys) * size_of::<u64>() + keys * (LENGTH_BYTES + payload_bytes) + key_bytes
     }
 
     pub fn count(&self) -> usize {

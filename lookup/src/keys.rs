@@ -157,6 +157,10 @@ impl Keys {
         self.offsets.push(self.bytes.len());
     }
 
+    pub fn count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[self.offsets[index]..self.offsets[index + 1]]

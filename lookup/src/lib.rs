@@ -1,17 +1,34 @@
-//! Versioned enrichment stores: rows in RocksDB, and resident indexes over them.
+//! Versioned enrichment stores on RocksDB.
+//!
+//! Every kind of store is the same thing underneath: sorted [`item`]s, each of which covers a span of keys for a period.
+//! They lie in the pages of a [`table`], a load writes one [`layer`] of tables, and a [`Version`] is a stack of layers.
+//! A probe asks each layer, through a [`resident`] index or else through the [`cache`], and keeps the best answer.
 
+mod build;
+mod cache;
 mod definition;
-mod index;
+mod item;
 mod key_table;
 mod keys;
+mod layer;
+mod lazy;
+mod overlaps;
+mod probe;
+mod resident;
+mod shelf;
+mod sort;
+mod spans;
 mod storage;
+mod table;
 mod version;
 
-pub use definition::{Definition, Keying, Matching, StoreDefinition};
+pub use build::{Action, BuildError, Builder, Flaw, FlawedRow, MAX_FLAWS, Progress, StoreRows};
+pub use definition::{Definition, Matching, Repeats, StoreDefinition, Validity};
 pub use key_table::{Entry, KeyTable, WARM_RUN, key_hash};
 pub use keys::{Keys, first_block, low_bytes};
-pub use storage::{LookupStorage, Stored};
-pub use version::{Conflict, Found, MAX_ROWS, Version};
+pub use probe::{Found, Probes};
+pub use storage::{Changes, LookupStorage, MAX_HISTORY, Record, Switch};
+pub use version::{StoreStatus, Version};
 
 #[cfg(test)]
 mod tests;

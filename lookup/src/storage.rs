@@ -1,215 +1,269 @@
-//! Segments in RocksDB. A version's rows are written aside, and one synced write of its manifest switches to it.
+//! Segments in RocksDB. Layers are written aside, and one synced write of manifests switches to the versions that have
+//! them. Any thread may read; only one at a time may build, switch or collect.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_buffer::BooleanBufferBuilder;
-use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
-use arrow_schema::{ArrowError, DataType};
-use arrow_select::concat::concat_batches;
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{Access, Database, Digest, StoreError, Writes, codec};
+use millrace_checkpoint::{Access, Digest, StoreError, Writes, codec};
+use parking_lot::Mutex;
 
-use crate::version::{Layer, base_id, delta_id};
-use crate::{Conflict, Definition, Version};
+use crate::definition::Layout;
+use crate::layer::{LAYERS, Layer, StoredLayer, layer_prefix};
+use crate::shelf::Shelf;
+use crate::version::{Served, Usage};
+use crate::{Definition, Version};
 
-/// Roughly how much one stored chunk of rows holds.
-const CHUNK_BYTES: usize = 4 << 20;
+/// How many versions of a segment are remembered.
+pub const MAX_HISTORY: usize = 100;
+/// Less garbage is left to RocksDB's own compactions, since one of ours holds up the next load.
+const MAX_GARBAGE_BYTES: u64 = 16 << 20;
+const MANIFESTS: &[u8] = b"m";
 
-#[derive(Encode, Decode)]
-struct Manifest {
-    version: u64,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Changes {
+    pub added: u64,
+    pub replaced: u64,
+    pub removed: u64,
+}
+
+/// What is remembered of a version.
+#[derive(Clone, Debug, Encode, Decode)]
+pub struct Record {
+    pub version: u64,
     /// Microseconds since the epoch.
-    loaded_at: i64,
-    base: StoredLayer,
-    delta: StoredLayer,
-    removed_base_rows: Vec<u32>,
-    /// The sets of columns in which no two rows agree.
-    unique_keys: Vec<Vec<String>>,
-    /// The file that the last full load came from, if it came from one.
+    pub loaded_at: i64,
+    /// What made it, and from where, for people to read.
+    pub action: String,
+    pub origin: String,
+    pub rows: u64,
+    pub changes: Changes,
+    content: Option<Content>,
+}
+
+impl Record {
+    pub fn has_rows(&self) -> bool {
+        self.content.is_some()
+    }
+}
+
+#[derive(Clone, Debug, Encode, Decode)]
+struct Content {
+    layout: Layout,
+    next_row: u64,
+    layers: Vec<StoredLayer>,
+}
+
+#[derive(Clone, Default, Encode, Decode)]
+struct Manifest {
+    /// The newest first.
+    records: Vec<Record>,
     source: Option<Digest>,
 }
 
-#[derive(Clone, Copy, Encode, Decode)]
-struct StoredLayer {
-    id: u64,
-    rows: u64,
+/// A version that is to become its segment's current one.
+pub struct Switch<'a> {
+    pub version: &'a Version,
+    pub loaded_at: i64,
+    pub action: String,
+    pub origin: String,
+    pub changes: Changes,
+    /// What the segment's own file or query held, if it comes from there.
+    pub source: Option<Digest>,
 }
 
-/// What storage holds for a segment.
-pub enum Stored {
-    Nothing,
-    Version(Version),
-    /// Rows that were loaded under another definition, and why they do not fit this one.
-    Unfit(String),
+#[derive(Default)]
+struct Known {
+    manifests: BTreeMap<String, Manifest>,
+    served: BTreeMap<String, Arc<Served>>,
+    /// Every layer of which anything may be on disk.
+    layers: BTreeMap<u64, OnDisk>,
+    next_layer: u64,
+    /// What has been deleted and still takes room.
+    garbage_bytes: u64,
+}
+
+#[derive(Default)]
+struct OnDisk {
+    holders: Weak<Layer>,
+    /// Absent unless it has been whole since the server started.
+    bytes: Option<u64>,
+}
+
+impl OnDisk {
+    fn of(layer: &Arc<Layer>) -> Self {
+        Self { holders: Arc::downgrade(layer), bytes: Some(layer.bytes()) }
+    }
 }
 
 pub struct LookupStorage {
-    database: Database,
-}
-
-fn manifest_key(segment: &str) -> Vec<u8> {
-    [b"m", segment.as_bytes()].concat()
-}
-
-fn layer_prefix(segment: &str, layer: u64) -> Vec<u8> {
-    [b"r", segment.as_bytes(), b"/", &layer.to_be_bytes()].concat()
-}
-
-fn damaged(error: ArrowError) -> StoreError {
-    StoreError::damaged(format!("a segment's rows cannot be decoded: {error}"))
-}
-
-/// The same rows, holding on to no text but their own.
-pub(crate) fn compact(rows: &RecordBatch) -> RecordBatch {
-    let columns = rows.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => column.clone(),
-    });
-    RecordBatch::try_new(rows.schema(), columns.collect()).expect("the columns keep their types")
+    shelf: Arc<Shelf>,
+    known: Mutex<Known>,
 }
 
 impl LookupStorage {
     pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
-        Ok(Self { database: Database::open(directory, access)? })
+        let storage = Self { shelf: Arc::new(Shelf::open(directory, access)?), known: Mutex::default() };
+        storage.read_back().map(|()| storage)
     }
 
-    pub fn database(&self) -> &Database {
-        &self.database
+    /// After an error: finds out what has been written. Versions that are in use stay so.
+    pub fn reopen(&self) -> Result<(), StoreError> {
+        self.shelf.reopen().and_then(|()| self.read_back())
     }
 
-    fn manifest(&self, segment: &str) -> Result<Option<Manifest>, StoreError> {
-        self.database.get(&manifest_key(segment))
-    }
-
-    /// The number that the segment's next version must have.
-    pub fn next_version(&self, segment: &str) -> Result<u64, StoreError> {
-        Ok(self.manifest(segment)?.map_or(0, |manifest| manifest.version) + 1)
-    }
-
-    /// When the current version was written, in microseconds since the epoch.
-    pub fn loaded_at(&self, segment: &str) -> Result<Option<i64>, StoreError> {
-        Ok(self.manifest(segment)?.map(|manifest| manifest.loaded_at))
-    }
-
-    pub fn source(&self, segment: &str) -> Result<Option<Digest>, StoreError> {
-        Ok(self.manifest(segment)?.and_then(|manifest| manifest.source))
-    }
-
-    pub fn read(&self, definition: &Arc<Definition>) -> Result<Stored, StoreError> {
-        let Some(manifest) = self.manifest(&definition.name)? else { return Ok(Stored::Nothing) };
-        let layers = (self.read_layer(definition, manifest.base)?, self.read_layer(definition, manifest.delta)?);
-        let (base, delta) = match layers {
-            (Ok(base), Ok(delta)) => (base, delta),
-            (Err(why), _) | (_, Err(why)) => return Ok(Stored::Unfit(why)),
-        };
-        let mut kept = BooleanBufferBuilder::new(base.rows.num_rows());
-        kept.append_n(base.rows.num_rows(), true);
-        manifest.removed_base_rows.iter().for_each(|row| kept.set_bit(*row as usize, false));
-        let version =
-            Version { number: manifest.version, definition: definition.clone(), base, delta, kept: kept.finish() };
-        if definition.keyings().any(|keying| !manifest.unique_keys.contains(&definition.column_names(keying)))
-            && let Err(conflicts) = Version::replace(definition.clone(), version.number, &version.batches())
-        {
-            let (Conflict::NullKey { columns, .. } | Conflict::RepeatedKey { columns, .. }) = &conflicts[0];
-            return Ok(Stored::Unfit(format!("its stored rows have no unique `{}`", columns.join(", "))));
-        }
-        Ok(Stored::Version(version))
-    }
-
-    /// The inner error says why the stored columns do not fit the definition.
-    fn read_layer(
-        &self,
-        definition: &Definition,
-        layer: StoredLayer,
-    ) -> Result<Result<Arc<Layer>, String>, StoreError> {
-        let mut chunks = Vec::new();
-        self.database.scan(&layer_prefix(&definition.name, layer.id), |_, value| {
-            for chunk in StreamReader::try_new(codec::decode::<&[u8]>(value)?, None).map_err(damaged)? {
-                chunks.push(chunk.map_err(damaged)?);
-            }
-            Ok(())
+    fn read_back(&self) -> Result<(), StoreError> {
+        let (mut manifests, mut layers, database) = (BTreeMap::new(), Vec::new(), self.shelf.database()?);
+        database.scan(MANIFESTS, |name, value| {
+            codec::decode(value)
+                .map(|manifest| drop(manifests.insert(String::from_utf8_lossy(name).into_owned(), manifest)))
         })?;
-        if chunks.iter().map(|chunk| chunk.num_rows() as u64).sum::<u64>() != layer.rows {
-            return Err(StoreError::damaged(format!("rows of the segment `{}` are missing", definition.name)));
+        while let Some(key) = database.first_key(LAYERS, &layers.last().map_or(0, |id: &u64| id + 1).to_be_bytes())? {
+            layers
+                .push(u64::from_be_bytes(*key.first_chunk().ok_or_else(|| StoreError::damaged("a key is too short"))?));
         }
-        let chunks = chunks.iter().map(|chunk| project(chunk, definition)).collect::<Result<Vec<_>, _>>();
-        match chunks {
-            Ok(chunks) => {
-                let rows = concat_batches(&definition.schema, &chunks).map_err(damaged)?;
-                Ok(Ok(Layer::new(layer.id, rows, definition)))
-            }
-            Err(why) => Ok(Err(why)),
-        }
-    }
-
-    /// Removes what a load wrote before it was cut off.
-    pub fn discard_unfinished(&self, segment: &str) -> Result<(), StoreError> {
-        let next = self.next_version(segment)?;
-        let mut writes = Writes::default();
-        for layer in [base_id(next), delta_id(next)] {
-            writes.delete_prefix(&layer_prefix(segment, layer));
-        }
-        self.database.write_unsynced("discard_rows", writes)
-    }
-
-    /// Makes `version` the segment's durable version. It must have the number that [`Self::next_version`] gives.
-    pub fn write(&self, version: &Version, source: Option<Digest>, now: i64) -> Result<(), StoreError> {
-        let definition = &version.definition;
-        assert_eq!(version.number, self.next_version(&definition.name)?, "versions follow each other");
-        self.discard_unfinished(&definition.name)?;
-        let stored = |layer: &Layer| StoredLayer { id: layer.id, rows: layer.rows.num_rows() as u64 };
-        let manifest = Manifest {
-            version: version.number,
-            loaded_at: now,
-            base: stored(&version.base),
-            delta: stored(&version.delta),
-            removed_base_rows: (!&version.kept).set_indices().map(|row| row as u32).collect(),
-            unique_keys: definition.keyings().map(|keying| definition.column_names(keying)).collect(),
-            source,
-        };
-        if version.base.id == base_id(version.number) {
-            self.write_layer(&definition.name, &version.base)?;
-        }
-        self.write_layer(&definition.name, &version.delta)?;
-
-        let mut writes = Writes::default();
-        if let Some(old) = self.manifest(&definition.name)? {
-            for layer in [old.base, old.delta].iter().filter(|layer| layer.id != version.base.id) {
-                writes.delete_prefix(&layer_prefix(&definition.name, layer.id));
-            }
-        }
-        writes.put(&manifest_key(&definition.name), &manifest);
-        self.database.write_synced("switch_version", writes)?;
-        // Damage to a table is noticed. A log that is cut short just looks as if this load had never come.
-        self.database.flush()
-    }
-
-    fn write_layer(&self, segment: &str, layer: &Layer) -> Result<(), StoreError> {
-        let rows = layer.rows.num_rows();
-        let chunk_rows = (rows / layer.rows.get_array_memory_size().div_ceil(CHUNK_BYTES).max(1)).max(1);
-        for start in (0..rows).step_by(chunk_rows) {
-            let chunk = compact(&layer.rows.slice(start, chunk_rows.min(rows - start)));
-            let mut writer = StreamWriter::try_new(Vec::new(), chunk.schema_ref()).map_err(damaged)?;
-            writer.write(&chunk).map_err(damaged)?;
-            let key = [layer_prefix(segment, layer.id), (start as u64).to_be_bytes().to_vec()].concat();
-            let mut writes = Writes::default();
-            writes.put(&key, &writer.into_inner().map_err(damaged)?);
-            self.database.write_unsynced("write_rows", writes)?;
+        drop(database);
+        let mut known = self.known.lock();
+        known.manifests = manifests;
+        for id in layers {
+            known.layers.entry(id).or_default();
+            known.next_layer = known.next_layer.max(id + 1);
         }
         Ok(())
     }
+
+    pub fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {
+        self.shelf.database()?.copy_to(directory)
+    }
+
+    /// Reads every stored value, and checks that each version has all its pages.
+    pub fn verify(&self) -> Result<(), StoreError> {
+        self.shelf.database()?.verify()?;
+        let manifests = self.known.lock().manifests.clone();
+        let layers = BTreeMap::from_iter(stored_layers(&manifests).map(|layer| (layer.id, layer)));
+        for stored in layers.into_values() {
+            for table in Layer::open(&self.shelf, stored)?.tables {
+                table.fences()?;
+                table.blocks().try_for_each(|block| block.map(drop))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The newest first.
+    pub fn history(&self, segment: &str) -> Vec<Record> {
+        self.known.lock().manifests.get(segment).map(|manifest| manifest.records.clone()).unwrap_or_default()
+    }
+
+    /// The number of the current version, or 0.
+    pub fn current(&self, segment: &str) -> u64 {
+        self.known.lock().manifests.get(segment).map_or(0, |manifest| manifest.records[0].version)
+    }
+
+    /// What its file or query held when it was last loaded from there.
+    pub fn source(&self, segment: &str) -> Option<Digest> {
+        self.known.lock().manifests.get(segment)?.source
+    }
+
+    pub(crate) fn served(&self, definition: &Arc<Definition>) -> Arc<Served> {
+        let new = || {
+            let usage = definition.stores.iter().map(|_| Usage::default()).collect();
+            Arc::new(Served { definition: definition.clone(), shelf: self.shelf.clone(), usage })
+        };
+        self.known.lock().served.entry(definition.name.clone()).or_insert_with(new).clone()
+    }
+
+    /// Absent unless its rows are kept. A segment must have one definition for as long as the storage is open.
+    pub fn version(&self, definition: &Arc<Definition>, number: u64) -> Result<Option<Version>, StoreError> {
+        let (served, known) = (self.served(definition), &mut *self.known.lock());
+        let mut records = known.manifests.get(&definition.name).into_iter().flat_map(|manifest| &manifest.records);
+        let Some(content) = records.find(|record| record.version == number).and_then(|record| record.content.as_ref())
+        else {
+            return Ok(None);
+        };
+        let mut layers = Vec::new();
+        for stored in &content.layers {
+            let open = known.layers.entry(stored.id).or_default();
+            let layer = open.holders.upgrade().map_or_else(|| Layer::open(&self.shelf, stored).map(Arc::new), Ok)?;
+            *open = OnDisk::of(&layer);
+            layers.push(layer);
+        }
+        Ok(Some(Version::new(served, number, content.layout.clone(), layers, content.next_row)))
+    }
+
+    pub(crate) fn new_layer_id(&self) -> u64 {
+        let known = &mut *self.known.lock();
+        known.layers.insert(known.next_layer, OnDisk::default());
+        known.next_layer += 1;
+        known.next_layer - 1
+    }
+
+    pub(crate) fn add_layer(&self, layer: Layer) -> Result<Arc<Layer>, StoreError> {
+        layer.write_sets(&self.shelf)?;
+        let layer = Arc::new(layer);
+        self.known.lock().layers.insert(layer.id, OnDisk::of(&layer));
+        Ok(layer)
+    }
+
+    /// Makes all of them durable, or none. After an error the outcome is unknown until [`Self::reopen`].
+    pub fn switch(&self, switches: &[Switch]) -> Result<(), StoreError> {
+        let (mut writes, mut manifests) = (Writes::default(), Vec::new());
+        for Switch { version, loaded_at, action, origin, changes, source } in switches {
+            let Definition { name, history, .. } = version.definition();
+            assert_eq!(version.number(), self.current(name) + 1, "versions follow each other");
+            let mut manifest = self.known.lock().manifests.get(name).cloned().unwrap_or_default();
+            let layers = version.layers.iter().map(|layer| layer.stored()).collect();
+            let record = Record {
+                version: version.number(),
+                loaded_at: *loaded_at,
+                action: action.clone(),
+                origin: origin.clone(),
+                rows: version.rows(),
+                changes: *changes,
+                content: Some(Content { layout: version.layout.clone(), next_row: version.next_row, layers }),
+            };
+            manifest.records.insert(0, record);
+            manifest.records.truncate(MAX_HISTORY);
+            manifest.records.iter_mut().skip(1 + history).for_each(|record| record.content = None);
+            manifest.source = source.or(manifest.source);
+            writes.put(&[MANIFESTS, name.as_bytes()].concat(), &manifest);
+            manifests.push((name.clone(), manifest));
+        }
+        let database = self.shelf.database()?;
+        // Pages bypass the log, so this is what makes them durable.
+        database.flush()?;
+        database.write_synced("switch_version", writes)?;
+        // Damage to a table is noticed. A log that is cut short just looks as if this load had never come.
+        database.flush()?;
+        drop(database);
+        self.known.lock().manifests.extend(manifests);
+        Ok(())
+    }
+
+    /// Frees the disk of the layers that no kept version has and nobody holds: old ones, and those of a load that was
+    /// refused or cut off.
+    pub fn collect(&self) -> Result<(), StoreError> {
+        let (mut writes, mut known) = (Writes::default(), self.known.lock());
+        let Known { manifests, layers, garbage_bytes, .. } = &mut *known;
+        let (named, before) = (BTreeSet::from_iter(stored_layers(manifests).map(|layer| layer.id)), layers.len());
+        for (id, layer) in layers.extract_if(.., |id, layer| !named.contains(id) && layer.holders.strong_count() == 0) {
+            writes.delete_prefix(&layer_prefix(id));
+            *garbage_bytes += layer.bytes.unwrap_or(MAX_GARBAGE_BYTES);
+        }
+        if layers.len() == before {
+            return Ok(());
+        }
+        let is_worth_it = *garbage_bytes >= MAX_GARBAGE_BYTES;
+        *garbage_bytes *= u64::from(!is_worth_it);
+        drop(known);
+        let database = self.shelf.database()?;
+        database.write_unsynced("discard_rows", writes)?;
+        if is_worth_it { database.compact() } else { Ok(()) }
+    }
 }
 
-/// The definition's columns, by name, so that dropping or moving a column needs no new load.
-fn project(chunk: &RecordBatch, definition: &Definition) -> Result<RecordBatch, String> {
-    let columns = definition.schema.fields().iter().map(|field| {
-        let column = chunk.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
-        column.cloned().ok_or_else(|| format!("its stored rows have no column `{}` of this type", field.name()))
-    });
-    RecordBatch::try_new(definition.schema.clone(), columns.collect::<Result<_, _>>()?)
-        .map_err(|error| error.to_string())
+fn stored_layers(manifests: &BTreeMap<String, Manifest>) -> impl Iterator<Item = &StoredLayer> {
+    let records = manifests.values().flat_map(|manifest| &manifest.records);
+    records.filter_map(|record| record.content.as_ref()).flat_map(|content| &content.layers)
 }

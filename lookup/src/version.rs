@@ -1,277 +1,203 @@
-//! One version of a segment: a base, the rows changed since, and the base rows that they replace. It never changes.
+//! One version of a segment: a stack of layers. It never changes, and its layers stay on disk while anyone holds it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
-use arrow_select::{concat::concat_batches, filter::filter_record_batch, interleave::interleave, take::take};
+use millrace_checkpoint::StoreError;
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
 
-use crate::index::{Index, Repeat, key_columns, without_nulls};
-use crate::{Definition, Keying, Keys, Matching, WARM_RUN, key_hash};
+use crate::cache::Cache;
+use crate::definition::Layout;
+use crate::item::Item;
+use crate::layer::Layer;
+use crate::lazy::Lazy;
+use crate::resident::Resident;
+use crate::shelf::Shelf;
+use crate::sort::{SORT_BYTES, Sorter, merge};
+use crate::table::{ROWS, Table};
+use crate::{Definition, Keys};
 
-/// Rows are numbered in 32 bits.
-pub const MAX_ROWS: usize = u32::MAX as usize;
-/// Every update rewrites the delta, so it is folded into the base once it holds this share of it.
-const DELTA_SHARE: usize = 8;
-const MAX_CONFLICTS: usize = 100;
+/// Of a store that is on disk, a layer stays in memory if it takes no more than this part of the budget.
+const SMALL_LAYER_SHARE: usize = 16;
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 4 << 20;
 
-const SAME_SCHEMA: &str = "all rows of a segment have its schema";
-
-/// Why a row of a load cannot be taken. Rows count from 0 within the load.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Conflict {
-    NullKey {
-        row: usize,
-        columns: Vec<String>,
-    },
-    /// `earlier` is absent where the other row is already in the segment.
-    RepeatedKey {
-        row: usize,
-        earlier: Option<usize>,
-        columns: Vec<String>,
-    },
+/// What the versions of a segment have in common.
+pub(crate) struct Served {
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) shelf: Arc<Shelf>,
+    pub(crate) usage: Vec<Usage>,
 }
 
-pub(crate) struct Layer {
-    /// Its place in storage.
-    pub(crate) id: u64,
-    pub(crate) rows: RecordBatch,
-    /// One for each keying. Built on first use, so that a store which no step reads costs nothing at start-up.
-    indexes: Vec<OnceLock<Index>>,
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub(crate) hits: AtomicU64,
+    pub(crate) misses: AtomicU64,
+    pub(crate) disk_reads: AtomicU64,
+    pub(crate) cache: Mutex<Cache>,
 }
 
-impl Layer {
-    pub(crate) fn new(id: u64, rows: RecordBatch, definition: &Definition) -> Arc<Self> {
-        Arc::new(Self { id, rows, indexes: definition.keyings().map(|_| OnceLock::new()).collect() })
-    }
-
-    /// Equal keyings share one index.
-    fn index_cell(&self, definition: &Definition, keying: &Keying) -> &OnceLock<Index> {
-        &self.indexes[definition.keyings().position(|known| known == keying).expect("a keying of this segment")]
-    }
-
-    fn index(&self, definition: &Definition, keying: &Keying) -> &Index {
-        self.index_cell(definition, keying).get_or_init(|| Index::build(&self.rows, keying, |_| {}))
-    }
-}
-
-pub(crate) fn base_id(version: u64) -> u64 {
-    2 * version
-}
-
-pub(crate) fn delta_id(version: u64) -> u64 {
-    2 * version + 1
-}
+/// For each layer, a store's table if that is in memory.
+pub(crate) type Residents = Vec<Option<Arc<Resident>>>;
 
 pub struct Version {
-    pub(crate) number: u64,
-    pub(crate) definition: Arc<Definition>,
-    pub(crate) base: Arc<Layer>,
-    pub(crate) delta: Arc<Layer>,
-    /// Which base rows still count.
-    pub(crate) kept: BooleanBuffer,
+    pub(crate) served: Arc<Served>,
+    number: u64,
+    pub(crate) layout: Layout,
+    /// The oldest first.
+    pub(crate) layers: Vec<Arc<Layer>>,
+    /// The id that the next row gets.
+    pub(crate) next_row: u64,
+    pub(crate) removed: RoaringTreemap,
+    store_rows: Vec<u64>,
+    /// For each store. One that no step reads costs no memory.
+    residents: Vec<Lazy<Residents>>,
 }
 
-/// The answer to a batch of probes.
-pub struct Found {
-    pub hits: BooleanBuffer,
-    /// The store's value columns, NULL where there is no hit.
-    pub values: Vec<ArrayRef>,
-}
-
-#[derive(Clone, Copy)]
-enum Place {
-    Base(usize),
-    Delta(usize),
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StoreStatus {
+    pub rows: u64,
+    /// On disk.
+    pub bytes: u64,
+    /// Whether it fits its budget.
+    pub is_resident: bool,
+    pub memory_bytes: u64,
+    /// These three count since the server started.
+    pub hits: u64,
+    pub misses: u64,
+    /// Keys that the cache did not have.
+    pub disk_reads: u64,
 }
 
 impl Version {
-    /// A version that holds these rows and no others.
-    pub fn replace(definition: Arc<Definition>, number: u64, batches: &[RecordBatch]) -> Result<Self, Vec<Conflict>> {
-        let rows = concat_batches(&definition.schema, batches).expect(SAME_SCHEMA);
-        let version = Self::of_base(definition, number, rows);
-        version.check(&version.base, 0)?;
-        Ok(version)
-    }
-
-    fn of_base(definition: Arc<Definition>, number: u64, rows: RecordBatch) -> Self {
+    pub(crate) fn new(
+        served: Arc<Served>,
+        number: u64,
+        layout: Layout,
+        layers: Vec<Arc<Layer>>,
+        next_row: u64,
+    ) -> Self {
+        let removed = layers.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed);
+        let residents = Vec::from_iter(layers[0].absent.iter().map(|_| Lazy::default()));
+        let version = Self { served, number, layout, layers, next_row, removed, store_rows: Vec::new(), residents };
+        let absent = |store: usize| {
+            version.layers.iter().map(|layer| layer.absent[store].difference_len(&version.removed)).sum::<u64>()
+        };
         Self {
-            number,
-            kept: BooleanBuffer::new_set(rows.num_rows()),
-            delta: Layer::new(delta_id(number), RecordBatch::new_empty(rows.schema()), &definition),
-            base: Layer::new(base_id(number), rows, &definition),
-            definition,
+            store_rows: (0..version.residents.len()).map(|store| version.rows() - absent(store)).collect(),
+            ..version
         }
     }
 
-    /// The next version, with these rows added or overwritten.
-    pub fn update(&self, batches: &[RecordBatch]) -> Result<Self, Vec<Conflict>> {
-        let rows = concat_batches(&self.definition.schema, batches).expect(SAME_SCHEMA);
-        let next = self.changed([&key_columns(&rows, &self.definition.identity)[..]], &rows);
-        next.check(&next.delta, next.delta.rows.num_rows() - rows.num_rows())?;
-        Ok(next.folded_if_due())
-    }
-
-    /// The next version, without the rows that these batches of identity columns name.
-    pub fn delete(&self, identities: &[RecordBatch]) -> Self {
-        let added = RecordBatch::new_empty(self.definition.schema.clone());
-        self.changed(identities.iter().map(RecordBatch::columns), &added).folded_if_due()
-    }
-
-    fn changed<'a>(&self, removed: impl IntoIterator<Item = &'a [ArrayRef]>, added: &RecordBatch) -> Self {
-        let mut base_kept = BooleanBufferBuilder::new(self.kept.len());
-        base_kept.append_buffer(&self.kept);
-        let mut delta_kept = vec![true; self.delta.rows.num_rows()];
-        for identities in removed {
-            self.locate(&self.definition.identity, identities, 0..identities[0].len(), |_, place| match place {
-                Place::Base(row) => base_kept.set_bit(row, false),
-                Place::Delta(row) => delta_kept[row] = false,
-            });
-        }
-        let earlier = filter_record_batch(&self.delta.rows, &delta_kept.into()).expect(SAME_SCHEMA);
-        let rows = concat_batches(&self.definition.schema, [&earlier, added]).expect(SAME_SCHEMA);
-        let number = self.number + 1;
-        let delta = Layer::new(delta_id(number), crate::storage::compact(&rows), &self.definition);
-        Self { number, definition: self.definition.clone(), base: self.base.clone(), delta, kept: base_kept.finish() }
-    }
-
-    fn folded_if_due(self) -> Self {
-        let changed = self.delta.rows.num_rows() + self.kept.len() - self.kept.count_set_bits();
-        if changed <= self.kept.len() / DELTA_SHARE {
-            return self;
-        }
-        let rows = concat_batches(&self.definition.schema, &self.batches()).expect(SAME_SCHEMA);
-        Self::of_base(self.definition, self.number, crate::storage::compact(&rows))
-    }
-
-    pub(crate) fn batches(&self) -> [RecordBatch; 2] {
-        let kept = BooleanArray::new(self.kept.clone(), None);
-        [filter_record_batch(&self.base.rows, &kept).expect(SAME_SCHEMA), self.delta.rows.clone()]
-    }
-
-    /// Indexes a new layer, whose rows from `first` on are the load, and finds the keys that they repeat.
-    fn check(&self, layer: &Arc<Layer>, first: usize) -> Result<(), Vec<Conflict>> {
-        let definition = &*self.definition;
-        let mut conflicts = Vec::new();
-        let mut note = |conflict| conflicts.extend((conflicts.len() < MAX_CONFLICTS).then_some(conflict));
-        let identities = key_columns(&layer.rows, &definition.identity);
-        for row in (first..layer.rows.num_rows()).filter(|row| identities.iter().any(|column| column.is_null(*row))) {
-            note(Conflict::NullKey { row: row - first, columns: definition.column_names(&definition.identity) });
-        }
-        for keying in definition.keyings() {
-            let columns = definition.column_names(keying);
-            let mut repeated = |row: usize, earlier| {
-                note(Conflict::RepeatedKey { row: row - first, earlier, columns: columns.clone() });
-            };
-            layer.index_cell(definition, keying).get_or_init(|| {
-                if !Arc::ptr_eq(layer, &self.base) {
-                    self.rows_also_in_base(layer, first, keying).for_each(|row| repeated(row, None));
-                }
-                Index::build(&layer.rows, keying, |Repeat { row, earlier }| repeated(row, earlier.checked_sub(first)))
-            });
-        }
-        if conflicts.is_empty() { Ok(()) } else { Err(conflicts) }
-    }
-
-    fn rows_also_in_base(&self, layer: &Layer, first: usize, keying: &Keying) -> impl Iterator<Item = usize> {
-        let columns = key_columns(&layer.rows, keying);
-        let mut rows = without_nulls(&columns, first..layer.rows.num_rows());
-        let base = self.base.index(&self.definition, keying);
-        let keys = Keys::encode(&columns, rows.iter().copied());
-        let mut keys = keys.iter().map(|key| keying.matching.indexed_part(key));
-        rows.retain(|_| {
-            keys.next().and_then(|key| base.row(key_hash(key), key)).is_some_and(|row| self.kept.value(row))
-        });
-        rows.into_iter()
-    }
-
-    /// Calls `found` for each of `rows` whose key matches.
-    fn locate(
-        &self,
-        keying: &Keying,
-        columns: &[ArrayRef],
-        rows: impl Iterator<Item = usize>,
-        mut found: impl FnMut(usize, Place),
-    ) {
-        let (base, delta) = (self.base.index(&self.definition, keying), self.delta.index(&self.definition, keying));
-        let unchanged = self.is_unchanged();
-        let place = |hash, key: &[u8]| {
-            if unchanged {
-                return base.row(hash, key).map(Place::Base);
-            }
-            let in_base = || base.row(hash, key).filter(|row| self.kept.value(*row)).map(Place::Base);
-            delta.row(hash, key).map(Place::Delta).or_else(in_base)
-        };
-        let mut lengths = [&base.lengths[..], &delta.lengths].concat();
-        lengths.sort_by(|a, b| b.cmp(a));
-        lengths.dedup();
-        for run in without_nulls(columns, rows).chunks(WARM_RUN) {
-            let keys = Keys::encode(columns, run.iter().copied());
-            if keying.matching == Matching::Exact {
-                let hashes: Vec<u64> = keys.iter().map(key_hash).collect();
-                base.warm(&hashes);
-                for ((row, key), hash) in run.iter().zip(keys.iter()).zip(hashes) {
-                    place(hash, key).into_iter().for_each(|place| found(*row, place));
-                }
-                continue;
-            }
-            // A length at a time, so that the probes' cache misses overlap.
-            let (mut is_found, mut candidates, mut hashes) = ([false; WARM_RUN], [0; WARM_RUN], [0; WARM_RUN]);
-            for length in &lengths {
-                let mut count = 0;
-                for (at, key) in keys.iter().enumerate() {
-                    let Some(hash) = key.get(..*length).map(key_hash) else { continue };
-                    (candidates[count], hashes[count]) = (at, hash);
-                    count += usize::from(!is_found[at] & (base.may_have(hash) | delta.may_have(hash)));
-                }
-                base.warm(&hashes[..count]);
-                for (at, hash) in candidates[..count].iter().zip(hashes) {
-                    if let Some(place) = place(hash, &keys.get(*at)[..*length]) {
-                        is_found[*at] = true;
-                        found(run[*at], place);
-                    }
-                }
-            }
-        }
-    }
-
-    fn is_unchanged(&self) -> bool {
-        self.base.id == base_id(self.number)
-    }
-
-    /// Looks the `wanted` rows of `keys` up in a store. The key columns must have the store's types.
-    pub fn probe(&self, store: usize, keys: &[ArrayRef], wanted: &BooleanBuffer) -> Found {
-        let store = &self.definition.stores[store];
-        let mut hits = BooleanBufferBuilder::new(wanted.len());
-        hits.append_n(wanted.len(), false);
-        let (mut base_rows, mut delta_rows) = (vec![0; wanted.len()], Vec::new());
-        self.locate(&store.keying, keys, wanted.set_indices(), |row, place| {
-            hits.set_bit(row, true);
-            match place {
-                Place::Base(found) => base_rows[row] = found as u32,
-                Place::Delta(found) => delta_rows.push((row, found)),
-            }
-        });
-        let hits = hits.finish();
-        let columns = store.values.iter().map(|at| (self.base.rows.column(*at), self.delta.rows.column(*at)));
-        let values: Result<_, _> = if delta_rows.is_empty() {
-            let rows = UInt32Array::new(base_rows.into(), Some(NullBuffer::new(hits.clone())));
-            columns.map(|(base, _)| take(base, &rows, None)).collect()
-        } else {
-            let mut picks: Vec<_> = hits.iter().zip(base_rows).map(|(hit, row)| (hit.into(), row as usize)).collect();
-            delta_rows.iter().for_each(|(row, found)| picks[*row] = (2, *found));
-            columns
-                .map(|(base, delta)| interleave(&[&new_null_array(base.data_type(), 1), base, delta], &picks))
-                .collect()
-        };
-        Found { hits, values: values.expect("an index holds only rows that exist") }
+    /// The same rows under another number.
+    #[must_use]
+    pub fn renumbered(&self, number: u64) -> Self {
+        Self::new(self.served.clone(), number, self.layout.clone(), self.layers.clone(), self.next_row)
     }
 
     pub fn number(&self) -> u64 {
         self.number
     }
 
-    pub fn rows(&self) -> usize {
-        self.kept.count_set_bits() + self.delta.rows.num_rows()
+    pub fn rows(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.tables[ROWS].extent.items).sum::<u64>() - self.removed.len()
+    }
+
+    /// On disk, with all its stores.
+    pub fn bytes(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.bytes()).sum()
+    }
+
+    /// As they were when it was loaded.
+    pub fn columns(&self) -> &[(String, String)] {
+        &self.layout.columns
+    }
+
+    /// Whether it was loaded under today's definition. If not, only its rows can be read.
+    pub fn fits(&self) -> bool {
+        self.layout == self.definition().layout()
+    }
+
+    pub(crate) fn definition(&self) -> &Definition {
+        &self.served.definition
+    }
+
+    pub(crate) fn usage(&self, store: usize) -> &Usage {
+        &self.served.usage[store]
+    }
+
+    /// For each layer, whether the store's table belongs in memory, and what it takes there.
+    fn plan(&self, store: usize) -> Vec<(bool, usize)> {
+        let (definition, tables) =
+            (&self.definition().stores[store], self.layers.iter().map(|layer| layer.store(store)));
+        let sizes = Vec::from_iter(tables.clone().map(|table| Resident::memory(definition, &table.extent)));
+        let fits = sizes.iter().sum::<usize>() <= definition.memory;
+        let place = |(size, table): (usize, &Table)| match fits || size <= definition.memory / SMALL_LAYER_SHARE {
+            true => (true, size),
+            false => (false, table.fence_memory()),
+        };
+        sizes.into_iter().zip(tables).map(place).collect()
+    }
+
+    pub(crate) fn residents(&self, store: usize, earlier: Option<&Self>) -> Result<&Residents, StoreError> {
+        self.residents[store].get_or_make(|| {
+            let (definition, plan) = (&self.definition().stores[store], self.plan(store));
+            let inherited = |layer: &Layer| {
+                let at = earlier?.layers.iter().position(|known| known.id == layer.id)?;
+                earlier?.residents[store].get()?[at].clone()
+            };
+            let resident = |(layer, (is_resident, _)): (&Arc<Layer>, &(bool, usize))| match inherited(layer) {
+                _ if !is_resident => layer.store(store).fences().map(|_| None),
+                None => Resident::read(definition, layer.store(store)).map(|resident| Some(Arc::new(resident))),
+                known => Ok(known),
+            };
+            let residents = self.layers.iter().zip(&plan).map(resident).collect::<Result<Residents, _>>()?;
+            let spare = definition.memory.saturating_sub(plan.iter().map(|(_, memory)| memory).sum());
+            self.usage(store).cache.lock().resize(if residents.iter().all(Option::is_some) { 0 } else { spare });
+            Ok(residents)
+        })
+    }
+
+    /// Readies the stores that are in use in the version before it, so that no record waits for them after the switch.
+    pub fn warm_like(&self, earlier: &Self) -> Result<(), StoreError> {
+        let mut in_use = (0..earlier.residents.len()).filter(|store| earlier.residents[*store].get().is_some());
+        in_use.try_for_each(|store| self.residents(store, Some(earlier)).map(drop))
+    }
+
+    pub fn store_status(&self, store: usize) -> StoreStatus {
+        let (plan, usage) = (self.plan(store), self.usage(store));
+        let indexes = self.residents[store].get().map_or(0, |_| plan.iter().map(|(_, memory)| memory).sum());
+        StoreStatus {
+            rows: self.store_rows[store],
+            bytes: self.layers.iter().map(|layer| layer.store(store).extent.bytes).sum(),
+            is_resident: plan.iter().all(|(is_resident, _)| *is_resident),
+            memory_bytes: (indexes + usage.cache.lock().bytes()) as u64,
+            hits: usage.hits.load(Relaxed),
+            misses: usage.misses.load(Relaxed),
+            disk_reads: usage.disk_reads.load(Relaxed),
+        }
+    }
+
+    /// Visits its rows in batches, in the order in which they were loaded. Each is a key of all its columns.
+    pub fn scan<E: From<StoreError>>(&self, mut visit: impl FnMut(&Keys) -> Result<(), E>) -> Result<(), E> {
+        let (mut by_id, mut rows) = (Sorter::new(self.served.shelf.scratch(), SORT_BYTES), Keys::default());
+        for layer in &self.layers {
+            merge(vec![layer.tables[ROWS].blocks()], |item| match self.removed.contains(item.id) {
+                true => Ok(()),
+                false => by_id.push(&Item::of_key(&item.id.to_be_bytes(), 0, item.values)),
+            })?;
+        }
+        let mut bytes = 0;
+        merge(by_id.finish(), |item| {
+            rows.push(item.values);
+            bytes += item.values.len();
+            if rows.count() < BATCH_ROWS && bytes < BATCH_BYTES {
+                return Ok(());
+            }
+            bytes = 0;
+            visit(&std::mem::take(&mut rows))
+        })?;
+        visit(&rows)
     }
 }

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from itertools import islice, pairwise
 from pathlib import Path
 
+import lookups
 import workload
 from other_formats import FORMATS
 from peers import PEERS
@@ -184,6 +185,18 @@ class Bench:
             for name, run in ((name, median(its)) for name, its in runs.items()):
                 print(f"  {job}, {name}: {run}, which is {run.rate / median(runs['csv']).rate:.0%} of the rate")
 
+    def lookup_loads(self) -> None:
+        """A full load of 10 million rows with two stores, beside PostgreSQL; and updates of 1,000 rows."""
+        lookups.loads(self.data, self.scratch / "site", self.runs)
+
+    def lookup_reloads(self) -> None:
+        """The reference job, while its million subscribers are loaded again and again."""
+        lookups.reloads(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
+
+    def lookup_disk(self) -> None:
+        """10 million records, each looked up among 50 million rows under a budget of 512 MiB."""
+        lookups.on_disk(self.data, self.scratch / "site")
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -218,7 +231,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__.replace("_", "-"): part
     for part in [
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
-        Bench.formats, Bench.idle,
+        Bench.formats, Bench.lookup_loads, Bench.lookup_reloads, Bench.lookup_disk, Bench.idle,
     ]
 }  # fmt: skip
 

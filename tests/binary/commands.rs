@@ -65,6 +65,12 @@ fn each_example_runs_on_its_sample_files() {
     for (example, books, sink, row) in [
         ("minimal", "3 read = 2 passed", "events", "1,00447700900123,12.50,2026-03-01T12:00:00Z"),
         ("rating", "9 read = 6 passed", "usage", "2026-03-01T00:00:00Z,100001,3,215,0.3983,false"),
+        (
+            "tariffs",
+            "5 read = 4 passed",
+            "calls",
+            "447700900123,442079460958,2026-03-31T23:01:00Z,business,true,0.2000",
+        ),
         ("regions", "6 read = 4 passed", "hourly", "2026-07-01T08:00:00Z,2026-07-01T09:00:00Z,N1,2,310,false"),
         (
             "asterisk",

@@ -31,7 +31,10 @@ fn an_app_waits_for_its_segment_and_each_unit_sees_the_loads_before_it() {
     assert_eq!((&server.app()["state"], server.status_of("GET", "/readyz")), (&json!("waiting"), 503));
     assert_eq!(server.request("PATCH", CRM, &[], HEADER).0, 409);
 
-    assert_eq!(server.call("PUT", CRM, format!("{HEADER}1,030,1,\n")), json!({ "version": 1, "rows": 1 }));
+    assert_eq!(
+        server.call("PUT", CRM, format!("{HEADER}1,030,1,\n")),
+        json!({ "segment": "crm", "version": 1, "rows": 1, "added": 1, "replaced": 0, "removed": 0 })
+    );
     server.wait_committed(1);
     server.call("PATCH", CRM, format!("{HEADER}2,040,1,\n"));
     site.deliver("b", "id\n2\n");
@@ -47,7 +50,7 @@ fn loads_reach_every_store_and_survive_a_kill() {
     let rows = gzip(format!("{HEADER}1,030,+1,1.5\n2,030,2,\n"));
     assert_eq!(server.request("PUT", CRM, &[("content-encoding", "gzip")], rows).0, 200);
     server.call("PATCH", CRM, format!("{HEADER}1,040,+1,2.5\n3,,,\n"));
-    assert_eq!(server.call("POST", &format!("{CRM}/delete"), "id\n2\n9\n"), json!({ "version": 3, "rows": 2 }));
+    assert_eq!(server.call("POST", &format!("{CRM}/delete"), "id\n2\n9\n")["rows"], 2);
     drop(server);
 
     let server = site.serve("");

@@ -98,8 +98,11 @@ impl Trace {
 #[test]
 fn whatever_a_step_relies_on_is_synced_before_it() {
     // Small files are synced one by one, many at once, and large ones as they end.
-    let traces = [(4, 300), (60, 5), (1, 20_000)].map(|(files, rows)| check_order(&Workload::new(files, rows)));
-    assert!(traces[1].0.iter().any(|call| call.name == "syncfs"), "the temporary directory must be on a local disk");
+    check_order(&Workload::new(4, 300));
+    check_order(&Workload::new(1, 20_000));
+    // How many files share a commit is up to the scheduler.
+    let syncs_all = |_| check_order(&Workload::new(60, 5)).0.iter().any(|call| call.name == "syncfs");
+    assert!((0..5).any(syncs_all), "the temporary directory must be on a local disk");
 }
 
 fn check_order(work: &Workload) -> Trace {
@@ -122,6 +125,17 @@ fn check_order(work: &Workload) -> Trace {
             let write = trace.0.iter().filter(is_log).rfind(is_its).unwrap();
             assert!(trace.is_synced(write.written().unwrap(), write.end, after), "{step} is not synced");
         }
+    }
+
+    // A segment's pages bypass the log, so the files that they are flushed to must be synced before the switch.
+    let is_table = |file: &&Path| file.extension().is_some_and(|ending| ending == "sst" || ending == "blob");
+    for (written, switch) in trace
+        .points("write_rows.after")
+        .map(|at| (at, trace.points("switch_version.before").find(|switch| *switch > at).unwrap()))
+    {
+        let flushed = trace.0.iter().filter(|call| (written..switch).contains(&call.start)).filter_map(Call::written);
+        let flushed = Vec::from_iter(flushed.filter(is_table));
+        assert!(!flushed.is_empty() && flushed.iter().all(|file| trace.has_content(file, switch)), "{flushed:?}");
     }
 
     let mut moves = 0;

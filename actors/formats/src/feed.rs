@@ -7,7 +7,7 @@ use millrace_config::{Fields, Node, all, suggestion};
 
 use crate::ber::Compiled;
 use crate::value::LocalTime;
-use crate::{Field, Format, NamedSchemas, Schema};
+use crate::{Field, Format, NamedSchemas, Schema, Type};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Feed {
@@ -164,6 +164,24 @@ impl Feed {
         let mut schema = self.shapes[0].schema.project(positions);
         schema.fields.iter_mut().for_each(|field| (field.input.position, field.input.offset) = (None, None));
         Self { shapes: vec![Shape::new(Role::Records, schema, Vec::new())], ..self.clone() }
+    }
+
+    /// CSV with a header and values as the server writes them, for the same fields. It is what a query gives, and an export.
+    pub fn plain(&self) -> Self {
+        let plain = |declared: &Field| {
+            let mut field = Field { not_null: declared.not_null, ..Field::new(&declared.name, declared.ty) };
+            // How PostgreSQL says that a period has no end.
+            if matches!(field.ty, Type::Date | Type::Timestamp) {
+                field.input.null_if = vec!["infinity".into(), "-infinity".into()];
+            }
+            field
+        };
+        let schema = Schema { fields: self.shapes[0].schema.fields.iter().map(plain).collect() };
+        Self {
+            format: Format::default(),
+            local: self.local.clone(),
+            shapes: vec![Shape::new(Role::Records, schema, Vec::new())],
+        }
     }
 
     /// Whether the two read a file alike, the zone aside.

@@ -17,7 +17,7 @@ pub use file_values::{FileExpression, FileValues};
 pub use graph::{Graph, GraphBuilder, LEDGER, Sink, SourceBatch, SourceStreams, Step};
 pub use grouping::{Grouping, read_pattern};
 pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled, Takers};
-pub use segment::Segment;
+pub use segment::{Segment, Store};
 pub use stateful::{Bucket, ClosedRows, Cursor, Ended, GroupState, Page, Routed, Router, Share, StatefulStep};
 pub use stream::StreamId;
 pub use totals::{ControlTotal, Tally, Trailer};

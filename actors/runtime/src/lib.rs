@@ -24,7 +24,9 @@ mod values;
 
 pub use app::{App, AppError};
 pub use audit::{Query, Question};
-pub use lookup_manager::{BadLine, Entry, Load, LoadKind, Loaded, LookupError};
+pub use lookup_manager::{
+    BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
+};
 pub use millrace_checkpoint::Books;
 pub use millrace_formats::{Compression, Inspection, inspect};
 pub use pipeline::Replayed;

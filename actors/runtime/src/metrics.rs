@@ -8,7 +8,7 @@ use millrace_checkpoint::Books;
 
 use crate::alerts::Observation;
 use crate::census::{Census, SourceCensus};
-use crate::lookup_manager::SegmentStatus;
+use crate::lookup_manager::{SegmentStatus, StoreStatus};
 use crate::pipeline::Queues;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
 
@@ -107,4 +107,14 @@ pub(crate) fn record_segment(segment: &SegmentStatus) {
     level("millrace_lookup_rows", "Rows in that version.", &labels, segment.rows as f64);
     level("millrace_lookup_age_seconds", "The time since it was loaded.", &labels, segment.age.as_secs_f64());
     total("millrace_lookup_load_failures_total", "Loads that were refused.", &labels, segment.refused_loads);
+    for StoreStatus { name, rows, bytes, resident, memory_bytes, hits, misses, disk_reads } in &segment.stores {
+        let labels = [labels[0], ("store", name.as_str())];
+        level("millrace_lookup_store_rows", "Rows that have a key in this store.", &labels, *rows as f64);
+        level("millrace_lookup_store_bytes", "Their size on disk.", &labels, *bytes as f64);
+        level("millrace_lookup_store_resident", "1 if the store fits its budget.", &labels, (*resident).into());
+        level("millrace_lookup_store_memory_bytes", "Its indexes and its cache.", &labels, *memory_bytes as f64);
+        total("millrace_lookup_hits_total", "Records that have found a row.", &labels, *hits);
+        total("millrace_lookup_misses_total", "Records that have found none.", &labels, *misses);
+        total("millrace_lookup_disk_reads_total", "Keys that the cache did not have.", &labels, *disk_reads);
+    }
 }

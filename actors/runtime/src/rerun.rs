@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::{Access, AppStore, Database, LedgerEntry};
+use millrace_checkpoint::{Access, AppStore, Database, LedgerEntry, Purpose};
 use millrace_config::suggestion;
 
 use crate::app::Directory;
@@ -119,8 +119,8 @@ fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
     state::undisturbed(std::slice::from_ref(&original), || {
         if_present(fs::remove_dir_all(&unfinished)).doing("delete", &unfinished)?;
         ensure_path(&unfinished)?;
-        Ok(Database::open(&original, Access::ReadOnly)?
-            .pour_into(&Database::open(&unfinished, Access::CreateIfMissing)?)?)
+        let open = |directory, access| Database::open(directory, access, Purpose::Lookups);
+        Ok(open(&original, Access::ReadOnly)?.pour_into(&open(&unfinished, Access::CreateIfMissing)?)?)
     })?;
     fs::rename(&unfinished, &copy).doing("create", &copy).map_err(Fault::into)
 }

@@ -10,11 +10,14 @@ use crate::cli::BackupOptions;
 use crate::client::Client;
 use crate::failure::{Failure, say};
 
+pub(crate) fn directory_of(file: &Path) -> &Path {
+    file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
+}
+
 pub(crate) fn backup(BackupOptions { file, url, state }: &BackupOptions) -> Result<(), Failure> {
     let unwritable = || Failure::cannot::<io::Error>(format!("write {}", file.display()));
-    let directory = file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     // An earlier backup of this name stays until the new one has proved whole.
-    let mut partial = tempfile::NamedTempFile::new_in(directory).map_err(unwritable())?;
+    let mut partial = tempfile::NamedTempFile::new_in(directory_of(file)).map_err(unwritable())?;
     match state {
         Some(state) => Backup::of_idle(state)?.write_to(BufWriter::new(&mut partial)).map_err(unwritable())?,
         None => {
@@ -27,7 +30,7 @@ pub(crate) fn backup(BackupOptions { file, url, state }: &BackupOptions) -> Resu
         partial.rewind()?;
         let contents = verify_backup(BufReader::new(&mut partial))?;
         partial.persist(file)?.sync_all()?;
-        File::open(directory)?.sync_all().map(|()| contents)
+        File::open(directory_of(file))?.sync_all().map(|()| contents)
     };
     let contents = keep().map_err(unwritable())?;
     say(format_args!("Wrote and checked {}", file.display()));

@@ -27,7 +27,7 @@ pub(crate) fn pairs(map: &Value) -> String {
 }
 
 /// A line for the headings, and one for each row. A column is its heading, and a JSON pointer to its value.
-fn table(columns: &[(&str, &str)], rows: &[Value]) -> Vec<String> {
+pub(crate) fn table(columns: &[(&str, &str)], rows: &[Value]) -> Vec<String> {
     let mut lines = vec![String::new(); rows.len() + 1];
     for (heading, pointer) in columns {
         let values = Vec::from_iter(rows.iter().map(|row| row.pointer(pointer).unwrap_or(&Value::Null)));

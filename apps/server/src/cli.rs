@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use millrace_runtime::Query;
 
 use crate::logging::LogFormat;
+use crate::lookup::LookupOptions;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Run(RunOptions),
     /// Report every mistake in app files, and touch nothing
     Check(CheckOptions),
+    /// Load, read and roll back the lookups of a running server
+    Lookup(LookupOptions),
     /// Search the ledger: what became of each file
     Files(FilesOptions),
     /// List senders, with the gaps in their sequence numbers

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::api::TOKEN_VARIABLE;
+use crate::books::{items, shown};
 use crate::failure::Failure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,11 +25,26 @@ impl Client {
         Self { agent, url: format!("{scheme}{}", url.trim_end_matches('/')) }
     }
 
-    /// The body of a reply that says yes.
+    pub(crate) fn get(&self, path: &str) -> Result<Value, Failure> {
+        json(self.send("GET", path, Vec::new())?)
+    }
+
     pub(crate) fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Result<ureq::Body, Failure> {
+        self.request(method, path, &[], body)
+    }
+
+    /// The body of a reply that says yes.
+    pub(crate) fn request(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, String)],
+        body: impl ureq::AsSendBody,
+    ) -> Result<ureq::Body, Failure> {
         let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| format!("Bearer {}", token.trim_ascii()));
         let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         let request = token.into_iter().fold(request, |request, token| request.header("authorization", token));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
         let reply = request
             .header("connection", "close")
             .body(body)
@@ -37,8 +54,16 @@ impl Client {
         if head.status.is_success() {
             return Ok(body);
         }
-        let problem: serde_json::Value = body.read_to_string().unwrap_or_default().parse().unwrap_or_default();
-        let message = format!("the server answers {}: {}", head.status, problem["detail"].as_str().unwrap_or(""));
+        let problem: Value = body.read_to_string().unwrap_or_default().parse().unwrap_or_default();
+        let mut message = format!("the server answers {}: {}", head.status, problem["detail"].as_str().unwrap_or(""));
+        for bad in items(&problem["errors"]).iter().skip(1) {
+            message += &format!("\n  line {}: {}", bad["line"], shown(&bad["detail"]));
+        }
         Err(if head.status == 400 { Failure::Usage(message) } else { Failure::Failed(message) })
     }
+}
+
+pub(crate) fn json(reply: ureq::Body) -> Result<Value, Failure> {
+    serde_json::from_reader(std::io::BufReader::new(reply.into_reader()))
+        .map_err(Failure::cannot("read the server's answer"))
 }

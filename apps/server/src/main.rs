@@ -10,6 +10,7 @@ mod examples;
 mod failure;
 mod inspect;
 mod logging;
+mod lookup;
 mod reprocess;
 mod run;
 mod summary;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => run::check(&options),
+        Command::Lookup(options) => lookup::lookup(&options),
         Command::Files(options) => books::files(&options),
         Command::Senders(options) => books::senders(&options),
         Command::Reprocess(options) => reprocess::reprocess(&options),

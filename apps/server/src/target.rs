@@ -6,7 +6,7 @@ use millrace_runtime::{App, Query, Question, ask_state};
 use serde_json::Value;
 
 use crate::cli::{Apps, DEFAULT_ADDRESS, TargetOptions};
-use crate::client::Client;
+use crate::client::{Client, json};
 use crate::failure::Failure;
 use crate::run;
 
@@ -31,10 +31,13 @@ pub(crate) fn load(
     Ok((app, state))
 }
 
+pub(crate) fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
 impl Target {
     pub(crate) fn of(TargetOptions { app, settings, state, url }: &TargetOptions) -> Result<Self, Failure> {
-        let name =
-            app.to_str().filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)));
+        let name = app.to_str().filter(|name| is_name(name));
         let remote = |name: &str| {
             Self::Server(Remote {
                 client: Client::new(url.as_deref().unwrap_or(DEFAULT_ADDRESS)),
@@ -64,9 +67,7 @@ impl Target {
 impl Remote {
     pub(crate) fn call(&self, method: &str, route: &str, query: &Query) -> Result<Value, Failure> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let reply = self.client.send(method, &format!("/v1/apps/{}/{route}?{query}", self.app), Vec::new())?;
-        serde_json::from_reader(std::io::BufReader::new(reply.into_reader()))
-            .map_err(Failure::cannot("read the server's answer"))
+        json(self.client.send(method, &format!("/v1/apps/{}/{route}?{query}", self.app), Vec::new())?)
     }
 }
 

@@ -56,7 +56,7 @@ pub(super) fn rows_that_are(wanted: bool, column: &ArrayRef) -> BooleanBuffer {
     column.nulls().map_or_else(|| rows.clone(), |nulls| &rows & nulls.inner())
 }
 
-fn choose(rows: BooleanBuffer, chosen: &ArrayRef, others: &ArrayRef) -> ArrayRef {
+pub(crate) fn choose(rows: BooleanBuffer, chosen: &ArrayRef, others: &ArrayRef) -> ArrayRef {
     zip(&BooleanArray::new(rows, None), chosen, others).expect(CHECKED)
 }
 

@@ -28,6 +28,8 @@ use bind::Binder;
 use eval::{Expr, Frame, Kind};
 use sql::Sql;
 
+pub(crate) use eval::choose;
+
 /// The first failure of each row.
 pub(crate) type RowErrors = BTreeMap<usize, String>;
 
@@ -95,6 +97,16 @@ impl Expression {
         let Some(argument) = argument else { return Some((name, None)) };
         let root = Binder::new(&sql, scope).bind(argument)?;
         Some((name, Some(Self { root, text: sql.normalised() })))
+    }
+
+    /// Of a date or a timestamp.
+    pub(crate) fn into_timestamp(self, zone: &TimeZone) -> Self {
+        let Ok(root) = types::convert(self.root, Type::Timestamp, zone) else { unreachable!("it is a time") };
+        Self { root, ..self }
+    }
+
+    pub(crate) fn is_field(&self) -> bool {
+        matches!(self.root.kind, Kind::Field(_))
     }
 
     pub(crate) fn ty(&self) -> Type {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
+use millrace_checkpoint::StoreError;
 use millrace_formats::{Malformed, Records, Schema};
 use millrace_lookup::Version;
 
@@ -72,26 +73,31 @@ enum Operator {
 
 impl Step {
     /// Runs a stateless step. A stateful one needs its groups, so it is returned to the caller, by position.
-    #[must_use]
-    pub fn run(&self, pass: &mut Pass, lookups: &[Arc<Version>]) -> Option<usize> {
+    pub fn run(&self, pass: &mut Pass, lookups: &[Arc<Version>]) -> Result<Option<usize>, StoreError> {
         let output = match &self.operator {
-            Operator::Stateful(position) => return Some(*position),
+            Operator::Stateful(position) => return Ok(Some(*position)),
             Operator::Union(union) => union.gather(pass),
-            Operator::Stateless(input, operator) => pass.get(*input).map(|mut batch| {
-                operator.apply(&mut batch, &mut Run { step: &self.label, pass, lookups });
-                batch
-            }),
+            Operator::Stateless(input, operator) => {
+                let Some(mut batch) = pass.get(*input) else { return Ok(None) };
+                operator.apply(&mut batch, &mut Run { step: &self.label, pass, lookups })?;
+                Some(batch)
+            }
         };
         // A stream without input may be the one that the pass began with.
         if let Some(batch) = output {
             pass.put(self.output, batch);
         }
-        None
+        Ok(None)
     }
 }
 
 impl Graph {
-    pub fn run_chain(&self, source: &SourceStreams, batch: SourceBatch, lookups: &[Arc<Version>]) -> Pass {
+    pub fn run_chain(
+        &self,
+        source: &SourceStreams,
+        batch: SourceBatch,
+        lookups: &[Arc<Version>],
+    ) -> Result<Pass, StoreError> {
         let mut pass = Pass::new(self.labels.len(), batch.rows, vec![batch.scope], batch.takers);
         pass.refuse_malformed(&source.name, batch.malformed);
         for (stream, Records { mut columns, rows }) in source.streams.iter().zip(batch.types) {
@@ -100,9 +106,9 @@ impl Graph {
             pass.begin(*stream, columns, rows);
         }
         for step in &self.chain {
-            assert!(step.run(&mut pass, lookups).is_none(), "a chain has no stateful step");
+            assert!(step.run(&mut pass, lookups)?.is_none(), "a chain has no stateful step");
         }
-        pass
+        Ok(pass)
     }
 
     /// A pass that starts with rows which a stateful step has given out, and the scope of each.

@@ -1,67 +1,146 @@
 //! `lookup`.
 
-use arrow_array::ArrayRef;
-use millrace_config::{Node, all};
-use millrace_formats::Field;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BooleanArray};
+use arrow_buffer::BooleanBuffer;
+use millrace_checkpoint::StoreError;
+use millrace_config::{Fields, Node, all};
 use millrace_formats::value::{Printer, excerpt};
+use millrace_formats::{Field, Schema, Type};
+use millrace_lookup::{Found, Probes};
 
 use super::rules::read_reason;
-use super::{Run, Stateless, put_column};
-use crate::expr::{Expression, RowErrors, Scope};
+use super::{Run, Stateless, put_column, read_columns};
+use crate::expr::{Expression, RowErrors, Scope, choose};
 use crate::pass::{Reason, Refusal};
+use crate::segment::Store;
 use crate::stream::Stream;
 use crate::{Batch, Segment};
+
+const OPTIONS: [&str; 8] = ["store", "key", "at", "when", "values", "defaults", "found", "reject_as"];
 
 pub(crate) struct Lookup {
     /// `segment.store`
     name: String,
     segment: usize,
+    stores: Arc<[Store]>,
     store: usize,
     key: Vec<Expression>,
-    /// Where each of the store's values goes.
-    positions: Vec<usize>,
+    at: Option<Expression>,
+    when: Option<Expression>,
+    outputs: Vec<Output>,
     reject_as: Option<Reason>,
+}
+
+/// A field that the step adds or replaces.
+struct Output {
+    /// Which of the store's values it gets. Without one, it tells whether there was a row.
+    value: Option<usize>,
+    default: Option<Expression>,
+    position: usize,
 }
 
 impl Lookup {
     /// A segment that is `None` has a mistake of its own.
     pub(crate) fn read(node: &Node, scope: Scope, segments: &[Option<Segment>], output: &mut Stream) -> Option<Self> {
-        let options = node.fields(&["store", "key", "reject_as"]);
-        let name = options.and_then(|options| options.required("store"));
-        let key = options.and_then(|options| options.required("key"));
-        let reject_as = options.and_then(|options| options.optional("reject_as", read_reason));
-        let Some((index, segment, store)) = name.and_then(|name| find_store(name, segments)) else {
+        let Some(options) = node.fields(&OPTIONS) else { return doubt_all_values(segments, None, output) };
+        let (name, key) = (options.required("store"), options.required("key"));
+        let when = options.optional("when", |when| Expression::read_as(when, scope, Type::Bool));
+        let reject_as = options.optional("reject_as", read_reason);
+        let Some((index, segment, position)) = name.and_then(|name| find_store(name, segments)) else {
             key.and_then(Node::one_or_more)
                 .into_iter()
                 .flatten()
                 .for_each(|entry| drop(Expression::read(entry, scope)));
-            doubt_all_values(segments, output);
-            return None;
+            return doubt_all_values(segments, Some(options), output);
         };
-        let (fields, definition) = (&segment.schema.fields, &segment.definition.stores[store]);
-        let field = |column: &usize| Field::new(&fields[*column].name, fields[*column].ty);
-        let positions = definition.values.iter().map(|column| output.put(field(column))).collect();
-        let (entries, columns) = (key?.one_or_more()?, &definition.keying.columns);
-        if entries.len() != columns.len() {
-            let wanted: Vec<&str> = columns.iter().map(|column| fields[*column].name.as_str()).collect();
-            return key?.refuse(format!("this store's key is [{}]", wanted.join(", ")), "give one value for each");
+        let store = &segment.stores[position];
+        let outputs = read_outputs(options, &segment.schema.project(&store.values), scope, output);
+        let at = match (options.get("at"), store.is_dated()) {
+            (Some(at), true) => Expression::read_as(at, scope, Type::Timestamp).map(Some),
+            (Some(at), false) => {
+                at.refuse("this store has no `valid_from`, so its rows are valid at any time", "remove `at`")
+            }
+            (None, true) => options.missing("`at`, the time at which a row of this store must be valid,"),
+            (None, false) => Some(None),
+        };
+        let (entries, wanted) = (key?.one_or_more()?, &store.key.fields);
+        if entries.len() != wanted.len() {
+            let wanted = Vec::from_iter(store.key.names()).join(", ");
+            return key?.refuse(format!("this store's key is [{wanted}]"), "give one value for each");
         }
-        let key = all(entries.iter().zip(columns).map(|(entry, at)| Expression::read_as(entry, scope, fields[*at].ty)));
+        let key = all(entries.iter().zip(wanted).map(|(entry, field)| Expression::read_as(entry, scope, field.ty)));
         Some(Self {
             name: name?.text()?.to_owned(),
             segment: index,
-            store,
+            stores: segment.stores.clone(),
+            store: position,
             key: key?,
-            positions,
+            at: at?,
+            when: when?,
+            outputs: outputs?,
             reject_as: reject_as?,
         })
     }
 
-    fn describe_miss(&self, keys: &[ArrayRef], row: usize) -> String {
-        let value = |(entry, column): (&Expression, _)| Printer::new(entry.ty(), column).text(row);
-        let values: Vec<String> = self.key.iter().zip(keys).map(|key| value(key).unwrap_or("NULL".into())).collect();
-        format!("{} has no row for {}", self.name, excerpt(&values.join(", ")))
+    fn describe_miss(&self, keys: &[ArrayRef], times: Option<&ArrayRef>, row: usize) -> String {
+        let value = |ty, column| Printer::new(ty, column).text(row).unwrap_or("NULL".into());
+        let values = Vec::from_iter(self.key.iter().zip(keys).map(|(entry, column)| value(entry.ty(), column)));
+        let at = times.map(|times| format!(" at {}", value(Type::Timestamp, times))).unwrap_or_default();
+        format!("{} has no row for {}{at}", self.name, excerpt(&values.join(", ")))
     }
+}
+
+/// Reads `values`, `found` and `defaults`, and puts their fields on the stream.
+fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Stream) -> Option<Vec<Output>> {
+    let by_name = |name: &Node| {
+        let at = values.position(name.text()?).or_else(|| name.unknown("value of this store", values.names()))?;
+        Some((Some(at), values.fields[at].ty))
+    };
+    let all_values = ((0..values.fields.len()).map(Some).collect(), values.clone());
+    let chosen = options.or("values", all_values, |list| match list.is_single() || !list.list()?.is_empty() {
+        true => read_columns(list, by_name, by_name),
+        false => Some(Default::default()),
+    });
+    let Some((mut picks, Schema { mut fields })) = chosen else {
+        output.doubt_all();
+        return None;
+    };
+    let (mut defaults, mut is_sound) = (Vec::from_iter(fields.iter().map(|_| None)), true);
+    for (name, default) in options.or("defaults", &[][..], Node::entries).unwrap_or_default() {
+        let at = fields.iter().position(|field| name.is(&field.name));
+        let at = at.or_else(|| name.unknown("field of this lookup", fields.iter().map(|field| &*field.name)));
+        match at.and_then(|at| Some((at, Expression::read_as(default, scope, fields[at].ty)?))) {
+            Some((at, default)) => defaults[at] = Some(default),
+            None => is_sound = false,
+        }
+    }
+    if let Some(defaults) = options.get("defaults").filter(|_| options.get("reject_as").is_some()) {
+        defaults.problem("a miss is rejected here, so it never gets these", "remove `defaults` or `reject_as`");
+    }
+    if let Some((found, name)) = options.get("found").and_then(|found| Some((found, found.text()?))) {
+        if fields.iter().any(|field| field.name == name) {
+            found.problem(format!("the lookup also has a value called `{name}`"), "");
+        }
+        fields.push(Field::new(name, Type::Bool));
+        picks.push(None);
+        defaults.push(None);
+    }
+    let incoming = &scope.stream.schema;
+    let put = |((field, value), default): ((Field, Option<usize>), Option<Expression>)| {
+        let known = incoming.position(&field.name).map(|at| incoming.fields[at].ty);
+        if let Some((when, known)) = options.get("when").zip(known.filter(|known| *known != field.ty)) {
+            when.problem(
+                format!("where this is not met, `{}` would stay {known}, and elsewhere be {}", field.name, field.ty),
+                "give the value another name in `values`",
+            );
+        }
+        Output { value, default, position: output.put(Field::new(&field.name, field.ty)) }
+    };
+    let outputs = fields.into_iter().zip(picks).zip(defaults).map(put).collect();
+    is_sound.then_some(outputs)
 }
 
 fn find_store<'a>(name: &Node, segments: &'a [Option<Segment>]) -> Option<(usize, &'a Segment, usize)> {
@@ -79,15 +158,19 @@ fn find_store<'a>(name: &Node, segments: &'a [Option<Segment>]) -> Option<(usize
 }
 
 /// The store is not known, so the step may add any store's values.
-fn doubt_all_values(segments: &[Option<Segment>], output: &mut Stream) {
-    for segment in segments {
-        let Some(Segment { schema, definition }) = segment else { return output.doubt_all() };
-        for column in definition.stores.iter().flat_map(|store| &store.values) {
+fn doubt_all_values(segments: &[Option<Segment>], options: Option<Fields>, output: &mut Stream) -> Option<Lookup> {
+    let has_own_names = options.is_some_and(|options| options.get("values").or(options.get("found")).is_some());
+    if has_own_names || segments.iter().any(Option::is_none) {
+        output.doubt_all();
+    }
+    for Segment { schema, stores, .. } in segments.iter().flatten() {
+        for column in stores.iter().flat_map(|store| &store.values) {
             if !output.may_have(&schema.fields[*column].name) {
                 output.doubt(&schema.fields[*column].name);
             }
         }
     }
+    None
 }
 
 impl Stateless for Lookup {
@@ -95,19 +178,37 @@ impl Stateless for Lookup {
         self.reject_as.as_ref()
     }
 
-    fn apply(&self, batch: &mut Batch, run: &mut Run) {
-        let mut errors = RowErrors::new();
-        let keys: Vec<_> =
-            self.key.iter().map(|entry| entry.evaluate(&batch.columns, &batch.live, &mut errors)).collect();
-        run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
-        let found = run.lookups[self.segment].probe(self.store, &keys, &batch.live);
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+        let (incoming, mut errors) = (batch.columns.clone(), RowErrors::new());
+        let met = self.when.as_ref().map(|when| when.test(&incoming, &batch.live, &mut errors));
+        let among = |live: &BooleanBuffer| met.as_ref().map_or_else(|| live.clone(), |met| met & live);
+        let wanted = among(&batch.live);
+        let keys = Vec::from_iter(self.key.iter().map(|entry| entry.evaluate(&incoming, &wanted, &mut errors)));
+        let times = self.at.as_ref().map(|at| at.evaluate(&incoming, &wanted, &mut errors));
+        let key = self.stores[self.store].probe_key(&keys, &wanted, &mut errors);
+        run.pass.refuse(run.step, batch, Refusal::of_errors(std::mem::take(&mut errors)));
+
+        let wanted = among(&batch.live);
+        let probes = Probes { key: &key, times: times.as_ref().map(AsArray::as_primitive), wanted: &wanted };
+        let Found { hits, values } = run.lookups[self.segment].probe(self.store, probes)?;
+        let missed = &wanted & &!&hits;
         if let Some(reason) = &self.reject_as {
-            let refusal = |row| Refusal { row, reason: reason.clone(), detail: self.describe_miss(&keys, row) };
-            let refusals = (&batch.live & &!&found.hits).set_indices().map(refusal).collect();
-            run.pass.refuse(run.step, batch, refusals);
+            let refusal =
+                |row| Refusal { row, reason: reason.clone(), detail: self.describe_miss(&keys, times.as_ref(), row) };
+            run.pass.refuse(run.step, batch, missed.set_indices().map(refusal).collect());
         }
-        for (position, column) in self.positions.iter().zip(found.values) {
+        for Output { value, default, position } in &self.outputs {
+            let mut column =
+                value.map_or_else(|| Arc::new(BooleanArray::new(hits.clone(), None)) as _, |at| values[at].clone());
+            if let Some(default) = default {
+                column = choose(missed.clone(), &default.evaluate(&incoming, &missed, &mut errors), &column);
+            }
+            if let Some((met, before)) = met.as_ref().zip(incoming.get(*position)) {
+                column = choose(met.clone(), &column, before);
+            }
             put_column(batch, *position, column);
         }
+        run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
+        Ok(())
     }
 }

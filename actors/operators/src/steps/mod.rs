@@ -8,6 +8,7 @@ mod union;
 
 use std::sync::Arc;
 
+use millrace_checkpoint::StoreError;
 use millrace_lookup::Version;
 
 use crate::pass::Reason;
@@ -29,7 +30,8 @@ pub(crate) struct Run<'a> {
 
 pub(crate) trait Stateless: Send + Sync {
     /// Turns the step's input into its output. Every row that it drops, it must account for on the pass.
-    fn apply(&self, batch: &mut Batch, run: &mut Run);
+    /// It fails only where a lookup cannot read its store.
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError>;
 
     /// The reason that the app file gives this step's rejects.
     fn reason(&self) -> Option<&Reason> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
+use millrace_checkpoint::StoreError;
 use millrace_config::Node;
 use millrace_formats::Type;
 
@@ -46,10 +47,11 @@ impl Stateless for Reject {
         Some(&self.reason)
     }
 
-    fn apply(&self, batch: &mut Batch, run: &mut Run) {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
         let refusal = |row| Refusal { row, reason: self.reason.clone(), detail: self.detail.clone() };
         let refusals = meeting(&self.when, batch, run).set_indices().map(refusal).collect();
         run.pass.refuse(run.step, batch, refusals);
+        Ok(())
     }
 }
 
@@ -64,9 +66,10 @@ impl Filter {
 }
 
 impl Stateless for Filter {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
         let kept = meeting(&self.0, batch, run);
         run.pass.filter(batch, &kept);
+        Ok(())
     }
 }
 
@@ -74,7 +77,8 @@ impl Stateless for Filter {
 pub(crate) struct Discard;
 
 impl Stateless for Discard {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
         run.pass.filter(batch, &BooleanBuffer::new_unset(batch.live.len()));
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! `set`.
 
+use millrace_checkpoint::StoreError;
 use millrace_config::{Node, all};
 use millrace_formats::Field;
 
@@ -34,12 +35,13 @@ impl Set {
 }
 
 impl Stateless for Set {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
         let (incoming, mut errors) = (batch.columns.clone(), RowErrors::new());
         for (value, position) in &self.entries {
             let column = value.evaluate(&incoming, &batch.live, &mut errors);
             put_column(batch, *position, column);
         }
         run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
+        Ok(())
     }
 }

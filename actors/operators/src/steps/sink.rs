@@ -1,5 +1,6 @@
 //! A sink's `where` and `columns`. They run as a step, so that the books know what no sink wanted, or could write.
 
+use millrace_checkpoint::StoreError;
 use millrace_config::{Fields, Node, all};
 use millrace_formats::{Field, Malformed, OutputFormat, Schema, Slot, Type};
 
@@ -68,10 +69,10 @@ impl Deliver {
 }
 
 impl Stateless for Deliver {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
         run.pass.spare(run.step, batch);
         if let Some(filter) = &self.filter {
-            filter.apply(batch, run);
+            filter.apply(batch, run)?;
         }
         let mut errors = RowErrors::new();
         let columns =
@@ -81,5 +82,6 @@ impl Stateless for Deliver {
         let refusal = |Malformed { row, detail }| Refusal { row, reason: Reason::Malformed, detail };
         run.pass.refuse(run.step, batch, misfits.into_iter().map(refusal).collect());
         run.pass.deliver(self.sink, run.step, Batch { columns, ..batch.clone() });
+        Ok(())
     }
 }

@@ -78,7 +78,7 @@ impl Rig {
 
     fn complete(&mut self, mut pass: Pass) -> Books {
         for step in self.graph.context_steps() {
-            let Some(at) = step.run(&mut pass, &[]) else { continue };
+            let Some(at) = step.run(&mut pass, &[]).unwrap() else { continue };
             let Some(routed) = self.routers[at].route(&mut pass, self.now) else { continue };
             let refusals = routed.shares.iter().flat_map(|(group, share)| self.groups[at][*group].push(share).unwrap());
             let refusals = refusals.collect();
@@ -118,7 +118,7 @@ impl Rig {
                 SourceBatch { rows: raw.rows(), types, malformed, file, scope, takers },
                 &[],
             );
-            let books = Books { read: raw.rows() as u64, ..self.complete(pass) };
+            let books = Books { read: raw.rows() as u64, ..self.complete(pass.unwrap()) };
             assert!(books.balance(), "{books:?}");
             self.books += books;
         }

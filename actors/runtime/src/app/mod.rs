@@ -223,6 +223,9 @@ impl App {
             (*sequence, *silent_after) = (None, None);
         }
         self.sinks.iter_mut().for_each(|sink| sink.directory = None);
+        for plan in self.segments.iter_mut().map(Arc::make_mut) {
+            (plan.postgres, plan.commands) = (None, None);
+        }
         Self { output: output.to_owned(), keep_rejects: Duration::ZERO, alerts: None, ..self }
     }
 
@@ -279,8 +282,9 @@ impl App {
 
     pub(crate) fn conflict_with(&self, other: &Self) -> Option<String> {
         let both = format!("the apps `{}` and `{}`", other.name, self.name);
-        let disagrees = |mine: &&Arc<SegmentPlan>| {
-            other.segments.iter().any(|its| its.name() == mine.name() && !its.agrees_with(mine))
+        let difference = |mine: &Arc<SegmentPlan>| {
+            let what = other.segments.iter().find(|its| its.name() == mine.name())?.difference(mine)?;
+            Some(format!("{both} declare the segment `{}` in different ways: see {what}", mine.name()))
         };
         let intakes =
             || self.sources.iter().flat_map(|mine| other.sources.iter().map(|its| (&mine.intake, &its.intake)));
@@ -293,8 +297,7 @@ impl App {
         } else if let Some(archive) = intakes().find_map(|(mine, its)| mine.disagrees_on_archive(its)) {
             Some(format!("{both} share the archive {}, and differ in its `keep`", archive.display()))
         } else {
-            let segment = self.segments.iter().find(disagrees)?;
-            Some(format!("{both} declare the segment `{}` in different ways", segment.name()))
+            self.segments.iter().find_map(difference)
         }
     }
 

@@ -1,46 +1,98 @@
 //! An entry of `lookups`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use millrace_config::Node;
 use millrace_formats::{Feed, Type};
 use millrace_operators::Segment;
 
+use super::same_path;
 use super::source::Setting;
+use crate::lookup_manager::PostgresQuery;
 
+const OPTIONS: [&str; 4] = ["file", "postgres", "commands", "max_shrink_percent"];
+
+#[derive(Clone)]
 pub(crate) struct SegmentPlan {
     pub(crate) segment: Segment,
     pub(crate) feed: Feed,
     /// Loaded whenever its content has changed.
     pub(crate) file: Option<PathBuf>,
+    pub(crate) postgres: Option<PostgresQuery>,
+    pub(crate) commands: Option<CommandPlaces>,
+    /// How much of its rows a load may take away without `force`. It may never take all.
+    pub(crate) max_shrink_percent: u64,
     /// For times without an offset.
     pub(crate) zone: TimeZone,
 }
 
+#[derive(Clone)]
+pub(crate) struct CommandPlaces {
+    /// Where the command files arrive.
+    pub(crate) directory: PathBuf,
+    /// Where the files are that they load.
+    pub(crate) data: PathBuf,
+}
+
+impl CommandPlaces {
+    fn read(node: &Node, base: &Path) -> Option<Self> {
+        let path = |node: &Node| node.text().map(|path| base.join(path));
+        if node.is_single() {
+            return path(node).map(|directory| Self { data: directory.clone(), directory });
+        }
+        let options = node.fields(&["directory", "data"])?;
+        let (directory, data) = (options.required("directory").and_then(path)?, options.optional("data", path)?);
+        Some(Self { data: data.unwrap_or_else(|| directory.clone()), directory })
+    }
+}
+
 impl SegmentPlan {
     pub(super) fn read(name: &Node, node: &Node, Setting { directory, zone, schemas }: Setting) -> Option<Self> {
-        let options = node.fields(&[&["file", "key", "stores"][..], &Feed::PLAIN_OPTIONS].concat())?;
+        let options = node.fields(&[&OPTIONS[..], &Segment::OPTIONS, &Feed::PLAIN_OPTIONS].concat())?;
         let file = options.optional("file", |file| file.text().map(|file| directory.join(file)));
+        let postgres = options.optional("postgres", |postgres| match options.get("file") {
+            Some(_) => postgres.refuse("a segment comes from a `file` or from `postgres`, not both", ""),
+            None => PostgresQuery::read(postgres),
+        });
+        let commands = options.optional("commands", |commands| CommandPlaces::read(commands, directory));
+        let max_shrink_percent = options.or("max_shrink_percent", 100, |percent| percent.count(0..=100));
         let (name, feed) = (name.name(), Feed::read(options, schemas, directory, zone)?);
-        let segment = Segment::read(name?, feed.types().next()?.clone(), options)?;
-        Some(Self { segment, feed, file: file?, zone: zone.clone() })
+        let segment = Segment::read(name?, feed.types().next()?.clone(), zone, options)?;
+        Some(Self {
+            segment,
+            feed,
+            file: file?,
+            postgres: postgres?,
+            commands: commands?,
+            max_shrink_percent: max_shrink_percent? as u64,
+            zone: zone.clone(),
+        })
     }
 
     pub(crate) fn name(&self) -> &str {
         &self.segment.definition.name
     }
 
-    /// Whether two apps that declare this segment can share it.
-    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+    /// What keeps two apps that declare this segment from sharing it.
+    pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
+        let (mine, its) = (&self.segment.definition, &other.segment.definition);
         let has_times = self.segment.schema.fields.iter().any(|field| field.ty == Type::Timestamp);
-        let is_same_file = match (&self.file, &other.file) {
-            (Some(mine), Some(its)) => super::same_path(mine, its),
-            (mine, its) => mine == its,
+        let same_paths = |paths: fn(&Self) -> Vec<&PathBuf>| {
+            let (mine, its) = (paths(self), paths(other));
+            mine.len() == its.len() && mine.iter().zip(its).all(|(mine, its)| same_path(mine, its))
         };
-        self.segment == other.segment
-            && self.feed.is_like(&other.feed)
-            && is_same_file
-            && (!has_times || self.zone == other.zone)
+        let parts = [
+            ("`schema` or `format`", self.feed.is_like(&other.feed)),
+            ("`timezone`", !has_times || self.zone == other.zone),
+            ("`key`", mine.identity == its.identity),
+            ("`stores`, or the `timezone` of their times", mine.stores == its.stores),
+            ("`repeats` or `history`", mine == its),
+            ("`file`", same_paths(|plan| Vec::from_iter(&plan.file))),
+            ("`postgres`", self.postgres == other.postgres),
+            ("`commands`", same_paths(|plan| plan.commands.iter().flat_map(|at| [&at.directory, &at.data]).collect())),
+            ("`max_shrink_percent`", self.max_shrink_percent == other.max_shrink_percent),
+        ];
+        parts.into_iter().find(|(_, is_same)| !is_same).map(|(what, _)| what)
     }
 }

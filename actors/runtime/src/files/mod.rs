@@ -18,6 +18,8 @@ use millrace_checkpoint::durable;
 
 use crate::fault::{Doing, Fault};
 
+pub(crate) use moving::rename_unless_taken;
+
 /// Makes the names in a directory durable.
 pub(crate) fn sync_directory(directory: &Path) -> Result<(), Fault> {
     durable("sync_directory", || File::open(directory)?.sync_all()).doing("sync", directory)

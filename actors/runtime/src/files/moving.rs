@@ -88,7 +88,7 @@ impl Move<'_> {
     }
 }
 
-pub(super) fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+pub(crate) fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         // NFS does not know the flag. Only this app writes here, so looking first is enough.
         Err(Errno::INVAL | Errno::NOTSUP) if to.symlink_metadata().is_ok() => Err(ErrorKind::AlreadyExists.into()),

@@ -1,7 +1,7 @@
 //! The one place that names files and directories.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
@@ -12,9 +12,9 @@ use crate::app::Intake;
 
 /// What file systems allow.
 pub(crate) const MAX_NAME_BYTES: usize = 255;
-const ARCHIVE: &str = "archive";
+pub(crate) const ARCHIVE: &str = "archive";
 const DUPLICATE: &str = "duplicate";
-const FAILED: &str = "failed";
+pub(crate) const FAILED: &str = "failed";
 
 pub(crate) fn numbered(unit: u64) -> String {
     format!("{unit:012}")
@@ -28,6 +28,12 @@ pub(crate) fn table(app: &App, sink: &str, directory: Option<&str>) -> PathBuf {
 /// The name to try when `name` is taken.
 pub(crate) fn next_name(unit: u64, name: &[u8]) -> Vec<u8> {
     numbered(unit).bytes().chain([b'_']).chain(name.iter().copied()).take(MAX_NAME_BYTES).collect()
+}
+
+/// The same, for a file that belongs to no unit.
+pub(crate) fn dated_name(micros: i64, name: &OsStr) -> OsString {
+    let time = millrace_formats::value::instant(micros).strftime("%Y%m%dT%H%M%S%.6fZ_").to_string();
+    OsString::from_vec(time.bytes().chain(name.as_bytes().iter().copied()).take(MAX_NAME_BYTES).collect())
 }
 
 pub(crate) fn staging(output: &Path) -> PathBuf {

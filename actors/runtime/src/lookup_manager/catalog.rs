@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_buffer::BooleanBuffer;
 use millrace_config::suggestion;
-use millrace_lookup::Version;
-use parking_lot::Mutex;
+use millrace_lookup::{LookupStorage, Record, Version};
+use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use super::LookupError;
 use crate::app::SegmentPlan;
-use crate::values::{json_value, parse_key};
 use crate::{App, clock};
 
 pub(crate) struct Catalog {
+    pub(super) storage: LookupStorage,
     pub(super) segments: Vec<Slot>,
+    /// Segments that switch together are never pinned apart.
+    pub(super) switching: RwLock<()>,
 }
 
 pub(super) struct Slot {
@@ -24,41 +24,123 @@ pub(super) struct Slot {
     pub(super) content: Mutex<Content>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Content {
     pub(super) version: Option<Arc<Version>>,
-    /// Microseconds since the epoch.
-    pub(super) loaded_at: Option<i64>,
-    /// Why its stored rows or its file cannot be used.
+    /// When it was last loaded, or its query was found to give the same. In microseconds since the epoch.
+    pub(super) fresh_at: Option<i64>,
+    /// Why its stored rows, its file, its query or a command file cannot be used.
     pub(super) problem: Option<String>,
+    /// Why the last load was refused, unless one has been made since.
+    pub(super) refusal: Option<String>,
     pub(super) refused_loads: u64,
+    pub(super) loading: Option<Loading>,
 }
 
-pub(crate) struct SegmentStatus {
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Loading {
+    pub(super) stage: &'static str,
+    pub(super) percent: u8,
+}
+
+#[derive(Serialize)]
+pub struct SegmentStatus {
     pub(crate) name: String,
-    pub(crate) version: u64,
-    pub(crate) rows: usize,
+    pub version: u64,
+    pub(crate) rows: u64,
+    bytes: u64,
+    loaded_at: Option<String>,
+    #[serde(skip)]
     pub(crate) age: Duration,
     pub(crate) refused_loads: u64,
+    last_error: Option<String>,
+    loading: Option<Loading>,
+    pub(crate) stores: Vec<StoreStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<Vec<PastVersion>>,
 }
 
-/// What a store has for a key.
-#[derive(Debug, Serialize)]
-pub struct Entry {
-    pub version: u64,
-    pub values: Map<String, Value>,
+#[derive(Serialize)]
+pub(crate) struct StoreStatus {
+    pub(crate) name: String,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
+    pub(crate) resident: bool,
+    pub(crate) memory_bytes: u64,
+    pub(crate) hits: u64,
+    pub(crate) misses: u64,
+    pub(crate) disk_reads: u64,
+}
+
+#[derive(Serialize)]
+struct PastVersion {
+    version: u64,
+    loaded_at: String,
+    action: String,
+    origin: String,
+    rows: u64,
+    added: u64,
+    replaced: u64,
+    removed: u64,
+    /// Whether it can be exported, and rolled back to.
+    kept: bool,
+}
+
+impl From<Record> for PastVersion {
+    fn from(record: Record) -> Self {
+        let (kept, Record { version, loaded_at, action, origin, rows, changes, .. }) = (record.has_rows(), record);
+        let (added, replaced, removed) = (changes.added, changes.replaced, changes.removed);
+        Self { version, loaded_at: clock::text(loaded_at), action, origin, rows, added, replaced, removed, kept }
+    }
+}
+
+impl Slot {
+    pub(super) fn version(&self) -> Option<Arc<Version>> {
+        self.content.lock().version.clone()
+    }
+
+    fn status(&self) -> SegmentStatus {
+        let Content { version, fresh_at, problem, refusal, refused_loads, loading } = self.content.lock().clone();
+        let store = |(at, store): (usize, &millrace_lookup::StoreDefinition)| {
+            let millrace_lookup::StoreStatus { rows, bytes, is_resident, memory_bytes, hits, misses, disk_reads } =
+                version.as_ref().map(|version| version.store_status(at)).unwrap_or_default();
+            StoreStatus {
+                name: store.name.clone(),
+                rows,
+                bytes,
+                resident: is_resident,
+                memory_bytes,
+                hits,
+                misses,
+                disk_reads,
+            }
+        };
+        SegmentStatus {
+            name: self.plan.name().to_owned(),
+            version: version.as_deref().map_or(0, Version::number),
+            rows: version.as_deref().map_or(0, Version::rows),
+            bytes: version.as_deref().map_or(0, Version::bytes),
+            loaded_at: fresh_at.map(clock::text),
+            age: fresh_at.map(clock::since).unwrap_or_default(),
+            refused_loads,
+            last_error: problem.or(refusal),
+            loading,
+            stores: self.plan.segment.definition.stores.iter().enumerate().map(store).collect(),
+            history: None,
+        }
+    }
 }
 
 impl Catalog {
     /// Apps that declare the same segment share it.
-    pub(crate) fn new(apps: &[App]) -> Self {
+    pub(crate) fn new(apps: &[App], storage: LookupStorage) -> Self {
         let mut segments: Vec<Slot> = Vec::new();
         for plan in apps.iter().flat_map(|app| &app.segments) {
             if segments.iter().all(|slot| slot.plan.name() != plan.name()) {
                 segments.push(Slot { plan: plan.clone(), content: Mutex::default() });
             }
         }
-        Self { segments }
+        Self { storage, segments, switching: RwLock::default() }
     }
 
     pub(super) fn slot(&self, segment: &str) -> Result<&Slot, LookupError> {
@@ -69,21 +151,24 @@ impl Catalog {
     }
 
     pub(crate) fn serves(&self, plan: &SegmentPlan) -> bool {
-        self.slot(plan.name()).is_ok_and(|slot| slot.plan.agrees_with(plan))
+        self.slot(plan.name()).is_ok_and(|slot| slot.plan.difference(plan).is_none())
     }
 
-    pub(crate) fn check_segment(&self, segment: &str) -> Result<(), LookupError> {
-        self.slot(segment).map(drop)
+    pub(crate) fn plan(&self, segment: &str) -> Result<Arc<SegmentPlan>, LookupError> {
+        self.slot(segment).map(|slot| slot.plan.clone())
     }
 
     /// The current version of each of the app's segments, or why it must wait.
     pub(crate) fn pin(&self, app: &App) -> Result<Vec<Arc<Version>>, String> {
-        let (mut versions, mut missing) = (Vec::new(), Vec::new());
-        for name in app.segments.iter().map(|plan| plan.name()) {
+        let (mut versions, mut missing, _steady) = (Vec::new(), Vec::new(), self.switching.read());
+        for (plan, name) in app.segments.iter().map(|plan| (plan, plan.name())) {
             let content = self.slot(name).map_err(|error| error.to_string())?.content.lock();
             match (&content.version, &content.problem) {
                 (Some(version), _) => versions.push(version.clone()),
                 (None, Some(problem)) => missing.push(format!("the segment `{name}` cannot be used: {problem}")),
+                (None, None) if plan.postgres.is_some() => {
+                    missing.push(format!("the segment `{name}` awaits its query"))
+                }
                 (None, None) => {
                     missing.push(format!("the segment `{name}` has not been loaded: PUT /v1/lookups/{name}"))
                 }
@@ -92,7 +177,7 @@ impl Catalog {
         if missing.is_empty() { Ok(versions) } else { Err(missing.join("; ")) }
     }
 
-    /// What is wrong with any segment's file or stored rows.
+    /// What is wrong with any segment's stored rows, or with where it gets new ones.
     pub(crate) fn problems(&self) -> Vec<String> {
         let problem = |slot: &Slot| {
             Some(format!("the segment `{}`: {}", slot.plan.name(), slot.content.lock().problem.as_ref()?))
@@ -101,42 +186,24 @@ impl Catalog {
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = SegmentStatus> {
-        self.segments.iter().map(|slot| {
-            let content = slot.content.lock();
-            let (version, rows) = content.version.as_ref().map_or((0, 0), |version| (version.number(), version.rows()));
-            let age = content.loaded_at.map(clock::since).unwrap_or_default();
-            SegmentStatus {
-                name: slot.plan.name().to_owned(),
-                version,
-                rows,
-                age,
-                refused_loads: content.refused_loads,
-            }
-        })
+        self.segments.iter().map(Slot::status)
     }
 
-    /// May build the store's index, so it can block.
-    pub(crate) fn get(&self, segment: &str, store: &str, key: &[String]) -> Result<Entry, LookupError> {
-        let Slot { plan, content } = self.slot(segment)?;
-        let (fields, stores) = (&plan.segment.schema.fields, &plan.segment.definition.stores);
-        let Some(position) = stores.iter().position(|known| known.name == store) else {
-            let help = suggestion(store, stores.iter().map(|store| store.name.as_str()));
-            return Err(LookupError::NotFound(format!("the segment `{segment}` has no store `{store}`; {help}")));
-        };
-        let key_fields = plan.segment.schema.project(&stores[position].keying.columns);
-        let columns = parse_key(&key_fields, &plan.zone, key).map_err(LookupError::BadKey)?;
-        let version = content.lock().version.clone();
-        let version =
-            version.ok_or_else(|| LookupError::NotFound(format!("the segment `{segment}` has not been loaded")))?;
-        let found = version.probe(position, &columns, &BooleanBuffer::new_set(1));
-        if !found.hits.value(0) {
-            return Err(LookupError::NotFound(format!("version {} has no row for this key", version.number())));
-        }
-        let values = stores[position]
-            .values
-            .iter()
-            .zip(&found.values)
-            .map(|(column, values)| (fields[*column].name.clone(), json_value(fields[*column].ty, values, 0)));
-        Ok(Entry { version: version.number(), values: values.collect() })
+    pub(crate) fn status_with_history(&self, segment: &str) -> Result<SegmentStatus, LookupError> {
+        let history = self.storage.history(segment).into_iter().map(PastVersion::from).collect();
+        Ok(SegmentStatus { history: Some(history), ..self.slot(segment)?.status() })
+    }
+
+    /// A version whose rows are kept, which may have been loaded under another definition.
+    pub(super) fn kept_version(&self, slot: &Slot, number: u64) -> Result<Version, LookupError> {
+        self.storage.version(&slot.plan.segment.definition, number)?.ok_or_else(|| {
+            let (name, history) = (slot.plan.name(), self.storage.history(slot.plan.name()));
+            let kept = history.iter().filter(|record| record.has_rows()).map(|record| record.version.to_string());
+            LookupError::NotFound(match Vec::from_iter(kept).join(", ") {
+                kept if kept.is_empty() => format!("the segment `{name}` has not been loaded"),
+                _ if number == 0 => format!("the segment `{name}` has no version before its first"),
+                kept => format!("the segment `{name}` does not have the rows of version {number}, only of {kept}"),
+            })
+        })
     }
 }

@@ -1,141 +1,239 @@
 //! Keeps storage and the catalog in step: a version is durable before anyone sees it.
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use millrace_checkpoint::{Access, Digest};
-use millrace_formats::Compression;
-use millrace_lookup::{LookupStorage, Stored};
+use millrace_checkpoint::{Digest, StoreError};
+use millrace_lookup::{Action, Changes, Switch, Version};
 
 use super::catalog::{Catalog, Slot};
-use super::{LoadKind, Loaded, LookupError, load};
+use super::load::Workshop;
+use super::{Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange};
 use crate::clock;
-use crate::fault::Fault;
-use crate::files::identity::{Stat, identify};
-use crate::files::inbox::Sighting;
-use crate::files::paths;
 
-/// How long a `file:` must stay unchanged before it is loaded.
-const SETTLE: Duration = Duration::from_secs(2);
+pub(super) struct Keeper {
+    pub(super) catalog: Arc<Catalog>,
+    /// For temporary files, which have no names.
+    pub(super) scratch: PathBuf,
+}
 
-pub(crate) struct Keeper {
-    storage: LookupStorage,
-    catalog: Arc<Catalog>,
-    /// Each segment's file as last seen, and whether it has been dealt with in that form.
-    watched: HashMap<String, (Sighting, bool)>,
+/// A segment's next version, while a load is under way.
+struct Staged<'a> {
+    slot: &'a Slot,
+    version: Version,
+    loaded_at: i64,
+    actions: Vec<&'static str>,
+    origins: Vec<String>,
+    changes: Changes,
+    source: Option<Digest>,
+}
+
+impl Staged<'_> {
+    fn check_shrinkage(&self) -> Result<(), LookupError> {
+        let (before, after) = (self.slot.version().map_or(0, |version| version.rows()), self.version.rows());
+        let (name, limit) = (self.slot.plan.name(), self.slot.plan.max_shrink_percent);
+        let effect = match after {
+            // Those rows have been accepted before, and whoever goes back to them is in a hurry.
+            _ if after >= before || self.actions == ["rollback"] => return Ok(()),
+            0 => format!("empty the segment `{name}`, which has {before} rows"),
+            _ if (before - after) * 100 <= before * limit => return Ok(()),
+            _ => format!("shrink the segment `{name}` from {before} rows to {after}, by more than {limit}%"),
+        };
+        Err(LookupError::Conflict(format!("this would {effect}; if that is meant, load it with `force`")))
+    }
 }
 
 impl Keeper {
-    /// Fills the catalog from storage, and from each `file:` whose content has changed.
-    pub(crate) fn open(state: &Path, access: Access, catalog: Arc<Catalog>) -> Result<Self, Fault> {
-        let storage = LookupStorage::open(&paths::lookup_database(state), access)?;
-        for slot in &catalog.segments {
-            storage.discard_unfinished(slot.plan.name())?;
-            let (stored, loaded_at) =
-                (storage.read(&slot.plan.segment.definition)?, storage.loaded_at(slot.plan.name())?);
-            let mut content = slot.content.lock();
-            content.loaded_at = loaded_at;
-            match stored {
-                Stored::Nothing => {}
-                Stored::Version(version) => content.version = Some(Arc::new(version)),
-                Stored::Unfit(why) => content.problem = Some(format!("{why}; load it again")),
+    fn workshop<'a>(&'a self, slot: &'a Slot, pulse: Pulse<'a>) -> Workshop<'a> {
+        let (storage, scratch) = (&self.catalog.storage, &self.scratch);
+        Workshop { storage, scratch, slot, number: storage.current(slot.plan.name()) + 1, pulse }
+    }
+
+    /// Brings the catalog up to what storage has, and indexes that anew where the stores have changed.
+    pub(super) fn catch_up(&self) -> Result<(), StoreError> {
+        self.catalog.storage.collect()?;
+        let mut stored = Vec::new();
+        for slot in &self.catalog.segments {
+            let Some(record) = self.catalog.storage.history(slot.plan.name()).into_iter().next() else { continue };
+            if slot.version().is_some_and(|version| version.number() == record.version) {
+                continue;
+            }
+            match self.catalog.storage.version(&slot.plan.segment.definition, record.version)? {
+                Some(version) if version.fits() => stored.push((slot, version, record.loaded_at)),
+                Some(version) => match self.reindex(slot, &version, record.loaded_at) {
+                    Ok(()) => {}
+                    Err(LookupError::Storage(error)) => return Err(error),
+                    Err(why) => slot.content.lock().problem = Some(format!("{why}; load it again")),
+                },
+                None => return Err(StoreError::damaged("a segment's current version has no rows")),
             }
         }
-        let mut keeper = Self { storage, catalog, watched: HashMap::new() };
-        keeper.look_at_files(Duration::ZERO)?;
-        Ok(keeper)
-    }
-
-    /// The outer error is storage's, and leaves the outcome unknown. After the inner one nothing has changed.
-    pub(super) fn load(
-        &self,
-        segment: &str,
-        kind: LoadKind,
-        input: (impl Read, Compression),
-    ) -> Result<Result<Loaded, LookupError>, Fault> {
-        match self.catalog.slot(segment) {
-            // The file stays the one last loaded, so that it does not undo this load at the next start.
-            Ok(slot) => self.load_into(slot, kind, input, self.storage.source(segment)?),
-            Err(error) => Ok(Err(error)),
-        }
-    }
-
-    fn load_into(
-        &self,
-        slot: &Slot,
-        kind: LoadKind,
-        input: (impl Read, Compression),
-        source: Option<Digest>,
-    ) -> Result<Result<Loaded, LookupError>, Fault> {
-        let (name, current) = (slot.plan.name(), slot.content.lock().version.clone());
-        let version =
-            match load::next_version(&slot.plan, current.as_deref(), self.storage.next_version(name)?, kind, input) {
-                Ok(version) => version,
-                Err(error) => {
-                    tracing::warn!("a load of the segment `{name}` was refused: {error}");
-                    slot.content.lock().refused_loads += 1;
-                    return Ok(Err(error));
-                }
-            };
-        let now = clock::now();
-        self.storage.write(&version, source, now)?;
-        let loaded = Loaded { version: version.number(), rows: version.rows() };
-        let mut content = slot.content.lock();
-        (content.version, content.loaded_at, content.problem) = (Some(Arc::new(version)), Some(now), None);
-        tracing::info!("the segment `{name}` is at version {}, with {} rows", loaded.version, loaded.rows);
-        Ok(Ok(loaded))
-    }
-
-    pub(super) fn copy_to(&self, directory: &Path) -> Result<(), Fault> {
-        Ok(self.storage.database().copy_to(directory)?)
-    }
-
-    pub(super) fn poll_files(&mut self) -> Result<(), Fault> {
-        self.look_at_files(SETTLE)
-    }
-
-    fn look_at_files(&mut self, settle: Duration) -> Result<(), Fault> {
-        for slot in &self.catalog.clone().segments {
-            let (name, Some(path)) = (slot.plan.name(), &slot.plan.file) else { continue };
-            let earlier = self.watched.remove(name);
-            let problem = match path.metadata() {
-                Err(error) => Some(error.to_string()),
-                Ok(metadata) => {
-                    let sighting = Sighting::new(Stat::of(&metadata), earlier.map(|(sighting, _)| sighting), settle);
-                    let is_done = earlier.is_some_and(|(earlier, is_done)| is_done && earlier.stat == sighting.stat);
-                    let is_due = !is_done && sighting.time_left().is_zero();
-                    self.watched.insert(name.to_owned(), (sighting, is_done || is_due));
-                    if !is_due {
-                        continue;
-                    }
-                    self.load_file(slot, path)?.err()
-                }
-            };
-            let problem = problem.map(|problem| format!("{}: {problem}", path.display()));
-            let mut content = slot.content.lock();
-            if let Some(problem) = problem.as_ref().filter(|_| problem != content.problem) {
-                tracing::warn!("the segment `{name}` cannot use its file {problem}");
-            }
-            content.problem = problem;
-        }
+        self.publish(stored);
         Ok(())
     }
 
-    /// The inner error says what is wrong with the file.
-    fn load_file(&self, slot: &Slot, path: &Path) -> Result<Result<(), String>, Fault> {
-        let (digest, file) = match identify(path).and_then(|identity| Ok((identity, File::open(path)?))) {
-            Ok((Some(identity), file)) => (identity.digest, file),
-            Ok((None, _)) => return Ok(Err("it changed while it was read".into())),
-            Err(error) => return Ok(Err(error.to_string())),
-        };
-        if slot.content.lock().version.is_some() && self.storage.source(slot.plan.name())? == Some(digest) {
-            return Ok(Ok(()));
-        }
-        let input = (file, Compression::of_name(&path.to_string_lossy()));
-        Ok(self.load_into(slot, LoadKind::Replace, input, Some(digest))?.map(drop).map_err(|error| error.to_string()))
+    fn reindex(&self, slot: &Slot, old: &Version, loaded_at: i64) -> Result<(), LookupError> {
+        let version = self.workshop(slot, &|| true).refit(old)?;
+        let (actions, origins) = (vec!["reindex"], vec![format!("version {}", old.number())]);
+        self.switch(vec![Staged {
+            slot,
+            version,
+            loaded_at,
+            actions,
+            origins,
+            changes: Changes::default(),
+            source: None,
+        }])
     }
+
+    /// After [`LookupError::Storage`] the outcome is unknown. After any other error nothing has changed.
+    pub(super) fn load(&self, load: &Load, pulse: Pulse) -> Result<Vec<Loaded>, LookupError> {
+        let result = self.try_load(load, pulse);
+        if let Some(error) =
+            result.as_ref().err().filter(|error| !load.dry_run && !matches!(error, LookupError::Interrupted))
+        {
+            let is_named = |slot: &&Slot| load.parts.iter().any(|part| part.segment == slot.plan.name());
+            self.catalog.segments.iter().filter(is_named).for_each(|slot| refuse(slot, error.to_string()));
+        }
+        result
+    }
+
+    fn try_load(&self, Load { parts, force, dry_run }: &Load, pulse: Pulse) -> Result<Vec<Loaded>, LookupError> {
+        parts.iter().try_for_each(|part| self.check_version(part))?;
+        let mut staged: Vec<Staged> = Vec::new();
+        for part in parts {
+            let earlier = staged.extract_if(.., |staged| staged.slot.plan.name() == part.segment).next();
+            let next = self.stage(part, earlier, pulse);
+            staged.push(next.map_err(|error| match &part.change {
+                SegmentChange::Rows(_, Rows { origin: Some(origin), .. }) => error.within(origin),
+                SegmentChange::Rows(kind, _) if parts.len() > 1 => {
+                    error.within(&format!("{} of `{}`", kind.name(), part.segment))
+                }
+                _ => error,
+            })?);
+        }
+        staged.iter().filter(|_| !force).try_for_each(Staged::check_shrinkage)?;
+        let answer = |Staged { slot, version, changes: Changes { added, replaced, removed }, .. }: &Staged| Loaded {
+            segment: slot.plan.name().to_owned(),
+            version: version.number() - u64::from(*dry_run),
+            rows: version.rows(),
+            added: *added,
+            replaced: *replaced,
+            removed: *removed,
+            dry_run: *dry_run,
+        };
+        let answers = staged.iter().map(answer).collect();
+        if *dry_run { Ok(answers) } else { self.switch(staged).map(|()| answers) }
+    }
+
+    fn check_version(&self, LoadPart { segment, if_version, .. }: &LoadPart) -> Result<(), LookupError> {
+        match self.catalog.slot(segment).map(|_| self.catalog.storage.current(segment))? {
+            current if if_version.is_empty() || if_version.contains(&current) => Ok(()),
+            current => Err(LookupError::WrongVersion(format!("the segment `{segment}` is at version {current}"))),
+        }
+    }
+
+    /// `earlier` is what the parts before it have made of the same segment.
+    fn stage<'a>(&'a self, part: &LoadPart, earlier: Option<Staged>, pulse: Pulse) -> Result<Staged<'a>, LookupError> {
+        let slot = self.catalog.slot(&part.segment)?;
+        let (current, workshop) = (slot.version(), self.workshop(slot, pulse));
+        let before = earlier.as_ref().map(|earlier| &earlier.version).or(current.as_deref());
+        let whole = |version: Version| {
+            let changes = Changes { added: version.rows(), replaced: 0, removed: before.map_or(0, Version::rows) };
+            (version, changes)
+        };
+        let ((version, changes), action, origin, source) = match &part.change {
+            SegmentChange::Rollback(to) => {
+                let to = to.unwrap_or(workshop.number.saturating_sub(2));
+                (
+                    whole(workshop.refit(&self.catalog.kept_version(slot, to)?)?),
+                    "rollback",
+                    format!("version {to}"),
+                    None,
+                )
+            }
+            SegmentChange::Rows(kind, rows) => {
+                let unloaded = || {
+                    LookupError::Conflict(format!("the segment `{}` has not been loaded as a whole yet", part.segment))
+                };
+                let built = match kind {
+                    // So that loads which come back to back never need the room of more than one.
+                    LoadKind::Replace => {
+                        self.catalog.storage.collect()?;
+                        whole(workshop.load(Action::Replace, rows)?.0)
+                    }
+                    LoadKind::Update => workshop.load(Action::Update(before.ok_or_else(unloaded)?), rows)?,
+                    LoadKind::Delete => workshop.load(Action::Delete(before.ok_or_else(unloaded)?), rows)?,
+                };
+                (built, kind.name(), rows.origin.clone().unwrap_or("api".into()), rows.source)
+            }
+        };
+        let mut staged = Staged {
+            slot,
+            version,
+            loaded_at: clock::now(),
+            actions: vec![action],
+            origins: vec![origin],
+            changes,
+            source,
+        };
+        if let Some(Staged { actions, origins, changes, source, .. }) = earlier {
+            staged.actions.splice(..0, actions);
+            staged.origins.splice(..0, origins);
+            staged.origins.dedup();
+            staged.changes.added += changes.added;
+            staged.changes.replaced += changes.replaced;
+            staged.changes.removed += changes.removed;
+            staged.source = staged.source.or(source);
+        }
+        Ok(staged)
+    }
+
+    fn switch(&self, staged: Vec<Staged>) -> Result<(), LookupError> {
+        let mut switches = Vec::new();
+        for Staged { slot, version, loaded_at, actions, origins, changes, source } in &staged {
+            slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
+            let (action, origin) = (actions.join(", "), origins.join(", "));
+            switches.push(Switch {
+                version,
+                loaded_at: *loaded_at,
+                action,
+                origin,
+                changes: *changes,
+                source: *source,
+            });
+        }
+        self.catalog.storage.switch(&switches)?;
+        for Staged { slot, version, .. } in &staged {
+            tracing::info!(
+                "the segment `{}` is at version {}, with {} rows",
+                slot.plan.name(),
+                version.number(),
+                version.rows()
+            );
+        }
+        self.publish(staged.into_iter().map(|staged| (staged.slot, staged.version, staged.loaded_at)).collect());
+        Ok(())
+    }
+
+    fn publish(&self, versions: Vec<(&Slot, Version, i64)>) {
+        // Freeing a large index takes a while, so it waits until the locks are open again.
+        let (mut replaced, _together) = (Vec::new(), self.catalog.switching.write());
+        for (slot, version, loaded_at) in versions {
+            let content = &mut *slot.content.lock();
+            replaced.push(content.version.replace(Arc::new(version)));
+            (content.fresh_at, content.problem, content.refusal) = (Some(loaded_at), None, None);
+        }
+    }
+
+    pub(super) fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {
+        self.catalog.storage.copy_to(directory)
+    }
+}
+
+pub(super) fn refuse(slot: &Slot, why: String) {
+    tracing::warn!("a load of the segment `{}` was refused: {why}", slot.plan.name());
+    let mut content = slot.content.lock();
+    content.refused_loads += 1;
+    content.refusal = Some(why);
 }

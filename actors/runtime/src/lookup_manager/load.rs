@@ -1,120 +1,198 @@
-//! From a file of rows to a segment's next version. Nothing here changes anything.
+//! From a file of rows, or from an older version, to a segment's next version. Nobody sees anything of it yet.
 
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use arrow_array::RecordBatch;
-use millrace_formats::{BatchReader, Compression, DecodeError, Feed};
-use millrace_lookup::{Conflict, MAX_ROWS, Version};
-use serde::Serialize;
+use arrow_array::ArrayRef;
+use millrace_checkpoint::StoreError;
+use millrace_formats::{BatchReader, DecodeError, Decoded};
+use millrace_lookup::{
+    Action, BuildError, Builder, Changes, Flaw, FlawedRow, LookupStorage, MAX_FLAWS, Matching, Version,
+};
 
-use super::LookupError;
-use crate::app::SegmentPlan;
+use super::catalog::{Loading, Slot};
+use super::{BadLine, LookupError, Pulse, Rows, reading};
 
-const MAX_BAD_LINES: usize = 100;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LoadKind {
-    Replace,
-    /// Add or overwrite rows.
-    Update,
-    /// The file holds only the columns of the segment's key.
-    Delete,
+/// What building any version needs.
+pub(super) struct Workshop<'a> {
+    pub(super) storage: &'a LookupStorage,
+    pub(super) scratch: &'a Path,
+    pub(super) slot: &'a Slot,
+    pub(super) number: u64,
+    pub(super) pulse: Pulse<'a>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct BadLine {
-    pub line: u64,
-    pub detail: String,
-}
-
-fn bad_file(cause: impl Into<String>) -> LookupError {
-    LookupError::BadData { cause: cause.into(), lines: Vec::new() }
+impl Drop for Workshop<'_> {
+    fn drop(&mut self) {
+        self.slot.content.lock().loading = None;
+    }
 }
 
 fn bad_lines(mut lines: Vec<BadLine>) -> LookupError {
     lines.sort_by_key(|bad| bad.line);
-    lines.truncate(MAX_BAD_LINES);
+    lines.dedup_by_key(|bad| bad.line);
+    lines.truncate(MAX_FLAWS);
     let more = match lines.len() {
         1 => String::new(),
-        MAX_BAD_LINES => format!(" (and {} or more other faults)", MAX_BAD_LINES - 1),
+        MAX_FLAWS => format!(" (and {} or more other faults)", MAX_FLAWS - 1),
         count => format!(" (and {} more)", count - 1),
     };
     LookupError::BadData { cause: format!("line {}: {}{more}", lines[0].line, lines[0].detail), lines }
 }
 
-/// `number` is the version that follows the `current` one, or whatever storage holds.
-pub(super) fn next_version(
-    plan: &SegmentPlan,
-    current: Option<&Version>,
-    number: u64,
-    kind: LoadKind,
-    (input, compression): (impl Read, Compression),
-) -> Result<Version, LookupError> {
-    let definition = &plan.segment.definition;
-    let current = current.ok_or(LookupError::NeverLoaded);
-    let (version, lines) = match kind {
-        LoadKind::Replace => {
-            let (batches, lines) = read_rows(&plan.feed, input, compression, 0)?;
-            (Version::replace(definition.clone(), number, &batches), lines)
-        }
-        LoadKind::Update => {
-            let current = current?;
-            let (batches, lines) = read_rows(&plan.feed, input, compression, current.rows())?;
-            (current.update(&batches), lines)
-        }
-        LoadKind::Delete => {
-            let (current, key) = (current?, plan.feed.alone(&definition.identity.columns));
-            return Ok(current.delete(&read_rows(&key, input, compression, 0)?.0));
-        }
-    };
-    version.map_err(|conflicts| bad_lines(conflicts.into_iter().map(|conflict| describe(conflict, &lines)).collect()))
-}
-
-fn describe(conflict: Conflict, lines: &[u64]) -> BadLine {
-    match conflict {
-        Conflict::NullKey { row, columns } => {
-            BadLine { line: lines[row], detail: format!("the key ({}) has an empty field", columns.join(", ")) }
-        }
-        Conflict::RepeatedKey { row, earlier, columns } => {
-            let other = earlier.map_or("another row of the segment".to_owned(), |row| format!("line {}", lines[row]));
-            BadLine { line: lines[row], detail: format!("the key ({}) is the same as in {other}", columns.join(", ")) }
-        }
-    }
-}
-
-/// The rows, and the line of each.
-fn read_rows(
-    feed: &Feed,
-    input: impl Read,
-    compression: Compression,
-    rows_before: usize,
-) -> Result<(Vec<RecordBatch>, Vec<u64>), LookupError> {
-    let unreadable = |error| match error {
-        DecodeError::Unreadable(cause) => bad_file(cause),
+fn unreadable(error: DecodeError) -> LookupError {
+    match error {
+        DecodeError::Unreadable(cause) => LookupError::bad_file(cause),
         DecodeError::Io(error) => LookupError::Unavailable(format!("the rows cannot be read: {error}")),
-    };
-    let mut input = BufReader::new(input);
-    // Far more often a failed export or a mistyped path than a wish for an empty table.
-    if input.fill_buf().map_err(|error| unreadable(DecodeError::Io(error)))?.is_empty() {
-        return Err(bad_file("it is empty"));
     }
-    let mut reader = BatchReader::new(input, compression, feed).map_err(unreadable)?;
-    let schema = feed.types().next().expect("a segment has one record type");
-    let (mut batches, mut lines, mut bad, arrow_schema) = (Vec::new(), Vec::new(), Vec::new(), schema.arrow());
-    while bad.len() < MAX_BAD_LINES
-        && let Some(mut batch) = reader.next_batch().map_err(unreadable)?
-    {
-        bad.extend(
-            batch.malformed.into_iter().map(|row| BadLine { line: batch.raw.line(row.row), detail: row.detail }),
-        );
-        lines.extend((0..batch.raw.rows()).map(|row| batch.raw.line(row)));
-        batches.push(
-            RecordBatch::try_new(arrow_schema.clone(), batch.types.swap_remove(0).columns)
-                .expect("a decoder follows its schema"),
-        );
-        if rows_before + lines.len() > MAX_ROWS {
-            return Err(bad_file(format!("a segment may have {MAX_ROWS} rows at most")));
+}
+
+fn no_scratch(error: io::Error) -> LookupError {
+    StoreError::Unavailable(format!("a temporary file: {error}")).into()
+}
+
+/// The line of each row, for when one turns out to be flawed. There may be too many for memory.
+struct Lines(BufWriter<File>);
+
+impl Lines {
+    fn of(&mut self, row: u64) -> Result<u64, LookupError> {
+        let mut line = [0; size_of::<u64>()];
+        let read =
+            self.0.flush().and_then(|()| self.0.get_ref().read_exact_at(&mut line, row * size_of::<u64>() as u64));
+        read.map(|()| u64::from_le_bytes(line)).map_err(no_scratch)
+    }
+}
+
+impl Workshop<'_> {
+    /// Returns whether to go on.
+    fn report(&self, stage: &'static str, done: f64) -> bool {
+        self.slot.content.lock().loading = Some(Loading { stage, percent: (100.0 * done) as u8 });
+        (self.pulse)()
+    }
+
+    fn finish(&self, builder: Builder) -> Result<(Version, Changes), BuildError> {
+        builder.finish(self.number, &|done| self.report("indexing", done))
+    }
+
+    pub(super) fn load(&self, action: Action, rows: &Rows) -> Result<(Version, Changes), LookupError> {
+        let (plan, mut file) = (&self.slot.plan, &rows.file);
+        let size =
+            file.rewind().and_then(|()| file.metadata()).map_err(|error| unreadable(DecodeError::Io(error)))?.len();
+        // Far more often a failed export or a mistyped path than a wish for an empty table.
+        if size == 0 {
+            return Err(LookupError::bad_file("it is empty"));
+        }
+        let (is_delete, mut feed) = (matches!(action, Action::Delete(_)), plan.feed.clone());
+        if rows.is_plain {
+            feed = feed.plain();
+        }
+        if is_delete {
+            feed = feed.alone(&plan.segment.definition.identity);
+        }
+        let mut reader = BatchReader::new(file, rows.compression, &feed).map_err(unreadable)?;
+        let mut lines = Lines(BufWriter::new(tempfile::tempfile_in(self.scratch).map_err(no_scratch)?));
+        let (mut builder, mut bad) = (Builder::new(self.storage, &plan.segment.definition, action), Vec::new());
+        while bad.len() < MAX_FLAWS
+            && let Some(Decoded { types, mut malformed, raw }) = reader.next_batch().map_err(unreadable)?
+        {
+            let columns = &types[0].columns;
+            let (stores, unkeyed) = if is_delete { Default::default() } else { plan.segment.keyed(columns) };
+            malformed.extend(unkeyed);
+            bad.extend(malformed.into_iter().map(|row| BadLine { line: raw.line(row.row), detail: row.detail }));
+            if bad.is_empty() {
+                (0..raw.rows())
+                    .try_for_each(|row| lines.0.write_all(&raw.line(row).to_le_bytes()))
+                    .map_err(no_scratch)?;
+                let added =
+                    if is_delete { builder.add_identities(columns) } else { builder.add_rows(columns, &stores) };
+                added.map_err(|error| self.explain(error, "line", |row| lines.of(row)))?;
+            }
+            if !self.report("reading", file.stream_position().unwrap_or(0) as f64 / size as f64) {
+                return Err(LookupError::Interrupted);
+            }
+        }
+        if !bad.is_empty() {
+            return Err(bad_lines(bad));
+        }
+        self.finish(builder).map_err(|error| self.explain(error, "line", |row| lines.of(row)))
+    }
+
+    /// The same rows under today's definition. Columns go by name, so dropping or moving one needs no new load.
+    pub(super) fn refit(&self, old: &Version) -> Result<Version, LookupError> {
+        if old.fits() {
+            return Ok(old.renumbered(self.number));
+        }
+        let (segment, stored) = (&self.slot.plan.segment, reading::stored_schema(old)?);
+        let place = |field: &millrace_formats::Field| {
+            let lacking =
+                || LookupError::Conflict(format!("its stored rows have no column `{}` of this type", field.name));
+            stored.position(&field.name).filter(|at| stored.fields[*at].ty == field.ty).ok_or_else(lacking)
+        };
+        let places = segment.schema.fields.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+        let unfit = |why: &str| LookupError::Conflict(format!("its stored rows do not fit its stores: {why}"));
+        let explain = |error| match self.explain(error, "row", |row| Ok(row + 1)) {
+            LookupError::BadData { lines, .. } => unfit(&format!("row {}: {}", lines[0].line, lines[0].detail)),
+            other => other,
+        };
+        let (mut builder, mut done) = (Builder::new(self.storage, &segment.definition, Action::Replace), 0);
+        reading::scan(old, |columns: &[ArrayRef]| {
+            let columns = Vec::from_iter(places.iter().map(|at| columns[*at].clone()));
+            let (stores, unkeyed) = segment.keyed(&columns);
+            unkeyed.first().map_or(Ok(()), |bad| Err(unfit(&format!("row {}: {}", done + bad.row + 1, bad.detail))))?;
+            builder.add_rows(&columns, &stores).map_err(explain)?;
+            done += columns[0].len();
+            self.report("reading", done as f64 / old.rows() as f64).then_some(()).ok_or(LookupError::Interrupted)
+        })?;
+        self.finish(builder).map(|(version, _)| version).map_err(explain)
+    }
+
+    fn explain(
+        &self,
+        error: BuildError,
+        unit: &str,
+        mut line_of: impl FnMut(u64) -> Result<u64, LookupError>,
+    ) -> LookupError {
+        let mut describe = |FlawedRow { row, store, flaw }| {
+            let other = match flaw {
+                Flaw::Clash { other: Some(row) } => format!("{unit} {}", line_of(row)?),
+                _ => "another row of the segment".to_owned(),
+            };
+            Ok(BadLine { line: line_of(row)?, detail: self.describe(store, flaw, &other) })
+        };
+        match error {
+            BuildError::Flawed(rows) => {
+                rows.into_iter().map(&mut describe).collect::<Result<_, _>>().map_or_else(|error| error, bad_lines)
+            }
+            BuildError::Interrupted => LookupError::Interrupted,
+            BuildError::Store(error) => error.into(),
         }
     }
-    if bad.is_empty() { Ok((batches, lines)) } else { Err(bad_lines(bad)) }
+
+    fn describe(&self, store: Option<usize>, flaw: Flaw, other: &str) -> String {
+        let segment = &self.slot.plan.segment;
+        let Some(at) = store else {
+            let key = Vec::from_iter(segment.schema.project(&segment.definition.identity).names()).join(", ");
+            return match flaw {
+                Flaw::EmptyKey => format!("the key ({key}) has an empty field"),
+                _ => format!("the key ({key}) is the same as in {other}"),
+            };
+        };
+        let (store, definition) = (&segment.stores[at], &segment.definition.stores[at]);
+        let (key, name) = (Vec::from_iter(store.key.names()).join(", "), &definition.name);
+        let when = if store.is_dated() { ", and both are valid at the same time" } else { "" };
+        match flaw {
+            Flaw::BackwardRange => format!("its range ends before it starts (store `{name}`)"),
+            Flaw::BackwardPeriod => {
+                format!(
+                    "it is never valid: `valid_to`, which is not included, is not after `valid_from` (store `{name}`)"
+                )
+            }
+            _ if definition.matching == Matching::Range => {
+                format!("its range overlaps that of {other}{when} (store `{name}`)")
+            }
+            _ => format!("the key ({key}) is the same as in {other}{when} (store `{name}`)"),
+        }
+    }
 }

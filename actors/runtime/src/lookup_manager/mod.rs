@@ -1,99 +1,120 @@
 //! The actor that loads segments, one load at a time, for all apps of a server.
 
 mod catalog;
+mod commands;
 mod keeper;
 mod load;
+mod postgres;
+mod reading;
+mod request;
+mod sources;
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use millrace_checkpoint::Access;
-use millrace_formats::Compression;
-use serde::Serialize;
 use tokio::sync::watch;
 
+use crate::app::SegmentPlan;
 use crate::fault::Fault;
 use crate::state::Lock;
 use crate::supervisor::{Generation, Life, Policy, Team, address};
+use commands::Commands;
+use keeper::Keeper;
+use sources::Source;
 
-pub use catalog::Entry;
-pub(crate) use catalog::{Catalog, SegmentStatus};
-pub(crate) use keeper::Keeper;
-pub use load::{BadLine, LoadKind};
+pub use catalog::SegmentStatus;
+pub(crate) use catalog::{Catalog, StoreStatus};
+pub(crate) use postgres::PostgresQuery;
+pub use reading::{Entry, Export};
+pub use request::{BadLine, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange};
 
 pub(crate) const NAME: &str = "lookup-manager";
-const FILE_POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(500);
 /// How long a load waits for a lookup manager that is restarting.
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Message)]
-#[rtype("Result<Loaded, LookupError>")]
-pub struct Load {
-    pub segment: String,
-    pub kind: LoadKind,
-    /// The rows, in the segment's format, read from where the file stands.
-    pub rows: File,
-    pub compression: Compression,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Loaded {
-    pub version: u64,
-    /// How many rows the segment has now.
-    pub rows: usize,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum LookupError {
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    BadKey(String),
-    #[error("{cause}")]
-    BadData { cause: String, lines: Vec<BadLine> },
-    #[error("the segment has not been loaded as a whole yet")]
-    NeverLoaded,
-    #[error("{0}")]
-    Unavailable(String),
-}
+/// Long work calls it now and then: it shows that the work gets on, and returns whether to go on with it.
+type Pulse<'a> = &'a dyn Fn() -> bool;
 
 fn outcome_unknown(cause: impl std::fmt::Display) -> LookupError {
-    LookupError::Unavailable(format!("the load may or may not have been made; send it again: {cause}"))
+    LookupError::Unavailable(format!("the load may or may not have been made; look at the segment's version: {cause}"))
+}
+
+/// The keeper, and all that gives it loads unasked.
+pub(crate) struct Feeder {
+    keeper: Keeper,
+    /// One for each segment.
+    sources: Vec<Source>,
+    commands: Vec<Commands>,
+}
+
+impl Feeder {
+    fn open(state: &Path, catalog: Arc<Catalog>) -> Result<Self, Fault> {
+        let sources = catalog.segments.iter().map(|_| Source::default()).collect();
+        let keeper = Keeper { catalog, scratch: state.to_owned() };
+        keeper.catch_up()?;
+        Ok(Self { commands: Commands::of(&keeper)?, keeper, sources })
+    }
+
+    /// At the start, files count as settled, so that no app begins with rows that are known to be old.
+    fn look(&mut self, is_start: bool, waits_for_queries: bool, pulse: Pulse) -> Result<(), Fault> {
+        for (source, slot) in self.sources.iter_mut().zip(&self.keeper.catalog.segments) {
+            source.look_at_file(&self.keeper, slot, is_start, pulse)?;
+            source.look_at_query(&self.keeper, slot, waits_for_queries, pulse)?;
+        }
+        self.commands.iter_mut().try_for_each(|commands| commands.look(&self.keeper, is_start, pulse))?;
+        Ok(self.keeper.catalog.storage.collect()?)
+    }
 }
 
 struct LookupManager {
     life: Life,
-    keeper: Keeper,
+    feeder: Feeder,
+    wind_down: watch::Receiver<bool>,
+}
+
+impl LookupManager {
+    fn work<T>(&mut self, work: impl FnOnce(&mut Feeder, Pulse) -> T) -> T {
+        let pulse = || {
+            self.life.working(None);
+            !*self.wind_down.borrow()
+        };
+        self.life.work(None, || work(&mut self.feeder, &pulse))
+    }
 }
 
 impl Actor for LookupManager {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(FILE_POLL, |manager, context| {
-            manager
-                .life
-                .work(None, || manager.keeper.poll_files())
-                .unwrap_or_else(|fault| manager.life.end(fault, context));
+        context.run_later(POLL, |manager, context| {
+            let looked = manager.work(|feeder, pulse| feeder.look(false, false, pulse));
+            looked.unwrap_or_else(|fault| manager.life.end(fault, context));
+            manager.started(context);
         });
     }
 }
 
-impl Handler<Load> for LookupManager {
-    type Result = Result<Loaded, LookupError>;
+#[derive(Message)]
+#[rtype("Result<Vec<Loaded>, LookupError>")]
+struct Apply(Load);
 
-    fn handle(&mut self, load: Load, context: &mut Context<Self>) -> Self::Result {
-        let loaded = self.life.work(None, || self.keeper.load(&load.segment, load.kind, (load.rows, load.compression)));
-        loaded.unwrap_or_else(|fault| {
-            let error = outcome_unknown(&fault);
-            self.life.end(fault, context);
-            Err(error)
-        })
+impl Handler<Apply> for LookupManager {
+    type Result = Result<Vec<Loaded>, LookupError>;
+
+    fn handle(&mut self, Apply(load): Apply, context: &mut Context<Self>) -> Self::Result {
+        match self.work(|feeder, pulse| feeder.keeper.load(&load, pulse)) {
+            Err(LookupError::Storage(cause)) => {
+                let error = outcome_unknown(&cause);
+                self.life.end(cause.into(), context);
+                Err(error)
+            }
+            answer => answer,
+        }
     }
 }
 
@@ -105,7 +126,19 @@ impl Handler<CopyTo> for LookupManager {
     type Result = Result<(), Fault>;
 
     fn handle(&mut self, CopyTo(directory): CopyTo, _: &mut Context<Self>) -> Self::Result {
-        self.life.work(None, || self.keeper.copy_to(&directory))
+        Ok(self.work(|feeder, _| feeder.keeper.copy_to(&directory))?)
+    }
+}
+
+/// What a segment's own file or query holds now.
+pub(crate) async fn read_source(plan: &SegmentPlan, scratch: &Path) -> Result<Rows, LookupError> {
+    match (plan.file.clone(), &plan.postgres, scratch.to_owned()) {
+        (Some(file), _, scratch) => {
+            let rows = tokio::task::spawn_blocking(move || sources::read_file(&file, &scratch)).await;
+            rows.map_err(|error| LookupError::Unavailable(error.to_string()))?
+        }
+        (_, Some(query), scratch) => query.start(&scratch).finished().await,
+        _ => Err(LookupError::Conflict(format!("the segment `{}` has no `file` and no `postgres`", plan.name()))),
     }
 }
 
@@ -120,9 +153,9 @@ impl Loader {
         address.ok_or_else(|| format!("{NAME} is not running; see /v1/actors"))
     }
 
-    pub(crate) async fn load(self, load: Load) -> Result<Loaded, LookupError> {
+    pub(crate) async fn load(self, load: Load) -> Result<Vec<Loaded>, LookupError> {
         let address = self.address().await.map_err(LookupError::Unavailable)?;
-        address.send(load).await.unwrap_or_else(|_| Err(outcome_unknown(format!("{NAME} has ended"))))
+        address.send(Apply(load)).await.unwrap_or_else(|_| Err(outcome_unknown(format!("{NAME} has ended"))))
     }
 
     /// Copies the lookups' database between two loads.
@@ -137,44 +170,57 @@ pub(crate) struct LookupTeam {
     catalog: Arc<Catalog>,
     policy: Policy,
     /// Opened when the server started, for the first generation.
-    keeper: Option<Keeper>,
+    feeder: Option<Feeder>,
     running: watch::Sender<Option<Addr<LookupManager>>>,
 }
 
 impl LookupTeam {
-    pub(crate) fn open(lock: Arc<Lock>, catalog: Arc<Catalog>, policy: Policy) -> Result<(Self, Loader), Fault> {
-        let keeper = Some(Keeper::open(lock.state()?, Access::CreateIfMissing, catalog.clone())?);
+    /// A server that is patient lets its apps wait for a query. One that is not waits here.
+    pub(crate) fn open(
+        lock: Arc<Lock>,
+        catalog: Arc<Catalog>,
+        policy: Policy,
+        is_patient: bool,
+    ) -> Result<(Self, Loader), Fault> {
+        let mut feeder = Feeder::open(lock.state()?, catalog.clone())?;
+        feeder.look(true, !is_patient, &|| true)?;
         let (running, loader) = watch::channel(None);
-        Ok((Self { lock, catalog, policy, keeper, running }, Loader(loader)))
+        Ok((Self { lock, catalog, policy, feeder: Some(feeder), running }, Loader(loader)))
     }
 }
 
 impl Team for LookupTeam {
-    type Prepared = Keeper;
+    type Prepared = Feeder;
 
     fn members(&self) -> Vec<(String, Policy)> {
         vec![(NAME.to_owned(), self.policy)]
     }
 
-    fn prepare(&mut self) -> impl FnOnce() -> Result<Keeper, Fault> + Send + 'static {
-        let (keeper, lock, catalog) = (self.keeper.take(), self.lock.clone(), self.catalog.clone());
-        move || keeper.map_or_else(|| Keeper::open(lock.state()?, Access::Existing, catalog), Ok)
+    fn prepare(&mut self) -> impl FnOnce() -> Result<Feeder, Fault> + Send + 'static {
+        let (feeder, lock, catalog) = (self.feeder.take(), self.lock.clone(), self.catalog.clone());
+        let reopen = move || {
+            let state = lock.state()?;
+            catalog.storage.reopen()?;
+            Feeder::open(state, catalog)
+        };
+        move || feeder.map_or_else(reopen, Ok)
     }
 
     fn start(
         &mut self,
-        keeper: Keeper,
+        feeder: Feeder,
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
-        let (manager, unstarted) = address(NAME.to_owned());
-        generation.start(unstarted, |life| LookupManager { life, keeper })?;
+        let ((manager, unstarted), told) = (address(NAME.to_owned()), wind_down.clone());
+        generation.start(unstarted, |life| LookupManager { life, feeder, wind_down: told })?;
         self.running.send_replace(Some(manager));
         Ok(async move { wind_down.wait_for(|is_time| *is_time).await.map(drop).map_err(|_| Fault::PeerGone) }
             .boxed_local())
     }
 
     fn progress(&self) -> (u64, bool) {
-        (self.catalog.statuses().map(|segment| segment.version).sum(), false)
+        let current = |slot: &catalog::Slot| self.catalog.storage.current(slot.plan.name());
+        (self.catalog.segments.iter().map(current).sum(), false)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::fail_point;
+use millrace_checkpoint::{StoreError, fail_point};
 use millrace_formats::{BatchReader, Compression, DecodeError, Decoded, Envelope};
 use millrace_operators::{SourceBatch, Takers};
 use tokio::sync::mpsc;
@@ -20,6 +20,15 @@ use crate::supervisor::Life;
 
 /// The value captured from a file's name, or why the file is not to be read.
 type Scope = Result<Arc<str>, String>;
+
+/// Why a unit was not read to its end.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    File(#[from] DecodeError),
+    #[error(transparent)]
+    Lookup(#[from] StoreError),
+}
 
 #[derive(Message)]
 #[rtype("()")]
@@ -86,13 +95,16 @@ impl Chain {
         };
         Ok(match (identity, counts) {
             (None, _) => Reading::Disturbed,
-            (_, Err(DecodeError::Io(error))) => return Err(error).doing("read", path),
-            (Some(identity), Err(DecodeError::Unreadable(cause))) => Reading::Unreadable { identity, cause },
+            (_, Err(Halt::Lookup(error))) => return Err(error.into()),
+            (_, Err(Halt::File(DecodeError::Io(error)))) => return Err(error).doing("read", path),
+            (Some(identity), Err(Halt::File(DecodeError::Unreadable(cause)))) => {
+                Reading::Unreadable { identity, cause }
+            }
             (Some(identity), Ok(counts)) => Reading::Whole { identity, counts },
         })
     }
 
-    async fn read_cut(&self, order: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, DecodeError> {
+    async fn read_cut(&self, order: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
         let (scope, envelope) = (scope.map_err(DecodeError::Unreadable)?, Envelope::default());
         let reader =
             BatchReader::new(&cut.bytes[..], Compression::None, &self.shared.app.sources[order.file.source].feed)?;
@@ -105,7 +117,7 @@ impl Chain {
         file: &mut HashedFile,
         scope: Scope,
         lookups: Pinned,
-    ) -> Result<Counts, DecodeError> {
+    ) -> Result<Counts, Halt> {
         let (scope, feed) = (scope.map_err(DecodeError::Unreadable)?, &self.shared.app.sources[order.file.source].feed);
         let compression = Compression::of_name(&order.file.name.to_string_lossy());
         let envelope = match feed.header().or(feed.trailer()) {
@@ -127,7 +139,7 @@ impl Chain {
         envelope: Envelope,
         scope: Arc<str>,
         lookups: Pinned,
-    ) -> Result<Counts, DecodeError> {
+    ) -> Result<Counts, Halt> {
         let (app, InputFile { source, name, sighted, .. }) = (&self.shared.app, &order.file);
         let source = &app.sources[*source];
         let mut values = source.file_values(name, envelope.values);
@@ -144,7 +156,7 @@ impl Chain {
             let (rows, takers) = (raw.rows(), Takers::default());
             records += rows as u64;
             let batch = SourceBatch { rows, types, malformed, file: &mut values, scope: scope.clone(), takers };
-            let pass = app.graph.run_chain(&source.streams, batch, &lookups);
+            let pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
             fail_point("chain", &sighted.name().to_string_lossy());
             // Waiting for those downstream is no stall of its own.
             self.life.idle();

@@ -127,7 +127,7 @@ impl Order {
             let batch =
                 SourceBatch { rows: records.len(), types, malformed, file: &mut values, scope: scope.clone(), takers };
             held.records
-                .extend(run.replay_batch(app.graph.run_chain(&source.streams, batch, &lookups), records).await?);
+                .extend(run.replay_batch(app.graph.run_chain(&source.streams, batch, &lookups)?, records).await?);
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }

@@ -113,7 +113,7 @@ impl<'a> UnitRun<'a> {
         let Order { life, shared, downstream, ahead, .. } = self.order;
         life.working(self.label.file.as_ref());
         for step in shared.app.graph.context_steps() {
-            let Some(position) = step.run(&mut pass, &self.lookups) else { continue };
+            let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
             let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
             let groups = &downstream.contexts[shared.app.graph.stateful_steps()[position].context()];
             let pushes = routed

@@ -3,16 +3,17 @@
 mod aggregates;
 mod books;
 mod control;
+mod lookups;
 mod options;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join, join_all};
-use millrace_checkpoint::StoreError;
+use millrace_checkpoint::{Access, StoreError};
+use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
 use crate::alerts::{Observation, Watcher, Webhook};
@@ -21,7 +22,7 @@ use crate::files::{ensure_path, paths};
 use crate::lookup_manager::{self, Catalog, Loader, LookupTeam};
 use crate::pipeline::{Pipeline, Standing};
 use crate::supervisor::{Condition, Handle, Supervisor};
-use crate::{ActorStatus, App, AppState, AppStatus, Entry, Load, Loaded, LookupError, census, metrics, state};
+use crate::{ActorStatus, App, AppState, AppStatus, census, metrics, state};
 
 pub use aggregates::{AggregatePage, AggregateQuery};
 pub use control::RequestError;
@@ -95,9 +96,11 @@ impl Server {
         state::check_lookups(state)?;
         ensure_path(&paths::lookup_database(state))?;
         let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
-        let (stores, catalog) = (stores.collect::<Result<Vec<_>, _>>()?, Arc::new(Catalog::new(&apps)));
+        let stores = stores.collect::<Result<Vec<_>, _>>()?;
+        let storage = LookupStorage::open(&paths::lookup_database(state), Access::CreateIfMissing)?;
+        let catalog = Arc::new(Catalog::new(&apps, storage));
         let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
-        let (lookups, loader) = LookupTeam::open(lock.clone(), catalog.clone(), policy)?;
+        let (lookups, loader) = LookupTeam::open(lock.clone(), catalog.clone(), policy, is_patient)?;
         let lookups = Supervisor::new(lookups, is_patient);
 
         let (mut hosted, mut supervisors) = (Vec::new(), Vec::new());
@@ -229,23 +232,6 @@ impl Server {
 
     pub fn actors(&self) -> Vec<ActorStatus> {
         self.supervisors().flat_map(|handle| handle.actors()).collect()
-    }
-
-    /// An empty file for the rows of a [`Load`]. It has no name, so no crash leaves it behind.
-    pub fn upload(&self, segment: &str) -> Result<File, LookupError> {
-        self.catalog.check_segment(segment)?;
-        tempfile::tempfile_in(&self.state)
-            .map_err(|error| LookupError::Unavailable(format!("cannot store the body: {error}")))
-    }
-
-    /// Answers once the new version is durable, and every unit begun later will see it.
-    pub async fn load(&self, load: Load) -> Result<Loaded, LookupError> {
-        self.loader.clone().load(load).await
-    }
-
-    /// May block while the store's index is built.
-    pub fn look_up(&self, segment: &str, store: &str, key: &[String]) -> Result<Entry, LookupError> {
-        self.catalog.get(segment, store, key)
     }
 
     /// Gives the current metrics recorder every series but the histograms, which go to the global one as they happen.

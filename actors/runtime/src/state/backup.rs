@@ -65,7 +65,7 @@ impl Backup {
             return Err(StartError::Failed(format!("there is no state in {}", state.display())));
         }
         let (_lock, mut backup) = (super::Lock::take(state)?, Self::begin(state)?);
-        LookupStorage::open(&paths::lookup_database(state), Access::Existing)?.database().copy_to(&backup.lookups())?;
+        LookupStorage::open(&paths::lookup_database(state), Access::Existing)?.copy_to(&backup.lookups())?;
         for app in names_in(&paths::app_databases(state)).doing("list", state)? {
             backup.add_app(&app, &AppStore::open(&paths::app_database(state, &app), Access::Existing)?)?;
         }

@@ -150,7 +150,7 @@ fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
     let (directory, lookups) = (paths::app_database(state, &app.name), paths::lookup_database(state));
     check_lookups(state)?;
     if Database::exists(&lookups)? {
-        LookupStorage::open(&lookups, Access::ReadOnly)?.database().verify()?;
+        LookupStorage::open(&lookups, Access::ReadOnly)?.verify()?;
     }
     if !Database::exists(&directory)? {
         return Ok(Stamp::new(&app.name, 0).is_on(&app.output)?);

@@ -1,87 +1,152 @@
 //! Routes that load and read segments.
 
-use std::fs::File;
-use std::io::{Seek, Write};
-use std::time::Duration;
-
-use actix_web::http::{StatusCode, header};
+use actix_multipart::Multipart;
+use actix_web::error::PayloadError;
+use actix_web::http::header;
 use actix_web::{HttpRequest, HttpResponse, web};
-use futures_util::StreamExt;
-use millrace_runtime::{Compression, Load, LoadKind, Server};
+use futures_util::TryStreamExt;
+use millrace_runtime::{Compression, Load, LoadKind, LoadPart, Rows, SegmentChange, Server};
 
-use super::Problem;
+use super::upload::{self, header_of};
+use super::{Problem, download};
 
-const MAX_BODY_BYTES: u64 = 64 << 30;
-/// How long a body may stall.
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
-/// How much of a body is gathered in memory before it is written out.
-const SPOOL_BYTES: usize = 1 << 20;
+const MAX_PARTS: usize = 64;
+const LOAD_OPTIONS: [&str; 3] = ["force", "dry_run", "plain"];
 
 type Reply = Result<HttpResponse, Problem>;
 
-pub(super) async fn replace(server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
-    load(&server, LoadKind::Replace, &request, body).await
+struct Query(Vec<(String, String)>);
+
+impl Query {
+    /// A misspelt `dry_run` must not make a real load.
+    fn of(request: &HttpRequest, known: &[&str]) -> Result<Self, Problem> {
+        let pairs = Vec::from_iter(form_urlencoded::parse(request.query_string().as_bytes()).into_owned());
+        match pairs.iter().all(|(name, _)| known.contains(&name.as_str())) {
+            true => Ok(Self(pairs)),
+            false => Err(Problem::bad_request(format!("this route takes `{}`", known.join("`, `")))),
+        }
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    fn flag(&self, name: &str) -> Result<bool, Problem> {
+        match self.all(name).last() {
+            None | Some("false" | "0") => Ok(false),
+            Some("" | "true" | "1") => Ok(true),
+            Some(_) => Err(Problem::bad_request(format!("`{name}` is true or false"))),
+        }
+    }
+
+    fn empty_load(&self) -> Result<Load, Problem> {
+        Ok(Load { parts: Vec::new(), force: self.flag("force")?, dry_run: self.flag("dry_run")? })
+    }
 }
 
-pub(super) async fn update(server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
-    load(&server, LoadKind::Update, &request, body).await
+fn version(text: &str) -> Result<u64, Problem> {
+    text.trim().trim_matches('"').parse().map_err(|_| Problem::bad_request("a version is a whole number"))
 }
 
-pub(super) async fn delete(server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
-    load(&server, LoadKind::Delete, &request, body).await
+fn if_match(value: Option<&str>) -> Result<Vec<u64>, Problem> {
+    value.filter(|value| value.trim() != "*").into_iter().flat_map(|tags| tags.split(',')).map(version).collect()
 }
 
-async fn load(server: &Server, kind: LoadKind, request: &HttpRequest, body: web::Payload) -> Reply {
+fn tagged(version: u64) -> actix_web::HttpResponseBuilder {
+    let mut reply = HttpResponse::Ok();
+    reply.insert_header((header::ETAG, format!("\"{version}\"")));
+    reply
+}
+
+/// A load of the segment that the route names.
+async fn load_one(
+    server: &Server,
+    request: &HttpRequest,
+    query: &Query,
+    change: impl AsyncFnOnce(&str) -> Result<SegmentChange, Problem>,
+) -> Reply {
+    let (mut load, if_version) = (query.empty_load()?, if_match(header_of(request, header::IF_MATCH))?);
     let segment = request.match_info().query("segment").to_owned();
-    let value = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-    let compression = match value(header::CONTENT_ENCODING) {
-        None | Some("identity") => Compression::None,
-        Some("gzip") => Compression::Gzip,
-        Some("zstd") => Compression::Zstd,
-        Some(_) => {
-            return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Encoding may only be gzip or zstd"));
-        }
+    load.parts.push(LoadPart { change: change(&segment).await?, segment, if_version });
+    let loaded = server.load(load).await?.remove(0);
+    Ok(tagged(loaded.version).json(loaded))
+}
+
+pub(super) async fn load(kind: LoadKind, server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
+    let query = Query::of(&request, &LOAD_OPTIONS)?;
+    let (compression, is_plain) =
+        (upload::compression(header_of(&request, header::CONTENT_ENCODING))?, query.flag("plain")?);
+    let rows = async |segment: &str| {
+        let file = upload::spool(upload::guarded(&request, body)?, server.upload(segment)?).await?;
+        Ok(SegmentChange::Rows(kind, Rows::uploaded(file, compression, is_plain)))
     };
-    within_limit(value(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0))?;
-    // The whole body is taken first, so that a slow or broken client never holds up the lookup manager.
-    let rows = spool(body, server.upload(&segment)?).await?;
-    Ok(HttpResponse::Ok().json(server.load(Load { segment, kind, rows, compression }).await?))
+    load_one(&server, &request, &query, rows).await
 }
 
-fn within_limit(bytes: u64) -> Result<(), Problem> {
-    if bytes > MAX_BODY_BYTES {
-        return Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a body may have {} GiB at most", MAX_BODY_BYTES >> 30),
-        ));
-    }
-    Ok(())
+pub(super) async fn refresh(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let rows = async |segment: &str| Ok(SegmentChange::Rows(LoadKind::Replace, server.read_source(segment).await?));
+    load_one(&server, &request, &Query::of(&request, &["force", "dry_run"])?, rows).await
 }
 
-async fn spool(mut body: web::Payload, mut file: File) -> Result<File, Problem> {
-    let unstored = |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot store the body: {error}"));
-    let (mut gathered, mut total) = (Vec::new(), 0);
-    loop {
-        let next = tokio::time::timeout(BODY_PATIENCE, body.next()).await;
-        let next = next.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stalled"))?.transpose();
-        let chunk =
-            next.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, format!("the body is incomplete: {error}")))?;
-        gathered.extend_from_slice(chunk.as_deref().unwrap_or_default());
-        if chunk.is_none() || gathered.len() >= SPOOL_BYTES {
-            total += gathered.len() as u64;
-            within_limit(total)?;
-            let bytes = std::mem::take(&mut gathered);
-            file = web::block(move || file.write_all(&bytes).map(|()| file)).await?.map_err(unstored)?;
-        }
-        if chunk.is_none() {
-            return file.rewind().map(|()| file).map_err(unstored);
-        }
+pub(super) async fn rollback(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let query = Query::of(&request, &["to", "dry_run"])?;
+    let to = query.all("to").last().map(version).transpose()?;
+    load_one(&server, &request, &query, async |_| Ok(SegmentChange::Rollback(to))).await
+}
+
+/// Each part of the form is named `SEGMENT`, or `SEGMENT.update` and so on.
+pub(super) async fn load_together(server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
+    let unreadable = |error| Problem::bad_request(format!("the body must be multipart/form-data: {error}"));
+    let query = Query::of(&request, &LOAD_OPTIONS)?;
+    if request.headers().contains_key(header::IF_MATCH) {
+        return Err(Problem::bad_request("here `If-Match` goes on each part"));
     }
+    let body = upload::guarded(&request, body)?
+        .map_err(|problem| PayloadError::Io(std::io::Error::other(problem.to_string())));
+    let (mut load, mut parts) = (query.empty_load()?, Multipart::new(request.headers(), body));
+    while let Some(part) = parts.try_next().await.map_err(unreadable)? {
+        if load.parts.len() == MAX_PARTS {
+            return Err(Problem::bad_request(format!("a request may have {MAX_PARTS} parts at most")));
+        }
+        let name = part.name().unwrap_or_default();
+        let (segment, kind) = name.split_once('.').unwrap_or((name, LoadKind::Replace.name()));
+        let unknown =
+            || Problem::bad_request("a part is named SEGMENT, SEGMENT.init, SEGMENT.update or SEGMENT.delete");
+        let (segment, kind) = (segment.to_owned(), LoadKind::named(kind).ok_or_else(unknown)?);
+        let file_name = part.content_disposition().and_then(|disposition| disposition.get_filename());
+        let compression = Compression::of_name(file_name.unwrap_or_default());
+        let if_version = if_match(part.headers().get(header::IF_MATCH).map(|value| value.to_str().unwrap_or("?")))?;
+        let file = upload::spool(part.map_err(unreadable), server.upload(&segment)?).await?;
+        let change = SegmentChange::Rows(kind, Rows::uploaded(file, compression, query.flag("plain")?));
+        load.parts.push(LoadPart { segment, if_version, change });
+    }
+    match load.parts.is_empty() {
+        true => Err(Problem::bad_request("the form has no part")),
+        false => Ok(HttpResponse::Ok().json(server.load(load).await?)),
+    }
+}
+
+pub(super) async fn list(server: web::Data<Server>) -> HttpResponse {
+    HttpResponse::Ok().json(server.segments())
+}
+
+pub(super) async fn status(server: web::Data<Server>, segment: web::Path<String>) -> Reply {
+    let status = server.segment(&segment)?;
+    Ok(tagged(status.version).json(status))
 }
 
 pub(super) async fn get(server: web::Data<Server>, path: web::Path<(String, String)>, request: HttpRequest) -> Reply {
-    let query = form_urlencoded::parse(request.query_string().as_bytes());
-    let key: Vec<String> = query.filter(|(name, _)| name == "key").map(|(_, value)| value.into_owned()).collect();
-    let entry = web::block(move || server.look_up(&path.0, &path.1, &key)).await??;
-    Ok(HttpResponse::Ok().json(entry))
+    let query = Query::of(&request, &["key", "at"])?;
+    let key = Vec::from_iter(query.all("key").map(str::to_owned));
+    let entry = web::block(move || server.look_up(&path.0, &path.1, &key, query.all("at").last())).await??;
+    Ok(tagged(entry.version).json(entry))
+}
+
+pub(super) async fn export(server: web::Data<Server>, path: web::Path<(String, String)>) -> Reply {
+    let number = Some(&*path.1).filter(|number| *number != "current").map(version).transpose()?;
+    let export = web::block(move || server.export(&path.0, number)).await??;
+    let mut reply = tagged(export.version());
+    Ok(reply
+        .content_type("text/csv; charset=utf-8")
+        .streaming(download::body("an export", |out| export.write_to(out))?))
 }

@@ -1,13 +1,14 @@
 //! The admin API.
 
 mod access;
-mod backup;
 mod books;
+mod download;
 mod lookups;
 mod metrics;
 mod operations;
 mod problem;
 mod tls;
+mod upload;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpResponse, HttpServer, Resource, Route, web};
-use millrace_runtime::{Question, Server};
+use millrace_runtime::{LoadKind, Question, Server};
 
 use crate::failure::Failure;
 use access::Access;
@@ -92,6 +93,11 @@ impl Listening {
 fn routes(config: &mut web::ServiceConfig) {
     use web::{delete, get, patch, post, put};
     let ask = |question| ("GET", get().to(move |server, request| books::ask(question, server, request)));
+    let load = |kind| move |server, request, body| lookups::load(kind, server, request, body);
+    // The guard lets a store have any of these names.
+    let order = |name, route| {
+        resource(&format!("/v1/lookups/{{segment}}/{name}"), [("POST", route)]).guard(actix_web::guard::Post())
+    };
     config.service(vec![
         resource("/healthz", [("GET", get().to(async || HttpResponse::Ok().body("ok\n")))]),
         resource("/readyz", [("GET", get().to(operations::ready))]),
@@ -107,17 +113,23 @@ fn routes(config: &mut web::ServiceConfig) {
         resource("/v1/apps/{app}/rejects", [ask(Question::Rejects)]),
         resource("/v1/apps/{app}/rejects/replay", [("POST", post().to(books::replay))]),
         resource("/v1/apps/{app}/senders", [ask(Question::Senders), ("DELETE", delete().to(books::forget_sender))]),
-        resource("/v1/backup", [("POST", post().to(backup::stream))]),
+        resource("/v1/backup", [("POST", post().to(operations::backup))]),
         resource("/v1/actors", [("GET", get().to(operations::actors))]),
         resource("/v1/actors/{name}/restart", [("POST", post().to(operations::restart))]),
         resource("/v1/actors/{name}/fail", [("POST", post().to(operations::fail))]),
+        resource("/v1/lookups", [("GET", get().to(lookups::list)), ("POST", post().to(lookups::load_together))]),
         resource(
             "/v1/lookups/{segment}",
-            [("PUT", put().to(lookups::replace)), ("PATCH", patch().to(lookups::update))],
+            [
+                ("GET", get().to(lookups::status)),
+                ("PUT", put().to(load(LoadKind::Replace))),
+                ("PATCH", patch().to(load(LoadKind::Update))),
+            ],
         ),
-        // The guard lets a store be called `delete`.
-        resource("/v1/lookups/{segment}/delete", [("POST", post().to(lookups::delete))])
-            .guard(actix_web::guard::Post()),
+        order("delete", post().to(load(LoadKind::Delete))),
+        order("refresh", post().to(lookups::refresh)),
+        order("rollback", post().to(lookups::rollback)),
+        resource("/v1/lookups/{segment}/versions/{version}", [("GET", get().to(lookups::export))]),
         resource("/v1/lookups/{segment}/{store}", [("GET", get().to(lookups::get))]),
     ]);
 }

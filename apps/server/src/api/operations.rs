@@ -1,10 +1,10 @@
-//! Routes for apps, actors and probes.
+//! Routes for apps, actors, probes and backups.
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
 use millrace_runtime::{AggregateQuery, AppState, Server};
 
-use super::Problem;
+use super::{Problem, download};
 
 pub(super) async fn ready(server: web::Data<Server>) -> Result<&'static str, Problem> {
     let not_running = server.apps().into_iter().filter(|app| app.state != AppState::Running).map(|app| app.name);
@@ -49,10 +49,17 @@ pub(super) async fn aggregates(
             "key" => query.key.push(value),
             "after" => query.after = Some(value),
             "limit" => query.limit = Some(value),
-            _ => return Err(Problem::new(StatusCode::BAD_REQUEST, "this route takes `key`, `after` and `limit`")),
+            _ => return Err(Problem::bad_request("this route takes `key`, `after` and `limit`")),
         }
     }
     Ok(HttpResponse::Ok().json(web::block(move || server.aggregates(&path.0, &path.1, &query)).await??))
+}
+
+pub(super) async fn backup(server: web::Data<Server>) -> Result<HttpResponse, Problem> {
+    let backup = server.backup().await?;
+    Ok(HttpResponse::Ok()
+        .content_type("application/x-tar")
+        .streaming(download::body("a backup", |out| backup.write_to(out))?))
 }
 
 pub(super) async fn actors(server: web::Data<Server>) -> HttpResponse {

@@ -32,6 +32,10 @@ impl Problem {
         }
     }
 
+    pub(super) fn bad_request(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
     pub(super) fn with_header(self, name: &'static str, value: &str) -> Self {
         Self { header: Some(Box::new((name, value.to_owned()))), ..self }
     }
@@ -70,8 +74,11 @@ impl From<LookupError> for Problem {
             LookupError::BadData { lines, .. } => {
                 Self { errors: lines, ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail) }
             }
-            LookupError::NeverLoaded => Self::new(StatusCode::CONFLICT, format!("{detail}; PUT it first")),
-            LookupError::Unavailable(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, detail),
+            LookupError::Conflict(_) => Self::new(StatusCode::CONFLICT, detail),
+            LookupError::WrongVersion(_) => Self::new(StatusCode::PRECONDITION_FAILED, detail),
+            LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+            }
         }
     }
 }

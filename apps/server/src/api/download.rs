@@ -1,10 +1,10 @@
-//! The route that streams a backup.
+//! A reply that a thread of its own writes, as fast as the client takes it.
 
 use std::io::{self, BufWriter, Write};
 
 use actix_web::http::StatusCode;
-use actix_web::{HttpResponse, web};
-use millrace_runtime::Server;
+use actix_web::web;
+use futures_util::Stream;
 use tokio::sync::mpsc;
 
 use super::Problem;
@@ -25,18 +25,21 @@ impl Write for Chunks {
     }
 }
 
-pub(super) async fn stream(server: web::Data<Server>) -> Result<HttpResponse, Problem> {
-    let (backup, (sender, mut chunks)) = (server.backup().await?, mpsc::channel(MAX_WAITING_CHUNKS));
-    let write = move || match backup.write_to(BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender.clone()))) {
-        Ok(()) => tracing::info!("a backup has been sent"),
+/// `what` names it in the log.
+pub(super) fn body(
+    what: &'static str,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+) -> Result<impl Stream<Item = io::Result<web::Bytes>>, Problem> {
+    let (sender, mut chunks) = mpsc::channel(MAX_WAITING_CHUNKS);
+    let write = move || match write(&mut BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender.clone()))) {
+        Ok(()) => tracing::info!("{what} has been sent"),
         Err(error) => {
-            tracing::warn!("a backup was cut off: {error}");
+            tracing::warn!("{what} was cut off: {error}");
             // This breaks the connection, so that no client takes the part for the whole.
             let _ = sender.blocking_send(Err(error));
         }
     };
     let no_thread = |error: io::Error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
     std::thread::Builder::new().spawn(write).map_err(no_thread)?;
-    let body = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
-    Ok(HttpResponse::Ok().content_type("application/x-tar").streaming(body))
+    Ok(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
 }

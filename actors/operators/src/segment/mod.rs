@@ -1,0 +1,66 @@
+//! A segment's rows and stores, as the app file declares them.
+
+mod network;
+mod store;
+
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use jiff::tz::TimeZone;
+use millrace_config::{Fields, Node, all};
+use millrace_formats::{Malformed, Schema};
+use millrace_lookup::{Definition, MAX_HISTORY, Repeats, StoreRows};
+
+use crate::expr::{RowErrors, Scope};
+use crate::stream::Stream;
+
+pub use store::Store;
+
+const DEFAULT_HISTORY: usize = 2;
+
+#[derive(Clone)]
+pub struct Segment {
+    pub schema: Schema,
+    pub definition: Arc<Definition>,
+    pub stores: Arc<[Store]>,
+}
+
+fn read_repeats(node: &Node) -> Option<Repeats> {
+    node.choice("rule", [("fail", Repeats::Fail), ("first", Repeats::First), ("last", Repeats::Last)])
+}
+
+impl Segment {
+    pub const OPTIONS: [&str; 4] = ["key", "repeats", "history", "stores"];
+
+    pub fn read(name: &str, schema: Schema, zone: &TimeZone, options: Fields) -> Option<Self> {
+        let identity = options.required("key").and_then(|key| schema.read_fields(key));
+        let repeats = options.optional("repeats", read_repeats);
+        let history = options.or("history", DEFAULT_HISTORY, |history| history.count(0..=MAX_HISTORY - 1));
+        let (stream, entries) = (Stream::of(Some(schema.clone())), options.required("stores").and_then(Node::entries));
+        let read = |(name, store): &(Node, Node)| {
+            Store::read(name, store, Scope { stream: &stream, zone }, identity.as_deref())
+        };
+        let (stores, definitions): (Vec<Store>, Vec<_>) = all(entries?.iter().map(read))?.into_iter().unzip();
+        let identity = identity?;
+        // A repeat in such a store is one in the segment too, and the store's word for it would never be heard.
+        let mut alike = stores.iter().zip(&definitions).filter(|(store, _)| store.is_keyed_by(&identity, &schema));
+        let inherited = alike.find(|(_, store)| store.repeats != Repeats::Fail).map(|(_, store)| store.repeats);
+        let definition = Definition {
+            name: name.to_owned(),
+            columns: schema.fields.iter().map(|field| (field.name.clone(), field.ty.to_string())).collect(),
+            may_be_empty: stores.iter().filter_map(Store::start_field).collect(),
+            identity,
+            repeats: repeats?.or(inherited).unwrap_or(Repeats::Fail),
+            stores: definitions,
+            history: history?,
+        };
+        Some(Self { schema, definition: Arc::new(definition), stores: stores.into() })
+    }
+
+    /// What each store makes of these rows, and the rows whose keys cannot be worked out.
+    pub fn keyed(&self, columns: &[ArrayRef]) -> (Vec<StoreRows>, Vec<Malformed>) {
+        let mut errors = RowErrors::new();
+        let stores = self.stores.iter().map(|store| store.rows(columns, &mut errors)).collect();
+        (stores, errors.into_iter().map(|(row, detail)| Malformed { row, detail }).collect())
+    }
+}

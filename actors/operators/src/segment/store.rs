@@ -1,0 +1,224 @@
+//! One store: how its keys come from a segment's rows, and what a probe must bring.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, TimestampMicrosecondArray};
+use arrow_buffer::BooleanBuffer;
+use millrace_config::{Fields, Node, all};
+use millrace_formats::{Field, Schema, Type};
+use millrace_lookup::{Matching, Repeats, StoreDefinition, StoreRows, Validity};
+
+use super::{network, read_repeats};
+use crate::expr::{Expression, RowErrors, Scope};
+
+const OPTIONS: [&str; 9] =
+    ["key", "prefix", "range", "network", "valid_from", "valid_to", "values", "repeats", "memory"];
+const DEFAULT_MEMORY: usize = 512 << 20;
+const MEMORY: std::ops::RangeInclusive<usize> = 0..=16 << 40;
+
+pub struct Store {
+    exact: Vec<Expression>,
+    span: Option<Span>,
+    /// The field that a row's validity starts with, and that field as a time.
+    start: Option<(usize, Expression)>,
+    end: Option<Expression>,
+    /// The fields that a lookup adds.
+    pub values: Vec<usize>,
+    /// What a probe consists of.
+    pub key: Schema,
+}
+
+/// The last part of a key, where it is not matched exactly.
+enum Span {
+    Prefix(Expression),
+    Range([Expression; 2]),
+    Network(Expression),
+    Addresses([Expression; 2]),
+}
+
+/// A field's name need not be good SQL.
+fn read_value(node: &Node, scope: Scope) -> Option<Expression> {
+    match scope.stream.schema.position(node.text()?) {
+        Some(position) => Some(Expression::field(position, scope.stream)),
+        None => Expression::read(node, scope),
+    }
+}
+
+fn read_typed(node: &Node, scope: Scope, is_fit: impl Fn(Type) -> bool, wanted: &str) -> Option<Expression> {
+    match read_value(node, scope)? {
+        value if is_fit(value.ty()) => Some(value),
+        other => node.refuse(format!("{wanted}, not {}", other.ty()), "declare the field so, or write a CAST here"),
+    }
+}
+
+fn read_ends(node: &Node, read: impl Fn(&Node) -> Option<Expression>) -> Option<[Expression; 2]> {
+    let [first, last] = node.one_or_more()? else {
+        return node.refuse("a range is its lowest and its highest value", "write `[first, last]`");
+    };
+    let (first, last) = (read(first), read(last));
+    match [first?, last?] {
+        [first, last] if first.ty() != last.ty() => {
+            node.refuse(format!("one end is {}, and the other {}", first.ty(), last.ty()), "give them one type")
+        }
+        ends => Some(ends),
+    }
+}
+
+fn is_time(ty: Type) -> bool {
+    matches!(ty, Type::Date | Type::Timestamp)
+}
+
+/// A date is its first moment in the app's zone.
+fn read_time(node: &Node, scope: Scope) -> Option<Expression> {
+    read_typed(node, scope, is_time, "validity is a date or a timestamp").map(|time| time.into_timestamp(scope.zone))
+}
+
+impl Span {
+    fn read(options: Fields, scope: Scope) -> Option<Option<Self>> {
+        let given =
+            Vec::from_iter(["prefix", "range", "network"].into_iter().filter_map(|key| Some((key, options.get(key)?))));
+        let text = |node: &Node, wanted| read_typed(node, scope, |ty| ty == Type::Text, wanted);
+        let is_ordered = |ty: Type| ty.is_number() || is_time(ty);
+        Some(Some(match given[..] {
+            [] if options.get("key").is_some() => return Some(None),
+            [] => return options.missing("`key`, `prefix`, `range` or `network`"),
+            [("prefix", node)] => Self::Prefix(text(node, "a prefix is text")?),
+            [("range", node)] => Self::Range(read_ends(node, |end| {
+                read_typed(end, scope, is_ordered, "a range is of numbers or times")
+            })?),
+            [(_, node)] if node.is_single() => Self::Network(text(node, "a network is text")?),
+            [(_, node)] => Self::Addresses(read_ends(node, |end| text(end, "an address is text"))?),
+            [(first, _), (second, at), ..] => {
+                return at.refuse(format!("a store has a `{first}` or a `{second}`, not both"), "");
+            }
+        }))
+    }
+
+    fn parts(&self) -> (&'static str, Matching, &[Expression]) {
+        match self {
+            Self::Prefix(prefix) => ("prefix", Matching::Prefix, std::slice::from_ref(prefix)),
+            Self::Range(ends) => ("range", Matching::Range, ends),
+            Self::Network(network) => ("network", Matching::Nested, std::slice::from_ref(network)),
+            Self::Addresses(ends) => ("network", Matching::Range, ends),
+        }
+    }
+}
+
+fn texts(expressions: &[Expression]) -> String {
+    Vec::from_iter(expressions.iter().map(Expression::text)).join(", ")
+}
+
+impl Store {
+    /// `identity` is absent after a mistake in the segment's key.
+    pub(super) fn read(
+        name: &Node,
+        node: &Node,
+        scope: Scope,
+        identity: Option<&[usize]>,
+    ) -> Option<(Self, StoreDefinition)> {
+        let (options, schema) = (node.fields(&OPTIONS)?, &scope.stream.schema);
+        let exact =
+            options.or("key", Vec::new(), |key| all(key.one_or_more()?.iter().map(|entry| read_value(entry, scope))));
+        let span = Span::read(options, scope);
+        let start = options.optional("valid_from", |node| match schema.read_field(node)? {
+            field if identity?.contains(&field) => Some((field, read_time(node, scope)?)),
+            _ => node.refuse(
+                "an update with a later row would overwrite the one that is valid now",
+                format!("add `{}` to the segment's `key`", node.text()?),
+            ),
+        });
+        let end = options.optional("valid_to", |node| match options.get("valid_from") {
+            Some(_) => read_time(node, scope),
+            None => node.refuse("`valid_to` needs a `valid_from`", ""),
+        });
+        // A store without values still tells whether a key is there.
+        let values = options.or("values", Vec::new(), |values| schema.read_fields(values));
+        let repeats = options.or("repeats", Repeats::Fail, read_repeats);
+        let memory = options.or("memory", DEFAULT_MEMORY, |memory| memory.size(MEMORY));
+        let (name, exact, span) = (name.name(), exact?, span?);
+
+        let probed = span.as_ref().map(|span| match span.parts() {
+            ("prefix", _, [prefix]) => Field::new(prefix.text(), Type::Text),
+            (kind, _, ends) => Field::new(&format!("{kind}({})", texts(ends)), ends[0].ty()),
+        });
+        let key =
+            Schema { fields: exact.iter().map(|entry| Field::new(entry.text(), entry.ty())).chain(probed).collect() };
+        let store = Self { exact, span, start: start?, end: end?, values: values?, key };
+        let definition = StoreDefinition {
+            name: name?.to_owned(),
+            matching: store.span.as_ref().map_or(Matching::Exact, |span| span.parts().1),
+            validity: match (&store.start, &store.end) {
+                (None, _) => Validity::Always,
+                (Some(_), None) => Validity::From,
+                (Some(_), Some(_)) => Validity::Period,
+            },
+            repeats: repeats?,
+            values: store.values.iter().map(|at| schema.fields[*at].ty.arrow()).collect(),
+            memory: memory?,
+            recipe: store.recipe(scope, repeats?),
+        };
+        Some((store, definition))
+    }
+
+    fn recipe(&self, scope: Scope, repeats: Repeats) -> String {
+        let (kind, _, span) = self.span.as_ref().map_or(("", Matching::Exact, &[][..]), Span::parts);
+        let period = || self.start.iter().map(|(_, start)| start).chain(&self.end);
+        let is_computed = self.exact.iter().chain(span).chain(period()).any(|part| !part.is_field());
+        let has_times = scope.stream.schema.fields.iter().chain(&self.key.fields).any(|field| is_time(field.ty));
+        let zone = (is_computed && has_times || period().any(|end| !end.is_field())).then(|| {
+            scope
+                .zone
+                .iana_name()
+                .map_or_else(|| scope.zone.to_offset(jiff::Timestamp::UNIX_EPOCH).to_string(), str::to_owned)
+        });
+        let (key, span, period) = (texts(&self.exact), texts(span), Vec::from_iter(period().map(Expression::text)));
+        let (values, is_unique) = (&self.values, repeats == Repeats::Fail);
+        format!("key [{key}] {kind} [{span}] valid {period:?} values {values:?} unique {is_unique} zone {zone:?}")
+    }
+
+    pub(super) fn start_field(&self) -> Option<usize> {
+        self.start.as_ref().map(|(field, _)| *field)
+    }
+
+    pub fn is_dated(&self) -> bool {
+        self.start.is_some()
+    }
+
+    /// Whether it tells its rows apart by just these fields.
+    pub(super) fn is_keyed_by(&self, fields: &[usize], schema: &Schema) -> bool {
+        let parts = self.exact.iter().chain(self.span.iter().flat_map(|span| span.parts().2));
+        let own = Vec::from_iter(parts.map(|part| schema.position(part.text())).chain(self.start_field().map(Some)));
+        own.len() == fields.len() && fields.iter().all(|field| own.contains(&Some(*field)))
+    }
+
+    pub(super) fn rows(&self, columns: &[ArrayRef], errors: &mut RowErrors) -> StoreRows {
+        let all = BooleanBuffer::new_set(columns[0].len());
+        let mut value = |expression: &Expression| expression.evaluate(columns, &all, errors);
+        let mut key = Vec::from_iter(self.exact.iter().map(&mut value));
+        let period = [self.start.as_ref().map(|(_, start)| start), self.end.as_ref()];
+        let period = period.map(|end| end.map(|end| TimestampMicrosecondArray::clone(value(end).as_primitive())));
+        let ends = match &self.span {
+            None => None,
+            Some(Span::Prefix(prefix)) => {
+                key.push(value(prefix));
+                None
+            }
+            Some(Span::Range(ends)) => Some(ends.each_ref().map(value)),
+            Some(Span::Network(text)) => Some(network::networks(&value(text), errors)),
+            Some(Span::Addresses(ends)) => Some(network::address_ranges(ends.each_ref().map(value), errors)),
+        };
+        let highest = ends.map(|[lowest, highest]| {
+            key.push(lowest);
+            highest
+        });
+        StoreRows { key, highest, period, values: self.values.iter().map(|at| columns[*at].clone()).collect() }
+    }
+
+    /// From columns of the types of [`Self::key`] to those that the store is probed with.
+    pub fn probe_key(&self, key: &[ArrayRef], active: &BooleanBuffer, errors: &mut RowErrors) -> Vec<ArrayRef> {
+        let mut key = key.to_vec();
+        if let (Some(Span::Network(_) | Span::Addresses(_)), Some(last)) = (&self.span, key.last_mut()) {
+            *last = network::addresses(last, active, errors);
+        }
+        key
+    }
+}

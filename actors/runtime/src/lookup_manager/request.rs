@@ -1,0 +1,128 @@
+//! What can be asked of the lookup manager, and what it answers.
+
+use std::fs::File;
+
+use millrace_checkpoint::{Digest, StoreError};
+use millrace_formats::Compression;
+use serde::Serialize;
+
+/// Changes that take effect together, or not at all.
+#[derive(Default)]
+pub struct Load {
+    /// In order. Those of one segment give one new version.
+    pub parts: Vec<LoadPart>,
+    /// Also where it empties a segment, or shrinks it past its limit.
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+pub struct LoadPart {
+    pub segment: String,
+    /// Unless this is empty, the segment must be at one of these versions. Before its first load it is at 0.
+    pub if_version: Vec<u64>,
+    pub change: SegmentChange,
+}
+
+pub enum SegmentChange {
+    Rows(LoadKind, Rows),
+    /// To the rows of this version, or of the one before the current.
+    Rollback(Option<u64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoadKind {
+    Replace,
+    /// Add or overwrite rows.
+    Update,
+    /// The file holds only the columns of the segment's key.
+    Delete,
+}
+
+impl LoadKind {
+    /// As the commands, the history and the parts of a request call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Replace => "init",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Replace, Self::Update, Self::Delete].into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+pub struct Rows {
+    /// It is read from its start.
+    pub(super) file: File,
+    pub(super) compression: Compression,
+    /// Whether it is CSV as an export gives it, rather than in the segment's format.
+    pub(super) is_plain: bool,
+    /// The file or the database that it comes from. An upload has none.
+    pub(super) origin: Option<String>,
+    /// Where it is what the segment's own file or query holds.
+    pub(super) source: Option<Digest>,
+}
+
+impl Rows {
+    pub fn uploaded(file: File, compression: Compression, is_plain: bool) -> Self {
+        Self { file, compression, is_plain, origin: None, source: None }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Loaded {
+    pub segment: String,
+    /// After a dry run, the version that it still has.
+    pub version: u64,
+    /// How many rows the segment has now, or would have.
+    pub rows: u64,
+    pub added: u64,
+    pub replaced: u64,
+    pub removed: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct BadLine {
+    pub line: u64,
+    pub detail: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    BadKey(String),
+    #[error("{cause}")]
+    BadData { cause: String, lines: Vec<BadLine> },
+    /// It does not go with the segment as that is now.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    WrongVersion(String),
+    #[error("the load was interrupted, and has changed nothing")]
+    Interrupted,
+    /// The database has failed, so the lookup manager must open it anew.
+    #[error(transparent)]
+    Storage(#[from] StoreError),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl LookupError {
+    pub(super) fn bad_file(cause: impl Into<String>) -> Self {
+        Self::BadData { cause: cause.into(), lines: Vec::new() }
+    }
+
+    /// Says which of several files is at fault.
+    pub(super) fn within(self, place: &str) -> Self {
+        match self {
+            Self::BadData { cause, lines } => Self::BadData { cause: format!("{place}: {cause}"), lines },
+            other => other,
+        }
+    }
+}

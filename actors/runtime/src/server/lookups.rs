@@ -1,0 +1,44 @@
+//! Loading and reading segments.
+
+use std::fs::File;
+
+use super::Server;
+use crate::{Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus, lookup_manager};
+
+impl Server {
+    pub fn segments(&self) -> Vec<SegmentStatus> {
+        self.catalog.statuses().collect()
+    }
+
+    /// With its history.
+    pub fn segment(&self, segment: &str) -> Result<SegmentStatus, LookupError> {
+        self.catalog.status_with_history(segment)
+    }
+
+    /// An empty file for [`Rows::uploaded`]. It has no name, so no crash leaves it behind.
+    pub fn upload(&self, segment: &str) -> Result<File, LookupError> {
+        self.catalog.plan(segment)?;
+        tempfile::tempfile_in(&self.state)
+            .map_err(|error| LookupError::Unavailable(format!("cannot store the body: {error}")))
+    }
+
+    /// What the segment's own file or query holds now.
+    pub async fn read_source(&self, segment: &str) -> Result<Rows, LookupError> {
+        lookup_manager::read_source(&*self.catalog.plan(segment)?, &self.state).await
+    }
+
+    /// Answers for each segment, once the new versions are durable and every unit begun later will see them.
+    pub async fn load(&self, load: Load) -> Result<Vec<Loaded>, LookupError> {
+        self.loader.clone().load(load).await
+    }
+
+    /// It reads the disk.
+    pub fn look_up(&self, segment: &str, store: &str, key: &[String], at: Option<&str>) -> Result<Entry, LookupError> {
+        self.catalog.get(segment, store, key, at)
+    }
+
+    /// Of this version, or of the current one.
+    pub fn export(&self, segment: &str, version: Option<u64>) -> Result<Export, LookupError> {
+        self.catalog.export(segment, version)
+    }
+}

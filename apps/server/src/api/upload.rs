@@ -1,0 +1,75 @@
+//! Takes a request's rows into files before the lookup manager hears of them, so that no slow client holds it up.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpRequest, web};
+use futures_util::{Stream, StreamExt};
+use millrace_runtime::Compression;
+
+use super::Problem;
+
+const MAX_BODY_BYTES: u64 = 64 << 30;
+/// How long a body may stall.
+const BODY_PATIENCE: Duration = Duration::from_secs(60);
+/// How much of a body is gathered in memory before it is written out.
+const SPOOL_BYTES: usize = 1 << 20;
+
+pub(super) fn header_of(request: &HttpRequest, name: header::HeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+pub(super) fn compression(encoding: Option<&str>) -> Result<Compression, Problem> {
+    match encoding {
+        None | Some("identity") => Ok(Compression::None),
+        Some("gzip") => Ok(Compression::Gzip),
+        Some("zstd") => Ok(Compression::Zstd),
+        Some(_) => Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Encoding may only be gzip or zstd")),
+    }
+}
+
+fn within_limit(bytes: u64) -> Result<(), Problem> {
+    match bytes {
+        0..=MAX_BODY_BYTES => Ok(()),
+        _ => Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a body may have {} GiB at most", MAX_BODY_BYTES >> 30),
+        )),
+    }
+}
+
+/// The body, for as long as it keeps coming and stays within its limit.
+pub(super) fn guarded(
+    request: &HttpRequest,
+    body: web::Payload,
+) -> Result<impl Stream<Item = Result<web::Bytes, Problem>> + use<>, Problem> {
+    within_limit(header_of(request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0))?;
+    Ok(futures_util::stream::try_unfold((body, 0), async |(mut body, before)| {
+        let next = tokio::time::timeout(BODY_PATIENCE, body.next()).await;
+        let next = next.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stalled"))?.transpose();
+        let chunk = next.map_err(|error| Problem::bad_request(format!("the body is incomplete: {error}")))?;
+        let total = before + chunk.as_ref().map_or(0, web::Bytes::len) as u64;
+        within_limit(total).map(|()| chunk.map(|chunk| (chunk, (body, total))))
+    }))
+}
+
+pub(super) async fn spool(
+    chunks: impl Stream<Item = Result<web::Bytes, Problem>>,
+    mut file: File,
+) -> Result<File, Problem> {
+    let unstored = |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot store the body: {error}"));
+    let (mut chunks, mut gathered) = (std::pin::pin!(chunks), Vec::new());
+    loop {
+        let chunk = chunks.next().await.transpose()?;
+        gathered.extend_from_slice(chunk.as_deref().unwrap_or_default());
+        if chunk.is_none() || gathered.len() >= SPOOL_BYTES {
+            let bytes = std::mem::take(&mut gathered);
+            file = web::block(move || file.write_all(&bytes).map(|()| file)).await?.map_err(unstored)?;
+        }
+        if chunk.is_none() {
+            return Ok(file);
+        }
+    }
+}

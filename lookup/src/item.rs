@@ -1,0 +1,91 @@
+//! One row as a table holds it. A block is any number of them, one after the other.
+//!
+//! The stored form: the lengths of `low`, `high` (0 where it equals `low`) and `values` as LEB128; those three; the id
+//! as LEB128, doubled, plus one where a period follows; and that period's two ends in 8 bytes each.
+
+pub(crate) const ALWAYS: [i64; 2] = [i64::MIN, i64::MAX];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Item<'a> {
+    /// It answers the keys from `low` to `high`, both included.
+    pub(crate) low: &'a [u8],
+    pub(crate) high: &'a [u8],
+    /// In microseconds, without its end.
+    pub(crate) period: [i64; 2],
+    /// The row's number in its segment. Rows that were loaded later have higher ones.
+    pub(crate) id: u64,
+    pub(crate) values: &'a [u8],
+}
+
+#[inline]
+fn write_number(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+#[inline(always)]
+fn read_number(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}
+
+impl<'a> Item<'a> {
+    pub(crate) fn of_key(key: &'a [u8], id: u64, values: &'a [u8]) -> Self {
+        Self { low: key, high: key, period: ALWAYS, id, values }
+    }
+
+    #[inline]
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        let parts = [self.low, if self.is_point() { &[] } else { self.high }, self.values];
+        parts.iter().for_each(|part| write_number(part.len() as u64, out));
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+        write_number(self.id << 1 | u64::from(self.period != ALWAYS), out);
+        if self.period != ALWAYS {
+            out.extend_from_slice(self.period.map(i64::to_le_bytes).as_flattened());
+        }
+    }
+
+    /// Takes one off the front.
+    #[inline(always)]
+    pub(crate) fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        let lengths = [read_number(bytes)?, read_number(bytes)?, read_number(bytes)?];
+        let mut part = |at: usize| bytes.split_off(..lengths[at] as usize);
+        let (low, high, values) = (part(0)?, part(1)?, part(2)?);
+        let id = read_number(bytes)?;
+        let mut end = || Some(i64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?));
+        let period = if id & 1 == 1 { [end()?, end()?] } else { ALWAYS };
+        Some(Self { low, high: if high.is_empty() { low } else { high }, period, id: id >> 1, values })
+    }
+
+    #[inline]
+    pub(crate) fn is_point(&self) -> bool {
+        std::ptr::eq(self.low, self.high) || self.low == self.high
+    }
+
+    /// The order of a table.
+    #[inline]
+    pub(crate) fn place(&self) -> impl Ord + use<'a> {
+        (self.low, self.high, self.period[0], self.id)
+    }
+}
+
+#[inline]
+pub(crate) fn items(mut block: &[u8]) -> impl Iterator<Item = Item<'_>> {
+    std::iter::from_fn(move || Item::read(&mut block))
+}
+
+/// How many bits a span's two ends share. Of nested spans, the narrower has more.
+pub(crate) fn depth(low: &[u8], high: &[u8]) -> u32 {
+    let differing = low.iter().zip(high).position(|(one, other)| one != other);
+    differing.map_or(8 * low.len() as u32, |at| 8 * at as u32 + (low[at] ^ high[at]).leading_zeros())
+}

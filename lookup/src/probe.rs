@@ -1,0 +1,208 @@
+//! Looks a batch of keys up in a store: every layer offers its rows, and the best for each key is kept.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow_array::{Array, ArrayRef, TimestampMicrosecondArray, UInt32Array, new_null_array};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
+use arrow_select::{interleave::interleave, take::take};
+use millrace_checkpoint::StoreError;
+use roaring::RoaringTreemap;
+
+use crate::item::{depth, items};
+use crate::layer::Layer;
+use crate::version::Residents;
+use crate::{Keys, Matching, Repeats, StoreDefinition, Validity, Version};
+
+#[derive(Clone, Copy)]
+pub struct Probes<'a> {
+    /// Columns of the types of the store's key.
+    pub key: &'a [ArrayRef],
+    /// Where the store's rows have periods.
+    pub times: Option<&'a TimestampMicrosecondArray>,
+    pub wanted: &'a BooleanBuffer,
+}
+
+/// The answer to a batch of probes.
+pub struct Found {
+    pub hits: BooleanBuffer,
+    /// The store's value columns, NULL where there is no hit.
+    pub values: Vec<ArrayRef>,
+}
+
+/// A row of a resident table, by its layer, or of those that were read from disk.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) source: u32,
+    pub(crate) row: u32,
+}
+
+/// The highest wins: the narrowest span, the latest start, and then the row that `repeats` prefers.
+type Rank = (u32, i64, u64);
+
+pub(crate) struct Picks<'a> {
+    pub(crate) store: &'a StoreDefinition,
+    removed: Option<&'a RoaringTreemap>,
+    /// Empty where rows are always valid.
+    times: Vec<i64>,
+    best: Vec<Option<(Rank, Place)>>,
+}
+
+impl Picks<'_> {
+    #[inline]
+    pub(crate) fn time(&self, probe: usize) -> Option<i64> {
+        self.times.get(probe).copied()
+    }
+
+    #[inline]
+    pub(crate) fn needs_ids(&self) -> bool {
+        self.removed.is_some() || self.store.repeats != Repeats::Fail
+    }
+
+    /// Whether the row is valid at the probe's time, and still there.
+    #[inline]
+    pub(crate) fn counts(&self, probe: usize, [from, to]: [i64; 2], id: u64) -> bool {
+        self.time(probe).is_none_or(|time| (from..to).contains(&time))
+            && self.removed.is_none_or(|removed| !removed.contains(id))
+    }
+
+    /// Returns whether it is the best so far.
+    #[inline]
+    pub(crate) fn offer(&mut self, probe: usize, depth: u32, [from, _]: [i64; 2], id: u64, place: Place) -> bool {
+        let rank = (
+            if matches!(self.store.matching, Matching::Prefix | Matching::Nested) { depth } else { 0 },
+            if self.store.validity == Validity::From { from } else { 0 },
+            if self.store.repeats == Repeats::First { !id } else { id },
+        );
+        let is_best = self.best[probe].is_none_or(|(best, _)| rank > best);
+        if is_best {
+            self.best[probe] = Some((rank, place));
+        }
+        is_best
+    }
+
+    /// The values of an item that is the best so far go to `read`.
+    fn offer_block(&mut self, probe: usize, block: &[u8], source: u32, read: &mut Keys) {
+        let (place, mut best) = (Place { source, row: read.count() as u32 }, None);
+        for item in items(block) {
+            if self.counts(probe, item.period, item.id)
+                && self.offer(probe, depth(item.low, item.high), item.period, item.id, place)
+            {
+                best = Some(item.values);
+            }
+        }
+        best.inspect(|values| read.push(values));
+    }
+}
+
+pub(crate) fn decode_values(store: &StoreDefinition, values: &Keys) -> Result<Vec<ArrayRef>, StoreError> {
+    values.decode(&store.values).ok_or_else(|| StoreError::damaged("a segment's rows cannot be decoded"))
+}
+
+/// Those of `rows` that can match: as in SQL, NULL equals nothing.
+fn without_nulls<'a>(columns: impl Iterator<Item = &'a dyn Array>, rows: &BooleanBuffer) -> Vec<usize> {
+    columns.filter_map(Array::nulls).fold(rows.clone(), |rows, nulls| &rows & nulls.inner()).set_indices().collect()
+}
+
+impl Version {
+    /// For records. The first one may have to wait while the store is read into memory.
+    pub fn probe(&self, store: usize, probes: Probes) -> Result<Found, StoreError> {
+        let (found, usage) = (self.search(store, probes, Some(self.residents(store, None)?))?, self.usage(store));
+        let hits = found.hits.count_set_bits();
+        usage.hits.fetch_add(hits as u64, Relaxed);
+        usage.misses.fetch_add((probes.wanted.count_set_bits() - hits) as u64, Relaxed);
+        Ok(found)
+    }
+
+    /// For an operator's question, which goes to disk and is not counted.
+    pub fn peek(&self, store: usize, probes: Probes) -> Result<Found, StoreError> {
+        self.search(store, probes, None)
+    }
+
+    fn search(&self, store: usize, probes: Probes, residents: Option<&Residents>) -> Result<Found, StoreError> {
+        let columns = probes.key.iter().map(|column| &**column).chain(probes.times.map(|times| times as &dyn Array));
+        let rows = without_nulls(columns, probes.wanted);
+        let keys = Keys::encode(probes.key, rows.iter().copied());
+        let mut picks = Picks {
+            store: &self.definition().stores[store],
+            removed: Some(&self.removed).filter(|removed| !removed.is_empty()),
+            times: probes.times.map(|times| rows.iter().map(|row| times.value(*row)).collect()).unwrap_or_default(),
+            best: vec![None; rows.len()],
+        };
+        let mut sources: Vec<&[ArrayRef]> = Vec::new();
+        for resident in residents.into_iter().flatten().flatten() {
+            resident.probe(&keys, sources.len() as u32, &mut picks);
+            sources.push(&resident.values);
+        }
+        let mut read = Keys::default();
+        for (at, layer) in self.layers.iter().enumerate() {
+            let source = sources.len() as u32;
+            let mut offer = |probe, block: &[u8]| picks.offer_block(probe, block, source, &mut read);
+            match residents.map(|residents| &residents[at]) {
+                Some(Some(_)) => {}
+                Some(None) => self.fetch_cached(store, layer, &keys, offer)?,
+                None => {
+                    let blocks = fetch(layer, store, &Vec::from_iter(keys.iter()))?;
+                    blocks.iter().enumerate().for_each(|(probe, block)| offer(probe, block));
+                }
+            }
+        }
+        let read = (read.count() > 0).then(|| decode_values(picks.store, &read)).transpose()?;
+        sources.extend(read.as_deref());
+        let places = rows.into_iter().zip(&picks.best).filter_map(|(row, best)| Some((row, best.as_ref()?.1)));
+        Ok(gather(picks.store, &sources, places, probes.wanted.len()))
+    }
+
+    fn fetch_cached(
+        &self,
+        store: usize,
+        layer: &Layer,
+        keys: &Keys,
+        mut offer: impl FnMut(usize, &[u8]),
+    ) -> Result<(), StoreError> {
+        let (usage, mut unknown) = (self.usage(store), Vec::new());
+        let mut cache = usage.cache.lock();
+        for (probe, key) in keys.iter().enumerate() {
+            cache.get(layer.id, key).map_or_else(|| unknown.push(probe), |block| offer(probe, block));
+        }
+        drop(cache);
+        usage.disk_reads.fetch_add(unknown.len() as u64, Relaxed);
+        let blocks = fetch(layer, store, &Vec::from_iter(unknown.iter().map(|probe| keys.get(*probe))))?;
+        unknown.iter().zip(&blocks).for_each(|(probe, block)| offer(*probe, block));
+        let mut cache = usage.cache.lock();
+        unknown.iter().zip(&blocks).for_each(|(probe, block)| cache.put(layer.id, keys.get(*probe), block));
+        Ok(())
+    }
+}
+
+/// For each key, a block of the items that cover it at any time.
+fn fetch(layer: &Layer, store: usize, keys: &[&[u8]]) -> Result<Vec<Vec<u8>>, StoreError> {
+    let (spans, mut blocks) = (Vec::from_iter(keys.iter().map(|key| [*key; 2])), vec![Vec::new(); keys.len()]);
+    layer.store(store).overlapping(&spans, |at, item| item.write(&mut blocks[at]))?;
+    Ok(blocks)
+}
+
+fn gather(
+    store: &StoreDefinition,
+    sources: &[&[ArrayRef]],
+    places: impl Iterator<Item = (usize, Place)>,
+    length: usize,
+) -> Found {
+    let mut hits = BooleanBufferBuilder::new(length);
+    hits.append_n(length, false);
+    let places = places.inspect(|(row, _)| hits.set_bit(*row, true));
+    let values: Result<_, _> = if let [only] = sources {
+        let mut rows = vec![0; length];
+        places.for_each(|(row, place)| rows[row] = place.row);
+        let rows = UInt32Array::new(rows.into(), Some(NullBuffer::new(hits.finish_cloned())));
+        only.iter().map(|column| take(column, &rows, None)).collect()
+    } else {
+        let mut picks = vec![(sources.len(), 0); length];
+        places.for_each(|(row, place)| picks[row] = (place.source as usize, place.row as usize));
+        let column = |(at, ty): (usize, _)| {
+            let null = new_null_array(ty, 1);
+            interleave(&Vec::from_iter(sources.iter().map(|source| &*source[at]).chain([&*null])), &picks)
+        };
+        store.values.iter().enumerate().map(column).collect()
+    };
+    Found { hits: hits.finish(), values: values.expect("only rows that exist are offered") }
+}

@@ -1,0 +1,200 @@
+//! One table of a store, whole in memory: its values as columns, and an index over its keys.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use arrow_array::{Array, ArrayRef, new_empty_array};
+use arrow_select::concat::concat;
+use millrace_checkpoint::StoreError;
+
+use crate::item::{ALWAYS, depth, items};
+use crate::probe::{Picks, Place, decode_values};
+use crate::spans::Spans;
+use crate::table::{Extent, Table};
+use crate::{KeyTable, Keys, Matching, Repeats, StoreDefinition, Validity, WARM_RUN, key_hash};
+
+const KEYS_PER_SIEVE_WORD: usize = 4;
+/// A key's first row, and the end of its rows.
+const PAYLOAD_BYTES: usize = 2 * size_of::<u32>();
+const VIEW_BYTES: usize = 16;
+/// Past any budget. Resident rows are numbered in 32 bits.
+const TOO_MANY_BYTES: usize = 1 << 50;
+
+pub(crate) struct Resident {
+    pub(crate) values: Vec<ArrayRef>,
+    ids: Vec<u64>,
+    /// Empty where rows are always valid.
+    periods: Vec<[i64; 2]>,
+    index: Index,
+}
+
+enum Index {
+    Exact(KeyTable),
+    Prefix {
+        table: KeyTable,
+        lengths: BTreeSet<usize>,
+        /// Two bits for each key's hash. Most probes miss, and this tells so from the processor's cache.
+        sieve: Vec<u64>,
+    },
+    Spans(Spans),
+}
+
+fn sieve_words(keys: usize) -> usize {
+    (keys / KEYS_PER_SIEVE_WORD).next_power_of_two()
+}
+
+#[inline]
+fn sieve_bits(sieve: &[u64], hash: u64) -> (usize, u64) {
+    (hash as usize & (sieve.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
+}
+
+#[inline]
+fn rows_of(table: &KeyTable, hash: u64, key: &[u8]) -> Option<Range<usize>> {
+    let ends = u64::from_le_bytes(table.payload(table.find(hash, key)?).try_into().expect("it has two numbers"));
+    Some(ends as u32 as usize..(ends >> 32) as usize)
+}
+
+/// A key's rows follow each other.
+fn insert(table: &mut KeyTable, keys: &[&[u8]], hashes: &[u64], first_row: usize) {
+    table.warm(hashes);
+    for ((row, key), hash) in (first_row as u32..).zip(keys).zip(hashes) {
+        let (entry, is_new) = table.find_or_insert(*hash, key);
+        let (first, end) = table.payload_mut(entry).split_at_mut(size_of::<u32>());
+        if is_new {
+            first.copy_from_slice(&row.to_le_bytes());
+        }
+        end.copy_from_slice(&(row + 1).to_le_bytes());
+    }
+}
+
+impl Resident {
+    /// An upper bound of what it would take.
+    pub(crate) fn memory(store: &StoreDefinition, extent: &Extent) -> usize {
+        if extent.items >= u32::MAX.into() {
+            return TOO_MANY_BYTES;
+        }
+        let rows = extent.items as usize;
+        let keys = KeyTable::memory_for(PAYLOAD_BYTES, rows, extent.key_bytes as usize);
+        let index = match store.matching {
+            Matching::Exact => keys,
+            Matching::Prefix => keys + sieve_words(rows) * size_of::<u64>(),
+            Matching::Range | Matching::Nested => rows * Spans::BYTES_EACH + 2 * extent.key_bytes as usize,
+        };
+        let period = if store.validity == Validity::Always { 0 } else { size_of::<[i64; 2]>() };
+        let widths = store.values.iter().map(|ty| ty.primitive_width().unwrap_or(VIEW_BYTES));
+        let has_text = store.values.iter().any(|ty| ty.primitive_width().is_none());
+        let text = if has_text { extent.value_bytes as usize } else { 0 };
+        index + rows * (size_of::<u64>() + period + widths.sum::<usize>()) + text
+    }
+
+    pub(crate) fn read(store: &StoreDefinition, table: &Table) -> Result<Self, StoreError> {
+        let rows = table.extent.items as usize;
+        let keys = || KeyTable::new(PAYLOAD_BYTES, rows).with_room_for(rows, table.extent.key_bytes as usize);
+        let mut index = match store.matching {
+            Matching::Exact => Index::Exact(keys()),
+            Matching::Prefix => {
+                let sieve = vec![0; sieve_words(rows)];
+                Index::Prefix { table: keys(), lengths: BTreeSet::new(), sieve }
+            }
+            Matching::Range | Matching::Nested => Index::Spans(Spans::default()),
+        };
+        let (mut ids, mut periods) = (Vec::with_capacity(rows), Vec::new());
+        let mut parts = Vec::from_iter(store.values.iter().map(|ty| vec![new_empty_array(ty)]));
+        for block in table.blocks() {
+            let (block, mut values) = (block?, Keys::default());
+            for run in Vec::from_iter(items(&block)).chunks(WARM_RUN) {
+                let keys = Vec::from_iter(run.iter().map(|item| item.low));
+                let hashes = || Vec::from_iter(keys.iter().map(|key| key_hash(key)));
+                match &mut index {
+                    Index::Exact(table) => insert(table, &keys, &hashes(), ids.len()),
+                    Index::Prefix { table, lengths, sieve } => {
+                        let hashes = hashes();
+                        insert(table, &keys, &hashes, ids.len());
+                        lengths.extend(keys.iter().map(|key| key.len()));
+                        for hash in hashes {
+                            let (word, bits) = sieve_bits(sieve, hash);
+                            sieve[word] |= bits;
+                        }
+                    }
+                    Index::Spans(spans) => run.iter().for_each(|item| spans.push(item.low, item.high)),
+                }
+                ids.extend(run.iter().map(|item| item.id));
+                periods.extend(run.iter().map(|item| item.period).filter(|_| store.validity != Validity::Always));
+                run.iter().for_each(|item| values.push(item.values));
+            }
+            parts.iter_mut().zip(decode_values(store, &values)?).for_each(|(parts, part)| parts.push(part));
+        }
+        let joined = |parts: Vec<ArrayRef>| {
+            concat(&Vec::from_iter(parts.iter().map(|part| part as &dyn Array))).expect("they are of one type")
+        };
+        Ok(Self { values: parts.into_iter().map(joined).collect(), ids, periods, index })
+    }
+
+    /// Offers its rows for each key, as coming from `source`.
+    pub(crate) fn probe(&self, keys: &Keys, source: u32, picks: &mut Picks) {
+        for start in (0..keys.count()).step_by(WARM_RUN) {
+            let run = start..keys.count().min(start + WARM_RUN);
+            match &self.index {
+                Index::Exact(table) => {
+                    let hashes = Vec::from_iter(run.clone().map(|at| key_hash(keys.get(at))));
+                    table.warm(&hashes);
+                    for (at, hash) in run.zip(hashes) {
+                        if let Some(rows) = rows_of(table, hash, keys.get(at)) {
+                            self.offer(at, rows, 0, source, picks);
+                        }
+                    }
+                }
+                // A length at a time, so that the probes' cache misses overlap.
+                Index::Prefix { table, lengths, sieve } => {
+                    let (mut is_found, mut candidates, mut hashes) = ([false; WARM_RUN], [0; WARM_RUN], [0; WARM_RUN]);
+                    for length in lengths.iter().rev() {
+                        let mut count = 0;
+                        for at in run.clone() {
+                            let Some(hash) = keys.get(at).get(..*length).map(key_hash) else { continue };
+                            let (word, bits) = sieve_bits(sieve, hash);
+                            (candidates[count], hashes[count]) = (at, hash);
+                            count += usize::from(!is_found[at - start] & (sieve[word] & bits == bits));
+                        }
+                        table.warm(&hashes[..count]);
+                        for (at, hash) in candidates[..count].iter().zip(hashes) {
+                            if let Some(rows) = rows_of(table, hash, &keys.get(*at)[..*length]) {
+                                is_found[at - start] = self.offer(*at, rows, 8 * *length as u32, source, picks);
+                            }
+                        }
+                    }
+                }
+                Index::Spans(spans) => {
+                    for at in run {
+                        for row in spans.overlapping(keys.get(at), keys.get(at)) {
+                            let [low, high] = spans.get(row);
+                            self.offer(at, row..row + 1, depth(low, high), source, picks);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// These rows have one key, and so are in the order of their periods. Returns whether any of them counts.
+    #[inline(always)]
+    fn offer(&self, probe: usize, rows: Range<usize>, depth: u32, source: u32, picks: &mut Picks) -> bool {
+        let begun = match picks.time(probe) {
+            None => rows.end,
+            Some(time) => rows.start + self.periods[rows.clone()].partition_point(|[from, _]| *from <= time),
+        };
+        let mut is_found = false;
+        for row in (rows.start..begun).rev() {
+            // Reading an id costs a cache miss.
+            let id = if picks.needs_ids() { self.ids[row] } else { 0 };
+            let (period, place) = (self.periods.get(row).copied().unwrap_or(ALWAYS), Place { source, row: row as u32 });
+            if picks.counts(probe, period, id) {
+                picks.offer(probe, depth, period, id, place);
+                is_found = true;
+                if picks.store.repeats == Repeats::Fail {
+                    break;
+                }
+            }
+        }
+        is_found
+    }
+}

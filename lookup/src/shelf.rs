@@ -1,0 +1,37 @@
+//! The lookups' database, which can be opened anew while versions are in use.
+
+use std::path::{Path, PathBuf};
+
+use millrace_checkpoint::{Access, Database, Purpose, StoreError};
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+
+pub(crate) struct Shelf {
+    directory: PathBuf,
+    database: RwLock<Option<Database>>,
+}
+
+impl Shelf {
+    pub(crate) fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
+        let database = Database::open(directory, access, Purpose::Lookups)?;
+        Ok(Self { directory: directory.to_owned(), database: RwLock::new(Some(database)) })
+    }
+
+    /// Where it cannot be written, as on a full disk, probes can still read it.
+    pub(crate) fn reopen(&self) -> Result<(), StoreError> {
+        let (mut database, open) =
+            (self.database.write(), |access| Database::open(&self.directory, access, Purpose::Lookups));
+        *database = None;
+        let opened = open(Access::Existing).map(|opened| *database = Some(opened));
+        opened.inspect_err(|_| *database = open(Access::ReadOnly).ok())
+    }
+
+    pub(crate) fn database(&self) -> Result<MappedRwLockReadGuard<'_, Database>, StoreError> {
+        RwLockReadGuard::try_map(self.database.read(), Option::as_ref)
+            .map_err(|_| StoreError::Unavailable(format!("{} cannot be opened", self.directory.display())))
+    }
+
+    /// For temporary files, which have no names.
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.directory
+    }
+}

@@ -1,0 +1,50 @@
+//! Spans of keys in the order of their low ends, and those that overlap another.
+
+use crate::Keys;
+
+const NONE: u32 = u32::MAX;
+
+#[derive(Default)]
+pub(crate) struct Spans {
+    lows: Keys,
+    highs: Keys,
+    /// For each, the nearest before it that reaches further. A search leaps along these over the spans that end too
+    /// soon, so one wide span at the start does not make it visit all the rest.
+    wider: Vec<u32>,
+}
+
+impl Spans {
+    pub(crate) const BYTES_EACH: usize = 2 * size_of::<usize>() + size_of::<u32>();
+
+    pub(crate) fn push(&mut self, low: &[u8], high: &[u8]) {
+        let mut wider = (self.wider.len() as u32).wrapping_sub(1);
+        while wider != NONE && self.highs.get(wider as usize) <= high {
+            wider = self.wider[wider as usize];
+        }
+        self.lows.push(low);
+        self.highs.push(high);
+        self.wider.push(wider);
+    }
+
+    pub(crate) fn get(&self, at: usize) -> [&[u8]; 2] {
+        [self.lows.get(at), self.highs.get(at)]
+    }
+
+    /// Their positions, the last first.
+    pub(crate) fn overlapping(&self, low: &[u8], high: &[u8]) -> impl Iterator<Item = usize> {
+        let (mut start, mut end) = (0, self.wider.len());
+        while start < end {
+            let middle = start.midpoint(end);
+            if self.lows.get(middle) <= high { start = middle + 1 } else { end = middle }
+        }
+        let mut next = (end as u32).wrapping_sub(1);
+        std::iter::from_fn(move || {
+            while next != NONE && self.highs.get(next as usize) < low {
+                next = self.wider[next as usize];
+            }
+            let found = (next != NONE).then_some(next as usize)?;
+            next = next.wrapping_sub(1);
+            Some(found)
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! Sorted items in pages, each page one value in RocksDB. A page's fence is the span of all its items.
+
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{StoreError, Writes, codec};
+
+use crate::item::{Item, items};
+use crate::layer::layer_prefix;
+use crate::lazy::Lazy;
+use crate::shelf::Shelf;
+use crate::sort::Blocks;
+use crate::spans::Spans;
+
+/// A probe reads one page of a store, so those are as small as a blob can be.
+const STORE_PAGE_BYTES: usize = if cfg!(test) { 100 } else { 4 << 10 };
+/// Only loads read whole rows, and larger pages have fewer fences.
+const ROW_PAGE_BYTES: usize = 4 * STORE_PAGE_BYTES;
+const FENCE_PAGE_BYTES: usize = 16 * STORE_PAGE_BYTES;
+const WRITE_BYTES: usize = 1 << 20;
+const PAGES_PER_GET: usize = 64;
+/// Bounds the memory of a search whose spans cover many pages.
+const MAX_WANTED_PAGES: usize = 64 << 10;
+
+/// The table of whole rows by their identity. The stores' tables follow it.
+pub(crate) const ROWS: usize = 0;
+
+#[derive(Clone, Copy)]
+enum Part {
+    Pages,
+    Fences,
+}
+
+#[derive(Clone, Copy, Debug, Default, Encode, Decode)]
+pub(crate) struct Extent {
+    pub(crate) items: u64,
+    pages: u32,
+    fence_pages: u32,
+    pub(crate) bytes: u64,
+    fence_bytes: u64,
+    pub(crate) key_bytes: u64,
+    pub(crate) value_bytes: u64,
+}
+
+pub(crate) struct Table {
+    shelf: Arc<Shelf>,
+    prefix: Vec<u8>,
+    pub(crate) extent: Extent,
+    fences: Lazy<Spans>,
+}
+
+impl Table {
+    pub(crate) fn new(shelf: &Arc<Shelf>, layer: u64, table: usize, extent: Extent) -> Self {
+        let prefix = [&layer_prefix(layer)[..], &(table as u32).to_be_bytes()].concat();
+        Self { shelf: shelf.clone(), prefix, extent, fences: Lazy::default() }
+    }
+
+    fn key(&self, part: Part, page: u32) -> Vec<u8> {
+        [&self.prefix[..], &[part as u8], &page.to_be_bytes()].concat()
+    }
+
+    /// One batched get. The pages must be in order.
+    fn read(&self, part: Part, pages: &[u32], mut visit: impl FnMut(usize, &[u8])) -> Result<(), StoreError> {
+        let keys = Vec::from_iter(pages.iter().map(|page| self.key(part, *page)));
+        self.shelf.database()?.get_many(&keys, |at, value| {
+            let value = value.ok_or_else(|| StoreError::damaged("rows of a segment are missing"))?;
+            codec::decode(value).map(|page| visit(at, page))
+        })
+    }
+
+    fn scan(&self, part: Part, count: u32) -> Blocks<'_> {
+        Box::new((0..count).step_by(PAGES_PER_GET).map(move |first| {
+            let (pages, mut block) = (Vec::from_iter((first..count).take(PAGES_PER_GET)), Vec::new());
+            self.read(part, &pages, |_, page| block.extend_from_slice(page)).map(|()| block)
+        }))
+    }
+
+    pub(crate) fn blocks(&self) -> Blocks<'_> {
+        self.scan(Part::Pages, self.extent.pages)
+    }
+
+    pub(crate) fn fence_memory(&self) -> usize {
+        self.extent.fence_bytes as usize + Spans::BYTES_EACH * self.extent.pages as usize
+    }
+
+    pub(crate) fn fences(&self) -> Result<&Spans, StoreError> {
+        self.fences.get_or_make(|| {
+            let mut fences = Spans::default();
+            for block in self.scan(Part::Fences, self.extent.fence_pages) {
+                items(&block?).for_each(|fence| fences.push(fence.low, fence.high));
+            }
+            Ok(fences)
+        })
+    }
+
+    /// Visits the items that overlap each of the spans, with that span's position. A page is read once for them all.
+    pub(crate) fn overlapping(
+        &self,
+        spans: &[[&[u8]; 2]],
+        mut visit: impl FnMut(usize, &Item),
+    ) -> Result<(), StoreError> {
+        let (fences, mut wanted) = (self.fences()?, Vec::new());
+        for (at, [low, high]) in spans.iter().enumerate() {
+            wanted.extend(fences.overlapping(low, high).map(|page| (page as u32, at)));
+            if wanted.len() < MAX_WANTED_PAGES && at + 1 < spans.len() {
+                continue;
+            }
+            wanted.sort_unstable();
+            for by_page in Vec::from_iter(wanted.chunk_by(|one, other| one.0 == other.0)).chunks(PAGES_PER_GET) {
+                self.read(Part::Pages, &Vec::from_iter(by_page.iter().map(|asking| asking[0].0)), |nth, page| {
+                    search(page, by_page[nth].iter().map(|(_, at)| (*at, spans[*at])), &mut visit);
+                })?;
+            }
+            wanted.clear();
+        }
+        Ok(())
+    }
+}
+
+fn search<'a>(
+    page: &[u8],
+    spans: impl ExactSizeIterator<Item = (usize, [&'a [u8]; 2])>,
+    visit: &mut impl FnMut(usize, &Item),
+) {
+    /// From so many searches on, it pays to index the page.
+    const MANY: usize = 4;
+    if spans.len() < MANY {
+        for (at, [low, high]) in spans {
+            let reached = items(page).skip_while(|item| item.high < low).take_while(|item| item.low <= high);
+            reached.filter(|item| item.high >= low).for_each(|item| visit(at, &item));
+        }
+        return;
+    }
+    let (items, mut index) = (Vec::from_iter(items(page)), Spans::default());
+    items.iter().for_each(|item| index.push(item.low, item.high));
+    spans.for_each(|(at, [low, high])| index.overlapping(low, high).for_each(|found| visit(at, &items[found])));
+}
+
+pub(crate) struct TableWriter {
+    table: Table,
+    page_bytes: usize,
+    page: Vec<u8>,
+    /// The highest end of the page's items that are no points.
+    reach: Vec<u8>,
+    last_item: usize,
+    fences: Vec<u8>,
+    writes: Writes,
+}
+
+impl TableWriter {
+    pub(crate) fn new(shelf: &Arc<Shelf>, layer: u64, table: usize) -> Self {
+        let page_bytes = if table == ROWS { ROW_PAGE_BYTES } else { STORE_PAGE_BYTES };
+        let (page, reach, last_item, fences, writes) = Default::default();
+        Self {
+            table: Table::new(shelf, layer, table, Extent::default()),
+            page_bytes,
+            page,
+            reach,
+            last_item,
+            fences,
+            writes,
+        }
+    }
+
+    /// They must come in order.
+    #[inline]
+    pub(crate) fn push(&mut self, item: &Item) -> Result<(), StoreError> {
+        let extent = &mut self.table.extent;
+        extent.items += 1;
+        extent.key_bytes += item.low.len() as u64;
+        extent.value_bytes += item.values.len() as u64;
+        if !item.is_point() && item.high > &self.reach[..] {
+            item.high.clone_into(&mut self.reach);
+        }
+        self.last_item = self.page.len();
+        item.write(&mut self.page);
+        if self.page.len() >= self.page_bytes { self.end_page(false) } else { Ok(()) }
+    }
+
+    fn end_page(&mut self, is_last: bool) -> Result<(), StoreError> {
+        if let Some((first, last)) = Option::zip(items(&self.page).next(), items(&self.page[self.last_item..]).next()) {
+            let fence = Item { high: last.high.max(&self.reach), ..Item::of_key(first.low, 0, &[]) };
+            fence.write(&mut self.fences);
+            self.writes.put(&self.table.key(Part::Pages, self.table.extent.pages), &self.page);
+            let extent = &mut self.table.extent;
+            extent.pages += 1;
+            extent.bytes += self.page.len() as u64;
+            extent.fence_bytes += (fence.low.len() + fence.high.len()) as u64;
+        }
+        self.page.clear();
+        self.reach.clear();
+        self.last_item = 0;
+        if self.fences.len() >= if is_last { 1 } else { FENCE_PAGE_BYTES } {
+            self.writes.put(&self.table.key(Part::Fences, self.table.extent.fence_pages), &self.fences);
+            self.table.extent.fence_pages += 1;
+            self.fences.clear();
+        }
+        if is_last || self.writes.bytes() >= WRITE_BYTES {
+            self.table.shelf.database()?.write_unlogged("write_rows", std::mem::take(&mut self.writes))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Table, StoreError> {
+        self.end_page(true).map(|()| self.table)
+    }
+}
