@@ -91,6 +91,20 @@ impl Node {
         matches!(self.value, Value::Scalar(_))
     }
 
+    /// Its content in one line, without the file's spacing, quotes and comments.
+    pub fn outline(&self) -> String {
+        match &self.value {
+            Value::Empty | Value::Reported => String::new(),
+            Value::Scalar(scalar) => format!("{}:{}", scalar.text.len(), scalar.text),
+            Value::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(Self::outline)).join(",")),
+            Value::Map(entries) => {
+                let mut entries = Vec::from_iter(entries.iter().map(|(key, value)| key.outline() + &value.outline()));
+                entries.sort();
+                format!("{{{}}}", entries.join(","))
+            }
+        }
+    }
+
     /// What the word that stands here means.
     pub fn choice<T, const N: usize>(&self, kind: &str, known: [(&str, T); N]) -> Option<T> {
         let words = known.each_ref().map(|(word, _)| *word);

@@ -4,6 +4,8 @@
 //! as LEB128, doubled, plus one where a period follows; and that period's two ends in 8 bytes each.
 
 pub(crate) const ALWAYS: [i64; 2] = [i64::MIN, i64::MAX];
+/// Three short lengths and an id.
+const USUAL_FRAME_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Item<'a> {
@@ -47,6 +49,7 @@ impl<'a> Item<'a> {
     #[inline]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let parts = [self.low, if self.is_point() { &[] } else { self.high }, self.values];
+        out.reserve(parts.iter().map(|part| part.len()).sum::<usize>() + USUAL_FRAME_BYTES);
         parts.iter().for_each(|part| write_number(part.len() as u64, out));
         parts.iter().for_each(|part| out.extend_from_slice(part));
         write_number(self.id << 1 | u64::from(self.period != ALWAYS), out);

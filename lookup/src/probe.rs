@@ -8,10 +8,13 @@ use arrow_select::{interleave::interleave, take::take};
 use millrace_checkpoint::StoreError;
 use roaring::RoaringTreemap;
 
-use crate::item::{depth, items};
+use crate::item::{Item, depth, items};
 use crate::layer::Layer;
 use crate::version::Residents;
 use crate::{Keys, Matching, Repeats, StoreDefinition, Validity, Version};
+
+/// A key that has more than a page of rows is read each time, so that no batch gathers much in memory.
+const MAX_CACHED_BYTES: usize = if cfg!(test) { 150 } else { 4 << 10 };
 
 #[derive(Clone, Copy)]
 pub struct Probes<'a> {
@@ -80,17 +83,24 @@ impl Picks<'_> {
         is_best
     }
 
-    /// The values of an item that is the best so far go to `read`.
-    fn offer_block(&mut self, probe: usize, block: &[u8], source: u32, read: &mut Keys) {
-        let (place, mut best) = (Place { source, row: read.count() as u32 }, None);
-        for item in items(block) {
-            if self.counts(probe, item.period, item.id)
-                && self.offer(probe, depth(item.low, item.high), item.period, item.id, place)
-            {
-                best = Some(item.values);
-            }
+    /// For an item from disk. Its values wait in `read`, under the probe's number, for as long as it is the best.
+    fn offer_item(&mut self, probe: usize, item: &Item, source: u32, read: &mut [Vec<u8>]) {
+        let place = Place { source, row: probe as u32 };
+        if self.counts(probe, item.period, item.id)
+            && self.offer(probe, depth(item.low, item.high), item.period, item.id, place)
+        {
+            item.values.clone_into(&mut read[probe]);
         }
-        best.inspect(|values| read.push(values));
+    }
+
+    /// Makes columns of the values from disk that have won, and points their places there.
+    fn decode(&mut self, source: u32, read: &[Vec<u8>]) -> Result<Vec<ArrayRef>, StoreError> {
+        let mut winners = Keys::default();
+        for (_, place) in self.best.iter_mut().flatten().filter(|(_, place)| place.source == source) {
+            winners.push(&read[place.row as usize]);
+            place.row = winners.count() as u32 - 1;
+        }
+        decode_values(self.store, &winners)
     }
 }
 
@@ -106,7 +116,9 @@ fn without_nulls<'a>(columns: impl Iterator<Item = &'a dyn Array>, rows: &Boolea
 impl Version {
     /// For records. The first one may have to wait while the store is read into memory.
     pub fn probe(&self, store: usize, probes: Probes) -> Result<Found, StoreError> {
-        let (found, usage) = (self.search(store, probes, Some(self.residents(store, None)?))?, self.usage(store));
+        let (residents, usage) = (self.residents(store, None)?, self.usage(store));
+        usage.cache.lock().resize(residents.cache_bytes);
+        let found = self.search(store, probes, Some(residents))?;
         let hits = found.hits.count_set_bits();
         usage.hits.fetch_add(hits as u64, Relaxed);
         usage.misses.fetch_add((probes.wanted.count_set_bits() - hits) as u64, Relaxed);
@@ -129,24 +141,21 @@ impl Version {
             best: vec![None; rows.len()],
         };
         let mut sources: Vec<&[ArrayRef]> = Vec::new();
-        for resident in residents.into_iter().flatten().flatten() {
+        for resident in residents.into_iter().flat_map(|residents| &residents.tables).flatten() {
             resident.probe(&keys, sources.len() as u32, &mut picks);
             sources.push(&resident.values);
         }
-        let mut read = Keys::default();
+        let (source, is_all_resident) = (sources.len() as u32, sources.len() == self.layers.len());
+        let mut read = vec![Vec::new(); if is_all_resident { 0 } else { rows.len() }];
         for (at, layer) in self.layers.iter().enumerate() {
-            let source = sources.len() as u32;
-            let mut offer = |probe, block: &[u8]| picks.offer_block(probe, block, source, &mut read);
-            match residents.map(|residents| &residents[at]) {
+            let offer = |probe, item: &Item| picks.offer_item(probe, item, source, &mut read);
+            match residents.map(|residents| &residents.tables[at]) {
                 Some(Some(_)) => {}
                 Some(None) => self.fetch_cached(store, layer, &keys, offer)?,
-                None => {
-                    let blocks = fetch(layer, store, &Vec::from_iter(keys.iter()))?;
-                    blocks.iter().enumerate().for_each(|(probe, block)| offer(probe, block));
-                }
+                None => layer.store(store).overlapping(&Vec::from_iter(keys.iter().map(|key| [key; 2])), offer)?,
             }
         }
-        let read = (read.count() > 0).then(|| decode_values(picks.store, &read)).transpose()?;
+        let read = (!is_all_resident).then(|| picks.decode(source, &read)).transpose()?;
         sources.extend(read.as_deref());
         let places = rows.into_iter().zip(&picks.best).filter_map(|(row, best)| Some((row, best.as_ref()?.1)));
         Ok(gather(picks.store, &sources, places, probes.wanted.len()))
@@ -157,28 +166,31 @@ impl Version {
         store: usize,
         layer: &Layer,
         keys: &Keys,
-        mut offer: impl FnMut(usize, &[u8]),
+        mut offer: impl FnMut(usize, &Item),
     ) -> Result<(), StoreError> {
         let (usage, mut unknown) = (self.usage(store), Vec::new());
         let mut cache = usage.cache.lock();
         for (probe, key) in keys.iter().enumerate() {
-            cache.get(layer.id, key).map_or_else(|| unknown.push(probe), |block| offer(probe, block));
+            cache
+                .get(layer.id, key)
+                .map_or_else(|| unknown.push(probe), |block| items(block).for_each(|item| offer(probe, &item)));
         }
         drop(cache);
         usage.disk_reads.fetch_add(unknown.len() as u64, Relaxed);
-        let blocks = fetch(layer, store, &Vec::from_iter(unknown.iter().map(|probe| keys.get(*probe))))?;
-        unknown.iter().zip(&blocks).for_each(|(probe, block)| offer(*probe, block));
+        let spans = Vec::from_iter(unknown.iter().map(|probe| [keys.get(*probe); 2]));
+        let mut blocks = vec![Vec::new(); spans.len()];
+        layer.store(store).overlapping(&spans, |at, item| {
+            offer(unknown[at], item);
+            if blocks[at].len() <= MAX_CACHED_BYTES {
+                item.write(&mut blocks[at]);
+            }
+        })?;
         let mut cache = usage.cache.lock();
-        unknown.iter().zip(&blocks).for_each(|(probe, block)| cache.put(layer.id, keys.get(*probe), block));
+        for ([key, _], block) in spans.iter().zip(&blocks).filter(|(_, block)| block.len() <= MAX_CACHED_BYTES) {
+            cache.put(layer.id, key, block);
+        }
         Ok(())
     }
-}
-
-/// For each key, a block of the items that cover it at any time.
-fn fetch(layer: &Layer, store: usize, keys: &[&[u8]]) -> Result<Vec<Vec<u8>>, StoreError> {
-    let (spans, mut blocks) = (Vec::from_iter(keys.iter().map(|key| [*key; 2])), vec![Vec::new(); keys.len()]);
-    layer.store(store).overlapping(&spans, |at, item| item.write(&mut blocks[at]))?;
-    Ok(blocks)
 }
 
 fn gather(

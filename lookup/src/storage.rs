@@ -59,7 +59,33 @@ struct Content {
 struct Manifest {
     /// The newest first.
     records: Vec<Record>,
-    source: Option<Digest>,
+    provenance: Provenance,
+}
+
+/// What has been loaded into a segment unasked, so that it is not loaded twice.
+#[derive(Clone, Copy, Default, Encode, Decode)]
+pub struct Provenance {
+    pub source: Option<Sourced>,
+    /// The last command file.
+    pub command: Option<Digest>,
+}
+
+/// The last full load from the segment's own file or query.
+#[derive(Clone, Copy, PartialEq, Encode, Decode)]
+pub struct Sourced {
+    pub content: Digest,
+    /// How it was read.
+    pub recipe: Digest,
+    /// Microseconds since the epoch.
+    pub at: i64,
+}
+
+impl Provenance {
+    /// What this one leaves open stays as it was.
+    #[must_use]
+    pub fn after(self, earlier: Self) -> Self {
+        Self { source: self.source.or(earlier.source), command: self.command.or(earlier.command) }
+    }
 }
 
 /// A version that is to become its segment's current one.
@@ -69,8 +95,7 @@ pub struct Switch<'a> {
     pub action: String,
     pub origin: String,
     pub changes: Changes,
-    /// What the segment's own file or query held, if it comes from there.
-    pub source: Option<Digest>,
+    pub provenance: Provenance,
 }
 
 #[derive(Default)]
@@ -161,9 +186,8 @@ impl LookupStorage {
         self.known.lock().manifests.get(segment).map_or(0, |manifest| manifest.records[0].version)
     }
 
-    /// What its file or query held when it was last loaded from there.
-    pub fn source(&self, segment: &str) -> Option<Digest> {
-        self.known.lock().manifests.get(segment)?.source
+    pub fn provenance(&self, segment: &str) -> Provenance {
+        self.known.lock().manifests.get(segment).map(|manifest| manifest.provenance).unwrap_or_default()
     }
 
     pub(crate) fn served(&self, definition: &Arc<Definition>) -> Arc<Served> {
@@ -209,7 +233,7 @@ impl LookupStorage {
     /// Makes all of them durable, or none. After an error the outcome is unknown until [`Self::reopen`].
     pub fn switch(&self, switches: &[Switch]) -> Result<(), StoreError> {
         let (mut writes, mut manifests) = (Writes::default(), Vec::new());
-        for Switch { version, loaded_at, action, origin, changes, source } in switches {
+        for Switch { version, loaded_at, action, origin, changes, provenance } in switches {
             let Definition { name, history, .. } = version.definition();
             assert_eq!(version.number(), self.current(name) + 1, "versions follow each other");
             let mut manifest = self.known.lock().manifests.get(name).cloned().unwrap_or_default();
@@ -226,7 +250,7 @@ impl LookupStorage {
             manifest.records.insert(0, record);
             manifest.records.truncate(MAX_HISTORY);
             manifest.records.iter_mut().skip(1 + history).for_each(|record| record.content = None);
-            manifest.source = source.or(manifest.source);
+            manifest.provenance = provenance.after(manifest.provenance);
             writes.put(&[MANIFESTS, name.as_bytes()].concat(), &manifest);
             manifests.push((name.clone(), manifest));
         }

@@ -38,8 +38,12 @@ pub(crate) struct Usage {
     pub(crate) cache: Mutex<Cache>,
 }
 
-/// For each layer, a store's table if that is in memory.
-pub(crate) type Residents = Vec<Option<Arc<Resident>>>;
+/// How a store spends its budget.
+pub(crate) struct Residents {
+    /// For each layer, the store's table if that is in memory.
+    pub(crate) tables: Vec<Option<Arc<Resident>>>,
+    pub(crate) cache_bytes: usize,
+}
 
 pub struct Version {
     pub(crate) served: Arc<Served>,
@@ -145,17 +149,16 @@ impl Version {
             let (definition, plan) = (&self.definition().stores[store], self.plan(store));
             let inherited = |layer: &Layer| {
                 let at = earlier?.layers.iter().position(|known| known.id == layer.id)?;
-                earlier?.residents[store].get()?[at].clone()
+                earlier?.residents[store].get()?.tables[at].clone()
             };
             let resident = |(layer, (is_resident, _)): (&Arc<Layer>, &(bool, usize))| match inherited(layer) {
                 _ if !is_resident => layer.store(store).fences().map(|_| None),
                 None => Resident::read(definition, layer.store(store)).map(|resident| Some(Arc::new(resident))),
                 known => Ok(known),
             };
-            let residents = self.layers.iter().zip(&plan).map(resident).collect::<Result<Residents, _>>()?;
+            let tables = self.layers.iter().zip(&plan).map(resident).collect::<Result<Vec<_>, _>>()?;
             let spare = definition.memory.saturating_sub(plan.iter().map(|(_, memory)| memory).sum());
-            self.usage(store).cache.lock().resize(if residents.iter().all(Option::is_some) { 0 } else { spare });
-            Ok(residents)
+            Ok(Residents { cache_bytes: if tables.iter().all(Option::is_some) { 0 } else { spare }, tables })
         })
     }
 

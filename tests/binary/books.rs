@@ -96,7 +96,7 @@ fn a_source_is_silent_until_a_file_comes() {
 fn the_ledger_is_searched_the_same_way_on_the_state_and_through_the_api_and_is_a_stream() {
     let statistics =
         "  statistics: { from: ledger, columns: [unit, file, outcome, of_unit, read, rejected, lookups, outputs] }
-lookups: { notes: { file: notes.csv, key: [id], schema: [id: int], stores: { by_id: { key: [id], values: [id] } } } }";
+lookups: { notes: { file: notes.csv, settle: 0s, key: [id], schema: [id: int], stores: { by_id: { key: [id], values: [id] } } } }";
     let site = Site::new(&format!("{}{statistics}", COPY.replace("rows: {}", "rows: { from: drop }")));
     site.write("notes.csv", "id\n1\n");
     let first = "id,note\n1,a\nx,b\n";

@@ -19,6 +19,7 @@ lookups:
         SELECT id, since, plan, price, active, until FROM ${table} ORDER BY id -- all of them
         ;
     commands: commands
+    settle: 0s
     key: [id, since]
     schema: [id: int, since: date, plan: text, price: 'decimal(6,2)', active: bool, until: timestamp]
     stores: { by_id: { key: [id], valid_from: since, valid_to: until, values: [plan, price, active, until] } }
@@ -68,7 +69,10 @@ fn a_query_is_run_on_its_schedule_and_outlasts_its_database() {
     wait_for("another run", || server.get(CRM)["loaded_at"] != loaded_at);
     assert_eq!(server.get(CRM)["version"], 1, "the same rows give no new version");
     postgres.sql("UPDATE plans SET plan = 'basic' WHERE id = 2");
-    wait_for("the change", || values(2)["plan"] == "basic");
+    wait_for("the change, which other loads do not put off", || {
+        server.call("POST", &format!("{CRM}/delete"), "id,since\n9,\n");
+        values(2)["plan"] == "basic"
+    });
 
     let failure = |said: &str| {
         wait_for(said, || server.get(CRM)["last_error"].as_str().is_some_and(|error| error.contains(said)))
@@ -118,12 +122,14 @@ const COMMANDS: &str = "name: app
 lookups:
   crm:
     commands: &places { directory: cmd, data: data }
+    settle: 0s
     format: { csv: { header: false } }
     key: [id]
     schema: [plan: text, id: int]
     stores: { by_id: { key: [id], values: [plan] } }
   zones:
     commands: *places
+    settle: 0s
     key: [id]
     schema: [id: int]
     stores: { by_id: { key: [id] } }
@@ -163,4 +169,50 @@ fn command_files_load_their_segments_together_and_are_put_away() {
     site.write("cmd/later.cmd", "init;\n");
     site.expect(0, "rerun app.yaml --output again");
     assert!(site.path("cmd/later.cmd").exists(), "a rerun takes no commands");
+}
+
+#[test]
+fn a_command_is_run_once_through_a_crash_and_later_ones_wait_while_it_cannot_be_moved() {
+    let site = Site::new(COMMANDS);
+    site.write("data/crm.csv", "a,1\nb,2\n");
+    site.write("data/zones.csv", "id\n1\n");
+    site.write("cmd/1.cmd", "init;\n");
+    let aborted =
+        site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", "put_command_away.before=abort").output();
+    assert!(aborted.unwrap().status.code().is_none());
+
+    site.write("data/crm.csv", "c,3\n");
+    site.write("cmd/2.cmd", "update;crm\n");
+    std::fs::remove_dir(site.path("cmd/archive")).unwrap();
+    site.write("cmd/archive", "in the way");
+    assert_says(&site.run_once(1, ""), "must wait: cannot move");
+    std::fs::remove_file(site.path("cmd/archive")).unwrap();
+    site.write("cmd/15.cmd", "load;\n");
+    assert_says(&site.run_once(1, ""), "\"15.cmd\" has failed");
+    let status = site.serve("").get(CRM);
+    assert_eq!([&status["version"], &status["rows"]], [2, 3]);
+}
+
+#[test]
+fn a_command_waits_for_its_database_and_one_that_is_rewritten_meanwhile_is_run_too() {
+    let (mut postgres, site) = (database(), Site::new(&QUERY.replace("      every: 100ms\n", "")));
+    site.edit("ORDER BY id", "WHERE pg_advisory_xact_lock_shared(1) IS NOT NULL ORDER BY id");
+    expect_status(0, &mut run(&site, &postgres, "--once"));
+    postgres.stop();
+    site.write("commands/a.cmd", "init;crm\n");
+    assert_says(&expect_status(1, &mut run(&site, &postgres, "--once")), "must wait");
+    postgres.start();
+
+    let sessions = |condition: &str| postgres.sql(&format!("SELECT count(*) FROM pg_stat_activity WHERE {condition}"));
+    let _holder = postgres.begin("SELECT pg_advisory_lock(1), pg_sleep(600)");
+    wait_for("the lock", || sessions("wait_event = 'PgSleep'") == "1\n");
+    let server = site.start(run(&site, &postgres, ""));
+    wait_for("the query", || sessions("wait_event = 'advisory'") == "1\n");
+    assert_eq!(server.app()["state"], "waiting");
+    site.write("commands/crm.del.csv", "id,since\n2,\n");
+    site.write("commands/a.cmd", "delete;crm\n");
+    postgres.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
+    server.wait_state("running");
+    let status = server.get(CRM);
+    assert_eq!([&status["version"], &status["rows"]], [3, 1]);
 }

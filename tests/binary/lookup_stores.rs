@@ -25,6 +25,7 @@ params: {{ memory: 1MiB }}
 lookups:
   table:
     file: table.csv
+    settle: 0s
     {segment}
 sources: {{ drop: {{ files: {{ directory: in, settle: 0s }}, schema: [{schema}] }} }}
 chain: {{ steps: [{steps}] }}
@@ -85,13 +86,34 @@ GOLD,4930123,
 }
 
 #[test]
+fn validity_takes_the_first_and_the_last_date_that_there_is() {
+    let rows = "id,from,last\n1,0001-01-01,2026-03-01\n2,2026-03-01,9999-12-31\n";
+    let input = "id,at\n1,2026-03-01 23:59:59\n1,2026-03-02 00:00:00\n2,9000-01-01 00:00:00\n";
+    for (end, found) in [("last", "false"), ("try(last + INTERVAL '1 day')", "true")] {
+        let segment = format!(
+            "key: [id, from]
+    schema: [id: int, from: date, last: date]
+    stores: {{ by: {{ key: [id], valid_from: from, valid_to: {end}, memory: '${{memory}}' }} }}"
+        );
+        let site = looked_up(
+            &segment,
+            rows,
+            "id: int, at: timestamp",
+            "lookup: { store: table.by, key: [id], at: at, found: is }",
+            input,
+        );
+        assert_eq!(last_column(&site), [found, "false", "true"]);
+    }
+}
+
+#[test]
 fn ranges_include_both_ends_and_may_be_open() {
     let segment = "key: [tier]
     schema: [tier: text, low: 'decimal(6,2)', high: 'decimal(6,2)']
     stores: { by: { range: [low, high], values: [tier], memory: '${memory}' } }";
     let (rows, step) =
         ("tier,low,high\nowing,,-0.01\nsmall,0,10\nlarge,11,\n", "lookup: { store: table.by, key: [n] }");
-    let site = looked_up(segment, rows, "n: int", step, "n\n-500\n0\n10\n11\n9999\n");
+    let site = looked_up(segment, rows, "n: int", step, "n\n-500\n0\n10\n11\n99999\n");
     assert_eq!(last_column(&site), ["owing", "small", "small", "large", "large"]);
     for (row, said) in
         [("x,10,10.5", "line 5: its range overlaps that of line 3"), ("x,10.7,10.5", "line 5: its range ends before")]

@@ -183,9 +183,10 @@ fn changed_stores_are_indexed_from_the_stored_rows() {
     let site = Site::new(APP);
     site.serve("").call("PUT", CRM, "id,plan\n1,a\n2,b\n3,b\n");
     site.edit("stores: { by_id:", "stores: { by_plan: { key: [plan], values: [id] }, by_id:");
-    assert_says(site.serve("").app()["cause"].as_str().unwrap(), "row 3: the key (plan) is the same as in row 2");
+    assert_says(&site.run_once(1, ""), "row 3: the key (plan) is the same as in row 2");
     site.edit("values: [id]", "values: [id], repeats: last");
     let server = site.serve("");
+    wait_for("the new index", || server.get(CRM)["version"] == 2);
     assert_eq!(server.get(&format!("{CRM}/by_plan?key=b")), json!({ "version": 2, "values": { "id": 3 } }));
     server.call("POST", &format!("{CRM}/rollback"), "");
     assert_eq!(server.get(&format!("{CRM}/by_plan?key=a"))["version"], 3);

@@ -93,10 +93,11 @@ fn a_bad_load_names_its_lines_and_changes_nothing() {
 
 #[test]
 fn a_file_is_loaded_only_when_its_content_has_changed() {
-    let site = Site::new(&APP.replace("    key: [id]\n", "    key: [id]\n    file: crm.csv\n"));
+    let site = Site::new(&APP.replace("    key: [id]\n", "    key: [id]\n    file: crm.csv\n    settle: 100ms\n"));
     assert!(site.run_once(1, "").contains("crm.csv"));
     site.write("crm.csv", format!("{HEADER}1,030,1,\n"));
     let server = site.serve("");
+    server.wait_state("running");
     server.call("PATCH", CRM, format!("{HEADER}1,patched,1,\n"));
     server.stop();
 
@@ -114,12 +115,28 @@ fn a_file_is_loaded_only_when_its_content_has_changed() {
 }
 
 #[test]
+fn at_the_start_an_app_waits_for_a_file_that_is_new_or_is_read_in_a_new_way() {
+    let site = Site::new(&APP.replace("    key: [id]\n", "    key: [id]\n    file: crm.csv\n    settle: 0s\n"));
+    site.write("crm.csv", format!("{HEADER}1,-,1,\n"));
+    site.run_once(0, "");
+    site.edit("area: text", "area: { type: text, null_if: '-' }");
+    site.edit("settle: 0s\n", "settle: 1d\n");
+    site.deliver("a", "id\n1\n");
+    let server = site.serve("");
+    assert_eq!(server.app()["cause"], "the segment `crm` is being loaded");
+    server.stop();
+    site.edit("settle: 1d", "settle: 0s");
+    site.serve("").wait_committed(1);
+    assert_eq!(site.rows("rows"), ["1,"]);
+}
+
+#[test]
 fn a_segment_whose_columns_have_changed_must_be_loaded_again() {
     let site = Site::new(APP);
     site.serve("").call("PUT", CRM, format!("{HEADER}1,030,1,\n"));
     site.edit("number: text", "number: int");
     let server = site.serve("");
-    assert!(server.app()["cause"].as_str().unwrap().contains("no column `number` of this type"));
+    wait_for("the cause", || server.app()["cause"].as_str().unwrap().contains("no column `number` of this type"));
     assert_eq!(server.call("PUT", CRM, format!("{HEADER}1,030,1,\n"))["version"], 2);
     server.wait_state("running");
 }

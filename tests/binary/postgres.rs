@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
-use crate::site::{expect_status, wait_for};
+use crate::site::{Owned, expect_status, wait_for};
 
 pub(crate) const PASSWORD: &str = "only for@this test";
 /// PostgreSQL refuses to run as root.
@@ -80,6 +80,13 @@ impl Postgres {
 
     pub(crate) fn certificate(&self) -> PathBuf {
         self.root.path().join("cert")
+    }
+
+    /// Does not wait for them to end.
+    pub(crate) fn begin(&self, statements: &str) -> Owned {
+        Owned(
+            self.program("psql").args(["-Xc", statements]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
+        )
     }
 
     #[track_caller]

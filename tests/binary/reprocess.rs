@@ -9,8 +9,8 @@ use crate::site::{Site, assert_says};
 /// A record can be refused in the chain, after `once` has stored its key, and on one branch of two.
 const RATING: &str = "name: app
 lookups:
-  plans: { file: plans.csv, key: [who], schema: [who: text, plan: text], stores: { by_who: { key: [who], values: [plan] } } }
-  prices: { file: prices.csv, key: [plan], schema: [plan: text, price: int], stores: { by_plan: { key: [plan], values: [price] } } }
+  plans: { file: plans.csv, settle: 0s, key: [who], schema: [who: text, plan: text], stores: { by_who: { key: [who], values: [plan] } } }
+  prices: { file: prices.csv, settle: 0s, key: [plan], schema: [plan: text, price: int], stores: { by_plan: { key: [plan], values: [price] } } }
 sources:
   drop:
     files: { directory: in, settle: 0s }

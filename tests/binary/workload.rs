@@ -11,11 +11,13 @@ params: { chains: 2, groups: 1 }
 lookups:
   crm:
     file: crm.csv
+    settle: 0s
     key: [imsi]
     schema: [imsi: text, customer: int]
     stores: { by_imsi: { key: [imsi], values: [customer] } }
   tariff:
     file: tariff.csv
+    settle: 0s
     key: [prefix]
     schema: [prefix: text, rate: 'decimal(6,2)']
     stores: { by_prefix: { prefix: prefix, values: [rate] } }

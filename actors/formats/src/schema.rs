@@ -99,6 +99,15 @@ impl NamedSchemas {
         Self(entries.to_vec())
     }
 
+    /// What the options `format`, `schema` and `layout` say, to tell whether any of them has been edited.
+    pub fn outline(&self, options: Fields) -> Vec<Option<String>> {
+        let is_named = |(name, _): &&(Node, Node)| {
+            name.text().zip(options.get("schema")).is_some_and(|(name, schema)| schema.is(name))
+        };
+        let schema = self.0.iter().find(is_named).map(|(_, list)| list).or(options.get("schema"));
+        [options.get("format"), schema, options.get("layout")].map(|node| node.map(Node::outline)).into()
+    }
+
     /// Reads the options `schema` and `layout`, and gives each field's place in the app file too.
     pub(crate) fn declared(&self, options: Fields) -> Option<(Schema, Vec<Node>)> {
         let (declared, names) = (options.required("schema")?, self.0.iter().filter_map(|(name, _)| name.text()));

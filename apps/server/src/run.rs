@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use millrace_runtime::{App, Options, Server, Task, check_state};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tracing::Level;
 
 use crate::api::Api;
@@ -113,6 +114,27 @@ pub(crate) fn once(apps: Vec<App>, state: &Path, options: &Options, api: Option<
     Ok(Done { failed_files, was_interrupted: server.is_shut_down() })
 }
 
+/// Tells of the first SIGTERM or SIGINT. It has its own thread, so that the second works whatever else is busy.
+fn watch_signals() -> std::io::Result<oneshot::Receiver<()>> {
+    let (runtime, (stop, stopped)) =
+        (tokio::runtime::Builder::new_current_thread().enable_io().build()?, oneshot::channel());
+    let listen = |kind| {
+        let _within = runtime.enter();
+        signal(kind)
+    };
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let watch = async move {
+        let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        next_signal().await;
+        tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");
+        let _ = stop.send(());
+        next_signal().await;
+        // As safe as kill -9, and an actor that hangs would block an orderly way out.
+        std::process::exit(1);
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch)).map(|_| stopped)
+}
+
 /// Runs until the apps have finished or are shut down. `opened` gets the server and the API's address first.
 pub(crate) fn serve(
     apps: Vec<App>,
@@ -123,21 +145,16 @@ pub(crate) fn serve(
 ) -> Result<Arc<Server>, Failure> {
     actix::System::new().block_on(async {
         // From here on a signal waits for the server, rather than killing it.
-        let mut terminate = signal(SignalKind::terminate()).map_err(Failure::cannot("listen for signals"))?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::cannot("listen for signals"))?;
+        let stopped = watch_signals().map_err(Failure::cannot("listen for signals"))?;
         let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::cannot("listen for signals"))?;
         let (server, running) = Server::open(apps, state, options)?;
         let listening = api.map(|api| api.listen(server.clone())).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
 
-        let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         let signals = async {
-            next_signal().await;
-            tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");
+            let _ = stopped.await;
             server.shut_down();
-            next_signal().await;
-            // As safe as kill -9, and an actor that hangs would block an orderly way out.
-            std::process::exit(1);
+            std::future::pending().await
         };
         let reloads = async {
             loop {

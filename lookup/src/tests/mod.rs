@@ -88,8 +88,8 @@ impl Segment {
     }
 
     fn switch(&self, version: &Version) {
-        let (action, origin, changes) = Default::default();
-        self.storage.switch(&[Switch { version, loaded_at: 0, action, origin, changes, source: None }]).unwrap();
+        let (action, origin, changes, provenance) = Default::default();
+        self.storage.switch(&[Switch { version, loaded_at: 0, action, origin, changes, provenance }]).unwrap();
     }
 
     fn version(&self, number: u64) -> Option<Version> {

@@ -61,6 +61,11 @@ pub fn zone_named(name: &str) -> Option<TimeZone> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown() && !name.eq_ignore_ascii_case("localtime"))
 }
 
+/// Its name, or else its fixed offset.
+pub fn zone_name(zone: &TimeZone) -> String {
+    zone.iana_name().map_or_else(|| zone.to_offset(jiff::Timestamp::UNIX_EPOCH).to_string(), str::to_owned)
+}
+
 pub fn read_zone(node: &Node) -> Option<TimeZone> {
     let name = node.text()?;
     zone_named(name).or_else(|| {

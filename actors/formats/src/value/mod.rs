@@ -17,7 +17,7 @@ pub use coding::{bcd, tbcd};
 pub(crate) use column::Reason;
 pub use column::parse_column;
 pub(crate) use column::{Spelling, parse_field};
-pub use local::{LocalTime, read_zone, zone_named};
+pub use local::{LocalTime, read_zone, zone_name, zone_named};
 pub(crate) use marks::Marks;
 pub use number::power_of_ten;
 pub use print::Printer;

@@ -99,12 +99,6 @@ impl Expression {
         Some((name, Some(Self { root, text: sql.normalised() })))
     }
 
-    /// Of a date or a timestamp.
-    pub(crate) fn into_timestamp(self, zone: &TimeZone) -> Self {
-        let Ok(root) = types::convert(self.root, Type::Timestamp, zone) else { unreachable!("it is a time") };
-        Self { root, ..self }
-    }
-
     pub(crate) fn is_field(&self) -> bool {
         matches!(self.root.kind, Kind::Field(_))
     }

@@ -1,10 +1,13 @@
 //! One store: how its keys come from a segment's rows, and what a probe must bring.
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::Date32Type;
 use arrow_array::{ArrayRef, TimestampMicrosecondArray};
 use arrow_buffer::BooleanBuffer;
+use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, all};
-use millrace_formats::{Field, Schema, Type};
+use millrace_formats::value::{DAY_MICROS, from_local, zone_name};
+use millrace_formats::{Field, MAX_PRECISION, Schema, Type};
 use millrace_lookup::{Matching, Repeats, StoreDefinition, StoreRows, Validity};
 
 use super::{network, read_repeats};
@@ -18,9 +21,10 @@ const MEMORY: std::ops::RangeInclusive<usize> = 0..=16 << 40;
 pub struct Store {
     exact: Vec<Expression>,
     span: Option<Span>,
-    /// The field that a row's validity starts with, and that field as a time.
+    /// The field that a row's validity starts with, by position and as an expression.
     start: Option<(usize, Expression)>,
     end: Option<Expression>,
+    zone: TimeZone,
     /// The fields that a lookup adds.
     pub values: Vec<usize>,
     /// What a probe consists of.
@@ -67,9 +71,25 @@ fn is_time(ty: Type) -> bool {
     matches!(ty, Type::Date | Type::Timestamp)
 }
 
-/// A date is its first moment in the app's zone.
 fn read_time(node: &Node, scope: Scope) -> Option<Expression> {
-    read_typed(node, scope, is_time, "validity is a date or a timestamp").map(|time| time.into_timestamp(scope.zone))
+    read_typed(node, scope, is_time, "validity is a date or a timestamp")
+}
+
+/// A date is its first moment in the zone. Unlike a cast, this also takes the first and last dates that there are.
+fn moments(times: &ArrayRef, zone: &TimeZone) -> TimestampMicrosecondArray {
+    let midnight = |days: i32| from_local(i64::from(days) * DAY_MICROS, zone);
+    match times.as_primitive_opt::<Date32Type>() {
+        Some(dates) => dates.iter().map(|days| days.map(midnight)).collect(),
+        None => times.as_primitive().clone(),
+    }
+}
+
+/// A probe may have more digits than the field that it is compared with.
+fn probe_field(name: &str, ty: Type) -> Field {
+    match ty {
+        Type::Decimal { scale, .. } => Field::new(name, Type::Decimal { precision: MAX_PRECISION, scale }),
+        _ => Field::new(name, ty),
+    }
 }
 
 impl Span {
@@ -138,11 +158,11 @@ impl Store {
 
         let probed = span.as_ref().map(|span| match span.parts() {
             ("prefix", _, [prefix]) => Field::new(prefix.text(), Type::Text),
-            (kind, _, ends) => Field::new(&format!("{kind}({})", texts(ends)), ends[0].ty()),
+            (kind, _, ends) => probe_field(&format!("{kind}({})", texts(ends)), ends[0].ty()),
         });
         let key =
-            Schema { fields: exact.iter().map(|entry| Field::new(entry.text(), entry.ty())).chain(probed).collect() };
-        let store = Self { exact, span, start: start?, end: end?, values: values?, key };
+            Schema { fields: exact.iter().map(|entry| probe_field(entry.text(), entry.ty())).chain(probed).collect() };
+        let store = Self { exact, span, start: start?, end: end?, values: values?, key, zone: scope.zone.clone() };
         let definition = StoreDefinition {
             name: name?.to_owned(),
             matching: store.span.as_ref().map_or(Matching::Exact, |span| span.parts().1),
@@ -164,12 +184,8 @@ impl Store {
         let period = || self.start.iter().map(|(_, start)| start).chain(&self.end);
         let is_computed = self.exact.iter().chain(span).chain(period()).any(|part| !part.is_field());
         let has_times = scope.stream.schema.fields.iter().chain(&self.key.fields).any(|field| is_time(field.ty));
-        let zone = (is_computed && has_times || period().any(|end| !end.is_field())).then(|| {
-            scope
-                .zone
-                .iana_name()
-                .map_or_else(|| scope.zone.to_offset(jiff::Timestamp::UNIX_EPOCH).to_string(), str::to_owned)
-        });
+        let zone =
+            (is_computed && has_times || period().any(|end| end.ty() == Type::Date)).then(|| zone_name(&self.zone));
         let (key, span, period) = (texts(&self.exact), texts(span), Vec::from_iter(period().map(Expression::text)));
         let (values, is_unique) = (&self.values, repeats == Repeats::Fail);
         format!("key [{key}] {kind} [{span}] valid {period:?} values {values:?} unique {is_unique} zone {zone:?}")
@@ -195,7 +211,7 @@ impl Store {
         let mut value = |expression: &Expression| expression.evaluate(columns, &all, errors);
         let mut key = Vec::from_iter(self.exact.iter().map(&mut value));
         let period = [self.start.as_ref().map(|(_, start)| start), self.end.as_ref()];
-        let period = period.map(|end| end.map(|end| TimestampMicrosecondArray::clone(value(end).as_primitive())));
+        let period = period.map(|end| end.map(|end| moments(&value(end), &self.zone)));
         let ends = match &self.span {
             None => None,
             Some(Span::Prefix(prefix)) => {

@@ -28,7 +28,7 @@ use crate::{audit, lookup_manager};
 
 pub(crate) use file_name::{FileName, Naming};
 pub(crate) use intake::{Directory, FileOrder, Handling, Intake};
-pub(crate) use segment::SegmentPlan;
+pub(crate) use segment::{CommandPlaces, SegmentPlan};
 pub(crate) use sink::{REJECTED, SinkPlan};
 use source::Setting;
 pub(crate) use source::Source;

@@ -1,9 +1,12 @@
 //! An entry of `lookups`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use millrace_checkpoint::Digest;
 use millrace_config::Node;
+use millrace_formats::value::zone_name;
 use millrace_formats::{Feed, Type};
 use millrace_operators::Segment;
 
@@ -11,7 +14,8 @@ use super::same_path;
 use super::source::Setting;
 use crate::lookup_manager::PostgresQuery;
 
-const OPTIONS: [&str; 4] = ["file", "postgres", "commands", "max_shrink_percent"];
+const OPTIONS: [&str; 5] = ["file", "postgres", "commands", "settle", "max_shrink_percent"];
+const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct SegmentPlan {
@@ -21,6 +25,10 @@ pub(crate) struct SegmentPlan {
     pub(crate) file: Option<PathBuf>,
     pub(crate) postgres: Option<PostgresQuery>,
     pub(crate) commands: Option<CommandPlaces>,
+    /// How long its file or a command file must stay unchanged before it is read.
+    pub(crate) settle: Duration,
+    /// Stands for how its file or query is read. With another one, the same content is loaded again.
+    pub(crate) recipe: Digest,
     /// How much of its rows a load may take away without `force`. It may never take all.
     pub(crate) max_shrink_percent: u64,
     /// For times without an offset.
@@ -47,6 +55,10 @@ impl CommandPlaces {
     }
 }
 
+fn has_times(segment: &Segment) -> bool {
+    segment.schema.fields.iter().any(|field| field.ty == Type::Timestamp)
+}
+
 impl SegmentPlan {
     pub(super) fn read(name: &Node, node: &Node, Setting { directory, zone, schemas }: Setting) -> Option<Self> {
         let options = node.fields(&[&OPTIONS[..], &Segment::OPTIONS, &Feed::PLAIN_OPTIONS].concat())?;
@@ -56,10 +68,20 @@ impl SegmentPlan {
             None => PostgresQuery::read(postgres),
         });
         let commands = options.optional("commands", |commands| CommandPlaces::read(commands, directory));
+        let settle = options.or("settle", DEFAULT_SETTLE, Node::duration);
         let max_shrink_percent = options.or("max_shrink_percent", 100, |percent| percent.count(0..=100));
         let (name, feed) = (name.name(), Feed::read(options, schemas, directory, zone)?);
         let segment = Segment::read(name?, feed.types().next()?.clone(), zone, options)?;
+        let (has_times, query) = (has_times(&segment), postgres.as_ref().and_then(|query| Some(&query.as_ref()?.sql)));
+        let recipe = (
+            schemas.outline(options),
+            options.get("repeats").and_then(Node::text),
+            query,
+            has_times.then(|| zone_name(zone)),
+        );
         Some(Self {
+            recipe: blake3::hash(serde_json::json!(recipe).to_string().as_bytes()).into(),
+            settle: settle?,
             segment,
             feed,
             file: file?,
@@ -77,20 +99,20 @@ impl SegmentPlan {
     /// What keeps two apps that declare this segment from sharing it.
     pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
         let (mine, its) = (&self.segment.definition, &other.segment.definition);
-        let has_times = self.segment.schema.fields.iter().any(|field| field.ty == Type::Timestamp);
         let same_paths = |paths: fn(&Self) -> Vec<&PathBuf>| {
             let (mine, its) = (paths(self), paths(other));
             mine.len() == its.len() && mine.iter().zip(its).all(|(mine, its)| same_path(mine, its))
         };
         let parts = [
             ("`schema` or `format`", self.feed.is_like(&other.feed)),
-            ("`timezone`", !has_times || self.zone == other.zone),
+            ("`timezone`", !has_times(&self.segment) || self.zone == other.zone),
             ("`key`", mine.identity == its.identity),
             ("`stores`, or the `timezone` of their times", mine.stores == its.stores),
             ("`repeats` or `history`", mine == its),
             ("`file`", same_paths(|plan| Vec::from_iter(&plan.file))),
             ("`postgres`", self.postgres == other.postgres),
             ("`commands`", same_paths(|plan| plan.commands.iter().flat_map(|at| [&at.directory, &at.data]).collect())),
+            ("`settle`", self.settle == other.settle),
             ("`max_shrink_percent`", self.max_shrink_percent == other.max_shrink_percent),
         ];
         parts.into_iter().find(|(_, is_same)| !is_same).map(|(what, _)| what)

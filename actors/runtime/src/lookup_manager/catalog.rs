@@ -7,8 +7,10 @@ use millrace_config::suggestion;
 use millrace_lookup::{LookupStorage, Record, Version};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
+use tokio::sync::Semaphore;
 
 use super::LookupError;
+use super::reading::MAX_EXPORTS;
 use crate::app::SegmentPlan;
 use crate::{App, clock};
 
@@ -17,6 +19,7 @@ pub(crate) struct Catalog {
     pub(super) segments: Vec<Slot>,
     /// Segments that switch together are never pinned apart.
     pub(super) switching: RwLock<()>,
+    pub(super) exports: Arc<Semaphore>,
 }
 
 pub(super) struct Slot {
@@ -29,10 +32,10 @@ pub(super) struct Content {
     pub(super) version: Option<Arc<Version>>,
     /// When it was last loaded, or its query was found to give the same. In microseconds since the epoch.
     pub(super) fresh_at: Option<i64>,
-    /// Why its stored rows, its file, its query or a command file cannot be used.
-    pub(super) problem: Option<String>,
+    /// Whether apps must wait for a load that was due at the start.
+    pub(super) is_held_back: bool,
     /// Why the last load was refused, unless one has been made since.
-    pub(super) refusal: Option<String>,
+    pub(super) last_error: Option<String>,
     pub(super) refused_loads: u64,
     pub(super) loading: Option<Loading>,
 }
@@ -100,7 +103,7 @@ impl Slot {
     }
 
     fn status(&self) -> SegmentStatus {
-        let Content { version, fresh_at, problem, refusal, refused_loads, loading } = self.content.lock().clone();
+        let Content { version, fresh_at, last_error, refused_loads, loading, .. } = self.content.lock().clone();
         let store = |(at, store): (usize, &millrace_lookup::StoreDefinition)| {
             let millrace_lookup::StoreStatus { rows, bytes, is_resident, memory_bytes, hits, misses, disk_reads } =
                 version.as_ref().map(|version| version.store_status(at)).unwrap_or_default();
@@ -123,7 +126,7 @@ impl Slot {
             loaded_at: fresh_at.map(clock::text),
             age: fresh_at.map(clock::since).unwrap_or_default(),
             refused_loads,
-            last_error: problem.or(refusal),
+            last_error,
             loading,
             stores: self.plan.segment.definition.stores.iter().enumerate().map(store).collect(),
             history: None,
@@ -140,7 +143,7 @@ impl Catalog {
                 segments.push(Slot { plan: plan.clone(), content: Mutex::default() });
             }
         }
-        Self { storage, segments, switching: RwLock::default() }
+        Self { storage, segments, switching: RwLock::default(), exports: Arc::new(Semaphore::new(MAX_EXPORTS)) }
     }
 
     pub(super) fn slot(&self, segment: &str) -> Result<&Slot, LookupError> {
@@ -163,26 +166,19 @@ impl Catalog {
         let (mut versions, mut missing, _steady) = (Vec::new(), Vec::new(), self.switching.read());
         for (plan, name) in app.segments.iter().map(|plan| (plan, plan.name())) {
             let content = self.slot(name).map_err(|error| error.to_string())?.content.lock();
-            match (&content.version, &content.problem) {
-                (Some(version), _) => versions.push(version.clone()),
-                (None, Some(problem)) => missing.push(format!("the segment `{name}` cannot be used: {problem}")),
-                (None, None) if plan.postgres.is_some() => {
-                    missing.push(format!("the segment `{name}` awaits its query"))
+            let why = match (&content.version, &content.last_error) {
+                _ if content.is_held_back => "is being loaded".to_owned(),
+                (Some(version), _) => {
+                    versions.push(version.clone());
+                    continue;
                 }
-                (None, None) => {
-                    missing.push(format!("the segment `{name}` has not been loaded: PUT /v1/lookups/{name}"))
-                }
-            }
+                (None, Some(error)) => format!("cannot be used: {error}"),
+                (None, None) if plan.postgres.is_some() => "awaits its query".to_owned(),
+                (None, None) => format!("has not been loaded: PUT /v1/lookups/{name}"),
+            };
+            missing.push(format!("the segment `{name}` {why}"));
         }
         if missing.is_empty() { Ok(versions) } else { Err(missing.join("; ")) }
-    }
-
-    /// What is wrong with any segment's stored rows, or with where it gets new ones.
-    pub(crate) fn problems(&self) -> Vec<String> {
-        let problem = |slot: &Slot| {
-            Some(format!("the segment `{}`: {}", slot.plan.name(), slot.content.lock().problem.as_ref()?))
-        };
-        self.segments.iter().filter_map(problem).collect()
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = SegmentStatus> {

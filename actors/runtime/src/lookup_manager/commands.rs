@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use millrace_checkpoint::{StoreError, durable};
+use millrace_checkpoint::{Digest, StoreError, durable};
 use millrace_config::suggestion;
 use millrace_formats::value::excerpt;
 
 use super::catalog::Slot;
-use super::keeper::{Keeper, refuse};
-use super::sources::{SETTLE, read_file};
+use super::keeper::Keeper;
+use super::sources::{RETRY, read_file};
 use super::{Load, LoadKind, LoadPart, LookupError, Pulse, Rows, SegmentChange};
-use crate::app::same_path;
+use crate::app::{CommandPlaces, same_path};
 use crate::clock;
 use crate::fault::{Doing, Fault};
 use crate::files::identity::{Stat, if_present};
@@ -22,6 +22,8 @@ use crate::files::inbox::Sighting;
 use crate::files::{ensure_directory, ensure_path, paths, rename_unless_taken, sync_directory};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Each holds a file open until all have been read.
+const MAX_COMMANDS: usize = 256;
 
 #[derive(Debug, PartialEq)]
 struct Command<'a> {
@@ -46,7 +48,11 @@ fn parse(text: &str) -> Result<Vec<Command<'_>>, String> {
         let wants_file = bare.is_some() || kind == LoadKind::Delete;
         commands.push(Command { line, kind, wants_file, segment: segment.trim_end_matches(';').trim() });
     }
-    if commands.is_empty() { Err("it has no command".into()) } else { Ok(commands) }
+    match commands.len() {
+        0 => Err("it has no command".into()),
+        1..=MAX_COMMANDS => Ok(commands),
+        _ => Err(format!("it has more than {MAX_COMMANDS} commands")),
+    }
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
@@ -83,98 +89,139 @@ fn segments_of<'a>(command: &Command, slots: &[&'a Slot]) -> Result<Vec<&'a Slot
 /// One directory of command files.
 pub(super) struct Commands {
     directory: PathBuf,
+    settle: Duration,
     /// Each file as last seen, and where it belongs once it has been run.
     seen: BTreeMap<PathBuf, (Sighting, Option<&'static str>)>,
-    /// What was last logged, so that it is logged once.
-    trouble: Option<String>,
+    /// After trouble that may pass. The later files wait too, since their order matters.
+    retry_at: Option<Instant>,
+    /// The last thing that has gone wrong.
+    pub(super) failure: Option<String>,
 }
 
 impl Commands {
     pub(super) fn of(keeper: &Keeper) -> Result<Vec<Self>, Fault> {
         let mut all: Vec<Self> = Vec::new();
-        for places in keeper.catalog.segments.iter().filter_map(|slot| slot.plan.commands.as_ref()) {
-            if all.iter().all(|known| !same_path(&known.directory, &places.directory)) {
-                ensure_path(&places.directory)?;
-                all.push(Self { directory: places.directory.clone(), seen: BTreeMap::new(), trouble: None });
+        for slot in &keeper.catalog.segments {
+            let (Some(CommandPlaces { directory, .. }), settle) = (slot.plan.commands.clone(), slot.plan.settle) else {
+                continue;
+            };
+            if let Some(known) = all.iter_mut().find(|known| known.serves(slot)) {
+                known.settle = known.settle.max(settle);
+            } else {
+                ensure_path(&directory)?;
+                all.push(Self { directory, settle, seen: BTreeMap::new(), retry_at: None, failure: None });
             }
         }
-        Ok(all)
+        all.iter_mut().try_for_each(Self::list).map(|()| all)
     }
 
-    /// Runs the files that are there, in name order. `is_start` does not wait for them to settle.
-    pub(super) fn look(&mut self, keeper: &Keeper, is_start: bool, pulse: Pulse) -> Result<(), StoreError> {
-        let mut trouble = self
-            .list(if is_start { Duration::ZERO } else { SETTLE })
-            .err()
-            .map(|error| format!("cannot list {}: {error}", self.directory.display()));
-        for (path, (sighting, shelf)) in &mut self.seen {
-            if !sighting.time_left().is_zero() {
-                break;
+    fn serves(&self, slot: &Slot) -> bool {
+        slot.plan.commands.as_ref().is_some_and(|places| same_path(&places.directory, &self.directory))
+    }
+
+    /// Whether files wait that have not been tried yet.
+    pub(super) fn is_pending_for(&self, slot: &Slot) -> bool {
+        !self.seen.is_empty() && self.retry_at.is_none() && self.serves(slot)
+    }
+
+    /// Runs the files that have settled, in name order.
+    pub(super) fn look(&mut self, keeper: &Keeper, pulse: Pulse) -> Result<(), StoreError> {
+        self.retry_at.take_if(|at| *at <= Instant::now());
+        match self.retry_at.map_or_else(|| self.run_all(keeper, pulse), |_| Ok(())) {
+            Err(LookupError::Storage(error)) => return Err(error),
+            Ok(()) | Err(LookupError::Interrupted) => {}
+            Err(trouble) => {
+                self.report(keeper, format!("the command files in {} must wait: {trouble}", self.directory.display()));
+                self.retry_at = Some(Instant::now() + RETRY);
             }
-            *shelf = shelf.map_or_else(|| run(keeper, &self.directory, path, pulse), |done| Ok(Some(done)))?;
-            let Some(shelf) = shelf else { break };
-            trouble = trouble.or(put_away(path, &self.directory, shelf).err().map(|fault| fault.to_string()));
         }
-        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != self.trouble) {
-            tracing::warn!("command files: {trouble}");
-        }
-        self.trouble = trouble;
         Ok(())
     }
 
-    fn list(&mut self, settle: Duration) -> io::Result<()> {
+    fn report(&mut self, keeper: &Keeper, failure: String) {
+        tracing::error!("{failure}");
+        for slot in keeper.catalog.segments.iter().filter(|slot| self.serves(slot)) {
+            slot.content.lock().last_error = Some(failure.clone());
+        }
+        self.failure = Some(failure);
+    }
+
+    fn run_all(&mut self, keeper: &Keeper, pulse: Pulse) -> Result<(), LookupError> {
+        let trouble = |fault: Fault| LookupError::Unavailable(fault.to_string());
+        self.list().map_err(trouble)?;
+        while let Some((path, &(sighting, shelf))) = self.seen.first_key_value()
+            && sighting.time_left().is_zero()
+        {
+            let path = path.clone();
+            let shelf = match shelf
+                .map_or_else(|| self.run(keeper, &path, sighting.stat, pulse).map(|()| paths::ARCHIVE), Ok)
+            {
+                Ok(shelf) => shelf,
+                Err(error @ (LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_))) => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    self.report(
+                        keeper,
+                        format!("the command file {:?} has failed: {error}", path.file_name().unwrap_or_default()),
+                    );
+                    paths::FAILED
+                }
+            };
+            self.seen.insert(path.clone(), (sighting, Some(shelf)));
+            // A script may have written its next command under the same name meanwhile.
+            if path.metadata().is_ok_and(|now| Stat::of(&now) == sighting.stat) {
+                put_away(&path, &self.directory, shelf).map_err(trouble)?;
+            }
+            self.list().map_err(trouble)?;
+        }
+        Ok(())
+    }
+
+    fn list(&mut self) -> Result<(), Fault> {
         let mut seen = BTreeMap::new();
-        for entry in fs::read_dir(&self.directory)? {
-            let path = entry?.path();
+        for entry in fs::read_dir(&self.directory).doing("list", &self.directory)? {
+            let path = entry.doing("list", &self.directory)?.path();
             let is_command = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("cmd"))
                 && !paths::is_left_alone(path.file_name().unwrap_or_default());
-            let metadata = if is_command { if_present(path.metadata())? } else { None };
+            let metadata = if is_command { if_present(path.metadata()).doing("look at", &path)? } else { None };
             let Some(stat) = metadata.filter(fs::Metadata::is_file).as_ref().map(Stat::of) else { continue };
             let earlier = self.seen.get(&path);
             let shelf = earlier.filter(|(sighting, _)| sighting.stat == stat).and_then(|(_, shelf)| *shelf);
-            seen.insert(path, (Sighting::new(stat, earlier.map(|(sighting, _)| *sighting), settle), shelf));
+            seen.insert(path, (Sighting::new(stat, earlier.map(|(sighting, _)| *sighting), self.settle), shelf));
         }
         self.seen = seen;
         Ok(())
     }
-}
 
-/// Returns where the file belongs now, or `None` if it was interrupted.
-fn run(keeper: &Keeper, directory: &Path, path: &Path, pulse: Pulse) -> Result<Option<&'static str>, StoreError> {
-    let listens =
-        |slot: &&Slot| slot.plan.commands.as_ref().is_some_and(|places| same_path(&places.directory, directory));
-    let (slots, name) =
-        (Vec::from_iter(keeper.catalog.segments.iter().filter(listens)), path.file_name().unwrap_or_default());
-    let (outcome, blamed) = match gather(keeper, &slots, path, pulse) {
-        Ok(parts) => {
-            let named = slots
-                .iter()
-                .copied()
-                .filter(|slot| parts.iter().any(|part| part.segment == slot.plan.name()))
-                .collect();
-            (keeper.load(&Load { parts, ..Load::default() }, pulse).map(drop), named)
+    /// The switch records which file it came from, so one that a crash has left behind is not run twice.
+    fn run(&self, keeper: &Keeper, path: &Path, stat: Stat, pulse: Pulse) -> Result<(), LookupError> {
+        let slots = Vec::from_iter(keeper.catalog.segments.iter().filter(|slot| self.serves(slot)));
+        let identity = [
+            &stat.inode.to_le_bytes()[..],
+            &stat.changed_at.to_le_bytes(),
+            path.file_name().unwrap_or_default().as_encoded_bytes(),
+        ];
+        let identity = blake3::hash(&identity.concat()).into();
+        if slots.iter().any(|slot| keeper.catalog.storage.provenance(slot.plan.name()).command == Some(identity)) {
+            return Ok(());
         }
-        Err(LookupError::Interrupted) => return Ok(None),
-        Err(error) => {
-            slots.iter().for_each(|slot| refuse(slot, error.to_string()));
-            (Err(error), slots)
-        }
-    };
-    match outcome {
-        Ok(()) => Ok(Some(paths::ARCHIVE)),
-        Err(LookupError::Interrupted) => Ok(None),
-        Err(LookupError::Storage(error)) => Err(error),
-        Err(error) => {
-            let problem = format!("the command file {name:?} has failed: {error}");
-            tracing::error!("{problem}");
-            blamed.iter().for_each(|slot| slot.content.lock().problem = Some(problem.clone()));
-            Ok(Some(paths::FAILED))
-        }
+        let parts = gather(keeper, &slots, (path, identity), pulse);
+        let parts = parts.inspect_err(|_| slots.iter().for_each(|slot| slot.content.lock().refused_loads += 1))?;
+        keeper.load(&Load { parts, ..Load::default() }, pulse).map(drop)
     }
 }
 
-fn gather(keeper: &Keeper, slots: &[&Slot], path: &Path, pulse: Pulse) -> Result<Vec<LoadPart>, LookupError> {
-    let text = read_text(path).map_err(|error| LookupError::bad_file(error.to_string()))?;
+fn gather(
+    keeper: &Keeper,
+    slots: &[&Slot],
+    (path, identity): (&Path, Digest),
+    pulse: Pulse,
+) -> Result<Vec<LoadPart>, LookupError> {
+    let text = read_text(path).map_err(|error| match error.raw_os_error() {
+        Some(_) => LookupError::Unavailable(format!("{}: {error}", path.display())),
+        None => LookupError::bad_file(error.to_string()),
+    })?;
     let (name, mut parts) = (path.file_name().unwrap_or_default().to_string_lossy(), Vec::new());
     for command in parse(&text).map_err(LookupError::bad_file)? {
         for slot in segments_of(&command, slots).map_err(LookupError::bad_file)? {
@@ -183,7 +230,7 @@ fn gather(keeper: &Keeper, slots: &[&Slot], path: &Path, pulse: Pulse) -> Result
                 (None, query) => query.as_ref().expect("it has no file").start(&keeper.scratch).wait(pulse)?,
             };
             let origin = rows.origin.as_ref().map(|origin| format!("{origin} by {name}"));
-            let change = SegmentChange::Rows(command.kind, Rows { origin, ..rows });
+            let change = SegmentChange::Rows(command.kind, Rows { origin, command: Some(identity), ..rows });
             parts.push(LoadPart { segment: slot.plan.name().to_owned(), if_version: Vec::new(), change });
         }
     }

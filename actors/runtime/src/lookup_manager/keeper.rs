@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use millrace_checkpoint::{Digest, StoreError};
-use millrace_lookup::{Action, Changes, Switch, Version};
+use millrace_checkpoint::StoreError;
+use millrace_lookup::{Action, Changes, Provenance, Sourced, Switch, Version};
 
 use super::catalog::{Catalog, Slot};
 use super::load::Workshop;
@@ -25,7 +25,7 @@ struct Staged<'a> {
     actions: Vec<&'static str>,
     origins: Vec<String>,
     changes: Changes,
-    source: Option<Digest>,
+    provenance: Provenance,
 }
 
 impl Staged<'_> {
@@ -49,41 +49,46 @@ impl Keeper {
         Workshop { storage, scratch, slot, number: storage.current(slot.plan.name()) + 1, pulse }
     }
 
-    /// Brings the catalog up to what storage has, and indexes that anew where the stores have changed.
-    pub(super) fn catch_up(&self) -> Result<(), StoreError> {
-        self.catalog.storage.collect()?;
-        let mut stored = Vec::new();
-        for slot in &self.catalog.segments {
-            let Some(record) = self.catalog.storage.history(slot.plan.name()).into_iter().next() else { continue };
-            if slot.version().is_some_and(|version| version.number() == record.version) {
-                continue;
-            }
-            match self.catalog.storage.version(&slot.plan.segment.definition, record.version)? {
-                Some(version) if version.fits() => stored.push((slot, version, record.loaded_at)),
-                Some(version) => match self.reindex(slot, &version, record.loaded_at) {
-                    Ok(()) => {}
-                    Err(LookupError::Storage(error)) => return Err(error),
-                    Err(why) => slot.content.lock().problem = Some(format!("{why}; load it again")),
-                },
-                None => return Err(StoreError::damaged("a segment's current version has no rows")),
-            }
-        }
-        self.publish(stored);
-        Ok(())
+    /// The current version in storage and when it was loaded, unless the catalog has it.
+    fn unpublished(&self, slot: &Slot) -> Result<Option<(Version, i64)>, StoreError> {
+        let newest = self.catalog.storage.history(slot.plan.name()).into_iter().next();
+        let Some(record) =
+            newest.filter(|record| Some(record.version) != slot.version().map(|version| version.number()))
+        else {
+            return Ok(None);
+        };
+        let version = self.catalog.storage.version(&slot.plan.segment.definition, record.version)?;
+        Ok(Some((
+            version.ok_or_else(|| StoreError::damaged("a segment's current version has no rows"))?,
+            record.loaded_at,
+        )))
     }
 
-    fn reindex(&self, slot: &Slot, old: &Version, loaded_at: i64) -> Result<(), LookupError> {
-        let version = self.workshop(slot, &|| true).refit(old)?;
-        let (actions, origins) = (vec!["reindex"], vec![format!("version {}", old.number())]);
-        self.switch(vec![Staged {
-            slot,
-            version,
-            loaded_at,
-            actions,
-            origins,
-            changes: Changes::default(),
-            source: None,
-        }])
+    /// Brings the catalog up to what storage has, where that fits today's definitions.
+    pub(super) fn catch_up(&self) -> Result<(), StoreError> {
+        let mut stored = Vec::new();
+        for slot in &self.catalog.segments {
+            let fitting = self.unpublished(slot)?.filter(|(version, _)| version.fits());
+            stored.extend(fitting.map(|(version, loaded_at)| (slot, version, loaded_at)));
+        }
+        self.publish(stored);
+        self.catalog.storage.collect()
+    }
+
+    /// Indexes anew the stored rows that do not.
+    pub(super) fn refit(&self, slot: &Slot, pulse: Pulse) -> Result<(), StoreError> {
+        let Some((old, loaded_at)) = self.unpublished(slot)? else { return Ok(()) };
+        let (actions, origins, changes, provenance) =
+            (vec!["reindex"], vec![format!("version {}", old.number())], Changes::default(), Provenance::default());
+        let refitted = self.workshop(slot, pulse).refit(&old);
+        match refitted.and_then(|version| {
+            self.switch(vec![Staged { slot, version, loaded_at, actions, origins, changes, provenance }])
+        }) {
+            Err(LookupError::Storage(error)) => return Err(error),
+            Ok(()) | Err(LookupError::Interrupted) => {}
+            Err(why) => refuse(slot, format!("{why}; load it again")),
+        }
+        Ok(())
     }
 
     /// After [`LookupError::Storage`] the outcome is unknown. After any other error nothing has changed.
@@ -142,14 +147,14 @@ impl Keeper {
             let changes = Changes { added: version.rows(), replaced: 0, removed: before.map_or(0, Version::rows) };
             (version, changes)
         };
-        let ((version, changes), action, origin, source) = match &part.change {
+        let ((version, changes), action, origin, provenance) = match &part.change {
             SegmentChange::Rollback(to) => {
                 let to = to.unwrap_or(workshop.number.saturating_sub(2));
                 (
                     whole(workshop.refit(&self.catalog.kept_version(slot, to)?)?),
                     "rollback",
                     format!("version {to}"),
-                    None,
+                    Provenance::default(),
                 )
             }
             SegmentChange::Rows(kind, rows) => {
@@ -165,7 +170,14 @@ impl Keeper {
                     LoadKind::Update => workshop.load(Action::Update(before.ok_or_else(unloaded)?), rows)?,
                     LoadKind::Delete => workshop.load(Action::Delete(before.ok_or_else(unloaded)?), rows)?,
                 };
-                (built, kind.name(), rows.origin.clone().unwrap_or("api".into()), rows.source)
+                let sourced = |content| Sourced { content, recipe: slot.plan.recipe, at: clock::now() };
+                let source = rows.source.filter(|_| *kind == LoadKind::Replace).map(sourced);
+                (
+                    built,
+                    kind.name(),
+                    rows.origin.clone().unwrap_or("api".into()),
+                    Provenance { source, command: rows.command },
+                )
             }
         };
         let mut staged = Staged {
@@ -175,23 +187,23 @@ impl Keeper {
             actions: vec![action],
             origins: vec![origin],
             changes,
-            source,
+            provenance,
         };
-        if let Some(Staged { actions, origins, changes, source, .. }) = earlier {
+        if let Some(Staged { actions, origins, changes, provenance, .. }) = earlier {
             staged.actions.splice(..0, actions);
             staged.origins.splice(..0, origins);
             staged.origins.dedup();
             staged.changes.added += changes.added;
             staged.changes.replaced += changes.replaced;
             staged.changes.removed += changes.removed;
-            staged.source = staged.source.or(source);
+            staged.provenance = staged.provenance.after(provenance);
         }
         Ok(staged)
     }
 
     fn switch(&self, staged: Vec<Staged>) -> Result<(), LookupError> {
         let mut switches = Vec::new();
-        for Staged { slot, version, loaded_at, actions, origins, changes, source } in &staged {
+        for Staged { slot, version, loaded_at, actions, origins, changes, provenance } in &staged {
             slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
             let (action, origin) = (actions.join(", "), origins.join(", "));
             switches.push(Switch {
@@ -200,7 +212,7 @@ impl Keeper {
                 action,
                 origin,
                 changes: *changes,
-                source: *source,
+                provenance: *provenance,
             });
         }
         self.catalog.storage.switch(&switches)?;
@@ -222,7 +234,7 @@ impl Keeper {
         for (slot, version, loaded_at) in versions {
             let content = &mut *slot.content.lock();
             replaced.push(content.version.replace(Arc::new(version)));
-            (content.fresh_at, content.problem, content.refusal) = (Some(loaded_at), None, None);
+            (content.fresh_at, content.last_error) = (Some(loaded_at), None);
         }
     }
 
@@ -235,5 +247,5 @@ pub(super) fn refuse(slot: &Slot, why: String) {
     tracing::warn!("a load of the segment `{}` was refused: {why}", slot.plan.name());
     let mut content = slot.content.lock();
     content.refused_loads += 1;
-    content.refusal = Some(why);
+    content.last_error = Some(why);
 }

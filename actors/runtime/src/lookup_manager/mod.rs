@@ -2,6 +2,7 @@
 
 mod catalog;
 mod commands;
+mod feeder;
 mod keeper;
 mod load;
 mod postgres;
@@ -22,9 +23,7 @@ use crate::app::SegmentPlan;
 use crate::fault::Fault;
 use crate::state::Lock;
 use crate::supervisor::{Generation, Life, Policy, Team, address};
-use commands::Commands;
-use keeper::Keeper;
-use sources::Source;
+use feeder::Feeder;
 
 pub use catalog::SegmentStatus;
 pub(crate) use catalog::{Catalog, StoreStatus};
@@ -42,33 +41,6 @@ type Pulse<'a> = &'a dyn Fn() -> bool;
 
 fn outcome_unknown(cause: impl std::fmt::Display) -> LookupError {
     LookupError::Unavailable(format!("the load may or may not have been made; look at the segment's version: {cause}"))
-}
-
-/// The keeper, and all that gives it loads unasked.
-pub(crate) struct Feeder {
-    keeper: Keeper,
-    /// One for each segment.
-    sources: Vec<Source>,
-    commands: Vec<Commands>,
-}
-
-impl Feeder {
-    fn open(state: &Path, catalog: Arc<Catalog>) -> Result<Self, Fault> {
-        let sources = catalog.segments.iter().map(|_| Source::default()).collect();
-        let keeper = Keeper { catalog, scratch: state.to_owned() };
-        keeper.catch_up()?;
-        Ok(Self { commands: Commands::of(&keeper)?, keeper, sources })
-    }
-
-    /// At the start, files count as settled, so that no app begins with rows that are known to be old.
-    fn look(&mut self, is_start: bool, waits_for_queries: bool, pulse: Pulse) -> Result<(), Fault> {
-        for (source, slot) in self.sources.iter_mut().zip(&self.keeper.catalog.segments) {
-            source.look_at_file(&self.keeper, slot, is_start, pulse)?;
-            source.look_at_query(&self.keeper, slot, waits_for_queries, pulse)?;
-        }
-        self.commands.iter_mut().try_for_each(|commands| commands.look(&self.keeper, is_start, pulse))?;
-        Ok(self.keeper.catalog.storage.collect()?)
-    }
 }
 
 struct LookupManager {
@@ -91,11 +63,9 @@ impl Actor for LookupManager {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_later(POLL, |manager, context| {
-            let looked = manager.work(|feeder, pulse| feeder.look(false, false, pulse));
-            looked.unwrap_or_else(|fault| manager.life.end(fault, context));
-            manager.started(context);
-        });
+        let looked = self.work(|feeder, pulse| feeder.look(false, pulse));
+        looked.unwrap_or_else(|fault| self.life.end(fault, context));
+        context.run_later(POLL, Self::started);
     }
 }
 
@@ -175,7 +145,7 @@ pub(crate) struct LookupTeam {
 }
 
 impl LookupTeam {
-    /// A server that is patient lets its apps wait for a query. One that is not waits here.
+    /// A server that is patient lets its apps wait for what is due to be loaded. One that is not waits here.
     pub(crate) fn open(
         lock: Arc<Lock>,
         catalog: Arc<Catalog>,
@@ -183,7 +153,10 @@ impl LookupTeam {
         is_patient: bool,
     ) -> Result<(Self, Loader), Fault> {
         let mut feeder = Feeder::open(lock.state()?, catalog.clone())?;
-        feeder.look(true, !is_patient, &|| true)?;
+        match is_patient {
+            true => feeder.hold_back(),
+            false => feeder.finish_loading()?,
+        }
         let (running, loader) = watch::channel(None);
         Ok((Self { lock, catalog, policy, feeder: Some(feeder), running }, Loader(loader)))
     }

@@ -21,6 +21,8 @@ use super::{LookupError, Pulse, Rows};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const WAIT_STEP: Duration = Duration::from_millis(20);
+/// The classes of SQLSTATE that are the query's own fault: its feature, its data, a write, its syntax or names.
+const LASTING_FAULTS: [&str; 4] = ["0A", "22", "25", "42"];
 /// So that values come out as a plain file has them, whatever the database's own settings are.
 const SETTINGS: &str = "BEGIN READ ONLY; SET LOCAL DateStyle TO ISO; SET LOCAL extra_float_digits TO 3";
 
@@ -28,7 +30,7 @@ const SETTINGS: &str = "BEGIN READ ONLY; SET LOCAL DateStyle TO ISO; SET LOCAL e
 #[derive(Clone, PartialEq)]
 pub(crate) struct PostgresQuery {
     config: Config,
-    sql: String,
+    pub(crate) sql: String,
     pub(super) every: Option<Duration>,
     timeout: Duration,
 }
@@ -113,25 +115,28 @@ impl PostgresQuery {
             hasher.update(&chunk);
         }
         let (file, source) = (out.into_inner()?, Some(hasher.finalize().into()));
-        Ok(Rows { file, compression: Compression::None, is_plain: true, origin: Some("postgres".into()), source })
+        Ok(Rows { origin: Some("postgres".into()), source, ..Rows::uploaded(file, Compression::None, true) })
     }
 }
 
-fn describe(error: &(dyn Error + 'static)) -> String {
+fn describe(error: &(dyn Error + 'static)) -> LookupError {
     let causes = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
-    let text = Vec::from_iter(causes).join(": ").replace('\n', "; ");
-    match text.contains("certificate") {
-        true => format!("{text}; name the certificate to trust in SSL_CERT_FILE, or put `sslmode=disable` in the URL"),
-        false => text,
+    let mut text = format!("the query has failed: {}", Vec::from_iter(causes).join(": ").replace('\n', "; "));
+    if text.contains("certificate") {
+        text += "; name the certificate to trust in SSL_CERT_FILE, or put `sslmode=disable` in the URL";
+    }
+    let state = error.downcast_ref::<tokio_postgres::Error>().and_then(tokio_postgres::Error::code);
+    match state.is_some_and(|state| LASTING_FAULTS.iter().any(|class| state.code().starts_with(class))) {
+        true => LookupError::bad_file(text),
+        false => LookupError::Unavailable(text),
     }
 }
 
 /// A run that is under way. Dropping it ends the run.
-pub(super) struct Fetch(oneshot::Receiver<Result<Rows, String>>);
+pub(super) struct Fetch(oneshot::Receiver<Result<Rows, LookupError>>);
 
-fn outcome(answer: Option<Result<Rows, String>>) -> Result<Rows, LookupError> {
-    let answer = answer.unwrap_or_else(|| Err("its thread has ended".into()));
-    answer.map_err(|why| LookupError::Unavailable(format!("the query has failed: {why}")))
+fn outcome(answer: Option<Result<Rows, LookupError>>) -> Result<Rows, LookupError> {
+    answer.unwrap_or_else(|| Err(LookupError::Unavailable("the query's thread has ended".into())))
 }
 
 impl Fetch {

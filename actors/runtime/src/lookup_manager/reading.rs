@@ -11,10 +11,14 @@ use millrace_formats::{Field, FileEncoder, OutputFormat, Schema, Type};
 use millrace_lookup::{Probes, Version};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Catalog, LookupError};
 use crate::clock;
 use crate::values::{json_value, parse_key};
+
+/// Each sorts as much in memory as a load does.
+pub(super) const MAX_EXPORTS: usize = 4;
 
 /// What a store has for a key.
 #[derive(Debug, Serialize)]
@@ -24,7 +28,10 @@ pub struct Entry {
 }
 
 /// One version, held until it has been written out.
-pub struct Export(Version);
+pub struct Export {
+    version: Version,
+    _turn: OwnedSemaphorePermit,
+}
 
 pub(super) fn stored_schema(version: &Version) -> Result<Schema, StoreError> {
     let field = |(name, ty): &(String, String)| Some(Field::new(name, ty.parse().ok()?));
@@ -45,25 +52,28 @@ pub(super) fn scan(
 
 impl Export {
     pub fn version(&self) -> u64 {
-        self.0.number()
+        self.version.number()
     }
 
     /// As CSV with a header.
     pub fn write_to(self, mut out: impl Write) -> io::Result<()> {
-        let schema = stored_schema(&self.0).map_err(io::Error::other)?;
+        let schema = stored_schema(&self.version).map_err(io::Error::other)?;
         let (mut encoder, mut bytes) = (FileEncoder::new(&OutputFormat::default(), &schema), Vec::new());
         let write = |columns: &[ArrayRef]| {
             encoder.encode(columns, &Vec::from_iter(0..columns[0].len()), &mut bytes);
             out.write_all(&bytes).map_err(|error| LookupError::Unavailable(error.to_string()))
         };
-        scan(&self.0, write).map_err(io::Error::other)?;
+        scan(&self.version, write).map_err(io::Error::other)?;
         out.flush()
     }
 }
 
 impl Catalog {
     pub(crate) fn export(&self, segment: &str, version: Option<u64>) -> Result<Export, LookupError> {
-        self.kept_version(self.slot(segment)?, version.unwrap_or_else(|| self.storage.current(segment))).map(Export)
+        let version =
+            self.kept_version(self.slot(segment)?, version.unwrap_or_else(|| self.storage.current(segment)))?;
+        let busy = |_| LookupError::Unavailable(format!("{MAX_EXPORTS} exports are under way; try again later"));
+        Ok(Export { version, _turn: self.exports.clone().try_acquire_owned().map_err(busy)? })
     }
 
     /// Without `at`, a store with validity answers for now. It reads the disk.

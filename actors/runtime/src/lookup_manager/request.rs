@@ -63,11 +63,13 @@ pub struct Rows {
     pub(super) origin: Option<String>,
     /// Where it is what the segment's own file or query holds.
     pub(super) source: Option<Digest>,
+    /// The command file that asks for it.
+    pub(super) command: Option<Digest>,
 }
 
 impl Rows {
     pub fn uploaded(file: File, compression: Compression, is_plain: bool) -> Self {
-        Self { file, compression, is_plain, origin: None, source: None }
+        Self { file, compression, is_plain, origin: None, source: None, command: None }
     }
 }
 

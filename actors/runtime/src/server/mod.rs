@@ -143,8 +143,7 @@ impl Server {
                 None => {}
             }
         }
-        // Nor must an older version stand in for a file that is broken.
-        self.catalog.problems().pop().filter(|_| !is_patient).map_or(Ok(()), |problem| Err(StartError::Failed(problem)))
+        Ok(())
     }
 
     async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>, lookups: Supervisor<LookupTeam>) -> Vec<String> {
