@@ -16,15 +16,15 @@ fn every_mistake_is_reported_at_its_place_before_any_file_is_touched() {
     let found: Vec<&str> =
         said.lines().filter(|line| line.starts_with("app.yaml") || line.contains("help:")).map(str::trim).collect();
     let expected = [
-        "app.yaml:21:23: unknown field `secnds`",
+        "app.yaml:23:23: unknown field `secnds`",
         "help: did you mean `seconds`?",
-        "app.yaml:24:24: unknown store `tariff.by_prefx`",
+        "app.yaml:26:24: unknown store `tariff.by_prefx`",
         "help: did you mean `tariff.by_prefix`?",
-        "app.yaml:32:47: unknown key `kep`",
+        "app.yaml:34:47: unknown key `kep`",
         "help: did you mean `keep`?",
-        "app.yaml:40:18: unknown stream `dayly`: no source or step above this has that name",
+        "app.yaml:42:18: unknown stream `dayly`: no source or step above this has that name",
         "help: did you mean `daily`?",
-        "app.yaml:42:11: unknown time zone `Europe/Berlni`",
+        "app.yaml:44:11: unknown time zone `Europe/Berlni`",
         "help: did you mean `Europe/Berlin`?",
     ];
     assert_eq!(found, expected);
