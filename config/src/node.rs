@@ -243,7 +243,8 @@ fn parse_size(text: &str) -> Option<usize> {
 }
 
 fn print_size(size: usize) -> String {
-    let (name, bytes) = SIZE_UNITS.into_iter().find(|(_, bytes)| size.is_multiple_of(*bytes)).unwrap_or(("B", 1));
+    let (name, bytes) =
+        SIZE_UNITS.into_iter().find(|(_, bytes)| size > 0 && size.is_multiple_of(*bytes)).unwrap_or(("B", 1));
     format!("{}{name}", size / bytes)
 }
 

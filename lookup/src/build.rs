@@ -56,10 +56,10 @@ pub enum Flaw {
     EmptyKey,
     BackwardRange,
     BackwardPeriod,
-    /// `other` is absent where that row is already in the segment.
-    Clash {
-        other: Option<u64>,
-    },
+    /// With this earlier row of the load.
+    Clash(u64),
+    /// With the row of this id, which is already in the segment.
+    ClashWithStored(u64),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -104,8 +104,12 @@ impl Flaws {
 
     /// The later of the two is at fault.
     fn note_clash(&mut self, ids: [u64; 2], store: Option<usize>) {
-        let other = ids[0].min(ids[1]).checked_sub(self.first_row);
-        self.note(ids[0].max(ids[1]), store, Flaw::Clash { other });
+        let other = ids[0].min(ids[1]);
+        self.note(
+            ids[0].max(ids[1]),
+            store,
+            other.checked_sub(self.first_row).map_or(Flaw::ClashWithStored(other), Flaw::Clash),
+        );
     }
 
     fn allow(&self, count: usize) -> Result<(), BuildError> {
@@ -125,7 +129,7 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Action<'a> {
-    fn earlier(self) -> Option<&'a Version> {
+    pub fn earlier(self) -> Option<&'a Version> {
         match self {
             Self::Replace => None,
             Self::Update(version) | Self::Delete(version) => Some(version),
@@ -239,8 +243,11 @@ impl<'a> Builder<'a> {
 
         let written = tables[ROWS].extent.items;
         let changes = match action {
-            Action::Delete(_) => Changes { removed: removed.len(), ..Changes::default() },
-            _ => Changes { added: written - removed.len(), replaced: removed.len(), removed: 0 },
+            Action::Delete(_) => {
+                let not_found = next_row - first_row - dropped.len() - removed.len();
+                Changes { removed: removed.len(), not_found, ..Changes::default() }
+            }
+            _ => Changes { added: written - removed.len(), replaced: removed.len(), ..Changes::default() },
         };
         absent.iter_mut().for_each(|absent| *absent -= &dropped);
         let mut layers = earlier.map(|version| version.layers.clone()).unwrap_or_default();

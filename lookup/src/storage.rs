@@ -26,6 +26,8 @@ pub struct Changes {
     pub added: u64,
     pub replaced: u64,
     pub removed: u64,
+    /// Keys that a delete has named in vain.
+    pub not_found: u64,
 }
 
 /// What is remembered of a version.

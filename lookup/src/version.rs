@@ -1,5 +1,6 @@
 //! One version of a segment: a stack of layers. It never changes, and its layers stay on disk while anyone holds it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,7 +10,7 @@ use roaring::RoaringTreemap;
 
 use crate::cache::Cache;
 use crate::definition::Layout;
-use crate::item::Item;
+use crate::item::{Item, items};
 use crate::layer::Layer;
 use crate::lazy::Lazy;
 use crate::resident::Resident;
@@ -180,6 +181,20 @@ impl Version {
             misses: usage.misses.load(Relaxed),
             disk_reads: usage.disk_reads.load(Relaxed),
         }
+    }
+
+    /// The identities of the rows with these ids, as keys. It reads the layers that have them, whole.
+    pub fn identities(&self, ids: &[u64]) -> Result<BTreeMap<u64, Vec<u8>>, StoreError> {
+        let (wanted, mut found) = (RoaringTreemap::from_iter(ids), BTreeMap::new());
+        let owners = ids.iter().map(|id| self.layers.partition_point(|layer| layer.first_row <= *id) - 1);
+        for layer in BTreeSet::from_iter(owners) {
+            for block in self.layers[layer].tables[ROWS].blocks() {
+                found.extend(
+                    items(&block?).filter(|item| wanted.contains(item.id)).map(|item| (item.id, item.low.to_vec())),
+                );
+            }
+        }
+        Ok(found)
     }
 
     /// Visits its rows in batches, in the order in which they were loaded. Each is a key of all its columns.

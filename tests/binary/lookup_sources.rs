@@ -114,6 +114,12 @@ fn a_query_is_run_on_demand_and_its_faults_are_named() {
     postgres.sql("UPDATE plans SET id = 3");
     site.write("commands/a.cmd", "update;crm\n");
     wait_for("the command", || server.get(CRM)["rows"] == 2);
+    postgres.sql("UPDATE plans SET since = 'infinity'");
+    assert_says(&server.request("POST", &format!("{CRM}/refresh"), &[], "").1, "`infinity` is not a valid date");
+    postgres.sql("ALTER TABLE plans RENAME TO gone");
+    assert_eq!(server.status_of("POST", &format!("{CRM}/refresh")), 422);
+    assert_says(server.get(CRM)["last_error"].as_str().unwrap(), "does not exist");
+    postgres.sql("ALTER TABLE gone RENAME TO plans; UPDATE plans SET since = NULL");
     postgres.sql("UPDATE plans SET price = 1 / (id - 2); INSERT INTO plans SELECT * FROM plans");
     assert_says(&server.request("POST", &format!("{CRM}/refresh"), &[], "").1, "postgres: line 3: the key (id, since)");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::site::{Running, Site, assert_says, gzip, wait_for};
+use crate::site::{Owned, Running, Site, assert_says, gzip, wait_for};
 
 const APP: &str = "name: app
 lookups:
@@ -59,7 +59,7 @@ fn a_load_that_takes_too_much_away_or_is_out_of_date_is_refused() {
     assert_says(&put("?dry_run", &[], 0).1, "would empty the segment");
     assert_eq!(server.request("POST", &format!("{CRM}/delete"), &[], crm(6, "a")).0, 409);
     assert_eq!((put("?dryrun", &[], 10).0, put("?force=yes", &[], 10).0), (400, 400));
-    let tried = json!({ "segment": "crm", "version": 1, "rows": 12, "added": 2, "replaced": 10, "removed": 0, "dry_run": true });
+    let tried = json!({ "segment": "crm", "version": 1, "rows": 12, "added": 2, "replaced": 10, "removed": 0, "not_found": 0, "dry_run": true });
     assert_eq!(server.call("PATCH", &format!("{CRM}?dry_run=true"), crm(12, "b")), tried);
     assert_eq!(server.get(&format!("{CRM}/by_id?key=1")), json!({ "version": 1, "values": { "plan": "a" } }));
     assert_eq!((put("", &[("if-match", "\"7\", \"1\"")], 5).0, put("?force", &[], 0).0), (200, 200));
@@ -78,6 +78,7 @@ fn segments_of_one_request_switch_together_or_not_at_all() {
         )
     };
     assert_says(&load("a", "", "x").1, "init of `prices`: line 2");
+    assert_eq!(server.get(CRM)["last_error"], Value::Null);
     assert_eq!((load("a", "\r\nIf-Match: \"1\"", "1").0, versions(&server)), (412, vec![json!(0), json!(0)]));
     for turn in 0..20 {
         (0..3).for_each(|file| site.deliver(&format!("{turn:02}_{file}"), format!("id\n{turn}\n{}\n", 100 + file)));
@@ -88,8 +89,9 @@ fn segments_of_one_request_switch_together_or_not_at_all() {
         let [_, plan, price] = row.split(',').collect::<Vec<_>>()[..] else { panic!("{row}") };
         assert_eq!(format!("{plan}.00"), format!("v{price}"));
     }
-    let (_, text) = post_form(&server, &[("crm.delete", "", b"id\n1\n2\n"), ("crm.update", "", b"id,plan\n2,x\n")]);
-    let both = json!([{ "segment": "crm", "version": 21, "rows": 299, "added": 1, "replaced": 0, "removed": 2 }]);
+    let (_, text) =
+        post_form(&server, &[("crm.delete", "", b"id\n1\n2\n2\n777\n"), ("crm.update", "", b"id,plan\n2,x\n")]);
+    let both = json!([{ "segment": "crm", "version": 21, "rows": 299, "added": 1, "replaced": 0, "removed": 2, "not_found": 1 }]);
     assert_eq!(text.parse::<Value>().unwrap(), both);
     assert_eq!((post_form(&server, &[("crm.drop", "", b"")]).0, server.status_of("POST", "/v1/lookups")), (400, 400));
 }
@@ -168,6 +170,17 @@ fn a_kill_during_a_load_leaves_the_old_version_and_no_litter_and_old_versions_go
     (0..4).for_each(|_| drop(server.call("PUT", CRM, crm(1000, &long))));
     let one_version = server.get(CRM)["bytes"].as_u64().unwrap();
     wait_for("all but two versions to go", || stored_bytes(&site) < one_version * 5 / 2);
+}
+
+#[test]
+fn a_client_that_hangs_up_takes_its_load_back() {
+    let site = Site::new(APP);
+    let server = site.serve("");
+    site.write("large.csv", crm(1_000_000, "a"));
+    let client = Owned(site.command(&format!("lookup init crm large.csv --url {}", server.url)).spawn().unwrap());
+    wait_for("the load", || !server.get(CRM)["loading"].is_null());
+    drop(client);
+    assert_eq!(server.call("PUT", CRM, crm(1, "b"))["version"], 1);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn an_app_waits_for_its_segment_and_each_unit_sees_the_loads_before_it() {
 
     assert_eq!(
         server.call("PUT", CRM, format!("{HEADER}1,030,1,\n")),
-        json!({ "segment": "crm", "version": 1, "rows": 1, "added": 1, "replaced": 0, "removed": 0 })
+        json!({ "segment": "crm", "version": 1, "rows": 1, "added": 1, "replaced": 0, "removed": 0, "not_found": 0 })
     );
     server.wait_committed(1);
     server.call("PATCH", CRM, format!("{HEADER}2,040,1,\n"));
@@ -78,7 +78,11 @@ fn a_bad_load_names_its_lines_and_changes_nothing() {
         ("PUT", format!("{HEADER}2,a,b,\n\nx,a,c,\n"), "line 4: id: `x` is not a number"),
         ("PUT", format!("{HEADER}2,a,b,\n2,a,c,\n"), "line 3: the key (id) is the same as in line 2"),
         ("PUT", format!("{HEADER},a,b,\n"), "line 2: the key (id) has an empty field"),
-        ("PATCH", format!("{HEADER}2,030,1,\n"), "line 2: the key (area, number) is the same as in another row"),
+        (
+            "PATCH",
+            format!("{HEADER}2,030,1,\n"),
+            "line 2: the key (area, number) is the same as in another row of the segment (id=1)",
+        ),
         ("PUT", "id,area\n".to_owned(), "no column `number`, `credit`"),
         ("PUT", String::new(), "it is empty"),
     ] {
@@ -135,6 +139,7 @@ fn a_segment_whose_columns_have_changed_must_be_loaded_again() {
     let site = Site::new(APP);
     site.serve("").call("PUT", CRM, format!("{HEADER}1,030,1,\n"));
     site.edit("number: text", "number: int");
+    assert!(site.expect(0, "check app.yaml --state").contains("the segment `crm` must be loaded again"));
     let server = site.serve("");
     wait_for("the cause", || server.app()["cause"].as_str().unwrap().contains("no column `number` of this type"));
     assert_eq!(server.call("PUT", CRM, format!("{HEADER}1,030,1,\n"))["version"], 2);

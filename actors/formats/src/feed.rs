@@ -167,16 +167,17 @@ impl Feed {
     }
 
     /// CSV with a header and values as the server writes them, for the same fields. It is what a query gives, and an export.
-    pub fn plain(&self) -> Self {
-        let plain = |declared: &Field| {
+    /// The times at `starts` begin a period, and the others may end one.
+    pub fn plain(&self, starts: &[usize]) -> Self {
+        let plain = |(at, declared): (usize, &Field)| {
             let mut field = Field { not_null: declared.not_null, ..Field::new(&declared.name, declared.ty) };
-            // How PostgreSQL says that a period has no end.
+            // How PostgreSQL says that a period is open at that end.
             if matches!(field.ty, Type::Date | Type::Timestamp) {
-                field.input.null_if = vec!["infinity".into(), "-infinity".into()];
+                field.input.null_if = vec![if starts.contains(&at) { "-infinity" } else { "infinity" }.into()];
             }
             field
         };
-        let schema = Schema { fields: self.shapes[0].schema.fields.iter().map(plain).collect() };
+        let schema = Schema { fields: self.shapes[0].schema.fields.iter().enumerate().map(plain).collect() };
         Self {
             format: Format::default(),
             local: self.local.clone(),

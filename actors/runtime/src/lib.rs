@@ -34,8 +34,8 @@ pub use rerun::Rerun;
 pub use senders::SenderStatus;
 pub use server::{AggregatePage, AggregateQuery, Options, RequestError, Server, StartError, Task};
 pub use state::{
-    AppBackup, Backup, Contents, STATE_IN_USE, ask as ask_state, check as check_state, forget_sender, restore,
-    verify_backup,
+    AppBackup, Backup, Contents, STATE_IN_USE, ask as ask_state, check as check_state, forget_sender,
+    outdated_segments, restore, verify_backup,
 };
 pub use status::{AppState, AppStatus};
 pub use supervisor::{ActorState, ActorStatus, CommandError};

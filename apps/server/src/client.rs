@@ -50,7 +50,16 @@ impl Client {
             .body(body)
             .map_err(ureq::Error::from)
             .and_then(|request| self.agent.run(request));
-        let (head, mut body) = reply.map_err(Failure::cannot(format!("reach {}", self.url)))?.into_parts();
+        let unanswered = |error| match &error {
+            ureq::Error::Io(cause) if method != "GET" && cause.kind() == std::io::ErrorKind::UnexpectedEof => {
+                Failure::Failed(format!(
+                    "{} has hung up without an answer, so this may or may not have been done",
+                    self.url
+                ))
+            }
+            _ => Failure::cannot(format!("reach {}", self.url))(error),
+        };
+        let (head, mut body) = reply.map_err(unanswered)?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_runtime::{App, Options, Server, Task, check_state};
+use millrace_runtime::{App, Options, Server, Task, check_state, outdated_segments};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::Level;
@@ -49,6 +49,9 @@ pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
             None => String::new(),
         };
         say(format_args!("{}: ok{fit}", file.display()));
+        for note in state.as_ref().map_or(Ok(Vec::new()), |state| outdated_segments(app, state))? {
+            say(format_args!("  but {note}"));
+        }
     }
     Ok(())
 }

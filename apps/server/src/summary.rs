@@ -7,7 +7,7 @@ use std::time::Duration;
 use millrace_runtime::{AppStatus, Books};
 
 /// With commas between the thousands.
-fn grouped(number: u64) -> String {
+pub(crate) fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 

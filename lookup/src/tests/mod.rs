@@ -230,13 +230,12 @@ fn a_clash_names_both_rows() {
         Err(BuildError::Flawed(rows)) => Vec::from_iter(rows.into_iter().map(|row| (row.row, row.store, row.flaw))),
         _ => Vec::new(),
     };
-    let clash = |other| Flaw::Clash { other };
     assert_eq!(
         flaws(Action::Replace, &[(1, "a"), (2, "b"), (1, "c"), (3, "b")]),
-        [(2, None, clash(Some(0))), (3, Some(0), clash(Some(1)))]
+        [(2, None, Flaw::Clash(0)), (3, Some(0), Flaw::Clash(1))]
     );
     let (first, _) = segment.build(Action::Replace, &plain(&[(1, "a"), (2, "b")])).unwrap();
-    assert_eq!(flaws(Action::Update(&first), &[(4, "d"), (3, "a")]), [(1, Some(0), clash(None))]);
+    assert_eq!(flaws(Action::Update(&first), &[(4, "d"), (3, "a")]), [(1, Some(0), Flaw::ClashWithStored(0))]);
     assert_eq!(flaws(Action::Update(&first), &[(1, "b"), (2, "a")]), []);
 }
 

@@ -157,8 +157,8 @@ impl Catalog {
         self.slot(plan.name()).is_ok_and(|slot| slot.plan.difference(plan).is_none())
     }
 
-    pub(crate) fn plan(&self, segment: &str) -> Result<Arc<SegmentPlan>, LookupError> {
-        self.slot(segment).map(|slot| slot.plan.clone())
+    pub(crate) fn check_segment(&self, segment: &str) -> Result<(), LookupError> {
+        self.slot(segment).map(drop)
     }
 
     /// The current version of each of the app's segments, or why it must wait.

@@ -82,7 +82,7 @@ impl Keeper {
             (vec!["reindex"], vec![format!("version {}", old.number())], Changes::default(), Provenance::default());
         let refitted = self.workshop(slot, pulse).refit(&old);
         match refitted.and_then(|version| {
-            self.switch(vec![Staged { slot, version, loaded_at, actions, origins, changes, provenance }])
+            self.switch(vec![Staged { slot, version, loaded_at, actions, origins, changes, provenance }], pulse)
         }) {
             Err(LookupError::Storage(error)) => return Err(error),
             Ok(()) | Err(LookupError::Interrupted) => {}
@@ -93,42 +93,43 @@ impl Keeper {
 
     /// After [`LookupError::Storage`] the outcome is unknown. After any other error nothing has changed.
     pub(super) fn load(&self, load: &Load, pulse: Pulse) -> Result<Vec<Loaded>, LookupError> {
-        let result = self.try_load(load, pulse);
-        if let Some(error) =
-            result.as_ref().err().filter(|error| !load.dry_run && !matches!(error, LookupError::Interrupted))
-        {
-            let is_named = |slot: &&Slot| load.parts.iter().any(|part| part.segment == slot.plan.name());
-            self.catalog.segments.iter().filter(is_named).for_each(|slot| refuse(slot, error.to_string()));
-        }
-        result
-    }
-
-    fn try_load(&self, Load { parts, force, dry_run }: &Load, pulse: Pulse) -> Result<Vec<Loaded>, LookupError> {
+        let Load { parts, force, dry_run } = load;
+        // Neither a trial nor a request for a version that is not there says anything about the segment.
+        let blame = |segment: &str, error: &LookupError| match (error, self.catalog.slot(segment)) {
+            (LookupError::Interrupted | LookupError::NotFound(_), _) | (_, Err(_)) => {}
+            _ if *dry_run => {}
+            (error, Ok(slot)) => refuse(slot, error.to_string()),
+        };
         parts.iter().try_for_each(|part| self.check_version(part))?;
         let mut staged: Vec<Staged> = Vec::new();
         for part in parts {
             let earlier = staged.extract_if(.., |staged| staged.slot.plan.name() == part.segment).next();
             let next = self.stage(part, earlier, pulse);
-            staged.push(next.map_err(|error| match &part.change {
+            let next = next.map_err(|error| match &part.change {
                 SegmentChange::Rows(_, Rows { origin: Some(origin), .. }) => error.within(origin),
                 SegmentChange::Rows(kind, _) if parts.len() > 1 => {
                     error.within(&format!("{} of `{}`", kind.name(), part.segment))
                 }
                 _ => error,
-            })?);
+            });
+            staged.push(next.inspect_err(|error| blame(&part.segment, error))?);
         }
-        staged.iter().filter(|_| !force).try_for_each(Staged::check_shrinkage)?;
-        let answer = |Staged { slot, version, changes: Changes { added, replaced, removed }, .. }: &Staged| Loaded {
-            segment: slot.plan.name().to_owned(),
-            version: version.number() - u64::from(*dry_run),
-            rows: version.rows(),
-            added: *added,
-            replaced: *replaced,
-            removed: *removed,
-            dry_run: *dry_run,
-        };
+        for staged in staged.iter().filter(|_| !force) {
+            staged.check_shrinkage().inspect_err(|error| blame(staged.slot.plan.name(), error))?;
+        }
+        let answer =
+            |Staged { slot, version, changes: Changes { added, replaced, removed, not_found }, .. }: &Staged| Loaded {
+                not_found: *not_found,
+                segment: slot.plan.name().to_owned(),
+                version: version.number() - u64::from(*dry_run),
+                rows: version.rows(),
+                added: *added,
+                replaced: *replaced,
+                removed: *removed,
+                dry_run: *dry_run,
+            };
         let answers = staged.iter().map(answer).collect();
-        if *dry_run { Ok(answers) } else { self.switch(staged).map(|()| answers) }
+        if *dry_run { Ok(answers) } else { self.switch(staged, pulse).map(|()| answers) }
     }
 
     fn check_version(&self, LoadPart { segment, if_version, .. }: &LoadPart) -> Result<(), LookupError> {
@@ -144,7 +145,8 @@ impl Keeper {
         let (current, workshop) = (slot.version(), self.workshop(slot, pulse));
         let before = earlier.as_ref().map(|earlier| &earlier.version).or(current.as_deref());
         let whole = |version: Version| {
-            let changes = Changes { added: version.rows(), replaced: 0, removed: before.map_or(0, Version::rows) };
+            let changes =
+                Changes { added: version.rows(), removed: before.map_or(0, Version::rows), ..Changes::default() };
             (version, changes)
         };
         let ((version, changes), action, origin, provenance) = match &part.change {
@@ -196,12 +198,13 @@ impl Keeper {
             staged.changes.added += changes.added;
             staged.changes.replaced += changes.replaced;
             staged.changes.removed += changes.removed;
+            staged.changes.not_found += changes.not_found;
             staged.provenance = staged.provenance.after(provenance);
         }
         Ok(staged)
     }
 
-    fn switch(&self, staged: Vec<Staged>) -> Result<(), LookupError> {
+    fn switch(&self, staged: Vec<Staged>, pulse: Pulse) -> Result<(), LookupError> {
         let mut switches = Vec::new();
         for Staged { slot, version, loaded_at, actions, origins, changes, provenance } in &staged {
             slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
@@ -215,6 +218,7 @@ impl Keeper {
                 provenance: *provenance,
             });
         }
+        pulse().then_some(()).ok_or(LookupError::Interrupted)?;
         self.catalog.storage.switch(&switches)?;
         for Staged { slot, version, .. } in &staged {
             tracing::info!(

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::StoreError;
-use millrace_formats::{BatchReader, DecodeError, Decoded};
+use millrace_formats::value::{Printer, excerpt};
+use millrace_formats::{BatchReader, DecodeError, Decoded, Field};
 use millrace_lookup::{
-    Action, BuildError, Builder, Changes, Flaw, FlawedRow, LookupStorage, MAX_FLAWS, Matching, Version,
+    Action, BuildError, Builder, Changes, Flaw, FlawedRow, Keys, LookupStorage, MAX_FLAWS, Matching, Version,
 };
 
 use super::catalog::{Loading, Slot};
@@ -86,7 +87,7 @@ impl Workshop<'_> {
         }
         let (is_delete, mut feed) = (matches!(action, Action::Delete(_)), plan.feed.clone());
         if rows.is_plain {
-            feed = feed.plain();
+            feed = feed.plain(&plan.segment.definition.may_be_empty);
         }
         if is_delete {
             feed = feed.alone(&plan.segment.definition.identity);
@@ -107,7 +108,7 @@ impl Workshop<'_> {
                     .map_err(no_scratch)?;
                 let added =
                     if is_delete { builder.add_identities(columns) } else { builder.add_rows(columns, &stores) };
-                added.map_err(|error| self.explain(error, "line", |row| lines.of(row)))?;
+                added.map_err(|error| self.explain(error, action, "line", |row| lines.of(row)))?;
             }
             if !self.report("reading", file.stream_position().unwrap_or(0) as f64 / size as f64) {
                 return Err(LookupError::Interrupted);
@@ -116,7 +117,7 @@ impl Workshop<'_> {
         if !bad.is_empty() {
             return Err(bad_lines(bad));
         }
-        self.finish(builder).map_err(|error| self.explain(error, "line", |row| lines.of(row)))
+        self.finish(builder).map_err(|error| self.explain(error, action, "line", |row| lines.of(row)))
     }
 
     /// The same rows under today's definition. Columns go by name, so dropping or moving one needs no new load.
@@ -124,15 +125,10 @@ impl Workshop<'_> {
         if old.fits() {
             return Ok(old.renumbered(self.number));
         }
-        let (segment, stored) = (&self.slot.plan.segment, reading::stored_schema(old)?);
-        let place = |field: &millrace_formats::Field| {
-            let lacking =
-                || LookupError::Conflict(format!("its stored rows have no column `{}` of this type", field.name));
-            stored.position(&field.name).filter(|at| stored.fields[*at].ty == field.ty).ok_or_else(lacking)
-        };
-        let places = segment.schema.fields.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+        let segment = &self.slot.plan.segment;
+        let places = reading::places(old, &segment.schema)?;
         let unfit = |why: &str| LookupError::Conflict(format!("its stored rows do not fit its stores: {why}"));
-        let explain = |error| match self.explain(error, "row", |row| Ok(row + 1)) {
+        let explain = |error| match self.explain(error, Action::Replace, "row", |row| Ok(row + 1)) {
             LookupError::BadData { lines, .. } => unfit(&format!("row {}: {}", lines[0].line, lines[0].detail)),
             other => other,
         };
@@ -148,26 +144,50 @@ impl Workshop<'_> {
         self.finish(builder).map(|(version, _)| version).map_err(explain)
     }
 
+    /// `unit` is what `line_of` counts.
     fn explain(
         &self,
         error: BuildError,
+        action: Action,
         unit: &str,
         mut line_of: impl FnMut(u64) -> Result<u64, LookupError>,
     ) -> LookupError {
-        let mut describe = |FlawedRow { row, store, flaw }| {
-            let other = match flaw {
-                Flaw::Clash { other: Some(row) } => format!("{unit} {}", line_of(row)?),
-                _ => "another row of the segment".to_owned(),
+        let mut describe_all = |rows: Vec<FlawedRow>| {
+            let ids = Vec::from_iter(
+                rows.iter().filter_map(|row| if let Flaw::ClashWithStored(id) = row.flaw { Some(id) } else { None }),
+            );
+            let stored = action.earlier().map(|version| version.identities(&ids)).transpose()?.unwrap_or_default();
+            let describe = |FlawedRow { row, store, flaw }| {
+                let other = match flaw {
+                    Flaw::Clash(row) => format!("{unit} {}", line_of(row)?),
+                    Flaw::ClashWithStored(id) => {
+                        format!(
+                            "another row of the segment ({})",
+                            stored.get(&id).and_then(|key| self.spell(key)).unwrap_or_default()
+                        )
+                    }
+                    _ => String::new(),
+                };
+                Ok(BadLine { line: line_of(row)?, detail: self.describe(store, flaw, &other) })
             };
-            Ok(BadLine { line: line_of(row)?, detail: self.describe(store, flaw, &other) })
+            rows.into_iter().map(describe).collect::<Result<_, LookupError>>()
         };
         match error {
-            BuildError::Flawed(rows) => {
-                rows.into_iter().map(&mut describe).collect::<Result<_, _>>().map_or_else(|error| error, bad_lines)
-            }
+            BuildError::Flawed(rows) => describe_all(rows).map_or_else(|error| error, bad_lines),
             BuildError::Interrupted => LookupError::Interrupted,
             BuildError::Store(error) => error.into(),
         }
+    }
+
+    fn spell(&self, identity: &[u8]) -> Option<String> {
+        let (segment, mut keys) = (&self.slot.plan.segment, Keys::default());
+        let fields = segment.schema.project(&segment.definition.identity).fields;
+        keys.push(identity);
+        let columns = keys.decode(&Vec::from_iter(fields.iter().map(|field| field.ty.arrow())))?;
+        let pair = |(field, column): (&Field, _)| {
+            format!("{}={}", field.name, excerpt(&Printer::new(field.ty, column).text(0).unwrap_or_default()))
+        };
+        Some(Vec::from_iter(fields.iter().zip(&columns).map(pair)).join(", "))
     }
 
     fn describe(&self, store: Option<usize>, flaw: Flaw, other: &str) -> String {

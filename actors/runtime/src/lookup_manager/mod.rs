@@ -11,7 +11,7 @@ mod request;
 mod sources;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
@@ -19,7 +19,6 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::watch;
 
-use crate::app::SegmentPlan;
 use crate::fault::Fault;
 use crate::state::Lock;
 use crate::supervisor::{Generation, Life, Policy, Team, address};
@@ -28,6 +27,7 @@ use feeder::Feeder;
 pub use catalog::SegmentStatus;
 pub(crate) use catalog::{Catalog, StoreStatus};
 pub(crate) use postgres::PostgresQuery;
+pub(crate) use reading::outdated_segments;
 pub use reading::{Entry, Export};
 pub use request::{BadLine, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange};
 
@@ -71,13 +71,17 @@ impl Actor for LookupManager {
 
 #[derive(Message)]
 #[rtype("Result<Vec<Loaded>, LookupError>")]
-struct Apply(Load);
+struct Apply {
+    load: Load,
+    /// Gone once nobody waits for the answer, and then the load is given up.
+    caller: Weak<()>,
+}
 
 impl Handler<Apply> for LookupManager {
     type Result = Result<Vec<Loaded>, LookupError>;
 
-    fn handle(&mut self, Apply(load): Apply, context: &mut Context<Self>) -> Self::Result {
-        match self.work(|feeder, pulse| feeder.keeper.load(&load, pulse)) {
+    fn handle(&mut self, Apply { load, caller }: Apply, context: &mut Context<Self>) -> Self::Result {
+        match self.work(|feeder, pulse| feeder.keeper.load(&load, &|| pulse() && caller.strong_count() > 0)) {
             Err(LookupError::Storage(cause)) => {
                 let error = outcome_unknown(&cause);
                 self.life.end(cause.into(), context);
@@ -100,15 +104,19 @@ impl Handler<CopyTo> for LookupManager {
     }
 }
 
-/// What a segment's own file or query holds now.
-pub(crate) async fn read_source(plan: &SegmentPlan, scratch: &Path) -> Result<Rows, LookupError> {
-    match (plan.file.clone(), &plan.postgres, scratch.to_owned()) {
-        (Some(file), _, scratch) => {
-            let rows = tokio::task::spawn_blocking(move || sources::read_file(&file, &scratch)).await;
-            rows.map_err(|error| LookupError::Unavailable(error.to_string()))?
-        }
-        (_, Some(query), scratch) => query.start(&scratch).finished().await,
-        _ => Err(LookupError::Conflict(format!("the segment `{}` has no `file` and no `postgres`", plan.name()))),
+impl Catalog {
+    /// What a segment's own file or query holds now.
+    pub(crate) async fn read_source(&self, segment: &str, scratch: &Path) -> Result<Rows, LookupError> {
+        let slot = self.slot(segment)?;
+        let rows = match (slot.plan.file.clone(), &slot.plan.postgres, scratch.to_owned()) {
+            (Some(file), _, scratch) => {
+                let rows = tokio::task::spawn_blocking(move || sources::read_file(&file, &scratch)).await;
+                rows.map_err(|error| LookupError::Unavailable(error.to_string()))?
+            }
+            (_, Some(query), scratch) => query.start(&scratch).finished().await,
+            _ => return Err(LookupError::Conflict(format!("the segment `{segment}` has no `file` and no `postgres`"))),
+        };
+        rows.inspect_err(|error| keeper::refuse(slot, error.to_string()))
     }
 }
 
@@ -125,7 +133,11 @@ impl Loader {
 
     pub(crate) async fn load(self, load: Load) -> Result<Vec<Loaded>, LookupError> {
         let address = self.address().await.map_err(LookupError::Unavailable)?;
-        address.send(Apply(load)).await.unwrap_or_else(|_| Err(outcome_unknown(format!("{NAME} has ended"))))
+        let waiting = Arc::new(());
+        address
+            .send(Apply { load, caller: Arc::downgrade(&waiting) })
+            .await
+            .unwrap_or_else(|_| Err(outcome_unknown(format!("{NAME} has ended"))))
     }
 
     /// Copies the lookups' database between two loads.

@@ -8,14 +8,14 @@ use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
 use millrace_config::suggestion;
 use millrace_formats::{Field, FileEncoder, OutputFormat, Schema, Type};
-use millrace_lookup::{Probes, Version};
+use millrace_lookup::{LookupStorage, Probes, Version};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Catalog, LookupError};
-use crate::clock;
 use crate::values::{json_value, parse_key};
+use crate::{App, clock};
 
 /// Each sorts as much in memory as a load does.
 pub(super) const MAX_EXPORTS: usize = 4;
@@ -33,10 +33,31 @@ pub struct Export {
     _turn: OwnedSemaphorePermit,
 }
 
-pub(super) fn stored_schema(version: &Version) -> Result<Schema, StoreError> {
+fn stored_schema(version: &Version) -> Result<Schema, StoreError> {
     let field = |(name, ty): &(String, String)| Some(Field::new(name, ty.parse().ok()?));
     let fields = version.columns().iter().map(field).collect::<Option<_>>();
     fields.map(|fields| Schema { fields }).ok_or_else(|| StoreError::damaged("a segment has a column of no known type"))
+}
+
+/// Where its stored rows have each of these fields.
+pub(super) fn places(version: &Version, schema: &Schema) -> Result<Vec<usize>, LookupError> {
+    let stored = stored_schema(version)?;
+    let place = |field: &Field| {
+        let lacking = || LookupError::Conflict(format!("its stored rows have no column `{}` of this type", field.name));
+        stored.position(&field.name).filter(|at| stored.fields[*at].ty == field.ty).ok_or_else(lacking)
+    };
+    schema.fields.iter().map(place).collect()
+}
+
+/// Says of each of the app's segments whose stored rows lack a field that it must be loaded again.
+pub(crate) fn outdated_segments(app: &App, storage: &LookupStorage) -> Result<Vec<String>, StoreError> {
+    let mut notes = Vec::new();
+    for plan in &app.segments {
+        let version = storage.version(&plan.segment.definition, storage.current(plan.name()))?;
+        let why = version.and_then(|version| places(&version, &plan.segment.schema).err());
+        notes.extend(why.map(|why| format!("the segment `{}` must be loaded again: {why}", plan.name())));
+    }
+    Ok(notes)
 }
 
 /// Visits its rows in batches, in the order in which they were loaded.

@@ -83,6 +83,8 @@ pub struct Loaded {
     pub added: u64,
     pub replaced: u64,
     pub removed: u64,
+    /// Keys that a delete has named in vain.
+    pub not_found: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
 }

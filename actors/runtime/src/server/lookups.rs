@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::Server;
-use crate::{Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus, lookup_manager};
+use crate::{Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus};
 
 impl Server {
     pub fn segments(&self) -> Vec<SegmentStatus> {
@@ -17,14 +17,14 @@ impl Server {
 
     /// An empty file for [`Rows::uploaded`]. It has no name, so no crash leaves it behind.
     pub fn upload(&self, segment: &str) -> Result<File, LookupError> {
-        self.catalog.plan(segment)?;
+        self.catalog.check_segment(segment)?;
         tempfile::tempfile_in(&self.state)
             .map_err(|error| LookupError::Unavailable(format!("cannot store the body: {error}")))
     }
 
     /// What the segment's own file or query holds now.
     pub async fn read_source(&self, segment: &str) -> Result<Rows, LookupError> {
-        lookup_manager::read_source(&*self.catalog.plan(segment)?, &self.state).await
+        self.catalog.read_source(segment, &self.state).await
     }
 
     /// Answers for each segment, once the new versions are durable and every unit begun later will see them.

@@ -18,7 +18,7 @@ use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Stamp};
 use crate::files::{ensure_path, paths, sync_directory};
 use crate::senders::Sender;
-use crate::{App, Query, Question, StartError, notes};
+use crate::{App, Query, Question, StartError, lookup_manager, notes};
 
 pub use backup::{AppBackup, Backup, Contents, restore, verify_backup};
 pub(crate) use lock::Lock;
@@ -97,6 +97,15 @@ pub(crate) fn check_declared(app: &App, store: &AppStore) -> Result<(), Fault> {
 /// be running. Returns whether the app has any state there.
 pub fn check(app: &App, state: &Path) -> Result<bool, StartError> {
     undisturbed(&[paths::app_database(state, &app.name), paths::lookup_database(state)], || check_once(app, state))
+}
+
+/// Which of the app's segments would keep it waiting after a start, and why.
+pub fn outdated_segments(app: &App, state: &Path) -> Result<Vec<String>, StartError> {
+    let lookups = [paths::lookup_database(state)];
+    undisturbed(&lookups, || match Database::exists(&lookups[0])? {
+        true => Ok(lookup_manager::outdated_segments(app, &LookupStorage::open(&lookups[0], Access::ReadOnly)?)?),
+        false => Ok(Vec::new()),
+    })
 }
 
 /// Reads databases that a server may be using.

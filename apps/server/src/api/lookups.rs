@@ -76,6 +76,9 @@ pub(super) async fn load(kind: LoadKind, server: web::Data<Server>, request: Htt
     let query = Query::of(&request, &LOAD_OPTIONS)?;
     let (compression, is_plain) =
         (upload::compression(header_of(&request, header::CONTENT_ENCODING))?, query.flag("plain")?);
+    if header_of(&request, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("multipart/")) {
+        return Err(Problem::bad_request("here the body is the file itself; a form goes to POST /v1/lookups"));
+    }
     let rows = async |segment: &str| {
         let file = upload::spool(upload::guarded(&request, body)?, server.upload(segment)?).await?;
         Ok(SegmentChange::Rows(kind, Rows::uploaded(file, compression, is_plain)))

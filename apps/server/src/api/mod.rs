@@ -68,6 +68,8 @@ impl Api {
         });
         let http =
             http.workers(1).max_connections(MAX_CONNECTIONS).disable_signals().shutdown_timeout(SHUTDOWN_SECONDS);
+        // So that a client which hangs up takes its load back.
+        let http = http.h1_allow_half_closed(false);
         let (scheme, http) = match self.tls {
             Some(tls) => ("https", http.bind_rustls_0_23(self.address, tls)),
             None => ("http", http.bind(self.address)),

@@ -15,7 +15,7 @@ use crate::backup::directory_of;
 use crate::books::{items, shown, table};
 use crate::client::{Client, json};
 use crate::failure::{Failure, say};
-use crate::summary::count;
+use crate::summary::{count, grouped};
 use options::{Change, FileLoad, LoadFlags, LookupCommand};
 
 pub(crate) use options::LookupOptions;
@@ -107,6 +107,11 @@ fn send(client: &Client, kind: LoadKind, change: &Change, file: &Path, flags: &L
 }
 
 fn export(client: &Client, segment: &str, file: Option<&Path>, version: Option<u64>) -> Result<(), Failure> {
+    if file.is_some_and(|file| Compression::of_name(&file.to_string_lossy()) != Compression::None) {
+        return Err(Failure::Usage(
+            "an export is not compressed; leave the file out, and pipe it through gzip or zstd".into(),
+        ));
+    }
     let path =
         format!("/v1/lookups/{segment}/versions/{}", version.map_or("current".into(), |number| number.to_string()));
     let mut rows = client.send("GET", &path, Vec::new())?.into_reader();
@@ -129,7 +134,9 @@ fn export(client: &Client, segment: &str, file: Option<&Path>, version: Option<u
 
 fn print_load(loaded: &Value) {
     let (segment, rows) = (shown(&loaded["segment"]), count(loaded["rows"].as_u64().unwrap_or(0), "row"));
-    let changes = ["added", "replaced", "removed"].map(|what| format!("{} {what}", loaded[what])).join(", ");
+    let counted = |what: &str| format!("{} {}", grouped(loaded[what].as_u64().unwrap_or(0)), what.replace('_', " "));
+    let kinds = ["added", "replaced", "removed"].into_iter().chain((loaded["not_found"] != 0).then_some("not_found"));
+    let changes = Vec::from_iter(kinds.map(counted)).join(", ");
     match loaded["dry_run"] == true {
         true => say(format_args!("{segment} would have {rows}: {changes}. Nothing has changed")),
         false => say(format_args!("{segment} is at version {}, with {rows}: {changes}", loaded["version"])),

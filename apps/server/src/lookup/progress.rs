@@ -9,9 +9,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use crate::client::Client;
 
 const PERIOD: Duration = Duration::from_millis(400);
-const SENDING: &str = "{msg:9} [{bar:40}] {percent:>3}%  {bytes} of {total_bytes}  {elapsed}";
+const SENDING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {bytes} of {total_bytes}  {elapsed}";
 const COUNTING: &str = "{msg:9} {bytes}  {elapsed}";
-const WORKING: &str = "{msg:9} [{bar:40}] {percent:>3}%  {elapsed}";
+const WORKING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {elapsed}";
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the templates are fixed").progress_chars("=> ")
@@ -40,10 +40,12 @@ pub(super) fn shown<T>(
                 segment.filter(|_| is_sent).and_then(|segment| client.get(&format!("/v1/lookups/{segment}")).ok());
             let loading = status.as_ref().map(|status| &status["loading"]);
             if let Some((stage, percent)) = loading.and_then(|at| at["stage"].as_str().zip(at["percent"].as_u64())) {
+                drawn.update(|state| {
+                    state.set_len(100);
+                    state.set_pos(percent);
+                });
                 drawn.set_style(style(WORKING));
                 drawn.set_message(stage.to_owned());
-                drawn.set_length(100);
-                drawn.set_position(percent);
             }
             drawn.tick();
         }
