@@ -25,6 +25,10 @@ impl Shelf {
         opened.inspect_err(|_| *database = open(Access::ReadOnly).ok())
     }
 
+    pub(crate) fn close(&self) {
+        *self.database.write() = None;
+    }
+
     pub(crate) fn database(&self) -> Result<MappedRwLockReadGuard<'_, Database>, StoreError> {
         RwLockReadGuard::try_map(self.database.read(), Option::as_ref)
             .map_err(|_| StoreError::Unavailable(format!("{} cannot be opened", self.directory.display())))

@@ -140,6 +140,11 @@ impl LookupStorage {
         self.shelf.reopen().and_then(|()| self.read_back())
     }
 
+    /// Whatever is still in use fails from then on.
+    pub fn close(&self) {
+        self.shelf.close();
+    }
+
     fn read_back(&self) -> Result<(), StoreError> {
         let (mut manifests, mut layers, database) = (BTreeMap::new(), Vec::new(), self.shelf.database()?);
         database.scan(MANIFESTS, |name, value| {

@@ -1,6 +1,8 @@
 //! Guards on a load, several loads as one, history, and what a kill leaves.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -219,4 +221,18 @@ fn apps_share_a_segment_that_they_declare_alike() {
     site.write("in2/a", "id\n1\n");
     site.deliver("a", "id\n1\n");
     wait_for("both apps", || server.get(CRM)["stores"][0]["hits"] == 2);
+}
+
+#[test]
+fn the_databases_are_closed_before_the_exit_whoever_still_holds_them() {
+    let site = Site::new(APP);
+    let server = site.serve("");
+    server.call("PUT", CRM, crm(2000, &"x".repeat(10_000)));
+    let mut export = site.command(&format!("lookup export crm --url {}", server.url));
+    let mut stalled = Owned(export.stdout(Stdio::piped()).spawn().unwrap());
+    stalled.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    server.stop();
+    for database in ["lookups", "apps/app"] {
+        assert_says(&site.read(&format!("state/{database}/LOG")), "Shutdown complete");
+    }
 }

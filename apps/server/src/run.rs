@@ -102,7 +102,7 @@ impl Done {
 /// Runs the task, and prints what went where.
 pub(crate) fn once(apps: Vec<App>, state: &Path, options: &Options, api: Option<Api>) -> Result<Done, Failure> {
     let (started, tables, mut before) = (Instant::now(), Vec::from_iter(apps.iter().map(App::tables)), Vec::new());
-    let server = serve(apps, state, options, api, |server, _| before = server.apps())?;
+    let Ended(server) = &serve(apps, state, options, api, |server, _| before = server.apps())?;
     let mut failed_files = 0;
     for ((after, before), tables) in server.apps().into_iter().zip(&before).zip(tables) {
         let done = after.since(before);
@@ -138,6 +138,15 @@ fn watch_signals() -> std::io::Result<oneshot::Receiver<()>> {
     std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch)).map(|_| stopped)
 }
 
+/// A server that no longer runs. It can be asked until this is dropped.
+pub(crate) struct Ended(pub(crate) Arc<Server>);
+
+impl Drop for Ended {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 /// Runs until the apps have finished or are shut down. `opened` gets the server and the API's address first.
 pub(crate) fn serve(
     apps: Vec<App>,
@@ -145,12 +154,13 @@ pub(crate) fn serve(
     options: &Options,
     api: Option<Api>,
     opened: impl FnOnce(&Arc<Server>, Option<std::net::SocketAddr>),
-) -> Result<Arc<Server>, Failure> {
+) -> Result<Ended, Failure> {
     actix::System::new().block_on(async {
         // From here on a signal waits for the server, rather than killing it.
         let stopped = watch_signals().map_err(Failure::cannot("listen for signals"))?;
         let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::cannot("listen for signals"))?;
         let (server, running) = Server::open(apps, state, options)?;
+        let ended = Ended(server.clone());
         let listening = api.map(|api| api.listen(server.clone())).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
 
@@ -177,6 +187,6 @@ pub(crate) fn serve(
         if let Some(listening) = listening {
             listening.stop().await;
         }
-        if errors.is_empty() { Ok(server) } else { Err(Failure::Failed(errors.join("\n"))) }
+        if errors.is_empty() { Ok(ended) } else { Err(Failure::Failed(errors.join("\n"))) }
     })
 }

@@ -153,6 +153,10 @@ impl Catalog {
         })
     }
 
+    pub(crate) fn close(&self) {
+        self.storage.close();
+    }
+
     pub(crate) fn serves(&self, plan: &SegmentPlan) -> bool {
         self.slot(plan.name()).is_ok_and(|slot| slot.plan.difference(plan).is_none())
     }

@@ -155,6 +155,11 @@ impl Standing {
         self.successor.lock().take();
     }
 
+    /// No actor may be running.
+    pub(crate) fn close_store(&self) {
+        *self.store.write() = None;
+    }
+
     /// Opens the store for the next generation, and hands it to an edited app that fits. No actor may be running.
     pub(super) fn open_store(&self, is_first: bool) -> Result<Arc<AppStore>, Fault> {
         let mut slot = self.store.write();

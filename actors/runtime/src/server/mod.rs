@@ -178,6 +178,13 @@ impl Server {
         self.apps.iter().for_each(|app| app.handle.shut_down());
     }
 
+    /// Closes the databases, once it has run. Otherwise whichever thread is last to let go of the server would do that,
+    /// perhaps while the process exits, and RocksDB aborts if it is used then.
+    pub fn close(&self) {
+        self.apps.iter().for_each(|app| app.standing.close_store());
+        self.catalog.close();
+    }
+
     pub fn is_shut_down(&self) -> bool {
         self.is_shut_down.load(Ordering::SeqCst)
     }

@@ -36,8 +36,8 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
     let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new() })?;
     let (state, tables, started) = (apps[0].default_state(), apps[0].tables(), Instant::now());
     let mut operator = None;
-    let server =
-        run::serve(apps, &state, &Options::default(), Some(Api::new("127.0.0.1:0", None)?), |server, address| {
+    let run::Ended(server) =
+        &run::serve(apps, &state, &Options::default(), Some(Api::new("127.0.0.1:0", None)?), |server, address| {
             let server = server.clone();
             operator = address.map(|address| {
                 std::thread::spawn(move || {
