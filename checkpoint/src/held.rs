@@ -48,9 +48,11 @@ pub struct Taker {
     pub label: String,
     /// Of a step's state, which keeps it through a rename.
     pub slot: Option<u64>,
-    /// Which copy it took, where branches meet above it, and a mark of how those were numbered.
-    pub copy: u32,
+    /// Which copy it took, where there are several, and a mark of how those were numbered.
+    pub copy: u64,
     pub lineage: u64,
+    /// What it has added to the record, and will add again.
+    pub memo: Vec<u8>,
 }
 
 fn key((unit, batch): HeldKey) -> Vec<u8> {

@@ -19,6 +19,8 @@ pub struct LedgerEntry {
     pub replay: Option<Replay>,
     pub outcome: Outcome,
     pub books: Books,
+    /// How many records wait in stitches after it. The books have counted them as passed.
+    pub held: u64,
     /// How many lines it wrote among the rejects, by reason.
     pub rejects: BTreeMap<String, u64>,
     /// How many elements of its records were skipped, because the grammar does not have them.
@@ -134,6 +136,8 @@ pub struct Totals {
     pub records: Books,
     /// Records that were rejected and have been tried again, once for each try.
     pub replayed: Books,
+    /// As of the last unit.
+    pub held: u64,
     pub unknown_tags: u64,
     pub rows_by_sink: BTreeMap<String, u64>,
     pub rejects_by_reason: BTreeMap<String, u64>,
@@ -148,6 +152,7 @@ impl Totals {
         };
         *files += u64::from(entry.input.is_some());
         *if entry.replay.is_some() { &mut self.replayed } else { &mut self.records } += entry.books;
+        self.held = entry.held;
         self.unknown_tags += entry.unknown_tags;
         for (reason, count) in &entry.rejects {
             *self.rejects_by_reason.entry(reason.clone()).or_default() += count;

@@ -5,6 +5,7 @@ const DAY: i64 = 86_400 * 1_000_000;
 fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
     let identity = FileIdentity { inode: unit, size: 1, changed_at: 0, digest: [unit as u8; 32] };
     let entry = LedgerEntry {
+        held: 0,
         unit,
         committed_at: day * DAY,
         input: Some(Input {

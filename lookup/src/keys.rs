@@ -131,6 +131,16 @@ fn flip_negative(bits: i64) -> i64 {
 }
 
 impl Keys {
+    /// A column's whole encoding where it is NULL.
+    pub const NULL: u8 = NULL;
+
+    /// The key of one `int`.
+    pub fn int(value: i64) -> [u8; 9] {
+        let mut key = [VALUE; 9];
+        key[1..].copy_from_slice(&(value ^ i64::MIN).to_be_bytes());
+        key
+    }
+
     /// The keys of `rows`, in that order.
     pub fn encode(columns: &[ArrayRef], rows: impl ExactSizeIterator<Item = usize>) -> Self {
         let columns: Vec<(Column, Option<&NullBuffer>)> =

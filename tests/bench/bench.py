@@ -13,6 +13,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 import lookups
+import operators
 import workload
 from other_formats import FORMATS
 from peers import PEERS
@@ -185,6 +186,10 @@ class Bench:
             for name, run in ((name, median(its)) for name, its in runs.items()):
                 print(f"  {job}, {name}: {run}, which is {run.rate / median(runs['csv']).rate:.0%} of the rate")
 
+    def operators(self) -> None:
+        """A sliding aggregate, a join and a stitch, on 10 million records each, beside DuckDB and ClickHouse."""
+        operators.compare(self.data, self.scratch, self.runs)
+
     def lookup_loads(self) -> None:
         """A full load of 10 million rows with two stores, beside PostgreSQL; and updates of 1,000 rows."""
         lookups.loads(self.data, self.scratch / "site", self.runs)
@@ -231,7 +236,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__.replace("_", "-"): part
     for part in [
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
-        Bench.formats, Bench.lookup_loads, Bench.lookup_reloads, Bench.lookup_disk, Bench.idle,
+        Bench.formats, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads, Bench.lookup_disk, Bench.idle,
     ]
 }  # fmt: skip
 

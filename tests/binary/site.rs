@@ -65,6 +65,13 @@ impl Site {
         site
     }
 
+    /// As `init` writes it.
+    pub(crate) fn of_example(name: &str) -> Self {
+        let site = Self { root: tempfile::tempdir().unwrap(), elsewhere: Vec::new() };
+        site.expect(0, &format!("init . --example {name}"));
+        site
+    }
+
     pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.root.path().join(relative)
     }

@@ -47,6 +47,11 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
             "2026-03-02T00:00:00Z,bob,silver,1,2.00,false",
         ];
         assert_eq!(site.rows("days"), days, "{version:?}");
+        assert_eq!(site.rows("whole"), ["bob,2,10.00,incomplete", "ann,4,6.00,incomplete"]);
+        assert_eq!(site.rows("visits"), ["ann,1.50000000", "bob,5.00000000"]);
+        assert_eq!(site.rows("pairs"), ["3.75", "16.00"]);
+        assert_eq!(site.rows("sorted"), ["8.00", "4.00", "2.00", "1.25", "0.50", "0.25"]);
+        assert_eq!(site.serve("").metric("millrace_meter_seen_total{app=\"app\"}"), 7.0);
         let books = serde_json::json!({ "read": 12, "passed": 10, "filtered": 0, "rejected": 1, "duplicate": 1 });
         assert_eq!(site.serve("").app()["records"], books);
     }

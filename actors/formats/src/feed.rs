@@ -138,6 +138,12 @@ impl Feed {
         Some(Self { format: format.unwrap_or_default(), local, shapes })
     }
 
+    /// CSV with a header, and values as the server writes them.
+    pub fn of_csv(schema: Schema) -> Self {
+        let shapes = vec![Shape::new(Role::Records, schema, Vec::new())];
+        Self { format: Format::default(), local: (&TimeZone::UTC).into(), shapes }
+    }
+
     pub fn format(&self) -> &Format {
         &self.format
     }
@@ -178,11 +184,7 @@ impl Feed {
             field
         };
         let schema = Schema { fields: self.shapes[0].schema.fields.iter().enumerate().map(plain).collect() };
-        Self {
-            format: Format::default(),
-            local: self.local.clone(),
-            shapes: vec![Shape::new(Role::Records, schema, Vec::new())],
-        }
+        Self { local: self.local.clone(), ..Self::of_csv(schema) }
     }
 
     /// Whether the two read a file alike, the zone aside.

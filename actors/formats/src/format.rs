@@ -9,6 +9,7 @@ use crate::arrow::ArrowDecoder;
 use crate::ber::{BerDecoder, BerOptions};
 use crate::compression::without;
 use crate::csv::{CsvDecoder, CsvOptions};
+use crate::custom::{Adapter, CustomOptions};
 use crate::decoded::Decoder;
 use crate::feed::Role;
 use crate::fixed::{FixedDecoder, FixedOptions};
@@ -16,7 +17,8 @@ use crate::json::{JsonDecoder, JsonOptions};
 use crate::name_value::{NameValueDecoder, NameValueOptions};
 use crate::{Compression, Feed, Field};
 
-const NAMES: [&str; 10] = ["csv", "fixed", "binary", "ber", "jsonl", "json", "name_value", "line", "block", "arrow"];
+const NAMES: [&str; 11] =
+    ["csv", "fixed", "binary", "ber", "jsonl", "json", "name_value", "line", "block", "arrow", "custom"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Format {
@@ -32,6 +34,7 @@ enum Kind {
     Json(JsonOptions),
     NameValue(NameValueOptions),
     Arrow,
+    Custom(CustomOptions),
 }
 
 /// What is wrong with a field, and what to write instead.
@@ -57,6 +60,7 @@ impl Format {
             "jsonl" | "json" => Kind::Json(JsonOptions::read(name, &options)?),
             "name_value" => Kind::NameValue(NameValueOptions::read(&options)?),
             "arrow" => options.fields(&[]).map(|_| Kind::Arrow)?,
+            "custom" => Kind::Custom(CustomOptions::read(&options)?),
             _ => Kind::Fixed(FixedOptions::read(name, &options)?),
         };
         Some(Self { name, kind })
@@ -70,7 +74,7 @@ impl Format {
             Kind::Fixed(options) => options.field_options(),
             Kind::Ber(options) => options.field_options(role),
             Kind::Json(_) => &["path"],
-            Kind::NameValue(_) | Kind::Arrow => &["column"],
+            Kind::NameValue(_) | Kind::Arrow | Kind::Custom(_) => &["column"],
         };
         if let Some(option) = field.input.special_options().find(|option| !known.contains(option)) {
             let help =
@@ -82,7 +86,7 @@ impl Format {
             Kind::Fixed(options) => options.check(fields),
             Kind::Ber(options) => options.check(fields, role),
             Kind::Json(_) => crate::json::check(field),
-            Kind::NameValue(_) | Kind::Arrow => Ok(()),
+            Kind::NameValue(_) | Kind::Arrow | Kind::Custom(_) => Ok(()),
         }
     }
 
@@ -112,7 +116,7 @@ impl Format {
             Kind::Fixed(options) => options.file_encoding(),
             Kind::Json(options) => options.rules.encoding,
             Kind::NameValue(options) => options.rules.encoding,
-            Kind::Ber(_) | Kind::Arrow => None,
+            Kind::Ber(_) | Kind::Arrow | Kind::Custom(_) => None,
         }
     }
 
@@ -124,6 +128,7 @@ impl Format {
             Kind::Json(options) => Box::new(JsonDecoder::new(options, feed)),
             Kind::NameValue(options) => Box::new(NameValueDecoder::new(options, feed)),
             Kind::Arrow => Box::new(ArrowDecoder::new(feed)),
+            Kind::Custom(options) => Box::new(Adapter::new(options, feed)),
         }
     }
 
@@ -146,7 +151,7 @@ impl Format {
             Kind::Fixed(options) => options.lines()?,
             Kind::Json(options) => options.lines()?,
             Kind::NameValue(options) => &options.lines,
-            Kind::Ber(_) | Kind::Arrow => return None,
+            Kind::Ber(_) | Kind::Arrow | Kind::Custom(_) => return None,
         };
         Some(Box::new(lines.records_in(crate::lines::whole_lines(start, is_settled))))
     }

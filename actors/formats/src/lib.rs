@@ -5,6 +5,7 @@ mod ber;
 mod cells;
 mod compression;
 mod csv;
+mod custom;
 mod decoded;
 mod feed;
 mod field;
@@ -22,6 +23,7 @@ pub mod value;
 
 pub use ber::{Inspection, inspect};
 pub use compression::Compression;
+pub use custom::{CustomDecoder, register_decoder};
 pub use decoded::{DecodeError, Decoded, Malformed, RawRecords, Records};
 pub use feed::Feed;
 pub use field::Field;

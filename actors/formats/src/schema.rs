@@ -25,6 +25,11 @@ pub enum Type {
 }
 
 impl Type {
+    pub fn read(node: &Node) -> Option<Self> {
+        let text = node.text()?;
+        text.parse().map_or_else(|help: String| node.refuse(format!("unknown type `{text}`"), help), Some)
+    }
+
     pub fn arrow(self) -> DataType {
         match self {
             Self::Text => DataType::Utf8View,

@@ -11,24 +11,28 @@ use crate::stream::Stream;
 
 pub struct FileValues {
     row: Vec<ArrayRef>,
-    /// The row, as often as any batch has needed it.
+    /// The row and what the runtime gives, as often as any batch has needed them.
     repeated: Vec<ArrayRef>,
 }
 
 impl FileValues {
     pub fn new(row: Vec<ArrayRef>) -> Self {
-        Self { repeated: row.clone(), row }
+        Self { repeated: Vec::new(), row }
     }
 
     pub fn row(&self) -> &[ArrayRef] {
         &self.row
     }
 
-    pub(crate) fn columns(&mut self, rows: usize) -> impl Iterator<Item = ArrayRef> {
-        if self.repeated.first().is_some_and(|column| column.len() < rows) {
+    pub(crate) fn columns(
+        &mut self,
+        rows: usize,
+        given: impl FnOnce() -> Vec<ArrayRef>,
+    ) -> impl Iterator<Item = ArrayRef> {
+        if self.repeated.first().is_none_or(|column| column.len() < rows) {
             let first = UInt32Array::from_value(0, rows.next_power_of_two());
             let repeat = |value: &ArrayRef| arrow_select::take::take(value, &first, None).expect("there is one row");
-            self.repeated = self.row.iter().map(repeat).collect();
+            self.repeated = self.row.iter().chain(&given()).map(repeat).collect();
         }
         self.repeated.iter().map(move |column| column.slice(0, rows))
     }

@@ -1,12 +1,12 @@
 //! How a context shares its records out among its groups.
 
-use millrace_config::{Node, all};
+use millrace_config::{Fields, Node, all};
 use regex::Regex;
 
 /// State is cut into this many shards by key, which groups share out. Stored state depends on it.
 pub(crate) const SHARDS: usize = 64;
 const MAX_CHAINS_PER_GROUP: usize = 64;
-const DEFAULT_GROUP: &str = "default";
+pub(crate) const DEFAULT_GROUP: &str = "default";
 
 #[derive(Clone, Debug)]
 pub enum Grouping {
@@ -14,6 +14,22 @@ pub enum Grouping {
     ByKey { fields: Vec<String>, count: usize },
     /// Variant C: by what a pattern captures from the file's name. The last group takes every value without its own.
     ByFileName { pattern: Regex, groups: Vec<(String, usize)> },
+    /// By the value of an expression. The last group takes every value that is not a name.
+    ByValue { expression: String, names: Vec<String> },
+}
+
+fn read_names(options: Fields) -> Option<Vec<String>> {
+    let list = options.required("names")?;
+    let mut names = all(list.one_or_more()?.iter().map(|name| name.name().map(str::to_owned)))?;
+    names.retain(|name| name != DEFAULT_GROUP);
+    names.sort();
+    names.dedup();
+    names.push(DEFAULT_GROUP.to_owned());
+    if names.len() > SHARDS {
+        list.refuse(format!("a context has {SHARDS} groups at most, `default` among them"), "")
+    } else {
+        Some(names)
+    }
 }
 
 impl Grouping {
@@ -22,7 +38,19 @@ impl Grouping {
     }
 
     pub(crate) fn read(node: &Node) -> Option<Self> {
-        let options = node.fields(&["by", "count", "by_file_name", "chains"])?;
+        let options = node.fields(&["by", "count", "by_file_name", "chains", "by_value", "names"])?;
+        if let Some(expression) = options.get("by_value") {
+            for other in ["by", "count", "by_file_name", "chains"].into_iter().filter_map(|name| options.get(name)) {
+                other.problem("this does not go with `by_value`", "with that, `names` lists the groups");
+            }
+            let (expression, names) = (expression.text(), read_names(options));
+            return Some(Self::ByValue {
+                expression: Vec::from_iter(expression?.split_whitespace()).join(" "),
+                names: names?,
+            });
+        } else if let Some(names) = options.get("names") {
+            names.problem("`names` goes with `by_value`", "");
+        }
         let Some(pattern) = options.get("by_file_name") else {
             if let Some(chains) = options.get("chains") {
                 chains.problem("`chains` goes with `by_file_name`", "otherwise `chain.width` sets their number");
@@ -60,16 +88,23 @@ impl Grouping {
         match self {
             Self::ByKey { count, .. } => (0..*count).map(|group| group.to_string()).collect(),
             Self::ByFileName { groups, .. } => groups.iter().map(|(value, _)| value.clone()).collect(),
+            Self::ByValue { names, .. } => names.clone(),
         }
     }
 
-    /// The group that holds this shard of the state that belongs to `scope`, the captured value.
+    /// Whether each row has a `group()`, to which its state belongs.
+    pub(crate) fn has_names(&self) -> bool {
+        !matches!(self, Self::ByKey { .. })
+    }
+
+    /// The group that holds this shard of the state that belongs to `scope`, the value of `group()`.
     pub fn group_of(&self, scope: &str, shard: u8) -> usize {
         match self {
             Self::ByKey { count, .. } => usize::from(shard) % count,
             Self::ByFileName { groups, .. } => {
                 groups.iter().position(|(value, _)| value == scope).unwrap_or(groups.len() - 1)
             }
+            Self::ByValue { names, .. } => names.iter().position(|name| name == scope).unwrap_or(names.len() - 1),
         }
     }
 
@@ -78,6 +113,7 @@ impl Grouping {
         match self {
             Self::ByKey { fields, .. } => format!("groups by [{}]", fields.join(", ")),
             Self::ByFileName { .. } => "groups by file name".to_owned(),
+            Self::ByValue { expression, names } => format!("groups [{}] by {expression}", names.join(", ")),
         }
     }
 }

@@ -9,6 +9,7 @@ mod segment;
 mod stateful;
 mod steps;
 mod stream;
+mod takers;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -16,8 +17,12 @@ mod totals;
 pub use file_values::{FileExpression, FileValues};
 pub use graph::{Graph, GraphBuilder, LEDGER, Sink, SourceBatch, SourceStreams, Step};
 pub use grouping::{Grouping, read_pattern};
-pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled, Takers};
+pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled};
 pub use segment::{Segment, Store};
-pub use stateful::{Bucket, ClosedRows, Cursor, Ended, GroupState, Page, Routed, Router, Share, StatefulStep};
+pub use stateful::{
+    Closing, Cursor, Ended, Ending, GroupState, Page, ReleasedRows, Reply, Routed, Router, Share, StatefulStep,
+};
+pub use steps::{CustomStep, Meter, MeterKind, Reading, Value, register_step};
 pub use stream::StreamId;
+pub use takers::{Takers, Taking};
 pub use totals::{ControlTotal, Tally, Trailer};

@@ -1,16 +1,24 @@
 //! One batch's way through the steps, and what became of each of its records.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use millrace_checkpoint::Books;
 use millrace_formats::Malformed;
+use millrace_lookup::Keys;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::StreamId;
 use crate::expr::RowErrors;
+use crate::stateful::Sender;
+use crate::takers::Spared;
+use crate::{Reading, StreamId, Takers};
+
+/// The bit of a copy's number that says that it has gone to a step's `duplicates`.
+const DIVERTED: u64 = 1 << 63;
 
 /// Rows of one stream. Steps drop a row by clearing its bit, so no filter ever copies a column.
 #[derive(Clone, Debug)]
@@ -18,14 +26,28 @@ pub struct Batch {
     pub columns: Vec<ArrayRef>,
     pub live: BooleanBuffer,
     /// For each row, the row of the pass's first batch that it came from. Absent while they are the same.
+    /// They never fall.
     pub(crate) origins: Option<Arc<[u32]>>,
     /// For each row, which copy of that row it is. Absent where there can be only one.
-    pub(crate) copies: Option<Arc<[u32]>>,
+    pub(crate) copies: Option<Arc<[u64]>>,
 }
 
 impl Batch {
-    pub(crate) fn copy(&self, row: usize) -> u32 {
+    pub(crate) fn copy(&self, row: usize) -> u64 {
         self.copies.as_ref().map_or(0, |copies| copies[row])
+    }
+
+    /// The number of the `nth` further copy of this row. Held rejects depend on it.
+    pub(crate) fn further_copy(&self, row: usize, nth: u64) -> u64 {
+        let copy = self.copy(row);
+        xxh3_64_with_seed(&copy.to_le_bytes(), nth) & !DIVERTED | copy & DIVERTED
+    }
+
+    pub(crate) fn rows_from(&self, origin: usize) -> Range<usize> {
+        let first = |origin: usize| {
+            self.origins.as_ref().map_or(origin, |origins| origins.partition_point(|known| (*known as usize) < origin))
+        };
+        first(origin)..first(origin + 1)
     }
 
     pub(crate) fn origin(&self, row: usize) -> usize {
@@ -105,50 +127,26 @@ pub struct Settled {
     /// `read` is left at zero: the reader counts that, so that the balance proves something.
     pub books: Books,
     pub takers: Takers,
-}
-
-/// Which records each sink and each stateful step has taken, by its label and then by the number of the copy.
-#[derive(Debug, Default)]
-pub struct Takers(BTreeMap<Arc<str>, BTreeMap<u32, BooleanBuffer>>);
-
-impl Takers {
-    /// From the labels and copies that each record has.
-    pub fn from_lists<'a>(lists: impl ExactSizeIterator<Item = impl Iterator<Item = (&'a str, u32)>>) -> Self {
-        let (length, mut rows, mut takers) = (lists.len(), BTreeMap::<_, Vec<usize>>::new(), Self::default());
-        for (row, list) in lists.enumerate() {
-            list.for_each(|taker| rows.entry(taker).or_default().push(row));
-        }
-        rows.into_iter()
-            .for_each(|((label, copy), rows)| takers.add(&label.into(), copy, rows_of(length, rows.into_iter())));
-        takers
-    }
-
-    fn add(&mut self, label: &Arc<str>, copy: u32, rows: BooleanBuffer) {
-        self.0
-            .entry(label.clone())
-            .or_default()
-            .entry(copy)
-            .and_modify(|taken| *taken = &*taken | &rows)
-            .or_insert(rows);
-    }
-
-    pub fn of(&self, row: usize) -> impl Iterator<Item = (&str, u32)> {
-        self.0.iter().flat_map(move |(label, copies)| {
-            copies.iter().filter(move |(_, rows)| rows.value(row)).map(|(copy, _)| (&**label, *copy))
-        })
-    }
+    pub readings: Vec<Reading>,
+    /// For each `throttle`, how long its rows must take.
+    pub pauses: Vec<(Arc<str>, Duration)>,
 }
 
 pub struct Pass {
     streams: Vec<Option<Batch>>,
-    /// The value captured from the file's name: one for all rows, or one for each.
-    scopes: Vec<Arc<str>>,
+    /// Rows that are replayed have none.
+    sender: Option<Sender>,
+    /// For each `punctuate` step, the first record behind each of its marks.
+    marks: Vec<(StreamId, Vec<usize>)>,
     passed: BooleanBuffer,
     filtered: BooleanBuffer,
+    diverted: BooleanBuffer,
     /// In a replay it starts with those of the first time.
     takers: Takers,
     rejects: Vec<Reject>,
     deliveries: Vec<Delivery>,
+    pub(crate) readings: Vec<Reading>,
+    pub(crate) pauses: Vec<(Arc<str>, Duration)>,
 }
 
 pub(crate) fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
@@ -163,15 +161,19 @@ pub(crate) fn without(live: &BooleanBuffer, refusals: &[Refusal]) -> BooleanBuff
 }
 
 impl Pass {
-    pub(crate) fn new(streams: usize, rows: usize, scopes: Vec<Arc<str>>, takers: Takers) -> Self {
+    pub(crate) fn new(streams: usize, rows: usize, sender: Option<Sender>, takers: Takers) -> Self {
         Self {
             streams: vec![None; streams],
-            scopes,
+            sender,
+            marks: Vec::new(),
             passed: BooleanBuffer::new_unset(rows),
             filtered: BooleanBuffer::new_unset(rows),
+            diverted: BooleanBuffer::new_unset(rows),
             takers,
             rejects: Vec::new(),
             deliveries: Vec::new(),
+            readings: Vec::new(),
+            pauses: Vec::new(),
         }
     }
 
@@ -200,8 +202,22 @@ impl Pass {
         self.streams[stream.0] = (batch.live.count_set_bits() > 0).then_some(batch);
     }
 
-    pub(crate) fn scope(&self, batch: &Batch, row: usize) -> &Arc<str> {
-        if let [only] = &self.scopes[..] { only } else { &self.scopes[batch.origin(row)] }
+    pub(crate) fn sender(&self) -> Option<&Sender> {
+        self.sender.as_ref()
+    }
+
+    /// A record that is replayed has lost its place among the others, and so marks nothing.
+    pub(crate) fn punctuate(&mut self, step: StreamId, marks: Vec<usize>) {
+        self.marks.extend(self.sender.is_some().then_some((step, marks)));
+    }
+
+    /// The first record behind each mark of these steps. Marks in one place are one.
+    pub(crate) fn marks(&self, steps: &[StreamId]) -> Vec<usize> {
+        let theirs = self.marks.iter().filter(|(step, _)| steps.contains(step));
+        let mut marks = Vec::from_iter(theirs.flat_map(|(_, marks)| marks.iter().copied()));
+        marks.sort_unstable();
+        marks.dedup();
+        marks
     }
 
     /// Rejects these rows of `batch`, and drops them from it.
@@ -231,28 +247,46 @@ impl Pass {
         batch.live = &batch.live & kept;
     }
 
-    /// Drops the rows that this sink or step has taken before their replay, and returns them.
-    pub(crate) fn spare(&mut self, taker: &str, batch: &mut Batch) -> Option<BooleanBuffer> {
-        let taken = self.takers.0.get(taker)?;
-        let is_taken = |row| taken.get(&batch.copy(row)).is_some_and(|rows| rows.value(batch.origin(row)));
-        let spared = &BooleanBuffer::collect_bool(batch.live.len(), is_taken) & &batch.live;
-        self.filter(batch, &!&spared);
-        Some(spared)
+    /// Moves these rows of `batch` to another stream.
+    pub(crate) fn branch(&mut self, stream: StreamId, batch: &mut Batch, rows: &BooleanBuffer) {
+        self.put(stream, Batch { live: &batch.live & rows, ..batch.clone() });
+        batch.live = &batch.live & &!rows;
     }
 
-    /// Notes that this sink or step has taken the batch's rows.
-    pub(crate) fn note_taken(&mut self, taker: &Arc<str>, batch: &Batch) {
-        let Some(copies) = &batch.copies else { return self.takers.add(taker, 0, self.traced(batch, &batch.live)) };
-        for copy in BTreeSet::from_iter(batch.live.set_indices().map(|row| copies[row])) {
-            let rows = batch.live.set_indices().filter(|row| copies[*row] == copy).map(|row| batch.origin(row));
-            self.takers.add(taker, copy, rows_of(self.passed.len(), rows));
+    /// The same for duplicates, which the books count as such wherever they end.
+    pub(crate) fn divert(&mut self, stream: StreamId, batch: &mut Batch, duplicates: &[Refusal]) {
+        if duplicates.is_empty() {
+            return;
         }
+        let live = rows_of(batch.live.len(), duplicates.iter().map(|duplicate| duplicate.row));
+        self.diverted = &self.diverted | &self.traced(batch, &live);
+        batch.live = &batch.live & &!&live;
+        let copies = Some((0..live.len()).map(|row| batch.copy(row) | DIVERTED).collect());
+        self.put(stream, Batch { live, copies, ..batch.clone() });
     }
 
-    /// The same, where that is their end: they have reached a sink, or gone into an aggregate.
+    /// Drops the rows that this sink or step has taken before their replay, and returns them.
+    pub(crate) fn spare(&mut self, taker: &str, batch: &mut Batch) -> Spared {
+        let spared = self.takers.spared(taker, batch);
+        if let Some(rows) = spared.rows(batch) {
+            self.filter(batch, &!&rows);
+        }
+        spared
+    }
+
+    /// Notes that this sink or step has taken the batch's rows, and what it has added to each.
+    pub(crate) fn note_taken(&mut self, taker: &Arc<str>, batch: &Batch, memos: Option<Keys>) {
+        self.takers.add(taker, batch, memos);
+    }
+
+    /// The same, where that is their end: they have reached a sink, or gone into a window or a stitch.
     pub(crate) fn accept(&mut self, taker: &Arc<str>, batch: &Batch) {
-        self.note_taken(taker, batch);
-        self.passed = &self.passed | &self.traced(batch, &batch.live);
+        self.note_taken(taker, batch, None);
+        let rows = match &batch.copies {
+            Some(copies) => &batch.live & &BooleanBuffer::collect_bool(copies.len(), |row| copies[row] & DIVERTED == 0),
+            None => batch.live.clone(),
+        };
+        self.passed = &self.passed | &self.traced(batch, &rows);
     }
 
     pub(crate) fn deliver(&mut self, sink: usize, label: &Arc<str>, batch: Batch) {
@@ -295,9 +329,10 @@ impl Pass {
             read: 0,
             passed: count(&self.passed),
             rejected: count(&refused(false)),
-            duplicate: count(&refused(true)),
+            duplicate: count(&(&refused(true) | &self.diverted)),
             filtered: count(&self.filtered),
         };
-        Settled { deliveries: self.deliveries, rejects: self.rejects, books, takers: self.takers }
+        let Self { deliveries, rejects, takers, readings, pauses, .. } = self;
+        Settled { deliveries, rejects, books, takers, readings, pauses }
     }
 }

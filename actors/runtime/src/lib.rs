@@ -11,6 +11,7 @@ mod clock;
 mod fault;
 mod files;
 mod lookup_manager;
+mod meters;
 mod metrics;
 mod notes;
 mod pipeline;
@@ -28,7 +29,8 @@ pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };
 pub use millrace_checkpoint::Books;
-pub use millrace_formats::{Compression, Inspection, inspect};
+pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
+pub use millrace_operators::{CustomStep, Value, register_step};
 pub use pipeline::Replayed;
 pub use rerun::Rerun;
 pub use senders::SenderStatus;

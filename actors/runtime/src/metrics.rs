@@ -5,6 +5,7 @@
 
 use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use millrace_checkpoint::Books;
+use millrace_operators::{Meter, MeterKind};
 
 use crate::alerts::Observation;
 use crate::census::{Census, SourceCensus};
@@ -58,6 +59,7 @@ pub(crate) fn record_app(status: &AppStatus) {
             total(name, help, &[app, ("outcome", outcome)], count);
         }
     }
+    level("millrace_held_records", "Records that wait for the rest of their stitch.", &[app], status.held as f64);
     total("millrace_unknown_tags_total", "ASN.1 elements that the grammar does not have.", &[app], status.unknown_tags);
     for (sink, rows) in &status.sinks {
         total("millrace_sink_rows_total", "Rows written.", &[app, ("sink", sink)], *rows);
@@ -87,6 +89,22 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, census: &Census) {
     level("millrace_state_bytes", "The app's database on disk.", &[app], census.state_bytes as f64);
     level("millrace_state_memory_bytes", "What its stateful steps hold in memory.", &[app], queues.state_bytes as f64);
     level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], census.lookup_bytes as f64);
+}
+
+pub(crate) fn record_meter(app: &str, Meter { name, help, kind, labels }: &Meter, series: Vec<(Vec<String>, f64)>) {
+    let name = format!("millrace_meter_{name}{}", if *kind == MeterKind::Count { "_total" } else { "" });
+    for (values, value) in series {
+        // The exporter takes a backslash for an escape that has been made already.
+        let own = labels.iter().zip(values).map(|(label, value)| Label::new(label.clone(), value.replace('\\', r"\\")));
+        let labels = Vec::from_iter(owned(&[("app", app)]).into_iter().chain(own));
+        if *kind == MeterKind::Count {
+            describe_counter!(name.clone(), help.clone());
+            counter!(name.clone(), labels).absolute(value as u64);
+        } else {
+            describe_gauge!(name.clone(), help.clone());
+            gauge!(name.clone(), labels).set(value);
+        }
+    }
 }
 
 pub(crate) fn record_alerts(app: &str, (delivered, dropped): (u64, u64)) {

@@ -1,4 +1,4 @@
-//! The one place that names what sources and sinks remember between units. A note commits with its unit.
+//! The one place that names what sources, meters and sinks remember between units. A note commits with its unit.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -18,6 +18,10 @@ pub(crate) const GROWING_FILES: &[u8] = b"g";
 pub(crate) const SENDERS: &[u8] = b"s";
 /// Values are [`Numbering`].
 const NUMBERINGS: &[u8] = b"q";
+/// Values say how far each beacon has come.
+const BEACONS: &[u8] = b"b";
+/// Values are [`crate::meters::Sample`].
+pub(crate) const METERS: &[u8] = b"m";
 
 /// A file that stays where it is, as it was when it was last taken.
 #[derive(Encode, Decode)]
@@ -76,6 +80,14 @@ pub(crate) fn growing_files(source: &str, beginning: &[u8]) -> Vec<u8> {
 
 pub(crate) fn sender(source: &str, sender: &str) -> Vec<u8> {
     key(SENDERS, &[source.as_bytes(), sender.as_bytes()])
+}
+
+pub(crate) fn beacon(source: &str) -> Vec<u8> {
+    key(BEACONS, &[source.as_bytes()])
+}
+
+pub(crate) fn series(meter: &str, labels: &[String]) -> Vec<u8> {
+    key(METERS, &[meter.as_bytes(), &codec::encode(labels)])
 }
 
 pub(crate) fn numbering(sink: &str) -> Vec<u8> {

@@ -25,6 +25,8 @@ pub struct AppStatus {
     pub records: Books,
     /// Rejected records that have been tried again, once for each try.
     pub replayed: Books,
+    /// Records that have passed into a stitch, and wait there.
+    pub held: u64,
     pub unknown_tags: u64,
     /// The rows that each sink has written.
     pub sinks: BTreeMap<String, u64>,
@@ -51,6 +53,7 @@ impl AppStatus {
             failed_files,
             records,
             replayed,
+            held,
             unknown_tags,
             rows_by_sink,
             rejects_by_reason,
@@ -63,6 +66,7 @@ impl AppStatus {
             files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
             records,
             replayed,
+            held,
             unknown_tags,
             sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),
             rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),

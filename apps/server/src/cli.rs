@@ -67,6 +67,9 @@ pub(crate) struct Apps {
     /// Give ${NAME} a value
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     pub(crate) settings: Vec<(String, String)>,
+    /// Change which actors share a thread, as this file says
+    #[arg(long = "overlay", value_name = "FILE")]
+    pub(crate) overlays: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -82,7 +85,7 @@ pub(crate) struct RunOptions {
     /// Take the input that is there, print a summary and exit
     #[arg(long)]
     pub(crate) once: bool,
-    /// After that input, close the open windows of this aggregate, or of all
+    /// After that input, give out all that this step holds, or that any does: open windows, unfinished stitches
     #[arg(long, requires = "once", value_name = "STEP", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     pub(crate) flush: Vec<String>,
     /// Forget this step's state before starting

@@ -9,8 +9,13 @@ use crate::failure::{Failure, say};
 
 static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../examples");
 
+/// One that is a crate needs its own binary.
 pub(crate) fn names() -> Vec<&'static str> {
-    EXAMPLES.dirs().filter_map(|example| example.path().to_str()).collect()
+    EXAMPLES
+        .dirs()
+        .filter(|example| !EXAMPLES.contains(example.path().join("Cargo.toml")))
+        .filter_map(|example| example.path().to_str())
+        .collect()
 }
 
 pub(crate) fn app_file(example: &str) -> &'static str {

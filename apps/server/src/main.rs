@@ -1,45 +1,5 @@
 //! The `millrace` binary.
 
-mod api;
-mod backup;
-mod books;
-mod cli;
-mod client;
-mod demo;
-mod examples;
-mod failure;
-mod inspect;
-mod logging;
-mod lookup;
-mod reprocess;
-mod run;
-mod summary;
-mod target;
-
-use std::process::ExitCode;
-
-use clap::Parser;
-
-use cli::{Cli, Command};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-fn main() -> ExitCode {
-    rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has chosen another yet");
-    let result = match Cli::parse().command {
-        Command::Run(options) => run::run(&options),
-        Command::Check(options) => run::check(&options),
-        Command::Lookup(options) => lookup::lookup(&options),
-        Command::Files(options) => books::files(&options),
-        Command::Senders(options) => books::senders(&options),
-        Command::Reprocess(options) => reprocess::reprocess(&options),
-        Command::Rerun(options) => reprocess::rerun(&options),
-        Command::Inspect(options) => inspect::inspect(options),
-        Command::Backup(options) => backup::backup(&options),
-        Command::Restore { file, state } => backup::restore(&file, &state),
-        Command::Init { directory, example } => examples::init(&directory, &example),
-        Command::Demo(options) => demo::run(&options),
-    };
-    result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+fn main() -> std::process::ExitCode {
+    millrace::main()
 }

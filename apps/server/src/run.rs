@@ -16,11 +16,16 @@ use crate::failure::{Failure, say};
 use crate::{logging, summary};
 
 /// Reports the mistakes of all files together.
-pub(crate) fn load(Apps { files, settings }: &Apps) -> Result<Vec<App>, Failure> {
+pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>, Failure> {
     let settings: BTreeMap<String, String> = settings.iter().cloned().collect();
     let (mut apps, mut mistakes) = (Vec::new(), String::new());
     for file in files {
         App::load(file, &settings).map_or_else(|error| mistakes += &error.to_string(), |app| apps.push(app));
+    }
+    if mistakes.is_empty() {
+        mistakes.extend(
+            overlays.iter().filter_map(|file| Some(App::overlay(&mut apps, file, &settings).err()?.to_string())),
+        );
     }
     if !mistakes.is_empty() {
         return Err(Failure::Mistakes(mistakes));

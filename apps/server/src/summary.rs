@@ -22,7 +22,7 @@ pub(crate) fn books(books: &Books) -> String {
 }
 
 pub(crate) fn of_run(status: &AppStatus, tables: &BTreeMap<String, PathBuf>, took: Duration) -> String {
-    let AppStatus { name, files, records, replayed, unknown_tags, sinks, .. } = status;
+    let AppStatus { name, files, records, replayed, held, unknown_tags, sinks, .. } = status;
     let [committed, duplicate, failed] = [files.committed, files.duplicate, files.failed].map(grouped);
     let mut text = format!("{name}, in {:.1} s", took.as_secs_f64());
     if replayed.read > 0 {
@@ -33,6 +33,9 @@ pub(crate) fn of_run(status: &AppStatus, tables: &BTreeMap<String, PathBuf>, too
             "\n  files    {committed} committed, {duplicate} duplicate, {failed} failed\n  records  {}",
             books(records)
         );
+    }
+    if *held > 0 {
+        text += &format!("\n  held     {} in unfinished stitches", count(*held, "record"));
     }
     if *unknown_tags > 0 {
         text += &format!("\n  skipped  {} that the grammar does not have", count(*unknown_tags, "element"));

@@ -26,7 +26,8 @@ pub(crate) fn load(
     settings: &[(String, String)],
     state: Option<&PathBuf>,
 ) -> Result<(App, PathBuf), Failure> {
-    let app = run::load(&Apps { files: vec![file.to_owned()], settings: settings.to_vec() })?.remove(0);
+    let app =
+        run::load(&Apps { files: vec![file.to_owned()], settings: settings.to_vec(), overlays: Vec::new() })?.remove(0);
     let state = state.cloned().unwrap_or_else(|| app.default_state());
     Ok((app, state))
 }

@@ -40,7 +40,7 @@ pub(super) fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
 }
 
 /// `dividend * 10^places / divisor`, rounded, also where only the result fits 128 bits.
-fn divide_scaled(dividend: i128, places: u8, divisor: i128) -> Result<i128, Failure> {
+pub(crate) fn divide_scaled(dividend: i128, places: u8, divisor: i128) -> Result<i128, Failure> {
     if places <= MAX_PRECISION
         && let Ok(scaled) = multiply(dividend, power_of_ten(places))
     {

@@ -16,6 +16,7 @@ use super::eval::{Comparison, Expr, Kind};
 use super::kernel::{Built, mistake};
 use super::sql::Sql;
 use super::{Scope, functions, operators, types};
+use crate::stream::{GIVEN, GROUP};
 
 /// Operators in a row nest too. Rows of AND and OR do not count.
 const MAX_DEPTH: usize = 200;
@@ -32,7 +33,7 @@ fn literal(ty: Type, value: ArrayRef) -> Expr {
     Expr { ty, kind: Kind::Literal(value) }
 }
 
-fn text(value: &str) -> Expr {
+pub(super) fn text(value: &str) -> Expr {
     literal(Type::Text, Arc::new(StringViewArray::from_iter_values([value])))
 }
 
@@ -89,6 +90,53 @@ pub(super) fn single_argument_call(tree: &Tree) -> Option<(String, Option<&Tree>
     let Tree::Function(call) = tree else { return None };
     let (name, arguments) = plain_call(call)?;
     if let [argument] = arguments[..] { Some((name, argument)) } else { None }
+}
+
+/// Such as `count(DISTINCT x) FILTER (WHERE y)`.
+pub(super) struct AggregateCall<'t> {
+    pub(super) name: String,
+    pub(super) is_distinct: bool,
+    /// Unless it is `*`.
+    argument: Option<&'t Tree>,
+    filter: Option<&'t Tree>,
+}
+
+impl<'t> AggregateCall<'t> {
+    pub(super) fn of(tree: &'t Tree) -> Option<Self> {
+        let Tree::Function(call) = tree else { return None };
+        let ast::FunctionArguments::List(list) = &call.args else { return None };
+        let argument = match &list.args[..] {
+            [FunctionArg::Unnamed(FunctionArgExpr::Expr(tree))] => Some(tree),
+            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] => None,
+            _ => return None,
+        };
+        let is_known = list.clauses.is_empty()
+            && call.over.is_none()
+            && call.null_treatment.is_none()
+            && call.within_group.is_empty();
+        is_known.then(|| Self {
+            name: call.name.to_string().to_lowercase(),
+            is_distinct: list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct),
+            argument,
+            filter: call.filter.as_deref(),
+        })
+    }
+
+    pub(super) fn has_argument(&self) -> bool {
+        self.argument.is_some()
+    }
+
+    /// NULL where the condition is not met, which every function passes over. Nothing for a plain `*`.
+    pub(super) fn bind(&self, binder: &mut Binder) -> Option<Option<Expr>> {
+        let argument = binder.bind_all(self.argument).map(|mut argument| argument.pop());
+        let Some(filter) = self.filter else { return argument };
+        let (condition, value) = (binder.bind(filter)?, argument?.unwrap_or_else(|| int(1)));
+        let built = operators::case(vec![condition], vec![value, NULL], binder.scope.zone);
+        built.map_or_else(
+            |mistake| binder.sql.refuse(start(filter), mistake.message, mistake.help),
+            |value| Some(Some(value)),
+        )
+    }
 }
 
 /// An interval, and the number that it is multiplied by.
@@ -153,6 +201,9 @@ impl<'a> Binder<'a> {
                 Some(self.value(&typed.value.value).and_then(|v| self.cast_to(v, &typed.data_type)))
             }
             Tree::Function(call) => match plain_call(call) {
+                Some((name, arguments)) if arguments.is_empty() && GIVEN.contains(&&*format!("{name}()")) => {
+                    self.given(&name)
+                }
                 Some((name, arguments)) => self.call(&name, arguments.into_iter().flatten()),
                 None => Some(mistake("this form of call is not supported", SEE_THE_MANUAL)),
             },
@@ -230,6 +281,20 @@ impl<'a> Binder<'a> {
 
     fn call<'t>(&mut self, name: &str, arguments: impl IntoIterator<Item = &'t Tree>) -> Option<Built> {
         Some(functions::build(name, self.bind_all(arguments)?, self.scope.zone))
+    }
+
+    /// What the runtime tells a record travels with it, as a field that no sink writes unasked.
+    fn given(&self, function: &str) -> Option<Built> {
+        let (stream, name) = (self.scope.stream, format!("{function}()"));
+        match stream.schema.position(&name) {
+            Some(position) => Some(Ok(Expr { ty: stream.schema.fields[position].ty, kind: Kind::Field(position) })),
+            None if stream.may_have(&name) => None,
+            None if name == GROUP => Some(mistake(
+                "these rows belong to no group with a name",
+                "groups have names where they go `by_value` or `by_file_name`",
+            )),
+            None => Some(mistake("these rows have come through no chain", "keep `channel()` in a field, with `set`")),
+        }
     }
 
     fn field(&self, name: &ast::Ident) -> Option<Built> {

@@ -6,6 +6,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::ArrowError;
 use arrow_select::{take::take, zip::zip};
 use millrace_formats::Type;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::RowErrors;
@@ -43,6 +44,24 @@ pub(super) enum Kind {
     Try(Arc<Expr>),
     Compare(Comparison, Arc<[Expr; 2]>),
     Call(Kernel, Arc<[Expr]>),
+}
+
+impl Expr {
+    /// Adds the positions of the fields that it reads.
+    pub(super) fn fields(&self, found: &mut BTreeSet<usize>) {
+        let parts: Vec<&Self> = match &self.kind {
+            Kind::Field(position) => return found.extend([*position]),
+            Kind::Literal(_) | Kind::Null => return,
+            Kind::Connective { operands, .. } | Kind::Coalesce(operands) => operands.iter().collect(),
+            Kind::Case { arms, otherwise } => {
+                arms.iter().flat_map(|(condition, result)| [condition, result]).chain([&**otherwise]).collect()
+            }
+            Kind::Try(operand) => vec![operand],
+            Kind::Compare(_, operands) => operands.iter().collect(),
+            Kind::Call(_, operands) => operands.iter().collect(),
+        };
+        parts.into_iter().for_each(|part| part.fields(found));
+    }
 }
 
 pub(super) struct Frame<'a> {

@@ -15,7 +15,7 @@ use super::eval::{Expr, Frame, Kind};
 pub(super) type Kernel = Arc<dyn Fn(&mut Call) -> ArrayRef + Send + Sync>;
 
 /// Why one row has no value.
-pub(super) type Failure = std::borrow::Cow<'static, str>;
+pub(crate) type Failure = std::borrow::Cow<'static, str>;
 
 pub(super) const OVERFLOW: Failure = Failure::Borrowed("overflow");
 

@@ -14,7 +14,7 @@ mod sql;
 mod tests;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
@@ -24,11 +24,14 @@ use millrace_formats::Type;
 use millrace_formats::value::excerpt;
 
 use crate::stream::Stream;
-use bind::Binder;
+use bind::{AggregateCall, Binder};
 use eval::{Expr, Frame, Kind};
 use sql::Sql;
 
+pub(crate) use arithmetic::divide_scaled;
 pub(crate) use eval::choose;
+
+pub(crate) const AGGREGATE_FUNCTIONS: [&str; 7] = ["count", "sum", "avg", "min", "max", "first", "last"];
 
 /// The first failure of each row.
 pub(crate) type RowErrors = BTreeMap<usize, String>;
@@ -40,6 +43,16 @@ pub(crate) struct Scope<'a> {
     pub(crate) zone: &'a TimeZone,
 }
 
+/// A function of many records, as it is written.
+pub(crate) struct Aggregation {
+    pub(crate) function: String,
+    pub(crate) is_distinct: bool,
+    pub(crate) is_of_all: bool,
+    /// With the text of the whole call. A plain `*` has none.
+    pub(crate) argument: Option<Expression>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Expression {
     root: Expr,
     /// With its spacing and the case of its words made uniform.
@@ -91,12 +104,50 @@ impl Expression {
     pub(crate) fn read_call(node: &Node, scope: Scope) -> Option<(String, Option<Self>)> {
         let (sql, tree) = Sql::parse(node, scope.stream)?;
         let Some((name, argument)) = bind::single_argument_call(&tree) else {
-            let help = "write one of count(*), count(x), sum(x), min(x) and max(x); a later `set` can combine them";
-            return node.refuse("expected an aggregate function of one value", help);
+            return node.refuse("expected an aggregate function of one value", "write count(*) or sum(x)");
         };
         let Some(argument) = argument else { return Some((name, None)) };
         let root = Binder::new(&sql, scope).bind(argument)?;
         Some((name, Some(Self { root, text: sql.normalised() })))
+    }
+
+    pub(crate) fn read_aggregation(node: &Node, scope: Scope) -> Option<Aggregation> {
+        let (sql, tree) = Sql::parse(node, scope.stream)?;
+        let Some(call) = AggregateCall::of(&tree) else {
+            let help = format!("write one of {}; a later `set` can combine them", AGGREGATE_FUNCTIONS.join(", "));
+            return node.refuse("expected an aggregate function of one value", help);
+        };
+        let argument = call.bind(&mut Binder::new(&sql, scope))?.map(|root| Self { root, text: sql.normalised() });
+        Some(Aggregation {
+            is_of_all: !call.has_argument(),
+            is_distinct: call.is_distinct,
+            function: call.name,
+            argument,
+        })
+    }
+
+    /// An expression to sort by, and whether it is descending.
+    pub(crate) fn read_ordered(node: &Node, scope: Scope) -> Option<(Self, bool)> {
+        let (sql, (tree, is_descending)) = Sql::parse_ordered(node, scope.stream)?;
+        Some((Self::new(Binder::new(&sql, scope).bind(&tree)?, &sql, scope), is_descending))
+    }
+
+    /// The condition that it is one of these values, which are data and not SQL.
+    pub(crate) fn is_among(&self, values: &[Node], zone: &TimeZone) -> Option<Self> {
+        let constant = |node: &Node| {
+            let value = cast::cast(bind::text(node.text()?), self.ty(), zone);
+            value.map_or_else(|_| node.refuse(format!("expected a value of the type {}", self.ty()), ""), Some)
+        };
+        let built = operators::is_in(self.root.clone(), millrace_config::all(values.iter().map(constant))?, zone);
+        let root = built.map_or_else(|mistake| values[0].refuse(mistake.message, mistake.help), Some)?;
+        Some(Self { root, text: self.text.clone() })
+    }
+
+    /// The positions of the fields that it reads.
+    pub(crate) fn fields(&self) -> BTreeSet<usize> {
+        let mut found = BTreeSet::new();
+        self.root.fields(&mut found);
+        found
     }
 
     pub(crate) fn is_field(&self) -> bool {

@@ -29,6 +29,10 @@ impl Dialect for MillraceDialect {
         true
     }
 
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         let is_div = matches!(parser.peek_token_ref().token, Token::CustomBinaryOperator(_));
         is_div.then(|| Ok(self.prec_value(Precedence::MulDivModOp)))
@@ -59,6 +63,22 @@ pub(super) struct Sql<'a> {
 
 impl<'a> Sql<'a> {
     pub(super) fn parse(node: &'a Node, stream: &Stream) -> Option<(Self, Expr)> {
+        Self::parse_as(node, stream, |parser| parser.parse_expr())
+    }
+
+    /// An expression, and whether `DESC` follows it.
+    pub(super) fn parse_ordered(node: &'a Node, stream: &Stream) -> Option<(Self, (Expr, bool))> {
+        Self::parse_as(node, stream, |parser| {
+            let tree = parser.parse_expr()?;
+            Ok((tree, parser.parse_one_of_keywords(&[Keyword::ASC, Keyword::DESC]) == Some(Keyword::DESC)))
+        })
+    }
+
+    fn parse_as<T>(
+        node: &'a Node,
+        stream: &Stream,
+        grammar: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+    ) -> Option<(Self, T)> {
         refuse_lost_quotes(node, stream)?;
         let parameters = Parameters::mark(node.pieces()?);
         let mut sql = Self { node, text: parameters.text.clone(), tokens: Vec::new() };
@@ -76,7 +96,7 @@ impl<'a> Sql<'a> {
             Some(_) => "YAML took off the outer quotes; put another pair around them if they belong to the SQL",
             None => "a field whose name has spaces or signs stands in double quotes, and text in single ones",
         };
-        match (parser.parse_expr(), parser.peek_token()) {
+        match (grammar(&mut parser), parser.peek_token()) {
             (Ok(tree), next) if next.token == Token::EOF => Some((sql, tree)),
             (Ok(_), next) => sql.refuse(next.span.start, format!("expected an operator, found `{}`", next.token), help),
             (Err(ParserError::RecursionLimitExceeded), _) => {

@@ -201,7 +201,7 @@ fn what_would_be_silently_wrong_is_refused() {
         ("s = \"VOICE\"", "text stands in single quotes"),
         ("lenght(s)", "did you mean `length`?"),
         ("substr(s, 1, 2) || left(s)", "write left(text, count)"),
-        ("sum(n)", "`aggregate` step"),
+        ("sum(n)", "of an `aggregate`"),
         ("CAST(n AS decimal)", "decimal(p,s)"),
         ("regexp_like(s, '(')", "not a valid regular expression"),
         (r"regexp_replace(s, 'a', '\1')", "no group 1"),

@@ -1,24 +1,27 @@
 //! An app's streams, and the steps between them.
 
 mod builder;
+mod step_reader;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, Int64Array, StringViewArray};
 use millrace_checkpoint::StoreError;
 use millrace_formats::{Malformed, Records, Schema};
 use millrace_lookup::Version;
 
 use crate::pass::Reason;
+use crate::stateful::Sender;
 use crate::steps::{Run, Stateless, Union};
-use crate::{FileValues, Grouping, Pass, StatefulStep, StreamId, Takers};
+use crate::{FileValues, Grouping, Meter, Pass, StatefulStep, StreamId, Takers};
 
 pub use builder::GraphBuilder;
 
 /// What `from` calls the stream that has a row for each unit.
 pub const LEDGER: &str = "ledger";
 
+#[derive(Default)]
 pub struct Graph {
     /// Each stream's name, or its place in the app file where it has none.
     labels: Vec<Arc<str>>,
@@ -27,9 +30,12 @@ pub struct Graph {
     context: Vec<Step>,
     stateful: Vec<Arc<StatefulStep>>,
     groupings: Vec<Grouping>,
+    meters: Vec<Meter>,
+    /// Whether the first context's groups go by file name.
+    has_file_groups: bool,
     /// Where a sink reads it.
     ledger: Option<StreamId>,
-    /// The mark of the lineage of what each sink and stateful step reads.
+    /// The mark of the lineage of what each sink, meter and stateful step reads.
     takers: BTreeMap<String, u64>,
 }
 
@@ -46,7 +52,10 @@ pub struct SourceBatch<'a> {
     pub malformed: Vec<Malformed>,
     pub file: &'a mut FileValues,
     /// The value captured from the file's name in variant C, or empty.
-    pub scope: Arc<str>,
+    pub scope: &'a str,
+    /// The chain's number and the file's sender, which is empty where there are none. A replay has neither.
+    pub channel: Option<usize>,
+    pub sender: Option<Arc<str>>,
     /// In a replay, who has had each record.
     pub takers: Takers,
 }
@@ -98,11 +107,21 @@ impl Graph {
         batch: SourceBatch,
         lookups: &[Arc<Version>],
     ) -> Result<Pass, StoreError> {
-        let mut pass = Pass::new(self.labels.len(), batch.rows, vec![batch.scope], batch.takers);
+        let mut pass = Pass::new(
+            self.labels.len(),
+            batch.rows,
+            batch.sender.map(|sender| (source.name.clone(), sender)),
+            batch.takers,
+        );
+        let given = || {
+            let channel: ArrayRef = Arc::new(Int64Array::from(vec![batch.channel.map(|channel| channel as i64)]));
+            let group = self.has_file_groups.then(|| Arc::new(StringViewArray::from(vec![batch.scope])) as ArrayRef);
+            [channel].into_iter().chain(group).collect()
+        };
         pass.refuse_malformed(&source.name, batch.malformed);
         for (stream, Records { mut columns, rows }) in source.streams.iter().zip(batch.types) {
             let length = columns[0].len();
-            columns.extend(batch.file.columns(length));
+            columns.extend(batch.file.columns(length, given));
             pass.begin(*stream, columns, rows);
         }
         for step in &self.chain {
@@ -111,18 +130,18 @@ impl Graph {
         Ok(pass)
     }
 
-    /// A pass that starts with rows which a stateful step has given out, and the scope of each.
-    pub fn begin_below(&self, step: &StatefulStep, columns: Vec<ArrayRef>, scopes: Vec<Arc<str>>) -> Pass {
-        self.begin(step.output, columns, scopes)
+    /// A pass that starts with rows which a stateful step has given out.
+    pub fn begin_below(&self, step: &StatefulStep, columns: Vec<ArrayRef>) -> Pass {
+        self.begin(step.output, columns, Some((step.name().into(), "".into())))
     }
 
     /// A pass that starts with a row of the ledger, if any sink wants that.
     pub fn begin_ledger(&self, row: impl FnOnce() -> Vec<ArrayRef>) -> Option<Pass> {
-        self.ledger.map(|stream| self.begin(stream, row(), vec!["".into()]))
+        self.ledger.map(|stream| self.begin(stream, row(), None))
     }
 
-    fn begin(&self, stream: StreamId, columns: Vec<ArrayRef>, scopes: Vec<Arc<str>>) -> Pass {
-        let mut pass = Pass::new(self.labels.len(), columns[0].len(), scopes, Takers::default());
+    fn begin(&self, stream: StreamId, columns: Vec<ArrayRef>, sender: Option<Sender>) -> Pass {
+        let mut pass = Pass::new(self.labels.len(), columns[0].len(), sender, Takers::default());
         pass.begin(stream, columns, None);
         pass
     }
@@ -148,6 +167,10 @@ impl Graph {
             _ => None,
         });
         Reason::BUILT_IN.iter().chain(named).map(Reason::name)
+    }
+
+    pub fn meters(&self) -> &[Meter] {
+        &self.meters
     }
 
     /// One for each context.

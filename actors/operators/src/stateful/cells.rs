@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Change, StateStore, StoreError, codec};
 
-use super::Bucket;
 use super::shelf::{Address, CHUNK_BYTES, Header, Outbox, Shelf, Stored, Summary, deletion};
+use super::timeline::Bucket;
 
 /// What a cell's header and its entries in the lists take.
 const BOOKKEEPING_BYTES: usize = 256;
@@ -86,21 +86,25 @@ impl<C: Cell> Cells<C> {
         self.outbox.send(&*self.store, &self.step)
     }
 
-    /// Works on a slot, which is made if need be, and keeps count of its memory.
+    /// Makes the cell's slot, if it has none.
+    fn ensure(&mut self, bucket: &Bucket, shard: u8) -> Result<Address, StoreError> {
+        let (address, stored) = (bucket.address(shard), Stored { reader: &*self.store, step: &self.step });
+        if let Entry::Vacant(absent) = self.slots.entry(address) {
+            let header = if bucket.is_logged { stored.header(address)? } else { Header::default() };
+            self.memory += BOOKKEEPING_BYTES;
+            absent.insert(Slot { cell: None, header, is_changed: false, is_touched: false, used_at: 0 });
+        }
+        Ok(address)
+    }
+
+    /// Works on a slot, and keeps count of its memory.
     fn in_slot<T>(
         &mut self,
         address: Address,
         work: impl FnOnce(&mut Option<C>, &mut Shelf<C::Summary>, &C::Plan) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let (store, step) = (&*self.store, &*self.step);
-        let slot = match self.slots.entry(address) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(absent) => {
-                let header = Stored { reader: store, step }.header(address)?;
-                self.memory += BOOKKEEPING_BYTES;
-                absent.insert(Slot { cell: None, header, is_changed: false, is_touched: false, used_at: 0 })
-            }
-        };
+        let slot = self.slots.get_mut(&address).expect("the slot has been made");
         self.memory -= slot.memory();
         let (header, is_changed, outbox) = (&mut slot.header, &mut slot.is_changed, &mut self.outbox);
         let result = work(&mut slot.cell, &mut Shelf { store, step, address, header, is_changed, outbox }, &self.plan);
@@ -117,9 +121,10 @@ impl<C: Cell> Cells<C> {
     /// Lends a cell, and then makes room for what it has grown by.
     pub(super) fn with(
         &mut self,
-        address: Address,
+        (bucket, shard): (&Bucket, u8),
         work: impl FnOnce(&mut C, &mut Shelf<C::Summary>) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
+        let address = self.ensure(bucket, shard)?;
         self.in_slot(address, |cell, shelf, plan| {
             let cell = match cell {
                 Some(cell) => cell,
@@ -166,23 +171,20 @@ impl<C: Cell> Cells<C> {
         self.memory -= self.slots.remove(&address).as_ref().map_or(0, Slot::memory);
     }
 
-    /// Hands over one of a closing bucket's cells, if it has ever had anything.
-    pub(super) fn take<T>(
-        &mut self,
-        bucket: &Bucket,
-        shard: u8,
-        work: impl FnOnce(C, &mut Shelf<C::Summary>) -> Result<T, StoreError>,
+    /// Looks at a cell's header without reading the cell. `None` if the cell has never had anything.
+    pub(super) fn peek<T>(
+        &self,
+        (bucket, shard): (&Bucket, u8),
+        look: impl FnOnce(&C::Summary) -> T,
     ) -> Result<Option<T>, StoreError> {
-        let address = bucket.address(shard);
-        let is_stored = || Ok::<_, StoreError>(self.stored().header::<C::Summary>(address)? != Header::default());
-        if !(self.slots.contains_key(&address) || bucket.is_logged && is_stored()?) {
-            return Ok(None);
-        }
-        let taken = self.in_slot(address, |cell, shelf, plan| {
-            let cell = cell.take().map_or_else(|| C::open(plan, shelf), Ok)?;
-            work(cell, shelf)
-        });
-        taken.map(Some)
+        Ok(match self.slots.get(&bucket.address(shard)) {
+            Some(slot) => Some(look(&slot.header.summary)),
+            None if bucket.is_logged => {
+                let header = self.stored().header(bucket.address(shard))?;
+                (header != Header::default()).then(|| look(&header.summary))
+            }
+            None => None,
+        })
     }
 
     /// Drops a bucket from memory. The router deletes it from the store, if it knows it to be there.
@@ -197,8 +199,11 @@ impl<C: Cell> Cells<C> {
     }
 
     /// Saves every cell, and returns what to commit so that the store holds them as they are now.
-    pub(super) fn end_unit(&mut self, closing: &[Bucket]) -> Result<Vec<Change>, StoreError> {
-        closing.iter().for_each(|bucket| self.forget(bucket));
+    pub(super) fn end_unit<'b>(
+        &mut self,
+        dropped: impl Iterator<Item = &'b Bucket>,
+    ) -> Result<Vec<Change>, StoreError> {
+        dropped.for_each(|bucket| self.forget(bucket));
         for address in std::mem::take(&mut self.touched) {
             let Some(used_at) = self.slots.get(&address).map(|slot| slot.used_at) else { continue };
             let header = self.in_slot(address, |cell, shelf, _| {

@@ -3,11 +3,17 @@
 use std::sync::Arc;
 
 use millrace_checkpoint::{Change, StateStore, StoreError};
+use millrace_lookup::Keys;
 
-use super::aggregate::{Aggregate, Journal, Sorted};
 use super::cells::Cells;
 use super::dedup::{Filters, SeenKeys};
-use super::{Bucket, Kind, Share, StatefulStep};
+use super::folding::Keeping;
+use super::keyed::{self, Entries, Entry, Visit};
+use super::panes::{self, Journal};
+use super::released::{Releases, Sorted};
+use super::timeline::Bucket;
+use super::timing::Retention;
+use super::{Closing, Kind, Share, StatefulStep};
 use crate::grouping::SHARDS;
 use crate::{Graph, Refusal};
 
@@ -15,12 +21,14 @@ pub struct GroupState {
     step: Arc<StatefulStep>,
     group: usize,
     held: Held,
+    releases: Releases,
 }
 
 enum Held {
     Keys(Cells<SeenKeys>),
     Filters(Cells<Filters>),
     Journals(Cells<Journal>),
+    Entries(Cells<Entries>),
 }
 
 /// Runs the same code on the cells, whatever their kind.
@@ -30,22 +38,36 @@ macro_rules! on_cells {
             Held::Keys($cells) => $work,
             Held::Filters($cells) => $work,
             Held::Journals($cells) => $work,
+            Held::Entries($cells) => $work,
         }
     };
 }
 
-/// What a group has for one step when a unit ends.
-pub struct Ended {
-    pub changes: Vec<Change>,
-    pub(crate) closed: Vec<(Bucket, Sorted)>,
+/// What a group has to say of its share of a batch.
+#[derive(Default)]
+pub struct Reply {
+    pub(super) refusals: Vec<Refusal>,
+    /// The rows that get further values, and those values.
+    pub(super) rows: Vec<usize>,
+    pub(super) added: Keys,
 }
 
-/// A step's claim on the app's memory. An aggregate needs little, since it adds its records up late.
+/// What a group has for one step when a unit ends.
+pub struct Ended {
+    pub(super) changes: Vec<Change>,
+    pub(crate) released: Vec<Sorted>,
+    /// For each bucket that was swept, when its next key falls due.
+    pub(super) dues: Vec<(u64, i64)>,
+    /// How many more records wait in stitches than before.
+    pub(super) held: i64,
+}
+
+/// A step's claim on the app's memory. Panes need little, since their records are added up late.
 fn weight(step: &StatefulStep) -> usize {
-    match &step.keyed.kind {
+    match &step.plan.kind {
         Kind::Dedup(dedup) if dedup.bloom.is_some() => 0,
-        Kind::Dedup(_) => 7,
-        Kind::Aggregate(_) => 1,
+        Kind::Folding(folding) if folding.has_panes() => 1,
+        _ => 7,
     }
 }
 
@@ -56,36 +78,79 @@ impl GroupState {
         let (steps, step) = (graph.stateful_steps(), graph.stateful_steps()[position].clone());
         let (name, all) = (step.name.clone(), steps.iter().map(|step| weight(step)).sum::<usize>());
         let budget = memory / all.max(1) * weight(&step) / step.grouping.group_names().len();
-        let held = match &step.keyed.kind {
+        let releases = Releases::new(name.clone(), store.clone(), group, budget);
+        let held = match &step.plan.kind {
             Kind::Dedup(dedup) => match dedup.bloom {
                 None => Held::Keys(Cells::new(name, store, (), budget)),
                 // Every record needs its whole filter, and the user has chosen their size.
                 Some(sizing) => Held::Filters(Cells::new(name, store, sizing, usize::MAX)),
             },
-            Kind::Aggregate(aggregate) => Held::Journals(Cells::new(name, store, aggregate.layout.clone(), budget)),
+            Kind::Folding(folding) if folding.has_panes() => {
+                Held::Journals(Cells::new(name, store, folding.layout.clone(), budget))
+            }
+            _ => Held::Entries(Cells::new(name, store, (), budget)),
         };
-        Self { step, group, held }
+        Self { step, group, held, releases }
     }
 
-    /// Takes the rows into state, and returns those that it will not take.
-    pub fn push(&mut self, share: &Share) -> Result<Vec<Refusal>, StoreError> {
-        match (&self.step.keyed.kind, &mut self.held) {
-            (Kind::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share),
-            (Kind::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share),
-            (Kind::Aggregate(aggregate), Held::Journals(cells)) => aggregate.push(cells, share),
+    /// Takes the rows into state.
+    pub fn push(&mut self, share: &Share) -> Result<Reply, StoreError> {
+        let (plan, releases) = (&self.step.plan, &mut self.releases);
+        let refusals = match (&plan.kind, &mut self.held, &plan.timing.retention) {
+            (Kind::Dedup(dedup), Held::Keys(cells), _) => dedup.push(cells, share)?,
+            (Kind::Dedup(dedup), Held::Filters(cells), _) => dedup.push(cells, share)?,
+            (Kind::Folding(folding), Held::Journals(cells), _) => panes::push(&folding.layout, cells, share)?,
+            (Kind::Running(running), Held::Entries(cells), Retention::Keys { life }) => {
+                return Visit::with(cells, share, *life, |visit| running.push(visit));
+            }
+            (Kind::Folding(folding), Held::Entries(cells), Retention::Keys { life }) => {
+                Visit::with(cells, share, *life, |visit| match &folding.keeping {
+                    Keeping::Own(own) => own.push(folding, visit, releases),
+                    Keeping::Stitch(stitch) => stitch.push(folding, visit, releases),
+                    Keeping::Panes => unreachable!("panes have journals"),
+                })?
+            }
             _ => unreachable!("the cells were made for this step"),
-        }
+        };
+        Ok(Reply { refusals, ..Reply::default() })
     }
 
-    /// Gives up the buckets that the router has closed, and logs what the unit changed in the others.
-    pub fn end_unit(&mut self, closing: &[Bucket]) -> Result<Ended, StoreError> {
-        let cells = closing.iter().flat_map(|bucket| (0..SHARDS as u8).map(move |shard| (bucket, shard)));
-        let mine = cells.filter(|(bucket, shard)| self.step.grouping.group_of(&bucket.scope, *shard) == self.group);
-        let closed = match &mut self.held {
-            Held::Journals(cells) => Aggregate::close(cells, mine)?,
-            _ => Vec::new(),
+    /// Gives out what the router has found due, and logs what the unit has changed.
+    pub fn end_unit(&mut self, closing: &Closing) -> Result<Ended, StoreError> {
+        let (step, releases, mut dues) = (&*self.step, &mut self.releases, Vec::new());
+        let mine = |bucket_scope: Arc<str>| {
+            let group = self.group;
+            (0..SHARDS as u8).filter(move |shard| step.grouping.group_of(&bucket_scope, *shard) == group)
         };
-        Ok(Ended { changes: on_cells!(&mut self.held, cells => cells.end_unit(closing)?), closed })
+        match (&step.plan.kind, &mut self.held) {
+            (Kind::Folding(folding), Held::Journals(cells)) => {
+                releases.allow(cells.room());
+                for window in &closing.windows {
+                    for shard in mine(window.scope.clone()) {
+                        panes::release(step, folding, cells, (window, shard), releases)?;
+                    }
+                }
+            }
+            (kind, Held::Entries(cells)) => {
+                let mut expire = |Bucket { scope, .. }: &Bucket, key: &[u8], entry: &mut Entry| {
+                    let Kind::Folding(folding) = kind else { return Ok(entry.value.clear()) };
+                    match &folding.keeping {
+                        Keeping::Own(own) => own.expire(folding, (scope, key), entry, closing.until, releases),
+                        Keeping::Stitch(stitch) => stitch.expire(folding, (scope, key), entry, releases),
+                        Keeping::Panes => unreachable!("panes have journals"),
+                    }
+                };
+                for bucket in &closing.sweeps {
+                    for shard in mine(bucket.scope.clone()) {
+                        let expire = |key: &[u8], entry: &mut Entry| expire(bucket, key, entry);
+                        dues.push((bucket.number, keyed::sweep(cells, (bucket, shard), closing.until, expire)?));
+                    }
+                }
+            }
+            _ => {}
+        }
+        let changes = on_cells!(&mut self.held, cells => cells.end_unit(closing.dropped.values())?);
+        Ok(Ended { changes, released: releases.take()?, dues, held: std::mem::take(&mut releases.held) })
     }
 
     /// How many bytes of its budget it uses.

@@ -1,45 +1,69 @@
 //! The stateful steps, on one model.
 //!
-//! State is cut by event time into buckets, and each bucket by key into shards. A step's one [`Router`] knows the
-//! buckets and the newest event time, and deals rows out. Each group's [`GroupState`] holds the cells of its shards:
-//! a cell is one shard of one bucket, with a log of its own in the store.
+//! State is cut by time into buckets, and each bucket by key into shards. A step's one [`Router`] knows the buckets and
+//! the step's time, and deals rows out. Each group's [`GroupState`] holds the cells of its shards: a cell is one shard
+//! of one bucket, with a log of its own in the store. Steps whose keys each have a time of their own use one bucket.
 
 mod aggregate;
 mod cells;
 mod dedup;
+mod feeds;
+mod fold;
+mod folding;
 mod group;
+mod join;
+mod keyed;
+mod panes;
+mod released;
 mod router;
+mod rows;
+mod running;
+mod share;
 mod shelf;
+mod sort;
+mod stitch;
+mod stretches;
 mod timeline;
+mod timing;
 mod window;
 
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
 use millrace_checkpoint::{Shape, StateReader, StoreError};
 use millrace_config::Node;
-use millrace_formats::Schema;
+use millrace_formats::{Field, Schema, Type};
+use millrace_lookup::{Keys, key_hash};
 
 use crate::expr::{Expression, Scope};
-use crate::stream::Stream;
+use crate::stream::{Branches, GROUP, Stream};
 use crate::{Grouping, StreamId};
-use aggregate::Aggregate;
 use dedup::Dedup;
-use timeline::Retention;
-use window::Tumbling;
+use folding::{Extra, Folding};
+use running::Running;
+use timing::{Axis, Timing};
 
-pub use aggregate::{ClosedRows, Cursor, Page};
-pub use group::{Ended, GroupState};
-pub use router::{Routed, Router, Share};
-pub use timeline::Bucket;
+pub(crate) use feeds::Sender;
+pub use group::{Ended, GroupState, Reply};
+pub(crate) use join::{SIDE, Sides};
+pub use panes::{Cursor, Page};
+pub use router::{Ending, Routed, Router};
+pub use rows::ReleasedRows;
+pub use share::Share;
+pub use timeline::Closing;
+
+pub(crate) const OPERATORS: [&str; 7] = ["dedup", "aggregate", "sort", "join", "stitch", "running", "delay"];
 
 /// Where a stateful step stands in its app.
-pub(crate) struct Placement {
+pub(crate) struct Placement<'a> {
     pub(crate) name: Arc<str>,
     pub(crate) was: Option<String>,
     pub(crate) input: StreamId,
     pub(crate) output: StreamId,
     pub(crate) context: usize,
     pub(crate) grouping: Grouping,
+    /// For a join.
+    pub(crate) sides: Option<Sides<'a>>,
 }
 
 pub struct StatefulStep {
@@ -49,7 +73,11 @@ pub struct StatefulStep {
     pub(crate) output: StreamId,
     context: usize,
     grouping: Grouping,
-    keyed: Keyed,
+    /// Where the input has the name of its group, if state belongs to that.
+    scope: Option<usize>,
+    /// The sources and steps that its rows come from.
+    feeds: Vec<Arc<str>>,
+    plan: Plan,
     /// The entries of the key that pick the shard.
     shard_by: Vec<usize>,
     shape: Shape,
@@ -57,40 +85,80 @@ pub struct StatefulStep {
 }
 
 /// What a step's own options say.
-struct Keyed {
+struct Plan {
     key: Vec<Expression>,
-    time: Expression,
-    buckets: Tumbling,
-    retention: Retention,
+    /// What else it needs of each record.
+    arguments: Vec<Expression>,
+    timing: Timing,
     kind: Kind,
+    /// Less the operator, the key, the grouping and the zone.
+    shape: Shape,
 }
 
 enum Kind {
     Dedup(Dedup),
-    Aggregate(Aggregate),
+    /// Takes records in, and gives rows of its own out.
+    Folding(Folding),
+    Running(Running),
+}
+
+fn decode(keys: &Keys, types: &[Type]) -> Result<Vec<ArrayRef>, StoreError> {
+    let columns = keys.decode(&Vec::from_iter(types.iter().map(|ty| ty.arrow())));
+    columns.ok_or_else(|| StoreError::damaged("stored values cannot be decoded"))
+}
+
+fn signatures(values: &[Expression]) -> String {
+    Vec::from_iter(values.iter().map(|value| format!("{}: {}", value.text(), value.ty()))).join(", ")
+}
+
+impl Plan {
+    /// Whether any shard will do for any record, since they are put in order when they come out.
+    fn is_spread(&self) -> bool {
+        self.key.is_empty()
+            && matches!(&self.kind, Kind::Folding(folding) if folding.is_sorted() && folding.has_panes())
+    }
 }
 
 impl StatefulStep {
     pub(crate) fn read(
-        operator: &str,
-        node: &Node,
+        (operator, node): (&str, &Node),
         placement: Placement,
         scope: Scope,
         output: &mut Stream,
+        branches: &mut Branches,
     ) -> Option<Self> {
-        let keyed = if operator == "dedup" { Dedup::read(node, scope) } else { Aggregate::read(node, scope, output) }?;
-        let Placement { name, was, input, output: output_id, context, grouping } = placement;
-        let shard_by = shard_entries(&keyed.key, &grouping, node, scope)?;
-        let key: Vec<String> = keyed.key.iter().map(|entry| format!("{}: {}", entry.text(), entry.ty())).collect();
-        let (window, values) = match &keyed.kind {
-            Kind::Dedup(dedup) => (dedup.bloom.map_or("", |_| ", mode bloom").to_owned(), Vec::new()),
-            Kind::Aggregate(aggregate) => (format!(", window {}", keyed.buckets), aggregate.signatures()),
+        let Placement { name, was, input, output: output_id, context, grouping, sides } = placement;
+        let plan = match operator {
+            "dedup" => Dedup::read(node, scope, branches),
+            "aggregate" => aggregate::read(node, scope, output),
+            "sort" => sort::read(node, scope, output),
+            "delay" => sort::read_delay(node, scope, output),
+            "join" => join::read(node, scope, sides, output),
+            "stitch" => stitch::read(node, scope, output),
+            "running" => Running::read(node, scope, output),
+            _ => Running::read_custom(node, scope, output),
         };
-        let (key, time, zone) = (key.join(", "), keyed.time.text(), scope.zone.iana_name().unwrap_or("UTC"));
-        let frame = format!("{operator} by [{key}], time {time}{window}, {}, timezone {zone}", grouping.shape());
-        let shape = Shape { frame, values };
-        let output_schema = output.schema.clone();
-        Some(Self { name, was, input, output: output_id, context, grouping, keyed, shard_by, shape, output_schema })
+        let (mut plan, group) = (plan?, scope.stream.schema.position(GROUP).filter(|_| grouping.has_names()));
+        if let Kind::Folding(folding) = &mut plan.kind {
+            output.lineage.feeds = vec![name.clone()];
+            if group.is_some() {
+                folding.extras.push((output.put_hidden(Field::new(GROUP, Type::Text)), Extra::Group));
+                output.grouped = scope.stream.grouped.as_ref().map(|(context, _)| (*context, Vec::new()));
+            }
+        }
+        if ["dedup", "join", "stitch"].contains(&operator) && group.is_some() {
+            let mut fields = scope.stream.grouped.iter().flat_map(|(_, fields)| fields);
+            if let Some(missing) = fields.find(|field| plan.key.iter().all(|entry| entry.text() != *field)) {
+                return refuse_grouping(missing, node, scope);
+            }
+        }
+        let shard_by = if plan.is_spread() { Vec::new() } else { shard_entries(&plan.key, &grouping, node, scope)? };
+        let (key, zone) = (signatures(&plan.key), scope.zone.iana_name().unwrap_or("UTC"));
+        let frame = format!("{operator} by [{key}], {}, {}, timezone {zone}", plan.shape.frame, grouping.shape());
+        let shape = Shape { frame, values: plan.shape.values.clone() };
+        let (feeds, output_schema) = (scope.stream.lineage.feeds.clone(), output.schema.clone());
+        let (output, scope) = (output_id, group);
+        Some(Self { name, was, input, output, context, grouping, scope, feeds, plan, shard_by, shape, output_schema })
     }
 
     pub fn name(&self) -> &str {
@@ -116,10 +184,43 @@ impl StatefulStep {
         &self.output_schema
     }
 
+    /// Whether it holds rows back, which a flush gives out.
+    pub fn can_flush(&self) -> bool {
+        matches!(self.plan.kind, Kind::Folding(_))
+    }
+
+    /// The same, for a step of which only the stored shape is known.
+    pub fn could_flush(shape: &Shape) -> bool {
+        !["dedup", "running", "custom"].iter().any(|operator| shape.frame.starts_with(operator))
+    }
+
+    pub fn reads_the_clock(&self) -> bool {
+        matches!(self.plan.timing.axis, Axis::Clock)
+    }
+
+    /// Whether one unit can have so many of its windows that they should close before the unit ends.
+    pub fn closes_within_units(&self) -> bool {
+        matches!(&self.plan.timing.axis, Axis::Marks(punctuators) if !punctuators.is_empty())
+    }
+
+    /// Stands for the types of what it has added to a record, which is held with a reject. Zero if it adds nothing.
+    pub(crate) fn memo_mark(&self) -> u64 {
+        let Kind::Running(running) = &self.plan.kind else { return 0 };
+        key_hash(Vec::from_iter(running.added.iter().map(Type::to_string)).join(" ").as_bytes())
+    }
+
     /// Whether a step of this name holds any keys or open windows.
     pub fn has_state(name: &str, reader: &dyn StateReader) -> Result<bool, StoreError> {
         Ok(!reader.list(name, timeline::BUCKETS)?.is_empty())
     }
+}
+
+fn refuse_grouping<T>(missing: &str, node: &Node, scope: Scope) -> Option<T> {
+    let help = match scope.stream.may_have(missing) {
+        true => format!("add `{missing}` to the key, or move this step to a further context"),
+        false => format!("this step's input has no field `{missing}`"),
+    };
+    node.refuse(format!("the groups go by `{missing}`, which is not part of this step's key"), help)
 }
 
 /// The entries for `groups.by` where the key has them all, so that a group sees all records of its share.
@@ -129,13 +230,7 @@ fn shard_entries(key: &[Expression], grouping: &Grouping, node: &Node, scope: Sc
     let entry_of = |field: &String| key.iter().position(|entry| entry.text() == field);
     match fields.iter().find(|field| entry_of(field).is_none()) {
         None if !fields.is_empty() => Some(fields.iter().filter_map(entry_of).collect()),
-        Some(missing) if *count > 1 => {
-            let help = match scope.stream.may_have(missing) {
-                true => format!("add `{missing}` to the key, or move this step to a further context"),
-                false => format!("this step's input has no field `{missing}`"),
-            };
-            node.refuse(format!("the groups go by `{missing}`, which is not part of this step's key"), help)
-        }
+        Some(missing) if *count > 1 => refuse_grouping(missing, node, scope),
         _ => Some(whole_key),
     }
 }

@@ -37,7 +37,7 @@ impl Address {
         self.key(HEADERS_AND_CHUNKS, &[])
     }
 
-    fn chunk_key(self, chunk: u64) -> Vec<u8> {
+    pub(super) fn chunk_key(self, chunk: u64) -> Vec<u8> {
         self.key(HEADERS_AND_CHUNKS, &chunk.to_be_bytes())
     }
 

@@ -1,13 +1,15 @@
-//! A step's buckets and its newest event time, across all groups: what is open, what is late, what is forgotten.
+//! A step's buckets and its time, across all groups: what is open, what is late, what is forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 
+use super::released::Bounds;
 use super::shelf::{Address, deletion};
+use super::stretches::Stretches;
+use super::timing::{LONG_AGO, Panes, Retention};
 
 // The first byte of a key says what it holds.
 const PROGRESS: &[u8] = b"p";
@@ -17,94 +19,102 @@ pub(super) const BUCKETS: &[u8] = b"b";
 /// Forgotten stretches this close count as one, so that a steady feed leaves a single stretch behind.
 const JOINED_GAP_MICROS: i64 = 60_000_000;
 
-#[derive(Clone, Copy)]
-pub(super) enum Retention {
-    /// A bucket is forgotten when both its last change and its newest time are this far behind.
-    Keep(i64),
-    /// A bucket is a window, which closes when the newest time is this far past its end.
-    Lateness(i64),
-}
-
-/// A stretch of event time, in the state that belongs to one value captured from file names.
+/// One pane, or all keys, in the state that belongs to one named group.
 #[derive(Clone, Debug)]
-pub struct Bucket {
+pub(crate) struct Bucket {
     pub(super) scope: Arc<str>,
-    pub(super) span: Range<i64>,
-    /// What the store knows its cells by. A stretch that is opened again gets a new one.
+    /// What the store knows its cells by. A pane that is opened again gets a new one.
     pub(super) number: u64,
     /// Whether an earlier unit has had it open.
     pub(super) is_logged: bool,
-    /// Whether it is a window that has closed before.
-    pub(super) is_late: bool,
 }
 
+/// The pane and the scope. A window goes by its first pane.
 pub(super) type BucketId = (i64, Arc<str>);
 
 impl Bucket {
-    pub(super) fn id(&self) -> BucketId {
-        (self.span.start, self.scope.clone())
-    }
-
     pub(super) fn address(&self, shard: u8) -> Address {
         Address { bucket: self.number, shard }
     }
 }
 
-fn key((start, scope): &BucketId) -> Vec<u8> {
-    [BUCKETS, &(start ^ i64::MIN).to_be_bytes(), scope.as_bytes()].concat()
+fn key((pane, scope): &BucketId) -> Vec<u8> {
+    [BUCKETS, &(pane ^ i64::MIN).to_be_bytes(), scope.as_bytes()].concat()
 }
 
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
-struct Progress {
-    newest: i64,
-    /// Windows that end here or earlier have closed. It never moves back, whatever becomes of `lateness`.
-    closed_until: i64,
+pub(super) struct Progress {
+    /// The newest time of all, or how many marks there have been.
+    pub(super) newest: i64,
+    /// What ends here or earlier has closed. It never moves back, whatever becomes of `lateness`.
+    pub(super) closed_until: i64,
+    /// The number of the next record, where records are kept in the order of their arrival.
+    pub(super) serial: u64,
+    /// How many records wait in a stitch.
+    pub(super) held: u64,
     next_bucket: u64,
 }
 
-#[derive(Encode, Decode)]
+#[derive(Clone, Copy, Encode, Decode)]
 struct Extent {
-    number: u64,
-    scope: String,
-    span: Range<i64>,
-    /// The earliest and the latest time of its records.
+    /// The earliest and the latest time of its records; or, if it has all keys, at which any may fall due.
     first: i64,
     last: i64,
     /// By the clock.
     changed_at: i64,
 }
 
-struct Open {
-    bucket: Bucket,
-    first: i64,
-    last: i64,
-    changed_at: i64,
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+struct Gone {
+    /// Times whose keys are forgotten.
+    forgotten: Stretches,
+    /// Windows that were closed before their time.
+    flushed: Stretches,
 }
 
-/// For each scope, sorted and apart: stretches of forgotten keys, or windows that were flushed before their time.
-type Gone = BTreeMap<String, Vec<(i64, i64)>>;
+/// A window whose rows are to be given out.
+pub(super) struct Due {
+    pub(super) scope: Arc<str>,
+    pub(super) bounds: Bounds,
+    /// In the order of time.
+    pub(super) parts: Vec<Bucket>,
+    /// If there are any, only the keys that these have are wanted.
+    pub(super) keys_of: Vec<Bucket>,
+}
+
+/// What the groups must do at the end of a unit.
+#[derive(Default)]
+pub struct Closing {
+    pub(super) windows: Vec<Due>,
+    /// Buckets whose keys may have fallen due by `until`.
+    pub(super) sweeps: Vec<Bucket>,
+    pub(super) until: i64,
+    /// What to give up after that, by number.
+    pub(super) dropped: BTreeMap<u64, Bucket>,
+}
 
 pub(super) struct Timeline {
-    retention: Retention,
-    progress: Progress,
+    pub(super) progress: Progress,
     logged_progress: Progress,
     gone: Gone,
-    open: BTreeMap<BucketId, Open>,
+    open: BTreeMap<BucketId, (Bucket, Extent)>,
+    /// What the unit in hand has brought for windows that have closed.
+    late: BTreeMap<BucketId, Bucket>,
     touched: BTreeSet<BucketId>,
 }
 
 impl Timeline {
-    pub(super) fn read(step: &str, retention: Retention, reader: &dyn StateReader) -> Result<Self, StoreError> {
-        let start = Progress { newest: i64::MIN, closed_until: i64::MIN, next_bucket: 0 };
+    pub(super) fn read(step: &str, reader: &dyn StateReader) -> Result<Self, StoreError> {
+        let start = Progress { newest: LONG_AGO, closed_until: LONG_AGO, serial: 0, held: 0, next_bucket: 0 };
         let progress = reader.get(step, PROGRESS)?.map_or(Ok(start), |value| codec::decode(&value))?;
-        let gone = reader.get(step, GONE)?.map_or(Ok(Gone::new()), |value| codec::decode(&value))?;
+        let gone = reader.get(step, GONE)?.map_or(Ok(Gone::default()), |value| codec::decode(&value))?;
         let mut open = BTreeMap::new();
         for (_, value) in reader.list(step, BUCKETS)? {
-            let Extent { number, scope, span, first, last, changed_at } = codec::decode(&value)?;
-            let bucket = Bucket { scope: scope.into(), span, number, is_logged: true, is_late: false };
-            open.insert(bucket.id(), Open { bucket, first, last, changed_at });
+            let (pane, scope, number, extent): (i64, &str, u64, Extent) = codec::decode(&value)?;
+            let bucket = Bucket { scope: scope.into(), number, is_logged: true };
+            open.insert((pane, bucket.scope.clone()), (bucket, extent));
         }
-        Ok(Self { retention, progress, logged_progress: progress, gone, open, touched: BTreeSet::new() })
+        Ok(Self { progress, logged_progress: progress, gone, open, late: BTreeMap::new(), touched: BTreeSet::new() })
     }
 
     /// What deletes the cells of buckets that no commit has named.
@@ -112,118 +122,200 @@ impl Timeline {
         deletion(self.progress.next_bucket..u64::MAX)
     }
 
-    fn is_gone(&self, scope: &str, time: i64) -> bool {
-        self.gone.get(scope).is_some_and(|stretches| {
-            let next = stretches.partition_point(|(_, last)| *last < time);
-            stretches.get(next).is_some_and(|(first, _)| *first <= time)
-        })
-    }
-
     /// Whether keys of this time have been forgotten, so that a record of it cannot be judged.
     #[inline]
     pub(super) fn is_too_old(&self, scope: &str, time: i64) -> bool {
-        matches!(self.retention, Retention::Keep(_)) && !self.gone.is_empty() && self.is_gone(scope, time)
+        self.gone.forgotten.has(scope, time)
     }
 
-    /// Times ahead of the clock do not count: one bad record must not close every window.
-    #[inline]
-    pub(super) fn witness(&mut self, time: i64, now: i64) {
-        if time <= now {
-            self.progress.newest = self.progress.newest.max(time);
+    pub(super) fn has_pane(&self, pane: i64) -> bool {
+        self.open.keys().any(|(known, _)| *known == pane)
+    }
+
+    fn is_closed(&self, window: i64, scope: &str, last_closed: i64) -> bool {
+        window <= last_closed || self.gone.flushed.has(scope, window)
+    }
+
+    fn new_bucket(progress: &mut Progress, scope: &Arc<str>) -> Bucket {
+        progress.next_bucket += 1;
+        Bucket { scope: scope.clone(), number: progress.next_bucket - 1, is_logged: false }
+    }
+
+    /// Notes that records come for this pane, from the time `first` to the time `last`. They go to the first bucket,
+    /// and to the second as well where some of the pane's windows have closed and the pane is still needed.
+    pub(super) fn touch(
+        &mut self,
+        retention: &Retention,
+        id: BucketId,
+        first: i64,
+        last: i64,
+    ) -> (Bucket, Option<Bucket>) {
+        let mut late = None;
+        if let Retention::Panes(panes) = retention {
+            let last_closed = panes.last_closed(self.progress.closed_until);
+            let closed = panes.windows_of(id.0).filter(|window| self.is_closed(*window, &id.1, last_closed)).count();
+            if closed > 0 {
+                let bucket = self.late.entry(id.clone()).or_insert_with(|| Self::new_bucket(&mut self.progress, &id.1));
+                if closed as i64 == panes.panes && panes.keep.is_none() {
+                    return (bucket.clone(), None);
+                }
+                late = Some(bucket.clone());
+            }
         }
-    }
-
-    /// Notes that the bucket gets records from the time `first` to the time `last`.
-    pub(super) fn touch(&mut self, scope: &Arc<str>, span: Range<i64>, first: i64, last: i64) -> Bucket {
-        let is_late = matches!(self.retention, Retention::Lateness(_))
-            && (span.end <= self.progress.closed_until || self.is_gone(scope, span.start));
-        let id = (span.start, scope.clone());
         self.touched.insert(id.clone());
-        let open = self.open.entry(id).or_insert_with(|| {
-            let bucket =
-                Bucket { scope: scope.clone(), span, number: self.progress.next_bucket, is_logged: false, is_late };
-            self.progress.next_bucket += 1;
-            Open { bucket, first, last, changed_at: 0 }
+        let (bucket, extent) = (self.open.entry(id)).or_insert_with_key(|id| {
+            (Self::new_bucket(&mut self.progress, &id.1), Extent { first, last, changed_at: 0 })
         });
-        (open.first, open.last) = (open.first.min(first), open.last.max(last));
-        open.bucket.clone()
+        (extent.first, extent.last) = (extent.first.min(first), extent.last.max(last));
+        (bucket.clone(), late)
     }
 
-    /// The buckets that close with this unit, in order, and the changes to commit.
-    pub(super) fn end_unit(&mut self, now: i64, flush: bool) -> (Vec<Bucket>, Vec<Change>) {
-        let mut changes = Vec::new();
-        for id in &self.touched {
-            self.open.entry(id.clone()).and_modify(|open| open.changed_at = now);
-        }
-        let gone_before = self.gone.clone();
-        let closing = match self.retention {
-            Retention::Keep(keep) => self.forget(self.progress.newest.saturating_sub(keep), now - keep),
-            Retention::Lateness(lateness) => self.close(self.progress.newest.saturating_sub(lateness), flush),
+    /// The windows up to the one numbered `last` that have records and have not closed, by scope within each pane.
+    fn unclosed(&self, panes: &Panes, last: i64) -> impl Iterator<Item = BucketId> {
+        let last_closed = panes.last_closed(self.progress.closed_until);
+        let (mut next, beyond) = (BTreeMap::<&str, i64>::new(), last.saturating_add(panes.panes));
+        let ids = self.open.range((last_closed + 1, Arc::from(""))..).map(|(id, _)| id);
+        let windows =
+            ids.take_while(move |(pane, _)| last > last_closed && *pane < beyond).flat_map(move |(pane, scope)| {
+                let first =
+                    next.insert(scope, pane + 1).unwrap_or(last_closed + 1).max(*panes.windows_of(*pane).start());
+                (first..=last.min(*pane)).map(move |window| (window, scope.clone()))
+            });
+        windows.filter(|(window, scope)| !self.gone.flushed.has(scope, *window))
+    }
+
+    fn due(&self, panes: &Panes, (window, scope): &BucketId, is_late: bool) -> Due {
+        let ids = || (*window..window + panes.panes).map(|pane| (pane, scope.clone()));
+        let kept = || ids().filter_map(|id| Some(self.open.get(&id)?.0.clone())).collect();
+        let late = || ids().filter_map(|id| self.late.get(&id).cloned()).collect();
+        let (parts, keys_of) = match (is_late, panes.keep) {
+            (false, _) => (kept(), Vec::new()),
+            (true, None) => (late(), Vec::new()),
+            (true, Some(_)) => (kept(), late()),
         };
-        for Open { bucket, .. } in closing.iter().filter(|open| open.bucket.is_logged) {
-            changes.push(Change::Delete { key: key(&bucket.id()) });
-            changes.extend(deletion(bucket.number..bucket.number + 1));
+        let span = panes.grid.span(*window..window + panes.panes);
+        Due {
+            scope: scope.clone(),
+            bounds: Bounds { start: span.start, end: span.end, mark: is_late.into() },
+            parts,
+            keys_of,
         }
-        for id in std::mem::take(&mut self.touched) {
-            let Some(Open { bucket, first, last, changed_at }) = self.open.get_mut(&id) else { continue };
-            let (scope, span) = (bucket.scope.to_string(), bucket.span.clone());
-            let extent =
-                Extent { number: bucket.number, scope, span, first: *first, last: *last, changed_at: *changed_at };
-            changes.push(Change::Put { key: key(&id), value: codec::encode(&extent) });
-            bucket.is_logged = true;
+    }
+
+    /// By start and scope.
+    pub(super) fn open_windows(&self, panes: &Panes) -> impl Iterator<Item = Due> {
+        BTreeSet::from_iter(self.unclosed(panes, i64::MAX)).into_iter().map(|id| self.due(panes, &id, false))
+    }
+
+    /// Whether anything closes if the time is `until`; or anything at all, in a flush.
+    pub(super) fn is_due(&self, retention: &Retention, until: i64, is_flush: bool) -> bool {
+        match retention {
+            Retention::Keep { .. } => false,
+            Retention::Keys { .. } => self.open.values().any(|(_, extent)| is_flush || extent.first <= until),
+            Retention::Panes(panes) => {
+                self.unclosed(panes, if is_flush { i64::MAX } else { panes.last_closed(until) }).next().is_some()
+            }
+        }
+    }
+
+    /// Moves the time on. Returns what the groups must do, and the first of the changes to commit.
+    pub(super) fn close(
+        &mut self,
+        retention: &Retention,
+        until: i64,
+        is_flush: bool,
+        now: i64,
+    ) -> (Closing, Vec<Change>) {
+        for id in &self.touched {
+            self.open.entry(id.clone()).and_modify(|(_, extent)| extent.changed_at = now);
+        }
+        let (until, gone_before) = (until.max(self.progress.closed_until), self.gone.clone());
+        let mut closing = Closing { until: if is_flush { i64::MAX } else { until }, ..Closing::default() };
+        let dropped = match retention {
+            Retention::Keep { grid, keep } => {
+                let limit = until - keep;
+                let is_due = |_: &BucketId, (_, extent): &mut (_, Extent)| {
+                    extent.last <= limit && extent.changed_at <= now - keep
+                };
+                let dropped =
+                    Vec::from_iter(self.open.extract_if(..(grid.pane(limit.max(LONG_AGO)) + 1, Arc::from("")), is_due));
+                for ((_, scope), (_, extent)) in &dropped {
+                    self.gone.forgotten.add(scope, (extent.first, extent.last), JOINED_GAP_MICROS);
+                }
+                dropped
+            }
+            Retention::Keys { .. } => {
+                let due = self.open.values().filter(|(_, extent)| extent.first <= closing.until);
+                closing.sweeps = due.map(|(bucket, _)| bucket.clone()).collect();
+                self.open.extract_if(.., |_, (_, extent)| extent.last <= closing.until).collect()
+            }
+            Retention::Panes(panes) => {
+                closing.windows = self.close_windows(panes, until, is_flush);
+                self.drop_panes(panes, until, is_flush, now)
+            }
+        };
+        self.progress.closed_until = until;
+        let mut changes = Vec::new();
+        for (id, (bucket, _)) in dropped.iter().filter(|(_, (bucket, _))| bucket.is_logged) {
+            changes.push(Change::Delete { key: key(id) });
+            changes.extend(deletion(bucket.number..bucket.number + 1));
         }
         if self.gone != gone_before {
             changes.push(Change::Put { key: GONE.to_vec(), value: codec::encode(&self.gone) });
         }
+        let buckets =
+            dropped.into_iter().map(|(_, (bucket, _))| bucket).chain(std::mem::take(&mut self.late).into_values());
+        closing.dropped = buckets.map(|bucket| (bucket.number, bucket)).collect();
+        (closing, changes)
+    }
+
+    fn close_windows(&mut self, panes: &Panes, until: i64, is_flush: bool) -> Vec<Due> {
+        let (before, after) = (panes.last_closed(self.progress.closed_until), panes.last_closed(until));
+        let mut windows =
+            BTreeMap::from_iter(self.unclosed(panes, if is_flush { i64::MAX } else { after }).map(|id| (id, false)));
+        for (pane, scope) in self.late.keys() {
+            let closed = panes.windows_of(*pane).filter(|window| self.is_closed(*window, scope, before));
+            windows.extend(closed.map(|window| ((window, scope.clone()), true)));
+        }
+        for (window, scope) in windows.keys().filter(|(window, _)| *window > after) {
+            self.gone.flushed.add(scope, (*window, *window), 1);
+        }
+        self.gone.flushed.drop_until(after);
+        windows.iter().map(|(id, is_late)| self.due(panes, id, *is_late)).collect()
+    }
+
+    fn drop_panes(&mut self, panes: &Panes, until: i64, is_flush: bool, now: i64) -> Vec<(BucketId, (Bucket, Extent))> {
+        let Some(keep) = panes.keep else {
+            let beyond = if is_flush { i64::MAX } else { panes.last_closed(until) + 1 };
+            return self.open.extract_if(..(beyond, Arc::from("")), |_, _| true).collect();
+        };
+        let old = ..(panes.last_closed(until - keep) + 1, Arc::from(""));
+        let dropped = Vec::from_iter(self.open.extract_if(old, |_, (_, extent)| extent.changed_at <= now - keep));
+        for ((pane, scope), _) in &dropped {
+            // No window that had a part in it can be given whole any more.
+            let span = panes.grid.span(pane + 1 - panes.panes..pane + panes.panes);
+            self.gone.forgotten.add(scope, (span.start, span.end - 1), 1);
+        }
+        dropped
+    }
+
+    /// `dues` has, for each bucket that was swept, when its next key falls due. Returns the rest of the changes.
+    pub(super) fn end_unit(&mut self, dues: &BTreeMap<u64, i64>) -> Vec<Change> {
+        for (id, (bucket, extent)) in self.open.iter_mut().take_while(|_| !dues.is_empty()) {
+            if let Some(due) = dues.get(&bucket.number) {
+                extent.first = extent.last.min(*due);
+                self.touched.insert(id.clone());
+            }
+        }
+        let mut changes = Vec::new();
+        for id in std::mem::take(&mut self.touched) {
+            let Some((bucket, extent)) = self.open.get_mut(&id) else { continue };
+            changes.push(Change::Put { key: key(&id), value: codec::encode(&(id.0, &*id.1, bucket.number, *extent)) });
+            bucket.is_logged = true;
+        }
         if std::mem::replace(&mut self.logged_progress, self.progress) != self.progress {
             changes.push(Change::Put { key: PROGRESS.to_vec(), value: codec::encode(&self.progress) });
         }
-        (closing.into_iter().map(|open| open.bucket).collect(), changes)
-    }
-
-    fn forget(&mut self, time_limit: i64, clock_limit: i64) -> Vec<Open> {
-        let candidates = ..(time_limit.saturating_add(1), Arc::from(""));
-        let is_due = |_: &BucketId, open: &mut Open| open.last <= time_limit && open.changed_at <= clock_limit;
-        let forgotten: Vec<Open> = self.open.extract_if(candidates, is_due).map(|(_, open)| open).collect();
-        for open in &forgotten {
-            self.add_gone(&open.bucket.scope, (open.first, open.last), JOINED_GAP_MICROS);
-        }
-        forgotten
-    }
-
-    fn close(&mut self, until: i64, flush: bool) -> Vec<Open> {
-        let until = until.max(self.progress.closed_until);
-        self.progress.closed_until = until;
-        let is_due = |_: &BucketId, open: &mut Open| flush || open.bucket.is_late || open.bucket.span.end <= until;
-        let closed: Vec<Open> = self.open.extract_if(.., is_due).map(|(_, open)| open).collect();
-        for Open { bucket, .. } in closed.iter().filter(|open| open.bucket.span.end > until) {
-            self.add_gone(&bucket.scope, (bucket.span.start, bucket.span.end - 1), 1);
-        }
-        self.gone.retain(|_, stretches| {
-            stretches.retain(|(_, last)| *last >= until);
-            !stretches.is_empty()
-        });
-        closed
-    }
-
-    fn add_gone(&mut self, scope: &str, stretch: (i64, i64), joined_gap: i64) {
-        let stretches = self.gone.entry(scope.to_owned()).or_default();
-        stretches.insert(stretches.partition_point(|earlier| *earlier < stretch), stretch);
-        stretches.dedup_by(|next, kept| {
-            let joins = next.0 - kept.1 <= joined_gap;
-            if joins {
-                kept.1 = kept.1.max(next.1);
-            }
-            joins
-        });
-    }
-
-    /// The open ones, by start and scope.
-    pub(super) fn buckets(&self) -> impl Iterator<Item = &Bucket> {
-        self.open.values().map(|open| &open.bucket)
-    }
-
-    pub(super) fn has_open_windows(&self) -> bool {
-        matches!(self.retention, Retention::Lateness(_)) && !self.open.is_empty()
+        changes
     }
 }

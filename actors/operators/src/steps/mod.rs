@@ -1,9 +1,14 @@
 //! The stateless steps.
 
+mod custom;
+mod explode;
 mod lookup;
+mod meter;
+mod pace;
 mod rules;
 mod set;
 mod sink;
+mod split;
 mod union;
 
 use std::sync::Arc;
@@ -14,10 +19,17 @@ use millrace_lookup::Version;
 use crate::pass::Reason;
 use crate::{Batch, Pass};
 
+pub(crate) use custom::Custom;
+pub use custom::{CustomStep, Value, register_step};
+pub(crate) use explode::Explode;
 pub(crate) use lookup::Lookup;
-pub(crate) use rules::{Discard, Filter, Reject};
-pub(crate) use set::Set;
+pub(crate) use meter::Measure;
+pub use meter::{Meter, MeterKind, Reading};
+pub(crate) use pace::{Punctuate, Throttle};
+pub(crate) use rules::{Discard, Filter, Keep, Reject};
+pub(crate) use set::{NameGroup, Select, Set};
 pub(crate) use sink::{Deliver, read_columns};
+pub(crate) use split::Split;
 pub(crate) use union::Union;
 
 /// What a step works in.

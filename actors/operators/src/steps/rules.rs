@@ -1,4 +1,4 @@
-//! `reject` and `filter`.
+//! `reject` and `filter`, and the steps that keep all rows or none.
 
 use std::sync::Arc;
 
@@ -8,12 +8,13 @@ use millrace_config::Node;
 use millrace_formats::Type;
 
 use super::{Run, Stateless};
-use crate::Batch;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::pass::{Reason, Refusal};
+use crate::stream::Branches;
+use crate::{Batch, StreamId};
 
 /// The live rows that meet the condition. Those on which it fails are rejected.
-fn meeting(condition: &Expression, batch: &mut Batch, run: &mut Run) -> BooleanBuffer {
+pub(super) fn meeting(condition: &Expression, batch: &mut Batch, run: &mut Run) -> BooleanBuffer {
     let mut errors = RowErrors::new();
     let met = condition.test(&batch.columns, &batch.live, &mut errors);
     run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
@@ -55,20 +56,41 @@ impl Stateless for Reject {
     }
 }
 
-pub(crate) struct Filter(Expression);
+pub(crate) struct Filter {
+    condition: Expression,
+    /// Takes the rows that do not meet it.
+    otherwise: Option<StreamId>,
+}
 
 impl Filter {
-    /// A condition, alone or under `where`.
-    pub(crate) fn read(node: &Node, scope: Scope) -> Option<Self> {
-        let condition = if node.is_map() { node.fields(&["where"])?.required("where")? } else { node };
-        Expression::read_as(condition, scope, Type::Bool).map(Self)
+    /// A condition, alone or under `where`. Only a step has `branches`.
+    pub(crate) fn read(node: &Node, scope: Scope, branches: Option<&mut Branches>) -> Option<Self> {
+        let (mut condition, mut otherwise) = (node, None);
+        if node.is_map() {
+            let options = node.fields(if branches.is_some() { &["where", "else"] } else { &["where"] })?;
+            otherwise = options.get("else").zip(branches).map(|(name, branches)| branches.add(name));
+            condition = options.required("where")?;
+        }
+        Some(Self { condition: Expression::read_as(condition, scope, Type::Bool)?, otherwise })
     }
 }
 
 impl Stateless for Filter {
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
-        let kept = meeting(&self.0, batch, run);
-        run.pass.filter(batch, &kept);
+        let kept = meeting(&self.condition, batch, run);
+        match self.otherwise {
+            Some(stream) => run.pass.branch(stream, batch, &!&kept),
+            None => run.pass.filter(batch, &kept),
+        }
+        Ok(())
+    }
+}
+
+/// What is left to do for a `union`, once its input is gathered.
+pub(crate) struct Keep;
+
+impl Stateless for Keep {
+    fn apply(&self, _: &mut Batch, _: &mut Run) -> Result<(), StoreError> {
         Ok(())
     }
 }

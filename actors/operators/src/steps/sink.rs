@@ -44,25 +44,26 @@ pub(crate) fn read_columns<T>(
     }
 }
 
+/// The same, where each is a field or an expression.
+pub(super) fn read_expressions(list: &Node, scope: Scope) -> Option<(Vec<Expression>, Schema)> {
+    let with_type = |value: Expression| {
+        let ty = value.ty();
+        (value, ty)
+    };
+    read_columns(
+        list,
+        |name| Some(with_type(Expression::field(scope.stream.read_fields(name)?[0], scope.stream))),
+        |value| Expression::read(value, scope).map(with_type),
+    )
+}
+
 impl Deliver {
     pub(crate) fn read(options: Fields, scope: Scope, sink: usize, format: OutputFormat) -> Option<Self> {
-        let filter = options.optional("where", |condition| Filter::read(condition, scope));
-        let stream = scope.stream;
-        let with_type = |value: Expression| {
-            let ty = value.ty();
-            (value, ty)
-        };
+        let filter = options.optional("where", |condition| Filter::read(condition, scope, None));
+        let (stream, own) = (scope.stream, scope.stream.own_fields());
         let (columns, schema) = match options.get("columns") {
-            Some(list) => read_columns(
-                list,
-                |name| Some(with_type(Expression::field(stream.read_fields(name)?[0], stream))),
-                |value| Expression::read(value, scope).map(with_type),
-            )?,
-            None => {
-                let own = |at: &usize| !stream.implicit.contains(&stream.schema.fields[*at].name);
-                let positions = Vec::from_iter((0..stream.schema.fields.len()).filter(own));
-                (positions.iter().map(|at| Expression::field(*at, stream)).collect(), stream.schema.project(&positions))
-            }
+            Some(list) => read_expressions(list, scope)?,
+            None => (own.iter().map(|at| Expression::field(*at, stream)).collect(), stream.schema.project(&own)),
         };
         Some(Self { sink, filter: filter?, columns, format, schema })
     }

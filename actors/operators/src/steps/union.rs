@@ -1,87 +1,103 @@
-//! A list in `from`: several streams as one, by field name.
+//! Several streams as one, by field name: a list in `from`, a `union`, or the two sides of a `join`.
 
-use arrow_array::{Array, ArrayRef, new_null_array};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::interleave::interleave;
 use millrace_config::Node;
-use millrace_formats::{Field, Schema};
+use millrace_formats::{Field, Schema, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::stateful::SIDE;
 use crate::stream::{Lineage, Stream};
 use crate::{Batch, Pass, StreamId};
 
 pub(crate) struct Union {
     schema: Schema,
     inputs: Vec<Input>,
-    has_copies: bool,
+    /// For a join, the field that is true in the rows of the last input.
+    side: Option<usize>,
 }
 
 struct Input {
     stream: StreamId,
     /// Where it has each of the union's fields.
     positions: Vec<Option<usize>>,
-    /// What is added to the numbers of its copies.
-    first_copy: u32,
+    /// Its place in the list, if an earlier input may have the same records.
+    further: Option<u64>,
 }
 
-/// With the first copy of each input.
-fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<u32>) {
-    let (mut all, mut first_copies) = (Lineage::default(), Vec::new());
-    for (_, name, Stream { lineage, .. }) in inputs {
-        let overlaps = lineage.roots.iter().any(|root| all.roots.contains(root));
-        let first_copy = if overlaps { all.last_copy.saturating_add(1) } else { 0 };
-        all.last_copy = all.last_copy.max(first_copy.saturating_add(lineage.last_copy));
-        let own =
-            if overlaps { xxh3_64(format!("{name} {first_copy} {}", lineage.mark).as_bytes()) } else { lineage.mark };
-        all.mark = all.mark.wrapping_add(own);
-        all.roots.extend(Vec::from_iter(lineage.roots.iter().filter(|root| !all.roots.contains(root))));
-        first_copies.push(first_copy);
-    }
-    (all, first_copies)
+fn add_new<T: Clone + PartialEq>(all: &mut Vec<T>, further: &[T]) {
+    all.extend(Vec::from_iter(further.iter().filter(|item| !all.contains(item)).cloned()));
+}
+
+/// Adds an input's lineage to that of the inputs before it. Returns whether they overlap.
+fn join_lineage(all: &mut Lineage, (place, name): (u64, &str), lineage: &Lineage) -> bool {
+    let overlaps = lineage.roots.iter().any(|root| all.roots.contains(root));
+    let own = if overlaps { xxh3_64(format!("{name} {place} {}", lineage.mark).as_bytes()) } else { lineage.mark };
+    all.mark = all.mark.wrapping_add(own);
+    add_new(&mut all.roots, &lineage.roots);
+    add_new(&mut all.feeds, &lineage.feeds);
+    add_new(&mut all.punctuators, &lineage.punctuators);
+    overlaps
 }
 
 impl Union {
     /// Each input comes with its name.
-    pub(crate) fn new(inputs: &[(StreamId, &str, &Stream)], node: &Node) -> (Self, Stream) {
+    pub(crate) fn new(inputs: &[(StreamId, &str, &Stream)], node: &Node, has_sides: bool) -> (Self, Stream) {
         let mut output = Stream::default();
         for (_, _, stream) in inputs {
-            output.inherit(stream);
+            output.inherit_doubts(stream);
+            add_new(&mut output.file_fields, &stream.file_fields);
             for Field { name, ty, .. } in &stream.schema.fields {
-                let position = output.schema.position(name).unwrap_or_else(|| output.put(Field::new(name, *ty)));
-                let earlier = output.schema.fields[position].ty;
+                let earlier = output.schema.position(name).map_or(*ty, |position| output.schema.fields[position].ty);
                 if earlier != *ty {
                     let message = format!("`{name}` is {earlier} in one of these streams and {ty} in another");
-                    node.problem(message, "give it one type with a `set` step and CAST");
+                    node.problem(message, "give it one type with a `set` step and CAST, or two names");
+                } else if !stream.hidden.contains(name) {
+                    output.put(Field::new(name, *ty));
+                } else if output.schema.position(name).is_none() {
+                    output.put_hidden(Field::new(name, *ty));
                 }
             }
         }
-        let positions = |stream: &Stream| output.schema.names().map(|name| stream.schema.position(name)).collect();
-        let (lineage, first_copies) = lineage_of(inputs);
-        let input = |((id, _, stream), first_copy): (&(StreamId, _, &Stream), _)| Input {
+        let first = inputs[0].2.grouped.as_ref().map(|(context, _)| *context);
+        if inputs.iter().all(|(_, _, stream)| stream.grouped.as_ref().map(|(context, _)| *context) == first) {
+            let fields =
+                inputs.iter().flat_map(|(_, _, stream)| &stream.grouped).flat_map(|(_, fields)| fields.clone());
+            output.grouped = first.map(|context| (context, fields.collect()));
+        }
+        let side = has_sides.then(|| output.put_hidden(Field::new(SIDE, Type::Bool)));
+        let input = |(place, (id, name, stream)): (u64, &(StreamId, &str, &Stream))| Input {
             stream: *id,
-            positions: positions(stream),
-            first_copy,
+            positions: output.schema.names().map(|name| stream.schema.position(name)).collect(),
+            further: join_lineage(&mut output.lineage, (place, name), &stream.lineage).then_some(place),
         };
-        let inputs = inputs.iter().zip(first_copies).map(input).collect();
-        let union = Self { schema: output.schema.clone(), inputs, has_copies: lineage.last_copy > 0 };
-        output.lineage = lineage;
-        (union, output)
+        let inputs = (0..).zip(inputs).map(input).collect();
+        (Self { schema: output.schema.clone(), inputs, side }, output)
     }
 
     /// Rows keep the order of their records, and copies of one record the order of the list.
     pub(crate) fn gather(&self, pass: &Pass) -> Option<Batch> {
         let present: Vec<(Batch, &Input)> =
             self.inputs.iter().filter_map(|input| Some((pass.get(input.stream)?, input))).collect();
-        let copy = |(batch, input): &(Batch, &Input), row: usize| input.first_copy.saturating_add(batch.copy(row));
+        let has_copies = present.iter().any(|(batch, input)| batch.copies.is_some() || input.further.is_some());
+        let copy = |(batch, input): &(Batch, &Input), row: usize| {
+            input.further.map_or_else(|| batch.copy(row), |nth| batch.further_copy(row, nth))
+        };
         let aligned = |(batch, input): &(Batch, &Input), field: usize| match input.positions[field] {
             Some(position) => batch.columns[position].clone(),
+            None if self.side == Some(field) => {
+                Arc::new(BooleanArray::from(vec![input.stream != self.inputs[0].stream; batch.live.len()]))
+            }
             None => new_null_array(&self.schema.fields[field].ty.arrow(), batch.live.len()),
         };
         let fields = 0..self.schema.fields.len();
         match &present[..] {
             [] => return None,
             [only] => {
-                let copies = self.has_copies.then(|| (0..only.0.live.len()).map(|row| copy(only, row)).collect());
+                let copies = has_copies.then(|| (0..only.0.live.len()).map(|row| copy(only, row)).collect());
                 return Some(Batch {
                     columns: fields.map(|field| aligned(only, field)).collect(),
                     copies,
@@ -102,7 +118,7 @@ impl Union {
             interleave(&parts, &picks).expect("a field has one type in all streams")
         });
         let (live, origins) = (BooleanBuffer::new_set(picks.len()), Some(picks.iter().map(origin).collect()));
-        let copies = self.has_copies.then(|| picks.iter().map(|(input, row)| copy(&present[*input], *row)).collect());
+        let copies = has_copies.then(|| picks.iter().map(|(input, row)| copy(&present[*input], *row)).collect());
         Some(Batch { columns: columns.collect(), live, origins, copies })
     }
 }

@@ -137,20 +137,17 @@ fn only_cells_with_rows_are_held_when_windows_close() {
     let mut rig = Rig::new(&app);
     rig.unit("a,2026-03-01,1");
     rig.restart(&app);
-    let (closing, _) = rig.routers[0].end_unit(rig.now, true);
-    assert_eq!(rig.groups[0][0].end_unit(&closing).unwrap().closed.len(), 1);
+    let closing = rig.routers[0].close(Ending { now: rig.now, is_flush: true, ..Ending::default() });
+    assert_eq!(rig.groups[0][0].end_unit(&closing).unwrap().released.len(), 1);
 }
 
 #[test]
 fn the_options_of_a_bloom_filter_are_checked() {
-    for (app, said) in [
+    assert_mistakes([
         (bloom(10, 1.0), "expected a rate from 1e-15 to 0.5"),
         (bloom(0, 0.1), "a whole number from 1"),
         (bloom(10, 0.1).replace("mode: bloom", "mode: blom"), "did you mean `bloom`?"),
         (bloom(10, 0.1).replace("mode: bloom, ", ""), "goes with `mode: bloom`"),
         (bloom(10, 0.1).replace("expected_keys: 10, ", ""), "`expected_keys` is missing"),
-    ] {
-        let found = compile(&app).err().unwrap_or_default();
-        assert!(found.contains(said) && !found.contains('\n'), "{app}\n{found}");
-    }
+    ]);
 }

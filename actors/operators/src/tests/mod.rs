@@ -1,145 +1,28 @@
-//! Steps run without actors: the same calls that the runtime makes, on one thread and on state in memory.
+//! The wiring of steps, `dedup`, and what all stateful steps have in common.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
-use millrace_checkpoint::{Books, MemoryState, StateReader, StateStore};
-use millrace_config::Document;
+use millrace_checkpoint::{Books, StateReader};
 use millrace_formats::value::instant;
-use millrace_formats::{BatchReader, Compression, Decoded, Feed, NamedSchemas, OutputFormat, Schema};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 
+mod keyed;
 mod memory;
+mod model;
+mod rig;
+mod stateless;
+mod time;
+mod windows;
+
+use rig::{Rig, compile};
 
 const HOUR: i64 = 3_600_000_000;
 /// 2026-03-01T00:00:00Z
 const START: i64 = 1_772_323_200_000_000;
-const SCHEMA: &str = "schema: [key: text, at: timestamp, n: int]\n";
-
-struct Rig {
-    graph: Graph,
-    source: SourceStreams,
-    sinks: Vec<Sink>,
-    store: Arc<MemoryState>,
-    memory: usize,
-    routers: Vec<Router>,
-    groups: Vec<Vec<GroupState>>,
-    now: i64,
-    scope: &'static str,
-    books: Books,
-    /// Lines of `sink: row` and `reason: record`.
-    seen: Vec<String>,
-}
-
-fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), String> {
-    let document = Document::standalone(&format!("{SCHEMA}source: in\n{steps}"));
-    let root = document.root().fields(&["schema", "source", "timezone", "chain", "context", "sinks"]).unwrap();
-    let zone = TimeZone::get(root.get("timezone").map_or("UTC", |zone| zone.text().unwrap())).unwrap();
-    let mut builder = GraphBuilder::new(&zone, &[]);
-    let (name, schema) = (root.get("source").unwrap(), Schema::read(root.get("schema").unwrap()));
-    let source = builder.source(name, &[(name, schema.as_ref())], &Schema::default());
-    root.get("chain").inspect(|chain| builder.chain(chain));
-    root.get("context").inspect(|context| builder.contexts(context));
-    let sinks = root.get("sinks").unwrap().entries().unwrap().iter();
-    let sinks = sinks.map(|(name, sink)| {
-        builder.sink(name, sink.fields(&["from", "where", "columns"]).unwrap(), OutputFormat::default())
-    });
-    let sinks = document.finish(millrace_config::all(sinks)).map_err(|problems| {
-        problems.list().iter().map(|p| format!("{} | {}", p.message, p.help)).collect::<Vec<_>>().join("\n")
-    })?;
-    Ok((builder.finish(), source, sinks))
-}
-
-impl Rig {
-    fn new(steps: &str) -> Self {
-        Self::on_state(steps, Arc::default(), 1 << 30)
-    }
-
-    fn on_state(steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
-        let (graph, source, sinks) = compile(steps).unwrap();
-        let stateful = graph.stateful_steps();
-        let routers = stateful.iter().map(|step| Router::open(step.clone(), &*store).unwrap()).collect();
-        let groups_of = |(position, step): (usize, &Arc<StatefulStep>)| {
-            let groups = 0..graph.groupings()[step.context()].group_names().len();
-            groups.map(|group| GroupState::new(&graph, position, group, store.clone(), memory)).collect()
-        };
-        let groups = stateful.iter().enumerate().map(groups_of).collect();
-        let (now, books) = (START + 10_000 * HOUR, Books::default());
-        Self { graph, source, sinks, store, memory, routers, groups, now, scope: "", books, seen: Vec::new() }
-    }
-
-    fn restart(&mut self, steps: &str) {
-        *self = Self { now: self.now, books: self.books, ..Self::on_state(steps, self.store.clone(), self.memory) };
-    }
-
-    fn complete(&mut self, mut pass: Pass) -> Books {
-        for step in self.graph.context_steps() {
-            let Some(at) = step.run(&mut pass, &[]).unwrap() else { continue };
-            let Some(routed) = self.routers[at].route(&mut pass, self.now) else { continue };
-            let refusals = routed.shares.iter().flat_map(|(group, share)| self.groups[at][*group].push(share).unwrap());
-            let refusals = refusals.collect();
-            self.routers[at].settle(&mut pass, routed, refusals);
-        }
-        let Settled { deliveries, rejects, books, .. } = pass.settle();
-        for Delivery { sink, batch } in deliveries {
-            let (Sink { name, schema, .. }, mut text) = (&self.sinks[sink], Vec::new());
-            OutputFormat::default().bare_rows(
-                schema,
-                &batch.columns,
-                &Vec::from_iter(batch.live.set_indices()),
-                &mut text,
-            );
-            self.seen.extend(String::from_utf8(text).unwrap().lines().map(|line| format!("{name}: {line}")));
-        }
-        self.seen.extend(rejects.iter().map(|reject| format!("{}: {}", reject.reason(), reject.row + 1)));
-        books
-    }
-
-    /// Commits one unit of lines `key,at,n`, and returns what came out.
-    fn unit(&mut self, lines: &str) -> Vec<String> {
-        self.feed(lines);
-        self.end(false)
-    }
-
-    fn feed(&mut self, lines: &str) {
-        let document = Document::standalone(SCHEMA);
-        let options = document.root().fields(&Feed::OPTIONS).unwrap();
-        let feed = Feed::read(options, &NamedSchemas::default(), "".as_ref(), &TimeZone::UTC).unwrap();
-        let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
-        let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &feed).unwrap();
-        while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {
-            let (file, scope, takers) = (&mut FileValues::new(Vec::new()), self.scope.into(), Takers::default());
-            let pass = self.graph.run_chain(
-                &self.source,
-                SourceBatch { rows: raw.rows(), types, malformed, file, scope, takers },
-                &[],
-            );
-            let books = Books { read: raw.rows() as u64, ..self.complete(pass.unwrap()) };
-            assert!(books.balance(), "{books:?}");
-            self.books += books;
-        }
-    }
-
-    fn end(&mut self, flush: bool) -> Vec<String> {
-        for (at, step) in self.graph.stateful_steps().to_vec().into_iter().enumerate() {
-            let (closing, mut changes) = self.routers[at].end_unit(self.now, flush);
-            let mut ended: Vec<Ended> =
-                self.groups[at].iter_mut().map(|group| group.end_unit(&closing).unwrap()).collect();
-            ended.iter_mut().for_each(|group| changes.append(&mut group.changes));
-            let store = self.store.clone();
-            let mut closed = ClosedRows::new(&step, &*store, ended);
-            while let Some((columns, scopes)) = closed.next_batch().unwrap() {
-                self.complete(self.graph.begin_below(&step, columns, scopes));
-            }
-            store.write_ahead(step.name(), &changes).unwrap();
-        }
-        std::mem::take(&mut self.seen)
-    }
-}
 
 fn dedup(groups: &str) -> String {
     format!(
@@ -156,6 +39,14 @@ fn daily(rest: &str) -> String {
 }
 
 const NOTHING: [&str; 0] = [];
+
+/// Each app must have one mistake, whose message has these words.
+fn assert_mistakes<const N: usize>(apps: [(String, &str); N]) {
+    for (app, said) in apps {
+        let found = compile(&app).err().unwrap_or_default();
+        assert!(found.contains(said) && !found.contains('\n'), "{app}\n{found}");
+    }
+}
 
 #[test]
 fn all_entries_of_a_set_see_the_incoming_record() {
@@ -341,7 +232,7 @@ fn the_shape_holds_what_state_depends_on_and_nothing_else() {
 #[test]
 fn each_mistake_in_the_wiring_gives_one_message() {
     let sinks = "\nsinks: { out: {} }";
-    for (app, said) in [
+    assert_mistakes([
         (dedup("{ by: [n], count: 2 }"), "the groups go by `n`, which is not part of this step's key"),
         (dedup("{ count: 2 }"), "`by`, which more than one group needs, is missing"),
         (dedup("{ by: [kye] }"), "unknown field `kye` | did you mean `key`?"),
@@ -360,10 +251,7 @@ fn each_mistake_in_the_wiring_gives_one_message() {
         (format!("chain: [filter: n]{sinks}"), "expected a condition"),
         ("chain: [{ name: s, set: { n: key } }]\nsinks: { o: { from: [in, s] } }".into(), "`n` is int in one"),
         ("chain: [set: { x: nn }, filter: x > 1]\nsinks: { o: { columns: [x] } }".into(), "unknown field `nn`"),
-    ] {
-        let found = compile(&app).err().unwrap_or_default();
-        assert!(found.contains(said) && !found.contains('\n'), "{app}\n{found}");
-    }
+    ]);
 }
 
 proptest! {

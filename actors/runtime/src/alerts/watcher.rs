@@ -160,6 +160,7 @@ mod tests {
             files: Files { committed: 0, duplicate: 0, failed: 3 },
             records: Books { read, rejected, ..Books::default() },
             replayed: Books::default(),
+            held: 0,
             unknown_tags: 0,
             sinks: BTreeMap::new(),
             rejects: BTreeMap::new(),

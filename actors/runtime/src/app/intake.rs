@@ -9,7 +9,7 @@ use millrace_config::{Fields, Node, all};
 use millrace_formats::Compression;
 use regex::Regex;
 
-use super::same_path;
+use super::{Beacon, same_path};
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
 const MAX_PRIORITY: usize = 1000;
@@ -46,6 +46,8 @@ pub(crate) enum Handling {
     ReadOnly,
     /// Read in parts, as lines are added.
     Growing,
+    /// There are none: the server makes the records.
+    Beacon(Beacon),
 }
 
 #[derive(Clone)]
@@ -210,10 +212,27 @@ impl Intake {
         })
     }
 
+    pub(super) fn of_beacon(beacon: Beacon) -> Self {
+        Self {
+            directories: Vec::new(),
+            is_recursive: false,
+            pattern: None,
+            settle: Duration::ZERO,
+            marker: None,
+            order: FileOrder::Name,
+            priority: 0,
+            poll: None,
+            handling: Handling::Beacon(beacon),
+            has_unique_names: false,
+            archive: Archive::default(),
+        }
+    }
+
     pub(crate) fn wants(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
         let is_marker = |Marker { before, after, .. }: &Marker| name.starts_with(before) && name.ends_with(after);
-        !name.starts_with('.')
+        !self.directories.is_empty()
+            && !name.starts_with('.')
             && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&name))
             && !self.marker.as_ref().is_some_and(is_marker)
             && (self.handling != Handling::Growing || Compression::of_name(&name) == Compression::None)

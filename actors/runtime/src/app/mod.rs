@@ -1,8 +1,10 @@
 //! The app file, checked and compiled.
 
+mod beacon;
 mod file_name;
 mod intake;
 pub(crate) mod names;
+mod placement;
 mod segment;
 mod sink;
 mod source;
@@ -26,14 +28,16 @@ use crate::files::paths;
 use crate::supervisor::Policy;
 use crate::{audit, lookup_manager};
 
+pub(crate) use beacon::Beacon;
 pub(crate) use file_name::{FileName, Naming};
 pub(crate) use intake::{Directory, FileOrder, Handling, Intake};
+use placement::Placement;
 pub(crate) use segment::{CommandPlaces, SegmentPlan};
 pub(crate) use sink::{REJECTED, SinkPlan};
 use source::Setting;
 pub(crate) use source::Source;
 
-const SECTIONS: [&str; 14] = [
+const SECTIONS: [&str; 15] = [
     "name",
     "params",
     "timezone",
@@ -47,6 +51,7 @@ const SECTIONS: [&str; 14] = [
     "rejects",
     "state",
     "supervision",
+    "placement",
     "alerts",
 ];
 const DEFAULT_WIDTH: usize = 2;
@@ -70,6 +75,9 @@ pub struct App {
     pub(crate) sources: Vec<Source>,
     /// How many chains each group of variant C has. The other variants have one entry.
     pub(crate) widths: Vec<usize>,
+    /// Whether a unit waits for a chain that is idle, where otherwise they take turns.
+    pub(crate) is_idle_first: bool,
+    pub(crate) placement: Placement,
     pub(crate) graph: Graph,
     pub(crate) sinks: Vec<SinkPlan>,
     pub(crate) output: PathBuf,
@@ -81,6 +89,7 @@ pub struct App {
     /// By actor, the lookup manager too.
     policies: BTreeMap<String, Policy>,
     file: PathBuf,
+    overlays: Vec<PathBuf>,
     settings: BTreeMap<String, String>,
     parameters: BTreeSet<String>,
 }
@@ -88,20 +97,40 @@ pub struct App {
 impl App {
     /// Reads and checks an app file, and the grammars that it names. It touches no other file.
     pub fn load(file: &Path, settings: &BTreeMap<String, String>) -> Result<Self, AppError> {
-        let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
-        let mut text = String::new();
-        match std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-            Ok(bytes) if bytes as u64 <= MAX_FILE_BYTES => {}
-            Ok(_) => return Err(unreadable(format!("an app file may have {} MiB at most", MAX_FILE_BYTES >> 20))),
-            Err(error) => return Err(unreadable(error.to_string())),
-        }
-        let document = Document::parse(&file.to_string_lossy(), &text, settings, &|name| std::env::var(name).ok());
+        let document = read_document(file, settings)?;
         Ok(document.finish(Self::read(&document, file, settings))?)
     }
 
-    /// The app as its file has it now.
+    /// Changes the placement of the app that this overlay is for.
+    pub fn overlay(apps: &mut [Self], file: &Path, settings: &BTreeMap<String, String>) -> Result<(), AppError> {
+        let document = read_document(file, settings)?;
+        let mut change = || {
+            let options = document.root().fields(&["app", "placement"])?;
+            let position = match options.get("app") {
+                Some(name) => apps
+                    .iter()
+                    .position(|app| name.is(&app.name))
+                    .or_else(|| name.unknown("app", apps.iter().map(Self::name))),
+                None if apps.len() == 1 => Some(0),
+                None => options.missing("`app`, the name of the one that this is for,"),
+            };
+            let (section, app) = (options.required("placement")?, &mut apps[position?]);
+            let actors = names::all(app);
+            app.placement.change(section, &actors);
+            app.overlays.push(file.to_owned());
+            app.parameters.extend(document.parameters().iter().cloned());
+            Some(())
+        };
+        Ok(document.finish(change())?)
+    }
+
+    /// The app as its file and its overlays have it now.
     pub(crate) fn load_again(&self) -> Result<Self, String> {
-        Self::load(&self.file, &self.settings).map_err(|error| match error {
+        let overlaid = Self::load(&self.file, &self.settings).and_then(|mut app| {
+            let apps = std::slice::from_mut(&mut app);
+            self.overlays.iter().try_for_each(|file| Self::overlay(apps, file, &self.settings)).map(|()| app)
+        });
+        overlaid.map_err(|error| match error {
             AppError::Wrong(problems) => problems.brief(),
             unreadable => unreadable.to_string().trim_end().to_owned(),
         })
@@ -123,11 +152,11 @@ impl App {
             .collect();
         let shapes: Vec<_> = segments.iter().map(|plan| plan.as_ref().map(|plan| plan.segment.clone())).collect();
 
-        let mut graph = GraphBuilder::new(&zone, &shapes);
+        let mut graph = GraphBuilder::new(&zone, &shapes, sections.get("context"));
         let sources = sections.required("sources").and_then(|node| at_least_one(node, "source"));
         let sources =
             all(entries(sources).iter().map(|(name, source)| Source::read(name, source, setting, &mut graph)));
-        let chain = sections.get("chain").and_then(|chain| chain.fields(&["width", "steps"]));
+        let chain = sections.get("chain").and_then(|chain| chain.fields(&["width", "distribute", "steps"]));
         if let Some(steps) = chain.and_then(|chain| chain.get("steps")) {
             graph.chain(steps);
         }
@@ -140,6 +169,9 @@ impl App {
         let graph = graph.finish();
 
         let widths = read_widths(chain.and_then(|chain| chain.get("width")), &graph);
+        let distribute = chain.and_then(|chain| chain.get("distribute"));
+        let is_idle_first = distribute
+            .map_or(Some(false), |node| node.choice("choice", [("round_robin", false), ("idle_first", true)]));
         let output =
             sections.or("output", "out", |output| output.fields(&["directory"])?.required("directory")?.text());
         let state_memory = sections.or("state", DEFAULT_STATE_MEMORY, |state| {
@@ -154,6 +186,8 @@ impl App {
                 segments: all(segments)?.into_iter().map(Arc::new).collect(),
                 sources: sources?,
                 widths: widths?,
+                is_idle_first: is_idle_first?,
+                placement: Placement::default(),
                 graph,
                 sinks: sinks?,
                 output: directory.join(output?),
@@ -162,15 +196,20 @@ impl App {
                 alerts: alerts?,
                 policies: BTreeMap::new(),
                 file: file.to_owned(),
+                overlays: Vec::new(),
                 settings: settings.clone(),
                 parameters: document.parameters().clone(),
             })
         };
         let app =
             build().inspect(|app| app.check_places(&entries(sections.get("sources")), &entries(sections.get("sinks"))));
-        let actors = app.iter().flat_map(|app| names::all(app).into_iter().chain([lookup_manager::NAME.to_owned()]));
-        let policies = Policy::read_all(sections.get("supervision"), actors.collect());
-        Some(Self { policies, ..app? })
+        let (mut actors, mut placement) = (Vec::from_iter(app.iter().flat_map(names::all)), Placement::default());
+        if let Some(section) = sections.get("placement") {
+            placement.change(section, &actors);
+        }
+        actors.extend(app.is_some().then(|| lookup_manager::NAME.to_owned()));
+        let policies = Policy::read_all(sections.get("supervision"), actors);
+        Some(Self { policies, placement, ..app? })
     }
 
     /// Reports the directories that two parts of the app cannot share.
@@ -318,6 +357,18 @@ impl App {
     /// Variant C's pattern and groups.
     pub(crate) fn file_grouping(&self) -> Option<&Grouping> {
         self.graph.groupings().first().filter(|grouping| matches!(grouping, Grouping::ByFileName { .. }))
+    }
+}
+
+fn read_document(file: &Path, settings: &BTreeMap<String, String>) -> Result<Document, AppError> {
+    let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
+    let mut text = String::new();
+    match std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
+        Ok(bytes) if bytes as u64 <= MAX_FILE_BYTES => {
+            Ok(Document::parse(&file.to_string_lossy(), &text, settings, &|name| std::env::var(name).ok()))
+        }
+        Ok(_) => Err(unreadable(format!("an app file may have {} MiB at most", MAX_FILE_BYTES >> 20))),
+        Err(error) => Err(unreadable(error.to_string())),
     }
 }
 

@@ -1,5 +1,8 @@
 //! What an app's actors are called.
 
+use millrace_config::{Node, suggestion};
+use wildmatch::WildMatch;
+
 use crate::app::REJECTED;
 use crate::{App, lookup_manager};
 
@@ -41,4 +44,16 @@ pub(crate) fn sinks(app: &App) -> Vec<String> {
 pub(crate) fn all(app: &App) -> Vec<String> {
     [vec![checkpointer(app)], ingestions(app), chains(app), vec![sequencer(app)], contexts(app).concat(), sinks(app)]
         .concat()
+}
+
+/// The actors whose names match a pattern. It is a mistake if none does, unless there are no `actors` to try.
+pub(crate) fn matching(pattern: &Node, actors: &[String]) -> Vec<String> {
+    let Some(text) = pattern.text().filter(|_| !actors.is_empty()) else { return Vec::new() };
+    let wanted = WildMatch::new(text);
+    let found = Vec::from_iter(actors.iter().filter(|actor| wanted.matches(actor)).cloned());
+    if found.is_empty() {
+        pattern
+            .problem(format!("no actor's name matches `{text}`"), suggestion(text, actors.iter().map(String::as_str)));
+    }
+    found
 }

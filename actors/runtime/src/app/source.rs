@@ -10,11 +10,12 @@ use millrace_formats::{Feed, Field, NamedSchemas, Schema, Type};
 use millrace_operators::{ControlTotal, FileValues, GraphBuilder, SourceStreams, read_pattern};
 use regex::Regex;
 
+use super::Beacon;
 use super::intake::{Handling, Intake, captures};
 use crate::senders::{Cycle, Sequence};
 use crate::values::one_value;
 
-const OPTIONS: [&str; 5] = ["files", "totals", "max_rejects", "sequence", "silent_after"];
+const OPTIONS: [&str; 6] = ["files", "beacon", "totals", "max_rejects", "sequence", "silent_after"];
 /// What every file gives its records, before the captures from its name.
 const NAME_FIELDS: [&str; 2] = ["name", "path"];
 
@@ -84,6 +85,9 @@ impl Source {
     pub(super) fn read(name: &Node, node: &Node, setting: Setting, graph: &mut GraphBuilder) -> Option<Self> {
         let Setting { directory, zone, schemas } = setting;
         let options = node.fields(&[&OPTIONS[..], &Feed::OPTIONS].concat());
+        if options.is_some_and(|options| options.get("beacon").is_some()) {
+            return Self::read_beacon(name, node, graph);
+        }
         let files = options.and_then(|options| options.required("files")?.fields(&Intake::OPTIONS));
         let pattern = files.and_then(|files| files.optional("pattern", read_source_pattern));
         let feed = options.and_then(|options| Feed::read(options, schemas, directory, zone));
@@ -120,6 +124,35 @@ impl Source {
             max_rejects: max_rejects?,
             sequence: sequence?,
             silent_after: silent_after?,
+        })
+    }
+
+    fn read_beacon(name: &Node, node: &Node, graph: &mut GraphBuilder) -> Option<Self> {
+        let (schema, file_fields, mut beacon) = (Beacon::schema(), file_fields(None, None), None);
+        let streams = graph.source(name, &[(name, Some(&schema))], &file_fields);
+        for (option, value) in node.entries()? {
+            match option.text()? {
+                "beacon" => beacon = Beacon::read(value),
+                other => option.problem(
+                    format!("`{other}` does not go with `beacon`"),
+                    "its records have `number` and `sent_at`; add more with `set`",
+                ),
+            }
+        }
+        if graph.groups_by_file_name() {
+            return name
+                .refuse("a beacon has no files, so the groups cannot go `by_file_name`", "use `by` or `by_value`");
+        }
+        Some(Self {
+            name: name.name()?.to_owned(),
+            streams,
+            intake: Intake::of_beacon(beacon?),
+            feed: Feed::of_csv(schema),
+            file_fields,
+            totals: Vec::new(),
+            max_rejects: None,
+            sequence: None,
+            silent_after: None,
         })
     }
 

@@ -40,6 +40,7 @@ pub(crate) struct LedgerRow {
     /// The unit that it is a duplicate of, or whose rejects it has replayed.
     of_unit: Option<u64>,
     records: Books,
+    held: u64,
     rejects: BTreeMap<String, u64>,
     unknown_tags: u64,
     lookups: BTreeMap<String, u64>,
@@ -55,7 +56,7 @@ struct OutputRow {
 
 type Column = (&'static str, Type, fn(&LedgerRow) -> Option<String>);
 
-const COLUMNS: [Column; 18] = [
+const COLUMNS: [Column; 19] = [
     ("unit", Type::Int, |row| Some(row.unit.to_string())),
     ("committed_at", Type::Timestamp, |row| Some(row.committed_at.clone())),
     ("source", Type::Text, |row| row.source.clone()),
@@ -71,6 +72,7 @@ const COLUMNS: [Column; 18] = [
     ("filtered", Type::Int, |row| Some(row.records.filtered.to_string())),
     ("rejected", Type::Int, |row| Some(row.records.rejected.to_string())),
     ("duplicate", Type::Int, |row| Some(row.records.duplicate.to_string())),
+    ("held", Type::Int, |row| Some(row.held.to_string())),
     ("unknown_tags", Type::Int, |row| Some(row.unknown_tags.to_string())),
     ("lookups", Type::Text, |row| listed(row.lookups.iter().map(|(segment, version)| format!("{segment}={version}")))),
     ("outputs", Type::Text, |row| {
@@ -106,6 +108,7 @@ impl LedgerRow {
             cause,
             of_unit,
             records: entry.books,
+            held: entry.held,
             rejects: entry.rejects,
             unknown_tags: entry.unknown_tags,
             lookups: entry.lookups.into_iter().collect(),

@@ -56,6 +56,7 @@ pub(crate) fn retry_failed(app: &App, store: &AppStore, selection: Selection) ->
             },
             Handling::ReadOnly => forget_failure(store, entry, input, &name)?,
             Handling::Growing => resume(store, source, entry.unit)?,
+            Handling::Beacon(_) => false,
         };
         if is_due && retried.files.iter().all(|known| known.sighted.path != place) {
             retried.files.extend(InputFile::at(place, position, directory, name)?);

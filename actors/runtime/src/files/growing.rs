@@ -8,11 +8,13 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{AppStore, Change, Digest, FileIdentity};
+use millrace_checkpoint::{AppStore, Digest, FileIdentity};
 use millrace_formats::Format;
 
+use super::cut::Cut;
 use super::identity::{Sighted, Stat, if_present};
 use crate::app::Source;
 use crate::fault::{Doing, Fault};
@@ -44,43 +46,11 @@ struct Mark {
 
 type Key = Vec<u8>;
 
-pub(crate) struct Cut {
-    /// What the file has before its first record, and then the new records.
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) identity: FileIdentity,
-    /// Whether the file had more than one unit takes.
-    pub(crate) is_full: bool,
-    key: Key,
-    before: Progress,
-    after: Progress,
-}
-
 pub(crate) enum Next {
-    Cut(Box<Cut>),
+    /// With whether the file had more than one unit takes.
+    Cut { cut: Arc<Cut>, is_full: bool },
     /// With whether all of the file has been read.
-    Nothing {
-        is_done: bool,
-    },
-}
-
-impl Cut {
-    pub(crate) fn offset(&self) -> u64 {
-        self.before.offset
-    }
-
-    pub(crate) fn records_before(&self) -> u64 {
-        self.before.records
-    }
-
-    /// The same for as long as this part is the next, however the file grows. By it a suspect is known again.
-    pub(crate) fn stat(&self) -> Stat {
-        Stat { inode: self.identity.inode, size: self.offset(), changed_at: 0 }
-    }
-
-    pub(crate) fn note(&self, failed_in: Option<u64>) -> Change {
-        let progress = if failed_in.is_some() { &self.before } else { &self.after };
-        notes::put(self.key.clone(), &Progress { failed_in, ..progress.clone() })
-    }
+    Nothing { is_done: bool },
 }
 
 /// Fewer bytes where the file ends before.
@@ -219,7 +189,11 @@ pub(crate) fn next(
         changed_at: stat.changed_at,
         digest: blake3::hash(part).into(),
     };
-    Ok(Next::Cut(Box::new(Cut { bytes, identity, is_full, key, before, after })))
+    let (offset, records_before) = (before.offset, before.records);
+    let note = Box::new(move |failed_in: Option<u64>| {
+        notes::put(key.clone(), &Progress { failed_in, ..if failed_in.is_some() { &before } else { &after }.clone() })
+    });
+    Ok(Next::Cut { cut: Arc::new(Cut { bytes, identity, offset, records_before, note }), is_full })
 }
 
 /// The progress after these records, which are in `bytes` behind the preamble.

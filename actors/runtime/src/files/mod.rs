@@ -1,6 +1,7 @@
 //! Everything that touches an app's input and output directories, as plain functions.
 
 pub(crate) mod archive;
+pub(crate) mod cut;
 pub(crate) mod growing;
 pub(crate) mod identity;
 pub(crate) mod inbox;

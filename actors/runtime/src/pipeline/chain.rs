@@ -10,10 +10,11 @@ use tokio::sync::mpsc;
 
 use super::Shared;
 use super::budget::Reserve;
+use super::dispatcher::Shift;
 use super::suspects::Charge;
 use super::unit::{ChainBatch, Counts, Facts, Piece, Pinned, Reading, texts};
 use crate::fault::{Doing, Fault};
-use crate::files::growing::Cut;
+use crate::files::cut::Cut;
 use crate::files::identity::{HashedFile, Sighted};
 use crate::files::inbox::InputFile;
 use crate::supervisor::Life;
@@ -38,12 +39,14 @@ pub(super) struct Read {
     pub(super) scope: Scope,
     pub(super) reserve: Reserve,
     pub(super) pieces: mpsc::UnboundedSender<Piece>,
+    pub(super) _shift: Option<Shift>,
 }
 
 #[derive(Clone)]
 pub(super) struct Chain {
     life: Life,
     shared: Arc<Shared>,
+    number: usize,
 }
 
 impl Actor for Chain {
@@ -70,8 +73,8 @@ impl Handler<Read> for Chain {
 }
 
 impl Chain {
-    pub(super) fn new(life: Life, shared: Arc<Shared>) -> Self {
-        Self { life, shared }
+    pub(super) fn new(life: Life, shared: Arc<Shared>, number: usize) -> Self {
+        Self { life, shared, number }
     }
 
     async fn read(&self, order: &Read) -> Result<Reading, Fault> {
@@ -108,7 +111,7 @@ impl Chain {
         let (scope, envelope) = (scope.map_err(DecodeError::Unreadable)?, Envelope::default());
         let reader =
             BatchReader::new(&cut.bytes[..], Compression::None, &self.shared.app.sources[order.file.source].feed)?;
-        self.send_batches(order, reader.within(&envelope, cut.records_before()), envelope, scope, lookups).await
+        self.send_batches(order, reader.within(&envelope, cut.records_before), envelope, scope, lookups).await
     }
 
     async fn read_file(
@@ -145,6 +148,7 @@ impl Chain {
         let mut values = source.file_values(name, envelope.values);
         let postmark = source.sequence.as_ref().map(|sequence| sequence.postmark(&values)).transpose();
         let postmark = postmark.map_err(DecodeError::Unreadable)?.unwrap_or_default();
+        let (channel, sender) = (Some(self.number), Some(Arc::from(&*postmark.sender)));
         // If the sequencer has let go of the unit, the caller notices at the next yield.
         let send = |piece| drop(order.pieces.send(piece));
         send(Piece::Begin(Facts { texts: texts(source, &values, &scope), postmark, lookups: lookups.clone() }));
@@ -155,7 +159,16 @@ impl Chain {
             let Decoded { types, malformed, raw } = decoded;
             let (rows, takers) = (raw.rows(), Takers::default());
             records += rows as u64;
-            let batch = SourceBatch { rows, types, malformed, file: &mut values, scope: scope.clone(), takers };
+            let batch = SourceBatch {
+                rows,
+                types,
+                malformed,
+                file: &mut values,
+                scope: &scope,
+                channel,
+                sender: sender.clone(),
+                takers,
+            };
             let pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
             fail_point("chain", &sighted.name().to_string_lossy());
             // Waiting for those downstream is no stall of its own.

@@ -17,6 +17,7 @@ use super::unit::Claim;
 use crate::fault::Fault;
 use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Syncer};
+use crate::meters::Sample;
 use crate::supervisor::Life;
 
 /// A unit that lacks only its sinks' word that its outputs are written.
@@ -24,6 +25,7 @@ use crate::supervisor::Life;
 #[rtype("()")]
 pub(super) struct Prepared {
     pub(super) commit: Commit,
+    pub(super) samples: Vec<Sample>,
     pub(super) seals: Vec<oneshot::Receiver<Unsynced>>,
     pub(super) claim: Option<Claim>,
     pub(super) permit: Permit,
@@ -61,10 +63,11 @@ impl Handler<CommitWaiting> for Checkpointer {
     type Result = ();
 
     fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
-        let waiting = std::mem::take(&mut self.waiting);
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let samples = Vec::from_iter(waiting.iter_mut().flat_map(|unit| unit.samples.drain(..)));
         let sealed = async move {
             let (mut commits, mut held, mut unsynced) = (Vec::new(), Vec::new(), Vec::new());
-            for Prepared { commit, seals, claim, permit } in waiting {
+            for Prepared { commit, seals, claim, permit, .. } in waiting {
                 unsynced.extend(try_join_all(seals).await.map_err(|_| Fault::PeerGone)?.into_iter().flatten());
                 commits.push(commit);
                 held.push((claim, permit));
@@ -74,7 +77,7 @@ impl Handler<CommitWaiting> for Checkpointer {
         context.wait(sealed.into_actor(self).map(|sealed, checkpointer, context| {
             // The claims are held until the files have been moved.
             let result = sealed.and_then(|(commits, held, unsynced)| {
-                checkpointer.life.work(None, || checkpointer.commit(commits, &held, &unsynced))
+                checkpointer.life.work(None, || checkpointer.commit(commits, samples, &held, &unsynced))
             });
             result.unwrap_or_else(|fault| checkpointer.life.end(fault, context));
         }));
@@ -95,6 +98,7 @@ impl Checkpointer {
     fn commit(
         &self,
         commits: Vec<Commit>,
+        samples: Vec<Sample>,
         held: &[(Option<Claim>, Permit)],
         unsynced: &[PathBuf],
     ) -> Result<(), Fault> {
@@ -117,6 +121,7 @@ impl Checkpointer {
         publish(app, &entries, Attempt::First)?;
         store.finish(&entries)?;
         self.commit_seconds.record(started.elapsed());
+        standing.meters.lock().extend(samples);
         let mut totals = standing.totals.lock();
         entries.iter().for_each(|entry| totals.add(entry));
         Ok(())
@@ -125,7 +130,7 @@ impl Checkpointer {
 
 fn log(app: &str, entry: &LedgerEntry) {
     let LedgerEntry { unit, outcome, books, .. } = entry;
-    let Some((_, name)) = entry.file() else { return tracing::info!(app, unit, "closed all windows") };
+    let Some((_, name)) = entry.file() else { return tracing::info!(app, unit, "gave out what was due") };
     let file = String::from_utf8_lossy(name);
     match outcome {
         Outcome::Committed => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
 use millrace_checkpoint::fail_point;
-use millrace_operators::{Bucket, Ended, GroupState, Refusal, Share};
+use millrace_operators::{Closing, Ended, GroupState, Reply, Share};
 
 use super::Shared;
 use super::budget::Budget;
@@ -15,7 +15,7 @@ use crate::supervisor::Life;
 
 /// Steps are named by their position among the app's stateful steps.
 #[derive(Message)]
-#[rtype("Result<Vec<Refusal>, Fault>")]
+#[rtype("Result<Reply, Fault>")]
 pub(super) struct Push {
     pub(super) step: usize,
     pub(super) share: Share,
@@ -26,7 +26,7 @@ pub(super) struct Push {
 #[rtype("Result<Ended, Fault>")]
 pub(super) struct EndUnit {
     pub(super) step: usize,
-    pub(super) closing: Arc<[Bucket]>,
+    pub(super) closing: Arc<Closing>,
     pub(super) label: Arc<Label>,
 }
 
@@ -64,11 +64,11 @@ impl Actor for Group {
 }
 
 impl Handler<Push> for Group {
-    type Result = Result<Vec<Refusal>, Fault>;
+    type Result = Result<Reply, Fault>;
 
     fn handle(&mut self, Push { step, share, label }: Push, context: &mut Context<Self>) -> Self::Result {
-        let refusals = self.work(step, &label, |state| state.push(&share));
-        self.life.check(refusals.map_err(Fault::from), context)
+        let reply = self.work(step, &label, |state| state.push(&share));
+        self.life.check(reply.map_err(Fault::from), context)
     }
 }
 

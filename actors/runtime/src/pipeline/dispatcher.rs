@@ -13,11 +13,12 @@ use super::sequencer::{Sequencer, Take};
 use super::suspects::Charge;
 use super::unit::{Claim, InFlight};
 use crate::app::{Handling, Source};
-use crate::files::growing::Cut;
+use crate::files::cut::Cut;
 use crate::files::inbox::InputFile;
 
 /// A file waits behind at most so many units of each source with a lower priority.
 const MAX_UNITS_OF_LOWER_PRIORITY: usize = 16;
+const MAX_BEACON_CHAINS_AT_WORK: usize = 16;
 
 pub(super) struct Dispatcher {
     pub(super) shared: Arc<Shared>,
@@ -26,18 +27,56 @@ pub(super) struct Dispatcher {
     places: Vec<Arc<Semaphore>>,
     /// Whether each source has files that wait for their turn.
     waiting: watch::Sender<Vec<bool>>,
-    /// The chains of each group of variant C. The next to get a unit is at the front.
-    chains: Mutex<Vec<Vec<Addr<Chain>>>>,
+    /// For each group of variant C.
+    crews: Vec<Crew>,
     sequencer: Addr<Sequencer>,
+    /// How many units each crew has had. They are sent under this lock.
+    dealt: Mutex<Vec<usize>>,
+}
+
+struct Crew {
+    chains: Vec<Addr<Chain>>,
+    /// Those that have no unit, the longest idle first. Only `idle_first` asks.
+    idle: tokio::sync::Mutex<mpsc::UnboundedReceiver<usize>>,
+    returns: mpsc::UnboundedSender<usize>,
+}
+
+/// Travels with a unit, and makes its chain idle again when it is dropped.
+pub(super) struct Shift {
+    chain: usize,
+    returns: mpsc::UnboundedSender<usize>,
+}
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        // Nobody listens once the generation has ended.
+        let _ = self.returns.send(self.chain);
+    }
+}
+
+impl Crew {
+    fn new(chains: Vec<Addr<Chain>>) -> Self {
+        let (returns, idle) = mpsc::unbounded_channel();
+        (0..chains.len()).for_each(|chain| drop(Shift { chain, returns: returns.clone() }));
+        Self { chains, idle: idle.into(), returns }
+    }
+
+    async fn first_idle(&self) -> Shift {
+        let chain = self.idle.lock().await.recv().await.expect("the crew holds a sender");
+        Shift { chain, returns: self.returns.clone() }
+    }
 }
 
 impl Dispatcher {
     pub(super) fn new(shared: Arc<Shared>, chains: Vec<Addr<Chain>>, sequencer: Addr<Sequencer>) -> Self {
         let (mut chains, sources) = (chains.into_iter(), &shared.app.sources);
-        let chains = shared.app.widths.iter().map(|width| chains.by_ref().take(*width).collect()).collect();
+        let crews =
+            Vec::from_iter(shared.app.widths.iter().map(|width| Crew::new(chains.by_ref().take(*width).collect())));
         let places = |Source { intake, .. }: &Source| match intake.handling {
             // The next part starts where the last has been committed.
             Handling::Growing => 1,
+            // Its units wait in memory, unlike files.
+            Handling::Beacon(_) => 2 * shared.app.widths[0].min(MAX_BEACON_CHAINS_AT_WORK),
             _ if sources.iter().any(|other| other.intake.priority > intake.priority) => MAX_UNITS_OF_LOWER_PRIORITY,
             _ => MAX_UNITS_IN_FLIGHT,
         };
@@ -45,7 +84,8 @@ impl Dispatcher {
             in_flight: InFlight::default(),
             places: sources.iter().map(|source| Arc::new(Semaphore::new(places(source)))).collect(),
             waiting: watch::Sender::new(vec![false; sources.len()]),
-            chains: Mutex::new(chains),
+            dealt: Mutex::new(vec![0; crews.len()]),
+            crews,
             sequencer,
             shared,
         }
@@ -64,7 +104,8 @@ impl Dispatcher {
         place
     }
 
-    pub(super) async fn dispatch(&self, file: InputFile, cut: Option<Arc<Cut>>, turn: Permit) {
+    /// `chain` is given where the source deals its units out itself.
+    pub(super) async fn dispatch(&self, file: InputFile, cut: Option<Arc<Cut>>, turn: Permit, chain: Option<usize>) {
         let Shared { app, budget, standing, .. } = &*self.shared;
         let is_alone = standing.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
         let claim = Claim::new(file.clone(), cut.clone(), &self.in_flight, [turn, budget.for_unit(is_alone).await]);
@@ -72,10 +113,20 @@ impl Dispatcher {
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));
         let ((sender, pieces), reserve) = (mpsc::unbounded_channel(), Reserve::new());
+        let crew = &self.crews[group];
+        let shift = if app.is_idle_first && chain.is_none() { Some(crew.first_idle().await) } else { None };
         // Under one lock, so that each chain has its units in the sequencer's order and the oldest is never queued.
-        let chains = &mut self.chains.lock()[group];
-        chains[0].do_send(Read { file, cut, scope, reserve: reserve.clone(), pieces: sender });
-        chains.rotate_left(1);
+        let dealt = &mut self.dealt.lock()[group];
+        let chain =
+            chain.or(shift.as_ref().map(|shift| shift.chain)).unwrap_or_else(|| std::mem::replace(dealt, *dealt + 1));
+        crew.chains[chain % crew.chains.len()].do_send(Read {
+            file,
+            cut,
+            scope,
+            reserve: reserve.clone(),
+            pieces: sender,
+            _shift: shift,
+        });
         self.sequencer.do_send(Take { claim, reserve, pieces });
     }
 }

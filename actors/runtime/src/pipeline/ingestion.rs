@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
 
-use super::Shared;
 use super::dispatcher::Dispatcher;
+use super::{Shared, beacon};
 use crate::app::{Handling, Source};
 use crate::fault::Fault;
-use crate::files::growing::{self, Cut, Next};
+use crate::files::growing::{self, Next};
 use crate::files::identity::Sighted;
 use crate::files::inbox::{Inbox, InputFile, REST_PER_SCAN};
 use crate::files::{archive, listing};
@@ -47,10 +47,11 @@ impl Handler<Ingest> for Ingestion {
     fn handle(&mut self, order: Ingest, _: &mut Context<Self>) -> Self::Result {
         let ingestion = self.clone();
         let work = async move {
-            match order {
-                Ingest::Always => ingestion.watch().await,
-                Ingest::WhatIsThere => ingestion.take_what_is_there().await,
-                Ingest::Only(files) => ingestion.take_only(files).await,
+            match (order, ingestion.source().intake.handling) {
+                (_, Handling::Beacon(options)) => beacon::run(options, &ingestion.dispatcher, ingestion.position).await,
+                (Ingest::Always, _) => ingestion.watch().await,
+                (Ingest::WhatIsThere, _) => ingestion.take_what_is_there().await,
+                (Ingest::Only(files), _) => ingestion.take_only(files).await,
             }
         };
         let checked = |result, ingestion: &mut Self, context: &mut _| ingestion.life.check(result, context);
@@ -172,7 +173,7 @@ impl Ingestion {
         if self.source().intake.handling == Handling::Growing {
             return self.take_parts(file, is_settled).await;
         } else if is_settled {
-            self.dispatcher.dispatch(file.clone(), None, self.dispatcher.turn(self.position).await).await;
+            self.dispatcher.dispatch(file.clone(), None, self.dispatcher.turn(self.position).await, None).await;
         }
         Ok(is_settled)
     }
@@ -182,9 +183,9 @@ impl Ingestion {
         let (Shared { app, store, standing, .. }, mut found_any) = (&*self.dispatcher.shared, false);
         loop {
             let turn = self.dispatcher.turn(self.position).await;
-            let cut: Arc<Cut> =
+            let (cut, is_full) =
                 match self.life.work(None, || growing::next(app, self.source(), &file.sighted, is_settled, store))? {
-                    Next::Cut(cut) => cut.into(),
+                    Next::Cut { cut, is_full } => (cut, is_full),
                     Next::Nothing { is_done } => {
                         if is_done && is_settled {
                             standing.caught_up.lock().insert(file.sighted.path.clone(), file.sighted.stat);
@@ -192,9 +193,8 @@ impl Ingestion {
                         return Ok(found_any);
                     }
                 };
-            let (sighted, is_full) =
-                (Arc::new(Sighted { path: file.sighted.path.clone(), stat: cut.stat() }), cut.is_full);
-            self.dispatcher.dispatch(InputFile { sighted, ..file.clone() }, Some(cut), turn).await;
+            let sighted = Arc::new(Sighted { path: file.sighted.path.clone(), stat: cut.stat() });
+            self.dispatcher.dispatch(InputFile { sighted, ..file.clone() }, Some(cut), turn, None).await;
             found_any = true;
             if !is_full {
                 return Ok(true);

@@ -7,6 +7,7 @@
 //!                       contexts   checkpointer
 //! ```
 
+mod beacon;
 mod budget;
 mod chain;
 mod checkpointer;
@@ -26,6 +27,7 @@ mod unit_run;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Addr;
 use futures_util::FutureExt;
@@ -37,6 +39,7 @@ use crate::app::names;
 use crate::fault::Fault;
 use crate::files::identity::Sighted;
 use crate::files::staging::Syncer;
+use crate::meters::Meters;
 use crate::server::{Mode, Work};
 use crate::supervisor::{Generation, Policy, Team, address};
 use crate::{App, state};
@@ -47,13 +50,17 @@ use context::Group;
 use dispatcher::Dispatcher;
 use ingestion::{Ingest, Ingestion};
 use order::{Ahead, Order};
-use sequencer::{Finish, Replay, Sequencer};
+use sequencer::{Finish, Replay, Sequencer, Tick};
 use sink::Sink;
 use unit_run::Downstream;
 
 pub(crate) use budget::Queues;
 pub use replay::Replayed;
 pub(crate) use standing::Standing;
+
+/// How often steps are asked whether time alone has made anything due; more often where one goes by arrival.
+const TICK: Duration = Duration::from_millis(250);
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// What the actors of one generation have in common.
 struct Shared {
@@ -107,11 +114,11 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
 }
 
 fn start_chains(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Vec<Addr<Chain>>, Fault> {
-    let start = |name| {
+    let start = |(number, name)| {
         let ((chain, unstarted), shared) = (address(name), shared.clone());
-        generation.start(unstarted, |life| Chain::new(life, shared)).map(|()| chain)
+        generation.start(unstarted, move |life| Chain::new(life, shared, number)).map(|()| chain)
     };
-    names::chains(&shared.app).into_iter().map(start).collect()
+    names::chains(&shared.app).into_iter().enumerate().map(start).collect()
 }
 
 impl Team for Pipeline {
@@ -129,6 +136,7 @@ impl Team for Pipeline {
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
             state::recover(&app, &store, is_start)?;
             *standing.totals.lock() = store.totals()?;
+            *standing.meters.lock() = Meters::load(&store)?;
             *standing.budget.lock() = budget.clone();
             standing.caught_up.lock().clear();
             Ok(Recovered {
@@ -145,6 +153,7 @@ impl Team for Pipeline {
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         self.has_recovered = true;
+        generation.place(shared.app.placement.threads(&shared.app.name));
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
         let (its_shared, its_wind_down) = (shared.clone(), wind_down.clone());
@@ -164,11 +173,11 @@ impl Team for Pipeline {
 
         let mode = self.mode.clone();
         let work = async move {
-            let flush = tokio::select! {
-                flush = take_input(&dispatcher, &sources, &sequencer, mode) => flush?,
-                _ = wind_down.wait_for(|is_time| *is_time) => Vec::new(),
+            let finish = tokio::select! {
+                finish = take_input(&dispatcher, &sources, &sequencer, mode) => finish?,
+                _ = wind_down.wait_for(|is_time| *is_time) => Finish::default(),
             };
-            sequencer.send(Finish { flush }).await?
+            sequencer.send(finish).await?
         };
         Ok(work.boxed_local())
     }
@@ -183,19 +192,20 @@ impl Team for Pipeline {
     }
 }
 
-/// Ends when all input has been handed to the sequencer, with the steps to flush after it.
+/// Ends when all input has been handed to the sequencer, with what is to follow it.
 async fn take_input(
     dispatcher: &Dispatcher,
     sources: &[Addr<Ingestion>],
     sequencer: &Addr<Sequencer>,
     mode: Mode,
-) -> Result<Vec<String>, Fault> {
+) -> Result<Finish, Fault> {
     let Mode::Once { work, flush } = mode else {
         // Until a source has looked, one with a lower priority must assume that it has files.
         (0..sources.len()).for_each(|source| dispatcher.set_waiting(source, true));
         sources.iter().for_each(|source| source.do_send(Ingest::Always));
-        return std::future::pending().await;
+        return keep_time(&dispatcher.shared.app, sequencer).await;
     };
+    let is_caught_up = matches!(work, Work::WhatIsThere);
     match work {
         Work::WhatIsThere => {
             // One source after the other, so that the same files always give the same units.
@@ -212,5 +222,18 @@ async fn take_input(
         }
         Work::Replay(selection) => _ = sequencer.send(Replay(selection)).await??,
     }
-    Ok(flush)
+    Ok(Finish { flush, is_caught_up })
+}
+
+/// Ends only with a fault.
+async fn keep_time(app: &App, sequencer: &Addr<Sequencer>) -> Result<Finish, Fault> {
+    let steps = app.graph.stateful_steps();
+    if steps.is_empty() {
+        return std::future::pending().await;
+    }
+    let period = if steps.iter().any(|step| step.reads_the_clock()) { CLOCK_TICK } else { TICK };
+    loop {
+        tokio::time::sleep(period).await;
+        sequencer.send(Tick).await??;
+    }
 }

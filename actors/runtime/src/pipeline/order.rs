@@ -6,22 +6,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_checkpoint::{AppStore, Digest, FileIdentity, Outcome};
-use millrace_operators::Router;
+use millrace_operators::{Ending, Router};
 use tokio::sync::{mpsc, watch};
 
 use super::Shared;
 use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT};
-use super::sequencer::Take;
+use super::sequencer::{Finish, Take};
 use super::unit::{Claim, Counts, Facts, Label, Piece, Reading};
 use super::unit_run::{Cause, Downstream, UnitRun};
-use crate::App;
 use crate::app::Handling;
 use crate::fault::{Doing, Fault};
 use crate::files::identity::identify;
 use crate::files::inbox::InputFile;
+use crate::meters::Meters;
 use crate::notes::{self, Numbering};
 use crate::senders::{self, Senders};
 use crate::supervisor::Life;
+use crate::{App, clock};
 
 pub(super) struct Order {
     pub(super) life: Life,
@@ -38,6 +39,7 @@ pub(super) struct Ahead {
     /// Of each sink.
     pub(super) numberings: Vec<Numbering>,
     pub(super) senders: Senders,
+    pub(super) meters: Meters,
     /// The latest whole files that had records.
     recent: VecDeque<Recent>,
 }
@@ -54,9 +56,10 @@ impl Ahead {
         let steps = app.graph.stateful_steps().iter();
         Ok(Self {
             next_unit: store.next_unit()?,
-            routers: steps.map(|step| Router::open(step.clone(), store)).collect::<Result<_, _>>()?,
+            routers: steps.map(|step| Router::open(step.clone(), store, clock::now())).collect::<Result<_, _>>()?,
             numberings: notes::numberings(&app.sinks, store)?,
             senders: senders::load(store)?,
+            meters: Meters::load(store)?,
             recent: VecDeque::new(),
         })
     }
@@ -138,7 +141,7 @@ impl Order {
             return Ok(Err(cause));
         }
         run.hear(source, postmark);
-        run.close_windows(&[]).await?;
+        run.close_windows(Ending { is_input: true, ..Ending::default() }, &[]).await?;
         run.commit(Cause::File(claim, identity, Outcome::Committed), counts).await
     }
 
@@ -150,20 +153,38 @@ impl Order {
         run.commit(Cause::File(claim, identity, outcome), Counts::default()).await?.map_err(Fault::Surroundings)
     }
 
-    pub(super) async fn finish(&mut self, flush: &[String]) -> Result<(), Fault> {
-        let mut steps = self.shared.app.graph.stateful_steps().iter().zip(&self.ahead.routers);
-        let is_due =
-            steps.any(|(step, router)| flush.iter().any(|name| name == step.name()) && router.has_open_windows());
-        self.life.working(None);
-        if is_due && !*self.wind_down.borrow() {
-            let lookups = self.shared.standing.catalog.pin(&self.shared.app).map_err(Fault::Surroundings)?;
-            let label = Label::of_flush(self.number());
-            let mut run = UnitRun::new(self, label, lookups);
-            run.close_windows(flush).await?;
-            run.commit(Cause::Flush, Counts::default()).await?.map_err(Fault::Surroundings)?;
-        }
+    pub(super) async fn finish(&mut self, Finish { flush, is_caught_up }: &Finish) -> Result<(), Fault> {
+        self.give_out_what_is_due(*is_caught_up, flush).await?;
         self.shared.budget.commits_done().await;
         Ok(())
+    }
+
+    pub(super) async fn tick(&mut self) -> Result<(), Fault> {
+        let Shared { app, standing, budget, .. } = &*self.shared;
+        if standing.is_paused() || standing.catalog.pin(app).is_err() {
+            self.ahead.routers.iter_mut().for_each(|router| router.listen_from(clock::now()));
+            return Ok(());
+        }
+        // The end of a unit does the same, and until then its sender is not known to be idle.
+        if budget.queues().units > 0 { Ok(()) } else { self.give_out_what_is_due(false, &[]).await }
+    }
+
+    /// Makes a unit without input, if any step has work for one.
+    async fn give_out_what_is_due(&mut self, is_caught_up: bool, flush: &[String]) -> Result<(), Fault> {
+        let ending = Ending { now: clock::now(), is_caught_up, ..Ending::default() };
+        let mut steps = self.shared.app.graph.stateful_steps().iter().zip(&self.ahead.routers);
+        let is_due = steps.any(|(step, router)| {
+            router.is_due(Ending { is_flush: flush.iter().any(|name| name == step.name()), ..ending })
+        });
+        if !is_due || *self.wind_down.borrow() {
+            return Ok(());
+        }
+        self.life.working(None);
+        let lookups = self.shared.standing.catalog.pin(&self.shared.app).map_err(Fault::Surroundings)?;
+        let label = Label::of_flush(self.number());
+        let mut run = UnitRun::new(self, label, lookups);
+        run.close_windows(ending, flush).await?;
+        run.commit(Cause::Flush, Counts::default()).await?.map_err(Fault::Surroundings)
     }
 
     /// Ends with the number of the next unit, once the store has all that came before it.

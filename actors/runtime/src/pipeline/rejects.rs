@@ -7,7 +7,7 @@ use arrow_array::ArrayRef;
 use base64::Engine;
 use millrace_checkpoint::{Held, HeldRecord, Replay, Taker};
 use millrace_formats::{OutputFormat, RawRecords, Schema};
-use millrace_operators::{Reject, Takers};
+use millrace_operators::{Reject, Takers, Taking};
 use serde::Serialize;
 
 use super::Shared;
@@ -80,9 +80,9 @@ impl Rejects {
 
     /// The source records among them that a replay could help, which a duplicate is not.
     pub(super) fn to_hold(&self, Shared { app, store, .. }: &Shared) -> Vec<HeldRecord> {
-        let taker = |(label, copy): (&str, u32)| {
-            let slot = store.slots().find(|(step, _)| *step == label).map(|(_, slot)| slot);
-            Taker { label: label.to_owned(), slot, copy, lineage: app.graph.lineage(label).unwrap_or_default() }
+        let taker = |Taking { label, copy, memo }| {
+            let slot = store.slots().find(|(step, _)| **step == *label).map(|(_, slot)| slot);
+            Taker { label: label.to_string(), slot, copy, memo, lineage: app.graph.lineage(&label).unwrap_or_default() }
         };
         let held = |lines: &[Reject]| {
             let reasons: Vec<String> =

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord, Taker};
 use millrace_formats::Decoded;
-use millrace_operators::{FileValues, SourceBatch, Takers};
+use millrace_operators::{Ending, FileValues, Meter, SourceBatch, Takers, Taking};
 use serde::Serialize;
 
 use super::Shared;
@@ -60,10 +60,11 @@ impl<'a> File<'a> {
     }
 }
 
-/// Today's label of the taker, and its copy. Without one, the record could reach it a second time.
-fn resolve<'a>(Shared { app, store, .. }: &'a Shared, taker: &'a Taker) -> Option<(&'a str, u32)> {
+/// The taker as the app has it today. Without one, the record could reach it a second time.
+fn resolve(Shared { app, store, .. }: &Shared, taker: &Taker) -> Option<Taking> {
     let label = store.slots().find(|(_, slot)| taker.slot == Some(*slot)).map_or(&*taker.label, |(step, _)| step);
-    (app.graph.lineage(label)? == taker.lineage).then_some((label, taker.copy))
+    let is_known = Meter::is_taker(label) || app.graph.lineage(label)? == taker.lineage;
+    is_known.then(|| Taking { label: label.into(), copy: taker.copy, memo: taker.memo.clone() })
 }
 
 impl Order {
@@ -121,17 +122,28 @@ impl Order {
             let records: Vec<HeldRecord> = held.records.extract_if(.., |record| is_due(record)).collect();
             let Decoded { types, malformed, .. } =
                 source.feed.decode_again(&held.preamble, records.iter().map(|record| &record.raw[..]));
-            let takers = Takers::from_lists(
-                records.iter().map(|record| record.takers.iter().filter_map(|taker| resolve(&shared, taker))),
+            let takers = Takers::of_replay(
+                records
+                    .iter()
+                    .map(|record| record.takers.iter().filter_map(|taker| resolve(&shared, taker)).collect())
+                    .collect(),
             );
-            let batch =
-                SourceBatch { rows: records.len(), types, malformed, file: &mut values, scope: scope.clone(), takers };
+            let batch = SourceBatch {
+                rows: records.len(),
+                types,
+                malformed,
+                file: &mut values,
+                scope: &scope,
+                channel: None,
+                sender: None,
+                takers,
+            };
             held.records
                 .extend(run.replay_batch(app.graph.run_chain(&source.streams, batch, &lookups)?, records).await?);
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }
-        run.close_windows(&[]).await?;
+        run.close_windows(Ending::default(), &[]).await?;
         replayed.records += Books { read: due, ..run.books };
         run.commit(Cause::Replay(first.origin.clone(), left), Counts { records: due, unknown_tags: 0 })
             .await?

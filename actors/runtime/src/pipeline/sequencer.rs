@@ -23,12 +23,19 @@ pub(super) struct Take {
 }
 
 /// Answered when every unit before it has committed.
-#[derive(Message)]
+#[derive(Default, Message)]
 #[rtype("Result<(), Fault>")]
 pub(super) struct Finish {
-    /// The steps whose open windows to close first.
+    /// The steps that must first give out all that they hold.
     pub(super) flush: Vec<String>,
+    /// Whether all input that there is has been taken.
+    pub(super) is_caught_up: bool,
 }
+
+/// Time has passed.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(super) struct Tick;
 
 /// Answered when what came of these rejects has committed.
 #[derive(Message)]
@@ -87,8 +94,16 @@ impl Handler<Take> for Sequencer {
 impl Handler<Finish> for Sequencer {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
-    fn handle(&mut self, Finish { flush }: Finish, _: &mut Context<Self>) -> Self::Result {
-        self.work(async move |order| order.finish(&flush).await)
+    fn handle(&mut self, finish: Finish, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |order| order.finish(&finish).await)
+    }
+}
+
+impl Handler<Tick> for Sequencer {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, _: Tick, _: &mut Context<Self>) -> Self::Result {
+        self.work(async |order| order.tick().await)
     }
 }
 

@@ -21,6 +21,7 @@ use crate::census::Census;
 use crate::fault::Fault;
 use crate::files::identity::Stat;
 use crate::lookup_manager::Catalog;
+use crate::meters::Meters;
 use crate::notes::{self, Seen};
 use crate::state::Lock;
 use crate::{App, StartError, state};
@@ -48,6 +49,7 @@ pub(crate) struct Standing {
     pub(crate) committing: Mutex<()>,
     /// Of the units that are committed and published.
     pub(crate) totals: Mutex<Totals>,
+    pub(crate) meters: Mutex<Meters>,
     /// The last file that went to `failed/`, and why.
     pub(crate) last_failure: Mutex<Option<String>>,
     pub(crate) census: Mutex<Census>,
@@ -58,6 +60,7 @@ impl Standing {
         Ok(Self {
             is_paused: state::is_paused(&app, lock.state()?)?.into(),
             totals: Mutex::new(store.totals()?),
+            meters: Mutex::new(Meters::load(&store)?),
             app: Mutex::new(Arc::new(app)),
             successor: Mutex::default(),
             lock,
@@ -96,7 +99,7 @@ impl Standing {
         store: &AppStore,
     ) -> Result<bool, Fault> {
         Ok(match source.intake.handling {
-            Handling::Move => false,
+            Handling::Move | Handling::Beacon(_) => false,
             Handling::Growing => self.caught_up.lock().get(&directory.path.join(name)) == Some(&stat),
             Handling::ReadOnly => {
                 let seen: Option<Seen> = store.note(&notes::read_only_file(&source.name, &directory.spelled, name))?;

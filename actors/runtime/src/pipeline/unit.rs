@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::budget::Permit;
 use crate::app::Source;
 use crate::fault::Fault;
-use crate::files::growing::Cut;
+use crate::files::cut::Cut;
 use crate::files::identity::Sighted;
 use crate::files::inbox::InputFile;
 use crate::senders::Postmark;
@@ -25,7 +25,7 @@ pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
 /// Keeps a file from being taken twice. It is dropped once the file has been moved, or its unit given up.
 pub(super) struct Claim {
     pub(super) file: InputFile,
-    /// The part to read, of a file that grows.
+    /// What to read, where that is no whole file.
     pub(super) cut: Option<Arc<Cut>>,
     in_flight: InFlight,
     /// Among the units of its source, and among those of its app.

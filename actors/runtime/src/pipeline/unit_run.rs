@@ -1,15 +1,16 @@
 //! One unit's way from the sequencer through the contexts and sinks to the checkpointer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use actix::Addr;
 use futures_util::future::try_join_all;
 use millrace_checkpoint::{
     Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, Replay, StepChanges,
 };
-use millrace_operators::{ClosedRows, Delivery, Pass, Settled};
+use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled};
 use tokio::sync::oneshot;
 
 use super::budget::{Permit, Reserve};
@@ -23,6 +24,7 @@ use super::unit::{ChainBatch, Claim, Counts, Label, Pinned};
 use crate::app::{Handling, Source};
 use crate::audit::{self, LedgerRow};
 use crate::fault::Fault;
+use crate::meters::Series;
 use crate::notes::{self, Seen};
 use crate::senders::{self, Postmark};
 use crate::{App, clock};
@@ -47,8 +49,13 @@ pub(super) struct UnitRun<'a> {
     order: &'a mut Order,
     label: Arc<Label>,
     lookups: Pinned,
-    /// One reading of the clock serves the whole unit.
+    /// When all of its records count as having arrived.
     now: i64,
+    started: Instant,
+    /// How long its rows must take at each `throttle`.
+    pauses: BTreeMap<Arc<str>, Duration>,
+    /// The meters' series that it has changed.
+    series: BTreeSet<Series>,
     pub(super) books: Books,
     /// Lines, by reason.
     rejects: BTreeMap<String, u64>,
@@ -70,6 +77,9 @@ impl<'a> UnitRun<'a> {
             label: Arc::new(label),
             lookups,
             now: clock::now(),
+            started: Instant::now(),
+            pauses: BTreeMap::new(),
+            series: BTreeSet::new(),
             books: Books::default(),
             rejects: BTreeMap::new(),
             first_reject: None,
@@ -84,6 +94,11 @@ impl<'a> UnitRun<'a> {
         self.first_reject = self.first_reject.take().or_else(|| rejects.first());
         self.books += books;
         self.hand_out(deliveries, rejects, permit);
+        for position in 0..self.order.ahead.routers.len() {
+            if self.order.shared.app.graph.stateful_steps()[position].closes_within_units() {
+                self.close(position, Ending::default()).await?;
+            }
+        }
         Ok(())
     }
 
@@ -120,11 +135,27 @@ impl<'a> UnitRun<'a> {
                 .shares
                 .drain(..)
                 .map(|(group, share)| groups[group].send(Push { step: position, share, label: self.label.clone() }));
-            let refusals = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-            ahead.routers[position].settle(&mut pass, routed, refusals.into_iter().flatten().collect());
+            let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+            ahead.routers[position].settle(&mut pass, routed, replies)?;
         }
-        let Settled { deliveries, rejects, books, takers } = pass.settle();
+        let Settled { deliveries, rejects, books, takers, readings, pauses } = pass.settle();
+        self.series.extend(readings.into_iter().map(|reading| ahead.meters.add(shared.app.graph.meters(), reading)));
+        self.throttle(pauses).await;
         Ok((deliveries, Rejects { lines: rejects, takers, origin }, books))
+    }
+
+    /// Waits until the strictest `throttle` would have let the rows so far through. It does not hold up a shutdown.
+    async fn throttle(&mut self, pauses: Vec<(Arc<str>, Duration)>) {
+        for (step, pause) in pauses {
+            let all = self.pauses.entry(step).or_default();
+            *all = all.saturating_add(pause);
+        }
+        let Some(rest) = self.pauses.values().max().and_then(|due| due.checked_sub(self.started.elapsed())) else {
+            return;
+        };
+        self.order.life.idle();
+        let _ = tokio::time::timeout(rest, self.order.wind_down.wait_for(|is_time| *is_time)).await;
+        self.order.life.working(self.label.file.as_ref());
     }
 
     fn hand_out(&mut self, deliveries: Vec<Delivery>, rejects: Rejects, permit: Permit) {
@@ -172,24 +203,30 @@ impl<'a> UnitRun<'a> {
     }
 
     /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
-    pub(super) async fn close_windows(&mut self, flush: &[String]) -> Result<(), Fault> {
-        let shared = self.order.shared.clone();
-        for (position, step) in shared.app.graph.stateful_steps().iter().enumerate() {
-            let is_flushed = flush.iter().any(|name| name == step.name());
-            let (closing, mut changes) = self.order.ahead.routers[position].end_unit(self.now, is_flushed);
-            let (closing, groups) = (Arc::<[_]>::from(closing), &self.order.downstream.contexts[step.context()]);
-            let ends = groups.iter().map(|group| {
-                group.send(EndUnit { step: position, closing: closing.clone(), label: self.label.clone() })
-            });
-            let mut ended = try_join_all(ends).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-            ended.iter_mut().for_each(|group| changes.append(&mut group.changes));
-            self.state.push(StepChanges { step: step.name().to_owned(), changes });
+    pub(super) async fn close_windows(&mut self, ending: Ending, flush: &[String]) -> Result<(), Fault> {
+        for (position, step) in self.order.shared.app.clone().graph.stateful_steps().iter().enumerate() {
+            self.close(position, Ending { is_flush: flush.iter().any(|name| name == step.name()), ..ending }).await?;
+        }
+        Ok(())
+    }
 
-            let mut closed = ClosedRows::new(step, &*shared.store, ended);
-            while let Some((columns, scopes)) = closed.next_batch()? {
-                let origin = Origin::Rows(step.output_schema().clone(), columns.clone());
-                self.take_rows(shared.app.graph.begin_below(step, columns, scopes), origin).await?;
-            }
+    /// Gives out what is due in one step, as of now, and gathers its changes.
+    async fn close(&mut self, position: usize, ending: Ending) -> Result<(), Fault> {
+        let (shared, router) = (self.order.shared.clone(), &mut self.order.ahead.routers[position]);
+        let (step, closing) = (
+            &shared.app.graph.stateful_steps()[position],
+            Arc::new(router.close(Ending { now: clock::now(), ..ending })),
+        );
+        let ends = self.order.downstream.contexts[step.context()]
+            .iter()
+            .map(|group| group.send(EndUnit { step: position, closing: closing.clone(), label: self.label.clone() }));
+        let mut ended = try_join_all(ends).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+        self.state.push(StepChanges { step: step.name().to_owned(), changes: router.finish(&mut ended) });
+
+        let mut released = ReleasedRows::new(step, &*shared.store, ended);
+        while let Some(columns) = released.next_batch()? {
+            let origin = Origin::Rows(step.output_schema().clone(), columns.clone());
+            self.take_rows(shared.app.graph.begin_below(step, columns), origin).await?;
         }
         Ok(())
     }
@@ -210,6 +247,7 @@ impl<'a> UnitRun<'a> {
             replay: None,
             outcome: Outcome::Committed,
             books,
+            held: self.order.ahead.routers.iter().map(Router::held).sum(),
             rejects: BTreeMap::new(),
             unknown_tags: counts.unknown_tags,
             lookups: versions.collect(),
@@ -246,9 +284,11 @@ impl<'a> UnitRun<'a> {
             entry.outputs.push(output);
         }
         entry.rejects = self.rejects;
+        let samples = Vec::from_iter(self.series.into_iter().map(|series| self.order.ahead.meters.sample(series)));
+        self.notes.extend(samples.iter().map(|sample| sample.note()));
         let commit = Commit { entry, state: self.state, notes: self.notes, replayed };
         let permit = shared.budget.for_commit(commit.bytes()).await;
-        self.order.downstream.checkpointer.do_send(Prepared { commit, seals, claim, permit });
+        self.order.downstream.checkpointer.do_send(Prepared { commit, samples, seals, claim, permit });
         Ok(Ok(()))
     }
 
@@ -274,7 +314,7 @@ fn input_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity) 
         directory: file.directory.spelled.clone(),
         name: file.name.as_os_str().as_bytes().to_vec(),
         identity,
-        offset: cut.as_ref().map(|cut| cut.offset()),
+        offset: cut.as_ref().map(|cut| cut.offset),
     }
 }
 
@@ -283,7 +323,7 @@ fn notes_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity, 
     let (source, failed_in) =
         (&app.sources[file.source], matches!(entry.outcome, Outcome::Failed { .. }).then_some(entry.unit));
     if source.intake.handling != Handling::ReadOnly {
-        return cut.iter().map(|cut| cut.note(failed_in)).collect();
+        return cut.iter().map(|cut| (cut.note)(failed_in)).collect();
     }
     let seen = notes::put(
         notes::read_only_file(&source.name, &file.directory.spelled, &file.name),

@@ -38,7 +38,9 @@ fn read(app: &App, store: &AppStore, name: &str, query: &AggregateQuery) -> Resu
     let aggregates = || app.graph.stateful_steps().iter().filter_map(|step| Some((step, step.aggregate_key()?)));
     let Some((step, by)) = aggregates().find(|(step, _)| step.name() == name) else {
         let help = suggestion(name, aggregates().map(|(step, _)| step.name()));
-        return Err(RequestError::NotFound(format!("the app has no aggregate `{name}`; {help}")));
+        return Err(RequestError::NotFound(format!(
+            "the app has no aggregate `{name}` with windows that all keys share; {help}"
+        )));
     };
     let key = (!query.key.is_empty()).then(|| parse_key(&by, &app.zone, &query.key));
     let key = key.transpose().map_err(RequestError::BadQuery)?;
@@ -51,8 +53,7 @@ fn read(app: &App, store: &AppStore, name: &str, query: &AggregateQuery) -> Resu
     let page = step.open_rows(&store.snapshot(), key.as_deref(), after.as_ref(), limit);
     let (page, mut rows) = (page.map_err(crate::fault::Fault::from)?, Vec::new());
     for (captured, columns) in &page.batches {
-        // No open window is late, so that last field is left out.
-        let fields = step.output_schema().fields.iter().zip(&columns[..columns.len() - 1]);
+        let fields = step.output_schema().fields.iter().zip(columns);
         for row in 0..columns[0].len() {
             let values = fields.clone().map(|(field, column)| (field.name.clone(), json_value(field.ty, column, row)));
             let captured = (!captured.is_empty()).then(|| ("@group".to_owned(), Value::from(&**captured)));

@@ -248,6 +248,10 @@ impl Server {
             let (seen, census) = (self.observe(app), app.standing.census.lock().clone());
             metrics::record_app(&seen.status);
             metrics::record_load(&seen, app.standing.queues(), &census);
+            for meter in app.standing.app().graph.meters() {
+                let series = app.standing.meters.lock().of(meter);
+                metrics::record_meter(&seen.status.name, meter, series);
+            }
             metrics::record_alerts(&seen.status.name, app.webhook.outcomes());
         }
     }

@@ -3,6 +3,7 @@
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 
+use crate::app::{Beacon, Handling, Source};
 use crate::audit::{Selection, retry_failed};
 use crate::files::inbox::InputFile;
 use crate::{App, Query, StartError, state};
@@ -13,7 +14,7 @@ pub struct Options {
     /// Do the task, and end.
     pub once: bool,
     pub task: Task,
-    /// The aggregates whose open windows to close after that. An empty name stands for all.
+    /// The steps that give out all that they hold after that. An empty name stands for all.
     pub flush: Vec<String>,
     /// The steps whose state to forget.
     pub reset: Vec<String>,
@@ -58,6 +59,16 @@ impl Options {
                 return Err(StartError::Unfit(format!("write the step `{name}` as APP.STEP; for APP, {help}")));
             }
         }
+        let is_endless =
+            |source: &&Source| matches!(source.intake.handling, Handling::Beacon(Beacon { count: None, .. }));
+        if let (true, Task::Input, Some(source)) =
+            (self.once, &self.task, apps.iter().flat_map(|app| &app.sources).find(is_endless))
+        {
+            return Err(StartError::Unfit(format!(
+                "--once would never end, since the beacon `{}` has no `count`",
+                source.name
+            )));
+        }
         apps.iter().try_for_each(|app| self.flushes(app).map(drop))
     }
 
@@ -87,18 +98,17 @@ impl Options {
     }
 
     fn flushes(&self, app: &App) -> Result<Vec<String>, StartError> {
-        let steps = app.graph.stateful_steps().iter().filter(|step| step.aggregate_key().is_some());
-        let (aggregates, wanted) = (steps.map(|step| step.name()), Vec::from_iter(steps_of(app, &self.flush)));
-        if let Some(name) =
-            wanted.iter().find(|name| !name.is_empty() && aggregates.clone().all(|known| known != **name))
+        let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
+        let (holders, wanted) = (steps.map(|step| step.name()), Vec::from_iter(steps_of(app, &self.flush)));
+        if let Some(name) = wanted.iter().find(|name| !name.is_empty() && holders.clone().all(|known| known != **name))
         {
-            let help = suggestion(name, aggregates);
+            let help = suggestion(name, holders);
             return Err(StartError::Unfit(format!(
-                "--flush: the app `{}` has no aggregate `{name}`; {help}",
+                "--flush: the app `{}` has no step `{name}` that holds rows back; {help}",
                 app.name
             )));
         }
-        let flush = aggregates.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned);
+        let flush = holders.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned);
         Ok(flush.collect())
     }
 }

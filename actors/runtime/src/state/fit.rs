@@ -52,9 +52,9 @@ fn describe(name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
             "put the step back as it was".to_owned(),
         ),
     };
-    let flush = match stored.frame.starts_with("aggregate") {
+    let flush = match StatefulStep::could_flush(stored) {
         true => {
-            format!("; or write its open windows out, by running the earlier app file with `--once --flush={name}`")
+            format!("; or write out what it holds, by running the earlier app file with `--once --flush={name}`")
         }
         false => String::new(),
     };

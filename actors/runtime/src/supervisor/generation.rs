@@ -1,9 +1,11 @@
-//! One life of a team's actors: each on a thread of its own, polled under `catch_unwind`.
+//! One life of a team's actors: each on a thread of its own unless it is placed with others, and polled under `catch_unwind`.
 //!
 //! actix's own `Supervisor` survives no panic, keeps the old value and has no limit.
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -119,7 +121,9 @@ pub(crate) fn address<A: Actor>(name: String) -> (Addr<A>, Unstarted<A>) {
 
 pub(crate) struct Generation {
     roster: Arc<Roster>,
-    arbiters: Vec<Arbiter>,
+    /// The thread of each actor that shares one.
+    threads: BTreeMap<String, String>,
+    arbiters: BTreeMap<String, Arbiter>,
     dismissal: watch::Sender<bool>,
     report: mpsc::UnboundedSender<Exit>,
     exits: mpsc::UnboundedReceiver<Exit>,
@@ -128,7 +132,13 @@ pub(crate) struct Generation {
 impl Generation {
     pub(super) fn new(roster: Arc<Roster>) -> Self {
         let (report, exits) = mpsc::unbounded_channel();
-        Self { roster, arbiters: Vec::new(), dismissal: watch::Sender::new(false), report, exits }
+        let (threads, arbiters) = Default::default();
+        Self { roster, threads, arbiters, dismissal: watch::Sender::new(false), report, exits }
+    }
+
+    /// Names the threads of the actors that are started after this.
+    pub(crate) fn place(&mut self, threads: BTreeMap<String, String>) {
+        self.threads = threads;
     }
 
     pub(crate) fn start<A: Actor<Context = Context<A>>>(
@@ -142,16 +152,21 @@ impl Generation {
         let member = self.roster.find(&name).expect("a team starts only the actors that it lists");
         // Without an I/O driver a thread needs no file descriptors.
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build();
-        let arbiter = Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?;
+        let thread = self.threads.get(&name).unwrap_or(&name).clone();
+        member.status.lock().thread.clone_from(&thread);
+        let arbiter = match self.arbiters.entry(thread) {
+            Entry::Occupied(shared) => shared.into_mut(),
+            Entry::Vacant(absent) => absent.insert(Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?),
+        };
         let (dismissal, report) = (self.dismissal.subscribe(), self.report.clone());
         arbiter.spawn_fn(move || {
+            member.status.lock().thread_id = thread_id();
             actix::spawn(async move {
                 let reason = host(mailbox, build, member, dismissal).await;
                 // The generation holds the receiver until every sender is gone.
                 let _ = report.send(Exit::new(name, reason));
             });
         });
-        self.arbiters.push(arbiter);
         Ok(())
     }
 
@@ -168,13 +183,18 @@ impl Generation {
         while let Some(exit) = exits.recv().await {
             ended.push(exit);
         }
-        for arbiter in arbiters {
+        for arbiter in arbiters.into_values() {
             arbiter.stop();
-            // Its one task has ended, and has reported any panic.
+            // Its tasks have ended, and have reported any panic.
             let _ = arbiter.join();
         }
         ended
     }
+}
+
+/// As `top -H` and `perf` show it.
+fn thread_id() -> Option<u32> {
+    std::fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()
 }
 
 async fn host<A: Actor<Context = Context<A>>>(

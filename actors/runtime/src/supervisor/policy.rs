@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use millrace_config::{Fields, Node, suggestion};
-use wildmatch::WildMatch;
+use millrace_config::{Fields, Node};
+
+use crate::app::names::matching;
 
 const OPTIONS: [&str; 5] = ["max_restarts", "within", "back_off", "retry", "stalled_after"];
 const MAX_COUNT: usize = 1_000_000;
@@ -38,19 +39,13 @@ impl Policy {
     pub(crate) fn read_all(section: Option<&Node>, actors: Vec<String>) -> BTreeMap<String, Self> {
         let options = section.and_then(|node| node.fields(&[&OPTIONS[..], &["overrides"]].concat()));
         let base = options.and_then(|options| Self::default().with(options)).unwrap_or_default();
-        let mut policies: BTreeMap<String, Self> = actors.into_iter().map(|actor| (actor, base)).collect();
+        let mut policies: BTreeMap<String, Self> = actors.iter().map(|actor| (actor.clone(), base)).collect();
         let overrides = options.and_then(|options| options.get("overrides")?.list()).unwrap_or_default();
         for options in overrides.iter().filter_map(|entry| entry.fields(&[&OPTIONS[..], &["actors"]].concat())) {
             base.with(options);
             for pattern in options.required("actors").and_then(Node::one_or_more).unwrap_or_default() {
-                let Some(text) = pattern.text().filter(|_| !policies.is_empty()) else { continue };
-                let wanted = WildMatch::new(text);
-                if !policies.keys().any(|actor| wanted.matches(actor)) {
-                    let help = suggestion(text, policies.keys().map(String::as_str));
-                    pattern.problem(format!("no actor's name matches `{text}`"), help);
-                }
-                for (_, policy) in policies.iter_mut().filter(|(actor, _)| wanted.matches(actor)) {
-                    *policy = policy.with(options).unwrap_or(*policy);
+                for actor in matching(pattern, &actors) {
+                    policies.entry(actor).and_modify(|policy| *policy = policy.with(options).unwrap_or(*policy));
                 }
             }
         }

@@ -29,6 +29,10 @@ pub struct ActorStatus {
     pub last_error: Option<String>,
     /// Whether it has held work for too long without getting on.
     pub stalled: bool,
+    /// Actors that share a thread have the same name here.
+    pub thread: String,
+    /// The operating system's, since the actor last started.
+    pub thread_id: Option<u32>,
     #[serde(skip)]
     pub(crate) failures: u64,
 }
@@ -53,8 +57,8 @@ pub(super) struct Roster(Mutex<Vec<(Arc<Member>, Policy)>>);
 impl Roster {
     /// Keeps what is known of the actors that stay.
     pub(super) fn set(&self, actors: Vec<(String, Policy)>) {
-        let new = |name| {
-            let status = Mutex::new(ActorStatus { name, ..ActorStatus::default() });
+        let new = |name: String| {
+            let status = Mutex::new(ActorStatus { thread: name.clone(), name, ..ActorStatus::default() });
             Arc::new(Member { status, work: Mutex::default(), drills: Semaphore::new(0) })
         };
         let member = |(name, policy): (String, _)| (self.find(&name).unwrap_or_else(|| new(name)), policy);

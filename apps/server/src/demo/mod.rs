@@ -33,7 +33,7 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
     ));
 
     logging::start(LogFormat::Text, Level::ERROR);
-    let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new() })?;
+    let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new(), overlays: Vec::new() })?;
     let (state, tables, started) = (apps[0].default_state(), apps[0].tables(), Instant::now());
     let mut operator = None;
     let run::Ended(server) =

@@ -99,10 +99,10 @@ pub(super) fn build(name: &str, values: Vec<Expr>, zone: &TimeZone) -> Built {
                 format!("`{name}` would give another value on a replay"),
                 "use a field of the record, or a parameter",
             )
-        } else if ["count", "sum", "min", "max"].contains(&name) {
+        } else if super::AGGREGATE_FUNCTIONS.contains(&name) {
             mistake(
                 format!("`{name}` works on many records"),
-                "it can stand only as a whole value of an `aggregate` step",
+                "it can stand only as a whole value of an `aggregate` or a `stitch`",
             )
         } else {
             mistake(format!("unknown function `{name}`"), suggestion(name, signatures().map(name_of)))

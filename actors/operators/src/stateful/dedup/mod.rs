@@ -5,21 +5,20 @@ mod exact;
 mod sealed;
 mod table;
 
-use jiff::tz::TimeZone;
-use millrace_checkpoint::StoreError;
+use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::{Node, all};
 use millrace_formats::Type;
-use millrace_lookup::Keys;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cells::{Cell, Cells};
 use super::shelf::Shelf;
-use super::timeline::Retention;
-use super::window::{HOUR_MICROS, Tumbling};
-use super::{Keyed, Kind, Share};
-use crate::Refusal;
+use super::timing::{Axis, Retention, Timing};
+use super::window::{Grid, HOUR_MICROS, micros};
+use super::{Kind, Plan, Share};
 use crate::expr::{Expression, Scope};
 use crate::pass::Reason;
+use crate::stream::Branches;
+use crate::{Refusal, StreamId};
 
 pub(super) use bloom::{Filters, Sizing};
 pub(super) use exact::SeenKeys;
@@ -41,12 +40,15 @@ pub(super) struct Dedup {
     detail: String,
     /// With `mode: bloom`.
     pub(super) bloom: Option<Sizing>,
+    /// Takes them in place of the rejects.
+    pub(super) duplicates: Option<StreamId>,
 }
 
 impl Dedup {
-    pub(super) fn read(node: &Node, scope: Scope) -> Option<Keyed> {
-        let options = node.fields(&["key", "time", "keep", "mode", "expected_keys", "false_positive_rate"])?;
-        let bloom = Sizing::read(options);
+    pub(super) fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Plan> {
+        let options =
+            node.fields(&["key", "time", "keep", "duplicates", "mode", "expected_keys", "false_positive_rate"])?;
+        let (bloom, duplicates) = (Sizing::read(options), options.get("duplicates").map(|name| branches.add(name)));
         let key = options.required("key").and_then(Node::one_or_more);
         let key = key.and_then(|entries| all(entries.iter().map(|entry| Expression::read(entry, scope))));
         let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
@@ -60,13 +62,19 @@ impl Dedup {
         }
         let (has, hours) = if bloom?.is_some() { ("most likely has", 24) } else { ("has", 1) };
         let detail = format!("an earlier record {has} the same {}", names.join(", "));
-        let (kind, retention) =
-            (Kind::Dedup(Self { detail, bloom: bloom? }), Retention::Keep(keep?.as_micros() as i64));
-        Some(Keyed { key, time, buckets: Tumbling::new(hours * HOUR_MICROS, &TimeZone::UTC), retention, kind })
+        let frame = format!("time {}{}", time.text(), bloom?.map_or("", |_| ", mode bloom"));
+        let retention = Retention::Keep { grid: Grid::of_micros(hours * HOUR_MICROS), keep: micros(keep?) };
+        Some(Plan {
+            key,
+            arguments: Vec::new(),
+            timing: Timing { axis: Axis::Event(time), retention, lateness: 0, idle: None },
+            kind: Kind::Dedup(Self { detail, bloom: bloom?, duplicates }),
+            shape: Shape { frame, values: Vec::new() },
+        })
     }
 
     pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
-        let keys = Keys::encode(&share.key, share.rows.iter().copied());
+        let keys = share.keys();
         let fingerprints: Vec<Fingerprint> =
             share.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
         let mut refusals = Vec::new();
@@ -75,7 +83,9 @@ impl Dedup {
             let refuse = |at: usize| {
                 refusals.push(Refusal { row: row(at), reason: Reason::Duplicate, detail: self.detail.clone() })
             };
-            cells.with(run.address, |seen, shelf| seen.add(&fingerprints[run.positions.clone()], shelf, refuse))?;
+            cells.with((&run.target.bucket, run.shard), |seen, shelf| {
+                seen.add(&fingerprints[run.positions.clone()], shelf, refuse)
+            })?;
         }
         Ok(refusals)
     }

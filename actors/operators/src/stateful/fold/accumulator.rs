@@ -1,24 +1,21 @@
-//! The aggregate functions. Each keeps one 128-bit number for a key.
+//! The functions that keep one 128-bit number for a key.
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray};
-use millrace_config::{Node, suggestion};
 use millrace_formats::value::power_of_ten;
 use millrace_formats::{MAX_PRECISION, Type};
 
-use crate::expr::{Expression, Scope};
-
 /// A value as a key holds it: the number itself, a float's bits, or [`NULL`].
-pub(super) type Held = i128;
+pub(crate) type Held = i128;
 
 /// No value of any type is held as this.
 pub(super) const NULL: Held = i128::MIN;
 
 #[derive(Clone, Copy)]
-enum Function {
+pub(super) enum Function {
     Count,
     Sum { lowest: Held, highest: Held },
     Min,
@@ -28,51 +25,31 @@ enum Function {
     MaxOfFloats,
 }
 
-pub(super) struct Accumulator {
-    pub(super) name: String,
-    pub(super) ty: Type,
-    pub(super) argument: Option<Expression>,
-    function: Function,
+impl Function {
+    /// For a sum that must fit this type.
+    pub(super) fn sum(ty: Type) -> Self {
+        match ty {
+            Type::Int => Self::Sum { lowest: i64::MIN.into(), highest: i64::MAX.into() },
+            Type::Float => Self::SumOfFloats,
+            _ => Self::Sum { lowest: 1 - power_of_ten(MAX_PRECISION), highest: power_of_ten(MAX_PRECISION) - 1 },
+        }
+    }
 }
 
-fn float(held: Held) -> f64 {
+pub(super) struct Accumulator {
+    pub(super) function: Function,
+    /// Its position among the step's arguments, and its type. `count(*)` has none.
+    pub(super) argument: Option<(usize, Type)>,
+}
+
+pub(super) fn float(held: Held) -> f64 {
     f64::from_bits(held as u64)
 }
 
 impl Accumulator {
-    pub(super) fn read(name: &str, node: &Node, scope: Scope) -> Option<Self> {
-        let (called, argument) = Expression::read_call(node, scope)?;
-        let (function, ty) = match (called.as_str(), argument.as_ref().map(Expression::ty)) {
-            ("count", _) => (Function::Count, Type::Int),
-            ("sum", Some(Type::Int)) => {
-                (Function::Sum { lowest: i64::MIN.into(), highest: i64::MAX.into() }, Type::Int)
-            }
-            ("sum", Some(Type::Decimal { scale, .. })) => {
-                let highest = power_of_ten(MAX_PRECISION) - 1;
-                (Function::Sum { lowest: -highest, highest }, Type::Decimal { precision: MAX_PRECISION, scale })
-            }
-            ("sum", Some(Type::Float)) => (Function::SumOfFloats, Type::Float),
-            ("min", Some(Type::Float)) => (Function::MinOfFloats, Type::Float),
-            ("max", Some(Type::Float)) => (Function::MaxOfFloats, Type::Float),
-            ("min" | "max", Some(ty @ (Type::Int | Type::Decimal { .. } | Type::Date | Type::Timestamp))) => {
-                (if called == "min" { Function::Min } else { Function::Max }, ty)
-            }
-            ("sum" | "min" | "max", ty) => {
-                let found = ty.map_or("*".to_owned(), |ty| ty.to_string());
-                return node
-                    .refuse(format!("`{called}` does not take {found}"), "sum takes numbers; min and max times too");
-            }
-            _ => {
-                let help = suggestion(&called, ["count", "sum", "min", "max"]);
-                return node.refuse(format!("unknown aggregate function `{called}`"), help);
-            }
-        };
-        Some(Self { name: name.to_owned(), ty, argument, function })
-    }
-
-    /// Tells this value from any other in stored state, so its wording must not change.
-    pub(super) fn signature(&self) -> String {
-        format!("{} = {}: {}", self.name, self.argument.as_ref().map_or("count(*)", Expression::text), self.ty)
+    /// Whether two of its values give a wrong total where a record is in both.
+    pub(super) fn is_additive(&self) -> bool {
+        matches!(self.function, Function::Count | Function::Sum { .. } | Function::SumOfFloats)
     }
 
     /// Its value over no records.
@@ -83,7 +60,7 @@ impl Accumulator {
     /// Puts what each of `rows` brings into `out`.
     pub(super) fn contribute<'a>(
         &self,
-        argument: Option<&ArrayRef>,
+        arguments: &[ArrayRef],
         rows: &[usize],
         out: impl Iterator<Item = &'a mut Held>,
     ) {
@@ -99,8 +76,9 @@ impl Accumulator {
             });
         }
         let rows = out.zip(rows.iter().copied());
-        let Some(column) = argument else { return rows.for_each(|(out, _)| *out = 1) };
-        match (self.function, self.ty) {
+        let Some((argument, ty)) = self.argument else { return rows.for_each(|(out, _)| *out = 1) };
+        let column = &arguments[argument];
+        match (self.function, ty) {
             (Function::Count, _) => rows.for_each(|(out, row)| *out = column.is_valid(row).into()),
             (_, Type::Int) => of::<Int64Type>(column, rows, Held::from),
             (_, Type::Timestamp) => of::<TimestampMicrosecondType>(column, rows, Held::from),
@@ -140,21 +118,31 @@ impl Accumulator {
         }
     }
 
-    pub(super) fn column(&self, values: impl Iterator<Item = Held>) -> ArrayRef {
-        fn of<T: ArrowPrimitiveType>(
-            ty: Type,
-            values: impl Iterator<Item = Held>,
-            read: impl Fn(Held) -> T::Native,
-        ) -> ArrayRef {
-            let values = values.map(|held| (held != NULL).then(|| read(held)));
-            Arc::new(PrimitiveArray::<T>::from_iter(values).with_data_type(ty.arrow()))
-        }
-        match self.ty {
-            Type::Int => of::<Int64Type>(self.ty, values, |held| held as i64),
-            Type::Timestamp => of::<TimestampMicrosecondType>(self.ty, values, |held| held as i64),
-            Type::Date => of::<Date32Type>(self.ty, values, |held| held as i32),
-            Type::Float => of::<Float64Type>(self.ty, values, float),
-            _ => of::<Decimal128Type>(self.ty, values, |held| held),
-        }
+    /// Whether the result would leave room for `headroom` such results to be added up.
+    pub(super) fn fits(&self, held: Held, added: Held, headroom: i64) -> bool {
+        self.combine(held, added).is_some_and(|sum| match self.function {
+            _ if sum == NULL || headroom == 1 => true,
+            Function::Sum { highest, .. } => sum.abs() <= highest / Held::from(headroom),
+            Function::SumOfFloats => float(sum).abs() <= f64::MAX / headroom as f64,
+            _ => true,
+        })
+    }
+}
+
+pub(super) fn column(ty: Type, values: impl Iterator<Item = Held>) -> ArrayRef {
+    fn of<T: ArrowPrimitiveType>(
+        ty: Type,
+        values: impl Iterator<Item = Held>,
+        read: impl Fn(Held) -> T::Native,
+    ) -> ArrayRef {
+        let values = values.map(|held| (held != NULL).then(|| read(held)));
+        Arc::new(PrimitiveArray::<T>::from_iter(values).with_data_type(ty.arrow()))
+    }
+    match ty {
+        Type::Int => of::<Int64Type>(ty, values, |held| held as i64),
+        Type::Timestamp => of::<TimestampMicrosecondType>(ty, values, |held| held as i64),
+        Type::Date => of::<Date32Type>(ty, values, |held| held as i32),
+        Type::Float => of::<Float64Type>(ty, values, float),
+        _ => of::<Decimal128Type>(ty, values, |held| held),
     }
 }

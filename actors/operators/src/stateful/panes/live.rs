@@ -7,14 +7,16 @@ use millrace_checkpoint::{StateReader, StoreError};
 use millrace_formats::Schema;
 use millrace_lookup::{Keys, key_hash};
 
-use super::closed::Rows;
 use super::journal::Summary;
 use super::totals::Totals;
 use crate::grouping::SHARDS;
-use crate::stateful::router::shard_of;
+use crate::stateful::folding::{Folding, Shows};
+use crate::stateful::rows::Rows;
+use crate::stateful::share::shard_of;
 use crate::stateful::shelf::Stored;
 use crate::stateful::timeline::Timeline;
-use crate::stateful::{Bucket, Kind, StatefulStep};
+use crate::stateful::timing::{Panes, Retention};
+use crate::stateful::{Kind, StatefulStep};
 
 /// Where a page ended. Pages go by window, captured value, shard and key, so one page reads only a few cells.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,17 +48,25 @@ impl Cursor {
 
 #[derive(Default)]
 pub struct Page {
-    /// Each has rows of one cell, with the columns of the step's output, and the value captured from file names.
+    /// Each has rows of one cell, with the name of their group, and the columns of the step's output up to `late`.
     pub batches: Vec<(Arc<str>, Vec<ArrayRef>)>,
     /// Absent after the last row.
     pub next: Option<Cursor>,
 }
 
 impl StatefulStep {
-    /// The fields of an aggregate's `by`. Other steps have no rows to show.
+    fn shared_totals(&self) -> Option<(&Folding, &Panes)> {
+        match (&self.plan.kind, &self.plan.timing.retention) {
+            (Kind::Folding(folding @ Folding { shows: Shows::Totals(_), .. }), Retention::Panes(panes)) => {
+                Some((folding, panes))
+            }
+            _ => None,
+        }
+    }
+
+    /// The fields of `by`, for an aggregate whose windows all keys share. Other steps have no rows to show.
     pub fn aggregate_key(&self) -> Option<Schema> {
-        let by: Vec<usize> = (2..2 + self.keyed.key.len()).collect();
-        matches!(self.keyed.kind, Kind::Aggregate(_)).then(|| self.output_schema.project(&by))
+        self.shared_totals().map(|_| self.output_schema.project(&Vec::from_iter(2..2 + self.plan.key.len())))
     }
 
     /// Up to `limit` rows after the cursor, of all keys or of the one that these columns hold.
@@ -67,7 +77,7 @@ impl StatefulStep {
         after: Option<&Cursor>,
         limit: usize,
     ) -> Result<Page, StoreError> {
-        let Kind::Aggregate(aggregate) = &self.keyed.kind else { return Ok(Page::default()) };
+        let Some((folding, panes)) = self.shared_totals() else { return Ok(Page::default()) };
         let shards = key.map_or(0..SHARDS as u8, |key| {
             let columns: Vec<ArrayRef> = self.shard_by.iter().map(|entry| key[*entry].clone()).collect();
             let shard = shard_of(Keys::encode(&columns, 0..1).get(0)) as u8;
@@ -75,17 +85,17 @@ impl StatefulStep {
         });
         let key = key.map(|key| Keys::encode(key, 0..1).get(0).to_vec());
         let (mut page, mut room, mut last) = (Page::default(), limit, None);
-        for bucket in Timeline::read(&self.name, self.keyed.retention, reader)?.buckets() {
+        for window in Timeline::read(&self.name, reader)?.open_windows(panes) {
             for shard in shards.clone() {
-                let cell = (bucket.span.start, &bucket.scope, shard);
+                let cell = (window.bounds.start, &window.scope, shard);
                 let after = after.map(|after| ((after.window_start, &after.scope, after.shard), &after.key[..]));
                 if after.is_some_and(|(after, _)| cell < after) {
                     continue;
                 }
-                let (stored, address) = (Stored { reader, step: &self.name }, bucket.address(shard));
-                let header = stored.header::<Summary>(address)?;
-                let log = header.log.map(|chunk| stored.chunk(address, chunk));
-                let totals = Totals::of_log(&aggregate.layout, header.summary.keys as usize, log)?;
+                let (stored, mut totals) = (Stored { reader, step: &self.name }, Totals::new(&folding.layout, 0));
+                for address in window.parts.iter().map(|pane| pane.address(shard)) {
+                    totals.add_log(stored.header::<Summary>(address)?.log.map(|chunk| stored.chunk(address, chunk)))?;
+                }
                 let mut entries: Vec<_> = match &key {
                     Some(key) => totals.table.find(key_hash(key), key).into_iter().collect(),
                     None => totals.sorted(),
@@ -94,10 +104,20 @@ impl StatefulStep {
 
                 let shown = &entries[..entries.len().min(room)];
                 if let Some(entry) = shown.last() {
-                    let mut rows = Rows::default();
-                    shown.iter().for_each(|entry| rows.push(bucket, totals.table.key(*entry), totals.values(*entry)));
-                    page.batches.push((bucket.scope.clone(), rows.columns(self, aggregate)?));
-                    last = Some(cursor(bucket, shard, totals.table.key(*entry)));
+                    let mut rows = Rows::new(self, folding);
+                    for entry in shown {
+                        rows.begin_row(window.bounds, &window.scope, totals.table.key(*entry));
+                        rows.table.push(
+                            &folding.layout,
+                            totals.numbers(*entry),
+                            totals.strings(*entry).iter().map(Vec::as_slice),
+                        );
+                    }
+                    let mut columns = rows.columns()?;
+                    columns.truncate(self.output_schema.position("late").unwrap_or(0));
+                    page.batches.push((window.scope.clone(), columns));
+                    let key = totals.table.key(*entry).to_vec();
+                    last = Some(Cursor { window_start: window.bounds.start, scope: window.scope.clone(), shard, key });
                 }
                 if entries.len() > room {
                     return Ok(Page { next: last, ..page });
@@ -107,8 +127,4 @@ impl StatefulStep {
         }
         Ok(page)
     }
-}
-
-fn cursor(bucket: &Bucket, shard: u8, key: &[u8]) -> Cursor {
-    Cursor { window_start: bucket.span.start, scope: bucket.scope.clone(), shard, key: key.to_vec() }
 }

@@ -1,0 +1,98 @@
+//! How far each source and sender has come. The slowest that is not idle sets a step's time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{Change, StateReader, StoreError, codec};
+
+use super::timing::LONG_AGO;
+use super::window::HOUR_MICROS;
+
+/// The first byte of the keys.
+const FEEDS: &[u8] = b"f";
+/// How long a silent feed holds the others back, where the step has no `idle`.
+const DEFAULT_PATIENCE_MICROS: i64 = HOUR_MICROS;
+
+/// A source or a step that gives rows out, and the sender, which is empty where there are none.
+pub(crate) type Sender = (Arc<str>, Arc<str>);
+
+#[derive(Clone, Copy, Encode, Decode)]
+struct Feed {
+    newest: i64,
+    /// By the clock.
+    heard_at: i64,
+}
+
+pub(super) struct Feeds {
+    feeds: BTreeMap<Sender, Feed>,
+    /// Those that the unit in hand has heard, or has dropped.
+    changed: BTreeSet<Sender>,
+    /// Those that are new since the start, and not stored yet.
+    unstored: Vec<Sender>,
+    patience: i64,
+    /// Silence while nobody listened does not count, since files may have piled up.
+    listening_since: i64,
+}
+
+fn key((source, sender): &Sender) -> Vec<u8> {
+    [FEEDS, source.as_bytes(), &[0], sender.as_bytes()].concat()
+}
+
+impl Feeds {
+    /// One of the `sources` that has never been heard holds the others back too.
+    pub(super) fn read(
+        step: &str,
+        (sources, idle): (&[Arc<str>], Option<i64>),
+        reader: &dyn StateReader,
+        now: i64,
+    ) -> Result<Self, StoreError> {
+        let mut feeds = BTreeMap::new();
+        for (key, value) in reader.list(step, FEEDS)? {
+            let key = String::from_utf8_lossy(&key);
+            let (source, sender) = key.split_once('\0').unwrap_or_default();
+            if let Some(source) = sources.iter().find(|known| ***known == *source) {
+                feeds.insert((source.clone(), sender.into()), codec::decode(&value)?);
+            }
+        }
+        let unheard = sources.iter().filter(|source| feeds.keys().all(|(known, _): &Sender| known != *source));
+        let unstored = Vec::from_iter(unheard.map(|source| (source.clone(), Arc::from(""))));
+        feeds.extend(unstored.iter().map(|sender| (sender.clone(), Feed { newest: LONG_AGO, heard_at: now })));
+        let patience = idle.unwrap_or(DEFAULT_PATIENCE_MICROS);
+        Ok(Self { feeds, changed: BTreeSet::new(), unstored, patience, listening_since: now })
+    }
+
+    pub(super) fn listen_from(&mut self, now: i64) {
+        self.listening_since = now;
+    }
+
+    pub(super) fn hear(&mut self, sender: &Sender, newest: i64) {
+        // What stood for the source as a whole makes way for its senders.
+        let whole = (sender.0.clone(), Arc::from(""));
+        if !sender.1.is_empty() && self.feeds.remove(&whole).is_some() {
+            self.changed.insert(whole);
+        }
+        let feed = self.feeds.entry(sender.clone()).or_insert(Feed { newest, heard_at: 0 });
+        feed.newest = feed.newest.max(newest);
+        self.changed.insert(sender.clone());
+    }
+
+    /// Those that the unit has heard count as heard at its end, however long it took.
+    pub(super) fn end_unit(&mut self, now: i64) -> Vec<Change> {
+        for sender in &self.changed {
+            self.feeds.entry(sender.clone()).and_modify(|feed| feed.heard_at = now);
+        }
+        let change = |sender: Sender| match self.feeds.get(&sender) {
+            Some(feed) => Change::Put { key: key(&sender), value: codec::encode(feed) },
+            None => Change::Delete { key: key(&sender) },
+        };
+        std::mem::take(&mut self.changed).into_iter().chain(self.unstored.drain(..)).map(change).collect()
+    }
+
+    /// The newest time of the slowest, unless all are idle.
+    pub(super) fn slowest(&self, now: i64, is_caught_up: bool) -> Option<i64> {
+        let since = if is_caught_up { LONG_AGO } else { self.listening_since };
+        let active = self.feeds.values().filter(|feed| now - feed.heard_at.max(since) < self.patience);
+        active.map(|feed| feed.newest).min()
+    }
+}

@@ -1,0 +1,203 @@
+//! What a window or a stitch keeps for one key: its records, folded into a few numbers and strings of bytes.
+//!
+//! `aggregate`, `sort`, `join` and `stitch` differ only in what they fold with, and in the rows that they make of it.
+
+mod accumulator;
+mod gatherer;
+pub(super) mod records;
+mod values;
+
+use millrace_checkpoint::StoreError;
+use millrace_lookup::{Keys, key_hash};
+
+use super::Share;
+use crate::pass::{Reason, Refusal};
+use accumulator::Accumulator;
+
+pub(super) use accumulator::Held;
+pub(super) use gatherer::{Gatherer, Kept, MATCHES_NOTHING};
+pub(super) use values::{Table, Values};
+
+/// The most that one key may keep of records and of distinct values.
+pub(super) const MAX_KEY_BYTES: usize = 512 << 20;
+
+/// A step's accumulators and gatherers, each with the name of the value that it is for.
+#[derive(Default)]
+pub(crate) struct Layout {
+    numbers: Vec<(String, Accumulator)>,
+    strings: Vec<(String, Gatherer)>,
+    /// A hash of what each of the numbers is, and then of what each of the strings is.
+    pub(super) ids: Vec<u64>,
+    /// How many of a key's folds must be able to be added up without an overflow.
+    pub(super) headroom: i64,
+}
+
+#[derive(Clone)]
+pub(super) struct Folded {
+    pub(super) numbers: Vec<Held>,
+    pub(super) strings: Vec<Vec<u8>>,
+}
+
+/// What each row of a share brings.
+pub(super) struct Contributions {
+    width: usize,
+    /// Row by row.
+    numbers: Vec<Held>,
+    strings: Vec<Keys>,
+}
+
+impl Contributions {
+    #[inline]
+    pub(super) fn numbers(&self, position: usize) -> &[Held] {
+        &self.numbers[position * self.width..][..self.width]
+    }
+
+    #[inline]
+    pub(super) fn strings(&self, position: usize) -> impl Iterator<Item = &[u8]> + Clone {
+        self.strings.iter().map(move |column| column.get(position))
+    }
+}
+
+impl Folded {
+    pub(super) fn strings(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.strings.iter().map(Vec::as_slice)
+    }
+
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        records::write_numbers(out, self.numbers.iter().copied());
+        self.strings().for_each(|bytes| records::write_bytes(out, bytes));
+    }
+}
+
+pub(super) fn overflow(row: usize, name: &str) -> Refusal {
+    Refusal { row, reason: Reason::Expression, detail: format!("overflow, in the aggregate `{name}`") }
+}
+
+impl Layout {
+    pub(super) fn of_records(sides: Vec<Kept>) -> Self {
+        Self {
+            ids: (0..sides.len() as u64).collect(),
+            strings: sides.into_iter().map(|kept| ("records".to_owned(), Gatherer::Records(kept))).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn add_number(&mut self, name: &str, signature: &str, accumulator: Accumulator) -> usize {
+        self.ids.insert(self.numbers.len(), key_hash(signature.as_bytes()));
+        self.numbers.push((name.to_owned(), accumulator));
+        self.numbers.len() - 1
+    }
+
+    fn add_string(&mut self, name: &str, signature: &str, gatherer: Gatherer) -> usize {
+        self.ids.push(key_hash(signature.as_bytes()));
+        self.strings.push((name.to_owned(), gatherer));
+        self.strings.len() - 1
+    }
+
+    /// How many numbers and how many strings a key has.
+    #[inline]
+    pub(super) fn widths(&self) -> (usize, usize) {
+        (self.numbers.len(), self.strings.len())
+    }
+
+    pub(super) fn contributions(&self, share: &Share) -> Contributions {
+        let width = self.numbers.len();
+        let mut numbers = vec![0; share.rows.len() * width];
+        for (position, (_, accumulator)) in self.numbers.iter().enumerate() {
+            accumulator.contribute(&share.arguments, &share.rows, numbers.iter_mut().skip(position).step_by(width));
+        }
+        Contributions { width, numbers, strings: self.strings.iter().map(|(_, each)| each.contribute(share)).collect() }
+    }
+
+    fn most_bytes(&self) -> usize {
+        MAX_KEY_BYTES / self.strings.iter().filter(|(_, gatherer)| gatherer.grows()).count().max(1)
+    }
+
+    /// At least the share of the way to an overflow that any of these values takes the number at `position`.
+    pub(super) fn number_load(&self, position: usize, values: impl Iterator<Item = Held>) -> f64 {
+        self.numbers[position].1.load(values) * self.headroom as f64
+    }
+
+    /// The same for a string of so many bytes.
+    pub(super) fn string_load(&self, bytes: usize) -> f64 {
+        bytes as f64 / self.most_bytes() as f64
+    }
+
+    /// The same for any one of the rows, by its numbers.
+    pub(super) fn load_of(&self, added: &Contributions) -> f64 {
+        let load = |at: usize| self.number_load(at, added.numbers.iter().copied().skip(at).step_by(added.width));
+        (0..added.width).map(load).fold(0.0, f64::max)
+    }
+
+    pub(super) fn empty(&self) -> Folded {
+        Folded {
+            numbers: self.numbers.iter().map(|(_, accumulator)| accumulator.empty()).collect(),
+            strings: vec![Vec::new(); self.strings.len()],
+        }
+    }
+
+    pub(super) fn read(&self, rest: &mut &[u8]) -> Result<Folded, StoreError> {
+        let mut numbers = vec![0; self.numbers.len()];
+        records::read_numbers(rest, &mut numbers)?;
+        let strings = self.strings.iter().map(|_| records::read_bytes(rest).map(<[u8]>::to_vec));
+        Ok(Folded { numbers, strings: strings.collect::<Result<_, _>>()? })
+    }
+
+    /// The name of the value that would overflow, if any would.
+    pub(super) fn misfit<'s>(
+        &self,
+        (held, added): (impl IntoIterator<Item = Held>, &[Held]),
+        (kept, further): (&[Vec<u8>], impl Iterator<Item = &'s [u8]>),
+    ) -> Option<&str> {
+        let mut numbers = self.numbers.iter().zip(held).zip(added);
+        let number = numbers.find(|(((_, each), held), added)| !each.fits(*held, **added, self.headroom));
+        number.map(|(((name, _), _), _)| name.as_str()).or_else(|| {
+            let mut strings = self.strings.iter().zip(kept).zip(further);
+            let string = strings.find(|((_, kept), further)| kept.len() + further.len() > self.most_bytes());
+            string.map(|(((name, _), _), _)| name.as_str())
+        })
+    }
+
+    /// The same, for one row of a share.
+    pub(super) fn misfit_of(&self, folded: &Folded, added: &Contributions, position: usize) -> Option<&str> {
+        self.misfit(
+            (folded.numbers.iter().copied(), added.numbers(position)),
+            (&folded.strings, added.strings(position)),
+        )
+    }
+
+    /// Only for what is known not to overflow.
+    #[inline]
+    pub(super) fn combine(&self, position: usize, held: Held, added: Held) -> Result<Held, StoreError> {
+        self.numbers[position].1.combine(held, added).ok_or_else(|| StoreError::damaged("a stored total overflows"))
+    }
+
+    #[inline]
+    pub(super) fn gather<'s>(&self, kept: &mut [Vec<u8>], added: impl Iterator<Item = &'s [u8]>) {
+        self.strings.iter().zip(kept).zip(added).for_each(|(((_, each), kept), added)| each.combine(kept, added));
+    }
+
+    pub(super) fn add<'s>(
+        &self,
+        folded: &mut Folded,
+        numbers: &[Held],
+        strings: impl Iterator<Item = &'s [u8]>,
+    ) -> Result<(), StoreError> {
+        self.gather(&mut folded.strings, strings);
+        self.add_numbers(&mut folded.numbers, numbers)
+    }
+
+    pub(super) fn add_numbers(&self, held: &mut [Held], added: &[Held]) -> Result<(), StoreError> {
+        for (position, (held, added)) in held.iter_mut().zip(added).enumerate() {
+            *held = self.combine(position, *held, *added)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the counts and sums from `recent`, and leaves the other values as they are.
+    pub(super) fn with_sums_of(&self, folded: &Folded, recent: &[Held]) -> Folded {
+        let numbers = self.numbers.iter().zip(&folded.numbers).zip(recent);
+        let numbers = numbers.map(|(((_, each), whole), recent)| if each.is_additive() { *recent } else { *whole });
+        Folded { numbers: numbers.collect(), strings: folded.strings.clone() }
+    }
+}

@@ -1,0 +1,101 @@
+//! How stored bytes hold a key with its values, be they one record's or the totals of many.
+//!
+//! A record is the key's length and the key; for each number a byte that counts its bytes, and those, the low one
+//! first; and then each value that is no number, like the key. Stored state depends on this.
+
+use millrace_checkpoint::{StoreError, codec};
+use millrace_lookup::{first_block, low_bytes};
+
+use super::accumulator::{Held, NULL};
+
+const WHOLE: usize = size_of::<Held>();
+/// In place of a value's length.
+const IS_NULL: u8 = u8::MAX;
+/// In place of the length of a key or other bytes, which follows in eight bytes.
+const IS_LONG: u8 = u8::MAX;
+
+#[inline]
+pub(crate) fn write_length(out: &mut Vec<u8>, length: usize) {
+    if length < usize::from(IS_LONG) {
+        out.push(length as u8);
+    } else {
+        out.push(IS_LONG);
+        out.extend_from_slice(&(length as u64).to_le_bytes());
+    }
+}
+
+#[inline]
+pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    write_length(out, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+pub(crate) fn write_numbers(out: &mut Vec<u8>, values: impl IntoIterator<Item = Held>) {
+    for value in values {
+        // The sign goes to the low bit, so that small numbers of either sign are short.
+        let folded = ((value << 1) ^ (value >> (Held::BITS - 1))).cast_unsigned();
+        let length = if value == NULL { 0 } else { WHOLE - folded.leading_zeros() as usize / 8 };
+        // Writing all bytes and dropping some is faster than a copy of varying length.
+        out.push(if value == NULL { IS_NULL } else { length as u8 });
+        out.extend_from_slice(&folded.to_le_bytes());
+        out.truncate(out.len() - WHOLE + length);
+    }
+}
+
+/// `None` where they are cut short.
+#[inline]
+pub(crate) fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = match *rest.split_off_first()? {
+        IS_LONG => u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?) as usize,
+        length => length.into(),
+    };
+    rest.split_off(..length)
+}
+
+#[inline]
+pub(crate) fn read_bytes<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], StoreError> {
+    take_bytes(rest).ok_or_else(cut_short)
+}
+
+#[inline]
+pub(crate) fn read_numbers(rest: &mut &[u8], values: &mut [Held]) -> Result<(), StoreError> {
+    for value in values {
+        let length = *rest.split_off_first().ok_or_else(cut_short)?;
+        *value = if length == IS_NULL { NULL } else { read_value(rest, length.into()).ok_or_else(cut_short)? };
+    }
+    Ok(())
+}
+
+/// Times, counts and flags, as [`write_numbers`] has written them.
+#[inline]
+pub(crate) fn read_ints<const N: usize>(rest: &mut &[u8]) -> Result<[i64; N], StoreError> {
+    let mut values = [0; N];
+    read_numbers(rest, &mut values).map(|()| values.map(|value| value as i64))
+}
+
+#[inline]
+pub(crate) fn write_ints<const N: usize>(out: &mut Vec<u8>, values: [i64; N]) {
+    write_numbers(out, values.map(Held::from));
+}
+
+#[inline]
+fn read_value(rest: &mut &[u8], length: usize) -> Option<Held> {
+    let folded = u128::from_le_bytes(first_block(rest)) & low_bytes(length);
+    *rest = rest.get(length..)?;
+    Some((folded >> 1).cast_signed() ^ -(folded & 1).cast_signed())
+}
+
+#[cold]
+fn cut_short() -> StoreError {
+    StoreError::damaged("a stored record is cut short")
+}
+
+/// A chunk names its values by `ids`, so that a step's values can be added to and reordered.
+pub(crate) fn chunk(ids: &[u64], records: &[u8]) -> Vec<u8> {
+    codec::encode(&(ids, records))
+}
+
+pub(crate) fn open_chunk(chunk: &[u8]) -> Result<(Vec<u64>, &[u8]), StoreError> {
+    codec::decode(chunk)
+}

@@ -1,0 +1,177 @@
+//! The `values` of an aggregate or a stitch: what each is folded with, and how it becomes a column.
+
+use arrow_array::ArrayRef;
+use millrace_checkpoint::StoreError;
+use millrace_config::{Node, all, suggestion};
+use millrace_formats::{Field, MAX_PRECISION, Type};
+use millrace_lookup::Keys;
+
+use super::accumulator::{self, Accumulator, Function, Held, NULL, float};
+use super::{Gatherer, Layout, records};
+use crate::expr::{AGGREGATE_FUNCTIONS, Aggregation, Expression, Scope, divide_scaled};
+
+/// How many more decimals an average has than its argument, as with `/`.
+const AVERAGE_PLACES: u8 = 6;
+const INT_DIGITS: u8 = 19;
+
+pub(crate) struct Values {
+    /// In the order of the app file.
+    outputs: Vec<(Field, Source)>,
+    /// They tell each value from any other in stored state, so their wording must not change. Sorted.
+    pub(crate) signatures: Vec<String>,
+}
+
+/// By position among the layout's numbers or strings.
+#[derive(Clone, Copy)]
+enum Source {
+    Number(usize),
+    Average { sum: usize, count: usize, places: u8 },
+    String(usize),
+}
+
+/// Finished folds, on their way to being columns.
+#[derive(Default)]
+pub(crate) struct Table {
+    /// Row by row.
+    numbers: Vec<Held>,
+    strings: Vec<Keys>,
+}
+
+impl Table {
+    pub(crate) fn push<'s>(
+        &mut self,
+        layout: &Layout,
+        numbers: impl IntoIterator<Item = Held>,
+        strings: impl Iterator<Item = &'s [u8]>,
+    ) {
+        self.numbers.extend(numbers);
+        self.strings.resize_with(layout.strings.len(), Keys::default);
+        for (((_, gatherer), column), held) in layout.strings.iter().zip(&mut self.strings).zip(strings) {
+            gatherer.finish(held, column);
+        }
+    }
+
+    /// A fold as it is stored.
+    #[inline]
+    pub(crate) fn push_stored(&mut self, layout: &Layout, mut rest: &[u8]) -> Result<(), StoreError> {
+        let start = self.numbers.len();
+        self.numbers.resize(start + layout.numbers.len(), 0);
+        records::read_numbers(&mut rest, &mut self.numbers[start..])?;
+        self.strings.resize_with(layout.strings.len(), Keys::default);
+        for ((_, gatherer), column) in layout.strings.iter().zip(&mut self.strings) {
+            gatherer.finish(records::read_bytes(&mut rest)?, column);
+        }
+        Ok(())
+    }
+}
+
+/// The type of a call's result.
+fn check(call: &Aggregation, node: &Node) -> Option<Type> {
+    let (function, given) =
+        (call.function.as_str(), call.argument.as_ref().map(Expression::ty).filter(|_| !call.is_of_all));
+    match (function, given) {
+        _ if !AGGREGATE_FUNCTIONS.contains(&function) => {
+            node.refuse(format!("unknown aggregate function `{function}`"), suggestion(function, AGGREGATE_FUNCTIONS))
+        }
+        ("count", Some(_)) => Some(Type::Int),
+        _ if call.is_distinct => node.refuse("only `count` of a value takes DISTINCT", ""),
+        ("count", None) => Some(Type::Int),
+        ("sum" | "avg", Some(Type::Float)) => Some(Type::Float),
+        ("sum", Some(Type::Int)) => Some(Type::Int),
+        ("sum", Some(Type::Decimal { scale, .. })) => Some(Type::Decimal { precision: MAX_PRECISION, scale }),
+        ("avg", Some(Type::Int)) => {
+            Some(Type::Decimal { precision: INT_DIGITS + AVERAGE_PLACES, scale: AVERAGE_PLACES })
+        }
+        ("avg", Some(Type::Decimal { precision, scale })) => {
+            let places = AVERAGE_PLACES.min(MAX_PRECISION - precision);
+            Some(Type::Decimal { precision: precision + places, scale: scale + places })
+        }
+        ("min" | "max" | "first" | "last", Some(ty)) => Some(ty),
+        (_, ty) => {
+            let found = ty.map_or("*".to_owned(), |ty| ty.to_string());
+            node.refuse(
+                format!("`{function}` does not take {found}"),
+                "sum and avg take numbers, and the others any value",
+            )
+        }
+    }
+}
+
+fn scale_of(ty: Type) -> u8 {
+    if let Type::Decimal { scale, .. } = ty { scale } else { 0 }
+}
+
+/// Adds what a value needs to the layout. Its argument is the step's one at `at`.
+fn place(layout: &mut Layout, (field, signature): (&Field, &str), call: &Aggregation, at: usize) -> Source {
+    let (name, argument) = (&field.name, call.argument.as_ref().map(|argument| (at, argument.ty())));
+    let mut number = |signature: &str, function| layout.add_number(name, signature, Accumulator { function, argument });
+    let gatherer = match (call.function.as_str(), field.ty) {
+        ("count", _) if call.is_distinct => Gatherer::Distinct(at),
+        ("count", _) => return Source::Number(number(signature, Function::Count)),
+        ("sum", ty) => return Source::Number(number(signature, Function::sum(ty))),
+        ("avg", ty) => {
+            let (sum, count) =
+                (number(signature, Function::sum(ty)), number(&format!("{signature} n"), Function::Count));
+            return Source::Average { sum, count, places: scale_of(ty) - argument.map_or(0, |(_, ty)| scale_of(ty)) };
+        }
+        ("first", _) => Gatherer::First(at),
+        ("last", _) => Gatherer::Last(at),
+        ("min", Type::Text | Type::Bytes | Type::Bool) => Gatherer::Min(at),
+        (_, Type::Text | Type::Bytes | Type::Bool) => Gatherer::Max(at),
+        ("min", Type::Float) => return Source::Number(number(signature, Function::MinOfFloats)),
+        (_, Type::Float) => return Source::Number(number(signature, Function::MaxOfFloats)),
+        ("min", _) => return Source::Number(number(signature, Function::Min)),
+        _ => return Source::Number(number(signature, Function::Max)),
+    };
+    Source::String(layout.add_string(name, signature, gatherer))
+}
+
+impl Values {
+    /// Adds what they are computed from to `arguments`.
+    pub(crate) fn read(node: &Node, scope: Scope, arguments: &mut Vec<Expression>) -> Option<(Self, Layout)> {
+        let read = |(name, value): &(Node, Node)| {
+            let call = Expression::read_aggregation(value, scope)?;
+            let field = Field::new(name.text()?, check(&call, value)?);
+            let text = call.argument.as_ref().map_or("count(*)", Expression::text);
+            Some((format!("{} = {text}: {}", field.name, field.ty), field, call))
+        };
+        let mut values = Vec::from_iter(all(node.entries()?.iter().map(read))?.into_iter().enumerate());
+        // So that what is stored does not depend on the order of a map.
+        values.sort_by(|(_, one), (_, other)| one.0.cmp(&other.0));
+        let (mut layout, mut outputs, mut signatures) = (Layout::default(), Vec::new(), Vec::new());
+        for (position, (signature, field, call)) in values {
+            let source = place(&mut layout, (&field, &signature), &call, arguments.len());
+            arguments.extend(call.argument);
+            outputs.push((position, (field, source)));
+            signatures.push(signature);
+        }
+        outputs.sort_by_key(|(position, _)| *position);
+        Some((Self { outputs: outputs.into_iter().map(|(_, output)| output).collect(), signatures }, layout))
+    }
+
+    pub(crate) fn fields(&self) -> impl ExactSizeIterator<Item = Field> {
+        self.outputs.iter().map(|(field, _)| field.clone())
+    }
+
+    /// The table must have a row.
+    pub(crate) fn column(&self, position: usize, layout: &Layout, table: &Table) -> Result<ArrayRef, StoreError> {
+        let (ty, source) = (self.outputs[position].0.ty, self.outputs[position].1);
+        let numbers = |at: usize| table.numbers.iter().copied().skip(at).step_by(layout.numbers.len());
+        match source {
+            Source::Number(at) => Ok(accumulator::column(ty, numbers(at))),
+            Source::Average { sum, count, places } => {
+                let average = |(sum, count): (Held, Held)| match ty {
+                    _ if sum == NULL => NULL,
+                    Type::Float => (float(sum) / count as f64).to_bits().into(),
+                    _ => divide_scaled(sum, places, count).expect("an average is no larger than its values"),
+                };
+                Ok(accumulator::column(ty, numbers(sum).zip(numbers(count)).map(average)))
+            }
+            Source::String(at) => Ok(crate::stateful::decode(&table.strings[at], &[ty])?.remove(0)),
+        }
+    }
+
+    pub(crate) fn columns(&self, layout: &Layout, table: &Table) -> Result<Vec<ArrayRef>, StoreError> {
+        (0..self.outputs.len()).map(|position| self.column(position, layout, table)).collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! `join`. Its two streams come as one, and each key of a window keeps the records of either side.
+
+use std::ops::Range;
+
+use millrace_checkpoint::{Shape, StoreError};
+use millrace_config::Node;
+use millrace_formats::{Field, Type};
+
+use super::fold::{Kept, Layout, MATCHES_NOTHING, records};
+use super::folding::{Shows, declare, framed};
+use super::window::Window;
+use super::{Plan, signatures};
+use crate::expr::{Expression, Scope};
+use crate::stream::Stream;
+
+/// The field of a join's input that tells whether a record is of the right stream.
+pub(crate) const SIDE: &str = "side()";
+
+/// The left and the right stream, each with its name.
+pub(crate) type Sides<'a> = [(&'a str, &'a Stream); 2];
+
+pub(super) struct Join {
+    /// Of either side's fields, less the key.
+    pub(super) types: [Vec<Type>; 2],
+    /// Whether a record of that side comes out without a partner.
+    is_outer: [bool; 2],
+}
+
+pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) -> Option<Plan> {
+    *output = Stream::of(None);
+    let (options, mut arguments) = (node.fields(&["left", "right", "on", "type", "window"])?, Vec::new());
+    let kinds = [("inner", [false, false]), ("left", [true, false]), ("right", [false, true]), ("full", [true, true])];
+    let is_outer = options.or("type", [false; 2], |kind| kind.choice("type of join", kinds));
+    let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
+    let (on, sides) = (options.required("on")?, sides?);
+    let key = scope.stream.read_fields(on)?;
+    let mut fields = scope.stream.schema.project(&key).fields;
+    for (name, stream) in sides {
+        if let Some(field) = fields.iter().find(|field| !stream.may_have(&field.name)) {
+            let help = "give the key one name in both streams, with `set`";
+            return on.refuse(format!("`{name}` has no field `{}`", field.name), help);
+        }
+    }
+    let positions = sides.map(|(_, stream)| {
+        let own = stream
+            .own_fields()
+            .into_iter()
+            .filter_map(|at| scope.stream.schema.position(&stream.schema.fields[at].name));
+        Vec::from_iter(own.filter(|position| !key.contains(position)))
+    });
+    arguments.push(Expression::field(scope.stream.schema.position(SIDE)?, scope.stream));
+    let (flag, mut kept, mut frame) = (arguments.len() - 1, Vec::new(), String::new());
+    for (side, word) in ["left", "right"].into_iter().enumerate() {
+        let start = arguments.len();
+        for position in &positions[side] {
+            let Field { name, ty, .. } = &scope.stream.schema.fields[*position];
+            let is_shared =
+                positions[1 - side].contains(position) || ["window_start", "window_end", "late"].contains(&&**name);
+            fields.push(Field::new(if is_shared { format!("{}_{name}", sides[side].0) } else { name.clone() }, *ty));
+            arguments.push(Expression::field(*position, scope.stream));
+        }
+        frame += &format!(", {word} [{}]", signatures(&arguments[start..]));
+        kept.push(Kept { fields: start..arguments.len(), order: Vec::new(), side: Some((flag, side == 1)) });
+    }
+    let (window, is_outer) = (window?, is_outer?);
+    let (fields, extras) = framed(&window, fields);
+    declare(fields, node, "a field that both streams have gets its stream's name in front", output)?;
+    output.inherit_doubts(scope.stream);
+
+    let types = positions.map(|side| side.iter().map(|position| scope.stream.schema.fields[*position].ty).collect());
+    let key = key.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
+    let folding = (Layout::of_records(kept), Shows::Pairs(Join { types, is_outer }), extras);
+    Some(Plan::of_window((key, arguments), window, folding, Shape { frame, values: Vec::new() }))
+}
+
+/// The rows of one key. They are made one at a time, since there may be very many.
+#[derive(Default)]
+pub(super) struct Pairs {
+    bytes: [Vec<u8>; 2],
+    records: [Vec<[Range<usize>; 2]>; 2],
+    is_matched: bool,
+    left: Range<usize>,
+}
+
+impl Pairs {
+    /// What is late has missed its partners, so it comes out whatever the type of the join.
+    pub(super) fn begin(&mut self, join: &Join, mut fold: &[u8], is_late: bool) -> Result<(), StoreError> {
+        for (bytes, records) in self.bytes.iter_mut().zip(&mut self.records) {
+            records::read_bytes(&mut fold)?.clone_into(bytes);
+            records.clear();
+            Kept::split(bytes, records)?;
+        }
+        let can_match = |side: usize| {
+            self.records[side].first().is_some_and(|[rank, _]| self.bytes[side][rank.clone()] != *MATCHES_NOTHING)
+        };
+        self.is_matched = can_match(0) && can_match(1);
+        for (records, is_outer) in self.records.iter_mut().zip(join.is_outer) {
+            if !(self.is_matched || is_outer || is_late) {
+                records.clear();
+            }
+        }
+        let [left, right] = self.records.each_ref().map(Vec::len);
+        self.left = 0..if self.is_matched { left * right } else { left + right };
+        Ok(())
+    }
+
+    /// The fields of either side.
+    pub(super) fn next_pair(&mut self) -> Option<[Option<&[u8]>; 2]> {
+        let (nth, [left, right]) = (self.left.next()?, self.records.each_ref().map(Vec::len));
+        let picks = match nth.checked_sub(left) {
+            _ if self.is_matched => [Some(nth / right), Some(nth % right)],
+            None => [Some(nth), None],
+            beyond => [None, beyond],
+        };
+        Some([0, 1].map(|side| picks[side].map(|at| &self.bytes[side][self.records[side][at][1].clone()])))
+    }
+}

@@ -1,0 +1,138 @@
+//! State in which each key has an entry, with a time of its own at which it falls due.
+
+mod entries;
+mod sealed;
+
+use millrace_checkpoint::StoreError;
+use millrace_lookup::{KeyTable, Keys, key_hash};
+
+use super::Share;
+use super::cells::Cells;
+use super::timeline::Bucket;
+use super::timing::due;
+
+pub(super) use entries::Entries;
+
+/// In place of a time, for what is gone.
+const NEVER: i64 = i64::MAX;
+
+pub(super) struct Entry {
+    pub(super) due: i64,
+    /// Empty where the key has nothing.
+    pub(super) value: Vec<u8>,
+}
+
+/// The entries of the keys that a share has, while its rows are taken in.
+pub(super) struct Visit<'a> {
+    pub(super) share: &'a Share,
+    life: i64,
+    pub(super) keys: Keys,
+    pub(super) entries: Vec<Entry>,
+    /// For each key, its run, and whether it had an entry.
+    origins: Vec<(usize, bool)>,
+    /// For each of the share's rows, its key.
+    owners: Vec<usize>,
+}
+
+impl<'a> Visit<'a> {
+    /// Reads the entries, lends them, and stores them again.
+    pub(super) fn with<T>(
+        cells: &mut Cells<Entries>,
+        share: &'a Share,
+        life: i64,
+        work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let (keys, owners) = (share.keys(), vec![0; share.rows.len()]);
+        let mut visit = Self { share, life, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
+        for (number, run) in share.runs.iter().enumerate() {
+            let mut known = KeyTable::new(size_of::<usize>(), run.positions.len());
+            let hashes = Vec::from_iter(share.positions(run).map(|position| key_hash(keys.get(position))));
+            cells.with((&run.target.bucket, run.shard), |cell, shelf| {
+                cell.warm(&hashes);
+                for (position, hash) in share.positions(run).zip(&hashes) {
+                    let key = keys.get(position);
+                    let (place, is_new) = known.find_or_insert(*hash, key);
+                    if is_new {
+                        known.payload_mut(place).copy_from_slice(&visit.entries.len().to_le_bytes());
+                        let entry = cell.get(*hash, key, shelf)?;
+                        visit.origins.push((number, entry.is_some()));
+                        visit.entries.push(entry.unwrap_or(Entry { due: i64::MIN, value: Vec::new() }));
+                        visit.keys.push(key);
+                    }
+                    visit.owners[position] =
+                        known.payload(place).first_chunk().map_or(0, |at| usize::from_le_bytes(*at));
+                }
+                Ok(())
+            })?;
+        }
+        let result = work(&mut visit)?;
+        let mut entries = visit.keys.iter().zip(&visit.entries).zip(&visit.origins).peekable();
+        for (number, run) in share.runs.iter().enumerate() {
+            cells.with((&run.target.bucket, run.shard), |cell, shelf| {
+                while let Some(((key, entry), (_, was_there))) = entries.next_if(|(_, (its_run, _))| *its_run == number)
+                {
+                    if *was_there || !entry.value.is_empty() {
+                        cell.put(key, entry, shelf);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(result)
+    }
+
+    /// The key's scope, and the key.
+    pub(super) fn owner(&self, key: usize) -> (&str, &[u8]) {
+        (&self.share.runs[self.origins[key].0].target.bucket.scope, self.keys.get(key))
+    }
+
+    /// Notes that the key has had a record of this time.
+    pub(super) fn renew(&mut self, key: usize, time: i64) {
+        self.entries[key].due = self.entries[key].due.max(due(time, self.life));
+    }
+
+    /// Each row's key and position in the share, key by key, and for each key in order.
+    pub(super) fn by_key(&self) -> Vec<(usize, usize)> {
+        let mut order = Vec::from_iter(self.owners.iter().copied().zip(0..));
+        order.sort_unstable();
+        order
+    }
+
+    /// The same pairs: first each key's first row, then each key's second, and so on.
+    pub(super) fn rounds(&self) -> Vec<Vec<(usize, usize)>> {
+        let (mut rounds, mut counts) = (Vec::new(), vec![0; self.entries.len()]);
+        for (position, key) in self.owners.iter().enumerate() {
+            if counts[*key] == rounds.len() {
+                rounds.push(Vec::new());
+            }
+            rounds[counts[*key]].push((*key, position));
+            counts[*key] += 1;
+        }
+        rounds
+    }
+}
+
+/// Hands each entry that is due by `until` to `expire`, which empties it or moves its time past that. Returns when the
+/// cell's next key falls due.
+pub(super) fn sweep(
+    cells: &mut Cells<Entries>,
+    place: (&Bucket, u8),
+    until: i64,
+    mut expire: impl FnMut(&[u8], &mut Entry) -> Result<(), StoreError>,
+) -> Result<i64, StoreError> {
+    let mut next = cells.peek(place, |summary| summary.next_due)?.flatten();
+    if next.is_some_and(|next| next <= until) {
+        cells.with(place, |cell, shelf| {
+            for key in cell.take_timers(until, shelf)?.iter() {
+                if let Some(mut entry) = cell.get(key_hash(key), key, shelf)?.filter(|entry| entry.due <= until) {
+                    expire(key, &mut entry)?;
+                    cell.put(key, &entry, shelf);
+                }
+            }
+            sealed::drop_spent(shelf);
+            next = shelf.header.summary.next_due;
+            Ok(())
+        })?;
+    }
+    Ok(next.unwrap_or(NEVER))
+}

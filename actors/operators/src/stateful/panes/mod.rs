@@ -1,0 +1,104 @@
+//! Windows that all keys share. Each pane is a bucket, and a window is added up from its panes when it closes.
+
+mod journal;
+mod live;
+mod totals;
+
+use std::sync::Arc;
+
+use millrace_checkpoint::StoreError;
+use millrace_lookup::key_hash;
+
+use super::cells::Cells;
+use super::fold::{Layout, overflow};
+use super::folding::Folding;
+use super::released::Releases;
+use super::timeline::{Bucket, Due};
+use super::timing::Retention;
+use super::{Share, StatefulStep};
+use crate::Refusal;
+use totals::Totals;
+
+pub(super) use journal::Journal;
+pub use live::{Cursor, Page};
+
+pub(super) fn push(layout: &Layout, cells: &mut Cells<Journal>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
+    let (keys, added, mut refusals) = (share.keys(), layout.contributions(share), Vec::new());
+    let (load, has_strings) = (layout.load_of(&added), layout.widths().1 > 0);
+    for run in &share.runs {
+        let earlier = refusals.len();
+        let bytes =
+            share.positions(run).take_while(|_| has_strings).flat_map(|at| added.strings(at)).map(<[u8]>::len).sum();
+        cells.with((&run.target.bucket, run.shard), |journal, shelf| {
+            journal.expect(load * run.positions.len() as f64 + layout.string_load(bytes), shelf)?;
+            for position in share.positions(run) {
+                if let Some(name) = journal.add(layout, keys.get(position), &added, position)? {
+                    refusals.push(overflow(share.rows[position], name));
+                }
+            }
+            Ok(())
+        })?;
+        // The layout's headroom leaves room for any part of what the pane has taken.
+        let Some(late) = &run.target.late else { continue };
+        let is_taken =
+            |at: &usize| refusals[earlier..].binary_search_by_key(&share.rows[*at], |refusal| refusal.row).is_err();
+        cells.with((late, run.shard), |journal, _| {
+            share
+                .positions(run)
+                .filter(is_taken)
+                .for_each(|position| journal.write(keys.get(position), &added, position));
+            Ok(())
+        })?;
+    }
+    Ok(refusals)
+}
+
+/// One shard of these panes, unless it is empty in all.
+fn add_up(
+    layout: &Arc<Layout>,
+    cells: &mut Cells<Journal>,
+    (panes, shard): (&[Bucket], u8),
+    is_sliding: bool,
+) -> Result<Option<Totals>, StoreError> {
+    let mut totals = None;
+    for place in panes.iter().map(|pane| (pane, shard)) {
+        if cells.peek(place, |_| ())?.is_none() {
+            continue;
+        }
+        // Other windows will read the pane too; and a sum of floats must not depend on when it was last folded.
+        if is_sliding {
+            cells.with(place, Journal::fold_once)?;
+        }
+        cells.with(place, |journal, shelf| {
+            journal.add_to(totals.get_or_insert_with(|| Totals::new(layout, shelf.header.summary.keys as usize)), shelf)
+        })?;
+    }
+    Ok(totals)
+}
+
+/// Gives out one shard of a window.
+pub(super) fn release(
+    step: &StatefulStep,
+    folding: &Folding,
+    cells: &mut Cells<Journal>,
+    (window, shard): (&Due, u8),
+    releases: &mut Releases,
+) -> Result<(), StoreError> {
+    let is_sliding = matches!(&step.plan.timing.retention, Retention::Panes(panes) if panes.panes > 1);
+    let wanted = add_up(&folding.layout, cells, (&window.keys_of, shard), false)?;
+    if wanted.is_none() && !window.keys_of.is_empty() {
+        return Ok(());
+    }
+    let Some(totals) = add_up(&folding.layout, cells, (&window.parts, shard), is_sliding)? else { return Ok(()) };
+    let mut scratch = Vec::new();
+    for entry in totals.sorted() {
+        let key = totals.table.key(entry);
+        if wanted.as_ref().is_none_or(|wanted| wanted.table.find(key_hash(key), key).is_some()) {
+            let strings = totals.strings(entry).iter().map(Vec::as_slice);
+            folding.parts(totals.numbers(entry), strings, &mut scratch, |order, part| {
+                releases.push(&[key, order], &[part])
+            })?;
+        }
+    }
+    releases.end_run(Some((window.bounds, window.scope.clone())))
+}

@@ -1,0 +1,154 @@
+//! One shard's records, added up by key.
+
+use std::sync::Arc;
+
+use millrace_checkpoint::StoreError;
+use millrace_lookup::{Entry, KeyTable, WARM_RUN, key_hash};
+
+use crate::stateful::fold::{Held, Layout, records};
+use crate::stateful::released::rank_start;
+use crate::stateful::shelf::CHUNK_BYTES;
+
+const HELD_BYTES: usize = size_of::<Held>();
+
+pub(super) struct Totals {
+    /// For each key its numbers, and then, if there are any, where its strings start.
+    pub(super) table: KeyTable,
+    strings: Vec<Vec<u8>>,
+    /// No less than the strings have together.
+    string_bytes: usize,
+    layout: Arc<Layout>,
+}
+
+impl Totals {
+    pub(super) fn new(layout: &Arc<Layout>, expected_keys: usize) -> Self {
+        let (numbers, strings) = layout.widths();
+        let table =
+            KeyTable::new(numbers * HELD_BYTES + if strings > 0 { size_of::<usize>() } else { 0 }, expected_keys);
+        Self { table, strings: Vec::new(), string_bytes: 0, layout: layout.clone() }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.table.memory() + size_of_val(&self.strings[..]) + self.string_bytes
+    }
+
+    #[inline]
+    pub(super) fn numbers(&self, entry: Entry) -> impl Iterator<Item = Held> {
+        self.table.payload(entry).as_chunks().0.iter().map(|bytes| Held::from_le_bytes(*bytes))
+    }
+
+    #[inline]
+    pub(super) fn strings(&self, entry: Entry) -> &[Vec<u8>] {
+        let start = self.table.payload(entry).as_chunks::<HELD_BYTES>().1.first_chunk();
+        start.map_or(&[], |start| &self.strings[usize::from_le_bytes(*start)..][..self.layout.widths().1])
+    }
+
+    /// Only for what is known not to overflow.
+    #[inline]
+    pub(super) fn add<'s>(
+        &mut self,
+        hash: u64,
+        key: &[u8],
+        numbers: &[Held],
+        strings: impl Iterator<Item = &'s [u8]>,
+    ) -> Result<(), StoreError> {
+        let (entry, is_new) = self.table.find_or_insert(hash, key);
+        let (held, start) = self.table.payload_mut(entry).as_chunks_mut::<HELD_BYTES>();
+        for (position, (held, added)) in held.iter_mut().zip(numbers).enumerate() {
+            let sum =
+                if is_new { *added } else { self.layout.combine(position, Held::from_le_bytes(*held), *added)? };
+            *held = sum.to_le_bytes();
+        }
+        if let Some(start) = start.first_chunk_mut() {
+            if is_new {
+                *start = self.strings.len().to_le_bytes();
+                self.strings.resize(self.strings.len() + self.layout.widths().1, Vec::new());
+            }
+            let strings = strings.inspect(|bytes| self.string_bytes += bytes.len());
+            self.layout.gather(&mut self.strings[usize::from_le_bytes(*start)..], strings);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_log(&mut self, log: impl Iterator<Item = Result<Vec<u8>, StoreError>>) -> Result<(), StoreError> {
+        for chunk in log {
+            let chunk = chunk?;
+            let (ids, records) = records::open_chunk(&chunk)?;
+            self.add_records(&ids, records)?;
+        }
+        Ok(())
+    }
+
+    /// The records have the values that `ids` names.
+    pub(super) fn add_records(&mut self, ids: &[u64], mut rest: &[u8]) -> Result<(), StoreError> {
+        let layout = self.layout.clone();
+        let positions: Option<Vec<usize>> =
+            ids.iter().map(|id| layout.ids.iter().position(|known| known == id)).collect();
+        let positions = positions.ok_or_else(|| StoreError::damaged("a window has other values than its step"))?;
+        let (all_numbers, all_strings) = layout.widths();
+        let (of_numbers, of_strings) =
+            positions.split_at(positions.partition_point(|position| *position < all_numbers));
+        let (is_alike, width) = (ids == layout.ids, of_numbers.len());
+        let (mut widened, mut strings) = (layout.empty().numbers, Vec::<&[u8]>::new());
+        let (mut keys, mut hashes, mut numbers) = (Vec::new(), Vec::new(), vec![0; WARM_RUN.min(rest.len()) * width]);
+        while !rest.is_empty() {
+            strings.clear();
+            while !rest.is_empty() && keys.len() < WARM_RUN {
+                let key = records::read_bytes(&mut rest)?;
+                records::read_numbers(&mut rest, &mut numbers[keys.len() * width..][..width])?;
+                if all_strings > 0 {
+                    let start = strings.len();
+                    strings.resize(start + all_strings, &[]);
+                    for position in of_strings {
+                        strings[start + position - all_numbers] = records::read_bytes(&mut rest)?;
+                    }
+                }
+                keys.push(key);
+            }
+            hashes.extend(keys.iter().map(|key| key_hash(key)));
+            self.table.warm(&hashes);
+            for (at, (key, hash)) in keys.drain(..).zip(hashes.drain(..)).enumerate() {
+                let mut numbers = &numbers[at * width..][..width];
+                if !is_alike {
+                    of_numbers.iter().zip(numbers).for_each(|(position, value)| widened[*position] = *value);
+                    numbers = &widened;
+                }
+                self.add(hash, key, numbers, strings[at * all_strings..][..all_strings].iter().copied())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// At least the share of the way to an overflow that any value has gone.
+    pub(super) fn load(&self) -> f64 {
+        let load = |position: usize| {
+            self.layout
+                .number_load(position, self.table.entries().filter_map(|entry| self.numbers(entry).nth(position)))
+        };
+        let longest = self.strings.iter().map(Vec::len).max().unwrap_or(0);
+        (0..self.layout.widths().0).map(load).fold(self.layout.string_load(longest), f64::max)
+    }
+
+    pub(super) fn sorted(&self) -> Vec<Entry> {
+        let mut entries: Vec<_> =
+            self.table.entries().map(|entry| (rank_start(self.table.key(entry)), entry)).collect();
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.table.key(a.1).cmp(self.table.key(b.1))));
+        entries.into_iter().map(|(_, entry)| entry).collect()
+    }
+
+    /// As records, a chunk's worth at a time.
+    pub(super) fn records(&self) -> impl Iterator<Item = Vec<u8>> {
+        let mut entries = self.table.entries();
+        std::iter::from_fn(move || {
+            let mut out = Vec::new();
+            while out.len() < CHUNK_BYTES
+                && let Some(entry) = entries.next()
+            {
+                records::write_bytes(&mut out, self.table.key(entry));
+                records::write_numbers(&mut out, self.numbers(entry));
+                self.strings(entry).iter().for_each(|bytes| records::write_bytes(&mut out, bytes));
+            }
+            (!out.is_empty()).then_some(out)
+        })
+    }
+}

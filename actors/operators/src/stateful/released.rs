@@ -1,0 +1,279 @@
+//! What a step gives out, on its way from the groups to one order.
+//!
+//! A group makes sorted runs of parts: each the bytes that it sorts by, and what its rows are made of. What does not
+//! fit in memory waits in the store, where no commit names it.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::iter::Peekable;
+use std::ops::Range;
+use std::sync::Arc;
+use std::vec::IntoIter;
+
+use millrace_checkpoint::{Change, StateStore, StoreError, codec};
+use millrace_lookup::first_block;
+
+use super::fold::records;
+use super::shelf::{Address, CHUNK_BYTES, Stored};
+
+/// The first group's bucket for what waits. No real bucket has a number this high.
+const SCRATCH: u64 = 1 << 63;
+/// How much of what comes in no order is sorted at once, within a group's budget.
+const UNSORTED_BYTES: std::ops::RangeInclusive<usize> = if cfg!(test) { 200..=4 << 20 } else { 1 << 20..=16 << 20 };
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bounds {
+    pub(super) start: i64,
+    pub(super) end: i64,
+    /// Whether a window is late; or a stitch's status.
+    pub(super) mark: i64,
+}
+
+impl Bounds {
+    /// What a part starts with where its run has no window.
+    pub(super) fn write(self, out: &mut Vec<u8>, scope: &str, key: &[u8]) {
+        records::write_ints(out, [self.start, self.end, self.mark]);
+        records::write_bytes(out, scope.as_bytes());
+        records::write_bytes(out, key);
+    }
+}
+
+/// A run of parts, in pieces: first those in memory, and then those in the store.
+pub(crate) struct Sorted {
+    /// With the scope, where all its parts are of one window.
+    window: Option<(Bounds, Arc<str>)>,
+    held: IntoIter<Vec<u8>>,
+    address: Address,
+    stored: Range<u64>,
+}
+
+/// One group's runs of one unit.
+pub(super) struct Releases {
+    step: Arc<str>,
+    store: Arc<dyn StateStore>,
+    address: Address,
+    runs: Vec<Sorted>,
+    /// The run in hand.
+    pieces: Vec<Vec<u8>>,
+    stored: Range<u64>,
+    piece: Vec<u8>,
+    /// How many more bytes may stay in memory.
+    allowance: usize,
+    unsorted: Vec<u8>,
+    most_unsorted: usize,
+    /// How many more records wait in stitches than when the unit began.
+    pub(super) held: i64,
+}
+
+#[inline]
+fn write(out: &mut Vec<u8>, slices: &[&[u8]]) {
+    records::write_length(out, slices.iter().map(|slice| slice.len()).sum());
+    slices.iter().for_each(|slice| out.extend_from_slice(slice));
+}
+
+/// Sorts like the rank. Most comparisons end here, and never fetch the rest.
+#[inline]
+pub(super) fn rank_start(rank: &[u8]) -> u128 {
+    u128::from_be_bytes(first_block(rank))
+}
+
+impl Releases {
+    pub(super) fn new(step: Arc<str>, store: Arc<dyn StateStore>, group: usize, budget: usize) -> Self {
+        let (address, (runs, pieces, stored, piece, unsorted)) =
+            (Address { bucket: SCRATCH + group as u64, shard: 0 }, Default::default());
+        let most_unsorted = (budget / 8).clamp(*UNSORTED_BYTES.start(), *UNSORTED_BYTES.end());
+        Self { step, store, address, runs, pieces, stored, piece, allowance: 0, unsorted, most_unsorted, held: 0 }
+    }
+
+    pub(super) fn allow(&mut self, bytes: usize) {
+        self.allowance = bytes;
+    }
+
+    /// Adds a part to the run in hand, which must stay in order.
+    #[inline]
+    pub(super) fn push(&mut self, rank: &[&[u8]], part: &[&[u8]]) -> Result<(), StoreError> {
+        write(&mut self.piece, rank);
+        write(&mut self.piece, part);
+        if self.piece.len() < CHUNK_BYTES { Ok(()) } else { self.end_piece() }
+    }
+
+    fn end_piece(&mut self) -> Result<(), StoreError> {
+        let mut piece = std::mem::take(&mut self.piece);
+        if let Some(rest) = self.allowance.checked_sub(piece.len()).filter(|_| self.stored.is_empty()) {
+            piece.shrink_to_fit();
+            self.pieces.push(piece);
+            self.allowance = rest;
+            return Ok(());
+        }
+        for bytes in piece.chunks(2 * CHUNK_BYTES) {
+            let key = self.address.chunk_key(self.stored.end);
+            self.store.write_ahead(&self.step, &[Change::Put { key, value: codec::encode(bytes) }])?;
+            self.stored.end += 1;
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_run(&mut self, window: Option<(Bounds, Arc<str>)>) -> Result<(), StoreError> {
+        self.end_piece()?;
+        let (held, end) = (std::mem::take(&mut self.pieces).into_iter(), self.stored.end);
+        self.runs.push(Sorted {
+            window,
+            held,
+            address: self.address,
+            stored: std::mem::replace(&mut self.stored, end..end),
+        });
+        Ok(())
+    }
+
+    /// Adds a part that starts with its bounds, in any order.
+    pub(super) fn add(&mut self, rank: &[&[u8]], part: &[&[u8]]) -> Result<(), StoreError> {
+        write(&mut self.unsorted, rank);
+        write(&mut self.unsorted, part);
+        if self.unsorted.len() < self.most_unsorted { Ok(()) } else { self.sort(0) }
+    }
+
+    fn sort(&mut self, allowance: usize) -> Result<(), StoreError> {
+        let (unsorted, mut parts) = (std::mem::take(&mut self.unsorted), Vec::new());
+        let mut rest = &unsorted[..];
+        while !rest.is_empty() {
+            let rank = records::read_bytes(&mut rest)?;
+            parts.push((rank_start(rank), rank, records::read_bytes(&mut rest)?));
+        }
+        parts.sort_unstable();
+        self.allowance = allowance;
+        parts.into_iter().try_for_each(|(_, rank, part)| self.push(&[rank], &[part]))?;
+        self.end_run(None)
+    }
+
+    pub(super) fn take(&mut self) -> Result<Vec<Sorted>, StoreError> {
+        if !self.unsorted.is_empty() {
+            self.sort(self.unsorted.len())?;
+        }
+        Ok(std::mem::take(&mut self.runs))
+    }
+}
+
+/// A run, with the part that it has come to.
+struct Head {
+    run: Sorted,
+    bytes: Vec<u8>,
+    rank: Range<usize>,
+    part: Range<usize>,
+}
+
+/// Ordered so that the heap's top is the first part.
+struct Ranked(u128, Box<Head>);
+
+impl Ranked {
+    /// Moves on to the next part, if there is one.
+    #[inline]
+    fn advance(&mut self, step: &str, store: &dyn StateStore) -> Result<bool, StoreError> {
+        let Head { run, bytes, rank, part } = &mut *self.1;
+        loop {
+            let mut rest = &bytes[part.end..];
+            let mut next = || {
+                records::take_bytes(&mut rest)
+                    .map(|found| found.len())
+                    .map(|length| bytes.len() - rest.len() - length..bytes.len() - rest.len())
+            };
+            if let Some(found) = next().and_then(|rank| Some((rank, next()?))) {
+                (*rank, *part) = found;
+                self.0 = rank_start(&bytes[rank.clone()]);
+                return Ok(true);
+            }
+            bytes.drain(..std::mem::take(part).end);
+            if let Some(held) = run.held.next() {
+                *bytes = held;
+            } else if let Some(number) = run.stored.next() {
+                bytes.extend_from_slice(codec::decode(&Stored { reader: store, step }.chunk(run.address, number)?)?);
+                store.write_ahead(step, &[Change::Delete { key: run.address.chunk_key(number) }])?;
+            } else {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// One key of one window is in two runs only if they belong to two scopes.
+    fn whole(&self) -> (&[u8], Option<&str>, &[u8]) {
+        let Head { run, bytes, rank, part } = &*self.1;
+        (&bytes[rank.clone()], run.window.as_ref().map(|(_, scope)| &**scope), &bytes[part.clone()])
+    }
+}
+
+impl Ord for Ranked {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.0.cmp(&self.0).then_with(|| other.whole().cmp(&self.whole()))
+    }
+}
+
+impl PartialOrd for Ranked {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Ranked {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Ranked {}
+
+pub(super) struct Part<'a> {
+    pub(super) bounds: Bounds,
+    pub(super) scope: &'a str,
+    pub(super) key: &'a [u8],
+    pub(super) content: &'a [u8],
+}
+
+/// The runs of all groups, as one.
+pub(super) struct Merge<'a> {
+    step: &'a str,
+    store: &'a dyn StateStore,
+    /// The runs of the window in hand.
+    heads: BinaryHeap<Ranked>,
+    later: Peekable<IntoIter<Sorted>>,
+}
+
+fn start_of(run: &Sorted) -> Option<i64> {
+    run.window.as_ref().map(|(bounds, _)| bounds.start)
+}
+
+impl<'a> Merge<'a> {
+    pub(super) fn new(step: &'a str, store: &'a dyn StateStore, mut runs: Vec<Sorted>) -> Self {
+        runs.sort_by_key(start_of);
+        Self { step, store, heads: BinaryHeap::new(), later: runs.into_iter().peekable() }
+    }
+
+    /// Lends the next part. Returns whether there was one.
+    #[inline]
+    pub(super) fn with_next(&mut self, take: impl FnOnce(Part) -> Result<(), StoreError>) -> Result<bool, StoreError> {
+        while self.heads.is_empty() {
+            let Some(start) = self.later.peek().map(start_of) else { return Ok(false) };
+            while let Some(run) = self.later.next_if(|run| start_of(run) == start) {
+                let mut ranked = Ranked(0, Box::new(Head { run, bytes: Vec::new(), rank: 0..0, part: 0..0 }));
+                if ranked.advance(self.step, self.store)? {
+                    self.heads.push(ranked);
+                }
+            }
+        }
+        let Some(mut first) = self.heads.peek_mut() else { return Ok(false) };
+        let (rank, _, mut content) = first.whole();
+        take(match &first.1.run.window {
+            Some((bounds, scope)) => Part { bounds: *bounds, scope, key: rank, content },
+            None => {
+                let ([start, end, mark], scope) =
+                    (records::read_ints(&mut content)?, records::read_bytes(&mut content)?);
+                let (scope, key) = (str::from_utf8(scope).unwrap_or_default(), records::read_bytes(&mut content)?);
+                Part { bounds: Bounds { start, end, mark }, scope, key, content }
+            }
+        })?;
+        if !first.advance(self.step, self.store)? {
+            PeekMut::pop(first);
+        }
+        Ok(true)
+    }
+}

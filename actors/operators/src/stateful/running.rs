@@ -1,0 +1,199 @@
+//! `running`, and a `custom` step with a key: each record updates what its key keeps, and shows it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, NullArray, UInt32Array, new_null_array};
+use arrow_buffer::BooleanBuffer;
+use millrace_checkpoint::{Shape, StoreError};
+use millrace_config::{Fields, Node, all};
+use millrace_formats::{Field, Type};
+use millrace_lookup::Keys;
+
+use super::fold::records;
+use super::keyed::Visit;
+use super::timing::Timing;
+use super::window::micros;
+use super::{Kind, Plan, Reply, decode};
+use crate::Refusal;
+use crate::expr::{Expression, RowErrors, Scope, choose};
+use crate::pass::Reason;
+use crate::steps::Custom;
+use crate::stream::Stream;
+
+const KEYED: [&str; 3] = ["key", "time", "keep"];
+
+pub(super) struct Running {
+    /// Of the columns that it puts behind those of its input.
+    pub(super) added: Vec<Type>,
+    update: Update,
+}
+
+enum Update {
+    /// With the fields of the input that they read.
+    Values(Vec<Value>, BTreeSet<usize>),
+    Custom(Custom),
+}
+
+struct Value {
+    start: Option<Expression>,
+    /// Of the input, every value before, and the values above this one after.
+    update: Expression,
+}
+
+/// A value's name and type, its start, and its update.
+fn declare<'n>(entry: &'n Node, scope: Scope) -> Option<((&'n Node, Type), Option<Expression>, &'n Node)> {
+    let [(name, options)] = entry.entries()? else {
+        return entry.refuse("each value is one `name: { start: ..., update: ... }`", "start every value with `- `");
+    };
+    let options = options.fields(&["start", "update", "type"])?;
+    let (ty, start) = match (options.optional("type", Type::read)?, options.get("start")) {
+        (Some(ty), _) => (ty, options.optional("start", |start| Expression::read_as(start, scope, ty))?),
+        (None, Some(start)) => Expression::read(start, scope).map(|start| (start.ty(), Some(start)))?,
+        (None, None) => return options.missing("`start` or `type`"),
+    };
+    Some(((name, ty), start, options.required("update")?))
+}
+
+fn plan(options: Fields, scope: Scope, running: Option<(Running, Vec<Expression>, Shape)>) -> Option<Plan> {
+    let key =
+        options.or("key", Vec::new(), |key| all(key.one_or_more()?.iter().map(|entry| Expression::read(entry, scope))));
+    let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
+    let (keep, time, (running, arguments, shape)) =
+        (options.required("keep").and_then(Node::positive_duration)?, time?, running?);
+    let shape = Shape { frame: format!("time {}{}", time.text(), shape.frame), ..shape };
+    Some(Plan {
+        key: key?,
+        arguments,
+        timing: Timing::of_keys(time, micros(keep)),
+        kind: Kind::Running(running),
+        shape,
+    })
+}
+
+fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<(Running, Vec<Expression>, Shape)> {
+    let declared = all(list.one_or_more()?.iter().map(|entry| declare(entry, scope)))?;
+    for ((name, ty), _, _) in &declared {
+        output.put_new(name, Field::new(format!("before.{}", name.text()?), *ty), true)?;
+    }
+    let (mut values, mut signatures) = (Vec::new(), Vec::new());
+    for (number, ((name, ty), start, update)) in (1..).zip(declared) {
+        values.push(
+            Expression::read_as(update, Scope { stream: output, ..scope }, ty).map(|update| Value { start, update }),
+        );
+        output.put_new(name, Field::new(name.text()?, ty), false)?;
+        signatures.push(format!("{number} {}: {ty}", name.text()?));
+    }
+    let (values, inputs) = (all(values)?, scope.stream.schema.fields.len());
+    let read = values.iter().flat_map(|value| value.start.iter().chain([&value.update])).flat_map(Expression::fields);
+    let (read, added) = (read.collect(), output.schema.fields.get(inputs..)?.iter().map(|field| field.ty).collect());
+    let arguments = (0..inputs).map(|position| Expression::field(position, scope.stream)).collect();
+    Some((
+        Running { added, update: Update::Values(values, read) },
+        arguments,
+        Shape { frame: String::new(), values: signatures },
+    ))
+}
+
+impl Running {
+    pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+        let options = node.fields(&[&KEYED[..], &["values"]].concat());
+        let values = options.and_then(|options| read_values(options.required("values")?, scope, output));
+        if values.is_none() {
+            output.doubt_all();
+        }
+        plan(options?, scope, values)
+    }
+
+    pub(super) fn read_custom(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+        let options = node.fields(&[&KEYED[..], &Custom::OPTIONS].concat());
+        let running = Custom::read(options, scope, output).map(|custom| {
+            let (arguments, shape) =
+                (custom.inputs.clone(), Shape { frame: format!(", use {}", custom.name), values: Vec::new() });
+            (Self { added: custom.types(), update: Update::Custom(custom) }, arguments, shape)
+        });
+        plan(options?, scope, running)
+    }
+
+    pub(super) fn push(&self, visit: &mut Visit) -> Result<Reply, StoreError> {
+        let (share, mut reply) = (visit.share, Reply::default());
+        match &self.update {
+            Update::Values(values, read) => {
+                visit.rounds().iter().try_for_each(|round| update(values, read, round, visit, &mut reply))?;
+            }
+            Update::Custom(custom) => {
+                let mut outputs = custom.outputs();
+                for (key, position) in visit.by_key() {
+                    let (row, mut state) = (share.rows[position], visit.entries[key].value.clone());
+                    match custom.apply_to(&share.arguments, row, &mut state, &mut outputs) {
+                        Ok(()) => {
+                            visit.entries[key].value = state;
+                            visit.renew(key, share.times[row]);
+                            reply.rows.push(row);
+                        }
+                        Err(detail) => reply.refusals.push(Refusal { row, reason: Reason::Expression, detail }),
+                    }
+                }
+                reply.added = Keys::encode(&outputs.finish(), 0..reply.rows.len());
+            }
+        }
+        Ok(reply)
+    }
+}
+
+/// The round has at most one record of each key, so its records can be worked on as columns.
+fn update(
+    values: &[Value],
+    read: &BTreeSet<usize>,
+    round: &[(usize, usize)],
+    visit: &mut Visit,
+    reply: &mut Reply,
+) -> Result<(), StoreError> {
+    let (share, length, mut errors) = (visit.share, round.len(), RowErrors::new());
+    let rows = UInt32Array::from_iter_values(round.iter().map(|(_, position)| share.rows[*position] as u32));
+    let unread: ArrayRef = Arc::new(NullArray::new(length));
+    let pick = |(position, column): (usize, &ArrayRef)| match read.contains(&position) {
+        true => arrow_select::take::take(column, &rows, None).expect("the rows are of these columns"),
+        false => unread.clone(),
+    };
+    let mut columns = Vec::from_iter(share.arguments.iter().enumerate().map(pick));
+    let mut rests = Vec::from_iter(round.iter().map(|(key, _)| &visit.entries[*key].value[..]));
+    for Value { start, update } in values {
+        // A key that is older than this value has yet to start it.
+        let (is_new, mut kept) = (BooleanBuffer::collect_bool(length, |at| rests[at].is_empty()), Keys::default());
+        for rest in &mut rests {
+            kept.push(if rest.is_empty() { &[Keys::NULL] } else { records::read_bytes(rest)? });
+        }
+        let before = match start.as_ref().filter(|_| is_new.count_set_bits() > 0) {
+            Some(start) => choose(
+                is_new.clone(),
+                &start.evaluate(&columns, &is_new, &mut errors),
+                &decode(&kept, &[update.ty()])?[0],
+            ),
+            None if is_new.count_set_bits() == length => new_null_array(&update.ty().arrow(), length),
+            None => decode(&kept, &[update.ty()])?.remove(0),
+        };
+        columns.push(before);
+    }
+    let all_rows = BooleanBuffer::new_set(length);
+    for value in values {
+        columns.push(value.update.evaluate(&columns, &all_rows, &mut errors));
+    }
+    let added = &columns[share.arguments.len()..];
+    let (shown, after) = (Keys::encode(added, 0..length), added[values.len()..].chunks(1));
+    let after = Vec::from_iter(after.map(|column| Keys::encode(column, 0..length)));
+    for (at, (key, position)) in round.iter().enumerate() {
+        let row = share.rows[*position];
+        if let Some(detail) = errors.remove(&at) {
+            reply.refusals.push(Refusal { row, reason: Reason::Expression, detail });
+            continue;
+        }
+        let kept = &mut visit.entries[*key].value;
+        kept.clear();
+        after.iter().for_each(|value| records::write_bytes(kept, value.get(at)));
+        visit.renew(*key, share.times[row]);
+        reply.rows.push(row);
+        reply.added.push(shown.get(at));
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! `sort`, and `delay`, which is a sort by arrival whose windows close late.
+
+use millrace_checkpoint::Shape;
+use millrace_config::{Node, all};
+
+use super::fold::{Kept, Layout};
+use super::folding::{Extra, Shows, declare};
+use super::window::{Window, micros};
+use super::{Plan, signatures};
+use crate::expr::{Expression, Scope};
+use crate::stream::Stream;
+
+/// What is read of a step that gives its records out again.
+struct Sort {
+    key: Vec<Expression>,
+    arguments: Vec<Expression>,
+    window: Window,
+    /// Each with whether it is descending.
+    order: Vec<(Expression, bool)>,
+    shows_window: bool,
+}
+
+impl Sort {
+    fn plan(self, node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+        let Self { key, mut arguments, window, order, shows_window } = self;
+        let (own, start) = (scope.stream.own_fields(), arguments.len());
+        arguments.extend(own.iter().map(|position| Expression::field(*position, scope.stream)));
+        let directed = |(value, is_descending): &(Expression, bool)| {
+            format!("{}: {}{}", value.text(), value.ty(), if *is_descending { " desc" } else { "" })
+        };
+        let (by, kept) = (Vec::from_iter(order.iter().map(directed)).join(", "), start..arguments.len());
+        let shape = Shape {
+            frame: format!(", order [{by}], fields [{}]", signatures(&arguments[start..])),
+            values: Vec::new(),
+        };
+        // The router adds the number of each record's arrival as one more argument.
+        let directions = order.iter().map(|(_, is_descending)| *is_descending).chain([false]);
+        let layout =
+            Layout::of_records(vec![Kept { order: (kept.end..).zip(directions).collect(), fields: kept, side: None }]);
+        arguments.extend(order.into_iter().map(|(value, _)| value));
+
+        let (mut fields, mut extras) = (scope.stream.schema.project(&own).fields, Vec::new());
+        let shows = Shows::Records(fields.iter().map(|field| field.ty).collect());
+        for (field, extra) in window.fields().into_iter().zip([Extra::Start, Extra::End, Extra::Late]) {
+            if shows_window && scope.stream.schema.position(&field.name).is_none() {
+                extras.push((fields.len(), extra));
+                fields.push(field);
+            }
+        }
+        declare(fields, node, "", output)?;
+        output.inherit_doubts(scope.stream);
+        Some(Plan::of_window((key, arguments), window, (layout, shows, extras), shape))
+    }
+}
+
+pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+    output.doubt_all();
+    let (options, mut arguments) = (node.fields(&["by", "window", "order"])?, Vec::new());
+    let by = options.or("by", Vec::new(), |by| scope.stream.read_fields(by));
+    let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
+    let order = options.required("order").and_then(Node::one_or_more);
+    let order = all(order?.iter().map(|entry| Expression::read_ordered(entry, scope)))?;
+    let key = by?.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
+    Sort { key, arguments, window: window?, order, shows_window: true }.plan(node, scope, output)
+}
+
+pub(super) fn read_delay(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+    let window = Window::of_delay(micros(node.positive_duration()?));
+    Sort { key: Vec::new(), arguments: Vec::new(), window, order: Vec::new(), shows_window: false }
+        .plan(node, scope, output)
+}

@@ -1,0 +1,219 @@
+//! `stitch`: the partial records of a key become one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, NullArray};
+use arrow_buffer::BooleanBuffer;
+use millrace_checkpoint::{Shape, StoreError};
+use millrace_config::Node;
+use millrace_formats::{Field, Schema, Type};
+use millrace_lookup::Keys;
+
+use super::aggregate::read_emit;
+use super::fold::{Folded, Held, Layout, Table, Values, overflow, records};
+use super::folding::{Extra, Folding, Keeping, Shows, declare, sortable};
+use super::keyed::{Entry, Visit};
+use super::released::{Bounds, Releases};
+use super::timing::Timing;
+use super::window::micros;
+use super::{Kind, Plan, decode};
+use crate::Refusal;
+use crate::expr::{Expression, RowErrors, Scope};
+use crate::stream::Stream;
+
+/// By a row's mark.
+pub(super) const STATUSES: [&str; 3] = ["interim", "complete", "incomplete"];
+
+#[derive(Clone, Copy)]
+enum Status {
+    Interim,
+    Complete,
+    Incomplete,
+}
+
+pub(super) struct Stitch {
+    key_types: Vec<Type>,
+    /// Of the key and the values.
+    complete: Expression,
+    /// The fields that the condition reads.
+    needed: BTreeSet<usize>,
+    interim: Option<i64>,
+    is_total: bool,
+}
+
+/// What is known of one key.
+struct Open {
+    /// The time of its last row, or else of its earliest record.
+    since: i64,
+    last: i64,
+    /// How many records it has had, and how many of those no row has told of.
+    records: i64,
+    untold: i64,
+    folded: Folded,
+    /// The numbers of those alone, once there has been a row.
+    recent: Option<Vec<Held>>,
+}
+
+impl Open {
+    fn read(layout: &Layout, mut rest: &[u8]) -> Result<Option<Self>, StoreError> {
+        if rest.is_empty() {
+            return Ok(None);
+        }
+        let ([since, last, records, untold], folded) = (records::read_ints(&mut rest)?, layout.read(&mut rest)?);
+        let mut recent = (untold < records).then(|| vec![0; folded.numbers.len()]);
+        recent.iter_mut().try_for_each(|recent| records::read_numbers(&mut rest, recent))?;
+        Ok(Some(Self { since, last, records, untold, folded, recent }))
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        records::write_ints(out, [self.since, self.last, self.records, self.untold]);
+        self.folded.write(out);
+        records::write_numbers(out, self.recent.iter().flatten().copied());
+    }
+}
+
+pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+    *output = Stream::of(None);
+    let options = node.fields(&["key", "time", "values", "complete", "timeout", "interim", "emit", "idle"])?;
+    let (key, mut arguments) = (options.required("key").and_then(|key| scope.stream.read_fields(key)), Vec::new());
+    let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
+    let values = options.required("values").and_then(|values| Values::read(values, scope, &mut arguments));
+    let (timeout, complete) = (options.required("timeout").and_then(Node::duration), options.required("complete"));
+    let [interim, idle] =
+        ["interim", "idle"].map(|name| options.optional(name, |node| node.positive_duration().map(micros)));
+    let (is_total, key, (values, mut layout)) = (read_emit(options), key?, values?);
+
+    let mut fields = Vec::from_iter(scope.stream.schema.project(&key).fields.into_iter().chain(values.fields()));
+    let so_far = Stream::of(Some(Schema { fields: fields.clone() }));
+    let extras = vec![(fields.len(), Extra::Status)];
+    fields.push(Field::new("status", Type::Text));
+    declare(fields, node, "a row has the fields of `key`, the values and status", output)?;
+    let complete = Expression::read_as(complete?, Scope { stream: &so_far, ..scope }, Type::Bool)?;
+
+    let key = Vec::from_iter(key.into_iter().map(|position| Expression::field(position, scope.stream)));
+    let (time, key_types, needed) = (time?, key.iter().map(Expression::ty).collect(), complete.fields());
+    let frame = format!("time {}, values [{}]", time.text(), values.signatures.join(", "));
+    let keeping = Keeping::Stitch(Stitch { key_types, complete, needed, interim: interim?, is_total: is_total? });
+    layout.headroom = 1;
+    Some(Plan {
+        key,
+        arguments,
+        timing: Timing { idle: idle?, ..Timing::of_keys(time, micros(timeout?)) },
+        kind: Kind::Folding(Folding { layout: Arc::new(layout), keeping, shows: Shows::Totals(values), extras }),
+        shape: Shape { frame, values: Vec::new() },
+    })
+}
+
+impl Stitch {
+    pub(super) fn push(
+        &self,
+        folding: &Folding,
+        visit: &mut Visit,
+        releases: &mut Releases,
+    ) -> Result<Vec<Refusal>, StoreError> {
+        let (layout, share, mut refusals) = (&*folding.layout, visit.share, Vec::new());
+        let added = layout.contributions(share);
+        let mut open =
+            visit.entries.iter().map(|entry| Open::read(layout, &entry.value)).collect::<Result<Vec<_>, _>>()?;
+        for round in visit.rounds() {
+            let (mut taken, mut keys, mut table) = (Vec::new(), Keys::default(), Table::default());
+            for (key, position) in round {
+                let (row, numbers) = (share.rows[position], added.numbers(position));
+                let time = share.times[row];
+                let known = open[key].get_or_insert_with(|| Open {
+                    since: time,
+                    last: time,
+                    records: 0,
+                    untold: 0,
+                    folded: layout.empty(),
+                    recent: None,
+                });
+                let of_recent =
+                    |recent: &Vec<Held>| layout.misfit((recent.iter().copied(), numbers), (&[], std::iter::empty()));
+                if let Some(name) =
+                    layout.misfit_of(&known.folded, &added, position).or_else(|| of_recent(known.recent.as_ref()?))
+                {
+                    refusals.push(overflow(row, name));
+                    open[key].take_if(|known| known.records == 0);
+                    continue;
+                }
+                layout.add(&mut known.folded, numbers, added.strings(position))?;
+                match &mut known.recent {
+                    Some(recent) => layout.add_numbers(recent, numbers)?,
+                    None => known.since = known.since.min(time),
+                }
+                (known.last, known.records, known.untold) = (known.last.max(time), known.records + 1, known.untold + 1);
+                releases.held += 1;
+                table.push(layout, known.folded.numbers.iter().copied(), known.folded.strings());
+                keys.push(visit.keys.get(key));
+                visit.renew(key, time);
+                taken.push(key);
+            }
+            if taken.is_empty() {
+                continue;
+            }
+            let complete = self.complete(folding, &keys, &table)?;
+            for (key, is_complete) in taken.into_iter().zip(&complete) {
+                let Some(known) = &mut open[key] else { continue };
+                if is_complete {
+                    self.release(folding, visit.owner(key), known, Status::Complete, releases)?;
+                    (open[key], visit.entries[key].due) = (None, i64::MIN);
+                } else if self.interim.is_some_and(|interim| known.last - known.since >= interim) {
+                    self.release(folding, visit.owner(key), known, Status::Interim, releases)?;
+                    (known.since, known.untold, known.recent) = (known.last, 0, Some(layout.empty().numbers));
+                }
+            }
+        }
+        for (entry, known) in visit.entries.iter_mut().zip(open) {
+            entry.value.clear();
+            known.inspect(|known| known.write(&mut entry.value));
+        }
+        Ok(refusals)
+    }
+
+    /// The condition is of no one record, so where it fails it is not met.
+    fn complete(&self, folding: &Folding, keys: &Keys, table: &Table) -> Result<BooleanBuffer, StoreError> {
+        let Shows::Totals(values) = &folding.shows else { unreachable!("a stitch has values") };
+        let (width, unread) = (self.key_types.len(), Arc::new(NullArray::new(keys.count())) as ArrayRef);
+        let has_key = self.needed.first().is_some_and(|position| *position < width);
+        let mut columns = if has_key { decode(keys, &self.key_types)? } else { vec![unread.clone(); width] };
+        for position in 0..values.fields().len() {
+            let is_needed = self.needed.contains(&(width + position));
+            columns.push(if is_needed { values.column(position, &folding.layout, table)? } else { unread.clone() });
+        }
+        let mut errors = RowErrors::new();
+        let met = self.complete.test(&columns, &BooleanBuffer::new_set(keys.count()), &mut errors);
+        Ok(&met & &!&crate::pass::rows_of(met.len(), errors.into_keys()))
+    }
+
+    fn release(
+        &self,
+        folding: &Folding,
+        owner: (&str, &[u8]),
+        open: &Open,
+        status: Status,
+        releases: &mut Releases,
+    ) -> Result<(), StoreError> {
+        let addition = open
+            .recent
+            .as_ref()
+            .filter(|_| !self.is_total)
+            .map(|recent| folding.layout.with_sums_of(&open.folded, recent));
+        let bounds = Bounds { start: open.since, end: open.last, mark: status as i64 };
+        releases.held -= open.untold;
+        let rank = [&sortable(open.last)[..], &sortable(4 * open.records + status as i64)];
+        folding.release(owner, (bounds, rank), addition.as_ref().unwrap_or(&open.folded), releases)
+    }
+
+    pub(super) fn expire(
+        &self,
+        folding: &Folding,
+        owner: (&str, &[u8]),
+        entry: &mut Entry,
+        releases: &mut Releases,
+    ) -> Result<(), StoreError> {
+        let open = Open::read(&folding.layout, &std::mem::take(&mut entry.value))?;
+        open.map_or(Ok(()), |open| self.release(folding, owner, &open, Status::Incomplete, releases))
+    }
+}

@@ -1,0 +1,91 @@
+//! What moves a step's time, and how long its state lasts by that time.
+
+use std::ops::{Range, RangeInclusive};
+
+use millrace_formats::value::clamp_micros;
+
+use super::window::Grid;
+use crate::StreamId;
+use crate::expr::Expression;
+
+pub(super) struct Timing {
+    pub(super) axis: Axis,
+    pub(super) retention: Retention,
+    /// How far behind the step's time things close.
+    pub(super) lateness: i64,
+    /// After so long without a record, by the clock, everything closes.
+    pub(super) idle: Option<i64>,
+}
+
+pub(super) enum Axis {
+    Event(Expression),
+    Clock,
+    /// A count of the ends of files, and of the marks of these `punctuate` steps.
+    Marks(Vec<StreamId>),
+}
+
+pub(super) enum Retention {
+    /// A bucket is forgotten when both its last change and its newest time are `keep` behind.
+    Keep { grid: Grid, keep: i64 },
+    /// A bucket is a pane of windows that all keys share.
+    Panes(Panes),
+    /// One bucket has every key. A key falls due this long after the time of its last record.
+    Keys { life: i64 },
+}
+
+/// A window has the number of its first pane.
+pub(super) struct Panes {
+    pub(super) grid: Grid,
+    /// In one window.
+    pub(super) panes: i64,
+    /// How long closed windows stay, so that a late row can have their whole value.
+    pub(super) keep: Option<i64>,
+}
+
+/// Before any time that a record can have, and far enough from the limits to calculate with.
+pub(super) const LONG_AGO: i64 = i64::MIN / 2;
+
+impl Timing {
+    /// Whether it matters how far each source and sender has come, and when it was last heard.
+    pub(super) fn has_feeds(&self) -> bool {
+        let is_by_event = matches!(self.axis, Axis::Event(_));
+        self.idle.is_some() || is_by_event && !matches!(self.retention, Retention::Keep { .. })
+    }
+
+    /// For keys that fall due by event time.
+    pub(super) fn of_keys(time: Expression, life: i64) -> Self {
+        Self { axis: Axis::Event(time), retention: Retention::Keys { life }, lateness: 0, idle: None }
+    }
+}
+
+impl Retention {
+    /// The pane of this time, and all times that it has.
+    pub(super) fn around(&self, time: i64) -> (i64, Range<i64>) {
+        let (Self::Keep { grid, .. } | Self::Panes(Panes { grid, .. })) = self else { return (0, i64::MIN..i64::MAX) };
+        let pane = grid.pane(time);
+        (pane, grid.span(pane..pane + 1))
+    }
+
+    pub(super) fn why_too_old(&self) -> &'static str {
+        match self {
+            Self::Keep { .. } => "keys of its time have been forgotten, so it may be a duplicate",
+            _ => "its window has been forgotten, so there is no total to add it to",
+        }
+    }
+}
+
+impl Panes {
+    /// The last window that ends at this time or before.
+    pub(super) fn last_closed(&self, until: i64) -> i64 {
+        if until <= LONG_AGO { LONG_AGO } else { self.grid.pane(clamp_micros(until)) - self.panes }
+    }
+
+    pub(super) fn windows_of(&self, pane: i64) -> RangeInclusive<i64> {
+        pane + 1 - self.panes..=pane
+    }
+}
+
+/// Only a flush finds what never falls due, and [`i64::MAX`] stays free to say that nothing is held.
+pub(super) fn due(time: i64, life: i64) -> i64 {
+    time.saturating_add(life).min(i64::MAX - 1)
+}

@@ -1,0 +1,173 @@
+//! `explode`: a row for each element of a repeated field.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Int64Array, UInt32Array};
+use arrow_buffer::BooleanBuffer;
+use jiff::tz::TimeZone;
+use millrace_checkpoint::StoreError;
+use millrace_config::{Node, all};
+use millrace_formats::value::{excerpt, parse_column};
+use millrace_formats::{Field, Type};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Run, Stateless, put_column};
+use crate::Batch;
+use crate::expr::{Expression, RowErrors, Scope};
+use crate::pass::{Reason, Refusal, without};
+use crate::stream::Stream;
+
+/// Of one record.
+const MAX_ELEMENTS: usize = 100_000;
+
+pub(crate) struct Explode {
+    /// One for all fields, or one for each.
+    lists: Vec<Expression>,
+    /// Without one, a list is JSON.
+    separator: Option<String>,
+    /// Each with its position in the output.
+    fields: Vec<(Field, usize)>,
+    position: Option<usize>,
+    zone: TimeZone,
+}
+
+fn read_field(entry: &Node) -> Option<Field> {
+    let [(name, ty)] = entry.entries()? else {
+        return entry.refuse("each field is one `name: type`", "start every field with `- `");
+    };
+    Some(Field::new(name.text()?, Type::read(ty)?))
+}
+
+/// A JSON value as a CSV file would have it. Lists and objects stay JSON, for a further step.
+fn text_of(value: &RawValue) -> Result<Cow<'_, str>, serde_json::Error> {
+    Ok(match value.get() {
+        "null" => Cow::Borrowed(""),
+        quoted if quoted.starts_with('"') => Cow::Owned(serde_json::from_str(quoted)?),
+        other => Cow::Borrowed(other),
+    })
+}
+
+fn json_elements<'t>(list: &'t str, name: &str) -> Result<Vec<Cow<'t, str>>, serde_json::Error> {
+    let text = |element: &'t RawValue| match element.get().starts_with('{') {
+        true => serde_json::from_str::<BTreeMap<String, &RawValue>>(element.get())?
+            .remove(name)
+            .map_or(Ok("".into()), text_of),
+        false => text_of(element),
+    };
+    serde_json::from_str::<Vec<&RawValue>>(list)?.into_iter().map(text).collect()
+}
+
+impl Explode {
+    pub(crate) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Self> {
+        let explode = Self::read_options(node, scope, output);
+        if explode.is_none() {
+            output.doubt_all();
+        }
+        explode
+    }
+
+    fn read_options(node: &Node, scope: Scope, output: &mut Stream) -> Option<Self> {
+        let options = node.fields(&["of", "separator", "into", "position"])?;
+        let lists = options
+            .required("of")
+            .and_then(|of| all(of.one_or_more()?.iter().map(|list| Expression::read_as(list, scope, Type::Text))));
+        let fields = options.required("into").and_then(|into| all(into.one_or_more()?.iter().map(read_field)));
+        let separator = options.optional("separator", |node| {
+            node.string().filter(|text| !text.is_empty()).or_else(|| node.refuse("a separator cannot be empty", ""))
+        });
+        let (lists, fields, separator) = (lists?, fields?, separator?);
+        if lists.len() != fields.len() && (lists.len() > 1 || separator.is_some()) {
+            return options
+                .get("of")?
+                .refuse("give one list for each field of `into`", "only a JSON list of objects can fill several");
+        }
+        let numbering = format!("{:?} {separator:?}", Vec::from_iter(lists.iter().map(Expression::text)));
+        output.lineage.mark = xxh3_64_with_seed(numbering.as_bytes(), output.lineage.mark);
+        let fields = fields.into_iter().map(|field| (field.clone(), output.put(field))).collect();
+        let position =
+            options.optional("position", |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
+        Some(Self { lists, separator, fields, position, zone: scope.zone.clone() })
+    }
+
+    /// For each field, its text in each element.
+    fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Vec<Cow<'t, str>>>, String> {
+        let of_field = |(at, (field, _)): (usize, &(Field, _))| {
+            let (expression, list) = (&self.lists[at % lists.len()], lists[at % lists.len()].as_string_view());
+            let elements = match &self.separator {
+                _ if list.is_null(row) || list.value(row).is_empty() => Vec::new(),
+                Some(separator) => list.value(row).split(separator).take(MAX_ELEMENTS + 1).map(Cow::Borrowed).collect(),
+                None => json_elements(list.value(row), &field.name).map_err(|_| {
+                    format!(
+                        "{}: `{}` is no JSON list; for other lists, give `separator`",
+                        expression.text(),
+                        excerpt(list.value(row))
+                    )
+                })?,
+            };
+            match elements.len() {
+                ..=MAX_ELEMENTS => Ok(elements),
+                _ => Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", expression.text())),
+            }
+        };
+        let all: Vec<Vec<_>> = self.fields.iter().enumerate().map(of_field).collect::<Result<_, _>>()?;
+        let mut lengths = all.iter().map(Vec::len).filter(|length| *length > 0);
+        match lengths.next().and_then(|first| Some((first, lengths.find(|other| *other != first)?))) {
+            Some((one, other)) => Err(format!("one list has {one} elements and another {other}")),
+            None => Ok(all),
+        }
+    }
+}
+
+impl Stateless for Explode {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+        let mut errors = RowErrors::new();
+        let lists =
+            Vec::from_iter(self.lists.iter().map(|list| list.evaluate(&batch.columns, &batch.live, &mut errors)));
+        run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
+
+        let (mut faults, mut texts) = (RowErrors::new(), vec![Vec::new(); self.fields.len()]);
+        let (mut rows, mut positions) = (Vec::new(), Vec::new());
+        for row in batch.live.set_indices() {
+            let Ok(elements) = self.elements(&lists, row).map_err(|why| faults.insert(row, why)) else { continue };
+            // A record with an empty list stays, with NULLs.
+            let count = elements.iter().map(Vec::len).max().unwrap_or(0);
+            positions.extend((1..=count.max(1) as i64).map(|position| (count > 0).then_some(position)));
+            rows.resize(positions.len(), row as u32);
+            for (texts, elements) in texts.iter_mut().zip(elements) {
+                texts.extend(elements);
+                texts.resize(rows.len(), Cow::Borrowed(""));
+            }
+        }
+        let parse = |((field, _), texts): (&(Field, _), &Vec<Cow<str>>)| {
+            parse_column(field.ty, &self.zone, texts.iter().map(|text| text.as_bytes()), &mut |at, why| {
+                faults.entry(rows[at] as usize).or_insert_with(|| format!("{}: {why}", field.name));
+            })
+        };
+        let added = Vec::from_iter(self.fields.iter().zip(&texts).map(parse));
+        let refusals =
+            Vec::from_iter(faults.into_iter().map(|(row, detail)| Refusal { row, reason: Reason::Malformed, detail }));
+        let sound = without(&batch.live, &refusals);
+        run.pass.refuse(run.step, batch, refusals);
+
+        let picks = UInt32Array::from(rows.clone());
+        let take =
+            |column: &ArrayRef| arrow_select::take::take(column, &picks, None).expect("the rows are of these columns");
+        let copy =
+            |(row, position): (&u32, &Option<i64>)| batch.further_copy(*row as usize, position.unwrap_or(0) as u64);
+        *batch = Batch {
+            columns: batch.columns.iter().map(take).collect(),
+            live: BooleanBuffer::collect_bool(rows.len(), |at| sound.value(rows[at] as usize)),
+            origins: Some(rows.iter().map(|row| batch.origin(*row as usize) as u32).collect()),
+            copies: Some(rows.iter().zip(&positions).map(copy).collect()),
+        };
+        self.fields.iter().zip(added).for_each(|((_, position), column)| put_column(batch, *position, column));
+        if let Some(position) = self.position {
+            put_column(batch, position, Arc::new(Int64Array::from(positions)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! `meter`: a metric from a stream. It changes no row, and rejects none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::BooleanBuffer;
+use millrace_checkpoint::StoreError;
+use millrace_config::Node;
+use millrace_formats::value::{Printer, power_of_ten};
+use millrace_formats::{Schema, Type};
+use millrace_lookup::Keys;
+
+use super::sink::read_expressions;
+use super::{Run, Stateless};
+use crate::Batch;
+use crate::expr::{Aggregation, Expression, RowErrors, Scope};
+use crate::pass::rows_of;
+
+/// Longer values of labels are cut.
+const MAX_LABEL_BYTES: usize = 256;
+/// What a meter's label as a taker starts with. No step's name has a dot.
+const TAKER: &str = "meter.";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MeterKind {
+    Count,
+    Sum,
+    Last,
+}
+
+pub struct Meter {
+    pub name: String,
+    pub help: String,
+    pub kind: MeterKind,
+    pub labels: Vec<String>,
+}
+
+impl Meter {
+    /// Whether a taker's label is that of a meter, which no record needs to be kept from for ever.
+    pub fn is_taker(label: &str) -> bool {
+        label.starts_with(TAKER)
+    }
+
+    pub(crate) fn taker(&self) -> String {
+        format!("{TAKER}{}", self.name)
+    }
+}
+
+/// What the rows of one batch bring to one series.
+#[derive(Debug)]
+pub struct Reading {
+    /// By its position among the graph's.
+    pub meter: usize,
+    pub labels: Vec<String>,
+    pub value: f64,
+}
+
+pub(crate) struct Measure {
+    meter: usize,
+    taker: Arc<str>,
+    kind: MeterKind,
+    argument: Option<Expression>,
+    labels: Vec<Expression>,
+}
+
+fn is_word(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn read_value(node: &Node, scope: Scope) -> Option<(MeterKind, Option<Expression>)> {
+    let Aggregation { function, is_distinct, is_of_all, argument } = Expression::read_aggregation(node, scope)?;
+    let kind = match (function.as_str(), argument.as_ref().filter(|_| !is_of_all).map(Expression::ty)) {
+        _ if is_distinct => None,
+        ("count", _) => Some(MeterKind::Count),
+        ("sum", Some(ty)) if ty.is_number() => Some(MeterKind::Sum),
+        ("last", Some(ty)) if ty.is_number() || ty == Type::Timestamp => Some(MeterKind::Last),
+        _ => None,
+    };
+    Some((
+        kind.or_else(|| {
+            node.refuse(
+                "expected a count, the sum of a number, or the last number or time",
+                "such as `count(*)`, `sum(charge)` or `last(started_at)`",
+            )
+        })?,
+        argument,
+    ))
+}
+
+impl Measure {
+    /// Adds its meter to the others.
+    pub(crate) fn read(node: &Node, scope: Scope, meters: &mut Vec<Meter>) -> Option<Self> {
+        let options = node.fields(&["name", "value", "labels", "help"])?;
+        let name = options.required("name").and_then(|node| match node.name()? {
+            name if !is_word(name) => {
+                node.refuse("a metric's name has letters, digits and `_`, and a letter first", "")
+            }
+            name if name.ends_with("_total") => node.refuse("a count gets the ending `_total` by itself", "remove it"),
+            name if meters.iter().any(|known| known.name == name) => {
+                node.refuse(format!("there is already a meter called `{name}`"), "")
+            }
+            name => Some(name.to_owned()),
+        });
+        let value = options.or("value", (MeterKind::Count, None), |value| read_value(value, scope));
+        let labels = options.or("labels", (Vec::new(), Schema::default()), |list| {
+            let (values, schema) = read_expressions(list, scope)?;
+            if let Some(name) = schema.names().find(|name| !is_word(name) || *name == "app") {
+                return list.refuse(
+                    format!("`{name}` cannot be a label"),
+                    "write `label: field`, with a label of letters, digits and `_` other than `app`",
+                );
+            }
+            Some((values, schema))
+        });
+        let help = options.or("help", "Set by a `meter` step.".to_owned(), Node::string);
+        let ((kind, argument), (labels, schema)) = (value?, labels?);
+        let meter = Meter { name: name?, help: help?, kind, labels: schema.names().map(str::to_owned).collect() };
+        let measure = Self { meter: meters.len(), taker: meter.taker().into(), kind, argument, labels };
+        meters.push(meter);
+        Some(measure)
+    }
+}
+
+/// A time is in seconds since the epoch.
+fn number(ty: Type, column: &ArrayRef, row: usize) -> f64 {
+    match ty {
+        Type::Int => column.as_primitive::<Int64Type>().value(row) as f64,
+        Type::Float => column.as_primitive::<Float64Type>().value(row),
+        Type::Decimal { scale, .. } => {
+            column.as_primitive::<Decimal128Type>().value(row) as f64 / power_of_ten(scale) as f64
+        }
+        _ => column.as_primitive::<TimestampMicrosecondType>().value(row) as f64 / 1e6,
+    }
+}
+
+impl Stateless for Measure {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+        let (mut fresh, mut errors) = (batch.clone(), RowErrors::new());
+        run.pass.spare(&self.taker, &mut fresh);
+        run.pass.note_taken(&self.taker, &fresh, None);
+        let mut evaluate = |value: &Expression| value.evaluate(&fresh.columns, &fresh.live, &mut errors);
+        let (labels, argument) = (
+            Vec::from_iter(self.labels.iter().map(&mut evaluate)),
+            self.argument.as_ref().map(|value| (value.ty(), evaluate(value))),
+        );
+        let wanted: BooleanBuffer = &fresh.live & &!&rows_of(fresh.live.len(), errors.into_keys());
+        let rows = Vec::from_iter(
+            wanted.set_indices().filter(|row| argument.as_ref().is_none_or(|(_, column)| column.is_valid(*row))),
+        );
+
+        let (keys, mut series) = (Keys::encode(&labels, rows.iter().copied()), BTreeMap::<&[u8], (usize, f64)>::new());
+        for (row, key) in rows.iter().zip(keys.iter()) {
+            let (last, value) = series.entry(key).or_default();
+            *last = *row;
+            *value = match (self.kind, &argument) {
+                (MeterKind::Sum, Some((ty, column))) => *value + number(*ty, column, *row),
+                (MeterKind::Last, Some((ty, column))) => number(*ty, column, *row),
+                _ => *value + 1.0,
+            };
+        }
+        for (row, value) in series.into_values() {
+            let text = |(label, column): (&Expression, &ArrayRef)| {
+                let text = Printer::new(label.ty(), column).text(row).unwrap_or_default();
+                text[..text.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
+            };
+            run.pass.readings.push(Reading {
+                meter: self.meter,
+                labels: self.labels.iter().zip(&labels).map(text).collect(),
+                value,
+            });
+        }
+        Ok(())
+    }
+}

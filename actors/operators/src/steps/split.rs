@@ -1,0 +1,56 @@
+//! `split`: each row goes to the first stream that wants it.
+
+use arrow_buffer::BooleanBuffer;
+use millrace_checkpoint::StoreError;
+use millrace_config::{Node, all};
+use millrace_formats::Type;
+
+use super::rules::meeting;
+use super::{Run, Stateless};
+use crate::expr::{Expression, Scope};
+use crate::stream::Branches;
+use crate::{Batch, StreamId};
+
+pub(crate) struct Split {
+    streams: Vec<(Expression, StreamId)>,
+    otherwise: Option<StreamId>,
+}
+
+impl Split {
+    pub(crate) fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Self> {
+        let options = node.fields(&["by", "streams", "else"])?;
+        let by = options.optional("by", |by| Expression::read(by, scope));
+        let mut read = |entry: &Node| {
+            let [(name, wanted)] = entry.entries()? else {
+                entry.entries()?.iter().for_each(|(name, _)| _ = branches.add(name));
+                return entry.refuse(
+                    "each stream is one `name: ...`, since their order matters",
+                    "start every stream with `- `",
+                );
+            };
+            let stream = branches.add(name);
+            let condition = match by.as_ref()? {
+                Some(by) => by.is_among(wanted.one_or_more()?, scope.zone),
+                None => Expression::read_as(wanted, scope, Type::Bool),
+            };
+            Some((condition?, stream))
+        };
+        let streams = options.required("streams").and_then(|list| all(list.one_or_more()?.iter().map(&mut read)));
+        let otherwise = options.get("else").map(|name| branches.add(name));
+        Some(Self { streams: streams?, otherwise })
+    }
+}
+
+impl Stateless for Split {
+    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+        for (condition, stream) in &self.streams {
+            let met = meeting(condition, batch, run);
+            run.pass.branch(*stream, batch, &met);
+        }
+        match self.otherwise {
+            Some(stream) => run.pass.branch(stream, batch, &batch.live.clone()),
+            None => run.pass.filter(batch, &BooleanBuffer::new_unset(batch.live.len())),
+        }
+        Ok(())
+    }
+}

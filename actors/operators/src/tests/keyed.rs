@@ -1,0 +1,212 @@
+//! `running`, `stitch` and `custom`, against naive models.
+
+use millrace_formats::Type;
+
+use super::model::*;
+use super::*;
+
+/// The minutes after which a key goes.
+const LIFE: i64 = 12;
+
+/// Gives each record of a key the numbers so far, and refuses 13.
+struct Listing;
+
+impl CustomStep for Listing {
+    fn inputs(&self) -> Vec<Type> {
+        vec![Type::Int]
+    }
+
+    fn outputs(&self) -> Vec<(&'static str, Type)> {
+        vec![("list", Type::Text)]
+    }
+
+    fn apply(&self, inputs: &[Value], state: &mut Vec<u8>) -> Result<Vec<Value>, String> {
+        let number = if let [Value::Int(number)] = inputs { *number } else { 0 };
+        state.extend(format!("+{number}").bytes());
+        match number {
+            13 => Err("unlucky".into()),
+            99 => Ok(vec![Value::Int(0)]),
+            _ => Ok(vec![Value::Text(String::from_utf8(state.clone()).unwrap())]),
+        }
+    }
+}
+
+/// For each unit, the `row` that each record makes of its key's records so far. Those with 13 are rejected.
+fn running_model(units: &[Unit], row: impl Fn(&[Record]) -> String) -> Vec<(Vec<String>, u64)> {
+    let (mut keys, mut newest, mut given) = (BTreeMap::<u8, Vec<Record>>::new(), i64::MIN, Vec::new());
+    for unit in units {
+        let (mut rows, mut rejects) = (Vec::new(), Vec::new());
+        for (number, record) in (1..).zip(&unit.records) {
+            newest = newest.max(record.minute);
+            if record.n == Some(13) {
+                rejects.push(format!("expression: {number}"));
+            } else {
+                keys.entry(record.key).or_default().push(*record);
+                rows.push(format!("out: {},{}", key(record.key), row(&keys[&record.key])));
+            }
+        }
+        keys.retain(|_, records| records.iter().any(|record| record.minute + LIFE > newest));
+        given.push(([rows, rejects].concat(), 0));
+    }
+    given.push(Default::default());
+    given
+}
+
+/// A key's records, of which rows have told so many, the last of them at that time.
+#[derive(Default)]
+struct Open {
+    records: Vec<Record>,
+    told: usize,
+    told_at: Option<i64>,
+}
+
+impl Open {
+    fn last(&self) -> i64 {
+        self.records.iter().map(|record| record.minute).max().unwrap()
+    }
+
+    /// With what it sorts by.
+    fn row(&self, status: &str, is_total: bool) -> ((i64, u8, usize), String) {
+        let (new, first) = (
+            &self.records[if is_total { 0 } else { self.told }..],
+            self.records.iter().map(|record| record.minute).min(),
+        );
+        let (total, owner) = (shown(sum(new.iter().map(|record| record.n))), self.records[0].key);
+        let most = shown(self.records.iter().filter_map(|record| record.n).max());
+        let order = 4 * self.records.len()
+            + ["interim", "complete", "incomplete"].iter().position(|known| *known == status).unwrap();
+        (
+            (self.last(), owner, order),
+            format!("out: {},{},{total},{most},{},{status}", key(owner), new.len(), time(first.unwrap())),
+        )
+    }
+}
+
+fn stitch_model(units: &[Unit], interim: Option<i64>, is_total: bool) -> Vec<(Vec<String>, u64)> {
+    let (mut keys, mut newest, mut given) = (BTreeMap::<u8, Open>::new(), i64::MIN, Vec::new());
+    for unit in units.iter().map(Some).chain([None]) {
+        let mut rows = Vec::new();
+        for record in unit.iter().flat_map(|unit| &unit.records) {
+            let open = keys.entry(record.key).or_default();
+            open.records.push(*record);
+            newest = newest.max(record.minute);
+            let since = open.told_at.or(open.records.iter().map(|record| record.minute).min()).unwrap();
+            if open.records.len() >= 3 && open.records.iter().any(|record| record.n > Some(34)) {
+                rows.push(keys.remove(&record.key).unwrap().row("complete", is_total));
+            } else if interim.is_some_and(|interim| open.last() - since >= interim) {
+                rows.push(open.row("interim", is_total));
+                (open.told, open.told_at) = (open.records.len(), Some(open.last()));
+            }
+        }
+        let expired = keys.extract_if(.., |_, open| unit.is_none() || open.last() + LIFE <= newest);
+        rows.extend(expired.map(|(_, open)| open.row("incomplete", is_total)));
+        rows.sort();
+        let held = keys.values().map(|open| (open.records.len() - open.told) as u64).sum();
+        given.push((rows.into_iter().map(|(_, row)| row).collect(), held));
+    }
+    given
+}
+
+proptest! {
+    #![proptest_config(cases(36))]
+
+    #[test]
+    fn running_matches_the_model(memory in memories(), units in units()) {
+        let step = format!(
+            "{{ name: r, running: {{ key: [key], time: at, keep: {LIFE}m, values: [\
+             total: {{ start: 0, update: 'before.total + coalesce(n, 0) + 0 * coalesce(1 div (n - 13), 0)' }}, \
+             seen: {{ type: timestamp, update: at }}, high: {{ start: false, update: before.high OR total > 50 }}] }} }}"
+        );
+        let sinks = "{ out: { columns: [key, was: before.total, total, previous: before.seen, first: high AND NOT before.high] } }";
+        let expected = running_model(&units, |records| {
+            let total = |count: usize| sum(records[..count].iter().map(|record| record.n)).unwrap_or(0);
+            let (count, first_high) = (records.len(), (1..=records.len()).find(|count| total(*count) > 50));
+            let previous = shown(records[..count - 1].last().map(|record| time(record.minute)));
+            format!("{},{},{previous},{}", total(count - 1), total(count), first_high == Some(count))
+        });
+        prop_assert_eq!(run("", &step, sinks, memory, &units), expected);
+    }
+
+    #[test]
+    fn a_custom_step_matches_the_model(memory in memories(), units in units()) {
+        register_step("listing", Listing);
+        let step = format!("{{ name: c, custom: {{ use: listing, inputs: [n], key: [key], time: at, keep: {LIFE}m }} }}");
+        let expected = running_model(&units, |records| records.iter().map(|record| format!("+{}", record.n.unwrap_or(0))).collect());
+        prop_assert_eq!(run("", &step, "{ out: { columns: [key, list] } }", memory, &units), expected);
+    }
+
+    #[test]
+    fn stitch_matches_the_model(interim in prop::option::of(5..20i64), is_total: bool, memory in memories(), units in units()) {
+        let step = format!(
+            "{{ name: s, stitch: {{ key: [key], time: at, timeout: {LIFE}m, complete: parts >= 3 AND most > 34, emit: {}{}, \
+             values: {{ parts: count(*), total: sum(n), most: max(n), began: min(at) }} }} }}",
+            if is_total { "total" } else { "addition" },
+            shown(interim.map(|interim| format!(", interim: {interim}m"))),
+        );
+        prop_assert_eq!(run("", &step, "{ out: {} }", memory, &units), stitch_model(&units, interim, is_total));
+    }
+}
+
+#[test]
+fn a_custom_step_without_a_key_has_no_state_and_its_values_are_checked() {
+    register_step("listing", Listing);
+    let app = |options: &str| {
+        format!("chain: [filter: n <> 2, custom: {{ {options} }}]\nsinks: {{ out: {{ columns: [list] }} }}")
+    };
+    let seen = Rig::new(&app("use: listing, inputs: n")).unit("a,,1 a,,2 a,,13 a,,99 a,,4");
+    assert_eq!(seen, ["out: +1", "out: +4", "expression: 3", "expression: 4"]);
+    assert_mistakes([
+        (app("use: listin"), "did you mean `listing`?"),
+        (app("use: listing"), "the inputs of `listing` are [int]"),
+        (app("use: listing, inputs: key"), "expected int"),
+        (app("use: listing, inputs: n, key: key"), "cannot run in the chain"),
+    ]);
+}
+
+#[test]
+fn many_keys_keep_to_the_budget_and_leave_the_store_when_they_are_done() {
+    let app = "context: { steps: [{ name: s, stitch: { key: key, time: at, timeout: 1h, complete: parts = 2, values: { parts: count(*), n: sum(n) } } }] }
+sinks: { out: { columns: [n, status] } }";
+    for memory in [0, 60_000] {
+        let mut rig = Rig::on_state(app, Arc::default(), memory);
+        let lines = |keys: &mut dyn Iterator<Item = i64>| {
+            Vec::from_iter(keys.map(|key| format!("k{key},{},{key}", time(key / 200)))).join(" ")
+        };
+        for unit in 0..6 {
+            assert_eq!(rig.unit(&lines(&mut (1000 * unit..1000 * unit + 1000))), NOTHING);
+            assert!(
+                rig.groups[0][0].memory() <= memory + 64 * 256,
+                "beyond the budget it has only the shards' headers"
+            );
+        }
+        rig.restart(app);
+        let rows = |status: &str, factor: i64, first: i64| {
+            BTreeSet::from_iter((first..6000).step_by(2).map(|key| format!("out: {},{status}", factor * key)))
+        };
+        assert_eq!(BTreeSet::from_iter(rig.unit(&lines(&mut (0..6000).step_by(2)))), rows("complete", 2, 0));
+        assert_eq!(rig.routers[0].held(), 3000);
+        assert_eq!(BTreeSet::from_iter(rig.unit(&format!("late,{},0", time(500)))), rows("incomplete", 1, 1));
+        assert_eq!(rig.end(true), ["out: 0,incomplete"]);
+        assert!(rig.store.list("s", b"").unwrap().len() < 5);
+    }
+}
+
+#[test]
+fn a_running_value_that_is_added_starts_for_keys_that_are_there() {
+    let app = |values: &str| {
+        format!(
+            "context: {{ steps: [{{ name: r, running: {{ key: key, time: at, keep: 1d, values: [{values}] }} }}] }}\nsinks: {{ out: {{}} }}"
+        )
+    };
+    let total = "total: { start: 0, update: before.total + n }";
+    let mut rig = Rig::new(&app(total));
+    rig.unit("a,2026-03-01,5");
+    rig.restart(&app(&format!("{total}, count: {{ start: 10, update: before.count + 1 }}")));
+    assert_eq!(rig.unit("a,2026-03-01,2"), ["out: a,2026-03-01T00:00:00Z,2,7,11"]);
+    assert_mistakes([
+        (app("n: { start: 0, update: 1 }"), "already a field called `n`"),
+        (app("t: { update: 1 }"), "`start` or `type` is missing"),
+        (app("t: { start: 0, update: t + 1 }"), "unknown field `t`"),
+        (app("t: { start: 0, update: key }"), "expected int"),
+    ]);
+}

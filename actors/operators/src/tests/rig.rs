@@ -1,0 +1,175 @@
+//! Steps run without actors: the same calls that the runtime makes, on one thread and on state in memory.
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{Books, MemoryState, StateStore, StepChanges};
+use millrace_config::Document;
+use millrace_formats::{BatchReader, Compression, Decoded, Feed, OutputFormat, Schema};
+
+use super::{HOUR, START};
+use crate::*;
+
+const SCHEMA: &str = "schema: [key: text, at: timestamp, n: int]\n";
+
+pub(super) struct Rig {
+    pub(super) graph: Graph,
+    source: SourceStreams,
+    sinks: Vec<Sink>,
+    pub(super) store: Arc<MemoryState>,
+    memory: usize,
+    pub(super) routers: Vec<Router>,
+    pub(super) groups: Vec<Vec<GroupState>>,
+    pub(super) now: i64,
+    pub(super) scope: &'static str,
+    pub(super) sender: &'static str,
+    pub(super) books: Books,
+    /// Lines of `sink: row`, `reason: record` and `meter labels: value`.
+    seen: Vec<String>,
+    uncommitted: Vec<StepChanges>,
+}
+
+pub(super) fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), String> {
+    let document = Document::standalone(&format!("{SCHEMA}source: in\n{steps}"));
+    let root = document.root().fields(&["schema", "source", "timezone", "chain", "context", "sinks"]).unwrap();
+    let zone = TimeZone::get(root.get("timezone").map_or("UTC", |zone| zone.text().unwrap())).unwrap();
+    let mut builder = GraphBuilder::new(&zone, &[], root.get("context"));
+    let (name, schema) = (root.get("source").unwrap(), Schema::read(root.get("schema").unwrap()));
+    let source = builder.source(name, &[(name, schema.as_ref())], &Schema::default());
+    root.get("chain").inspect(|chain| builder.chain(chain));
+    root.get("context").inspect(|context| builder.contexts(context));
+    let sinks = root.get("sinks").unwrap().entries().unwrap().iter();
+    let sinks = sinks.map(|(name, sink)| {
+        builder.sink(name, sink.fields(&["from", "where", "columns"]).unwrap(), OutputFormat::default())
+    });
+    let sinks = document.finish(millrace_config::all(sinks)).map_err(|problems| {
+        problems.list().iter().map(|p| format!("{} | {}", p.message, p.help)).collect::<Vec<_>>().join("\n")
+    })?;
+    Ok((builder.finish(), source, sinks))
+}
+
+impl Rig {
+    pub(super) fn new(steps: &str) -> Self {
+        Self::on_state(steps, Arc::default(), 1 << 30)
+    }
+
+    pub(super) fn on_state(steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
+        Self::at(START + 10_000 * HOUR, steps, store, memory)
+    }
+
+    fn at(now: i64, steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
+        let (graph, source, sinks) = compile(steps).unwrap();
+        let stateful = graph.stateful_steps();
+        let routers = stateful.iter().map(|step| Router::open(step.clone(), &*store, now).unwrap()).collect();
+        let groups_of = |(position, step): (usize, &Arc<StatefulStep>)| {
+            let groups = 0..graph.groupings()[step.context()].group_names().len();
+            groups.map(|group| GroupState::new(&graph, position, group, store.clone(), memory)).collect()
+        };
+        let groups = stateful.iter().enumerate().map(groups_of).collect();
+        let (scope, sender, books, seen, uncommitted) = Default::default();
+        Self { graph, source, sinks, store, memory, routers, groups, now, scope, sender, books, seen, uncommitted }
+    }
+
+    /// What has not been committed is lost.
+    pub(super) fn restart(&mut self, steps: &str) {
+        *self = Self { books: self.books, ..Self::at(self.now, steps, self.store.clone(), self.memory) };
+    }
+
+    fn complete(&mut self, mut pass: Pass) -> Books {
+        for step in self.graph.context_steps() {
+            let Some(at) = step.run(&mut pass, &[]).unwrap() else { continue };
+            let Some(routed) = self.routers[at].route(&mut pass, self.now) else { continue };
+            let replies =
+                routed.shares.iter().map(|(group, share)| self.groups[at][*group].push(share).unwrap()).collect();
+            self.routers[at].settle(&mut pass, routed, replies).unwrap();
+        }
+        let Settled { deliveries, rejects, books, readings, .. } = pass.settle();
+        for Delivery { sink, batch } in deliveries {
+            let (Sink { name, schema, .. }, mut text) = (&self.sinks[sink], Vec::new());
+            OutputFormat::default().bare_rows(
+                schema,
+                &batch.columns,
+                &Vec::from_iter(batch.live.set_indices()),
+                &mut text,
+            );
+            self.seen.extend(String::from_utf8(text).unwrap().lines().map(|line| format!("{name}: {line}")));
+        }
+        self.seen.extend(rejects.iter().map(|reject| format!("{}: {}", reject.reason(), reject.row + 1)));
+        self.seen
+            .extend(readings.iter().map(|reading| format!("meter {}: {}", reading.labels.join(" "), reading.value)));
+        books
+    }
+
+    /// Commits one unit of lines `key,at,n`, and returns what came out.
+    pub(super) fn unit(&mut self, lines: &str) -> Vec<String> {
+        self.feed(lines);
+        self.end_as(Ending { is_input: true, ..Ending::default() })
+    }
+
+    pub(super) fn feed(&mut self, lines: &str) {
+        let document = Document::standalone(SCHEMA);
+        let feed =
+            Feed::of_csv(Schema::read(document.root().fields(&["schema"]).unwrap().get("schema").unwrap()).unwrap());
+        let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
+        let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &feed).unwrap();
+        while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {
+            let (file, sender, takers) =
+                (&mut FileValues::new(Vec::new()), Some(self.sender.into()), Takers::default());
+            let batch = SourceBatch {
+                rows: raw.rows(),
+                types,
+                malformed,
+                file,
+                scope: self.scope,
+                channel: Some(7),
+                sender,
+                takers,
+            };
+            let pass = self.graph.run_chain(&self.source, batch, &[]).unwrap();
+            let books = Books { read: raw.rows() as u64, ..self.complete(pass) };
+            assert!(books.balance(), "{books:?}");
+            self.books += books;
+            for at in 0..self.routers.len() {
+                if self.graph.stateful_steps()[at].closes_within_units() {
+                    self.close(at, Ending::default());
+                }
+            }
+        }
+    }
+
+    fn close(&mut self, at: usize, ending: Ending) {
+        let (step, store) = (self.graph.stateful_steps()[at].clone(), self.store.clone());
+        let closing = self.routers[at].close(Ending { now: self.now, ..ending });
+        let mut ended = Vec::from_iter(self.groups[at].iter_mut().map(|group| group.end_unit(&closing).unwrap()));
+        self.uncommitted.push(StepChanges { step: step.name().into(), changes: self.routers[at].finish(&mut ended) });
+        let mut released = ReleasedRows::new(&step, &*store, ended);
+        while let Some(columns) = released.next_batch().unwrap() {
+            self.complete(self.graph.begin_below(&step, columns));
+        }
+    }
+
+    fn end_as(&mut self, ending: Ending) -> Vec<String> {
+        for at in 0..self.routers.len() {
+            self.close(
+                at,
+                Ending { is_flush: ending.is_flush && self.graph.stateful_steps()[at].can_flush(), ..ending },
+            );
+        }
+        self.uncommitted
+            .drain(..)
+            .for_each(|StepChanges { step, changes }| self.store.write_ahead(&step, &changes).unwrap());
+        std::mem::take(&mut self.seen)
+    }
+
+    /// Commits a unit without input.
+    pub(super) fn end(&mut self, is_flush: bool) -> Vec<String> {
+        self.end_as(Ending { is_flush, ..Ending::default() })
+    }
+
+    /// Lets time pass, and commits a unit only if a step asks for one.
+    pub(super) fn wait(&mut self, micros: i64) -> Vec<String> {
+        self.now += micros;
+        let is_due = self.routers.iter().any(|router| router.is_due(Ending { now: self.now, ..Ending::default() }));
+        if is_due { self.end(false) } else { Vec::new() }
+    }
+}

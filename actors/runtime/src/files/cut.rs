@@ -1,0 +1,23 @@
+//! A unit that is no whole file: a part of one that grows, or some of a beacon's records.
+
+use millrace_checkpoint::{Change, FileIdentity};
+
+use super::identity::Stat;
+
+pub(crate) struct Cut {
+    /// What a decoder needs before the first record, and then the records.
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) identity: FileIdentity,
+    /// Where its records start in their file, and how many come before them.
+    pub(crate) offset: u64,
+    pub(crate) records_before: u64,
+    /// Gives what its source must remember of it, from the number of its unit if that has failed.
+    pub(crate) note: Box<dyn Fn(Option<u64>) -> Change + Send + Sync>,
+}
+
+impl Cut {
+    /// The same for as long as this part is the next, however its file grows. By it a suspect is known again.
+    pub(crate) fn stat(&self) -> Stat {
+        Stat { inode: self.identity.inode, size: self.offset, changed_at: 0 }
+    }
+}

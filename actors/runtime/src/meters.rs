@@ -1,0 +1,82 @@
+//! The values of an app's `meter` steps. They commit with their units, so a record counts once.
+
+use std::collections::BTreeMap;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{AppStore, Change, StoreError};
+use millrace_operators::{Meter, MeterKind, Reading};
+
+use crate::notes;
+
+/// For one meter. Further ones count together, with this text for each label.
+const MAX_SERIES: usize = 1000;
+const OTHERS: &str = "(others)";
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub(crate) struct Series {
+    /// All that its values depend on. Another one starts anew.
+    meter: String,
+    labels: Vec<String>,
+}
+
+#[derive(Encode, Decode)]
+pub(crate) struct Sample(Series, f64);
+
+impl Sample {
+    pub(crate) fn note(&self) -> Change {
+        notes::put(notes::series(&self.0.meter, &self.0.labels), self)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Meters(BTreeMap<String, BTreeMap<Vec<String>, f64>>);
+
+/// It is stored, so its wording must not change.
+fn identity(Meter { name, kind, labels, .. }: &Meter) -> String {
+    let function = match kind {
+        MeterKind::Count => "count",
+        MeterKind::Sum => "sum",
+        MeterKind::Last => "last",
+    };
+    format!("{name} {function} by {}", labels.join(" "))
+}
+
+impl Meters {
+    pub(crate) fn load(store: &AppStore) -> Result<Self, StoreError> {
+        let mut meters = Self::default();
+        meters.extend(store.notes(notes::METERS)?.into_iter().map(|(_, sample)| sample));
+        Ok(meters)
+    }
+
+    pub(crate) fn extend(&mut self, samples: impl IntoIterator<Item = Sample>) {
+        for Sample(Series { meter, labels }, value) in samples {
+            self.0.entry(meter).or_default().insert(labels, value);
+        }
+    }
+
+    /// Returns the series that has changed.
+    pub(crate) fn add(&mut self, meters: &[Meter], Reading { meter, mut labels, value }: Reading) -> Series {
+        let (meter, kind) = (identity(&meters[meter]), meters[meter].kind);
+        let series = self.0.entry(meter.clone()).or_default();
+        if series.len() >= MAX_SERIES && !series.contains_key(&labels) {
+            labels.fill(OTHERS.to_owned());
+        }
+        let held = series.entry(labels.clone()).or_default();
+        *held = if kind == MeterKind::Last { value } else { *held + value };
+        Series { meter, labels }
+    }
+
+    pub(crate) fn sample(&self, series: Series) -> Sample {
+        let value = self.0[&series.meter][&series.labels];
+        Sample(series, value)
+    }
+
+    /// The labels and the value of each series. A meter without labels has its one from the start.
+    pub(crate) fn of(&self, meter: &Meter) -> Vec<(Vec<String>, f64)> {
+        match self.0.get(&identity(meter)) {
+            Some(series) => series.clone().into_iter().collect(),
+            None if meter.labels.is_empty() => vec![(Vec::new(), 0.0)],
+            None => Vec::new(),
+        }
+    }
+}
