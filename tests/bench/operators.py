@@ -145,11 +145,11 @@ def with_clickhouse(job: Job, files: list[Path], out: Path) -> float:
         return time.perf_counter() - start
 
 
-def digest(files: str) -> tuple[object, ...]:
+def digest(files: str) -> str:
     """The same for the same rows, in any order and with times in either spelling."""
     with workload.connect() as db:
         values = r"regexp_replace(concat_ws(',', *COLUMNS(*)), '(\d)T(\d\d:\d\d:\d\d)Z', '\1 \2', 'g')"
-        return db.execute(f"SELECT count(*), sum(hash({values})) FROM read_csv('{files}', all_varchar = true)").fetchall()[0]
+        return str(db.execute(f"SELECT count(*), sum(hash({values})) FROM read_csv('{files}', all_varchar = true)").fetchall())
 
 
 def compare(data: workload.Data, scratch: Path, runs: int) -> None:

@@ -133,7 +133,10 @@ impl GroupState {
             }
             (kind, Held::Entries(cells)) => {
                 let mut expire = |Bucket { scope, .. }: &Bucket, key: &[u8], entry: &mut Entry| {
-                    let Kind::Folding(folding) = kind else { return Ok(entry.value.clear()) };
+                    let Kind::Folding(folding) = kind else {
+                        entry.value.clear();
+                        return Ok(());
+                    };
                     match &folding.keeping {
                         Keeping::Own(own) => own.expire(folding, (scope, key), entry, closing.until, releases),
                         Keeping::Stitch(stitch) => stitch.expire(folding, (scope, key), entry, releases),
