@@ -103,6 +103,8 @@ impl<'a> Builder<'a> {
         let line = self.lines.get(at.line - 1).copied().unwrap_or_default();
         let help = if line.contains('\t') {
             "indent with spaces, not tabs"
+        } else if error.info().contains("anchor") {
+            "a value that starts with `*` needs quotes around it"
         } else if line.contains("${") {
             "inside { } or [ ], a value with `${...}` needs double quotes around it"
         } else if line.contains(['\'', '"']) {

@@ -184,3 +184,40 @@ fn a_replay_repeats_no_element_and_shows_running_values_as_they_were() {
     assert_eq!(site.rows("rows"), ["1,1", "4,7", "8,15", "2,3", "16,31"]);
     assert_eq!(site.serve("").metric("millrace_meter_seen_total{app=\"app\"}"), 3.0);
 }
+
+#[test]
+fn a_record_stays_held_while_its_list_differs_from_the_one_that_has_been_written_in_part() {
+    let steps = "set: { list: key }, { name: parts, explode: { of: list, separator: ';', into: [part: int] } }";
+    let site = app(
+        &format!("{steps}, {{ name: sound, reject: {{ when: part % 2 = 0, reason: even }} }}"),
+        "",
+        "rows: { columns: [part] }",
+    );
+    site.deliver("a.csv", "key,at,n\n0;1;2;3,,\n0;4,,\n");
+    site.run_once(0, "");
+    site.edit("part % 2 = 0", "false");
+    site.edit("list: key", "list: 'substr(key, 3)'");
+    assert_says(&site.expect(0, "reprocess app.yaml"), "2 read = 1 passed + 0 filtered + 1 rejected");
+    site.edit("'substr(key, 3)'", "key");
+    site.expect(0, "reprocess app.yaml");
+    assert_eq!(site.rows("rows"), ["1", "3", "4", "0", "2"]);
+}
+
+#[test]
+fn a_replay_tells_the_copies_of_nested_unions_apart_and_knows_a_record_that_now_takes_another_branch() {
+    let site = app(
+        "{ name: x, set: { via: 1 } }, { name: y, from: drop, set: { via: 2 } }, { name: checked, reject: { when: n = 1, reason: one } }, \
+         { name: z, from: drop, set: { via: 3 } }, { name: u, union: [x, checked] }, \
+         { name: parts, from: z, explode: { of: key, separator: ';', into: [via: int] } }, { name: sound, reject: { when: n = 1, reason: one } }, \
+         { from: drop, split: { streams: [ones: n = 1], else: others } }",
+        "",
+        "nested: { from: [u, z], columns: [via] }, mixed: { from: [sound, z], columns: [via] }, either: { from: [ones, z, others], columns: [via] }",
+    );
+    site.deliver("a.csv", "key,at,n\n7;8,,1\n");
+    site.run_once(0, "");
+    site.edit("n = 1", "n = 2");
+    site.expect(0, "reprocess app.yaml");
+    assert_eq!(site.rows("nested"), ["1", "3", "2"]);
+    assert_eq!(site.rows("mixed"), ["3", "7", "8"]);
+    assert_eq!(site.rows("either").len(), 2);
+}

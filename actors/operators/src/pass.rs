@@ -37,10 +37,10 @@ impl Batch {
         self.copies.as_ref().map_or(0, |copies| copies[row])
     }
 
-    /// The number of the `nth` further copy of this row. Held rejects depend on it.
-    pub(crate) fn further_copy(&self, row: usize, nth: u64) -> u64 {
+    /// The number of a further copy of this row, by a `salt` that no other step uses. Held rejects depend on it.
+    pub(crate) fn further_copy(&self, row: usize, salt: u64) -> u64 {
         let copy = self.copy(row);
-        xxh3_64_with_seed(&copy.to_le_bytes(), nth) & !DIVERTED | copy & DIVERTED
+        xxh3_64_with_seed(&copy.to_le_bytes(), salt) & !DIVERTED | copy & DIVERTED
     }
 
     pub(crate) fn rows_from(&self, origin: usize) -> Range<usize> {
@@ -202,6 +202,10 @@ impl Pass {
         self.streams[stream.0] = (batch.live.count_set_bits() > 0).then_some(batch);
     }
 
+    pub(crate) fn takers(&self) -> &Takers {
+        &self.takers
+    }
+
     pub(crate) fn sender(&self) -> Option<&Sender> {
         self.sender.as_ref()
     }
@@ -315,6 +319,20 @@ impl Pass {
     /// filtered.
     pub fn settle(mut self) -> Settled {
         self.rejects.sort_by_key(|reject| reject.row);
+        // Each line has the whole record, so one must do for all of its elements.
+        let alike = self
+            .rejects
+            .chunk_by(|one, next| one.row == next.row && one.step == next.step && one.reason == next.reason);
+        if alike.clone().any(|lines| lines.len() > 1) {
+            let one_line = |lines: &[Reject]| match lines.len() {
+                1 => lines[0].clone(),
+                rows => Reject {
+                    detail: format!("{} (the first of {rows} rows of this record)", lines[0].detail),
+                    ..lines[0].clone()
+                },
+            };
+            self.rejects = alike.map(one_line).collect();
+        }
         let refused = |as_duplicate: bool| {
             let rejects = self.rejects.iter().filter(|reject| reject.is_duplicate() == as_duplicate);
             rows_of(self.passed.len(), rejects.map(|reject| reject.row))

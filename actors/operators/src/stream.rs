@@ -1,5 +1,6 @@
 //! What is known of a stream while an app file is read.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use millrace_config::{Node, all};
@@ -47,12 +48,22 @@ pub(crate) struct Stream {
 pub(crate) struct Lineage {
     /// The streams that its rows start in.
     pub(crate) roots: Vec<StreamId>,
+    /// For each step that sends a record one way only and that all its rows have passed, the ways that they took.
+    pub(crate) ways: BTreeMap<usize, BTreeSet<usize>>,
     /// Stands for the steps that have numbered the copies, and is 0 without any. It is stored with held rejects.
     pub(crate) mark: u64,
     /// The sources, and the steps with rows of their own, that its rows come from.
     pub(crate) feeds: Vec<Arc<str>>,
     /// The `punctuate` steps above it.
     pub(crate) punctuators: Vec<StreamId>,
+}
+
+impl Lineage {
+    /// Whether one copy of a record can be in both streams.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let is_parting = |(step, ways)| other.ways.get(step).is_some_and(|its| its.is_disjoint(ways));
+        self.roots.iter().any(|root| other.roots.contains(root)) && !self.ways.iter().any(is_parting)
+    }
 }
 
 fn is_given(name: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Which sinks and steps have taken each record, so that a replay gives it to none of them again.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
@@ -7,6 +8,10 @@ use millrace_lookup::Keys;
 
 use crate::Batch;
 use crate::pass::rows_of;
+
+// What the labels of the steps that only take notes start with. No step's name has a dot.
+pub(crate) const METER_LABEL: &str = "meter.";
+pub(crate) const EXPLODE_LABEL: &str = "explode.";
 
 /// That one sink or step has taken one copy of a record.
 #[derive(Clone, Debug)]
@@ -17,9 +22,16 @@ pub struct Taking {
     pub memo: Vec<u8>,
 }
 
+impl Taking {
+    /// Whether the step has kept nothing of the record that matters, so that a replay can do without it.
+    pub fn is_only_noted(&self) -> bool {
+        [METER_LABEL, EXPLODE_LABEL].iter().any(|start| self.label.starts_with(start))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Takers {
-    /// In a replay, what each record has met before.
+    /// In a replay, what each record has met before, by label and copy.
     earlier: Vec<Vec<Taking>>,
     /// Few records are ever asked for, so batches are kept as they are, less their columns.
     taken: Vec<(Arc<str>, Batch, Option<Keys>)>,
@@ -48,7 +60,10 @@ impl Spared {
 
 impl Takers {
     /// With a list for each record.
-    pub fn of_replay(earlier: Vec<Vec<Taking>>) -> Self {
+    pub fn of_replay(mut earlier: Vec<Vec<Taking>>) -> Self {
+        earlier
+            .iter_mut()
+            .for_each(|list| list.sort_by(|one, other| (&one.label, one.copy).cmp(&(&other.label, other.copy))));
         Self { earlier, taken: Vec::new() }
     }
 
@@ -59,15 +74,34 @@ impl Takers {
         self.taken.push((label.clone(), rows, memos));
     }
 
+    /// What this step has had of this row before.
+    fn earlier_of<'a>(
+        &'a self,
+        label: &'a str,
+        batch: &Batch,
+        row: usize,
+    ) -> impl Iterator<Item = &'a Taking> + use<'a> {
+        let (list, wanted) = (&self.earlier[batch.origin(row)], (label, batch.copy(row)));
+        let first = list.partition_point(|taking| (&*taking.label, taking.copy) < wanted);
+        list[first..].iter().take_while(move |taking| (&*taking.label, taking.copy) == wanted)
+    }
+
+    fn replayed<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = usize> + use<'a> {
+        batch.live.set_indices().take(if self.earlier.is_empty() { 0 } else { usize::MAX })
+    }
+
     pub(crate) fn spared(&self, label: &str, batch: &Batch) -> Spared {
-        if self.earlier.is_empty() {
-            return Spared::default();
-        }
-        let memo = |row: usize| {
-            let is_it = |taking: &&Taking| *taking.label == *label && taking.copy == batch.copy(row);
-            self.earlier[batch.origin(row)].iter().find(is_it).map(|taking| (row, taking.memo.clone()))
-        };
-        Spared(batch.live.set_indices().filter_map(memo).collect())
+        let memo = |row: usize| Some((row, self.earlier_of(label, batch, row).next()?.memo.clone()));
+        Spared(self.replayed(batch).filter_map(memo).collect())
+    }
+
+    /// The rows of a replay for which this step has noted something else before, where any copy has been taken since.
+    pub(crate) fn changed(&self, label: &str, batch: &Batch, memos: &Keys) -> impl Iterator<Item = usize> {
+        self.replayed(batch).filter(move |row| {
+            self.earlier_of(label, batch, *row).next().is_some()
+                && self.earlier_of(label, batch, *row).all(|taking| taking.memo != memos.get(*row))
+                && self.earlier[batch.origin(*row)].iter().any(|taking| taking.copy != 0 && !taking.is_only_noted())
+        })
     }
 
     pub fn of(&self, record: usize) -> impl Iterator<Item = Taking> {
@@ -78,6 +112,10 @@ impl Takers {
                 memo: memos.as_ref().map_or(Vec::new(), |memos| memos.get(row).to_vec()),
             })
         });
-        self.earlier.get(record).into_iter().flatten().cloned().chain(now)
+        let mut all = Vec::from_iter(now);
+        let renewed = HashSet::<_>::from_iter(all.iter().map(|taking| (taking.label.clone(), taking.copy)));
+        let earlier = self.earlier.get(record).into_iter().flatten();
+        all.extend(earlier.filter(|taking| !renewed.contains(&(taking.label.clone(), taking.copy))).cloned());
+        all.into_iter()
     }
 }

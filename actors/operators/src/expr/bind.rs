@@ -303,6 +303,10 @@ impl<'a> Binder<'a> {
         match stream.schema.position(wanted).or_else(|| in_any_case().filter(|_| name.quote_style.is_none())) {
             Some(position) => Some(Ok(Expr { ty: stream.schema.fields[position].ty, kind: Kind::Field(position) })),
             None if stream.may_have(wanted) => None,
+            None if stream.schema.position(&format!("before.{wanted}")).is_some() => Some(mistake(
+                format!("`{wanted}` has no new value yet"),
+                format!("write `before.{wanted}`, or move it up in the list"),
+            )),
             None if name.quote_style.is_some() => {
                 let help = format!("text stands in single quotes; or {}", suggestion(wanted, stream.field_names()));
                 Some(mistake(format!("unknown field `{wanted}`"), help))

@@ -83,6 +83,11 @@ impl Expression {
 
     /// An expression whose value is of the type `wanted`, or turns into it without loss.
     pub(crate) fn read_as(node: &Node, scope: Scope, wanted: Type) -> Option<Self> {
+        Self::read_as_or(node, scope, wanted, None)
+    }
+
+    /// The same, with better `help` than a CAST for a number of another type.
+    pub(crate) fn read_as_or(node: &Node, scope: Scope, wanted: Type, help: Option<&str>) -> Option<Self> {
         let (sql, tree) = Sql::parse(node, scope.stream)?;
         let root = Binder::new(&sql, scope).bind(&tree)?;
         let found = root.ty;
@@ -91,7 +96,7 @@ impl Expression {
             Err(_) if wanted == Type::Bool => {
                 node.refuse(format!("expected a condition, found {found}"), "compare it with something")
             }
-            Err(mistake) => node.refuse(mistake.message, mistake.help),
+            Err(mistake) => node.refuse(mistake.message, help.filter(|_| found.is_number()).unwrap_or(&mistake.help)),
         }
     }
 

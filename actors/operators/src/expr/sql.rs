@@ -98,7 +98,14 @@ impl<'a> Sql<'a> {
         };
         match (grammar(&mut parser), parser.peek_token()) {
             (Ok(tree), next) if next.token == Token::EOF => Some((sql, tree)),
-            (Ok(_), next) => sql.refuse(next.span.start, format!("expected an operator, found `{}`", next.token), help),
+            (Ok(_), next) => {
+                let help = match next.token.to_string().to_uppercase().as_str() {
+                    "FILTER" | "WHERE" => "an aggregate's condition is written `FILTER (WHERE ...)`",
+                    "NULLS" => "NULLs always come last; to have them first, sort by `x IS NOT NULL` before",
+                    _ => help,
+                };
+                sql.refuse(next.span.start, format!("expected an operator, found `{}`", next.token), help)
+            }
             (Err(ParserError::RecursionLimitExceeded), _) => {
                 node.refuse(format!("an expression may nest {MAX_BRACKET_DEPTH} levels at most"), "use two `set` steps")
             }

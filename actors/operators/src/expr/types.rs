@@ -105,5 +105,9 @@ pub(super) fn convert(expr: Expr, wanted: Type, zone: &TimeZone) -> Built {
     if is_harmless {
         return cast(expr, wanted, zone);
     }
-    mistake(format!("expected {wanted}, found {}", expr.ty), format!("write CAST(... AS {wanted}) if that is meant"))
+    let help = match (expr.ty, wanted) {
+        (Type::Int, Type::Timestamp) => "write from_unixtime(...) for seconds since 1970".to_owned(),
+        _ => format!("write CAST(... AS {wanted}) if that is meant"),
+    };
+    mistake(format!("expected {wanted}, found {}", expr.ty), help)
 }

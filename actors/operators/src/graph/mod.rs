@@ -35,7 +35,7 @@ pub struct Graph {
     has_file_groups: bool,
     /// Where a sink reads it.
     ledger: Option<StreamId>,
-    /// The mark of the lineage of what each sink, meter and stateful step reads.
+    /// The mark of the lineage of what each sink and stateful step reads.
     takers: BTreeMap<String, u64>,
 }
 

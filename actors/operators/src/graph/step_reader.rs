@@ -108,6 +108,7 @@ impl GraphBuilder<'_> {
             }
         };
         stream.check_names(node);
+        stream.lineage.ways.extend((!branches.names.is_empty()).then(|| (output.0, [0].into())));
         self.above = match step.key() {
             "split" => {
                 self.declare_inner(stream, &label, is_in_context);
@@ -115,8 +116,9 @@ impl GraphBuilder<'_> {
             }
             _ => Some(self.declare(stream, name, &label, is_in_context)),
         };
-        for branch in branches.names {
-            let (name, stream) = (self.new_name(&branch), self.streams[input.0].stream.clone());
+        for (way, branch) in (1..).zip(branches.names) {
+            let (name, mut stream) = (self.new_name(&branch), self.streams[input.0].stream.clone());
+            stream.lineage.ways.insert(output.0, [way].into());
             self.declare(stream, name.clone(), &name.unwrap_or_default(), is_in_context);
         }
         if let Some(operator) = operator {
@@ -191,11 +193,7 @@ impl GraphBuilder<'_> {
             "punctuate" => Box::new(Punctuate::read(body, scope, (id, output))?),
             "throttle" => Box::new(Throttle::read(body)?),
             "custom" => Box::new(Custom::read(body.fields(&Custom::OPTIONS), scope, output)?),
-            "meter" => {
-                let measure = Measure::read(body, scope, &mut self.graph.meters)?;
-                self.note_taker(&self.graph.meters.last()?.taker(), input, 0);
-                Box::new(measure)
-            }
+            "meter" => Box::new(Measure::read(body, scope, &mut self.graph.meters)?),
             _ => Box::new(Keep),
         })
     }

@@ -9,8 +9,9 @@ use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 use super::timing::LONG_AGO;
 use super::window::HOUR_MICROS;
 
-/// The first byte of the keys.
+// The first byte of a key says what it holds.
 const FEEDS: &[u8] = b"f";
+const LISTENED: &[u8] = b"t";
 /// How long a silent feed holds the others back, where the step has no `idle`.
 const DEFAULT_PATIENCE_MICROS: i64 = HOUR_MICROS;
 
@@ -20,8 +21,11 @@ pub(crate) type Sender = (Arc<str>, Arc<str>);
 #[derive(Clone, Copy, Encode, Decode)]
 struct Feed {
     newest: i64,
-    /// By the clock.
+    /// Whether its last unit had no time that counts, so that waiting for it would be in vain.
+    is_adrift: bool,
+    /// By the clock, and by how long the step had listened.
     heard_at: i64,
+    heard_after: i64,
 }
 
 pub(super) struct Feeds {
@@ -33,6 +37,8 @@ pub(super) struct Feeds {
     patience: i64,
     /// Silence while nobody listened does not count, since files may have piled up.
     listening_since: i64,
+    /// For how long the step had listened before that.
+    listened: i64,
 }
 
 fn key((source, sender): &Sender) -> Vec<u8> {
@@ -55,15 +61,23 @@ impl Feeds {
                 feeds.insert((source.clone(), sender.into()), codec::decode(&value)?);
             }
         }
+        let listened = reader.get(step, LISTENED)?.map_or(Ok(0), |value| codec::decode(&value))?;
         let unheard = sources.iter().filter(|source| feeds.keys().all(|(known, _): &Sender| known != *source));
         let unstored = Vec::from_iter(unheard.map(|source| (source.clone(), Arc::from(""))));
-        feeds.extend(unstored.iter().map(|sender| (sender.clone(), Feed { newest: LONG_AGO, heard_at: now })));
+        feeds.extend(unstored.iter().map(|sender| {
+            (sender.clone(), Feed { newest: LONG_AGO, is_adrift: false, heard_at: now, heard_after: listened })
+        }));
         let patience = idle.unwrap_or(DEFAULT_PATIENCE_MICROS);
-        Ok(Self { feeds, changed: BTreeSet::new(), unstored, patience, listening_since: now })
+        Ok(Self { feeds, changed: BTreeSet::new(), unstored, patience, listening_since: now, listened })
     }
 
     pub(super) fn listen_from(&mut self, now: i64) {
         self.listening_since = now;
+    }
+
+    /// Since the last start or pause.
+    pub(super) fn listening_for(&self, now: i64) -> i64 {
+        (now - self.listening_since).max(0)
     }
 
     pub(super) fn hear(&mut self, sender: &Sender, newest: i64) {
@@ -72,27 +86,32 @@ impl Feeds {
         if !sender.1.is_empty() && self.feeds.remove(&whole).is_some() {
             self.changed.insert(whole);
         }
-        let feed = self.feeds.entry(sender.clone()).or_insert(Feed { newest, heard_at: 0 });
+        let feed =
+            self.feeds.entry(sender.clone()).or_insert(Feed { newest, is_adrift: true, heard_at: 0, heard_after: 0 });
         feed.newest = feed.newest.max(newest);
-        self.changed.insert(sender.clone());
+        feed.is_adrift = (self.changed.insert(sender.clone()) || feed.is_adrift) && newest == LONG_AGO;
     }
 
     /// Those that the unit has heard count as heard at its end, however long it took.
     pub(super) fn end_unit(&mut self, now: i64) -> Vec<Change> {
+        let listened = self.listened + self.listening_for(now);
+        let clock =
+            (!self.feeds.is_empty()).then(|| Change::Put { key: LISTENED.to_vec(), value: codec::encode(&listened) });
         for sender in &self.changed {
-            self.feeds.entry(sender.clone()).and_modify(|feed| feed.heard_at = now);
+            self.feeds.entry(sender.clone()).and_modify(|feed| (feed.heard_at, feed.heard_after) = (now, listened));
         }
         let change = |sender: Sender| match self.feeds.get(&sender) {
             Some(feed) => Change::Put { key: key(&sender), value: codec::encode(feed) },
             None => Change::Delete { key: key(&sender) },
         };
-        std::mem::take(&mut self.changed).into_iter().chain(self.unstored.drain(..)).map(change).collect()
+        std::mem::take(&mut self.changed).into_iter().chain(self.unstored.drain(..)).map(change).chain(clock).collect()
     }
 
     /// The newest time of the slowest, unless all are idle.
     pub(super) fn slowest(&self, now: i64, is_caught_up: bool) -> Option<i64> {
-        let since = if is_caught_up { LONG_AGO } else { self.listening_since };
-        let active = self.feeds.values().filter(|feed| now - feed.heard_at.max(since) < self.patience);
-        active.map(|feed| feed.newest).min()
+        let listened = self.listened + self.listening_for(now);
+        let silence = |feed: &Feed| if is_caught_up { now - feed.heard_at } else { listened - feed.heard_after };
+        let active = self.feeds.values().filter(|feed| silence(feed) < self.patience);
+        active.map(|feed| if feed.is_adrift { i64::MAX } else { feed.newest }).min()
     }
 }

@@ -12,7 +12,6 @@ use super::keyed::{self, Entries, Entry, Visit};
 use super::panes::{self, Journal};
 use super::released::{Releases, Sorted};
 use super::timeline::Bucket;
-use super::timing::Retention;
 use super::{Closing, Kind, Share, StatefulStep};
 use crate::grouping::SHARDS;
 use crate::{Graph, Refusal};
@@ -96,15 +95,15 @@ impl GroupState {
     /// Takes the rows into state.
     pub fn push(&mut self, share: &Share) -> Result<Reply, StoreError> {
         let (plan, releases) = (&self.step.plan, &mut self.releases);
-        let refusals = match (&plan.kind, &mut self.held, &plan.timing.retention) {
-            (Kind::Dedup(dedup), Held::Keys(cells), _) => dedup.push(cells, share)?,
-            (Kind::Dedup(dedup), Held::Filters(cells), _) => dedup.push(cells, share)?,
-            (Kind::Folding(folding), Held::Journals(cells), _) => panes::push(&folding.layout, cells, share)?,
-            (Kind::Running(running), Held::Entries(cells), Retention::Keys { life }) => {
-                return Visit::with(cells, share, *life, |visit| running.push(visit));
+        let refusals = match (&plan.kind, &mut self.held) {
+            (Kind::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share)?,
+            (Kind::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share)?,
+            (Kind::Folding(folding), Held::Journals(cells)) => panes::push(&folding.layout, cells, share)?,
+            (Kind::Running(running), Held::Entries(cells)) => {
+                return Visit::with(cells, share, |visit| running.push(visit));
             }
-            (Kind::Folding(folding), Held::Entries(cells), Retention::Keys { life }) => {
-                Visit::with(cells, share, *life, |visit| match &folding.keeping {
+            (Kind::Folding(folding), Held::Entries(cells)) => {
+                Visit::with(cells, share, |visit| match &folding.keeping {
                     Keeping::Own(own) => own.push(folding, visit, releases),
                     Keeping::Stitch(stitch) => stitch.push(folding, visit, releases),
                     Keeping::Panes => unreachable!("panes have journals"),
@@ -126,7 +125,8 @@ impl GroupState {
             (Kind::Folding(folding), Held::Journals(cells)) => {
                 releases.allow(cells.room());
                 for window in &closing.windows {
-                    for shard in mine(window.scope.clone()) {
+                    let shards = window.parts.iter().fold(0, |all, pane| all | pane.shards);
+                    for shard in mine(window.scope.clone()).filter(|shard| shards >> shard & 1 == 1) {
                         panes::release(step, folding, cells, (window, shard), releases)?;
                     }
                 }

@@ -8,6 +8,7 @@ use millrace_formats::{Field, Type};
 
 use super::fold::{Kept, Layout, MATCHES_NOTHING, records};
 use super::folding::{Shows, declare, framed};
+use super::timing::Axis;
 use super::window::Window;
 use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
@@ -35,10 +36,20 @@ pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut
     let (on, sides) = (options.required("on")?, sides?);
     let key = scope.stream.read_fields(on)?;
     let mut fields = scope.stream.schema.project(&key).fields;
-    for (name, stream) in sides {
-        if let Some(field) = fields.iter().find(|field| !stream.may_have(&field.name)) {
-            let help = "give the key one name in both streams, with `set`";
-            return on.refuse(format!("`{name}` has no field `{}`", field.name), help);
+    let time =
+        window.as_ref().and_then(|window| if let Axis::Event(time) = &window.timing.axis { Some(time) } else { None });
+    let of_window = Vec::from_iter(arguments.iter().chain(time).flat_map(Expression::fields));
+    for (place, needed) in [(on, &key), (options.get("window")?, &of_window)] {
+        let needed = scope.stream.schema.project(needed);
+        for (name, stream) in sides {
+            if let Some(field) =
+                needed.names().find(|field| stream.schema.position(field).is_none() && !stream.may_have(field))
+            {
+                return place.refuse(
+                    format!("`{name}` has no field `{field}`"),
+                    "give it one name in both streams, with `set`",
+                );
+            }
         }
     }
     let positions = sides.map(|(_, stream)| {

@@ -143,7 +143,7 @@ impl StatefulStep {
             output.lineage.feeds = vec![name.clone()];
             if group.is_some() {
                 folding.extras.push((output.put_hidden(Field::new(GROUP, Type::Text)), Extra::Group));
-                output.grouped = scope.stream.grouped.as_ref().map(|(context, _)| (*context, Vec::new()));
+                output.grouped.clone_from(&scope.stream.grouped);
             }
         }
         if ["dedup", "join", "stitch"].contains(&operator) && group.is_some() {

@@ -14,7 +14,7 @@ use millrace_lookup::Keys;
 use super::feeds::Feeds;
 use super::share::{Target, shard_of};
 use super::timeline::Timeline;
-use super::timing::{Axis, LONG_AGO, Retention, due};
+use super::timing::{Axis, LONG_AGO, Retention};
 use super::{Closing, Ended, Kind, Reply, Share, StatefulStep};
 use crate::expr::{Expression, RowErrors};
 use crate::grouping::SHARDS;
@@ -150,6 +150,12 @@ impl Router {
             let keys = Keys::encode(&columns, rows.iter().map(|(row, _)| *row));
             rows.iter().zip(keys.iter()).map(|((_, target), key)| target * SHARDS + shard_of(key)).collect()
         };
+        let mut shards = vec![0; targets.len()];
+        cells.iter().for_each(|cell| shards[cell / SHARDS] |= 1 << (cell % SHARDS));
+        targets
+            .iter()
+            .zip(shards)
+            .for_each(|(target, shards)| self.timeline.note_shards((target.pane, target.bucket.scope.clone()), shards));
         let (has_event_times, (by_cell, runs)) = (event_times.is_some(), Default::default());
         let empty = Share { key, arguments, times, has_event_times, closed_until, rows: Vec::new(), by_cell, runs };
         let shares = empty.deal(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
@@ -187,11 +193,10 @@ impl Router {
             newest = if time <= now { newest.max(time) } else { newest };
             rows.push((row, position));
         }
-        let life = if let Retention::Keys { life } = retention { *life } else { 0 };
+        let gap = if let Retention::Keys { gap } = retention { *gap } else { 0 };
         let target = |Met { scope, pane, first, last, .. }| {
-            let (bucket, late) =
-                self.timeline.touch(retention, (pane, scope.into()), due(first, life), due(last, life));
-            Arc::new(Target { bucket, late })
+            let (bucket, late) = self.timeline.touch(retention, (pane, scope.into()), first + gap, last + gap);
+            Arc::new(Target { pane, bucket, late })
         };
         Placed { rows, targets: met.into_iter().map(target).collect(), refusals, newest }
     }
@@ -235,7 +240,13 @@ impl Router {
         let (timing, newest) = (&self.step.plan.timing, self.timeline.progress.newest);
         let slowest = self.feeds.slowest(now, is_caught_up);
         let time = match timing.axis {
-            Axis::Event(_) => slowest.unwrap_or(newest),
+            Axis::Event(_) => slowest.unwrap_or(newest).min(newest),
+            // No key is known to be idle before the step has listened for so long.
+            Axis::Clock
+                if timing.is_by_last_record() && !is_caught_up && self.feeds.listening_for(now) < timing.lateness =>
+            {
+                return (LONG_AGO, is_flush);
+            }
             Axis::Clock => now,
             Axis::Marks(_) => newest,
         };
@@ -270,7 +281,7 @@ impl Router {
                 self.timeline.progress.newest = panes.grid.start(panes.grid.pane(count) + 1);
             }
         }
-        let (closing, changes) = self.timeline.close(&timing.retention, self.time(ending).0, is_flush, ending.now);
+        let (closing, changes) = self.timeline.close(timing, self.time(ending).0, is_flush, ending.now);
         self.changes.extend(changes);
         closing
     }

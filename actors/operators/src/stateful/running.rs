@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, NullArray, UInt32Array, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::{Fields, Node, all};
-use millrace_formats::{Field, Type};
+use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
 use super::fold::records;
@@ -49,10 +49,22 @@ fn declare<'n>(entry: &'n Node, scope: Scope) -> Option<((&'n Node, Type), Optio
     let options = options.fields(&["start", "update", "type"])?;
     let (ty, start) = match (options.optional("type", Type::read)?, options.get("start")) {
         (Some(ty), _) => (ty, options.optional("start", |start| Expression::read_as(start, scope, ty))?),
-        (None, Some(start)) => Expression::read(start, scope).map(|start| (start.ty(), Some(start)))?,
+        (None, Some(start)) => {
+            // A total outgrows the digits of its start.
+            let ty = match Expression::read(start, scope)?.ty() {
+                Type::Decimal { scale, .. } => Type::Decimal { precision: MAX_PRECISION, scale },
+                other => other,
+            };
+            (ty, Some(Expression::read_as(start, scope, ty)?))
+        }
         (None, None) => return options.missing("`start` or `type`"),
     };
     Some(((name, ty), start, options.required("update")?))
+}
+
+fn read_update(node: &Node, scope: Scope, ty: Type) -> Option<Expression> {
+    let help = "give the value a `type` that holds it, such as `type: 'decimal(18,4)'`; or round it";
+    Expression::read_as_or(node, scope, ty, ty.is_number().then_some(help))
 }
 
 fn plan(options: Fields, scope: Scope, running: Option<(Running, Vec<Expression>, Shape)>) -> Option<Plan> {
@@ -78,9 +90,7 @@ fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<(Runnin
     }
     let (mut values, mut signatures) = (Vec::new(), Vec::new());
     for (number, ((name, ty), start, update)) in (1..).zip(declared) {
-        values.push(
-            Expression::read_as(update, Scope { stream: output, ..scope }, ty).map(|update| Value { start, update }),
-        );
+        values.push(read_update(update, Scope { stream: output, ..scope }, ty).map(|update| Value { start, update }));
         output.put_new(name, Field::new(name.text()?, ty), false)?;
         signatures.push(format!("{number} {}: {ty}", name.text()?));
     }

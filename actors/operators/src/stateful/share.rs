@@ -30,6 +30,7 @@ pub struct Share {
 /// Where the rows of one pane go.
 #[derive(Clone)]
 pub(super) struct Target {
+    pub(super) pane: i64,
     pub(super) bucket: Bucket,
     /// Gets those that the bucket takes too, for the pane's windows that have closed.
     pub(super) late: Option<Bucket>,

@@ -38,6 +38,8 @@ pub(super) struct Stitch {
     complete: Expression,
     /// The fields that the condition reads.
     needed: BTreeSet<usize>,
+    /// The layout's strings behind those. Finishing the others for each record would be slow.
+    needed_strings: Vec<usize>,
     interim: Option<i64>,
     is_total: bool,
 }
@@ -93,8 +95,16 @@ pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Pla
 
     let key = Vec::from_iter(key.into_iter().map(|position| Expression::field(position, scope.stream)));
     let (time, key_types, needed) = (time?, key.iter().map(Expression::ty).collect(), complete.fields());
-    let frame = format!("time {}, values [{}]", time.text(), values.signatures.join(", "));
-    let keeping = Keeping::Stitch(Stitch { key_types, complete, needed, interim: interim?, is_total: is_total? });
+    let frame = format!(
+        "time {}, values [{}]{}",
+        time.text(),
+        values.signatures.join(", "),
+        if is_total? { ", emit total" } else { "" }
+    );
+    let needed_strings =
+        needed.iter().filter_map(|position| values.string_of(position.checked_sub(key.len())?)).collect();
+    let keeping =
+        Keeping::Stitch(Stitch { key_types, complete, needed, needed_strings, interim: interim?, is_total: is_total? });
     layout.headroom = 1;
     Some(Plan {
         key,
@@ -145,7 +155,12 @@ impl Stitch {
                 }
                 (known.last, known.records, known.untold) = (known.last.max(time), known.records + 1, known.untold + 1);
                 releases.held += 1;
-                table.push(layout, known.folded.numbers.iter().copied(), known.folded.strings());
+                let strings = known
+                    .folded
+                    .strings()
+                    .enumerate()
+                    .map(|(at, bytes)| if self.needed_strings.contains(&at) { bytes } else { &[] });
+                table.push(layout, known.folded.numbers.iter().copied(), strings);
                 keys.push(visit.keys.get(key));
                 visit.renew(key, time);
                 taken.push(key);

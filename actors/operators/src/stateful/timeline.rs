@@ -1,6 +1,7 @@
 //! A step's buckets and its time, across all groups: what is open, what is late, what is forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
@@ -9,7 +10,7 @@ use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 use super::released::Bounds;
 use super::shelf::{Address, deletion};
 use super::stretches::Stretches;
-use super::timing::{LONG_AGO, Panes, Retention};
+use super::timing::{LONG_AGO, Panes, Retention, Timing};
 
 // The first byte of a key says what it holds.
 const PROGRESS: &[u8] = b"p";
@@ -27,6 +28,8 @@ pub(crate) struct Bucket {
     pub(super) number: u64,
     /// Whether an earlier unit has had it open.
     pub(super) is_logged: bool,
+    /// A bit for each that has had a record.
+    pub(super) shards: u64,
 }
 
 /// The pane and the scope. A window goes by its first pane.
@@ -77,9 +80,42 @@ pub(super) struct Due {
     pub(super) scope: Arc<str>,
     pub(super) bounds: Bounds,
     /// In the order of time.
-    pub(super) parts: Vec<Bucket>,
+    pub(super) parts: Parts,
     /// If there are any, only the keys that these have are wanted.
-    pub(super) keys_of: Vec<Bucket>,
+    pub(super) keys_of: Parts,
+}
+
+/// Some of a scope's panes. Windows that slide have most of theirs in common.
+#[derive(Default)]
+pub(super) struct Parts(Arc<[Bucket]>, Range<usize>);
+
+impl Deref for Parts {
+    type Target = [Bucket];
+
+    fn deref(&self) -> &[Bucket] {
+        &self.0[self.1.clone()]
+    }
+}
+
+/// Panes, in order, and their buckets.
+type Run = (Vec<i64>, Arc<[Bucket]>);
+
+struct ByScope(BTreeMap<Arc<str>, Run>);
+
+impl ByScope {
+    fn of<'a>(buckets: impl Iterator<Item = (&'a BucketId, &'a Bucket)>) -> Self {
+        let mut scopes = BTreeMap::<Arc<str>, (Vec<i64>, Vec<Bucket>)>::new();
+        buckets.for_each(|((pane, scope), bucket)| {
+            scopes.entry(scope.clone()).or_default().extend([(*pane, bucket.clone())])
+        });
+        Self(scopes.into_iter().map(|(scope, (panes, buckets))| (scope, (panes, buckets.into()))).collect())
+    }
+
+    fn parts(&self, scope: &str, wanted: Range<i64>) -> Parts {
+        let Some((panes, buckets)) = self.0.get(scope) else { return Parts::default() };
+        let place = |pane: i64| panes.partition_point(|known| *known < pane);
+        Parts(buckets.clone(), place(wanted.start)..place(wanted.end))
+    }
 }
 
 /// What the groups must do at the end of a unit.
@@ -110,8 +146,8 @@ impl Timeline {
         let gone = reader.get(step, GONE)?.map_or(Ok(Gone::default()), |value| codec::decode(&value))?;
         let mut open = BTreeMap::new();
         for (_, value) in reader.list(step, BUCKETS)? {
-            let (pane, scope, number, extent): (i64, &str, u64, Extent) = codec::decode(&value)?;
-            let bucket = Bucket { scope: scope.into(), number, is_logged: true };
+            let (pane, scope, number, shards, extent): (i64, &str, u64, u64, Extent) = codec::decode(&value)?;
+            let bucket = Bucket { scope: scope.into(), number, is_logged: true, shards };
             open.insert((pane, bucket.scope.clone()), (bucket, extent));
         }
         Ok(Self { progress, logged_progress: progress, gone, open, late: BTreeMap::new(), touched: BTreeSet::new() })
@@ -138,7 +174,7 @@ impl Timeline {
 
     fn new_bucket(progress: &mut Progress, scope: &Arc<str>) -> Bucket {
         progress.next_bucket += 1;
-        Bucket { scope: scope.clone(), number: progress.next_bucket - 1, is_logged: false }
+        Bucket { scope: scope.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
     }
 
     /// Notes that records come for this pane, from the time `first` to the time `last`. They go to the first bucket,
@@ -170,6 +206,12 @@ impl Timeline {
         (bucket.clone(), late)
     }
 
+    /// Follows `touch`.
+    pub(super) fn note_shards(&mut self, id: BucketId, shards: u64) {
+        let buckets = self.open.get_mut(&id).map(|(bucket, _)| bucket).into_iter().chain(self.late.get_mut(&id));
+        buckets.for_each(|bucket| bucket.shards |= shards);
+    }
+
     /// The windows up to the one numbered `last` that have records and have not closed, by scope within each pane.
     fn unclosed(&self, panes: &Panes, last: i64) -> impl Iterator<Item = BucketId> {
         let last_closed = panes.last_closed(self.progress.closed_until);
@@ -184,27 +226,29 @@ impl Timeline {
         windows.filter(|(window, scope)| !self.gone.flushed.has(scope, *window))
     }
 
-    fn due(&self, panes: &Panes, (window, scope): &BucketId, is_late: bool) -> Due {
-        let ids = || (*window..window + panes.panes).map(|pane| (pane, scope.clone()));
-        let kept = || ids().filter_map(|id| Some(self.open.get(&id)?.0.clone())).collect();
-        let late = || ids().filter_map(|id| self.late.get(&id).cloned()).collect();
-        let (parts, keys_of) = match (is_late, panes.keep) {
-            (false, _) => (kept(), Vec::new()),
-            (true, None) => (late(), Vec::new()),
-            (true, Some(_)) => (kept(), late()),
+    /// Each window comes with whether it is late.
+    fn dues(&self, panes: &Panes, windows: BTreeMap<BucketId, bool>) -> Vec<Due> {
+        let Some((((first, _), _), ((last, _), _))) = windows.first_key_value().zip(windows.last_key_value()) else {
+            return Vec::new();
         };
-        let span = panes.grid.span(*window..window + panes.panes);
-        Due {
-            scope: scope.clone(),
-            bounds: Bounds { start: span.start, end: span.end, mark: is_late.into() },
-            parts,
-            keys_of,
-        }
+        let open = self.open.range((*first, Arc::from(""))..(last + panes.panes, Arc::from("")));
+        let (kept, late) = (ByScope::of(open.map(|(id, (bucket, _))| (id, bucket))), ByScope::of(self.late.iter()));
+        let due = |((window, scope), is_late): (BucketId, bool)| {
+            let of = |buckets: &ByScope| buckets.parts(&scope, window..window + panes.panes);
+            let (parts, keys_of) = match (is_late, panes.keep) {
+                (false, _) => (of(&kept), Parts::default()),
+                (true, None) => (of(&late), Parts::default()),
+                (true, Some(_)) => (of(&kept), of(&late)),
+            };
+            let span = panes.grid.span(window..window + panes.panes);
+            Due { scope, bounds: Bounds { start: span.start, end: span.end, mark: is_late.into() }, parts, keys_of }
+        };
+        windows.into_iter().map(due).collect()
     }
 
     /// By start and scope.
-    pub(super) fn open_windows(&self, panes: &Panes) -> impl Iterator<Item = Due> {
-        BTreeSet::from_iter(self.unclosed(panes, i64::MAX)).into_iter().map(|id| self.due(panes, &id, false))
+    pub(super) fn open_windows(&self, panes: &Panes) -> Vec<Due> {
+        self.dues(panes, self.unclosed(panes, i64::MAX).map(|id| (id, false)).collect())
     }
 
     /// Whether anything closes if the time is `until`; or anything at all, in a flush.
@@ -219,19 +263,14 @@ impl Timeline {
     }
 
     /// Moves the time on. Returns what the groups must do, and the first of the changes to commit.
-    pub(super) fn close(
-        &mut self,
-        retention: &Retention,
-        until: i64,
-        is_flush: bool,
-        now: i64,
-    ) -> (Closing, Vec<Change>) {
+    pub(super) fn close(&mut self, timing: &Timing, until: i64, is_flush: bool, now: i64) -> (Closing, Vec<Change>) {
         for id in &self.touched {
             self.open.entry(id.clone()).and_modify(|(_, extent)| extent.changed_at = now);
         }
-        let (until, gone_before) = (until.max(self.progress.closed_until), self.gone.clone());
+        let until = if timing.is_by_last_record() { until } else { until.max(self.progress.closed_until) };
+        let gone_before = self.gone.clone();
         let mut closing = Closing { until: if is_flush { i64::MAX } else { until }, ..Closing::default() };
-        let dropped = match retention {
+        let dropped = match &timing.retention {
             Retention::Keep { grid, keep } => {
                 let limit = until - keep;
                 let is_due = |_: &BucketId, (_, extent): &mut (_, Extent)| {
@@ -281,7 +320,7 @@ impl Timeline {
             self.gone.flushed.add(scope, (*window, *window), 1);
         }
         self.gone.flushed.drop_until(after);
-        windows.iter().map(|(id, is_late)| self.due(panes, id, *is_late)).collect()
+        self.dues(panes, windows)
     }
 
     fn drop_panes(&mut self, panes: &Panes, until: i64, is_flush: bool, now: i64) -> Vec<(BucketId, (Bucket, Extent))> {
@@ -310,7 +349,10 @@ impl Timeline {
         let mut changes = Vec::new();
         for id in std::mem::take(&mut self.touched) {
             let Some((bucket, extent)) = self.open.get_mut(&id) else { continue };
-            changes.push(Change::Put { key: key(&id), value: codec::encode(&(id.0, &*id.1, bucket.number, *extent)) });
+            changes.push(Change::Put {
+                key: key(&id),
+                value: codec::encode(&(id.0, &*id.1, bucket.number, bucket.shards, *extent)),
+            });
             bucket.is_logged = true;
         }
         if std::mem::replace(&mut self.logged_progress, self.progress) != self.progress {

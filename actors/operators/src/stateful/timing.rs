@@ -29,8 +29,9 @@ pub(super) enum Retention {
     Keep { grid: Grid, keep: i64 },
     /// A bucket is a pane of windows that all keys share.
     Panes(Panes),
-    /// One bucket has every key. A key falls due this long after the time of its last record.
-    Keys { life: i64 },
+    /// One bucket has every key. A key falls due at the time of its last record, plus a session's gap. What an edit may
+    /// change, such as a timeout, is `lateness` instead, and so applies to the keys that are there.
+    Keys { gap: i64 },
 }
 
 /// A window has the number of its first pane.
@@ -52,9 +53,14 @@ impl Timing {
         self.idle.is_some() || is_by_event && !matches!(self.retention, Retention::Keep { .. })
     }
 
-    /// For keys that fall due by event time.
+    /// Whether keys go some time after their last record, and no record is ever late.
+    pub(super) fn is_by_last_record(&self) -> bool {
+        matches!(self.retention, Retention::Keys { gap: 0 })
+    }
+
+    /// For keys that go when the event time is `life` past their last record.
     pub(super) fn of_keys(time: Expression, life: i64) -> Self {
-        Self { axis: Axis::Event(time), retention: Retention::Keys { life }, lateness: 0, idle: None }
+        Self { axis: Axis::Event(time), retention: Retention::Keys { gap: 0 }, lateness: life, idle: None }
     }
 }
 
@@ -83,9 +89,4 @@ impl Panes {
     pub(super) fn windows_of(&self, pane: i64) -> RangeInclusive<i64> {
         pane + 1 - self.panes..=pane
     }
-}
-
-/// Only a flush finds what never falls due, and [`i64::MAX`] stays free to say that nothing is held.
-pub(super) fn due(time: i64, life: i64) -> i64 {
-    time.saturating_add(life).min(i64::MAX - 1)
 }

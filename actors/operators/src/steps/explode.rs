@@ -12,6 +12,7 @@ use millrace_checkpoint::StoreError;
 use millrace_config::{Node, all};
 use millrace_formats::value::{excerpt, parse_column};
 use millrace_formats::{Field, Type};
+use millrace_lookup::Keys;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -20,9 +21,13 @@ use crate::Batch;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::pass::{Reason, Refusal, without};
 use crate::stream::Stream;
+use crate::takers::EXPLODE_LABEL;
 
-/// Of one record.
+/// Of one record, over all steps.
 const MAX_ELEMENTS: usize = 100_000;
+/// Of one batch. Only lists within lists come near it.
+const MAX_ROWS: usize = 2_000_000;
+const CHANGED: &str = "its list is not what it was when some of its elements were taken, so they could come twice";
 
 pub(crate) struct Explode {
     /// One for all fields, or one for each.
@@ -33,11 +38,15 @@ pub(crate) struct Explode {
     fields: Vec<(Field, usize)>,
     position: Option<usize>,
     zone: TimeZone,
+    /// Under which it notes each list, since a replay knows an element only by its place.
+    taker: Arc<str>,
+    /// Of its output's lineage.
+    mark: u64,
 }
 
 fn read_field(entry: &Node) -> Option<Field> {
-    let [(name, ty)] = entry.entries()? else {
-        return entry.refuse("each field is one `name: type`", "start every field with `- `");
+    let Some([(name, ty)]) = entry.is_map().then(|| entry.entries()).flatten() else {
+        return entry.refuse("each field is one `name: type`", "such as `into: [sku: text, count: int]`");
     };
     Some(Field::new(name.text()?, Type::read(ty)?))
 }
@@ -51,12 +60,14 @@ fn text_of(value: &RawValue) -> Result<Cow<'_, str>, serde_json::Error> {
     })
 }
 
-fn json_elements<'t>(list: &'t str, name: &str) -> Result<Vec<Cow<'t, str>>, serde_json::Error> {
+/// Each element's member of this name, or the element itself if it is no object and `is_only` says that no other
+/// field wants it.
+fn json_elements<'t>(list: &'t str, name: &str, is_only: bool) -> Result<Vec<Option<Cow<'t, str>>>, serde_json::Error> {
     let text = |element: &'t RawValue| match element.get().starts_with('{') {
-        true => serde_json::from_str::<BTreeMap<String, &RawValue>>(element.get())?
-            .remove(name)
-            .map_or(Ok("".into()), text_of),
-        false => text_of(element),
+        true => {
+            serde_json::from_str::<BTreeMap<String, &RawValue>>(element.get())?.remove(name).map(text_of).transpose()
+        }
+        false => is_only.then(|| text_of(element)).transpose(),
     };
     serde_json::from_str::<Vec<&RawValue>>(list)?.into_iter().map(text).collect()
 }
@@ -90,23 +101,28 @@ impl Explode {
         let fields = fields.into_iter().map(|field| (field.clone(), output.put(field))).collect();
         let position =
             options.optional("position", |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
-        Some(Self { lists, separator, fields, position, zone: scope.zone.clone() })
+        let taker = format!("{EXPLODE_LABEL}{:x}", output.lineage.mark).into();
+        Some(Self { lists, separator, fields, position, zone: scope.zone.clone(), taker, mark: output.lineage.mark })
     }
 
     /// For each field, its text in each element.
-    fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Vec<Cow<'t, str>>>, String> {
+    fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Vec<Option<Cow<'t, str>>>>, String> {
         let of_field = |(at, (field, _)): (usize, &(Field, _))| {
             let (expression, list) = (&self.lists[at % lists.len()], lists[at % lists.len()].as_string_view());
             let elements = match &self.separator {
                 _ if list.is_null(row) || list.value(row).is_empty() => Vec::new(),
-                Some(separator) => list.value(row).split(separator).take(MAX_ELEMENTS + 1).map(Cow::Borrowed).collect(),
-                None => json_elements(list.value(row), &field.name).map_err(|_| {
-                    format!(
-                        "{}: `{}` is no JSON list; for other lists, give `separator`",
-                        expression.text(),
-                        excerpt(list.value(row))
-                    )
-                })?,
+                Some(separator) => {
+                    list.value(row).split(separator).take(MAX_ELEMENTS + 1).map(|text| Some(text.into())).collect()
+                }
+                None => {
+                    json_elements(list.value(row), &field.name, lists.len() == self.fields.len()).map_err(|_| {
+                        format!(
+                            "{}: `{}` is no JSON list; for other lists, give `separator`",
+                            expression.text(),
+                            excerpt(list.value(row))
+                        )
+                    })?
+                }
             };
             match elements.len() {
                 ..=MAX_ELEMENTS => Ok(elements),
@@ -117,6 +133,9 @@ impl Explode {
         let mut lengths = all.iter().map(Vec::len).filter(|length| *length > 0);
         match lengths.next().and_then(|first| Some((first, lengths.find(|other| *other != first)?))) {
             Some((one, other)) => Err(format!("one list has {one} elements and another {other}")),
+            None if all.iter().any(|elements| !elements.is_empty()) && all.iter().flatten().all(Option::is_none) => {
+                Err(format!("no element of {} has any of the names in `into`", self.lists[0].text()))
+            }
             None => Ok(all),
         }
     }
@@ -127,18 +146,40 @@ impl Stateless for Explode {
         let mut errors = RowErrors::new();
         let lists =
             Vec::from_iter(self.lists.iter().map(|list| list.evaluate(&batch.columns, &batch.live, &mut errors)));
+        let (whole, mut hashes) = (Keys::encode(&lists, 0..batch.live.len()), Keys::default());
+        whole.iter().for_each(|lists| hashes.push(&xxh3_64_with_seed(lists, 0).to_le_bytes()));
+        errors.extend(run.pass.takers().changed(&self.taker, batch, &hashes).map(|row| (row, CHANGED.to_owned())));
         run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
+        run.pass.note_taken(&self.taker, batch, Some(hashes));
 
         let (mut faults, mut texts) = (RowErrors::new(), vec![Vec::new(); self.fields.len()]);
         let (mut rows, mut positions) = (Vec::new(), Vec::new());
+        // The record in hand, and where its rows start.
+        let mut record = (0, 0);
         for row in batch.live.set_indices() {
+            if faults.contains_key(&row) {
+                continue;
+            } else if batch.origin(row) != record.0 {
+                record = (batch.origin(row), rows.len());
+            }
             let Ok(elements) = self.elements(&lists, row).map_err(|why| faults.insert(row, why)) else { continue };
             // A record with an empty list stays, with NULLs.
             let count = elements.iter().map(Vec::len).max().unwrap_or(0);
+            if rows.len() + count > MAX_ROWS.min(record.1 + MAX_ELEMENTS) {
+                let why =
+                    format!("its lists give more than {MAX_ELEMENTS} rows, or with those of its neighbours {MAX_ROWS}");
+                faults.extend(
+                    batch.rows_from(record.0).filter(|row| batch.live.value(*row)).map(|row| (row, why.clone())),
+                );
+                rows.truncate(record.1);
+                positions.truncate(record.1);
+                texts.iter_mut().for_each(|texts| texts.truncate(record.1));
+                continue;
+            }
             positions.extend((1..=count.max(1) as i64).map(|position| (count > 0).then_some(position)));
             rows.resize(positions.len(), row as u32);
             for (texts, elements) in texts.iter_mut().zip(elements) {
-                texts.extend(elements);
+                texts.extend(elements.into_iter().map(Option::unwrap_or_default));
                 texts.resize(rows.len(), Cow::Borrowed(""));
             }
         }
@@ -156,8 +197,9 @@ impl Stateless for Explode {
         let picks = UInt32Array::from(rows.clone());
         let take =
             |column: &ArrayRef| arrow_select::take::take(column, &picks, None).expect("the rows are of these columns");
-        let copy =
-            |(row, position): (&u32, &Option<i64>)| batch.further_copy(*row as usize, position.unwrap_or(0) as u64);
+        let copy = |(row, position): (&u32, &Option<i64>)| {
+            batch.further_copy(*row as usize, self.mark.wrapping_add(position.unwrap_or(0) as u64))
+        };
         *batch = Batch {
             columns: batch.columns.iter().map(take).collect(),
             live: BooleanBuffer::collect_bool(rows.len(), |at| sound.value(rows[at] as usize)),

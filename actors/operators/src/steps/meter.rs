@@ -18,11 +18,10 @@ use super::{Run, Stateless};
 use crate::Batch;
 use crate::expr::{Aggregation, Expression, RowErrors, Scope};
 use crate::pass::rows_of;
+use crate::takers::METER_LABEL;
 
 /// Longer values of labels are cut.
 const MAX_LABEL_BYTES: usize = 256;
-/// What a meter's label as a taker starts with. No step's name has a dot.
-const TAKER: &str = "meter.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MeterKind {
@@ -36,17 +35,6 @@ pub struct Meter {
     pub help: String,
     pub kind: MeterKind,
     pub labels: Vec<String>,
-}
-
-impl Meter {
-    /// Whether a taker's label is that of a meter, which no record needs to be kept from for ever.
-    pub fn is_taker(label: &str) -> bool {
-        label.starts_with(TAKER)
-    }
-
-    pub(crate) fn taker(&self) -> String {
-        format!("{TAKER}{}", self.name)
-    }
 }
 
 /// What the rows of one batch bring to one series.
@@ -99,7 +87,9 @@ impl Measure {
             name if !is_word(name) => {
                 node.refuse("a metric's name has letters, digits and `_`, and a letter first", "")
             }
-            name if name.ends_with("_total") => node.refuse("a count gets the ending `_total` by itself", "remove it"),
+            name if name.ends_with("_total") => {
+                node.refuse("the ending `_total` is for counts, which get it by themselves", "remove it")
+            }
             name if meters.iter().any(|known| known.name == name) => {
                 node.refuse(format!("there is already a meter called `{name}`"), "")
             }
@@ -119,7 +109,8 @@ impl Measure {
         let help = options.or("help", "Set by a `meter` step.".to_owned(), Node::string);
         let ((kind, argument), (labels, schema)) = (value?, labels?);
         let meter = Meter { name: name?, help: help?, kind, labels: schema.names().map(str::to_owned).collect() };
-        let measure = Self { meter: meters.len(), taker: meter.taker().into(), kind, argument, labels };
+        let measure =
+            Self { meter: meters.len(), taker: format!("{METER_LABEL}{}", meter.name).into(), kind, argument, labels };
         meters.push(meter);
         Some(measure)
     }

@@ -52,7 +52,12 @@ pub(super) fn read_expressions(list: &Node, scope: Scope) -> Option<(Vec<Express
     };
     read_columns(
         list,
-        |name| Some(with_type(Expression::field(scope.stream.read_fields(name)?[0], scope.stream))),
+        |name| match name.text()? {
+            text if text.contains([' ', '(']) && !scope.stream.may_have(text) => {
+                name.refuse(format!("unknown field `{text}`"), format!("an expression needs a name: `NAME: {text}`"))
+            }
+            _ => Some(with_type(Expression::field(scope.stream.read_fields(name)?[0], scope.stream))),
+        },
         |value| Expression::read(value, scope).map(with_type),
     )
 }

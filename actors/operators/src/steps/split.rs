@@ -1,5 +1,7 @@
 //! `split`: each row goes to the first stream that wants it.
 
+use std::collections::BTreeSet;
+
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
 use millrace_config::{Node, all};
@@ -16,10 +18,27 @@ pub(crate) struct Split {
     otherwise: Option<StreamId>,
 }
 
+/// Refuses a value that no record would ever be sent by.
+fn check_value(node: &Node, listed: &mut BTreeSet<String>) -> Option<()> {
+    let (text, is_bare) = (node.text()?, node.quote().is_none());
+    if text.len() > 1 && text.starts_with('\'') && text.ends_with('\'') {
+        node.refuse("with `by` these are plain values, so the inner quotes would be part of this one", "remove them")
+    } else if is_bare && text.contains(',') {
+        node.refuse("this is one value with a comma in it", "put [ ] around several values, or quotes around one")
+    } else if is_bare && text.contains(['=', '<', '>']) {
+        node.refuse("with `by` this is a value, and no condition", "remove `by`, or put quotes around the value")
+    } else if !listed.insert(text.to_owned()) {
+        node.refuse(format!("`{text}` is listed twice, and a record goes to one stream only"), "")
+    } else {
+        Some(())
+    }
+}
+
 impl Split {
     pub(crate) fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Self> {
         let options = node.fields(&["by", "streams", "else"])?;
         let by = options.optional("by", |by| Expression::read(by, scope));
+        let mut listed = BTreeSet::new();
         let mut read = |entry: &Node| {
             let [(name, wanted)] = entry.entries()? else {
                 entry.entries()?.iter().for_each(|(name, _)| _ = branches.add(name));
@@ -30,7 +49,10 @@ impl Split {
             };
             let stream = branches.add(name);
             let condition = match by.as_ref()? {
-                Some(by) => by.is_among(wanted.one_or_more()?, scope.zone),
+                Some(by) => {
+                    all(wanted.one_or_more()?.iter().map(|value| check_value(value, &mut listed)))?;
+                    by.is_among(wanted.one_or_more()?, scope.zone)
+                }
                 None => Expression::read_as(wanted, scope, Type::Bool),
             };
             Some((condition?, stream))

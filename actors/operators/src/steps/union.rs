@@ -24,7 +24,7 @@ struct Input {
     stream: StreamId,
     /// Where it has each of the union's fields.
     positions: Vec<Option<usize>>,
-    /// Its place in the list, if an earlier input may have the same records.
+    /// What its copies are numbered anew by, if an earlier input may have the same records.
     further: Option<u64>,
 }
 
@@ -32,15 +32,25 @@ fn add_new<T: Clone + PartialEq>(all: &mut Vec<T>, further: &[T]) {
     all.extend(Vec::from_iter(further.iter().filter(|item| !all.contains(item)).cloned()));
 }
 
-/// Adds an input's lineage to that of the inputs before it. Returns whether they overlap.
-fn join_lineage(all: &mut Lineage, (place, name): (u64, &str), lineage: &Lineage) -> bool {
-    let overlaps = lineage.roots.iter().any(|root| all.roots.contains(root));
-    let own = if overlaps { xxh3_64(format!("{name} {place} {}", lineage.mark).as_bytes()) } else { lineage.mark };
-    all.mark = all.mark.wrapping_add(own);
-    add_new(&mut all.roots, &lineage.roots);
-    add_new(&mut all.feeds, &lineage.feeds);
-    add_new(&mut all.punctuators, &lineage.punctuators);
-    overlaps
+/// With what each input's copies are numbered anew by. Inputs that cannot have the same record are numbered alike, so
+/// that a replay knows a record which now comes by the other.
+fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>>) {
+    let (mut all, mut salts) = (Lineage { ways: inputs[0].2.lineage.ways.clone(), ..Lineage::default() }, Vec::new());
+    for (_, name, Stream { lineage, .. }) in inputs {
+        let is_free = |salt: &Option<u64>| {
+            inputs.iter().zip(&salts).all(|((_, _, earlier), its)| its != salt || !earlier.lineage.overlaps(lineage))
+        };
+        let new = || Some(xxh3_64(format!("{name} {} {} {}", salts.len(), lineage.mark, all.mark).as_bytes()));
+        let salt = [None].into_iter().chain(salts.iter().copied()).find(is_free).unwrap_or_else(new);
+        let own = salt.map_or(lineage.mark, |salt| xxh3_64(format!("{name} {salt} {}", lineage.mark).as_bytes()));
+        all.mark = all.mark.wrapping_add(own);
+        all.ways.retain(|step, ways| lineage.ways.get(step).map(|its| ways.extend(its)).is_some());
+        add_new(&mut all.roots, &lineage.roots);
+        add_new(&mut all.feeds, &lineage.feeds);
+        add_new(&mut all.punctuators, &lineage.punctuators);
+        salts.push(salt);
+    }
+    (all, salts)
 }
 
 impl Union {
@@ -69,12 +79,14 @@ impl Union {
             output.grouped = first.map(|context| (context, fields.collect()));
         }
         let side = has_sides.then(|| output.put_hidden(Field::new(SIDE, Type::Bool)));
-        let input = |(place, (id, name, stream)): (u64, &(StreamId, &str, &Stream))| Input {
+        let (lineage, salts) = lineage_of(inputs);
+        output.lineage = lineage;
+        let input = |(further, (id, _, stream)): (_, &(StreamId, &str, &Stream))| Input {
             stream: *id,
             positions: output.schema.names().map(|name| stream.schema.position(name)).collect(),
-            further: join_lineage(&mut output.lineage, (place, name), &stream.lineage).then_some(place),
+            further,
         };
-        let inputs = (0..).zip(inputs).map(input).collect();
+        let inputs = salts.into_iter().zip(inputs).map(input).collect();
         (Self { schema: output.schema.clone(), inputs, side }, output)
     }
 
@@ -84,7 +96,7 @@ impl Union {
             self.inputs.iter().filter_map(|input| Some((pass.get(input.stream)?, input))).collect();
         let has_copies = present.iter().any(|(batch, input)| batch.copies.is_some() || input.further.is_some());
         let copy = |(batch, input): &(Batch, &Input), row: usize| {
-            input.further.map_or_else(|| batch.copy(row), |nth| batch.further_copy(row, nth))
+            input.further.map_or_else(|| batch.copy(row), |salt| batch.further_copy(row, salt))
         };
         let aligned = |(batch, input): &(Batch, &Input), field: usize| match input.positions[field] {
             Some(position) => batch.columns[position].clone(),

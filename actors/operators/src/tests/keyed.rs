@@ -203,10 +203,13 @@ fn a_running_value_that_is_added_starts_for_keys_that_are_there() {
     rig.unit("a,2026-03-01,5");
     rig.restart(&app(&format!("{total}, count: {{ start: 10, update: before.count + 1 }}")));
     assert_eq!(rig.unit("a,2026-03-01,2"), ["out: a,2026-03-01T00:00:00Z,2,7,11"]);
+    let mut money = Rig::new(&app("sum: { start: 0.00, update: before.sum + n * 0.25 }"));
+    assert_eq!(money.unit("a,2026-03-01,4001"), ["out: a,2026-03-01T00:00:00Z,4001,1000.25"]);
     assert_mistakes([
         (app("n: { start: 0, update: 1 }"), "already a field called `n`"),
         (app("t: { update: 1 }"), "`start` or `type` is missing"),
-        (app("t: { start: 0, update: t + 1 }"), "unknown field `t`"),
+        (app("t: { start: 0, update: t + 1 }"), "write `before.t`"),
+        (app("t: { start: 0, update: n * 0.5 }"), "give the value a `type`"),
         (app("t: { start: 0, update: key }"), "expected int"),
     ]);
 }

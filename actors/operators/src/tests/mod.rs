@@ -227,6 +227,9 @@ fn the_shape_holds_what_state_depends_on_and_nothing_else() {
         "aggregate by [key: text], time at, window tumbling 1d, groups by [], timezone UTC, values [a = count(*): int, b = sum(n): int]",
     );
     assert_eq!(values("{ b: sum(n), a: count(*) }"), values("{ a: COUNT( * ), b: SUM( n ) }"));
+    let stitch = "context: { steps: [{ name: s, stitch: { key: key, time: at, timeout: 1h, complete: true, values: {} } }] }\nsinks: { o: {} }";
+    assert_eq!(shape(stitch), shape(&stitch.replace("1h", "2h, interim: 1h")));
+    assert_ne!(shape(stitch), shape(&stitch.replace("1h", "1h, emit: total")));
 }
 
 #[test]

@@ -10,9 +10,9 @@ fn chain(steps: &str, sinks: &str) -> String {
 fn filter_and_split_send_each_record_one_way() {
     let mut rig = Rig::new(&chain(
         "{ name: big, filter: { where: n > 9, else: small } }, \
-         { from: small, split: { by: key, streams: [ab: [a, b], bc: [b, c]], else: other } }, \
+         { from: small, split: { by: key, streams: [ab: [a, b], cd: [c, d]], else: other } }, \
          { from: big, split: { streams: [even: n % 2 = 0, odd: 1 div (n - 13) = 0] } }, \
-         { name: both, union: [odd, bc] }",
+         { name: both, union: [odd, cd] }",
         "ab: { from: ab, columns: n }, other: { from: other, columns: n }, even: { from: even, columns: n }, both: { from: both, columns: n }",
     ));
     let seen = rig.unit("b,,1 c,,2 ,,3 a,,10 a,,17 a,,13 z,, x,,12");
@@ -40,12 +40,15 @@ fn explode_gives_a_row_for_each_element_and_the_books_count_records() {
     assert_eq!(rig.books, Books { read: 3, passed: 2, rejected: 1, ..Books::default() });
 
     let nested = "explode: { of: key, into: [\"a\": 'decimal(9,2)', b: text] }, explode: { of: b, into: [b: text] }";
-    let json = r#""[{""a"":1.50,""b"":[""x\u00e9"",2]},{""a"":""2""}]",,1 {},,2"#;
+    let json = r#""[{""a"":1.50,""b"":[""x\u00e9"",2]},{""a"":""2""}]",,1 {},,2 "[1,2]",,3 "[{""A"":1}]",,4"#;
     assert_eq!(
         Rig::new(&chain(nested, "out: { columns: [a, b] }")).unit(json),
-        ["out: 1.50,xé", "out: 1.50,2", "out: 2.00,", "malformed: 2"]
+        ["out: 1.50,xé", "out: 1.50,2", "out: 2.00,", "malformed: 2", "malformed: 3", "malformed: 4"]
     );
     assert_eq!(rig.unit(&format!("{},,1", ";".repeat(100_000))), ["malformed: 1"]);
+    let twice = "explode: { of: key, separator: ';', into: [a: int] }, explode: { of: key, separator: ';', into: [b: int] }, reject: { when: b = 7, reason: seven }";
+    let seen = Rig::new(&chain(twice, "out: { columns: [a, b] }")).unit(&format!("{},,1 7;2,,2", ";".repeat(400)));
+    assert_eq!(seen, ["out: 7,2", "out: 2,2", "malformed: 1", "seven: 2"]);
 }
 
 #[test]
@@ -84,6 +87,15 @@ fn each_mistake_in_these_steps_gives_one_message() {
         (chain("split: { streams: [a: n > 1] }", "out: {}"), "must say `from`"),
         (step("split: { streams: { a: n > 1, b: true } }"), "their order matters"),
         (step("split: { by: n, streams: [a: x] }"), "a value of the type int"),
+        (step("split: { by: key, streams: [a: x, b: [y, x]] }"), "`x` is listed twice"),
+        (step("split: { by: key, streams: [a: \"'x'\"] }"), "inner quotes"),
+        (step("split: { by: key, streams: [a: n > 1] }"), "no condition"),
+        (
+            "chain:\n- split:\n    by: key\n    streams:\n    - a: x, y\nsinks: { o: { from: a } }".into(),
+            "one value with a comma",
+        ),
+        (step("select: [n + 1]"), "`NAME: n + 1`"),
+        (step("explode: { of: key, into: [a] }"), "one `name: type`"),
         (step("filter: { where: true, else: in }"), "already a stream called `in`"),
         (step("{ from: in, union: [in] }"), "names its own streams"),
         (step("select: [n], filter: key = 'a'"), "unknown field `key`"),
@@ -97,6 +109,10 @@ fn each_mistake_in_these_steps_gives_one_message() {
         (step("meter: { name: a }, meter: { name: a }"), "already a meter"),
         (step("throttle: { rate: 0 }"), "a whole number from 1"),
         (dedup("{ by_value: n div 10, names: [1, 2] }"), "the groups go by `n`"),
+        (
+            dedup("{ by_value: n, names: [1] }").replace("steps: [", "steps: [{ name: held, delay: 1s }, "),
+            "the groups go by `n`",
+        ),
         (dedup("{ by_value: key }"), "`names` is missing"),
     ]);
 }

@@ -84,3 +84,46 @@ fn delay_keeps_the_order_and_the_gaps_through_a_restart() {
     assert_eq!(rig.wait(3 * MINUTE - 2000), NOTHING);
     assert_eq!(rig.wait(2000), ["out: -1"]);
 }
+
+#[test]
+fn a_sender_whose_times_lie_ahead_holds_nothing_back() {
+    let mut rig = Rig::new(&hourly(", idle: 10m"));
+    rig.sender = "ahead";
+    assert_eq!([rig.unit("a,2099-01-01,1"), rig.wait(MINUTE)].concat(), NOTHING);
+    rig.sender = "sound";
+    assert_eq!(rig.unit("b,2026-03-01,2 b,2026-03-02,4"), ["out: b,2,false"]);
+}
+
+#[test]
+fn silence_adds_up_over_restarts() {
+    let (app, mut closed) = (hourly(", idle: 10m"), Vec::new());
+    let mut rig = Rig::new(&app);
+    rig.sender = "retired";
+    rig.unit("a,2026-03-01,1");
+    for hour in 1..=5 {
+        rig.now += HOUR;
+        rig.restart(&app);
+        (rig.sender, rig.now) = ("busy", rig.now + 4 * MINUTE);
+        closed.push(rig.unit(&format!("b,{},1", time(60 * hour))).len());
+    }
+    assert_eq!(closed, [0, 0, 3, 1, 1]);
+}
+
+#[test]
+fn a_new_timeout_or_idle_applies_to_the_keys_that_are_there_and_downtime_is_not_idle() {
+    let stitch = "context: { steps: [{ name: s, stitch: { key: key, time: at, timeout: 1h, complete: false, values: {} } }] }\nsinks: { o: {} }";
+    let mut rig = Rig::new(stitch);
+    rig.unit("a,2026-03-01T10:00,1");
+    rig.restart(&stitch.replace("1h", "1d"));
+    assert_eq!(rig.unit("b,2026-03-01T12:00,1 c,2026-03-01T01:00,1"), NOTHING);
+    rig.restart(&stitch.replace("1h", "2h"));
+    assert_eq!(rig.wait(0), ["o: c,incomplete", "o: a,incomplete"]);
+
+    let counted = |options: &str| hourly("").replace("1h, time: at", &format!("3 records{options}"));
+    let mut rig = Rig::new(&counted(""));
+    rig.unit("a,,1 b,,2");
+    rig.now += HOUR;
+    rig.restart(&counted(", idle: 10m"));
+    assert_eq!([rig.unit("c,,4"), rig.wait(MINUTE), rig.unit("a,,8")].concat(), NOTHING);
+    assert_eq!(rig.wait(9 * MINUTE), ["out: b,2,false", "out: c,4,false"]);
+}

@@ -327,6 +327,11 @@ fn each_mistake_in_a_window_gives_one_message() {
         (with("tumbling: 1 file").replace("sum(n)", "avg(key)"), "does not take text"),
         (step("sort: { window: { tumbling: 1 file }, order: [nn DESC] }"), "unknown field `nn`"),
         (step("join: { left: in, right: in, on: key, window: { tumbling: 1 file } }"), "same stream"),
+        (
+            step("join: { left: in, right: b, on: key, window: { tumbling: 1h, time: at } }")
+                .replace("filter: true", "select: key"),
+            "`b` has no field `at`",
+        ),
         (step("join: { left: in, on: key, window: { tumbling: 1 file } }"), "`right` is missing"),
         (
             step("join: { left: in, right: b, on: key, type: outer, window: { tumbling: 1 file } }"),

@@ -51,7 +51,9 @@ pub(crate) fn matching(pattern: &Node, actors: &[String]) -> Vec<String> {
     let Some(text) = pattern.text().filter(|_| !actors.is_empty()) else { return Vec::new() };
     let wanted = WildMatch::new(text);
     let found = Vec::from_iter(actors.iter().filter(|actor| wanted.matches(actor)).cloned());
-    if found.is_empty() {
+    if found.is_empty() && text == lookup_manager::NAME {
+        pattern.problem("the lookup manager belongs to no app, and keeps a thread of its own", "");
+    } else if found.is_empty() {
         pattern
             .problem(format!("no actor's name matches `{text}`"), suggestion(text, actors.iter().map(String::as_str)));
     }

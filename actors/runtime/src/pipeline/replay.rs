@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord, Taker};
 use millrace_formats::Decoded;
-use millrace_operators::{Ending, FileValues, Meter, SourceBatch, Takers, Taking};
+use millrace_operators::{Ending, FileValues, SourceBatch, Takers, Taking};
 use serde::Serialize;
 
 use super::Shared;
@@ -63,8 +63,8 @@ impl<'a> File<'a> {
 /// The taker as the app has it today. Without one, the record could reach it a second time.
 fn resolve(Shared { app, store, .. }: &Shared, taker: &Taker) -> Option<Taking> {
     let label = store.slots().find(|(_, slot)| taker.slot == Some(*slot)).map_or(&*taker.label, |(step, _)| step);
-    let is_known = Meter::is_taker(label) || app.graph.lineage(label)? == taker.lineage;
-    is_known.then(|| Taking { label: label.into(), copy: taker.copy, memo: taker.memo.clone() })
+    let taking = Taking { label: label.into(), copy: taker.copy, memo: taker.memo.clone() };
+    (taking.is_only_noted() || app.graph.lineage(label)? == taker.lineage).then_some(taking)
 }
 
 impl Order {

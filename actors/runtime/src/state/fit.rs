@@ -53,6 +53,9 @@ fn describe(name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
         ),
     };
     let flush = match StatefulStep::could_flush(stored) {
+        true if stored.frame.starts_with("aggregate") && stored.frame.contains(", emit total") => format!(
+            "; or write its open windows out, by running the earlier app file with `--once --flush={name}`, and then, since it remembers them, reset it"
+        ),
         true => {
             format!("; or write out what it holds, by running the earlier app file with `--once --flush={name}`")
         }

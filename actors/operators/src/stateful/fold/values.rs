@@ -153,6 +153,11 @@ impl Values {
         self.outputs.iter().map(|(field, _)| field.clone())
     }
 
+    /// Which of the layout's strings this value is made of, if any.
+    pub(crate) fn string_of(&self, position: usize) -> Option<usize> {
+        if let Source::String(at) = self.outputs[position].1 { Some(at) } else { None }
+    }
+
     /// The table must have a row.
     pub(crate) fn column(&self, position: usize, layout: &Layout, table: &Table) -> Result<ArrayRef, StoreError> {
         let (ty, source) = (self.outputs[position].0.ty, self.outputs[position].1);

@@ -9,7 +9,6 @@ use millrace_lookup::{KeyTable, Keys, key_hash};
 use super::Share;
 use super::cells::Cells;
 use super::timeline::Bucket;
-use super::timing::due;
 
 pub(super) use entries::Entries;
 
@@ -25,7 +24,6 @@ pub(super) struct Entry {
 /// The entries of the keys that a share has, while its rows are taken in.
 pub(super) struct Visit<'a> {
     pub(super) share: &'a Share,
-    life: i64,
     pub(super) keys: Keys,
     pub(super) entries: Vec<Entry>,
     /// For each key, its run, and whether it had an entry.
@@ -39,11 +37,10 @@ impl<'a> Visit<'a> {
     pub(super) fn with<T>(
         cells: &mut Cells<Entries>,
         share: &'a Share,
-        life: i64,
         work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let (keys, owners) = (share.keys(), vec![0; share.rows.len()]);
-        let mut visit = Self { share, life, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
+        let mut visit = Self { share, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
         for (number, run) in share.runs.iter().enumerate() {
             let mut known = KeyTable::new(size_of::<usize>(), run.positions.len());
             let hashes = Vec::from_iter(share.positions(run).map(|position| key_hash(keys.get(position))));
@@ -88,7 +85,7 @@ impl<'a> Visit<'a> {
 
     /// Notes that the key has had a record of this time.
     pub(super) fn renew(&mut self, key: usize, time: i64) {
-        self.entries[key].due = self.entries[key].due.max(due(time, self.life));
+        self.entries[key].due = self.entries[key].due.max(time);
     }
 
     /// Each row's key and position in the share, key by key, and for each key in order.

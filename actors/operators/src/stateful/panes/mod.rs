@@ -61,10 +61,7 @@ fn add_up(
     is_sliding: bool,
 ) -> Result<Option<Totals>, StoreError> {
     let mut totals = None;
-    for place in panes.iter().map(|pane| (pane, shard)) {
-        if cells.peek(place, |_| ())?.is_none() {
-            continue;
-        }
+    for place in panes.iter().filter(|pane| pane.shards >> shard & 1 == 1).map(|pane| (pane, shard)) {
         // Other windows will read the pane too; and a sum of floats must not depend on when it was last folded.
         if is_sliding {
             cells.with(place, Journal::fold_once)?;

@@ -19,8 +19,8 @@ pub(super) use grid::{Grid, HOUR_MICROS};
 
 const KINDS: [&str; 3] = ["tumbling", "sliding", "session"];
 const OPTIONS: [&str; 6] = ["every", "time", "lateness", "idle", "of", "delta"];
-/// In one window: a week by the minute.
-const MAX_PANES: i64 = 10_080;
+/// In one window: a day by the minute. Closing a window costs in proportion.
+const MAX_PANES: i64 = 1_440;
 const MAX_COUNT: i64 = 1_000_000_000;
 const MAX_MONTHS: i64 = 1200;
 const MAX_WEEKS: i64 = 5200;
@@ -142,6 +142,9 @@ impl Window {
             }
             _ => (length, 1, format!("window {kind} {length}")),
         };
+        if let Some(time) = options.get("time").filter(|time| time.is("arrival") && !scope.stream.may_have("arrival")) {
+            return time.refuse("unknown field `arrival`", format!("did you mean `{ARRIVAL}`?"));
+        }
         let is_by_arrival = options.get("time").is_some_and(|time| time.is(ARRIVAL));
         let (allowed, what): (&[&str], _) = match length.unit {
             Unit::Records => (&["idle"], "a count of records"),
@@ -173,9 +176,9 @@ impl Window {
                     );
                 }
                 own = Some(Own::Counted { size: length.amount, every: every.amount, change });
-                retention = Retention::Keys { life: idle.unwrap_or(i64::MAX) };
+                retention = Retention::Keys { gap: 0 };
                 return Some(Self {
-                    timing: Timing { axis: Axis::Clock, retention, lateness: 0, idle: None },
+                    timing: Timing { axis: Axis::Clock, retention, lateness: idle.unwrap_or(i64::MAX), idle: None },
                     own,
                     shape,
                     bounds,
@@ -191,7 +194,7 @@ impl Window {
             (shape, bounds) = (format!("time {time}, {shape}"), Type::Timestamp);
         }
         if kind == "session" {
-            (own, retention) = (Some(Own::Session { gap: length.amount }), Retention::Keys { life: length.amount });
+            (own, retention) = (Some(Own::Session { gap: length.amount }), Retention::Keys { gap: length.amount });
         }
         Some(Self { timing: Timing { axis, retention, lateness: lateness?, idle }, own, shape, bounds })
     }

@@ -9,7 +9,6 @@ use crate::stateful::fold::{Contributions, Folded, Layout, overflow, records};
 use crate::stateful::folding::{Folding, sortable};
 use crate::stateful::keyed::{Entry, Visit};
 use crate::stateful::released::{Bounds, Releases};
-use crate::stateful::timing::due;
 
 /// Where a key's windows go.
 struct Outlet<'a> {
@@ -174,7 +173,7 @@ impl Own {
                     let mut sessions = Sessions::read(layout, &visit.entries[key].value)?;
                     for (position, row) in positions {
                         let time = share.times[row];
-                        let own = Bounds { start: time, end: due(time, gap), mark: (time < share.closed_until).into() };
+                        let own = Bounds { start: time, end: time + gap, mark: (time < share.closed_until).into() };
                         refusals.extend(sessions.add(layout, own, &added, position)?.map(|name| overflow(row, name)));
                     }
                     sessions.write(&mut visit.entries[key]);
