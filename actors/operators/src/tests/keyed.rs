@@ -52,6 +52,9 @@ fn running_model(units: &[Unit], row: impl Fn(&[Record]) -> String) -> Vec<(Vec<
     given
 }
 
+/// A row, behind what it sorts by.
+type Ranked = ((i64, u8, usize), String);
+
 /// A key's records, of which rows have told so many, the last of them at that time.
 #[derive(Default)]
 struct Open {
@@ -65,8 +68,7 @@ impl Open {
         self.records.iter().map(|record| record.minute).max().unwrap()
     }
 
-    /// With what it sorts by.
-    fn row(&self, status: &str, is_total: bool) -> ((i64, u8, usize), String) {
+    fn row(&self, status: &str, is_total: bool) -> Ranked {
         let (new, first) = (
             &self.records[if is_total { 0 } else { self.told }..],
             self.records.iter().map(|record| record.minute).min(),
@@ -82,7 +84,7 @@ impl Open {
     }
 }
 
-fn stitch_model(units: &[Unit], interim: Option<i64>, is_total: bool) -> Vec<(Vec<String>, u64)> {
+fn stitch_model(units: &[Unit], interim: Option<i64>, is_total: bool) -> Vec<(Vec<Ranked>, u64)> {
     let (mut keys, mut newest, mut given) = (BTreeMap::<u8, Open>::new(), i64::MIN, Vec::new());
     for unit in units.iter().map(Some).chain([None]) {
         let mut rows = Vec::new();
@@ -102,7 +104,7 @@ fn stitch_model(units: &[Unit], interim: Option<i64>, is_total: bool) -> Vec<(Ve
         rows.extend(expired.map(|(_, open)| open.row("incomplete", is_total)));
         rows.sort();
         let held = keys.values().map(|open| (open.records.len() - open.told) as u64).sum();
-        given.push((rows.into_iter().map(|(_, row)| row).collect(), held));
+        given.push((rows, held));
     }
     given
 }
@@ -143,7 +145,13 @@ proptest! {
             if is_total { "total" } else { "addition" },
             shown(interim.map(|interim| format!(", interim: {interim}m"))),
         );
-        prop_assert_eq!(run("", &step, "{ out: {} }", memory, &units), stitch_model(&units, interim, is_total));
+        let given = run("", &step, "{ out: {} }", memory, &units);
+        for ((rows, held), (expected, expected_held)) in given.into_iter().zip(stitch_model(&units, interim, is_total)) {
+            // Rows that tie in all that they are sorted by may come in any order.
+            let mut ranked = Vec::from_iter(expected.iter().map(|(rank, _)| *rank).zip(rows.iter().cloned()));
+            ranked.sort();
+            prop_assert_eq!((ranked, rows.len(), held), (expected.clone(), expected.len(), expected_held));
+        }
     }
 }
 
