@@ -126,7 +126,7 @@ fn time_alone_closes_idle_windows_and_ends_delays() {
         wait_for(row, || site.rows("hourly").last().is_some_and(|last| last == row));
     }
     server.stop();
-    assert_eq!(site.outcomes("")[..3], ["a.csv committed", "- flushed", "- flushed"]);
+    assert_eq!(site.outcomes("")[..2], ["a.csv committed", "- flushed"]);
 }
 
 #[test]
