@@ -1,6 +1,6 @@
 //! What moves a step's time: calendars, senders, and the clock.
 
-use super::model::{MINUTE, time};
+use super::model::{MINUTE, Record, UNIT_MINUTES, cases, key, memories, run, shown, time, units};
 use super::*;
 
 fn hourly(options: &str) -> String {
@@ -126,4 +126,31 @@ fn a_new_timeout_or_idle_applies_to_the_keys_that_are_there_and_downtime_is_not_
     rig.restart(&counted(", idle: 10m"));
     assert_eq!([rig.unit("c,,4"), rig.wait(MINUTE), rig.unit("a,,8")].concat(), NOTHING);
     assert_eq!(rig.wait(9 * MINUTE), ["out: b,2,false", "out: c,4,false"]);
+}
+
+proptest! {
+    #![proptest_config(cases(36))]
+
+    #[test]
+    fn delay_matches_the_model(minutes in 1..40i64, memory in memories(), units in units()) {
+        let mut expected = vec![(Vec::new(), 0); units.len() + 1];
+        for (number, unit) in units.iter().enumerate() {
+            // The first unit that ends more than the delay later, or else the flush.
+            let due = units.len().min(number + (minutes / UNIT_MINUTES) as usize + 1);
+            let row = |record: &Record| format!("out: {},{},{}", key(record.key), time(record.minute), shown(record.n));
+            expected[due].0.extend(unit.records.iter().map(row));
+        }
+        prop_assert_eq!(run("", &format!("{{ name: d, delay: {minutes}m }}"), "{ out: {} }", memory, &units), expected);
+    }
+}
+
+#[test]
+fn a_mark_stands_before_or_after_its_record() {
+    for (position, totals) in
+        [("before", ["out: a,1,false", "out: a,6,false"]), ("after", ["out: a,3,false", "out: a,4,false"])]
+    {
+        let chain = format!("chain: [punctuate: {{ when: n = 2, position: {position} }}]\n");
+        let mut rig = Rig::new(&(chain + &hourly("").replace("1h, time: at", "1 punctuation")));
+        assert_eq!(rig.unit("a,,1 a,,2 a,,4"), totals);
+    }
 }
