@@ -91,10 +91,7 @@ fn read_type(declared: &Node) -> Option<(Type, bool)> {
     let words = declared.text()?.to_ascii_lowercase();
     let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
     let ty = words.strip_suffix(" not null").unwrap_or(&words);
-    match ty.parse() {
-        Ok(parsed) => Some((parsed, ty != words)),
-        Err(help) => declared.refuse(format!("unknown type `{ty}`"), help),
-    }
+    Some((Type::read_part(declared, ty)?, ty != words))
 }
 
 fn read_repeated(node: &Node, ty: Type) -> Option<Repeated> {

@@ -26,7 +26,11 @@ pub enum Type {
 
 impl Type {
     pub fn read(node: &Node) -> Option<Self> {
-        let text = node.text()?;
+        Self::read_part(node, node.text()?)
+    }
+
+    /// From `text`, which is all or a part of what `node` says.
+    pub(crate) fn read_part(node: &Node, text: &str) -> Option<Self> {
         text.parse().map_or_else(|help: String| node.refuse(format!("unknown type `{text}`"), help), Some)
     }
 

@@ -28,7 +28,7 @@ impl Sample {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Meters(BTreeMap<String, BTreeMap<Vec<String>, f64>>);
 
 /// It is stored, so its wording must not change.

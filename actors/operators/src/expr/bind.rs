@@ -67,13 +67,11 @@ fn start(mut tree: &Tree) -> Location {
     }
 }
 
-/// The name and arguments of a call without DISTINCT, OVER or the like. An argument that is `*` is `None`.
-fn plain_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
+/// A call's name in lower case, and its arguments, of which `*` is `None`. It may also have DISTINCT and FILTER.
+fn any_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
     let arguments = match &call.args {
         ast::FunctionArguments::None => &[][..],
-        ast::FunctionArguments::List(list) if list.duplicate_treatment.is_none() && list.clauses.is_empty() => {
-            &list.args
-        }
+        ast::FunctionArguments::List(list) if list.clauses.is_empty() => &list.args,
         _ => return None,
     };
     let arguments = arguments.iter().map(|argument| match argument {
@@ -81,9 +79,17 @@ fn plain_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
         FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => Some(None),
         _ => None,
     });
-    let is_plain =
-        call.filter.is_none() && call.over.is_none() && call.null_treatment.is_none() && call.within_group.is_empty();
-    Some((call.name.to_string().to_lowercase(), arguments.collect::<Option<_>>()?)).filter(|_| is_plain)
+    let is_known = call.over.is_none() && call.null_treatment.is_none() && call.within_group.is_empty();
+    Some((call.name.to_string().to_lowercase(), arguments.collect::<Option<_>>()?)).filter(|_| is_known)
+}
+
+fn duplicate_treatment(call: &ast::Function) -> Option<ast::DuplicateTreatment> {
+    if let ast::FunctionArguments::List(list) = &call.args { list.duplicate_treatment } else { None }
+}
+
+/// The same for a call with neither.
+fn plain_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
+    any_call(call).filter(|_| call.filter.is_none() && duplicate_treatment(call).is_none())
 }
 
 pub(super) fn single_argument_call(tree: &Tree) -> Option<(String, Option<&Tree>)> {
@@ -104,22 +110,10 @@ pub(super) struct AggregateCall<'t> {
 impl<'t> AggregateCall<'t> {
     pub(super) fn of(tree: &'t Tree) -> Option<Self> {
         let Tree::Function(call) = tree else { return None };
-        let ast::FunctionArguments::List(list) = &call.args else { return None };
-        let argument = match &list.args[..] {
-            [FunctionArg::Unnamed(FunctionArgExpr::Expr(tree))] => Some(tree),
-            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] => None,
-            _ => return None,
-        };
-        let is_known = list.clauses.is_empty()
-            && call.over.is_none()
-            && call.null_treatment.is_none()
-            && call.within_group.is_empty();
-        is_known.then(|| Self {
-            name: call.name.to_string().to_lowercase(),
-            is_distinct: list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct),
-            argument,
-            filter: call.filter.as_deref(),
-        })
+        let (name, arguments) = any_call(call)?;
+        let [argument] = arguments[..] else { return None };
+        let is_distinct = duplicate_treatment(call) == Some(ast::DuplicateTreatment::Distinct);
+        Some(Self { name, is_distinct, argument, filter: call.filter.as_deref() })
     }
 
     pub(super) fn has_argument(&self) -> bool {

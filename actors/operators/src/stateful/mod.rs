@@ -194,8 +194,9 @@ impl StatefulStep {
         !["dedup", "running", "custom"].iter().any(|operator| shape.frame.starts_with(operator))
     }
 
+    /// A count without `idle` has the clock as its axis too, but nothing ever falls due by it.
     pub fn reads_the_clock(&self) -> bool {
-        matches!(self.plan.timing.axis, Axis::Clock)
+        matches!(self.plan.timing.axis, Axis::Clock) && self.plan.timing.lateness != i64::MAX
     }
 
     /// Whether one unit can have so many of its windows that they should close before the unit ends.

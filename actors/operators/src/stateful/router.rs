@@ -150,12 +150,13 @@ impl Router {
             let keys = Keys::encode(&columns, rows.iter().map(|(row, _)| *row));
             rows.iter().zip(keys.iter()).map(|((_, target), key)| target * SHARDS + shard_of(key)).collect()
         };
-        let mut shards = vec![0; targets.len()];
-        cells.iter().for_each(|cell| shards[cell / SHARDS] |= 1 << (cell % SHARDS));
-        targets
-            .iter()
-            .zip(shards)
-            .for_each(|(target, shards)| self.timeline.note_shards((target.pane, target.bucket.scope.clone()), shards));
+        if matches!(plan.timing.retention, Retention::Panes(_)) {
+            let mut shards = vec![0; targets.len()];
+            cells.iter().for_each(|cell| shards[cell / SHARDS] |= 1 << (cell % SHARDS));
+            for (target, shards) in targets.iter().zip(shards) {
+                self.timeline.note_shards((target.pane, target.bucket.scope.clone()), shards);
+            }
+        }
         let (has_event_times, (by_cell, runs)) = (event_times.is_some(), Default::default());
         let empty = Share { key, arguments, times, has_event_times, closed_until, rows: Vec::new(), by_cell, runs };
         let shares = empty.deal(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));

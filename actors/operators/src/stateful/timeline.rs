@@ -28,7 +28,7 @@ pub(crate) struct Bucket {
     pub(super) number: u64,
     /// Whether an earlier unit has had it open.
     pub(super) is_logged: bool,
-    /// A bit for each that has had a record.
+    /// For a pane, a bit for each that has had a record.
     pub(super) shards: u64,
 }
 

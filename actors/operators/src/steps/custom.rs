@@ -10,7 +10,7 @@ use arrow_array::{
 };
 use millrace_checkpoint::StoreError;
 use millrace_config::{Fields, all};
-use millrace_formats::value::{DAY_MICROS, clamp_micros, power_of_ten};
+use millrace_formats::value::{DAY_MICROS, micros_in_range, power_of_ten};
 use millrace_formats::{Field, Type};
 
 use super::{Run, Stateless};
@@ -78,7 +78,7 @@ impl Value {
     }
 
     fn fits(&self, ty: Type) -> bool {
-        let is_time = |micros: i64| clamp_micros(micros) == micros;
+        let is_time = |micros: i64| micros_in_range(micros).is_some();
         match (self, ty) {
             (Self::Null, _)
             | (Self::Text(_), Type::Text)

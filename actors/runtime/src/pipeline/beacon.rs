@@ -73,7 +73,7 @@ pub(super) async fn run(beacon: Beacon, dispatcher: &Dispatcher, source: usize) 
     let mut round: Round = store.note(&notes::beacon(name))?.unwrap_or_default();
     let directory = Arc::new(Directory { spelled: String::new(), path: PathBuf::new() });
     dispatcher.set_waiting(source, false);
-    while standing.is_paused() || standing.catalog.pin(app).is_err() {
+    while !standing.may_take_input(app) {
         tokio::time::sleep(SHORTEST_ROUND).await;
     }
     let period = beacon.period.map_or(0, |period| period.as_micros() as i64);

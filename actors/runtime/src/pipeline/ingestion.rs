@@ -75,7 +75,7 @@ impl Ingestion {
             let started = Instant::now();
             self.scan(&mut inbox)?;
             let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
-            let may_take = !standing.is_paused() && standing.catalog.pin(app).is_ok();
+            let may_take = standing.may_take_input(app);
             let found_any = may_take && self.take_ready(&inbox).await?;
             let has_more = found_any && inbox.rest().is_some();
             self.dispatcher.set_waiting(self.position, has_more);

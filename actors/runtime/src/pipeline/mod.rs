@@ -39,7 +39,6 @@ use crate::app::names;
 use crate::fault::Fault;
 use crate::files::identity::Sighted;
 use crate::files::staging::Syncer;
-use crate::meters::Meters;
 use crate::server::{Mode, Work};
 use crate::supervisor::{Generation, Policy, Team, address};
 use crate::{App, state};
@@ -136,13 +135,11 @@ impl Team for Pipeline {
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
             state::recover(&app, &store, is_start)?;
             *standing.totals.lock() = store.totals()?;
-            *standing.meters.lock() = Meters::load(&store)?;
             *standing.budget.lock() = budget.clone();
             standing.caught_up.lock().clear();
-            Ok(Recovered {
-                ahead: Ahead::load(&app, &store)?,
-                shared: Arc::new(Shared { app, store, budget, standing }),
-            })
+            let ahead = Ahead::load(&app, &store)?;
+            *standing.meters.lock() = ahead.meters.clone();
+            Ok(Recovered { ahead, shared: Arc::new(Shared { app, store, budget, standing }) })
         }
     }
 

@@ -161,7 +161,7 @@ impl Order {
 
     pub(super) async fn tick(&mut self) -> Result<(), Fault> {
         let Shared { app, standing, budget, .. } = &*self.shared;
-        if standing.is_paused() || standing.catalog.pin(app).is_err() {
+        if !standing.may_take_input(app) {
             self.ahead.routers.iter_mut().for_each(|router| router.listen_from(clock::now()));
             return Ok(());
         }

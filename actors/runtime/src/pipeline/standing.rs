@@ -134,6 +134,11 @@ impl Standing {
         self.is_paused.load(Ordering::SeqCst)
     }
 
+    /// Whether it is neither paused nor waiting for a segment.
+    pub(super) fn may_take_input(&self, app: &App) -> bool {
+        !self.is_paused() && self.catalog.pin(app).is_ok()
+    }
+
     pub(crate) fn set_paused(&self, is_paused: bool) -> Result<(), Fault> {
         state::set_paused(&self.app().name, self.lock.state()?, is_paused)?;
         self.is_paused.store(is_paused, Ordering::SeqCst);
