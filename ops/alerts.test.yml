@@ -137,3 +137,47 @@ tests:
       - eval_time: 2m
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceSourceSilent",severity="warning",app="a",source="s"}', value: 1 }]
+
+  - name: refused rows
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_sink_refused_rows_total{app="a",sink="s"}', values: 4 4 4 5 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 3m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceRowsRefused",severity="warning",app="a",sink="s"}', value: 1 }]
+
+  - name: dropped datagrams
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_source_dropped_datagrams_total{app="a",source="s"}', values: 4 4 4 5 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 3m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceInputTurnedAway",severity="critical",app="a",source="s"}', value: 1 }]
+
+  - name: refused connections
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_source_refused_connections_total{app="a",source="s"}', values: 4 4 4 5 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 3m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceInputTurnedAway",severity="critical",app="a",source="s"}', value: 1 }]
+
+  - name: a stream that drops units
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_export_dropped_units_total{app="a",stream="s"}', values: 4 4 4 5 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 3m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceExportDropped",severity="critical",app="a",stream="s"}', value: 1 }]

@@ -65,6 +65,29 @@ groups:
           summary: '{{ $labels.app }} rejects {{ $value | humanizePercentage }} of its records'
           runbook: docs/runbook.md#millracerejectrate
 
+      - alert: MillraceRowsRefused
+        expr: increase(millrace_sink_refused_rows_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The destination of {{ $labels.sink }} in {{ $labels.app }} has refused rows
+          runbook: docs/runbook.md#millracerowsrefused
+
+      - alert: MillraceInputTurnedAway
+        expr: |
+          increase(millrace_source_dropped_datagrams_total[15m]) > 0
+            or increase(millrace_source_refused_connections_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.source }} of {{ $labels.app }} has had no room for datagrams or connections'
+          runbook: docs/runbook.md#millraceinputturnedaway
+
+      - alert: MillraceExportDropped
+        expr: increase(millrace_export_dropped_units_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: The stream {{ $labels.stream }} has dropped units that an importer had not read
+          runbook: docs/runbook.md#millraceexportdropped
+
       - alert: MillraceSequenceGap
         expr: millrace_sequence_missing_files > 0
         # Files often overtake each other on their way.

@@ -41,6 +41,17 @@ pub struct Input {
     pub identity: FileIdentity,
     /// Where that part starts.
     pub offset: Option<u64>,
+    pub known_by: KnownBy,
+}
+
+/// What makes a later input a duplicate of this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum KnownBy {
+    /// The same bytes, or the same name where the source says so.
+    Content,
+    /// The same name, which its sender has given it as a key.
+    Key,
+    Nothing,
 }
 
 /// Whose rejects a unit has replayed.
@@ -53,6 +64,11 @@ pub struct Replay {
 }
 
 impl LedgerEntry {
+    /// Its number, if it has failed.
+    pub fn failed_in(&self) -> Option<u64> {
+        matches!(self.outcome, Outcome::Failed { .. }).then_some(self.unit)
+    }
+
     /// The source and the path of the file that its records are from.
     pub fn file(&self) -> Option<(&str, &[u8])> {
         let replayed = self.replay.as_ref().map(|replay| (&*replay.source, &*replay.name));
@@ -82,9 +98,15 @@ pub struct Output {
     pub sink: String,
     /// As the app file spells it, where the sink has one of its own.
     pub directory: Option<String>,
-    /// Its path from the sink's directory. A sink that discards has none.
+    /// Its path from the sink's directory. A sink that writes no files has none.
     pub file: Option<String>,
     pub rows: u64,
+    /// Which of the files that this unit has staged for this sink it is, from 0.
+    pub part: u32,
+    /// Where the staged file is to be sent, what it was written for. Only a sink that is still alike can send it.
+    pub sent_as: Option<String>,
+    /// How many of its rows the destination would not take. It is known only after the commit.
+    pub refused: u64,
 }
 
 /// Counts each source record once.
@@ -140,6 +162,7 @@ pub struct Totals {
     pub held: u64,
     pub unknown_tags: u64,
     pub rows_by_sink: BTreeMap<String, u64>,
+    pub refused_by_sink: BTreeMap<String, u64>,
     pub rejects_by_reason: BTreeMap<String, u64>,
 }
 

@@ -12,7 +12,7 @@ mod store;
 pub use database::{Access, Database, Purpose, StoreError, Writes};
 pub use fail_points::{durable, fail_point};
 pub use held::{Held, HeldKey, HeldRecord, Taker};
-pub use ledger::{Books, Digest, FileIdentity, Input, LedgerEntry, Outcome, Output, Replay, Totals};
+pub use ledger::{Books, Digest, FileIdentity, Input, KnownBy, LedgerEntry, Outcome, Output, Replay, Totals};
 pub use state::{Change, LASTING, MemoryState, StateEntry, StateReader, StateStore, StepChanges};
 pub use steps::{Declaration, Shape};
 pub use store::{AppStore, Commit, LEDGER_RETENTION};

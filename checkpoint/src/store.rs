@@ -11,8 +11,8 @@ use rocksdb::Snapshot;
 use crate::database::Family;
 use crate::steps::{StoredStep, StoredSteps};
 use crate::{
-    Access, Change, Database, Declaration, Digest, Held, HeldKey, LASTING, LedgerEntry, Outcome, Shape, StateEntry,
-    StateReader, StateStore, StepChanges, StoreError, Totals, Writes, codec,
+    Access, Change, Database, Declaration, Digest, Held, HeldKey, KnownBy, LASTING, LedgerEntry, Outcome, Shape,
+    StateEntry, StateReader, StateStore, StepChanges, StoreError, Totals, Writes, codec,
 };
 
 pub const LEDGER_RETENTION: Duration = Duration::from_secs(90 * 86_400);
@@ -84,8 +84,10 @@ fn name_key(source: &str, name: &[u8]) -> Vec<u8> {
 /// The keys under which a later file with the same bytes, or the same name, finds this unit.
 fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
     let has_records = entry.outcome == Outcome::Committed && entry.books.read > 0;
-    let input = entry.input.iter().filter(move |input| has_records && input.offset.is_none());
-    input.flat_map(|input| [[DIGESTS, &input.identity.digest].concat(), name_key(&input.source, &input.name)])
+    entry.input.iter().filter(move |input| has_records && input.known_by != KnownBy::Nothing).flat_map(|input| {
+        let by_content = (input.known_by == KnownBy::Content).then(|| [DIGESTS, &input.identity.digest].concat());
+        by_content.into_iter().chain([name_key(&input.source, &input.name)])
+    })
 }
 
 impl AppStore {
@@ -175,6 +177,24 @@ impl AppStore {
     /// The last unit in the ledger that committed records from a file of this source and name.
     pub fn unit_named(&self, source: &str, name: &[u8]) -> Result<Option<u64>, StoreError> {
         self.database.get(&name_key(source, name))
+    }
+
+    pub fn entry(&self, unit: u64) -> Result<Option<LedgerEntry>, StoreError> {
+        self.database.get(&unit_key(LEDGER, unit))
+    }
+
+    /// Notes how many of a unit's rows a sink's destination has refused. Noting it again changes nothing.
+    pub fn note_refused(&self, unit: u64, sink: &str, rows: u64) -> Result<(), StoreError> {
+        let (Some(mut entry), mut head, mut writes) = (self.entry(unit)?, self.head()?, Writes::default()) else {
+            return Ok(());
+        };
+        for output in entry.outputs.iter_mut().filter(|output| output.sink == sink) {
+            let total = head.totals.refused_by_sink.entry(sink.to_owned()).or_default();
+            *total = *total + rows - std::mem::replace(&mut output.refused, rows);
+        }
+        writes.put(&unit_key(LEDGER, unit), &entry);
+        writes.put(HEAD, &head);
+        self.database.write_synced("note_refused", writes)
     }
 
     /// Visits the ledger from the unit `last` backwards, until `visit` breaks.

@@ -14,6 +14,7 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
             name: b"a.csv".to_vec(),
             identity,
             offset: None,
+            known_by: crate::KnownBy::Content,
         }),
         replay: None,
         unknown_tags: 0,

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import lookups
 import operators
+import streams
 import workload
 from other_formats import FORMATS
 from peers import PEERS
@@ -202,6 +203,14 @@ class Bench:
         """10 million records, each looked up among 50 million rows under a budget of 512 MiB."""
         lookups.on_disk(self.data, self.scratch / "site")
 
+    def latency(self) -> None:
+        """TCP to a filter to TCP with immediate delivery, at 50,000 records a second, beside socat."""
+        streams.latency(self.scratch / "site", self.runs)
+
+    def postgres(self) -> None:
+        """10 million records into a table of PostgreSQL, beside psql."""
+        streams.load(self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -236,7 +245,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__.replace("_", "-"): part
     for part in [
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
-        Bench.formats, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads, Bench.lookup_disk, Bench.idle,
+        Bench.formats, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads, Bench.lookup_disk, Bench.latency,
+        Bench.postgres, Bench.idle,
     ]
 }  # fmt: skip
 

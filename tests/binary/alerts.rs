@@ -30,7 +30,9 @@ fn the_rules_pass_their_tests_and_each_has_a_runbook_entry() {
 #[test]
 fn every_metric_in_the_rules_the_dashboard_and_the_manual_exists_from_the_start() {
     let site = Workload::site();
-    let server = site.serve("");
+    let sinks = "{ a: { export: { stream: a } }, b: { udp: { connect: 'localhost:9' } }, c: { gather: {} } }";
+    site.write("live.yaml", format!("name: live\noutput: {{ directory: live }}\nsources: {{ s: {{ tcp: {{ listen: 0 }}, schema: [a: int] }} }}\nsinks: {sinks}"));
+    let server = site.serve("live.yaml --state state");
     wait_for("the actors", || server.actor("lookup-manager.checkpointer.app")["state"] == "running");
     let scraped = server.request("GET", "/metrics", &[], "").1;
     site.write("scraped", &scraped);

@@ -116,7 +116,7 @@ lookups: { notes: { file: notes.csv, settle: 0s, key: [id], schema: [id: int], s
         (&unit["checksum"], &unit["bytes"], &unit["rejects"]),
         (&json!(checksum), &json!(16), &json!({ "malformed": 1 }))
     );
-    assert_eq!(unit["outputs"][0], json!({ "sink": "rows", "file": "000000000001_a.csv", "rows": 1 }));
+    assert_eq!(unit["outputs"][0], json!({ "sink": "rows", "file": "000000000001_a.csv", "rows": 1, "refused": 0 }));
     let server = site.serve("");
     for (option, value, units) in [
         ("file", "?.csv", &[3, 1][..]),

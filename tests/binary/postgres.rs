@@ -1,7 +1,6 @@
 //! A PostgreSQL server of the test's own, on loopback. `ops/dev test` puts its programs on the path.
 
 use std::fs::{self, Permissions};
-use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -9,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
-use crate::site::{Owned, expect_status, wait_for};
+use crate::site::{Owned, expect_status, free_port, wait_for};
 
 pub(crate) const PASSWORD: &str = "only for@this test";
 /// PostgreSQL refuses to run as root.
@@ -24,7 +23,7 @@ pub(crate) struct Postgres {
 impl Postgres {
     /// It asks for a password, and offers TLS with [`Self::certificate`].
     pub(crate) fn new() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let mut postgres = Self { root: tempfile::tempdir().unwrap(), port, server: None };
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let owner = geteuid().is_root().then_some(NOBODY);
@@ -67,8 +66,17 @@ impl Postgres {
     }
 
     pub(crate) fn stop(&mut self) {
+        self.end(Signal::INT);
+    }
+
+    /// All of its processes end at once, and the next start is a recovery from the log.
+    pub(crate) fn crash(&mut self) {
+        self.end(Signal::QUIT);
+    }
+
+    fn end(&mut self, signal: Signal) {
         if let Some(mut server) = self.server.take() {
-            kill_process(Pid::from_child(&server), Signal::INT).unwrap();
+            kill_process(Pid::from_child(&server), signal).unwrap();
             server.wait().unwrap();
         }
     }
@@ -76,6 +84,15 @@ impl Postgres {
     /// Without the password.
     pub(crate) fn url(&self) -> String {
         format!("postgres://tester@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// Options of an app that reach it without TLS.
+    pub(crate) fn options(&self) -> String {
+        format!(
+            "url: '{}?sslmode=disable', password: {{ file: '{}' }}",
+            self.url(),
+            self.root.path().join("password").display()
+        )
     }
 
     pub(crate) fn certificate(&self) -> PathBuf {

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
+use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -35,6 +38,32 @@ pub(crate) fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
 #[track_caller]
 pub(crate) fn assert_says(said: &str, part: &str) {
     assert!(said.contains(part), "expected {part:?} in: {said}");
+}
+
+/// From below those that the kernel hands out, so that it is still free when its server starts again.
+pub(crate) fn free_port() -> u16 {
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    let next = || 10_000 + (std::process::id() % 20) as u16 * 1000 + TAKEN.fetch_add(1, Ordering::SeqCst);
+    let is_free =
+        |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok() && UdpSocket::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(next).find(is_free).unwrap()
+}
+
+/// The lines of [`COPY`]'s schema that have these ids.
+pub(crate) fn lines(ids: std::ops::Range<u64>) -> Vec<String> {
+    ids.map(|id| format!("{id},n{id}")).collect()
+}
+
+/// The same as a file.
+pub(crate) fn table(ids: std::ops::Range<u64>) -> String {
+    format!("id,note\n{}\n", lines(ids).join("\n"))
+}
+
+/// What DuckDB answers, as CSV without a header.
+#[track_caller]
+pub(crate) fn duckdb(site: &Site, query: &str) -> String {
+    let query = format!("SET autoinstall_known_extensions = false; {query}");
+    expect_status(0, Command::new("duckdb").args(["-csv", "-noheader", "-c", &query]).current_dir(site.path("")))
 }
 
 pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
@@ -117,7 +146,10 @@ impl Site {
             starter.iter().copied().chain([env!("CARGO_BIN_EXE_millrace")]).chain(arguments.split_whitespace());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.path("")).env("NO_PROXY", "*");
-        command.env_remove("MILLRACE_TOKEN").env_remove("MILLRACE_READ_TOKEN");
+        command.env_remove("MILLRACE_TOKEN").env_remove("MILLRACE_READ_TOKEN").env_remove("MILLRACE_SEND_TOKEN");
+        std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_"))
+            .for_each(|(name, _)| _ = command.env_remove(name));
         command
     }
 
@@ -130,6 +162,14 @@ impl Site {
     #[track_caller]
     pub(crate) fn expect(&self, status: i32, arguments: &str) -> String {
         expect_status(status, &mut self.command(arguments))
+    }
+
+    /// Runs once, up to a fail point such as `commit.after=abort@2`.
+    #[track_caller]
+    pub(crate) fn abort_at(&self, rule: &str, options: &str) {
+        let ended =
+            self.command(&format!("run app.yaml --once {options}")).env("MILLRACE_FAIL_POINTS", rule).output().unwrap();
+        assert_eq!(ended.status.signal(), Some(Signal::ABORT.as_raw()), "{rule}: {ended:?}");
     }
 
     /// The units that `millrace files` finds, oldest first.
@@ -275,6 +315,22 @@ impl Running {
     #[track_caller]
     pub(crate) fn wait_committed(&self, files: usize) {
         wait_for("committed files", || self.app()["files"]["committed"].as_u64().unwrap() >= files as u64);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_read(&self, records: u64) {
+        wait_for("committed records", || self.app()["records"]["read"].as_u64().unwrap() >= records);
+    }
+
+    /// Returns why it is paused.
+    #[track_caller]
+    pub(crate) fn wait_paused(&self) -> String {
+        let mut app = Value::Null;
+        wait_for("a pause", || {
+            app = self.app();
+            app["state"] == "paused"
+        });
+        app["cause"].as_str().unwrap().to_owned()
     }
 
     #[track_caller]

@@ -9,6 +9,7 @@ from typing import Any
 
 import asn1tools
 import pyarrow
+import simplefix
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "actors/formats/fixtures"
@@ -182,8 +183,21 @@ def write_tap() -> None:
     (EXAMPLES / "tap3/in/CDAAAZZBBBZZ00042").write_bytes(notification)
 
 
+def write_fix() -> None:
+    parties = [(453, 2), (448, "BRK"), (452, 1), (802, 2), (523, "a"), (523, "b"), (448, "CLI"), (452, 3)]
+    values = [(60, "20260301-23:59:58.120"), (75, "20260302"), (44, "101.2500"), (43, "Y"), (95, 5), (96, b"\0\1|=\1")]
+    bodies: list[list[Any]] = [[(35, "8"), (11, "A1"), *values, *parties], [(35, "D"), (11, "A2"), (60, "20260301-00:00:00")]]
+    with (FIXTURES / "feeds/fix.seed").open("wb") as file:
+        for body in bodies:
+            message = simplefix.FixMessage()
+            for tag, value in [(8, "FIX.4.4"), *body]:
+                message.append_pair(tag, value)
+            file.write(message.encode())
+
+
 if __name__ == "__main__":
     write_zoo()
     write_arrow()
     write_3gpp()
     write_tap()
+    write_fix()

@@ -18,6 +18,8 @@ use crate::{BATCH_ROWS, Feed, Field, RawRecords, Type};
 /// For one message of the file, also once it is unpacked.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const FILE_MAGIC: &[u8] = b"ARROW1";
+/// Of that word and the padding behind it.
+const MAX_OPENING_BYTES: usize = 64;
 
 pub(crate) struct ArrowDecoder<'a> {
     feed: &'a Feed,
@@ -112,7 +114,9 @@ impl<'a> ArrowDecoder<'a> {
     }
 
     fn next_table(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RecordBatch>, String> {
-        if !self.has_begun && input.starts_with(FILE_MAGIC) {
+        if !self.has_begun && input.len() <= MAX_OPENING_BYTES && !is_last {
+            return Ok(None);
+        } else if !self.has_begun && input.starts_with(FILE_MAGIC) {
             let padding = input[FILE_MAGIC.len()..].iter().take_while(|byte| **byte == 0).count();
             input.drain(..FILE_MAGIC.len() + padding);
             self.has_begun = true;

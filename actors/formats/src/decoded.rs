@@ -45,6 +45,7 @@ pub struct RawRecords {
     pub(crate) preamble: Vec<u8>,
     /// Stands in for the bytes, where the file has columns and no records.
     pub(crate) table: Option<RecordBatch>,
+    pub(crate) are_remnants: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -114,6 +115,11 @@ impl RawRecords {
     /// What [`crate::Feed::decode_again`] needs of the file besides the records.
     pub fn preamble(&self) -> &[u8] {
         &self.preamble
+    }
+
+    /// Whether they may be only parts of records. A replay could take such a part for the whole.
+    pub fn are_remnants(&self) -> bool {
+        self.are_remnants
     }
 
     pub fn record_number(&self, row: usize) -> u64 {

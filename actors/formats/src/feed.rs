@@ -144,6 +144,11 @@ impl Feed {
         Self { format: Format::default(), local: (&TimeZone::UTC).into(), shapes }
     }
 
+    /// The same fields, as Arrow files have them.
+    pub fn in_arrow(self) -> Self {
+        Self { format: Format::arrow(), ..self }
+    }
+
     pub fn format(&self) -> &Format {
         &self.format
     }

@@ -163,8 +163,13 @@ impl Field {
     }
 
     /// What a file with names calls it.
-    pub(crate) fn column_name(&self) -> &str {
+    pub fn column_name(&self) -> &str {
         self.input.column.as_deref().unwrap_or(&self.name)
+    }
+
+    /// Whether a file may lack it.
+    pub fn is_optional(&self) -> bool {
+        self.input.is_optional
     }
 
     #[must_use]

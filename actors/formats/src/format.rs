@@ -12,13 +12,14 @@ use crate::csv::{CsvDecoder, CsvOptions};
 use crate::custom::{Adapter, CustomOptions};
 use crate::decoded::Decoder;
 use crate::feed::Role;
+use crate::fix::{FixDecoder, FixOptions};
 use crate::fixed::{FixedDecoder, FixedOptions};
 use crate::json::{JsonDecoder, JsonOptions};
 use crate::name_value::{NameValueDecoder, NameValueOptions};
 use crate::{Compression, Feed, Field};
 
-const NAMES: [&str; 11] =
-    ["csv", "fixed", "binary", "ber", "jsonl", "json", "name_value", "line", "block", "arrow", "custom"];
+const NAMES: [&str; 12] =
+    ["csv", "fixed", "binary", "ber", "jsonl", "json", "name_value", "fix", "line", "block", "arrow", "custom"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Format {
@@ -33,6 +34,7 @@ enum Kind {
     Ber(BerOptions),
     Json(JsonOptions),
     NameValue(NameValueOptions),
+    Fix(FixOptions),
     Arrow,
     Custom(CustomOptions),
 }
@@ -51,6 +53,10 @@ impl Default for Format {
 }
 
 impl Format {
+    pub(crate) fn arrow() -> Self {
+        Self { name: "arrow", kind: Kind::Arrow }
+    }
+
     /// A format's name, or a map from its name to its options. A grammar is found from `directory`.
     pub(crate) fn read(node: &Node, directory: &Path) -> Option<Self> {
         let (name, options) = node.variant("format", &NAMES)?;
@@ -59,6 +65,7 @@ impl Format {
             "ber" => Kind::Ber(BerOptions::read(&options, directory)?),
             "jsonl" | "json" => Kind::Json(JsonOptions::read(name, &options)?),
             "name_value" => Kind::NameValue(NameValueOptions::read(&options)?),
+            "fix" => Kind::Fix(FixOptions::read(&options, false)?),
             "arrow" => options.fields(&[]).map(|_| Kind::Arrow)?,
             "custom" => Kind::Custom(CustomOptions::read(&options)?),
             _ => Kind::Fixed(FixedOptions::read(name, &options)?),
@@ -74,7 +81,7 @@ impl Format {
             Kind::Fixed(options) => options.field_options(),
             Kind::Ber(options) => options.field_options(role),
             Kind::Json(_) => &["path"],
-            Kind::NameValue(_) | Kind::Arrow | Kind::Custom(_) => &["column"],
+            Kind::NameValue(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => &["column"],
         };
         if let Some(option) = field.input.special_options().find(|option| !known.contains(option)) {
             let help =
@@ -86,6 +93,7 @@ impl Format {
             Kind::Fixed(options) => options.check(fields),
             Kind::Ber(options) => options.check(fields, role),
             Kind::Json(_) => crate::json::check(field),
+            Kind::Fix(options) => options.tag_of(field).map(drop),
             Kind::NameValue(_) | Kind::Arrow | Kind::Custom(_) => Ok(()),
         }
     }
@@ -101,7 +109,11 @@ impl Format {
 
     /// What tells a record's type where the app does not say.
     pub(crate) fn default_picker(&self) -> Option<Field> {
-        if let Kind::Ber(options) = &self.kind { Some(options.picker()) } else { None }
+        match &self.kind {
+            Kind::Ber(options) => Some(options.picker()),
+            Kind::Fix(_) => Some(crate::fix::picker()),
+            _ => None,
+        }
     }
 
     /// Every type that this field can give, where that is known.
@@ -116,7 +128,7 @@ impl Format {
             Kind::Fixed(options) => options.file_encoding(),
             Kind::Json(options) => options.rules.encoding,
             Kind::NameValue(options) => options.rules.encoding,
-            Kind::Ber(_) | Kind::Arrow | Kind::Custom(_) => None,
+            Kind::Ber(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => None,
         }
     }
 
@@ -127,6 +139,7 @@ impl Format {
             Kind::Ber(options) => Box::new(BerDecoder::new(options, feed)),
             Kind::Json(options) => Box::new(JsonDecoder::new(options, feed)),
             Kind::NameValue(options) => Box::new(NameValueDecoder::new(options, feed)),
+            Kind::Fix(options) => Box::new(FixDecoder::new(options, feed)),
             Kind::Arrow => Box::new(ArrowDecoder::new(feed)),
             Kind::Custom(options) => Box::new(Adapter::new(options, feed)),
         }
@@ -151,7 +164,7 @@ impl Format {
             Kind::Fixed(options) => options.lines()?,
             Kind::Json(options) => options.lines()?,
             Kind::NameValue(options) => &options.lines,
-            Kind::Ber(_) | Kind::Arrow | Kind::Custom(_) => return None,
+            Kind::Ber(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => return None,
         };
         Some(Box::new(lines.records_in(crate::lines::whole_lines(start, is_settled))))
     }
@@ -163,6 +176,7 @@ impl Format {
             "ber" => &["ber", "asn1"],
             "jsonl" | "json" => &["jsonl", "ndjson", "json"],
             "binary" | "block" => &["bin", "dat"],
+            "fix" => &["fix", "log", "txt"],
             "arrow" => &["arrow", "arrows", "feather"],
             _ => &["txt", "log", "dat"],
         };

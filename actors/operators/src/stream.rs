@@ -56,6 +56,8 @@ pub(crate) struct Lineage {
     pub(crate) feeds: Vec<Arc<str>>,
     /// The `punctuate` steps above it.
     pub(crate) punctuators: Vec<StreamId>,
+    /// A step above it whose further rows for a key hold only what has been added.
+    pub(crate) adder: Option<Arc<str>>,
 }
 
 impl Lineage {

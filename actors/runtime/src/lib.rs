@@ -2,19 +2,25 @@
 //!
 //! [`App`] is a checked app file. [`Server`] runs apps: `pipeline` has the actors of one app and the file that wires
 //! them, `supervisor` keeps them alive, and `files` has every step that touches input and output directories.
+//! `inlets` and `outlets` hold the connections that outlast the actors.
 
 mod alerts;
 mod app;
 mod audit;
 mod census;
 mod clock;
+mod exports;
 mod fault;
 mod files;
+mod inlets;
 mod lookup_manager;
 mod meters;
 mod metrics;
 mod notes;
+mod outlets;
 mod pipeline;
+mod reject_line;
+mod remote;
 mod rerun;
 mod senders;
 mod server;
@@ -34,7 +40,7 @@ pub use millrace_operators::{CustomStep, Value, register_step};
 pub use pipeline::Replayed;
 pub use rerun::Rerun;
 pub use senders::SenderStatus;
-pub use server::{AggregatePage, AggregateQuery, Options, RequestError, Server, StartError, Task};
+pub use server::{AggregatePage, AggregateQuery, Options, Posting, RequestError, Server, StartError, Task};
 pub use state::{
     AppBackup, Backup, Contents, STATE_IN_USE, ask as ask_state, check as check_state, forget_sender,
     outdated_segments, restore, verify_backup,

@@ -8,9 +8,11 @@ use millrace_checkpoint::Books;
 use millrace_operators::{Meter, MeterKind};
 
 use crate::alerts::Observation;
+use crate::app::Inlet;
 use crate::census::{Census, SourceCensus};
+use crate::inlets::InletStatus;
 use crate::lookup_manager::{SegmentStatus, StoreStatus};
-use crate::pipeline::Queues;
+use crate::pipeline::{Queues, Standing};
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -64,6 +66,17 @@ pub(crate) fn record_app(status: &AppStatus) {
     for (sink, rows) in &status.sinks {
         total("millrace_sink_rows_total", "Rows written.", &[app, ("sink", sink)], *rows);
     }
+    for (sink, rows) in &status.refused {
+        total(
+            "millrace_sink_refused_rows_total",
+            "Rows that its destination would not take.",
+            &[app, ("sink", sink)],
+            *rows,
+        );
+    }
+    for (sink, rows) in &status.gathered {
+        level("millrace_sink_gathered_rows", "Rows that wait for a later file.", &[app, ("sink", sink)], *rows as f64);
+    }
     for (reason, lines) in &status.rejects {
         total("millrace_rejects_total", "Lines among the rejects.", &[app, ("reason", reason)], *lines);
     }
@@ -89,6 +102,30 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, census: &Census) {
     level("millrace_state_bytes", "The app's database on disk.", &[app], census.state_bytes as f64);
     level("millrace_state_memory_bytes", "What its stateful steps hold in memory.", &[app], queues.state_bytes as f64);
     level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], census.lookup_bytes as f64);
+}
+
+pub(crate) fn record_connections(standing: &Standing) {
+    let app = standing.app();
+    for source in app.sources.iter().filter(|source| matches!(source.inlet, Some(Inlet::Live(_)))) {
+        let InletStatus { connections, refused_connections, dropped_datagrams, buffered_bytes } =
+            standing.inlets.status(&source.name);
+        let labels = [("app", app.name.as_str()), ("source", source.name.as_str())];
+        level("millrace_source_connections", "TCP connections that are open.", &labels, connections as f64);
+        total("millrace_source_refused_connections_total", "Those past the limit.", &labels, refused_connections);
+        total("millrace_source_dropped_datagrams_total", "UDP datagrams that had no room.", &labels, dropped_datagrams);
+        level(
+            "millrace_source_buffer_bytes",
+            "What has been read and has not committed.",
+            &labels,
+            buffered_bytes as f64,
+        );
+    }
+    for (_, export) in app.exports() {
+        let (bytes, dropped) = standing.streams.get(&export.stream).status();
+        let labels = [("app", app.name.as_str()), ("stream", export.stream.as_str())];
+        level("millrace_export_buffer_bytes", "What waits on disk for importers.", &labels, bytes as f64);
+        total("millrace_export_dropped_units_total", "Units that an importer was too slow for.", &labels, dropped);
+    }
 }
 
 pub(crate) fn record_meter(app: &str, Meter { name, help, kind, labels }: &Meter, series: Vec<(Vec<String>, f64)>) {

@@ -23,6 +23,37 @@ const BEACONS: &[u8] = b"b";
 /// Values are [`crate::meters::Sample`].
 pub(crate) const METERS: &[u8] = b"m";
 
+/// Values say how far each source without files has come.
+const POSITIONS: &[u8] = b"p";
+/// Values are records from a socket that had not committed when the server ended.
+const PARKED: &[u8] = b"k";
+/// Values are [`Fetched`].
+const OBJECTS: &[u8] = b"o";
+/// Values are [`crate::files::spool::Kept`].
+const SPOOLS: &[u8] = b"a";
+
+/// What a position is counted in.
+#[derive(Clone, Copy)]
+pub(crate) enum Position {
+    /// By source: the records that it has ever brought.
+    Records = b'r' as isize,
+    /// By source: the parts of its basin.
+    Parts = b'p' as isize,
+    /// By source: the value of its rising column.
+    Rows = b'v' as isize,
+    /// By stream and consumer.
+    Messages = b'm' as isize,
+    /// By stream: the exporter's state, and its unit.
+    Units = b'u' as isize,
+}
+
+/// An object of a bucket, as it was when it was last taken.
+#[derive(Encode, Decode)]
+pub(crate) struct Fetched {
+    pub(crate) version: String,
+    pub(crate) failed_in: Option<u64>,
+}
+
 /// A file that stays where it is, as it was when it was last taken.
 #[derive(Encode, Decode)]
 pub(crate) struct Seen {
@@ -84,6 +115,24 @@ pub(crate) fn sender(source: &str, sender: &str) -> Vec<u8> {
 
 pub(crate) fn beacon(source: &str) -> Vec<u8> {
     key(BEACONS, &[source.as_bytes()])
+}
+
+pub(crate) fn position(kind: Position, owner: &str) -> Vec<u8> {
+    key(POSITIONS, &[&[kind as u8], owner.as_bytes()])
+}
+
+/// Without a number, the start of the keys of all.
+pub(crate) fn parked(source: &str, part: Option<u64>) -> Vec<u8> {
+    key(PARKED, &[source.as_bytes(), part.map(u64::to_be_bytes).as_ref().map_or(&[], |number| number)])
+}
+
+/// `name` is its path from `place`. It is the same object under any other prefix.
+pub(crate) fn object(place: &str, name: &[u8]) -> Vec<u8> {
+    [OBJECTS, place.trim_end_matches('/').as_bytes(), b"/", name].concat()
+}
+
+pub(crate) fn spool(sink: &str) -> Vec<u8> {
+    key(SPOOLS, &[sink.as_bytes()])
 }
 
 pub(crate) fn series(meter: &str, labels: &[String]) -> Vec<u8> {

@@ -99,8 +99,10 @@ fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFi
         };
         let source =
             app.source_named(&input.source).ok_or_else(|| lacking("is from a source that the app no longer has"))?;
-        if input.offset.is_some() {
-            return Err(lacking("is a part of a growing file, or of a beacon"));
+        if app.sources[source].inlet.is_some() {
+            return Err(lacking("has not come from a directory, and so is in no archive"));
+        } else if input.offset.is_some() {
+            return Err(lacking("is a part of a growing file"));
         }
         let path = archive::find(app, &app.sources[source].intake, entry, input)?
             .ok_or_else(|| lacking("is not in the archive as it was read"))?;

@@ -30,6 +30,10 @@ pub struct AppStatus {
     pub unknown_tags: u64,
     /// The rows that each sink has written.
     pub sinks: BTreeMap<String, u64>,
+    /// Of those, the rows that the destination has refused. Only a sink that sends its rows on is here.
+    pub refused: BTreeMap<String, u64>,
+    /// The rows that wait for a later file. Only a sink that gathers is here.
+    pub gathered: BTreeMap<String, u64>,
     /// The lines among the rejects, by reason.
     pub rejects: BTreeMap<String, u64>,
     /// The last file that went to `failed/` since the server started, and why.
@@ -56,6 +60,7 @@ impl AppStatus {
             held,
             unknown_tags,
             rows_by_sink,
+            refused_by_sink,
             rejects_by_reason,
         } = totals;
         let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([crate::app::REJECTED]);
@@ -69,7 +74,11 @@ impl AppStatus {
             held,
             unknown_tags,
             sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),
+            refused: (app.sinks.iter().filter(|sink| sink.outlet.is_some()))
+                .map(|sink| (sink.name.clone(), refused_by_sink.get(&sink.name).copied().unwrap_or(0)))
+                .collect(),
             rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),
+            gathered: BTreeMap::new(),
             last_failed_file: None,
             reload_error: None,
         }
@@ -84,6 +93,7 @@ impl AppStatus {
         (self.records, self.replayed) = (self.records - earlier.records, self.replayed - earlier.replayed);
         self.unknown_tags -= earlier.unknown_tags;
         self.sinks.iter_mut().for_each(|(name, rows)| *rows -= earlier.sinks.get(name).unwrap_or(&0));
+        self.refused.iter_mut().for_each(|(name, rows)| *rows -= earlier.refused.get(name).unwrap_or(&0));
         self.rejects.iter_mut().for_each(|(name, lines)| *lines -= earlier.rejects.get(name).unwrap_or(&0));
         self
     }

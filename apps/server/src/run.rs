@@ -1,6 +1,8 @@
 //! `run` and `check`.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -106,17 +108,21 @@ impl Done {
 
 /// Runs the task, and prints what went where.
 pub(crate) fn once(apps: Vec<App>, state: &Path, options: &Options, api: Option<Api>) -> Result<Done, Failure> {
-    let (started, tables, mut before) = (Instant::now(), Vec::from_iter(apps.iter().map(App::tables)), Vec::new());
+    let (started, tables, mut before) =
+        (Instant::now(), Vec::from_iter(apps.iter().map(App::destinations)), Vec::new());
+    let is_output_taken = apps.iter().any(App::writes_standard_output);
+    let say =
+        |text: &dyn Display| if is_output_taken { drop(writeln!(std::io::stderr(), "{text}")) } else { say(text) };
     let Ended(server) = &serve(apps, state, options, api, |server, _| before = server.apps())?;
     let mut failed_files = 0;
     for ((after, before), tables) in server.apps().into_iter().zip(&before).zip(tables) {
         let done = after.since(before);
-        say(summary::of_run(&done, &tables, started.elapsed()));
+        say(&summary::of_run(&done, &tables, started.elapsed()));
         let senders = server.senders(&done.name).map_err(Failure::cannot("read the senders"))?;
         senders
             .iter()
             .filter(|sender| sender.missing_files > 0)
-            .for_each(|sender| say(format_args!("  missing  {sender}")));
+            .for_each(|sender| say(&format_args!("  missing  {sender}")));
         failed_files += done.files.failed;
     }
     Ok(Done { failed_files, was_interrupted: server.is_shut_down() })

@@ -1,7 +1,6 @@
 //! What went where, for people.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use millrace_runtime::{AppStatus, Books};
@@ -21,8 +20,8 @@ pub(crate) fn books(books: &Books) -> String {
     format!("{read} read = {passed} passed + {filtered} filtered + {rejected} rejected + {duplicate} duplicate")
 }
 
-pub(crate) fn of_run(status: &AppStatus, tables: &BTreeMap<String, PathBuf>, took: Duration) -> String {
-    let AppStatus { name, files, records, replayed, held, unknown_tags, sinks, .. } = status;
+pub(crate) fn of_run(status: &AppStatus, destinations: &BTreeMap<String, String>, took: Duration) -> String {
+    let AppStatus { name, files, records, replayed, held, unknown_tags, sinks, refused, gathered, .. } = status;
     let [committed, duplicate, failed] = [files.committed, files.duplicate, files.failed].map(grouped);
     let mut text = format!("{name}, in {:.1} s", took.as_secs_f64());
     if replayed.read > 0 {
@@ -43,9 +42,14 @@ pub(crate) fn of_run(status: &AppStatus, tables: &BTreeMap<String, PathBuf>, too
     let width = sinks.values().map(|rows| grouped(*rows).len()).max().unwrap_or(0);
     for (position, (sink, rows)) in sinks.iter().enumerate() {
         let heading = if position == 0 { "rows" } else { "" };
-        let place =
-            tables.get(sink).map_or_else(|| format!("discarded by `{sink}`"), |table| table.display().to_string());
+        let place = destinations.get(sink).cloned().unwrap_or_else(|| format!("discarded by `{sink}`"));
         text += &format!("\n  {heading:9}{:>width$}  {place}", grouped(*rows));
+        if let Some(refused) = refused.get(sink).filter(|refused| **refused > 0) {
+            text += &format!(", which has refused {}", grouped(*refused));
+        }
+        if let Some(rows) = gathered.get(sink).filter(|rows| **rows > 0) {
+            text += &format!("; {} for a later file, or for --flush", count(*rows, "row") + " gathered");
+        }
     }
     text
 }

@@ -15,10 +15,10 @@ use crate::{Compression, Schema, Type};
 
 /// Parquet keeps a row group in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 64 << 20;
-const WRITABLE: &str = "every type can be written, and memory takes any write";
+pub(super) const WRITABLE: &str = "every type can be written, and memory takes any write";
 
 /// With the plain kinds of text and bytes, which every reader knows.
-fn portable(schema: &Schema) -> SchemaRef {
+pub(super) fn portable(schema: &Schema) -> SchemaRef {
     let ty = |ty: Type| match ty {
         Type::Text => DataType::Utf8,
         Type::Bytes => DataType::Binary,
@@ -30,7 +30,11 @@ fn portable(schema: &Schema) -> SchemaRef {
 }
 
 /// In parts, since one plain column holds only 2 GiB.
-fn tables<'a>(schema: &'a SchemaRef, columns: &'a [ArrayRef], rows: &'a [usize]) -> impl Iterator<Item = RecordBatch> {
+pub(super) fn tables<'a>(
+    schema: &'a SchemaRef,
+    columns: &'a [ArrayRef],
+    rows: &'a [usize],
+) -> impl Iterator<Item = RecordBatch> {
     let bytes = |column: &ArrayRef| match (column.as_string_view_opt(), column.as_binary_view_opt()) {
         (Some(texts), _) => texts.total_buffer_bytes_used(),
         (_, bytes) => bytes.map_or(0, |bytes| bytes.total_buffer_bytes_used()),

@@ -1,7 +1,12 @@
 //! The `format` of a sink, and the encoder that it stands for.
 
 mod columnar;
+mod copy;
+mod partition;
+pub mod spool;
 mod style;
+
+use std::collections::BTreeMap;
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
@@ -10,23 +15,28 @@ use millrace_config::{Fields, Node};
 
 use crate::compression::Packer;
 use crate::csv::{CsvEncoder, CsvOutput};
+use crate::fix::{FixEncoder, FixOptions};
 use crate::fixed::{FixedEncoder, misfit};
 use crate::json::JsonEncoder;
 use crate::name_value::{NameValueEncoder, PairMarks};
 use crate::value::Printer;
 use crate::{Compression, Malformed, Schema, Type};
 use columnar::{ArrowEncoder, ParquetEncoder};
+use copy::CopyEncoder;
+use partition::Partitions;
 use style::Style;
 
 pub use crate::fixed::Slot;
 
-const NAMES: [&str; 8] = ["csv", "fixed", "jsonl", "name_value", "line", "block", "arrow", "parquet"];
+const NAMES: [&str; 9] = ["csv", "fixed", "jsonl", "name_value", "fix", "line", "block", "arrow", "parquet"];
 
 #[derive(Clone, Debug)]
 pub struct OutputFormat {
     kind: Kind,
     style: Style,
     compression: Compression,
+    partitions: Partitions,
+    max_row_bytes: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,10 +45,12 @@ enum Kind {
     Fixed,
     Json,
     NameValue(PairMarks),
+    Fix(FixOptions),
     Line,
     Block,
     Arrow,
     Parquet,
+    Copy,
 }
 
 /// Writes batches as one file.
@@ -52,18 +64,45 @@ pub(crate) trait Encoder: Send {
 
 impl Default for OutputFormat {
     fn default() -> Self {
-        Self { kind: Kind::Csv(CsvOutput::default()), style: Style::default(), compression: Compression::None }
+        let (style, partitions) = Default::default();
+        Self {
+            kind: Kind::Csv(CsvOutput::default()),
+            style,
+            compression: Compression::None,
+            partitions,
+            max_row_bytes: None,
+        }
     }
 }
 
 impl OutputFormat {
-    /// Reads a sink's `format` and `compression`.
+    /// What PostgreSQL's COPY takes.
+    pub fn copy_text() -> Self {
+        Self { kind: Kind::Copy, ..Self::default() }
+    }
+
+    /// A row that is longer becomes a misfit.
+    #[must_use]
+    pub fn in_rows_of(self, bytes: usize) -> Self {
+        Self { max_row_bytes: Some(bytes), ..self }
+    }
+
+    pub fn arrow() -> Self {
+        Self { kind: Kind::Arrow, ..Self::default() }
+    }
+
+    /// Reads a sink's `format`, `compression` and `partition_by`.
     pub fn read(sink: Fields, zone: &TimeZone) -> Option<Self> {
         let compression = sink.or("compression", Compression::None, Compression::read);
+        let partitions = sink.or("partition_by", Partitions::default(), Partitions::read);
         let Some(format) = sink.get("format") else {
-            return Some(Self { compression: compression?, ..Self::default() });
+            return Some(Self { compression: compression?, partitions: partitions?, ..Self::default() });
         };
         let (name, node) = format.variant("format", &NAMES)?;
+        if name == "fix" {
+            let kind = Kind::Fix(FixOptions::read(&node, true)?);
+            return Some(Self { kind, compression: compression?, partitions: partitions?, ..Self::default() });
+        }
         let options = node.fields(&match name {
             "csv" => [&["header", "delimiter", "decimal", "spreadsheet_safe"][..], &Style::TIME_OPTIONS].concat(),
             "fixed" => [&["decimal"][..], &Style::TIME_OPTIONS].concat(),
@@ -82,15 +121,19 @@ impl OutputFormat {
             "arrow" => Kind::Arrow,
             _ => Kind::Parquet,
         };
-        Some(Self { kind, style: style?, compression: compression? })
+        Some(Self { kind, style: style?, compression: compression?, partitions: partitions?, max_row_bytes: None })
     }
 
     /// Reports at `place` what this format cannot write of a sink's columns, or of its trailer.
     pub fn check(&self, schema: &Schema, is_trailer: bool, place: &Node) -> Option<()> {
+        let schema = &if is_trailer { schema.clone() } else { self.stored(schema) };
         let unplaced = schema.fields.iter().find(|field| field.slot.width.is_none());
         let odd_name = |marks: &PairMarks| schema.names().find(|name| !marks.is_plain(name.as_bytes()));
         match (&self.kind, unplaced) {
-            (Kind::Block | Kind::Arrow | Kind::Parquet, _) if is_trailer => {
+            _ if schema.fields.is_empty() && self.has_partitions() => {
+                place.refuse("`partition_by` leaves no column for the files", "")
+            }
+            (Kind::Fix(_) | Kind::Block | Kind::Arrow | Kind::Parquet, _) if is_trailer => {
                 place.refuse("this format has no trailer", "")
             }
             (Kind::Fixed, Some(field)) => place.refuse(
@@ -107,6 +150,8 @@ impl OutputFormat {
             (Kind::Block, _) if schema.fields.len() > 1 || schema.fields[0].ty != Type::Bytes => {
                 place.refuse("a block is one column of the type bytes", "")
             }
+            (Kind::Fix(options), _) => FixEncoder::new(options, schema)
+                .map_or_else(|(message, help)| place.refuse(message, help), |_| Some(())),
             (Kind::NameValue(marks), _) => odd_name(marks)
                 .map_or(Some(()), |name| place.refuse(format!("`{name}` cannot be the name of a pair"), "rename it")),
             _ => Some(()),
@@ -118,7 +163,8 @@ impl OutputFormat {
         let own = match self.kind {
             Kind::Csv(_) => "csv",
             Kind::Json => "jsonl",
-            Kind::Fixed | Kind::NameValue(_) | Kind::Line => "txt",
+            Kind::Fixed | Kind::NameValue(_) | Kind::Line | Kind::Copy => "txt",
+            Kind::Fix(_) => "fix",
             Kind::Block => "bin",
             Kind::Arrow => "arrow",
             Kind::Parquet => return "parquet".to_owned(),
@@ -134,12 +180,33 @@ impl OutputFormat {
 
     /// Those of the rows that cannot be written as they are, in order. Nothing is ever cut to fit.
     pub fn misfits(&self, schema: &Schema, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
-        if !matches!(self.kind, Kind::Fixed | Kind::Line) {
+        let has_limits = self.has_partitions() || self.max_row_bytes.is_some();
+        if !has_limits && !matches!(self.kind, Kind::Fixed | Kind::Line | Kind::Fix(_)) {
             return Vec::new();
         }
-        let rows: Vec<usize> = rows.collect();
+        let (mut rows, stored) = (Vec::from_iter(rows), self.partitions.stored(schema));
+        let mut misfits = self.unwritable(&schema.project(&stored), &project(columns, &stored), &rows);
+        rows.retain(|row| misfits.binary_search_by_key(row, |misfit| misfit.row).is_err());
+        if self.has_partitions() {
+            misfits.extend(self.partitions.misfits(schema, columns, &rows));
+        } else if let Some(most) = self.max_row_bytes {
+            self.each_row(schema, columns, &rows, |row, bytes| {
+                let detail = || format!("the row has {} bytes, and one message may have {most}", bytes.len());
+                misfits.extend((bytes.len() > most).then(|| Malformed { row, detail: detail() }));
+            });
+        }
+        misfits.sort_by_key(|misfit| misfit.row);
+        misfits
+    }
+
+    fn unwritable(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<Malformed> {
+        match &self.kind {
+            Kind::Fixed | Kind::Line => {}
+            Kind::Fix(options) => return fix_encoder(options, schema).misfits(columns, rows.iter().copied()),
+            _ => return Vec::new(),
+        }
         let (styled, columns, mut text) =
-            (self.style.schema(schema), self.style.columns(schema, columns, &rows), Vec::new());
+            (self.style.schema(schema), self.style.columns(schema, columns, rows), Vec::new());
         let mut printers: Vec<_> =
             styled.fields.iter().zip(&columns).map(|(field, column)| (field, Printer::new(field.ty, column))).collect();
         let mut fault = |row: usize| {
@@ -149,7 +216,7 @@ impl OutputFormat {
                 misfit(field, &text).map(|why| format!("{}: it {why}", field.name))
             })
         };
-        rows.into_iter().filter_map(|row| Some(Malformed { row, detail: fault(row)? })).collect()
+        rows.iter().filter_map(|&row| Some(Malformed { row, detail: fault(row)? })).collect()
     }
 
     fn encoder(&self, schema: &Schema) -> Box<dyn Encoder> {
@@ -159,6 +226,8 @@ impl OutputFormat {
             Kind::Fixed | Kind::Line => Box::new(FixedEncoder(schema)),
             Kind::Json => Box::new(JsonEncoder(schema)),
             Kind::NameValue(marks) => Box::new(NameValueEncoder(marks.clone(), schema)),
+            Kind::Fix(options) => Box::new(fix_encoder(options, &schema)),
+            Kind::Copy => Box::new(CopyEncoder(schema)),
             Kind::Block => Box::new(BlockEncoder),
             Kind::Arrow => Box::new(ArrowEncoder::new(&schema)),
             Kind::Parquet => Box::new(ParquetEncoder::new(&schema, self.compression)),
@@ -169,6 +238,55 @@ impl OutputFormat {
     pub fn bare_rows(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
         self.encoder(schema).encode(&self.style.columns(schema, columns, rows), rows, out);
     }
+
+    /// Visits the bytes of each row alone.
+    pub fn each_row(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], mut visit: impl FnMut(usize, &[u8])) {
+        let (mut encoder, columns, mut out) =
+            (self.encoder(schema), self.style.columns(schema, columns, rows), Vec::new());
+        for row in rows {
+            out.clear();
+            encoder.encode(&columns, &[*row], &mut out);
+            visit(*row, &out);
+        }
+    }
+
+    /// What comes before the first row.
+    pub fn preamble(&self, schema: &Schema) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.encoder(schema).begin(&mut out);
+        out
+    }
+
+    /// Whether its rows can be read without an end of the file.
+    pub fn can_stream(&self) -> bool {
+        !matches!(self.kind, Kind::Arrow | Kind::Parquet)
+    }
+
+    /// Whether each row ends in a line end that is no part of it.
+    pub fn has_lines(&self) -> bool {
+        !matches!(self.kind, Kind::Block | Kind::Arrow | Kind::Parquet)
+    }
+
+    pub fn has_partitions(&self) -> bool {
+        !self.partitions.is_empty()
+    }
+
+    /// The rows of each folder. Its path ends in a slash, or without `partition_by` is empty.
+    pub fn folders(&self, schema: &Schema, columns: &[ArrayRef]) -> BTreeMap<String, Vec<usize>> {
+        self.partitions.sort(schema, columns, 0..columns[0].len())
+    }
+
+    fn stored(&self, schema: &Schema) -> Schema {
+        schema.project(&self.partitions.stored(schema))
+    }
+}
+
+fn project(columns: &[ArrayRef], positions: &[usize]) -> Vec<ArrayRef> {
+    positions.iter().map(|at| columns[*at].clone()).collect()
+}
+
+fn fix_encoder(options: &FixOptions, schema: &Schema) -> FixEncoder {
+    FixEncoder::new(options, schema).expect("the columns have been checked")
 }
 
 struct BlockEncoder;
@@ -183,7 +301,9 @@ impl Encoder for BlockEncoder {
 /// One output file. Each call replaces the content of `out` with the file's next bytes.
 pub struct FileEncoder {
     format: OutputFormat,
+    /// The columns that the file has, and their positions among those of the sink.
     schema: Schema,
+    stored: Vec<usize>,
     encoder: Box<dyn Encoder>,
     packer: Option<Packer>,
     has_begun: bool,
@@ -195,8 +315,9 @@ impl FileEncoder {
             Packer::new(if matches!(format.kind, Kind::Parquet) { Compression::None } else { format.compression });
         Self {
             format: format.clone(),
-            schema: schema.clone(),
-            encoder: format.encoder(schema),
+            schema: format.stored(schema),
+            stored: format.partitions.stored(schema),
+            encoder: format.encoder(&format.stored(schema)),
             packer,
             has_begun: false,
         }
@@ -207,7 +328,7 @@ impl FileEncoder {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.encoder.begin(out);
         }
-        self.encoder.encode(&self.format.style.columns(&self.schema, columns, rows), rows, out);
+        self.encoder.encode(&self.format.style.columns(&self.schema, &project(columns, &self.stored), rows), rows, out);
         self.packer.iter_mut().for_each(|packer| packer.pack(out, false));
     }
 

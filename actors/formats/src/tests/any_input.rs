@@ -17,17 +17,19 @@ fn damage(seed: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     input
 }
 
+fn feeds() -> impl Iterator<Item = (std::path::PathBuf, Feed, Vec<u8>)> {
+    let paths = std::fs::read_dir(format!("{FIXTURES}/feeds")).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|ending| ending == "yaml")).map(|path| {
+        let (feed, seed) = (feed(&std::fs::read_to_string(&path).unwrap()), std::fs::read(path.with_extension("seed")));
+        (path, feed.unwrap(), seed.unwrap())
+    })
+}
+
 /// [`decode`] checks the rest: that each record has a row and a number, and would be read the same in a replay.
 #[test]
 fn no_input_makes_a_decoder_panic_or_lose_track() {
-    let paths = std::fs::read_dir(format!("{FIXTURES}/feeds")).unwrap().map(|entry| entry.unwrap().path());
-    let sources: Vec<_> = paths.filter(|path| path.extension().is_some_and(|ending| ending == "yaml")).collect();
-    assert!(sources.len() >= 12);
-    for path in sources {
-        let (feed, seed) = (
-            feed(&std::fs::read_to_string(&path).unwrap()).unwrap(),
-            std::fs::read(path.with_extension("seed")).unwrap(),
-        );
+    assert!(feeds().count() >= 13);
+    for (path, feed, seed) in feeds() {
         let sound = decode(&feed, &seed, Compression::None).unwrap();
         assert!(sound.len() >= 2 && !sound.iter().any(|line| line.starts_with("line ")), "{path:?}: {sound:?}");
         let mut random = fastrand::Rng::with_seed(1);
@@ -36,4 +38,38 @@ fn no_input_makes_a_decoder_panic_or_lose_track() {
         });
         assert!(unharmed.count() < 400, "{path:?}: damage must show");
     }
+}
+
+/// As a stream's reader does it: in pieces of any length.
+fn frame_in_pieces(feed: &Feed, mut input: &[u8], random: &mut fastrand::Rng) -> Result<Vec<Option<String>>, String> {
+    let (mut framer, mut parts) = (Framer::new(feed, MAX_RECORD_BYTES), Vec::new());
+    while !input.is_empty() {
+        let longest = if random.bool() { 3 } else { 200 };
+        let piece = input.split_off(..random.usize(1..=longest).min(input.len())).unwrap();
+        framer.push(piece, Then::More, &mut parts)?;
+    }
+    framer.push(&[], Then::End, &mut parts)?;
+    Ok(parts.iter().flat_map(|part| shown(feed, &feed.decode_framed(&[part], 0, None))).map(Result::ok).collect())
+}
+
+#[test]
+fn a_stream_has_the_records_of_a_file_wherever_it_is_cut() {
+    let mut tried = 0;
+    for (path, feed, seed) in feeds().filter(|(_, feed, _)| feed.header().or(feed.trailer()).is_none()) {
+        let mut random = fastrand::Rng::with_seed(2);
+        for round in 0..200 {
+            let input = if round < 20 { seed.clone() } else { damage(&seed, &mut random) };
+            let Ok(lines) = decode(&feed, &input, Compression::None) else { continue };
+            let records = lines.into_iter().filter(|line| !line.ends_with(" unknown"));
+            let expected = Vec::from_iter(records.map(|line| (!line.starts_with("line ")).then_some(line)));
+            assert_eq!(
+                frame_in_pieces(&feed, &input, &mut random),
+                Ok(expected),
+                "{path:?}: {:?}",
+                String::from_utf8_lossy(&input)
+            );
+            tried += 1;
+        }
+    }
+    assert!(tried > 1000, "{tried}");
 }

@@ -79,7 +79,10 @@ fn parse_spelled<'a>(
         }
         Type::Bool => Arc::new(BooleanArray::from_iter(each(ty, values, fault, parse_bool))),
         Type::Bytes => {
-            let parse = |text| hex::decode(text).map_err(|_| "is not pairs of hexadecimal digits");
+            // PostgreSQL puts a mark in front.
+            let parse = |text: &[u8]| {
+                hex::decode(text.strip_prefix(b"\\x").unwrap_or(text)).map_err(|_| "is not pairs of hexadecimal digits")
+            };
             Arc::new(BinaryViewArray::from_iter(each(ty, values, fault, parse)))
         }
         Type::Text => {

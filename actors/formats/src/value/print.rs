@@ -46,10 +46,15 @@ impl<'a> Printer<'a> {
         Self { nulls: column.nulls().filter(|nulls| nulls.null_count() > 0), values }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_null(&self, row: usize) -> bool {
+        self.nulls.is_some_and(|nulls| nulls.is_null(row))
+    }
+
     /// Appends the row's value, or nothing for NULL.
     #[inline(always)]
     pub fn print(&mut self, row: usize, out: &mut Vec<u8>) {
-        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+        if self.is_null(row) {
             return;
         }
         match &mut self.values {
@@ -68,7 +73,7 @@ impl<'a> Printer<'a> {
     pub fn text(&mut self, row: usize) -> Option<String> {
         let mut text = Vec::new();
         self.print(row, &mut text);
-        self.nulls.is_none_or(|nulls| nulls.is_valid(row)).then(|| String::from_utf8_lossy(&text).into_owned())
+        (!self.is_null(row)).then(|| String::from_utf8_lossy(&text).into_owned())
     }
 }
 

@@ -6,7 +6,7 @@ use millrace_formats::{Field, OutputFormat, Schema, Type};
 
 use super::{Graph, LEDGER, Operator, Sink, SourceStreams, Step};
 use crate::expr::Scope;
-use crate::steps::{Deliver, Discard, Stateless, Union};
+use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
 use crate::{Grouping, Segment, StreamId};
 
@@ -82,6 +82,18 @@ impl<'a> GraphBuilder<'a> {
         SourceStreams { name: feed, streams }
     }
 
+    /// Gives the name of the source that was declared last to those of its records that meet the condition.
+    pub fn filter_source(&mut self, condition: &Node) {
+        let input = StreamId(self.streams.len() - 1);
+        let Some(filter) = Filter::read(condition, self.scope(input), None) else { return };
+        let source = &mut self.streams[input.0];
+        source.is_read_by_a_step = true;
+        let (stream, name) = (source.stream.clone(), source.name.take());
+        let output = self.declare(stream, name.clone(), &format!("{}.where", name.unwrap_or_default()), false);
+        self.add(output, Operator::Stateless(input, Box::new(filter)));
+        self.above = self.above.map(|_| output);
+    }
+
     /// Lets the sinks that follow read the ledger, unless the app has a stream of that name itself.
     pub fn offer_ledger(&mut self, schema: Schema) {
         if self.stream_names().all(|name| name != LEDGER) {
@@ -147,7 +159,12 @@ impl<'a> GraphBuilder<'a> {
         let (schema, file_fields) = (deliver.schema.clone(), self.streams[input.0].stream.file_fields.clone());
         self.note_taker(&label, input, 0);
         self.end(input, &label, Box::new(deliver));
-        Some(Sink { name: name.name()?.to_owned(), schema, file_fields })
+        Some(Sink {
+            name: name.name()?.to_owned(),
+            schema,
+            file_fields,
+            adder: self.streams[input.0].stream.lineage.adder.clone(),
+        })
     }
 
     pub fn groups_by_file_name(&self) -> bool {

@@ -65,6 +65,8 @@ pub struct Sink {
     pub schema: Schema,
     /// The fields of their file that its rows have.
     pub file_fields: Vec<String>,
+    /// A step above it whose further rows for a key hold only what has been added.
+    pub adder: Option<Arc<str>>,
 }
 
 pub struct Step {

@@ -141,6 +141,11 @@ impl StatefulStep {
         let (mut plan, group) = (plan?, scope.stream.schema.position(GROUP).filter(|_| grouping.has_names()));
         if let Kind::Folding(folding) = &mut plan.kind {
             output.lineage.feeds = vec![name.clone()];
+            output.lineage.adder = match (operator, &folding.keeping, &plan.timing) {
+                (_, folding::Keeping::Stitch(stitch), _) => stitch.gives_additions().then(|| name.clone()),
+                ("aggregate", _, timing) => timing.gives_additions().then(|| name.clone()),
+                _ => scope.stream.lineage.adder.clone(),
+            };
             if group.is_some() {
                 folding.extras.push((output.put_hidden(Field::new(GROUP, Type::Text)), Extra::Group));
                 output.grouped.clone_from(&scope.stream.grouped);

@@ -116,6 +116,10 @@ pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Pla
 }
 
 impl Stitch {
+    pub(super) fn gives_additions(&self) -> bool {
+        self.interim.is_some() && !self.is_total
+    }
+
     pub(super) fn push(
         &self,
         folding: &Folding,

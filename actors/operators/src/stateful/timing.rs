@@ -47,6 +47,12 @@ pub(super) struct Panes {
 pub(super) const LONG_AGO: i64 = i64::MIN / 2;
 
 impl Timing {
+    /// Whether a record can come late, and then gives a row that has it alone.
+    pub(super) fn gives_additions(&self) -> bool {
+        matches!(self.axis, Axis::Event(_))
+            && !matches!(&self.retention, Retention::Panes(panes) if panes.keep.is_some())
+    }
+
     /// Whether it matters how far each source and sender has come, and when it was last heard.
     pub(super) fn has_feeds(&self) -> bool {
         let is_by_event = matches!(self.axis, Axis::Event(_));

@@ -48,6 +48,7 @@ fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>
         add_new(&mut all.roots, &lineage.roots);
         add_new(&mut all.feeds, &lineage.feeds);
         add_new(&mut all.punctuators, &lineage.punctuators);
+        all.adder = all.adder.or_else(|| lineage.adder.clone());
         salts.push(salt);
     }
     (all, salts)

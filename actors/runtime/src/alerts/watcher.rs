@@ -21,6 +21,10 @@ pub(crate) struct Observation {
     pub(crate) actors: Vec<ActorStatus>,
     pub(crate) sources: Vec<(String, SourceCensus)>,
     pub(crate) segments: Vec<SegmentStatus>,
+    /// By source: the datagrams and connections that it has had no room for.
+    pub(crate) turned_away: Vec<(String, u64)>,
+    /// By stream, in units.
+    pub(crate) dropped: Vec<(String, u64)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,6 +45,8 @@ type Conditions = BTreeMap<(&'static str, String), String>;
 pub(crate) struct Watcher {
     failures: BTreeMap<String, u64>,
     failed_files: u64,
+    /// What [`losses`] has last given.
+    losses: BTreeMap<(&'static str, String), u64>,
     /// The books as they stood at the start of the period, and each time that they changed since.
     books: VecDeque<(Instant, Books)>,
     firing: Conditions,
@@ -49,7 +55,14 @@ pub(crate) struct Watcher {
 impl Watcher {
     pub(crate) fn new(seen: &Observation) -> Self {
         let books = [(Instant::now(), seen.status.records)].into();
-        Self { failures: BTreeMap::new(), failed_files: seen.status.files.failed, books, firing: Conditions::new() }
+        let losses = losses(seen).map(|(alert, subject, count, _)| ((alert, subject.clone()), count)).collect();
+        Self {
+            failures: BTreeMap::new(),
+            losses,
+            failed_files: seen.status.files.failed,
+            books,
+            firing: Conditions::new(),
+        }
     }
 
     pub(crate) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
@@ -68,6 +81,11 @@ impl Watcher {
             let more = if failed > 1 { format!(" (and {} before it)", failed - 1) } else { String::new() };
             let last = seen.status.last_failed_file.as_deref().unwrap_or("a file failed");
             tell("file_failed", "firing", app, format!("{app}: {last}{more}"));
+        }
+        for (alert, subject, count, what) in losses(seen) {
+            if let more @ 1.. = count.saturating_sub(self.losses.insert((alert, subject.clone()), count).unwrap_or(0)) {
+                tell(alert, "firing", subject, format!("{app}: `{subject}` {what}: {more}"));
+            }
         }
 
         let mut conditions = states(seen);
@@ -119,6 +137,15 @@ impl Watcher {
     }
 }
 
+/// Counts of which any rise is an event: each with its alert, its subject and what it counts.
+fn losses(seen: &Observation) -> impl Iterator<Item = (&'static str, &String, u64, &'static str)> {
+    let refused = seen.status.refused.iter().map(|(sink, rows)| ("rows_refused", sink, *rows, "has had rows refused"));
+    let turned_away = (seen.turned_away.iter())
+        .map(|(source, count)| ("input_turned_away", source, *count, "has had no room for datagrams or connections"));
+    let dropped = seen.dropped.iter().map(|(stream, units)| ("export_dropped", stream, *units, "has dropped units"));
+    refused.chain(turned_away).chain(dropped)
+}
+
 fn states(Observation { status, actors, sources, .. }: &Observation) -> Conditions {
     let mut found = Conditions::new();
     for ActorStatus { name, state, stalled, last_error, .. } in actors {
@@ -154,6 +181,8 @@ mod tests {
 
     fn seen(read: u64, rejected: u64) -> Observation {
         let status = AppStatus {
+            refused: Default::default(),
+            gathered: Default::default(),
             name: "app".into(),
             state: AppState::Running,
             cause: None,
@@ -167,7 +196,23 @@ mod tests {
             last_failed_file: None,
             reload_error: None,
         };
-        Observation { status, actors: Vec::new(), sources: Vec::new(), segments: Vec::new() }
+        let (actors, sources, segments, turned_away, dropped) = Default::default();
+        Observation { status, actors, sources, segments, turned_away, dropped }
+    }
+
+    #[test]
+    fn each_rise_of_a_loss_is_told_once() {
+        let losing = |refused: u64, others: u64| {
+            let (mut seen, others) = (seen(0, 0), vec![("a".to_owned(), others)]);
+            seen.status.refused.insert("rows".into(), refused);
+            Observation { turned_away: others.clone(), dropped: others, ..seen }
+        };
+        let mut watcher = Watcher::new(&losing(7, 0));
+        let mut look =
+            |seen| Vec::from_iter(watcher.look(None, &seen, Instant::now()).into_iter().map(|event| event.text));
+        assert!(look(losing(7, 0)).is_empty());
+        assert_eq!(look(losing(9, 0)), ["app: `rows` has had rows refused: 2"]);
+        assert_eq!(look(losing(9, 1)).len(), 2);
     }
 
     #[test]

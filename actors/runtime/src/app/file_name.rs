@@ -38,6 +38,11 @@ impl FileName {
         Self(vec![Part::Unit, Part::Text("_".into()), Part::Value("stem".into()), Part::Text(format!(".{extension}"))])
     }
 
+    /// `<n>`, and this text.
+    pub(super) fn numbered(rest: &str) -> Self {
+        Self(vec![Part::Unit, Part::Text(rest.to_owned())])
+    }
+
     /// `values` are the names of the texts that this sink's rows have in common.
     pub(super) fn read(node: &Node, sink: &str, values: &[&str]) -> Option<Self> {
         let (mut parts, mut rest) = (Vec::new(), node.text()?);

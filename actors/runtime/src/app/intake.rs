@@ -9,7 +9,7 @@ use millrace_config::{Fields, Node, all};
 use millrace_formats::Compression;
 use regex::Regex;
 
-use super::{Beacon, same_path};
+use super::same_path;
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
 const MAX_PRIORITY: usize = 1000;
@@ -46,8 +46,8 @@ pub(crate) enum Handling {
     ReadOnly,
     /// Read in parts, as lines are added.
     Growing,
-    /// There are none: the server makes the records.
-    Beacon(Beacon),
+    /// There are none: the source has an inlet.
+    NoFiles,
 }
 
 #[derive(Clone)]
@@ -212,17 +212,17 @@ impl Intake {
         })
     }
 
-    pub(super) fn of_beacon(beacon: Beacon) -> Self {
+    pub(super) fn without_files(pattern: Option<Regex>) -> Self {
         Self {
             directories: Vec::new(),
             is_recursive: false,
-            pattern: None,
+            pattern,
             settle: Duration::ZERO,
             marker: None,
             order: FileOrder::Name,
             priority: 0,
             poll: None,
-            handling: Handling::Beacon(beacon),
+            handling: Handling::NoFiles,
             has_unique_names: false,
             archive: Archive::default(),
         }

@@ -2,8 +2,11 @@
 
 mod beacon;
 mod file_name;
+mod inlet;
 mod intake;
+mod links;
 pub(crate) mod names;
+mod outlet;
 mod placement;
 mod segment;
 mod sink;
@@ -30,10 +33,12 @@ use crate::{audit, lookup_manager};
 
 pub(crate) use beacon::Beacon;
 pub(crate) use file_name::{FileName, Naming};
+pub(crate) use inlet::{Cutting, Inlet, Live, Poll, Subscription};
 pub(crate) use intake::{Directory, FileOrder, Handling, Intake};
+pub(crate) use outlet::{Export, Outlet, Table};
 use placement::Placement;
 pub(crate) use segment::{CommandPlaces, SegmentPlan};
-pub(crate) use sink::{REJECTED, SinkPlan};
+pub(crate) use sink::{Gather, REJECTED, SinkPlan};
 use source::Setting;
 pub(crate) use source::Source;
 
@@ -165,15 +170,17 @@ impl App {
         }
         graph.offer_ledger(audit::ledger_schema());
         let sinks = sections.required("sinks").and_then(|node| at_least_one(node, "sink"));
-        let sinks = all(entries(sinks).iter().map(|(name, sink)| SinkPlan::read(name, sink, &zone, &mut graph)));
+        let output =
+            sections.or("output", "out", |output| output.fields(&["directory"])?.required("directory")?.text());
+        let sink =
+            |(name, sink): &(Node, Node)| SinkPlan::read(name, sink, setting, output.unwrap_or_default(), &mut graph);
+        let sinks = all(entries(sinks).iter().map(sink));
         let graph = graph.finish();
 
         let widths = read_widths(chain.and_then(|chain| chain.get("width")), &graph);
         let distribute = chain.and_then(|chain| chain.get("distribute"));
         let is_idle_first = distribute
             .map_or(Some(false), |node| node.choice("choice", [("round_robin", false), ("idle_first", true)]));
-        let output =
-            sections.or("output", "out", |output| output.fields(&["directory"])?.required("directory")?.text());
         let state_memory = sections.or("state", DEFAULT_STATE_MEMORY, |state| {
             state.fields(&["memory"])?.or("memory", DEFAULT_STATE_MEMORY, |memory| memory.size(STATE_MEMORY))
         });
@@ -212,7 +219,7 @@ impl App {
         Some(Self { policies, placement, ..app? })
     }
 
-    /// Reports the directories that two parts of the app cannot share.
+    /// Reports the places that two parts of the app cannot share.
     fn check_places(&self, sources: &[(Node, Node)], sinks: &[(Node, Node)]) {
         for (at, (source, (name, _))) in self.sources.iter().zip(sources).enumerate() {
             if let Some(archive) =
@@ -222,6 +229,12 @@ impl App {
                     format!("{} is also the archive of a source with another `keep`", archive.display()),
                     "give each its own",
                 );
+            }
+            let exclusive = |source: &Source| source.inlet.as_ref()?.exclusive();
+            if let Some(read) =
+                exclusive(source).filter(|read| self.sources[..at].iter().filter_map(exclusive).any(|its| its == *read))
+            {
+                name.problem(format!("another source already reads {read}"), "");
             }
         }
         let inputs =
@@ -243,6 +256,8 @@ impl App {
             let directory = paths::table(self, &sink.name, sink.directory.as_deref());
             if self.sources.iter().any(|source| source.intake.watches(&directory)) {
                 name.problem("its files would be taken as input", "give it another `directory`");
+            } else if self.sinks[..at].iter().any(|earlier| earlier.shares_stream_with(sink)) {
+                name.problem("another sink already writes to this stream", "give one sink both in `from`");
             } else if let Some(other) =
                 self.sinks[..at].iter().find(|earlier| earlier.collides_with(sink, self.directory()))
             {
@@ -261,7 +276,8 @@ impl App {
                 (Handling::ReadOnly, false, Default::default());
             (*sequence, *silent_after) = (None, None);
         }
-        self.sinks.iter_mut().for_each(|sink| sink.directory = None);
+        self.sources.iter_mut().for_each(|source| source.inlet = None);
+        self.sinks.iter_mut().for_each(SinkPlan::keep_local);
         for plan in self.segments.iter_mut().map(Arc::make_mut) {
             (plan.postgres, plan.commands) = (None, None);
         }
@@ -293,17 +309,26 @@ impl App {
         self.sources.iter().position(|source| source.name == name)
     }
 
-    /// Where each sink's files go, by its name. One that discards is left out.
-    pub fn tables(&self) -> BTreeMap<String, PathBuf> {
+    /// Where each sink's files go, by its name. One that writes none here is left out.
+    pub(crate) fn tables(&self) -> BTreeMap<String, PathBuf> {
         let sinks = self
             .sinks
             .iter()
-            .filter(|sink| sink.file_name.is_some())
+            .filter(|sink| sink.file_name.is_some() && sink.outlet.is_none())
             .map(|sink| (&*sink.name, sink.directory.as_deref()));
         sinks
             .chain([(REJECTED, None)])
             .map(|(name, directory)| (name.to_owned(), paths::table(self, name, directory)))
             .collect()
+    }
+
+    /// Where each sink's rows go, for people. One that discards is left out.
+    pub fn destinations(&self) -> BTreeMap<String, String> {
+        let tables = self.tables().into_iter().map(|(name, table)| (name, table.display().to_string()));
+        let outlets = self.sinks.iter().filter_map(|sink| Some((sink.name.clone(), sink.outlet.as_ref()?.to_string())));
+        let exports =
+            self.exports().map(|(sink, export)| (sink.name.clone(), format!("the stream `{}`", export.stream)));
+        tables.chain(outlets).chain(exports).collect()
     }
 
     /// What is wrong with running these apps in one server, under these `--set` values.
@@ -316,6 +341,7 @@ impl App {
         for (position, app) in apps.iter().enumerate() {
             found.extend(apps[..position].iter().filter_map(|earlier| app.conflict_with(earlier)));
         }
+        found.extend(Self::ring(apps));
         found
     }
 
@@ -336,7 +362,7 @@ impl App {
         } else if let Some(archive) = intakes().find_map(|(mine, its)| mine.disagrees_on_archive(its)) {
             Some(format!("{both} share the archive {}, and differ in its `keep`", archive.display()))
         } else {
-            self.segments.iter().find_map(difference)
+            self.segments.iter().find_map(difference).or_else(|| self.link_conflict(other, &both))
         }
     }
 

@@ -65,7 +65,7 @@ impl SegmentPlan {
         let file = options.optional("file", |file| file.text().map(|file| directory.join(file)));
         let postgres = options.optional("postgres", |postgres| match options.get("file") {
             Some(_) => postgres.refuse("a segment comes from a `file` or from `postgres`, not both", ""),
-            None => PostgresQuery::read(postgres),
+            None => PostgresQuery::read(postgres, directory),
         });
         let commands = options.optional("commands", |commands| CommandPlaces::read(commands, directory));
         let settle = options.or("settle", DEFAULT_SETTLE, Node::duration);

@@ -10,12 +10,14 @@ use millrace_formats::{Feed, Field, NamedSchemas, Schema, Type};
 use millrace_operators::{ControlTotal, FileValues, GraphBuilder, SourceStreams, read_pattern};
 use regex::Regex;
 
-use super::Beacon;
 use super::intake::{Handling, Intake, captures};
+use super::{Beacon, Cutting, Inlet};
 use crate::senders::{Cycle, Sequence};
 use crate::values::one_value;
 
-const OPTIONS: [&str; 6] = ["files", "beacon", "totals", "max_rejects", "sequence", "silent_after"];
+const OPTIONS: [&str; 7] = ["files", "beacon", "cut", "totals", "max_rejects", "sequence", "silent_after"];
+/// They need the whole of a file.
+const WHOLE_OPTIONS: [&str; 5] = ["header", "trailer", "totals", "max_rejects", "sequence"];
 /// What every file gives its records, before the captures from its name.
 const NAME_FIELDS: [&str; 2] = ["name", "path"];
 
@@ -23,6 +25,8 @@ pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) streams: SourceStreams,
     pub(crate) intake: Intake,
+    pub(crate) inlet: Option<Inlet>,
+    pub(crate) cutting: Cutting,
     pub(crate) feed: Feed,
     /// The fields that a file gives all of its records: those of its name, and then of its header and trailer.
     pub(crate) file_fields: Schema,
@@ -71,7 +75,7 @@ fn read_percentage(node: &Node) -> Option<f64> {
 
 /// A part of a file can be held against nothing that needs the whole.
 fn check_growing(options: Fields, feed: &Feed) {
-    for name in ["header", "trailer", "totals", "max_rejects", "sequence"] {
+    for name in WHOLE_OPTIONS {
         options
             .get(name)
             .inspect(|node| node.problem(format!("`{name}` is for whole files, and these are `growing`"), ""));
@@ -81,15 +85,30 @@ fn check_growing(options: Fields, feed: &Feed) {
     }
 }
 
+/// Which kind of source this is, and the options below that key. Those beside it must go with it.
+fn read_kind(options: Fields<'_>) -> Option<(&'static str, Fields<'_>)> {
+    let mut kinds = ["files"].into_iter().chain(Inlet::KINDS).filter_map(|kind| Some((kind, options.get(kind)?)));
+    let (kind, node) = kinds.next().or_else(|| options.missing("`files`, or another kind of source such as `tcp`,"))?;
+    let unfit = match kind {
+        "files" | "s3" | "http" => vec!["cut"],
+        "postgres" | "import" => [&WHOLE_OPTIONS[..], &["cut", "format", "layout", "records", "record_type"]].concat(),
+        _ => WHOLE_OPTIONS.to_vec(),
+    };
+    for (name, node) in kinds.chain(unfit.into_iter().filter_map(|name| Some((name, options.get(name)?)))) {
+        node.problem(format!("`{name}` does not go with `{kind}`"), "remove it");
+    }
+    Some((kind, node.fields(&if kind == "files" { Intake::OPTIONS.to_vec() } else { Inlet::options(kind) })?))
+}
+
 impl Source {
     pub(super) fn read(name: &Node, node: &Node, setting: Setting, graph: &mut GraphBuilder) -> Option<Self> {
         let Setting { directory, zone, schemas } = setting;
-        let options = node.fields(&[&OPTIONS[..], &Feed::OPTIONS].concat());
+        let options = node.fields(&[&OPTIONS[..], &Inlet::KINDS, &Feed::OPTIONS].concat());
         if options.is_some_and(|options| options.get("beacon").is_some()) {
             return Self::read_beacon(name, node, graph);
         }
-        let files = options.and_then(|options| options.required("files")?.fields(&Intake::OPTIONS));
-        let pattern = files.and_then(|files| files.optional("pattern", read_source_pattern));
+        let kind = options.and_then(read_kind);
+        let pattern = kind.and_then(|(_, place)| place.optional("pattern", read_source_pattern));
         let feed = options.and_then(|options| Feed::read(options, schemas, directory, zone));
         let file_fields = file_fields(pattern.as_ref().and_then(Option::as_ref), feed.as_ref());
 
@@ -101,7 +120,17 @@ impl Source {
         let mut schemas = feed.iter().flat_map(Feed::types);
         let types: Vec<_> = names.into_iter().map(|name| (name, schemas.next())).collect();
         let streams = graph.source(name, &types, &file_fields);
-        let intake = Intake::read(files?, pattern.flatten(), directory);
+        let (kind, place) = kind?;
+        let (intake, inlet) = match kind {
+            "files" => (Intake::read(place, pattern.flatten(), directory), Some(None)),
+            _ => (Some(Intake::without_files(pattern.flatten())), Inlet::read(kind, place, directory).map(Some)),
+        };
+        if let Some(condition) = place.get("where").filter(|_| kind == "import" && types.len() == 1) {
+            graph.filter_source(condition);
+        }
+        if graph.groups_by_file_name() && !["files", "s3"].contains(&kind) {
+            name.problem("this source has no files, so the groups cannot go `by_file_name`", "use `by` or `by_value`");
+        }
 
         let (options, types) = (options?, all(types.iter().map(|(name, schema)| name.text().zip(*schema)))?);
         let total = |node| ControlTotal::read(node, &types, &file_fields, zone);
@@ -109,8 +138,9 @@ impl Source {
         let max_rejects = options.optional("max_rejects", read_percentage);
         let sequence = options.optional("sequence", |node| Sequence::read(node, &file_fields, zone));
         let silent_after = options.optional("silent_after", Node::positive_duration);
+        let cutting = options.or("cut", Cutting::default(), Cutting::read);
         drop(schemas);
-        let (intake, feed) = (intake?, feed?);
+        let (intake, feed) = (intake?, if kind == "import" { feed?.in_arrow() } else { feed? });
         if intake.handling == Handling::Growing {
             check_growing(options, &feed);
         }
@@ -118,6 +148,8 @@ impl Source {
             name: name.name()?.to_owned(),
             streams,
             intake,
+            inlet: inlet?,
+            cutting: cutting?,
             feed,
             file_fields,
             totals: totals?,
@@ -146,7 +178,9 @@ impl Source {
         Some(Self {
             name: name.name()?.to_owned(),
             streams,
-            intake: Intake::of_beacon(beacon?),
+            intake: Intake::without_files(None),
+            inlet: Some(Inlet::Beacon(beacon?)),
+            cutting: Cutting::default(),
             feed: Feed::of_csv(schema),
             file_fields,
             totals: Vec::new(),

@@ -52,6 +52,7 @@ struct OutputRow {
     sink: String,
     file: Option<String>,
     rows: u64,
+    refused: u64,
 }
 
 type Column = (&'static str, Type, fn(&LedgerRow) -> Option<String>);
@@ -115,7 +116,7 @@ impl LedgerRow {
             outputs: entry
                 .outputs
                 .into_iter()
-                .map(|Output { sink, file, rows, .. }| OutputRow { sink, file, rows })
+                .map(|Output { sink, file, rows, refused, .. }| OutputRow { sink, file, rows, refused })
                 .collect(),
         }
     }

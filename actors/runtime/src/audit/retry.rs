@@ -15,12 +15,14 @@ use crate::files::archive;
 use crate::files::growing::Progress;
 use crate::files::identity::identify;
 use crate::files::inbox::InputFile;
-use crate::notes::{self, Seen};
+use crate::notes::{self, Fetched, Seen};
 
 #[derive(Default)]
 pub(crate) struct Retried {
     /// In the order in which they failed.
     pub(crate) files: Vec<InputFile>,
+    /// Those in a bucket, which its next listing finds.
+    pub(crate) objects: Vec<PathBuf>,
     /// Those that stay in `failed/`, because a file of their name waits in the input directory.
     pub(crate) blocked: Vec<PathBuf>,
 }
@@ -56,7 +58,10 @@ pub(crate) fn retry_failed(app: &App, store: &AppStore, selection: Selection) ->
             },
             Handling::ReadOnly => forget_failure(store, entry, input, &name)?,
             Handling::Growing => resume(store, source, entry.unit)?,
-            Handling::Beacon(_) => false,
+            Handling::NoFiles => {
+                retried.objects.extend(forget_object(store, entry, input)?.then_some(name));
+                continue;
+            }
         };
         if is_due && retried.files.iter().all(|known| known.sighted.path != place) {
             retried.files.extend(InputFile::at(place, position, directory, name)?);
@@ -91,6 +96,13 @@ fn own_file(
 fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &Path) -> Result<bool, Fault> {
     let key = notes::read_only_file(&input.source, &input.directory, name);
     let is_current = store.note(&key)?.is_some_and(|seen: Seen| seen.failed_in == Some(entry.unit));
+    store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
+    Ok(is_current)
+}
+
+fn forget_object(store: &AppStore, entry: &LedgerEntry, input: &Input) -> Result<bool, Fault> {
+    let key = notes::object(&input.directory, &input.name);
+    let is_current = store.note(&key)?.is_some_and(|fetched: Fetched| fetched.failed_in == Some(entry.unit));
     store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
     Ok(is_current)
 }

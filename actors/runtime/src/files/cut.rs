@@ -1,6 +1,6 @@
 //! A unit that is no whole file: a part of one that grows, or some of a beacon's records.
 
-use millrace_checkpoint::{Change, FileIdentity};
+use millrace_checkpoint::FileIdentity;
 
 use super::identity::Stat;
 
@@ -11,8 +11,6 @@ pub(crate) struct Cut {
     /// Where its records start in their file, and how many come before them.
     pub(crate) offset: u64,
     pub(crate) records_before: u64,
-    /// Gives what its source must remember of it, from the number of its unit if that has failed.
-    pub(crate) note: Box<dyn Fn(Option<u64>) -> Change + Send + Sync>,
 }
 
 impl Cut {

@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{AppStore, Digest, FileIdentity};
+use millrace_checkpoint::{AppStore, Change, Digest, FileIdentity};
 use millrace_formats::Format;
 
 use super::cut::Cut;
@@ -47,8 +47,13 @@ struct Mark {
 type Key = Vec<u8>;
 
 pub(crate) enum Next {
-    /// With whether the file had more than one unit takes.
-    Cut { cut: Arc<Cut>, is_full: bool },
+    Cut {
+        cut: Arc<Cut>,
+        /// Whether the file had more than one unit takes.
+        is_full: bool,
+        /// Gives what must be remembered of it, from the number of its unit if that has failed.
+        note: Box<dyn Fn(Option<u64>) -> Change + Send>,
+    },
     /// With whether all of the file has been read.
     Nothing { is_done: bool },
 }
@@ -193,7 +198,7 @@ pub(crate) fn next(
     let note = Box::new(move |failed_in: Option<u64>| {
         notes::put(key.clone(), &Progress { failed_in, ..if failed_in.is_some() { &before } else { &after }.clone() })
     });
-    Ok(Next::Cut { cut: Arc::new(Cut { bytes, identity, offset, records_before, note }), is_full })
+    Ok(Next::Cut { cut: Arc::new(Cut { bytes, identity, offset, records_before }), is_full, note })
 }
 
 /// The progress after these records, which are in `bytes` behind the preamble.

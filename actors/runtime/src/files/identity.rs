@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use millrace_checkpoint::FileIdentity;
 
 /// What can be known of a file without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stat {
     pub(crate) inode: u64,
     pub(crate) size: u64,

@@ -31,6 +31,12 @@ pub struct InputFile {
 }
 
 impl InputFile {
+    /// Stands for input that is in no directory. By `stat`, and its name, it is known again as a suspect.
+    pub(crate) fn stand_in(source: usize, place: String, name: PathBuf, stat: Stat) -> Self {
+        let sighted = Arc::new(Sighted { path: PathBuf::from(&place).join(&name), stat });
+        Self { source, directory: Arc::new(Directory { spelled: place, path: PathBuf::new() }), name, sighted }
+    }
+
     /// The file that is at `path` now, if there is one.
     pub(crate) fn at(path: PathBuf, source: usize, directory: Directory, name: PathBuf) -> Result<Option<Self>, Fault> {
         let stat = if_present(path.metadata()).doing("look at", &path)?.as_ref().map(Stat::of);

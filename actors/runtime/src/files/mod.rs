@@ -9,6 +9,7 @@ pub(crate) mod listing;
 mod moving;
 pub(crate) mod paths;
 pub(crate) mod publish;
+pub(crate) mod spool;
 pub(crate) mod staging;
 
 use std::fs::{self, File};
@@ -32,6 +33,13 @@ pub(crate) fn ensure_directory(directory: &Path) -> Result<(), Fault> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         created => created.doing("create", directory).and_then(|()| sync_directory(&directory.join(".."))),
     }
+}
+
+/// A file for input that is fetched or sent. It goes when it is dropped, or else with the next start.
+pub(crate) fn scratch_file(state: &Path) -> Result<tempfile::NamedTempFile, Fault> {
+    let scratch = paths::scratch(state);
+    ensure_directory(&scratch)?;
+    tempfile::NamedTempFile::new_in(&scratch).doing("create a file in", &scratch)
 }
 
 /// Creates a directory and those above it, durably.

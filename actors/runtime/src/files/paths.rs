@@ -15,6 +15,8 @@ pub(crate) const MAX_NAME_BYTES: usize = 255;
 pub(crate) const ARCHIVE: &str = "archive";
 const DUPLICATE: &str = "duplicate";
 pub(crate) const FAILED: &str = "failed";
+pub(crate) const EXPORT_ENDING: &str = ".arrow";
+const SPOOL_PREFIX: &str = "gathered-";
 
 pub(crate) fn numbered(unit: u64) -> String {
     format!("{unit:012}")
@@ -40,8 +42,36 @@ pub(crate) fn staging(output: &Path) -> PathBuf {
     output.join(".staging")
 }
 
-pub(crate) fn staged(output: &Path, unit: u64, sink: &str) -> PathBuf {
-    staging(output).join(format!("{}.{sink}", numbered(unit)))
+pub(crate) fn staged(output: &Path, unit: u64, sink: &str, part: u32) -> PathBuf {
+    let part = if part == 0 { String::new() } else { format!(".{part}") };
+    staging(output).join(format!("{}.{sink}{part}", numbered(unit)))
+}
+
+/// The rows that a sink has gathered from this unit on.
+pub(crate) fn spool(output: &Path, unit: u64, sink: &str) -> PathBuf {
+    staging(output).join(format!("{SPOOL_PREFIX}{}.{sink}", numbered(unit)))
+}
+
+pub(crate) fn is_spool(name: &[u8]) -> bool {
+    name.starts_with(SPOOL_PREFIX.as_bytes())
+}
+
+/// The directory of an exported stream, from the app's output directory as its file spells it.
+pub(crate) fn export(output: &str, stream: &str) -> String {
+    Path::new(output).join(".streams").join(stream).to_string_lossy().into_owned()
+}
+
+pub(crate) fn exported(export: &Path, unit: u64) -> PathBuf {
+    export.join(numbered(unit) + EXPORT_ENDING)
+}
+
+pub(crate) fn exported_unit(name: &str) -> Option<u64> {
+    name.strip_suffix(EXPORT_ENDING)?.parse().ok()
+}
+
+/// It has a file for each app that imports the stream.
+pub(crate) fn importers(export: &Path) -> PathBuf {
+    export.join("importers")
 }
 
 pub(crate) fn is_staged(name: &[u8]) -> bool {
@@ -123,7 +153,7 @@ pub(crate) fn pause_flag(state: &Path, app: &str) -> PathBuf {
     state.join(format!("{app}.paused"))
 }
 
-/// For backups and restores that are under way. It is emptied by whoever takes the lock.
+/// For backups and restores that are under way, and input that has been fetched or sent. It is emptied by whoever takes the lock.
 pub(crate) fn scratch(state: &Path) -> PathBuf {
     state.join("scratch")
 }

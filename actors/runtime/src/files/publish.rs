@@ -11,7 +11,7 @@ use super::identity::if_present;
 use super::moving::Move;
 use super::{archive, ensure_directory, identity, paths, sync_directory};
 use crate::App;
-use crate::app::{Handling, names};
+use crate::app::{Handling, REJECTED, names};
 use crate::fault::{Doing, Fault};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,9 +43,11 @@ fn deliver(
     attempt: Attempt,
     changed: &mut ChangedDirectories,
 ) -> Result<(), Fault> {
-    let Some(file) = &output.file else { return Ok(()) };
-    let (staged, table) =
-        (paths::staged(&app.output, unit, &output.sink), paths::table(app, &output.sink, output.directory.as_deref()));
+    let (Some(file), None) = (&output.file, &output.sent_as) else { return Ok(()) };
+    let (staged, table) = (
+        paths::staged(&app.output, unit, &output.sink, output.part),
+        paths::table(app, &output.sink, output.directory.as_deref()),
+    );
     let (path, owner) = (table.join(file), format!("{}.{}", app.name, output.sink));
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
@@ -56,6 +58,17 @@ fn deliver(
     } else {
         step.complete()
     }
+}
+
+/// Moves a staged file, if it is there, among the rejects.
+pub(crate) fn set_aside(app: &App, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
+    let (table, mut changed) = (paths::table(app, REJECTED, None), ChangedDirectories::default());
+    let step = Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, is_output: true };
+    if !staged.try_exists().doing("look at", staged)? {
+        return step.complete();
+    }
+    changed.note(&paths::staging(&app.output), &table, &table)?;
+    step.make().and_then(|()| changed.sync())
 }
 
 fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDirectories) -> Result<(), Fault> {

@@ -103,8 +103,7 @@ pub(crate) struct StagedFile {
 }
 
 impl StagedFile {
-    pub(crate) fn create(output: &Path, unit: u64, sink: &str) -> Result<Self, Fault> {
-        let path = paths::staged(output, unit, sink);
+    pub(crate) fn create(path: PathBuf) -> Result<Self, Fault> {
         Ok(Self { file: File::create(&path).doing("create", &path)?, path, bytes: 0 })
     }
 

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::{StoreError, fail_point};
-use millrace_formats::{BatchReader, Compression, DecodeError, Decoded, Envelope};
-use millrace_operators::{SourceBatch, Takers};
+use millrace_checkpoint::{FileIdentity, StoreError, fail_point};
+use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed};
+use millrace_operators::{FileValues, SourceBatch, Takers};
 use tokio::sync::mpsc;
 
 use super::Shared;
 use super::budget::Reserve;
 use super::dispatcher::Shift;
 use super::suspects::Charge;
-use super::unit::{ChainBatch, Counts, Facts, Piece, Pinned, Reading, texts};
+use super::unit::{ChainBatch, Content, Counts, Facts, Flowing, Piece, Pinned, Reading, texts};
 use crate::fault::{Doing, Fault};
 use crate::files::cut::Cut;
 use crate::files::identity::{HashedFile, Sighted};
@@ -31,11 +31,19 @@ enum Halt {
     Lookup(#[from] StoreError),
 }
 
+/// What all batches of a unit have in common.
+struct Setting {
+    values: FileValues,
+    scope: Arc<str>,
+    sender: Arc<str>,
+    lookups: Pinned,
+}
+
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Read {
     pub(super) file: InputFile,
-    pub(super) cut: Option<Arc<Cut>>,
+    pub(super) content: Content,
     pub(super) scope: Scope,
     pub(super) reserve: Reserve,
     pub(super) pieces: mpsc::UnboundedSender<Piece>,
@@ -86,14 +94,24 @@ impl Chain {
             Some(Charge::Condemned(cause)) => Err(cause),
             _ => order.scope.clone(),
         };
-        let (counts, identity) = match &order.cut {
-            Some(cut) => (self.read_cut(order, cut, scope, lookups).await, Some(cut.identity)),
-            None => {
-                let Some(mut file) = HashedFile::open(path).doing("read", path)?.filter(|file| file.stat() == *stat)
-                else {
+        let (counts, identity) = match &order.content {
+            Content::Cut(cut) => (self.read_cut(order, cut, scope, lookups).await, Some(cut.identity)),
+            Content::Flow { records_before, parts } => {
+                return self.read_flow(order, (&mut *parts.lock().await, *records_before), scope, lookups).await;
+            }
+            whole => {
+                let (path, compression, stat) = match whole {
+                    Content::Held { path, compression, .. } => ((**path).as_ref(), *compression, None),
+                    _ => (path.as_path(), Compression::of_name(&order.file.name.to_string_lossy()), Some(*stat)),
+                };
+                let is_it = |file: &HashedFile| stat.is_none_or(|stat| file.stat() == stat);
+                let Some(mut file) = HashedFile::open(path).doing("read", path)?.filter(is_it) else {
                     return Ok(Reading::Disturbed);
                 };
-                (self.read_file(order, &mut file, scope, lookups).await, file.identity().doing("read", path)?)
+                (
+                    self.read_file(order, (&mut file, compression), scope, lookups).await,
+                    file.identity().doing("read", path)?,
+                )
             }
         };
         Ok(match (identity, counts) {
@@ -117,12 +135,11 @@ impl Chain {
     async fn read_file(
         &self,
         order: &Read,
-        file: &mut HashedFile,
+        (file, compression): (&mut HashedFile, Compression),
         scope: Scope,
         lookups: Pinned,
     ) -> Result<Counts, Halt> {
         let (scope, feed) = (scope.map_err(DecodeError::Unreadable)?, &self.shared.app.sources[order.file.source].feed);
-        let compression = Compression::of_name(&order.file.name.to_string_lossy());
         let envelope = match feed.header().or(feed.trailer()) {
             None => Envelope::default(),
             Some(_) => {
@@ -135,6 +152,45 @@ impl Chain {
         self.send_batches(order, reader, envelope, scope, lookups).await
     }
 
+    /// Nobody would send its records again, so a flow never fails: where a file would, they are all rejected.
+    async fn read_flow(
+        &self,
+        order: &Read,
+        (parts, records_before): (&mut mpsc::UnboundedReceiver<Flowing>, u64),
+        scope: Scope,
+        lookups: Pinned,
+    ) -> Result<Reading, Fault> {
+        let (feed, refusal) = (&self.shared.app.sources[order.file.source].feed, scope.as_ref().err().cloned());
+        let mut setting =
+            self.begin(order, Envelope::default(), scope.unwrap_or_default(), lookups).map_err(Fault::Fatal)?;
+        let (mut hasher, mut records, mut next) = (blake3::Hasher::new(), 0, None);
+        loop {
+            self.life.idle();
+            let flowing = if next.is_some() { next } else { parts.recv().await };
+            let Flowing::Part(first) = flowing.ok_or(Fault::PeerGone)? else {
+                let identity =
+                    FileIdentity { inode: 0, size: hasher.count(), changed_at: 0, digest: hasher.finalize().into() };
+                return Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 } });
+            };
+            self.life.working(Some(&order.file.sighted));
+            let (mut rows, mut batch) = (first.ends.len(), vec![first]);
+            next = loop {
+                match parts.try_recv() {
+                    Ok(Flowing::Part(part)) if part.is_like(&batch[0]) && rows + part.ends.len() <= BATCH_ROWS => {
+                        rows += part.ends.len();
+                        batch.push(part);
+                    }
+                    other => break other.ok(),
+                }
+            };
+            let batch: Vec<&Framed> = batch.iter().map(|part| &**part).collect();
+            self.send(order, &mut setting, feed.decode_framed(&batch, records_before + records, refusal.as_deref()))
+                .await?;
+            batch.iter().for_each(|part| _ = hasher.update(&part.bytes));
+            records += rows as u64;
+        }
+    }
+
     async fn send_batches(
         &self,
         order: &Read,
@@ -143,44 +199,49 @@ impl Chain {
         scope: Arc<str>,
         lookups: Pinned,
     ) -> Result<Counts, Halt> {
-        let (app, InputFile { source, name, sighted, .. }) = (&self.shared.app, &order.file);
-        let source = &app.sources[*source];
-        let mut values = source.file_values(name, envelope.values);
-        let postmark = source.sequence.as_ref().map(|sequence| sequence.postmark(&values)).transpose();
-        let postmark = postmark.map_err(DecodeError::Unreadable)?.unwrap_or_default();
-        let (channel, sender) = (Some(self.number), Some(Arc::from(&*postmark.sender)));
-        // If the sequencer has let go of the unit, the caller notices at the next yield.
-        let send = |piece| drop(order.pieces.send(piece));
-        send(Piece::Begin(Facts { texts: texts(source, &values, &scope), postmark, lookups: lookups.clone() }));
-
+        let source = &self.shared.app.sources[order.file.source];
+        let mut setting = self.begin(order, envelope, scope, lookups).map_err(DecodeError::Unreadable)?;
         let (mut records, mut tallies) = (0, vec![Some(0); source.totals.len()]);
         while let Some(decoded) = reader.next_batch()? {
             source.totals.iter().zip(&mut tallies).for_each(|(total, tally)| total.add(tally, &decoded));
-            let Decoded { types, malformed, raw } = decoded;
-            let (rows, takers) = (raw.rows(), Takers::default());
-            records += rows as u64;
-            let batch = SourceBatch {
-                rows,
-                types,
-                malformed,
-                file: &mut values,
-                scope: &scope,
-                channel,
-                sender: sender.clone(),
-                takers,
-            };
-            let pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
-            fail_point("chain", &sighted.name().to_string_lossy());
-            // Waiting for those downstream is no stall of its own.
-            self.life.idle();
-            let permit = self.shared.budget.for_batch(pass.memory() + raw.memory(), &order.reserve).await;
-            send(Piece::Batch(Box::new(ChainBatch { pass, raw, permit })));
-            tokio::task::yield_now().await;
-            self.life.working(Some(sighted));
+            records += decoded.raw.rows() as u64;
+            self.send(order, &mut setting, decoded).await?;
         }
         for (total, tally) in source.totals.iter().zip(tallies) {
-            total.check(tally, values.row()).map_err(DecodeError::Unreadable)?;
+            total.check(tally, setting.values.row()).map_err(DecodeError::Unreadable)?;
         }
         Ok(Counts { records, unknown_tags: reader.unknown_tags() })
+    }
+
+    /// Tells the sequencer what is known before the first record, or says why the file cannot be read.
+    fn begin(&self, order: &Read, envelope: Envelope, scope: Arc<str>, lookups: Pinned) -> Result<Setting, String> {
+        let source = &self.shared.app.sources[order.file.source];
+        let values = source.file_values(&order.file.name, envelope.values);
+        let postmark =
+            source.sequence.as_ref().map(|sequence| sequence.postmark(&values)).transpose()?.unwrap_or_default();
+        let sender = Arc::from(&*postmark.sender);
+        // If the sequencer has let go of the unit, the caller notices at the next yield.
+        drop(order.pieces.send(Piece::Begin(Facts {
+            texts: texts(source, &values, &scope),
+            postmark,
+            lookups: lookups.clone(),
+        })));
+        Ok(Setting { values, scope, sender, lookups })
+    }
+
+    async fn send(&self, order: &Read, setting: &mut Setting, decoded: Decoded) -> Result<(), StoreError> {
+        let (app, InputFile { source, sighted, .. }) = (&self.shared.app, &order.file);
+        let (Decoded { types, malformed, raw }, Setting { values, scope, sender, lookups }) = (decoded, setting);
+        let (channel, sender, takers) = (Some(self.number), Some(sender.clone()), Takers::default());
+        let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, takers };
+        let pass = app.graph.run_chain(&app.sources[*source].streams, batch, lookups)?;
+        fail_point("chain", &sighted.name().to_string_lossy());
+        // Waiting for those downstream is no stall of its own.
+        self.life.idle();
+        let permit = self.shared.budget.for_batch(pass.memory() + raw.memory(), &order.reserve).await;
+        drop(order.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, permit }))));
+        tokio::task::yield_now().await;
+        self.life.working(Some(sighted));
+        Ok(())
     }
 }

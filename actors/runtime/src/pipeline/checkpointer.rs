@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 
 use super::Shared;
 use super::budget::Permit;
-use super::sink::Unsynced;
+use super::sink::Sealed;
 use super::unit::Claim;
-use crate::fault::Fault;
+use crate::fault::{Doing, Fault};
 use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Syncer};
 use crate::meters::Sample;
@@ -26,7 +26,7 @@ use crate::supervisor::Life;
 pub(super) struct Prepared {
     pub(super) commit: Commit,
     pub(super) samples: Vec<Sample>,
-    pub(super) seals: Vec<oneshot::Receiver<Unsynced>>,
+    pub(super) seals: Vec<oneshot::Receiver<Sealed>>,
     pub(super) claim: Option<Claim>,
     pub(super) permit: Permit,
 }
@@ -35,6 +35,18 @@ pub(super) struct Prepared {
 #[derive(Message)]
 #[rtype("()")]
 struct CommitWaiting;
+
+/// Units whose outputs are written.
+#[derive(Default)]
+struct Ready {
+    commits: Vec<Commit>,
+    samples: Vec<Sample>,
+    /// The claims are held until the files have been moved.
+    held: Vec<(Option<Claim>, Permit)>,
+    has_staged: bool,
+    unsynced: Vec<PathBuf>,
+    spent: Vec<PathBuf>,
+}
 
 pub(super) struct Checkpointer {
     life: Life,
@@ -63,22 +75,32 @@ impl Handler<CommitWaiting> for Checkpointer {
     type Result = ();
 
     fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        let samples = Vec::from_iter(waiting.iter_mut().flat_map(|unit| unit.samples.drain(..)));
+        let (waiting, app) = (std::mem::take(&mut self.waiting), self.shared.app.clone());
         let sealed = async move {
-            let (mut commits, mut held, mut unsynced) = (Vec::new(), Vec::new(), Vec::new());
-            for Prepared { commit, seals, claim, permit, .. } in waiting {
-                unsynced.extend(try_join_all(seals).await.map_err(|_| Fault::PeerGone)?.into_iter().flatten());
-                commits.push(commit);
-                held.push((claim, permit));
+            let mut ready = Ready::default();
+            for Prepared { mut commit, samples, seals, claim, permit } in waiting {
+                for Sealed { outputs, note, unsynced, spent } in
+                    try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
+                {
+                    commit.entry.outputs.extend(outputs);
+                    commit.notes.extend(note);
+                    ready.has_staged = true;
+                    ready.unsynced.extend(unsynced);
+                    ready.spent.extend(spent);
+                }
+                let position = |name: &str| app.sinks.iter().position(|sink| sink.name == name).unwrap_or(usize::MAX);
+                commit.entry.outputs.sort_by_key(|output| position(&output.sink));
+                ready.commits.push(commit);
+                ready.samples.extend(samples);
+                ready.held.push((claim, permit));
             }
-            Ok((commits, held, unsynced))
+            // A spool is named by each unit that adds to it.
+            ready.unsynced.sort();
+            ready.unsynced.dedup();
+            Ok(ready)
         };
-        context.wait(sealed.into_actor(self).map(|sealed, checkpointer, context| {
-            // The claims are held until the files have been moved.
-            let result = sealed.and_then(|(commits, held, unsynced)| {
-                checkpointer.life.work(None, || checkpointer.commit(commits, samples, &held, &unsynced))
-            });
+        context.wait(sealed.into_actor(self).map(|ready, checkpointer, context| {
+            let result = ready.and_then(|ready| checkpointer.life.work(None, || checkpointer.commit(ready)));
             result.unwrap_or_else(|fault| checkpointer.life.end(fault, context));
         }));
     }
@@ -95,21 +117,15 @@ impl Checkpointer {
         }
     }
 
-    fn commit(
-        &self,
-        commits: Vec<Commit>,
-        samples: Vec<Sample>,
-        held: &[(Option<Claim>, Permit)],
-        unsynced: &[PathBuf],
-    ) -> Result<(), Fault> {
+    fn commit(&self, Ready { commits, samples, mut held, has_staged, unsynced, spent }: Ready) -> Result<(), Fault> {
         let Shared { app, store, standing, .. } = &*self.shared;
         let (_committing, started) = (standing.committing.lock(), Instant::now());
-        if commits.iter().any(|commit| !commit.entry.outputs.is_empty()) {
-            self.syncer.sync(unsynced)?;
+        if has_staged {
+            self.syncer.sync(&unsynced)?;
         }
         store.commit(&commits, app.keep_rejects)?;
         let entries: Vec<LedgerEntry> = commits.into_iter().map(|commit| commit.entry).collect();
-        for (entry, (claim, _)) in entries.iter().zip(held) {
+        for (entry, (claim, _)) in entries.iter().zip(&held) {
             log(&app.name, entry);
             let Some(file) = claim.as_ref().map(|claim| &claim.file.sighted) else { continue };
             standing.suspects.lock().dismiss(file, &entry.outcome);
@@ -117,14 +133,28 @@ impl Checkpointer {
                 *standing.last_failure.lock() = Some(format!("{:?} failed: {cause}", file.name()));
             }
         }
-        staging::move_mark(&app.output, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
-        publish(app, &entries, Attempt::First)?;
-        store.finish(&entries)?;
-        self.commit_seconds.record(started.elapsed());
         standing.meters.lock().extend(samples);
-        let mut totals = standing.totals.lock();
-        entries.iter().for_each(|entry| totals.add(entry));
-        Ok(())
+        let published = self.publish(&entries, &spent);
+        // Also where a destination is down, since the units have committed.
+        for (entry, (claim, _)) in entries.iter().zip(&mut held) {
+            claim
+                .as_mut()
+                .and_then(|claim| claim.receipt.listener.take())
+                .into_iter()
+                .for_each(|listener| listener(entry));
+        }
+        published.inspect(|()| self.commit_seconds.record(started.elapsed()))
+    }
+
+    fn publish(&self, entries: &[LedgerEntry], spent: &[PathBuf]) -> Result<(), Fault> {
+        let Shared { app, store, standing, .. } = &*self.shared;
+        staging::move_mark(&app.output, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
+        publish(app, entries, Attempt::First)?;
+        spent.iter().try_for_each(|spool| std::fs::remove_file(spool).doing("delete", spool))?;
+        standing.streams.announce(app, entries)?;
+        standing.outlets.send(app, store, entries, Attempt::First)?;
+        store.finish(entries)?;
+        standing.count(app, store)
     }
 }
 

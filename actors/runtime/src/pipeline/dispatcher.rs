@@ -11,18 +11,21 @@ use super::budget::{MAX_UNITS_IN_FLIGHT, Permit, Reserve, take};
 use super::chain::{Chain, Read};
 use super::sequencer::{Sequencer, Take};
 use super::suspects::Charge;
-use super::unit::{Claim, InFlight};
-use crate::app::{Handling, Source};
-use crate::files::cut::Cut;
-use crate::files::inbox::InputFile;
+use super::unit::{Claim, InFlight, Parcel};
+use crate::app::{Handling, Inlet, Source};
 
 /// A file waits behind at most so many units of each source with a lower priority.
 const MAX_UNITS_OF_LOWER_PRIORITY: usize = 16;
 const MAX_BEACON_CHAINS_AT_WORK: usize = 16;
+/// Of a source whose units wait in memory, or as copies.
+const MAX_FETCHED_UNITS: usize = 8;
 
 pub(super) struct Dispatcher {
     pub(super) shared: Arc<Shared>,
     pub(super) in_flight: InFlight,
+    pub(super) wind_down: watch::Receiver<bool>,
+    /// How many units have asked for their place in the order.
+    tickets: watch::Sender<u64>,
     /// For the units of each source.
     places: Vec<Arc<Semaphore>>,
     /// Whether each source has files that wait for their turn.
@@ -68,20 +71,28 @@ impl Crew {
 }
 
 impl Dispatcher {
-    pub(super) fn new(shared: Arc<Shared>, chains: Vec<Addr<Chain>>, sequencer: Addr<Sequencer>) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        chains: Vec<Addr<Chain>>,
+        sequencer: Addr<Sequencer>,
+        wind_down: watch::Receiver<bool>,
+    ) -> Self {
         let (mut chains, sources) = (chains.into_iter(), &shared.app.sources);
         let crews =
             Vec::from_iter(shared.app.widths.iter().map(|width| Crew::new(chains.by_ref().take(*width).collect())));
-        let places = |Source { intake, .. }: &Source| match intake.handling {
+        let places = |Source { intake, inlet, .. }: &Source| match inlet {
             // The next part starts where the last has been committed.
-            Handling::Growing => 1,
+            _ if intake.handling == Handling::Growing => 1,
             // Its units wait in memory, unlike files.
-            Handling::Beacon(_) => 2 * shared.app.widths[0].min(MAX_BEACON_CHAINS_AT_WORK),
+            Some(Inlet::Beacon(_)) => 2 * shared.app.widths[0].min(MAX_BEACON_CHAINS_AT_WORK),
+            Some(Inlet::Nats(_) | Inlet::Postgres(_) | Inlet::S3 { .. }) => MAX_FETCHED_UNITS,
             _ if sources.iter().any(|other| other.intake.priority > intake.priority) => MAX_UNITS_OF_LOWER_PRIORITY,
             _ => MAX_UNITS_IN_FLIGHT,
         };
         Self {
             in_flight: InFlight::default(),
+            wind_down,
+            tickets: watch::Sender::new(0),
             places: sources.iter().map(|source| Arc::new(Semaphore::new(places(source)))).collect(),
             waiting: watch::Sender::new(vec![false; sources.len()]),
             dealt: Mutex::new(vec![0; crews.len()]),
@@ -104,11 +115,18 @@ impl Dispatcher {
         place
     }
 
-    /// `chain` is given where the source deals its units out itself.
-    pub(super) async fn dispatch(&self, file: InputFile, cut: Option<Arc<Cut>>, turn: Permit, chain: Option<usize>) {
-        let Shared { app, budget, standing, .. } = &*self.shared;
+    /// Ends when a later unit than the one with this ticket waits for its place.
+    pub(super) async fn contended(&self, ticket: u64) {
+        let _ = self.tickets.subscribe().wait_for(|last| *last > ticket).await;
+    }
+
+    /// Returns the unit's ticket.
+    pub(super) async fn dispatch(&self, parcel: Parcel, turn: Permit) -> u64 {
+        let (Shared { app, budget, standing, .. }, mut ticket) = (&*self.shared, 0);
+        self.tickets.send_modify(|last| (ticket, *last) = (*last + 1, *last + 1));
+        let (file, content, chain) = (parcel.file.clone(), parcel.content.clone(), parcel.chain);
         let is_alone = standing.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
-        let claim = Claim::new(file.clone(), cut.clone(), &self.in_flight, [turn, budget.for_unit(is_alone).await]);
+        let claim = Claim::new(parcel, &self.in_flight, [turn, budget.for_unit(is_alone).await]);
         let scope = app.scope_of(&file.name);
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));
@@ -121,12 +139,13 @@ impl Dispatcher {
             chain.or(shift.as_ref().map(|shift| shift.chain)).unwrap_or_else(|| std::mem::replace(dealt, *dealt + 1));
         crew.chains[chain % crew.chains.len()].do_send(Read {
             file,
-            cut,
+            content,
             scope,
             reserve: reserve.clone(),
             pieces: sender,
             _shift: shift,
         });
         self.sequencer.do_send(Take { claim, reserve, pieces });
+        ticket
     }
 }

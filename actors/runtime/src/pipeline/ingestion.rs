@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
 
 use super::dispatcher::Dispatcher;
-use super::{Shared, beacon};
+use super::unit::{Content, Parcel, Receipt};
+use super::{Shared, taps};
 use crate::app::{Handling, Source};
 use crate::fault::Fault;
 use crate::files::growing::{self, Next};
@@ -47,8 +48,10 @@ impl Handler<Ingest> for Ingestion {
     fn handle(&mut self, order: Ingest, _: &mut Context<Self>) -> Self::Result {
         let ingestion = self.clone();
         let work = async move {
-            match (order, ingestion.source().intake.handling) {
-                (_, Handling::Beacon(options)) => beacon::run(options, &ingestion.dispatcher, ingestion.position).await,
+            match (order, &ingestion.source().inlet) {
+                (order, Some(inlet)) => {
+                    taps::run(inlet, &ingestion.dispatcher, ingestion.position, matches!(order, Ingest::Always)).await
+                }
                 (Ingest::Always, _) => ingestion.watch().await,
                 (Ingest::WhatIsThere, _) => ingestion.take_what_is_there().await,
                 (Ingest::Only(files), _) => ingestion.take_only(files).await,
@@ -173,7 +176,8 @@ impl Ingestion {
         if self.source().intake.handling == Handling::Growing {
             return self.take_parts(file, is_settled).await;
         } else if is_settled {
-            self.dispatcher.dispatch(file.clone(), None, self.dispatcher.turn(self.position).await, None).await;
+            let parcel = Parcel::new(file.clone(), Content::File, Receipt::default());
+            self.dispatcher.dispatch(parcel, self.dispatcher.turn(self.position).await).await;
         }
         Ok(is_settled)
     }
@@ -183,9 +187,9 @@ impl Ingestion {
         let (Shared { app, store, standing, .. }, mut found_any) = (&*self.dispatcher.shared, false);
         loop {
             let turn = self.dispatcher.turn(self.position).await;
-            let (cut, is_full) =
+            let (cut, is_full, note) =
                 match self.life.work(None, || growing::next(app, self.source(), &file.sighted, is_settled, store))? {
-                    Next::Cut { cut, is_full } => (cut, is_full),
+                    Next::Cut { cut, is_full, note } => (cut, is_full, note),
                     Next::Nothing { is_done } => {
                         if is_done && is_settled {
                             standing.caught_up.lock().insert(file.sighted.path.clone(), file.sighted.stat);
@@ -194,7 +198,10 @@ impl Ingestion {
                     }
                 };
             let sighted = Arc::new(Sighted { path: file.sighted.path.clone(), stat: cut.stat() });
-            self.dispatcher.dispatch(InputFile { sighted, ..file.clone() }, Some(cut), turn, None).await;
+            let receipt = Receipt::noting(move |entry| Ok(vec![note(entry.failed_in())]));
+            self.dispatcher
+                .dispatch(Parcel::new(InputFile { sighted, ..file.clone() }, Content::Cut(cut), receipt), turn)
+                .await;
             found_any = true;
             if !is_full {
                 return Ok(true);

@@ -7,7 +7,6 @@
 //!                       contexts   checkpointer
 //! ```
 
-mod beacon;
 mod budget;
 mod chain;
 mod checkpointer;
@@ -22,6 +21,7 @@ mod sequencer;
 mod sink;
 mod standing;
 mod suspects;
+mod taps;
 mod unit;
 mod unit_run;
 
@@ -31,14 +31,15 @@ use std::time::Duration;
 
 use actix::Addr;
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use millrace_checkpoint::AppStore;
 use tokio::sync::watch;
 
-use crate::app::names;
+use crate::app::{Inlet, names};
 use crate::fault::Fault;
 use crate::files::identity::Sighted;
 use crate::files::staging::Syncer;
+use crate::inlets::Opening;
 use crate::server::{Mode, Work};
 use crate::supervisor::{Generation, Policy, Team, address};
 use crate::{App, state};
@@ -56,10 +57,12 @@ use unit_run::Downstream;
 pub(crate) use budget::Queues;
 pub use replay::Replayed;
 pub(crate) use standing::Standing;
+pub(crate) use taps::Post;
 
 /// How often steps are asked whether time alone has made anything due; more often where one goes by arrival.
 const TICK: Duration = Duration::from_millis(250);
 const CLOCK_TICK: Duration = Duration::from_millis(20);
+const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What the actors of one generation have in common.
 struct Shared {
@@ -131,10 +134,19 @@ impl Team for Pipeline {
     fn prepare(&mut self) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
         let (standing, is_first) = (self.standing.clone(), std::mem::take(&mut self.is_first_generation));
         let is_start = !self.has_recovered;
+        let opening = match &self.mode {
+            Mode::Serve => Opening::All,
+            Mode::Once { work: Work::WhatIsThere, .. } => Opening::StandardInput,
+            Mode::Once { .. } => Opening::None,
+        };
         move || {
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
-            state::recover(&app, &store, is_start)?;
-            *standing.totals.lock() = store.totals()?;
+            // First, so that senders are heard while a destination is down.
+            standing.inlets.adopt(&app, &store, opening)?;
+            let recovered = state::recover(&app, &store, &standing.outlets, is_start);
+            standing.streams.recover(&app)?;
+            recovered?;
+            standing.count(&app, &store)?;
             *standing.budget.lock() = budget.clone();
             standing.caught_up.lock().clear();
             let ahead = Ahead::load(&app, &store)?;
@@ -151,6 +163,8 @@ impl Team for Pipeline {
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         self.has_recovered = true;
         generation.place(shared.app.placement.threads(&shared.app.name));
+        let connects = |inlet: &Inlet| matches!(inlet, Inlet::Nats(_) | Inlet::Postgres(_) | Inlet::S3 { .. });
+        generation.allow_sockets(shared.app.sources.iter().flat_map(|source| &source.inlet).any(connects));
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
         let (its_shared, its_wind_down) = (shared.clone(), wind_down.clone());
@@ -159,8 +173,12 @@ impl Team for Pipeline {
         })?;
         self.standing.sequencer.send_replace(Some(sequencer.downgrade()));
 
-        let dispatcher =
-            Arc::new(Dispatcher::new(shared.clone(), start_chains(&shared, generation)?, sequencer.clone()));
+        let dispatcher = Arc::new(Dispatcher::new(
+            shared.clone(),
+            start_chains(&shared, generation)?,
+            sequencer.clone(),
+            wind_down.clone(),
+        ));
         let mut sources = Vec::new();
         for (source, name) in names::ingestions(&shared.app).into_iter().enumerate() {
             let ((ingestion, unstarted), dispatcher) = (address(name), dispatcher.clone());
@@ -174,6 +192,7 @@ impl Team for Pipeline {
                 finish = take_input(&dispatcher, &sources, &sequencer, mode) => finish?,
                 _ = wind_down.wait_for(|is_time| *is_time) => Finish::default(),
             };
+            drain(&shared).await;
             sequencer.send(finish).await?
         };
         Ok(work.boxed_local())
@@ -181,11 +200,19 @@ impl Team for Pipeline {
 
     fn progress(&self) -> (u64, bool) {
         let totals = self.standing.totals.lock();
-        (totals.committed_files + totals.duplicate_files + totals.failed_files, self.standing.queues().units > 0)
+        (totals.committed_files + totals.duplicate_files + totals.failed_files, self.standing.has_work())
     }
 
     fn blame(&mut self, file: &Sighted, panic: &str) -> Option<String> {
         self.standing.suspects.lock().blame(file, panic)
+    }
+}
+
+/// Where the server ends, this waits for what the sockets have brought to commit. What cannot is parked later.
+async fn drain(Shared { app, standing, .. }: &Shared) {
+    if standing.is_ending() && standing.may_take_input(app) {
+        let emptied = join_all(standing.inlets.close().into_iter().map(async |basin| basin.emptied().await));
+        let _ = tokio::time::timeout(DRAIN_PATIENCE, emptied).await;
     }
 }
 
@@ -225,7 +252,7 @@ async fn take_input(
 /// Ends only with a fault.
 async fn keep_time(app: &App, sequencer: &Addr<Sequencer>) -> Result<Finish, Fault> {
     let steps = app.graph.stateful_steps();
-    if steps.is_empty() {
+    if steps.is_empty() && app.sinks.iter().all(|sink| sink.gather.is_none()) {
         return std::future::pending().await;
     }
     let period = if steps.iter().any(|step| step.reads_the_clock()) { CLOCK_TICK } else { TICK };

@@ -5,19 +5,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_checkpoint::{AppStore, Digest, FileIdentity, Outcome};
+use millrace_checkpoint::{AppStore, Digest, FileIdentity, KnownBy, Outcome};
 use millrace_operators::{Ending, Router};
 use tokio::sync::{mpsc, watch};
 
 use super::Shared;
 use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT};
 use super::sequencer::{Finish, Take};
-use super::unit::{Claim, Counts, Facts, Label, Piece, Reading};
+use super::unit::{Claim, Content, Counts, Facts, Label, Piece, Reading};
 use super::unit_run::{Cause, Downstream, UnitRun};
-use crate::app::Handling;
+use crate::app::{Handling, SinkPlan};
 use crate::fault::{Doing, Fault};
 use crate::files::identity::identify;
 use crate::files::inbox::InputFile;
+use crate::files::spool::{self, Gathered};
 use crate::meters::Meters;
 use crate::notes::{self, Numbering};
 use crate::senders::{self, Senders};
@@ -38,6 +39,7 @@ pub(super) struct Ahead {
     pub(super) routers: Vec<Router>,
     /// Of each sink.
     pub(super) numberings: Vec<Numbering>,
+    pub(super) gathered: Vec<Option<Gathered>>,
     pub(super) senders: Senders,
     pub(super) meters: Meters,
     /// The latest whole files that had records.
@@ -46,7 +48,8 @@ pub(super) struct Ahead {
 
 struct Recent {
     unit: u64,
-    digest: Digest,
+    /// Unless it is known by its key alone.
+    digest: Option<Digest>,
     source: usize,
     name: PathBuf,
 }
@@ -54,10 +57,12 @@ struct Recent {
 impl Ahead {
     pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, Fault> {
         let steps = app.graph.stateful_steps().iter();
+        let gathered = |sink: &SinkPlan| spool::kept(store, &sink.name).map(|kept| Some(kept?.gathered));
         Ok(Self {
             next_unit: store.next_unit()?,
             routers: steps.map(|step| Router::open(step.clone(), store, clock::now())).collect::<Result<_, _>>()?,
             numberings: notes::numberings(&app.sinks, store)?,
+            gathered: app.sinks.iter().map(gathered).collect::<Result<_, _>>()?,
             senders: senders::load(store)?,
             meters: Meters::load(store)?,
             recent: VecDeque::new(),
@@ -67,43 +72,53 @@ impl Ahead {
 
 impl Order {
     pub(super) async fn take(&mut self, Take { claim, reserve, mut pieces }: Take) -> Result<(), Fault> {
-        if *self.wind_down.borrow() {
+        self.await_room().await?;
+        // A later unit of its stream would commit a position past this one's records.
+        if *self.wind_down.borrow() && !claim.content.is_flow() {
             return Ok(());
         }
         reserve.open();
         let sighted = claim.file.sighted.clone();
         self.life.working(Some(&sighted));
+        if claim.content.is_flow() {
+            return match pieces.recv().await {
+                Some(Piece::Begin(facts)) => self.run_or_condemn(claim, None, facts, VecDeque::new(), pieces).await,
+                Some(Piece::End(Err(fault))) => Err(fault),
+                _ => Err(Fault::PeerGone),
+            };
+        }
         let mut held = hold(&mut pieces).await?;
-        let identity = match (held.back(), &claim.cut) {
+        let identity = match (held.back(), &claim.content) {
             (Some(Piece::End(Err(fault))), _) => return Err(fault.clone()),
             (Some(Piece::End(Ok(Reading::Disturbed))), _) => None,
             (Some(Piece::End(Ok(Reading::Unreadable { identity, cause }))), _) => {
                 return self.set_aside(claim, *identity, Outcome::Failed { cause: cause.clone() }).await;
             }
             (Some(Piece::End(Ok(Reading::Whole { identity, .. }))), _) => Some(*identity),
-            (_, Some(cut)) => Some(cut.identity),
+            (_, Content::Cut(cut)) => Some(cut.identity),
             // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
-            _ => identify(&sighted.path).doing("read", &sighted.path)?,
+            _ => identify(claim.path()).doing("read", claim.path())?,
         };
         let (Some(identity), Some(Piece::Begin(facts))) = (identity, held.pop_front()) else {
             tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", sighted.name());
             return Ok(());
         };
-        let is_comparable = claim.cut.is_none() && matches!(held.front(), Some(Piece::Batch(_)));
-        if is_comparable && let Some(of_unit) = self.original_of(&claim.file, &identity.digest)? {
+        let (known_by, has_records) = (claim.content.known_by(), matches!(held.front(), Some(Piece::Batch(_))));
+        let (is_comparable, digest) =
+            (known_by != KnownBy::Nothing && has_records, (known_by == KnownBy::Content).then_some(identity.digest));
+        if (is_comparable || known_by == KnownBy::Key)
+            && let Some(of_unit) = self.original_of(&claim.file, digest.as_ref())?
+        {
             return self.set_aside(claim, identity, Outcome::Duplicate { of_unit }).await;
         }
         let InputFile { source, name, .. } = claim.file.clone();
         if let Some(cause) =
-            senders::refusal(&self.ahead.senders, &self.shared.app.sources[source], &facts.postmark, is_comparable)
+            senders::refusal(&self.ahead.senders, &self.shared.app.sources[source], &facts.postmark, has_records)
         {
             return self.set_aside(claim, identity, Outcome::Failed { cause }).await;
         }
-        let recent = Recent { unit: self.ahead.next_unit, digest: identity.digest, source, name };
-        if let Err(cause) = self.run_file(claim, identity, facts, held, pieces).await? {
-            self.shared.standing.suspects.lock().condemn(&sighted, cause);
-            return Err(Fault::Rollback);
-        }
+        let recent = Recent { unit: self.ahead.next_unit, digest, source, name };
+        self.run_or_condemn(claim, Some(identity), facts, held, pieces).await?;
         self.ahead.recent.extend(is_comparable.then_some(recent));
         if self.ahead.recent.len() > MAX_UNITS_IN_FLIGHT {
             self.ahead.recent.pop_front();
@@ -111,11 +126,36 @@ impl Order {
         Ok(())
     }
 
+    /// Ends when every stream that the app exports has room, or the app winds down.
+    async fn await_room(&mut self) -> Result<(), Fault> {
+        tokio::select! {
+            biased;
+            _ = self.wind_down.wait_for(|is_time| *is_time) => Ok(()),
+            room = self.shared.standing.streams.room(&self.shared.app) => room,
+        }
+    }
+
+    /// The `identity` of a flow is known only at its end.
+    async fn run_or_condemn(
+        &mut self,
+        claim: Claim,
+        identity: Option<FileIdentity>,
+        facts: Facts,
+        held: VecDeque<Piece>,
+        pieces: mpsc::UnboundedReceiver<Piece>,
+    ) -> Result<(), Fault> {
+        let sighted = claim.file.sighted.clone();
+        self.run_file(claim, identity, facts, held, pieces).await?.map_err(|cause| {
+            self.shared.standing.suspects.lock().condemn(&sighted, cause);
+            Fault::Rollback
+        })
+    }
+
     /// The inner error says why the file must fail after all, when it may have reached the state.
     async fn run_file(
         &mut self,
         claim: Claim,
-        identity: FileIdentity,
+        identity: Option<FileIdentity>,
         Facts { texts, postmark, lookups }: Facts,
         mut held: VecDeque<Piece>,
         mut pieces: mpsc::UnboundedReceiver<Piece>,
@@ -126,17 +166,25 @@ impl Order {
             file: Some(claim.file.sighted.clone()),
             ..Label::of_file(self.number(), source, &claim.file.name, texts)
         };
-        let mut run = UnitRun::new(self, label, lookups);
-        let counts = loop {
+        let (life, mut run) = (self.life.clone(), UnitRun::new(self, label, lookups));
+        let (identity, counts) = loop {
+            if claim.content.is_flow() {
+                life.idle();
+            }
             let piece = if held.is_empty() { pieces.recv().await } else { held.pop_front() };
             match piece.ok_or(Fault::PeerGone)? {
                 Piece::Batch(batch) => run.take_batch(*batch).await?,
-                Piece::End(Ok(Reading::Whole { identity: read, counts })) if read == identity => break counts,
+                Piece::End(Ok(Reading::Whole { identity: read, counts }))
+                    if identity.is_none_or(|known| known == read) =>
+                {
+                    break (read, counts);
+                }
                 Piece::End(Ok(Reading::Unreadable { cause, .. })) => return Ok(Err(cause)),
                 Piece::End(Err(fault)) => return Err(fault),
                 _ => return Err(Fault::Rollback),
             }
         };
+        life.working(Some(&claim.file.sighted));
         if let Err(cause) = run.check_rejects(source, counts.records) {
             return Ok(Err(cause));
         }
@@ -176,6 +224,9 @@ impl Order {
         let is_due = steps.any(|(step, router)| {
             router.is_due(Ending { is_flush: flush.iter().any(|name| name == step.name()), ..ending })
         });
+        let mut sinks = self.shared.app.sinks.iter().zip(&self.ahead.gathered);
+        let is_due = is_due
+            || sinks.any(|(sink, gathered)| gathered.is_some_and(|gathered| gathered.is_due(sink, ending.now, flush)));
         if !is_due || *self.wind_down.borrow() {
             return Ok(());
         }
@@ -193,19 +244,23 @@ impl Order {
         Some(self.shared.store.next_unit()?).filter(|next| *next == self.ahead.next_unit).ok_or(Fault::PeerGone)
     }
 
-    /// The unit that this file repeats.
-    fn original_of(&self, file: &InputFile, digest: &Digest) -> Result<Option<u64>, Fault> {
+    /// The unit that this file repeats. Without a digest, its name is a key.
+    fn original_of(&self, file: &InputFile, digest: Option<&Digest>) -> Result<Option<u64>, Fault> {
         let (source, store) = (&self.shared.app.sources[file.source], &self.shared.store);
+        let goes_by_name = source.intake.has_unique_names || digest.is_none();
         let is_namesake = |recent: &Recent| {
-            source.intake.has_unique_names && recent.source == file.source && recent.name == file.name
+            goes_by_name && recent.source == file.source && recent.name.as_os_str() == file.name.as_os_str()
         };
-        let recent = self.ahead.recent.iter().find(|recent| recent.digest == *digest || is_namesake(recent));
-        let mut unit = recent.map_or_else(|| store.unit_with(digest), |recent| Ok(Some(recent.unit)))?;
-        if unit.is_none() && source.intake.has_unique_names {
+        let is_twin = |recent: &&Recent| digest.is_some() && recent.digest.as_ref() == digest || is_namesake(recent);
+        let mut unit = self.ahead.recent.iter().find(is_twin).map(|recent| recent.unit);
+        if let (None, Some(digest)) = (unit, digest) {
+            unit = store.unit_with(digest)?;
+        }
+        if unit.is_none() && goes_by_name {
             unit = store.unit_named(&source.name, file.name.as_os_str().as_bytes())?;
         }
         // A file that stays can outlast its entry in the ledger.
-        if unit.is_none() && source.intake.handling == Handling::ReadOnly {
+        if let (None, Some(digest), Handling::ReadOnly) = (unit, digest, source.intake.handling) {
             unit = store.note(&notes::read_only_content(digest))?;
         }
         Ok(unit)

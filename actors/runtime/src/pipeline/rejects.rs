@@ -4,14 +4,13 @@ use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
 
 use arrow_array::ArrayRef;
-use base64::Engine;
 use millrace_checkpoint::{Held, HeldRecord, Replay, Taker};
 use millrace_formats::{OutputFormat, RawRecords, Schema};
 use millrace_operators::{Reject, Takers, Taking};
-use serde::Serialize;
 
 use super::Shared;
 use super::unit::Label;
+use crate::reject_line::RejectLine;
 
 /// Where a pass's rows came from.
 pub(super) enum Origin {
@@ -27,18 +26,6 @@ pub(super) struct Rejects {
     pub(super) lines: Vec<Reject>,
     pub(super) takers: Takers,
     pub(super) origin: Origin,
-}
-
-#[derive(Serialize)]
-struct Line<'a> {
-    file: Option<&'a str>,
-    record: Option<u64>,
-    step: &'a str,
-    reason: &'a str,
-    detail: &'a str,
-    raw: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    raw_base64: Option<String>,
 }
 
 impl Origin {
@@ -62,13 +49,8 @@ impl Rejects {
         let file = label.path.as_ref().map(|path| path.to_string_lossy());
         for reject in &self.lines {
             let (record, bytes) = self.origin.record(reject.row);
-            let raw = String::from_utf8_lossy(&bytes);
-            let raw_base64 =
-                matches!(raw, Cow::Owned(_)).then(|| base64::engine::general_purpose::STANDARD.encode(&bytes));
             let (step, reason, detail) = (&*reject.step, reject.reason(), &*reject.detail);
-            let line = Line { file: file.as_deref(), record, step, reason, detail, raw: &raw, raw_base64 };
-            serde_json::to_writer(&mut *out, &line).expect("text and numbers always encode into memory");
-            out.push(b'\n');
+            RejectLine { file: file.as_deref(), record, step, reason, detail }.write(&bytes, out);
         }
     }
 
@@ -97,7 +79,7 @@ impl Rejects {
     /// For records that have just been read. What a replay rejects again stays held where it was.
     pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
         let Origin::Records(raw, read_at) = &self.origin else { return None };
-        let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty())?;
+        let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty() && !raw.are_remnants())?;
         let name = label.path.as_ref()?.as_os_str().as_bytes().to_vec();
         let envelope =
             label.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));

@@ -1,9 +1,9 @@
 //! What an app keeps through its restarts and reloads, and what other threads may see of it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use actix::{Addr, WeakAddr};
@@ -15,14 +15,19 @@ use super::budget::{Budget, Queues};
 use super::replay::Replayed;
 use super::sequencer::{ForgetSender, Replay, Sequencer};
 use super::suspects::Suspects;
-use crate::app::{Directory, Handling, Source};
+use super::taps::Posts;
+use crate::app::{Directory, Handling, SinkPlan, Source};
 use crate::audit::Selection;
 use crate::census::Census;
+use crate::exports::Streams;
 use crate::fault::Fault;
 use crate::files::identity::Stat;
+use crate::files::spool;
+use crate::inlets::Inlets;
 use crate::lookup_manager::Catalog;
 use crate::meters::Meters;
 use crate::notes::{self, Seen};
+use crate::outlets::Outlets;
 use crate::state::Lock;
 use crate::{App, StartError, state};
 
@@ -39,6 +44,14 @@ pub(crate) struct Standing {
     /// Absent while it cannot be opened.
     store: RwLock<Option<Arc<AppStore>>>,
     is_paused: AtomicBool,
+    /// Whether the server is shutting down.
+    is_ending: AtomicBool,
+    /// How many sources wait for another system to answer.
+    reaching: AtomicUsize,
+    pub(crate) inlets: Inlets,
+    pub(crate) outlets: Outlets,
+    pub(crate) posts: Posts,
+    pub(crate) streams: Arc<Streams>,
     pub(super) budget: Mutex<Arc<Budget>>,
     pub(super) suspects: Mutex<Suspects>,
     pub(super) sequencer: watch::Sender<Option<WeakAddr<Sequencer>>>,
@@ -49,6 +62,8 @@ pub(crate) struct Standing {
     pub(crate) committing: Mutex<()>,
     /// Of the units that are committed and published.
     pub(crate) totals: Mutex<Totals>,
+    /// The rows of each sink that gathers, as of the same units.
+    pub(crate) gathered: Mutex<BTreeMap<String, u64>>,
     pub(crate) meters: Mutex<Meters>,
     /// The last file that went to `failed/`, and why.
     pub(crate) last_failure: Mutex<Option<String>>,
@@ -56,9 +71,22 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
-    pub(crate) fn new(app: App, store: AppStore, catalog: Arc<Catalog>, lock: Arc<Lock>) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        app: App,
+        store: AppStore,
+        catalog: Arc<Catalog>,
+        streams: Arc<Streams>,
+        lock: Arc<Lock>,
+    ) -> Result<Self, Fault> {
         Ok(Self {
             is_paused: state::is_paused(&app, lock.state()?)?.into(),
+            is_ending: false.into(),
+            reaching: 0.into(),
+            gathered: Mutex::default(),
+            inlets: Inlets::default(),
+            outlets: Outlets::default(),
+            posts: Posts::default(),
+            streams,
             totals: Mutex::new(store.totals()?),
             meters: Mutex::new(Meters::load(&store)?),
             app: Mutex::new(Arc::new(app)),
@@ -99,7 +127,7 @@ impl Standing {
         store: &AppStore,
     ) -> Result<bool, Fault> {
         Ok(match source.intake.handling {
-            Handling::Move | Handling::Beacon(_) => false,
+            Handling::Move | Handling::NoFiles => false,
             Handling::Growing => self.caught_up.lock().get(&directory.path.join(name)) == Some(&stat),
             Handling::ReadOnly => {
                 let seen: Option<Seen> = store.note(&notes::read_only_file(&source.name, &directory.spelled, name))?;
@@ -125,8 +153,44 @@ impl Standing {
         self.running_sequencer().await?.send(ForgetSender(source_and_name)).await?
     }
 
+    /// Brings what operators see up to the last commit.
+    pub(super) fn count(&self, app: &App, store: &AppStore) -> Result<(), Fault> {
+        let rows = |sink: &SinkPlan| {
+            Ok((sink.name.clone(), spool::kept(store, &sink.name)?.map_or(0, |kept| kept.gathered.rows)))
+        };
+        *self.gathered.lock() =
+            app.sinks.iter().filter(|sink| sink.gather.is_some()).map(rows).collect::<Result<_, Fault>>()?;
+        *self.totals.lock() = store.totals()?;
+        Ok(())
+    }
+
     pub(crate) fn queues(&self) -> Queues {
         self.budget.lock().queues()
+    }
+
+    /// Until the result is dropped, a paused app does not count as well again for having nothing to do.
+    pub(super) fn reaching(&self) -> impl Drop {
+        struct Reaching<'a>(&'a AtomicUsize);
+        impl Drop for Reaching<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::SeqCst);
+            }
+        }
+        self.reaching.fetch_add(1, Ordering::SeqCst);
+        Reaching(&self.reaching)
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.queues().units > 0 || self.reaching.load(Ordering::SeqCst) > 0
+    }
+
+    /// From now on, winding down is for good.
+    pub(crate) fn end(&self) {
+        self.is_ending.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.is_ending.load(Ordering::SeqCst)
     }
 
     /// By an operator.
@@ -161,6 +225,17 @@ impl Standing {
 
     pub(crate) fn withdraw_offer(&self) {
         self.successor.lock().take();
+    }
+
+    /// Stores what sockets have brought and has not committed. No actor may be running.
+    pub(crate) fn park(&self) -> Result<(), Fault> {
+        if self.inlets.close().iter().all(|basin| basin.is_empty()) {
+            return Ok(());
+        }
+        // Opening it anew settles a commit whose outcome was unknown, and lets it be written after a full disk.
+        let mut slot = self.store.write();
+        *slot = None;
+        self.inlets.park(slot.insert(Arc::new(state::reopen(&self.app(), &self.lock)?)))
     }
 
     /// No actor may be running.

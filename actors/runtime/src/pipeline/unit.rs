@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use millrace_checkpoint::FileIdentity;
-use millrace_formats::RawRecords;
+use millrace_checkpoint::{Change, FileIdentity, KnownBy, LedgerEntry};
 use millrace_formats::value::Printer;
+use millrace_formats::{Compression, Framed, RawRecords};
 use millrace_lookup::Version;
 use millrace_operators::{FileValues, Pass};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
 use super::budget::Permit;
 use crate::app::Source;
@@ -22,20 +23,105 @@ use crate::senders::Postmark;
 /// The files that have become units and have not been moved yet.
 pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
 
+/// What a source hands in to become a unit.
+pub(super) struct Parcel {
+    pub(super) file: InputFile,
+    pub(super) content: Content,
+    pub(super) receipt: Receipt,
+    /// Where the source deals its units out itself.
+    pub(super) chain: Option<usize>,
+}
+
+impl Parcel {
+    pub(super) fn new(file: InputFile, content: Content, receipt: Receipt) -> Self {
+        Self { file, content, receipt, chain: None }
+    }
+}
+
+/// What a chain is to read.
+#[derive(Clone)]
+pub(super) enum Content {
+    /// The file that was sighted.
+    File,
+    Cut(Arc<Cut>),
+    /// A whole file that only the server knows of. A temporary one goes when this is dropped.
+    Held {
+        path: Arc<dyn AsRef<Path> + Send + Sync>,
+        compression: Compression,
+        known_by: KnownBy,
+    },
+    /// Records of a stream, which may still be coming.
+    Flow {
+        records_before: u64,
+        parts: Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Flowing>>>,
+    },
+}
+
+/// Without its end, a flow has been given up.
+pub(super) enum Flowing {
+    Part(Arc<Framed>),
+    End,
+}
+
+impl Content {
+    pub(super) fn is_flow(&self) -> bool {
+        matches!(self, Self::Flow { .. })
+    }
+
+    pub(super) fn known_by(&self) -> KnownBy {
+        match self {
+            Self::File => KnownBy::Content,
+            Self::Held { known_by, .. } => *known_by,
+            Self::Cut(_) | Self::Flow { .. } => KnownBy::Nothing,
+        }
+    }
+}
+
+type Notes = Box<dyn FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> + Send>;
+type Listener = Box<dyn FnOnce(&LedgerEntry) + Send>;
+
+/// What a source needs of its unit's commit.
+#[derive(Default)]
+pub(super) struct Receipt {
+    /// Gives what must commit with the unit. Until it has been called, the unit is sure not to have committed.
+    pub(super) notes: Option<Notes>,
+    /// Is called once the unit has committed. It may be dropped all the same, where that is not known.
+    pub(super) listener: Option<Listener>,
+}
+
+impl Receipt {
+    pub(super) fn noting(notes: impl FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> + Send + 'static) -> Self {
+        Self { notes: Some(Box::new(notes)), listener: None }
+    }
+
+    pub(super) fn then(self, listener: impl FnOnce(&LedgerEntry) + Send + 'static) -> Self {
+        Self { listener: Some(Box::new(listener)), ..self }
+    }
+}
+
 /// Keeps a file from being taken twice. It is dropped once the file has been moved, or its unit given up.
 pub(super) struct Claim {
     pub(super) file: InputFile,
-    /// What to read, where that is no whole file.
-    pub(super) cut: Option<Arc<Cut>>,
+    pub(super) content: Content,
+    pub(super) receipt: Receipt,
     in_flight: InFlight,
     /// Among the units of its source, and among those of its app.
     _places: [Permit; 2],
 }
 
 impl Claim {
-    pub(super) fn new(file: InputFile, cut: Option<Arc<Cut>>, in_flight: &InFlight, places: [Permit; 2]) -> Self {
+    pub(super) fn new(
+        Parcel { file, content, receipt, .. }: Parcel,
+        in_flight: &InFlight,
+        places: [Permit; 2],
+    ) -> Self {
         in_flight.lock().insert(file.sighted.path.clone());
-        Self { file, cut, in_flight: in_flight.clone(), _places: places }
+        Self { file, content, receipt, in_flight: in_flight.clone(), _places: places }
+    }
+
+    /// Where the whole of its file is.
+    pub(super) fn path(&self) -> &Path {
+        if let Content::Held { path, .. } = &self.content { (**path).as_ref() } else { &self.file.sighted.path }
     }
 }
 

@@ -19,8 +19,8 @@ use super::context::{EndUnit, Group, Push};
 use super::order::Order;
 use super::outputs::Outputs;
 use super::rejects::{Origin, Rejects};
-use super::sink::{Rows, Seal, Sink, Write};
-use super::unit::{ChainBatch, Claim, Counts, Label, Pinned};
+use super::sink::{Rows, Seal, Sealing, Sink, Write};
+use super::unit::{ChainBatch, Claim, Content, Counts, Label, Pinned};
 use crate::app::{Handling, Source};
 use crate::audit::{self, LedgerRow};
 use crate::fault::Fault;
@@ -69,14 +69,14 @@ pub(super) struct UnitRun<'a> {
 
 impl<'a> UnitRun<'a> {
     pub(super) fn new(order: &'a mut Order, label: Label, lookups: Pinned) -> Self {
-        let reserve = Reserve::new();
+        let (reserve, now) = (Reserve::new(), clock::now());
         reserve.open();
         Self {
-            outputs: Outputs::new(&order.shared.app),
+            outputs: Outputs::new(&order.shared.app, now),
             order,
             label: Arc::new(label),
             lookups,
-            now: clock::now(),
+            now,
             started: Instant::now(),
             pauses: BTreeMap::new(),
             series: BTreeSet::new(),
@@ -169,7 +169,7 @@ impl<'a> UnitRun<'a> {
         };
         for Delivery { sink, batch } in deliveries {
             self.outputs.add(app, sink, &batch);
-            if app.sinks[sink].file_name.is_some() {
+            if !app.sinks[sink].discards() {
                 write(sink, Rows::Table(batch));
             }
         }
@@ -204,6 +204,7 @@ impl<'a> UnitRun<'a> {
 
     /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
     pub(super) async fn close_windows(&mut self, ending: Ending, flush: &[String]) -> Result<(), Fault> {
+        self.outputs.flush = flush.to_vec();
         for (position, step) in self.order.shared.app.clone().graph.stateful_steps().iter().enumerate() {
             self.close(position, Ending { is_flush: flush.iter().any(|name| name == step.name()), ..ending }).await?;
         }
@@ -255,9 +256,10 @@ impl<'a> UnitRun<'a> {
         };
         let (mut claim, mut replayed) = (None, Vec::new());
         match cause {
-            Cause::File(its_claim, identity, outcome) => {
+            Cause::File(mut its_claim, identity, outcome) => {
                 (entry.input, entry.outcome) = (Some(input_of(app, &its_claim, identity)), outcome);
                 self.notes.extend(notes_of(app, &its_claim, identity, &entry));
+                self.notes.extend(its_claim.receipt.notes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
                 claim = Some(its_claim);
             }
             Cause::Replay(origin, left) => (entry.replay, replayed) = (Some(origin), left),
@@ -265,23 +267,32 @@ impl<'a> UnitRun<'a> {
         }
         self.write_statistics(&entry).await?;
 
-        let mut seals = Vec::new();
-        for (sink, output) in self.outputs.named(app, &self.label, self.now, &self.order.ahead.numberings) {
-            if output.file.is_some() {
-                let (trailer, (answer, sealed)) = match self.outputs.trailer(app, sink) {
-                    Ok(trailer) => (trailer, oneshot::channel()),
-                    Err(cause) if app.sinks[sink].has_records => return Ok(Err(cause)),
-                    // A window's rows are no fault of the file that closes it, and would fail every later one too.
-                    Err(cause) => return Err(Fault::Surroundings(cause)),
-                };
-                self.order.downstream.sinks[sink].do_send(Seal { trailer, answer });
-                seals.push(sealed);
+        let (mut seals, ahead) = (Vec::new(), &mut self.order.ahead);
+        let mut seal = |sink: usize, sealing| {
+            let (answer, sealed) = oneshot::channel();
+            self.order.downstream.sinks[sink].do_send(Seal { unit, sealing, answer });
+            seals.push(sealed);
+        };
+        let kept = self.outputs.kept(app, ahead);
+        for (sink, output) in self.outputs.named(app, &self.label, ahead) {
+            if let Some(plan) = app.sinks.get(sink) {
+                ahead.gathered[sink] = None;
+                if plan.has_sequence() {
+                    ahead.numberings[sink].next += 1;
+                    self.notes.push(notes::put(notes::numbering(&output.sink), &ahead.numberings[sink]));
+                }
             }
-            if app.sinks.get(sink).is_some_and(|plan| plan.has_sequence()) {
-                self.order.ahead.numberings[sink].next += 1;
-                self.notes.push(notes::put(notes::numbering(&output.sink), &self.order.ahead.numberings[sink]));
+            match self.outputs.trailer(app, sink) {
+                _ if output.file.is_none() && output.sent_as.is_none() => entry.outputs.push(output),
+                Ok(trailer) => seal(sink, Sealing::Output(output, trailer)),
+                Err(cause) if app.sinks[sink].has_records => return Ok(Err(cause)),
+                // A window's rows are no fault of the file that closes it, and would fail every later one too.
+                Err(cause) => return Err(Fault::Surroundings(cause)),
             }
-            entry.outputs.push(output);
+        }
+        for (sink, gathered) in kept {
+            ahead.gathered[sink] = Some(gathered);
+            seal(sink, Sealing::Keep(gathered));
         }
         entry.rejects = self.rejects;
         let samples = Vec::from_iter(self.series.into_iter().map(|series| self.order.ahead.meters.sample(series)));
@@ -296,7 +307,7 @@ impl<'a> UnitRun<'a> {
     async fn write_statistics(&mut self, entry: &LedgerEntry) -> Result<(), Fault> {
         let (app, mut row) = (&self.order.shared.app, Vec::new());
         let pass = app.graph.begin_ledger(|| {
-            let outputs = self.outputs.named(app, &self.label, self.now, &self.order.ahead.numberings);
+            let outputs = self.outputs.named(app, &self.label, &self.order.ahead);
             let outputs = outputs.into_iter().map(|(_, output)| output).collect();
             row = LedgerRow::new(LedgerEntry { outputs, ..entry.clone() }).columns();
             row.clone()
@@ -308,22 +319,22 @@ impl<'a> UnitRun<'a> {
     }
 }
 
-fn input_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity) -> Input {
+fn input_of(app: &App, Claim { file, content, .. }: &Claim, identity: FileIdentity) -> Input {
     Input {
         source: app.sources[file.source].name.clone(),
         directory: file.directory.spelled.clone(),
         name: file.name.as_os_str().as_bytes().to_vec(),
         identity,
-        offset: cut.as_ref().map(|cut| cut.offset),
+        offset: if let Content::Cut(cut) = content { Some(cut.offset) } else { None },
+        known_by: content.known_by(),
     }
 }
 
 /// What keeps a file that is not moved from being taken again.
-fn notes_of(app: &App, Claim { file, cut, .. }: &Claim, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
-    let (source, failed_in) =
-        (&app.sources[file.source], matches!(entry.outcome, Outcome::Failed { .. }).then_some(entry.unit));
+fn notes_of(app: &App, Claim { file, .. }: &Claim, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
+    let (source, failed_in) = (&app.sources[file.source], entry.failed_in());
     if source.intake.handling != Handling::ReadOnly {
-        return cut.iter().map(|cut| (cut.note)(failed_in)).collect();
+        return Vec::new();
     }
     let seen = notes::put(
         notes::read_only_file(&source.name, &file.directory.spelled, &file.name),

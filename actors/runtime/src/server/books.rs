@@ -51,8 +51,9 @@ impl Server {
             let _between_commits = standing.committing.lock();
             standing.with_store(|app, store| audit::retry_failed(app, store, selection))
         };
-        let Retried { files, blocked } = aside(retry).await?.map_err(cut_short)?;
-        let files = Vec::from_iter(files.iter().map(|file| file.name.to_string_lossy()));
+        let Retried { files, objects, blocked } = aside(retry).await?.map_err(cut_short)?;
+        let files =
+            Vec::from_iter(files.iter().map(|file| &file.name).chain(&objects).map(|name| name.to_string_lossy()));
         Ok(json!({ "files": files, "blocked": Vec::from_iter(blocked.iter().map(|path| path.to_string_lossy())) }))
     }
 }

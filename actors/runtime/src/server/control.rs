@@ -26,6 +26,9 @@ pub enum RequestError {
     Stopped,
     #[error("{0}")]
     Unavailable(String),
+    /// A body that cannot be read, or whose key has come with another.
+    #[error("{0}")]
+    BadBody(String),
 }
 
 impl From<Fault> for RequestError {
@@ -118,9 +121,11 @@ impl Server {
         } else if let Some(segment) = edited.segments.iter().find(|plan| !self.catalog.serves(plan)) {
             return needs_restart(&format!("the segment `{}`", segment.name()));
         }
-        let mut others =
-            self.apps.iter().flat_map(|hosted| hosted.standing.versions()).filter(|app| app.name != running.name);
-        others.find_map(|other| edited.conflict_with(&other)).map_or(Ok(()), Err)
+        self.apps[0].standing.streams.check(edited)?;
+        let others = self.apps.iter().flat_map(|hosted| hosted.standing.versions());
+        let others = Vec::from_iter(others.filter(|app| app.name != running.name));
+        let conflict = others.iter().find_map(|other| edited.conflict_with(other));
+        conflict.or_else(|| App::ring(others.iter().map(|app| &**app).chain([edited]))).map_or(Ok(()), Err)
     }
 
     /// Copies each database between two of its commits.

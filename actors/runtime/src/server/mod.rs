@@ -5,6 +5,7 @@ mod books;
 mod control;
 mod lookups;
 mod options;
+mod posts;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
 use crate::alerts::{Observation, Watcher, Webhook};
+use crate::exports::Streams;
 use crate::fault::Fault;
 use crate::files::{ensure_path, paths};
 use crate::lookup_manager::{self, Catalog, Loader, LookupTeam};
@@ -28,6 +30,7 @@ pub use aggregates::{AggregatePage, AggregateQuery};
 pub use control::RequestError;
 pub(crate) use options::{Mode, Work};
 pub use options::{Options, Task};
+pub use posts::Posting;
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 /// How long a server that has ended waits for its last alerts to be delivered.
@@ -97,6 +100,7 @@ impl Server {
         ensure_path(&paths::lookup_database(state))?;
         let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
         let stores = stores.collect::<Result<Vec<_>, _>>()?;
+        let streams = Arc::new(Streams::open(&apps, &stores, matches!(options.task, Task::Input))?);
         let storage = LookupStorage::open(&paths::lookup_database(state), Access::CreateIfMissing)?;
         let catalog = Arc::new(Catalog::new(&apps, storage));
         let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
@@ -105,8 +109,10 @@ impl Server {
 
         let (mut hosted, mut supervisors) = (Vec::new(), Vec::new());
         for (app, store) in apps.into_iter().zip(stores) {
-            let (mode, standing) =
-                (options.mode(&app, &store)?, Arc::new(Standing::new(app, store, catalog.clone(), lock.clone())?));
+            let (mode, standing) = (
+                options.mode(&app, &store)?,
+                Arc::new(Standing::new(app, store, catalog.clone(), streams.clone(), lock.clone())?),
+            );
             if is_patient {
                 census::start(&standing)?;
             }
@@ -149,7 +155,13 @@ impl Server {
     async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>, lookups: Supervisor<LookupTeam>) -> Vec<String> {
         let mut watchers: Vec<Watcher> = self.apps.iter().map(|app| Watcher::new(&self.observe(app))).collect();
         let apps = async {
-            let ends = join_all(apps.into_iter().map(Supervisor::run)).await;
+            let run = async |(supervisor, Hosted { standing, .. }): (Supervisor<Pipeline>, &Hosted)| {
+                let end = supervisor.run().await;
+                standing.streams.end(&standing.app().name);
+                let parked = standing.park().map_err(|fault| format!("records from a socket are lost: {fault}"));
+                parked.and(end)
+            };
+            let ends = join_all(apps.into_iter().zip(&self.apps).map(run)).await;
             self.lookup_manager.shut_down();
             ends
         };
@@ -175,7 +187,10 @@ impl Server {
     /// Each app finishes the unit that it has in hand. Open windows stay in the state.
     pub fn shut_down(&self) {
         self.is_shut_down.store(true, Ordering::SeqCst);
-        self.apps.iter().for_each(|app| app.handle.shut_down());
+        for app in &self.apps {
+            app.standing.end();
+            app.handle.shut_down();
+        }
     }
 
     /// Closes the databases, once it has run. Otherwise whichever thread is last to let go of the server would do that,
@@ -209,7 +224,8 @@ impl Server {
         };
         let status = AppStatus::new(&app, state, cause, standing.totals.lock().clone());
         let last_failed_file = standing.last_failure.lock().clone();
-        AppStatus { last_failed_file, reload_error: reload_error.lock().clone(), ..status }
+        let gathered = standing.gathered.lock().clone();
+        AppStatus { gathered, last_failed_file, reload_error: reload_error.lock().clone(), ..status }
     }
 
     pub fn app(&self, name: &str) -> Result<AppStatus, RequestError> {
@@ -224,11 +240,18 @@ impl Server {
         let (app, census) = (hosted.standing.app(), hosted.standing.census.lock().clone());
         let source = |name: &String| (name.clone(), census.sources.get(name).cloned().unwrap_or_default());
         let is_used = |name: &str| app.segments.iter().any(|plan| plan.name() == name);
+        let turned_away = |name: &String| {
+            let inlet = hosted.standing.inlets.status(name);
+            (name.clone(), inlet.dropped_datagrams + inlet.refused_connections)
+        };
+        let dropped = |name: &String| (name.clone(), hosted.standing.streams.get(name).status().1);
         Observation {
             status: self.status(hosted),
             actors: [hosted.handle.actors(), self.lookup_manager.actors()].concat(),
             sources: app.sources.iter().map(|known| source(&known.name)).collect(),
             segments: self.catalog.statuses().filter(|segment| is_used(&segment.name)).collect(),
+            turned_away: app.sources.iter().map(|source| turned_away(&source.name)).collect(),
+            dropped: app.exports().map(|(_, export)| dropped(&export.stream)).collect(),
         }
     }
 
@@ -252,6 +275,7 @@ impl Server {
                 let series = app.standing.meters.lock().of(meter);
                 metrics::record_meter(&seen.status.name, meter, series);
             }
+            metrics::record_connections(&app.standing);
             metrics::record_alerts(&seen.status.name, app.webhook.outcomes());
         }
     }

@@ -3,9 +3,10 @@
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 
-use crate::app::{Beacon, Handling, Source};
+use crate::app::{Beacon, Inlet, Live, Source};
 use crate::audit::{Selection, retry_failed};
 use crate::files::inbox::InputFile;
+use crate::outlets::Outlets;
 use crate::{App, Query, StartError, state};
 
 /// Steps are named `STEP`, or where there are several apps `APP.STEP`.
@@ -14,7 +15,7 @@ pub struct Options {
     /// Do the task, and end.
     pub once: bool,
     pub task: Task,
-    /// The steps that give out all that they hold after that. An empty name stands for all.
+    /// The steps and sinks that give out all that they hold after that. An empty name stands for all.
     pub flush: Vec<String>,
     /// The steps whose state to forget.
     pub reset: Vec<String>,
@@ -59,8 +60,7 @@ impl Options {
                 return Err(StartError::Unfit(format!("write the step `{name}` as APP.STEP; for APP, {help}")));
             }
         }
-        let is_endless =
-            |source: &&Source| matches!(source.intake.handling, Handling::Beacon(Beacon { count: None, .. }));
+        let is_endless = |source: &&Source| matches!(source.inlet, Some(Inlet::Beacon(Beacon { count: None, .. })));
         if let (true, Task::Input, Some(source)) =
             (self.once, &self.task, apps.iter().flat_map(|app| &app.sources).find(is_endless))
         {
@@ -68,6 +68,14 @@ impl Options {
                 "--once would never end, since the beacon `{}` has no `count`",
                 source.name
             )));
+        }
+        let listens = |source: &&Source| {
+            matches!(source.inlet, Some(Inlet::Http { .. } | Inlet::Live(Live::Tcp { .. } | Live::Udp(_))))
+        };
+        for source in apps.iter().flat_map(|app| &app.sources).filter(listens) {
+            if self.once && matches!(self.task, Task::Input) {
+                tracing::warn!("with --once, the source `{}` is not opened", source.name);
+            }
         }
         apps.iter().try_for_each(|app| self.flushes(app).map(drop))
     }
@@ -85,12 +93,16 @@ impl Options {
             Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
             Task::Retry(query) => {
                 // Or else recovery would move a file that has just been put back to `failed/` again.
-                state::recover(app, store, true)?;
+                state::recover(app, store, &Outlets::default(), true)?;
                 let retried = retry_failed(app, store, Selection::parse(query, Selection::OF_FILES, app)?)?;
                 retried
                     .blocked
                     .iter()
                     .for_each(|file| tracing::warn!("{file:?} stays, since a file of its name is waiting"));
+                retried
+                    .objects
+                    .iter()
+                    .for_each(|name| tracing::warn!("{name:?} will be fetched again by the next `run`"));
                 Work::Files(retried.files)
             }
         };
@@ -99,12 +111,14 @@ impl Options {
 
     fn flushes(&self, app: &App) -> Result<Vec<String>, StartError> {
         let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
-        let (holders, wanted) = (steps.map(|step| step.name()), Vec::from_iter(steps_of(app, &self.flush)));
+        let sinks = app.sinks.iter().filter(|sink| sink.gather.is_some()).map(|sink| sink.name.as_str());
+        let (holders, wanted) =
+            (steps.map(|step| step.name()).chain(sinks), Vec::from_iter(steps_of(app, &self.flush)));
         if let Some(name) = wanted.iter().find(|name| !name.is_empty() && holders.clone().all(|known| known != **name))
         {
             let help = suggestion(name, holders);
             return Err(StartError::Unfit(format!(
-                "--flush: the app `{}` has no step `{name}` that holds rows back; {help}",
+                "--flush: the app `{}` has no step `{name}` that holds rows back, and no sink of that name that gathers; {help}",
                 app.name
             )));
         }

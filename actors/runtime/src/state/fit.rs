@@ -35,6 +35,7 @@ pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Re
         }
     }
     misfits.extend(notes::check_handling(&app.sources, store)?.err().map(|misfit| format!("  {misfit}")));
+    misfits.extend(crate::files::spool::misfits(app, store)?);
     if misfits.is_empty() {
         return Ok(declarations);
     }

@@ -16,7 +16,8 @@ use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
 use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Stamp};
-use crate::files::{ensure_path, paths, sync_directory};
+use crate::files::{ensure_path, paths, spool, sync_directory};
+use crate::outlets::Outlets;
 use crate::senders::Sender;
 use crate::{App, Query, Question, StartError, lookup_manager, notes};
 
@@ -188,7 +189,7 @@ fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool
 
 /// Publishes what has committed, and deletes what no commit names. Only a start takes on a new output directory:
 /// one that turns up later is most likely the bare mount point of a disk that has gone.
-pub(crate) fn recover(app: &App, store: &AppStore, is_start: bool) -> Result<(), Fault> {
+pub(crate) fn recover(app: &App, store: &AppStore, outlets: &Outlets, is_start: bool) -> Result<(), Fault> {
     let (unfinished, marked) = (store.unfinished()?, staging::marked_unit(&app.output)?);
     if !check_output(app, store, marked)? {
         let (output, waiver) = (app.output.display(), paths::waiver(&app.output));
@@ -208,8 +209,11 @@ pub(crate) fn recover(app: &App, store: &AppStore, is_start: bool) -> Result<(),
     }
     staging::move_mark(&app.output, marked, store.next_unit()? - 1)?;
     publish(app, &unfinished, Attempt::Repeated)?;
+    outlets.adopt(app);
+    outlets.send(app, store, &unfinished, Attempt::Repeated)?;
     store.finish(&unfinished)?;
     store.discard_uncommitted()?;
+    spool::recover(&app.output, store)?;
     staging::clear(&app.output)
 }
 

@@ -124,6 +124,7 @@ pub(crate) struct Generation {
     /// The thread of each actor that shares one.
     threads: BTreeMap<String, String>,
     arbiters: BTreeMap<String, Arbiter>,
+    has_sockets: bool,
     dismissal: watch::Sender<bool>,
     report: mpsc::UnboundedSender<Exit>,
     exits: mpsc::UnboundedReceiver<Exit>,
@@ -133,12 +134,17 @@ impl Generation {
     pub(super) fn new(roster: Arc<Roster>) -> Self {
         let (report, exits) = mpsc::unbounded_channel();
         let (threads, arbiters) = Default::default();
-        Self { roster, threads, arbiters, dismissal: watch::Sender::new(false), report, exits }
+        Self { roster, threads, arbiters, has_sockets: false, dismissal: watch::Sender::new(false), report, exits }
     }
 
     /// Names the threads of the actors that are started after this.
     pub(crate) fn place(&mut self, threads: BTreeMap<String, String>) {
         self.threads = threads;
+    }
+
+    /// Says whether the actors that are started after this may use sockets.
+    pub(crate) fn allow_sockets(&mut self, has_sockets: bool) {
+        self.has_sockets = has_sockets;
     }
 
     pub(crate) fn start<A: Actor<Context = Context<A>>>(
@@ -151,7 +157,8 @@ impl Generation {
     {
         let member = self.roster.find(&name).expect("a team starts only the actors that it lists");
         // Without an I/O driver a thread needs no file descriptors.
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build();
+        let (mut builder, has_sockets) = (tokio::runtime::Builder::new_current_thread(), self.has_sockets);
+        let runtime = move || if has_sockets { builder.enable_all() } else { builder.enable_time() }.build();
         let thread = self.threads.get(&name).unwrap_or(&name).clone();
         member.status.lock().thread.clone_from(&thread);
         let arbiter = match self.arbiters.entry(thread) {

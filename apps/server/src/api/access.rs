@@ -11,6 +11,7 @@ use crate::failure::Failure;
 
 pub(crate) const TOKEN_VARIABLE: &str = "MILLRACE_TOKEN";
 const READ_TOKEN_VARIABLE: &str = "MILLRACE_READ_TOKEN";
+const SEND_TOKEN_VARIABLE: &str = "MILLRACE_SEND_TOKEN";
 
 /// Routes that probes and scrapers use. Listing these, rather than guarding `/v1`, leaves no spelling of a path open.
 const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
@@ -18,7 +19,7 @@ const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     /// The hashes of the bearer tokens. Comparing two of them takes constant time.
-    Tokens { full: blake3::Hash, read_only: Option<blake3::Hash> },
+    Tokens { full: blake3::Hash, read_only: Option<blake3::Hash>, send_only: Option<blake3::Hash> },
     /// Anyone on this machine, but no web page that they happen to have open.
     Loopback,
 }
@@ -36,16 +37,26 @@ fn token(variable: &str) -> Result<Option<blake3::Hash>, Failure> {
 impl Access {
     pub(super) fn from_environment(address: SocketAddr) -> Result<Self, Failure> {
         let refuse = |message: String| Err(Failure::Usage(message));
-        match (token(TOKEN_VARIABLE)?, token(READ_TOKEN_VARIABLE)?) {
-            (Some(full), read_only) if read_only == Some(full) => {
-                refuse(format!("{READ_TOKEN_VARIABLE} must differ from {TOKEN_VARIABLE}"))
+        let (full, read_only, send_only) =
+            (token(TOKEN_VARIABLE)?, token(READ_TOKEN_VARIABLE)?, token(SEND_TOKEN_VARIABLE)?);
+        for (variable, lesser) in [(READ_TOKEN_VARIABLE, read_only), (SEND_TOKEN_VARIABLE, send_only)] {
+            match (full, lesser) {
+                (Some(_), _) if lesser == full => {
+                    return refuse(format!("{variable} must differ from {TOKEN_VARIABLE}"));
+                }
+                (None, Some(_)) => {
+                    return refuse(format!("{variable} restricts nothing unless {TOKEN_VARIABLE} is set too"));
+                }
+                _ => {}
             }
-            (Some(full), read_only) => Ok(Self::Tokens { full, read_only }),
-            (None, Some(_)) => {
-                refuse(format!("{READ_TOKEN_VARIABLE} restricts nothing unless {TOKEN_VARIABLE} is set too"))
+        }
+        match full {
+            _ if send_only.is_some() && send_only == read_only => {
+                refuse(format!("{SEND_TOKEN_VARIABLE} must differ from {READ_TOKEN_VARIABLE}"))
             }
-            (None, None) if address.ip().is_loopback() => Ok(Self::Loopback),
-            (None, None) => refuse(format!("to listen on {address}, which is not loopback, set {TOKEN_VARIABLE}")),
+            Some(full) => Ok(Self::Tokens { full, read_only, send_only }),
+            None if address.ip().is_loopback() => Ok(Self::Loopback),
+            None => refuse(format!("to listen on {address}, which is not loopback, set {TOKEN_VARIABLE}")),
         }
     }
 
@@ -53,7 +64,7 @@ impl Access {
         let value = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         match self {
             Self::Tokens { .. } if OPEN_ROUTES.contains(&request.path()) => Ok(()),
-            Self::Tokens { full, read_only } => {
+            Self::Tokens { full, read_only, send_only } => {
                 let credentials = value(header::AUTHORIZATION).unwrap_or_default();
                 let given = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
                 match given.map(|(_, given)| blake3::hash(given.trim_ascii().as_bytes())) {
@@ -61,6 +72,10 @@ impl Access {
                     Some(given) if Some(given) == read_only && request.method() == Method::GET => Ok(()),
                     Some(given) if Some(given) == read_only => {
                         Err(Problem::new(StatusCode::FORBIDDEN, "this token may only read"))
+                    }
+                    Some(given) if Some(given) == send_only && super::posts::is_post(request) => Ok(()),
+                    Some(given) if Some(given) == send_only => {
+                        Err(Problem::new(StatusCode::FORBIDDEN, "this token may only send records"))
                     }
                     _ => {
                         let detail = format!("send the server's {TOKEN_VARIABLE} as `Authorization: Bearer ...`");

@@ -80,7 +80,8 @@ pub(super) async fn load(kind: LoadKind, server: web::Data<Server>, request: Htt
         return Err(Problem::bad_request("here the body is the file itself; a form goes to POST /v1/lookups"));
     }
     let rows = async |segment: &str| {
-        let file = upload::spool(upload::guarded(&request, body)?, server.upload(segment)?).await?;
+        let file =
+            upload::spool(upload::guarded(&request, body, upload::MAX_LOAD_BYTES)?, server.upload(segment)?).await?;
         Ok(SegmentChange::Rows(kind, Rows::uploaded(file, compression, is_plain)))
     };
     load_one(&server, &request, &query, rows).await
@@ -104,7 +105,7 @@ pub(super) async fn load_together(server: web::Data<Server>, request: HttpReques
     if request.headers().contains_key(header::IF_MATCH) {
         return Err(Problem::bad_request("here `If-Match` goes on each part"));
     }
-    let body = upload::guarded(&request, body)?
+    let body = upload::guarded(&request, body, upload::MAX_LOAD_BYTES)?
         .map_err(|problem| PayloadError::Io(std::io::Error::other(problem.to_string())));
     let (mut load, mut parts) = (query.empty_load()?, Multipart::new(request.headers(), body));
     while let Some(part) = parts.try_next().await.map_err(unreadable)? {

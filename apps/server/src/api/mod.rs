@@ -6,6 +6,7 @@ mod download;
 mod lookups;
 mod metrics;
 mod operations;
+mod posts;
 mod problem;
 mod tls;
 mod upload;
@@ -25,7 +26,7 @@ use problem::Problem;
 
 pub(crate) use access::TOKEN_VARIABLE;
 
-const MAX_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 384;
 /// How long a request that is under way may take to finish when the server ends.
 const SHUTDOWN_SECONDS: u64 = 2;
 
@@ -115,6 +116,7 @@ fn routes(config: &mut web::ServiceConfig) {
         resource("/v1/apps/{app}/rejects", [ask(Question::Rejects)]),
         resource("/v1/apps/{app}/rejects/replay", [("POST", post().to(books::replay))]),
         resource("/v1/apps/{app}/senders", [ask(Question::Senders), ("DELETE", delete().to(books::forget_sender))]),
+        resource("/v1/apps/{app}/sources/{source}", [("POST", post().to(posts::post))]),
         resource("/v1/backup", [("POST", post().to(operations::backup))]),
         resource("/v1/actors", [("GET", get().to(operations::actors))]),
         resource("/v1/actors/{name}/restart", [("POST", post().to(operations::restart))]),

@@ -97,7 +97,7 @@ impl From<RequestError> for Problem {
         let status = match error {
             RequestError::NotFound(_) => StatusCode::NOT_FOUND,
             RequestError::BadQuery(_) => StatusCode::BAD_REQUEST,
-            RequestError::BadEdit(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            RequestError::BadEdit(_) | RequestError::BadBody(_) => StatusCode::UNPROCESSABLE_ENTITY,
             RequestError::Stopped | RequestError::NotRunning(_) => StatusCode::CONFLICT,
             RequestError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };

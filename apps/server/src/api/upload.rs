@@ -1,4 +1,4 @@
-//! Takes a request's rows into files before the lookup manager hears of them, so that no slow client holds it up.
+//! Takes a request's rows into files before any actor hears of them, so that no slow client holds one up.
 
 use std::fs::File;
 use std::io::Write;
@@ -7,11 +7,12 @@ use std::time::Duration;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, web};
 use futures_util::{Stream, StreamExt};
+use indicatif::HumanBytes;
 use millrace_runtime::Compression;
 
 use super::Problem;
 
-const MAX_BODY_BYTES: u64 = 64 << 30;
+pub(super) const MAX_LOAD_BYTES: u64 = 64 << 30;
 /// How long a body may stall.
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
 /// How much of a body is gathered in memory before it is written out.
@@ -30,28 +31,25 @@ pub(super) fn compression(encoding: Option<&str>) -> Result<Compression, Problem
     }
 }
 
-fn within_limit(bytes: u64) -> Result<(), Problem> {
-    match bytes {
-        0..=MAX_BODY_BYTES => Ok(()),
-        _ => Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a body may have {} GiB at most", MAX_BODY_BYTES >> 30),
-        )),
-    }
+fn within_limit(bytes: u64, most: u64) -> Result<(), Problem> {
+    let refusal =
+        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {} at most", HumanBytes(most)));
+    if bytes <= most { Ok(()) } else { Err(refusal()) }
 }
 
 /// The body, for as long as it keeps coming and stays within its limit.
 pub(super) fn guarded(
     request: &HttpRequest,
     body: web::Payload,
+    most: u64,
 ) -> Result<impl Stream<Item = Result<web::Bytes, Problem>> + use<>, Problem> {
-    within_limit(header_of(request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0))?;
-    Ok(futures_util::stream::try_unfold((body, 0), async |(mut body, before)| {
+    within_limit(header_of(request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0), most)?;
+    Ok(futures_util::stream::try_unfold((body, 0), move |(mut body, before)| async move {
         let next = tokio::time::timeout(BODY_PATIENCE, body.next()).await;
         let next = next.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stalled"))?.transpose();
         let chunk = next.map_err(|error| Problem::bad_request(format!("the body is incomplete: {error}")))?;
         let total = before + chunk.as_ref().map_or(0, web::Bytes::len) as u64;
-        within_limit(total).map(|()| chunk.map(|chunk| (chunk, (body, total))))
+        within_limit(total, most).map(|()| chunk.map(|chunk| (chunk, (body, total))))
     }))
 }
 

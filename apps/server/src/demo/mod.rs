@@ -34,7 +34,8 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
 
     logging::start(LogFormat::Text, Level::ERROR);
     let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new(), overlays: Vec::new() })?;
-    let (state, tables, started) = (apps[0].default_state(), apps[0].tables(), Instant::now());
+    let (state, started) = (apps[0].default_state(), Instant::now());
+    let destinations = apps[0].destinations();
     let mut operator = None;
     let run::Ended(server) =
         &run::serve(apps, &state, &Options::default(), Some(Api::new("127.0.0.1:0", None)?), |server, address| {
@@ -54,7 +55,7 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
     {
         operator.join().map_err(|_| Failure::Failed("the demo's operator panicked".into()))??;
     }
-    say(format_args!("\n{}\n", summary::of_run(&status, &tables, took)));
+    say(format_args!("\n{}\n", summary::of_run(&status, &destinations, took)));
     say("The last day's usage is still open, and safe in the state. To write it out too:\n");
     say(format_args!("    millrace run {} --once --flush", app.display()));
     Ok(())

@@ -3,7 +3,6 @@
 //! They are made in rounds. A round is one unit; or, dealt out one by one, a unit for each chain.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +10,13 @@ use bincode::{Decode, Encode};
 use millrace_checkpoint::FileIdentity;
 use millrace_formats::value::instant;
 
-use super::Shared;
-use super::dispatcher::Dispatcher;
-use crate::app::{Beacon, Directory};
+use super::Tapping;
+use crate::app::Beacon;
 use crate::fault::Fault;
 use crate::files::cut::Cut;
-use crate::files::identity::Sighted;
 use crate::files::inbox::InputFile;
+use crate::pipeline::Shared;
+use crate::pipeline::unit::{Content, Parcel, Receipt};
 use crate::{clock, notes};
 
 /// A shorter period puts several records into a unit.
@@ -48,8 +47,8 @@ impl Schedule {
 }
 
 /// The round's next unit, unless that has no records, and the round as it is after it.
-fn next_strand(round: Round, source: &str, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)>, Round) {
-    let (after, key) = (Round { made: round.made + 1, ..round }, notes::beacon(source));
+fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)>, Round) {
+    let after = Round { made: round.made + 1, ..round };
     let Some(first) = (round.start..round.end).find(|record| record % round.strands == round.made) else {
         return (None, after);
     };
@@ -62,34 +61,27 @@ fn next_strand(round: Round, source: &str, sent_at: impl Fn(u64) -> i64) -> (Opt
     }
     let identity =
         FileIdentity { inode: first, size: bytes.len() as u64, changed_at: 0, digest: blake3::hash(&bytes).into() };
-    let note = Box::new(move |_| notes::put(key.clone(), &after));
-    (Some((first, Cut { bytes, identity, offset: 0, records_before: 0, note })), after)
+    (Some((first, Cut { bytes, identity, offset: 0, records_before: 0 })), after)
 }
 
 /// Ends when all of its records have been handed on.
-pub(super) async fn run(beacon: Beacon, dispatcher: &Dispatcher, source: usize) -> Result<(), Fault> {
-    let Shared { app, store, standing, .. } = &*dispatcher.shared;
+pub(super) async fn run(beacon: Beacon, Tapping { dispatcher, source, .. }: Tapping<'_>) -> Result<(), Fault> {
+    let Shared { app, store, .. } = &*dispatcher.shared;
     let (name, strands) = (&app.sources[source].name, if beacon.is_one_by_one { app.widths[0] as u64 } else { 1 });
     let mut round: Round = store.note(&notes::beacon(name))?.unwrap_or_default();
-    let directory = Arc::new(Directory { spelled: String::new(), path: PathBuf::new() });
-    dispatcher.set_waiting(source, false);
-    while !standing.may_take_input(app) {
-        tokio::time::sleep(SHORTEST_ROUND).await;
-    }
     let period = beacon.period.map_or(0, |period| period.as_micros() as i64);
     let schedule = Schedule { first: round.end, since: clock::now(), period };
     loop {
         let now = clock::now();
         while round.made < round.strands {
             let sent_at = |record| if period > 0 && record >= schedule.first { schedule.time_of(record) } else { now };
-            let (chain, strand) =
-                (beacon.is_one_by_one.then_some(round.made as usize), next_strand(round, name, sent_at));
+            let (chain, strand) = (beacon.is_one_by_one.then_some(round.made as usize), next_strand(round, sent_at));
             round = strand.1;
             let Some((first, cut)) = strand.0 else { continue };
-            let name = PathBuf::from(format!("{name}_{}", first + 1));
-            let sighted = Arc::new(Sighted { path: name.clone(), stat: cut.stat() });
-            let file = InputFile { source, directory: directory.clone(), name, sighted };
-            dispatcher.dispatch(file, Some(Arc::new(cut)), dispatcher.turn(source).await, chain).await;
+            let file = InputFile::stand_in(source, String::new(), format!("{name}_{}", first + 1).into(), cut.stat());
+            let note = notes::put(notes::beacon(name), &round);
+            let parcel = Parcel::new(file, Content::Cut(Arc::new(cut)), Receipt::noting(|_| Ok(vec![note])));
+            dispatcher.dispatch(Parcel { chain, ..parcel }, dispatcher.turn(source).await).await;
         }
         let most = beacon.count.unwrap_or(u64::MAX).min(round.end + beacon.per_unit * strands);
         if most <= round.end {

@@ -1,0 +1,231 @@
+//! Finds messages, checks them, and picks their values.
+
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+use memchr::{memchr, memmem};
+use serde_json::{Map, Value};
+
+use super::{BEGIN_STRING, BODY_LENGTH, CHECKSUM, DATA_FIELDS, FixOptions, Tag, checksum};
+use crate::cells::{Cells, Faults, Rules, Texts};
+use crate::decoded::{Decoder, RawRecord, too_long};
+use crate::lines::text_start;
+use crate::value::excerpt;
+use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
+
+const START: &[u8] = b"8=FIX";
+/// `10=`, three digits and the delimiter.
+const TRAILER_BYTES: usize = 7;
+/// Tags 8 and 9 lie within so many.
+const MAX_HEADER_BYTES: usize = 48;
+
+type Pair<'m> = (Tag, &'m [u8]);
+
+pub(crate) struct FixDecoder<'a> {
+    options: &'a FixOptions,
+    feed: &'a Feed,
+    messages: u64,
+    has_begun: bool,
+}
+
+fn number(digits: &[u8]) -> Option<usize> {
+    str::from_utf8(digits).ok().filter(|_| digits.iter().all(u8::is_ascii_digit))?.parse().ok()
+}
+
+fn shown(bytes: &[u8]) -> String {
+    excerpt(&String::from_utf8_lossy(bytes)).to_string()
+}
+
+/// Where the next message starts. `58=FIX` is a text.
+fn next_start(input: &[u8]) -> Option<usize> {
+    memmem::find_iter(input, START).find(|at| *at == 0 || !input[at - 1].is_ascii_digit())
+}
+
+impl FixOptions {
+    /// Where the body of the message at the front is, by its own word.
+    fn stated_body(&self, input: &[u8]) -> Option<Range<usize>> {
+        let mut fields = input[..input.len().min(MAX_HEADER_BYTES)].splitn(3, |byte| *byte == self.delimiter);
+        let (version, length, _) = (fields.next()?, fields.next()?, fields.next()?);
+        let stated = number(length.strip_prefix(b"9=")?).filter(|stated| *stated <= MAX_RECORD_BYTES)?;
+        let start = version.len() + length.len() + 2;
+        version.starts_with(START).then_some(start..start + stated)
+    }
+
+    /// The length of the record at the front, once that can be told. One that is broken goes up to the next message.
+    fn record_length(&self, input: &[u8], is_last: bool) -> Option<usize> {
+        if let Some(body) = self.stated_body(input) {
+            match input.get(body.end - 1..body.end + TRAILER_BYTES) {
+                Some(&[before, b'1', b'0', b'=', .., after]) if [before, after] == [self.delimiter; 2] => {
+                    return Some(body.end + TRAILER_BYTES);
+                }
+                None if !is_last => return None,
+                _ => {}
+            }
+        }
+        let end = match self.is_logged {
+            true => memchr(b'\n', input),
+            false => next_start(&input[1..]).map(|at| at + 1),
+        };
+        end.or(is_last.then_some(input.len())).map(|end| input[..end].trim_ascii_end().len())
+    }
+
+    fn pairs<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), String> {
+        let mut rest = message;
+        while !rest.is_empty() {
+            let no_pair =
+                || format!("`{}` is no tag=value; it may be cut short, or have another `delimiter`", shown(rest));
+            let equals = memchr(b'=', rest).ok_or_else(no_pair)?;
+            let tag = number(&rest[..equals]).and_then(|tag| Tag::try_from(tag).ok()).ok_or_else(no_pair)?;
+            let (after, length) =
+                (&rest[equals + 1..], pairs.last().filter(|last| DATA_FIELDS.contains(&(last.0, tag))));
+            let end = match length {
+                Some((counter, length)) => number(length)
+                    .filter(|end| after.get(*end) == Some(&self.delimiter))
+                    .ok_or_else(|| format!("tag {tag} is not as long as tag {counter} says"))?,
+                None => memchr(self.delimiter, after).ok_or_else(no_pair)?,
+            };
+            pairs.push((tag, &after[..end]));
+            rest = &after[end + 1..];
+        }
+        Ok(())
+    }
+
+    /// Its pairs, if its length and its checksum are right.
+    fn checked<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), String> {
+        if !message.starts_with(START) {
+            return Err(
+                "it does not start with `8=FIX`; for a log with text before each message, set `logged: true`".into()
+            );
+        }
+        self.pairs(message, pairs)?;
+        let ([(BEGIN_STRING, _), (BODY_LENGTH, _), .., (CHECKSUM, sum @ [_, _, _])], Some(body)) =
+            (&pairs[..], self.stated_body(message))
+        else {
+            return Err("it must start with the tags 8 and 9, the body's length, and end with 10, the checksum".into());
+        };
+        let end = message.len() - TRAILER_BYTES;
+        if body.end != end {
+            return Err(format!("tag 9 says that its body has {} bytes, but it has {}", body.len(), end - body.start));
+        }
+        match checksum(&message[..end], self.delimiter, pairs.len() - 1) {
+            actual if number(sum) == Some(actual.into()) => Ok(()),
+            actual => Err(format!("tag 10 says that its checksum is {}, but it is {actual:03}", shown(sum))),
+        }
+    }
+
+    /// Takes the entries of a group off the front of `rest`.
+    fn entries(&self, (group, count): Pair, rest: &mut &[Pair]) -> Result<Value, String> {
+        let (members, mut entries) = (&self.groups[&group], Vec::<Map<String, Value>>::new());
+        while let Some(&(tag, value)) = rest.first().filter(|(tag, _)| members.contains(tag)) {
+            *rest = &rest[1..];
+            entries.extend((tag == members[0]).then(Map::new));
+            let value = match self.groups.contains_key(&tag) {
+                true => self.entries((tag, value), rest)?,
+                false => str::from_utf8(value).map_err(|_| format!("tag {tag} is not UTF-8"))?.into(),
+            };
+            if entries.last_mut().is_none_or(|entry| entry.insert(self.name_of(tag), value).is_some()) {
+                return Err(format!("an entry of the group {group} does not start with tag {}", members[0]));
+            }
+        }
+        if number(count) != Some(entries.len()) {
+            let (count, found, next) = (shown(count), entries.len(), rest.first().map_or(CHECKSUM, |(tag, _)| *tag));
+            return Err(format!("the group {group} should have {count} entries, but has {found} up to tag {next}"));
+        }
+        Ok(entries.into())
+    }
+
+    /// Visits the values outside groups, and each group as JSON.
+    fn visit(&self, mut rest: &[Pair], mut visit: impl FnMut(Tag, &[u8])) -> Result<(), String> {
+        let mut ended = Vec::<(Tag, Tag)>::new();
+        while let Some((&(tag, value), after)) = rest.split_first() {
+            rest = after;
+            if let Some((group, at)) = ended.iter().find(|(group, _)| self.groups[group].contains(&tag)) {
+                return Err(format!("tag {at} ends the group {group} before its tag {tag}; is it a member too?"));
+            } else if self.groups.contains_key(&tag) {
+                visit(tag, self.entries((tag, value), &mut rest)?.to_string().as_bytes());
+                ended.retain(|(group, _)| *group != tag);
+                ended.extend(rest.first().map(|(next, _)| (tag, *next)));
+            } else {
+                visit(tag, value);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Appends the value as other formats spell it. What is not spelled as FIX has it stays as it is.
+fn respell(field: &Field, value: &[u8], out: &mut Vec<u8>) {
+    let starts_with_day = field.input.format.is_none() && value.get(..8).and_then(number).is_some();
+    match (field.ty, value) {
+        (Type::Bool, b"Y") => out.push(b'1'),
+        (Type::Bool, b"N") => out.push(b'0'),
+        (Type::Bytes, _) => out.extend_from_slice(hex::encode(value).as_bytes()),
+        (Type::Date | Type::Timestamp, _) if starts_with_day => {
+            out.extend([&value[..4], b"-", &value[4..6], b"-", &value[6..8]].into_iter().flatten());
+            match &value[8..] {
+                [b'-', time @ ..] => {
+                    let zone: &[u8] = if time.iter().any(|byte| b"Z+-".contains(byte)) { b"" } else { b"Z" };
+                    out.extend([b"T", time, zone].into_iter().flatten());
+                }
+                other => out.extend_from_slice(other),
+            }
+        }
+        _ => out.extend_from_slice(value),
+    }
+}
+
+impl<'a> FixDecoder<'a> {
+    pub(crate) fn new(options: &'a FixOptions, feed: &'a Feed) -> Self {
+        Self { options, feed, messages: 0, has_begun: false }
+    }
+}
+
+impl Decoder for FixDecoder<'_> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+        let (mut used, mut records) = (if self.has_begun { 0 } else { text_start(input)? }, Vec::new());
+        while records.len() < BATCH_ROWS && !input[used..].trim_ascii_start().is_empty() {
+            let mut start = input.len() - input[used..].trim_ascii_start().len();
+            if self.options.is_logged {
+                let line = &input[start..memchr(b'\n', &input[start..]).map_or(input.len(), |end| start + end)];
+                start += next_start(line).unwrap_or(0);
+            }
+            let length = self.options.record_length(&input[start..], is_last);
+            if length.unwrap_or(input.len() - start) > MAX_RECORD_BYTES + MAX_HEADER_BYTES {
+                return Err(too_long("message", self.messages + 1));
+            }
+            let Some(length) = length else { break };
+            (used, self.messages) = (start + length, self.messages + 1);
+            records.push(RawRecord::new(start..used, self.messages));
+        }
+        used = input.len() - input[used..].trim_ascii_start().len();
+        self.has_begun |= used > 0;
+        Ok(RawRecords::cut(input, used, records))
+    }
+
+    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
+        let fields = &self.feed.shapes[shape].schema.fields;
+        let tags = Vec::from_iter(fields.iter().map(|field| self.options.tag_of(field).ok()));
+        let (mut texts, mut pairs) = (Vec::from_iter(fields.iter().map(|_| Texts::default())), Vec::new());
+        let mut is_seen = vec![false; fields.len()];
+        for (at, row) in rows.iter().enumerate() {
+            pairs.clear();
+            is_seen.fill(false);
+            let pick = |tag: Tag, value: &[u8]| {
+                for position in (0..tags.len()).filter(|position| tags[*position] == Some(tag)) {
+                    match std::mem::replace(&mut is_seen[position], true) {
+                        true => {
+                            faults.of_field(at, &fields[position], "its tag is repeated; declare that under `groups`")
+                        }
+                        false => respell(&fields[position], value, &mut texts[position].bytes),
+                    }
+                }
+            };
+            let read =
+                self.options.checked(raw.slice(*row), &mut pairs).and_then(|()| self.options.visit(&pairs, pick));
+            read.unwrap_or_else(|fault| faults.of_record(at, fault));
+            texts.iter_mut().for_each(Texts::end);
+        }
+        let cells = Cells { rules: &Rules::default(), local: &self.feed.local };
+        fields.iter().zip(&texts).map(|(field, texts)| cells.column_of(field, texts, faults)).collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! From columns to messages.
+
+use std::io::Write;
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use serde_json::value::RawValue;
+
+use super::{BEGIN_STRING, BODY_LENGTH, CHECKSUM, DATA_FIELDS, FixOptions, MESSAGE_TYPE, SOH, Tag, checksum};
+use crate::format::{Mistake, mistake};
+use crate::output::Encoder;
+use crate::value::Printer;
+use crate::{Malformed, Schema, Type};
+
+pub(crate) struct FixEncoder {
+    options: FixOptions,
+    /// Each column's position, type and tag, with the message's type first.
+    columns: Vec<(usize, Type, Tag)>,
+}
+
+/// A message's body while it is written.
+struct Body<'a> {
+    options: &'a FixOptions,
+    bytes: Vec<u8>,
+    pairs: usize,
+}
+
+impl Body<'_> {
+    fn pair(&mut self, tag: Tag, value: &[u8]) -> Result<(), String> {
+        match DATA_FIELDS.iter().find(|(_, data)| *data == tag) {
+            Some((length, _)) => self.pair(*length, value.len().to_string().as_bytes())?,
+            None if value.contains(&SOH) || value.contains(&self.options.delimiter) => {
+                return Err(format!("tag {tag} would hold the delimiter"));
+            }
+            None => {}
+        }
+        let (delimiter, mut digits) = ([self.options.delimiter], itoa::Buffer::new());
+        self.bytes.extend([digits.format(tag).as_bytes(), b"=", value, &delimiter].into_iter().flatten());
+        self.pairs += 1;
+        Ok(())
+    }
+
+    /// Numbers stay as the list spells them, so that none loses a digit.
+    fn group(&mut self, group: Tag, list: &[u8]) -> Result<(), String> {
+        let (options, members) = (self.options, &self.options.groups[&group]);
+        let entries: Vec<std::collections::BTreeMap<String, Option<&RawValue>>> =
+            serde_json::from_slice(list).map_err(|_| format!("the group {group} is no JSON list of objects"))?;
+        if !entries.is_empty() {
+            self.pair(group, entries.len().to_string().as_bytes())?;
+        }
+        for entry in &entries {
+            if let Some(stray) =
+                entry.keys().find(|name| options.tag_named(name).is_none_or(|tag| !members.contains(&tag)))
+            {
+                return Err(format!("`{}` is no member of the group {group}", crate::value::excerpt(stray)));
+            }
+            for &tag in members.iter().filter(|tag| DATA_FIELDS.iter().all(|(length, _)| length != *tag)) {
+                let json =
+                    entry.iter().find(|(name, _)| options.tag_named(name) == Some(tag)).and_then(|(_, json)| *json);
+                let before = self.pairs;
+                match json.map_or("\"\"", RawValue::get) {
+                    "\"\"" => {}
+                    list if options.groups.contains_key(&tag) => self.group(tag, list.as_bytes())?,
+                    "true" => self.pair(tag, b"Y")?,
+                    "false" => self.pair(tag, b"N")?,
+                    json => {
+                        self.pair(tag, serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()).as_bytes())?
+                    }
+                }
+                if tag == members[0] && self.pairs == before {
+                    return Err(format!("an entry of the group {group} lacks tag {tag}, which starts one"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// From the printer's spelling to that of FIX. A time has no fraction, or one of three or six digits.
+fn respell(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Result<(), String> {
+    match ty {
+        Type::Bool => *text = vec![if column.as_boolean().value(row) { b'Y' } else { b'N' }],
+        Type::Bytes => *text = column.as_binary_view().value(row).to_vec(),
+        Type::Float => match column.as_primitive::<Float64Type>().value(row) {
+            value if value.is_finite() => *text = value.to_string().into_bytes(),
+            value => return Err(format!("FIX has no {value}")),
+        },
+        Type::Date => text.retain(|byte| *byte != b'-'),
+        Type::Timestamp => {
+            text.retain(|byte| !b"-Z".contains(byte));
+            text[8] = b'-';
+            let point = text.iter().position(|byte| *byte == b'.');
+            point.inspect(|point| text.resize(point + 1 + (text.len() - point - 1).next_multiple_of(3), b'0'));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+impl FixEncoder {
+    pub(crate) fn new(options: &FixOptions, schema: &Schema) -> Result<Self, Mistake> {
+        let mut columns = Vec::<(usize, Type, Tag)>::new();
+        for (position, field) in schema.fields.iter().enumerate() {
+            let tag = options.tag_of(&crate::Field::new(&field.name, field.ty))?;
+            if [BEGIN_STRING, BODY_LENGTH, CHECKSUM].contains(&tag) || DATA_FIELDS.iter().any(|data| data.0 == tag) {
+                return mistake(
+                    format!("tag {tag} is written without a column"),
+                    format!("leave `{}` out", field.name),
+                );
+            } else if columns.iter().any(|(.., known)| *known == tag) {
+                return mistake(format!("two columns have the tag {tag}"), "");
+            }
+            columns.push((position, field.ty, tag));
+        }
+        columns.sort_by_key(|(.., tag)| *tag != MESSAGE_TYPE);
+        match columns.first() {
+            Some((.., MESSAGE_TYPE)) => Ok(Self { options: options.clone(), columns }),
+            _ => mistake("a message needs its type", "add a column, and give it the tag 35"),
+        }
+    }
+
+    fn body(&self, columns: &[ArrayRef], printers: &mut [Printer], row: usize) -> Result<Body<'_>, String> {
+        let (mut body, mut text) = (Body { options: &self.options, bytes: Vec::new(), pairs: 0 }, Vec::new());
+        for (&(position, ty, tag), printer) in self.columns.iter().zip(printers) {
+            text.clear();
+            printer.print(row, &mut text);
+            if text.is_empty() && tag == MESSAGE_TYPE {
+                return Err("it has no message type".into());
+            } else if text.is_empty() {
+                continue;
+            }
+            respell(ty, &columns[position], row, &mut text)?;
+            if self.options.groups.contains_key(&tag) { body.group(tag, &text)? } else { body.pair(tag, &text)? }
+        }
+        Ok(body)
+    }
+
+    fn printers<'c>(&self, columns: &'c [ArrayRef]) -> Vec<Printer<'c>> {
+        self.columns.iter().map(|(position, ty, _)| Printer::new(*ty, &columns[*position])).collect()
+    }
+
+    pub(crate) fn misfits(&self, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
+        let mut printers = self.printers(columns);
+        rows.filter_map(|row| Some(Malformed { row, detail: self.body(columns, &mut printers, row).err()? })).collect()
+    }
+}
+
+impl Encoder for FixEncoder {
+    fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+        let (mut printers, FixOptions { version, delimiter, .. }) = (self.printers(columns), &self.options);
+        for row in rows {
+            let body = self.body(columns, &mut printers, *row).expect("misfits have been rejected");
+            let (start, end) = (out.len(), char::from(*delimiter));
+            write!(out, "8={version}{end}9={}{end}", body.bytes.len()).expect("memory takes any write");
+            out.extend_from_slice(&body.bytes);
+            let sum = checksum(&out[start..], *delimiter, body.pairs + 2);
+            write!(out, "10={sum:03}{end}").expect("memory takes any write");
+            // With a stand-in for SOH it is meant for people and for tools that go by lines.
+            out.extend((*delimiter != SOH).then_some(b'\n'));
+        }
+    }
+}

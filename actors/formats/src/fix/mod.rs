@@ -1,0 +1,129 @@
+//! FIX messages, as `tag=value` pairs. There is no session layer here: a message is a record.
+
+mod decoder;
+mod encoder;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use millrace_config::{Node, all};
+
+use crate::format::{Mistake, mistake};
+use crate::{Field, Type};
+
+pub(crate) use decoder::FixDecoder;
+pub(crate) use encoder::FixEncoder;
+
+type Tag = u32;
+
+const SOH: u8 = 1;
+const BEGIN_STRING: Tag = 8;
+const BODY_LENGTH: Tag = 9;
+const CHECKSUM: Tag = 10;
+const MESSAGE_TYPE: Tag = 35;
+const MAX_TAG: usize = 999_999_999;
+const MAX_GROUP_DEPTH: usize = 16;
+/// The fields of FIX 4.4 that may hold any byte, each behind the tag of its length.
+const DATA_FIELDS: [(Tag, Tag); 16] = [
+    (90, 91),
+    (93, 89),
+    (95, 96),
+    (212, 213),
+    (348, 349),
+    (350, 351),
+    (352, 353),
+    (354, 355),
+    (356, 357),
+    (358, 359),
+    (360, 361),
+    (362, 363),
+    (364, 365),
+    (445, 446),
+    (618, 619),
+    (621, 622),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FixOptions {
+    tags: Vec<(String, Tag)>,
+    /// The members of each repeating group, by the tag that counts its entries. The first starts an entry.
+    groups: BTreeMap<Tag, Vec<Tag>>,
+    delimiter: u8,
+    /// Whether each message has a line, on which a log's own text may come first.
+    is_logged: bool,
+    version: String,
+}
+
+fn read_tag(node: &Node) -> Option<Tag> {
+    node.count(1..=MAX_TAG).map(|tag| tag as Tag)
+}
+
+fn is_too_deep(groups: &BTreeMap<Tag, Vec<Tag>>) -> bool {
+    let mut level = std::collections::BTreeSet::from_iter(groups.keys());
+    for _ in 0..MAX_GROUP_DEPTH {
+        level = level.into_iter().flat_map(|group| &groups[group]).filter(|tag| groups.contains_key(tag)).collect();
+    }
+    !level.is_empty()
+}
+
+fn read_groups(node: &Node) -> Option<BTreeMap<Tag, Vec<Tag>>> {
+    let group = |(tag, members): &(Node, Node)| read_tag(tag).zip(all(members.one_or_more()?.iter().map(read_tag)));
+    let groups = BTreeMap::from_iter(all(node.entries()?.iter().map(group))?);
+    match is_too_deep(&groups) {
+        true => node.refuse(format!("a group holds itself, or they are nested past {MAX_GROUP_DEPTH} levels"), ""),
+        false => Some(groups),
+    }
+}
+
+/// The sum of a message's bytes, as it is on the wire. `stand_ins` of them are a delimiter in place of SOH.
+fn checksum(bytes: &[u8], delimiter: u8, stand_ins: usize) -> u8 {
+    let sum = bytes.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte));
+    sum.wrapping_sub(delimiter.wrapping_sub(SOH).wrapping_mul(stand_ins as u8))
+}
+
+/// The field that tells a message's type.
+pub(crate) fn picker() -> Field {
+    Field::new(MESSAGE_TYPE.to_string(), Type::Text)
+}
+
+impl FixOptions {
+    pub(crate) fn read(node: &Node, is_output: bool) -> Option<Self> {
+        let options = node.fields(&["tags", "groups", "delimiter", if is_output { "version" } else { "logged" }])?;
+        let named = |(name, tag): &(Node, Node)| name.string().zip(read_tag(tag));
+        let tags = options.or("tags", Vec::new(), |tags| all(tags.entries()?.iter().map(named)));
+        let groups = options.or("groups", BTreeMap::new(), read_groups);
+        let delimiter = options.or("delimiter", SOH, |node| match node.text()?.as_bytes() {
+            &[byte] if byte == SOH || byte.is_ascii_punctuation() && !b"=.-:".contains(&byte) => Some(byte),
+            _ => node.refuse("expected one mark that no value holds, such as '|'", "without it, it is the byte 1"),
+        });
+        let is_logged = options.or("logged", false, Node::boolean);
+        let version = options.or("version", "FIX.4.4".to_owned(), |node| match node.text()? {
+            text if text.starts_with("FIX") && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.') => {
+                node.string()
+            }
+            _ => node.refuse("expected the value of tag 8", "such as FIX.4.2 or FIXT.1.1"),
+        });
+        Some(Self { tags: tags?, groups: groups?, delimiter: delimiter?, is_logged: is_logged?, version: version? })
+    }
+
+    fn tag_named(&self, name: &str) -> Option<Tag> {
+        let declared = self.tags.iter().find(|(known, _)| known == name);
+        declared.map(|(_, tag)| *tag).or_else(|| name.parse().ok().filter(|tag| *tag > 0))
+    }
+
+    fn name_of(&self, tag: Tag) -> String {
+        self.tags.iter().find(|(_, known)| *known == tag).map_or_else(|| tag.to_string(), |(name, _)| name.clone())
+    }
+
+    pub(crate) fn tag_of(&self, field: &Field) -> Result<Tag, Mistake> {
+        let name = field.column_name();
+        match self.tag_named(name) {
+            None => mistake(format!("`{name}` has no tag"), format!("add `{name}: NUMBER` to the format's `tags`")),
+            Some(tag) if self.groups.contains_key(&tag) && field.ty != Type::Text => {
+                mistake(format!("`{name}` is a repeating group, which is text: a JSON list"), "")
+            }
+            Some(tag) => Ok(tag),
+        }
+    }
+}

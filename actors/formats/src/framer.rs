@@ -1,0 +1,151 @@
+//! Finds the records in bytes that come a few at a time, such as those of a connection.
+
+use memchr::{memchr, memrchr2};
+
+use crate::decoded::Decoder;
+use crate::{Decoded, Feed, Malformed, RawRecords};
+
+/// Up to a batch of whole records, as bytes. Unlike a decoder it can be kept, and be read by an edited app.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Framed {
+    /// What a decoder needs before the first record.
+    pub preamble: Vec<u8>,
+    pub bytes: Vec<u8>,
+    /// Where each record ends.
+    pub ends: Vec<u32>,
+    /// Why these bytes are not to be read.
+    pub refusal: Option<String>,
+}
+
+impl Framed {
+    fn refused(bytes: Vec<u8>, why: String) -> Self {
+        Self { ends: vec![bytes.len() as u32], bytes, refusal: Some(why), ..Self::default() }
+    }
+
+    fn records(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = [0].into_iter().chain(self.ends.iter().copied());
+        starts.zip(&self.ends).map(|(start, end)| &self.bytes[start as usize..*end as usize])
+    }
+
+    /// Whether the two can be decoded as one batch.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.preamble, &self.refusal) == (&other.preamble, &other.refusal)
+    }
+}
+
+/// What follows the bytes that a framer is given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Then {
+    More,
+    End,
+    /// An end that may have come in the middle of a line.
+    Break,
+}
+
+pub struct Framer<'a> {
+    decoder: Box<dyn Decoder + 'a>,
+    transcoder: Option<encoding_rs::Decoder>,
+    pending: Vec<u8>,
+    max_record: usize,
+    has_lines: bool,
+    /// In the rest of a line that is too long.
+    is_skipping: bool,
+}
+
+impl<'a> Framer<'a> {
+    pub fn new(feed: &'a Feed, max_record: usize) -> Self {
+        Self {
+            decoder: feed.format.decoder(feed),
+            transcoder: feed.format.encoding().map(encoding_rs::Encoding::new_decoder),
+            pending: Vec::new(),
+            max_record,
+            has_lines: feed.format.records_in(&[], true).is_some(),
+            is_skipping: false,
+        }
+    }
+
+    /// Adds the records that these bytes complete to `out`, and also what cannot be read, so that nothing goes
+    /// unaccounted. After an error, no later record could be found.
+    pub fn push(&mut self, bytes: &[u8], then: Then, out: &mut Vec<Framed>) -> Result<(), String> {
+        self.append(bytes, then != Then::More);
+        let whole = || memrchr2(b'\n', b'\r', &self.pending).map_or(0, |end| end + 1);
+        let remnant = (then == Then::Break && self.has_lines).then(whole).map(|whole| self.pending.split_off(whole));
+        let framed = self.frame(then != Then::More, out);
+        if let Err(why) = &framed {
+            out.push(Framed::refused(std::mem::take(&mut self.pending), why.clone()));
+        }
+        let remnant = remnant.filter(|remnant| !remnant.trim_ascii().is_empty());
+        out.extend(remnant.map(|bytes| Framed::refused(bytes, "the stream ended before this line did".into())));
+        framed
+    }
+
+    fn append(&mut self, bytes: &[u8], is_last: bool) {
+        match &mut self.transcoder {
+            None => self.pending.extend_from_slice(bytes),
+            Some(transcoder) => {
+                let mut text = String::with_capacity(transcoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+                let _ = transcoder.decode_to_string(bytes, &mut text, is_last);
+                self.pending.extend_from_slice(text.as_bytes());
+            }
+        }
+        if self.is_skipping {
+            self.take_line();
+        }
+    }
+
+    /// The first line, or as much as there is of it.
+    fn take_line(&mut self) -> Vec<u8> {
+        let end = memchr(b'\n', &self.pending);
+        self.is_skipping = end.is_none();
+        self.pending.drain(..end.map_or(self.pending.len(), |end| end + 1)).collect()
+    }
+
+    fn too_long(&self) -> String {
+        format!("a record is longer than the {} bytes of `max_record`, or has a quote that stays open", self.max_record)
+    }
+
+    fn frame(&mut self, is_last: bool, out: &mut Vec<Framed>) -> Result<(), String> {
+        loop {
+            match self.decoder.frame(&mut self.pending, is_last)? {
+                Some(raw) => self.keep(&raw, out),
+                None if self.pending.len() <= self.max_record => return Ok(()),
+                None if self.has_lines => out.push(Framed::refused(self.take_line(), self.too_long())),
+                None => return Err(self.too_long()),
+            }
+        }
+    }
+
+    fn keep(&self, raw: &RawRecords, out: &mut Vec<Framed>) {
+        let empty = || Framed { preamble: raw.preamble.clone(), ..Framed::default() };
+        let mut framed = empty();
+        framed.bytes.reserve(raw.bytes.len());
+        for record in (0..raw.rows()).map(|row| raw.bytes(row)) {
+            if record.len() > self.max_record {
+                out.extend((!framed.ends.is_empty()).then(|| std::mem::replace(&mut framed, empty())));
+                out.push(Framed::refused(record.into_owned(), self.too_long()));
+            } else {
+                framed.bytes.extend_from_slice(&record);
+                framed.ends.push(framed.bytes.len() as u32);
+            }
+        }
+        out.extend((!framed.ends.is_empty()).then_some(framed));
+    }
+}
+
+impl Feed {
+    /// The parts must be alike. With a `refusal`, all of their records are malformed for that cause.
+    pub fn decode_framed(&self, parts: &[&Framed], records_before: u64, refusal: Option<&str>) -> Decoded {
+        let (first, records) = (parts[0], parts.iter().flat_map(|part| part.records()));
+        let mut decoded = match first.refusal.as_deref().or(refusal) {
+            None => self.decode_again(&first.preamble, records),
+            Some(why) => {
+                let (preamble, are_remnants) = (first.preamble.clone(), first.refusal.is_some());
+                let raw = RawRecords { preamble, are_remnants, ..RawRecords::of(records) };
+                let malformed = (0..raw.rows()).map(|row| Malformed { row, detail: why.to_owned() }).collect();
+                Decoded { types: Vec::new(), malformed, raw }
+            }
+        };
+        decoded.raw.first_record = records_before + 1;
+        decoded
+    }
+}

@@ -1,0 +1,52 @@
+//! The text that PostgreSQL's COPY takes: a line for each row, with tabs between the values.
+
+use arrow_array::ArrayRef;
+
+use super::Encoder;
+use crate::value::Printer;
+use crate::{Schema, Type};
+
+pub(super) struct CopyEncoder(pub(super) Schema);
+
+#[inline]
+fn escape_of(byte: u8) -> Option<u8> {
+    match byte {
+        b'\\' => Some(b'\\'),
+        b'\t' => Some(b't'),
+        b'\n' => Some(b'n'),
+        b'\r' => Some(b'r'),
+        _ => None,
+    }
+}
+
+#[cold]
+fn escape(out: &mut Vec<u8>, start: usize) {
+    for byte in out.split_off(start) {
+        match escape_of(byte) {
+            Some(letter) => out.extend([b'\\', letter]),
+            None => out.push(byte),
+        }
+    }
+}
+
+impl Encoder for CopyEncoder {
+    fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+        let printer = |(field, column): (&crate::Field, _)| (field.ty, Printer::new(field.ty, column));
+        let mut printers = Vec::from_iter(self.0.fields.iter().zip(columns).map(printer));
+        for row in rows {
+            for (ty, printer) in &mut printers {
+                let start = out.len();
+                printer.print(*row, out);
+                match ty {
+                    _ if out.len() == start && printer.is_null(*row) => out.extend_from_slice(b"\\N"),
+                    Type::Bytes => drop(out.splice(start..start, *b"\\\\x")),
+                    Type::Text if out[start..].iter().any(|byte| escape_of(*byte).is_some()) => escape(out, start),
+                    _ => {}
+                }
+                out.push(b'\t');
+            }
+            out.pop();
+            out.push(b'\n');
+        }
+    }
+}

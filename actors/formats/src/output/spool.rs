@@ -1,0 +1,45 @@
+//! Rows that wait on disk until their file is written. Each batch is an Arrow stream of its own, so that a later run
+//! can add to them.
+
+use std::io::{self, BufRead};
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_ipc::reader::StreamReader;
+use arrow_ipc::writer::StreamWriter;
+
+use super::columnar::{WRITABLE, portable, tables};
+use crate::Schema;
+
+/// Replaces the content of `out`.
+pub fn write(schema: &Schema, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+    let schema = portable(schema);
+    out.clear();
+    for table in tables(&schema, columns, rows) {
+        let mut writer = StreamWriter::try_new(&mut *out, &schema).expect(WRITABLE);
+        writer.write(&table).and_then(|()| writer.finish()).expect(WRITABLE);
+    }
+}
+
+/// The next batch, unless the input has ended.
+pub fn read(schema: &Schema, mut input: impl BufRead) -> io::Result<Option<Vec<ArrayRef>>> {
+    if input.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let tables = StreamReader::try_new(input, None).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let [table] = &tables.map_err(io::Error::other)?[..] else { return Err(io::ErrorKind::InvalidData.into()) };
+    let column = |(field, column): (&crate::Field, &ArrayRef)| arrow_cast::cast(column, &field.ty.arrow());
+    schema.fields.iter().zip(table.columns()).map(column).collect::<Result<_, _>>().map(Some).map_err(io::Error::other)
+}
+
+/// About what these rows would take as plain text: their texts and bytes, and eight for any other value.
+pub fn size(columns: &[ArrayRef], rows: &[usize]) -> u64 {
+    let bytes = |column: &ArrayRef| -> u64 {
+        let views = column.as_string_view_opt().map(|texts| texts.views());
+        match views.or(column.as_binary_view_opt().map(|bytes| bytes.views())) {
+            Some(views) => rows.iter().map(|row| u64::from(views[*row] as u32) + 1).sum(),
+            None => rows.len() as u64 * 8,
+        }
+    };
+    columns.iter().map(bytes).sum()
+}

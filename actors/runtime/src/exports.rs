@@ -1,0 +1,241 @@
+//! The streams between the apps of a server.
+//!
+//! A stream is a directory with an Arrow file for each of the exporter's units, published like any other output. An
+//! importer commits how far it has come, and then copies that into a file of its name there. A unit is deleted when
+//! all of those files are past it, so an importer that is not running loses nothing.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_checkpoint::{AppStore, LedgerEntry};
+use tokio::sync::watch;
+
+use crate::app::{Export, names};
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::{ensure_path, paths, sync_directory};
+use crate::{App, StartError};
+
+/// How long an exporter waits for a full buffer to shrink before it pauses.
+const FULL_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Streams(BTreeMap<String, Arc<Stream>>);
+
+pub(crate) struct Stream {
+    name: String,
+    exporter: String,
+    /// The identity of the exporter's state, whose units these are.
+    pub(crate) state: u128,
+    directory: PathBuf,
+    buffer: watch::Sender<Buffer>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    /// The size of each unit's file.
+    units: BTreeMap<u64, u64>,
+    bytes: u64,
+    dropped: u64,
+    /// Whether the exporter has been paused for it, and has not got on since.
+    is_stuck: bool,
+    has_ended: bool,
+}
+
+impl Streams {
+    /// Makes each importer known to its stream, before anything could be deleted.
+    pub(crate) fn open(apps: &[App], stores: &[AppStore], takes_input: bool) -> Result<Self, StartError> {
+        let mut streams = Self::default();
+        for (app, store) in apps.iter().zip(stores) {
+            for (sink, Export { stream: name, .. }) in app.exports() {
+                let (directory, exporter) =
+                    (paths::table(app, &sink.name, sink.directory.as_deref()), app.name.clone());
+                let stream =
+                    Stream { name: name.clone(), exporter, state: store.id()?, directory, buffer: Default::default() };
+                streams.0.insert(name.clone(), Arc::new(stream));
+            }
+        }
+        for app in apps.iter().filter(|_| takes_input) {
+            streams.check(app).map_err(StartError::Unfit)?;
+            app.imports().try_for_each(|(_, stream)| streams.get(stream).join(&app.name))?;
+        }
+        Ok(streams)
+    }
+
+    /// Whether this app's exports and imports are among those that the server has started with.
+    pub(crate) fn check(&self, app: &App) -> Result<(), String> {
+        if let Some((_, stream)) = app.imports().find(|(_, stream)| !self.0.contains_key(*stream)) {
+            return Err(format!(
+                "the app `{}` imports `{stream}`, which no app of this server exports; run both together",
+                app.name
+            ));
+        }
+        let is_new = |export: &&Export| self.0.get(&export.stream).is_none_or(|stream| stream.exporter != app.name);
+        match app.exports().map(|(_, export)| export).find(is_new) {
+            Some(export) => {
+                Err(format!("the stream `{}` can be added only when the server is restarted", export.stream))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn get(&self, stream: &str) -> &Arc<Stream> {
+        &self.0[stream]
+    }
+
+    /// Finds what is in the app's streams, once all that it has committed is published.
+    pub(crate) fn recover(&self, app: &App) -> Result<(), Fault> {
+        for (_, export) in app.exports() {
+            let stream = self.get(&export.stream);
+            let entries = if_present(fs::read_dir(&stream.directory)).doing("list", &stream.directory)?;
+            let names =
+                Result::<Vec<_>, _>::from_iter(entries.into_iter().flatten()).doing("list", &stream.directory)?;
+            stream.add(export, names.iter().filter_map(|entry| paths::exported_unit(entry.file_name().to_str()?)))?;
+        }
+        Ok(())
+    }
+
+    /// Tells the importers of units that are published.
+    pub(crate) fn announce(&self, app: &App, entries: &[LedgerEntry]) -> Result<(), Fault> {
+        app.exports().try_for_each(|(sink, export)| {
+            let has_output = |entry: &&LedgerEntry| entry.outputs.iter().any(|output| output.sink == sink.name);
+            self.get(&export.stream).add(export, entries.iter().filter(has_output).map(|entry| entry.unit))
+        })
+    }
+
+    /// Ends when the app may export one more unit.
+    pub(crate) async fn room(&self, app: &App) -> Result<(), Fault> {
+        for (sink, export) in app.exports().filter(|(_, export)| !export.drops) {
+            let blame = |cause| Fault::OnBehalf { actor: names::sink(app, &sink.name), cause };
+            self.get(&export.stream).room(export.buffer).await.map_err(blame)?;
+        }
+        Ok(())
+    }
+
+    /// The app will export nothing more in this run.
+    pub(crate) fn end(&self, app: &str) {
+        let own = self.0.values().filter(|stream| stream.exporter == app);
+        own.for_each(|stream| stream.buffer.send_modify(|buffer| buffer.has_ended = true));
+    }
+}
+
+impl Stream {
+    pub(crate) fn file(&self, unit: u64) -> PathBuf {
+        paths::exported(&self.directory, unit)
+    }
+
+    /// The bytes that wait, and the units that have been dropped since the server started.
+    pub(crate) fn status(&self) -> (u64, u64) {
+        let buffer = self.buffer.borrow();
+        (buffer.bytes, buffer.dropped)
+    }
+
+    /// Makes the stream keep units for this app.
+    pub(crate) fn join(&self, importer: &str) -> Result<(), Fault> {
+        let directory = paths::importers(&self.directory);
+        ensure_path(&directory)?;
+        File::options().append(true).create(true).open(directory.join(importer)).doing("write in", &directory)?;
+        sync_directory(&directory)
+    }
+
+    /// How far each importer has come. A file that a power cut has emptied only delays a deletion.
+    fn importers(&self) -> Result<BTreeMap<String, u64>, Fault> {
+        let directory = paths::importers(&self.directory);
+        let entries = if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten();
+        let importer = |entry: fs::DirEntry| {
+            let unit = fs::read_to_string(entry.path()).ok().and_then(|text| text.parse().ok());
+            (entry.file_name().to_string_lossy().into_owned(), unit.unwrap_or(0))
+        };
+        entries.map(|entry| entry.map(importer)).collect::<Result<_, _>>().doing("list", &directory)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Buffer) -> Result<(), Fault>) -> Result<(), Fault> {
+        let mut result = Ok(());
+        self.buffer.send_modify(|buffer| result = change(buffer));
+        result
+    }
+
+    fn delete_oldest(&self, buffer: &mut Buffer) -> Result<(), Fault> {
+        let Some(oldest) = buffer.units.first_entry() else { return Ok(()) };
+        let file = self.file(*oldest.key());
+        if_present(fs::remove_file(&file)).doing("delete", &file)?;
+        buffer.bytes -= oldest.remove();
+        Ok(())
+    }
+
+    /// Deletes what every importer has. Without any importer, units wait for the first.
+    fn release(&self, buffer: &mut Buffer) -> Result<(), Fault> {
+        let passed = self.importers()?.into_values().min().unwrap_or(0);
+        while buffer.units.first_key_value().is_some_and(|(unit, _)| *unit <= passed) {
+            self.delete_oldest(buffer)?;
+        }
+        Ok(())
+    }
+
+    fn behind(&self, unit: u64) -> Result<String, Fault> {
+        let behind =
+            self.importers()?.into_iter().filter(|(_, passed)| *passed < unit).map(|(name, _)| format!("`{name}`"));
+        Ok(behind.reduce(|all, name| format!("{all} and {name}")).unwrap_or("any importer".into()))
+    }
+
+    fn add(&self, export: &Export, units: impl Iterator<Item = u64>) -> Result<(), Fault> {
+        self.change(|buffer| {
+            for unit in units {
+                if let Some(found) = if_present(self.file(unit).metadata()).doing("look at", &self.file(unit))? {
+                    buffer.bytes = buffer.bytes + found.len() - buffer.units.insert(unit, found.len()).unwrap_or(0);
+                }
+            }
+            self.release(buffer)?;
+            while export.drops && buffer.bytes > export.buffer && buffer.units.len() > 1 {
+                let (name, unit) = (&self.name, buffer.units.first_key_value().map_or(0, |(unit, _)| *unit));
+                tracing::error!("the stream `{name}` is full, and drops unit {unit}, unread by {}", self.behind(unit)?);
+                self.delete_oldest(buffer)?;
+                buffer.dropped += 1;
+            }
+            Ok(())
+        })
+    }
+
+    /// Notes that the importer has committed all units up to this one.
+    pub(crate) fn pass(&self, importer: &str, unit: u64) -> Result<(), Fault> {
+        let path = paths::importers(&self.directory).join(importer);
+        self.change(|buffer| {
+            fs::write(&path, unit.to_string()).doing("write", &path).and_then(|()| self.release(buffer))
+        })
+    }
+
+    /// The first unit after this one, once there is any. With `may_end`, `None` when the exporter has ended.
+    pub(crate) async fn after(&self, unit: u64, may_end: bool) -> Option<u64> {
+        let next = |buffer: &Buffer| buffer.units.range(unit + 1..).next().map(|(unit, _)| *unit);
+        let mut changes = self.buffer.subscribe();
+        next(&*changes.wait_for(|buffer| next(buffer).is_some() || may_end && buffer.has_ended).await.ok()?)
+    }
+
+    async fn room(&self, most: u64) -> Result<(), String> {
+        let mut changes = self.buffer.subscribe();
+        loop {
+            let (bytes, oldest, is_stuck) = {
+                let buffer = changes.borrow_and_update();
+                (buffer.bytes, buffer.units.first_key_value().map_or(0, |(unit, _)| *unit), buffer.is_stuck)
+            };
+            let patience = if is_stuck { Duration::ZERO } else { FULL_PATIENCE };
+            let shrinks = changes.wait_for(|buffer| !buffer.units.contains_key(&oldest));
+            let is_stuck = bytes >= most && tokio::time::timeout(patience, shrinks).await.is_err();
+            self.buffer.send_if_modified(|buffer| std::mem::replace(&mut buffer.is_stuck, is_stuck) != is_stuck);
+            if is_stuck {
+                return Err(format!(
+                    "the `buffer` of the stream `{}` is full, and is not being read by {}. If an importer is gone for \
+                     good, delete the file of its name in {}",
+                    self.name,
+                    self.behind(oldest).map_err(|fault| fault.to_string())?,
+                    paths::importers(&self.directory).display(),
+                ));
+            } else if bytes < most {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Sockets and standard input. Nobody would send their records again, so they are read outside the pipeline: the
+//! connections and what they have brought outlast its restarts and reloads, and an orderly end of the server.
+
+mod basin;
+mod tcp;
+mod udp;
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
+
+use millrace_checkpoint::AppStore;
+use millrace_formats::{Feed, Framer, Then};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::App;
+use crate::app::{Inlet, Live, Source};
+use crate::fault::Fault;
+
+pub(crate) use basin::Basin;
+
+const READ_BYTES: usize = 128 << 10;
+
+/// Which inlets a run opens.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Opening {
+    All,
+    StandardInput,
+    None,
+}
+
+#[derive(Default)]
+pub(crate) struct Inlets(Mutex<BTreeMap<String, Open>>);
+
+struct Open {
+    gauges: Arc<Gauges>,
+    basin: Arc<Basin>,
+    reader: Option<Reader>,
+}
+
+/// A thread that reads for one source.
+struct Reader {
+    plan: (Live, Feed),
+    closing: watch::Sender<bool>,
+    thread: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Gauges {
+    connections: AtomicU64,
+    refused_connections: AtomicU64,
+    drops: udp::Drops,
+}
+
+#[derive(Default)]
+pub(crate) struct InletStatus {
+    pub(crate) connections: u64,
+    pub(crate) refused_connections: u64,
+    pub(crate) dropped_datagrams: u64,
+    pub(crate) buffered_bytes: usize,
+}
+
+/// What a reader works with.
+struct Channel {
+    app: Arc<App>,
+    source: usize,
+    basin: Arc<Basin>,
+    gauges: Arc<Gauges>,
+    closing: watch::Receiver<bool>,
+}
+
+impl Channel {
+    fn source(&self) -> &Source {
+        &self.app.sources[self.source]
+    }
+
+    async fn closed(&self) {
+        let _ = self.closing.clone().wait_for(|is_time| *is_time).await;
+    }
+
+    /// Frames the bytes, and keeps what comes of them. After an error, no later record could be found.
+    fn pour(&self, framer: &mut Framer, bytes: &[u8], then: Then) -> Result<(), String> {
+        let mut parts = Vec::new();
+        let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, then, &mut parts)));
+        self.basin.add(parts);
+        framed.unwrap_or_else(|_| Err("its decoder has panicked".into()))
+    }
+
+    async fn read_standard_input(&self, max_record: usize) {
+        let (mut framer, mut bytes) = (Framer::new(&self.source().feed, max_record), vec![0; READ_BYTES]);
+        let failure = loop {
+            self.basin.has_room().await;
+            match io::stdin().read(&mut bytes) {
+                Ok(0) => break self.pour(&mut framer, &[], Then::End).err(),
+                Ok(count) => match self.pour(&mut framer, &bytes[..count], Then::More) {
+                    Ok(()) => {}
+                    Err(why) => break Some(why),
+                },
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => break self.pour(&mut framer, &[], Then::Break).err().or(Some(error.to_string())),
+            }
+        };
+        self.basin.end(failure.map(|why| format!("standard input cannot be read to its end: {why}")));
+    }
+}
+
+impl Reader {
+    /// The socket is bound before this returns.
+    fn start(app: &Arc<App>, source: usize, live: &Live, open: &Open) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (closing, gauges, basin) = (watch::Sender::new(false), open.gauges.clone(), open.basin.clone());
+        let channel = Channel { app: app.clone(), source, basin, gauges, closing: closing.subscribe() };
+        enum Bound {
+            Tcp(tcp::Tcp),
+            Udp(tokio::net::UdpSocket),
+            Stdin(usize),
+        }
+        let within = runtime.enter();
+        let bound = match live {
+            Live::Tcp { endpoint, max_connections, max_record } => {
+                tcp::Tcp::open(&channel, endpoint, *max_connections, *max_record).map(Bound::Tcp)
+            }
+            Live::Udp(address) => udp::open(&channel, *address).map(Bound::Udp),
+            Live::Stdin { max_record } => Ok(Bound::Stdin(*max_record)),
+        };
+        drop(within);
+        let read = move |bound: Bound| {
+            match bound {
+                Bound::Tcp(tcp) => runtime.block_on(tcp.read(&channel)),
+                Bound::Udp(socket) => runtime.block_on(udp::read(&channel, socket)),
+                Bound::Stdin(max_record) => runtime.block_on(channel.read_standard_input(max_record)),
+            }
+            // A name may still be looked up.
+            runtime.shutdown_background();
+        };
+        let (bound, name) = (bound?, format!("{}.inlet", app.name));
+        let thread = std::thread::Builder::new().name(name).spawn(move || read(bound))?;
+        Ok(Self { plan: (live.clone(), app.sources[source].feed.clone()), closing, thread })
+    }
+
+    fn is_standard_input(&self) -> bool {
+        matches!(self.plan.0, Live::Stdin { .. })
+    }
+
+    /// Returns once what had arrived is in the basin. A read of standard input cannot be called off.
+    fn close(self) {
+        self.closing.send_replace(true);
+        if !self.is_standard_input() {
+            let _ = self.thread.join();
+        }
+    }
+}
+
+impl Open {
+    fn close(&mut self) {
+        self.reader.take().into_iter().for_each(Reader::close);
+        self.basin.end(None);
+    }
+}
+
+fn live(source: &Source) -> Option<&Live> {
+    if let Some(Inlet::Live(live)) = &source.inlet { Some(live) } else { None }
+}
+
+impl Inlets {
+    /// Makes them those of this app. One whose options have not changed keeps its connections.
+    pub(crate) fn adopt(&self, app: &Arc<App>, store: &AppStore, opening: Opening) -> Result<(), Fault> {
+        let mut all = self.0.lock();
+        let is_wanted = |name: &str| app.source_named(name).and_then(|at| live(&app.sources[at])).is_some();
+        for (name, open) in all.iter_mut().filter(|(name, _)| !is_wanted(name)) {
+            open.close();
+            open.basin.park(name, store)?;
+        }
+        all.retain(|name, _| is_wanted(name));
+        for (at, source, live) in app.sources.iter().enumerate().filter_map(|(at, its)| Some((at, its, live(its)?))) {
+            if !all.contains_key(&source.name) {
+                let basin = Arc::new(Basin::load(&source.name, store)?);
+                all.insert(source.name.clone(), Open { gauges: Arc::default(), basin, reader: None });
+            }
+            let (open, is_input) =
+                (all.get_mut(&source.name).expect("it is there"), matches!(live, Live::Stdin { .. }));
+            let is_outdated = |reader: &mut Reader| {
+                (&reader.plan.0, &reader.plan.1) != (live, &source.feed) && !(is_input && reader.is_standard_input())
+            };
+            open.reader.take_if(is_outdated).into_iter().for_each(Reader::close);
+            if opening == Opening::None || opening == Opening::StandardInput && !is_input {
+                open.basin.end(None);
+            } else if open.reader.is_none() {
+                open.basin.reopen();
+                let failed = |error| Fault::OnBehalf {
+                    actor: crate::app::names::ingestions(app).swap_remove(at),
+                    cause: format!("cannot open the source `{}`: {error}", source.name),
+                };
+                open.reader = Some(Reader::start(app, at, live, open).map_err(failed)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn basin(&self, source: &str) -> Arc<Basin> {
+        self.0.lock()[source].basin.clone()
+    }
+
+    /// Stops reading, for good. Returns the basins, which get nothing more.
+    pub(crate) fn close(&self) -> Vec<Arc<Basin>> {
+        self.0.lock().values_mut().map(|open| (open.close(), open.basin.clone()).1).collect()
+    }
+
+    /// Stores what has not committed, for the next run.
+    pub(crate) fn park(&self, store: &AppStore) -> Result<(), Fault> {
+        self.0.lock().iter().try_for_each(|(name, open)| open.basin.park(name, store))
+    }
+
+    pub(crate) fn status(&self, source: &str) -> InletStatus {
+        self.0.lock().get(source).map_or_else(InletStatus::default, |Open { gauges, basin, .. }| InletStatus {
+            connections: gauges.connections.load(Ordering::Relaxed),
+            refused_connections: gauges.refused_connections.load(Ordering::Relaxed),
+            dropped_datagrams: gauges.drops.total(),
+            buffered_bytes: basin.bytes(),
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! A TCP source, as a server or as a client. Each connection is read like a file of its own.
+
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use millrace_formats::{Framer, Then};
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{Channel, READ_BYTES};
+use crate::remote::{CONNECT_TIMEOUT, Endpoint, keep_alive, within};
+
+const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
+/// The most that is still read from a connection when its inlet closes. It is more than the kernel holds.
+const MAX_LAST_BYTES: u64 = 16 << 20;
+
+pub(super) struct Tcp {
+    side: Side,
+    max_connections: usize,
+    max_record: usize,
+}
+
+enum Side {
+    Server(TcpListener),
+    Client(String),
+}
+
+impl Tcp {
+    pub(super) fn open(
+        channel: &Channel,
+        endpoint: &Endpoint,
+        max_connections: usize,
+        max_record: usize,
+    ) -> io::Result<Self> {
+        let side = match endpoint {
+            Endpoint::Connect(address) => Side::Client(address.clone()),
+            Endpoint::Listen(address) => {
+                let listener = std::net::TcpListener::bind(address).map_err(|error| at(*address, &error))?;
+                listener.set_nonblocking(true)?;
+                tracing::info!("the source `{}` listens on tcp://{}", channel.source().name, listener.local_addr()?);
+                Side::Server(TcpListener::from_std(listener)?)
+            }
+        };
+        Ok(Self { side, max_connections, max_record })
+    }
+
+    /// Ends when the inlet closes.
+    pub(super) async fn read(self, channel: &Channel) {
+        match &self.side {
+            Side::Server(listener) => self.accept(channel, listener).await,
+            Side::Client(address) => self.connect(channel, address).await,
+        }
+    }
+
+    async fn accept(&self, channel: &Channel, listener: &TcpListener) {
+        let (name, mut connections) = (&channel.source().name, FuturesUnordered::new());
+        let mut closed = std::pin::pin!(channel.closed());
+        loop {
+            let accepted = tokio::select! {
+                () = &mut closed => break,
+                Some(_) = connections.next() => continue,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, peer)) if connections.len() < self.max_connections => {
+                    connections.push(self.serve(channel, stream, peer.to_string()));
+                }
+                Ok((stream, peer)) => {
+                    // With a reset, so that the sender cannot take it for the end of a delivery.
+                    let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
+                    if (channel.gauges.refused_connections.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
+                        tracing::warn!("the source `{name}` has its `max_connections`, and refuses {peer}");
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("the source `{name}` cannot take a connection: {error}");
+                    tokio::time::sleep(FIRST_BACK_OFF).await;
+                }
+            }
+        }
+        while connections.next().await.is_some() {}
+    }
+
+    async fn connect(&self, channel: &Channel, address: &str) {
+        let (name, mut failures, mut back_off) = (&channel.source().name, 0u32, Duration::ZERO);
+        loop {
+            let attempt = async {
+                tokio::time::sleep(back_off).await;
+                within(CONNECT_TIMEOUT, TcpStream::connect(address)).await
+            };
+            let connected = tokio::select! {
+                biased;
+                () = channel.closed() => return,
+                connected = attempt => connected,
+            };
+            back_off = (back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+            match connected {
+                Ok(stream) => {
+                    tracing::info!("the source `{name}` is connected to {address}");
+                    if self.serve(channel, stream, address.to_owned()).await {
+                        (failures, back_off) = (0, FIRST_BACK_OFF);
+                    }
+                }
+                Err(error) => {
+                    failures += 1;
+                    if failures.is_power_of_two() {
+                        tracing::warn!("the source `{name}` cannot connect to {address}, and keeps trying: {error}");
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns whether the connection has brought anything, and could be read to its end.
+    async fn serve(&self, channel: &Channel, mut stream: TcpStream, peer: String) -> bool {
+        let (mut framer, mut bytes) = (Framer::new(&channel.source().feed, self.max_record), Vec::new());
+        let (mut closed, mut has_read) = (std::pin::pin!(channel.closed()), false);
+        let _ = keep_alive(&stream);
+        channel.gauges.connections.fetch_add(1, Ordering::Relaxed);
+        let result = loop {
+            bytes.clear();
+            let read = async {
+                channel.basin.has_room().await;
+                bytes.reserve(READ_BYTES);
+                stream.read_buf(&mut bytes).await
+            };
+            let read = tokio::select! {
+                biased;
+                () = &mut closed => {
+                    // It does not block, so this ends with the last byte that has arrived.
+                    let _ = stream.into_std().and_then(|stream| stream.take(MAX_LAST_BYTES).read_to_end(&mut bytes));
+                    break channel.pour(&mut framer, &bytes, Then::Break);
+                }
+                read = read => read,
+            };
+            match read {
+                Ok(1..) => has_read = true,
+                ended => {
+                    break channel
+                        .pour(&mut framer, &[], Then::Break)
+                        .and(ended.map(drop).map_err(|error| error.to_string()));
+                }
+            }
+            if let Err(why) = channel.pour(&mut framer, &bytes, Then::More) {
+                let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
+                break Err(why);
+            }
+        };
+        channel.gauges.connections.fetch_sub(1, Ordering::Relaxed);
+        if let Err(why) = &result {
+            tracing::warn!("the source `{}` has lost its connection with {peer}: {why}", channel.source().name);
+        }
+        has_read && result.is_ok()
+    }
+}
+
+pub(super) fn at(address: SocketAddr, error: &io::Error) -> io::Error {
+    io::Error::other(format!("{address}: {error}"))
+}

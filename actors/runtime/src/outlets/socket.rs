@@ -1,0 +1,170 @@
+//! TCP, UDP and standard output. None of them says what the other side has really read.
+
+use std::io::{self, BufRead, ErrorKind, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
+use std::time::{Duration, Instant};
+
+use rustix::net::RecvFlags;
+
+use super::staged::{Staged, next_message};
+use crate::app::SinkPlan;
+use crate::remote::{CONNECT_TIMEOUT, Endpoint, Trouble, keep_alive};
+
+const MAX_CLIENTS: usize = 256;
+/// How long rows wait for a first client before the app pauses.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
+const CLIENT_POLL: Duration = Duration::from_millis(5);
+/// How often the name that datagrams go to is looked up.
+const LOOKUP_PERIOD: Duration = Duration::from_secs(30);
+/// How many reads of what a peer has sent are thrown away at a time.
+const MAX_DISCARDS: usize = 256;
+
+pub(super) enum Socket {
+    Tcp(Tcp),
+    Udp { address: String, open: Option<(UdpSocket, SocketAddr, Instant)> },
+    Stdout { has_begun: bool },
+}
+
+pub(super) struct Tcp {
+    endpoint: Endpoint,
+    timeout: Duration,
+    listener: Option<TcpListener>,
+    peers: Vec<TcpStream>,
+}
+
+/// Rows written after the peer has closed would be lost without a word, so this is asked first.
+fn is_open(peer: &TcpStream) -> bool {
+    let mut bytes = [0; 4096];
+    for _ in 0..MAX_DISCARDS {
+        match rustix::net::recv(peer, &mut bytes[..], RecvFlags::DONTWAIT) {
+            Ok((_, 1..)) => {}
+            ended => return ended.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
+        }
+    }
+    true
+}
+
+fn connect(address: &str) -> io::Result<TcpStream> {
+    let mut result = Err(io::Error::other("its name has no address"));
+    for address in address.to_socket_addrs()? {
+        result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    result
+}
+
+impl Tcp {
+    fn greet(&mut self, mut peer: TcpStream, sink: &SinkPlan) -> io::Result<()> {
+        peer.set_nodelay(true)?;
+        peer.set_write_timeout(Some(self.timeout))?;
+        keep_alive(&peer)?;
+        peer.write_all(&sink.format.preamble(&sink.schema)).map(|()| self.peers.push(peer))
+    }
+
+    /// Finds who is there now. A peer joins only here, so that it never starts in the middle of a row.
+    fn meet(&mut self, sink: &SinkPlan) -> io::Result<()> {
+        self.peers.retain(is_open);
+        match (&self.endpoint, &self.listener) {
+            (Endpoint::Connect(address), _) if self.peers.is_empty() => return self.greet(connect(address)?, sink),
+            (Endpoint::Listen(address), None) => {
+                let listener = self.listener.insert(TcpListener::bind(address)?);
+                listener.set_nonblocking(true)?;
+                tracing::info!("the sink `{}` listens on tcp://{}", sink.name, listener.local_addr()?);
+            }
+            _ => {}
+        }
+        while let Some(Ok((peer, address))) = self.listener.as_ref().map(TcpListener::accept) {
+            if self.peers.len() == MAX_CLIENTS {
+                tracing::warn!("the sink `{}` has {MAX_CLIENTS} clients, and refuses {address}", sink.name);
+            } else if is_open(&peer) {
+                // A client that has left already is no fault of the others.
+                let _ = self.greet(peer, sink);
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, sink: &SinkPlan, mut bytes: impl BufRead) -> io::Result<()> {
+        let started = Instant::now();
+        self.meet(sink)?;
+        while self.peers.is_empty() {
+            if started.elapsed() > CLIENT_PATIENCE {
+                return Err(io::Error::other("no client is connected"));
+            }
+            std::thread::sleep(CLIENT_POLL);
+            self.meet(sink)?;
+        }
+        // After an error, whoever is left may have half a row.
+        let mut peers = std::mem::take(&mut self.peers);
+        while let chunk @ [_, ..] = bytes.fill_buf()? {
+            let mut failure = None;
+            peers.retain_mut(|peer| peer.write_all(chunk).map_err(|error| failure = Some(error)).is_ok());
+            let failure = failure.map(|error| match error.kind() {
+                ErrorKind::WouldBlock => io::Error::other(format!("it has read nothing for {:?}", self.timeout)),
+                _ => error,
+            });
+            match failure {
+                Some(error) if peers.is_empty() => return Err(error),
+                Some(error) => tracing::warn!("the sink `{}` goes on without one of its clients: {error}", sink.name),
+                None => {}
+            }
+            let length = chunk.len();
+            bytes.consume(length);
+        }
+        self.peers = peers;
+        Ok(())
+    }
+}
+
+fn open_udp(address: &str) -> io::Result<(UdpSocket, SocketAddr, Instant)> {
+    let target = address.to_socket_addrs()?.next().ok_or_else(|| io::Error::other("its name has no address"))?;
+    let any: SocketAddr =
+        if target.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
+    Ok((UdpSocket::bind(any)?, target, Instant::now()))
+}
+
+impl Socket {
+    pub(super) fn tcp(endpoint: Endpoint, timeout: Duration) -> Self {
+        Self::Tcp(Tcp { endpoint, timeout, listener: None, peers: Vec::new() })
+    }
+
+    pub(super) fn udp(address: String) -> Self {
+        Self::Udp { address, open: None }
+    }
+
+    pub(super) fn standard_output() -> Self {
+        Self::Stdout { has_begun: false }
+    }
+
+    pub(super) fn send_files(&mut self, sink: &SinkPlan, files: &mut [Staged]) -> Result<(), Trouble> {
+        if let (Self::Tcp(tcp), []) = (&mut *self, &files) {
+            tcp.meet(sink)?;
+        }
+        for staged in files.iter_mut().filter(|staged| staged.delivered() == 0) {
+            self.send(sink, staged.open()?)?;
+            staged.note_delivered(1)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn send(&mut self, sink: &SinkPlan, mut bytes: impl BufRead) -> Result<(), Trouble> {
+        match self {
+            Self::Tcp(tcp) => tcp.send(sink, bytes)?,
+            Self::Udp { address, open } => {
+                let fresh = open.take().filter(|(.., since)| since.elapsed() < LOOKUP_PERIOD);
+                let (socket, target, _) = open.insert(fresh.map_or_else(|| open_udp(address), Ok)?);
+                while let Some(message) = next_message(&mut bytes)? {
+                    socket.send_to(&message, *target)?;
+                }
+            }
+            Self::Stdout { has_begun } => {
+                let mut out = io::stdout().lock();
+                if !std::mem::replace(has_begun, true) {
+                    out.write_all(&sink.format.preamble(&sink.schema))?;
+                }
+                io::copy(&mut bytes, &mut out)?;
+                out.flush()?;
+            }
+        }
+        Ok(())
+    }
+}

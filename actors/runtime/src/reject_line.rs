@@ -1,0 +1,34 @@
+//! One line of a file of rejects.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub(crate) struct RejectLine<'a> {
+    pub(crate) file: Option<&'a str>,
+    pub(crate) record: Option<u64>,
+    pub(crate) step: &'a str,
+    pub(crate) reason: &'a str,
+    pub(crate) detail: &'a str,
+}
+
+#[derive(Serialize)]
+struct Whole<'a> {
+    #[serde(flatten)]
+    line: RejectLine<'a>,
+    raw: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    raw_base64: Option<String>,
+}
+
+impl RejectLine<'_> {
+    pub(crate) fn write(self, bytes: &[u8], out: &mut Vec<u8>) {
+        let raw = String::from_utf8_lossy(bytes);
+        let raw_base64 = matches!(raw, Cow::Owned(_)).then(|| base64::engine::general_purpose::STANDARD.encode(bytes));
+        let whole = Whole { line: self, raw: &raw, raw_base64 };
+        serde_json::to_writer(&mut *out, &whole).expect("text and numbers always encode into memory");
+        out.push(b'\n');
+    }
+}

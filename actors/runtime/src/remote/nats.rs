@@ -1,0 +1,93 @@
+//! A NATS server, or a cluster of them.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use async_nats::{Client, ConnectOptions, ServerAddr};
+use millrace_config::{Fields, Node, all};
+
+use super::{CONNECT_TIMEOUT, Secret, Trouble, within};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Broker {
+    servers: Vec<ServerAddr>,
+    login: Login,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, PartialEq)]
+enum Login {
+    None,
+    Password(String, Secret),
+    Token(Secret),
+    /// The text of a `.creds` file.
+    Credentials(Secret),
+}
+
+/// The library's messages may quote the URL, and so are not passed on.
+fn read_server(node: &Node) -> Option<ServerAddr> {
+    let is_plain = |text: &&str| !text.contains('@') && (!text.contains("://") || !text.starts_with("ws"));
+    Some(node.text()?).filter(is_plain).and_then(|text| text.parse().ok()).or_else(|| {
+        node.refuse("expected nats://HOST:PORT or tls://HOST:PORT", "a login goes in `user` and `password`, or `token`")
+    })
+}
+
+pub(crate) fn read_subject(node: &Node, may_have_wildcards: bool) -> Option<String> {
+    let is_token = |token: &str| {
+        let is_wildcard = token == "*" || token == ">";
+        !token.is_empty()
+            && !token.contains(|c: char| c.is_whitespace() || c.is_control())
+            && (may_have_wildcards || !is_wildcard)
+    };
+    match node.text()?.split('.').all(is_token) {
+        true => node.string(),
+        false => node.refuse("this is no subject here", "write words between points, such as calls.rated"),
+    }
+}
+
+impl Broker {
+    pub(crate) const OPTIONS: [&str; 6] = ["url", "user", "password", "token", "credentials", "timeout"];
+
+    pub(crate) fn read(options: Fields, base: &Path) -> Option<Self> {
+        let servers = options.required("url").and_then(|urls| all(urls.one_or_more()?.iter().map(read_server)));
+        let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);
+        let secret = |node| Secret::read(node, base);
+        let login =
+            match [options.get("user").or(options.get("password")), options.get("token"), options.get("credentials")] {
+                [None, None, None] => Login::None,
+                [Some(_), None, None] => {
+                    Login::Password(options.required("user")?.string()?, secret(options.required("password")?)?)
+                }
+                [None, Some(token), None] => Login::Token(secret(token)?),
+                [None, None, Some(credentials)] => Login::Credentials(secret(credentials)?),
+                _ => return options.missing("a choice of one of `user`, `token` and `credentials`"),
+            };
+        Some(Self { servers: servers?, login, timeout: timeout? })
+    }
+
+    /// The connection is served by a task of the runtime that calls this.
+    pub(crate) async fn connect(&self) -> Result<(Client, async_nats::jetstream::Context), Trouble> {
+        let options = match &self.login {
+            Login::None => ConnectOptions::new(),
+            Login::Password(user, password) => ConnectOptions::with_user_and_password(user.clone(), password.reveal()?),
+            Login::Token(token) => ConnectOptions::with_token(token.reveal()?),
+            Login::Credentials(text) => {
+                ConnectOptions::with_credentials(&text.reveal()?).map_err(|_| "`credentials` has no JWT and seed")?
+            }
+        };
+        let options = options.name("millrace").connection_timeout(CONNECT_TIMEOUT).request_timeout(Some(self.timeout));
+        let client = within(CONNECT_TIMEOUT + self.timeout, options.connect(&self.servers[..])).await?;
+        let mut jetstream = async_nats::jetstream::new(client.clone());
+        jetstream.set_timeout(self.timeout);
+        Ok((client, jetstream))
+    }
+}
+
+impl fmt::Display for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "nats://{}:{}", self.servers[0].host(), self.servers[0].port())
+    }
+}

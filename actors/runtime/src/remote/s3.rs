@@ -1,0 +1,114 @@
+//! A place in a bucket of S3, or of a store that speaks its protocol.
+
+use std::fmt;
+use std::time::Duration;
+
+use millrace_config::{Fields, Node};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path;
+use object_store::{BackoffConfig, ClientOptions, RetryConfig};
+
+use super::{CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Secret, Trouble};
+
+/// Few, since the app's own retries are the ones that operators see.
+const RETRIES: usize = 2;
+const LONGEST_BACK_OFF: Duration = Duration::from_millis(300);
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Bucket {
+    name: String,
+    pub(crate) prefix: Path,
+    endpoint: Option<String>,
+    region: Option<String>,
+    keys: Option<(Secret, Secret)>,
+    /// Whether to ask the machine's surroundings for keys, where none are given.
+    has_role: bool,
+    pub(crate) timeout: Duration,
+}
+
+fn read_url(node: &Node) -> Option<(String, Path)> {
+    let parts = node.text()?.strip_prefix("s3://").map(|rest| rest.split_once('/').unwrap_or((rest, "")));
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let read =
+        parts.filter(|(name, _)| is_name(name)).and_then(|(name, path)| Some((name.into(), Path::parse(path).ok()?)));
+    read.or_else(|| {
+        node.refuse("expected s3://BUCKET or s3://BUCKET/FOLDER", "a server other than Amazon's goes in `endpoint`")
+    })
+}
+
+fn read_endpoint(node: &Node) -> Option<String> {
+    let is_plain = |uri: ureq::http::Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.authority().is_some_and(|at| !at.as_str().contains('@'))
+    };
+    match node.text()?.parse().is_ok_and(is_plain) {
+        true => node.string(),
+        false => node.refuse("expected http://HOST:PORT or https://HOST, without a user", ""),
+    }
+}
+
+impl Bucket {
+    pub(crate) const OPTIONS: [&str; 7] =
+        ["url", "endpoint", "region", "access_key", "secret_key", "instance_role", "timeout"];
+
+    pub(crate) fn read(options: Fields, base: &std::path::Path) -> Option<Self> {
+        let (url, endpoint) = (options.required("url").and_then(read_url), options.optional("endpoint", read_endpoint));
+        let region = options.optional("region", |region| region.name().map(str::to_owned));
+        let has_role = options.or("instance_role", false, Node::boolean);
+        let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);
+        let key = |name| Secret::read(options.required(name)?, base);
+        let keys = match options.get("access_key").or(options.get("secret_key")) {
+            Some(_) => Some(key("access_key").zip(key("secret_key"))?),
+            None => None,
+        };
+        let (name, prefix) = url?;
+        Some(Self { name, prefix, endpoint: endpoint?, region: region?, keys, has_role: has_role?, timeout: timeout? })
+    }
+
+    /// What the app file does not say comes from the usual `AWS_` variables.
+    pub(crate) fn open(&self) -> Result<AmazonS3, Trouble> {
+        let mut builder = if self.keys.is_some() { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };
+        if let Some((access, secret)) = &self.keys {
+            builder = builder.with_access_key_id(access.reveal()?).with_secret_access_key(secret.reveal()?);
+        }
+        match builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId) {
+            None if !self.has_role => {
+                return Err("there are no keys: give `access_key` and `secret_key`, or set AWS_ACCESS_KEY_ID and \
+                            AWS_SECRET_ACCESS_KEY, or say `instance_role: true`"
+                    .into());
+            }
+            // The library would panic when it puts that into a header.
+            Some(key) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                return Err("the access key has a space, or a character that no key has".into());
+            }
+            _ => {}
+        }
+        let surroundings = AmazonS3Builder::from_env();
+        for (key, own) in [(AmazonS3ConfigKey::S3Endpoint, &self.endpoint), (AmazonS3ConfigKey::Region, &self.region)] {
+            if let Some(value) = own.clone().or_else(|| surroundings.get_config_value(&key)) {
+                builder = builder.with_config(key, value);
+            }
+        }
+        if let Some(endpoint) = surroundings.get_config_value(&AmazonS3ConfigKey::Endpoint) {
+            builder = builder.with_endpoint(endpoint);
+        }
+        // A large object takes as long as it takes, so only silence has a limit.
+        let client = ClientOptions::new().with_allow_http(true).with_connect_timeout(CONNECT_TIMEOUT);
+        let client = client.with_timeout_disabled().with_read_timeout(self.timeout);
+        let backoff = BackoffConfig { max_backoff: LONGEST_BACK_OFF, ..BackoffConfig::default() };
+        let retry = RetryConfig { backoff, max_retries: RETRIES, retry_timeout: self.timeout };
+        Ok(builder.with_bucket_name(&self.name).with_client_options(client).with_retry(retry).build()?)
+    }
+
+    /// A path from the prefix. Only what no key may hold is escaped.
+    pub(crate) fn key(&self, path: &str) -> Path {
+        let key = format!("{}/{path}", self.prefix);
+        Path::parse(&key).unwrap_or_else(|_| Path::from(key))
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "s3://{}/{}", self.name, self.prefix)
+    }
+}

@@ -1,0 +1,85 @@
+//! Records that are sent to an app's HTTP source.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use millrace_checkpoint::{LedgerEntry, Outcome};
+use millrace_formats::Compression;
+use serde_json::Value;
+use tempfile::TempPath;
+
+use super::control::aside;
+use super::{RequestError, Server};
+use crate::app::Inlet;
+use crate::audit::LedgerRow;
+use crate::fault::Fault;
+use crate::files::scratch_file;
+use crate::pipeline::{Post, Standing};
+
+const MAX_KEY_BYTES: usize = 255;
+
+/// A body on its way to a source.
+pub struct Posting {
+    standing: Arc<Standing>,
+    source: String,
+    key: Option<String>,
+    body: TempPath,
+    pub max_bytes: u64,
+}
+
+impl Server {
+    /// Returns the file that the body is to be written to.
+    pub fn begin_post(&self, app: &str, source: &str, key: Option<&str>) -> Result<(Posting, File), RequestError> {
+        let (hosted, is_key) = (self.find(app)?, |key: &str| (1..=MAX_KEY_BYTES).contains(&key.len()));
+        let plan = hosted.standing.app();
+        let Some(Inlet::Http { max_body }) = plan.source_named(source).and_then(|at| plan.sources[at].inlet.as_ref())
+        else {
+            return Err(RequestError::NotFound("the app has no `http` source of this name".into()));
+        };
+        if !key.is_none_or(is_key) {
+            return Err(RequestError::BadQuery(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} characters")));
+        } else if let Some(cause) = self.status(hosted).cause {
+            return Err(RequestError::Unavailable(format!("nothing was taken, since the app is not running: {cause}")));
+        }
+        let ((file, body), standing) = (scratch_file(&self.state)?.into_parts(), hosted.standing.clone());
+        Ok((
+            Posting { standing, source: source.to_owned(), key: key.map(str::to_owned), body, max_bytes: *max_body },
+            file,
+        ))
+    }
+}
+
+impl Posting {
+    /// Answers after the commit, with the unit that has the records as the ledger shows it.
+    pub async fn finish(self, compression: Compression) -> Result<Value, RequestError> {
+        let Self { standing, source, key, body, .. } = self;
+        let advice = if key.is_some() {
+            "send it again with the same key"
+        } else {
+            "an Idempotency-Key would make it safe to send again"
+        };
+        let unknown = |_| {
+            RequestError::Unavailable(format!("the app has restarted or stopped, and may have taken this; {advice}"))
+        };
+        let entry =
+            standing.posts.deliver(&source, Post { key, body: Arc::new(body), compression }).await.map_err(unknown)?;
+        let digest = |entry: &LedgerEntry| entry.input.as_ref().map(|input| input.identity.digest);
+        let (taken, is_repeat) = match &entry.outcome {
+            Outcome::Committed => (entry, false),
+            Outcome::Failed { cause } => {
+                return Err(RequestError::BadBody(format!("nothing of the body was taken: {cause}")));
+            }
+            &Outcome::Duplicate { of_unit } => {
+                let original =
+                    aside(move || standing.with_store(|_, store| store.entry(of_unit).map_err(Fault::from))).await??;
+                let original = original.filter(|original| digest(original) == digest(&entry));
+                let reused =
+                    || RequestError::BadBody(format!("unit {of_unit} has had this Idempotency-Key, with another body"));
+                (original.ok_or_else(reused)?, true)
+            }
+        };
+        let mut answer = serde_json::json!(LedgerRow::new(taken));
+        answer["repeated"] = is_repeat.into();
+        Ok(answer)
+    }
+}
