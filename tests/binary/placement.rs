@@ -94,3 +94,11 @@ fn a_whole_app_on_one_thread_gives_the_same_bytes_and_survives_a_drill() {
     site.run_once(0, "--flush");
     assert!(site.outputs() == work.undisturbed());
 }
+
+#[test]
+fn the_way_to_an_immediate_sink_is_one_thread_unless_the_app_places_its_actors() {
+    let site = Site::new(&format!("{COPY}  live: {{ stdout: {{}}, delivery: immediate }}\n"));
+    assert_eq!(shared(&site.serve("")), ["app:immediate = ingestion.drop chain.0 chain.1 sequencer sink.live"]);
+    site.write("overlay.yaml", "placement: { exlocate: [members: app.chain.*] }");
+    assert_eq!(shared(&site.serve("--overlay overlay.yaml")), [""; 0]);
+}

@@ -82,7 +82,7 @@ pub struct App {
     pub(crate) widths: Vec<usize>,
     /// Whether a unit waits for a chain that is idle, where otherwise they take turns.
     pub(crate) is_idle_first: bool,
-    pub(crate) placement: Placement,
+    placement: Placement,
     pub(crate) graph: Graph,
     pub(crate) sinks: Vec<SinkPlan>,
     pub(crate) output: PathBuf,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_config::{Node, suggestion};
 
-use super::names::matching;
+use super::App;
+use super::names::{self, matching};
 
 #[derive(Clone)]
 struct Group {
@@ -93,7 +94,7 @@ impl Placement {
     }
 
     /// For each actor that is in a `colocate` group, its thread's name: that of a group, or else of an actor.
-    pub(crate) fn threads(&self, app: &str) -> BTreeMap<String, String> {
+    fn threads(&self, app: &str) -> BTreeMap<String, String> {
         let mut threads = BTreeMap::new();
         for (actors, groups) in self.companies() {
             let named = groups.iter().find_map(|group| group.name.as_ref()).map(|name| format!("{app}:{name}"));
@@ -101,5 +102,20 @@ impl Placement {
             threads.extend(actors.into_iter().map(|actor| (actor.clone(), thread.clone())));
         }
         threads
+    }
+}
+
+impl App {
+    /// The thread of each actor that shares one.
+    pub(crate) fn threads(&self) -> BTreeMap<String, String> {
+        let immediate = self.sinks.iter().filter(|sink| sink.is_immediate).map(|sink| names::sink(self, &sink.name));
+        let immediate = Vec::from_iter(immediate);
+        if immediate.is_empty() || !self.placement.groups.is_empty() {
+            return self.placement.threads(&self.name);
+        }
+        // Waking another thread takes longer than all the work on a record.
+        let above = [names::ingestions(self), names::chains(self), vec![names::sequencer(self)]];
+        let way = above.into_iter().chain(names::contexts(self)).flatten().chain(immediate);
+        way.map(|actor| (actor, format!("{}:immediate", self.name))).collect()
     }
 }

@@ -162,7 +162,7 @@ impl Team for Pipeline {
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         self.has_recovered = true;
-        generation.place(shared.app.placement.threads(&shared.app.name));
+        generation.place(shared.app.threads());
         let connects = |inlet: &Inlet| matches!(inlet, Inlet::Nats(_) | Inlet::Postgres(_) | Inlet::S3 { .. });
         generation.allow_sockets(shared.app.sources.iter().flat_map(|source| &source.inlet).any(connects));
         let downstream = start_downstream(&shared, generation)?;
