@@ -116,3 +116,16 @@ fn apps_that_do_not_fit_each_other_are_refused() {
         assert_says(&site.expect(2, "check app.yaml other.yaml"), said);
     }
 }
+
+#[test]
+fn one_run_takes_two_small_streams_of_one_exporter_and_check_knows_their_names() {
+    let site = site(", buffer: 1B");
+    site.edit("  all:", "  again: { export: { stream: more, buffer: 1B } }\n  all:");
+    let second =
+        "  more: { import: { stream: mor }, schema: [id: int, note: text] }\nsinks:\n  rows: { from: [calls, more],";
+    site.write("other.yaml", IMPORTER.replace("sinks:\n  rows: {", second));
+    assert_says(&site.expect(2, "check app.yaml other.yaml"), "did you mean `more`?");
+    site.write("other.yaml", site.read("other.yaml").replace("mor }", "more }"));
+    (2..300).for_each(|id| site.deliver(&format!("{id}.csv"), table(id..id + 1)));
+    assert_says(&site.run_once(0, BOTH), "596 read = 596 passed");
+}

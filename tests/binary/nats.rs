@@ -133,7 +133,7 @@ fn redeliveries_while_a_unit_is_open_are_neither_taken_nor_acknowledged() {
     assert_eq!(nats.consumer().0, 7);
     server.stop();
     site.run_once(0, "");
-    assert_eq!((site.rows("rows"), site.rejects().len()), (lines(0..5), 1));
+    assert_eq!((sorted_rows(&site), site.rejects().len()), (lines(0..5), 1));
 }
 
 #[test]
@@ -193,4 +193,18 @@ fn a_sink_waits_for_a_killed_server() {
     nats.start();
     server.wait_committed(2);
     assert_eq!(nats.messages(), lines(0..20));
+}
+
+#[test]
+fn older_messages_of_another_servers_stream_are_no_repeats() {
+    let (first, second) = (Nats::new(), Nats::new());
+    second.publish("calls.in", lines(5..10));
+    first.publish("calls.in", lines(0..5));
+    let site = first.source("20ms");
+    site.run_once(0, "");
+    site.edit(&first.options(), &second.options());
+    assert_says(&site.run_once(0, ""), "is not the one that was read before");
+    assert_eq!(site.rows("rows"), lines(0..10));
+    site.edit("format: { csv: { header: false } }, ", "");
+    assert_says(&site.run_once(2, ""), "needs a `format`");
 }

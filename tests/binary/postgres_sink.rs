@@ -141,9 +141,12 @@ fn a_table_that_does_not_fit_is_found_before_any_input_is_taken() {
     let postgres = Postgres::new();
     for (columns, said) in [
         ("", "does not exist"),
-        ("id int", "no column `note`"),
+        ("id numeric", "no column `note`"),
         ("id numeric(9,2), note text", "keeps 2 decimals of 4"),
-        ("id numeric(9,4), note text", "no unique or exclusion constraint"),
+        ("id numeric(9,4), note text", "needs a unique index"),
+        ("id int, note text", "keeps 0 decimals of 4"),
+        ("id real, note text", "cannot hold every decimal(9,4)"),
+        ("id numeric, note text, more int NOT NULL", "`more` is NOT NULL and has no default"),
     ] {
         postgres.sql(&format!(
             "DROP TABLE IF EXISTS t; CREATE TABLE {} ({columns})",

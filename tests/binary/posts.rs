@@ -48,6 +48,7 @@ fn a_body_that_is_refused_leaves_nothing_and_its_key_stays_free() {
     let server = site.serve("");
     for (body, status, said) in [
         ("id;note\n1;a\n".to_owned(), 422, "delimiter"),
+        ("id,note,cell1,a,x2,b,y".to_owned(), 422, "--data-binary"),
         (table(0..1) + "x,y\nx,z\n", 422, "max_rejects"),
         (table(0..7000), 413, "64.00 KiB"),
     ] {

@@ -244,7 +244,7 @@ fn rows_that_wait_for_a_sink_that_has_changed_are_not_dropped() {
     site.deliver("a.csv", table(0..3));
     assert_says(&site.run_once(1, ""), "no client is connected");
     site.edit("rows: {", "rows: { columns: [note],");
-    assert_says(&site.run_once(1, ""), "unit 1 has committed a stream of id, note for the sink `rows`");
+    assert_says(&site.run_once(1, ""), "unit 1 has committed a csv stream of id, note for the sink `rows`");
     site.edit(" columns: [note],", "");
     let server = site.serve("");
     let mut first = receive(connect(&format!("127.0.0.1:{port}")));
@@ -336,4 +336,46 @@ fn options_that_cannot_work_are_refused() {
     ] {
         assert_says(&Site::new(&app(source, sink)).expect(2, "check app.yaml"), said);
     }
+}
+
+#[test]
+fn a_reload_can_rename_a_source_that_holds_records_and_swap_ports() {
+    let (port, other) = (free_port(), free_port());
+    let site = listening(port, "");
+    site.edit("sinks:", &format!("  idle: {{ tcp: {{ listen: {other} }}, schema: [id: int, note: text] }}\nsinks:"));
+    site.edit("rows: {", "rows: { from: [feed, idle]");
+    let server = site.serve("");
+    server.call("POST", "/v1/apps/app/pause", "");
+    let _open = sender(port, &table(0..3));
+    wait_buffered(&server);
+    site.edit("feed", "renamed");
+    server.call("POST", "/v1/apps/app/reload", "");
+    server.call("POST", "/v1/apps/app/resume", "");
+    server.wait_read(3);
+
+    site.edit(&format!("listen: {other}"), &format!("listen: {}", free_port()));
+    site.edit(&format!("listen: {port}"), &format!("listen: {other}"));
+    server.call("POST", "/v1/apps/app/reload", "");
+    drop(sender(other, &table(3..4)));
+    server.wait_read(4);
+    assert_eq!((site.rows("rows"), &site.ledger("")[1]["source"]), (lines(0..4), &"renamed".into()));
+}
+
+#[test]
+fn a_slow_receiver_that_answers_gets_every_row_of_a_run_that_ends() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sink = format!("rows: {{ tcp: {{ connect: '{}' }} }}", listener.local_addr().unwrap());
+    let site = Site::new(&COPY.replace("rows: {}", &sink));
+    site.deliver("a.csv", table(0..50_000));
+    let receiver = std::thread::spawn(move || {
+        let (mut stream, mut received, mut bytes) = (listener.accept().unwrap().0, Vec::new(), [0; 16_384]);
+        while let Ok(count @ 1..) = stream.read(&mut bytes) {
+            received.extend_from_slice(&bytes[..count]);
+            std::thread::sleep(Duration::from_millis(20));
+            stream.write_all(b"ok\n").unwrap();
+        }
+        received
+    });
+    site.run_once(0, "");
+    assert!(receiver.join().unwrap() == table(0..50_000).as_bytes());
 }

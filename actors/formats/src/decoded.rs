@@ -169,6 +169,11 @@ pub(crate) trait Decoder {
         Ok(())
     }
 
+    /// Where a later record starts, if the one at the front is given up and the format can tell.
+    fn next_start(&self, _: &[u8]) -> Option<usize> {
+        None
+    }
+
     /// Once the file is done, what it has around its records, as one record.
     fn surroundings(&self) -> &[u8] {
         &[]

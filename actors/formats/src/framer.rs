@@ -18,7 +18,8 @@ pub struct Framed {
 }
 
 impl Framed {
-    fn refused(bytes: Vec<u8>, why: String) -> Self {
+    /// One record, which is not to be read.
+    pub fn refused(bytes: Vec<u8>, why: String) -> Self {
         Self { ends: vec![bytes.len() as u32], bytes, refusal: Some(why), ..Self::default() }
     }
 
@@ -110,7 +111,10 @@ impl<'a> Framer<'a> {
                 Some(raw) => self.keep(&raw, out),
                 None if self.pending.len() <= self.max_record => return Ok(()),
                 None if self.has_lines => out.push(Framed::refused(self.take_line(), self.too_long())),
-                None => return Err(self.too_long()),
+                None => {
+                    let next = self.decoder.next_start(&self.pending).ok_or_else(|| self.too_long())?;
+                    out.push(Framed::refused(self.pending.drain(..next).collect(), self.too_long()));
+                }
             }
         }
     }

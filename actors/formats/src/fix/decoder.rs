@@ -73,7 +73,7 @@ impl FixOptions {
         let mut rest = message;
         while !rest.is_empty() {
             let no_pair =
-                || format!("`{}` is no tag=value; it may be cut short, or have another `delimiter`", shown(rest));
+                || format!("`{}` is no tag=value; it may be cut short, or need a `delimiter` such as '|'", shown(rest));
             let equals = memchr(b'=', rest).ok_or_else(no_pair)?;
             let tag = number(&rest[..equals]).and_then(|tag| Tag::try_from(tag).ok()).ok_or_else(no_pair)?;
             let (after, length) =
@@ -200,6 +200,10 @@ impl Decoder for FixDecoder<'_> {
         used = input.len() - input[used..].trim_ascii_start().len();
         self.has_begun |= used > 0;
         Ok(RawRecords::cut(input, used, records))
+    }
+
+    fn next_start(&self, input: &[u8]) -> Option<usize> {
+        next_start(input.get(1..)?).map(|at| at + 1)
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {

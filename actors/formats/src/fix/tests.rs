@@ -1,5 +1,5 @@
 use crate::tests::{assert_says, feed, fixture, read, write};
-use crate::{BatchReader, Compression, OutputFormat};
+use crate::{BatchReader, Compression, Framer, OutputFormat, Then};
 
 const TAGS: &str = "tags: { type: 35, id: 11, parties: 453, party: 448 }, groups: { 453: [448, 452, 802], 802: [523] }";
 
@@ -48,6 +48,19 @@ fn a_broken_message_costs_itself_alone() {
         );
         assert_says(&found, said);
     }
+}
+
+#[test]
+fn on_a_stream_a_length_past_the_limit_costs_its_message_alone() {
+    let (feed, good, mut parts) = (feed(&source("")).unwrap(), message("35=D|11=a|"), Vec::new());
+    let mut framer = Framer::new(&feed, 1000);
+    for message in [good.replace("9=10", "9=2000000")].into_iter().chain(vec![good; 100]) {
+        framer.push(message.as_bytes(), Then::More, &mut parts).unwrap();
+    }
+    let records = |is_refused| {
+        parts.iter().filter(|part| part.refusal.is_some() == is_refused).map(|part| part.ends.len()).sum::<usize>()
+    };
+    assert_eq!((records(true), records(false)), (1, 100));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What the apps of one server have to do with each other, besides files and lookups.
 
+use millrace_config::suggestion;
+
 use super::{App, Export, Inlet, Live, Outlet, SinkPlan, Source};
 
 impl App {
@@ -52,6 +54,17 @@ impl App {
         } else {
             self.unmet_import(other).or_else(|| other.unmet_import(self))
         }
+    }
+
+    /// An import that none of these apps exports. One app alone may be checked without its exporter.
+    pub(super) fn unknown_import(apps: &[Self]) -> Option<String> {
+        let exported = || apps.iter().flat_map(Self::exports).map(|(_, export)| export.stream.as_str());
+        let mut imports = apps.iter().flat_map(|app| app.imports().map(move |(_, stream)| (&app.name, stream)));
+        let (app, stream) = imports.find(|(_, stream)| apps.len() > 1 && exported().all(|known| known != *stream))?;
+        Some(format!(
+            "the app `{app}` imports `{stream}`, which none of these apps exports; {}",
+            suggestion(stream, exported())
+        ))
     }
 
     /// In a ring of imports, each app could wait for the next for ever.

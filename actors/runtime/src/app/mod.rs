@@ -341,7 +341,7 @@ impl App {
         for (position, app) in apps.iter().enumerate() {
             found.extend(apps[..position].iter().filter_map(|earlier| app.conflict_with(earlier)));
         }
-        found.extend(Self::ring(apps));
+        found.extend(Self::ring(apps).into_iter().chain(Self::unknown_import(apps)));
         found
     }
 

@@ -222,8 +222,8 @@ impl SinkPlan {
         Some(match self.outlet.as_ref().filter(|_| !self.is_immediate)? {
             Outlet::S3(_) => "objects".to_owned(),
             Outlet::Postgres(_) => format!("table rows of {}", Vec::from_iter(self.schema.names()).join(", ")),
-            outlet if outlet.takes_messages() => "messages".to_owned(),
-            _ => format!("a stream of {}", Vec::from_iter(self.schema.names()).join(", ")),
+            outlet if outlet.takes_messages() => format!("{} messages", self.format.extension()),
+            _ => format!("a {} stream of {}", self.format.extension(), Vec::from_iter(self.schema.names()).join(", ")),
         })
     }
 

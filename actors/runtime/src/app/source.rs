@@ -97,6 +97,12 @@ fn read_kind(options: Fields<'_>) -> Option<(&'static str, Fields<'_>)> {
     for (name, node) in kinds.chain(unfit.into_iter().filter_map(|name| Some((name, options.get(name)?)))) {
         node.problem(format!("`{name}` does not go with `{kind}`"), "remove it");
     }
+    if kind == "nats" && options.get("format").is_none() {
+        node.problem(
+            "this source needs a `format`, since CSV would take each message's first line for a header",
+            "such as `format: jsonl`, or `format: { csv: { header: false } }`",
+        );
+    }
     Some((kind, node.fields(&if kind == "files" { Intake::OPTIONS.to_vec() } else { Inlet::options(kind) })?))
 }
 

@@ -39,6 +39,14 @@ impl Contents {
         self.first + self.parts.len() as u64
     }
 
+    /// Stores its parts for this source, numbered from `first`.
+    fn parked(&self, source: &str, first: u64) -> Vec<Change> {
+        let parked = |(number, part): (u64, &Arc<Framed>)| {
+            notes::put(notes::parked(source, Some(number)), &(&part.preamble, &part.bytes, &part.ends, &part.refusal))
+        };
+        (first..).zip(&self.parts).map(parked).collect()
+    }
+
     fn push(&mut self, part: Framed) {
         self.bytes += weight(&part);
         self.parts.push_back(Arc::new(part));
@@ -72,15 +80,23 @@ impl Basin {
     pub(super) fn park(&self, source: &str, store: &AppStore) -> Result<(), Fault> {
         self.release(Self::committed(source, store)?);
         let contents = self.0.borrow();
-        let parked = |(number, part): (u64, &Arc<Framed>)| {
-            notes::put(notes::parked(source, Some(number)), &(&part.preamble, &part.bytes, &part.ends, &part.refusal))
-        };
-        store.change_notes(&Vec::from_iter((contents.first..).zip(&contents.parts).map(parked)))?;
+        store.change_notes(&contents.parked(source, contents.first))?;
         if let records @ 1.. = contents.parts.iter().map(|part| part.ends.len()).sum::<usize>() {
             tracing::warn!(
                 "{records} records of the source `{source}` have not committed, and are kept for its next run"
             );
         }
+        Ok(())
+    }
+
+    /// Parks what has not committed for the source that has taken this one's place, behind any of its own.
+    pub(super) fn bequeath(&self, source: &str, heir: &str, store: &AppStore) -> Result<(), Fault> {
+        self.release(Self::committed(source, store)?);
+        let (first, [start, end]) =
+            (Self::load(heir, store)?.0.borrow().end(), [0, u64::MAX].map(|part| notes::parked(source, Some(part))));
+        let changes = [self.0.borrow().parked(heir, first), vec![Change::DeleteRange { start, end }]].concat();
+        store.change_notes(&changes)?;
+        self.0.send_modify(|contents| (contents.parts, contents.bytes) = Default::default());
         Ok(())
     }
 

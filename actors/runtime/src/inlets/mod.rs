@@ -104,6 +104,7 @@ impl Channel {
                 Err(error) => break self.pour(&mut framer, &[], Then::Break).err().or(Some(error.to_string())),
             }
         };
+        tracing::info!("standard input has ended");
         self.basin.end(failure.map(|why| format!("standard input cannot be read to its end: {why}")));
     }
 }
@@ -146,6 +147,11 @@ impl Reader {
         matches!(self.plan.0, Live::Stdin { .. })
     }
 
+    /// Standard input keeps the format that it has begun with.
+    fn serves(&self, live: &Live, feed: &Feed) -> bool {
+        (&self.plan.0, &self.plan.1) == (live, feed) || self.is_standard_input() && matches!(live, Live::Stdin { .. })
+    }
+
     /// Returns once what had arrived is in the basin. A read of standard input cannot be called off.
     fn close(self) {
         self.closing.send_replace(true);
@@ -171,9 +177,22 @@ impl Inlets {
     pub(crate) fn adopt(&self, app: &Arc<App>, store: &AppStore, opening: Opening) -> Result<(), Fault> {
         let mut all = self.0.lock();
         let is_wanted = |name: &str| app.source_named(name).and_then(|at| live(&app.sources[at])).is_some();
-        for (name, open) in all.iter_mut().filter(|(name, _)| !is_wanted(name)) {
+        let new = Vec::from_iter(app.sources.iter().filter(|source| !all.contains_key(&source.name)));
+        // All that must close does so first, since another may want its port.
+        for (name, open) in all.iter_mut() {
+            let source = app.source_named(name).map(|at| &app.sources[at]);
+            if let Some((source, live)) = source.and_then(|source| Some((source, live(source)?))) {
+                open.reader.take_if(|reader| !reader.serves(live, &source.feed)).into_iter().for_each(Reader::close);
+                continue;
+            }
+            let is_heir =
+                |source: &&&Source| open.reader.as_ref().is_some_and(|reader| live(source) == Some(&reader.plan.0));
+            let heir = new.iter().find(is_heir);
             open.close();
-            open.basin.park(name, store)?;
+            match heir {
+                Some(heir) => open.basin.bequeath(name, &heir.name, store)?,
+                None => open.basin.park(name, store)?,
+            }
         }
         all.retain(|name, _| is_wanted(name));
         for (at, source, live) in app.sources.iter().enumerate().filter_map(|(at, its)| Some((at, its, live(its)?))) {
@@ -183,10 +202,6 @@ impl Inlets {
             }
             let (open, is_input) =
                 (all.get_mut(&source.name).expect("it is there"), matches!(live, Live::Stdin { .. }));
-            let is_outdated = |reader: &mut Reader| {
-                (&reader.plan.0, &reader.plan.1) != (live, &source.feed) && !(is_input && reader.is_standard_input())
-            };
-            open.reader.take_if(is_outdated).into_iter().for_each(Reader::close);
             if opening == Opening::None || opening == Opening::StandardInput && !is_input {
                 open.basin.end(None);
             } else if open.reader.is_none() {

@@ -102,6 +102,11 @@ impl Outlets {
         }
     }
 
+    /// For good. It may wait for receivers.
+    pub(crate) fn close(&self) {
+        self.0.lock().clear();
+    }
+
     pub(crate) fn line(&self, sink: &str) -> Line {
         Line(self.0.lock()[sink].1.clone())
     }
@@ -147,6 +152,13 @@ impl Outlets {
                 cause: cannot("send to", outlet, &error).to_string(),
             };
             sent.map_err(blame)?;
+            if attempt == Attempt::Repeated && !files.is_empty() {
+                tracing::warn!(
+                    "the sink `{}` has caught up, with units that had committed earlier: {}",
+                    sink.name,
+                    files.len()
+                );
+            }
             files.into_iter().try_for_each(|staged| staged.finish(app, store))?;
             sync_directory(&paths::staging(&app.output))?;
         }

@@ -7,7 +7,7 @@ use futures_util::SinkExt;
 use millrace_checkpoint::fail_point;
 use millrace_formats::Type;
 use tokio_postgres::Client;
-use tokio_postgres::error::DbError;
+use tokio_postgres::error::{DbError, SqlState};
 
 use super::{Consignor, Staged};
 use crate::app::{SinkPlan, Table};
@@ -41,26 +41,42 @@ fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     Vec::from_iter(names.into_iter().map(identifier)).join(", ")
 }
 
-/// PostgreSQL would round such a value without a word.
+/// Why a column of this type, which keeps so many decimals, would lose part of every value or refuse it.
+fn loss(ty: Type, column: &str, kept: Option<i32>) -> Option<String> {
+    let kept = kept.or(["smallint", "integer", "bigint"].contains(&column).then_some(0));
+    match (ty, column, kept) {
+        (Type::Decimal { scale, .. }, _, Some(kept)) if kept < scale.into() => {
+            Some(format!("keeps {kept} decimals of {scale}"))
+        }
+        (Type::Decimal { scale: 3.., .. }, "money", _)
+        | (Type::Decimal { .. } | Type::Int, "real", _)
+        | (Type::Decimal { .. }, "double precision", _)
+        | (Type::Timestamp, "date", _) => Some(format!("is of the type {column}, which cannot hold every {ty}")),
+        _ => None,
+    }
+}
+
+/// PostgreSQL would round such values without a word, or refuse every row once it is too late to replay them.
 async fn check_columns(client: &Client, target: &str, sink: &SinkPlan) -> Result<(), Trouble> {
-    let query = "SELECT attname::text, CASE WHEN atttypid = 'numeric'::regtype AND atttypmod >= 4 \
-                 THEN (((atttypmod - 4) & 2047) # 1024) - 1024 END FROM pg_attribute \
-                 WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped";
+    let query = "SELECT attname::text, atttypid::regtype::text, CASE WHEN atttypid = 'numeric'::regtype AND atttypmod >= 4 \
+                 THEN (((atttypmod - 4) & 2047) # 1024) - 1024 END, \
+                 attnotnull AND NOT atthasdef AND attidentity = '' AND (SELECT typdefault IS NULL FROM pg_type WHERE oid = atttypid) \
+                 AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal) \
+                 FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped";
     let columns = client.query(query, &[&target]).await?;
     for field in &sink.schema.fields {
         let (name, column) = (&field.name, columns.iter().find(|column| column.get::<_, &str>(0) == field.name));
         let column =
             column.ok_or_else(|| format!("the table has no column `{name}`; say which to write in `columns`"))?;
-        if let (Type::Decimal { scale, .. }, Some(kept)) = (field.ty, column.get::<_, Option<i32>>(1))
-            && kept < scale.into()
-        {
-            return Err(format!(
-                "its column `{name}` keeps {kept} decimals of {scale}; widen it, or cast in `columns`"
-            )
-            .into());
+        if let Some(loss) = loss(field.ty, column.get(1), column.get(2)) {
+            return Err(format!("its column `{name}` {loss}; widen it, or cast in `columns`").into());
         }
     }
-    Ok(())
+    let mut needed = columns.iter().filter(|column| column.get(3)).map(|column| column.get::<_, &str>(0));
+    match needed.find(|name| sink.schema.position(name).is_none()) {
+        Some(name) => Err(format!("its column `{name}` is NOT NULL and has no default; add it to `columns`").into()),
+        None => Ok(()),
+    }
 }
 
 /// Prepares an upsert, and returns its statements. Of two rows with one key the later counts.
@@ -86,8 +102,12 @@ async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &Sink
          ORDER BY {key}, {ARRIVAL} DESC ON CONFLICT ({key}) DO {action}; TRUNCATE {INCOMING}; "
     );
     // Without rows, it shows whether the table has a unique index for this key.
-    client.batch_execute(&format!("{statements}; {merge}")).await?;
-    Ok(merge)
+    match client.batch_execute(&format!("{statements}; {merge}")).await {
+        Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
+            Err(format!("`upsert` needs a unique index on exactly ({key})").into())
+        }
+        prepared => Ok(prepared.map(|()| merge)?),
+    }
 }
 
 impl Session {

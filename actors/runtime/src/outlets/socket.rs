@@ -1,7 +1,7 @@
 //! TCP, UDP and standard output. None of them says what the other side has really read.
 
-use std::io::{self, BufRead, ErrorKind, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
@@ -112,6 +112,27 @@ impl Tcp {
         }
         self.peers = peers;
         Ok(())
+    }
+}
+
+/// Waits for the receivers to close. Any word of theirs to a socket that is gone would reset the connection, and
+/// with it the rows that are still on their way.
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        let (started, mut ignored) = (Instant::now(), [0; 4096]);
+        self.peers.retain(|peer| peer.shutdown(Shutdown::Write).is_ok());
+        for mut peer in &self.peers {
+            while peer.set_read_timeout(Some(self.timeout.saturating_sub(started.elapsed()))).is_ok()
+                && peer.read(&mut ignored).is_ok_and(|count| count > 0)
+            {}
+        }
+        if started.elapsed() >= self.timeout {
+            tracing::warn!(
+                "a receiver at {} has not closed within {:?}, and may lack rows",
+                self.endpoint,
+                self.timeout
+            );
+        }
     }
 }
 

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use actix::Addr;
 use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::{LocalBoxFuture, join_all, try_join_all};
 use millrace_checkpoint::AppStore;
 use tokio::sync::watch;
 
@@ -235,9 +235,14 @@ async fn take_input(
             // One source after the other, so that the same files always give the same units.
             let mut sources = Vec::from_iter(sources.iter().zip(&dispatcher.shared.app.sources));
             sources.sort_by_key(|(_, source)| Reverse(source.intake.priority));
-            for (ingestion, _) in sources {
-                ingestion.send(Ingest::WhatIsThere).await??;
+            let take = async |(ingestion, _): (&Addr<Ingestion>, _)| ingestion.send(Ingest::WhatIsThere).await?;
+            // But for imports: one ends only with its exporter, which may be waiting for room in another.
+            let (imports, others): (Vec<_>, Vec<_>) =
+                sources.into_iter().partition(|(_, source)| matches!(source.inlet, Some(Inlet::Import { .. })));
+            for source in others {
+                take(source).await?;
             }
+            try_join_all(imports.into_iter().map(take)).await?;
         }
         Work::Files(files) => {
             for alike in files.chunk_by(|one, next| one.source == next.source) {

@@ -31,7 +31,15 @@ pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
     // Some libraries quote their cause, and others leave that to us.
     let all = causes.reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
-    all.unwrap_or_default().replace('\n', "; ")
+    without_echoes(&all.unwrap_or_default()).replace('\n', "; ")
+}
+
+/// An S3 error may echo the request, with its token, so only its code and its message are kept.
+fn without_echoes(text: &str) -> String {
+    let Some((before, document)) = text.split_once("<Error") else { return text.to_owned() };
+    let part = |tag: &str| Some(document.split_once(&format!("<{tag}>"))?.1.split_once('<')?.0);
+    before.split("<?xml").next().unwrap_or_default().to_owned()
+        + &Vec::from_iter(["Code", "Message"].into_iter().filter_map(part)).join(": ")
 }
 
 /// "cannot `action` `place`: error", which pauses the app.
@@ -61,4 +69,13 @@ pub(crate) fn block_on<T: Send>(work: impl Future<Output = Result<T, Trouble>> +
         let thread = std::thread::Builder::new().spawn_scoped(scope, run)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_error_document_keeps_only_its_code_and_its_message() {
+        let said = "400: <?xml version=\"1.0\"?>\n<Error><Code>ExpiredToken</Code><Message>Too late</Message><Token-0>x</Token-0></Error>";
+        assert_eq!(super::describe(&std::io::Error::other(said)), "400: ExpiredToken: Too late");
+    }
 }

@@ -198,6 +198,7 @@ impl Server {
     pub fn close(&self) {
         self.apps.iter().for_each(|app| app.standing.close_store());
         self.catalog.close();
+        self.apps.iter().for_each(|app| app.standing.outlets.close());
     }
 
     pub fn is_shut_down(&self) -> bool {

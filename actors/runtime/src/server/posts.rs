@@ -1,10 +1,12 @@
 //! Records that are sent to an app's HTTP source.
 
 use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use millrace_checkpoint::{LedgerEntry, Outcome};
-use millrace_formats::Compression;
+use millrace_formats::{Compression, MAX_RECORD_BYTES};
 use serde_json::Value;
 use tempfile::TempPath;
 
@@ -24,6 +26,7 @@ pub struct Posting {
     source: String,
     key: Option<String>,
     body: TempPath,
+    has_lines: bool,
     pub max_bytes: u64,
 }
 
@@ -41,18 +44,33 @@ impl Server {
         } else if let Some(cause) = self.status(hosted).cause {
             return Err(RequestError::Unavailable(format!("nothing was taken, since the app is not running: {cause}")));
         }
+        let has_lines = plan.source_named(source).is_some_and(|at| plan.sources[at].feed.format().can_grow());
         let ((file, body), standing) = (scratch_file(&self.state)?.into_parts(), hosted.standing.clone());
         Ok((
-            Posting { standing, source: source.to_owned(), key: key.map(str::to_owned), body, max_bytes: *max_body },
+            Posting {
+                standing,
+                source: source.to_owned(),
+                key: key.map(str::to_owned),
+                body,
+                has_lines,
+                max_bytes: *max_body,
+            },
             file,
         ))
     }
 }
 
+/// `curl -d` takes the line ends out, which can leave one long header.
+fn is_one_line(body: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(body).and_then(|file| file.take(MAX_RECORD_BYTES as u64).read_to_end(&mut start));
+    read.is_ok() && !start.trim_ascii().is_empty() && !start.contains(&b'\n') && !start.contains(&b'\r')
+}
+
 impl Posting {
     /// Answers after the commit, with the unit that has the records as the ledger shows it.
     pub async fn finish(self, compression: Compression) -> Result<Value, RequestError> {
-        let Self { standing, source, key, body, .. } = self;
+        let Self { standing, source, key, body, has_lines, .. } = self;
         let advice = if key.is_some() {
             "send it again with the same key"
         } else {
@@ -61,10 +79,17 @@ impl Posting {
         let unknown = |_| {
             RequestError::Unavailable(format!("the app has restarted or stopped, and may have taken this; {advice}"))
         };
+        let body = Arc::new(body);
         let entry =
-            standing.posts.deliver(&source, Post { key, body: Arc::new(body), compression }).await.map_err(unknown)?;
+            standing.posts.deliver(&source, Post { key, body: body.clone(), compression }).await.map_err(unknown)?;
         let digest = |entry: &LedgerEntry| entry.input.as_ref().map(|input| input.identity.digest);
         let (taken, is_repeat) = match &entry.outcome {
+            Outcome::Committed
+                if entry.books.read == 0 && compression == Compression::None && has_lines && is_one_line(&body) =>
+            {
+                let why = "the body has no line end, and so no records; with curl, send it by --data-binary";
+                return Err(RequestError::BadBody(why.into()));
+            }
             Outcome::Committed => (entry, false),
             Outcome::Failed { cause } => {
                 return Err(RequestError::BadBody(format!("nothing of the body was taken: {cause}")));

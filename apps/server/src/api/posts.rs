@@ -29,6 +29,11 @@ pub(super) async fn post(
         )
     };
     let _place = POSTS.try_acquire().map_err(|_| busy().with_header("retry-after", "1"))?;
+    if upload::header_of(&request, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("multipart/")) {
+        return Err(Problem::bad_request(
+            "the body is the file itself, not a form; with curl, send it by --data-binary",
+        ));
+    }
     let compression = upload::compression(upload::header_of(&request, header::CONTENT_ENCODING))?;
     let key =
         request.headers().get("idempotency-key").map(|key| key.to_str().map(|key| key.trim_matches('"'))).transpose();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::stream::{RawMessageErrorKind, Stream};
 use async_nats::{Client, Subject};
 use futures_util::{FutureExt, StreamExt};
 use millrace_formats::{Framed, Framer, MAX_RECORD_BYTES, Then};
@@ -45,6 +46,8 @@ struct Messages<'a> {
     taken: RoaringTreemap,
     /// When the newest of them was published, in nanoseconds.
     newest: i128,
+    /// When the stream was created, in nanoseconds.
+    created: i128,
     /// All up to this sequence are acknowledged.
     floor: u64,
     /// Where the stream ended when this run began.
@@ -132,7 +135,7 @@ impl Tap for Messages<'_> {
         let (mut taken, (committed, heard)) = (Vec::new(), oneshot::channel());
         self.taken.serialize_into(&mut taken).expect("memory takes any write");
         let _ = self.acks.send((std::mem::take(&mut self.replies), Some(heard)));
-        let notes = vec![notes::put(self.key.clone(), &(taken, self.newest))];
+        let notes = vec![notes::put(self.key.clone(), &(taken, self.newest, self.created))];
         Closure { notes, committed: Box::new(move || committed.send(()).unwrap_or(())) }
     }
 }
@@ -150,6 +153,26 @@ async fn acknowledge(client: Client, mut acks: mpsc::UnboundedReceiver<Acks>) {
             let _ = client.publish(reply, bytes::Bytes::new()).await;
         }
     }
+}
+
+/// The sequences that have been taken and the time of the newest, unless they are those of another stream of its name.
+async fn remembered(
+    stream: &Stream,
+    stored: Option<(Vec<u8>, i128, i128)>,
+    place: &str,
+) -> Result<(RoaringTreemap, i128), Trouble> {
+    let Some((taken, newest, created)) = stored else { return Ok(Default::default()) };
+    let taken = RoaringTreemap::deserialize_from(&taken[..])?;
+    // One that was restored from a backup is new too, and has the same messages.
+    let has_newest = async || match stream.get_raw_message(taken.max().unwrap_or(0)).await {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(false),
+        found => found.map(|message| message.time.unix_timestamp_nanos() == newest),
+    };
+    if stream.cached_info().created.unix_timestamp_nanos() == created || has_newest().await? {
+        return Ok((taken, newest));
+    }
+    tracing::warn!("{place} is not the one that was read before, so its sequence numbers count anew");
+    Ok(Default::default())
 }
 
 async fn open<'a>(plan: &Subscription, tapping: Tapping<'a>, place: &str, name: &str) -> Result<Messages<'a>, Trouble> {
@@ -170,7 +193,7 @@ async fn open<'a>(plan: &Subscription, tapping: Tapping<'a>, place: &str, name: 
         return Err(
             format!("the consumer `{name}` could lose messages: it needs explicit acks, and no max deliver").into()
         );
-    } else if plan.subject.is_some() && found.filter_subject != filter_subject {
+    } else if (plan.subject.is_some() || plan.consumer.is_none()) && found.filter_subject != filter_subject {
         return Err(
             format!("the consumer `{name}` is there already, with another subject; edit it or delete it").into()
         );
@@ -181,18 +204,24 @@ async fn open<'a>(plan: &Subscription, tapping: Tapping<'a>, place: &str, name: 
     checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (acks, waiting) = mpsc::unbounded_channel();
     tokio::spawn(acknowledge(client, waiting));
+    let (key, created) = (
+        notes::position(Position::Messages, &format!("{}.{name}", plan.stream)),
+        stream.cached_info().created.unix_timestamp_nanos(),
+    );
+    let (taken, newest) = remembered(&stream, tapping.shared().store.note(&key)?, place).await?;
     Ok(Messages {
         tapping,
         place: place.to_owned(),
-        key: notes::position(Position::Messages, &format!("{}.{name}", plan.stream)),
+        key,
+        created,
         // The next unit fills while this one commits.
         max_replies: (unacknowledged as usize).div_ceil(2),
         last_at_start: stream.cached_info().state.last_sequence,
         consumer,
         pulled,
         checks,
-        taken: RoaringTreemap::new(),
-        newest: 0,
+        taken,
+        newest,
         floor: 0,
         replies: Vec::new(),
         has_all: false,
@@ -206,9 +235,5 @@ pub(super) async fn run(plan: &Subscription, tapping: Tapping<'_>) -> Result<(),
     let reaching = shared.standing.reaching();
     let mut messages = open(plan, tapping, &place, &name).await.map_err(|error| cannot("read", &place, &error))?;
     drop(reaching);
-    if let Some((taken, newest)) = shared.store.note::<(Vec<u8>, i128)>(&messages.key)? {
-        let damaged = |error| Fault::Fatal(format!("the state is damaged: {error}"));
-        (messages.taken, messages.newest) = (RoaringTreemap::deserialize_from(&taken[..]).map_err(damaged)?, newest);
-    }
     flow::cut(&mut messages, tapping, false).await
 }

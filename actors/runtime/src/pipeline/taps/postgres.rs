@@ -20,16 +20,25 @@ use crate::remote::{Database, Trouble, cannot, identifier, literal, within};
 const MAX_UNIT_BYTES: usize = 1 << 30;
 const FRAMED_BYTES: usize = 256 << 10;
 const WRITER_POLL: Duration = Duration::from_millis(20);
-/// The other transactions that are writing to any table that this one has read.
-const WRITERS: &str = "SELECT DISTINCT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted \
-                       AND (database, relation) IN (SELECT database, relation FROM pg_locks WHERE pid = pg_backend_pid())";
+/// The other transactions that are writing to any table that this one has read, or have drawn from its sequences.
+const WRITERS: &str = "\
+    WITH read AS (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()) \
+    SELECT DISTINCT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted \
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND relation IN (TABLE read \
+    UNION SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid IN (TABLE read) \
+    UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid \
+    WHERE adrelid IN (TABLE read))";
 
 #[derive(Encode, Decode)]
 struct Progress {
     /// By it, a source that has been renamed is known.
-    sql: String,
+    outline: String,
     column: String,
     last: String,
+}
+
+fn outline(Poll { database, sql, column, after, .. }: &Poll) -> String {
+    serde_json::json!([database.to_string(), sql, column, after]).to_string()
 }
 
 struct Rows<'a> {
@@ -77,10 +86,14 @@ impl Rows<'_> {
                     "one unit's rows are past 1 GiB; lower `per_unit`, or choose a column with fewer ties".into()
                 );
             }
-            bytes.extend_from_slice(&row);
-            if bytes.len() >= FRAMED_BYTES {
+            // The framer could not find its end, and would take the lines within it for rows.
+            let is_too_long = row.len() > MAX_RECORD_BYTES;
+            bytes.extend_from_slice(if is_too_long { &[] } else { &row });
+            if bytes.len() >= FRAMED_BYTES || is_too_long {
                 framer.push(&std::mem::take(&mut bytes), Then::More, &mut parts)?;
             }
+            let why = || format!("the row is past the limit of {} MiB", MAX_RECORD_BYTES >> 20);
+            parts.extend(is_too_long.then(|| Framed::refused(row.to_vec(), why())));
         }
         Ok(framer.push(&bytes, Then::End, &mut parts).map(|()| parts)?)
     }
@@ -125,10 +138,10 @@ impl Tap for Rows<'_> {
     }
 
     fn close(&mut self) -> Closure {
-        let (sql, column, last) =
-            (self.plan.sql.clone(), self.plan.column.clone(), self.last.clone().unwrap_or_default());
+        let (outline, column, last) =
+            (outline(self.plan), self.plan.column.clone(), self.last.clone().unwrap_or_default());
         let own =
-            notes::put(notes::position(Position::Rows, &self.tapping.plan().name), &Progress { sql, column, last });
+            notes::put(notes::position(Position::Rows, &self.tapping.plan().name), &Progress { outline, column, last });
         Closure { notes: self.inherited.take().into_iter().chain([own]).collect(), committed: Box::new(|| {}) }
     }
 }
@@ -137,9 +150,8 @@ pub(super) async fn run(plan: &Poll, tapping: Tapping<'_>) -> Result<(), Fault> 
     let (shared, name) = (tapping.shared(), &tapping.plan().name);
     let stored = shared.store.notes::<Progress>(&notes::position(Position::Rows, ""))?;
     let stored = || stored.iter().map(|(owner, progress)| (String::from_utf8_lossy(owner), progress));
-    let was_this = |owner: &str, its: &Progress| {
-        shared.app.source_named(owner).is_none() && (&its.sql, &its.column) == (&plan.sql, &plan.column)
-    };
+    let was_this =
+        |owner: &str, its: &Progress| shared.app.source_named(owner).is_none() && its.outline == outline(plan);
     let earlier =
         stored().find(|(owner, _)| owner == name).or_else(|| stored().find(|(owner, its)| was_this(owner, its)));
     if let Some((_, Progress { column, last, .. })) = earlier.as_ref().filter(|(_, its)| its.column != plan.column) {
@@ -149,6 +161,9 @@ pub(super) async fn run(plan: &Poll, tapping: Tapping<'_>) -> Result<(), Fault> 
         )));
     }
     let inherited = earlier.as_ref().filter(|(owner, _)| owner != name);
+    if let Some((owner, Progress { column, last, .. })) = inherited {
+        tracing::warn!("the source `{name}` goes on where `{owner}` was, above {column} = {last}");
+    }
     let inherited = inherited.map(|(owner, _)| Change::Delete { key: notes::position(Position::Rows, owner) });
     let (last, reaching) =
         (earlier.map(|(_, its)| its.last.clone()).or(plan.after.clone()), shared.standing.reaching());
