@@ -62,7 +62,7 @@ def connect(port: int) -> socket.socket:
 
 
 def exchange(sender: socket.socket, receiver: socket.socket, filters: bool) -> list[float]:
-    """Sends each record on its own when it is due, and polls for the answers in between. Returns microseconds."""
+    """Sends the records that are due, and polls for the answers in between. Returns microseconds."""
     count, clock = RATE * SECONDS, time.perf_counter_ns
     lines = [b"%d,4915112345678,442079460958,%d,voice\n" % (number, number % 10) for number in range(count)]
     expected = [number for number in range(count) if is_wanted(number) or not filters]
@@ -72,9 +72,9 @@ def exchange(sender: socket.socket, receiver: socket.socket, filters: bool) -> l
     start, period = clock(), 10**9 // RATE
     while received < size:
         now = clock()
-        if len(sent_at) < count and now >= start + len(sent_at) * period:
-            sender.sendall(lines[len(sent_at)])
-            sent_at.append(now)
+        if due := lines[len(sent_at) : (now - start) // period + 1]:
+            sender.sendall(b"".join(due))
+            sent_at += [now] * len(due)
         try:
             chunk = receiver.recv(1 << 16, socket.MSG_DONTWAIT)
         except BlockingIOError:

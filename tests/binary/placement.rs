@@ -1,8 +1,10 @@
 //! Which actors share a thread.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 
-use crate::site::{COPY, Running, Site, assert_says};
+use crate::site::{COPY, Running, Site, assert_says, free_port, wait_for};
 use crate::workload::Workload;
 
 const PLACED: &str = "placement:
@@ -101,4 +103,35 @@ fn the_way_to_an_immediate_sink_is_one_thread_unless_the_app_places_its_actors()
     assert_eq!(shared(&site.serve("")), ["app:immediate = ingestion.drop chain.0 chain.1 sequencer sink.live"]);
     site.write("overlay.yaml", "placement: { exlocate: [members: app.chain.*] }");
     assert_eq!(shared(&site.serve("--overlay overlay.yaml")), [""; 0]);
+}
+
+#[test]
+fn a_connection_is_read_on_that_thread_and_outlasts_its_actors() {
+    let (port, receiver) = (free_port(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let site = Site::new(&format!(
+        "name: app
+sources:
+  feed: {{ tcp: {{ listen: {port} }}, format: line, schema: [text: text], cut: {{ age: 10ms }} }}
+sinks:
+  live: {{ tcp: {{ connect: '{}' }}, format: line, delivery: immediate }}",
+        receiver.local_addr().unwrap()
+    ));
+    let server = site.serve("");
+    wait_for("the port", || server.log().contains("listens on tcp"));
+    let mut sender = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    writeln!(sender, "before").unwrap();
+    server.wait_read(1);
+    let thread = server.actor("app.chain.0")["thread_id"].clone();
+    server.call("POST", "/v1/actors/app.chain.0/fail", "");
+    wait_for("the restart", || server.actor("app.chain.0")["restarts"] == 1);
+    writeln!(sender, "after").unwrap();
+    server.wait_read(2);
+    assert_eq!(server.actor("app.chain.0")["thread_id"], thread);
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", server.child.0.id())).unwrap();
+    assert!(
+        !tasks.flat_map(|task| std::fs::read_to_string(task?.path().join("comm"))).any(|name| name == "app.inlet\n")
+    );
+    let heard = std::thread::spawn(move || std::io::read_to_string(receiver.accept().unwrap().0).unwrap());
+    server.stop();
+    assert_eq!(heard.join().unwrap(), "before\nafter\n");
 }

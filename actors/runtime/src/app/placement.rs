@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_config::{Node, suggestion};
 
-use super::App;
 use super::names::{self, matching};
+use super::{App, Inlet};
 
 #[derive(Clone)]
 struct Group {
@@ -106,16 +106,30 @@ impl Placement {
 }
 
 impl App {
+    /// The one thread for a record's way to an immediate sink, unless the app has none or places its actors itself.
+    pub(crate) fn immediate_thread(&self) -> Option<String> {
+        let has_one = self.sinks.iter().any(|sink| sink.is_immediate) && self.placement.groups.is_empty();
+        has_one.then(|| format!("{}:immediate", self.name))
+    }
+
+    /// Whether a source is the client of another system.
+    pub(crate) fn has_clients(&self) -> bool {
+        let connects = |inlet: &Inlet| matches!(inlet, Inlet::Nats(_) | Inlet::Postgres(_) | Inlet::S3 { .. });
+        self.sources.iter().flat_map(|source| &source.inlet).any(connects)
+    }
+
+    /// Such a thread outlasts the actors, and the tasks of a client must not.
+    pub(crate) fn reads_on_immediate_thread(&self) -> bool {
+        self.immediate_thread().is_some() && !self.has_clients()
+    }
+
     /// The thread of each actor that shares one.
     pub(crate) fn threads(&self) -> BTreeMap<String, String> {
+        let Some(thread) = self.immediate_thread() else { return self.placement.threads(&self.name) };
         let immediate = self.sinks.iter().filter(|sink| sink.is_immediate).map(|sink| names::sink(self, &sink.name));
-        let immediate = Vec::from_iter(immediate);
-        if immediate.is_empty() || !self.placement.groups.is_empty() {
-            return self.placement.threads(&self.name);
-        }
         // Waking another thread takes longer than all the work on a record.
         let above = [names::ingestions(self), names::chains(self), vec![names::sequencer(self)]];
         let way = above.into_iter().chain(names::contexts(self)).flatten().chain(immediate);
-        way.map(|actor| (actor, format!("{}:immediate", self.name))).collect()
+        way.map(|actor| (actor, thread.clone())).collect()
     }
 }

@@ -8,13 +8,14 @@ mod udp;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock, mpsc};
 
+use actix::{Arbiter, ArbiterHandle};
 use millrace_checkpoint::AppStore;
 use millrace_formats::{Feed, Framer, Then};
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 
 use crate::App;
@@ -34,7 +35,22 @@ pub(crate) enum Opening {
 }
 
 #[derive(Default)]
-pub(crate) struct Inlets(Mutex<BTreeMap<String, Open>>);
+pub(crate) struct Inlets {
+    open: Mutex<BTreeMap<String, Open>>,
+    shared: OnceLock<SharedThread>,
+}
+
+/// Where TCP is read beside the actors of an immediate sink, since waking them would take as long as their work.
+struct SharedThread {
+    arbiter: Arbiter,
+    runtime: Handle,
+}
+
+impl Drop for SharedThread {
+    fn drop(&mut self) {
+        self.arbiter.stop();
+    }
+}
 
 struct Open {
     gauges: Arc<Gauges>,
@@ -42,11 +58,12 @@ struct Open {
     reader: Option<Reader>,
 }
 
-/// A thread that reads for one source.
+/// What reads for one source, usually on a thread of its own.
 struct Reader {
     plan: (Live, Feed),
     closing: watch::Sender<bool>,
-    thread: JoinHandle<()>,
+    /// Its sender goes once the sockets are closed.
+    running: mpsc::Receiver<()>,
 }
 
 #[derive(Default)]
@@ -111,10 +128,29 @@ impl Channel {
 
 impl Reader {
     /// The socket is bound before this returns.
-    fn start(app: &Arc<App>, source: usize, live: &Live, open: &Open) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    fn start(
+        app: &Arc<App>,
+        source: usize,
+        live: &Live,
+        open: &Open,
+        shared: Option<&SharedThread>,
+    ) -> io::Result<Self> {
         let (closing, gauges, basin) = (watch::Sender::new(false), open.gauges.clone(), open.basin.clone());
         let channel = Channel { app: app.clone(), source, basin, gauges, closing: closing.subscribe() };
+        let (is_running, running) = mpsc::channel();
+        let reader = Self { plan: (live.clone(), app.sources[source].feed.clone()), closing, running };
+        // Not UDP, which would lose datagrams while the actors are busy.
+        if let (Some(shared), Live::Tcp { endpoint, max_connections, max_record }) = (shared, live) {
+            let _within = shared.runtime.enter();
+            let tcp = tcp::Tcp::open(&channel, endpoint, *max_connections, *max_record)?;
+            let read = async move || {
+                tcp.read(&channel).await;
+                drop(is_running);
+            };
+            shared.arbiter.spawn_fn(|| drop(actix::spawn(read())));
+            return Ok(reader);
+        }
+        let runtime = Builder::new_current_thread().enable_all().build()?;
         enum Bound {
             Tcp(tcp::Tcp),
             Udp(tokio::net::UdpSocket),
@@ -137,10 +173,10 @@ impl Reader {
             }
             // A name may still be looked up.
             runtime.shutdown_background();
+            drop(is_running);
         };
         let (bound, name) = (bound?, format!("{}.inlet", app.name));
-        let thread = std::thread::Builder::new().name(name).spawn(move || read(bound))?;
-        Ok(Self { plan: (live.clone(), app.sources[source].feed.clone()), closing, thread })
+        std::thread::Builder::new().name(name).spawn(move || read(bound)).map(|_| reader)
     }
 
     fn is_standard_input(&self) -> bool {
@@ -156,7 +192,7 @@ impl Reader {
     fn close(self) {
         self.closing.send_replace(true);
         if !self.is_standard_input() {
-            let _ = self.thread.join();
+            let _ = self.running.recv();
         }
     }
 }
@@ -173,9 +209,27 @@ fn live(source: &Source) -> Option<&Live> {
 }
 
 impl Inlets {
+    /// Only a thread of actix's can start another.
+    pub(crate) fn start_shared_thread(&self) -> io::Result<()> {
+        if self.shared.get().is_none() {
+            let built = Builder::new_current_thread().enable_all().build()?;
+            let (runtime, arbiter) = (built.handle().clone(), Arbiter::try_with_tokio_rt(|| Ok(built))?);
+            let _ = self.shared.set(SharedThread { arbiter, runtime });
+        }
+        Ok(())
+    }
+
+    fn shared_with(&self, app: &App) -> Option<&SharedThread> {
+        self.shared.get().filter(|_| app.reads_on_immediate_thread())
+    }
+
+    pub(crate) fn shared_thread(&self, app: &App) -> Option<ArbiterHandle> {
+        self.shared_with(app).map(|shared| shared.arbiter.handle())
+    }
+
     /// Makes them those of this app. One whose options have not changed keeps its connections.
     pub(crate) fn adopt(&self, app: &Arc<App>, store: &AppStore, opening: Opening) -> Result<(), Fault> {
-        let mut all = self.0.lock();
+        let mut all = self.open.lock();
         let is_wanted = |name: &str| app.source_named(name).and_then(|at| live(&app.sources[at])).is_some();
         let new = Vec::from_iter(app.sources.iter().filter(|source| !all.contains_key(&source.name)));
         // All that must close does so first, since another may want its port.
@@ -210,28 +264,31 @@ impl Inlets {
                     actor: crate::app::names::ingestions(app).swap_remove(at),
                     cause: format!("cannot open the source `{}`: {error}", source.name),
                 };
-                open.reader = Some(Reader::start(app, at, live, open).map_err(failed)?);
+                open.reader = Some(Reader::start(app, at, live, open, self.shared_with(app)).map_err(failed)?);
             }
         }
         Ok(())
     }
 
     pub(crate) fn basin(&self, source: &str) -> Arc<Basin> {
-        self.0.lock()[source].basin.clone()
+        self.open.lock()[source].basin.clone()
     }
 
     /// Stops reading, for good. Returns the basins, which get nothing more.
     pub(crate) fn close(&self) -> Vec<Arc<Basin>> {
-        self.0.lock().values_mut().map(|open| (open.close(), open.basin.clone()).1).collect()
+        // Without the lock, for which an actor on a reader's thread may be waiting.
+        let readers = Vec::from_iter(self.open.lock().values_mut().filter_map(|open| open.reader.take()));
+        readers.into_iter().for_each(Reader::close);
+        self.open.lock().values_mut().map(|open| (open.close(), open.basin.clone()).1).collect()
     }
 
     /// Stores what has not committed, for the next run.
     pub(crate) fn park(&self, store: &AppStore) -> Result<(), Fault> {
-        self.0.lock().iter().try_for_each(|(name, open)| open.basin.park(name, store))
+        self.open.lock().iter().try_for_each(|(name, open)| open.basin.park(name, store))
     }
 
     pub(crate) fn status(&self, source: &str) -> InletStatus {
-        self.0.lock().get(source).map_or_else(InletStatus::default, |Open { gauges, basin, .. }| InletStatus {
+        self.open.lock().get(source).map_or_else(InletStatus::default, |Open { gauges, basin, .. }| InletStatus {
             connections: gauges.connections.load(Ordering::Relaxed),
             refused_connections: gauges.refused_connections.load(Ordering::Relaxed),
             dropped_datagrams: gauges.drops.total(),

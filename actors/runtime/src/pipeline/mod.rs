@@ -139,7 +139,10 @@ impl Team for Pipeline {
             Mode::Once { work: Work::WhatIsThere, .. } => Opening::StandardInput,
             Mode::Once { .. } => Opening::None,
         };
+        let shares_thread = standing.versions().iter().any(|app| app.reads_on_immediate_thread());
+        let started = if shares_thread { standing.inlets.start_shared_thread() } else { Ok(()) };
         move || {
+            started.map_err(Fault::no_thread)?;
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
             // First, so that senders are heard while a destination is down.
             standing.inlets.adopt(&app, &store, opening)?;
@@ -162,9 +165,9 @@ impl Team for Pipeline {
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         self.has_recovered = true;
-        generation.place(shared.app.threads());
-        let connects = |inlet: &Inlet| matches!(inlet, Inlet::Nats(_) | Inlet::Postgres(_) | Inlet::S3 { .. });
-        generation.allow_sockets(shared.app.sources.iter().flat_map(|source| &source.inlet).any(connects));
+        let inlets_thread = self.standing.inlets.shared_thread(&shared.app);
+        generation.place(shared.app.threads(), shared.app.immediate_thread().zip(inlets_thread));
+        generation.allow_sockets(shared.app.has_clients());
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
         let (its_shared, its_wind_down) = (shared.clone(), wind_down.clone());

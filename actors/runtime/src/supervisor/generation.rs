@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::dev::channel::{self, AddressReceiver};
-use actix::{Actor, ActorContext, Addr, Arbiter, Context};
+use actix::{Actor, ActorContext, Addr, Arbiter, ArbiterHandle, Context};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 
@@ -124,6 +124,8 @@ pub(crate) struct Generation {
     /// The thread of each actor that shares one.
     threads: BTreeMap<String, String>,
     arbiters: BTreeMap<String, Arbiter>,
+    /// A thread that is not its own to start and to end.
+    borrowed: Option<(String, ArbiterHandle)>,
     has_sockets: bool,
     dismissal: watch::Sender<bool>,
     report: mpsc::UnboundedSender<Exit>,
@@ -133,13 +135,22 @@ pub(crate) struct Generation {
 impl Generation {
     pub(super) fn new(roster: Arc<Roster>) -> Self {
         let (report, exits) = mpsc::unbounded_channel();
-        let (threads, arbiters) = Default::default();
-        Self { roster, threads, arbiters, has_sockets: false, dismissal: watch::Sender::new(false), report, exits }
+        let (threads, arbiters, borrowed) = Default::default();
+        Self {
+            roster,
+            threads,
+            arbiters,
+            borrowed,
+            has_sockets: false,
+            dismissal: watch::Sender::new(false),
+            report,
+            exits,
+        }
     }
 
-    /// Names the threads of the actors that are started after this.
-    pub(crate) fn place(&mut self, threads: BTreeMap<String, String>) {
-        self.threads = threads;
+    /// Names the threads of the actors that are started after this. One of them may be running already.
+    pub(crate) fn place(&mut self, threads: BTreeMap<String, String>, borrowed: Option<(String, ArbiterHandle)>) {
+        (self.threads, self.borrowed) = (threads, borrowed);
     }
 
     /// Says whether the actors that are started after this may use sockets.
@@ -161,9 +172,12 @@ impl Generation {
         let runtime = move || if has_sockets { builder.enable_all() } else { builder.enable_time() }.build();
         let thread = self.threads.get(&name).unwrap_or(&name).clone();
         member.status.lock().thread.clone_from(&thread);
-        let arbiter = match self.arbiters.entry(thread) {
-            Entry::Occupied(shared) => shared.into_mut(),
-            Entry::Vacant(absent) => absent.insert(Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?),
+        let arbiter = match (self.borrowed.as_ref().filter(|(its, _)| *its == thread), self.arbiters.entry(thread)) {
+            (Some((_, borrowed)), _) => borrowed.clone(),
+            (None, Entry::Occupied(shared)) => shared.get().handle(),
+            (None, Entry::Vacant(absent)) => {
+                absent.insert(Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?).handle()
+            }
         };
         let (dismissal, report) = (self.dismissal.subscribe(), self.report.clone());
         arbiter.spawn_fn(move || {
