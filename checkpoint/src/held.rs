@@ -29,7 +29,11 @@ impl Held {
     /// Roughly, in memory.
     pub fn bytes(&self) -> usize {
         self.preamble.len()
-            + self.records.iter().map(|record| 2 * size_of::<HeldRecord>() + record.raw.len()).sum::<usize>()
+            + self
+                .records
+                .iter()
+                .map(|record| 2 * size_of::<HeldRecord>() + record.raw.len() + record.detail.len())
+                .sum::<usize>()
     }
 }
 
@@ -39,6 +43,9 @@ pub struct HeldRecord {
     pub number: u64,
     pub raw: Vec<u8>,
     pub reasons: Vec<String>,
+    /// The step that has given the first of those, and its words.
+    pub step: String,
+    pub detail: String,
     pub takers: Vec<Taker>,
 }
 

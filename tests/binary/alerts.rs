@@ -3,18 +3,13 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::site::{COPY, Owned, Running, Site, expect_status, wait_for};
+use crate::site::{COPY, Owned, Running, Site, expect_status, project, wait_for};
 use crate::workload::Workload;
-
-fn project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path).canonicalize().unwrap()
-}
 
 #[test]
 fn the_rules_pass_their_tests_and_each_has_a_runbook_entry() {

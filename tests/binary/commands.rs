@@ -1,6 +1,8 @@
 //! `check`, `init` and `demo`.
 
-use crate::site::{COPY, Site, expect_status};
+use std::fs::File;
+
+use crate::site::{COPY, Owned, Running, Site, expect_status, wait_for};
 use crate::workload::Workload;
 
 #[test]
@@ -61,7 +63,7 @@ fn an_expression_of_any_depth_is_refused_or_run_but_never_crashes() {
 
 #[test]
 fn each_example_runs_on_its_sample_files() {
-    let site = Site::new("");
+    let site = Site::empty();
     for (example, books, sink, row) in [
         ("minimal", "3 read = 2 passed", "events", "1,00447700900123,12.50,2026-03-01T12:00:00Z"),
         ("rating", "9 read = 6 passed", "usage", "2026-03-01T00:00:00Z,100001,3,215,0.3983,false"),
@@ -117,10 +119,27 @@ fn each_example_runs_on_its_sample_files() {
 
 #[test]
 fn the_demo_loads_its_lookups_through_the_api_and_leaves_an_app_that_runs() {
-    let site = Site::new("");
-    let said = expect_status(0, &mut site.command("demo demo --records 4000"));
+    let site = Site::empty();
+    let said = expect_status(0, &mut site.command("demo demo --records 4000 --once"));
     assert!(said.contains("/v1/lookups/tariff") && said.contains("4,000 read"), "{said}");
     let closed_days = site.names("demo/out/usage").len();
     expect_status(0, &mut site.command("run demo/app.yaml --once --flush"));
     assert!(closed_days > 0 && site.names("demo/out/usage").len() == closed_days + 1);
+}
+
+#[test]
+fn the_demo_keeps_records_flowing_behind_the_address_that_it_prints() {
+    let site = Site::empty();
+    let log = site.path("demo.log");
+    let mut command = site.command("demo demo --records 1000 --listen 127.0.0.1:0");
+    let child = Owned(command.stdout(File::create(&log).unwrap()).spawn().unwrap());
+    let mut demo = Running { child, url: String::new(), log };
+    wait_for("the console's address", || {
+        let said = demo.log();
+        let url = said.split_once("The console is at ").and_then(|(_, rest)| rest.split_once("/\n"));
+        url.map(|(url, _)| demo.url = url.to_owned()).is_some()
+    });
+    assert!(demo.request("GET", "/", &[], "").1.contains("<title>Millrace</title>"));
+    wait_for("further records", || demo.get("/v1/apps/rating")["records"]["passed"].as_u64() > Some(2000));
+    demo.stop();
 }

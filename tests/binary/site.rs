@@ -40,6 +40,17 @@ pub(crate) fn assert_says(said: &str, part: &str) {
     assert!(said.contains(part), "expected {part:?} in: {said}");
 }
 
+pub(crate) fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path).canonicalize().unwrap()
+}
+
+/// What is in one of the project's directories, in name order.
+pub(crate) fn project_files(directory: &str) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(fs::read_dir(project(directory)).unwrap().map(|entry| entry.unwrap().path()));
+    paths.sort();
+    paths
+}
+
 /// From below those that the kernel hands out, so that it is still free when its server starts again.
 pub(crate) fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
@@ -66,6 +77,21 @@ pub(crate) fn duckdb(site: &Site, query: &str) -> String {
     expect_status(0, Command::new("duckdb").args(["-csv", "-noheader", "-c", &query]).current_dir(site.path("")))
 }
 
+/// Holds files of JSON or YAML against a JSON Schema, by a validator that is not ours.
+#[track_caller]
+pub(crate) fn validate(site: &Site, status: i32, schema: &Value, files: &[PathBuf]) -> String {
+    site.write("schema.json", schema.to_string());
+    expect_status(
+        status,
+        Command::new("check-jsonschema").args(["--schemafile", "schema.json"]).args(files).current_dir(site.path("")),
+    )
+}
+
+/// With each run of spaces as one, so that a table can be compared whatever its widths.
+pub(crate) fn squeezed(text: &str) -> String {
+    text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n").collect()
+}
+
 pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes.as_ref()).unwrap();
@@ -87,8 +113,12 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    pub(crate) fn empty() -> Self {
+        Self { root: tempfile::tempdir().unwrap(), elsewhere: Vec::new() }
+    }
+
     pub(crate) fn new(app: &str) -> Self {
-        let site = Self { root: tempfile::tempdir().unwrap(), elsewhere: Vec::new() };
+        let site = Self::empty();
         fs::create_dir(site.path("in")).unwrap();
         site.write("app.yaml", app);
         site
@@ -96,7 +126,7 @@ impl Site {
 
     /// As `init` writes it.
     pub(crate) fn of_example(name: &str) -> Self {
-        let site = Self { root: tempfile::tempdir().unwrap(), elsewhere: Vec::new() };
+        let site = Self::empty();
         site.expect(0, &format!("init . --example {name}"));
         site
     }

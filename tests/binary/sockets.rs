@@ -253,6 +253,7 @@ fn rows_that_wait_for_a_sink_that_has_changed_are_not_dropped() {
     site.deliver("b.csv", table(3..5));
     expect(&mut first, &lines(3..5).join("\n"));
     expect(&mut second, &table(3..5));
+    drop((first, second));
     server.stop();
 }
 

@@ -7,6 +7,7 @@ mod compression;
 mod csv;
 mod custom;
 mod decoded;
+mod draft;
 mod feed;
 mod field;
 mod fix;
@@ -25,8 +26,10 @@ pub mod value;
 
 pub use ber::{Inspection, inspect};
 pub use compression::Compression;
+pub use csv::{TextRow, text_rows};
 pub use custom::{CustomDecoder, register_decoder};
 pub use decoded::{DecodeError, Decoded, Malformed, RawRecords, Records};
+pub use draft::{Draft, DraftField, yaml_text};
 pub use feed::Feed;
 pub use field::Field;
 pub use format::Format;

@@ -15,7 +15,7 @@ mod tests;
 mod totals;
 
 pub use file_values::{FileExpression, FileValues};
-pub use graph::{Graph, GraphBuilder, LEDGER, Sink, SourceBatch, SourceStreams, Step};
+pub use graph::{Graph, GraphBuilder, LEDGER, Part, Sink, SourceBatch, SourceStreams, Step};
 pub use grouping::{Grouping, read_pattern};
 pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled};
 pub use segment::{Segment, Store};

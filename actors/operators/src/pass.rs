@@ -50,7 +50,8 @@ impl Batch {
         first(origin)..first(origin + 1)
     }
 
-    pub(crate) fn origin(&self, row: usize) -> usize {
+    /// The row of the pass's first batch that this one has come from.
+    pub fn origin(&self, row: usize) -> usize {
         self.origins.as_ref().map_or(row, |origins| origins[row] as usize)
     }
 }
@@ -195,7 +196,15 @@ impl Pass {
 
     /// The stream's rows in this pass, if it has any.
     pub(crate) fn get(&self, stream: StreamId) -> Option<Batch> {
-        self.streams[stream.0].clone()
+        self.rows(stream).cloned()
+    }
+
+    pub(crate) fn rows(&self, stream: StreamId) -> Option<&Batch> {
+        self.streams[stream.0].as_ref()
+    }
+
+    pub(crate) fn delivered(&self, sink: usize) -> Option<&Batch> {
+        self.deliveries.iter().find(|delivery| delivery.sink == sink).map(|delivery| &delivery.batch)
     }
 
     pub(crate) fn put(&mut self, stream: StreamId, batch: Batch) {

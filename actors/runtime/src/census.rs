@@ -65,7 +65,7 @@ pub(crate) fn start(standing: &Arc<Standing>) -> Result<(), Fault> {
 /// Returns how long that took.
 fn update(standing: &Standing, began: i64) -> Duration {
     let (started, app, state) = (Instant::now(), standing.app(), standing.state());
-    let backlogs: Vec<Backlog> = (0..app.sources.len()).map(|source| backlog(standing, &app, source)).collect();
+    let (backlogs, records) = (backlogs(standing, &app), standing.totals.lock().records);
     // After the listing, so that a file which has just left is among those heard of.
     let senders =
         app.sources.iter().any(Source::has_senders).then(|| standing.with_store(|_, store| Ok(senders::load(store)?)));
@@ -81,7 +81,13 @@ fn update(standing: &Standing, began: i64) -> Duration {
         (source.name.clone(), counted)
     };
     *census = Census { sources: app.sources.iter().zip(backlogs).map(source).collect(), state_bytes, lookup_bytes };
+    standing.history.lock().note(records, &census);
     started.elapsed()
+}
+
+/// Of each source.
+pub(crate) fn backlogs(standing: &Standing, app: &App) -> Vec<Backlog> {
+    (0..app.sources.len()).map(|source| backlog(standing, app, source)).collect()
 }
 
 fn backlog(standing: &Standing, app: &App, position: usize) -> Backlog {

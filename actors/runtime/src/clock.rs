@@ -14,3 +14,8 @@ pub(crate) fn since(micros: i64) -> std::time::Duration {
 pub(crate) fn text(micros: i64) -> String {
     format!("{:.0}", millrace_formats::value::instant(micros))
 }
+
+/// The same to the millisecond, where a rate is worked out from it.
+pub(crate) fn precise_text(micros: i64) -> String {
+    format!("{:.3}", millrace_formats::value::instant(micros))
+}

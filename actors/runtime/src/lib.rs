@@ -27,9 +27,11 @@ mod server;
 mod state;
 mod status;
 mod supervisor;
+mod trial;
 mod values;
+mod watch;
 
-pub use app::{App, AppError};
+pub use app::{App, AppError, Outline, OutlineNode};
 pub use audit::{Query, Question};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
@@ -40,10 +42,15 @@ pub use millrace_operators::{CustomStep, Value, register_step};
 pub use pipeline::Replayed;
 pub use rerun::Rerun;
 pub use senders::SenderStatus;
-pub use server::{AggregatePage, AggregateQuery, Options, Posting, RequestError, Server, StartError, Task};
+pub use server::{
+    AggregatePage, AggregateQuery, Options, Posted, Posting, Progress, RequestError, RetriedFiles, Server, StartError,
+    Task,
+};
 pub use state::{
     AppBackup, Backup, Contents, STATE_IN_USE, ask as ask_state, check as check_state, forget_sender,
     outdated_segments, restore, verify_backup,
 };
 pub use status::{AppState, AppStatus};
 pub use supervisor::{ActorState, ActorStatus, CommandError};
+pub use trial::{Rejection, Trial, Tried};
+pub use watch::{Column, Moment, Sample, SampleRow, Sampling};

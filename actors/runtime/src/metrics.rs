@@ -162,7 +162,7 @@ pub(crate) fn record_segment(segment: &SegmentStatus) {
     level("millrace_lookup_rows", "Rows in that version.", &labels, segment.rows as f64);
     level("millrace_lookup_age_seconds", "The time since it was loaded.", &labels, segment.age.as_secs_f64());
     total("millrace_lookup_load_failures_total", "Loads that were refused.", &labels, segment.refused_loads);
-    for StoreStatus { name, rows, bytes, resident, memory_bytes, hits, misses, disk_reads } in &segment.stores {
+    for StoreStatus { name, rows, bytes, resident, memory_bytes, hits, misses, disk_reads, .. } in &segment.stores {
         let labels = [labels[0], ("store", name.as_str())];
         level("millrace_lookup_store_rows", "Rows that have a key in this store.", &labels, *rows as f64);
         level("millrace_lookup_store_bytes", "Their size on disk.", &labels, *bytes as f64);

@@ -40,13 +40,25 @@ impl Rerun {
         }
         let files = match named {
             [] => archived(&app, state, Selection::parse(query, Selection::OF_FILES, &app)?)?,
-            _ => named.iter().map(|path| chosen(&app, query, path)).collect::<Result<_, _>>()?,
+            _ => {
+                let source = match &query[..] {
+                    [] => None,
+                    [(option, source)] if option == "source" => Some(source.as_str()),
+                    _ => {
+                        return Err(StartError::Unfit(
+                            "files that are named cannot also be selected from the ledger".into(),
+                        ));
+                    }
+                };
+                named.iter().map(|path| chosen(&app, path, source, "give --source")).collect::<Result<_, _>>()?
+            }
         };
         if files.is_empty() {
             return Err(StartError::Failed("the ledger has no such file".into()));
         }
         copy_lookups(state, &scratch)?;
-        let options = Options { once: true, task: Task::Files(files), flush: vec![String::new()], reset: Vec::new() };
+        let options =
+            Options { once: true, task: Task::Files(files), flush: vec![String::new()], ..Options::default() };
         Ok(Self { app: app.redirected(output), state: scratch, options })
     }
 }
@@ -58,21 +70,19 @@ fn input_file(path: &Path, source: usize, name: PathBuf) -> Result<InputFile, St
     file.ok_or_else(|| StartError::Unfit(format!("{} is not a file", path.display())))
 }
 
-fn chosen(app: &App, query: &Query, path: &Path) -> Result<InputFile, StartError> {
+/// A file as input of the source that is named, or else of the one that wants it. `help` says how to name one.
+pub(crate) fn chosen(app: &App, path: &Path, source: Option<&str>, help: &str) -> Result<InputFile, StartError> {
     let name = path.file_name().unwrap_or_default();
     let wanting = Vec::from_iter(
         (0..app.sources.len()).filter(|at| app.sources.len() == 1 || app.sources[*at].intake.wants(name)),
     );
-    let source = match (&query[..], &wanting[..]) {
-        ([], [only]) => Ok(*only),
-        ([], _) => Err(format!("its name does not tell which source {} is for; give --source", path.display())),
-        ([(option, source)], _) if option == "source" => app.source_named(source).ok_or_else(|| {
-            format!(
-                "the app has no source `{source}`; {}",
-                suggestion(source, app.sources.iter().map(|source| &*source.name))
-            )
+    let source = match (source, &wanting[..]) {
+        (None, [only]) => Ok(*only),
+        (None, _) => Err(format!("its name does not tell which source {} is for; {help}", path.display())),
+        (Some(source), _) => app.source_named(source).ok_or_else(|| {
+            let known = suggestion(source, app.sources.iter().map(|source| &*source.name));
+            format!("the app has no source `{source}`; {known}")
         }),
-        _ => Err("files that are named cannot also be selected from the ledger".to_owned()),
     };
     input_file(path, source.map_err(StartError::Unfit)?, name.into())
 }
@@ -112,7 +122,7 @@ fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFi
 }
 
 /// A rerun that is resumed keeps the versions that it began with.
-fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
+pub(crate) fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
     let (original, copy) = (paths::lookup_database(state), paths::lookup_database(scratch));
     if copy.exists() || !Database::exists(&original)? {
         return Ok(());

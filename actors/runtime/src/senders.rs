@@ -10,6 +10,7 @@ use millrace_config::Node;
 use millrace_formats::Schema;
 use millrace_formats::value::excerpt;
 use millrace_operators::{FileExpression, FileValues};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::app::Source;
@@ -207,7 +208,7 @@ fn length((first, last): &(i128, i128)) -> u64 {
     u64::try_from(last - first + 1).unwrap_or(u64::MAX)
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SenderStatus {
     pub source: String,
     pub sender: String,
@@ -217,7 +218,7 @@ pub struct SenderStatus {
     pub gaps: Vec<Gap>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Gap {
     pub first: i64,
     pub last: i64,

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use millrace_checkpoint::{Books, Totals};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+use crate::census::SourceCensus;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AppState {
     /// For its segments to be loaded once.
@@ -15,7 +18,7 @@ pub enum AppState {
     Stopped,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AppStatus {
     pub name: String,
     pub state: AppState,
@@ -36,17 +39,45 @@ pub struct AppStatus {
     pub gathered: BTreeMap<String, u64>,
     /// The lines among the rejects, by reason.
     pub rejects: BTreeMap<String, u64>,
+    /// What waits, and what is missing. It is counted only by a server that keeps running.
+    pub sources: Vec<SourceStatus>,
     /// The last file that went to `failed/` since the server started, and why.
     pub last_failed_file: Option<String>,
     /// Why the last reload left the app as it was.
     pub reload_error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Files {
     pub committed: u64,
     pub duplicate: u64,
     pub failed: u64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct SourceStatus {
+    name: String,
+    backlog_files: u64,
+    backlog_bytes: u64,
+    /// Since the oldest of them last changed.
+    backlog_age_seconds: u64,
+    /// In the gaps of its senders' numbers.
+    missing_files: u64,
+    /// The senders that have sent nothing for `silent_after`. The source as a whole has an empty name.
+    silent: Vec<String>,
+}
+
+impl SourceStatus {
+    pub(crate) fn new((name, SourceCensus { backlog, lacking, silent }): (&String, &SourceCensus)) -> Self {
+        Self {
+            name: name.clone(),
+            backlog_files: backlog.files,
+            backlog_bytes: backlog.bytes,
+            backlog_age_seconds: backlog.age().as_secs(),
+            missing_files: lacking.iter().fold(0, |all, sender| sender.missing_files.saturating_add(all)),
+            silent: silent.clone(),
+        }
+    }
 }
 
 impl AppStatus {
@@ -79,6 +110,7 @@ impl AppStatus {
                 .collect(),
             rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),
             gathered: BTreeMap::new(),
+            sources: Vec::new(),
             last_failed_file: None,
             reload_error: None,
         }

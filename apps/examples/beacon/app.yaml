@@ -1,11 +1,11 @@
 # A parallel region: 500,000 made-up records, dealt out one by one and stamped with the chain that each went through.
 # Choose the number of chains at start: millrace run app.yaml --once --flush --set width=8
 name: beacon
-params: { width: 4 }
+params: { width: 4, records: 500000 }
 
 sources:
   ticks:
-    beacon: { count: 500000, one_by_one: true }
+    beacon: { count: "${records}", one_by_one: true }
 
 chain:
   width: ${width}

@@ -14,7 +14,7 @@ pub(crate) fn directory_of(file: &Path) -> &Path {
     file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
 }
 
-pub(crate) fn backup(BackupOptions { file, url, state }: &BackupOptions) -> Result<(), Failure> {
+pub(crate) fn backup(BackupOptions { file, url, state, json }: &BackupOptions) -> Result<(), Failure> {
     let unwritable = || Failure::cannot::<io::Error>(format!("write {}", file.display()));
     // An earlier backup of this name stays until the new one has proved whole.
     let mut partial = tempfile::NamedTempFile::new_in(directory_of(file)).map_err(unwritable())?;
@@ -33,6 +33,10 @@ pub(crate) fn backup(BackupOptions { file, url, state }: &BackupOptions) -> Resu
         File::open(directory_of(file))?.sync_all().map(|()| contents)
     };
     let contents = keep().map_err(unwritable())?;
+    if *json {
+        say(format_args!("{:#}", serde_json::json!({ "apps": contents.apps })));
+        return Ok(());
+    }
     say(format_args!("Wrote and checked {}", file.display()));
     list(&contents);
     Ok(())

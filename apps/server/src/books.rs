@@ -5,41 +5,8 @@ use serde_json::Value;
 
 use crate::cli::{FilesOptions, SendersOptions};
 use crate::failure::{Failure, say};
+use crate::table::{items, pairs, shown, table};
 use crate::target::{Target, with_hint};
-
-/// Names come from outside, and must not steer a terminal.
-pub(crate) fn shown(value: &Value) -> String {
-    let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.chars().map(visible).collect(),
-        other => other.to_string(),
-    }
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Each entry as `name value`, with commas between.
-pub(crate) fn pairs(map: &Value) -> String {
-    Vec::from_iter(map.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {value}"))).join(", ")
-}
-
-/// A line for the headings, and one for each row. A column is its heading, and a JSON pointer to its value.
-pub(crate) fn table(columns: &[(&str, &str)], rows: &[Value]) -> Vec<String> {
-    let mut lines = vec![String::new(); rows.len() + 1];
-    for (heading, pointer) in columns {
-        let values = Vec::from_iter(rows.iter().map(|row| row.pointer(pointer).unwrap_or(&Value::Null)));
-        let cells = Vec::from_iter([heading.to_string()].into_iter().chain(values.iter().map(|value| shown(value))));
-        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        let is_numeric = values.iter().any(|value| value.is_number());
-        for (line, cell) in lines.iter_mut().zip(cells) {
-            *line += &if is_numeric { format!("{cell:>width$}  ") } else { format!("{cell:width$}  ") };
-        }
-    }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
-}
 
 pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
     let FilesOptions { outcome, reason, checksum, limit, before, .. } = options;

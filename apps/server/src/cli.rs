@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use millrace_runtime::Query;
 
+use crate::authoring::{GraphOptions, InitOptions, PreviewOptions, TestOptions};
 use crate::logging::LogFormat;
 use crate::lookup::LookupOptions;
 
@@ -13,6 +14,7 @@ pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 
 #[derive(Parser)]
 #[command(
+    name = "millrace",
     version,
     about,
     after_help = "Exit status: 0 done; 1 something failed, a file too; 2 bad usage or a wrong app."
@@ -24,16 +26,38 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run apps, and serve the admin API
-    Run(RunOptions),
+    /// Generate call records, rate them, and serve the console
+    Demo(DemoOptions),
+    /// Write an app for a file of yours, or an example
+    Init(InitOptions),
     /// Report every mistake in app files, and touch nothing
     Check(CheckOptions),
+    /// Show a file's records after each step, and touch nothing
+    Preview(PreviewOptions),
+    /// Run the cases in tests/, beside the app
+    Test(TestOptions),
+    /// Print the dataflow, for Mermaid or Graphviz
+    Graph(GraphOptions),
+    /// Run apps, and serve the console and the admin API
+    Run(RunOptions),
+    /// Show the state and the books of a server's apps
+    Status(StatusOptions),
+    /// List a server's actors, or restart one
+    Actors(ActorsOptions),
+    /// Make an app take no more input
+    Pause(AppOrder),
+    /// End an app's pause
+    Resume(AppOrder),
+    /// Apply an app's file as it is now
+    Reload(AppOrder),
     /// Load, read and roll back the lookups of a running server
     Lookup(LookupOptions),
     /// Search the ledger: what became of each file
     Files(FilesOptions),
     /// List senders, with the gaps in their sequence numbers
     Senders(SendersOptions),
+    /// List the rejected records that can be replayed
+    Rejects(RejectsOptions),
     /// Replay rejected records, or try failed files again
     Reprocess(ReprocessOptions),
     /// Run archived files through the app again, into another directory
@@ -49,14 +73,47 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
     },
-    /// Write an example app, with sample data, into a directory
-    Init {
-        directory: PathBuf,
-        #[arg(long, value_name = "NAME", default_value = "rating", value_parser = crate::examples::names())]
-        example: String,
-    },
-    /// Generate call records, rate them, and show what went where
-    Demo(DemoOptions),
+    /// Print a JSON Schema of the app file, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct ServerOptions {
+    /// The server's admin API; the token is taken from MILLRACE_TOKEN
+    #[arg(long, global = true, default_value = DEFAULT_ADDRESS)]
+    pub(crate) url: String,
+    /// Print the answer as the admin API gives it
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct StatusOptions {
+    /// The name of one app, to show its sinks and rejects too
+    #[arg(value_parser = name)]
+    pub(crate) app: Option<String>,
+    #[command(flatten)]
+    pub(crate) server: ServerOptions,
+}
+
+#[derive(Args)]
+pub(crate) struct ActorsOptions {
+    /// First restart this one with a fresh budget, and its app with it
+    #[arg(long, value_name = "ACTOR", value_parser = actor_name)]
+    pub(crate) restart: Option<String>,
+    #[command(flatten)]
+    pub(crate) server: ServerOptions,
+}
+
+#[derive(Args)]
+pub(crate) struct AppOrder {
+    /// The app's name
+    #[arg(value_parser = name)]
+    pub(crate) app: String,
+    #[command(flatten)]
+    pub(crate) server: ServerOptions,
 }
 
 #[derive(Args)]
@@ -85,6 +142,9 @@ pub(crate) struct RunOptions {
     /// Take the input that is there, print a summary and exit
     #[arg(long)]
     pub(crate) once: bool,
+    /// Print that summary as a line of JSON for each app
+    #[arg(long, requires = "once")]
+    pub(crate) json: bool,
     /// After that input, give out all that this step holds, or that any does: open windows, unfinished stitches
     #[arg(long, requires = "once", value_name = "STEP", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     pub(crate) flush: Vec<String>,
@@ -196,6 +256,23 @@ pub(crate) struct SendersOptions {
 }
 
 #[derive(Args)]
+pub(crate) struct RejectsOptions {
+    #[command(flatten)]
+    pub(crate) target: TargetOptions,
+    #[command(flatten)]
+    pub(crate) selectors: Selectors,
+    /// Only records that were rejected for this reason
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+    /// Show N, from the newest file on [default: 100]
+    #[arg(long, value_name = "N")]
+    pub(crate) limit: Option<String>,
+    /// Print them as the admin API gives them
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct ReprocessOptions {
     #[command(flatten)]
     pub(crate) target: TargetOptions,
@@ -210,6 +287,9 @@ pub(crate) struct ReprocessOptions {
     /// Try failed files again, and leave rejected records alone
     #[arg(long, conflicts_with_all = ["reason", "dry_run"])]
     pub(crate) failed: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
 }
 
 #[derive(Args)]
@@ -230,6 +310,9 @@ pub(crate) struct RerunOptions {
     pub(crate) state: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) selectors: Selectors,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
 }
 
 #[derive(Args)]
@@ -259,17 +342,35 @@ pub(crate) struct BackupOptions {
     /// Copy this state directory instead, which no server is using
     #[arg(long, value_name = "DIR", conflicts_with = "url")]
     pub(crate) state: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
 }
 
 #[derive(Args)]
 pub(crate) struct DemoOptions {
     /// Where to work; it must be empty [default: a new temporary directory, which is kept]
     pub(crate) directory: Option<PathBuf>,
-    /// How many call records to generate
+    /// How many call records to start with
     #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1000..))]
     pub(crate) records: u32,
+    /// Where the console and the admin API listen [default: 127.0.0.1:7420, and a free port with --once]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    /// Exit after those records, where otherwise more keep coming
+    #[arg(long)]
+    pub(crate) once: bool,
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+/// It becomes part of a URL.
+pub(crate) fn name(text: &str) -> Result<String, &'static str> {
+    crate::target::is_name(text).then(|| text.to_owned()).ok_or("a name has only letters, digits, `_` and `-`")
+}
+
+fn actor_name(text: &str) -> Result<String, &'static str> {
+    text.split('.').try_for_each(|part| name(part).map(drop)).map(|()| text.to_owned())
+}
+
+pub(crate) fn setting(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }

@@ -6,8 +6,8 @@ use serde_json::Value;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::api::TOKEN_VARIABLE;
-use crate::books::{items, shown};
 use crate::failure::Failure;
+use crate::table::{items, shown};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

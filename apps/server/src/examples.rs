@@ -1,4 +1,4 @@
-//! `init`: the example apps, embedded in the binary.
+//! The example apps, embedded in the binary.
 
 use std::fs;
 use std::path::Path;
@@ -33,7 +33,7 @@ pub(crate) fn claim_directory(directory: &Path) -> Result<(), Failure> {
     fs::create_dir_all(directory).map_err(Failure::cannot(format!("create {}", directory.display())))
 }
 
-pub(crate) fn init(directory: &Path, example: &str) -> Result<(), Failure> {
+pub(crate) fn write(directory: &Path, example: &str) -> Result<(), Failure> {
     claim_directory(directory)?;
     let files = EXAMPLES.get_dir(example).expect("the command line allows only these names");
     write_tree(files, directory).map_err(Failure::cannot(format!("write to {}", directory.display())))?;

@@ -50,3 +50,11 @@ impl From<StartError> for Failure {
 pub(crate) fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
+
+/// The same for a document that is the command's whole result, and so must not be cut short unnoticed.
+pub(crate) fn print(text: impl Display) -> Result<(), Failure> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(Failure::cannot("write to standard output")),
+    }
+}

@@ -1,6 +1,7 @@
 //! The `millrace` program, as a library: a binary of your own registers its steps and decoders, and calls [`main`].
 
 mod api;
+mod authoring;
 mod backup;
 mod books;
 mod cli;
@@ -11,14 +12,18 @@ mod failure;
 mod inspect;
 mod logging;
 mod lookup;
+mod progress;
+mod rejects;
 mod reprocess;
 mod run;
+mod status;
 mod summary;
+mod table;
 mod target;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub use millrace_runtime::{CustomDecoder, CustomStep, Type, Value, register_decoder, register_step};
 
@@ -41,8 +46,25 @@ pub fn main() -> ExitCode {
         Command::Inspect(options) => inspect::inspect(options),
         Command::Backup(options) => backup::backup(&options),
         Command::Restore { file, state } => backup::restore(&file, &state),
-        Command::Init { directory, example } => examples::init(&directory, &example),
+        Command::Init(options) => authoring::init(&options),
+        Command::Preview(options) => authoring::preview(&options),
+        Command::Test(options) => authoring::test(&options),
+        Command::Graph(options) => authoring::graph(&options),
+        Command::Schema => failure::print(format_args!("{:#}", authoring::editor_schema())),
+        Command::Completions { shell } => failure::print(completions(shell)),
+        Command::Status(options) => status::status(&options),
+        Command::Actors(options) => status::actors(&options),
+        Command::Pause(options) => status::order("pause", &options),
+        Command::Resume(options) => status::order("resume", &options),
+        Command::Reload(options) => status::order("reload", &options),
+        Command::Rejects(options) => rejects::rejects(&options),
         Command::Demo(options) => demo::run(&options),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "millrace", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }

@@ -3,10 +3,10 @@
 use millrace_runtime::{Books, Options, Query, Question, Rerun, Task};
 use tracing::Level;
 
-use crate::books::{items, pairs, shown};
 use crate::cli::{ReprocessOptions, RerunOptions};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
+use crate::table::{items, pairs, shown};
 use crate::target::{self, Remote, Target, with_hint};
 use crate::{run, summary};
 
@@ -16,31 +16,36 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
     match target {
         _ if options.dry_run => {
             let held = target.ask(Question::Rejects, &query)?;
+            if options.json {
+                say(format_args!("{held:#}"));
+                return Ok(());
+            }
             let (records, reasons) =
                 (summary::count(held["records"].as_u64().unwrap_or(0), "record"), pairs(&held["reasons"]));
             say(format_args!("{records} held{}{reasons}", if reasons.is_empty() { "" } else { ": " }));
             Ok(())
         }
-        Target::Server(remote) if options.failed => retry(&remote, &query),
-        Target::Server(remote) => replay(&remote, &query),
+        Target::Server(remote) if options.failed => retry(&remote, &query, options.json),
+        Target::Server(remote) => replay(&remote, &query, options.json),
         Target::State(app, state) => {
             // Refuses a state that is not there, which a run would create.
             millrace_runtime::ask_state(&app, &state, Question::Senders, &Vec::new())?;
             let (name, task) =
                 (app.name().to_owned(), if options.failed { Task::Retry(query) } else { Task::Replay(query) });
-            let options = Options { once: true, task, ..Options::default() };
-            let done = run::once(vec![*app], &state, &options, None).map_err(|failure| with_hint(failure, &name))?;
+            let mode = Options { once: true, task, ..Options::default() };
+            let done = run::once(vec![*app], &state, &mode, None, options.json)
+                .map_err(|failure| with_hint(failure, &name))?;
             done.result()
         }
     }
 }
 
-fn replay(remote: &Remote, query: &Query) -> Result<(), Failure> {
+fn replay(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
     let replayed = remote.call("POST", "rejects/replay", query)?;
     let records: Books =
         serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
-    say(format_args!("replayed {}", summary::books(&records)));
-    if let Some(unfit @ 1..) = replayed["unfit"].as_u64() {
+    say(if json { format!("{replayed:#}") } else { format!("replayed {}", summary::books(&records)) });
+    if let Some(unfit @ 1..) = replayed["unfit"].as_u64().filter(|_| !json) {
         let changed = Vec::from_iter(items(&replayed["changed"]).iter().map(shown)).join(", ");
         say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));
     }
@@ -50,8 +55,12 @@ fn replay(remote: &Remote, query: &Query) -> Result<(), Failure> {
     }
 }
 
-fn retry(remote: &Remote, query: &Query) -> Result<(), Failure> {
+fn retry(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
     let retried = remote.call("POST", "files/retry", query)?;
+    if json {
+        say(format_args!("{retried:#}"));
+        return Ok(());
+    }
     let (files, blocked) = (items(&retried["files"]), items(&retried["blocked"]));
     say(format_args!("{} will be tried again", summary::count(files.len() as u64, "file")));
     files.iter().for_each(|file| say(format_args!("  {}", shown(file))));
@@ -62,9 +71,9 @@ fn retry(remote: &Remote, query: &Query) -> Result<(), Failure> {
 pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
     logging::start(LogFormat::Text, Level::WARN);
     let (app, state) = target::load(&options.app, &options.settings, options.state.as_ref())?;
-    let Rerun { app, state, options } =
+    let Rerun { app, state, options: mode } =
         Rerun::prepare(app, &state, &options.selectors.query(&[]), &options.files, &options.output)?;
-    let done = run::once(vec![app], &state, &options, None)?;
+    let done = run::once(vec![app], &state, &mode, None, options.json)?;
     if !done.was_interrupted {
         std::fs::remove_dir_all(&state).map_err(Failure::cannot(format!("delete {}", state.display())))?;
     }

@@ -15,7 +15,7 @@ use tracing::Level;
 use crate::api::Api;
 use crate::cli::{Apps, CheckOptions, DEFAULT_ADDRESS, RunOptions};
 use crate::failure::{Failure, say};
-use crate::{logging, summary};
+use crate::{logging, progress, summary};
 
 /// Reports the mistakes of all files together.
 pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>, Failure> {
@@ -71,14 +71,14 @@ pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
         once: options.once,
         flush: options.flush.clone(),
         reset: options.reset_state.clone(),
-        task: Task::Input,
+        ..Options::default()
     };
     let address = options.listen.as_deref().or((!options.once).then_some(DEFAULT_ADDRESS));
     let tls = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
     let api = address.map(|address| Api::new(address, tls)).transpose()?;
 
     match options.once {
-        true => once(apps, &state, &mode, api)?.check_files(),
+        true => once(apps, &state, &mode, api, options.json)?.check_files(),
         false => serve(apps, &state, &mode, api, |_, _| {}).map(drop),
     }
 }
@@ -107,23 +107,39 @@ impl Done {
 }
 
 /// Runs the task, and prints what went where.
-pub(crate) fn once(apps: Vec<App>, state: &Path, options: &Options, api: Option<Api>) -> Result<Done, Failure> {
+pub(crate) fn once(
+    apps: Vec<App>,
+    state: &Path,
+    options: &Options,
+    api: Option<Api>,
+    json: bool,
+) -> Result<Done, Failure> {
     let (started, tables, mut before) =
         (Instant::now(), Vec::from_iter(apps.iter().map(App::destinations)), Vec::new());
     let is_output_taken = apps.iter().any(App::writes_standard_output);
     let say =
         |text: &dyn Display| if is_output_taken { drop(writeln!(std::io::stderr(), "{text}")) } else { say(text) };
-    let Ended(server) = &serve(apps, state, options, api, |server, _| before = server.apps())?;
+    let mut bar = None;
+    let ended = serve(apps, state, options, api, |server, _| {
+        before = server.apps();
+        bar = (!is_output_taken).then(|| progress::show(server, matches!(options.task, Task::Input)));
+    });
+    drop(bar);
+    let Ended(server) = &ended?;
     let mut failed_files = 0;
     for ((after, before), tables) in server.apps().into_iter().zip(&before).zip(tables) {
         let done = after.since(before);
+        failed_files += done.files.failed;
+        if json {
+            say(&serde_json::json!(done));
+            continue;
+        }
         say(&summary::of_run(&done, &tables, started.elapsed()));
         let senders = server.senders(&done.name).map_err(Failure::cannot("read the senders"))?;
         senders
             .iter()
             .filter(|sender| sender.missing_files > 0)
             .for_each(|sender| say(&format_args!("  missing  {sender}")));
-        failed_files += done.files.failed;
     }
     Ok(Done { failed_files, was_interrupted: server.is_shut_down() })
 }

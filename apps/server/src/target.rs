@@ -56,6 +56,7 @@ impl Target {
         let route = match question {
             Question::Files => "files",
             Question::Rejects => "rejects",
+            Question::RejectedRecords => "rejects/records",
             Question::Senders => "senders",
         };
         match self {

@@ -7,6 +7,7 @@ mod header;
 #[cfg(test)]
 mod option_tests;
 mod scan;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use scan::Scanner;
 
 pub(crate) use decoder::CsvDecoder;
 pub(crate) use encoder::{CsvEncoder, CsvOutput};
+pub use table::{TextRow, text_rows};
 
 const OPTIONS: [&str; 7] = ["header", "delimiter", "quote", "escape", "trim", "skip_after_header", "extra_columns"];
 

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, all};
 use millrace_formats::{Field, OutputFormat, Schema, Type};
 
-use super::{Graph, LEDGER, Operator, Sink, SourceStreams, Step};
+use super::{Graph, LEDGER, Operator, Part, Sink, SourceStreams, Step};
 use crate::expr::Scope;
 use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
@@ -14,6 +14,8 @@ pub(super) struct Declared {
     pub(super) stream: Stream,
     /// What `from` calls it.
     name: Option<String>,
+    /// Its position in the outline, unless no user knows of it.
+    part: Option<usize>,
     is_in_context: bool,
     pub(super) is_read_by_a_step: bool,
     is_read_by_a_sink: bool,
@@ -54,6 +56,8 @@ impl<'a> GraphBuilder<'a> {
     /// `None` has a mistake of its own.
     pub fn source(&mut self, name: &Node, types: &[(&Node, Option<&Schema>)], file: &Schema) -> SourceStreams {
         let (mut streams, feed) = (Vec::new(), std::sync::Arc::<str>::from(name.text().unwrap_or_default()));
+        let has_types = types.iter().any(|(place, _)| !std::ptr::eq(*place, name));
+        let whole = Vec::from_iter(has_types.then(|| self.outline(None, Part::new(&feed, "source", Vec::new()))));
         for (place, schema) in types {
             let (name, mut stream) = (self.new_name(place), Stream::of(schema.cloned()));
             for field in &file.fields {
@@ -75,7 +79,9 @@ impl<'a> GraphBuilder<'a> {
             stream.lineage.feeds.push(feed.clone());
             stream.lineage.roots.push(StreamId(self.streams.len()));
             let label = name.clone().unwrap_or_default();
-            streams.push(self.declare(stream, name, &label, false));
+            let id = self.declare(stream, name, &label, false);
+            self.outline(Some(id), Part::new(&label, if has_types { "records" } else { "source" }, whole.clone()));
+            streams.push(id);
             self.sources += 1;
             self.above = streams.last().copied().filter(|_| self.sources == 1);
         }
@@ -89,7 +95,9 @@ impl<'a> GraphBuilder<'a> {
         let source = &mut self.streams[input.0];
         source.is_read_by_a_step = true;
         let (stream, name) = (source.stream.clone(), source.name.take());
-        let output = self.declare(stream, name.clone(), &format!("{}.where", name.unwrap_or_default()), false);
+        let label = format!("{}.where", name.as_deref().unwrap_or_default());
+        let output = self.declare(stream, name, &label, false);
+        self.outline(Some(output), Part::new(&label, "filter", self.parts_of(&[input])));
         self.add(output, Operator::Stateless(input, Box::new(filter)));
         self.above = self.above.map(|_| output);
     }
@@ -154,9 +162,16 @@ impl<'a> GraphBuilder<'a> {
         inputs.iter().flatten().for_each(|input| self.streams[input.0].is_read_by_a_sink = true);
         let is_in_context = inputs.iter().flatten().any(|input| self.streams[input.0].is_in_context);
         let label = format!("sink.{}", name.text()?);
+        if let Some(ledger) = self.graph.ledger.filter(|id| self.streams[id.0].part.is_none())
+            && self.streams[ledger.0].is_read_by_a_sink
+        {
+            self.outline(Some(ledger), Part::new(LEDGER, "ledger", Vec::new()));
+        }
+        let part = Part::new(&label, "sink", self.parts_of(inputs.as_deref().unwrap_or_default()));
         let input = self.input(inputs, (options.get("from").unwrap_or(name), false), &label, is_in_context);
         let deliver = Deliver::read(options, self.scope(input), sink, format)?;
         let (schema, file_fields) = (deliver.schema.clone(), self.streams[input.0].stream.file_fields.clone());
+        self.outline(None, part.delivering(sink, schema.clone()));
         self.note_taker(&label, input, 0);
         self.end(input, &label, Box::new(deliver));
         Some(Sink {
@@ -180,6 +195,21 @@ impl<'a> GraphBuilder<'a> {
         }
         self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
         self.graph
+    }
+
+    /// Adds a part, which gives out this stream, and returns its position.
+    pub(super) fn outline(&mut self, output: Option<StreamId>, mut part: Part) -> usize {
+        let position = self.graph.parts.len();
+        if let Some(id) = output {
+            self.streams[id.0].part = Some(position);
+            part = part.giving(id, &self.streams[id.0].stream);
+        }
+        self.graph.parts.push(part);
+        position
+    }
+
+    pub(super) fn parts_of(&self, streams: &[StreamId]) -> Vec<usize> {
+        streams.iter().filter_map(|id| self.streams[id.0].part).collect()
     }
 
     pub(super) fn note_taker(&mut self, label: &str, input: StreamId, memo_mark: u64) {
@@ -213,7 +243,14 @@ impl<'a> GraphBuilder<'a> {
         label: &str,
         is_in_context: bool,
     ) -> StreamId {
-        self.streams.push(Declared { stream, name, is_in_context, is_read_by_a_step: false, is_read_by_a_sink: false });
+        self.streams.push(Declared {
+            stream,
+            name,
+            part: None,
+            is_in_context,
+            is_read_by_a_step: false,
+            is_read_by_a_sink: false,
+        });
         self.graph.labels.push(label.into());
         StreamId(self.streams.len() - 1)
     }

@@ -1,6 +1,7 @@
 //! An app's streams, and the steps between them.
 
 mod builder;
+mod outline;
 mod step_reader;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use crate::steps::{Run, Stateless, Union};
 use crate::{FileValues, Grouping, Meter, Pass, StatefulStep, StreamId, Takers};
 
 pub use builder::GraphBuilder;
+pub use outline::Part;
 
 /// What `from` calls the stream that has a row for each unit.
 pub const LEDGER: &str = "ledger";
@@ -25,6 +27,7 @@ pub const LEDGER: &str = "ledger";
 pub struct Graph {
     /// Each stream's name, or its place in the app file where it has none.
     labels: Vec<Arc<str>>,
+    parts: Vec<Part>,
     chain: Vec<Step>,
     /// The steps of all contexts, in order.
     context: Vec<Step>,
@@ -151,6 +154,10 @@ impl Graph {
     /// For a sink or a stateful step: a number that stays the same while the copies of a record are numbered the same.
     pub fn lineage(&self, label: &str) -> Option<u64> {
         self.takers.get(label).copied()
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
     }
 
     pub fn context_steps(&self) -> &[Step] {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use millrace_config::{Fields, Node};
 
-use super::Operator;
 use super::builder::{GraphBuilder, peek};
+use super::{Operator, Part};
 use crate::expr::Scope;
 use crate::stateful::{self, Placement};
 use crate::steps::{
@@ -61,6 +61,13 @@ impl<'n> Written<'n> {
         self.operator.map_or("", |(key, _)| key)
     }
 
+    /// Only a name will do, since any other value may hold a secret.
+    fn subject(&self) -> Option<String> {
+        let (key, body) = self.operator?;
+        let (_, option) = [("lookup", "store"), ("reject", "reason")].into_iter().find(|(known, _)| *known == key)?;
+        peek(body, option).filter(|name| name.is_single())?.string()
+    }
+
     fn has_state(&self) -> bool {
         let is_keyed = |body| ["key", "time", "keep"].iter().any(|option| peek(body, option).is_some());
         self.operator.is_some_and(|(key, body)| !STATELESS.contains(&key) || key == "custom" && is_keyed(body))
@@ -82,6 +89,8 @@ impl GraphBuilder<'_> {
             // It may read any of them, so no sink is told that the streams branch.
             None => self.streams.iter_mut().for_each(|declared| declared.is_read_by_a_step = true),
         }
+        let mut part = Part::new(&label, step.key(), self.parts_of(inputs.as_deref().unwrap_or_default()));
+        (part.subject, part.context) = (step.subject(), context);
         let (is_join, is_in_context) = (step.key() == "join", context.is_some());
         let input = self.input(inputs.clone(), (step.get("from").unwrap_or(node), is_join), &label, is_in_context);
         let input = context.map_or(input, |context| self.grouped(input, context, &label));
@@ -116,10 +125,15 @@ impl GraphBuilder<'_> {
             }
             _ => Some(self.declare(stream, name, &label, is_in_context)),
         };
+        let position = self.outline(self.above, part);
         for (way, branch) in (1..).zip(branches.names) {
             let (name, mut stream) = (self.new_name(&branch), self.streams[input.0].stream.clone());
             stream.lineage.ways.insert(output.0, [way].into());
-            self.declare(stream, name.clone(), &name.unwrap_or_default(), is_in_context);
+            let label = name.clone().unwrap_or_default();
+            let (id, mut part) =
+                (self.declare(stream, name, &label, is_in_context), Part::new(&label, "branch", vec![position]));
+            part.context = context;
+            self.outline(Some(id), part);
         }
         if let Some(operator) = operator {
             self.add(output, operator);

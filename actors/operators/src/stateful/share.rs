@@ -50,6 +50,10 @@ pub(super) fn shard_of(key: &[u8]) -> usize {
 }
 
 impl Share {
+    pub fn row_count(&self) -> usize {
+        self.rows.len()
+    }
+
     pub(super) fn event_time(&self, row: usize) -> Option<i64> {
         self.has_event_times.then(|| self.times[row])
     }

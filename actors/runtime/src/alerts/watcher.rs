@@ -181,6 +181,7 @@ mod tests {
 
     fn seen(read: u64, rejected: u64) -> Observation {
         let status = AppStatus {
+            sources: Vec::new(),
             refused: Default::default(),
             gathered: Default::default(),
             name: "app".into(),

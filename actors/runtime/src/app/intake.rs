@@ -212,7 +212,7 @@ impl Intake {
         })
     }
 
-    pub(super) fn without_files(pattern: Option<Regex>) -> Self {
+    pub(crate) fn without_files(pattern: Option<Regex>) -> Self {
         Self {
             directories: Vec::new(),
             is_recursive: false,

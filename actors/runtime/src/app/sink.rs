@@ -190,6 +190,12 @@ impl SinkPlan {
         (self.directory, self.is_immediate, self.export) = (None, false, None);
     }
 
+    /// Makes a local sink write each unit's rows as CSV, or else discard them. It still rejects what its format cannot hold.
+    pub(crate) fn make_plain(&mut self, keeps_rows: bool) {
+        self.file_name = keeps_rows.then(|| FileName::numbered(".csv"));
+        (self.format, self.trailer, self.gather) = Default::default();
+    }
+
     pub(crate) fn has_sequence(&self) -> bool {
         self.file_name.as_ref().is_some_and(FileName::has_sequence)
     }

@@ -1,13 +1,19 @@
 //! Finds the rejects that can still be replayed.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
-use millrace_checkpoint::{AppStore, Held, HeldKey};
+use millrace_checkpoint::{AppStore, Held, HeldKey, HeldRecord};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Selection;
+use super::{Selection, visit_ledger};
 use crate::fault::Fault;
+use crate::reject_line::Raw;
 use crate::{App, clock};
+
+/// Of the records in one reply, which has at least one.
+const MAX_LISTED_BYTES: usize = 8 << 20;
 
 /// The batches that have a selected record, oldest first.
 pub(crate) struct HeldRejects<'a> {
@@ -37,15 +43,16 @@ impl<'a> HeldRejects<'a> {
     }
 }
 
-#[derive(Default, Serialize)]
-pub(super) struct Count {
+#[derive(Default, Serialize, JsonSchema)]
+pub(super) struct RejectCount {
     records: u64,
     /// A record that several branches have refused counts under each of their reasons.
     reasons: BTreeMap<String, u64>,
 }
 
-pub(super) fn count(app: &App, store: &AppStore, selection: &Selection) -> Result<Count, Fault> {
-    let (mut count, mut rejects) = (Count::default(), HeldRejects::new(app, store, selection, store.next_unit()?));
+pub(super) fn count(app: &App, store: &AppStore, selection: &Selection) -> Result<RejectCount, Fault> {
+    let (mut count, mut rejects) =
+        (RejectCount::default(), HeldRejects::new(app, store, selection, store.next_unit()?));
     while let Some((_, held)) = rejects.next_batch()? {
         for mut record in held.records.into_iter().filter(|record| selection.has_record(record)) {
             count.records += 1;
@@ -55,4 +62,65 @@ pub(super) fn count(app: &App, store: &AppStore, selection: &Selection) -> Resul
         }
     }
     Ok(count)
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(super) struct RejectList {
+    /// Those of the newest unit come first.
+    records: Vec<HeldReject>,
+    /// Whether further records are selected.
+    more: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct HeldReject {
+    unit: u64,
+    source: String,
+    file: String,
+    /// Its number in that file, from 1.
+    record: u64,
+    reasons: Vec<String>,
+    /// The step that has given the first of the reasons, and its words.
+    step: String,
+    detail: String,
+    #[serde(flatten)]
+    raw: Raw,
+}
+
+pub(super) fn list(app: &App, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {
+    // A replay may have given a record a reason that the ledger does not have for its unit.
+    let (mut units, mut list, mut bytes) = (Vec::new(), RejectList::default(), 0);
+    visit_ledger(store, &selection.for_any_reason(), |entry| {
+        units.extend((entry.input.is_some() && !entry.rejects.is_empty()).then_some(entry.unit));
+        if clock::since(entry.committed_at) < app.keep_rejects {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    })?;
+    for unit in units {
+        let mut rejects = HeldRejects { app, store, selection, from: (unit, 0), end: unit + 1 };
+        while let Some((_, Held { origin, records, .. })) = rejects.next_batch()? {
+            for HeldRecord { number, raw, reasons, step, detail, .. } in
+                records.into_iter().filter(|record| selection.has_record(record))
+            {
+                if list.records.len() == selection.limit || bytes >= MAX_LISTED_BYTES {
+                    return Ok(RejectList { more: true, ..list });
+                }
+                bytes += raw.len();
+                let (source, file) = (origin.source.clone(), String::from_utf8_lossy(&origin.name).into_owned());
+                list.records.push(HeldReject {
+                    unit,
+                    source,
+                    file,
+                    record: number,
+                    reasons,
+                    step,
+                    detail,
+                    raw: Raw::new(&raw),
+                });
+            }
+        }
+    }
+    Ok(list)
 }

@@ -7,6 +7,7 @@ use arrow_array::ArrayRef;
 use millrace_checkpoint::{AppStore, Books, LedgerEntry, Outcome, Output};
 use millrace_formats::value::DAY_MICROS;
 use millrace_formats::{Field, Schema, Type};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Selection;
@@ -26,7 +27,7 @@ pub(super) fn outcome_of(entry: &LedgerEntry) -> &'static str {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct LedgerRow {
     unit: u64,
     committed_at: String,
@@ -47,7 +48,7 @@ pub(crate) struct LedgerRow {
     outputs: Vec<OutputRow>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct OutputRow {
     sink: String,
     file: Option<String>,
@@ -143,15 +144,15 @@ pub(crate) fn visit(
     })?)
 }
 
-#[derive(Serialize)]
-pub(super) struct Page {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct LedgerPage {
     units: Vec<LedgerRow>,
     /// What to give as `before` for the next page.
     next: Option<u64>,
 }
 
-pub(super) fn search(store: &AppStore, selection: &Selection) -> Result<Page, Fault> {
-    let mut page = Page { units: Vec::new(), next: None };
+pub(super) fn search(store: &AppStore, selection: &Selection) -> Result<LedgerPage, Fault> {
+    let mut page = LedgerPage { units: Vec::new(), next: None };
     visit(store, selection, |entry| {
         if page.units.len() == selection.limit {
             page.next = page.units.last().map(|last| last.unit);

@@ -6,6 +6,7 @@ mod retry;
 mod selection;
 
 use millrace_checkpoint::AppStore;
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use crate::fault::Fault;
@@ -22,17 +23,41 @@ pub(crate) use selection::Selection;
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
     Files,
+    /// How many are held.
     Rejects,
+    RejectedRecords,
     Senders,
 }
 
 impl Question {
+    /// What its query may have.
+    pub fn parameters(self) -> &'static [&'static str] {
+        match self {
+            Self::Files => Selection::OF_LEDGER,
+            Self::Rejects => Selection::OF_REJECTS,
+            Self::RejectedRecords => Selection::OF_LISTED_REJECTS,
+            Self::Senders => &[],
+        }
+    }
+
     pub(crate) fn answer(self, app: &App, store: &AppStore, query: &Query) -> Result<Value, RequestError> {
+        let selection = Selection::parse(query, self.parameters(), app)?;
         Ok(match self {
-            Self::Files => json!(ledger::search(store, &Selection::parse(query, Selection::OF_LEDGER, app)?)?),
-            Self::Rejects => json!(held::count(app, store, &Selection::parse(query, Selection::OF_REJECTS, app)?)?),
-            Self::Senders => json!(Selection::parse(query, &[], app).map(|_| senders_of(app, store))??),
+            Self::Files => json!(ledger::search(store, &selection)?),
+            Self::Rejects => json!(held::count(app, store, &selection)?),
+            Self::RejectedRecords => json!(held::list(app, store, &selection)?),
+            Self::Senders => json!(senders_of(app, store)?),
         })
+    }
+
+    /// Of its answer.
+    pub fn schema(self, generator: &mut SchemaGenerator) -> Schema {
+        match self {
+            Self::Files => generator.subschema_for::<ledger::LedgerPage>(),
+            Self::Rejects => generator.subschema_for::<held::RejectCount>(),
+            Self::RejectedRecords => generator.subschema_for::<held::RejectList>(),
+            Self::Senders => generator.subschema_for::<Vec<SenderStatus>>(),
+        }
     }
 }
 

@@ -41,6 +41,8 @@ fn time(text: &str, app: &App) -> Option<i64> {
 impl Selection {
     pub(crate) const OF_FILES: &[&str] = &["file", "source", "since", "until", "unit"];
     pub(crate) const OF_REJECTS: &[&str] = &["file", "source", "since", "until", "unit", "reason"];
+    pub(super) const OF_LISTED_REJECTS: &[&str] =
+        &["file", "source", "since", "until", "unit", "reason", "limit", "before"];
     pub(super) const OF_LEDGER: &[&str] =
         &["file", "source", "since", "until", "unit", "reason", "outcome", "checksum", "limit", "before"];
 
@@ -102,6 +104,10 @@ impl Selection {
 
     pub(crate) fn with_outcome(self, outcome: &'static str) -> Self {
         Self { outcome: Some(outcome), ..self }
+    }
+
+    pub(super) fn for_any_reason(&self) -> Self {
+        Self { reason: None, ..self.clone() }
     }
 
     /// A pattern may match the file's path or its name alone.

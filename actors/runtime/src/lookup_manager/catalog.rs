@@ -6,6 +6,7 @@ use std::time::Duration;
 use millrace_config::suggestion;
 use millrace_lookup::{LookupStorage, Record, Version};
 use parking_lot::{Mutex, RwLock};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -40,13 +41,13 @@ pub(super) struct Content {
     pub(super) loading: Option<Loading>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub(super) struct Loading {
     pub(super) stage: &'static str,
     pub(super) percent: u8,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct SegmentStatus {
     pub(crate) name: String,
     pub version: u64,
@@ -63,9 +64,13 @@ pub struct SegmentStatus {
     history: Option<Vec<PastVersion>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct StoreStatus {
     pub(crate) name: String,
+    /// The parts of a key to look up.
+    key: Vec<String>,
+    /// Whether its rows have a `valid_from`.
+    dated: bool,
     pub(crate) rows: u64,
     pub(crate) bytes: u64,
     pub(crate) resident: bool,
@@ -75,7 +80,7 @@ pub(crate) struct StoreStatus {
     pub(crate) disk_reads: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct PastVersion {
     version: u64,
     loaded_at: String,
@@ -109,6 +114,8 @@ impl Slot {
                 version.as_ref().map(|version| version.store_status(at)).unwrap_or_default();
             StoreStatus {
                 name: store.name.clone(),
+                key: self.plan.segment.stores[at].key.names().map(str::to_owned).collect(),
+                dated: self.plan.segment.stores[at].is_dated(),
                 rows,
                 bytes,
                 resident: is_resident,

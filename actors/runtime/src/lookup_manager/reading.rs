@@ -9,6 +9,7 @@ use millrace_checkpoint::StoreError;
 use millrace_config::suggestion;
 use millrace_formats::{Field, FileEncoder, OutputFormat, Schema, Type};
 use millrace_lookup::{LookupStorage, Probes, Version};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
@@ -21,7 +22,7 @@ use crate::{App, clock};
 pub(super) const MAX_EXPORTS: usize = 4;
 
 /// What a store has for a key.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Entry {
     pub version: u64,
     pub values: Map<String, Value>,

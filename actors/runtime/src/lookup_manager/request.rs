@@ -4,6 +4,7 @@ use std::fs::File;
 
 use millrace_checkpoint::{Digest, StoreError};
 use millrace_formats::Compression;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Changes that take effect together, or not at all.
@@ -73,7 +74,7 @@ impl Rows {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Loaded {
     pub segment: String,
     /// After a dry run, the version that it still has.
@@ -89,7 +90,7 @@ pub struct Loaded {
     pub dry_run: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct BadLine {
     pub line: u64,
     pub detail: String,

@@ -18,6 +18,7 @@ use crate::files::cut::Cut;
 use crate::files::identity::{HashedFile, Sighted};
 use crate::files::inbox::InputFile;
 use crate::supervisor::Life;
+use crate::watch::Queued;
 
 /// The value captured from a file's name, or why the file is not to be read.
 type Scope = Result<Arc<str>, String>;
@@ -48,6 +49,7 @@ pub(super) struct Read {
     pub(super) reserve: Reserve,
     pub(super) pieces: mpsc::UnboundedSender<Piece>,
     pub(super) _shift: Option<Shift>,
+    pub(super) _queued: Queued,
 }
 
 #[derive(Clone)]
@@ -235,6 +237,8 @@ impl Chain {
         let (channel, sender, takers) = (Some(self.number), Some(sender.clone()), Takers::default());
         let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, takers };
         let pass = app.graph.run_chain(&app.sources[*source].streams, batch, lookups)?;
+        self.shared.traffic.ingestions[*source].count(raw.rows());
+        self.shared.traffic.chains[self.number].count(raw.rows());
         fail_point("chain", &sighted.name().to_string_lossy());
         // Waiting for those downstream is no stall of its own.
         self.life.idle();

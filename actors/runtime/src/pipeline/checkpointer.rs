@@ -19,6 +19,7 @@ use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Syncer};
 use crate::meters::Sample;
 use crate::supervisor::Life;
+use crate::watch::Queued;
 
 /// A unit that lacks only its sinks' word that its outputs are written.
 #[derive(Message)]
@@ -29,6 +30,7 @@ pub(super) struct Prepared {
     pub(super) seals: Vec<oneshot::Receiver<Sealed>>,
     pub(super) claim: Option<Claim>,
     pub(super) permit: Permit,
+    pub(super) queued: Queued,
 }
 
 /// Sent to itself, and so handled after the units that are in its mailbox already.
@@ -43,6 +45,7 @@ struct Ready {
     samples: Vec<Sample>,
     /// The claims are held until the files have been moved.
     held: Vec<(Option<Claim>, Permit)>,
+    queued: Vec<Queued>,
     has_staged: bool,
     unsynced: Vec<PathBuf>,
     spent: Vec<PathBuf>,
@@ -78,7 +81,7 @@ impl Handler<CommitWaiting> for Checkpointer {
         let (waiting, app) = (std::mem::take(&mut self.waiting), self.shared.app.clone());
         let sealed = async move {
             let mut ready = Ready::default();
-            for Prepared { mut commit, samples, seals, claim, permit } in waiting {
+            for Prepared { mut commit, samples, seals, claim, permit, queued } in waiting {
                 for Sealed { outputs, note, unsynced, spent } in
                     try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
                 {
@@ -93,6 +96,7 @@ impl Handler<CommitWaiting> for Checkpointer {
                 ready.commits.push(commit);
                 ready.samples.extend(samples);
                 ready.held.push((claim, permit));
+                ready.queued.push(queued);
             }
             // A spool is named by each unit that adds to it.
             ready.unsynced.sort();
@@ -117,7 +121,10 @@ impl Checkpointer {
         }
     }
 
-    fn commit(&self, Ready { commits, samples, mut held, has_staged, unsynced, spent }: Ready) -> Result<(), Fault> {
+    fn commit(
+        &self,
+        Ready { commits, samples, mut held, queued, has_staged, unsynced, spent }: Ready,
+    ) -> Result<(), Fault> {
         let Shared { app, store, standing, .. } = &*self.shared;
         let (_committing, started) = (standing.committing.lock(), Instant::now());
         if has_staged {
@@ -143,6 +150,7 @@ impl Checkpointer {
                 .into_iter()
                 .for_each(|listener| listener(entry));
         }
+        queued.into_iter().zip(&entries).for_each(|(queued, entry)| queued.done(entry.books.read as usize));
         published.inspect(|()| self.commit_seconds.record(started.elapsed()))
     }
 

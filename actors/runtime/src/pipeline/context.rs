@@ -12,6 +12,7 @@ use super::budget::Budget;
 use super::unit::Label;
 use crate::fault::Fault;
 use crate::supervisor::Life;
+use crate::watch::Queued;
 
 /// Steps are named by their position among the app's stateful steps.
 #[derive(Message)]
@@ -20,6 +21,7 @@ pub(super) struct Push {
     pub(super) step: usize,
     pub(super) share: Share,
     pub(super) label: Arc<Label>,
+    pub(super) queued: Queued,
 }
 
 #[derive(Message)]
@@ -66,8 +68,9 @@ impl Actor for Group {
 impl Handler<Push> for Group {
     type Result = Result<Reply, Fault>;
 
-    fn handle(&mut self, Push { step, share, label }: Push, context: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Push { step, share, label, queued }: Push, context: &mut Context<Self>) -> Self::Result {
         let reply = self.work(step, &label, |state| state.push(&share));
+        queued.done(share.row_count());
         self.life.check(reply.map_err(Fault::from), context)
     }
 }

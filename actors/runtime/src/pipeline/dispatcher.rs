@@ -13,6 +13,7 @@ use super::sequencer::{Sequencer, Take};
 use super::suspects::Charge;
 use super::unit::{Claim, InFlight, Parcel};
 use crate::app::{Handling, Inlet, Source};
+use crate::watch::Traffic;
 
 /// A file waits behind at most so many units of each source with a lower priority.
 const MAX_UNITS_OF_LOWER_PRIORITY: usize = 16;
@@ -38,7 +39,7 @@ pub(super) struct Dispatcher {
 }
 
 struct Crew {
-    chains: Vec<Addr<Chain>>,
+    chains: Vec<(Addr<Chain>, Arc<Traffic>)>,
     /// Those that have no unit, the longest idle first. Only `idle_first` asks.
     idle: tokio::sync::Mutex<mpsc::UnboundedReceiver<usize>>,
     returns: mpsc::UnboundedSender<usize>,
@@ -58,7 +59,7 @@ impl Drop for Shift {
 }
 
 impl Crew {
-    fn new(chains: Vec<Addr<Chain>>) -> Self {
+    fn new(chains: Vec<(Addr<Chain>, Arc<Traffic>)>) -> Self {
         let (returns, idle) = mpsc::unbounded_channel();
         (0..chains.len()).for_each(|chain| drop(Shift { chain, returns: returns.clone() }));
         Self { chains, idle: idle.into(), returns }
@@ -77,7 +78,7 @@ impl Dispatcher {
         sequencer: Addr<Sequencer>,
         wind_down: watch::Receiver<bool>,
     ) -> Self {
-        let (mut chains, sources) = (chains.into_iter(), &shared.app.sources);
+        let (mut chains, sources) = (chains.into_iter().zip(shared.traffic.chains.clone()), &shared.app.sources);
         let crews =
             Vec::from_iter(shared.app.widths.iter().map(|width| Crew::new(chains.by_ref().take(*width).collect())));
         let places = |Source { intake, inlet, .. }: &Source| match inlet {
@@ -137,15 +138,17 @@ impl Dispatcher {
         let dealt = &mut self.dealt.lock()[group];
         let chain =
             chain.or(shift.as_ref().map(|shift| shift.chain)).unwrap_or_else(|| std::mem::replace(dealt, *dealt + 1));
-        crew.chains[chain % crew.chains.len()].do_send(Read {
+        let (chain, traffic) = &crew.chains[chain % crew.chains.len()];
+        chain.do_send(Read {
             file,
             content,
             scope,
             reserve: reserve.clone(),
             pieces: sender,
             _shift: shift,
+            _queued: traffic.enqueue(),
         });
-        self.sequencer.do_send(Take { claim, reserve, pieces });
+        self.sequencer.do_send(Take { claim, reserve, pieces, queued: self.shared.traffic.sequencer.enqueue() });
         ticket
     }
 }

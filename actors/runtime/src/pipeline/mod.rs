@@ -42,6 +42,7 @@ use crate::files::staging::Syncer;
 use crate::inlets::Opening;
 use crate::server::{Mode, Work};
 use crate::supervisor::{Generation, Policy, Team, address};
+use crate::watch::Traffics;
 use crate::{App, state};
 use budget::Budget;
 use chain::Chain;
@@ -70,6 +71,7 @@ struct Shared {
     store: Arc<AppStore>,
     budget: Arc<Budget>,
     standing: Arc<Standing>,
+    traffic: Traffics,
 }
 
 pub(crate) struct Pipeline {
@@ -144,6 +146,7 @@ impl Team for Pipeline {
         move || {
             started.map_err(Fault::no_thread)?;
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
+            standing.samples.lock().follow(&app);
             // First, so that senders are heard while a destination is down.
             standing.inlets.adopt(&app, &store, opening)?;
             let recovered = state::recover(&app, &store, &standing.outlets, is_start);
@@ -154,7 +157,8 @@ impl Team for Pipeline {
             standing.caught_up.lock().clear();
             let ahead = Ahead::load(&app, &store)?;
             *standing.meters.lock() = ahead.meters.clone();
-            Ok(Recovered { ahead, shared: Arc::new(Shared { app, store, budget, standing }) })
+            let traffic = Traffics::of(&app, &mut standing.traffic.lock());
+            Ok(Recovered { ahead, shared: Arc::new(Shared { app, store, budget, standing, traffic }) })
         }
     }
 

@@ -71,7 +71,10 @@ impl Ahead {
 }
 
 impl Order {
-    pub(super) async fn take(&mut self, Take { claim, reserve, mut pieces }: Take) -> Result<(), Fault> {
+    pub(super) async fn take(
+        &mut self,
+        Take { claim, reserve, mut pieces, queued: _queued }: Take,
+    ) -> Result<(), Fault> {
         self.await_room().await?;
         // A later unit of its stream would commit a position past this one's records.
         if *self.wind_down.borrow() && !claim.content.is_flow() {

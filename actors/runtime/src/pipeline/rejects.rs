@@ -29,16 +29,24 @@ pub(super) struct Rejects {
 }
 
 impl Origin {
-    /// Its number in its file, and its bytes.
-    fn record(&self, row: usize) -> (Option<u64>, Cow<'_, [u8]>) {
+    /// In its file.
+    pub(super) fn number(&self, row: usize) -> Option<u64> {
         match self {
-            Self::Records(raw, _) => (Some(raw.record_number(row)), raw.bytes(row)),
-            Self::Replayed(records) => (Some(records[row].number), Cow::Borrowed(&records[row].raw)),
+            Self::Records(raw, _) => Some(raw.record_number(row)),
+            Self::Replayed(records) => Some(records[row].number),
+            Self::Rows(..) => None,
+        }
+    }
+
+    fn bytes(&self, row: usize) -> Cow<'_, [u8]> {
+        match self {
+            Self::Records(raw, _) => raw.bytes(row),
+            Self::Replayed(records) => Cow::Borrowed(&records[row].raw),
             Self::Rows(schema, columns) => {
                 let mut line = Vec::new();
                 OutputFormat::default().bare_rows(schema, columns, &[row], &mut line);
                 line.pop();
-                (None, Cow::Owned(line))
+                Cow::Owned(line)
             }
         }
     }
@@ -48,7 +56,7 @@ impl Rejects {
     pub(super) fn encode(&self, label: &Label, out: &mut Vec<u8>) {
         let file = label.path.as_ref().map(|path| path.to_string_lossy());
         for reject in &self.lines {
-            let (record, bytes) = self.origin.record(reject.row);
+            let (record, bytes) = (self.origin.number(reject.row), self.origin.bytes(reject.row));
             let (step, reason, detail) = (&*reject.step, reject.reason(), &*reject.detail);
             RejectLine { file: file.as_deref(), record, step, reason, detail }.write(&bytes, out);
         }
@@ -57,7 +65,7 @@ impl Rejects {
     /// For a message. Duplicates do not count.
     pub(super) fn first(&self) -> Option<String> {
         let first = self.lines.iter().find(|line| !line.is_duplicate())?;
-        Some(format!("record {}: {}", self.origin.record(first.row).0?, first.detail))
+        Some(format!("record {}: {}", self.origin.number(first.row)?, first.detail))
     }
 
     /// The source records among them that a replay could help, which a duplicate is not.
@@ -67,11 +75,16 @@ impl Rejects {
             Taker { label: label.to_string(), slot, copy, memo, lineage: app.graph.lineage(&label).unwrap_or_default() }
         };
         let held = |lines: &[Reject]| {
-            let reasons: Vec<String> =
-                lines.iter().filter(|line| !line.is_duplicate()).map(|line| line.reason().to_owned()).collect();
-            let (number, raw) = (!reasons.is_empty()).then(|| self.origin.record(lines[0].row))?;
-            let takers = self.takers.of(lines[0].row).map(taker).collect();
-            Some(HeldRecord { number: number?, raw: raw.into_owned(), reasons, takers })
+            let refusals = || lines.iter().filter(|line| !line.is_duplicate());
+            let Reject { row, step, detail, .. } = refusals().next()?;
+            Some(HeldRecord {
+                number: self.origin.number(*row)?,
+                raw: self.origin.bytes(*row).into_owned(),
+                reasons: refusals().map(|line| line.reason().to_owned()).collect(),
+                step: step.to_string(),
+                detail: detail.clone(),
+                takers: self.takers.of(*row).map(taker).collect(),
+            })
         };
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
     }

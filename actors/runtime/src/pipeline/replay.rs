@@ -9,6 +9,7 @@ use std::sync::Arc;
 use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord, Taker};
 use millrace_formats::Decoded;
 use millrace_operators::{Ending, FileValues, SourceBatch, Takers, Taking};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Shared;
@@ -24,7 +25,7 @@ use crate::values::one_value;
 /// Of held rejects, in one unit.
 const MAX_UNIT_BYTES: usize = 32 << 20;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Replayed {
     pub records: Books,
     /// Records that stay held untried, because the app no longer has their source, or a sink or step that took them.

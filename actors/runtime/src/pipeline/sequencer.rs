@@ -12,6 +12,7 @@ use crate::audit::Selection;
 use crate::fault::Fault;
 use crate::notes;
 use crate::supervisor::Life;
+use crate::watch::Queued;
 
 /// The next unit, and what its chain is making of it.
 #[derive(Message)]
@@ -20,6 +21,7 @@ pub(super) struct Take {
     pub(super) claim: Claim,
     pub(super) reserve: Reserve,
     pub(super) pieces: mpsc::UnboundedReceiver<Piece>,
+    pub(super) queued: Queued,
 }
 
 /// Answered when every unit before it has committed.

@@ -22,6 +22,7 @@ use crate::files::staging::StagedFile;
 use crate::notes;
 use crate::outlets::encode_messages;
 use crate::supervisor::Life;
+use crate::watch::Queued;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -30,6 +31,7 @@ pub(super) struct Write {
     pub(super) rows: Rows,
     /// Shared by all that came of one batch.
     pub(super) _permit: Arc<Permit>,
+    pub(super) queued: Queued,
 }
 
 pub(super) enum Rows {
@@ -216,6 +218,10 @@ impl Handler<Write> for Sink {
 
     fn handle(&mut self, write: Write, context: &mut Context<Self>) {
         let written = self.life.clone().work(write.label.file.as_ref(), || self.write(&write.label, &write.rows));
+        write.queued.done(match &write.rows {
+            Rows::Table(batch) => batch.live.count_set_bits(),
+            Rows::Rejects(rejects) => rejects.lines.len(),
+        });
         written.unwrap_or_else(|fault| self.life.end(fault, context));
     }
 }

@@ -29,7 +29,8 @@ use crate::meters::Meters;
 use crate::notes::{self, Seen};
 use crate::outlets::Outlets;
 use crate::state::Lock;
-use crate::{App, StartError, state};
+use crate::watch::{History, Samples, Traffic};
+use crate::{App, Sampling, StartError, state};
 
 /// How long a request waits for a pipeline that is starting.
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
@@ -68,17 +69,25 @@ pub(crate) struct Standing {
     /// The last file that went to `failed/`, and why.
     pub(crate) last_failure: Mutex<Option<String>>,
     pub(crate) census: Mutex<Census>,
+    pub(crate) samples: Mutex<Samples>,
+    /// By actor.
+    pub(crate) traffic: Mutex<BTreeMap<String, Arc<Traffic>>>,
+    pub(crate) history: Mutex<History>,
 }
 
 impl Standing {
     pub(crate) fn new(
         app: App,
         store: AppStore,
-        catalog: Arc<Catalog>,
-        streams: Arc<Streams>,
+        (catalog, streams): (Arc<Catalog>, Arc<Streams>),
         lock: Arc<Lock>,
+        sampling: Sampling,
     ) -> Result<Self, Fault> {
+        let app = Arc::new(app);
         Ok(Self {
+            samples: Mutex::new(Samples::new(app.clone(), sampling)),
+            traffic: Mutex::default(),
+            history: Mutex::default(),
             is_paused: state::is_paused(&app, lock.state()?)?.into(),
             is_ending: false.into(),
             reaching: 0.into(),
@@ -89,7 +98,7 @@ impl Standing {
             streams,
             totals: Mutex::new(store.totals()?),
             meters: Mutex::new(Meters::load(&store)?),
-            app: Mutex::new(Arc::new(app)),
+            app: Mutex::new(app),
             successor: Mutex::default(),
             lock,
             store: RwLock::new(Some(Arc::new(store))),

@@ -90,6 +90,7 @@ impl<'a> UnitRun<'a> {
     }
 
     pub(super) async fn take_batch(&mut self, ChainBatch { pass, raw, permit }: ChainBatch) -> Result<(), Fault> {
+        self.order.shared.traffic.sequencer.count(raw.rows());
         let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Records(raw, self.now)).await?;
         self.first_reject = self.first_reject.take().or_else(|| rejects.first());
         self.books += books;
@@ -130,14 +131,15 @@ impl<'a> UnitRun<'a> {
         for step in shared.app.graph.context_steps() {
             let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
             let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
-            let groups = &downstream.contexts[shared.app.graph.stateful_steps()[position].context()];
-            let pushes = routed
-                .shares
-                .drain(..)
-                .map(|(group, share)| groups[group].send(Push { step: position, share, label: self.label.clone() }));
+            let context = shared.app.graph.stateful_steps()[position].context();
+            let pushes = routed.shares.drain(..).map(|(group, share)| {
+                let (label, queued) = (self.label.clone(), shared.traffic.contexts[context][group].enqueue());
+                downstream.contexts[context][group].send(Push { step: position, share, label, queued })
+            });
             let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
             ahead.routers[position].settle(&mut pass, routed, replies)?;
         }
+        shared.standing.samples.lock().see(&pass, self.label.path.as_deref(), |row| origin.number(row));
         let Settled { deliveries, rejects, books, takers, readings, pauses } = pass.settle();
         self.series.extend(readings.into_iter().map(|reading| ahead.meters.add(shared.app.graph.meters(), reading)));
         self.throttle(pauses).await;
@@ -165,6 +167,7 @@ impl<'a> UnitRun<'a> {
                 label: self.label.clone(),
                 rows,
                 _permit: permit.clone(),
+                queued: self.order.shared.traffic.sinks[sink].enqueue(),
             });
         };
         for Delivery { sink, batch } in deliveries {
@@ -299,7 +302,8 @@ impl<'a> UnitRun<'a> {
         self.notes.extend(samples.iter().map(|sample| sample.note()));
         let commit = Commit { entry, state: self.state, notes: self.notes, replayed };
         let permit = shared.budget.for_commit(commit.bytes()).await;
-        self.order.downstream.checkpointer.do_send(Prepared { commit, samples, seals, claim, permit });
+        let queued = shared.traffic.checkpointer.enqueue();
+        self.order.downstream.checkpointer.do_send(Prepared { commit, samples, seals, claim, permit, queued });
         Ok(Ok(()))
     }
 

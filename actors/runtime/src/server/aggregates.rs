@@ -3,6 +3,7 @@
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 use millrace_operators::Cursor;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -21,7 +22,7 @@ pub struct AggregateQuery {
     pub limit: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AggregatePage {
     rows: Vec<Map<String, Value>>,
     next: Option<String>,

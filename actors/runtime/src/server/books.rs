@@ -1,12 +1,22 @@
 //! A running app's ledger, rejects and senders.
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
 
 use super::control::aside;
 use super::{RequestError, Server};
 use crate::audit::{self, Retried, Selection};
 use crate::fault::Fault;
 use crate::{Query, Question, Replayed, SenderStatus};
+
+#[derive(Serialize, JsonSchema)]
+pub struct RetriedFiles {
+    /// Those that are input again.
+    files: Vec<String>,
+    /// Those that stay, since a file of their name is waiting.
+    blocked: Vec<String>,
+}
 
 fn cut_short(fault: Fault) -> RequestError {
     let cause = if fault == Fault::PeerGone {
@@ -44,7 +54,7 @@ impl Server {
     }
 
     /// Answers once the failed files are input again.
-    pub async fn retry(&self, app: &str, query: &Query) -> Result<Value, RequestError> {
+    pub async fn retry(&self, app: &str, query: &Query) -> Result<RetriedFiles, RequestError> {
         let standing = self.find(app)?.standing.clone();
         let selection = Selection::parse(query, Selection::OF_FILES, &standing.app())?;
         let retry = move || {
@@ -52,8 +62,10 @@ impl Server {
             standing.with_store(|app, store| audit::retry_failed(app, store, selection))
         };
         let Retried { files, objects, blocked } = aside(retry).await?.map_err(cut_short)?;
-        let files =
-            Vec::from_iter(files.iter().map(|file| &file.name).chain(&objects).map(|name| name.to_string_lossy()));
-        Ok(json!({ "files": files, "blocked": Vec::from_iter(blocked.iter().map(|path| path.to_string_lossy())) }))
+        let text = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();
+        Ok(RetriedFiles {
+            files: files.iter().map(|file| &file.name).chain(&objects).map(text).collect(),
+            blocked: blocked.iter().map(text).collect(),
+        })
     }
 }

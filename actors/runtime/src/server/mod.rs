@@ -6,6 +6,7 @@ mod control;
 mod lookups;
 mod options;
 mod posts;
+mod watching;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,14 +24,17 @@ use crate::fault::Fault;
 use crate::files::{ensure_path, paths};
 use crate::lookup_manager::{self, Catalog, Loader, LookupTeam};
 use crate::pipeline::{Pipeline, Standing};
+use crate::status::SourceStatus;
 use crate::supervisor::{Condition, Handle, Supervisor};
 use crate::{ActorStatus, App, AppState, AppStatus, census, metrics, state};
 
 pub use aggregates::{AggregatePage, AggregateQuery};
+pub use books::RetriedFiles;
 pub use control::RequestError;
 pub(crate) use options::{Mode, Work};
 pub use options::{Options, Task};
-pub use posts::Posting;
+pub use posts::{Posted, Posting};
+pub use watching::Progress;
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 /// How long a server that has ended waits for its last alerts to be delivered.
@@ -111,7 +115,13 @@ impl Server {
         for (app, store) in apps.into_iter().zip(stores) {
             let (mode, standing) = (
                 options.mode(&app, &store)?,
-                Arc::new(Standing::new(app, store, catalog.clone(), streams.clone(), lock.clone())?),
+                Arc::new(Standing::new(
+                    app,
+                    store,
+                    (catalog.clone(), streams.clone()),
+                    lock.clone(),
+                    options.sampling,
+                )?),
             );
             if is_patient {
                 census::start(&standing)?;
@@ -217,7 +227,7 @@ impl Server {
             (Condition::Paused(cause), _) => (AppState::Paused, Some(cause)),
             _ if standing.is_paused() => {
                 let (name, flag) = (&app.name, paths::pause_flag(&self.state, &app.name));
-                let ways = format!("POST /v1/apps/{name}/resume, or with no server running delete {}", flag.display());
+                let ways = format!("`millrace resume {name}`, or with no server running delete {}", flag.display());
                 (AppState::Paused, Some(format!("an operator has paused it: {ways}")))
             }
             (Condition::Well, Err(cause)) => (AppState::Waiting, Some(cause)),
@@ -226,7 +236,8 @@ impl Server {
         let status = AppStatus::new(&app, state, cause, standing.totals.lock().clone());
         let last_failed_file = standing.last_failure.lock().clone();
         let gathered = standing.gathered.lock().clone();
-        AppStatus { gathered, last_failed_file, reload_error: reload_error.lock().clone(), ..status }
+        let sources = Vec::from_iter(standing.census.lock().sources.iter().map(SourceStatus::new));
+        AppStatus { gathered, sources, last_failed_file, reload_error: reload_error.lock().clone(), ..status }
     }
 
     pub fn app(&self, name: &str) -> Result<AppStatus, RequestError> {
@@ -261,7 +272,7 @@ impl Server {
     }
 
     pub fn actors(&self) -> Vec<ActorStatus> {
-        self.supervisors().flat_map(|handle| handle.actors()).collect()
+        self.lookup_manager.actors().into_iter().chain(self.apps.iter().flat_map(Hosted::actors)).collect()
     }
 
     /// Gives the current metrics recorder every series but the histograms, which go to the global one as they happen.

@@ -7,7 +7,7 @@ use crate::app::{Beacon, Inlet, Live, Source};
 use crate::audit::{Selection, retry_failed};
 use crate::files::inbox::InputFile;
 use crate::outlets::Outlets;
-use crate::{App, Query, StartError, state};
+use crate::{App, Query, Sampling, StartError, state};
 
 /// Steps are named `STEP`, or where there are several apps `APP.STEP`.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,7 @@ pub struct Options {
     pub flush: Vec<String>,
     /// The steps whose state to forget.
     pub reset: Vec<String>,
+    pub sampling: Sampling,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{LedgerEntry, Outcome};
 use millrace_formats::{Compression, MAX_RECORD_BYTES};
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tempfile::TempPath;
 
 use super::control::aside;
@@ -28,6 +29,15 @@ pub struct Posting {
     body: TempPath,
     has_lines: bool,
     pub max_bytes: u64,
+}
+
+/// The unit that has the records, as the ledger shows it.
+#[derive(Serialize, JsonSchema)]
+pub struct Posted {
+    #[serde(flatten)]
+    unit: LedgerRow,
+    /// Whether the key has had this body before.
+    repeated: bool,
 }
 
 impl Server {
@@ -68,8 +78,8 @@ fn is_one_line(body: &Path) -> bool {
 }
 
 impl Posting {
-    /// Answers after the commit, with the unit that has the records as the ledger shows it.
-    pub async fn finish(self, compression: Compression) -> Result<Value, RequestError> {
+    /// Answers after the commit.
+    pub async fn finish(self, compression: Compression) -> Result<Posted, RequestError> {
         let Self { standing, source, key, body, has_lines, .. } = self;
         let advice = if key.is_some() {
             "send it again with the same key"
@@ -103,8 +113,6 @@ impl Posting {
                 (original.ok_or_else(reused)?, true)
             }
         };
-        let mut answer = serde_json::json!(LedgerRow::new(taken));
-        answer["repeated"] = is_repeat.into();
-        Ok(answer)
+        Ok(Posted { unit: LedgerRow::new(taken), repeated: is_repeat })
     }
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::Policy;
 use crate::files::identity::Sighted;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ActorState {
     Running,
@@ -20,7 +21,7 @@ pub enum ActorState {
     Stopped,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct ActorStatus {
     pub name: String,
     pub state: ActorState,
@@ -33,6 +34,10 @@ pub struct ActorStatus {
     pub thread: String,
     /// The operating system's, since the actor last started.
     pub thread_id: Option<u32>,
+    /// How many records or rows it has handled since the server started.
+    pub records: u64,
+    /// The units or batches that wait for it or are in hand. For ingestion, the files that wait.
+    pub queue: u64,
     #[serde(skip)]
     pub(crate) failures: u64,
 }

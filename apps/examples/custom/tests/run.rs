@@ -51,3 +51,20 @@ fn its_state_is_committed_with_each_file_and_with_no_other() {
         "{rejects:?}"
     );
 }
+
+#[test]
+fn its_cases_pass_and_the_manual_quotes_its_app() {
+    let example = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let ended = Command::new(env!("CARGO_BIN_EXE_millrace-custom"))
+        .args(["test", "app.yaml"])
+        .current_dir(example)
+        .output()
+        .unwrap();
+    assert!(ended.status.success(), "{ended:?}");
+
+    let [app, page] =
+        ["app.yaml", "../../../docs/custom.md"].map(|file| fs::read_to_string(example.join(file)).unwrap());
+    let quoted =
+        Vec::from_iter(page.split("```yaml\n").skip(1).flat_map(|rest| rest.lines().take_while(|line| *line != "```")));
+    assert!(!quoted.is_empty() && quoted.iter().all(|line| app.contains(line.trim())), "{quoted:?}");
+}

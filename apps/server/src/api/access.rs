@@ -14,7 +14,7 @@ const READ_TOKEN_VARIABLE: &str = "MILLRACE_READ_TOKEN";
 const SEND_TOKEN_VARIABLE: &str = "MILLRACE_SEND_TOKEN";
 
 /// Routes that probes and scrapers use. Listing these, rather than guarding `/v1`, leaves no spelling of a path open.
-const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
+pub(super) const OPEN_ROUTES: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/openapi.json"];
 
 #[derive(Clone, Copy)]
 pub(super) enum Access {
@@ -63,7 +63,9 @@ impl Access {
     pub(super) fn check(self, request: &HttpRequest) -> Result<(), Problem> {
         let value = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         match self {
-            Self::Tokens { .. } if OPEN_ROUTES.contains(&request.path()) => Ok(()),
+            Self::Tokens { .. } if OPEN_ROUTES.contains(&request.path()) || super::console::has(request.path()) => {
+                Ok(())
+            }
             Self::Tokens { full, read_only, send_only } => {
                 let credentials = value(header::AUTHORIZATION).unwrap_or_default();
                 let given = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));

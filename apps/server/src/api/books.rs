@@ -3,10 +3,18 @@
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
 use millrace_runtime::{Query, Question, Server};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Problem;
 
 type Reply = Result<HttpResponse, Problem>;
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Forgotten {
+    source: String,
+    sender: String,
+}
 
 fn app_and_query(request: &HttpRequest) -> (String, Query) {
     let query = form_urlencoded::parse(request.query_string().as_bytes()).into_owned().collect();
@@ -38,7 +46,7 @@ pub(super) async fn forget_sender(server: web::Data<Server>, request: HttpReques
         ));
     };
     match server.forget_sender(&app, &source, &sender).await? {
-        true => Ok(HttpResponse::Ok().json(serde_json::json!({ "source": source, "sender": sender }))),
+        true => Ok(HttpResponse::Ok().json(Forgotten { source, sender })),
         false => Err(Problem::new(StatusCode::NOT_FOUND, "there is no such sender")),
     }
 }

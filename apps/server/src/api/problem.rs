@@ -5,14 +5,17 @@ use std::fmt;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use millrace_runtime::{BadLine, CommandError, LookupError, RequestError};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Debug, Serialize)]
+/// An RFC 9457 problem document.
+#[derive(Debug, Serialize, JsonSchema)]
 pub(super) struct Problem {
     r#type: &'static str,
     title: &'static str,
     status: u16,
     detail: String,
+    /// The bad lines of a load.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     errors: Vec<BadLine>,
     #[serde(skip)]

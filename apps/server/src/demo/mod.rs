@@ -7,17 +7,23 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use millrace_runtime::{AppState, Options, Server};
+use millrace_runtime::{AppState, AppStatus, Options, Server};
 use tracing::Level;
 
 use crate::api::Api;
-use crate::cli::{Apps, DemoOptions};
+use crate::cli::{Apps, DEFAULT_ADDRESS, DemoOptions};
 use crate::client::Client;
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
 use crate::{examples, run, summary};
 
 const FILES: u32 = 20;
+const POLL: Duration = Duration::from_millis(20);
+const FILE_PERIOD: Duration = Duration::from_secs(1);
+/// Twelve hours' worth.
+const MAX_FURTHER_FILES: usize = 12 * 3600;
+/// In each directory.
+const KEPT_FILES: usize = 300;
 
 pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
     let directory = match &options.directory {
@@ -34,28 +40,30 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
 
     logging::start(LogFormat::Text, Level::ERROR);
     let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new(), overlays: Vec::new() })?;
-    let (state, started) = (apps[0].default_state(), Instant::now());
-    let destinations = apps[0].destinations();
+    let (state, destinations, is_once) = (apps[0].default_state(), apps[0].destinations(), options.once);
+    let api =
+        Api::new(options.listen.as_deref().unwrap_or(if is_once { "127.0.0.1:0" } else { DEFAULT_ADDRESS }), None)?;
     let mut operator = None;
-    let run::Ended(server) =
-        &run::serve(apps, &state, &Options::default(), Some(Api::new("127.0.0.1:0", None)?), |server, address| {
-            let server = server.clone();
-            operator = address.map(|address| {
-                std::thread::spawn(move || {
-                    let result = operate(&server, address);
-                    server.shut_down();
-                    result
-                })
-            });
-        })?;
-    let (status, took) = (server.apps().remove(0), started.elapsed());
-    // After Ctrl-C the files are not all done, and the operator would wait for ever.
-    if let Some(operator) =
-        operator.filter(|operator| operator.is_finished() || status.files.committed == u64::from(FILES))
-    {
-        operator.join().map_err(|_| Failure::Failed("the demo's operator panicked".into()))??;
-    }
-    say(format_args!("\n{}\n", summary::of_run(&status, &destinations, took)));
+    let _ended = run::serve(apps, &state, &Options::default(), Some(api), |server, address| {
+        let (server, address, started) = (server.clone(), address.expect("it has an API"), Instant::now());
+        let operate = move |server: &Server| {
+            let Some(status) = rate_first_files(server, address)? else { return Ok(()) };
+            say(format_args!("\n{}\n", summary::of_run(&status, &destinations, started.elapsed())));
+            if is_once {
+                return Ok(());
+            }
+            say(format_args!("More records keep coming. Ctrl-C ends the demo.\nThe console is at http://{address}/\n"));
+            keep_flowing(server, &directory).map_err(Failure::cannot(format!("write to {}", directory.display())))
+        };
+        operator = Some(std::thread::spawn(move || {
+            let result = operate(&server);
+            server.shut_down();
+            result
+        }));
+    })?;
+    operator.map_or(Ok(()), |operator| {
+        operator.join().map_err(|_| Failure::Failed("the demo's operator panicked".into()))?
+    })?;
     say("The last day's usage is still open, and safe in the state. To write it out too:\n");
     say(format_args!("    millrace run {} --once --flush", app.display()));
     Ok(())
@@ -69,13 +77,13 @@ fn write_input(directory: &Path, records: u32) -> std::io::Result<PathBuf> {
     fs::write(directory.join("app.yaml"), lines.collect::<String>())?;
     fs::create_dir(directory.join("in"))?;
     for (number, text) in (1..).zip(traffic::call_files(records, FILES)) {
-        fs::write(directory.join(format!("in/calls_{number:03}.csv")), text)?;
+        fs::write(directory.join(format!("in/calls_{number:05}.csv")), text)?;
     }
     Ok(directory.join("app.yaml"))
 }
 
-/// Loads the lookups, and waits for the files to go through.
-fn operate(server: &Server, address: SocketAddr) -> Result<(), Failure> {
+/// Loads the lookups, and waits for the files to go through, unless the server is shut down before.
+fn rate_first_files(server: &Server, address: SocketAddr) -> Result<Option<AppStatus>, Failure> {
     let client = Client::new(&address.to_string());
     for (segment, rows) in [("subscribers", traffic::subscribers()), ("tariff", traffic::tariff())] {
         let path = format!("/v1/lookups/{segment}");
@@ -85,12 +93,38 @@ fn operate(server: &Server, address: SocketAddr) -> Result<(), Failure> {
             reply.map_err(Failure::cannot(format!("load {segment}")))?
         ));
     }
-    loop {
+    while !server.is_shut_down() {
         let status = server.apps().remove(0);
         match status.state {
-            AppState::Running if status.files.committed == u64::from(FILES) => return Ok(()),
-            AppState::Running if status.files.failed == 0 => std::thread::sleep(Duration::from_millis(20)),
-            _ => return Err(Failure::Failed(status.cause.unwrap_or("a file has failed".into()))),
+            AppState::Running if status.files.committed >= u64::from(FILES) => return Ok(Some(status)),
+            AppState::Stopped => return Err(Failure::Failed(status.cause.unwrap_or_default())),
+            _ if status.files.failed > 0 => return Err(Failure::Failed("a file has failed".into())),
+            _ => std::thread::sleep(POLL),
         }
     }
+    Ok(None)
+}
+
+/// Plays the switches, and a loader that takes old output away, so that a forgotten demo fills no disk.
+fn keep_flowing(server: &Server, directory: &Path) -> std::io::Result<()> {
+    let mut due = Instant::now();
+    for (number, text) in (FILES + 1..).zip(traffic::further_files()).take(MAX_FURTHER_FILES) {
+        due = due.max(Instant::now()) + FILE_PERIOD;
+        while Instant::now() < due {
+            if server.is_shut_down() {
+                return Ok(());
+            }
+            std::thread::sleep(POLL);
+        }
+        fs::write(directory.join("in/.partial"), text)?;
+        fs::rename(directory.join("in/.partial"), directory.join(format!("in/calls_{number:05}.csv")))?;
+        for place in ["in/archive", "out/voice", "out/sms", "out/data", "out/usage", "out/rejected"] {
+            let mut files = Vec::from_iter(
+                fs::read_dir(directory.join(place)).into_iter().flatten().flatten().map(|entry| entry.path()),
+            );
+            files.sort();
+            files.iter().rev().skip(KEPT_FILES).try_for_each(fs::remove_file)?;
+        }
+    }
+    Ok(())
 }

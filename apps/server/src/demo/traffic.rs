@@ -1,11 +1,15 @@
 //! Made-up subscribers, tariffs and call records for the rating example. The same count gives the same bytes.
 
+use std::ops::Range;
+
 use jiff::{SignedDuration, Timestamp};
 
 const SUBSCRIBERS: u32 = 5_000;
 /// 2026-03-01T00:00:00Z
 const FIRST_SECOND: i64 = 1_772_323_200;
 const SECONDS_OF_TRAFFIC: u64 = 3 * 86_400;
+/// Above any that the first files have.
+const FIRST_FURTHER_RECORD: u64 = 5_000_000_000;
 const HEADER: &str = "switch_id,record_id,kind,imsi,called,started_at,duration,bytes\n";
 
 /// The network 001-01 is set aside for tests.
@@ -23,23 +27,39 @@ pub(super) fn tariff() -> String {
     "prefix,zone,per_minute\n".to_owned() + &(10..100).chain((100..10_000).step_by(7)).map(row).collect::<String>()
 }
 
-/// Files of `total` records in all, of which a few are repeated, broken or from strangers.
+/// Files of `total` records in all, spread over three days.
 pub(super) fn call_files(total: u32, files: u32) -> impl Iterator<Item = String> {
-    let mut chance = fastrand::Rng::with_seed(1);
     let (total, files) = (u64::from(total), u64::from(files));
-    (0..files).map(move |file| {
-        let record = |number: u64| match chance.u32(..1000) {
-            0..10 if number > 0 => call(chance.u64(number.saturating_sub(total / files)..number), total),
-            10 => call(number, total).replacen(",2026-", ",about 2026-", 1),
-            _ => call(number, total),
-        };
-        HEADER.to_owned() + &(file * total / files..(file + 1) * total / files).map(record).collect::<String>()
+    (0..files).map(move |part| {
+        file(part * total / files..(part + 1) * total / files, |number| number * SECONDS_OF_TRAFFIC / total)
     })
 }
 
-fn call(number: u64, total: u64) -> String {
+/// Files that go on from there, and swell and ebb as traffic does.
+pub(super) fn further_files() -> impl Iterator<Item = String> {
+    let mut next = FIRST_FURTHER_RECORD;
+    (0..).map(move |part: u32| {
+        let first = next;
+        next += (1000.0 + 400.0 * (f64::from(part) / 20.0).sin()) as u64;
+        file(first..next, |number| SECONDS_OF_TRAFFIC + (number - FIRST_FURTHER_RECORD) / 10)
+    })
+}
+
+/// A few of its records are repeated, broken or from strangers.
+fn file(numbers: Range<u64>, second_of: impl Fn(u64) -> u64) -> String {
+    let (mut chance, first) = (fastrand::Rng::with_seed(!numbers.start), numbers.start);
+    let call = |number| call(number, second_of(number));
+    let record = |number: u64| match chance.u32(..1000) {
+        0..10 if number > first => call(chance.u64(first..number)),
+        10 => call(number).replacen(",2026-", ",about 2026-", 1),
+        _ => call(number),
+    };
+    HEADER.to_owned() + &numbers.map(record).collect::<String>()
+}
+
+fn call(number: u64, second: u64) -> String {
     let mut chance = fastrand::Rng::with_seed(number);
-    let second = FIRST_SECOND + (number * SECONDS_OF_TRAFFIC / total) as i64 + chance.i64(0..600);
+    let second = FIRST_SECOND + second as i64 + chance.i64(0..600);
     let started_at = (Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)).strftime("%F %T");
     let (imsi, called) =
         (imsi(chance.u32(..SUBSCRIBERS + SUBSCRIBERS / 200)), chance.u64(10_000_000_000..100_000_000_000));

@@ -12,15 +12,18 @@ use millrace_runtime::{Compression, LoadKind};
 use serde_json::Value;
 
 use crate::backup::directory_of;
-use crate::books::{items, shown, table};
+use crate::cli::ServerOptions;
 use crate::client::{Client, json};
 use crate::failure::{Failure, say};
 use crate::summary::{count, grouped};
+use crate::table::{items, shown, table};
 use options::{Change, FileLoad, LoadFlags, LookupCommand};
 
 pub(crate) use options::LookupOptions;
 
-pub(crate) fn lookup(LookupOptions { command, url, json }: &LookupOptions) -> Result<(), Failure> {
+pub(crate) fn lookup(
+    LookupOptions { command, server: ServerOptions { url, json } }: &LookupOptions,
+) -> Result<(), Failure> {
     let client = Client::new(url);
     let (answer, print): (_, fn(&Value)) = match command {
         LookupCommand::List { segment: None } => (client.get("/v1/lookups")?, |all| print_segments(items(all))),

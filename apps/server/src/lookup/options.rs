@@ -4,18 +4,14 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use crate::cli::DEFAULT_ADDRESS;
+use crate::cli::{ServerOptions, name};
 
 #[derive(Args)]
 pub(crate) struct LookupOptions {
     #[command(subcommand)]
     pub(super) command: LookupCommand,
-    /// The server's admin API; the token is taken from MILLRACE_TOKEN
-    #[arg(long, global = true, default_value = DEFAULT_ADDRESS)]
-    pub(super) url: String,
-    /// Print the answer as the admin API gives it
-    #[arg(long, global = true)]
-    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) server: ServerOptions,
 }
 
 #[derive(Subcommand)]
@@ -99,11 +95,6 @@ pub(super) struct FileLoad {
     pub(super) file: PathBuf,
     #[command(flatten)]
     pub(super) load: LoadFlags,
-}
-
-/// It becomes part of a URL.
-fn name(text: &str) -> Result<String, &'static str> {
-    crate::target::is_name(text).then(|| text.to_owned()).ok_or("a name has only letters, digits, `_` and `-`")
 }
 
 fn store(text: &str) -> Result<(String, String), &'static str> {

@@ -4,18 +4,15 @@ use std::io::IsTerminal;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget};
 
 use crate::client::Client;
+use crate::progress::style;
 
 const PERIOD: Duration = Duration::from_millis(400);
 const SENDING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {bytes} of {total_bytes}  {elapsed}";
 const COUNTING: &str = "{msg:9} {bytes}  {elapsed}";
 const WORKING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {elapsed}";
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are fixed").progress_chars("=> ")
-}
 
 /// `work` gets a bar that counts bytes. Once the server works on `segment`, that is shown in its place.
 pub(super) fn shown<T>(

@@ -1,0 +1,33 @@
+//! Delimited text as rows of strings, for the few places that have no schema to read it by.
+
+use super::dialect::Dialect;
+use super::scan::{Scanner, Span};
+use crate::lines::mark_length;
+
+pub struct TextRow {
+    /// Where it starts, from 1.
+    pub line: u64,
+    /// None where its quotes cannot be trusted.
+    pub values: Vec<String>,
+}
+
+/// Empty lines are left out. A last line without its end is too, unless the text `is_whole`.
+pub fn text_rows(text: &str, delimiter: char, is_whole: bool) -> Vec<TextRow> {
+    let (text, dialect) = (text.as_bytes(), Dialect { delimiter: delimiter.into(), ..Dialect::default() });
+    let value = |span: &Span| {
+        let mut bytes = Vec::new();
+        match span.is_escaped() {
+            true => dialect.unescape(&text[span.range()], &mut bytes),
+            false => bytes.extend_from_slice(&text[span.range()]),
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
+    let mut scanner = Scanner::new(text, mark_length(text), &dialect, is_whole);
+    let (mut rows, mut spans, mut line) = (Vec::new(), Vec::new(), 1);
+    while let Some(record) = scanner.next(&mut spans) {
+        rows.extend((record.end > record.start).then(|| TextRow { line, values: spans.iter().map(value).collect() }));
+        line += record.lines;
+        spans.clear();
+    }
+    rows
+}

@@ -1,0 +1,99 @@
+//! Finds the delimiter and the header of a text file.
+
+use std::collections::BTreeMap;
+
+use super::typing::is_value;
+use super::{Column, Found, MAX_RECORDS, yaml_text};
+use crate::{TextRow, text_rows};
+
+/// Where two fit alike, the first wins: a comma is the likeliest to stand within a value.
+const DELIMITERS: [char; 4] = ['\t', '|', ';', ','];
+/// Enough for the records that are looked at.
+const MAX_SCANNED_BYTES: usize = 4 << 20;
+
+/// The rows that have values, and the number of columns that most of them have, with how many do.
+fn split(text: &str, delimiter: char, is_whole: bool) -> (Vec<TextRow>, usize, usize) {
+    let mut rows = text_rows(text, delimiter, is_whole);
+    rows.retain(|row| row.values.is_empty() || row.values.iter().any(|value| !value.trim().is_empty()));
+    rows.truncate(MAX_RECORDS + 1);
+    let mut widths = BTreeMap::<usize, usize>::new();
+    rows.iter().for_each(|row| *widths.entry(row.values.len()).or_default() += 1);
+    let (width, count) =
+        widths.into_iter().filter(|(width, _)| *width > 1).max_by_key(|(_, count)| *count).unwrap_or((1, 0));
+    (rows, width, count)
+}
+
+/// A title that a spreadsheet has filled up with delimiters.
+fn is_title(row: &TextRow, width: usize) -> bool {
+    row.values.len() != width || width > 2 && row.values[1..].iter().all(|value| value.trim().is_empty())
+}
+
+/// Names are no numbers or times, and do not come again below.
+fn is_header(first: &TextRow, rest: &[TextRow]) -> bool {
+    let names = || first.values.iter().map(|name| name.trim()).enumerate().filter(|(_, name)| !name.is_empty());
+    let comes_again = |(at, name): &(usize, &str)| {
+        rest.iter().any(|row| row.values.get(*at).is_some_and(|value| value.trim() == *name))
+    };
+    let is_repeated_whole = rest.iter().any(|row| row.values == first.values);
+    !names().any(|(_, name)| is_value(name)) && (is_repeated_whole || !names().any(|name| comes_again(&name)))
+}
+
+pub(super) fn find(text: &str, is_whole: bool) -> Found {
+    let scanned = &text[..text.floor_char_boundary(MAX_SCANNED_BYTES)];
+    let splits = DELIMITERS
+        .into_iter()
+        .rev()
+        .map(|delimiter| (delimiter, split(scanned, delimiter, is_whole && scanned.len() == text.len())));
+    let (delimiter, (rows, width, count)) =
+        splits.max_by_key(|(_, (_, _, count))| *count).expect("there are delimiters");
+    if 2 * count < rows.len() || count == 0 {
+        return whole_lines(scanned);
+    }
+    let rows = &rows[rows
+        .iter()
+        .position(|row| !is_title(row, width))
+        .or(rows.iter().position(|row| row.values.len() == width))
+        .unwrap_or(0)..];
+    let (has_header, skipped) = (is_header(&rows[0], &rows[1..]), rows[0].line - 1);
+    let records = Vec::from_iter(rows[has_header.into()..].iter().filter(|row| row.values.len() == width));
+    let names = Vec::from_iter(rows[0].values.iter().map(|name| name.trim().to_lowercase()));
+    let column = |at: usize| {
+        let label = if has_header { rows[0].values[at].trim() } else { "" };
+        let is_unique = !label.is_empty() && names.iter().filter(|name| **name == names[at]).count() == 1;
+        let place = if is_unique { ("column", yaml_text(label)) } else { ("position", (at + 1).to_string()) };
+        Column {
+            label: label.to_owned(),
+            place: has_header.then_some(place),
+            values: records.iter().map(|row| row.values[at].clone()).collect(),
+        }
+    };
+    let options = [
+        (delimiter != ',').then(|| ("delimiter", yaml_text(&delimiter.to_string()))),
+        (!has_header).then(|| ("header", "false".to_owned())),
+        (skipped > 0).then(|| ("skip_lines", skipped.to_string())),
+    ];
+    let note = match has_header {
+        _ if records.len() + usize::from(has_header) < rows.len() => Some(
+            "Some lines have another number of columns, and will be rejected. See `optional`, `records` and `trailer` in the manual.",
+        ),
+        false => Some("The first line looks like a record, so the fields go by position. Give them names."),
+        true => None,
+    };
+    Found {
+        format: "csv",
+        options: options.into_iter().flatten().collect(),
+        columns: (0..width).map(column).collect(),
+        note,
+    }
+}
+
+fn whole_lines(text: &str) -> Found {
+    let values = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_RECORDS).map(str::to_owned).collect();
+    let note = "No delimiter was found, so each line is one field. For columns at fixed places, see the example `fixed-width`.";
+    Found {
+        format: "line",
+        options: Vec::new(),
+        columns: vec![Column { label: "line".into(), place: None, values }],
+        note: Some(note),
+    }
+}

@@ -1,0 +1,89 @@
+use super::*;
+
+fn draft(text: &str) -> (String, Vec<String>) {
+    let draft = Draft::of(text.as_bytes(), Compression::None, None).unwrap();
+    (draft.format, draft.fields.iter().map(|field| format!("{}: {}", field.name, field.declaration)).collect())
+}
+
+#[test]
+fn a_column_is_text_unless_another_type_loses_nothing() {
+    for (name, values, declared) in [
+        ("seconds", "12 -3 0", "int"),
+        ("seconds", "12 007", "text"),
+        ("x", "447700900123 12025550143", "text"),
+        ("x", "+44 +1", "text"),
+        ("caller", "201 202", "text"),
+        ("bytes", "447700900123 5", "int"),
+        ("number_of_calls", "3 5", "int"),
+        ("x", "0.5 12.25 3", "decimal(18,2)"),
+        ("x", "00.5", "text"),
+        ("x", "1.234 12.500", "text"),
+        ("x", "1 NULL 2", "{ type: int, null_if: ['NULL'] }"),
+        ("x", "1 two", "text"),
+        ("x", "true FALSE", "bool"),
+        ("x", "2026-03-01", "date"),
+        ("x", "2026-03-01T12:00:00Z 2026-03-01", "timestamp"),
+        ("x", "20260301120000", "{ type: timestamp, format: '%Y%m%d%H%M%S' }"),
+        ("x", "01/02/2026 13/02/2026", "{ type: date, format: '%d/%m/%Y' }"),
+        ("x", "01/02/2026", "text"),
+        ("answer_time", "1772323200 0", "{ type: timestamp, format: 'epoch_seconds', null_if: ['0'] }"),
+        ("x", "1772323200", "text"),
+    ] {
+        let text =
+            format!("{name},other\n{}", String::from_iter(values.split(' ').map(|value| format!("{value},a\n"))));
+        assert_eq!(draft(&text).1[0], format!("{name}: {declared}"), "{values}");
+    }
+}
+
+#[test]
+fn the_dialect_is_found_and_each_column_gets_a_name_of_its_own() {
+    let (format, fields) =
+        draft("\u{feff}Calls of March;;;\r\n\r\nCalling Number;Price;price;${x}\r\n0171;1,50;2;a,b\r\n");
+    assert_eq!(format, "{ csv: { delimiter: ';', skip_lines: 2, decimal: ',' } }");
+    let expected = [
+        "calling_number: { type: text, column: 'Calling Number' }",
+        "price: { type: 'decimal(18,2)', position: 2 }",
+        "price_2: { type: int, position: 3 }",
+        "x: { type: text, column: '$${x}' }",
+    ];
+    assert_eq!(fields, expected);
+    assert_eq!(
+        draft("a\t1\nb\t2\n"),
+        ("{ csv: { delimiter: \"\\t\", header: false } }".into(), vec!["field_1: text".into(), "field_2: int".into()])
+    );
+    assert_eq!(draft("CDR0001 a\nCDR0002 b\n"), ("line".into(), vec!["line: text".into()]));
+}
+
+#[test]
+fn json_gives_paths_and_keeps_its_digits() {
+    let record = r#"{"id":1,"leg":{"Price":0.10,"a.b":null}}"#;
+    let fields = [
+        "id: int",
+        "leg_price: { type: 'decimal(18,2)', path: 'leg.Price' }",
+        "leg_a_b: { type: text, path: 'leg.\"a.b\"' }",
+    ]
+    .map(String::from)
+    .to_vec();
+    assert_eq!(draft(&format!("{record}\n{record}\n")), ("jsonl".into(), fields.clone()));
+    assert_eq!(draft(&format!("[{record}]")), ("json".into(), fields.clone()));
+    assert_eq!(
+        draft(&format!(r#"{{"data":{{"calls":[{record}]}}}}"#)),
+        ("{ json: { records: 'data.calls' } }".into(), fields)
+    );
+}
+
+#[test]
+fn a_file_without_a_draft_is_told_why() {
+    for (bytes, said) in [
+        (&b" \n"[..], "empty"),
+        (b"a,b\n\xe9,1\n", "--encoding"),
+        (b"\x30\x03\x02\x02\x04", "inspect"),
+        (b"\x1f\x8b", "gzip"),
+        (b"{\"a\":", "JSON"),
+    ] {
+        let error = Draft::of(bytes, Compression::None, None).err().unwrap();
+        assert!(error.contains(said), "{error}");
+    }
+    let draft = Draft::of(&b"a,b\n\xe9,1\n"[..], Compression::None, Some("latin1")).unwrap();
+    assert_eq!((&*draft.format, &*draft.fields[0].comment), ("{ csv: { encoding: 'latin1' } }", "é"));
+}

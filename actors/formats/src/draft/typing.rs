@@ -1,0 +1,236 @@
+//! Proposes a type for a column. In doubt it is text, which loses nothing.
+
+use arrow_array::Array;
+use jiff::tz::TimeZone;
+
+use super::{Options, yaml_text};
+use crate::value::{LocalTime, TimeFormat, excerpt, parse_column};
+use crate::{MAX_PRECISION, Type};
+
+/// Words for what is written in digits and is no quantity.
+const IDENTIFYING: [&str; 36] = [
+    "account",
+    "ani",
+    "anum",
+    "anumber",
+    "bnum",
+    "bnumber",
+    "called",
+    "callee",
+    "caller",
+    "calling",
+    "cli",
+    "clid",
+    "code",
+    "dest",
+    "destination",
+    "dialed",
+    "dialled",
+    "dnis",
+    "dst",
+    "ext",
+    "extension",
+    "fax",
+    "from",
+    "iccid",
+    "imei",
+    "imsi",
+    "mobile",
+    "msisdn",
+    "number",
+    "origin",
+    "phone",
+    "prefix",
+    "src",
+    "subscriber",
+    "telephone",
+    "to",
+];
+const COUNTING: [&str; 14] = [
+    "amount", "bytes", "cents", "charge", "cost", "count", "duration", "ms", "octets", "price", "seconds", "size",
+    "total", "volume",
+];
+const TIMING: [&str; 11] =
+    ["answer", "at", "created", "date", "datetime", "day", "end", "start", "time", "timestamp", "ts"];
+const NULLS: [&str; 6] = ["null", "\\n", "n/a", "#n/a", "nan", "-"];
+const DAYS: [&str; 6] = ["%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d-%b-%Y"];
+const CLOCKS: [&str; 3] = [" %H:%M:%S", " %H:%M", " %I:%M:%S %p"];
+/// So many digits may well be a phone number.
+const PHONE_DIGITS: usize = 7;
+/// The years from 2001 to 2039, in seconds.
+const USUAL_EPOCHS: std::ops::Range<i64> = 1_000_000_000..2_200_000_000;
+/// One value in so many may be bad without making its column text.
+const TOLERANCE: usize = 20;
+
+pub(super) struct Guess {
+    pub(super) ty: Type,
+    pub(super) options: Options,
+    pub(super) comment: String,
+}
+
+/// The digits of a plain number, before and after its `mark`.
+fn digits(value: &str, mark: char) -> Option<(&str, &str)> {
+    let unsigned = value.strip_prefix(['-', '+']).unwrap_or(value);
+    let (whole, fraction) = unsigned.split_once(mark).unwrap_or((unsigned, ""));
+    (!whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()))
+        .then_some((whole, fraction))
+}
+
+fn parses(ty: Type, value: &str) -> bool {
+    parse_column(ty, &TimeZone::UTC, [value.as_bytes()].into_iter(), &mut |_, _| {}).is_valid(0)
+}
+
+/// Whether it is a number or a time, which no column is called.
+pub(super) fn is_value(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_digit() || " +-.,:/TZ".contains(c))
+}
+
+/// Three digits behind a comma may be thousands, and so prove nothing.
+pub(super) fn has_decimal_comma<'a>(values: impl Iterator<Item = &'a String> + Clone) -> bool {
+    let any_with = |mark| {
+        values
+            .clone()
+            .any(|value| digits(value.trim(), mark).is_some_and(|(_, fraction)| ![0, 3].contains(&fraction.len())))
+    };
+    any_with(',') && !any_with('.')
+}
+
+struct Evidence<'a> {
+    words: Vec<&'a str>,
+    /// None is empty.
+    values: Vec<&'a str>,
+}
+
+/// A type, its `format`, and what to tell the user.
+type Verdict = (Type, Option<String>, String);
+
+fn text(why: &str) -> Option<Verdict> {
+    Some((Type::Text, None, why.to_owned()))
+}
+
+impl Evidence<'_> {
+    fn is_named(&self, words: &[&str]) -> bool {
+        self.words.iter().any(|word| words.contains(word))
+    }
+
+    /// What to say of the values that do not fit, unless there are too many.
+    fn mostly(&self, fits: impl Fn(&str) -> bool) -> Option<String> {
+        let allowed = self.values.len() / TOLERANCE;
+        let misfits = Vec::from_iter(self.values.iter().filter(|value| !fits(value)).take(allowed + 1));
+        (misfits.len() <= allowed).then(|| match misfits.first() {
+            Some(first) => format!("{} will be rejected, such as `{}`", misfits.len(), excerpt(first)),
+            None => String::new(),
+        })
+    }
+
+    fn in_format(&self, ty: Type, pattern: &str) -> Option<Verdict> {
+        let (format, local) = (TimeFormat::new(pattern).ok()?, LocalTime::from(&TimeZone::UTC));
+        Some((ty, Some(pattern.to_owned()), self.mostly(|value| format.time(value.as_bytes(), &local).is_ok())?))
+    }
+
+    fn time(&self) -> Option<Verdict> {
+        let is_compact = |length| {
+            self.mostly(|value| value.len() == length && ["19", "20"].iter().any(|century| value.starts_with(century)))
+                .is_some()
+        };
+        if is_compact(14) && !self.is_named(&IDENTIFYING) {
+            return self.in_format(Type::Timestamp, "%Y%m%d%H%M%S");
+        } else if is_compact(8) && self.is_named(&TIMING) {
+            return self.in_format(Type::Date, "%Y%m%d");
+        }
+        self.mostly(|value| value.contains(['-', '.', '/']))?;
+        let usual = |ty| Some((ty, None, self.mostly(|value| parses(ty, value))?));
+        let in_days = |day: &str| {
+            let mut timed = CLOCKS.iter().filter_map(|clock| self.in_format(Type::Timestamp, &format!("{day}{clock}")));
+            self.in_format(Type::Date, day).or_else(|| timed.next())
+        };
+        usual(Type::Date).or_else(|| usual(Type::Timestamp)).or_else(|| {
+            let mut fitting = Vec::from_iter(DAYS.into_iter().filter_map(in_days));
+            match &fitting[..] {
+                [(ty, Some(one), _), (_, Some(other), _), ..] => {
+                    text(&format!("day or month first? Write {{ type: {ty}, format: '{one}' }}, or '{other}'"))
+                }
+                _ => fitting.pop(),
+            }
+        })
+    }
+
+    fn epoch(&self) -> Option<Verdict> {
+        [("epoch_seconds", 1), ("epoch_millis", 1000)].into_iter().find_map(|(format, scale)| {
+            let is_usual =
+                |value: &str| value.parse().is_ok_and(|number: i64| USUAL_EPOCHS.contains(&(number / scale)));
+            let is_time = self.values.iter().any(|value| is_usual(value))
+                && self.values.iter().all(|value| is_usual(value) || *value == "0");
+            match is_time && !self.is_named(&IDENTIFYING) && !self.is_named(&COUNTING) {
+                true if self.is_named(&TIMING) => Some((Type::Timestamp, Some(format.to_owned()), String::new())),
+                true => text(&format!("if it is a time, write {{ type: timestamp, format: {format} }}")),
+                false => None,
+            }
+        })
+    }
+
+    fn number(&self, mark: char) -> Option<Verdict> {
+        let note = self.mostly(|value| digits(value, mark).is_some())?;
+        let numbers = || self.values.iter().filter_map(|value| digits(value, mark));
+        let (width, scale) =
+            (numbers().map(|(whole, _)| whole.len()).max()?, numbers().map(|(_, fraction)| fraction.len()).max()?);
+        let is_quantity =
+            self.is_named(&COUNTING) && !self.is_named(&IDENTIFYING) || self.words.starts_with(&["number", "of"]);
+        let may_be_dialled = self.is_named(&IDENTIFYING)
+            || width >= PHONE_DIGITS
+            || self.values.iter().any(|value| value.starts_with('+'));
+        if numbers().any(|(whole, _)| whole.len() > 1 && whole.starts_with('0')) {
+            text("text keeps its leading zeros")
+        } else if scale == 0 && may_be_dialled && !is_quantity {
+            text("text, since it may be a phone number or an id")
+        } else if scale == 0 && width <= 18 {
+            Some((Type::Int, None, note))
+        } else if width + scale > MAX_PRECISION.into() {
+            text("too many digits for a number")
+        } else {
+            let precision = if width + scale > 12 { MAX_PRECISION } else { 18 };
+            let is_doubtful =
+                numbers().all(|(whole, fraction)| whole.len() <= 3 && whole != "0" && [0, 3].contains(&fraction.len()));
+            match is_doubtful {
+                true => text(&format!(
+                    "is `{mark}` before decimals or thousands? Write decimal(18,3), or set `thousands` in the format"
+                )),
+                false => Some((Type::Decimal { precision, scale: scale as u8 }, None, note)),
+            }
+        }
+    }
+
+    fn verdict(&self, mark: char) -> Option<Verdict> {
+        let is_bool = |value: &&str| ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
+        self.values.first()?;
+        let flag = self.values.iter().all(is_bool).then(|| (Type::Bool, None, String::new()));
+        flag.or_else(|| self.time()).or_else(|| self.epoch()).or_else(|| self.number(mark))
+    }
+}
+
+pub(super) fn guess(name: &str, values: &[String], has_decimal_comma: bool) -> Guess {
+    let filled = values.iter().map(|value| value.trim()).filter(|value| !value.is_empty());
+    let (mut nulls, values): (Vec<_>, Vec<_>) =
+        filled.partition(|value| NULLS.iter().any(|null| value.eq_ignore_ascii_case(null)));
+    let evidence = Evidence { words: name.split('_').collect(), values };
+    let (ty, format, note) =
+        evidence.verdict(if has_decimal_comma { ',' } else { '.' }).unwrap_or((Type::Text, None, String::new()));
+    // Switches write 0 for a time that never came.
+    nulls.extend(
+        (format.as_ref().is_some_and(|format| format.starts_with("epoch")) && evidence.values.contains(&"0"))
+            .then_some("0"),
+    );
+    nulls.sort_unstable();
+    nulls.dedup();
+    let null_if = format!("[{}]", Vec::from_iter(nulls.iter().map(|null| yaml_text(null))).join(", "));
+    let options = [
+        format.map(|format| ("format", yaml_text(&format))),
+        (ty != Type::Text && !nulls.is_empty()).then_some(("null_if", null_if)),
+    ];
+    let example = evidence.values.first().map_or("always empty".to_owned(), |value| excerpt(value));
+    Guess {
+        ty,
+        options: options.into_iter().flatten().collect(),
+        comment: if note.is_empty() { example } else { format!("{example}; {note}") },
+    }
+}

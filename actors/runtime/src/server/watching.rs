@@ -1,0 +1,77 @@
+//! What a running app looks like just now.
+
+use millrace_config::suggestion;
+
+use super::{Hosted, RequestError, Server};
+use crate::app::names;
+use crate::{ActorStatus, Moment, Outline, Sample, census};
+
+/// How far a run has come.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// Whatever their outcome.
+    pub files: u64,
+    /// Also those whose unit has not committed yet.
+    pub records: u64,
+}
+
+impl Hosted {
+    pub(super) fn actors(&self) -> Vec<ActorStatus> {
+        let (app, mut actors) = (self.standing.app(), self.handle.actors());
+        let (ingestions, census) = (names::ingestions(&app), self.standing.census.lock().clone());
+        let traffic = self.standing.traffic.lock();
+        for (actor, traffic) in actors.iter_mut().filter_map(|actor| traffic.get(&actor.name).map(|its| (actor, its))) {
+            let source = ingestions.iter().position(|name| *name == actor.name);
+            let backlog = source.and_then(|at| census.sources.get(&app.sources[at].name));
+            (actor.records, actor.queue) =
+                (traffic.records(), backlog.map_or(traffic.queue(), |source| source.backlog.files));
+        }
+        actors
+    }
+}
+
+impl Server {
+    pub fn outline(&self, app: &str) -> Result<Outline, RequestError> {
+        let (app, rows) = self.find(app)?.standing.samples.lock().counts();
+        Ok(app.outline_with(&rows))
+    }
+
+    pub fn sample(&self, app: &str, stream: &str) -> Result<Sample, RequestError> {
+        let mut samples = self.samples(app)?;
+        let Some(position) = samples.iter().position(|(_, sample)| sample.name == stream) else {
+            let help = suggestion(stream, samples.iter().map(|(_, sample)| &*sample.name));
+            return Err(RequestError::NotFound(format!("the app has no such stream; {help}")));
+        };
+        Ok(samples.swap_remove(position).1)
+    }
+
+    pub(crate) fn samples(&self, app: &str) -> Result<Vec<(usize, Sample)>, RequestError> {
+        Ok(self.find(app)?.standing.samples.lock().all().collect())
+    }
+
+    /// Oldest first.
+    pub fn history(&self, app: &str) -> Result<Vec<Moment>, RequestError> {
+        Ok(self.find(app)?.standing.history.lock().moments.clone().into())
+    }
+
+    /// How many files wait in the input directories of all apps. It lists them.
+    pub fn waiting_files(&self) -> u64 {
+        self.apps
+            .iter()
+            .flat_map(|hosted| census::backlogs(&hosted.standing, &hosted.standing.app()))
+            .map(|backlog| backlog.files)
+            .sum()
+    }
+
+    /// Of all apps. The files are counted over all runs, and the records since the server started.
+    pub fn progress(&self) -> Progress {
+        let mut progress = Progress::default();
+        for Hosted { standing, .. } in &self.apps {
+            let sequencer = names::sequencer(&standing.app());
+            progress.records += standing.traffic.lock().get(&sequencer).map_or(0, |traffic| traffic.records());
+            let totals = standing.totals.lock();
+            progress.files += totals.committed_files + totals.duplicate_files + totals.failed_files;
+        }
+        progress
+    }
+}

@@ -1,0 +1,2 @@
+width: 3
+records: 7

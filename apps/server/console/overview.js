@@ -1,0 +1,146 @@
+// An app at one look: what is wrong, its books, its actors and its last hour.
+
+import { call, get } from "./api.js";
+import { chart } from "./chart.js";
+import { h, show } from "./dom.js";
+import { troublesOf } from "./troubles.js";
+import {
+  address,
+  badge,
+  button,
+  choice,
+  facts,
+  grouped,
+  healthOf,
+  outcomeLine,
+  Rates,
+  section,
+  toneOf,
+} from "./widgets.js";
+
+/** @type {Record<string, string>} */
+const ROLES = {
+  ingestion: "Sources",
+  chain: "Chains",
+  sequencer: "Order",
+  context: "Context",
+  sink: "Sinks",
+  checkpointer: "Commit",
+};
+
+/**
+ * @param {import("./widgets.js").Place} place
+ * @returns {import("./widgets.js").Page}
+ */
+export function overview({ app }) {
+  const [troubles, books, flow] = [
+    h("ul", { class: "troubles", "aria-label": "Health" }),
+    h("div"),
+    h("div", { class: "scroll" }),
+  ];
+  const [throughput, backlog, actions, outcome] = [h("div"), h("div"), h("div", { class: "actions" }), outcomeLine()];
+  const rates = new Rates();
+  const period = choice("Charts of the last", "minutes", [
+    ["60", "hour"],
+    ["15", "15 minutes"],
+    ["2", "2 minutes"],
+  ]);
+  period.className = "inline";
+  period.addEventListener("change", () => dispatchEvent(new Event("acted")));
+
+  /** @type {(label: string, verb: string) => HTMLElement} */
+  const order = (label, verb) =>
+    button(label, app, outcome, async () => `The app is ${(await call("POST", ["apps", app, verb])).state}.`);
+
+  /** @param {any} actor */
+  function node(actor) {
+    const name = actor.name.startsWith(`${app}.`)
+      ? actor.name.slice(app.length + 1).replace(/^(ingestion|sink)\./, "")
+      : "checkpointer";
+    const figures = h(
+      "small",
+      {},
+      badge(healthOf(actor)),
+      h("span", {}, `${rates.of(actor.name, actor.records)}, queue ${grouped(actor.queue)}`),
+    );
+    return h(
+      "a",
+      { class: `node ${toneOf(healthOf(actor))}`, href: address(app, "actors"), title: actor.name },
+      name,
+      figures,
+    );
+  }
+
+  /** @param {any[]} hour */
+  function draw(hour) {
+    const since = Date.parse(hour.at(-1)?.at) - 60_000 * Number(period.querySelector("select")?.value);
+    const history = hour.filter((moment) => Date.parse(moment.at) >= since);
+    const times = history.map((moment) => Date.parse(moment.at));
+    const perSecond = (/** @type {string} */ total) =>
+      history.slice(1).map((moment, at) => ((moment[total] - history[at][total]) * 1000) / (times[at + 1] - times[at]));
+    const lines = [
+      { name: "read", tone: "", values: perSecond("read") },
+      { name: "rejected", tone: "bad", values: perSecond("rejected") },
+    ];
+    show(throughput, chart(times.slice(1), lines));
+    show(
+      backlog,
+      chart(times, [{ name: "waiting", tone: "warn", values: history.map((moment) => moment.backlog_files) }]),
+    );
+  }
+
+  async function refresh() {
+    const routes = [["apps", app], ["apps", app, "graph"], ["apps", app, "history"], ["actors"], ["lookups"]];
+    const [status, { stages }, history, actors, segments] = await Promise.all(routes.map((route) => get(route)));
+    /** @type {(names: string[]) => any[]} */
+    const named = (names) => actors.filter((/** @type {any} */ actor) => names.includes(actor.name));
+    const own = named(["lookup-manager", ...stages.flatMap((/** @type {any} */ stage) => stage.actors)]);
+    const items = troublesOf(status, own, segments, history).map(({ tone, text, page, query }) =>
+      h("li", { class: tone }, text, " ", page && h("a", { href: address(app, page, query) }, `See ${page}`)),
+    );
+    show(
+      troubles,
+      items.length > 0 ? items : h("li", { class: "good" }, badge("running"), " Nothing needs attention."),
+    );
+    const totals = ["read", "passed", "filtered", "rejected", "duplicate"].map((name) => [
+      `Records ${name}`,
+      status.records[name],
+    ]);
+    const figures = [...totals, ["Files committed", status.files.committed], ["Files failed", status.files.failed]];
+    show(
+      books,
+      facts(
+        "figures",
+        figures.map(([name, number]) => [name, grouped(number)]),
+      ),
+    );
+    show(
+      actions,
+      status.state === "paused" ? order("Resume", "resume") : order("Pause", "pause"),
+      order("Reload", "reload"),
+    );
+    const columns = stages.map((/** @type {any} */ stage) =>
+      h("div", { class: "stage" }, h("h3", {}, ROLES[stage.role]), named(stage.actors).map(node)),
+    );
+    show(flow, h("div", { class: "stages" }, columns));
+    draw(history);
+  }
+
+  const charts = h(
+    "div",
+    { class: "pair" },
+    section("Records a second", throughput),
+    section("Backlog, in files", backlog),
+  );
+  return {
+    content: [
+      troubles,
+      section("Books", books),
+      section("Dataflow", flow),
+      charts,
+      period,
+      section("Control", actions, outcome),
+    ],
+    refresh,
+  };
+}

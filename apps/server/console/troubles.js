@@ -1,0 +1,54 @@
+// What is wrong with an app, worst first.
+
+import { count, span } from "./widgets.js";
+
+/** As the webhook's defaults have them. */
+const [OLD_BACKLOG_SECONDS, RECENT_MS, FEW_RECORDS, HIGH_REJECT_SHARE] = [900, 900_000, 100, 0.05];
+
+/** @typedef {{ tone: "bad" | "warn", text: string, page?: string, query?: Record<string, string> }} Trouble */
+
+/**
+ * Each as the API gives it.
+ * @param {any} app
+ * @param {any[]} actors
+ * @param {any[]} segments
+ * @param {any[]} history
+ * @returns {Trouble[]}
+ */
+export function troublesOf(app, actors, segments, history) {
+  /** @type {Trouble[]} */
+  const found = [];
+  /** @type {(tone: Trouble["tone"], text: string, page?: string, query?: Record<string, string>) => void} */
+  const add = (tone, text, page, query) => void found.push({ tone, text, page, query });
+  if (app.state !== "running")
+    add("bad", `The app is ${app.state}: ${app.cause}`, { waiting: "lookups", stopped: "actors" }[String(app.state)]);
+  for (const { name, state, stalled, restarts, last_error } of actors) {
+    if (stalled) add("bad", `${name} holds work, and is not getting on.`, "actors");
+    else if (state === "stopped" && app.state !== "stopped") add("bad", `${name} is stopped: ${last_error}`, "actors");
+    else if (state !== "stopped" && restarts > 0)
+      add("warn", `${name} has had ${count(restarts, "restart")}. The last error: ${last_error}`, "actors");
+  }
+  if (app.reload_error) add("warn", `The last reload was refused, so the app runs as it was: ${app.reload_error}`);
+  if (app.last_failed_file) add("warn", `The file ${app.last_failed_file}`, "files", { outcome: "failed" });
+  for (const { name, backlog_files, backlog_age_seconds: age, missing_files, silent } of app.sources) {
+    if (age > OLD_BACKLOG_SECONDS)
+      add("warn", `${name} has ${count(backlog_files, "file")} waiting, the oldest for ${span(age)}.`);
+    if (missing_files > 0) add("warn", `${name} lacks ${count(missing_files, "file")} of its sequence.`, "files");
+    if (silent.length > 0)
+      add("warn", `${name} has heard nothing for too long${silent[0] ? ` from ${silent.join(", ")}` : ""}.`, "files");
+  }
+  for (const { name, last_error } of segments)
+    if (last_error) add("warn", `The last load of ${name} has failed: ${last_error}`, "lookups", { segment: name });
+  for (const [sink, rows] of Object.entries(app.refused))
+    if (rows > 0) add("warn", `The destination of ${sink} has refused ${count(rows, "row")} in all.`);
+  const earlier = history.find(
+    (moment) => Date.parse(history[history.length - 1].at) - Date.parse(moment.at) <= RECENT_MS,
+  );
+  const [read, rejected] = earlier
+    ? [app.records.read - earlier.read, app.records.rejected - earlier.rejected]
+    : [0, 0];
+  if (read >= FEW_RECORDS && rejected > read * HIGH_REJECT_SHARE) {
+    add("warn", `${Math.round((100 * rejected) / read)}% of the last 15 minutes' records were rejected.`, "rejects");
+  }
+  return found.sort((one, other) => one.tone.localeCompare(other.tone));
+}

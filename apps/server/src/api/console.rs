@@ -1,0 +1,43 @@
+//! Serves the console's files, which are part of the binary. They hold no data, and so need no token.
+
+use actix_web::http::header;
+use actix_web::{HttpResponse, web};
+use include_dir::{Dir, File, include_dir};
+
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
+
+/// Nothing comes from elsewhere, and the browser itself refuses to take any text for markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+fn path_of(file: &File) -> String {
+    match file.path().to_string_lossy() {
+        name if name == "index.html" => "/".to_owned(),
+        name => format!("/console/{name}"),
+    }
+}
+
+pub(super) fn has(path: &str) -> bool {
+    FILES.files().any(|file| path_of(file) == path)
+}
+
+fn reply(file: &'static File) -> HttpResponse {
+    let kind = match file.path().extension().and_then(|ending| ending.to_str()) {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    HttpResponse::Ok()
+        .content_type(kind)
+        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
+        .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .insert_header((header::CACHE_CONTROL, "no-cache"))
+        .body(file.contents())
+}
+
+pub(super) fn serve(config: &mut web::ServiceConfig) {
+    for file in FILES.files() {
+        config.route(&path_of(file), web::get().to(move || std::future::ready(reply(file))));
+    }
+}

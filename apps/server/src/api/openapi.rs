@@ -1,0 +1,120 @@
+//! The OpenAPI document, made from the routes and from the types of their answers.
+
+use std::collections::BTreeSet;
+
+use actix_web::http::StatusCode;
+use actix_web::web::Json;
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use super::access::OPEN_ROUTES;
+use super::operation::{Answer, Body, Operation};
+use super::{Problem, routes};
+
+const TIME: &str = "A time such as `2026-03-01` or `2026-03-01T08:00:00Z`, or an age such as `12h`";
+
+/// One with a capital is a header, and one that ends in `!` is required.
+fn parameter(spelled: &str) -> Value {
+    let (name, text, flag) = (spelled.trim_end_matches('!'), json!({ "type": "string" }), json!({ "type": "boolean" }));
+    let number = json!({ "type": "integer", "minimum": 0, "maximum": i64::MAX });
+    let (schema, description) = match name {
+        "file" => (text, "A file's name or path, with `*` and `?`"),
+        "source" => (text, "A source's name"),
+        "sender" => (text, "A sender's name, where the source names them"),
+        "since" | "until" => (text, TIME),
+        "unit" => (number, "A unit's number"),
+        "before" => (number, "Only units with a lower number"),
+        "reason" => (text, "A reason for which records were rejected"),
+        "outcome" => (
+            json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed"] }),
+            "Of the unit",
+        ),
+        "checksum" => (text, "The start of a file's BLAKE3 hash"),
+        "limit" => (json!({ "type": "integer", "minimum": 1, "maximum": 10_000 }), "The most in one answer"),
+        "after" => (text, "The `next` of the page before"),
+        "key" => (json!({ "type": "array", "items": text }), "One value for each part of the key"),
+        "at" => (text, "The time at which the row must be valid; by default now"),
+        "to" => (number, "The version; by default the one before the current"),
+        "dry_run" => (flag, "Make every check, and change nothing"),
+        "force" => (flag, "Also where it empties the segment, or shrinks it too much"),
+        "plain" => (flag, "The body is CSV as an export has it, whatever the segment's format"),
+        "If-Match" => (text, "The version that the segment must be at, as its `ETag` has it"),
+        "Content-Encoding" => {
+            (json!({ "type": "string", "enum": ["identity", "gzip", "zstd"] }), "How the body is packed")
+        }
+        "Idempotency-Key" => {
+            (json!({ "type": "string", "minLength": 1, "maxLength": 255 }), "Makes it safe to send the body again")
+        }
+        _ => unreachable!("every parameter of a route is described here"),
+    };
+    let place = if name.starts_with(char::is_uppercase) { "header" } else { "query" };
+    json!({ "name": name, "in": place, "required": name != spelled, "description": description, "schema": schema })
+}
+
+fn placeholder(name: &str) -> Value {
+    let pattern = if name == "version" { "^(current|[0-9]{1,18})$" } else { "^[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*$" };
+    json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "pattern": pattern } })
+}
+
+fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
+    let placeholders = Vec::from_iter(
+        operation.path.split('/').filter_map(|step| step.strip_prefix('{')?.strip_suffix('}')).map(placeholder),
+    );
+    let is_open = OPEN_ROUTES.contains(&operation.path);
+    let mut responses = match &operation.answer {
+        Answer::Accepted => json!({ "202": { "description": "Accepted" } }),
+        Answer::Json(schema) => {
+            json!({ "200": { "description": "OK", "content": { "application/json": { "schema": schema(generator) } } } })
+        }
+        Answer::Other(kind) => json!({ "200": { "description": "OK", "content": { *kind: {} } } }),
+    };
+    let usual = [(!is_open).then_some(401), Some(403), (!placeholders.is_empty()).then_some(404)];
+    for status in BTreeSet::from_iter(usual.into_iter().flatten().chain(operation.problems.iter().copied())) {
+        responses[status.to_string()] = json!({
+            "description": StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()),
+            "content": { "application/problem+json": { "schema": generator.subschema_for::<Problem>() } },
+        });
+    }
+    let mut described = json!({
+        "operationId": operation.id,
+        "summary": operation.summary,
+        "parameters": Vec::from_iter(placeholders.into_iter().chain(operation.parameters.iter().copied().map(parameter))),
+        "responses": responses,
+        "security": if is_open { json!([]) } else { json!([{ "token": [] }]) },
+    });
+    let file = json!({ "type": "string", "format": "binary" });
+    described.as_object_mut().expect("it was made as one").extend(operation.body.as_ref().map(|body| {
+        let (description, kind, schema) = match body {
+            Body::File => ("A file in the declared format", "application/octet-stream", file),
+            Body::Form => (
+                "Files, each named SEGMENT, SEGMENT.update or SEGMENT.delete",
+                "multipart/form-data",
+                json!({ "type": "object", "minProperties": 1, "additionalProperties": file }),
+            ),
+        };
+        (
+            "requestBody".to_owned(),
+            json!({ "description": description, "required": true, "content": { kind: { "schema": schema } } }),
+        )
+    }));
+    described
+}
+
+pub(super) async fn serve() -> Json<Value> {
+    let settings = SchemaSettings::draft2020_12()
+        .for_serialize()
+        .with(|settings| settings.definitions_path = "/components/schemas".into());
+    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    for operation in routes::all() {
+        paths[operation.path][operation.method.as_str().to_lowercase()] = describe(&operation, &mut generator);
+    }
+    let token =
+        json!({ "type": "http", "scheme": "bearer", "description": "Needed where the server has MILLRACE_TOKEN" });
+    Json(json!({
+        "openapi": "3.1.0",
+        "info": { "title": "Millrace admin API", "version": env!("CARGO_PKG_VERSION"), "description": "Answers may gain fields." },
+        "paths": paths,
+        "components": { "schemas": generator.take_definitions(true), "securitySchemes": { "token": token } },
+    }))
+}

@@ -1,0 +1,101 @@
+//! One method of one route. The same value serves it and describes it, so the OpenAPI document lacks none.
+
+use actix_web::http::{Method, StatusCode};
+use actix_web::{FromRequest, Handler, Responder, Route, guard, web};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use super::Problem;
+
+pub(super) struct Operation {
+    pub(super) method: Method,
+    pub(super) path: &'static str,
+    pub(super) id: &'static str,
+    pub(super) summary: &'static str,
+    /// Those of the query and of the head, by their names in `openapi::parameter`.
+    pub(super) parameters: Vec<&'static str>,
+    pub(super) body: Option<Body>,
+    pub(super) answer: Answer,
+    /// The statuses of its own refusals.
+    pub(super) problems: &'static [u16],
+    route: Route,
+    /// Whether another path with a placeholder in this one's last place takes the other methods.
+    is_shadowing: bool,
+}
+
+pub(super) enum Body {
+    File,
+    Form,
+}
+
+pub(super) enum Answer {
+    Accepted,
+    Json(Box<dyn Fn(&mut SchemaGenerator) -> Schema>),
+    /// Of this media type.
+    Other(&'static str),
+}
+
+impl Operation {
+    /// `route` is the method and the path.
+    pub(super) fn new<F, Args>(id: &'static str, route: &'static str, handler: F, summary: &'static str) -> Self
+    where
+        F: Handler<Args, Output: Responder + 'static>,
+        Args: FromRequest + 'static,
+    {
+        let (method, path) = route.split_once(' ').expect("a route has both");
+        let method: Method = method.parse().expect("a route's method is a word");
+        let (route, parameters) = (web::method(method.clone()).to(handler), Vec::new());
+        Self {
+            method,
+            path,
+            id,
+            summary,
+            parameters,
+            body: None,
+            answer: Answer::Accepted,
+            problems: &[],
+            route,
+            is_shadowing: false,
+        }
+    }
+
+    pub(super) fn takes(self, parameters: &[&'static str]) -> Self {
+        Self { parameters: [&self.parameters, parameters].concat(), ..self }
+    }
+
+    pub(super) fn reads(self, body: Body) -> Self {
+        Self { body: Some(body), ..self }
+    }
+
+    pub(super) fn answers(self, answer: Answer) -> Self {
+        Self { answer, ..self }
+    }
+
+    pub(super) fn gives<T: JsonSchema + 'static>(self) -> Self {
+        self.answers(Answer::Json(Box::new(SchemaGenerator::subschema_for::<T>)))
+    }
+
+    pub(super) fn refuses(self, problems: &'static [u16]) -> Self {
+        Self { problems, ..self }
+    }
+
+    pub(super) fn shadowing(self) -> Self {
+        Self { is_shadowing: true, ..self }
+    }
+}
+
+/// Those of one path must follow each other.
+pub(super) fn serve(operations: Vec<Operation>, config: &mut web::ServiceConfig) {
+    let mut operations = operations.into_iter().peekable();
+    while let Some(first) = operations.peek() {
+        let (path, mut resource, mut methods) = (first.path, web::resource(first.path), Vec::new());
+        while let Some(Operation { method, route, is_shadowing, .. }) = operations.next_if(|next| next.path == path) {
+            resource = if is_shadowing { resource.guard(guard::Not(guard::Get())) } else { resource }.route(route);
+            methods.push(method.to_string());
+        }
+        let allowed = methods.join(", ");
+        config.service(resource.default_service(web::to(move || {
+            let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes {allowed}"));
+            std::future::ready(problem.with_header("allow", &allowed).reply())
+        })));
+    }
+}

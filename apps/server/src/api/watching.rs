@@ -1,0 +1,23 @@
+//! Routes that show what a server is doing just now.
+
+use actix_web::web::{Data, Json, Path};
+use millrace_runtime::{Moment, Outline, Sample, Server};
+
+use super::Problem;
+use crate::logging::recent::{self, LogLine};
+
+pub(super) async fn graph(server: Data<Server>, app: Path<String>) -> Result<Json<Outline>, Problem> {
+    Ok(Json(server.outline(&app)?))
+}
+
+pub(super) async fn sample(server: Data<Server>, path: Path<(String, String)>) -> Result<Json<Sample>, Problem> {
+    Ok(Json(server.sample(&path.0, &path.1)?))
+}
+
+pub(super) async fn history(server: Data<Server>, app: Path<String>) -> Result<Json<Vec<Moment>>, Problem> {
+    Ok(Json(server.history(&app)?))
+}
+
+pub(super) async fn logs() -> Json<Vec<LogLine>> {
+    Json(recent::lines())
+}

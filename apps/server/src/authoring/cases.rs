@@ -1,0 +1,181 @@
+//! `test`: runs the cases that are kept beside an app.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use millrace_config::{Document, all, suggestion};
+use millrace_runtime::{Trial, Tried};
+use tracing::level_filters::LevelFilter;
+
+use super::TestOptions;
+use super::expected::Table;
+use super::options::AppFile;
+use crate::backup::directory_of;
+use crate::failure::{Failure, say};
+use crate::logging::{self, LogFormat};
+use crate::summary::count;
+use crate::table::visible;
+use crate::target;
+
+const PARTS: [&str; 4] = ["in", "lookups", "params.yaml", "expected"];
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// In name order, without dot-files. A directory that is missing has none.
+fn entries(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listed {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        listed => listed.map_err(Failure::cannot(format!("list {}", directory.display())))?,
+    };
+    paths.retain(|path| !name_of(path).starts_with('.'));
+    paths.sort();
+    Ok(paths)
+}
+
+pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Result<(), Failure> {
+    logging::start(LogFormat::Text, LevelFilter::OFF);
+    let directory = cases.clone().unwrap_or_else(|| directory_of(&app.file).join("tests"));
+    let mut cases = Vec::from_iter(entries(&directory)?.into_iter().filter(|path| path.is_dir()));
+    let names = Vec::from_iter(cases.iter().map(|case| name_of(case)));
+    if cases.is_empty() {
+        let place = directory.display();
+        return Err(Failure::Usage(format!(
+            "there is no case in {place}; put input files into {place}/NAME/in, and give --update"
+        )));
+    } else if let Some(unknown) = only.iter().find(|name| !names.contains(name)) {
+        return Err(Failure::Usage(format!(
+            "there is no case `{unknown}`; {}",
+            suggestion(unknown, names.iter().map(String::as_str))
+        )));
+    }
+    cases.retain(|case| only.is_empty() || only.contains(&name_of(case)));
+    let mut failed = 0;
+    for case in &cases {
+        let Verdict { word, report } =
+            match run(app, case).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
+                Ok(verdict) => verdict,
+                Err(Failure::Failed(why) | Failure::Usage(why)) => {
+                    Verdict { word: FAILED, report: why.lines().map(visible).collect() }
+                }
+                Err(mistakes) => return Err(mistakes),
+            };
+        failed += u64::from(word == FAILED);
+        say(format_args!("{word:8}{}", visible(&name_of(case))));
+        report.iter().for_each(|line| say(format!("  {line}").trim_end()));
+    }
+    let total = count(cases.len() as u64, "case");
+    match failed {
+        0 if *update => say(format_args!("\n{total}. Read what is expected now before you trust it")),
+        0 => say(format_args!("\n{total} passed")),
+        _ => return Err(Failure::Failed(format!("{failed} of {total} failed"))),
+    }
+    Ok(())
+}
+
+fn parameters(file: &Path) -> Result<Vec<(String, String)>, Failure> {
+    if !file.exists() {
+        return Ok(Vec::new());
+    }
+    let text = fs::read_to_string(file).map_err(Failure::cannot(format!("read {}", file.display())))?;
+    let document = Document::parse(&file.to_string_lossy(), &text, &BTreeMap::new(), &|_| None);
+    let read = document
+        .root()
+        .entries()
+        .and_then(|entries| all(entries.iter().map(|(name, value)| name.string().zip(value.string()))));
+    document.finish(read).map_err(|problems| Failure::Mistakes(problems.to_string()))
+}
+
+fn run(app: &AppFile, case: &Path) -> Result<Tried, Failure> {
+    let is_stray = |path: &PathBuf| !PARTS.contains(&&*name_of(path)) && !name_of(path).ends_with(".md");
+    if let Some(stray) = entries(case)?.into_iter().find(is_stray) {
+        return Err(Failure::Usage(format!(
+            "{} is no part of a case; {}",
+            stray.display(),
+            suggestion(&name_of(&stray), PARTS)
+        )));
+    }
+    let settings = [app.settings.clone(), parameters(&case.join("params.yaml"))?].concat();
+    let mut trial = Trial::new(target::load(&app.file, &settings, None)?.0)?;
+    let mut files = Vec::new();
+    for path in entries(&case.join("in"))? {
+        match path.is_dir() {
+            true => files.extend(entries(&path)?.into_iter().map(|file| (file, Some(name_of(&path))))),
+            false => files.push((path, None)),
+        }
+    }
+    files.sort_by_key(|(file, _)| name_of(file));
+    for (file, source) in files {
+        if !trial.add_file(&file, source.as_deref(), "put it into in/SOURCE/")? {
+            return Err(Failure::Usage(format!("the name of {} misses its source's `pattern`", file.display())));
+        }
+    }
+    for file in entries(&case.join("lookups"))? {
+        trial.set_lookup(name_of(&file).split('.').next().unwrap_or_default(), &file)?;
+    }
+    if let Some(segment) = trial.unfilled_segments().first() {
+        return Err(Failure::Usage(format!(
+            "the segment `{segment}` has no `file`, so the case needs lookups/{segment}.csv"
+        )));
+    }
+    match trial.run(None)? {
+        tried if tried.units.is_empty() => {
+            Err(Failure::Usage(format!("there is no input in {}", case.join("in").display())))
+        }
+        tried => Ok(tried),
+    }
+}
+
+const FAILED: &str = "FAILED";
+
+struct Verdict {
+    word: &'static str,
+    report: Vec<String>,
+}
+
+fn judge(tried: &Tried, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
+    let (tables, files) = (Table::all_of(tried)?, entries(expected)?);
+    let known = Vec::from_iter(tables.iter().map(Table::file_name));
+    if let Some(stray) = files.iter().find(|file| !known.contains(&name_of(file))) {
+        let help = suggestion(&name_of(stray), known.iter().map(String::as_str));
+        return Err(Failure::Usage(format!("{} is named after no sink; {help}", stray.display())));
+    } else if files.is_empty() && !may_update {
+        return Err(Failure::Usage(format!(
+            "nothing is expected; write {}/SINK.csv, or give --update",
+            expected.display()
+        )));
+    }
+    let (mut report, mut unchecked) = (Vec::new(), Vec::new());
+    for table in &tables {
+        let file = expected.join(table.file_name());
+        if !files.contains(&file) && !files.is_empty() && !table.is_rejects() {
+            unchecked.extend((!table.rows.is_empty()).then(|| table.name.clone()));
+            continue;
+        }
+        let wanted = if file.exists() { table.read_like(&file, &tried.zone)? } else { table.emptied() };
+        let found = table.narrowed_to(&wanted);
+        if may_update && (found.rows != wanted.rows || files.is_empty()) {
+            let write = fs::create_dir_all(expected).and_then(|()| fs::write(&file, found.to_csv()));
+            write.map_err(Failure::cannot(format!("write {}", file.display())))?;
+            report.push(format!("{}: {}", file.display(), count(found.rows.len() as u64, "row")));
+        } else if found.rows != wanted.rows {
+            report.push(format!("{}: - is expected, + has come", file.display()));
+            report.extend(wanted.difference(&found));
+        }
+    }
+    let word = if report.is_empty() {
+        "ok"
+    } else if may_update {
+        "updated"
+    } else {
+        FAILED
+    };
+    report.extend(
+        (!unchecked.is_empty())
+            .then(|| format!("not checked, for lack of a file in expected/: {}", unchecked.join(", "))),
+    );
+    Ok(Verdict { word, report })
+}

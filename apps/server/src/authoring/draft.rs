@@ -1,0 +1,148 @@
+//! `init`, and the app that it drafts for a user's file.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use millrace_formats::{Compression, Draft, DraftField, yaml_text};
+
+use super::InitOptions;
+use crate::failure::{Failure, say};
+use crate::summary::count;
+use crate::table::visible;
+use crate::{examples, target};
+
+/// Comments line up behind declarations up to this length.
+const MAX_ALIGNED: usize = 56;
+const MAX_NAME_LENGTH: usize = 32;
+
+pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOptions) -> Result<(), Failure> {
+    let directory = directory.as_deref().unwrap_or(Path::new(""));
+    let Some(file) = from else { return examples::write(directory, example) };
+    let name = file.file_name().unwrap_or_default();
+    let (app, copy) = (directory.join("app.yaml"), directory.join("in").join(name));
+    let is_in_place = copy.canonicalize().is_ok_and(|copy| file.canonicalize().is_ok_and(|file| file == copy));
+    if let Some(taken) = [&app, &copy].into_iter().take(if is_in_place { 1 } else { 2 }).find(|path| path.exists()) {
+        return Err(Failure::Usage(format!(
+            "{} is there already; name another directory: millrace init DIR --from ...",
+            taken.display()
+        )));
+    }
+    let (opened, name) =
+        (File::open(file).map_err(Failure::cannot(format!("read {}", file.display())))?, name.to_string_lossy());
+    let draft = Draft::of(opened, Compression::of_name(&name), encoding.as_deref());
+    let draft = draft.map_err(Failure::cannot(format!("draft an app for {}", file.display())))?;
+    let write = || {
+        fs::create_dir_all(directory.join("in"))?;
+        if !is_in_place {
+            fs::copy(file, &copy)?;
+        }
+        File::create_new(&app)?.write_all(app_file(&name, &draft).as_bytes())
+    };
+    write().map_err(Failure::cannot(format!("write {}", app.display())))?;
+    target::load(&app, &[], None)?;
+    let (fields, records) = (count(draft.fields.len() as u64, "field"), count(draft.records as u64, "record"));
+    say(format_args!(
+        "Wrote {}, with {fields} as {records} suggest. It is a draft, so check their types.",
+        app.display()
+    ));
+    draft.note.into_iter().for_each(say);
+    say(format_args!("\n    millrace preview {} {}", quoted(&app), quoted(&copy)));
+    say(format_args!("    millrace run {} --once", quoted(&app)));
+    Ok(())
+}
+
+/// As a shell reads it.
+fn quoted(path: &Path) -> String {
+    match visible(&path.to_string_lossy()) {
+        plain if plain.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c)) => plain,
+        odd => format!("'{}'", odd.replace('\'', r"'\''")),
+    }
+}
+
+/// The first word of a file's name, since the rest tends to be a date or a number.
+fn app_name(file: &str) -> String {
+    let word = file
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .find(|word| !word.is_empty());
+    word.unwrap_or("records").to_lowercase().chars().take(MAX_NAME_LENGTH).collect()
+}
+
+fn pattern(file: &str) -> Option<String> {
+    let unpacked = if Compression::of_name(file) == Compression::None { file } else { file.rsplit_once('.')?.0 };
+    let (_, ending) = unpacked.rsplit_once('.').filter(|(_, ending)| ending.starts_with(char::is_alphabetic))?;
+    Some(yaml_text(&format!(r"(?i)\.{}(\.gz|\.zst)?$", regex::escape(ending))))
+}
+
+fn schema(fields: &[DraftField]) -> String {
+    let entries = Vec::from_iter(fields.iter().map(|field| format!("{}: {}", field.name, field.declaration)));
+    let width =
+        entries.iter().map(|entry| entry.chars().count()).filter(|length| *length <= MAX_ALIGNED).max().unwrap_or(0);
+    entries.iter().zip(fields).map(|(entry, field)| format!("      - {entry:width$} # {}\n", field.comment)).collect()
+}
+
+/// Steps for these very fields, which work once their `#` is taken away.
+fn suggestions(fields: &[DraftField]) -> String {
+    let first = &fields[0].name;
+    let mut text = format!(
+        "# Steps check, enrich and change each record, in SQL.
+# chain:
+#   steps:
+#     - reject:
+#         when: '\"{first}\" IS NULL'
+#         reason: incomplete
+"
+    );
+    if let Some(DraftField { name: time, .. }) = fields.iter().find(|field| field.is_timestamp) {
+        let texts =
+            fields.iter().filter(|field| !field.is_number && !field.is_timestamp).take(2).map(|field| &*field.name);
+        let key = Vec::from_iter(texts.chain([&**time])).join(", ");
+        text += &format!(
+            "
+# A context remembers records. Make the key the fields that together tell one record from all others.
+# context:
+#   steps:
+#     - name: once
+#       dedup: {{ key: [{key}], time: {time}, keep: 15d }}
+"
+        );
+    }
+    text
+}
+
+fn app_file(file: &str, draft: &Draft) -> String {
+    let (name, format) = (app_name(file), &draft.format);
+    let note = draft.note.map(|note| format!("    # {note}\n")).unwrap_or_default();
+    let pattern = pattern(file).map_or("# pattern: '^CDR_' # without one, every file is taken".into(), |pattern| {
+        format!("pattern: {pattern}")
+    });
+    format!(
+        "# A draft for files like {file}. Its types are guesses from {records}, so check each of them.
+name: {name}
+timezone: UTC # of the times that have no offset, such as Europe/Berlin
+
+sources:
+  input:
+    files:
+      directory: in # each file is moved to in/archive once it has committed
+      {pattern}
+      settle: 5s # a file is taken once it has been unchanged for so long
+{note}    format: {format}
+    # Types: text, int, decimal(p,s), float, bool, date, timestamp and bytes. `not null` behind one rejects empty values.
+    schema:
+{schema}
+{suggestions}
+sinks:
+  # Writes every field to out/{name}. What cannot be read goes to out/rejected, with the reason.
+  {name}: {{}}
+",
+        file = visible(file),
+        records = count(draft.records as u64, "record"),
+        schema = schema(&draft.fields),
+        suggestions = suggestions(&draft.fields),
+        name = if name == "rejected" { "records" } else { &name },
+    )
+}

@@ -1,0 +1,90 @@
+//! The command lines of `init`, `preview`, `test` and `graph`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, value_parser};
+
+use crate::cli::setting;
+
+#[derive(Args)]
+pub(crate) struct AppFile {
+    /// The app file
+    #[arg(value_name = "APP")]
+    pub(super) file: PathBuf,
+    /// Give ${NAME} a value
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    pub(super) settings: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(crate) struct InitOptions {
+    /// Where to write [default with --from: here]
+    #[arg(required_unless_present = "from")]
+    pub(super) directory: Option<PathBuf>,
+    /// Draft an app for this file, and copy the file into its input
+    #[arg(long, value_name = "FILE")]
+    pub(super) from: Option<PathBuf>,
+    /// That file's encoding, such as windows-1252 [default: utf-8]
+    #[arg(long, value_name = "LABEL", requires = "from")]
+    pub(super) encoding: Option<String>,
+    /// Which example to write, with its sample data and tests
+    #[arg(long, value_name = "NAME", default_value = "rating", value_parser = crate::examples::names(), conflicts_with = "from")]
+    pub(super) example: String,
+}
+
+#[derive(Args)]
+pub(crate) struct PreviewOptions {
+    #[command(flatten)]
+    pub(super) app: AppFile,
+    /// The input, in this order
+    #[arg(value_name = "FILE", required = true)]
+    pub(super) files: Vec<PathBuf>,
+    /// Follow the last file's record of this number, from 1
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), conflicts_with_all = ["limit", "steps"])]
+    pub(super) record: Option<u64>,
+    /// How many rows to show of each step, and rejects of each reason
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(..=10_000))]
+    pub(super) limit: u32,
+    /// Show only this source, step or sink; may be repeated
+    #[arg(long = "step", value_name = "NAME")]
+    pub(super) steps: Vec<String>,
+    /// The source that the files are for, where their names do not tell
+    #[arg(long, value_name = "NAME")]
+    pub(super) source: Option<String>,
+    /// Take a segment's rows from this file
+    #[arg(long = "lookup", value_name = "SEGMENT=FILE", value_parser = setting)]
+    pub(super) lookups: Vec<(String, String)>,
+    /// The state to read the segments from that have no file [default: state, beside the app]
+    #[arg(long, value_name = "DIR")]
+    pub(super) state: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct TestOptions {
+    #[command(flatten)]
+    pub(super) app: AppFile,
+    /// Only the cases of these names
+    #[arg(value_name = "CASE")]
+    pub(super) only: Vec<String>,
+    /// Where the cases are [default: tests, beside the app]
+    #[arg(long, value_name = "DIR")]
+    pub(super) cases: Option<PathBuf>,
+    /// Make what the app gives now the expected result
+    #[arg(long)]
+    pub(super) update: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct GraphOptions {
+    #[command(flatten)]
+    pub(super) app: AppFile,
+    #[arg(long, value_enum, default_value_t)]
+    pub(super) format: GraphFormat,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(super) enum GraphFormat {
+    #[default]
+    Mermaid,
+    Dot,
+}

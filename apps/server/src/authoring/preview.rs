@@ -1,0 +1,137 @@
+//! `preview`: what a file's records look like after each step.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use millrace_config::suggestion;
+use millrace_formats::Type;
+use millrace_runtime::{OutlineNode, Rejection, Sample, Sampling, Trial, Tried};
+use tracing::level_filters::LevelFilter;
+
+use super::graph::caption;
+use super::{PreviewOptions, follow};
+use crate::failure::{Failure, say};
+use crate::logging::{self, LogFormat};
+use crate::summary::{books, count, grouped};
+use crate::table::{Column, blocks, shown, visible};
+use crate::target;
+
+const INDENT: &str = "  ";
+
+/// By step and reason: how many there are, and the first few.
+type Rejects = BTreeMap<(String, String), (u64, Vec<Rejection>)>;
+
+pub(crate) fn preview(options: &PreviewOptions) -> Result<(), Failure> {
+    logging::start(LogFormat::Text, LevelFilter::OFF);
+    let tried = try_out(options)?;
+    match options.record {
+        Some(record) => follow::print(&tried, record)?,
+        None => print_steps(&tried, options)?,
+    }
+    say(books(&tried.status.records));
+    for unit in tried.units.iter().filter(|unit| unit["outcome"] == "duplicate") {
+        say(format_args!("{} has the same bytes as an earlier file, and was not read", shown(&unit["file"])));
+    }
+    let failures = tried.units.iter().filter(|unit| unit["outcome"] == "failed");
+    let failures = failures.map(|unit| format!("{} fails whole: {}", shown(&unit["file"]), shown(&unit["cause"])));
+    failures.reduce(|all, one| format!("{all}\n{one}")).map_or(Ok(()), |message| Err(Failure::Failed(message)))
+}
+
+fn try_out(
+    PreviewOptions { app, files, record, limit, steps, source, lookups, state }: &PreviewOptions,
+) -> Result<Tried, Failure> {
+    let (app, state) = target::load(&app.file, &app.settings, state.as_ref())?;
+    let names = Vec::from_iter(app.outline().nodes.into_iter().map(|node| node.name));
+    if let Some(unknown) = steps.iter().find(|step| !names.contains(step)) {
+        return Err(Failure::Usage(format!(
+            "--step {unknown}: {}",
+            suggestion(unknown, names.iter().map(String::as_str))
+        )));
+    }
+    let mut trial = Trial::new(app)?;
+    for file in files {
+        if !trial.add_file(file, source.as_deref(), "give --source")? {
+            say(format_args!(
+                "`run` would leave {} alone, since its name misses the source's `pattern`.\n",
+                file.display()
+            ));
+        }
+    }
+    lookups.iter().try_for_each(|(segment, file)| trial.set_lookup(segment, Path::new(file)))?;
+    if let Some(segment) = trial.borrow_lookups(&state)?.first() {
+        return Err(Failure::Usage(format!(
+            "the segment `{segment}` has no `file`, and no rows in {}; give --lookup {segment}=FILE",
+            state.display()
+        )));
+    }
+    Ok(trial.run(Some(record.map_or(Sampling::First(*limit as usize), Sampling::Record)))?)
+}
+
+pub(super) fn title(node: &OutlineNode) -> String {
+    match caption(node) {
+        caption if caption.is_empty() => node.name.clone(),
+        caption => format!("{} ({caption})", node.name),
+    }
+}
+
+fn print_steps(tried: &Tried, PreviewOptions { files, limit, steps, .. }: &PreviewOptions) -> Result<(), Failure> {
+    let mut rejects = Rejects::new();
+    tried.visit_rejects(|reject| {
+        let (count, first) = rejects.entry((reject.step.clone(), reject.reason.clone())).or_default();
+        *count += 1;
+        first.extend((*count <= u64::from(*limit)).then_some(reject));
+    })?;
+    for (position, node) in
+        tried.outline.nodes.iter().enumerate().filter(|(_, node)| steps.is_empty() || steps.contains(&node.name))
+    {
+        say(format_args!(
+            "{}{}",
+            title(node),
+            node.rows.map(|rows| format!(": {}", count(rows, "row"))).unwrap_or_default()
+        ));
+        if let Some((_, sample)) =
+            tried.samples.iter().find(|(its, sample)| *its == position && !sample.rows.is_empty())
+        {
+            print_rows(sample, files.len() > 1);
+        }
+        for ((_, reason), (count, first)) in rejects.iter().filter(|((step, _), _)| *step == node.name) {
+            say(format_args!("{INDENT}{} rejected as {reason}", grouped(*count)));
+            first.iter().for_each(|reject| print_reject(reject, files.len() > 1));
+        }
+        say("");
+    }
+    Ok(())
+}
+
+fn print_rows(Sample { fields, rows, count, .. }: &Sample, names_files: bool) {
+    let mut leading = Vec::new();
+    if rows.iter().any(|row| row.record.is_some()) {
+        leading.extend(
+            names_files
+                .then(|| Column::new("file", rows.iter().map(|row| row.file.as_deref().unwrap_or_default()), false)),
+        );
+        leading.push(Column::new(
+            "#",
+            rows.iter().map(|row| row.record.map(|number| number.to_string()).unwrap_or_default()),
+            true,
+        ));
+    }
+    let column = |(at, field): (usize, &millrace_runtime::Column)| {
+        let is_number = field.r#type.parse().is_ok_and(Type::is_number);
+        Column::new(&field.name, rows.iter().map(|row| row.values[at].as_deref().unwrap_or_default()), is_number)
+    };
+    for (number, block) in
+        blocks(&leading, &Vec::from_iter(fields.iter().enumerate().map(column)), INDENT.len()).iter().enumerate()
+    {
+        say(format_args!("{}{INDENT}{}", if number > 0 { "\n" } else { "" }, block.join(&format!("\n{INDENT}"))));
+    }
+    if *count > rows.len() as u64 {
+        say(format_args!("{INDENT}and {} more", grouped(count - rows.len() as u64)));
+    }
+}
+
+fn print_reject(Rejection { file, record, detail, raw, .. }: &Rejection, names_files: bool) {
+    let file = file.as_ref().filter(|_| names_files).map(|file| format!("{} ", visible(file))).unwrap_or_default();
+    let place = record.map_or("a row".to_owned(), |number| format!("{file}#{number}"));
+    say(format_args!("{INDENT}{INDENT}{place}: {}\n{INDENT}{INDENT}{INDENT}{}", visible(detail), visible(raw)));
+}

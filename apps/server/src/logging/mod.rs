@@ -1,0 +1,55 @@
+//! The log: on standard error, and its recent lines for the console.
+
+pub(crate) mod recent;
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use clap::ValueEnum;
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    /// One object on each line
+    Json,
+}
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+struct StandardError;
+
+impl Write for StandardError {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        crate::progress::beside_bar(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `level` is for standard error. The recent lines are kept whatever it is.
+pub(crate) fn start(format: LogFormat, level: impl Into<LevelFilter>) {
+    // A log on a full disk must not take the server with it.
+    let log =
+        tracing_subscriber::fmt::layer().with_writer(|| StandardError).with_target(false).log_internal_errors(false);
+    let log = match FORMAT.get_or_init(|| format) {
+        LogFormat::Text => log.boxed(),
+        LogFormat::Json => log.json().flatten_event(true).boxed(),
+    };
+    // What these clients have to say comes back as errors, and their own lines may hold addresses with secrets.
+    let own = Targets::new()
+        .with_default(Level::INFO)
+        .with_target("actix_server", Level::WARN)
+        .with_targets(["async_nats", "object_store", "tokio_postgres"].map(|name| (name, LevelFilter::OFF)));
+    tracing_subscriber::registry().with(log.with_filter(level.into())).with(recent::Keeper).with(own).init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{}", panic.to_string().replace('\n', " "))));
+}
+
+pub(crate) fn is_json() -> bool {
+    FORMAT.get() == Some(&LogFormat::Json)
+}

@@ -1,0 +1,68 @@
+//! The log's last lines, in memory.
+
+use std::collections::VecDeque;
+use std::fmt::{Debug, Write};
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::layer::Context;
+
+/// Of each of the two kinds.
+const MAX_LINES: usize = 500;
+const MAX_LINE_BYTES: usize = 4096;
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub(crate) struct LogLine {
+    /// Counts the lines since the server started.
+    number: u64,
+    at: String,
+    /// `INFO`, `WARN` or `ERROR`.
+    level: &'static str,
+    message: String,
+}
+
+struct Recent {
+    count: u64,
+    /// Apart from the routine, which would soon push them out.
+    troubles: VecDeque<LogLine>,
+    routine: VecDeque<LogLine>,
+}
+
+static RECENT: Mutex<Recent> = Mutex::new(Recent { count: 0, troubles: VecDeque::new(), routine: VecDeque::new() });
+
+pub(super) struct Keeper;
+
+impl<S: Subscriber> Layer<S> for Keeper {
+    fn on_event(&self, event: &Event, _: Context<S>) {
+        let (mut message, level) = (String::new(), *event.metadata().level());
+        event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
+            "message" => message.insert_str(0, &format!("{value:?}")),
+            name => _ = write!(message, " {name}={value:?}"),
+        });
+        message.truncate(message.floor_char_boundary(MAX_LINE_BYTES));
+        let Recent { count, troubles, routine } = &mut *RECENT.lock();
+        let lines = if level <= Level::WARN { troubles } else { routine };
+        if lines.len() == MAX_LINES {
+            lines.pop_front();
+        }
+        *count += 1;
+        lines.push_back(LogLine {
+            number: *count,
+            at: format!("{:.0}", jiff::Timestamp::now()),
+            level: level.as_str(),
+            message,
+        });
+    }
+}
+
+/// Newest first.
+pub(crate) fn lines() -> Vec<LogLine> {
+    let recent = RECENT.lock();
+    let mut lines = Vec::from_iter(recent.troubles.iter().chain(&recent.routine).cloned());
+    lines.sort_by_key(|line| std::cmp::Reverse(line.number));
+    lines
+}

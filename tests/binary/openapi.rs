@@ -1,0 +1,99 @@
+//! The OpenAPI document, against what the server answers.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use serde_json::{Map, Value, json};
+
+use crate::site::{Site, expect_status, validate, wait_for};
+
+/// The method, the path and query, and the body for each operation, by its id.
+const REQUESTS: &str = "replaceSegment PUT /v1/lookups/tariff prefix,zone,per_minute|44,uk,1|1,us,2
+updateSegment PATCH /v1/lookups/tariff prefix,zone,per_minute|7,x,1
+updateSegment PATCH /v1/lookups/tariff prefix,zone,per_minute|7,x,free
+deleteRows POST /v1/lookups/tariff/delete prefix|7
+rollBackSegment POST /v1/lookups/tariff/rollback
+refreshSegment POST /v1/lookups/tariff/refresh
+loadSegments POST /v1/lookups --b|content-disposition: form-data; name=tariff.delete||prefix|1|--b--|
+listSegments GET /v1/lookups
+getSegment GET /v1/lookups/tariff
+getSegment GET /v1/lookups/other
+lookUp GET /v1/lookups/tariff/by_number?key=4420
+exportSegment GET /v1/lookups/tariff/versions/current
+postRecords POST /v1/apps/rating/sources/posted id|1|x
+health GET /healthz
+readiness GET /readyz
+metrics GET /metrics
+openapi GET /openapi.json
+logs GET /v1/logs
+listActors GET /v1/actors
+listApps GET /v1/apps
+getApp GET /v1/apps/rating
+getGraph GET /v1/apps/rating/graph
+getHistory GET /v1/apps/rating/history
+getSample GET /v1/apps/rating/streams/sink.voice
+getAggregate GET /v1/apps/rating/aggregates/daily?limit=1
+listFiles GET /v1/apps/rating/files
+listFiles GET /v1/apps/rating/files?limit=x
+retryFiles POST /v1/apps/rating/files/retry
+countRejects GET /v1/apps/rating/rejects
+listRejects GET /v1/apps/rating/rejects/records
+replayRejects POST /v1/apps/rating/rejects/replay
+listSenders GET /v1/apps/rating/senders
+forgetSender DELETE /v1/apps/rating/senders?source=switches
+backup POST /v1/backup
+reloadApp POST /v1/apps/rating/reload
+pauseApp POST /v1/apps/rating/pause
+readiness GET /readyz
+resumeApp POST /v1/apps/rating/resume
+failActor POST /v1/actors/rating.chain.0/fail
+restartActor POST /v1/actors/rating.chain.0/restart";
+
+#[test]
+fn the_document_is_valid_and_every_operation_answers_as_it_says() {
+    let site = Site::of_example("rating");
+    site.edit("sources:\n", "sources:\n  posted: { http: {}, schema: [id: int] }\n");
+    site.edit(
+        "- reject: { when: duration < 0, reason: negative_duration }",
+        "- { from: switches, filter: duration >= 0 }",
+    );
+    site.edit(r"pattern: '\.csv(\.gz)?$'", r"pattern: '_(?<number>\d+)'");
+    site.edit("    format: csv\n", "    sequence: { number: 'file.number::int * 2' }\n");
+    let server = site.serve("");
+    wait_for("both files", || server.get("/v1/apps/rating")["files"]["committed"] == 2);
+    let document = server.get("/openapi.json");
+    site.write("openapi.json", document.to_string());
+    expect_status(0, Command::new("openapi-spec-validator").arg(site.path("openapi.json")));
+
+    let operations =
+        || document["paths"].as_object().unwrap().values().flat_map(|path| path.as_object().unwrap().values());
+    let (mut schemas, mut answers, mut succeeded) = (Map::new(), Map::new(), BTreeSet::new());
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
+    for line in REQUESTS.lines() {
+        let [id, method, path, body] = std::array::from_fn(|at| line.splitn(4, ' ').nth(at).unwrap_or_default());
+        let kind = if id == "loadSegments" { "multipart/form-data; boundary=b" } else { "application/octet-stream" };
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", server.url))
+            .header("content-type", kind);
+        let mut reply = agent.run(request.body(body.replace('|', "\r\n")).unwrap()).unwrap();
+        let described = &operations().find(|operation| operation["operationId"] == id).unwrap()["responses"]
+            [reply.status().as_str()];
+        let content = reply.body().mime_type().map_or(described, |kind| &described["content"][kind]);
+        assert!(content.is_object(), "{line}: {reply:?}");
+        succeeded.extend(reply.status().is_success().then_some(id));
+        let bytes = reply.body_mut().read_to_vec().unwrap();
+        if let Some(schema) = content.get("schema") {
+            schemas.insert(line.into(), schema.clone());
+            answers.insert(line.into(), serde_json::from_slice(&bytes).unwrap());
+        }
+    }
+    assert_eq!(succeeded, operations().map(|operation| operation["operationId"].as_str().unwrap()).collect());
+    site.write("answers.json", Value::from(answers).to_string());
+    validate(
+        &site,
+        0,
+        &json!({ "properties": schemas, "components": document["components"] }),
+        &[site.path("answers.json")],
+    );
+}
