@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use crate::site::{Site, assert_says, expect_status, gzip, squeezed};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::site::{COPY, Site, assert_says, expect_status, gzip, squeezed, table, wait_for};
 
 const CALLS: &str = "Calls of March\r
 \r
@@ -24,10 +28,7 @@ fn tree(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 fn a_draft_runs_as_it_is_and_with_its_suggestions_and_loses_no_digit() {
     let site = Site::empty();
     site.write("calls_03.csv.gz", gzip(CALLS));
-    assert_says(
-        &site.expect(0, "init new --from calls_03.csv.gz"),
-        "millrace preview new/app.yaml new/in/calls_03.csv.gz",
-    );
+    assert_says(&site.expect(0, "init new --from calls_03.csv.gz"), "millrace preview new/app.yaml calls_03.csv.gz");
     assert_says(&site.expect(2, "init new --from calls_03.csv.gz"), "new/app.yaml is there already");
     let draft = site.read("new/app.yaml").replace("settle: 5s", "settle: 0s");
     let is_suggestion = |line: &str| line.starts_with("#  ") || line.ends_with(':') && line.starts_with("# ");
@@ -111,6 +112,9 @@ fn a_record_is_followed_to_where_it_ends() {
     }
     let rejected = follow(5);
     assert!(rejected.contains("rejected as unknown_subscriber") && !rejected.contains("chain.4"), "{rejected}");
+    let later = site.expect(0, "preview app.yaml in/calls_001.csv in/calls_002.csv --record 1");
+    assert!(later.contains("rejected as duplicate") && !later.contains("uk-mobile"), "{later}");
+    site.expect(2, "preview app.yaml in/calls_001.csv in/calls_001.csv --record 1");
     assert_says(&follow(6), "rejected as malformed");
     assert_says(&site.expect(2, "preview app.yaml in/calls_001.csv --record 7"), "the file has 6 records");
 }
@@ -125,7 +129,7 @@ fn a_preview_reads_the_lookups_of_a_running_server_and_sends_nothing_anywhere() 
 
     let server = site.serve("");
     server.call("PUT", "/v1/lookups/tariff", "prefix,zone,per_minute\n4,europe,1\n1,america,2\n");
-    crate::site::wait_for("both files", || server.get("/v1/apps/rating")["files"]["committed"] == 2);
+    wait_for("both files", || server.get("/v1/apps/rating")["files"]["committed"] == 2);
     let receiver = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let sink = format!(
         "  live: {{ from: calls, tcp: {{ connect: '{}' }}, delivery: immediate }}\n",
@@ -137,6 +141,23 @@ fn a_preview_reads_the_lookups_of_a_running_server_and_sends_nothing_anywhere() 
     receiver.set_nonblocking(true).unwrap();
     assert!(receiver.accept().is_err());
     assert_eq!(server.get("/v1/apps/rating")["records"]["read"], 9);
+}
+
+#[test]
+fn a_preview_keeps_records_private_and_clears_up_when_it_is_interrupted() {
+    let site = Site::new(&format!("{COPY}chain: {{ steps: [throttle: {{ rate: 1, per: 1h }}] }}"));
+    site.write("\u{1b}[2J.txt", table(0..9));
+    fs::create_dir(site.path("scratch")).unwrap();
+    let mut command = site.command("preview app.yaml \u{1b}[2J.txt");
+    let preview = command.env("TMPDIR", site.path("scratch")).stdout(Stdio::piped()).spawn().unwrap();
+    let scratch = || fs::read_dir(site.path("scratch")).unwrap().next().map(|entry| entry.unwrap().path());
+    let threads = || fs::read_dir(format!("/proc/{}/task", preview.id())).unwrap().count();
+    wait_for("its actors", || scratch().is_some_and(|path| path.join("out").exists()) && threads() > 8);
+    assert_eq!(scratch().unwrap().metadata().unwrap().mode() & 0o777, 0o700);
+    kill_process(Pid::from_child(&preview), Signal::INT).unwrap();
+    let ended = preview.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), scratch()), (Some(1), None));
+    assert_says(&String::from_utf8(ended.stdout).unwrap(), r"would leave \u001b[2J.txt alone");
 }
 
 #[test]

@@ -38,12 +38,13 @@ fn a_case_shows_the_rows_and_rejects_that_differ() {
     assert_says(&site.expect(1, "test app.yaml"), "the case needs lookups/prices.csv");
     site.write("tests/double/lookups/prices.csv", "id,price\n1,0.75\n2,4\n");
     site.write("tests/double/params.yaml", "factor: 2");
-    assert_says(&site.expect(1, "test app.yaml"), "nothing is expected");
+    site.write("tests/double/expected/rejected.csv", "record\n");
+    assert_says(&site.expect(1, "test app.yaml"), "nothing is expected of any sink");
 
     // Any columns, in any order and spelling, as a spreadsheet saves them.
-    site.write("tests/double/expected/rows.csv", "\u{feff}Price,at\r\n1.5,2026-03-01T13:00:00+01:00\r\n8,\r\n");
+    site.write("tests/double/expected/rows.csv", "\u{feff}Price;at\r\n1.5;2026-03-01T13:00:00+01:00\r\n \r\n8;\r\n");
     let said = squeezed(&site.expect(1, "test app.yaml"));
-    assert!(said.contains("+ 1 a.csv 3 no_price") && !said.contains("rows.csv"), "{said}");
+    assert!(said.contains("+ 1 3\n") && !said.contains("rows.csv"), "{said}");
     site.write("tests/double/expected/rejected.csv", "record,reason\n3,no_price\n");
     assert_says(&site.expect(0, "test app.yaml"), "1 case passed");
 

@@ -380,3 +380,32 @@ fn a_slow_receiver_that_answers_gets_every_row_of_a_run_that_ends() {
     site.run_once(0, "");
     assert!(receiver.join().unwrap() == table(0..50_000).as_bytes());
 }
+
+#[test]
+fn at_the_end_a_stalled_immediate_sink_keeps_no_other_app_from_committing() {
+    let (stalled, healthy) = (free_port(), free_port());
+    let app = |name: &str, port: u16, sink: &str| {
+        format!(
+            "name: {name}
+output: {{ directory: {name} }}
+sources:
+  feed: {{ tcp: {{ listen: {port} }}, cut: {{ age: 1m }}, format: line, schema: [text: text] }}
+sinks:
+  rows: {sink}"
+        )
+    };
+    let site = Site::new(&app("app", healthy, "{}"));
+    site.write(
+        "stalled.yaml",
+        app("stalled", stalled, "{ stdout: {}, delivery: immediate }\nsupervision: { stalled_after: 1s }"),
+    );
+    let mut command = site.command("run stalled.yaml app.yaml --state state");
+    command.stdout(std::process::Stdio::piped());
+    let server = site.start(command);
+    let [mut flood, mut sender] = [stalled, healthy].map(|port| connect(&format!("127.0.0.1:{port}")));
+    std::thread::spawn(move || flood.write_all(format!("{}\n", "x".repeat(999)).repeat(2000).as_bytes()));
+    sender.write_all(b"kept\n").unwrap();
+    wait_for("the stall", || server.actor("stalled.sink.rows")["stalled"] == true);
+    server.signal(rustix::process::Signal::TERM);
+    wait_for("the other app's file", || site.names("app/rows").len() == 1);
+}

@@ -1,7 +1,8 @@
 //! Runs files through an app as a server would, in a scratch directory: for `preview` and `test`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use millrace_lookup::LookupStorage;
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{Inlet, Intake, REJECTED};
 use crate::fault::Doing;
@@ -54,12 +56,28 @@ pub struct Rejection {
     pub raw: String,
 }
 
+/// Ends with the next SIGINT or SIGTERM.
+async fn interruption() {
+    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
+        (Ok(mut interrupt), Ok(mut terminate)) => {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        }
+        _ => std::future::pending().await,
+    }
+}
+
 impl Trial {
+    /// How a run fails that a signal has ended. Left to the signal, it would leave its copies of the records behind.
+    pub const INTERRUPTED: &str = "it was interrupted";
     /// As many as one page of the ledger has, less room for the flush.
     const MAX_FILES: usize = 9_000;
 
     pub fn new(mut app: App) -> Result<Self, StartError> {
-        let scratch = TempDir::with_prefix("millrace-").doing("create a directory in", &std::env::temp_dir())?;
+        let scratch = tempfile::Builder::new()
+            .prefix("millrace-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .doing("create a directory in", &std::env::temp_dir())?;
         for plan in app.segments.iter_mut().map(Arc::make_mut) {
             plan.settle = Duration::ZERO;
         }
@@ -73,7 +91,8 @@ impl Trial {
         }
         let file = chosen(&self.app, path, source, help)?;
         let source = &self.app.sources[file.source];
-        let is_wanted = source.inlet.is_some() || source.intake.wants(file.name.as_os_str());
+        let is_wanted = source.inlet.is_some()
+            || source.intake.wants(file.name.as_os_str()) && !file.name.to_string_lossy().starts_with('.');
         self.files.push(file);
         Ok(is_wanted)
     }
@@ -132,7 +151,16 @@ impl Trial {
         };
         let (server, errors) = actix::System::new().block_on(async {
             let (server, running) = Server::open(vec![app], &scratch.path().join("state"), &options)?;
-            Ok::<_, StartError>((server, running.await))
+            let mut running = std::pin::pin!(running);
+            let errors = tokio::select! {
+                errors = &mut running => errors,
+                () = interruption() => {
+                    server.shut_down();
+                    tokio::select! { _ = running => {}, () = interruption() => {} }
+                    vec![Self::INTERRUPTED.to_owned()]
+                }
+            };
+            Ok::<_, StartError>((server, errors))
         })?;
         let look = || {
             let mut ledger = server.ask(&name, Question::Files, &vec![("limit".into(), "10000".into())])?;

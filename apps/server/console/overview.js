@@ -106,6 +106,7 @@ export function overview({ app }) {
       `Records ${name}`,
       status.records[name],
     ]);
+    if (status.replayed.passed > 0) totals.push(["Passed in a replay", status.replayed.passed]);
     const figures = [...totals, ["Files committed", status.files.committed], ["Files failed", status.files.failed]];
     show(
       books,

@@ -92,7 +92,7 @@ pub(crate) struct ServerOptions {
 #[derive(Args)]
 pub(crate) struct StatusOptions {
     /// The name of one app, to show its sinks and rejects too
-    #[arg(value_parser = name)]
+    #[arg(value_name = "NAME", value_parser = name)]
     pub(crate) app: Option<String>,
     #[command(flatten)]
     pub(crate) server: ServerOptions,
@@ -110,7 +110,7 @@ pub(crate) struct ActorsOptions {
 #[derive(Args)]
 pub(crate) struct AppOrder {
     /// The app's name
-    #[arg(value_parser = name)]
+    #[arg(value_name = "NAME", value_parser = name)]
     pub(crate) app: String,
     #[command(flatten)]
     pub(crate) server: ServerOptions,
@@ -364,7 +364,9 @@ pub(crate) struct DemoOptions {
 
 /// It becomes part of a URL.
 pub(crate) fn name(text: &str) -> Result<String, &'static str> {
-    crate::target::is_name(text).then(|| text.to_owned()).ok_or("a name has only letters, digits, `_` and `-`")
+    crate::target::is_name(text)
+        .then(|| text.to_owned())
+        .ok_or("give a name, which has only letters, digits, `_` and `-`, and not a file")
 }
 
 fn actor_name(text: &str) -> Result<String, &'static str> {

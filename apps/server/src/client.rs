@@ -57,6 +57,9 @@ impl Client {
                     self.url
                 ))
             }
+            ureq::Error::Io(cause) if cause.kind() == std::io::ErrorKind::ConnectionRefused => Failure::Failed(
+                format!("cannot reach {}: no server listens there; start one, or give its --url", self.url),
+            ),
             _ => Failure::cannot(format!("reach {}", self.url))(error),
         };
         let (head, mut body) = reply.map_err(unanswered)?.into_parts();

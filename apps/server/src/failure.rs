@@ -31,7 +31,7 @@ impl Failure {
         if crate::logging::is_json() {
             tracing::error!("{mistakes}{message}");
         } else {
-            let _ = writeln!(std::io::stderr(), "{mistakes}millrace: {message}");
+            let _ = writeln!(std::io::stderr(), "{}", harmless(format_args!("{mistakes}millrace: {message}")));
         }
         ExitCode::from(status)
     }
@@ -46,9 +46,16 @@ impl From<StartError> for Failure {
     }
 }
 
+/// Names come from outside, and must not steer a terminal. The escapes are JSON's, which therefore keeps its meaning.
+fn harmless(text: impl Display) -> String {
+    let spelled =
+        |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    text.to_string().chars().map(spelled).collect()
+}
+
 /// Prints to standard output. A reader that has gone away is no reason to panic.
 pub(crate) fn say(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    let _ = writeln!(std::io::stdout(), "{}", harmless(text));
 }
 
 /// The same for a document that is the command's whole result, and so must not be cut short unnoticed.

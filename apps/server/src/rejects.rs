@@ -4,17 +4,28 @@ use millrace_runtime::Question;
 
 use crate::cli::RejectsOptions;
 use crate::failure::{Failure, say};
-use crate::table::{items, shown, table};
+use crate::table::{items, pairs, shown, table};
 use crate::target::Target;
+
+/// For a selection that has found nothing, as a misspelt reason does.
+pub(crate) fn say_what_is_held(target: &Target) -> Result<(), Failure> {
+    say(match pairs(&target.ask(Question::Rejects, &Vec::new())?["reasons"]) {
+        reasons if reasons.is_empty() => "No rejected record is held. Duplicates never are".to_owned(),
+        reasons => format!("No such record is held. These are: {reasons}"),
+    });
+    Ok(())
+}
 
 pub(crate) fn rejects(
     RejectsOptions { target, selectors, reason, limit, json }: &RejectsOptions,
 ) -> Result<(), Failure> {
-    let held = Target::of(target)?
-        .ask(Question::RejectedRecords, &selectors.query(&[("reason", reason), ("limit", limit)]))?;
+    let target = Target::of(target)?;
+    let held = target.ask(Question::RejectedRecords, &selectors.query(&[("reason", reason), ("limit", limit)]))?;
     if *json {
         say(format_args!("{held:#}"));
         return Ok(());
+    } else if items(&held["records"]).is_empty() {
+        return say_what_is_held(&target);
     }
     let columns =
         [("unit", "/unit"), ("file", "/file"), ("record", "/record"), ("reason", "/reasons/0"), ("detail", "/detail")];

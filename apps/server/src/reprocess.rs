@@ -26,7 +26,10 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
             Ok(())
         }
         Target::Server(remote) if options.failed => retry(&remote, &query, options.json),
-        Target::Server(remote) => replay(&remote, &query, options.json),
+        Target::Server(ref remote) => match replay(remote, &query, options.json)? {
+            0 if !options.json => crate::rejects::say_what_is_held(&target),
+            _ => Ok(()),
+        },
         Target::State(app, state) => {
             // Refuses a state that is not there, which a run would create.
             millrace_runtime::ask_state(&app, &state, Question::Senders, &Vec::new())?;
@@ -40,7 +43,8 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
     }
 }
 
-fn replay(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
+/// Returns how many records were selected.
+fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     let replayed = remote.call("POST", "rejects/replay", query)?;
     let records: Books =
         serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
@@ -50,7 +54,7 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
         say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));
     }
     match replayed["complete"] == true {
-        true => Ok(()),
+        true => Ok(records.read + replayed["unfit"].as_u64().unwrap_or(0)),
         false => Err(Failure::Failed("the app was interrupted; ask again for the rest".into())),
     }
 }

@@ -64,7 +64,13 @@ fn print_apps(apps: &[Value]) {
             let silence = (!items(&source["silent"]).is_empty()).then(|| "some are overdue".to_owned());
             (format!("files of {}", shown(&source["name"])), Vec::from_iter(counts.chain(silence)).join(", "))
         });
-        own.into_iter().map(|(what, field)| (what.to_owned(), shown(&app[field]))).chain(troubles).collect()
+        let mended = (app["replayed"]["passed"] != 0)
+            .then(|| ("rejects that have passed in a replay".into(), shown(&app["replayed"]["passed"])));
+        own.into_iter()
+            .map(|(what, field)| (what.to_owned(), shown(&app[field])))
+            .chain(mended)
+            .chain(troubles)
+            .collect()
     });
 }
 

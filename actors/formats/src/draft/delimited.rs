@@ -23,9 +23,26 @@ fn split(text: &str, delimiter: char, is_whole: bool) -> (Vec<TextRow>, usize, u
     (rows, width, count)
 }
 
-/// A title that a spreadsheet has filled up with delimiters.
+/// It has too few values for a record, though a spreadsheet may have filled it up with delimiters.
 fn is_title(row: &TextRow, width: usize) -> bool {
-    row.values.len() != width || width > 2 && row.values[1..].iter().all(|value| value.trim().is_empty())
+    let filled = row.values.iter().filter(|value| !value.trim().is_empty()).count();
+    filled < width
+        && filled <= (width / 3).clamp(1, 2)
+        && (width > 2 || row.values.len() == 1 || row.values[0] == "sep=")
+        || filled <= 2
+            && row.values.len() < width
+            && !row.values.iter().any(|value| value.trim().parse::<u64>().is_ok())
+}
+
+/// Whether it has words in most of the columns in which all others have numbers or times, as a total or a row of units has.
+fn is_odd(row: &TextRow, others: &[&TextRow]) -> bool {
+    let is_numeric = |at: &usize| others.iter().all(|other| is_value(other.values[*at].trim()));
+    let numeric = Vec::from_iter((0..row.values.len()).filter(is_numeric).map(|at| row.values[at].trim()));
+    let misfits = Vec::from_iter(numeric.iter().filter(|value| !is_value(value)));
+    others.len() > 1
+        && 2 * misfits.len() >= numeric.len()
+        && misfits.len() > 1
+        && row.values.iter().any(|value| value.contains(char::is_alphabetic))
 }
 
 /// Names are no numbers or times, and do not come again below.
@@ -49,13 +66,39 @@ pub(super) fn find(text: &str, is_whole: bool) -> Found {
     if 2 * count < rows.len() || count == 0 {
         return whole_lines(scanned);
     }
-    let rows = &rows[rows
-        .iter()
-        .position(|row| !is_title(row, width))
-        .or(rows.iter().position(|row| row.values.len() == width))
-        .unwrap_or(0)..];
-    let (has_header, skipped) = (is_header(&rows[0], &rows[1..]), rows[0].line - 1);
-    let records = Vec::from_iter(rows[has_header.into()..].iter().filter(|row| row.values.len() == width));
+    // A skipped line is in no books, so only titles are, and only above a header.
+    let titles = rows.iter().take_while(|row| is_title(row, width)).count();
+    let has_header =
+        rows.get(titles).is_some_and(|row| row.values.len() == width && is_header(row, &rows[titles + 1..]));
+    let (rows, mut notes) = (&rows[if has_header { titles } else { 0 }..], Vec::new());
+    let skipped = if has_header { rows[0].line - 1 } else { 0 };
+    notes.push(match rows[0].line {
+        _ if !has_header => "No header was found, so the fields go by position. Give them names.".to_owned(),
+        1 => "Line 1 is taken for the header. If it is a record, write `header: false`.".to_owned(),
+        line => format!(
+            "Line {line} is taken for the header. `skip_lines` drops the lines above it from every file, uncounted."
+        ),
+    });
+    let mut records = Vec::from_iter(rows[has_header.into()..].iter().filter(|row| row.values.len() == width));
+    if records.len() + usize::from(has_header) < rows.len() {
+        notes.push("Some lines have another number of columns, and will be rejected. See `optional`, `records` and `trailer` in the manual.".into());
+    }
+    for is_last in [false, true] {
+        let ends = if is_last { records.split_last() } else { records.split_first() };
+        if let Some((odd, others)) = ends.filter(|(row, others)| is_odd(row, others)) {
+            let options = if is_last { "`trailer`" } else { "`skip_after_header` and `header`" };
+            notes.push(format!(
+                "Line {} is unlike the records, and is taken for one. See {options} in the manual.",
+                odd.line
+            ));
+            records = others.to_vec();
+        }
+    }
+    let is_spaced =
+        !records.is_empty() && records.iter().all(|row| row.values[1..].iter().all(|value| value.starts_with(' ')));
+    // Each line may end with the delimiter.
+    let width = width
+        - usize::from(has_header && [&rows[0]].iter().chain(&records).all(|row| row.values[width - 1].is_empty()));
     let names = Vec::from_iter(rows[0].values.iter().map(|name| name.trim().to_lowercase()));
     let column = |at: usize| {
         let label = if has_header { rows[0].values[at].trim() } else { "" };
@@ -70,20 +113,14 @@ pub(super) fn find(text: &str, is_whole: bool) -> Found {
     let options = [
         (delimiter != ',').then(|| ("delimiter", yaml_text(&delimiter.to_string()))),
         (!has_header).then(|| ("header", "false".to_owned())),
+        is_spaced.then(|| ("trim", "true".to_owned())),
         (skipped > 0).then(|| ("skip_lines", skipped.to_string())),
     ];
-    let note = match has_header {
-        _ if records.len() + usize::from(has_header) < rows.len() => Some(
-            "Some lines have another number of columns, and will be rejected. See `optional`, `records` and `trailer` in the manual.",
-        ),
-        false => Some("The first line looks like a record, so the fields go by position. Give them names."),
-        true => None,
-    };
     Found {
         format: "csv",
         options: options.into_iter().flatten().collect(),
         columns: (0..width).map(column).collect(),
-        note,
+        notes,
     }
 }
 
@@ -94,6 +131,6 @@ fn whole_lines(text: &str) -> Found {
         format: "line",
         options: Vec::new(),
         columns: vec![Column { label: "line".into(), place: None, values }],
-        note: Some(note),
+        notes: vec![note.into()],
     }
 }

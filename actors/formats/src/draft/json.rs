@@ -97,6 +97,6 @@ pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Found>, String> 
     };
     match columns(&records) {
         columns if columns.is_empty() => Err("its objects have no members".into()),
-        columns => Ok(Some(Found { format, options, columns, note: None })),
+        columns => Ok(Some(Found { format, options, columns, notes: Vec::new() })),
     }
 }

@@ -27,7 +27,7 @@ pub struct Draft {
     /// How many records it goes by.
     pub records: usize,
     /// What the user must know of the whole.
-    pub note: Option<&'static str>,
+    pub notes: Vec<String>,
 }
 
 pub struct DraftField {
@@ -48,7 +48,7 @@ struct Found {
     format: &'static str,
     options: Options,
     columns: Vec<Column>,
-    note: Option<&'static str>,
+    notes: Vec<String>,
 }
 
 struct Column {
@@ -133,7 +133,10 @@ impl Draft {
             _ if text.starts_with("8=FIX") => {
                 return Err("it is FIX, whose fields only you can name; see the manual's page on formats".into());
             }
-            Some('{' | '[') => json::find(&text, is_whole)?.unwrap_or_else(|| delimited::find(&text, is_whole)),
+            _ if text.starts_with("<?xml") => return Err("it is XML, which Millrace does not read".into()),
+            Some(first) if "{[".contains(first) || text.lines().nth(1).is_some_and(|line| line.starts_with("{\"")) => {
+                json::find(&text, is_whole)?.unwrap_or_else(|| delimited::find(&text, is_whole))
+            }
             _ => delimited::find(&text, is_whole),
         };
         if found.columns.len() > MAX_COLUMNS {
@@ -180,6 +183,6 @@ impl Found {
             false => flow_map(&vec![(self.format, flow_map(&self.options))]),
         };
         let records = self.columns.iter().map(|column| column.values.len()).max().unwrap_or(0);
-        Draft { format, fields, records, note: self.note }
+        Draft { format, fields, records, notes: self.notes }
     }
 }

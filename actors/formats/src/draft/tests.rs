@@ -28,6 +28,10 @@ fn a_column_is_text_unless_another_type_loses_nothing() {
         ("x", "01/02/2026", "text"),
         ("answer_time", "1772323200 0", "{ type: timestamp, format: 'epoch_seconds', null_if: ['0'] }"),
         ("x", "1772323200", "text"),
+        ("start_time", "01032026091500", "text"),
+        ("call_date", "260301", "text"),
+        ("x", "1270167992.1 1270167992.10", "text"),
+        ("mnc", "15", "text"),
     ] {
         let text =
             format!("{name},other\n{}", String::from_iter(values.split(' ').map(|value| format!("{value},a\n"))));
@@ -52,6 +56,23 @@ fn the_dialect_is_found_and_each_column_gets_a_name_of_its_own() {
         ("{ csv: { delimiter: \"\\t\", header: false } }".into(), vec!["field_1: text".into(), "field_2: int".into()])
     );
     assert_eq!(draft("CDR0001 a\nCDR0002 b\n"), ("line".into(), vec!["line: text".into()]));
+}
+
+#[test]
+fn no_line_that_may_be_a_record_is_skipped_and_one_that_is_none_spoils_no_type() {
+    let records = "a,1,2026-03-01,x\n".repeat(3);
+    for start in ["b,2,2026-03-01\n", "who,n,day\nb,2,2026-03-01\n", "Title\n"] {
+        assert_eq!(draft(&format!("{start}{records}")).0, "{ csv: { header: false } }", "{start}");
+    }
+    assert_eq!(draft("sep=;\nwho;n\na;1\n").0, "{ csv: { delimiter: ';', skip_lines: 1 } }");
+    assert_eq!(draft("who, n,\na, 1,\n").1, ["who: text", "n: int"]);
+    assert_eq!(draft("who, n\na, 1\n").0, "{ csv: { trim: true } }");
+    for (text, line) in
+        [(format!("TEXT,INT,DATE,TEXT\n{records}"), "Line 2 "), (format!("{records}Total,,,\n"), "Line 5 ")]
+    {
+        let draft = Draft::of(format!("who,n,day,note\n{text}").as_bytes(), Compression::None, None).unwrap();
+        assert!(draft.fields[2].declaration == "date" && draft.notes[1].starts_with(line), "{:?}", draft.notes);
+    }
 }
 
 #[test]

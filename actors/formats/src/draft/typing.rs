@@ -8,55 +8,18 @@ use crate::value::{LocalTime, TimeFormat, excerpt, parse_column};
 use crate::{MAX_PRECISION, Type};
 
 /// Words for what is written in digits and is no quantity.
-const IDENTIFYING: [&str; 36] = [
-    "account",
-    "ani",
-    "anum",
-    "anumber",
-    "bnum",
-    "bnumber",
-    "called",
-    "callee",
-    "caller",
-    "calling",
-    "cli",
-    "clid",
-    "code",
-    "dest",
-    "destination",
-    "dialed",
-    "dialled",
-    "dnis",
-    "dst",
-    "ext",
-    "extension",
-    "fax",
-    "from",
-    "iccid",
-    "imei",
-    "imsi",
-    "mobile",
-    "msisdn",
-    "number",
-    "origin",
-    "phone",
-    "prefix",
-    "src",
-    "subscriber",
-    "telephone",
-    "to",
-];
-const COUNTING: [&str; 14] = [
-    "amount", "bytes", "cents", "charge", "cost", "count", "duration", "ms", "octets", "price", "seconds", "size",
-    "total", "volume",
-];
-const TIMING: [&str; 11] =
-    ["answer", "at", "created", "date", "datetime", "day", "end", "start", "time", "timestamp", "ts"];
+const IDENTIFYING: &str = "account ani anum anumber bnum bnumber called callee caller calling cell cli clid code dest \
+    destination dialed dialled dnis dst ext extension fax from iccid imei imsi lac linkedid mcc mnc mobile msisdn number \
+    origin party phone plmn postcode prefix src subscriber telephone to uniqueid zip";
+const COUNTING: &str = "amount bytes cents charge cost count duration ms octets price seconds size total volume";
+const TIMING: &str = "answer at created date datetime day end start time timestamp ts";
 const NULLS: [&str; 6] = ["null", "\\n", "n/a", "#n/a", "nan", "-"];
 const DAYS: [&str; 6] = ["%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d-%b-%Y"];
 const CLOCKS: [&str; 3] = [" %H:%M:%S", " %H:%M", " %I:%M:%S %p"];
 /// So many digits may well be a phone number.
 const PHONE_DIGITS: usize = 7;
+/// And so many an extension, where the column has no name to go by.
+const EXTENSION_DIGITS: usize = 3;
 /// The years from 2001 to 2039, in seconds.
 const USUAL_EPOCHS: std::ops::Range<i64> = 1_000_000_000..2_200_000_000;
 /// One value in so many may be bad without making its column text.
@@ -109,8 +72,8 @@ fn text(why: &str) -> Option<Verdict> {
 }
 
 impl Evidence<'_> {
-    fn is_named(&self, words: &[&str]) -> bool {
-        self.words.iter().any(|word| words.contains(word))
+    fn is_named(&self, words: &str) -> bool {
+        words.split(' ').any(|word| self.words.contains(&word))
     }
 
     /// What to say of the values that do not fit, unless there are too many.
@@ -133,9 +96,9 @@ impl Evidence<'_> {
             self.mostly(|value| value.len() == length && ["19", "20"].iter().any(|century| value.starts_with(century)))
                 .is_some()
         };
-        if is_compact(14) && !self.is_named(&IDENTIFYING) {
+        if is_compact(14) && !self.is_named(IDENTIFYING) {
             return self.in_format(Type::Timestamp, "%Y%m%d%H%M%S");
-        } else if is_compact(8) && self.is_named(&TIMING) {
+        } else if is_compact(8) && self.is_named(TIMING) {
             return self.in_format(Type::Date, "%Y%m%d");
         }
         self.mostly(|value| value.contains(['-', '.', '/']))?;
@@ -157,12 +120,14 @@ impl Evidence<'_> {
 
     fn epoch(&self) -> Option<Verdict> {
         [("epoch_seconds", 1), ("epoch_millis", 1000)].into_iter().find_map(|(format, scale)| {
-            let is_usual =
-                |value: &str| value.parse().is_ok_and(|number: i64| USUAL_EPOCHS.contains(&(number / scale)));
+            let is_usual = |value: &str| {
+                !value.starts_with(['0', '+'])
+                    && value.parse().is_ok_and(|number: i64| USUAL_EPOCHS.contains(&(number / scale)))
+            };
             let is_time = self.values.iter().any(|value| is_usual(value))
                 && self.values.iter().all(|value| is_usual(value) || *value == "0");
-            match is_time && !self.is_named(&IDENTIFYING) && !self.is_named(&COUNTING) {
-                true if self.is_named(&TIMING) => Some((Type::Timestamp, Some(format.to_owned()), String::new())),
+            match is_time && !self.is_named(IDENTIFYING) && !self.is_named(COUNTING) {
+                true if self.is_named(TIMING) => Some((Type::Timestamp, Some(format.to_owned()), String::new())),
                 true => text(&format!("if it is a time, write {{ type: timestamp, format: {format} }}")),
                 false => None,
             }
@@ -175,14 +140,19 @@ impl Evidence<'_> {
         let (width, scale) =
             (numbers().map(|(whole, _)| whole.len()).max()?, numbers().map(|(_, fraction)| fraction.len()).max()?);
         let is_quantity =
-            self.is_named(&COUNTING) && !self.is_named(&IDENTIFYING) || self.words.starts_with(&["number", "of"]);
-        let may_be_dialled = self.is_named(&IDENTIFYING)
-            || width >= PHONE_DIGITS
+            self.is_named(COUNTING) && !self.is_named(IDENTIFYING) || self.words.starts_with(&["number", "of"]);
+        let may_be_dialled = self.is_named(IDENTIFYING)
+            || width >= if self.words[0] == "field" { EXTENSION_DIGITS } else { PHONE_DIGITS }
             || self.values.iter().any(|value| value.starts_with('+'));
-        if numbers().any(|(whole, _)| whole.len() > 1 && whole.starts_with('0')) {
+        if scale == 0 && width >= "YYMMDD".len() && self.is_named(TIMING) && !self.is_named(IDENTIFYING) && !is_quantity
+        {
+            text("if it is a time, write such as { type: timestamp, format: '%d%m%Y%H%M%S' }")
+        } else if numbers().any(|(whole, _)| whole.len() > 1 && whole.starts_with('0')) {
             text("text keeps its leading zeros")
-        } else if scale == 0 && may_be_dialled && !is_quantity {
-            text("text, since it may be a phone number or an id")
+        } else if !is_quantity
+            && if scale == 0 { may_be_dialled } else { width >= PHONE_DIGITS || self.is_named(IDENTIFYING) }
+        {
+            text("text, since it may be a phone number or an id; a quantity needs a type")
         } else if scale == 0 && width <= 18 {
             Some((Type::Int, None, note))
         } else if width + scale > MAX_PRECISION.into() {
@@ -204,7 +174,11 @@ impl Evidence<'_> {
         let is_bool = |value: &&str| ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
         self.values.first()?;
         let flag = self.values.iter().all(is_bool).then(|| (Type::Bool, None, String::new()));
-        flag.or_else(|| self.time()).or_else(|| self.epoch()).or_else(|| self.number(mark))
+        flag.or_else(|| self.time()).or_else(|| self.epoch()).or_else(|| self.number(mark)).or_else(|| {
+            let values = self.values.iter().filter(|value| is_value(value)).count();
+            text("text, since no one spelling of a number or a time fits all values")
+                .filter(|_| 2 * values >= self.values.len())
+        })
     }
 }
 

@@ -38,6 +38,8 @@ pub(crate) enum Opening {
 pub(crate) struct Inlets {
     open: Mutex<BTreeMap<String, Open>>,
     shared: OnceLock<SharedThread>,
+    /// Held by whoever waits for the readers to end.
+    closing: Mutex<()>,
 }
 
 /// Where TCP is read beside the actors of an immediate sink, since waking them would take as long as their work.
@@ -276,6 +278,7 @@ impl Inlets {
 
     /// Stops reading, for good. Returns the basins, which get nothing more.
     pub(crate) fn close(&self) -> Vec<Arc<Basin>> {
+        let _closing = self.closing.lock();
         // Without the lock, for which an actor on a reader's thread may be waiting.
         let readers = Vec::from_iter(self.open.lock().values_mut().filter_map(|open| open.reader.take()));
         readers.into_iter().for_each(Reader::close);

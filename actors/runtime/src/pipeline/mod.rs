@@ -218,7 +218,12 @@ impl Team for Pipeline {
 /// Where the server ends, this waits for what the sockets have brought to commit. What cannot is parked later.
 async fn drain(Shared { app, standing, .. }: &Shared) {
     if standing.is_ending() && standing.may_take_input(app) {
-        let emptied = join_all(standing.inlets.close().into_iter().map(async |basin| basin.emptied().await));
+        let standing = standing.clone();
+        let emptied = async {
+            // Aside, since a reader may share its thread with a sink that is stalled, and other apps have this one.
+            let basins = tokio::task::spawn_blocking(move || standing.inlets.close()).await.unwrap_or_default();
+            join_all(basins.iter().map(|basin| basin.emptied())).await
+        };
         let _ = tokio::time::timeout(DRAIN_PATIENCE, emptied).await;
     }
 }

@@ -25,7 +25,7 @@ pub enum Sampling {
     #[default]
     Latest,
     First(usize),
-    /// Those that have come of the record with this number.
+    /// Those that have come of the last file's record with this number.
     Record(u64),
 }
 
@@ -96,6 +96,9 @@ impl Samples {
             let Some(batch) = part.rows(pass) else { continue };
             let (count, number) = (batch.live.count_set_bits(), |row| record(batch.origin(row)));
             kept.count += count as u64;
+            if let (Sampling::Record(_), Some(file)) = (self.sampling, file) {
+                kept.rows.retain(|row| row.file.as_deref() == Some(&file.to_string_lossy()));
+            }
             let (rows, room) = (batch.live.set_indices(), |most: usize| most.saturating_sub(kept.rows.len()));
             let chosen: Vec<usize> = match self.sampling {
                 Sampling::First(most) => rows.take(room(most)).collect(),

@@ -17,12 +17,14 @@ const TIME: &str = "A time such as `2026-03-01` or `2026-03-01T08:00:00Z`, or an
 /// One with a capital is a header, and one that ends in `!` is required.
 fn parameter(spelled: &str) -> Value {
     let (name, text, flag) = (spelled.trim_end_matches('!'), json!({ "type": "string" }), json!({ "type": "boolean" }));
-    let number = json!({ "type": "integer", "minimum": 0, "maximum": i64::MAX });
+    let number = json!({ "type": "integer", "minimum": 0, "maximum": u64::MAX });
+    let time = json!({ "type": "string", "minLength": 2, "examples": ["2026-03-01T08:00:00Z"] });
+    let versions = json!({ "type": "string", "pattern": r#"^\s*(\*|"*[0-9]{1,19}"*(\s*,\s*"*[0-9]{1,19}"*)*)\s*$"# });
     let (schema, description) = match name {
         "file" => (text, "A file's name or path, with `*` and `?`"),
         "source" => (text, "A source's name"),
         "sender" => (text, "A sender's name, where the source names them"),
-        "since" | "until" => (text, TIME),
+        "since" | "until" => (time, TIME),
         "unit" => (number, "A unit's number"),
         "before" => (number, "Only units with a lower number"),
         "reason" => (text, "A reason for which records were rejected"),
@@ -34,12 +36,12 @@ fn parameter(spelled: &str) -> Value {
         "limit" => (json!({ "type": "integer", "minimum": 1, "maximum": 10_000 }), "The most in one answer"),
         "after" => (text, "The `next` of the page before"),
         "key" => (json!({ "type": "array", "items": text }), "One value for each part of the key"),
-        "at" => (text, "The time at which the row must be valid; by default now"),
+        "at" => (time, "The time at which the row must be valid; by default now"),
         "to" => (number, "The version; by default the one before the current"),
         "dry_run" => (flag, "Make every check, and change nothing"),
         "force" => (flag, "Also where it empties the segment, or shrinks it too much"),
         "plain" => (flag, "The body is CSV as an export has it, whatever the segment's format"),
-        "If-Match" => (text, "The version that the segment must be at, as its `ETag` has it"),
+        "If-Match" => (versions, "The version that the segment must be at, as its `ETag` has it"),
         "Content-Encoding" => {
             (json!({ "type": "string", "enum": ["identity", "gzip", "zstd"] }), "How the body is packed")
         }
@@ -95,7 +97,7 @@ fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
         };
         (
             "requestBody".to_owned(),
-            json!({ "description": description, "required": true, "content": { kind: { "schema": schema } } }),
+            json!({ "description": description, "required": matches!(body, Body::Form), "content": { kind: { "schema": schema } } }),
         )
     }));
     described

@@ -15,7 +15,7 @@ use crate::backup::directory_of;
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
 use crate::summary::count;
-use crate::table::visible;
+use crate::table::{shown, visible};
 use crate::target;
 
 const PARTS: [&str; 4] = ["in", "lookups", "params.yaml", "expected"];
@@ -58,6 +58,7 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
         let Verdict { word, report } =
             match run(app, case).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
                 Ok(verdict) => verdict,
+                Err(Failure::Failed(why)) if why == Trial::INTERRUPTED => return Err(Failure::Failed(why)),
                 Err(Failure::Failed(why) | Failure::Usage(why)) => {
                     Verdict { word: FAILED, report: why.lines().map(visible).collect() }
                 }
@@ -138,26 +139,28 @@ struct Verdict {
 
 fn judge(tried: &Tried, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
     let (tables, files) = (Table::all_of(tried)?, entries(expected)?);
+    let checks_a_sink =
+        tables.iter().any(|table| !table.is_rejects() && files.contains(&expected.join(table.file_name())));
     let known = Vec::from_iter(tables.iter().map(Table::file_name));
     if let Some(stray) = files.iter().find(|file| !known.contains(&name_of(file))) {
         let help = suggestion(&name_of(stray), known.iter().map(String::as_str));
         return Err(Failure::Usage(format!("{} is named after no sink; {help}", stray.display())));
-    } else if files.is_empty() && !may_update {
+    } else if !checks_a_sink && !may_update {
         return Err(Failure::Usage(format!(
-            "nothing is expected; write {}/SINK.csv, or give --update",
+            "nothing is expected of any sink; write {}/SINK.csv, or give --update",
             expected.display()
         )));
     }
     let (mut report, mut unchecked) = (Vec::new(), Vec::new());
     for table in &tables {
         let file = expected.join(table.file_name());
-        if !files.contains(&file) && !files.is_empty() && !table.is_rejects() {
-            unchecked.extend((!table.rows.is_empty()).then(|| table.name.clone()));
+        if !files.contains(&file) && checks_a_sink && !table.is_rejects() {
+            unchecked.push(table.name.clone());
             continue;
         }
         let wanted = if file.exists() { table.read_like(&file, &tried.zone)? } else { table.emptied() };
         let found = table.narrowed_to(&wanted);
-        if may_update && (found.rows != wanted.rows || files.is_empty()) {
+        if may_update && (found.rows != wanted.rows || !checks_a_sink) {
             let write = fs::create_dir_all(expected).and_then(|()| fs::write(&file, found.to_csv()));
             write.map_err(Failure::cannot(format!("write {}", file.display())))?;
             report.push(format!("{}: {}", file.display(), count(found.rows.len() as u64, "row")));
@@ -173,6 +176,8 @@ fn judge(tried: &Tried, expected: &Path, may_update: bool) -> Result<Verdict, Fa
     } else {
         FAILED
     };
+    let failures = tried.units.iter().filter(|unit| unit["outcome"] == "failed" && word != "ok");
+    report.extend(failures.map(|unit| format!("{} fails whole: {}", shown(&unit["file"]), shown(&unit["cause"]))));
     report.extend(
         (!unchecked.is_empty())
             .then(|| format!("not checked, for lack of a file in expected/: {}", unchecked.join(", "))),

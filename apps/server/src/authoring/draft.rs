@@ -20,6 +20,9 @@ pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOpti
     let directory = directory.as_deref().unwrap_or(Path::new(""));
     let Some(file) = from else { return examples::write(directory, example) };
     let name = file.file_name().unwrap_or_default();
+    if name.to_string_lossy().starts_with('.') || ["archive", "duplicate", "failed"].iter().any(|own| name == *own) {
+        return Err(Failure::Usage(format!("no input may have the name of {}; rename it", file.display())));
+    }
     let (app, copy) = (directory.join("app.yaml"), directory.join("in").join(name));
     let is_in_place = copy.canonicalize().is_ok_and(|copy| file.canonicalize().is_ok_and(|file| file == copy));
     if let Some(taken) = [&app, &copy].into_iter().take(if is_in_place { 1 } else { 2 }).find(|path| path.exists()) {
@@ -42,12 +45,9 @@ pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOpti
     write().map_err(Failure::cannot(format!("write {}", app.display())))?;
     target::load(&app, &[], None)?;
     let (fields, records) = (count(draft.fields.len() as u64, "field"), count(draft.records as u64, "record"));
-    say(format_args!(
-        "Wrote {}, with {fields} as {records} suggest. It is a draft, so check their types.",
-        app.display()
-    ));
-    draft.note.into_iter().for_each(say);
-    say(format_args!("\n    millrace preview {} {}", quoted(&app), quoted(&copy)));
+    say(format_args!("Wrote {}, with {fields}. Their types are guesses from {records}, so check them.", app.display()));
+    draft.notes.iter().for_each(say);
+    say(format_args!("\n    millrace preview {} {}", quoted(&app), quoted(file)));
     say(format_args!("    millrace run {} --once", quoted(&app)));
     Ok(())
 }
@@ -115,7 +115,7 @@ fn suggestions(fields: &[DraftField]) -> String {
 
 fn app_file(file: &str, draft: &Draft) -> String {
     let (name, format) = (app_name(file), &draft.format);
-    let note = draft.note.map(|note| format!("    # {note}\n")).unwrap_or_default();
+    let note = String::from_iter(draft.notes.iter().map(|note| format!("    # {note}\n")));
     let pattern = pattern(file).map_or("# pattern: '^CDR_' # without one, every file is taken".into(), |pattern| {
         format!("pattern: {pattern}")
     });

@@ -29,7 +29,13 @@ pub(super) struct Table {
 }
 
 fn read_rows(file: &Path) -> Result<Vec<TextRow>, Failure> {
-    Ok(text_rows(&fs::read_to_string(file).map_err(Failure::cannot(format!("read {}", file.display())))?, ',', true))
+    let text = fs::read_to_string(file).map_err(Failure::cannot(format!("read {}", file.display())))?;
+    // In many countries a spreadsheet saves with semicolons.
+    let header = text.lines().next().unwrap_or_default();
+    let delimiter = [',', ';', '\t'].into_iter().find(|mark| header.contains(*mark)).unwrap_or(',');
+    let mut rows = text_rows(&text, delimiter, true);
+    rows.retain(|row| !header.contains(delimiter) || !matches!(&row.values[..], [only] if only.trim().is_empty()));
+    Ok(rows)
 }
 
 /// So that `1.5` is `1.50`, and a time may have any offset.

@@ -48,11 +48,16 @@ fn try_out(
             suggestion(unknown, names.iter().map(String::as_str))
         )));
     }
+    if let Some((last, earlier)) = files.split_last().filter(|_| record.is_some())
+        && earlier.iter().any(|file| file.file_name() == last.file_name())
+    {
+        return Err(Failure::Usage("with --record, the last file needs a name of its own".into()));
+    }
     let mut trial = Trial::new(app)?;
     for file in files {
         if !trial.add_file(file, source.as_deref(), "give --source")? {
             say(format_args!(
-                "`run` would leave {} alone, since its name misses the source's `pattern`.\n",
+                "`run` would leave {} alone, since its name misses the source's `pattern`, or starts with a dot.\n",
                 file.display()
             ));
         }
