@@ -46,7 +46,10 @@ impl Seen {
             self.left.extend(entries.map(|entry| format!("{directory}/{:?}", entry.unwrap().file_name())));
         }
         self.left.sort();
-        Self { books: site.serve("").app().to_string(), ..self }
+        let mut books = site.serve("").app();
+        // They are counted in the background, and perhaps not yet.
+        books["sources"].take();
+        Self { books: books.to_string(), ..self }
     }
 }
 
