@@ -46,10 +46,7 @@ impl Seen {
             self.left.extend(entries.map(|entry| format!("{directory}/{:?}", entry.unwrap().file_name())));
         }
         self.left.sort();
-        let mut books = site.serve("").app();
-        // They are counted in the background, and perhaps not yet.
-        books["sources"].take();
-        Self { books: books.to_string(), ..self }
+        Self { books: site.serve("").books().to_string(), ..self }
     }
 }
 

@@ -179,7 +179,7 @@ fn a_rerun_rates_the_archive_again_beside_a_running_server_and_touches_nothing_e
     let server = site.serve("");
     server.wait_committed(3);
     server.call("PUT", "/v1/lookups/prices", "plan,price\ngold,11\nsilver,100\n");
-    let before = (site.outputs(), site.names("in/archive"), server.app());
+    let before = (site.outputs(), site.names("in/archive"), server.books());
     let rerun = "rerun app.yaml --output again/out";
     assert!(
         site.command(rerun)
@@ -198,7 +198,7 @@ fn a_rerun_rates_the_archive_again_beside_a_running_server_and_touches_nothing_e
     assert_eq!(rows("again/out/rated"), "ann,11,B1,a.csv\nbob,200,B1,a.csv\nbob,500,B2,b.csv\nann,77,B3,a.csv\n");
     assert_eq!(rows("again/out/daily"), "ann,11\nbob,700\nann,77\n");
     assert!(
-        before == (site.outputs(), site.names("in/archive"), server.app()) && !site.path("again/out/.state").exists()
+        before == (site.outputs(), site.names("in/archive"), server.books()) && !site.path("again/out/.state").exists()
     );
     assert_says(&site.expect(2, rerun), "is not empty");
 

@@ -330,6 +330,13 @@ impl Running {
         self.get("/v1/apps/app")
     }
 
+    /// The same without the files that wait, which are counted in the background and perhaps not yet.
+    pub(crate) fn books(&self) -> Value {
+        let mut app = self.app();
+        app["sources"].take();
+        app
+    }
+
     pub(crate) fn actor(&self, name: &str) -> Value {
         self.get("/v1/actors").as_array().unwrap().iter().find(|actor| actor["name"] == name).unwrap().clone()
     }
