@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bincode::{BorrowDecode, Encode};
 use rocksdb::{
@@ -11,7 +12,7 @@ use rocksdb::{
     ReadOptions, Snapshot, WriteBatch, WriteOptions,
 };
 
-use crate::{Change, codec, durable, fail_point};
+use crate::{Change, Digest, Journal, codec, durable, fail_point};
 
 /// Values from this size on go to blob files, where compaction does not rewrite them.
 const MIN_BLOB_BYTES: u64 = 4 << 10;
@@ -29,7 +30,8 @@ pub(crate) enum Family {
 }
 
 impl Family {
-    const ALL: [Self; 3] = [Self::Usual, Self::Lasting, Self::Held];
+    /// A journal's batches know them by their places here.
+    pub(crate) const ALL: [Self; 3] = [Self::Usual, Self::Lasting, Self::Held];
 
     fn name(self) -> &'static str {
         match self {
@@ -49,6 +51,9 @@ pub enum StoreError {
     Damaged(String),
     #[error("the state has format version {found}, and this Millrace reads up to {known}; run a newer one")]
     UnknownFormat { found: u8, known: u8 },
+    /// The write has not been made, and must be worked out anew.
+    #[error("another node has come first")]
+    Preempted,
 }
 
 impl StoreError {
@@ -91,7 +96,11 @@ impl Purpose {
     }
 }
 
-pub struct Database(DB, Place);
+pub struct Database {
+    rocks: DB,
+    place: Place,
+    journal: Option<Arc<dyn Journal>>,
+}
 
 /// A directory's device and inode.
 type Place = (u64, u64);
@@ -165,44 +174,50 @@ impl Database {
             Access::ReadOnly => DB::open_cf_with_opts_for_read_only(&options, directory, families, false),
             _ => DB::open_cf_with_opts(&options, directory, families),
         };
-        Ok(Self(opened.map_err(|error| of_reading(directory, error))?, Self::place(directory)?))
+        let rocks = opened.map_err(|error| of_reading(directory, error))?;
+        Ok(Self { rocks, place: Self::place(directory)?, journal: None })
     }
 
-    fn handle(&self, family: Family) -> &ColumnFamily {
-        self.0.cf_handle(family.name()).expect("every family is opened")
+    /// From now on it is the journal that makes a write durable.
+    pub fn with_journal(self, journal: Arc<dyn Journal>) -> Self {
+        Self { journal: Some(journal), ..self }
+    }
+
+    pub(crate) fn rocks(&self) -> &DB {
+        &self.rocks
+    }
+
+    pub(crate) fn unreadable(&self, error: rocksdb::Error) -> StoreError {
+        of_reading(self.rocks.path(), error)
+    }
+
+    pub(crate) fn handle(&self, family: Family) -> &ColumnFamily {
+        self.rocks.cf_handle(family.name()).expect("every family is opened")
     }
 
     /// Reads every value, and checks it against its checksum.
     pub fn verify(&self) -> Result<(), StoreError> {
         for family in Family::ALL {
-            let mut cursor = self.0.raw_iterator_cf(self.handle(family));
+            let mut cursor = self.rocks.raw_iterator_cf(self.handle(family));
             cursor.seek_to_first();
             while let Some(value) = cursor.value() {
                 codec::open_envelope(value)?;
                 cursor.next();
             }
-            cursor.status().map_err(|error| of_reading(self.0.path(), error))?;
+            cursor.status().map_err(|error| self.unreadable(error))?;
         }
         Ok(())
     }
 
     /// Makes a consistent copy in a new directory. On the same file system it is mostly hard links.
     pub fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {
-        Ok(rocksdb::checkpoint::Checkpoint::new(&self.0)?.create_checkpoint(directory)?)
+        Ok(rocksdb::checkpoint::Checkpoint::new(&self.rocks)?.create_checkpoint(directory)?)
     }
 
     /// Writes every value into another database. Unlike `copy_to`, it works beside a server that has this one open.
     pub fn pour_into(&self, other: &Self) -> Result<(), StoreError> {
-        for family in Family::ALL {
-            let mut cursor = self.0.raw_iterator_cf(self.handle(family));
-            cursor.seek_to_first();
-            while let Some((key, value)) = cursor.item() {
-                other.0.put_cf(other.handle(family), key, value)?;
-                cursor.next();
-            }
-            cursor.status().map_err(|error| of_reading(self.0.path(), error))?;
-        }
-        Ok(other.0.flush_wal(true)?)
+        self.dump(&mut |batch| other.apply(&batch))?;
+        Ok(other.rocks.flush_wal(true)?)
     }
 
     pub fn get<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
@@ -215,9 +230,9 @@ impl Database {
         keys: &[Vec<u8>],
         mut visit: impl FnMut(usize, Option<&[u8]>) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let values = self.0.batched_multi_get_cf(self.handle(Family::Usual), keys, true);
+        let values = self.rocks.batched_multi_get_cf(self.handle(Family::Usual), keys, true);
         let read = |(at, value): (usize, Result<Option<rocksdb::DBPinnableSlice>, _>)| {
-            visit(at, value.map_err(|error| of_reading(self.0.path(), error))?.as_deref())
+            visit(at, value.map_err(|error| self.unreadable(error))?.as_deref())
         };
         values.into_iter().enumerate().try_for_each(read)
     }
@@ -240,11 +255,11 @@ impl Database {
     ) -> Result<Option<Vec<u8>>, StoreError> {
         let mut options = ReadOptions::default();
         as_of.inspect(|snapshot| options.set_snapshot(snapshot));
-        self.0.get_cf_opt(self.handle(family), key, &options).map_err(|error| of_reading(self.0.path(), error))
+        self.rocks.get_cf_opt(self.handle(family), key, &options).map_err(|error| self.unreadable(error))
     }
 
     pub(crate) fn stage(&self, writes: &mut Writes, family: Family, prefix: &[u8], change: &Change) {
-        let (batch, family, whole) = (&mut writes.0, self.handle(family), |key: &[u8]| [prefix, key].concat());
+        let (batch, family, whole) = (&mut writes.batch, self.handle(family), |key: &[u8]| [prefix, key].concat());
         match change {
             Change::Put { key, value } => batch.put_cf(family, whole(key), value),
             Change::Delete { key } => batch.delete_cf(family, whole(key)),
@@ -262,7 +277,7 @@ impl Database {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot<'_> {
-        self.0.snapshot()
+        self.rocks.snapshot()
     }
 
     /// Like `scan`, from the key `prefix + first` until `visit` breaks.
@@ -278,7 +293,7 @@ impl Database {
         options.set_iterate_upper_bound(after(prefix));
         options.fill_cache(false);
         as_of.inspect(|snapshot| options.set_snapshot(snapshot));
-        let mut cursor = self.0.raw_iterator_cf_opt(self.handle(family), options);
+        let mut cursor = self.rocks.raw_iterator_cf_opt(self.handle(family), options);
         cursor.seek([prefix, first].concat());
         while let Some((key, value)) = cursor.item() {
             if visit(&key[prefix.len()..], value)?.is_break() {
@@ -286,7 +301,7 @@ impl Database {
             }
             cursor.next();
         }
-        cursor.status().map_err(|error| of_reading(self.0.path(), error))
+        cursor.status().map_err(|error| self.unreadable(error))
     }
 
     /// Visits the values of the keys from `prefix + last` down to `prefix + first`, until `visit` breaks.
@@ -298,14 +313,14 @@ impl Database {
     ) -> Result<(), StoreError> {
         let mut options = ReadOptions::default();
         options.set_iterate_lower_bound([prefix, first].concat());
-        let mut cursor = self.0.raw_iterator_opt(options);
+        let mut cursor = self.rocks.raw_iterator_opt(options);
         cursor.seek_for_prev([prefix, last].concat());
         while let Some(value) = cursor.value()
             && visit(value)?.is_continue()
         {
             cursor.prev();
         }
-        cursor.status().map_err(|error| of_reading(self.0.path(), error))
+        cursor.status().map_err(|error| self.unreadable(error))
     }
 
     /// Applies all of `writes` or none, and returns once they are on disk. After an error the outcome is unknown.
@@ -313,64 +328,74 @@ impl Database {
     pub fn write_synced(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        durable(step, || self.0.write_opt(writes.0, &options))?;
+        durable(step, || match &self.journal {
+            Some(journal) => journal.commit(self, writes.batch(), &writes.files),
+            None => Ok(self.rocks.write_opt(writes.batch, &options)?),
+        })?;
         if fail_point(step, "") {
             return Err(StoreError::Unavailable("a fail point has lost the answer".into()));
         }
         // An open database would go on writing to files that have been deleted or moved.
-        match Self::place(self.0.path())? == self.1 {
+        match Self::place(self.rocks.path())? == self.place {
             true => Ok(()),
-            false => Err(StoreError::Unavailable(format!("{} has been replaced", self.0.path().display()))),
+            false => Err(StoreError::Unavailable(format!("{} has been replaced", self.rocks.path().display()))),
         }
     }
 
     /// For what may be lost in a power cut. The next synced write makes it durable.
     pub fn write_unsynced(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
-        Ok(durable(step, || self.0.write(writes.0))?)
+        let noted = self.journal.as_ref().map(|journal| (journal, writes.batch()));
+        // In this order, so that a copy of the database has all that the journal has committed.
+        durable(step, || self.rocks.write(writes.batch))?;
+        noted.map_or(Ok(()), |(journal, batch)| journal.note(batch))
     }
 
     /// For bulk that is not worth writing twice. Only [`Self::flush`] makes it durable.
     pub fn write_unlogged(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
         let mut options = WriteOptions::default();
         options.disable_wal(true);
-        Ok(durable(step, || self.0.write_opt(writes.0, &options))?)
+        Ok(durable(step, || self.rocks.write_opt(writes.batch, &options))?)
     }
 
     /// Frees the disk of what has been deleted. It rewrites the keys, but no blob.
     pub fn compact(&self) -> Result<(), StoreError> {
         self.flush()?;
-        self.0.compact_range(None::<&[u8]>, None::<&[u8]>);
+        self.rocks.compact_range(None::<&[u8]>, None::<&[u8]>);
         Ok(())
     }
 
     /// Moves the write-ahead log into tables, so that the next start need not replay it.
     pub fn flush(&self) -> Result<(), StoreError> {
-        Ok(self.0.flush()?)
+        Ok(self.rocks.flush()?)
     }
 }
 
 #[derive(Default)]
-pub struct Writes(WriteBatch);
+pub struct Writes {
+    pub(crate) batch: WriteBatch,
+    /// What a journal is to hold against the other journals of its app.
+    pub(crate) files: Vec<(Digest, u64)>,
+}
 
 impl Writes {
     pub(crate) fn with_capacity(bytes: usize) -> Self {
-        Self(WriteBatch::with_capacity_bytes(bytes))
+        Self { batch: WriteBatch::with_capacity_bytes(bytes), files: Vec::new() }
     }
 
     pub fn put<T: Encode + ?Sized>(&mut self, key: &[u8], value: &T) {
-        self.0.put(key, codec::encode(value));
+        self.batch.put(key, codec::encode(value));
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.size_in_bytes()
+        self.batch.size_in_bytes()
     }
 
     pub fn delete(&mut self, key: &[u8]) {
-        self.0.delete(key);
+        self.batch.delete(key);
     }
 
     pub fn delete_prefix(&mut self, prefix: &[u8]) {
-        self.0.delete_range(prefix, &after(prefix));
+        self.batch.delete_range(prefix, &after(prefix));
     }
 }
 

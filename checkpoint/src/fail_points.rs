@@ -1,8 +1,8 @@
 //! Places where a test can make the server crash, panic or hang. A release build has none.
 //!
 //! `MILLRACE_FAIL_POINTS` holds rules between semicolons: `POINT=ACTION`, then optionally `@N` for only the N-th time,
-//! or `:TEXT` for only where the point's subject contains that text. The actions are `abort`, `panic`, `hang` and
-//! `error`. The rule `list` prints each point as it is passed.
+//! or `:TEXT` for only where the point's subject contains that text. The actions are `abort`, `panic`, `hang`,
+//! `freeze` and `error`. The rule `list` prints each point as it is passed.
 
 /// Runs a step that changes what is on disk, between the points `STEP.before` and `STEP.after`.
 #[inline]
@@ -50,6 +50,11 @@ fn pass(point: &str, side: &str, subject: &str) -> bool {
         match action {
             "abort" => std::process::abort(),
             "hang" => std::thread::sleep(std::time::Duration::MAX),
+            "freeze" => {
+                let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
+                // The signal may reach another thread first.
+                std::thread::sleep(std::time::Duration::from_millis(200));
+            }
             "error" => return true,
             _ => panic!("at the fail point {point}{side}"),
         }

@@ -15,11 +15,14 @@ pub struct LedgerEntry {
     pub unit: u64,
     /// Microseconds since the epoch.
     pub committed_at: i64,
-    /// Absent for a unit that only closes windows, or replays rejects.
+    /// Absent for a unit that only closes windows, replays rejects, or has its records from another shard.
     pub input: Option<Input>,
     pub replay: Option<Replay>,
+    pub received: Option<Received>,
     pub outcome: Outcome,
     pub books: Books,
+    /// The records that it has given to other shards, and that are in their books.
+    pub handed_on: u64,
     /// How many records wait in stitches after it. The books have counted them as passed.
     pub held: u64,
     /// How many lines it wrote among the rejects, by reason.
@@ -64,7 +67,26 @@ pub struct Replay {
     pub name: Vec<u8>,
 }
 
+/// The unit of another shard that has handed records on, and the file that they are from.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Received {
+    pub shard: String,
+    pub unit: u64,
+    pub source: String,
+    pub name: Vec<u8>,
+}
+
 impl LedgerEntry {
+    pub fn has_records(&self) -> bool {
+        self.books.read + self.handed_on > 0
+    }
+
+    /// The hash by which a later file would be a duplicate of this unit's.
+    pub fn digest(&self) -> Option<Digest> {
+        let input = self.input.as_ref().filter(|input| input.known_by == KnownBy::Content && self.has_records());
+        input.map(|input| input.identity.digest)
+    }
+
     /// Its number, if it has failed.
     pub fn failed_in(&self) -> Option<u64> {
         matches!(self.outcome, Outcome::Failed { .. }).then_some(self.unit)
@@ -73,7 +95,8 @@ impl LedgerEntry {
     /// The source and the path of the file that its records are from.
     pub fn file(&self) -> Option<(&str, &[u8])> {
         let replayed = self.replay.as_ref().map(|replay| (&*replay.source, &*replay.name));
-        self.input.as_ref().map(|input| (&*input.source, &*input.name)).or(replayed)
+        let received = self.received.as_ref().map(|received| (&*received.source, &*received.name));
+        self.input.as_ref().map(|input| (&*input.source, &*input.name)).or(replayed).or(received)
     }
 }
 
@@ -90,8 +113,14 @@ pub struct FileIdentity {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Outcome {
     Committed,
-    Duplicate { of_unit: u64 },
-    Failed { cause: String },
+    /// The shard is named where it is another.
+    Duplicate {
+        of_unit: u64,
+        of_shard: Option<String>,
+    },
+    Failed {
+        cause: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -159,6 +188,7 @@ pub struct Totals {
     pub records: Books,
     /// Records that were rejected and have been tried again, once for each try.
     pub replayed: Books,
+    pub handed_on: u64,
     /// As of the last unit.
     pub held: u64,
     pub unknown_tags: u64,
@@ -176,6 +206,7 @@ impl Totals {
         };
         *files += u64::from(entry.input.is_some());
         *if entry.replay.is_some() { &mut self.replayed } else { &mut self.records } += entry.books;
+        self.handed_on += entry.handed_on;
         self.held = entry.held;
         self.unknown_tags += entry.unknown_tags;
         for (reason, count) in &entry.rejects {

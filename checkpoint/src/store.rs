@@ -83,7 +83,7 @@ fn name_key(source: &str, name: &[u8]) -> Vec<u8> {
 
 /// The keys under which a later file with the same bytes, or the same name, finds this unit.
 fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
-    let has_records = entry.outcome == Outcome::Committed && entry.books.read > 0;
+    let has_records = entry.outcome == Outcome::Committed && entry.has_records();
     entry.input.iter().filter(move |input| has_records && input.known_by != KnownBy::Nothing).flat_map(|input| {
         let by_content = (input.known_by == KnownBy::Content).then(|| [DIGESTS, &input.identity.digest].concat());
         by_content.into_iter().chain([name_key(&input.source, &input.name)])
@@ -92,7 +92,10 @@ fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
 
 impl AppStore {
     pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
-        let database = Database::open(directory, access, crate::Purpose::App)?;
+        Self::of(Database::open(directory, access, crate::Purpose::App)?, access)
+    }
+
+    pub fn of(database: Database, access: Access) -> Result<Self, StoreError> {
         if access == Access::CreateIfMissing && database.get::<Head>(HEAD)?.is_none() {
             let mut writes = Writes::default();
             writes.put(
@@ -136,6 +139,24 @@ impl AppStore {
         let (head, mut writes) = (self.head()?, Writes::default());
         writes.put(HEAD, &Head { next_unit: head.next_unit + count, ..head });
         self.database.write_synced("skip_units", writes)
+    }
+
+    /// Makes a copy of a state a part of that state, with an identity and totals of its own. It keeps the units that `keeps`
+    /// says, with their held rejects.
+    pub fn narrow(&self, keeps: impl Fn(&LedgerEntry) -> bool, totals: Totals) -> Result<(), StoreError> {
+        let (head, mut writes) = (self.head()?, Writes::default());
+        self.ledger(u64::MAX, |entry| {
+            if !keeps(&entry) {
+                writes.delete(&unit_key(LEDGER, entry.unit));
+                duplicate_keys(&entry).for_each(|key| writes.delete(&key));
+                if !entry.rejects.is_empty() {
+                    self.release(&mut writes, entry.unit..entry.unit + 1);
+                }
+            }
+            ControlFlow::Continue(())
+        })?;
+        writes.put(HEAD, &Head { id: fastrand::u128(..), totals, ..head });
+        self.database.write_synced("narrow", writes)
     }
 
     /// The shape of each stateful step, by name, as last declared.
@@ -249,6 +270,7 @@ impl AppStore {
             writes.put(&unit_key(LEDGER, entry.unit), entry);
             writes.put(&unit_key(UNFINISHED, entry.unit), entry);
             duplicate_keys(entry).for_each(|key| writes.put(&key, &entry.unit));
+            writes.files.extend(entry.digest().map(|digest| (digest, entry.unit)));
             notes.iter().for_each(|change| self.database.stage(&mut writes, Family::Usual, NOTES, change));
             for StepChanges { step, changes } in state {
                 self.stage(&mut writes, &self.steps[step], changes);

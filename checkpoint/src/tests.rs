@@ -17,6 +17,8 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
             known_by: crate::KnownBy::Content,
         }),
         replay: None,
+        received: None,
+        handed_on: 0,
         unknown_tags: 0,
         outcome,
         books: Books { read, passed: read, ..Books::default() },

@@ -27,7 +27,7 @@ pub use definition::{Definition, Matching, Repeats, StoreDefinition, Validity};
 pub use key_table::{Entry, KeyTable, WARM_RUN, key_hash};
 pub use keys::{Keys, first_block, low_bytes};
 pub use probe::{Found, Probes};
-pub use storage::{Changes, LookupStorage, MAX_HISTORY, Provenance, Record, Sourced, Switch};
+pub use storage::{Changes, Dump, LookupStorage, MAX_HISTORY, Provenance, Record, Sourced, Switch};
 pub use version::{StoreStatus, Version};
 
 #[cfg(test)]

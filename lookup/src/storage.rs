@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{Access, Digest, StoreError, Writes, codec};
+use millrace_checkpoint::{Access, Batch, Digest, StoreError, Writes, codec};
 use parking_lot::Mutex;
 
 use crate::definition::Layout;
@@ -100,6 +100,9 @@ pub struct Switch<'a> {
     pub provenance: Provenance,
 }
 
+/// Gives batches of writes, one by one, to whoever calls it.
+pub type Dump<'a> = &'a dyn Fn(&mut dyn FnMut(Batch) -> Result<(), StoreError>) -> Result<(), StoreError>;
+
 #[derive(Default)]
 struct Known {
     manifests: BTreeMap<String, Manifest>,
@@ -127,12 +130,42 @@ impl OnDisk {
 pub struct LookupStorage {
     shelf: Arc<Shelf>,
     known: Mutex<Known>,
+    /// Whether layers that other storages have made come into this one.
+    is_shared: bool,
 }
 
 impl LookupStorage {
     pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
-        let storage = Self { shelf: Arc::new(Shelf::open(directory, access)?), known: Mutex::default() };
+        let shelf = Arc::new(Shelf::open(directory, access)?);
+        let storage = Self { shelf, known: Mutex::default(), is_shared: false };
         storage.read_back().map(|()| storage)
+    }
+
+    /// One of several that [`Self::take_in`] each other's switches.
+    #[must_use]
+    pub fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.shelf.scratch()
+    }
+
+    /// Gives every kept version, for another storage to take in.
+    pub fn dump(&self, take: &mut dyn FnMut(Batch) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        let (layers, database) = (self.named_layers(), self.shelf.database()?);
+        layers.into_iter().try_for_each(|id| database.dump_prefix(&layer_prefix(id), take))?;
+        database.dump_prefix(MANIFESTS, take)
+    }
+
+    fn named_layers(&self) -> BTreeSet<u64> {
+        stored_layers(&self.known.lock().manifests).map(|layer| layer.id).collect()
+    }
+
+    /// Takes what another storage has dumped, or has shared of its switches. After an error, [`Self::reopen`] it.
+    pub fn take_in(&self, dump: Dump) -> Result<(), StoreError> {
+        dump(&mut |batch| self.shelf.database()?.apply(&batch))?;
+        self.read_back()
     }
 
     /// After an error: finds out what has been written. Versions that are in use stay so.
@@ -225,9 +258,10 @@ impl LookupStorage {
 
     pub(crate) fn new_layer_id(&self) -> u64 {
         let known = &mut *self.known.lock();
-        known.layers.insert(known.next_layer, OnDisk::default());
+        let id = if self.is_shared { fastrand::u64(..1 << 63) } else { known.next_layer };
+        known.layers.insert(id, OnDisk::default());
         known.next_layer += 1;
-        known.next_layer - 1
+        id
     }
 
     pub(crate) fn add_layer(&self, layer: Layer) -> Result<Arc<Layer>, StoreError> {
@@ -237,8 +271,13 @@ impl LookupStorage {
         Ok(layer)
     }
 
-    /// Makes all of them durable, or none. After an error the outcome is unknown until [`Self::reopen`].
-    pub fn switch(&self, switches: &[Switch]) -> Result<(), StoreError> {
+    /// Makes all of them durable, or none. After an error the outcome is unknown until [`Self::reopen`]. First `share`
+    /// is offered the new layers and manifests, and may refuse the switch.
+    pub fn switch(
+        &self,
+        switches: &[Switch],
+        share: impl FnOnce(Dump) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let (mut writes, mut manifests) = (Writes::default(), Vec::new());
         for Switch { version, loaded_at, action, origin, changes, provenance } in switches {
             let Definition { name, history, .. } = version.definition();
@@ -261,7 +300,13 @@ impl LookupStorage {
             writes.put(&[MANIFESTS, name.as_bytes()].concat(), &manifest);
             manifests.push((name.clone(), manifest));
         }
-        let database = self.shelf.database()?;
+        let (known, database) = (self.named_layers(), self.shelf.database()?);
+        share(&|take| {
+            let layers = switches.iter().flat_map(|switch| &switch.version.layers);
+            let mut new = layers.filter(|layer| !known.contains(&layer.id));
+            new.try_for_each(|layer| database.dump_prefix(&layer_prefix(layer.id), take))?;
+            take(writes.batch())
+        })?;
         // Pages bypass the log, so this is what makes them durable.
         database.flush()?;
         database.write_synced("switch_version", writes)?;

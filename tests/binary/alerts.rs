@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use crate::cluster::Cluster;
 use crate::site::{COPY, Owned, Running, Site, expect_status, project, wait_for};
 use crate::workload::Workload;
 
@@ -29,12 +30,17 @@ fn every_metric_in_the_rules_the_dashboard_and_the_manual_exists_from_the_start(
     site.write("live.yaml", format!("name: live\noutput: {{ directory: live }}\nsources: {{ s: {{ tcp: {{ listen: 0 }}, schema: [a: int] }} }}\nsinks: {sinks}"));
     let server = site.serve("live.yaml --state state");
     wait_for("the actors", || server.actor("lookup-manager.checkpointer.app")["state"] == "running");
-    let scraped = server.request("GET", "/metrics", &[], "").1;
-    site.write("scraped", &scraped);
-    expect_status(
-        0,
-        Command::new("promtool").args(["check", "metrics"]).stdin(File::open(site.path("scraped")).unwrap()),
-    );
+    let mut cluster = Cluster::new(Workload::site());
+    cluster.start_all(&["a"]);
+    let scrape = |server: &Running| {
+        site.write("scraped", server.request("GET", "/metrics", &[], "").1);
+        expect_status(
+            0,
+            Command::new("promtool").args(["check", "metrics"]).stdin(File::open(site.path("scraped")).unwrap()),
+        );
+        site.read("scraped")
+    };
+    let scraped = scrape(&server) + &scrape(cluster.any());
     let names = |text: &str| -> Vec<String> {
         let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
         words.filter(|word| word.starts_with("millrace_")).map(str::to_owned).collect()
@@ -88,7 +94,7 @@ fn a_real_prometheus_fires_after_a_drill_and_can_run_the_dashboard() {
 }
 
 /// Answers 503 to its first request, and keeps the bodies of the others.
-fn receiver() -> (String, Arc<Mutex<Vec<Value>>>) {
+pub(crate) fn receiver() -> (String, Arc<Mutex<Vec<Value>>>) {
     let (listener, events) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<Value>>>::default());
     let (url, kept) = (format!("http://{}/hook/open-sesame", listener.local_addr().unwrap()), events.clone());
     std::thread::spawn(move || {

@@ -10,6 +10,7 @@ mod books;
 mod browser;
 mod cases;
 mod client;
+mod cluster;
 mod commands;
 mod console;
 mod crash_points;

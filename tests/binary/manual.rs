@@ -111,16 +111,20 @@ fn every_snippet_of_an_app_passes_check_and_the_editors_schema() {
     // The tutorial is followed below, and the example's own binary checks the page on Rust.
     for page in pages().iter().filter(|page| !page.ends_with("tutorial.md") && !page.ends_with("custom.md")) {
         for (_, snippet) in blocks(page).into_iter().filter(|(language, _)| language == "yaml") {
-            let (file, is_overlay) = (format!("{}.yaml", apps.len()), snippet.starts_with("app:"));
-            site.write(&file, if is_overlay { snippet } else { app_around(&snippet) });
-            let mut check =
-                site.command(&format!("check {} {file}", if is_overlay { "app.yaml --overlay" } else { "" }));
+            let beside = match &snippet {
+                overlay if overlay.starts_with("app:") => "app.yaml --overlay",
+                cluster if cluster.contains("\netcd:") => "app.yaml --cluster",
+                _ => "",
+            };
+            let file = format!("{}.yaml", apps.len());
+            site.write(&file, if beside.is_empty() { app_around(&snippet) } else { snippet });
+            let mut check = site.command(&format!("check {beside} {file}"));
             check.envs(["PG_PASSWORD", "CRM_PASSWORD", "NATS_PASSWORD", "S3_KEY"].map(|name| (name, "secret")));
             let ended = check.env("ALERT_URL", "https://alerts.example").output().unwrap();
             if !ended.status.success() {
                 wrong += &format!("{}: {}", page.display(), String::from_utf8_lossy(&ended.stderr));
             }
-            apps.extend((!is_overlay).then(|| site.path(file)));
+            apps.extend(beside.is_empty().then(|| site.path(file)));
         }
     }
     assert!(wrong.is_empty() && !apps.is_empty(), "{wrong}");

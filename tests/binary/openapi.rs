@@ -5,7 +5,8 @@ use std::process::Command;
 
 use serde_json::{Map, Value, json};
 
-use crate::site::{Site, expect_status, validate, wait_for};
+use crate::cluster::Cluster;
+use crate::site::{Running, Site, expect_status, validate, wait_for};
 
 /// The method, the path and query, and the body for each operation, by its id.
 const REQUESTS: &str = "replaceSegment PUT /v1/lookups/tariff prefix,zone,per_minute|44,uk,1|1,us,2
@@ -42,6 +43,9 @@ replayRejects POST /v1/apps/rating/rejects/replay
 listSenders GET /v1/apps/rating/senders
 forgetSender DELETE /v1/apps/rating/senders?source=switches
 backup POST /v1/backup
+getCluster GET /v1/cluster
+forgetNode DELETE /v1/cluster/nodes/gone
+flushApp POST /v1/apps/rating/flush?step=daily
 reloadApp POST /v1/apps/rating/reload
 pauseApp POST /v1/apps/rating/pause
 readiness GET /readyz
@@ -49,8 +53,7 @@ resumeApp POST /v1/apps/rating/resume
 failActor POST /v1/actors/rating.chain.0/fail
 restartActor POST /v1/actors/rating.chain.0/restart";
 
-#[test]
-fn the_document_is_valid_and_every_operation_answers_as_it_says() {
+fn site() -> Site {
     let site = Site::of_example("rating");
     site.edit("sources:\n", "sources:\n  posted: { http: {}, schema: [id: int] }\n");
     site.edit(
@@ -59,7 +62,28 @@ fn the_document_is_valid_and_every_operation_answers_as_it_says() {
     );
     site.edit(r"pattern: '\.csv(\.gz)?$'", r"pattern: '_(?<number>\d+)'");
     site.edit("    format: csv\n", "    sequence: { number: 'file.number::int * 2' }\n");
-    let server = site.serve("");
+    site
+}
+
+#[test]
+fn the_document_is_valid_and_every_operation_answers_as_it_says() {
+    let site = site();
+    assert_eq!(refused_operations(&site, &site.serve("")), ["forgetNode"]);
+}
+
+#[test]
+fn so_they_do_on_a_node_of_a_cluster() {
+    let mut cluster = Cluster::new(site());
+    cluster.start_all(&["gone", "a", "b"]);
+    cluster.kill("gone");
+    cluster.wait_settled();
+    let has_first = |name: &&str| cluster.holder("files-0") == *name;
+    let other = ["a", "b"].into_iter().find(|name| !has_first(name)).unwrap();
+    assert_eq!(refused_operations(&cluster.site, &cluster.nodes[other]), ["backup"]);
+}
+
+/// Makes every request, and holds its answer against the document.
+fn refused_operations(site: &Site, server: &Running) -> Vec<String> {
     wait_for("both files", || server.get("/v1/apps/rating")["files"]["committed"] == 2);
     let document = server.get("/openapi.json");
     site.write("openapi.json", document.to_string());
@@ -88,12 +112,13 @@ fn the_document_is_valid_and_every_operation_answers_as_it_says() {
             answers.insert(line.into(), serde_json::from_slice(&bytes).unwrap());
         }
     }
-    assert_eq!(succeeded, operations().map(|operation| operation["operationId"].as_str().unwrap()).collect());
     site.write("answers.json", Value::from(answers).to_string());
     validate(
-        &site,
+        site,
         0,
         &json!({ "properties": schemas, "components": document["components"] }),
         &[site.path("answers.json")],
     );
+    let ids = operations().map(|operation| operation["operationId"].as_str().unwrap());
+    ids.filter(|id| !succeeded.contains(id)).map(str::to_owned).collect()
 }

@@ -13,15 +13,15 @@ use crate::site::{COPY, Owned, Site, assert_says, duckdb, expect_status, free_po
 
 const SECRET: &str = "only-for-this-test";
 
-struct Store {
-    server: Option<Owned>,
+pub(crate) struct Store {
+    pub(crate) server: Option<Owned>,
     root: tempfile::TempDir,
     /// The first is that of S3.
     ports: [u16; 8],
 }
 
 impl Store {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut store = Self { server: None, root: tempfile::tempdir().unwrap(), ports: [(); 8].map(|()| free_port()) };
         let keys = json!([{ "accessKey": "tester", "secretKey": SECRET }]);
         let users = json!({ "identities": [{ "name": "tester", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"] }] });
@@ -32,7 +32,7 @@ impl Store {
         store
     }
 
-    fn start(&mut self) {
+    pub(crate) fn start(&mut self) {
         let is_seaweed =
             std::env::var_os("MILLRACE_S3").is_none() && Command::new("weed").arg("version").output().is_ok();
         let line = if is_seaweed {
@@ -69,12 +69,12 @@ impl Store {
         format!("http://127.0.0.1:{}", self.ports[0])
     }
 
-    fn put(&self, key: &str, bytes: impl Into<Vec<u8>>) {
+    pub(crate) fn put(&self, key: &str, bytes: impl Into<Vec<u8>>) {
         self.with(async |store| store.put(&Path::parse(key).unwrap(), bytes.into().into()).await.unwrap());
     }
 
     /// Copies the objects below a prefix into the site, and returns their keys.
-    fn download(&self, prefix: &str, site: &Site) -> Vec<String> {
+    pub(crate) fn download(&self, prefix: &str, site: &Site) -> Vec<String> {
         self.with(async |store| {
             let objects: Vec<_> = store.list(Some(&prefix.into())).try_collect().await.unwrap();
             for object in &objects {
@@ -84,7 +84,7 @@ impl Store {
         })
     }
 
-    fn options(&self, prefix: &str) -> String {
+    pub(crate) fn options(&self, prefix: &str) -> String {
         let (endpoint, secret) = (self.endpoint(), self.root.path().join("secret"));
         format!(
             "url: 's3://lake/{prefix}', endpoint: '{endpoint}', access_key: tester, secret_key: {{ file: '{}' }}",

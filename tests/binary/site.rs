@@ -92,6 +92,12 @@ pub(crate) fn squeezed(text: &str) -> String {
     text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n").collect()
 }
 
+pub(crate) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort();
+    items
+}
+
 pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes.as_ref()).unwrap();
@@ -228,8 +234,13 @@ impl Site {
     }
 
     /// Starts a server on a free port.
-    pub(crate) fn start(&self, mut command: Command) -> Running {
-        let log = self.path("server.log");
+    pub(crate) fn start(&self, command: Command) -> Running {
+        self.start_as("server", command)
+    }
+
+    /// The same, with a log of this name.
+    pub(crate) fn start_as(&self, name: &str, mut command: Command) -> Running {
+        let log = self.path(format!("{name}.log"));
         let child = command.args(["--listen", "127.0.0.1:0"]).stderr(File::create(&log).unwrap()).spawn().unwrap();
         let mut running = Running { child: Owned(child), url: String::new(), log };
         wait_for("the API's address", || {

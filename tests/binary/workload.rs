@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::site::Site;
+use crate::site::{Site, sorted};
 
 pub(crate) const APP: &str = "name: app
 params: { chains: 2, groups: 1 }
@@ -133,6 +133,12 @@ impl Workload {
     #[track_caller]
     pub(crate) fn verify(&self, site: &Site) {
         assert!(site.rows("calls") == self.calls, "the calls differ");
+        self.verify_in_any_order(site);
+    }
+
+    #[track_caller]
+    pub(crate) fn verify_in_any_order(&self, site: &Site) {
+        assert!(sorted(site.rows("calls")) == sorted(self.calls.clone()), "the calls differ");
         let mut usage = BTreeMap::<String, (i64, i64)>::new();
         for row in site.rows("usage") {
             let [charge, calls, key] = row.rsplitn(3, ',').collect::<Vec<_>>()[..] else { panic!("{row}") };

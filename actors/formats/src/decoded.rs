@@ -42,6 +42,8 @@ pub struct RawRecords {
     pub(crate) records: Vec<RawRecord>,
     /// The number of the first record in its file, from 1.
     pub(crate) first_record: u64,
+    /// Takes its place where the records do not follow each other.
+    pub(crate) numbers: Vec<u64>,
     pub(crate) preamble: Vec<u8>,
     /// Stands in for the bytes, where the file has columns and no records.
     pub(crate) table: Option<RecordBatch>,
@@ -90,6 +92,15 @@ impl RawRecords {
         raw
     }
 
+    /// Some of a file's records, each with its number there and its length among the `bytes`.
+    pub fn picked(bytes: Vec<u8>, numbers: Vec<u64>, lengths: &[u32], preamble: Vec<u8>) -> Self {
+        let record = |end: &mut usize, length: &u32| {
+            let start = std::mem::replace(end, *end + *length as usize);
+            Some(RawRecord::new(start..*end, 0))
+        };
+        Self { bytes, records: lengths.iter().scan(0, record).collect(), numbers, preamble, ..Self::default() }
+    }
+
     pub fn rows(&self) -> usize {
         self.records.len()
     }
@@ -123,7 +134,7 @@ impl RawRecords {
     }
 
     pub fn record_number(&self, row: usize) -> u64 {
-        self.first_record + row as u64
+        self.numbers.get(row).copied().unwrap_or(self.first_record + row as u64)
     }
 
     /// The line on which the record starts, from 1. In a file without lines, its place among the records.

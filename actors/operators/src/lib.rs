@@ -15,9 +15,9 @@ mod tests;
 mod totals;
 
 pub use file_values::{FileExpression, FileValues};
-pub use graph::{Graph, GraphBuilder, LEDGER, Part, Sink, SourceBatch, SourceStreams, Step};
+pub use graph::{Border, Division, Graph, GraphBuilder, LEDGER, Part, Sink, SourceBatch, SourceStreams, Step, part_of};
 pub use grouping::{Grouping, read_pattern};
-pub use pass::{Batch, Delivery, Pass, Refusal, Reject, Settled};
+pub use pass::{Batch, Delivery, Pass, Portion, Refusal, Reject, Settled};
 pub use segment::{Segment, Store};
 pub use stateful::{
     Closing, Cursor, Ended, Ending, GroupState, Page, ReleasedRows, Reply, Routed, Router, Share, StatefulStep,

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use millrace_config::{Node, all};
 use millrace_formats::{Field, Schema};
 
+use crate::expr::Expression;
+
 /// What the runtime tells of a record travels with it, in hidden fields that are named like the calls that read them.
 pub(crate) const GIVEN: [&str; 2] = [GROUP, CHANNEL];
 pub(crate) const GROUP: &str = "group()";
@@ -39,6 +41,8 @@ pub(crate) struct Stream {
     /// The context in which its rows have the name of their group, and the fields that this name was made of.
     pub(crate) grouped: Option<(usize, Vec<String>)>,
     pub(crate) lineage: Lineage,
+    /// For each field, the streams in which it got the value that it has. A field that is just being written has none.
+    pub(crate) writers: BTreeMap<String, Vec<StreamId>>,
     doubtful: Vec<String>,
     is_all_in_doubt: bool,
 }
@@ -88,6 +92,7 @@ impl Stream {
     /// Adds a field, or replaces the one of that name, and returns its position.
     pub(crate) fn put(&mut self, field: Field) -> usize {
         self.hidden.retain(|name| *name != field.name);
+        self.writers.remove(&field.name);
         let position = self.schema.position(&field.name).unwrap_or(self.schema.fields.len());
         self.schema.fields.splice(position..self.schema.fields.len().min(position + 1), [field]);
         position
@@ -108,6 +113,13 @@ impl Stream {
             );
         }
         Some(if is_hidden { self.put_hidden(field) } else { self.put(field) })
+    }
+
+    /// Notes that those of these values which are plain fields of `input` stand here under their own names.
+    pub(crate) fn pass_on<'a>(&mut self, input: &Self, values: impl IntoIterator<Item = &'a Expression>) {
+        let names = values.into_iter().filter(|value| value.is_field()).map(Expression::text);
+        let kept = names.filter(|name| self.schema.position(name).is_some());
+        self.writers.extend(kept.filter_map(|name| Some((name.to_owned(), input.writers.get(name)?.clone()))));
     }
 
     /// The positions of the fields that are not hidden.

@@ -4,17 +4,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
+use bincode::{Decode, Encode};
 use millrace_lookup::Keys;
 
 use crate::Batch;
-use crate::pass::rows_of;
+use crate::pass::{Picked, rows_of};
 
 // What the labels of the steps that only take notes start with. No step's name has a dot.
 pub(crate) const METER_LABEL: &str = "meter.";
 pub(crate) const EXPLODE_LABEL: &str = "explode.";
 
 /// That one sink or step has taken one copy of a record.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Taking {
     pub label: Arc<str>,
     pub copy: u64,
@@ -35,6 +36,27 @@ pub struct Takers {
     earlier: Vec<Vec<Taking>>,
     /// Few records are ever asked for, so batches are kept as they are, less their columns.
     taken: Vec<(Arc<str>, Batch, Option<Keys>)>,
+}
+
+type Memos = Vec<Vec<u8>>;
+
+/// What some of a pass's records have met, on their way to another shard.
+#[derive(Encode, Decode)]
+pub(crate) struct PickedTakers {
+    earlier: Vec<Vec<Taking>>,
+    taken: Vec<(Arc<str>, Picked, Option<Memos>)>,
+}
+
+impl From<PickedTakers> for Takers {
+    fn from(PickedTakers { earlier, taken }: PickedTakers) -> Self {
+        let keys = |memos: Memos| {
+            let mut keys = Keys::default();
+            memos.iter().for_each(|memo| keys.push(memo));
+            keys
+        };
+        let taken = taken.into_iter().map(|(label, rows, memos)| (label, rows.batch(Vec::new()), memos.map(keys)));
+        Self { earlier, taken: taken.collect() }
+    }
 }
 
 /// The rows of a replay that a step has seen before, each with its memo.
@@ -72,6 +94,20 @@ impl Takers {
         let Batch { live, origins, copies, .. } = batch;
         let rows = Batch { columns: Vec::new(), live: live.clone(), origins: origins.clone(), copies: copies.clone() };
         self.taken.push((label.clone(), rows, memos));
+    }
+
+    /// Of these `records`. `pick` gives their rows in a batch.
+    pub(crate) fn pick(&self, records: &[usize], pick: impl Fn(&Batch) -> (Vec<usize>, Picked)) -> PickedTakers {
+        let taken = |(label, batch, memos): &(Arc<str>, Batch, Option<Keys>)| {
+            let (rows, picked) = pick(batch);
+            (
+                label.clone(),
+                picked,
+                memos.as_ref().map(|memos| rows.iter().map(|row| memos.get(*row).to_vec()).collect()),
+            )
+        };
+        let earlier = records.iter().filter_map(|record| self.earlier.get(*record).cloned());
+        PickedTakers { earlier: earlier.collect(), taken: self.taken.iter().map(taken).collect() }
     }
 
     /// What this step has had of this row before.

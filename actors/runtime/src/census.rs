@@ -12,7 +12,7 @@ use crate::app::{Handling, Source};
 use crate::fault::Fault;
 use crate::files::inbox::REST_PER_SCAN;
 use crate::files::{listing, paths};
-use crate::pipeline::Standing;
+use crate::pipeline::{Standing, waiting_handovers};
 use crate::senders::{self, SenderStatus, Senders};
 use crate::{App, clock};
 
@@ -22,8 +22,8 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 #[derive(Clone, Default)]
 pub(crate) struct Census {
     pub(crate) sources: BTreeMap<String, SourceCensus>,
+    pub(crate) handovers: u64,
     pub(crate) state_bytes: u64,
-    pub(crate) lookup_bytes: u64,
 }
 
 #[derive(Clone, Default)]
@@ -69,18 +69,18 @@ fn update(standing: &Standing, began: i64) -> Duration {
     // After the listing, so that a file which has just left is among those heard of.
     let senders =
         app.sources.iter().any(Source::has_senders).then(|| standing.with_store(|_, store| Ok(senders::load(store)?)));
-    let (state_bytes, lookup_bytes) =
-        (bytes_in(&paths::app_database(state, &app.name)), bytes_in(&paths::lookup_database(state)));
+    let state_bytes = bytes_in(&paths::app_database(state, &app.name));
+    let handovers = waiting_handovers(&app).map_or(0, |waiting| waiting.len() as u64);
     let mut census = standing.census.lock();
     let source = |(source, backlog): (&Source, Backlog)| {
-        let counted = match &senders {
+        let counted = match senders.as_ref().filter(|_| app.reads(source)) {
             Some(Ok(senders)) => arrivals(source, senders, backlog, began),
             Some(Err(_)) => SourceCensus { backlog, ..census.sources.get(&source.name).cloned().unwrap_or_default() },
             None => SourceCensus { backlog, ..SourceCensus::default() },
         };
         (source.name.clone(), counted)
     };
-    *census = Census { sources: app.sources.iter().zip(backlogs).map(source).collect(), state_bytes, lookup_bytes };
+    *census = Census { sources: app.sources.iter().zip(backlogs).map(source).collect(), handovers, state_bytes };
     standing.history.lock().note(records, &census);
     started.elapsed()
 }
@@ -125,6 +125,6 @@ fn arrivals(source: &Source, senders: &Senders, backlog: Backlog, began: i64) ->
     census
 }
 
-fn bytes_in(directory: &Path) -> u64 {
+pub(crate) fn bytes_in(directory: &Path) -> u64 {
     fs::read_dir(directory).into_iter().flatten().filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
 }

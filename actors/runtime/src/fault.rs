@@ -38,6 +38,7 @@ impl From<StoreError> for Fault {
                 Self::Fatal(format!("{error}. Keep a copy of it, and `millrace restore` a backup"))
             }
             StoreError::UnknownFormat { .. } => Self::Fatal(error.to_string()),
+            StoreError::Preempted => Self::Rollback,
         }
     }
 }

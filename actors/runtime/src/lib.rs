@@ -2,13 +2,15 @@
 //!
 //! [`App`] is a checked app file. [`Server`] runs apps: `pipeline` has the actors of one app and the file that wires
 //! them, `supervisor` keeps them alive, and `files` has every step that touches input and output directories.
-//! `inlets` and `outlets` hold the connections that outlast the actors.
+//! `inlets` and `outlets` hold the connections that outlast the actors. A [`Node`] of a `cluster` runs a server for
+//! each shard that it holds.
 
 mod alerts;
 mod app;
 mod audit;
 mod census;
 mod clock;
+mod cluster;
 mod exports;
 mod fault;
 mod files;
@@ -33,6 +35,7 @@ mod watch;
 
 pub use app::{App, AppError, Outline, OutlineNode};
 pub use audit::{Query, Question};
+pub use cluster::{Cluster, ClusterStatus, Member, Node, NodeStatus, ShardStatus, import};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };

@@ -3,22 +3,37 @@
 //! All but the histogram are copied from the statuses at each scrape. So every series exists from the start, and none
 //! is ever ahead of the state that the API shows.
 
+use std::cell::Cell;
+use std::sync::atomic::Ordering;
+
 use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use millrace_checkpoint::Books;
 use millrace_operators::{Meter, MeterKind};
 
 use crate::alerts::Observation;
-use crate::app::Inlet;
+use crate::app::{Inlet, Shard};
 use crate::census::{Census, SourceCensus};
 use crate::inlets::InletStatus;
 use crate::lookup_manager::{SegmentStatus, StoreStatus};
 use crate::pipeline::{Queues, Standing};
-use crate::{ActorState, ActorStatus, AppState, AppStatus};
+use crate::{ActorState, ActorStatus, AppState, AppStatus, ClusterStatus, ShardStatus};
+
+thread_local! {
+    static SHARD: Cell<Option<Shard>> = const { Cell::new(None) };
+}
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
 fn owned(labels: Labels) -> Vec<Label> {
-    labels.iter().map(|(name, value)| Label::new(*name, value.to_string())).collect()
+    let shard = SHARD.get().map(|shard| Label::new("shard", shard.to_string()));
+    labels.iter().map(|(name, value)| Label::new(*name, value.to_string())).chain(shard).collect()
+}
+
+/// Gives every series that `record` sets the label `shard`.
+pub(crate) fn of_shard(shard: Shard, record: impl FnOnce()) {
+    SHARD.set(Some(shard));
+    record();
+    SHARD.set(None);
 }
 
 fn total(name: &'static str, help: &'static str, labels: Labels, value: u64) {
@@ -101,12 +116,61 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, census: &Census) {
     }
     level("millrace_state_bytes", "The app's database on disk.", &[app], census.state_bytes as f64);
     level("millrace_state_memory_bytes", "What its stateful steps hold in memory.", &[app], queues.state_bytes as f64);
-    level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], census.lookup_bytes as f64);
+}
+
+pub(crate) fn record_lookup_state(bytes: u64) {
+    level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], bytes as f64);
+}
+
+/// `bytes` are those written to the store, and those read.
+pub(crate) fn record_cluster(status: &ClusterStatus, etcd_requests: u64, bytes: [u64; 2]) {
+    level("millrace_cluster_joined", "1 while this node takes part.", &[], status.trouble.is_none().into());
+    total("millrace_etcd_requests_total", "Requests to etcd.", &[], etcd_requests);
+    for (direction, bytes) in ["written", "read"].into_iter().zip(bytes) {
+        total("millrace_store_bytes_total", "Commits, snapshots and lookups.", &[("direction", direction)], bytes);
+    }
+    // What a node that is cut off has last heard would contradict the others.
+    if status.trouble.is_some() {
+        return;
+    }
+    for node in &status.nodes {
+        level(
+            "millrace_node_up",
+            "0 for a node whose lease has run out.",
+            &[("node", &node.name)],
+            (node.state != "lost").into(),
+        );
+    }
+    for ShardStatus { app, shard, state, .. } in &status.shards {
+        level(
+            "millrace_shard_owned",
+            "1 while a node runs it.",
+            &[("app", app), ("shard", shard)],
+            (*state == "running").into(),
+        );
+    }
 }
 
 pub(crate) fn record_connections(standing: &Standing) {
     let app = standing.app();
-    for source in app.sources.iter().filter(|source| matches!(source.inlet, Some(Inlet::Live(_)))) {
+    if app.border().is_some() {
+        let (labels, records) = ([("app", app.name.as_str())], standing.totals.lock().handed_on);
+        total("millrace_handed_on_records_total", "Records that other shards have in their books.", &labels, records);
+        total(
+            "millrace_handed_on_bytes_total",
+            "What was written for them.",
+            &labels,
+            standing.handed_bytes.load(Ordering::Relaxed),
+        );
+        level(
+            "millrace_waiting_handovers",
+            "Files of records that wait for it.",
+            &labels,
+            standing.census.lock().handovers as f64,
+        );
+    }
+    for source in app.sources.iter().filter(|source| app.reads(source) && matches!(source.inlet, Some(Inlet::Live(_))))
+    {
         let InletStatus { connections, refused_connections, dropped_datagrams, buffered_bytes } =
             standing.inlets.status(&source.name);
         let labels = [("app", app.name.as_str()), ("source", source.name.as_str())];

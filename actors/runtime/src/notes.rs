@@ -6,7 +6,7 @@ use std::path::Path;
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, Digest, FileIdentity, StoreError, codec};
 
-use crate::app::{Handling, SinkPlan, Source};
+use crate::app::{Handling, Shard, SinkPlan, Source};
 
 /// Values are [`Seen`].
 const READ_ONLY_FILES: &[u8] = b"r";
@@ -31,6 +31,8 @@ const PARKED: &[u8] = b"k";
 const OBJECTS: &[u8] = b"o";
 /// Values are [`crate::files::spool::Kept`].
 const SPOOLS: &[u8] = b"a";
+/// The value is the epoch of the workplace that has a shard's staged files.
+pub(crate) const WORKPLACE: &[u8] = b"w";
 
 /// What a position is counted in.
 #[derive(Clone, Copy)]
@@ -45,6 +47,9 @@ pub(crate) enum Position {
     Messages = b'm' as isize,
     /// By stream: the exporter's state, and its unit.
     Units = b'u' as isize,
+    /// By the other shard: the number of the last handover to it, and from it.
+    HandedOn = b'o' as isize,
+    Received = b'i' as isize,
 }
 
 /// An object of a bucket, as it was when it was last taken.
@@ -170,4 +175,16 @@ pub(crate) fn skip_numbers(store: &AppStore, count: u64) -> Result<(), StoreErro
         put(key(NUMBERINGS, &[&sink]), &Numbering { next: numbering.next + count, ..numbering })
     };
     store.change_notes(&Vec::from_iter(store.notes(NUMBERINGS)?.into_iter().map(skipped)))
+}
+
+/// What deletes the notes that another part of a divided state keeps. Every part goes on with the sinks' numbers.
+pub(crate) fn narrowing(shard: Shard) -> Vec<Change> {
+    let kinds: &[&[u8]] = match shard {
+        Shard::FIRST => &[],
+        Shard::Files(_) => &[GROWING_FILES, SENDERS, BEACONS, METERS, POSITIONS, PARKED],
+        Shard::Keys(_) => {
+            &[READ_ONLY_FILES, READ_ONLY_CONTENTS, OBJECTS, GROWING_FILES, SENDERS, BEACONS, METERS, POSITIONS, PARKED]
+        }
+    };
+    kinds.iter().map(|kind| Change::DeleteRange { start: kind.to_vec(), end: vec![kind[0] + 1] }).collect()
 }

@@ -28,6 +28,9 @@ pub struct AppStatus {
     pub records: Books,
     /// Rejected records that have been tried again, once for each try.
     pub replayed: Books,
+    /// In a cluster: the records that have gone from one shard to another, and how many files of them wait.
+    pub handed_on: u64,
+    pub waiting_handovers: u64,
     /// Records that have passed into a stitch, and wait there.
     pub held: u64,
     pub unknown_tags: u64,
@@ -88,6 +91,7 @@ impl AppStatus {
             failed_files,
             records,
             replayed,
+            handed_on,
             held,
             unknown_tags,
             rows_by_sink,
@@ -102,6 +106,8 @@ impl AppStatus {
             files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
             records,
             replayed,
+            handed_on,
+            waiting_handovers: 0,
             held,
             unknown_tags,
             sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),

@@ -14,13 +14,15 @@ import {
   form,
   grouped,
   outcomeLine,
+  placeOf,
   section,
   table,
+  unitName,
   when,
 } from "./widgets.js";
 
 const PAGE = 50;
-const OUTCOMES = ["committed", "duplicate", "failed", "replayed", "flushed"];
+const OUTCOMES = ["committed", "duplicate", "failed", "replayed", "flushed", "received"];
 
 /** @param {Record<string, unknown>} map */
 const listed = (map) =>
@@ -35,20 +37,21 @@ const listed = (map) =>
  */
 function detailsOf(app, unit, outcome) {
   async function retry() {
-    const { files, blocked } = await call("POST", ["apps", app, "files", "retry"], { unit: unit.unit });
+    const { files, blocked } = await call("POST", ["apps", app, "files", "retry"], placeOf(unit));
     if (blocked.length > 0) throw new Error("A file of its name is waiting, so it stays where it is.");
     return files.length > 0 ? "It will be tried again." : "It is no longer among the failed files.";
   }
-  const rejects = listed(unit.rejects);
+  const [rejects, origin] = [listed(unit.rejects), { unit: unit.of_unit, shard: unit.of_shard ?? unit.shard }];
   return section(
-    `Unit ${unit.unit}`,
+    `Unit ${unitName(unit)}`,
     facts("facts", [
       ["File", unit.file],
       ["Source", unit.source],
       ["Cause", unit.cause],
-      ["Of unit", unit.of_unit && h("a", { href: address(app, "files", { unit: unit.of_unit }) }, unit.of_unit)],
+      ["Of unit", unit.of_unit && h("a", { href: address(app, "files", placeOf(origin)) }, unitName(origin))],
       ["Books", booksOf(unit.records)],
-      ["Rejects", rejects && h("a", { href: address(app, "rejects", { unit: unit.unit }) }, rejects)],
+      ["Handed on", unit.handed_on > 0 ? count(unit.handed_on, "record") : null],
+      ["Rejects", rejects && h("a", { href: address(app, "rejects", placeOf(unit)) }, rejects)],
       ["Bytes", unit.bytes === null ? null : grouped(unit.bytes)],
       ["Checksum", unit.checksum],
       ["Lookup versions", listed(unit.lookups)],
@@ -137,7 +140,7 @@ export function files({ app, query }) {
     );
     const shown = table(
       [
-        ["Unit", (unit) => h("a", { href: address(app, "files", { unit: unit.unit }) }, unit.unit), "number"],
+        ["Unit", (unit) => h("a", { href: address(app, "files", placeOf(unit)) }, unitName(unit)), "number"],
         ["Committed", (unit) => when(unit.committed_at)],
         ["File", (unit) => [unit.file, unit.cause && h("div", { class: "outcome bad" }, unit.cause)], "prose"],
         ["Outcome", (unit) => badge(unit.outcome)],

@@ -26,7 +26,7 @@ export function logs() {
       [
         ["Time", (line) => when(line.at)],
         ["Level", (line) => badge(line.level)],
-        ["Message", (line) => h("code", {}, line.message), "prose"],
+        ["Message", (line) => h("code", {}, line.node && `${line.node}: `, line.message), "prose"],
       ],
       chosen,
       "There is no such line.",

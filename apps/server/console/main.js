@@ -3,6 +3,7 @@
 import { actors } from "./actors.js";
 import { aggregates } from "./aggregates.js";
 import { get, hasToken, Refusal, setToken } from "./api.js";
+import { cluster } from "./cluster.js";
 import { h, show } from "./dom.js";
 import { files } from "./files.js";
 import { logs } from "./logs.js";
@@ -23,6 +24,8 @@ const capitalised = (/** @type {string} */ word) => word[0].toUpperCase() + word
 /** @type {{ hash: string, error: HTMLElement, refresh?: () => Promise<void> } | null} */
 let open = null;
 let isAskingForToken = false;
+/** @type {boolean | undefined} */
+let isCluster;
 
 /** @param {any[]} apps */
 function placeOf(apps) {
@@ -104,6 +107,8 @@ async function refreshAll() {
   /** @type {typeof open} */
   let page = null;
   try {
+    isCluster ??= (await get(["cluster"])) !== null;
+    if (isCluster) PAGES.cluster = cluster;
     page = openPage(await get(["apps"]));
     setOffline("");
     element("#sign-out").hidden = !hasToken();

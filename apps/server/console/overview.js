@@ -29,6 +29,22 @@ const ROLES = {
 };
 
 /**
+ * In a cluster each shard has every actor. They are drawn as one, as healthy as the least of them.
+ * @param {any[]} actors
+ */
+function combined(actors) {
+  /** @type {Map<string, any>} */
+  const all = new Map();
+  for (const actor of actors) {
+    const name = actor.name.split("@")[0];
+    const known = all.get(name) ?? { state: "running", records: 0, queue: 0 };
+    const worse = healthOf(known) === "running" ? actor : known;
+    all.set(name, { ...worse, name, records: known.records + actor.records, queue: known.queue + actor.queue });
+  }
+  return [...all.values()];
+}
+
+/**
  * @param {import("./widgets.js").Place} place
  * @returns {import("./widgets.js").Page}
  */
@@ -90,12 +106,17 @@ export function overview({ app }) {
   }
 
   async function refresh() {
-    const routes = [["apps", app], ["apps", app, "graph"], ["apps", app, "history"], ["actors"], ["lookups"]];
-    const [status, { stages }, history, actors, segments] = await Promise.all(routes.map((route) => get(route)));
+    const routes = [["apps", app], ["actors"], ["lookups"], ["cluster"]];
+    const [status, actors, segments, cluster] = await Promise.all(routes.map((route) => get(route)));
+    // With no shard running there are neither, and the troubles say why.
+    const isDown = cluster?.shards.every((/** @type {any} */ shard) => shard.app !== app || shard.cause);
+    const [{ stages }, history] = isDown
+      ? [{ stages: [] }, []]
+      : await Promise.all([get(["apps", app, "graph"]), get(["apps", app, "history"])]);
     /** @type {(names: string[]) => any[]} */
-    const named = (names) => actors.filter((/** @type {any} */ actor) => names.includes(actor.name));
+    const named = (names) => actors.filter((/** @type {any} */ actor) => names.includes(actor.name.split("@")[0]));
     const own = named(["lookup-manager", ...stages.flatMap((/** @type {any} */ stage) => stage.actors)]);
-    const items = troublesOf(status, own, segments, history).map(({ tone, text, page, query }) =>
+    const items = troublesOf(status, own, segments, history, cluster).map(({ tone, text, page, query }) =>
       h("li", { class: tone }, text, " ", page && h("a", { href: address(app, page, query) }, `See ${page}`)),
     );
     show(
@@ -121,7 +142,7 @@ export function overview({ app }) {
       order("Reload", "reload"),
     );
     const columns = stages.map((/** @type {any} */ stage) =>
-      h("div", { class: "stage" }, h("h3", {}, ROLES[stage.role]), named(stage.actors).map(node)),
+      h("div", { class: "stage" }, h("h3", {}, ROLES[stage.role]), combined(named(stage.actors)).map(node)),
     );
     show(flow, h("div", { class: "stages" }, columns));
     draw(history);

@@ -2,7 +2,7 @@
 
 import { call, get } from "./api.js";
 import { h, show } from "./dom.js";
-import { address, booksOf, button, count, grouped, outcomeLine, section, table } from "./widgets.js";
+import { address, booksOf, button, count, grouped, outcomeLine, placeOf, section, table, unitName } from "./widgets.js";
 
 const PAGE = 100;
 
@@ -12,7 +12,7 @@ const PAGE = 100;
  */
 export function rejects({ app, query }) {
   const [reasons, records, outcome] = [h("div"), h("div"), outcomeLine()];
-  const [unit, reason] = [query.get("unit") ?? "", query.get("reason") ?? ""];
+  const [unit, shard, reason] = ["unit", "shard", "reason"].map((name) => query.get(name) ?? "");
   // Counting reads all that is held, so it is repeated only after a replay.
   let isDue = true;
 
@@ -24,9 +24,10 @@ export function rejects({ app, query }) {
       )
     )
       return null;
-    const { records, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], { unit, reason });
+    const { records, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], { unit, shard, reason });
     isDue = true;
     const notes = [
+      handed_on > 0 && `${grouped(handed_on)} more have gone on to other shards.`,
       unfit > 0 && `${grouped(unfit)} no longer fit the app, and stay held.`,
       !complete && "It was cut short; replay again for the rest.",
     ];
@@ -37,8 +38,8 @@ export function rejects({ app, query }) {
     if (!isDue) return;
     /** @type {[{ reasons: Record<string, number> }, { records: any[], more: boolean }]} */
     const [held, listed] = await Promise.all([
-      get(["apps", app, "rejects"], { unit }),
-      get(["apps", app, "rejects", "records"], { unit, reason, limit: PAGE }),
+      get(["apps", app, "rejects"], { unit, shard }),
+      get(["apps", app, "rejects", "records"], { unit, shard, reason, limit: PAGE }),
     ]);
     isDue = false;
     const byReason = table(
@@ -48,7 +49,7 @@ export function rejects({ app, query }) {
           ([name]) =>
             h(
               "a",
-              { href: address(app, "rejects", { unit, reason: name }), "aria-current": name === reason && "true" },
+              { href: address(app, "rejects", { unit, shard, reason: name }), "aria-current": name === reason && "true" },
               name,
             ),
         ],
@@ -60,7 +61,7 @@ export function rejects({ app, query }) {
     );
     const shown = table(
       [
-        ["File", (record) => h("a", { href: address(app, "files", { unit: record.unit }) }, record.file)],
+        ["File", (record) => h("a", { href: address(app, "files", placeOf(record)) }, record.file)],
         ["Record", (record) => record.record, "number"],
         ["Reason", (record) => record.reasons.join(", ")],
         [
@@ -85,7 +86,7 @@ export function rejects({ app, query }) {
   }
 
   const content = [
-    section(unit ? `By reason, in unit ${unit}` : "By reason", reasons, outcome),
+    section(unit ? `By reason, in unit ${unitName({ unit, shard })}` : "By reason", reasons, outcome),
     section(reason ? `Rejected as ${reason}` : "Records", records),
   ];
   return { content, refresh };

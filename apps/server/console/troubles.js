@@ -13,15 +13,20 @@ const [OLD_BACKLOG_SECONDS, RECENT_MS, FEW_RECORDS, HIGH_REJECT_SHARE] = [900, 9
  * @param {any[]} actors
  * @param {any[]} segments
  * @param {any[]} history
+ * @param {any} cluster
  * @returns {Trouble[]}
  */
-export function troublesOf(app, actors, segments, history) {
+export function troublesOf(app, actors, segments, history, cluster) {
   /** @type {Trouble[]} */
   const found = [];
   /** @type {(tone: Trouble["tone"], text: string, page?: string, query?: Record<string, string>) => void} */
   const add = (tone, text, page, query) => void found.push({ tone, text, page, query });
-  if (app.state !== "running")
-    add("bad", `The app is ${app.state}: ${app.cause}`, { waiting: "lookups", stopped: "actors" }[String(app.state)]);
+  const lacksShard = cluster?.shards.some((/** @type {any} */ shard) => shard.app === app.name && shard.cause);
+  const remedy = { waiting: lacksShard ? "cluster" : "lookups", stopped: "actors" }[String(app.state)];
+  if (app.state !== "running") add("bad", `The app is ${app.state}: ${app.cause}`, remedy);
+  if (cluster?.trouble) add("bad", `This node takes no part: ${cluster.trouble}`, "cluster");
+  for (const { name, state } of cluster?.nodes ?? [])
+    if (state === "lost") add("warn", `The node ${name} is lost.`, "cluster");
   for (const { name, state, stalled, restarts, last_error } of actors) {
     if (stalled) add("bad", `${name} holds work, and is not getting on.`, "actors");
     else if (state === "stopped" && app.state !== "stopped") add("bad", `${name} is stopped: ${last_error}`, "actors");

@@ -14,6 +14,10 @@ import { h, show } from "./dom.js";
 const TONES = {
   running: "good",
   committed: "good",
+  up: "good",
+  joining: "warn",
+  leaving: "warn",
+  starting: "warn",
   waiting: "warn",
   paused: "warn",
   restarting: "warn",
@@ -22,6 +26,8 @@ const TONES = {
   stalled: "bad",
   stopped: "bad",
   failed: "bad",
+  lost: "bad",
+  unowned: "bad",
   ERROR: "bad",
 };
 
@@ -57,6 +63,14 @@ export const badge = (word) => h("span", { class: `badge ${toneOf(word)}` }, wor
 
 /** @param {{ state: string, stalled: boolean }} actor */
 export const healthOf = (actor) => (actor.stalled ? "stalled" : actor.state);
+
+/** @typedef {{ unit: number | string, shard?: string | null }} Unit In a cluster, each shard numbers its own. */
+
+/** @param {Unit} unit */
+export const placeOf = ({ unit, shard }) => ({ unit: String(unit), shard: shard ?? "" });
+
+/** @param {Unit} unit */
+export const unitName = ({ unit, shard }) => (shard ? `${shard} ${unit}` : String(unit));
 
 /** @param {unknown} value of a record */
 export const datum = (value) => (value === null ? h("span", { class: "faint" }, "NULL") : String(value));

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::cli::{FilesOptions, SendersOptions};
 use crate::failure::{Failure, say};
-use crate::table::{items, pairs, shown, table};
+use crate::table::{items, pairs, shown, table, with_shard};
 use crate::target::{Target, with_hint};
 
 pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
@@ -29,20 +29,22 @@ pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
         ("source", "/source"),
         ("file", "/file"),
     ];
-    let lines = table(&columns, units);
+    let lines = table(&with_shard(&columns, units), units);
     say(&lines[0]);
     for (line, unit) in lines[1..].iter().zip(units) {
         say(line);
         details(unit, options.long).for_each(|(name, text)| say(format_args!("      {name:13} {text}")));
     }
     if !page["next"].is_null() {
-        say(format_args!("There are older units: --before {}", page["next"]));
+        say(format_args!("There are older units: --before {}", shown(&page["next"])));
     }
     Ok(())
 }
 
 fn details(unit: &Value, is_long: bool) -> impl Iterator<Item = (&'static str, String)> {
-    let mut details = vec![("cause", shown(&unit["cause"])), ("of unit", shown(&unit["of_unit"]))];
+    let of_unit = format!("{} {}", shown(&unit["of_shard"]), shown(&unit["of_unit"])).trim().to_owned();
+    let mut details = vec![("cause", shown(&unit["cause"])), ("of unit", of_unit)];
+    details.extend(unit["handed_on"].as_u64().filter(|count| *count > 0).map(|count| ("handed on", count.to_string())));
     // A record that one sink has refused counts as passed if another has it.
     let lines: u64 = unit["rejects"].as_object().into_iter().flatten().filter_map(|(_, lines)| lines.as_u64()).sum();
     let counted: u64 = ["rejected", "duplicate"].iter().filter_map(|outcome| unit["records"][outcome].as_u64()).sum();

@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use millrace_runtime::Query;
 
 use crate::authoring::{GraphOptions, InitOptions, PreviewOptions, TestOptions};
+use crate::cluster::{ClusterOptions, NodeOptions};
 use crate::logging::LogFormat;
 use crate::lookup::LookupOptions;
 
@@ -50,6 +51,10 @@ pub(crate) enum Command {
     Resume(AppOrder),
     /// Apply an app's file as it is now
     Reload(AppOrder),
+    /// Make a running app give out all that it holds: open windows, unfinished stitches, gathered rows
+    Flush(FlushOptions),
+    /// Show a cluster's nodes and shards, give up a node, or move a single server in
+    Cluster(ClusterOptions),
     /// Load, read and roll back the lookups of a running server
     Lookup(LookupOptions),
     /// Search the ledger: what became of each file
@@ -117,6 +122,15 @@ pub(crate) struct AppOrder {
 }
 
 #[derive(Args)]
+pub(crate) struct FlushOptions {
+    #[command(flatten)]
+    pub(crate) order: AppOrder,
+    /// Only this step or sink; may be repeated
+    #[arg(long = "step", value_name = "STEP", value_parser = name)]
+    pub(crate) steps: Vec<String>,
+}
+
+#[derive(Args)]
 pub(crate) struct Apps {
     /// App files
     #[arg(value_name = "APP", required = true)]
@@ -160,6 +174,8 @@ pub(crate) struct RunOptions {
     /// How the log on standard error is written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub(crate) log_format: LogFormat,
+    #[command(flatten)]
+    pub(crate) node: NodeOptions,
 }
 
 #[derive(Args)]
@@ -169,6 +185,9 @@ pub(crate) struct CheckOptions {
     /// Also tell whether the apps fit this state, and whether it is whole [default: state, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<Option<PathBuf>>,
+    /// Also check this cluster file, and tell how the apps are cut into shards
+    #[arg(long, value_name = "FILE", conflicts_with = "state")]
+    pub(crate) cluster: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -204,12 +223,16 @@ pub(crate) struct Selectors {
     /// Only the file of this unit
     #[arg(long, value_name = "N")]
     unit: Option<String>,
+    /// In a cluster, only this shard
+    #[arg(long, value_name = "NAME")]
+    shard: Option<String>,
 }
 
 impl Selectors {
     pub(crate) fn query(&self, more: &[(&str, &Option<String>)]) -> Query {
-        let Self { file, source, since, until, unit } = self;
-        let own = [("file", file), ("source", source), ("since", since), ("until", until), ("unit", unit)];
+        let Self { file, source, since, until, unit, shard } = self;
+        let own =
+            [("file", file), ("source", source), ("since", since), ("until", until), ("unit", unit), ("shard", shard)];
         own.iter().chain(more).filter_map(|(name, value)| Some((name.to_string(), (*value).clone()?))).collect()
     }
 }
@@ -220,7 +243,7 @@ pub(crate) struct FilesOptions {
     pub(crate) target: TargetOptions,
     #[command(flatten)]
     pub(crate) selectors: Selectors,
-    /// Only units that are committed, duplicate, failed, replayed or flushed
+    /// Only units that are committed, duplicate, failed, replayed, flushed or received
     #[arg(long)]
     pub(crate) outcome: Option<String>,
     /// Only units that have rejected a record for this reason
@@ -370,7 +393,7 @@ pub(crate) fn name(text: &str) -> Result<String, &'static str> {
 }
 
 fn actor_name(text: &str) -> Result<String, &'static str> {
-    text.split('.').try_for_each(|part| name(part).map(drop)).map(|()| text.to_owned())
+    text.split(['.', '@']).try_for_each(|part| name(part).map(drop)).map(|()| text.to_owned())
 }
 
 pub(crate) fn setting(text: &str) -> Result<(String, String), &'static str> {

@@ -16,13 +16,16 @@ pub(crate) struct Client {
     url: String,
 }
 
+pub(crate) fn agent() -> ureq::Agent {
+    let roots = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+    let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+    config.tls_config(roots).timeout_connect(Some(CONNECT_TIMEOUT)).build().into()
+}
+
 impl Client {
     pub(crate) fn new(url: &str) -> Self {
-        let roots = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.tls_config(roots).timeout_connect(Some(CONNECT_TIMEOUT)).build().into();
         let scheme = if url.contains("://") { "" } else { "http://" };
-        Self { agent, url: format!("{scheme}{}", url.trim_end_matches('/')) }
+        Self { agent: agent(), url: format!("{scheme}{}", url.trim_end_matches('/')) }
     }
 
     pub(crate) fn get(&self, path: &str) -> Result<Value, Failure> {

@@ -6,6 +6,7 @@ mod backup;
 mod books;
 mod cli;
 mod client;
+mod cluster;
 mod demo;
 mod examples;
 mod failure;
@@ -16,6 +17,7 @@ mod progress;
 mod rejects;
 mod reprocess;
 mod run;
+mod signals;
 mod status;
 mod summary;
 mod table;
@@ -57,6 +59,8 @@ pub fn main() -> ExitCode {
         Command::Pause(options) => status::order("pause", &options),
         Command::Resume(options) => status::order("resume", &options),
         Command::Reload(options) => status::order("reload", &options),
+        Command::Flush(options) => status::flush(&options),
+        Command::Cluster(options) => cluster::cluster(&options),
         Command::Rejects(options) => rejects::rejects(&options),
         Command::Demo(options) => demo::run(&options),
     };

@@ -4,7 +4,7 @@ use millrace_runtime::Question;
 
 use crate::cli::RejectsOptions;
 use crate::failure::{Failure, say};
-use crate::table::{items, pairs, shown, table};
+use crate::table::{items, pairs, shown, table, with_shard};
 use crate::target::Target;
 
 /// For a selection that has found nothing, as a misspelt reason does.
@@ -29,7 +29,8 @@ pub(crate) fn rejects(
     }
     let columns =
         [("unit", "/unit"), ("file", "/file"), ("record", "/record"), ("reason", "/reasons/0"), ("detail", "/detail")];
-    let (records, lines) = (items(&held["records"]), table(&columns, items(&held["records"])));
+    let records = items(&held["records"]);
+    let lines = table(&with_shard(&columns, records), records);
     say(&lines[0]);
     lines[1..]
         .iter()

@@ -49,12 +49,16 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     let records: Books =
         serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
     say(if json { format!("{replayed:#}") } else { format!("replayed {}", summary::books(&records)) });
+    let handed_on = replayed["handed_on"].as_u64().unwrap_or(0);
+    if handed_on > 0 && !json {
+        say(format_args!("{handed_on} more have got through the chain, and are in the books of other shards"));
+    }
     if let Some(unfit @ 1..) = replayed["unfit"].as_u64().filter(|_| !json) {
         let changed = Vec::from_iter(items(&replayed["changed"]).iter().map(shown)).join(", ");
         say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));
     }
     match replayed["complete"] == true {
-        true => Ok(records.read + replayed["unfit"].as_u64().unwrap_or(0)),
+        true => Ok(records.read + handed_on + replayed["unfit"].as_u64().unwrap_or(0)),
         false => Err(Failure::Failed("the app was interrupted; ask again for the rest".into())),
     }
 }

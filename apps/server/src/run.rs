@@ -8,14 +8,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use millrace_runtime::{App, Options, Server, Task, check_state, outdated_segments};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
 use tracing::Level;
 
 use crate::api::Api;
 use crate::cli::{Apps, CheckOptions, DEFAULT_ADDRESS, RunOptions};
 use crate::failure::{Failure, say};
-use crate::{logging, progress, summary};
+use crate::signals::Signals;
+use crate::{cluster, logging, progress, summary};
 
 /// Reports the mistakes of all files together.
 pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>, Failure> {
@@ -38,7 +37,7 @@ pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>
     }
 }
 
-fn state_of(apps: &[App], given: Option<&PathBuf>) -> Result<PathBuf, Failure> {
+pub(crate) fn state_of(apps: &[App], given: Option<&PathBuf>) -> Result<PathBuf, Failure> {
     match (given, apps) {
         (Some(state), _) => Ok(state.clone()),
         (None, [only]) => Ok(only.default_state()),
@@ -49,10 +48,14 @@ fn state_of(apps: &[App], given: Option<&PathBuf>) -> Result<PathBuf, Failure> {
 pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
     let apps = load(&options.apps)?;
     let state = options.state.as_ref().map(|given| state_of(&apps, given.as_ref())).transpose()?;
+    options.cluster.as_deref().map(cluster::load).transpose()?;
     for (app, file) in apps.iter().zip(&options.apps.files) {
         let fit = match &state {
             Some(state) if check_state(app, state)? => format!(", and fits the state in {}", state.display()),
             Some(state) => format!(", and has no state in {} yet", state.display()),
+            None if options.cluster.is_some() => {
+                format!(", and a cluster runs it as {}", app.in_a_cluster().map_err(Failure::Usage)?)
+            }
             None => String::new(),
         };
         say(format_args!("{}: ok{fit}", file.display()));
@@ -77,9 +80,10 @@ pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
     let tls = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
     let api = address.map(|address| Api::new(address, tls)).transpose()?;
 
-    match options.once {
-        true => once(apps, &state, &mode, api, options.json)?.check_files(),
-        false => serve(apps, &state, &mode, api, |_, _| {}).map(drop),
+    match (api, &options.node.cluster) {
+        (api, _) if options.once => once(apps, &state, &mode, api, options.json)?.check_files(),
+        (Some(api), Some(file)) => cluster::run_node(apps, (&state, &mode), api, (file, &options.node)),
+        (api, _) => serve(apps, &state, &mode, api, |_, _| {}).map(drop),
     }
 }
 
@@ -144,27 +148,6 @@ pub(crate) fn once(
     Ok(Done { failed_files, was_interrupted: server.is_shut_down() })
 }
 
-/// Tells of the first SIGTERM or SIGINT. It has its own thread, so that the second works whatever else is busy.
-fn watch_signals() -> std::io::Result<oneshot::Receiver<()>> {
-    let (runtime, (stop, stopped)) =
-        (tokio::runtime::Builder::new_current_thread().enable_io().build()?, oneshot::channel());
-    let listen = |kind| {
-        let _within = runtime.enter();
-        signal(kind)
-    };
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let watch = async move {
-        let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        next_signal().await;
-        tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");
-        let _ = stop.send(());
-        next_signal().await;
-        // As safe as kill -9, and an actor that hangs would block an orderly way out.
-        std::process::exit(1);
-    };
-    std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch)).map(|_| stopped)
-}
-
 /// A server that no longer runs. It can be asked until this is dropped.
 pub(crate) struct Ended(pub(crate) Arc<Server>);
 
@@ -183,34 +166,19 @@ pub(crate) fn serve(
     opened: impl FnOnce(&Arc<Server>, Option<std::net::SocketAddr>),
 ) -> Result<Ended, Failure> {
     actix::System::new().block_on(async {
-        // From here on a signal waits for the server, rather than killing it.
-        let stopped = watch_signals().map_err(Failure::cannot("listen for signals"))?;
-        let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::cannot("listen for signals"))?;
+        let signals = Signals::listen()?;
         let (server, running) = Server::open(apps, state, options)?;
         let ended = Ended(server.clone());
-        let listening = api.map(|api| api.listen(server.clone())).transpose()?;
+        let listening = api.map(|api| api.listen(server.clone(), None)).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
 
-        let signals = async {
-            let _ = stopped.await;
-            server.shut_down();
-            std::future::pending().await
-        };
-        let reloads = async {
-            loop {
-                hang_up.recv().await;
-                for app in server.apps() {
-                    let server = server.clone();
-                    // Side by side, since an app that hangs never answers. Each logs how it went.
-                    actix::spawn(async move { server.reload(&app.name).await });
-                }
+        let reload = || {
+            for (app, server) in server.apps().into_iter().map(|app| (app, server.clone())) {
+                // Each logs how it went.
+                actix::spawn(async move { server.reload(&app.name).await });
             }
         };
-        let errors: Vec<String> = tokio::select! {
-            never = reloads => never,
-            errors = running => errors,
-            never = signals => never,
-        };
+        let errors: Vec<String> = signals.attend(running, || server.shut_down(), reload).await;
         if let Some(listening) = listening {
             listening.stop().await;
         }

@@ -1,14 +1,14 @@
-//! `status`, `actors`, `pause`, `resume` and `reload`, which ask a running server.
+//! `status`, `actors`, `pause`, `resume`, `reload` and `flush`, which ask a running server.
 
 use serde_json::Value;
 
-use crate::cli::{ActorsOptions, AppOrder, ServerOptions, StatusOptions};
+use crate::cli::{ActorsOptions, AppOrder, FlushOptions, ServerOptions, StatusOptions};
 use crate::client::{Client, json};
 use crate::failure::{Failure, say};
 use crate::table::{items, pairs, shown, table};
 
 impl ServerOptions {
-    fn print(&self, answer: &Value, print: impl FnOnce(&Value)) {
+    pub(crate) fn print(&self, answer: &Value, print: impl FnOnce(&Value)) {
         if self.json { say(format_args!("{answer:#}")) } else { print(answer) }
     }
 }
@@ -29,8 +29,12 @@ pub(crate) fn order(verb: &str, AppOrder { app, server }: &AppOrder) -> Result<(
     Ok(())
 }
 
+pub(crate) fn flush(FlushOptions { order: app, steps }: &FlushOptions) -> Result<(), Failure> {
+    order(&format!("flush?{}", Vec::from_iter(steps.iter().map(|step| format!("step={step}"))).join("&")), app)
+}
+
 /// Prints each row of the table with its notes below it.
-fn print_noted(columns: &[(&str, &str)], rows: &[Value], notes: impl Fn(&Value) -> Vec<(String, String)>) {
+pub(crate) fn print_noted(columns: &[(&str, &str)], rows: &[Value], notes: impl Fn(&Value) -> Vec<(String, String)>) {
     let lines = table(columns, rows);
     say(&lines[0]);
     for (line, row) in lines[1..].iter().zip(rows) {

@@ -73,6 +73,12 @@ pub(crate) fn blocks(leading: &[Column], mut rest: &[Column], indent: usize) -> 
     blocks
 }
 
+/// These columns, behind one for the shard where the rows are a cluster's.
+pub(crate) fn with_shard<'a>(columns: &[(&'a str, &'a str)], rows: &[Value]) -> Vec<(&'a str, &'a str)> {
+    let shard = rows.iter().any(|row| row["shard"].is_string()).then_some(("shard", "/shard"));
+    shard.into_iter().chain(columns.iter().copied()).collect()
+}
+
 /// The lines of a table whose columns are each a heading, and a JSON pointer to the value in a row.
 pub(crate) fn table(columns: &[(&str, &str)], rows: &[Value]) -> Vec<String> {
     let column = |(heading, pointer): &(&str, &str)| {

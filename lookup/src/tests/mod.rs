@@ -89,7 +89,9 @@ impl Segment {
 
     fn switch(&self, version: &Version) {
         let (action, origin, changes, provenance) = Default::default();
-        self.storage.switch(&[Switch { version, loaded_at: 0, action, origin, changes, provenance }]).unwrap();
+        self.storage
+            .switch(&[Switch { version, loaded_at: 0, action, origin, changes, provenance }], |_| Ok(()))
+            .unwrap();
     }
 
     fn version(&self, number: u64) -> Option<Version> {

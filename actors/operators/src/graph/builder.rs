@@ -16,7 +16,7 @@ pub(super) struct Declared {
     name: Option<String>,
     /// Its position in the outline, unless no user knows of it.
     part: Option<usize>,
-    is_in_context: bool,
+    pub(super) is_in_context: bool,
     pub(super) is_read_by_a_step: bool,
     is_read_by_a_sink: bool,
 }
@@ -194,6 +194,7 @@ impl<'a> GraphBuilder<'a> {
             }
         }
         self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
+        self.graph.division = self.division();
         self.graph
     }
 
@@ -238,11 +239,14 @@ impl<'a> GraphBuilder<'a> {
 
     pub(super) fn declare(
         &mut self,
-        stream: Stream,
+        mut stream: Stream,
         name: Option<String>,
         label: &str,
         is_in_context: bool,
     ) -> StreamId {
+        for field in stream.schema.names() {
+            stream.writers.entry(field.to_owned()).or_insert_with(|| vec![StreamId(self.streams.len())]);
+        }
         self.streams.push(Declared {
             stream,
             name,

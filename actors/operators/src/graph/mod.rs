@@ -1,6 +1,7 @@
 //! An app's streams, and the steps between them.
 
 mod builder;
+mod division;
 mod outline;
 mod step_reader;
 
@@ -18,6 +19,7 @@ use crate::steps::{Run, Stateless, Union};
 use crate::{FileValues, Grouping, Meter, Pass, StatefulStep, StreamId, Takers};
 
 pub use builder::GraphBuilder;
+pub use division::{Border, Division, part_of};
 pub use outline::Part;
 
 /// What `from` calls the stream that has a row for each unit.
@@ -40,6 +42,7 @@ pub struct Graph {
     ledger: Option<StreamId>,
     /// The mark of the lineage of what each sink and stateful step reads.
     takers: BTreeMap<String, u64>,
+    division: Division,
 }
 
 /// One for each of a source's record types.
@@ -154,6 +157,10 @@ impl Graph {
     /// For a sink or a stateful step: a number that stays the same while the copies of a record are numbered the same.
     pub fn lineage(&self, label: &str) -> Option<u64> {
         self.takers.get(label).copied()
+    }
+
+    pub fn division(&self) -> &Division {
+        &self.division
     }
 
     pub fn parts(&self) -> &[Part] {

@@ -53,6 +53,8 @@ impl Part {
     pub fn rows<'p>(&self, pass: &'p Pass) -> Option<&'p Batch> {
         match self.outflow {
             Outflow::None => None,
+            // The shard that has handed the records on has seen these.
+            Outflow::Stream(_) if self.context.is_none() && pass.is_received() => None,
             Outflow::Stream(stream) => pass.rows(stream),
             Outflow::Sink(sink) => pass.delivered(sink),
         }

@@ -10,7 +10,7 @@ use super::timing::LONG_AGO;
 use super::window::HOUR_MICROS;
 
 // The first byte of a key says what it holds.
-const FEEDS: &[u8] = b"f";
+pub(super) const FEEDS: &[u8] = b"f";
 const LISTENED: &[u8] = b"t";
 /// How long a silent feed holds the others back, where the step has no `idle`.
 const DEFAULT_PATIENCE_MICROS: i64 = HOUR_MICROS;

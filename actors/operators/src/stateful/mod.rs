@@ -14,6 +14,7 @@ mod group;
 mod join;
 mod keyed;
 mod panes;
+mod parting;
 mod released;
 mod router;
 mod rows;
@@ -50,6 +51,7 @@ pub use panes::{Cursor, Page};
 pub use router::{Ending, Routed, Router};
 pub use rows::ReleasedRows;
 pub use share::Share;
+pub(crate) use share::shard_of;
 pub use timeline::Closing;
 
 pub(crate) const OPERATORS: [&str; 7] = ["dedup", "aggregate", "sort", "join", "stitch", "running", "delay"];
@@ -141,6 +143,7 @@ impl StatefulStep {
         let (mut plan, group) = (plan?, scope.stream.schema.position(GROUP).filter(|_| grouping.has_names()));
         if let Kind::Folding(folding) = &mut plan.kind {
             output.lineage.feeds = vec![name.clone()];
+            output.pass_on(scope.stream, &plan.key);
             output.lineage.adder = match (operator, &folding.keeping, &plan.timing) {
                 (_, folding::Keeping::Stitch(stitch), _) => stitch.gives_additions().then(|| name.clone()),
                 ("aggregate", _, timing) => timing.gives_additions().then(|| name.clone()),
@@ -173,6 +176,10 @@ impl StatefulStep {
     /// The name under which its state may still be stored.
     pub fn was(&self) -> Option<&str> {
         self.was.as_deref()
+    }
+
+    pub(crate) fn input(&self) -> StreamId {
+        self.input
     }
 
     /// Which of the app's contexts it runs in.

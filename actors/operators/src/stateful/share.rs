@@ -45,7 +45,7 @@ pub(super) struct Run {
 }
 
 #[inline]
-pub(super) fn shard_of(key: &[u8]) -> usize {
+pub(crate) fn shard_of(key: &[u8]) -> usize {
     (key_hash(key) >> (u64::BITS - SHARDS.ilog2())) as usize
 }
 

@@ -33,6 +33,13 @@ impl Address {
         [&[kind][..], &self.bucket.to_be_bytes(), &[self.shard], rest].concat()
     }
 
+    /// What deletes this cell.
+    pub(super) fn deletion(self) -> [Change; 2] {
+        let next = Self { shard: self.shard + 1, ..self };
+        [HEADERS_AND_CHUNKS, PAGES]
+            .map(|kind| Change::DeleteRange { start: self.key(kind, &[]), end: next.key(kind, &[]) })
+    }
+
     pub(super) fn header_key(self) -> Vec<u8> {
         self.key(HEADERS_AND_CHUNKS, &[])
     }

@@ -11,6 +11,7 @@ use super::released::Bounds;
 use super::shelf::{Address, deletion};
 use super::stretches::Stretches;
 use super::timing::{LONG_AGO, Panes, Retention, Timing};
+use crate::grouping::SHARDS;
 
 // The first byte of a key says what it holds.
 const PROGRESS: &[u8] = b"p";
@@ -156,6 +157,17 @@ impl Timeline {
     /// What deletes the cells of buckets that no commit has named.
     pub(super) fn leftovers(&self) -> [Change; 2] {
         deletion(self.progress.next_bucket..u64::MAX)
+    }
+
+    /// What deletes the cells that are not kept, by scope and shard, and the buckets that are left with none.
+    pub(super) fn narrowing(&self, keeps: impl Fn(&str, usize) -> bool) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (id, (bucket, _)) in &self.open {
+            let others = Vec::from_iter((0..SHARDS).filter(|shard| !keeps(&bucket.scope, *shard)));
+            changes.extend((others.len() == SHARDS).then(|| Change::Delete { key: key(id) }));
+            changes.extend(others.into_iter().flat_map(|shard| bucket.address(shard as u8).deletion()));
+        }
+        changes
     }
 
     /// Whether keys of this time have been forgotten, so that a record of it cannot be judged.

@@ -63,6 +63,11 @@ impl Select {
         };
         output.schema.fields.clear();
         schema.fields.into_iter().for_each(|field| _ = output.put(Field::new(field.name, field.ty)));
+        let names = Vec::from_iter(output.schema.names().map(str::to_owned));
+        output.pass_on(
+            scope.stream,
+            values.iter().zip(&names).filter(|(value, name)| value.text() == *name).map(|(value, _)| value),
+        );
         for (position, field) in scope.stream.carried_fields().map(|at| (at, &scope.stream.schema.fields[at])) {
             if output.schema.position(&field.name).is_none() {
                 output.put_hidden(field.clone());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::interleave::interleave;
-use millrace_config::Node;
+use millrace_config::{Node, all};
 use millrace_formats::{Field, Schema, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -73,6 +73,11 @@ impl Union {
                 }
             }
         }
+        for name in output.schema.names() {
+            if let Some(lists) = all(inputs.iter().map(|(_, _, stream)| stream.writers.get(name))) {
+                lists.into_iter().for_each(|list| add_new(output.writers.entry(name.to_owned()).or_default(), list));
+            }
+        }
         let first = inputs[0].2.grouped.as_ref().map(|(context, _)| *context);
         if inputs.iter().all(|(_, _, stream)| stream.grouped.as_ref().map(|(context, _)| *context) == first) {
             let fields =
@@ -89,6 +94,10 @@ impl Union {
         };
         let inputs = salts.into_iter().zip(inputs).map(input).collect();
         (Self { schema: output.schema.clone(), inputs, side }, output)
+    }
+
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = StreamId> {
+        self.inputs.iter().map(|input| input.stream)
     }
 
     /// Rows keep the order of their records, and copies of one record the order of the list.

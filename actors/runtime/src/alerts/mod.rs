@@ -8,7 +8,7 @@ use std::time::Duration;
 use millrace_config::Node;
 use ureq::http::{HeaderValue, Uri};
 
-pub(crate) use watcher::{Event, Observation, Watcher};
+pub(crate) use watcher::{Conditions, Event, Observation, Speaker, Watcher};
 pub(crate) use webhook::Webhook;
 
 const DEFAULT_BACKLOG_AGE: Duration = Duration::from_secs(15 * 60);

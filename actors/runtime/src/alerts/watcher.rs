@@ -25,6 +25,16 @@ pub(crate) struct Observation {
     pub(crate) turned_away: Vec<(String, u64)>,
     /// By stream, in units.
     pub(crate) dropped: Vec<(String, u64)>,
+    /// Those that the observer has found itself.
+    pub(crate) conditions: Conditions,
+}
+
+/// Whose events they are, by name.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Speaker {
+    Shard(String),
+    Node(String),
 }
 
 #[derive(Debug, Serialize)]
@@ -32,6 +42,9 @@ pub(crate) struct Event {
     alert: &'static str,
     status: &'static str,
     app: String,
+    /// In a cluster.
+    #[serde(flatten)]
+    speaker: Option<Speaker>,
     /// The actor, source or segment, or else the app.
     subject: String,
     /// Under the name that chat servers show.
@@ -40,9 +53,10 @@ pub(crate) struct Event {
 }
 
 /// What holds now, by alert and subject, in words.
-type Conditions = BTreeMap<(&'static str, String), String>;
+pub(crate) type Conditions = BTreeMap<(&'static str, String), String>;
 
 pub(crate) struct Watcher {
+    speaker: Option<Speaker>,
     failures: BTreeMap<String, u64>,
     failed_files: u64,
     /// What [`losses`] has last given.
@@ -53,11 +67,12 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub(crate) fn new(seen: &Observation) -> Self {
-        let books = [(Instant::now(), seen.status.records)].into();
+    pub(crate) fn new(seen: &Observation, speaker: Option<Speaker>) -> Self {
+        let books = [(Instant::now(), handled(&seen.status))].into();
         let losses = losses(seen).map(|(alert, subject, count, _)| ((alert, subject.clone()), count)).collect();
         Self {
-            failures: BTreeMap::new(),
+            speaker,
+            failures: seen.actors.iter().map(|actor| (actor.name.clone(), actor.failures)).collect(),
             losses,
             failed_files: seen.status.files.failed,
             books,
@@ -66,10 +81,20 @@ impl Watcher {
     }
 
     pub(crate) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
-        let (app, mut events) = (&seen.status.name, Vec::new());
+        let (app, speaker, mut events) = (&seen.status.name, self.speaker.clone(), Vec::new());
         let mut tell = |alert, status, subject: &str, text: String| {
+            let text =
+                if let Some(Speaker::Shard(shard)) = &speaker { format!("{text} (shard {shard})") } else { text };
             let at = format!("{:.0}", jiff::Timestamp::now());
-            events.push(Event { alert, status, app: app.clone(), subject: subject.to_owned(), text, at });
+            events.push(Event {
+                alert,
+                status,
+                app: app.clone(),
+                speaker: speaker.clone(),
+                subject: subject.to_owned(),
+                text,
+                at,
+            });
         };
         for ActorStatus { name, failures, last_error, .. } in &seen.actors {
             if *failures > self.failures.insert(name.clone(), *failures).unwrap_or(0) {
@@ -92,7 +117,7 @@ impl Watcher {
         conditions.extend(limits.into_iter().flat_map(|limits| self.excesses(limits, seen, now)));
         for ((alert, subject), text) in conditions.iter().filter(|(key, _)| !self.firing.contains_key(key)) {
             // Of the others the log has heard already.
-            if ["actor_stalled", "source_silent"].contains(alert) {
+            if ["actor_stalled", "source_silent", "node_lost", "shard_unowned"].contains(alert) {
                 tracing::error!("{text}");
             }
             tell(alert, "firing", subject, text.clone());
@@ -117,7 +142,7 @@ impl Watcher {
             let text = format!("{app}: the segment `{name}` was last loaded {} s ago", age.as_secs());
             found.insert(("stale_lookup", name.clone()), text);
         }
-        let (read, rejected) = self.recent_records(seen.status.records, now);
+        let (read, rejected) = self.recent_records(handled(&seen.status), now);
         if read >= FEWEST_RECORDS && rejected * 100 > read * limits.reject_percent {
             let text = format!("{app}: {rejected} of the last {read} records were rejected");
             found.insert(("reject_rate", app.clone()), text);
@@ -137,6 +162,11 @@ impl Watcher {
     }
 }
 
+/// A shard that hands all good records on would otherwise seem to reject all that it reads.
+fn handled(status: &AppStatus) -> Books {
+    Books { read: status.records.read + status.handed_on, ..status.records }
+}
+
 /// Counts of which any rise is an event: each with its alert, its subject and what it counts.
 fn losses(seen: &Observation) -> impl Iterator<Item = (&'static str, &String, u64, &'static str)> {
     let refused = seen.status.refused.iter().map(|(sink, rows)| ("rows_refused", sink, *rows, "has had rows refused"));
@@ -146,8 +176,8 @@ fn losses(seen: &Observation) -> impl Iterator<Item = (&'static str, &String, u6
     refused.chain(turned_away).chain(dropped)
 }
 
-fn states(Observation { status, actors, sources, .. }: &Observation) -> Conditions {
-    let mut found = Conditions::new();
+fn states(Observation { status, actors, sources, conditions, .. }: &Observation) -> Conditions {
+    let mut found = conditions.clone();
     for ActorStatus { name, state, stalled, last_error, .. } in actors {
         if *state == ActorState::Stopped {
             let text = format!("{name} is stopped until it is restarted: {}", last_error.as_deref().unwrap_or(""));
@@ -190,6 +220,8 @@ mod tests {
             files: Files { committed: 0, duplicate: 0, failed: 3 },
             records: Books { read, rejected, ..Books::default() },
             replayed: Books::default(),
+            handed_on: 0,
+            waiting_handovers: 0,
             held: 0,
             unknown_tags: 0,
             sinks: BTreeMap::new(),
@@ -197,8 +229,8 @@ mod tests {
             last_failed_file: None,
             reload_error: None,
         };
-        let (actors, sources, segments, turned_away, dropped) = Default::default();
-        Observation { status, actors, sources, segments, turned_away, dropped }
+        let (actors, sources, segments, turned_away, dropped, conditions) = Default::default();
+        Observation { status, actors, sources, segments, turned_away, dropped, conditions }
     }
 
     #[test]
@@ -208,7 +240,7 @@ mod tests {
             seen.status.refused.insert("rows".into(), refused);
             Observation { turned_away: others.clone(), dropped: others, ..seen }
         };
-        let mut watcher = Watcher::new(&losing(7, 0));
+        let mut watcher = Watcher::new(&losing(7, 0), None);
         let mut look =
             |seen| Vec::from_iter(watcher.look(None, &seen, Instant::now()).into_iter().map(|event| event.text));
         assert!(look(losing(7, 0)).is_empty());
@@ -220,7 +252,7 @@ mod tests {
     fn the_reject_rate_counts_only_the_last_quarter_of_an_hour() {
         let (url, never) = (ureq::http::Uri::default(), Duration::MAX);
         let limits = Alerts { url, authorization: None, backlog_age: never, reject_percent: 5, lookup_age: never };
-        let (mut watcher, start) = (Watcher::new(&seen(9000, 9000)), Instant::now());
+        let (mut watcher, start) = (Watcher::new(&seen(9000, 9000), None), Instant::now());
         let mut look = |minute: u64, read: u64, rejected: u64| {
             let now = start + Duration::from_secs(60 * minute);
             let events = watcher.look(Some(&limits), &seen(9000 + read, 9000 + rejected), now);

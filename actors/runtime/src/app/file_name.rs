@@ -25,6 +25,8 @@ enum Part {
 
 /// What one file is named after.
 pub(crate) struct Naming<'a> {
+    /// Stands before the last step of the path.
+    pub(crate) prefix: &'a str,
     pub(crate) unit: u64,
     pub(crate) sequence: u64,
     pub(crate) time: Timestamp,
@@ -56,7 +58,14 @@ impl FileName {
         parts.push(Part::Text(rest.to_owned()));
         let name = Self(parts);
         let sample = name.with_values_of(
-            &Naming { unit: 1, sequence: u64::MAX, time: Timestamp::UNIX_EPOCH, zone: &TimeZone::UTC, value: &|_| "" },
+            &Naming {
+                prefix: "",
+                unit: 1,
+                sequence: u64::MAX,
+                time: Timestamp::UNIX_EPOCH,
+                zone: &TimeZone::UTC,
+                value: &|_| "",
+            },
             0,
         );
         if !name.has_sequence() && !name.0.contains(&Part::Unit) {
@@ -101,6 +110,7 @@ impl FileName {
                 }
             }
         }
+        name.insert_str(name.rfind('/').map_or(0, |at| at + 1), naming.prefix);
         name
     }
 }
@@ -139,7 +149,7 @@ mod tests {
         let document = Document::standalone(&format!("'{template}'"));
         let name = FileName::read(document.root(), "rated", &["stem"]);
         let (time, zone) = ("2026-03-01T23:30:00Z".parse().unwrap(), &TimeZone::get("Europe/Berlin").unwrap());
-        let naming = Naming { unit: 7, sequence: 42, time, zone, value: &|_| stem };
+        let naming = Naming { prefix: "", unit: 7, sequence: 42, time, zone, value: &|_| stem };
         document.finish(name).map_or_else(|problems| problems.brief(), |name| name.render(&naming))
     }
 

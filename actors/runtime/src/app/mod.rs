@@ -10,6 +10,7 @@ mod outlet;
 mod outline;
 mod placement;
 mod segment;
+mod sharding;
 mod sink;
 mod source;
 
@@ -40,11 +41,13 @@ pub(crate) use outlet::{Export, Outlet, Table};
 pub use outline::{Outline, OutlineNode};
 use placement::Placement;
 pub(crate) use segment::{CommandPlaces, SegmentPlan};
+use sharding::Sharding;
+pub(crate) use sharding::{Shard, Tenure};
 pub(crate) use sink::{Gather, REJECTED, SinkPlan};
 use source::Setting;
 pub(crate) use source::Source;
 
-const SECTIONS: [&str; 15] = [
+const SECTIONS: [&str; 16] = [
     "name",
     "params",
     "timezone",
@@ -59,6 +62,7 @@ const SECTIONS: [&str; 15] = [
     "state",
     "supervision",
     "placement",
+    "cluster",
     "alerts",
 ];
 const DEFAULT_WIDTH: usize = 2;
@@ -75,6 +79,8 @@ pub enum AppError {
     Wrong(#[from] Problems),
 }
 
+type Texts = BTreeMap<PathBuf, String>;
+
 pub struct App {
     pub(crate) name: String,
     pub(crate) zone: TimeZone,
@@ -88,6 +94,12 @@ pub struct App {
     pub(crate) graph: Graph,
     pub(crate) sinks: Vec<SinkPlan>,
     pub(crate) output: PathBuf,
+    /// The same, as the app file spells it.
+    pub(crate) spelled_output: String,
+    /// Where its staging directory is: in `output`, unless it is a shard.
+    pub(crate) workplace: PathBuf,
+    pub(crate) sharding: Sharding,
+    pub(crate) tenure: Option<Tenure>,
     /// How long a rejected record can be replayed.
     pub(crate) keep_rejects: Duration,
     /// In bytes, for all stateful steps together.
@@ -97,6 +109,8 @@ pub struct App {
     policies: BTreeMap<String, Policy>,
     file: PathBuf,
     overlays: Vec<PathBuf>,
+    /// Of its file and its overlays, as they were read.
+    texts: Texts,
     settings: BTreeMap<String, String>,
     parameters: BTreeSet<String>,
 }
@@ -104,13 +118,20 @@ pub struct App {
 impl App {
     /// Reads and checks an app file, and the grammars that it names. It touches no other file.
     pub fn load(file: &Path, settings: &BTreeMap<String, String>) -> Result<Self, AppError> {
-        let document = read_document(file, settings)?;
-        Ok(document.finish(Self::read(&document, file, settings))?)
+        Self::load_with(file, settings, Texts::new())
+    }
+
+    /// A file that is among the `texts` is not read again.
+    fn load_with(file: &Path, settings: &BTreeMap<String, String>, mut texts: Texts) -> Result<Self, AppError> {
+        let document = read_document(file, settings, &mut texts)?;
+        Ok(Self { texts, ..document.finish(Self::read(&document, file, settings))? })
     }
 
     /// Changes the placement of the app that this overlay is for.
     pub fn overlay(apps: &mut [Self], file: &Path, settings: &BTreeMap<String, String>) -> Result<(), AppError> {
-        let document = read_document(file, settings)?;
+        let mut texts =
+            Texts::from_iter(apps.iter().filter_map(|app| Some((file.to_owned(), app.texts.get(file)?.clone()))));
+        let document = read_document(file, settings, &mut texts)?;
         let mut change = || {
             let options = document.root().fields(&["app", "placement"])?;
             let position = match options.get("app") {
@@ -125,6 +146,7 @@ impl App {
             let actors = names::all(app);
             app.placement.change(section, &actors);
             app.overlays.push(file.to_owned());
+            app.texts.append(&mut texts);
             app.parameters.extend(document.parameters().iter().cloned());
             Some(())
         };
@@ -133,7 +155,16 @@ impl App {
 
     /// The app as its file and its overlays have it now.
     pub(crate) fn load_again(&self) -> Result<Self, String> {
-        let overlaid = Self::load(&self.file, &self.settings).and_then(|mut app| {
+        self.read_again(Texts::new()).map(|app| app.under(self.tenure))
+    }
+
+    /// The same app once more, whatever has become of its file.
+    pub(crate) fn duplicate(&self) -> Result<Self, String> {
+        self.read_again(self.texts.clone())
+    }
+
+    fn read_again(&self, texts: Texts) -> Result<Self, String> {
+        let overlaid = Self::load_with(&self.file, &self.settings, texts).and_then(|mut app| {
             let apps = std::slice::from_mut(&mut app);
             self.overlays.iter().try_for_each(|file| Self::overlay(apps, file, &self.settings)).map(|()| app)
         });
@@ -200,18 +231,24 @@ impl App {
                 graph,
                 sinks: sinks?,
                 output: directory.join(output?),
+                spelled_output: output?.to_owned(),
+                workplace: directory.join(output?),
+                sharding: Sharding::default(),
+                tenure: None,
                 keep_rejects: keep_rejects?,
                 state_memory: state_memory?,
                 alerts: alerts?,
                 policies: BTreeMap::new(),
                 file: file.to_owned(),
                 overlays: Vec::new(),
+                texts: Texts::new(),
                 settings: settings.clone(),
                 parameters: document.parameters().clone(),
             })
         };
-        let app =
+        let mut app =
             build().inspect(|app| app.check_places(&entries(sections.get("sources")), &entries(sections.get("sinks"))));
+        sections.optional("cluster", |section| Sharding::read(section, app.as_mut()));
         let (mut actors, mut placement) = (Vec::from_iter(app.iter().flat_map(names::all)), Placement::default());
         if let Some(section) = sections.get("placement") {
             placement.change(section, &actors);
@@ -283,7 +320,7 @@ impl App {
         for plan in self.segments.iter_mut().map(Arc::make_mut) {
             (plan.postgres, plan.commands) = (None, None);
         }
-        Self { output: output.to_owned(), keep_rejects: Duration::ZERO, alerts: None, ..self }
+        Self { output: output.to_owned(), keep_rejects: Duration::ZERO, alerts: None, ..self }.under(None)
     }
 
     pub(crate) fn policy(&self, actor: &str) -> Policy {
@@ -388,19 +425,25 @@ impl App {
     }
 }
 
-fn read_document(file: &Path, settings: &BTreeMap<String, String>) -> Result<Document, AppError> {
+/// Parses the file's entry of `texts`, which is read first if it is not there.
+pub(crate) fn read_document(
+    file: &Path,
+    settings: &BTreeMap<String, String>,
+    texts: &mut Texts,
+) -> Result<Document, AppError> {
     let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
-    let mut text = String::new();
-    match std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-        Ok(bytes) if bytes as u64 <= MAX_FILE_BYTES => {
-            Ok(Document::parse(&file.to_string_lossy(), &text, settings, &|name| std::env::var(name).ok()))
-        }
-        Ok(_) => Err(unreadable(format!("an app file may have {} MiB at most", MAX_FILE_BYTES >> 20))),
-        Err(error) => Err(unreadable(error.to_string())),
+    if !texts.contains_key(file) {
+        let mut text = String::new();
+        match std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
+            Ok(bytes) if bytes as u64 <= MAX_FILE_BYTES => texts.insert(file.to_owned(), text),
+            Ok(_) => return Err(unreadable(format!("an app file may have {} MiB at most", MAX_FILE_BYTES >> 20))),
+            Err(error) => return Err(unreadable(error.to_string())),
+        };
     }
+    Ok(Document::parse(&file.to_string_lossy(), &texts[file], settings, &|name| std::env::var(name).ok()))
 }
 
-fn directory_of(file: &Path) -> &Path {
+pub(crate) fn directory_of(file: &Path) -> &Path {
     file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
 }
 

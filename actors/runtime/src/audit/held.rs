@@ -74,6 +74,8 @@ pub(super) struct RejectList {
 
 #[derive(Serialize, JsonSchema)]
 struct HeldReject {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shard: Option<String>,
     unit: u64,
     source: String,
     file: String,
@@ -91,7 +93,8 @@ pub(super) fn list(app: &App, store: &AppStore, selection: &Selection) -> Result
     // A replay may have given a record a reason that the ledger does not have for its unit.
     let (mut units, mut list, mut bytes) = (Vec::new(), RejectList::default(), 0);
     visit_ledger(store, &selection.for_any_reason(), |entry| {
-        units.extend((entry.input.is_some() && !entry.rejects.is_empty()).then_some(entry.unit));
+        let has_read = entry.input.is_some() || entry.received.is_some();
+        units.extend((has_read && !entry.rejects.is_empty()).then_some(entry.unit));
         if clock::since(entry.committed_at) < app.keep_rejects {
             ControlFlow::Continue(())
         } else {
@@ -110,6 +113,7 @@ pub(super) fn list(app: &App, store: &AppStore, selection: &Selection) -> Result
                 bytes += raw.len();
                 let (source, file) = (origin.source.clone(), String::from_utf8_lossy(&origin.name).into_owned());
                 list.records.push(HeldReject {
+                    shard: app.shard().map(|shard| shard.to_string()),
                     unit,
                     source,
                     file,

@@ -11,11 +11,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Selection;
-use crate::clock;
 use crate::fault::Fault;
 use crate::values::one_value;
+use crate::{App, clock};
 
-pub(super) const OUTCOMES: [&str; 5] = ["committed", "duplicate", "failed", "replayed", "flushed"];
+pub(super) const OUTCOMES: [&str; 6] = ["committed", "duplicate", "failed", "replayed", "flushed", "received"];
 
 pub(super) fn outcome_of(entry: &LedgerEntry) -> &'static str {
     match (&entry.outcome, &entry.input, &entry.replay) {
@@ -23,12 +23,16 @@ pub(super) fn outcome_of(entry: &LedgerEntry) -> &'static str {
         (Outcome::Failed { .. }, ..) => "failed",
         (_, Some(_), _) => "committed",
         (_, _, Some(_)) => "replayed",
+        _ if entry.received.is_some() => "received",
         _ => "flushed",
     }
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct LedgerRow {
+    /// In a cluster, each numbers its own units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shard: Option<String>,
     unit: u64,
     committed_at: String,
     source: Option<String>,
@@ -38,9 +42,13 @@ pub(crate) struct LedgerRow {
     checksum: Option<String>,
     outcome: &'static str,
     cause: Option<String>,
-    /// The unit that it is a duplicate of, or whose rejects it has replayed.
+    /// The unit that it is a duplicate of, whose rejects it has replayed, or that has handed it its records.
     of_unit: Option<u64>,
+    /// That unit's shard, where it may be another.
+    of_shard: Option<String>,
     records: Books,
+    /// Records that are in the books of other shards.
+    handed_on: u64,
     held: u64,
     rejects: BTreeMap<String, u64>,
     unknown_tags: u64,
@@ -93,12 +101,14 @@ pub(crate) fn schema() -> Schema {
 impl LedgerRow {
     pub(crate) fn new(entry: LedgerEntry) -> Self {
         let (input, file) = (entry.input.as_ref(), entry.file());
-        let (cause, of_unit) = match &entry.outcome {
-            Outcome::Failed { cause } => (Some(cause.clone()), None),
-            Outcome::Duplicate { of_unit } => (None, Some(*of_unit)),
-            Outcome::Committed => (None, entry.replay.as_ref().map(|replay| replay.of_unit)),
+        let (cause, of_unit, of_shard) = match (&entry.outcome, &entry.received) {
+            (Outcome::Failed { cause }, _) => (Some(cause.clone()), None, None),
+            (Outcome::Duplicate { of_unit, of_shard }, _) => (None, Some(*of_unit), of_shard.clone()),
+            (Outcome::Committed, Some(from)) => (None, Some(from.unit), Some(from.shard.clone())),
+            (Outcome::Committed, None) => (None, entry.replay.as_ref().map(|replay| replay.of_unit), None),
         };
         Self {
+            shard: None,
             unit: entry.unit,
             committed_at: clock::text(entry.committed_at),
             source: file.map(|(source, _)| source.to_owned()),
@@ -109,7 +119,9 @@ impl LedgerRow {
             outcome: outcome_of(&entry),
             cause,
             of_unit,
+            of_shard,
             records: entry.books,
+            handed_on: entry.handed_on,
             held: entry.held,
             rejects: entry.rejects,
             unknown_tags: entry.unknown_tags,
@@ -148,17 +160,18 @@ pub(crate) fn visit(
 pub(super) struct LedgerPage {
     units: Vec<LedgerRow>,
     /// What to give as `before` for the next page.
+    #[schemars(extend("type" = ["integer", "string", "null"]))]
     next: Option<u64>,
 }
 
-pub(super) fn search(store: &AppStore, selection: &Selection) -> Result<LedgerPage, Fault> {
+pub(super) fn search(app: &App, store: &AppStore, selection: &Selection) -> Result<LedgerPage, Fault> {
     let mut page = LedgerPage { units: Vec::new(), next: None };
     visit(store, selection, |entry| {
         if page.units.len() == selection.limit {
             page.next = page.units.last().map(|last| last.unit);
             return ControlFlow::Break(());
         }
-        page.units.push(LedgerRow::new(entry));
+        page.units.push(LedgerRow { shard: app.shard().map(|shard| shard.to_string()), ..LedgerRow::new(entry) });
         ControlFlow::Continue(())
     })?;
     Ok(page)

@@ -43,7 +43,7 @@ impl Question {
     pub(crate) fn answer(self, app: &App, store: &AppStore, query: &Query) -> Result<Value, RequestError> {
         let selection = Selection::parse(query, self.parameters(), app)?;
         Ok(match self {
-            Self::Files => json!(ledger::search(store, &selection)?),
+            Self::Files => json!(ledger::search(app, store, &selection)?),
             Self::Rejects => json!(held::count(app, store, &selection)?),
             Self::RejectedRecords => json!(held::list(app, store, &selection)?),
             Self::Senders => json!(senders_of(app, store)?),
@@ -63,5 +63,6 @@ impl Question {
 
 pub(crate) fn senders_of(app: &App, store: &AppStore) -> Result<Vec<SenderStatus>, Fault> {
     let senders = senders::load(store)?;
-    Ok(app.sources.iter().flat_map(|source| senders::statuses(&senders, source)).map(|(status, _)| status).collect())
+    let own = app.sources.iter().filter(|source| app.reads(source));
+    Ok(own.flat_map(|source| senders::statuses(&senders, source)).map(|(status, _)| status).collect())
 }

@@ -40,9 +40,9 @@ pub(crate) fn list(
     state: &Path,
     mut visit: impl FnMut(Listed) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let intake = &app.sources[source].intake;
+    let (plan, intake) = (&app.sources[source], &app.sources[source].intake);
     let foreign = if intake.is_recursive { foreign_directories(app, state) } else { Vec::new() };
-    for directory in &intake.directories {
+    for directory in intake.directories.iter().filter(|_| app.reads(plan)) {
         let (wants, mut pending) = (app.wanted_by(source, &directory.path), vec![(directory.path.clone(), 0)]);
         while let Some((folder, depth)) = pending.pop() {
             let entries = if depth == 0 { fs::read_dir(&folder).map(Some) } else { if_present(fs::read_dir(&folder)) };
@@ -61,15 +61,12 @@ pub(crate) fn list(
                         )));
                     }
                     pending.push((path, depth + 1));
-                } else if wants(&name)
+                } else if let relative = path.strip_prefix(&directory.path).unwrap_or(&path)
+                    && wants(&name)
+                    && app.takes(plan, relative)
                     && let Some(metadata) = regular_file(&path)?
                 {
-                    visit(Listed {
-                        directory,
-                        name: path.strip_prefix(&directory.path).unwrap_or(&path),
-                        metadata,
-                        is_remote,
-                    })?;
+                    visit(Listed { directory, name: relative, metadata, is_remote })?;
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 pub(crate) mod cut;
+pub(crate) mod frames;
 pub(crate) mod growing;
 pub(crate) mod identity;
 pub(crate) mod inbox;

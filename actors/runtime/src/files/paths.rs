@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use millrace_checkpoint::{LedgerEntry, Outcome};
 
 use crate::App;
-use crate::app::Intake;
+use crate::app::{Intake, Shard, Tenure};
 
 /// What file systems allow.
 pub(crate) const MAX_NAME_BYTES: usize = 255;
@@ -56,6 +56,34 @@ pub(crate) fn is_spool(name: &[u8]) -> bool {
     name.starts_with(SPOOL_PREFIX.as_bytes())
 }
 
+pub(crate) fn workplaces(output: &Path) -> PathBuf {
+    output.join(".shards")
+}
+
+/// What stands for the output directory wherever a shard stages something. Each holder has its own.
+pub(crate) fn workplace(output: &Path, Tenure { shard, epoch }: Tenure) -> PathBuf {
+    workplaces(output).join(format!("{shard}.{epoch}"))
+}
+
+pub(crate) fn workplace_epoch(shard: Shard, name: &str) -> Option<i64> {
+    name.strip_prefix(&format!("{shard}."))?.parse().ok()
+}
+
+/// Where records wait for this shard.
+pub(crate) fn handovers(output: &Path, to: Shard) -> PathBuf {
+    output.join(".handovers").join(to.to_string())
+}
+
+/// Each shard numbers those that it has for another, from 1 and without gaps.
+pub(crate) fn handover_name(from: Shard, number: u64) -> String {
+    format!("{from}.{}", numbered(number))
+}
+
+/// The name of the shard, and the number.
+pub(crate) fn handover_of(name: &str) -> Option<(&str, u64)> {
+    name.split_once('.').and_then(|(from, number)| Some((from, number.parse().ok()?)))
+}
+
 /// The directory of an exported stream, from the app's output directory as its file spells it.
 pub(crate) fn export(output: &str, stream: &str) -> String {
     Path::new(output).join(".streams").join(stream).to_string_lossy().into_owned()
@@ -76,6 +104,10 @@ pub(crate) fn importers(export: &Path) -> PathBuf {
 
 pub(crate) fn is_staged(name: &[u8]) -> bool {
     name.first().is_some_and(u8::is_ascii_digit)
+}
+
+pub(crate) fn staged_unit(name: &str) -> Option<u64> {
+    name.split_once('.')?.0.parse().ok()
 }
 
 pub(crate) fn stamp(output: &Path) -> PathBuf {
@@ -146,6 +178,21 @@ pub(crate) fn app_databases(state: &Path) -> PathBuf {
 
 pub(crate) fn app_database(state: &Path, app: &str) -> PathBuf {
     app_databases(state).join(app)
+}
+
+/// All that a node of a cluster keeps on its own disk. It is emptied at each start.
+pub(crate) fn cache(state: &Path) -> PathBuf {
+    state.join(".cache")
+}
+
+/// What stands for the state directory, for one shard.
+pub(crate) fn shard_state(cache: &Path, app: &str, Tenure { shard, epoch }: Tenure) -> PathBuf {
+    cache.join(format!("{app}.{shard}.{epoch}"))
+}
+
+/// A shard's database while a snapshot of it is uploaded.
+pub(crate) fn snapshot_copy(state: &Path) -> PathBuf {
+    state.join("snapshot")
 }
 
 /// There while an operator has the app paused.

@@ -45,13 +45,13 @@ fn deliver(
 ) -> Result<(), Fault> {
     let (Some(file), None) = (&output.file, &output.sent_as) else { return Ok(()) };
     let (staged, table) = (
-        paths::staged(&app.output, unit, &output.sink, output.part),
+        paths::staged(&app.workplace, unit, &output.sink, output.part),
         paths::table(app, &output.sink, output.directory.as_deref()),
     );
-    let (path, owner) = (table.join(file), format!("{}.{}", app.name, output.sink));
+    let (path, owner) = (table.join(file), format!("{}{}.{}", app.name_prefix(), app.name, output.sink));
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
-    changed.note(&paths::staging(&app.output), &table, directory)?;
+    changed.note(&paths::staging(&app.workplace), &table, directory)?;
     let step = Move { file: &staged, directory, name, owner: &owner, unit, is_output: true };
     if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
         step.make()
@@ -67,7 +67,7 @@ pub(crate) fn set_aside(app: &App, unit: u64, staged: &Path, name: &str) -> Resu
     if !staged.try_exists().doing("look at", staged)? {
         return step.complete();
     }
-    changed.note(&paths::staging(&app.output), &table, &table)?;
+    changed.note(&paths::staging(&app.workplace), &table, &table)?;
     step.make().and_then(|()| changed.sync())
 }
 
@@ -87,7 +87,8 @@ fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDi
     // A sender may remove its nested directory as soon as that is empty.
     let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
     changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
-    let step = Move { file: &path, directory, name, owner: &app.name, unit: entry.unit, is_output: false };
+    let owner = app.name_prefix() + &app.name;
+    let step = Move { file: &path, directory, name, owner: &owner, unit: entry.unit, is_output: false };
     if !identity::is_still(&path, &input.identity).doing("read", &path)? {
         return step.complete();
     }

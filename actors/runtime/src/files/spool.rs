@@ -187,7 +187,7 @@ impl Spool {
         for folders in Vec::from_iter((0..).zip(&folders)).chunks(MAX_OPEN_FILES) {
             let mut parts = BTreeMap::new();
             for &(part, folder) in folders {
-                let file = StagedFile::create(paths::staged(&app.output, unit, &sink.name, part))?;
+                let file = StagedFile::create(paths::staged(&app.workplace, unit, &sink.name, part))?;
                 let output = Output {
                     file: whole.file.as_ref().map(|name| folder.clone() + name),
                     rows: 0,

@@ -251,7 +251,8 @@ impl Inlets {
             }
         }
         all.retain(|name, _| is_wanted(name));
-        for (at, source, live) in app.sources.iter().enumerate().filter_map(|(at, its)| Some((at, its, live(its)?))) {
+        let own = app.sources.iter().enumerate().filter(|(_, source)| app.reads(source));
+        for (at, source, live) in own.filter_map(|(at, its)| Some((at, its, live(its)?))) {
             if !all.contains_key(&source.name) {
                 let basin = Arc::new(Basin::load(&source.name, store)?);
                 all.insert(source.name.clone(), Open { gauges: Arc::default(), basin, reader: None });

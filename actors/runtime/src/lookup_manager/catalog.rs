@@ -13,10 +13,13 @@ use tokio::sync::Semaphore;
 use super::LookupError;
 use super::reading::MAX_EXPORTS;
 use crate::app::SegmentPlan;
+use crate::cluster::SharedLookups;
 use crate::{App, clock};
 
 pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
+    /// In a cluster.
+    pub(crate) shared: Option<Arc<SharedLookups>>,
     pub(super) segments: Vec<Slot>,
     /// Segments that switch together are never pinned apart.
     pub(super) switching: RwLock<()>,
@@ -143,14 +146,14 @@ impl Slot {
 
 impl Catalog {
     /// Apps that declare the same segment share it.
-    pub(crate) fn new(apps: &[App], storage: LookupStorage) -> Self {
+    pub(crate) fn new(apps: &[App], storage: LookupStorage, shared: Option<Arc<SharedLookups>>) -> Self {
         let mut segments: Vec<Slot> = Vec::new();
         for plan in apps.iter().flat_map(|app| &app.segments) {
             if segments.iter().all(|slot| slot.plan.name() != plan.name()) {
                 segments.push(Slot { plan: plan.clone(), content: Mutex::default() });
             }
         }
-        Self { storage, segments, switching: RwLock::default(), exports: Arc::new(Semaphore::new(MAX_EXPORTS)) }
+        Self { storage, shared, segments, switching: RwLock::default(), exports: Arc::new(Semaphore::new(MAX_EXPORTS)) }
     }
 
     pub(super) fn slot(&self, segment: &str) -> Result<&Slot, LookupError> {
@@ -158,6 +161,10 @@ impl Catalog {
             let help = suggestion(segment, self.segments.iter().map(|slot| slot.plan.name()));
             LookupError::NotFound(format!("no app declares the segment `{segment}`; {help}"))
         })
+    }
+
+    pub(crate) fn directory(&self) -> &std::path::Path {
+        self.storage.directory()
     }
 
     pub(crate) fn close(&self) {

@@ -4,11 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_checkpoint::StoreError;
+
 use super::catalog::Slot;
 use super::commands::Commands;
 use super::keeper::Keeper;
 use super::sources::Source;
-use super::{Catalog, Pulse};
+use super::{Catalog, Load, Loaded, LookupError, Pulse};
 use crate::fault::Fault;
 
 const WAIT_STEP: Duration = Duration::from_millis(20);
@@ -33,13 +35,40 @@ impl Feeder {
         Ok(Self { keeper, sources, commands, has_refitted: false })
     }
 
+    /// In a cluster only one node has, and none knows before it has joined.
+    fn has_sources(&self) -> Option<bool> {
+        self.keeper.catalog.shared.as_ref().map_or(Some(true), |shared| shared.has_sources())
+    }
+
     fn is_pending(&self, segment: usize) -> bool {
         let slot = &self.keeper.catalog.segments[segment];
-        self.sources[segment].is_pending()
+        let is_due = self.sources[segment].is_pending()
             || self.commands.iter().any(|commands| commands.is_pending_for(slot))
             || !self.has_refitted
                 && slot.version().is_none()
-                && self.keeper.catalog.storage.current(slot.plan.name()) > 0
+                && self.keeper.catalog.storage.current(slot.plan.name()) > 0;
+        is_due && self.has_sources() != Some(false)
+    }
+
+    /// Takes in what other nodes have loaded.
+    fn follow(&mut self, asks_etcd: bool) -> Result<(), StoreError> {
+        let Catalog { shared: Some(shared), storage, .. } = &*self.keeper.catalog else { return Ok(()) };
+        if shared.follow(storage, asks_etcd)? {
+            self.has_refitted = false;
+            self.keeper.catch_up()?;
+        }
+        Ok(())
+    }
+
+    /// On top of whatever other nodes have loaded until it is made.
+    pub(super) fn load(&mut self, load: &Load, pulse: Pulse) -> Result<Vec<Loaded>, LookupError> {
+        loop {
+            self.follow(true)?;
+            match self.keeper.load(load, pulse) {
+                Err(LookupError::Storage(StoreError::Preempted)) => {}
+                answer => return answer,
+            }
+        }
     }
 
     /// At the start: no app is to begin with rows that are known to be old.
@@ -61,7 +90,11 @@ impl Feeder {
     }
 
     fn load_what_is_due(&mut self, waits_for_queries: bool, pulse: Pulse) -> Result<(), Fault> {
+        self.follow(false)?;
         let keeper = &self.keeper;
+        if self.has_sources() != Some(true) {
+            return Ok(keeper.catalog.storage.collect()?);
+        }
         for (source, slot) in self.sources.iter_mut().zip(&keeper.catalog.segments) {
             if !self.has_refitted {
                 keeper.refit(slot, pulse)?;

@@ -68,8 +68,16 @@ impl Keeper {
     pub(super) fn catch_up(&self) -> Result<(), StoreError> {
         let mut stored = Vec::new();
         for slot in &self.catalog.segments {
-            let fitting = self.unpublished(slot)?.filter(|(version, _)| version.fits());
-            stored.extend(fitting.map(|(version, loaded_at)| (slot, version, loaded_at)));
+            match self.unpublished(slot)? {
+                Some((version, loaded_at)) if version.fits() => stored.push((slot, version, loaded_at)),
+                // No unit is to see older rows than those of other nodes do.
+                Some(_) if self.catalog.shared.is_some() => {
+                    let content = &mut *slot.content.lock();
+                    (content.version, content.last_error) =
+                        (None, Some("its rows are indexed for another version of the app file".into()));
+                }
+                _ => {}
+            }
         }
         self.publish(stored);
         self.catalog.storage.collect()
@@ -219,7 +227,10 @@ impl Keeper {
             });
         }
         pulse().then_some(()).ok_or(LookupError::Interrupted)?;
-        self.catalog.storage.switch(&switches)?;
+        match &self.catalog.shared {
+            Some(shared) => shared.switch(&self.catalog.storage, &switches)?,
+            None => self.catalog.storage.switch(&switches, |_| Ok(()))?,
+        }
         for Staged { slot, version, .. } in &staged {
             tracing::info!(
                 "the segment `{}` is at version {}, with {} rows",
@@ -240,6 +251,7 @@ impl Keeper {
             replaced.push(content.version.replace(Arc::new(version)));
             (content.fresh_at, content.last_error) = (Some(loaded_at), None);
         }
+        self.catalog.shared.iter().for_each(|shared| shared.published());
     }
 
     pub(super) fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {

@@ -81,7 +81,7 @@ impl Handler<Apply> for LookupManager {
     type Result = Result<Vec<Loaded>, LookupError>;
 
     fn handle(&mut self, Apply { load, caller }: Apply, context: &mut Context<Self>) -> Self::Result {
-        match self.work(|feeder, pulse| feeder.keeper.load(&load, &|| pulse() && caller.strong_count() > 0)) {
+        match self.work(|feeder, pulse| feeder.load(&load, &|| pulse() && caller.strong_count() > 0)) {
             Err(LookupError::Storage(cause)) => {
                 let error = outcome_unknown(&cause);
                 self.life.end(cause.into(), context);

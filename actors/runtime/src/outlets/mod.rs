@@ -160,7 +160,7 @@ impl Outlets {
                 );
             }
             files.into_iter().try_for_each(|staged| staged.finish(app, store))?;
-            sync_directory(&paths::staging(&app.output))?;
+            sync_directory(&paths::staging(&app.workplace))?;
         }
         Ok(())
     }

@@ -56,7 +56,7 @@ impl Staged {
     pub(super) fn new(app: &App, entry: &LedgerEntry, output: &Output) -> Self {
         Self {
             unit: entry.unit,
-            path: paths::staged(&app.output, entry.unit, &output.sink, output.part),
+            path: paths::staged(&app.workplace, entry.unit, &output.sink, output.part),
             name: output.file.clone(),
             sink: output.sink.clone(),
             input: entry.file().map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
@@ -113,8 +113,10 @@ impl Staged {
         durable("sent", || delete(&self.path))
             .and_then(|()| delete(&self.beside("sent")))
             .doing("delete", &self.path)?;
-        let (refusals, name) =
-            (self.beside(REFUSED), format!("{}_{}.{REFUSED}.jsonl", paths::numbered(self.unit), self.sink));
+        let (refusals, name) = (
+            self.beside(REFUSED),
+            format!("{}{}_{}.{REFUSED}.jsonl", app.name_prefix(), paths::numbered(self.unit), self.sink),
+        );
         if let Some(file) = if_present(File::open(&refusals)).doing("read", &refusals)? {
             let rows = BufReader::new(file).split(b'\n').try_fold(0, |rows, line| line.map(|_| rows + 1));
             let (rows, sink) = (rows.doing("read", &refusals)?, &self.sink);
@@ -124,7 +126,7 @@ impl Staged {
                 unit = self.unit,
                 "the destination of `{sink}` has refused {rows} rows; see {REJECTED}/{name}"
             );
-            sync_directory(&paths::staging(&app.output))?;
+            sync_directory(&paths::staging(&app.workplace))?;
         }
         set_aside(app, self.unit, &refusals, &name)
     }

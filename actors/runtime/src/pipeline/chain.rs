@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
 use millrace_checkpoint::{FileIdentity, StoreError, fail_point};
-use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed};
-use millrace_operators::{FileValues, SourceBatch, Takers};
+use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed, RawRecords};
+use millrace_operators::{FileValues, Pass, SourceBatch, Takers};
 use tokio::sync::mpsc;
 
 use super::Shared;
 use super::budget::Reserve;
 use super::dispatcher::Shift;
+use super::handover::{self, Handover, Packed, Reader};
 use super::suspects::Charge;
-use super::unit::{ChainBatch, Content, Counts, Facts, Flowing, Piece, Pinned, Reading, texts};
+use super::unit::{ChainBatch, Content, Counts, Facts, Flowing, Piece, Pinned, Reading, recalled_values, texts};
 use crate::fault::{Doing, Fault};
 use crate::files::cut::Cut;
 use crate::files::identity::{HashedFile, Sighted};
@@ -101,6 +102,7 @@ impl Chain {
             Content::Flow { records_before, parts } => {
                 return self.read_flow(order, (&mut *parts.lock().await, *records_before), scope, lookups).await;
             }
+            Content::Handover(handover) => return self.read_handover(order, handover, scope, lookups).await,
             whole => {
                 let (path, compression, stat) = match whole {
                     Content::Held { path, compression, .. } => ((**path).as_ref(), *compression, None),
@@ -193,6 +195,57 @@ impl Chain {
         }
     }
 
+    async fn read_handover(
+        &self,
+        order: &Read,
+        handover: &Handover,
+        scope: Scope,
+        lookups: Pinned,
+    ) -> Result<Reading, Fault> {
+        let (app, Handover { path, cover }) = (&self.shared.app, handover);
+        // It has no `failed/` to wait in, and passing over it would lose its records.
+        let fails = |cause: String| Fault::Fatal(format!("{} fails: {cause}", path.display()));
+        let (source, border) = (&app.sources[order.file.source], app.border().expect("only a shard has handovers"));
+        let (scope, sender) = (scope.map_err(fails)?, cover.provenance.sender.as_deref().map(Arc::<str>::from));
+        let (mut reader, mut records, fits) = (Reader::open(path)?.0, 0, cover.signature == border.signature());
+        drop(order.pieces.send(Piece::Begin(Facts {
+            texts: cover.texts.clone(),
+            lookups: lookups.clone(),
+            ..Facts::default()
+        })));
+        while let Some((portion, raw)) = reader.next()? {
+            records += raw.rows() as u64;
+            if fits {
+                let pass =
+                    border.resume(portion, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
+                self.pass_on(order, pass, raw, None).await;
+                continue;
+            }
+            // The app has been edited since, so they go through its chain once more, like rejects in a replay.
+            let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
+            let Decoded { types, malformed, .. } =
+                source.feed.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
+            let ((takers, passed), file) =
+                (portion.into_replay(), &mut recalled_values(source, &order.file.name, &cover.texts));
+            let batch = SourceBatch {
+                rows: raw.rows(),
+                types,
+                malformed,
+                file,
+                scope: &scope,
+                channel: None,
+                sender: None,
+                takers,
+            };
+            let mut pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
+            pass.count_as_passed(passed);
+            drop(bytes);
+            self.cut_and_pass_on(order, pass, raw).await;
+        }
+        let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };
+        Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 } })
+    }
+
     async fn send_batches(
         &self,
         order: &Read,
@@ -232,20 +285,32 @@ impl Chain {
     }
 
     async fn send(&self, order: &Read, setting: &mut Setting, decoded: Decoded) -> Result<(), StoreError> {
-        let (app, InputFile { source, sighted, .. }) = (&self.shared.app, &order.file);
+        let (app, InputFile { source, .. }) = (&self.shared.app, &order.file);
         let (Decoded { types, malformed, raw }, Setting { values, scope, sender, lookups }) = (decoded, setting);
         let (channel, sender, takers) = (Some(self.number), Some(sender.clone()), Takers::default());
         let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, takers };
         let pass = app.graph.run_chain(&app.sources[*source].streams, batch, lookups)?;
+        self.cut_and_pass_on(order, pass, raw).await;
+        Ok(())
+    }
+
+    async fn cut_and_pass_on(&self, order: &Read, mut pass: Pass, raw: RawRecords) {
+        let record = |row| (raw.record_number(row), raw.bytes(row));
+        let handed_on = handover::pack(&self.shared.app, &mut pass, raw.preamble(), record);
+        self.pass_on(order, pass, raw, handed_on).await;
+    }
+
+    async fn pass_on(&self, order: &Read, pass: Pass, raw: RawRecords, handed_on: Option<Vec<Packed>>) {
+        let InputFile { source, sighted, .. } = &order.file;
         self.shared.traffic.ingestions[*source].count(raw.rows());
         self.shared.traffic.chains[self.number].count(raw.rows());
         fail_point("chain", &sighted.name().to_string_lossy());
         // Waiting for those downstream is no stall of its own.
         self.life.idle();
-        let permit = self.shared.budget.for_batch(pass.memory() + raw.memory(), &order.reserve).await;
-        drop(order.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, permit }))));
+        let frames: usize = handed_on.iter().flatten().map(|packed| packed.frame.len()).sum();
+        let permit = self.shared.budget.for_batch(pass.memory() + raw.memory() + frames, &order.reserve).await;
+        drop(order.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, handed_on, permit }))));
         tokio::task::yield_now().await;
         self.life.working(Some(sighted));
-        Ok(())
     }
 }

@@ -14,6 +14,8 @@ use super::Shared;
 use super::budget::Permit;
 use super::sink::Sealed;
 use super::unit::Claim;
+use crate::App;
+use crate::cluster::MAX_UNITS_PER_COMMIT;
 use crate::fault::{Doing, Fault};
 use crate::files::publish::{Attempt, publish};
 use crate::files::staging::{self, Syncer};
@@ -78,7 +80,11 @@ impl Handler<CommitWaiting> for Checkpointer {
     type Result = ();
 
     fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
-        let (waiting, app) = (std::mem::take(&mut self.waiting), self.shared.app.clone());
+        let most = self.shared.app.shard().map_or(usize::MAX, |_| MAX_UNITS_PER_COMMIT).min(self.waiting.len());
+        let (waiting, app) = (Vec::from_iter(self.waiting.drain(..most)), self.shared.app.clone());
+        if !self.waiting.is_empty() {
+            context.notify(CommitWaiting);
+        }
         let sealed = async move {
             let mut ready = Ready::default();
             for Prepared { mut commit, samples, seals, claim, permit, queued } in waiting {
@@ -133,7 +139,7 @@ impl Checkpointer {
         store.commit(&commits, app.keep_rejects)?;
         let entries: Vec<LedgerEntry> = commits.into_iter().map(|commit| commit.entry).collect();
         for (entry, (claim, _)) in entries.iter().zip(&held) {
-            log(&app.name, entry);
+            log(app, entry);
             let Some(file) = claim.as_ref().map(|claim| &claim.file.sighted) else { continue };
             standing.suspects.lock().dismiss(file, &entry.outcome);
             if let Outcome::Failed { cause } = &entry.outcome {
@@ -156,7 +162,7 @@ impl Checkpointer {
 
     fn publish(&self, entries: &[LedgerEntry], spent: &[PathBuf]) -> Result<(), Fault> {
         let Shared { app, store, standing, .. } = &*self.shared;
-        staging::move_mark(&app.output, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
+        staging::move_mark(&app.workplace, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
         publish(app, entries, Attempt::First)?;
         spent.iter().try_for_each(|spool| std::fs::remove_file(spool).doing("delete", spool))?;
         standing.streams.announce(app, entries)?;
@@ -166,17 +172,26 @@ impl Checkpointer {
     }
 }
 
-fn log(app: &str, entry: &LedgerEntry) {
-    let LedgerEntry { unit, outcome, books, .. } = entry;
-    let Some((_, name)) = entry.file() else { return tracing::info!(app, unit, "gave out what was due") };
+fn log(app: &App, entry: &LedgerEntry) {
+    let (LedgerEntry { unit, outcome, books, .. }, handed_on) =
+        (entry, Some(entry.handed_on).filter(|count| *count > 0));
+    let (app, shard) = (app.name.as_str(), app.shard().map(tracing::field::display));
+    let Some((_, name)) = entry.file() else { return tracing::info!(app, shard, unit, "gave out what was due") };
     let file = String::from_utf8_lossy(name);
     match outcome {
         Outcome::Committed => {
             let millrace_checkpoint::Books { read, passed, filtered, rejected, duplicate } = books;
-            let done = if entry.replay.is_some() { "replayed rejects of" } else { "committed" };
-            tracing::info!(app, unit, read, passed, filtered, rejected, duplicate, "{done} {file:?}");
+            let done = match (&entry.received, &entry.replay) {
+                (Some(_), _) => "committed its part of",
+                (_, Some(_)) => "replayed rejects of",
+                _ => "committed",
+            };
+            tracing::info!(app, shard, unit, read, passed, filtered, rejected, duplicate, handed_on, "{done} {file:?}");
         }
-        Outcome::Duplicate { of_unit } => tracing::warn!(app, unit, "{file:?} is a duplicate of unit {of_unit}"),
-        Outcome::Failed { cause } => tracing::error!(app, unit, "{file:?} failed: {cause}"),
+        Outcome::Duplicate { of_unit, of_shard } => {
+            let place = of_shard.as_ref().map(|shard| format!(" of {shard}")).unwrap_or_default();
+            tracing::warn!(app, shard, unit, "{file:?} is a duplicate of unit {of_unit}{place}");
+        }
+        Outcome::Failed { cause } => tracing::error!(app, shard, unit, "{file:?} failed: {cause}"),
     }
 }

@@ -12,7 +12,7 @@ use super::chain::{Chain, Read};
 use super::sequencer::{Sequencer, Take};
 use super::suspects::Charge;
 use super::unit::{Claim, InFlight, Parcel};
-use crate::app::{Handling, Inlet, Source};
+use crate::app::{Handling, Inlet, Shard, Source};
 use crate::watch::Traffic;
 
 /// A file waits behind at most so many units of each source with a lower priority.
@@ -82,6 +82,7 @@ impl Dispatcher {
         let crews =
             Vec::from_iter(shared.app.widths.iter().map(|width| Crew::new(chains.by_ref().take(*width).collect())));
         let places = |Source { intake, inlet, .. }: &Source| match inlet {
+            _ if matches!(shared.app.shard(), Some(Shard::Keys(_))) => MAX_UNITS_IN_FLIGHT,
             // The next part starts where the last has been committed.
             _ if intake.handling == Handling::Growing => 1,
             // Its units wait in memory, unlike files.

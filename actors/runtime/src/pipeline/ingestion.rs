@@ -8,7 +8,7 @@ use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, Wr
 use super::dispatcher::Dispatcher;
 use super::unit::{Content, Parcel, Receipt};
 use super::{Shared, taps};
-use crate::app::{Handling, Source};
+use crate::app::{Handling, Shard, Source};
 use crate::fault::Fault;
 use crate::files::growing::{self, Next};
 use crate::files::identity::Sighted;
@@ -48,7 +48,14 @@ impl Handler<Ingest> for Ingestion {
     fn handle(&mut self, order: Ingest, _: &mut Context<Self>) -> Self::Result {
         let ingestion = self.clone();
         let work = async move {
+            let app = &ingestion.dispatcher.shared.app;
             match (order, &ingestion.source().inlet) {
+                _ if !app.reads(ingestion.source()) => {
+                    ingestion.dispatcher.set_waiting(ingestion.position, false);
+                    // One order must have the handovers of all sources, so the first source's actor takes them.
+                    let has_handovers = matches!(app.shard(), Some(Shard::Keys(_))) && ingestion.position == 0;
+                    if has_handovers { taps::handovers::run(&ingestion.dispatcher).await } else { Ok(()) }
+                }
                 (order, Some(inlet)) => {
                     taps::run(inlet, &ingestion.dispatcher, ingestion.position, matches!(order, Ingest::Always)).await
                 }
@@ -212,7 +219,9 @@ impl Ingestion {
     fn tidy(&self) {
         let Shared { app, standing, .. } = &*self.dispatcher.shared;
         standing.caught_up.lock().retain(|path, _| path.exists());
-        if let Err(fault) = archive::expire(&self.source().intake, &app.zone, jiff::Timestamp::now()) {
+        if app.shard().is_none_or(|shard| shard == Shard::FIRST)
+            && let Err(fault) = archive::expire(&self.source().intake, &app.zone, jiff::Timestamp::now())
+        {
             tracing::warn!("the archive keeps more than it should: {fault}");
         }
     }

@@ -12,6 +12,7 @@ mod chain;
 mod checkpointer;
 mod context;
 mod dispatcher;
+mod handover;
 mod ingestion;
 mod order;
 mod outputs;
@@ -41,7 +42,7 @@ use crate::files::identity::Sighted;
 use crate::files::staging::Syncer;
 use crate::inlets::Opening;
 use crate::server::{Mode, Work};
-use crate::supervisor::{Generation, Policy, Team, address};
+use crate::supervisor::{Generation, Memory, Policy, Team, address};
 use crate::watch::Traffics;
 use crate::{App, state};
 use budget::Budget;
@@ -56,6 +57,7 @@ use sink::Sink;
 use unit_run::Downstream;
 
 pub(crate) use budget::Queues;
+pub(crate) use handover::waiting as waiting_handovers;
 pub use replay::Replayed;
 pub(crate) use standing::Standing;
 pub(crate) use taps::Post;
@@ -95,7 +97,7 @@ impl Pipeline {
 /// Starts everything that the sequencer sends to.
 fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Downstream, Fault> {
     let ((checkpointer, unstarted), its_shared) = (address(names::checkpointer(&shared.app)), shared.clone());
-    let syncer = Syncer::open(&shared.app.output)?;
+    let syncer = Syncer::open(&shared.app.workplace)?;
     generation.start(unstarted, |life| Checkpointer::new(life, its_shared, syncer))?;
 
     let mut sinks = Vec::new();
@@ -207,11 +209,18 @@ impl Team for Pipeline {
 
     fn progress(&self) -> (u64, bool) {
         let totals = self.standing.totals.lock();
-        (totals.committed_files + totals.duplicate_files + totals.failed_files, self.standing.has_work())
+        (
+            totals.committed_files + totals.duplicate_files + totals.failed_files + totals.records.read,
+            self.standing.has_work(),
+        )
     }
 
     fn blame(&mut self, file: &Sighted, panic: &str) -> Option<String> {
         self.standing.suspects.lock().blame(file, panic)
+    }
+
+    fn remember(&self, memory: Memory) {
+        self.standing.replica.iter().for_each(|replica| replica.remember(memory.clone()));
     }
 }
 

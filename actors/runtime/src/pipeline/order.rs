@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_checkpoint::{AppStore, Digest, FileIdentity, KnownBy, Outcome};
 use millrace_operators::{Ending, Router};
@@ -11,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::Shared;
 use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT};
+use super::handover::{self, Provenance};
 use super::sequencer::{Finish, Take};
 use super::unit::{Claim, Content, Counts, Facts, Label, Piece, Reading};
 use super::unit_run::{Cause, Downstream, UnitRun};
@@ -24,6 +26,8 @@ use crate::notes::{self, Numbering};
 use crate::senders::{self, Senders};
 use crate::supervisor::Life;
 use crate::{App, clock};
+
+const ROOM_POLL: Duration = Duration::from_millis(20);
 
 pub(super) struct Order {
     pub(super) life: Life,
@@ -42,6 +46,7 @@ pub(super) struct Ahead {
     pub(super) gathered: Vec<Option<Gathered>>,
     pub(super) senders: Senders,
     pub(super) meters: Meters,
+    pub(super) handovers: handover::Counts,
     /// The latest whole files that had records.
     recent: VecDeque<Recent>,
 }
@@ -65,6 +70,7 @@ impl Ahead {
             gathered: app.sinks.iter().map(gathered).collect::<Result<_, _>>()?,
             senders: senders::load(store)?,
             meters: Meters::load(store)?,
+            handovers: handover::Counts::load(app, store)?,
             recent: VecDeque::new(),
         })
     }
@@ -83,7 +89,7 @@ impl Order {
         reserve.open();
         let sighted = claim.file.sighted.clone();
         self.life.working(Some(&sighted));
-        if claim.content.is_flow() {
+        if matches!(claim.content, Content::Flow { .. } | Content::Handover(_)) {
             return match pieces.recv().await {
                 Some(Piece::Begin(facts)) => self.run_or_condemn(claim, None, facts, VecDeque::new(), pieces).await,
                 Some(Piece::End(Err(fault))) => Err(fault),
@@ -110,9 +116,9 @@ impl Order {
         let (is_comparable, digest) =
             (known_by != KnownBy::Nothing && has_records, (known_by == KnownBy::Content).then_some(identity.digest));
         if (is_comparable || known_by == KnownBy::Key)
-            && let Some(of_unit) = self.original_of(&claim.file, digest.as_ref())?
+            && let Some(outcome) = self.original_of(&claim.file, digest.as_ref())?
         {
-            return self.set_aside(claim, identity, Outcome::Duplicate { of_unit }).await;
+            return self.set_aside(claim, identity, outcome).await;
         }
         let InputFile { source, name, .. } = claim.file.clone();
         if let Some(cause) =
@@ -129,12 +135,18 @@ impl Order {
         Ok(())
     }
 
-    /// Ends when every stream that the app exports has room, or the app winds down.
+    /// Ends when every stream that the app exports has room, and every shard that it hands on to; or the app winds down.
     async fn await_room(&mut self) -> Result<(), Fault> {
+        let room = async {
+            while !self.ahead.handovers.have_room(&self.shared.app) {
+                tokio::time::sleep(ROOM_POLL).await;
+            }
+            self.shared.standing.streams.room(&self.shared.app).await
+        };
         tokio::select! {
             biased;
             _ = self.wind_down.wait_for(|is_time| *is_time) => Ok(()),
-            room = self.shared.standing.streams.room(&self.shared.app) => room,
+            room = room => room,
         }
     }
 
@@ -170,6 +182,13 @@ impl Order {
             ..Label::of_file(self.number(), source, &claim.file.name, texts)
         };
         let (life, mut run) = (self.life.clone(), UnitRun::new(self, label, lookups));
+        run.outbound.provenance = match (&claim.content, app.shard()) {
+            (Content::Handover(handover), _) => handover.cover.provenance.clone(),
+            // Each shard's files count as a sender's, so that a window waits for the slowest.
+            (_, shard) => {
+                Provenance { sender: shard.map(|shard| format!("{shard}/{}", postmark.sender)), replay: None }
+            }
+        };
         let (identity, counts) = loop {
             if claim.content.is_flow() {
                 life.idle();
@@ -188,12 +207,14 @@ impl Order {
             }
         };
         life.working(Some(&claim.file.sighted));
-        if let Err(cause) = run.check_rejects(source, counts.records) {
-            return Ok(Err(cause));
+        if !matches!(claim.content, Content::Handover(_)) {
+            if let Err(cause) = run.check_rejects(source, counts.records) {
+                return Ok(Err(cause));
+            }
+            run.hear(source, postmark);
         }
-        run.hear(source, postmark);
         run.close_windows(Ending { is_input: true, ..Ending::default() }, &[]).await?;
-        run.commit(Cause::File(claim, identity, Outcome::Committed), counts).await
+        run.commit(Cause::File(Box::new(claim), identity, Outcome::Committed), counts).await
     }
 
     /// Commits a unit that leaves nothing but its entry in the ledger.
@@ -201,13 +222,21 @@ impl Order {
         let label =
             Label::of_file(self.number(), &self.shared.app.sources[claim.file.source], &claim.file.name, Vec::new());
         let run = UnitRun::new(self, label, Vec::new());
-        run.commit(Cause::File(claim, identity, outcome), Counts::default()).await?.map_err(Fault::Surroundings)
+        run.commit(Cause::File(Box::new(claim), identity, outcome), Counts::default())
+            .await?
+            .map_err(Fault::Surroundings)
     }
 
     pub(super) async fn finish(&mut self, Finish { flush, is_caught_up }: &Finish) -> Result<(), Fault> {
         self.give_out_what_is_due(*is_caught_up, flush).await?;
         self.shared.budget.commits_done().await;
         Ok(())
+    }
+
+    pub(super) async fn flush(&mut self, steps: &[String]) -> Result<(), Fault> {
+        self.give_out_what_is_due(false, steps).await?;
+        // While it winds down, it gives nothing out.
+        if *self.wind_down.borrow() { Err(Fault::PeerGone) } else { self.all_committed().await.map(drop) }
     }
 
     pub(super) async fn tick(&mut self) -> Result<(), Fault> {
@@ -247,8 +276,8 @@ impl Order {
         Some(self.shared.store.next_unit()?).filter(|next| *next == self.ahead.next_unit).ok_or(Fault::PeerGone)
     }
 
-    /// The unit that this file repeats. Without a digest, its name is a key.
-    fn original_of(&self, file: &InputFile, digest: Option<&Digest>) -> Result<Option<u64>, Fault> {
+    /// Names the unit that this file repeats. Without a digest, its name is a key.
+    fn original_of(&self, file: &InputFile, digest: Option<&Digest>) -> Result<Option<Outcome>, Fault> {
         let (source, store) = (&self.shared.app.sources[file.source], &self.shared.store);
         let goes_by_name = source.intake.has_unique_names || digest.is_none();
         let is_namesake = |recent: &Recent| {
@@ -266,7 +295,10 @@ impl Order {
         if let (None, Some(digest), Handling::ReadOnly) = (unit, digest, source.intake.handling) {
             unit = store.note(&notes::read_only_content(digest))?;
         }
-        Ok(unit)
+        Ok(match (unit, digest.zip(self.shared.standing.replica.as_ref())) {
+            (None, Some((digest, replica))) => replica.original_of(digest)?,
+            _ => unit.map(|of_unit| Outcome::Duplicate { of_unit, of_shard: None }),
+        })
     }
 
     /// Gives the next unit its number. If that unit does not commit, the generation ends, so numbers have no gaps.

@@ -71,6 +71,7 @@ impl Outputs {
             let (plan, pending) = (app.sinks.get(position), self.pending(position, ahead));
             (pending.rows > 0 && plan.is_none_or(|plan| pending.is_due(plan, self.now, &self.flush))).then_some(())?;
             let naming = Naming {
+                prefix: &app.name_prefix(),
                 unit: label.unit,
                 sequence: ahead.numberings.get(position).map_or(0, |numbering| numbering.next),
                 time: instant(pending.since),

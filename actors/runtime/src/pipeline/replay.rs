@@ -14,13 +14,12 @@ use serde::Serialize;
 
 use super::Shared;
 use super::order::Order;
-use super::unit::{Counts, Label, texts};
+use super::unit::{Counts, Label, recalled_values, texts};
 use super::unit_run::{Cause, UnitRun};
 use crate::App;
 use crate::app::Source;
 use crate::audit::{HeldRejects, Selection};
 use crate::fault::Fault;
-use crate::values::one_value;
 
 /// Of held rejects, in one unit.
 const MAX_UNIT_BYTES: usize = 32 << 20;
@@ -28,6 +27,8 @@ const MAX_UNIT_BYTES: usize = 32 << 20;
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Replayed {
     pub records: Books,
+    /// Records that have got through the chain, and are in the books of other shards.
+    pub handed_on: u64,
     /// Records that stay held untried, because the app no longer has their source, or a sink or step that took them.
     pub unfit: u64,
     /// Those sources, sinks and steps.
@@ -48,14 +49,10 @@ impl<'a> File<'a> {
     fn of(app: &'a App, held: &'a Held) -> Option<Self> {
         let (source, name) =
             (&app.sources[app.source_named(&held.origin.source)?], Path::new(OsStr::from_bytes(&held.origin.name)));
-        let envelope = source.file_fields.fields[source.name_fields()..].iter().map(|field| {
-            let text = held.envelope.iter().find(|(name, _)| *name == field.name).map_or("", |(_, text)| text);
-            one_value(field.ty, text)
-        });
         Some(Self {
             source,
             name,
-            values: source.file_values(name, envelope.collect()),
+            values: recalled_values(source, name, &held.envelope),
             scope: app.scope_of(name).ok()?,
         })
     }
@@ -119,6 +116,7 @@ impl Order {
         let lookups = self.shared.standing.catalog.pin(app).map_err(Fault::Surroundings)?;
         let label = Label::of_file(self.number(), source, name, texts(source, &values, &scope));
         let (mut run, mut left) = (UnitRun::new(self, label, lookups.clone()), Vec::new());
+        run.outbound.provenance.replay = Some(first.origin.clone());
         for (key, mut held) in batches.into_iter().filter(|(_, held)| held.records.iter().any(is_due)) {
             let records: Vec<HeldRecord> = held.records.extract_if(.., |record| is_due(record)).collect();
             let Decoded { types, malformed, .. } =
@@ -139,15 +137,14 @@ impl Order {
                 sender: None,
                 takers,
             };
-            held.records
-                .extend(run.replay_batch(app.graph.run_chain(&source.streams, batch, &lookups)?, records).await?);
+            let pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
+            held.records.extend(run.replay_batch(pass, records, &held.preamble).await?);
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }
         run.close_windows(Ending::default(), &[]).await?;
-        replayed.records += Books { read: due, ..run.books };
-        run.commit(Cause::Replay(first.origin.clone(), left), Counts { records: due, unknown_tags: 0 })
-            .await?
-            .map_err(Fault::Surroundings)
+        replayed.records += Books { read: due - run.outbound.records, ..run.books };
+        replayed.handed_on += run.outbound.records;
+        run.commit(Cause::Replay(left), Counts { records: due, unknown_tags: 0 }).await?.map_err(Fault::Surroundings)
     }
 }

@@ -34,6 +34,11 @@ pub(super) struct Finish {
     pub(super) is_caught_up: bool,
 }
 
+/// Answered when all that these steps and sinks hold has been given out, and has committed.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(super) struct Flush(pub(super) Vec<String>);
+
 /// Time has passed.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
@@ -98,6 +103,14 @@ impl Handler<Finish> for Sequencer {
 
     fn handle(&mut self, finish: Finish, _: &mut Context<Self>) -> Self::Result {
         self.work(async move |order| order.finish(&finish).await)
+    }
+}
+
+impl Handler<Flush> for Sequencer {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, Flush(steps): Flush, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |order| order.flush(&steps).await)
     }
 }
 

@@ -105,7 +105,7 @@ impl Sink {
             true => None,
             false => spools::kept(store, &plan.name)?,
         };
-        self.spool.take().map_or_else(|| Spool::open(&app.output, &plan.name, kept, unit), Ok)
+        self.spool.take().map_or_else(|| Spool::open(&app.workplace, &plan.name, kept, unit), Ok)
     }
 
     fn open(
@@ -116,7 +116,7 @@ impl Sink {
     ) -> Result<Open, Fault> {
         let create = || {
             let file =
-                StagedFile::create(paths::staged(&app.output, unit, plan.map_or(REJECTED, |plan| &plan.name), 0))?;
+                StagedFile::create(paths::staged(&app.workplace, unit, plan.map_or(REJECTED, |plan| &plan.name), 0))?;
             let encoder =
                 plan.filter(|plan| plan.file_name.is_some()).map(|plan| FileEncoder::new(&plan.format, &plan.schema));
             Ok(Open { file, encoder, batches: 0 })

@@ -3,22 +3,23 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use actix::{Addr, WeakAddr};
-use millrace_checkpoint::{AppStore, Totals};
+use millrace_checkpoint::{Access, AppStore, Totals};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
 
 use super::budget::{Budget, Queues};
 use super::replay::Replayed;
-use super::sequencer::{ForgetSender, Replay, Sequencer};
+use super::sequencer::{Flush, ForgetSender, Replay, Sequencer};
 use super::suspects::Suspects;
 use super::taps::Posts;
 use crate::app::{Directory, Handling, SinkPlan, Source};
 use crate::audit::Selection;
 use crate::census::Census;
+use crate::cluster::Replica;
 use crate::exports::Streams;
 use crate::fault::Fault;
 use crate::files::identity::Stat;
@@ -42,6 +43,8 @@ pub(crate) struct Standing {
     app: Mutex<Arc<App>>,
     successor: Mutex<Option<Successor>>,
     lock: Arc<Lock>,
+    /// Of a shard.
+    pub(crate) replica: Option<Arc<Replica>>,
     /// Absent while it cannot be opened.
     store: RwLock<Option<Arc<AppStore>>>,
     is_paused: AtomicBool,
@@ -66,6 +69,8 @@ pub(crate) struct Standing {
     /// The rows of each sink that gathers, as of the same units.
     pub(crate) gathered: Mutex<BTreeMap<String, u64>>,
     pub(crate) meters: Mutex<Meters>,
+    /// What it has written for other shards, since it came to this node.
+    pub(crate) handed_bytes: AtomicU64,
     /// The last file that went to `failed/`, and why.
     pub(crate) last_failure: Mutex<Option<String>>,
     pub(crate) census: Mutex<Census>,
@@ -78,7 +83,7 @@ pub(crate) struct Standing {
 impl Standing {
     pub(crate) fn new(
         app: App,
-        store: AppStore,
+        (store, replica): (AppStore, Option<Arc<Replica>>),
         (catalog, streams): (Arc<Catalog>, Arc<Streams>),
         lock: Arc<Lock>,
         sampling: Sampling,
@@ -101,6 +106,8 @@ impl Standing {
             app: Mutex::new(app),
             successor: Mutex::default(),
             lock,
+            replica,
+            handed_bytes: 0.into(),
             store: RwLock::new(Some(Arc::new(store))),
             budget: Mutex::default(),
             suspects: Mutex::default(),
@@ -155,6 +162,10 @@ impl Standing {
 
     pub(crate) async fn replay(&self, selection: Selection) -> Result<Replayed, Fault> {
         self.running_sequencer().await?.send(Replay(selection)).await?
+    }
+
+    pub(crate) async fn flush(&self, steps: Vec<String>) -> Result<(), Fault> {
+        self.running_sequencer().await?.send(Flush(steps)).await?
     }
 
     /// Returns whether there was such a sender.
@@ -214,8 +225,12 @@ impl Standing {
 
     pub(crate) fn set_paused(&self, is_paused: bool) -> Result<(), Fault> {
         state::set_paused(&self.app().name, self.lock.state()?, is_paused)?;
-        self.is_paused.store(is_paused, Ordering::SeqCst);
+        self.note_paused(is_paused);
         Ok(())
+    }
+
+    pub(crate) fn note_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::SeqCst);
     }
 
     /// Lends the store and the app that it is declared for. Until they come back, no generation can begin.
@@ -236,6 +251,15 @@ impl Standing {
         self.successor.lock().take();
     }
 
+    fn reopen(&self) -> Result<AppStore, Fault> {
+        let database = state::reopen(&self.app(), &self.lock)?;
+        let database = match &self.replica {
+            Some(replica) => replica.settle(database)?,
+            None => database,
+        };
+        Ok(AppStore::of(database, Access::Existing)?)
+    }
+
     /// Stores what sockets have brought and has not committed. No actor may be running.
     pub(crate) fn park(&self) -> Result<(), Fault> {
         if self.inlets.close().iter().all(|basin| basin.is_empty()) {
@@ -244,7 +268,7 @@ impl Standing {
         // Opening it anew settles a commit whose outcome was unknown, and lets it be written after a full disk.
         let mut slot = self.store.write();
         *slot = None;
-        self.inlets.park(slot.insert(Arc::new(state::reopen(&self.app(), &self.lock)?)))
+        self.inlets.park(slot.insert(Arc::new(self.reopen()?)))
     }
 
     /// No actor may be running.
@@ -257,7 +281,7 @@ impl Standing {
         let mut slot = self.store.write();
         // Opening it anew is what settles a commit whose outcome was unknown.
         let kept = slot.take().and_then(Arc::into_inner).filter(|_| is_first);
-        let mut store = kept.map_or_else(|| state::reopen(&self.app(), &self.lock), Ok)?;
+        let mut store = kept.map_or_else(|| self.reopen(), Ok)?;
         let mut successor = self.successor.lock();
         if let Some((app, answer)) = successor.take() {
             let adopted = state::adopt(&app, Some(&self.app()), &mut store, &[]).map(|()| *self.app.lock() = app);
@@ -266,7 +290,7 @@ impl Standing {
             if has_failed {
                 // The edit may have been stored all the same, and then the app that stays must fit that.
                 drop(store);
-                store = state::reopen(&self.app(), &self.lock)?;
+                store = self.reopen()?;
             }
         }
         drop(successor);

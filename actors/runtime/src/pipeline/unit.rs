@@ -13,12 +13,14 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::budget::Permit;
+use super::handover::{Handover, Packed};
 use crate::app::Source;
 use crate::fault::Fault;
 use crate::files::cut::Cut;
 use crate::files::identity::Sighted;
 use crate::files::inbox::InputFile;
 use crate::senders::Postmark;
+use crate::values::one_value;
 
 /// The files that have become units and have not been moved yet.
 pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
@@ -50,6 +52,7 @@ pub(super) enum Content {
         compression: Compression,
         known_by: KnownBy,
     },
+    Handover(Arc<Handover>),
     /// Records of a stream, which may still be coming.
     Flow {
         records_before: u64,
@@ -72,7 +75,7 @@ impl Content {
         match self {
             Self::File => KnownBy::Content,
             Self::Held { known_by, .. } => *known_by,
-            Self::Cut(_) | Self::Flow { .. } => KnownBy::Nothing,
+            Self::Cut(_) | Self::Handover(_) | Self::Flow { .. } => KnownBy::Nothing,
         }
     }
 }
@@ -152,6 +155,8 @@ pub(super) struct Facts {
 pub(super) struct ChainBatch {
     pub(super) pass: Pass,
     pub(super) raw: RawRecords,
+    /// Absent where the contexts run here.
+    pub(super) handed_on: Option<Vec<Packed>>,
     pub(super) permit: Permit,
 }
 
@@ -183,6 +188,14 @@ pub(super) fn texts(source: &Source, values: &FileValues, scope: &str) -> Texts 
     let texts =
         fields.map(|(field, value)| (field.name.clone(), Printer::new(field.ty, value).text(0).unwrap_or_default()));
     texts.chain([("group".to_owned(), scope.to_owned())]).collect()
+}
+
+/// The other way round: a file's own fields, as its source reads them today.
+pub(super) fn recalled_values(source: &Source, name: &Path, texts: &Texts) -> FileValues {
+    let envelope = source.file_fields.fields[source.name_fields()..].iter().map(|field| {
+        one_value(field.ty, texts.iter().find(|(name, _)| *name == field.name).map_or("", |(_, text)| text))
+    });
+    source.file_values(name, envelope.collect())
 }
 
 /// What a unit's outputs are named after.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use actix::Addr;
 use futures_util::future::try_join_all;
 use millrace_checkpoint::{
-    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, Replay, StepChanges,
+    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, StepChanges,
 };
 use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled};
 use tokio::sync::oneshot;
@@ -16,6 +17,7 @@ use tokio::sync::oneshot;
 use super::budget::{Permit, Reserve};
 use super::checkpointer::{Checkpointer, Prepared};
 use super::context::{EndUnit, Group, Push};
+use super::handover::{self, Outbound, Packed};
 use super::order::Order;
 use super::outputs::Outputs;
 use super::rejects::{Origin, Rejects};
@@ -39,9 +41,9 @@ pub(super) struct Downstream {
 
 /// Why there is a unit.
 pub(super) enum Cause {
-    File(Claim, FileIdentity, Outcome),
+    File(Box<Claim>, FileIdentity, Outcome),
     /// With what is left of each batch.
-    Replay(Replay, Vec<(HeldKey, Option<Held>)>),
+    Replay(Vec<(HeldKey, Option<Held>)>),
     Flush,
 }
 
@@ -61,6 +63,7 @@ pub(super) struct UnitRun<'a> {
     rejects: BTreeMap<String, u64>,
     first_reject: Option<String>,
     outputs: Outputs,
+    pub(super) outbound: Outbound,
     state: Vec<StepChanges>,
     notes: Vec<Change>,
     /// For batches that no chain has paid for.
@@ -73,6 +76,7 @@ impl<'a> UnitRun<'a> {
         reserve.open();
         Self {
             outputs: Outputs::new(&order.shared.app, now),
+            outbound: Outbound::default(),
             order,
             label: Arc::new(label),
             lookups,
@@ -89,9 +93,12 @@ impl<'a> UnitRun<'a> {
         }
     }
 
-    pub(super) async fn take_batch(&mut self, ChainBatch { pass, raw, permit }: ChainBatch) -> Result<(), Fault> {
+    pub(super) async fn take_batch(
+        &mut self,
+        ChainBatch { pass, raw, handed_on, permit }: ChainBatch,
+    ) -> Result<(), Fault> {
         self.order.shared.traffic.sequencer.count(raw.rows());
-        let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Records(raw, self.now)).await?;
+        let (deliveries, rejects, books) = self.run_rest(pass, handed_on, Origin::Records(raw, self.now)).await?;
         self.first_reject = self.first_reject.take().or_else(|| rejects.first());
         self.books += books;
         self.hand_out(deliveries, rejects, permit);
@@ -106,11 +113,14 @@ impl<'a> UnitRun<'a> {
     /// Returns those that are rejected again.
     pub(super) async fn replay_batch(
         &mut self,
-        pass: Pass,
+        mut pass: Pass,
         records: Vec<HeldRecord>,
+        preamble: &[u8],
     ) -> Result<Vec<HeldRecord>, Fault> {
+        let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
+        let handed_on = handover::pack(&self.order.shared.app, &mut pass, preamble, record);
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
-        let (deliveries, rejects, books) = self.run_contexts(pass, Origin::Replayed(records)).await?;
+        let (deliveries, rejects, books) = self.run_rest(pass, handed_on, Origin::Replayed(records)).await?;
         let left = rejects.to_hold(&self.order.shared);
         self.books += books;
         self.hand_out(deliveries, rejects, permit);
@@ -120,15 +130,23 @@ impl<'a> UnitRun<'a> {
     /// For rows that are no source's records, and so are not in the books.
     async fn take_rows(&mut self, pass: Pass, origin: Origin) -> Result<(), Fault> {
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
-        let (deliveries, rejects, _) = self.run_contexts(pass, origin).await?;
+        let (deliveries, rejects, _) = self.run_rest(pass, None, origin).await?;
         self.hand_out(deliveries, rejects, permit);
         Ok(())
     }
 
-    async fn run_contexts(&mut self, mut pass: Pass, origin: Origin) -> Result<(Vec<Delivery>, Rejects, Books), Fault> {
+    /// What follows the chain: the contexts, or the way to the shards that run them.
+    async fn run_rest(
+        &mut self,
+        mut pass: Pass,
+        handed_on: Option<Vec<Packed>>,
+        origin: Origin,
+    ) -> Result<(Vec<Delivery>, Rejects, Books), Fault> {
         let Order { life, shared, downstream, ahead, .. } = self.order;
         life.working(self.label.file.as_ref());
-        for step in shared.app.graph.context_steps() {
+        let steps = if handed_on.is_some() { &[] } else { shared.app.graph.context_steps() };
+        handed_on.into_iter().flatten().try_for_each(|packed| self.outbound.add(&shared.app, &self.label, packed))?;
+        for step in steps {
             let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
             let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
             let context = shared.app.graph.stateful_steps()[position].context();
@@ -238,7 +256,8 @@ impl<'a> UnitRun<'a> {
     /// Hands the unit to the checkpointer, without waiting for its outputs to be synced. The inner error says why they
     /// cannot be ended.
     pub(super) async fn commit(mut self, cause: Cause, counts: Counts) -> Result<Result<(), String>, Fault> {
-        let (shared, books) = (self.order.shared.clone(), Books { read: counts.records, ..self.books });
+        let (shared, books) =
+            (self.order.shared.clone(), Books { read: counts.records - self.outbound.records, ..self.books });
         // The store checks this too, but only here does a panic point to the file.
         assert!(books.balance(), "the books do not balance: {books:?}");
         let (app, unit) = (&shared.app, self.label.unit);
@@ -248,9 +267,11 @@ impl<'a> UnitRun<'a> {
             unit,
             committed_at: self.now,
             input: None,
-            replay: None,
+            replay: self.outbound.provenance.replay.clone(),
+            received: None,
             outcome: Outcome::Committed,
             books,
+            handed_on: self.outbound.records,
             held: self.order.ahead.routers.iter().map(Router::held).sum(),
             rejects: BTreeMap::new(),
             unknown_tags: counts.unknown_tags,
@@ -260,12 +281,16 @@ impl<'a> UnitRun<'a> {
         let (mut claim, mut replayed) = (None, Vec::new());
         match cause {
             Cause::File(mut its_claim, identity, outcome) => {
-                (entry.input, entry.outcome) = (Some(input_of(app, &its_claim, identity)), outcome);
-                self.notes.extend(notes_of(app, &its_claim, identity, &entry));
+                if let Content::Handover(handover) = &its_claim.content {
+                    entry.received = Some(handover.cover.from.clone());
+                } else {
+                    (entry.input, entry.outcome) = (Some(input_of(app, &its_claim, identity)), outcome);
+                    self.notes.extend(notes_of(app, &its_claim, identity, &entry));
+                }
                 self.notes.extend(its_claim.receipt.notes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
-                claim = Some(its_claim);
+                claim = Some(*its_claim);
             }
-            Cause::Replay(origin, left) => (entry.replay, replayed) = (Some(origin), left),
+            Cause::Replay(left) => replayed = left,
             Cause::Flush => {}
         }
         self.write_statistics(&entry).await?;
@@ -296,6 +321,12 @@ impl<'a> UnitRun<'a> {
         for (sink, gathered) in kept {
             ahead.gathered[sink] = Some(gathered);
             seal(sink, Sealing::Keep(gathered));
+        }
+        shared.standing.handed_bytes.fetch_add(self.outbound.bytes, Ordering::Relaxed);
+        for handover in self.outbound.seal(app, &mut ahead.handovers)? {
+            let (answer, sealed) = oneshot::channel();
+            drop(answer.send(handover));
+            seals.push(sealed);
         }
         entry.rejects = self.rejects;
         let samples = Vec::from_iter(self.series.into_iter().map(|series| self.order.ahead.meters.sample(series)));
@@ -344,6 +375,6 @@ fn notes_of(app: &App, Claim { file, .. }: &Claim, identity: FileIdentity, entry
         notes::read_only_file(&source.name, &file.directory.spelled, &file.name),
         &Seen { identity, failed_in },
     );
-    let content = (entry.books.read > 0).then(|| notes::put(notes::read_only_content(&identity.digest), &entry.unit));
+    let content = entry.has_records().then(|| notes::put(notes::read_only_content(&identity.digest), &entry.unit));
     [seen].into_iter().chain(content).collect()
 }

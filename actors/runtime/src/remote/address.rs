@@ -59,6 +59,17 @@ impl fmt::Display for Endpoint {
     }
 }
 
+pub(super) fn read_http_url(node: &Node) -> Option<String> {
+    let is_plain = |uri: ureq::http::Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.authority().is_some_and(|at| !at.as_str().contains('@'))
+    };
+    match node.text()?.parse().is_ok_and(is_plain) {
+        true => node.string(),
+        false => node.refuse("expected http://HOST:PORT or https://HOST, without a user", ""),
+    }
+}
+
 /// Makes a peer that has vanished an error, within a few minutes.
 pub(crate) fn keep_alive(socket: impl AsFd) -> std::io::Result<()> {
     sockopt::set_socket_keepalive(&socket, true)?;

@@ -1,6 +1,7 @@
-//! Other systems that an app reads or writes: how its file names each, and how each is reached.
+//! Other systems that a server uses: how a file names each, and how each is reached.
 
 mod address;
+pub(crate) mod etcd;
 mod nats;
 mod postgres;
 mod s3;
@@ -14,6 +15,7 @@ use tokio::runtime::Runtime;
 
 use crate::fault::Fault;
 
+use address::read_http_url;
 pub(crate) use address::{Endpoint, keep_alive};
 pub(crate) use nats::{Broker, read_subject};
 pub(crate) use postgres::{Database, identifier, literal, read_sql};

@@ -8,7 +8,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 
-use super::{CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Secret, Trouble};
+use super::{CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Secret, Trouble, read_http_url};
 
 /// Few, since the app's own retries are the ones that operators see.
 const RETRIES: usize = 2;
@@ -36,23 +36,12 @@ fn read_url(node: &Node) -> Option<(String, Path)> {
     })
 }
 
-fn read_endpoint(node: &Node) -> Option<String> {
-    let is_plain = |uri: ureq::http::Uri| {
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.authority().is_some_and(|at| !at.as_str().contains('@'))
-    };
-    match node.text()?.parse().is_ok_and(is_plain) {
-        true => node.string(),
-        false => node.refuse("expected http://HOST:PORT or https://HOST, without a user", ""),
-    }
-}
-
 impl Bucket {
     pub(crate) const OPTIONS: [&str; 7] =
         ["url", "endpoint", "region", "access_key", "secret_key", "instance_role", "timeout"];
 
     pub(crate) fn read(options: Fields, base: &std::path::Path) -> Option<Self> {
-        let (url, endpoint) = (options.required("url").and_then(read_url), options.optional("endpoint", read_endpoint));
+        let (url, endpoint) = (options.required("url").and_then(read_url), options.optional("endpoint", read_http_url));
         let region = options.optional("region", |region| region.name().map(str::to_owned));
         let has_role = options.or("instance_role", false, Node::boolean);
         let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);

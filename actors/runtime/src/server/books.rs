@@ -18,7 +18,7 @@ pub struct RetriedFiles {
     blocked: Vec<String>,
 }
 
-fn cut_short(fault: Fault) -> RequestError {
+pub(super) fn cut_short(fault: Fault) -> RequestError {
     let cause = if fault == Fault::PeerGone {
         "the app has restarted or stopped, and the log says why".into()
     } else {

@@ -1,15 +1,18 @@
 //! What operators can do to a running server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Hosted, Server};
 use crate::app::same_path;
 use crate::fault::Fault;
+use crate::pipeline::waiting_handovers;
 use crate::supervisor::{Condition, Handle};
-use crate::{App, Backup, CommandError, StartError};
+use crate::{App, AppState, AppStatus, Backup, CommandError, StartError};
 
 /// As much as the main thread has, on which the app was first checked.
 const LOADER_STACK_BYTES: usize = 8 << 20;
+const HANDOVER_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
@@ -25,6 +28,8 @@ pub enum RequestError {
     #[error("the app is stopped; restart its actor first")]
     Stopped,
     #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
     Unavailable(String),
     /// A body that cannot be read, or whose key has come with another.
     #[error("{0}")]
@@ -37,8 +42,21 @@ impl From<Fault> for RequestError {
     }
 }
 
+impl From<StartError> for RequestError {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Unfit(why) => Self::BadEdit(why),
+            StartError::Failed(why) => Self::Unavailable(why),
+        }
+    }
+}
+
+pub(crate) fn no_such_app() -> RequestError {
+    RequestError::NotFound("there is no such app; /v1/apps lists them".into())
+}
+
 /// Runs work that may block on a thread of its own.
-pub(super) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
+pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
     let (answer, answered) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().stack_size(LOADER_STACK_BYTES);
     thread.spawn(move || drop(answer.send(work()))).map_err(Fault::no_thread)?;
@@ -104,15 +122,28 @@ impl Server {
         let _withdraw = OnDrop(|| standing.withdraw_offer());
         handle.renew().await;
         match (answered.try_recv(), handle.condition()) {
-            (Ok(Ok(())), _) => Ok(()),
-            (Ok(Err(StartError::Unfit(why))), _) => Err(RequestError::BadEdit(why)),
-            (Ok(Err(StartError::Failed(why))), _) => Err(RequestError::Unavailable(why)),
+            (Ok(adopted), _) => Ok(adopted?),
             (Err(_), Condition::Stopped(_)) => Err(RequestError::Stopped),
             (Err(_), _) => Err(RequestError::Unavailable("the app's state cannot be opened".into())),
         }
     }
 
-    fn check_edit(&self, running: &Arc<App>, edited: &App) -> Result<(), String> {
+    fn check_edit(&self, running: &App, edited: &App) -> Result<(), String> {
+        self.check_edit_among(
+            running,
+            edited,
+            self.apps.iter().flat_map(|hosted| hosted.standing.versions()).collect(),
+        )?;
+        running.shard().map_or(Ok(()), |_| edited.continues_layout(&running.layout()))?;
+        self.apps[0].standing.streams.check(edited)
+    }
+
+    pub(crate) fn check_edit_among(
+        &self,
+        running: &App,
+        edited: &App,
+        mut others: Vec<Arc<App>>,
+    ) -> Result<(), String> {
         let needs_restart = |what: &str| Err(format!("{what} can change only when the server is restarted"));
         if edited.name != running.name {
             return needs_restart("`name`");
@@ -121,11 +152,34 @@ impl Server {
         } else if let Some(segment) = edited.segments.iter().find(|plan| !self.catalog.serves(plan)) {
             return needs_restart(&format!("the segment `{}`", segment.name()));
         }
-        self.apps[0].standing.streams.check(edited)?;
-        let others = self.apps.iter().flat_map(|hosted| hosted.standing.versions());
-        let others = Vec::from_iter(others.filter(|app| app.name != running.name));
+        others.retain(|app| app.name != running.name);
         let conflict = others.iter().find_map(|other| edited.conflict_with(other));
         conflict.or_else(|| App::ring(others.iter().map(|app| &**app).chain([edited]))).map_or(Ok(()), Err)
+    }
+
+    /// Gives out all that these steps and sinks hold, or without any all that the app does. Answers after the commit.
+    pub async fn flush(&self, app: &str, steps: &[String]) -> Result<(), RequestError> {
+        let (hosted, every) = (self.find(app)?, [String::new()]);
+        let (standing, plan) = (&hosted.standing, hosted.standing.app());
+        let wanted = if steps.is_empty() { &every } else { steps };
+        let steps = super::options::holders(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
+            .map_err(RequestError::BadQuery)?;
+        // Records that other shards have read belong before it.
+        let mut handovers = Vec::from_iter(waiting_handovers(&plan)?.into_iter().map(|(_, _, path)| path));
+        loop {
+            let AppStatus { state, cause, .. } = self.status(hosted);
+            let is_paused_by_operator = state == AppState::Paused && hosted.handle.condition() == Condition::Well;
+            if let Some(cause) =
+                cause.filter(|_| !is_paused_by_operator).or(self.is_shut_down().then(|| "it is ending".into()))
+            {
+                return Err(RequestError::NotRunning(cause));
+            }
+            handovers.retain(|path| path.exists());
+            if handovers.is_empty() {
+                return standing.flush(steps).await.map_err(super::books::cut_short);
+            }
+            tokio::time::sleep(HANDOVER_POLL).await;
+        }
     }
 
     /// Copies each database between two of its commits.

@@ -6,6 +6,7 @@ mod control;
 mod lookups;
 mod options;
 mod posts;
+mod shard;
 mod watching;
 
 use std::path::{Path, PathBuf};
@@ -13,12 +14,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use millrace_checkpoint::{Access, StoreError};
 use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
-use crate::alerts::{Observation, Watcher, Webhook};
+use crate::alerts::{Observation, Speaker, Watcher, Webhook};
+use crate::cluster::SharedLookups;
 use crate::exports::Streams;
 use crate::fault::Fault;
 use crate::files::{ensure_path, paths};
@@ -31,14 +34,16 @@ use crate::{ActorStatus, App, AppState, AppStatus, census, metrics, state};
 pub use aggregates::{AggregatePage, AggregateQuery};
 pub use books::RetriedFiles;
 pub use control::RequestError;
+pub(crate) use control::{aside, no_such_app};
 pub(crate) use options::{Mode, Work};
 pub use options::{Options, Task};
+pub(crate) use posts::max_body;
 pub use posts::{Posted, Posting};
 pub use watching::Progress;
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 /// How long a server that has ended waits for its last alerts to be delivered.
-const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -106,48 +111,46 @@ impl Server {
         let stores = stores.collect::<Result<Vec<_>, _>>()?;
         let streams = Arc::new(Streams::open(&apps, &stores, matches!(options.task, Task::Input))?);
         let storage = LookupStorage::open(&paths::lookup_database(state), Access::CreateIfMissing)?;
-        let catalog = Arc::new(Catalog::new(&apps, storage));
-        let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
-        let (lookups, loader) = LookupTeam::open(lock.clone(), catalog.clone(), policy, is_patient)?;
-        let lookups = Supervisor::new(lookups, is_patient);
-
-        let (mut hosted, mut supervisors) = (Vec::new(), Vec::new());
+        let (mut server, lookups) = Self::of_lookups(&apps, lock.clone(), (storage, None), is_patient)?;
+        let mut supervisors = Vec::new();
         for (app, store) in apps.into_iter().zip(stores) {
-            let (mode, standing) = (
-                options.mode(&app, &store)?,
-                Arc::new(Standing::new(
-                    app,
-                    store,
-                    (catalog.clone(), streams.clone()),
-                    lock.clone(),
-                    options.sampling,
-                )?),
-            );
-            if is_patient {
-                census::start(&standing)?;
-            }
-            let supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
-            let (handle, webhook) = (supervisor.handle(), Webhook::default());
-            hosted.push(Hosted {
-                standing,
-                handle,
-                webhook,
-                reload_error: Mutex::default(),
-                operator: Default::default(),
-            });
-            supervisors.push(supervisor);
+            let (mode, shared) = (options.mode(&app, &store)?, (server.catalog.clone(), streams.clone()));
+            supervisors
+                .push(server.host(Standing::new(app, (store, None), shared, lock.clone(), options.sampling)?, mode)?);
         }
-        let server = Arc::new(Self {
-            apps: hosted,
-            lookup_manager: lookups.handle(),
-            catalog,
-            loader,
-            state: state.to_owned(),
-            editing: Mutex::default(),
-            is_shut_down: false.into(),
-        });
         server.check_readiness(is_patient)?;
-        Ok((server.clone(), server.run(supervisors, lookups)))
+        let server = Arc::new(server);
+        let (apps, lookup_manager) = (server.clone().run(supervisors), server.lookup_manager.clone());
+        let running = async move {
+            let (apps, lookups) = join(apps.inspect(|_| lookup_manager.shut_down()), lookups.run()).await;
+            apps.into_iter().chain(lookups.err()).collect()
+        };
+        Ok((server, running))
+    }
+
+    /// One that serves the segments of these apps, and hosts none of them yet.
+    pub(crate) fn of_lookups(
+        apps: &[App],
+        lock: Arc<state::Lock>,
+        (storage, shared): (LookupStorage, Option<Arc<SharedLookups>>),
+        is_patient: bool,
+    ) -> Result<(Self, Supervisor<LookupTeam>), Fault> {
+        let (catalog, state) = (Arc::new(Catalog::new(apps, storage, shared)), lock.path().to_owned());
+        let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
+        let (lookups, loader) = LookupTeam::open(lock, catalog.clone(), policy, is_patient)?;
+        let (lookups, (apps, editing, is_shut_down)) = (Supervisor::new(lookups, is_patient), Default::default());
+        Ok((Self { apps, lookup_manager: lookups.handle(), catalog, loader, state, editing, is_shut_down }, lookups))
+    }
+
+    fn host(&mut self, standing: Standing, mode: Mode) -> Result<Supervisor<Pipeline>, Fault> {
+        let (standing, is_patient) = (Arc::new(standing), matches!(mode, Mode::Serve));
+        if is_patient {
+            census::start(&standing)?;
+        }
+        let supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
+        let (webhook, reload_error, operator) = Default::default();
+        self.apps.push(Hosted { standing, handle: supervisor.handle(), webhook, reload_error, operator });
+        Ok(supervisor)
     }
 
     /// With nobody watching, it is an error to wait.
@@ -162,21 +165,18 @@ impl Server {
         Ok(())
     }
 
-    async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>, lookups: Supervisor<LookupTeam>) -> Vec<String> {
-        let mut watchers: Vec<Watcher> = self.apps.iter().map(|app| Watcher::new(&self.observe(app))).collect();
-        let apps = async {
-            let run = async |(supervisor, Hosted { standing, .. }): (Supervisor<Pipeline>, &Hosted)| {
-                let end = supervisor.run().await;
-                standing.streams.end(&standing.app().name);
-                let parked = standing.park().map_err(|fault| format!("records from a socket are lost: {fault}"));
-                parked.and(end)
-            };
-            let ends = join_all(apps.into_iter().zip(&self.apps).map(run)).await;
-            self.lookup_manager.shut_down();
-            ends
+    async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>) -> Vec<String> {
+        let speaker = self.shard().map(|shard| Speaker::Shard(shard.to_string()));
+        let mut watchers =
+            Vec::from_iter(self.apps.iter().map(|app| Watcher::new(&self.observe(app), speaker.clone())));
+        let run = async |(supervisor, Hosted { standing, .. }): (Supervisor<Pipeline>, &Hosted)| {
+            let end = supervisor.run().await;
+            standing.streams.end(&standing.app().name);
+            let parked = standing.park().map_err(|fault| format!("records from a socket are lost: {fault}"));
+            parked.and(end)
         };
-        let mut supervised = std::pin::pin!(join(apps, lookups.run()));
-        let (apps, lookups) = loop {
+        let mut supervised = std::pin::pin!(join_all(apps.into_iter().zip(&self.apps).map(run)));
+        let ends = loop {
             let ended = tokio::time::timeout(WATCH_PERIOD, &mut supervised).await;
             for (app, watcher) in self.apps.iter().zip(&mut watchers) {
                 let alerts = &app.standing.app().alerts;
@@ -191,7 +191,7 @@ impl Server {
         };
         let delivered = join_all(self.apps.iter().map(|app| app.webhook.drained()));
         let _ = tokio::time::timeout(LAST_ALERTS_PATIENCE, delivered).await;
-        apps.into_iter().chain([lookups]).filter_map(Result::err).collect()
+        ends.into_iter().filter_map(Result::err).collect()
     }
 
     /// Each app finishes the unit that it has in hand. Open windows stay in the state.
@@ -206,8 +206,12 @@ impl Server {
     /// Closes the databases, once it has run. Otherwise whichever thread is last to let go of the server would do that,
     /// perhaps while the process exits, and RocksDB aborts if it is used then.
     pub fn close(&self) {
-        self.apps.iter().for_each(|app| app.standing.close_store());
         self.catalog.close();
+        self.close_apps();
+    }
+
+    pub(crate) fn close_apps(&self) {
+        self.apps.iter().for_each(|app| app.standing.close_store());
         self.apps.iter().for_each(|app| app.standing.outlets.close());
     }
 
@@ -217,7 +221,7 @@ impl Server {
 
     fn find(&self, app: &str) -> Result<&Hosted, RequestError> {
         let found = self.apps.iter().find(|hosted| hosted.standing.app().name == app);
-        found.ok_or_else(|| RequestError::NotFound("there is no such app; /v1/apps lists them".into()))
+        found.ok_or_else(no_such_app)
     }
 
     fn status(&self, Hosted { standing, handle, reload_error, .. }: &Hosted) -> AppStatus {
@@ -227,8 +231,12 @@ impl Server {
             (Condition::Paused(cause), _) => (AppState::Paused, Some(cause)),
             _ if standing.is_paused() => {
                 let (name, flag) = (&app.name, paths::pause_flag(&self.state, &app.name));
-                let ways = format!("`millrace resume {name}`, or with no server running delete {}", flag.display());
-                (AppState::Paused, Some(format!("an operator has paused it: {ways}")))
+                let offline =
+                    app.shard().is_none().then(|| format!(", or with no server running delete {}", flag.display()));
+                (
+                    AppState::Paused,
+                    Some(format!("an operator has paused it: `millrace resume {name}`{}", offline.unwrap_or_default())),
+                )
             }
             (Condition::Well, Err(cause)) => (AppState::Waiting, Some(cause)),
             (Condition::Well, Ok(_)) => (AppState::Running, None),
@@ -237,7 +245,8 @@ impl Server {
         let last_failed_file = standing.last_failure.lock().clone();
         let gathered = standing.gathered.lock().clone();
         let sources = Vec::from_iter(standing.census.lock().sources.iter().map(SourceStatus::new));
-        AppStatus { gathered, sources, last_failed_file, reload_error: reload_error.lock().clone(), ..status }
+        let (waiting_handovers, reload_error) = (standing.census.lock().handovers, reload_error.lock().clone());
+        AppStatus { gathered, sources, waiting_handovers, last_failed_file, reload_error, ..status }
     }
 
     pub fn app(&self, name: &str) -> Result<AppStatus, RequestError> {
@@ -251,34 +260,50 @@ impl Server {
     fn observe(&self, hosted: &Hosted) -> Observation {
         let (app, census) = (hosted.standing.app(), hosted.standing.census.lock().clone());
         let source = |name: &String| (name.clone(), census.sources.get(name).cloned().unwrap_or_default());
-        let is_used = |name: &str| app.segments.iter().any(|plan| plan.name() == name);
         let turned_away = |name: &String| {
             let inlet = hosted.standing.inlets.status(name);
             (name.clone(), inlet.dropped_datagrams + inlet.refused_connections)
         };
         let dropped = |name: &String| (name.clone(), hosted.standing.streams.get(name).status().1);
+        let of_lookups = self.observe_lookups(&app, self.status(hosted), self.shard().is_none());
         Observation {
-            status: self.status(hosted),
-            actors: [hosted.handle.actors(), self.lookup_manager.actors()].concat(),
+            actors: hosted.handle.actors().into_iter().chain(of_lookups.actors).collect(),
             sources: app.sources.iter().map(|known| source(&known.name)).collect(),
-            segments: self.catalog.statuses().filter(|segment| is_used(&segment.name)).collect(),
             turned_away: app.sources.iter().map(|source| turned_away(&source.name)).collect(),
             dropped: app.exports().map(|(_, export)| dropped(&export.stream)).collect(),
+            ..of_lookups
         }
     }
 
+    pub(crate) fn observe_lookups(&self, app: &App, status: AppStatus, with_segments: bool) -> Observation {
+        let is_used = |name: &str| with_segments && app.segments.iter().any(|plan| plan.name() == name);
+        let (sources, turned_away, dropped, conditions) = Default::default();
+        let actors = self.own_lookup_manager().map(|handle| handle.actors()).unwrap_or_default();
+        let segments = self.catalog.statuses().filter(|segment| is_used(&segment.name)).collect();
+        Observation { status, actors, sources, segments, turned_away, dropped, conditions }
+    }
+
+    /// A shard's server leaves the lookups to its node's.
+    fn own_lookup_manager(&self) -> Option<&Arc<Handle>> {
+        self.shard().is_none().then_some(&self.lookup_manager)
+    }
+
     fn supervisors(&self) -> impl Iterator<Item = &Arc<Handle>> {
-        std::iter::once(&self.lookup_manager).chain(self.apps.iter().map(|app| &app.handle))
+        self.own_lookup_manager().into_iter().chain(self.apps.iter().map(|app| &app.handle))
     }
 
     pub fn actors(&self) -> Vec<ActorStatus> {
-        self.lookup_manager.actors().into_iter().chain(self.apps.iter().flat_map(Hosted::actors)).collect()
+        let lookups = self.own_lookup_manager().into_iter().flat_map(|handle| handle.actors());
+        lookups.chain(self.apps.iter().flat_map(Hosted::actors)).collect()
     }
 
     /// Gives the current metrics recorder every series but the histograms, which go to the global one as they happen.
     pub fn record_metrics(&self) {
         self.actors().iter().for_each(metrics::record_actor);
-        self.catalog.statuses().for_each(|segment| metrics::record_segment(&segment));
+        if self.shard().is_none() {
+            self.catalog.statuses().for_each(|segment| metrics::record_segment(&segment));
+            metrics::record_lookup_state(census::bytes_in(self.catalog.directory()));
+        }
         for app in &self.apps {
             let (seen, census) = (self.observe(app), app.standing.census.lock().clone());
             metrics::record_app(&seen.status);

@@ -53,7 +53,7 @@ pub(crate) enum Work {
 }
 
 impl Options {
-    pub(super) fn check(&self, apps: &[App]) -> Result<(), StartError> {
+    pub(crate) fn check(&self, apps: &[App]) -> Result<(), StartError> {
         for name in self.flush.iter().chain(&self.reset).filter(|name| !name.is_empty()) {
             let named = name.split_once('.').map(|(app, _)| app);
             if !named.map_or(apps.len() == 1, |named| apps.iter().any(|app| app.name == named)) {
@@ -81,7 +81,7 @@ impl Options {
         apps.iter().try_for_each(|app| self.flushes(app).map(drop))
     }
 
-    pub(super) fn resets(&self, app: &App) -> Vec<String> {
+    pub(crate) fn resets(&self, app: &App) -> Vec<String> {
         steps_of(app, &self.reset).map(str::to_owned).collect()
     }
 
@@ -111,21 +111,24 @@ impl Options {
     }
 
     fn flushes(&self, app: &App) -> Result<Vec<String>, StartError> {
-        let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
-        let sinks = app.sinks.iter().filter(|sink| sink.gather.is_some()).map(|sink| sink.name.as_str());
-        let (holders, wanted) =
-            (steps.map(|step| step.name()).chain(sinks), Vec::from_iter(steps_of(app, &self.flush)));
-        if let Some(name) = wanted.iter().find(|name| !name.is_empty() && holders.clone().all(|known| known != **name))
-        {
-            let help = suggestion(name, holders);
-            return Err(StartError::Unfit(format!(
-                "--flush: the app `{}` has no step `{name}` that holds rows back, and no sink of that name that gathers; {help}",
-                app.name
-            )));
-        }
-        let flush = holders.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned);
-        Ok(flush.collect())
+        holders(app, &Vec::from_iter(steps_of(app, &self.flush)))
+            .map_err(|why| StartError::Unfit(format!("--flush: {why}")))
     }
+}
+
+/// The steps and sinks that these names stand for. An empty one stands for all.
+pub(super) fn holders(app: &App, wanted: &[&str]) -> Result<Vec<String>, String> {
+    let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
+    let sinks = app.sinks.iter().filter(|sink| sink.gather.is_some()).map(|sink| sink.name.as_str());
+    let holders = steps.map(|step| step.name()).chain(sinks);
+    if let Some(name) = wanted.iter().find(|name| !name.is_empty() && holders.clone().all(|known| known != **name)) {
+        let help = suggestion(name, holders);
+        return Err(format!(
+            "the app `{}` has no step `{name}` that holds rows back, and no sink of that name that gathers; {help}",
+            app.name
+        ));
+    }
+    Ok(holders.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned).collect())
 }
 
 fn steps_of<'a>(app: &'a App, names: &'a [String]) -> impl Iterator<Item = &'a str> {

@@ -13,6 +13,7 @@ use tempfile::TempPath;
 
 use super::control::aside;
 use super::{RequestError, Server};
+use crate::App;
 use crate::app::Inlet;
 use crate::audit::LedgerRow;
 use crate::fault::Fault;
@@ -40,15 +41,19 @@ pub struct Posted {
     repeated: bool,
 }
 
+pub(crate) fn max_body(app: &App, source: &str) -> Result<u64, RequestError> {
+    match app.source_named(source).and_then(|at| app.sources[at].inlet.as_ref()) {
+        Some(Inlet::Http { max_body }) => Ok(*max_body),
+        _ => Err(RequestError::NotFound("the app has no `http` source of this name".into())),
+    }
+}
+
 impl Server {
     /// Returns the file that the body is to be written to.
     pub fn begin_post(&self, app: &str, source: &str, key: Option<&str>) -> Result<(Posting, File), RequestError> {
         let (hosted, is_key) = (self.find(app)?, |key: &str| (1..=MAX_KEY_BYTES).contains(&key.len()));
         let plan = hosted.standing.app();
-        let Some(Inlet::Http { max_body }) = plan.source_named(source).and_then(|at| plan.sources[at].inlet.as_ref())
-        else {
-            return Err(RequestError::NotFound("the app has no `http` source of this name".into()));
-        };
+        let max_bytes = max_body(&plan, source)?;
         if !key.is_none_or(is_key) {
             return Err(RequestError::BadQuery(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} characters")));
         } else if let Some(cause) = self.status(hosted).cause {
@@ -57,14 +62,7 @@ impl Server {
         let has_lines = plan.source_named(source).is_some_and(|at| plan.sources[at].feed.format().can_grow());
         let ((file, body), standing) = (scratch_file(&self.state)?.into_parts(), hosted.standing.clone());
         Ok((
-            Posting {
-                standing,
-                source: source.to_owned(),
-                key: key.map(str::to_owned),
-                body,
-                has_lines,
-                max_bytes: *max_body,
-            },
+            Posting { standing, source: source.to_owned(), key: key.map(str::to_owned), body, has_lines, max_bytes },
             file,
         ))
     }
@@ -104,7 +102,7 @@ impl Posting {
             Outcome::Failed { cause } => {
                 return Err(RequestError::BadBody(format!("nothing of the body was taken: {cause}")));
             }
-            &Outcome::Duplicate { of_unit } => {
+            &Outcome::Duplicate { of_unit, .. } => {
                 let original =
                     aside(move || standing.with_store(|_, store| store.entry(of_unit).map_err(Fault::from))).await??;
                 let original = original.filter(|original| digest(original) == digest(&entry));

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::{Access, AppStore, Change, Database};
+use millrace_checkpoint::{Access, AppStore, Change, Database, Purpose};
 use millrace_lookup::LookupStorage;
 
 use crate::app::{Handling, Intake};
@@ -27,8 +27,8 @@ pub use lock::STATE_IN_USE;
 
 const MAX_READS: usize = 3;
 
-pub(crate) fn reopen(app: &App, lock: &Lock) -> Result<AppStore, Fault> {
-    Ok(AppStore::open(&paths::app_database(lock.state()?, &app.name), Access::Existing)?)
+pub(crate) fn reopen(app: &App, lock: &Lock) -> Result<Database, Fault> {
+    Ok(Database::open(&paths::app_database(lock.state()?, &app.name), Access::Existing, Purpose::App)?)
 }
 
 /// The lookups' directory is made before any app's, so a state that has only the latter has lost something.
@@ -48,15 +48,15 @@ pub(crate) fn check_lookups(state: &Path) -> Result<(), Fault> {
 pub(crate) fn claim(app: &App, state: &Path, resets: &[String]) -> Result<AppStore, StartError> {
     let directory = paths::app_database(state, &app.name);
     if !Database::exists(&directory)? {
-        Stamp::new(&app.name, 0).is_on(&app.output)?;
+        Stamp::new(&app.name, 0).is_on(&app.workplace)?;
     }
     ensure_path(&directory)?;
     let mut store = AppStore::open(&directory, Access::CreateIfMissing)?;
-    if !check_output(app, &store, staging::marked_unit(&app.output)?)? && store.totals()?.committed_files > 0 {
-        tracing::warn!("{} is new to the app `{}`, which has written elsewhere", app.output.display(), app.name);
+    if !check_output(app, &store, staging::marked_unit(&app.workplace)?)? && store.totals()?.committed_files > 0 {
+        tracing::warn!("{} is new to the app `{}`, which has written elsewhere", app.workplace.display(), app.name);
     }
     adopt(app, None, &mut store, resets)?;
-    ensure_path(&app.output)?;
+    ensure_path(&app.workplace)?;
     Ok(store)
 }
 
@@ -123,7 +123,7 @@ pub(crate) fn undisturbed<T>(databases: &[PathBuf], read: impl Fn() -> Result<T,
     Err(StartError::Failed("a server changes the state faster than it can be read; pause its apps".into()))
 }
 
-fn existing(app: &App, state: &Path) -> Result<PathBuf, StartError> {
+pub(crate) fn existing(app: &App, state: &Path) -> Result<PathBuf, StartError> {
     let directory = paths::app_database(state, &app.name);
     match Database::exists(&directory)? {
         true => Ok(directory),
@@ -163,10 +163,10 @@ fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
         LookupStorage::open(&lookups, Access::ReadOnly)?.verify()?;
     }
     if !Database::exists(&directory)? {
-        return Ok(Stamp::new(&app.name, 0).is_on(&app.output)?);
+        return Ok(Stamp::new(&app.name, 0).is_on(&app.workplace)?);
     }
     // Read first, since a running server moves it on.
-    let marked = staging::marked_unit(&app.output)?;
+    let marked = staging::marked_unit(&app.workplace)?;
     let store = AppStore::open(&directory, Access::ReadOnly)?;
     check_output(app, &store, marked)?;
     fit::declarations(app, &store, &[])?;
@@ -175,13 +175,13 @@ fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
 }
 
 /// Whether the output directory has this state's stamp. It may have no other, and know of no later unit.
-fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool, Fault> {
-    let (is_stamped, last) = (Stamp::new(&app.name, store.id()?).is_on(&app.output)?, store.next_unit()? - 1);
+pub(crate) fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool, Fault> {
+    let (is_stamped, last) = (Stamp::new(&app.name, store.id()?).is_on(&app.workplace)?, store.next_unit()? - 1);
     match marked {
         Some(marked) if marked > last => Err(Fault::Fatal(format!(
             "the state ends at unit {last}, but {} has seen unit {marked}, so the state is damaged or is an old copy. \
              Going on would use file names twice. Use the newer state, or `millrace restore` a backup",
-            app.output.display(),
+            app.workplace.display(),
         ))),
         _ => Ok(is_stamped),
     }
@@ -190,31 +190,31 @@ fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool
 /// Publishes what has committed, and deletes what no commit names. Only a start takes on a new output directory:
 /// one that turns up later is most likely the bare mount point of a disk that has gone.
 pub(crate) fn recover(app: &App, store: &AppStore, outlets: &Outlets, is_start: bool) -> Result<(), Fault> {
-    let (unfinished, marked) = (store.unfinished()?, staging::marked_unit(&app.output)?);
+    let (unfinished, marked) = (store.unfinished()?, staging::marked_unit(&app.workplace)?);
     if !check_output(app, store, marked)? {
-        let (output, waiver) = (app.output.display(), paths::waiver(&app.output));
+        let (output, waiver) = (app.workplace.display(), paths::waiver(&app.workplace));
         let held = match unfinished.iter().find(|entry| !entry.outputs.is_empty()) {
             Some(entry) => Some(format!("the committed output of unit {}", entry.unit)),
             None => (!is_start).then(|| "this app's output".to_owned()),
         };
         if let Some(held) = held.filter(|_| !waiver.exists()) {
-            fs::metadata(&app.output).doing("look at", &app.output)?;
+            fs::metadata(&app.workplace).doing("look at", &app.workplace)?;
             return Err(Fault::Surroundings(format!(
                 "{output} is not the directory that holds {held}. Put that one back; \
                  or, if it is lost for good, create the file {} to go on without it",
                 waiver.display(),
             )));
         }
-        Stamp::new(&app.name, store.id()?).put_on(&app.output)?;
+        Stamp::new(&app.name, store.id()?).put_on(&app.workplace)?;
     }
-    staging::move_mark(&app.output, marked, store.next_unit()? - 1)?;
+    staging::move_mark(&app.workplace, marked, store.next_unit()? - 1)?;
     publish(app, &unfinished, Attempt::Repeated)?;
     outlets.adopt(app);
     outlets.send(app, store, &unfinished, Attempt::Repeated)?;
     store.finish(&unfinished)?;
     store.discard_uncommitted()?;
-    spool::recover(&app.output, store)?;
-    staging::clear(&app.output)
+    spool::recover(&app.workplace, store)?;
+    staging::clear(&app.workplace)
 }
 
 pub(crate) fn is_paused(app: &App, state: &Path) -> Result<bool, Fault> {

@@ -23,6 +23,7 @@ pub use handle::CommandError;
 pub(crate) use handle::{Condition, Handle};
 pub(crate) use policy::Policy;
 pub use roster::{ActorState, ActorStatus};
+pub(crate) use verdict::Memory;
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a paused team must run without a fault to count as well again, if it has no work to show.
@@ -54,6 +55,9 @@ pub(crate) trait Team {
     fn blame(&mut self, _file: &Sighted, _panic: &str) -> Option<String> {
         None
     }
+
+    /// Hears what a supervisor on another node would have to know, whenever that has changed. It must not block.
+    fn remember(&self, _memory: Memory) {}
 }
 
 pub(crate) struct Supervisor<T> {
@@ -71,13 +75,23 @@ impl<T: Team> Supervisor<T> {
         Self { team, handle: Arc::new(handle), history: History::default(), is_patient }
     }
 
+    /// Goes on where an earlier supervisor of the team has left off.
+    pub(crate) fn recall(&mut self, memory: Memory) {
+        if let Some(cause) = self.history.recall(memory, &self.handle.roster) {
+            *self.handle.condition.lock() = Condition::Stopped(cause);
+        }
+    }
+
     pub(crate) fn handle(&self) -> Arc<Handle> {
         self.handle.clone()
     }
 
     /// Ends when the team has finished or is shut down; or, unless patient, with why it cannot go on.
     pub(crate) async fn run(mut self) -> Result<(), String> {
-        let mut renewals = Vec::new();
+        let is_stopped = matches!(self.handle.condition(), Condition::Stopped(_));
+        let Some(mut renewals) = (if is_stopped { self.rest(None).await } else { Some(Vec::new()) }) else {
+            return Ok(());
+        };
         loop {
             let (mut exits, has_finished) = self.live_one_generation(renewals).await;
             if has_finished && exits.iter().all(|exit| exit.reason == Reason::Dismissed) {
@@ -90,6 +104,9 @@ impl<T: Team> Supervisor<T> {
                 Next::Stop(cause) => (Condition::Stopped(cause), None),
             };
             *self.handle.condition.lock() = condition.clone();
+            if exits.iter().any(|exit| matches!(exit.reason, Reason::Panic { .. } | Reason::Drill)) {
+                self.team.remember(self.history.memory(&self.handle.roster));
+            }
             if let (Condition::Paused(cause) | Condition::Stopped(cause), false) = (condition, self.is_patient) {
                 return Err(cause);
             }
@@ -117,6 +134,7 @@ impl<T: Team> Supervisor<T> {
             if !orders.restart.is_empty() {
                 tracing::info!("restarting at an operator's request: {}", orders.restart.join(", "));
                 self.history.forgive(&orders.restart);
+                self.team.remember(self.history.memory(&self.handle.roster));
                 *self.handle.condition.lock() = Condition::Well;
             } else if delay.is_none() {
                 continue;

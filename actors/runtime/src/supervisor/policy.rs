@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use millrace_config::{Fields, Node};
 
 use crate::app::names::matching;
+use crate::clock;
 
 const OPTIONS: [&str; 5] = ["max_restarts", "within", "back_off", "retry", "stalled_after"];
 const MAX_COUNT: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Policy {
-    max_restarts: usize,
+    pub(super) max_restarts: usize,
     within: Duration,
     first_delay: Duration,
     longest_delay: Duration,
@@ -89,6 +90,15 @@ impl Policy {
 pub(super) struct Budget(VecDeque<Instant>);
 
 impl Budget {
+    /// By the clock, which unlike an `Instant` means the same on another machine.
+    pub(super) fn times(&self) -> Vec<i64> {
+        self.0.iter().map(|failure| clock::now() - failure.elapsed().as_micros() as i64).collect()
+    }
+
+    pub(super) fn of_times(times: &[i64]) -> Self {
+        Self(times.iter().filter_map(|time| Instant::now().checked_sub(clock::since(*time))).collect())
+    }
+
     /// Counts a failure, and returns the delay before the restart, or `None` if the actor must stay stopped.
     pub(super) fn spend(&mut self, policy: Policy, now: Instant) -> Option<Duration> {
         self.0.retain(|failure| now.duration_since(*failure) < policy.within);

@@ -1,11 +1,13 @@
 //! What follows from the way a generation ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
 
 use super::generation::{Exit, Reason};
 use super::policy::Budget;
-use super::roster::{ActorState, Roster};
+use super::roster::{ActorState, ActorStatus, Roster};
 use crate::fault::Fault;
 
 /// From the mildest to the gravest. Of several exits, the gravest decides.
@@ -16,11 +18,28 @@ pub(super) enum Next {
     Stop(String),
 }
 
+/// What a team's next supervisor must know of its actors' panics, by actor.
+pub(crate) type Memory = BTreeMap<String, Remembered>;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    /// In microseconds since the epoch.
+    failed_at: Vec<i64>,
+    restarts: u64,
+    failures: u64,
+    last_error: Option<String>,
+    is_stopped: bool,
+}
+
 #[derive(Default)]
 pub(super) struct History {
     budgets: HashMap<String, Budget>,
     /// Faults of the surroundings since the team last worked.
     retries: usize,
+}
+
+fn used_up(actor: &str, error: &str) -> String {
+    format!("{actor} has used up its restarts; it last {error}")
 }
 
 impl History {
@@ -49,7 +68,7 @@ impl History {
             Reason::Fault(_) | Reason::Panic { is_hopeless: true, .. } => Next::Stop(error.clone()),
             _ => match self.budgets.entry(actor.clone()).or_default().spend(policy, now) {
                 Some(delay) => Next::Restart(delay),
-                None => Next::Stop(format!("{actor} has used up its restarts; it last {error}")),
+                None => Next::Stop(used_up(actor, &error)),
             },
         };
         match &next {
@@ -68,6 +87,31 @@ impl History {
             }
         });
         next
+    }
+
+    pub(super) fn memory(&self, roster: &Roster) -> Memory {
+        let remembered = |ActorStatus { name, state, restarts, failures, last_error, .. }| {
+            let failed_at = self.budgets.get(&name).map(Budget::times).unwrap_or_default();
+            let is_stopped = state == ActorState::Stopped && failed_at.len() > roster.policy(&name).max_restarts;
+            (name, Remembered { failed_at, restarts, failures, last_error, is_stopped })
+        };
+        roster.statuses().into_iter().filter(|actor| actor.failures > 0).map(remembered).collect()
+    }
+
+    /// Returns why the team is stopped, if it is.
+    pub(super) fn recall(&mut self, memory: Memory, roster: &Roster) -> Option<String> {
+        let mut cause = None;
+        for (actor, Remembered { failed_at, restarts, failures, last_error, is_stopped }) in memory {
+            roster.change(&actor, |status| {
+                if is_stopped {
+                    cause = Some(used_up(&actor, last_error.as_deref().unwrap_or("failed")));
+                    status.state = ActorState::Stopped;
+                }
+                (status.restarts, status.failures, status.last_error) = (restarts, failures, last_error);
+            });
+            self.budgets.insert(actor, Budget::of_times(&failed_at));
+        }
+        cause
     }
 
     pub(super) fn recovered(&mut self) {

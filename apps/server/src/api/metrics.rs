@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use millrace_runtime::Server;
+use millrace_runtime::{Node, Server};
 
 use crate::failure::Failure;
 
@@ -25,10 +25,16 @@ pub(super) fn install_histograms() -> Result<PrometheusHandle, Failure> {
     Ok(histograms)
 }
 
-pub(super) async fn render(server: web::Data<Server>, histograms: web::Data<PrometheusHandle>) -> HttpResponse {
+pub(super) async fn render(
+    server: web::Data<Server>,
+    node: Option<web::Data<Node>>,
+    histograms: web::Data<PrometheusHandle>,
+) -> HttpResponse {
     // A new one each time, so that what a reload has removed leaves no series behind.
     let recorder = PrometheusBuilder::new().build_recorder();
-    metrics::with_local_recorder(&recorder, || server.record_metrics());
+    metrics::with_local_recorder(&recorder, || {
+        node.map_or_else(|| server.record_metrics(), |node| node.record_metrics())
+    });
     let text = recorder.handle().render() + &histograms.render();
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod books;
+mod cluster;
 mod console;
 mod download;
 mod lookups;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpServer, web};
-use millrace_runtime::Server;
+use millrace_runtime::{Node, Server};
 
 use crate::failure::Failure;
 use access::Access;
@@ -44,6 +45,7 @@ pub(crate) struct Api {
 
 pub(crate) struct Listening {
     pub(crate) address: SocketAddr,
+    pub(crate) url: String,
     handle: ServerHandle,
 }
 
@@ -56,18 +58,28 @@ impl Api {
         Ok(Self { address, access: Access::from_environment(address)?, tls })
     }
 
-    pub(crate) fn listen(self, server: Arc<Server>) -> Result<Listening, Failure> {
+    pub(crate) fn has_one_address(&self) -> bool {
+        !self.address.ip().is_unspecified()
+    }
+
+    /// On a `node`, the server is the one that has its lookups.
+    pub(crate) fn listen(self, server: Arc<Server>, node: Option<Arc<Node>>) -> Result<Listening, Failure> {
         let metrics = metrics::install_histograms()?;
         let (server, metrics, access) = (web::Data::from(server), web::Data::new(metrics), self.access);
         let http = HttpServer::new(move || {
-            App::new()
+            let director = node.clone();
+            node.iter()
+                .fold(App::new(), |app, node| app.app_data(web::Data::from(node.clone())))
                 .app_data(server.clone())
                 .app_data(metrics.clone())
-                .wrap_fn(move |request, service| {
-                    let allowed = access.check(request.request()).map(|()| service.call(request));
+                .wrap_fn(move |mut request, service| {
+                    let allowed = access.check(request.request());
+                    let allowed =
+                        allowed.and_then(|()| director.iter().try_for_each(|node| cluster::direct(node, &mut request)));
+                    let allowed = allowed.map(|()| service.call(request));
                     async move { allowed?.await }
                 })
-                .configure(|config| operation::serve(routes::all(), config))
+                .configure(|config| operation::serve(routes::all(), node.is_some(), config))
                 .configure(console::serve)
                 .default_service(web::to(async || {
                     Problem::new(StatusCode::NOT_FOUND, "there is no such route").reply()
@@ -90,7 +102,7 @@ impl Api {
         }
         let handle = running.handle();
         actix::spawn(running);
-        Ok(Listening { address, handle })
+        Ok(Listening { address, url: format!("{scheme}://{address}"), handle })
     }
 }
 

@@ -26,10 +26,15 @@ fn parameter(spelled: &str) -> Value {
         "sender" => (text, "A sender's name, where the source names them"),
         "since" | "until" => (time, TIME),
         "unit" => (number, "A unit's number"),
-        "before" => (number, "Only units with a lower number"),
+        "before" => (text, "Only units with a lower number; or the `next` of the page before"),
+        "shard" => (text, "In a cluster, only this shard"),
+        "step" => (
+            json!({ "type": "array", "items": text }),
+            "A step that holds rows, or a sink that gathers; by default all",
+        ),
         "reason" => (text, "A reason for which records were rejected"),
         "outcome" => (
-            json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed"] }),
+            json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed", "received"] }),
             "Of the unit",
         ),
         "checksum" => (text, "The start of a file's BLAKE3 hash"),
@@ -55,7 +60,7 @@ fn parameter(spelled: &str) -> Value {
 }
 
 fn placeholder(name: &str) -> Value {
-    let pattern = if name == "version" { "^(current|[0-9]{1,18})$" } else { "^[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*$" };
+    let pattern = if name == "version" { "^(current|[0-9]{1,18})$" } else { "^[A-Za-z0-9_-]+([.@][A-Za-z0-9_-]+)*$" };
     json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "pattern": pattern } })
 }
 

@@ -84,11 +84,15 @@ impl Operation {
 }
 
 /// Those of one path must follow each other.
-pub(super) fn serve(operations: Vec<Operation>, config: &mut web::ServiceConfig) {
+pub(super) fn serve(operations: Vec<Operation>, is_node: bool, config: &mut web::ServiceConfig) {
     let mut operations = operations.into_iter().peekable();
     while let Some(first) = operations.peek() {
         let (path, mut resource, mut methods) = (first.path, web::resource(first.path), Vec::new());
-        while let Some(Operation { method, route, is_shadowing, .. }) = operations.next_if(|next| next.path == path) {
+        while let Some(Operation { method, id, route, is_shadowing, .. }) = operations.next_if(|next| next.path == path)
+        {
+            if let Some(across) = super::cluster::route(id, web::method(method.clone())).filter(|_| is_node) {
+                resource = resource.route(across);
+            }
             resource = if is_shadowing { resource.guard(guard::Not(guard::Get())) } else { resource }.route(route);
             methods.push(method.to_string());
         }

@@ -8,7 +8,11 @@ use super::{Problem, download};
 
 pub(super) async fn ready(server: web::Data<Server>) -> Result<&'static str, Problem> {
     let not_running = server.apps().into_iter().filter(|app| app.state != AppState::Running).map(|app| app.name);
-    match not_running.collect::<Vec<_>>().join(", ") {
+    readiness(not_running.collect())
+}
+
+pub(super) fn readiness(not_running: Vec<String>) -> Result<&'static str, Problem> {
+    match not_running.join(", ") {
         names if names.is_empty() => Ok("ok\n"),
         // This route needs no token, so it leaves the causes to /v1/apps.
         names => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("not running: {names}"))),
@@ -35,6 +39,20 @@ pub(super) async fn resume(server: web::Data<Server>, name: web::Path<String>) -
 
 pub(super) async fn reload(server: web::Data<Server>, name: web::Path<String>) -> Result<HttpResponse, Problem> {
     server.reload(&name).await?;
+    app(server, name).await
+}
+
+pub(super) async fn flush(
+    server: web::Data<Server>,
+    name: web::Path<String>,
+    request: HttpRequest,
+) -> Result<HttpResponse, Problem> {
+    let step = |(name, value): (String, String)| (name == "step").then_some(value);
+    let steps: Option<Vec<_>> =
+        form_urlencoded::parse(request.query_string().as_bytes()).into_owned().map(step).collect();
+    // A misspelt or empty one must not flush everything.
+    let steps = steps.filter(|steps| !steps.contains(&String::new()));
+    server.flush(&name, &steps.ok_or_else(|| Problem::bad_request("this route takes `step`, with a name"))?).await?;
     app(server, name).await
 }
 

@@ -3,7 +3,7 @@
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, web};
 use millrace_runtime::Server;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Problem, upload};
 
@@ -17,18 +17,22 @@ pub(super) fn is_post(request: &HttpRequest) -> bool {
     request.method() == actix_web::http::Method::POST && matches!(steps[..], ["", "v1", "apps", _, "sources", _])
 }
 
-pub(super) async fn post(
-    server: web::Data<Server>,
-    request: HttpRequest,
-    body: web::Payload,
-) -> Result<HttpResponse, Problem> {
+pub(super) fn admit() -> Result<SemaphorePermit<'static>, Problem> {
     let busy = || {
         Problem::new(
             StatusCode::TOO_MANY_REQUESTS,
             format!("nothing was taken, since {MAX_POSTS} bodies are under way"),
         )
     };
-    let _place = POSTS.try_acquire().map_err(|_| busy().with_header("retry-after", "1"))?;
+    POSTS.try_acquire().map_err(|_| busy().with_header("retry-after", "1"))
+}
+
+pub(super) async fn post(
+    server: web::Data<Server>,
+    request: HttpRequest,
+    body: web::Payload,
+) -> Result<HttpResponse, Problem> {
+    let _place = admit()?;
     if upload::header_of(&request, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("multipart/")) {
         return Err(Problem::bad_request(
             "the body is the file itself, not a form; with curl, send it by --data-binary",

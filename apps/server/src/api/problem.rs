@@ -39,6 +39,15 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
+    pub(super) fn status(&self) -> StatusCode {
+        self.status_code()
+    }
+
+    /// Says which part of a cluster has it.
+    pub(super) fn of(self, part: &str) -> Self {
+        Self { detail: format!("{part}: {}", self.detail), ..self }
+    }
+
     pub(super) fn with_header(self, name: &'static str, value: &str) -> Self {
         Self { header: Some(Box::new((name, value.to_owned()))), ..self }
     }
@@ -101,7 +110,7 @@ impl From<RequestError> for Problem {
             RequestError::NotFound(_) => StatusCode::NOT_FOUND,
             RequestError::BadQuery(_) => StatusCode::BAD_REQUEST,
             RequestError::BadEdit(_) | RequestError::BadBody(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            RequestError::Stopped | RequestError::NotRunning(_) => StatusCode::CONFLICT,
+            RequestError::Stopped | RequestError::NotRunning(_) | RequestError::Conflict(_) => StatusCode::CONFLICT,
             RequestError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())

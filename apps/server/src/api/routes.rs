@@ -1,15 +1,15 @@
 //! Every route of the admin API.
 
 use millrace_runtime::{
-    ActorStatus, AggregatePage, AppStatus, Entry, LoadKind, Loaded, Moment, Outline, Posted, Question, Replayed,
-    RetriedFiles, Sample, SegmentStatus,
+    ActorStatus, AggregatePage, AppStatus, ClusterStatus, Entry, LoadKind, Loaded, Moment, Outline, Posted, Question,
+    Replayed, RetriedFiles, Sample, SegmentStatus,
 };
 
 use super::operation::{Answer, Body, Operation};
-use super::{books, lookups, metrics, openapi, operations, posts, watching};
+use super::{books, cluster, lookups, metrics, openapi, operations, posts, watching};
 use crate::logging::recent::LogLine;
 
-const FILE_SELECTORS: [&str; 5] = ["file", "source", "since", "until", "unit"];
+const FILE_SELECTORS: [&str; 6] = ["file", "source", "since", "until", "unit", "shard"];
 const LOAD_PROBLEMS: &[u16] = &[400, 408, 409, 412, 413, 415, 422, 503];
 
 pub(super) fn all() -> Vec<Operation> {
@@ -29,16 +29,27 @@ fn of_server() -> Vec<Operation> {
             .gives::<Vec<LogLine>>(),
         Operation::new("backup", "POST /v1/backup", operations::backup, "A backup of the whole server")
             .answers(Answer::Other("application/x-tar"))
-            .refuses(&[503]),
+            .refuses(&[409, 503]),
+        Operation::new(
+            "getCluster",
+            "GET /v1/cluster",
+            cluster::status,
+            "Its nodes and shards; null on a single server",
+        )
+        .gives::<Option<ClusterStatus>>(),
+        Operation::new("forgetNode", "DELETE /v1/cluster/nodes/{node}", cluster::forget, "Give up a node that is gone")
+            .gives::<ClusterStatus>()
+            .refuses(&[409, 503]),
         Operation::new("listActors", "GET /v1/actors", operations::actors, "Every actor").gives::<Vec<ActorStatus>>(),
         Operation::new(
             "restartActor",
             "POST /v1/actors/{name}/restart",
             operations::restart,
             "Restart it with a fresh budget",
-        ),
+        )
+        .refuses(&[503]),
         Operation::new("failActor", "POST /v1/actors/{name}/fail", operations::fail, "Make it panic, as a drill")
-            .refuses(&[409]),
+            .refuses(&[409, 503]),
     ]
 }
 
@@ -62,22 +73,34 @@ fn of_apps() -> Vec<Operation> {
         )
         .gives::<AppStatus>()
         .refuses(&[409, 422, 503]),
+        Operation::new(
+            "flushApp",
+            "POST /v1/apps/{app}/flush",
+            operations::flush,
+            "Give out open windows and all else that is held",
+        )
+        .takes(&["step"])
+        .gives::<AppStatus>()
+        .refuses(&[400, 409, 503]),
         Operation::new("getGraph", "GET /v1/apps/{app}/graph", watching::graph, "Its steps and actors")
-            .gives::<Outline>(),
+            .gives::<Outline>()
+            .refuses(&[503]),
         Operation::new(
             "getHistory",
             "GET /v1/apps/{app}/history",
             watching::history,
             "Its totals and backlog over the last hour",
         )
-        .gives::<Vec<Moment>>(),
+        .gives::<Vec<Moment>>()
+        .refuses(&[503]),
         Operation::new(
             "getSample",
             "GET /v1/apps/{app}/streams/{stream}",
             watching::sample,
             "Recent rows of a source, step or sink",
         )
-        .gives::<Sample>(),
+        .gives::<Sample>()
+        .refuses(&[503]),
         Operation::new(
             "getAggregate",
             "GET /v1/apps/{app}/aggregates/{step}",
@@ -104,6 +127,7 @@ fn of_books() -> Vec<Operation> {
     let ask = |id, route, question: Question, summary| {
         Operation::new(id, route, move |server, request| books::ask(question, server, request), summary)
             .takes(question.parameters())
+            .takes(if question.parameters().is_empty() { &[] } else { &["shard"] })
             .answers(Answer::Json(Box::new(move |generator| question.schema(generator))))
             .refuses(&[400, 503])
     };
@@ -122,6 +146,7 @@ fn of_books() -> Vec<Operation> {
         ),
         Operation::new("replayRejects", "POST /v1/apps/{app}/rejects/replay", books::replay, "Replay rejected records")
             .takes(Question::Rejects.parameters())
+            .takes(&["shard"])
             .gives::<Replayed>()
             .refuses(&[400, 409, 503]),
         ask("listSenders", "GET /v1/apps/{app}/senders", Question::Senders, "Senders, with the gaps in their numbers"),

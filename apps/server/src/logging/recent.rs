@@ -19,6 +19,9 @@ const MAX_LINE_BYTES: usize = 4096;
 pub(crate) struct LogLine {
     /// Counts the lines since the server started.
     number: u64,
+    /// In a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<String>,
     at: String,
     /// `INFO`, `WARN` or `ERROR`.
     level: &'static str,
@@ -52,6 +55,7 @@ impl<S: Subscriber> Layer<S> for Keeper {
         *count += 1;
         lines.push_back(LogLine {
             number: *count,
+            node: None,
             at: format!("{:.0}", jiff::Timestamp::now()),
             level: level.as_str(),
             message,

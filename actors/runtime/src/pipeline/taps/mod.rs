@@ -2,6 +2,7 @@
 
 mod beacon;
 mod flow;
+pub(super) mod handovers;
 mod http;
 mod import;
 mod live;

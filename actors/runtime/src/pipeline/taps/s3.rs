@@ -37,7 +37,8 @@ impl Objects<'_> {
             Vec::from_iter(object.location.prefix_match(&self.bucket.prefix)?.map(|part| part.as_ref().to_owned()));
         let (pattern, name) = (self.tapping.plan().intake.pattern.as_ref(), parts.last()?);
         let is_wanted = object.size > 0 && pattern.is_none_or(|pattern| pattern.is_match(name));
-        (is_wanted && !parts.iter().any(|part| part.starts_with('.'))).then(|| parts.join("/"))
+        let path = (is_wanted && !parts.iter().any(|part| part.starts_with('.'))).then(|| parts.join("/"));
+        path.filter(|path| self.tapping.shared().app.takes(self.tapping.plan(), path.as_ref()))
     }
 
     /// `None` where it has gone or changed since it was listed.

@@ -27,6 +27,7 @@ pub(crate) fn editor_schema() -> Value {
         ("state", map(vec![("memory", size(), "Default 256MiB.")]), "What the stateful steps may hold."),
         ("supervision", supervision(), "What happens when an actor fails."),
         ("placement", placement(), "Which actors share a thread."),
+        ("cluster", cluster(), "How it is shared out among the nodes of a cluster."),
         ("alerts", alerts(), "A webhook that hears of trouble."),
     ]);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
@@ -94,6 +95,19 @@ fn placement() -> Value {
     map(vec![
         ("colocate", group(), "The members of a group share a thread."),
         ("exlocate", group(), "No two of them do."),
+    ])
+}
+
+fn cluster() -> Value {
+    let rule = map(vec![
+        ("shards", texts(), "Their names, with * and ?."),
+        ("tags", texts(), "Their nodes must have all of these."),
+        ("exlocate", kinds::flag(), "No two of them share a node."),
+        ("relocatable", kinds::flag(), "If false, each waits for the node that has first had it."),
+    ]);
+    map(vec![
+        ("shards", number(), "Of each stage. It cannot change later. Default 4."),
+        ("placement", list(rule), "Where shards may run."),
     ])
 }
 

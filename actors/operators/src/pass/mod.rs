@@ -1,5 +1,7 @@
 //! One batch's way through the steps, and what became of each of its records.
 
+mod portion;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use bincode::{Decode, Encode};
 use millrace_checkpoint::Books;
 use millrace_formats::Malformed;
 use millrace_lookup::Keys;
@@ -16,6 +19,9 @@ use crate::expr::RowErrors;
 use crate::stateful::Sender;
 use crate::takers::Spared;
 use crate::{Reading, StreamId, Takers};
+
+pub(crate) use portion::Picked;
+pub use portion::Portion;
 
 /// The bit of a copy's number that says that it has gone to a step's `duplicates`.
 const DIVERTED: u64 = 1 << 63;
@@ -64,7 +70,7 @@ pub struct Refusal {
     pub(crate) detail: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum Reason {
     Malformed,
     Expression,
@@ -95,7 +101,7 @@ impl Refusal {
 }
 
 /// A refusal, with its row traced back to the pass's first batch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Reject {
     pub row: usize,
     pub step: Arc<str>,
@@ -137,6 +143,8 @@ pub struct Pass {
     streams: Vec<Option<Batch>>,
     /// Rows that are replayed have none.
     sender: Option<Sender>,
+    /// Whether another shard has run its chain.
+    is_received: bool,
     /// For each `punctuate` step, the first record behind each of its marks.
     marks: Vec<(StreamId, Vec<usize>)>,
     passed: BooleanBuffer,
@@ -166,6 +174,7 @@ impl Pass {
         Self {
             streams: vec![None; streams],
             sender,
+            is_received: false,
             marks: Vec::new(),
             passed: BooleanBuffer::new_unset(rows),
             filtered: BooleanBuffer::new_unset(rows),
@@ -209,6 +218,10 @@ impl Pass {
 
     pub(crate) fn put(&mut self, stream: StreamId, batch: Batch) {
         self.streams[stream.0] = (batch.live.count_set_bits() > 0).then_some(batch);
+    }
+
+    pub(crate) fn is_received(&self) -> bool {
+        self.is_received
     }
 
     pub(crate) fn takers(&self) -> &Takers {

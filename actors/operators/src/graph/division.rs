@@ -1,0 +1,115 @@
+//! Whether an app's records can be shared out among several states, so that each step still sees all that it must.
+
+use std::sync::Arc;
+
+use millrace_formats::Schema;
+
+use super::{GraphBuilder, Operator};
+use crate::grouping::SHARDS;
+use crate::stream::Stream;
+use crate::{Grouping, StatefulStep, StreamId};
+
+#[derive(Default)]
+pub enum Division {
+    /// No step has state.
+    #[default]
+    ByFile,
+    /// All state belongs to the value that is captured from a file's name.
+    ByCapture,
+    /// All state belongs to the values of some fields, which the chain has settled.
+    ByKey(Border),
+    /// With the reason.
+    Whole(String),
+}
+
+/// Where records leave the chain.
+pub struct Border {
+    pub key: Vec<String>,
+    pub(crate) crossings: Vec<Crossing>,
+    /// How many streams the graph has.
+    pub(crate) streams: usize,
+}
+
+/// A stream of the chain that the contexts read.
+pub(crate) struct Crossing {
+    pub(crate) stream: StreamId,
+    /// The fields that differ from row to row, and then those that a whole batch has in common.
+    pub(crate) fields: [(Vec<usize>, Schema); 2],
+    /// Where it has the key, if its rows can bring that to a stateful step.
+    pub(crate) key: Option<Vec<usize>>,
+}
+
+/// Which of so many parts has this shard of the state. Each has a run of them, which its groups share out.
+pub fn part_of(shard: usize, parts: usize) -> usize {
+    shard * parts / SHARDS
+}
+
+impl GraphBuilder<'_> {
+    pub(super) fn division(&self) -> Division {
+        let (steps, first) = (&self.graph.stateful, self.graph.groupings.first());
+        if steps.is_empty() {
+            Division::ByFile
+        } else if matches!(first, Some(Grouping::ByFileName { .. })) && steps.iter().all(|step| step.context() == 0) {
+            Division::ByCapture
+        } else {
+            self.border(steps).map_or_else(Division::Whole, Division::ByKey)
+        }
+    }
+
+    fn border(&self, steps: &[Arc<StatefulStep>]) -> Result<Border, String> {
+        let key = steps[0].dividing_fields()?;
+        if let Some(other) = steps.iter().find(|step| step.dividing_fields().as_ref() != Ok(&key)) {
+            let (first, its) = (steps[0].name(), other.dividing_fields()?.join(", "));
+            return Err(format!("`{first}` goes by [{}], and `{}` by [{its}]", key.join(", "), other.name()));
+        }
+        let writers = key.iter().map(|field| self.writers(field, steps)).collect::<Result<Vec<_>, _>>()?;
+        let inputs = self.graph.context.iter().flat_map(|step| match &step.operator {
+            Operator::Union(union) => union.inputs().collect(),
+            Operator::Stateless(input, _) => vec![*input],
+            Operator::Stateful(position) => vec![steps[*position].input()],
+        });
+        let mut streams = Vec::from_iter(inputs.filter(|id| !self.streams[id.0].is_in_context));
+        streams.sort_by_key(|id| id.0);
+        streams.dedup();
+        let crossing = |id: StreamId| {
+            let stream = &self.streams[id.0].stream;
+            let (common, own) =
+                (0..stream.schema.fields.len()).partition(|at| stream.carried_fields().any(|its| its == *at));
+            let position = |(field, all): (&String, &Vec<StreamId>)| {
+                stream
+                    .writers
+                    .get(field)?
+                    .iter()
+                    .all(|writer| all.contains(writer))
+                    .then(|| stream.schema.position(field))?
+            };
+            let with_schema = |positions: Vec<usize>| (positions.clone(), stream.schema.project(&positions));
+            Crossing {
+                stream: id,
+                fields: [own, common].map(with_schema),
+                key: key.iter().zip(&writers).map(position).collect(),
+            }
+        };
+        let crossings = streams.into_iter().map(crossing).collect();
+        Ok(Border { key, crossings, streams: self.streams.len() })
+    }
+
+    /// The streams that give this field the value which the steps see. A record must have only one such value.
+    fn writers(&self, field: &str, steps: &[Arc<StatefulStep>]) -> Result<Vec<StreamId>, String> {
+        let (stream, mut all) = (|id: &StreamId| -> &Stream { &self.streams[id.0].stream }, Vec::new());
+        for step in steps {
+            let name = step.name();
+            for writer in stream(&step.input()).writers.get(field).into_iter().flatten() {
+                let is_rival =
+                    |other: &StreamId| other != writer && stream(other).lineage.overlaps(&stream(writer).lineage);
+                if self.streams[writer.0].is_in_context {
+                    return Err(format!("`{name}` goes by `{field}`, which gets its value only after the chain"));
+                } else if stream(writer).lineage.mark != 0 || all.iter().any(is_rival) {
+                    return Err(format!("`{name}` goes by `{field}`, of which one record can have several values"));
+                }
+                all.push(*writer);
+            }
+        }
+        Ok(all)
+    }
+}

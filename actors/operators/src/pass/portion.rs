@@ -1,0 +1,186 @@
+//! A pass that is cut after the chain. Each record that goes on does so in one portion, with all that it has met, and is
+//! in the books of whoever takes that.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, UInt32Array};
+use arrow_buffer::BooleanBuffer;
+use bincode::{Decode, Encode};
+use millrace_checkpoint::StoreError;
+use millrace_formats::{Schema, spool};
+use millrace_lookup::Keys;
+
+use super::{Batch, Pass, Reject, rows_of};
+use crate::stateful::{Sender, shard_of};
+use crate::takers::PickedTakers;
+use crate::{Border, Takers, part_of};
+
+/// The part of a record that ends in the chain.
+const STAYS: u8 = u8::MAX;
+
+#[derive(Encode, Decode)]
+pub struct Portion {
+    records: usize,
+    /// For each crossing: its rows, and their columns as Arrow, in the two groups that the crossing has.
+    streams: Vec<Option<(Picked, [Vec<u8>; 2])>>,
+    passed: Vec<usize>,
+    filtered: Vec<usize>,
+    rejects: Vec<Reject>,
+    takers: PickedTakers,
+}
+
+/// Some rows of a batch, without their columns.
+#[derive(Encode, Decode)]
+pub(crate) struct Picked {
+    rows: usize,
+    /// Among the records of their portion. Absent where each has one row.
+    origins: Option<Arc<[u32]>>,
+    copies: Option<Arc<[u64]>>,
+}
+
+impl Picked {
+    pub(crate) fn batch(self, columns: Vec<ArrayRef>) -> Batch {
+        Batch { columns, live: BooleanBuffer::new_set(self.rows), origins: self.origins, copies: self.copies }
+    }
+}
+
+fn columns_at(batch: &Batch, positions: &[usize]) -> Vec<ArrayRef> {
+    positions.iter().map(|at| batch.columns[*at].clone()).collect()
+}
+
+fn unpack(schema: &Schema, mut arrow: &[u8]) -> Result<Vec<ArrayRef>, Box<dyn std::error::Error>> {
+    let tables = std::iter::from_fn(|| spool::read(schema, &mut arrow).transpose()).collect::<Result<Vec<_>, _>>()?;
+    let whole = |field: usize| {
+        arrow_select::concat::concat(&Vec::from_iter(tables.iter().map(|table| &*table[field] as &dyn Array)))
+    };
+    Ok((0..schema.fields.len()).map(whole).collect::<Result<_, _>>()?)
+}
+
+impl Border {
+    /// Stands for the layout of its portions. Only a border with the same can take them.
+    pub fn signature(&self) -> String {
+        let fields = |(_, schema): &(_, Schema)| {
+            Vec::from_iter(schema.fields.iter().map(|field| (field.name.clone(), field.ty.to_string())))
+        };
+        let crossings =
+            self.crossings.iter().map(|crossing| (crossing.stream.0, crossing.fields.each_ref().map(fields)));
+        serde_json::json!(Vec::from_iter(crossings)).to_string()
+    }
+
+    /// For each record, which of so many parts it belongs to.
+    fn parts(&self, pass: &Pass, parts: usize) -> Vec<u8> {
+        let mut all = vec![STAYS; pass.passed.len()];
+        for (crossing, batch) in self.crossings.iter().filter_map(|its| Some((its, pass.rows(its.stream)?))) {
+            let Some(key) = &crossing.key else {
+                // Any part will do, unless another stream has the record with its key.
+                for record in batch.live.set_indices().map(|row| batch.origin(row)) {
+                    all[record] = if all[record] == STAYS { (record % parts) as u8 } else { all[record] };
+                }
+                continue;
+            };
+            let rows = Vec::from_iter(batch.live.set_indices());
+            let keys = Keys::encode(&columns_at(batch, key), rows.iter().copied());
+            for (row, key) in rows.into_iter().zip(keys.iter()) {
+                all[batch.origin(row)] = part_of(shard_of(key), parts) as u8;
+            }
+        }
+        all
+    }
+
+    /// Takes the records that the contexts would read out of a pass whose chain has run. Returns each part that gets
+    /// any, with their rows in the pass's first batch.
+    pub fn cut(&self, pass: &mut Pass, parts: usize) -> Vec<(usize, Vec<usize>, Portion)> {
+        let (part_of, mut members) = (self.parts(pass, parts), vec![Vec::new(); parts]);
+        let mut places = vec![0; part_of.len()];
+        for (record, part) in part_of.iter().enumerate().filter(|(_, part)| **part != STAYS) {
+            places[record] = members[usize::from(*part)].len() as u32;
+            members[usize::from(*part)].push(record);
+        }
+        let portion = |(part, records): (usize, Vec<usize>)| {
+            let is_its = |record: usize| usize::from(part_of[record]) == part;
+            let pick = |batch: &Batch| {
+                let rows = match batch.origins {
+                    None => Vec::from_iter(records.iter().copied().filter(|row| batch.live.value(*row))),
+                    Some(_) => Vec::from_iter(batch.live.set_indices().filter(|row| is_its(batch.origin(*row)))),
+                };
+                let is_whole = batch.origins.is_none() && rows.len() == records.len();
+                let origins = (!is_whole).then(|| rows.iter().map(|row| places[batch.origin(*row)]).collect());
+                let copies = batch.copies.as_ref().map(|copies| rows.iter().map(|row| copies[*row]).collect());
+                let picked = Picked { rows: rows.len(), origins, copies };
+                (rows, picked)
+            };
+            let streams = self.crossings.iter().map(|crossing| {
+                let batch = pass.rows(crossing.stream)?;
+                let ((rows, picked), mut arrow) = (pick(batch), [Vec::new(), Vec::new()]);
+                for (((positions, schema), rows), out) in
+                    crossing.fields.iter().zip([&rows, rows.get(..1)?]).zip(&mut arrow)
+                {
+                    if !positions.is_empty() {
+                        spool::write(schema, &columns_at(batch, positions), rows, out);
+                    }
+                }
+                Some((picked, arrow))
+            });
+            let among = |flags: &BooleanBuffer| {
+                flags.set_indices().filter(|record| is_its(*record)).map(|record| places[record] as usize).collect()
+            };
+            let rejects = pass.rejects.iter().filter(|reject| is_its(reject.row));
+            let portion = Portion {
+                records: records.len(),
+                streams: streams.collect(),
+                passed: among(&pass.passed),
+                filtered: among(&pass.filtered),
+                rejects: rejects.map(|reject| Reject { row: places[reject.row] as usize, ..reject.clone() }).collect(),
+                takers: pass.takers.pick(&records, pick),
+            };
+            (part, records, portion)
+        };
+        let portions =
+            members.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).map(portion).collect();
+        let stays = BooleanBuffer::collect_bool(part_of.len(), |record| part_of[record] == STAYS);
+        (pass.passed, pass.filtered) = (&pass.passed & &stays, &pass.filtered & &stays);
+        pass.rejects.retain(|reject| stays.value(reject.row));
+        portions
+    }
+
+    /// The pass as the chain has left it, for the records of a portion that a border with this signature has cut.
+    pub fn resume(&self, portion: Portion, sender: Option<Sender>) -> Result<Pass, StoreError> {
+        let Portion { records, streams, passed, filtered, rejects, takers } = portion;
+        let mut pass = Pass::new(self.streams, records, sender, takers.into());
+        (pass.passed, pass.filtered) = (rows_of(records, passed.into_iter()), rows_of(records, filtered.into_iter()));
+        (pass.rejects, pass.is_received) = (rejects, true);
+        for (crossing, (picked, [own, common])) in
+            self.crossings.iter().zip(streams).filter_map(|(its, rows)| Some((its, rows?)))
+        {
+            let columns = || -> Result<_, Box<dyn std::error::Error>> {
+                let ([(own_at, own_schema), (common_at, common_schema)], first) =
+                    (&crossing.fields, UInt32Array::from_value(0, picked.rows));
+                let mut columns = Vec::from_iter(own_at.iter().zip(unpack(own_schema, &own)?));
+                for (at, value) in common_at.iter().zip(unpack(common_schema, &common)?) {
+                    columns.push((at, arrow_select::take::take(&value, &first, None)?));
+                }
+                columns.sort_by_key(|(at, _)| **at);
+                Ok(columns.into_iter().map(|(_, column)| column).collect())
+            };
+            let columns = columns()
+                .map_err(|error| StoreError::damaged(format!("rows that were handed on cannot be read: {error}")))?;
+            pass.put(crossing.stream, picked.batch(columns));
+        }
+        Ok(pass)
+    }
+}
+
+impl Portion {
+    /// For a portion whose records must go through the chain again: who has had each, and which of them a sink has.
+    pub fn into_replay(self) -> (Takers, Vec<usize>) {
+        let takers = Takers::from(self.takers);
+        (Takers::of_replay((0..self.records).map(|record| takers.of(record).collect()).collect()), self.passed)
+    }
+}
+
+impl Pass {
+    /// Counts these records as passed, since they have reached a sink before.
+    pub fn count_as_passed(&mut self, records: Vec<usize>) {
+        self.passed = &self.passed | &rows_of(self.passed.len(), records.into_iter());
+    }
+}

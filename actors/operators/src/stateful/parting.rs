@@ -1,0 +1,63 @@
+//! A step whose state is shared out among several stores.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_checkpoint::{Change, StateStore, StoreError};
+
+use super::feeds::FEEDS;
+use super::folding::{Folding, Keeping};
+use super::timeline::Timeline;
+use super::timing::Axis;
+use super::{Ending, GroupState, Kind, Router, StatefulStep};
+use crate::Graph;
+
+impl StatefulStep {
+    /// The fields that pick the shard of a record, or why no fields do.
+    pub(crate) fn dividing_fields(&self) -> Result<Vec<String>, String> {
+        let (name, entries) = (&self.name, self.shard_by.iter().map(|entry| &self.plan.key[*entry]));
+        if matches!(self.plan.timing.axis, Axis::Marks(_)) {
+            Err(format!("`{name}` has windows by file or by punctuation"))
+        } else if self.shard_by.is_empty() {
+            Err(format!("`{name}` has no key"))
+        } else if let Some(entry) = entries.clone().find(|entry| !entry.is_field()) {
+            Err(format!("`{name}` goes by `{}`, which is no field", entry.text()))
+        } else {
+            Ok(entries.map(|entry| entry.text().to_owned()).collect())
+        }
+    }
+}
+
+impl Graph {
+    /// Cuts a copy of the state down to the cells that `keeps` says, by scope and shard. Returns how many records then
+    /// wait in stitches.
+    pub fn narrow(
+        &self,
+        store: &Arc<dyn StateStore>,
+        memory: usize,
+        keeps: impl Fn(&str, usize) -> bool,
+    ) -> Result<u64, StoreError> {
+        let mut all_held = 0;
+        for (position, step) in self.stateful_steps().iter().enumerate() {
+            let mut changes = Timeline::read(&step.name, &**store)?.narrowing(&keeps);
+            // Its senders will have other names, or will send elsewhere.
+            changes.push(Change::DeleteRange { start: FEEDS.to_vec(), end: [FEEDS, &[u8::MAX]].concat() });
+            store.write_ahead(&step.name, &changes)?;
+            if matches!(step.plan.kind, Kind::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
+                // Only a flush counts them. This one is never committed.
+                let flush = Ending { is_flush: true, ..Ending::default() };
+                let (closing, mut held) = (Router::open(step.clone(), &**store, 0)?.close(flush), 0);
+                for group in 0..step.grouping.group_names().len() {
+                    held += GroupState::new(self, position, group, store.clone(), memory)
+                        .end_unit(&closing)?
+                        .held
+                        .unsigned_abs();
+                }
+                let mut timeline = Timeline::read(&step.name, &**store)?;
+                (timeline.progress.held, all_held) = (held, all_held + held);
+                store.write_ahead(&step.name, &timeline.end_unit(&BTreeMap::new()))?;
+            }
+        }
+        Ok(all_held)
+    }
+}

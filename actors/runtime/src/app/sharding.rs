@@ -1,0 +1,236 @@
+//! The `cluster` section: into which shards an app is cut, which input each takes, and where each may run.
+
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use millrace_config::{Node, all, suggestion};
+use millrace_operators::{Border, Division};
+use wildmatch::WildMatch;
+
+use super::{App, Handling, Inlet, Live, Outlet, Source};
+use crate::files::paths;
+use crate::remote::Endpoint;
+
+const DEFAULT_SHARDS: usize = 4;
+/// Of one stage. State is cut no finer by key.
+const MAX_SHARDS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Shard {
+    /// Takes a share of the input.
+    Files(usize),
+    /// Runs the contexts for a share of the keys, on what the others hand on.
+    Keys(usize),
+}
+
+impl Shard {
+    /// It has whatever cannot be shared out.
+    pub(crate) const FIRST: Self = Self::Files(0);
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Files(number) => write!(f, "files-{number}"),
+            Self::Keys(number) => write!(f, "keys-{number}"),
+        }
+    }
+}
+
+/// A node's hold on a shard.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Tenure {
+    pub(crate) shard: Shard,
+    /// etcd's revision when it began, so a later one has a higher number.
+    pub(crate) epoch: i64,
+}
+
+pub(crate) struct Sharding {
+    wanted: usize,
+    pub(crate) rules: Vec<Rule>,
+}
+
+pub(crate) struct Rule {
+    pub(crate) shards: Vec<Shard>,
+    /// A node must have all of them.
+    pub(crate) tags: Vec<String>,
+    pub(crate) exlocate: bool,
+    pub(crate) is_relocatable: bool,
+}
+
+impl Default for Sharding {
+    fn default() -> Self {
+        Self { wanted: DEFAULT_SHARDS, rules: Vec::new() }
+    }
+}
+
+impl Sharding {
+    /// An app with other mistakes is absent, and its section is still checked.
+    pub(super) fn read(section: &Node, mut app: Option<&mut App>) -> Option<()> {
+        let options = section.fields(&["shards", "placement"])?;
+        let wanted = options.or("shards", DEFAULT_SHARDS, |count| count.count(1..=MAX_SHARDS));
+        app.iter_mut().for_each(|app| app.sharding.wanted = wanted.unwrap_or(DEFAULT_SHARDS));
+        let rule = |node| Rule::read(node, app.as_deref());
+        let rules = options.or("placement", Vec::new(), |list| all(list.list()?.iter().map(rule)))?;
+        app?.sharding.rules = rules;
+        Some(())
+    }
+}
+
+impl Rule {
+    fn read(node: &Node, app: Option<&App>) -> Option<Self> {
+        let options = node.fields(&["shards", "tags", "exlocate", "relocatable"])?;
+        let matching = |pattern: &Node| {
+            let (text, app) = (pattern.text()?, app?);
+            let (mut shards, names) = (app.shards(), Vec::from_iter(app.shards().iter().map(Shard::to_string)));
+            shards.retain(|shard| WildMatch::new(text).matches(&shard.to_string()));
+            let help = app.undivided().map(|why| format!("the app is one shard, since {why}"));
+            let help = help.unwrap_or_else(|| suggestion(text, names.iter().map(String::as_str)));
+            if shards.is_empty() {
+                pattern.refuse(format!("no shard's name matches `{text}`"), help)
+            } else {
+                Some(shards)
+            }
+        };
+        let shards = options.required("shards").and_then(|list| all(list.one_or_more()?.iter().map(matching)));
+        let tags = options
+            .or("tags", Vec::new(), |tags| all(tags.one_or_more()?.iter().map(|tag| tag.name().map(str::to_owned))));
+        let (exlocate, is_relocatable) =
+            (options.or("exlocate", false, Node::boolean), options.or("relocatable", true, Node::boolean));
+        Some(Self { shards: shards?.concat(), tags: tags?, exlocate: exlocate?, is_relocatable: is_relocatable? })
+    }
+}
+
+impl Source {
+    /// Whether any of its files can be taken without a look at the others.
+    fn can_spread(&self) -> bool {
+        let has_files = matches!(self.intake.handling, Handling::Move | Handling::ReadOnly);
+        (has_files || matches!(self.inlet, Some(Inlet::S3 { .. }))) && !self.has_senders()
+    }
+}
+
+impl App {
+    /// Why a cluster runs it as one shard, whatever its file asks for.
+    pub(crate) fn undivided(&self) -> Option<String> {
+        match self.graph.division() {
+            Division::Whole(why) => Some(why.clone()),
+            Division::ByCapture => (self.sources.iter().find(|source| !source.can_spread()))
+                .map(|source| format!("one shard must read all of the source `{}`", source.name)),
+            Division::ByFile | Division::ByKey(_) => None,
+        }
+    }
+
+    /// Of each stage.
+    pub(crate) fn shard_count(&self) -> usize {
+        if self.undivided().is_some() { 1 } else { self.sharding.wanted }
+    }
+
+    fn has_two_stages(&self) -> bool {
+        matches!(self.graph.division(), Division::ByKey(_)) && self.sharding.wanted > 1
+    }
+
+    pub(crate) fn shards(&self) -> Vec<Shard> {
+        let keys = if self.has_two_stages() { self.shard_count() } else { 0 };
+        (0..self.shard_count()).map(Shard::Files).chain((0..keys).map(Shard::Keys)).collect()
+    }
+
+    /// All that decides which shard has which state. It is stored, so its wording must not change.
+    pub(crate) fn layout(&self) -> String {
+        match (self.shard_count(), self.graph.division()) {
+            (1, _) => "1 shard".to_owned(),
+            (count, Division::ByKey(border)) => format!("{count} shards by [{}]", border.key.join(", ")),
+            (count, Division::ByCapture) => format!("{count} shards by captured value"),
+            (count, _) => format!("{count} shards by file"),
+        }
+    }
+
+    /// Whether the shards of a `stored` layout can go on under this app's. Those by file have no state to misplace.
+    pub(crate) fn continues_layout(&self, stored: &str) -> Result<(), String> {
+        if stored == self.layout() || stored == format!("{} shards by file", self.shard_count()) {
+            return Ok(());
+        }
+        Err(format!(
+            "the cluster has the app `{}` as {stored}, and its file now gives {}; its state cannot be cut anew, so put \
+             `cluster.shards` and the keys back as they were",
+            self.name,
+            self.layout(),
+        ))
+    }
+
+    /// How a cluster would run it, for people; or why none can.
+    pub fn in_a_cluster(&self) -> Result<String, String> {
+        let is_one_place =
+            |outlet: &Outlet| matches!(outlet, Outlet::Stdout | Outlet::Tcp { endpoint: Endpoint::Listen(_), .. });
+        let shared = self.sinks.iter().find(|sink| sink.outlet.as_ref().is_some_and(is_one_place));
+        let why = match shared.filter(|_| self.shard_count() > 1) {
+            _ if self.exports().next().is_some() || self.imports().next().is_some() => {
+                "`export` and `import` need both apps in one server".to_owned()
+            }
+            _ if self.sources.iter().any(|source| matches!(source.inlet, Some(Inlet::Live(Live::Stdin { .. })))) => {
+                "it reads standard input".to_owned()
+            }
+            Some(sink) => format!(
+                "its shards cannot share the sink `{}`; let it `connect`, or set `cluster.shards` to 1",
+                sink.name
+            ),
+            None => {
+                let stages = if self.has_two_stages() { ", behind as many that read the files" } else { "" };
+                let why = self.undivided().map(|why| format!(", since {why}")).unwrap_or_default();
+                return Ok(format!("{}{stages}{why}", self.layout()));
+            }
+        };
+        Err(format!("the app `{}` cannot run in a cluster: {why}", self.name))
+    }
+
+    /// The app as one of its shards runs it.
+    pub(crate) fn under(self, tenure: Option<Tenure>) -> Self {
+        let workplace = tenure.map_or_else(|| self.output.clone(), |tenure| paths::workplace(&self.output, tenure));
+        Self { tenure, workplace, ..self }
+    }
+
+    pub(crate) fn shard(&self) -> Option<Shard> {
+        self.tenure.map(|tenure| tenure.shard)
+    }
+
+    /// What the names of its files start with.
+    pub(crate) fn name_prefix(&self) -> String {
+        self.shard().map(|shard| format!("{shard}_")).unwrap_or_default()
+    }
+
+    /// Where this shard's records are handed on.
+    pub(crate) fn border(&self) -> Option<&Border> {
+        match self.graph.division() {
+            Division::ByKey(border) if self.tenure.is_some() && self.has_two_stages() => Some(border),
+            _ => None,
+        }
+    }
+
+    /// Whether it takes any input of this source.
+    pub(crate) fn reads(&self, source: &Source) -> bool {
+        match self.shard() {
+            None | Some(Shard::FIRST) => true,
+            Some(Shard::Files(_)) => source.can_spread(),
+            Some(Shard::Keys(_)) => false,
+        }
+    }
+
+    /// Whether it takes this input, by its path from its directory.
+    pub(crate) fn takes(&self, source: &Source, name: &Path) -> bool {
+        self.shard().is_none_or(|shard| shard == self.shard_of_file(source, name))
+    }
+
+    pub(crate) fn shard_of_file(&self, source: &Source, name: &Path) -> Shard {
+        match self.graph.division() {
+            _ if !source.can_spread() => Shard::FIRST,
+            Division::ByCapture => self.shard_of_text(self.scope_of(name).unwrap_or_default().as_bytes()),
+            _ => self.shard_of_text(name.as_os_str().as_bytes()),
+        }
+    }
+
+    /// Stored state depends on it.
+    pub(crate) fn shard_of_text(&self, text: &[u8]) -> Shard {
+        let hash = blake3::hash(text);
+        Shard::Files(u32::from_le_bytes(hash.as_bytes().as_chunks().0[0]) as usize % self.shard_count())
+    }
+}

@@ -1,0 +1,127 @@
+//! Moves a single server's state into a new cluster. Each shard gets a copy that is cut down to its part.
+
+use std::ffi::OsStr;
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use millrace_checkpoint::{Access, AppStore, LedgerEntry, StateStore, Totals};
+use millrace_lookup::LookupStorage;
+use millrace_operators::{Division, part_of};
+
+use super::Cluster;
+use super::log::Log;
+use super::registry::{Key, MAX_CHANGES, Original, Registry, Seat};
+use crate::app::Shard;
+use crate::fault::{Doing, Fault};
+use crate::files::staging::Stamp;
+use crate::files::{ensure_directory, paths, spool};
+use crate::outlets::Outlets;
+use crate::remote::etcd::Then;
+use crate::state::{self, Lock};
+use crate::{App, StartError, notes};
+
+/// The state stays as it is, but its output directories become the cluster's. An import that is cut off can be repeated.
+pub fn import(apps: &[App], state: &Path, cluster: &Cluster) -> Result<(), StartError> {
+    apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
+    apps.iter().try_for_each(|app| state::existing(app, state).map(drop))?;
+    let (_lock, scratch) = (Lock::take(state)?, paths::scratch(state));
+    state::check_lookups(state)?;
+    ensure_directory(&scratch)?;
+    let registry = Arc::new(Registry::open(cluster, &scratch)?);
+    if !registry.etcd.list(&registry.key(Key::Layout("")), "", 1)?.is_empty() {
+        let name = &cluster.name;
+        return Err(StartError::Unfit(format!(
+            "the cluster `{name}` has a state already; import into one with a new `name`"
+        )));
+    }
+    let stores = apps.iter().map(|app| finished_store(&registry, app, state)).collect::<Result<Vec<_>, _>>()?;
+    for (app, store) in apps.iter().zip(&stores) {
+        app.shards().into_iter().try_for_each(|shard| upload_part(&registry, app, store, shard, &scratch))?;
+        share_digests(&registry, app, store)?;
+        if state::is_paused(app, state)? {
+            registry
+                .etcd
+                .change(&[], &[Then::Put(registry.key(Key::Paused(&app.name)), String::new())])
+                .map_err(Fault::from)?;
+        }
+    }
+    let lookups = LookupStorage::open(&paths::lookup_database(state), Access::ReadOnly)?;
+    Log::of_lookups(&registry).begin_with(&|take| lookups.dump(take))?;
+    // From here on the single server refuses to start.
+    apps.iter().try_for_each(|app| Stamp::new(&app.name, registry.id).put_on(&app.output))?;
+    let layouts = apps.iter().map(|app| registry.put(Key::Layout(&app.name), &app.layout()));
+    Ok(registry.etcd.change(&[], &Vec::from_iter(layouts)).map(drop)?)
+}
+
+/// With nothing left in its staging directory.
+fn finished_store(registry: &Registry, app: &App, state: &Path) -> Result<AppStore, StartError> {
+    if Stamp::new(&app.name, registry.id).is_on(&app.output).is_ok_and(|is_on| is_on) {
+        return Ok(AppStore::open(&paths::app_database(state, &app.name), Access::Existing)?);
+    }
+    let (store, outlets) = (state::claim(app, state, &[])?, Outlets::default());
+    let recovered = state::recover(app, &store, &outlets, true);
+    outlets.close();
+    recovered?;
+    for sink in &app.sinks {
+        if spool::kept(&store, &sink.name)?.is_some() {
+            let name = &sink.name;
+            return Err(StartError::Unfit(format!(
+                "the sink `{name}` has gathered rows; write them out with `run --once --flush={name}`"
+            )));
+        }
+    }
+    Ok(store)
+}
+
+/// The shard that would have taken a unit's file.
+fn shard_of(app: &App, entry: &LedgerEntry) -> Shard {
+    let of_file = |(source, name)| {
+        Some(app.shard_of_file(&app.sources[app.source_named(source)?], Path::new(OsStr::from_bytes(name))))
+    };
+    entry.file().and_then(of_file).unwrap_or(Shard::FIRST)
+}
+
+fn upload_part(
+    registry: &Arc<Registry>,
+    app: &App,
+    whole: &AppStore,
+    shard: Shard,
+    scratch: &Path,
+) -> Result<(), Fault> {
+    let directory = scratch.join(shard.to_string());
+    whole.database().copy_to(&directory)?;
+    let store = Arc::new(AppStore::open(&directory, Access::Existing)?);
+    let held = match (app.graph.division(), app.shard_count()) {
+        (_, 1) => whole.totals()?.held,
+        (division, count) => app.graph.narrow(
+            &(store.clone() as Arc<dyn StateStore>),
+            app.state_memory,
+            |scope, cell| match division {
+                Division::ByCapture => app.shard_of_text(scope.as_bytes()) == shard,
+                _ => Shard::Keys(part_of(cell, count)) == shard,
+            },
+        )?,
+    };
+    // The sums over all shards must stay as they are.
+    let totals = Totals { held, ..if shard == Shard::FIRST { whole.totals()? } else { Totals::default() } };
+    store.narrow(|entry| shard_of(app, entry) == shard, totals)?;
+    store.change_notes(&notes::narrowing(shard))?;
+    Log::of_shard(registry, &Seat { app: app.name.clone(), shard }).begin_with(&|take| store.database().dump(take))?;
+    drop(store);
+    std::fs::remove_dir_all(&directory).doing("delete", &directory)
+}
+
+fn share_digests(registry: &Registry, app: &App, store: &AppStore) -> Result<(), Fault> {
+    if app.shard_count() == 1 {
+        return Ok(());
+    }
+    let mut originals = Vec::new();
+    store.ledger(u64::MAX, |entry| {
+        let original = Original { shard: shard_of(app, &entry).to_string(), unit: entry.unit, at: entry.committed_at };
+        originals.extend(entry.digest().map(|digest| registry.put(Key::Digest(&app.name, &digest), &original)));
+        ControlFlow::Continue(())
+    })?;
+    Ok(originals.chunks(MAX_CHANGES).try_for_each(|some| registry.etcd.change(&[], some).map(drop))?)
+}

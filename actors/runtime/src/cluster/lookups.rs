@@ -1,0 +1,97 @@
+//! Lookups that every node has. Whichever node is given a load builds it, and the others take in what it has built.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use millrace_checkpoint::StoreError;
+use millrace_lookup::{LookupStorage, Switch};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::log::{Head, Log, Ruling, Writer};
+use super::registry::{Registry, View};
+
+/// How long a load waits for the other nodes, beyond the lease of one that has died.
+const SPREAD_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Only the lookup manager changes it.
+pub(crate) struct SharedLookups {
+    log: Log,
+    node: String,
+    view: watch::Receiver<Arc<View>>,
+    /// What the storage has.
+    head: Mutex<Head>,
+    /// The number of the last entry that units see.
+    in_use: AtomicU64,
+}
+
+impl SharedLookups {
+    pub(super) fn new(registry: &Arc<Registry>, node: &str, view: watch::Receiver<Arc<View>>) -> Self {
+        Self { log: Log::of_lookups(registry), node: node.to_owned(), view, head: Mutex::default(), in_use: 0.into() }
+    }
+
+    /// Whether it is this node that loads the segments' own files, queries and commands. Unknown until it has joined.
+    pub(crate) fn has_sources(&self) -> Option<bool> {
+        let view = self.view.borrow();
+        view.nodes.contains_key(&self.node).then(|| view.senior() == Some(&self.node))
+    }
+
+    pub(super) fn in_use(&self) -> u64 {
+        self.in_use.load(Ordering::SeqCst)
+    }
+
+    /// Hears that the catalog has all that the storage has.
+    pub(crate) fn published(&self) {
+        self.in_use.store(self.head.lock().last, Ordering::SeqCst);
+    }
+
+    /// Takes in the loads of other nodes: all that there are, or else those that this node has heard of. Returns whether
+    /// there were any.
+    pub(crate) fn follow(&self, storage: &LookupStorage, asks_etcd: bool) -> Result<bool, StoreError> {
+        let had = self.head.lock().last;
+        if !asks_etcd && self.view.borrow().lookups.last <= had {
+            return Ok(false);
+        }
+        let head = self.log.head()?;
+        let has_more = head.last > had;
+        if has_more {
+            storage.take_in(&|take| self.log.read(&head, had, take))?;
+            *self.head.lock() = head;
+        }
+        Ok(has_more)
+    }
+
+    /// Where another load has come first, this one is [`StoreError::Preempted`].
+    pub(crate) fn switch(&self, storage: &LookupStorage, switches: &[Switch]) -> Result<(), StoreError> {
+        let (mut head, log) = (self.head.lock().clone(), &self.log);
+        let snapshot =
+            log.wants_snapshot(&head).then(|| log.snapshot(&head, &|take| storage.dump(take))).transpose()?;
+        storage.switch(switches, |dump| {
+            match log.submit(&log.propose(&head, snapshot, Writer::new(), dump)?, &[], &[], None)? {
+                Ruling::Accepted(accepted) => {
+                    head = accepted;
+                    Ok(())
+                }
+                Ruling::Refused(_) => Err(StoreError::Preempted),
+            }
+        })?;
+        if let Some(Err(error)) = snapshot.map(|_| log.collect(&head)) {
+            tracing::warn!("old lookups stay in the store for now: {error}");
+        }
+        *self.head.lock() = head;
+        Ok(())
+    }
+
+    /// Ends when every node's units see what this node's do, or with the names of those that are too slow.
+    pub(crate) async fn spread(&self) -> Result<(), String> {
+        let (wanted, mut view) = (self.in_use(), self.view.clone());
+        let behind = |view: &View| {
+            let nodes = view.nodes.iter().filter(|(_, node)| node.value.is_ready && node.value.lookups < wanted);
+            Vec::from_iter(nodes.map(|(name, _)| name.as_str())).join(", ")
+        };
+        let patience = self.log.registry.cluster.lease + SPREAD_PATIENCE;
+        let _ = tokio::time::timeout(patience, view.wait_for(|view| behind(view).is_empty())).await;
+        Some(behind(&view.borrow())).filter(|names| !names.is_empty()).map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,324 @@
+//! One server of a cluster: the shards that it runs, and what operators can ask of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join, join_all};
+use millrace_lookup::LookupStorage;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::registry::{Key, Registry, Seat, View};
+use super::steward::Steward;
+use super::{Cluster, Replica, SharedLookups, takeover};
+use crate::alerts::Webhook;
+use crate::app::Tenure;
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::{ensure_path, paths};
+use crate::lookup_manager::LookupTeam;
+use crate::remote::etcd::{If, Then};
+use crate::server::{aside, max_body, no_such_app};
+use crate::state::Lock;
+use crate::supervisor::Supervisor;
+use crate::{App, Options, RequestError, Server, StartError};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// The first tries of a new cluster's shards fail, until the first of them has run.
+const QUIET_FAILURES: u32 = 3;
+
+/// Who a node is.
+pub struct Member {
+    pub name: String,
+    pub tags: BTreeSet<String>,
+}
+
+/// An app as this node has it. Each shard gets a copy.
+pub(super) struct Deployed {
+    pub(super) template: Mutex<Arc<App>>,
+    resets: Vec<String>,
+    pub(super) webhook: Webhook,
+    reloading: tokio::sync::Mutex<()>,
+}
+
+/// A shard that this node has claimed, until it has released it.
+pub(super) struct Held {
+    pub(super) epoch: i64,
+    pub(super) running: Option<(Arc<Server>, Arc<Replica>)>,
+    is_dismissed: bool,
+    pub(super) has_ended: bool,
+}
+
+impl Held {
+    /// It finishes the unit that it has in hand. Returns whether that is news to it.
+    pub(super) fn dismiss(&mut self) -> bool {
+        self.running.iter().for_each(|(server, _)| server.shut_down());
+        !std::mem::replace(&mut self.is_dismissed, true)
+    }
+}
+
+/// Why a shard did not start.
+pub(super) struct Setback {
+    pub(super) cause: String,
+    failures: u32,
+    pub(super) retry_at: Instant,
+}
+
+pub struct Node {
+    pub(super) member: Member,
+    pub(super) registry: Arc<Registry>,
+    pub(super) apps: BTreeMap<String, Deployed>,
+    /// It has the lookups, and no app.
+    pub(super) base: Arc<Server>,
+    pub(super) lookups: Arc<SharedLookups>,
+    pub(super) view: watch::Sender<Arc<View>>,
+    pub(super) held: Mutex<BTreeMap<Seat, Held>>,
+    pub(super) setbacks: Mutex<BTreeMap<Seat, Setback>>,
+    /// Why it takes no part, and since when.
+    pub(super) trouble: Mutex<Option<(String, Instant)>>,
+    pub(super) is_leaving: AtomicBool,
+    /// Hastens the steward's next round, which those who wait hear the end of.
+    pub(super) wake: Notify,
+    pub(super) waiting: Mutex<Vec<oneshot::Sender<()>>>,
+    lookup_manager: Mutex<Option<Supervisor<LookupTeam>>>,
+    cache: PathBuf,
+    _lock: Lock,
+}
+
+impl Node {
+    /// Reaches etcd and the store, and checks that the apps fit the cluster. Of `state` it uses only a cache.
+    pub fn open(
+        apps: Vec<App>,
+        state: &Path,
+        options: &Options,
+        cluster: &Cluster,
+        member: Member,
+    ) -> Result<Arc<Self>, StartError> {
+        options.check(&apps)?;
+        apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
+        let (lock, cache) = (Lock::take(state)?, paths::cache(state));
+        if_present(fs::remove_dir_all(&cache)).doing("delete", &cache)?;
+        ensure_path(&paths::lookup_database(&cache))?;
+        let registry = Arc::new(Registry::open(cluster, &cache)?);
+        apps.iter().try_for_each(|app| takeover::has_output(&registry, app).map(drop))?;
+        apps.iter().try_for_each(|app| registry.agree_on_layout(app))?;
+
+        let view = watch::Sender::default();
+        let lookups = Arc::new(SharedLookups::new(&registry, &member.name, view.subscribe()));
+        let storage =
+            LookupStorage::open(&paths::lookup_database(&cache), millrace_checkpoint::Access::CreateIfMissing)?;
+        let (base, lookup_manager) =
+            Server::of_lookups(&apps, Arc::new(Lock::take(&cache)?), (storage.shared(), Some(lookups.clone())), true)?;
+        let deployed = |app: App| {
+            let (name, resets, (webhook, reloading)) = (app.name.clone(), options.resets(&app), Default::default());
+            (name, Deployed { template: Mutex::new(Arc::new(app)), resets, webhook, reloading })
+        };
+        let (held, setbacks, is_leaving, wake, waiting) = Default::default();
+        Ok(Arc::new(Self {
+            member,
+            registry,
+            apps: apps.into_iter().map(deployed).collect(),
+            base: Arc::new(base),
+            lookups,
+            view,
+            held,
+            setbacks,
+            trouble: Mutex::new(Some(("it has not joined yet".into(), Instant::now()))),
+            is_leaving,
+            wake,
+            waiting,
+            lookup_manager: Mutex::new(Some(lookup_manager)),
+            cache,
+            _lock: lock,
+        }))
+    }
+
+    /// Takes part until it is shut down, in an actix system. `url` is where the other nodes reach its admin API.
+    pub async fn run(self: Arc<Self>, url: String) {
+        let Some(lookup_manager) = self.lookup_manager.lock().take() else { return };
+        let shards = async {
+            Steward::new(self.clone(), url).run().await;
+            self.base.shut_down_lookups();
+        };
+        drop(join(shards, lookup_manager.run()).await);
+    }
+
+    /// Each shard finishes the unit that it has in hand, and is then free for another node.
+    pub fn shut_down(&self) {
+        self.is_leaving.store(true, Ordering::SeqCst);
+        self.held.lock().values_mut().for_each(|held| _ = held.dismiss());
+        self.wake.notify_one();
+    }
+
+    /// It serves the lookups, and has no app.
+    pub fn server(&self) -> &Arc<Server> {
+        &self.base
+    }
+
+    /// The server of a shard that runs here, by `APP/SHARD`.
+    pub fn shard(&self, seat: &str) -> Option<Arc<Server>> {
+        self.shards().into_iter().find(|(its, _)| its.to_string() == seat).map(|(_, server)| server)
+    }
+
+    pub(super) fn shards(&self) -> Vec<(Seat, Arc<Server>)> {
+        let held = self.held.lock();
+        let running = held.iter().filter(|(_, held)| !held.has_ended);
+        running.filter_map(|(seat, held)| Some((seat.clone(), held.running.clone()?.0))).collect()
+    }
+
+    fn shards_of(&self, app: &str) -> impl Iterator<Item = Arc<Server>> {
+        self.shards().into_iter().filter(move |(seat, _)| seat.app == app).map(|(_, server)| server)
+    }
+
+    pub(super) fn templates(&self) -> impl Iterator<Item = Arc<App>> {
+        self.apps.values().map(|app| app.template.lock().clone())
+    }
+
+    fn find(&self, app: &str) -> Result<&Deployed, RequestError> {
+        self.apps.get(app).ok_or_else(no_such_app)
+    }
+
+    /// Starts a shard that this node has claimed.
+    pub(super) fn start(self: &Arc<Self>, seat: Seat, epoch: i64) {
+        let is_dismissed = self.is_leaving.load(Ordering::SeqCst);
+        self.held.lock().insert(seat.clone(), Held { epoch, running: None, is_dismissed, has_ended: false });
+        let (node, tenure) = (self.clone(), Tenure { shard: seat.shard, epoch });
+        actix::spawn(async move {
+            let state = paths::shard_state(&node.cache, &seat.app, tenure);
+            if let Err(error) = node.hold(&seat, tenure, state.clone()).await {
+                node.note_setback(&seat, error.to_string());
+            }
+            let _ = aside(move || fs::remove_dir_all(state)).await;
+            node.held.lock().entry(seat).and_modify(|held| held.has_ended = true);
+            node.wake.notify_one();
+        });
+    }
+
+    async fn hold(&self, seat: &Seat, tenure: Tenure, state: PathBuf) -> Result<(), StartError> {
+        let (Deployed { template, resets, .. }, started) = (&self.apps[&seat.app], Instant::now());
+        let (registry, app, resets) = (self.registry.clone(), template.lock().clone(), resets.clone());
+        let taken = aside(move || takeover::take(&registry, &app, tenure, &state, &resets)).await??;
+        let (replica, is_paused) = (taken.replica.clone(), self.view.borrow().paused.contains(&seat.app));
+        let (server, running) = self.base.with_shard(taken, is_paused)?;
+        self.setbacks.lock().remove(seat);
+        self.held.lock().entry(seat.clone()).and_modify(|held| {
+            held.running = Some((server.clone(), replica.clone()));
+            if held.is_dismissed {
+                server.shut_down();
+            }
+        });
+        tracing::info!("this node runs the shard {seat}, whose state took {:.2?} to fetch", started.elapsed());
+        self.wake.notify_one();
+        running.await.iter().for_each(|error| tracing::error!("the shard {seat}: {error}"));
+        Ok(aside(move || {
+            server.close_apps();
+            replica.close();
+        })
+        .await?)
+    }
+
+    fn note_setback(&self, seat: &Seat, cause: String) {
+        let mut setbacks = self.setbacks.lock();
+        let failures = setbacks.get(seat).map_or(0, |setback| setback.failures) + 1;
+        if failures > QUIET_FAILURES && failures.is_power_of_two() {
+            tracing::error!("the shard {seat} cannot start here: {cause}");
+        }
+        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures - 1)).min(self.registry.cluster.lease);
+        setbacks.insert(seat.clone(), Setback { cause, failures, retry_at: Instant::now() + delay });
+    }
+
+    /// Ends when this node has acted on all that etcd had at the call, or has failed to.
+    pub async fn catch_up(&self) {
+        let (answer, answered) = oneshot::channel();
+        self.waiting.lock().push(answer);
+        self.wake.notify_one();
+        let _ = answered.await;
+    }
+
+    async fn change(&self, ifs: Vec<If>, thens: Vec<Then>) -> Result<bool, RequestError> {
+        let registry = self.registry.clone();
+        let has_held = aside(move || registry.etcd.change(&ifs, &thens)).await?.map_err(Fault::from)?;
+        self.catch_up().await;
+        Ok(has_held)
+    }
+
+    /// For the whole cluster. It outlasts the nodes.
+    pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
+        let key = self.find(app).map(|_| self.registry.key(Key::Paused(app)))?;
+        self.change(Vec::new(), vec![if is_paused { Then::Put(key, String::new()) } else { Then::Delete(key) }])
+            .await?;
+        tracing::info!("an operator has {} the app `{app}`", if is_paused { "paused" } else { "resumed" });
+        Ok(())
+    }
+
+    /// Ends when this node has heard of a pause or of its end, and the units that it had in hand have committed.
+    pub async fn heed_pause(&self, app: &str) {
+        self.catch_up().await;
+        join_all(self.shards_of(app).map(async |server| server.finish_units_if_paused().await)).await;
+    }
+
+    /// Applies the app's file, as this node has it, to the shards that run here and to those that come later.
+    pub async fn reload(&self, app: &str) -> Result<(), RequestError> {
+        let Deployed { template, reloading, .. } = self.find(app)?;
+        let (_turn, running) = (reloading.lock().await, template.lock().clone());
+        let (registry, base, others) = (self.registry.clone(), self.base.clone(), Vec::from_iter(self.templates()));
+        let read = move || {
+            let edited = running.load_again().map_err(StartError::Unfit)?;
+            base.check_edit_among(&running, &edited, others)
+                .and_then(|()| edited.in_a_cluster())
+                .map_err(StartError::Unfit)?;
+            registry.agree_on_layout(&edited)?;
+            Ok(takeover::make_room_for_handovers(&edited).map(|()| edited)?)
+        };
+        let edited = match aside(read).await? {
+            Ok(edited) => edited,
+            Err(error) => {
+                tracing::error!("the app `{app}` is not reloaded: {error}");
+                self.shards_of(app).for_each(|server| server.note_reload_error(&error));
+                return Err(error.into());
+            }
+        };
+        let before = std::mem::replace(&mut *template.lock(), Arc::new(edited));
+        let reloaded = join_all(self.shards_of(app).map(async |server| server.reload(app).await)).await;
+        reloaded.into_iter().collect::<Result<(), _>>().inspect_err(|_| *template.lock() = before)
+    }
+
+    pub fn app_names(&self) -> impl Iterator<Item = &str> {
+        self.apps.keys().map(String::as_str)
+    }
+
+    /// For a node that will not come back: its alert ends, and the shards that wait for it go elsewhere.
+    pub async fn forget(&self, node: &str) -> Result<(), RequestError> {
+        self.catch_up().await;
+        let (view, key) = (self.view.borrow().clone(), |key| self.registry.key(key));
+        let homes = view.homes.iter().filter(|(_, home)| *home == node).map(|(seat, _)| Key::Home(seat));
+        let keys = Vec::from_iter(homes.chain(view.members.contains(node).then_some(Key::Member(node))).map(key));
+        if keys.is_empty() {
+            return Err(RequestError::NotFound("the cluster has no such node, and no shard waits for one".into()));
+        }
+        for keys in keys.chunks(super::registry::MAX_CHANGES) {
+            if !self
+                .change(vec![If::Created(key(Key::Node(node)), 0)], keys.iter().cloned().map(Then::Delete).collect())
+                .await?
+            {
+                return Err(RequestError::Conflict(format!("the node `{node}` is up; stop it first")));
+            }
+        }
+        Ok(())
+    }
+
+    /// An empty file for a body that another node is to take, and how large that may be.
+    pub fn begin_relay(&self, app: &str, source: &str) -> Result<(File, u64), RequestError> {
+        let most = max_body(&self.find(app)?.template.lock(), source)?;
+        Ok((tempfile::tempfile_in(&self.cache).doing("create a file in", &self.cache)?, most))
+    }
+
+    /// Ends when this node learns that another has lost its lease.
+    pub async fn loses(&self, node: &str) {
+        let _ = self.view.subscribe().wait_for(|view| !view.nodes.contains_key(node)).await;
+    }
+}

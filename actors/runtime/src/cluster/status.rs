@@ -1,0 +1,183 @@
+//! What operators see of a cluster: its status, its metrics and its alerts.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Node;
+use super::plan::{Demand, plan};
+use crate::alerts::{Conditions, Observation, Speaker, Watcher};
+use crate::{App, AppState, AppStatus, RequestError, metrics};
+
+/// How long a shard may be between two nodes before that is an alert.
+const UNOWNED_LEASES: u32 = 2;
+
+#[derive(Serialize, JsonSchema)]
+pub struct ClusterStatus {
+    pub name: String,
+    /// The one that answers.
+    pub node: String,
+    /// Why that one takes no part. The rest is then as it last heard it.
+    pub trouble: Option<String>,
+    pub nodes: Vec<NodeStatus>,
+    pub shards: Vec<ShardStatus>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct NodeStatus {
+    pub name: String,
+    /// `joining`, `up`, `leaving`; or `lost`, where its lease has run out.
+    pub state: &'static str,
+    pub url: Option<String>,
+    tags: Vec<String>,
+    shards: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ShardStatus {
+    pub app: String,
+    pub shard: String,
+    /// `running` once its node has its state, `starting` until then, or `unowned`.
+    pub state: &'static str,
+    pub node: Option<String>,
+    /// Why it is not running.
+    pub cause: Option<String>,
+}
+
+impl Node {
+    pub fn status(&self) -> ClusterStatus {
+        let view = self.view.borrow().clone();
+        let demands = Vec::from_iter(self.templates().flat_map(|app| Vec::from_iter(Demand::all_of(&app))));
+        let node = |name: &String| {
+            let card = view.nodes.get(name).map(|node| &node.value);
+            NodeStatus {
+                name: name.clone(),
+                state: card.map_or("lost", |card| {
+                    if card.is_leaving {
+                        "leaving"
+                    } else if card.is_ready {
+                        "up"
+                    } else {
+                        "joining"
+                    }
+                }),
+                url: card.map(|card| card.url.clone()),
+                tags: card.into_iter().flat_map(|card| card.tags.clone()).collect(),
+                shards: view.holders.values().filter(|holder| holder.value == *name).count(),
+            }
+        };
+        let shard = |(seat, planned): (super::registry::Seat, Result<String, String>)| {
+            let (text, card) = (seat.to_string(), |name: &String| view.nodes.get(name).map(|node| &node.value));
+            let holder = view.holders.get(&text).map(|holder| holder.value.clone());
+            let setback =
+                |name: &String| Some(format!("`{name}` cannot start it: {}", card(name)?.setbacks.get(&text)?));
+            let (state, cause) = match (&holder, planned) {
+                (Some(name), _) if card(name).is_some_and(|card| card.running.contains(&text)) => ("running", None),
+                (Some(name), _) => {
+                    ("starting", setback(name).or_else(|| Some(format!("`{name}` is fetching its state"))))
+                }
+                (None, Ok(name)) => {
+                    ("unowned", setback(&name).or_else(|| Some(format!("it is on its way to `{name}`"))))
+                }
+                (None, Err(why)) => ("unowned", Some(why)),
+            };
+            ShardStatus { app: seat.app, shard: seat.shard.to_string(), state, node: holder, cause }
+        };
+        ClusterStatus {
+            name: self.registry.cluster.name.clone(),
+            node: self.member.name.clone(),
+            trouble: self.trouble.lock().as_ref().map(|(cause, _)| cause.clone()),
+            nodes: view
+                .members
+                .iter()
+                .chain(view.nodes.keys().filter(|name| !view.members.contains(*name)))
+                .map(node)
+                .collect(),
+            shards: plan(&view, &demands).into_iter().map(shard).collect(),
+        }
+    }
+
+    /// That of an app which has done nothing.
+    pub fn blank_status(&self, app: &str) -> Result<AppStatus, RequestError> {
+        self.templates().find(|known| known.name == app).map(|app| blank(&app)).ok_or_else(crate::server::no_such_app)
+    }
+
+    /// The shards that should run here and do not. Where the node takes no part, that is the node itself.
+    pub fn not_running(&self) -> Vec<String> {
+        let is_running = |server: &crate::Server| server.apps().iter().all(|app| app.state == AppState::Running);
+        let idle = self.shards().into_iter().filter(|(_, server)| !is_running(server)).map(|(seat, _)| seat);
+        let seats = idle.chain(self.setbacks.lock().keys().cloned().collect::<Vec<_>>()).map(|seat| seat.to_string());
+        let is_ready = self.view.borrow().nodes.get(&self.member.name).is_some_and(|own| own.value.is_ready);
+        seats.chain((!is_ready || self.trouble.lock().is_some()).then(|| "this node".to_owned())).collect()
+    }
+
+    /// As [`crate::Server::record_metrics`] does, for the shards that run here and for the cluster.
+    pub fn record_metrics(&self) {
+        self.base.record_metrics();
+        self.shards().iter().for_each(|(seat, server)| metrics::of_shard(seat.shard, || server.record_metrics()));
+        self.apps.iter().for_each(|(name, app)| metrics::record_alerts(name, app.webhook.outcomes()));
+        let objects = &self.registry.objects;
+        let bytes = [&objects.written_bytes, &objects.read_bytes].map(|bytes| bytes.load(Ordering::Relaxed));
+        metrics::record_cluster(&self.status(), self.registry.etcd.requests(), bytes);
+    }
+}
+
+fn blank(app: &App) -> AppStatus {
+    AppStatus::new(app, AppState::Running, None, Default::default())
+}
+
+/// Tells each app's webhook what none of its shards would. What concerns all nodes is left to the senior one.
+pub(super) struct Lookout {
+    watchers: Vec<Watcher>,
+    /// By app and shard.
+    unowned_since: BTreeMap<(String, String), Instant>,
+}
+
+impl Lookout {
+    pub(super) fn new(node: &Node) -> Self {
+        let watcher = |app: std::sync::Arc<App>| {
+            Watcher::new(
+                &node.base.observe_lookups(&app, blank(&app), false),
+                Some(Speaker::Node(node.member.name.clone())),
+            )
+        };
+        Self { watchers: node.templates().map(watcher).collect(), unowned_since: BTreeMap::new() }
+    }
+
+    pub(super) fn look(&mut self, node: &Node) {
+        let (status, lease, now) = (node.status(), node.registry.cluster.lease, Instant::now());
+        let is_senior = node.view.borrow().senior() == Some(&node.member.name);
+        let unowned = Vec::from_iter(status.shards.iter().filter(|shard| shard.state != "running"));
+        let seat = |shard: &ShardStatus| (shard.app.clone(), shard.shard.clone());
+        self.unowned_since =
+            unowned.iter().map(|shard| (seat(shard), *self.unowned_since.get(&seat(shard)).unwrap_or(&now))).collect();
+        for ((app, deployed), watcher) in node.templates().zip(node.apps.values()).zip(&mut self.watchers) {
+            let (mut conditions, name) = (Conditions::new(), &app.name);
+            if let Some((cause, _)) =
+                node.trouble.lock().as_ref().filter(|(_, since)| since.elapsed() > lease * UNOWNED_LEASES)
+            {
+                conditions.insert(
+                    ("node_cut_off", status.node.clone()),
+                    format!("{name}: the node `{}` takes no part: {cause}", status.node),
+                );
+            }
+            for lost in status.nodes.iter().filter(|other| is_senior && other.state == "lost") {
+                conditions
+                    .insert(("node_lost", lost.name.clone()), format!("{name}: the node `{}` is lost", lost.name));
+            }
+            let is_overdue = |shard: &ShardStatus| now - self.unowned_since[&seat(shard)] > lease * UNOWNED_LEASES;
+            for ShardStatus { shard, cause, .. } in
+                unowned.iter().filter(|shard| is_senior && shard.app == *name && is_overdue(shard))
+            {
+                let text = format!("{name}: no node runs the shard {shard}: {}", cause.as_deref().unwrap_or_default());
+                conditions.insert(("shard_unowned", shard.clone()), text);
+            }
+            let seen = Observation { conditions, ..node.base.observe_lookups(&app, blank(&app), is_senior) };
+            deployed.webhook.aim(app.alerts.clone());
+            watcher.look(app.alerts.as_ref(), &seen, now).iter().for_each(|event| deployed.webhook.post(event));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a shard's new holder does before the shard runs.
+//!
+//! Each holder stages its output in a workplace of its own, and takes what has committed out of the last one. So a node
+//! that wakes up after its lease has run out finds nothing there to publish.
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use millrace_checkpoint::{Access, AppStore, Database, Purpose, durable};
+
+use super::Replica;
+use super::registry::{Key, Registry, Seat};
+use crate::app::{Shard, Tenure};
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::staging::{self, Stamp};
+use crate::files::{ensure_directory, ensure_path, paths, sync_directory};
+use crate::state::Lock;
+use crate::supervisor::Memory;
+use crate::{App, StartError, notes, state};
+
+/// A shard that is ready to run.
+pub(crate) struct Taken {
+    pub(crate) app: App,
+    pub(crate) store: AppStore,
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) lock: Lock,
+    pub(crate) memory: Memory,
+}
+
+/// Whether the app's output directory is this cluster's. One that is another's is refused.
+pub(super) fn has_output(registry: &Registry, app: &App) -> Result<bool, Fault> {
+    Stamp::new(&app.name, registry.id).is_on(&app.output).map_err(|fault| match fault {
+        Fault::Fatal(_) => Fault::Fatal(format!(
+            "{} belongs to another state than the cluster's. With this one, duplicates would pass. If a single server \
+             has written it, `millrace cluster import` that server's state; or, to start afresh, move the directory away",
+            app.output.display(),
+        )),
+        other => other,
+    })
+}
+
+/// `resets` names the steps whose state may be given up if it does not fit.
+pub(super) fn take(
+    registry: &Arc<Registry>,
+    template: &App,
+    tenure: Tenure,
+    state: &Path,
+    resets: &[String],
+) -> Result<Taken, StartError> {
+    let (app, Tenure { shard, epoch }) = (template.duplicate().map_err(StartError::Unfit)?.under(Some(tenure)), tenure);
+    let (is_stamped, seat) = (has_output(registry, &app)?, Seat { app: app.name.clone(), shard });
+    if !is_stamped && shard != Shard::FIRST {
+        let (output, first) = (app.output.display(), Shard::FIRST);
+        return Err(StartError::Failed(format!(
+            "{first} has not run in {output}; all nodes must share that directory"
+        )));
+    }
+    registry.agree_on_layout(&app)?;
+    let (lock, directory) = (Lock::take(state)?, paths::app_database(state, &app.name));
+    ensure_path(&directory)?;
+    let database = Database::open(&directory, Access::CreateIfMissing, Purpose::App)?;
+    let memory = registry.get(Key::Budgets(&seat))?.unwrap_or_default();
+    let replica = Replica::rebuild(registry, (seat, epoch), app.shard_count() > 1, &database, state)?;
+    let mut store = AppStore::of(replica.settle(database)?, Access::CreateIfMissing)?;
+    let taken = (|| {
+        let earlier = earlier_workplaces(&app, tenure, &store)?;
+        if !is_stamped {
+            ensure_path(&app.output)?;
+            Stamp::new(&app.name, registry.id).put_on(&app.output)?;
+        }
+        move_in(&app, tenure, &store, &earlier)?;
+        // The flag outlasts its first use, and each later move would forget what the step has gathered since.
+        match state::adopt(&app, None, &mut store, &[]) {
+            Err(StartError::Unfit(_)) if !resets.is_empty() => state::adopt(&app, None, &mut store, resets),
+            adopted => adopted,
+        }
+    })();
+    taken.inspect_err(|_| replica.close())?;
+    Ok(Taken { app, store, replica, lock, memory })
+}
+
+pub(super) fn make_room_for_handovers(app: &App) -> Result<(), Fault> {
+    let mut takers = app.shards().into_iter().filter(|shard| matches!(shard, Shard::Keys(_)));
+    takers.try_for_each(|shard| {
+        let directory = paths::handovers(&app.output, shard);
+        directory.parent().into_iter().chain([&*directory]).try_for_each(ensure_directory)
+    })
+}
+
+/// Their epochs, in rising order.
+fn earlier_workplaces(app: &App, Tenure { shard, epoch }: Tenure, store: &AppStore) -> Result<Vec<i64>, Fault> {
+    let (directory, mut epochs) = (paths::workplaces(&app.output), Vec::new());
+    for entry in if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten() {
+        epochs.extend(paths::workplace_epoch(shard, &entry.doing("list", &directory)?.file_name().to_string_lossy()));
+    }
+    epochs.sort_unstable();
+    let (place, waiver) = (|epoch| paths::workplace(&app.output, Tenure { shard, epoch }), paths::waiver(&app.output));
+    match (epochs.last(), store.note::<i64>(notes::WORKPLACE)?) {
+        (Some(&later), _) if later > epoch => Err(Fault::Fatal(format!(
+            "{} is a later holder's, so this node has lost the shard, or etcd has been put back to an earlier state",
+            place(later).display()
+        ))),
+        (_, Some(noted)) if !epochs.contains(&noted) && !waiver.exists() => Err(Fault::Surroundings(format!(
+            "{} is missing, and may hold committed output. All nodes must share the output directory; if it is lost \
+             for good, create the file {} to go on without it",
+            place(noted).display(),
+            waiver.display(),
+        ))),
+        _ => Ok(epochs),
+    }
+}
+
+/// A holder that died in the middle of this has part of the files, and has committed nothing.
+fn move_in(app: &App, Tenure { shard, epoch }: Tenure, store: &AppStore, earlier: &[i64]) -> Result<(), Fault> {
+    let (noted, next_unit) = (store.note::<i64>(notes::WORKPLACE)?, store.next_unit()?);
+    let (place, ours) =
+        (|epoch: &i64| paths::workplace(&app.output, Tenure { shard, epoch: *epoch }), paths::staging(&app.workplace));
+    make_room_for_handovers(app)?;
+    [&paths::workplaces(&app.output), &app.workplace]
+        .into_iter()
+        .try_for_each(|directory| ensure_directory(directory))?;
+    Stamp::new(&app.name, store.id()?).put_on(&app.workplace)?;
+    let mut marked = None;
+    for its_epoch in earlier {
+        let theirs = paths::staging(&place(its_epoch));
+        marked = marked.max(staging::marked_unit(&place(its_epoch))?);
+        let entries = if_present(fs::read_dir(&theirs)).doing("list", &theirs)?.filter(|_| Some(*its_epoch) >= noted);
+        for entry in entries.into_iter().flatten() {
+            let name = entry.doing("list", &theirs)?.file_name();
+            let (from, to) = (theirs.join(&name), ours.join(&name));
+            if paths::staged_unit(&name.to_string_lossy()).is_some_and(|unit| unit < next_unit) {
+                if_present(durable("take_staged", || fs::rename(&from, &to))).doing("move", &from)?;
+            } else if paths::is_spool(name.as_bytes()) && Some(*its_epoch) == noted {
+                // A copy, since the last holder may still have it open.
+                if_present(fs::copy(&from, &to).and_then(|_| File::open(&to)?.sync_data())).doing("copy", &from)?;
+            }
+        }
+    }
+    marked.map_or(Ok(()), |marked| staging::move_mark(&app.workplace, None, marked))?;
+    sync_directory(&ours)?;
+    state::check_output(app, store, marked)?;
+    store.change_notes(&[notes::put(notes::WORKPLACE.to_vec(), &epoch)])?;
+    // One that its holder still writes to stays until the next takeover.
+    earlier.iter().for_each(|epoch| drop(fs::remove_dir_all(place(epoch))));
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! The file in which one unit hands records on to another shard. It is staged, committed and published like any output.
+//!
+//! Its frames are a cover, a bundle for each batch, and an end.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{AppStore, Change, Output, Received, Replay, StoreError, codec};
+use millrace_formats::RawRecords;
+use millrace_operators::{Pass, Portion};
+
+use super::sink::Sealed;
+use super::unit::{Label, Texts};
+use crate::App;
+use crate::app::Shard;
+use crate::fault::{Doing, Fault};
+use crate::files::identity::if_present;
+use crate::files::staging::StagedFile;
+use crate::files::{frames, paths};
+use crate::notes::{self, Position};
+
+/// From one shard to another. Past it the first takes no more input.
+const MAX_WAITING: u64 = 64;
+
+/// Where a unit's records have come from, beyond their file.
+#[derive(Clone, Default, Encode, Decode)]
+pub(super) struct Provenance {
+    /// Whose time they move, among the senders of their source. A replay has none.
+    pub(super) sender: Option<String>,
+    pub(super) replay: Option<Replay>,
+}
+
+#[derive(Encode, Decode)]
+pub(super) struct Cover {
+    pub(super) from: Received,
+    pub(super) provenance: Provenance,
+    pub(super) texts: Texts,
+    /// Of the border that has cut its portions.
+    pub(super) signature: String,
+}
+
+/// With the records' own bytes, which a reject needs.
+#[derive(Encode, Decode)]
+struct Bundle {
+    portion: Portion,
+    bytes: Vec<u8>,
+    numbers: Vec<u64>,
+    lengths: Vec<u32>,
+    preamble: Vec<u8>,
+}
+
+/// One batch's records for one shard.
+pub(super) struct Packed {
+    to: usize,
+    pub(super) records: u64,
+    pub(super) frame: Vec<u8>,
+}
+
+/// Takes the records that go on out of a pass whose chain has run, unless the contexts run here. `record` gives a row's
+/// number in its file, and its bytes.
+pub(super) fn pack<'a>(
+    app: &App,
+    pass: &mut Pass,
+    preamble: &[u8],
+    record: impl Fn(usize) -> (u64, Cow<'a, [u8]>),
+) -> Option<Vec<Packed>> {
+    let packed = |(to, rows, portion): (usize, Vec<usize>, Portion)| {
+        let records = Vec::from_iter(rows.into_iter().map(&record));
+        let mut bytes = Vec::with_capacity(records.iter().map(|(_, bytes)| bytes.len()).sum());
+        records.iter().for_each(|(_, its)| bytes.extend_from_slice(its));
+        let (numbers, lengths) = records.iter().map(|(number, bytes)| (*number, bytes.len() as u32)).unzip();
+        let bundle = Bundle { portion, bytes, numbers, lengths, preamble: preamble.to_vec() };
+        Packed { to, records: records.len() as u64, frame: codec::encode(&Some(bundle)) }
+    };
+    Some(app.border()?.cut(pass, app.shard_count()).into_iter().map(packed).collect())
+}
+
+/// A handover that waits.
+pub(super) struct Handover {
+    pub(super) path: PathBuf,
+    pub(super) cover: Cover,
+}
+
+pub(super) struct Reader<'a> {
+    path: &'a Path,
+    file: File,
+    frame: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn open(path: &'a Path) -> Result<(Self, Cover), Fault> {
+        let mut reader = Self { path, file: File::open(path).doing("read", path)?, frame: Vec::new() };
+        reader.read().map(|cover| (reader, cover))
+    }
+
+    fn read<T: for<'b> bincode::BorrowDecode<'b, ()>>(&mut self) -> Result<T, Fault> {
+        frames::read(&self.file, &mut self.frame).doing("read", self.path)?;
+        codec::decode(&self.frame).map_err(|error| Fault::Fatal(format!("{}: {error}", self.path.display())))
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<(Portion, RawRecords)>, Fault> {
+        Ok(self.read::<Option<Bundle>>()?.map(|Bundle { portion, bytes, numbers, lengths, preamble }| {
+            (portion, RawRecords::picked(bytes, numbers, &lengths, preamble))
+        }))
+    }
+}
+
+/// What waits for this shard: each with the name of the shard that it is from, and its number.
+pub(crate) fn waiting(app: &App) -> Result<Vec<(String, u64, PathBuf)>, Fault> {
+    let Some(shard @ Shard::Keys(_)) = app.shard() else { return Ok(Vec::new()) };
+    let (directory, mut found) = (paths::handovers(&app.output, shard), Vec::new());
+    for entry in fs::read_dir(&directory).doing("list", &directory)? {
+        let Some(entry) = if_present(entry).doing("list", &directory)? else { continue };
+        if let Some((from, number)) = paths::handover_of(&entry.file_name().to_string_lossy()) {
+            found.push((from.to_owned(), number, entry.path()));
+        }
+    }
+    Ok(found)
+}
+
+/// How many handovers a shard has made, for each of those that take them.
+pub(super) struct Counts(Vec<u64>);
+
+fn note_key(to: usize) -> Vec<u8> {
+    notes::position(Position::HandedOn, &Shard::Keys(to).to_string())
+}
+
+impl Counts {
+    pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, StoreError> {
+        let receivers = 0..app.border().map_or(0, |_| app.shard_count());
+        receivers.map(|to| Ok(store.note(&note_key(to))?.unwrap_or(0))).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Whether no other shard is too far behind. One that takes handovers itself never waits, or it might for itself.
+    pub(super) fn have_room(&self, app: &App) -> bool {
+        let Some(from @ Shard::Files(_)) = app.shard() else { return true };
+        let oldest = |to, count| paths::handovers(&app.output, Shard::Keys(to)).join(paths::handover_name(from, count));
+        !self.0.iter().enumerate().any(|(to, count)| *count > MAX_WAITING && oldest(to, count - MAX_WAITING).exists())
+    }
+}
+
+/// One unit's handovers, while they are written.
+#[derive(Default)]
+pub(super) struct Outbound {
+    pub(super) provenance: Provenance,
+    pub(super) records: u64,
+    pub(super) bytes: u64,
+    /// With how many records each has.
+    files: BTreeMap<usize, (StagedFile, u64)>,
+}
+
+/// What stands for it among a unit's sinks.
+fn sink_name(to: usize) -> String {
+    format!("@{}", Shard::Keys(to))
+}
+
+fn write(file: &mut StagedFile, frame: &[u8]) -> Result<(), Fault> {
+    file.write(&frames::length_of(frame)).and_then(|()| file.write(frame))
+}
+
+impl Outbound {
+    pub(super) fn add(&mut self, app: &App, label: &Label, Packed { to, records, frame }: Packed) -> Result<(), Fault> {
+        let (mut file, before) =
+            self.files.remove(&to).map_or_else(|| self.begin(app, label, to).map(|file| (file, 0)), Ok)?;
+        write(&mut file, &frame)?;
+        self.files.insert(to, (file, before + records));
+        (self.records, self.bytes) = (self.records + records, self.bytes + frame.len() as u64);
+        Ok(())
+    }
+
+    fn begin(&self, app: &App, label: &Label, to: usize) -> Result<StagedFile, Fault> {
+        let (shard, border) = app.shard().zip(app.border()).expect("only a shard packs records");
+        let name = label.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
+        let from = Received { shard: shard.to_string(), unit: label.unit, source: label.source.clone(), name };
+        let cover = Cover {
+            from,
+            provenance: self.provenance.clone(),
+            texts: label.texts.clone(),
+            signature: border.signature(),
+        };
+        let mut file = StagedFile::create(paths::staged(&app.workplace, label.unit, &sink_name(to), 0))?;
+        write(&mut file, &codec::encode(&cover)).map(|()| file)
+    }
+
+    /// Ends the files, and returns what each adds to the unit's commit.
+    pub(super) fn seal(self, app: &App, Counts(counts): &mut Counts) -> Result<Vec<Sealed>, Fault> {
+        let Some(from) = app.shard() else { return Ok(Vec::new()) };
+        let seal = |(to, (mut file, rows)): (usize, (StagedFile, u64))| {
+            write(&mut file, &codec::encode(&None::<Bundle>))?;
+            counts[to] += 1;
+            let directory =
+                paths::handovers(app.spelled_output.as_ref(), Shard::Keys(to)).to_string_lossy().into_owned();
+            let (sink, name) = (sink_name(to), paths::handover_name(from, counts[to]));
+            let output =
+                Output { sink, directory: Some(directory), file: Some(name), rows, part: 0, sent_as: None, refused: 0 };
+            let note: Change = notes::put(note_key(to), &counts[to]);
+            Ok(Sealed { outputs: vec![output], note: Some(note), unsynced: Vec::from_iter(file.seal()?), spent: None })
+        };
+        self.files.into_iter().map(seal).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! Takes what other shards have handed on, from each in the order of its numbers.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use millrace_checkpoint::durable;
+
+use crate::fault::{Doing, Fault};
+use crate::files::identity::{Stat, if_present};
+use crate::files::inbox::InputFile;
+use crate::notes::{self, Position};
+use crate::pipeline::Shared;
+use crate::pipeline::dispatcher::Dispatcher;
+use crate::pipeline::handover::{self, Handover, Reader};
+use crate::pipeline::unit::{Content, Parcel, Receipt};
+
+const SHORTEST_POLL: Duration = Duration::from_millis(10);
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// A listing may miss a file that is just being put there, and NFS may remember that for a minute.
+const GAP_PATIENCE: Duration = Duration::from_secs(90);
+
+fn delete(path: &Path) -> Result<(), Fault> {
+    if_present(durable("delete_handover", || std::fs::remove_file(path))).map(drop).doing("delete", path)
+}
+
+/// It goes on through an operator's pause, so that all input which has been taken comes to its end.
+pub(in crate::pipeline) async fn run(dispatcher: &Dispatcher) -> Result<(), Fault> {
+    let (Shared { app, store, standing, .. }, mut rest) = (&*dispatcher.shared, SHORTEST_POLL);
+    // By shard: the last one that had committed at the start, and the last that has been taken.
+    let mut positions = BTreeMap::<String, (u64, u64)>::new();
+    let mut stuck_since = None;
+    loop {
+        let mut waiting = if standing.catalog.pin(app).is_ok() { handover::waiting(app)? } else { Vec::new() };
+        // Oldest first, as far as can be told, so that no shard's time runs ahead of another's.
+        waiting.sort_by_cached_key(|(from, number, _)| {
+            (number.saturating_sub(positions.get(from).map_or(0, |its| its.1)), from.clone())
+        });
+        rest = (rest * 2).min(LONGEST_POLL);
+        let mut missing = None;
+        for (from, number, path) in waiting {
+            let key = notes::position(Position::Received, &from);
+            let (committed, taken) = match positions.get_mut(&from) {
+                Some(position) => position,
+                None => positions.entry(from).or_insert(store.note(&key)?.map_or((0, 0), |last| (last, last))),
+            };
+            if number <= *committed {
+                delete(&path)?;
+            } else if number == *taken + 1 {
+                take(dispatcher, path, notes::put(key, &number)).await?;
+                (*taken, rest) = (number, SHORTEST_POLL);
+            } else if number > *taken {
+                missing = Some((path, *taken + 1));
+            }
+        }
+        match missing {
+            Some((later, number)) if stuck_since.get_or_insert_with(Instant::now).elapsed() > GAP_PATIENCE => {
+                return Err(Fault::Surroundings(format!(
+                    "{} is there, but not the number {number} before it, whose records have been read. Put it back",
+                    later.display()
+                )));
+            }
+            Some(_) => {}
+            None => stuck_since = None,
+        }
+        tokio::time::sleep(rest).await;
+    }
+}
+
+async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpoint::Change) -> Result<(), Fault> {
+    let (app, turn) = (&dispatcher.shared.app, dispatcher.turn(0).await);
+    let (_, cover) = Reader::open(&path)?;
+    let source = app.source_named(&cover.from.source).ok_or_else(|| {
+        let (path, source) = (path.display(), &cover.from.source);
+        Fault::Surroundings(format!(
+            "{path} has records of the source `{source}`, which is gone. Put it back until they are taken"
+        ))
+    })?;
+    let (name, place) = (OsStr::from_bytes(&cover.from.name).into(), path.to_string_lossy().into_owned());
+    let (file, spent) = (InputFile::stand_in(source, place, name, Stat::default()), path.clone());
+    let receipt = Receipt::noting(|_| Ok(vec![position])).then(move |_| {
+        delete(&spent).unwrap_or_else(|fault| tracing::warn!("a handover stays until the next start: {fault}"))
+    });
+    dispatcher.dispatch(Parcel::new(file, Content::Handover(Arc::new(Handover { path, cover })), receipt), turn).await;
+    Ok(())
+}

@@ -1,0 +1,49 @@
+// The nodes of a cluster, and which of them holds each shard.
+
+import { call, get } from "./api.js";
+import { h, show } from "./dom.js";
+import { address, badge, button, outcomeLine, section, table } from "./widgets.js";
+
+/** @returns {import("./widgets.js").Page} */
+export function cluster() {
+  const [nodes, shards, outcome] = [h("div"), h("div"), outcomeLine()];
+
+  /** @param {string} name */
+  async function forget(name) {
+    if (!confirm(`Give up the node ${name}? Shards that wait for it will move to others.`)) return null;
+    await call("DELETE", ["cluster", "nodes", name]);
+    return `${name} is forgotten.`;
+  }
+
+  async function refresh() {
+    const status = await get(["cluster"]);
+    const byNode = table(
+      [
+        ["Node", (node) => [node.name, node.name === status.node && h("span", { class: "faint" }, " (this one)")]],
+        ["State", (node) => badge(node.state)],
+        ["Shards", (node) => node.shards, "number"],
+        ["Tags", (node) => node.tags.join(", ")],
+        ["Address", (node) => node.url],
+        ["Action", (node) => node.state === "lost" && button("Forget", node.name, outcome, () => forget(node.name))],
+      ],
+      status.nodes,
+      "No node has joined yet.",
+    );
+    const stale = status.trouble && h("p", { class: "outcome bad" }, `This node takes no part: ${status.trouble}`);
+    show(nodes, stale, byNode);
+    const byShard = table(
+      [
+        ["App", (shard) => shard.app],
+        ["Shard", ({ app, shard }) => h("a", { href: address(app, "files", { shard }) }, shard)],
+        ["State", (shard) => badge(shard.state)],
+        ["Node", (shard) => shard.node],
+        ["Because", (shard) => shard.cause, "prose"],
+      ],
+      status.shards,
+      "",
+    );
+    show(shards, byShard);
+  }
+
+  return { content: [section("Nodes", nodes, outcome), section("Shards", shards)], refresh };
+}

@@ -1,0 +1,171 @@
+//! Placement, budgets, alerts, and the whole cluster through any node.
+
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::alerts::receiver;
+use crate::browser::Browser;
+use crate::site::{COPY, Site, assert_says, sorted, squeezed, table, wait_for};
+use crate::workload::Workload;
+
+#[test]
+fn shards_keep_to_their_rules_and_one_without_a_node_is_an_alert() {
+    let (url, events) = receiver();
+    let mut cluster = Cluster::new(Site::new(&format!(
+        "{COPY}alerts: {{ webhook: '{url}', authorization: Bearer sesame }}
+cluster:
+  shards: 3
+  placement:
+    - {{ shards: files-0, tags: [edge], relocatable: false }}
+    - {{ shards: [files-1, files-2], exlocate: true }}"
+    )));
+    let wait_cause =
+        |cluster: &Cluster, shard: &str, cause: Value| wait_for(shard, || cluster.shard(shard)["cause"] == cause);
+    cluster.start_with("a", "", "");
+    wait_cause(&cluster, "files-0", "no node has the tags edge".into());
+    wait_cause(&cluster, "files-2", "`exlocate` leaves it no node".into());
+    assert_eq!(cluster.any().metric(r#"millrace_shard_owned{app="app",shard="files-0"}"#), 0.0);
+    cluster.start_with("b", "--tag edge", "");
+    cluster.wait_settled();
+    assert_eq!(["files-0", "files-1", "files-2"].map(|shard| cluster.holder(shard)), ["b", "a", "b"]);
+    cluster.start_with("c", "--tag edge --tag other", "");
+    cluster.wait_settled();
+    assert_eq!(cluster.holder("files-0"), "b");
+
+    let hear = |what: &str| {
+        let line = |event: &Value| {
+            ["alert", "status", "subject", "node"].map(|field| event[field].as_str().unwrap()).join(" ")
+        };
+        wait_for(what, || events.lock().unwrap().last().is_some_and(|event| line(event) == what));
+    };
+    let forget = format!("cluster forget b --url {}", cluster.any().url);
+    assert_says(&cluster.site.expect(1, &forget), "is up; stop it first");
+    cluster.kill("b");
+    hear("node_lost firing b a");
+    hear("shard_unowned firing files-0 a");
+    assert_says(
+        cluster.any().app()["cause"].as_str().unwrap(),
+        "files-0: no node runs it: it is not relocatable, and waits for the node `b`",
+    );
+    let said = squeezed(&cluster.site.expect(0, &format!("cluster --url {}", cluster.any().url)));
+    assert!(said.contains("\nb lost 0\n") && said.contains("\napp files-0 unowned\nbecause: it is not"), "{said}");
+    cluster.site.expect(0, &forget);
+    hear("shard_unowned resolved files-0 a");
+    assert_eq!(cluster.holder("files-0"), "c");
+}
+
+#[test]
+fn a_restart_budget_outlives_a_move() {
+    let mut cluster = Cluster::new(Site::new(&format!(
+        "{COPY}supervision: {{ max_restarts: 1, within: 1h }}\ncluster: {{ shards: 1 }}"
+    )));
+    let (name, path) = ("app.chain.0@files-0", "/v1/actors/app.chain.0@files-0");
+    for (node, state) in [("a", "running"), ("b", "stopped")] {
+        cluster.start_all(&[node]);
+        cluster.any().call("POST", &format!("{path}/fail"), "");
+        wait_for(state, || cluster.any().actor(name)["restarts"] == 1 && cluster.any().actor(name)["state"] == state);
+        cluster.stop(node);
+    }
+    cluster.start_all(&["c"]);
+    assert_says(cluster.any().app()["cause"].as_str().unwrap(), "has used up its restarts");
+    cluster.site.deliver("a.csv", table(0..1));
+    cluster.site.expect(0, &format!("actors --restart {name} --url {}", cluster.any().url));
+    cluster.any().wait_committed(1);
+    assert_eq!(cluster.any().status_of("POST", "/v1/actors/app.chain.0@files-1/restart"), 404);
+}
+
+#[test]
+fn a_pause_holds_on_every_node_and_outlasts_them() {
+    let mut cluster = Cluster::new(Site::new(COPY));
+    cluster.start_all(&["a", "b"]);
+    assert_eq!(
+        cluster.any().call("POST", "/v1/apps/app/pause", "")["cause"],
+        "an operator has paused it: `millrace resume app`"
+    );
+    (0..8).for_each(|file| cluster.site.deliver(&format!("{file}.csv"), table(file..file + 1)));
+    ["a", "b"].into_iter().for_each(|name| cluster.stop(name));
+    cluster.start_all(&["c", "d"]);
+    wait_for("the backlog", || cluster.any().app()["sources"][0]["backlog_files"] == 8);
+    assert_eq!(cluster.any().app()["files"]["committed"], 0);
+    assert_eq!(cluster.nodes["d"].call("POST", "/v1/apps/app/resume", "")["state"], "running");
+    cluster.any().wait_committed(8);
+}
+
+/// The entries of all pages.
+fn paged(cluster: &Cluster, path: &str, (list, cursor): (&str, &str)) -> Vec<Value> {
+    let (mut entries, mut from) = (Vec::new(), String::new());
+    loop {
+        let page = cluster.any().get(&format!("{path}{from}"));
+        entries.extend(page[list].as_array().unwrap().clone());
+        let Some(next) = page["next"].as_str() else { return entries };
+        from = format!("&{cursor}={}", String::from_iter(form_urlencoded::byte_serialize(next.as_bytes())));
+    }
+}
+
+#[test]
+fn any_node_shows_the_whole_cluster() {
+    let (work, site) = (Workload::new(8, 300), Workload::site());
+    site.edit("lateness: 1h", "lateness: 9d");
+    let mut cluster = Cluster::new(site);
+    cluster.start_all(&["a", "b", "c"]);
+    work.deliver(&cluster.site, ..);
+    wait_for("the books", || cluster.nodes.values().all(|node| node.app()["records"] == work.books));
+
+    let units = paged(&cluster, "/v1/apps/app/files?limit=7", ("units", "before"));
+    assert_eq!(json!(units), cluster.any().get("/v1/apps/app/files")["units"]);
+    let of_kind = |outcome: &'static str| units.iter().filter(move |unit| unit["outcome"] == outcome);
+    assert_eq!((of_kind("committed").count(), of_kind("received").count()), (8, 32));
+    let handed_on: u64 = of_kind("committed").map(|unit| unit["handed_on"].as_u64().unwrap()).sum();
+    assert_eq!(handed_on, of_kind("received").map(|unit| unit["records"]["read"].as_u64().unwrap()).sum::<u64>());
+    assert_eq!(cluster.any().status_of("GET", "/v1/apps/app/files?unit=1"), 400);
+    let said = cluster.site.expect(0, &format!("files app --shard keys-2 --unit 1 --url {}", cluster.any().url));
+    assert!(squeezed(&said).lines().nth(1).unwrap().starts_with("keys-2 1 "), "{said}");
+
+    let open = paged(&cluster, "/v1/apps/app/aggregates/daily?limit=70", ("rows", "after"));
+    let row = |row: &Value| {
+        format!("{},{},{}", row["window_start"].as_str().unwrap(), row["imsi"].as_str().unwrap(), row["calls"])
+    };
+    let nodes = sorted(cluster.any().get("/v1/logs").as_array().unwrap().iter().map(|line| line["node"].to_string()));
+    assert_eq!([&nodes[0], &nodes[nodes.len() - 1]], [r#""a""#, r#""c""#]);
+    assert_eq!(cluster.any().get("/v1/apps/app/streams/drop")["count"], 2400);
+    cluster.finish(&work);
+    let written = cluster.site.rows("usage").into_iter().map(|row| row.rsplit_once(',').unwrap().0.to_owned());
+    assert_eq!(sorted(open.iter().map(row)), sorted(written));
+
+    let browser = Browser::open(&cluster.any().url);
+    assert_says(&browser.wait_text("chain.0\nrunning"), "Records read\n2,400\n");
+    browser.activate("Files");
+    browser.activate("keys-2 1");
+    browser.wait_text("Unit keys-2 1");
+    browser.activate("Overview");
+    cluster.kill("c");
+    browser.wait_text("The node c is lost");
+    browser.activate("Cluster");
+    cluster.wait_settled();
+    browser.wait_text("c lost 0");
+    browser.photograph("cluster");
+    browser.activate("Forget c");
+    browser.confirm();
+    browser.wait_text("c is forgotten");
+}
+
+#[test]
+fn a_new_layout_is_refused_and_a_changed_step_needs_a_reset() {
+    let (work, mut cluster) = (Workload::new(2, 100), Cluster::new(Workload::site()));
+    cluster.start_all(&["a"]);
+    work.deliver(&cluster.site, ..);
+    cluster.any().wait_read(200);
+    cluster.site.edit("sinks:", "cluster: { shards: 5 }\nsinks:");
+    let (status, said) = cluster.any().request("POST", "/v1/apps/app/reload", &[], "");
+    assert!(status == 422 && said.contains("as 4 shards by [imsi], and its file now gives 5"), "{said}");
+    assert_says(&crate::site::expect_status(2, &mut cluster.command("b", "")), "cannot be cut anew");
+
+    cluster.site.edit("shards: 5", "shards: 4");
+    cluster.site.edit("tumbling: 1d", "tumbling: 2d");
+    cluster.stop("a");
+    cluster.start_with("a", "", "");
+    wait_for("the misfit", || cluster.shard("keys-0")["cause"].to_string().contains("`daily` has changed its shape"));
+    cluster.stop("a");
+    cluster.start_with("a", "--reset-state daily", "");
+    cluster.wait_settled();
+}
