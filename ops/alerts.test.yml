@@ -181,3 +181,62 @@ tests:
       - eval_time: 3m
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceExportDropped",severity="critical",app="a",stream="s"}', value: 1 }]
+
+  - name: a node that two others report as lost
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_node_up{instance="a",node="c"}', values: 1 1 0x9 }
+      - { series: 'millrace_node_up{instance="b",node="c"}', values: 1 1 0x9 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 4m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceNodeLost",severity="warning",node="c"}', value: 1 }]
+
+  - name: a shard without a node, but not one that only moves
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_shard_owned{app="a",shard="keys-1"}', values: 1 0 1 1 0x9 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 6m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceShardUnowned",severity="critical",app="a",shard="keys-1"}', value: 1 }]
+
+  - name: a node that cannot reach etcd
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_cluster_joined{instance="a"}', values: 1 1 0x9 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 4m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceNodeCutOff",severity="critical",instance="a"}', value: 1 }]
+
+  - name: a shard's failure, but not its move
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_actor_failures_total{instance="a",actor="x",shard="files-0"}', values: 1x15 stale }
+      - { series: 'millrace_actor_failures_total{instance="b",actor="x",shard="files-0"}', values: _x16 1x4 2x5 }
+    promql_expr_test:
+      - { eval_time: 18m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 23m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceActorFailed",severity="warning",instance="b",actor="x",shard="files-0"}', value: 1 }]
+
+  - name: the rejects of all shards together
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_records_total{app="a",shard="files-0",outcome="rejected"}', values: 0+10x15 160+200x15 }
+      - { series: 'millrace_records_read_total{app="a",shard="files-0"}', values: 0+10x15 160+200x15 }
+      - { series: 'millrace_records_read_total{app="a",shard="keys-0"}', values: 0+1000x30 }
+    promql_expr_test:
+      - { eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 28m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceRejectRate",severity="warning",app="a"}', value: 1 }]

@@ -11,10 +11,11 @@ groups:
           runbook: docs/runbook.md#millraceserverdown
 
       - alert: MillraceActorFailed
-        # The second half sees a failure that came before the first scrape.
+        # The rest sees a failure that came before the first scrape. A shard takes its count along when it moves.
         expr: |
           increase(millrace_actor_failures_total[10m]) > 0
-          or (millrace_actor_failures_total > 0 unless millrace_actor_failures_total offset 10m)
+          or (millrace_actor_failures_total{shard=""} > 0 unless millrace_actor_failures_total offset 10m)
+          or (millrace_actor_failures_total{shard!=""} > 0 unless on (job, actor, shard) millrace_actor_failures_total offset 10m)
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.actor }} has failed'
@@ -57,9 +58,12 @@ groups:
           runbook: docs/runbook.md#millracefilefailed
 
       - alert: MillraceRejectRate
+        # In a cluster a record is in the books of the shard where it ends, so only all of them together have a rate.
         expr: |
-          sum without (outcome) (increase(millrace_records_total{outcome="rejected"}[15m]))
+          sum without (outcome) (increase(millrace_records_total{outcome="rejected",shard=""}[15m]))
             / (increase(millrace_records_read_total[15m]) >= 100) > 0.05
+          or sum by (job, app) (increase(millrace_records_total{outcome="rejected",shard!=""}[15m]))
+            / (sum by (job, app) (increase(millrace_records_read_total{shard!=""}[15m])) >= 100) > 0.05
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.app }} rejects {{ $value | humanizePercentage }} of its records'
@@ -110,3 +114,28 @@ groups:
         annotations:
           summary: The segment {{ $labels.segment }} was last loaded {{ $value | humanizeDuration }} ago
           runbook: docs/runbook.md#millracestalelookup
+
+      - alert: MillraceNodeLost
+        # Every node reports on all of them.
+        expr: max by (job, node) (millrace_node_up) == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The node {{ $labels.node }} has lost its lease
+          runbook: docs/runbook.md#millracenodelost
+
+      - alert: MillraceShardUnowned
+        expr: max by (job, app, shard) (millrace_shard_owned) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No node runs the shard {{ $labels.shard }} of {{ $labels.app }}
+          runbook: docs/runbook.md#millraceshardunowned
+
+      - alert: MillraceNodeCutOff
+        expr: millrace_cluster_joined == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Millrace {{ $labels.instance }} takes no part in its cluster
+          runbook: docs/runbook.md#millracenodecutoff

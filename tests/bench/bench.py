@@ -12,6 +12,7 @@ from collections.abc import Callable
 from itertools import islice, pairwise
 from pathlib import Path
 
+import cluster
 import lookups
 import operators
 import streams
@@ -211,6 +212,15 @@ class Bench:
         """10 million records into a table of PostgreSQL, beside psql."""
         streams.load(self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
 
+    def cluster(self) -> None:
+        """10 million records on one node of a cluster, beside a single server."""
+        cluster.rates(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES), VARIANT_A)
+
+    def takeover(self) -> None:
+        """The reference job on three nodes, of which one is killed after 7 million records."""
+        for _ in range(self.runs):
+            cluster.takeover(self.data, self.scratch / "site", self.data.files(REFERENCE_FILES))
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -246,7 +256,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     for part in [
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
         Bench.formats, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads, Bench.lookup_disk, Bench.latency,
-        Bench.postgres, Bench.idle,
+        Bench.postgres, Bench.cluster, Bench.takeover, Bench.idle,
     ]
 }  # fmt: skip
 

@@ -31,6 +31,12 @@ class Run:
         return f"{self.seconds:.2f} s, {self.rate:,.0f} records/s, {self.cpu_seconds:.1f} s of CPU, {self.peak_mib} MiB"
 
 
+def load_lookups(url: str, reference: Path) -> None:
+    for segment, file in [("crm", "subscribers.csv"), ("tariff", "destinations.csv")]:
+        body = (reference / file).read_bytes()
+        HTTP.open(urllib.request.Request(f"{url}/v1/lookups/{segment}", body, method="PUT")).close()
+
+
 class Site:
     def __init__(self, root: Path, app: str, reference: Path | None) -> None:
         """Empties `root`, and loads the lookups from `reference` through the API."""
@@ -41,15 +47,13 @@ class Site:
         self.command = [os.environ["MILLRACE"], "run", str(root / "app.yaml")]
         if reference:
             with self.serving() as (_, url):
-                for segment, file in [("crm", "subscribers.csv"), ("tariff", "destinations.csv")]:
-                    body = (reference / file).read_bytes()
-                    HTTP.open(urllib.request.Request(f"{url}/v1/lookups/{segment}", body, method="PUT")).close()
+                load_lookups(url, reference)
 
     @contextmanager
-    def serving(self) -> Iterator[tuple[int, str]]:
+    def serving(self, *options: str, log_name: str = "server") -> Iterator[tuple[int, str]]:
         """The process id and URL of a server."""
-        log = self.root / "server.log"
-        with log.open("w") as errors, subprocess.Popen([*self.command, "--listen", "127.0.0.1:0"], stderr=errors) as server:
+        log, command = self.root / f"{log_name}.log", [*self.command, "--listen", "127.0.0.1:0", *options]
+        with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
             try:
                 while not (url := re.search(r"the admin API is at (\S+)\n", log.read_text())):
                     assert server.poll() is None, log.read_text()

@@ -24,7 +24,11 @@ export function rejects({ app, query }) {
       )
     )
       return null;
-    const { records, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], { unit, shard, reason });
+    const { records, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], {
+      unit,
+      shard,
+      reason,
+    });
     isDue = true;
     const notes = [
       handed_on > 0 && `${grouped(handed_on)} more have gone on to other shards.`,
@@ -49,7 +53,10 @@ export function rejects({ app, query }) {
           ([name]) =>
             h(
               "a",
-              { href: address(app, "rejects", { unit, shard, reason: name }), "aria-current": name === reason && "true" },
+              {
+                href: address(app, "rejects", { unit, shard, reason: name }),
+                "aria-current": name === reason && "true",
+              },
               name,
             ),
         ],

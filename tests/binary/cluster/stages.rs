@@ -82,11 +82,11 @@ fn check_tells_how_an_app_is_cut() {
     let (id, note) = (dedup("id"), dedup("note"));
     for (more, status, said) in [
         ("cluster: { shards: 7 }".into(), 0, "7 shards by file"),
-        (format!("context: {{ steps: [{id}] }}"), 0, "4 shards by [id], behind as many that read the files"),
+        (format!("context: {{ steps: [{id}] }}"), 0, "4 shards by [id, at], behind as many that read the files"),
         (
             format!("context: {{ steps: [{id}, {note}] }}"),
             0,
-            "1 shard, since `by_id` goes by [id], and `by_note` by [note]",
+            "1 shard, since `by_id` goes by [id, at], and `by_note` by [note, at]",
         ),
         (
             format!("context: {{ steps: [{{ set: {{ id: id / 2 }} }}, {id}] }}"),
@@ -119,16 +119,17 @@ fn the_examples_give_what_a_single_server_gives() {
         let (server, inputs) = (single.serve(""), cluster.site.names("in"));
         // One by one, since which of two equal records is the duplicate depends on the order.
         fs::rename(cluster.site.path("in"), cluster.site.path("held")).unwrap();
+        fs::create_dir(cluster.site.path("in")).unwrap();
         cluster.start_all(&["a"]);
         let path = format!("/v1/apps/{}", server.get("/v1/apps")[0]["name"].as_str().unwrap());
-        for name in &inputs {
+        for (before, name) in inputs.iter().enumerate() {
             fs::rename(cluster.site.path(format!("held/{name}")), cluster.site.path(format!("in/{name}"))).unwrap();
             let is_empty =
                 |shard: std::io::Result<fs::DirEntry>| fs::read_dir(shard.unwrap().path()).unwrap().count() == 0;
             let are_taken = || fs::read_dir(cluster.site.path("out/.handovers")).into_iter().flatten().all(is_empty);
-            wait_for(name, || cluster.site.names("in").is_empty() && are_taken());
+            wait_for(name, || cluster.any().get(&path)["files"]["committed"] == before + 1 && are_taken());
         }
-        wait_for(example, || single.names("in").is_empty());
+        wait_for(example, || server.get(&path)["files"]["committed"] == inputs.len());
         let [alone, together] = [(&single, &server), (&cluster.site, cluster.any())].map(|(site, server)| {
             let status = server.call("POST", &format!("{path}/flush"), "");
             outcome(site, &status, &server.get(&format!("{path}/graph")))

@@ -211,7 +211,10 @@ impl Node {
                 server.shut_down();
             }
         });
-        tracing::info!("this node runs the shard {seat}, whose state took {:.2?} to fetch", started.elapsed());
+        tracing::info!(
+            "this node runs the shard {seat}, whose state took {:.2} s to fetch",
+            started.elapsed().as_secs_f64()
+        );
         self.wake.notify_one();
         running.await.iter().for_each(|error| tracing::error!("the shard {seat}: {error}"));
         Ok(aside(move || {

@@ -48,7 +48,8 @@ impl EtcdPlace {
         let options = node.fields(&["endpoints", "user", "password", "ca", "cert", "key"])?;
         let file = |node: &Node| Some(base.join(node.text()?));
         let has_either = |names: [&str; 2]| names.iter().any(|name| options.get(name).is_some());
-        let endpoints = options.required("endpoints").and_then(|list| all(list.one_or_more()?.iter().map(read_http_url)));
+        let endpoints =
+            options.required("endpoints").and_then(|list| all(list.one_or_more()?.iter().map(read_http_url)));
         let login = has_either(["user", "password"]).then(|| {
             let password = options.required("password").and_then(|password| Secret::read(password, base));
             options.required("user").and_then(Node::string).zip(password)
