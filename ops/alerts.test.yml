@@ -216,6 +216,18 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceNodeCutOff",severity="critical",instance="a"}', value: 1 }]
 
+  - name: app files that differ for longer than a rolling restart takes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x20 }
+      - { series: 'millrace_app_mixed{instance="a",app="x"}', values: 0 1 1 1 0 1x10 }
+      - { series: 'millrace_app_mixed{instance="b",app="x"}', values: 0 1 1 1 0 1x10 }
+    promql_expr_test:
+      - { eval_time: 8m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 11m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceAppMixed",severity="warning",app="x"}', value: 1 }]
+
   - name: a shard's failure, but not its move
     interval: 1m
     input_series:

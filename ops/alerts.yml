@@ -132,6 +132,14 @@ groups:
           summary: No node runs the shard {{ $labels.shard }} of {{ $labels.app }}
           runbook: docs/runbook.md#millraceshardunowned
 
+      - alert: MillraceAppMixed
+        expr: max by (job, app) (millrace_app_mixed) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The nodes have different files of the app {{ $labels.app }}
+          runbook: docs/runbook.md#millraceappmixed
+
       - alert: MillraceNodeCutOff
         expr: millrace_cluster_joined == 0
         for: 1m

@@ -21,3 +21,6 @@ pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
 
 #[cfg(test)]
 mod tests;
+
+/// Files as they were read, by their paths.
+pub type Texts = std::collections::BTreeMap<std::path::PathBuf, String>;

@@ -1,6 +1,8 @@
 //! The tree, and the readers for its plain values.
 
+use std::collections::btree_map::Entry;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -37,6 +39,14 @@ pub(crate) struct Scalar {
 }
 
 impl Node {
+    /// The text of a file that this names. It is read unless the document has it already.
+    pub fn named_file<E>(&self, path: &Path, read: impl FnOnce(&Path) -> Result<String, E>) -> Result<String, E> {
+        match self.report.texts.borrow_mut().entry(path.to_owned()) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(place) => Ok(place.insert(read(path)?).clone()),
+        }
+    }
+
     pub fn problem(&self, message: impl Into<String>, help: impl Into<String>) {
         self.report.add(self.start, message, help);
     }

@@ -84,7 +84,8 @@ impl Resolver<'_> {
             self.names.insert(name.to_owned());
             let Some(value) = self.values.get(name).cloned().or_else(|| (self.environment)(name)) else {
                 let known = suggestion(name, self.values.keys().map(String::as_str));
-                let help = format!("give it with `--set {name}=...`, under `params` or in the environment");
+                let help =
+                    format!("give it in the environment; or, in an app, under `params` or with `--set {name}=...`");
                 let help = if self.values.is_empty() { help } else { format!("{help}; or {known}") };
                 return Err((format!("the parameter `{name}` has no value"), help));
             };

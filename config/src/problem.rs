@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::fmt;
 
+use crate::Texts;
+
 /// The longest list of names that a suggestion spells out.
 const MAX_LISTED: usize = 24;
 
@@ -66,6 +68,8 @@ pub(crate) struct Report {
     pub(crate) file: String,
     pub(crate) text: String,
     pub(crate) list: RefCell<Vec<Problem>>,
+    /// Of the files that it names.
+    pub(crate) texts: RefCell<Texts>,
 }
 
 impl Report {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput};
 
+use crate::Texts;
 use crate::node::{Node, Scalar, Value};
 use crate::params::{self, Piece};
 use crate::problem::{Position, Problems, Report};
@@ -29,7 +30,8 @@ impl Document {
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let report = Rc::new(Report { file: file.to_owned(), text: text.to_owned(), list: Default::default() });
+        let (list, texts) = Default::default();
+        let report = Rc::new(Report { file: file.to_owned(), text: text.to_owned(), list, texts });
         let mut builder = Builder {
             parser: Parser::new_from_str(text),
             lines: text.lines().collect(),
@@ -50,6 +52,14 @@ impl Document {
 
     pub fn root(&self) -> &Node {
         &self.root
+    }
+
+    /// Runs `read`, during which [`Node::named_file`] answers from these `texts` and adds to them.
+    pub fn with_texts<T>(&self, texts: &mut Texts, read: impl FnOnce() -> T) -> T {
+        self.root.report.texts.replace(std::mem::take(texts));
+        let outcome = read();
+        *texts = self.root.report.texts.take();
+        outcome
     }
 
     /// The parameters that the file declares or uses.
@@ -84,7 +94,9 @@ impl<'a> Builder<'a> {
             match self.event()? {
                 (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
                 (Event::StreamEnd, _) if root.is_some() => return root,
-                (Event::StreamEnd, span) => return self.fail(span, "the file is empty", "`millrace init` writes one"),
+                (Event::StreamEnd, span) => {
+                    return self.fail(span, "the file is empty", "if it is to be an app, `millrace init` writes one");
+                }
                 (Event::Scalar(text, ..), _) if root.is_some() && text.is_empty() => {}
                 (_, span) if root.is_some() => {
                     return self.fail(span, "a second YAML document starts here", "give each app a file of its own");

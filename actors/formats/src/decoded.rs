@@ -66,6 +66,10 @@ impl RawRecord {
 }
 
 impl RawRecords {
+    pub fn all_malformed(&self, detail: &str) -> Vec<Malformed> {
+        (0..self.rows()).map(|row| Malformed { row, detail: detail.to_owned() }).collect()
+    }
+
     /// Takes the `used` bytes off the front of `input`. Without records there is no batch.
     pub(crate) fn cut(input: &mut Vec<u8>, used: usize, records: Vec<RawRecord>) -> Option<Self> {
         if records.is_empty() {

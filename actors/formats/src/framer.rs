@@ -3,7 +3,7 @@
 use memchr::{memchr, memrchr2};
 
 use crate::decoded::Decoder;
-use crate::{Decoded, Feed, Malformed, RawRecords};
+use crate::{Decoded, Feed, RawRecords};
 
 /// Up to a batch of whole records, as bytes. Unlike a decoder it can be kept, and be read by an edited app.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -145,8 +145,7 @@ impl Feed {
             Some(why) => {
                 let (preamble, are_remnants) = (first.preamble.clone(), first.refusal.is_some());
                 let raw = RawRecords { preamble, are_remnants, ..RawRecords::of(records) };
-                let malformed = (0..raw.rows()).map(|row| Malformed { row, detail: why.to_owned() }).collect();
-                Decoded { types: Vec::new(), malformed, raw }
+                Decoded { types: Vec::new(), malformed: raw.all_malformed(why), raw }
             }
         };
         decoded.raw.first_record = records_before + 1;

@@ -176,10 +176,7 @@ impl Feed {
         let mut decoder = self.format.decoder(self);
         match decoder.adopt(&mut raw) {
             Ok(()) => self.sort(&mut *decoder, raw),
-            Err(detail) => {
-                let malformed = (0..raw.rows()).map(|row| Malformed { row, detail: detail.clone() }).collect();
-                Decoded { types: Vec::new(), malformed, raw }
-            }
+            Err(detail) => Decoded { types: Vec::new(), malformed: raw.all_malformed(&detail), raw },
         }
     }
 

@@ -4,6 +4,7 @@
 //! is ever ahead of the state that the API shows.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
@@ -140,6 +141,10 @@ pub(crate) fn record_cluster(status: &ClusterStatus, etcd_requests: u64, bytes: 
             &[("node", &node.name)],
             (node.state != "lost").into(),
         );
+    }
+    for app in BTreeSet::from_iter(status.shards.iter().map(|shard| &shard.app)) {
+        let is_mixed = status.mixed.contains_key(app);
+        level("millrace_app_mixed", "1 while its file is not the same on all nodes.", &[("app", app)], is_mixed.into());
     }
     for ShardStatus { app, shard, state, .. } in &status.shards {
         level(

@@ -30,7 +30,8 @@ export function cluster() {
       "No node has joined yet.",
     );
     const stale = status.trouble && h("p", { class: "outcome bad" }, `This node takes no part: ${status.trouble}`);
-    show(nodes, stale, byNode);
+    const mixed = Object.entries(status.mixed).map(([app, how]) => h("p", { class: "outcome bad" }, `${app}: ${how}`));
+    show(nodes, stale, mixed, byNode);
     const byShard = table(
       [
         ["App", (shard) => shard.app],

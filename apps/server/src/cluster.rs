@@ -160,4 +160,7 @@ fn print(status: &Value) {
     say("");
     let columns = [("app", "/app"), ("shard", "/shard"), ("state", "/state"), ("node", "/node")];
     print_noted(&columns, items(&status["shards"]), |shard| vec![("because".into(), shown(&shard["cause"]))]);
+    for (app, mixture) in status["mixed"].as_object().into_iter().flatten() {
+        say(format_args!("\n{app}: {}", shown(mixture)));
+    }
 }

@@ -48,11 +48,14 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     let replayed = remote.call("POST", "rejects/replay", query)?;
     let records: Books =
         serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
-    say(if json { format!("{replayed:#}") } else { format!("replayed {}", summary::books(&records)) });
     let handed_on = replayed["handed_on"].as_u64().unwrap_or(0);
-    if handed_on > 0 && !json {
-        say(format_args!("{handed_on} more have got through the chain, and are in the books of other shards"));
-    }
+    let books = summary::books(&records);
+    say(match handed_on {
+        _ if json => format!("{replayed:#}"),
+        0 => format!("replayed {books}"),
+        _ if records.read == 0 => format!("replayed {handed_on} through the chain; `status` shows how they end"),
+        _ => format!("replayed {handed_on} through the chain, of which `status` shows the end, and {books}"),
+    });
     if let Some(unfit @ 1..) = replayed["unfit"].as_u64().filter(|_| !json) {
         let changed = Vec::from_iter(items(&replayed["changed"]).iter().map(shown)).join(", ");
         say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));

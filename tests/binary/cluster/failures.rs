@@ -204,3 +204,18 @@ fn a_commit_whose_answer_is_lost_counts_once() {
     cluster.start_all(&["b"]);
     cluster.finish(&work);
 }
+
+#[test]
+fn shards_leave_a_node_that_cannot_start_them() {
+    let (work, mut cluster) = (Workload::new(8, 100), Cluster::new(Workload::site()));
+    cluster.start_all(&["a"]);
+    // Its `out` is another directory, as when a mount is missing.
+    fs::create_dir(cluster.site.path("bare")).unwrap();
+    fs::copy(cluster.site.path("app.yaml"), cluster.site.path("bare/app.yaml")).unwrap();
+    let command = cluster.site.command("run bare/app.yaml --cluster cluster.yaml --node b --state disk-b");
+    let broken = cluster.site.start_as("b", command);
+    wait_for("its failure", || broken.log().contains("cannot start here"));
+    work.deliver(&cluster.site, ..);
+    cluster.finish(&work);
+    assert_eq!(broken.status_of("GET", "/readyz"), 503);
+}

@@ -77,6 +77,9 @@ fn a_node_refuses_what_is_not_the_clusters() {
         cluster.site.start(cluster.site.command("run app.yaml --cluster cluster.yaml --node a --state other"));
     wait_for("its refusal", || namesake.log().contains("a node of this name is at"));
     namesake.stop();
+    let lodger = cluster.site.start(cluster.command("c", &format!("--advertise {}", cluster.any().url)));
+    wait_for("its refusal", || lodger.log().contains("the node `a` is at"));
+    lodger.stop();
     assert_eq!(cluster.any().get("/v1/cluster")["nodes"][0]["state"], "up");
 
     cluster.describe("", "directory: elsewhere");

@@ -1,5 +1,7 @@
 //! Placement, budgets, alerts, and the whole cluster through any node.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
 
 use super::Cluster;
@@ -168,4 +170,106 @@ fn a_new_layout_is_refused_and_a_changed_step_needs_a_reset() {
     cluster.stop("a");
     cluster.start_with("a", "--reset-state daily", "");
     cluster.wait_settled();
+}
+
+#[test]
+fn files_that_stay_where_they_are_keep_their_shards() {
+    let mut cluster = Cluster::new(Site::new(COPY));
+    cluster.start_all(&["a"]);
+    let reload = |old: &str, new: &str| {
+        cluster.site.edit(old, new);
+        cluster.any().request("POST", "/v1/apps/app/reload", &[], "")
+    };
+    assert_eq!(reload("    files:", "    silent_after: 1h\n    files:").0, 200);
+    assert_eq!(reload("settle: 0s", "settle: 0s, read_only: true").0, 200);
+    let (status, said) = reload("    silent_after: 1h\n", "");
+    assert!(status == 422 && said.contains("to files-0, and would now send them by their names"), "{said}");
+}
+
+#[test]
+fn an_edit_that_the_shards_refuse_leaves_the_layout_as_it_was() {
+    let app = COPY.replace("rows: {}", "rows: { gather: { age: 1h } }");
+    let mut cluster = Cluster::new(Site::new(&format!("{app}cluster: {{ shards: 2 }}\n")));
+    cluster.start_all(&["a"]);
+    (0..12).for_each(|file| cluster.site.deliver(&format!("{file}.csv"), table(file..file + 1)));
+    cluster.any().wait_committed(12);
+    let keyed = "context: { steps: [{ name: n, aggregate: { by: [id], window: { tumbling: 2 records }, values: { n: count(*) } } }] }\nsinks:";
+    cluster.site.edit("sinks:", keyed);
+    assert_eq!(cluster.any().status_of("POST", "/v1/apps/app/reload"), 422);
+    cluster.site.edit(keyed, "sinks:");
+    cluster.any().call("POST", "/v1/apps/app/reload", "");
+    cluster.start_all(&["b"]);
+}
+
+#[test]
+fn a_shard_that_starts_later_has_the_grammar_that_its_node_has_read() {
+    let mut cluster = Cluster::new(Site::of_example("tap3"));
+    cluster.start_all(&["a", "b"]);
+    let grammars = cluster.site.names(".").into_iter().filter(|name| name.ends_with(".asn"));
+    assert_eq!(grammars.map(|name| std::fs::remove_file(cluster.site.path(name)).unwrap()).count(), 1);
+    cluster.stop("b");
+    cluster.wait_settled();
+}
+
+#[test]
+fn app_files_that_differ_are_an_alert_until_a_reload() {
+    let (url, events) = receiver();
+    let app = format!("{COPY}alerts: {{ webhook: '{url}', authorization: Bearer sesame }}\n");
+    let mut cluster = Cluster::new(Site::new(&app));
+    cluster.start_all(&["a"]);
+    cluster.site.edit("rows: {}", "rows: { where: id > 0 }");
+    cluster.start_all(&["b", "c"]);
+    let said = cluster.site.expect(0, &format!("cluster --url {}", cluster.any().url));
+    assert_says(&said, "app: its file differs between the nodes [a] and [b, c]");
+    assert_eq!(cluster.any().metric(r#"millrace_app_mixed{app="app"}"#), 1.0);
+    let has_heard = |status: &str| {
+        events.lock().unwrap().iter().any(|event| event["alert"] == "app_mixed" && event["status"] == status)
+    };
+    wait_for("the alert", || has_heard("firing"));
+    cluster.any().call("POST", "/v1/apps/app/reload", "");
+    wait_for("its end", || has_heard("resolved"));
+}
+
+#[test]
+fn a_shard_that_is_pinned_by_an_edit_goes_to_its_tag_first() {
+    let mut cluster = Cluster::new(Site::new(&format!("{COPY}cluster: {{ shards: 1 }}")));
+    cluster.start_all(&["a"]);
+    cluster.start_with("b", "--tag edge", "");
+    cluster.wait_settled();
+    cluster.site.edit("shards: 1", "shards: 1, placement: [{ shards: files-0, tags: [edge], relocatable: false }]");
+    cluster.any().call("POST", "/v1/apps/app/reload", "");
+    wait_for("the move", || cluster.holder("files-0") == "b" && cluster.shard("files-0")["state"] == "running");
+    cluster.stop("b");
+    cluster.start_with("c", "--tag edge", "");
+    wait_for("the wait", || cluster.shard("files-0")["cause"].to_string().contains("waits for the node `b`"));
+}
+
+#[test]
+fn commands_get_an_answer_while_shards_move() {
+    let (work, mut cluster) = (Workload::new(6, 100), Cluster::new(Workload::site()));
+    cluster.start_all(&["a"]);
+    work.deliver(&cluster.site, ..);
+    let (a, is_done) = (cluster.nodes.remove("a").unwrap(), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        for commands in [&["reload"][..], &["pause", "resume"], &["rejects/replay?file=none"]] {
+            let (a, is_done) = (&a, &is_done);
+            scope.spawn(move || {
+                while !is_done.load(Ordering::SeqCst) {
+                    for command in commands {
+                        let status = a.status_of("POST", &format!("/v1/apps/app/{command}"));
+                        assert!([200, 409, 503].contains(&status), "{command}: {status}");
+                    }
+                }
+            });
+        }
+        for _ in 0..3 {
+            cluster.start_with("b", "", "");
+            wait_for("its share", || cluster.any().log().matches("runs the shard").count() >= 4);
+            cluster.stop("b");
+        }
+        is_done.store(true, Ordering::SeqCst);
+    });
+    cluster.nodes.insert("a".into(), a);
+    cluster.wait_settled();
+    cluster.finish(&work);
 }

@@ -89,7 +89,7 @@ fn check_tells_how_an_app_is_cut() {
             "1 shard, since `by_id` goes by [id, at], and `by_note` by [note, at]",
         ),
         (
-            format!("context: {{ steps: [{{ set: {{ id: id / 2 }} }}, {id}] }}"),
+            format!("context: {{ steps: [{{ set: {{ id: id div 2 }} }}, {id}] }}"),
             0,
             "gets its value only after the chain",
         ),
@@ -99,6 +99,13 @@ fn check_tells_how_an_app_is_cut() {
         site.write("app.yaml", format!("{DATED}{more}"));
         assert_says(&site.expect(status, "check app.yaml --cluster cluster.yaml"), said);
     }
+    site.write("app.yaml", DATED);
+    site.write(
+        "cluster.yaml",
+        "name: c\netcd: { endpoints: 'http://127.0.0.1:237900' }\nstore: { directory: 's3://a/b' }",
+    );
+    let said = site.expect(2, "check app.yaml --cluster cluster.yaml");
+    assert!(said.contains("expected one http://HOST:PORT") && said.contains("this is a URL"), "{said}");
 }
 
 /// Every table's lines, the books, and the rows of each step.
@@ -166,7 +173,7 @@ context:
     cluster.any().call("POST", "/v1/apps/app/reload", "");
     assert_says(
         &cluster.site.expect(0, &format!("reprocess app --url {}", cluster.any().url)),
-        "20 more have got through the chain",
+        "replayed 20 through the chain",
     );
     wait_for("the replay", || cluster.any().app()["replayed"]["passed"] == 20);
     assert_eq!(sorted(cluster.site.rows("rows")), sorted((0..30).map(row)));
@@ -185,6 +192,78 @@ fn records_that_were_handed_on_before_an_edit_go_through_the_new_chain() {
     cluster.site.edit("- set: { charge:", "- set: { spare: 1 }\n    - set: { charge:");
     cluster.any().call("POST", "/v1/apps/app/reload", "");
     cluster.finish(&work);
+}
+
+const ONCE: &str = "chain: { steps: [{ name: early, filter: id >= 0 }] }
+context: { steps: [{ name: once, dedup: { key: [id, at], time: at, keep: 1d } }] }
+";
+
+fn dated(ids: std::ops::Range<usize>, day: u32) -> Vec<String> {
+    ids.map(|id| format!("{id},n,2026-03-{day:02}T00:00:00Z")).collect()
+}
+
+fn deliver(site: &Site, name: &str, rows: &[String]) {
+    site.deliver(name, format!("id,note,at\n{}\n", rows.join("\n")));
+}
+
+#[test]
+fn a_sink_that_changes_its_stage_gets_each_waiting_record_once() {
+    for (before, after) in [("early", "once"), ("once", "early")] {
+        let rest = "cluster: { placement: [{ shards: keys-*, tags: [absent] }] }";
+        let mut cluster = Cluster::new(Site::new(&format!("{DATED}  moved: {{ from: {before} }}\n{ONCE}{rest}")));
+        cluster.start_with("a", "", "");
+        deliver(&cluster.site, "a.csv", &dated(0..20, 1));
+        cluster.any().wait_committed(1);
+        cluster.site.edit("tags: [absent]", "exlocate: false");
+        cluster.site.edit(&format!("from: {before}"), &format!("from: {after}"));
+        cluster.any().call("POST", "/v1/apps/app/reload", "");
+        cluster.any().wait_read(20);
+        for sink in ["rows", "moved"] {
+            wait_for(sink, || sorted(cluster.site.rows(sink)) == sorted(dated(0..20, 1)));
+        }
+    }
+}
+
+#[test]
+fn records_that_a_keys_shard_cannot_get_through_are_held_as_rejects() {
+    let site = Site::new(&format!("{DATED}  copies: {{ from: early }}\n{ONCE}"));
+    let narrow = "rows: { format: fixed, columns: [id: { width: 4 }], trailer: [n: { value: sum(id), width: 1 }] }";
+    site.edit("rows: {}", narrow);
+    let mut cluster = Cluster::new(site);
+    cluster.start_all(&["a"]);
+    deliver(&cluster.site, "large.csv", &dated(10..30, 1));
+    deliver(&cluster.site, "small.csv", &dated(0..3, 1));
+    cluster.any().wait_read(23);
+    assert_eq!(cluster.any().get("/v1/apps/app/rejects")["reasons"], json!({ "malformed": 20 }));
+    cluster.site.edit(narrow, "rows: {}");
+    cluster.any().call("POST", "/v1/apps/app/reload", "");
+    cluster.site.expect(0, &format!("reprocess app --url {}", cluster.any().url));
+    wait_for("the replay", || cluster.any().app()["replayed"]["passed"] == 20);
+    assert_eq!(cluster.any().app()["sinks"]["rows"], 23);
+    assert_eq!(sorted(cluster.site.rows("copies")), sorted([dated(0..3, 1), dated(10..30, 1)].concat()));
+}
+
+#[test]
+fn a_window_waits_for_a_files_shard_that_has_not_run_yet() {
+    let rest = "context:
+  steps: [{ aggregate: { by: [id], window: { tumbling: 1d, time: at }, values: { calls: count(*) } }, name: daily }]
+cluster: { shards: 2, placement: [{ shards: files-1, tags: [slow] }] }";
+    let site = Site::new(&format!("{DATED}{rest}"));
+    site.edit("rows: {}", "rows: { columns: [id, calls, late] }");
+    let mut cluster = Cluster::new(site);
+    cluster.start_with("a", "", "");
+    // Each has a record of the first day, and one that would close it.
+    for file in 0..12 {
+        let rows = [format!("0,{file},2026-03-01"), format!("0,{file},2026-03-05")];
+        deliver(&cluster.site, &format!("{file}.csv"), &rows);
+    }
+    let of_first =
+        (0..12).filter(|file| blake3::hash(format!("{file}.csv").as_bytes()).as_bytes()[0].is_multiple_of(2)).count();
+    cluster.any().wait_read((2 * of_first) as _);
+    assert!(of_first < 12 && cluster.site.rows("rows").is_empty());
+    cluster.start_with("b", "--tag slow", "");
+    cluster.any().wait_read(24);
+    wait_for("the first day", || cluster.site.rows("rows").contains(&format!("0,{},false", of_first + 1)));
 }
 
 #[test]

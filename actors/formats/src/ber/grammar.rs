@@ -113,16 +113,19 @@ pub(super) fn coding(number: u32, names: &Arc<[(i128, String)]>, wants_text: boo
     }
 }
 
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_GRAMMAR_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64 > MAX_GRAMMAR_BYTES {
+        return Err(format!("a grammar may have {} MiB at most", MAX_GRAMMAR_BYTES >> 20));
+    }
+    // Only comments have anything but ASCII, so their encoding does not matter.
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
 impl Grammar {
-    pub(super) fn add_file(&mut self, path: &Path) -> Result<(), String> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_GRAMMAR_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64 > MAX_GRAMMAR_BYTES {
-            return Err(format!("a grammar may have {} MiB at most", MAX_GRAMMAR_BYTES >> 20));
-        }
-        // Only comments have anything but ASCII, so their encoding does not matter.
-        let text = encoding_rs::UTF_8.decode(&bytes).0;
-        super::parser::parse(&text, &mut self.0).map_err(|(line, what)| format!("{}:{line}: {what}", path.display()))
+    pub(super) fn add(&mut self, path: &Path, text: &str) -> Result<(), String> {
+        super::parser::parse(text, &mut self.0).map_err(|(line, what)| format!("{}:{line}: {what}", path.display()))
     }
 
     pub(super) fn named(&self, name: &str) -> Option<Ty> {

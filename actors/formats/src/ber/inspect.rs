@@ -7,7 +7,7 @@ use millrace_config::suggestion;
 
 use super::element::{Damage, Head, MAX_DEPTH, TOO_DEEP, Tag, head};
 use super::framer::record_header;
-use super::grammar::{Grammar, Ty};
+use super::grammar::{Grammar, Ty, read_text};
 use crate::value::{Coding, integer};
 
 /// How much of a value is shown.
@@ -113,7 +113,7 @@ fn value(shown: &[u8], length: usize, coding: Option<Coding>) -> String {
 /// Writes a line for each element: its offset, its length, its path in tags, its name and its value.
 pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write) -> io::Result<()> {
     let mut grammar = Grammar::default();
-    inspection.grammar.iter().try_for_each(|file| grammar.add_file(file)).map_err(io::Error::other)?;
+    inspection.grammar.iter().try_for_each(|file| grammar.add(file, &read_text(file)?)).map_err(io::Error::other)?;
     let unknown = |name: &str| {
         io::Error::other(format!("the grammar has no type `{name}`; {}", suggestion(name, grammar.names())))
     };

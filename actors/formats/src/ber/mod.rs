@@ -74,10 +74,12 @@ fn read_grammar(options: Fields, directory: &Path) -> Option<Option<(Grammar, Ty
         return options.optional("type", |ty| ty.refuse("`type` names a type of the `grammar`, and there is none", ""));
     };
     let mut grammar = Grammar::default();
-    all(files
-        .one_or_more()?
-        .iter()
-        .map(|file| grammar.add_file(&directory.join(file.text()?)).map_or_else(|why| file.refuse(why, ""), Some)))?;
+    let add = |file: &Node| {
+        let path = directory.join(file.text()?);
+        let added = file.named_file(&path, grammar::read_text).and_then(|text| grammar.add(&path, &text));
+        added.map_or_else(|why| file.refuse(why, ""), Some)
+    };
+    all(files.one_or_more()?.iter().map(add))?;
     let ty = options.required("type")?;
     let root = grammar.named(ty.text()?).or_else(|| ty.unknown("type", grammar.names()))?;
     Some(Some((grammar, root)))

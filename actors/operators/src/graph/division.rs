@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use millrace_formats::Schema;
 
-use super::{GraphBuilder, Operator};
+use super::{GraphBuilder, Operator, Step};
 use crate::grouping::SHARDS;
 use crate::stream::Stream;
 use crate::{Grouping, StatefulStep, StreamId};
@@ -28,6 +28,8 @@ pub struct Border {
     pub(crate) crossings: Vec<Crossing>,
     /// How many streams the graph has.
     pub(crate) streams: usize,
+    /// The steps and sinks before it and those behind it, each with the streams that it reads.
+    pub(crate) sides: [Vec<(String, Vec<usize>)>; 2],
 }
 
 /// A stream of the chain that the contexts read.
@@ -63,12 +65,15 @@ impl GraphBuilder<'_> {
             return Err(format!("`{first}` goes by [{}], and `{}` by [{its}]", key.join(", "), other.name()));
         }
         let writers = key.iter().map(|field| self.writers(field, steps)).collect::<Result<Vec<_>, _>>()?;
-        let inputs = self.graph.context.iter().flat_map(|step| match &step.operator {
+        let inputs = |step: &Step| match &step.operator {
             Operator::Union(union) => union.inputs().collect(),
             Operator::Stateless(input, _) => vec![*input],
             Operator::Stateful(position) => vec![steps[*position].input()],
-        });
-        let mut streams = Vec::from_iter(inputs.filter(|id| !self.streams[id.0].is_in_context));
+        };
+        let wired = |step: &Step| (step.label.to_string(), inputs(step).iter().map(|id| id.0).collect());
+        let sides = [&self.graph.chain, &self.graph.context].map(|side| side.iter().map(wired).collect());
+        let mut streams = Vec::from_iter(self.graph.context.iter().flat_map(inputs));
+        streams.retain(|id| !self.streams[id.0].is_in_context);
         streams.sort_by_key(|id| id.0);
         streams.dedup();
         let crossing = |id: StreamId| {
@@ -91,7 +96,7 @@ impl GraphBuilder<'_> {
             }
         };
         let crossings = streams.into_iter().map(crossing).collect();
-        Ok(Border { key, crossings, streams: self.streams.len() })
+        Ok(Border { key, crossings, streams: self.streams.len(), sides })
     }
 
     /// The streams that give this field the value which the steps see. A record must have only one such value.

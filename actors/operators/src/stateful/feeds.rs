@@ -46,10 +46,11 @@ fn key((source, sender): &Sender) -> Vec<u8> {
 }
 
 impl Feeds {
-    /// One of the `sources` that has never been heard holds the others back too.
+    /// One of the `sources` that has never been heard holds the others back too, as does an `expected` sender.
     pub(super) fn read(
         step: &str,
         (sources, idle): (&[Arc<str>], Option<i64>),
+        expected: &[Sender],
         reader: &dyn StateReader,
         now: i64,
     ) -> Result<Self, StoreError> {
@@ -62,8 +63,13 @@ impl Feeds {
             }
         }
         let listened = reader.get(step, LISTENED)?.map_or(Ok(0), |value| codec::decode(&value))?;
-        let unheard = sources.iter().filter(|source| feeds.keys().all(|(known, _): &Sender| known != *source));
-        let unstored = Vec::from_iter(unheard.map(|source| (source.clone(), Arc::from(""))));
+        let mut unstored = expected.to_vec();
+        unstored.retain(|sender| sources.contains(&sender.0) && !feeds.contains_key(sender));
+        for source in sources {
+            if feeds.keys().chain(&unstored).all(|(known, _): &Sender| known != source) {
+                unstored.push((source.clone(), Arc::from("")));
+            }
+        }
         feeds.extend(unstored.iter().map(|sender| {
             (sender.clone(), Feed { newest: LONG_AGO, is_adrift: false, heard_at: now, heard_after: listened })
         }));

@@ -46,7 +46,7 @@ impl Graph {
             if matches!(step.plan.kind, Kind::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
                 // Only a flush counts them. This one is never committed.
                 let flush = Ending { is_flush: true, ..Ending::default() };
-                let (closing, mut held) = (Router::open(step.clone(), &**store, 0)?.close(flush), 0);
+                let (closing, mut held) = (Router::open(step.clone(), &[], &**store, 0)?.close(flush), 0);
                 for group in 0..step.grouping.group_names().len() {
                     held += GroupState::new(self, position, group, store.clone(), memory)
                         .end_unit(&closing)?

@@ -74,12 +74,18 @@ struct Placed {
 }
 
 impl Router {
-    /// Also deletes what an earlier run wrote for buckets that it never committed.
-    pub fn open(step: Arc<StatefulStep>, store: &dyn StateStore, now: i64) -> Result<Self, StoreError> {
+    /// Also deletes what an earlier run wrote for buckets that it never committed. Its windows wait for the
+    /// `expected` senders, each with its source, before they have been heard.
+    pub fn open(
+        step: Arc<StatefulStep>,
+        expected: &[(Arc<str>, Arc<str>)],
+        store: &dyn StateStore,
+        now: i64,
+    ) -> Result<Self, StoreError> {
         let timeline = Timeline::read(&step.name, store)?;
         store.write_ahead(&step.name, &timeline.leftovers())?;
         let sources = if step.plan.timing.has_feeds() { &step.feeds[..] } else { &[] };
-        let feeds = Feeds::read(&step.name, (sources, step.plan.timing.idle), store, now)?;
+        let feeds = Feeds::read(&step.name, (sources, step.plan.timing.idle), expected, store, now)?;
         Ok(Self { step, timeline, feeds, changes: Vec::new() })
     }
 

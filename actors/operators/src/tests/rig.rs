@@ -60,7 +60,7 @@ impl Rig {
     fn at(now: i64, steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
         let (graph, source, sinks) = compile(steps).unwrap();
         let stateful = graph.stateful_steps();
-        let routers = stateful.iter().map(|step| Router::open(step.clone(), &*store, now).unwrap()).collect();
+        let routers = stateful.iter().map(|step| Router::open(step.clone(), &[], &*store, now).unwrap()).collect();
         let groups_of = |(position, step): (usize, &Arc<StatefulStep>)| {
             let groups = 0..graph.groupings()[step.context()].group_names().len();
             groups.map(|group| GroupState::new(&graph, position, group, store.clone(), memory)).collect()

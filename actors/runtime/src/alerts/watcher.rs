@@ -117,7 +117,7 @@ impl Watcher {
         conditions.extend(limits.into_iter().flat_map(|limits| self.excesses(limits, seen, now)));
         for ((alert, subject), text) in conditions.iter().filter(|(key, _)| !self.firing.contains_key(key)) {
             // Of the others the log has heard already.
-            if ["actor_stalled", "source_silent", "node_lost", "shard_unowned"].contains(alert) {
+            if ["actor_stalled", "source_silent", "node_lost", "shard_unowned", "app_mixed"].contains(alert) {
                 tracing::error!("{text}");
             }
             tell(alert, "firing", subject, text.clone());

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use millrace_checkpoint::LEDGER_RETENTION;
-use millrace_config::{Document, MAX_FILE_BYTES, Node, Problems, all, suggestion};
+use millrace_config::{Document, MAX_FILE_BYTES, Node, Problems, Texts, all, suggestion};
 use millrace_formats::NamedSchemas;
 use millrace_formats::value::read_zone;
 use millrace_operators::{Graph, GraphBuilder, Grouping};
@@ -42,7 +42,7 @@ pub use outline::{Outline, OutlineNode};
 use placement::Placement;
 pub(crate) use segment::{CommandPlaces, SegmentPlan};
 use sharding::Sharding;
-pub(crate) use sharding::{Shard, Tenure};
+pub(crate) use sharding::{Layout, Shard, Tenure};
 pub(crate) use sink::{Gather, REJECTED, SinkPlan};
 use source::Setting;
 pub(crate) use source::Source;
@@ -79,8 +79,6 @@ pub enum AppError {
     Wrong(#[from] Problems),
 }
 
-type Texts = BTreeMap<PathBuf, String>;
-
 pub struct App {
     pub(crate) name: String,
     pub(crate) zone: TimeZone,
@@ -109,7 +107,7 @@ pub struct App {
     policies: BTreeMap<String, Policy>,
     file: PathBuf,
     overlays: Vec<PathBuf>,
-    /// Of its file and its overlays, as they were read.
+    /// Of its file, its grammars and its overlays.
     texts: Texts,
     settings: BTreeMap<String, String>,
     parameters: BTreeSet<String>,
@@ -124,7 +122,8 @@ impl App {
     /// A file that is among the `texts` is not read again.
     fn load_with(file: &Path, settings: &BTreeMap<String, String>, mut texts: Texts) -> Result<Self, AppError> {
         let document = read_document(file, settings, &mut texts)?;
-        Ok(Self { texts, ..document.finish(Self::read(&document, file, settings))? })
+        let app = document.with_texts(&mut texts, || Self::read(&document, file, settings));
+        Ok(Self { texts, ..document.finish(app)? })
     }
 
     /// Changes the placement of the app that this overlay is for.

@@ -1,11 +1,13 @@
 //! The `cluster` section: into which shards an app is cut, which input each takes, and where each may run.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use millrace_config::{Node, all, suggestion};
-use millrace_operators::{Border, Division};
+use millrace_operators::{Border, Division, Grouping};
+use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::{App, Handling, Inlet, Live, Outlet, Source};
@@ -104,10 +106,25 @@ impl Rule {
 
 impl Source {
     /// Whether any of its files can be taken without a look at the others.
-    fn can_spread(&self) -> bool {
+    pub(crate) fn can_spread(&self) -> bool {
         let has_files = matches!(self.intake.handling, Handling::Move | Handling::ReadOnly);
         (has_files || matches!(self.inlet, Some(Inlet::S3 { .. }))) && !self.has_senders()
     }
+
+    /// Whether only the shard that has taken a file knows that it must not be taken again.
+    fn remembers_files(&self) -> bool {
+        self.intake.handling == Handling::ReadOnly
+            || self.intake.has_unique_names
+            || matches!(self.inlet, Some(Inlet::S3 { .. }))
+    }
+}
+
+/// All that decides which shard has which state. It is stored, so its wording must not change.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    shards: String,
+    /// By source: how its files find their shard.
+    routes: BTreeMap<String, String>,
 }
 
 impl App {
@@ -135,27 +152,59 @@ impl App {
         (0..self.shard_count()).map(Shard::Files).chain((0..keys).map(Shard::Keys)).collect()
     }
 
-    /// All that decides which shard has which state. It is stored, so its wording must not change.
-    pub(crate) fn layout(&self) -> String {
-        match (self.shard_count(), self.graph.division()) {
+    pub(crate) fn layout(&self) -> Layout {
+        let shards = match (self.shard_count(), self.graph.division()) {
             (1, _) => "1 shard".to_owned(),
             (count, Division::ByKey(border)) => format!("{count} shards by [{}]", border.key.join(", ")),
             (count, Division::ByCapture) => format!("{count} shards by captured value"),
             (count, _) => format!("{count} shards by file"),
-        }
+        };
+        let route = |source: &Source| match (self.graph.division(), self.file_grouping()) {
+            _ if !source.can_spread() || self.shard_count() == 1 => format!("to {}", Shard::FIRST),
+            (Division::ByCapture, Some(Grouping::ByFileName { pattern, .. })) => format!("by `{pattern}`"),
+            _ => "by their names".to_owned(),
+        };
+        Layout { shards, routes: self.sources.iter().map(|source| (source.name.clone(), route(source))).collect() }
     }
 
-    /// Whether the shards of a `stored` layout can go on under this app's. Those by file have no state to misplace.
-    pub(crate) fn continues_layout(&self, stored: &str) -> Result<(), String> {
-        if stored == self.layout() || stored == format!("{} shards by file", self.shard_count()) {
-            return Ok(());
+    /// What a `stored` layout becomes under this app, if its shards can go on. Those by file have no state to misplace.
+    pub(crate) fn continued_layout(&self, mut stored: Layout) -> Result<Layout, String> {
+        let (Layout { shards, mut routes }, app) = (self.layout(), &self.name);
+        if stored.shards != shards && stored.shards != format!("{} shards by file", self.shard_count()) {
+            return Err(format!(
+                "the cluster has the app `{app}` as {}, and its file now gives {shards}; its state cannot be cut anew, so \
+                 put `cluster.shards` and the keys back as they were",
+                stored.shards,
+            ));
         }
-        Err(format!(
-            "the cluster has the app `{}` as {stored}, and its file now gives {}; its state cannot be cut anew, so put \
-             `cluster.shards` and the keys back as they were",
-            self.name,
-            self.layout(),
-        ))
+        for Source { name, .. } in self.sources.iter().filter(|source| source.remembers_files()) {
+            if let Some(old) = stored.routes.get(name).filter(|old| **old != routes[name]) {
+                return Err(format!(
+                    "the cluster has sent the files of the source `{name}` {old}, and would now send them {}, to shards \
+                     that do not know which have been read; put `sequence`, `silent_after` and `by_file_name` back as \
+                     they were",
+                    routes[name],
+                ));
+            }
+        }
+        // A source that is gone may come back.
+        stored.routes.append(&mut routes);
+        Ok(Layout { shards, ..stored })
+    }
+
+    /// Stands for the text of its file and its grammars. Overlays and `--set` may differ from node to node.
+    pub(crate) fn edition(&self) -> String {
+        let texts = self.texts.iter().filter(|(file, _)| !self.overlays.contains(file)).map(|(_, text)| text);
+        blake3::hash(String::from_iter(BTreeSet::from_iter(texts).into_iter().cloned()).as_bytes()).to_hex()[..8]
+            .to_owned()
+    }
+
+    /// For messages.
+    pub(crate) fn way_to_flush(&self, step: &str) -> String {
+        match self.tenure {
+            None => format!("by running the earlier app file with `--once --flush={step}`"),
+            Some(_) => format!("with `millrace flush {} --step {step}` under the earlier app file", self.name),
+        }
     }
 
     /// How a cluster would run it, for people; or why none can.
@@ -177,7 +226,7 @@ impl App {
             None => {
                 let stages = if self.has_two_stages() { ", behind as many that read the files" } else { "" };
                 let why = self.undivided().map(|why| format!(", since {why}")).unwrap_or_default();
-                return Ok(format!("{}{stages}{why}", self.layout()));
+                return Ok(format!("{}{stages}{why}", self.layout().shards));
             }
         };
         Err(format!("the app `{}` cannot run in a cluster: {why}", self.name))

@@ -30,6 +30,8 @@ use crate::{App, Options, RequestError, Server, StartError};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// The first tries of a new cluster's shards fail, until the first of them has run.
 const QUIET_FAILURES: u32 = 3;
+/// The longest that a node leaves a shard to others, before it tries again.
+const MAX_LEASES_DECLINED: u32 = 60;
 
 /// Who a node is.
 pub struct Member {
@@ -65,7 +67,10 @@ impl Held {
 pub(super) struct Setback {
     pub(super) cause: String,
     failures: u32,
+    since: Instant,
     pub(super) retry_at: Instant,
+    /// Once it has failed for a lease, this node leaves the shard to others for as long as it has failed.
+    pub(super) declined_until: Instant,
 }
 
 pub struct Node {
@@ -199,9 +204,16 @@ impl Node {
     }
 
     async fn hold(&self, seat: &Seat, tenure: Tenure, state: PathBuf) -> Result<(), StartError> {
-        let (Deployed { template, resets, .. }, started) = (&self.apps[&seat.app], Instant::now());
-        let (registry, app, resets) = (self.registry.clone(), template.lock().clone(), resets.clone());
+        let (Deployed { template, resets, reloading, .. }, started) = (&self.apps[&seat.app], Instant::now());
+        let (registry, used, resets) = (self.registry.clone(), template.lock().clone(), resets.clone());
+        let app = used.clone();
         let taken = aside(move || takeover::take(&registry, &app, tenure, &state, &resets)).await??;
+        let turn = reloading.lock().await;
+        if !Arc::ptr_eq(&used, &template.lock()) {
+            // A reload has passed it by, so it is released, and starts anew.
+            drop(turn);
+            return Ok(aside(move || taken.replica.close()).await?);
+        }
         let (replica, is_paused) = (taken.replica.clone(), self.view.borrow().paused.contains(&seat.app));
         let (server, running) = self.base.with_shard(taken, is_paused)?;
         self.setbacks.lock().remove(seat);
@@ -211,6 +223,7 @@ impl Node {
                 server.shut_down();
             }
         });
+        drop(turn);
         tracing::info!(
             "this node runs the shard {seat}, whose state took {:.2} s to fetch",
             started.elapsed().as_secs_f64()
@@ -225,13 +238,15 @@ impl Node {
     }
 
     fn note_setback(&self, seat: &Seat, cause: String) {
-        let mut setbacks = self.setbacks.lock();
-        let failures = setbacks.get(seat).map_or(0, |setback| setback.failures) + 1;
+        let (mut setbacks, now, lease) = (self.setbacks.lock(), Instant::now(), self.registry.cluster.lease);
+        let (failures, since) = setbacks.get(seat).map_or((1, now), |earlier| (earlier.failures + 1, earlier.since));
         if failures > QUIET_FAILURES && failures.is_power_of_two() {
             tracing::error!("the shard {seat} cannot start here: {cause}");
         }
-        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures - 1)).min(self.registry.cluster.lease);
-        setbacks.insert(seat.clone(), Setback { cause, failures, retry_at: Instant::now() + delay });
+        let retry_at = now + FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures - 1)).min(lease);
+        let declined_until =
+            if now - since > lease { now + (now - since).min(lease * MAX_LEASES_DECLINED) } else { now };
+        setbacks.insert(seat.clone(), Setback { cause, failures, since, retry_at, declined_until });
     }
 
     /// Ends when this node has acted on all that etcd had at the call, or has failed to.
@@ -269,25 +284,35 @@ impl Node {
         let Deployed { template, reloading, .. } = self.find(app)?;
         let (_turn, running) = (reloading.lock().await, template.lock().clone());
         let (registry, base, others) = (self.registry.clone(), self.base.clone(), Vec::from_iter(self.templates()));
+        let layout = running.layout();
         let read = move || {
             let edited = running.load_again().map_err(StartError::Unfit)?;
             base.check_edit_among(&running, &edited, others)
                 .and_then(|()| edited.in_a_cluster())
                 .map_err(StartError::Unfit)?;
-            registry.agree_on_layout(&edited)?;
+            registry.layout_change(&edited)?;
             Ok(takeover::make_room_for_handovers(&edited).map(|()| edited)?)
         };
         let edited = match aside(read).await? {
-            Ok(edited) => edited,
+            Ok(edited) => Arc::new(edited),
             Err(error) => {
                 tracing::error!("the app `{app}` is not reloaded: {error}");
                 self.shards_of(app).for_each(|server| server.note_reload_error(&error));
                 return Err(error.into());
             }
         };
-        let before = std::mem::replace(&mut *template.lock(), Arc::new(edited));
-        let reloaded = join_all(self.shards_of(app).map(async |server| server.reload(app).await)).await;
-        reloaded.into_iter().collect::<Result<(), _>>().inspect_err(|_| *template.lock() = before)
+        // One that is leaving has no say, since its next holder starts it from a template.
+        let reload = async |server: Arc<Server>| {
+            Some(server.reload(app).await).filter(|done| done.is_ok() || !server.is_shut_down())
+        };
+        let reloaded = Vec::from_iter(join_all(self.shards_of(app).map(reload)).await.into_iter().flatten());
+        // A shard that runs under a new layout may have handed records on, so there is no way back from that.
+        if reloaded.iter().all(Result::is_ok) || reloaded.iter().any(Result::is_ok) && edited.layout() != layout {
+            *template.lock() = edited.clone();
+            let registry = self.registry.clone();
+            aside(move || registry.agree_on_layout(&edited)).await??;
+        }
+        reloaded.into_iter().collect()
     }
 
     pub fn app_names(&self) -> impl Iterator<Item = &str> {

@@ -40,9 +40,11 @@ impl Demand {
     fn candidates<'a>(&self, view: &'a View) -> Result<Vec<&'a str>, String> {
         let (seat, mut nodes) =
             (self.seat.to_string(), Vec::from_iter(view.nodes.iter().map(|(name, node)| (name.as_str(), &node.value))));
-        nodes.retain(|(_, card)| card.is_ready && !card.is_leaving && card.apps.contains(&self.seat.app));
+        nodes.retain(|(_, card)| card.is_ready && !card.is_leaving && card.apps.contains_key(&self.seat.app));
         let home = view.homes.get(&seat).or(view.holders.get(&seat).map(|holder| &holder.value));
-        let why = match home.filter(|_| !self.is_relocatable) {
+        let may_stay =
+            |home: &&String| view.nodes.get(*home).is_none_or(|node| node.value.tags.is_superset(&self.tags));
+        let why = match home.filter(|_| !self.is_relocatable).filter(may_stay) {
             Some(home) => {
                 nodes.retain(|(name, _)| name == home);
                 format!("it is not relocatable, and waits for the node `{home}`")
@@ -53,6 +55,9 @@ impl Demand {
                 format!("no node has the tags {}", Vec::from_iter(self.tags.iter().map(String::as_str)).join(", "))
             }
         };
+        if nodes.iter().any(|(_, card)| !card.declined.contains(&seat)) {
+            nodes.retain(|(_, card)| !card.declined.contains(&seat));
+        }
         if nodes.is_empty() { Err(why) } else { Ok(nodes.into_iter().map(|(name, _)| name).collect()) }
     }
 }
@@ -145,7 +150,8 @@ mod tests {
     }
 
     fn join(view: &mut View, name: &str, tags: &[&str]) {
-        let (tags, apps) = (tags.iter().map(|tag| tag.to_string()).collect(), ["app".to_owned()].into());
+        let (tags, apps) =
+            (tags.iter().map(|tag| tag.to_string()).collect(), [("app".to_owned(), String::new())].into());
         view.nodes.insert(name.into(), leased(Card { tags, apps, is_ready: true, ..Card::default() }));
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Cluster;
 use super::log::Head;
 use super::objects::Objects;
-use crate::app::Shard;
+use crate::app::{Layout, Shard};
 use crate::remote::etcd::{Etcd, If, Stored, Then};
 use crate::{App, StartError, clock};
 
@@ -66,7 +66,8 @@ pub(super) enum Key<'a> {
 pub(super) struct Card {
     pub(super) url: String,
     pub(super) tags: BTreeSet<String>,
-    pub(super) apps: BTreeSet<String>,
+    /// Each with its [edition](App::edition).
+    pub(super) apps: BTreeMap<String, String>,
     /// Whether it has the lookups, and so can take shards.
     pub(super) is_ready: bool,
     pub(super) is_leaving: bool,
@@ -75,6 +76,8 @@ pub(super) struct Card {
     /// By seat, as are the causes of those that it could not start.
     pub(super) running: BTreeSet<String>,
     pub(super) setbacks: BTreeMap<String, String>,
+    /// Those that it has failed to start for so long that any other node should try.
+    pub(super) declined: BTreeSet<String>,
 }
 
 /// What is there under a lease.
@@ -211,19 +214,22 @@ impl Registry {
         Ok(view)
     }
 
-    /// Makes this app's layout the cluster's, unless that has another which it cannot go on from.
-    pub(super) fn agree_on_layout(&self, app: &App) -> Result<(), StartError> {
+    /// The change that makes this app's layout the cluster's, if one is needed. It is refused where the cluster has
+    /// another, which it cannot go on from.
+    pub(super) fn layout_change(&self, app: &App) -> Result<Option<(If, Then)>, StartError> {
         let key = self.key(Key::Layout(&app.name));
-        loop {
-            let stored = self.etcd.get(&key)?;
-            match stored.as_ref().map(decode::<String>).transpose()? {
-                Some(layout) if layout == app.layout() => return Ok(()),
-                Some(layout) => app.continues_layout(&layout).map_err(StartError::Unfit)?,
-                None => {}
-            }
-            let unchanged = If::Changed(key.clone(), stored.map_or(0, |stored| stored.changed));
-            self.etcd.change(&[unchanged], &[Then::Put(key.clone(), encode(&app.layout()))])?;
-        }
+        let stored = self.etcd.get(&key)?;
+        let old = stored.as_ref().map(decode::<Layout>).transpose()?;
+        let new = app.continued_layout(old.clone().unwrap_or_else(|| app.layout())).map_err(StartError::Unfit)?;
+        let unchanged = If::Changed(key.clone(), stored.map_or(0, |stored| stored.changed));
+        Ok((old.as_ref() != Some(&new)).then(|| (unchanged, Then::Put(key, encode(&new)))))
+    }
+
+    pub(super) fn agree_on_layout(&self, app: &App) -> Result<(), StartError> {
+        while let Some((unchanged, change)) = self.layout_change(app)?
+            && !self.etcd.change(&[unchanged], &[change])?
+        {}
+        Ok(())
     }
 
     /// Forgets the files that the ledgers have forgotten.

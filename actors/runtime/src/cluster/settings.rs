@@ -40,6 +40,9 @@ impl Cluster {
         let name = options.required("name").and_then(Node::name);
         let etcd = options.required("etcd").and_then(|etcd| EtcdPlace::read(etcd, base));
         let store = options.required("store").and_then(|store| match store.variant("store", &["directory", "s3"])? {
+            ("directory", directory) if directory.text()?.contains("://") => {
+                directory.refuse("this is a URL, and not a directory", "for a bucket, write `s3: { url: ... }`")
+            }
             ("directory", directory) => Some(StorePlace::Directory(base.join(directory.text()?))),
             (_, s3) => Bucket::read(s3.fields(&Bucket::OPTIONS)?, base).map(StorePlace::Bucket),
         });

@@ -1,6 +1,6 @@
 //! What operators see of a cluster: its status, its metrics and its alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Node;
 use super::plan::{Demand, plan};
+use super::registry::{Seat, View};
 use crate::alerts::{Conditions, Observation, Speaker, Watcher};
 use crate::{App, AppState, AppStatus, RequestError, metrics};
 
@@ -24,6 +25,8 @@ pub struct ClusterStatus {
     pub trouble: Option<String>,
     pub nodes: Vec<NodeStatus>,
     pub shards: Vec<ShardStatus>,
+    /// The apps whose files are not the same on all nodes, each with which nodes have the same.
+    pub mixed: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -69,7 +72,7 @@ impl Node {
                 shards: view.holders.values().filter(|holder| holder.value == *name).count(),
             }
         };
-        let shard = |(seat, planned): (super::registry::Seat, Result<String, String>)| {
+        let shard = |(seat, planned): (Seat, Result<String, String>)| {
             let (text, card) = (seat.to_string(), |name: &String| view.nodes.get(name).map(|node| &node.value));
             let holder = view.holders.get(&text).map(|holder| holder.value.clone());
             let setback =
@@ -97,6 +100,7 @@ impl Node {
                 .map(node)
                 .collect(),
             shards: plan(&view, &demands).into_iter().map(shard).collect(),
+            mixed: self.app_names().filter_map(|app| Some((app.to_owned(), mixture(&view, app)?))).collect(),
         }
     }
 
@@ -125,6 +129,15 @@ impl Node {
     }
 }
 
+fn mixture(view: &View, app: &str) -> Option<String> {
+    let mut editions = BTreeMap::<&str, Vec<&str>>::new();
+    for (name, edition) in view.nodes.iter().filter_map(|(name, node)| Some((name, node.value.apps.get(app)?))) {
+        editions.entry(edition).or_default().push(name);
+    }
+    let sets = BTreeSet::from_iter(editions.values().map(|nodes| format!("[{}]", nodes.join(", "))));
+    (sets.len() > 1).then(|| format!("its file differs between the nodes {}", Vec::from_iter(sets).join(" and ")))
+}
+
 fn blank(app: &App) -> AppStatus {
     AppStatus::new(app, AppState::Running, None, Default::default())
 }
@@ -134,6 +147,7 @@ pub(super) struct Lookout {
     watchers: Vec<Watcher>,
     /// By app and shard.
     unowned_since: BTreeMap<(String, String), Instant>,
+    mixed_since: BTreeMap<String, Instant>,
 }
 
 impl Lookout {
@@ -144,7 +158,11 @@ impl Lookout {
                 Some(Speaker::Node(node.member.name.clone())),
             )
         };
-        Self { watchers: node.templates().map(watcher).collect(), unowned_since: BTreeMap::new() }
+        Self {
+            watchers: node.templates().map(watcher).collect(),
+            unowned_since: BTreeMap::new(),
+            mixed_since: BTreeMap::new(),
+        }
     }
 
     pub(super) fn look(&mut self, node: &Node) {
@@ -174,6 +192,13 @@ impl Lookout {
             {
                 let text = format!("{name}: no node runs the shard {shard}: {}", cause.as_deref().unwrap_or_default());
                 conditions.insert(("shard_unowned", shard.clone()), text);
+            }
+            self.mixed_since.retain(|app, _| status.mixed.contains_key(app));
+            if let Some(mixture) = status.mixed.get(name) {
+                let since = *self.mixed_since.entry(name.clone()).or_insert(now);
+                if is_senior && now - since > lease * UNOWNED_LEASES {
+                    conditions.insert(("app_mixed", name.clone()), format!("{name}: {mixture}"));
+                }
             }
             let seen = Observation { conditions, ..node.base.observe_lookups(&app, blank(&app), is_senior) };
             deployed.webhook.aim(app.alerts.clone());

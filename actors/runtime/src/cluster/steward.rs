@@ -82,7 +82,9 @@ impl Steward {
         let demands = Vec::from_iter(node.templates().flat_map(|app| Vec::from_iter(Demand::all_of(&app))));
         let planned = plan(&view, &demands);
         let is_mine = |seat: &Seat| planned.get(seat).is_some_and(|its| its.as_ref() == Ok(&node.member.name));
-        node.setbacks.lock().retain(|seat, _| is_mine(seat));
+        node.setbacks
+            .lock()
+            .retain(|seat, setback| is_mine(seat) || setback.declined_until.elapsed() < registry.cluster.lease);
         for (seat, held) in node.held.lock().iter_mut() {
             if !is_mine(seat) && held.dismiss() {
                 tracing::info!("this node hands the shard {seat} over");
@@ -108,7 +110,7 @@ impl Steward {
                 }
                 _ => continue,
             };
-            if view.homes.contains_key(&text) == *is_relocatable && is_mine(seat) {
+            if view.homes.get(&text) != (!is_relocatable).then_some(&node.member.name) && is_mine(seat) {
                 let home = Key::Home(&text);
                 let change = if *is_relocatable {
                     Then::Delete(registry.key(home))
@@ -158,21 +160,20 @@ impl Steward {
     }
 
     fn card(&self) -> Card {
-        let node = &self.node;
+        let (node, now) = (&self.node, Instant::now());
+        let running = node.shards().iter().map(|(seat, _)| seat.to_string()).collect();
+        let setbacks = node.setbacks.lock();
+        let declined = setbacks.iter().filter(|(_, setback)| setback.declined_until > now);
         Card {
             url: self.url.clone(),
             tags: node.member.tags.clone(),
-            apps: node.apps.keys().cloned().collect(),
+            apps: node.apps.iter().map(|(name, app)| (name.clone(), app.template.lock().edition())).collect(),
             is_ready: self.is_ready,
             is_leaving: node.is_leaving.load(Ordering::SeqCst),
             lookups: node.lookups.in_use(),
-            running: node.shards().iter().map(|(seat, _)| seat.to_string()).collect(),
-            setbacks: node
-                .setbacks
-                .lock()
-                .iter()
-                .map(|(seat, setback)| (seat.to_string(), setback.cause.clone()))
-                .collect(),
+            running,
+            setbacks: setbacks.iter().map(|(seat, setback)| (seat.to_string(), setback.cause.clone())).collect(),
+            declined: declined.map(|(seat, _)| seat.to_string()).collect(),
         }
     }
 
@@ -200,7 +201,16 @@ impl Steward {
                     )));
                 }
                 Some(known) if known.value == card => return Ok(view),
-                known => known.map_or(0, |known| known.since),
+                Some(known) => known.since,
+                None => match view.nodes.iter().find(|(_, other)| other.value.url == self.url) {
+                    Some((other, _)) => {
+                        let url = &self.url;
+                        return Err(Fault::Surroundings(format!(
+                            "the node `{other}` is at {url} too; see --advertise"
+                        )));
+                    }
+                    None => 0,
+                },
             };
             let changes = [
                 Then::Lend(key.clone(), encode(&card), lease),

@@ -3,6 +3,7 @@
 //! Each holder stages its output in a workplace of its own, and takes what has committed out of the last one. So a node
 //! that wakes up after its lease has run out finds nothing there to publish.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -34,9 +35,11 @@ pub(crate) struct Taken {
 pub(super) fn has_output(registry: &Registry, app: &App) -> Result<bool, Fault> {
     Stamp::new(&app.name, registry.id).is_on(&app.output).map_err(|fault| match fault {
         Fault::Fatal(_) => Fault::Fatal(format!(
-            "{} belongs to another state than the cluster's. With this one, duplicates would pass. If a single server \
-             has written it, `millrace cluster import` that server's state; or, to start afresh, move the directory away",
+            "{} belongs to another state than the cluster's. With this one, duplicates would pass. See that `{}` and its \
+             etcd are the right ones. If a single server has written it, `millrace cluster import` that server's state; \
+             or, to start afresh, move the directory away",
             app.output.display(),
+            registry.cluster.name,
         )),
         other => other,
     })
@@ -66,12 +69,13 @@ pub(super) fn take(
     let replica = Replica::rebuild(registry, (seat, epoch), app.shard_count() > 1, &database, state)?;
     let mut store = AppStore::of(replica.settle(database)?, Access::CreateIfMissing)?;
     let taken = (|| {
-        let earlier = earlier_workplaces(&app, tenure, &store)?;
+        // The first look only spares a directory that is the wrong one.
+        earlier_workplaces(&app, tenure, &store)?;
         if !is_stamped {
             ensure_path(&app.output)?;
             Stamp::new(&app.name, registry.id).put_on(&app.output)?;
         }
-        move_in(&app, tenure, &store, &earlier)?;
+        move_in(&app, tenure, &store)?;
         // The flag outlasts its first use, and each later move would forget what the step has gathered since.
         match state::adopt(&app, None, &mut store, &[]) {
             Err(StartError::Unfit(_)) if !resets.is_empty() => state::adopt(&app, None, &mut store, resets),
@@ -96,6 +100,7 @@ fn earlier_workplaces(app: &App, Tenure { shard, epoch }: Tenure, store: &AppSto
     for entry in if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten() {
         epochs.extend(paths::workplace_epoch(shard, &entry.doing("list", &directory)?.file_name().to_string_lossy()));
     }
+    epochs.retain(|other| *other != epoch);
     epochs.sort_unstable();
     let (place, waiver) = (|epoch| paths::workplace(&app.output, Tenure { shard, epoch }), paths::waiver(&app.output));
     match (epochs.last(), store.note::<i64>(notes::WORKPLACE)?) {
@@ -114,7 +119,7 @@ fn earlier_workplaces(app: &App, Tenure { shard, epoch }: Tenure, store: &AppSto
 }
 
 /// A holder that died in the middle of this has part of the files, and has committed nothing.
-fn move_in(app: &App, Tenure { shard, epoch }: Tenure, store: &AppStore, earlier: &[i64]) -> Result<(), Fault> {
+fn move_in(app: &App, tenure @ Tenure { shard, epoch }: Tenure, store: &AppStore) -> Result<(), Fault> {
     let (noted, next_unit) = (store.note::<i64>(notes::WORKPLACE)?, store.next_unit()?);
     let (place, ours) =
         (|epoch: &i64| paths::workplace(&app.output, Tenure { shard, epoch: *epoch }), paths::staging(&app.workplace));
@@ -123,13 +128,16 @@ fn move_in(app: &App, Tenure { shard, epoch }: Tenure, store: &AppStore, earlier
         .into_iter()
         .try_for_each(|directory| ensure_directory(directory))?;
     Stamp::new(&app.name, store.id()?).put_on(&app.workplace)?;
-    let mut marked = None;
-    for its_epoch in earlier {
+    // Only now that its own is there, so that of two holders at least one sees the other.
+    let (earlier, mut marked) = (earlier_workplaces(app, tenure, store)?, None);
+    for its_epoch in &earlier {
         let theirs = paths::staging(&place(its_epoch));
         marked = marked.max(staging::marked_unit(&place(its_epoch))?);
         let entries = if_present(fs::read_dir(&theirs)).doing("list", &theirs)?.filter(|_| Some(*its_epoch) >= noted);
-        for entry in entries.into_iter().flatten() {
-            let name = entry.doing("list", &theirs)?.file_name();
+        let names = entries.into_iter().flatten().map(|entry| entry.map(|entry| entry.file_name()));
+        let names = names.collect::<Result<BTreeSet<_>, _>>().doing("list", &theirs)?;
+        // The last unit first. A holder that is still at work takes a missing file as sent, and would send the next.
+        for name in names.into_iter().rev() {
             let (from, to) = (theirs.join(&name), ours.join(&name));
             if paths::staged_unit(&name.to_string_lossy()).is_some_and(|unit| unit < next_unit) {
                 if_present(durable("take_staged", || fs::rename(&from, &to))).doing("move", &from)?;

@@ -75,8 +75,9 @@ pub(crate) fn misfits(app: &App, store: &AppStore) -> Result<Vec<String>, StoreE
             format!(
                 "  the sink `{name}` has gathered {} rows, and now it is gone, has no `gather` or has other columns\n    \
                  they were: {columns}\n    \
-                 help: write them out, by running the earlier app file with `--once --flush={name}`",
-                gathered.rows
+                 help: write them out, {}",
+                gathered.rows,
+                app.way_to_flush(&name),
             )
         })
     };

@@ -44,7 +44,7 @@ impl Stamp {
         };
         Err(Fault::Fatal(format!(
             "{} belongs to {owner}. With this state, file names would be used twice and duplicates would pass. \
-             Point --state at the right state; or, to start afresh, move that directory away",
+             Point --state at the right state, or give --cluster if a cluster has it; or, to start afresh, move that directory away",
             output.display(),
         )))
     }

@@ -203,10 +203,8 @@ impl Chain {
         lookups: Pinned,
     ) -> Result<Reading, Fault> {
         let (app, Handover { path, cover }) = (&self.shared.app, handover);
-        // It has no `failed/` to wait in, and passing over it would lose its records.
-        let fails = |cause: String| Fault::Fatal(format!("{} fails: {cause}", path.display()));
         let (source, border) = (&app.sources[order.file.source], app.border().expect("only a shard has handovers"));
-        let (scope, sender) = (scope.map_err(fails)?, cover.provenance.sender.as_deref().map(Arc::<str>::from));
+        let sender = cover.provenance.sender.as_deref().map(Arc::<str>::from);
         let (mut reader, mut records, fits) = (Reader::open(path)?.0, 0, cover.signature == border.signature());
         drop(order.pieces.send(Piece::Begin(Facts {
             texts: cover.texts.clone(),
@@ -215,16 +213,22 @@ impl Chain {
         })));
         while let Some((portion, raw)) = reader.next()? {
             records += raw.rows() as u64;
-            if fits {
+            if fits && scope.is_ok() {
                 let pass =
                     border.resume(portion, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
                 self.pass_on(order, pass, raw, None).await;
                 continue;
             }
-            // The app has been edited since, so they go through its chain once more, like rejects in a replay.
-            let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
-            let Decoded { types, malformed, .. } =
-                source.feed.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
+            let (types, malformed) = match &scope {
+                // The app has been edited since, so they go through its chain once more, like rejects in a replay.
+                Ok(_) => {
+                    let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
+                    let decoded = source.feed.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
+                    (decoded.types, decoded.malformed)
+                }
+                // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
+                Err(cause) => (Vec::new(), raw.all_malformed(cause)),
+            };
             let ((takers, passed), file) =
                 (portion.into_replay(), &mut recalled_values(source, &order.file.name, &cover.texts));
             let batch = SourceBatch {
@@ -232,14 +236,13 @@ impl Chain {
                 types,
                 malformed,
                 file,
-                scope: &scope,
+                scope: "",
                 channel: None,
                 sender: None,
                 takers,
             };
             let mut pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
             pass.count_as_passed(passed);
-            drop(bytes);
             self.cut_and_pass_on(order, pass, raw).await;
         }
         let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, Output, Received, Replay, StoreError, codec};
@@ -16,7 +17,7 @@ use millrace_operators::{Pass, Portion};
 use super::sink::Sealed;
 use super::unit::{Label, Texts};
 use crate::App;
-use crate::app::Shard;
+use crate::app::{Shard, Source};
 use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
 use crate::files::staging::StagedFile;
@@ -32,6 +33,21 @@ pub(super) struct Provenance {
     /// Whose time they move, among the senders of their source. A replay has none.
     pub(super) sender: Option<String>,
     pub(super) replay: Option<Replay>,
+}
+
+/// Each shard's files count as a sender's, so that a window waits for the slowest.
+pub(super) fn sender(shard: Shard, named: &str) -> String {
+    format!("{shard}/{named}")
+}
+
+/// Those that are known before their first file, each with its source.
+pub(super) fn expected_senders(app: &App) -> Vec<(Arc<str>, Arc<str>)> {
+    let Some(Shard::Keys(_)) = app.shard() else { return Vec::new() };
+    let of = |source: &Source| {
+        let name = Arc::<str>::from(&*source.name);
+        (0..app.shard_count()).map(move |number| (name.clone(), sender(Shard::Files(number), "").into()))
+    };
+    app.sources.iter().filter(|source| source.can_spread()).flat_map(of).collect()
 }
 
 #[derive(Encode, Decode)]

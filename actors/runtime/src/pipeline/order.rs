@@ -61,11 +61,13 @@ struct Recent {
 
 impl Ahead {
     pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, Fault> {
-        let steps = app.graph.stateful_steps().iter();
+        let (steps, expected) = (app.graph.stateful_steps().iter(), handover::expected_senders(app));
         let gathered = |sink: &SinkPlan| spool::kept(store, &sink.name).map(|kept| Some(kept?.gathered));
         Ok(Self {
             next_unit: store.next_unit()?,
-            routers: steps.map(|step| Router::open(step.clone(), store, clock::now())).collect::<Result<_, _>>()?,
+            routers: steps
+                .map(|step| Router::open(step.clone(), &expected, store, clock::now()))
+                .collect::<Result<_, _>>()?,
             numberings: notes::numberings(&app.sinks, store)?,
             gathered: app.sinks.iter().map(gathered).collect::<Result<_, _>>()?,
             senders: senders::load(store)?,
@@ -184,9 +186,8 @@ impl Order {
         let (life, mut run) = (self.life.clone(), UnitRun::new(self, label, lookups));
         run.outbound.provenance = match (&claim.content, app.shard()) {
             (Content::Handover(handover), _) => handover.cover.provenance.clone(),
-            // Each shard's files count as a sender's, so that a window waits for the slowest.
             (_, shard) => {
-                Provenance { sender: shard.map(|shard| format!("{shard}/{}", postmark.sender)), replay: None }
+                Provenance { sender: shard.map(|shard| handover::sender(shard, &postmark.sender)), replay: None }
             }
         };
         let (identity, counts) = loop {

@@ -236,8 +236,15 @@ impl Standing {
     /// Lends the store and the app that it is declared for. Until they come back, no generation can begin.
     pub(crate) fn with_store<T>(&self, read: impl FnOnce(&App, &AppStore) -> Result<T, Fault>) -> Result<T, Fault> {
         let store = self.store.read();
-        let store = store.as_ref().ok_or_else(|| Fault::Surroundings("the app's state cannot be opened".into()))?;
+        let store = store.as_ref().ok_or_else(|| Fault::Surroundings(self.why_closed()))?;
         read(&self.app(), store)
+    }
+
+    pub(crate) fn why_closed(&self) -> String {
+        match self.app().shard() {
+            None => "the app's state cannot be opened".into(),
+            Some(_) => "the shard is leaving its node, or waits for etcd or the store".into(),
+        }
     }
 
     /// The answer comes when the next generation is prepared, and never if the offer is withdrawn before.

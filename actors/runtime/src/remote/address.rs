@@ -62,11 +62,12 @@ impl fmt::Display for Endpoint {
 pub(super) fn read_http_url(node: &Node) -> Option<String> {
     let is_plain = |uri: ureq::http::Uri| {
         matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.authority().is_some_and(|at| !at.as_str().contains('@'))
+            // Whatever follows the host must be a port.
+            && uri.authority().is_some_and(|at| !at.as_str().contains('@') && (at.host() == at.as_str() || at.port().is_some()))
     };
     match node.text()?.parse().is_ok_and(is_plain) {
         true => node.string(),
-        false => node.refuse("expected http://HOST:PORT or https://HOST, without a user", ""),
+        false => node.refuse("expected one http://HOST:PORT or https://HOST, without a user", ""),
     }
 }
 

@@ -124,7 +124,7 @@ impl Server {
         match (answered.try_recv(), handle.condition()) {
             (Ok(adopted), _) => Ok(adopted?),
             (Err(_), Condition::Stopped(_)) => Err(RequestError::Stopped),
-            (Err(_), _) => Err(RequestError::Unavailable("the app's state cannot be opened".into())),
+            (Err(_), _) => Err(RequestError::Unavailable(standing.why_closed())),
         }
     }
 
@@ -134,7 +134,7 @@ impl Server {
             edited,
             self.apps.iter().flat_map(|hosted| hosted.standing.versions()).collect(),
         )?;
-        running.shard().map_or(Ok(()), |_| edited.continues_layout(&running.layout()))?;
+        running.shard().map_or(Ok(()), |_| edited.continued_layout(running.layout()).map(drop))?;
         self.apps[0].standing.streams.check(edited)
     }
 

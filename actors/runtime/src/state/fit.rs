@@ -30,7 +30,7 @@ pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Re
                 tracing::warn!("--reset-state: forgetting the state of `{name}` in the app `{}`", app.name);
             }
             Some(heir) if heir.shape.continues(shape) => heir.inherits = Some(name.to_owned()),
-            _ if StatefulStep::has_state(name, store)? => misfits.push(describe(name, shape, heir.as_deref())),
+            _ if StatefulStep::has_state(name, store)? => misfits.push(describe(app, name, shape, heir.as_deref())),
             _ => {}
         }
     }
@@ -42,7 +42,7 @@ pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Re
     Err(StartError::Unfit(format!("the app `{}` does not fit its state\n{}", app.name, misfits.join("\n"))))
 }
 
-fn describe(name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
+fn describe(app: &App, name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
     let (change, first_way) = match heir {
         None => (
             format!("no step claims the state of `{name}`\n    it was: {stored}"),
@@ -53,13 +53,12 @@ fn describe(name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
             "put the step back as it was".to_owned(),
         ),
     };
+    let way = app.way_to_flush(name);
     let flush = match StatefulStep::could_flush(stored) {
-        true if stored.frame.starts_with("aggregate") && stored.frame.contains(", emit total") => format!(
-            "; or write its open windows out, by running the earlier app file with `--once --flush={name}`, and then, since it remembers them, reset it"
-        ),
-        true => {
-            format!("; or write out what it holds, by running the earlier app file with `--once --flush={name}`")
+        true if stored.frame.starts_with("aggregate") && stored.frame.contains(", emit total") => {
+            format!("; or write its open windows out, {way}, and then, since it remembers them, reset it")
         }
+        true => format!("; or write out what it holds, {way}"),
         false => String::new(),
     };
     format!(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use super::roster::Roster;
 use super::{ActorState, ActorStatus};
@@ -30,6 +30,8 @@ pub(crate) struct Handle {
     pub(super) condition: Mutex<Condition>,
     orders: Mutex<Orders>,
     has_orders: Notify,
+    /// Whether its supervisor is gone, and takes no more orders.
+    pub(super) has_ended: watch::Sender<bool>,
 }
 
 /// Each of them ends the running generation between two units.
@@ -66,11 +68,16 @@ impl Handle {
         Ok(())
     }
 
-    /// Ends once the actors of today have ended and the next have been prepared for, unless the team is stopped.
+    /// Ends once the actors of today have ended and the next have been prepared for, unless the team is stopped or
+    /// has been shut down.
     pub(crate) async fn renew(&self) {
         let (answer, answered) = oneshot::channel();
         self.order(|orders| orders.renew.push(answer));
-        let _ = answered.await;
+        let mut has_ended = self.has_ended.subscribe();
+        tokio::select! {
+            _ = answered => {}
+            _ = has_ended.wait_for(|has_ended| *has_ended) => {}
+        }
     }
 
     pub(crate) fn shut_down(&self) {

@@ -68,6 +68,12 @@ pub(crate) struct Supervisor<T> {
     is_patient: bool,
 }
 
+impl<T> Drop for Supervisor<T> {
+    fn drop(&mut self) {
+        self.handle.has_ended.send_replace(true);
+    }
+}
+
 impl<T: Team> Supervisor<T> {
     pub(crate) fn new(team: T, is_patient: bool) -> Self {
         let handle = Handle::default();

@@ -168,6 +168,7 @@ impl Relay {
         let doubt = if method == "GET" { "" } else { ", so this may or may not have been done" };
         match answer.map_err(|why| unavailable(format!("the node `{node}` at {url} does not answer{doubt}: {why}")))? {
             (200..300, answer) => Ok(answer),
+            (401, _) => Err(Problem::new(StatusCode::BAD_GATEWAY, format!("the node `{node}` has other tokens"))),
             (status, problem) => {
                 let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
                 Err(Problem::new(status, problem["detail"].as_str().unwrap_or("there is no admin API at its address")))
