@@ -244,6 +244,30 @@ fn records_that_a_keys_shard_cannot_get_through_are_held_as_rejects() {
 }
 
 #[test]
+fn input_waits_while_a_keys_shard_is_far_behind() {
+    // Three files of 6 MiB pass the limit of 16, and 65 small ones that of 64. A record is there as bytes and as columns.
+    for (note, files, taken) in [(30_000, 5, 3), (1, 70, 65)] {
+        let rest = "cluster: { shards: 2, placement: [{ shards: keys-*, tags: [absent] }] }";
+        let site = Site::new(&format!("{DATED}{ONCE}{rest}"));
+        site.edit("schema:", "silent_after: 1h, schema:");
+        site.edit("context: {", "context: { groups: { by: [id] },");
+        let row = |file: usize, row: usize| {
+            format!("0,{file}-{},2026-03-01 00:{:02}:{:02}", "n".repeat(note), row / 60, row % 60)
+        };
+        for file in 0..files {
+            deliver(&site, &format!("{file:02}.csv"), &Vec::from_iter((0..100).map(|at| row(file, at))));
+        }
+        let mut cluster = Cluster::new(site);
+        cluster.start_with("a", "", "");
+        cluster.any().wait_committed(taken);
+        cluster.stop("a");
+        assert!(cluster.site.names("in/archive").len() <= taken as usize + 1);
+        cluster.start_with("a", "--tag absent", "");
+        cluster.any().wait_read(files as u64 * 100);
+    }
+}
+
+#[test]
 fn a_window_waits_for_a_files_shard_that_has_not_run_yet() {
     let rest = "context:
   steps: [{ aggregate: { by: [id], window: { tumbling: 1d, time: at }, values: { calls: count(*) } }, name: daily }]

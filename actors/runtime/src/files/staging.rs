@@ -112,6 +112,10 @@ impl StagedFile {
         self.file.write_all(bytes).doing("write", &self.path)
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Syncs a large file at once, beside other work. A small one is left to [`Syncer::sync`], and its path returned.
     pub(crate) fn seal(self) -> Result<Option<PathBuf>, Fault> {
         if self.bytes < SMALL_FILE_BYTES {

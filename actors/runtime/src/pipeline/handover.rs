@@ -3,7 +3,7 @@
 //! Its frames are a cover, a bundle for each batch, and an end.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -24,8 +24,9 @@ use crate::files::staging::StagedFile;
 use crate::files::{frames, paths};
 use crate::notes::{self, Position};
 
-/// From one shard to another. Past it the first takes no more input.
-const MAX_WAITING: u64 = 64;
+/// From one shard to another. Past either the first takes no more input.
+const MAX_WAITING: usize = 64;
+const MAX_WAITING_BYTES: usize = 16 << 20;
 
 /// Where a unit's records have come from, beyond their file.
 #[derive(Clone, Default, Encode, Decode)]
@@ -139,7 +140,25 @@ pub(crate) fn waiting(app: &App) -> Result<Vec<(String, u64, PathBuf)>, Fault> {
 }
 
 /// How many handovers a shard has made, for each of those that take them.
-pub(super) struct Counts(Vec<u64>);
+pub(super) struct Counts(Vec<Count>);
+
+struct Count {
+    all: u64,
+    /// The units and the sizes of the latest, from the last one back.
+    latest: VecDeque<(u64, usize)>,
+}
+
+impl Count {
+    /// How many may wait when the next is made. One always may, so that both shards have work.
+    fn allowance(&self) -> usize {
+        let mut bytes = 0;
+        let is_too_much = |(_, size): &(u64, usize)| {
+            bytes += size;
+            bytes > MAX_WAITING_BYTES
+        };
+        self.latest.iter().position(is_too_much).unwrap_or(MAX_WAITING).clamp(1, MAX_WAITING)
+    }
+}
 
 fn note_key(to: usize) -> Vec<u8> {
     notes::position(Position::HandedOn, &Shard::Keys(to).to_string())
@@ -148,14 +167,21 @@ fn note_key(to: usize) -> Vec<u8> {
 impl Counts {
     pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, StoreError> {
         let receivers = 0..app.border().map_or(0, |_| app.shard_count());
-        receivers.map(|to| Ok(store.note(&note_key(to))?.unwrap_or(0))).collect::<Result<_, _>>().map(Self)
+        let count = |to| Ok(Count { all: store.note(&note_key(to))?.unwrap_or(0), latest: VecDeque::new() });
+        receivers.map(count).collect::<Result<_, _>>().map(Self)
     }
 
     /// Whether no other shard is too far behind. One that takes handovers itself never waits, or it might for itself.
     pub(super) fn have_room(&self, app: &App) -> bool {
         let Some(from @ Shard::Files(_)) = app.shard() else { return true };
-        let oldest = |to, count| paths::handovers(&app.output, Shard::Keys(to)).join(paths::handover_name(from, count));
-        !self.0.iter().enumerate().any(|(to, count)| *count > MAX_WAITING && oldest(to, count - MAX_WAITING).exists())
+        !self.0.iter().enumerate().any(|(to, count)| {
+            let allowance = count.allowance();
+            let name = paths::handover_name(from, count.all.saturating_sub(allowance as u64));
+            let staged = |(unit, _): &(u64, usize)| paths::staged(&app.workplace, *unit, &sink_name(to), 0);
+            // In the order in which it is moved.
+            count.latest.get(allowance).is_some_and(|its| staged(its).exists())
+                || paths::handovers(&app.output, Shard::Keys(to)).join(name).exists()
+        })
     }
 }
 
@@ -203,17 +229,20 @@ impl Outbound {
     }
 
     /// Ends the files, and returns what each adds to the unit's commit.
-    pub(super) fn seal(self, app: &App, Counts(counts): &mut Counts) -> Result<Vec<Sealed>, Fault> {
+    pub(super) fn seal(self, app: &App, unit: u64, Counts(counts): &mut Counts) -> Result<Vec<Sealed>, Fault> {
         let Some(from) = app.shard() else { return Ok(Vec::new()) };
         let seal = |(to, (mut file, rows)): (usize, (StagedFile, u64))| {
             write(&mut file, &codec::encode(&None::<Bundle>))?;
-            counts[to] += 1;
+            let Count { all, latest } = &mut counts[to];
+            *all += 1;
+            latest.push_front((unit, file.bytes()));
+            latest.truncate(MAX_WAITING + 1);
             let directory =
                 paths::handovers(app.spelled_output.as_ref(), Shard::Keys(to)).to_string_lossy().into_owned();
-            let (sink, name) = (sink_name(to), paths::handover_name(from, counts[to]));
+            let (sink, name) = (sink_name(to), paths::handover_name(from, *all));
             let output =
                 Output { sink, directory: Some(directory), file: Some(name), rows, part: 0, sent_as: None, refused: 0 };
-            let note: Change = notes::put(note_key(to), &counts[to]);
+            let note: Change = notes::put(note_key(to), all);
             Ok(Sealed { outputs: vec![output], note: Some(note), unsynced: Vec::from_iter(file.seal()?), spent: None })
         };
         self.files.into_iter().map(seal).collect()

@@ -323,7 +323,7 @@ impl<'a> UnitRun<'a> {
             seal(sink, Sealing::Keep(gathered));
         }
         shared.standing.handed_bytes.fetch_add(self.outbound.bytes, Ordering::Relaxed);
-        for handover in self.outbound.seal(app, &mut ahead.handovers)? {
+        for handover in self.outbound.seal(app, unit, &mut ahead.handovers)? {
             let (answer, sealed) = oneshot::channel();
             drop(answer.send(handover));
             seals.push(sealed);
