@@ -261,7 +261,7 @@ fn input_waits_while_a_keys_shard_is_far_behind() {
         cluster.start_with("a", "", "");
         cluster.any().wait_committed(taken);
         cluster.stop("a");
-        assert!(cluster.site.names("in/archive").len() <= taken as usize + 1);
+        assert!(cluster.site.names("in/archive").len() <= taken + 1);
         cluster.start_with("a", "--tag absent", "");
         cluster.any().wait_read(files as u64 * 100);
     }
