@@ -19,8 +19,8 @@ pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
     items.into_iter().collect()
 }
 
-#[cfg(test)]
-mod tests;
-
 /// Files as they were read, by their paths.
 pub type Texts = std::collections::BTreeMap<std::path::PathBuf, String>;
+
+#[cfg(test)]
+mod tests;

@@ -198,8 +198,8 @@ const ONCE: &str = "chain: { steps: [{ name: early, filter: id >= 0 }] }
 context: { steps: [{ name: once, dedup: { key: [id, at], time: at, keep: 1d } }] }
 ";
 
-fn dated(ids: std::ops::Range<usize>, day: u32) -> Vec<String> {
-    ids.map(|id| format!("{id},n,2026-03-{day:02}T00:00:00Z")).collect()
+fn dated(ids: std::ops::Range<usize>) -> Vec<String> {
+    ids.map(|id| format!("{id},n,2026-03-01T00:00:00Z")).collect()
 }
 
 fn deliver(site: &Site, name: &str, rows: &[String]) {
@@ -212,14 +212,14 @@ fn a_sink_that_changes_its_stage_gets_each_waiting_record_once() {
         let rest = "cluster: { placement: [{ shards: keys-*, tags: [absent] }] }";
         let mut cluster = Cluster::new(Site::new(&format!("{DATED}  moved: {{ from: {before} }}\n{ONCE}{rest}")));
         cluster.start_with("a", "", "");
-        deliver(&cluster.site, "a.csv", &dated(0..20, 1));
+        deliver(&cluster.site, "a.csv", &dated(0..20));
         cluster.any().wait_committed(1);
         cluster.site.edit("tags: [absent]", "exlocate: false");
         cluster.site.edit(&format!("from: {before}"), &format!("from: {after}"));
         cluster.any().call("POST", "/v1/apps/app/reload", "");
         cluster.any().wait_read(20);
         for sink in ["rows", "moved"] {
-            wait_for(sink, || sorted(cluster.site.rows(sink)) == sorted(dated(0..20, 1)));
+            wait_for(sink, || sorted(cluster.site.rows(sink)) == sorted(dated(0..20)));
         }
     }
 }
@@ -231,8 +231,8 @@ fn records_that_a_keys_shard_cannot_get_through_are_held_as_rejects() {
     site.edit("rows: {}", narrow);
     let mut cluster = Cluster::new(site);
     cluster.start_all(&["a"]);
-    deliver(&cluster.site, "large.csv", &dated(10..30, 1));
-    deliver(&cluster.site, "small.csv", &dated(0..3, 1));
+    deliver(&cluster.site, "large.csv", &dated(10..30));
+    deliver(&cluster.site, "small.csv", &dated(0..3));
     cluster.any().wait_read(23);
     assert_eq!(cluster.any().get("/v1/apps/app/rejects")["reasons"], json!({ "malformed": 20 }));
     cluster.site.edit(narrow, "rows: {}");
@@ -240,7 +240,7 @@ fn records_that_a_keys_shard_cannot_get_through_are_held_as_rejects() {
     cluster.site.expect(0, &format!("reprocess app --url {}", cluster.any().url));
     wait_for("the replay", || cluster.any().app()["replayed"]["passed"] == 20);
     assert_eq!(cluster.any().app()["sinks"]["rows"], 23);
-    assert_eq!(sorted(cluster.site.rows("copies")), sorted([dated(0..3, 1), dated(10..30, 1)].concat()));
+    assert_eq!(sorted(cluster.site.rows("copies")), sorted([dated(0..3), dated(10..30)].concat()));
 }
 
 #[test]

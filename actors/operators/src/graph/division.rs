@@ -28,8 +28,9 @@ pub struct Border {
     pub(crate) crossings: Vec<Crossing>,
     /// How many streams the graph has.
     pub(crate) streams: usize,
-    /// The steps and sinks before it and those behind it, each with the streams that it reads.
-    pub(crate) sides: [Vec<(String, Vec<usize>)>; 2],
+    /// Stands for the layout of its portions, and for what is left to do with them. Only a border with the same can
+    /// take them.
+    pub signature: String,
 }
 
 /// A stream of the chain that the contexts read.
@@ -70,8 +71,8 @@ impl GraphBuilder<'_> {
             Operator::Stateless(input, _) => vec![*input],
             Operator::Stateful(position) => vec![steps[*position].input()],
         };
-        let wired = |step: &Step| (step.label.to_string(), inputs(step).iter().map(|id| id.0).collect());
-        let sides = [&self.graph.chain, &self.graph.context].map(|side| side.iter().map(wired).collect());
+        let wired = |step: &Step| (step.label.to_string(), Vec::from_iter(inputs(step).iter().map(|id| id.0)));
+        let sides = [&self.graph.chain, &self.graph.context].map(|side| Vec::from_iter(side.iter().map(wired)));
         let mut streams = Vec::from_iter(self.graph.context.iter().flat_map(inputs));
         streams.retain(|id| !self.streams[id.0].is_in_context);
         streams.sort_by_key(|id| id.0);
@@ -95,8 +96,13 @@ impl GraphBuilder<'_> {
                 key: key.iter().zip(&writers).map(position).collect(),
             }
         };
-        let crossings = streams.into_iter().map(crossing).collect();
-        Ok(Border { key, crossings, streams: self.streams.len(), sides })
+        let crossings = Vec::from_iter(streams.into_iter().map(crossing));
+        let fields = |(_, schema): &(_, Schema)| {
+            Vec::from_iter(schema.fields.iter().map(|field| (field.name.clone(), field.ty.to_string())))
+        };
+        let layouts = crossings.iter().map(|crossing| (crossing.stream.0, crossing.fields.each_ref().map(fields)));
+        let signature = serde_json::json!((Vec::from_iter(layouts), sides)).to_string();
+        Ok(Border { key, crossings, streams: self.streams.len(), signature })
     }
 
     /// The streams that give this field the value which the steps see. A record must have only one such value.

@@ -57,16 +57,6 @@ fn unpack(schema: &Schema, mut arrow: &[u8]) -> Result<Vec<ArrayRef>, Box<dyn st
 }
 
 impl Border {
-    /// Stands for the layout of its portions, and for what is left to do with them. Only a border with the same can take them.
-    pub fn signature(&self) -> String {
-        let fields = |(_, schema): &(_, Schema)| {
-            Vec::from_iter(schema.fields.iter().map(|field| (field.name.clone(), field.ty.to_string())))
-        };
-        let crossings =
-            self.crossings.iter().map(|crossing| (crossing.stream.0, crossing.fields.each_ref().map(fields)));
-        serde_json::json!((Vec::from_iter(crossings), &self.sides)).to_string()
-    }
-
     /// For each record, which of so many parts it belongs to.
     fn parts(&self, pass: &Pass, parts: usize) -> Vec<u8> {
         let mut all = vec![STAYS; pass.passed.len()];

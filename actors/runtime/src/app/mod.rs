@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -109,6 +109,7 @@ pub struct App {
     overlays: Vec<PathBuf>,
     /// Of its file, its grammars and its overlays.
     texts: Texts,
+    edition: OnceLock<String>,
     settings: BTreeMap<String, String>,
     parameters: BTreeSet<String>,
 }
@@ -241,6 +242,7 @@ impl App {
                 file: file.to_owned(),
                 overlays: Vec::new(),
                 texts: Texts::new(),
+                edition: OnceLock::new(),
                 settings: settings.clone(),
                 parameters: document.parameters().clone(),
             })

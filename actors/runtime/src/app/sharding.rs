@@ -193,10 +193,12 @@ impl App {
     }
 
     /// Stands for the text of its file and its grammars. Overlays and `--set` may differ from node to node.
-    pub(crate) fn edition(&self) -> String {
-        let texts = self.texts.iter().filter(|(file, _)| !self.overlays.contains(file)).map(|(_, text)| text);
-        blake3::hash(String::from_iter(BTreeSet::from_iter(texts).into_iter().cloned()).as_bytes()).to_hex()[..8]
-            .to_owned()
+    pub(crate) fn edition(&self) -> &str {
+        self.edition.get_or_init(|| {
+            let texts = self.texts.iter().filter(|(file, _)| !self.overlays.contains(file));
+            let whole = String::from_iter(BTreeSet::from_iter(texts.map(|(_, text)| text.as_str())));
+            blake3::hash(whole.as_bytes()).to_hex()[..8].to_owned()
+        })
     }
 
     /// For messages.

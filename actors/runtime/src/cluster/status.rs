@@ -172,6 +172,7 @@ impl Lookout {
         let seat = |shard: &ShardStatus| (shard.app.clone(), shard.shard.clone());
         self.unowned_since =
             unowned.iter().map(|shard| (seat(shard), *self.unowned_since.get(&seat(shard)).unwrap_or(&now))).collect();
+        self.mixed_since.retain(|app, _| status.mixed.contains_key(app));
         for ((app, deployed), watcher) in node.templates().zip(node.apps.values()).zip(&mut self.watchers) {
             let (mut conditions, name) = (Conditions::new(), &app.name);
             if let Some((cause, _)) =
@@ -193,7 +194,6 @@ impl Lookout {
                 let text = format!("{name}: no node runs the shard {shard}: {}", cause.as_deref().unwrap_or_default());
                 conditions.insert(("shard_unowned", shard.clone()), text);
             }
-            self.mixed_since.retain(|app, _| status.mixed.contains_key(app));
             if let Some(mixture) = status.mixed.get(name) {
                 let since = *self.mixed_since.entry(name.clone()).or_insert(now);
                 if is_senior && now - since > lease * UNOWNED_LEASES {

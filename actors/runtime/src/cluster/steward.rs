@@ -167,7 +167,11 @@ impl Steward {
         Card {
             url: self.url.clone(),
             tags: node.member.tags.clone(),
-            apps: node.apps.iter().map(|(name, app)| (name.clone(), app.template.lock().edition())).collect(),
+            apps: node
+                .apps
+                .iter()
+                .map(|(name, app)| (name.clone(), app.template.lock().edition().to_owned()))
+                .collect(),
             is_ready: self.is_ready,
             is_leaving: node.is_leaving.load(Ordering::SeqCst),
             lookups: node.lookups.in_use(),

@@ -205,7 +205,7 @@ impl Chain {
         let (app, Handover { path, cover }) = (&self.shared.app, handover);
         let (source, border) = (&app.sources[order.file.source], app.border().expect("only a shard has handovers"));
         let sender = cover.provenance.sender.as_deref().map(Arc::<str>::from);
-        let (mut reader, mut records, fits) = (Reader::open(path)?.0, 0, cover.signature == border.signature());
+        let (mut reader, mut records, fits) = (Reader::open(path)?.0, 0, cover.signature == border.signature);
         drop(order.pieces.send(Piece::Begin(Facts {
             texts: cover.texts.clone(),
             lookups: lookups.clone(),

@@ -222,7 +222,7 @@ impl Outbound {
             from,
             provenance: self.provenance.clone(),
             texts: label.texts.clone(),
-            signature: border.signature(),
+            signature: border.signature.clone(),
         };
         let mut file = StagedFile::create(paths::staged(&app.workplace, label.unit, &sink_name(to), 0))?;
         write(&mut file, &codec::encode(&cover)).map(|()| file)
