@@ -144,20 +144,29 @@ fn a_preview_reads_the_lookups_of_a_running_server_and_sends_nothing_anywhere() 
 }
 
 #[test]
-fn a_preview_keeps_records_private_and_clears_up_when_it_is_interrupted() {
+fn a_preview_and_a_test_keep_records_private_and_clear_up_whenever_they_are_interrupted() {
     let site = Site::new(&format!("{COPY}chain: {{ steps: [throttle: {{ rate: 1, per: 1h }}] }}"));
     site.write("\u{1b}[2J.txt", table(0..9));
+    site.write("tests/slow/in/a.csv", table(0..9));
     fs::create_dir(site.path("scratch")).unwrap();
-    let mut command = site.command("preview app.yaml \u{1b}[2J.txt");
-    let preview = command.env("TMPDIR", site.path("scratch")).stdout(Stdio::piped()).spawn().unwrap();
     let scratch = || fs::read_dir(site.path("scratch")).unwrap().next().map(|entry| entry.unwrap().path());
-    let threads = || fs::read_dir(format!("/proc/{}/task", preview.id())).unwrap().count();
-    wait_for("its actors", || scratch().is_some_and(|path| path.join("out").exists()) && threads() > 8);
-    assert_eq!(scratch().unwrap().metadata().unwrap().mode() & 0o777, 0o700);
-    kill_process(Pid::from_child(&preview), Signal::INT).unwrap();
-    let ended = preview.wait_with_output().unwrap();
-    assert_eq!((ended.status.code(), scratch()), (Some(1), None));
-    assert_says(&String::from_utf8(ended.stdout).unwrap(), r"would leave \u001b[2J.txt alone");
+    for (arguments, says) in [
+        ("preview app.yaml \u{1b}[2J.txt", r"would leave \u001b[2J.txt alone"),
+        ("test app.yaml", "it was interrupted"),
+    ] {
+        // As soon as there is something to leave behind, while the app starts, and while it works.
+        for (sign, signal) in [(".", Signal::INT), ("state", Signal::TERM), ("out", Signal::INT)] {
+            let mut command = site.command(arguments);
+            command.env("TMPDIR", site.path("scratch")).stdout(Stdio::piped()).stderr(Stdio::piped());
+            let trial = command.spawn().unwrap();
+            wait_for(sign, || scratch().is_some_and(|path| path.join(sign).exists()));
+            assert_eq!(scratch().unwrap().metadata().unwrap().mode() & 0o777, 0o700);
+            kill_process(Pid::from_child(&trial), signal).unwrap();
+            let ended = trial.wait_with_output().unwrap();
+            assert_eq!((ended.status.code(), scratch()), (Some(1), None), "{arguments}, at {sign}");
+            assert_says(&String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap(), says);
+        }
+    }
 }
 
 #[test]

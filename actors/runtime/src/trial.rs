@@ -15,7 +15,6 @@ use millrace_lookup::LookupStorage;
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{Inlet, Intake, REJECTED};
 use crate::fault::Doing;
@@ -56,18 +55,8 @@ pub struct Rejection {
     pub raw: String,
 }
 
-/// Ends with the next SIGINT or SIGTERM.
-async fn interruption() {
-    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
-        (Ok(mut interrupt), Ok(mut terminate)) => {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        }
-        _ => std::future::pending().await,
-    }
-}
-
 impl Trial {
-    /// How a run fails that a signal has ended. Left to the signal, it would leave its copies of the records behind.
+    /// How a run fails that was ended early.
     pub const INTERRUPTED: &str = "it was interrupted";
     /// As many as one page of the ledger has, less room for the flush.
     const MAX_FILES: usize = 9_000;
@@ -124,8 +113,8 @@ impl Trial {
     }
 
     /// With a `sampling` the sinks' rows are discarded, and without one they are kept whole. Beacons run where there
-    /// is no file.
-    pub fn run(self, sampling: Option<Sampling>) -> Result<Tried, StartError> {
+    /// is no file. The first `interruption` ends it in order, and a second at once.
+    pub fn run(self, sampling: Option<Sampling>, mut interruption: impl AsyncFnMut()) -> Result<Tried, StartError> {
         let Self { mut app, files, scratch } = self;
         let inlets = Vec::from_iter(app.sources.iter().map(|source| source.inlet.clone()));
         app = app.redirected(&scratch.path().join("out"));

@@ -1,30 +1,54 @@
 //! SIGTERM and SIGINT end a server, and SIGHUP reloads its apps.
 
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::failure::Failure;
+
+const LISTEN: &str = "listen for signals";
 
 pub(crate) struct Signals {
     stopped: oneshot::Receiver<()>,
     hang_up: Signal,
 }
 
-/// Tells of the first SIGTERM or SIGINT. It has its own thread, so that the second works whatever else is busy.
-fn watch_for_the_end() -> std::io::Result<oneshot::Receiver<()>> {
-    let (runtime, (stop, stopped)) =
-        (tokio::runtime::Builder::new_current_thread().enable_io().build()?, oneshot::channel());
-    let listen = |kind| {
-        let _within = runtime.enter();
-        signal(kind)
-    };
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+/// SIGTERM and SIGINT. Once this exists they no longer kill the process, and one that comes early waits to be asked for.
+pub(crate) struct Interruptions {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+fn runtime() -> std::io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_io().build()
+}
+
+impl Interruptions {
+    pub(crate) fn listen() -> Result<Self, Failure> {
+        let runtime = runtime().map_err(Failure::cannot(LISTEN))?;
+        let listen = || -> std::io::Result<_> {
+            let _within = runtime.enter();
+            Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+        };
+        let listening = listen();
+        // Any runtime delivers them from here on. The caller may be in one, where a plain drop would panic.
+        runtime.shutdown_background();
+        listening.map_err(Failure::cannot(LISTEN))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        tokio::select! { _ = self.terminate.recv() => {}, _ = self.interrupt.recv() => {} }
+    }
+}
+
+/// Tells of the first interruption. It has its own thread, so that the second works whatever else is busy.
+fn watch_for_the_end(mut interruptions: Interruptions) -> std::io::Result<oneshot::Receiver<()>> {
+    let (runtime, (stop, stopped)) = (runtime()?, oneshot::channel());
     let watch = async move {
-        let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        next_signal().await;
+        interruptions.next().await;
         tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");
         let _ = stop.send(());
-        next_signal().await;
+        interruptions.next().await;
         // As safe as kill -9, and an actor that hangs would block an orderly way out.
         std::process::exit(1);
     };
@@ -34,9 +58,8 @@ fn watch_for_the_end() -> std::io::Result<oneshot::Receiver<()>> {
 impl Signals {
     /// From here on a signal waits for the server, rather than killing it.
     pub(crate) fn listen() -> Result<Self, Failure> {
-        let listen =
-            || Ok::<_, std::io::Error>(Self { stopped: watch_for_the_end()?, hang_up: signal(SignalKind::hangup())? });
-        listen().map_err(Failure::cannot("listen for signals"))
+        let stopped = watch_for_the_end(Interruptions::listen()?).map_err(Failure::cannot(LISTEN))?;
+        Ok(Self { stopped, hang_up: signal(SignalKind::hangup()).map_err(Failure::cannot(LISTEN))? })
     }
 
     /// Acts on them until the server has ended. `reload` must not wait, since an app that hangs never answers.

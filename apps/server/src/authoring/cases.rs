@@ -14,6 +14,7 @@ use super::options::AppFile;
 use crate::backup::directory_of;
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
+use crate::signals::Interruptions;
 use crate::summary::count;
 use crate::table::{shown, visible};
 use crate::target;
@@ -53,10 +54,10 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
         )));
     }
     cases.retain(|case| only.is_empty() || only.contains(&name_of(case)));
-    let mut failed = 0;
+    let (mut failed, mut interruptions) = (0, Interruptions::listen()?);
     for case in &cases {
         let Verdict { word, report } =
-            match run(app, case).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
+            match run(app, case, &mut interruptions).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
                 Ok(verdict) => verdict,
                 Err(Failure::Failed(why)) if why == Trial::INTERRUPTED => return Err(Failure::Failed(why)),
                 Err(Failure::Failed(why) | Failure::Usage(why)) => {
@@ -90,7 +91,7 @@ fn parameters(file: &Path) -> Result<Vec<(String, String)>, Failure> {
     document.finish(read).map_err(|problems| Failure::Mistakes(problems.to_string()))
 }
 
-fn run(app: &AppFile, case: &Path) -> Result<Tried, Failure> {
+fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<Tried, Failure> {
     let is_stray = |path: &PathBuf| !PARTS.contains(&&*name_of(path)) && !name_of(path).ends_with(".md");
     if let Some(stray) = entries(case)?.into_iter().find(is_stray) {
         return Err(Failure::Usage(format!(
@@ -122,7 +123,7 @@ fn run(app: &AppFile, case: &Path) -> Result<Tried, Failure> {
             "the segment `{segment}` has no `file`, so the case needs lookups/{segment}.csv"
         )));
     }
-    match trial.run(None)? {
+    match trial.run(None, async || interruptions.next().await)? {
         tried if tried.units.is_empty() => {
             Err(Failure::Usage(format!("there is no input in {}", case.join("in").display())))
         }

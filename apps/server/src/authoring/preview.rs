@@ -12,6 +12,7 @@ use super::graph::caption;
 use super::{PreviewOptions, follow};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
+use crate::signals::Interruptions;
 use crate::summary::{books, count, grouped};
 use crate::table::{Column, blocks, shown, visible};
 use crate::target;
@@ -53,6 +54,8 @@ fn try_out(
     {
         return Err(Failure::Usage("with --record, the last file needs a name of its own".into()));
     }
+    // First, or a signal would leave the trial's copies of the records behind.
+    let mut interruptions = Interruptions::listen()?;
     let mut trial = Trial::new(app)?;
     for file in files {
         if !trial.add_file(file, source.as_deref(), "give --source")? {
@@ -69,7 +72,8 @@ fn try_out(
             state.display()
         )));
     }
-    Ok(trial.run(Some(record.map_or(Sampling::First(*limit as usize), Sampling::Record)))?)
+    let sampling = record.map_or(Sampling::First(*limit as usize), Sampling::Record);
+    Ok(trial.run(Some(sampling), async || interruptions.next().await)?)
 }
 
 pub(super) fn title(node: &OutlineNode) -> String {
