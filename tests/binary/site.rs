@@ -386,6 +386,12 @@ impl Running {
         wait_for(state, || self.app()["state"] == state);
     }
 
+    /// For a fail point that says `freeze`.
+    pub(crate) fn wait_frozen(&self) {
+        let status = format!("/proc/{}/stat", self.child.0.id());
+        wait_for("it to freeze", || fs::read_to_string(&status).unwrap().contains(") T "));
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child.0), signal).unwrap();
     }

@@ -6,7 +6,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::site::{COPY, Owned, Running, Site, wait_for};
+use rustix::process::Signal;
+
+use crate::site::{COPY, Owned, Running, Site, lines, table, wait_for};
 use crate::workload::Workload;
 
 /// A real file system of 4 MiB. It is mounted in a namespace of its own, which needs no privileges.
@@ -158,4 +160,25 @@ fn a_copy_to_the_archive_keeps_its_time_and_overwrites_nothing() {
     }
     site.edit("archive: kept", "archive: ./in");
     assert!(site.run_once(2, "").contains("archived files would be taken again"));
+}
+
+#[test]
+fn a_file_that_replaces_one_on_its_way_to_the_archive_is_read() {
+    // The first rename is the output's.
+    for (point, is_far) in
+        [("rename.before=freeze@2", false), ("copy.before=freeze@1", true), ("copy.after=freeze@1", true)]
+    {
+        let mut site = Site::new(COPY);
+        if is_far {
+            site.put_on_another_file_system("in/archive");
+        }
+        let server = site.serve_with_fail_points(point);
+        site.deliver("a.csv", table(0..3));
+        server.wait_frozen();
+        site.deliver("a.csv", table(3..6));
+        server.signal(Signal::CONT);
+        wait_for(point, || site.rows("rows") == lines(0..6) && site.names("in").is_empty());
+        server.stop();
+        assert_eq!((site.read("in/archive/a.csv"), site.names("in/archive").len()), (table(3..6), 1), "{point}");
+    }
 }

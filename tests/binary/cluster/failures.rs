@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Cluster;
 use crate::s3::Store;
-use crate::site::{assert_says, wait_for};
+use crate::site::{COPY, Site, assert_says, lines, sorted, table, wait_for};
 use crate::workload::Workload;
 
 const NODES: [&str; 3] = ["a", "b", "c"];
@@ -66,11 +66,6 @@ fn a_node_is_frozen_past_its_lease() {
     });
 }
 
-fn is_frozen(cluster: &Cluster, node: &str) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", cluster.nodes[node].child.0.id())).unwrap();
-    stat.contains(") T ")
-}
-
 #[test]
 fn a_node_that_wakes_in_the_middle_of_a_commit_neither_commits_nor_publishes() {
     for point in ["seal.before=freeze@9", "commit.before=freeze@5", "commit.after=freeze@5", "rename.before=freeze@9"] {
@@ -78,7 +73,7 @@ fn a_node_that_wakes_in_the_middle_of_a_commit_neither_commits_nor_publishes() {
         cluster.start_with("z", "", point);
         cluster.wait_settled();
         work.deliver(&cluster.site, ..);
-        wait_for(point, || is_frozen(&cluster, "z"));
+        cluster.nodes["z"].wait_frozen();
         let frozen = cluster.nodes.remove("z").unwrap();
         cluster.start_all(&["a", "b"]);
         cluster.finish(&work);
@@ -92,6 +87,27 @@ fn a_node_that_wakes_in_the_middle_of_a_commit_neither_commits_nor_publishes() {
         assert!(books(&cluster) == before, "{point}");
         cluster.finish(&work);
     }
+}
+
+#[test]
+fn a_node_that_wakes_as_it_archives_leaves_a_new_file_of_that_name_to_be_read() {
+    let mut cluster = Cluster::new(Site::new(COPY));
+    // The first rename is the output's.
+    cluster.start_with("z", "", "rename.before=freeze@2");
+    cluster.wait_settled();
+    cluster.site.deliver("a.csv", table(0..3));
+    cluster.nodes["z"].wait_frozen();
+    let frozen = cluster.nodes.remove("z").unwrap();
+    cluster.start_all(&["a"]);
+    wait_for("the other to archive it", || cluster.site.names("in/archive") == ["a.csv"]);
+
+    cluster.any().call("POST", "/v1/apps/app/pause", "");
+    cluster.any().wait_state("paused");
+    cluster.site.deliver("a.csv", table(3..6));
+    frozen.signal(Signal::CONT);
+    wait_for("its second thought", || frozen.log().contains("the new file is back"));
+    cluster.any().call("POST", "/v1/apps/app/resume", "");
+    wait_for("both files' rows", || sorted(cluster.site.rows("rows")) == lines(0..6));
 }
 
 #[test]

@@ -17,9 +17,12 @@ pub(crate) struct Stat {
     pub(crate) changed_at: i128,
 }
 
+fn nanos(seconds: i64, nanos: i64) -> i128 {
+    i128::from(seconds) * 1_000_000_000 + i128::from(nanos)
+}
+
 impl Stat {
     pub(crate) fn of(metadata: &Metadata) -> Self {
-        let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
         Self {
             inode: metadata.ino(),
             size: metadata.size(),
@@ -98,6 +101,15 @@ pub(crate) fn identify(path: &Path) -> io::Result<Option<FileIdentity>> {
     HashedFile::open(path)?.map_or(Ok(None), HashedFile::identity)
 }
 
+/// For a file that has been renamed. That changes its status, and on some file systems its inode, so any doubt is left to
+/// the bytes.
+pub(crate) fn is_another(path: &Path, known: &FileIdentity) -> io::Result<bool> {
+    let Some(found) = if_present(path.metadata())? else { return Ok(false) };
+    let is_untouched = (found.ino(), found.size()) == (known.inode, known.size)
+        && nanos(found.mtime(), found.mtime_nsec()) <= known.changed_at;
+    Ok(!is_untouched && identify(path)?.is_none_or(|now| now.digest != known.digest))
+}
+
 /// Inode numbers are used again, so the bytes decide unless the file is plainly untouched.
 pub(crate) fn is_still(path: &Path, known: &FileIdentity) -> io::Result<bool> {
     let Some(stat) = if_present(path.metadata())?.as_ref().map(Stat::of) else { return Ok(false) };
@@ -105,4 +117,32 @@ pub(crate) fn is_still(path: &Path, known: &FileIdentity) -> io::Result<bool> {
         return Ok(false);
     }
     Ok(stat.changed_at == known.changed_at || identify(path)?.is_some_and(|now| now.digest == known.digest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moved_file_is_told_from_another_by_its_bytes() {
+        let root = tempfile::tempdir().unwrap();
+        let [read, moved, copy, other] = ["read", "moved", "copy", "other"].map(|name| root.path().join(name));
+        for (path, text) in [(&read, "one"), (&copy, "one"), (&other, "two")] {
+            std::fs::write(path, text).unwrap();
+        }
+        let known = identify(&read).unwrap().unwrap();
+        std::fs::rename(&read, &moved).unwrap();
+        assert_eq!(
+            [&read, &moved, &copy, &other].map(|path| is_another(path, &known).unwrap()),
+            [false, false, false, true]
+        );
+
+        // As if its inode were used again.
+        std::fs::write(&moved, "two").unwrap();
+        File::open(&moved)
+            .unwrap()
+            .set_modified(std::time::SystemTime::now() + std::time::Duration::from_secs(1))
+            .unwrap();
+        assert!(is_another(&moved, &known).unwrap());
+    }
 }

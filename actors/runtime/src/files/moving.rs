@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::durable;
+use millrace_checkpoint::{FileIdentity, durable};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::identity::if_present;
+use super::identity::{if_present, is_another, is_still};
 use super::{paths, sync_directory};
 use crate::fault::{Doing, Fault};
 
@@ -24,16 +24,28 @@ pub(super) struct Move<'a> {
     /// The app, and for an output its sink too.
     pub(super) owner: &'a str,
     pub(super) unit: u64,
-    /// Whether someone waits for the file under its name.
-    pub(super) is_output: bool,
+    /// What was read, if it is an input. Its sender may replace that at any time.
+    pub(super) input: Option<&'a FileIdentity>,
 }
 
 impl Move<'_> {
     pub(super) fn make(&self) -> Result<(), Fault> {
-        match self.rename(self.file) {
-            Err(error) if error.kind() == ErrorKind::CrossesDevices => self.copy_across(),
-            renamed => renamed.doing(&format!("move {} to", self.file.display()), self.directory),
+        let place = match self.rename(self.file) {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => return self.copy_across(),
+            renamed => renamed.doing(&format!("move {} to", self.file.display()), self.directory)?,
+        };
+        // No call renames only a given inode, and a process may stand still for long between its look and its move.
+        match self.input {
+            Some(read) if is_another(&place, read).doing("read", &place)? => self.take_back(&place),
+            _ => Ok(()),
         }
+    }
+
+    fn take_back(&self, place: &Path) -> Result<(), Fault> {
+        let (directory, name) = (self.file.parent().unwrap_or(self.file), self.file.file_name().unwrap_or_default());
+        let back = Move { directory, name: name.as_bytes(), ..*self }.rename(place).doing("move back", place)?;
+        tracing::warn!("{:?} was replaced as it was moved, so the new file is back as {back:?}", self.file);
+        sync_directory(directory)
     }
 
     /// For when the file is no longer where it was: it may have arrived, and lack only its name.
@@ -45,7 +57,7 @@ impl Move<'_> {
         }
         // The original must be gone for good before a consumer can see the copy, or it would be delivered again.
         sync_directory(self.file.parent().unwrap_or(self.file))?;
-        self.rename(&whole).doing("rename", &whole)
+        self.rename(&whole).map(drop).doing("rename", &whole)
     }
 
     fn copy_across(&self) -> Result<(), Fault> {
@@ -63,25 +75,33 @@ impl Move<'_> {
         if_present(fs::remove_file(&copying)).doing("delete", &copying)?;
         durable("copy", copy).doing(&format!("copy {} to", self.file.display()), self.directory)?;
         sync_directory(self.directory)?;
+        if let Some(read) = self.input
+            && !is_still(self.file, read).doing("read", self.file)?
+        {
+            // The copy may be of either file, and the new one has yet to be read.
+            return fs::remove_file(&whole).doing("delete", &whole);
+        }
         durable("delete_original", || fs::remove_file(self.file)).doing("delete", self.file)?;
         self.complete()
     }
 
-    /// A name that is taken gets the unit's number in front.
-    fn rename(&self, file: &Path) -> io::Result<()> {
+    /// A name that is taken gets the unit's number in front. Returns where the file is now.
+    fn rename(&self, file: &Path) -> io::Result<PathBuf> {
         let mut name = self.name.to_vec();
         for _ in 0..MAX_NAME_ATTEMPTS {
-            match durable("rename", || rename_unless_taken(file, &self.directory.join(OsStr::from_bytes(&name)))) {
+            let place = self.directory.join(OsStr::from_bytes(&name));
+            match durable("rename", || rename_unless_taken(file, &place)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => name = paths::next_name(self.unit, &name),
-                Ok(()) if self.is_output && name != self.name => {
+                // Someone waits for an output under its name.
+                Ok(()) if self.input.is_none() && name != self.name => {
                     let [wanted, given] = [self.name, &name].map(OsStr::from_bytes);
                     tracing::warn!(
                         "{wanted:?} is taken in {}, so the file is called {given:?}",
                         self.directory.display()
                     );
-                    return Ok(());
+                    return Ok(place);
                 }
-                result => return result,
+                result => return result.map(|()| place),
             }
         }
         Err(ErrorKind::AlreadyExists.into())

@@ -52,7 +52,7 @@ fn deliver(
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
     changed.note(&paths::staging(&app.workplace), &table, directory)?;
-    let step = Move { file: &staged, directory, name, owner: &owner, unit, is_output: true };
+    let step = Move { file: &staged, directory, name, owner: &owner, unit, input: None };
     if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
         step.make()
     } else {
@@ -63,7 +63,7 @@ fn deliver(
 /// Moves a staged file, if it is there, among the rejects.
 pub(crate) fn set_aside(app: &App, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
     let (table, mut changed) = (paths::table(app, REJECTED, None), ChangedDirectories::default());
-    let step = Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, is_output: true };
+    let step = Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, input: None };
     if !staged.try_exists().doing("look at", staged)? {
         return step.complete();
     }
@@ -88,7 +88,7 @@ fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDi
     let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
     changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
     let owner = app.name_prefix() + &app.name;
-    let step = Move { file: &path, directory, name, owner: &owner, unit: entry.unit, is_output: false };
+    let step = Move { file: &path, directory, name, owner: &owner, unit: entry.unit, input: Some(&input.identity) };
     if !identity::is_still(&path, &input.identity).doing("read", &path)? {
         return step.complete();
     }
