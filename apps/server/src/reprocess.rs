@@ -11,7 +11,6 @@ use crate::target::{self, Remote, Target, with_hint};
 use crate::{run, summary};
 
 pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
-    logging::start(LogFormat::Text, Level::WARN);
     let (target, query) = (Target::of(&options.target)?, options.selectors.query(&[("reason", &options.reason)]));
     match target {
         _ if options.dry_run => {

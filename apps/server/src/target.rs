@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use millrace_runtime::{App, Query, Question, ask_state};
 use serde_json::Value;
+use tracing::Level;
 
 use crate::cli::{Apps, DEFAULT_ADDRESS, TargetOptions};
 use crate::client::{Client, json};
 use crate::failure::Failure;
+use crate::logging::{self, LogFormat};
 use crate::run;
 
 pub(crate) enum Target {
@@ -37,7 +39,9 @@ pub(crate) fn is_name(text: &str) -> bool {
 }
 
 impl Target {
+    /// Also starts the log, for what a state warns of.
     pub(crate) fn of(TargetOptions { app, settings, state, url }: &TargetOptions) -> Result<Self, Failure> {
+        logging::start(LogFormat::Text, Level::WARN);
         let name = app.to_str().filter(|name| is_name(name));
         let remote = |name: &str| {
             Self::Server(Remote {

@@ -25,6 +25,7 @@ fn a_single_servers_state_moves_in_with_its_windows_keys_ledger_and_lookups() {
     assert_says(&cluster.site.expect(0, IMPORT), "app is in the cluster, as 4 shards by [imsi]");
     assert_says(&cluster.site.expect(2, IMPORT), "has a state already");
     assert_says(&cluster.site.run_once(1, ""), "belongs to another state");
+    assert_says(&cluster.site.expect(0, "files app.yaml"), "may be out of date");
 
     cluster.start_all(&["a", "b", "c"]);
     assert_eq!(
@@ -188,4 +189,9 @@ fn nodes_pass_the_callers_token_on_over_tls() {
     });
     assert_says(&ask("read", "pause app"), "may only read");
     assert_says(&ask("full", "pause app"), " paused ");
+
+    let mut stranger = cluster.command("c", "--tls-cert cert.pem --tls-key key.pem");
+    stranger.envs([("MILLRACE_TOKEN", "other"), ("SSL_CERT_FILE", "cert.pem")]);
+    let _stranger = cluster.site.start_as("c", stranger);
+    wait_for("the cause", || ask("full", "resume app").contains("the node `c` has other tokens"));
 }

@@ -144,7 +144,17 @@ pub(crate) fn read<T>(
 
 /// Answers from the state directory, whether or not a server is running.
 pub fn ask(app: &App, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
-    read(app, state, |store| Ok(question.answer(app, store, query)?))
+    read(app, state, |store| {
+        if let Err(Fault::Fatal(_)) = Stamp::new(&app.name, store.id()?).is_on(&app.workplace) {
+            tracing::warn!(
+                "this answer may be out of date: {} now belongs to another state, or to a cluster. To ask a server, \
+                 give the app's name, `{}`, in place of its file",
+                app.workplace.display(),
+                app.name,
+            );
+        }
+        Ok(question.answer(app, store, query)?)
+    })
 }
 
 /// For a state that no server is using. Returns whether there was such a sender.
