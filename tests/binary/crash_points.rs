@@ -95,7 +95,7 @@ fn abort_everywhere(prepare: impl Fn(&Site) + Sync) -> Vec<String> {
 fn an_abort_at_any_durable_step_changes_no_byte() {
     let points = abort_everywhere(|_| {});
     let expected = "commit copy create_state declare_steps delete_original finish hold mark rename seal \
-                    stamp switch_version sync_directory write_ahead write_rows";
+                    stamp switch_version sync_directory take_in write_ahead write_rows";
     assert_eq!(points.join(" "), expected);
 }
 

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use crate::site::{COPY, Owned, Running, Site, lines, table, wait_for};
+use crate::site::{COPY, Owned, Running, Site, assert_says, lines, table, wait_for};
 use crate::workload::Workload;
 
 /// A real file system of 4 MiB. It is mounted in a namespace of its own, which needs no privileges.
@@ -164,10 +164,12 @@ fn a_copy_to_the_archive_keeps_its_time_and_overwrites_nothing() {
 
 #[test]
 fn a_file_that_replaces_one_on_its_way_to_the_archive_is_read() {
-    // The first rename is the output's.
-    for (point, is_far) in
-        [("rename.before=freeze@2", false), ("copy.before=freeze@1", true), ("copy.after=freeze@1", true)]
-    {
+    // Only a copy that was whole keeps the file that its sender has overwritten.
+    for (point, is_far, archived) in [
+        ("take_in.before=freeze@1", false, vec![table(3..6)]),
+        ("copy.before=freeze@1", true, vec![table(3..6)]),
+        ("copy.after=freeze@1", true, vec![table(3..6), table(0..3)]),
+    ] {
         let mut site = Site::new(COPY);
         if is_far {
             site.put_on_another_file_system("in/archive");
@@ -179,6 +181,23 @@ fn a_file_that_replaces_one_on_its_way_to_the_archive_is_read() {
         server.signal(Signal::CONT);
         wait_for(point, || site.rows("rows") == lines(0..6) && site.names("in").is_empty());
         server.stop();
-        assert_eq!((site.read("in/archive/a.csv"), site.names("in/archive").len()), (table(3..6), 1), "{point}");
+        let texts = site.names("in/archive").into_iter().map(|name| site.read(&format!("in/archive/{name}")));
+        assert_eq!(Vec::from_iter(texts), archived, "{point}");
     }
+}
+
+#[test]
+fn it_is_also_read_after_a_crash_and_where_its_sender_has_removed_its_directory() {
+    let site = Site::new(&COPY.replace("settle: 0s", "settle: 0s, recursive: true"));
+    let mut server = site.serve_with_fail_points("take_in.before=freeze;take_in.after=abort");
+    site.write("north/a.csv", table(0..3));
+    fs::rename(site.path("north"), site.path("in/north")).unwrap();
+    server.wait_frozen();
+    site.write("in/north/a.csv", table(3..16));
+    server.signal(Signal::CONT);
+    assert_eq!(server.child.0.wait().unwrap().code(), None);
+    fs::remove_dir(site.path("in/north")).unwrap();
+
+    assert_says(&site.run_once(0, ""), "the new file is back");
+    assert_eq!((site.rows("rows"), site.read("in/archive/north/a.csv")), (lines(0..16), table(3..16)));
 }

@@ -92,8 +92,7 @@ fn a_node_that_wakes_in_the_middle_of_a_commit_neither_commits_nor_publishes() {
 #[test]
 fn a_node_that_wakes_as_it_archives_leaves_a_new_file_of_that_name_to_be_read() {
     let mut cluster = Cluster::new(Site::new(COPY));
-    // The first rename is the output's.
-    cluster.start_with("z", "", "rename.before=freeze@2");
+    cluster.start_with("z", "", "take_in.before=freeze@1");
     cluster.wait_settled();
     cluster.site.deliver("a.csv", table(0..3));
     cluster.nodes["z"].wait_frozen();

@@ -11,7 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::identity::{if_present, is_another, is_still};
-use super::{paths, sync_directory};
+use super::{ensure_path, paths, sync_directory};
 use crate::fault::{Doing, Fault};
 
 /// How often a taken name gets the unit's number in front before the move is given up.
@@ -30,22 +30,17 @@ pub(super) struct Move<'a> {
 
 impl Move<'_> {
     pub(super) fn make(&self) -> Result<(), Fault> {
-        let place = match self.rename(self.file) {
-            Err(error) if error.kind() == ErrorKind::CrossesDevices => return self.copy_across(),
-            renamed => renamed.doing(&format!("move {} to", self.file.display()), self.directory)?,
+        // No call renames only a given inode, so an input waits under a dot-name until it is known to be the one read.
+        let [_, whole] = paths::arriving(self.directory, self.owner, self.unit);
+        let moved = match self.input {
+            Some(_) => durable("take_in", || rename_unless_taken(self.file, &whole)),
+            None => self.rename(self.file).map(drop),
         };
-        // No call renames only a given inode, and a process may stand still for long between its look and its move.
-        match self.input {
-            Some(read) if is_another(&place, read).doing("read", &place)? => self.take_back(&place),
-            _ => Ok(()),
+        match moved {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => self.copy_across(),
+            Ok(()) if self.input.is_some() => self.admit(&whole),
+            moved => moved.doing(&format!("move {} to", self.file.display()), self.directory),
         }
-    }
-
-    fn take_back(&self, place: &Path) -> Result<(), Fault> {
-        let (directory, name) = (self.file.parent().unwrap_or(self.file), self.file.file_name().unwrap_or_default());
-        let back = Move { directory, name: name.as_bytes(), ..*self }.rename(place).doing("move back", place)?;
-        tracing::warn!("{:?} was replaced as it was moved, so the new file is back as {back:?}", self.file);
-        sync_directory(directory)
     }
 
     /// For when the file is no longer where it was: it may have arrived, and lack only its name.
@@ -55,9 +50,31 @@ impl Move<'_> {
         if !whole.try_exists().doing("look at", &whole)? {
             return Ok(());
         }
-        // The original must be gone for good before a consumer can see the copy, or it would be delivered again.
-        sync_directory(self.file.parent().unwrap_or(self.file))?;
-        self.rename(&whole).map(drop).doing("rename", &whole)
+        self.sync_origin().and_then(|()| self.admit(&whole))
+    }
+
+    /// The original must be gone for good before a consumer can see a copy, or it would be delivered again.
+    fn sync_origin(&self) -> Result<(), Fault> {
+        // A sender may have removed its nested directory.
+        self.file.ancestors().skip(1).find(|above| above.is_dir()).map_or(Ok(()), sync_directory)
+    }
+
+    /// Gives a file that has arrived its name, or sends it back if it has replaced the input and nobody has read it.
+    fn admit(&self, whole: &Path) -> Result<(), Fault> {
+        if !self.input.map_or(Ok(false), |read| is_another(whole, read)).doing("read", whole)? {
+            return self.rename(whole).map(drop).doing("rename", whole);
+        }
+        let (directory, name) = (self.file.parent().unwrap_or(self.file), self.file.file_name().unwrap_or_default());
+        ensure_path(directory)?;
+        match (Move { directory, name: name.as_bytes(), ..*self }).rename(whole) {
+            // Then it is a copy, and the original has stayed.
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => fs::remove_file(whole).doing("delete", whole),
+            back => {
+                let back = back.doing("move back", whole)?;
+                tracing::warn!("{:?} was replaced as it was moved, so the new file is back as {back:?}", self.file);
+                sync_directory(directory)
+            }
+        }
     }
 
     fn copy_across(&self) -> Result<(), Fault> {
@@ -78,11 +95,11 @@ impl Move<'_> {
         if let Some(read) = self.input
             && !is_still(self.file, read).doing("read", self.file)?
         {
-            // The copy may be of either file, and the new one has yet to be read.
-            return fs::remove_file(&whole).doing("delete", &whole);
+            return self.complete();
         }
         durable("delete_original", || fs::remove_file(self.file)).doing("delete", self.file)?;
-        self.complete()
+        self.sync_origin()?;
+        self.rename(&whole).map(drop).doing("rename", &whole)
     }
 
     /// A name that is taken gets the unit's number in front. Returns where the file is now.

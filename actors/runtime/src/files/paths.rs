@@ -128,7 +128,7 @@ pub(crate) fn waiver(output: &Path) -> PathBuf {
     staging(output).join("lost")
 }
 
-/// A unit's file on its way in from another file system: while it is copied, and when it is whole.
+/// A unit's file on its way into a directory: while it is copied from another file system, and when it is whole.
 pub(crate) fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
     ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
 }
