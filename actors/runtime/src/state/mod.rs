@@ -139,22 +139,23 @@ pub(crate) fn read<T>(
     read: impl Fn(&AppStore) -> Result<T, StartError>,
 ) -> Result<T, StartError> {
     let directory = [existing(app, state)?];
-    undisturbed(&directory, || read(&AppStore::open(&directory[0], Access::ReadOnly)?))
-}
-
-/// Answers from the state directory, whether or not a server is running.
-pub fn ask(app: &App, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
-    read(app, state, |store| {
+    undisturbed(&directory, || {
+        let store = AppStore::open(&directory[0], Access::ReadOnly)?;
         if let Err(Fault::Fatal(_)) = Stamp::new(&app.name, store.id()?).is_on(&app.workplace) {
             tracing::warn!(
-                "this answer may be out of date: {} now belongs to another state, or to a cluster. To ask a server, \
-                 give the app's name, `{}`, in place of its file",
+                "this state may be out of date: {} now belongs to another, or to a cluster. To ask a server, give \
+                 the app's name, `{}`, in place of its file",
                 app.workplace.display(),
                 app.name,
             );
         }
-        Ok(question.answer(app, store, query)?)
+        read(&store)
     })
+}
+
+/// Answers from the state directory, whether or not a server is running.
+pub fn ask(app: &App, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
+    read(app, state, |store| Ok(question.answer(app, store, query)?))
 }
 
 /// For a state that no server is using. Returns whether there was such a sender.
