@@ -52,9 +52,12 @@ fn the_watchdog_reports_an_actor_that_hangs_and_none_that_idles() {
     site.deliver("first.csv", "id,note\n1,a\n");
     server.wait_committed(1);
     site.deliver("second.csv", "id,note\n2,b\n");
+    wait_for("the metrics", || {
+        [r#"millrace_actor_stalled{actor="app.sink.rows"}"#, r#"millrace_queue_units{app="app"}"#]
+            .map(|series| server.metric(series))
+            == [1.0; 2]
+    });
     wait_for("the report", || server.log().contains("app.sink.rows holds work and makes no progress"));
-    assert_eq!(server.metric(r#"millrace_actor_stalled{actor="app.sink.rows"}"#), 1.0);
-    assert_eq!(server.metric(r#"millrace_queue_units{app="app"}"#), 1.0);
     for idle in ["app.chain.0", "app.chain.1", "app.sink.rejected", "app.sequencer"] {
         assert_eq!(server.actor(idle)["stalled"], false, "{idle}");
     }

@@ -1,6 +1,7 @@
 //! Placement, budgets, alerts, and the whole cluster through any node.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -249,16 +250,20 @@ fn commands_get_an_answer_while_shards_move() {
     let (work, mut cluster) = (Workload::new(6, 100), Cluster::new(Workload::site()));
     cluster.start_all(&["a"]);
     work.deliver(&cluster.site, ..);
-    let (a, is_done) = (cluster.nodes.remove("a").unwrap(), AtomicBool::new(false));
+    let (a, started) = (cluster.nodes.remove("a").unwrap(), Instant::now());
     std::thread::scope(|scope| {
+        // The others end when this goes, also by a panic.
+        let moving = Arc::new(());
         for commands in [&["reload"][..], &["pause", "resume"], &["rejects/replay?file=none"]] {
-            let (a, is_done) = (&a, &is_done);
+            let (a, moving) = (&a, Arc::downgrade(&moving));
             scope.spawn(move || {
-                while !is_done.load(Ordering::SeqCst) {
+                while moving.strong_count() > 0 {
                     for command in commands {
                         let status = a.status_of("POST", &format!("/v1/apps/app/{command}"));
                         assert!([200, 409, 503].contains(&status), "{command}: {status}");
                     }
+                    // A takeover starts anew after a reload, so on any machine one must come to fit between two.
+                    std::thread::sleep(started.elapsed() / 20);
                 }
             });
         }
@@ -267,7 +272,6 @@ fn commands_get_an_answer_while_shards_move() {
             wait_for("its share", || cluster.any().log().matches("runs the shard").count() >= 4);
             cluster.stop("b");
         }
-        is_done.store(true, Ordering::SeqCst);
     });
     cluster.nodes.insert("a".into(), a);
     cluster.wait_settled();
