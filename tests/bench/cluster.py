@@ -97,8 +97,9 @@ def timed(data: workload.Data, site: Site, files: list[Path], is_node: bool) -> 
 
 
 def rates(data: workload.Data, root: Path, runs: int, files: list[Path], stateless: str) -> None:
-    one_shard = RATING + "cluster: { shards: 1 }\n"
-    jobs = {"the reference job": {"4 + 4 shards": RATING, "1 shard": one_shard}, "variant A": {"4 shards": stateless}}
+    one, twenty = (RATING + f"cluster: {{ shards: {count} }}\n" for count in (1, 20))
+    reference = {"4 + 4 shards": RATING, "1 shard": one, "20 + 20 shards": twenty}
+    jobs = {"the reference job": reference, "variant A": {"4 shards": stateless}}
     for job, layouts in jobs.items():
         cases = {"a single server": next(iter(layouts.values()))} | layouts
         results: dict[str, list[tuple[float, Any, str]]] = {name: [] for name in cases}
