@@ -67,6 +67,16 @@ fn a_body_that_is_refused_leaves_nothing_and_its_key_stays_free() {
 }
 
 #[test]
+fn a_body_that_is_rolled_back_gets_its_cause_however_slowly_the_actors_end() {
+    let site = Site::new(APP);
+    let server = site.serve("");
+    for _ in 0..60 {
+        let (status, problem) = post(&server, "k", table(0..1) + "x,y\nx,z\n");
+        assert_eq!(status, 422, "{problem}");
+    }
+}
+
+#[test]
 fn no_answer_comes_before_the_commit_and_a_retry_after_any_crash_counts_once() {
     let site = Site::new(APP);
     for (first, point, was_taken) in

@@ -35,9 +35,13 @@ pub(crate) struct Posts(watch::Sender<BTreeMap<String, mpsc::Sender<(Post, Recei
 impl Posts {
     /// Ends with the entry that has committed for it. After an error it may have committed all the same.
     pub(crate) async fn deliver(&self, source: &str, post: Post) -> Result<LedgerEntry, Fault> {
+        // A generation that is ending still takes bodies for a while, and drops each. So none is tried twice.
+        let mut tried = None;
         for _ in 0..MAX_ATTEMPTS {
-            let open =
-                |all: &BTreeMap<String, mpsc::Sender<_>>| all.get(source).filter(|way| !way.is_closed()).cloned();
+            let is_new = |way: &&mpsc::Sender<_>| tried.as_ref().is_none_or(|tried| !way.same_channel(tried));
+            let open = |all: &BTreeMap<String, mpsc::Sender<_>>| {
+                all.get(source).filter(|way| !way.is_closed()).filter(is_new).cloned()
+            };
             let mut ways = self.0.subscribe();
             let way = tokio::time::timeout(RESTART_PATIENCE, ways.wait_for(|all| open(all).is_some())).await;
             let way = way.ok().and_then(|all| open(&*all.ok()?)).ok_or(Fault::PeerGone)?;
@@ -52,7 +56,7 @@ impl Posts {
             match answered.await {
                 Ok(entry) => return Ok(entry),
                 Err(_) if is_prepared.load(Ordering::SeqCst) => break,
-                Err(_) => {}
+                Err(_) => tried = Some(way),
             }
         }
         Err(Fault::PeerGone)
