@@ -40,10 +40,11 @@ impl Etcd {
     fn start(&mut self) {
         let (url, peer, log) =
             (self.url(), format!("http://127.0.0.1:{}", self.ports[1]), self.root.path().join("log"));
+        // A node of these tests waits one second for an answer, which a busy machine may spend on a hash or a sync.
         let options = format!(
             "--data-dir data --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} \
              --initial-advertise-peer-urls {peer} --initial-cluster default={peer} --heartbeat-interval 20 \
-             --election-timeout 200 {}",
+             --election-timeout 200 --bcrypt-cost 4 --unsafe-no-fsync {}",
             self.tls_options
         );
         let mut command = Command::new("etcd");

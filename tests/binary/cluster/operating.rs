@@ -25,6 +25,7 @@ cluster:
     let wait_cause =
         |cluster: &Cluster, shard: &str, cause: Value| wait_for(shard, || cluster.shard(shard)["cause"] == cause);
     cluster.start_with("a", "", "");
+    wait_for("its one shard", || cluster.holder("files-1") == "a");
     wait_cause(&cluster, "files-0", "no node has the tags edge".into());
     wait_cause(&cluster, "files-2", "`exlocate` leaves it no node".into());
     assert_eq!(cluster.any().metric(r#"millrace_shard_owned{app="app",shard="files-0"}"#), 0.0);
