@@ -25,22 +25,27 @@ cluster:
     let wait_cause =
         |cluster: &Cluster, shard: &str, cause: Value| wait_for(shard, || cluster.shard(shard)["cause"] == cause);
     cluster.start_with("a", "", "");
-    wait_for("its one shard", || cluster.holder("files-1") == "a");
     wait_cause(&cluster, "files-0", "no node has the tags edge".into());
+    let too_early = "`a` cannot start it: files-0 has not run in ./out; all nodes must share that directory";
+    wait_cause(&cluster, "files-1", too_early.into());
     wait_cause(&cluster, "files-2", "`exlocate` leaves it no node".into());
     assert_eq!(cluster.any().metric(r#"millrace_shard_owned{app="app",shard="files-0"}"#), 0.0);
     cluster.start_with("b", "--tag edge", "");
     cluster.wait_settled();
-    assert_eq!(["files-0", "files-1", "files-2"].map(|shard| cluster.holder(shard)), ["b", "a", "b"]);
+    let holders = ["files-0", "files-1", "files-2"].map(|shard| cluster.holder(shard));
+    assert!(holders == ["b", "a", "b"] || holders == ["b", "b", "a"], "{holders:?}");
     cluster.start_with("c", "--tag edge --tag other", "");
     cluster.wait_settled();
     assert_eq!(cluster.holder("files-0"), "b");
 
-    let hear = |what: &str| {
+    let mut heard = 0;
+    let mut hear = |what: &str| {
         let line = |event: &Value| {
             ["alert", "status", "subject", "node"].map(|field| event[field].as_str().unwrap()).join(" ")
         };
-        wait_for(what, || events.lock().unwrap().last().is_some_and(|event| line(event) == what));
+        let position = || events.lock().unwrap()[heard..].iter().position(|event| line(event) == what);
+        wait_for(what, || position().is_some());
+        heard += position().unwrap() + 1;
     };
     let forget = format!("cluster forget b --url {}", cluster.any().url);
     assert_says(&cluster.site.expect(1, &forget), "is up; stop it first");
