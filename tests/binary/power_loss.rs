@@ -98,15 +98,18 @@ impl Trace {
 #[test]
 fn whatever_a_step_relies_on_is_synced_before_it() {
     // Small files are synced one by one, many at once, and large ones as they end.
-    check_order(&Workload::new(4, 300));
-    check_order(&Workload::new(1, 20_000));
-    // How many files share a commit is up to the scheduler.
-    let syncs_all = |_| check_order(&Workload::new(60, 5)).0.iter().any(|call| call.name == "syncfs");
-    assert!((0..5).any(syncs_all), "the temporary directory must be on a local disk");
+    check_order(&Workload::new(4, 300), 0);
+    check_order(&Workload::new(1, 20_000), 0);
+    check_order(&Workload::new(60, 5), 0);
+    // How many units share a commit is up to the scheduler, so here each has many files by itself.
+    let syncs_all = check_order(&Workload::new(3, 50), 16).0.iter().any(|call| call.name == "syncfs");
+    assert!(syncs_all, "the temporary directory must be on a local disk");
 }
 
-fn check_order(work: &Workload) -> Trace {
+fn check_order(work: &Workload, further_sinks: usize) -> Trace {
     let mut site = Workload::site();
+    let sinks = String::from_iter((0..further_sinks).map(|n| format!("\n  copy_{n}: {{ from: calls }}")));
+    site.edit("sinks:", &format!("sinks:{sinks}"));
     work.deliver(&site, ..);
     site.put_on_another_file_system("in/archive");
     site.put_on_another_file_system("out/usage");
