@@ -82,6 +82,28 @@ fn so_they_do_on_a_node_of_a_cluster() {
     assert_eq!(refused_operations(&cluster.site, &cluster.nodes[other]), ["backup"]);
 }
 
+#[test]
+fn the_document_allows_the_parameters_that_the_server_does() {
+    let mut cluster = Cluster::new(site());
+    cluster.start_all(&["a"]);
+    let (site, node) = (&cluster.site, cluster.any());
+    wait_for("both files", || node.get("/v1/apps/rating")["files"]["committed"] == 2);
+    let (document, page) = (node.get("/openapi.json"), node.get("/v1/apps/rating/files?limit=1"));
+    for (method, route, name, sound) in [
+        ("GET", "files", "before", page["next"].as_str().unwrap()),
+        ("GET", "files", "shard", "keys-3"),
+        ("POST", "flush", "step", "daily"),
+    ] {
+        let parameters = &document["paths"][format!("/v1/apps/{{app}}/{route}")][method.to_lowercase()]["parameters"];
+        let schema = &parameters.as_array().unwrap().iter().find(|known| known["name"] == name).unwrap()["schema"];
+        for (value, status) in [(sound, 200), ("", 400)] {
+            assert_eq!(node.status_of(method, &format!("/v1/apps/rating/{route}?{name}={value}")), status, "{name}");
+            site.write("value.json", json!(value).to_string());
+            validate(site, (status != 200).into(), schema.get("items").unwrap_or(schema), &[site.path("value.json")]);
+        }
+    }
+}
+
 /// Makes every request, and holds its answer against the document.
 fn refused_operations(site: &Site, server: &Running) -> Vec<String> {
     wait_for("both files", || server.get("/v1/apps/rating")["files"]["committed"] == 2);

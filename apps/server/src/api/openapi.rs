@@ -13,23 +13,32 @@ use super::operation::{Answer, Body, Operation};
 use super::{Problem, routes};
 
 const TIME: &str = "A time such as `2026-03-01` or `2026-03-01T08:00:00Z`, or an age such as `12h`";
+const SHARD: &str = "(files|keys)-[0-9]{1,2}";
+
+fn matching(pattern: &str) -> Value {
+    json!({ "type": "string", "pattern": format!("^({pattern})$") })
+}
 
 /// One with a capital is a header, and one that ends in `!` is required.
 fn parameter(spelled: &str) -> Value {
     let (name, text, flag) = (spelled.trim_end_matches('!'), json!({ "type": "string" }), json!({ "type": "boolean" }));
     let number = json!({ "type": "integer", "minimum": 0, "maximum": u64::MAX });
     let time = json!({ "type": "string", "minLength": 2, "examples": ["2026-03-01T08:00:00Z"] });
-    let versions = json!({ "type": "string", "pattern": r#"^\s*(\*|"*[0-9]{1,19}"*(\s*,\s*"*[0-9]{1,19}"*)*)\s*$"# });
+    let versions = matching(r#"\s*(\*|"*[0-9]{1,19}"*(\s*,\s*"*[0-9]{1,19}"*)*)\s*"#);
+    let rest = format!("{SHARD}:[0-9]{{1,20}}");
     let (schema, description) = match name {
         "file" => (text, "A file's name or path, with `*` and `?`"),
         "source" => (text, "A source's name"),
         "sender" => (text, "A sender's name, where the source names them"),
         "since" | "until" => (time, TIME),
         "unit" => (number, "A unit's number"),
-        "before" => (text, "Only units with a lower number; or the `next` of the page before"),
-        "shard" => (text, "In a cluster, only this shard"),
+        "before" => (
+            matching(&format!("[0-9]{{1,19}}|{rest}(,{rest})*")),
+            "Only units with a lower number; or the `next` of the page before",
+        ),
+        "shard" => (matching(SHARD), "In a cluster, only this shard; a single server refuses it"),
         "step" => (
-            json!({ "type": "array", "items": text }),
+            json!({ "type": "array", "items": { "type": "string", "minLength": 1 } }),
             "A step that holds rows, or a sink that gathers; by default all",
         ),
         "reason" => (text, "A reason for which records were rejected"),
@@ -60,8 +69,8 @@ fn parameter(spelled: &str) -> Value {
 }
 
 fn placeholder(name: &str) -> Value {
-    let pattern = if name == "version" { "^(current|[0-9]{1,18})$" } else { "^[A-Za-z0-9_-]+([.@][A-Za-z0-9_-]+)*$" };
-    json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "pattern": pattern } })
+    let pattern = if name == "version" { "current|[0-9]{1,18}" } else { "[A-Za-z0-9_-]+([.@][A-Za-z0-9_-]+)*" };
+    json!({ "name": name, "in": "path", "required": true, "schema": matching(pattern) })
 }
 
 fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
