@@ -220,7 +220,7 @@ impl Database {
         Ok(other.rocks.flush_wal(true)?)
     }
 
-    pub fn get<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
+    pub fn get<T: for<'a> BorrowDecode<'a, codec::Format>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
         self.get_encoded(None, Family::Usual, key)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
 

@@ -224,12 +224,15 @@ impl AppStore {
         self.database.scan_back(LEDGER, [&first, &last], |value| codec::decode(value).map(&mut visit))
     }
 
-    pub fn note<T: for<'a> BorrowDecode<'a, ()>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
+    pub fn note<T: for<'a> BorrowDecode<'a, codec::Format>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
         self.database.get(&[NOTES, key].concat())
     }
 
     /// The notes whose keys start with `prefix`, each with the rest of its key.
-    pub fn notes<T: for<'a> BorrowDecode<'a, ()>>(&self, prefix: &[u8]) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
+    pub fn notes<T: for<'a> BorrowDecode<'a, codec::Format>>(
+        &self,
+        prefix: &[u8],
+    ) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
         let mut notes = Vec::new();
         let prefix = [NOTES, prefix].concat();
         self.database.scan(&prefix, |key, value| codec::decode(value).map(|note| notes.push((key.to_vec(), note))))?;

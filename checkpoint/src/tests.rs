@@ -43,9 +43,20 @@ fn every_flipped_bit_and_every_cut_is_noticed() {
 
 #[test]
 fn a_later_format_is_refused_by_name() {
-    let mut bytes = vec![2, 7];
+    let mut bytes = vec![3, 7];
     bytes.extend(xxhash_rust::xxh3::xxh3_64(&bytes).to_le_bytes());
-    assert!(matches!(codec::decode::<u8>(&bytes), Err(StoreError::UnknownFormat { found: 2, .. })));
+    assert!(matches!(codec::decode::<u8>(&bytes), Err(StoreError::UnknownFormat { found: 3, .. })));
+}
+
+#[test]
+fn a_field_that_a_later_format_has_added_has_its_default_in_an_earlier_value() {
+    type Later = (u8, codec::Added<u64>, u8);
+    let mut earlier = vec![1, 7, 9];
+    earlier.extend(xxhash_rust::xxh3::xxh3_64(&earlier).to_le_bytes());
+    assert_eq!(codec::decode::<Later>(&earlier).unwrap(), (7, codec::Added(0), 9));
+    assert_eq!(codec::encode_key(&(7u8, 9u8)), earlier);
+    let later: Later = (7, codec::Added(8), 9);
+    assert_eq!(codec::decode::<Later>(&codec::encode(&later)).unwrap(), later);
 }
 
 #[test]

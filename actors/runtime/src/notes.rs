@@ -141,7 +141,7 @@ pub(crate) fn spool(sink: &str) -> Vec<u8> {
 }
 
 pub(crate) fn series(meter: &str, labels: &[String]) -> Vec<u8> {
-    key(METERS, &[meter.as_bytes(), &codec::encode(labels)])
+    key(METERS, &[meter.as_bytes(), &codec::encode_key(labels)])
 }
 
 pub(crate) fn numbering(sink: &str) -> Vec<u8> {

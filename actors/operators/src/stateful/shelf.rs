@@ -62,9 +62,9 @@ pub(super) fn deletion(buckets: Range<u64>) -> [Change; 2] {
 }
 
 /// What a kind of cell has to say in its header.
-pub(super) trait Summary: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, ()> {}
+pub(super) trait Summary: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, codec::Format> {}
 
-impl<T: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, ()>> Summary for T {}
+impl<T: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, codec::Format>> Summary for T {}
 
 #[derive(Default, PartialEq, Encode, Decode)]
 pub(super) struct Header<S> {

@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
         reader.read().map(|cover| (reader, cover))
     }
 
-    fn read<T: for<'b> bincode::BorrowDecode<'b, ()>>(&mut self) -> Result<T, Fault> {
+    fn read<T: for<'b> bincode::BorrowDecode<'b, codec::Format>>(&mut self) -> Result<T, Fault> {
         frames::read(&self.file, &mut self.frame).doing("read", self.path)?;
         codec::decode(&self.frame).map_err(|error| Fault::Fatal(format!("{}: {error}", self.path.display())))
     }
