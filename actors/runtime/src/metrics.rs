@@ -11,7 +11,7 @@ use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, descr
 use millrace_checkpoint::Books;
 use millrace_operators::{Meter, MeterKind};
 
-use crate::alerts::Observation;
+use crate::alerts::{Incident, Observation};
 use crate::app::{Inlet, Shard};
 use crate::census::{Census, SourceCensus};
 use crate::inlets::InletStatus;
@@ -210,6 +210,13 @@ pub(crate) fn record_meter(app: &str, Meter { name, help, kind, labels }: &Meter
             describe_gauge!(name.clone(), help.clone());
             gauge!(name.clone(), labels).set(value);
         }
+    }
+}
+
+pub(crate) fn record_incidents(app: &str, counts: impl Iterator<Item = (Incident, u64)>) {
+    for (incident, count) in counts {
+        let labels = [("app", app), ("alert", incident.name())];
+        total("millrace_incidents_total", "Events that an operator must hear of, by kind.", &labels, count);
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `alerts` section: what the Prometheus rules in ops/ would say, posted to a webhook.
 
+mod incident;
 mod watcher;
 mod webhook;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 use millrace_config::Node;
 use ureq::http::{HeaderValue, Uri};
 
+pub(crate) use incident::{Incident, Incidents};
 pub(crate) use watcher::{Conditions, Event, Observation, Speaker, Watcher};
 pub(crate) use webhook::Webhook;
 

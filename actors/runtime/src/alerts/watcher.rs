@@ -7,6 +7,7 @@ use millrace_checkpoint::Books;
 use serde::Serialize;
 
 use super::Alerts;
+use super::incident::Raised;
 use crate::census::SourceCensus;
 use crate::lookup_manager::SegmentStatus;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
@@ -52,6 +53,20 @@ pub(crate) struct Event {
     at: String,
 }
 
+impl Event {
+    fn new(
+        (alert, status): (&'static str, &'static str),
+        app: &str,
+        speaker: &Option<Speaker>,
+        subject: &str,
+        text: String,
+    ) -> Self {
+        let text = if let Some(Speaker::Shard(shard)) = speaker { format!("{text} (shard {shard})") } else { text };
+        let at = format!("{:.0}", jiff::Timestamp::now());
+        Self { alert, status, app: app.to_owned(), speaker: speaker.clone(), subject: subject.to_owned(), text, at }
+    }
+}
+
 /// What holds now, by alert and subject, in words.
 pub(crate) type Conditions = BTreeMap<(&'static str, String), String>;
 
@@ -81,21 +96,11 @@ impl Watcher {
     }
 
     pub(crate) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
-        let (app, speaker, mut events) = (&seen.status.name, self.speaker.clone(), Vec::new());
-        let mut tell = |alert, status, subject: &str, text: String| {
-            let text =
-                if let Some(Speaker::Shard(shard)) = &speaker { format!("{text} (shard {shard})") } else { text };
-            let at = format!("{:.0}", jiff::Timestamp::now());
-            events.push(Event {
-                alert,
-                status,
-                app: app.clone(),
-                speaker: speaker.clone(),
-                subject: subject.to_owned(),
-                text,
-                at,
-            });
-        };
+        let app = &seen.status.name;
+        let speaker = self.speaker.clone();
+        let mut events = Vec::new();
+        let mut tell =
+            |alert, status, subject: &str, text| events.push(Event::new((alert, status), app, &speaker, subject, text));
         for ActorStatus { name, failures, last_error, .. } in &seen.actors {
             if *failures > self.failures.insert(name.clone(), *failures).unwrap_or(0) {
                 tell("actor_failed", "firing", name, format!("{name} failed: {}", last_error.as_deref().unwrap_or("")));
@@ -127,6 +132,10 @@ impl Watcher {
         }
         self.firing = conditions;
         events
+    }
+
+    pub(crate) fn report(&self, app: &str, Raised { incident, subject, text }: Raised) -> Event {
+        Event::new((incident.name(), "firing"), app, &self.speaker, &subject, format!("{app}: {text}"))
     }
 
     fn excesses(&mut self, limits: &Alerts, seen: &Observation, now: Instant) -> Conditions {

@@ -16,6 +16,7 @@ use super::replay::Replayed;
 use super::sequencer::{Flush, ForgetSender, Replay, Sequencer};
 use super::suspects::Suspects;
 use super::taps::Posts;
+use crate::alerts::Incidents;
 use crate::app::{Directory, Handling, SinkPlan, Source};
 use crate::audit::Selection;
 use crate::census::Census;
@@ -52,6 +53,7 @@ pub(crate) struct Standing {
     is_ending: AtomicBool,
     /// How many sources wait for another system to answer.
     reaching: AtomicUsize,
+    pub(crate) incidents: Incidents,
     pub(crate) inlets: Inlets,
     pub(crate) outlets: Outlets,
     pub(crate) posts: Posts,
@@ -97,6 +99,7 @@ impl Standing {
             is_ending: false.into(),
             reaching: 0.into(),
             gathered: Mutex::default(),
+            incidents: Incidents::default(),
             inlets: Inlets::default(),
             outlets: Outlets::default(),
             posts: Posts::default(),

@@ -184,6 +184,9 @@ impl Server {
                 for event in watcher.look(alerts.as_ref(), &self.observe(app), Instant::now()) {
                     app.webhook.post(&event);
                 }
+                for raised in app.standing.incidents.take() {
+                    app.webhook.post(&watcher.report(&app.standing.app().name, raised));
+                }
             }
             if let Ok(ends) = ended {
                 break ends;
@@ -313,6 +316,7 @@ impl Server {
                 metrics::record_meter(&seen.status.name, meter, series);
             }
             metrics::record_connections(&app.standing);
+            metrics::record_incidents(&seen.status.name, app.standing.incidents.counts());
             metrics::record_alerts(&seen.status.name, app.webhook.outcomes());
         }
     }
