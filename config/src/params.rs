@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::node::{Node, Value};
 use crate::problem::suggestion;
+use crate::yaml::MAX_REPEATED_BYTES;
 
 /// A part of a scalar. SQL keeps the two kinds apart, so that a value stays data there too.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +19,7 @@ pub(crate) fn resolve(
     overrides: &BTreeMap<String, String>,
     environment: &dyn Fn(&str) -> Option<String>,
 ) -> BTreeSet<String> {
-    let mut resolver = Resolver { values: overrides.clone(), environment, names: BTreeSet::new() };
+    let mut resolver = Resolver { values: overrides.clone(), environment, names: BTreeSet::new(), filled_bytes: 0 };
     let Value::Map(sections) = &mut root.value else { return resolver.names };
     let (declarations, others): (Vec<_>, Vec<_>) = sections.iter_mut().partition(|(key, _)| key.is("params"));
     for (_, params) in declarations {
@@ -34,6 +35,7 @@ struct Resolver<'a> {
     values: BTreeMap<String, String>,
     environment: &'a dyn Fn(&str) -> Option<String>,
     names: BTreeSet<String>,
+    filled_bytes: usize,
 }
 
 impl Resolver<'_> {
@@ -56,6 +58,11 @@ impl Resolver<'_> {
         match &mut node.value {
             Value::List(items) => items.iter_mut().for_each(|item| self.fill(item)),
             Value::Map(entries) => entries.iter_mut().for_each(|(_, value)| self.fill(value)),
+            Value::Scalar(scalar)
+                if scalar.text.contains("${") && (self.filled_bytes > MAX_REPEATED_BYTES || node.report.is_full()) =>
+            {
+                node.value = Value::Reported;
+            }
             Value::Scalar(scalar) if scalar.text.contains("${") => match self.split(&scalar.text) {
                 Ok(pieces) => {
                     scalar.text = pieces.iter().map(|(Piece::Written(s) | Piece::Parameter(s))| s.as_str()).collect();
@@ -89,6 +96,11 @@ impl Resolver<'_> {
                 let help = if self.values.is_empty() { help } else { format!("{help}; or {known}") };
                 return Err((format!("the parameter `{name}` has no value"), help));
             };
+            self.filled_bytes += value.len();
+            if self.filled_bytes > MAX_REPEATED_BYTES {
+                let message = format!("parameters may fill in {} MiB of text at most", MAX_REPEATED_BYTES >> 20);
+                return Err((message, "keep large tables in a lookup".into()));
+            }
             pieces.extend([Piece::Written(before.to_owned()), Piece::Parameter(value)]);
             rest = after;
         }

@@ -7,6 +7,10 @@ use crate::Texts;
 
 /// The longest list of names that a suggestion spells out.
 const MAX_LISTED: usize = 24;
+/// Each costs a search of the file and quotes its line, and an alias can repeat one mistake many times.
+const MAX_PROBLEMS: usize = 100;
+/// Longer names get no suggestion, since the distance of two names costs the product of their lengths.
+const MAX_COMPARED_BYTES: usize = 256;
 
 /// A line and a column, both from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,22 +79,34 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn add(&self, at: Position, message: impl Into<String>, help: impl Into<String>) {
         let problem = Problem { line: at.line, column: at.column, message: message.into(), help: help.into() };
-        self.list.borrow_mut().push(problem);
+        if !self.is_full() && !self.list.borrow().contains(&problem) {
+            self.list.borrow_mut().push(problem);
+        }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.list.borrow().len() >= MAX_PROBLEMS
     }
 
     pub(crate) fn problems(&self) -> Problems {
         let mut list = self.list.borrow().clone();
         list.sort();
-        list.dedup();
         Problems { file: self.file.clone(), text: self.text.clone(), list }
     }
 
     /// Where `word` stands for the `nth` time (from 0) between two positions.
     pub(crate) fn find(&self, from: Position, to: Position, word: &str, nth: usize) -> Option<Position> {
+        if self.is_full() {
+            return None;
+        }
         let lines = (1..).zip(self.text.lines()).take(to.line).skip(from.line - 1);
         lines
             .flat_map(|(line, text)| {
-                text.match_indices(word).map(move |(at, _)| Position { line, column: text[..at].chars().count() + 1 })
+                text.match_indices(word).scan((0, 1), move |(counted, column), (at, _)| {
+                    *column += text[*counted..at].chars().count();
+                    *counted = at;
+                    Some(Position { line, column: *column })
+                })
             })
             .filter(|found| (from..to).contains(found))
             .nth(nth)
@@ -100,7 +116,10 @@ impl Report {
 /// What to offer in place of an unknown name: the closest known one, or else all of them.
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &unknown.to_lowercase());
+    let distance = |name: &str| match name.len().max(unknown.len()) {
+        ..=MAX_COMPARED_BYTES => strsim::damerau_levenshtein(&name.to_lowercase(), &unknown.to_lowercase()),
+        _ => usize::MAX,
+    };
     match known.iter().min_by_key(|name| distance(name)) {
         None => "there is none to choose from here".to_owned(),
         Some(name) if distance(name) <= unknown.len().div_ceil(4) => format!("did you mean `{name}`?"),

@@ -76,6 +76,32 @@ fn aliases_and_nesting_have_limits() {
 }
 
 #[test]
+fn what_aliases_and_parameters_repeat_has_a_limit() {
+    let large = "x".repeat(100_000);
+    let aliased = |uses| format!("a: &a {large}\nb: [{}]", vec!["*a"; uses].join(", "));
+    let in_one_value = |uses| format!("params: {{ a: {large} }}\nb: {}", "${a}".repeat(uses));
+    let in_many_values = |uses| format!("params: {{ a: {large} }}\nb:\n{}", "- ${a}\n".repeat(uses));
+    for file in [&aliased as &dyn Fn(usize) -> String, &in_one_value, &in_many_values] {
+        assert!(mistakes(&Document::standalone(&file(100))).is_empty());
+        let found = mistakes(&Document::standalone(&file(1000)));
+        assert!(found.len() == 1 && found[0].contains("16 MiB of text at most"), "{found:?}");
+    }
+}
+
+#[test]
+fn an_alias_brings_its_own_depth() {
+    let nested = |inner: &str| format!("{}{inner}{}", "[".repeat(40), "]".repeat(40));
+    let text = format!("a: &a {}\nb: {}", nested("x"), nested("*a"));
+    assert!(mistakes(&Document::standalone(&text))[0].contains("may nest 64 levels"));
+}
+
+#[test]
+fn a_report_ends_after_a_hundred_mistakes() {
+    let text = format!("a: [{}]", vec!["'${missing}'"; 1000].join(", "));
+    assert_eq!(mistakes(&Document::standalone(&text)).len(), 100);
+}
+
+#[test]
 fn a_file_from_windows_reads_the_same() {
     let document = Document::standalone("\u{feff}keep: 15d\r\nbad: 15\r\n");
     assert_eq!(value(&document, "keep").duration(), Some(Duration::from_secs(15 * 86_400)));

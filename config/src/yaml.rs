@@ -14,6 +14,8 @@ pub const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 64;
 /// Counts what aliases repeat, too.
 const MAX_NODES: usize = 500_000;
+/// The text that aliases may repeat in all, and the same for parameters.
+pub(crate) const MAX_REPEATED_BYTES: usize = 16 << 20;
 
 /// A parsed app file, with its parameters filled in.
 pub struct Document {
@@ -38,6 +40,7 @@ impl Document {
             report: report.clone(),
             anchors: HashMap::new(),
             nodes: 0,
+            repeated_bytes: 0,
         };
         let start = Position { line: 1, column: 1 };
         let mut root = builder.document().unwrap_or(Node { value: Value::Reported, start, end: start, report });
@@ -78,9 +81,36 @@ struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     lines: Vec<&'a str>,
     report: Rc<Report>,
-    /// Each anchored node, and how many nodes it holds.
-    anchors: HashMap<usize, (Node, usize)>,
+    anchors: HashMap<usize, (Node, Size)>,
     nodes: usize,
+    repeated_bytes: usize,
+}
+
+/// What a copy of a node costs.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    nodes: usize,
+    bytes: usize,
+    /// The levels below it.
+    depth: usize,
+}
+
+impl Size {
+    fn of(node: &Node) -> Self {
+        let alone = Self { nodes: 1, ..Self::default() };
+        match &node.value {
+            Value::Scalar(scalar) => Self { bytes: scalar.text.len(), ..alone },
+            Value::List(items) => items.iter().fold(alone, Self::with_child),
+            Value::Map(entries) => entries.iter().flat_map(|(key, value)| [key, value]).fold(alone, Self::with_child),
+            Value::Empty | Value::Reported => alone,
+        }
+    }
+
+    fn with_child(self, child: &Node) -> Self {
+        let child = Self::of(child);
+        let depth = self.depth.max(child.depth + 1);
+        Self { nodes: self.nodes + child.nodes, bytes: self.bytes + child.bytes, depth }
+    }
 }
 
 fn position(marker: &Marker) -> Position {
@@ -133,21 +163,30 @@ impl<'a> Builder<'a> {
         None
     }
 
-    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Option<Node> {
-        let nodes_before = self.nodes;
-        self.nodes += 1;
-        if depth > MAX_DEPTH || self.nodes > MAX_NODES {
+    /// Counts a node against the limits, before it is made.
+    fn admit(&mut self, size: Size, span: Span, depth: usize) -> Option<()> {
+        self.nodes += size.nodes;
+        self.repeated_bytes += size.bytes;
+        if depth + size.depth > MAX_DEPTH || self.nodes > MAX_NODES {
             let message = format!("an app file may nest {MAX_DEPTH} levels and hold {MAX_NODES} values at most");
             return self.fail(span, &message, "");
         }
+        if self.repeated_bytes > MAX_REPEATED_BYTES {
+            let message = format!("anchors and aliases may repeat {} MiB of text at most", MAX_REPEATED_BYTES >> 20);
+            return self.fail(span, &message, "keep large tables in a lookup");
+        }
+        Some(())
+    }
+
+    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Option<Node> {
+        self.admit(Size { nodes: 1, ..Size::default() }, span, depth)?;
         let (value, anchor, tag) = match event {
             Event::Scalar(text, style, anchor, tag) => (scalar(text.into_owned(), style), anchor, tag),
             Event::SequenceStart(anchor, tag) => (self.list(span, depth)?, anchor, tag),
             Event::MappingStart(anchor, tag) => (self.map(span, depth)?, anchor, tag),
             Event::Alias(anchor) if self.anchors.contains_key(&anchor) => {
-                let (node, size) = &self.anchors[&anchor];
-                self.nodes += size;
-                return Some(node.clone());
+                self.admit(self.anchors[&anchor].1, span, depth)?;
+                return Some(self.anchors[&anchor].0.clone());
             }
             _ => return self.fail(span, "an alias cannot stand inside the value that it names", ""),
         };
@@ -156,7 +195,9 @@ impl<'a> Builder<'a> {
             node.problem(format!("YAML reads `{tag}` as a tag, and app files have none"), "SQL negates with NOT");
         }
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before));
+            let size = Size::of(&node);
+            self.admit(size, span, depth)?;
+            self.anchors.insert(anchor, (node.clone(), size));
         }
         Some(node)
     }
@@ -182,12 +223,12 @@ impl<'a> Builder<'a> {
     fn map(&mut self, span: Span, depth: usize) -> Option<Value> {
         let mut children = self.children(depth)?.into_iter();
         let entries: Vec<(Node, Node)> = std::iter::from_fn(|| children.next().zip(children.next())).collect();
-        if self.opens_with('{', span) {
-            let before_bare_key = || entries.windows(2).find(|pair| matches!(pair[1].1.value, Value::Empty));
-            let split = entries.iter().find(|(_, value)| leaves_a_bracket_open(value));
-            if let Some((_, value)) = split.or_else(|| before_bare_key().map(|pair| &pair[0])) {
-                return Some(split_by_comma(value));
-            }
+        let before_bare_key = || entries.windows(2).find(|pair| matches!(pair[1].1.value, Value::Empty));
+        let split = entries.iter().find(|(_, value)| leaves_a_bracket_open(value));
+        if let Some((_, value)) = split.or_else(|| before_bare_key().map(|pair| &pair[0]))
+            && self.opens_with('{', span)
+        {
+            return Some(split_by_comma(value));
         }
         let mut seen = HashSet::new();
         for (key, _) in &entries {
@@ -198,9 +239,11 @@ impl<'a> Builder<'a> {
         Some(Value::Map(entries))
     }
 
+    /// It walks the line, so it is asked only about what may become a mistake.
     fn opens_with(&self, bracket: char, span: Span) -> bool {
         let at = position(&span.start);
-        self.lines.get(at.line - 1).and_then(|line| line.chars().nth(at.column - 1)) == Some(bracket)
+        !self.report.is_full()
+            && self.lines.get(at.line - 1).and_then(|line| line.chars().nth(at.column - 1)) == Some(bracket)
     }
 }
 
