@@ -4,6 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use bincode::{Decode, Encode};
 
+use crate::codec::{Added, Format};
 use crate::database::Family;
 use crate::{AppStore, Change, Replay, StoreError, Writes, codec};
 
@@ -14,6 +15,7 @@ pub type HeldKey = (u64, u64);
 
 /// The rejects of one batch.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub struct Held {
     pub origin: Replay,
     /// When their file was committed, in microseconds since the epoch.
@@ -23,23 +25,37 @@ pub struct Held {
     /// What a decoder needs of the file besides the records.
     pub preamble: Vec<u8>,
     pub records: Vec<HeldRecord>,
+    pub kind: Added<HeldKind>,
+}
+
+/// Where the replay of a batch begins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub enum HeldKind {
+    /// At their source, which reads their bytes again.
+    #[default]
+    Records,
+    /// Below the stateful step that has given them out. The slot is that of its state, which outlasts a rename.
+    Rows { step: String, slot: Option<u64>, fields: Vec<HeldField> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct HeldField {
+    pub name: String,
+    /// As an app file spells it.
+    pub ty: String,
 }
 
 impl Held {
     /// Roughly, in memory.
     pub fn bytes(&self) -> usize {
-        self.preamble.len()
-            + self
-                .records
-                .iter()
-                .map(|record| 2 * size_of::<HeldRecord>() + record.raw.len() + record.detail.len())
-                .sum::<usize>()
+        self.preamble.len() + self.records.iter().map(HeldRecord::bytes).sum::<usize>()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub struct HeldRecord {
-    /// In its file, from 1.
+    /// In its file, from 1. A row has 0.
     pub number: u64,
     pub raw: Vec<u8>,
     pub reasons: Vec<String>,
@@ -47,6 +63,15 @@ pub struct HeldRecord {
     pub step: String,
     pub detail: String,
     pub takers: Vec<Taker>,
+    /// Of a row, whose `raw` only shows it: the encoded value of each field.
+    pub values: Added<Vec<Vec<u8>>>,
+}
+
+impl HeldRecord {
+    fn bytes(&self) -> usize {
+        let values: usize = self.values.iter().map(|value| size_of_val(value) + value.len()).sum();
+        2 * size_of::<Self>() + self.raw.len() + self.detail.len() + values
+    }
 }
 
 /// A sink or stateful step that has taken a record, and must not get it again.

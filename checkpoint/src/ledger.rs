@@ -7,10 +7,13 @@ use bincode::{Decode, Encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::codec::{Added, Format};
+
 /// The BLAKE3 hash of a file's bytes.
 pub type Digest = [u8; 32];
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub struct LedgerEntry {
     pub unit: u64,
     /// Microseconds since the epoch.
@@ -32,6 +35,12 @@ pub struct LedgerEntry {
     /// The version of each segment that the unit saw.
     pub lookups: Vec<(String, u64)>,
     pub outputs: Vec<Output>,
+    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    pub partial: Added<u64>,
+    /// What has become of the rows that each stateful step has given out.
+    pub steps: Added<BTreeMap<String, StepBooks>>,
+    /// The held rejects that it has deleted for their age, by reason. `replay` says whose they were.
+    pub given_up: Added<BTreeMap<String, u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -58,13 +67,20 @@ pub enum KnownBy {
     Nothing,
 }
 
-/// Whose rejects a unit has replayed.
+/// Whose rejects a unit has replayed or given up.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Replay {
-    /// The unit that read them.
+    /// The unit that rejected them.
     pub of_unit: u64,
+    /// Both are empty where that unit had no file.
     pub source: String,
     pub name: Vec<u8>,
+}
+
+impl Replay {
+    pub fn file(&self) -> Option<(&str, &[u8])> {
+        (!self.source.is_empty()).then_some((&self.source, &self.name))
+    }
 }
 
 /// The unit of another shard that has handed records on, and the file that they are from.
@@ -77,6 +93,15 @@ pub struct Received {
 }
 
 impl LedgerEntry {
+    pub fn balances(&self) -> bool {
+        self.books.balance() && self.steps.values().all(|step| step.rows.balance())
+    }
+
+    /// Whether any rejects may be held under its number.
+    pub fn may_hold(&self) -> bool {
+        !self.rejects.is_empty() || self.outputs.iter().any(|output| output.refused > 0)
+    }
+
     pub fn has_records(&self) -> bool {
         self.books.read + self.handed_on > 0
     }
@@ -94,7 +119,7 @@ impl LedgerEntry {
 
     /// The source and the path of the file that its records are from.
     pub fn file(&self) -> Option<(&str, &[u8])> {
-        let replayed = self.replay.as_ref().map(|replay| (&*replay.source, &*replay.name));
+        let replayed = self.replay.as_ref().and_then(Replay::file);
         let received = self.received.as_ref().map(|received| (&*received.source, &*received.name));
         self.input.as_ref().map(|input| (&*input.source, &*input.name)).or(replayed).or(received)
     }
@@ -179,8 +204,43 @@ impl AddAssign for Books {
     }
 }
 
+/// Counts once each row that a stitch, window, join, sort or delay has given out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize, JsonSchema)]
+pub struct StepBooks {
+    /// `read` is how many the step has given out.
+    pub rows: Books,
+    /// Of the rows that have passed, those that were also rejected: in some elements, or on some branch.
+    pub partial: u64,
+    /// For a stitch, its rows with each of these two statuses.
+    pub complete: u64,
+    pub incomplete: u64,
+}
+
+impl AddAssign for StepBooks {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.partial += other.partial;
+        self.complete += other.complete;
+        self.incomplete += other.incomplete;
+    }
+}
+
+impl Sub for StepBooks {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            rows: self.rows - other.rows,
+            partial: self.partial - other.partial,
+            complete: self.complete - other.complete,
+            incomplete: self.incomplete - other.incomplete,
+        }
+    }
+}
+
 /// Sums over many units.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub struct Totals {
     pub committed_files: u64,
     pub duplicate_files: u64,
@@ -195,6 +255,10 @@ pub struct Totals {
     pub rows_by_sink: BTreeMap<String, u64>,
     pub refused_by_sink: BTreeMap<String, u64>,
     pub rejects_by_reason: BTreeMap<String, u64>,
+    /// Of `records`.
+    pub partial: Added<u64>,
+    pub steps: Added<BTreeMap<String, StepBooks>>,
+    pub given_up: Added<u64>,
 }
 
 impl Totals {
@@ -206,6 +270,13 @@ impl Totals {
         };
         *files += u64::from(entry.input.is_some());
         *if entry.replay.is_some() { &mut self.replayed } else { &mut self.records } += entry.books;
+        if entry.replay.is_none() {
+            *self.partial += *entry.partial;
+        }
+        for (step, books) in entry.steps.iter() {
+            *self.steps.entry(step.clone()).or_default() += *books;
+        }
+        *self.given_up += entry.given_up.values().sum::<u64>();
         self.handed_on += entry.handed_on;
         self.held = entry.held;
         self.unknown_tags += entry.unknown_tags;

@@ -8,11 +8,12 @@ use std::time::Duration;
 use bincode::{BorrowDecode, Decode, Encode};
 use rocksdb::Snapshot;
 
+use crate::codec::{Added, Format};
 use crate::database::Family;
 use crate::steps::{StoredStep, StoredSteps};
 use crate::{
-    Access, Change, Database, Declaration, Digest, Held, HeldKey, KnownBy, LASTING, LedgerEntry, Outcome, Shape,
-    StateEntry, StateReader, StateStore, StepChanges, StoreError, Totals, Writes, codec,
+    Access, Change, Database, Declaration, Digest, Held, HeldKey, KnownBy, LASTING, LedgerEntry, Outcome,
+    RetentionClock, Shape, StateEntry, StateReader, StateStore, StepChanges, StoreError, Totals, Writes, codec,
 };
 
 pub const LEDGER_RETENTION: Duration = Duration::from_secs(90 * 86_400);
@@ -30,6 +31,7 @@ const UNFINISHED: &[u8] = b"u";
 const STATE: &[u8] = b"s";
 
 #[derive(Clone, Debug, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 struct Head {
     /// Random. Ties an output directory to this state.
     id: u128,
@@ -39,6 +41,7 @@ struct Head {
     /// The same for held rejects.
     oldest_held: u64,
     totals: Totals,
+    clock: Added<Option<RetentionClock>>,
 }
 
 /// Everything that one unit makes durable.
@@ -48,7 +51,7 @@ pub struct Commit {
     pub state: Vec<StepChanges>,
     /// What its source and its sinks must remember.
     pub notes: Vec<Change>,
-    /// What is left of each batch of held rejects that it has replayed.
+    /// What is left of each batch of held rejects that it has replayed or given up.
     pub replayed: Vec<(HeldKey, Option<Held>)>,
 }
 
@@ -106,6 +109,7 @@ impl AppStore {
                     oldest_unit: 1,
                     oldest_held: 1,
                     totals: Totals::default(),
+                    clock: Added(None),
                 },
             );
             database.write_synced("create_state", writes)?;
@@ -133,6 +137,29 @@ impl AppStore {
         Ok(self.head()?.totals)
     }
 
+    /// The ledger has forgotten all earlier units.
+    pub fn oldest_unit(&self) -> Result<u64, StoreError> {
+        Ok(self.head()?.oldest_unit)
+    }
+
+    /// No earlier unit has held rejects.
+    pub fn oldest_held(&self) -> Result<u64, StoreError> {
+        Ok(self.head()?.oldest_held)
+    }
+
+    /// The clock to delete by, given the wall clock's time in microseconds.
+    pub fn retention_clock(&self, now: i64) -> Result<RetentionClock, StoreError> {
+        let head = self.head()?;
+        let mut last_commit = now;
+        if head.clock.is_none() {
+            self.ledger(u64::MAX, |entry| {
+                last_commit = entry.committed_at;
+                ControlFlow::Break(())
+            })?;
+        }
+        Ok(head.clock.unwrap_or(RetentionClock::starting_at(last_commit)).at(now, head.next_unit))
+    }
+
     /// Leaves so many unit numbers unused.
     pub fn skip_units(&self, count: u64) -> Result<(), StoreError> {
         self.discard_uncommitted()?;
@@ -149,7 +176,7 @@ impl AppStore {
             if !keeps(&entry) {
                 writes.delete(&unit_key(LEDGER, entry.unit));
                 duplicate_keys(&entry).for_each(|key| writes.delete(&key));
-                if !entry.rejects.is_empty() {
+                if entry.may_hold() {
                     self.release(&mut writes, entry.unit..entry.unit + 1);
                 }
             }
@@ -224,15 +251,12 @@ impl AppStore {
         self.database.scan_back(LEDGER, [&first, &last], |value| codec::decode(value).map(&mut visit))
     }
 
-    pub fn note<T: for<'a> BorrowDecode<'a, codec::Format>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
+    pub fn note<T: for<'a> BorrowDecode<'a, Format>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
         self.database.get(&[NOTES, key].concat())
     }
 
     /// The notes whose keys start with `prefix`, each with the rest of its key.
-    pub fn notes<T: for<'a> BorrowDecode<'a, codec::Format>>(
-        &self,
-        prefix: &[u8],
-    ) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
+    pub fn notes<T: for<'a> BorrowDecode<'a, Format>>(&self, prefix: &[u8]) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
         let mut notes = Vec::new();
         let prefix = [NOTES, prefix].concat();
         self.database.scan(&prefix, |key, value| codec::decode(value).map(|note| notes.push((key.to_vec(), note))))?;
@@ -256,18 +280,23 @@ impl AppStore {
     }
 
     /// Commits consecutive units in one synced write. Each stays unfinished until [`Self::finish`].
-    pub fn commit(&self, commits: &[Commit], keep_rejects: Duration) -> Result<(), StoreError> {
-        let Some(last) = commits.last() else { return Ok(()) };
+    pub fn commit(&self, commits: &[Commit]) -> Result<(), StoreError> {
+        let Some(first) = commits.first() else { return Ok(()) };
         let mut head = self.head()?;
         let bytes: usize = commits.iter().map(Commit::bytes).sum();
         let mut writes = Writes::with_capacity(bytes + bytes / 8);
         for Commit { replayed, .. } in commits {
             replayed.iter().for_each(|(at, left)| self.stage_held(&mut writes, *at, left.as_ref()));
         }
-        self.expire(&mut head, last.entry.committed_at, keep_rejects, commits.len() + EXPIRED_PER_COMMIT, &mut writes)?;
+        let mut clock = self.retention_clock(first.entry.committed_at)?;
+        self.expire(&mut head, &clock, commits.len() + EXPIRED_PER_COMMIT, &mut writes)?;
         for Commit { entry, state, notes, .. } in commits {
             assert_eq!(entry.unit, head.next_unit, "units commit in order, without gaps");
-            assert!(entry.books.balance(), "the books of unit {} do not balance: {:?}", entry.unit, entry.books);
+            assert!(entry.balances(), "the books do not balance: {entry:?}");
+            clock = clock.at(entry.committed_at, entry.unit);
+            if let Some(emptied) = entry.replay.as_ref().filter(|_| !entry.given_up.is_empty()) {
+                head.oldest_held = emptied.of_unit + 1;
+            }
             head.next_unit += 1;
             head.totals.add(entry);
             writes.put(&unit_key(LEDGER, entry.unit), entry);
@@ -279,6 +308,7 @@ impl AppStore {
                 self.stage(&mut writes, &self.steps[step], changes);
             }
         }
+        *head.clock = Some(clock);
         writes.put(HEAD, &head);
         self.database.write_synced("commit", writes)
     }
@@ -288,34 +318,24 @@ impl AppStore {
         changes.iter().for_each(|change| self.database.stage(writes, family_of(change.key()), &prefix, change));
     }
 
+    /// Deletes up to `most` of the ledger's oldest entries, where they are past its retention.
     fn expire(
         &self,
         head: &mut Head,
-        now: i64,
-        keep_rejects: Duration,
+        clock: &RetentionClock,
         most: usize,
         writes: &mut Writes,
     ) -> Result<(), StoreError> {
-        let older_than = |age: Duration, first: u64| {
-            let mut old = Vec::new();
-            self.database.scan_from(None, Family::Usual, LEDGER, &first.to_be_bytes(), |_, value| {
-                let entry: LedgerEntry = codec::decode(value)?;
-                if old.len() == most || i128::from(now - entry.committed_at) < age.as_micros().cast_signed() {
-                    return Ok(ControlFlow::Break(()));
-                }
-                old.push(entry);
-                Ok(ControlFlow::Continue(()))
-            })?;
-            Ok::<_, StoreError>(old)
-        };
-        let released = older_than(keep_rejects.min(LEDGER_RETENTION), head.oldest_held)?;
-        if let Some(last) = released.last() {
-            if released.iter().any(|entry| !entry.rejects.is_empty()) {
-                self.release(writes, head.oldest_held..last.unit + 1);
+        let mut old = Vec::new();
+        self.database.scan_from(None, Family::Usual, LEDGER, &head.oldest_unit.to_be_bytes(), |_, value| {
+            let entry: LedgerEntry = codec::decode(value)?;
+            if old.len() == most || clock.age(entry.unit, entry.committed_at) < LEDGER_RETENTION {
+                return Ok(ControlFlow::Break(()));
             }
-            head.oldest_held = last.unit + 1;
-        }
-        for entry in older_than(LEDGER_RETENTION, head.oldest_unit)? {
+            old.push(entry);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for entry in old {
             writes.delete(&unit_key(LEDGER, entry.unit));
             for key in duplicate_keys(&entry) {
                 if self.database.get(&key)? == Some(entry.unit) {

@@ -25,6 +25,9 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
         rejects: Default::default(),
         lookups: Vec::new(),
         outputs: Vec::new(),
+        partial: Default::default(),
+        steps: Default::default(),
+        given_up: Default::default(),
     };
     Commit { entry, state: Vec::new(), notes: Vec::new(), replayed: Vec::new() }
 }
@@ -65,7 +68,7 @@ fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
     let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
     let failed = Outcome::Failed { cause: "cut short".into() };
     let commits = [commit(1, 0, Outcome::Committed, 5), commit(2, 0, failed, 0), commit(3, 0, Outcome::Committed, 0)];
-    store.commit(&commits, LEDGER_RETENTION).unwrap();
+    store.commit(&commits).unwrap();
     store.finish(std::slice::from_ref(&commits[0].entry)).unwrap();
     let id = store.id().unwrap();
     drop(store);
@@ -83,31 +86,42 @@ fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
 fn the_ledger_forgets_a_file_after_ninety_days() {
     let directory = tempfile::tempdir().unwrap();
     let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
-    for (unit, day, known) in [(1, 0, Some(1)), (2, 89, Some(1)), (3, 90, None)] {
-        store.commit(&[commit(unit, day, Outcome::Committed, 1)], LEDGER_RETENTION).unwrap();
+    for (unit, day, known) in [(1, 0, Some(1)), (2, 89, Some(1)), (3, 90, Some(1)), (4, 91, None)] {
+        store.commit(&[commit(unit, day, Outcome::Committed, 1)]).unwrap();
         assert_eq!(store.unit_with(&[1; 32]).unwrap(), known, "day {day}");
     }
     assert_eq!(store.unit_with(&[2; 32]).unwrap(), Some(2));
-    assert_eq!(store.unit_named("s", b"a.csv").unwrap(), Some(3));
+    assert_eq!(store.unit_named("s", b"a.csv").unwrap(), Some(4));
 }
 
 #[test]
-fn rejects_are_held_from_their_commit_until_they_expire() {
+fn a_jump_of_the_clock_deletes_nothing_and_blocks_no_later_expiry() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
+    let known = || Vec::from_iter((1..=4).filter(|unit| store.entry(*unit).unwrap().is_some()));
+    for (unit, day) in [(1, 0), (2, 9000), (3, 9000), (4, 1)] {
+        store.commit(&[commit(unit, day, Outcome::Committed, 1)]).unwrap();
+    }
+    assert_eq!(known(), [1, 2, 3, 4]);
+    for (unit, day) in [(5, 50), (6, 100), (7, 150)] {
+        store.commit(&[commit(unit, day, Outcome::Committed, 1)]).unwrap();
+    }
+    assert!(known().is_empty());
+}
+
+#[test]
+fn rejects_are_held_only_with_their_commit() {
     let directory = tempfile::tempdir().unwrap();
     let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
     let origin = Replay { of_unit: 1, source: "s".into(), name: Vec::new() };
-    let held = Held { origin, read_at: 0, envelope: Vec::new(), preamble: Vec::new(), records: Vec::new() };
+    let kind = Default::default();
+    let held = Held { origin, read_at: 0, envelope: Vec::new(), preamble: Vec::new(), records: Vec::new(), kind };
     let first_from = |unit| store.next_held((unit, 0), u64::MAX).unwrap().map(|(at, _)| at.0);
-    for (unit, day, oldest) in [(1, 0, 1), (2, 9, 1), (3, 10, 2), (4, 40, 4)] {
-        let mut commit = commit(unit, day, Outcome::Committed, 1);
-        commit.entry.rejects.insert("reason".into(), 1);
-        store.hold((unit, 0), &held).unwrap();
-        store.commit(&[commit], std::time::Duration::from_secs(10 * 86_400)).unwrap();
-        assert_eq!(first_from(0), Some(oldest), "day {day}");
-    }
-    store.hold((5, 0), &held).unwrap();
+    store.hold((1, 0), &held).unwrap();
+    store.commit(&[commit(1, 0, Outcome::Committed, 1)]).unwrap();
+    store.hold((2, 0), &held).unwrap();
     store.skip_units(100).unwrap();
-    assert_eq!((first_from(0), first_from(5)), (Some(4), None));
+    assert_eq!((first_from(0), first_from(2)), (Some(1), None));
 }
 
 #[test]
@@ -134,7 +148,7 @@ fn steps_do_not_see_each_other_and_memory_behaves_like_disk() {
         vec![StepChanges { step: "x".into(), changes }, StepChanges { step: "xy".into(), changes: vec![put(b"z")] }];
     let memory = MemoryState::default();
     unit.state.iter().for_each(|state| memory.write_ahead(&state.step, &state.changes).unwrap());
-    store.commit(&[unit], LEDGER_RETENTION).unwrap();
+    store.commit(&[unit]).unwrap();
     for reader in [&store as &dyn StateReader, &memory] {
         assert_eq!(reader.list("x", b"a").unwrap(), [(b"\xff2".to_vec(), vec![1])]);
         assert_eq!(["x", "xy"].map(|step| reader.get(step, &[LASTING]).unwrap()), [Some(vec![1]), None]);
@@ -153,5 +167,5 @@ fn books_that_do_not_balance_never_commit() {
     let directory = tempfile::tempdir().unwrap();
     let mut unit = commit(1, 0, Outcome::Committed, 2);
     unit.entry.books.passed = 1;
-    AppStore::open(directory.path(), Access::CreateIfMissing).unwrap().commit(&[unit], LEDGER_RETENTION).unwrap();
+    AppStore::open(directory.path(), Access::CreateIfMissing).unwrap().commit(&[unit]).unwrap();
 }

@@ -158,7 +158,7 @@ fn a_file_with_too_many_rejects_fails_whole_and_is_retried_whole() {
     site.deliver("a.csv", FIRST);
     assert_says(
         &site.run_once(1, ""),
-        "2 of its 4 records are rejected, which is above `max_rejects: 25%` (1 malformed, 1 no_plan, 1 no_price); record 2: prices.by_plan has no row for silver",
+        "3 of its 4 records are rejected, 1 of them in part, which is above `max_rejects: 25%` (1 malformed, 1 no_plan, 1 no_price); record 2: prices.by_plan has no row for silver",
     );
     assert!(site.outputs().is_empty());
     assert_says(&site.expect(1, "reprocess app.yaml --failed"), "0 committed, 0 duplicate, 1 failed");
@@ -202,14 +202,48 @@ fn a_rerun_rates_the_archive_again_beside_a_running_server_and_touches_nothing_e
     );
     assert_says(&site.expect(2, rerun), "is not empty");
 
-    site.expect(0, "rerun app.yaml --output one in/archive/b.csv");
+    site.expect(0, "rerun app.yaml --output one --empty-state in/archive/b.csv");
     assert_eq!(rows("one/rated"), "bob,500,B2,b.csv\n");
     site.write("in/archive/b.csv", SECOND.replace('5', "6"));
     assert_says(
         &site.expect(1, "rerun app.yaml --output two"),
         "\"b.csv\" of unit 2 is not in the archive as it was read",
     );
-    site.expect(0, "rerun app.yaml --output two --file a.csv");
+    site.expect(0, "rerun app.yaml --output two --file a.csv --empty-state");
+}
+
+#[test]
+fn a_rerun_of_a_stateful_app_refuses_to_leave_out_earlier_input() {
+    let site = Site::new(
+        "name: app
+sources:
+  calls: { files: { directory: in, settle: 0s }, schema: [at: timestamp, minutes: int] }
+  notes: { files: { directory: notes, settle: 0s }, schema: [note: text] }
+context:
+  steps:
+    - { name: bundle, from: calls, running: { time: at, keep: 40d, values: [used: { start: 0, update: before.used + minutes }] } }
+sinks:
+  rows: { from: bundle, columns: [used] }
+  notes: { from: notes }
+",
+    );
+    site.write("notes/n.csv", "note\nhello\n");
+    site.run_once(0, "");
+    for day in 1..=3 {
+        site.deliver(&format!("d{day}.csv"), format!("at,minutes\n2026-03-0{day},10\n"));
+    }
+    site.run_once(0, "");
+    site.write("mended/d3.csv", "at,minutes\n2026-03-03,11\n");
+    for selection in ["--file d2.csv", "in/archive/d2.csv --source calls", "mended/d3.csv --source calls"] {
+        let said = site.expect(2, &format!("rerun app.yaml --output refused {selection}"));
+        assert_says(&said, "leaves out earlier input: \"d1.csv\" of unit 2");
+    }
+    let accepted =
+        [("--source calls", 3), ("--file d1.csv", 1), ("--source notes", 0), ("--file d2.csv --empty-state", 1)];
+    for (number, (selection, files)) in accepted.into_iter().enumerate() {
+        site.expect(0, &format!("rerun app.yaml --output {number} {selection}"));
+        assert_eq!(site.names(&format!("{number}/rows")).len(), files, "{selection}");
+    }
 }
 
 /// Each record has two legs, which meet again. The second is rejected, before `meeting` or after it.

@@ -26,9 +26,7 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
             fs::remove_file(site.path("state/app.paused")).unwrap();
         }
         expect_status(0, &mut site.command("check app.yaml --state"));
-        // Its reject is read at any age, and counted only while it is within `keep`.
-        let held = site.ledger("--reason malformed --since 30d").len();
-        assert!(site.expect(0, "reprocess app.yaml --dry-run").starts_with(&format!("{held} record")));
+        assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "1 record held: malformed 1\n");
         site.write("in/3_again.csv", site.read("in/archive/1.csv"));
         site.deliver(
             "4.csv",

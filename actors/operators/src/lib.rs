@@ -15,7 +15,10 @@ mod tests;
 mod totals;
 
 pub use file_values::{FileExpression, FileValues};
-pub use graph::{Border, Division, Graph, GraphBuilder, LEDGER, Part, Sink, SourceBatch, SourceStreams, Step, part_of};
+pub use graph::{
+    Border, Division, Graph, GraphBuilder, LEDGER, Part, RowSource, Sink, SourceBatch, SourceStreams, Step,
+    held_fields, held_values, part_of,
+};
 pub use grouping::{Grouping, read_pattern};
 pub use pass::{Batch, Delivery, Pass, Portion, Refusal, Reject, Settled};
 pub use segment::{Segment, Store};

@@ -39,7 +39,7 @@ pub use cluster::{Cluster, ClusterStatus, Member, Node, NodeStatus, ShardStatus,
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };
-pub use millrace_checkpoint::Books;
+pub use millrace_checkpoint::{Books, StepBooks};
 pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
 pub use millrace_operators::{CustomStep, Value, register_step};
 pub use pipeline::Replayed;

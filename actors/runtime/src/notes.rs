@@ -33,6 +33,8 @@ const OBJECTS: &[u8] = b"o";
 const SPOOLS: &[u8] = b"a";
 /// The value is the epoch of the workplace that has a shard's staged files.
 pub(crate) const WORKPLACE: &[u8] = b"w";
+/// The value says which held rejects an alert has told of.
+pub(crate) const EXPIRY_NOTICE: &[u8] = b"e";
 
 /// What a position is counted in.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_checkpoint::{Books, Totals};
+use millrace_checkpoint::{Books, StepBooks, Totals};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -26,8 +26,14 @@ pub struct AppStatus {
     pub cause: Option<String>,
     pub files: Files,
     pub records: Books,
+    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    pub partial: u64,
+    /// The books of the rows that each stitch, window, join, sort or delay has given out.
+    pub steps: BTreeMap<String, StepBooks>,
     /// Rejected records that have been tried again, once for each try.
     pub replayed: Books,
+    /// Held rejects that were deleted at the end of `rejects.keep`.
+    pub given_up: u64,
     /// In a cluster: the records that have gone from one shard to another, and how many files of them wait.
     pub handed_on: u64,
     pub waiting_handovers: u64,
@@ -97,7 +103,11 @@ impl AppStatus {
             rows_by_sink,
             refused_by_sink,
             rejects_by_reason,
+            partial,
+            steps,
+            given_up,
         } = totals;
+        let giving = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
         let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([crate::app::REJECTED]);
         Self {
             name: app.name.clone(),
@@ -105,7 +115,10 @@ impl AppStatus {
             cause,
             files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
             records,
+            partial: *partial,
+            steps: giving.map(|step| (step.name().to_owned(), StepBooks::default())).chain(steps.0).collect(),
             replayed,
+            given_up: *given_up,
             handed_on,
             waiting_handovers: 0,
             held,
@@ -129,6 +142,11 @@ impl AppStatus {
         files.duplicate -= earlier.files.duplicate;
         files.failed -= earlier.files.failed;
         (self.records, self.replayed) = (self.records - earlier.records, self.replayed - earlier.replayed);
+        self.partial -= earlier.partial;
+        self.given_up -= earlier.given_up;
+        for (name, books) in &mut self.steps {
+            *books = *books - earlier.steps.get(name).copied().unwrap_or_default();
+        }
         self.unknown_tags -= earlier.unknown_tags;
         self.sinks.iter_mut().for_each(|(name, rows)| *rows -= earlier.sinks.get(name).unwrap_or(&0));
         self.refused.iter_mut().for_each(|(name, rows)| *rows -= earlier.refused.get(name).unwrap_or(&0));

@@ -6,6 +6,7 @@ import {
   address,
   badge,
   booksOf,
+  booksOfSteps,
   button,
   choice,
   count,
@@ -22,7 +23,7 @@ import {
 } from "./widgets.js";
 
 const PAGE = 50;
-const OUTCOMES = ["committed", "duplicate", "failed", "replayed", "flushed", "received"];
+const OUTCOMES = ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"];
 
 /** @param {Record<string, unknown>} map */
 const listed = (map) =>
@@ -49,7 +50,9 @@ function detailsOf(app, unit, outcome) {
       ["Source", unit.source],
       ["Cause", unit.cause],
       ["Of unit", unit.of_unit && h("a", { href: address(app, "files", placeOf(origin)) }, unitName(origin))],
-      ["Books", booksOf(unit.records)],
+      ["Books", booksOf(unit.records, unit.partial)],
+      ...booksOfSteps(unit.steps),
+      ["Given up", listed(unit.given_up)],
       ["Handed on", unit.handed_on > 0 ? count(unit.handed_on, "record") : null],
       ["Rejects", rejects && h("a", { href: address(app, "rejects", placeOf(unit)) }, rejects)],
       ["Bytes", unit.bytes === null ? null : grouped(unit.bytes)],

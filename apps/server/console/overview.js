@@ -7,6 +7,7 @@ import { troublesOf } from "./troubles.js";
 import {
   address,
   badge,
+  booksOfSteps,
   button,
   choice,
   facts,
@@ -127,6 +128,8 @@ export function overview({ app }) {
       `Records ${name}`,
       status.records[name],
     ]);
+    if (status.partial > 0) totals.push(["Passed only in part", status.partial]);
+    if (status.given_up > 0) totals.push(["Rejects given up", status.given_up]);
     if (status.replayed.passed > 0) totals.push(["Passed in a replay", status.replayed.passed]);
     const figures = [...totals, ["Files committed", status.files.committed], ["Files failed", status.files.failed]];
     show(
@@ -135,6 +138,7 @@ export function overview({ app }) {
         "figures",
         figures.map(([name, number]) => [name, grouped(number)]),
       ),
+      facts("facts", booksOfSteps(status.steps)),
     );
     show(
       actions,

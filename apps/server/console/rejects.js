@@ -24,7 +24,7 @@ export function rejects({ app, query }) {
       )
     )
       return null;
-    const { records, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], {
+    const { records, partial, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], {
       unit,
       shard,
       reason,
@@ -35,7 +35,7 @@ export function rejects({ app, query }) {
       unfit > 0 && `${grouped(unfit)} no longer fit the app, and stay held.`,
       !complete && "It was cut short; replay again for the rest.",
     ];
-    return [`Replayed: ${booksOf(records)}.`, ...notes].filter(Boolean).join(" ");
+    return [`Replayed: ${booksOf(records, partial)}.`, ...notes].filter(Boolean).join(" ");
   }
 
   async function refresh() {
@@ -68,8 +68,8 @@ export function rejects({ app, query }) {
     );
     const shown = table(
       [
-        ["File", (record) => h("a", { href: address(app, "files", placeOf(record)) }, record.file)],
-        ["Record", (record) => record.record, "number"],
+        ["File", (record) => h("a", { href: address(app, "files", placeOf(record)) }, record.file ?? "(none)")],
+        ["Record", (record) => record.record ?? (record.given_out_by && `row of ${record.given_out_by}`), "number"],
         ["Reason", (record) => record.reasons.join(", ")],
         [
           "Why, and as it was read",

@@ -128,11 +128,26 @@ export function facts(kind, entries) {
 }
 
 /** @param {Record<string, number>} books */
-export function booksOf({ read, passed, filtered, rejected, duplicate }) {
+export function booksOf({ read, passed, filtered, rejected, duplicate }, partial = 0, verb = "read") {
   const parts = Object.entries({ passed, filtered, rejected, duplicate }).map(
     ([name, number]) => `${grouped(number)} ${name}`,
   );
-  return `${grouped(read)} read = ${parts.join(" + ")}`;
+  if (partial > 0) parts[0] += ` (${grouped(partial)} only in part)`;
+  return `${grouped(read)} ${verb} = ${parts.join(" + ")}`;
+}
+
+/**
+ * A label and the books of each step that has given out rows.
+ * @param {Record<string, any>} steps
+ * @returns {[string, string][]}
+ */
+export function booksOfSteps(steps) {
+  return Object.entries(steps)
+    .filter(([, { rows }]) => rows.read > 0)
+    .map(([step, { rows, partial, incomplete }]) => [
+      `Rows of ${step}`,
+      booksOf(rows, partial, "given out") + (incomplete > 0 ? `; ${grouped(incomplete)} incomplete` : ""),
+    ]);
 }
 
 /** Where actions tell how they went. A screen reader says it too. */

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::cli::{FilesOptions, SendersOptions};
 use crate::failure::{Failure, say};
+use crate::summary;
 use crate::table::{items, pairs, shown, table, with_shard};
 use crate::target::{Target, with_hint};
 
@@ -45,6 +46,9 @@ fn details(unit: &Value, is_long: bool) -> impl Iterator<Item = (&'static str, S
     let of_unit = format!("{} {}", shown(&unit["of_shard"]), shown(&unit["of_unit"])).trim().to_owned();
     let mut details = vec![("cause", shown(&unit["cause"])), ("of unit", of_unit)];
     details.extend(unit["handed_on"].as_u64().filter(|count| *count > 0).map(|count| ("handed on", count.to_string())));
+    details.extend((unit["partial"] != 0).then(|| ("only in part", shown(&unit["partial"]))));
+    details.extend(summary::of_steps(&unit["steps"]).map(|(step, books)| ("step", format!("{step}: {books}"))));
+    details.push(("given up", pairs(&unit["given_up"])));
     // A record that one sink has refused counts as passed if another has it.
     let lines: u64 = unit["rejects"].as_object().into_iter().flatten().filter_map(|(_, lines)| lines.as_u64()).sum();
     let counted: u64 = ["rejected", "duplicate"].iter().filter_map(|outcome| unit["records"][outcome].as_u64()).sum();

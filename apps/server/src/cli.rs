@@ -328,6 +328,9 @@ pub(crate) struct RerunOptions {
     /// Give ${NAME} a value
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     pub(crate) settings: Vec<(String, String)>,
+    /// Go ahead although earlier input is left out, which the stateful steps will then know nothing of
+    #[arg(long)]
+    pub(crate) empty_state: bool,
     /// The state with the ledger and the lookups, which is only read [default: state, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<PathBuf>,

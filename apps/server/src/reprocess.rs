@@ -48,7 +48,7 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     let records: Books =
         serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
     let handed_on = replayed["handed_on"].as_u64().unwrap_or(0);
-    let books = summary::books(&records);
+    let books = summary::books(&records, replayed["partial"].as_u64().unwrap_or(0));
     say(match handed_on {
         _ if json => format!("{replayed:#}"),
         0 => format!("replayed {books}"),
@@ -81,8 +81,14 @@ fn retry(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
 pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
     logging::start(LogFormat::Text, Level::WARN);
     let (app, state) = target::load(&options.app, &options.settings, options.state.as_ref())?;
-    let Rerun { app, state, options: mode } =
-        Rerun::prepare(app, &state, &options.selectors.query(&[]), &options.files, &options.output)?;
+    let Rerun { app, state, options: mode } = Rerun::prepare(
+        app,
+        &state,
+        &options.selectors.query(&[]),
+        &options.files,
+        &options.output,
+        options.empty_state,
+    )?;
     let done = run::once(vec![app], &state, &mode, None, options.json)?;
     if !done.was_interrupted {
         std::fs::remove_dir_all(&state).map_err(Failure::cannot(format!("delete {}", state.display())))?;

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::cli::{ActorsOptions, AppOrder, FlushOptions, ServerOptions, StatusOptions};
 use crate::client::{Client, json};
 use crate::failure::{Failure, say};
+use crate::summary;
 use crate::table::{items, pairs, shown, table};
 
 impl ServerOptions {
@@ -70,8 +71,11 @@ fn print_apps(apps: &[Value]) {
         });
         let mended = (app["replayed"]["passed"] != 0)
             .then(|| ("rejects that have passed in a replay".into(), shown(&app["replayed"]["passed"])));
+        let losses = [("records that have passed only in part", "partial"), ("held rejects given up", "given_up")];
         own.into_iter()
+            .chain(losses.into_iter().filter(|(_, field)| app[field] != 0))
             .map(|(what, field)| (what.to_owned(), shown(&app[field])))
+            .chain(summary::of_steps(&app["steps"]).map(|(step, books)| (format!("rows of {step}"), books)))
             .chain(mended)
             .chain(troubles)
             .collect()

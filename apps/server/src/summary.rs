@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_runtime::{AppStatus, Books};
+use millrace_runtime::{AppStatus, Books, StepBooks};
+use serde_json::Value;
 
 /// With commas between the thousands.
 pub(crate) fn grouped(number: u64) -> String {
@@ -14,10 +15,33 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
-pub(crate) fn books(books: &Books) -> String {
-    let [read, passed, filtered, rejected, duplicate] =
-        [books.read, books.passed, books.filtered, books.rejected, books.duplicate].map(grouped);
-    format!("{read} read = {passed} passed + {filtered} filtered + {rejected} rejected + {duplicate} duplicate")
+fn fates(books: &Books, partial: u64) -> String {
+    let [passed, filtered, rejected, duplicate] =
+        [books.passed, books.filtered, books.rejected, books.duplicate].map(grouped);
+    let in_part = if partial > 0 { format!(" ({} only in part)", grouped(partial)) } else { String::new() };
+    format!("{passed} passed{in_part} + {filtered} filtered + {rejected} rejected + {duplicate} duplicate")
+}
+
+pub(crate) fn books(books: &Books, partial: u64) -> String {
+    format!("{} read = {}", grouped(books.read), fates(books, partial))
+}
+
+fn step_books(StepBooks { rows, partial, incomplete, .. }: &StepBooks) -> String {
+    let incomplete = if *incomplete > 0 { format!("; {} incomplete", grouped(*incomplete)) } else { String::new() };
+    format!("{} given out = {}{incomplete}", grouped(rows.read), fates(rows, *partial))
+}
+
+/// A line for each step that has given out rows.
+pub(crate) fn steps_of(status: &AppStatus) -> impl Iterator<Item = String> {
+    let steps = status.steps.iter().filter(|(_, books)| books.rows.read > 0);
+    steps.map(|(step, books)| format!("{step}: {}", step_books(books)))
+}
+
+/// From the API's `steps`: the name and the books of each step that has given out rows.
+pub(crate) fn of_steps(steps: &Value) -> impl Iterator<Item = (&String, String)> {
+    let books =
+        |books: &Value| serde_json::from_value::<StepBooks>(books.clone()).ok().filter(|books| books.rows.read > 0);
+    steps.as_object().into_iter().flatten().filter_map(move |(step, its)| Some((step, step_books(&books(its)?))))
 }
 
 pub(crate) fn of_run(status: &AppStatus, destinations: &BTreeMap<String, String>, took: Duration) -> String {
@@ -25,13 +49,19 @@ pub(crate) fn of_run(status: &AppStatus, destinations: &BTreeMap<String, String>
     let [committed, duplicate, failed] = [files.committed, files.duplicate, files.failed].map(grouped);
     let mut text = format!("{name}, in {:.1} s", took.as_secs_f64());
     if replayed.read > 0 {
-        text += &format!("\n  replayed {}", books(replayed));
+        text += &format!("\n  replayed {}", books(replayed, 0));
     }
     if replayed.read == 0 || files.committed + files.duplicate + files.failed > 0 {
         text += &format!(
             "\n  files    {committed} committed, {duplicate} duplicate, {failed} failed\n  records  {}",
-            books(records)
+            books(records, status.partial)
         );
+    }
+    for step in steps_of(status) {
+        text += &format!("\n  step     {step}");
+    }
+    if status.given_up > 0 {
+        text += &format!("\n  given up {} past `rejects.keep`", count(status.given_up, "held reject"));
     }
     if *held > 0 {
         text += &format!("\n  held     {} in unfinished stitches", count(*held, "record"));

@@ -2,6 +2,7 @@
 
 mod builder;
 mod division;
+mod held_rows;
 mod outline;
 mod step_reader;
 
@@ -20,6 +21,7 @@ use crate::{FileValues, Grouping, Meter, Pass, StatefulStep, StreamId, Takers};
 
 pub use builder::GraphBuilder;
 pub use division::{Border, Division, part_of};
+pub use held_rows::{RowSource, held_fields, held_values};
 pub use outline::Part;
 
 /// What `from` calls the stream that has a row for each unit.
@@ -174,6 +176,17 @@ impl Graph {
     /// In the order in which records reach them.
     pub fn stateful_steps(&self) -> &[Arc<StatefulStep>] {
         &self.stateful
+    }
+
+    /// Whether any records of this source reach a stateful step.
+    pub fn has_state_for(&self, source: &str) -> bool {
+        let mut is_reached = Vec::new();
+        for part in &self.parts {
+            let is_source = part.kind == "source" && *part.name == *source;
+            is_reached.push(is_source || part.inputs.iter().any(|input| is_reached[*input]));
+        }
+        let is_stateful = |part: &Part| self.stateful.iter().any(|step| *step.name() == *part.name);
+        self.parts.iter().zip(is_reached).any(|(part, is_reached)| is_reached && is_stateful(part))
     }
 
     /// Every reason for which a record can be rejected, some perhaps twice.

@@ -133,6 +133,8 @@ pub struct Settled {
     pub rejects: Vec<Reject>,
     /// `read` is left at zero: the reader counts that, so that the balance proves something.
     pub books: Books,
+    /// Of the records that have passed, those that were also rejected.
+    pub partial: u64,
     pub takers: Takers,
     pub readings: Vec<Reading>,
     /// For each `throttle`, how long its rows must take.
@@ -359,6 +361,8 @@ impl Pass {
             let rejects = self.rejects.iter().filter(|reject| reject.is_duplicate() == as_duplicate);
             rows_of(self.passed.len(), rejects.map(|reject| reject.row))
         };
+        let rejected = refused(false);
+        let partial = (&self.passed & &rejected).count_set_bits() as u64;
         let mut counted = BooleanBuffer::new_unset(self.passed.len());
         let mut count = |rows: &BooleanBuffer| {
             let before = counted.count_set_bits();
@@ -368,11 +372,11 @@ impl Pass {
         let books = Books {
             read: 0,
             passed: count(&self.passed),
-            rejected: count(&refused(false)),
+            rejected: count(&rejected),
             duplicate: count(&(&refused(true) | &self.diverted)),
             filtered: count(&self.filtered),
         };
         let Self { deliveries, rejects, takers, readings, pauses, .. } = self;
-        Settled { deliveries, rejects, books, takers, readings, pauses }
+        Settled { deliveries, rejects, books, partial, takers, readings, pauses }
     }
 }

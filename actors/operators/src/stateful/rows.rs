@@ -83,13 +83,21 @@ pub struct ReleasedRows<'a> {
     /// A join's key in hand, with its window and scope.
     pairs: Pairs,
     owner: (Bounds, String, Vec<u8>),
+    /// For a stitch: how many rows have had each status.
+    statuses: [u64; STATUSES.len()],
 }
 
 impl<'a> ReleasedRows<'a> {
     /// The rows must be read before the unit commits.
     pub fn new(step: &'a StatefulStep, store: &'a dyn StateStore, groups: Vec<Ended>) -> Self {
         let merge = Merge::new(&step.name, store, groups.into_iter().flat_map(|ended| ended.released).collect());
-        Self { step, merge, pairs: Pairs::default(), owner: Default::default() }
+        Self { step, merge, pairs: Pairs::default(), owner: Default::default(), statuses: Default::default() }
+    }
+
+    /// How many of a stitch's rows so far were complete, and how many incomplete.
+    pub fn ended_stitches(&self) -> (u64, u64) {
+        let [_interim, complete, incomplete] = self.statuses;
+        (complete, incomplete)
     }
 
     pub fn next_batch(&mut self) -> Result<Option<Vec<ArrayRef>>, StoreError> {
@@ -126,6 +134,9 @@ impl<'a> ReleasedRows<'a> {
             if !self.merge.with_next(take)? {
                 break;
             }
+        }
+        if folding.extras.iter().any(|(_, extra)| matches!(extra, Extra::Status)) {
+            rows.bounds.iter().for_each(|bounds| self.statuses[bounds.mark as usize] += 1);
         }
         if rows.bounds.is_empty() { Ok(None) } else { rows.columns().map(Some) }
     }

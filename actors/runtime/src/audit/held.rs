@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use millrace_checkpoint::{AppStore, Held, HeldKey, HeldRecord};
+use millrace_checkpoint::{AppStore, Held, HeldKey, HeldKind, HeldRecord};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Selection, visit_ledger};
+use crate::App;
 use crate::fault::Fault;
 use crate::reject_line::Raw;
-use crate::{App, clock};
 
 /// Of the records in one reply, which has at least one.
 const MAX_LISTED_BYTES: usize = 8 << 20;
 
 /// The batches that have a selected record, oldest first.
 pub(crate) struct HeldRejects<'a> {
-    app: &'a App,
     store: &'a AppStore,
     selection: &'a Selection,
     from: HeldKey,
@@ -26,16 +25,15 @@ pub(crate) struct HeldRejects<'a> {
 
 impl<'a> HeldRejects<'a> {
     /// `end` is the first unit that has not committed.
-    pub(crate) fn new(app: &'a App, store: &'a AppStore, selection: &'a Selection, end: u64) -> Self {
+    pub(crate) fn new(store: &'a AppStore, selection: &'a Selection, end: u64) -> Self {
         let units = &selection.units;
-        Self { app, store, selection, from: (*units.start(), 0), end: end.min(units.end().saturating_add(1)) }
+        Self { store, selection, from: (*units.start(), 0), end: end.min(units.end().saturating_add(1)) }
     }
 
     pub(crate) fn next_batch(&mut self) -> Result<Option<(HeldKey, Held)>, Fault> {
         while let Some(((unit, batch), held)) = self.store.next_held(self.from, self.end)? {
             self.from = (unit, batch + 1);
-            // Those past their time are deleted only by later commits.
-            if clock::since(held.read_at) < self.app.keep_rejects && self.selection.has_batch(&held) {
+            if self.selection.has_batch(&held) {
                 return Ok(Some(((unit, batch), held)));
             }
         }
@@ -50,9 +48,8 @@ pub(super) struct RejectCount {
     reasons: BTreeMap<String, u64>,
 }
 
-pub(super) fn count(app: &App, store: &AppStore, selection: &Selection) -> Result<RejectCount, Fault> {
-    let (mut count, mut rejects) =
-        (RejectCount::default(), HeldRejects::new(app, store, selection, store.next_unit()?));
+pub(super) fn count(store: &AppStore, selection: &Selection) -> Result<RejectCount, Fault> {
+    let (mut count, mut rejects) = (RejectCount::default(), HeldRejects::new(store, selection, store.next_unit()?));
     while let Some((_, held)) = rejects.next_batch()? {
         for mut record in held.records.into_iter().filter(|record| selection.has_record(record)) {
             count.records += 1;
@@ -77,10 +74,13 @@ struct HeldReject {
     #[serde(skip_serializing_if = "Option::is_none")]
     shard: Option<String>,
     unit: u64,
-    source: String,
-    file: String,
-    /// Its number in that file, from 1.
-    record: u64,
+    /// The input of that unit, if it had any.
+    source: Option<String>,
+    file: Option<String>,
+    /// Its number in that file, from 1. A row of a stateful step has none.
+    record: Option<u64>,
+    /// The stateful step that has given it out.
+    given_out_by: Option<String>,
     reasons: Vec<String>,
     /// The step that has given the first of the reasons, and its words.
     step: String,
@@ -90,20 +90,18 @@ struct HeldReject {
 }
 
 pub(super) fn list(app: &App, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {
+    let oldest = store.oldest_held()?;
+    let mut units = Vec::new();
     // A replay may have given a record a reason that the ledger does not have for its unit.
-    let (mut units, mut list, mut bytes) = (Vec::new(), RejectList::default(), 0);
     visit_ledger(store, &selection.for_any_reason(), |entry| {
-        let has_read = entry.input.is_some() || entry.received.is_some();
-        units.extend((has_read && !entry.rejects.is_empty()).then_some(entry.unit));
-        if clock::since(entry.committed_at) < app.keep_rejects {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
-        }
+        units.extend(entry.may_hold().then_some(entry.unit));
+        if entry.unit > oldest { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
+    let mut list = RejectList::default();
+    let mut bytes = 0;
     for unit in units {
-        let mut rejects = HeldRejects { app, store, selection, from: (unit, 0), end: unit + 1 };
-        while let Some((_, Held { origin, records, .. })) = rejects.next_batch()? {
+        let mut rejects = HeldRejects { store, selection, from: (unit, 0), end: unit + 1 };
+        while let Some((_, Held { origin, records, kind, .. })) = rejects.next_batch()? {
             for HeldRecord { number, raw, reasons, step, detail, .. } in
                 records.into_iter().filter(|record| selection.has_record(record))
             {
@@ -111,13 +109,13 @@ pub(super) fn list(app: &App, store: &AppStore, selection: &Selection) -> Result
                     return Ok(RejectList { more: true, ..list });
                 }
                 bytes += raw.len();
-                let (source, file) = (origin.source.clone(), String::from_utf8_lossy(&origin.name).into_owned());
                 list.records.push(HeldReject {
                     shard: app.shard().map(|shard| shard.to_string()),
                     unit,
-                    source,
-                    file,
-                    record: number,
+                    source: origin.file().map(|(source, _)| source.to_owned()),
+                    file: origin.file().map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
+                    record: (number > 0).then_some(number),
+                    given_out_by: if let HeldKind::Rows { step, .. } = &*kind { Some(step.clone()) } else { None },
                     reasons,
                     step,
                     detail,

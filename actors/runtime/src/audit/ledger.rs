@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use arrow_array::ArrayRef;
-use millrace_checkpoint::{AppStore, Books, LedgerEntry, Outcome, Output};
+use millrace_checkpoint::{AppStore, Books, LedgerEntry, Outcome, Output, StepBooks};
 use millrace_formats::value::DAY_MICROS;
 use millrace_formats::{Field, Schema, Type};
 use schemars::JsonSchema;
@@ -15,13 +15,15 @@ use crate::fault::Fault;
 use crate::values::one_value;
 use crate::{App, clock};
 
-pub(super) const OUTCOMES: [&str; 6] = ["committed", "duplicate", "failed", "replayed", "flushed", "received"];
+pub(super) const OUTCOMES: [&str; 7] =
+    ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"];
 
 pub(super) fn outcome_of(entry: &LedgerEntry) -> &'static str {
     match (&entry.outcome, &entry.input, &entry.replay) {
         (Outcome::Duplicate { .. }, ..) => "duplicate",
         (Outcome::Failed { .. }, ..) => "failed",
         (_, Some(_), _) => "committed",
+        _ if !entry.given_up.is_empty() => "expired",
         (_, _, Some(_)) => "replayed",
         _ if entry.received.is_some() => "received",
         _ => "flushed",
@@ -42,11 +44,17 @@ pub(crate) struct LedgerRow {
     checksum: Option<String>,
     outcome: &'static str,
     cause: Option<String>,
-    /// The unit that it is a duplicate of, whose rejects it has replayed, or that has handed it its records.
+    /// The unit that it is a duplicate of, whose rejects it has replayed or given up, or that has handed it its records.
     of_unit: Option<u64>,
     /// That unit's shard, where it may be another.
     of_shard: Option<String>,
     records: Books,
+    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    partial: u64,
+    /// The books of the rows that each stateful step has given out.
+    steps: BTreeMap<String, StepBooks>,
+    /// The held rejects that it has deleted for their age, by reason.
+    given_up: BTreeMap<String, u64>,
     /// Records that are in the books of other shards.
     handed_on: u64,
     held: u64,
@@ -66,7 +74,7 @@ struct OutputRow {
 
 type Column = (&'static str, Type, fn(&LedgerRow) -> Option<String>);
 
-const COLUMNS: [Column; 19] = [
+const COLUMNS: [Column; 28] = [
     ("unit", Type::Int, |row| Some(row.unit.to_string())),
     ("committed_at", Type::Timestamp, |row| Some(row.committed_at.clone())),
     ("source", Type::Text, |row| row.source.clone()),
@@ -88,7 +96,20 @@ const COLUMNS: [Column; 19] = [
     ("outputs", Type::Text, |row| {
         listed(row.outputs.iter().filter_map(|output| Some(format!("{}/{}", output.sink, output.file.as_ref()?))))
     }),
+    ("partial", Type::Int, |row| Some(row.partial.to_string())),
+    ("step_rows", Type::Int, |row| of_steps(row, |step| step.rows.read)),
+    ("step_passed", Type::Int, |row| of_steps(row, |step| step.rows.passed)),
+    ("step_filtered", Type::Int, |row| of_steps(row, |step| step.rows.filtered)),
+    ("step_rejected", Type::Int, |row| of_steps(row, |step| step.rows.rejected)),
+    ("step_duplicate", Type::Int, |row| of_steps(row, |step| step.rows.duplicate)),
+    ("step_partial", Type::Int, |row| of_steps(row, |step| step.partial)),
+    ("incomplete", Type::Int, |row| of_steps(row, |step| step.incomplete)),
+    ("given_up", Type::Int, |row| Some(row.given_up.values().sum::<u64>().to_string())),
 ];
+
+fn of_steps(row: &LedgerRow, count: fn(&StepBooks) -> u64) -> Option<String> {
+    Some(row.steps.values().map(count).sum::<u64>().to_string())
+}
 
 fn listed(items: impl Iterator<Item = String>) -> Option<String> {
     items.reduce(|all, item| format!("{all} {item}"))
@@ -121,6 +142,9 @@ impl LedgerRow {
             of_unit,
             of_shard,
             records: entry.books,
+            partial: *entry.partial,
+            steps: entry.steps.0,
+            given_up: entry.given_up.0,
             handed_on: entry.handed_on,
             held: entry.held,
             rejects: entry.rejects,

@@ -44,7 +44,7 @@ impl Question {
         let selection = Selection::parse(query, self.parameters(), app)?;
         Ok(match self {
             Self::Files => json!(ledger::search(app, store, &selection)?),
-            Self::Rejects => json!(held::count(app, store, &selection)?),
+            Self::Rejects => json!(held::count(store, &selection)?),
             Self::RejectedRecords => json!(held::list(app, store, &selection)?),
             Self::Senders => json!(senders_of(app, store)?),
         })

@@ -46,7 +46,7 @@ impl Selection {
     pub(super) const OF_LEDGER: &[&str] =
         &["file", "source", "since", "until", "unit", "reason", "outcome", "checksum", "limit", "before"];
 
-    pub(super) fn all() -> Self {
+    pub(crate) fn all() -> Self {
         Self {
             file: None,
             source: None,
@@ -133,8 +133,7 @@ impl Selection {
     }
 
     pub(super) fn has_batch(&self, Held { origin, read_at, records, .. }: &Held) -> bool {
-        self.has_file(origin.of_unit, *read_at, Some((&origin.source, &origin.name)))
-            && records.iter().any(|record| self.has_record(record))
+        self.has_file(origin.of_unit, *read_at, origin.file()) && records.iter().any(|record| self.has_record(record))
     }
 
     pub(crate) fn has_record(&self, record: &HeldRecord) -> bool {

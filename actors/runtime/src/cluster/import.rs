@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_checkpoint::{Access, AppStore, LedgerEntry, StateStore, Totals};
+use millrace_checkpoint::{Access, AppStore, HeldKind, LedgerEntry, StateStore, Totals};
 use millrace_lookup::LookupStorage;
 use millrace_operators::{Division, part_of};
 
@@ -72,7 +72,25 @@ fn finished_store(registry: &Registry, app: &App, state: &Path) -> Result<AppSto
             )));
         }
     }
+    if app.shard_count() > 1 {
+        refuse_held_rows(&store)?;
+    }
     Ok(store)
+}
+
+/// A row that a step has given out must be replayed on the shard that has its key, and the batches are not cut by key.
+fn refuse_held_rows(store: &AppStore) -> Result<(), StartError> {
+    let mut from = (store.oldest_held()?, 0);
+    while let Some(((unit, batch), held)) = store.next_held(from, u64::MAX)? {
+        if let HeldKind::Rows { step, .. } = &*held.kind {
+            return Err(StartError::Unfit(format!(
+                "rejected rows of the step `{step}` are held, and cannot be divided among shards. Replay them with \
+                 `reprocess`; or give them up, by two runs with `--once` and `rejects: {{ keep: 0s }}`"
+            )));
+        }
+        from = (unit, batch + 1);
+    }
+    Ok(())
 }
 
 /// The shard that would have taken a unit's file.

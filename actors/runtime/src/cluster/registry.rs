@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use millrace_checkpoint::{Digest, LEDGER_RETENTION, StoreError};
+use millrace_checkpoint::{Digest, LEDGER_RETENTION, RetentionClock, StoreError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +59,8 @@ pub(super) enum Key<'a> {
     /// An [`Original`], by app and by the file's hash.
     Digest(&'a str, &'a Digest),
     Digests,
+    /// The [`RetentionClock`] by which those are deleted.
+    Clock,
 }
 
 /// What a node says of itself.
@@ -151,6 +153,7 @@ impl Cluster {
             Key::Budgets(seat) => format!("budgets/{seat}"),
             Key::Digest(app, digest) => format!("digests/{app}/{}", blake3::Hash::from(*digest)),
             Key::Digests => "digests/".to_owned(),
+            Key::Clock => "clock".to_owned(),
         };
         format!("/millrace/{}/{own}", self.name)
     }
@@ -234,10 +237,13 @@ impl Registry {
 
     /// Forgets the files that the ledgers have forgotten.
     pub(super) fn expire_digests(&self) -> Result<(), StoreError> {
+        let now = clock::now();
+        let clock = self.get::<RetentionClock>(Key::Clock)?.unwrap_or(RetentionClock::starting_at(now)).at(now, 0);
+        self.etcd.change(&[], &[self.put(Key::Clock, &clock)])?;
         let (folder, mut after) = (self.key(Key::Digests), String::new());
         while let page @ [.., last] = &self.etcd.list(&folder, &after, DIGESTS_PER_PAGE)?[..] {
             let is_old =
-                |stored: &&Stored| decode(stored).is_ok_and(|Original { at, .. }| clock::since(at) > LEDGER_RETENTION);
+                |stored: &&Stored| decode(stored).is_ok_and(|Original { at, .. }| clock.since(at) > LEDGER_RETENTION);
             for old in Vec::from_iter(page.iter().filter(is_old)).chunks(MAX_CHANGES) {
                 let unchanged = old.iter().map(|stored| If::Changed(stored.key.clone(), stored.changed));
                 let deletions = old.iter().map(|stored| Then::Delete(stored.key.clone()));

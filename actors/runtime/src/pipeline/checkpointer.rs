@@ -7,7 +7,7 @@ use std::time::Instant;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use futures_util::future::try_join_all;
 use metrics::Histogram;
-use millrace_checkpoint::{Commit, LedgerEntry, Outcome};
+use millrace_checkpoint::{Books, Commit, LedgerEntry, Outcome};
 use tokio::sync::oneshot;
 
 use super::Shared;
@@ -136,7 +136,7 @@ impl Checkpointer {
         if has_staged {
             self.syncer.sync(&unsynced)?;
         }
-        store.commit(&commits, app.keep_rejects)?;
+        store.commit(&commits)?;
         let entries: Vec<LedgerEntry> = commits.into_iter().map(|commit| commit.entry).collect();
         for (entry, (claim, _)) in entries.iter().zip(&held) {
             log(app, entry);
@@ -176,17 +176,59 @@ fn log(app: &App, entry: &LedgerEntry) {
     let (LedgerEntry { unit, outcome, books, .. }, handed_on) =
         (entry, Some(entry.handed_on).filter(|count| *count > 0));
     let (app, shard) = (app.name.as_str(), app.shard().map(tracing::field::display));
-    let Some((_, name)) = entry.file() else { return tracing::info!(app, shard, unit, "gave out what was due") };
+    for (step, books) in entry.steps.iter() {
+        let Books { read: rows, passed, filtered, rejected, duplicate } = books.rows;
+        let [partial, incomplete] = [books.partial, books.incomplete].map(|count| (count > 0).then_some(count));
+        tracing::info!(
+            app,
+            shard,
+            unit,
+            rows,
+            passed,
+            partial,
+            filtered,
+            rejected,
+            duplicate,
+            incomplete,
+            "`{step}` gave out rows"
+        );
+    }
+    if let Some(origin) = entry.replay.as_ref().filter(|_| !entry.given_up.is_empty()) {
+        let (count, of_unit) = (entry.given_up.values().sum::<u64>(), origin.of_unit);
+        return tracing::warn!(
+            app,
+            shard,
+            unit,
+            "gave up the held rejects of unit {of_unit}, past `rejects.keep`: {count}"
+        );
+    }
+    let Some((_, name)) = entry.file() else {
+        let done = if entry.replay.is_some() { "replayed rejected rows" } else { "gave out what was due" };
+        return tracing::info!(app, shard, unit, "{done}");
+    };
     let file = String::from_utf8_lossy(name);
     match outcome {
         Outcome::Committed => {
-            let millrace_checkpoint::Books { read, passed, filtered, rejected, duplicate } = books;
+            let Books { read, passed, filtered, rejected, duplicate } = books;
+            let partial = Some(*entry.partial).filter(|count| *count > 0);
             let done = match (&entry.received, &entry.replay) {
                 (Some(_), _) => "committed its part of",
                 (_, Some(_)) => "replayed rejects of",
                 _ => "committed",
             };
-            tracing::info!(app, shard, unit, read, passed, filtered, rejected, duplicate, handed_on, "{done} {file:?}");
+            tracing::info!(
+                app,
+                shard,
+                unit,
+                read,
+                passed,
+                partial,
+                filtered,
+                rejected,
+                duplicate,
+                handed_on,
+                "{done} {file:?}"
+            );
         }
         Outcome::Duplicate { of_unit, of_shard } => {
             let place = of_shard.as_ref().map(|shard| format!(" of {shard}")).unwrap_or_default();

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
+use millrace_formats::value::instant;
 
 use super::dispatcher::Dispatcher;
 use super::unit::{Content, Parcel, Receipt};
 use super::{Shared, taps};
 use crate::app::{Handling, Shard, Source};
+use crate::clock;
 use crate::fault::Fault;
 use crate::files::growing::{self, Next};
 use crate::files::identity::Sighted;
@@ -217,10 +219,11 @@ impl Ingestion {
     }
 
     fn tidy(&self) {
-        let Shared { app, standing, .. } = &*self.dispatcher.shared;
+        let Shared { app, store, standing, .. } = &*self.dispatcher.shared;
+        let now = || Ok::<_, Fault>(instant(store.retention_clock(clock::now())?.now()));
         standing.caught_up.lock().retain(|path, _| path.exists());
         if app.shard().is_none_or(|shard| shard == Shard::FIRST)
-            && let Err(fault) = archive::expire(&self.source().intake, &app.zone, jiff::Timestamp::now())
+            && let Err(fault) = now().and_then(|now| archive::expire(&self.source().intake, &app.zone, now))
         {
             tracing::warn!("the archive keeps more than it should: {fault}");
         }

@@ -12,6 +12,7 @@ mod chain;
 mod checkpointer;
 mod context;
 mod dispatcher;
+mod expiry;
 mod handover;
 mod ingestion;
 mod order;
@@ -248,7 +249,10 @@ async fn take_input(
         // Until a source has looked, one with a lower priority must assume that it has files.
         (0..sources.len()).for_each(|source| dispatcher.set_waiting(source, true));
         sources.iter().for_each(|source| source.do_send(Ingest::Always));
-        return keep_time(&dispatcher.shared.app, sequencer).await;
+        return tokio::select! {
+            ended = keep_time(&dispatcher.shared.app, sequencer) => ended,
+            fault = expiry::watch(&dispatcher.shared, sequencer) => Err(fault),
+        };
     };
     let is_caught_up = matches!(work, Work::WhatIsThere);
     match work {

@@ -2,14 +2,17 @@
 
 use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use millrace_checkpoint::{Held, HeldRecord, Replay, Taker};
+use millrace_checkpoint::codec::Added;
+use millrace_checkpoint::{Held, HeldKind, HeldRecord, Replay, Taker};
 use millrace_formats::{OutputFormat, RawRecords, Schema};
-use millrace_operators::{Reject, Takers, Taking};
+use millrace_operators::{Reject, StatefulStep, Takers, Taking, held_fields, held_values};
 
 use super::Shared;
 use super::unit::Label;
+use crate::audit::ledger_schema;
 use crate::reject_line::RejectLine;
 
 /// Where a pass's rows came from.
@@ -17,8 +20,10 @@ pub(super) enum Origin {
     /// With the time of their unit.
     Records(RawRecords, i64),
     Replayed(Vec<HeldRecord>),
-    /// A stateful step gave them out. They have no bytes of their own, so a reject shows them as a line of CSV.
-    Rows(Schema, Vec<ArrayRef>),
+    /// A stateful step has given them out, in a unit of this time.
+    Rows(Arc<StatefulStep>, Vec<ArrayRef>, i64),
+    /// The row that tells of the unit itself.
+    Ledger(Vec<ArrayRef>),
 }
 
 /// Those of one pass.
@@ -28,13 +33,25 @@ pub(super) struct Rejects {
     pub(super) origin: Origin,
 }
 
+/// A row has no bytes of its own, so a reject shows it as a line of CSV.
+fn shown(schema: &Schema, columns: &[ArrayRef], row: usize) -> Vec<u8> {
+    let mut line = Vec::new();
+    OutputFormat::default().bare_rows(schema, columns, &[row], &mut line);
+    line.pop();
+    line
+}
+
+fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
+    shared.store.slots().find(|(name, _)| *name == step).map(|(_, slot)| slot)
+}
+
 impl Origin {
     /// In its file.
     pub(super) fn number(&self, row: usize) -> Option<u64> {
         match self {
             Self::Records(raw, _) => Some(raw.record_number(row)),
-            Self::Replayed(records) => Some(records[row].number),
-            Self::Rows(..) => None,
+            Self::Replayed(records) => Some(records[row].number).filter(|number| *number > 0),
+            Self::Rows(..) | Self::Ledger(_) => None,
         }
     }
 
@@ -42,12 +59,17 @@ impl Origin {
         match self {
             Self::Records(raw, _) => raw.bytes(row),
             Self::Replayed(records) => Cow::Borrowed(&records[row].raw),
-            Self::Rows(schema, columns) => {
-                let mut line = Vec::new();
-                OutputFormat::default().bare_rows(schema, columns, &[row], &mut line);
-                line.pop();
-                Cow::Owned(line)
-            }
+            Self::Rows(step, columns, _) => Cow::Owned(shown(step.output_schema(), columns, row)),
+            Self::Ledger(columns) => Cow::Owned(shown(&ledger_schema(), columns, row)),
+        }
+    }
+
+    /// What a replay makes the row of, where that is not its bytes.
+    fn values(&self, row: usize) -> Vec<Vec<u8>> {
+        match self {
+            Self::Rows(_, columns, _) => held_values(columns, row),
+            Self::Replayed(records) => records[row].values.to_vec(),
+            Self::Records(..) | Self::Ledger(_) => Vec::new(),
         }
     }
 }
@@ -68,40 +90,50 @@ impl Rejects {
         Some(format!("record {}: {}", self.origin.number(first.row)?, first.detail))
     }
 
-    /// The source records among them that a replay could help, which a duplicate is not.
-    pub(super) fn to_hold(&self, Shared { app, store, .. }: &Shared) -> Vec<HeldRecord> {
+    /// Those among them that a replay could help, which a duplicate is not.
+    pub(super) fn to_hold(&self, shared: &Shared) -> Vec<HeldRecord> {
         let taker = |Taking { label, copy, memo }| {
-            let slot = store.slots().find(|(step, _)| **step == *label).map(|(_, slot)| slot);
-            Taker { label: label.to_string(), slot, copy, memo, lineage: app.graph.lineage(&label).unwrap_or_default() }
+            let lineage = shared.app.graph.lineage(&label).unwrap_or_default();
+            Taker { label: label.to_string(), slot: slot_of(shared, &label), copy, memo, lineage }
         };
         let held = |lines: &[Reject]| {
             let refusals = || lines.iter().filter(|line| !line.is_duplicate());
             let Reject { row, step, detail, .. } = refusals().next()?;
             Some(HeldRecord {
-                number: self.origin.number(*row)?,
+                number: self.origin.number(*row).unwrap_or(0),
                 raw: self.origin.bytes(*row).into_owned(),
                 reasons: refusals().map(|line| line.reason().to_owned()).collect(),
                 step: step.to_string(),
                 detail: detail.clone(),
                 takers: self.takers.of(*row).map(taker).collect(),
+                values: Added(self.origin.values(*row)),
             })
         };
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
     }
 
-    /// For records that have just been read. What a replay rejects again stays held where it was.
+    /// For what is rejected for the first time. What a replay rejects again stays held where it was.
     pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
-        let Origin::Records(raw, read_at) = &self.origin else { return None };
-        let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty() && !raw.are_remnants())?;
-        let name = label.path.as_ref()?.as_os_str().as_bytes().to_vec();
+        let (kind, preamble, read_at) = match &self.origin {
+            Origin::Records(raw, read_at) if !raw.are_remnants() => (HeldKind::Records, raw.preamble(), read_at),
+            Origin::Rows(step, _, given_at) => {
+                let slot = slot_of(shared, step.name());
+                let fields = held_fields(step.output_schema());
+                (HeldKind::Rows { step: step.name().to_owned(), slot, fields }, &[][..], given_at)
+            }
+            _ => return None,
+        };
+        let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty())?;
+        let name = label.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
         let envelope =
             label.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));
         Some(Held {
             origin: Replay { of_unit: label.unit, source: label.source.clone(), name },
             read_at: *read_at,
             envelope: envelope.cloned().collect(),
-            preamble: raw.preamble().to_vec(),
+            preamble: preamble.to_vec(),
             records,
+            kind: Added(kind),
         })
     }
 }

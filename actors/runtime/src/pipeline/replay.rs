@@ -6,15 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_checkpoint::{Books, Held, HeldKey, HeldRecord, Taker};
+use millrace_checkpoint::{Books, Held, HeldKey, HeldKind, HeldRecord, Replay, Taker};
 use millrace_formats::Decoded;
-use millrace_operators::{Ending, FileValues, SourceBatch, Takers, Taking};
+use millrace_operators::{Ending, FileValues, Pass, RowSource, SourceBatch, Takers, Taking};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Shared;
+use super::handover::{self, Packed};
 use super::order::Order;
-use super::unit::{Counts, Label, recalled_values, texts};
+use super::unit::{Counts, Label, Pinned, Texts, recalled_values, texts};
 use super::unit_run::{Cause, UnitRun};
 use crate::App;
 use crate::app::Source;
@@ -26,10 +27,14 @@ const MAX_UNIT_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Replayed {
+    /// The rows of stateful steps count here too.
     pub records: Books,
+    /// Of those that have passed, the ones that were also rejected again, and so stay held.
+    pub partial: u64,
     /// Records that have got through the chain, and are in the books of other shards.
     pub handed_on: u64,
-    /// Records that stay held untried, because the app no longer has their source, or a sink or step that took them.
+    /// Records that stay held untried, because the app no longer has the source or step that they are from, or a sink
+    /// or step that took them.
     pub unfit: u64,
     /// Those sources, sinks and steps.
     pub changed: BTreeSet<String>,
@@ -46,29 +51,98 @@ struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    fn of(app: &'a App, held: &'a Held) -> Option<Self> {
-        let (source, name) =
-            (&app.sources[app.source_named(&held.origin.source)?], Path::new(OsStr::from_bytes(&held.origin.name)));
-        Some(Self {
-            source,
-            name,
-            values: recalled_values(source, name, &held.envelope),
-            scope: app.scope_of(name).ok()?,
-        })
+    fn of(app: &'a App, origin: &'a Replay, envelope: &Texts) -> Option<Self> {
+        let source = &app.sources[app.source_named(&origin.source)?];
+        let name = Path::new(OsStr::from_bytes(&origin.name));
+        Some(Self { source, name, values: recalled_values(source, name, envelope), scope: app.scope_of(name).ok()? })
     }
 }
 
+/// Where the replay of a batch begins in today's app.
+enum Entrance<'a> {
+    Source(File<'a>),
+    BelowStep(RowSource<'a>),
+}
+
+impl<'a> Entrance<'a> {
+    /// The error is the name of the source or step that the app no longer has.
+    fn of(shared: &'a Shared, held: &'a Held) -> Result<Self, &'a str> {
+        match &*held.kind {
+            HeldKind::Records => {
+                File::of(&shared.app, &held.origin, &held.envelope).map(Self::Source).ok_or(held.origin.source.as_str())
+            }
+            HeldKind::Rows { step, slot, fields } => {
+                let source = shared.app.graph.row_source(name_today(shared, step, *slot), fields);
+                source.map(Self::BelowStep).ok_or(step.as_str())
+            }
+        }
+    }
+
+    /// Returns the pass as the chain has left it, and what of it goes to other shards.
+    fn begin(
+        &mut self,
+        shared: &Shared,
+        preamble: &[u8],
+        records: &[HeldRecord],
+        lookups: &Pinned,
+    ) -> Result<(Pass, Option<Vec<Packed>>), Fault> {
+        let app = &shared.app;
+        let takings = |record: &HeldRecord| record.takers.iter().filter_map(|taker| resolve(shared, taker)).collect();
+        let takers = Takers::of_replay(records.iter().map(takings).collect());
+        match self {
+            Self::Source(File { source, values, scope, .. }) => {
+                let Decoded { types, malformed, .. } =
+                    source.feed.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
+                let rows = records.len();
+                let batch =
+                    SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, takers };
+                let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
+                let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
+                let handed_on = handover::pack(app, &mut pass, preamble, record);
+                Ok((pass, handed_on))
+            }
+            Self::BelowStep(source) => {
+                let rows = Vec::from_iter(records.iter().map(|record| &record.values[..]));
+                Ok((app.graph.resume_below(source, &rows, takers)?, None))
+            }
+        }
+    }
+}
+
+/// A stateful step that has been renamed is known by the slot of its state.
+fn name_today<'a>(shared: &'a Shared, name: &'a str, slot: Option<u64>) -> &'a str {
+    shared.store.slots().find(|(_, known)| slot == Some(*known)).map_or(name, |(step, _)| step)
+}
+
 /// The taker as the app has it today. Without one, the record could reach it a second time.
-fn resolve(Shared { app, store, .. }: &Shared, taker: &Taker) -> Option<Taking> {
-    let label = store.slots().find(|(_, slot)| taker.slot == Some(*slot)).map_or(&*taker.label, |(step, _)| step);
+fn resolve(shared: &Shared, taker: &Taker) -> Option<Taking> {
+    let label = name_today(shared, &taker.label, taker.slot);
     let taking = Taking { label: label.into(), copy: taker.copy, memo: taker.memo.clone() };
-    (taking.is_only_noted() || app.graph.lineage(label)? == taker.lineage).then_some(taking)
+    (taking.is_only_noted() || shared.app.graph.lineage(label)? == taker.lineage).then_some(taking)
+}
+
+impl Replayed {
+    /// Parts a batch's records into those to replay now and those that stay, and counts the unfit ones.
+    fn pick(&mut self, shared: &Shared, held: &Held, selection: &Selection) -> (Vec<HeldRecord>, Vec<HeldRecord>) {
+        let missing = Entrance::of(shared, held).err();
+        held.records.iter().cloned().partition(|record| {
+            if !selection.has_record(record) {
+                return false;
+            }
+            let lost = record.takers.iter().filter(|taker| resolve(shared, taker).is_none());
+            let changed = Vec::from_iter(lost.map(|taker| taker.label.clone()).chain(missing.map(str::to_owned)));
+            let is_fit = changed.is_empty();
+            self.unfit += u64::from(!is_fit);
+            self.changed.extend(changed);
+            is_fit
+        })
+    }
 }
 
 impl Order {
     pub(super) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
         let (shared, end, mut replayed) = (self.shared.clone(), self.all_committed().await?, Replayed::default());
-        let mut rejects = HeldRejects::new(&shared.app, &shared.store, selection, end);
+        let mut rejects = HeldRejects::new(&shared.store, selection, end);
         let (mut gathered, mut bytes) = (Vec::<(HeldKey, Held)>::new(), 0);
         while !replayed.complete && !*self.wind_down.borrow() {
             let next = self.life.work(None, || rejects.next_batch())?;
@@ -90,61 +164,50 @@ impl Order {
         self.all_committed().await.map(|_| replayed)
     }
 
-    /// The batches are all from one file.
+    /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
+    pub(super) fn label_of_replay(&mut self, origin: &Replay, envelope: &Texts) -> Label {
+        let unit = self.number();
+        match File::of(&self.shared.app, origin, envelope) {
+            Some(File { source, name, values, scope }) => {
+                Label::of_file(unit, source, name, texts(source, &values, &scope))
+            }
+            None => Label::of_flush(unit),
+        }
+    }
+
+    /// The batches are all from one unit.
     async fn replay_unit(
         &mut self,
         batches: Vec<(HeldKey, Held)>,
         selection: &Selection,
         replayed: &mut Replayed,
     ) -> Result<(), Fault> {
-        let (shared, Some((_, first))) = (self.shared.clone(), batches.first().cloned()) else { return Ok(()) };
-        let app = &shared.app;
-        let is_due = |record: &HeldRecord| {
-            selection.has_record(record) && record.takers.iter().all(|taker| resolve(&shared, taker).is_some())
-        };
-        let records = || batches.iter().flat_map(|(_, held)| &held.records);
-        let file = File::of(app, &first);
-        let due = records().filter(|record| file.is_some() && is_due(record)).count() as u64;
-        replayed.unfit += records().filter(|record| selection.has_record(record)).count() as u64 - due;
-        let takers = records().filter(|record| selection.has_record(record)).flat_map(|record| &record.takers);
-        replayed
-            .changed
-            .extend(takers.filter(|taker| resolve(&shared, taker).is_none()).map(|taker| taker.label.clone()));
-        replayed.changed.extend(file.is_none().then(|| first.origin.source.clone()));
-        let Some(File { source, name, mut values, scope }) = file.filter(|_| due > 0) else { return Ok(()) };
-
-        let lookups = self.shared.standing.catalog.pin(app).map_err(Fault::Surroundings)?;
-        let label = Label::of_file(self.number(), source, name, texts(source, &values, &scope));
-        let (mut run, mut left) = (UnitRun::new(self, label, lookups.clone()), Vec::new());
+        let shared = self.shared.clone();
+        let mut picked = Vec::new();
+        for (key, held) in batches {
+            let (due, records) = replayed.pick(&shared, &held, selection);
+            picked.extend((!due.is_empty()).then_some((key, Held { records, ..held }, due)));
+        }
+        let Some((_, first, _)) = picked.first() else { return Ok(()) };
+        let lookups = shared.standing.catalog.pin(&shared.app).map_err(Fault::Surroundings)?;
+        let label = self.label_of_replay(&first.origin, &first.envelope);
+        let mut run = UnitRun::new(self, label, lookups.clone());
         run.outbound.provenance.replay = Some(first.origin.clone());
-        for (key, mut held) in batches.into_iter().filter(|(_, held)| held.records.iter().any(is_due)) {
-            let records: Vec<HeldRecord> = held.records.extract_if(.., |record| is_due(record)).collect();
-            let Decoded { types, malformed, .. } =
-                source.feed.decode_again(&held.preamble, records.iter().map(|record| &record.raw[..]));
-            let takers = Takers::of_replay(
-                records
-                    .iter()
-                    .map(|record| record.takers.iter().filter_map(|taker| resolve(&shared, taker)).collect())
-                    .collect(),
-            );
-            let batch = SourceBatch {
-                rows: records.len(),
-                types,
-                malformed,
-                file: &mut values,
-                scope: &scope,
-                channel: None,
-                sender: None,
-                takers,
-            };
-            let pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
-            held.records.extend(run.replay_batch(pass, records, &held.preamble).await?);
+        let mut tried = 0;
+        let mut left = Vec::new();
+        for (key, mut held, due) in picked {
+            tried += due.len() as u64;
+            let (pass, handed_on) = Entrance::of(&shared, &held)
+                .expect("only batches with an entrance are picked")
+                .begin(&shared, &held.preamble, &due, &lookups)?;
+            held.records.extend(run.replay_batch(pass, handed_on, due).await?);
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }
         run.close_windows(Ending::default(), &[]).await?;
-        replayed.records += Books { read: due - run.outbound.records, ..run.books };
+        replayed.records += Books { read: tried - run.outbound.records, ..run.books };
+        replayed.partial += run.partial;
         replayed.handed_on += run.outbound.records;
-        run.commit(Cause::Replay(left), Counts { records: due, unknown_tags: 0 }).await?.map_err(Fault::Surroundings)
+        run.commit(Cause::Replay(left), Counts { records: tried, unknown_tags: 0 }).await?.map_err(Fault::Surroundings)
     }
 }

@@ -44,6 +44,11 @@ pub(super) struct Flush(pub(super) Vec<String>);
 #[rtype("Result<(), Fault>")]
 pub(super) struct Tick;
 
+/// Time has passed, and held rejects may have become too old.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(super) struct ExpireRejects;
+
 /// Answered when what came of these rejects has committed.
 #[derive(Message)]
 #[rtype("Result<Replayed, Fault>")]
@@ -102,7 +107,12 @@ impl Handler<Finish> for Sequencer {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
     fn handle(&mut self, finish: Finish, _: &mut Context<Self>) -> Self::Result {
-        self.work(async move |order| order.finish(&finish).await)
+        self.work(async move |order| {
+            if finish.is_caught_up {
+                order.expire_rejects().await?;
+            }
+            order.finish(&finish).await
+        })
     }
 }
 
@@ -119,6 +129,14 @@ impl Handler<Tick> for Sequencer {
 
     fn handle(&mut self, _: Tick, _: &mut Context<Self>) -> Self::Result {
         self.work(async |order| order.tick().await)
+    }
+}
+
+impl Handler<ExpireRejects> for Sequencer {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, _: ExpireRejects, _: &mut Context<Self>) -> Self::Result {
+        self.work(async |order| order.expire_rejects().await)
     }
 }
 

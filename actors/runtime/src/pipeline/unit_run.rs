@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use actix::Addr;
 use futures_util::future::try_join_all;
+use millrace_checkpoint::codec::Added;
 use millrace_checkpoint::{
-    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, StepChanges,
+    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, Replay, StepBooks,
+    StepChanges,
 };
 use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled};
 use tokio::sync::oneshot;
@@ -17,14 +19,14 @@ use tokio::sync::oneshot;
 use super::budget::{Permit, Reserve};
 use super::checkpointer::{Checkpointer, Prepared};
 use super::context::{EndUnit, Group, Push};
-use super::handover::{self, Outbound, Packed};
+use super::handover::{Outbound, Packed};
 use super::order::Order;
 use super::outputs::Outputs;
 use super::rejects::{Origin, Rejects};
 use super::sink::{Rows, Seal, Sealing, Sink, Write};
 use super::unit::{ChainBatch, Claim, Content, Counts, Label, Pinned};
 use crate::app::{Handling, Source};
-use crate::audit::{self, LedgerRow};
+use crate::audit::LedgerRow;
 use crate::fault::Fault;
 use crate::meters::Series;
 use crate::notes::{self, Seen};
@@ -44,7 +46,21 @@ pub(super) enum Cause {
     File(Box<Claim>, FileIdentity, Outcome),
     /// With what is left of each batch.
     Replay(Vec<(HeldKey, Option<Held>)>),
+    /// All held rejects of one unit are given up.
+    Expiry {
+        origin: Replay,
+        batches: Vec<HeldKey>,
+        reasons: BTreeMap<String, u64>,
+    },
     Flush,
+}
+
+/// What has become of the records or rows of one pass.
+struct Fates {
+    deliveries: Vec<Delivery>,
+    rejects: Rejects,
+    books: Books,
+    partial: u64,
 }
 
 pub(super) struct UnitRun<'a> {
@@ -59,6 +75,9 @@ pub(super) struct UnitRun<'a> {
     /// The meters' series that it has changed.
     series: BTreeSet<Series>,
     pub(super) books: Books,
+    /// Of the records that have passed, those that were also rejected.
+    pub(super) partial: u64,
+    steps: BTreeMap<String, StepBooks>,
     /// Lines, by reason.
     rejects: BTreeMap<String, u64>,
     first_reject: Option<String>,
@@ -85,6 +104,8 @@ impl<'a> UnitRun<'a> {
             pauses: BTreeMap::new(),
             series: BTreeSet::new(),
             books: Books::default(),
+            partial: 0,
+            steps: BTreeMap::new(),
             rejects: BTreeMap::new(),
             first_reject: None,
             state: Vec::new(),
@@ -98,10 +119,11 @@ impl<'a> UnitRun<'a> {
         ChainBatch { pass, raw, handed_on, permit }: ChainBatch,
     ) -> Result<(), Fault> {
         self.order.shared.traffic.sequencer.count(raw.rows());
-        let (deliveries, rejects, books) = self.run_rest(pass, handed_on, Origin::Records(raw, self.now)).await?;
-        self.first_reject = self.first_reject.take().or_else(|| rejects.first());
-        self.books += books;
-        self.hand_out(deliveries, rejects, permit);
+        let fates = self.run_rest(pass, handed_on, Origin::Records(raw, self.now)).await?;
+        self.first_reject = self.first_reject.take().or_else(|| fates.rejects.first());
+        self.books += fates.books;
+        self.partial += fates.partial;
+        self.hand_out(fates, permit);
         for position in 0..self.order.ahead.routers.len() {
             if self.order.shared.app.graph.stateful_steps()[position].closes_within_units() {
                 self.close(position, Ending::default()).await?;
@@ -110,29 +132,29 @@ impl<'a> UnitRun<'a> {
         Ok(())
     }
 
-    /// Returns those that are rejected again.
+    /// Returns those that are rejected again. `handed_on` is absent where the contexts run here.
     pub(super) async fn replay_batch(
         &mut self,
-        mut pass: Pass,
+        pass: Pass,
+        handed_on: Option<Vec<Packed>>,
         records: Vec<HeldRecord>,
-        preamble: &[u8],
     ) -> Result<Vec<HeldRecord>, Fault> {
-        let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
-        let handed_on = handover::pack(&self.order.shared.app, &mut pass, preamble, record);
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
-        let (deliveries, rejects, books) = self.run_rest(pass, handed_on, Origin::Replayed(records)).await?;
-        let left = rejects.to_hold(&self.order.shared);
-        self.books += books;
-        self.hand_out(deliveries, rejects, permit);
+        let fates = self.run_rest(pass, handed_on, Origin::Replayed(records)).await?;
+        let left = fates.rejects.to_hold(&self.order.shared);
+        self.books += fates.books;
+        self.partial += fates.partial;
+        self.hand_out(fates, permit);
         Ok(left)
     }
 
-    /// For rows that are no source's records, and so are not in the books.
-    async fn take_rows(&mut self, pass: Pass, origin: Origin) -> Result<(), Fault> {
+    /// For rows that are no source's records. Returns their books, less how many they were.
+    async fn take_rows(&mut self, pass: Pass, origin: Origin) -> Result<StepBooks, Fault> {
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
-        let (deliveries, rejects, _) = self.run_rest(pass, None, origin).await?;
-        self.hand_out(deliveries, rejects, permit);
-        Ok(())
+        let fates = self.run_rest(pass, None, origin).await?;
+        let books = StepBooks { rows: fates.books, partial: fates.partial, ..StepBooks::default() };
+        self.hand_out(fates, permit);
+        Ok(books)
     }
 
     /// What follows the chain: the contexts, or the way to the shards that run them.
@@ -141,7 +163,7 @@ impl<'a> UnitRun<'a> {
         mut pass: Pass,
         handed_on: Option<Vec<Packed>>,
         origin: Origin,
-    ) -> Result<(Vec<Delivery>, Rejects, Books), Fault> {
+    ) -> Result<Fates, Fault> {
         let Order { life, shared, downstream, ahead, .. } = self.order;
         life.working(self.label.file.as_ref());
         let steps = if handed_on.is_some() { &[] } else { shared.app.graph.context_steps() };
@@ -158,10 +180,10 @@ impl<'a> UnitRun<'a> {
             ahead.routers[position].settle(&mut pass, routed, replies)?;
         }
         shared.standing.samples.lock().see(&pass, self.label.path.as_deref(), |row| origin.number(row));
-        let Settled { deliveries, rejects, books, takers, readings, pauses } = pass.settle();
+        let Settled { deliveries, rejects, books, partial, takers, readings, pauses } = pass.settle();
         self.series.extend(readings.into_iter().map(|reading| ahead.meters.add(shared.app.graph.meters(), reading)));
         self.throttle(pauses).await;
-        Ok((deliveries, Rejects { lines: rejects, takers, origin }, books))
+        Ok(Fates { deliveries, rejects: Rejects { lines: rejects, takers, origin }, books, partial })
     }
 
     /// Waits until the strictest `throttle` would have let the rows so far through. It does not hold up a shutdown.
@@ -178,7 +200,7 @@ impl<'a> UnitRun<'a> {
         self.order.life.working(self.label.file.as_ref());
     }
 
-    fn hand_out(&mut self, deliveries: Vec<Delivery>, rejects: Rejects, permit: Permit) {
+    fn hand_out(&mut self, Fates { deliveries, rejects, .. }: Fates, permit: Permit) {
         let (app, permit) = (&self.order.shared.app, Arc::new(permit));
         let write = |sink: usize, rows| {
             self.order.downstream.sinks[sink].do_send(Write {
@@ -212,14 +234,15 @@ impl<'a> UnitRun<'a> {
 
     /// Says why the file has too many rejects, if it has.
     pub(super) fn check_rejects(&self, source: &Source, read: u64) -> Result<(), String> {
-        let rejected = self.books.rejected;
+        let rejected = self.books.rejected + self.partial;
         let Some(limit) = source.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
             return Ok(());
         };
         let reasons = Vec::from_iter(self.rejects.iter().map(|(reason, count)| format!("{count} {reason}"))).join(", ");
         let first = self.first_reject.as_deref().unwrap_or_default();
+        let in_part = if self.partial > 0 { format!(", {} of them in part", self.partial) } else { String::new() };
         Err(format!(
-            "{rejected} of its {read} records are rejected, which is above `max_rejects: {limit}%` ({reasons}); {first}"
+            "{rejected} of its {read} records are rejected{in_part}, which is above `max_rejects: {limit}%` ({reasons}); {first}"
         ))
     }
 
@@ -246,9 +269,15 @@ impl<'a> UnitRun<'a> {
         self.state.push(StepChanges { step: step.name().to_owned(), changes: router.finish(&mut ended) });
 
         let mut released = ReleasedRows::new(step, &*shared.store, ended);
+        let mut books = StepBooks::default();
         while let Some(columns) = released.next_batch()? {
-            let origin = Origin::Rows(step.output_schema().clone(), columns.clone());
-            self.take_rows(shared.app.graph.begin_below(step, columns), origin).await?;
+            books.rows.read += columns[0].len() as u64;
+            let origin = Origin::Rows(step.clone(), columns.clone(), self.now);
+            books += self.take_rows(shared.app.graph.begin_below(step, columns), origin).await?;
+        }
+        (books.complete, books.incomplete) = released.ended_stitches();
+        if books.rows.read > 0 {
+            *self.steps.entry(step.name().to_owned()).or_default() += books;
         }
         Ok(())
     }
@@ -258,8 +287,6 @@ impl<'a> UnitRun<'a> {
     pub(super) async fn commit(mut self, cause: Cause, counts: Counts) -> Result<Result<(), String>, Fault> {
         let (shared, books) =
             (self.order.shared.clone(), Books { read: counts.records - self.outbound.records, ..self.books });
-        // The store checks this too, but only here does a panic point to the file.
-        assert!(books.balance(), "the books do not balance: {books:?}");
         let (app, unit) = (&shared.app, self.label.unit);
         let versions =
             app.segments.iter().zip(&self.lookups).map(|(plan, version)| (plan.name().to_owned(), version.number()));
@@ -277,7 +304,12 @@ impl<'a> UnitRun<'a> {
             unknown_tags: counts.unknown_tags,
             lookups: versions.collect(),
             outputs: Vec::new(),
+            partial: Added(self.partial),
+            steps: Added(std::mem::take(&mut self.steps)),
+            given_up: Added::default(),
         };
+        // The store checks this too, but only here does a panic point to the file.
+        assert!(entry.balances(), "the books do not balance: {entry:?}");
         let (mut claim, mut replayed) = (None, Vec::new());
         match cause {
             Cause::File(mut its_claim, identity, outcome) => {
@@ -291,6 +323,11 @@ impl<'a> UnitRun<'a> {
                 claim = Some(*its_claim);
             }
             Cause::Replay(left) => replayed = left,
+            Cause::Expiry { origin, batches, reasons } => {
+                entry.replay = Some(origin);
+                *entry.given_up = reasons;
+                replayed = batches.into_iter().map(|batch| (batch, None)).collect();
+            }
             Cause::Flush => {}
         }
         self.write_statistics(&entry).await?;
@@ -348,7 +385,7 @@ impl<'a> UnitRun<'a> {
             row.clone()
         });
         match pass {
-            Some(pass) => self.take_rows(pass, Origin::Rows(audit::ledger_schema(), row)).await,
+            Some(pass) => self.take_rows(pass, Origin::Ledger(row)).await.map(drop),
             None => Ok(()),
         }
     }

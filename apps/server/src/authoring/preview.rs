@@ -13,7 +13,7 @@ use super::{PreviewOptions, follow};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
 use crate::signals::Interruptions;
-use crate::summary::{books, count, grouped};
+use crate::summary::{books, count, grouped, steps_of};
 use crate::table::{Column, blocks, shown, visible};
 use crate::target;
 
@@ -29,7 +29,8 @@ pub(crate) fn preview(options: &PreviewOptions) -> Result<(), Failure> {
         Some(record) => follow::print(&tried, record)?,
         None => print_steps(&tried, options)?,
     }
-    say(books(&tried.status.records));
+    steps_of(&tried.status).for_each(say);
+    say(books(&tried.status.records, tried.status.partial));
     for unit in tried.units.iter().filter(|unit| unit["outcome"] == "duplicate") {
         say(format_args!("{} has the same bytes as an earlier file, and was not read", shown(&unit["file"])));
     }
