@@ -5,12 +5,15 @@
 
 mod node;
 mod params;
+mod passwords;
 mod problem;
+mod secrets;
 mod yaml;
 
 pub use node::{Fields, Node, parse_duration};
 pub use params::Piece;
 pub use problem::{Problem, Problems, suggestion};
+pub use secrets::{conceal, from_environment};
 pub use yaml::{Document, MAX_FILE_BYTES};
 
 /// Like collecting into an `Option`, but reads every item, so that each can report its own mistakes.

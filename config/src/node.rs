@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::params::Piece;
 use crate::problem::{Position, Report, suggestion};
+use crate::secrets;
 
 /// Names become parts of paths, routes and metric labels.
 const MAX_NAME_LENGTH: usize = 64;
@@ -48,7 +49,33 @@ impl Node {
     }
 
     pub fn problem(&self, message: impl Into<String>, help: impl Into<String>) {
-        self.report.add(self.start, message, help);
+        self.problem_in(self.start, message.into(), help.into());
+    }
+
+    fn problem_in(&self, at: Position, mut message: String, mut help: String) {
+        self.parameters().for_each(|parameter| secrets::hide_parameter(parameter, &mut message, &mut help));
+        self.report.add(at, message, help);
+    }
+
+    /// The values of the parameters that stand anywhere below one of these keys, in the file's order.
+    pub fn parameters_under(&self, keys: &[&str]) -> Vec<&str> {
+        self.parameters_below(keys, false)
+    }
+
+    fn parameters_below(&self, keys: &[&str], is_below: bool) -> Vec<&str> {
+        match &self.value {
+            Value::List(items) => items.iter().flat_map(|item| item.parameters_below(keys, is_below)).collect(),
+            Value::Map(entries) => (entries.iter())
+                .flat_map(|(key, value)| value.parameters_below(keys, is_below || keys.iter().any(|name| key.is(name))))
+                .collect(),
+            _ => self.parameters().filter(|_| is_below).collect(),
+        }
+    }
+
+    /// The values of the parameters in this text.
+    fn parameters(&self) -> impl Iterator<Item = &str> {
+        let pieces = if let Value::Scalar(scalar) = &self.value { &scalar.pieces[..] } else { &[] };
+        pieces.iter().filter_map(|piece| if let Piece::Parameter(value) = piece { Some(value.as_str()) } else { None })
     }
 
     /// Records a mistake and gives the reader its `None`.
@@ -59,7 +86,8 @@ impl Node {
 
     /// Records a mistake at the `nth` (from 0) place where `word` stands in this value.
     pub fn problem_at(&self, word: &str, nth: usize, message: impl Into<String>, help: impl Into<String>) {
-        self.report.add(self.report.find(self.start, self.end, word, nth).unwrap_or(self.start), message, help);
+        let at = self.report.find(self.start, self.end, word, nth).unwrap_or(self.start);
+        self.problem_in(at, message.into(), help.into());
     }
 
     /// Refuses this value as an unknown `kind` of thing, and suggests one of the `known`.
@@ -81,11 +109,9 @@ impl Node {
 
     /// A parameter that stands in for a whole section is often a secret in the wrong place, so it is not quoted.
     fn expected_structure<T>(&self, what: &str, help: &str) -> Option<T> {
-        match &self.value {
-            Value::Scalar(scalar) if scalar.pieces.iter().any(|piece| matches!(piece, Piece::Parameter(_))) => {
-                self.refuse(format!("expected {what}, found a parameter, which is always a single value"), help)
-            }
-            _ => self.expected(what, help),
+        match self.parameters().next() {
+            Some(_) => self.refuse(format!("expected {what}, found a parameter, which is always a single value"), help),
+            None => self.expected(what, help),
         }
     }
 
@@ -168,6 +194,7 @@ impl Node {
         if !plain || !(1..=MAX_NAME_LENGTH).contains(&name.len()) {
             return self.expected("a name", &format!("use up to {MAX_NAME_LENGTH} letters, digits, `_` and `-`"));
         }
+        self.parameters().for_each(secrets::publish);
         Some(name)
     }
 

@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use crate::Texts;
+use crate::passwords::Passwords;
+use crate::{Texts, conceal};
 
 /// The longest list of names that a suggestion spells out.
 const MAX_LISTED: usize = 24;
@@ -40,7 +41,7 @@ impl Problems {
         &self.list
     }
 
-    /// A line for each, without the file's own text: that may hold a secret, and this goes to logs and replies.
+    /// A line for each, without the file's own text, for logs and replies.
     pub fn brief(&self) -> String {
         let line = |Problem { line, column, message, help }: &Problem| {
             format!("{}:{line}:{column}: {message}{}{help}", self.file, if help.is_empty() { "" } else { "; " })
@@ -54,6 +55,7 @@ impl fmt::Display for Problems {
         for Problem { line, column, message, help } in &self.list {
             writeln!(f, "{}:{line}:{column}: {message}", self.file)?;
             if let Some(quoted) = self.text.lines().nth(line - 1) {
+                let (quoted, column) = Passwords::find(quoted).masked(*column);
                 writeln!(f, "    {}\n    {}^", quoted.replace('\t', " "), " ".repeat(column - 1))?;
             }
             if !help.is_empty() {
@@ -91,6 +93,13 @@ impl Report {
     pub(crate) fn problems(&self) -> Problems {
         let mut list = self.list.borrow().clone();
         list.sort();
+        for Problem { line, message, help, .. } in &mut list {
+            for password in Passwords::find(self.text.lines().nth(*line - 1).unwrap_or_default()).secrets() {
+                password.hide_in_problem(message, help);
+            }
+            *message = conceal(message).into_owned();
+            *help = conceal(help).into_owned();
+        }
         Problems { file: self.file.clone(), text: self.text.clone(), list }
     }
 

@@ -4,17 +4,18 @@ use std::io;
 use std::path::Path;
 
 use millrace_checkpoint::StoreError;
+use millrace_config::conceal;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Fault {
     /// A full disk, a directory that is gone. The app pauses and tries again.
-    #[error("{0}")]
+    #[error("{}", conceal(.0))]
     Surroundings(String),
     /// The same, met in work for another actor, whose retries it counts against.
-    #[error("{cause}")]
+    #[error("{}", conceal(.cause))]
     OnBehalf { actor: String, cause: String },
     /// Trying again cannot help. The app stops.
-    #[error("{0}")]
+    #[error("{}", conceal(.0))]
     Fatal(String),
     /// A unit that has reached the state will not commit. The app goes back to its last commit.
     #[error("going back to the last commit")]

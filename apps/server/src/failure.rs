@@ -28,6 +28,7 @@ impl Failure {
             Self::Usage(message) => (2, "", message.as_str()),
             Self::Mistakes(mistakes) => (2, mistakes.as_str(), "nothing was run or changed"),
         };
+        let message = millrace_config::conceal(message);
         if crate::logging::is_json() {
             tracing::error!("{mistakes}{message}");
         } else {

@@ -112,6 +112,8 @@ pub struct App {
     edition: OnceLock<String>,
     settings: BTreeMap<String, String>,
     parameters: BTreeSet<String>,
+    /// The values of those that bear on a record's result.
+    rule_parameters: String,
 }
 
 impl App {
@@ -245,6 +247,7 @@ impl App {
                 edition: OnceLock::new(),
                 settings: settings.clone(),
                 parameters: document.parameters().clone(),
+                rule_parameters: sharding::rule_parameters(document.root()),
             })
         };
         let mut app =
@@ -441,7 +444,7 @@ pub(crate) fn read_document(
             Err(error) => return Err(unreadable(error.to_string())),
         };
     }
-    Ok(Document::parse(&file.to_string_lossy(), &texts[file], settings, &|name| std::env::var(name).ok()))
+    Ok(Document::parse(&file.to_string_lossy(), &texts[file], settings, &millrace_config::from_environment))
 }
 
 pub(crate) fn directory_of(file: &Path) -> &Path {

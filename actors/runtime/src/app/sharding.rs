@@ -12,6 +12,14 @@ use wildmatch::WildMatch;
 
 use super::{App, Handling, Inlet, Live, Outlet, Source};
 use crate::files::paths;
+
+/// The options of an app file, at any depth, that bear on what becomes of a record.
+const RULES: [&str; 10] =
+    ["timezone", "schemas", "schema", "format", "records", "stores", "steps", "where", "columns", "totals"];
+
+pub(super) fn rule_parameters(root: &Node) -> String {
+    root.parameters_under(&RULES).into_iter().map(|value| format!("{value:?}")).collect()
+}
 use crate::remote::Endpoint;
 
 const DEFAULT_SHARDS: usize = 4;
@@ -192,12 +200,13 @@ impl App {
         Ok(Layout { shards, ..stored })
     }
 
-    /// Stands for the text of its file and its grammars. Overlays and `--set` may differ from node to node.
+    /// Stands for the text of its file and its grammars, and for the parameters in its rules. Overlays and the other
+    /// parameters, such as addresses and widths, may differ from node to node.
     pub(crate) fn edition(&self) -> &str {
         self.edition.get_or_init(|| {
             let texts = self.texts.iter().filter(|(file, _)| !self.overlays.contains(file));
             let whole = String::from_iter(BTreeSet::from_iter(texts.map(|(_, text)| text.as_str())));
-            blake3::hash(whole.as_bytes()).to_hex()[..8].to_owned()
+            blake3::hash((whole + &self.rule_parameters).as_bytes()).to_hex()[..8].to_owned()
         })
     }
 

@@ -1,7 +1,7 @@
 //! Decides which stored state each of an app's steps takes over, and refuses an app that would lose any.
 
 use millrace_checkpoint::{AppStore, Declaration, Shape};
-use millrace_config::suggestion;
+use millrace_config::{conceal, suggestion};
 use millrace_operators::StatefulStep;
 
 use crate::{App, StartError, notes};
@@ -42,16 +42,24 @@ pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Re
     Err(StartError::Unfit(format!("the app `{}` does not fit its state\n{}", app.name, misfits.join("\n"))))
 }
 
+/// Its texts may have come from the environment of an earlier run, which this one does not know.
+fn without_texts(shape: &Shape) -> String {
+    Vec::from_iter(shape.to_string().split('\'').step_by(2)).join("'***'")
+}
+
 fn describe(app: &App, name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
     let (change, first_way) = match heir {
         None => (
-            format!("no step claims the state of `{name}`\n    it was: {stored}"),
+            format!("no step claims the state of `{name}`\n    it was: {}", without_texts(stored)),
             format!("if the step has a new name, give it `was: {name}`"),
         ),
-        Some(Declaration { step, shape, .. }) => (
-            format!("the step `{step}` has changed its shape\n    it was: {stored}\n    it is:  {shape}"),
-            "put the step back as it was".to_owned(),
-        ),
+        Some(Declaration { step, shape, .. }) => {
+            let shape = shape.to_string();
+            let is = conceal(&shape);
+            let was = if is == shape { stored.to_string() } else { without_texts(stored) };
+            let change = format!("the step `{step}` has changed its shape\n    it was: {was}\n    it is:  {is}");
+            (change, "put the step back as it was".to_owned())
+        }
     };
     let way = app.way_to_flush(name);
     let flush = match StatefulStep::could_flush(stored) {

@@ -29,7 +29,7 @@ impl Problem {
             r#type: "about:blank",
             title,
             status: status.as_u16(),
-            detail: detail.into(),
+            detail: millrace_config::conceal(&detail.into()).into_owned(),
             errors: Vec::new(),
             header: None,
         }

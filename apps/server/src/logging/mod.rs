@@ -24,7 +24,9 @@ struct StandardError;
 
 impl Write for StandardError {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        crate::progress::beside_bar(|| io::stderr().write_all(line)).map(|()| line.len())
+        let text = String::from_utf8_lossy(line);
+        let text = millrace_config::conceal(&text);
+        crate::progress::beside_bar(|| io::stderr().write_all(text.as_bytes())).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

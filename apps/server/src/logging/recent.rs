@@ -46,6 +46,7 @@ impl<S: Subscriber> Layer<S> for Keeper {
             "message" => message.insert_str(0, &format!("{value:?}")),
             name => _ = write!(message, " {name}={value:?}"),
         });
+        let mut message = millrace_config::conceal(&message).into_owned();
         message.truncate(message.floor_char_boundary(MAX_LINE_BYTES));
         let Recent { count, troubles, routine } = &mut *RECENT.lock();
         let lines = if level <= Level::WARN { troubles } else { routine };
