@@ -252,3 +252,91 @@ tests:
       - eval_time: 28m
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceRejectRate",severity="warning",app="a"}', value: 1 }]
+
+  - name: lost input
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_incidents_total{app="x",alert="input_lost"}', values: 0x4 1x5 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 6m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceInputLost",severity="critical",app="x",alert="input_lost"}', value: 1 }]
+
+  - name: a file that has grown before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_incidents_total{app="x",alert="file_grew"}', values: 1x90 }
+    promql_expr_test:
+      - { eval_time: 70m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 1m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceFileGrew",severity="warning",app="x",alert="file_grew"}', value: 1 }]
+
+  - name: undone changes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_incidents_total{app="x",alert="lookup_changes_undone"}', values: 0x4 2x90 }
+    promql_expr_test:
+      - { eval_time: 80m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 6m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceLookupChangesUndone",severity="warning",app="x",alert="lookup_changes_undone"}', value: 1 }]
+
+  - name: an unclean end before a long outage, but not the ones before
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_incidents_total{app="x",alert="unclean_end"}', values: 2x70 _x90 3x5 }
+    promql_expr_test:
+      - { eval_time: 68m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 162m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceUncleanEnd",severity="warning",app="x",alert="unclean_end"}', value: 1 }]
+
+  - name: rejects that are about to expire
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_incidents_total{app="x",alert="rejects_expiring"}', values: 0x4 1x5 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 6m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceRejectsExpiring",severity="warning",app="x",alert="rejects_expiring"}', value: 1 }]
+
+  - name: a jump of the clock
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_incidents_total{app="x",alert="clock_jumped"}', values: 0x4 1x5 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 6m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceClockJumped",severity="warning",app="x",alert="clock_jumped"}', value: 1 }]
+
+  - name: alerts that wait for the webhook
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_webhook_waiting_events{app="x"}', values: 0 1 1 0 2x20 }
+    promql_expr_test:
+      - { eval_time: 12m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 15m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceWebhookFailing",severity="warning",app="x"}', value: 1 }]
+
+  - name: a failure, but not an old one after an outage
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x200 }
+      - { series: 'millrace_actor_failures_total{actor="x"}', values: 1x20 _x30 1x9 2x5 }
+    promql_expr_test:
+      - { eval_time: 53m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 63m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceActorFailed",severity="warning",actor="x"}', value: 1 }]

@@ -14,7 +14,7 @@ groups:
         # The rest sees a failure that came before the first scrape. A shard takes its count along when it moves.
         expr: |
           increase(millrace_actor_failures_total[10m]) > 0
-          or (millrace_actor_failures_total{shard=""} > 0 unless millrace_actor_failures_total offset 10m)
+          or (millrace_actor_failures_total{shard=""} > 0 unless last_over_time(millrace_actor_failures_total[7d] offset 10m))
           or (millrace_actor_failures_total{shard!=""} > 0 unless on (job, actor, shard) millrace_actor_failures_total offset 10m)
         labels: { severity: warning }
         annotations:
@@ -114,6 +114,63 @@ groups:
         annotations:
           summary: The segment {{ $labels.segment }} was last loaded {{ $value | humanizeDuration }} ago
           runbook: docs/runbook.md#millracestalelookup
+
+      - record: millrace:incidents:recent
+        # The counts survive restarts. The rest sees a rise across a long outage, and one before the first scrape.
+        expr: |
+          increase(millrace_incidents_total[1h]) > 0
+          or millrace_incidents_total > last_over_time(millrace_incidents_total[7d] offset 1h)
+          or (millrace_incidents_total > 0 unless last_over_time(millrace_incidents_total[7d] offset 1h))
+
+      - alert: MillraceInputLost
+        expr: millrace:incidents:recent{alert="input_lost"}
+        labels: { severity: critical }
+        annotations:
+          summary: A source of {{ $labels.app }} can no longer get records that it has not read
+          runbook: docs/runbook.md#millraceinputlost
+
+      - alert: MillraceFileGrew
+        expr: millrace:incidents:recent{alert="file_grew"}
+        labels: { severity: warning }
+        annotations:
+          summary: A file of {{ $labels.app }} has grown after it was taken
+          runbook: docs/runbook.md#millracefilegrew
+
+      - alert: MillraceLookupChangesUndone
+        expr: millrace:incidents:recent{alert="lookup_changes_undone"}
+        labels: { severity: warning }
+        annotations:
+          summary: A load has undone changes to a segment of {{ $labels.app }}
+          runbook: docs/runbook.md#millracelookupchangesundone
+
+      - alert: MillraceUncleanEnd
+        expr: millrace:incidents:recent{alert="unclean_end"}
+        labels: { severity: warning }
+        annotations:
+          summary: The last run of {{ $labels.app }} was killed or has crashed
+          runbook: docs/runbook.md#millraceuncleanend
+
+      - alert: MillraceRejectsExpiring
+        expr: millrace:incidents:recent{alert="rejects_expiring"}
+        labels: { severity: warning }
+        annotations:
+          summary: Held rejects of {{ $labels.app }} are about to be given up
+          runbook: docs/runbook.md#millracerejectsexpiring
+
+      - alert: MillraceClockJumped
+        expr: millrace:incidents:recent{alert="clock_jumped"}
+        labels: { severity: warning }
+        annotations:
+          summary: The clock of {{ $labels.app }} has jumped
+          runbook: docs/runbook.md#millraceclockjumped
+
+      - alert: MillraceWebhookFailing
+        expr: millrace_webhook_waiting_events > 0 or increase(millrace_webhook_events_total{outcome="dropped"}[1h]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Alerts of {{ $labels.app }} do not reach its webhook
+          runbook: docs/runbook.md#millracewebhookfailing
 
       - alert: MillraceNodeLost
         # Every node reports on all of them.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::site::{COPY, Owned, Running, Site, expect_status, project, wait_for};
+use crate::site::{COPY, Owned, Running, Site, assert_says, expect_status, free_port, project, table, wait_for};
 use crate::workload::Workload;
 
 #[test]
@@ -218,4 +218,94 @@ fn a_secret_in_the_wrong_place_is_not_shown() {
     let site = Site::new(&format!("{COPY}alerts: ${{HOOK}}"));
     let said = expect_status(2, site.command("check app.yaml").env("HOOK", "https://example.org/open-sesame"));
     assert!(said.contains("expected a map") && !said.contains("sesame"), "{said}");
+}
+
+/// An app whose webhook is down, and a function that gives it one that works and returns what that one hears.
+fn with_a_webhook_that_is_down() -> (Site, impl Fn(&Site) -> Arc<Mutex<Vec<Value>>>) {
+    let down = format!("http://127.0.0.1:{}/", free_port());
+    let site = Site::new(&format!("{COPY}alerts: {{ webhook: '{down}', authorization: Bearer sesame }}"));
+    let mend = move |site: &Site| {
+        let (url, events) = receiver();
+        site.edit(&down, &url);
+        events
+    };
+    (site, mend)
+}
+
+fn heard(events: &Mutex<Vec<Value>>, field: &str) -> Vec<String> {
+    events.lock().unwrap().iter().map(|event| event[field].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn alerts_and_their_counts_outlive_a_kill_and_come_once() {
+    let (site, mend) = with_a_webhook_that_is_down();
+    let actors = ["app.chain.0", "lookup-manager"];
+    let server = site.serve("");
+    for actor in actors {
+        server.call("POST", &format!("/v1/actors/{actor}/fail"), "");
+        wait_for("the failure", || server.actor(actor)["restarts"] == 1);
+    }
+    drop(server);
+
+    let events = mend(&site);
+    let server = site.serve("");
+    wait_for("the events", || events.lock().unwrap().len() == 3);
+    wait_for("their end", || server.metric(r#"millrace_webhook_waiting_events{app="app"}"#) == 0.0);
+    server.stop();
+    let server = site.serve("");
+    for actor in actors {
+        assert_eq!(server.metric(&format!("millrace_actor_failures_total{{actor=\"{actor}\"}}")), 1.0);
+    }
+    assert_eq!(server.metric(r#"millrace_incidents_total{app="app",alert="unclean_end"}"#), 1.0);
+    server.stop();
+    assert_eq!(heard(&events, "alert"), ["actor_failed", "actor_failed", "unclean_end"]);
+    assert_says(&heard(&events, "text")[2], "with no file in hand");
+}
+
+#[test]
+fn a_file_that_fails_just_before_a_crash_is_told_after_it() {
+    let (site, mend) = with_a_webhook_that_is_down();
+    site.deliver("a.csv", "no,such,columns\n1,2,3\n");
+    site.abort_at("commit.after=abort", "");
+    let events = mend(&site);
+    let _server = site.serve("");
+    wait_for("the event", || heard(&events, "alert").contains(&"file_failed".to_owned()));
+}
+
+#[test]
+fn a_start_after_a_kill_names_the_files_that_were_in_hand() {
+    let (site, mend) = with_a_webhook_that_is_down();
+    let server = site.serve_with_fail_points("sink=hang:second");
+    site.deliver("first.csv", table(0..1));
+    server.wait_committed(1);
+    wait_for("its end", || server.metric(r#"millrace_queue_units{app="app"}"#) == 0.0);
+    site.deliver("second.csv", table(1..2));
+    wait_for("the sink", || server.actor("app.sink.rows")["queue"] == 1);
+    drop(server);
+
+    let events = mend(&site);
+    let server = site.serve("");
+    wait_for("the event", || !events.lock().unwrap().is_empty());
+    assert_eq!(
+        heard(&events, "text"),
+        ["app: the last run of `app` was killed or has crashed, with \"second.csv\" in hand"]
+    );
+    server.stop();
+    assert!(!site.run_once(0, "").contains("killed"));
+}
+
+#[test]
+fn a_node_keeps_its_shards_alerts_through_a_kill() {
+    let (site, mend) = with_a_webhook_that_is_down();
+    let mut cluster = Cluster::new(site);
+    cluster.start_all(&["a"]);
+    cluster.any().call("POST", "/v1/actors/app.chain.0@files-1/fail", "");
+    wait_for("the failure", || cluster.any().actor("app.chain.0@files-1")["restarts"] == 1);
+    cluster.nodes.clear();
+    let events = mend(&cluster.site);
+    cluster.start_all(&["a"]);
+    let has = |alert: &str, speaker: &str, name: &str| {
+        events.lock().unwrap().iter().any(|event| event["alert"] == alert && event[speaker] == name)
+    };
+    wait_for("the events", || has("actor_failed", "shard", "files-1") && has("unclean_end", "node", "a"));
 }

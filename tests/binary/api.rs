@@ -1,8 +1,10 @@
 //! Who gets into the admin API, and how it refuses.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::process::Command;
 
-use crate::site::{COPY, Site, expect_status};
+use crate::site::{COPY, Running, Site, assert_says, expect_status, table};
 use crate::workload::Workload;
 
 #[test]
@@ -22,6 +24,87 @@ fn without_a_token_only_this_machine_gets_in_and_no_web_page() {
     ] {
         assert_eq!(server.request("GET", "/v1/actors", &[(header, value)], "").0, status, "{header}: {value}");
     }
+}
+
+const METER: &str = "chain: { steps: [meter: { name: calls, labels: [note] }] }";
+
+/// The whole answer to a request by another user of this machine.
+fn ask_as_another_user(server: &Running, request: &str) -> String {
+    let is_root = rustix::process::geteuid().is_root();
+    let mut command = Command::new(if is_root { "setpriv" } else { "unshare" });
+    command.args(if is_root { &["--reuid=65534"][..] } else { &["--map-auto", "--map-root-user", "--setuid=1"] });
+    let script =
+        r#"exec 3<>"/dev/tcp/127.0.0.1/$0"; printf '%s HTTP/1.0\r\ncontent-length: 0\r\n\r\n' "$1" >&3; cat <&3"#;
+    let port = server.url.rsplit(':').next().unwrap();
+    expect_status(0, command.args(["bash", "-c", script, port, request]).current_dir("/"))
+}
+
+#[test]
+fn without_a_token_another_user_gets_only_the_probes_and_the_servers_own_metrics() {
+    let site = Site::new(&format!("{COPY}{METER}"));
+    site.deliver("a.csv", table(7..8));
+    let server = site.serve("");
+    server.wait_committed(1);
+    for request in ["GET /v1/apps", "POST /v1/backup", "POST /v1/apps/app/pause", "PUT /v1/lookups/any"] {
+        let answer = ask_as_another_user(&server, request);
+        assert!(answer.contains(" 403 ") && answer.contains("only its own user and root"), "{request}: {answer}");
+    }
+    assert_eq!(server.app()["state"], "running");
+    for request in ["GET /healthz", "GET /readyz", "GET /metrics"] {
+        let answer = ask_as_another_user(&server, request);
+        assert!(answer.contains(" 200 OK") && !answer.contains("millrace_meter"), "{request}: {answer}");
+    }
+    assert_eq!(server.metric(r#"millrace_meter_calls_total{app="app",note="n7"}"#), 1.0);
+}
+
+#[test]
+fn without_a_token_the_own_user_gets_in_over_ipv6() {
+    let site = Site::new(COPY);
+    let address = format!("[::1]:{}", crate::site::free_port());
+    let _server = crate::site::Owned(site.command(&format!("run app.yaml --listen {address}")).spawn().unwrap());
+    crate::site::wait_for("the server", || TcpStream::connect(&address).is_ok());
+    site.expect(0, &format!("status --url {address}"));
+}
+
+#[test]
+fn meters_need_a_token_that_may_read() {
+    let site = Site::new(&format!("{COPY}{METER}"));
+    site.deliver("a.csv", table(7..8));
+    site.run_once(0, "");
+    let mut command = site.command("run app.yaml");
+    command.envs([("MILLRACE_TOKEN", "full"), ("MILLRACE_READ_TOKEN", "read"), ("MILLRACE_SEND_TOKEN", "send")]);
+    let server = site.start(command);
+    for (token, has_meters) in [("full", true), ("read", true), ("send", false), ("wrong", false), ("", false)] {
+        let (status, text) = server.request("GET", "/metrics", &[("authorization", &format!("Bearer {token}"))], "");
+        assert_says(&text, r#"millrace_records_read_total{app="app"} 1"#);
+        assert_eq!((status, text.contains("n7")), (200, has_meters), "{token}");
+    }
+}
+
+#[test]
+fn clients_that_sit_on_their_connections_do_not_shut_out_a_probe() {
+    let site = Site::new(COPY);
+    let mut command = site.command("run app.yaml");
+    command.env("MILLRACE_TOKEN", "open-sesame");
+    let server = site.start(command);
+    let connect = |head: &str| {
+        let mut connection = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+        connection.write_all(format!("{head}\r\nhost: localhost\r\n\r\n").as_bytes()).unwrap();
+        connection
+    };
+    let is_kept_alive = |connection: &TcpStream| {
+        let mut head = BufReader::new(connection).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        !head.any(|line| line == "connection: close")
+    };
+    let with_token = "GET /v1/apps HTTP/1.1\r\nauthorization: Bearer open-sesame";
+    assert!(is_kept_alive(&connect(with_token)));
+    assert!(!is_kept_alive(&connect("GET /healthz HTTP/1.1")) && !is_kept_alive(&connect("GET /v1/apps HTTP/1.1")));
+
+    // The server's timeout for a head would answer 408, so an end without a word has made room for others.
+    let address = server.url.strip_prefix("http://").unwrap();
+    let silent = Vec::from_iter((0..400).map(|_| TcpStream::connect(address).unwrap()));
+    assert_eq!(server.status_of("GET", "/readyz"), 200);
+    assert!(BufReader::new(&silent[0]).lines().next().is_none());
 }
 
 #[test]
@@ -123,7 +206,7 @@ fn tls_serves_a_client_that_trusts_the_certificate_and_no_other() {
 fn a_body_past_the_limit_is_refused_before_it_is_sent() {
     let site = Workload::site();
     let server = site.serve("");
-    let mut connection = std::net::TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+    let mut connection = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
     let head =
         format!("PUT /v1/lookups/crm HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", (64u64 << 30) + 1);
     connection.write_all(head.as_bytes()).unwrap();

@@ -57,6 +57,8 @@ fn the_watchdog_reports_an_actor_that_hangs_and_none_that_idles() {
             .map(|series| server.metric(series))
             == [1.0; 2]
     });
+    let (status, refusal) = server.request("GET", "/readyz", &[], "");
+    assert!(status == 503 && refusal.contains("app.sink.rows"), "{refusal}");
     wait_for("the report", || server.log().contains("app.sink.rows holds work and makes no progress"));
     for idle in ["app.chain.0", "app.chain.1", "app.sink.rejected", "app.sequencer"] {
         assert_eq!(server.actor(idle)["stalled"], false, "{idle}");

@@ -11,7 +11,7 @@ use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, descr
 use millrace_checkpoint::Books;
 use millrace_operators::{Meter, MeterKind};
 
-use crate::alerts::{Incident, Observation};
+use crate::alerts::{Deliveries, Incident, Observation};
 use crate::app::{Inlet, Shard};
 use crate::census::{Census, SourceCensus};
 use crate::inlets::InletStatus;
@@ -220,7 +220,8 @@ pub(crate) fn record_incidents(app: &str, counts: impl Iterator<Item = (Incident
     }
 }
 
-pub(crate) fn record_alerts(app: &str, (delivered, dropped): (u64, u64)) {
+pub(crate) fn record_alerts(app: &str, Deliveries { delivered, dropped, waiting }: Deliveries) {
+    level("millrace_webhook_waiting_events", "Alerts that are not delivered yet.", &[("app", app)], waiting as f64);
     for (outcome, count) in [("delivered", delivered), ("dropped", dropped)] {
         total("millrace_webhook_events_total", "Alerts, by outcome.", &[("app", app), ("outcome", outcome)], count);
     }

@@ -107,6 +107,8 @@ pub(crate) fn run_node(
         let node = Node::open(apps, state, mode, &cluster, member)?;
         let _ended = Ended(node.server().clone());
         let listening = api.listen(node.server().clone(), Some(node.clone()))?;
+        let watched = node.clone();
+        crate::systemd::report(move || watched.stalled());
         let reload = || {
             for (app, node) in node.app_names().map(|app| (app.to_owned(), node.clone())) {
                 actix::spawn(async move { node.reload(&app).await });

@@ -20,6 +20,7 @@ mod run;
 mod signals;
 mod status;
 mod summary;
+mod systemd;
 mod table;
 mod target;
 

@@ -14,7 +14,7 @@ use crate::api::Api;
 use crate::cli::{Apps, CheckOptions, DEFAULT_ADDRESS, RunOptions};
 use crate::failure::{Failure, say};
 use crate::signals::Signals;
-use crate::{cluster, logging, progress, summary};
+use crate::{cluster, logging, progress, summary, systemd};
 
 /// Reports the mistakes of all files together.
 pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>, Failure> {
@@ -171,6 +171,8 @@ pub(crate) fn serve(
         let ended = Ended(server.clone());
         let listening = api.map(|api| api.listen(server.clone(), None)).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
+        let watched = server.clone();
+        systemd::report(move || watched.stalled());
 
         let reload = || {
             for (app, server) in server.apps().into_iter().map(|app| (app, server.clone())) {

@@ -119,7 +119,7 @@ fn etcd_is_down_for_longer_than_a_lease() {
         assert_eq!(cluster.any().status_of("GET", "/readyz"), 503);
         let archived = cluster.site.names("in/archive");
         deliver(cluster);
-        std::thread::sleep(std::time::Duration::from_secs(4));
+        std::thread::sleep(std::time::Duration::from_secs(super::LEASE_SECONDS + 1));
         assert!(cluster.site.names("in/archive").len() <= archived.len() + 6 && cluster.site.names("in").len() >= 12);
         cluster.etcd.start();
     });

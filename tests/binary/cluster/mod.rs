@@ -1,5 +1,6 @@
 //! Real nodes on a real etcd, all on loopback.
 
+mod etcd;
 mod failures;
 mod joining;
 mod lookups;
@@ -15,6 +16,9 @@ use serde_json::{Value, json};
 
 use crate::site::{Owned, Running, Site, free_port, wait_for};
 use crate::workload::Workload;
+
+/// A node waits a third of it for etcd. A busy machine must not use that up, and each test of a lost node waits for all.
+const LEASE_SECONDS: u64 = 6;
 
 pub(crate) struct Etcd {
     server: Option<Owned>,
@@ -40,7 +44,7 @@ impl Etcd {
     fn start(&mut self) {
         let (url, peer, log) =
             (self.url(), format!("http://127.0.0.1:{}", self.ports[1]), self.root.path().join("log"));
-        // A node of these tests waits one second for an answer, which a busy machine may spend on a hash or a sync.
+        // Hashes and syncs are what a busy machine is slowest at.
         let options = format!(
             "--data-dir data --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} \
              --initial-advertise-peer-urls {peer} --initial-cluster default={peer} --heartbeat-interval 20 \
@@ -87,7 +91,7 @@ impl Cluster {
     fn describe(&self, etcd: &str, store: &str) {
         let endpoints = format!("['http://127.0.0.1:{}', '{}']", free_port(), self.etcd.url());
         let file = format!(
-            "name: trial\netcd: {{ endpoints: {endpoints}, {etcd} }}\nstore: {{ {store} }}\nlease: 3s\nsnapshot_after: 1MiB\n"
+            "name: trial\netcd: {{ endpoints: {endpoints}, {etcd} }}\nstore: {{ {store} }}\nlease: {LEASE_SECONDS}s\nsnapshot_after: 1MiB\n"
         );
         self.site.write("cluster.yaml", file);
     }

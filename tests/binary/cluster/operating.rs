@@ -227,7 +227,7 @@ fn app_files_that_differ_are_an_alert_until_a_reload() {
     cluster.site.edit("rows: {}", "rows: { where: id > 0 }");
     cluster.start_all(&["b", "c"]);
     let said = cluster.site.expect(0, &format!("cluster --url {}", cluster.any().url));
-    assert_says(&said, "app: its file differs between the nodes [a] and [b, c]");
+    assert_says(&said, "app: its file, or a parameter in its rules, differs between the nodes [a] and [b, c]");
     assert_eq!(cluster.any().metric(r#"millrace_app_mixed{app="app"}"#), 1.0);
     let has_heard = |status: &str| {
         events.lock().unwrap().iter().any(|event| event["alert"] == "app_mixed" && event["status"] == status)
@@ -235,6 +235,17 @@ fn app_files_that_differ_are_an_alert_until_a_reload() {
     wait_for("the alert", || has_heard("firing"));
     cluster.any().call("POST", "/v1/apps/app/reload", "");
     wait_for("its end", || has_heard("resolved"));
+}
+
+#[test]
+fn a_parameter_that_differs_is_an_alert_where_it_bears_on_results() {
+    let app = COPY.replace("rows: {}", "rows: { where: \"id > ${least}\" }") + "chain: { width: \"${width}\" }";
+    let mut cluster = Cluster::new(Site::new(&app));
+    for (node, least, width) in [("a", 0, 1), ("b", 0, 2), ("c", 5, 1)] {
+        cluster.start_with(node, &format!("--set least={least} --set width={width}"), "");
+    }
+    cluster.wait_settled();
+    assert_says(cluster.any().get("/v1/cluster")["mixed"]["app"].as_str().unwrap(), "[a, b] and [c]");
 }
 
 #[test]

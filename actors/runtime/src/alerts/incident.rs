@@ -1,12 +1,26 @@
-//! Events that an operator must hear of, and that no status or count would show afterwards.
+//! The way from what happens in an app to its operators.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use super::event::{Event, Speaker};
+use super::in_hand::InHand;
+use super::journal::{Counts, Journal};
+use super::watcher::{Observation, Watcher};
+use super::webhook::{Deliveries, Webhook};
+use crate::app::Shard;
+use crate::fault::Fault;
+use crate::files::paths;
+use crate::{App, state};
 
-/// Between two looks of the watcher. Further ones are still logged and counted.
-const MAX_UNTOLD: usize = 256;
+/// How long a server that has ended waits for its last alerts to be delivered. The rest go out after its next start.
+const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
+/// In the alert for an unclean end.
+const MAX_NAMED_FILES: usize = 20;
 
+/// An event that an operator must hear of, and that no status or count would show afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Incident {
     /// A source can no longer get records that it has not read.
@@ -45,38 +59,144 @@ impl Incident {
     }
 }
 
-pub(crate) struct Raised {
-    pub(super) incident: Incident,
-    pub(super) subject: String,
-    pub(super) text: String,
-}
-
-/// Those of one app.
-#[derive(Default)]
+/// Those of one app. Its shards on a node share the node's webhook and files.
+#[derive(Clone)]
 pub(crate) struct Incidents {
-    untold: Mutex<VecDeque<Raised>>,
-    counts: Mutex<BTreeMap<Incident, u64>>,
+    app: String,
+    speaker: Option<Speaker>,
+    journal: Arc<Journal>,
+    webhook: Arc<Webhook>,
+    pub(crate) in_hand: Arc<InHand>,
 }
 
 impl Incidents {
-    /// `subject` is the source, segment or app that it concerns, and `text` says what has happened.
-    pub(crate) fn raise(&self, incident: Incident, subject: &str, text: String) {
-        tracing::error!("{text}");
-        *self.counts.lock().entry(incident).or_default() += 1;
-        let mut untold = self.untold.lock();
-        if untold.len() < MAX_UNTOLD {
-            untold.push_back(Raised { incident, subject: subject.to_owned(), text });
+    /// The caller holds the lock of the `state`.
+    pub(crate) fn open(app: &App, state: &Path, speaker: Option<Speaker>) -> Result<Self, Fault> {
+        state::ensure_private(&paths::alerts(state))?;
+        let journal = Journal::open(paths::alert_journal(state, &app.name));
+        Ok(Self {
+            app: app.name.clone(),
+            speaker,
+            webhook: Webhook::new(journal.clone(), app.alerts.clone()),
+            journal,
+            in_hand: InHand::open(paths::in_hand(state, &app.name))?,
+        })
+    }
+
+    pub(crate) fn of_shard(&self, shard: Shard) -> Self {
+        Self { speaker: Some(Speaker::Shard(shard.to_string())), ..self.clone() }
+    }
+
+    fn shard(&self) -> Option<&str> {
+        if let Some(Speaker::Shard(shard)) = &self.speaker { Some(shard) } else { None }
+    }
+
+    /// Sends what the last run has left undelivered, and tells if that run has not come to its [`Self::end`].
+    pub(crate) fn begin(&self) {
+        self.webhook.send_what_waits();
+        if self.in_hand.has_ended_uncleanly() {
+            let left = self.in_hand.left();
+            let names = Vec::from_iter(left.iter().take(MAX_NAMED_FILES).map(|left| format!("{:?}", left.file.name())));
+            let files = match left.len() - names.len() {
+                0 if names.is_empty() => "no file".to_owned(),
+                0 => names.join(", "),
+                more => format!("{} and {more} more", names.join(", ")),
+            };
+            let text = format!("the last run of `{}` was killed or has crashed, with {files} in hand", self.app);
+            self.raise(Incident::UncleanEnd, &self.app, text);
+        }
+        if let Err(error) = self.in_hand.begin() {
+            tracing::warn!("an unclean end of this run of `{}` may go unnoticed: {error}", self.app);
         }
     }
 
-    /// Those raised since the last call.
-    pub(crate) fn take(&self) -> Vec<Raised> {
-        self.untold.lock().drain(..).collect()
+    /// No actor of the app is running any more.
+    pub(crate) async fn end(&self) {
+        if let Err(error) = self.in_hand.end() {
+            tracing::warn!("the next start of `{}` may take this end for an unclean one: {error}", self.app);
+        }
+        let _ = tokio::time::timeout(LAST_ALERTS_PATIENCE, self.webhook.drained()).await;
+        self.flush().await;
     }
 
-    /// Of every kind.
+    /// Ends when all that has been raised is on disk.
+    pub(crate) async fn flush(&self) {
+        let journal = self.journal.clone();
+        let _ = tokio::task::spawn_blocking(move || journal.flush()).await;
+    }
+
+    /// `subject` is the source, segment or app that it concerns, and `text` says what has happened. This waits for the
+    /// disk, so that no kill loses the alert for something that the caller commits afterwards.
+    pub(crate) fn raise(&self, incident: Incident, subject: &str, text: String) {
+        self.change_counts(|counts| *counts.incidents.entry(incident.name().to_owned()).or_default() += 1);
+        self.fire(incident.name(), subject, format!("{}: {text}", self.app));
+        self.journal.flush();
+        tracing::error!("{text}");
+    }
+
+    /// `failures` is how many the actor has had, with this one.
+    pub(crate) fn actor_failed(&self, actor: &str, failures: u64, error: &str) {
+        self.change_counts(|counts| _ = counts.failures.insert(actor.to_owned(), failures));
+        self.fire("actor_failed", actor, format!("{actor} failed: {error}"));
+    }
+
+    fn fire(&self, alert: &str, subject: &str, text: String) {
+        self.webhook.post(Event::new((alert, "firing"), &self.app, &self.speaker, subject, text));
+    }
+
+    fn change_counts(&self, change: impl FnOnce(&mut Counts)) {
+        self.journal.change(|kept| change(kept.counts.entry(self.shard().unwrap_or_default().to_owned()).or_default()));
+    }
+
+    fn own_counts(&self) -> Counts {
+        self.journal.read(|kept| kept.counts.get(self.shard().unwrap_or_default()).cloned().unwrap_or_default())
+    }
+
+    /// Of every kind, over all runs.
     pub(crate) fn counts(&self) -> impl Iterator<Item = (Incident, u64)> {
-        let counts = self.counts.lock().clone();
-        Incident::ALL.into_iter().map(move |incident| (incident, counts.get(&incident).copied().unwrap_or(0)))
+        let counts = self.own_counts().incidents;
+        Incident::ALL.into_iter().map(move |incident| (incident, counts.get(incident.name()).copied().unwrap_or(0)))
+    }
+
+    /// By actor, over all runs.
+    pub(crate) fn failures(&self) -> BTreeMap<String, u64> {
+        self.own_counts().failures
+    }
+
+    pub(crate) fn deliveries(&self) -> Deliveries {
+        self.webhook.deliveries()
+    }
+
+    /// One that goes on where that of the last run has left off. A shard's starts anew, since other nodes may have
+    /// run the shard meanwhile.
+    pub(crate) fn watcher(&self, seen: &Observation) -> Watcher {
+        let mut watcher = Watcher::new(seen, self.speaker.clone());
+        if self.shard().is_none() {
+            watcher.recall(self.journal.read(|kept| kept.told.clone()));
+            self.keep(&watcher);
+        }
+        watcher
+    }
+
+    /// Posts what the watcher makes of this sight of the app.
+    pub(crate) fn look(&self, watcher: &mut Watcher, app: &App, seen: &Observation) {
+        let is_own = self.shard().is_none();
+        if is_own {
+            self.webhook.aim(app.alerts.clone());
+        }
+        for event in watcher.look(app.alerts.as_ref(), seen, Instant::now()) {
+            self.webhook.post(event);
+        }
+        // After the events, so that a kill between the two repeats them.
+        if is_own {
+            self.keep(watcher);
+        }
+    }
+
+    fn keep(&self, watcher: &Watcher) {
+        let told = watcher.told();
+        if self.journal.read(|kept| kept.told != told) {
+            self.journal.change(|kept| kept.told = told);
+        }
     }
 }

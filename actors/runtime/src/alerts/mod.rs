@@ -1,6 +1,9 @@
 //! The `alerts` section: what the Prometheus rules in ops/ would say, posted to a webhook.
 
+mod event;
+mod in_hand;
 mod incident;
+mod journal;
 mod watcher;
 mod webhook;
 
@@ -9,9 +12,11 @@ use std::time::Duration;
 use millrace_config::Node;
 use ureq::http::{HeaderValue, Uri};
 
+pub(crate) use event::Speaker;
+pub(crate) use in_hand::Noted;
 pub(crate) use incident::{Incident, Incidents};
-pub(crate) use watcher::{Conditions, Event, Observation, Speaker, Watcher};
-pub(crate) use webhook::Webhook;
+pub(crate) use watcher::{Conditions, Observation, Watcher};
+pub(crate) use webhook::Deliveries;
 
 const DEFAULT_BACKLOG_AGE: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_REJECT_PERCENT: usize = 5;

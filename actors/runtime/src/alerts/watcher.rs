@@ -1,13 +1,13 @@
 //! Turns what is seen of an app, time after time, into events. It does no I/O but to log.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use millrace_checkpoint::Books;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Alerts;
-use super::incident::Raised;
+use super::event::{Event, Speaker};
 use crate::census::SourceCensus;
 use crate::lookup_manager::SegmentStatus;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
@@ -15,6 +15,9 @@ use crate::{ActorState, ActorStatus, AppState, AppStatus};
 /// The reject rate is taken over this period, once it has so many records.
 const REJECT_PERIOD: Duration = Duration::from_secs(15 * 60);
 const FEWEST_RECORDS: u64 = 100;
+/// How long after a start a condition of the last run may take to show again. A large backlog is slow to count.
+const WARM_UP: Duration = Duration::from_secs(60);
+const FILE_FAILED: &str = "file_failed";
 
 pub(crate) struct Observation {
     pub(crate) status: AppStatus,
@@ -30,90 +33,80 @@ pub(crate) struct Observation {
     pub(crate) conditions: Conditions,
 }
 
-/// Whose events they are, by name.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Speaker {
-    Shard(String),
-    Node(String),
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Event {
-    alert: &'static str,
-    status: &'static str,
-    app: String,
-    /// In a cluster.
-    #[serde(flatten)]
-    speaker: Option<Speaker>,
-    /// The actor, source or segment, or else the app.
-    subject: String,
-    /// Under the name that chat servers show.
-    text: String,
-    at: String,
-}
-
-impl Event {
-    fn new(
-        (alert, status): (&'static str, &'static str),
-        app: &str,
-        speaker: &Option<Speaker>,
-        subject: &str,
-        text: String,
-    ) -> Self {
-        let text = if let Some(Speaker::Shard(shard)) = speaker { format!("{text} (shard {shard})") } else { text };
-        let at = format!("{:.0}", jiff::Timestamp::now());
-        Self { alert, status, app: app.to_owned(), speaker: speaker.clone(), subject: subject.to_owned(), text, at }
-    }
-}
-
 /// What holds now, by alert and subject, in words.
 pub(crate) type Conditions = BTreeMap<(&'static str, String), String>;
 
+/// What a watcher has told, for that of the next run.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Told {
+    /// The counts of which any rise is an event, by alert and subject.
+    counts: BTreeMap<String, u64>,
+    /// By alert and subject.
+    firing: BTreeSet<(String, String)>,
+}
+
 pub(crate) struct Watcher {
     speaker: Option<Speaker>,
-    failures: BTreeMap<String, u64>,
-    failed_files: u64,
-    /// What [`losses`] has last given.
-    losses: BTreeMap<(&'static str, String), u64>,
+    started: Instant,
+    /// As in [`Told`].
+    counts: BTreeMap<String, u64>,
     /// The books as they stood at the start of the period, and each time that they changed since.
     books: VecDeque<(Instant, Books)>,
     firing: Conditions,
+    /// What was firing when the last run ended, and has not fired in this one.
+    inherited: BTreeSet<(String, String)>,
 }
 
 impl Watcher {
-    pub(crate) fn new(seen: &Observation, speaker: Option<Speaker>) -> Self {
-        let books = [(Instant::now(), handled(&seen.status))].into();
-        let losses = losses(seen).map(|(alert, subject, count, _)| ((alert, subject.clone()), count)).collect();
-        Self {
+    pub(super) fn new(seen: &Observation, speaker: Option<Speaker>) -> Self {
+        let started = Instant::now();
+        let mut watcher = Self {
             speaker,
-            failures: seen.actors.iter().map(|actor| (actor.name.clone(), actor.failures)).collect(),
-            losses,
-            failed_files: seen.status.files.failed,
-            books,
+            started,
+            counts: BTreeMap::new(),
+            books: [(started, handled(&seen.status))].into(),
             firing: Conditions::new(),
-        }
+            inherited: BTreeSet::new(),
+        };
+        watcher.rise(FILE_FAILED, &seen.status.name, seen.status.files.failed);
+        losses(seen).for_each(|(alert, subject, count, _)| _ = watcher.rise(alert, subject, count));
+        watcher
     }
 
-    pub(crate) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
+    /// Makes the next look tell what the last run has committed and not told.
+    pub(super) fn recall(&mut self, told: Told) {
+        for (key, count) in &mut self.counts {
+            *count = told.counts.get(key).map_or(*count, |told| *told.min(count));
+        }
+        self.inherited = told.firing;
+    }
+
+    pub(super) fn told(&self) -> Told {
+        let firing = self.firing.keys().map(|(alert, subject)| (alert.to_string(), subject.clone()));
+        Told { counts: self.counts.clone(), firing: firing.chain(self.inherited.clone()).collect() }
+    }
+
+    /// By how much a count has risen since the last call.
+    fn rise(&mut self, alert: &str, subject: &str, count: u64) -> u64 {
+        count.saturating_sub(self.counts.insert(format!("{alert} {subject}"), count).unwrap_or(0))
+    }
+
+    pub(super) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
         let app = &seen.status.name;
         let speaker = self.speaker.clone();
         let mut events = Vec::new();
-        let mut tell =
-            |alert, status, subject: &str, text| events.push(Event::new((alert, status), app, &speaker, subject, text));
-        for ActorStatus { name, failures, last_error, .. } in &seen.actors {
-            if *failures > self.failures.insert(name.clone(), *failures).unwrap_or(0) {
-                tell("actor_failed", "firing", name, format!("{name} failed: {}", last_error.as_deref().unwrap_or("")));
-            }
-        }
-        let failed = seen.status.files.failed - std::mem::replace(&mut self.failed_files, seen.status.files.failed);
+        let mut tell = |alert: &str, status: &str, subject: &str, text| {
+            events.push(Event::new((alert, status), app, &speaker, subject, text))
+        };
+        let failed = self.rise(FILE_FAILED, app, seen.status.files.failed);
         if failed > 0 {
             let more = if failed > 1 { format!(" (and {} before it)", failed - 1) } else { String::new() };
             let last = seen.status.last_failed_file.as_deref().unwrap_or("a file failed");
-            tell("file_failed", "firing", app, format!("{app}: {last}{more}"));
+            tell(FILE_FAILED, "firing", app, format!("{app}: {last}{more}"));
         }
         for (alert, subject, count, what) in losses(seen) {
-            if let more @ 1.. = count.saturating_sub(self.losses.insert((alert, subject.clone()), count).unwrap_or(0)) {
+            if let more @ 1.. = self.rise(alert, subject, count) {
                 tell(alert, "firing", subject, format!("{app}: `{subject}` {what}: {more}"));
             }
         }
@@ -130,12 +123,19 @@ impl Watcher {
         for ((alert, subject), text) in self.firing.iter().filter(|(key, _)| !conditions.contains_key(key)) {
             tell(alert, "resolved", subject, format!("resolved: {text}"));
         }
+        self.inherited.retain(|(alert, subject)| !conditions.keys().any(|key| key.0 == alert && key.1 == *subject));
+        if now.duration_since(self.started) > WARM_UP {
+            for (alert, subject) in std::mem::take(&mut self.inherited) {
+                tell(
+                    &alert,
+                    "resolved",
+                    &subject,
+                    format!("resolved: {app}: {alert} of {subject} has ended with a restart"),
+                );
+            }
+        }
         self.firing = conditions;
         events
-    }
-
-    pub(crate) fn report(&self, app: &str, Raised { incident, subject, text }: Raised) -> Event {
-        Event::new((incident.name(), "firing"), app, &self.speaker, &subject, format!("{app}: {text}"))
     }
 
     fn excesses(&mut self, limits: &Alerts, seen: &Observation, now: Instant) -> Conditions {
@@ -229,6 +229,9 @@ mod tests {
             files: Files { committed: 0, duplicate: 0, failed: 3 },
             records: Books { read, rejected, ..Books::default() },
             replayed: Books::default(),
+            partial: 0,
+            steps: BTreeMap::new(),
+            given_up: 0,
             handed_on: 0,
             waiting_handovers: 0,
             held: 0,
@@ -255,6 +258,27 @@ mod tests {
         assert!(look(losing(7, 0)).is_empty());
         assert_eq!(look(losing(9, 0)), ["app: `rows` has had rows refused: 2"]);
         assert_eq!(look(losing(9, 1)).len(), 2);
+    }
+
+    #[test]
+    fn the_next_run_tells_what_was_left_untold_and_resolves_what_has_not_come_back() {
+        let firing = |subjects: &[&str]| {
+            let conditions = subjects.iter().map(|subject| (("app_paused", subject.to_string()), String::new()));
+            Observation { conditions: conditions.collect(), ..seen(0, 0) }
+        };
+        let mut last = Watcher::new(&seen(0, 0), None);
+        last.look(None, &firing(&["gone", "stays"]), Instant::now());
+
+        let mut now = firing(&["stays"]);
+        now.status.files.failed += 1;
+        let mut next = Watcher::new(&now, None);
+        next.recall(last.told());
+        let mut look = |at| {
+            Vec::from_iter(next.look(None, &now, at).iter().map(|event| format!("{} {}", event.alert, event.status)))
+        };
+        assert_eq!(look(last.started), ["file_failed firing", "app_paused firing"]);
+        assert_eq!(look(Instant::now() + 2 * WARM_UP), ["app_paused resolved"]);
+        assert_eq!(next.told().firing, [("app_paused".to_owned(), "stays".to_owned())].into());
     }
 
     #[test]

@@ -15,7 +15,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::registry::{Key, Registry, Seat, View};
 use super::steward::Steward;
 use super::{Cluster, Replica, SharedLookups, takeover};
-use crate::alerts::Webhook;
+use crate::alerts::{Incidents, Speaker};
 use crate::app::Tenure;
 use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
@@ -23,7 +23,7 @@ use crate::files::{ensure_path, paths};
 use crate::lookup_manager::LookupTeam;
 use crate::remote::etcd::{If, Then};
 use crate::server::{aside, max_body, no_such_app};
-use crate::state::Lock;
+use crate::state::{Lock, ensure_private};
 use crate::supervisor::Supervisor;
 use crate::{App, Options, RequestError, Server, StartError};
 
@@ -43,7 +43,7 @@ pub struct Member {
 pub(super) struct Deployed {
     pub(super) template: Mutex<Arc<App>>,
     resets: Vec<String>,
-    pub(super) webhook: Webhook,
+    pub(super) incidents: Incidents,
     reloading: tokio::sync::Mutex<()>,
 }
 
@@ -95,7 +95,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// Reaches etcd and the store, and checks that the apps fit the cluster. Of `state` it uses only a cache.
+    /// Reaches etcd and the store, and checks that the apps fit the cluster. Of `state` it uses only a cache, and room for alerts.
     pub fn open(
         apps: Vec<App>,
         state: &Path,
@@ -107,8 +107,10 @@ impl Node {
         apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
         let (lock, cache) = (Lock::take(state)?, paths::cache(state));
         if_present(fs::remove_dir_all(&cache)).doing("delete", &cache)?;
+        ensure_private(&cache)?;
         ensure_path(&paths::lookup_database(&cache))?;
         let registry = Arc::new(Registry::open(cluster, &cache)?);
+        registry.objects.keep_from_others()?;
         apps.iter().try_for_each(|app| takeover::has_output(&registry, app).map(drop))?;
         apps.iter().try_for_each(|app| registry.agree_on_layout(app))?;
 
@@ -116,17 +118,24 @@ impl Node {
         let lookups = Arc::new(SharedLookups::new(&registry, &member.name, view.subscribe()));
         let storage =
             LookupStorage::open(&paths::lookup_database(&cache), millrace_checkpoint::Access::CreateIfMissing)?;
-        let (base, lookup_manager) =
+        let (base, mut lookup_manager) =
             Server::of_lookups(&apps, Arc::new(Lock::take(&cache)?), (storage.shared(), Some(lookups.clone())), true)?;
         let deployed = |app: App| {
-            let (name, resets, (webhook, reloading)) = (app.name.clone(), options.resets(&app), Default::default());
-            (name, Deployed { template: Mutex::new(Arc::new(app)), resets, webhook, reloading })
+            let incidents = Incidents::open(&app, state, Some(Speaker::Node(member.name.clone())))?;
+            lookup_manager.report_to(&incidents);
+            let name = app.name.clone();
+            let resets = options.resets(&app);
+            Ok((
+                name,
+                Deployed { template: Mutex::new(Arc::new(app)), resets, incidents, reloading: Default::default() },
+            ))
         };
+        let apps = apps.into_iter().map(deployed).collect::<Result<_, Fault>>()?;
         let (held, setbacks, is_leaving, wake, waiting) = Default::default();
         Ok(Arc::new(Self {
             member,
             registry,
-            apps: apps.into_iter().map(deployed).collect(),
+            apps,
             base: Arc::new(base),
             lookups,
             view,
@@ -145,11 +154,13 @@ impl Node {
     /// Takes part until it is shut down, in an actix system. `url` is where the other nodes reach its admin API.
     pub async fn run(self: Arc<Self>, url: String) {
         let Some(lookup_manager) = self.lookup_manager.lock().take() else { return };
+        self.apps.values().for_each(|app| app.incidents.begin());
         let shards = async {
             Steward::new(self.clone(), url).run().await;
             self.base.shut_down_lookups();
         };
         drop(join(shards, lookup_manager.run()).await);
+        join_all(self.apps.values().map(|app| app.incidents.end())).await;
     }
 
     /// Each shard finishes the unit that it has in hand, and is then free for another node.
@@ -204,7 +215,7 @@ impl Node {
     }
 
     async fn hold(&self, seat: &Seat, tenure: Tenure, state: PathBuf) -> Result<(), StartError> {
-        let (Deployed { template, resets, reloading, .. }, started) = (&self.apps[&seat.app], Instant::now());
+        let (Deployed { template, resets, reloading, incidents }, started) = (&self.apps[&seat.app], Instant::now());
         let (registry, used, resets) = (self.registry.clone(), template.lock().clone(), resets.clone());
         let app = used.clone();
         let taken = aside(move || takeover::take(&registry, &app, tenure, &state, &resets)).await??;
@@ -215,7 +226,7 @@ impl Node {
             return Ok(aside(move || taken.replica.close()).await?);
         }
         let (replica, is_paused) = (taken.replica.clone(), self.view.borrow().paused.contains(&seat.app));
-        let (server, running) = self.base.with_shard(taken, is_paused)?;
+        let (server, running) = self.base.with_shard(taken, is_paused, incidents.of_shard(seat.shard))?;
         self.setbacks.lock().remove(seat);
         self.held.lock().entry(seat.clone()).and_modify(|held| {
             held.running = Some((server.clone(), replica.clone()));

@@ -13,6 +13,7 @@ use millrace_lookup::Dump;
 use object_store::buffered::BufWriter;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use rustix::fs::Mode;
 use tokio::io::AsyncWriteExt;
 
 use crate::files::identity::if_present;
@@ -63,7 +64,16 @@ impl Objects {
     /// Only a new cluster makes its directory. One that is missing later is most likely a mount that has gone.
     pub(super) fn create(&self) -> Result<(), StoreError> {
         let StorePlace::Directory(directory) = &self.place else { return Ok(()) };
-        ensure_path(&directory.join(&self.root)).map_err(Trouble::from).map_err(self.cannot("create"))
+        ensure_path(&directory.join(&self.root)).map_err(Trouble::from).map_err(self.cannot("create"))?;
+        self.keep_from_others()
+    }
+
+    /// Its group keeps its access, since the nodes may run as different users.
+    pub(super) fn keep_from_others(&self) -> Result<(), StoreError> {
+        let StorePlace::Directory(directory) = &self.place else { return Ok(()) };
+        crate::state::withhold(&directory.join(&self.root), Mode::RWXO)
+            .map_err(Trouble::from)
+            .map_err(self.cannot("protect"))
     }
 
     /// Returns its size, once it is durable.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Node;
 use super::plan::{Demand, plan};
 use super::registry::{Seat, View};
-use crate::alerts::{Conditions, Observation, Speaker, Watcher};
+use crate::alerts::{Conditions, Observation, Watcher};
 use crate::{App, AppState, AppStatus, RequestError, metrics};
 
 /// How long a shard may be between two nodes before that is an alert.
@@ -109,20 +109,38 @@ impl Node {
         self.templates().find(|known| known.name == app).map(|app| blank(&app)).ok_or_else(crate::server::no_such_app)
     }
 
-    /// The shards that should run here and do not. Where the node takes no part, that is the node itself.
-    pub fn not_running(&self) -> Vec<String> {
+    /// The shards that should run here and do not, and the actors that are stalled. Where the node takes no part,
+    /// that is the node itself.
+    pub fn not_ready(&self) -> Vec<String> {
         let is_running = |server: &crate::Server| server.apps().iter().all(|app| app.state == AppState::Running);
         let idle = self.shards().into_iter().filter(|(_, server)| !is_running(server)).map(|(seat, _)| seat);
         let seats = idle.chain(self.setbacks.lock().keys().cloned().collect::<Vec<_>>()).map(|seat| seat.to_string());
         let is_ready = self.view.borrow().nodes.get(&self.member.name).is_some_and(|own| own.value.is_ready);
-        seats.chain((!is_ready || self.trouble.lock().is_some()).then(|| "this node".to_owned())).collect()
+        let itself = (!is_ready || self.trouble.lock().is_some()).then(|| "this node".to_owned());
+        seats.chain(self.stalled()).chain(itself).collect()
+    }
+
+    /// As [`crate::Server::stalled`], of all that runs here.
+    pub fn stalled(&self) -> Vec<String> {
+        let of_shard = |(seat, server): (Seat, std::sync::Arc<crate::Server>)| {
+            server.stalled().into_iter().map(move |actor| format!("{actor}@{}", seat.shard))
+        };
+        self.base.stalled().into_iter().chain(self.shards().into_iter().flat_map(of_shard)).collect()
+    }
+
+    /// As [`crate::Server::record_meters`] does, for the shards that run here.
+    pub fn record_meters(&self) {
+        self.shards().iter().for_each(|(seat, server)| metrics::of_shard(seat.shard, || server.record_meters()));
     }
 
     /// As [`crate::Server::record_metrics`] does, for the shards that run here and for the cluster.
     pub fn record_metrics(&self) {
         self.base.record_metrics();
         self.shards().iter().for_each(|(seat, server)| metrics::of_shard(seat.shard, || server.record_metrics()));
-        self.apps.iter().for_each(|(name, app)| metrics::record_alerts(name, app.webhook.outcomes()));
+        for (name, app) in &self.apps {
+            metrics::record_incidents(name, app.incidents.counts());
+            metrics::record_alerts(name, app.incidents.deliveries());
+        }
         let objects = &self.registry.objects;
         let bytes = [&objects.written_bytes, &objects.read_bytes].map(|bytes| bytes.load(Ordering::Relaxed));
         metrics::record_cluster(&self.status(), self.registry.etcd.requests(), bytes);
@@ -135,7 +153,12 @@ fn mixture(view: &View, app: &str) -> Option<String> {
         editions.entry(edition).or_default().push(name);
     }
     let sets = BTreeSet::from_iter(editions.values().map(|nodes| format!("[{}]", nodes.join(", "))));
-    (sets.len() > 1).then(|| format!("its file differs between the nodes {}", Vec::from_iter(sets).join(" and ")))
+    (sets.len() > 1).then(|| {
+        format!(
+            "its file, or a parameter in its rules, differs between the nodes {}",
+            Vec::from_iter(sets).join(" and ")
+        )
+    })
 }
 
 fn blank(app: &App) -> AppStatus {
@@ -153,10 +176,7 @@ pub(super) struct Lookout {
 impl Lookout {
     pub(super) fn new(node: &Node) -> Self {
         let watcher = |app: std::sync::Arc<App>| {
-            Watcher::new(
-                &node.base.observe_lookups(&app, blank(&app), false),
-                Some(Speaker::Node(node.member.name.clone())),
-            )
+            node.apps[&app.name].incidents.watcher(&node.base.observe_lookups(&app, blank(&app), false))
         };
         Self {
             watchers: node.templates().map(watcher).collect(),
@@ -201,8 +221,7 @@ impl Lookout {
                 }
             }
             let seen = Observation { conditions, ..node.base.observe_lookups(&app, blank(&app), is_senior) };
-            deployed.webhook.aim(app.alerts.clone());
-            watcher.look(app.alerts.as_ref(), &seen, now).iter().for_each(|event| deployed.webhook.post(event));
+            deployed.incidents.look(watcher, &app, &seen);
         }
     }
 }

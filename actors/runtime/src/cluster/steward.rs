@@ -4,15 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
-
 use super::Node;
 use super::plan::{Demand, plan};
 use super::registry::{Card, Key, Seat, View, encode};
 use super::status::Lookout;
 use crate::fault::Fault;
 use crate::remote::etcd::{If, Then};
-use crate::server::LAST_ALERTS_PATIENCE;
 
 const ROUNDS_PER_LEASE: u32 = 10;
 const RENEWALS_PER_LEASE: u32 = 4;
@@ -35,6 +32,7 @@ impl Steward {
 
     pub(super) async fn run(mut self) {
         let (node, mut lookout) = (self.node.clone(), Lookout::new(&self.node));
+        node.registry.etcd.hurry();
         let rest = LONGEST_REST.min(node.registry.cluster.lease / ROUNDS_PER_LEASE);
         while !(node.is_leaving.load(Ordering::SeqCst) && node.held.lock().values().all(|held| held.has_ended)) {
             let waiting = std::mem::take(&mut *node.waiting.lock());
@@ -52,9 +50,6 @@ impl Steward {
             _ => tracing::info!("this node has left the cluster"),
         }
         node.waiting.lock().clear();
-        let _ =
-            tokio::time::timeout(LAST_ALERTS_PATIENCE, join_all(node.apps.values().map(|app| app.webhook.drained())))
-                .await;
     }
 
     fn note_trouble(&mut self, fault: Option<&Fault>) {

@@ -180,7 +180,20 @@ pub(crate) fn app_database(state: &Path, app: &str) -> PathBuf {
     app_databases(state).join(app)
 }
 
-/// All that a node of a cluster keeps on its own disk. It is emptied at each start.
+pub(crate) fn alerts(state: &Path) -> PathBuf {
+    state.join("alerts")
+}
+
+pub(crate) fn alert_journal(state: &Path, app: &str) -> PathBuf {
+    alerts(state).join(format!("{app}.json"))
+}
+
+/// There while the app runs.
+pub(crate) fn in_hand(state: &Path, app: &str) -> PathBuf {
+    alerts(state).join(format!("{app}.running"))
+}
+
+/// All that a node of a cluster keeps on its own disk, but for its alerts. It is emptied at each start.
 pub(crate) fn cache(state: &Path) -> PathBuf {
     state.join(".cache")
 }

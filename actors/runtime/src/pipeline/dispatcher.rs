@@ -128,7 +128,8 @@ impl Dispatcher {
         self.tickets.send_modify(|last| (ticket, *last) = (*last + 1, *last + 1));
         let (file, content, chain) = (parcel.file.clone(), parcel.content.clone(), parcel.chain);
         let is_alone = standing.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
-        let claim = Claim::new(parcel, &self.in_flight, [turn, budget.for_unit(is_alone).await]);
+        let places = [turn, budget.for_unit(is_alone).await];
+        let claim = Claim::new(parcel, &self.in_flight, standing.incidents.in_hand.note(&file.sighted), places);
         let scope = app.scope_of(&file.name);
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));

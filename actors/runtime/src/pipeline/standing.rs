@@ -88,6 +88,7 @@ impl Standing {
         (store, replica): (AppStore, Option<Arc<Replica>>),
         (catalog, streams): (Arc<Catalog>, Arc<Streams>),
         lock: Arc<Lock>,
+        incidents: Incidents,
         sampling: Sampling,
     ) -> Result<Self, Fault> {
         let app = Arc::new(app);
@@ -99,7 +100,7 @@ impl Standing {
             is_ending: false.into(),
             reaching: 0.into(),
             gathered: Mutex::default(),
-            incidents: Incidents::default(),
+            incidents,
             inlets: Inlets::default(),
             outlets: Outlets::default(),
             posts: Posts::default(),

@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 use super::budget::Permit;
 use super::handover::{Handover, Packed};
+use crate::alerts::Noted;
 use crate::app::Source;
 use crate::fault::Fault;
 use crate::files::cut::Cut;
@@ -108,6 +109,8 @@ pub(super) struct Claim {
     pub(super) content: Content,
     pub(super) receipt: Receipt,
     in_flight: InFlight,
+    /// Before the places, so that it is off the record when the next unit takes one.
+    _noted: Noted,
     /// Among the units of its source, and among those of its app.
     _places: [Permit; 2],
 }
@@ -116,10 +119,11 @@ impl Claim {
     pub(super) fn new(
         Parcel { file, content, receipt, .. }: Parcel,
         in_flight: &InFlight,
+        noted: Noted,
         places: [Permit; 2],
     ) -> Self {
         in_flight.lock().insert(file.sighted.path.clone());
-        Self { file, content, receipt, in_flight: in_flight.clone(), _places: places }
+        Self { file, content, receipt, in_flight: in_flight.clone(), _noted: noted, _places: places }
     }
 
     /// Where the whole of its file is.

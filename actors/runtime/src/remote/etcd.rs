@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,9 +12,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
-use super::{Secret, Trouble, describe, read_http_url};
+use super::{DEFAULT_TIMEOUT, Secret, Trouble, describe, read_http_url};
 
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
+const NO_GATEWAY: &str = "it answers 404, so its JSON gateway is off, or this is not its client URL. \
+                          An etcd that is started with --config-file needs `enable-grpc-gateway: true` in that file";
 
 #[derive(Clone)]
 pub(crate) struct EtcdPlace {
@@ -120,6 +122,8 @@ struct Session {
 pub(crate) struct Etcd {
     place: EtcdPlace,
     timeout: Duration,
+    /// Whether a lease depends on quick answers.
+    is_hurried: AtomicBool,
     /// With the position of the member to ask first.
     session: Mutex<(usize, Option<Session>)>,
     requests: AtomicU64,
@@ -128,6 +132,10 @@ pub(crate) struct Etcd {
 /// JSON has 64 bits only as text, and leaves a zero out.
 fn number(value: &Value) -> i64 {
     value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+fn is_timeout(error: &Trouble) -> bool {
+    matches!(error.downcast_ref(), Some(ureq::Error::Timeout(_)))
 }
 
 fn packed(text: &str) -> String {
@@ -149,9 +157,14 @@ fn stored(range: &Value) -> impl Iterator<Item = Stored> {
 }
 
 impl Etcd {
-    /// `timeout` is for one request to one member.
+    /// `timeout` is for one request to one member. Until [`Self::hurry`], a member that misses it gets a longer try.
     pub(crate) fn new(place: EtcdPlace, timeout: Duration) -> Self {
-        Self { place, timeout, session: Mutex::default(), requests: 0.into() }
+        Self { place, timeout, is_hurried: false.into(), session: Mutex::default(), requests: 0.into() }
+    }
+
+    /// From now on the caller has a lease to keep, and repeats what fails.
+    pub(crate) fn hurry(&self) {
+        self.is_hurried.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn requests(&self) -> u64 {
@@ -166,6 +179,7 @@ impl Etcd {
         let text = reply.with_config().limit(MAX_ANSWER_BYTES).read_to_string()?;
         match text.parse::<Value>() {
             Ok(answer) if head.status.is_success() && answer["error"].is_null() => Ok(answer),
+            Err(_) if head.status == 404 => Err(NO_GATEWAY.into()),
             // A stream has its error one level down.
             Ok(answer) => {
                 Err(answer["message"].as_str().or(answer["error"]["message"].as_str()).unwrap_or(&text).into())
@@ -177,8 +191,8 @@ impl Etcd {
     }
 
     /// Files and the password are read anew, so that they can be replaced while the server runs.
-    fn connect(&self, url: &str) -> Result<Session, Trouble> {
-        let mut session = Session { agent: self.place.agent(self.timeout)?, url: url.to_owned(), token: None };
+    fn connect(&self, url: &str, timeout: Duration) -> Result<Session, Trouble> {
+        let mut session = Session { agent: self.place.agent(timeout)?, url: url.to_owned(), token: None };
         if let Some((name, password)) = &self.place.login {
             let login = json!({ "name": name, "password": password.reveal()? });
             session.token = self.post(&session, "auth/authenticate", &login)?["token"].as_str().map(str::to_owned);
@@ -192,19 +206,32 @@ impl Etcd {
         if let Some(Ok(answer)) = kept.as_ref().map(|session| self.post(session, route, &body)) {
             return Ok(answer);
         }
+        let ask = |url: &str, timeout| {
+            self.connect(url, timeout).and_then(|session| Ok((self.post(&session, route, &body)?, session)))
+        };
         let mut causes = Vec::new();
+        let mut slow = Vec::new();
         for position in (0..endpoints.len()).map(|step| (first + step + usize::from(kept.is_some())) % endpoints.len())
         {
             let url = &endpoints[position];
-            match self.connect(url).and_then(|session| Ok((self.post(&session, route, &body)?, session))) {
+            match ask(url, self.timeout) {
                 Ok((answer, session)) => {
                     *self.session.lock() = (position, Some(session));
                     return Ok(answer);
                 }
+                Err(error) if is_timeout(&error) && !self.is_hurried.load(Ordering::Relaxed) => slow.push(url),
                 Err(error) => causes.push(format!("{url}: {}", describe(&*error))),
             }
         }
         self.session.lock().1 = None;
+        for url in slow {
+            tracing::warn!("etcd at {url} has not answered within {:?}, and is given more time", self.timeout);
+            // Its session is not kept, since that would keep the long timeout.
+            match ask(url, DEFAULT_TIMEOUT.max(self.timeout)) {
+                Ok((answer, _)) => return Ok(answer),
+                Err(error) => causes.push(format!("{url}: {}", describe(&*error))),
+            }
+        }
         causes.sort();
         Err(StoreError::Unavailable(format!("etcd cannot be used: {}", causes.join("; "))))
     }

@@ -12,7 +12,7 @@ mod watching;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
@@ -20,11 +20,11 @@ use millrace_checkpoint::{Access, StoreError};
 use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
-use crate::alerts::{Observation, Speaker, Watcher, Webhook};
+use crate::alerts::{Incidents, Observation};
 use crate::cluster::SharedLookups;
 use crate::exports::Streams;
 use crate::fault::Fault;
-use crate::files::{ensure_path, paths};
+use crate::files::paths;
 use crate::lookup_manager::{self, Catalog, Loader, LookupTeam};
 use crate::pipeline::{Pipeline, Standing};
 use crate::status::SourceStatus;
@@ -42,8 +42,6 @@ pub use posts::{Posted, Posting};
 pub use watching::Progress;
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
-/// How long a server that has ended waits for its last alerts to be delivered.
-pub(crate) const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -78,7 +76,6 @@ impl From<StoreError> for StartError {
 struct Hosted {
     standing: Arc<Standing>,
     handle: Arc<Handle>,
-    webhook: Webhook,
     /// Why the app file, as last read, is not the app that runs.
     reload_error: Mutex<Option<String>>,
     /// Pauses and reloads take turns.
@@ -106,23 +103,28 @@ impl Server {
         options.check(&apps)?;
         let (lock, is_patient) = (Arc::new(state::Lock::take(state)?), !options.once);
         state::check_lookups(state)?;
-        ensure_path(&paths::lookup_database(state))?;
+        state::ensure_private(&paths::lookup_database(state))?;
         let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
         let stores = stores.collect::<Result<Vec<_>, _>>()?;
         let streams = Arc::new(Streams::open(&apps, &stores, matches!(options.task, Task::Input))?);
         let storage = LookupStorage::open(&paths::lookup_database(state), Access::CreateIfMissing)?;
-        let (mut server, lookups) = Self::of_lookups(&apps, lock.clone(), (storage, None), is_patient)?;
+        let (mut server, mut lookups) = Self::of_lookups(&apps, lock.clone(), (storage, None), is_patient)?;
         let mut supervisors = Vec::new();
         for (app, store) in apps.into_iter().zip(stores) {
             let (mode, shared) = (options.mode(&app, &store)?, (server.catalog.clone(), streams.clone()));
-            supervisors
-                .push(server.host(Standing::new(app, (store, None), shared, lock.clone(), options.sampling)?, mode)?);
+            let incidents = Incidents::open(&app, state, None)?;
+            lookups.report_to(&incidents);
+            let standing = Standing::new(app, (store, None), shared, lock.clone(), incidents, options.sampling)?;
+            supervisors.push(server.host(standing, mode)?);
         }
         server.check_readiness(is_patient)?;
         let server = Arc::new(server);
-        let (apps, lookup_manager) = (server.clone().run(supervisors), server.lookup_manager.clone());
+        let own = server.clone();
         let running = async move {
-            let (apps, lookups) = join(apps.inspect(|_| lookup_manager.shut_down()), lookups.run()).await;
+            own.apps.iter().for_each(|app| app.standing.incidents.begin());
+            let apps = own.clone().run(supervisors).inspect(|_| own.lookup_manager.shut_down());
+            let (apps, lookups) = join(apps, lookups.run()).await;
+            join_all(own.apps.iter().map(|app| app.standing.incidents.end())).await;
             apps.into_iter().chain(lookups.err()).collect()
         };
         Ok((server, running))
@@ -147,9 +149,10 @@ impl Server {
         if is_patient {
             census::start(&standing)?;
         }
-        let supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
-        let (webhook, reload_error, operator) = Default::default();
-        self.apps.push(Hosted { standing, handle: supervisor.handle(), webhook, reload_error, operator });
+        let mut supervisor = Supervisor::new(Pipeline::new(standing.clone(), mode), is_patient);
+        supervisor.report_to(&standing.incidents);
+        let (reload_error, operator) = Default::default();
+        self.apps.push(Hosted { standing, handle: supervisor.handle(), reload_error, operator });
         Ok(supervisor)
     }
 
@@ -166,9 +169,12 @@ impl Server {
     }
 
     async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>) -> Vec<String> {
-        let speaker = self.shard().map(|shard| Speaker::Shard(shard.to_string()));
-        let mut watchers =
-            Vec::from_iter(self.apps.iter().map(|app| Watcher::new(&self.observe(app), speaker.clone())));
+        let mut watchers = Vec::new();
+        for app in &self.apps {
+            watchers.push(app.standing.incidents.watcher(&self.observe(app)));
+            // The next run must know these counts, to tell what this one commits just before a kill.
+            app.standing.incidents.flush().await;
+        }
         let run = async |(supervisor, Hosted { standing, .. }): (Supervisor<Pipeline>, &Hosted)| {
             let end = supervisor.run().await;
             standing.streams.end(&standing.app().name);
@@ -179,21 +185,12 @@ impl Server {
         let ends = loop {
             let ended = tokio::time::timeout(WATCH_PERIOD, &mut supervised).await;
             for (app, watcher) in self.apps.iter().zip(&mut watchers) {
-                let alerts = &app.standing.app().alerts;
-                app.webhook.aim(alerts.clone());
-                for event in watcher.look(alerts.as_ref(), &self.observe(app), Instant::now()) {
-                    app.webhook.post(&event);
-                }
-                for raised in app.standing.incidents.take() {
-                    app.webhook.post(&watcher.report(&app.standing.app().name, raised));
-                }
+                app.standing.incidents.look(watcher, &app.standing.app(), &self.observe(app));
             }
             if let Ok(ends) = ended {
                 break ends;
             }
         };
-        let delivered = join_all(self.apps.iter().map(|app| app.webhook.drained()));
-        let _ = tokio::time::timeout(LAST_ALERTS_PATIENCE, delivered).await;
         ends.into_iter().filter_map(Result::err).collect()
     }
 
@@ -300,7 +297,19 @@ impl Server {
         lookups.chain(self.apps.iter().flat_map(Hosted::actors)).collect()
     }
 
-    /// Gives the current metrics recorder every series but the histograms, which go to the global one as they happen.
+    /// The apps that are not running, and the actors that are stalled.
+    pub fn not_ready(&self) -> Vec<String> {
+        let apps = self.apps().into_iter().filter(|app| app.state != AppState::Running);
+        apps.map(|app| app.name).chain(self.stalled()).collect()
+    }
+
+    /// The actors that have held work without progress for too long.
+    pub fn stalled(&self) -> Vec<String> {
+        let actors = self.supervisors().flat_map(|handle| handle.actors());
+        actors.filter(|actor| actor.stalled).map(|actor| actor.name).collect()
+    }
+
+    /// Gives the current metrics recorder the server's own series. The histograms go to the global one as they happen.
     pub fn record_metrics(&self) {
         self.actors().iter().for_each(metrics::record_actor);
         if self.shard().is_none() {
@@ -311,13 +320,22 @@ impl Server {
             let (seen, census) = (self.observe(app), app.standing.census.lock().clone());
             metrics::record_app(&seen.status);
             metrics::record_load(&seen, app.standing.queues(), &census);
-            for meter in app.standing.app().graph.meters() {
-                let series = app.standing.meters.lock().of(meter);
-                metrics::record_meter(&seen.status.name, meter, series);
-            }
             metrics::record_connections(&app.standing);
             metrics::record_incidents(&seen.status.name, app.standing.incidents.counts());
-            metrics::record_alerts(&seen.status.name, app.webhook.outcomes());
+            if self.shard().is_none() {
+                metrics::record_alerts(&seen.status.name, app.standing.incidents.deliveries());
+            }
+        }
+    }
+
+    /// The same for the series of `meter` steps, which are made of records.
+    pub fn record_meters(&self) {
+        for Hosted { standing, .. } in &self.apps {
+            let app = standing.app();
+            for meter in app.graph.meters() {
+                let series = standing.meters.lock().of(meter);
+                metrics::record_meter(&app.name, meter, series);
+            }
         }
     }
 }

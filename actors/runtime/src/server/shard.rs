@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Hosted, Mode, Server};
+use crate::alerts::Incidents;
 use crate::app::Shard;
 use crate::cluster::Taken;
 use crate::pipeline::Standing;
@@ -14,6 +15,7 @@ impl Server {
         &self,
         Taken { app, store, replica, lock, memory }: Taken,
         is_paused: bool,
+        incidents: Incidents,
     ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
         let (lookup_manager, catalog, loader) =
             (self.lookup_manager.clone(), self.catalog.clone(), self.loader.clone());
@@ -23,6 +25,7 @@ impl Server {
             (store, Some(replica)),
             (catalog.clone(), Arc::default()),
             Arc::new(lock),
+            incidents,
             Sampling::default(),
         )?;
         standing.note_paused(is_paused);

@@ -53,7 +53,7 @@ pub struct Backup {
 impl Backup {
     pub(crate) fn begin(state: &Path) -> Result<Self, Fault> {
         let scratch = paths::scratch(state);
-        crate::files::ensure_directory(&scratch)?;
+        super::ensure_private(&scratch)?;
         let copies = TempDir::new_in(&scratch).doing("create a directory in", &scratch)?;
         ensure_path(&paths::app_databases(copies.path()))?;
         Ok(Self { copies, apps: BTreeMap::new() })
@@ -198,6 +198,7 @@ pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
     // The apps come last, so a restore that is cut off leaves no state, and can be run again.
     for place in [paths::lookup_database, paths::app_databases] {
         if_present(fs::remove_dir_all(place(state))).doing("delete", &place(state))?;
+        super::ensure_private(&place(unpacked.path()))?;
         durable("restore", || fs::rename(place(unpacked.path()), place(state))).doing("create", &place(state))?;
         sync_directory(state)?;
     }

@@ -20,6 +20,7 @@ pub(crate) struct Lock {
 impl Lock {
     pub(crate) fn take(state: &Path) -> Result<Self, Fault> {
         ensure_path(state)?;
+        super::private::close(state)?;
         let (path, scratch) = (paths::lock_file(state), paths::scratch(state));
         let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
         match file.try_lock() {

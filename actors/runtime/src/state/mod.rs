@@ -3,6 +3,7 @@
 mod backup;
 mod fit;
 mod lock;
+mod private;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -24,6 +25,7 @@ use crate::{App, Query, Question, StartError, lookup_manager, notes};
 pub use backup::{AppBackup, Backup, Contents, restore, verify_backup};
 pub(crate) use lock::Lock;
 pub use lock::STATE_IN_USE;
+pub(crate) use private::{ensure_private, withhold};
 
 const MAX_READS: usize = 3;
 
@@ -50,6 +52,7 @@ pub(crate) fn claim(app: &App, state: &Path, resets: &[String]) -> Result<AppSto
     if !Database::exists(&directory)? {
         Stamp::new(&app.name, 0).is_on(&app.workplace)?;
     }
+    ensure_private(&paths::app_databases(state))?;
     ensure_path(&directory)?;
     let mut store = AppStore::open(&directory, Access::CreateIfMissing)?;
     if !check_output(app, &store, staging::marked_unit(&app.workplace)?)? && store.totals()?.committed_files > 0 {

@@ -53,6 +53,15 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
+    /// What has happened, if it counts as the actor's own failure.
+    pub(super) fn failure(&self) -> Option<&str> {
+        match self {
+            Self::Panic { message, .. } => Some(message),
+            Self::Drill => Some("panicked in a drill"),
+            Self::Dismissed | Self::Fault(_) => None,
+        }
+    }
+
     pub(super) fn of_panic(payload: &dyn Any, file: Option<Arc<Sighted>>) -> Self {
         let text =
             payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());

@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::{oneshot, watch};
 
+use crate::alerts::Incidents;
 use crate::fault::Fault;
 use crate::files::identity::Sighted;
 use generation::{Exit, Reason};
@@ -66,6 +67,8 @@ pub(crate) struct Supervisor<T> {
     history: History,
     /// Whether to wait for surroundings and operators, or to give up.
     is_patient: bool,
+    /// Of each app that hears of its actors' failures.
+    reported_to: Vec<Incidents>,
 }
 
 impl<T> Drop for Supervisor<T> {
@@ -78,7 +81,15 @@ impl<T: Team> Supervisor<T> {
     pub(crate) fn new(team: T, is_patient: bool) -> Self {
         let handle = Handle::default();
         handle.roster.set(team.members());
-        Self { team, handle: Arc::new(handle), history: History::default(), is_patient }
+        Self { team, handle: Arc::new(handle), history: History::default(), is_patient, reported_to: Vec::new() }
+    }
+
+    /// Its actors' failures become alerts of this app, and are counted on from those of earlier runs.
+    pub(crate) fn report_to(&mut self, incidents: &Incidents) {
+        for (actor, failures) in incidents.failures() {
+            self.handle.roster.change(&actor, |status| status.failures = status.failures.max(failures));
+        }
+        self.reported_to.push(incidents.clone());
     }
 
     /// Goes on where an earlier supervisor of the team has left off.
@@ -104,13 +115,14 @@ impl<T: Team> Supervisor<T> {
                 return Ok(());
             }
             exits.iter_mut().for_each(|exit| self.blame(exit));
+            self.report_failures(&exits).await;
             let (condition, delay) = match self.history.judge(&exits, Instant::now(), &self.handle.roster) {
                 Next::Restart(delay) => (self.handle.condition(), Some(delay)),
                 Next::Pause(cause, delay) => (Condition::Paused(cause), Some(delay)),
                 Next::Stop(cause) => (Condition::Stopped(cause), None),
             };
             *self.handle.condition.lock() = condition.clone();
-            if exits.iter().any(|exit| matches!(exit.reason, Reason::Panic { .. } | Reason::Drill)) {
+            if exits.iter().any(|exit| exit.reason.failure().is_some()) {
                 self.team.remember(self.history.memory(&self.handle.roster));
             }
             if let (Condition::Paused(cause) | Condition::Stopped(cause), false) = (condition, self.is_patient) {
@@ -126,6 +138,17 @@ impl<T: Team> Supervisor<T> {
             && let Some(cause) = self.team.blame(file, &format!("{actor} {message}"))
         {
             (*message, *is_hopeless) = (cause, true);
+        }
+    }
+
+    /// Before a failure shows anywhere else, its alert is on disk.
+    async fn report_failures(&self, exits: &[Exit]) {
+        for (actor, error) in exits.iter().filter_map(|exit| Some((&exit.actor, exit.reason.failure()?))) {
+            let earlier = self.handle.roster.find(actor).map_or(0, |member| member.status.lock().failures);
+            for incidents in &self.reported_to {
+                incidents.actor_failed(actor, earlier + 1, error);
+                incidents.flush().await;
+            }
         }
     }
 

@@ -51,13 +51,12 @@ impl History {
     }
 
     fn judge_exit(&mut self, Exit { actor, reason }: &Exit, now: Instant, roster: &Roster) -> Next {
-        let (error, is_failure) = match reason {
+        let error = match reason {
             Reason::Dismissed | Reason::Fault(Fault::Rollback | Fault::PeerGone) => {
                 return Next::Restart(Duration::ZERO);
             }
-            Reason::Fault(fault) => (fault.to_string(), false),
-            Reason::Panic { message, .. } => (message.clone(), true),
-            Reason::Drill => ("panicked in a drill".to_owned(), true),
+            Reason::Fault(fault) => fault.to_string(),
+            Reason::Panic { .. } | Reason::Drill => reason.failure().unwrap_or_default().to_owned(),
         };
         let policy = roster.policy(actor);
         let next = match reason {
@@ -79,7 +78,7 @@ impl History {
         }
         roster.change(actor, |status| {
             status.last_error = Some(error);
-            status.failures += u64::from(is_failure);
+            status.failures += u64::from(reason.failure().is_some());
             match next {
                 Next::Restart(_) => status.restarts += 1,
                 Next::Pause(..) => {}

@@ -1,12 +1,13 @@
 //! Who may use the API.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
 use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
 use actix_web::http::{Method, StatusCode, header};
 
-use super::Problem;
+use super::{Problem, connections};
 use crate::failure::Failure;
 
 pub(crate) const TOKEN_VARIABLE: &str = "MILLRACE_TOKEN";
@@ -16,11 +17,20 @@ const SEND_TOKEN_VARIABLE: &str = "MILLRACE_SEND_TOKEN";
 /// Routes that probes and scrapers use. Listing these, rather than guarding `/v1`, leaves no spelling of a path open.
 pub(super) const OPEN_ROUTES: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/openapi.json"];
 
+/// What a request that is let in may see.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Clearance {
+    /// What anyone may: probes, the server's own metrics, and files without data.
+    Public,
+    /// All that its route gives.
+    Full,
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     /// The hashes of the bearer tokens. Comparing two of them takes constant time.
     Tokens { full: blake3::Hash, read_only: Option<blake3::Hash>, send_only: Option<blake3::Hash> },
-    /// Anyone on this machine, but no web page that they happen to have open.
+    /// The server's own user and root, but no web page that they happen to have open.
     Loopback,
 }
 
@@ -60,14 +70,23 @@ impl Access {
         }
     }
 
-    pub(super) fn check(self, request: &HttpRequest) -> Result<(), Problem> {
-        let value = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        match self {
-            Self::Tokens { .. } if OPEN_ROUTES.contains(&request.path()) || super::console::has(request.path()) => {
-                Ok(())
+    pub(super) fn check(self, request: &HttpRequest) -> Result<Clearance, Problem> {
+        if matches!(self, Self::Loopback) {
+            refuse_web_pages(request)?;
+        }
+        match self.authorize(request) {
+            Ok(()) => Ok(Clearance::Full),
+            Err(_) if OPEN_ROUTES.contains(&request.path()) || super::console::has(request.path()) => {
+                Ok(Clearance::Public)
             }
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    fn authorize(self, request: &HttpRequest) -> Result<(), Problem> {
+        match self {
             Self::Tokens { full, read_only, send_only } => {
-                let credentials = value(header::AUTHORIZATION).unwrap_or_default();
+                let credentials = header_text(request, header::AUTHORIZATION).unwrap_or_default();
                 let given = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
                 match given.map(|(_, given)| blake3::hash(given.trim_ascii().as_bytes())) {
                     Some(given) if given == full => Ok(()),
@@ -86,18 +105,32 @@ impl Access {
                 }
             }
             Self::Loopback => {
-                // HTTP/2 has the host in the address.
-                let host = value(header::HOST).or_else(|| request.uri().authority().map(|host| host.as_str().into()));
-                let scheme = if request.app_config().secure() { "https" } else { "http" };
-                let is_own = |origin: &str| host.as_ref().is_some_and(|host| origin == format!("{scheme}://{host}"));
-                if host.as_deref().is_none_or(is_loopback) && value(header::ORIGIN).as_deref().is_none_or(is_own) {
-                    return Ok(());
-                }
-                let detail = format!("a foreign Host or Origin is refused unless {TOKEN_VARIABLE} is set");
+                let detail = match connections::user(request) {
+                    Ok(user) if user == 0 || user == rustix::process::geteuid().as_raw() => return Ok(()),
+                    Ok(_) => format!("without {TOKEN_VARIABLE} the server lets only its own user and root in"),
+                    Err(error) => format!("the server cannot tell which user asks ({error}); give it {TOKEN_VARIABLE}"),
+                };
                 Err(Problem::new(StatusCode::FORBIDDEN, detail))
             }
         }
     }
+}
+
+fn header_text(request: &HttpRequest, name: header::HeaderName) -> Option<Cow<'_, str>> {
+    request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
+}
+
+fn refuse_web_pages(request: &HttpRequest) -> Result<(), Problem> {
+    // HTTP/2 has the host in the address.
+    let host =
+        header_text(request, header::HOST).or_else(|| request.uri().authority().map(|host| host.as_str().into()));
+    let scheme = if request.app_config().secure() { "https" } else { "http" };
+    let is_own = |origin: &str| host.as_ref().is_some_and(|host| origin == format!("{scheme}://{host}"));
+    if host.as_deref().is_none_or(is_loopback) && header_text(request, header::ORIGIN).as_deref().is_none_or(is_own) {
+        return Ok(());
+    }
+    let detail = format!("a foreign Host or Origin is refused unless {TOKEN_VARIABLE} is set");
+    Err(Problem::new(StatusCode::FORBIDDEN, detail))
 }
 
 fn is_loopback(host: &str) -> bool {

@@ -6,6 +6,7 @@ use actix_web::{HttpResponse, web};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use millrace_runtime::{Node, Server};
 
+use super::access::Clearance;
 use crate::failure::Failure;
 
 const BUCKET_SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
@@ -29,11 +30,15 @@ pub(super) async fn render(
     server: web::Data<Server>,
     node: Option<web::Data<Node>>,
     histograms: web::Data<PrometheusHandle>,
+    clearance: web::ReqData<Clearance>,
 ) -> HttpResponse {
     // A new one each time, so that what a reload has removed leaves no series behind.
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
-        node.map_or_else(|| server.record_metrics(), |node| node.record_metrics())
+        node.as_ref().map_or_else(|| server.record_metrics(), |node| node.record_metrics());
+        if *clearance == Clearance::Full {
+            node.as_ref().map_or_else(|| server.record_meters(), |node| node.record_meters());
+        }
     });
     let text = recorder.handle().render() + &histograms.render();
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)

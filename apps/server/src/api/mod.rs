@@ -3,6 +3,7 @@
 mod access;
 mod books;
 mod cluster;
+mod connections;
 mod console;
 mod download;
 mod lookups;
@@ -10,6 +11,7 @@ mod metrics;
 mod openapi;
 mod operation;
 mod operations;
+mod peer;
 mod posts;
 mod problem;
 mod routes;
@@ -22,17 +24,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use actix_web::dev::{ServerHandle, Service};
-use actix_web::http::StatusCode;
-use actix_web::{App, HttpServer, web};
+use actix_web::http::{ConnectionType, StatusCode};
+use actix_web::{App, HttpMessage, HttpServer, web};
 use millrace_runtime::{Node, Server};
 
 use crate::failure::Failure;
-use access::Access;
+use access::{Access, Clearance};
+use connections::MAX_CONNECTIONS;
 use problem::Problem;
 
 pub(crate) use access::TOKEN_VARIABLE;
 
-const MAX_CONNECTIONS: usize = 384;
 /// How long a request that is under way may take to finish when the server ends.
 const SHUTDOWN_SECONDS: u64 = 2;
 
@@ -73,11 +75,26 @@ impl Api {
                 .app_data(server.clone())
                 .app_data(metrics.clone())
                 .wrap_fn(move |mut request, service| {
-                    let allowed = access.check(request.request());
-                    let allowed =
-                        allowed.and_then(|()| director.iter().try_for_each(|node| cluster::direct(node, &mut request)));
-                    let allowed = allowed.map(|()| service.call(request));
-                    async move { allowed?.await }
+                    let clearance = access.check(request.request());
+                    let keeps_alive = matches!(clearance, Ok(Clearance::Full)) && connections::trust(request.request());
+                    let allowed = clearance.and_then(|clearance| {
+                        request.extensions_mut().insert(clearance);
+                        director.iter().try_for_each(|node| cluster::direct(node, &mut request))
+                    });
+                    let answer = match allowed {
+                        Ok(()) => Ok(service.call(request)),
+                        Err(refusal) => Err(request.into_response(refusal.reply())),
+                    };
+                    async move {
+                        let mut reply = match answer {
+                            Ok(answer) => answer.await?,
+                            Err(refusal) => refusal,
+                        };
+                        if !keeps_alive {
+                            reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
+                        }
+                        Ok(reply)
+                    }
                 })
                 .configure(|config| operation::serve(routes::all(), node.is_some(), config))
                 .configure(console::serve)
@@ -88,7 +105,7 @@ impl Api {
         let http =
             http.workers(1).max_connections(MAX_CONNECTIONS).disable_signals().shutdown_timeout(SHUTDOWN_SECONDS);
         // So that a client which hangs up takes its load back.
-        let http = http.h1_allow_half_closed(false);
+        let http = http.h1_allow_half_closed(false).on_connect(connections::accept);
         let (scheme, http) = match self.tls {
             Some(tls) => ("https", http.bind_rustls_0_23(self.address, tls)),
             None => ("http", http.bind(self.address)),

@@ -2,20 +2,19 @@
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
-use millrace_runtime::{AggregateQuery, AppState, Server};
+use millrace_runtime::{AggregateQuery, Server};
 
 use super::{Problem, download};
 
 pub(super) async fn ready(server: web::Data<Server>) -> Result<&'static str, Problem> {
-    let not_running = server.apps().into_iter().filter(|app| app.state != AppState::Running).map(|app| app.name);
-    readiness(not_running.collect())
+    readiness(server.not_ready())
 }
 
-pub(super) fn readiness(not_running: Vec<String>) -> Result<&'static str, Problem> {
-    match not_running.join(", ") {
+pub(super) fn readiness(not_ready: Vec<String>) -> Result<&'static str, Problem> {
+    match not_ready.join(", ") {
         names if names.is_empty() => Ok("ok\n"),
         // This route needs no token, so it leaves the causes to /v1/apps.
-        names => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("not running: {names}"))),
+        names => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("not running, or stalled: {names}"))),
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) fn route(id: &str, route: Route) -> Option<Route> {
         _ => route.guard(is_whole),
     };
     Some(match id {
-        "readiness" => route.to(async |node: Data<Node>| super::operations::readiness(node.not_running())),
+        "readiness" => route.to(async |node: Data<Node>| super::operations::readiness(node.not_ready())),
         "logs" => route.to(logs),
         "backup" => route.to(backup),
         "listActors" => route.to(actors),

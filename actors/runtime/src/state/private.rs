@@ -1,0 +1,48 @@
+//! Keeps other users out of the state, which has records, prices and keys.
+
+use std::fs::{self, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::fs::Mode;
+
+use crate::fault::{Doing, Fault};
+use crate::files::{ensure_path, paths};
+
+const GROUP_AND_OTHERS: Mode = Mode::RWXG.union(Mode::RWXO);
+
+/// Takes these permissions off a directory. One that another user owns, such as the root of a volume, stays as it is.
+pub(crate) fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
+    let mode = fs::metadata(directory).doing("look at", directory)?.permissions().mode();
+    if mode & withheld.bits() == 0 {
+        return Ok(());
+    }
+    match fs::set_permissions(directory, Permissions::from_mode(mode & !withheld.bits())) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        changed => changed.doing("set the permissions of", directory),
+    }
+}
+
+/// Creates a directory that only its owner may enter, or makes it one.
+pub(crate) fn ensure_private(directory: &Path) -> Result<(), Fault> {
+    ensure_path(directory)?;
+    withhold(directory, GROUP_AND_OTHERS)
+}
+
+/// Closes the state's directory, unless it holds other things too, such as the app's input. The directories of the
+/// state within it are private either way.
+pub(super) fn close(state: &Path) -> Result<(), Fault> {
+    let own =
+        [paths::lock_file, paths::app_databases, paths::lookup_database, paths::alerts, paths::cache, paths::scratch]
+            .map(|place| place(state));
+    for entry in fs::read_dir(state).doing("list", state)? {
+        let path = entry.doing("list", state)?.path();
+        let is_pause_flag =
+            path.file_stem().is_some_and(|app| path == paths::pause_flag(state, &app.to_string_lossy()));
+        if !own.contains(&path) && !is_pause_flag && !path.ends_with("lost+found") {
+            return Ok(());
+        }
+    }
+    withhold(state, GROUP_AND_OTHERS)
+}

@@ -1,0 +1,104 @@
+//! Keeps room among the API's connections, so that clients which only sit on theirs cannot shut out a probe.
+//!
+//! A connection is on probation until it has made a request with the right to. Only few may stay so for long.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use actix_tls::accept::rustls_0_23::TlsStream;
+use actix_web::HttpRequest;
+use actix_web::dev::Extensions;
+use actix_web::rt::net::TcpStream;
+use rustix::net::Shutdown;
+
+pub(super) const MAX_CONNECTIONS: usize = 384;
+/// Of more on probation, the oldest are closed once they have had their time for a request.
+const MAX_ON_PROBATION: usize = MAX_CONNECTIONS / 3;
+const TIME_FOR_A_REQUEST: Duration = Duration::from_millis(500);
+/// While more are open, each ends with its answer.
+const MAX_KEPT_ALIVE: usize = MAX_CONNECTIONS / 3;
+const SWEEP_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+struct Connections {
+    accepted: u64,
+    open: usize,
+    /// By their numbers, each with when it came and a handle to close it by.
+    on_probation: BTreeMap<u64, (Instant, OwnedFd)>,
+}
+
+thread_local! {
+    /// Those of this worker, which has its own [`MAX_CONNECTIONS`].
+    static CONNECTIONS: RefCell<Connections> = RefCell::default();
+}
+
+/// It is dropped when the connection ends.
+pub(super) struct Connection {
+    number: u64,
+    /// The client's address, and ours.
+    ends: Option<(SocketAddr, SocketAddr)>,
+}
+
+pub(super) fn accept(stream: &dyn Any, data: &mut Extensions) {
+    let in_tls = || stream.downcast_ref::<TlsStream<TcpStream>>().map(|tls| tls.get_ref().0);
+    let Some(stream) = stream.downcast_ref::<TcpStream>().or_else(in_tls) else { return };
+    let number = CONNECTIONS.with_borrow_mut(|all| {
+        if all.accepted == 0 {
+            actix::spawn(sweep());
+        }
+        all.accepted += 1;
+        all.open += 1;
+        if let Ok(handle) = stream.as_fd().try_clone_to_owned() {
+            all.on_probation.insert(all.accepted, (Instant::now(), handle));
+        }
+        all.accepted
+    });
+    data.insert(Connection { number, ends: stream.peer_addr().ok().zip(stream.local_addr().ok()) });
+}
+
+async fn sweep() {
+    loop {
+        tokio::time::sleep(SWEEP_PERIOD).await;
+        CONNECTIONS.with_borrow_mut(|Connections { on_probation, .. }| {
+            while on_probation.len() > MAX_ON_PROBATION
+                && let Some(oldest) = on_probation.first_entry()
+                && oldest.get().0.elapsed() > TIME_FOR_A_REQUEST
+            {
+                // An error means that the client has gone already.
+                let _ = rustix::net::shutdown(oldest.remove().1, Shutdown::Both);
+            }
+        });
+    }
+}
+
+/// Ends the probation of this request's connection. Returns whether that may stay open after the answer.
+pub(super) fn trust(request: &HttpRequest) -> bool {
+    let Some(connection) = request.conn_data::<Connection>() else { return false };
+    CONNECTIONS.with_borrow_mut(|all| {
+        all.on_probation.remove(&connection.number);
+        all.open <= MAX_KEPT_ALIVE
+    })
+}
+
+/// The user of this machine who makes the request.
+pub(super) fn user(request: &HttpRequest) -> io::Result<u32> {
+    let ends = request.conn_data::<Connection>().and_then(|connection| connection.ends);
+    let (peer, own) = ends.ok_or(io::ErrorKind::NotConnected)?;
+    super::peer::user(peer, own)
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // They may be gone already when the worker ends.
+        let _ = CONNECTIONS.try_with(|all| {
+            let mut all = all.borrow_mut();
+            all.open -= 1;
+            all.on_probation.remove(&self.number);
+        });
+    }
+}
