@@ -3,6 +3,7 @@
 mod choice;
 mod number;
 mod pattern;
+mod phone;
 mod telecom;
 mod text;
 mod time;
@@ -65,7 +66,7 @@ const FUNCTIONS: &[(&str, Builder)] = &[
     ("bcd(bytes)", telecom::bcd),
     ("to_hex(bytes)", telecom::to_hex),
     ("from_hex(text)", telecom::from_hex),
-    ("e164(number, country[, international_prefix[, national_prefix]])", telecom::e164),
+    ("e164(number, country[, international_prefix[, national_prefix]])", phone::e164),
     ("sha256(text)", telecom::sha256),
     ("hmac_sha256(text, key)", telecom::hmac_sha256),
 ];
