@@ -229,9 +229,7 @@ impl<'a> Binder<'a> {
             Tree::Between { expr, negated, low, high } => {
                 let value = self.bind(expr);
                 let (value, (low, high)) = value.zip(self.bind_pair(low, high))?;
-                let ends = [(cmp::gt_eq as Comparison, low), (cmp::lt_eq, high)];
-                let tests = ends.into_iter().map(|(test, end)| operators::compare(test, value.clone(), end, zone));
-                (*negated, tests.collect::<Result<_, _>>().and_then(|tests| operators::connective(false, tests, zone)))
+                (*negated, operators::between(value, low, high, zone))
             }
             Tree::Like { negated, any: false, expr, pattern, escape_char: None }
             | Tree::ILike { negated, any: false, expr, pattern, escape_char: None } => {
@@ -363,12 +361,13 @@ impl<'a> Binder<'a> {
         let conditions = self.bind_all(arms.iter().map(|arm| &arm.condition));
         let mut results = self.bind_all(arms.iter().map(|arm| &arm.result).chain(otherwise))?;
         results.extend(otherwise.is_none().then_some(NULL));
-        let operand = operand?.pop();
-        let conditions = conditions?.into_iter().map(|condition| match &operand {
-            Some(operand) => operators::compare_values(cmp::eq, operand.clone(), condition, zone),
-            None => Ok(condition),
-        });
-        Some(conditions.collect::<Result<_, _>>().and_then(|conditions| operators::case(conditions, results, zone)))
+        let conditions = conditions?;
+        let Some(operand) = operand?.pop() else { return Some(operators::case(conditions, results, zone)) };
+        Some(operators::sharing(operand, |operand| {
+            let tests =
+                conditions.into_iter().map(|value| operators::compare_values(cmp::eq, operand.clone(), value, zone));
+            operators::case(tests.collect::<Result<_, _>>()?, results, zone)
+        }))
     }
 
     fn binary(&mut self, left: &Tree, operator: &BinaryOperator, right: &Tree) -> Option<Built> {

@@ -44,6 +44,10 @@ pub(super) enum Kind {
     Try(Arc<Expr>),
     Compare(Comparison, Arc<[Expr; 2]>),
     Call(Kernel, Arc<[Expr]>),
+    /// A value that is worked out once, and an expression that uses it several times.
+    Let(Arc<[Expr; 2]>),
+    /// The value of the nearest `Let` around it.
+    Bound,
 }
 
 impl Expr {
@@ -51,13 +55,13 @@ impl Expr {
     pub(super) fn fields(&self, found: &mut BTreeSet<usize>) {
         let parts: Vec<&Self> = match &self.kind {
             Kind::Field(position) => return found.extend([*position]),
-            Kind::Literal(_) | Kind::Null => return,
+            Kind::Literal(_) | Kind::Null | Kind::Bound => return,
             Kind::Connective { operands, .. } | Kind::Coalesce(operands) => operands.iter().collect(),
             Kind::Case { arms, otherwise } => {
                 arms.iter().flat_map(|(condition, result)| [condition, result]).chain([&**otherwise]).collect()
             }
             Kind::Try(operand) => vec![operand],
-            Kind::Compare(_, operands) => operands.iter().collect(),
+            Kind::Compare(_, operands) | Kind::Let(operands) => operands.iter().collect(),
             Kind::Call(_, operands) => operands.iter().collect(),
         };
         parts.into_iter().for_each(|part| part.fields(found));
@@ -65,7 +69,8 @@ impl Expr {
 }
 
 pub(super) struct Frame<'a> {
-    pub(super) columns: &'a [ArrayRef],
+    columns: &'a [ArrayRef],
+    bound: Option<ArrayRef>,
     pub(super) errors: RowErrors,
 }
 
@@ -79,7 +84,11 @@ pub(crate) fn choose(rows: BooleanBuffer, chosen: &ArrayRef, others: &ArrayRef) 
     zip(&BooleanArray::new(rows, None), chosen, others).expect(CHECKED)
 }
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
+    pub(super) fn new(columns: &'a [ArrayRef]) -> Self {
+        Self { columns, bound: None, errors: RowErrors::new() }
+    }
+
     /// A column of full length, whose values mean something in the `active` rows only.
     pub(super) fn evaluate(&mut self, expr: &Expr, active: &BooleanBuffer) -> ArrayRef {
         match &expr.kind {
@@ -102,6 +111,14 @@ impl Frame<'_> {
                 let arguments: Vec<ArrayRef> = operands.iter().map(|operand| self.evaluate(operand, active)).collect();
                 kernel(&mut Call { arguments: &arguments, ty: expr.ty, active, errors: &mut self.errors })
             }
+            Kind::Let(parts) => {
+                let value = self.evaluate(&parts[0], active);
+                let outer = self.bound.replace(value);
+                let result = self.evaluate(&parts[1], active);
+                self.bound = outer;
+                result
+            }
+            Kind::Bound => self.bound.clone().expect("it stands inside its `Let`"),
         }
     }
 
@@ -120,20 +137,22 @@ impl Frame<'_> {
     }
 
     fn case(&mut self, arms: &[(Expr, Expr)], otherwise: &Expr, active: &BooleanBuffer) -> ArrayRef {
-        let (mut remaining, mut taken) = (active.clone(), Vec::new());
+        let mut remaining = active.clone();
+        let mut taken: Option<ArrayRef> = None;
         for (condition, result) in arms {
             let rows = &rows_that_are(true, &self.evaluate(condition, &remaining)) & &remaining;
             if rows.count_set_bits() > 0 {
                 remaining = &remaining ^ &rows;
-                taken.push((self.evaluate(result, &rows), rows));
+                let values = self.evaluate(result, &rows);
+                taken = taken.map(|earlier| choose(rows, &values, &earlier)).or(Some(values));
             }
         }
         let otherwise = self.evaluate(otherwise, &remaining);
-        taken.into_iter().fold(otherwise, |others, (values, rows)| choose(rows, &values, &others))
+        taken.map(|taken| choose(active ^ &remaining, &taken, &otherwise)).unwrap_or(otherwise)
     }
 
     fn attempt(&self, operand: &Expr, active: &BooleanBuffer) -> ArrayRef {
-        let mut apart = Frame { columns: self.columns, errors: RowErrors::new() };
+        let mut apart = Frame::new(self.columns);
         let values = apart.evaluate(operand, active);
         let failed = crate::pass::rows_of(active.len(), apart.errors.into_keys());
         arrow_select::nullif::nullif(&values, &BooleanArray::new(failed, None)).expect(CHECKED)

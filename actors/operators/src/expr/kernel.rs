@@ -43,7 +43,7 @@ pub(super) fn call(
     if !is_constant {
         return Ok(expr);
     }
-    let mut frame = Frame { columns: &[], errors: RowErrors::new() };
+    let mut frame = Frame::new(&[]);
     let value = frame.evaluate(&expr, &BooleanBuffer::new_set(1));
     match frame.errors.pop_first() {
         Some((_, why)) => mistake(format!("this fails for every record: {why}"), ""),

@@ -169,7 +169,7 @@ impl Expression {
 
     /// The value for each `active` row. A row that fails gets an entry in `errors`.
     pub(crate) fn evaluate(&self, columns: &[ArrayRef], active: &BooleanBuffer, errors: &mut RowErrors) -> ArrayRef {
-        let mut frame = Frame { columns, errors: RowErrors::new() };
+        let mut frame = Frame::new(columns);
         let values = frame.evaluate(&self.root, active);
         for (row, why) in frame.errors {
             errors.entry(row).or_insert_with(|| format!("{why}, in `{}`", excerpt(&self.text)));

@@ -18,6 +18,24 @@ use super::types::{convert, unify, unify_pair};
 /// From this length on, a list of constants is searched rather than compared one by one.
 const LONG_LIST: usize = 8;
 
+/// Gives `build` a stand-in for `value` that it may copy. Copies of the value itself would double the work at each
+/// level of nesting.
+pub(super) fn sharing(value: Expr, build: impl FnOnce(&Expr) -> Built) -> Built {
+    if matches!(value.kind, Kind::Field(_) | Kind::Literal(_) | Kind::Null) {
+        return build(&value);
+    }
+    let body = build(&Expr { ty: value.ty, kind: Kind::Bound })?;
+    Ok(Expr { ty: body.ty, kind: Kind::Let(Arc::new([value, body])) })
+}
+
+pub(super) fn between(value: Expr, low: Expr, high: Expr, zone: &TimeZone) -> Built {
+    sharing(value, |value| {
+        let from_low = compare(cmp::gt_eq, value.clone(), low, zone)?;
+        let up_to_high = compare(cmp::lt_eq, value.clone(), high, zone)?;
+        connective(false, vec![from_low, up_to_high], zone)
+    })
+}
+
 pub(super) fn compare(comparison: Comparison, left: Expr, right: Expr, zone: &TimeZone) -> Built {
     Ok(Expr { ty: Type::Bool, kind: Kind::Compare(comparison, Arc::new(unify_pair(left, right, zone)?)) })
 }
@@ -72,8 +90,10 @@ pub(super) fn is_in(value: Expr, list: Vec<Expr>, zone: &TimeZone) -> Built {
     let Some(constants) =
         list.iter().map(constant).collect::<Option<Vec<ArrayRef>>>().filter(|all| all.len() >= LONG_LIST)
     else {
-        let tests = list.into_iter().map(|item| compare(cmp::eq, value.clone(), item, zone));
-        return connective(true, tests.collect::<Result<_, _>>()?, zone);
+        return sharing(value, |value| {
+            let tests = list.into_iter().map(|item| compare(cmp::eq, value.clone(), item, zone));
+            connective(true, tests.collect::<Result<_, _>>()?, zone)
+        });
     };
     let has_null = constants.iter().any(|constant| constant.is_null(0));
     let members: HashSet<Vec<u8>> =

@@ -168,7 +168,10 @@ fn an_error_belongs_to_its_record_and_only_if_it_is_reached() {
         ("coalesce(try(14 div n), -1)", ["2", "-1"]),
         ("try(14 div n = 2 OR true)", ["true", "NULL"]),
         ("try(n) + 14 div n", ["9", "error: division by zero"]),
-        ("e164(s, '49')", ["error: `héllo` is no phone number", "4912"]),
+        (
+            "e164(s, '49')",
+            ["error: `héllo` is no phone number", "error: `12` fits no numbering plan, as dialled in +49"],
+        ),
         ("e164('+1234567890123456', user)", ["error: `u` is no country code", "error: `v` is no country code"]),
         (
             "tbcd(from_hex(CASE n WHEN 7 THEN '1f' ELSE 'f1' END))",
@@ -253,6 +256,63 @@ fn a_long_row_of_alternatives_is_fine_and_other_depth_has_a_limit() {
     assert_eq!(run(&alternatives.join(" OR ")).unwrap().0, ["true", "true"]);
     assert_eq!(run(&["n"; 150].join(" + ")).unwrap().0[0], "1050");
     assert!(run(&["n"; 1000].join(" + ")).unwrap_err().contains("operators in a row"));
+}
+
+#[test]
+fn a_value_that_is_tested_several_times_is_worked_out_once() {
+    // With a copy of the value in each test, these would take 2^40 steps.
+    let nested = |start: &str, wrap: &dyn Fn(String) -> String, levels| {
+        let sql = (0..levels).fold(start.to_owned(), |inner, _| wrap(inner));
+        // The parser needs as much stack as the thread that loads an app has.
+        let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(move || run(&sql));
+        thread.unwrap().join().unwrap().unwrap().0
+    };
+    assert_eq!(
+        nested("n", &|inner| format!("CASE {inner} WHEN 0 THEN 7 WHEN 7 THEN 1 WHEN 1 THEN 0 END"), 40),
+        ["1", "7"]
+    );
+    assert_eq!(nested("(n > 0)", &|inner| format!("{inner} BETWEEN true AND true"), 40), ["true", "false"]);
+    assert_eq!(nested("(n > 0)", &|inner| format!("{inner} IN (true, true)"), 40), ["true", "false"]);
+    for (sql, values) in [
+        ("CASE n + 1 WHEN CASE n * 2 WHEN 14 THEN 0 ELSE 1 END THEN 'a' WHEN 8.0 THEN 'b' END", ["b", "a"]),
+        ("14 div n BETWEEN 1 AND 2", ["true", "error: division by zero"]),
+        ("n <> 0 AND 14 div n IN (1, 2)", ["true", "false"]),
+    ] {
+        assert_eq!(run(sql).unwrap().0, values, "{sql}");
+    }
+}
+
+#[test]
+fn a_phone_number_is_read_by_its_numbering_plan() {
+    #[rustfmt::skip]
+    let readings = [
+        ("'442079460001', '44'", "442079460001"), ("'2079460001', '44'", "442079460001"),
+        ("'+44 020 7946 0001', '49'", "442079460001"), ("'(0)20 7946 0001', '44'", "442079460001"),
+        ("'447700900123', '44'", "447700900123"), ("'07700 900123', '44'", "447700900123"),
+        ("'493012345678', '49'", "493012345678"), ("'4915112345678', '49'", "4915112345678"),
+        ("'4940123456', '49'", "4940123456"), ("'04921 123456', '49'", "494921123456"),
+        ("'06 1234 5678', '39'", "390612345678"), ("'3931234567', '39'", "393931234567"),
+        ("'393931234567', '39'", "393931234567"), ("'9198765432', '91'", "919198765432"),
+        ("'12025550143', '1'", "12025550143"), ("'011442079460001', '1'", "442079460001"),
+        ("'00442079460001', '1'", "442079460001"), ("'0011442079460001', '61'", "442079460001"),
+        ("'8 495 123-45-67', '7'", "74951234567"), ("'8123456789', '7', '810', '8'", "78123456789"),
+        ("'06 1 234 5678', '36'", "3612345678"), ("'011 15 2345-6789', '54'", "5491123456789"),
+        ("'900493012345', '44', '900', '90'", "493012345"), ("'902079460001', '44', '900', '90'", "442079460001"),
+        ("'+800 1234 5678', '44'", "80012345678"),
+    ];
+    for (arguments, number) in readings {
+        assert_eq!(run(&format!("e164({arguments})")).unwrap().0[0], number, "{arguments}");
+    }
+    #[rustfmt::skip]
+    let unreadable = [
+        "'112', '44'", "'1001', '49'", "'79460001', '44'", "'5550143', '1'", "'33123456789', '44'", "'+4420', '44'",
+        "'+9991234567', '44'", "'020794600011234', '44'", "'0000000000', '1'",
+    ];
+    for arguments in unreadable {
+        let result = run(&format!("e164({arguments})"));
+        assert!(result.as_ref().is_err_and(|said| said.contains("fits no numbering plan")), "{arguments}: {result:?}");
+    }
+    assert!(run("e164('0800 FLOWERS', '44')").unwrap_err().contains("is no phone number"));
 }
 
 #[test]
