@@ -149,9 +149,10 @@ impl Schema {
             Some((Field::read(name, declared, added)?, added.unwrap_or(entry).clone()))
         };
         let (fields, places): (Vec<Field>, Vec<Node>) = all(entries.iter().map(read))?.into_iter().unzip();
+        let mut names = std::collections::HashSet::new();
         for (at, field) in fields.iter().enumerate() {
             // A header matches in any case, so it could not tell these two apart.
-            if fields[..at].iter().any(|earlier| earlier.name.to_lowercase() == field.name.to_lowercase()) {
+            if !names.insert(field.name.to_lowercase()) {
                 entries[at].problem(format!("the field `{}` is declared twice", field.name), "");
             }
         }

@@ -43,7 +43,7 @@ pub(crate) struct Stream {
     pub(crate) lineage: Lineage,
     /// For each field, the streams in which it got the value that it has. A field that is just being written has none.
     pub(crate) writers: BTreeMap<String, Vec<StreamId>>,
-    doubtful: Vec<String>,
+    doubtful: BTreeSet<String>,
     is_all_in_doubt: bool,
 }
 
@@ -56,6 +56,8 @@ pub(crate) struct Lineage {
     pub(crate) ways: BTreeMap<usize, BTreeSet<usize>>,
     /// Stands for the steps that have numbered the copies, and is 0 without any. It is stored with held rejects.
     pub(crate) mark: u64,
+    /// How many more times than once its unions can have one record.
+    pub(crate) further_copies: usize,
     /// The sources, and the steps with rows of their own, that its rows come from.
     pub(crate) feeds: Vec<Arc<str>>,
     /// The `punctuate` steps above it.
@@ -79,6 +81,12 @@ fn is_given(name: &str) -> bool {
 impl Stream {
     pub(crate) fn of(schema: Option<Schema>) -> Self {
         Self { is_all_in_doubt: schema.is_none(), schema: schema.unwrap_or_default(), ..Self::default() }
+    }
+
+    /// About how many bytes a copy takes.
+    pub(crate) fn weight(&self) -> usize {
+        let fields = self.field_names().map(|name| size_of::<Field>() + 2 * name.len());
+        fields.sum::<usize>() + self.lineage.ways.len() * size_of::<(usize, BTreeSet<usize>)>()
     }
 
     pub(crate) fn may_have(&self, name: &str) -> bool {
@@ -145,7 +153,7 @@ impl Stream {
 
     pub(crate) fn doubt(&mut self, name: &str) {
         self.schema.fields.retain(|field| field.name != name);
-        self.doubtful.push(name.to_owned());
+        self.doubtful.insert(name.to_owned());
     }
 
     pub(crate) fn doubt_all(&mut self) {
@@ -154,7 +162,7 @@ impl Stream {
 
     pub(crate) fn inherit_doubts(&mut self, other: &Self) {
         self.is_all_in_doubt |= other.is_all_in_doubt;
-        self.doubtful.extend_from_slice(&other.doubtful);
+        self.doubtful.extend(other.doubtful.iter().cloned());
     }
 
     /// The positions of the fields that `node` lists.

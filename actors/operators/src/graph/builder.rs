@@ -10,6 +10,11 @@ use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
 use crate::{Grouping, Segment, StreamId};
 
+/// Each step keeps its rows until the batch is through.
+const MAX_STEPS: usize = 1000;
+/// Of all streams together, each of which has its own list of fields.
+const MAX_WEIGHT: usize = 128 << 20;
+
 pub(super) struct Declared {
     pub(super) stream: Stream,
     /// What `from` calls it.
@@ -30,6 +35,8 @@ pub struct GraphBuilder<'a> {
     pub(super) streams: Vec<Declared>,
     pub(super) sources: usize,
     sinks: usize,
+    steps: usize,
+    weight: usize,
     /// The stream that a step without `from` reads.
     pub(super) above: Option<StreamId>,
     /// The `by_value` of the context in hand.
@@ -49,7 +56,43 @@ impl<'a> GraphBuilder<'a> {
             has_file_groups: groups.and_then(|groups| peek(groups, "by_file_name")).is_some(),
             ..Graph::default()
         };
-        Self { zone, segments, graph, streams: Vec::new(), sources: 0, sinks: 0, above: None, group_value: None }
+        Self {
+            zone,
+            segments,
+            graph,
+            streams: Vec::new(),
+            sources: 0,
+            sinks: 0,
+            steps: 0,
+            weight: 0,
+            above: None,
+            group_value: None,
+        }
+    }
+
+    /// Once that is on the report, the rest of the app is not read.
+    pub(super) fn is_too_large(&self) -> bool {
+        self.steps > MAX_STEPS || self.weight > MAX_WEIGHT
+    }
+
+    fn admit_steps<'n>(&mut self, list: &'n Node) -> &'n [Node] {
+        let steps = list.list().unwrap_or_default();
+        if !self.is_too_large() {
+            self.steps += steps.len();
+            if self.is_too_large() {
+                list.problem(format!("an app may have {MAX_STEPS} steps at most"), "one `set` can hold many fields");
+            }
+        }
+        steps
+    }
+
+    pub(super) fn admit_streams(&mut self, place: &Node, weight: usize) -> Option<()> {
+        self.weight += weight;
+        if self.is_too_large() {
+            let message = format!("the lists of fields of an app's streams may take {} MiB at most", MAX_WEIGHT >> 20);
+            return place.refuse(message, "drop the fields that are not needed, with `select`");
+        }
+        Some(())
     }
 
     /// Each record type is a stream of its own name, with the fields of the `file` after its own. A schema that is
@@ -112,7 +155,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     pub fn chain(&mut self, steps: &Node) {
-        for (number, step) in (1..).zip(steps.list().unwrap_or_default()) {
+        for (number, step) in (1..).zip(self.admit_steps(steps)) {
             self.step(step, &format!("chain.{number}"), None);
         }
     }
@@ -128,7 +171,7 @@ impl<'a> GraphBuilder<'a> {
             }
             self.graph.groupings.push(grouping);
             self.group_value = options.get("groups").and_then(|groups| peek(groups, "by_value")).cloned();
-            for step in options.required("steps").and_then(Node::list).unwrap_or_default() {
+            for step in options.required("steps").map(|steps| self.admit_steps(steps)).unwrap_or_default() {
                 number += 1;
                 self.step(step, &format!("context.{number}"), Some(self.graph.groupings.len() - 1));
             }
@@ -139,7 +182,7 @@ impl<'a> GraphBuilder<'a> {
     fn check_group_fields(&self, context: Fields) {
         let by = context.get("groups").and_then(|groups| peek(groups, "by")?.one_or_more());
         let streams = || self.streams.iter().map(|declared| &declared.stream);
-        for field in by.unwrap_or_default() {
+        for field in by.filter(|_| !self.is_too_large()).unwrap_or_default() {
             if field.text().is_some_and(|name| !streams().any(|stream| stream.may_have(name))) {
                 let known: std::collections::BTreeSet<&str> = streams().flat_map(Stream::field_names).collect();
                 field.unknown::<()>("field", known);
@@ -149,6 +192,9 @@ impl<'a> GraphBuilder<'a> {
 
     /// Reads a sink's `from`, `where` and `columns`. Sinks are numbered in the order of these calls.
     pub fn sink(&mut self, name: &Node, options: Fields, format: OutputFormat) -> Option<Sink> {
+        if self.is_too_large() {
+            return None;
+        }
         let sink = self.sinks;
         self.sinks += 1;
         let ends = self.streams.iter().filter(|declared| !declared.is_read_by_a_step).count();

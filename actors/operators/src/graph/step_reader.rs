@@ -77,6 +77,9 @@ impl<'n> Written<'n> {
 impl GraphBuilder<'_> {
     /// `place` stands in for a name that it lacks.
     pub(super) fn step(&mut self, node: &Node, place: &str, context: Option<usize>) {
+        if self.is_too_large() {
+            return;
+        }
         let step = Written::read(node);
         if let Some(was) = step.get("was").filter(|_| step.operator.is_some() && !step.has_state()) {
             was.problem("`was` hands state over to a renamed step, and this step has none", "remove it");
@@ -116,6 +119,10 @@ impl GraphBuilder<'_> {
                 })
             }
         };
+        let branched = self.streams[input.0].stream.weight() * branches.names.len();
+        if self.admit_streams(node, stream.weight() + branched).is_none() {
+            return;
+        }
         stream.check_names(node);
         stream.lineage.ways.extend((!branches.names.is_empty()).then(|| (output.0, [0].into())));
         self.above = match step.key() {

@@ -1,5 +1,6 @@
 //! Several streams as one, by field name: a list in `from`, a `union`, or the two sides of a `join`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
@@ -12,6 +13,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::stateful::SIDE;
 use crate::stream::{Lineage, Stream};
 use crate::{Batch, Pass, StreamId};
+
+/// Each union of two streams with the same records doubles the rows.
+const MAX_COPIES: usize = 256;
 
 pub(crate) struct Union {
     schema: Schema,
@@ -51,6 +55,12 @@ fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>
         all.adder = all.adder.or_else(|| lineage.adder.clone());
         salts.push(salt);
     }
+    let mut copies = BTreeMap::<_, usize>::new();
+    for ((_, _, stream), salt) in inputs.iter().zip(&salts) {
+        let most = copies.entry(*salt).or_default();
+        *most = (stream.lineage.further_copies + 1).max(*most);
+    }
+    all.further_copies = copies.values().sum::<usize>() - 1;
     (all, salts)
 }
 
@@ -82,11 +92,18 @@ impl Union {
         if inputs.iter().all(|(_, _, stream)| stream.grouped.as_ref().map(|(context, _)| *context) == first) {
             let fields =
                 inputs.iter().flat_map(|(_, _, stream)| &stream.grouped).flat_map(|(_, fields)| fields.clone());
-            output.grouped = first.map(|context| (context, fields.collect()));
+            output.grouped = first.map(|context| (context, Vec::from_iter(BTreeSet::from_iter(fields))));
         }
         let side = has_sides.then(|| output.put_hidden(Field::new(SIDE, Type::Bool)));
         let (lineage, salts) = lineage_of(inputs);
         output.lineage = lineage;
+        if output.lineage.further_copies >= MAX_COPIES.max(inputs.len()) {
+            node.problem(
+                format!("the unions up to here could give one record more than {MAX_COPIES} times"),
+                "where a record takes one way only, branch with `split`, or with `filter` and `else`",
+            );
+            output.lineage.further_copies = 0;
+        }
         let input = |(further, (id, _, stream)): (_, &(StreamId, &str, &Stream))| Input {
             stream: *id,
             positions: output.schema.names().map(|name| stream.schema.position(name)).collect(),

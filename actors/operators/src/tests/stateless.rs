@@ -116,3 +116,31 @@ fn each_mistake_in_these_steps_gives_one_message() {
         (dedup("{ by_value: key }"), "`names` is missing"),
     ]);
 }
+
+#[test]
+fn an_app_that_would_grow_past_all_bounds_is_refused_with_one_message() {
+    let app = |steps: String| super::rig::compile(&format!("chain:\n{steps}sinks: {{ rows: {{}} }}")).map(|_| ());
+    let sets = |count: usize| String::from_iter((0..count).map(|_| "- set: { n: n + 1 }\n"));
+    assert_eq!(app(sets(1000)), Ok(()));
+    assert_eq!(app(sets(5000)).unwrap_err(), "an app may have 1000 steps at most | one `set` can hold many fields");
+    let long_name = format!("- set:\n    ? {}\n    : 1\n", "x".repeat(1 << 20));
+    let said = app(long_name + &sets(500)).unwrap_err();
+    assert!(said.starts_with("the lists of fields") && said.lines().count() == 1, "{said}");
+
+    let stacked = |count: usize, branches: &str| {
+        String::from_iter(
+            (0..count).map(|level| format!("{branches}- union: [a#, b#]\n").replace('#', &level.to_string())),
+        )
+    };
+    let doubling = "- { name: a#, filter: n > 0 }\n- { name: b#, filter: n > 1 }\n";
+    assert_eq!(app(stacked(8, doubling)), Ok(()));
+    assert!(
+        app(stacked(30, doubling))
+            .unwrap_err()
+            .starts_with("the unions up to here could give one record more than 256")
+    );
+    let parting = "- split: { streams: [a#: n > 0], else: b# }\n";
+    assert_eq!(app(stacked(60, parting)), Ok(()));
+    let said = app(format!("- set: {{ v: unknown }}\n{}", stacked(60, parting))).unwrap_err();
+    assert!(said.starts_with("unknown field") && said.lines().count() == 1, "{said}");
+}
