@@ -1,7 +1,5 @@
 //! The stream operators in a real server: through kills and failed files, by the clock, and in a replay.
 
-use rustix::process::Signal;
-
 use crate::site::{Site, assert_says, wait_for};
 
 /// Stitches by call, rates, totals by account, and puts the calls through each other stateful step.
@@ -72,10 +70,9 @@ fn every_stateful_step_gives_the_same_bytes_through_kills_a_failed_file_and_othe
     assert!(["pairs", "spent", "totals", "visits", "longest"].iter().all(|sink| straight.rows(sink).len() > 100));
 
     deliver_calls(&site, 12);
-    for (round, files) in [1, 3, 5, 8].into_iter().enumerate() {
-        let server = site.serve(&format!("--set groups={} --set memory=1MiB", round + 1));
-        server.wait_committed(files);
-        server.signal(Signal::KILL);
+    for (groups, point) in (1..).zip(["after=abort@1", "before=abort@2", "after=abort@1", "before=abort@1"]) {
+        let mut run = site.command(&format!("run app.yaml --once --flush --set groups={groups} --set memory=1MiB"));
+        run.env("MILLRACE_FAIL_POINTS", format!("commit.{point}")).output().unwrap();
     }
     site.command("run app.yaml --once --flush").output().unwrap();
     assert_eq!(site.names("in/failed"), ["02.csv"]);

@@ -23,7 +23,8 @@ pub use grouping::{Grouping, read_pattern};
 pub use pass::{Batch, Delivery, Pass, Portion, Refusal, Reject, Settled};
 pub use segment::{Segment, Store};
 pub use stateful::{
-    Closing, Cursor, Ended, Ending, GroupState, Page, ReleasedRows, Reply, Routed, Router, Share, StatefulStep,
+    ALL_READ, Closing, Cursor, Ended, Ending, GroupState, Moment, Page, ReleasedRows, Reply, Routed, Router, Share,
+    StatefulStep,
 };
 pub use steps::{CustomStep, Meter, MeterKind, Reading, Value, register_step};
 pub use stream::StreamId;

@@ -131,8 +131,9 @@ fn the_examples_give_what_a_single_server_gives() {
         let path = format!("/v1/apps/{}", server.get("/v1/apps")[0]["name"].as_str().unwrap());
         for (before, name) in inputs.iter().enumerate() {
             fs::rename(cluster.site.path(format!("held/{name}")), cluster.site.path(format!("in/{name}"))).unwrap();
-            let is_empty =
-                |shard: std::io::Result<fs::DirEntry>| fs::read_dir(shard.unwrap().path()).unwrap().count() == 0;
+            let is_empty = |shard: std::io::Result<fs::DirEntry>| {
+                fs::read_dir(shard.unwrap().path()).into_iter().flatten().count() == 0
+            };
             let are_taken = || fs::read_dir(cluster.site.path("out/.handovers")).into_iter().flatten().all(is_empty);
             wait_for(name, || cluster.any().get(&path)["files"]["committed"] == before + 1 && are_taken());
         }

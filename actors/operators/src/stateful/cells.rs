@@ -57,6 +57,8 @@ pub(super) struct Cells<C: Cell> {
     touched: Vec<Address>,
     outbox: Outbox,
     budget: usize,
+    /// The part of the budget that something else uses.
+    left_free: usize,
     memory: usize,
     clock: u64,
     /// Cells with the time of their last use, the oldest last. It is made anew when it runs out.
@@ -66,7 +68,7 @@ pub(super) struct Cells<C: Cell> {
 impl<C: Cell> Cells<C> {
     pub(super) fn new(step: Arc<str>, store: Arc<dyn StateStore>, plan: C::Plan, budget: usize) -> Self {
         let (slots, touched, victims, outbox) = Default::default();
-        Self { step, store, plan, slots, touched, outbox, budget, memory: 0, clock: 0, victims }
+        Self { step, store, plan, slots, touched, outbox, budget, left_free: 0, memory: 0, clock: 0, victims }
     }
 
     pub(super) fn memory(&self) -> usize {
@@ -76,6 +78,10 @@ impl<C: Cell> Cells<C> {
     /// How much of the budget is free.
     pub(super) fn room(&self) -> usize {
         self.budget.saturating_sub(self.memory)
+    }
+
+    pub(super) fn leave_free(&mut self, bytes: usize) {
+        self.left_free = bytes;
     }
 
     fn stored(&self) -> Stored<'_> {
@@ -140,7 +146,7 @@ impl<C: Cell> Cells<C> {
     /// Evicts cells until the rest fit the budget.
     fn make_room(&mut self) -> Result<(), StoreError> {
         let mut has_looked = false;
-        while self.memory > self.budget {
+        while self.memory + self.left_free > self.budget {
             match self.victims.pop() {
                 Some((used_at, address)) if self.slots.get(&address).is_some_and(|slot| slot.used_at == used_at) => {
                     self.evict(address)?;

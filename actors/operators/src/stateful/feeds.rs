@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 
+use super::clock::{Clock, TOLERANCE_MICROS};
 use super::timing::LONG_AGO;
 use super::window::HOUR_MICROS;
 
@@ -32,13 +33,15 @@ pub(super) struct Feeds {
     feeds: BTreeMap<Sender, Feed>,
     /// Those that the unit in hand has heard, or has dropped.
     changed: BTreeSet<Sender>,
-    /// Those that are new since the start, and not stored yet.
+    /// Those that the last unit has heard. The time that it took is no silence.
+    fresh: Vec<Sender>,
+    /// Those that are new or corrected, and not stored yet.
     unstored: Vec<Sender>,
     patience: i64,
-    /// Silence while nobody listened does not count, since files may have piled up.
-    listening_since: i64,
-    /// For how long the step had listened before that.
+    /// For how long the step has listened in all. Other silence does not count, since files may have piled up.
     listened: i64,
+    /// The same since the last start or pause.
+    spell: i64,
 }
 
 fn key((source, sender): &Sender) -> Vec<u8> {
@@ -74,16 +77,32 @@ impl Feeds {
             (sender.clone(), Feed { newest: LONG_AGO, is_adrift: false, heard_at: now, heard_after: listened })
         }));
         let patience = idle.unwrap_or(DEFAULT_PATIENCE_MICROS);
-        Ok(Self { feeds, changed: BTreeSet::new(), unstored, patience, listening_since: now, listened })
+        Ok(Self { feeds, changed: BTreeSet::new(), fresh: Vec::new(), unstored, patience, listened, spell: 0 })
     }
 
-    pub(super) fn listen_from(&mut self, now: i64) {
-        self.listening_since = now;
+    /// Tells that so much time has passed.
+    pub(super) fn pass(&mut self, elapsed: i64, is_listening: bool) {
+        self.spell = if is_listening { self.spell + elapsed } else { 0 };
+        self.listened += if is_listening { elapsed } else { 0 };
+        for sender in self.fresh.drain(..) {
+            self.feeds.entry(sender).and_modify(|feed| feed.heard_after = self.listened);
+        }
     }
 
     /// Since the last start or pause.
-    pub(super) fn listening_for(&self, now: i64) -> i64 {
-        (now - self.listening_since).max(0)
+    pub(super) fn listening_for(&self) -> i64 {
+        self.spell
+    }
+
+    /// Takes back the times that a clock which was ahead has let through.
+    pub(super) fn rewind(&mut self, now: i64) {
+        for (sender, feed) in &mut self.feeds {
+            if feed.newest.max(feed.heard_at) > now + TOLERANCE_MICROS {
+                feed.newest = feed.newest.min(now);
+                feed.heard_at = feed.heard_at.min(now);
+                self.unstored.push(sender.clone());
+            }
+        }
     }
 
     pub(super) fn hear(&mut self, sender: &Sender, newest: i64) {
@@ -100,7 +119,8 @@ impl Feeds {
 
     /// Those that the unit has heard count as heard at its end, however long it took.
     pub(super) fn end_unit(&mut self, now: i64) -> Vec<Change> {
-        let listened = self.listened + self.listening_for(now);
+        let listened = self.listened;
+        self.fresh.extend(self.changed.iter().cloned());
         let clock =
             (!self.feeds.is_empty()).then(|| Change::Put { key: LISTENED.to_vec(), value: codec::encode(&listened) });
         for sender in &self.changed {
@@ -114,10 +134,12 @@ impl Feeds {
     }
 
     /// The newest time of the slowest, unless all are idle.
-    pub(super) fn slowest(&self, now: i64, is_caught_up: bool) -> Option<i64> {
-        let listened = self.listened + self.listening_for(now);
-        let silence = |feed: &Feed| if is_caught_up { now - feed.heard_at } else { listened - feed.heard_after };
-        let active = self.feeds.values().filter(|feed| silence(feed) < self.patience);
+    pub(super) fn slowest(&self, clock: &Clock, is_caught_up: bool) -> Option<i64> {
+        let is_active = |feed: &&Feed| match is_caught_up {
+            true => feed.heard_at > clock.before(self.patience),
+            false => self.listened - feed.heard_after < self.patience,
+        };
+        let active = self.feeds.values().filter(is_active);
         active.map(|feed| if feed.is_adrift { i64::MAX } else { feed.newest }).min()
     }
 }

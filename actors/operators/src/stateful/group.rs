@@ -6,9 +6,10 @@ use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::Keys;
 
 use super::cells::Cells;
+use super::closing::Due;
 use super::dedup::{Filters, SeenKeys};
 use super::folding::Keeping;
-use super::keyed::{self, Entries, Entry, Visit};
+use super::keyed::{self, Entries, Entry, LargeKeys, Visit};
 use super::panes::{self, Journal};
 use super::released::{Releases, Sorted};
 use super::timeline::Bucket;
@@ -16,10 +17,15 @@ use super::{Closing, Kind, Share, StatefulStep};
 use crate::grouping::SHARDS;
 use crate::{Graph, Refusal};
 
+/// However small the budget, so much of what many windows give out stays in memory. Each would cost a write.
+const LEAST_ALLOWANCE_BYTES: usize = if cfg!(test) { 1 } else { 256 << 10 };
+
 pub struct GroupState {
     step: Arc<StatefulStep>,
     group: usize,
     held: Held,
+    /// For a step that folds each key's records into its entry.
+    large: Option<LargeKeys>,
     releases: Releases,
 }
 
@@ -89,7 +95,8 @@ impl GroupState {
             }
             _ => Held::Entries(Cells::new(name, store, (), budget)),
         };
-        Self { step, group, held, releases }
+        let has_folds = matches!(&step.plan.kind, Kind::Folding(folding) if !folding.has_panes());
+        Self { step, group, held, large: has_folds.then(|| LargeKeys::new(budget / 2)), releases }
     }
 
     /// Takes the rows into state.
@@ -100,10 +107,10 @@ impl GroupState {
             (Kind::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share)?,
             (Kind::Folding(folding), Held::Journals(cells)) => panes::push(&folding.layout, cells, share)?,
             (Kind::Running(running), Held::Entries(cells)) => {
-                return Visit::with(cells, share, |visit| running.push(visit));
+                return Visit::with(cells, None, share, |visit| running.push(visit, plan.timing.lateness));
             }
             (Kind::Folding(folding), Held::Entries(cells)) => {
-                Visit::with(cells, share, |visit| match &folding.keeping {
+                Visit::with(cells, self.large.as_mut(), share, |visit| match &folding.keeping {
                     Keeping::Own(own) => own.push(folding, visit, releases),
                     Keeping::Stitch(stitch) => stitch.push(folding, visit, releases),
                     Keeping::Panes => unreachable!("panes have journals"),
@@ -117,17 +124,14 @@ impl GroupState {
     /// Gives out what the router has found due, and logs what the unit has changed.
     pub fn end_unit(&mut self, closing: &Closing) -> Result<Ended, StoreError> {
         let (step, releases, mut dues) = (&*self.step, &mut self.releases, Vec::new());
-        let mine = |bucket_scope: Arc<str>| {
-            let group = self.group;
-            (0..SHARDS as u8).filter(move |shard| step.grouping.group_of(&bucket_scope, *shard) == group)
-        };
+        let is_mine = |scope: &str, shard: u8| step.grouping.group_of(scope, shard) == self.group;
         match (&step.plan.kind, &mut self.held) {
             (Kind::Folding(folding), Held::Journals(cells)) => {
-                releases.allow(cells.room());
-                for window in &closing.windows {
-                    let shards = window.parts.iter().fold(0, |all, pane| all | pane.shards);
-                    for shard in mine(window.scope.clone()).filter(|shard| shards >> shard & 1 == 1) {
-                        panes::release(step, folding, cells, (window, shard), releases)?;
+                releases.allow(cells.room().max(LEAST_ALLOWANCE_BYTES));
+                for windows in closing.windows.chunk_by(Due::has_rows_of) {
+                    let Due { scope, shards, .. } = &windows[0];
+                    for shard in (0..SHARDS as u8).filter(|shard| shards >> shard & 1 == 1 && is_mine(scope, *shard)) {
+                        panes::release(step, folding, cells, (windows, shard), releases)?;
                     }
                 }
             }
@@ -144,20 +148,24 @@ impl GroupState {
                     }
                 };
                 for bucket in &closing.sweeps {
-                    for shard in mine(bucket.scope.clone()) {
+                    for shard in (0..SHARDS as u8).filter(|shard| is_mine(&bucket.scope, *shard)) {
                         let expire = |key: &[u8], entry: &mut Entry| expire(bucket, key, entry);
-                        dues.push((bucket.number, keyed::sweep(cells, (bucket, shard), closing.until, expire)?));
+                        let next = keyed::sweep(cells, self.large.as_mut(), (bucket, shard), closing.until, expire)?;
+                        dues.push((bucket.number, next));
                     }
                 }
             }
             _ => {}
         }
-        let changes = on_cells!(&mut self.held, cells => cells.end_unit(closing.dropped.values())?);
+        let changes = match closing.is_partial {
+            true => Vec::new(),
+            false => on_cells!(&mut self.held, cells => cells.end_unit(closing.dropped.values())?),
+        };
         Ok(Ended { changes, released: releases.take()?, dues, held: std::mem::take(&mut releases.held) })
     }
 
     /// How many bytes of its budget it uses.
     pub fn memory(&self) -> usize {
-        on_cells!(&self.held, cells => cells.memory())
+        on_cells!(&self.held, cells => cells.memory()) + self.large.as_ref().map_or(0, LargeKeys::memory)
     }
 }

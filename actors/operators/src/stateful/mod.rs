@@ -6,6 +6,8 @@
 
 mod aggregate;
 mod cells;
+mod clock;
+mod closing;
 mod dedup;
 mod feeds;
 mod fold;
@@ -26,6 +28,7 @@ mod stitch;
 mod stretches;
 mod timeline;
 mod timing;
+mod waiting;
 mod window;
 
 use std::sync::Arc;
@@ -40,19 +43,20 @@ use crate::expr::{Expression, Scope};
 use crate::stream::{Branches, GROUP, Stream};
 use crate::{Grouping, StreamId};
 use dedup::Dedup;
-use folding::{Extra, Folding};
+use folding::{Extra, Folding, Shows};
 use running::Running;
-use timing::{Axis, Timing};
+use timing::{Axis, Retention, Timing};
 
+pub use closing::Closing;
 pub(crate) use feeds::Sender;
 pub use group::{Ended, GroupState, Reply};
 pub(crate) use join::{SIDE, Sides};
 pub use panes::{Cursor, Page};
-pub use router::{Ending, Routed, Router};
+pub use router::{Ending, Moment, Routed, Router};
 pub use rows::ReleasedRows;
 pub use share::Share;
 pub(crate) use share::shard_of;
-pub use timeline::Closing;
+pub use waiting::ALL_READ;
 
 pub(crate) const OPERATORS: [&str; 7] = ["dedup", "aggregate", "sort", "join", "stitch", "running", "delay"];
 
@@ -209,6 +213,18 @@ impl StatefulStep {
     /// A count without `idle` has the clock as its axis too, but nothing ever falls due by it.
     pub fn reads_the_clock(&self) -> bool {
         matches!(self.plan.timing.axis, Axis::Clock) && self.plan.timing.lateness != i64::MAX
+    }
+
+    /// Whether no later row can repair what it closes too early, so that it first waits for the files that are there.
+    pub fn waits_for_files(&self) -> bool {
+        let Plan { timing, kind, .. } = &self.plan;
+        let is_join = matches!(kind, Kind::Folding(Folding { shows: Shows::Pairs(_), .. }));
+        matches!(timing.axis, Axis::Event(_)) && (is_join || matches!(timing.retention, Retention::Keys { .. }))
+    }
+
+    /// The names of the sources and steps that its rows come from.
+    pub fn feeds(&self) -> &[Arc<str>] {
+        &self.feeds
     }
 
     /// Whether one unit can have so many of its windows that they should close before the unit ends.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, NullArray, UInt32Array, new_null_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, NullArray, UInt32Array, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::{Fields, Node, all};
@@ -22,6 +23,8 @@ use crate::steps::Custom;
 use crate::stream::Stream;
 
 const KEYED: [&str; 3] = ["key", "time", "keep"];
+/// Of a text or bytes. Every record of the key gets two copies of it.
+const MAX_VALUE_BYTES: usize = 8 << 10;
 
 pub(super) struct Running {
     /// Of the columns that it puts behind those of its input.
@@ -36,6 +39,7 @@ enum Update {
 }
 
 struct Value {
+    name: String,
     start: Option<Expression>,
     /// Of the input, every value before, and the values above this one after.
     update: Expression,
@@ -90,7 +94,8 @@ fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<(Runnin
     }
     let (mut values, mut signatures) = (Vec::new(), Vec::new());
     for (number, ((name, ty), start, update)) in (1..).zip(declared) {
-        values.push(read_update(update, Scope { stream: output, ..scope }, ty).map(|update| Value { start, update }));
+        let update = read_update(update, Scope { stream: output, ..scope }, ty);
+        values.push(update.zip(name.text()).map(|(update, name)| Value { name: name.to_owned(), start, update }));
         output.put_new(name, Field::new(name.text()?, ty), false)?;
         signatures.push(format!("{number} {}: {ty}", name.text()?));
     }
@@ -125,16 +130,17 @@ impl Running {
         plan(options?, scope, running)
     }
 
-    pub(super) fn push(&self, visit: &mut Visit) -> Result<Reply, StoreError> {
+    pub(super) fn push(&self, visit: &mut Visit, keep: i64) -> Result<Reply, StoreError> {
         let (share, mut reply) = (visit.share, Reply::default());
         match &self.update {
             Update::Values(values, read) => {
-                visit.rounds().iter().try_for_each(|round| update(values, read, round, visit, &mut reply))?;
+                visit.rounds().iter().try_for_each(|round| update((values, read), keep, round, visit, &mut reply))?;
             }
             Update::Custom(custom) => {
                 let mut outputs = custom.outputs();
                 for (key, position) in visit.by_key() {
-                    let (row, mut state) = (share.rows[position], visit.entries[key].value.clone());
+                    let row = share.rows[position];
+                    let mut state = kept_for(visit, key, position, keep).to_vec();
                     match custom.apply_to(&share.arguments, row, &mut state, &mut outputs) {
                         Ok(()) => {
                             visit.entries[key].value = state;
@@ -151,10 +157,29 @@ impl Running {
     }
 }
 
+/// What the key has kept. One that is due to be forgotten goes on only for a record within `keep` of its newest.
+fn kept_for<'v>(visit: &'v Visit, key: usize, position: usize, keep: i64) -> &'v [u8] {
+    let entry = &visit.entries[key];
+    let time = visit.share.times[visit.share.rows[position]];
+    if entry.due < visit.share.floor && entry.due + keep <= time { &[] } else { &entry.value }
+}
+
+fn refuse_long(name: &str, column: &ArrayRef, errors: &mut RowErrors) {
+    let views = match (column.as_string_view_opt(), column.as_binary_view_opt()) {
+        (Some(texts), _) => texts.views(),
+        (_, Some(bytes)) => bytes.views(),
+        _ => return,
+    };
+    // A view begins with the length.
+    for row in (0..views.len()).filter(|row| views[*row] as u32 as usize > MAX_VALUE_BYTES && column.is_valid(*row)) {
+        errors.entry(row).or_insert_with(|| format!("`{name}` is past the limit of {MAX_VALUE_BYTES} bytes"));
+    }
+}
+
 /// The round has at most one record of each key, so its records can be worked on as columns.
 fn update(
-    values: &[Value],
-    read: &BTreeSet<usize>,
+    (values, read): (&[Value], &BTreeSet<usize>),
+    keep: i64,
     round: &[(usize, usize)],
     visit: &mut Visit,
     reply: &mut Reply,
@@ -167,10 +192,11 @@ fn update(
         false => unread.clone(),
     };
     let mut columns = Vec::from_iter(share.arguments.iter().enumerate().map(pick));
-    let mut rests = Vec::from_iter(round.iter().map(|(key, _)| &visit.entries[*key].value[..]));
-    for Value { start, update } in values {
-        // A key that is older than this value has yet to start it.
-        let (is_new, mut kept) = (BooleanBuffer::collect_bool(length, |at| rests[at].is_empty()), Keys::default());
+    let mut rests = Vec::from_iter(round.iter().map(|(key, position)| kept_for(visit, *key, *position, keep)));
+    let is_new = BooleanBuffer::collect_bool(length, |at| rests[at].is_empty());
+    for Value { start, update, .. } in values {
+        // For a key that is older than this value it is NULL, since `start` would ignore the key's earlier records.
+        let mut kept = Keys::default();
         for rest in &mut rests {
             kept.push(if rest.is_empty() { &[Keys::NULL] } else { records::read_bytes(rest)? });
         }
@@ -187,7 +213,9 @@ fn update(
     }
     let all_rows = BooleanBuffer::new_set(length);
     for value in values {
-        columns.push(value.update.evaluate(&columns, &all_rows, &mut errors));
+        let after = value.update.evaluate(&columns, &all_rows, &mut errors);
+        refuse_long(&value.name, &after, &mut errors);
+        columns.push(after);
     }
     let added = &columns[share.arguments.len()..];
     let (shown, after) = (Keys::encode(added, 0..length), added[values.len()..].chunks(1));

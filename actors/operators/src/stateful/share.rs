@@ -20,6 +20,10 @@ pub struct Share {
     pub(super) times: ScalarBuffer<i64>,
     pub(super) has_event_times: bool,
     pub(super) closed_until: i64,
+    /// No key that gets a record may fall due earlier. All that is earlier has fallen due, and waits for files.
+    pub(super) floor: i64,
+    /// For each row of the batch, the record that it has come from. Absent where each is a record of its own.
+    pub(super) origins: Option<Arc<[u32]>>,
     /// In the order of the input, which is the quickest to read the columns in.
     pub(super) rows: Vec<usize>,
     /// Positions in `rows`, cell by cell, and within a cell in order.

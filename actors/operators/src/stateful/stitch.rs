@@ -11,9 +11,9 @@ use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::Keys;
 
 use super::aggregate::read_emit;
-use super::fold::{Folded, Held, Layout, Table, Values, overflow, records};
+use super::fold::{DistinctCounts, Folded, Held, Layout, Table, Values, overflow, records};
 use super::folding::{Extra, Folding, Keeping, Shows, declare, sortable};
-use super::keyed::{Entry, Visit};
+use super::keyed::{Changes, Entry, State, Visit};
 use super::released::{Bounds, Releases};
 use super::timing::Timing;
 use super::window::micros;
@@ -55,23 +55,82 @@ struct Open {
     folded: Folded,
     /// The numbers of those alone, once there has been a row.
     recent: Option<Vec<Held>>,
+    counts: DistinctCounts,
 }
 
+// What a change begins with.
+const RECORD: i64 = 0;
+const TOLD: i64 = 1;
+
 impl Open {
-    fn read(layout: &Layout, mut rest: &[u8]) -> Result<Option<Self>, StoreError> {
-        if rest.is_empty() {
-            return Ok(None);
+    /// Only for a record that is known not to overflow.
+    fn add<'s>(
+        &mut self,
+        layout: &Layout,
+        time: i64,
+        numbers: &[Held],
+        strings: impl Iterator<Item = &'s [u8]> + Clone,
+    ) -> Result<(), StoreError> {
+        layout.add(&mut self.folded, numbers, strings.clone())?;
+        self.counts.follow(layout, &self.folded, strings);
+        match &mut self.recent {
+            Some(recent) => layout.add_numbers(recent, numbers)?,
+            None => self.since = self.since.min(time),
         }
-        let ([since, last, records, untold], folded) = (records::read_ints(&mut rest)?, layout.read(&mut rest)?);
+        self.last = self.last.max(time);
+        self.records += 1;
+        self.untold += 1;
+        Ok(())
+    }
+
+    /// An interim row has told of all its records.
+    fn tell(&mut self, layout: &Layout) {
+        self.since = self.last;
+        self.untold = 0;
+        self.recent = Some(layout.empty().numbers);
+    }
+}
+
+impl State for Open {
+    type Plan = ();
+
+    fn read(layout: &Layout, (): (), mut rest: &[u8]) -> Result<Self, StoreError> {
+        let counts = DistinctCounts::default();
+        if rest.is_empty() {
+            let folded = layout.empty();
+            return Ok(Self { since: i64::MAX, last: i64::MIN, records: 0, untold: 0, folded, recent: None, counts });
+        }
+        let [since, last, records, untold] = records::read_ints(&mut rest)?;
+        let folded = layout.read(&mut rest)?;
         let mut recent = (untold < records).then(|| vec![0; folded.numbers.len()]);
         recent.iter_mut().try_for_each(|recent| records::read_numbers(&mut rest, recent))?;
-        Ok(Some(Self { since, last, records, untold, folded, recent }))
+        Ok(Self { since, last, records, untold, folded, recent, counts })
     }
 
     fn write(&self, out: &mut Vec<u8>) {
-        records::write_ints(out, [self.since, self.last, self.records, self.untold]);
-        self.folded.write(out);
-        records::write_numbers(out, self.recent.iter().flatten().copied());
+        if !self.is_empty() {
+            records::write_ints(out, [self.since, self.last, self.records, self.untold]);
+            self.folded.write(out);
+            records::write_numbers(out, self.recent.iter().flatten().copied());
+        }
+    }
+
+    fn redo(&mut self, layout: &Layout, changes: &mut &[u8]) -> Result<(), StoreError> {
+        if records::read_ints(changes)? == [TOLD] {
+            self.tell(layout);
+            return Ok(());
+        }
+        let [time] = records::read_ints(changes)?;
+        let added = layout.read(changes)?;
+        self.add(layout, time, &added.numbers, added.strings())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.records == 0
+    }
+
+    fn overhead(&self) -> usize {
+        self.counts.memory()
     }
 }
 
@@ -128,45 +187,40 @@ impl Stitch {
     ) -> Result<Vec<Refusal>, StoreError> {
         let (layout, share, mut refusals) = (&*folding.layout, visit.share, Vec::new());
         let added = layout.contributions(share);
-        let mut open =
-            visit.entries.iter().map(|entry| Open::read(layout, &entry.value)).collect::<Result<Vec<_>, _>>()?;
+        let open = visit.entries.iter_mut().map(|entry| entry.take::<Open>(layout, ()));
+        let mut open = open.collect::<Result<Vec<_>, _>>()?;
+        let is_continued = visit.is_continued();
+        // For each key, whether it has taken rows that `complete` has not seen.
+        let mut is_unjudged = vec![false; open.len()];
         for round in visit.rounds() {
             let (mut taken, mut keys, mut table) = (Vec::new(), Keys::default(), Table::default());
             for (key, position) in round {
                 let (row, numbers) = (share.rows[position], added.numbers(position));
                 let time = share.times[row];
-                let known = open[key].get_or_insert_with(|| Open {
-                    since: time,
-                    last: time,
-                    records: 0,
-                    untold: 0,
-                    folded: layout.empty(),
-                    recent: None,
-                });
+                let (known, changes) = &mut open[key];
                 let of_recent =
                     |recent: &Vec<Held>| layout.misfit((recent.iter().copied(), numbers), (&[], std::iter::empty()));
                 if let Some(name) =
                     layout.misfit_of(&known.folded, &added, position).or_else(|| of_recent(known.recent.as_ref()?))
                 {
                     refusals.push(overflow(row, name));
-                    open[key].take_if(|known| known.records == 0);
+                } else {
+                    known.add(layout, time, numbers, added.strings(position))?;
+                    changes.note(|out| {
+                        records::write_ints(out, [RECORD, time]);
+                        records::write_fold(out, numbers, added.strings(position));
+                    });
+                    releases.held += 1;
+                    visit.renew(key, time);
+                    is_unjudged[key] = true;
+                }
+                if is_continued[position] || !std::mem::take(&mut is_unjudged[key]) {
                     continue;
                 }
-                layout.add(&mut known.folded, numbers, added.strings(position))?;
-                match &mut known.recent {
-                    Some(recent) => layout.add_numbers(recent, numbers)?,
-                    None => known.since = known.since.min(time),
-                }
-                (known.last, known.records, known.untold) = (known.last.max(time), known.records + 1, known.untold + 1);
-                releases.held += 1;
-                let strings = known
-                    .folded
-                    .strings()
-                    .enumerate()
-                    .map(|(at, bytes)| if self.needed_strings.contains(&at) { bytes } else { &[] });
+                let strings = known.counts.strings(&known.folded).enumerate();
+                let strings = strings.map(|(at, bytes)| if self.needed_strings.contains(&at) { bytes } else { &[] });
                 table.push(layout, known.folded.numbers.iter().copied(), strings);
                 keys.push(visit.keys.get(key));
-                visit.renew(key, time);
                 taken.push(key);
             }
             if taken.is_empty() {
@@ -174,20 +228,19 @@ impl Stitch {
             }
             let complete = self.complete(folding, &keys, &table)?;
             for (key, is_complete) in taken.into_iter().zip(&complete) {
-                let Some(known) = &mut open[key] else { continue };
+                let (known, changes) = &mut open[key];
                 if is_complete {
                     self.release(folding, visit.owner(key), known, Status::Complete, releases)?;
-                    (open[key], visit.entries[key].due) = (None, i64::MIN);
+                    open[key] = (Open::read(layout, (), &[])?, Changes::default());
+                    visit.entries[key].due = i64::MIN;
                 } else if self.interim.is_some_and(|interim| known.last - known.since >= interim) {
                     self.release(folding, visit.owner(key), known, Status::Interim, releases)?;
-                    (known.since, known.untold, known.recent) = (known.last, 0, Some(layout.empty().numbers));
+                    known.tell(layout);
+                    changes.note(|out| records::write_ints(out, [TOLD]));
                 }
             }
         }
-        for (entry, known) in visit.entries.iter_mut().zip(open) {
-            entry.value.clear();
-            known.inspect(|known| known.write(&mut entry.value));
-        }
+        visit.entries.iter_mut().zip(open).for_each(|(entry, (known, changes))| entry.keep(known, changes));
         Ok(refusals)
     }
 
@@ -214,15 +267,15 @@ impl Stitch {
         status: Status,
         releases: &mut Releases,
     ) -> Result<(), StoreError> {
-        let addition = open
-            .recent
-            .as_ref()
-            .filter(|_| !self.is_total)
-            .map(|recent| folding.layout.with_sums_of(&open.folded, recent));
+        let strings = open.counts.strings(&open.folded).map(<[u8]>::to_vec).collect();
+        let mut shown = Folded { numbers: open.folded.numbers.clone(), strings };
+        if let Some(recent) = open.recent.as_ref().filter(|_| !self.is_total) {
+            folding.layout.put_sums(&mut shown, recent);
+        }
         let bounds = Bounds { start: open.since, end: open.last, mark: status as i64 };
         releases.held -= open.untold;
         let rank = [&sortable(open.last)[..], &sortable(4 * open.records + status as i64)];
-        folding.release(owner, (bounds, rank), addition.as_ref().unwrap_or(&open.folded), releases)
+        folding.release(owner, (bounds, rank), &shown, releases)
     }
 
     pub(super) fn expire(
@@ -232,7 +285,8 @@ impl Stitch {
         entry: &mut Entry,
         releases: &mut Releases,
     ) -> Result<(), StoreError> {
-        let open = Open::read(&folding.layout, &std::mem::take(&mut entry.value))?;
-        open.map_or(Ok(()), |open| self.release(folding, owner, &open, Status::Incomplete, releases))
+        let (open, _) = entry.take::<Open>(&folding.layout, ())?;
+        entry.clear();
+        self.release(folding, owner, &open, Status::Incomplete, releases)
     }
 }

@@ -11,24 +11,24 @@ pub(super) struct Stretches(BTreeMap<String, Vec<(i64, i64)>>);
 impl Stretches {
     #[inline]
     pub(super) fn has(&self, scope: &str, number: i64) -> bool {
-        !self.0.is_empty()
-            && self.0.get(scope).is_some_and(|stretches| {
-                let next = stretches.partition_point(|(_, last)| *last < number);
-                stretches.get(next).is_some_and(|(first, _)| *first <= number)
-            })
+        !self.0.is_empty() && self.covers(scope, (number, number))
+    }
+
+    /// Whether one of them has all of this stretch.
+    pub(super) fn covers(&self, scope: &str, (from, to): (i64, i64)) -> bool {
+        self.0.get(scope).is_some_and(|stretches| {
+            let next = stretches.partition_point(|(_, last)| *last < to);
+            stretches.get(next).is_some_and(|(first, _)| *first <= from)
+        })
     }
 
     /// Stretches that are no more than `joined_gap` apart become one.
-    pub(super) fn add(&mut self, scope: &str, stretch: (i64, i64), joined_gap: i64) {
+    pub(super) fn add(&mut self, scope: &str, (from, to): (i64, i64), joined_gap: i64) {
         let stretches = self.0.entry(scope.to_owned()).or_default();
-        stretches.insert(stretches.partition_point(|earlier| *earlier < stretch), stretch);
-        stretches.dedup_by(|next, kept| {
-            let joins = next.0 - kept.1 <= joined_gap;
-            if joins {
-                kept.1 = kept.1.max(next.1);
-            }
-            joins
-        });
+        let met = stretches.partition_point(|(_, last)| *last < from - joined_gap)
+            ..stretches.partition_point(|(first, _)| *first <= to + joined_gap);
+        let joined = stretches[met.clone()].iter().fold((from, to), |all, its| (all.0.min(its.0), all.1.max(its.1)));
+        stretches.splice(met, [joined]);
     }
 
     /// Drops the stretches that end with this number or before.

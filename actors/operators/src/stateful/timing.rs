@@ -35,6 +35,7 @@ pub(super) enum Retention {
 }
 
 /// A window has the number of its first pane.
+#[derive(Clone)]
 pub(super) struct Panes {
     pub(super) grid: Grid,
     /// In one window.
@@ -47,10 +48,24 @@ pub(super) struct Panes {
 pub(super) const LONG_AGO: i64 = i64::MIN / 2;
 
 impl Timing {
-    /// Whether a record can come late, and then gives a row that has it alone.
+    /// Whether a record can come when its window has given a row, and then gives a row that has it alone. A flush
+    /// makes that possible for windows that no record is late for.
     pub(super) fn gives_additions(&self) -> bool {
-        matches!(self.axis, Axis::Event(_))
-            && !matches!(&self.retention, Retention::Panes(panes) if panes.keep.is_some())
+        match (&self.axis, &self.retention) {
+            (Axis::Marks(_), Retention::Panes(panes)) => panes.panes > 1,
+            (_, Retention::Panes(panes)) => panes.keep.is_none(),
+            _ => !self.is_by_last_record(),
+        }
+    }
+
+    /// Whether its rows show times of arrival.
+    pub(super) fn is_by_arrival(&self) -> bool {
+        matches!(self.axis, Axis::Clock) && self.lateness == 0
+    }
+
+    /// Whether it only measures spans of the clock, as `delay` and the `idle` of a count do.
+    pub(super) fn is_by_elapsed_time(&self) -> bool {
+        matches!(self.axis, Axis::Clock) && self.lateness > 0
     }
 
     /// Whether it matters how far each source and sender has come, and when it was last heard.

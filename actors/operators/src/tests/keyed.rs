@@ -75,11 +75,12 @@ impl Open {
         );
         let (total, owner) = (shown(sum(new.iter().map(|record| record.n))), self.records[0].key);
         let most = shown(self.records.iter().filter_map(|record| record.n).max());
+        let kinds = BTreeSet::from_iter(self.records.iter().filter_map(|record| record.n)).len();
         let order = 4 * self.records.len()
             + ["interim", "complete", "incomplete"].iter().position(|known| *known == status).unwrap();
         (
             (self.last(), owner, order),
-            format!("out: {},{},{total},{most},{},{status}", key(owner), new.len(), time(first.unwrap())),
+            format!("out: {},{},{total},{most},{},{kinds},{status}", key(owner), new.len(), time(first.unwrap())),
         )
     }
 }
@@ -138,10 +139,11 @@ proptest! {
     }
 
     #[test]
-    fn stitch_matches_the_model(interim in prop::option::of(5..20i64), is_total: bool, memory in memories(), units in units()) {
+    fn stitch_matches_the_model(interim in prop::option::of(5..20i64), is_total: bool, memory in memories(), mut units in units()) {
+        units.iter_mut().for_each(|unit| unit.records.retain(|record| record.key != NULL_KEY));
         let step = format!(
             "{{ name: s, stitch: {{ key: [key], time: at, timeout: {LIFE}m, complete: parts >= 3 AND most > 34, emit: {}{}, \
-             values: {{ parts: count(*), total: sum(n), most: max(n), began: min(at) }} }} }}",
+             values: {{ parts: count(*), total: sum(n), most: max(n), began: min(at), kinds: count(DISTINCT n) }} }} }}",
             if is_total { "total" } else { "addition" },
             shown(interim.map(|interim| format!(", interim: {interim}m"))),
         );
@@ -195,12 +197,12 @@ sinks: { out: { columns: [n, status] } }";
         assert_eq!(rig.routers[0].held(), 3000);
         assert_eq!(BTreeSet::from_iter(rig.unit(&format!("late,{},0", time(500)))), rows("incomplete", 1, 1));
         assert_eq!(rig.end(true), ["out: 0,incomplete"]);
-        assert!(rig.store.list("s", b"").unwrap().len() < 5);
+        assert!(rig.store.list("s", b"").unwrap().len() < 7);
     }
 }
 
 #[test]
-fn a_running_value_that_is_added_starts_for_keys_that_are_there() {
+fn a_running_value_that_is_added_is_null_for_keys_that_are_there() {
     let app = |values: &str| {
         format!(
             "context: {{ steps: [{{ name: r, running: {{ key: key, time: at, keep: 1d, values: [{values}] }} }}] }}\nsinks: {{ out: {{}} }}"
@@ -210,7 +212,9 @@ fn a_running_value_that_is_added_starts_for_keys_that_are_there() {
     let mut rig = Rig::new(&app(total));
     rig.unit("a,2026-03-01,5");
     rig.restart(&app(&format!("{total}, count: {{ start: 10, update: before.count + 1 }}")));
-    assert_eq!(rig.unit("a,2026-03-01,2"), ["out: a,2026-03-01T00:00:00Z,2,7,11"]);
+    let at = "2026-03-01T00:00:00Z";
+    let expected = [format!("out: a,{at},2,7,"), format!("out: b,{at},3,3,11"), format!("out: a,{at},1,8,")];
+    assert_eq!(rig.unit("a,2026-03-01,2 b,2026-03-01,3 a,2026-03-01,1"), expected);
     let mut money = Rig::new(&app("sum: { start: 0.00, update: before.sum + n * 0.25 }"));
     assert_eq!(money.unit("a,2026-03-01,4001"), ["out: a,2026-03-01T00:00:00Z,4001,1000.25"]);
     assert_mistakes([
@@ -220,4 +224,43 @@ fn a_running_value_that_is_added_starts_for_keys_that_are_there() {
         (app("t: { start: 0, update: n * 0.5 }"), "give the value a `type`"),
         (app("t: { start: 0, update: key }"), "expected int"),
     ]);
+}
+
+#[test]
+fn a_running_text_is_limited() {
+    let mut rig = Rig::new(
+        "context: { steps: [{ name: r, running: { time: at, keep: 1d, values: [last: { type: text, update: 'coalesce(key, before.last)' }] } }] }
+sinks: { out: { columns: [size: length(last)] } }",
+    );
+    let lines = format!("{},2026-03-01, {},2026-03-01, ,2026-03-01,", "x".repeat(8192), "x".repeat(8193));
+    assert_eq!(rig.unit(&lines), ["out: 8192", "out: 8192", "expression: 2"]);
+}
+
+#[test]
+fn a_stitch_rejects_records_whose_whole_key_is_null() {
+    let mut rig = Rig::new(
+        "context: { steps: [{ name: s, stitch: { key: [key, n], time: at, timeout: 1h, complete: parts = 2, values: { parts: count(*) } } }] }
+sinks: { out: {} }",
+    );
+    let seen = rig.unit(",2026-03-01, ,2026-03-01,1 ,2026-03-01, ,2026-03-01,1");
+    assert_eq!(seen, ["malformed: 1", "malformed: 3", "out: ,1,2,complete"]);
+}
+
+#[test]
+fn a_stitch_is_judged_after_all_rows_of_a_record() {
+    let app = |options: &str| {
+        format!(
+            "chain: [explode: {{ of: key, separator: ';', into: [volume: int] }}]
+context: {{ steps: [{{ name: s, stitch: {{ key: n, time: at, timeout: 9h, values: {{ volume: sum(volume) }}, {options} }} }}] }}
+sinks: {{ out: {{}} }}"
+        )
+    };
+    let mut rig = Rig::new(&app("complete: true"));
+    let seen = rig.unit("1;2;4,2026-03-01T01:00,1 8;16,2026-03-01T02:00,1");
+    assert_eq!(seen, ["out: 1,7,complete", "out: 1,24,complete"]);
+    let seen = rig.unit(&format!("1;2;{},2026-03-01T03:00,1", i64::MAX));
+    assert_eq!(seen, ["expression: 1", "out: 1,3,complete"], "also where the last row is rejected");
+
+    let mut rig = Rig::new(&app("complete: false, interim: 1h"));
+    assert_eq!(rig.unit("1,2026-03-01T01:00,1 2;4,2026-03-01T02:00,1"), ["out: 1,7,interim"]);
 }

@@ -10,7 +10,10 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+mod backlog;
+mod clock;
 mod keyed;
+mod large;
 mod memory;
 mod model;
 mod rig;
@@ -203,16 +206,32 @@ fn stored_state_stays_in_proportion_to_what_is_held() {
 }
 
 #[test]
-fn a_value_that_is_added_covers_the_records_from_then_on() {
-    let app = daily("sinks: { out: { columns: [key, total] } }");
-    let mut rig = Rig::new(&app);
+fn a_value_that_is_added_is_null_where_it_has_missed_records() {
+    let before = daily("sinks: { out: { columns: [key, total] } }");
+    let values = "total: sum(n), count: count(*), mean: avg(n), kinds: count(DISTINCT n), latest: last(n)";
+    let after = before.replace("total: sum(n)", values).replace("total]", "total, count, mean, kinds, latest]");
+    let mut rig = Rig::new(&before);
     rig.unit("a,2026-03-01,1 b,2026-03-01,2");
-    rig.restart(
-        &app.replace("total: sum(n)", "most: max(n), total: sum(n), count: count(*)")
-            .replace("total]", "total, most, count]"),
+    rig.restart(&after);
+    // Enough units for the cell's log to be folded.
+    (0..100).for_each(|_| drop(rig.unit("a,2026-03-01,4")));
+    rig.unit("c,2026-03-01,8 a,2026-03-02,16");
+    rig.restart(&after);
+    assert_eq!(
+        rig.end(true),
+        ["out: a,401,,,,", "out: b,2,,,,", "out: c,8,1,8.000000,1,8", "out: a,16,1,16.000000,1,16"]
     );
-    rig.unit("a,2026-03-01,4");
-    assert_eq!(rig.end(true), ["out: a,5,4,1", "out: b,2,,0"]);
+}
+
+#[test]
+fn windows_that_a_flush_can_split_give_additions() {
+    let adder = |window: &str| {
+        let app = daily("sinks: { out: {} }").replace("tumbling: 1d, time: at, lateness: 1h", window);
+        compile(&app).unwrap().2[0].adder.is_some()
+    };
+    let split = ["tumbling: 1h, time: arrival()", "session: 1h, time: arrival()", "sliding: 2 files, every: 1 file"];
+    assert_eq!(split.map(adder), [true; 3]);
+    assert_eq!(["tumbling: 1 file", "tumbling: 5 records"].map(adder), [false; 2]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use millrace_config::Document;
 use millrace_formats::{BatchReader, Compression, Decoded, Feed, OutputFormat, Schema};
 
 use super::{HOUR, START};
+use crate::stateful::{ALL_READ, Moment};
 use crate::*;
 
 const SCHEMA: &str = "schema: [key: text, at: timestamp, n: int]\n";
@@ -16,11 +17,14 @@ pub(super) struct Rig {
     pub(super) graph: Graph,
     source: SourceStreams,
     sinks: Vec<Sink>,
-    pub(super) store: Arc<MemoryState>,
+    pub(super) store: Arc<dyn StateStore>,
     memory: usize,
     pub(super) routers: Vec<Router>,
     pub(super) groups: Vec<Vec<GroupState>>,
     pub(super) now: i64,
+    /// The clock when the steps were last told of it. What it has gone on by since counts as really passed.
+    observed: i64,
+    pub(super) read_until: i64,
     pub(super) scope: &'static str,
     pub(super) sender: &'static str,
     pub(super) books: Books,
@@ -54,10 +58,14 @@ impl Rig {
     }
 
     pub(super) fn on_state(steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
+        Self::on_store(steps, store, memory)
+    }
+
+    pub(super) fn on_store(steps: &str, store: Arc<dyn StateStore>, memory: usize) -> Self {
         Self::at(START + 10_000 * HOUR, steps, store, memory)
     }
 
-    fn at(now: i64, steps: &str, store: Arc<MemoryState>, memory: usize) -> Self {
+    fn at(now: i64, steps: &str, store: Arc<dyn StateStore>, memory: usize) -> Self {
         let (graph, source, sinks) = compile(steps).unwrap();
         let stateful = graph.stateful_steps();
         let routers = stateful.iter().map(|step| Router::open(step.clone(), &[], &*store, now).unwrap()).collect();
@@ -67,12 +75,41 @@ impl Rig {
         };
         let groups = stateful.iter().enumerate().map(groups_of).collect();
         let (scope, sender, books, seen, uncommitted) = Default::default();
-        Self { graph, source, sinks, store, memory, routers, groups, now, scope, sender, books, seen, uncommitted }
+        Self {
+            graph,
+            source,
+            sinks,
+            store,
+            memory,
+            routers,
+            groups,
+            now,
+            observed: now,
+            read_until: ALL_READ,
+            scope,
+            sender,
+            books,
+            seen,
+            uncommitted,
+        }
     }
 
     /// What has not been committed is lost.
     pub(super) fn restart(&mut self, steps: &str) {
-        *self = Self { books: self.books, ..Self::at(self.now, steps, self.store.clone(), self.memory) };
+        let (books, read_until) = (self.books, self.read_until);
+        *self = Self { books, read_until, ..Self::at(self.now, steps, self.store.clone(), self.memory) };
+    }
+
+    /// Sets the clock, with no time passing.
+    pub(super) fn jump(&mut self, micros: i64) {
+        self.now += micros;
+        self.observed += micros;
+    }
+
+    fn observe(&mut self) {
+        let elapsed = self.now - std::mem::replace(&mut self.observed, self.now);
+        let moment = Moment { now: self.now, elapsed, is_listening: true, read_until: self.read_until };
+        self.routers.iter_mut().for_each(|router| router.observe(moment));
     }
 
     fn complete(&mut self, mut pass: Pass) -> Books {
@@ -107,6 +144,7 @@ impl Rig {
     }
 
     pub(super) fn feed(&mut self, lines: &str) {
+        self.observe();
         let document = Document::standalone(SCHEMA);
         let feed =
             Feed::of_csv(Schema::read(document.root().fields(&["schema"]).unwrap().get("schema").unwrap()).unwrap());
@@ -146,6 +184,9 @@ impl Rig {
         while let Some(columns) = released.next_batch().unwrap() {
             self.complete(self.graph.begin_below(&step, columns));
         }
+        if self.routers[at].has_more() {
+            self.close(at, ending);
+        }
     }
 
     fn end_as(&mut self, ending: Ending) -> Vec<String> {
@@ -158,17 +199,20 @@ impl Rig {
         self.uncommitted
             .drain(..)
             .for_each(|StepChanges { step, changes }| self.store.write_ahead(&step, &changes).unwrap());
+        self.observe();
         std::mem::take(&mut self.seen)
     }
 
     /// Commits a unit without input.
     pub(super) fn end(&mut self, is_flush: bool) -> Vec<String> {
+        self.observe();
         self.end_as(Ending { is_flush, ..Ending::default() })
     }
 
     /// Lets time pass, and commits a unit only if a step asks for one.
     pub(super) fn wait(&mut self, micros: i64) -> Vec<String> {
         self.now += micros;
+        self.observe();
         let is_due = self.routers.iter().any(|router| router.is_due(Ending { now: self.now, ..Ending::default() }));
         if is_due { self.end(false) } else { Vec::new() }
     }

@@ -171,6 +171,16 @@ impl Counts {
         receivers.map(count).collect::<Result<_, _>>().map(Self)
     }
 
+    /// Whether the other shards can see every handover so far.
+    pub(super) fn are_published(&self, app: &App) -> bool {
+        self.0.iter().enumerate().all(|(to, count)| {
+            count
+                .latest
+                .front()
+                .is_none_or(|(unit, _)| !paths::staged(&app.workplace, *unit, &sink_name(to), 0).exists())
+        })
+    }
+
     /// Whether no other shard is too far behind. One that takes handovers itself never waits, or it might for itself.
     pub(super) fn have_room(&self, app: &App) -> bool {
         let Some(from @ Shard::Files(_)) = app.shard() else { return true };

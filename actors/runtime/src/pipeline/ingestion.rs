@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
 use millrace_formats::value::instant;
 
+use super::backlog::Unread;
 use super::dispatcher::Dispatcher;
 use super::unit::{Content, Parcel, Receipt};
 use super::{Shared, taps};
@@ -85,10 +86,13 @@ impl Ingestion {
         let (mut inbox, mut tidy_at) = (Inbox::default(), Instant::now());
         loop {
             let started = Instant::now();
-            self.scan(&mut inbox)?;
+            let unread = self.scan(&mut inbox)?;
             let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
             let may_take = standing.may_take_input(app);
             let found_any = may_take && self.take_ready(&inbox).await?;
+            if may_take {
+                self.dispatcher.shared.backlog.note_sent(self.position, unread.sent_until(inbox.rest().is_none()));
+            }
             let has_more = found_any && inbox.rest().is_some();
             self.dispatcher.set_waiting(self.position, has_more);
             if may_take && started >= tidy_at {
@@ -151,21 +155,26 @@ impl Ingestion {
         Ok(())
     }
 
-    fn scan(&self, inbox: &mut Inbox) -> Result<(), Fault> {
+    fn scan(&self, inbox: &mut Inbox) -> Result<Unread, Fault> {
         let (Shared { app, store, standing, .. }, source) = (&*self.dispatcher.shared, self.source());
         // Copied before the listing: a file that is listed and then archived must not look new.
         let in_flight = self.dispatcher.in_flight.lock().clone();
+        let mut unread = Unread::new(source, clock::now());
         inbox.begin_scan();
         self.life.work(None, || {
             listing::list(app, self.position, standing.state(), |file| {
                 let is_in_flight = source.intake.handling != Handling::Growing
                     && in_flight.contains(&file.directory.path.join(file.name));
-                if !is_in_flight && !standing.has_taken(source, file.directory, file.name, file.stat(), store)? {
+                if is_in_flight {
+                    unread.note(&file, true);
+                } else if !standing.has_taken(source, file.directory, file.name, file.stat(), store)? {
+                    unread.note(&file, false);
                     inbox.note(source, &file);
                 }
                 Ok(())
             })
-        })
+        })?;
+        Ok(unread)
     }
 
     /// Returns whether there were any.

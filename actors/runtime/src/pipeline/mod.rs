@@ -7,6 +7,7 @@
 //!                       contexts   checkpointer
 //! ```
 
+mod backlog;
 mod budget;
 mod chain;
 mod checkpointer;
@@ -24,6 +25,7 @@ mod sink;
 mod standing;
 mod suspects;
 mod taps;
+mod timekeeper;
 mod unit;
 mod unit_run;
 
@@ -46,6 +48,7 @@ use crate::server::{Mode, Work};
 use crate::supervisor::{Generation, Memory, Policy, Team, address};
 use crate::watch::Traffics;
 use crate::{App, state};
+use backlog::Backlog;
 use budget::Budget;
 use chain::Chain;
 use checkpointer::Checkpointer;
@@ -75,6 +78,7 @@ struct Shared {
     budget: Arc<Budget>,
     standing: Arc<Standing>,
     traffic: Traffics,
+    backlog: Backlog,
 }
 
 pub(crate) struct Pipeline {
@@ -161,7 +165,8 @@ impl Team for Pipeline {
             let ahead = Ahead::load(&app, &store)?;
             *standing.meters.lock() = ahead.meters.clone();
             let traffic = Traffics::of(&app, &mut standing.traffic.lock());
-            Ok(Recovered { ahead, shared: Arc::new(Shared { app, store, budget, standing, traffic }) })
+            let backlog = Backlog::new(&app);
+            Ok(Recovered { ahead, shared: Arc::new(Shared { app, store, budget, standing, traffic, backlog }) })
         }
     }
 
@@ -250,7 +255,7 @@ async fn take_input(
         (0..sources.len()).for_each(|source| dispatcher.set_waiting(source, true));
         sources.iter().for_each(|source| source.do_send(Ingest::Always));
         return tokio::select! {
-            ended = keep_time(&dispatcher.shared.app, sequencer) => ended,
+            ended = keep_time(&dispatcher.shared, sequencer) => ended,
             fault = expiry::watch(&dispatcher.shared, sequencer) => Err(fault),
         };
     };
@@ -280,7 +285,7 @@ async fn take_input(
 }
 
 /// Ends only with a fault.
-async fn keep_time(app: &App, sequencer: &Addr<Sequencer>) -> Result<Finish, Fault> {
+async fn keep_time(Shared { app, backlog, .. }: &Shared, sequencer: &Addr<Sequencer>) -> Result<Finish, Fault> {
     let steps = app.graph.stateful_steps();
     if steps.is_empty() && app.sinks.iter().all(|sink| sink.gather.is_none()) {
         return std::future::pending().await;
@@ -288,6 +293,6 @@ async fn keep_time(app: &App, sequencer: &Addr<Sequencer>) -> Result<Finish, Fau
     let period = if steps.iter().any(|step| step.reads_the_clock()) { CLOCK_TICK } else { TICK };
     loop {
         tokio::time::sleep(period).await;
-        sequencer.send(Tick).await??;
+        backlog.behind(async || sequencer.send(Tick).await).await??;
     }
 }

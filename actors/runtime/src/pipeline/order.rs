@@ -14,6 +14,7 @@ use super::Shared;
 use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT};
 use super::handover::{self, Provenance};
 use super::sequencer::{Finish, Take};
+use super::timekeeper::Timekeeper;
 use super::unit::{Claim, Content, Counts, Facts, Label, Piece, Reading};
 use super::unit_run::{Cause, Downstream, UnitRun};
 use crate::app::{Handling, SinkPlan};
@@ -41,6 +42,7 @@ pub(super) struct Order {
 pub(super) struct Ahead {
     next_unit: u64,
     pub(super) routers: Vec<Router>,
+    pub(super) timekeeper: Timekeeper,
     /// Of each sink.
     pub(super) numberings: Vec<Numbering>,
     pub(super) gathered: Vec<Option<Gathered>>,
@@ -63,11 +65,14 @@ impl Ahead {
     pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, Fault> {
         let (steps, expected) = (app.graph.stateful_steps().iter(), handover::expected_senders(app));
         let gathered = |sink: &SinkPlan| spool::kept(store, &sink.name).map(|kept| Some(kept?.gathered));
+        let mut timekeeper = Timekeeper::new(app);
+        let routers = steps.map(|step| Router::open(step.clone(), &expected, store, timekeeper.began_at));
+        let mut routers = routers.collect::<Result<Vec<_>, _>>()?;
+        timekeeper.tell(&mut routers, None, true);
         Ok(Self {
             next_unit: store.next_unit()?,
-            routers: steps
-                .map(|step| Router::open(step.clone(), &expected, store, clock::now()))
-                .collect::<Result<_, _>>()?,
+            routers,
+            timekeeper,
             numberings: notes::numberings(&app.sinks, store)?,
             gathered: app.sinks.iter().map(gathered).collect::<Result<_, _>>()?,
             senders: senders::load(store)?,
@@ -177,6 +182,7 @@ impl Order {
         mut held: VecDeque<Piece>,
         mut pieces: mpsc::UnboundedReceiver<Piece>,
     ) -> Result<Result<(), String>, Fault> {
+        self.tell_time();
         let app = self.shared.app.clone();
         let source = &app.sources[claim.file.source];
         let label = Label {
@@ -229,21 +235,25 @@ impl Order {
     }
 
     pub(super) async fn finish(&mut self, Finish { flush, is_caught_up }: &Finish) -> Result<(), Fault> {
+        self.look_at_the_rest(*is_caught_up).await;
+        self.tell_time();
         self.give_out_what_is_due(*is_caught_up, flush).await?;
         self.shared.budget.commits_done().await;
         Ok(())
     }
 
     pub(super) async fn flush(&mut self, steps: &[String]) -> Result<(), Fault> {
+        self.tell_time();
         self.give_out_what_is_due(false, steps).await?;
         // While it winds down, it gives nothing out.
         if *self.wind_down.borrow() { Err(Fault::PeerGone) } else { self.all_committed().await.map(drop) }
     }
 
     pub(super) async fn tick(&mut self) -> Result<(), Fault> {
+        self.tell_time();
+        self.publish_progress().await?;
         let Shared { app, standing, budget, .. } = &*self.shared;
         if !standing.may_take_input(app) {
-            self.ahead.routers.iter_mut().for_each(|router| router.listen_from(clock::now()));
             return Ok(());
         }
         // The end of a unit does the same, and until then its sender is not known to be idle.

@@ -257,6 +257,14 @@ impl<'a> UnitRun<'a> {
 
     /// Gives out what is due in one step, as of now, and gathers its changes.
     async fn close(&mut self, position: usize, ending: Ending) -> Result<(), Fault> {
+        self.close_some(position, ending).await?;
+        while self.order.ahead.routers[position].has_more() {
+            self.close_some(position, ending).await?;
+        }
+        Ok(())
+    }
+
+    async fn close_some(&mut self, position: usize, ending: Ending) -> Result<(), Fault> {
         let (shared, router) = (self.order.shared.clone(), &mut self.order.ahead.routers[position]);
         let (step, closing) = (
             &shared.app.graph.stateful_steps()[position],

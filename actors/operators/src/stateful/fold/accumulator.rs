@@ -13,6 +13,8 @@ pub(crate) type Held = i128;
 
 /// No value of any type is held as this.
 pub(super) const NULL: Held = i128::MIN;
+/// Nor as this. It stands for a value that its step did not have yet when some of the records came, and shows as NULL.
+pub(crate) const UNKNOWN: Held = NULL + 1;
 
 #[derive(Clone, Copy)]
 pub(super) enum Function {
@@ -90,7 +92,7 @@ impl Accumulator {
 
     /// At least the share of the way to an overflow that any of these values takes a sum.
     pub(super) fn load(&self, values: impl Iterator<Item = Held>) -> f64 {
-        let values = values.filter(|value| *value != NULL);
+        let values = values.filter(|value| *value > UNKNOWN);
         match self.function {
             Function::Sum { highest, .. } => {
                 values.fold(0, |all, value| all | value.unsigned_abs()) as f64 / highest as f64
@@ -103,8 +105,8 @@ impl Accumulator {
     /// `None` on overflow.
     #[inline]
     pub(super) fn combine(&self, held: Held, added: Held) -> Option<Held> {
-        if held == NULL || added == NULL {
-            return Some(held.max(added));
+        if held <= UNKNOWN || added <= UNKNOWN {
+            return Some(if held == UNKNOWN || added == UNKNOWN { UNKNOWN } else { held.max(added) });
         }
         let of_float = |value: f64| value.is_finite().then(|| value.to_bits().into());
         match self.function {
@@ -121,7 +123,7 @@ impl Accumulator {
     /// Whether the result would leave room for `headroom` such results to be added up.
     pub(super) fn fits(&self, held: Held, added: Held, headroom: i64) -> bool {
         self.combine(held, added).is_some_and(|sum| match self.function {
-            _ if sum == NULL || headroom == 1 => true,
+            _ if sum <= UNKNOWN || headroom == 1 => true,
             Function::Sum { highest, .. } => sum.abs() <= highest / Held::from(headroom),
             Function::SumOfFloats => float(sum).abs() <= f64::MAX / headroom as f64,
             _ => true,
@@ -135,7 +137,7 @@ pub(super) fn column(ty: Type, values: impl Iterator<Item = Held>) -> ArrayRef {
         values: impl Iterator<Item = Held>,
         read: impl Fn(Held) -> T::Native,
     ) -> ArrayRef {
-        let values = values.map(|held| (held != NULL).then(|| read(held)));
+        let values = values.map(|held| (held > UNKNOWN).then(|| read(held)));
         Arc::new(PrimitiveArray::<T>::from_iter(values).with_data_type(ty.arrow()))
     }
     match ty {

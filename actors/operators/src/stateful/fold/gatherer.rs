@@ -13,7 +13,10 @@ use crate::stateful::Share;
 
 /// A time that sorts as bytes.
 const STAMP_BYTES: usize = size_of::<i64>();
-const HASH_BYTES: usize = size_of::<u128>();
+pub(super) const HASH_BYTES: usize = size_of::<u128>();
+
+/// Stands for a value that its step did not have yet when some of the records came, and shows as NULL.
+pub(crate) const UNKNOWN_STRING: &[u8] = &[u8::MAX];
 
 /// Each has its argument's position among those of the step.
 pub(crate) enum Gatherer {
@@ -24,6 +27,7 @@ pub(crate) enum Gatherer {
     Min(usize),
     Max(usize),
     /// A block that counts the hashes that were left when repeats were last removed, and then a hash of each value.
+    /// Without hashes, the block is the result.
     Distinct(usize),
     Records(Kept),
 }
@@ -125,6 +129,7 @@ impl Gatherer {
     pub(super) fn combine(&self, held: &mut Vec<u8>, added: &[u8]) {
         let replaces = match self {
             _ if held.is_empty() || added.is_empty() => held.is_empty(),
+            _ if held == UNKNOWN_STRING || added == UNKNOWN_STRING => added == UNKNOWN_STRING,
             Self::First(_) => added.get(..STAMP_BYTES) < held.get(..STAMP_BYTES),
             Self::Last(_) => added.get(..STAMP_BYTES) >= held.get(..STAMP_BYTES),
             Self::Min(_) => *added < **held,
@@ -148,7 +153,11 @@ impl Gatherer {
     /// Adds its result, encoded like a key of one column.
     pub(super) fn finish(&self, held: &[u8], out: &mut Keys) {
         match self {
-            Self::Distinct(_) => out.push(&Keys::int(distinct(held).len() as i64)),
+            _ if held == UNKNOWN_STRING => out.push(&[Keys::NULL]),
+            Self::Distinct(_) => {
+                let count = held.try_into().map_or_else(|_| distinct(held).len() as u128, u128::from_le_bytes);
+                out.push(&Keys::int(count as i64));
+            }
             _ if held.is_empty() => out.push(&[Keys::NULL]),
             Self::First(_) | Self::Last(_) => out.push(held.get(STAMP_BYTES..).unwrap_or_default()),
             _ => out.push(held),
@@ -156,8 +165,13 @@ impl Gatherer {
     }
 }
 
+/// Those in the string of a `count(DISTINCT)`, perhaps with repeats.
+pub(super) fn hashes(held: &[u8]) -> impl Iterator<Item = u128> {
+    held.as_chunks().0.iter().skip(1).map(|hash| u128::from_le_bytes(*hash))
+}
+
 fn distinct(held: &[u8]) -> Vec<u128> {
-    let mut hashes = Vec::from_iter(held.as_chunks().0.iter().skip(1).map(|hash| u128::from_le_bytes(*hash)));
+    let mut hashes = Vec::from_iter(hashes(held));
     // The stable sort is the one that profits from a sorted start.
     hashes.sort();
     hashes.dedup();

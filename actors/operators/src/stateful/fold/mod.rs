@@ -3,6 +3,7 @@
 //! `aggregate`, `sort`, `join` and `stitch` differ only in what they fold with, and in the rows that they make of it.
 
 mod accumulator;
+mod distinct;
 mod gatherer;
 pub(super) mod records;
 mod values;
@@ -14,8 +15,9 @@ use super::Share;
 use crate::pass::{Reason, Refusal};
 use accumulator::Accumulator;
 
-pub(super) use accumulator::Held;
-pub(super) use gatherer::{Gatherer, Kept, MATCHES_NOTHING};
+pub(super) use accumulator::{Held, UNKNOWN};
+pub(super) use distinct::DistinctCounts;
+pub(super) use gatherer::{Gatherer, Kept, MATCHES_NOTHING, UNKNOWN_STRING};
 pub(super) use values::{Table, Values};
 
 /// The most that one key may keep of records and of distinct values.
@@ -64,8 +66,7 @@ impl Folded {
     }
 
     pub(super) fn write(&self, out: &mut Vec<u8>) {
-        records::write_numbers(out, self.numbers.iter().copied());
-        self.strings().for_each(|bytes| records::write_bytes(out, bytes));
+        records::write_fold(out, &self.numbers, self.strings());
     }
 }
 
@@ -195,9 +196,8 @@ impl Layout {
     }
 
     /// Takes the counts and sums from `recent`, and leaves the other values as they are.
-    pub(super) fn with_sums_of(&self, folded: &Folded, recent: &[Held]) -> Folded {
-        let numbers = self.numbers.iter().zip(&folded.numbers).zip(recent);
-        let numbers = numbers.map(|(((_, each), whole), recent)| if each.is_additive() { *recent } else { *whole });
-        Folded { numbers: numbers.collect(), strings: folded.strings.clone() }
+    pub(super) fn put_sums(&self, folded: &mut Folded, recent: &[Held]) {
+        let numbers = self.numbers.iter().zip(&mut folded.numbers).zip(recent);
+        numbers.filter(|(((_, each), _), _)| each.is_additive()).for_each(|((_, whole), recent)| *whole = *recent);
     }
 }

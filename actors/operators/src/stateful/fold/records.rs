@@ -43,6 +43,12 @@ pub(crate) fn write_numbers(out: &mut Vec<u8>, values: impl IntoIterator<Item = 
     }
 }
 
+/// A record less its key.
+pub(crate) fn write_fold<'s>(out: &mut Vec<u8>, numbers: &[Held], strings: impl Iterator<Item = &'s [u8]>) {
+    write_numbers(out, numbers.iter().copied());
+    strings.for_each(|bytes| write_bytes(out, bytes));
+}
+
 /// `None` where they are cut short.
 #[inline]
 pub(crate) fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {

@@ -6,7 +6,7 @@ use millrace_config::{Node, all, suggestion};
 use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
-use super::accumulator::{self, Accumulator, Function, Held, NULL, float};
+use super::accumulator::{self, Accumulator, Function, Held, NULL, UNKNOWN, float};
 use super::{Gatherer, Layout, records};
 use crate::expr::{AGGREGATE_FUNCTIONS, Aggregation, Expression, Scope, divide_scaled};
 
@@ -166,7 +166,7 @@ impl Values {
             Source::Number(at) => Ok(accumulator::column(ty, numbers(at))),
             Source::Average { sum, count, places } => {
                 let average = |(sum, count): (Held, Held)| match ty {
-                    _ if sum == NULL => NULL,
+                    _ if sum <= UNKNOWN => NULL,
                     Type::Float => (float(sum) / count as f64).to_bits().into(),
                     _ => divide_scaled(sum, places, count).expect("an average is no larger than its values"),
                 };

@@ -42,7 +42,7 @@ impl<'a> Item<'a> {
     }
 
     pub(super) fn entry(self) -> Option<Entry> {
-        (self.due != NEVER).then(|| Entry { due: self.due, value: self.value.to_vec() })
+        (self.due != NEVER).then(|| Entry { due: self.due, value: self.value.to_vec(), large: None })
     }
 }
 
@@ -109,7 +109,7 @@ impl Entries {
         }
     }
 
-    pub(super) fn put(&mut self, key: &[u8], Entry { due, value }: &Entry, shelf: &mut Shelf<Summary>) {
+    pub(super) fn put(&mut self, key: &[u8], Entry { due, value, .. }: &Entry, shelf: &mut Shelf<Summary>) {
         let summary = &mut shelf.header.summary;
         if !value.is_empty() {
             summary.next_due = Some(summary.next_due.map_or(*due, |next| next.min(*due)));

@@ -1,6 +1,7 @@
 //! State in which each key has an entry, with a time of its own at which it falls due.
 
 mod entries;
+mod large;
 mod sealed;
 
 use millrace_checkpoint::StoreError;
@@ -9,8 +10,10 @@ use millrace_lookup::{KeyTable, Keys, key_hash};
 use super::Share;
 use super::cells::Cells;
 use super::timeline::Bucket;
+use large::Large;
 
 pub(super) use entries::Entries;
+pub(super) use large::{Changes, LargeKeys, State};
 
 /// In place of a time, for what is gone.
 const NEVER: i64 = i64::MAX;
@@ -19,6 +22,7 @@ pub(super) struct Entry {
     pub(super) due: i64,
     /// Empty where the key has nothing.
     pub(super) value: Vec<u8>,
+    large: Option<Box<Large>>,
 }
 
 /// The entries of the keys that a share has, while its rows are taken in.
@@ -33,14 +37,16 @@ pub(super) struct Visit<'a> {
 }
 
 impl<'a> Visit<'a> {
-    /// Reads the entries, lends them, and stores them again.
+    /// Reads the entries, lends them, and stores them again. Without `large`, all values stay in their entries.
     pub(super) fn with<T>(
         cells: &mut Cells<Entries>,
+        mut large: Option<&mut LargeKeys>,
         share: &'a Share,
         work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let (keys, owners) = (share.keys(), vec![0; share.rows.len()]);
         let mut visit = Self { share, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
+        large.iter_mut().for_each(|large| large.begin_batch());
         for (number, run) in share.runs.iter().enumerate() {
             let mut known = KeyTable::new(size_of::<usize>(), run.positions.len());
             let hashes = Vec::from_iter(share.positions(run).map(|position| key_hash(keys.get(position))));
@@ -53,7 +59,9 @@ impl<'a> Visit<'a> {
                         known.payload_mut(place).copy_from_slice(&visit.entries.len().to_le_bytes());
                         let entry = cell.get(*hash, key, shelf)?;
                         visit.origins.push((number, entry.is_some()));
-                        visit.entries.push(entry.unwrap_or(Entry { due: i64::MIN, value: Vec::new() }));
+                        let mut entry = entry.unwrap_or(Entry { due: i64::MIN, value: Vec::new(), large: None });
+                        large.iter_mut().try_for_each(|large| large.load(key, &mut entry, shelf))?;
+                        visit.entries.push(entry);
                         visit.keys.push(key);
                     }
                     visit.owners[position] =
@@ -63,11 +71,12 @@ impl<'a> Visit<'a> {
             })?;
         }
         let result = work(&mut visit)?;
-        let mut entries = visit.keys.iter().zip(&visit.entries).zip(&visit.origins).peekable();
+        let mut entries = visit.keys.iter().zip(&mut visit.entries).zip(&visit.origins).peekable();
         for (number, run) in share.runs.iter().enumerate() {
             cells.with((&run.target.bucket, run.shard), |cell, shelf| {
                 while let Some(((key, entry), (_, was_there))) = entries.next_if(|(_, (its_run, _))| *its_run == number)
                 {
+                    large.iter_mut().try_for_each(|large| large.save(key, entry, true, shelf))?;
                     if *was_there || !entry.value.is_empty() {
                         cell.put(key, entry, shelf);
                     }
@@ -75,6 +84,7 @@ impl<'a> Visit<'a> {
                 Ok(())
             })?;
         }
+        large.into_iter().for_each(|large| make_room(cells, large));
         Ok(result)
     }
 
@@ -85,7 +95,7 @@ impl<'a> Visit<'a> {
 
     /// Notes that the key has had a record of this time.
     pub(super) fn renew(&mut self, key: usize, time: i64) {
-        self.entries[key].due = self.entries[key].due.max(time);
+        self.entries[key].due = self.entries[key].due.max(time).max(self.share.floor);
     }
 
     /// Each row's key and position in the share, key by key, and for each key in order.
@@ -95,7 +105,20 @@ impl<'a> Visit<'a> {
         order
     }
 
-    /// The same pairs: first each key's first row, then each key's second, and so on.
+    /// For each position, whether the key's next row has come from the same record.
+    pub(super) fn is_continued(&self) -> Vec<bool> {
+        let mut is_continued = vec![false; self.owners.len()];
+        if let Some(origins) = &self.share.origins {
+            let mut next = vec![None; self.entries.len()];
+            for (position, key) in self.owners.iter().enumerate().rev() {
+                let origin = origins[self.share.rows[position]];
+                is_continued[position] = next[*key].replace(origin) == Some(origin);
+            }
+        }
+        is_continued
+    }
+
+    /// The same pairs as `by_key`: first each key's first row, then each key's second, and so on.
     pub(super) fn rounds(&self) -> Vec<Vec<(usize, usize)>> {
         let (mut rounds, mut counts) = (Vec::new(), vec![0; self.entries.len()]);
         for (position, key) in self.owners.iter().enumerate() {
@@ -109,10 +132,16 @@ impl<'a> Visit<'a> {
     }
 }
 
+fn make_room(cells: &mut Cells<Entries>, large: &mut LargeKeys) {
+    large.trim();
+    cells.leave_free(large.claim());
+}
+
 /// Hands each entry that is due by `until` to `expire`, which empties it or moves its time past that. Returns when the
 /// cell's next key falls due.
 pub(super) fn sweep(
     cells: &mut Cells<Entries>,
+    mut large: Option<&mut LargeKeys>,
     place: (&Bucket, u8),
     until: i64,
     mut expire: impl FnMut(&[u8], &mut Entry) -> Result<(), StoreError>,
@@ -122,7 +151,9 @@ pub(super) fn sweep(
         cells.with(place, |cell, shelf| {
             for key in cell.take_timers(until, shelf)?.iter() {
                 if let Some(mut entry) = cell.get(key_hash(key), key, shelf)?.filter(|entry| entry.due <= until) {
+                    large.iter_mut().try_for_each(|large| large.load(key, &mut entry, shelf))?;
                     expire(key, &mut entry)?;
+                    large.iter_mut().try_for_each(|large| large.save(key, &mut entry, false, shelf))?;
                     cell.put(key, &entry, shelf);
                 }
             }
@@ -130,6 +161,7 @@ pub(super) fn sweep(
             next = shelf.header.summary.next_due;
             Ok(())
         })?;
+        large.into_iter().for_each(|large| make_room(cells, large));
     }
     Ok(next.unwrap_or(NEVER))
 }

@@ -86,7 +86,10 @@ impl StatefulStep {
         let key = key.map(|key| Keys::encode(key, 0..1).get(0).to_vec());
         let (mut page, mut room, mut last) = (Page::default(), limit, None);
         for window in Timeline::read(&self.name, reader)?.open_windows(panes) {
-            for shard in shards.clone() {
+            if after.is_some_and(|after| window.bounds.start < after.window_start) {
+                continue;
+            }
+            for shard in shards.clone().filter(|shard| window.shards >> shard & 1 == 1) {
                 let cell = (window.bounds.start, &window.scope, shard);
                 let after = after.map(|after| ((after.window_start, &after.scope, after.shard), &after.key[..]));
                 if after.is_some_and(|(after, _)| cell < after) {

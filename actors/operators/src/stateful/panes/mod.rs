@@ -10,10 +10,11 @@ use millrace_checkpoint::StoreError;
 use millrace_lookup::key_hash;
 
 use super::cells::Cells;
+use super::closing::Due;
 use super::fold::{Layout, overflow};
 use super::folding::Folding;
 use super::released::Releases;
-use super::timeline::{Bucket, Due};
+use super::timeline::Bucket;
 use super::timing::Retention;
 use super::{Share, StatefulStep};
 use crate::Refusal;
@@ -73,29 +74,36 @@ fn add_up(
     Ok(totals)
 }
 
-/// Gives out one shard of a window.
+/// Gives out one shard of windows that have the same panes, and so the same rows.
 pub(super) fn release(
     step: &StatefulStep,
     folding: &Folding,
     cells: &mut Cells<Journal>,
-    (window, shard): (&Due, u8),
+    (windows, shard): (&[Due], u8),
     releases: &mut Releases,
 ) -> Result<(), StoreError> {
+    let Due { parts, keys_of, .. } = &windows[0];
     let is_sliding = matches!(&step.plan.timing.retention, Retention::Panes(panes) if panes.panes > 1);
-    let wanted = add_up(&folding.layout, cells, (&window.keys_of, shard), false)?;
-    if wanted.is_none() && !window.keys_of.is_empty() {
+    let wanted = add_up(&folding.layout, cells, (keys_of, shard), false)?;
+    if wanted.is_none() && !keys_of.is_empty() {
         return Ok(());
     }
-    let Some(totals) = add_up(&folding.layout, cells, (&window.parts, shard), is_sliding)? else { return Ok(()) };
+    let Some(totals) = add_up(&folding.layout, cells, (parts, shard), is_sliding)? else { return Ok(()) };
+    let mut entries = totals.sorted();
+    if let Some(wanted) = wanted {
+        let is_wanted = |key: &[u8]| wanted.table.find(key_hash(key), key).is_some();
+        entries.retain(|entry| is_wanted(totals.table.key(*entry)));
+    }
     let mut scratch = Vec::new();
-    for entry in totals.sorted() {
-        let key = totals.table.key(entry);
-        if wanted.as_ref().is_none_or(|wanted| wanted.table.find(key_hash(key), key).is_some()) {
-            let strings = totals.strings(entry).iter().map(Vec::as_slice);
-            folding.parts(totals.numbers(entry), strings, &mut scratch, |order, part| {
+    for window in windows {
+        for entry in &entries {
+            let key = totals.table.key(*entry);
+            let strings = totals.strings(*entry).iter().map(Vec::as_slice);
+            folding.parts(totals.numbers(*entry), strings, &mut scratch, |order, part| {
                 releases.push(&[key, order], &[part])
             })?;
         }
+        releases.end_run(Some((window.bounds, window.scope.clone())))?;
     }
-    releases.end_run(Some((window.bounds, window.scope.clone())))
+    Ok(())
 }

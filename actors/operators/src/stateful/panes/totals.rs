@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_checkpoint::StoreError;
 use millrace_lookup::{Entry, KeyTable, WARM_RUN, key_hash};
 
-use crate::stateful::fold::{Held, Layout, records};
+use crate::stateful::fold::{Held, Layout, UNKNOWN, UNKNOWN_STRING, records};
 use crate::stateful::released::rank_start;
 use crate::stateful::shelf::CHUNK_BYTES;
 
@@ -79,7 +79,7 @@ impl Totals {
         Ok(())
     }
 
-    /// The records have the values that `ids` names.
+    /// The records have the values that `ids` names. Any other value is unknown for their keys.
     pub(super) fn add_records(&mut self, ids: &[u64], mut rest: &[u8]) -> Result<(), StoreError> {
         let layout = self.layout.clone();
         let positions: Option<Vec<usize>> =
@@ -89,7 +89,7 @@ impl Totals {
         let (of_numbers, of_strings) =
             positions.split_at(positions.partition_point(|position| *position < all_numbers));
         let (is_alike, width) = (ids == layout.ids, of_numbers.len());
-        let (mut widened, mut strings) = (layout.empty().numbers, Vec::<&[u8]>::new());
+        let (mut widened, mut strings) = (vec![UNKNOWN; all_numbers], Vec::<&[u8]>::new());
         let (mut keys, mut hashes, mut numbers) = (Vec::new(), Vec::new(), vec![0; WARM_RUN.min(rest.len()) * width]);
         while !rest.is_empty() {
             strings.clear();
@@ -98,7 +98,7 @@ impl Totals {
                 records::read_numbers(&mut rest, &mut numbers[keys.len() * width..][..width])?;
                 if all_strings > 0 {
                     let start = strings.len();
-                    strings.resize(start + all_strings, &[]);
+                    strings.resize(start + all_strings, UNKNOWN_STRING);
                     for position in of_strings {
                         strings[start + position - all_numbers] = records::read_bytes(&mut rest)?;
                     }

@@ -3,8 +3,10 @@
 //! A window is a run of panes. Where all keys share its bounds (times, files, punctuations), a pane is a bucket. Where
 //! each key has its own (counts, changes, sessions), the panes are that key's entry.
 
+mod counter;
 mod grid;
 mod own;
+mod sessions;
 
 use std::time::Duration;
 

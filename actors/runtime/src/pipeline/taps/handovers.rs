@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 
 use millrace_checkpoint::durable;
 
+use crate::clock;
 use crate::fault::{Doing, Fault};
 use crate::files::identity::{Stat, if_present};
 use crate::files::inbox::InputFile;
 use crate::notes::{self, Position};
 use crate::pipeline::Shared;
+use crate::pipeline::backlog;
 use crate::pipeline::dispatcher::Dispatcher;
 use crate::pipeline::handover::{self, Handover, Reader};
 use crate::pipeline::unit::{Content, Parcel, Receipt};
@@ -34,7 +36,11 @@ pub(in crate::pipeline) async fn run(dispatcher: &Dispatcher) -> Result<(), Faul
     let mut positions = BTreeMap::<String, (u64, u64)>::new();
     let mut stuck_since = None;
     loop {
-        let mut waiting = if standing.catalog.pin(app).is_ok() { handover::waiting(app)? } else { Vec::new() };
+        let can_take = standing.catalog.pin(app).is_ok();
+        // Before the listing, so that this has all handovers up to then.
+        let handed_on_until =
+            (can_take && app.has_steps_that_wait()).then(|| backlog::published(app).min(clock::now()));
+        let mut waiting = if can_take { handover::waiting(app)? } else { Vec::new() };
         // Oldest first, as far as can be told, so that no shard's time runs ahead of another's.
         waiting.sort_by_cached_key(|(from, number, _)| {
             (number.saturating_sub(positions.get(from).map_or(0, |its| its.1)), from.clone())
@@ -55,6 +61,9 @@ pub(in crate::pipeline) async fn run(dispatcher: &Dispatcher) -> Result<(), Faul
             } else if number > *taken {
                 missing = Some((path, *taken + 1));
             }
+        }
+        if let Some(until) = handed_on_until.filter(|_| missing.is_none()) {
+            (0..app.sources.len()).for_each(|source| dispatcher.shared.backlog.note_sent(source, until));
         }
         match missing {
             Some((later, number)) if stuck_since.get_or_insert_with(Instant::now).elapsed() > GAP_PATIENCE => {

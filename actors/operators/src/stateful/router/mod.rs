@@ -1,6 +1,9 @@
-//! Gives a stateful step's rows their times and cells, and keeps the step's time.
+//! Gives a stateful step's rows their times and cells. The part that keeps the step's time is in `time`.
 
-use std::collections::{BTreeMap, HashMap};
+mod time;
+
+use std::collections::HashMap;
+use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,16 +14,22 @@ use arrow_buffer::ScalarBuffer;
 use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::Keys;
 
+use super::clock::Clock;
+use super::closing::Windows;
 use super::feeds::Feeds;
+use super::folding::Keeping;
 use super::share::{Target, shard_of};
 use super::timeline::Timeline;
 use super::timing::{Axis, LONG_AGO, Retention};
-use super::{Closing, Ended, Kind, Reply, Share, StatefulStep};
+use super::waiting::Waiting;
+use super::{Closing, Kind, Reply, Share, StatefulStep};
 use crate::expr::{Expression, RowErrors};
 use crate::grouping::SHARDS;
 use crate::pass::Reason;
 use crate::takers::Spared;
 use crate::{Batch, Pass, Refusal};
+
+pub use time::{Ending, Moment};
 
 /// So many records in a row share a shard, where any will do.
 const SPREAD_RECORDS: usize = 256;
@@ -29,6 +38,13 @@ pub struct Router {
     step: Arc<StatefulStep>,
     timeline: Timeline,
     feeds: Feeds,
+    clock: Clock,
+    /// Whether the clock has jumped since the last unit.
+    has_jumped: bool,
+    /// For a step whose closes no later row can repair.
+    waiting: Option<Waiting>,
+    /// The windows that the unit has yet to give out, and what follows them.
+    giving: Option<(Peekable<Windows>, Closing)>,
     /// Between `close` and `finish`.
     changes: Vec<Change>,
 }
@@ -40,19 +56,6 @@ pub struct Routed {
     spared: Spared,
     /// Each group that has rows, and those rows.
     pub shares: Vec<(usize, Share)>,
-}
-
-/// The occasion on which a step gives out what is due.
-#[derive(Clone, Copy, Default)]
-pub struct Ending {
-    /// The clock, in microseconds.
-    pub now: i64,
-    /// Whether a file has ended.
-    pub is_input: bool,
-    /// Whether to give out all that the step holds.
-    pub is_flush: bool,
-    /// Whether it is certain that no input waits.
-    pub is_caught_up: bool,
 }
 
 /// A bucket that this batch has rows for.
@@ -86,7 +89,17 @@ impl Router {
         store.write_ahead(&step.name, &timeline.leftovers())?;
         let sources = if step.plan.timing.has_feeds() { &step.feeds[..] } else { &[] };
         let feeds = Feeds::read(&step.name, (sources, step.plan.timing.idle), expected, store, now)?;
-        Ok(Self { step, timeline, feeds, changes: Vec::new() })
+        let closed_until = timeline.progress.closed_until;
+        let waiting = step.waits_for_files().then(|| Waiting::read(&step.name, store, closed_until)).transpose()?;
+        let mut clock = Clock::read(&step.name, store, timeline.changed_at().unwrap_or(now))?;
+        let was_doubted = clock.is_doubted();
+        let has_jumped = clock.start(now);
+        if step.plan.timing.is_by_elapsed_time() {
+            clock.steady = clock.steady.max(closed_until);
+        }
+        let mut router = Self { step, timeline, feeds, clock, has_jumped, waiting, giving: None, changes: Vec::new() };
+        router.rewind(now, was_doubted);
+        Ok(router)
     }
 
     /// Counts further marks, and returns how many there were before.
@@ -111,8 +124,15 @@ impl Router {
         let event_times = if let Axis::Event(time) = &plan.timing.axis { Some(evaluate(time)) } else { None };
         let mut arguments = Vec::from_iter(plan.arguments.iter().map(&mut evaluate));
         pass.refuse(&step.name, &mut batch, Refusal::of_errors(errors));
+        if matches!(&plan.kind, Kind::Folding(folding) if matches!(folding.keeping, Keeping::Stitch(_))) {
+            let refusals = without_key(&plan.key, &key, &batch);
+            pass.refuse(&step.name, &mut batch, refusals);
+        }
 
-        let (length, closed_until) = (batch.live.len(), self.timeline.progress.closed_until);
+        let length = batch.live.len();
+        let closed_until =
+            self.timeline.progress.closed_until.min(self.waiting.as_ref().map_or(i64::MAX, Waiting::reached));
+        let floor = self.waiting.as_ref().map_or(i64::MIN, Waiting::floor);
         let times = match (&plan.timing.axis, &event_times) {
             (Axis::Event(time), Some(times)) => {
                 let empty =
@@ -129,10 +149,11 @@ impl Router {
                 let count = |row| earlier_marks + marks.partition_point(|mark| *mark <= batch.origin(row)) as i64;
                 (0..length).map(count).collect()
             }
-            // A clock that is set back makes nothing late.
+            _ if plan.timing.is_by_elapsed_time() => vec![self.clock.steady; length].into(),
+            // A small correction of the clock makes nothing late.
             _ => vec![now.max(closed_until); length].into(),
         };
-        let Placed { rows, targets, refusals, newest } = self.place(&batch, &times, now);
+        let Placed { rows, targets, refusals, newest } = self.place(&batch, &times, floor, now);
         pass.refuse(&step.name, &mut batch, refusals);
         if event_times.is_some() {
             self.timeline.progress.newest = self.timeline.progress.newest.max(newest);
@@ -164,12 +185,24 @@ impl Router {
             }
         }
         let (has_event_times, (by_cell, runs)) = (event_times.is_some(), Default::default());
-        let empty = Share { key, arguments, times, has_event_times, closed_until, rows: Vec::new(), by_cell, runs };
+        let origins = batch.origins.clone();
+        let empty = Share {
+            key,
+            arguments,
+            times,
+            has_event_times,
+            closed_until,
+            floor,
+            origins,
+            rows: Vec::new(),
+            by_cell,
+            runs,
+        };
         let shares = empty.deal(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
         Some(Routed { batch, spared, shares })
     }
 
-    fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, now: i64) -> Placed {
+    fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
         let retention = &self.step.plan.timing.retention;
         let scopes = self.step.scope.map(|position| batch.columns[position].as_string_view());
         let (mut rows, mut refusals, mut newest) = (Vec::with_capacity(batch.live.len()), Vec::new(), LONG_AGO);
@@ -200,9 +233,13 @@ impl Router {
             newest = if time <= now { newest.max(time) } else { newest };
             rows.push((row, position));
         }
-        let gap = if let Retention::Keys { gap } = retention { *gap } else { 0 };
-        let target = |Met { scope, pane, first, last, .. }| {
-            let (bucket, late) = self.timeline.touch(retention, (pane, scope.into()), first + gap, last + gap);
+        let target = |Met { scope, pane, mut first, mut last, .. }| {
+            if let Retention::Keys { gap } = retention {
+                self.waiting.iter_mut().for_each(|waiting| waiting.note_due(first + gap));
+                first = floor.max(first + gap);
+                last = floor.max(last + gap);
+            }
+            let (bucket, late) = self.timeline.touch(retention, (pane, scope.into()), first, last);
             Arc::new(Target { pane, bucket, late })
         };
         Placed { rows, targets: met.into_iter().map(target).collect(), refusals, newest }
@@ -242,68 +279,18 @@ impl Router {
         Ok(())
     }
 
-    /// The step's time, and whether to give out all that it holds.
-    fn time(&self, Ending { now, is_flush, is_caught_up, .. }: Ending) -> (i64, bool) {
-        let (timing, newest) = (&self.step.plan.timing, self.timeline.progress.newest);
-        let slowest = self.feeds.slowest(now, is_caught_up);
-        let time = match timing.axis {
-            Axis::Event(_) => slowest.unwrap_or(newest).min(newest),
-            // No key is known to be idle before the step has listened for so long.
-            Axis::Clock
-                if timing.is_by_last_record() && !is_caught_up && self.feeds.listening_for(now) < timing.lateness =>
-            {
-                return (LONG_AGO, is_flush);
-            }
-            Axis::Clock => now,
-            Axis::Marks(_) => newest,
-        };
-        (time - timing.lateness, is_flush || timing.idle.is_some() && slowest.is_none())
-    }
-
-    /// Whether the step has anything to do, even without input.
-    pub fn is_due(&self, ending: Ending) -> bool {
-        let (until, is_flush) = self.time(ending);
-        self.timeline.is_due(&self.step.plan.timing.retention, until, is_flush)
-    }
-
-    /// Tells that no input has been taken until now, so that no sender has been idle.
-    pub fn listen_from(&mut self, now: i64) {
-        self.feeds.listen_from(now);
-    }
-
     /// How many records wait for the rest of their stitch.
     pub fn held(&self) -> u64 {
         self.timeline.progress.held
     }
+}
 
-    /// Moves the step's time on. Every group must then end the unit with this, and `finish` must have their answers.
-    pub fn close(&mut self, ending: Ending) -> Closing {
-        self.changes = self.feeds.end_unit(ending.now);
-        let step = self.step.clone();
-        let (timing, (_, is_flush)) = (&step.plan.timing, self.time(ending));
-        if let (Axis::Marks(_), Retention::Panes(panes)) = (&timing.axis, &timing.retention) {
-            let count = self.count_marks(ending.is_input.into()) + i64::from(ending.is_input);
-            if is_flush && self.timeline.has_pane(panes.grid.pane(count)) {
-                // What comes after a flush begins a new window.
-                self.timeline.progress.newest = panes.grid.start(panes.grid.pane(count) + 1);
-            }
-        }
-        let (closing, changes) = self.timeline.close(timing, self.time(ending).0, is_flush, ending.now);
-        self.changes.extend(changes);
-        closing
-    }
-
-    /// All that the unit must commit for this step.
-    pub fn finish(&mut self, groups: &mut [Ended]) -> Vec<Change> {
-        let mut dues = BTreeMap::new();
-        for group in groups {
-            self.changes.append(&mut group.changes);
-            self.timeline.progress.held = self.held().saturating_add_signed(group.held);
-            for (bucket, due) in &group.dues {
-                dues.entry(*bucket).and_modify(|earliest| *earliest = *due.min(earliest)).or_insert(*due);
-            }
-        }
-        self.changes.extend(self.timeline.end_unit(&dues));
-        std::mem::take(&mut self.changes)
-    }
+/// The rows whose whole key is NULL. Nothing says that they belong together.
+fn without_key(key: &[Expression], columns: &[ArrayRef], batch: &Batch) -> Vec<Refusal> {
+    let rows = columns.iter().try_fold(batch.live.clone(), |rows, column| Some(&rows & &!column.nulls()?.inner()));
+    let refusal = |row| {
+        let names = Vec::from_iter(key.iter().map(Expression::text)).join(", ");
+        Refusal { row, reason: Reason::Malformed, detail: format!("the key ({names}) is empty") }
+    };
+    rows.iter().flat_map(|rows| rows.set_indices()).map(refusal).collect()
 }

@@ -1,0 +1,148 @@
+//! What a step gives out at the end of a unit, and the windows among that.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, Range, RangeInclusive};
+use std::sync::Arc;
+
+use super::released::Bounds;
+use super::stretches::Stretches;
+use super::timeline::{Bucket, BucketId};
+use super::timing::Panes;
+
+/// What the groups must do at the end of a unit.
+#[derive(Default)]
+pub struct Closing {
+    pub(super) windows: Vec<Due>,
+    /// Whether further windows follow, so that the unit does not end yet.
+    pub(super) is_partial: bool,
+    /// Buckets whose keys may have fallen due by `until`.
+    pub(super) sweeps: Vec<Bucket>,
+    pub(super) until: i64,
+    /// What to give up after that, by number.
+    pub(super) dropped: BTreeMap<u64, Bucket>,
+}
+
+/// A window whose rows are to be given out.
+pub(super) struct Due {
+    pub(super) scope: Arc<str>,
+    pub(super) bounds: Bounds,
+    /// In the order of time.
+    pub(super) parts: Parts,
+    /// If there are any, only the keys that these have are wanted.
+    pub(super) keys_of: Parts,
+    /// A bit for each shard that has had a record in any of `parts`.
+    pub(super) shards: u64,
+}
+
+/// Some of a scope's panes. Windows that slide have most of theirs in common.
+#[derive(Default)]
+pub(super) struct Parts(Arc<[Bucket]>, Range<usize>);
+
+impl Parts {
+    fn is_same(&self, other: &Self) -> bool {
+        self.1 == other.1 && (self.is_empty() || Arc::ptr_eq(&self.0, &other.0))
+    }
+}
+
+impl Due {
+    pub(super) fn has_rows_of(&self, other: &Self) -> bool {
+        self.scope == other.scope && self.parts.is_same(&other.parts) && self.keys_of.is_same(&other.keys_of)
+    }
+}
+
+impl Deref for Parts {
+    type Target = [Bucket];
+
+    fn deref(&self) -> &[Bucket] {
+        &self.0[self.1.clone()]
+    }
+}
+
+/// Panes, in order, and their buckets.
+type Run = (Vec<i64>, Arc<[Bucket]>);
+
+pub(super) struct ByScope(BTreeMap<Arc<str>, Run>);
+
+impl ByScope {
+    pub(super) fn of<'a>(buckets: impl Iterator<Item = (&'a BucketId, &'a Bucket)>) -> Self {
+        let mut scopes = BTreeMap::<Arc<str>, (Vec<i64>, Vec<Bucket>)>::new();
+        buckets.for_each(|((pane, scope), bucket)| {
+            scopes.entry(scope.clone()).or_default().extend([(*pane, bucket.clone())])
+        });
+        Self(scopes.into_iter().map(|(scope, (panes, buckets))| (scope, (panes, buckets.into()))).collect())
+    }
+
+    fn parts(&self, scope: &str, wanted: Range<i64>) -> Parts {
+        let Some((panes, buckets)) = self.0.get(scope) else { return Parts::default() };
+        let place = |pane: i64| panes.partition_point(|known| *known < pane);
+        Parts(buckets.clone(), place(wanted.start)..place(wanted.end))
+    }
+}
+
+/// Windows of one scope that follow each other.
+pub(super) struct Series {
+    pub(super) scope: Arc<str>,
+    pub(super) first: i64,
+    pub(super) last: i64,
+}
+
+impl Series {
+    /// Those of the `wanted` windows that have any of these panes, each once. The panes must be in order.
+    pub(super) fn covering<'a>(
+        panes: &Panes,
+        ids: impl Iterator<Item = &'a BucketId>,
+        wanted: RangeInclusive<i64>,
+    ) -> impl Iterator<Item = Self> {
+        let mut next = BTreeMap::<&str, i64>::new();
+        ids.filter_map(move |(pane, scope)| {
+            let uncovered = next.insert(scope, pane + 1).unwrap_or(i64::MIN);
+            let first = uncovered.max(*wanted.start()).max(*panes.windows_of(*pane).start());
+            let last = *wanted.end().min(pane);
+            (first <= last).then(|| Self { scope: scope.clone(), first, last })
+        })
+    }
+}
+
+/// Windows by start and scope. They are made one at a time, since one record can be in very many.
+pub(super) struct Windows {
+    pub(super) panes: Panes,
+    /// For each series its next window, its scope and whether it is late; and its last window.
+    pub(super) series: BTreeMap<(i64, Arc<str>, bool), i64>,
+    /// What had closed before: a late series gives only such windows, and any other series only the rest.
+    pub(super) last_closed: i64,
+    pub(super) flushed: Stretches,
+    pub(super) kept: ByScope,
+    pub(super) late: ByScope,
+}
+
+impl Windows {
+    fn due(&self, window: i64, scope: Arc<str>, is_late: bool) -> Due {
+        let its_panes = window..window + self.panes.panes;
+        let of = |buckets: &ByScope| buckets.parts(&scope, its_panes.clone());
+        let (parts, keys_of) = match (is_late, self.panes.keep) {
+            (false, _) => (of(&self.kept), Parts::default()),
+            (true, None) => (of(&self.late), Parts::default()),
+            (true, Some(_)) => (of(&self.kept), of(&self.late)),
+        };
+        let span = self.panes.grid.span(its_panes);
+        let bounds = Bounds { start: span.start, end: span.end, mark: is_late.into() };
+        let shards = parts.iter().fold(0, |all, pane| all | pane.shards);
+        Due { scope, bounds, parts, keys_of, shards }
+    }
+}
+
+impl Iterator for Windows {
+    type Item = Due;
+
+    fn next(&mut self) -> Option<Due> {
+        loop {
+            let ((window, scope, is_late), last) = self.series.pop_first()?;
+            if window < last {
+                self.series.insert((window + 1, scope.clone(), is_late), last);
+            }
+            if is_late == (window <= self.last_closed || self.flushed.has(&scope, window)) {
+                return Some(self.due(window, scope, is_late));
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Keeps count of a fold's distinct values as they come, for a stitch, which needs the count after every record.
+
+use std::collections::HashSet;
+
+use super::gatherer::{HASH_BYTES, hashes};
+use super::{Folded, Gatherer, Layout};
+
+/// So few hashes are as quickly counted anew.
+const FEW_HASHES: usize = if cfg!(test) { 3 } else { 16 };
+
+struct Counted {
+    /// Among the layout's strings.
+    position: usize,
+    hashes: HashSet<u128>,
+    /// Their number, as a string that has no hashes.
+    count: [u8; HASH_BYTES],
+}
+
+/// It only saves time: the fold has all the hashes too.
+#[derive(Default)]
+pub(crate) struct DistinctCounts(Vec<Counted>);
+
+impl DistinctCounts {
+    /// The fold has just taken the strings `added`.
+    pub(in crate::stateful) fn follow<'s>(
+        &mut self,
+        layout: &Layout,
+        folded: &Folded,
+        added: impl Iterator<Item = &'s [u8]>,
+    ) {
+        for (position, (((_, gatherer), held), added)) in
+            layout.strings.iter().zip(&folded.strings).zip(added).enumerate()
+        {
+            if let Some(counted) = self.0.iter_mut().find(|counted| counted.position == position) {
+                counted.hashes.extend(hashes(added));
+            } else if matches!(gatherer, Gatherer::Distinct(_)) && held.len() > FEW_HASHES * HASH_BYTES {
+                self.0.push(Counted { position, hashes: hashes(held).collect(), count: [0; HASH_BYTES] });
+            }
+        }
+        self.0.iter_mut().for_each(|counted| counted.count = (counted.hashes.len() as u128).to_le_bytes());
+    }
+
+    /// The fold's strings, with a count in place of many hashes. They give the same values, but cannot be added to.
+    pub(in crate::stateful) fn strings<'a>(&'a self, folded: &'a Folded) -> impl Iterator<Item = &'a [u8]> {
+        folded.strings().enumerate().map(|(position, held)| {
+            self.0.iter().find(|counted| counted.position == position).map_or(held, |counted| &counted.count)
+        })
+    }
+
+    pub(in crate::stateful) fn memory(&self) -> usize {
+        self.0.iter().map(|counted| counted.hashes.capacity() * HASH_BYTES).sum()
+    }
+}

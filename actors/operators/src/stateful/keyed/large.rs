@@ -1,0 +1,237 @@
+//! Keys whose state is too large to read and write whole with every batch.
+//!
+//! Such a key's entry names pages. They hold a snapshot of its state and then the changes since, whose latest are in the
+//! entry itself. The state stays decoded in memory while it is in use, so a record costs only its own change.
+
+use std::any::Any;
+use std::collections::HashMap;
+
+use millrace_checkpoint::{StoreError, codec};
+
+use super::Entry;
+use super::entries::Summary;
+use crate::stateful::fold::{Layout, records};
+use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+
+/// The most that an entry holds itself, of a state or of changes.
+const INLINE_BYTES: usize = if cfg!(test) { 48 } else { 8 << 10 };
+/// Begins the entry of a large key. Any other begins with the length of a number.
+const IS_LARGE: u8 = 0xfe;
+
+/// What a window or a stitch keeps for one key.
+pub(in crate::stateful) trait State: Any + Send + Sized {
+    /// What it needs to know of its step, beside the layout.
+    type Plan: Copy;
+
+    /// No bytes stand for a key that has nothing.
+    fn read(layout: &Layout, plan: Self::Plan, bytes: &[u8]) -> Result<Self, StoreError>;
+
+    fn write(&self, out: &mut Vec<u8>);
+
+    /// Takes one change off the front, and makes it again.
+    fn redo(&mut self, layout: &Layout, changes: &mut &[u8]) -> Result<(), StoreError>;
+
+    fn is_empty(&self) -> bool;
+
+    /// About how much more memory it takes than its stored form.
+    fn overhead(&self) -> usize;
+}
+
+/// What has happened to a state. For a small one, which is written whole, nothing is noted.
+#[derive(Default)]
+pub(in crate::stateful) struct Changes(Option<Vec<u8>>);
+
+impl Changes {
+    #[inline]
+    pub(in crate::stateful) fn note(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        if let Some(changes) = &mut self.0 {
+            write(changes);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Large {
+    pages: Vec<u64>,
+    snapshot_bytes: usize,
+    paged_bytes: usize,
+    /// What follows the pages.
+    tail: Vec<u8>,
+    /// The content of the pages, where they had to be read.
+    paged: Vec<u8>,
+    decoded: Option<Decoded>,
+    /// Those of an earlier snapshot.
+    spent_pages: Vec<u64>,
+}
+
+struct Decoded {
+    state: Box<dyn Any + Send>,
+    memory: usize,
+    /// The number of the last batch that had records for it.
+    used_in: u64,
+}
+
+impl Entry {
+    /// The key's state, which [`Self::keep`] must get back.
+    pub(in crate::stateful) fn take<S: State>(
+        &mut self,
+        layout: &Layout,
+        plan: S::Plan,
+    ) -> Result<(S, Changes), StoreError> {
+        let Some(large) = &mut self.large else {
+            return Ok((S::read(layout, plan, &self.value)?, Changes(None)));
+        };
+        let tail = std::mem::take(&mut large.tail);
+        if let Some(decoded) = &mut large.decoded {
+            let state = std::mem::replace(&mut decoded.state, Box::new(()));
+            return Ok((*state.downcast().expect("a step has one kind of state"), Changes(Some(tail))));
+        }
+        let mut bytes = std::mem::take(&mut large.paged);
+        bytes.extend_from_slice(&tail);
+        let (snapshot, mut changes) = (bytes.split_at_checked(large.snapshot_bytes))
+            .ok_or_else(|| StoreError::damaged("the stored state of a key is cut short"))?;
+        let mut state = S::read(layout, plan, snapshot)?;
+        while !changes.is_empty() {
+            state.redo(layout, &mut changes)?;
+        }
+        Ok((state, Changes(Some(tail))))
+    }
+
+    /// Leaves the key with nothing.
+    pub(in crate::stateful) fn clear(&mut self) {
+        self.value.clear();
+        if let Some(large) = &mut self.large {
+            large.spent_pages = std::mem::take(&mut large.pages);
+            large.decoded = None;
+        }
+    }
+
+    /// With fresh `changes`, the state replaces all that the key had.
+    pub(in crate::stateful) fn keep<S: State>(&mut self, state: S, Changes(changes): Changes) {
+        self.value.clear();
+        // A new snapshot is paid for by as many bytes of changes, so the cost stays linear.
+        let is_short = |tail: &Vec<u8>| {
+            self.large.as_ref().is_some_and(|large| large.paged_bytes + tail.len() <= 2 * large.snapshot_bytes)
+        };
+        let tail = changes.filter(is_short).filter(|_| !state.is_empty());
+        if tail.is_none() {
+            state.write(&mut self.value);
+            if self.large.is_none() && self.value.len() <= INLINE_BYTES {
+                return;
+            }
+        }
+        let large = self.large.get_or_insert_default();
+        let used_in = large.decoded.take().map_or(0, |decoded| decoded.used_in);
+        large.tail = match tail {
+            Some(tail) => tail,
+            None => {
+                large.spent_pages = std::mem::take(&mut large.pages);
+                large.paged_bytes = 0;
+                large.snapshot_bytes = self.value.len();
+                if self.value.len() <= INLINE_BYTES {
+                    return;
+                }
+                std::mem::take(&mut self.value)
+            }
+        };
+        let memory = large.paged_bytes + large.tail.len() + state.overhead();
+        large.decoded = Some(Decoded { state: Box::new(state), memory, used_in });
+    }
+}
+
+/// The decoded states of one group's large keys.
+pub(in crate::stateful) struct LargeKeys {
+    /// By the number of the bucket, and the key.
+    states: HashMap<(u64, Vec<u8>), Decoded>,
+    memory: usize,
+    budget: usize,
+    batch: u64,
+}
+
+impl LargeKeys {
+    pub(in crate::stateful) fn new(budget: usize) -> Self {
+        Self { states: HashMap::new(), memory: 0, budget, batch: 0 }
+    }
+
+    pub(in crate::stateful) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// How much of that the step's cells must make room for.
+    pub(super) fn claim(&self) -> usize {
+        self.memory.min(self.budget)
+    }
+
+    pub(super) fn begin_batch(&mut self) {
+        self.batch += 1;
+    }
+
+    /// Fetches what the entry names, if its key is large.
+    #[inline]
+    pub(super) fn load(&mut self, key: &[u8], entry: &mut Entry, shelf: &Shelf<Summary>) -> Result<(), StoreError> {
+        let Some((&IS_LARGE, mut rest)) = entry.value.split_first() else { return Ok(()) };
+        let [snapshot_bytes, paged_bytes, count] = records::read_ints(&mut rest)?.map(|number| number as usize);
+        let pages = (0..count).map(|_| records::read_ints(&mut rest).map(|[page]| page as u64));
+        let pages = pages.collect::<Result<Vec<_>, _>>()?;
+        let decoded = self.states.remove(&(shelf.address.bucket, key.to_vec()));
+        self.memory -= decoded.as_ref().map_or(0, |decoded| decoded.memory);
+        let mut paged = Vec::new();
+        for page in pages.iter().filter(|_| decoded.is_none()) {
+            paged.extend_from_slice(codec::decode(&shelf.page(*page)?)?);
+        }
+        let tail = rest.to_vec();
+        let large = Large { pages, snapshot_bytes, paged_bytes, tail, paged, decoded, spent_pages: Vec::new() };
+        entry.large = Some(Box::new(large));
+        Ok(())
+    }
+
+    /// Writes the pages of a large key, and leaves its entry naming them.
+    #[inline]
+    pub(super) fn save(
+        &mut self,
+        key: &[u8],
+        entry: &mut Entry,
+        has_records: bool,
+        shelf: &mut Shelf<Summary>,
+    ) -> Result<(), StoreError> {
+        let Some(mut large) = entry.large.take() else { return Ok(()) };
+        large.spent_pages.iter().for_each(|page| shelf.delete_pages(*page..page + 1));
+        let Some(mut decoded) = large.decoded.take() else { return Ok(()) };
+        if large.tail.len() > INLINE_BYTES {
+            for bytes in std::mem::take(&mut large.tail).chunks(CHUNK_BYTES) {
+                let page = shelf.header.summary.next_page;
+                shelf.header.summary.next_page += 1;
+                shelf.put_page(page, codec::encode(bytes))?;
+                large.pages.push(page);
+                large.paged_bytes += bytes.len();
+            }
+        }
+        entry.value.push(IS_LARGE);
+        let sizes = [large.snapshot_bytes, large.paged_bytes, large.pages.len()];
+        records::write_ints(&mut entry.value, sizes.map(|number| number as i64));
+        records::write_numbers(&mut entry.value, large.pages.iter().map(|page| (*page).into()));
+        entry.value.extend_from_slice(&large.tail);
+        if has_records {
+            decoded.used_in = self.batch;
+        }
+        self.memory += decoded.memory;
+        self.states.insert((shelf.address.bucket, key.to_vec()), decoded);
+        Ok(())
+    }
+
+    /// Drops the states that were used longest ago. Those of the last batch stay, or a key beyond the budget would be
+    /// read again for every batch.
+    pub(super) fn trim(&mut self) {
+        if self.memory <= self.budget {
+            return;
+        }
+        let idle = self.states.iter().filter(|(_, decoded)| decoded.used_in < self.batch.max(1));
+        let mut idle = Vec::from_iter(idle.map(|(owner, decoded)| (decoded.used_in, owner.clone())));
+        idle.sort_unstable();
+        for (_, owner) in idle {
+            if self.memory > self.budget {
+                self.memory -= self.states.remove(&owner).map_or(0, |decoded| decoded.memory);
+            }
+        }
+    }
+}

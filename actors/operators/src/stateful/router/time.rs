@@ -1,0 +1,176 @@
+//! Keeps a step's time, and decides what closes with each unit.
+
+use std::collections::BTreeMap;
+use std::iter::Peekable;
+
+use millrace_checkpoint::Change;
+
+use super::Router;
+use crate::stateful::clock::TOLERANCE_MICROS;
+use crate::stateful::closing::Windows;
+use crate::stateful::timeline::Limit;
+use crate::stateful::timing::{Axis, LONG_AGO, Retention};
+use crate::stateful::waiting::{ALL_READ, Waiting};
+use crate::stateful::{Closing, Ended};
+
+/// So many windows are given out at a time. Each takes memory until its rows have been read.
+const MAX_WINDOWS: usize = if cfg!(test) { 3 } else { 1024 };
+
+/// The occasion on which a step gives out what is due.
+#[derive(Clone, Copy, Default)]
+pub struct Ending {
+    /// The clock, in microseconds.
+    pub now: i64,
+    /// Whether a file has ended.
+    pub is_input: bool,
+    /// Whether to give out all that the step holds.
+    pub is_flush: bool,
+    /// Whether it is certain that no input waits.
+    pub is_caught_up: bool,
+}
+
+/// What a step is told between two units.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    /// The clock, in microseconds.
+    pub now: i64,
+    /// How many have really passed since the last moment, whatever has happened to the clock.
+    pub elapsed: i64,
+    /// Whether input could be taken meanwhile. Otherwise no sender has been idle.
+    pub is_listening: bool,
+    /// Every file of its sources that was waiting before this reading of the clock has been read; or [`ALL_READ`].
+    pub read_until: i64,
+}
+
+impl Router {
+    pub fn observe(&mut self, Moment { now, elapsed, is_listening, read_until }: Moment) {
+        let was_doubted = self.clock.is_doubted();
+        if self.clock.go_on(now, elapsed) {
+            self.has_jumped = true;
+            self.rewind(now, was_doubted);
+        }
+        self.feeds.pass(elapsed, is_listening);
+        self.waiting.iter_mut().for_each(|waiting| waiting.note_read(read_until, now));
+        self.queue(Ending { now, ..Ending::default() });
+    }
+
+    /// Takes the step's time back to the clock, where that has been ahead.
+    pub(super) fn rewind(&mut self, now: i64, was_doubted: bool) {
+        let timing = &self.step.plan.timing;
+        self.feeds.rewind(now);
+        let is_ahead = |time: i64| time > now + TOLERANCE_MICROS;
+        let is_by_event = matches!(timing.axis, Axis::Event(_));
+        if is_by_event && is_ahead(self.timeline.progress.newest) {
+            self.timeline.progress.newest = now;
+        }
+        // Without a jump ahead before it, the clock is more likely wrong now than the records' times were.
+        if (timing.is_by_arrival() || is_by_event && was_doubted) && is_ahead(self.timeline.progress.closed_until) {
+            self.timeline.reopen(&timing.retention, now - timing.lateness);
+            self.waiting.iter_mut().for_each(|waiting| waiting.retreat(now - timing.lateness));
+        }
+    }
+
+    /// The step's time less its lateness, and whether all input has been idle for long enough to close everything.
+    fn reached(&self, Ending { now, is_caught_up, .. }: Ending) -> (i64, bool) {
+        let timing = &self.step.plan.timing;
+        let newest = self.timeline.progress.newest;
+        let slowest = self.feeds.slowest(&self.clock, is_caught_up);
+        let is_idle = timing.idle.is_some() && slowest.is_none();
+        // No key is known to be idle before the step has listened for so long.
+        let has_listened = is_caught_up && !self.clock.is_doubted() || self.feeds.listening_for() >= timing.lateness;
+        let time = match timing.axis {
+            Axis::Event(_) => slowest.unwrap_or(newest).min(newest),
+            Axis::Clock if timing.is_by_last_record() && !has_listened => return (LONG_AGO, false),
+            Axis::Clock if timing.is_by_elapsed_time() => self.clock.steady,
+            Axis::Clock => now,
+            Axis::Marks(_) => newest,
+        };
+        let earlier = self.waiting.as_ref().filter(|_| !timing.is_by_last_record()).map_or(i64::MIN, Waiting::reached);
+        ((time - timing.lateness).max(earlier), is_idle)
+    }
+
+    fn queue(&mut self, ending: Ending) {
+        let Some((reached, is_idle)) = self.waiting.is_some().then(|| self.reached(ending)) else { return };
+        self.waiting.iter_mut().for_each(|waiting| waiting.advance(reached, is_idle, ending.now));
+    }
+
+    fn limit(&self, ending: Ending) -> Limit {
+        let Ending { now, is_flush, .. } = ending;
+        let timing = &self.step.plan.timing;
+        let (reached, is_idle) = self.reached(ending);
+        if let Some(waiting) = &self.waiting {
+            let is_flush = is_flush || is_idle && waiting.allows_all();
+            return Limit { until: waiting.allows_until(reached), is_flush, late_until: waiting.read_until(), now };
+        }
+        // A session that began while the clock was ahead would stay open until the clock is there again.
+        let is_ahead = matches!(timing.retention, Retention::Keys { gap }
+            if timing.is_by_arrival() && self.timeline.last_due() > Some(now + gap + TOLERANCE_MICROS));
+        Limit { until: reached, is_flush: is_flush || is_idle || is_ahead, late_until: ALL_READ, now }
+    }
+
+    /// Whether the step has anything to do, even without input.
+    pub fn is_due(&self, ending: Ending) -> bool {
+        let timing = &self.step.plan.timing;
+        // What waits for the clock counts from its last jump, so the next start must know of that.
+        let waits_for_clock = (timing.idle.is_some() || self.step.reads_the_clock()) && !self.timeline.is_empty();
+        self.has_jumped && waits_for_clock || self.timeline.is_due(timing, self.limit(ending))
+    }
+
+    /// Moves the step's time on. Every group must then end the unit with this, and `finish` must have their answers.
+    /// All of that must be repeated for as long as the step [has more](Self::has_more).
+    pub fn close(&mut self, ending: Ending) -> Closing {
+        let (mut windows, last) = match self.giving.take() {
+            Some((windows, last)) => (Some(windows), last),
+            None => self.begin_closing(ending),
+        };
+        let first = windows.iter_mut().flatten().take(MAX_WINDOWS).collect();
+        if windows.as_mut().is_none_or(|windows| windows.peek().is_none()) {
+            return Closing { windows: first, ..last };
+        }
+        self.giving = windows.map(|windows| (windows, last));
+        Closing { windows: first, is_partial: true, ..Closing::default() }
+    }
+
+    /// Whether the unit has further windows to give out.
+    pub fn has_more(&self) -> bool {
+        self.giving.is_some()
+    }
+
+    fn begin_closing(&mut self, ending: Ending) -> (Option<Peekable<Windows>>, Closing) {
+        self.changes = self.feeds.end_unit(ending.now);
+        self.queue(ending);
+        let step = self.step.clone();
+        let timing = &step.plan.timing;
+        if let (Axis::Marks(_), Retention::Panes(panes)) = (&timing.axis, &timing.retention) {
+            let count = self.count_marks(ending.is_input.into()) + i64::from(ending.is_input);
+            if self.limit(ending).is_flush && self.timeline.has_pane(panes.grid.pane(count)) {
+                // What comes after a flush begins a new window.
+                self.timeline.progress.newest = panes.grid.start(panes.grid.pane(count) + 1);
+            }
+        }
+        let limit = self.limit(ending);
+        let (windows, closing, changes) = self.timeline.close(timing, limit, &self.clock);
+        self.changes.extend(changes);
+        self.changes.extend(self.waiting.as_mut().and_then(Waiting::end_unit));
+        self.changes.push(self.clock.change());
+        self.has_jumped = false;
+        (windows.map(Iterator::peekable), closing)
+    }
+
+    /// All that the unit must commit for this step.
+    pub fn finish(&mut self, groups: &mut [Ended]) -> Vec<Change> {
+        if self.has_more() {
+            return Vec::new();
+        }
+        let mut dues = BTreeMap::new();
+        for group in groups {
+            self.changes.append(&mut group.changes);
+            self.timeline.progress.held = self.held().saturating_add_signed(group.held);
+            for (bucket, due) in &group.dues {
+                dues.entry(*bucket).and_modify(|earliest| *earliest = *due.min(earliest)).or_insert(*due);
+            }
+        }
+        self.changes.extend(self.timeline.end_unit(&dues));
+        std::mem::take(&mut self.changes)
+    }
+}

@@ -1,0 +1,198 @@
+//! Which buckets and windows close, or are forgotten, when a step's time moves on.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use millrace_checkpoint::{Change, codec};
+
+use super::{BucketId, Buckets, Extent, GONE, Timeline, key, late_key};
+use crate::stateful::clock::{Clock, TOLERANCE_MICROS};
+use crate::stateful::closing::{ByScope, Closing, Series, Windows};
+use crate::stateful::shelf::deletion;
+use crate::stateful::timing::{LONG_AGO, Panes, Retention, Timing};
+
+/// Forgotten stretches this close count as one, so that a steady feed leaves a single stretch behind.
+const JOINED_GAP_MICROS: i64 = 60_000_000;
+
+/// How far a step closes at the end of a unit.
+#[derive(Clone, Copy)]
+pub(in crate::stateful) struct Limit {
+    pub(in crate::stateful) until: i64,
+    /// Whether to give out all that the step holds.
+    pub(in crate::stateful) is_flush: bool,
+    /// Late records come out if they came before this reading of the clock.
+    pub(in crate::stateful) late_until: i64,
+    pub(in crate::stateful) now: i64,
+}
+
+impl Timeline {
+    /// The `wanted` windows that have records, and that time has not closed. A flush may have.
+    fn unclosed(&self, panes: &Panes, wanted: RangeInclusive<i64>) -> impl Iterator<Item = Series> {
+        let first = (panes.last_closed(self.progress.closed_until) + 1).max(*wanted.start());
+        let last = *wanted.end();
+        let ids = self.open.range((first, Arc::from(""))..).map(|(id, _)| id);
+        let ids = ids.take_while(move |(pane, _)| first <= last && *pane < last.saturating_add(panes.panes));
+        Series::covering(panes, ids, first..=last)
+            .filter(|series| !self.gone.flushed.covers(&series.scope, (series.first, series.last)))
+    }
+
+    fn windows(&self, panes: &Panes, on_time: &[Series], late: &Buckets) -> Windows {
+        let of_late = Vec::from_iter(Series::covering(panes, late.keys(), i64::MIN..=i64::MAX));
+        let all = on_time.iter().map(|series| (series, false)).chain(of_late.iter().map(|series| (series, true)));
+        let series = BTreeMap::from_iter(all.map(|(its, is_late)| ((its.first, its.scope.clone(), is_late), its.last)));
+        let first = series.keys().next().map_or(0, |(first, ..)| *first);
+        let beyond = series.values().max().map_or(0, |last| last + panes.panes);
+        let open = self.open.range((first, Arc::from(""))..(beyond, Arc::from("")));
+        Windows {
+            panes: panes.clone(),
+            series,
+            last_closed: panes.last_closed(self.progress.closed_until),
+            flushed: self.gone.flushed.clone(),
+            kept: ByScope::of(open.map(|(id, (bucket, _))| (id, bucket))),
+            late: ByScope::of(late.iter().map(|(id, (bucket, _))| (id, bucket))),
+        }
+    }
+
+    pub(in crate::stateful) fn open_windows(&self, panes: &Panes) -> Windows {
+        self.windows(panes, &Vec::from_iter(self.unclosed(panes, i64::MIN..=i64::MAX)), &Buckets::new())
+    }
+
+    /// Takes the time back. Windows that have given out the records of an open pane stay closed.
+    pub(in crate::stateful) fn reopen(&mut self, retention: &Retention, until: i64) {
+        if let Retention::Panes(panes) = retention {
+            let reopened = panes.last_closed(until) + 1..=panes.last_closed(self.progress.closed_until);
+            for Series { scope, first, last } in Series::covering(panes, self.open.keys(), reopened) {
+                self.gone.flushed.add(&scope, (first, last), 1);
+            }
+        }
+        self.progress.closed_until = until;
+    }
+
+    /// The first of the windows that close before their time: all in a flush, and those of records that arrived while
+    /// the clock was ahead.
+    fn first_early(&self, timing: &Timing, panes: &Panes, limit: Limit) -> Option<i64> {
+        if limit.is_flush {
+            return Some(i64::MIN);
+        }
+        let ((last, _), _) = self.open.last_key_value().filter(|_| timing.is_by_arrival())?;
+        let ahead = panes.grid.pane(limit.now + TOLERANCE_MICROS) + 1;
+        (*panes.windows_of(*last).start() >= ahead).then_some(ahead)
+    }
+
+    /// The windows that close now, but for late ones.
+    fn closing(&self, panes: &Panes, until: i64, first_early: Option<i64>) -> impl Iterator<Item = Series> {
+        let last = panes.last_closed(until);
+        let early = first_early.into_iter().flat_map(move |first| self.unclosed(panes, first.max(last + 1)..=i64::MAX));
+        self.unclosed(panes, i64::MIN..=last).chain(early)
+    }
+
+    /// Whether anything closes by this limit.
+    pub(in crate::stateful) fn is_due(&self, timing: &Timing, limit: Limit) -> bool {
+        let Limit { until, is_flush, late_until, .. } = limit;
+        match &timing.retention {
+            Retention::Keep { .. } => false,
+            Retention::Keys { .. } => self.open.values().any(|(_, extent)| is_flush || extent.first <= until),
+            Retention::Panes(panes) => {
+                self.late.values().any(|(_, extent)| is_flush || extent.changed_at < late_until)
+                    || self.closing(panes, until, self.first_early(timing, panes, limit)).next().is_some()
+            }
+        }
+    }
+
+    /// Moves the time on. Returns the windows to give out, what the groups must do after that, and the first of the
+    /// changes to commit.
+    pub(in crate::stateful) fn close(
+        &mut self,
+        timing: &Timing,
+        limit: Limit,
+        clock: &Clock,
+    ) -> (Option<Windows>, Closing, Vec<Change>) {
+        for id in &self.touched {
+            self.open.entry(id.clone()).and_modify(|(_, extent)| extent.changed_at = extent.changed_at.max(limit.now));
+        }
+        let until = if timing.is_by_last_record() { limit.until } else { limit.until.max(self.progress.closed_until) };
+        let mut closing = Closing { until: if limit.is_flush { i64::MAX } else { until }, ..Closing::default() };
+        let mut windows = None;
+        let mut late = Buckets::new();
+        let dropped: Buckets = match &timing.retention {
+            Retention::Keep { grid, keep } => {
+                let last = until - keep;
+                let is_due = |_: &BucketId, (_, extent): &mut (_, Extent)| {
+                    extent.last <= last && extent.changed_at <= clock.before(*keep)
+                };
+                let old = ..(grid.pane(last.max(LONG_AGO)) + 1, Arc::from(""));
+                let dropped = Buckets::from_iter(self.open.extract_if(old, is_due));
+                for ((_, scope), (_, extent)) in &dropped {
+                    self.gone.forgotten.add(scope, (extent.first, extent.last), JOINED_GAP_MICROS);
+                }
+                dropped
+            }
+            Retention::Keys { .. } => {
+                let due = self.open.values().filter(|(_, extent)| extent.first <= closing.until);
+                closing.sweeps = due.map(|(bucket, _)| bucket.clone()).collect();
+                self.open.extract_if(.., |_, (_, extent)| extent.last <= closing.until).collect()
+            }
+            Retention::Panes(panes) => {
+                let first_early = self.first_early(timing, panes, limit);
+                let on_time = Vec::from_iter(self.closing(panes, until, first_early));
+                late = self.take_late(panes, Limit { until, ..limit });
+                windows = Some(self.windows(panes, &on_time, &late));
+                // Should the clock come back from a jump, these windows must still count as closed.
+                let may_rewind = clock.is_doubted() && !timing.is_by_elapsed_time();
+                let last_sure = panes.last_closed(if may_rewind { until.min(clock.believed()) } else { until });
+                for Series { scope, first, last } in on_time.iter().filter(|series| series.last > last_sure) {
+                    self.gone.flushed.add(scope, (*first.max(&(last_sure + 1)), *last), 1);
+                }
+                self.gone.flushed.drop_until(last_sure);
+                self.drop_panes(panes, until, first_early, clock)
+            }
+        };
+        self.progress.closed_until = until;
+        let mut changes = Vec::new();
+        let late = late.into_iter().map(|(id, (bucket, _))| (late_key(&id), bucket));
+        for (key, bucket) in dropped.into_iter().map(|(id, (bucket, _))| (key(&id), bucket)).chain(late) {
+            if bucket.is_logged {
+                changes.push(Change::Delete { key });
+                changes.extend(deletion(bucket.number..bucket.number + 1));
+            }
+            closing.dropped.insert(bucket.number, bucket);
+        }
+        if self.gone != self.logged_gone {
+            self.logged_gone.clone_from(&self.gone);
+            changes.push(Change::Put { key: GONE.to_vec(), value: codec::encode(&self.gone) });
+        }
+        (windows, closing, changes)
+    }
+
+    /// The late records that come out now.
+    fn take_late(&mut self, panes: &Panes, limit: Limit) -> Buckets {
+        self.late.values_mut().for_each(|(_, extent)| extent.changed_at = extent.changed_at.min(limit.now));
+        let has_waited = |extent: &Extent| extent.changed_at < limit.late_until;
+        // Sliding windows share their panes, and one that closes now has had its late records as part of itself.
+        let goes_together = panes.panes > 1
+            && (self.late.values().any(|(_, extent)| has_waited(extent))
+                || panes.last_closed(limit.until) > panes.last_closed(self.progress.closed_until));
+        self.late.extract_if(.., |_, (_, extent)| limit.is_flush || goes_together || has_waited(extent)).collect()
+    }
+
+    fn drop_panes(&mut self, panes: &Panes, until: i64, first_early: Option<i64>, clock: &Clock) -> Buckets {
+        let Some(keep) = panes.keep else {
+            let closed = ..(panes.last_closed(until) + 1, Arc::from(""));
+            let mut dropped = Buckets::from_iter(self.open.extract_if(closed, |_, _| true));
+            if let Some(first) = first_early {
+                dropped.append(&mut self.open.split_off(&(first + (panes.panes - 1), Arc::from(""))));
+            }
+            return dropped;
+        };
+        let old = ..(panes.last_closed(until - keep) + 1, Arc::from(""));
+        let is_unchanged = |_: &BucketId, (_, extent): &mut (_, Extent)| extent.changed_at <= clock.before(keep);
+        let dropped = Buckets::from_iter(self.open.extract_if(old, is_unchanged));
+        for (pane, scope) in dropped.keys() {
+            // No window that had a part in it can be given whole any more.
+            let span = panes.grid.span(pane + 1 - panes.panes..pane + panes.panes);
+            self.gone.forgotten.add(scope, (span.start, span.end - 1), 1);
+        }
+        dropped
+    }
+}

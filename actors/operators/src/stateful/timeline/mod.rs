@@ -1,0 +1,230 @@
+//! A step's buckets and its time, across all groups: what is open, what is late, what is forgotten.
+
+mod close;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{Change, StateReader, StoreError, codec};
+
+use super::shelf::{Address, deletion};
+use super::stretches::Stretches;
+use super::timing::{LONG_AGO, Retention};
+use crate::grouping::SHARDS;
+
+pub(super) use close::Limit;
+
+// The first byte of a key says what it holds.
+const PROGRESS: &[u8] = b"p";
+const GONE: &[u8] = b"g";
+pub(super) const BUCKETS: &[u8] = b"b";
+/// Ends the key of a bucket of late records. No scope has this byte.
+const IS_LATE: u8 = u8::MAX;
+
+/// One pane, or all keys, in the state that belongs to one named group.
+#[derive(Clone, Debug)]
+pub(crate) struct Bucket {
+    pub(super) scope: Arc<str>,
+    /// What the store knows its cells by. A pane that is opened again gets a new one.
+    pub(super) number: u64,
+    /// Whether an earlier unit has had it open.
+    pub(super) is_logged: bool,
+    /// For a pane, a bit for each that has had a record.
+    pub(super) shards: u64,
+}
+
+/// The pane and the scope. A window goes by its first pane.
+pub(super) type BucketId = (i64, Arc<str>);
+
+impl Bucket {
+    pub(super) fn address(&self, shard: u8) -> Address {
+        Address { bucket: self.number, shard }
+    }
+}
+
+fn key((pane, scope): &BucketId) -> Vec<u8> {
+    [BUCKETS, &(pane ^ i64::MIN).to_be_bytes(), scope.as_bytes()].concat()
+}
+
+fn late_key(id: &BucketId) -> Vec<u8> {
+    [key(id), vec![IS_LATE]].concat()
+}
+
+#[derive(Clone, Copy, PartialEq, Encode, Decode)]
+pub(super) struct Progress {
+    /// The newest time of all, or how many marks there have been.
+    pub(super) newest: i64,
+    /// What ends here or earlier has closed. It moves back only with the clock, not with `lateness`.
+    pub(super) closed_until: i64,
+    /// The number of the next record, where records are kept in the order of their arrival.
+    pub(super) serial: u64,
+    /// How many records wait in a stitch.
+    pub(super) held: u64,
+    next_bucket: u64,
+}
+
+#[derive(Clone, Copy, Encode, Decode)]
+struct Extent {
+    /// The earliest and the latest time of its records; or, if it has all keys, at which any may fall due.
+    first: i64,
+    last: i64,
+    /// By the clock. For late records, when the first of them came.
+    changed_at: i64,
+}
+
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+struct Gone {
+    /// Times whose keys are forgotten.
+    forgotten: Stretches,
+    /// Windows that were closed before their time.
+    flushed: Stretches,
+}
+
+type Buckets = BTreeMap<BucketId, (Bucket, Extent)>;
+
+pub(super) struct Timeline {
+    pub(super) progress: Progress,
+    logged_progress: Progress,
+    gone: Gone,
+    logged_gone: Gone,
+    open: Buckets,
+    /// What has come for windows that have closed. Only a join keeps it beyond its unit.
+    late: Buckets,
+    touched: BTreeSet<BucketId>,
+}
+
+impl Timeline {
+    pub(super) fn read(step: &str, reader: &dyn StateReader) -> Result<Self, StoreError> {
+        let start = Progress { newest: LONG_AGO, closed_until: LONG_AGO, serial: 0, held: 0, next_bucket: 0 };
+        let progress = reader.get(step, PROGRESS)?.map_or(Ok(start), |value| codec::decode(&value))?;
+        let gone = reader.get(step, GONE)?.map_or(Ok(Gone::default()), |value| codec::decode(&value))?;
+        let mut timeline = Self {
+            progress,
+            logged_progress: progress,
+            logged_gone: Gone::clone(&gone),
+            gone,
+            open: Buckets::new(),
+            late: Buckets::new(),
+            touched: BTreeSet::new(),
+        };
+        for (key, value) in reader.list(step, BUCKETS)? {
+            let (pane, scope, number, shards, extent): (i64, &str, u64, u64, Extent) = codec::decode(&value)?;
+            let bucket = Bucket { scope: scope.into(), number, is_logged: true, shards };
+            let is_late = key.len() > size_of::<i64>() + scope.len();
+            let buckets = if is_late { &mut timeline.late } else { &mut timeline.open };
+            buckets.insert((pane, bucket.scope.clone()), (bucket, extent));
+        }
+        Ok(timeline)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// By the clock.
+    pub(super) fn changed_at(&self) -> Option<i64> {
+        self.open.values().map(|(_, extent)| extent.changed_at).max()
+    }
+
+    /// When the last key falls due, where one bucket has all keys.
+    pub(super) fn last_due(&self) -> Option<i64> {
+        self.open.values().map(|(_, extent)| extent.last).max()
+    }
+
+    /// What deletes the cells of buckets that no commit has named.
+    pub(super) fn leftovers(&self) -> [Change; 2] {
+        deletion(self.progress.next_bucket..u64::MAX)
+    }
+
+    /// What deletes the cells that are not kept, by scope and shard, and the buckets that are left with none.
+    pub(super) fn narrowing(&self, keeps: impl Fn(&str, usize) -> bool) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let late = self.late.iter().map(|(id, (bucket, _))| (late_key(id), bucket));
+        for (key, bucket) in self.open.iter().map(|(id, (bucket, _))| (key(id), bucket)).chain(late) {
+            let others = Vec::from_iter((0..SHARDS).filter(|shard| !keeps(&bucket.scope, *shard)));
+            changes.extend((others.len() == SHARDS).then_some(Change::Delete { key }));
+            changes.extend(others.into_iter().flat_map(|shard| bucket.address(shard as u8).deletion()));
+        }
+        changes
+    }
+
+    /// Whether keys of this time have been forgotten, so that a record of it cannot be judged.
+    #[inline]
+    pub(super) fn is_too_old(&self, scope: &str, time: i64) -> bool {
+        self.gone.forgotten.has(scope, time)
+    }
+
+    pub(super) fn has_pane(&self, pane: i64) -> bool {
+        self.open.keys().any(|(known, _)| *known == pane)
+    }
+
+    fn is_closed(&self, window: i64, scope: &str, last_closed: i64) -> bool {
+        window <= last_closed || self.gone.flushed.has(scope, window)
+    }
+
+    fn new_bucket(progress: &mut Progress, scope: &Arc<str>) -> Bucket {
+        progress.next_bucket += 1;
+        Bucket { scope: scope.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
+    }
+
+    /// Notes that records come for this pane, from the time `first` to the time `last`. They go to the first bucket,
+    /// and to the second as well where some of the pane's windows have closed and the pane is still needed.
+    pub(super) fn touch(
+        &mut self,
+        retention: &Retention,
+        id: BucketId,
+        first: i64,
+        last: i64,
+    ) -> (Bucket, Option<Bucket>) {
+        let mut late = None;
+        self.touched.insert(id.clone());
+        if let Retention::Panes(panes) = retention {
+            let last_closed = panes.last_closed(self.progress.closed_until);
+            let closed = panes.windows_of(id.0).filter(|window| self.is_closed(*window, &id.1, last_closed)).count();
+            if closed > 0 {
+                let (bucket, _) = self.late.entry(id.clone()).or_insert_with(|| {
+                    (Self::new_bucket(&mut self.progress, &id.1), Extent { first, last, changed_at: i64::MAX })
+                });
+                if closed as i64 == panes.panes && panes.keep.is_none() {
+                    return (bucket.clone(), None);
+                }
+                late = Some(bucket.clone());
+            }
+        }
+        let (bucket, extent) = (self.open.entry(id)).or_insert_with_key(|id| {
+            (Self::new_bucket(&mut self.progress, &id.1), Extent { first, last, changed_at: 0 })
+        });
+        (extent.first, extent.last) = (extent.first.min(first), extent.last.max(last));
+        (bucket.clone(), late)
+    }
+
+    /// Follows `touch`.
+    pub(super) fn note_shards(&mut self, id: BucketId, shards: u64) {
+        let buckets = self.open.get_mut(&id).into_iter().chain(self.late.get_mut(&id));
+        buckets.for_each(|(bucket, _)| bucket.shards |= shards);
+    }
+
+    /// `dues` has, for each bucket that was swept, when its next key falls due. Returns the rest of the changes.
+    pub(super) fn end_unit(&mut self, dues: &BTreeMap<u64, i64>) -> Vec<Change> {
+        for (id, (bucket, extent)) in self.open.iter_mut().take_while(|_| !dues.is_empty()) {
+            if let Some(due) = dues.get(&bucket.number) {
+                extent.first = extent.last.min(*due);
+                self.touched.insert(id.clone());
+            }
+        }
+        let mut changes = Vec::new();
+        for id in std::mem::take(&mut self.touched) {
+            let late = self.late.get_mut(&id).map(|late| (late_key(&id), late));
+            for (key, (bucket, extent)) in self.open.get_mut(&id).map(|open| (key(&id), open)).into_iter().chain(late) {
+                let value = codec::encode(&(id.0, &*id.1, bucket.number, bucket.shards, *extent));
+                changes.push(Change::Put { key, value });
+                bucket.is_logged = true;
+            }
+        }
+        if std::mem::replace(&mut self.logged_progress, self.progress) != self.progress {
+            changes.push(Change::Put { key: PROGRESS.to_vec(), value: codec::encode(&self.progress) });
+        }
+        changes
+    }
+}

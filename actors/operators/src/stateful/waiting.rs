@@ -1,0 +1,132 @@
+//! Holds back the closes that no later row can repair, until the files that were waiting when they fell due are read.
+
+use std::collections::VecDeque;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{Change, StateReader, StoreError, codec};
+
+use super::timing::LONG_AGO;
+
+// The first byte of a key says what it holds.
+const WAITING: &[u8] = b"w";
+/// Past so many, the latest closes wait as one.
+const MAX_PENDING: usize = 64;
+
+/// In place of a reading of the clock, where no file waits that could belong to a key.
+pub const ALL_READ: i64 = i64::MAX;
+
+#[derive(Clone, Copy, PartialEq, Encode, Decode)]
+struct Pending {
+    /// By the clock.
+    since: i64,
+    until: i64,
+}
+
+#[derive(Clone, PartialEq, Encode, Decode)]
+struct Queue {
+    /// The step's time, less its lateness.
+    reached: i64,
+    /// All up to here has fallen due. It is `reached`, plus a microsecond for each unit that has had stragglers since.
+    due: i64,
+    pending: VecDeque<Pending>,
+}
+
+/// A straggler is a record whose key would be due at once. The key falls due just after all that already has, so it
+/// waits for the files of its own moment, and holds no other key back.
+pub(super) struct Waiting {
+    queue: Queue,
+    logged: Queue,
+    /// All up to here may close.
+    allowed: i64,
+    /// Every file that was waiting before this reading of the clock has been read.
+    read_until: i64,
+    /// By the clock, while all input is idle.
+    idle_since: Option<i64>,
+    has_stragglers: bool,
+}
+
+impl Waiting {
+    pub(super) fn read(step: &str, reader: &dyn StateReader, closed_until: i64) -> Result<Self, StoreError> {
+        let start = Queue { reached: closed_until, due: closed_until, pending: VecDeque::new() };
+        let queue = reader.get(step, WAITING)?.map_or(Ok(start), |value| codec::decode(&value))?;
+        Ok(Self {
+            logged: queue.clone(),
+            queue,
+            allowed: LONG_AGO,
+            read_until: ALL_READ,
+            idle_since: None,
+            has_stragglers: false,
+        })
+    }
+
+    pub(super) fn read_until(&self) -> i64 {
+        self.read_until
+    }
+
+    pub(super) fn note_read(&mut self, read_until: i64, now: i64) {
+        // A reading from before the clock was set back says nothing about the present.
+        self.read_until = if read_until == ALL_READ || read_until <= now { read_until } else { LONG_AGO };
+    }
+
+    pub(super) fn reached(&self) -> i64 {
+        self.queue.reached
+    }
+
+    /// The earliest time at which a key that gets a record now may fall due.
+    pub(super) fn floor(&self) -> i64 {
+        if self.read_until == ALL_READ { i64::MIN } else { self.queue.due + 1 }
+    }
+
+    /// Tells that a key would fall due at this time, but for the floor.
+    pub(super) fn note_due(&mut self, time: i64) {
+        self.has_stragglers |= time < self.floor();
+    }
+
+    /// Takes back what lies past this time, since the step's time has gone back there.
+    pub(super) fn retreat(&mut self, reached: i64) {
+        if reached < self.queue.reached {
+            self.queue.reached = reached;
+            self.queue.due = reached;
+            self.allowed = self.allowed.min(reached);
+            self.queue.pending.iter_mut().for_each(|pending| pending.until = pending.until.min(reached));
+        }
+    }
+
+    /// Queues what has fallen due, and allows what has waited enough.
+    pub(super) fn advance(&mut self, reached: i64, is_idle: bool, now: i64) {
+        let for_stragglers = std::mem::take(&mut self.has_stragglers) && reached >= self.queue.reached;
+        self.retreat(reached);
+        let queue = &mut self.queue;
+        let due = reached.max(queue.due + i64::from(for_stragglers));
+        if due > queue.due {
+            queue.pending.truncate(MAX_PENDING - 1);
+            queue.pending.push_back(Pending { since: now, until: due });
+        }
+        queue.reached = reached;
+        queue.due = due;
+        queue.pending.iter_mut().for_each(|pending| pending.since = pending.since.min(now));
+        while let Some(first) = queue.pending.front().filter(|first| first.since < self.read_until) {
+            self.allowed = first.until;
+            queue.pending.pop_front();
+        }
+        self.idle_since = is_idle.then(|| self.idle_since.map_or(now, |since| since.min(now)));
+    }
+
+    /// How far the step may close, if its time has come to `reached`.
+    pub(super) fn allows_until(&self, reached: i64) -> i64 {
+        let due = if reached < self.queue.reached { reached } else { reached.max(self.queue.due) };
+        if self.read_until == ALL_READ { due } else { due.min(self.allowed) }
+    }
+
+    /// Whether the step may give out all that it holds, if its input is idle.
+    pub(super) fn allows_all(&self) -> bool {
+        self.read_until == ALL_READ || self.idle_since.is_some_and(|since| since < self.read_until)
+    }
+
+    pub(super) fn end_unit(&mut self) -> Option<Change> {
+        (self.logged != self.queue).then(|| {
+            self.logged.clone_from(&self.queue);
+            Change::Put { key: WAITING.to_vec(), value: codec::encode(&self.queue) }
+        })
+    }
+}

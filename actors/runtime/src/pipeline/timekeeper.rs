@@ -1,0 +1,95 @@
+//! Tells the stateful steps how much time has passed, and how far their sources' files have been read.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use millrace_operators::{Moment, Router};
+
+use super::backlog::{self, Backlog, NOTHING_READ};
+use super::order::Order;
+use crate::app::Shard;
+use crate::fault::Fault;
+use crate::{App, clock};
+
+/// A files shard lets its commits drain each time that it tells how far it is.
+const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) struct Timekeeper {
+    /// By the clock.
+    pub(super) began_at: i64,
+    began: Instant,
+    /// How many microseconds since then the steps have been told of.
+    told: i64,
+    /// For each step, the sources whose records reach it, also through other steps.
+    sources: Vec<Vec<usize>>,
+    published: Instant,
+}
+
+impl Timekeeper {
+    pub(super) fn new(app: &App) -> Self {
+        let steps = app.graph.stateful_steps();
+        let mut sources: Vec<Vec<usize>> = Vec::new();
+        for step in steps {
+            let above = steps.iter().zip(&sources).filter(|(above, _)| step.feeds().contains(&above.name().into()));
+            let direct = step.feeds().iter().filter_map(|feed| app.source_named(feed));
+            let all = BTreeSet::from_iter(direct.chain(above.flat_map(|(_, its)| its.iter().copied())));
+            sources.push(all.into_iter().collect());
+        }
+        let began = Instant::now();
+        Self { began_at: clock::now(), began, told: 0, sources, published: began }
+    }
+
+    /// Without a `backlog`, no file is known to have been read.
+    pub(super) fn tell(&mut self, routers: &mut [Router], backlog: Option<&Backlog>, is_listening: bool) {
+        let passed = self.began.elapsed().as_micros() as i64;
+        let elapsed = passed - std::mem::replace(&mut self.told, passed);
+        let now = clock::now();
+        for (router, sources) in routers.iter_mut().zip(&self.sources) {
+            let read_until = backlog.map_or(NOTHING_READ, |backlog| backlog.read_until(sources));
+            router.observe(Moment { now, elapsed, is_listening, read_until });
+        }
+    }
+}
+
+impl App {
+    pub(super) fn has_steps_that_wait(&self) -> bool {
+        self.graph.stateful_steps().iter().any(|step| step.waits_for_files())
+    }
+}
+
+impl Order {
+    pub(super) fn tell_time(&mut self) {
+        if self.ahead.routers.is_empty() {
+            return;
+        }
+        let is_listening = self.shared.standing.may_take_input(&self.shared.app);
+        // While it winds down, it passes over files that have been sent.
+        let backlog = Some(&self.shared.backlog).filter(|_| !*self.wind_down.borrow());
+        self.ahead.timekeeper.tell(&mut self.ahead.routers, backlog, is_listening);
+    }
+
+    /// At the end of a single run, finds out which files it leaves waiting.
+    pub(super) async fn look_at_the_rest(&self, is_caught_up: bool) {
+        if self.shared.app.has_steps_that_wait() && !*self.wind_down.borrow() {
+            self.shared.budget.commits_done().await;
+            self.shared.backlog.look_at_the_rest(&self.shared, self.ahead.timekeeper.began_at, is_caught_up);
+        }
+    }
+
+    /// In a files shard, tells the keys shards how far it is.
+    pub(super) async fn publish_progress(&mut self) -> Result<(), Fault> {
+        let app = &self.shared.app;
+        let Some((shard, _)) = app.shard().zip(app.border()) else { return Ok(()) };
+        let is_wanted = matches!(shard, Shard::Files(_)) && app.has_steps_that_wait();
+        if !is_wanted || self.ahead.timekeeper.published.elapsed() < PUBLISH_PERIOD {
+            return Ok(());
+        }
+        let until = self.shared.backlog.read_until(&Vec::from_iter(0..app.sources.len())).min(clock::now());
+        self.all_committed().await?;
+        self.ahead.timekeeper.published = Instant::now();
+        if *self.wind_down.borrow() || !self.ahead.handovers.are_published(app) {
+            return Ok(());
+        }
+        backlog::publish(app, shard, until)
+    }
+}
