@@ -6,6 +6,8 @@ use arrow_array::{Array, ArrayRef, TimestampMicrosecondArray};
 use millrace_checkpoint::StoreError;
 use roaring::RoaringTreemap;
 
+use crate::compact::merge_if_due;
+use crate::gaps::visit_gaps;
 use crate::item::{ALWAYS, Item, items};
 use crate::layer::Layer;
 use crate::overlaps::{Against, Sweep, clash};
@@ -15,14 +17,15 @@ use crate::version::Served;
 use crate::{Changes, Definition, Keys, LookupStorage, Matching, Repeats, Version};
 
 pub const MAX_FLAWS: usize = 100;
-/// Layers are merged once they weigh this part of the one below them, so there are few, and a row is rewritten rarely.
-const MERGE_SHARE: u64 = 4;
 const ITEMS_PER_REPORT: u64 = 16 << 10;
 /// Above every byte of a text's key.
 const PAST_ANY_TEXT: u8 = u8::MAX;
 
 /// Hears what part of the work is done, and returns whether to go on.
 pub type Progress<'a> = &'a dyn Fn(f64) -> bool;
+
+/// Whether a gap in a key's validity, from one time to another, must fail the load.
+pub type GapTest<'a> = Box<dyn Fn(i64, i64) -> bool + 'a>;
 
 #[derive(Clone, Copy)]
 pub enum Action<'a> {
@@ -60,6 +63,8 @@ pub enum Flaw {
     Clash(u64),
     /// With the row of this id, which is already in the segment.
     ClashWithStored(u64),
+    /// Next to it, no row of its key is valid from this time to that.
+    Gap(i64, i64),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,15 +77,15 @@ pub enum BuildError {
     Store(#[from] StoreError),
 }
 
-struct Meter<'a> {
-    progress: Progress<'a>,
-    done: u64,
-    total: u64,
+pub(crate) struct Meter<'a> {
+    pub(crate) progress: Progress<'a>,
+    pub(crate) done: u64,
+    pub(crate) total: u64,
 }
 
 impl Meter<'_> {
     #[inline]
-    fn tick(&mut self) -> Result<(), BuildError> {
+    pub(crate) fn tick(&mut self) -> Result<(), BuildError> {
         self.done += 1;
         let goes_on =
             !self.done.is_multiple_of(ITEMS_PER_REPORT) || (self.progress)(self.done as f64 / self.total as f64);
@@ -126,6 +131,8 @@ pub struct Builder<'a> {
     absent: Vec<RoaringTreemap>,
     next_row: u64,
     flaws: Flaws,
+    /// By store.
+    gap_tests: Vec<(usize, GapTest<'a>)>,
 }
 
 impl<'a> Action<'a> {
@@ -149,7 +156,12 @@ impl<'a> Builder<'a> {
             absent: vec![RoaringTreemap::new(); tables - 1],
             next_row: first_row,
             flaws: Flaws { first_row, found: Vec::new() },
+            gap_tests: Vec::new(),
         }
+    }
+
+    pub fn refuse_gaps(&mut self, store: usize, test: GapTest<'a>) {
+        self.gap_tests.push((store, test));
     }
 
     /// For a delete: columns of identities.
@@ -223,7 +235,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn finish(self, number: u64, progress: Progress) -> Result<(Version, Changes), BuildError> {
-        let Self { storage, served, action, sorters, mut absent, next_row, flaws } = self;
+        let Self { storage, served, action, sorters, mut absent, next_row, flaws, gap_tests } = self;
         flaws.allow(0)?;
         let (first_row, earlier) = (flaws.first_row, action.earlier());
         let mut writing = Writing {
@@ -238,6 +250,9 @@ impl<'a> Builder<'a> {
         let write =
             |(table, sorter)| if table == ROWS { writing.rows(sorter) } else { writing.store(table - 1, sorter) };
         let tables = sorters.into_iter().enumerate().map(write).collect::<Result<Vec<_>, _>>()?;
+        for (store, test) in &gap_tests {
+            writing.check_gaps(*store, &tables[ROWS + 1 + store], test)?;
+        }
         let Writing { layer: id, dropped, removed, flaws, .. } = writing;
         flaws.allow(0)?;
 
@@ -337,40 +352,23 @@ impl Writing<'_> {
         against.flush(|new, stored| meet(&mut self.flaws, new, stored))?;
         Ok(table.finish()?)
     }
-}
 
-/// Merges the top layers, for as long as they are heavy beside the next one down.
-fn merge_if_due(
-    storage: &LookupStorage,
-    served: &Served,
-    layers: &mut Vec<Arc<Layer>>,
-    progress: Progress,
-) -> Result<(), BuildError> {
-    let weight_from = |first: usize| layers[first..].iter().map(|layer| layer.weight()).sum::<u64>();
-    let is_light = |first: &usize| weight_from(*first) * MERGE_SHARE < layers[first - 1].weight();
-    let first = (1..layers.len()).rev().find(is_light).unwrap_or(0);
-    if first + 1 == layers.len() {
-        return Ok(());
+    /// A gap between two rows that were there before is none of this load's fault.
+    fn check_gaps(&mut self, store: usize, written: &Table, is_flaw: &GapTest) -> Result<(), BuildError> {
+        let earlier = self.action.earlier();
+        let below = earlier.iter().flat_map(|version| &version.layers).map(|layer| layer.store(store));
+        let tables = Vec::from_iter(below.chain([written]));
+        let is_gone = |id| self.removed.contains(id) || earlier.is_some_and(|version| version.removed.contains(id));
+        for block in written.blocks() {
+            visit_gaps(&block?, &tables, is_gone, |before, after| {
+                let new = [before.id, after.id].into_iter().find(|id| *id >= self.flaws.first_row);
+                if let Some(id) = new.filter(|_| is_flaw(before.to, after.from)) {
+                    self.flaws.note(id, Some(store), Flaw::Gap(before.to, after.from));
+                }
+            })?;
+            self.flaws.allow(MAX_FLAWS - 1)?;
+            (self.meter.progress)(1.0).then_some(()).ok_or(BuildError::Interrupted)?;
+        }
+        Ok(())
     }
-    let (merged, id) = (layers.split_off(first), storage.new_layer_id());
-    let (first_row, mut removed) =
-        (merged[0].first_row, merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed));
-    let total = merged.iter().flat_map(|layer| &layer.tables).map(|table| table.extent.items).sum();
-    let (mut meter, mut tables) = (Meter { progress, done: 0, total }, Vec::new());
-    for at in 0..merged[0].tables.len() {
-        let mut table = TableWriter::new(&served.shelf, id, at);
-        merge(merged.iter().map(|layer| layer.tables[at].blocks()).collect(), |item| {
-            if !removed.contains(item.id) {
-                table.push(item)?;
-            }
-            meter.tick()
-        })?;
-        tables.push(table.finish()?);
-    }
-    let absent =
-        |store: usize| merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.absent[store]) - &removed;
-    let absent = (0..tables.len() - 1).map(absent).collect();
-    removed.remove_range(first_row..);
-    layers.push(storage.add_layer(Layer { id, first_row, tables, removed, absent })?);
-    Ok(())
 }

@@ -6,7 +6,10 @@
 
 mod build;
 mod cache;
+mod compact;
+mod compare;
 mod definition;
+mod gaps;
 mod item;
 mod key_table;
 mod keys;
@@ -22,12 +25,13 @@ mod storage;
 mod table;
 mod version;
 
-pub use build::{Action, BuildError, Builder, Flaw, FlawedRow, MAX_FLAWS, Progress, StoreRows};
+pub use build::{Action, BuildError, Builder, Flaw, FlawedRow, GapTest, MAX_FLAWS, Progress, StoreRows};
+pub use compare::{Comparison, Contents};
 pub use definition::{Definition, Matching, Repeats, StoreDefinition, Validity};
 pub use key_table::{Entry, KeyTable, WARM_RUN, key_hash};
 pub use keys::{Keys, first_block, low_bytes};
 pub use probe::{Found, Probes};
-pub use storage::{Changes, Dump, LookupStorage, MAX_HISTORY, Provenance, Record, Sourced, Switch};
+pub use storage::{Changes, Dump, LookupStorage, MAX_HISTORY, Provenance, Record, Sourced, Switch, Undone};
 pub use version::{StoreStatus, Version};
 
 #[cfg(test)]

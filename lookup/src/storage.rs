@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use bincode::{Decode, Encode};
+use millrace_checkpoint::codec::{Added, Format};
 use millrace_checkpoint::{Access, Batch, Digest, StoreError, Writes, codec};
 use parking_lot::Mutex;
 
@@ -30,8 +31,17 @@ pub struct Changes {
     pub not_found: u64,
 }
 
+/// The rows that a load from the segment's own file or query has overwritten, after other loads had changed them.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub struct Undone {
+    pub rows: u64,
+    /// Of the first ones, for people to read.
+    pub keys: Vec<String>,
+}
+
 /// What is remembered of a version.
 #[derive(Clone, Debug, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub struct Record {
     pub version: u64,
     /// Microseconds since the epoch.
@@ -42,6 +52,7 @@ pub struct Record {
     pub rows: u64,
     pub changes: Changes,
     content: Option<Content>,
+    pub undone: Added<Undone>,
 }
 
 impl Record {
@@ -58,10 +69,23 @@ struct Content {
 }
 
 #[derive(Clone, Default, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 struct Manifest {
     /// The newest first.
     records: Vec<Record>,
     provenance: Provenance,
+    /// The rows that its file or query last gave, which stay to tell what has been changed since.
+    sourced: Added<Option<Content>>,
+}
+
+impl Manifest {
+    fn sourced(&self) -> Option<&Content> {
+        // Format 1 has them only among the kept versions.
+        self.sourced.as_ref().or_else(|| {
+            let at = self.provenance.source?.at;
+            self.records.iter().rfind(|record| record.loaded_at >= at)?.content.as_ref()
+        })
+    }
 }
 
 /// What has been loaded into a segment unasked, so that it is not loaded twice.
@@ -98,6 +122,7 @@ pub struct Switch<'a> {
     pub origin: String,
     pub changes: Changes,
     pub provenance: Provenance,
+    pub undone: Undone,
 }
 
 /// Gives batches of writes, one by one, to whoever calls it.
@@ -240,12 +265,25 @@ impl LookupStorage {
 
     /// Absent unless its rows are kept. A segment must have one definition for as long as the storage is open.
     pub fn version(&self, definition: &Arc<Definition>, number: u64) -> Result<Option<Version>, StoreError> {
-        let (served, known) = (self.served(definition), &mut *self.known.lock());
-        let mut records = known.manifests.get(&definition.name).into_iter().flat_map(|manifest| &manifest.records);
-        let Some(content) = records.find(|record| record.version == number).and_then(|record| record.content.as_ref())
-        else {
-            return Ok(None);
-        };
+        self.open_content(definition, number, |manifest| {
+            manifest.records.iter().find(|record| record.version == number)?.content.as_ref()
+        })
+    }
+
+    /// The rows that the segment's own file or query last gave, as a version without a number.
+    pub fn sourced(&self, definition: &Arc<Definition>) -> Result<Option<Version>, StoreError> {
+        self.open_content(definition, 0, Manifest::sourced)
+    }
+
+    fn open_content(
+        &self,
+        definition: &Arc<Definition>,
+        number: u64,
+        find: impl FnOnce(&Manifest) -> Option<&Content>,
+    ) -> Result<Option<Version>, StoreError> {
+        let served = self.served(definition);
+        let known = &mut *self.known.lock();
+        let Some(content) = known.manifests.get(&definition.name).and_then(find) else { return Ok(None) };
         let mut layers = Vec::new();
         for stored in &content.layers {
             let open = known.layers.entry(stored.id).or_default();
@@ -279,7 +317,7 @@ impl LookupStorage {
         share: impl FnOnce(Dump) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let (mut writes, mut manifests) = (Writes::default(), Vec::new());
-        for Switch { version, loaded_at, action, origin, changes, provenance } in switches {
+        for Switch { version, loaded_at, action, origin, changes, provenance, undone } in switches {
             let Definition { name, history, .. } = version.definition();
             assert_eq!(version.number(), self.current(name) + 1, "versions follow each other");
             let mut manifest = self.known.lock().manifests.get(name).cloned().unwrap_or_default();
@@ -292,7 +330,10 @@ impl LookupStorage {
                 rows: version.rows(),
                 changes: *changes,
                 content: Some(Content { layout: version.layout.clone(), next_row: version.next_row, layers }),
+                undone: Added(undone.clone()),
             };
+            let sourced = if provenance.source.is_some() { record.content.as_ref() } else { manifest.sourced() };
+            manifest.sourced = Added(sourced.cloned());
             manifest.records.insert(0, record);
             manifest.records.truncate(MAX_HISTORY);
             manifest.records.iter_mut().skip(1 + history).for_each(|record| record.content = None);
@@ -341,5 +382,6 @@ impl LookupStorage {
 
 fn stored_layers(manifests: &BTreeMap<String, Manifest>) -> impl Iterator<Item = &StoredLayer> {
     let records = manifests.values().flat_map(|manifest| &manifest.records);
-    records.filter_map(|record| record.content.as_ref()).flat_map(|content| &content.layers)
+    let sourced = manifests.values().filter_map(Manifest::sourced);
+    records.filter_map(|record| record.content.as_ref()).chain(sourced).flat_map(|content| &content.layers)
 }

@@ -101,6 +101,11 @@ impl Version {
         Self::new(self.served.clone(), number, self.layout.clone(), self.layers.clone(), self.next_row)
     }
 
+    /// Whether the two consist of the very same stored rows.
+    pub fn has_layers_of(&self, other: &Self) -> bool {
+        self.layers.iter().map(|layer| layer.id).eq(other.layers.iter().map(|layer| layer.id))
+    }
+
     pub fn number(&self) -> u64 {
         self.number
     }

@@ -1,5 +1,7 @@
 //! Segments, through the admin API and from files.
 
+mod checks;
+
 use serde_json::json;
 
 use crate::site::{Site, gzip, wait_for};

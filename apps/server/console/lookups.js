@@ -24,9 +24,17 @@ const ROUTES = { replace: ["PUT"], update: ["PATCH"], delete: ["POST", "delete"]
 /** @type {Record<string, string>} */
 const ENCODINGS = { gz: "gzip", zst: "zstd" };
 
+/** @param {{ rows: number, keys: string[] } | undefined} undone */
+function toldUndone(undone) {
+  if (!undone) return "";
+  const named = undone.keys.slice(0, 10);
+  const more = undone.rows > named.length ? "; ..." : "";
+  return ` (undoes earlier changes to ${count(undone.rows, "row")}: ${named.join("; ")}${more})`;
+}
+
 /** @param {any} loaded */
-function told({ segment, version, rows, added, replaced, removed, dry_run }) {
-  const changes = `${count(rows, "row")}: ${grouped(added)} added, ${grouped(replaced)} replaced, ${grouped(removed)} removed.`;
+function told({ segment, version, rows, added, replaced, removed, undone, dry_run }) {
+  const changes = `${count(rows, "row")}: ${grouped(added)} added, ${grouped(replaced)} replaced, ${grouped(removed)} removed${toldUndone(undone)}.`;
   return dry_run
     ? `${segment} would have ${changes} Nothing has changed.`
     : `${segment} is at version ${version}, with ${changes}`;
@@ -117,7 +125,7 @@ function versionsOf({ name, version: current, history }, outcome) {
     [
       ["Version", (past) => past.version, "number"],
       ["Loaded", (past) => when(past.loaded_at)],
-      ["By", (past) => `${past.action}, ${past.origin}`, "prose"],
+      ["By", (past) => `${past.action}, ${past.origin}${toldUndone(past.undone)}`, "prose"],
       ["Rows", (past) => grouped(past.rows), "number"],
       ["Added", (past) => grouped(past.added), "number"],
       ["Replaced", (past) => grouped(past.replaced), "number"],

@@ -88,9 +88,9 @@ impl Segment {
     }
 
     fn switch(&self, version: &Version) {
-        let (action, origin, changes, provenance) = Default::default();
+        let (action, origin, changes, provenance, undone) = Default::default();
         self.storage
-            .switch(&[Switch { version, loaded_at: 0, action, origin, changes, provenance }], |_| Ok(()))
+            .switch(&[Switch { version, loaded_at: 0, action, origin, changes, provenance, undone }], |_| Ok(()))
             .unwrap();
     }
 

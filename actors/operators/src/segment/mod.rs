@@ -1,6 +1,7 @@
 //! A segment's rows and stores, as the app file declares them.
 
 mod network;
+mod prefix;
 mod store;
 
 use std::sync::Arc;

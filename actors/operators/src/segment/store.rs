@@ -6,17 +6,31 @@ use arrow_array::{ArrayRef, TimestampMicrosecondArray};
 use arrow_buffer::BooleanBuffer;
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, all};
-use millrace_formats::value::{DAY_MICROS, from_local, zone_name};
+use millrace_formats::value::{DAY_MICROS, from_local, to_local, zone_name};
 use millrace_formats::{Field, MAX_PRECISION, Schema, Type};
-use millrace_lookup::{Matching, Repeats, StoreDefinition, StoreRows, Validity};
+use millrace_lookup::{GapTest, Matching, Repeats, StoreDefinition, StoreRows, Validity};
 
-use super::{network, read_repeats};
+use super::{network, prefix, read_repeats};
 use crate::expr::{Expression, RowErrors, Scope};
 
-const OPTIONS: [&str; 9] =
-    ["key", "prefix", "range", "network", "valid_from", "valid_to", "values", "repeats", "memory"];
+const OPTIONS: [&str; 11] = [
+    "key",
+    "prefix",
+    "range",
+    "network",
+    "valid_from",
+    "valid_to",
+    "values",
+    "repeats",
+    "memory",
+    "any_prefix",
+    "allow_gaps",
+];
 const DEFAULT_MEMORY: usize = 512 << 20;
 const MEMORY: std::ops::RangeInclusive<usize> = 0..=16 << 40;
+/// What is left of a day that ends at 23:59, 23:59:59, 23:59:59.999 or 23:59:59.999999, in microseconds and by name.
+const LAST_MOMENTS: [(i64, &str); 4] =
+    [(60_000_000, "minute"), (1_000_000, "second"), (1000, "millisecond"), (1, "microsecond")];
 
 pub struct Store {
     exact: Vec<Expression>,
@@ -25,6 +39,8 @@ pub struct Store {
     start: Option<(usize, Expression)>,
     end: Option<Expression>,
     zone: TimeZone,
+    any_prefix: bool,
+    allow_gaps: bool,
     /// The fields that a lookup adds.
     pub values: Vec<usize>,
     /// What a probe consists of.
@@ -154,6 +170,14 @@ impl Store {
         let values = options.or("values", Vec::new(), |values| schema.read_fields(values));
         let repeats = options.or("repeats", Repeats::Fail, read_repeats);
         let memory = options.or("memory", DEFAULT_MEMORY, |memory| memory.size(MEMORY));
+        let switch = |option: &str, subject: &str| {
+            options.or(option, false, |node| match options.get(subject) {
+                Some(_) => node.boolean(),
+                None => node.refuse(format!("`{option}` needs a `{subject}`"), "remove it"),
+            })
+        };
+        let any_prefix = switch("any_prefix", "prefix");
+        let allow_gaps = switch("allow_gaps", "valid_to");
         let (name, exact, span) = (name.name(), exact?, span?);
 
         let probed = span.as_ref().map(|span| match span.parts() {
@@ -162,7 +186,17 @@ impl Store {
         });
         let key =
             Schema { fields: exact.iter().map(|entry| probe_field(entry.text(), entry.ty())).chain(probed).collect() };
-        let store = Self { exact, span, start: start?, end: end?, values: values?, key, zone: scope.zone.clone() };
+        let store = Self {
+            exact,
+            span,
+            start: start?,
+            end: end?,
+            values: values?,
+            key,
+            zone: scope.zone.clone(),
+            any_prefix: any_prefix?,
+            allow_gaps: allow_gaps?,
+        };
         let definition = StoreDefinition {
             name: name?.to_owned(),
             matching: store.span.as_ref().map_or(Matching::Exact, |span| span.parts().1),
@@ -191,6 +225,29 @@ impl Store {
         format!("key [{key}] {kind} [{span}] valid {period:?} values {values:?} unique {is_unique} zone {zone:?}")
     }
 
+    /// Knows the gaps that come of writing the last valid day or moment where `valid_to` wants the first one after it.
+    pub fn gap_test(&self) -> Option<GapTest<'_>> {
+        // Whoever adds an interval has made up for that, so the gaps that remain are real.
+        let is_adjusted = self.end.as_ref()?.text().contains("interval '");
+        let test = |end: i64, start: i64| {
+            let [end, start] = [end, start].map(|time| to_local(time, &self.zone));
+            let is_last_moment = LAST_MOMENTS.iter().any(|(micros, _)| *micros == start - end);
+            start - end == DAY_MICROS || is_last_moment && start.rem_euclid(DAY_MICROS) == 0
+        };
+        (!self.allow_gaps && !is_adjusted).then(|| Box::new(test) as GapTest)
+    }
+
+    /// The `valid_to` that closes such a gap.
+    pub fn adjusted_end(&self, gap_micros: i64) -> String {
+        let end = self.end.as_ref().map_or("", Expression::text);
+        let unit = LAST_MOMENTS.iter().find(|(micros, _)| *micros == gap_micros).map_or("day", |(_, unit)| *unit);
+        format!("try({end} + INTERVAL '1 {unit}')")
+    }
+
+    pub fn is_checked_like(&self, other: &Self) -> bool {
+        self.any_prefix == other.any_prefix && self.allow_gaps == other.allow_gaps
+    }
+
     pub(super) fn start_field(&self) -> Option<usize> {
         self.start.as_ref().map(|(field, _)| *field)
     }
@@ -215,7 +272,11 @@ impl Store {
         let ends = match &self.span {
             None => None,
             Some(Span::Prefix(prefix)) => {
-                key.push(value(prefix));
+                let prefixes = value(prefix);
+                if !self.any_prefix {
+                    prefix::check(&prefixes, errors);
+                }
+                key.push(prefixes);
                 None
             }
             Some(Span::Range(ends)) => Some(ends.each_ref().map(value)),

@@ -16,6 +16,9 @@ use crate::lookup_manager::PostgresQuery;
 
 const OPTIONS: [&str; 5] = ["file", "postgres", "commands", "settle", "max_shrink_percent"];
 const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
+const DEFAULT_MAX_SHRINK_PERCENT: u64 = 50;
+/// In a smaller segment, a few rows are a large share.
+const MIN_GUARDED_ROWS: u64 = 100;
 
 #[derive(Clone)]
 pub(crate) struct SegmentPlan {
@@ -30,7 +33,7 @@ pub(crate) struct SegmentPlan {
     /// Stands for how its file or query is read. With another one, the same content is loaded again.
     pub(crate) recipe: Digest,
     /// How much of its rows a load may take away without `force`. It may never take all.
-    pub(crate) max_shrink_percent: u64,
+    max_shrink_percent: Option<u64>,
     /// For times without an offset.
     pub(crate) zone: TimeZone,
 }
@@ -69,7 +72,7 @@ impl SegmentPlan {
         });
         let commands = options.optional("commands", |commands| CommandPlaces::read(commands, directory));
         let settle = options.or("settle", DEFAULT_SETTLE, Node::duration);
-        let max_shrink_percent = options.or("max_shrink_percent", 100, |percent| percent.count(0..=100));
+        let max_shrink_percent = options.optional("max_shrink_percent", |percent| percent.count(0..=100));
         let (name, feed) = (name.name(), Feed::read(options, schemas, directory, zone)?);
         let segment = Segment::read(name?, feed.types().next()?.clone(), zone, options)?;
         let (has_times, query) = (has_times(&segment), postgres.as_ref().and_then(|query| Some(&query.as_ref()?.sql)));
@@ -87,13 +90,18 @@ impl SegmentPlan {
             file: file?,
             postgres: postgres?,
             commands: commands?,
-            max_shrink_percent: max_shrink_percent? as u64,
+            max_shrink_percent: max_shrink_percent?.map(|percent| percent as u64),
             zone: zone.clone(),
         })
     }
 
     pub(crate) fn name(&self) -> &str {
         &self.segment.definition.name
+    }
+
+    /// How many percent of these rows a load may take away without `force`.
+    pub(crate) fn max_shrink_percent(&self, rows: u64) -> u64 {
+        self.max_shrink_percent.unwrap_or(if rows < MIN_GUARDED_ROWS { 100 } else { DEFAULT_MAX_SHRINK_PERCENT })
     }
 
     /// What keeps two apps that declare this segment from sharing it.
@@ -108,6 +116,10 @@ impl SegmentPlan {
             ("`timezone`", !has_times(&self.segment) || self.zone == other.zone),
             ("`key`", mine.identity == its.identity),
             ("`stores`, or the `timezone` of their times", mine.stores == its.stores),
+            (
+                "`any_prefix` or `allow_gaps`",
+                self.segment.stores.iter().zip(&*other.segment.stores).all(|(mine, its)| mine.is_checked_like(its)),
+            ),
             ("`repeats` or `history`", mine == its),
             ("`file`", same_paths(|plan| Vec::from_iter(&plan.file))),
             ("`postgres`", self.postgres == other.postgres),

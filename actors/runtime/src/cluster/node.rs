@@ -123,6 +123,7 @@ impl Node {
         let deployed = |app: App| {
             let incidents = Incidents::open(&app, state, Some(Speaker::Node(member.name.clone())))?;
             lookup_manager.report_to(&incidents);
+            base.report_loads_to(&app, &incidents);
             let name = app.name.clone();
             let resets = options.resets(&app);
             Ok((

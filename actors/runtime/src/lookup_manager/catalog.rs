@@ -12,9 +12,13 @@ use tokio::sync::Semaphore;
 
 use super::LookupError;
 use super::reading::MAX_EXPORTS;
+use super::request::UndoneRows;
+use crate::alerts::{Incident, Incidents};
 use crate::app::SegmentPlan;
 use crate::cluster::SharedLookups;
 use crate::{App, clock};
+
+const MAX_EARLY_ALERTS: usize = 100;
 
 pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
@@ -29,6 +33,15 @@ pub(crate) struct Catalog {
 pub(super) struct Slot {
     pub(super) plan: Arc<SegmentPlan>,
     pub(super) content: Mutex<Content>,
+    alerts: Mutex<Alerts>,
+}
+
+#[derive(Default)]
+struct Alerts {
+    /// Of the apps that declare the segment.
+    apps: Vec<Incidents>,
+    /// A run that nobody watches loads before it opens its apps.
+    early: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -93,21 +106,45 @@ struct PastVersion {
     added: u64,
     replaced: u64,
     removed: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undone: Option<UndoneRows>,
     /// Whether it can be exported, and rolled back to.
     kept: bool,
 }
 
 impl From<Record> for PastVersion {
     fn from(record: Record) -> Self {
+        let undone = UndoneRows::of(&record.undone);
         let (kept, Record { version, loaded_at, action, origin, rows, changes, .. }) = (record.has_rows(), record);
         let (added, replaced, removed) = (changes.added, changes.replaced, changes.removed);
-        Self { version, loaded_at: clock::text(loaded_at), action, origin, rows, added, replaced, removed, kept }
+        Self {
+            version,
+            loaded_at: clock::text(loaded_at),
+            action,
+            origin,
+            rows,
+            added,
+            replaced,
+            removed,
+            undone,
+            kept,
+        }
     }
 }
 
 impl Slot {
     pub(super) fn version(&self) -> Option<Arc<Version>> {
         self.content.lock().version.clone()
+    }
+
+    pub(super) fn alert_of_undone(&self, text: &str) {
+        let alerts = &mut *self.alerts.lock();
+        if alerts.apps.is_empty() && alerts.early.len() < MAX_EARLY_ALERTS {
+            alerts.early.push(text.to_owned());
+        }
+        for incidents in &alerts.apps {
+            incidents.raise(Incident::LookupChangesUndone, self.plan.name(), text.to_owned());
+        }
     }
 
     fn status(&self) -> SegmentStatus {
@@ -150,7 +187,7 @@ impl Catalog {
         let mut segments: Vec<Slot> = Vec::new();
         for plan in apps.iter().flat_map(|app| &app.segments) {
             if segments.iter().all(|slot| slot.plan.name() != plan.name()) {
-                segments.push(Slot { plan: plan.clone(), content: Mutex::default() });
+                segments.push(Slot { plan: plan.clone(), content: Mutex::default(), alerts: Mutex::default() });
             }
         }
         Self { storage, shared, segments, switching: RwLock::default(), exports: Arc::new(Semaphore::new(MAX_EXPORTS)) }
@@ -197,6 +234,17 @@ impl Catalog {
             missing.push(format!("the segment `{name}` {why}"));
         }
         if missing.is_empty() { Ok(versions) } else { Err(missing.join("; ")) }
+    }
+
+    /// Lets an app raise the alerts of its segments.
+    pub(crate) fn report_to(&self, app: &App, incidents: &Incidents) {
+        for slot in app.segments.iter().filter_map(|plan| self.slot(plan.name()).ok()) {
+            let alerts = &mut *slot.alerts.lock();
+            for text in &alerts.early {
+                incidents.raise(Incident::LookupChangesUndone, slot.plan.name(), text.clone());
+            }
+            alerts.apps.push(incidents.clone());
+        }
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = SegmentStatus> {

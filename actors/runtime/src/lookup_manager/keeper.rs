@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_checkpoint::StoreError;
-use millrace_lookup::{Action, Changes, Provenance, Sourced, Switch, Version};
+use millrace_lookup::{Action, Changes, Provenance, Sourced, Switch, Undone, Version};
 
 use super::catalog::{Catalog, Slot};
 use super::load::Workshop;
-use super::{Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange};
+use super::request::UndoneRows;
+use super::{Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange, undone};
 use crate::clock;
 
 pub(super) struct Keeper {
@@ -26,18 +27,22 @@ struct Staged<'a> {
     origins: Vec<String>,
     changes: Changes,
     provenance: Provenance,
+    undone: Undone,
 }
 
 impl Staged<'_> {
     fn check_shrinkage(&self) -> Result<(), LookupError> {
         let (before, after) = (self.slot.version().map_or(0, |version| version.rows()), self.version.rows());
-        let (name, limit) = (self.slot.plan.name(), self.slot.plan.max_shrink_percent);
+        let name = self.slot.plan.name();
+        let limit = self.slot.plan.max_shrink_percent(before);
         let effect = match after {
             // Those rows have been accepted before, and whoever goes back to them is in a hurry.
             _ if after >= before || self.actions == ["rollback"] => return Ok(()),
             0 => format!("empty the segment `{name}`, which has {before} rows"),
             _ if (before - after) * 100 <= before * limit => return Ok(()),
-            _ => format!("shrink the segment `{name}` from {before} rows to {after}, by more than {limit}%"),
+            _ => format!(
+                "shrink the segment `{name}` from {before} rows to {after}, by more than {limit}% (`max_shrink_percent`)"
+            ),
         };
         Err(LookupError::Conflict(format!("this would {effect}; if that is meant, load it with `force`")))
     }
@@ -90,7 +95,19 @@ impl Keeper {
             (vec!["reindex"], vec![format!("version {}", old.number())], Changes::default(), Provenance::default());
         let refitted = self.workshop(slot, pulse).refit(&old);
         match refitted.and_then(|version| {
-            self.switch(vec![Staged { slot, version, loaded_at, actions, origins, changes, provenance }], pulse)
+            self.switch(
+                vec![Staged {
+                    slot,
+                    version,
+                    loaded_at,
+                    actions,
+                    origins,
+                    changes,
+                    provenance,
+                    undone: Undone::default(),
+                }],
+                pulse,
+            )
         }) {
             Err(LookupError::Storage(error)) => return Err(error),
             Ok(()) | Err(LookupError::Interrupted) => {}
@@ -125,17 +142,23 @@ impl Keeper {
         for staged in staged.iter().filter(|_| !force) {
             staged.check_shrinkage().inspect_err(|error| blame(staged.slot.plan.name(), error))?;
         }
-        let answer =
-            |Staged { slot, version, changes: Changes { added, replaced, removed, not_found }, .. }: &Staged| Loaded {
-                not_found: *not_found,
-                segment: slot.plan.name().to_owned(),
-                version: version.number() - u64::from(*dry_run),
-                rows: version.rows(),
-                added: *added,
-                replaced: *replaced,
-                removed: *removed,
-                dry_run: *dry_run,
-            };
+        let answer = |Staged {
+                          slot,
+                          version,
+                          changes: Changes { added, replaced, removed, not_found },
+                          undone,
+                          ..
+                      }: &Staged| Loaded {
+            not_found: *not_found,
+            segment: slot.plan.name().to_owned(),
+            version: version.number() - u64::from(*dry_run),
+            rows: version.rows(),
+            added: *added,
+            replaced: *replaced,
+            removed: *removed,
+            undone: UndoneRows::of(undone),
+            dry_run: *dry_run,
+        };
         let answers = staged.iter().map(answer).collect();
         if *dry_run { Ok(answers) } else { self.switch(staged, pulse).map(|()| answers) }
     }
@@ -190,6 +213,7 @@ impl Keeper {
                 )
             }
         };
+        let undone = if provenance.source.is_some() { workshop.undone_by(&version)? } else { Undone::default() };
         let mut staged = Staged {
             slot,
             version,
@@ -198,8 +222,12 @@ impl Keeper {
             origins: vec![origin],
             changes,
             provenance,
+            undone,
         };
-        if let Some(Staged { actions, origins, changes, provenance, .. }) = earlier {
+        if let Some(Staged { actions, origins, changes, provenance, undone, .. }) = earlier {
+            if staged.provenance.source.is_none() {
+                staged.undone = undone;
+            }
             staged.actions.splice(..0, actions);
             staged.origins.splice(..0, origins);
             staged.origins.dedup();
@@ -214,7 +242,7 @@ impl Keeper {
 
     fn switch(&self, staged: Vec<Staged>, pulse: Pulse) -> Result<(), LookupError> {
         let mut switches = Vec::new();
-        for Staged { slot, version, loaded_at, actions, origins, changes, provenance } in &staged {
+        for Staged { slot, version, loaded_at, actions, origins, changes, provenance, undone } in &staged {
             slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
             let (action, origin) = (actions.join(", "), origins.join(", "));
             switches.push(Switch {
@@ -224,6 +252,7 @@ impl Keeper {
                 origin,
                 changes: *changes,
                 provenance: *provenance,
+                undone: undone.clone(),
             });
         }
         pulse().then_some(()).ok_or(LookupError::Interrupted)?;
@@ -231,7 +260,15 @@ impl Keeper {
             Some(shared) => shared.switch(&self.catalog.storage, &switches)?,
             None => self.catalog.storage.switch(&switches, |_| Ok(()))?,
         }
-        for Staged { slot, version, .. } in &staged {
+        for Staged { slot, version, origins, undone, .. } in &staged {
+            if undone.rows > 0 {
+                slot.alert_of_undone(&undone::describe(
+                    slot.plan.name(),
+                    version.number(),
+                    &origins.join(", "),
+                    undone,
+                ));
+            }
             tracing::info!(
                 "the segment `{}` is at version {}, with {} rows",
                 slot.plan.name(),

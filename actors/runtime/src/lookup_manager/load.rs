@@ -7,8 +7,8 @@ use std::path::Path;
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::StoreError;
-use millrace_formats::value::{Printer, excerpt};
-use millrace_formats::{BatchReader, DecodeError, Decoded, Field};
+use millrace_formats::value::{Printer, excerpt, instant, to_local};
+use millrace_formats::{BatchReader, DecodeError, Decoded, Field, Schema};
 use millrace_lookup::{
     Action, BuildError, Builder, Changes, Flaw, FlawedRow, Keys, LookupStorage, MAX_FLAWS, Matching, Version,
 };
@@ -54,6 +54,17 @@ fn no_scratch(error: io::Error) -> LookupError {
     StoreError::Unavailable(format!("a temporary file: {error}")).into()
 }
 
+/// Such as `plan=gold, prefix=49`.
+pub(super) fn spell_key(schema: &Schema, key: &[u8]) -> Option<String> {
+    let mut keys = Keys::default();
+    keys.push(key);
+    let columns = keys.decode(&Vec::from_iter(schema.fields.iter().map(|field| field.ty.arrow())))?;
+    let pair = |(field, column): (&Field, _)| {
+        format!("{}={}", field.name, excerpt(&Printer::new(field.ty, column).text(0).unwrap_or_default()))
+    };
+    Some(Vec::from_iter(schema.fields.iter().zip(&columns).map(pair)).join(", "))
+}
+
 /// The line of each row, for when one turns out to be flawed. There may be too many for memory.
 struct Lines(BufWriter<File>);
 
@@ -68,9 +79,18 @@ impl Lines {
 
 impl Workshop<'_> {
     /// Returns whether to go on.
-    fn report(&self, stage: &'static str, done: f64) -> bool {
+    pub(super) fn report(&self, stage: &'static str, done: f64) -> bool {
         self.slot.content.lock().loading = Some(Loading { stage, percent: (100.0 * done) as u8 });
         (self.pulse)()
+    }
+
+    fn builder<'b>(&'b self, action: Action<'b>) -> Builder<'b> {
+        let segment = &self.slot.plan.segment;
+        let mut builder = Builder::new(self.storage, &segment.definition, action);
+        for (position, store) in segment.stores.iter().enumerate() {
+            store.gap_test().into_iter().for_each(|test| builder.refuse_gaps(position, test));
+        }
+        builder
     }
 
     fn finish(&self, builder: Builder) -> Result<(Version, Changes), BuildError> {
@@ -94,7 +114,8 @@ impl Workshop<'_> {
         }
         let mut reader = BatchReader::new(file, rows.compression, &feed).map_err(unreadable)?;
         let mut lines = Lines(BufWriter::new(tempfile::tempfile_in(self.scratch).map_err(no_scratch)?));
-        let (mut builder, mut bad) = (Builder::new(self.storage, &plan.segment.definition, action), Vec::new());
+        let mut builder = self.builder(action);
+        let mut bad = Vec::new();
         while bad.len() < MAX_FLAWS
             && let Some(Decoded { types, mut malformed, raw }) = reader.next_batch().map_err(unreadable)?
         {
@@ -132,7 +153,8 @@ impl Workshop<'_> {
             LookupError::BadData { lines, .. } => unfit(&format!("row {}: {}", lines[0].line, lines[0].detail)),
             other => other,
         };
-        let (mut builder, mut done) = (Builder::new(self.storage, &segment.definition, Action::Replace), 0);
+        let mut builder = self.builder(Action::Replace);
+        let mut done = 0;
         reading::scan(old, |columns: &[ArrayRef]| {
             let columns = Vec::from_iter(places.iter().map(|at| columns[*at].clone()));
             let (stores, unkeyed) = segment.keyed(&columns);
@@ -152,6 +174,8 @@ impl Workshop<'_> {
         unit: &str,
         mut line_of: impl FnMut(u64) -> Result<u64, LookupError>,
     ) -> LookupError {
+        let segment = &self.slot.plan.segment;
+        let identity = segment.schema.project(&segment.definition.identity);
         let mut describe_all = |rows: Vec<FlawedRow>| {
             let ids = Vec::from_iter(
                 rows.iter().filter_map(|row| if let Flaw::ClashWithStored(id) = row.flaw { Some(id) } else { None }),
@@ -163,7 +187,7 @@ impl Workshop<'_> {
                     Flaw::ClashWithStored(id) => {
                         format!(
                             "another row of the segment ({})",
-                            stored.get(&id).and_then(|key| self.spell(key)).unwrap_or_default()
+                            stored.get(&id).and_then(|key| spell_key(&identity, key)).unwrap_or_default()
                         )
                     }
                     _ => String::new(),
@@ -177,17 +201,6 @@ impl Workshop<'_> {
             BuildError::Interrupted => LookupError::Interrupted,
             BuildError::Store(error) => error.into(),
         }
-    }
-
-    fn spell(&self, identity: &[u8]) -> Option<String> {
-        let (segment, mut keys) = (&self.slot.plan.segment, Keys::default());
-        let fields = segment.schema.project(&segment.definition.identity).fields;
-        keys.push(identity);
-        let columns = keys.decode(&Vec::from_iter(fields.iter().map(|field| field.ty.arrow())))?;
-        let pair = |(field, column): (&Field, _)| {
-            format!("{}={}", field.name, excerpt(&Printer::new(field.ty, column).text(0).unwrap_or_default()))
-        };
-        Some(Vec::from_iter(fields.iter().zip(&columns).map(pair)).join(", "))
     }
 
     fn describe(&self, store: Option<usize>, flaw: Flaw, other: &str) -> String {
@@ -207,6 +220,15 @@ impl Workshop<'_> {
             Flaw::BackwardPeriod => {
                 format!(
                     "it is never valid: `valid_to`, which is not included, is not after `valid_from` (store `{name}`)"
+                )
+            }
+            Flaw::Gap(end, start) => {
+                let local = |time| instant(to_local(time, &self.slot.plan.zone)).to_string().replace('Z', "");
+                let [from, to] = [end, start].map(local);
+                format!(
+                    "no row of its key ({key}) is valid from {from} to {to}, since `valid_to` is not included (store `{name}`). \
+                     If the rows hold their last valid day or moment, write `valid_to: {}`; if the gap is meant, `allow_gaps: true`",
+                    store.adjusted_end(start - end)
                 )
             }
             _ if definition.matching == Matching::Range => {

@@ -9,6 +9,7 @@ mod postgres;
 mod reading;
 mod request;
 mod sources;
+mod undone;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};

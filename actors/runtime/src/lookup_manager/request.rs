@@ -4,6 +4,7 @@ use std::fs::File;
 
 use millrace_checkpoint::{Digest, StoreError};
 use millrace_formats::Compression;
+use millrace_lookup::Undone;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -86,8 +87,24 @@ pub struct Loaded {
     pub removed: u64,
     /// Keys that a delete has named in vain.
     pub not_found: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) undone: Option<UndoneRows>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+}
+
+/// Rows that other loads had changed, and that a load from the segment's own file or query has overwritten.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(super) struct UndoneRows {
+    rows: u64,
+    /// Of the first 100.
+    keys: Vec<String>,
+}
+
+impl UndoneRows {
+    pub(super) fn of(undone: &Undone) -> Option<Self> {
+        (undone.rows > 0).then(|| Self { rows: undone.rows, keys: undone.keys.clone() })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]

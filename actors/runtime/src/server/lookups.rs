@@ -3,9 +3,14 @@
 use std::fs::File;
 
 use super::Server;
-use crate::{Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus};
+use crate::alerts::Incidents;
+use crate::{App, Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus};
 
 impl Server {
+    pub(crate) fn report_loads_to(&self, app: &App, incidents: &Incidents) {
+        self.catalog.report_to(app, incidents);
+    }
+
     pub fn segments(&self) -> Vec<SegmentStatus> {
         self.catalog.statuses().collect()
     }

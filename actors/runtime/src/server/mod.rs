@@ -114,6 +114,7 @@ impl Server {
             let (mode, shared) = (options.mode(&app, &store)?, (server.catalog.clone(), streams.clone()));
             let incidents = Incidents::open(&app, state, None)?;
             lookups.report_to(&incidents);
+            server.report_loads_to(&app, &incidents);
             let standing = Standing::new(app, (store, None), shared, lock.clone(), incidents, options.sampling)?;
             supervisors.push(server.host(standing, mode)?);
         }

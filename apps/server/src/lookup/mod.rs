@@ -144,6 +144,17 @@ fn print_load(loaded: &Value) {
         true => say(format_args!("{segment} would have {rows}: {changes}. Nothing has changed")),
         false => say(format_args!("{segment} is at version {}, with {rows}: {changes}", loaded["version"])),
     }
+    print_undone("It undoes", &loaded["undone"]);
+}
+
+fn print_undone(subject: &str, undone: &Value) {
+    let Some(rows) = undone["rows"].as_u64() else { return };
+    say(format_args!("{subject} earlier changes to {}:", count(rows, "row")));
+    let keys = items(&undone["keys"]);
+    keys.iter().for_each(|key| say(format_args!("  {}", shown(key))));
+    if rows > keys.len() as u64 {
+        say("  ...");
+    }
 }
 
 fn print_entry(entry: &Value) {
@@ -206,4 +217,7 @@ fn print_segment(segment: &Value) {
     ];
     say("");
     table(&columns, items(&segment["history"])).iter().for_each(say);
+    for past in items(&segment["history"]) {
+        print_undone(&format!("\nVersion {} undid", past["version"]), &past["undone"]);
+    }
 }

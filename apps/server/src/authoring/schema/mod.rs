@@ -9,7 +9,7 @@ mod steps;
 
 use serde_json::{Value, json};
 
-use kinds::{choice, defined, duration, list, map, named, number, one_or_more, size, text, texts};
+use kinds::{choice, defined, duration, flag, list, map, named, number, one_or_more, size, text, texts};
 
 pub(crate) fn editor_schema() -> Value {
     let mut schema = map(vec![
@@ -54,6 +54,8 @@ fn segment() -> Value {
         ("network", texts(), "An IP network, or the first and the last address."),
         ("valid_from", text(), "The field from whose time on a row counts."),
         ("valid_to", text(), "The row counts until just before this time."),
+        ("any_prefix", flag(), "Also loads prefixes that look like lists, ranges or spreadsheet numbers."),
+        ("allow_gaps", flag(), "Also loads periods that leave a gap of one day."),
         ("values", texts(), "The fields that a lookup can add."),
         repeats(),
         ("memory", size(), "Its budget. Default 512MiB."),
@@ -71,7 +73,7 @@ fn segment() -> Value {
         ("postgres", map([places::database(), query].concat()), "A query to load it from."),
         ("commands", kinds::text_or(commands), "Where command files as TEDA has them arrive."),
         ("settle", duration(), "How long its file must stay unchanged. Default 2s."),
-        ("max_shrink_percent", number(), "A load that takes more of the rows away needs force."),
+        ("max_shrink_percent", number(), "A load that takes more of the rows away needs force. Default 50."),
     ];
     map([formats::declaration(), own].concat())
 }

@@ -1,0 +1,51 @@
+//! Keeps the stack of a version's layers low.
+
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
+
+use crate::build::Meter;
+use crate::layer::Layer;
+use crate::sort::merge;
+use crate::table::TableWriter;
+use crate::version::Served;
+use crate::{BuildError, LookupStorage, Progress};
+
+/// Layers are merged once they weigh this part of the one below them, so there are few, and a row is rewritten rarely.
+const MERGE_SHARE: u64 = 4;
+
+/// Merges the top layers, for as long as they are heavy beside the next one down.
+pub(crate) fn merge_if_due(
+    storage: &LookupStorage,
+    served: &Served,
+    layers: &mut Vec<Arc<Layer>>,
+    progress: Progress,
+) -> Result<(), BuildError> {
+    let weight_from = |first: usize| layers[first..].iter().map(|layer| layer.weight()).sum::<u64>();
+    let is_light = |first: &usize| weight_from(*first) * MERGE_SHARE < layers[first - 1].weight();
+    let first = (1..layers.len()).rev().find(is_light).unwrap_or(0);
+    if first + 1 == layers.len() {
+        return Ok(());
+    }
+    let (merged, id) = (layers.split_off(first), storage.new_layer_id());
+    let (first_row, mut removed) =
+        (merged[0].first_row, merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed));
+    let total = merged.iter().flat_map(|layer| &layer.tables).map(|table| table.extent.items).sum();
+    let (mut meter, mut tables) = (Meter { progress, done: 0, total }, Vec::new());
+    for at in 0..merged[0].tables.len() {
+        let mut table = TableWriter::new(&served.shelf, id, at);
+        merge(merged.iter().map(|layer| layer.tables[at].blocks()).collect(), |item| {
+            if !removed.contains(item.id) {
+                table.push(item)?;
+            }
+            meter.tick()
+        })?;
+        tables.push(table.finish()?);
+    }
+    let absent =
+        |store: usize| merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.absent[store]) - &removed;
+    let absent = (0..tables.len() - 1).map(absent).collect();
+    removed.remove_range(first_row..);
+    layers.push(storage.add_layer(Layer { id, first_row, tables, removed, absent })?);
+    Ok(())
+}
