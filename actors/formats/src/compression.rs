@@ -1,16 +1,17 @@
 //! gzip and zstd, both ways.
 
 use std::cell::Cell;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::rc::Rc;
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use millrace_config::Node;
 
 /// How many times its own size a file may unpack to, once it is past [`FREE_BYTES`].
 pub(crate) const MAX_EXPANSION: u64 = 500;
 pub(crate) const FREE_BYTES: u64 = 64 << 20;
+const GZIP_BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -25,9 +26,10 @@ pub(crate) fn without<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
 
 impl Compression {
     pub fn of_name(name: &str) -> Self {
-        [Self::Gzip, Self::Zstd]
+        // `.tgz` is short for `.tar.gz`.
+        [("gz", Self::Gzip), ("tgz", Self::Gzip), ("zst", Self::Zstd)]
             .into_iter()
-            .find(|kind| without(name, kind.extension()).is_some())
+            .find_map(|(ending, kind)| without(name, ending).map(|_| kind))
             .unwrap_or(Self::None)
     }
 
@@ -61,11 +63,49 @@ impl Compression {
         let packed = Rc::new(Cell::new(0));
         let (name, input): (_, Box<dyn Read>) = match self {
             Self::None => return Ok(Box::new(input)),
-            Self::Gzip => ("gzip", Box::new(MultiGzDecoder::new(Counted(input, packed.clone())))),
+            Self::Gzip => ("gzip", Box::new(GzipMembers::new(Counted(input, packed.clone())))),
             Self::Zstd => ("zstd", Box::new(zstd::Decoder::new(Counted(input, packed.clone()))?)),
         };
         Ok(Box::new(Bounded { name, input, packed, unpacked: 0 }))
     }
+}
+
+/// Reads one member after the other. Unlike flate2's own reader, and like `gzip`, it accepts zeros after the last, which
+/// tapes and block transfers add.
+struct GzipMembers<R>(Option<GzDecoder<BufReader<R>>>);
+
+impl<R: Read> GzipMembers<R> {
+    fn new(input: R) -> Self {
+        Self(Some(GzDecoder::new(BufReader::with_capacity(GZIP_BUFFER_BYTES, input))))
+    }
+}
+
+impl<R: Read> Read for GzipMembers<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let read = member.read(buffer)?;
+            if read > 0 || buffer.is_empty() {
+                return Ok(read);
+            }
+            let has_another = member.get_mut().fill_buf()?.first().is_some_and(|byte| *byte != 0);
+            if !has_another {
+                skip_padding(member.get_mut())?;
+            }
+            self.0 = self.0.take().filter(|_| has_another).map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+fn skip_padding(input: &mut impl BufRead) -> io::Result<()> {
+    while let padding @ [_, ..] = input.fill_buf()? {
+        if padding.iter().any(|byte| *byte != 0) {
+            return Err(io::Error::other("more data follows the zeros at its end"));
+        }
+        let length = padding.len();
+        input.consume(length);
+    }
+    Ok(())
 }
 
 struct Counted<R>(R, Rc<Cell<u64>>);

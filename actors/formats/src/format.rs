@@ -145,6 +145,10 @@ impl Format {
         }
     }
 
+    pub(crate) fn is_custom(&self) -> bool {
+        matches!(self.kind, Kind::Custom(_))
+    }
+
     /// Whether a file of this format can be read while lines are added to it.
     pub fn can_grow(&self) -> bool {
         self.encoding().is_none_or(Encoding::is_ascii_compatible) && self.records_in(&[], true).is_some()

@@ -1,5 +1,6 @@
 //! Decoders and encoders: bytes to and from Arrow batches.
 
+mod archives;
 mod arrow;
 mod ber;
 mod cells;
@@ -15,6 +16,7 @@ mod fixed;
 mod format;
 mod framer;
 mod json;
+mod line_ends;
 mod lines;
 mod name_value;
 mod output;
@@ -34,6 +36,7 @@ pub use feed::Feed;
 pub use field::Field;
 pub use format::Format;
 pub use framer::{Framed, Framer, Then};
+pub use line_ends::LineEnds;
 pub use output::{FileEncoder, OutputFormat, Slot, spool};
-pub use reader::{BATCH_ROWS, BatchReader, Envelope, MAX_RECORD_BYTES};
+pub use reader::{BATCH_ROWS, BatchReader, Envelope, MAX_RECORD_BYTES, Overlap};
 pub use schema::{MAX_PRECISION, NamedSchemas, Schema, Type};

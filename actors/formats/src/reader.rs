@@ -10,7 +10,7 @@ use crate::cells::Faults;
 use crate::decoded::Decoder;
 use crate::feed::Role;
 use crate::value::excerpt;
-use crate::{Compression, DecodeError, Decoded, Feed, Malformed, RawRecords, Records};
+use crate::{Compression, DecodeError, Decoded, Feed, Malformed, RawRecords, Records, archives};
 
 /// The most rows in one batch.
 pub const BATCH_ROWS: usize = 8192;
@@ -28,6 +28,15 @@ pub struct Envelope {
     places: Vec<u64>,
 }
 
+/// What a file has in common with an earlier, shorter form of itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Overlap {
+    /// How many records both begin with. A header counts as one.
+    pub records: u64,
+    /// Whether the earlier form ended within the record after those.
+    pub ends_within_record: bool,
+}
+
 pub struct BatchReader<'a> {
     feed: &'a Feed,
     input: Box<dyn Read + 'a>,
@@ -38,22 +47,78 @@ pub struct BatchReader<'a> {
     envelope: Vec<u64>,
     framed: u64,
     next_record: u64,
+    /// The records before this number have been read already.
+    first_wanted: u64,
+    /// Why the first wanted record is rejected, if it is.
+    refusal: Option<String>,
+    is_remnant: bool,
 }
 
 impl<'a> BatchReader<'a> {
     pub fn new(input: impl Read + 'a, compression: Compression, feed: &'a Feed) -> Result<Self, DecodeError> {
         let mut input = compression.unpack(input).map_err(DecodeError::Io)?;
+        if !feed.format.is_custom() {
+            input = archives::refuse(input)?;
+        }
         if let Some(encoding) = feed.format.encoding() {
             input = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_override(true).build(input));
         }
-        let (decoder, pending, envelope) = (feed.format.decoder(feed), Vec::new(), Vec::new());
-        Ok(Self { feed, input, decoder, pending, is_at_end: false, envelope, framed: 0, next_record: 1 })
+        Ok(Self {
+            feed,
+            input,
+            decoder: feed.format.decoder(feed),
+            pending: Vec::new(),
+            is_at_end: false,
+            envelope: Vec::new(),
+            framed: 0,
+            next_record: 1,
+            first_wanted: 1,
+            refusal: None,
+            is_remnant: false,
+        })
     }
 
     /// Leaves out the header and the trailer that [`Self::survey`] has found, and numbers the records on from so many.
     #[must_use]
     pub fn within(self, envelope: &Envelope, records_before: u64) -> Self {
         Self { envelope: envelope.places.clone(), next_record: records_before + 1, ..self }
+    }
+
+    /// Leaves out the records that an earlier form of the file had. One that it had only in part is rejected, with this
+    /// `detail`. Must follow [`Self::within`].
+    #[must_use]
+    pub fn after(self, overlap: Overlap, detail: String) -> Self {
+        let enveloped = self.envelope.iter().filter(|place| **place < overlap.records).count() as u64;
+        let first_wanted = self.next_record + overlap.records - enveloped;
+        Self { first_wanted, refusal: overlap.ends_within_record.then_some(detail), ..self }
+    }
+
+    /// For an input of one record that may be cut short. It is rejected, with this `detail`.
+    #[must_use]
+    pub fn of_remnant(self, detail: String) -> Self {
+        Self { refusal: Some(detail), is_remnant: true, ..self }
+    }
+
+    /// Compares the records with those of an `earlier` form of the file.
+    pub fn overlap(mut self, mut earlier: BatchReader, progress: impl Fn()) -> Result<Overlap, DecodeError> {
+        let mut records = 0;
+        let mut own = RawRecords::default();
+        let mut own_row = 0;
+        while let Some(known) = earlier.frame()? {
+            progress();
+            for row in 0..known.rows() {
+                if own_row == own.rows() {
+                    own = self.frame()?.unwrap_or_default();
+                    own_row = 0;
+                }
+                if own.rows() == 0 || own.bytes(own_row) != known.bytes(row) {
+                    return Ok(Overlap { records, ends_within_record: true });
+                }
+                records += 1;
+                own_row += 1;
+            }
+        }
+        Ok(Overlap { records, ends_within_record: false })
     }
 
     pub fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
@@ -63,10 +128,18 @@ impl<'a> BatchReader<'a> {
                 place += 1;
                 !envelope.contains(&(place - 1))
             });
-            raw.first_record = self.next_record;
+            let unwanted = self.first_wanted.saturating_sub(self.next_record).min(raw.rows() as u64);
+            raw.first_record = self.next_record + unwanted;
             self.next_record += raw.rows() as u64;
+            raw.records.drain(..unwanted as usize);
             if raw.rows() > 0 {
-                return Ok(Some(self.feed.sort(&mut *self.decoder, raw)));
+                let mut decoded = self.feed.sort(&mut *self.decoder, raw);
+                if let Some(detail) = self.refusal.take() {
+                    decoded.raw.are_remnants = self.is_remnant;
+                    decoded.malformed.retain(|bad| bad.row > 0);
+                    decoded.malformed.insert(0, Malformed { row: 0, detail });
+                }
+                return Ok(Some(decoded));
             }
         }
         Ok(None)
@@ -128,7 +201,8 @@ impl<'a> BatchReader<'a> {
         Ok(envelope)
     }
 
-    fn frame(&mut self) -> Result<Option<RawRecords>, DecodeError> {
+    /// The next records, with any header and trailer, and without their fields.
+    pub fn frame(&mut self) -> Result<Option<RawRecords>, DecodeError> {
         let mut wanted = BLOCK_BYTES;
         loop {
             self.fill(wanted)?;

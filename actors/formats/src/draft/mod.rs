@@ -12,8 +12,8 @@ use std::io::Read;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::Compression;
 use crate::field::MAX_COLUMNS;
+use crate::{Compression, archives};
 use typing::Guess;
 
 /// How much of a file is looked at. A JSON document must fit whole.
@@ -89,7 +89,6 @@ fn field_name(label: &str) -> String {
 /// Why a file that starts like this has no draft.
 fn binary_kind(start: &[u8]) -> Option<String> {
     let advice = match start {
-        [b'P', b'K', 3, 4, ..] => "it is a zip archive or a spreadsheet; unpack it, or save it as CSV",
         [b'P', b'A', b'R', b'1', ..] => "it is Parquet, which Millrace writes and does not read",
         _ if start.starts_with(b"ARROW1") => "it is Arrow; write `format: arrow`, and list its columns as the schema",
         _ => return Compression::hidden_in(start),
@@ -127,7 +126,8 @@ impl Draft {
         let label = encoding.unwrap_or("utf-8");
         let encoding = Encoding::for_label_no_replacement(label.as_bytes())
             .ok_or_else(|| format!("there is no encoding `{label}`"))?;
-        let (text, is_whole) = read_text(compression.unpack(input).map_err(|error| error.to_string())?, encoding)?;
+        let input = compression.unpack(input).and_then(archives::refuse).map_err(|error| error.to_string())?;
+        let (text, is_whole) = read_text(input, encoding)?;
         let mut found = match text.trim_start().chars().next() {
             None => return Err("it is empty".into()),
             _ if text.starts_with("8=FIX") => {
