@@ -44,6 +44,7 @@ pub struct LedgerEntry {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub struct Input {
     pub source: String,
     /// Which of the source's directories, as the app file spells it.
@@ -55,12 +56,16 @@ pub struct Input {
     /// Where that part starts.
     pub offset: Option<u64>,
     pub known_by: KnownBy,
+    /// The hash by which its content is known, where that is not the hash of its bytes.
+    pub fingerprint: Added<Option<Digest>>,
+    /// The unit that has read its first records, before it grew.
+    pub continues: Added<Option<u64>>,
 }
 
 /// What makes a later input a duplicate of this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum KnownBy {
-    /// The same bytes, or the same name where the source says so.
+    /// The same content, or the same name where the source says so.
     Content,
     /// The same name, which its sender has given it as a key.
     Key,
@@ -109,7 +114,7 @@ impl LedgerEntry {
     /// The hash by which a later file would be a duplicate of this unit's.
     pub fn digest(&self) -> Option<Digest> {
         let input = self.input.as_ref().filter(|input| input.known_by == KnownBy::Content && self.has_records());
-        input.map(|input| input.identity.digest)
+        input.map(|input| input.fingerprint.unwrap_or(input.identity.digest))
     }
 
     /// Its number, if it has failed.

@@ -88,7 +88,7 @@ fn name_key(source: &str, name: &[u8]) -> Vec<u8> {
 fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
     let has_records = entry.outcome == Outcome::Committed && entry.has_records();
     entry.input.iter().filter(move |input| has_records && input.known_by != KnownBy::Nothing).flat_map(|input| {
-        let by_content = (input.known_by == KnownBy::Content).then(|| [DIGESTS, &input.identity.digest].concat());
+        let by_content = entry.digest().map(|digest| [DIGESTS, &digest].concat());
         by_content.into_iter().chain([name_key(&input.source, &input.name)])
     })
 }

@@ -15,6 +15,8 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
             identity,
             offset: None,
             known_by: crate::KnownBy::Content,
+            fingerprint: Default::default(),
+            continues: Default::default(),
         }),
         replay: None,
         received: None,

@@ -9,7 +9,7 @@ fn site() -> Site {
     Site::new(&COPY.replace(r"pattern: '\.csv(\.gz)?$'", "growing: true"))
 }
 
-fn append(site: &Site, name: &str, text: &str) {
+pub(crate) fn append(site: &Site, name: &str, text: &str) {
     File::options()
         .create(true)
         .append(true)
@@ -101,7 +101,7 @@ fn neither_an_edit_of_the_app_nor_a_later_quote_makes_a_file_new() {
     site.edit("    schema:", "    format: { csv: { header: false } }\n    schema:");
     append(&site, "log", "0,\"open\n1,a\n");
     site.run_once(0, "");
-    append(&site, "log", "2,5\"\n");
+    append(&site, "log", "2,\"5\"\"\"\n");
     site.run_once(0, "");
     for (id, (from, to)) in (3..).zip([("header: false", "header: false, skip_lines: 1"), ("drop:", "renamed:")]) {
         site.edit(from, to);

@@ -71,6 +71,7 @@ fn a_file_is_not_taken_while_it_grows() {
         file.write_all(part.as_bytes()).unwrap();
         std::thread::sleep(Duration::from_millis(200));
     }
+    drop(file);
     server.wait_committed(1);
     assert_eq!(site.rows("rows"), ["1,a", "2,b"]);
     server.stop();

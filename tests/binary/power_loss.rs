@@ -144,7 +144,7 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
     let mut moves = 0;
     for call in trace.on_files("rename").chain(trace.on_files("unlink")) {
         let (paths, what) = (call.paths(&root), &call.text);
-        if what.contains("last-") || what.contains("stamp") {
+        if what.contains("last-") || what.contains("stamp") || what.contains(".millrace-lock") {
             continue;
         }
         moves += 1;
@@ -166,7 +166,7 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
         }
     }
     let (copied, all) = (work.files.len() + site.names("out/usage").len(), work.files.len() + site.outputs().len());
-    assert_eq!(moves, all + 2 * copied);
+    assert_eq!(moves, all + 2 * copied + work.files.len());
 
     for call in trace.0.iter().filter(|call| call.name.starts_with("mkdir")) {
         let relied_on = trace.points("finish.before").find(|at| *at > call.end).unwrap();

@@ -164,11 +164,14 @@ fn a_copy_to_the_archive_keeps_its_time_and_overwrites_nothing() {
 
 #[test]
 fn a_file_that_replaces_one_on_its_way_to_the_archive_is_read() {
-    // Only a copy that was whole keeps the file that its sender has overwritten.
+    // On its way to another file system it has another name, so its sender cannot overwrite it there.
+    let both = vec![table(3..6), table(0..3)];
     for (point, is_far, archived) in [
         ("take_in.before=freeze@1", false, vec![table(3..6)]),
-        ("copy.before=freeze@1", true, vec![table(3..6)]),
-        ("copy.after=freeze@1", true, vec![table(3..6), table(0..3)]),
+        ("take_in.before=freeze@2", true, vec![table(3..6)]),
+        ("copy.before=freeze@1", true, both.clone()),
+        ("copy.after=freeze@1", true, both.clone()),
+        ("delete_original.before=freeze@1", true, both),
     ] {
         let mut site = Site::new(COPY);
         if is_far {

@@ -14,6 +14,14 @@ const READ_ONLY_FILES: &[u8] = b"r";
 const READ_ONLY_CONTENTS: &[u8] = b"h";
 /// Values are [`crate::files::growing::Progress`].
 pub(crate) const GROWING_FILES: &[u8] = b"g";
+/// Values say where the file of each of those is.
+const FOLLOWED_FILES: &[u8] = b"F";
+/// Values are the units that have told of growing files which are held back.
+const HELD_BACK_FILES: &[u8] = b"H";
+/// Values say when each source of growing files first looked for them.
+const FOLLOWING_SINCE: &[u8] = b"S";
+/// Values are [`crate::files::earlier::Taken`].
+const TAKEN_FILES: &[u8] = b"T";
 /// Values are [`crate::senders::Sender`].
 pub(crate) const SENDERS: &[u8] = b"s";
 /// Values are [`Numbering`].
@@ -89,6 +97,15 @@ pub(crate) fn read_only_file(source: &str, directory: &str, name: &Path) -> Vec<
     key(READ_ONLY_FILES, &[source.as_bytes(), directory.as_bytes(), name.as_os_str().as_bytes()])
 }
 
+pub(crate) fn taken_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
+    key(TAKEN_FILES, &[source.as_bytes(), directory.as_bytes(), name.as_os_str().as_bytes()])
+}
+
+/// No directory has an empty name.
+pub(crate) fn taken_inode(source: &str, inode: u64) -> Vec<u8> {
+    key(TAKEN_FILES, &[source.as_bytes(), &[], &inode.to_be_bytes()])
+}
+
 pub(crate) fn read_only_content(digest: &Digest) -> Vec<u8> {
     key(READ_ONLY_CONTENTS, &[digest])
 }
@@ -114,6 +131,20 @@ pub(crate) fn check_handling(sources: &[Source], store: &AppStore) -> Result<Res
 /// The start of the keys of all growing files that begin with the bytes of this hash.
 pub(crate) fn growing_files(source: &str, beginning: &[u8]) -> Vec<u8> {
     key(GROWING_FILES, &[source.as_bytes(), beginning])
+}
+
+/// `growing_file` is a key, or the start of one, from [`growing_files`].
+pub(crate) fn followed_file(growing_file: &[u8]) -> Vec<u8> {
+    [FOLLOWED_FILES, &growing_file[GROWING_FILES.len()..]].concat()
+}
+
+/// The same.
+pub(crate) fn held_back_file(growing_file: &[u8], inode: u64) -> Vec<u8> {
+    [HELD_BACK_FILES, &growing_file[GROWING_FILES.len()..], &inode.to_be_bytes()].concat()
+}
+
+pub(crate) fn following_since(source: &str) -> Vec<u8> {
+    key(FOLLOWING_SINCE, &[source.as_bytes()])
 }
 
 pub(crate) fn sender(source: &str, sender: &str) -> Vec<u8> {
@@ -183,10 +214,32 @@ pub(crate) fn skip_numbers(store: &AppStore, count: u64) -> Result<(), StoreErro
 pub(crate) fn narrowing(shard: Shard) -> Vec<Change> {
     let kinds: &[&[u8]] = match shard {
         Shard::FIRST => &[],
-        Shard::Files(_) => &[GROWING_FILES, SENDERS, BEACONS, METERS, POSITIONS, PARKED],
-        Shard::Keys(_) => {
-            &[READ_ONLY_FILES, READ_ONLY_CONTENTS, OBJECTS, GROWING_FILES, SENDERS, BEACONS, METERS, POSITIONS, PARKED]
-        }
+        Shard::Files(_) => &[
+            GROWING_FILES,
+            FOLLOWED_FILES,
+            HELD_BACK_FILES,
+            FOLLOWING_SINCE,
+            SENDERS,
+            BEACONS,
+            METERS,
+            POSITIONS,
+            PARKED,
+        ],
+        Shard::Keys(_) => &[
+            READ_ONLY_FILES,
+            TAKEN_FILES,
+            READ_ONLY_CONTENTS,
+            OBJECTS,
+            GROWING_FILES,
+            FOLLOWED_FILES,
+            HELD_BACK_FILES,
+            FOLLOWING_SINCE,
+            SENDERS,
+            BEACONS,
+            METERS,
+            POSITIONS,
+            PARKED,
+        ],
     };
     kinds.iter().map(|kind| Change::DeleteRange { start: kind.to_vec(), end: vec![kind[0] + 1] }).collect()
 }

@@ -104,6 +104,9 @@ fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFi
         };
         visit_ledger(store, &selection, keep).map(|()| entries).map_err(StartError::from)
     })?;
+    // A file that has grown is read whole, in the place of its last unit.
+    let continued = HashSet::<u64>::from_iter(entries.iter().filter_map(|entry| *entry.input.as_ref()?.continues));
+    let entries = Vec::from_iter(entries.into_iter().filter(|entry| !continued.contains(&entry.unit)));
     let mut files = Vec::new();
     for (entry, input) in entries.iter().rev().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
         let name = PathBuf::from(OsStr::from_bytes(&input.name));
@@ -138,7 +141,7 @@ fn check_whole_history(app: &App, state: &Path, files: &[InputFile]) -> Result<(
     for path in files.iter().map(|file| &file.sighted.path) {
         digests.extend(identify(path).doing("read", path)?.map(|identity| identity.digest));
     }
-    let (inputs, forgotten) = state::read(app, state, |store: &AppStore| {
+    let (mut inputs, forgotten) = state::read(app, state, |store: &AppStore| {
         let mut inputs = Vec::new();
         let mut known = 0;
         visit_ledger(store, &Selection::all().with_outcome("committed"), |entry| {
@@ -150,6 +153,9 @@ fn check_whole_history(app: &App, state: &Path, files: &[InputFile]) -> Result<(
         })?;
         Ok((inputs, store.totals()?.committed_files.saturating_sub(known)))
     })?;
+    // The last unit of a file that has grown stands for all of it.
+    let continued = HashSet::<u64>::from_iter(inputs.iter().filter_map(|(_, input)| *input.continues));
+    inputs.retain(|(unit, _)| !continued.contains(unit));
     // The parts of a growing file have hashes of their own.
     let is_selected = |input: &Input| match input.offset {
         None => digests.contains(&input.identity.digest),

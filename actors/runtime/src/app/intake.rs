@@ -28,6 +28,9 @@ pub(crate) struct Intake {
     pub(crate) poll: Option<Duration>,
     pub(crate) handling: Handling,
     pub(crate) has_unique_names: bool,
+    pub(crate) finds_duplicates: bool,
+    /// Whether its files are compared with those of other sources.
+    pub(crate) shares_duplicates: bool,
     pub(crate) archive: Archive,
 }
 
@@ -48,6 +51,13 @@ pub(crate) enum Handling {
     Growing,
     /// There are none: the source has an inlet.
     NoFiles,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Duplicates {
+    Content,
+    Name,
+    None,
 }
 
 #[derive(Clone)]
@@ -136,7 +146,7 @@ fn read_directories(node: &Node, base: &Path) -> Option<Vec<Arc<Directory>>> {
 fn read_handling(options: Fields) -> Option<Handling> {
     let [is_read_only, is_growing] = ["read_only", "growing"].map(|name| options.or(name, false, Node::boolean));
     let (handling, word, unfit): (_, _, &[&str]) = match (is_read_only?, is_growing?) {
-        (_, true) => (Handling::Growing, "growing", &["archive", "marker", "duplicates", "order"]),
+        (_, true) => (Handling::Growing, "growing", &["archive", "marker", "duplicates", "duplicate_scope", "order"]),
         (true, _) => (Handling::ReadOnly, "read_only", &["archive"]),
         _ => return Some(Handling::Move),
     };
@@ -163,7 +173,7 @@ pub(crate) fn captures(pattern: Option<&Regex>) -> impl Iterator<Item = &str> {
 }
 
 impl Intake {
-    pub(super) const OPTIONS: [&str; 12] = [
+    pub(super) const OPTIONS: [&str; 13] = [
         "directory",
         "recursive",
         "pattern",
@@ -175,6 +185,7 @@ impl Intake {
         "read_only",
         "growing",
         "duplicates",
+        "duplicate_scope",
         "archive",
     ];
 
@@ -195,8 +206,16 @@ impl Intake {
         let order = options.or("order", usual_order, |node| read_order(node, pattern.as_ref()));
         let priority = options.or("priority", 0, |node| node.count(0..=MAX_PRIORITY));
         let poll = options.optional("poll", Node::positive_duration);
-        let has_unique_names =
-            options.or("duplicates", false, |node| node.choice("choice", [("content", false), ("name", true)]));
+        let duplicates = options.or("duplicates", Duplicates::Content, |node| {
+            node.choice(
+                "choice",
+                [("content", Duplicates::Content), ("name", Duplicates::Name), ("none", Duplicates::None)],
+            )
+        });
+        let shares_duplicates = options.or("duplicate_scope", true, |node| match duplicates {
+            Some(Duplicates::None) => node.refuse("`duplicate_scope` does not go with `duplicates: none`", "remove it"),
+            _ => node.choice("scope", [("app", true), ("source", false)]),
+        });
         Some(Self {
             directories: directories?,
             is_recursive: is_recursive?,
@@ -207,7 +226,9 @@ impl Intake {
             priority: priority?,
             poll: poll?,
             handling: handling?,
-            has_unique_names: has_unique_names?,
+            has_unique_names: duplicates? == Duplicates::Name,
+            finds_duplicates: duplicates? != Duplicates::None,
+            shares_duplicates: shares_duplicates?,
             archive: archive?,
         })
     }
@@ -224,6 +245,8 @@ impl Intake {
             poll: None,
             handling: Handling::NoFiles,
             has_unique_names: false,
+            finds_duplicates: true,
+            shares_duplicates: true,
             archive: Archive::default(),
         }
     }

@@ -44,7 +44,7 @@ pub(crate) struct LedgerRow {
     checksum: Option<String>,
     outcome: &'static str,
     cause: Option<String>,
-    /// The unit that it is a duplicate of, whose rejects it has replayed or given up, or that has handed it its records.
+    /// The unit that it is a duplicate of, that has read its file before that grew, whose rejects it has replayed or given up, or that has handed it its records.
     of_unit: Option<u64>,
     /// That unit's shard, where it may be another.
     of_shard: Option<String>,
@@ -126,7 +126,10 @@ impl LedgerRow {
             (Outcome::Failed { cause }, _) => (Some(cause.clone()), None, None),
             (Outcome::Duplicate { of_unit, of_shard }, _) => (None, Some(*of_unit), of_shard.clone()),
             (Outcome::Committed, Some(from)) => (None, Some(from.unit), Some(from.shard.clone())),
-            (Outcome::Committed, None) => (None, entry.replay.as_ref().map(|replay| replay.of_unit), None),
+            (Outcome::Committed, None) => {
+                let replayed = entry.replay.as_ref().map(|replay| replay.of_unit);
+                (None, replayed.or(input.and_then(|input| *input.continues)), None)
+            }
         };
         Self {
             shard: None,

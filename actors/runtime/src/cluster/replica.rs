@@ -81,7 +81,11 @@ impl Replica {
         }
     }
 
-    /// The unit of any shard that has committed a file with these bytes.
+    pub(crate) fn cluster_id(&self) -> u128 {
+        self.log.registry.id
+    }
+
+    /// The unit of any shard that has committed a file with this hash.
     pub(crate) fn original_of(&self, digest: &Digest) -> Result<Option<Outcome>, StoreError> {
         let original = if self.has_rivals { self.log.registry.get(Key::Digest(&self.seat.app, digest))? } else { None };
         Ok(original.map(|Original { shard, unit, .. }| Outcome::Duplicate { of_unit: unit, of_shard: Some(shard) }))

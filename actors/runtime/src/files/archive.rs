@@ -19,7 +19,7 @@ use crate::app::{Handling, Intake, Source};
 use crate::fault::{Doing, Fault};
 
 /// Where a file lies in this directory, if the unit has moved it there. Its name may have been taken.
-fn places(shelf: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
+pub(super) fn places(shelf: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
     let usual = place_on(shelf, Path::new(OsStr::from_bytes(&input.name)), unit);
     [usual.with_file_name(numbered(usual.file_name().unwrap_or_default(), unit)), usual]
 }

@@ -11,6 +11,15 @@ pub(crate) struct Cut {
     /// Where its records start in their file, and how many come before them.
     pub(crate) offset: u64,
     pub(crate) records_before: u64,
+    pub(crate) flaw: Option<Flaw>,
+}
+
+/// Why a cut is not read like any other.
+pub(crate) enum Flaw {
+    /// It has no records, and fails for this cause, so that an operator hears of it.
+    HeldBack(String),
+    /// Its one record never got its end, and is rejected.
+    Unfinished,
 }
 
 impl Cut {

@@ -3,10 +3,13 @@
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek};
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::FileIdentity;
+use millrace_checkpoint::{Digest, FileIdentity};
+
+use super::fingerprint::Hashing;
 
 /// What can be known of a file without reading it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,15 +61,15 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// A file that is hashed as it is read.
 pub(crate) struct HashedFile {
-    file: File,
+    input: Hashing<File>,
     stat: Stat,
-    hasher: blake3::Hasher,
 }
 
 impl HashedFile {
-    pub(crate) fn open(path: &Path) -> io::Result<Option<Self>> {
+    /// `is_text` says whether its line ends are left out of [`Self::content`].
+    pub(crate) fn open(path: &Path, is_text: bool) -> io::Result<Option<Self>> {
         let Some(file) = if_present(File::open(path))? else { return Ok(None) };
-        Ok(Some(Self { stat: Stat::of(&file.metadata()?), file, hasher: blake3::Hasher::new() }))
+        Ok(Some(Self { stat: Stat::of(&file.metadata()?), input: Hashing::new(file, is_text) }))
     }
 
     pub(crate) fn stat(&self) -> Stat {
@@ -75,30 +78,57 @@ impl HashedFile {
 
     /// Lends the file to be read before the reading that counts.
     pub(crate) fn look_ahead<T>(&mut self, read: impl FnOnce(&File) -> T) -> io::Result<T> {
-        let found = read(&self.file);
-        self.file.rewind().map(|()| found)
+        let found = read(self.input.get_ref());
+        self.input.get_ref().rewind().map(|()| found)
+    }
+
+    /// Reads whatever is left.
+    pub(super) fn content(&mut self) -> io::Result<Digest> {
+        self.input.content()
     }
 
     /// Reads whatever is left. `None` where the file has changed since it was opened.
     pub(crate) fn identity(mut self) -> io::Result<Option<FileIdentity>> {
-        self.hasher.update_reader(&mut self.file)?;
         let Stat { inode, size, changed_at } = self.stat;
-        let identity = FileIdentity { inode, size, changed_at, digest: self.hasher.finalize().into() };
-        Ok((Stat::of(&self.file.metadata()?) == self.stat).then_some(identity))
+        let identity = FileIdentity { inode, size, changed_at, digest: self.input.digest()? };
+        Ok((Stat::of(&self.input.get_ref().metadata()?) == self.stat).then_some(identity))
     }
 }
 
 impl Read for HashedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read(buffer)?;
-        self.hasher.update(&buffer[..read]);
+        self.input.read(buffer)
+    }
+}
+
+/// A file's first bytes. Several may be read side by side.
+pub(crate) struct Start<'a> {
+    file: &'a File,
+    left: Range<u64>,
+}
+
+impl<'a> Start<'a> {
+    pub(crate) fn of(file: &'a File, size: u64) -> Self {
+        Self { file, left: 0..size }
+    }
+
+    pub(crate) fn digest(self) -> io::Result<Digest> {
+        Ok(blake3::Hasher::new().update_reader(self)?.finalize().into())
+    }
+}
+
+impl Read for Start<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = (self.left.end - self.left.start).min(buffer.len() as u64) as usize;
+        let read = self.file.read_at(&mut buffer[..most], self.left.start)?;
+        self.left.start += read as u64;
         Ok(read)
     }
 }
 
 /// `None` where the file is gone, or changes while it is read.
 pub(crate) fn identify(path: &Path) -> io::Result<Option<FileIdentity>> {
-    HashedFile::open(path)?.map_or(Ok(None), HashedFile::identity)
+    HashedFile::open(path, false)?.map_or(Ok(None), HashedFile::identity)
 }
 
 /// For a file that has been renamed. That changes its status, and on some file systems its inode, so any doubt is left to

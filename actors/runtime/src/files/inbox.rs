@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::identity::{Sighted, Stat, if_present};
 use super::listing::Listed;
-use crate::app::{Directory, FileOrder, Source};
+use super::writers::{self, Writers};
+use crate::app::{Directory, FileOrder, Handling, Source};
 use crate::clock;
 use crate::fault::{Doing, Fault};
 
@@ -18,6 +19,11 @@ pub(crate) const REST_PER_SCAN: u32 = 200;
 
 /// A scan keeps only so many names, the first ones, so that a backlog takes no memory.
 const MAX_SIGHTINGS: usize = 25_000;
+
+/// The least time between two looks at a file that a writer has open.
+const OPEN_FILE_POLL: Duration = Duration::from_secs(1);
+/// How many times `settle` a file must rest that ends within a line, and may still be open.
+const OPEN_LINE_SETTLES: u32 = 60;
 
 /// A file to make a unit of.
 #[derive(Clone, Debug)]
@@ -86,6 +92,15 @@ impl Rank {
 pub(crate) struct Sighting {
     pub(crate) stat: Stat,
     ready_at: Instant,
+    is_remote: bool,
+    /// Why it has had to wait for longer than `settle`.
+    delay: Option<Delay>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Delay {
+    OpenFile,
+    OpenLine,
 }
 
 impl Sighting {
@@ -94,9 +109,13 @@ impl Sighting {
         let rested = clock::since((stat.changed_at / 1000) as i64);
         match earlier {
             Some(earlier) if earlier.stat == stat => earlier,
-            Some(_) => Self { stat, ready_at: Instant::now() + settle },
-            None => Self { stat, ready_at: Instant::now() + settle.saturating_sub(rested) },
+            Some(_) => Self::ready_in(stat, settle),
+            None => Self::ready_in(stat, settle.saturating_sub(rested)),
         }
+    }
+
+    fn ready_in(stat: Stat, time: Duration) -> Self {
+        Self { stat, ready_at: Instant::now() + time, is_remote: false, delay: None }
     }
 
     pub(crate) fn time_left(&self) -> Duration {
@@ -112,6 +131,8 @@ pub(crate) struct Inbox {
     after: Option<Rank>,
     /// The last file that this scan has kept, if it has left others out.
     cut_after: Option<Rank>,
+    /// A file that has settled since then has not been checked for writers.
+    scanned_at: Option<Instant>,
     /// How many files of this scan wait for their markers, and one of them.
     pub(crate) unmarked: Option<(usize, PathBuf)>,
 }
@@ -130,12 +151,53 @@ impl Inbox {
             return;
         }
         // Another machine's clock may be ahead or behind, so only the time that the file has been watched counts.
-        let unrested = file.is_remote.then(|| Sighting { stat, ready_at: Instant::now() + intake.settle });
+        let unrested = file.is_remote.then(|| Sighting::ready_in(stat, intake.settle));
         let sighting = Sighting::new(stat, self.earlier.remove(&rank).or(unrested), intake.settle);
-        self.sightings.insert(rank, sighting);
+        self.sightings.insert(rank, Sighting { is_remote: file.is_remote, ..sighting });
         if self.sightings.len() > MAX_SIGHTINGS {
             self.sightings.pop_last();
             self.cut_after = self.sightings.keys().next_back().cloned();
+        }
+    }
+
+    /// Ends a scan. Of the files that have settled, it holds back those whose upload may only have stalled.
+    pub(crate) fn end_scan(&mut self, source: &Source) {
+        let (now, intake) = (Instant::now(), &source.intake);
+        self.scanned_at = Some(now);
+        if intake.marker.is_some() || intake.handling == Handling::Growing {
+            return;
+        }
+        let settled = Vec::from_iter(self.sightings.iter_mut().filter(|(_, sighting)| sighting.ready_at <= now));
+        if settled.is_empty() {
+            return;
+        }
+        let writers = Writers::find();
+        let long_rest = intake.settle.saturating_mul(OPEN_LINE_SETTLES);
+        for (Rank { name, directory, .. }, sighting) in settled {
+            let path = intake.directories[*directory].path.join(name);
+            if let Some(process) = writers.of(&path) {
+                if sighting.delay != Some(Delay::OpenFile) {
+                    tracing::warn!("{name:?} waits, because process {process} has it open for writing");
+                }
+                sighting.ready_at = now + OPEN_FILE_POLL;
+                sighting.delay = Some(Delay::OpenFile);
+            } else if sighting.delay != Some(Delay::OpenLine)
+                && !long_rest.is_zero()
+                && (sighting.is_remote || !writers.would_show(&path))
+                && writers::ends_within_line(&path, source.feed.format())
+            {
+                let rested = clock::since((sighting.stat.changed_at / 1000) as i64);
+                let time_left = long_rest.saturating_sub(if sighting.is_remote { intake.settle } else { rested });
+                if !time_left.is_zero() {
+                    tracing::warn!(
+                        "{name:?} waits for {:.0} more seconds, because its last line has no end and its sender may \
+                         still be writing",
+                        time_left.as_secs_f64().ceil()
+                    );
+                }
+                sighting.ready_at = now + time_left;
+                sighting.delay = Some(Delay::OpenLine);
+            }
         }
     }
 
@@ -150,17 +212,21 @@ impl Inbox {
         position: usize,
         source: &'a Source,
     ) -> impl Iterator<Item = (InputFile, bool)> + 'a {
-        let now = Instant::now();
-        self.sightings.iter().map(move |(rank, Sighting { stat, ready_at })| {
+        self.sightings.iter().map(move |(rank, Sighting { stat, ready_at, .. })| {
+            let is_ready = self.scanned_at.is_some_and(|scanned_at| *ready_at <= scanned_at);
             let directory = source.intake.directories[rank.directory].clone();
             let sighted = Arc::new(Sighted { path: directory.path.join(&rank.name), stat: *stat });
-            (InputFile { source: position, directory, name: rank.name.clone().into(), sighted }, *ready_at <= now)
+            (InputFile { source: position, directory, name: rank.name.clone().into(), sighted }, is_ready)
         })
     }
 
-    /// How long until all files of the last scan are ready, if none changes.
+    /// How long after the last scan all of its files are ready, if none changes.
     pub(crate) fn time_left(&self) -> Duration {
-        self.sightings.values().map(Sighting::time_left).max().unwrap_or_default()
+        let ready_at = self.sightings.values().map(|sighting| sighting.ready_at).max();
+        ready_at
+            .zip(self.scanned_at)
+            .map(|(ready_at, scanned_at)| ready_at.saturating_duration_since(scanned_at))
+            .unwrap_or_default()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Lists the files that belong to a source.
 
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -7,13 +8,14 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+use super::followed::wanted_before_rotation;
 use super::identity::{Stat, if_present};
 use super::paths;
 use crate::App;
-use crate::app::Directory;
+use crate::app::{Directory, Handling};
 use crate::fault::{Doing, Fault};
 
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 /// NFS, three kinds of SMB, FUSE, Ceph, 9P and Lustre.
 const REMOTE_FILE_SYSTEMS: [u32; 8] =
     [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546, 0x00c3_6400, 0x0102_1997, 0x0bd0_0bd0];
@@ -33,7 +35,8 @@ impl Listed<'_> {
     }
 }
 
-/// Visits the regular files that the source wants. It never looks into the server's own directories, such as `state`.
+/// Visits the regular files that the source wants, and those that rotations have made of its growing ones. It never
+/// looks into the server's own directories, such as `state`.
 pub(crate) fn list(
     app: &App,
     source: usize,
@@ -44,10 +47,14 @@ pub(crate) fn list(
     let foreign = if intake.is_recursive { foreign_directories(app, state) } else { Vec::new() };
     for directory in intake.directories.iter().filter(|_| app.reads(plan)) {
         let (wants, mut pending) = (app.wanted_by(source, &directory.path), vec![(directory.path.clone(), 0)]);
+        let is_rotated = |name: &OsStr| {
+            intake.handling == Handling::Growing
+                && wanted_before_rotation(plan, name.as_ref()).is_some_and(|earlier| wants(earlier.as_os_str()))
+                && !app.sources.iter().any(|other| other.intake.wants(name) && other.intake.watches(&directory.path))
+        };
         while let Some((folder, depth)) = pending.pop() {
             let entries = if depth == 0 { fs::read_dir(&folder).map(Some) } else { if_present(fs::read_dir(&folder)) };
-            let is_remote =
-                rustix::fs::statfs(&folder).is_ok_and(|found| REMOTE_FILE_SYSTEMS.contains(&(found.f_type as u32)));
+            let is_remote = is_remote(&folder);
             for entry in entries.doing("list", &folder)?.into_iter().flatten() {
                 let Some(entry) = if_present(entry).doing("list", &folder)? else { continue };
                 let (name, path) = (entry.file_name(), entry.path());
@@ -62,7 +69,7 @@ pub(crate) fn list(
                     }
                     pending.push((path, depth + 1));
                 } else if let relative = path.strip_prefix(&directory.path).unwrap_or(&path)
-                    && wants(&name)
+                    && (wants(&name) || is_rotated(&name))
                     && app.takes(plan, relative)
                     && let Some(metadata) = regular_file(&path)?
                 {
@@ -74,7 +81,11 @@ pub(crate) fn list(
     Ok(())
 }
 
-fn regular_file(path: &Path) -> Result<Option<Metadata>, Fault> {
+pub(super) fn is_remote(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|found| REMOTE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+}
+
+pub(super) fn regular_file(path: &Path) -> Result<Option<Metadata>, Fault> {
     match path.metadata() {
         // A link that leads in a circle is no more a file than one that leads nowhere.
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => Ok(None),
@@ -82,12 +93,12 @@ fn regular_file(path: &Path) -> Result<Option<Metadata>, Fault> {
     }
 }
 
-fn place(directory: &Path) -> Option<(u64, u64)> {
+pub(super) fn place(directory: &Path) -> Option<(u64, u64)> {
     directory.metadata().ok().map(|found| (found.dev(), found.ino()))
 }
 
 /// Those that have another use, even where they lie inside an input directory.
-fn foreign_directories(app: &App, state: &Path) -> Vec<(u64, u64)> {
+pub(super) fn foreign_directories(app: &App, state: &Path) -> Vec<(u64, u64)> {
     let intakes = app.sources.iter().map(|source| &source.intake);
     let inputs = intakes
         .flat_map(|intake| intake.directories.iter().map(|directory| directory.path.clone()).chain(intake.archives()));

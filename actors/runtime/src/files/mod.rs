@@ -2,16 +2,26 @@
 
 pub(crate) mod archive;
 pub(crate) mod cut;
+pub(crate) mod directory_lock;
+pub(crate) mod earlier;
+pub(crate) mod fingerprint;
+pub(crate) mod followed;
 pub(crate) mod frames;
 pub(crate) mod growing;
 pub(crate) mod identity;
 pub(crate) mod inbox;
 pub(crate) mod listing;
+mod log_file;
+mod marks;
 mod moving;
 pub(crate) mod paths;
 pub(crate) mod publish;
+mod recognition;
+pub(crate) mod regrowth;
+pub(crate) mod rotation;
 pub(crate) mod spool;
 pub(crate) mod staging;
+mod writers;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;

@@ -10,7 +10,7 @@ use millrace_checkpoint::{FileIdentity, durable};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::identity::{if_present, is_another, is_still};
+use super::identity::{if_present, is_another};
 use super::{ensure_path, paths, sync_directory};
 use crate::fault::{Doing, Fault};
 
@@ -37,7 +37,8 @@ impl Move<'_> {
             None => self.rename(self.file).map(drop),
         };
         match moved {
-            Err(error) if error.kind() == ErrorKind::CrossesDevices => self.copy_across(),
+            Err(error) if error.kind() == ErrorKind::CrossesDevices && self.input.is_some() => self.take_across(),
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => self.copy_across(self.file),
             Ok(()) if self.input.is_some() => self.admit(&whole),
             moved => moved.doing(&format!("move {} to", self.file.display()), self.directory),
         }
@@ -47,7 +48,10 @@ impl Move<'_> {
     pub(super) fn complete(&self) -> Result<(), Fault> {
         let [copying, whole] = paths::arriving(self.directory, self.owner, self.unit);
         if_present(fs::remove_file(&copying)).doing("delete", &copying)?;
-        if !whole.try_exists().doing("look at", &whole)? {
+        let leaving = self.leaving();
+        if self.input.is_some() && leaving.try_exists().doing("look at", &leaving)? {
+            return self.copy_across(&leaving);
+        } else if !whole.try_exists().doing("look at", &whole)? {
             return Ok(());
         }
         self.sync_origin().and_then(|()| self.admit(&whole))
@@ -59,28 +63,50 @@ impl Move<'_> {
         self.file.ancestors().skip(1).find(|above| above.is_dir()).map_or(Ok(()), sync_directory)
     }
 
-    /// Gives a file that has arrived its name, or sends it back if it has replaced the input and nobody has read it.
+    fn origin(&self) -> &Path {
+        self.file.parent().unwrap_or(self.file)
+    }
+
+    fn leaving(&self) -> PathBuf {
+        paths::leaving(self.origin(), self.owner, self.unit)
+    }
+
+    /// Whether this is an input that has replaced the one which was read, or has grown since.
+    fn is_unread(&self, file: &Path) -> Result<bool, Fault> {
+        self.input.map_or(Ok(false), |read| is_another(file, read)).doing("read", file)
+    }
+
+    /// Gives a file that has arrived its name, or sends it back if nobody has read it.
     fn admit(&self, whole: &Path) -> Result<(), Fault> {
-        if !self.input.map_or(Ok(false), |read| is_another(whole, read)).doing("read", whole)? {
-            return self.rename(whole).map(drop).doing("rename", whole);
-        }
-        let (directory, name) = (self.file.parent().unwrap_or(self.file), self.file.file_name().unwrap_or_default());
+        if self.is_unread(whole)? { self.send_back(whole) } else { self.rename(whole).map(drop).doing("rename", whole) }
+    }
+
+    fn send_back(&self, unread: &Path) -> Result<(), Fault> {
+        let directory = self.origin();
+        let name = self.file.file_name().unwrap_or_default();
         ensure_path(directory)?;
-        match (Move { directory, name: name.as_bytes(), ..*self }).rename(whole) {
+        match (Move { directory, name: name.as_bytes(), ..*self }).rename(unread) {
             // Then it is a copy, and the original has stayed.
-            Err(error) if error.kind() == ErrorKind::CrossesDevices => fs::remove_file(whole).doing("delete", whole),
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => fs::remove_file(unread).doing("delete", unread),
             back => {
-                let back = back.doing("move back", whole)?;
+                let back = back.doing("move back", unread)?;
                 tracing::warn!("{:?} was replaced as it was moved, so the new file is back as {back:?}", self.file);
                 sync_directory(directory)
             }
         }
     }
 
-    fn copy_across(&self) -> Result<(), Fault> {
+    /// No call deletes only a given inode either, so an input first gets a name that no sender uses.
+    fn take_across(&self) -> Result<(), Fault> {
+        let leaving = self.leaving();
+        durable("take_in", || rename_unless_taken(self.file, &leaving)).doing("rename", self.file)?;
+        self.copy_across(&leaving)
+    }
+
+    fn copy_across(&self, file: &Path) -> Result<(), Fault> {
         let [copying, whole] = paths::arriving(self.directory, self.owner, self.unit);
         let copy = || {
-            let (mut original, mut copy) = (File::open(self.file)?, File::create(&copying)?);
+            let (mut original, mut copy) = (File::open(file)?, File::create(&copying)?);
             io::copy(&mut original, &mut copy)?;
             copy.sync_all()?;
             // Only a courtesy, which some network file systems refuse.
@@ -92,12 +118,12 @@ impl Move<'_> {
         if_present(fs::remove_file(&copying)).doing("delete", &copying)?;
         durable("copy", copy).doing(&format!("copy {} to", self.file.display()), self.directory)?;
         sync_directory(self.directory)?;
-        if let Some(read) = self.input
-            && !is_still(self.file, read).doing("read", self.file)?
-        {
-            return self.complete();
+        if self.is_unread(file)? {
+            fs::remove_file(&whole).doing("delete", &whole)?;
+            sync_directory(self.directory)?;
+            return self.send_back(file);
         }
-        durable("delete_original", || fs::remove_file(self.file)).doing("delete", self.file)?;
+        durable("delete_original", || fs::remove_file(file)).doing("delete", self.file)?;
         self.sync_origin()?;
         self.rename(&whole).map(drop).doing("rename", &whole)
     }

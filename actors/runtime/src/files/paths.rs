@@ -16,6 +16,7 @@ pub(crate) const ARCHIVE: &str = "archive";
 const DUPLICATE: &str = "duplicate";
 pub(crate) const FAILED: &str = "failed";
 pub(crate) const EXPORT_ENDING: &str = ".arrow";
+pub(crate) const DIRECTORY_LOCK_PREFIX: &str = ".millrace-lock-";
 const SPOOL_PREFIX: &str = "gathered-";
 
 pub(crate) fn numbered(unit: u64) -> String {
@@ -131,6 +132,15 @@ pub(crate) fn waiver(output: &Path) -> PathBuf {
 /// A unit's file on its way into a directory: while it is copied from another file system, and when it is whole.
 pub(crate) fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
     ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
+}
+
+/// An input in its own directory, while it is copied to another file system.
+pub(crate) fn leaving(directory: &Path, owner: &str, unit: u64) -> PathBuf {
+    directory.join(format!(".{owner}.{}.leaving", numbered(unit)))
+}
+
+pub(crate) fn is_directory_lock(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(DIRECTORY_LOCK_PREFIX.as_bytes())
 }
 
 /// The archive of one of a source's directories.

@@ -95,6 +95,10 @@ pub(crate) fn clear(output: &Path) -> Result<(), Fault> {
     Ok(())
 }
 
+fn is_local(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|found| LOCAL_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+}
+
 /// One sink's output for one unit, while it is written.
 pub(crate) struct StagedFile {
     path: PathBuf,
@@ -116,9 +120,11 @@ impl StagedFile {
         self.bytes
     }
 
-    /// Syncs a large file at once, beside other work. A small one is left to [`Syncer::sync`], and its path returned.
+    /// Syncs a large file at once, beside other work. A small one on a local disk is left to [`Syncer::sync`], and its
+    /// path returned. Elsewhere, as on NFS, a failed write may show only in the result of `close`, which Rust drops; a
+    /// sync before that reports it.
     pub(crate) fn seal(self) -> Result<Option<PathBuf>, Fault> {
-        if self.bytes < SMALL_FILE_BYTES {
+        if self.bytes < SMALL_FILE_BYTES && is_local(&self.file) {
             return Ok(Some(self.path));
         }
         durable("seal", || self.file.sync_data()).doing("sync", &self.path).map(|()| None)
@@ -137,11 +143,10 @@ impl Syncer {
     pub(crate) fn open(output: &Path) -> Result<Self, Fault> {
         let staging = paths::staging(output);
         let directory = File::open(&staging).doing("open", &staging)?;
-        let is_local =
-            rustix::fs::fstatfs(&directory).is_ok_and(|found| LOCAL_FILE_SYSTEMS.contains(&(found.f_type as u32)));
         let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let version: Vec<u32> = release.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
-        Ok(Self { staging, file_system: (is_local && version[..] >= SYNCFS_REPORTS_ERRORS[..]).then_some(directory) })
+        let can_sync_all = is_local(&directory) && version[..] >= SYNCFS_REPORTS_ERRORS[..];
+        Ok(Self { staging, file_system: can_sync_all.then_some(directory) })
     }
 
     pub(crate) fn sync(&self, files: &[PathBuf]) -> Result<(), Fault> {

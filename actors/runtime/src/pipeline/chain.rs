@@ -1,9 +1,10 @@
 //! The actor that parses one unit at a time and runs the stateless steps.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::{FileIdentity, StoreError, fail_point};
+use millrace_checkpoint::{FileIdentity, KnownBy, StoreError, fail_point};
 use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed, RawRecords};
 use millrace_operators::{FileValues, Pass, SourceBatch, Takers};
 use tokio::sync::mpsc;
@@ -11,11 +12,14 @@ use tokio::sync::mpsc;
 use super::Shared;
 use super::budget::Reserve;
 use super::dispatcher::Shift;
+use super::duplicates::Findings;
 use super::handover::{self, Handover, Packed, Reader};
 use super::suspects::Charge;
 use super::unit::{ChainBatch, Content, Counts, Facts, Flowing, Piece, Pinned, Reading, recalled_values, texts};
 use crate::fault::{Doing, Fault};
-use crate::files::cut::Cut;
+use crate::files::cut::{Cut, Flaw};
+use crate::files::earlier::{self, Comparison, Grown, Sample};
+use crate::files::fingerprint::{self, Unpacked};
 use crate::files::identity::{HashedFile, Sighted};
 use crate::files::inbox::InputFile;
 use crate::supervisor::Life;
@@ -98,22 +102,27 @@ impl Chain {
             _ => order.scope.clone(),
         };
         let (counts, identity) = match &order.content {
-            Content::Cut(cut) => (self.read_cut(order, cut, scope, lookups).await, Some(cut.identity)),
+            Content::Cut(cut) => {
+                let counts = self.read_cut(order, cut, scope, lookups).await;
+                (counts.map(|counts| (counts, Findings::default())), Some(cut.identity))
+            }
             Content::Flow { records_before, parts } => {
                 return self.read_flow(order, (&mut *parts.lock().await, *records_before), scope, lookups).await;
             }
             Content::Handover(handover) => return self.read_handover(order, handover, scope, lookups).await,
             whole => {
-                let (path, compression, stat) = match whole {
-                    Content::Held { path, compression, .. } => ((**path).as_ref(), *compression, None),
-                    _ => (path.as_path(), Compression::of_name(&order.file.name.to_string_lossy()), Some(*stat)),
+                let (path, stat) = match whole {
+                    Content::Held { path, .. } => ((**path).as_ref(), None),
+                    _ => (path.as_path(), Some(*stat)),
                 };
+                let compression = whole.compression(&order.file);
+                let opened = fingerprint::open(path, compression, app.sources[order.file.source].feed.format());
                 let is_it = |file: &HashedFile| stat.is_none_or(|stat| file.stat() == stat);
-                let Some(mut file) = HashedFile::open(path).doing("read", path)?.filter(is_it) else {
+                let Some(mut file) = opened.doing("read", path)?.filter(is_it) else {
                     return Ok(Reading::Disturbed);
                 };
                 (
-                    self.read_file(order, (&mut file, compression), scope, lookups).await,
+                    self.read_file(order, (&mut file, path, compression), scope, lookups).await,
                     file.identity().doing("read", path)?,
                 )
             }
@@ -125,35 +134,65 @@ impl Chain {
             (Some(identity), Err(Halt::File(DecodeError::Unreadable(cause)))) => {
                 Reading::Unreadable { identity, cause }
             }
-            (Some(identity), Ok(counts)) => Reading::Whole { identity, counts },
+            (Some(identity), Ok((counts, findings))) => Reading::Whole { identity, counts, findings },
         })
     }
 
     async fn read_cut(&self, order: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
         let (scope, envelope) = (scope.map_err(DecodeError::Unreadable)?, Envelope::default());
-        let reader =
-            BatchReader::new(&cut.bytes[..], Compression::None, &self.shared.app.sources[order.file.source].feed)?;
-        self.send_batches(order, reader.within(&envelope, cut.records_before), envelope, scope, lookups).await
+        let feed = &self.shared.app.sources[order.file.source].feed;
+        let reader = BatchReader::new(&cut.bytes[..], Compression::None, feed)?.within(&envelope, cut.records_before);
+        let reader = match &cut.flaw {
+            None => reader,
+            Some(Flaw::HeldBack(cause)) => return Err(DecodeError::Unreadable(cause.clone()).into()),
+            Some(Flaw::Unfinished) => reader.of_remnant("its file was packed before its line had ended".into()),
+        };
+        let setting = self.begin(order, envelope, scope, lookups, None).map_err(DecodeError::Unreadable)?;
+        self.send_batches(order, reader, setting, None).await
     }
 
     async fn read_file(
         &self,
         order: &Read,
-        (file, compression): (&mut HashedFile, Compression),
+        (file, path, compression): (&mut HashedFile, &Path, Compression),
         scope: Scope,
         lookups: Pinned,
-    ) -> Result<Counts, Halt> {
-        let (scope, feed) = (scope.map_err(DecodeError::Unreadable)?, &self.shared.app.sources[order.file.source].feed);
+    ) -> Result<(Counts, Findings), Halt> {
+        let scope = scope.map_err(DecodeError::Unreadable)?;
+        let source = &self.shared.app.sources[order.file.source];
+        let feed = &source.feed;
+        let progress = || self.life.working(Some(&order.file.sighted));
+        let candidates = match order.content.known_by() {
+            KnownBy::Content => earlier::candidates(source, &order.file, &self.shared.store)?,
+            _ => Vec::new(),
+        };
+        let mut grown = None;
+        if !candidates.is_empty() {
+            let size = file.stat().size;
+            let compare =
+                |file: &_| Comparison { source, path, file, size, compression, progress: &progress }.with(candidates);
+            grown = file.look_ahead(compare).map_err(DecodeError::Io)??;
+        }
         let envelope = match feed.header().or(feed.trailer()) {
             None => Envelope::default(),
             Some(_) => {
-                let progress = || self.life.working(Some(&order.file.sighted));
                 let survey = file.look_ahead(|file| BatchReader::new(file, compression, feed)?.survey(progress));
                 survey.map_err(DecodeError::Io)??
             }
         };
-        let reader = BatchReader::new(file, compression, feed)?.within(&envelope, 0);
-        self.send_batches(order, reader, envelope, scope, lookups).await
+        let mut input = Unpacked::new(file, compression, feed.format()).map_err(DecodeError::Io)?;
+        let mut reader = BatchReader::new(&mut input, Compression::None, feed)?.within(&envelope, 0);
+        let mut sample = Sample::default();
+        if let Some(Grown { earlier, overlap }) = &grown {
+            let detail = format!("unit {} has read a part of it as a record, before the file grew", earlier.unit);
+            reader = reader.after(*overlap, detail);
+            sample = earlier.sample.clone();
+        }
+        let setting = self.begin(order, envelope, scope, lookups, grown).map_err(DecodeError::Unreadable)?;
+        let is_sampled = earlier::files_stay(source);
+        let counts = self.send_batches(order, reader, setting, is_sampled.then_some(&mut sample)).await?;
+        let content = input.content().map_err(DecodeError::from)?;
+        Ok((counts, Findings { content: Some(content), sample }))
     }
 
     /// Nobody would send its records again, so a flow never fails: where a file would, they are all rejected.
@@ -166,7 +205,7 @@ impl Chain {
     ) -> Result<Reading, Fault> {
         let (feed, refusal) = (&self.shared.app.sources[order.file.source].feed, scope.as_ref().err().cloned());
         let mut setting =
-            self.begin(order, Envelope::default(), scope.unwrap_or_default(), lookups).map_err(Fault::Fatal)?;
+            self.begin(order, Envelope::default(), scope.unwrap_or_default(), lookups, None).map_err(Fault::Fatal)?;
         let (mut hasher, mut records, mut next) = (blake3::Hasher::new(), 0, None);
         loop {
             self.life.idle();
@@ -174,7 +213,8 @@ impl Chain {
             let Flowing::Part(first) = flowing.ok_or(Fault::PeerGone)? else {
                 let identity =
                     FileIdentity { inode: 0, size: hasher.count(), changed_at: 0, digest: hasher.finalize().into() };
-                return Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 } });
+                let counts = Counts { records, unknown_tags: 0 };
+                return Ok(Reading::Whole { identity, counts, findings: Findings::default() });
             };
             self.life.working(Some(&order.file.sighted));
             let (mut rows, mut batch) = (first.ends.len(), vec![first]);
@@ -246,23 +286,22 @@ impl Chain {
             self.cut_and_pass_on(order, pass, raw).await;
         }
         let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };
-        Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 } })
+        Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 }, findings: Findings::default() })
     }
 
     async fn send_batches(
         &self,
         order: &Read,
         mut reader: BatchReader<'_>,
-        envelope: Envelope,
-        scope: Arc<str>,
-        lookups: Pinned,
+        mut setting: Setting,
+        mut sample: Option<&mut Sample>,
     ) -> Result<Counts, Halt> {
         let source = &self.shared.app.sources[order.file.source];
-        let mut setting = self.begin(order, envelope, scope, lookups).map_err(DecodeError::Unreadable)?;
         let (mut records, mut tallies) = (0, vec![Some(0); source.totals.len()]);
         while let Some(decoded) = reader.next_batch()? {
             source.totals.iter().zip(&mut tallies).for_each(|(total, tally)| total.add(tally, &decoded));
             records += decoded.raw.rows() as u64;
+            sample.iter_mut().for_each(|sample| sample.add(&decoded.raw));
             self.send(order, &mut setting, decoded).await?;
         }
         for (total, tally) in source.totals.iter().zip(tallies) {
@@ -272,7 +311,14 @@ impl Chain {
     }
 
     /// Tells the sequencer what is known before the first record, or says why the file cannot be read.
-    fn begin(&self, order: &Read, envelope: Envelope, scope: Arc<str>, lookups: Pinned) -> Result<Setting, String> {
+    fn begin(
+        &self,
+        order: &Read,
+        envelope: Envelope,
+        scope: Arc<str>,
+        lookups: Pinned,
+        grown: Option<Grown>,
+    ) -> Result<Setting, String> {
         let source = &self.shared.app.sources[order.file.source];
         let values = source.file_values(&order.file.name, envelope.values);
         let postmark =
@@ -283,6 +329,7 @@ impl Chain {
             texts: texts(source, &values, &scope),
             postmark,
             lookups: lookups.clone(),
+            grown: grown.map(Box::new),
         })));
         Ok(Setting { values, scope, sender, lookups })
     }

@@ -108,9 +108,14 @@ impl Dispatcher {
         self.waiting.send_if_modified(|waiting| std::mem::replace(&mut waiting[source], has_files) != has_files);
     }
 
+    /// Ends when this source has room for one more unit.
+    pub(super) async fn place(&self, source: usize) -> Permit {
+        take(&self.places[source], 1).await
+    }
+
     /// Ends when this source may have one more unit.
     pub(super) async fn turn(&self, source: usize) -> Permit {
-        let (place, sources) = (take(&self.places[source], 1).await, &self.shared.app.sources);
+        let (place, sources) = (self.place(source).await, &self.shared.app.sources);
         let goes_first =
             |(other, waits): (&Source, &bool)| *waits && other.intake.priority > sources[source].intake.priority;
         let _ = self.waiting.subscribe().wait_for(|waiting| !sources.iter().zip(waiting).any(goes_first)).await;

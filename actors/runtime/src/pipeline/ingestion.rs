@@ -1,5 +1,6 @@
 //! The actor that finds a source's files and makes units of them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,19 +9,23 @@ use millrace_formats::value::instant;
 
 use super::backlog::Unread;
 use super::dispatcher::Dispatcher;
+use super::tailing::Tailing;
 use super::unit::{Content, Parcel, Receipt};
 use super::{Shared, taps};
 use crate::app::{Handling, Shard, Source};
 use crate::clock;
 use crate::fault::Fault;
-use crate::files::growing::{self, Next};
 use crate::files::identity::Sighted;
 use crate::files::inbox::{Inbox, InputFile, REST_PER_SCAN};
-use crate::files::{archive, listing};
+use crate::files::listing::{self, Listed};
+use crate::files::{archive, regrowth};
 use crate::supervisor::Life;
 
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
+const SHORTEST_REGROWTH_POLL: Duration = Duration::from_secs(1);
+/// How often `--once` waits: for its files to settle, and for those whose upload may have stalled.
+const MAX_WAITS: usize = 2;
 const TIDY_PERIOD: Duration = Duration::from_secs(3600);
 
 #[derive(Message)]
@@ -39,6 +44,7 @@ pub(super) struct Ingestion {
     life: Life,
     dispatcher: Arc<Dispatcher>,
     position: usize,
+    tailing: Tailing,
 }
 
 impl Actor for Ingestion {
@@ -74,7 +80,7 @@ impl Handler<Ingest> for Ingestion {
 
 impl Ingestion {
     pub(super) fn new(life: Life, dispatcher: Arc<Dispatcher>, position: usize) -> Self {
-        Self { life, dispatcher, position }
+        Self { tailing: Tailing::new(life.clone(), dispatcher.clone(), position), life, dispatcher, position }
     }
 
     fn source(&self) -> &Source {
@@ -84,10 +90,11 @@ impl Ingestion {
     async fn watch(&self) -> Result<(), Fault> {
         let (Shared { app, standing, .. }, intake) = (&*self.dispatcher.shared, &self.source().intake);
         let (mut inbox, mut tidy_at) = (Inbox::default(), Instant::now());
+        let mut regrowth_at = Instant::now();
         loop {
             let started = Instant::now();
-            let unread = self.scan(&mut inbox)?;
-            let rest = (started.elapsed() * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
+            let (unread, took) = self.scan(&mut inbox).await?;
+            let rest = (took * REST_PER_SCAN).clamp(SHORTEST_POLL, LONGEST_POLL);
             let may_take = standing.may_take_input(app);
             let found_any = may_take && self.take_ready(&inbox).await?;
             if may_take {
@@ -95,6 +102,9 @@ impl Ingestion {
             }
             let has_more = found_any && inbox.rest().is_some();
             self.dispatcher.set_waiting(self.position, has_more);
+            if may_take && started >= regrowth_at {
+                regrowth_at = self.put_back_grown_files()?;
+            }
             if may_take && started >= tidy_at {
                 self.tidy();
                 tidy_at = started + TIDY_PERIOD;
@@ -111,25 +121,19 @@ impl Ingestion {
 
     async fn take_what_is_there(&self) -> Result<(), Fault> {
         self.tidy();
+        self.put_back_grown_files()?;
         let mut rest = Some(Inbox::default());
         while let Some(mut inbox) = rest {
-            self.scan(&mut inbox)?;
-            if !inbox.time_left().is_zero() {
-                tokio::time::sleep(inbox.time_left()).await;
-                self.scan(&mut inbox)?;
+            self.scan(&mut inbox).await?;
+            for _ in 0..MAX_WAITS {
+                if !inbox.time_left().is_zero() {
+                    tokio::time::sleep(inbox.time_left()).await;
+                    self.scan(&mut inbox).await?;
+                }
             }
             for (file, is_ready) in inbox.files(self.position, self.source()) {
                 if self.source().intake.handling == Handling::Growing {
-                    // The second look finds whether anything is left.
-                    if self.take_parts(&file, is_ready).await? && is_ready {
-                        self.take_parts(&file, is_ready).await?;
-                    }
-                    if is_ready && !self.dispatcher.shared.standing.caught_up.lock().contains_key(&file.sighted.path) {
-                        tracing::warn!(
-                            "{:?} is not read to its end: its last record is unfinished, or a part has failed",
-                            file.name
-                        );
-                    }
+                    self.tailing.take_all(&file, is_ready).await?;
                 } else if !self.take(&file, is_ready).await? {
                     tracing::warn!("{:?} has not settled, so it is left for the next run", file.name);
                 }
@@ -155,26 +159,39 @@ impl Ingestion {
         Ok(())
     }
 
-    fn scan(&self, inbox: &mut Inbox) -> Result<Unread, Fault> {
+    /// Returns what is yet to be read, and how long the listing took.
+    async fn scan(&self, inbox: &mut Inbox) -> Result<(Unread, Duration), Fault> {
         let (Shared { app, store, standing, .. }, source) = (&*self.dispatcher.shared, self.source());
+        let is_growing = source.intake.handling == Handling::Growing;
+        let rotations = if is_growing { Some(self.tailing.follow_rotations().await?) } else { None };
         // Copied before the listing: a file that is listed and then archived must not look new.
         let in_flight = self.dispatcher.in_flight.lock().clone();
-        let mut unread = Unread::new(source, clock::now());
         inbox.begin_scan();
         self.life.work(None, || {
-            listing::list(app, self.position, standing.state(), |file| {
-                let is_in_flight = source.intake.handling != Handling::Growing
-                    && in_flight.contains(&file.directory.path.join(file.name));
-                if is_in_flight {
+            let reserved = standing.directory_locks.renew(app, source)?;
+            let started = Instant::now();
+            let mut unread = Unread::new(source, clock::now());
+            let mut listed = HashSet::new();
+            let mut note = |file: Listed| {
+                let path = file.directory.path.join(file.name);
+                let is_passed_over =
+                    if is_growing { !listed.insert(path.clone()) } else { reserved.has(file.directory, file.name) };
+                if !is_growing && in_flight.contains(&path) {
                     unread.note(&file, true);
-                } else if !standing.has_taken(source, file.directory, file.name, file.stat(), store)? {
+                } else if !is_passed_over
+                    && !standing.has_taken(source, file.directory, file.name, file.stat(), store)?
+                {
                     unread.note(&file, false);
                     inbox.note(source, &file);
                 }
                 Ok(())
-            })
-        })?;
-        Ok(unread)
+            };
+            listing::list(app, self.position, standing.state(), &mut note)?;
+            rotations.iter().try_for_each(|rotations| rotations.visit(source, &mut note))?;
+            let took = started.elapsed();
+            inbox.end_scan(source);
+            Ok((unread, took))
+        })
     }
 
     /// Returns whether there were any.
@@ -192,7 +209,7 @@ impl Ingestion {
     /// Returns whether it has made a unit.
     async fn take(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
         if self.source().intake.handling == Handling::Growing {
-            return self.take_parts(file, is_settled).await;
+            return self.tailing.take_parts(file, is_settled).await;
         } else if is_settled {
             let parcel = Parcel::new(file.clone(), Content::File, Receipt::default());
             self.dispatcher.dispatch(parcel, self.dispatcher.turn(self.position).await).await;
@@ -200,31 +217,14 @@ impl Ingestion {
         Ok(is_settled)
     }
 
-    /// One that is still written to is read only up to where it stands now, so that other files get their turn.
-    async fn take_parts(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
-        let (Shared { app, store, standing, .. }, mut found_any) = (&*self.dispatcher.shared, false);
-        loop {
-            let turn = self.dispatcher.turn(self.position).await;
-            let (cut, is_full, note) =
-                match self.life.work(None, || growing::next(app, self.source(), &file.sighted, is_settled, store))? {
-                    Next::Cut { cut, is_full, note } => (cut, is_full, note),
-                    Next::Nothing { is_done } => {
-                        if is_done && is_settled {
-                            standing.caught_up.lock().insert(file.sighted.path.clone(), file.sighted.stat);
-                        }
-                        return Ok(found_any);
-                    }
-                };
-            let sighted = Arc::new(Sighted { path: file.sighted.path.clone(), stat: cut.stat() });
-            let receipt = Receipt::noting(move |entry| Ok(vec![note(entry.failed_in())]));
-            self.dispatcher
-                .dispatch(Parcel::new(InputFile { sighted, ..file.clone() }, Content::Cut(cut), receipt), turn)
-                .await;
-            found_any = true;
-            if !is_full {
-                return Ok(true);
-            }
+    /// Returns when to look again.
+    fn put_back_grown_files(&self) -> Result<Instant, Fault> {
+        let (Shared { app, store, .. }, source) = (&*self.dispatcher.shared, self.source());
+        let started = Instant::now();
+        if source.intake.handling == Handling::Move {
+            self.life.work(None, || regrowth::put_back(app, source, store, || self.life.working(None)))?;
         }
+        Ok(Instant::now() + (started.elapsed() * REST_PER_SCAN).max(SHORTEST_REGROWTH_POLL))
     }
 
     fn tidy(&self) {

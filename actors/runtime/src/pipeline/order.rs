@@ -1,26 +1,24 @@
 //! Numbers the units, and decides what becomes of each.
 
 use std::collections::VecDeque;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_checkpoint::{AppStore, Digest, FileIdentity, KnownBy, Outcome};
+use millrace_checkpoint::{AppStore, FileIdentity, KnownBy, Outcome};
 use millrace_operators::{Ending, Router};
 use tokio::sync::{mpsc, watch};
 
 use super::Shared;
-use super::budget::{HOLD_BYTES, MAX_UNITS_IN_FLIGHT};
+use super::budget::HOLD_BYTES;
+use super::duplicates::{Recent, RecentFiles};
 use super::handover::{self, Provenance};
 use super::sequencer::{Finish, Take};
 use super::timekeeper::Timekeeper;
 use super::unit::{Claim, Content, Counts, Facts, Label, Piece, Reading};
 use super::unit_run::{Cause, Downstream, UnitRun};
-use crate::app::{Handling, SinkPlan};
+use crate::app::SinkPlan;
 use crate::fault::{Doing, Fault};
-use crate::files::identity::identify;
-use crate::files::inbox::InputFile;
+use crate::files::fingerprint;
 use crate::files::spool::{self, Gathered};
 use crate::meters::Meters;
 use crate::notes::{self, Numbering};
@@ -49,16 +47,7 @@ pub(super) struct Ahead {
     pub(super) senders: Senders,
     pub(super) meters: Meters,
     pub(super) handovers: handover::Counts,
-    /// The latest whole files that had records.
-    recent: VecDeque<Recent>,
-}
-
-struct Recent {
-    unit: u64,
-    /// Unless it is known by its key alone.
-    digest: Option<Digest>,
-    source: usize,
-    name: PathBuf,
+    recent: RecentFiles,
 }
 
 impl Ahead {
@@ -78,7 +67,7 @@ impl Ahead {
             senders: senders::load(store)?,
             meters: Meters::load(store)?,
             handovers: handover::Counts::load(app, store)?,
-            recent: VecDeque::new(),
+            recent: RecentFiles::default(),
         })
     }
 }
@@ -86,7 +75,7 @@ impl Ahead {
 impl Order {
     pub(super) async fn take(
         &mut self,
-        Take { claim, reserve, mut pieces, queued: _queued }: Take,
+        Take { mut claim, reserve, mut pieces, queued: _queued }: Take,
     ) -> Result<(), Fault> {
         self.await_room().await?;
         // A later unit of its stream would commit a position past this one's records.
@@ -104,40 +93,45 @@ impl Order {
             };
         }
         let mut held = hold(&mut pieces).await?;
-        let identity = match (held.back(), &claim.content) {
+        let source = &self.shared.app.sources[claim.file.source];
+        let found = match (held.back(), &claim.content) {
             (Some(Piece::End(Err(fault))), _) => return Err(fault.clone()),
             (Some(Piece::End(Ok(Reading::Disturbed))), _) => None,
             (Some(Piece::End(Ok(Reading::Unreadable { identity, cause }))), _) => {
                 return self.set_aside(claim, *identity, Outcome::Failed { cause: cause.clone() }).await;
             }
-            (Some(Piece::End(Ok(Reading::Whole { identity, .. }))), _) => Some(*identity),
-            (_, Content::Cut(cut)) => Some(cut.identity),
+            (Some(Piece::End(Ok(Reading::Whole { identity, findings, .. }))), _) => {
+                claim.findings = findings.clone();
+                Some((*identity, findings.content))
+            }
+            (_, Content::Cut(cut)) => Some((cut.identity, None)),
             // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
-            _ => identify(claim.path()).doing("read", claim.path())?,
+            (_, whole) => fingerprint::of_file(claim.path(), whole.compression(&claim.file), source.feed.format())
+                .doing("read", claim.path())?
+                .map(|(identity, content)| (identity, Some(content))),
         };
-        let (Some(identity), Some(Piece::Begin(facts))) = (identity, held.pop_front()) else {
+        let (Some((identity, content)), Some(Piece::Begin(mut facts))) = (found, held.pop_front()) else {
             tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", sighted.name());
             return Ok(());
         };
+        claim.findings.content = content;
+        if let Some(grown) = facts.grown.take() {
+            claim.continue_after(grown, &self.shared);
+        }
         let (known_by, has_records) = (claim.content.known_by(), matches!(held.front(), Some(Piece::Batch(_))));
-        let (is_comparable, digest) =
-            (known_by != KnownBy::Nothing && has_records, (known_by == KnownBy::Content).then_some(identity.digest));
+        let is_comparable = known_by != KnownBy::Nothing && has_records;
         if (is_comparable || known_by == KnownBy::Key)
-            && let Some(outcome) = self.original_of(&claim.file, digest.as_ref())?
+            && let Some(outcome) = self.ahead.recent.original_of(&self.shared, &claim, &identity.digest)?
         {
             return self.set_aside(claim, identity, outcome).await;
         }
-        let InputFile { source, name, .. } = claim.file.clone();
-        if let Some(cause) =
-            senders::refusal(&self.ahead.senders, &self.shared.app.sources[source], &facts.postmark, has_records)
-        {
+        if let Some(cause) = senders::refusal(&self.ahead.senders, source, &facts.postmark, has_records) {
             return self.set_aside(claim, identity, Outcome::Failed { cause }).await;
         }
-        let recent = Recent { unit: self.ahead.next_unit, digest, source, name };
+        let recent = Recent::of(&claim, source, self.ahead.next_unit);
         self.run_or_condemn(claim, Some(identity), facts, held, pieces).await?;
-        self.ahead.recent.extend(is_comparable.then_some(recent));
-        if self.ahead.recent.len() > MAX_UNITS_IN_FLIGHT {
-            self.ahead.recent.pop_front();
+        if is_comparable {
+            self.ahead.recent.add(recent);
         }
         Ok(())
     }
@@ -176,9 +170,9 @@ impl Order {
     /// The inner error says why the file must fail after all, when it may have reached the state.
     async fn run_file(
         &mut self,
-        claim: Claim,
+        mut claim: Claim,
         identity: Option<FileIdentity>,
-        Facts { texts, postmark, lookups }: Facts,
+        Facts { texts, postmark, lookups, .. }: Facts,
         mut held: VecDeque<Piece>,
         mut pieces: mpsc::UnboundedReceiver<Piece>,
     ) -> Result<Result<(), String>, Fault> {
@@ -203,9 +197,10 @@ impl Order {
             let piece = if held.is_empty() { pieces.recv().await } else { held.pop_front() };
             match piece.ok_or(Fault::PeerGone)? {
                 Piece::Batch(batch) => run.take_batch(*batch).await?,
-                Piece::End(Ok(Reading::Whole { identity: read, counts }))
+                Piece::End(Ok(Reading::Whole { identity: read, counts, findings }))
                     if identity.is_none_or(|known| known == read) =>
                 {
+                    claim.findings = findings;
                     break (read, counts);
                 }
                 Piece::End(Ok(Reading::Unreadable { cause, .. })) => return Ok(Err(cause)),
@@ -285,31 +280,6 @@ impl Order {
     pub(super) async fn all_committed(&self) -> Result<u64, Fault> {
         self.shared.budget.commits_done().await;
         Some(self.shared.store.next_unit()?).filter(|next| *next == self.ahead.next_unit).ok_or(Fault::PeerGone)
-    }
-
-    /// Names the unit that this file repeats. Without a digest, its name is a key.
-    fn original_of(&self, file: &InputFile, digest: Option<&Digest>) -> Result<Option<Outcome>, Fault> {
-        let (source, store) = (&self.shared.app.sources[file.source], &self.shared.store);
-        let goes_by_name = source.intake.has_unique_names || digest.is_none();
-        let is_namesake = |recent: &Recent| {
-            goes_by_name && recent.source == file.source && recent.name.as_os_str() == file.name.as_os_str()
-        };
-        let is_twin = |recent: &&Recent| digest.is_some() && recent.digest.as_ref() == digest || is_namesake(recent);
-        let mut unit = self.ahead.recent.iter().find(is_twin).map(|recent| recent.unit);
-        if let (None, Some(digest)) = (unit, digest) {
-            unit = store.unit_with(digest)?;
-        }
-        if unit.is_none() && goes_by_name {
-            unit = store.unit_named(&source.name, file.name.as_os_str().as_bytes())?;
-        }
-        // A file that stays can outlast its entry in the ledger.
-        if let (None, Some(digest), Handling::ReadOnly) = (unit, digest, source.intake.handling) {
-            unit = store.note(&notes::read_only_content(digest))?;
-        }
-        Ok(match (unit, digest.zip(self.shared.standing.replica.as_ref())) {
-            (None, Some((digest, replica))) => replica.original_of(digest)?,
-            _ => unit.map(|of_unit| Outcome::Duplicate { of_unit, of_shard: None }),
-        })
     }
 
     /// Gives the next unit its number. If that unit does not commit, the generation ends, so numbers have no gaps.

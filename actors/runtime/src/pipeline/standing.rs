@@ -23,6 +23,7 @@ use crate::census::Census;
 use crate::cluster::Replica;
 use crate::exports::Streams;
 use crate::fault::Fault;
+use crate::files::directory_lock::DirectoryLocks;
 use crate::files::identity::Stat;
 use crate::files::spool;
 use crate::inlets::Inlets;
@@ -63,6 +64,7 @@ pub(crate) struct Standing {
     pub(super) sequencer: watch::Sender<Option<WeakAddr<Sequencer>>>,
     /// Growing files that have nothing more to give for as long as they stay as they are.
     pub(super) caught_up: Mutex<HashMap<PathBuf, Stat>>,
+    pub(super) directory_locks: DirectoryLocks,
     pub(crate) catalog: Arc<Catalog>,
     /// Held from a commit until its files are published, so that a backup has no unit that is half done.
     pub(crate) committing: Mutex<()>,
@@ -92,7 +94,10 @@ impl Standing {
         sampling: Sampling,
     ) -> Result<Self, Fault> {
         let app = Arc::new(app);
+        let mut suspects = Suspects::default();
+        incidents.in_hand.left().iter().for_each(|left| suspects.recall(&left.file, left.ends));
         Ok(Self {
+            directory_locks: DirectoryLocks::take(&app, lock.path(), replica.as_deref().map(Replica::cluster_id))?,
             samples: Mutex::new(Samples::new(app.clone(), sampling)),
             traffic: Mutex::default(),
             history: Mutex::default(),
@@ -114,7 +119,7 @@ impl Standing {
             handed_bytes: 0.into(),
             store: RwLock::new(Some(Arc::new(store))),
             budget: Mutex::default(),
-            suspects: Mutex::default(),
+            suspects: Mutex::new(suspects),
             sequencer: watch::Sender::new(None),
             caught_up: Mutex::default(),
             catalog,
@@ -284,6 +289,7 @@ impl Standing {
 
     /// No actor may be running.
     pub(crate) fn close_store(&self) {
+        self.directory_locks.release();
         *self.store.write() = None;
     }
 

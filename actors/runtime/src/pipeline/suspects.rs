@@ -1,4 +1,4 @@
-//! Files that made a generation end. One that does so for good must not hold up those behind it.
+//! Files that made a generation, or the process, end. One that does so for good must not hold up those behind it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -10,9 +10,14 @@ use crate::files::identity::{Sighted, Stat};
 /// So many poisonous files in a row point to a fault in the app or the server, not in the files.
 const MAX_POISONOUS_IN_A_ROW: usize = 3;
 
+/// A file that was in hand at so many unclean ends in a row is tried alone, so that no other shares the blame.
+const ENDS_TO_SUSPECT: u32 = 2;
+/// After so many it fails. A kill from outside looks the same, and a few of those must not fail a sound file.
+const ENDS_TO_CONDEMN: u32 = 12;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Charge {
-    /// An actor panicked with it in hand. It is tried again, alone.
+    /// An actor panicked with it in hand, or the process ended. It is tried again, alone.
     Suspected,
     /// It goes to `failed/` unread, for this cause.
     Condemned(String),
@@ -32,6 +37,19 @@ impl Suspects {
 
     pub(super) fn condemn(&mut self, file: &Sighted, cause: String) {
         self.files.insert(file.path.clone(), (file.stat, Charge::Condemned(cause)));
+    }
+
+    /// For a file that was in hand at the last so many ends of the process, none of which was in good order.
+    pub(super) fn recall(&mut self, file: &Sighted, ends: u32) {
+        if ends >= ENDS_TO_CONDEMN {
+            let cause = format!(
+                "the server was killed or has crashed {ends} times in a row while it read this file; it may have run \
+                 out of memory"
+            );
+            self.condemn(file, cause);
+        } else if ends >= ENDS_TO_SUSPECT {
+            self.files.insert(file.path.clone(), (file.stat, Charge::Suspected));
+        }
     }
 
     /// Returns why the app must stop, if it must.

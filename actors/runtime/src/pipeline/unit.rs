@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::budget::Permit;
+use super::duplicates::Findings;
 use super::handover::{Handover, Packed};
 use crate::alerts::Noted;
 use crate::app::Source;
 use crate::fault::Fault;
 use crate::files::cut::Cut;
+use crate::files::earlier::Grown;
 use crate::files::identity::Sighted;
 use crate::files::inbox::InputFile;
 use crate::senders::Postmark;
@@ -72,6 +74,14 @@ impl Content {
         matches!(self, Self::Flow { .. })
     }
 
+    /// Of a whole file.
+    pub(super) fn compression(&self, file: &InputFile) -> Compression {
+        match self {
+            Self::Held { compression, .. } => *compression,
+            _ => Compression::of_name(&file.name.to_string_lossy()),
+        }
+    }
+
     pub(super) fn known_by(&self) -> KnownBy {
         match self {
             Self::File => KnownBy::Content,
@@ -108,6 +118,9 @@ pub(super) struct Claim {
     pub(super) file: InputFile,
     pub(super) content: Content,
     pub(super) receipt: Receipt,
+    pub(super) findings: Findings,
+    /// The unit that has read the file's first records, before it grew.
+    pub(super) continues: Option<u64>,
     in_flight: InFlight,
     /// Before the places, so that it is off the record when the next unit takes one.
     _noted: Noted,
@@ -123,7 +136,16 @@ impl Claim {
         places: [Permit; 2],
     ) -> Self {
         in_flight.lock().insert(file.sighted.path.clone());
-        Self { file, content, receipt, in_flight: in_flight.clone(), _noted: noted, _places: places }
+        Self {
+            file,
+            content,
+            receipt,
+            findings: Findings::default(),
+            continues: None,
+            in_flight: in_flight.clone(),
+            _noted: noted,
+            _places: places,
+        }
     }
 
     /// Where the whole of its file is.
@@ -154,6 +176,8 @@ pub(super) struct Facts {
     pub(super) texts: Texts,
     pub(super) postmark: Postmark,
     pub(super) lookups: Pinned,
+    /// Where only its further records are read.
+    pub(super) grown: Option<Box<Grown>>,
 }
 
 pub(super) struct ChainBatch {
@@ -169,6 +193,7 @@ pub(super) enum Reading {
     Whole {
         identity: FileIdentity,
         counts: Counts,
+        findings: Findings,
     },
     Unreadable {
         identity: FileIdentity,

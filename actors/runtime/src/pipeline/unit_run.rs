@@ -1,7 +1,6 @@
 //! One unit's way from the sequencer through the contexts and sinks to the checkpointer.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -10,7 +9,7 @@ use actix::Addr;
 use futures_util::future::try_join_all;
 use millrace_checkpoint::codec::Added;
 use millrace_checkpoint::{
-    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, Input, LedgerEntry, Outcome, Replay, StepBooks,
+    Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, LedgerEntry, Outcome, Replay, StepBooks,
     StepChanges,
 };
 use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled};
@@ -25,13 +24,13 @@ use super::outputs::Outputs;
 use super::rejects::{Origin, Rejects};
 use super::sink::{Rows, Seal, Sealing, Sink, Write};
 use super::unit::{ChainBatch, Claim, Content, Counts, Label, Pinned};
-use crate::app::{Handling, Source};
+use crate::app::Source;
 use crate::audit::LedgerRow;
+use crate::clock;
 use crate::fault::Fault;
 use crate::meters::Series;
-use crate::notes::{self, Seen};
+use crate::notes;
 use crate::senders::{self, Postmark};
-use crate::{App, clock};
 
 pub(super) struct Downstream {
     /// The groups of each context.
@@ -324,8 +323,10 @@ impl<'a> UnitRun<'a> {
                 if let Content::Handover(handover) = &its_claim.content {
                     entry.received = Some(handover.cover.from.clone());
                 } else {
-                    (entry.input, entry.outcome) = (Some(input_of(app, &its_claim, identity)), outcome);
-                    self.notes.extend(notes_of(app, &its_claim, identity, &entry));
+                    let source = &app.sources[its_claim.file.source];
+                    entry.input = Some(its_claim.input(source, identity));
+                    entry.outcome = outcome;
+                    self.notes.extend(its_claim.notes(source, identity, &entry));
                 }
                 self.notes.extend(its_claim.receipt.notes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
                 claim = Some(*its_claim);
@@ -397,29 +398,4 @@ impl<'a> UnitRun<'a> {
             None => Ok(()),
         }
     }
-}
-
-fn input_of(app: &App, Claim { file, content, .. }: &Claim, identity: FileIdentity) -> Input {
-    Input {
-        source: app.sources[file.source].name.clone(),
-        directory: file.directory.spelled.clone(),
-        name: file.name.as_os_str().as_bytes().to_vec(),
-        identity,
-        offset: if let Content::Cut(cut) = content { Some(cut.offset) } else { None },
-        known_by: content.known_by(),
-    }
-}
-
-/// What keeps a file that is not moved from being taken again.
-fn notes_of(app: &App, Claim { file, .. }: &Claim, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
-    let (source, failed_in) = (&app.sources[file.source], entry.failed_in());
-    if source.intake.handling != Handling::ReadOnly {
-        return Vec::new();
-    }
-    let seen = notes::put(
-        notes::read_only_file(&source.name, &file.directory.spelled, &file.name),
-        &Seen { identity, failed_in },
-    );
-    let content = entry.has_records().then(|| notes::put(notes::read_only_content(&identity.digest), &entry.unit));
-    [seen].into_iter().chain(content).collect()
 }

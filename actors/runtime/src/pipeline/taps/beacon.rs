@@ -61,7 +61,7 @@ fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)
     }
     let identity =
         FileIdentity { inode: first, size: bytes.len() as u64, changed_at: 0, digest: blake3::hash(&bytes).into() };
-    (Some((first, Cut { bytes, identity, offset: 0, records_before: 0 })), after)
+    (Some((first, Cut { bytes, identity, offset: 0, records_before: 0, flaw: None })), after)
 }
 
 /// Ends when all of its records have been handed on.

@@ -78,7 +78,8 @@ fn files() -> Value {
         ("poll", duration(), "The time between two looks."),
         ("read_only", flag(), "Move nothing."),
         ("growing", flag(), "Read lines as they are added."),
-        ("duplicates", choice(&["content", "name"]), "What makes a file a duplicate."),
+        ("duplicates", choice(&["content", "name", "none"]), "What makes a file a duplicate."),
+        ("duplicate_scope", choice(&["app", "source"]), "Whose files a file is compared with."),
         ("archive", text_or(archive), "Where committed files go."),
     ])
 }
