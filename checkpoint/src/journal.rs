@@ -2,7 +2,7 @@
 
 use rocksdb::WriteBatch;
 
-use crate::database::Family;
+use crate::database::{Family, LAST_SYNCED};
 use crate::{Database, Digest, StoreError, Writes};
 
 /// About the most that one batch of a dump holds.
@@ -55,7 +55,10 @@ impl Database {
         let (mut cursor, mut batch) = (self.rocks().raw_iterator_cf(self.handle(family)), WriteBatch::default());
         cursor.seek(prefix);
         while let Some((key, value)) = cursor.item().filter(|(key, _)| key.starts_with(prefix)) {
-            batch.put_cf(self.handle(family), key, value);
+            // Each database numbers its own writes.
+            if key != LAST_SYNCED {
+                batch.put_cf(self.handle(family), key, value);
+            }
             if batch.size_in_bytes() >= DUMP_BATCH_BYTES {
                 take(std::mem::take(&mut batch).data().to_vec())?;
             }

@@ -1,5 +1,8 @@
 //! RocksDB, opened and written the one way that Millrace uses it.
 
+mod acknowledged;
+mod purpose;
+
 use std::ffi::OsStr;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
@@ -7,18 +10,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bincode::{BorrowDecode, Encode};
+use parking_lot::Mutex;
 use rocksdb::{
-    BlockBasedOptions, ColumnFamily, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, Options,
-    ReadOptions, Snapshot, WriteBatch, WriteOptions,
+    ColumnFamily, DB, DBRecoveryMode, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, ReadOptions, Snapshot, WriteBatch,
+    WriteOptions,
 };
 
 use crate::{Change, Digest, Journal, codec, durable, fail_point};
+use acknowledged::Acknowledged;
 
-/// Values from this size on go to blob files, where compaction does not rewrite them.
-const MIN_BLOB_BYTES: u64 = 4 << 10;
-const WRITE_BUFFER_BYTES: usize = 32 << 20;
-/// Bounds what a start must replay.
-const MAX_LOG_BYTES: u64 = 4 * WRITE_BUFFER_BYTES as u64;
+pub(crate) use acknowledged::LAST_SYNCED;
+pub use purpose::Purpose;
 
 /// A blob file is never rewritten, and goes when its last value does. So values that stay for weeks have files apart
 /// from those that are soon replaced.
@@ -80,26 +82,12 @@ pub enum Access {
     ReadOnly,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    App,
-    Lookups,
-}
-
-impl Purpose {
-    /// Leaves most of the usual descriptor limit to inputs, outputs and connections. Probes read files at random.
-    fn max_open_files(self) -> i32 {
-        match self {
-            Self::App => 64,
-            Self::Lookups => 256,
-        }
-    }
-}
-
 pub struct Database {
     rocks: DB,
     place: Place,
     journal: Option<Arc<dyn Journal>>,
+    /// One that is only read has none.
+    acknowledged: Option<Mutex<Acknowledged>>,
 }
 
 /// A directory's device and inode.
@@ -150,32 +138,51 @@ impl Database {
         } else {
             Self::place(directory).map(drop)
         }?;
-        let mut table = BlockBasedOptions::default();
-        table.set_bloom_filter(10.0, false);
-        let mut options = Options::default();
+        let acknowledged = Acknowledged::read(directory).map_err(unavailable(directory))?;
+        // RocksDB's default would drop, without a word, every commit after a damaged one.
+        let open = |access, recovery| Self::recover(directory, access, purpose, recovery, acknowledged);
+        let mut database = match open(access, DBRecoveryMode::TolerateCorruptedTailRecords) {
+            Err(StoreError::Damaged(why)) if acknowledged.is_some() => {
+                // Read-only first, so that a log with real damage stays as it is.
+                open(Access::ReadOnly, DBRecoveryMode::PointInTime).map_err(|_| StoreError::Damaged(why))?;
+                open(access, DBRecoveryMode::PointInTime)?
+            }
+            opened => opened?,
+        };
+        if access != Access::ReadOnly {
+            let acknowledged = Acknowledged::begin(directory, database.last_synced()?);
+            database.acknowledged = Some(Mutex::new(acknowledged.map_err(unavailable(directory))?));
+        }
+        Ok(database)
+    }
+
+    /// Replays the log, which must reach as far as the `acknowledged` write.
+    fn recover(
+        directory: &Path,
+        access: Access,
+        purpose: Purpose,
+        recovery: DBRecoveryMode,
+        acknowledged: Option<u64>,
+    ) -> Result<Self, StoreError> {
+        let mut options = purpose.options();
         options.create_if_missing(access == Access::CreateIfMissing);
         options.create_missing_column_families(access == Access::CreateIfMissing);
-        options.set_block_based_table_factory(&table);
-        // The bundled build has no codecs, and state must open under either build.
-        options.set_compression_type(DBCompressionType::None);
-        options.set_max_open_files(purpose.max_open_files());
-        options.set_write_buffer_size(WRITE_BUFFER_BYTES);
-        // With the usual two, a burst makes writers wait for the flush.
-        options.set_max_write_buffer_number(3);
-        options.set_enable_blob_files(true);
-        options.set_min_blob_size(MIN_BLOB_BYTES);
-        options.set_max_total_wal_size(MAX_LOG_BYTES);
-        options.set_keep_log_file_num(4);
-        // The default would drop, without a word, every commit after a damaged one.
-        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
-        options.set_track_and_verify_wals_in_manifest(true);
+        options.set_wal_recovery_mode(recovery);
         let families = Family::ALL.map(|family| (family.name(), options.clone()));
         let opened = match access {
             Access::ReadOnly => DB::open_cf_with_opts_for_read_only(&options, directory, families, false),
             _ => DB::open_cf_with_opts(&options, directory, families),
         };
         let rocks = opened.map_err(|error| of_reading(directory, error))?;
-        Ok(Self { rocks, place: Self::place(directory)?, journal: None })
+        let database = Self { rocks, place: Self::place(directory)?, journal: None, acknowledged: None };
+        if database.last_synced()? < acknowledged.unwrap_or(0) {
+            return Err(StoreError::damaged(format!("{} has lost writes that were on disk", directory.display())));
+        }
+        Ok(database)
+    }
+
+    fn last_synced(&self) -> Result<u64, StoreError> {
+        Ok(self.get(LAST_SYNCED)?.unwrap_or(0))
     }
 
     /// From now on it is the journal that makes a write durable.
@@ -326,12 +333,10 @@ impl Database {
     /// Applies all of `writes` or none, and returns once they are on disk. After an error the outcome is unknown.
     /// `step` names the fail points around it.
     pub fn write_synced(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
-        let mut options = WriteOptions::default();
-        options.set_sync(true);
-        durable(step, || match &self.journal {
-            Some(journal) => journal.commit(self, writes.batch(), &writes.files),
-            None => Ok(self.rocks.write_opt(writes.batch, &options)?),
-        })?;
+        match &self.journal {
+            Some(journal) => durable(step, || journal.commit(self, writes.batch(), &writes.files))?,
+            None => self.write_acknowledged(step, writes)?,
+        }
         if fail_point(step, "") {
             return Err(StoreError::Unavailable("a fail point has lost the answer".into()));
         }
@@ -340,6 +345,16 @@ impl Database {
             true => Ok(()),
             false => Err(StoreError::Unavailable(format!("{} has been replaced", self.rocks.path().display()))),
         }
+    }
+
+    fn write_acknowledged(&self, step: &str, mut writes: Writes) -> Result<(), StoreError> {
+        let acknowledged = self.acknowledged.as_ref();
+        let mut acknowledged = acknowledged.ok_or_else(|| StoreError::Unavailable("it is read-only".into()))?.lock();
+        writes.put(LAST_SYNCED, &acknowledged.next());
+        let mut options = WriteOptions::default();
+        options.set_sync(true);
+        durable(step, || self.rocks.write_opt(writes.batch, &options))?;
+        acknowledged.advance().map_err(unavailable(self.rocks.path()))
     }
 
     /// For what may be lost in a power cut. The next synced write makes it durable.

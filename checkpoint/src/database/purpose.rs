@@ -1,0 +1,44 @@
+//! What a database is for, and how RocksDB is tuned for that.
+
+use rocksdb::{BlockBasedOptions, DBCompressionType, Options};
+
+/// Values from this size on go to blob files, where compaction does not rewrite them.
+const MIN_BLOB_BYTES: u64 = 4 << 10;
+const WRITE_BUFFER_BYTES: usize = 32 << 20;
+/// Bounds what a start must replay.
+const MAX_LOG_BYTES: u64 = 4 * WRITE_BUFFER_BYTES as u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    App,
+    Lookups,
+}
+
+impl Purpose {
+    /// Leaves most of the usual descriptor limit to inputs, outputs and connections. Probes read files at random.
+    fn max_open_files(self) -> i32 {
+        match self {
+            Self::App => 64,
+            Self::Lookups => 256,
+        }
+    }
+
+    pub(crate) fn options(self) -> Options {
+        let mut table = BlockBasedOptions::default();
+        table.set_bloom_filter(10.0, false);
+        let mut options = Options::default();
+        options.set_block_based_table_factory(&table);
+        // The bundled build has no codecs, and state must open under either build.
+        options.set_compression_type(DBCompressionType::None);
+        options.set_max_open_files(self.max_open_files());
+        options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+        // With the usual two, a burst makes writers wait for the flush.
+        options.set_max_write_buffer_number(3);
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(MIN_BLOB_BYTES);
+        options.set_max_total_wal_size(MAX_LOG_BYTES);
+        options.set_keep_log_file_num(4);
+        options.set_track_and_verify_wals_in_manifest(true);
+        options
+    }
+}
