@@ -1,16 +1,18 @@
 //! A PostgreSQL database.
 
+mod certificate;
+mod tls;
+
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 
 use millrace_config::{Fields, Node, Piece};
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{CONNECT_TIMEOUT, Secret, Trouble, describe};
+use tls::Tls;
 
 /// So that values come out as a plain file has them, whatever the database's own settings are.
 const SETTINGS: &str = "SET LOCAL DateStyle TO ISO; SET LOCAL extra_float_digits TO 3; SET LOCAL bytea_output TO hex";
@@ -19,6 +21,7 @@ const SETTINGS: &str = "SET LOCAL DateStyle TO ISO; SET LOCAL extra_float_digits
 #[derive(Clone, PartialEq)]
 pub(crate) struct Database {
     config: Box<Config>,
+    tls: Box<Tls>,
     password: Option<Secret>,
 }
 
@@ -41,17 +44,40 @@ pub(crate) fn identifier(name: &str) -> String {
 
 /// It takes the type of what it is compared with.
 pub(crate) fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+    let escapes = if text.contains('\\') { "E" } else { "" };
+    format!("{escapes}'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
 /// The library's messages may quote the URL, and so are not passed on.
-fn read_url(node: &Node) -> Option<Config> {
-    // Wherever TLS is used, the certificate and the name are checked.
-    let config = node.text()?.replace("sslmode=verify-full", "sslmode=require").parse::<Config>().ok();
-    config.filter(|config| !config.get_hosts().is_empty()).or_else(|| {
-        let help = "write postgres://USER@HOST:PORT/DATABASE; `sslmode` may be disable, prefer, require or verify-full";
-        node.refuse("this is no PostgreSQL URL with a host", help)
-    })
+fn read_url(node: &Node, base: &Path) -> Option<(Config, Tls)> {
+    let text = node.text()?;
+    let (place, parameters) = text.split_once('?').unwrap_or((text, ""));
+    let mut tls = Tls::default();
+    let parameters = Vec::from_iter(parameters.split('&').filter_map(|parameter| tls.take(parameter, base)));
+    // A string of keywords has its `sslmode` among the rest.
+    let place = place.replace("sslmode=verify-full", "sslmode=require");
+    let url = if text.contains('?') { format!("{place}?{}", parameters.join("&")) } else { place.clone() };
+    let config = url.parse::<Config>().ok().filter(|config| !config.get_hosts().is_empty());
+    let Some(config) = config else {
+        let help = "write postgres://USER@HOST:PORT/DATABASE; `sslmode` may be disable, prefer, require, verify-ca or \
+                    verify-full, and files are named by `sslrootcert`, `sslcert` and `sslkey`";
+        return node.refuse("this is no PostgreSQL URL with a host", help);
+    };
+    // The rest of a password would be taken for the host, which messages show.
+    if place.contains("://")
+        && (place.matches('@').count() > 1 || config.get_user().is_some_and(|user| user.contains(['/', '?'])))
+    {
+        return node.refuse("this URL has an `@` in the wrong place", "write it as %40, or use the option `password`");
+    }
+    match tls.is_complete() {
+        true => Some((config, tls)),
+        false => node.refuse("`sslcert` and `sslkey` go together", ""),
+    }
+}
+
+fn serve<C: Future<Output: Send> + Send + 'static>((client, connection): (Client, C)) -> Client {
+    tokio::spawn(connection);
+    client
 }
 
 impl Database {
@@ -59,10 +85,10 @@ impl Database {
 
     pub(crate) fn read(options: Fields, base: &Path) -> Option<Self> {
         let password = options.optional("password", |node| Secret::read(node, base));
-        let mut config = options.required("url").and_then(read_url)?;
+        let (mut config, tls) = options.required("url").and_then(|url| read_url(url, base))?;
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
         config.application_name(config.get_application_name().unwrap_or("millrace").to_owned());
-        Some(Self { config: Box::new(config), password: password? })
+        Some(Self { config: Box::new(config), tls: Box::new(tls), password: password? })
     }
 
     /// The connection is served by a task of the runtime that calls this.
@@ -71,24 +97,17 @@ impl Database {
         if let Some(password) = &self.password {
             config.password(password.reveal()?);
         }
-        // A machine without certificates can still reach a database that needs none.
-        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let tls = tls.with_safe_default_protocol_versions()?;
-        let tls = match tls.clone().with_platform_verifier() {
-            Err(_) if config.get_ssl_mode() != SslMode::Require => {
-                tls.with_root_certificates(rustls::RootCertStore::empty())
-            }
-            verifying => verifying?,
+        let connected = match config.get_ssl_mode() {
+            SslMode::Disable => config.connect(NoTls).await.map(serve),
+            _ => config.connect(MakeRustlsConnect::new(self.tls.client()?)).await.map(serve),
         };
-        let connected = config.connect(MakeRustlsConnect::new(tls.with_no_client_auth())).await;
-        let (client, connection) = connected.map_err(|error| match describe(&error) {
-            text if text.contains("certificate") => {
-                format!("{text}; name the certificate to trust in SSL_CERT_FILE, or put `sslmode=disable` in the URL")
+        connected.map_err(|error| match describe(&error) {
+            text if text.contains("UnknownIssuer") => {
+                format!("{text}; name the certificate to trust with `sslrootcert=` in the URL, or in SSL_CERT_FILE")
+                    .into()
             }
-            text => text,
-        })?;
-        tokio::spawn(connection);
-        Ok(client)
+            text => text.into(),
+        })
     }
 
     /// Starts a transaction for a query. The database gives up after `timeout` too, since it may not notice that we have.
