@@ -39,6 +39,10 @@ const PARKED: &[u8] = b"k";
 const OBJECTS: &[u8] = b"o";
 /// Values are [`crate::files::spool::Kept`].
 const SPOOLS: &[u8] = b"a";
+/// The value is the identity that a cluster's shards share: the cluster's, or that of the state that was imported.
+pub(crate) const FAMILY: &[u8] = b"y";
+/// Values say which refused row is the newest of an upsert's key.
+pub(crate) const REFUSED_KEYS: &[u8] = b"z";
 /// The value is the epoch of the workplace that has a shard's staged files.
 pub(crate) const WORKPLACE: &[u8] = b"w";
 /// The value says which held rejects an alert has told of.
@@ -53,6 +57,9 @@ pub(crate) enum Position {
     Parts = b'p' as isize,
     /// By source: the value of its rising column.
     Rows = b'v' as isize,
+    /// By range of a rising column: its bounds and tally, and its rows that have been read.
+    Ranges = b'g' as isize,
+    Marks = b'k' as isize,
     /// By stream and consumer.
     Messages = b'm' as isize,
     /// By stream: the exporter's state, and its unit.
@@ -167,6 +174,11 @@ pub(crate) fn parked(source: &str, part: Option<u64>) -> Vec<u8> {
 /// `name` is its path from `place`. It is the same object under any other prefix.
 pub(crate) fn object(place: &str, name: &[u8]) -> Vec<u8> {
     [OBJECTS, place.trim_end_matches('/').as_bytes(), b"/", name].concat()
+}
+
+/// With an empty hash, the start of the keys of all.
+pub(crate) fn refused_key(sink: &str, hash: &[u8]) -> Vec<u8> {
+    key(REFUSED_KEYS, &[sink.as_bytes(), hash])
 }
 
 pub(crate) fn spool(sink: &str) -> Vec<u8> {
