@@ -36,6 +36,8 @@ pub enum HeldKind {
     Records,
     /// Below the stateful step that has given them out. The slot is that of its state, which outlasts a rename.
     Rows { step: String, slot: Option<u64>, fields: Vec<HeldField> },
+    /// At the sink whose destination has refused them. `sent_as` is their output's, and `key` the sink's `upsert`.
+    Refused { sink: String, sent_as: String, key: Vec<String>, sent_in: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -3,16 +3,6 @@
 use crate::postgres::{PASSWORD, Postgres};
 use crate::site::{COPY, Site, assert_says, expect_status, lines, table, wait_for};
 
-fn site(postgres: &Postgres, more: &str) -> Site {
-    Site::new(
-        &COPY.replace("rows: {}", &format!("rows: {{ postgres: {{ {}, table: t {more} }} }}", postgres.options())),
-    )
-}
-
-fn rows(postgres: &Postgres) -> Vec<String> {
-    postgres.sql("SELECT concat(id, ',', note) FROM t ORDER BY id").lines().map(str::to_owned).collect()
-}
-
 #[test]
 fn every_type_arrives_as_it_was_over_tls() {
     let postgres = Postgres::new();
@@ -53,7 +43,7 @@ fn every_type_arrives_as_it_was_over_tls() {
 fn a_crash_on_either_side_of_either_commit_loads_and_sets_aside_once() {
     let postgres = Postgres::new();
     postgres.sql("CREATE TABLE t (id int CHECK (id >= 0), note text)");
-    let site = site(&postgres, "");
+    let site = postgres.loader("");
     let points =
         ["commit.after", "postgres.before", "postgres.after", "sent.after", "note_refused.after", "finish.before"];
     for (file, point) in (0..).zip(points) {
@@ -61,7 +51,7 @@ fn a_crash_on_either_side_of_either_commit_loads_and_sets_aside_once() {
         site.abort_at(&format!("{point}=abort"), "");
         site.run_once(0, "");
     }
-    assert_eq!((rows(&postgres), site.rejects().len()), (lines(0..60), 6));
+    assert_eq!((postgres.loaded(), site.rejects().len()), (lines(0..60), 6));
     assert_eq!(site.serve("").metric("millrace_sink_refused_rows_total{app=\"app\",sink=\"rows\"}"), 6.0);
     assert_eq!(postgres.sql("SELECT sink, unit FROM millrace_commits"), "rows|6\n");
     assert_eq!(site.names("out/.staging"), ["last-000000000006", "stamp"]);
@@ -71,7 +61,7 @@ fn a_crash_on_either_side_of_either_commit_loads_and_sets_aside_once() {
 fn a_database_that_crashes_pauses_the_app_which_then_catches_up() {
     let mut postgres = Postgres::new();
     postgres.sql("CREATE TABLE t (id int, note text); ALTER DATABASE postgres SET synchronous_commit = off");
-    let site = site(&postgres, "");
+    let site = postgres.loader("");
     let server = site.serve("");
     site.deliver("a.csv", table(0..10));
     server.wait_committed(1);
@@ -91,7 +81,7 @@ fn a_database_that_crashes_pauses_the_app_which_then_catches_up() {
     postgres.start();
     server.wait_committed(3);
     server.wait_state("running");
-    assert_eq!(rows(&postgres), lines(0..30));
+    assert_eq!(postgres.loaded(), lines(0..30));
     assert!(!server.log().contains(PASSWORD));
 }
 
@@ -102,7 +92,7 @@ fn rows_that_the_database_refuses_are_set_aside_with_its_reasons() {
         "CREATE TABLE notes (note text PRIMARY KEY); INSERT INTO notes SELECT 'n' || generate_series(0, 4999); \
          CREATE TABLE t (id int2 UNIQUE, note text NOT NULL REFERENCES notes DEFERRABLE INITIALLY DEFERRED)",
     );
-    let (site, mut all) = (site(&postgres, ""), lines(0..5000));
+    let (site, mut all) = (postgres.loader(""), lines(0..5000));
     let bad = [
         (0, "70000,n1", "column id"),
         (2500, "7,n7", "already exists"),
@@ -113,7 +103,7 @@ fn rows_that_the_database_refuses_are_set_aside_with_its_reasons() {
     bad.iter().for_each(|(at, line, _)| all.insert(*at, line.to_string()));
     site.deliver("a.csv", format!("id,note\n{}\n", all.join("\n")));
     assert_says(&site.run_once(0, ""), "which has refused 5");
-    assert_eq!(rows(&postgres), lines(0..5000));
+    assert_eq!(postgres.loaded(), lines(0..5000));
     assert_eq!((site.names("out/rejected"), site.rejects().len()), (vec!["000000000001_rows.refused.jsonl".into()], 5));
     for (reject, (_, line, reason)) in site.rejects().iter().zip(bad) {
         assert_says(reject["detail"].as_str().unwrap(), reason);
@@ -129,11 +119,11 @@ fn rows_that_the_database_refuses_are_set_aside_with_its_reasons() {
 fn an_upsert_keeps_the_last_row_of_each_key() {
     let postgres = Postgres::new();
     postgres.sql("CREATE TABLE t (id int UNIQUE, note varchar(4))");
-    let site = site(&postgres, ", upsert: [id]");
+    let site = postgres.loader(", upsert: [id]");
     site.deliver("a.csv", "id,note\n1,a\n2,b\n1,c\n3,d\n3,too long\n,no\n");
     site.deliver("b.csv", "id,note\n2,\n4,e\n");
     site.run_once(0, "");
-    assert_eq!((rows(&postgres).join(" "), site.rejects().len()), ("1,c 2, 3,d 4,e".into(), 2));
+    assert_eq!((postgres.loaded().join(" "), site.rejects().len()), ("1,c 2, 3,d 4,e".into(), 2));
 }
 
 #[test]
@@ -152,7 +142,7 @@ fn a_table_that_does_not_fit_is_found_before_any_input_is_taken() {
             "DROP TABLE IF EXISTS t; CREATE TABLE {} ({columns})",
             if columns.is_empty() { "u" } else { "t" }
         ));
-        let site = site(&postgres, ", upsert: [id]");
+        let site = postgres.loader(", upsert: [id]");
         site.edit("id: int", "id: 'decimal(9,4)'");
         site.deliver("a.csv", table(0..1));
         assert_says(&site.run_once(1, ""), said);

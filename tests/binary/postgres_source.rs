@@ -1,14 +1,7 @@
 //! Polling PostgreSQL by a rising column.
 
 use crate::postgres::Postgres;
-use crate::site::{Site, assert_says, lines, wait_for};
-
-fn site(postgres: &Postgres, more: &str) -> Site {
-    let poll = format!("{}, query: 'SELECT * FROM t', every: 20ms, {more}", postgres.options());
-    Site::new(&format!(
-        "name: app\nsources:\n  feed: {{ postgres: {{ {poll} }}, schema: [id: int, note: text] }}\nsinks:\n  rows: {{}}\n"
-    ))
-}
+use crate::site::{assert_says, lines, wait_for};
 
 fn insert(ids: std::ops::Range<u64>) -> String {
     format!("INSERT INTO t SELECT id, 'n' || id FROM generate_series({}, {}) AS id", ids.start, ids.end - 1)
@@ -18,7 +11,7 @@ fn insert(ids: std::ops::Range<u64>) -> String {
 fn each_row_is_read_once_through_crashes_and_a_rename() {
     let postgres = Postgres::new();
     postgres.sql(&format!("CREATE TABLE t (id int, note text); {}", insert(0..30)));
-    let site = site(&postgres, "rising: id, per_unit: 4, after: 4");
+    let site = postgres.poller("rising: id, per_unit: 4, after: 4");
     for point in ["commit.before", "commit.after", "finish.before"] {
         site.abort_at(&format!("{point}=abort"), "");
     }
@@ -42,7 +35,7 @@ fn each_row_is_read_once_through_crashes_and_a_rename() {
 fn a_row_past_the_limit_is_one_reject_whatever_it_holds() {
     let postgres = Postgres::new();
     postgres.sql(r"CREATE TABLE t (id int, note text); INSERT INTO t VALUES (0, 'n0'), (1, repeat(E'77,inner\n', 600000)), (2, 'n2')");
-    let site = site(&postgres, "rising: id");
+    let site = postgres.poller("rising: id");
     assert_says(&site.run_once(0, ""), "3 read = 2 passed + 0 filtered + 1 rejected");
     assert_eq!(site.rows("rows"), ["0,n0", "2,n2"]);
 }
@@ -51,7 +44,7 @@ fn a_row_past_the_limit_is_one_reject_whatever_it_holds() {
 fn ties_stay_together_and_any_value_can_be_the_last() {
     let postgres = Postgres::new();
     postgres.sql(r"CREATE TABLE t (id int, note text, y bytea); INSERT INTO t VALUES (1, 'a''\', '\x00ff'), (2, 'a''\', ''), (3, 'b', NULL), (4, NULL, NULL)");
-    let site = site(&postgres, "rising: note, per_unit: 1");
+    let site = postgres.poller("rising: note, per_unit: 1");
     site.edit("note: text", "note: text, y: bytes");
     site.run_once(0, "");
     assert_eq!((site.rows("rows").join(" "), site.ledger("").len()), (r"1,a'\,00ff 2,a'\, 3,b,".into(), 2));
@@ -76,7 +69,7 @@ fn a_lower_value_that_commits_later_is_not_passed_over_and_an_outage_is_waited_o
     };
     wait_for("the slow writers", || running("wait_event = 'PgSleep'") == "2\n");
     postgres.sql(&insert(2..3));
-    let site = site(&postgres, "rising: id");
+    let site = postgres.poller("rising: id");
     let server = site.serve("");
     wait_for("the poll", || running("query LIKE '%pg_locks%'") == "1\n");
     postgres.sql("INSERT INTO go DEFAULT VALUES");

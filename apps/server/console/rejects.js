@@ -24,7 +24,7 @@ export function rejects({ app, query }) {
       )
     )
       return null;
-    const { records, partial, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], {
+    const { records, partial, refused, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], {
       unit,
       shard,
       reason,
@@ -32,6 +32,7 @@ export function rejects({ app, query }) {
     isDue = true;
     const notes = [
       handed_on > 0 && `${grouped(handed_on)} more have gone on to other shards.`,
+      refused > 0 && `${grouped(refused)} were refused by their destination, and are held.`,
       unfit > 0 && `${grouped(unfit)} no longer fit the app, and stay held.`,
       !complete && "It was cut short; replay again for the rest.",
     ];

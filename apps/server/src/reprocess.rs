@@ -55,6 +55,9 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
         _ if records.read == 0 => format!("replayed {handed_on} through the chain; `status` shows how they end"),
         _ => format!("replayed {handed_on} through the chain, of which `status` shows the end, and {books}"),
     });
+    if let Some(refused @ 1..) = replayed["refused"].as_u64().filter(|_| !json) {
+        say(format_args!("{refused} of the rows were refused by their destination, and are held"));
+    }
     if let Some(unfit @ 1..) = replayed["unfit"].as_u64().filter(|_| !json) {
         let changed = Vec::from_iter(items(&replayed["changed"]).iter().map(shown)).join(", ");
         say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));

@@ -126,6 +126,7 @@ fn upload_part(
     let totals = Totals { held, ..if shard == Shard::FIRST { whole.totals()? } else { Totals::default() } };
     store.narrow(|entry| shard_of(app, entry) == shard, totals)?;
     store.change_notes(&notes::narrowing(shard))?;
+    store.change_notes(&[notes::put(notes::FAMILY.to_vec(), &whole.id()?)])?;
     Log::of_shard(registry, &Seat { app: app.name.clone(), shard }).begin_with(&|take| store.database().dump(take))?;
     drop(store);
     std::fs::remove_dir_all(&directory).doing("delete", &directory)

@@ -76,6 +76,9 @@ pub(super) fn take(
             Stamp::new(&app.name, registry.id).put_on(&app.output)?;
         }
         move_in(&app, tenure, &store)?;
+        if store.note::<u128>(notes::FAMILY)?.is_none() {
+            store.change_notes(&[notes::put(notes::FAMILY.to_vec(), &registry.id)])?;
+        }
         // The flag outlasts its first use, and each later move would forget what the step has gathered since.
         match state::adopt(&app, None, &mut store, &[]) {
             Err(StartError::Unfit(_)) if !resets.is_empty() => state::adopt(&app, None, &mut store, resets),

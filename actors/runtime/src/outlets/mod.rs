@@ -5,9 +5,11 @@
 
 mod nats;
 mod postgres;
+mod refused;
 mod s3;
 mod socket;
 mod staged;
+pub(crate) mod superseded;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +26,7 @@ use crate::remote::{Trouble, cannot};
 use socket::Socket;
 use staged::Staged;
 
-pub(crate) use staged::encode_messages;
+pub(crate) use staged::{encode_messages, stage_again};
 
 /// Whose output is sent.
 #[derive(Clone, Copy)]
@@ -32,6 +34,8 @@ struct Consignor<'a> {
     /// The identity of the app's state.
     state: &'a str,
     sink: &'a SinkPlan,
+    app: &'a App,
+    store: &'a AppStore,
 }
 
 enum Connection {
@@ -146,7 +150,7 @@ impl Outlets {
                 continue;
             }
             let state = format!("{:032x}", store.id()?);
-            let sent = self.line(&sink.name).0.lock().send(Consignor { state: &state, sink }, &mut files);
+            let sent = self.line(&sink.name).0.lock().send(Consignor { state: &state, sink, app, store }, &mut files);
             let blame = |error| Fault::OnBehalf {
                 actor: names::sink(app, &sink.name),
                 cause: cannot("send to", outlet, &error).to_string(),
@@ -161,6 +165,9 @@ impl Outlets {
             }
             files.into_iter().try_for_each(|staged| staged.finish(app, store))?;
             sync_directory(&paths::staging(&app.workplace))?;
+        }
+        if entries.iter().any(|entry| !entry.given_up.is_empty()) {
+            superseded::forget_expired(store)?;
         }
         Ok(())
     }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use arrow_array::ArrayRef;
 use millrace_checkpoint::{AppStore, LedgerEntry, Output, durable};
 
+use super::{refused, superseded};
 use crate::App;
-use crate::app::{REJECTED, SinkPlan};
+use crate::app::{Outlet, REJECTED, SinkPlan};
 use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
 use crate::files::publish::set_aside;
@@ -34,6 +35,17 @@ pub(crate) fn encode_messages(sink: &SinkPlan, columns: &[ArrayRef], rows: &[usi
         out.extend((row.len() as u64).to_le_bytes());
         out.extend_from_slice(row);
     });
+}
+
+/// Appends a row that was refused, as the sink had staged it.
+pub(crate) fn stage_again(sink: &SinkPlan, row: &[u8], out: &mut Vec<u8>) {
+    let is_message = sink.outlet.as_ref().is_some_and(Outlet::takes_messages);
+    let end: &[u8] = if !is_message || sink.format.has_lines() { b"\n" } else { b"" };
+    if is_message {
+        out.extend(((row.len() + end.len()) as u64).to_le_bytes());
+    }
+    out.extend_from_slice(row);
+    out.extend_from_slice(end);
 }
 
 pub(super) fn next_message(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
@@ -110,24 +122,26 @@ impl Staged {
 
     /// For when the destination has it. This can be repeated.
     pub(super) fn finish(self, app: &App, store: &AppStore) -> Result<(), Fault> {
+        let Self { unit, sink, .. } = &self;
+        let refusals = self.beside(REFUSED);
+        if let Some(plan) = app.sinks.iter().find(|plan| plan.name == *sink) {
+            superseded::follow(store, plan, *unit, &self.path, &refusals)?;
+        }
         durable("sent", || delete(&self.path))
             .and_then(|()| delete(&self.beside("sent")))
             .doing("delete", &self.path)?;
-        let (refusals, name) = (
-            self.beside(REFUSED),
-            format!("{}{}_{}.{REFUSED}.jsonl", app.name_prefix(), paths::numbered(self.unit), self.sink),
-        );
-        if let Some(file) = if_present(File::open(&refusals)).doing("read", &refusals)? {
-            let rows = BufReader::new(file).split(b'\n').try_fold(0, |rows, line| line.map(|_| rows + 1));
-            let (rows, sink) = (rows.doing("read", &refusals)?, &self.sink);
-            store.note_refused(self.unit, sink, rows)?;
+        let name = format!("{}{}_{sink}.{REFUSED}.jsonl", app.name_prefix(), paths::numbered(*unit));
+        if refusals.try_exists().doing("look at", &refusals)? {
+            // A further attempt might deliver a row that is held.
+            sync_directory(&paths::staging(&app.workplace))?;
+            let rows = refused::hold(app, store, *unit, sink, &refusals)?;
+            store.note_refused(*unit, sink, rows)?;
             tracing::warn!(
                 app = app.name,
-                unit = self.unit,
+                unit,
                 "the destination of `{sink}` has refused {rows} rows; see {REJECTED}/{name}"
             );
-            sync_directory(&paths::staging(&app.workplace))?;
         }
-        set_aside(app, self.unit, &refusals, &name)
+        set_aside(app, *unit, &refusals, &name)
     }
 }

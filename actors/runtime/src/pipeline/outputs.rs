@@ -46,6 +46,10 @@ impl Outputs {
         plan.trailer.iter().for_each(|trailer| trailer.add(tallies, &batch.columns, &batch.live));
     }
 
+    pub(super) fn add_staged(&mut self, sink: usize, rows: usize) {
+        self.written[sink].rows += rows as u64;
+    }
+
     pub(super) fn add_rejects(&mut self, app: &App, lines: usize) {
         self.written[app.sinks.len()].rows += lines as u64;
     }

@@ -8,19 +8,20 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Books, Held, HeldKey, HeldKind, HeldRecord, Replay, Taker};
 use millrace_formats::Decoded;
-use millrace_operators::{Ending, FileValues, Pass, RowSource, SourceBatch, Takers, Taking};
+use millrace_operators::{Ending, FileValues, RowSource, SourceBatch, Takers, Taking};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Shared;
-use super::handover::{self, Packed};
+use super::handover;
 use super::order::Order;
 use super::unit::{Counts, Label, Pinned, Texts, recalled_values, texts};
 use super::unit_run::{Cause, UnitRun};
 use crate::App;
-use crate::app::Source;
+use crate::app::{SinkPlan, Source};
 use crate::audit::{HeldRejects, Selection};
 use crate::fault::Fault;
+use crate::outlets::{stage_again, superseded};
 
 /// Of held rejects, in one unit.
 const MAX_UNIT_BYTES: usize = 32 << 20;
@@ -31,6 +32,8 @@ pub struct Replayed {
     pub records: Books,
     /// Of those that have passed, the ones that were also rejected again, and so stay held.
     pub partial: u64,
+    /// Rows that have passed, and that a database or queue has then refused. They are held.
+    pub refused: u64,
     /// Records that have got through the chain, and are in the books of other shards.
     pub handed_on: u64,
     /// Records that stay held untried, because the app no longer has the source or step that they are from, or a sink
@@ -62,10 +65,12 @@ impl<'a> File<'a> {
 enum Entrance<'a> {
     Source(File<'a>),
     BelowStep(RowSource<'a>),
+    /// Its position.
+    Sink(usize),
 }
 
 impl<'a> Entrance<'a> {
-    /// The error is the name of the source or step that the app no longer has.
+    /// The error is the name of the source, step or sink that the app no longer has.
     fn of(shared: &'a Shared, held: &'a Held) -> Result<Self, &'a str> {
         match &*held.kind {
             HeldKind::Records => {
@@ -75,21 +80,28 @@ impl<'a> Entrance<'a> {
                 let source = shared.app.graph.row_source(name_today(shared, step, *slot), fields);
                 source.map(Self::BelowStep).ok_or(step.as_str())
             }
+            HeldKind::Refused { sink, sent_as, key, .. } => {
+                let is_alike = |plan: &SinkPlan| {
+                    plan.name == *sink && plan.sent_as().as_ref() == Some(sent_as) && superseded::key(plan) == key
+                };
+                shared.app.sinks.iter().position(is_alike).map(Self::Sink).ok_or(sink.as_str())
+            }
         }
     }
 
-    /// Returns the pass as the chain has left it, and what of it goes to other shards.
-    fn begin(
-        &mut self,
+    /// Returns the records that are rejected again.
+    async fn replay(
+        mut self,
+        run: &mut UnitRun<'_>,
         shared: &Shared,
         preamble: &[u8],
-        records: &[HeldRecord],
+        records: Vec<HeldRecord>,
         lookups: &Pinned,
-    ) -> Result<(Pass, Option<Vec<Packed>>), Fault> {
+    ) -> Result<Vec<HeldRecord>, Fault> {
         let app = &shared.app;
         let takings = |record: &HeldRecord| record.takers.iter().filter_map(|taker| resolve(shared, taker)).collect();
         let takers = Takers::of_replay(records.iter().map(takings).collect());
-        match self {
+        let (pass, handed_on) = match &mut self {
             Self::Source(File { source, values, scope, .. }) => {
                 let Decoded { types, malformed, .. } =
                     source.feed.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
@@ -99,14 +111,34 @@ impl<'a> Entrance<'a> {
                 let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
                 let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
                 let handed_on = handover::pack(app, &mut pass, preamble, record);
-                Ok((pass, handed_on))
+                (pass, handed_on)
             }
             Self::BelowStep(source) => {
                 let rows = Vec::from_iter(records.iter().map(|record| &record.values[..]));
-                Ok((app.graph.resume_below(source, &rows, takers)?, None))
+                (app.graph.resume_below(source, &rows, takers)?, None)
             }
+            Self::Sink(sink) => return send_again(run, shared, *sink, &records).await.map(|()| Vec::new()),
+        };
+        run.replay_batch(pass, handed_on, records).await
+    }
+}
+
+/// Those that the destination refuses again are held anew once it has answered, which is after the commit.
+async fn send_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records: &[HeldRecord]) -> Result<(), Fault> {
+    let plan = &shared.app.sinks[sink];
+    let mut staged = Vec::new();
+    let mut rows = 0;
+    for record in records {
+        if !superseded::is_superseded(&shared.store, plan, &record.raw)? {
+            stage_again(plan, &record.raw, &mut staged);
+            rows += 1;
         }
     }
+    run.books += Books { passed: rows as u64, filtered: (records.len() - rows) as u64, ..Books::default() };
+    if rows > 0 {
+        run.stage(sink, staged, rows).await;
+    }
+    Ok(())
 }
 
 /// A stateful step that has been renamed is known by the slot of its state.
@@ -143,9 +175,18 @@ impl Order {
     pub(super) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
         let (shared, end, mut replayed) = (self.shared.clone(), self.all_committed().await?, Replayed::default());
         let mut rejects = HeldRejects::new(&shared.store, selection, end);
+        let refused = || Ok::<u64, Fault>(shared.store.totals()?.refused_by_sink.values().sum());
+        let refused_before = refused()?;
         let (mut gathered, mut bytes) = (Vec::<(HeldKey, Held)>::new(), 0);
         while !replayed.complete && !*self.wind_down.borrow() {
             let next = self.life.work(None, || rejects.next_batch())?;
+            // What this replay has sent may be held again already.
+            if next
+                .as_ref()
+                .is_some_and(|(_, held)| matches!(*held.kind, HeldKind::Refused { sent_in, .. } if sent_in >= end))
+            {
+                continue;
+            }
             let joins = |((unit, _), _): &(HeldKey, Held)| gathered.first().is_none_or(|((first, _), _)| first == unit);
             if !next.as_ref().is_some_and(joins) || bytes >= MAX_UNIT_BYTES {
                 self.replay_unit(std::mem::take(&mut gathered), selection, &mut replayed).await?;
@@ -161,7 +202,12 @@ impl Order {
                 "{unfit} of the rejects stay held, since these have had them and are gone or wired anew: {changed}"
             );
         }
-        self.all_committed().await.map(|_| replayed)
+        self.all_committed().await?;
+        replayed.refused = refused()? - refused_before;
+        if replayed.refused > 0 {
+            tracing::warn!("{} of the rows were refused by their destination, and are held", replayed.refused);
+        }
+        Ok(replayed)
     }
 
     /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
@@ -197,10 +243,9 @@ impl Order {
         let mut left = Vec::new();
         for (key, mut held, due) in picked {
             tried += due.len() as u64;
-            let (pass, handed_on) = Entrance::of(&shared, &held)
-                .expect("only batches with an entrance are picked")
-                .begin(&shared, &held.preamble, &due, &lookups)?;
-            held.records.extend(run.replay_batch(pass, handed_on, due).await?);
+            let entrance = Entrance::of(&shared, &held).expect("only batches with an entrance are picked");
+            let again = entrance.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
+            held.records.extend(again);
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }

@@ -37,6 +37,11 @@ pub(super) struct Write {
 pub(super) enum Rows {
     Table(Batch),
     Rejects(Box<Rejects>),
+    /// As a sink without files stages them.
+    Staged {
+        bytes: Vec<u8>,
+        rows: usize,
+    },
 }
 
 /// Ends what the writes before it began.
@@ -131,6 +136,10 @@ impl Sink {
             (Rows::Table(batch), Some(plan)) => {
                 self.write_rows(plan, label.unit, &batch.columns, &Vec::from_iter(batch.live.set_indices()))
             }
+            (Rows::Staged { bytes, .. }, plan @ Some(_)) => {
+                let open = Self::open(&mut self.open, &self.shared, plan, label.unit)?;
+                self.open.insert(open).file.write(bytes)
+            }
             (Rows::Rejects(rejects), None) => self.write_rejects(label, rejects),
             _ => unreachable!("rejects go to their own sink, and nothing else does"),
         }
@@ -221,6 +230,7 @@ impl Handler<Write> for Sink {
         write.queued.done(match &write.rows {
             Rows::Table(batch) => batch.live.count_set_bits(),
             Rows::Rejects(rejects) => rejects.lines.len(),
+            Rows::Staged { rows, .. } => *rows,
         });
         written.unwrap_or_else(|fault| self.life.end(fault, context));
     }

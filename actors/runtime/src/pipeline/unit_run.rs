@@ -147,6 +147,19 @@ impl<'a> UnitRun<'a> {
         Ok(left)
     }
 
+    /// Gives a sink rows that are encoded already.
+    pub(super) async fn stage(&mut self, sink: usize, bytes: Vec<u8>, rows: usize) {
+        let shared = &self.order.shared;
+        let permit = shared.budget.for_batch(bytes.len(), &self.reserve).await;
+        self.outputs.add_staged(sink, rows);
+        self.order.downstream.sinks[sink].do_send(Write {
+            label: self.label.clone(),
+            rows: Rows::Staged { bytes, rows },
+            _permit: Arc::new(permit),
+            queued: shared.traffic.sinks[sink].enqueue(),
+        });
+    }
+
     /// For rows that are no source's records. Returns their books, less how many they were.
     async fn take_rows(&mut self, pass: Pass, origin: Origin) -> Result<StepBooks, Fault> {
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;

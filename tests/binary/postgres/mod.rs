@@ -1,5 +1,11 @@
 //! A PostgreSQL server of the test's own, on loopback. `ops/dev test` puts its programs on the path.
 
+mod commits;
+mod exact;
+mod late;
+mod refused;
+mod tls;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
@@ -8,7 +14,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
-use crate::site::{Owned, expect_status, free_port, wait_for};
+use crate::site::{COPY, Owned, Site, expect_status, free_port, wait_for};
 
 pub(crate) const PASSWORD: &str = "only for@this test";
 /// PostgreSQL refuses to run as root.
@@ -51,7 +57,7 @@ impl Postgres {
             ("PGDATABASE", "postgres"),
             ("PGPASSWORD", PASSWORD),
         ]);
-        command.env("PGPORT", self.port.to_string());
+        command.env("PGPORT", self.port.to_string()).env("LOCPATH", self.root.path());
         if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -97,6 +103,59 @@ impl Postgres {
 
     pub(crate) fn certificate(&self) -> PathBuf {
         self.root.path().join("cert")
+    }
+
+    /// Makes a locale that writes money with these marks and so many decimals, and gives it to the database.
+    fn set_money(&self, point: char, thousands: char, decimals: u8) {
+        let name = format!("money{}x{decimals}", u32::from(point));
+        let mut definition = format!(
+            "LC_MONETARY\nint_curr_symbol \"XXX \"\ncurrency_symbol \"X\"\nmon_decimal_point \"{point}\"\n\
+             mon_thousands_sep \"{thousands}\"\nmon_grouping 3\npositive_sign \"\"\nnegative_sign \"-\"\n\
+             int_frac_digits {decimals}\nfrac_digits {decimals}\nEND LC_MONETARY\n"
+        );
+        for category in ["CTYPE", "COLLATE", "NUMERIC", "TIME", "MESSAGES"] {
+            definition += &format!("LC_{category}\ncopy \"POSIX\"\nEND LC_{category}\n");
+        }
+        fs::write(self.root.path().join("definition"), definition).unwrap();
+        // Its status is 1, for all that is left out.
+        let said =
+            self.program("localedef").args(["-cf", "UTF-8", "-i", "./definition", &format!("./{name}")]).output();
+        assert!(self.root.path().join(&name).join("LC_MONETARY").exists(), "{said:?}");
+        self.sql(&format!("ALTER DATABASE postgres SET lc_monetary = '{name}'"));
+    }
+
+    /// Runs the statements in a transaction that stays open until [`Self::release`].
+    fn hold_open(&self, statements: &str) -> Owned {
+        self.sql("CREATE TABLE IF NOT EXISTS go (); DELETE FROM go");
+        let waits = "DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM go) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$";
+        let open = self.begin(&format!("{statements}; {waits}"));
+        wait_for("the transaction", || {
+            self.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1\n"
+        });
+        open
+    }
+
+    fn release(&self, mut open: Owned) {
+        self.sql("INSERT INTO go DEFAULT VALUES");
+        assert!(open.0.wait().unwrap().success());
+    }
+
+    /// An app that loads `id` and `note` into the table `t`.
+    pub(crate) fn loader(&self, more: &str) -> Site {
+        let sink = format!("rows: {{ postgres: {{ {}, table: t {more} }} }}", self.options());
+        Site::new(&COPY.replace("rows: {}", &sink))
+    }
+
+    pub(crate) fn loaded(&self) -> Vec<String> {
+        self.sql("SELECT concat(id, ',', note) FROM t ORDER BY id").lines().map(str::to_owned).collect()
+    }
+
+    /// An app that reads `id` and `note` from the table `t`.
+    pub(crate) fn poller(&self, more: &str) -> Site {
+        let poll = format!("{}, query: 'SELECT * FROM t', every: 20ms, {more}", self.options());
+        Site::new(&format!(
+            "name: app\nsources:\n  feed: {{ postgres: {{ {poll} }}, schema: [id: int, note: text] }}\nsinks:\n  rows: {{}}\n"
+        ))
     }
 
     /// Does not wait for them to end.
