@@ -47,6 +47,8 @@ pub struct RawRecords {
     pub(crate) preamble: Vec<u8>,
     /// Stands in for the bytes, where the file has columns and no records.
     pub(crate) table: Option<RecordBatch>,
+    /// What its rows take once they are expanded.
+    pub(crate) table_bytes: usize,
     pub(crate) are_remnants: bool,
 }
 
@@ -147,7 +149,7 @@ impl RawRecords {
     }
 
     pub fn memory(&self) -> usize {
-        self.bytes.capacity() + self.records.capacity() * size_of::<RawRecord>()
+        self.bytes.capacity() + self.table_bytes + self.records.capacity() * size_of::<RawRecord>()
     }
 }
 
@@ -182,6 +184,16 @@ pub(crate) trait Decoder {
     /// Makes records that were framed earlier the last batch.
     fn adopt(&mut self, _: &mut RawRecords) -> Result<(), String> {
         Ok(())
+    }
+
+    /// What it has learnt from the last batch as a whole, and needs as the preamble to read some of those records again.
+    fn take_preamble(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether a quote can make a record go on past the end of its line.
+    fn has_quotes(&self) -> bool {
+        false
     }
 
     /// Where a later record starts, if the one at the front is given up and the format can tell.

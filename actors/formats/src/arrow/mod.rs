@@ -1,67 +1,36 @@
 //! Arrow IPC input, as a stream or as a file.
 
+mod messages;
+mod sizes;
+#[cfg(test)]
+mod tests;
+mod views;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
-use arrow_buffer::Buffer;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::{ArrowError, DataType};
 
 use crate::cells::{Cells, Faults, Rules, Texts, refuse_nulls};
-use crate::decoded::{Decoder, RawRecord};
+use crate::decoded::{Decoder, RawRecord, too_long};
 use crate::feed::Role;
-use crate::{BATCH_ROWS, Feed, Field, RawRecords, Type};
+use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
+use messages::{Expansion, Messages, damaged};
 
-/// For one message of the file, also once it is unpacked.
-const MAX_MESSAGE_BYTES: usize = 256 << 20;
-const FILE_MAGIC: &[u8] = b"ARROW1";
-/// Of that word and the padding behind it.
-const MAX_OPENING_BYTES: usize = 64;
+/// A batch ends with the row that takes it past this, once it is expanded.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub(crate) struct ArrowDecoder<'a> {
     feed: &'a Feed,
-    messages: StreamDecoder,
+    messages: Messages,
+    /// Of the rows so far.
+    expansion: Expansion,
     /// What is left of the last batch of the file.
     rest: Option<RecordBatch>,
     count: u64,
-    has_begun: bool,
-    has_ended: bool,
-}
-
-fn damaged(why: impl std::fmt::Display) -> String {
-    format!("it is cut short, or is no Arrow IPC data: {why}")
-}
-
-/// The length of the message at the front, once all of it is there. The stream's end has the length 0.
-fn message_length(input: &[u8]) -> Result<Option<usize>, String> {
-    let (start, too_large) = (if input.starts_with(&[0xff; 4]) { 8 } else { 4 }, || {
-        format!("it has a batch past the limit of {} MiB, or is no Arrow IPC data", MAX_MESSAGE_BYTES >> 20)
-    });
-    let bounded =
-        |length: i64| usize::try_from(length).ok().filter(|length| *length <= MAX_MESSAGE_BYTES).ok_or_else(too_large);
-    let Some(length) = input.get(start - 4..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
-    let body = start + bounded(i32::from_le_bytes(*length).into())?;
-    let Some(metadata) = input.get(start..body) else { return Ok(None) };
-    if metadata.is_empty() {
-        return Ok(Some(0));
-    }
-    let message = arrow_ipc::root_as_message(metadata).map_err(|_| damaged("a message is damaged"))?;
-    let Some(bytes) = input.get(body..body + bounded(message.bodyLength())?) else { return Ok(None) };
-    if let Some(batch) = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data()) {
-        let packed =
-            batch.buffers().into_iter().flatten().filter(|buffer| batch.compression().is_some() && buffer.length() > 0);
-        let unpacked = packed.filter_map(|buffer| {
-            Some(i64::from_le_bytes(*bytes.get(usize::try_from(buffer.offset()).ok()?..)?.first_chunk()?).max(0))
-        });
-        bounded(unpacked.fold(0, i64::saturating_add))?;
-        bounded(
-            batch.nodes().into_iter().flatten().map(|node| node.length()).chain([batch.length()]).max().unwrap_or(0),
-        )?;
-    }
-    Ok(Some(body + bytes.len()))
 }
 
 fn position_of<'n>(field: &Field, mut names: impl Iterator<Item = &'n String> + Clone) -> Option<usize> {
@@ -110,54 +79,44 @@ pub(crate) fn row_as_json(table: &RecordBatch, row: usize) -> Vec<u8> {
 
 impl<'a> ArrowDecoder<'a> {
     pub(crate) fn new(feed: &'a Feed) -> Self {
-        Self { feed, messages: StreamDecoder::new(), rest: None, count: 0, has_begun: false, has_ended: false }
+        Self { feed, messages: Messages::default(), expansion: Expansion::default(), rest: None, count: 0 }
     }
 
     fn next_table(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RecordBatch>, String> {
-        if !self.has_begun && input.len() <= MAX_OPENING_BYTES && !is_last {
-            return Ok(None);
-        } else if !self.has_begun && input.starts_with(FILE_MAGIC) {
-            let padding = input[FILE_MAGIC.len()..].iter().take_while(|byte| **byte == 0).count();
-            input.drain(..FILE_MAGIC.len() + padding);
-            self.has_begun = true;
+        let Some(table) = self.messages.next(input, is_last)? else { return Ok(None) };
+        let shapes = self.feed.shapes.iter().filter(|shape| shape.role == Role::Records);
+        let mut needed = shapes.flat_map(|shape| &shape.schema.fields).filter(|field| !field.input.is_optional);
+        if let Some(field) = needed.find(|field| column_of(&table, field).is_none()) {
+            return Err(format!("it has no column `{}`", field.column_name()));
         }
-        if !self.has_begun && input.starts_with(b"PAR1") {
-            return Err("it is Parquet, which is only written, not read".into());
-        }
-        self.has_begun |= !input.is_empty();
-        while !self.has_ended {
-            let length = match message_length(input)? {
-                None if is_last && self.has_begun => return Err(damaged("it has no mark of its end")),
-                None => return Ok(None),
-                Some(length) => length,
-            };
-            self.has_ended = length == 0;
-            let mut message = Buffer::from(&input[..length]);
-            input.drain(..length);
-            // The library trusts some of the lengths that a message states.
-            let decoded = catch_unwind(AssertUnwindSafe(|| self.messages.decode(&mut message)))
-                .map_err(|_| damaged("a batch is damaged"))?;
-            if let Some(table) = decoded.map_err(damaged)?.filter(|table| table.num_rows() > 0) {
-                let fields = self
-                    .feed
-                    .shapes
-                    .iter()
-                    .filter(|shape| shape.role == Role::Records)
-                    .flat_map(|shape| &shape.schema.fields);
-                return match fields
-                    .filter(|field| !field.input.is_optional)
-                    .find(|field| column_of(&table, field).is_none())
-                {
-                    Some(field) => Err(format!("it has no column `{}`", field.column_name())),
-                    None => Ok(Some(table)),
-                };
-            }
-        }
-        if input.len() > MAX_MESSAGE_BYTES || is_last && input.len() > 8 && !input.ends_with(FILE_MAGIC) {
-            return Err(damaged("it goes on after the mark of its end"));
-        }
-        Ok(None)
+        // It follows every offset, also those that the library has not checked.
+        catch_unwind(AssertUnwindSafe(|| self.count_rows(&table))).map_err(|_| damaged("a batch is damaged"))??;
+        Ok(Some(table))
     }
+
+    fn count_rows(&mut self, table: &RecordBatch) -> Result<(), String> {
+        for (size, number) in (0..table.num_rows()).map(sizes::of_rows(table)).zip(self.count + 1..) {
+            if size > MAX_RECORD_BYTES {
+                return Err(too_long("row", number));
+            }
+            self.expansion.add(size, self.messages.read)?;
+        }
+        Ok(())
+    }
+}
+
+/// How many of its rows make a batch, and their bytes.
+fn first_batch(table: &RecordBatch) -> (usize, usize) {
+    // Each reject has the names of the columns.
+    let names: usize = table.schema_ref().fields().iter().map(|field| field.name().len()).sum();
+    let size = sizes::of_rows(table);
+    let mut rows = 0;
+    let mut bytes = 0;
+    while rows < table.num_rows().min(BATCH_ROWS) && bytes + rows * names < MAX_BATCH_BYTES {
+        bytes += size(rows);
+        rows += 1;
+    }
+    (rows, bytes)
 }
 
 impl Decoder for ArrowDecoder<'_> {
@@ -166,13 +125,13 @@ impl Decoder for ArrowDecoder<'_> {
         else {
             return Ok(None);
         };
-        let rows = table.num_rows().min(BATCH_ROWS);
+        let (rows, table_bytes) = first_batch(&table);
         self.rest = (rows < table.num_rows()).then(|| table.slice(rows, table.num_rows() - rows));
         let records = (0..rows as u32)
             .map(|row| RawRecord { span: 0..0, line: self.count + u64::from(row) + 1, cells: row..row })
             .collect();
         self.count += rows as u64;
-        Ok(Some(RawRecords { records, table: Some(table.slice(0, rows)), ..RawRecords::default() }))
+        Ok(Some(RawRecords { records, table: Some(table.slice(0, rows)), table_bytes, ..RawRecords::default() }))
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
