@@ -40,7 +40,7 @@ impl Faults {
 /// The options that say how a format spells its values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Rules {
-    null_if: Vec<String>,
+    pub(crate) null_if: Vec<String>,
     marks: Marks,
     /// Unless it is UTF-8.
     pub(crate) encoding: Option<&'static Encoding>,

@@ -1,6 +1,6 @@
 //! Finds the records in bytes that come a few at a time, such as those of a connection.
 
-use memchr::{memchr, memrchr2};
+use memchr::{memchr, memrchr, memrchr2};
 
 use crate::decoded::Decoder;
 use crate::{Decoded, Feed, RawRecords};
@@ -110,13 +110,26 @@ impl<'a> Framer<'a> {
             match self.decoder.frame(&mut self.pending, is_last)? {
                 Some(raw) => self.keep(&raw, out),
                 None if self.pending.len() <= self.max_record => return Ok(()),
-                None if self.has_lines => out.push(Framed::refused(self.take_line(), self.too_long())),
+                None if self.has_lines => {
+                    out.push(Framed::refused(self.take_line(), self.too_long()));
+                    self.close_quotes(out)?;
+                }
                 None => {
                     let next = self.decoder.next_start(&self.pending).ok_or_else(|| self.too_long())?;
                     out.push(Framed::refused(self.pending.drain(..next).collect(), self.too_long()));
                 }
             }
         }
+    }
+
+    /// Reads the whole lines behind a quote that has stayed open, and waits for no further quote among them. Otherwise
+    /// each could start another search through `max_record` bytes.
+    fn close_quotes(&mut self, out: &mut Vec<Framed>) -> Result<(), String> {
+        let Some(end) = memrchr(b'\n', &self.pending).filter(|_| self.decoder.has_quotes()) else { return Ok(()) };
+        let rest = self.pending.split_off(end + 1);
+        let framed = self.frame(true, out);
+        self.pending.extend(rest);
+        framed
     }
 
     fn keep(&self, raw: &RawRecords, out: &mut Vec<Framed>) {

@@ -25,6 +25,8 @@ pub(crate) struct CsvDecoder<'a> {
     awaits_header_record: bool,
     awaits_names: bool,
     names: Vec<u8>,
+    /// Whether the header has a space behind each delimiter, so that one before a text may well be padding too.
+    is_padding_in_doubt: bool,
     /// For each shape. One that goes by names is known once they have been read.
     layouts: Vec<Option<Layout>>,
     next_line: u64,
@@ -74,6 +76,10 @@ impl Decoder for CsvDecoder<'_> {
         schema.fields.iter().zip(&layout.columns).map(column).collect()
     }
 
+    fn has_quotes(&self) -> bool {
+        self.options.dialect.quote.is_some()
+    }
+
     fn adopt(&mut self, raw: &mut RawRecords) -> Result<(), String> {
         if self.awaits_names {
             let names = Scanner::new(&raw.preamble, 0, &self.options.dialect, true).next(&mut self.spans);
@@ -106,6 +112,7 @@ impl<'a> CsvDecoder<'a> {
             awaits_header_record: feed.header().is_some(),
             awaits_names: options.header,
             names: Vec::new(),
+            is_padding_in_doubt: false,
             layouts: feed.shapes.iter().map(layout).collect(),
             next_line: 1,
             spans: Vec::new(),
@@ -161,6 +168,8 @@ impl<'a> CsvDecoder<'a> {
         };
         let header =
             Header { names: self.spans.drain(first..).map(name).collect(), text: &input[record.start..], line };
+        let is_padded = header.names.len() > 1 && header.names[1..].iter().all(|name| name.starts_with(' '));
+        self.is_padding_in_doubt = is_padded && !self.options.states_trim;
         for (shape, layout) in self.feed.shapes.iter().zip(&mut self.layouts).filter(|(_, layout)| layout.is_none()) {
             let found = Layout::from_header(&shape.schema, &header, &dialect.delimiter)?;
             // A trailer has its type in the same column, and fewer of them.
@@ -181,6 +190,12 @@ impl<'a> CsvDecoder<'a> {
     ) -> ArrayRef {
         let (cells, dialect) = (Cells { rules: &self.options.rules, local: &self.feed.local }, &self.options.dialect);
         let content = |span: Span| if dialect.trim { bytes[span.range()].trim_ascii() } else { &bytes[span.range()] };
+        if self.is_padding_in_doubt && field.ty == Type::Text {
+            for (at, _) in spans.clone().enumerate().filter(|(_, span)| bytes[span.range()].starts_with(b" ")) {
+                let help = "set `trim: true` in the format if that is padding, or else `trim: false`";
+                faults.of_field(at, field, &format!("it starts with a space, as the header's names do; {help}"));
+            }
+        }
         if field.ty != Type::Text || !spans.clone().any(Span::is_escaped) {
             return cells.column_in(field, spans.map(content), text, faults);
         }

@@ -47,7 +47,29 @@ impl Dialect {
     pub(super) fn unescape(&self, content: &[u8], out: &mut Vec<u8>) {
         let (escape, mut bytes) = (self.escape.or(self.quote), content.iter().copied());
         out.extend(std::iter::from_fn(|| {
-            bytes.next().map(|byte| if Some(byte) == escape { bytes.next().unwrap_or(byte) } else { byte })
+            bytes
+                .next()
+                .map(|byte| if Some(byte) == escape { self.escaped(bytes.next().unwrap_or(byte)) } else { byte })
         }));
+    }
+
+    /// What a byte stands for behind the escape. The letters are those that PostgreSQL and MySQL write.
+    fn escaped(&self, byte: u8) -> u8 {
+        match byte {
+            _ if !self.has_backslashes() || self.delimiter.as_bytes().contains(&byte) => byte,
+            b'n' => b'\n',
+            b'r' => b'\r',
+            b't' => b'\t',
+            b'0' => 0,
+            b'b' => 0x08,
+            b'v' => 0x0b,
+            b'f' => 0x0c,
+            b'Z' => 0x1a,
+            _ => byte,
+        }
+    }
+
+    pub(super) fn has_backslashes(&self) -> bool {
+        self.escape == Some(b'\\')
     }
 }

@@ -38,13 +38,15 @@ pub(crate) struct CsvOptions {
     skip_after_header: usize,
     /// Whether a record may have more columns than the header or the schema.
     extra_columns: bool,
+    /// Whether the app says what spaces around a field mean.
+    states_trim: bool,
     pub(crate) rules: Rules,
 }
 
 impl Default for CsvOptions {
     fn default() -> Self {
         let (dialect, lines, rules) = Default::default();
-        Self { header: true, dialect, lines, skip_after_header: 0, extra_columns: false, rules }
+        Self { header: true, dialect, lines, skip_after_header: 0, extra_columns: false, states_trim: false, rules }
     }
 }
 
@@ -58,13 +60,19 @@ impl CsvOptions {
         });
         let extra_columns = options.or("extra_columns", false, Node::boolean);
         let (lines, rules) = (LineOptions::read(options), Rules::read(options));
+        let dialect = dialect?;
+        let mut rules = rules?;
+        if dialect.has_backslashes() {
+            rules.null_if.push(r"\N".to_owned());
+        }
         Some(Self {
             header: header?,
-            dialect: dialect?,
+            dialect,
             lines: lines?,
             skip_after_header: skip_after_header?,
             extra_columns: extra_columns?,
-            rules: rules?,
+            states_trim: options.get("trim").is_some(),
+            rules,
         })
     }
 

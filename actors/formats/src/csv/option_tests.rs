@@ -19,8 +19,16 @@ fn every_dialect_gives_its_values() {
         ("quote: none", "id,note\n1,\"a\n2,b\"\"", "1|\"a\n2|b\"\""),
         ("quote: \"'\"", "id,note\n1,'a,''b'\n2,\"", "1|a,'b\n2|\""),
         (r"escape: '\'", "id,note\n1,\"a\\\"b\"\n2,c\\,d\\\\\n3,e\\\nf", "1|a\"b\n2|c,d\\\n3|e\nf"),
+        (r"escape: '\'", "id,note\n1,you\\nsoon\\t\\\\n\n2,\\N\n\\N,\\\\N", "1|you\nsoon\t\\n\n2|-\n-|\\N"),
+        ("escape: '^'", "id,note\n1,^n^N", "1|nN"),
         (r"escape: '\', null_if: ['\N', NULL]", "id,note\n NULL ,\\N\n2,N\n3, NULL", "-|-\n2|N\n3| NULL"),
         (r"escape: '\'", "id,note\n1,a\\", "line 2: it ends in an escape"),
+        ("trim: false", "id, note\n1, a", "1| a"),
+        (
+            "",
+            "id, note\n1,a\n2, b",
+            "1|a\nline 3: note: it starts with a space, as the header's names do; set `trim: true` in the format if that is padding, or else `trim: false`",
+        ),
         ("trim: true", "id, note\n1, \"a,b\" \n2,  c d \n3,  ", "1|a,b\n2|c d\n3|-"),
         (
             "comment: '#'",

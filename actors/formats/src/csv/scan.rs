@@ -1,11 +1,13 @@
 //! Finds records and fields. Lines without quotes, the usual kind, are cut 64 bytes at a time.
 
+use std::collections::HashMap;
+
 use memchr::{memchr2, memchr3};
 use wide::u8x16;
 
 use super::dialect::Dialect;
-use crate::MAX_RECORD_BYTES;
 use crate::lines::line_at;
+use crate::{BATCH_ROWS, MAX_RECORD_BYTES};
 
 /// Where a field's content is, without the quotes around it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,6 +18,8 @@ pub(super) struct Span {
 }
 
 const ESCAPED: u32 = 1 << 31;
+/// Of one faulty record. They last for at least a batch, which costs a pass over the input anyway.
+const MAX_DEAD_ENDS: usize = 2 * BATCH_ROWS;
 
 impl Span {
     #[inline]
@@ -46,7 +50,7 @@ pub(super) struct Record {
     pub(super) end: usize,
     /// How many lines it takes.
     pub(super) lines: u64,
-    /// Why its quotes cannot be trusted. It then has no fields, and is one line long.
+    /// Why its quotes cannot be trusted. It then has no fields, and ends with the line on which its first quote opens.
     pub(super) fault: Option<&'static str>,
 }
 
@@ -70,6 +74,9 @@ pub(super) struct Scanner<'a> {
     /// One bit for each delimiter, quote and line end not yet visited in the 64 bytes from `window`.
     marks: u64,
     window: usize,
+    /// The starts of the fields of several lines that have led to a fault. The lines after a stray quote are read
+    /// again, and each that runs into such a field would otherwise follow the same long way to that fault.
+    dead_ends: HashMap<u32, &'static str>,
 }
 
 impl<'a> Scanner<'a> {
@@ -77,7 +84,17 @@ impl<'a> Scanner<'a> {
         let first = dialect.delimiter.as_bytes()[0];
         let special = [first, dialect.quote.unwrap_or(first), dialect.escape.unwrap_or(first)];
         let delimiter = (dialect.delimiter.len() == 1).then_some(first);
-        let mut scanner = Self { input, dialect, special, delimiter, is_last, position, marks: 0, window: 0 };
+        let mut scanner = Self {
+            input,
+            dialect,
+            special,
+            delimiter,
+            is_last,
+            position,
+            marks: 0,
+            window: 0,
+            dead_ends: HashMap::new(),
+        };
         scanner.look_from(position);
         scanner
     }
@@ -142,11 +159,12 @@ impl<'a> Scanner<'a> {
 
     fn careful_record(&mut self, spans: &mut Vec<Span>) -> Option<Record> {
         let start = self.position;
-        let (end, lines, fault) = match self.fields(spans)? {
-            Ok(end) => (end, 1 + line_ends(&self.input[start..end]), None),
-            // A stray quote must not swallow the lines after it, so only its own line is given up.
-            Err(fault) => (self.found_or_end(start, memchr2(b'\n', b'\r', &self.input[start..]))?, 1, Some(fault)),
+        let first_span = spans.len();
+        let (end, fault) = match self.fields(spans)? {
+            Ok(end) => (end, None),
+            Err(fault) => (self.give_up(&spans[first_span..], fault)?, Some(fault)),
         };
+        let lines = 1 + line_ends(&self.input[start..end]);
         self.position = match self.input[end..] {
             [b'\r'] if !self.is_last => return None,
             [b'\r', b'\n', ..] => end + 2,
@@ -154,6 +172,18 @@ impl<'a> Scanner<'a> {
             _ => end + 1,
         };
         Some(Record { start, end, lines, fault })
+    }
+
+    /// Where a faulty record ends. A stray quote must not swallow the lines after it, so that is on its own line.
+    #[cold]
+    fn give_up(&mut self, fields: &[Span], fault: &'static str) -> Option<usize> {
+        let input = self.input;
+        let is_quoted = |start: &usize| *start > self.position && Some(input[start - 1]) == self.dialect.quote;
+        let last_end = fields.last().map_or(self.position, |span| span.range().end);
+        let opening = fields.iter().map(|span| span.range().start).find(is_quoted).unwrap_or(last_end);
+        let spanning = fields.iter().filter(|span| memchr2(b'\n', b'\r', &input[span.range()]).is_some());
+        self.dead_ends.extend(spanning.take(MAX_DEAD_ENDS).map(|span| (span.start, fault)));
+        self.found_or_end(opening, memchr2(b'\n', b'\r', &input[opening..]))
     }
 
     /// Passes over one line, whatever it holds. `None` where no whole line is left.
@@ -180,6 +210,11 @@ impl<'a> Scanner<'a> {
                 let span = self.unquoted(at)?;
                 spans.push(span);
                 at = span.range().end;
+            }
+            if !self.dead_ends.is_empty()
+                && let Some(fault) = spans.last().and_then(|span| self.dead_ends.get(&span.start))
+            {
+                return Some(Err(fault));
             }
             match &self.input[at..] {
                 rest if rest.starts_with(delimiter) => at += delimiter.len(),

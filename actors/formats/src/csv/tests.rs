@@ -97,6 +97,30 @@ fn a_quote_that_never_closes_costs_one_line_of_a_large_file() {
     assert_eq!((records[0].as_str(), records.len()), ("line 2: a quote opens and never closes", 10_001));
 }
 
+#[test]
+fn each_line_with_a_stray_quote_is_rejected_alone_however_many_follow() {
+    // If each line were followed to the end of the input, these would take a billion steps.
+    const LINES: usize = 40_000;
+    const STRAY: &str = "1\",\"some name\n";
+    for line in [STRAY, "1\",\"a\",\"c\r\n"] {
+        let records = csv(format!("id,note\n{}7,fine\n", line.repeat(LINES))).unwrap();
+        let is_rejected = |at: usize| records[at] == format!("line {}: a quote opens and never closes", at + 2);
+        assert!((0..LINES).all(is_rejected) && records[LINES..] == ["7|fine"], "{line}");
+    }
+    let escaped = format!("id,note\n{}b,\"open\n7,fine\n", "a\\\n".repeat(LINES));
+    let records = read(r"csv: { escape: '\' }", escaped.as_bytes(), Compression::None).unwrap();
+    assert_eq!(records, ["line 2: a quote opens and never closes", "7|fine"]);
+
+    let feed = feed("schema: [id: int, note: text]\nformat: { csv: { header: false } }").unwrap();
+    let mut framer = Framer::new(&feed, 100_000);
+    let mut parts = Vec::new();
+    for piece in STRAY.repeat(LINES).as_bytes().chunks(60_000) {
+        framer.push(piece, Then::More, &mut parts).unwrap();
+    }
+    framer.push(b"", Then::End, &mut parts).unwrap();
+    assert_eq!(parts.iter().map(|part| part.ends.len()).sum::<usize>(), LINES);
+}
+
 /// The non-empty records, as csv-core cuts them.
 fn reference(mut input: &[u8], escape: Option<u8>) -> Vec<Vec<Vec<u8>>> {
     let (mut reader, mut records, mut record, mut field) =
