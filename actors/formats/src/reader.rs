@@ -271,7 +271,7 @@ impl Feed {
         marks[0].as_string_view().iter().enumerate().map(shape_of).collect()
     }
 
-    fn sort(&self, decoder: &mut dyn Decoder, raw: RawRecords) -> Decoded {
+    fn sort(&self, decoder: &mut dyn Decoder, mut raw: RawRecords) -> Decoded {
         let (mut rows, mut malformed) = (vec![Vec::new(); self.types().count()], Vec::new());
         if self.shape(Role::Picker).is_none() {
             rows[0].extend(0..raw.rows());
@@ -296,6 +296,9 @@ impl Feed {
             });
         }
         malformed.sort_by_key(|bad| bad.row);
+        if let Some(preamble) = decoder.take_preamble() {
+            raw.preamble = preamble;
+        }
         Decoded { types, malformed, raw }
     }
 }

@@ -1,11 +1,15 @@
 //! Cuts the input into records, at line ends or by their length.
 
+use std::collections::BTreeMap;
+
 use arrow_array::ArrayRef;
 
+use super::joined::{Inspector, Norm};
 use super::slicer::width;
 use super::{Content, FixedOptions, Framing};
 use crate::cells::Faults;
 use crate::decoded::{Decoder, RawRecord, too_long};
+use crate::feed::Role;
 use crate::lines::Lines;
 use crate::value::integer;
 use crate::{BATCH_ROWS, Feed, MAX_RECORD_BYTES, RawRecords};
@@ -17,19 +21,30 @@ pub(crate) struct FixedDecoder<'a> {
     /// How many bytes and records have been taken.
     offset: u64,
     count: u64,
+    /// By shape, those of the last batch that have shown a line to be two. A replay has only the rejected lines, so it
+    /// cannot work them out again.
+    norms: BTreeMap<usize, Norm>,
 }
 
 impl<'a> FixedDecoder<'a> {
     pub(crate) fn new(options: &'a FixedOptions, feed: &'a Feed) -> Self {
-        Self { options, feed, lines: options.lines().map(Lines::new), offset: 0, count: 0 }
+        Self { options, feed, lines: options.lines().map(Lines::new), offset: 0, count: 0, norms: BTreeMap::new() }
     }
 
     /// Read as one line, such a file would lose all records but the first.
     fn may_lack_line_ends(&self, file: &[u8]) -> bool {
         let widest = || self.feed.shapes.iter().map(|shape| width(&shape.schema.fields)).max().unwrap_or(0);
-        let has_any_length =
-            self.lines.is_some() && self.options.content == Content::Text && self.options.line_lengths.is_empty();
-        has_any_length && memchr::memchr2(b'\n', b'\r', file).is_none() && file.len() >= 2 * widest()
+        self.options.finds_joined_lines && memchr::memchr2(b'\n', b'\r', file).is_none() && file.len() >= 2 * widest()
+    }
+
+    fn reject_joined_lines(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) {
+        let inspector = Inspector { options: self.options, feed: self.feed, shape };
+        let Some(norm) = self.norms.get(&shape).copied().or_else(|| inspector.norm(raw, rows)) else { return };
+        for at in inspector.joined(norm, raw, rows) {
+            let help = "if lines may be this long, set `line_length` in the format";
+            faults.of_record(at, format!("it seems to be two records that have run together; {help}"));
+            self.norms.insert(shape, norm);
+        }
     }
 
     /// The length of the record at the front, once that is known.
@@ -52,6 +67,7 @@ impl<'a> FixedDecoder<'a> {
 
 impl Decoder for FixedDecoder<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+        self.norms.clear();
         if self.offset == 0 && is_last && self.may_lack_line_ends(input) {
             return Err(
                 "it has no line end, and room for several records; set `record_length` in the format, or `line_length`"
@@ -90,6 +106,18 @@ impl Decoder for FixedDecoder<'_> {
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
+        if self.options.finds_joined_lines && self.feed.shapes[shape].role == Role::Records {
+            self.reject_joined_lines(shape, raw, rows, faults);
+        }
         self.options.columns(&self.feed.shapes[shape].schema.fields, &self.feed.local, raw, rows, faults)
+    }
+
+    fn adopt(&mut self, raw: &mut RawRecords) -> Result<(), String> {
+        self.norms = serde_json::from_slice(&raw.preamble).unwrap_or_default();
+        Ok(())
+    }
+
+    fn take_preamble(&mut self) -> Option<Vec<u8>> {
+        (!self.norms.is_empty()).then(|| serde_json::json!(std::mem::take(&mut self.norms)).to_string().into_bytes())
     }
 }

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod encoder;
+mod joined;
 mod slicer;
 
 use encoding_rs::Encoding;
@@ -29,6 +30,8 @@ pub(crate) struct FixedOptions {
     skip_bytes: usize,
     /// The lengths that a line may have. Without any, all do.
     line_lengths: Vec<usize>,
+    /// Whether to look for lines that are two records.
+    finds_joined_lines: bool,
     rules: Rules,
 }
 
@@ -76,6 +79,7 @@ impl FixedOptions {
             is_little_endian: false,
             skip_bytes: 0,
             line_lengths: Vec::new(),
+            finds_joined_lines: false,
             rules,
         }
     }
@@ -108,6 +112,9 @@ impl FixedOptions {
         let is_little_endian = options.or("byte_order", false, read_is_little_endian);
         let skip_bytes = options.or("skip_bytes", 0, |bytes| bytes.count(0..=MAX_SKIPPED_BYTES));
         let line_lengths = options.or("line_length", Vec::new(), |lengths| {
+            if lengths.is("any") {
+                return Some(Vec::new());
+            }
             all(lengths.one_or_more()?.iter().map(|length| length.count(1..=MAX_RECORD_BYTES)))
         });
         let (rules, framing) = (Rules::read(options)?, framing?);
@@ -118,7 +125,9 @@ impl FixedOptions {
             (Framing::Lines(_), _) => None,
             _ => Some(false),
         });
+        let has_lines = content == Content::Text && matches!(framing, Framing::Lines(_));
         Some(Self {
+            finds_joined_lines: has_lines && options.get("line_length").is_none(),
             framing,
             content,
             counts_characters,

@@ -60,6 +60,41 @@ schema: [name: {{ type: text, length: 4 }}, amount: {{ type: 'decimal(6,2)', len
     assert_says(&read(&source(""), "x".repeat(MAX_RECORD_BYTES + 9) + "\n"), "past the limit of 4 MiB");
 }
 
+#[test]
+fn two_fixed_width_lines_that_ran_together_are_malformed() {
+    const PLAIN: &str = "format: fixed\nschema: [id: { type: text, length: 2 }, seconds: { type: int, length: 3 }]";
+    let only_text = PLAIN.replace("int", "text");
+    let trimmed = PLAIN.replace("3 }]", "3 }, note: { type: text, length: 3, optional: true }]");
+    let wide = PLAIN.replace("fixed", "{ fixed: { count: characters } }");
+    let any = PLAIN.replace("fixed", "{ fixed: { line_length: any } }");
+    for (source, input, expected) in [
+        (PLAIN, "a1010\na2020a3030\na4040\n", "a1|10 joined a4|40"),
+        (PLAIN, "a2020a3030\n", "joined"),
+        (PLAIN, "a1010\na2020a3030\na4040a5050a6060\n", "a1|10 joined joined"),
+        (PLAIN, "a1010\na2020a3xxx\n", "a1|10 joined"),
+        (PLAIN, "a1010 filler\na2020 fillera3030 filler\n", "a1|10 joined"),
+        (PLAIN, "a1010 filler\na2020 fia3030 filler\na4040 filler\n", "a1|10 joined a4|40"),
+        (&only_text, "a1010\na2020a3030\n", "a1|010 joined"),
+        (&trimmed, "a1010\na2020xya3030z\na4040xyz\n", "a1|10|- joined a4|40|xyz"),
+        (&wide, "é1010\né2020é3030\n", "é1|10 joined"),
+        (TYPED, "Habc\nC012\nC013Sxy2 more\nT02\n", "around abc|2 12 joined"),
+        // What lines have past the last field is no record, if all have it or if it reads as none.
+        (PLAIN, "a1010b1011\na2020b2021\n", "a1|10 a2|20"),
+        (PLAIN, "a1010\na2020     \na3030 a remark\na4040\n", "a1|10 a2|20 a3|30 a4|40"),
+        (PLAIN, "a1010 one\na2020 and another\na3030 and a third one\n", "a1|10 a2|20 a3|30"),
+        (&any, "a1010\na2020a3030\n", "a1|10 a2|20"),
+    ] {
+        let found = read(source, input);
+        let lines = found.lines().map(|line| if line.contains("have run together") { "joined" } else { line });
+        assert_eq!(Vec::from_iter(lines).join(" "), expected, "{input:?}");
+    }
+
+    let feed = feed(PLAIN).unwrap();
+    let input = &b"a1010 filler\na2020 fillera3030 filler\n"[..];
+    let raw = BatchReader::new(input, Compression::None, &feed).unwrap().next_batch().unwrap().unwrap().raw;
+    assert_eq!(feed.decode_again(raw.preamble(), [&*raw.bytes(1)].into_iter()).malformed.len(), 1, "alone in a replay");
+}
+
 const CALL: &str =
     "schema: [id: int, to: { type: text, path: 'legs[1].to' }, cost: { type: 'decimal(30,10)', path: '\"a.b\".cost' }]";
 

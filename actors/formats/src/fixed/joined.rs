@@ -1,0 +1,125 @@
+//! Finds the lines of fixed-width text that are two records, since the line end between them is missing.
+//!
+//! A schema need not name all that a line has, so a line is judged by the others of its type in the batch.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+
+use super::FixedOptions;
+use super::slicer::width;
+use crate::cells::Faults;
+use crate::feed::Role;
+use crate::{Feed, Field, RawRecords, Type};
+
+/// How many places of one line are tried as the start of a second record, where the first may have ended early.
+const MAX_STARTS: usize = 256;
+
+/// How long the lines of one record type are. Held rejects keep it, as JSON.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(super) struct Norm {
+    /// The lower quartile, which a few joined lines do not move.
+    length: usize,
+    /// Whether at least half of the lines have just that length.
+    is_uniform: bool,
+    /// Whether most lines end early, as where the blanks at their ends are left out.
+    is_trimmed: bool,
+}
+
+pub(super) struct Inspector<'a> {
+    pub(super) options: &'a FixedOptions,
+    pub(super) feed: &'a Feed,
+    pub(super) shape: usize,
+}
+
+impl Inspector<'_> {
+    fn width(&self) -> usize {
+        width(&self.feed.shapes[self.shape].schema.fields)
+    }
+
+    fn characters<'t>(&self, line: &'t [u8]) -> Option<&'t str> {
+        (self.options.counts_characters != Some(false) && !line.is_ascii()).then(|| str::from_utf8(line).ok())?
+    }
+
+    fn length(&self, line: &[u8]) -> usize {
+        self.characters(line).map_or(line.len(), |text| text.chars().count())
+    }
+
+    fn tail<'t>(&self, line: &'t [u8], start: usize) -> &'t [u8] {
+        let in_bytes = |text: &str| text.char_indices().nth(start).map_or(text.len(), |(at, _)| at);
+        line.get(self.characters(line).map_or(start, in_bytes)..).unwrap_or_default()
+    }
+
+    /// Nothing where no line stands out, or where the lengths follow no rule.
+    pub(super) fn norm(&self, raw: &RawRecords, rows: &[usize]) -> Option<Norm> {
+        let width = self.width();
+        if let [only] = rows {
+            let is_multiple = self.length(raw.slice(*only)).is_multiple_of(width);
+            return is_multiple.then_some(Norm { length: width, is_uniform: false, is_trimmed: false });
+        }
+        let sizes = || rows.iter().map(|row| raw.span(*row).len());
+        if sizes().max()? <= sizes().min()?.max(width) {
+            return None;
+        }
+        let mut lengths = Vec::from_iter(rows.iter().map(|row| self.length(raw.slice(*row))));
+        lengths.sort_unstable();
+        let length = lengths[(lengths.len() - 1) / 4];
+        let is_uniform = 2 * lengths.iter().filter(|other| **other == length).count() >= lengths.len();
+        let is_trimmed = length < width && lengths[(lengths.len() - 1) / 2] <= width;
+        (is_uniform || length <= width).then_some(Norm { length, is_uniform, is_trimmed })
+    }
+
+    /// The positions in `rows` of the lines that hold a second record.
+    pub(super) fn joined(&self, norm: Norm, raw: &RawRecords, rows: &[usize]) -> Vec<usize> {
+        let usual_end = norm.length.max(self.width());
+        // A type without `when` stands for several, each of its own length.
+        let is_one_type = self.feed.shape(Role::Picker).is_none() || !self.feed.shapes[self.shape].when.is_empty();
+        let mut joined = Vec::new();
+        let mut tails = Vec::new();
+        for (at, line) in rows.iter().map(|row| raw.slice(*row)).enumerate() {
+            if line.len() <= usual_end || self.tail(line, usual_end).trim_ascii().is_empty() {
+                continue;
+            }
+            let length = self.length(line);
+            let is_double = norm.is_uniform && length.is_multiple_of(norm.length);
+            let has_record_at_any_end = || {
+                let starts = (norm.length..=usual_end).take(MAX_STARTS);
+                self.are_records(&RawRecords::of(starts.map(|start| self.tail(line, start)))).contains(&true)
+            };
+            if is_one_type && is_double || norm.is_trimmed && length >= 2 * norm.length && has_record_at_any_end() {
+                joined.push(at);
+            } else {
+                // Either of the two records may be the one of the usual length.
+                tails.extend([norm.length, length - norm.length].map(|start| (at, self.tail(line, start))));
+            }
+        }
+        if !tails.is_empty() {
+            let are_records = self.are_records(&RawRecords::of(tails.iter().map(|(_, tail)| tail)));
+            joined.extend(tails.iter().zip(are_records).filter(|(_, is_record)| *is_record).map(|((at, _), _)| *at));
+        }
+        joined
+    }
+
+    /// Whether each reads as a record of some type. Anything reads as text, so it must also have its type's mark or a
+    /// value of another kind.
+    fn are_records(&self, texts: &RawRecords) -> Vec<bool> {
+        let rows = Vec::from_iter(0..texts.rows());
+        let read = |fields: &[Field], faults: &mut Faults| {
+            self.options.columns(fields, &self.feed.local, texts, &rows, faults)
+        };
+        let picker = self.feed.shape(Role::Picker).map(|picker| &self.feed.shapes[picker].schema.fields);
+        let marks = picker.map(|fields| read(fields, &mut Faults::default()).remove(0));
+        let mut found = vec![false; rows.len()];
+        for shape in self.feed.shapes.iter().filter(|shape| shape.role == Role::Records) {
+            let mut faults = Faults::default();
+            let columns = read(&shape.schema.fields, &mut faults);
+            let typed = || shape.schema.fields.iter().zip(&columns).filter(|(field, _)| field.ty != Type::Text);
+            for row in rows.iter().copied().filter(|row| !faults.0.contains_key(row)) {
+                found[row] |= match marks.as_ref().filter(|_| !shape.when.is_empty()) {
+                    Some(marks) => shape.when.iter().any(|when| when == marks.as_string_view().value(row)),
+                    None => typed().any(|(_, column)| column.is_valid(row)),
+                };
+            }
+        }
+        found
+    }
+}
