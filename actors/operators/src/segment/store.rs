@@ -222,7 +222,11 @@ impl Store {
             (is_computed && has_times || period().any(|end| end.ty() == Type::Date)).then(|| zone_name(&self.zone));
         let (key, span, period) = (texts(&self.exact), texts(span), Vec::from_iter(period().map(Expression::text)));
         let (values, is_unique) = (&self.values, repeats == Repeats::Fail);
-        format!("key [{key}] {kind} [{span}] valid {period:?} values {values:?} unique {is_unique} zone {zone:?}")
+        // Keys that an `e164` without numbering plans has made must be made anew, or no probe would find them.
+        let plans = if key.contains("e164(") || span.contains("e164(") { " by numbering plan" } else { "" };
+        format!(
+            "key [{key}] {kind} [{span}] valid {period:?} values {values:?} unique {is_unique} zone {zone:?}{plans}"
+        )
     }
 
     /// Knows the gaps that come of writing the last valid day or moment where `valid_to` wants the first one after it.
