@@ -61,9 +61,10 @@ impl Declared<'_> {
             }
             _ => all(when.one_or_more()?.iter().map(Node::string)),
         });
-        let (schema, places) = self.schemas.declared(options)?;
+        let (mut schema, places) = self.schemas.declared(options)?;
         // A mistake here is on the report, and the steps can still be checked against the fields.
         all(places.iter().enumerate().map(|(at, place)| self.check(&schema.fields[..=at], role, place)));
+        self.format.inspect(|format| format.settle(&mut schema.fields, role));
         Some(Shape::new(role, schema, when?))
     }
 
@@ -147,6 +148,11 @@ impl Feed {
     /// The same fields, as Arrow files have them.
     pub fn in_arrow(self) -> Self {
         Self { format: Format::arrow(), ..self }
+    }
+
+    /// Whether a field goes by its `position`, which only CSV has.
+    pub fn has_positions(&self) -> bool {
+        self.types().flat_map(|schema| &schema.fields).any(|field| field.input.position.is_some())
     }
 
     pub fn format(&self) -> &Format {

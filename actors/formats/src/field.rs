@@ -38,6 +38,8 @@ pub struct Field {
 pub(crate) struct Input {
     /// Whether a file may lack its column.
     pub(crate) is_optional: bool,
+    /// Whether the app says that no file may lack it.
+    pub(crate) is_required: bool,
     pub(crate) format: Option<TimeFormat>,
     pub(crate) null_if: Vec<String>,
     pub(crate) implied_decimals: Option<usize>,
@@ -50,6 +52,8 @@ pub(crate) struct Input {
     pub(crate) coding: Option<Coding>,
     pub(crate) is_little_endian: Option<bool>,
     pub(crate) repeated: Option<Repeated>,
+    /// How many levels of lists a joined field may have inside its entries.
+    pub(crate) inner_lists: usize,
 }
 
 /// What to make of a value that one record has several times.
@@ -139,9 +143,18 @@ impl<'a> Options<'a> {
         let offset = self.optional("offset", |offset| offset.count(0..=MAX_RECORD_BYTES));
         let length = self.optional("length", |length| length.count(1..=MAX_RECORD_BYTES));
         let is_little_endian = self.optional("byte_order", read_is_little_endian);
-        let repeated = self.optional("repeated", |node| read_repeated(node, ty));
+        let repeated = self.optional("repeated", |node| match read_repeated(node, ty)? {
+            Repeated::Count if coding.as_ref().is_some_and(Option::is_some) => {
+                node.refuse("a count does not read the values, so `as` does not apply", "remove `as`")
+            }
+            repeated => Some(repeated),
+        });
+        if let (Some(format), Some(Some(Coding::Time3gpp))) = (self.get("format"), &coding) {
+            return format.refuse("`as: time_3gpp` says how the time is written", "remove `format`");
+        }
         Some(Input {
-            is_optional: is_optional?.unwrap_or(false),
+            is_optional: is_optional? == Some(true),
+            is_required: is_optional? == Some(false),
             format: format?,
             null_if: null_if?.unwrap_or_default(),
             implied_decimals: implied_decimals?,
@@ -153,11 +166,15 @@ impl<'a> Options<'a> {
             coding: coding?,
             is_little_endian: is_little_endian?,
             repeated: repeated?,
+            inner_lists: 0,
         })
     }
 }
 
 impl Field {
+    /// What `repeated: join` puts between the entries of a list, and between those of lists within lists.
+    pub const LIST_MARKS: [char; 3] = [',', '|', '^'];
+
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
         Self { name: name.into(), ty, not_null: false, input: Input::default(), slot: Slot::default() }
     }
@@ -170,6 +187,15 @@ impl Field {
     /// Whether a file may lack it.
     pub fn is_optional(&self) -> bool {
         self.input.is_optional
+    }
+
+    pub(crate) fn is_joined(&self) -> bool {
+        self.input.repeated == Some(Repeated::Join)
+    }
+
+    /// How many of the [`Self::LIST_MARKS`] part its text, if that is a list.
+    pub fn list_levels(&self) -> usize {
+        1 + self.input.inner_lists
     }
 
     #[must_use]

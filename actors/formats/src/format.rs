@@ -88,13 +88,33 @@ impl Format {
                 if known.is_empty() { String::new() } else { format!("here a field may have: {}", known.join(", ")) };
             return mistake(format!("`{option}` does not go with the format `{}`", self.name), help);
         }
+        // Elsewhere a record names its values, and one that it leaves out is NULL.
+        let has_columns = matches!(self.kind, Kind::Csv(_) | Kind::Arrow) || known.contains(&"length");
+        if field.input.is_required && !has_columns {
+            return mistake(
+                format!("`optional: false` does not go with the format `{}`", self.name),
+                "to reject records without a value, add `not null` to the type",
+            );
+        } else if field.input.is_optional && known.is_empty() {
+            return mistake(
+                format!("`optional` does not go with the format `{}`", self.name),
+                "the field is the record",
+            );
+        }
         match &self.kind {
             Kind::Csv(options) => options.check(field, role),
-            Kind::Fixed(options) => options.check(fields),
+            Kind::Fixed(options) => options.check(fields).and_then(|()| options.check_byte_order(field)),
             Kind::Ber(options) => options.check(fields, role),
             Kind::Json(_) => crate::json::check(field),
             Kind::Fix(options) => options.tag_of(field).map(drop),
             Kind::NameValue(_) | Kind::Arrow | Kind::Custom(_) => Ok(()),
+        }
+    }
+
+    /// Gives these fields what depends on all of them together.
+    pub(crate) fn settle(&self, fields: &mut [Field], role: Role) {
+        if let Kind::Ber(options) = &self.kind {
+            options.settle(fields, role);
         }
     }
 

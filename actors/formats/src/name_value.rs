@@ -59,6 +59,9 @@ impl NameValueOptions {
             node.fields(&[&PairMarks::OPTIONS[..], &["paragraphs"], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())?;
         let (marks, lines, rules) = (PairMarks::read(options), LineOptions::read(options), Rules::read(options));
         let (is_by_paragraph, mut lines) = (options.or("paragraphs", false, Node::boolean)?, lines?);
+        if let Some(delimiter) = options.get("delimiter").filter(|_| is_by_paragraph) {
+            return delimiter.refuse("in paragraphs each pair has a line, so `delimiter` does not apply", "remove it");
+        }
         lines.is_by_paragraph = is_by_paragraph;
         Some(Self { marks: marks?, lines, rules: rules? })
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 pub(super) const MAX_DEPTH: usize = 64;
 pub(super) const TOO_DEEP: &str = "elements are nested past the limit of 64 levels";
+pub(super) const SEVERAL_VALUES: &str = "is a structure of several values; go on to one of them in its `path`";
 const CLASS_LETTERS: [&str; 4] = ["U", "A", "", "P"];
 
 /// The number, and in the lowest two bits the class.
@@ -18,6 +19,10 @@ impl Tag {
     /// The classes are universal, application, context and private, from 0.
     pub(super) fn new(class: u32, number: u32) -> Self {
         Self(number << 2 | class)
+    }
+
+    fn is_of_string(self) -> bool {
+        self.0 & 3 == 0 && matches!(self.0 >> 2, 3 | 4 | 12 | 18..=30)
     }
 
     /// As [`fmt::Display`] writes it.
@@ -128,13 +133,16 @@ fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, Damage> {
     Ok(at)
 }
 
-/// Appends the bytes of a string that comes in parts.
+/// Appends the bytes of a string that comes in parts, or of the one value under an explicit tag.
 pub(super) fn join_parts(content: &[u8], depth: usize, out: &mut Vec<u8>) -> Result<(), &'static str> {
     let mut at = 0;
     while at < content.len() {
-        let part = element(content, at).map_err(Damage::why)?;
+        let part = element(content, at).map_err(|_| "has parts that are not valid BER")?;
+        if (at > 0 || part.end < content.len()) && !part.tag.is_of_string() {
+            return Err(SEVERAL_VALUES);
+        }
         match part.is_constructed {
-            true if depth == MAX_DEPTH => return Err(TOO_DEEP),
+            true if depth == MAX_DEPTH => return Err("has parts that are nested past the limit of 64 levels"),
             true => join_parts(&content[part.content], depth + 1, out)?,
             false => out.extend_from_slice(&content[part.content]),
         }

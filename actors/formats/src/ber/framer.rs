@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use super::BerOptions;
-use super::element::{Damage, element, head};
+use super::beside::{Beside, Suspect, are_hollow};
+use super::element::{Damage, Element, Head, Tag, element, head};
+use super::places::Place;
+use super::walk::Tree;
 use crate::decoded::{RawRecord, too_long, too_much_around};
 use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
 
@@ -11,15 +14,28 @@ use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
 const SHORTEST_FILE_HEADER: usize = 48;
 const BER_ENCODING: u8 = 1;
 
+/// An element that holds records.
+struct Open {
+    /// Absent where two zero bytes end it.
+    end: Option<usize>,
+    is_list: bool,
+    /// Of the last record in it.
+    record_tag: Option<Tag>,
+}
+
 pub(super) struct Framer<'a> {
     options: &'a BerOptions,
+    /// The paths of the header and of the trailer, where the app has those.
+    readers: Vec<&'a Tree>,
     /// Of the input's front.
     offset: usize,
     count: u64,
-    /// Where each element that is open ends, unless two zero bytes say that.
-    open: Vec<Option<usize>>,
+    open: Vec<Open>,
+    /// The tags of those that are open.
+    path: Vec<Tag>,
+    /// For the top of the file, and then for each that is open.
+    beside: Vec<Beside>,
     has_found_list: bool,
-    keeps_surroundings: bool,
     /// The file without its records, or the file header of TS 32.297.
     pub(super) surroundings: Vec<u8>,
 }
@@ -37,14 +53,16 @@ pub(super) fn record_header(rest: &[u8]) -> Option<(usize, usize)> {
 }
 
 impl<'a> Framer<'a> {
-    pub(super) fn new(options: &'a BerOptions, keeps_surroundings: bool) -> Self {
+    pub(super) fn new(options: &'a BerOptions, readers: Vec<&'a Tree>) -> Self {
         Self {
             options,
+            readers,
             offset: 0,
             count: 0,
             open: Vec::new(),
+            path: Vec::new(),
+            beside: vec![Beside::default()],
             has_found_list: false,
-            keeps_surroundings,
             surroundings: Vec::new(),
         }
     }
@@ -79,54 +97,128 @@ impl<'a> Framer<'a> {
     }
 
     fn step(&mut self, rest: &[u8], at: usize) -> Step {
-        let (path, depth) = (&self.options.list, self.open.len());
+        let is_top = self.open.is_empty();
+        let is_flat = self.options.places.named.is_empty();
+        let is_in_list = self.open.last().map_or(is_flat, |open| open.is_list);
         let damaged = |why: &str| {
-            let hint = if depth == 0 {
+            let hint = if is_top {
                 "; if the file has padding or headers, set `filler`, `skip_bytes` or `framing` in the format"
             } else {
                 ""
             };
             Err(format!("at byte {at}, {why}{hint}"))
         };
-        let closing = match (self.open.last(), rest) {
-            (Some(Some(end)), _) if at == *end => Some(0),
-            (Some(Some(end)), _) if at > *end => return damaged(Damage::Short.why()),
-            (Some(None), [0, 0, ..]) => Some(2),
+        match (self.open.last().map(|open| open.end), rest) {
+            (Some(Some(end)), _) if at == end => return self.close(0),
+            (Some(Some(end)), _) if at > end => return damaged(Damage::Short.why()),
+            (Some(None), [0, 0, ..]) => return self.close(2),
             (_, []) | (Some(None), [0]) => return Ok(None),
-            (None, [first, ..]) if self.options.filler.contains(first) => return Ok(Some((1, None))),
-            _ => None,
-        };
-        if let Some(length) = closing {
-            self.open.pop();
-            return self.keep(&[0, 0]).map(|()| Some((length, None)));
+            (_, [first, ..]) if (is_top || is_in_list) && self.options.filler.contains(first) => {
+                return Ok(Some((1, None)));
+            }
+            _ => {}
         }
-        let found = head(rest).and_then(|head| match head.length {
-            _ if path.get(depth) == Some(&head.tag) && head.is_constructed => Ok((head, None)),
-            Some(length) if length > MAX_RECORD_BYTES => Ok((head, Some(length))),
-            _ => element(rest, 0).map(|whole| (head, Some(whole.end))),
-        });
-        match found {
-            Err(Damage::Short) => Ok(None),
-            Err(Damage::Invalid(why)) => damaged(why),
-            Ok((_, Some(length))) if length > MAX_RECORD_BYTES => Err(too_long("byte", at as u64)
-                + if path.is_empty() { "; if its records are inside it, set `records` in the format" } else { "" }),
-            Ok((_, Some(length))) if depth == path.len() => Ok(Some((length, Some(0..length)))),
-            Ok((head, Some(_)))
-                if depth == 0 && self.options.file_tags.as_ref().is_some_and(|tags| !tags.contains(&head.tag)) =>
-            {
-                damaged(&format!("the grammar has no file that starts with the tag {}", head.tag))
+        let head = match head(rest) {
+            Ok(head) => head,
+            Err(Damage::Short) => return Ok(None),
+            Err(Damage::Invalid(why)) => return damaged(why),
+        };
+        let place = if is_in_list { Some(&Place::Record) } else { self.place(head.tag) };
+        match place {
+            Some(Place::Holder | Place::List) if head.is_constructed => {
+                return self.enter(head, place == Some(&Place::List), rest, at);
             }
-            Ok((_, Some(length))) => self.keep(&rest[..length]).map(|()| Some((length, None))),
-            Ok((head, None)) => {
-                self.open.push(head.length.map(|length| at + head.size + length));
-                self.has_found_list |= self.open.len() == path.len();
-                self.keep(&[&rest[..head.tag_size], &[0x80]].concat()).map(|()| Some((head.size, None)))
+            Some(Place::Holder | Place::List) if head.length != Some(0) => {
+                return Err(format!("at byte {at}, `records` leads to a plain value, not to a list"));
             }
+            _ => {}
+        }
+        let too_long = || {
+            too_long("byte", at as u64)
+                + if is_flat { "; if its records are inside it, set `records` in the format" } else { "" }
+        };
+        let whole = match element(rest, 0) {
+            _ if head.length.is_some_and(|length| length > MAX_RECORD_BYTES) => return Err(too_long()),
+            Ok(whole) if whole.end > MAX_RECORD_BYTES => return Err(too_long()),
+            Ok(whole) => whole,
+            Err(Damage::Short) => return Ok(None),
+            Err(Damage::Invalid(why)) => return damaged(why),
+        };
+        if place == Some(&Place::Record) {
+            self.note_record(head.tag)?;
+            return Ok(Some((whole.end, Some(0..whole.end))));
+        } else if is_top
+            && place.is_none()
+            && self.options.file_tags.as_ref().is_some_and(|tags| !tags.contains(&head.tag))
+        {
+            return damaged(&format!("the grammar has no file that starts with the tag {}", head.tag));
+        }
+        self.check_is_no_record(place, &whole, rest, at)?;
+        self.keep(&rest[..whole.end]).map(|()| Some((whole.end, None)))
+    }
+
+    /// What the app or the grammar says of the next element, which is in no list.
+    fn place(&mut self, tag: Tag) -> Option<&'a Place> {
+        let places = &self.options.places;
+        self.path.push(tag);
+        let is_read = || self.readers.iter().any(|reader| reader.enters(&self.path));
+        let place = places.named.get(&self.path).or_else(|| is_read().then_some(&Place::Around));
+        let place = place.or_else(|| places.implied.get(&self.path));
+        self.path.pop();
+        place
+    }
+
+    fn note_record(&mut self, tag: Tag) -> Result<(), String> {
+        let depth = self.open.len();
+        match self.open.last_mut().filter(|open| open.is_list) {
+            Some(list) if list.record_tag != Some(tag) => {
+                list.record_tag = Some(tag);
+                self.beside[depth - 1].record_tag(tag);
+            }
+            Some(_) => {}
+            None => self.beside[depth].records()?,
+        }
+        Ok(())
+    }
+
+    fn check_is_no_record(
+        &mut self,
+        place: Option<&Place>,
+        whole: &Element,
+        rest: &[u8],
+        at: usize,
+    ) -> Result<(), String> {
+        let depth = self.open.len();
+        let suspect = Suspect { at, path: [&self.path[..], &[whole.tag]].concat() };
+        match place {
+            _ if !whole.is_constructed || are_hollow(&rest[whole.content.clone()]) => Ok(()),
+            Some(Place::Stray(name)) => Err(suspect.refusal(&format!("by the grammar `{name}` seems to have records"))),
+            Some(_) => Ok(()),
+            None if depth == 0 && self.options.typing.is_none() => {
+                Err(suspect.refusal("no path of a `header` or `trailer` leads into it"))
+            }
+            None => self.beside[depth].other(suspect, whole, rest),
         }
     }
 
+    fn enter(&mut self, head: Head, is_list: bool, rest: &[u8], at: usize) -> Step {
+        self.beside[self.open.len()].records()?;
+        self.open.push(Open { end: head.length.map(|length| at + head.size + length), is_list, record_tag: None });
+        self.path.push(head.tag);
+        self.beside.push(Beside::default());
+        self.has_found_list |= is_list;
+        self.keep(&[&rest[..head.tag_size], &[0x80]].concat()).map(|()| Some((head.size, None)))
+    }
+
+    fn close(&mut self, length: usize) -> Step {
+        self.open.pop();
+        self.path.pop();
+        self.beside.pop().map_or(Ok(()), |beside| beside.finish())?;
+        self.keep(&[0, 0]).map(|()| Some((length, None)))
+    }
+
     fn keep(&mut self, bytes: &[u8]) -> Result<(), String> {
-        self.surroundings.extend_from_slice(if self.keeps_surroundings { bytes } else { &[] });
+        self.surroundings.extend_from_slice(if self.readers.is_empty() { &[] } else { bytes });
         match self.surroundings.len() {
             0..=MAX_RECORD_BYTES => Ok(()),
             _ => Err(too_much_around()),
@@ -165,10 +257,10 @@ impl<'a> Framer<'a> {
             Err(format!("its header says that it has {stated} bytes, and it has {length}"))
         } else if let Some(stated) = stated(18..22).filter(|stated| *stated as u64 != self.count) {
             Err(format!("its header says that it has {stated} records, and it has {}", self.count))
-        } else if !self.options.list.is_empty() && !self.has_found_list && self.options.file_tags.is_none() {
+        } else if !self.options.places.named.is_empty() && !self.has_found_list && self.options.file_tags.is_none() {
             Err("it has no list where `records` says; `millrace inspect` shows what it has".into())
         } else {
-            Ok(())
+            self.beside[0].finish()
         }
     }
 }

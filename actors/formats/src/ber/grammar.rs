@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::element::{MAX_DEPTH, Tag};
+use super::values::{Ranges, Value};
 use crate::value::Coding;
 
 const MAX_GRAMMAR_BYTES: u64 = 16 << 20;
@@ -18,6 +19,7 @@ pub(super) enum Ty {
     Reference {
         module: usize,
         name: String,
+        ranges: Ranges,
     },
     Tagged {
         tag: Tag,
@@ -28,6 +30,7 @@ pub(super) enum Ty {
     Leaf {
         number: u32,
         names: Arc<[(i128, String)]>,
+        ranges: Ranges,
     },
     Structure {
         tag: Tag,
@@ -49,6 +52,7 @@ pub(super) struct Member {
     pub(super) name: String,
     pub(super) ty: Ty,
     pub(super) is_optional: bool,
+    pub(super) default: Option<Arc<Value>>,
     pub(super) is_extension: bool,
     /// Whether it gets its tag from its place.
     pub(super) is_automatic: bool,
@@ -60,6 +64,7 @@ pub(super) struct Module {
     /// Each name, with the module that it comes from.
     pub(super) imports: BTreeMap<String, String>,
     pub(super) types: BTreeMap<String, Ty>,
+    pub(super) values: BTreeMap<String, Value>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -104,11 +109,12 @@ pub(super) fn universal(word: &str) -> Option<u32> {
 pub(super) fn coding(number: u32, names: &Arc<[(i128, String)]>, wants_text: bool) -> Option<Coding> {
     match number {
         1 => Some(Coding::Bool),
-        2 | 10 if wants_text => Some(Coding::Named(names.clone())),
+        2 | 10 if wants_text => Some(Coding::Named { names: names.clone(), unsigned_max: None }),
         2 | 10 => Some(Coding::Int),
         5 => Some(Coding::Constant("1".into())),
         6 => Some(Coding::ObjectIdentifier),
         7 | 12 | 18..=27 => Some(Coding::Text),
+        30 => Some(Coding::Utf16),
         _ => None,
     }
 }
@@ -129,26 +135,90 @@ impl Grammar {
     }
 
     pub(super) fn named(&self, name: &str) -> Option<Ty> {
-        self.0
-            .iter()
-            .position(|module| module.types.contains_key(name))
-            .map(|module| Ty::Reference { module, name: name.to_owned() })
+        self.0.iter().position(|module| module.types.contains_key(name)).map(|module| Ty::Reference {
+            module,
+            name: name.to_owned(),
+            ranges: Vec::new(),
+        })
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().flat_map(|module| module.types.keys()).map(String::as_str)
     }
 
+    /// The modules that may define a name for the module at this position, the likeliest first.
+    pub(super) fn visible_from(&self, module: usize, name: &str) -> impl Iterator<Item = &Module> + use<'_> {
+        let home = self.0[module].imports.get(name).and_then(|home| self.0.iter().find(|module| module.name == *home));
+        [&self.0[module]].into_iter().chain(home).chain(&self.0)
+    }
+
+    pub(super) fn definition(&self, module: usize, name: &str) -> &Ty {
+        self.visible_from(module, name).find_map(|module| module.types.get(name)).unwrap_or(&Ty::Unknown)
+    }
+
     /// The type that a name stands for.
     pub(super) fn resolve<'a>(&'a self, mut ty: &'a Ty) -> &'a Ty {
         for _ in 0..MAX_DEPTH {
-            let Ty::Reference { module, name } = ty else { return ty };
-            let home =
-                self.0[*module].imports.get(name).and_then(|home| self.0.iter().find(|module| module.name == *home));
-            let mut candidates = [&self.0[*module]].into_iter().chain(home).chain(&self.0);
-            ty = candidates.find_map(|module| module.types.get(name)).unwrap_or(&Ty::Unknown);
+            let Ty::Reference { module, name, .. } = ty else { return ty };
+            ty = self.definition(*module, name);
         }
         &Ty::Unknown
+    }
+
+    /// The type below any implicit tags, which says what an element holds.
+    pub(super) fn core<'a>(&'a self, ty: &'a Ty) -> &'a Ty {
+        self.below_tags(ty, |is_explicit, inner| !self.wraps(is_explicit, inner))
+    }
+
+    pub(super) fn untagged<'a>(&'a self, ty: &'a Ty) -> &'a Ty {
+        self.below_tags(ty, |_, _| true)
+    }
+
+    fn below_tags<'a>(&'a self, mut ty: &'a Ty, passes: impl Fn(bool, &Ty) -> bool) -> &'a Ty {
+        for _ in 0..MAX_DEPTH {
+            match self.resolve(ty) {
+                Ty::Tagged { is_explicit, inner, .. } if passes(*is_explicit, inner) => ty = inner,
+                other => return other,
+            }
+        }
+        &Ty::Unknown
+    }
+
+    /// What an element of this type may hold. Only the members of a structure have names.
+    pub(super) fn inside(&self, ty: &Ty) -> Vec<(String, Ty)> {
+        match self.core(ty) {
+            Ty::Tagged { inner, .. } | Ty::List { element: inner, .. } => vec![(String::new(), (**inner).clone())],
+            Ty::Structure { members, .. } => self.named_members(members),
+            _ => Vec::new(),
+        }
+    }
+
+    fn named_members(&self, declared: &[Member]) -> Vec<(String, Ty)> {
+        self.members(declared).into_iter().map(|member| (member.name, member.ty)).collect()
+    }
+
+    /// The names that lead to the element with this tag, through any choices, and its type.
+    pub(super) fn find(&self, candidates: &[(String, Ty)], tag: Tag) -> Option<(String, Ty)> {
+        let has_tag = |(_, ty): &&(String, Ty)| self.first_tags(ty).is_some_and(|tags| tags.contains(&tag));
+        let (mut path, mut ty) = candidates.iter().find(has_tag)?.clone();
+        for _ in 0..MAX_DEPTH {
+            let Ty::Choice(members) = self.resolve(&ty) else { break };
+            let (name, alternative) = self.named_members(members).iter().find(has_tag)?.clone();
+            path = if path.is_empty() { name } else { format!("{path}.{name}") };
+            ty = alternative;
+        }
+        Some((path, ty))
+    }
+
+    /// The same for each of these tags, which lead down from `root`.
+    pub(super) fn along(&self, root: &Ty, tags: &[Tag]) -> Option<Vec<(String, Ty)>> {
+        let mut candidates = vec![(String::new(), root.clone())];
+        let step = |tag: &Tag| {
+            let (name, ty) = self.find(&candidates, *tag)?;
+            candidates = self.inside(&ty);
+            Some((name, ty))
+        };
+        tags.iter().map(step).collect()
     }
 
     /// With those that it includes from other types, and with automatic tags.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use millrace_config::suggestion;
 
-use super::element::{Damage, Head, MAX_DEPTH, TOO_DEEP, Tag, head};
+use super::element::{Damage, Head, MAX_DEPTH, TOO_DEEP, head};
 use super::framer::record_header;
 use super::grammar::{Grammar, Ty, read_text};
 use crate::value::{Coding, integer};
@@ -57,41 +57,11 @@ struct Level {
     inside: Vec<(String, Ty)>,
 }
 
-/// The names that lead to the element with this tag, and its type.
-fn find(grammar: &Grammar, candidates: &[(String, Ty)], tag: Tag, depth: usize) -> Option<(String, Ty)> {
-    let (name, ty) =
-        candidates.iter().find(|(_, ty)| grammar.first_tags(ty).is_some_and(|tags| tags.contains(&tag)))?;
-    match grammar.resolve(ty) {
-        Ty::Choice(members) if depth < MAX_DEPTH => {
-            let members: Vec<_> = grammar.members(members).into_iter().map(|member| (member.name, member.ty)).collect();
-            find(grammar, &members, tag, depth + 1)
-                .map(|(inner, ty)| (format!("{name}.{inner}").trim_start_matches('.').to_owned(), ty))
-        }
-        ty => Some((name.clone(), ty.clone())),
-    }
-}
-
-/// What is inside an element of this type, and how its value is read.
-fn content<'a>(grammar: &'a Grammar, mut ty: &'a Ty) -> (Vec<(String, Ty)>, Option<Coding>) {
-    for _ in 0..MAX_DEPTH {
-        match grammar.resolve(ty) {
-            Ty::Tagged { is_explicit, inner, .. } if !grammar.wraps(*is_explicit, inner) => ty = inner,
-            Ty::Tagged { inner, .. } | Ty::List { element: inner, .. } => {
-                return (vec![(String::new(), (**inner).clone())], None);
-            }
-            Ty::Structure { members, .. } => {
-                return (grammar.members(members).into_iter().map(|member| (member.name, member.ty)).collect(), None);
-            }
-            Ty::Leaf { number, names } => {
-                return (
-                    Vec::new(),
-                    super::grammar::coding(*number, names, true).filter(|coding| *coding != Coding::Text),
-                );
-            }
-            _ => break,
-        }
-    }
-    (Vec::new(), None)
+/// How the value of an element of this type is read, unless it is text.
+fn coding(grammar: &Grammar, ty: &Ty) -> Option<Coding> {
+    let Ty::Leaf { number, names, .. } = grammar.core(ty) else { return None };
+    let coding = super::grammar::coding(*number, names, true).filter(|coding| *coding != Coding::Text)?;
+    Some(coding.within(grammar.unsigned_max(ty)))
 }
 
 /// In hexadecimal, and in the other ways that it could be meant.
@@ -175,9 +145,9 @@ fn show(
 ) -> io::Result<Option<Level>> {
     let path = if above.path.is_empty() { head.tag.to_string() } else { format!("{}.{}", above.path, head.tag) };
     let unknown = (if above.inside.is_empty() { "" } else { "(not in the grammar)" }.to_owned(), Ty::Unknown);
-    let (name, ty) = find(grammar, &above.inside, head.tag, 0).unwrap_or(unknown);
-    let ((inside, coding), length) =
-        (content(grammar, &ty), head.length.map_or("open".to_owned(), |length| length.to_string()));
+    let (name, ty) = grammar.find(&above.inside, head.tag).unwrap_or(unknown);
+    let inside = grammar.inside(&ty);
+    let length = head.length.map_or("open".to_owned(), |length| length.to_string());
     let line = format!("{:>10} {length:>8}  {path}  {name}", input.offset);
     input.skip(head.size as u64)?;
     let Some(length) = head.length.filter(|_| !head.is_constructed) else {
@@ -185,6 +155,6 @@ fn show(
         return Ok(Some(Level { end: head.length.map(|length| input.offset + length as u64), path, inside }));
     };
     let ahead = input.peek()?;
-    writeln!(out, "{} = {}", line.trim_end(), value(&ahead[..length.min(ahead.len())], length, coding))?;
+    writeln!(out, "{} = {}", line.trim_end(), value(&ahead[..length.min(ahead.len())], length, coding(grammar, &ty)))?;
     input.skip(length as u64).map(|()| None)
 }

@@ -1,15 +1,28 @@
 //! ASN.1 in the Basic Encoding Rules, read by a grammar or by tags alone.
 
+mod beside;
+mod condition;
+mod defaults;
 mod element;
 mod framer;
 mod grammar;
 mod inspect;
+mod joins;
 mod parser;
+mod path;
 mod picker;
+mod places;
+#[cfg(test)]
+mod record_tests;
 mod route;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod value_parser;
+#[cfg(test)]
+mod value_tests;
+mod values;
+mod walk;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -26,20 +39,23 @@ use crate::format::{Mistake, mistake};
 use crate::reader::MAX_SKIPPED_BYTES;
 use crate::value::Coding;
 use crate::{Feed, Field, RawRecords, Type};
+use defaults::Assumed;
 use element::Tag;
 use framer::Framer;
 use grammar::{Grammar, Ty};
+use joins::{Alignment, align};
+use path::routes;
 use picker::{Picker, Reading, Way};
-use route::{End, Route, Target, routes};
+use places::Places;
+use route::{End, Route};
 
 pub use inspect::{Inspection, inspect};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct BerOptions {
     typing: Option<Arc<Typing>>,
-    /// The tags down to the list of records. Empty where they stand at the top.
-    list: Vec<Tag>,
-    /// Those that the grammar has at the top of a file.
+    places: Places,
+    /// The tags that the grammar has at the top of a file.
     file_tags: Option<Vec<Tag>>,
     filler: Vec<u8>,
     skip_bytes: usize,
@@ -85,31 +101,17 @@ fn read_grammar(options: Fields, directory: &Path) -> Option<Option<(Grammar, Ty
     Some(Some((grammar, root)))
 }
 
-/// The tags down to the list, and the type of its elements.
-fn read_list(node: &Node, grammar: Option<(&Grammar, &Ty)>) -> Option<(Vec<Tag>, Option<Ty>)> {
-    let found = routes(node.text()?, grammar, true).map_or_else(|(message, help)| node.refuse(message, help), Some)?;
-    let plain =
-        |hop: &route::Hop| if let (Target::Tag(tag), None) = (hop.target, &hop.condition) { Some(tag) } else { None };
-    let list = match &found[..] {
-        [Route { hops, end: End::List(element) }] => {
-            hops.iter().map(plain).collect::<Option<_>>().map(|tags| (tags, Some(element.clone())))
-        }
-        [Route { hops, .. }] if grammar.is_none() => {
-            hops.iter().map(plain).collect::<Option<_>>().map(|tags| (tags, None))
-        }
-        _ => None,
-    };
-    list.or_else(|| {
-        node.refuse(
-            "this must lead to one list, by its tags alone",
-            "such as `transferBatch.callEventDetails`, or without a grammar `A1.A3`",
-        )
-    })
+fn default_text(assumed: &Assumed, reading: &Reading) -> Option<Arc<str>> {
+    let (Reading::Value(coding) | Reading::Content(coding)) = reading else { return None };
+    let content = if matches!(coding, Coding::Constant(_)) { &[] } else { assumed.content.as_deref()? };
+    let mut text = Vec::new();
+    coding.spell(content, false, &mut text).ok().filter(|()| assumed.is_sure)?;
+    Some(String::from_utf8(text).ok()?.into())
 }
 
 impl BerOptions {
     pub(crate) fn read(node: &Node, directory: &Path) -> Option<Self> {
-        let options = node.fields(&["grammar", "type", "records", "filler", "skip_bytes", "framing"])?;
+        let options = node.fields(&["grammar", "type", "records", "skip", "filler", "skip_bytes", "framing"])?;
         let byte = |node: &Node| match hex::decode(node.text()?.trim_start_matches("0x")).as_deref() {
             Ok(&[byte]) => Some(byte),
             _ => node.refuse("expected one byte in hexadecimal", "such as `00` or `ff`"),
@@ -125,17 +127,16 @@ impl BerOptions {
             }
         });
         let grammar = read_grammar(options, directory)?;
-        let (list, record) = options.or("records", (Vec::new(), None), |path| {
-            read_list(path, grammar.as_ref().map(|(grammar, root)| (grammar, root)))
-        })?;
+        let places = Places::read(options, grammar.as_ref().map(|(grammar, root)| (grammar, root)))?;
+        let record = places.record.clone();
         let file_tags = grammar.as_ref().and_then(|(grammar, root)| grammar.first_tags(root));
         let typing = grammar
             .map(|(grammar, file)| Arc::new(Typing { record: record.unwrap_or_else(|| file.clone()), grammar, file }));
-        Some(Self { typing, list, file_tags, filler: filler?, skip_bytes: skip_bytes?, is_32297: is_32297? })
+        Some(Self { typing, places, file_tags, filler: filler?, skip_bytes: skip_bytes?, is_32297: is_32297? })
     }
 
     pub(crate) fn has_surroundings(&self) -> bool {
-        self.is_32297 || !self.list.is_empty()
+        self.is_32297 || !self.places.named.is_empty()
     }
 
     fn is_around(&self, role: Role) -> bool {
@@ -158,8 +159,30 @@ impl BerOptions {
 
     pub(crate) fn check(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {
         match self.is_32297 && self.is_around(role) {
-            true => FixedOptions::structure().check(fields),
-            false => self.ways(&fields[fields.len() - 1], role).map(drop),
+            true => {
+                FixedOptions::structure().check(fields)?;
+                FixedOptions::structure().check_byte_order(&fields[fields.len() - 1])
+            }
+            false => {
+                let field = &fields[fields.len() - 1];
+                self.ways(field, role)?;
+                if field.is_joined() { self.alignments(fields, role).map(drop) } else { Ok(()) }
+            }
+        }
+    }
+
+    /// For each joined field. One whose path is wrong has been reported, and lines up with nothing.
+    fn alignments(&self, fields: &[Field], role: Role) -> Result<Vec<Alignment>, Mistake> {
+        let joined = fields.iter().filter(|field| field.is_joined());
+        let ways = Vec::from_iter(joined.map(|field| self.ways(field, role).unwrap_or_default()));
+        align(&Vec::from_iter(ways.iter().map(Vec::as_slice)))
+    }
+
+    /// Tells each joined field how deep its lists go.
+    pub(crate) fn settle(&self, fields: &mut [Field], role: Role) {
+        let alignments = self.alignments(fields, role).unwrap_or_default();
+        for (field, alignment) in fields.iter_mut().filter(|field| field.is_joined()).zip(alignments) {
+            field.input.inner_lists = alignment.levels - 1;
         }
     }
 
@@ -171,8 +194,12 @@ impl BerOptions {
 
     fn ways(&self, field: &Field, role: Role) -> Result<Vec<Way>, Mistake> {
         let path = field.input.path.as_deref().unwrap_or(&field.name);
-        let way = |Route { hops, end }| {
-            let given = field.input.coding.clone().or((field.ty == Type::Bytes).then_some(Coding::Hex));
+        let way = |Route { hops, end, unsigned_max, defaults, is_typed }| {
+            let given = match (&field.input.coding, field.ty) {
+                (Some(Coding::Bcd), Type::Text) => Some(Coding::BcdWithLetters),
+                (None, Type::Bytes) => Some(Coding::Hex),
+                (given, _) => given.clone(),
+            };
             let reading = match (&end, given, field.ty) {
                 _ if field.input.repeated == Some(Repeated::Count) => Reading::Content(Coding::Constant("".into())),
                 (End::Structure, None, Type::Bool) => Reading::Content(Coding::Constant("1".into())),
@@ -183,12 +210,16 @@ impl BerOptions {
                         "go on to one of its fields",
                     );
                 }
+                (End::Leaf(9, _), Some(Coding::Int | Coding::Uint), _) => {
+                    return mistake(format!("`{path}` is a REAL, whose bytes are no integer"), "");
+                }
+                (End::Leaf(30, _), Some(Coding::Text), Type::Text) => Reading::Value(Coding::Utf16),
                 (_, Some(given), _) => Reading::Value(given),
                 (End::Unknown, _, Type::Text) if path.ends_with('*') => Reading::Tag,
-                (End::Unknown, _, Type::Int | Type::Decimal { .. }) => Reading::Value(Coding::Int),
+                (End::Unknown, _, Type::Int | Type::Decimal { .. }) => Reading::Value(Coding::Int.within(unsigned_max)),
                 (End::Unknown, _, Type::Bool) => Reading::Value(Coding::Bool),
                 _ => match end.coding(field.ty == Type::Text) {
-                    Some(coding) => Reading::Value(coding),
+                    Some(coding) => Reading::Value(coding.within(unsigned_max)),
                     None => {
                         return mistake(
                             format!("`{}` needs `as`, which says how its bytes are read", field.name),
@@ -197,14 +228,34 @@ impl BerOptions {
                     }
                 },
             };
-            Ok(Way { hops, reading })
+            let spelled = |assumed: Assumed| Some((assumed.gap.clone(), default_text(&assumed, &reading)?));
+            let Some(defaults) = defaults.into_iter().map(spelled).collect() else {
+                return mistake(
+                    format!("`{path}` has a `DEFAULT` in the grammar that cannot be read as `{}`", field.name),
+                    "add the module that defines its value, or make the member OPTIONAL and use `coalesce`",
+                );
+            };
+            Ok(Way { hops, reading, defaults, is_typed })
         };
-        routes(path, self.root(role), false)?.into_iter().map(way).collect()
+        let ways: Vec<Way> = routes(path, self.root(role), false)?.into_iter().map(way).collect::<Result<_, _>>()?;
+        let aliased = self.aliases(role).flat_map(|alias| ways.iter().filter_map(move |way| way.under(alias)));
+        Ok(ways.iter().cloned().chain(aliased).collect())
     }
 
-    fn compile(&self, Shape { schema, role, .. }: &Shape) -> Picker {
-        let ways = schema.fields.iter().map(|field| self.ways(field, *role).expect("the app is checked")).collect();
-        Picker::new(ways, self.root(*role).and_then(|(grammar, root)| grammar.first_tags(root)))
+    fn aliases(&self, role: Role) -> impl Iterator<Item = Tag> {
+        self.places.aliases.iter().copied().filter(move |_| !self.is_around(role))
+    }
+
+    fn compiled<'s>(&self, Shape { schema, role, compiled, .. }: &'s Shape) -> &'s Picker {
+        compiled.0.get_or_init(|| {
+            let ways = schema.fields.iter().map(|field| self.ways(field, *role).expect("the app is checked"));
+            let alignments = self.alignments(&schema.fields, *role).expect("the app is checked");
+            let known = self.root(*role).and_then(|(grammar, root)| grammar.first_tags(root));
+            Picker::new(
+                ways.chain(alignments.into_iter().map(|alignment| alignment.entries)).collect(),
+                known.map(|known| known.into_iter().chain(self.aliases(*role)).collect()),
+            )
+        })
     }
 
     /// The names that tell record types apart, where the grammar has them all.
@@ -223,12 +274,9 @@ pub(crate) struct BerDecoder<'a> {
 
 impl<'a> BerDecoder<'a> {
     pub(crate) fn new(options: &'a BerOptions, feed: &'a Feed) -> Self {
-        Self {
-            options,
-            feed,
-            framer: Framer::new(options, feed.header().or(feed.trailer()).is_some()),
-            unknown_tags: 0,
-        }
+        let around = feed.shapes.iter().filter(|shape| options.is_around(shape.role) && !options.is_32297);
+        let readers = around.map(|shape| &options.compiled(shape).tree).collect();
+        Self { options, feed, framer: Framer::new(options, readers), unknown_tags: 0 }
     }
 }
 
@@ -242,7 +290,7 @@ impl Decoder for BerDecoder<'_> {
         if self.options.is_32297 && self.options.is_around(shape.role) {
             return FixedOptions::structure().columns(&shape.schema.fields, local, raw, rows, faults);
         }
-        let picker = shape.compiled.0.get_or_init(|| self.options.compile(shape));
+        let picker = self.options.compiled(shape);
         let (columns, unknown_tags) =
             picker.columns(&shape.schema.fields, Cells { rules: &Rules::default(), local }, raw, rows, faults);
         self.unknown_tags += if shape.role == Role::Records { unknown_tags } else { 0 };

@@ -1,9 +1,12 @@
-//! Reads the types of ASN.1 modules (ITU-T X.680). Values, constraints and object classes say nothing about where a
-//! field is, so they are passed over.
+//! Reads the types and values of ASN.1 modules (ITU-T X.680). Object classes say nothing about a field, so they are
+//! passed over.
+
+use std::sync::Arc;
 
 use super::element::{MAX_DEPTH, Tag};
 use super::grammar::{Member, Module, Ty, universal};
 use super::tokens::{Token, tokens};
+use super::value_parser::{ranges, value};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tagging {
@@ -101,6 +104,11 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// The tokens from this position up to the next one.
+    fn since(&self, start: usize) -> Vec<&'a str> {
+        self.tokens[start..self.at].iter().map(|token| token.text).collect()
+    }
+
     fn module(&mut self) -> Parsed<Module> {
         let mut module = Module { name: self.word("a module's name")?.to_owned(), ..Module::default() };
         self.skip_brackets("{")?;
@@ -151,12 +159,16 @@ impl<'a> Parser<'a> {
         } else {
             self.skip_to(&["::="])?;
             self.at += 1;
+            let start = self.at;
             self.skip()?;
             while self.take(":") || self.take(".") {
                 self.skip()?;
             }
+            // The parameters of a value or an object.
+            self.skip_brackets("{")?;
             // The letter after a quoted string of digits.
             let _ = self.tokens[self.at - 1].text.starts_with('\'') && (self.take("H") || self.take("B"));
+            module.values.insert(name.to_owned(), value(&self.since(start), self.module));
         }
         Ok(())
     }
@@ -167,7 +179,7 @@ impl<'a> Parser<'a> {
         } else if self.take("[") {
             return self.tagged(depth);
         }
-        let ty = match self.word("a type")? {
+        let mut ty = match self.word("a type")? {
             word @ ("SEQUENCE" | "SET") => {
                 let tag = Tag::new(0, if word == "SET" { 17 } else { 16 });
                 if self.peek() == "{" {
@@ -193,9 +205,16 @@ impl<'a> Parser<'a> {
                 }
                 Ty::Any
             }
+            // One alternative of a choice, as a type of its own.
+            _ if self.take("<") => self.ty(depth + 1).map(|_| Ty::Unknown)?,
             word => self.named_type(word)?,
         };
-        self.skip_brackets("(").map(|()| ty)
+        let start = self.at;
+        self.skip_brackets("(")?;
+        if let Ty::Leaf { number: 2, ranges: own, .. } | Ty::Reference { ranges: own, .. } = &mut ty {
+            *own = ranges(&self.since(start), self.module);
+        }
+        Ok(ty)
     }
 
     fn named_type(&mut self, mut word: &'a str) -> Parsed<Ty> {
@@ -208,13 +227,16 @@ impl<'a> Parser<'a> {
         }
         if let Some(number) = universal(word) {
             let names = if self.peek() == "{" { self.named_numbers()? } else { Vec::new() };
-            return Ok(Ty::Leaf { number, names: names.into() });
+            return Ok(Ty::Leaf { number, names: names.into(), ranges: Vec::new() });
         }
         while self.take(".") {
             word = self.word("a name")?;
         }
         self.skip_brackets("{")?;
-        Ok(if word.starts_with('&') { Ty::Any } else { Ty::Reference { module: self.module, name: word.to_owned() } })
+        if word.starts_with('&') {
+            return Ok(Ty::Any);
+        }
+        Ok(Ty::Reference { module: self.module, name: word.to_owned(), ranges: Vec::new() })
     }
 
     fn tagged(&mut self, depth: usize) -> Parsed<Ty> {
@@ -276,8 +298,13 @@ impl<'a> Parser<'a> {
                 let name =
                     if self.take("COMPONENTS") { self.need("OF").map(|()| "") } else { self.word("a field's name") }?;
                 let ty = self.ty(depth + 1)?;
-                let is_optional =
-                    self.take("OPTIONAL") || self.take("DEFAULT") && self.skip_to(&[",", "}", "]"]).map(|()| true)?;
+                let mut default = None;
+                if self.take("DEFAULT") {
+                    let start = self.at;
+                    self.skip_to(&[",", "}", "]"])?;
+                    default = Some(Arc::new(value(&self.since(start), self.module)));
+                }
+                let is_optional = default.is_some() || self.take("OPTIONAL");
                 if ![",", "}", "]"].contains(&self.peek()) {
                     return self.expected("`,` or `}`");
                 }
@@ -285,6 +312,7 @@ impl<'a> Parser<'a> {
                     name: name.to_owned(),
                     ty,
                     is_optional: is_optional || is_extension,
+                    default,
                     is_extension,
                     is_automatic: false,
                 });

@@ -1,12 +1,15 @@
-//! From a path in the app file to the runs of tags that it stands for.
+//! From a path of names to the runs of tags that it stands for in a grammar.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use millrace_config::suggestion;
 
+use super::condition::{Condition, Wanted};
+use super::defaults::{Assumed, Turn, assumed};
 use super::element::{MAX_DEPTH, Tag};
 use super::grammar::{Grammar, Member, Ty, coding};
+use super::path::Step;
 use crate::format::{Mistake, mistake};
 use crate::value::Coding;
 
@@ -19,9 +22,11 @@ pub(super) struct Hop {
     pub(super) condition: Option<Condition>,
     /// The tags that the grammar has inside the element.
     pub(super) known: Option<Arc<[Tag]>>,
+    /// Whether the grammar says that the element is a list.
+    pub(super) is_list: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
     Tag(Tag),
     #[default]
@@ -31,17 +36,14 @@ pub(super) enum Target {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Condition {
-    /// From 0, among its siblings of the same tag.
-    Nth(usize),
-    /// It holds an element of this tag, with this text or number.
-    Has(Tag, String),
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Route {
     pub(super) hops: Vec<Hop>,
     pub(super) end: End,
+    /// The highest value at its end, if that is an integer which is never negative.
+    pub(super) unsigned_max: Option<i128>,
+    pub(super) defaults: Vec<Assumed>,
+    /// Whether the grammar has all of its elements.
+    pub(super) is_typed: bool,
 }
 
 /// What the grammar has at a route's end.
@@ -65,70 +67,6 @@ impl End {
     }
 }
 
-/// A name, a tag, `*` or `**`, and what stands in brackets behind it.
-#[derive(Clone, Copy)]
-struct Step<'a>(&'a str, Option<&'a str>);
-
-fn steps(path: &str) -> Result<Vec<Step<'_>>, Mistake> {
-    let mut is_in_brackets = false;
-    let parts = path.split(move |c| {
-        is_in_brackets = c == '[' || is_in_brackets && c != ']';
-        c == '.' && !is_in_brackets
-    });
-    let step = |part| match str::strip_suffix(part, ']').and_then(|part| part.split_once('[')) {
-        Some((name, condition)) => Step(name, Some(condition)),
-        None => Step(part, None),
-    };
-    let steps: Vec<Step> = if path == "." { Vec::new() } else { parts.map(step).collect() };
-    let deep = steps.iter().filter(|step| step.0 == "**").count();
-    if steps.iter().any(|step| step.0.is_empty()) || steps.len() > MAX_DEPTH {
-        mistake(
-            format!("`{path}` is not a path of up to {MAX_DEPTH} steps"),
-            "write names or tags with points between them",
-        )
-    } else if deep > 1 || steps.last().is_some_and(|last| last.0 == "**") {
-        mistake("a path may have one `**`, and not at its end", "")
-    } else {
-        Ok(steps)
-    }
-}
-
-fn tag_hop(Step(name, condition): Step) -> Option<Hop> {
-    let target = match name {
-        "*" => Target::Any,
-        "**" if condition.is_none() => Target::Deep,
-        tag => Target::Tag(Tag::parse(tag)?),
-    };
-    let condition = match condition.map(|condition| (condition, condition.split_once('='))) {
-        None => None,
-        Some((_, Some((tag, value)))) => Some(Condition::Has(Tag::parse(tag)?, value.to_owned())),
-        Some((nth, None)) => Some(Condition::Nth(nth.parse().ok()?)),
-    };
-    Some(Hop { target, condition, known: None })
-}
-
-/// Several paths may stand side by side, with `|` between them. A route goes on into a list unless `ends_at_list`.
-pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list: bool) -> Result<Vec<Route>, Mistake> {
-    let mut routes = Vec::new();
-    for path in paths.split('|').map(str::trim) {
-        let steps = steps(path)?;
-        let hops = steps.iter().copied().map(tag_hop).collect::<Option<Vec<_>>>().filter(|hops| !hops.is_empty());
-        match (hops, grammar) {
-            (Some(hops), _) if grammar.is_none() || hops.iter().any(|hop| matches!(hop.target, Target::Tag(_))) => {
-                routes.push(Route { hops, end: End::Unknown });
-            }
-            (_, Some((grammar, root))) => routes.extend(Search::new(grammar, ends_at_list).run(root, &steps, path)?),
-            (_, None) => {
-                return mistake(
-                    format!("`{path}` is not a path of tags"),
-                    "without a `grammar`, write it as `millrace inspect` does: `A1.A3.0`",
-                );
-            }
-        }
-    }
-    Ok(routes)
-}
-
 /// `served_imsi` is `servedIMSI`.
 fn is_same_name(one: &str, other: &str) -> bool {
     let letters = |name| str::bytes(name).filter(u8::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase());
@@ -143,12 +81,14 @@ struct Pending<'a> {
     /// `name=value`, for the next structure.
     condition: Option<&'a str>,
     alternative: Option<&'a str>,
+    unsigned_max: Option<i128>,
 }
 
-struct Search<'g> {
+pub(super) struct Search<'g> {
     grammar: &'g Grammar,
     ends_at_list: bool,
     hops: Vec<Hop>,
+    turns: Vec<Turn>,
     /// The named types that it is inside of, so that `**` does not go round in circles.
     within: Vec<String>,
     visits: usize,
@@ -159,21 +99,21 @@ struct Search<'g> {
 }
 
 impl<'g> Search<'g> {
-    fn new(grammar: &'g Grammar, ends_at_list: bool) -> Self {
-        let (hops, within, found) = Default::default();
+    pub(super) fn new(grammar: &'g Grammar, ends_at_list: bool) -> Self {
         Self {
             grammar,
             ends_at_list,
-            hops,
-            within,
+            hops: Vec::new(),
+            turns: Vec::new(),
+            within: Vec::new(),
             visits: 0,
-            found,
+            found: Vec::new(),
             problem: None,
             nearest: (usize::MAX, BTreeSet::new()),
         }
     }
 
-    fn run(mut self, root: &Ty, steps: &[Step], path: &str) -> Result<Vec<Route>, Mistake> {
+    pub(super) fn run(mut self, root: &Ty, steps: &[Step], path: &str) -> Result<Vec<Route>, Mistake> {
         self.enter(root, Pending::default(), steps, 0);
         if self.visits > MAX_VISITS {
             return mistake(format!("`{path}` leads past the limit of {MAX_VISITS} types"), "name more of its steps");
@@ -195,17 +135,27 @@ impl<'g> Search<'g> {
 
     fn inside(&mut self, tag: Option<Tag>, pending: Pending, known: Option<Arc<[Tag]>>, go_on: impl FnOnce(&mut Self)) {
         let target = pending.implicit.or(tag).map_or(Target::Any, Target::Tag);
-        self.hops.push(Hop { target, condition: pending.nth.map(Condition::Nth), known });
+        self.hops.push(Hop { target, condition: pending.nth.map(Condition::Nth), known, is_list: false });
         go_on(self);
         self.hops.pop();
     }
 
-    fn end(&mut self, end: End) {
-        self.found.push(Route { hops: self.hops.clone(), end });
+    fn end(&mut self, end: End, unsigned_max: Option<i128>) {
+        let defaults = assumed(self.grammar, &self.turns, &self.hops, &end);
+        self.found.push(Route { hops: self.hops.clone(), end, unsigned_max, defaults, is_typed: true });
     }
 
-    fn enter(&mut self, ty: &Ty, pending: Pending, steps: &[Step], depth: usize) {
+    fn take_turn(&mut self, turn: Turn, ty: &Ty, pending: Pending, steps: &[Step], depth: usize) {
+        self.turns.push(turn);
+        self.enter(ty, pending, steps, depth + 1);
+        self.turns.pop();
+    }
+
+    fn enter(&mut self, ty: &Ty, mut pending: Pending, steps: &[Step], depth: usize) {
         self.visits += 1;
+        if steps.is_empty() {
+            pending.unsigned_max = pending.unsigned_max.or_else(|| self.grammar.unsigned_max(ty));
+        }
         let is_deep = steps.first().is_some_and(|step| step.0 == "**");
         if self.visits > MAX_VISITS || depth > 4 * MAX_DEPTH {
             return;
@@ -217,12 +167,14 @@ impl<'g> Search<'g> {
             }
             return;
         }
-        let (further, grammar) = (Pending { condition: pending.condition, ..Pending::default() }, self.grammar);
+        let grammar = self.grammar;
+        let further =
+            Pending { condition: pending.condition, unsigned_max: pending.unsigned_max, ..Pending::default() };
         match (ty, pending.alternative) {
             (Ty::Choice(members), _) => self.choose(&grammar.members(members), pending, steps, depth),
             (_, Some(name)) => {
                 let tag = grammar.first_tags(ty).and_then(|tags| tags.first().copied());
-                self.inside(tag, pending, None, |search| search.end(End::Alternative(name.into())));
+                self.inside(tag, pending, None, |search| search.end(End::Alternative(name.into()), None));
             }
             (Ty::Tagged { tag, is_explicit, inner }, _) if grammar.wraps(*is_explicit, inner) => {
                 let known = self.known([&**inner].into_iter());
@@ -232,13 +184,16 @@ impl<'g> Search<'g> {
                 self.enter(inner, Pending { implicit: pending.implicit.or(Some(*tag)), ..pending }, steps, depth + 1)
             }
             (Ty::List { tag, element }, _) if steps.is_empty() && self.ends_at_list => {
-                self.inside(Some(*tag), pending, None, |search| search.end(End::List((**element).clone())))
+                self.inside(Some(*tag), pending, None, |search| search.end(End::List((**element).clone()), None))
             }
             (Ty::List { tag, element }, _) => {
                 let known = self.known([&**element].into_iter());
                 let nth = pending.condition.and_then(|nth| nth.parse().ok());
                 let further = if nth.is_some() { Pending { nth, ..Pending::default() } } else { further };
-                self.inside(Some(*tag), pending, known, |search| search.enter(element, further, steps, depth + 1));
+                self.inside(Some(*tag), pending, known, |search| {
+                    search.hops.last_mut().expect("the list is the last").is_list = true;
+                    search.take_turn(Turn::Entry, element, further, steps, depth);
+                });
             }
             (Ty::Structure { tag, members }, _) => {
                 let members = grammar.members(members);
@@ -251,10 +206,10 @@ impl<'g> Search<'g> {
             _ if pending.condition.is_some() => {
                 self.problem = Some(("brackets go behind a list or a structure".into(), String::new()))
             }
-            (Ty::Leaf { number, names }, _) => self.inside(Some(Tag::new(0, *number)), pending, None, |search| {
-                search.end(End::Leaf(*number, names.clone()))
+            (Ty::Leaf { number, names, .. }, _) => self.inside(Some(Tag::new(0, *number)), pending, None, |search| {
+                search.end(End::Leaf(*number, names.clone()), pending.unsigned_max)
             }),
-            _ => self.inside(None, pending, None, |search| search.end(End::Unknown)),
+            _ => self.inside(None, pending, None, |search| search.end(End::Unknown, None)),
         }
     }
 
@@ -285,18 +240,15 @@ impl<'g> Search<'g> {
             self.miss(steps, members);
         }
         for member in members {
+            let turn = || Turn::Alternative(member.name.clone());
             if is_named {
                 for (rest, condition) in Self::ways(member, steps) {
-                    self.enter(
-                        &member.ty,
-                        Pending { condition: condition.or(pending.condition), ..pending },
-                        rest,
-                        depth + 1,
-                    );
+                    let pending = Pending { condition: condition.or(pending.condition), ..pending };
+                    self.take_turn(turn(), &member.ty, pending, rest, depth);
                 }
             } else {
                 let alternative = pending.alternative.or(steps.is_empty().then_some(&member.name));
-                self.enter(&member.ty, Pending { alternative, ..pending }, steps, depth + 1);
+                self.take_turn(turn(), &member.ty, Pending { alternative, ..pending }, steps, depth);
             }
         }
     }
@@ -305,31 +257,30 @@ impl<'g> Search<'g> {
         if let Some(condition) = condition {
             let has = condition.split_once('=').and_then(|(name, value)| {
                 let member = members.iter().find(|member| is_same_name(name, &member.name))?;
-                Some(Condition::Has(*self.grammar.first_tags(&member.ty)?.first()?, value.to_owned()))
+                Wanted::of_member(self.grammar, member, value).map(Condition::Has)
             });
             match self.hops.last_mut().filter(|hop| hop.condition.is_none()).zip(has) {
                 Some((hop, has)) => hop.condition = Some(has),
                 None => {
                     self.problem = Some((
-                        format!("`[{condition}]` is not `[name=value]` for a field of that structure"),
+                        format!(
+                            "`[{condition}]` is not `[name=value]` for a field of that structure and a value of its type"
+                        ),
                         String::new(),
                     ))
                 }
             }
         }
         if steps.is_empty() {
-            return self.end(End::Structure);
+            return self.end(End::Structure, None);
         }
         self.miss(steps, members);
         for (position, member) in members.iter().enumerate() {
             for (rest, condition) in Self::ways(member, steps) {
                 let (nth, found) = (self.place_among_twins(members, position), self.found.len());
-                self.enter(
-                    &member.ty,
-                    Pending { nth: nth.flatten(), condition, ..Pending::default() },
-                    rest,
-                    depth + 1,
-                );
+                let turn = Turn::Member { member: member.clone(), depth: self.hops.len(), nth: nth.flatten() };
+                let pending = Pending { nth: nth.flatten(), condition, ..Pending::default() };
+                self.take_turn(turn, &member.ty, pending, rest, depth);
                 if nth.is_none() && self.found.len() > found {
                     self.problem = Some((
                         format!("`{}` cannot be told from its neighbours by its tag", member.name),

@@ -157,6 +157,7 @@ impl FixOptions {
 fn respell(field: &Field, value: &[u8], out: &mut Vec<u8>) {
     let starts_with_day = field.input.format.is_none() && value.get(..8).and_then(number).is_some();
     match (field.ty, value) {
+        _ if field.input.null_if.iter().any(|marker| marker.as_bytes() == value) => {}
         (Type::Bool, b"Y") => out.push(b'1'),
         (Type::Bool, b"N") => out.push(b'0'),
         (Type::Bytes, _) => out.extend_from_slice(hex::encode(value).as_bytes()),

@@ -6,6 +6,7 @@ use arrow_array::ArrayRef;
 
 use super::{Content, FixedOptions};
 use crate::cells::{Cells, Faults, Texts};
+use crate::format::{Mistake, mistake};
 use crate::value::{Coding, LocalTime};
 use crate::{Field, RawRecords, Type};
 
@@ -45,6 +46,22 @@ impl<'a> Record<'a> {
 }
 
 impl FixedOptions {
+    /// Whether it is clear in which order the field's bytes are read.
+    pub(crate) fn check_byte_order(&self, field: &Field) -> Result<(), Mistake> {
+        match (field.input.is_little_endian, self.coding(field)) {
+            (Some(_), Some(coding)) if !coding.has_byte_order() => mistake(
+                format!("the bytes of `{}` have only one order, so `byte_order` does not apply", field.name),
+                "it is for bytes, and for int, uint, bcd, tbcd, packed, hex and ip",
+            ),
+            // Files with little-endian numbers have their strings of digits in either order.
+            (None, Some(Coding::Bcd)) if self.is_little_endian && field.ty == Type::Text => mistake(
+                format!("`{}` is BCD text in a little-endian format, which may be in either order", field.name),
+                "give the field `byte_order: big` if its first byte has the first digits, or else `byte_order: little`",
+            ),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn columns(
         &self,
         fields: &[Field],
@@ -73,8 +90,9 @@ impl FixedOptions {
             if coding == Coding::Text && encoding.is_none() {
                 return cells.column_in(field, values.into_iter().map(|value| self.unpadded(value)), text, faults);
             }
-            let (mut texts, is_little_endian) =
-                (Texts::default(), field.input.is_little_endian.unwrap_or(self.is_little_endian));
+            let mut texts = Texts::default();
+            let is_number = matches!(coding, Coding::Int | Coding::Uint | Coding::Bcd);
+            let is_little_endian = field.input.is_little_endian.unwrap_or(self.is_little_endian && is_number);
             for (at, value) in values.into_iter().enumerate() {
                 if let Some(encoding) = encoding.filter(|_| coding == Coding::Text) {
                     texts

@@ -78,11 +78,12 @@ impl Encoder for ArrowEncoder {
 pub(super) struct ParquetEncoder(ArrowWriter<Vec<u8>>, SchemaRef);
 
 impl ParquetEncoder {
-    pub(super) fn new(schema: &Schema, compression: Compression) -> Self {
+    pub(super) fn new(schema: &Schema, compression: Option<Compression>) -> Self {
         let codec = match compression {
-            Compression::None => Codec::SNAPPY,
-            Compression::Gzip => Codec::GZIP(Default::default()),
-            Compression::Zstd => Codec::ZSTD(Default::default()),
+            None => Codec::SNAPPY,
+            Some(Compression::None) => Codec::UNCOMPRESSED,
+            Some(Compression::Gzip) => Codec::GZIP(Default::default()),
+            Some(Compression::Zstd) => Codec::ZSTD(Default::default()),
         };
         let properties =
             WriterProperties::builder().set_compression(codec).set_max_row_group_bytes(Some(ROW_GROUP_BYTES));

@@ -49,7 +49,8 @@ enum Kind {
     Line,
     Block,
     Arrow,
-    Parquet,
+    /// Without a `compression` of the sink, it has its usual one.
+    Parquet(Option<Compression>),
     Copy,
 }
 
@@ -119,7 +120,7 @@ impl OutputFormat {
             "line" => Kind::Line,
             "block" => Kind::Block,
             "arrow" => Kind::Arrow,
-            _ => Kind::Parquet,
+            _ => Kind::Parquet(sink.get("compression").and(compression)),
         };
         Some(Self { kind, style: style?, compression: compression?, partitions: partitions?, max_row_bytes: None })
     }
@@ -133,9 +134,11 @@ impl OutputFormat {
             _ if schema.fields.is_empty() && self.has_partitions() => {
                 place.refuse("`partition_by` leaves no column for the files", "")
             }
-            (Kind::Fix(_) | Kind::Block | Kind::Arrow | Kind::Parquet, _) if is_trailer => {
+            (Kind::Fix(_) | Kind::Block | Kind::Arrow | Kind::Parquet(_), _) if is_trailer => {
                 place.refuse("this format has no trailer", "")
             }
+            _ if self.style.misses_dates(schema) && !is_trailer => place
+                .refuse("`time_format` is for timestamps, and this sink has only dates", "write a date with `to_char`"),
             (Kind::Fixed, Some(field)) => place.refuse(
                 format!("`{}` needs a `width`", field.name),
                 format!("write `- {}: {{ width: 10 }}`", field.name),
@@ -167,7 +170,7 @@ impl OutputFormat {
             Kind::Fix(_) => "fix",
             Kind::Block => "bin",
             Kind::Arrow => "arrow",
-            Kind::Parquet => return "parquet".to_owned(),
+            Kind::Parquet(_) => return "parquet".to_owned(),
         };
         format!("{own}.{}", self.compression.extension()).trim_end_matches('.').to_owned()
     }
@@ -175,7 +178,7 @@ impl OutputFormat {
     /// Whether a file of this name would be taken for one that is packed otherwise.
     pub fn is_misnamed(&self, name: &str) -> bool {
         let told = Compression::of_name(name);
-        told != Compression::None && (told != self.compression || matches!(self.kind, Kind::Parquet))
+        told != Compression::None && (told != self.compression || matches!(self.kind, Kind::Parquet(_)))
     }
 
     /// Those of the rows that cannot be written as they are, in order. Nothing is ever cut to fit.
@@ -230,7 +233,7 @@ impl OutputFormat {
             Kind::Copy => Box::new(CopyEncoder(schema)),
             Kind::Block => Box::new(BlockEncoder),
             Kind::Arrow => Box::new(ArrowEncoder::new(&schema)),
-            Kind::Parquet => Box::new(ParquetEncoder::new(&schema, self.compression)),
+            Kind::Parquet(compression) => Box::new(ParquetEncoder::new(&schema, *compression)),
         }
     }
 
@@ -259,12 +262,12 @@ impl OutputFormat {
 
     /// Whether its rows can be read without an end of the file.
     pub fn can_stream(&self) -> bool {
-        !matches!(self.kind, Kind::Arrow | Kind::Parquet)
+        !matches!(self.kind, Kind::Arrow | Kind::Parquet(_))
     }
 
     /// Whether each row ends in a line end that is no part of it.
     pub fn has_lines(&self) -> bool {
-        !matches!(self.kind, Kind::Block | Kind::Arrow | Kind::Parquet)
+        !matches!(self.kind, Kind::Block | Kind::Arrow | Kind::Parquet(_))
     }
 
     pub fn has_partitions(&self) -> bool {
@@ -312,7 +315,7 @@ pub struct FileEncoder {
 impl FileEncoder {
     pub fn new(format: &OutputFormat, schema: &Schema) -> Self {
         let packer =
-            Packer::new(if matches!(format.kind, Kind::Parquet) { Compression::None } else { format.compression });
+            Packer::new(if matches!(format.kind, Kind::Parquet(_)) { Compression::None } else { format.compression });
         Self {
             format: format.clone(),
             schema: format.stored(schema),

@@ -36,8 +36,18 @@ impl Style {
         let has_decimal_comma = options.or("decimal", false, |mark| mark.choice("mark", [(".", false), (",", true)]));
         let is_spreadsheet_safe = options.or("spreadsheet_safe", false, Node::boolean);
         let (format, zone) = (format?, zone?);
+        let is_epoch = format.as_ref().is_some_and(|format| format.unit_or_pattern().is_ok());
+        if let Some(zone) = options.get("timezone").filter(|_| is_epoch) {
+            return zone.refuse("an epoch time is the same in every zone, so `timezone` does not apply", "remove it");
+        }
         let time = (format.is_some() || zone.is_some()).then(|| (format, zone.unwrap_or(default_zone.clone())));
         Some(Self { time, has_decimal_comma: has_decimal_comma?, is_spreadsheet_safe: is_spreadsheet_safe? })
+    }
+
+    /// Whether it has a `time_format` that can only be meant for dates, to which it does not apply.
+    pub(super) fn misses_dates(&self, schema: &Schema) -> bool {
+        let has = |ty| schema.fields.iter().any(|field| field.ty == ty);
+        matches!(self.time, Some((Some(_), _))) && has(Type::Date) && !has(Type::Timestamp)
     }
 
     /// How many microseconds the unit of an epoch time has, or else the pattern.

@@ -8,6 +8,10 @@ fn every_coding_gives_its_value() {
         ("int, as: int", "fffe", "-2"),
         ("int, as: uint", "fffe", "65534"),
         ("int, as: int, byte_order: little", "00ff", "-256"),
+        ("int, as: bcd, byte_order: little", "450100", "145"),
+        ("int, as: packed, byte_order: little", "5d3412", "-12345"),
+        ("text, as: ip, byte_order: little", "010200c0", "192.0.2.1"),
+        ("text, byte_order: little", "61", "`byte_order` does not apply"),
         ("int, as: uint", "ffffffffffffffff", "line 1"),
         ("text, as: bcd", "01234f", "01234"),
         ("text, as: bcd", "1a", "not BCD"),
@@ -34,6 +38,17 @@ fn every_coding_gives_its_value() {
         );
         assert!(found == expected || expected.contains(' ') && found.contains(expected), "{field}: {found}");
     }
+}
+
+#[test]
+fn the_byte_order_of_the_format_holds_for_bcd_numbers_and_times() {
+    let source = "format: { binary: { record_length: 4, byte_order: little } }\nschema: [v: { length: 4, type: ";
+    let value = |field: &str, input: &str| read(&format!("{source}{field} }}]"), bytes(input));
+    assert_eq!(value("int, as: bcd", "12000000"), "12");
+    assert_eq!(value("date, as: bcd, format: '%Y%m%d'", "02032620"), "2026-03-02");
+    assert_eq!(value("text, as: tbcd", "10325476"), "01234567");
+    assert_eq!(value("text, as: bcd, byte_order: big", "01234567"), "01234567");
+    assert_says(&value("text, as: bcd", "01234567"), "may be in either order");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod any_input;
 mod binary;
+mod options;
 mod output;
 mod text;
 

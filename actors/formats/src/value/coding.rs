@@ -9,12 +9,21 @@ use millrace_config::Node;
 use super::Reason;
 use crate::Type;
 
+/// The last stands for the filler.
+const TELEPHONY_DIGITS: &[u8; 16] = b"0123456789*#abc ";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {
     Text,
     Int,
     Uint,
+    /// An ASN.1 integer whose type has no negative values.
+    Unsigned {
+        max: i128,
+    },
     Bcd,
+    /// With the digits a to e, which TAP has in numbers.
+    BcdWithLetters,
     Tbcd,
     /// Digits, and then a sign.
     Packed,
@@ -27,8 +36,12 @@ pub(crate) enum Coding {
     Time3gpp,
     Bool,
     ObjectIdentifier,
+    Utf16,
     /// An integer, by its name where it has one.
-    Named(Arc<[(i128, String)]>),
+    Named {
+        names: Arc<[(i128, String)]>,
+        unsigned_max: Option<i128>,
+    },
     /// This text, whatever the bytes.
     Constant(Arc<str>),
 }
@@ -60,6 +73,20 @@ impl Coding {
         }
     }
 
+    /// For an ASN.1 type with this highest value and no negative ones, if it is such a type.
+    pub(crate) fn within(self, unsigned_max: Option<i128>) -> Self {
+        match (self, unsigned_max) {
+            (Self::Int, Some(max)) => Self::Unsigned { max },
+            (Self::Named { names, .. }, _) => Self::Named { names, unsigned_max },
+            (other, _) => other,
+        }
+    }
+
+    /// Whether its bytes can be read from the last to the first.
+    pub(crate) fn has_byte_order(&self) -> bool {
+        matches!(self, Self::Int | Self::Uint | Self::Bcd | Self::Tbcd | Self::Packed | Self::Hex | Self::Ip)
+    }
+
     /// Appends the value's text.
     #[inline]
     pub(crate) fn spell(&self, bytes: &[u8], is_little_endian: bool, out: &mut Vec<u8>) -> Result<(), Reason> {
@@ -68,7 +95,12 @@ impl Coding {
             _ if bytes.is_empty() => {}
             Self::Text => out.extend_from_slice(bytes),
             Self::Int | Self::Uint => print(integer(bytes, *self == Self::Int, is_little_endian)?, out),
+            _ if is_little_endian => self.spell_reversed(bytes, out)?,
+            Self::Unsigned { max } => print(unsigned(bytes, *max)?, out),
             Self::Bcd => bcd(bytes, out)?,
+            Self::BcdWithLetters => {
+                symbols(bytes, 4, b"0123456789abcde ", 15, out).ok_or("is not BCD: it has digits after the filler")?
+            }
             Self::Tbcd => tbcd(bytes, out)?,
             Self::Packed => packed(bytes, out)?,
             Self::Hex => out.extend_from_slice(hex::encode(bytes).as_bytes()),
@@ -86,8 +118,12 @@ impl Coding {
             Self::Time3gpp => time_3gpp(bytes, out)?,
             Self::Bool => out.push(if bytes.iter().any(|byte| *byte != 0) { b'1' } else { b'0' }),
             Self::ObjectIdentifier => object_identifier(bytes, out)?,
-            Self::Named(names) => {
-                let value = integer(bytes, true, false)?;
+            Self::Utf16 => {
+                let text = encoding_rs::UTF_16BE.decode_without_bom_handling_and_without_replacement(bytes);
+                out.extend_from_slice(text.ok_or("is not a BMPString")?.as_bytes());
+            }
+            Self::Named { names, unsigned_max } => {
+                let value = unsigned_max.map_or_else(|| integer(bytes, true, false), |max| unsigned(bytes, max))?;
                 match names.iter().find(|(number, _)| *number == value) {
                     Some((_, name)) => out.extend_from_slice(name.as_bytes()),
                     None => print(value, out),
@@ -95,6 +131,20 @@ impl Coding {
             }
         }
         Ok(())
+    }
+
+    fn spell_reversed(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+        self.spell(&Vec::from_iter(bytes.iter().rev().copied()), false, out)
+    }
+}
+
+/// Many encoders leave out the zero byte that BER wants before a high first bit. A value that is too high even so is
+/// a negative one, and wrong either way.
+#[inline]
+fn unsigned(bytes: &[u8], max: i128) -> Result<i128, Reason> {
+    match integer(bytes, false, false)? {
+        value if value > max && bytes[0] >= 0x80 => Err("is outside the range that the grammar gives it"),
+        value => Ok(value),
     }
 }
 
@@ -118,16 +168,15 @@ pub(crate) fn integer(bytes: &[u8], is_signed: bool, is_little_endian: bool) -> 
     Ok(if is_little_endian { bytes.iter().rev().fold(sign, add) } else { bytes.iter().fold(sign, add) })
 }
 
-/// Appends a symbol for each half of a byte, up to the filler at the end.
+/// Appends a symbol for each half of a byte, up to the filler at the end. Halves from `limit` on are no digits.
 #[inline]
-fn symbols(bytes: &[u8], first_shift: u8, has_signs: bool, out: &mut Vec<u8>) -> Option<()> {
+fn symbols(bytes: &[u8], first_shift: u8, alphabet: &[u8; 16], limit: u8, out: &mut Vec<u8>) -> Option<()> {
     let halves = |byte: &u8| [byte >> first_shift & 0xf, byte >> (4 - first_shift) & 0xf];
-    let (used, limit) =
-        (bytes.iter().rposition(|byte| *byte != 0xff).map_or(0, |last| last + 1), if has_signs { 15 } else { 10 });
+    let used = bytes.iter().rposition(|byte| *byte != 0xff).map_or(0, |last| last + 1);
     let mut excess = 0;
     out.extend(bytes[..used].iter().flat_map(halves).map(|half| {
         excess += usize::from(half >= limit);
-        b"0123456789*#abc "[usize::from(half)]
+        alphabet[usize::from(half)]
     }));
     let ends_in_filler = used > 0 && out.pop_if(|last| *last == b' ').is_some();
     (excess == usize::from(ends_in_filler)).then_some(())
@@ -135,12 +184,12 @@ fn symbols(bytes: &[u8], first_shift: u8, has_signs: bool, out: &mut Vec<u8>) ->
 
 /// Decimal digits, the high half of each byte first.
 pub fn bcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), &'static str> {
-    symbols(bytes, 4, false, out).ok_or("is not BCD")
+    symbols(bytes, 4, TELEPHONY_DIGITS, 10, out).ok_or("is not BCD")
 }
 
 /// The telephony digits of 3GPP TS 29.002, the low half of each byte first.
 pub fn tbcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), &'static str> {
-    symbols(bytes, 0, true, out).ok_or("is not TBCD: it has digits after the filler")
+    symbols(bytes, 0, TELEPHONY_DIGITS, 15, out).ok_or("is not TBCD: it has digits after the filler")
 }
 
 fn packed(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {

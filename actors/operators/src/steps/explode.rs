@@ -29,11 +29,16 @@ const MAX_ELEMENTS: usize = 100_000;
 const MAX_ROWS: usize = 2_000_000;
 const CHANGED: &str = "its list is not what it was when some of its elements were taken, so they could come twice";
 
+/// One field's text in each element.
+type Elements<'t> = Vec<Option<Cow<'t, str>>>;
+
 pub(crate) struct Explode {
     /// One for all fields, or one for each.
     lists: Vec<Expression>,
     /// Without one, a list is JSON.
     separator: Option<String>,
+    /// For each list, how many levels of lists it has. Only a field of `repeated: join` has more than one.
+    levels: Vec<usize>,
     /// Each with its position in the output.
     fields: Vec<(Field, usize)>,
     position: Option<usize>,
@@ -96,17 +101,33 @@ impl Explode {
                 .get("of")?
                 .refuse("give one list for each field of `into`", "only a JSON list of objects can fill several");
         }
+        let levels_of = |list: &Expression| match list.fields().first() {
+            Some(position) if list.is_field() && separator.as_deref() == Some(",") => {
+                scope.stream.schema.fields[*position].list_levels()
+            }
+            _ => 1,
+        };
+        let levels = lists.iter().map(levels_of).collect();
         let numbering = format!("{:?} {separator:?}", Vec::from_iter(lists.iter().map(Expression::text)));
         output.lineage.mark = xxh3_64_with_seed(numbering.as_bytes(), output.lineage.mark);
         let fields = fields.into_iter().map(|field| (field.clone(), output.put(field))).collect();
         let position =
             options.optional("position", |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
         let taker = format!("{EXPLODE_LABEL}{:x}", output.lineage.mark).into();
-        Some(Self { lists, separator, fields, position, zone: scope.zone.clone(), taker, mark: output.lineage.mark })
+        Some(Self {
+            lists,
+            separator,
+            levels,
+            fields,
+            position,
+            zone: scope.zone.clone(),
+            taker,
+            mark: output.lineage.mark,
+        })
     }
 
     /// For each field, its text in each element.
-    fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Vec<Option<Cow<'t, str>>>>, String> {
+    fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Elements<'t>>, String> {
         let of_field = |(at, (field, _)): (usize, &(Field, _))| {
             let (expression, list) = (&self.lists[at % lists.len()], lists[at % lists.len()].as_string_view());
             let elements = match &self.separator {
@@ -136,8 +157,38 @@ impl Explode {
             None if all.iter().any(|elements| !elements.is_empty()) && all.iter().flatten().all(Option::is_none) => {
                 Err(format!("no element of {} has any of the names in `into`", self.lists[0].text()))
             }
-            None => Ok(all),
+            None => {
+                let deepest = self.levels.iter().copied().max().unwrap_or(1);
+                (1..deepest).try_fold(all, |lists, level| self.inner_elements(&lists, level))
+            }
         }
+    }
+
+    /// Takes apart the lists inside the elements. A field that has none at this level stands beside each of their entries.
+    fn inner_elements<'t>(&self, lists: &[Elements<'t>], level: usize) -> Result<Vec<Elements<'t>>, String> {
+        let mut inner = vec![Elements::new(); lists.len()];
+        for at in 0..lists.iter().map(Vec::len).max().unwrap_or(0) {
+            let split = |(list, levels): (&Elements<'t>, &usize)| -> Option<Elements<'t>> {
+                let &Cow::Borrowed(text) = list.get(at)?.as_ref()? else { return None };
+                let parts = text.split(Field::LIST_MARKS[level]).map(|part| Some(part.into()));
+                (*levels > level && !text.is_empty()).then(|| parts.take(MAX_ELEMENTS + 1).collect())
+            };
+            let parts = Vec::from_iter(lists.iter().zip(&self.levels).map(split));
+            let count = parts.iter().flatten().map(Vec::len).max().unwrap_or(1);
+            if let Some(shorter) = parts.iter().flatten().find(|parts| parts.len() != count) {
+                return Err(format!(
+                    "in entry {}, one list has {count} elements and another {}",
+                    at + 1,
+                    shorter.len()
+                ));
+            } else if inner[0].len() + count > MAX_ELEMENTS {
+                return Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", self.lists[0].text()));
+            }
+            for ((inner, parts), list) in inner.iter_mut().zip(parts).zip(lists) {
+                inner.extend(parts.unwrap_or_else(|| vec![list.get(at).cloned().flatten(); count]));
+            }
+        }
+        Ok(inner)
     }
 }
 

@@ -146,6 +146,9 @@ impl Source {
         let silent_after = options.optional("silent_after", Node::positive_duration);
         let cutting = options.or("cut", Cutting::default(), Cutting::read);
         drop(schemas);
+        if kind == "import" && feed.as_ref().is_some_and(Feed::has_positions) {
+            name.problem("`position` does not go with `import`, whose fields go by name", "use `column`");
+        }
         let (intake, feed) = (intake?, if kind == "import" { feed?.in_arrow() } else { feed? });
         if intake.handling == Handling::Growing {
             check_growing(options, &feed);

@@ -105,7 +105,7 @@ pub(super) fn input() -> Value {
     ]);
     let fixed = of_text(vec![
         length(),
-        ("line_length", one_or_more(number()), "The length that each line must have."),
+        ("line_length", either(choice(&["any"]), one_or_more(number())), "The length that each line must have."),
         ("count", choice(&["bytes", "characters"]), "What offsets count."),
     ]);
     let binary = map(vec![
@@ -117,7 +117,8 @@ pub(super) fn input() -> Value {
     let ber = map(vec![
         ("grammar", texts(), "Files of ASN.1 modules."),
         ("type", text(), "Of what stands at the top of a file."),
-        ("records", text(), "The path to the list of records."),
+        ("records", text(), "The path to the list of records, or several with | between them."),
+        ("skip", text(), "The paths of what stands beside that list and has no records."),
         ("framing", choice(&["none", "ts32297"]), "What the file has around its records."),
         ("filler", texts(), "Bytes to skip between records, in hexadecimal."),
         skip_bytes(),
