@@ -84,7 +84,7 @@ fn each_example_runs_on_its_sample_files() {
             "cucm",
             "3 read = 3 passed",
             "calls",
-            "3f0c2a54-6b1e-4d8a-9c27-5e1a7b90d401,Campus,88001,4101,4102,4102,2026-03-02T09:14:05Z,2026-03-02T09:14:11Z,48,SEP001122334401",
+            "3f0c2a54-6b1e-4d8a-9c27-5e1a7b90d401,Campus,88001,4101,4102,4102,2026-03-02T09:14:05Z,2026-03-02T09:14:11Z,48,SEP001122334401,1",
         ),
         (
             "freeswitch",
@@ -97,7 +97,7 @@ fn each_example_runs_on_its_sample_files() {
             "tap3",
             "2 read = 2 passed",
             "events",
-            "AAAZZ,41,data,001010000000001,,2026-03-29T07:30:00Z,600,5250000,0.420000,SDR",
+            "AAAZZ,41,data,001010000000001,,2026-03-29T07:30:00Z,600,5250000,0.420000,SDR,,,,",
         ),
         (
             "3gpp",

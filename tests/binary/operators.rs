@@ -85,6 +85,7 @@ fn the_examples_stitch_calls_and_run_campaigns() {
     assert_says(&site.expect(0, "run app.yaml --once"), "held     1 record in unfinished stitches");
     assert!(!site.expect(0, "run app.yaml --once --flush=calls").contains("held"));
     assert_eq!(Vec::from_iter(site.ledger("").iter().map(|unit| unit["held"].as_u64().unwrap())), [2, 1, 1, 0]);
+    site.expect(0, "run app.yaml --once --flush=attempts");
     let calls = [
         "7c1e55@pbx.example.org,2001,2002,2026-03-02T09:00:00Z,200,95",
         "b940aa@pbx.example.org,2002,2003,2026-03-02T09:02:00Z,200,300",

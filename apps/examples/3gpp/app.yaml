@@ -20,9 +20,11 @@ sources:
       wraps: { after: 4294967295, to: 0 }
     max_rejects: 20%
     schema:
-      - imsi: { type: text not null, path: servedIMSI, as: tbcd }
+      - imsi: { type: text, path: servedIMSI, as: tbcd } # an emergency session may have none
       - msisdn: { type: text, path: servedMSISDN, as: address }
-      - gateway: { type: text not null, path: p-GWAddress.*, as: ip }
+      # An address is binary or text, of IPv4 or IPv6. Releases name these differently, so the paths are in tags.
+      - gateway: { type: text, path: 79.4.0 | 79.4.1 | 79.4.4.U4, as: ip }
+      - gateway_text: { type: text, path: 79.4.2 | 79.4.3, as: text }
       - charging_id: int not null # a field's name is its path, unless it has another
       - part: { type: int, path: recordSequenceNumber }
       - apn: { type: text, path: accessPointNameNI }
@@ -32,6 +34,18 @@ sources:
       - cause: { type: text, path: causeForRecClosing }
       - bytes_up: { type: int, path: listOfServiceData.datavolumeFBCUplink, repeated: sum }
       - bytes_down: { type: int, path: listOfServiceData.datavolumeFBCDownlink, repeated: sum }
+      # The bearer's own volumes. They cover the same traffic, so they count only where there are none by service.
+      - bearer_up: { type: int, path: listOfTrafficVolumes.dataVolumeGPRSUplink, repeated: sum }
+      - bearer_down: { type: int, path: listOfTrafficVolumes.dataVolumeGPRSDownlink, repeated: sum }
+
+chain:
+  steps:
+    - set:
+        gateway: coalesce(gateway, gateway_text)
+        bytes_up: coalesce(bytes_up, bearer_up)
+        bytes_down: coalesce(bytes_down, bearer_down)
+    # A serving gateway's record of the same session has no such address, and must not be counted again.
+    - reject: { when: gateway IS NULL, reason: not_of_a_packet_gateway }
 
 context:
   steps:
@@ -48,6 +62,7 @@ context:
 sinks:
   sessions:
     from: sessions
+    columns: [imsi, msisdn, gateway, charging_id, part, apn, network, opened_at, duration, cause, bytes_up, bytes_down]
   daily:
     from: daily
     format: parquet

@@ -27,7 +27,8 @@ sources:
       - billed_seconds: int not null
       - disposition: text not null
       - ama_flags: text
-      # Which of these are there depends on the version, and on cdr.conf.
+      # cdr.conf adds these: the first with loguniqueid, the second with loguserfield, and the others with newcdrcolumns.
+      # If one of them is off and a later one is on, remove its line here.
       - unique_id: { type: text, optional: true }
       - user_field: { type: text, optional: true }
       - peer_account: { type: text, optional: true }
@@ -36,9 +37,14 @@ sources:
 
 context:
   steps:
-    # One call has several records with the same unique_id when it is forked or transferred.
+    # One call has several records with the same unique_id when it is forked or transferred. Without `sequence`,
+    # two of them may differ in any one value, such as the account that ForkCDR has set.
     - name: once
-      dedup: { key: [unique_id, channel, called_channel, started_at, ended_at, sequence], time: started_at, keep: 30d }
+      dedup:
+        key: [unique_id, sequence, channel, called_channel, started_at, answered_at, ended_at, account, caller, called,
+              context, last_application, last_data, billed_seconds, disposition, user_field]
+        time: started_at
+        keep: 30d
 
 sinks:
   calls:

@@ -16,6 +16,8 @@ sources:
     format: { csv: { skip_after_header: 1 } }
     schema:
       - id: { type: text not null, column: pkid }
+      # Each node counts its own calls, so it takes both to tell which records belong to one call.
+      - call_manager: { type: int not null, column: globalCallID_callManagerId }
       - call_id: { type: int not null, column: globalCallID_callId }
       - caller: { type: text, column: callingPartyNumber }
       - dialled: { type: text, column: originalCalledPartyNumber }
@@ -33,4 +35,5 @@ context:
 
 sinks:
   calls:
-    columns: [id, cluster: file.cluster, call_id, caller, dialled, called, started_at, answered_at, seconds, device]
+    columns:
+      [id, cluster: file.cluster, call_id, caller, dialled, called, started_at, answered_at, seconds, device, call_manager]
