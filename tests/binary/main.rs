@@ -43,6 +43,8 @@ mod recovery;
 mod reprocess;
 mod rotation;
 mod s3;
+mod secrets;
+mod service;
 mod shared_directory;
 mod sinks;
 mod site;

@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use jiff::tz::TimeZone;
-use millrace_config::Node;
+use millrace_config::{Node, conceal};
 use millrace_formats::Type;
 use millrace_formats::value::excerpt;
 
@@ -172,7 +172,7 @@ impl Expression {
         let mut frame = Frame::new(columns);
         let values = frame.evaluate(&self.root, active);
         for (row, why) in frame.errors {
-            errors.entry(row).or_insert_with(|| format!("{why}, in `{}`", excerpt(&self.text)));
+            errors.entry(row).or_insert_with(|| format!("{}, in `{}`", conceal(&why), excerpt(&conceal(&self.text))));
         }
         values
     }

@@ -141,7 +141,7 @@ impl Commands {
     fn report(&mut self, keeper: &Keeper, failure: String) {
         tracing::error!("{failure}");
         for slot in keeper.catalog.segments.iter().filter(|slot| self.serves(slot)) {
-            slot.content.lock().last_error = Some(failure.clone());
+            slot.content.lock().last_error = Some(millrace_config::conceal(&failure).into_owned());
         }
         self.failure = Some(failure);
     }

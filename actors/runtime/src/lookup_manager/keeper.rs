@@ -300,5 +300,5 @@ pub(super) fn refuse(slot: &Slot, why: String) {
     tracing::warn!("a load of the segment `{}` was refused: {why}", slot.plan.name());
     let mut content = slot.content.lock();
     content.refused_loads += 1;
-    content.last_error = Some(why);
+    content.last_error = Some(millrace_config::conceal(&why).into_owned());
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_config::conceal;
+
 use super::{Hosted, Server};
 use crate::app::same_path;
 use crate::fault::Fault;
@@ -100,7 +102,7 @@ impl Server {
             Ok(()) => tracing::info!("the app `{app}` is reloaded"),
             Err(error) => tracing::error!("the app `{app}` is not reloaded: {error}"),
         }
-        *hosted.reload_error.lock() = result.as_ref().err().map(RequestError::to_string);
+        *hosted.reload_error.lock() = result.as_ref().err().map(|error| conceal(&error.to_string()).into_owned());
         result
     }
 

@@ -56,6 +56,7 @@ impl Server {
     }
 
     pub(crate) fn note_reload_error(&self, error: &StartError) {
-        self.apps.iter().for_each(|app| *app.reload_error.lock() = Some(error.to_string()));
+        let error = millrace_config::conceal(&error.to_string()).into_owned();
+        self.apps.iter().for_each(|app| *app.reload_error.lock() = Some(error.clone()));
     }
 }
