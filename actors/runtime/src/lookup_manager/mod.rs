@@ -182,7 +182,7 @@ impl Team for LookupTeam {
         vec![(NAME.to_owned(), self.policy)]
     }
 
-    fn prepare(&mut self) -> impl FnOnce() -> Result<Feeder, Fault> + Send + 'static {
+    fn prepare(&mut self, _: crate::supervisor::Pulse) -> impl FnOnce() -> Result<Feeder, Fault> + Send + 'static {
         let (feeder, lock, catalog) = (self.feeder.take(), self.lock.clone(), self.catalog.clone());
         let reopen = move || {
             let state = lock.state()?;

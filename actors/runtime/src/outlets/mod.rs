@@ -23,6 +23,7 @@ use crate::fault::Fault;
 use crate::files::publish::Attempt;
 use crate::files::{paths, sync_directory};
 use crate::remote::{Trouble, cannot};
+use crate::supervisor::Pulse;
 use socket::Socket;
 use staged::Staged;
 
@@ -71,9 +72,12 @@ impl Connection {
 /// A connection, and the outlet and the preamble that it was made for.
 type Kept = ((Outlet, Vec<u8>), Arc<Mutex<Connection>>);
 
-/// By sink.
 #[derive(Default)]
-pub(crate) struct Outlets(Mutex<BTreeMap<String, Kept>>);
+pub(crate) struct Outlets {
+    /// By sink.
+    connections: Mutex<BTreeMap<String, Kept>>,
+    pulse: Mutex<Pulse>,
+}
 
 /// The line of a sink that sends at once.
 pub(crate) struct Line(Arc<Mutex<Connection>>);
@@ -89,9 +93,14 @@ impl Line {
 }
 
 impl Outlets {
+    /// Names the actor that sends from now on, which is not stalled for as long as a destination takes rows.
+    pub(crate) fn report_to(&self, pulse: Pulse) {
+        *self.pulse.lock() = pulse;
+    }
+
     /// Closes the connections that this app has no use for. Each of its own is made when it is first needed.
     pub(crate) fn adopt(&self, app: &App) {
-        let mut all = self.0.lock();
+        let mut all = self.connections.lock();
         let mut earlier = std::mem::take(&mut *all);
         for (sink, outlet) in app.sinks.iter().filter_map(|sink| Some((sink, sink.outlet.as_ref()?))) {
             let purpose = (
@@ -108,11 +117,11 @@ impl Outlets {
 
     /// For good. It may wait for receivers.
     pub(crate) fn close(&self) {
-        self.0.lock().clear();
+        self.connections.lock().clear();
     }
 
     pub(crate) fn line(&self, sink: &str) -> Line {
-        Line(self.0.lock()[sink].1.clone())
+        Line(self.connections.lock()[sink].1.clone())
     }
 
     /// Returns when the destinations have all that these units have staged for them. A repeated attempt is made before
@@ -128,7 +137,7 @@ impl Outlets {
         for (entry, output) in entries.iter().flat_map(|entry| entry.outputs.iter().map(move |output| (entry, output)))
         {
             let Some(sent_as) = &output.sent_as else { continue };
-            let staged = Staged::new(app, entry, output);
+            let staged = Staged::new(app, entry, output, self.pulse.lock().clone());
             if attempt == Attempt::Repeated && !staged.exists()? {
                 staged.finish(app, store)?;
             } else if app.sinks.iter().any(|sink| sink.name == output.sink && sink.sent_as().as_ref() == Some(sent_as))

@@ -15,6 +15,7 @@ use crate::files::identity::if_present;
 use crate::files::publish::set_aside;
 use crate::files::{paths, sync_directory};
 use crate::reject_line::RejectLine;
+use crate::supervisor::{Pulse, PulsingReader};
 
 pub(super) const REFUSED: &str = "refused";
 
@@ -26,6 +27,7 @@ pub(super) struct Staged {
     sink: String,
     input: Option<String>,
     refusals: Option<BufWriter<File>>,
+    pulse: Pulse,
 }
 
 /// Each row behind its length. It replaces the content of `out`.
@@ -65,7 +67,7 @@ fn delete(path: &Path) -> io::Result<()> {
 }
 
 impl Staged {
-    pub(super) fn new(app: &App, entry: &LedgerEntry, output: &Output) -> Self {
+    pub(super) fn new(app: &App, entry: &LedgerEntry, output: &Output, pulse: Pulse) -> Self {
         Self {
             unit: entry.unit,
             path: paths::staged(&app.workplace, entry.unit, &output.sink, output.part),
@@ -73,6 +75,7 @@ impl Staged {
             sink: output.sink.clone(),
             input: entry.file().map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
             refusals: None,
+            pulse,
         }
     }
 
@@ -85,10 +88,10 @@ impl Staged {
     }
 
     /// Starts an attempt, which finds the refused rows anew.
-    pub(super) fn open(&mut self) -> io::Result<BufReader<File>> {
+    pub(super) fn open(&mut self) -> io::Result<BufReader<PulsingReader<File>>> {
         delete(&self.beside(REFUSED))?;
         let named = |error| io::Error::other(format!("{}: {error}", self.path.display()));
-        Ok(BufReader::with_capacity(1 << 18, File::open(&self.path).map_err(named)?))
+        Ok(BufReader::with_capacity(1 << 18, PulsingReader(File::open(&self.path).map_err(named)?, self.pulse.clone())))
     }
 
     pub(super) fn refuse(&mut self, row: &[u8], detail: &str) -> io::Result<()> {

@@ -118,6 +118,7 @@ impl Handler<CommitWaiting> for Checkpointer {
 
 impl Checkpointer {
     pub(super) fn new(life: Life, shared: Arc<Shared>, syncer: Syncer) -> Self {
+        shared.standing.outlets.report_to(life.pulse());
         Self {
             life,
             commit_seconds: crate::metrics::commit_seconds(&shared.app.name),

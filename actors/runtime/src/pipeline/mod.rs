@@ -47,7 +47,7 @@ use crate::files::identity::Sighted;
 use crate::files::staging::Syncer;
 use crate::inlets::Opening;
 use crate::server::{Mode, Work};
-use crate::supervisor::{Generation, Memory, Policy, Team, address};
+use crate::supervisor::{Generation, Memory, Policy, Pulse, Team, address};
 use crate::watch::Traffics;
 use crate::{App, state};
 use backlog::Backlog;
@@ -142,7 +142,7 @@ impl Team for Pipeline {
         names::all(&app).into_iter().map(|name| (name.clone(), app.policy(&name))).collect()
     }
 
-    fn prepare(&mut self) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
+    fn prepare(&mut self, pulse: Pulse) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
         let (standing, is_first) = (self.standing.clone(), std::mem::take(&mut self.is_first_generation));
         let is_start = !self.has_recovered;
         let opening = match &self.mode {
@@ -158,6 +158,7 @@ impl Team for Pipeline {
             standing.samples.lock().follow(&app);
             // First, so that senders are heard while a destination is down.
             standing.inlets.adopt(&app, &store, opening)?;
+            standing.outlets.report_to(pulse);
             let recovered = state::recover(&app, &store, &standing.outlets, is_start);
             standing.streams.recover(&app)?;
             recovered?;

@@ -76,10 +76,11 @@ impl Sequencer {
     ) -> AtomicResponse<Self, Result<T, Fault>> {
         let mut order = self.order.take().expect("handlers run one at a time");
         let work = async move {
-            let result = work(&mut order).await;
+            let life = order.life.clone();
+            let result = life.among_others(work(&mut order)).await;
             if matches!(result, Err(Fault::Surroundings(_) | Fault::Fatal(_) | Fault::Rollback)) {
                 // The units before this one are sound.
-                order.shared.budget.commits_done().await;
+                life.among_others(order.shared.budget.commits_done()).await;
             }
             (result, order)
         };

@@ -6,6 +6,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::io::{self, Read};
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -86,7 +87,7 @@ impl Life {
 
     /// Tells the watchdog that the actor holds work and has just got on with it, and which file a panic would point to.
     pub(crate) fn working(&self, file: Option<&Arc<Sighted>>) {
-        *self.member.work.lock() = Some(Work { last_progress: Instant::now(), file: file.cloned() });
+        *self.member.work.lock() = Some(Work { last_progress: Instant::now(), is_waiting: false, file: file.cloned() });
     }
 
     pub(crate) fn idle(&self) {
@@ -101,6 +102,24 @@ impl Life {
         result
     }
 
+    /// Work that waits only for other actors of the team. While it does, their progress counts as its own.
+    pub(crate) async fn among_others<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        let set_waiting = |is_waiting| self.member.work.lock().iter_mut().for_each(|work| work.is_waiting = is_waiting);
+        std::future::poll_fn(|context| {
+            self.pulse().beat();
+            set_waiting(false);
+            let polled = work.as_mut().poll(context);
+            set_waiting(polled.is_pending());
+            polled
+        })
+        .await
+    }
+
+    pub(crate) fn pulse(&self) -> Pulse {
+        Pulse(Some(self.member.clone()))
+    }
+
     /// Ends the actor if `result` is a fault: it handles no further message. The fault is reported once, from here, so
     /// whoever waits for the result learns only that the actor is gone.
     pub(crate) fn check<T>(&self, result: Result<T, Fault>, context: &mut impl ActorContext) -> Result<T, Fault> {
@@ -113,6 +132,28 @@ impl Life {
     pub(crate) fn end(&self, fault: Fault, context: &mut impl ActorContext) {
         self.fault.borrow_mut().get_or_insert(fault);
         context.stop();
+    }
+}
+
+/// Lets any thread tell the watchdog that an actor's long piece of work gets on.
+#[derive(Clone, Default)]
+pub(crate) struct Pulse(Option<Arc<Member>>);
+
+impl Pulse {
+    pub(crate) fn beat(&self) {
+        if let Some(member) = &self.0 {
+            member.work.lock().iter_mut().for_each(|work| work.last_progress = Instant::now());
+        }
+    }
+}
+
+/// Beats with each read.
+pub(crate) struct PulsingReader<R>(pub(crate) R, pub(crate) Pulse);
+
+impl<R: Read> Read for PulsingReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1.beat();
+        self.0.read(buffer)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::files::identity::Sighted;
 use generation::{Exit, Reason};
 use verdict::{History, Next};
 
-pub(crate) use generation::{Generation, Life, address};
+pub(crate) use generation::{Generation, Life, Pulse, PulsingReader, address};
 pub use handle::CommandError;
 pub(crate) use handle::{Condition, Handle};
 pub(crate) use policy::Policy;
@@ -38,8 +38,8 @@ pub(crate) trait Team {
     /// Their names and policies, which `prepare` may change. The first answers for `prepare`.
     fn members(&self) -> Vec<(String, Policy)>;
 
-    /// Work for a thread that may block. It runs when no actor of the team does.
-    fn prepare(&mut self) -> impl FnOnce() -> Result<Self::Prepared, Fault> + Send + 'static;
+    /// Work for a thread that may block. It runs when no actor of the team does, on the first one's `pulse`.
+    fn prepare(&mut self, pulse: Pulse) -> impl FnOnce() -> Result<Self::Prepared, Fault> + Send + 'static;
 
     /// Starts the actors. The future ends when they have nothing left to do, which `wind_down` hastens.
     fn start(
@@ -177,7 +177,8 @@ impl<T: Team> Supervisor<T> {
     }
 
     async fn prepare(&mut self) -> Result<T::Prepared, Reason> {
-        let (first, prepare) = (self.handle.roster.find(&self.first_actor()).map(Life::new), self.team.prepare());
+        let first = self.handle.roster.find(&self.first_actor()).map(Life::new);
+        let prepare = self.team.prepare(first.as_ref().map(Life::pulse).unwrap_or_default());
         first.iter().for_each(|life| life.working(None));
         let prepared = tokio::task::spawn_blocking(prepare).await;
         first.iter().for_each(Life::idle);

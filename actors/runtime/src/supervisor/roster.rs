@@ -45,6 +45,8 @@ pub struct ActorStatus {
 /// What an actor has in hand.
 pub(super) struct Work {
     pub(super) last_progress: Instant,
+    /// Whether it only waits for others of its team, so that their progress counts as its own.
+    pub(super) is_waiting: bool,
     /// The file to suspect if the actor panics.
     pub(super) file: Option<Arc<Sighted>>,
 }
@@ -85,11 +87,15 @@ impl Roster {
 
     /// This is the watchdog. It needs no thread, so nothing that hangs can silence it.
     pub(super) fn statuses(&self) -> Vec<ActorStatus> {
+        let members = self.0.lock();
+        let teams_progress =
+            members.iter().filter_map(|(member, _)| Some(member.work.lock().as_ref()?.last_progress)).max();
         let status = |(member, policy): &(Arc<Member>, Policy)| {
-            let idle_for = member.work.lock().as_ref().map(|work| work.last_progress.elapsed());
+            let progress = |work: &Work| if work.is_waiting { teams_progress } else { Some(work.last_progress) };
+            let idle_for = member.work.lock().as_ref().and_then(progress).map(|at| at.elapsed());
             ActorStatus { stalled: idle_for > Some(policy.stalled_after), ..member.status.lock().clone() }
         };
-        self.0.lock().iter().map(status).collect()
+        members.iter().map(status).collect()
     }
 
     pub(super) fn change(&self, name: &str, change: impl FnOnce(&mut ActorStatus)) {
@@ -100,5 +106,32 @@ impl Roster {
 
     pub(super) fn set_all(&self, state: ActorState) {
         self.0.lock().iter().for_each(|(member, _)| member.status.lock().state = state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::supervisor::{Life, PulsingReader};
+
+    #[test]
+    fn an_actor_that_waits_for_another_is_stalled_only_if_that_one_is() {
+        let roster = Roster::default();
+        let policy = Policy::default();
+        roster.set(vec![("a".into(), policy), ("b".into(), policy)]);
+        let stalled = |works: [(u32, bool); 2]| {
+            for (name, (periods, is_waiting)) in ["a", "b"].into_iter().zip(works) {
+                let last_progress = Instant::now() - policy.stalled_after * periods;
+                *roster.find(name).unwrap().work.lock() = Some(Work { last_progress, is_waiting, file: None });
+            }
+            Vec::from_iter(roster.statuses().iter().map(|actor| actor.stalled))
+        };
+        assert_eq!(stalled([(2, false), (0, false)]), [true, false]);
+        assert_eq!(stalled([(2, true), (0, false)]), [false, false]);
+        assert_eq!(stalled([(2, true), (2, false)]), [true, true]);
+
+        let pulse = Life::new(roster.find("b").unwrap()).pulse();
+        std::io::copy(&mut PulsingReader(&b"rows"[..], pulse), &mut std::io::sink()).unwrap();
+        assert!(roster.statuses().iter().all(|actor| !actor.stalled), "a long send gets on");
     }
 }
