@@ -340,3 +340,43 @@ tests:
       - eval_time: 63m
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceActorFailed",severity="warning",actor="x"}', value: 1 }]
+
+  - name: records that pass in part, with those that are rejected
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_records_read_total{app="a"}', values: 0+100x30 }
+      - { series: 'millrace_records_total{app="a",outcome="rejected"}', values: 0+3x30 }
+      - { series: 'millrace_partial_records_total{app="a"}', values: 0x15 3+3x15 }
+    promql_expr_test:
+      - { eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 30m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceRejectRate",severity="warning",app="a"}', value: 1 }]
+
+  - name: the rows of a step, apart from the records
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_records_read_total{app="a"}', values: 0+10000x30 }
+      - { series: 'millrace_records_total{app="a",outcome="rejected"}', values: 0x30 }
+      - { series: 'millrace_step_rows_given_total{app="a",step="calls"}', values: 0+100x30 }
+      - { series: 'millrace_step_rows_total{app="a",step="calls",outcome="rejected"}', values: 0+3x30 }
+      - { series: 'millrace_step_partial_rows_total{app="a",step="calls"}', values: 0x15 3+3x15 }
+    promql_expr_test:
+      - { eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 30m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceRejectRate",severity="warning",app="a",step="calls"}', value: 1 }]
+
+  - name: stitches that end incomplete
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_stitches_total{app="a",step="calls",status="complete"}', values: 0+100x30 }
+      - { series: 'millrace_stitches_total{app="a",step="calls",status="incomplete"}', values: 0+1x15 25+10x15 }
+    promql_expr_test:
+      - { eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 30m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceIncompleteRate",severity="warning",app="a",step="calls"}', value: 1 }]

@@ -57,17 +57,38 @@ groups:
           summary: A file of {{ $labels.app }} has gone to failed/
           runbook: docs/runbook.md#millracefilefailed
 
+      - record: millrace:rejected:recent
+        # A record or row that has passed only in part counts as rejected.
+        expr: |
+          sum without (outcome, part) (
+            increase(millrace_records_total{outcome="rejected"}[15m])
+            or increase(millrace_step_rows_total{outcome="rejected"}[15m])
+            or label_replace(increase(millrace_partial_records_total[15m]), "part", "1", "", "")
+            or label_replace(increase(millrace_step_partial_rows_total[15m]), "part", "1", "", "")
+          )
+
+      - record: millrace:read:recent
+        expr: increase(millrace_records_read_total[15m]) or increase(millrace_step_rows_given_total[15m])
+
       - alert: MillraceRejectRate
         # In a cluster a record is in the books of the shard where it ends, so only all of them together have a rate.
         expr: |
-          sum without (outcome) (increase(millrace_records_total{outcome="rejected",shard=""}[15m]))
-            / (increase(millrace_records_read_total[15m]) >= 100) > 0.05
-          or sum by (job, app) (increase(millrace_records_total{outcome="rejected",shard!=""}[15m]))
-            / (sum by (job, app) (increase(millrace_records_read_total{shard!=""}[15m])) >= 100) > 0.05
+          millrace:rejected:recent{shard=""} / (millrace:read:recent >= 100) > 0.05
+          or sum by (job, app, step) (millrace:rejected:recent{shard!=""})
+            / (sum by (job, app, step) (millrace:read:recent{shard!=""}) >= 100) > 0.05
         labels: { severity: warning }
         annotations:
-          summary: '{{ $labels.app }} rejects {{ $value | humanizePercentage }} of its records'
+          summary: '{{ $labels.app }} rejects {{ $value | humanizePercentage }} of {{ with $labels.step }}the rows of {{ . }}{{ else }}its records{{ end }}'
           runbook: docs/runbook.md#millracerejectrate
+
+      - alert: MillraceIncompleteRate
+        expr: |
+          sum without (status, shard) (increase(millrace_stitches_total{status="incomplete"}[15m]))
+            / (sum without (status, shard) (increase(millrace_stitches_total[15m])) >= 100) > 0.05
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the stitches of {{ $labels.step }} in {{ $labels.app }} end incomplete'
+          runbook: docs/runbook.md#millraceincompleterate
 
       - alert: MillraceRowsRefused
         expr: increase(millrace_sink_refused_rows_total[1h]) > 0

@@ -309,3 +309,34 @@ fn a_node_keeps_its_shards_alerts_through_a_kill() {
     };
     wait_for("the events", || has("actor_failed", "shard", "files-1") && has("unclean_end", "node", "a"));
 }
+
+#[test]
+fn stitched_calls_without_a_rate_or_an_end_are_alerts_although_every_record_passes() {
+    let (url, events) = receiver();
+    let site = Site::new(&format!(
+        "name: app
+sources:
+  parts: {{ files: {{ directory: in, settle: 0s }}, schema: [id: int, at: timestamp] }}
+context:
+  steps:
+    - name: calls
+      stitch: {{ key: [id], time: at, values: {{ parts: count(*) }}, complete: parts = 2, timeout: 1h }}
+    - reject: {{ when: id >= 0, reason: no_rate }}
+sinks:
+  rows: {{}}
+alerts: {{ webhook: '{url}', authorization: Bearer sesame }}"
+    ));
+    let parts = |ids: std::ops::Range<u32>| String::from_iter(ids.map(|id| format!("{id},2026-03-01 10:00:00\n")));
+    site.deliver("a.csv", format!("id,at\n{}{}", parts(0..250), parts(0..200)));
+    let server = site.serve("");
+    wait_for("the rejects", || !events.lock().unwrap().is_empty());
+    server.call("POST", "/v1/apps/app/flush", "");
+    wait_for("the stitches", || events.lock().unwrap().len() == 2);
+    let texts = [
+        "app: 200 of the last 200 rows that `calls` gave out were rejected",
+        "app: 50 of the last 250 stitches of `calls` ended incomplete",
+    ];
+    assert_eq!(heard(&events, "text"), texts);
+    assert_eq!(server.metric(r#"millrace_step_rows_total{app="app",step="calls",outcome="rejected"}"#), 250.0);
+    assert_eq!(server.metric(r#"millrace_stitches_total{app="app",step="calls",status="incomplete"}"#), 50.0);
+}

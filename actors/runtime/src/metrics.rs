@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use metrics::{Histogram, Label, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
-use millrace_checkpoint::Books;
+use millrace_checkpoint::{Books, StepBooks};
 use millrace_operators::{Meter, MeterKind};
 
 use crate::alerts::{Deliveries, Incident, Observation};
@@ -47,6 +47,24 @@ fn level(name: &'static str, help: &'static str, labels: Labels, value: f64) {
     gauge!(name, owned(labels)).set(value);
 }
 
+fn by_outcome(name: &'static str, help: &'static str, labels: Labels, books: Books) {
+    let Books { passed, filtered, rejected, duplicate, .. } = books;
+    for (outcome, count) in
+        [("passed", passed), ("filtered", filtered), ("rejected", rejected), ("duplicate", duplicate)]
+    {
+        total(name, help, &[labels, &[("outcome", outcome)]].concat(), count);
+    }
+}
+
+fn record_step(labels: Labels, books: &StepBooks) {
+    total("millrace_step_rows_given_total", "Rows that the step has given out.", labels, books.rows.read);
+    by_outcome("millrace_step_rows_total", "The same rows, by outcome.", labels, books.rows);
+    total("millrace_step_partial_rows_total", "Those that have passed only in part.", labels, books.partial);
+    for (status, count) in [("complete", books.complete), ("incomplete", books.incomplete)] {
+        total("millrace_stitches_total", "Stitches that have ended.", &[labels, &[("status", status)]].concat(), count);
+    }
+}
+
 pub(crate) fn record_actor(actor: &ActorStatus) {
     let labels = [("actor", actor.name.as_str())];
     total("millrace_actor_failures_total", "Panics, drills included.", &labels, actor.failures);
@@ -66,17 +84,16 @@ pub(crate) fn record_app(status: &AppStatus) {
         total("millrace_files_total", "Input files, by outcome.", &[app, ("outcome", outcome)], count);
     }
     total("millrace_records_read_total", "Records in committed files.", &[app], records.read);
-    for (name, help, books) in [
-        ("millrace_records_total", "The same records, by outcome.", records),
-        ("millrace_replayed_records_total", "Rejects that were tried again, by outcome.", status.replayed),
-    ] {
-        let Books { passed, filtered, rejected, duplicate, .. } = books;
-        for (outcome, count) in
-            [("passed", passed), ("filtered", filtered), ("rejected", rejected), ("duplicate", duplicate)]
-        {
-            total(name, help, &[app, ("outcome", outcome)], count);
-        }
-    }
+    by_outcome("millrace_records_total", "The same records, by outcome.", &[app], records);
+    by_outcome(
+        "millrace_replayed_records_total",
+        "Rejects that were tried again, by outcome.",
+        &[app],
+        status.replayed,
+    );
+    total("millrace_partial_records_total", "Records that have passed only in part.", &[app], status.partial);
+    total("millrace_given_up_rejects_total", "Held rejects that have expired.", &[app], status.given_up);
+    status.steps.iter().for_each(|(step, books)| record_step(&[app, ("step", step)], books));
     level("millrace_held_records", "Records that wait for the rest of their stitch.", &[app], status.held as f64);
     total("millrace_unknown_tags_total", "ASN.1 elements that the grammar does not have.", &[app], status.unknown_tags);
     for (sink, rows) in &status.sinks {

@@ -1,20 +1,17 @@
 //! Turns what is seen of an app, time after time, into events. It does no I/O but to log.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use millrace_checkpoint::Books;
 use serde::{Deserialize, Serialize};
 
 use super::Alerts;
 use super::event::{Event, Speaker};
+use super::shares::Shares;
 use crate::census::SourceCensus;
 use crate::lookup_manager::SegmentStatus;
 use crate::{ActorState, ActorStatus, AppState, AppStatus};
 
-/// The reject rate is taken over this period, once it has so many records.
-const REJECT_PERIOD: Duration = Duration::from_secs(15 * 60);
-const FEWEST_RECORDS: u64 = 100;
 /// How long after a start a condition of the last run may take to show again. A large backlog is slow to count.
 const WARM_UP: Duration = Duration::from_secs(60);
 const FILE_FAILED: &str = "file_failed";
@@ -51,8 +48,7 @@ pub(crate) struct Watcher {
     started: Instant,
     /// As in [`Told`].
     counts: BTreeMap<String, u64>,
-    /// The books as they stood at the start of the period, and each time that they changed since.
-    books: VecDeque<(Instant, Books)>,
+    shares: Shares,
     firing: Conditions,
     /// What was firing when the last run ended, and has not fired in this one.
     inherited: BTreeSet<(String, String)>,
@@ -65,7 +61,7 @@ impl Watcher {
             speaker,
             started,
             counts: BTreeMap::new(),
-            books: [(started, handled(&seen.status))].into(),
+            shares: Shares::new(&seen.status, started),
             firing: Conditions::new(),
             inherited: BTreeSet::new(),
         };
@@ -151,29 +147,9 @@ impl Watcher {
             let text = format!("{app}: the segment `{name}` was last loaded {} s ago", age.as_secs());
             found.insert(("stale_lookup", name.clone()), text);
         }
-        let (read, rejected) = self.recent_records(handled(&seen.status), now);
-        if read >= FEWEST_RECORDS && rejected * 100 > read * limits.reject_percent {
-            let text = format!("{app}: {rejected} of the last {read} records were rejected");
-            found.insert(("reject_rate", app.clone()), text);
-        }
+        found.extend(self.shares.excesses(limits, &seen.status, now));
         found
     }
-
-    /// How many were read in the period, and how many of them rejected.
-    fn recent_records(&mut self, books: Books, now: Instant) -> (u64, u64) {
-        if self.books.back().is_none_or(|(_, last)| *last != books) {
-            self.books.push_back((now, books));
-        }
-        while self.books.get(1).is_some_and(|(at, _)| now.duration_since(*at) > REJECT_PERIOD) {
-            self.books.pop_front();
-        }
-        (books.read - self.books[0].1.read, books.rejected - self.books[0].1.rejected)
-    }
-}
-
-/// A shard that hands all good records on would otherwise seem to reject all that it reads.
-fn handled(status: &AppStatus) -> Books {
-    Books { read: status.records.read + status.handed_on, ..status.records }
 }
 
 /// Counts of which any rise is an event: each with its alert, its subject and what it counts.
@@ -215,6 +191,8 @@ fn states(Observation { status, actors, sources, conditions, .. }: &Observation)
 
 #[cfg(test)]
 mod tests {
+    use millrace_checkpoint::{Books, StepBooks};
+
     use super::*;
     use crate::status::Files;
 
@@ -281,10 +259,30 @@ mod tests {
         assert_eq!(next.told().firing, [("app_paused".to_owned(), "stays".to_owned())].into());
     }
 
+    fn limits() -> Alerts {
+        let document = millrace_config::Document::standalone("{ webhook: 'http://host/', incomplete_percent: 10 }");
+        Alerts::read(document.root()).unwrap()
+    }
+
+    #[test]
+    fn records_that_pass_in_part_and_each_steps_rows_have_their_shares() {
+        let mut watcher = Watcher::new(&seen(0, 0), None);
+        let mut look = |partial: u64, incomplete: u64| {
+            let mut seen = seen(100, 3);
+            let books = StepBooks { rows: seen.status.records, partial, complete: 100 - incomplete, incomplete };
+            seen.status.partial = partial;
+            seen.status.steps.insert("calls".into(), books);
+            Vec::from_iter(watcher.look(Some(&limits()), &seen, Instant::now()).into_iter().map(|event| event.text))
+        };
+        assert!(look(2, 10).is_empty());
+        assert_eq!(look(2, 11), ["app: 11 of the last 100 stitches of `calls` ended incomplete"]);
+        let rejected = ["records were", "rows that `calls` gave out were"];
+        assert_eq!(look(3, 11), rejected.map(|what| format!("app: 6 of the last 100 {what} rejected")));
+    }
+
     #[test]
     fn the_reject_rate_counts_only_the_last_quarter_of_an_hour() {
-        let (url, never) = (ureq::http::Uri::default(), Duration::MAX);
-        let limits = Alerts { url, authorization: None, backlog_age: never, reject_percent: 5, lookup_age: never };
+        let limits = limits();
         let (mut watcher, start) = (Watcher::new(&seen(9000, 9000), None), Instant::now());
         let mut look = |minute: u64, read: u64, rejected: u64| {
             let now = start + Duration::from_secs(60 * minute);

@@ -119,6 +119,7 @@ fn alerts() -> Value {
         ("authorization", text(), "The value of that header."),
         ("backlog_age", duration(), "How long a file may wait. Default 15m."),
         ("reject_percent", number(), "Of the last 15 minutes' records. Default 5."),
+        ("incomplete_percent", number(), "Of the stitches that have ended in that time. Default 5."),
         ("lookup_age", duration(), "How old a segment may be. Default 7d."),
     ])
 }
