@@ -107,6 +107,28 @@ fn but_not_for_files_that_came_later() {
 }
 
 #[test]
+fn where_another_app_reads_the_files() {
+    let files = "files: { directory: in, settle: 0s }";
+    let site = with_both_files(&CALLS.replace(files, "import: { stream: halves }"));
+    site.write(
+        "reader.yaml",
+        "name: reader
+output: { directory: read }
+sources:
+  drop: { files: { directory: in, pattern: 'csv$', marker: '{name}.done' }, schema: [id: int, at: timestamp] }
+sinks:
+  halves: { export: { stream: halves } }
+",
+    );
+    site.deliver("0.csv.done", "");
+    let server = site.serve("reader.yaml --state state");
+    server.wait_read(25);
+    assert!(site.rows("rows").is_empty());
+    site.deliver("1.csv.done", "");
+    wait_whole(&site);
+}
+
+#[test]
 fn in_a_cluster() {
     let mut cluster = Cluster::new(Site::new(&CALLS.replace("settle: 0s", "pattern: 'csv$', marker: '{name}.done'")));
     let site = &cluster.site;

@@ -43,6 +43,16 @@ struct Buffer {
     /// Whether the exporter has been paused for it, and has not got on since.
     is_stuck: bool,
     has_ended: bool,
+    /// Whether an importer has steps that wait for the exporter's files.
+    is_progress_wanted: bool,
+    progress: Option<Progress>,
+}
+
+/// All of the exporter's files that were waiting before the clock read `until` are in the units up to `unit`.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    pub(crate) until: i64,
+    pub(crate) unit: u64,
 }
 
 impl Streams {
@@ -115,6 +125,19 @@ impl Streams {
         Ok(())
     }
 
+    pub(crate) fn want_progress_of(&self, app: &App) -> bool {
+        app.exports().any(|(_, export)| self.get(&export.stream).buffer.borrow().is_progress_wanted)
+    }
+
+    /// The app has published all files that were waiting before this reading of the clock.
+    pub(crate) fn note_progress(&self, app: &App, until: i64) {
+        for (_, export) in app.exports() {
+            self.get(&export.stream).buffer.send_modify(|buffer| {
+                buffer.progress = Some(Progress { until, unit: buffer.units.keys().next_back().copied().unwrap_or(0) });
+            });
+        }
+    }
+
     /// The app will export nothing more in this run.
     pub(crate) fn end(&self, app: &str) {
         let own = self.0.values().filter(|stream| stream.exporter == app);
@@ -131,6 +154,12 @@ impl Stream {
     pub(crate) fn status(&self) -> (u64, u64) {
         let buffer = self.buffer.borrow();
         (buffer.bytes, buffer.dropped)
+    }
+
+    /// The exporter keeps it up to date from the first call on.
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        self.buffer.send_if_modified(|buffer| !std::mem::replace(&mut buffer.is_progress_wanted, true));
+        self.buffer.borrow().progress
     }
 
     /// Makes the stream keep units for this app.

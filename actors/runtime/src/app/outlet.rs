@@ -54,7 +54,7 @@ fn read_key(node: &Node, Sink { schema, adder, .. }: &Sink) -> Option<Vec<String
     if let Some(step) = adder {
         return node.refuse(
             format!("a further row of `{step}` holds only what has been added, and would take the place of the total"),
-            "give that step `emit: total`; or leave `upsert` out, and sum the rows in the database",
+            "give that step `emit: total`, which needs event time; or leave `upsert` out, and sum the rows in the database",
         );
     }
     Some(schema.project(&schema.read_fields(node)?).names().map(str::to_owned).collect())

@@ -25,7 +25,7 @@ const SKEW_MICROS: i64 = 300_000_000;
 /// Whether anything tells that input of this source waits.
 fn has_files(app: &App, source: &Source) -> bool {
     matches!(app.shard(), Some(Shard::Keys(_)))
-        || app.reads(source) && matches!(source.inlet, None | Some(Inlet::S3 { .. }))
+        || app.reads(source) && matches!(source.inlet, None | Some(Inlet::S3 { .. } | Inlet::Import { .. }))
 }
 
 pub(super) struct Backlog {

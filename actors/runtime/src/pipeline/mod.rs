@@ -290,7 +290,7 @@ async fn take_input(
 /// Ends only with a fault.
 async fn keep_time(Shared { app, backlog, .. }: &Shared, sequencer: &Addr<Sequencer>) -> Result<Finish, Fault> {
     let steps = app.graph.stateful_steps();
-    if steps.is_empty() && app.sinks.iter().all(|sink| sink.gather.is_none()) {
+    if steps.is_empty() && app.sinks.iter().all(|sink| sink.gather.is_none()) && app.exports().next().is_none() {
         return std::future::pending().await;
     }
     let period = if steps.iter().any(|step| step.reads_the_clock()) { CLOCK_TICK } else { TICK };

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use millrace_operators::{Moment, Router};
 
+use super::Shared;
 use super::backlog::{self, Backlog, NOTHING_READ};
 use super::order::Order;
 use crate::app::Shard;
 use crate::fault::Fault;
 use crate::{App, clock};
 
-/// A files shard lets its commits drain each time that it tells how far it is.
+/// An app lets its commits drain each time that it tells how far it is.
 const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Timekeeper {
@@ -76,20 +77,24 @@ impl Order {
         }
     }
 
-    /// In a files shard, tells the keys shards how far it is.
+    /// Tells the keys shards of a files shard, or the importers of an app, how far its files have been read.
     pub(super) async fn publish_progress(&mut self) -> Result<(), Fault> {
-        let app = &self.shared.app;
-        let Some((shard, _)) = app.shard().zip(app.border()) else { return Ok(()) };
-        let is_wanted = matches!(shard, Shard::Files(_)) && app.has_steps_that_wait();
-        if !is_wanted || self.ahead.timekeeper.published.elapsed() < PUBLISH_PERIOD {
+        let Shared { app, backlog, standing, .. } = &*self.shared;
+        if self.ahead.timekeeper.published.elapsed() < PUBLISH_PERIOD {
             return Ok(());
         }
-        let until = self.shared.backlog.read_until(&Vec::from_iter(0..app.sources.len())).min(clock::now());
-        self.all_committed().await?;
         self.ahead.timekeeper.published = Instant::now();
+        let hands_on = |shard: &Shard| matches!(shard, Shard::Files(_)) && app.border().is_some();
+        let shard = app.shard().filter(|shard| hands_on(shard) && app.has_steps_that_wait());
+        if shard.is_none() && !standing.streams.want_progress_of(app) {
+            return Ok(());
+        }
+        let until = backlog.read_until(&Vec::from_iter(0..app.sources.len())).min(clock::now());
+        self.all_committed().await?;
         if *self.wind_down.borrow() || !self.ahead.handovers.are_published(app) {
             return Ok(());
         }
-        backlog::publish(app, shard, until)
+        standing.streams.note_progress(app, until);
+        shard.map_or(Ok(()), |shard| backlog::publish(app, shard, until))
     }
 }
