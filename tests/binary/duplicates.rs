@@ -1,5 +1,6 @@
 //! Files that come again.
 
+use crate::s3::Store;
 use crate::site::{Site, gzip, lines, table};
 use crate::uploads::site;
 
@@ -97,4 +98,21 @@ fn without_the_check_a_read_only_file_that_is_touched_still_counts_once() {
         site.run_once(0, "");
     }
     assert_eq!(site.outcomes(""), ["a.csv committed", "a.csv duplicate", "b.csv committed"]);
+}
+
+#[test]
+fn objects_follow_the_rules_for_files_that_stay() {
+    let store = Store::new();
+    let options = store.options("in");
+    let source = format!("  lake: {{ s3: {{ {options}, duplicate_scope: source }}, schema: [id: int, note: text] }}");
+    let site = site("settle: 0s");
+    site.edit("sinks:\n  rows: {}", &format!("{source}\nsinks:\n  rows: {{ from: [drop, lake] }}"));
+    site.deliver("a.csv", table(0..2));
+    store.put("in/a.csv", table(0..2));
+    store.put("in/b.csv.gz", gzip(table(0..2)));
+    site.run_once(0, "");
+    assert_eq!(site.outcomes(""), ["a.csv committed", "a.csv committed", "b.csv.gz duplicate"]);
+    store.put("in/a.csv", table(1..3));
+    assert!(site.run_once(1, "").contains("it has been edited since unit 2 read it"));
+    assert_eq!(site.rows("rows"), [lines(0..2), lines(0..2)].concat());
 }

@@ -19,6 +19,8 @@ fn a_file_that_a_writer_has_open_waits_for_it() {
     let mut upload = File::create(site.path("in/a.csv")).unwrap();
     upload.write_all(b"id,note\n1,90\n2,6").unwrap();
     site.deliver("b.csv", "id,note\n4,open for reading");
+    let linked = File::create(site.path("elsewhere")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", site.path("in/c.csv")).unwrap();
     let _reader = File::open(site.path("in/b.csv")).unwrap();
     let server = site.serve("");
     server.wait_committed(1);
@@ -27,6 +29,9 @@ fn a_file_that_a_writer_has_open_waits_for_it() {
     drop(upload);
     server.wait_committed(2);
     assert_eq!(site.rows("rows"), ["4,open for reading", "1,90", "2,600", "3,45"]);
+    assert_eq!(site.names("in"), ["c.csv"]);
+    drop(linked);
+    server.wait_committed(3);
 }
 
 #[test]

@@ -224,34 +224,13 @@ pub(crate) fn skip_numbers(store: &AppStore, count: u64) -> Result<(), StoreErro
 
 /// What deletes the notes that another part of a divided state keeps. Every part goes on with the sinks' numbers.
 pub(crate) fn narrowing(shard: Shard) -> Vec<Change> {
-    let kinds: &[&[u8]] = match shard {
-        Shard::FIRST => &[],
-        Shard::Files(_) => &[
-            GROWING_FILES,
-            FOLLOWED_FILES,
-            HELD_BACK_FILES,
-            FOLLOWING_SINCE,
-            SENDERS,
-            BEACONS,
-            METERS,
-            POSITIONS,
-            PARKED,
-        ],
-        Shard::Keys(_) => &[
-            READ_ONLY_FILES,
-            TAKEN_FILES,
-            READ_ONLY_CONTENTS,
-            OBJECTS,
-            GROWING_FILES,
-            FOLLOWED_FILES,
-            HELD_BACK_FILES,
-            FOLLOWING_SINCE,
-            SENDERS,
-            BEACONS,
-            METERS,
-            POSITIONS,
-            PARKED,
-        ],
+    let of_first_shard =
+        [GROWING_FILES, FOLLOWED_FILES, HELD_BACK_FILES, FOLLOWING_SINCE, SENDERS, BEACONS, METERS, POSITIONS, PARKED];
+    let of_files_shards = [READ_ONLY_FILES, TAKEN_FILES, READ_ONLY_CONTENTS, OBJECTS];
+    let kinds = match shard {
+        Shard::FIRST => Vec::new(),
+        Shard::Files(_) => of_first_shard.to_vec(),
+        Shard::Keys(_) => [&of_first_shard[..], &of_files_shards].concat(),
     };
     kinds.iter().map(|kind| Change::DeleteRange { start: kind.to_vec(), end: vec![kind[0] + 1] }).collect()
 }

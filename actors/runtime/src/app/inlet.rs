@@ -153,7 +153,7 @@ impl Inlet {
             "postgres" => {
                 [&Database::OPTIONS[..], &["query", "rising", "after", "every", "per_unit", "timeout"]].concat()
             }
-            "s3" => [&Bucket::OPTIONS[..], &["pattern", "every"]].concat(),
+            "s3" => [&Bucket::OPTIONS[..], &["pattern", "every", "duplicates", "duplicate_scope"]].concat(),
             _ => [&Broker::OPTIONS[..], &["stream", "subject", "consumer", "ack_wait"]].concat(),
         }
     }

@@ -206,6 +206,24 @@ impl Intake {
         let order = options.or("order", usual_order, |node| read_order(node, pattern.as_ref()));
         let priority = options.or("priority", 0, |node| node.count(0..=MAX_PRIORITY));
         let poll = options.optional("poll", Node::positive_duration);
+        let duplicates = Self::without_files(None).with_duplicates(options);
+        Some(Self {
+            directories: directories?,
+            is_recursive: is_recursive?,
+            pattern,
+            settle: settle?,
+            marker: marker?,
+            order: order?,
+            priority: priority?,
+            poll: poll?,
+            handling: handling?,
+            archive: archive?,
+            ..duplicates?
+        })
+    }
+
+    /// Reads `duplicates` and `duplicate_scope`, which a source of objects has too.
+    pub(super) fn with_duplicates(self, options: Fields) -> Option<Self> {
         let duplicates = options.or("duplicates", Duplicates::Content, |node| {
             node.choice(
                 "choice",
@@ -217,19 +235,10 @@ impl Intake {
             _ => node.choice("scope", [("app", true), ("source", false)]),
         });
         Some(Self {
-            directories: directories?,
-            is_recursive: is_recursive?,
-            pattern,
-            settle: settle?,
-            marker: marker?,
-            order: order?,
-            priority: priority?,
-            poll: poll?,
-            handling: handling?,
             has_unique_names: duplicates? == Duplicates::Name,
             finds_duplicates: duplicates? != Duplicates::None,
             shares_duplicates: shares_duplicates?,
-            archive: archive?,
+            ..self
         })
     }
 

@@ -129,7 +129,11 @@ impl Source {
         let (kind, place) = kind?;
         let (intake, inlet) = match kind {
             "files" => (Intake::read(place, pattern.flatten(), directory), Some(None)),
-            _ => (Some(Intake::without_files(pattern.flatten())), Inlet::read(kind, place, directory).map(Some)),
+            _ => {
+                let intake = Intake::without_files(pattern.flatten());
+                let intake = if kind == "s3" { intake.with_duplicates(place) } else { Some(intake) };
+                (intake, Inlet::read(kind, place, directory).map(Some))
+            }
         };
         if let Some(condition) = place.get("where").filter(|_| kind == "import" && types.len() == 1) {
             graph.filter_source(condition);

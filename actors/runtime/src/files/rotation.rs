@@ -44,6 +44,14 @@ pub(crate) struct Rotations {
 }
 
 impl Rotations {
+    fn add(&mut self, followed: Followed, path: PathBuf, metadata: &Metadata) {
+        if log_file::compression_of(&path) != Compression::None && followed.unread_bytes == 0 {
+            self.finished.push((path, Stat::of(metadata)));
+        } else {
+            self.open.push(followed);
+        }
+    }
+
     /// Visits each file that may have more to give, whatever its name.
     pub(crate) fn visit(
         &self,
@@ -88,11 +96,7 @@ pub(crate) fn follow(follower: Follower) -> Result<Rotations, Fault> {
                 rotations.changes.push(Followed { has_rested: true, ..followed.clone() }.note(&key));
             }
             taken_inodes.insert(followed.inode);
-            if log_file::compression_of(&path) != Compression::None && followed.unread_bytes == 0 {
-                rotations.finished.push((path, Stat::of(metadata)));
-            } else {
-                rotations.open.push(followed);
-            }
+            rotations.add(followed, path, metadata);
             continue;
         }
         let progress: Progress = store.note(&key)?.unwrap_or_default();
@@ -109,11 +113,12 @@ pub(crate) fn follow(follower: Follower) -> Result<Rotations, Fault> {
     // A file that has had more read of it is the harder to mistake.
     missing.sort_by_key(|(_, _, progress)| Reverse(progress.offset));
     for (key, followed, progress) in missing {
-        if let Some(moved) = search(follower, &followed, &progress, &taken_inodes)? {
+        if let Some((moved, metadata)) = search(follower, &followed, &progress, &taken_inodes)? {
             taken_inodes.insert(moved.inode);
-            rotations.successors.push(moved.path(app));
+            let path = moved.path(app);
+            rotations.successors.push(path.clone());
             rotations.changes.push(moved.note(&key));
-            rotations.open.push(moved);
+            rotations.add(moved, path, &metadata);
         } else if is_spent(&followed, followed.path(app).exists()) {
             rotations.changes.push(Change::Delete { key: notes::followed_file(&key) });
         } else {
@@ -182,13 +187,22 @@ fn search(
     followed: &Followed,
     progress: &Progress,
     taken_inodes: &HashSet<u64>,
-) -> Result<Option<Followed>, Fault> {
+) -> Result<Option<(Followed, Metadata)>, Fault> {
     let directory = follower.app.directory().join(&followed.directory);
     // A mount that has gone pauses the app, and loses nothing.
     fs::metadata(&directory).doing("list", &directory)?;
     let first_path = directory.join(as_path(&followed.first_name));
-    let mut best: Option<((bool, bool, u64), Followed)> = None;
-    for (path, metadata) in neighbours(follower, first_path.parent().unwrap_or(&directory)) {
+    let mut best: Option<((bool, bool, u64), _)> = None;
+    let neighbours = neighbours(follower, first_path.parent().unwrap_or(&directory));
+    let name_of = |path: &Path| path.strip_prefix(&directory).unwrap_or(path).as_os_str().as_bytes().to_vec();
+    // Each rotation renames all packed files, which need not be unpacked for that.
+    let is_packed = |path: &Path| log_file::compression_of(path) != Compression::None;
+    if let Some((path, metadata)) =
+        neighbours.iter().find(|(path, metadata)| is_packed(path) && followed.is_unchanged(metadata))
+    {
+        return Ok(Some((Followed { name: name_of(path), ..followed.clone() }, metadata.clone())));
+    }
+    for (path, metadata) in neighbours {
         let is_hidden = path.file_name().unwrap_or_default().as_bytes().starts_with(b".");
         let is_recent = log_file::modified(&metadata) >= followed.modified.saturating_sub(TIME_PRECISION);
         let is_same = metadata.ino() == followed.inode;
@@ -197,18 +211,18 @@ fn search(
             continue;
         }
         let Some(log) = holder(follower, &path, progress)? else { continue };
-        let name = path.strip_prefix(&directory).unwrap_or(&path);
-        let rank = (is_same, followed.goes_by(&followed.directory, name), log.length);
+        let name = name_of(&path);
+        let rank = (is_same, followed.goes_by(&followed.directory, as_path(&name)), log.length);
         if best.as_ref().is_none_or(|(best, _)| rank > *best) {
             let moved = Followed {
-                name: name.as_os_str().as_bytes().to_vec(),
+                name,
                 inode: log.stat.inode,
                 size: log.stat.size,
                 modified: log.modified,
                 unread_bytes: log.length - progress.offset,
                 ..followed.clone()
             };
-            best = Some((rank, moved));
+            best = Some((rank, (moved, metadata)));
         }
     }
     Ok(best.map(|(_, moved)| moved))

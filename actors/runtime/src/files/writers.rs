@@ -61,7 +61,8 @@ impl Writers {
     pub(super) fn of(&self, file: &Path) -> Option<u32> {
         let place = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
         let writes = |link: &Path| link.symlink_metadata().is_ok_and(|found| found.mode() & OWNER_WRITE != 0);
-        let links = self.open.get(file.file_name()?)?;
+        let real = if file.is_symlink() { file.canonicalize().ok()? } else { file.to_owned() };
+        let links = self.open.get(real.file_name()?)?;
         let wanted = place(file)?;
         links.iter().find(|(_, link)| writes(link) && place(link) == Some(wanted)).map(|(process, _)| *process)
     }
@@ -71,7 +72,8 @@ impl Writers {
         // With `hidepid`, the processes of other users are not even listed.
         let own_user = rustix::process::geteuid();
         let is_visible = |user| (own_user.is_root() || own_user.as_raw() == user) && !self.hidden_users.contains(&user);
-        self.sees_all_processes && file.metadata().is_ok_and(|found| is_visible(found.uid()))
+        // A file with several names may be open under another.
+        self.sees_all_processes && file.metadata().is_ok_and(|found| is_visible(found.uid()) && found.nlink() == 1)
     }
 }
 

@@ -61,6 +61,14 @@ fn pattern() -> (&'static str, Value, &'static str) {
     ("pattern", text(), "A regular expression that a name must match.")
 }
 
+fn duplicates() -> (&'static str, Value, &'static str) {
+    ("duplicates", choice(&["content", "name", "none"]), "What makes a file a duplicate.")
+}
+
+fn duplicate_scope() -> (&'static str, Value, &'static str) {
+    ("duplicate_scope", choice(&["app", "source"]), "Whose files a file is compared with.")
+}
+
 fn files() -> Value {
     let archive = map(vec![
         ("directory", text(), "By default archive, in the input directory."),
@@ -78,8 +86,8 @@ fn files() -> Value {
         ("poll", duration(), "The time between two looks."),
         ("read_only", flag(), "Move nothing."),
         ("growing", flag(), "Read lines as they are added."),
-        ("duplicates", choice(&["content", "name", "none"]), "What makes a file a duplicate."),
-        ("duplicate_scope", choice(&["app", "source"]), "Whose files a file is compared with."),
+        duplicates(),
+        duplicate_scope(),
         ("archive", text_or(archive), "Where committed files go."),
     ])
 }
@@ -122,7 +130,16 @@ fn inlets() -> Options {
         ("postgres", map([database(), poll].concat()), "A query that is polled."),
         (
             "s3",
-            map([bucket(), vec![pattern(), ("every", duration(), "Between two listings. Default 10s.")]].concat()),
+            map([
+                bucket(),
+                vec![
+                    pattern(),
+                    ("every", duration(), "Between two listings. Default 10s."),
+                    duplicates(),
+                    duplicate_scope(),
+                ],
+            ]
+            .concat()),
             "Objects in a bucket.",
         ),
         ("nats", map([broker(), subscription].concat()), "A JetStream stream."),
