@@ -129,3 +129,10 @@ fn one_run_takes_two_small_streams_of_one_exporter_and_check_knows_their_names()
     (2..300).for_each(|id| site.deliver(&format!("{id}.csv"), table(id..id + 1)));
     assert_says(&site.run_once(0, BOTH), "596 read = 596 passed");
 }
+
+#[test]
+fn an_importer_cannot_go_by_position() {
+    let site = site("");
+    site.write("other.yaml", IMPORTER.replace("id: int", "id: { type: int, position: 2 }"));
+    assert_says(&site.expect(2, "check app.yaml other.yaml"), "`position` does not go with `import`");
+}

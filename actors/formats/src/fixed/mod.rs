@@ -112,7 +112,9 @@ impl FixedOptions {
         let is_little_endian = options.or("byte_order", false, read_is_little_endian);
         let skip_bytes = options.or("skip_bytes", 0, |bytes| bytes.count(0..=MAX_SKIPPED_BYTES));
         let line_lengths = options.or("line_length", Vec::new(), |lengths| {
-            if lengths.is("any") {
+            if options.get("record_length").is_some() {
+                return lengths.refuse("a file without line ends has only its `record_length`", "remove `line_length`");
+            } else if lengths.is("any") {
                 return Some(Vec::new());
             }
             all(lengths.one_or_more()?.iter().map(|length| length.count(1..=MAX_RECORD_BYTES)))

@@ -134,10 +134,12 @@ impl FixedOptions {
         if self.content == Content::Whole {
             return records.iter().map(|record| record.bytes).collect();
         }
+        let is_text = self.coding(field) == Some(Coding::Text);
         let mut cut_short = |at: usize, record: &Record<'a>| {
             let rest = record.get(place.start..record.length().max(place.start)).unwrap_or_default();
             // What is left of a number would be another number.
-            if field.input.is_optional && (self.unpadded(rest).is_empty() || field.ty == Type::Text) {
+            let is_harmless = is_text && (self.unpadded(rest).is_empty() || field.ty == Type::Text);
+            if field.input.is_optional && (rest.is_empty() || is_harmless) {
                 return rest;
             }
             let hint = if field.input.is_optional { "" } else { "; if records may end early, mark it `optional`" };

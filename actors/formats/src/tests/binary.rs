@@ -52,6 +52,17 @@ fn the_byte_order_of_the_format_holds_for_bcd_numbers_and_times() {
 }
 
 #[test]
+fn an_optional_binary_value_is_whole_or_missing() {
+    for ty in ["int", "text"] {
+        let source = format!(
+            "format: {{ binary: {{ record_length: {{ length: 1 }} }} }}
+schema: [v: {{ type: {ty}, offset: 1, length: 2, as: uint, optional: true }}]"
+        );
+        assert_eq!(read(&source, bytes("032001 01 0220")), "8193\n-\nline 3: v: it ends at 3, and the record at 2");
+    }
+}
+
+#[test]
 fn records_may_state_their_length() {
     let source = "format: { binary: { record_length: { length: 2, add: 2 }, byte_order: little, skip_bytes: 1 } }
 schema: [v: { type: int, offset: 2, length: 2, as: uint }]";
