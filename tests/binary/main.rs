@@ -19,6 +19,7 @@ mod crash_points;
 mod duplicates;
 mod editor_schema;
 mod edits;
+mod examples;
 mod exports;
 mod gather;
 mod growing;
