@@ -47,13 +47,13 @@ fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
 /// that a replay would read each record the same.
 pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
     let (mut lines, mut envelope, mut records) = (Vec::new(), Envelope::default(), 0);
-    let reader = || BatchReader::new(input, compression, feed).unwrap();
+    let reader = || BatchReader::new(input, compression, feed).map_err(|error| error.to_string());
     if feed.header().or(feed.trailer()).is_some() {
-        envelope = reader().survey(|| {}).map_err(|error| error.to_string())?;
+        envelope = reader()?.survey(|| {}).map_err(|error| error.to_string())?;
         let fields = feed.header().into_iter().chain(feed.trailer()).flat_map(|schema| &schema.fields);
         lines.push(format!("around {}", joined(fields, &envelope.values, 0)));
     }
-    let mut reader = reader().within(&envelope, 0);
+    let mut reader = reader()?.within(&envelope, 0);
     while let Some(batch) = reader.next_batch().map_err(|error| error.to_string())? {
         let raws = Vec::from_iter((0..batch.raw.rows()).map(|row| batch.raw.bytes(row)));
         let again = shown(feed, &feed.decode_again(batch.raw.preamble(), raws.iter().map(|raw| &**raw)));
