@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::site::{COPY, Site, assert_says, duckdb, lines, table, wait_for};
+use crate::site::{COPY, Site, assert_says, duckdb, expect_status, lines, table, wait_for};
 
 fn site(sink: &str) -> Site {
     Site::new(&COPY.replace("rows: {}", &format!("rows: {{ {sink} }}")))
@@ -92,4 +92,78 @@ fn duckdb_reads_any_value_back_from_its_folder() {
     assert_eq!(duckdb(&site, query).replace('"', ""), rows);
     assert_eq!(site.ledger("")[0]["outputs"].as_array().unwrap().len(), notes.len() + 1);
     assert_says(site.rejects()[0]["detail"].as_str().unwrap(), "too long for the name of a folder");
+}
+
+#[test]
+fn an_edit_is_refused_while_gathered_rows_would_not_fit() {
+    let site = site(
+        "gather: {}, format: fixed, columns: [note: { width: 4 }, id: { width: 3 }], trailer: [n: { value: sum(id), width: 5 }]",
+    );
+    deliver(&site, 5..6);
+    let server = site.serve("");
+    server.wait_committed(1);
+    for (wide, narrow, said) in
+        [("width: 4", "width: 2", "note: it"), ("width: 5", "width: 1", "the trailer of `rows`")]
+    {
+        site.edit(wide, narrow);
+        let (status, answer) = server.request("POST", "/v1/apps/app/reload", &[], "");
+        assert!(status >= 400, "{answer}");
+        assert_says(&answer, "has gathered 2 rows, and could no longer write them");
+        assert_says(&answer, said);
+        site.edit(narrow, wide);
+    }
+    server.stop();
+    site.edit("note: { width: 4 }", "note: { width: 3 }");
+    site.run_once(0, "--flush");
+    assert_eq!(Vec::from_iter(site.outputs().into_values()), ["n10 10\nn11 11\n   21\n"]);
+}
+
+#[test]
+fn a_file_fails_whose_total_does_not_fit_the_trailer_of_its_folder() {
+    let site = site(
+        "format: fixed, columns: [note, id: { width: 2 }], partition_by: [note], trailer: [n: { value: sum(id), width: 2 }]",
+    );
+    site.deliver("a.csv", "id,note\n60,x\n60,x\n1,y\n");
+    site.deliver("b.csv", "id,note\n60,x\n60,y\n");
+    site.command("run app.yaml --once").output().unwrap();
+    assert_eq!(site.outcomes(""), ["a.csv failed", "b.csv committed"]);
+    assert_says(site.ledger("")[0]["cause"].as_str().unwrap(), "in note=x/, the trailer of `rows` cannot be written");
+    for folder in ["note=x", "note=y"] {
+        assert_eq!(site.read(&format!("out/rows/{folder}/000000000002_b.txt")), "60\n60\n");
+    }
+}
+
+#[test]
+fn a_file_fails_that_has_too_many_folders() {
+    let site = site("partition_by: [id]");
+    site.deliver("a.csv", table(0..10_001));
+    site.deliver("b.csv", table(0..2));
+    site.command("run app.yaml --once").output().unwrap();
+    assert_eq!(site.outcomes(""), ["a.csv failed", "b.csv committed"]);
+}
+
+#[test]
+fn a_gathered_file_ends_before_the_unit_that_would_overflow_its_trailer() {
+    for crash in [None, Some("commit.before=abort"), Some("commit.after=abort")] {
+        let site =
+            site("gather: {}, format: fixed, columns: [id: { width: 2 }], trailer: [n: { value: sum(id), width: 2 }]");
+        site.deliver("a.csv", "id,note\n40,\n");
+        site.deliver("b.csv", "id,note\n50,\n");
+        site.run_once(0, "");
+        site.deliver("c.csv", "id,note\n10,\n20,\n");
+        crash.into_iter().for_each(|rule| site.abort_at(rule, ""));
+        site.deliver("d.csv", "id,note\n60,\n");
+        site.deliver("e.csv", "id,note\n70,\n");
+        site.run_once(0, "--flush");
+        assert_eq!(Vec::from_iter(site.outputs().into_values()), ["40\n50\n90\n", "10\n20\n60\n90\n", "70\n70\n"]);
+    }
+}
+
+#[test]
+fn rows_that_were_gathered_under_a_wrong_clock_do_not_wait_for_its_time() {
+    let site = site("gather: {}");
+    deliver(&site, 0..1);
+    expect_status(0, &mut site.command_under(&["faketime", "-f", "+100d"], "run app.yaml --once"));
+    site.run_once(0, "");
+    assert_eq!(site.rows("rows"), lines(0..2));
 }

@@ -181,10 +181,16 @@ impl OutputFormat {
         told != Compression::None && (told != self.compression || matches!(self.kind, Kind::Parquet(_)))
     }
 
+    /// Whether there are rows that it cannot write.
+    pub fn has_limits(&self) -> bool {
+        self.has_partitions()
+            || self.max_row_bytes.is_some()
+            || matches!(self.kind, Kind::Fixed | Kind::Line | Kind::Fix(_))
+    }
+
     /// Those of the rows that cannot be written as they are, in order. Nothing is ever cut to fit.
     pub fn misfits(&self, schema: &Schema, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
-        let has_limits = self.has_partitions() || self.max_row_bytes.is_some();
-        if !has_limits && !matches!(self.kind, Kind::Fixed | Kind::Line | Kind::Fix(_)) {
+        if !self.has_limits() {
             return Vec::new();
         }
         let (mut rows, stored) = (Vec::from_iter(rows), self.partitions.stored(schema));

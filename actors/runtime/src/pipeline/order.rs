@@ -44,6 +44,7 @@ pub(super) struct Ahead {
     /// Of each sink.
     pub(super) numberings: Vec<Numbering>,
     pub(super) gathered: Vec<Option<Gathered>>,
+    pub(super) totals: Vec<spool::Totals>,
     pub(super) senders: Senders,
     pub(super) meters: Meters,
     pub(super) handovers: handover::Counts,
@@ -64,6 +65,7 @@ impl Ahead {
             timekeeper,
             numberings: notes::numberings(&app.sinks, store)?,
             gathered: app.sinks.iter().map(gathered).collect::<Result<_, _>>()?,
+            totals: app.sinks.iter().map(|sink| spool::totals(app, store, sink)).collect::<Result<_, _>>()?,
             senders: senders::load(store)?,
             meters: Meters::load(store)?,
             handovers: handover::Counts::load(app, store)?,

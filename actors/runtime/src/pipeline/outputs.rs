@@ -10,7 +10,8 @@ use super::order::Ahead;
 use super::unit::Label;
 use crate::App;
 use crate::app::{FileName, Naming, REJECTED, SinkPlan};
-use crate::files::spool::Gathered;
+use crate::fault::Fault;
+use crate::files::spool::{Gathered, Totals};
 
 pub(super) struct Outputs {
     /// By sink, with the one for rejects last.
@@ -27,6 +28,18 @@ struct Written {
     /// Counted only for a sink that gathers.
     bytes: u64,
     tallies: Vec<Tally>,
+    /// In place of `tallies`, for a sink that spools.
+    totals: Totals,
+    /// Whether these rows begin a new file, since they do not fit into that of the rows gathered before.
+    are_apart: bool,
+}
+
+/// What becomes of the rows that a sink has not written out: the unit's, and those that it has gathered before.
+struct Fate {
+    /// Those that it writes out now.
+    due: Option<Gathered>,
+    /// Those that it holds afterwards, if the unit has added to them.
+    kept: Option<Gathered>,
 }
 
 impl Outputs {
@@ -38,12 +51,16 @@ impl Outputs {
     }
 
     pub(super) fn add(&mut self, app: &App, sink: usize, batch: &Batch) {
-        let (Written { rows, bytes, tallies }, plan) = (&mut self.written[sink], &app.sinks[sink]);
+        let (Written { rows, bytes, tallies, totals, .. }, plan) = (&mut self.written[sink], &app.sinks[sink]);
         *rows += batch.live.count_set_bits() as u64;
         if plan.gather.is_some() {
             *bytes += spool::size(&batch.columns, &Vec::from_iter(batch.live.set_indices()));
         }
-        plan.trailer.iter().for_each(|trailer| trailer.add(tallies, &batch.columns, &batch.live));
+        if plan.spools() {
+            totals.add(plan, &batch.columns, &batch.live);
+        } else if let Some(trailer) = &plan.trailer {
+            trailer.add(tallies, &batch.columns, &batch.live);
+        }
     }
 
     pub(super) fn add_staged(&mut self, sink: usize, rows: usize) {
@@ -54,26 +71,52 @@ impl Outputs {
         self.written[app.sinks.len()].rows += lines as u64;
     }
 
-    /// All that this sink has not written out: the unit's rows, and those that it has gathered before.
-    fn pending(&self, sink: usize, ahead: &Ahead) -> Gathered {
-        let (Written { rows, bytes, .. }, before) = (&self.written[sink], ahead.gathered.get(sink).copied().flatten());
-        let before = before.unwrap_or(Gathered { since: self.now, rows: 0, bytes: 0 });
-        Gathered { rows: before.rows + rows, bytes: before.bytes + bytes, ..before }
+    /// Decides which rows of the sinks that spool go into the same files. The inner error says why the unit's own rows
+    /// cannot be written.
+    pub(super) fn arrange(&mut self, app: &App, ahead: &mut Ahead) -> Result<Result<(), String>, Fault> {
+        for (sink, plan) in app.sinks.iter().enumerate().filter(|(_, plan)| plan.spools()) {
+            let own = std::mem::take(&mut self.written[sink].totals);
+            if own.check(plan, &ahead.totals[sink]).is_err() {
+                match own.check(plan, &Totals::default()) {
+                    Ok(()) => self.written[sink].are_apart = true,
+                    Err(cause) if plan.has_records => return Ok(Err(cause)),
+                    // A window's rows are no fault of the file that closes it, and would fail every later one too.
+                    Err(cause) => return Err(Fault::Surroundings(cause)),
+                }
+            }
+            match self.fate(app, sink, ahead) {
+                Fate { due: None, .. } => ahead.totals[sink].merge(own),
+                Fate { kept: None, .. } => ahead.totals[sink] = Totals::default(),
+                _ => ahead.totals[sink] = own,
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn fate(&self, app: &App, sink: usize, ahead: &Ahead) -> Fate {
+        let written = &self.written[sink];
+        let own = Gathered { since: self.now, rows: written.rows, bytes: written.bytes };
+        let before = ahead.gathered.get(sink).copied().flatten();
+        if written.are_apart {
+            return Fate { due: before, kept: Some(own) };
+        }
+        let all = before.map_or(own, |it| Gathered { rows: it.rows + own.rows, bytes: it.bytes + own.bytes, ..it });
+        match app.sinks.get(sink).is_none_or(|plan| all.is_due(plan, self.now, &self.flush)) {
+            true => Fate { due: Some(all).filter(|all| all.rows > 0), kept: None },
+            false => Fate { due: None, kept: Some(all).filter(|_| own.rows > 0) },
+        }
     }
 
     /// The sinks that keep this unit's rows for a later file, each with all that it then has.
     pub(super) fn kept(&self, app: &App, ahead: &Ahead) -> Vec<(usize, Gathered)> {
-        let pending = (0..app.sinks.len())
-            .filter(|sink| self.written[*sink].rows > 0)
-            .map(|sink| (sink, self.pending(sink, ahead)));
-        pending.filter(|(sink, pending)| !pending.is_due(&app.sinks[*sink], self.now, &self.flush)).collect()
+        (0..app.sinks.len()).filter_map(|sink| Some((sink, self.fate(app, sink, ahead).kept?))).collect()
     }
 
     /// The sinks that give rows out with this unit, each with its position.
     pub(super) fn named(&self, app: &App, label: &Label, ahead: &Ahead) -> Vec<(usize, Output)> {
         let output = |position: usize| {
-            let (plan, pending) = (app.sinks.get(position), self.pending(position, ahead));
-            (pending.rows > 0 && plan.is_none_or(|plan| pending.is_due(plan, self.now, &self.flush))).then_some(())?;
+            let plan = app.sinks.get(position);
+            let pending = self.fate(app, position, ahead).due?;
             let naming = Naming {
                 prefix: &app.name_prefix(),
                 unit: label.unit,

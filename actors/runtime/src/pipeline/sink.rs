@@ -152,7 +152,7 @@ impl Sink {
         } else if plan.spools() {
             spool::write(&plan.schema, columns, rows, &mut self.buffer);
             let spool = self.take_spool(plan, unit)?;
-            return self.spool.insert(spool).append(&self.buffer);
+            return self.spool.insert(spool).append(&self.buffer, rows.len());
         }
         let open = Self::open(&mut self.open, &self.shared, Some(plan), unit)?;
         let open = self.open.insert(open);
@@ -194,6 +194,7 @@ impl Sink {
             (Sealing::Output(whole, _), Some(plan)) => {
                 let spool = self.take_spool(plan, unit)?;
                 let files = spool.write_out(&shared.app, (plan, unit), &whole, || self.life.working(None))?;
+                self.spool = spool.rest(&shared.app, (plan, unit), &whole)?;
                 let (outputs, unsynced): (Vec<_>, Vec<_>) = files.into_iter().unzip();
                 let note = plan.gather.map(|_| Change::Delete { key: notes::spool(&plan.name) });
                 Ok(Sealed {

@@ -360,6 +360,9 @@ impl<'a> UnitRun<'a> {
             self.order.downstream.sinks[sink].do_send(Seal { unit, sealing, answer });
             seals.push(sealed);
         };
+        if let Err(cause) = self.outputs.arrange(app, ahead)? {
+            return Ok(Err(cause));
+        }
         let kept = self.outputs.kept(app, ahead);
         for (sink, output) in self.outputs.named(app, &self.label, ahead) {
             if let Some(plan) = app.sinks.get(sink) {

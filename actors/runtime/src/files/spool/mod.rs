@@ -3,9 +3,11 @@
 //! Each unit appends to the spool, and commits its length. The unit that ends it stages the files like any other
 //! output, and then the spool is deleted.
 
+mod totals;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{BufReader, Write};
+use std::io::{BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -23,10 +25,12 @@ use crate::app::{Gather, SinkPlan};
 use crate::fault::{Doing, Fault};
 use crate::{App, notes};
 
+pub(crate) use totals::Totals;
+
 /// The files that are written side by side. More take further passes over the spool.
 const MAX_OPEN_FILES: usize = 64;
-/// Of one unit, or of what is gathered.
-const MAX_FOLDERS: usize = 10_000;
+/// Rows that were gathered further in the future had a wrong clock, and do not wait for that time to come.
+const MAX_CLOCK_LEAD_MICROS: i64 = 60_000_000;
 
 /// What a sink has gathered.
 #[derive(Clone, Copy, Encode, Decode)]
@@ -42,7 +46,8 @@ impl Gathered {
     /// `flush` names the steps and sinks that must give out all that they hold.
     pub(crate) fn is_due(self, sink: &SinkPlan, now: i64, flush: &[String]) -> bool {
         let is_full = |Gather { bytes, rows, age }| {
-            self.bytes >= bytes || self.rows >= rows || i128::from(now - self.since) >= age.as_micros().cast_signed()
+            let is_old = i128::from(now - self.since) >= age.as_micros().cast_signed();
+            self.bytes >= bytes || self.rows >= rows || is_old || self.since - now > MAX_CLOCK_LEAD_MICROS
         };
         sink.gather.is_none_or(is_full) || flush.contains(&sink.name)
     }
@@ -67,19 +72,59 @@ fn all_kept(store: &AppStore) -> Result<BTreeMap<String, Kept>, StoreError> {
     Ok(store.notes(&notes::spool(""))?.into_iter().map(named).collect())
 }
 
+impl Kept {
+    /// The totals of its rows as this sink would write them, or why it could not. The rows were checked when they came,
+    /// but against the widths and the format of that time.
+    fn survey(&self, output: &Path, sink: &SinkPlan) -> Result<Result<Totals, String>, Fault> {
+        let mut totals = Totals::default();
+        if !Totals::are_needed(sink) && !sink.format.has_limits() {
+            return Ok(Ok(totals));
+        }
+        let path = paths::spool(output, self.first_unit, &sink.name);
+        let mut input = BufReader::new(File::open(&path).doing("read", &path)?.take(self.length));
+        while let Some(columns) = spool::read(&sink.schema, &mut input).doing("read", &path)? {
+            let rows = columns[0].len();
+            if let Some(misfit) = sink.format.misfits(&sink.schema, &columns, 0..rows).pop() {
+                return Ok(Err(misfit.detail));
+            }
+            totals.add(sink, &columns, &BooleanBuffer::new_set(rows));
+        }
+        Ok(totals.check(sink, &Totals::default()).map(|()| totals))
+    }
+
+    fn unwritable(&self, app: &App, sink: &str, why: &str) -> String {
+        format!(
+            "the sink `{sink}` has gathered {} rows, and could no longer write them: {why}\n    \
+             help: make room for them; or write them out, {}",
+            self.gathered.rows,
+            app.way_to_flush(sink),
+        )
+    }
+}
+
+/// Those of the rows that the sink has gathered.
+pub(crate) fn totals(app: &App, store: &AppStore, sink: &SinkPlan) -> Result<Totals, Fault> {
+    let Some(kept) = kept(store, &sink.name)? else { return Ok(Totals::default()) };
+    kept.survey(&app.workplace, sink)?.map_err(|why| Fault::Surroundings(kept.unwritable(app, &sink.name, &why)))
+}
+
 /// What would become of gathered rows that this app could not write.
 pub(crate) fn misfits(app: &App, store: &AppStore) -> Result<Vec<String>, StoreError> {
-    let misfit = |(name, Kept { gathered, columns, .. }): (String, Kept)| {
-        let fits = app.sinks.iter().any(|sink| sink.name == name && sink.gather.is_some() && sink.columns() == columns);
-        (!fits).then(|| {
-            format!(
+    let misfit = |(name, kept): (String, Kept)| {
+        let is_same = |sink: &&SinkPlan| sink.name == name && sink.gather.is_some() && sink.columns() == kept.columns;
+        let Some(sink) = app.sinks.iter().find(is_same) else {
+            return Some(format!(
                 "  the sink `{name}` has gathered {} rows, and now it is gone, has no `gather` or has other columns\n    \
-                 they were: {columns}\n    \
+                 they were: {}\n    \
                  help: write them out, {}",
-                gathered.rows,
+                kept.gathered.rows,
+                kept.columns,
                 app.way_to_flush(&name),
-            )
-        })
+            ));
+        };
+        // A spool that cannot be read is no fault of the edit, and recovery says what to do about it.
+        let why = kept.survey(&app.workplace, sink).ok()?.err()?;
+        Some(format!("  {}", kept.unwritable(app, &name, &why)))
     };
     Ok(all_kept(store)?.into_iter().filter_map(misfit).collect())
 }
@@ -120,6 +165,7 @@ pub(crate) struct Spool {
     file: File,
     first_unit: u64,
     length: u64,
+    rows: u64,
 }
 
 /// One folder's file, while it is written.
@@ -133,6 +179,7 @@ struct Part {
 impl Spool {
     /// Goes on with the one that was `kept`, or starts one with this unit.
     pub(crate) fn open(output: &Path, sink: &str, kept: Option<Kept>, unit: u64) -> Result<Self, Fault> {
+        let rows = kept.as_ref().map_or(0, |kept| kept.gathered.rows);
         let (first_unit, length) = kept.map_or((unit, 0), |kept| (kept.first_unit, kept.length));
         let path = paths::spool(output, first_unit, sink);
         Ok(Self {
@@ -140,10 +187,12 @@ impl Spool {
             path,
             first_unit,
             length,
+            rows,
         })
     }
 
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn append(&mut self, bytes: &[u8], rows: usize) -> Result<(), Fault> {
+        self.rows += rows as u64;
         self.length += bytes.len() as u64;
         self.file.write_all(bytes).doing("write", &self.path)
     }
@@ -153,20 +202,42 @@ impl Spool {
         notes::put(notes::spool(&sink.name), &kept)
     }
 
+    /// Visits the batches of its first so many rows, and returns the input behind them.
     fn each_batch(
         &self,
         sink: &SinkPlan,
+        mut rows: u64,
         mut visit: impl FnMut(&[ArrayRef]) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    ) -> Result<BufReader<File>, Fault> {
         let mut input = BufReader::new(File::open(&self.path).doing("read", &self.path)?);
-        while let Some(columns) = spool::read(&sink.schema, &mut input).doing("read", &self.path)? {
+        while rows > 0
+            && let Some(columns) = spool::read(&sink.schema, &mut input).doing("read", &self.path)?
+        {
+            rows = rows.saturating_sub(columns[0].len() as u64);
             visit(&columns)?;
         }
-        Ok(())
+        Ok(input)
     }
 
-    /// Stages the files that `whole` stands for, and returns each with its path if it is not on disk yet. `progress` is
-    /// called for each batch.
+    /// A spool that begins with this unit and has the rows of this one that `whole` leaves, if there are any.
+    pub(crate) fn rest(
+        &self,
+        app: &App,
+        (sink, unit): (&SinkPlan, u64),
+        whole: &Output,
+    ) -> Result<Option<Self>, Fault> {
+        if self.rows <= whole.rows {
+            return Ok(None);
+        }
+        let mut input = self.each_batch(sink, whole.rows, |_| Ok(()))?;
+        let mut rest = Self::open(&app.workplace, &sink.name, None, unit)?;
+        rest.length = std::io::copy(&mut input, &mut rest.file).doing("write", &rest.path)?;
+        rest.rows = self.rows - whole.rows;
+        Ok(Some(rest))
+    }
+
+    /// Stages the files that `whole` stands for, from its first rows, and returns each with its path if it is not on
+    /// disk yet. `progress` is called for each batch.
     pub(crate) fn write_out(
         &self,
         app: &App,
@@ -177,12 +248,10 @@ impl Spool {
         let (mut done, mut folders, mut bytes) = (Vec::new(), BTreeSet::from([String::new()]), Vec::new());
         if sink.format.has_partitions() {
             folders.clear();
-            self.each_batch(sink, |columns| {
+            self.each_batch(sink, whole.rows, |columns| {
                 progress();
                 folders.extend(sink.format.folders(&sink.schema, columns).into_keys());
-                let too_many =
-                    || format!("`partition_by` gives the sink `{}` over {MAX_FOLDERS} folders at once", sink.name);
-                if folders.len() > MAX_FOLDERS { Err(Fault::Surroundings(too_many())) } else { Ok(()) }
+                Ok(())
             })?;
         }
         for folders in Vec::from_iter((0..).zip(&folders)).chunks(MAX_OPEN_FILES) {
@@ -201,7 +270,7 @@ impl Spool {
                     Part { file, encoder: FileEncoder::new(&sink.format, &sink.schema), tallies, output },
                 );
             }
-            self.each_batch(sink, |columns| {
+            self.each_batch(sink, whole.rows, |columns| {
                 progress();
                 let sorted = sink.format.folders(&sink.schema, columns);
                 sorted.iter().try_for_each(|(folder, rows)| {
@@ -222,8 +291,7 @@ impl Spool {
 impl Part {
     fn add(&mut self, sink: &SinkPlan, columns: &[ArrayRef], rows: &[usize], bytes: &mut Vec<u8>) -> Result<(), Fault> {
         if let Some(trailer) = &sink.trailer {
-            let live = BooleanBuffer::collect_bool(columns[0].len(), |row| rows.binary_search(&row).is_ok());
-            trailer.add(&mut self.tallies, columns, &live);
+            trailer.add(&mut self.tallies, columns, &totals::mask(columns[0].len(), rows));
         }
         self.output.rows += rows.len() as u64;
         self.encoder.encode(columns, rows, bytes);
