@@ -11,6 +11,7 @@ mod audit;
 mod census;
 mod clock;
 mod cluster;
+mod entries;
 mod exports;
 mod fault;
 mod files;

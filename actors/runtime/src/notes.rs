@@ -1,5 +1,6 @@
 //! The one place that names what sources, meters and sinks remember between units. A note commits with its unit.
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -62,6 +63,10 @@ pub(crate) enum Position {
     Marks = b'k' as isize,
     /// By stream and consumer.
     Messages = b'm' as isize,
+    /// By stream and consumer: how far lost messages have been looked for.
+    Settled = b's' as isize,
+    /// By source: the key of its consumer's position, its stream and its subjects.
+    Consumer = b'c' as isize,
     /// By stream: the exporter's state, and its unit.
     Units = b'u' as isize,
     /// By the other shard: the number of the last handover to it, and from it.
@@ -69,11 +74,21 @@ pub(crate) enum Position {
     Received = b'i' as isize,
 }
 
+/// A part's preamble, bytes, ends and refusal.
+pub(crate) type Parked = (Vec<u8>, Vec<u8>, Vec<u32>, Option<String>);
+
 /// An object of a bucket, as it was when it was last taken.
 #[derive(Encode, Decode)]
 pub(crate) struct Fetched {
     pub(crate) version: String,
     pub(crate) failed_in: Option<u64>,
+}
+
+pub(crate) struct ObjectNote {
+    pub(crate) key: Vec<u8>,
+    /// Format version 1 has none.
+    pub(crate) endpoint: Option<Vec<u8>>,
+    pub(crate) fetched: Fetched,
 }
 
 /// A file that stays where it is, as it was when it was last taken.
@@ -171,9 +186,37 @@ pub(crate) fn parked(source: &str, part: Option<u64>) -> Vec<u8> {
     key(PARKED, &[source.as_bytes(), part.map(u64::to_be_bytes).as_ref().map_or(&[], |number| number)])
 }
 
+/// How many records are parked for each source that has any.
+pub(crate) fn parked_records(store: &AppStore) -> Result<BTreeMap<String, usize>, StoreError> {
+    let mut records = BTreeMap::new();
+    for (key, (_, _, ends, _)) in store.notes::<Parked>(PARKED)? {
+        let source = key.split(|byte| *byte == 0).next().unwrap_or_default();
+        *records.entry(String::from_utf8_lossy(source).into_owned()).or_default() += ends.len();
+    }
+    Ok(records)
+}
+
+fn object_url(place: &str, name: &[u8]) -> Vec<u8> {
+    [place.trim_end_matches('/').as_bytes(), b"/", name].concat()
+}
+
 /// `name` is its path from `place`. It is the same object under any other prefix.
-pub(crate) fn object(place: &str, name: &[u8]) -> Vec<u8> {
-    [OBJECTS, place.trim_end_matches('/').as_bytes(), b"/", name].concat()
+pub(crate) fn object(place: &str, name: &[u8], endpoint: &str) -> Vec<u8> {
+    key(OBJECTS, &[&object_url(place, name), endpoint.as_bytes()])
+}
+
+/// The notes of this object at all endpoints.
+pub(crate) fn objects(store: &AppStore, place: &str, name: &[u8]) -> Result<Vec<ObjectNote>, StoreError> {
+    let prefix = object(place, name, "");
+    let at_endpoint = |(endpoint, fetched): (Vec<u8>, _)| ObjectNote {
+        key: [&prefix[..], &endpoint].concat(),
+        endpoint: Some(endpoint),
+        fetched,
+    };
+    let mut notes = Vec::from_iter(store.notes(&prefix)?.into_iter().map(at_endpoint));
+    let key = key(OBJECTS, &[&object_url(place, name)]);
+    notes.extend(store.note(&key)?.map(|fetched| ObjectNote { key, endpoint: None, fetched }));
+    Ok(notes)
 }
 
 /// With an empty hash, the start of the keys of all.

@@ -89,7 +89,7 @@ impl Outlet {
             "postgres" => {
                 Self::Postgres(read_table(fields(&Database::OPTIONS, &["table", "upsert", "timeout"])?, sink, base)?)
             }
-            "s3" => Self::S3(Bucket::read(node.fields(&Bucket::OPTIONS)?, base)?),
+            "s3" => Self::S3(Bucket::read_for_sink(fields(&Bucket::OPTIONS, &Bucket::SINK_OPTIONS)?, base)?),
             _ => {
                 let options = fields(&Broker::OPTIONS, &["subject"])?;
                 let subject = options.required("subject").and_then(|subject| read_subject(subject, false));

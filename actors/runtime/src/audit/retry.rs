@@ -15,7 +15,7 @@ use crate::files::archive;
 use crate::files::growing::Progress;
 use crate::files::identity::identify;
 use crate::files::inbox::InputFile;
-use crate::notes::{self, Fetched, Seen};
+use crate::notes::{self, Seen};
 
 #[derive(Default)]
 pub(crate) struct Retried {
@@ -101,10 +101,12 @@ fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &P
 }
 
 fn forget_object(store: &AppStore, entry: &LedgerEntry, input: &Input) -> Result<bool, Fault> {
-    let key = notes::object(&input.directory, &input.name);
-    let is_current = store.note(&key)?.is_some_and(|fetched: Fetched| fetched.failed_in == Some(entry.unit));
-    store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
-    Ok(is_current)
+    let notes = notes::objects(store, &input.directory, &input.name)?;
+    let Some(note) = notes.into_iter().find(|note| note.fetched.failed_in == Some(entry.unit)) else {
+        return Ok(false);
+    };
+    store.change_notes(&[Change::Delete { key: note.key }])?;
+    Ok(true)
 }
 
 fn resume(store: &AppStore, source: &Source, unit: u64) -> Result<bool, Fault> {

@@ -17,6 +17,7 @@ use crate::app::Shard;
 use crate::fault::{Doing, Fault};
 use crate::files::staging::Stamp;
 use crate::files::{ensure_directory, paths, spool};
+use crate::inlets::journal;
 use crate::outlets::Outlets;
 use crate::remote::etcd::Then;
 use crate::state::{self, Lock};
@@ -64,6 +65,7 @@ fn finished_store(registry: &Registry, app: &App, state: &Path) -> Result<AppSto
     let recovered = state::recover(app, &store, &outlets, true);
     outlets.close();
     recovered?;
+    journal::recover(&journal::directory(app, state), &store)?;
     for sink in &app.sinks {
         if spool::kept(&store, &sink.name)?.is_some() {
             let name = &sink.name;

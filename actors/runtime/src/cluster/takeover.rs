@@ -18,6 +18,8 @@ use crate::fault::{Doing, Fault};
 use crate::files::identity::if_present;
 use crate::files::staging::{self, Stamp};
 use crate::files::{ensure_directory, ensure_path, paths, sync_directory};
+use crate::inlets::journal;
+use crate::outlets;
 use crate::state::Lock;
 use crate::supervisor::Memory;
 use crate::{App, StartError, notes, state};
@@ -137,6 +139,13 @@ fn move_in(app: &App, tenure @ Tenure { shard, epoch }: Tenure, store: &AppStore
         let theirs = paths::staging(&place(its_epoch));
         marked = marked.max(staging::marked_unit(&place(its_epoch))?);
         let entries = if_present(fs::read_dir(&theirs)).doing("list", &theirs)?.filter(|_| Some(*its_epoch) >= noted);
+        if entries.is_some() {
+            journal::recover(&journal::directory_in(&place(its_epoch)), store)?;
+            let published = outlets::published(&place(its_epoch));
+            if !outlets::published(&app.workplace).exists() {
+                if_present(fs::rename(&published, outlets::published(&app.workplace))).doing("move", &published)?;
+            }
+        }
         let names = entries.into_iter().flatten().map(|entry| entry.map(|entry| entry.file_name()));
         let names = names.collect::<Result<BTreeSet<_>, _>>().doing("list", &theirs)?;
         // The last unit first. A holder that is still at work takes a missing file as sent, and would send the next.

@@ -1,14 +1,16 @@
 //! Sockets and standard input. Nobody would send their records again, so they are read outside the pipeline: the
-//! connections and what they have brought outlast its restarts and reloads, and an orderly end of the server.
+//! connections and what they have brought outlast its restarts and reloads, and through a journal its process.
 
 mod basin;
+pub(crate) mod journal;
 mod tcp;
 mod udp;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use actix::{Arbiter, ArbiterHandle};
@@ -19,8 +21,10 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 
 use crate::App;
+use crate::alerts::{Incident, Incidents};
 use crate::app::{Inlet, Live, Source};
 use crate::fault::Fault;
+use crate::notes;
 
 pub(crate) use basin::Basin;
 
@@ -40,6 +44,7 @@ pub(crate) struct Inlets {
     shared: OnceLock<SharedThread>,
     /// Held by whoever waits for the readers to end.
     closing: Mutex<()>,
+    has_recovered: AtomicBool,
 }
 
 /// Where TCP is read beside the actors of an immediate sink, since waking them would take as long as their work.
@@ -113,6 +118,7 @@ impl Channel {
         let (mut framer, mut bytes) = (Framer::new(&self.source().feed, max_record), vec![0; READ_BYTES]);
         let failure = loop {
             self.basin.has_room().await;
+            self.basin.written().await;
             match io::stdin().read(&mut bytes) {
                 Ok(0) => break self.pour(&mut framer, &[], Then::End).err(),
                 Ok(count) => match self.pour(&mut framer, &bytes[..count], Then::More) {
@@ -229,8 +235,33 @@ impl Inlets {
         self.shared_with(app).map(|shared| shared.arbiter.handle())
     }
 
+    /// Parks what the last run has left in the journal, and reports parked records that no source will read.
+    pub(crate) fn recover(
+        &self,
+        app: &App,
+        store: &AppStore,
+        state: &Path,
+        incidents: &Incidents,
+    ) -> Result<(), Fault> {
+        if self.has_recovered.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        journal::recover(&journal::directory(app, state), store)?;
+        for (source, records) in notes::parked_records(store)? {
+            if app.source_named(&source).and_then(|at| live(&app.sources[at])).is_none() {
+                let text = format!(
+                    "{records} records that the source `{source}` has read have not committed, and the app no longer \
+                     has a socket or `stdin` of that name. Put it back for one run, and they are read"
+                );
+                incidents.raise(Incident::InputLost, &source, text);
+            }
+        }
+        self.has_recovered.store(true, Ordering::SeqCst);
+        Ok(())
+    }
+
     /// Makes them those of this app. One whose options have not changed keeps its connections.
-    pub(crate) fn adopt(&self, app: &Arc<App>, store: &AppStore, opening: Opening) -> Result<(), Fault> {
+    pub(crate) fn adopt(&self, app: &Arc<App>, store: &AppStore, state: &Path, opening: Opening) -> Result<(), Fault> {
         let mut all = self.open.lock();
         let is_wanted = |name: &str| app.source_named(name).and_then(|at| live(&app.sources[at])).is_some();
         let new = Vec::from_iter(app.sources.iter().filter(|source| !all.contains_key(&source.name)));
@@ -254,7 +285,7 @@ impl Inlets {
         let own = app.sources.iter().enumerate().filter(|(_, source)| app.reads(source));
         for (at, source, live) in own.filter_map(|(at, its)| Some((at, its, live(its)?))) {
             if !all.contains_key(&source.name) {
-                let basin = Arc::new(Basin::load(&source.name, store)?);
+                let basin = Arc::new(Basin::load(&source.name, store, &journal::directory(app, state))?);
                 all.insert(source.name.clone(), Open { gauges: Arc::default(), basin, reader: None });
             }
             let (open, is_input) =

@@ -126,6 +126,7 @@ impl Tcp {
             bytes.clear();
             let read = async {
                 channel.basin.has_room().await;
+                channel.basin.written().await;
                 bytes.reserve(READ_BYTES);
                 stream.read_buf(&mut bytes).await
             };

@@ -13,6 +13,7 @@ pub(crate) mod superseded;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use millrace_checkpoint::{AppStore, LedgerEntry};
 use parking_lot::Mutex;
@@ -24,9 +25,10 @@ use crate::files::publish::Attempt;
 use crate::files::{paths, sync_directory};
 use crate::remote::{Trouble, cannot};
 use crate::supervisor::Pulse;
-use socket::Socket;
+use socket::{Ending, Socket};
 use staged::Staged;
 
+pub(crate) use nats::published;
 pub(crate) use staged::{encode_messages, stage_again};
 
 /// Whose output is sent.
@@ -41,19 +43,19 @@ struct Consignor<'a> {
 
 enum Connection {
     Socket(Socket),
-    Postgres(postgres::Loader),
-    S3(s3::Uploader),
+    Postgres(Box<postgres::Loader>),
+    S3(Box<s3::Uploader>),
     Nats(nats::Publisher),
 }
 
 impl Connection {
-    fn new(outlet: &Outlet) -> Self {
+    fn new(outlet: &Outlet, ending: &Ending) -> Self {
         match outlet.clone() {
-            Outlet::Tcp { endpoint, timeout } => Self::Socket(Socket::tcp(endpoint, timeout)),
+            Outlet::Tcp { endpoint, timeout } => Self::Socket(Socket::tcp(endpoint, timeout, ending.clone())),
             Outlet::Udp(address) => Self::Socket(Socket::udp(address)),
             Outlet::Stdout => Self::Socket(Socket::standard_output()),
-            Outlet::Postgres(table) => Self::Postgres(postgres::Loader::new(table)),
-            Outlet::S3(bucket) => Self::S3(s3::Uploader::new(bucket)),
+            Outlet::Postgres(table) => Self::Postgres(Box::new(postgres::Loader::new(table))),
+            Outlet::S3(bucket) => Self::S3(Box::new(s3::Uploader::new(bucket))),
             Outlet::Nats { broker, subject } => Self::Nats(nats::Publisher::new(broker, subject)),
         }
     }
@@ -77,6 +79,7 @@ pub(crate) struct Outlets {
     /// By sink.
     connections: Mutex<BTreeMap<String, Kept>>,
     pulse: Mutex<Pulse>,
+    ending: Ending,
 }
 
 /// The line of a sink that sends at once.
@@ -110,9 +113,16 @@ impl Outlets {
             let kept = earlier.remove(&sink.name).filter(|(its_purpose, _)| *its_purpose == purpose);
             all.insert(
                 sink.name.clone(),
-                kept.unwrap_or_else(|| (purpose, Arc::new(Mutex::new(Connection::new(outlet))))),
+                kept.unwrap_or_else(|| (purpose, Arc::new(Mutex::new(Connection::new(outlet, &self.ending))))),
             );
         }
+        drop(earlier);
+        nats::delete_stray_copies(app);
+    }
+
+    /// The server has begun to end, so waits for receivers must not add up.
+    pub(crate) fn end(&self) {
+        self.ending.get_or_init(Instant::now);
     }
 
     /// For good. It may wait for receivers.

@@ -1,13 +1,13 @@
 //! Puts each file as an object, which appears whole. Its metadata says whose it is, so a repeat knows it.
 
-use std::io::BufRead;
-use std::sync::Arc;
+use std::io::Read;
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use millrace_checkpoint::fail_point;
-use object_store::buffered::BufWriter;
-use object_store::{Attribute, Attributes, GetOptions, ObjectStore};
-use tokio::io::AsyncWriteExt;
+use object_store::aws::AmazonS3;
+use object_store::multipart::MultipartStore;
+use object_store::path::Path;
+use object_store::{Attribute, Attributes, GetOptions, ObjectStore, PutMode, PutMultipartOptions, PutOptions};
 
 use super::{Consignor, Staged};
 use crate::remote::{Bucket, Trouble, block_on, within};
@@ -20,53 +20,127 @@ const ORIGIN: &str = "millrace";
 
 pub(super) struct Uploader {
     bucket: Bucket,
-    store: Option<Arc<dyn ObjectStore>>,
+    stores: Option<Stores>,
 }
 
-async fn put(
-    bucket: &Bucket,
-    store: &Arc<dyn ObjectStore>,
-    from: Consignor<'_>,
-    staged: &mut Staged,
-) -> Result<(), Trouble> {
-    let key = bucket.key(staged.name.as_deref().unwrap_or_default());
-    let (origin, ours) =
-        (Attribute::Metadata(ORIGIN.into()), format!("{}.{}.{}", from.state, from.sink.name, staged.unit));
-    match store.get_opts(&key, GetOptions { head: true, ..GetOptions::default() }).await {
-        Ok(found) if found.attributes.get(&origin).is_some_and(|its| **its == ours) => return Ok(()),
-        Ok(_) => return Err(format!("{key} is there already, from another state, app or sink; move it away").into()),
-        Err(object_store::Error::NotFound { .. }) => {}
-        Err(error) => return Err(error.into()),
+/// Each adds its own headers to the requests.
+struct Stores {
+    usual: AmazonS3,
+    putting: AmazonS3,
+    completing: AmazonS3,
+}
+
+struct Upload<'a> {
+    bucket: &'a Bucket,
+    stores: &'a Stores,
+    key: Path,
+    origin: String,
+}
+
+fn read_part(file: &mut impl Read) -> std::io::Result<Vec<u8>> {
+    let mut part = Vec::new();
+    file.take(PART_BYTES as u64).read_to_end(&mut part).map(|_| part)
+}
+
+impl Upload<'_> {
+    fn attributes(&self) -> Attributes {
+        Attributes::from_iter([(Attribute::Metadata(ORIGIN.into()), self.origin.clone())])
     }
-    let writer = BufWriter::with_capacity(store.clone(), key, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
-    let (mut writer, mut file) = (writer.with_attributes(Attributes::from_iter([(origin, ours)])), staged.open()?);
-    while let chunk @ [_, ..] = file.fill_buf()? {
-        if let Err(error) = within(bucket.timeout, writer.write_all(chunk)).await {
-            // Its parts would be paid for until a rule of the bucket removes them.
-            let _ = within(bucket.timeout, writer.abort()).await;
-            return Err(error);
+
+    /// Whether the key has an object, and whether that is this one.
+    async fn found(&self) -> Result<Option<bool>, Trouble> {
+        match self.stores.usual.get_opts(&self.key, GetOptions { head: true, ..GetOptions::default() }).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => {
+                let attributes = found?.attributes;
+                Ok(Some(attributes.get(&Attribute::Metadata(ORIGIN.into())).is_some_and(|its| **its == self.origin)))
+            }
         }
-        let length = chunk.len();
-        file.consume(length);
     }
-    within(bucket.timeout, writer.shutdown()).await?;
-    fail_point("s3.after", "");
-    Ok(())
+
+    async fn put_in_parts(&self, first: Vec<u8>, mut file: impl Read) -> Result<(), Trouble> {
+        let store = &self.stores.usual;
+        let key = &self.key;
+        let timeout = self.bucket.timeout;
+        let options = PutMultipartOptions { attributes: self.attributes(), ..PutMultipartOptions::default() };
+        let id = &within(timeout, store.create_multipart_opts(key, options)).await?;
+        let rest =
+            std::iter::from_fn(|| read_part(&mut file).map(|part| (!part.is_empty()).then_some(part)).transpose());
+        let put_part = |(number, part): (usize, std::io::Result<Vec<u8>>)| async move {
+            within(timeout, self.stores.putting.put_part(key, id, number, part?.into())).await
+        };
+        let puts = stream::iter([Ok(first)].into_iter().chain(rest).enumerate().map(put_part));
+        let completed = match puts.buffered(PARTS_AT_ONCE).try_collect().await {
+            Ok(parts) => within(timeout, self.stores.completing.complete_multipart(key, id, parts)).await.map(drop),
+            Err(error) => Err(error),
+        };
+        if completed.is_err() {
+            // Its parts would be paid for until a rule of the bucket removes them.
+            let _ = within(timeout, store.abort_multipart(key, id)).await;
+        }
+        completed
+    }
+
+    async fn create(&self, mut file: impl Read) -> Result<(), Trouble> {
+        let first = read_part(&mut file)?;
+        if first.len() == PART_BYTES {
+            return self.put_in_parts(first, file).await;
+        }
+        let mode = if self.bucket.puts_conditionally { PutMode::Create } else { PutMode::Overwrite };
+        let options = PutOptions { mode, attributes: self.attributes(), ..PutOptions::default() };
+        within(self.bucket.timeout, self.stores.putting.put_opts(&self.key, first.into(), options)).await.map(drop)
+    }
+
+    /// The first look spares a repeat its upload. It is the put's own condition that keeps another's object safe.
+    async fn put(self, staged: &mut Staged) -> Result<(), Trouble> {
+        // A consumer may have taken it away, while a later file of the same attempt failed.
+        if staged.delivered() > 0 {
+            return Ok(());
+        }
+        let is_ours = match self.found().await? {
+            Some(is_ours) => is_ours,
+            None => {
+                fail_point("s3.before", "");
+                match self.create(staged.open()?).await {
+                    Ok(()) => true,
+                    // Another has been faster, or only the answer was lost.
+                    Err(error) => self.found().await.ok().flatten().ok_or(error)?,
+                }
+            }
+        };
+        if !is_ours {
+            return Err(format!("{} is there already, from another state, app or sink; move it away", self.key).into());
+        }
+        fail_point("s3.after", "");
+        Ok(staged.note_delivered(1)?)
+    }
 }
 
 impl Uploader {
     pub(super) fn new(bucket: Bucket) -> Self {
-        Self { bucket, store: None }
+        Self { bucket, stores: None }
     }
 
     pub(super) fn send(&mut self, from: Consignor, files: &mut [Staged]) -> Result<(), Trouble> {
-        let store = self.store.take().map_or_else(|| self.bucket.open().map(|store| Arc::new(store) as _), Ok)?;
+        let bucket = &self.bucket;
+        let stores = match self.stores.take() {
+            Some(stores) => stores,
+            None => Stores {
+                usual: bucket.open()?,
+                putting: bucket.open_for_putting()?,
+                completing: bucket.open_for_completing()?,
+            },
+        };
         // Only a unit's own files go side by side, so that units appear in order.
         for unit in files.chunk_by_mut(|one, next| one.unit == next.unit) {
-            let puts = Vec::from_iter(unit.iter_mut().map(|staged| put(&self.bucket, &store, from, staged)));
-            block_on(futures_util::stream::iter(puts).buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>())?;
+            let puts = Vec::from_iter(unit.iter_mut().map(|staged| {
+                let key = bucket.key(staged.name.as_deref().unwrap_or_default());
+                let origin = format!("{}.{}.{}", from.state, from.sink.name, staged.unit);
+                Upload { bucket, stores: &stores, key, origin }.put(staged)
+            }));
+            block_on(stream::iter(puts).buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>())?;
         }
-        self.store = Some(store);
+        self.stores = Some(stores);
         Ok(())
     }
 }

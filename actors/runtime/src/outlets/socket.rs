@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
@@ -18,6 +19,13 @@ const CLIENT_POLL: Duration = Duration::from_millis(5);
 const LOOKUP_PERIOD: Duration = Duration::from_secs(30);
 /// How many reads of what a peer has sent are thrown away at a time.
 const MAX_DISCARDS: usize = 256;
+/// How long one write may block. The kernel begins its timeout anew with each call, so the whole wait is counted here.
+const WRITE_SLICE: Duration = Duration::from_millis(50);
+/// How long a receiver may still read nothing, when the server has been ending for longer than `timeout`.
+const LAST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// When the server began to end, if it has.
+pub(super) type Ending = Arc<OnceLock<Instant>>;
 
 pub(super) enum Socket {
     Tcp(Tcp),
@@ -30,6 +38,14 @@ pub(super) struct Tcp {
     timeout: Duration,
     listener: Option<TcpListener>,
     peers: Vec<TcpStream>,
+    ending: Ending,
+    last_write: Instant,
+}
+
+/// Whether to give up a receiver that has read nothing for this long. All receivers share one `timeout` from the
+/// moment at which the server began to end, so that their waits do not add up.
+fn is_stalled(idle: Duration, ending_for: Option<Duration>, timeout: Duration) -> bool {
+    idle >= timeout || idle >= LAST_PATIENCE && ending_for.is_some_and(|ending_for| ending_for >= timeout)
 }
 
 /// Rows written after the peer has closed would be lost without a word, so this is asked first.
@@ -53,11 +69,31 @@ fn connect(address: &str) -> io::Result<TcpStream> {
 }
 
 impl Tcp {
-    fn greet(&mut self, mut peer: TcpStream, sink: &SinkPlan) -> io::Result<()> {
+    fn write(&self, mut peer: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+        let mut progressed = Instant::now();
+        while !bytes.is_empty() {
+            match peer.write(bytes) {
+                Ok(count) => {
+                    bytes = &bytes[count..];
+                    progressed = Instant::now();
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                    let idle = progressed.elapsed();
+                    if is_stalled(idle, self.ending.get().map(Instant::elapsed), self.timeout) {
+                        return Err(io::Error::other(format!("it has read nothing for {:?}", idle.min(self.timeout))));
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn greet(&mut self, peer: TcpStream, sink: &SinkPlan) -> io::Result<()> {
         peer.set_nodelay(true)?;
-        peer.set_write_timeout(Some(self.timeout))?;
+        peer.set_write_timeout(Some(self.timeout.min(WRITE_SLICE)))?;
         keep_alive(&peer)?;
-        peer.write_all(&sink.format.preamble(&sink.schema)).map(|()| self.peers.push(peer))
+        self.write(&peer, &sink.format.preamble(&sink.schema)).map(|()| self.peers.push(peer))
     }
 
     /// Finds who is there now. A peer joins only here, so that it never starts in the middle of a row.
@@ -97,11 +133,7 @@ impl Tcp {
         let mut peers = std::mem::take(&mut self.peers);
         while let chunk @ [_, ..] = bytes.fill_buf()? {
             let mut failure = None;
-            peers.retain_mut(|peer| peer.write_all(chunk).map_err(|error| failure = Some(error)).is_ok());
-            let failure = failure.map(|error| match error.kind() {
-                ErrorKind::WouldBlock => io::Error::other(format!("it has read nothing for {:?}", self.timeout)),
-                _ => error,
-            });
+            peers.retain(|peer| self.write(peer, chunk).map_err(|error| failure = Some(error)).is_ok());
             match failure {
                 Some(error) if peers.is_empty() => return Err(error),
                 Some(error) => tracing::warn!("the sink `{}` goes on without one of its clients: {error}", sink.name),
@@ -111,6 +143,7 @@ impl Tcp {
             bytes.consume(length);
         }
         self.peers = peers;
+        self.last_write = Instant::now();
         Ok(())
     }
 }
@@ -119,14 +152,16 @@ impl Tcp {
 /// with it the rows that are still on their way.
 impl Drop for Tcp {
     fn drop(&mut self) {
-        let (started, mut ignored) = (Instant::now(), [0; 4096]);
+        // Counted from the server's end, so that the waits of several sinks overlap.
+        let started = self.ending.get().map_or_else(Instant::now, |ending| self.last_write.max(*ending));
+        let mut ignored = [0; 4096];
         self.peers.retain(|peer| peer.shutdown(Shutdown::Write).is_ok());
         for mut peer in &self.peers {
             while peer.set_read_timeout(Some(self.timeout.saturating_sub(started.elapsed()))).is_ok()
                 && peer.read(&mut ignored).is_ok_and(|count| count > 0)
             {}
         }
-        if started.elapsed() >= self.timeout {
+        if started.elapsed() >= self.timeout && self.peers.iter().any(is_open) {
             tracing::warn!(
                 "a receiver at {} has not closed within {:?}, and may lack rows",
                 self.endpoint,
@@ -144,8 +179,8 @@ fn open_udp(address: &str) -> io::Result<(UdpSocket, SocketAddr, Instant)> {
 }
 
 impl Socket {
-    pub(super) fn tcp(endpoint: Endpoint, timeout: Duration) -> Self {
-        Self::Tcp(Tcp { endpoint, timeout, listener: None, peers: Vec::new() })
+    pub(super) fn tcp(endpoint: Endpoint, timeout: Duration, ending: Ending) -> Self {
+        Self::Tcp(Tcp { endpoint, timeout, listener: None, peers: Vec::new(), ending, last_write: Instant::now() })
     }
 
     pub(super) fn udp(address: String) -> Self {
@@ -187,5 +222,21 @@ impl Socket {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn receivers_share_one_timeout_once_the_server_ends() {
+        let stalled = |idle, ending_for: Option<u64>| {
+            is_stalled(Duration::from_secs(idle), ending_for.map(Duration::from_secs), Duration::from_secs(60))
+        };
+        assert!(stalled(60, None) && stalled(60, Some(5)));
+        assert!(!stalled(59, None) && !stalled(59, Some(59)));
+        assert!(stalled(2, Some(60)), "a second receiver gets no timeout of its own");
+        assert!(!stalled(0, Some(600)), "one that reads is not cut off");
     }
 }

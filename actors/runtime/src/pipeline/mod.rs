@@ -157,7 +157,8 @@ impl Team for Pipeline {
             let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
             standing.samples.lock().follow(&app);
             // First, so that senders are heard while a destination is down.
-            standing.inlets.adopt(&app, &store, opening)?;
+            standing.inlets.recover(&app, &store, standing.state(), &standing.incidents)?;
+            standing.inlets.adopt(&app, &store, standing.state(), opening)?;
             standing.outlets.report_to(pulse);
             let recovered = state::recover(&app, &store, &standing.outlets, is_start);
             standing.streams.recover(&app)?;
@@ -207,6 +208,8 @@ impl Team for Pipeline {
         let mode = self.mode.clone();
         let work = async move {
             let finish = tokio::select! {
+                // The sources start even if the server is ending already, since the drain waits for their records.
+                biased;
                 finish = take_input(&dispatcher, &sources, &sequencer, mode) => finish?,
                 _ = wind_down.wait_for(|is_time| *is_time) => Finish::default(),
             };

@@ -216,6 +216,7 @@ impl Standing {
     /// From now on, winding down is for good.
     pub(crate) fn end(&self) {
         self.is_ending.store(true, Ordering::SeqCst);
+        self.outlets.end();
     }
 
     pub(super) fn is_ending(&self) -> bool {

@@ -17,9 +17,9 @@ use crate::fault::Fault;
 
 use address::read_http_url;
 pub(crate) use address::{Endpoint, keep_alive};
-pub(crate) use nats::{Broker, read_subject};
+pub(crate) use nats::{Broker, read_subject, stored_message, stored_messages};
 pub(crate) use postgres::{Database, identifier, literal, read_sql};
-pub(crate) use s3::Bucket;
+pub(crate) use s3::{Bucket, Listed, Lister, Refused};
 use secret::Secret;
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

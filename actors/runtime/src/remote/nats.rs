@@ -1,15 +1,22 @@
 //! A NATS server, or a cluster of them.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::{RawMessageError, RawMessageErrorKind, Stream};
 use async_nats::{Client, ConnectOptions, ServerAddr};
+use futures_util::future::try_join_all;
+use futures_util::{TryStreamExt, stream};
 use millrace_config::{Fields, Node, all};
 
 use super::{CONNECT_TIMEOUT, Secret, Trouble, within};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many stored messages are asked for side by side.
+const READ_AHEAD: u64 = 64;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Broker {
@@ -90,4 +97,38 @@ impl fmt::Display for Broker {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "nats://{}:{}", self.servers[0].host(), self.servers[0].port())
     }
+}
+
+fn if_found(answer: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, Trouble> {
+    match answer {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        answer => Ok(Some(answer.map_err(|error| format!("cannot read a stored message back: {error}"))?)),
+    }
+}
+
+pub(crate) async fn stored_message(stream: &Stream, sequence: u64) -> Result<Option<StreamMessage>, Trouble> {
+    if_found(stream.get_raw_message(sequence).await)
+}
+
+/// In order, and without a consumer, which a work queue would refuse. Stretches without a message on `subject` are
+/// skipped, but messages on other subjects may be among the rest.
+pub(crate) fn stored_messages(
+    stream: &Stream,
+    subject: &str,
+    sequences: RangeInclusive<u64>,
+) -> impl futures_util::Stream<Item = Result<StreamMessage, Trouble>> + Send + use<> {
+    let last = *sequences.end();
+    let start = (stream.clone(), subject.to_owned(), *sequences.start());
+    let stretches = stream::try_unfold(start, move |(stream, subject, next)| async move {
+        if next > last {
+            return Ok::<_, Trouble>(None);
+        }
+        let first = if_found(stream.get_first_raw_message_by_subject(&subject, next).await)?;
+        let Some(first) = first.filter(|first| first.sequence <= last) else { return Ok(None) };
+        let end = last.min(first.sequence + READ_AHEAD);
+        let rest = try_join_all((first.sequence + 1..=end).map(|sequence| stored_message(&stream, sequence))).await?;
+        let messages = Vec::from_iter([first].into_iter().chain(rest.into_iter().flatten()).map(Ok::<_, Trouble>));
+        Ok(Some((stream::iter(messages), (stream, subject, end + 1))))
+    });
+    stretches.try_flatten()
 }

@@ -21,9 +21,9 @@ struct Parts<'a> {
 
 impl Tap for Parts<'_> {
     async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault> {
-        let part = self.basin.part(self.taken.end).await;
-        self.taken.end += u64::from(part.is_some());
-        Ok(part.map(|part| vec![part]))
+        let Some((number, part)) = self.basin.part(self.taken.end).await else { return Ok(None) };
+        self.taken.end = number + 1;
+        Ok(Some(vec![part]))
     }
 
     fn is_full(&self) -> bool {

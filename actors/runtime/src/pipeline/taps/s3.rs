@@ -6,97 +6,190 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use millrace_checkpoint::KnownBy;
+use jiff::Timestamp;
+use millrace_checkpoint::{KnownBy, LedgerEntry};
 use millrace_formats::Compression;
 use object_store::aws::AmazonS3;
-use object_store::{Error, GetOptions, ObjectMeta, ObjectStore};
-use parking_lot::Mutex;
-use tempfile::TempPath;
+use object_store::path::Path;
+use object_store::{Error, GetOptions, ObjectStore};
+use tokio::sync::watch;
 
 use super::Tapping;
+use crate::app::Inlet;
+use crate::clock;
 use crate::fault::Fault;
 use crate::files::identity::Stat;
 use crate::files::inbox::InputFile;
 use crate::files::scratch_file;
 use crate::notes::{self, Fetched};
 use crate::pipeline::unit::{Content, Parcel, Receipt};
-use crate::remote::{Bucket, Trouble, cannot};
+use crate::remote::{Bucket, Listed, Lister, Refused, Trouble, cannot, describe};
+
+const UNUSABLE_KEY: &str = "its key cannot be fetched: it begins or ends with `/`, or has `//`, a control character, or \
+                            `.` or `..` as a part. Copy the object to a key without these";
 
 struct Objects<'a> {
     bucket: &'a Bucket,
     store: AmazonS3,
+    lister: Lister,
     tapping: Tapping<'a>,
     /// The notes that have not committed yet.
-    in_flight: Arc<Mutex<HashSet<Vec<u8>>>>,
+    in_flight: watch::Sender<HashSet<Vec<u8>>>,
+}
+
+/// What comes of asking for an object.
+enum Download {
+    Whole,
+    /// It has gone or changed since it was listed.
+    Disturbed,
+    /// It fails, for this cause.
+    Unreadable(String),
+    /// The store may refuse all objects or only this one, so it is asked again at each listing.
+    Denied(Trouble),
+}
+
+fn version(object: &Listed) -> String {
+    object.e_tag.clone().unwrap_or_else(|| format!("{} {}", object.last_modified, object.size))
 }
 
 impl Objects<'_> {
-    /// Its path from the prefix, if it is input. Dot-files and the marks of folders are not.
-    fn name_of(&self, object: &ObjectMeta) -> Option<String> {
-        let parts =
-            Vec::from_iter(object.location.prefix_match(&self.bucket.prefix)?.map(|part| part.as_ref().to_owned()));
-        let (pattern, name) = (self.tapping.plan().intake.pattern.as_ref(), parts.last()?);
-        let is_wanted = object.size > 0 && pattern.is_none_or(|pattern| pattern.is_match(name));
-        let path = (is_wanted && !parts.iter().any(|part| part.starts_with('.'))).then(|| parts.join("/"));
-        path.filter(|path| self.tapping.shared().app.takes(self.tapping.plan(), path.as_ref()))
+    /// Whether the object of this path from the folder is input. Dot-files and the marks of folders are not.
+    fn is_input(&self, name: &str, object: &Listed) -> bool {
+        let plan = self.tapping.plan();
+        let last = name.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let is_hidden = name.split('/').any(|part| part.starts_with('.') && part != "." && part != "..");
+        object.size > 0
+            && !is_hidden
+            && plan.intake.pattern.as_ref().is_none_or(|pattern| pattern.is_match(last))
+            && self.tapping.shared().app.takes(plan, name.as_ref())
     }
 
-    /// `None` where it has gone or changed since it was listed.
-    async fn download(&self, object: &ObjectMeta) -> Result<Option<TempPath>, Trouble> {
+    /// Whether this version has been taken: at this endpoint, or else at one that no source uses any more, since the
+    /// store has moved.
+    fn is_known(&self, place: &str, name: &str, version: &str) -> Result<bool, Fault> {
+        let shared = self.tapping.shared();
+        if let Some(own) =
+            shared.store.note::<Fetched>(&notes::object(place, name.as_bytes(), self.bucket.endpoint()))?
+        {
+            return Ok(own.version == version);
+        }
+        let is_in_use = |endpoint: &[u8]| {
+            let mut inlets = shared.app.sources.iter().filter_map(|source| source.inlet.as_ref());
+            inlets.any(|inlet| matches!(inlet, Inlet::S3 { bucket, .. } if bucket.endpoint().as_bytes() == endpoint))
+        };
+        let mut others = notes::objects(&shared.store, place, name.as_bytes())?;
+        others.retain(|other| !other.endpoint.as_deref().is_some_and(is_in_use));
+        Ok(others.iter().any(|other| other.fetched.version == version))
+    }
+
+    async fn download(&self, object: &Listed, file: &mut impl Write) -> Result<Download, Trouble> {
+        // The library would fetch another key in its place.
+        let Some(location) = Path::parse(&object.key).ok().filter(|path| path.as_ref() == object.key) else {
+            return Ok(Download::Unreadable(UNUSABLE_KEY.into()));
+        };
         let options = GetOptions { if_match: object.e_tag.clone(), ..GetOptions::default() };
-        let mut chunks = match self.store.get_opts(&object.location, options).await {
-            Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Ok(None),
+        let mut chunks = match self.store.get_opts(&location, options).await {
+            Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Ok(Download::Disturbed),
+            Err(error @ Error::PermissionDenied { .. }) if describe(&error).contains("InvalidObjectState") => {
+                let why = "it is in an archive storage class, such as Glacier. Restore it, and `reprocess --failed`";
+                return Ok(Download::Unreadable(why.into()));
+            }
+            Err(error @ Error::PermissionDenied { .. }) => return Ok(Download::Denied(error.into())),
             found => found?.into_stream(),
         };
-        let mut file = scratch_file(self.tapping.shared().standing.state())?;
         while let Some(chunk) = chunks.try_next().await? {
             file.write_all(&chunk)?;
         }
-        Ok(Some(file.into_temp_path()))
+        Ok(Download::Whole)
     }
 
-    async fn take(&self, object: &ObjectMeta, name: String) -> Result<(), Fault> {
-        let (Tapping { dispatcher, source, .. }, place) = (self.tapping, self.bucket.to_string());
-        let version = object.e_tag.clone().unwrap_or_else(|| format!("{} {}", object.last_modified, object.size));
-        let key = notes::object(&place, name.as_bytes());
+    /// The inner error is that of an object to which access is denied.
+    async fn take(&self, object: &Listed, name: &str) -> Result<Result<(), Fault>, Fault> {
+        let Tapping { dispatcher, source, .. } = self.tapping;
+        let shared = self.tapping.shared();
+        let place = self.bucket.to_string();
+        let version = version(object);
+        let key = notes::object(&place, name.as_bytes(), self.bucket.endpoint());
         // In this order, since its note commits before it leaves the set.
-        if self.in_flight.lock().contains(&key)
-            || dispatcher.shared.store.note(&key)?.is_some_and(|known: Fetched| known.version == version)
-        {
-            return Ok(());
+        if self.in_flight.borrow().contains(&key) || self.is_known(&place, name, &version)? {
+            return Ok(Ok(()));
         }
         let turn = dispatcher.turn(source).await;
-        let fetched =
-            self.download(object).await.map_err(|error| cannot("fetch", &format!("{name:?} of {place}"), &error));
-        let Some(path) = fetched? else { return Ok(()) };
-        self.in_flight.lock().insert(key.clone());
-        let (in_flight, its_key) = (self.in_flight.clone(), key.clone());
-        let receipt =
-            Receipt::noting(move |entry| Ok(vec![notes::put(key, &Fetched { version, failed_in: entry.failed_in() })]))
-                .then(move |_| _ = in_flight.lock().remove(&its_key));
+        let unfetched = |error: Trouble| cannot("fetch", &format!("{name:?} of {place}"), &error);
+        let mut file = scratch_file(shared.standing.state())?;
+        let failure = match self.download(object, &mut file).await.map_err(unfetched)? {
+            Download::Whole => None,
+            Download::Unreadable(cause) => Some(cause),
+            Download::Denied(error) => return Ok(Err(unfetched(error))),
+            Download::Disturbed => {
+                tracing::warn!("{name:?} of {place} changed or went away as it was taken, so none of it counts yet");
+                return Ok(Ok(()));
+            }
+        };
+        self.in_flight.send_modify(|keys| _ = keys.insert(key.clone()));
+        let its_key = key.clone();
+        let note =
+            move |entry: &LedgerEntry| Ok(vec![notes::put(key, &Fetched { version, failed_in: entry.failed_in() })]);
+        let in_flight = self.in_flight.clone();
+        let receipt = Receipt::noting(note).then(move |_| in_flight.send_modify(|keys| _ = keys.remove(&its_key)));
         let content = Content::Held {
-            path: Arc::new(path),
-            compression: Compression::of_name(&name),
+            path: Arc::new(file.into_temp_path()),
+            compression: Compression::of_name(name),
             known_by: KnownBy::Content,
         };
-        let stat = Stat { inode: 0, size: object.size, changed_at: object.last_modified.timestamp_micros().into() };
-        dispatcher
-            .dispatch(Parcel::new(InputFile::stand_in(source, place, name.into(), stat), content, receipt), turn)
-            .await;
-        Ok(())
+        let changed_at = object.last_modified.parse().map_or(0, Timestamp::as_microsecond).into();
+        let input = InputFile::stand_in(source, place, name.into(), Stat { inode: 0, size: object.size, changed_at });
+        if let Some(cause) = failure {
+            shared.standing.suspects.lock().condemn(&input.sighted, cause);
+        }
+        dispatcher.dispatch(Parcel::new(input, content, receipt), turn).await;
+        Ok(Ok(()))
+    }
+
+    /// Takes what is new in the folder. An object to which access is denied holds up no other.
+    async fn take_all(&self) -> Result<(), Fault> {
+        let folder = self.bucket.folder();
+        // A sender that writes `/in/a.csv` means the folder `in` too. Such an object is named by its whole key.
+        let rooted = (!folder.is_empty()).then(|| format!("/{folder}"));
+        let mut denied = Ok(());
+        for prefix in [&folder].into_iter().chain(&rooted) {
+            let mut token = None;
+            loop {
+                let page = match self.lister.page(prefix, token.as_deref()).await {
+                    // A policy may allow only the folder itself, and some stores allow no such keys.
+                    Err(error) if *prefix != folder && error.is::<Refused>() => break,
+                    page => page.map_err(|error| cannot("list", self.bucket, &error))?,
+                };
+                for object in page.contents.iter().filter(|object| object.key.starts_with(prefix)) {
+                    let name = object.key.strip_prefix(&folder).unwrap_or(&object.key);
+                    if self.is_input(name, object) {
+                        denied = denied.and(self.take(object, name).await?);
+                    }
+                }
+                token = page.next_continuation_token.filter(|token| !token.is_empty());
+                if token.is_none() {
+                    break;
+                }
+            }
+        }
+        if denied.is_err() {
+            // The pause would give up the units of the other objects.
+            let _ = self.in_flight.subscribe().wait_for(HashSet::is_empty).await;
+        }
+        denied
     }
 }
 
 pub(super) async fn run(bucket: &Bucket, period: Duration, tapping: Tapping<'_>) -> Result<(), Fault> {
     let unlisted = |error: Trouble| cannot("list", bucket, &error);
-    let objects = Objects { bucket, store: bucket.open().map_err(unlisted)?, tapping, in_flight: Arc::default() };
+    let store = bucket.open().map_err(unlisted)?;
+    let lister = Lister::new(bucket, store.clone()).map_err(unlisted)?;
+    let objects = Objects { bucket, store, lister, tapping, in_flight: watch::Sender::default() };
     loop {
-        let (reaching, mut listing) = (tapping.shared().standing.reaching(), objects.store.list(Some(&bucket.prefix)));
-        while let Some(object) = listing.try_next().await.map_err(|error| unlisted(error.into()))? {
-            if let Some(name) = objects.name_of(&object) {
-                objects.take(&object, name).await?;
-            }
-        }
+        let reaching = tapping.shared().standing.reaching();
+        let began = clock::now();
+        objects.take_all().await?;
+        tapping.shared().backlog.note_sent(tapping.source, began);
         drop(reaching);
         if !tapping.is_endless {
             return Ok(());

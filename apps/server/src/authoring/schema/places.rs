@@ -37,6 +37,13 @@ fn bucket() -> Options {
     ]
 }
 
+fn puts() -> Options {
+    vec![
+        ("conditional_put", flag(), "Have the store refuse a key that is taken. Default true."),
+        ("checksum", flag(), "Send each object's SHA-256, as Object Lock requires. Default true."),
+    ]
+}
+
 fn broker() -> Options {
     vec![
         ("url", texts(), "nats://HOST:PORT, or tls://"),
@@ -210,7 +217,7 @@ pub(super) fn sink() -> Value {
         ("stdout", map(Vec::new()), "Standard output."),
         ("delivery", choice(&["committed", "immediate"]), "When a socket gets its rows."),
         ("postgres", map([database(), table].concat()), "A table."),
-        ("s3", map(bucket()), "Objects in a bucket."),
+        ("s3", map([bucket(), puts()].concat()), "Objects in a bucket."),
         ("nats", map(broker()), "A message for each row."),
         ("export", export, "A stream for other apps."),
         ("discard", flag(), "Count the rows, and write nothing."),

@@ -1,5 +1,7 @@
 //! TCP, UDP, and standard input and output.
 
+mod kills;
+
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::Stdio;
@@ -408,4 +410,19 @@ sinks:
     wait_for("the stall", || server.actor("stalled.sink.rows")["stalled"] == true);
     server.signal(rustix::process::Signal::TERM);
     wait_for("the other app's file", || site.names("app/rows").len() == 1);
+}
+
+#[test]
+fn a_receiver_that_reads_nothing_is_given_up_and_gets_its_unit_again() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sink = format!("rows: {{ tcp: {{ connect: '{}', timeout: 300ms }} }}", listener.local_addr().unwrap());
+    let site = Site::new(&COPY.replace("rows: {}", &sink));
+    let rows = format!("id,note\n{}", format!("1,{}\n", "x".repeat(100_000)).repeat(400));
+    site.deliver("a.csv", &rows);
+    assert_says(&site.run_once(1, ""), "it has read nothing for 300ms");
+    drop(listener.accept());
+    site.edit("300ms", "2m");
+    let receiver = std::thread::spawn(move || std::io::read_to_string(listener.accept().unwrap().0).unwrap());
+    site.run_once(0, "");
+    assert!(receiver.join().unwrap() == rows);
 }

@@ -1,14 +1,18 @@
 //! A place in a bucket of S3, or of a store that speaks its protocol.
 
+mod listing;
+
 use std::fmt;
 use std::time::Duration;
 
 use millrace_config::{Fields, Node};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum};
 use object_store::path::Path;
-use object_store::{BackoffConfig, ClientOptions, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, HeaderMap, HeaderValue, RetryConfig};
 
 use super::{CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Secret, Trouble, read_http_url};
+
+pub(crate) use listing::{Listed, Lister, Refused};
 
 /// Few, since the app's own retries are the ones that operators see.
 const RETRIES: usize = 2;
@@ -24,6 +28,10 @@ pub(crate) struct Bucket {
     /// Whether to ask the machine's surroundings for keys, where none are given.
     has_role: bool,
     pub(crate) timeout: Duration,
+    /// Whether the store is asked to refuse a put to a key that is taken. Only a sink does that.
+    pub(crate) puts_conditionally: bool,
+    /// Whether puts carry a checksum, without which a bucket with Object Lock refuses them.
+    sends_checksums: bool,
 }
 
 fn read_url(node: &Node) -> Option<(String, Path)> {
@@ -39,6 +47,7 @@ fn read_url(node: &Node) -> Option<(String, Path)> {
 impl Bucket {
     pub(crate) const OPTIONS: [&str; 7] =
         ["url", "endpoint", "region", "access_key", "secret_key", "instance_role", "timeout"];
+    pub(crate) const SINK_OPTIONS: [&str; 2] = ["conditional_put", "checksum"];
 
     pub(crate) fn read(options: Fields, base: &std::path::Path) -> Option<Self> {
         let (url, endpoint) = (options.required("url").and_then(read_url), options.optional("endpoint", read_http_url));
@@ -51,11 +60,56 @@ impl Bucket {
             None => None,
         };
         let (name, prefix) = url?;
-        Some(Self { name, prefix, endpoint: endpoint?, region: region?, keys, has_role: has_role?, timeout: timeout? })
+        Some(Self {
+            name,
+            prefix,
+            endpoint: endpoint?,
+            region: region?,
+            keys,
+            has_role: has_role?,
+            timeout: timeout?,
+            puts_conditionally: false,
+            sends_checksums: false,
+        })
+    }
+
+    pub(crate) fn read_for_sink(options: Fields, base: &std::path::Path) -> Option<Self> {
+        let puts_conditionally = options.or("conditional_put", true, Node::boolean);
+        let sends_checksums = options.or("checksum", true, Node::boolean);
+        let bucket = Self::read(options, base)?;
+        Some(Self { puts_conditionally: puts_conditionally?, sends_checksums: sends_checksums?, ..bucket })
+    }
+
+    fn client_options(&self) -> ClientOptions {
+        let client = ClientOptions::new().with_allow_http(true).with_connect_timeout(CONNECT_TIMEOUT);
+        // A large object takes as long as it takes, so only silence has a limit.
+        client.with_timeout_disabled().with_read_timeout(self.timeout)
+    }
+
+    pub(crate) fn open(&self) -> Result<AmazonS3, Trouble> {
+        self.open_with(self.client_options())
+    }
+
+    /// For objects and their parts. Object Lock asks for the name of their checksum, which the library leaves out.
+    pub(crate) fn open_for_putting(&self) -> Result<AmazonS3, Trouble> {
+        self.open_with_header(self.sends_checksums.then_some(("x-amz-sdk-checksum-algorithm", "SHA256")))
+    }
+
+    /// For the request that makes an object of its parts, which the library has no condition for.
+    pub(crate) fn open_for_completing(&self) -> Result<AmazonS3, Trouble> {
+        self.open_with_header(self.puts_conditionally.then_some(("if-none-match", "*")))
+    }
+
+    fn open_with_header(&self, header: Option<(&'static str, &'static str)>) -> Result<AmazonS3, Trouble> {
+        let mut headers = HeaderMap::new();
+        if let Some((name, value)) = header {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+        self.open_with(self.client_options().with_default_headers(headers))
     }
 
     /// What the app file does not say comes from the usual `AWS_` variables.
-    pub(crate) fn open(&self) -> Result<AmazonS3, Trouble> {
+    fn open_with(&self, client: ClientOptions) -> Result<AmazonS3, Trouble> {
         let mut builder = if self.keys.is_some() { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };
         if let Some((access, secret)) = &self.keys {
             builder = builder.with_access_key_id(access.reveal()?).with_secret_access_key(secret.reveal()?);
@@ -81,12 +135,22 @@ impl Bucket {
         if let Some(endpoint) = surroundings.get_config_value(&AmazonS3ConfigKey::Endpoint) {
             builder = builder.with_endpoint(endpoint);
         }
-        // A large object takes as long as it takes, so only silence has a limit.
-        let client = ClientOptions::new().with_allow_http(true).with_connect_timeout(CONNECT_TIMEOUT);
-        let client = client.with_timeout_disabled().with_read_timeout(self.timeout);
+        if self.sends_checksums {
+            builder = builder.with_checksum_algorithm(Checksum::SHA256);
+        }
         let backoff = BackoffConfig { max_backoff: LONGEST_BACK_OFF, ..BackoffConfig::default() };
         let retry = RetryConfig { backoff, max_retries: RETRIES, retry_timeout: self.timeout };
         Ok(builder.with_bucket_name(&self.name).with_client_options(client).with_retry(retry).build()?)
+    }
+
+    /// As the app file has it. Without one there, it is empty.
+    pub(crate) fn endpoint(&self) -> &str {
+        self.endpoint.as_deref().unwrap_or_default()
+    }
+
+    /// How the keys below the prefix begin.
+    pub(crate) fn folder(&self) -> String {
+        if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) }
     }
 
     /// A path from the prefix. Only what no key may hold is escaped.

@@ -1,5 +1,7 @@
 //! S3, against SeaweedFS or s3s-fs. `ops/dev test` puts one of them on the path.
 
+mod amazon;
+
 use std::fs::{self, File};
 use std::process::Command;
 
@@ -7,6 +9,7 @@ use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::site::{COPY, Owned, Site, assert_says, duckdb, expect_status, free_port, gzip, lines, table, wait_for};
@@ -203,4 +206,73 @@ fn each_object_is_read_once_through_crashes_on_both_sides() {
         (site.outcomes("").join(", "), site.rows("rows")),
         (outcomes.into(), [lines(0..6), vec!["6,".into()]].concat())
     );
+}
+
+fn reading(sources: &[(&str, String)]) -> Site {
+    let source = |(name, options): &(&str, String)| {
+        format!("  {name}: {{ s3: {{ {options} }}, schema: [id: int, note: text] }}\n")
+    };
+    let names = Vec::from_iter(sources.iter().map(|(name, _)| *name)).join(", ");
+    Site::new(&format!(
+        "name: app\nsources:\n{}sinks:\n  rows: {{ from: [{names}] }}\n",
+        String::from_iter(sources.iter().map(source))
+    ))
+}
+
+#[test]
+fn an_object_that_appears_during_the_upload_is_not_overwritten() {
+    let store = Store::new();
+    for (folder, rows) in [("small", 1), ("large", 200)] {
+        let site = store.sink(folder, "");
+        site.deliver("a.csv", format!("id,note\n{}", format!("1,{}\n", "x".repeat(100_000)).repeat(rows)));
+        let server = site.serve_with_fail_points("s3.before=freeze@1");
+        server.wait_frozen();
+        let key = format!("{folder}/000000000001_a.csv");
+        store.put(&key, "another's");
+        server.signal(Signal::CONT);
+        assert_says(&server.wait_paused(), "is there already");
+        store.download(folder, &site);
+        assert!(site.read(&key) == "another's", "{folder}");
+    }
+}
+
+#[test]
+fn two_stores_with_the_same_url_have_their_own_progress_and_a_store_may_move() {
+    let (one, other) = (Store::new(), Store::new());
+    one.put("in/a.csv", table(0..2));
+    other.put("in/a.csv", table(2..4));
+    let site = reading(&[("one", one.options("in")), ("other", other.options("in"))]);
+    site.run_once(0, "");
+    site.run_once(0, "");
+    site.edit(&one.endpoint(), &format!("{}/", one.endpoint()));
+    site.run_once(0, "");
+    assert_eq!((site.outcomes(""), site.rows("rows")), (vec!["a.csv committed".to_owned(); 2], lines(0..4)));
+}
+
+#[test]
+fn of_an_object_that_has_grown_only_the_new_records_are_read() {
+    let store = Store::new();
+    let site = reading(&[("feed", store.options("in"))]);
+    for end in [2, 3] {
+        store.put("in/a.csv", table(0..end));
+        site.run_once(0, "");
+    }
+    assert_eq!(site.rows("rows"), lines(0..3));
+}
+
+#[test]
+fn an_object_that_was_taken_away_does_not_come_again_with_a_later_one_of_its_unit() {
+    let store = Store::new();
+    let site = store.sink("out", "partition_by: [id]");
+    let key = |id: u64| format!("out/id={id}/000000000001_a.csv");
+    // Five files are done before the last begins, since only four go side by side.
+    store.put(&key(8), "another's");
+    site.deliver("a.csv", table(0..9));
+    assert_says(&site.run_once(1, ""), "is there already");
+    let noted = site.names("out/.staging").iter().filter(|name| name.ends_with(".sent")).count();
+    let taken = store.download("out", &site);
+    taken.iter().for_each(|key| store.with(async |store| store.delete(&Path::parse(key).unwrap()).await.unwrap()));
+    site.run_once(0, "");
+    assert!(noted >= 5);
+    assert_eq!(store.download("out", &site).len(), 9 - noted);
 }

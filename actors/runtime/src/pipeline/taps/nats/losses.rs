@@ -1,0 +1,107 @@
+//! Counts the messages that left a stream before they were read.
+
+use async_nats::jetstream::consumer;
+use async_nats::jetstream::stream::{self, RetentionPolicy};
+use bincode::{Decode, Encode};
+use roaring::RoaringTreemap;
+
+use super::consumer::Selection;
+
+/// How a stream stood, and then its consumer.
+#[derive(Clone, Copy)]
+pub(super) struct Survey {
+    first: u64,
+    last: u64,
+    /// All up to this sequence are acknowledged, or gone.
+    pub(super) floor: u64,
+    /// How many deliveries there had been.
+    pub(super) deliveries: u64,
+    pub(super) has_undelivered: bool,
+    pub(super) has_unacknowledged: bool,
+}
+
+impl Survey {
+    pub(super) fn new(stream: &stream::State, consumer: &consumer::Info) -> Self {
+        Self {
+            first: stream.first_sequence,
+            last: stream.last_sequence,
+            floor: consumer.ack_floor.stream_sequence,
+            deliveries: consumer.delivered.consumer_sequence,
+            has_undelivered: consumer.num_pending > 0,
+            has_unacknowledged: consumer.num_ack_pending > 0,
+        }
+    }
+
+    /// No message up to this sequence will be delivered any more.
+    fn horizon(self) -> u64 {
+        let is_busy = self.has_undelivered || self.has_unacknowledged;
+        if is_busy { self.floor.max(self.first.saturating_sub(1)).min(self.last) } else { self.last }
+    }
+}
+
+/// What can be told from a sequence number that was passed over.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Evidence {
+    /// It was a message for this consumer.
+    Exact,
+    /// It may have been, if the stream's limits have discarded it. A discarded message leaves no subject behind.
+    UpperBound,
+    /// Nothing, since other consumers remove their messages in the same way.
+    None,
+}
+
+impl Evidence {
+    pub(super) fn of(selection: &Selection, stream: &stream::Config) -> Self {
+        match stream.retention {
+            _ if selection.is_whole_stream => Self::Exact,
+            RetentionPolicy::Limits => Self::UpperBound,
+            _ => Self::None,
+        }
+    }
+}
+
+/// How far the stream's messages are accounted for. It is stored.
+#[derive(Clone, Copy, PartialEq, Encode, Decode)]
+pub(super) struct Account {
+    /// When the stream was created, in nanoseconds.
+    pub(super) created: i128,
+    /// Each message up to this sequence has been taken, was not for this consumer, or has been reported.
+    pub(super) settled: u64,
+    /// Where the stream ended when the account was opened, and how many gaps it had by then.
+    old_end: u64,
+    old_gaps: u64,
+}
+
+impl Account {
+    /// What a stream has lost before it was first read is not the source's loss.
+    pub(super) fn open(stream: &stream::Info, consumer: &consumer::Info, taken: &RoaringTreemap) -> Self {
+        let state = &stream.state;
+        let is_new = consumer.delivered.consumer_sequence == 0;
+        let start = if is_new { consumer.delivered.stream_sequence } else { consumer.ack_floor.stream_sequence };
+        Self {
+            created: stream.created.unix_timestamp_nanos(),
+            settled: taken.max().unwrap_or(start.max(state.first_sequence.saturating_sub(1))),
+            old_end: state.last_sequence,
+            old_gaps: state.deleted_count.unwrap_or(0),
+        }
+    }
+
+    /// Returns how many messages are newly lost. All that was delivered before the survey must be in `taken`.
+    pub(super) fn settle(&mut self, survey: Survey, taken: &RoaringTreemap, evidence: Evidence) -> u64 {
+        let untaken =
+            |end: u64| end.saturating_sub(self.settled) - taken.rank(end).saturating_sub(taken.rank(self.settled));
+        let horizon = survey.horizon();
+        let lost = match evidence {
+            Evidence::Exact => {
+                let old_gaps = untaken(horizon.min(self.old_end)).min(self.old_gaps);
+                let lost = untaken(horizon) - old_gaps;
+                self.old_gaps -= old_gaps;
+                lost
+            }
+            Evidence::UpperBound => untaken(horizon.min(survey.first.saturating_sub(1))),
+            Evidence::None => 0,
+        };
+        self.settled = self.settled.max(horizon);
+        lost
+    }
+}
