@@ -107,7 +107,7 @@ fn a_row_that_names_only_its_state_still_counts_and_needs_no_further_rights() {
 }
 
 #[test]
-fn a_database_that_has_gone_back_is_refused() {
+fn a_table_that_lacks_committed_rows_is_refused() {
     let postgres = database();
     let site = postgres.loader("");
     load(&site, 0..10);
@@ -117,6 +117,13 @@ fn a_database_that_has_gone_back_is_refused() {
     assert_says(&said, "has rows up to unit 1, but the sink has given out rows up to unit 2");
     postgres.sql(&way_out(&said, "UPDATE"));
     load(&site, 20..30);
+
+    site.deliver("30.csv", table(30..40));
+    site.abort_at("postgres.before=abort", "");
+    fs::remove_file(site.path("out/.staging/000000000004.rows")).unwrap();
+    postgres.sql(&way_out(&site.run_once(1, ""), "UPDATE"));
+    load(&site, 40..50);
+    assert_eq!(postgres.loaded(), [lines(0..10), lines(20..30), lines(40..50)].concat());
 }
 
 #[test]

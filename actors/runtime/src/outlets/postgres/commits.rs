@@ -72,11 +72,6 @@ fn known_up_to(store: &AppStore, unit: u64) -> Result<u64, StoreError> {
     Ok(known)
 }
 
-/// The last unit that has nothing left to send.
-fn last_finished(store: &AppStore) -> Result<u64, StoreError> {
-    known_up_to(store, store.unfinished()?.first().map_or(u64::MAX, |entry| entry.unit - 1))
-}
-
 /// A restore leaves a gap in the numbers, so a unit may be below the state's next one and still be unknown to it.
 fn check_not_ahead(row: &Row, store: &AppStore, commits: &str) -> Result<(), Trouble> {
     if row.unit < store.oldest_unit()? || store.entry(row.unit)?.is_some() {
@@ -93,13 +88,13 @@ fn check_not_ahead(row: &Row, store: &AppStore, commits: &str) -> Result<(), Tro
     .into())
 }
 
-fn check_not_behind(row: &Row, store: &AppStore, commits: &str) -> Result<(), Trouble> {
+fn check_not_behind(row: &Row, finished: u64, store: &AppStore, commits: &str) -> Result<(), Trouble> {
     let is_loaded = |output: &Output| {
         output.sink == row.sink && output.sent_as.as_ref().is_some_and(|sent_as| sent_as.starts_with("table rows"))
     };
     let mut lost = None;
     let mut compared = 0;
-    store.ledger(last_finished(store)?, |LedgerEntry { unit, outputs, .. }| {
+    store.ledger(finished, |LedgerEntry { unit, outputs, .. }| {
         compared += 1;
         lost = (unit > row.unit && outputs.iter().any(is_loaded)).then_some(unit);
         let is_done = lost.is_some() || unit <= row.unit || compared == MAX_COMPARED_UNITS;
@@ -108,7 +103,7 @@ fn check_not_behind(row: &Row, store: &AppStore, commits: &str) -> Result<(), Tr
     let Some(lost) = lost else { return Ok(()) };
     Err(format!(
         "the table has rows up to unit {}, but the sink has given out rows up to unit {lost}. The database may have \
-         been restored, or have failed over to a standby that was behind. Load the missing rows, which \
+         been restored or have failed over to a standby that was behind, or a staged file may be gone. Load the missing rows, which \
          `millrace rerun` can write. Then run: UPDATE {commits} SET unit = {lost} WHERE {}",
         row.unit,
         row.condition(),
@@ -123,9 +118,12 @@ impl Commits {
         table: String,
         target: &str,
         from: Consignor<'_>,
+        first_waiting: Option<u64>,
     ) -> Result<Self, Trouble> {
         create(client, &table).await?;
         let Consignor { state, sink, app, store } = from;
+        // Up to this unit, the sink has nothing left to send.
+        let finished = known_up_to(store, first_waiting.map_or(u64::MAX, |unit| unit - 1))?;
         let family = store.note::<u128>(notes::FAMILY)?.map_or(state.to_owned(), |family| format!("{family:032x}"));
         let own = Owner { state, family: &family, app_and_table: Some((&app.name, target)) };
         let commits = Self { table, owner: own.to_string(), sink: sink.name.clone() };
@@ -148,13 +146,13 @@ impl Commits {
             let is_new = store.next_unit()? == 1;
             let is_earlier = |row: &&Row| row.unit > 0 && (is_new || row.owner.app_and_table.is_some());
             let earlier = Vec::from_iter(rows.iter().filter(is_for_target).filter(is_earlier));
-            commits.refuse_beside(&earlier, last_finished(store)?)?;
+            commits.refuse_beside(&earlier, finished)?;
         }
 
         // The sink may have loaded another table beside this one.
         let last = rows.iter().filter(is_own).filter(|row| row.sink == sink.name).max_by_key(|row| row.unit);
-        last.map_or(Ok(()), |row| check_not_behind(row, store, table))?;
-        let unit = last.map_or_else(|| last_finished(store), |row| Ok(row.unit))?;
+        last.map_or(Ok(()), |row| check_not_behind(row, finished, store, table))?;
+        let unit = last.map_or(finished, |row| row.unit);
         if rows.iter().all(|row| row.owner != own || row.sink != sink.name) {
             let rename = format!("UPDATE {table} SET state = $1 WHERE state = $2 AND sink = $3");
             client.execute(&rename, &[&commits.owner, &state, &commits.sink]).await?;

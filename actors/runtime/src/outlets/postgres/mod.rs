@@ -78,7 +78,7 @@ async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &Sink
 }
 
 impl Session {
-    async fn open(table: &Table, from: Consignor<'_>) -> Result<Self, Trouble> {
+    async fn open(table: &Table, from: Consignor<'_>, first_waiting: Option<u64>) -> Result<Self, Trouble> {
         let sink = from.sink;
         let client = table.database.connect().await?;
         let beside =
@@ -101,7 +101,7 @@ impl Session {
         let copy = format!("COPY {landing} ({}) FROM STDIN", list(sink.schema.names()));
         // Without rows, it shows whether we may.
         std::pin::pin!(client.copy_in::<_, Bytes>(&copy).await?).finish().await?;
-        let commits = Commits::open(&client, beside(commits::NAME), &table.name, from).await?;
+        let commits = Commits::open(&client, beside(commits::NAME), &table.name, from, first_waiting).await?;
         Ok(Self { client, target, fields: sink.columns(), columns, checks, commits, copy, merge })
     }
 
@@ -202,10 +202,11 @@ impl Loader {
     pub(super) fn send(&mut self, from: Consignor, files: &mut [Staged]) -> Result<(), Trouble> {
         let is_fit = |session: &Session| !session.client.is_closed() && session.fields == from.sink.columns();
         let (kept, table) = (self.session.take().filter(is_fit), &self.table);
+        let first_waiting = files.first().map(|staged| staged.unit);
         self.session = Some(block_on(async {
             let session = match kept {
                 Some(session) if session.has_same_table(table).await? => session,
-                _ => within(table.timeout, Session::open(table, from)).await?,
+                _ => within(table.timeout, Session::open(table, from, first_waiting)).await?,
             };
             session.send(files, table).await.map(|()| session)
         })?);

@@ -246,3 +246,16 @@ pub(super) async fn run(plan: &Poll, tapping: Tapping<'_>) -> Result<(), Fault> 
     };
     flow::cut(&mut rows, tapping, false).await
 }
+
+#[cfg(test)]
+mod tests {
+    use millrace_checkpoint::codec;
+
+    use super::Progress;
+
+    #[test]
+    fn the_progress_of_format_version_1_has_its_value_and_no_ranges() {
+        let progress: Progress = codec::decode(&codec::encode_key(&("outline", "id", "32"))).unwrap();
+        assert_eq!((&*progress.last, progress.coverage.id), ("32", 0));
+    }
+}
