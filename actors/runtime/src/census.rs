@@ -65,7 +65,8 @@ pub(crate) fn start(standing: &Arc<Standing>) -> Result<(), Fault> {
 /// Returns how long that took.
 fn update(standing: &Standing, began: i64) -> Duration {
     let (started, app, state) = (Instant::now(), standing.app(), standing.state());
-    let (backlogs, records) = (backlogs(standing, &app), standing.totals.lock().records);
+    let backlogs = backlogs(standing, &app);
+    let totals = standing.totals.lock().clone();
     // After the listing, so that a file which has just left is among those heard of.
     let senders =
         app.sources.iter().any(Source::has_senders).then(|| standing.with_store(|_, store| Ok(senders::load(store)?)));
@@ -81,7 +82,7 @@ fn update(standing: &Standing, began: i64) -> Duration {
         (source.name.clone(), counted)
     };
     *census = Census { sources: app.sources.iter().zip(backlogs).map(source).collect(), handovers, state_bytes };
-    standing.history.lock().note(records, &census);
+    standing.history.lock().note(totals, &census);
     started.elapsed()
 }
 

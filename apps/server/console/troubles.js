@@ -49,11 +49,23 @@ export function troublesOf(app, actors, segments, history, cluster) {
   const earlier = history.find(
     (moment) => Date.parse(history[history.length - 1].at) - Date.parse(moment.at) <= RECENT_MS,
   );
-  const [read, rejected] = earlier
-    ? [app.records.read - earlier.read, app.records.rejected - earlier.rejected]
-    : [0, 0];
-  if (read >= FEW_RECORDS && rejected > read * HIGH_REJECT_SHARE) {
-    add("warn", `${Math.round((100 * rejected) / read)}% of the last 15 minutes' records were rejected.`, "rejects");
+  /** @type {(some: number, all: number, what: string, page: string) => void} */
+  const addShare = (some, all, what, page) => {
+    if (all >= FEW_RECORDS && some > all * HIGH_REJECT_SHARE)
+      add("warn", `${Math.round((100 * some) / all)}% of the last 15 minutes' ${what}.`, page);
+  };
+  if (earlier) {
+    const rejected = app.records.rejected + app.partial - earlier.rejected - earlier.partial;
+    addShare(rejected, app.records.read - earlier.read, "records were rejected", "rejects");
+    for (const [step, books] of Object.entries(app.steps)) {
+      /** @type {(count: (books: any) => number) => number} */
+      const rise = (count) => count(books) - (earlier.steps[step] ? count(earlier.steps[step]) : 0);
+      const given = rise(({ rows }) => rows.read);
+      const refused = rise(({ rows, partial }) => rows.rejected + partial);
+      const incomplete = rise((its) => its.incomplete);
+      addShare(refused, given, `rows of ${step} were rejected`, "rejects");
+      addShare(incomplete, incomplete + rise((its) => its.complete), `rows of ${step} were incomplete`, "files");
+    }
   }
   return found.sort((one, other) => one.tone.localeCompare(other.tone));
 }

@@ -1,9 +1,9 @@
 //! An app's totals and backlog over the last hour, so that a chart is full when it is opened.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use millrace_checkpoint::Books;
+use millrace_checkpoint::{StepBooks, Totals};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -19,6 +19,8 @@ pub struct Moment {
     /// The app's totals until then.
     read: u64,
     rejected: u64,
+    partial: u64,
+    steps: BTreeMap<String, StepBooks>,
     backlog_files: u64,
     backlog_bytes: u64,
 }
@@ -30,7 +32,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn note(&mut self, Books { read, rejected, .. }: Books, census: &Census) {
+    pub(crate) fn note(&mut self, totals: Totals, census: &Census) {
         if self.noted_at.is_some_and(|at| at.elapsed() < PERIOD) {
             return;
         } else if self.moments.len() == MAX_MOMENTS {
@@ -40,8 +42,10 @@ impl History {
         self.noted_at = Some(Instant::now());
         self.moments.push_back(Moment {
             at: clock::precise_text(clock::now()),
-            read,
-            rejected,
+            read: totals.records.read,
+            rejected: totals.records.rejected,
+            partial: *totals.partial,
+            steps: totals.steps.0,
             backlog_files: backlogs().map(|backlog| backlog.files).sum(),
             backlog_bytes: backlogs().map(|backlog| backlog.bytes).sum(),
         });
