@@ -67,6 +67,19 @@ pub struct HeldRecord {
     pub takers: Vec<Taker>,
     /// Of a row, whose `raw` only shows it: the encoded value of each field.
     pub values: Added<Vec<Vec<u8>>>,
+    /// Of a total that a later row may replace.
+    pub revision: Added<Option<Revision>>,
+}
+
+/// Tells one row from all others that a step gives out for the same window and key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Revision {
+    /// Of the step's state.
+    pub slot: u64,
+    /// A hash of the window and the key.
+    pub subject: u128,
+    pub unit: u64,
+    pub serial: u64,
 }
 
 impl HeldRecord {

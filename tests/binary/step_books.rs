@@ -74,7 +74,10 @@ fn the_rows_of_a_step_have_books_wherever_the_records_do() {
     assert_eq!(server.app()["steps"]["daily"]["rows"], books([1, 1, 0]));
     assert_says(&site.expect(0, &format!("status --url {}", server.url)), &format!("rows of calls: {line}"));
     let newest = &server.get("/v1/apps/app/rejects/records")["records"][0];
-    assert_eq!([&newest["given_out_by"], &newest["record"], &newest["file"]], [&json!("calls"), &Value::Null, &Value::Null]);
+    assert_eq!(
+        [&newest["given_out_by"], &newest["record"], &newest["file"]],
+        [&json!("calls"), &Value::Null, &Value::Null]
+    );
     assert_eq!(newest["raw"], "4,gold,2026-03-01T10:00:04Z,1.00,1,incomplete");
 }
 
@@ -138,4 +141,41 @@ sinks:
     assert_says(&site.run_once(1, ""), "1 of its 1 records are rejected, 1 of them in part");
     assert_eq!(site.rows("rows"), ["1", "1"]);
     assert_eq!(site.serve("").app()["partial"], 1);
+}
+
+#[test]
+fn a_held_total_is_never_replayed_over_a_newer_one() {
+    let steps = [
+        "aggregate: { by: [plan], window: { tumbling: 1h, time: at }, values: { calls: count(*) }, emit: total, keep: 9d }",
+        "stitch: { key: [plan], time: at, values: { calls: count(*) }, complete: false, timeout: 9d, interim: 1m, emit: total }",
+    ];
+    for step in steps {
+        let site = Site::new(&format!(
+            "name: app
+sources:
+  drop: {{ files: {{ directory: in, settle: 0s }}, schema: [plan: text, at: timestamp] }}
+context:
+  steps:
+    - {{ name: totals, {step} }}
+    - reject: {{ when: calls < 4, reason: early }}
+sinks:
+  rows: {{ columns: [plan, calls] }}
+"
+        ));
+        let deliver = |minute: u32, plans: &[&str]| {
+            let lines = String::from_iter(plans.iter().map(|plan| format!("{plan},2026-03-01 10:{minute}:00\n")));
+            site.deliver(&format!("{minute}.csv"), format!("plan,at\n{lines}"));
+        };
+        deliver(10, &["a", "b", "c"]);
+        deliver(20, &["a", "b", "c"]);
+        site.deliver("25.csv", "plan,at\nz,2026-03-01 11:00:00\n");
+        deliver(30, &["a", "b"]);
+        deliver(40, &["a"]);
+        site.run_once(0, "");
+        assert_eq!(site.rows("rows"), ["a,4"], "{step}");
+        site.edit("calls < 4", "calls < 0");
+        assert_says(&site.expect(0, "reprocess app.yaml"), "5 read = 2 passed + 0 filtered + 0 rejected + 3 duplicate");
+        assert_eq!(site.rows("rows"), ["a,4", "c,2", "b,3"], "{step}");
+        assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "0 records held\n");
+    }
 }

@@ -24,7 +24,7 @@ pub use pass::{Batch, Delivery, Pass, Portion, Refusal, Reject, Settled};
 pub use segment::{Segment, Store};
 pub use stateful::{
     ALL_READ, Closing, Cursor, Ended, Ending, GroupState, Moment, Page, ReleasedRows, Reply, Routed, Router, Share,
-    StatefulStep,
+    StatefulStep, Subject,
 };
 pub use steps::{CustomStep, Meter, MeterKind, Reading, Value, register_step};
 pub use stream::StreamId;

@@ -46,6 +46,8 @@ pub(crate) const FAMILY: &[u8] = b"y";
 pub(crate) const REFUSED_KEYS: &[u8] = b"z";
 /// The value is the epoch of the workplace that has a shard's staged files.
 pub(crate) const WORKPLACE: &[u8] = b"w";
+/// Values are [`millrace_checkpoint::Revision`].
+pub(crate) const HELD_TOTALS: &[u8] = b"V";
 /// The value says which held rejects an alert has told of.
 pub(crate) const EXPIRY_NOTICE: &[u8] = b"e";
 
@@ -222,6 +224,10 @@ pub(crate) fn objects(store: &AppStore, place: &str, name: &[u8]) -> Result<Vec<
 /// With an empty hash, the start of the keys of all.
 pub(crate) fn refused_key(sink: &str, hash: &[u8]) -> Vec<u8> {
     key(REFUSED_KEYS, &[sink.as_bytes(), hash])
+}
+
+pub(crate) fn held_total(slot: u64, subject: u128) -> Vec<u8> {
+    key(HELD_TOTALS, &[&slot.to_be_bytes(), &subject.to_be_bytes()])
 }
 
 pub(crate) fn spool(sink: &str) -> Vec<u8> {

@@ -175,6 +175,10 @@ pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Pla
 }
 
 impl Stitch {
+    pub(super) fn gives_totals(&self) -> bool {
+        self.interim.is_some() && self.is_total
+    }
+
     pub(super) fn gives_additions(&self) -> bool {
         self.interim.is_some() && !self.is_total
     }

@@ -78,6 +78,7 @@ pub(super) fn hold(app: &App, store: &AppStore, unit: u64, sink: &str, path: &Pa
             let Refusal { row, detail } = refusal?;
             bytes += row.len() + detail.len();
             records.push(HeldRecord {
+                revision: Default::default(),
                 number: 0,
                 raw: row,
                 reasons: vec![REFUSED.to_owned()],

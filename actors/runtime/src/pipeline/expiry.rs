@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use actix::Addr;
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{Held, HeldKey, Replay, RetentionClock};
+use millrace_checkpoint::{Change, Held, HeldKey, Replay, RetentionClock};
 
 use super::Shared;
 use super::order::Order;
+use super::revisions;
 use super::sequencer::{ExpireRejects, Sequencer};
 use super::unit::Counts;
 use super::unit_run::{Cause, UnitRun};
@@ -44,6 +45,8 @@ struct UnitRejects {
     batches: Vec<HeldKey>,
     /// Each record counts under its first reason.
     reasons: BTreeMap<String, u64>,
+    /// What deletes the notes that name any of them.
+    notes: Vec<Change>,
 }
 
 /// Those of the first unit from `from` on that has any, if it is `age` old.
@@ -54,12 +57,18 @@ fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -
     if clock.age(unit, *read_at) < age {
         return Ok(None);
     }
-    let mut found =
-        UnitRejects { origin: origin.clone(), read_at: *read_at, batches: Vec::new(), reasons: BTreeMap::new() };
+    let mut found = UnitRejects {
+        origin: origin.clone(),
+        read_at: *read_at,
+        batches: Vec::new(),
+        reasons: BTreeMap::new(),
+        notes: Vec::new(),
+    };
     while let Some((key, held)) = next {
-        for reason in held.records.into_iter().filter_map(|record| record.reasons.into_iter().next()) {
-            *found.reasons.entry(reason).or_default() += 1;
+        for reason in held.records.iter().filter_map(|record| record.reasons.first()) {
+            *found.reasons.entry(reason.clone()).or_default() += 1;
         }
+        found.notes.extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::forget));
         found.batches.push(key);
         next = shared.store.next_held((unit, key.1 + 1), unit + 1)?;
     }
@@ -94,10 +103,11 @@ impl Order {
         self.give_notice(from, near_the_end, &clock)
     }
 
-    async fn give_up(&mut self, UnitRejects { origin, batches, reasons, .. }: UnitRejects) -> Result<(), Fault> {
+    async fn give_up(&mut self, UnitRejects { origin, batches, reasons, notes, .. }: UnitRejects) -> Result<(), Fault> {
         self.life.working(None);
         let label = self.label_of_replay(&origin, &Vec::new());
-        let run = UnitRun::new(self, label, Vec::new());
+        let mut run = UnitRun::new(self, label, Vec::new());
+        run.notes = notes;
         run.commit(Cause::Expiry { origin, batches, reasons }, Counts::default()).await?.map_err(Fault::Surroundings)
     }
 

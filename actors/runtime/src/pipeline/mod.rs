@@ -21,6 +21,7 @@ mod order;
 mod outputs;
 mod rejects;
 mod replay;
+mod revisions;
 mod sequencer;
 mod sink;
 mod standing;

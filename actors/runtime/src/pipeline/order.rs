@@ -12,6 +12,7 @@ use super::Shared;
 use super::budget::HOLD_BYTES;
 use super::duplicates::{Recent, RecentFiles};
 use super::handover::{self, Provenance};
+use super::revisions::Revisions;
 use super::sequencer::{Finish, Take};
 use super::timekeeper::Timekeeper;
 use super::unit::{Claim, Content, Counts, Facts, Label, Piece, Reading};
@@ -47,6 +48,7 @@ pub(super) struct Ahead {
     pub(super) totals: Vec<spool::Totals>,
     pub(super) senders: Senders,
     pub(super) meters: Meters,
+    pub(super) revisions: Revisions,
     pub(super) handovers: handover::Counts,
     recent: RecentFiles,
 }
@@ -68,6 +70,7 @@ impl Ahead {
             totals: app.sinks.iter().map(|sink| spool::totals(app, store, sink)).collect::<Result<_, _>>()?,
             senders: senders::load(store)?,
             meters: Meters::load(store)?,
+            revisions: Revisions::load(store)?,
             handovers: handover::Counts::load(app, store)?,
             recent: RecentFiles::default(),
         })

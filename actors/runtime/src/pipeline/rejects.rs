@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{Held, HeldKind, HeldRecord, Replay, Taker};
+use millrace_checkpoint::{Held, HeldKind, HeldRecord, Replay, Revision, Taker};
 use millrace_formats::{OutputFormat, RawRecords, Schema};
 use millrace_operators::{Reject, StatefulStep, Takers, Taking, held_fields, held_values};
 
@@ -20,8 +20,13 @@ pub(super) enum Origin {
     /// With the time of their unit.
     Records(RawRecords, i64),
     Replayed(Vec<HeldRecord>),
-    /// A stateful step has given them out, in a unit of this time.
-    Rows(Arc<StatefulStep>, Vec<ArrayRef>, i64),
+    /// A stateful step has given them out, in a unit of this time. Only totals have revisions.
+    Rows {
+        step: Arc<StatefulStep>,
+        columns: Vec<ArrayRef>,
+        given_at: i64,
+        revisions: Arc<[Option<Revision>]>,
+    },
     /// The row that tells of the unit itself.
     Ledger(Vec<ArrayRef>),
 }
@@ -41,7 +46,7 @@ fn shown(schema: &Schema, columns: &[ArrayRef], row: usize) -> Vec<u8> {
     line
 }
 
-fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
+pub(super) fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
     shared.store.slots().find(|(name, _)| *name == step).map(|(_, slot)| slot)
 }
 
@@ -51,7 +56,7 @@ impl Origin {
         match self {
             Self::Records(raw, _) => Some(raw.record_number(row)),
             Self::Replayed(records) => Some(records[row].number).filter(|number| *number > 0),
-            Self::Rows(..) | Self::Ledger(_) => None,
+            Self::Rows { .. } | Self::Ledger(_) => None,
         }
     }
 
@@ -59,7 +64,7 @@ impl Origin {
         match self {
             Self::Records(raw, _) => raw.bytes(row),
             Self::Replayed(records) => Cow::Borrowed(&records[row].raw),
-            Self::Rows(step, columns, _) => Cow::Owned(shown(step.output_schema(), columns, row)),
+            Self::Rows { step, columns, .. } => Cow::Owned(shown(step.output_schema(), columns, row)),
             Self::Ledger(columns) => Cow::Owned(shown(&ledger_schema(), columns, row)),
         }
     }
@@ -67,9 +72,17 @@ impl Origin {
     /// What a replay makes the row of, where that is not its bytes.
     fn values(&self, row: usize) -> Vec<Vec<u8>> {
         match self {
-            Self::Rows(_, columns, _) => held_values(columns, row),
+            Self::Rows { columns, .. } => held_values(columns, row),
             Self::Replayed(records) => records[row].values.to_vec(),
             Self::Records(..) | Self::Ledger(_) => Vec::new(),
+        }
+    }
+
+    fn revision(&self, row: usize) -> Option<Revision> {
+        match self {
+            Self::Rows { revisions, .. } => revisions.get(row).copied().flatten(),
+            Self::Replayed(records) => *records[row].revision,
+            Self::Records(..) | Self::Ledger(_) => None,
         }
     }
 }
@@ -107,6 +120,7 @@ impl Rejects {
                 detail: detail.clone(),
                 takers: self.takers.of(*row).map(taker).collect(),
                 values: Added(self.origin.values(*row)),
+                revision: Added(self.origin.revision(*row)),
             })
         };
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
@@ -116,7 +130,7 @@ impl Rejects {
     pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
         let (kind, preamble, read_at) = match &self.origin {
             Origin::Records(raw, read_at) if !raw.are_remnants() => (HeldKind::Records, raw.preamble(), read_at),
-            Origin::Rows(step, _, given_at) => {
+            Origin::Rows { step, given_at, .. } => {
                 let slot = slot_of(shared, step.name());
                 let fields = held_fields(step.output_schema());
                 (HeldKind::Rows { step: step.name().to_owned(), slot, fields }, &[][..], given_at)

@@ -15,6 +15,7 @@ use serde::Serialize;
 use super::Shared;
 use super::handover;
 use super::order::Order;
+use super::revisions;
 use super::unit::{Counts, Label, Pinned, Texts, recalled_values, texts};
 use super::unit_run::{Cause, UnitRun};
 use crate::App;
@@ -235,6 +236,9 @@ impl Order {
             picked.extend((!due.is_empty()).then_some((key, Held { records, ..held }, due)));
         }
         let Some((_, first, _)) = picked.first() else { return Ok(()) };
+        if picked.iter().flat_map(|(_, _, due)| due).any(|record| record.revision.is_some()) {
+            self.all_committed().await?;
+        }
         let lookups = shared.standing.catalog.pin(&shared.app).map_err(Fault::Surroundings)?;
         let label = self.label_of_replay(&first.origin, &first.envelope);
         let mut run = UnitRun::new(self, label, lookups.clone());
@@ -243,9 +247,16 @@ impl Order {
         let mut left = Vec::new();
         for (key, mut held, due) in picked {
             tried += due.len() as u64;
-            let entrance = Entrance::of(&shared, &held).expect("only batches with an entrance are picked");
-            let again = entrance.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
-            held.records.extend(again);
+            let selected = due.len();
+            let due = revisions::newest(&shared.store, due)?;
+            run.books.duplicate += (selected - due.len()) as u64;
+            if !due.is_empty() {
+                run.notes.extend(due.iter().filter_map(revisions::forget));
+                let entrance = Entrance::of(&shared, &held).expect("only batches with an entrance are picked");
+                let again = entrance.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
+                run.notes.extend(again.iter().filter_map(|record| record.revision.map(revisions::remember)));
+                held.records.extend(again);
+            }
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }

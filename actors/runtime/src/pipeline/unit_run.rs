@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use actix::Addr;
+use arrow_array::ArrayRef;
 use futures_util::future::try_join_all;
 use millrace_checkpoint::codec::Added;
 use millrace_checkpoint::{
     Books, Change, Commit, FileIdentity, Held, HeldKey, HeldRecord, LedgerEntry, Outcome, Replay, StepBooks,
     StepChanges,
 };
-use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled};
+use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled, StatefulStep};
 use tokio::sync::oneshot;
 
 use super::budget::{Permit, Reserve};
@@ -21,7 +22,7 @@ use super::context::{EndUnit, Group, Push};
 use super::handover::{Outbound, Packed};
 use super::order::Order;
 use super::outputs::Outputs;
-use super::rejects::{Origin, Rejects};
+use super::rejects::{Origin, Rejects, slot_of};
 use super::sink::{Rows, Seal, Sealing, Sink, Write};
 use super::unit::{ChainBatch, Claim, Content, Counts, Label, Pinned};
 use crate::app::Source;
@@ -83,7 +84,7 @@ pub(super) struct UnitRun<'a> {
     outputs: Outputs,
     pub(super) outbound: Outbound,
     state: Vec<StepChanges>,
-    notes: Vec<Change>,
+    pub(super) notes: Vec<Change>,
     /// For batches that no chain has paid for.
     reserve: Reserve,
 }
@@ -160,11 +161,24 @@ impl<'a> UnitRun<'a> {
         });
     }
 
-    /// For rows that are no source's records. Returns their books, less how many they were.
-    async fn take_rows(&mut self, pass: Pass, origin: Origin) -> Result<StepBooks, Fault> {
+    /// For rows that are no source's records.
+    async fn run_rows(&mut self, pass: Pass, origin: Origin) -> Result<(Fates, Permit), Fault> {
         let permit = self.order.shared.budget.for_batch(pass.memory(), &self.reserve).await;
-        let fates = self.run_rest(pass, None, origin).await?;
-        let books = StepBooks { rows: fates.books, partial: fates.partial, ..StepBooks::default() };
+        Ok((self.run_rest(pass, None, origin).await?, permit))
+    }
+
+    /// For rows that this step has given out.
+    async fn take_rows(&mut self, step: &Arc<StatefulStep>, columns: Vec<ArrayRef>) -> Result<StepBooks, Fault> {
+        let shared = self.order.shared.clone();
+        let read = columns[0].len() as u64;
+        let slot = slot_of(&shared, step.name()).expect("the state has every step of its app");
+        let subjects = if shared.app.keep_rejects.is_zero() { Vec::new() } else { step.subjects(&columns) };
+        let revisions: Arc<[_]> = self.order.ahead.revisions.number(slot, self.label.unit, &subjects).into();
+        let pass = shared.app.graph.begin_below(step, columns.clone());
+        let origin = Origin::Rows { step: step.clone(), columns, given_at: self.now, revisions: revisions.clone() };
+        let (fates, permit) = self.run_rows(pass, origin).await?;
+        self.notes.extend(self.order.ahead.revisions.note(slot, &subjects, &revisions, &fates.rejects.lines));
+        let books = StepBooks { rows: Books { read, ..fates.books }, partial: fates.partial, ..StepBooks::default() };
         self.hand_out(fates, permit);
         Ok(books)
     }
@@ -291,9 +305,7 @@ impl<'a> UnitRun<'a> {
         let mut released = ReleasedRows::new(step, &*shared.store, ended);
         let mut books = StepBooks::default();
         while let Some(columns) = released.next_batch()? {
-            books.rows.read += columns[0].len() as u64;
-            let origin = Origin::Rows(step.clone(), columns.clone(), self.now);
-            books += self.take_rows(shared.app.graph.begin_below(step, columns), origin).await?;
+            books += self.take_rows(step, columns).await?;
         }
         (books.complete, books.incomplete) = released.ended_stitches();
         if books.rows.read > 0 {
@@ -409,9 +421,9 @@ impl<'a> UnitRun<'a> {
             row = LedgerRow::new(LedgerEntry { outputs, ..entry.clone() }).columns();
             row.clone()
         });
-        match pass {
-            Some(pass) => self.take_rows(pass, Origin::Ledger(row)).await.map(drop),
-            None => Ok(()),
-        }
+        let Some(pass) = pass else { return Ok(()) };
+        let (fates, permit) = self.run_rows(pass, Origin::Ledger(row)).await?;
+        self.hand_out(fates, permit);
+        Ok(())
     }
 }

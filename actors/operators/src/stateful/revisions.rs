@@ -1,0 +1,46 @@
+//! Steps with `emit: total`, where a later row takes the place of an earlier one.
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use millrace_lookup::Keys;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::folding::{Extra, Keeping};
+use super::stitch::STATUSES;
+use super::timing::Retention;
+use super::{Kind, StatefulStep};
+
+/// What a row is the total of.
+pub struct Subject {
+    /// Of its window, group and key.
+    pub hash: u128,
+    /// Whether no later row can take its place.
+    pub is_final: bool,
+}
+
+impl StatefulStep {
+    /// One for each row that it has given out; or none, where its rows never replace each other.
+    pub fn subjects(&self, columns: &[ArrayRef]) -> Vec<Subject> {
+        let Kind::Folding(folding) = &self.plan.kind else { return Vec::new() };
+        let gives_totals = match (&folding.keeping, &self.plan.timing.retention) {
+            (Keeping::Stitch(stitch), _) => stitch.gives_totals(),
+            (_, Retention::Panes(panes)) => panes.keep.is_some(),
+            _ => false,
+        };
+        if !gives_totals {
+            return Vec::new();
+        }
+        let extra = |position: usize| folding.extras.iter().find(|(at, _)| *at == position).map(|(_, extra)| *extra);
+        let positions = 0..columns.len();
+        let key = positions.clone().filter(|at| extra(*at).is_none()).take(self.plan.key.len());
+        let frame = positions.clone().filter(|at| matches!(extra(*at), Some(Extra::Start | Extra::Group)));
+        let identifying = Vec::from_iter(frame.chain(key).map(|at| columns[at].clone()));
+        let status = positions.into_iter().find(|at| matches!(extra(*at), Some(Extra::Status)));
+        let [interim, ..] = STATUSES;
+        let subject = |(row, key)| Subject {
+            hash: xxh3_128(key),
+            is_final: status.is_some_and(|at| columns[at].as_string_view().value(row) != interim),
+        };
+        Keys::encode(&identifying, 0..columns[0].len()).iter().enumerate().map(subject).collect()
+    }
+}
