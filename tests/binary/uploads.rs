@@ -78,6 +78,34 @@ fn a_file_that_grows_in_the_archive_has_its_further_records_read_once() {
 }
 
 #[test]
+fn what_a_writer_adds_to_a_file_that_was_archived_on_another_file_system_is_read_once() {
+    let mut site = site("settle: 1ms");
+    site.put_on_another_file_system("in/archive");
+    site.deliver("a.csv", table(0..2));
+    site.deliver("b.csv", table(5..6));
+    // Writing through a second name is like writing from out of the server's sight.
+    fs::hard_link(site.path("in/a.csv"), site.path("in/.same")).unwrap();
+    site.run_once(0, "");
+    append(&site, ".same", "2,n2\n");
+    assert_says(&site.run_once(0, ""), "\"a.csv\" has grown since unit 1");
+    assert_says(&site.run_once(0, ""), "0 committed");
+    assert_eq!(site.rows("rows"), ["0,n0", "1,n1", "5,n5", "2,n2"]);
+
+    let originals = || {
+        fs::read_dir(site.path("in"))
+            .unwrap()
+            .flatten()
+            .filter(|file| file.path().extension() == Some("watched".as_ref()))
+            .count()
+    };
+    assert_eq!(originals(), 2);
+    // The files' times must stay true, and only the clock move.
+    let mut later = site.command_under(&["faketime", "-f", "+2h"], "run app.yaml --once");
+    crate::site::expect_status(0, later.env("NO_FAKE_STAT", "1"));
+    assert_eq!(originals(), 0);
+}
+
+#[test]
 fn an_upload_that_is_tried_again_counts_each_record_once() {
     let site = site("settle: 0s");
     site.deliver("a.csv", "id,note\n1,90\n2,6");

@@ -26,6 +26,8 @@ pub(super) struct Move<'a> {
     pub(super) unit: u64,
     /// What was read, if it is an input. Its sender may replace that at any time.
     pub(super) input: Option<&'a FileIdentity>,
+    /// Where the original goes after a copy to another file system, if its sender may still be writing to it.
+    pub(super) watched: Option<&'a Path>,
 }
 
 impl Move<'_> {
@@ -123,9 +125,18 @@ impl Move<'_> {
             sync_directory(self.directory)?;
             return self.send_back(file);
         }
-        durable("delete_original", || fs::remove_file(file)).doing("delete", self.file)?;
+        durable("delete_original", || self.dispose_of(file)).doing("delete", self.file)?;
         self.sync_origin()?;
         self.rename(&whole).map(drop).doing("rename", &whole)
+    }
+
+    fn dispose_of(&self, original: &Path) -> io::Result<()> {
+        match self.watched.map(|watched| fs::rename(original, watched)) {
+            None => fs::remove_file(original),
+            // Its nested directory is a mount of its own.
+            Some(Err(error)) if error.kind() == ErrorKind::CrossesDevices => fs::remove_file(original),
+            Some(renamed) => renamed,
+        }
     }
 
     /// A name that is taken gets the unit's number in front. Returns where the file is now.

@@ -139,6 +139,21 @@ pub(crate) fn leaving(directory: &Path, owner: &str, unit: u64) -> PathBuf {
     directory.join(format!(".{owner}.{}.leaving", numbered(unit)))
 }
 
+/// Whose dot-files those of an app's inputs are.
+pub(crate) fn input_owner(app: &App) -> String {
+    app.name_prefix() + &app.name
+}
+
+/// An input that has been copied to another file system, while its sender may still add to it.
+pub(crate) fn watched(directory: &Path, owner: &str, unit: u64) -> PathBuf {
+    directory.join(format!(".{owner}.{}.watched", numbered(unit)))
+}
+
+/// The unit of such a file.
+pub(crate) fn watched_unit(name: &OsStr, owner: &str) -> Option<u64> {
+    name.to_str()?.strip_prefix('.')?.strip_prefix(owner)?.strip_prefix('.')?.strip_suffix(".watched")?.parse().ok()
+}
+
 pub(crate) fn is_directory_lock(name: &OsStr) -> bool {
     name.as_bytes().starts_with(DIRECTORY_LOCK_PREFIX.as_bytes())
 }

@@ -52,7 +52,7 @@ fn deliver(
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
     changed.note(&paths::staging(&app.workplace), &table, directory)?;
-    let step = Move { file: &staged, directory, name, owner: &owner, unit, input: None };
+    let step = Move { file: &staged, directory, name, owner: &owner, unit, input: None, watched: None };
     if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
         step.make()
     } else {
@@ -63,7 +63,8 @@ fn deliver(
 /// Moves a staged file, if it is there, among the rejects.
 pub(crate) fn set_aside(app: &App, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
     let (table, mut changed) = (paths::table(app, REJECTED, None), ChangedDirectories::default());
-    let step = Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, input: None };
+    let step =
+        Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, input: None, watched: None };
     if !staged.try_exists().doing("look at", staged)? {
         return step.complete();
     }
@@ -87,8 +88,18 @@ fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDi
     // A sender may remove its nested directory as soon as that is empty.
     let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
     changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
-    let owner = app.name_prefix() + &app.name;
-    let step = Move { file: &path, directory, name, owner: &owner, unit: entry.unit, input: Some(&input.identity) };
+    let owner = paths::input_owner(app);
+    let may_be_written_in_place = intake.marker.is_none() && !intake.settle.is_zero();
+    let watched = may_be_written_in_place.then(|| paths::watched(&base, &owner, entry.unit));
+    let step = Move {
+        file: &path,
+        directory,
+        name,
+        owner: &owner,
+        unit: entry.unit,
+        input: Some(&input.identity),
+        watched: watched.as_deref(),
+    };
     if !identity::is_still(&path, &input.identity).doing("read", &path)? {
         return step.complete();
     }

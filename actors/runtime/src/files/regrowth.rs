@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -18,11 +18,13 @@ use super::identity::{Start, if_present};
 use super::{archive, paths, sync_directory};
 use crate::app::Source;
 use crate::fault::{Doing, Fault};
-use crate::{App, notes};
+use crate::{App, clock, notes};
 
 /// A file is watched until the ledger has an entry that is so much younger, or so many newer entries.
 const WATCH_MICROS: i64 = Duration::from_secs(24 * 3600).as_micros() as i64;
 const MAX_WATCHED_UNITS: usize = 10_000;
+/// The original of a file that is archived on another file system takes room among the input, so it stays only so long.
+const KEEP_ORIGINALS: Duration = Duration::from_secs(3600);
 
 /// Whether a later file that begins with this unit's has had those records counted.
 fn has_counted(source: &Source, entry: &LedgerEntry) -> bool {
@@ -71,9 +73,35 @@ fn longer_files(
     Ok(longer)
 }
 
+/// The same for the originals of files that are archived on another file system. Deletes those that have rested.
+fn longer_originals(app: &App, source: &Source, store: &AppStore) -> Result<Vec<(u64, Input, PathBuf)>, Fault> {
+    let owner = paths::input_owner(app);
+    let mut longer = Vec::new();
+    // A directory that cannot be listed pauses the app at the scan, which says why.
+    let listed = source.intake.directories.iter().filter_map(|directory| fs::read_dir(&directory.path).ok());
+    for file in listed.flatten().flatten() {
+        let Some(unit) = paths::watched_unit(&file.file_name(), &owner) else { continue };
+        let path = file.path();
+        let Some(found) = if_present(file.metadata()).doing("look at", &path)? else { continue };
+        let counted = store.entry(unit)?.filter(|entry| has_counted(source, entry)).and_then(|entry| entry.input);
+        match counted {
+            Some(input) if found.size() > input.identity.size => {
+                longer.extend((input.source == source.name).then_some((unit, input, path)));
+            }
+            _ if clock::since(found.ctime().saturating_mul(1_000_000)) > KEEP_ORIGINALS => {
+                if_present(fs::remove_file(&path)).doing("delete", &path)?;
+            }
+            _ => {}
+        }
+    }
+    Ok(longer)
+}
+
 /// A file whose name is taken stays where it is, for the next call. `progress` is called for each unit.
 pub(crate) fn put_back(app: &App, source: &Source, store: &AppStore, progress: impl Fn()) -> Result<(), Fault> {
-    for (unit, input, path) in longer_files(app, source, store, progress)? {
+    for (unit, input, path) in
+        [longer_files(app, source, store, progress)?, longer_originals(app, source, store)?].concat()
+    {
         let FileIdentity { size, digest, .. } = input.identity;
         let name = Path::new(OsStr::from_bytes(&input.name));
         let place = app.directory().join(&input.directory).join(name);
