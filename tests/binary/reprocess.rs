@@ -213,6 +213,32 @@ fn a_rerun_rates_the_archive_again_beside_a_running_server_and_touches_nothing_e
 }
 
 #[test]
+fn a_rerun_knows_a_rotated_log_by_its_content() {
+    let site = Site::new(
+        "name: app
+sources:
+  calls: { files: { directory: in, settle: 0s, growing: true }, schema: [at: timestamp, minutes: int] }
+context:
+  steps:
+    - { name: bundle, running: { time: at, keep: 40d, values: [used: { start: 0, update: before.used + minutes }] } }
+sinks:
+  rows: { columns: [used] }
+",
+    );
+    for content in ["at,minutes\n2026-03-01,1\n", "at,minutes\n2026-03-01,1\n2026-03-02,2\n"] {
+        fs::write(site.path("in/log"), content).unwrap();
+        site.run_once(0, "");
+    }
+    fs::rename(site.path("in/log"), site.path("in/log.1")).unwrap();
+    site.deliver("log", "at,minutes\n2026-03-03,4\n");
+    site.run_once(0, "");
+    assert_says(&site.expect(2, "rerun app.yaml --output out/new in/log"), "\"log\" of unit 1 and 1 more");
+    site.expect(0, "rerun app.yaml --output out/old in/log.1");
+    site.expect(0, "rerun app.yaml --output out/all in/log.1 in/log");
+    assert_eq!(site.rows("all/rows"), ["1", "3", "7"]);
+}
+
+#[test]
 fn a_rerun_of_a_stateful_app_refuses_to_leave_out_earlier_input() {
     let site = Site::new(
         "name: app

@@ -1,5 +1,7 @@
 //! Prepares a run of old input through today's app, on a state of its own and into another directory.
 
+mod history;
+
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
@@ -7,13 +9,13 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use millrace_checkpoint::{Access, AppStore, Database, Input, LedgerEntry, Purpose};
+use millrace_checkpoint::{Access, AppStore, Database, LedgerEntry, Purpose};
 use millrace_config::suggestion;
 
 use crate::app::Directory;
 use crate::audit::{Query, Selection, visit_ledger};
 use crate::fault::{Doing, Fault};
-use crate::files::identity::{identify, if_present};
+use crate::files::identity::if_present;
 use crate::files::inbox::InputFile;
 use crate::files::{archive, ensure_path, paths};
 use crate::{App, Options, StartError, Task, state};
@@ -57,10 +59,12 @@ impl Rerun {
             }
         };
         if files.is_empty() {
-            return Err(StartError::Failed("the ledger has no such file".into()));
+            return Err(StartError::Failed(
+                "the ledger has no such file; --since and --until go by the time of its commit".into(),
+            ));
         }
         if !starts_empty {
-            check_whole_history(&app, state, &files)?;
+            history::check(&app, state, &files)?;
         }
         copy_lookups(state, &scratch)?;
         let options =
@@ -128,58 +132,6 @@ fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFi
         files.push(input_file(&path, source, name)?);
     }
     Ok(files)
-}
-
-/// Refuses files that were first read with a state which other input had left behind.
-fn check_whole_history(app: &App, state: &Path, files: &[InputFile]) -> Result<(), StartError> {
-    let has_state_for = |source: usize| app.graph.has_state_for(&app.sources[source].name);
-    let files = Vec::from_iter(files.iter().filter(|file| has_state_for(file.source)));
-    if !Database::exists(&paths::app_database(state, &app.name))? || files.is_empty() {
-        return Ok(());
-    }
-    let mut digests = HashSet::new();
-    for path in files.iter().map(|file| &file.sighted.path) {
-        digests.extend(identify(path).doing("read", path)?.map(|identity| identity.digest));
-    }
-    let (mut inputs, forgotten) = state::read(app, state, |store: &AppStore| {
-        let mut inputs = Vec::new();
-        let mut known = 0;
-        visit_ledger(store, &Selection::all().with_outcome("committed"), |entry| {
-            known += 1;
-            let has_records = entry.has_records();
-            let matters = |input: &Input| has_records && app.source_named(&input.source).is_none_or(has_state_for);
-            inputs.extend(entry.input.filter(matters).map(|input| (entry.unit, input)));
-            ControlFlow::Continue(())
-        })?;
-        Ok((inputs, store.totals()?.committed_files.saturating_sub(known)))
-    })?;
-    // The last unit of a file that has grown stands for all of it.
-    let continued = HashSet::<u64>::from_iter(inputs.iter().filter_map(|(_, input)| *input.continues));
-    inputs.retain(|(unit, _)| !continued.contains(unit));
-    // The parts of a growing file have hashes of their own.
-    let is_selected = |input: &Input| match input.offset {
-        None => digests.contains(&input.identity.digest),
-        Some(_) => files.iter().any(|file| Path::new(OsStr::from_bytes(&input.name)).ends_with(&file.name)),
-    };
-    // Newest first. Of a file that the ledger does not have, nothing says where it belongs, so all input may be earlier.
-    let in_ledger = HashSet::<_>::from_iter(inputs.iter().map(|(_, input)| input.identity.digest));
-    let last = inputs.iter().position(|(_, input)| is_selected(input)).filter(|_| digests.is_subset(&in_ledger));
-    let left_out = Vec::from_iter(inputs[last.unwrap_or(0)..].iter().filter(|(_, input)| !is_selected(input)));
-    let what = match left_out.last() {
-        Some((unit, input)) => {
-            let more = if left_out.len() > 1 { format!(" and {} more", left_out.len() - 1) } else { String::new() };
-            format!("{:?} of unit {unit}{more}", String::from_utf8_lossy(&input.name))
-        }
-        None if forgotten > 0 && digests.difference(&in_ledger).count() < forgotten as usize => {
-            "files that are no longer in the ledger".to_owned()
-        }
-        None => return Ok(()),
-    };
-    Err(StartError::Unfit(format!(
-        "this leaves out earlier input: {what}. A rerun starts on an empty state, so allowances would be given again, \
-         duplicates would pass and totals would be too low\n    \
-         help: select all input from the beginning; or say --empty-state, if these files do not depend on earlier ones"
-    )))
 }
 
 /// A rerun that is resumed keeps the versions that it began with.
