@@ -149,6 +149,17 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceRowsRefused",severity="warning",app="a",sink="s"}', value: 1 }]
 
+  - name: a refused load
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_lookup_load_failures_total{segment="deck"}', values: 0 0 0 1 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 3m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceLookupLoadFailed",severity="warning",segment="deck"}', value: 1 }]
+
   - name: dropped datagrams
     interval: 1m
     input_series:

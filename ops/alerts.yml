@@ -129,6 +129,13 @@ groups:
           summary: A sender of {{ $labels.source }} in {{ $labels.app }} has gone silent
           runbook: docs/runbook.md#millracesourcesilent
 
+      - alert: MillraceLookupLoadFailed
+        expr: increase(millrace_lookup_load_failures_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A load of the segment {{ $labels.segment }} was refused, so its earlier rows are still in use
+          runbook: docs/runbook.md#millracelookuploadfailed
+
       - alert: MillraceStaleLookup
         expr: millrace_lookup_age_seconds > 7 * 86400
         labels: { severity: warning }

@@ -27,6 +27,7 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
         }
         expect_status(0, &mut site.command("check app.yaml --state"));
         assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "1 record held: malformed 1\n");
+        assert_eq!(site.outcomes("--source drop"), ["1.csv committed", "2.csv committed"]);
         site.write("in/3_again.csv", site.read("in/archive/1.csv"));
         site.deliver(
             "4.csv",

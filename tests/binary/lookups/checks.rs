@@ -35,6 +35,8 @@ fn by_default_a_load_may_not_take_away_most_of_a_large_segment() {
     assert_eq!([put("", 200).0, put("", 100).0, put("", 49).0], [200, 200, 409]);
     assert_says(&put("", 1).1, "from 100 rows to 1, by more than 50%");
     assert_eq!(server.request("POST", &format!("{DECK}/delete"), &[], deck(51)).0, 409);
+    let cut = deck(99);
+    assert_says(&server.request("PUT", DECK, &[], &cut[..cut.len() - 2]).1, "its last line has no end");
     assert_eq!(rate(&server, "key=4099123"), 25);
     assert_eq!([put("?force", 1).0, put("", 99).0, put("", 1).0], [200; 3]);
 }

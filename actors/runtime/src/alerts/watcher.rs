@@ -158,7 +158,9 @@ fn losses(seen: &Observation) -> impl Iterator<Item = (&'static str, &String, u6
     let turned_away = (seen.turned_away.iter())
         .map(|(source, count)| ("input_turned_away", source, *count, "has had no room for datagrams or connections"));
     let dropped = seen.dropped.iter().map(|(stream, units)| ("export_dropped", stream, *units, "has dropped units"));
-    refused.chain(turned_away).chain(dropped)
+    let loads = (seen.segments.iter())
+        .map(|segment| ("lookup_load_failed", &segment.name, segment.refused_loads, "has had loads refused"));
+    refused.chain(turned_away).chain(dropped).chain(loads)
 }
 
 fn states(Observation { status, actors, sources, conditions, .. }: &Observation) -> Conditions {

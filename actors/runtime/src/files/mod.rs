@@ -29,6 +29,8 @@ use std::path::Path;
 
 use millrace_checkpoint::durable;
 
+pub(crate) use writers::lacks_line_end;
+
 use crate::fault::{Doing, Fault};
 
 pub(crate) use moving::rename_unless_taken;

@@ -79,13 +79,17 @@ impl Writers {
 
 /// A packed file that is cut short fails by itself. One that cannot be read is left to its chain, which says why.
 pub(super) fn ends_within_line(path: &Path, format: &Format) -> bool {
+    format.can_grow()
+        && Compression::of_name(&path.to_string_lossy()) == Compression::None
+        && File::open(path).is_ok_and(|file| lacks_line_end(&file))
+}
+
+/// False for a file that is empty, or cannot be read.
+pub(crate) fn lacks_line_end(file: &File) -> bool {
     let last_byte = || {
-        let file = File::open(path).ok()?;
         let mut byte = [0];
         file.read_exact_at(&mut byte, file.metadata().ok()?.len().checked_sub(1)?).ok()?;
         Some(byte[0])
     };
-    format.can_grow()
-        && Compression::of_name(&path.to_string_lossy()) == Compression::None
-        && last_byte().is_some_and(|byte| !b"\r\n".contains(&byte))
+    last_byte().is_some_and(|byte| !b"\r\n".contains(&byte))
 }

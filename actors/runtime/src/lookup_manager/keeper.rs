@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_checkpoint::StoreError;
+use millrace_formats::Compression;
 use millrace_lookup::{Action, Changes, Provenance, Sourced, Switch, Undone, Version};
 
 use super::catalog::{Catalog, Slot};
@@ -11,6 +12,7 @@ use super::load::Workshop;
 use super::request::UndoneRows;
 use super::{Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange, undone};
 use crate::clock;
+use crate::files::lacks_line_end;
 
 pub(super) struct Keeper {
     pub(super) catalog: Arc<Catalog>,
@@ -28,6 +30,8 @@ struct Staged<'a> {
     changes: Changes,
     provenance: Provenance,
     undone: Undone,
+    /// Whether its rows are from a file whose last line has no end.
+    may_be_cut: bool,
 }
 
 impl Staged<'_> {
@@ -39,6 +43,9 @@ impl Staged<'_> {
             // Those rows have been accepted before, and whoever goes back to them is in a hurry.
             _ if after >= before || self.actions == ["rollback"] => return Ok(()),
             0 => format!("empty the segment `{name}`, which has {before} rows"),
+            _ if self.may_be_cut && limit < 100 => format!(
+                "shrink the segment `{name}` from {before} rows to {after}, by a file that seems cut short: its last line has no end"
+            ),
             _ if (before - after) * 100 <= before * limit => return Ok(()),
             _ => format!(
                 "shrink the segment `{name}` from {before} rows to {after}, by more than {limit}% (`max_shrink_percent`)"
@@ -97,6 +104,7 @@ impl Keeper {
         match refitted.and_then(|version| {
             self.switch(
                 vec![Staged {
+                    may_be_cut: false,
                     slot,
                     version,
                     loaded_at,
@@ -214,7 +222,16 @@ impl Keeper {
             }
         };
         let undone = if provenance.source.is_some() { workshop.undone_by(&version)? } else { Undone::default() };
+        let may_be_cut = match &part.change {
+            SegmentChange::Rows(LoadKind::Replace, rows) => {
+                rows.compression == Compression::None
+                    && (rows.is_plain || slot.plan.feed.format().can_grow())
+                    && lacks_line_end(&rows.file)
+            }
+            _ => false,
+        };
         let mut staged = Staged {
+            may_be_cut,
             slot,
             version,
             loaded_at: clock::now(),
@@ -242,7 +259,7 @@ impl Keeper {
 
     fn switch(&self, staged: Vec<Staged>, pulse: Pulse) -> Result<(), LookupError> {
         let mut switches = Vec::new();
-        for Staged { slot, version, loaded_at, actions, origins, changes, provenance, undone } in &staged {
+        for Staged { slot, version, loaded_at, actions, origins, changes, provenance, undone, .. } in &staged {
             slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
             let (action, origin) = (actions.join(", "), origins.join(", "));
             switches.push(Switch {

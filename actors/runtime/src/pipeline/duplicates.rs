@@ -42,7 +42,7 @@ fn growth_alert(entry: &LedgerEntry, name: &Path, Grown { earlier, overlap }: &G
     );
     if overlap.ends_within_record {
         text += &format!(
-            ". The last record of unit {} was cut short, and its whole form is now rejected: take back the row that \
+            ". The last record of unit {} was cut short, and its whole form is now rejected: take back any row that \
              was made of it, and then replay the reject",
             earlier.unit
         );
