@@ -24,11 +24,15 @@ export function rejects({ app, query }) {
       )
     )
       return null;
-    const { records, partial, refused, handed_on, unfit, complete } = await call("POST", ["apps", app, "rejects", "replay"], {
-      unit,
-      shard,
-      reason,
-    });
+    const { records, partial, refused, handed_on, unfit, complete } = await call(
+      "POST",
+      ["apps", app, "rejects", "replay"],
+      {
+        unit,
+        shard,
+        reason,
+      },
+    );
     isDue = true;
     const notes = [
       handed_on > 0 && `${grouped(handed_on)} more have gone on to other shards.`,
