@@ -180,13 +180,7 @@ impl Graph {
 
     /// Whether any records of this source reach a stateful step.
     pub fn has_state_for(&self, source: &str) -> bool {
-        let mut is_reached = Vec::new();
-        for part in &self.parts {
-            let is_source = part.kind == "source" && *part.name == *source;
-            is_reached.push(is_source || part.inputs.iter().any(|input| is_reached[*input]));
-        }
-        let is_stateful = |part: &Part| self.stateful.iter().any(|step| *step.name() == *part.name);
-        self.parts.iter().zip(is_reached).any(|(part, is_reached)| is_reached && is_stateful(part))
+        self.stateful.iter().flat_map(|step| step.feeds()).any(|feed| **feed == *source)
     }
 
     /// Every reason for which a record can be rejected, some perhaps twice.
