@@ -130,7 +130,8 @@ impl AppStore {
 
     /// Deletes what was held for units that never committed, before others get their numbers.
     pub fn discard_uncommitted(&self) -> Result<(), StoreError> {
-        let (next, mut writes) = (self.next_unit()?, Writes::default());
+        let next = self.next_unit()?;
+        let mut writes = Writes::default();
         if self.next_held((next, 0), u64::MAX)?.is_none() {
             return Ok(());
         }

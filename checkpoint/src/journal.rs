@@ -52,7 +52,8 @@ impl Database {
         prefix: &[u8],
         take: &mut dyn FnMut(Batch) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let (mut cursor, mut batch) = (self.rocks().raw_iterator_cf(self.handle(family)), WriteBatch::default());
+        let mut cursor = self.rocks().raw_iterator_cf(self.handle(family));
+        let mut batch = WriteBatch::default();
         cursor.seek(prefix);
         while let Some((key, value)) = cursor.item().filter(|(key, _)| key.starts_with(prefix)) {
             // Each database numbers its own writes.

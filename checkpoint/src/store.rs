@@ -163,7 +163,8 @@ impl AppStore {
     /// Leaves so many unit numbers unused.
     pub fn skip_units(&self, count: u64) -> Result<(), StoreError> {
         self.discard_uncommitted()?;
-        let (head, mut writes) = (self.head()?, Writes::default());
+        let head = self.head()?;
+        let mut writes = Writes::default();
         writes.put(HEAD, &Head { next_unit: head.next_unit + count, ..head });
         self.database.write_synced("skip_units", writes)
     }
@@ -171,7 +172,8 @@ impl AppStore {
     /// Makes a copy of a state a part of that state, with an identity and totals of its own. It keeps the units that `keeps`
     /// says, with their held rejects.
     pub fn narrow(&self, keeps: impl Fn(&LedgerEntry) -> bool, totals: Totals) -> Result<(), StoreError> {
-        let (head, mut writes) = (self.head()?, Writes::default());
+        let head = self.head()?;
+        let mut writes = Writes::default();
         self.ledger(u64::MAX, |entry| {
             if !keeps(&entry) {
                 writes.delete(&unit_key(LEDGER, entry.unit));

@@ -146,7 +146,8 @@ impl<'a> Action<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(storage: &'a LookupStorage, definition: &Arc<Definition>, action: Action<'a>) -> Self {
-        let (served, tables) = (storage.served(definition), 1 + definition.stores.len());
+        let served = storage.served(definition);
+        let tables = 1 + definition.stores.len();
         let first_row = action.earlier().map_or(0, |version| version.next_row);
         Self {
             storage,
@@ -174,7 +175,8 @@ impl<'a> Builder<'a> {
     }
 
     pub fn add_rows(&mut self, columns: &[ArrayRef], stores: &[StoreRows]) -> Result<(), BuildError> {
-        let (definition, count) = (self.served.definition.clone(), columns[0].len());
+        let definition = self.served.definition.clone();
+        let count = columns[0].len();
         let identity = Vec::from_iter(definition.identity.iter().map(|at| columns[*at].clone()));
         let required = definition.identity.iter().filter(|at| !definition.may_be_empty.contains(at));
         for nulls in required.filter_map(|at| columns[*at].nulls()) {
@@ -182,7 +184,8 @@ impl<'a> Builder<'a> {
                 .set_indices()
                 .for_each(|row| self.flaws.note(self.next_row + row as u64, None, Flaw::EmptyKey));
         }
-        let (keys, rows) = (Keys::encode(&identity, 0..count), Keys::encode(columns, 0..count));
+        let keys = Keys::encode(&identity, 0..count);
+        let rows = Keys::encode(columns, 0..count);
         for (id, (key, row)) in (self.next_row..).zip(keys.iter().zip(rows.iter())) {
             self.sorters[ROWS].push(&Item::of_key(key, id, row))?;
         }
@@ -194,8 +197,10 @@ impl<'a> Builder<'a> {
     }
 
     fn add_to_store(&mut self, store: usize, matching: Matching, rows: &StoreRows) -> Result<(), StoreError> {
-        let ((last, exact), count) = (rows.key.split_last().expect("a key has a column"), rows.key[0].len());
-        let (lows, values) = (Keys::encode(&rows.key, 0..count), Keys::encode(&rows.values, 0..count));
+        let (last, exact) = rows.key.split_last().expect("a key has a column");
+        let count = rows.key[0].len();
+        let lows = Keys::encode(&rows.key, 0..count);
+        let values = Keys::encode(&rows.values, 0..count);
         let highs = rows
             .highest
             .as_ref()
@@ -237,7 +242,8 @@ impl<'a> Builder<'a> {
     pub fn finish(self, number: u64, progress: Progress) -> Result<(Version, Changes), BuildError> {
         let Self { storage, served, action, sorters, mut absent, next_row, flaws, gap_tests } = self;
         flaws.allow(0)?;
-        let (first_row, earlier) = (flaws.first_row, action.earlier());
+        let first_row = flaws.first_row;
+        let earlier = action.earlier();
         let mut writing = Writing {
             served: &served,
             layer: storage.new_layer_id(),
@@ -287,10 +293,11 @@ struct Writing<'a> {
 
 impl Writing<'_> {
     fn rows(&mut self, sorter: Sorter) -> Result<Table, BuildError> {
-        let (earlier, is_delete) = (self.action.earlier(), matches!(self.action, Action::Delete(_)));
+        let earlier = self.action.earlier();
+        let is_delete = matches!(self.action, Action::Delete(_));
         let repeats = if is_delete { Repeats::First } else { self.served.definition.repeats };
-        let (mut table, mut against) =
-            (TableWriter::new(&self.served.shelf, self.layer, ROWS), Against::new(earlier, ROWS));
+        let mut table = TableWriter::new(&self.served.shelf, self.layer, ROWS);
+        let mut against = Against::new(earlier, ROWS);
         let mut remove = |_: &Item, stored: &Item| {
             if earlier.is_some_and(|version| !version.removed.contains(stored.id)) {
                 self.removed.insert(stored.id);
@@ -326,11 +333,12 @@ impl Writing<'_> {
     }
 
     fn store(&mut self, store: usize, sorter: Sorter) -> Result<Table, BuildError> {
-        let (definition, earlier) = (&self.served.definition.stores[store], self.action.earlier());
+        let definition = &self.served.definition.stores[store];
+        let earlier = self.action.earlier();
         let mut table = TableWriter::new(&self.served.shelf, self.layer, ROWS + 1 + store);
         let is_checked = definition.repeats == Repeats::Fail;
-        let (mut sweep, mut against) =
-            (Sweep::default(), Against::new(earlier.filter(|_| is_checked), ROWS + 1 + store));
+        let mut sweep = Sweep::default();
+        let mut against = Against::new(earlier.filter(|_| is_checked), ROWS + 1 + store);
         let is_gone = |id| self.removed.contains(id) || earlier.is_some_and(|version| version.removed.contains(id));
         let meet = |flaws: &mut Flaws, new: &Item, stored: &Item| {
             if clash(definition, new, stored) && !is_gone(stored.id) {

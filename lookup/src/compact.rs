@@ -27,11 +27,13 @@ pub(crate) fn merge_if_due(
     if first + 1 == layers.len() {
         return Ok(());
     }
-    let (merged, id) = (layers.split_off(first), storage.new_layer_id());
-    let (first_row, mut removed) =
-        (merged[0].first_row, merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed));
+    let merged = layers.split_off(first);
+    let id = storage.new_layer_id();
+    let first_row = merged[0].first_row;
+    let mut removed = merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed);
     let total = merged.iter().flat_map(|layer| &layer.tables).map(|table| table.extent.items).sum();
-    let (mut meter, mut tables) = (Meter { progress, done: 0, total }, Vec::new());
+    let mut meter = Meter { progress, done: 0, total };
+    let mut tables = Vec::new();
     for at in 0..merged[0].tables.len() {
         let mut table = TableWriter::new(&served.shelf, id, at);
         merge(merged.iter().map(|layer| layer.tables[at].blocks()).collect(), |item| {

@@ -63,7 +63,9 @@ impl<'a> Item<'a> {
     pub(crate) fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let lengths = [read_number(bytes)?, read_number(bytes)?, read_number(bytes)?];
         let mut part = |at: usize| bytes.split_off(..lengths[at] as usize);
-        let (low, high, values) = (part(0)?, part(1)?, part(2)?);
+        let low = part(0)?;
+        let high = part(1)?;
+        let values = part(2)?;
         let id = read_number(bytes)?;
         let mut end = || Some(i64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?));
         let period = if id & 1 == 1 { [end()?, end()?] } else { ALWAYS };

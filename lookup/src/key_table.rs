@@ -93,7 +93,8 @@ impl KeyTable {
     #[inline]
     fn warm_record(&self, hash: u64) -> u64 {
         let home = self.home(hash);
-        let (first, second) = (self.slots[home], self.slots[(home + 1) & (self.slots.len() - 1)]);
+        let first = self.slots[home];
+        let second = self.slots[(home + 1) & (self.slots.len() - 1)];
         let slot = std::hint::select_unpredictable(first & !OFFSET_MASK == tag(hash), first, second);
         self.warm_entry(Entry((slot & OFFSET_MASK).saturating_sub(1) as usize))
     }

@@ -87,12 +87,14 @@ impl<'a> Column<'a> {
 fn write_text(array: &StringViewArray, row: usize, out: &mut Vec<u8>) {
     const ONES: u128 = u128::from_le_bytes([1; 16]);
     let view = array.views()[row];
-    let (mut length, mut last) = (view as u32 as usize, view >> 32);
+    let mut length = view as u32 as usize;
+    let mut last = view >> 32;
     if length > MAX_INLINE_BYTES {
         let mut rest = &array.data_buffers()[(view >> 64) as u32 as usize][(view >> 96) as usize..];
         while length >= 16 {
             out.extend_from_slice(&(u128::from_le_bytes(first_block(rest)) + ONES).to_le_bytes());
-            (rest, length) = (&rest[16..], length - 16);
+            rest = &rest[16..];
+            length -= 16;
         }
         last = u128::from_le_bytes(first_block(rest));
     }
@@ -115,7 +117,8 @@ pub fn first_block(bytes: &[u8]) -> [u8; 16] {
 #[inline(always)]
 pub fn low_bytes(count: usize) -> u128 {
     static MASKS: [u128; 17] = {
-        let (mut masks, mut count) = ([u128::MAX; 17], 0);
+        let mut masks = [u128::MAX; 17];
+        let mut count = 0;
         while count < 16 {
             masks[count] = (1 << (8 * count)) - 1;
             count += 1;
@@ -205,7 +208,8 @@ fn decode_column(rests: &mut [&[u8]], data_type: &DataType) -> Option<ArrayRef> 
             Some(Arc::new(values.collect::<Option<BooleanArray>>()?))
         }
         DataType::Utf8View => {
-            let (mut builder, mut text) = (StringViewBuilder::with_capacity(rests.len()), Vec::new());
+            let mut builder = StringViewBuilder::with_capacity(rests.len());
+            let mut text = Vec::new();
             for rest in rests {
                 let shifted = take_value(rest, |rest| rest.split_off(..=rest.iter().position(|byte| *byte == END)?))?;
                 text.clear();

@@ -17,7 +17,8 @@ fn claim(store: &StoreDefinition, item: &Item) -> [i64; 2] {
 
 /// For two rows whose spans overlap.
 pub(crate) fn clash(store: &StoreDefinition, one: &Item, other: &Item) -> bool {
-    let ([from, to], [other_from, other_to]) = (claim(store, one), claim(store, other));
+    let [from, to] = claim(store, one);
+    let [other_from, other_to] = claim(store, other);
     (store.matching == Matching::Range || (one.low, one.high) == (other.low, other.high))
         && from < other_to
         && other_from < to

@@ -116,7 +116,8 @@ fn without_nulls<'a>(columns: impl Iterator<Item = &'a dyn Array>, rows: &Boolea
 impl Version {
     /// For records. The first one may have to wait while the store is read into memory.
     pub fn probe(&self, store: usize, probes: Probes) -> Result<Found, StoreError> {
-        let (residents, usage) = (self.residents(store, None)?, self.usage(store));
+        let residents = self.residents(store, None)?;
+        let usage = self.usage(store);
         usage.cache.lock().resize(residents.cache_bytes);
         let found = self.search(store, probes, Some(residents))?;
         let hits = found.hits.count_set_bits();
@@ -145,7 +146,8 @@ impl Version {
             resident.probe(&keys, sources.len() as u32, &mut picks);
             sources.push(&resident.values);
         }
-        let (source, is_all_resident) = (sources.len() as u32, sources.len() == self.layers.len());
+        let source = sources.len() as u32;
+        let is_all_resident = sources.len() == self.layers.len();
         let mut read = vec![Vec::new(); if is_all_resident { 0 } else { rows.len() }];
         for (at, layer) in self.layers.iter().enumerate() {
             let offer = |probe, item: &Item| picks.offer_item(probe, item, source, &mut read);
@@ -168,7 +170,8 @@ impl Version {
         keys: &Keys,
         mut offer: impl FnMut(usize, &Item),
     ) -> Result<(), StoreError> {
-        let (usage, mut unknown) = (self.usage(store), Vec::new());
+        let usage = self.usage(store);
+        let mut unknown = Vec::new();
         let mut cache = usage.cache.lock();
         for (probe, key) in keys.iter().enumerate() {
             cache

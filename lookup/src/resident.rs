@@ -98,10 +98,12 @@ impl Resident {
             }
             Matching::Range | Matching::Nested => Index::Spans(Spans::default()),
         };
-        let (mut ids, mut periods) = (Vec::with_capacity(rows), Vec::new());
+        let mut ids = Vec::with_capacity(rows);
+        let mut periods = Vec::new();
         let mut parts = Vec::from_iter(store.values.iter().map(|ty| vec![new_empty_array(ty)]));
         for block in table.blocks() {
-            let (block, mut values) = (block?, Keys::default());
+            let block = block?;
+            let mut values = Keys::default();
             for run in Vec::from_iter(items(&block)).chunks(WARM_RUN) {
                 let keys = Vec::from_iter(run.iter().map(|item| item.low));
                 let hashes = || Vec::from_iter(keys.iter().map(|key| key_hash(key)));
@@ -146,13 +148,16 @@ impl Resident {
                 }
                 // A length at a time, so that the probes' cache misses overlap.
                 Index::Prefix { table, lengths, sieve } => {
-                    let (mut is_found, mut candidates, mut hashes) = ([false; WARM_RUN], [0; WARM_RUN], [0; WARM_RUN]);
+                    let mut is_found = [false; WARM_RUN];
+                    let mut candidates = [0; WARM_RUN];
+                    let mut hashes = [0; WARM_RUN];
                     for length in lengths.iter().rev() {
                         let mut count = 0;
                         for at in run.clone() {
                             let Some(hash) = keys.get(at).get(..*length).map(key_hash) else { continue };
                             let (word, bits) = sieve_bits(sieve, hash);
-                            (candidates[count], hashes[count]) = (at, hash);
+                            candidates[count] = at;
+                            hashes[count] = hash;
                             count += usize::from(!is_found[at - start] & (sieve[word] & bits == bits));
                         }
                         table.warm(&hashes[..count]);
@@ -186,7 +191,8 @@ impl Resident {
         for row in (rows.start..begun).rev() {
             // Reading an id costs a cache miss.
             let id = if picks.needs_ids() { self.ids[row] } else { 0 };
-            let (period, place) = (self.periods.get(row).copied().unwrap_or(ALWAYS), Place { source, row: row as u32 });
+            let period = self.periods.get(row).copied().unwrap_or(ALWAYS);
+            let place = Place { source, row: row as u32 };
             if picks.counts(probe, period, id) {
                 picks.offer(probe, depth, period, id, place);
                 is_found = true;

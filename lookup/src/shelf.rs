@@ -18,8 +18,8 @@ impl Shelf {
 
     /// Where it cannot be written, as on a full disk, probes can still read it.
     pub(crate) fn reopen(&self) -> Result<(), StoreError> {
-        let (mut database, open) =
-            (self.database.write(), |access| Database::open(&self.directory, access, Purpose::Lookups));
+        let mut database = self.database.write();
+        let open = |access| Database::open(&self.directory, access, Purpose::Lookups);
         *database = None;
         let opened = open(Access::Existing).map(|opened| *database = Some(opened));
         opened.inspect_err(|_| *database = open(Access::ReadOnly).ok())

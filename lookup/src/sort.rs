@@ -88,13 +88,15 @@ impl Sorter {
     #[cold]
     fn spill(&mut self) -> io::Result<()> {
         let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.scratch).map(Rc::new), Ok)?;
-        let (mut run, mut end) = (Vec::new(), self.written);
+        let mut run = Vec::new();
+        let mut end = self.written;
         for block in self.sorted_blocks() {
             (&*file).write_all(&block)?;
             run.push(end..end + block.len() as u64);
             end += block.len() as u64;
         }
-        (self.file, self.written) = (Some(file), end);
+        self.file = Some(file);
+        self.written = end;
         self.runs.push(run);
         self.items.clear();
         self.places.clear();
@@ -127,7 +129,8 @@ impl Cursor<'_> {
     fn settle(&mut self) -> Result<bool, StoreError> {
         while self.at == self.block.len() {
             let Some(block) = self.rest.next() else { return Ok(false) };
-            (self.block, self.at) = (block?, 0);
+            self.block = block?;
+            self.at = 0;
         }
         let item = Item::read(&mut &self.block[self.at..]);
         self.head = head(&item.ok_or_else(|| StoreError::damaged("a segment's rows cannot be decoded"))?);

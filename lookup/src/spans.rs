@@ -32,7 +32,8 @@ impl Spans {
 
     /// Their positions, the last first.
     pub(crate) fn overlapping(&self, low: &[u8], high: &[u8]) -> impl Iterator<Item = usize> {
-        let (mut start, mut end) = (0, self.wider.len());
+        let mut start = 0;
+        let mut end = self.wider.len();
         while start < end {
             let middle = start.midpoint(end);
             if self.lows.get(middle) <= high { start = middle + 1 } else { end = middle }

@@ -178,7 +178,8 @@ impl LookupStorage {
 
     /// Gives every kept version, for another storage to take in.
     pub fn dump(&self, take: &mut dyn FnMut(Batch) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        let (layers, database) = (self.named_layers(), self.shelf.database()?);
+        let layers = self.named_layers();
+        let database = self.shelf.database()?;
         layers.into_iter().try_for_each(|id| database.dump_prefix(&layer_prefix(id), take))?;
         database.dump_prefix(MANIFESTS, take)
     }
@@ -204,7 +205,9 @@ impl LookupStorage {
     }
 
     fn read_back(&self) -> Result<(), StoreError> {
-        let (mut manifests, mut layers, database) = (BTreeMap::new(), Vec::new(), self.shelf.database()?);
+        let mut manifests = BTreeMap::new();
+        let mut layers = Vec::new();
+        let database = self.shelf.database()?;
         database.scan(MANIFESTS, |name, value| {
             codec::decode(value)
                 .map(|manifest| drop(manifests.insert(String::from_utf8_lossy(name).into_owned(), manifest)))
@@ -316,7 +319,8 @@ impl LookupStorage {
         switches: &[Switch],
         share: impl FnOnce(Dump) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let (mut writes, mut manifests) = (Writes::default(), Vec::new());
+        let mut writes = Writes::default();
+        let mut manifests = Vec::new();
         for Switch { version, loaded_at, action, origin, changes, provenance, undone } in switches {
             let Definition { name, history, .. } = version.definition();
             assert_eq!(version.number(), self.current(name) + 1, "versions follow each other");
@@ -341,7 +345,8 @@ impl LookupStorage {
             writes.put(&[MANIFESTS, name.as_bytes()].concat(), &manifest);
             manifests.push((name.clone(), manifest));
         }
-        let (known, database) = (self.named_layers(), self.shelf.database()?);
+        let known = self.named_layers();
+        let database = self.shelf.database()?;
         share(&|take| {
             let layers = switches.iter().flat_map(|switch| &switch.version.layers);
             let mut new = layers.filter(|layer| !known.contains(&layer.id));
@@ -361,9 +366,11 @@ impl LookupStorage {
     /// Frees the disk of the layers that no kept version has and nobody holds: old ones, and those of a load that was
     /// refused or cut off.
     pub fn collect(&self) -> Result<(), StoreError> {
-        let (mut writes, mut known) = (Writes::default(), self.known.lock());
+        let mut writes = Writes::default();
+        let mut known = self.known.lock();
         let Known { manifests, layers, garbage_bytes, .. } = &mut *known;
-        let (named, before) = (BTreeSet::from_iter(stored_layers(manifests).map(|layer| layer.id)), layers.len());
+        let named = BTreeSet::from_iter(stored_layers(manifests).map(|layer| layer.id));
+        let before = layers.len();
         for (id, layer) in layers.extract_if(.., |id, layer| !named.contains(id) && layer.holders.strong_count() == 0) {
             writes.delete_prefix(&layer_prefix(id));
             *garbage_bytes += layer.bytes.unwrap_or(MAX_GARBAGE_BYTES);

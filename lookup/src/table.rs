@@ -70,7 +70,8 @@ impl Table {
 
     fn scan(&self, part: Part, count: u32) -> Blocks<'_> {
         Box::new((0..count).step_by(PAGES_PER_GET).map(move |first| {
-            let (pages, mut block) = (Vec::from_iter((first..count).take(PAGES_PER_GET)), Vec::new());
+            let pages = Vec::from_iter((first..count).take(PAGES_PER_GET));
+            let mut block = Vec::new();
             self.read(part, &pages, |_, page| block.extend_from_slice(page)).map(|()| block)
         }))
     }
@@ -99,7 +100,8 @@ impl Table {
         spans: &[[&[u8]; 2]],
         mut visit: impl FnMut(usize, &Item),
     ) -> Result<(), StoreError> {
-        let (fences, mut wanted) = (self.fences()?, Vec::new());
+        let fences = self.fences()?;
+        let mut wanted = Vec::new();
         for (at, [low, high]) in spans.iter().enumerate() {
             wanted.extend(fences.overlapping(low, high).map(|page| (page as u32, at)));
             if wanted.len() < MAX_WANTED_PAGES && at + 1 < spans.len() {
@@ -131,7 +133,8 @@ fn search<'a>(
         }
         return;
     }
-    let (items, mut index) = (Vec::from_iter(items(page)), Spans::default());
+    let items = Vec::from_iter(items(page));
+    let mut index = Spans::default();
     items.iter().for_each(|item| index.push(item.low, item.high));
     spans.for_each(|(at, [low, high])| index.overlapping(low, high).for_each(|found| visit(at, &items[found])));
 }

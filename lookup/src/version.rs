@@ -139,8 +139,8 @@ impl Version {
 
     /// For each layer, whether the store's table belongs in memory, and what it takes there.
     fn plan(&self, store: usize) -> Vec<(bool, usize)> {
-        let (definition, tables) =
-            (&self.definition().stores[store], self.layers.iter().map(|layer| layer.store(store)));
+        let definition = &self.definition().stores[store];
+        let tables = self.layers.iter().map(|layer| layer.store(store));
         let sizes = Vec::from_iter(tables.clone().map(|table| Resident::memory(definition, &table.extent)));
         let fits = sizes.iter().sum::<usize>() <= definition.memory;
         let place = |(size, table): (usize, &Table)| match fits || size <= definition.memory / SMALL_LAYER_SHARE {
@@ -152,7 +152,8 @@ impl Version {
 
     pub(crate) fn residents(&self, store: usize, earlier: Option<&Self>) -> Result<&Residents, StoreError> {
         self.residents[store].get_or_make(|| {
-            let (definition, plan) = (&self.definition().stores[store], self.plan(store));
+            let definition = &self.definition().stores[store];
+            let plan = self.plan(store);
             let inherited = |layer: &Layer| {
                 let at = earlier?.layers.iter().position(|known| known.id == layer.id)?;
                 earlier?.residents[store].get()?.tables[at].clone()
@@ -175,7 +176,8 @@ impl Version {
     }
 
     pub fn store_status(&self, store: usize) -> StoreStatus {
-        let (plan, usage) = (self.plan(store), self.usage(store));
+        let plan = self.plan(store);
+        let usage = self.usage(store);
         let indexes = self.residents[store].get().map_or(0, |_| plan.iter().map(|(_, memory)| memory).sum());
         StoreStatus {
             rows: self.store_rows[store],
@@ -190,7 +192,8 @@ impl Version {
 
     /// The identities of the rows with these ids, as keys. It reads the layers that have them, whole.
     pub fn identities(&self, ids: &[u64]) -> Result<BTreeMap<u64, Vec<u8>>, StoreError> {
-        let (wanted, mut found) = (RoaringTreemap::from_iter(ids), BTreeMap::new());
+        let wanted = RoaringTreemap::from_iter(ids);
+        let mut found = BTreeMap::new();
         let owners = ids.iter().map(|id| self.layers.partition_point(|layer| layer.first_row <= *id) - 1);
         for layer in BTreeSet::from_iter(owners) {
             for block in self.layers[layer].tables[ROWS].blocks() {
@@ -204,7 +207,8 @@ impl Version {
 
     /// Visits its rows in batches, in the order in which they were loaded. Each is a key of all its columns.
     pub fn scan<E: From<StoreError>>(&self, mut visit: impl FnMut(&Keys) -> Result<(), E>) -> Result<(), E> {
-        let (mut by_id, mut rows) = (Sorter::new(self.served.shelf.scratch(), SORT_BYTES), Keys::default());
+        let mut by_id = Sorter::new(self.served.shelf.scratch(), SORT_BYTES);
+        let mut rows = Keys::default();
         for layer in &self.layers {
             merge(vec![layer.tables[ROWS].blocks()], |item| match self.removed.contains(item.id) {
                 true => Ok(()),

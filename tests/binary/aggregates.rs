@@ -8,7 +8,8 @@ use crate::workload::Workload;
 const ROUTE: &str = "/v1/apps/app/aggregates/daily";
 
 fn all_pages(server: &Running, limit: usize) -> Vec<Value> {
-    let (mut rows, mut after) = (Vec::new(), String::new());
+    let mut rows = Vec::new();
+    let mut after = String::new();
     loop {
         let page = server.get(&format!("{ROUTE}?limit={limit}{after}"));
         let found = page["rows"].as_array().unwrap();
@@ -21,7 +22,8 @@ fn all_pages(server: &Running, limit: usize) -> Vec<Value> {
 
 #[test]
 fn pages_hold_what_a_flush_would_write_and_survive_a_kill() {
-    let (work, site) = (Workload::new(3, 1000), Workload::site());
+    let work = Workload::new(3, 1000);
+    let site = Workload::site();
     site.edit("lateness: 1h", "lateness: 30h");
     work.deliver(&site, ..);
     let server = site.serve("--set groups=2");

@@ -95,8 +95,10 @@ fn a_real_prometheus_fires_after_a_drill_and_can_run_the_dashboard() {
 
 /// Answers 503 to its first request, and keeps the bodies of the others.
 pub(crate) fn receiver() -> (String, Arc<Mutex<Vec<Value>>>) {
-    let (listener, events) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<Value>>>::default());
-    let (url, kept) = (format!("http://{}/hook/open-sesame", listener.local_addr().unwrap()), events.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let events = Arc::<Mutex<Vec<Value>>>::default();
+    let url = format!("http://{}/hook/open-sesame", listener.local_addr().unwrap());
+    let kept = events.clone();
     std::thread::spawn(move || {
         for (number, connection) in listener.incoming().enumerate() {
             let mut connection = BufReader::new(connection.unwrap());
@@ -119,7 +121,8 @@ pub(crate) fn receiver() -> (String, Arc<Mutex<Vec<Value>>>) {
 
 #[test]
 fn the_webhook_hears_of_every_kind_of_trouble_once() {
-    let ((url, events), site) = (receiver(), Workload::site());
+    let (url, events) = receiver();
+    let site = Workload::site();
     let alerts = format!("alerts: {{ webhook: '{url}', authorization: Bearer sesame, backlog_age: 1h }}\nsinks:");
     site.edit("sinks:", &alerts);
     site.edit("max_restarts: 2", "max_restarts: 0");
@@ -201,7 +204,8 @@ fn a_receiver_that_never_answers_holds_nothing_up() {
 
 #[test]
 fn a_reload_mends_the_url_for_events_that_wait() {
-    let ((url, events), wrong) = (receiver(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (url, events) = receiver();
+    let wrong = TcpListener::bind("127.0.0.1:0").unwrap();
     let wrong_url = format!("http://{}/", wrong.local_addr().unwrap());
     let site = Site::new(&format!("{COPY}alerts: {{ webhook: '{wrong_url}', authorization: Bearer sesame }}"));
     let server = site.serve("");

@@ -11,7 +11,8 @@ fn unit_of(path: &str) -> u64 {
 
 #[test]
 fn a_backup_in_mid_work_and_the_input_since_give_the_whole_answer_under_new_numbers() {
-    let (work, site) = (Workload::new(12, 1500), Workload::site());
+    let work = Workload::new(12, 1500);
+    let site = Workload::site();
     work.deliver(&site, ..8);
     let server = site.serve("");
     server.wait_committed(2);
@@ -67,7 +68,8 @@ fn a_backup_that_is_cut_or_changed_restores_nothing() {
 
 #[test]
 fn no_number_comes_twice_from_any_order_of_restores() {
-    let (site, mut units) = (Site::new(COPY), Vec::new());
+    let site = Site::new(COPY);
+    let mut units = Vec::new();
     let mut commit = |id: usize| {
         site.deliver("a.csv", format!("id,note\n{id},a\n"));
         site.run_once(0, "");

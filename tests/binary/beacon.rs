@@ -83,8 +83,8 @@ fn with_idle_first_no_file_waits_behind_a_long_one() {
 
 #[test]
 fn a_throttle_holds_its_rate_and_does_not_hold_up_a_shutdown() {
-    let (site, started) =
-        (app("count: 30, per_unit: 10", "steps: [throttle: { rate: 60 }]"), std::time::Instant::now());
+    let site = app("count: 30, per_unit: 10", "steps: [throttle: { rate: 60 }]");
+    let started = std::time::Instant::now();
     site.run_once(0, "");
     assert!(started.elapsed().as_millis() >= 500);
 

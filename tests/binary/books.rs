@@ -59,7 +59,8 @@ fn a_gap_outlasts_a_restart_until_its_files_come_or_it_is_forgotten() {
     site.edit("wraps:", "repeats: accept, wraps:");
     site.expect(0, "reprocess app.yaml --failed");
 
-    let (server, missing) = (site.serve(""), r#"millrace_sequence_missing_files{app="app",source="drop"}"#);
+    let server = site.serve("");
+    let missing = r#"millrace_sequence_missing_files{app="app",source="drop"}"#;
     wait_for("the gaps", || server.metric(missing) == 3.0);
     site.deliver("a_99", file(5, "T,9,1.25"));
     site.deliver("a_01", file(6, "T,2,1.25"));
@@ -82,7 +83,8 @@ fn a_gap_outlasts_a_restart_until_its_files_come_or_it_is_forgotten() {
 #[test]
 fn a_source_is_silent_until_a_file_comes() {
     let site = Site::new(&COPY.replace("    schema:", "    silent_after: 3s\n    schema:"));
-    let (server, silent) = (site.serve(""), r#"millrace_source_silent{app="app",source="drop"}"#);
+    let server = site.serve("");
+    let silent = r#"millrace_source_silent{app="app",source="drop"}"#;
     wait_for("the silence", || server.metric(silent) == 1.0);
     let mut files = 0..;
     wait_for("its end", || {
@@ -111,7 +113,8 @@ lookups: { notes: { file: notes.csv, settle: 0s, key: [id], schema: [id: int], s
     ];
     assert_eq!(site.rows("statistics"), expected);
 
-    let (unit, checksum) = (site.ledger("--unit 1").remove(0), blake3::hash(first.as_bytes()).to_string());
+    let unit = site.ledger("--unit 1").remove(0);
+    let checksum = blake3::hash(first.as_bytes()).to_string();
     assert_eq!(
         (&unit["checksum"], &unit["bytes"], &unit["rejects"]),
         (&json!(checksum), &json!(16), &json!({ "malformed": 1 }))

@@ -75,7 +75,8 @@ fn abort_everywhere(prepare: impl Fn(&Site) + Sync) -> Vec<String> {
     let try_side = |side: &str| {
         for (point, passes) in passes.iter().filter(|(point, _)| point.ends_with(side)) {
             for nth in 1..=*passes {
-                let (site, mut seen) = (prepared(), Seen::default());
+                let site = prepared();
+                let mut seen = Seen::default();
                 seen.take_outputs(&site);
                 // Units that share a commit pass some points less often.
                 assert!(abort_at(&site, point, nth) || nth > 1, "{point} was not reached");
@@ -115,7 +116,8 @@ fn nor_does_one_during_recovery() {
 
 #[test]
 fn a_commit_whose_answer_is_lost_counts_once() {
-    let (work, site) = (Workload::new(3, 200), Workload::site());
+    let work = Workload::new(3, 200);
+    let site = Workload::site();
     work.deliver(&site, ..);
     let server = site.serve_with_fail_points("commit=error@1");
     server.wait_committed(3);

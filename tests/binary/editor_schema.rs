@@ -64,7 +64,8 @@ fn surroundings() -> [Value; 3] {
 #[test]
 fn it_offers_the_keys_that_check_takes() {
     let site = Site::empty();
-    let (schema, mut compared) = (editor_schema(&site), BTreeSet::new());
+    let schema = editor_schema(&site);
+    let mut compared = BTreeSet::new();
     let probes = probes(&schema, &schema);
     for (keys, probe) in &probes {
         for app in surroundings().map(|base| format!("{:#}", laid_over(&base, probe))) {

@@ -138,7 +138,8 @@ fn a_bad_edit_leaves_the_old_app_running() {
 
 #[test]
 fn reloads_in_the_middle_of_work_change_no_byte() {
-    let (work, site) = (Workload::new(16, 1500), Workload::site());
+    let work = Workload::new(16, 1500);
+    let site = Workload::site();
     work.deliver(&site, ..);
     let server = site.serve("");
     for groups in 1..5 {

@@ -72,7 +72,8 @@ fn gathered_rows_are_not_lost_to_an_edit_or_in_silence() {
     site.edit("gather: {}", "gather: {}, columns: [id]");
     assert_says(&site.run_once(2, ""), "`--once --flush=rows`");
     site.edit("columns: [id]", "format: jsonl");
-    let (spool, aside) = (site.path("out/.staging/gathered-000000000001.rows"), site.path("aside"));
+    let spool = site.path("out/.staging/gathered-000000000001.rows");
+    let aside = site.path("aside");
     fs::rename(&spool, &aside).unwrap();
     assert_says(&site.run_once(1, "--flush"), "holds 2 rows that the sink `rows` has gathered");
     fs::rename(&aside, &spool).unwrap();

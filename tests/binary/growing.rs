@@ -52,7 +52,9 @@ fn each_line_is_read_once_through_restarts_and_both_kinds_of_rotation() {
 
 #[test]
 fn a_writer_that_rotates_while_the_server_is_killed_loses_and_doubles_nothing() {
-    let (site, mut random, mut expected) = (site(), fastrand::Rng::with_seed(1), Vec::new());
+    let site = site();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut expected = Vec::new();
     append(&site, "log", "id,note\n");
     for round in 0..8 {
         let server = site.serve("");
@@ -90,7 +92,8 @@ fn a_part_that_fails_holds_its_file_until_it_is_retried() {
 
 #[test]
 fn a_long_file_is_taken_in_parts() {
-    let (site, note) = (site(), "x".repeat(1 << 20));
+    let site = site();
+    let note = "x".repeat(1 << 20);
     append(&site, "log", &(0..40).fold("id,note\n".to_owned(), |text, id| text + &format!("{id},\"\n{note}\"\n")));
     assert_says(&site.run_once(0, ""), "3 committed, 0 duplicate, 0 failed\n  records  40 read = 40 passed");
 }

@@ -31,7 +31,8 @@ fn a_reject_has_its_place_its_cause_and_its_bytes() {
 #[test]
 fn a_file_is_known_by_its_bytes_and_no_move_overwrites() {
     let site = Site::new(COPY);
-    let (one, two) = ("id,note\n1,a\n", "id,note\n2,b\n");
+    let one = "id,note\n1,a\n";
+    let two = "id,note\n2,b\n";
     for files in
         [&[("a.csv", one), ("b.csv", one)][..], &[("a.csv", two), ("b.csv", one)], &[("c.csv", ""), ("d.csv", "")]]
     {
@@ -84,7 +85,8 @@ fn a_file_is_not_taken_while_it_grows() {
 
 #[test]
 fn an_unreadable_file_leaves_no_trace_so_its_resend_counts_in_full() {
-    let (work, site) = (Workload::new(2, 12_000), Workload::site());
+    let work = Workload::new(2, 12_000);
+    let site = Workload::site();
     let whole = gzip(&work.files[0].1);
     site.deliver("a.csv.gz", &whole[..whole.len() - 100]);
     site.deliver("b.csv", work.files[0].1.replace(',', ";"));
@@ -102,7 +104,8 @@ fn a_file_too_large_to_hold_streams_through_and_is_taken_back_if_it_fails() {
         "sinks:\n  rows: {}",
         "context: { steps: [{ name: once, dedup: { key: [id, at], time: at, keep: 1d } }] }\nsinks:\n  rows: { columns: [id] }",
     );
-    let (site, note) = (Site::new(&app), "x".repeat(50_000));
+    let site = Site::new(&app);
+    let note = "x".repeat(50_000);
     // 120 MB, which is more than the budget for all units together.
     let member =
         |part: u32| gzip((0..100).map(|id| format!("{},2026-03-01,{note}\n", 100 * part + id)).collect::<String>());

@@ -88,7 +88,8 @@ sinks:
 
 #[test]
 fn several_apps_share_a_server_and_its_lookups() {
-    let (work, site) = (Workload::new(2, 100), Workload::site());
+    let work = Workload::new(2, 100);
+    let site = Workload::site();
     let other = site.read("app.yaml").replace("name: app", "name: other").replace("directory: in", "directory: in2");
     site.write("other.yaml", &other);
     let run = |status, options: &str| {

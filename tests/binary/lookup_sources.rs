@@ -54,7 +54,8 @@ fn run(site: &Site, postgres: &Postgres, options: &str) -> Command {
 
 #[test]
 fn a_query_is_run_on_its_schedule_and_outlasts_its_database() {
-    let (mut postgres, site) = (database(), Site::new(QUERY));
+    let mut postgres = database();
+    let site = Site::new(QUERY);
     postgres.stop();
     let server = site.start(run(&site, &postgres, ""));
     wait_for("the failure", || server.app()["cause"].as_str().unwrap().contains("Connection refused"));
@@ -89,7 +90,8 @@ fn a_query_is_run_on_its_schedule_and_outlasts_its_database() {
 
 #[test]
 fn a_query_is_run_on_demand_and_its_faults_are_named() {
-    let (postgres, site) = (database(), Site::new(&QUERY.replace("every: 100ms", "timeout: 1h")));
+    let postgres = database();
+    let site = Site::new(&QUERY.replace("every: 100ms", "timeout: 1h"));
     let fails = |command: &mut Command, said| assert_says(&expect_status(1, command), said);
     fails(run(&site, &postgres, "--once").env("password", "wrong"), "password authentication failed");
     site.write("other.pem", rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap().cert.pem());
@@ -201,7 +203,8 @@ fn a_command_is_run_once_through_a_crash_and_later_ones_wait_while_it_cannot_be_
 
 #[test]
 fn a_command_waits_for_its_database_and_one_that_is_rewritten_meanwhile_is_run_too() {
-    let (mut postgres, site) = (database(), Site::new(&QUERY.replace("      every: 100ms\n", "")));
+    let mut postgres = database();
+    let site = Site::new(&QUERY.replace("      every: 100ms\n", ""));
     site.edit("ORDER BY id", "WHERE pg_advisory_xact_lock_shared(1) IS NOT NULL ORDER BY id");
     expect_status(0, &mut run(&site, &postgres, "--once"));
     postgres.stop();

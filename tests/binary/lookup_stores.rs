@@ -111,8 +111,8 @@ fn ranges_include_both_ends_and_may_be_open() {
     let segment = "key: [tier]
     schema: [tier: text, low: 'decimal(6,2)', high: 'decimal(6,2)']
     stores: { by: { range: [low, high], values: [tier], memory: '${memory}' } }";
-    let (rows, step) =
-        ("tier,low,high\nowing,,-0.01\nsmall,0,10\nlarge,11,\n", "lookup: { store: table.by, key: [n] }");
+    let rows = "tier,low,high\nowing,,-0.01\nsmall,0,10\nlarge,11,\n";
+    let step = "lookup: { store: table.by, key: [n] }";
     let site = looked_up(segment, rows, "n: int", step, "n\n-500\n0\n10\n11\n99999\n");
     assert_eq!(last_column(&site), ["owing", "small", "small", "large", "large"]);
     for (row, said) in
@@ -174,8 +174,8 @@ fn a_lookup_renames_has_defaults_and_leaves_alone_what_its_condition_does_not_me
 
 #[test]
 fn a_store_can_let_the_first_or_the_last_row_win() {
-    let (rows, step) =
-        ("id,name,rank\n1,ann,5\n2,bob,5\n1,cy,6\n", "lookup: { store: table.by, key: [n], values: [name] }");
+    let rows = "id,name,rank\n1,ann,5\n2,bob,5\n1,cy,6\n";
+    let step = "lookup: { store: table.by, key: [n], values: [name] }";
     for (rule, name) in [("first", "ann"), ("last", "cy")] {
         let segment = NAMES.replace("values:", &format!("repeats: {rule}, values:"));
         assert_eq!(last_column(&looked_up(&segment, rows, "n: int", step, "n\n1\n")), [name]);

@@ -157,7 +157,8 @@ fn stored_bytes(site: &Site) -> u64 {
 
 #[test]
 fn a_kill_during_a_load_leaves_the_old_version_and_no_litter_and_old_versions_go() {
-    let (site, long) = (Site::new(APP), "x".repeat(10_000));
+    let site = Site::new(APP);
+    let long = "x".repeat(10_000);
     site.serve("").call("PUT", CRM, crm(3, "old"));
     for point in ["write_rows.after=abort@20", "switch_version.before=abort"] {
         let mut server = site.serve_with_fail_points(point);

@@ -106,7 +106,9 @@ sinks: {{ statistics: {{ from: ledger }} }}"
 
 #[test]
 fn every_snippet_of_an_app_passes_check_and_the_editors_schema() {
-    let (site, mut apps, mut wrong) = (Site::new(&app_around(OVERLAID)), Vec::new(), String::new());
+    let site = Site::new(&app_around(OVERLAID));
+    let mut apps = Vec::new();
+    let mut wrong = String::new();
     site.write("vendor.asn", GRAMMAR);
     // The tutorial is followed below, and the example's own binary checks the page on Rust.
     for page in pages().iter().filter(|page| !page.ends_with("tutorial.md") && !page.ends_with("custom.md")) {
@@ -137,7 +139,8 @@ fn the_tutorial_can_be_followed_word_for_word() {
     let site = Site::empty();
     let binary = Path::new(env!("CARGO_BIN_EXE_millrace"));
     let path = format!("{}:{}", binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let (mut said, mut server) = (String::new(), None::<Running>);
+    let mut said = String::new();
+    let mut server = None::<Running>;
     for (language, text) in blocks(&project("docs/tutorial.md")) {
         match language.as_str() {
             "yaml" => site.write("app.yaml", completed(&text, &site.read("app.yaml"))),
@@ -162,7 +165,8 @@ fn the_tutorial_can_be_followed_word_for_word() {
 
 #[test]
 fn every_command_and_option_is_in_the_reference() {
-    let (site, page) = (Site::empty(), fs::read_to_string(project("docs/cli.md")).unwrap());
+    let site = Site::empty();
+    let page = fs::read_to_string(project("docs/cli.md")).unwrap();
     let help = site.expect(0, "--help");
     let listed =
         help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());

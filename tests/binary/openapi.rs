@@ -86,9 +86,11 @@ fn so_they_do_on_a_node_of_a_cluster() {
 fn the_document_allows_the_parameters_that_the_server_does() {
     let mut cluster = Cluster::new(site());
     cluster.start_all(&["a"]);
-    let (site, node) = (&cluster.site, cluster.any());
+    let site = &cluster.site;
+    let node = cluster.any();
     wait_for("both files", || node.get("/v1/apps/rating")["files"]["committed"] == 2);
-    let (document, page) = (node.get("/openapi.json"), node.get("/v1/apps/rating/files?limit=1"));
+    let document = node.get("/openapi.json");
+    let page = node.get("/v1/apps/rating/files?limit=1");
     for (method, route, name, sound) in [
         ("GET", "files", "before", page["next"].as_str().unwrap()),
         ("GET", "files", "shard", "keys-3"),
@@ -113,7 +115,9 @@ fn refused_operations(site: &Site, server: &Running) -> Vec<String> {
 
     let operations =
         || document["paths"].as_object().unwrap().values().flat_map(|path| path.as_object().unwrap().values());
-    let (mut schemas, mut answers, mut succeeded) = (Map::new(), Map::new(), BTreeSet::new());
+    let mut schemas = Map::new();
+    let mut answers = Map::new();
+    let mut succeeded = BTreeSet::new();
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
     for line in REQUESTS.lines() {
         let [id, method, path, body] = std::array::from_fn(|at| line.splitn(4, ' ').nth(at).unwrap_or_default());

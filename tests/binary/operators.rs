@@ -45,11 +45,13 @@ sinks:
 
 /// Calls whose two parts may lie files apart, in either order. The third file has too many rejects.
 fn deliver_calls(site: &Site, files: usize) {
-    let (mut random, mut lines) = (fastrand::Rng::with_seed(1), vec![String::new(); files]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut lines = vec![String::new(); files];
     for call in 0..600 * files {
         let account = random.u32(..40);
         for kind in ["start", "stop"].into_iter().take(if random.u8(..20) == 0 { 1 } else { 2 }) {
-            let (file, minute) = ((call / 600 + random.usize(..2)).min(files - 1), call / 10 + random.usize(..30));
+            let file = (call / 600 + random.usize(..2)).min(files - 1);
+            let minute = call / 10 + random.usize(..30);
             let seconds = if file == 2 && call % 2 == 0 { -1 } else { random.i32(0..900) };
             lines[file] +=
                 &format!("{call},{account},{kind},2026-03-01 {:02}:{:02}:00,{seconds}\n", minute / 60, minute % 60);

@@ -52,8 +52,8 @@ fn groups_decide_the_threads_and_an_overlay_replaces_and_removes_them() {
         "overlay.yaml",
         "placement: { colocate: [{ name: front, members: [app.chain.1, app.sink.rows] }, { name: back }] }",
     );
-    let (server, expected) =
-        (site.serve("--overlay overlay.yaml"), ["app.chain.0 = chain.0 sequencer", "app:front = chain.1 sink.rows"]);
+    let server = site.serve("--overlay overlay.yaml");
+    let expected = ["app.chain.0 = chain.0 sequencer", "app:front = chain.1 sink.rows"];
     assert_eq!(shared(&server), expected);
     server.call("POST", "/v1/apps/app/reload", "");
     assert_eq!(shared(&server), expected);
@@ -83,7 +83,8 @@ fn contradictions_and_patterns_that_match_nothing_are_mistakes() {
 
 #[test]
 fn a_whole_app_on_one_thread_gives_the_same_bytes_and_survives_a_drill() {
-    let (work, site) = (Workload::new(6, 400), Workload::site());
+    let work = Workload::new(6, 400);
+    let site = Workload::site();
     site.write("app.yaml", site.read("app.yaml") + "\nplacement: { colocate: [members: '*'] }");
     work.deliver(&site, ..3);
     let server = site.serve("");
@@ -107,7 +108,8 @@ fn the_way_to_an_immediate_sink_is_one_thread_unless_the_app_places_its_actors()
 
 #[test]
 fn a_connection_is_read_on_that_thread_and_outlasts_its_actors() {
-    let (port, receiver) = (free_port(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = free_port();
+    let receiver = TcpListener::bind("127.0.0.1:0").unwrap();
     let site = Site::new(&format!(
         "name: app
 sources:

@@ -92,7 +92,8 @@ fn rows_that_the_database_refuses_are_set_aside_with_its_reasons() {
         "CREATE TABLE notes (note text PRIMARY KEY); INSERT INTO notes SELECT 'n' || generate_series(0, 4999); \
          CREATE TABLE t (id int2 UNIQUE, note text NOT NULL REFERENCES notes DEFERRABLE INITIALLY DEFERRED)",
     );
-    let (site, mut all) = (postgres.loader(""), lines(0..5000));
+    let site = postgres.loader("");
+    let mut all = lines(0..5000);
     let bad = [
         (0, "70000,n1", "column id"),
         (2500, "7,n7", "already exists"),

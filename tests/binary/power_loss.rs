@@ -46,7 +46,8 @@ struct Trace(Vec<Call>);
 
 impl Trace {
     fn parse(text: &str) -> Self {
-        let (mut calls, mut begun) = (Vec::new(), HashMap::new());
+        let mut calls = Vec::new();
+        let mut begun = HashMap::new();
         for (end, (thread, line)) in text.lines().filter_map(|line| line.split_once(' ')).enumerate() {
             if let Some(head) = line.strip_suffix("<unfinished ...>") {
                 begun.insert(thread, (end, head));
@@ -116,7 +117,8 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
     let strace = ["strace", "-f", "-y", "-s", "64", "-o", "trace", "-e", CALLS];
     expect_status(0, site.command_under(&strace, "run app.yaml --once --flush").env("MILLRACE_FAIL_POINTS", "list"));
     work.verify(&site);
-    let (trace, root) = (Trace::parse(&site.read("trace")), site.path(""));
+    let trace = Trace::parse(&site.read("trace"));
+    let root = site.path("");
 
     for step in ["create_state", "declare_steps", "switch_version", "commit"] {
         let spans = Vec::from_iter(trace.points(&format!("{step}.before")).zip(trace.points(&format!("{step}.after"))));
@@ -143,7 +145,8 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
 
     let mut moves = 0;
     for call in trace.on_files("rename").chain(trace.on_files("unlink")) {
-        let (paths, what) = (call.paths(&root), &call.text);
+        let paths = call.paths(&root);
+        let what = &call.text;
         if what.contains("last-") || what.contains("stamp") || what.contains(".millrace-lock") {
             continue;
         }
@@ -165,7 +168,8 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
             assert!(trace.is_synced(paths[0].parent().unwrap(), call.end, shown.start), "may come back: {what}");
         }
     }
-    let (copied, all) = (work.files.len() + site.names("out/usage").len(), work.files.len() + site.outputs().len());
+    let copied = work.files.len() + site.names("out/usage").len();
+    let all = work.files.len() + site.outputs().len();
     assert_eq!(moves, all + 2 * copied + work.files.len());
 
     for call in trace.0.iter().filter(|call| call.name.starts_with("mkdir")) {

@@ -7,7 +7,8 @@ use crate::workload::Workload;
 
 #[test]
 fn kills_in_the_middle_of_work_change_no_byte() {
-    let (work, site) = (Workload::new(24, 2500), Workload::site());
+    let work = Workload::new(24, 2500);
+    let site = Workload::site();
     let mut chance = fastrand::Rng::with_seed(1);
     for turn in 0..8 {
         work.deliver(&site, 3 * turn..3 * turn + 3);
@@ -26,7 +27,8 @@ fn kills_in_the_middle_of_work_change_no_byte() {
 
 #[test]
 fn sigterm_ends_between_two_units_and_keeps_open_windows() {
-    let (work, site) = (Workload::new(20, 2000), Workload::site());
+    let work = Workload::new(20, 2000);
+    let site = Workload::site();
     work.deliver(&site, ..);
     let server = site.serve("");
     server.wait_committed(1);
@@ -65,8 +67,10 @@ fn every_actor_can_fail_and_only_it_counts_the_restart() {
 
 #[test]
 fn past_its_budget_an_actor_stays_stopped_until_an_operator_restarts_it() {
-    let (work, site) = (Workload::new(1, 100), Workload::site());
-    let (server, actor) = (site.serve(""), "/v1/actors/app.chain.1");
+    let work = Workload::new(1, 100);
+    let site = Workload::site();
+    let server = site.serve("");
+    let actor = "/v1/actors/app.chain.1";
     (0..3).for_each(|_| drop(server.call("POST", &format!("{actor}/fail"), "")));
     server.wait_state("stopped");
     work.deliver(&site, ..);
@@ -93,7 +97,8 @@ fn one_state_has_one_server_and_one_output_has_one_state() {
 
 #[test]
 fn state_far_beyond_its_budget_gives_the_same_bytes_through_aborts() {
-    let (work, site) = (Workload::new(6, 15_000), Workload::site());
+    let work = Workload::new(6, 15_000);
+    let site = Workload::site();
     // So that the keys of a whole hour share a cell, and are enough to be sealed into pages.
     site.edit("    by: [imsi]\n    count: ${groups}", "    by: [same]");
     site.edit("charge: rate * seconds", "charge: rate * seconds, same: 0");

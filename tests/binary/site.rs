@@ -142,7 +142,8 @@ impl Site {
     }
 
     pub(crate) fn put_on_another_file_system(&mut self, directory: &str) {
-        let (link, target) = (self.path(directory), tempfile::tempdir_in("/dev/shm").unwrap());
+        let link = self.path(directory);
+        let target = tempfile::tempdir_in("/dev/shm").unwrap();
         assert_ne!(target.path().metadata().unwrap().dev(), self.path("").metadata().unwrap().dev());
         fs::create_dir_all(link.parent().unwrap()).unwrap();
         symlink(&target, link).unwrap();

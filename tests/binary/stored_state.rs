@@ -58,12 +58,14 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
 
 #[test]
 fn damage_to_any_file_of_the_state_is_refused_or_does_no_harm() {
-    let (work, intact) = (Workload::new(4, 400), Workload::site());
+    let work = Workload::new(4, 400);
+    let intact = Workload::site();
     for file in 0..3 {
         work.deliver(&intact, file..=file);
         intact.run_once(0, "");
     }
-    let (undisturbed, mut refusals) = (work.undisturbed(), 0);
+    let undisturbed = work.undisturbed();
+    let mut refusals = 0;
     let files = |database| intact.names(database).into_iter().map(move |name| format!("{database}/{name}"));
     let files = ["state/apps/app", "state/lookups"].into_iter().flat_map(files);
     for file in files.filter(|file| !["LOG", "LOCK", "OPTIONS"].iter().any(|aside| file.contains(aside))) {

@@ -6,7 +6,8 @@ use crate::workload::Workload;
 #[test]
 fn a_file_that_makes_any_actor_panic_twice_is_set_aside() {
     for point in ["chain", "context", "sink"] {
-        let (work, site) = (Workload::new(4, 300), Workload::site());
+        let work = Workload::new(4, 300);
+        let site = Workload::site();
         work.deliver(&site, ..);
         site.deliver("calls_001_poison.csv", "id,imsi,called,at,seconds\n777777,00001,129,2026-03-09 12:00:00,5\n");
         let server = site.serve_with_fail_points(&format!("{point}=panic:poison"));
@@ -100,7 +101,8 @@ fn a_pause_outlasts_the_server_and_shows_the_backlog() {
     drop(server);
     assert!(site.run_once(1, "").contains("an operator has paused it"));
 
-    let (server, source) = (site.serve(""), r#"{app="app",source="drop"}"#);
+    let server = site.serve("");
+    let source = r#"{app="app",source="drop"}"#;
     wait_for("the backlog to age", || server.metric(&format!("millrace_backlog_age_seconds{source}")) > 0.5);
     assert_eq!(server.metric(&format!("millrace_backlog_files{source}")), 1.0);
     assert_eq!(server.metric(&format!("millrace_backlog_bytes{source}")), 12.0);

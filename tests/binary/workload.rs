@@ -69,13 +69,17 @@ impl Workload {
     pub(crate) fn new(files: u64, rows: u64) -> Self {
         let mut chance = fastrand::Rng::with_seed(7);
         let mut this = Self { files: Vec::new(), calls: Vec::new(), usage: BTreeMap::new(), books: Value::Null };
-        let (mut seen, mut filtered, mut rejected, mut duplicate) = (BTreeSet::new(), 0, 0, 0);
+        let mut seen = BTreeSet::new();
+        let mut filtered = 0;
+        let mut rejected = 0;
+        let mut duplicate = 0;
         for file in 0..files {
             let mut text = "id,imsi,called,at,seconds\n".to_owned();
             for number in file * rows..(file + 1) * rows {
                 let id = if chance.u8(..20) == 0 { chance.u64(..=number) } else { number };
                 let mut facts = fastrand::Rng::with_seed(id);
-                let (subscriber, seconds) = (facts.u64(..SUBSCRIBERS + 4), facts.i64(-2..60));
+                let subscriber = facts.u64(..SUBSCRIBERS + 4);
+                let seconds = facts.i64(-2..60);
                 let called = format!("{}{}{}9", facts.u8(1..3), facts.u8(1..4), facts.u8(1..4));
                 // Four days in all, with some records many hours late.
                 let hour = (id * 96 / (files * rows)).saturating_sub(if facts.u8(..30) == 0 { 20 } else { 0 });
@@ -96,7 +100,8 @@ impl Workload {
             }
             this.files.push((format!("calls_{file:03}.csv"), text));
         }
-        let (read, passed) = (files * rows, this.calls.len());
+        let read = files * rows;
+        let passed = this.calls.len();
         this.books = json!({ "read": read, "passed": passed, "filtered": filtered, "rejected": rejected, "duplicate": duplicate });
         this
     }

@@ -39,8 +39,8 @@ fn decode(feed: &Feed, input: &[u8]) -> Result<(), DecodeError> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if *NAME == "asn1" {
-        let (grammar, file) =
-            (SCRATCH.path().join("zoo.asn"), &include_bytes!("../../actors/formats/fixtures/zoo.ber")[..400]);
+        let grammar = SCRATCH.path().join("zoo.asn");
+        let file = &include_bytes!("../../actors/formats/fixtures/zoo.ber")[..400];
         std::fs::write(&grammar, input).unwrap();
         feed("grammar", SCRATCH.path()).map(|feed| decode(&feed, file));
         let inspection = Inspection { grammar: vec![grammar], ty: Some("Record".into()), ..Inspection::default() };

@@ -52,10 +52,12 @@ impl Rules {
     pub(crate) fn read(options: Fields) -> Option<Self> {
         let encoding = options.optional("encoding", |node| {
             let help = "such as windows-1252, iso-8859-2, shift_jis or utf-16";
-            let (name, encoding) = (node.text()?, Encoding::for_label_no_replacement(node.text()?.as_bytes()));
+            let name = node.text()?;
+            let encoding = Encoding::for_label_no_replacement(node.text()?.as_bytes());
             encoding.or_else(|| node.refuse(format!("unknown encoding `{name}`"), help))
         });
-        let (null_if, marks) = (options.or("null_if", Vec::new(), read_null_if), Marks::read(options));
+        let null_if = options.or("null_if", Vec::new(), read_null_if);
+        let marks = Marks::read(options);
         Some(Self {
             null_if: null_if?,
             marks: marks?,
@@ -153,7 +155,8 @@ impl Cells<'_> {
         let Some(places) = field.input.implied_decimals else {
             return parse_field(field.ty, spelling, values, &mut |row, what| faults.of_field(row, field, what));
         };
-        let (mut scaled, exponent) = (Texts::default(), format!("e-{places}"));
+        let mut scaled = Texts::default();
+        let exponent = format!("e-{places}");
         for (row, value) in values.map(<[u8]>::trim_ascii).enumerate() {
             let (sign, digits) = match value {
                 [sign @ (b'+' | b'-'), digits @ ..] | [digits @ .., sign @ (b'+' | b'-')] => (Some(sign), digits),

@@ -49,8 +49,8 @@ impl fmt::Debug for CustomOptions {
 
 impl CustomOptions {
     pub(crate) fn read(node: &Node) -> Option<Self> {
-        let (wanted, known) =
-            (node.fields(&["use"])?.required("use")?, DECODERS.read().unwrap_or_else(PoisonError::into_inner));
+        let wanted = node.fields(&["use"])?.required("use")?;
+        let known = DECODERS.read().unwrap_or_else(PoisonError::into_inner);
         match known.get_key_value(wanted.text()?) {
             Some((name, decoder)) => Some(Self { name, decoder: decoder.clone() }),
             None if known.is_empty() => {
@@ -77,9 +77,11 @@ impl<'a> Adapter<'a> {
 
 impl Decoder for Adapter<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
-        let (mut used, mut records) = (0, Vec::new());
+        let mut used = 0;
+        let mut records = Vec::new();
         while used < input.len() && records.len() < BATCH_ROWS {
-            let (rest, byte) = (&input[used..], self.bytes + used as u64);
+            let rest = &input[used..];
+            let byte = self.bytes + used as u64;
             match self.decoder.record_length(rest, is_last).map_err(|why| format!("at byte {byte}: {why}"))? {
                 length if length.unwrap_or(rest.len()) > MAX_RECORD_BYTES => return Err(too_long("byte", byte)),
                 Some(0) => return Err(format!("the decoder finds a record of no bytes at byte {byte}")),

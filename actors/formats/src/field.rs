@@ -136,10 +136,10 @@ impl<'a> Options<'a> {
             text if text.len() > MAX_PATH_BYTES => path.refuse(format!("a path may have {MAX_PATH_BYTES} bytes"), ""),
             text => Some(text),
         });
-        let (format, null_if) =
-            (self.optional("format", |node| TimeFormat::read(node, ty)), self.optional("null_if", read_null_if));
-        let (column, coding) =
-            (self.optional("column", Node::string), self.optional("as", |node| Coding::read(node, ty)));
+        let format = self.optional("format", |node| TimeFormat::read(node, ty));
+        let null_if = self.optional("null_if", read_null_if);
+        let column = self.optional("column", Node::string);
+        let coding = self.optional("as", |node| Coding::read(node, ty));
         let offset = self.optional("offset", |offset| offset.count(0..=MAX_RECORD_BYTES));
         let length = self.optional("length", |length| length.count(1..=MAX_RECORD_BYTES));
         let is_little_endian = self.optional("byte_order", read_is_little_endian);

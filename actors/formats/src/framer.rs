@@ -152,11 +152,13 @@ impl<'a> Framer<'a> {
 impl Feed {
     /// The parts must be alike. With a `refusal`, all of their records are malformed for that cause.
     pub fn decode_framed(&self, parts: &[&Framed], records_before: u64, refusal: Option<&str>) -> Decoded {
-        let (first, records) = (parts[0], parts.iter().flat_map(|part| part.records()));
+        let first = parts[0];
+        let records = parts.iter().flat_map(|part| part.records());
         let mut decoded = match first.refusal.as_deref().or(refusal) {
             None => self.decode_again(&first.preamble, records),
             Some(why) => {
-                let (preamble, are_remnants) = (first.preamble.clone(), first.refusal.is_some());
+                let preamble = first.preamble.clone();
+                let are_remnants = first.refusal.is_some();
                 let raw = RawRecords { preamble, are_remnants, ..RawRecords::of(records) };
                 Decoded { types: Vec::new(), malformed: raw.all_malformed(why), raw }
             }

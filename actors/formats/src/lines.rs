@@ -97,8 +97,10 @@ impl<'a> Lines<'a> {
     #[inline]
     fn next(&mut self, input: &[u8], is_last: bool) -> Option<(Range<usize>, u64)> {
         loop {
-            let (start, line) = (self.position, self.line);
-            let ((mut end, mut next), mut count) = (line_at(input, start, is_last)?, 1);
+            let start = self.position;
+            let line = self.line;
+            let (mut end, mut next) = line_at(input, start, is_last)?;
+            let mut count = 1;
             let is_record = line > self.options.skip_lines as u64
                 && !input[start..end].trim_ascii_start().is_empty()
                 && !self.options.is_comment(&input[start..end]);
@@ -106,9 +108,12 @@ impl<'a> Lines<'a> {
             while goes_on && !(is_last && next == input.len()) {
                 let (further, after) = line_at(input, next, is_last)?;
                 goes_on = !input[next..further].trim_ascii_start().is_empty();
-                (end, next, count) = (if goes_on { further } else { end }, after, count + 1);
+                end = if goes_on { further } else { end };
+                next = after;
+                count += 1;
             }
-            (self.position, self.line) = (next, line + count);
+            self.position = next;
+            self.line = line + count;
             if is_record {
                 return Some((start..end, line));
             }

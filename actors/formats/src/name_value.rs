@@ -57,8 +57,11 @@ impl NameValueOptions {
     pub(crate) fn read(node: &Node) -> Option<Self> {
         let options =
             node.fields(&[&PairMarks::OPTIONS[..], &["paragraphs"], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())?;
-        let (marks, lines, rules) = (PairMarks::read(options), LineOptions::read(options), Rules::read(options));
-        let (is_by_paragraph, mut lines) = (options.or("paragraphs", false, Node::boolean)?, lines?);
+        let marks = PairMarks::read(options);
+        let lines = LineOptions::read(options);
+        let rules = Rules::read(options);
+        let is_by_paragraph = options.or("paragraphs", false, Node::boolean)?;
+        let mut lines = lines?;
         if let Some(delimiter) = options.get("delimiter").filter(|_| is_by_paragraph) {
             return delimiter.refuse("in paragraphs each pair has a line, so `delimiter` does not apply", "remove it");
         }
@@ -68,7 +71,8 @@ impl NameValueOptions {
 
     /// Visits each name, with its value as the file spells it.
     fn pairs<'r>(&self, record: &'r [u8], mut visit: impl FnMut(&[u8], &'r [u8])) -> Result<(), String> {
-        let (separator, is_by_paragraph) = (self.marks.separator.as_bytes(), self.lines.is_by_paragraph);
+        let separator = self.marks.separator.as_bytes();
+        let is_by_paragraph = self.lines.is_by_paragraph;
         let delimiter = if is_by_paragraph { b"\n" } else { self.marks.delimiter.as_bytes() };
         for (number, line) in
             record.split(|byte| b"\r\n".contains(byte)).filter(|line| !self.lines.is_comment(line)).enumerate()
@@ -138,12 +142,14 @@ impl Decoder for NameValueDecoder<'_> {
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let (fields, mut by_name) = (&self.feed.shapes[shape].schema.fields, HashMap::<Vec<u8>, Vec<usize>>::new());
+        let fields = &self.feed.shapes[shape].schema.fields;
+        let mut by_name = HashMap::<Vec<u8>, Vec<usize>>::new();
         for (position, field) in fields.iter().enumerate() {
             by_name.entry(field.column_name().to_ascii_lowercase().into()).or_default().push(position);
         }
-        let (mut texts, mut values, mut lowered) =
-            (Vec::from_iter(fields.iter().map(|_| Texts::default())), vec![None; fields.len()], Vec::new());
+        let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::default()));
+        let mut values = vec![None; fields.len()];
+        let mut lowered = Vec::new();
         for (at, row) in rows.iter().enumerate() {
             let found = self.options.pairs(raw.slice(*row), |name, value| {
                 lowered.splice(.., name.iter().map(u8::to_ascii_lowercase));

@@ -123,7 +123,8 @@ impl<'a> BatchReader<'a> {
 
     pub fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
         while let Some(mut raw) = self.frame()? {
-            let (mut place, envelope) = (self.framed - raw.rows() as u64, &self.envelope);
+            let mut place = self.framed - raw.rows() as u64;
+            let envelope = &self.envelope;
             raw.records.retain(|_| {
                 place += 1;
                 !envelope.contains(&(place - 1))
@@ -152,15 +153,16 @@ impl<'a> BatchReader<'a> {
     /// Reads the file to its end for its header and trailer, so that every record can have their values.
     /// `progress` is called for each batch.
     pub fn survey(mut self, progress: impl Fn()) -> Result<Envelope, DecodeError> {
-        let (feed, is_around) = (self.feed, self.feed.format.has_surroundings());
+        let feed = self.feed;
+        let is_around = self.feed.format.has_surroundings();
         let parts = [(Role::Header, "header"), (Role::Trailer, "trailer")];
         let parts: Vec<(usize, &str)> =
             parts.into_iter().filter_map(|(role, name)| Some((feed.shape(role)?, name))).collect();
         let mut found: Vec<Option<(u64, Vec<ArrayRef>, Faults)>> = parts.iter().map(|_| None).collect();
         while let Some(raw) = self.frame()? {
             progress();
-            let (first, shapes) =
-                (self.framed - raw.rows() as u64, (!is_around).then(|| feed.shapes_of(&mut *self.decoder, &raw)));
+            let first = self.framed - raw.rows() as u64;
+            let shapes = (!is_around).then(|| feed.shapes_of(&mut *self.decoder, &raw));
             for ((shape, name), found) in parts.iter().zip(&mut found).filter(|_| !is_around) {
                 let is_marked = !feed.shapes[*shape].when.is_empty();
                 let is_it = |row: &usize| match feed.shapes[*shape].role {
@@ -181,7 +183,8 @@ impl<'a> BatchReader<'a> {
                 }
             }
         }
-        let (mut envelope, around) = (Envelope::default(), RawRecords::of([self.decoder.surroundings()]));
+        let mut envelope = Envelope::default();
+        let around = RawRecords::of([self.decoder.surroundings()]);
         for ((shape, name), found) in parts.into_iter().zip(found) {
             let mut faults = Faults::default();
             let values = match found {
@@ -272,7 +275,8 @@ impl Feed {
     }
 
     fn sort(&self, decoder: &mut dyn Decoder, mut raw: RawRecords) -> Decoded {
-        let (mut rows, mut malformed) = (vec![Vec::new(); self.types().count()], Vec::new());
+        let mut rows = vec![Vec::new(); self.types().count()];
+        let mut malformed = Vec::new();
         if self.shape(Role::Picker).is_none() {
             rows[0].extend(0..raw.rows());
         } else {

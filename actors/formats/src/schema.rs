@@ -86,7 +86,8 @@ impl FromStr for Type {
 
 fn decimal(digits: &str) -> Option<Type> {
     let (precision, scale) = digits.trim().strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
-    let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+    let precision = precision.trim().parse().ok()?;
+    let scale = scale.trim().parse().ok()?;
     ((1..=MAX_PRECISION).contains(&precision) && scale <= precision).then_some(Type::Decimal { precision, scale })
 }
 
@@ -119,7 +120,8 @@ impl NamedSchemas {
 
     /// Reads the options `schema` and `layout`, and gives each field's place in the app file too.
     pub(crate) fn declared(&self, options: Fields) -> Option<(Schema, Vec<Node>)> {
-        let (declared, names) = (options.required("schema")?, self.0.iter().filter_map(|(name, _)| name.text()));
+        let declared = options.required("schema")?;
+        let names = self.0.iter().filter_map(|(name, _)| name.text());
         let list = match self.0.iter().find(|(name, _)| name.text().is_some_and(|name| declared.is(name))) {
             Some((_, list)) => list,
             None if declared.is_single() && !self.0.is_empty() => return declared.unknown("schema", names),

@@ -43,7 +43,8 @@ impl Grouping {
             for other in ["by", "count", "by_file_name", "chains"].into_iter().filter_map(|name| options.get(name)) {
                 other.problem("this does not go with `by_value`", "with that, `names` lists the groups");
             }
-            let (expression, names) = (expression.text(), read_names(options));
+            let expression = expression.text();
+            let names = read_names(options);
             return Some(Self::ByValue {
                 expression: Vec::from_iter(expression?.split_whitespace()).join(" "),
                 names: names?,
@@ -56,8 +57,8 @@ impl Grouping {
                 chains.problem("`chains` goes with `by_file_name`", "otherwise `chain.width` sets their number");
             }
             let names = |by: &Node| all(by.one_or_more()?.iter().map(|name| name.text().map(str::to_owned)));
-            let (fields, count) =
-                (options.or("by", Vec::new(), names), options.or("count", 1, |n| n.count(1..=SHARDS)));
+            let fields = options.or("by", Vec::new(), names);
+            let count = options.or("count", 1, |n| n.count(1..=SHARDS));
             if count? > 1 && options.get("by").is_none() {
                 return options.missing("`by`, which more than one group needs,");
             }
@@ -121,7 +122,8 @@ impl Grouping {
 pub fn read_pattern(node: &Node) -> Option<Regex> {
     Regex::new(node.text()?).map_or_else(
         |error| {
-            let (error, hint) = (error.to_string(), "it is a regular expression, such as '\\.csv$', and not a glob");
+            let error = error.to_string();
+            let hint = "it is a regular expression, such as '\\.csv$', and not a glob";
             node.refuse(format!("this pattern is not valid: {}", error.lines().last().unwrap_or_default()), hint)
         },
         Some,

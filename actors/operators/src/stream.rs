@@ -107,7 +107,8 @@ impl Stream {
     }
 
     pub(crate) fn put_hidden(&mut self, field: Field) -> usize {
-        let (name, position) = (field.name.clone(), self.put(field));
+        let name = field.name.clone();
+        let position = self.put(field);
         self.hidden.push(name);
         position
     }

@@ -117,7 +117,8 @@ impl Takers {
         batch: &Batch,
         row: usize,
     ) -> impl Iterator<Item = &'a Taking> + use<'a> {
-        let (list, wanted) = (&self.earlier[batch.origin(row)], (label, batch.copy(row)));
+        let list = &self.earlier[batch.origin(row)];
+        let wanted = (label, batch.copy(row));
         let first = list.partition_point(|taking| (&*taking.label, taking.copy) < wanted);
         list[first..].iter().take_while(move |taking| (&*taking.label, taking.copy) == wanted)
     }

@@ -135,7 +135,8 @@ impl ControlTotal {
 
     /// `file` is one row of the file's own fields.
     pub fn check(&self, tally: Tally, file: &[ArrayRef]) -> Result<(), String> {
-        let (total, expected) = (&self.parts[0].1, self.expected.once(file)?);
+        let total = &self.parts[0].1;
+        let expected = self.expected.once(file)?;
         if self.is_optional && expected.is_null(0) {
             return Ok(());
         }
@@ -169,7 +170,8 @@ pub struct Trailer {
 impl Trailer {
     /// Its sums are of the `columns` that the sink writes.
     pub fn read(list: &Node, columns: &Schema, zone: &TimeZone) -> Option<Self> {
-        let (columns, nothing) = (Stream::of(Some(columns.clone())), Stream::default());
+        let columns = Stream::of(Some(columns.clone()));
+        let nothing = Stream::default();
         let read = |node: &Node| {
             let scope = Scope { stream: &columns, zone };
             if Expression::called(node, scope)?.is_some_and(|name| ["count", "sum"].contains(&&*name)) {

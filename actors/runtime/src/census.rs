@@ -64,7 +64,9 @@ pub(crate) fn start(standing: &Arc<Standing>) -> Result<(), Fault> {
 
 /// Returns how long that took.
 fn update(standing: &Standing, began: i64) -> Duration {
-    let (started, app, state) = (Instant::now(), standing.app(), standing.state());
+    let started = Instant::now();
+    let app = standing.app();
+    let state = standing.state();
     let backlogs = backlogs(standing, &app);
     let totals = standing.totals.lock().clone();
     // After the listing, so that a file which has just left is among those heard of.
@@ -92,12 +94,14 @@ pub(crate) fn backlogs(standing: &Standing, app: &App) -> Vec<Backlog> {
 }
 
 fn backlog(standing: &Standing, app: &App, position: usize) -> Backlog {
-    let (mut backlog, source) = (Backlog::default(), &app.sources[position]);
+    let mut backlog = Backlog::default();
+    let source = &app.sources[position];
     // A directory that cannot be listed pauses the app, which says why.
     let _ = listing::list(app, position, standing.state(), |file| {
         let has_taken = |_: &App, store: &_| standing.has_taken(source, file.directory, file.name, file.stat(), store);
         if source.intake.handling == Handling::Move || !standing.with_store(has_taken)? {
-            (backlog.files, backlog.bytes) = (backlog.files + 1, backlog.bytes + file.stat().size);
+            backlog.files += 1;
+            backlog.bytes += file.stat().size;
             let changed_at = Some((file.stat().changed_at / 1000) as i64);
             let is_ready = source.intake.handling != Handling::Growing
                 && !source.lacks_marker(&file.directory.path.join(file.name));
@@ -116,7 +120,8 @@ fn arrivals(source: &Source, senders: &Senders, backlog: Backlog, began: i64) ->
     let is_silent = |heard_at: i64| {
         source.silent_after.is_some_and(|limit| i128::from(known_until - heard_at) > limit.as_micros().cast_signed())
     };
-    let (mut census, mut has_heard) = (SourceCensus { backlog, ..SourceCensus::default() }, false);
+    let mut census = SourceCensus { backlog, ..SourceCensus::default() };
+    let mut has_heard = false;
     for (status, heard_at) in senders::statuses(senders, source) {
         has_heard = true;
         census.silent.extend(is_silent(heard_at).then(|| status.sender.clone()));

@@ -61,8 +61,8 @@ impl Streams {
         let mut streams = Self::default();
         for (app, store) in apps.iter().zip(stores) {
             for (sink, Export { stream: name, .. }) in app.exports() {
-                let (directory, exporter) =
-                    (paths::table(app, &sink.name, sink.directory.as_deref()), app.name.clone());
+                let directory = paths::table(app, &sink.name, sink.directory.as_deref());
+                let exporter = app.name.clone();
                 let stream =
                     Stream { name: name.clone(), exporter, state: store.id()?, directory, buffer: Default::default() };
                 streams.0.insert(name.clone(), Arc::new(stream));
@@ -219,7 +219,8 @@ impl Stream {
             }
             self.release(buffer)?;
             while export.drops && buffer.bytes > export.buffer && buffer.units.len() > 1 {
-                let (name, unit) = (&self.name, buffer.units.first_key_value().map_or(0, |(unit, _)| *unit));
+                let name = &self.name;
+                let unit = buffer.units.first_key_value().map_or(0, |(unit, _)| *unit);
                 tracing::error!("the stream `{name}` is full, and drops unit {unit}, unread by {}", self.behind(unit)?);
                 self.delete_oldest(buffer)?;
                 buffer.dropped += 1;

@@ -75,7 +75,9 @@ pub(crate) fn record_actor(actor: &ActorStatus) {
 
 pub(crate) fn record_app(status: &AppStatus) {
     use AppState::{Paused, Running, Stopped, Waiting};
-    let (app, files, records) = (("app", status.name.as_str()), status.files, status.records);
+    let app = ("app", status.name.as_str());
+    let files = status.files;
+    let records = status.records;
     for (name, state) in [("waiting", Waiting), ("running", Running), ("paused", Paused), ("stopped", Stopped)] {
         let is_current = status.state == state;
         level("millrace_app_state", "1 for the state that the app is in.", &[app, ("state", name)], is_current.into());
@@ -176,7 +178,8 @@ pub(crate) fn record_cluster(status: &ClusterStatus, etcd_requests: u64, bytes: 
 pub(crate) fn record_connections(standing: &Standing) {
     let app = standing.app();
     if app.border().is_some() {
-        let (labels, records) = ([("app", app.name.as_str())], standing.totals.lock().handed_on);
+        let labels = [("app", app.name.as_str())];
+        let records = standing.totals.lock().handed_on;
         total("millrace_handed_on_records_total", "Records that other shards have in their books.", &labels, records);
         total(
             "millrace_handed_on_bytes_total",

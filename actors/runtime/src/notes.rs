@@ -244,7 +244,9 @@ pub(crate) fn numbering(sink: &str) -> Vec<u8> {
 
 /// Where each sink's sequence stands. A new one is stored at once, so that any backup has it.
 pub(crate) fn numberings(sinks: &[SinkPlan], store: &AppStore) -> Result<Vec<Numbering>, StoreError> {
-    let (mut numberings, mut changes, stored) = (Vec::new(), Vec::new(), store.notes::<Numbering>(NUMBERINGS)?);
+    let mut numberings = Vec::new();
+    let mut changes = Vec::new();
+    let stored = store.notes::<Numbering>(NUMBERINGS)?;
     let has_left = |name: &[u8]| sinks.iter().all(|sink| sink.name.as_bytes() != name);
     for sink in sinks {
         let own = stored.iter().find(|(name, _)| name == sink.name.as_bytes());

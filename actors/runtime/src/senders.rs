@@ -120,7 +120,8 @@ pub(crate) fn refusal(senders: &Senders, source: &Source, postmark: &Postmark, h
 /// Notes a file that commits at this time, where its source keeps track.
 pub(crate) fn hear(senders: &mut Senders, source: &Source, postmark: Postmark, now: i64) -> Option<Change> {
     source.has_senders().then_some(())?;
-    let (sender, cycle) = (senders.entry((source.name.clone(), postmark.sender.clone())).or_default(), source.cycle());
+    let sender = senders.entry((source.name.clone(), postmark.sender.clone())).or_default();
+    let cycle = source.cycle();
     let missing = sender.missing_files();
     sender.heard_at = now;
     postmark.number.into_iter().for_each(|number| sender.receive(number, cycle));
@@ -151,7 +152,8 @@ fn of_source<'a>(senders: &'a Senders, source: &'a str) -> impl Iterator<Item = 
 
 fn number_at(position: i128, cycle: Option<&Cycle>) -> i64 {
     let wrapped = |cycle: &Cycle| {
-        let (first, last) = (i128::from(*cycle.start()), i128::from(*cycle.end()));
+        let first = i128::from(*cycle.start());
+        let last = i128::from(*cycle.end());
         first + (position - first).rem_euclid(last - first + 1)
     };
     cycle.map_or(position, wrapped) as i64
@@ -178,7 +180,8 @@ impl Sender {
             true => [(first, position - 1), (position + 1, last)],
             false => [(first, last), (1, 0)],
         };
-        let (below, above) = ((position + 1, lowest - 1), (highest + 1, position - 1));
+        let below = (position + 1, lowest - 1);
+        let above = (highest + 1, position - 1);
         let gaps = [below].into_iter().chain(self.gaps.iter().copied().flat_map(parts)).chain([above]);
         self.gaps = gaps.filter(|(first, last)| first <= last).collect();
         self.span = Some((lowest.min(position), highest.max(position)));
@@ -262,7 +265,8 @@ mod tests {
     #[test]
     fn what_is_missing_is_what_never_came_in_any_order_and_over_many_turns() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut sender, mut sent) = (Sender::default(), BTreeSet::new());
+        let mut sender = Sender::default();
+        let mut sent = BTreeSet::new();
         for step in 0..900 {
             let position = step + random.i64(0..10);
             assert_eq!(sender.has_sent(position % 50, Some(&(0..=49))), !sent.insert(position));

@@ -141,7 +141,8 @@ impl AppStatus {
         files.committed -= earlier.files.committed;
         files.duplicate -= earlier.files.duplicate;
         files.failed -= earlier.files.failed;
-        (self.records, self.replayed) = (self.records - earlier.records, self.replayed - earlier.replayed);
+        self.records = self.records - earlier.records;
+        self.replayed = self.replayed - earlier.replayed;
         self.partial -= earlier.partial;
         self.given_up -= earlier.given_up;
         for (name, books) in &mut self.steps {

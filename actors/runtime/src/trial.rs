@@ -103,7 +103,8 @@ impl Trial {
 
     /// Copies the lookups of a state, which is only read, if a segment needs that. Returns those that it lacks.
     pub fn borrow_lookups(&self, state: &Path) -> Result<Vec<String>, StartError> {
-        let (mut unfilled, own) = (self.unfilled_segments(), self.scratch.path().join("state"));
+        let mut unfilled = self.unfilled_segments();
+        let own = self.scratch.path().join("state");
         if !unfilled.is_empty() && Database::exists(&paths::lookup_database(state))? {
             copy_lookups(state, &own)?;
             let storage = LookupStorage::open(&paths::lookup_database(&own), Access::ReadOnly)?;
@@ -130,7 +131,8 @@ impl Trial {
         }
         app.sinks.iter_mut().for_each(|sink| sink.make_plain(sampling.is_none()));
         let sinks = app.sinks.iter().map(|sink| (sink.name.clone(), sink.schema.clone())).collect();
-        let (name, zone) = (app.name.clone(), app.zone.clone());
+        let name = app.name.clone();
+        let zone = app.zone.clone();
         let options = Options {
             once: true,
             task: if files.is_empty() { Task::Input } else { Task::Files(files) },
@@ -155,7 +157,9 @@ impl Trial {
             let mut ledger = server.ask(&name, Question::Files, &vec![("limit".into(), "10000".into())])?;
             let units =
                 ledger["units"].as_array_mut().map(std::mem::take).unwrap_or_default().into_iter().rev().collect();
-            let (status, outline, samples) = (server.app(&name)?, server.outline(&name)?, server.samples(&name)?);
+            let status = server.app(&name)?;
+            let outline = server.outline(&name)?;
+            let samples = server.samples(&name)?;
             Ok(Tried { status, outline, samples, units, sinks, zone, scratch })
         };
         let tried = if errors.is_empty() { look() } else { Err(StartError::Failed(errors.join("\n"))) };

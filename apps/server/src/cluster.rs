@@ -139,7 +139,8 @@ pub(crate) fn cluster(ClusterOptions { command, server }: &ClusterOptions) -> Re
 
 fn import(apps: &Apps, file: &Path, state: Option<&PathBuf>) -> Result<(), Failure> {
     logging::start(LogFormat::Text, Level::WARN);
-    let (apps, cluster) = (run::load(apps)?, load(file)?);
+    let apps = run::load(apps)?;
+    let cluster = load(file)?;
     millrace_runtime::import(&apps, &run::state_of(&apps, state)?, &cluster)?;
     for app in &apps {
         say(format_args!("{} is in the cluster, as {}", app.name(), app.in_a_cluster().map_err(Failure::Usage)?));

@@ -38,8 +38,10 @@ pub(crate) struct Shown(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 /// `takes_input` says whether the files that wait are its work.
 pub(crate) fn show(server: &Arc<Server>, takes_input: bool) -> Option<Shown> {
     (std::io::stderr().is_terminal() && !crate::logging::is_json()).then_some(())?;
-    let (server, (done, is_done)) = (server.clone(), mpsc::channel());
-    let (before, waiting) = (server.progress(), if takes_input { server.waiting_files() } else { 0 });
+    let server = server.clone();
+    let (done, is_done) = mpsc::channel();
+    let before = server.progress();
+    let waiting = if takes_input { server.waiting_files() } else { 0 };
     let draw = move || {
         let bar = ProgressBar::new(waiting).with_style(style(if waiting > 0 { OF_FILES } else { OPEN_ENDED }));
         while is_done.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {

@@ -11,7 +11,8 @@ use crate::target::{self, Remote, Target, with_hint};
 use crate::{run, summary};
 
 pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
-    let (target, query) = (Target::of(&options.target)?, options.selectors.query(&[("reason", &options.reason)]));
+    let target = Target::of(&options.target)?;
+    let query = options.selectors.query(&[("reason", &options.reason)]);
     match target {
         _ if options.dry_run => {
             let held = target.ask(Question::Rejects, &query)?;
@@ -19,8 +20,8 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
                 say(format_args!("{held:#}"));
                 return Ok(());
             }
-            let (records, reasons) =
-                (summary::count(held["records"].as_u64().unwrap_or(0), "record"), pairs(&held["reasons"]));
+            let records = summary::count(held["records"].as_u64().unwrap_or(0), "record");
+            let reasons = pairs(&held["reasons"]);
             say(format_args!("{records} held{}{reasons}", if reasons.is_empty() { "" } else { ": " }));
             Ok(())
         }
@@ -32,8 +33,8 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
         Target::State(app, state) => {
             // Refuses a state that is not there, which a run would create.
             millrace_runtime::ask_state(&app, &state, Question::Senders, &Vec::new())?;
-            let (name, task) =
-                (app.name().to_owned(), if options.failed { Task::Retry(query) } else { Task::Replay(query) });
+            let name = app.name().to_owned();
+            let task = if options.failed { Task::Retry(query) } else { Task::Replay(query) };
             let mode = Options { once: true, task, ..Options::default() };
             let done = run::once(vec![*app], &state, &mode, None, options.json)
                 .map_err(|failure| with_hint(failure, &name))?;
@@ -74,7 +75,8 @@ fn retry(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
         say(format_args!("{retried:#}"));
         return Ok(());
     }
-    let (files, blocked) = (items(&retried["files"]), items(&retried["blocked"]));
+    let files = items(&retried["files"]);
+    let blocked = items(&retried["blocked"]);
     say(format_args!("{} will be tried again", summary::count(files.len() as u64, "file")));
     files.iter().for_each(|file| say(format_args!("  {}", shown(file))));
     blocked.iter().for_each(|file| say(format_args!("{} stays, since a file of its name is waiting", shown(file))));

@@ -19,7 +19,8 @@ use crate::{cluster, logging, progress, summary, systemd};
 /// Reports the mistakes of all files together.
 pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>, Failure> {
     let settings: BTreeMap<String, String> = settings.iter().cloned().collect();
-    let (mut apps, mut mistakes) = (Vec::new(), String::new());
+    let mut apps = Vec::new();
+    let mut mistakes = String::new();
     for file in files {
         App::load(file, &settings).map_or_else(|error| mistakes += &error.to_string(), |app| apps.push(app));
     }
@@ -118,8 +119,9 @@ pub(crate) fn once(
     api: Option<Api>,
     json: bool,
 ) -> Result<Done, Failure> {
-    let (started, tables, mut before) =
-        (Instant::now(), Vec::from_iter(apps.iter().map(App::destinations)), Vec::new());
+    let started = Instant::now();
+    let tables = Vec::from_iter(apps.iter().map(App::destinations));
+    let mut before = Vec::new();
     let is_output_taken = apps.iter().any(App::writes_standard_output);
     let say =
         |text: &dyn Display| if is_output_taken { drop(writeln!(std::io::stderr(), "{text}")) } else { say(text) };

@@ -43,7 +43,8 @@ impl Interruptions {
 
 /// Tells of the first interruption. It has its own thread, so that the second works whatever else is busy.
 fn watch_for_the_end(mut interruptions: Interruptions) -> std::io::Result<oneshot::Receiver<()>> {
-    let (runtime, (stop, stopped)) = (runtime()?, oneshot::channel());
+    let runtime = runtime()?;
+    let (stop, stopped) = oneshot::channel();
     let watch = async move {
         interruptions.next().await;
         tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");

@@ -266,7 +266,9 @@ impl Database {
     }
 
     pub(crate) fn stage(&self, writes: &mut Writes, family: Family, prefix: &[u8], change: &Change) {
-        let (batch, family, whole) = (&mut writes.batch, self.handle(family), |key: &[u8]| [prefix, key].concat());
+        let batch = &mut writes.batch;
+        let family = self.handle(family);
+        let whole = |key: &[u8]| [prefix, key].concat();
         match change {
             Change::Put { key, value } => batch.put_cf(family, whole(key), value),
             Change::Delete { key } => batch.delete_cf(family, whole(key)),

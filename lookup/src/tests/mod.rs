@@ -103,8 +103,8 @@ impl Segment {
             Matching::Range | Matching::Nested => ints(probes.iter().map(|probe| probe.number)),
             _ => texts(probes.iter().map(|probe| probe.text.as_deref())),
         };
-        let (key, times) =
-            (self.key(probes.iter().map(|probe| probe.group), last), probes.iter().map(|probe| probe.time).collect());
+        let key = self.key(probes.iter().map(|probe| probe.group), last);
+        let times = probes.iter().map(|probe| probe.time).collect();
         let wanted = BooleanBuffer::collect_bool(probes.len(), |at| at % 9 != 0);
         let asked =
             Probes { key: &key, times: (self.kind.validity != Validity::Always).then_some(&times), wanted: &wanted };
@@ -142,13 +142,13 @@ struct Tally {
 }
 
 fn follow_the_model(kind: Kind, rng: &mut Rng, tally: &mut Tally) {
-    let (directory, repeats) =
-        (tempfile::tempdir().unwrap(), rng.choice([Repeats::Fail, Repeats::First, Repeats::Last]).unwrap());
+    let directory = tempfile::tempdir().unwrap();
+    let repeats = rng.choice([Repeats::Fail, Repeats::First, Repeats::Last]).unwrap();
     let mut segment = Segment::open(directory.path(), kind, repeats);
     let (mut history, mut current): (Vec<Vec<Row>>, Option<Version>) = (Vec::new(), None);
     for turn in 0..14 {
-        let (roll, rows) =
-            (if current.is_none() { 0 } else { rng.usize(..12) }, history.last().cloned().unwrap_or_default());
+        let roll = if current.is_none() { 0 } else { rng.usize(..12) };
+        let rows = history.last().cloned().unwrap_or_default();
         let (action, base) = match (roll, &current) {
             (1..=7, Some(version)) => (Action::Update(version), rows.clone()),
             (8..=10, Some(version)) => (Action::Delete(version), rows.clone()),
@@ -208,7 +208,8 @@ fn every_kind_of_store_agrees_with_a_scan_through_loads_rollbacks_and_restarts()
         // Most of the time goes into waiting for syncs.
         for (seed, kinds) in (1..).zip(kinds.chunks(9)) {
             threads.spawn(move || {
-                let (mut rng, mut tally) = (Rng::with_seed(seed), Tally::default());
+                let mut rng = Rng::with_seed(seed);
+                let mut tally = Tally::default();
                 kinds.iter().for_each(|kind| follow_the_model(*kind, &mut rng, &mut tally));
                 assert!(tally.refused > 0 && tally.stacked > 0 && tally.hits > 1000, "the cases are too tame");
             });
@@ -269,7 +270,8 @@ fn the_cache_keeps_misses_too_and_stays_within_its_budget() {
     let (version, _) =
         segment.build(Action::Replace, &plain(&Vec::from_iter((0..60).zip(keys.iter().map(|key| &**key))))).unwrap();
     let probe = |keys: &[String]| {
-        let (key, wanted) = ([texts(keys.iter().map(|key| Some(&**key)))], BooleanBuffer::new_set(keys.len()));
+        let key = [texts(keys.iter().map(|key| Some(&**key)))];
+        let wanted = BooleanBuffer::new_set(keys.len());
         version.probe(2, Probes { key: &key, times: None, wanted: &wanted }).unwrap();
         version.store_status(2)
     };

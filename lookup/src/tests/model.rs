@@ -46,7 +46,8 @@ fn digits(longest: usize, rng: &mut Rng) -> Option<String> {
 
 impl Probe {
     pub(super) fn random(rng: &mut Rng) -> Self {
-        let (number, time) = (mostly(rng.i64(-5..NUMBERS + 5), rng), mostly(rng.i64(-1..10), rng));
+        let number = mostly(rng.i64(-5..NUMBERS + 5), rng);
+        let time = mostly(rng.i64(-1..10), rng);
         Self { group: group(rng), text: digits(5, rng), number, time }
     }
 }
@@ -80,7 +81,9 @@ impl Kind {
     }
 
     pub(super) fn row(self, rng: &mut Rng) -> Row {
-        let (low, width, from) = (rng.i64(0..NUMBERS), 1 << rng.u32(..9).min(rng.u32(..9)), rng.i64(0..8));
+        let low = rng.i64(0..NUMBERS);
+        let width = 1 << rng.u32(..9).min(rng.u32(..9));
+        let from = rng.i64(0..8);
         let span = match self.matching {
             Matching::Nested => mostly([low / width * width, low / width * width + width - 1], rng)
                 .map_or([None; 2], |ends| ends.map(Some)),
@@ -102,8 +105,10 @@ impl Kind {
     }
 
     fn clash(self, one: &Row, other: &Row) -> bool {
-        let ([low, high], [other_low, other_high]) = (one.ends(), other.ends());
-        let ([from, to], [other_from, other_to]) = (one.times(), other.times());
+        let [low, high] = one.ends();
+        let [other_low, other_high] = other.ends();
+        let [from, to] = one.times();
+        let [other_from, other_to] = other.times();
         self.repeats == Repeats::Fail
             && self.has_key(one)
             && self.has_key(other)
@@ -144,7 +149,8 @@ impl Kind {
 
     pub(super) fn find<'a>(self, rows: &'a [Row], probe: &Probe) -> Option<&'a Row> {
         let rank = |(order, row): (i64, &'a Row)| {
-            let ([low, high], [from, to]) = (row.ends(), row.times());
+            let [low, high] = row.ends();
+            let [from, to] = row.times();
             let closeness = match self.matching {
                 Matching::Exact => (probe.text == row.text).then_some(0)?,
                 Matching::Prefix => row

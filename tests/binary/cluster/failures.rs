@@ -16,7 +16,8 @@ const ROWS: u64 = 600;
 
 /// `strike` comes when windows are open on every node, and files are in hand. More files come while it lasts.
 fn through(mut cluster: Cluster, strike: impl FnOnce(&mut Cluster, &mut dyn FnMut(&Cluster))) -> Cluster {
-    let (work, mut delivered) = (Workload::new(FILES as u64, ROWS), 0);
+    let work = Workload::new(FILES as u64, ROWS);
+    let mut delivered = 0;
     cluster.start_all(&NODES);
     let mut deliver = |cluster: &Cluster| {
         work.deliver(&cluster.site, delivered..delivered + 6);
@@ -69,7 +70,8 @@ fn a_node_is_frozen_past_its_lease() {
 #[test]
 fn a_node_that_wakes_in_the_middle_of_a_commit_neither_commits_nor_publishes() {
     for point in ["seal.before=freeze@9", "commit.before=freeze@5", "commit.after=freeze@5", "rename.before=freeze@9"] {
-        let (work, mut cluster) = (Workload::new(12, 300), on_a_directory());
+        let work = Workload::new(12, 300);
+        let mut cluster = on_a_directory();
         cluster.start_with("z", "", point);
         cluster.wait_settled();
         work.deliver(&cluster.site, ..);
@@ -138,7 +140,8 @@ fn the_shared_directory_is_gone_for_a_while() {
 
 #[test]
 fn s3_is_down_and_a_node_dies_meanwhile() {
-    let (mut store, cluster) = (Store::new(), on_a_directory());
+    let mut store = Store::new();
+    let cluster = on_a_directory();
     cluster.describe("", &format!("s3: {{ {} }}", store.options("state")));
     let cluster = through(cluster, |cluster, deliver| {
         store.server = None;
@@ -189,7 +192,8 @@ fn a_node_dies_at_each_step_of_a_commit_and_of_a_takeover() {
                   mark.after@18 stamp.after@3 rename.after@2 change_notes.before@2 change_notes.after@2 finish.before@2 \
                   delete_handover.before@2 write_ahead.after@2";
     let points = Vec::from_iter(points.split_whitespace());
-    let (work, mut cluster) = (Workload::new(3 * points.len() as u64, 200), on_a_directory());
+    let work = Workload::new(3 * points.len() as u64, 200);
+    let mut cluster = on_a_directory();
     for (round, point) in points.iter().enumerate() {
         work.deliver(&cluster.site, 3 * round..3 * round + 3);
         cluster.start_with("a", "", &point.replace('@', "=abort@"));
@@ -205,7 +209,8 @@ fn a_node_dies_at_each_step_of_a_commit_and_of_a_takeover() {
 
 #[test]
 fn a_commit_whose_answer_is_lost_counts_once() {
-    let (work, mut cluster) = (Workload::new(12, 300), on_a_directory());
+    let work = Workload::new(12, 300);
+    let mut cluster = on_a_directory();
     let rules = (30..60).step_by(5).map(|nth| format!("submit=error@{nth};"));
     cluster.start_with("a", "", &String::from_iter(rules));
     cluster.wait_settled();
@@ -222,7 +227,8 @@ fn a_commit_whose_answer_is_lost_counts_once() {
 
 #[test]
 fn shards_leave_a_node_that_cannot_start_them() {
-    let (work, mut cluster) = (Workload::new(8, 100), Cluster::new(Workload::site()));
+    let work = Workload::new(8, 100);
+    let mut cluster = Cluster::new(Workload::site());
     cluster.start_all(&["a"]);
     // Its `out` is another directory, as when a mount is missing.
     fs::create_dir(cluster.site.path("bare")).unwrap();

@@ -13,7 +13,8 @@ const IMPORT: &str = "cluster import app.yaml --cluster cluster.yaml";
 
 #[test]
 fn a_single_servers_state_moves_in_with_its_windows_keys_ledger_and_lookups() {
-    let (work, mut cluster) = (Workload::new(24, 400), Cluster::new(Workload::site()));
+    let work = Workload::new(24, 400);
+    let mut cluster = Cluster::new(Workload::site());
     work.deliver(&cluster.site, ..11);
     cluster.site.run_once(0, "--set groups=3");
     ["crm.csv", "tariff.csv"].into_iter().for_each(|file| fs::remove_file(cluster.site.path(file)).unwrap());
@@ -108,12 +109,13 @@ fn a_node_refuses_what_is_not_the_clusters() {
 #[test]
 fn etcd_is_reached_with_tls_a_certificate_and_a_password() {
     let site = Site::new(COPY);
-    let (key, mut wishes) =
-        (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap());
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut wishes = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
     // etcd's JSON gateway takes no certificate with a common name once users are on.
     wishes.distinguished_name = rcgen::DistinguishedName::new();
     wishes.distinguished_name.push(rcgen::DnType::OrganizationName, "Test");
-    let (cert, key) = (wishes.self_signed(&key).unwrap().pem(), key.serialize_pem());
+    let cert = wishes.self_signed(&key).unwrap().pem();
+    let key = key.serialize_pem();
     [("cert.pem", &*cert), ("key.pem", &key), ("password", "open-sesame\n")]
         .into_iter()
         .for_each(|(name, text)| site.write(name, text));
@@ -170,8 +172,8 @@ fn etcd_is_reached_with_tls_a_certificate_and_a_password() {
 
 #[test]
 fn nodes_pass_the_callers_token_on_over_tls() {
-    let (mut cluster, made) =
-        (Cluster::new(Site::new(COPY)), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    let mut cluster = Cluster::new(Site::new(COPY));
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     cluster.site.write("cert.pem", made.cert.pem());
     cluster.site.write("key.pem", made.signing_key.serialize_pem());
     for name in ["a", "b"] {

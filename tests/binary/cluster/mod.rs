@@ -42,8 +42,9 @@ impl Etcd {
     }
 
     fn start(&mut self) {
-        let (url, peer, log) =
-            (self.url(), format!("http://127.0.0.1:{}", self.ports[1]), self.root.path().join("log"));
+        let url = self.url();
+        let peer = format!("http://127.0.0.1:{}", self.ports[1]);
+        let log = self.root.path().join("log");
         // Hashes and syncs are what a busy machine is slowest at.
         let options = format!(
             "--data-dir data --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} \
@@ -139,7 +140,8 @@ impl Cluster {
     pub(crate) fn wait_settled(&self) {
         let is_settled = |node: &Running| {
             let status = node.get("/v1/cluster");
-            let (shards, nodes) = (status["shards"].as_array().unwrap(), status["nodes"].as_array().unwrap());
+            let shards = status["shards"].as_array().unwrap();
+            let nodes = status["nodes"].as_array().unwrap();
             let up = Vec::from_iter(nodes.iter().filter(|node| node["state"] != "lost"));
             let share = shards.len() / self.nodes.len()..=shards.len().div_ceil(self.nodes.len());
             let is_fair =

@@ -68,7 +68,8 @@ fn a_restart_budget_outlives_a_move() {
     let mut cluster = Cluster::new(Site::new(&format!(
         "{COPY}supervision: {{ max_restarts: 1, within: 1h }}\ncluster: {{ shards: 1 }}"
     )));
-    let (name, path) = ("app.chain.0@files-0", "/v1/actors/app.chain.0@files-0");
+    let name = "app.chain.0@files-0";
+    let path = "/v1/actors/app.chain.0@files-0";
     for (node, state) in [("a", "running"), ("b", "stopped")] {
         cluster.start_all(&[node]);
         cluster.any().call("POST", &format!("{path}/fail"), "");
@@ -102,7 +103,8 @@ fn a_pause_holds_on_every_node_and_outlasts_them() {
 
 /// The entries of all pages.
 fn paged(cluster: &Cluster, path: &str, (list, cursor): (&str, &str)) -> Vec<Value> {
-    let (mut entries, mut from) = (Vec::new(), String::new());
+    let mut entries = Vec::new();
+    let mut from = String::new();
     loop {
         let page = cluster.any().get(&format!("{path}{from}"));
         entries.extend(page[list].as_array().unwrap().clone());
@@ -113,7 +115,8 @@ fn paged(cluster: &Cluster, path: &str, (list, cursor): (&str, &str)) -> Vec<Val
 
 #[test]
 fn any_node_shows_the_whole_cluster() {
-    let (work, site) = (Workload::new(8, 300), Workload::site());
+    let work = Workload::new(8, 300);
+    let site = Workload::site();
     site.edit("lateness: 1h", "lateness: 9d");
     let mut cluster = Cluster::new(site);
     cluster.start_all(&["a", "b", "c"]);
@@ -160,7 +163,8 @@ fn any_node_shows_the_whole_cluster() {
 
 #[test]
 fn a_new_layout_is_refused_and_a_changed_step_needs_a_reset() {
-    let (work, mut cluster) = (Workload::new(2, 100), Cluster::new(Workload::site()));
+    let work = Workload::new(2, 100);
+    let mut cluster = Cluster::new(Workload::site());
     cluster.start_all(&["a"]);
     work.deliver(&cluster.site, ..);
     cluster.any().wait_read(200);
@@ -264,15 +268,18 @@ fn a_shard_that_is_pinned_by_an_edit_goes_to_its_tag_first() {
 
 #[test]
 fn commands_get_an_answer_while_shards_move() {
-    let (work, mut cluster) = (Workload::new(6, 100), Cluster::new(Workload::site()));
+    let work = Workload::new(6, 100);
+    let mut cluster = Cluster::new(Workload::site());
     cluster.start_all(&["a"]);
     work.deliver(&cluster.site, ..);
-    let (a, started) = (cluster.nodes.remove("a").unwrap(), Instant::now());
+    let a = cluster.nodes.remove("a").unwrap();
+    let started = Instant::now();
     std::thread::scope(|scope| {
         // The others end when this goes, also by a panic.
         let moving = Arc::new(());
         for commands in [&["reload"][..], &["pause", "resume"], &["rejects/replay?file=none"]] {
-            let (a, moving) = (&a, Arc::downgrade(&moving));
+            let a = &a;
+            let moving = Arc::downgrade(&moving);
             scope.spawn(move || {
                 while moving.strong_count() > 0 {
                     for command in commands {

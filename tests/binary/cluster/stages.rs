@@ -51,8 +51,8 @@ fn variant_c_keeps_each_captured_value_in_one_shard() {
     let context = "context:
   groups: { by_file_name: '_([a-z]+)_', chains: { north: 2 } }
   steps: [{ name: once, dedup: { key: [id, at], time: at, keep: 1d } }]";
-    let (mut cluster, places) =
-        (Cluster::new(Site::new(&format!("{DATED}{context}"))), ["north", "south", "east", "west", "up", "down"]);
+    let mut cluster = Cluster::new(Site::new(&format!("{DATED}{context}")));
+    let places = ["north", "south", "east", "west", "up", "down"];
     cluster.start_all(&["a", "b"]);
     let deliver = |site: &Site, round: u32| {
         for place in places {
@@ -79,7 +79,8 @@ fn check_tells_how_an_app_is_cut() {
     let site = Site::empty();
     site.write("cluster.yaml", "name: c\netcd: { endpoints: 'http://127.0.0.1:1' }\nstore: { directory: store }");
     let dedup = |key: &str| format!("{{ name: by_{key}, dedup: {{ key: [{key}, at], time: at, keep: 1d }} }}");
-    let (id, note) = (dedup("id"), dedup("note"));
+    let id = dedup("id");
+    let note = dedup("note");
     for (more, status, said) in [
         ("cluster: { shards: 7 }".into(), 0, "7 shards by file"),
         (format!("context: {{ steps: [{id}] }}"), 0, "4 shards by [id, at], behind as many that read the files"),
@@ -122,8 +123,10 @@ fn outcome(site: &Site, status: &Value, graph: &Value) -> impl PartialEq + std::
 #[test]
 fn the_examples_give_what_a_single_server_gives() {
     for example in ["rating", "kamailio", "campaigns", "asterisk", "tap3", "3gpp", "fixed-width"] {
-        let (single, mut cluster) = (Site::of_example(example), Cluster::new(Site::of_example(example)));
-        let (server, inputs) = (single.serve(""), cluster.site.names("in"));
+        let single = Site::of_example(example);
+        let mut cluster = Cluster::new(Site::of_example(example));
+        let server = single.serve("");
+        let inputs = cluster.site.names("in");
         // One by one, since which of two equal records is the duplicate depends on the order.
         fs::rename(cluster.site.path("in"), cluster.site.path("held")).unwrap();
         fs::create_dir(cluster.site.path("in")).unwrap();
@@ -183,7 +186,8 @@ context:
 
 #[test]
 fn records_that_were_handed_on_before_an_edit_go_through_the_new_chain() {
-    let (work, site) = (Workload::new(6, 200), Workload::site());
+    let work = Workload::new(6, 200);
+    let site = Workload::site();
     site.edit("sinks:", "cluster: { placement: [{ shards: keys-*, tags: [absent] }] }\nsinks:");
     let mut cluster = Cluster::new(site);
     cluster.start_with("a", "", "");

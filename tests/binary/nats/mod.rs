@@ -116,7 +116,8 @@ impl Nats {
     /// Those that a sink has published.
     fn messages(&self) -> Vec<String> {
         self.with(async |jetstream| {
-            let (stream, mut messages) = (jetstream.get_stream("CALLS").await.unwrap(), Vec::new());
+            let stream = jetstream.get_stream("CALLS").await.unwrap();
+            let mut messages = Vec::new();
             for sequence in 1..=stream.cached_info().state.last_sequence {
                 let message = stream.get_raw_message(sequence).await.unwrap();
                 if message.headers.get("Nats-Msg-Id").is_some() && &*message.subject == "calls.out" {

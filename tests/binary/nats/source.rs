@@ -73,7 +73,8 @@ fn a_source_outlasts_a_killed_server_a_deleted_consumer_and_a_new_stream() {
 
 #[test]
 fn older_messages_of_another_servers_stream_are_no_repeats() {
-    let (first, second) = (Nats::new(), Nats::new());
+    let first = Nats::new();
+    let second = Nats::new();
     second.publish("calls.in", lines(5..10));
     first.publish("calls.in", lines(0..5));
     let site = first.source("20ms");

@@ -51,7 +51,8 @@ impl Store {
         } else {
             format!("s3s-fs --host 127.0.0.1 --port {} --access-key tester --secret-key {SECRET} data", self.ports[0])
         };
-        let (mut words, log) = (line.split_whitespace(), File::create(self.root.path().join("log")).unwrap());
+        let mut words = line.split_whitespace();
+        let log = File::create(self.root.path().join("log")).unwrap();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(&self.root).stdout(log.try_clone().unwrap()).stderr(log);
         self.server = Some(Owned(command.spawn().unwrap()));
@@ -88,7 +89,8 @@ impl Store {
     }
 
     pub(crate) fn options(&self, prefix: &str) -> String {
-        let (endpoint, secret) = (self.endpoint(), self.root.path().join("secret"));
+        let endpoint = self.endpoint();
+        let secret = self.root.path().join("secret");
         format!(
             "url: 's3://lake/{prefix}', endpoint: '{endpoint}', access_key: tester, secret_key: {{ file: '{}' }}",
             secret.display()
@@ -111,7 +113,8 @@ fn duckdb_reads_partitioned_parquet_back_equal_through_crashes_on_both_sides() {
     );
     let deliver = |file: usize| {
         let row = |id: usize| {
-            let (day, place) = (id % 3 + 1, ["Köln/Bonn", "007", ""][id / 3 % 3]);
+            let day = id % 3 + 1;
+            let place = ["Köln/Bonn", "007", ""][id / 3 % 3];
             format!(
                 "{id},2026-03-0{day},{place},2026-03-0{day}T10:00:00.{id:06}Z,{id}.0001,\"a,{id}\",{}\n",
                 id.is_multiple_of(2)
@@ -238,7 +241,8 @@ fn an_object_that_appears_during_the_upload_is_not_overwritten() {
 
 #[test]
 fn two_stores_with_the_same_url_have_their_own_progress_and_a_store_may_move() {
-    let (one, other) = (Store::new(), Store::new());
+    let one = Store::new();
+    let other = Store::new();
     one.put("in/a.csv", table(0..2));
     other.put("in/a.csv", table(2..4));
     let site = reading(&[("one", one.options("in")), ("other", other.options("in"))]);

@@ -58,7 +58,8 @@ fn each_connection_has_its_own_header_and_no_part_of_a_line_passes() {
     let port = free_port();
     let site = listening(port, ", max_record: 100B");
     let server = site.serve("");
-    let (mut one, mut other) = (sender(port, "id,note\n1,\"a\nb\"\n2,ha"), sender(port, "note,id\n"));
+    let mut one = sender(port, "id,note\n1,\"a\nb\"\n2,ha");
+    let mut other = sender(port, "note,id\n");
     server.wait_read(1);
     other.write_all(format!("x,3\n{},4\ny,5\nz,66", "long".repeat(100_000)).as_bytes()).unwrap();
     drop(other);
@@ -160,7 +161,8 @@ fn a_sender_is_held_back_while_the_app_is_paused() {
     let site = Site::new(&app(&format!("tcp: {{ listen: {port} }}"), "discard: true"));
     let server = site.serve("");
     server.call("POST", "/v1/apps/app/pause", "");
-    let (mut stream, line) = (sender(port, "id,note\n"), format!("1,{}\n", "x".repeat(65_000)));
+    let mut stream = sender(port, "id,note\n");
+    let line = format!("1,{}\n", "x".repeat(65_000));
     let sending = std::thread::spawn(move || (0..3000).for_each(|_| stream.write_all(line.as_bytes()).unwrap()));
     let buffered = || server.metric(&format!("millrace_source_buffer_bytes{LABELS}")) / f64::from(1 << 20);
     wait_for("a full buffer", || buffered() >= 128.0);
@@ -186,7 +188,8 @@ fn a_client_source_waits_for_its_server_and_connects_again() {
 #[test]
 fn a_port_that_is_taken_pauses_the_app_until_it_is_free() {
     let port = free_port();
-    let (site, holder) = (listening(port, ""), TcpListener::bind(("127.0.0.1", port)).unwrap());
+    let site = listening(port, "");
+    let holder = TcpListener::bind(("127.0.0.1", port)).unwrap();
     let server = site.serve("");
     assert_says(&server.wait_paused(), &format!("127.0.0.1:{port}: Address already in use"));
     drop(holder);
@@ -200,7 +203,8 @@ fn every_datagram_is_read_or_counted_as_dropped() {
     let source =
         format!("udp: {{ listen: '{address}' }}, format: {{ csv: {{ header: false }} }}, cut: {{ age: 20ms }}");
     let site = Site::new(&app(&source, ""));
-    let (server, socket) = (site.serve(""), UdpSocket::bind("[::1]:0").unwrap());
+    let server = site.serve("");
+    let socket = UdpSocket::bind("[::1]:0").unwrap();
     wait_for("the socket", || server.log().contains("listens on udp"));
     for datagram in ["1,a", "2,b\n3,c\n", "x"] {
         socket.send_to(datagram.as_bytes(), &address).unwrap();
@@ -261,7 +265,8 @@ fn rows_that_wait_for_a_sink_that_has_changed_are_not_dropped() {
 
 #[test]
 fn immediate_rows_pass_a_context_before_their_commit_and_let_other_units_by() {
-    let (port, listener) = (free_port(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = free_port();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let site = Site::new(&format!(
         "name: app
 sources:
@@ -276,7 +281,8 @@ sinks:
         listener.local_addr().unwrap()
     ));
     let server = site.serve("");
-    let (mut received, mut stream) = (receive(listener.accept().unwrap().0), sender(port, "id,note\n1,a\n"));
+    let mut received = receive(listener.accept().unwrap().0);
+    let mut stream = sender(port, "id,note\n1,a\n");
     expect(&mut received, "id,note,nth\n1,a,1");
     stream.write_all(b"2,a\n3,a\n").unwrap();
     expect(&mut received, "3,a,3");
@@ -343,7 +349,8 @@ fn options_that_cannot_work_are_refused() {
 
 #[test]
 fn a_reload_can_rename_a_source_that_holds_records_and_swap_ports() {
-    let (port, other) = (free_port(), free_port());
+    let port = free_port();
+    let other = free_port();
     let site = listening(port, "");
     site.edit("sinks:", &format!("  idle: {{ tcp: {{ listen: {other} }}, schema: [id: int, note: text] }}\nsinks:"));
     site.edit("rows: {", "rows: { from: [feed, idle]");
@@ -371,7 +378,9 @@ fn a_slow_receiver_that_answers_gets_every_row_of_a_run_that_ends() {
     let site = Site::new(&COPY.replace("rows: {}", &sink));
     site.deliver("a.csv", table(0..50_000));
     let receiver = std::thread::spawn(move || {
-        let (mut stream, mut received, mut bytes) = (listener.accept().unwrap().0, Vec::new(), [0; 16_384]);
+        let mut stream = listener.accept().unwrap().0;
+        let mut received = Vec::new();
+        let mut bytes = [0; 16_384];
         while let Ok(count @ 1..) = stream.read(&mut bytes) {
             received.extend_from_slice(&bytes[..count]);
             std::thread::sleep(Duration::from_millis(20));
@@ -385,7 +394,8 @@ fn a_slow_receiver_that_answers_gets_every_row_of_a_run_that_ends() {
 
 #[test]
 fn at_the_end_a_stalled_immediate_sink_keeps_no_other_app_from_committing() {
-    let (stalled, healthy) = (free_port(), free_port());
+    let stalled = free_port();
+    let healthy = free_port();
     let app = |name: &str, port: u16, sink: &str| {
         format!(
             "name: {name}

@@ -55,7 +55,8 @@ fn spell(
         ),
         _ => column.clone(),
     };
-    let (options, mut text) = (FormatOptions::new().with_display_error(false), String::new());
+    let options = FormatOptions::new().with_display_error(false);
+    let mut text = String::new();
     let formatter = ArrayFormatter::try_new(&column, &options)?;
     for row in rows {
         text.clear();
@@ -135,8 +136,8 @@ impl Decoder for ArrowDecoder<'_> {
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let (fields, cells) =
-            (&self.feed.shapes[shape].schema.fields, Cells { rules: &Rules::default(), local: &self.feed.local });
+        let fields = &self.feed.shapes[shape].schema.fields;
+        let cells = Cells { rules: &Rules::default(), local: &self.feed.local };
         let Some(table) = &raw.table else {
             // Rejects that are replayed. Those of one batch have the same columns.
             let first =
@@ -155,7 +156,8 @@ impl Decoder for ArrowDecoder<'_> {
                 return column.clone();
             }
             // By way of text, every type meets the same checks as in any other file.
-            let (mut texts, mut at) = (Texts::default(), 0);
+            let mut texts = Texts::default();
+            let mut at = 0;
             let spelled = spell(column, rows.iter().map(|row| raw.records[*row].cells.start as usize), |text| {
                 text.map_or_else(
                     |error| faults.of_field(at, field, &error.to_string()),

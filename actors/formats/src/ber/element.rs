@@ -70,7 +70,8 @@ pub(super) struct Head {
 #[inline(always)]
 pub(super) fn head(bytes: &[u8]) -> Result<Head, Damage> {
     let byte = |at: usize| bytes.get(at).copied().ok_or(Damage::Short);
-    let (first, mut tag_size) = (byte(0)?, 1);
+    let first = byte(0)?;
+    let mut tag_size = 1;
     let mut number = u32::from(first & 0x1f);
     if first & 0xdf == 0 {
         return Err(Damage::Invalid("a zero stands where a tag should"));
@@ -80,7 +81,8 @@ pub(super) fn head(bytes: &[u8]) -> Result<Head, Damage> {
             if tag_size > 4 {
                 return Err(Damage::Invalid("a tag is past the limit of 5 bytes"));
             }
-            (number, tag_size) = (number << 7 | u32::from(byte(tag_size)? & 0x7f), tag_size + 1);
+            number = number << 7 | u32::from(byte(tag_size)? & 0x7f);
+            tag_size += 1;
         }
     }
     let is_constructed = first & 0x20 != 0;

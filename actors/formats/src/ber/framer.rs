@@ -72,10 +72,11 @@ impl<'a> Framer<'a> {
         {
             return Err(cause);
         }
-        let (mut position, mut records) =
-            (input.len().min(self.options.skip_bytes.saturating_sub(self.offset)), Vec::new());
+        let mut position = input.len().min(self.options.skip_bytes.saturating_sub(self.offset));
+        let mut records = Vec::new();
         while records.len() < BATCH_ROWS {
-            let (rest, at) = (&input[position..], self.offset + position);
+            let rest = &input[position..];
+            let at = self.offset + position;
             let step = if self.options.is_32297 { self.step_32297(rest, at) } else { self.step(rest, at) };
             let Some((length, record)) = step? else {
                 if rest.len() > MAX_RECORD_BYTES {

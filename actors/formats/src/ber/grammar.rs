@@ -265,7 +265,8 @@ impl Grammar {
 
     /// The tags that a value of this type may start with. `None` where it may be any.
     pub(super) fn first_tags(&self, ty: &Ty) -> Option<Vec<Tag>> {
-        let (mut tags, mut pending) = (Vec::new(), vec![ty.clone()]);
+        let mut tags = Vec::new();
+        let mut pending = vec![ty.clone()];
         for _ in 0..MAX_MEMBERS {
             let Some(ty) = pending.pop() else { return Some(tags) };
             match self.resolve(&ty) {

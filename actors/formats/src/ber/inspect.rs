@@ -98,12 +98,15 @@ pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write)
     writeln!(out, "{:>10} {:>8}  path, name and value", "offset", "length")?;
     if inspection.is_32297 && !input.peek()?.is_empty() {
         let number = |place| input.ahead.get(place).and_then(|bytes| integer(bytes, false, false).ok()).unwrap_or(0);
-        let (length, count, sequence) = (number(4..8), number(18..22), number(22..26));
+        let length = number(4..8);
+        let count = number(18..22);
+        let sequence = number(22..26);
         writeln!(out, "{:>10} {length:>8}  file header: {count} records, sequence number {sequence}", input.offset)?;
         input.skip(length as u64)?;
     }
     loop {
-        let (offset, level) = (input.offset, &levels[levels.len() - 1]);
+        let offset = input.offset;
+        let level = &levels[levels.len() - 1];
         match (levels.len(), level.end, input.peek()?) {
             (_, Some(end), _) if offset > end => return Err(input.damaged(Damage::Short.why())),
             (_, Some(end), _) if offset == end => drop(levels.pop()),

@@ -286,7 +286,8 @@ impl Decoder for BerDecoder<'_> {
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let (shape, local) = (&self.feed.shapes[shape], &self.feed.local);
+        let shape = &self.feed.shapes[shape];
+        let local = &self.feed.local;
         if self.options.is_32297 && self.options.is_around(shape.role) {
             return FixedOptions::structure().columns(&shape.schema.fields, local, raw, rows, faults);
         }

@@ -254,7 +254,8 @@ impl<'a> Parser<'a> {
 
     /// A name without a number gets the lowest that is free, and after `...` the next above all.
     fn named_numbers(&mut self) -> Parsed<Vec<(i128, String)>> {
-        let (mut entries, mut is_extension) = (Vec::<(Option<i128>, &str, bool)>::new(), false);
+        let mut entries = Vec::<(Option<i128>, &str, bool)>::new();
+        let mut is_extension = false;
         self.need("{")?;
         while !self.take("}") {
             if self.take("...") {
@@ -285,7 +286,8 @@ impl<'a> Parser<'a> {
     }
 
     fn members(&mut self, depth: usize) -> Parsed<Vec<Member>> {
-        let (mut members, mut is_extension) = (Vec::new(), false);
+        let mut members = Vec::new();
+        let mut is_extension = false;
         self.need("{")?;
         while !self.take("}") {
             if ["[", "]", ","].into_iter().any(|sign| self.take(sign)) {

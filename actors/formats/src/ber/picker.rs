@@ -129,9 +129,12 @@ impl Picker {
     /// The usual case, without the way through text. `None` where any value is more than that.
     fn plain_integers(&self, field: &Field, found: &[Found], bytes: &[u8], rows: usize) -> Option<ArrayRef> {
         (field.ty == Type::Int && field.input.null_if.is_empty() && field.input.repeated.is_none()).then_some(())?;
-        let (mut values, mut present, mut next_row) = (vec![0; rows], NullBufferBuilder::new(rows), 0);
+        let mut values = vec![0; rows];
+        let mut present = NullBufferBuilder::new(rows);
+        let mut next_row = 0;
         for found in found {
-            let (row, content) = (found.row as usize, content(found, bytes));
+            let row = found.row as usize;
+            let content = content(found, bytes);
             let is_int = match self.readings[found.reading as usize] {
                 Reading::Value(Coding::Int) => true,
                 Reading::Value(Coding::Unsigned { .. }) => content.first().is_some_and(|first| *first < 0x80),

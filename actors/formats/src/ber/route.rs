@@ -277,7 +277,8 @@ impl<'g> Search<'g> {
         self.miss(steps, members);
         for (position, member) in members.iter().enumerate() {
             for (rest, condition) in Self::ways(member, steps) {
-                let (nth, found) = (self.place_among_twins(members, position), self.found.len());
+                let nth = self.place_among_twins(members, position);
+                let found = self.found.len();
                 let turn = Turn::Member { member: member.clone(), depth: self.hops.len(), nth: nth.flatten() };
                 let pending = Pending { nth: nth.flatten(), condition, ..Pending::default() };
                 self.take_turn(turn, &member.ty, pending, rest, depth);

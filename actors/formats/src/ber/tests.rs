@@ -8,10 +8,11 @@ fn zoo() -> (String, String) {
 
 /// The same elements with other lengths: indefinite, or longer than they need be.
 fn respell(input: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
-    let (mut out, mut at) = (Vec::new(), 0);
+    let mut out = Vec::new();
+    let mut at = 0;
     while at < input.len() {
-        let (found, tag) =
-            (element(input, at).ok().unwrap(), &input[at..at + head(&input[at..]).ok().unwrap().tag_size]);
+        let found = element(input, at).ok().unwrap();
+        let tag = &input[at..at + head(&input[at..]).ok().unwrap().tag_size];
         let content =
             if found.is_constructed { respell(&input[found.content], random) } else { input[found.content].to_vec() };
         out.extend(match found.is_constructed && random.bool() {
@@ -25,7 +26,8 @@ fn respell(input: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 
 #[test]
 fn what_an_independent_encoder_wrote_is_read_in_any_spelling_of_its_lengths() {
-    let ((source, expected), file) = (zoo(), fixture("zoo.ber"));
+    let (source, expected) = zoo();
+    let file = fixture("zoo.ber");
     assert_eq!(read(&source, &file), expected);
     for seed in 0..20 {
         assert_eq!(read(&source, respell(&file, &mut fastrand::Rng::with_seed(seed))), expected);
@@ -84,7 +86,8 @@ fn records_in_a_list_come_with_what_is_around_them() {
 
 #[test]
 fn the_counts_of_ts_32297_are_checked() {
-    let (source, file) = (String::from_utf8(fixture("feeds/ts32297.yaml")).unwrap(), fixture("feeds/ts32297.seed"));
+    let source = String::from_utf8(fixture("feeds/ts32297.yaml")).unwrap();
+    let file = fixture("feeds/ts32297.seed");
     assert_eq!(read(&source, &file), "around 58\n001010000000001|2000\n001010000000001|2000\n001010000000002|1000");
     let changed = |at: usize, byte: u8| read(&source, [&file[..at], &[byte], &file[at + 1..]].concat());
     assert_says(&changed(21, 4), "says that it has 4 records, and it has 3");
@@ -115,8 +118,10 @@ fn paths_are_checked_against_the_grammar() {
 
 #[test]
 fn no_grammar_makes_the_parser_panic_or_hang() {
-    let (text, mut random) = (String::from_utf8(fixture("zoo.asn")).unwrap(), fastrand::Rng::with_seed(1));
-    let (file, words) = (tempfile::NamedTempFile::new().unwrap(), Vec::from_iter(text.split(' ')));
+    let text = String::from_utf8(fixture("zoo.asn")).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let words = Vec::from_iter(text.split(' '));
     let with = |grammar: String| {
         std::fs::write(&file, grammar).unwrap();
         read(&zoo().0.replace("zoo.asn", file.path().to_str().unwrap()), bytes("a003800101"))

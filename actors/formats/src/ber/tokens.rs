@@ -16,7 +16,8 @@ fn comment_length(text: &str) -> usize {
 }
 
 fn block_comment_length(text: &[u8]) -> usize {
-    let (mut at, mut open) = (2, 1);
+    let mut at = 2;
+    let mut open = 1;
     while open > 0 && at < text.len() {
         match &text[at..] {
             [b'/', b'*', ..] => (at, open) = (at + 2, open + 1),
@@ -37,7 +38,8 @@ fn word_length(text: &[u8]) -> usize {
 }
 
 pub(super) fn tokens(mut text: &str) -> Vec<Token<'_>> {
-    let (mut tokens, mut line) = (Vec::new(), 1);
+    let mut tokens = Vec::new();
+    let mut line = 1;
     while let Some(first) = text.chars().next() {
         let (length, counts) = match text.as_bytes() {
             [b'-', b'-', ..] => (comment_length(text), false),

@@ -251,7 +251,8 @@ impl<'a> Walk<'a> {
                 {
                     continue;
                 }
-                let (below, Element { tag, is_constructed, content, .. }) = (&self.nodes[edge.node], &found);
+                let below = &self.nodes[edge.node];
+                let Element { tag, is_constructed, content, .. } = &found;
                 for (field, reading) in &below.fields {
                     let content = content.start as u32..content.end as u32;
                     self.found[*field].push(Found {

@@ -51,8 +51,8 @@ impl Decoder for CsvDecoder<'_> {
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let (Shape { role, schema, .. }, none) =
-            (&self.feed.shapes[shape], |field: &Field| new_null_array(&field.ty.arrow(), rows.len()));
+        let Shape { role, schema, .. } = &self.feed.shapes[shape];
+        let none = |field: &Field| new_null_array(&field.ty.arrow(), rows.len());
         let Some(layout) = &self.layouts[shape] else { return schema.fields.iter().map(none).collect() };
         let most = if self.options.extra_columns || *role == Role::Picker { usize::MAX } else { layout.width };
         let fields_of = |(at, row): (usize, &usize)| match raw.records[*row].cells.clone() {
@@ -86,7 +86,8 @@ impl Decoder for CsvDecoder<'_> {
             self.read_names(&names.ok_or("its file was read without a header")?, 0, 1, &raw.preamble)?;
         }
         for record in &mut raw.records {
-            let (first, bytes) = (self.spans.len(), &raw.bytes[record.span.start as usize..record.span.end as usize]);
+            let first = self.spans.len();
+            let bytes = &raw.bytes[record.span.start as usize..record.span.end as usize];
             let mut fields = Vec::new();
             let fault = match Scanner::new(bytes, 0, &self.options.dialect, true).next(&mut fields) {
                 Some(found) if found.end == bytes.len() => found.fault,
@@ -127,10 +128,12 @@ impl<'a> CsvDecoder<'a> {
         while records.len() < BATCH_ROWS && self.spans.len() < MAX_BATCH_FIELDS {
             if self.lines_to_skip > 0 || self.options.lines.is_comment(&input[scanner.position..]) {
                 let Some(()) = scanner.skip_line() else { break };
-                (self.lines_to_skip, self.next_line) = (self.lines_to_skip.saturating_sub(1), self.next_line + 1);
+                self.lines_to_skip = self.lines_to_skip.saturating_sub(1);
+                self.next_line += 1;
                 continue;
             }
-            let (first, line) = (self.spans.len(), self.next_line);
+            let first = self.spans.len();
+            let line = self.next_line;
             let Some(record) = scanner.next(&mut self.spans) else { break };
             if record.end - record.start > MAX_RECORD_BYTES {
                 return Err(too_long("line", line));
@@ -175,7 +178,8 @@ impl<'a> CsvDecoder<'a> {
             // A trailer has its type in the same column, and fewer of them.
             *layout = Some(if shape.role == Role::Picker { Layout { least: 1, ..found } } else { found });
         }
-        (self.awaits_names, self.names) = (false, input[record.start..record.end].to_vec());
+        self.awaits_names = false;
+        self.names = input[record.start..record.end].to_vec();
         Ok(())
     }
 
@@ -188,7 +192,8 @@ impl<'a> CsvDecoder<'a> {
         text: Option<&str>,
         faults: &mut Faults,
     ) -> ArrayRef {
-        let (cells, dialect) = (Cells { rules: &self.options.rules, local: &self.feed.local }, &self.options.dialect);
+        let cells = Cells { rules: &self.options.rules, local: &self.feed.local };
+        let dialect = &self.options.dialect;
         let content = |span: Span| if dialect.trim { bytes[span.range()].trim_ascii() } else { &bytes[span.range()] };
         if self.is_padding_in_doubt && field.ty == Type::Text {
             for (at, _) in spans.clone().enumerate().filter(|(_, span)| bytes[span.range()].starts_with(b" ")) {
@@ -213,7 +218,8 @@ impl<'a> CsvDecoder<'a> {
 
     #[cold]
     fn misfit(&self, raw: &RawRecords, span: Range<usize>, found: usize, expected: RangeInclusive<usize>) -> String {
-        let (least, width) = (*expected.start(), *expected.end());
+        let least = *expected.start();
+        let width = *expected.end();
         let range = if least == width { width.to_string() } else { format!("{least} to {width}") };
         let fault = self
             .quote_faults

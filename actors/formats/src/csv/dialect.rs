@@ -31,9 +31,12 @@ fn character_or_none(node: &Node) -> Option<Option<u8>> {
 impl Dialect {
     pub(super) fn read(options: Fields) -> Option<Self> {
         let quote = options.or("quote", Some(b'"'), character_or_none);
-        let (escape, trim) = (options.or("escape", None, character_or_none), options.or("trim", false, Node::boolean));
+        let escape = options.or("escape", None, character_or_none);
+        let trim = options.or("trim", false, Node::boolean);
         let delimiter = options.or("delimiter", ",", |node| Some(if node.is("\\t") { "\t" } else { node.text()? }));
-        let (delimiter, quote, escape) = (delimiter?, quote?, escape?);
+        let delimiter = delimiter?;
+        let quote = quote?;
+        let escape = escape?;
         let is_taken = |byte| [Some(b'\r'), Some(b'\n'), quote, escape].contains(&Some(byte));
         if !(1..=MAX_DELIMITER_BYTES).contains(&delimiter.len()) || delimiter.bytes().any(is_taken) {
             let what = format!("a delimiter has 1 to {MAX_DELIMITER_BYTES} bytes, and no line end, quote or escape");
@@ -45,7 +48,8 @@ impl Dialect {
 
     /// Appends the content of a field that has escapes or doubled quotes.
     pub(super) fn unescape(&self, content: &[u8], out: &mut Vec<u8>) {
-        let (escape, mut bytes) = (self.escape.or(self.quote), content.iter().copied());
+        let escape = self.escape.or(self.quote);
+        let mut bytes = content.iter().copied();
         out.extend(std::iter::from_fn(|| {
             bytes
                 .next()

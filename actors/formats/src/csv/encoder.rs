@@ -26,7 +26,8 @@ impl Default for CsvOutput {
 
 impl CsvOutput {
     pub(crate) fn read(options: Fields) -> Option<Self> {
-        let (header, dialect) = (options.or("header", true, Node::boolean), Dialect::read(options)?);
+        let header = options.or("header", true, Node::boolean);
+        let dialect = Dialect::read(options)?;
         match dialect.delimiter.as_bytes() {
             &[delimiter] => Some(Self { header: header?, delimiter }),
             _ => options.get("delimiter")?.refuse("a sink's delimiter is one ASCII character", ""),

@@ -47,7 +47,8 @@ impl Layout {
 
     /// A field without a position follows the one before it.
     pub(super) fn without_header(schema: &Schema) -> Self {
-        let (mut columns, mut next) = (Vec::new(), 0);
+        let mut columns = Vec::new();
+        let mut next = 0;
         for field in &schema.fields {
             next = field.input.position.unwrap_or(next);
             columns.push(Some(next));
@@ -63,14 +64,16 @@ impl Layout {
         if names.len() > MAX_COLUMNS {
             return Err(format!("the header is past the limit of {MAX_COLUMNS} columns"));
         }
-        let (mut columns, mut missing) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut missing = Vec::new();
         for field in &schema.fields {
             let wanted = column_name(field).map(normalised);
             let is_its = |column: &usize| match field.input.position {
                 Some(position) => position == *column,
                 _ => wanted.as_ref() == Some(&names[*column]),
             };
-            let (mut matches, name) = ((0..names.len()).filter(is_its), column_name(field).unwrap_or(&field.name));
+            let mut matches = (0..names.len()).filter(is_its);
+            let name = column_name(field).unwrap_or(&field.name);
             match (matches.next(), matches.next()) {
                 (Some(_), Some(_)) => return Err(format!("the header has the column `{name}` twice")),
                 (None, _) if !field.input.is_optional => missing.push(name),

@@ -53,13 +53,15 @@ impl Default for CsvOptions {
 impl CsvOptions {
     pub(crate) fn read(node: &Node) -> Option<Self> {
         let options = node.fields(&[&OPTIONS[..], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())?;
-        let (header, dialect) = (options.or("header", true, Node::boolean), Dialect::read(options));
+        let header = options.or("header", true, Node::boolean);
+        let dialect = Dialect::read(options);
         let skip_after_header = options.or("skip_after_header", 0, |lines| match header {
             Some(false) => lines.refuse("there is no header", "use `skip_lines`"),
             _ => lines.count(0..=MAX_SKIPPED_LINES),
         });
         let extra_columns = options.or("extra_columns", false, Node::boolean);
-        let (lines, rules) = (LineOptions::read(options), Rules::read(options));
+        let lines = LineOptions::read(options);
+        let rules = Rules::read(options);
         let dialect = dialect?;
         let mut rules = rules?;
         if dialect.has_backslashes() {
@@ -92,8 +94,10 @@ impl CsvOptions {
     }
 
     pub(crate) fn records_in<'a>(&'a self, text: &'a [u8], is_settled: bool) -> impl Iterator<Item = Range<usize>> {
-        let (mut scanner, mut spans) = (Scanner::new(text, mark_length(text), &self.dialect, is_settled), Vec::new());
-        let (mut lines_to_skip, mut awaits_names) = (self.lines.skip_lines, self.header);
+        let mut scanner = Scanner::new(text, mark_length(text), &self.dialect, is_settled);
+        let mut spans = Vec::new();
+        let mut lines_to_skip = self.lines.skip_lines;
+        let mut awaits_names = self.header;
         std::iter::from_fn(move || {
             loop {
                 if lines_to_skip > 0 || self.lines.is_comment(&text[scanner.position..]) {

@@ -79,7 +79,8 @@ fn a_declared_encoding_is_read_and_its_damage_is_noticed() {
 
 #[test]
 fn numbers_of_other_countries_are_read_and_never_guessed() {
-    let (german, french) = ("decimal: ',', thousands: .", "decimal: ',', thousands: ' '");
+    let german = "decimal: ',', thousands: .";
+    let french = "decimal: ',', thousands: ' '";
     for (marks, text, expected) in [
         ("decimal: ','", "-1234,5", Some("-1234.50")),
         (german, "1.234.567,89", Some("1234567.89")),
@@ -100,7 +101,8 @@ fn numbers_of_other_countries_are_read_and_never_guessed() {
 
 #[test]
 fn times_follow_their_format_and_the_sources_zone() {
-    let (berlin, local) = ("timezone: Europe/Berlin\n", "{ type: timestamp, format: '%d.%m.%Y %H:%M' }");
+    let berlin = "timezone: Europe/Berlin\n";
+    let local = "{ type: timestamp, format: '%d.%m.%Y %H:%M' }";
     for (field, policy, text, expected) in [
         (local, "", "01.07.2026 12:00", "2026-07-01T10:00:00Z"),
         (local, "", "25.10.2026 02:30", "2026-10-25T00:30:00Z"),

@@ -116,7 +116,8 @@ impl<'a> Scanner<'a> {
     /// `None` where no whole record is left. Then `spans` is as it was.
     #[inline]
     pub(super) fn next(&mut self, spans: &mut Vec<Span>) -> Option<Record> {
-        let (start, first_span) = (self.position, spans.len());
+        let start = self.position;
+        let first_span = spans.len();
         let mut field = start;
         loop {
             while self.marks == 0 {
@@ -199,7 +200,8 @@ impl<'a> Scanner<'a> {
 
     /// Where the record's last field ends.
     fn fields(&self, spans: &mut Vec<Span>) -> Option<Result<usize, &'static str>> {
-        let (mut at, delimiter) = (self.position, self.dialect.delimiter.as_bytes());
+        let mut at = self.position;
+        let delimiter = self.dialect.delimiter.as_bytes();
         loop {
             let opening = self.after_padding(at);
             if self.input.get(opening).is_some_and(|byte| Some(*byte) == self.dialect.quote) {
@@ -238,7 +240,8 @@ impl<'a> Scanner<'a> {
 
     /// `None` asks for more input.
     fn unquoted(&self, start: usize) -> Option<Span> {
-        let (mut at, mut flag) = (start, 0);
+        let mut at = start;
+        let mut flag = 0;
         loop {
             let end = self.found_or_end(at, memchr3(self.special[0], b'\n', b'\r', &self.input[at..]))?;
             let is_protected = self.is_protected(at, end);
@@ -262,8 +265,10 @@ impl<'a> Scanner<'a> {
     /// The outer `None` asks for more input; the inner one is a quote that never closes.
     fn quoted(&self, start: usize) -> Option<Option<Span>> {
         let searched = &self.input[..self.input.len().min(start + MAX_RECORD_BYTES)];
-        let (quote, escape) = (self.special[1], self.dialect.escape.unwrap_or(self.special[1]));
-        let (mut at, mut flag) = (start, 0);
+        let quote = self.special[1];
+        let escape = self.dialect.escape.unwrap_or(self.special[1]);
+        let mut at = start;
+        let mut flag = 0;
         while let Some(found) = searched.get(at..).and_then(|rest| memchr2(quote, escape, rest)).map(|found| at + found)
         {
             match self.input.get(found + 1) {

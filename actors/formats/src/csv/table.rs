@@ -13,7 +13,8 @@ pub struct TextRow {
 
 /// Empty lines are left out. A last line without its end is too, unless the text `is_whole`.
 pub fn text_rows(text: &str, delimiter: char, is_whole: bool) -> Vec<TextRow> {
-    let (text, dialect) = (text.as_bytes(), Dialect { delimiter: delimiter.into(), ..Dialect::default() });
+    let text = text.as_bytes();
+    let dialect = Dialect { delimiter: delimiter.into(), ..Dialect::default() };
     let value = |span: &Span| {
         let mut bytes = Vec::new();
         match span.is_escaped() {
@@ -23,7 +24,9 @@ pub fn text_rows(text: &str, delimiter: char, is_whole: bool) -> Vec<TextRow> {
         String::from_utf8_lossy(&bytes).into_owned()
     };
     let mut scanner = Scanner::new(text, mark_length(text), &dialect, is_whole);
-    let (mut rows, mut spans, mut line) = (Vec::new(), Vec::new(), 1);
+    let mut rows = Vec::new();
+    let mut spans = Vec::new();
+    let mut line = 1;
     while let Some(record) = scanner.next(&mut spans) {
         rows.extend((record.end > record.start).then(|| TextRow { line, values: spans.iter().map(value).collect() }));
         line += record.lines;

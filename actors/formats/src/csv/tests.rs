@@ -123,8 +123,10 @@ fn each_line_with_a_stray_quote_is_rejected_alone_however_many_follow() {
 
 /// The non-empty records, as csv-core cuts them.
 fn reference(mut input: &[u8], escape: Option<u8>) -> Vec<Vec<Vec<u8>>> {
-    let (mut reader, mut records, mut record, mut field) =
-        (csv_core::ReaderBuilder::new().escape(escape).double_quote(escape.is_none()).build(), vec![], vec![], vec![]);
+    let mut reader = csv_core::ReaderBuilder::new().escape(escape).double_quote(escape.is_none()).build();
+    let mut records = vec![];
+    let mut record = vec![];
+    let mut field = vec![];
     loop {
         let mut out = [0; 512];
         let (result, read, written) = reader.read_field(input, &mut out);
@@ -145,13 +147,16 @@ fn reference(mut input: &[u8], escape: Option<u8>) -> Vec<Vec<Vec<u8>>> {
 
 /// The same from our scanner, which first sees only `cut` bytes. `None` where it finds a stray quote.
 fn scanned(input: &[u8], cut: usize, dialect: &Dialect) -> Option<Vec<Vec<Vec<u8>>>> {
-    let (mut records, mut position) = (Vec::new(), 0);
+    let mut records = Vec::new();
+    let mut position = 0;
     for (seen, is_last) in [(&input[..cut.min(input.len())], false), (input, true)] {
-        let (mut scanner, mut spans) = (Scanner::new(seen, position, dialect, is_last), Vec::new());
+        let mut scanner = Scanner::new(seen, position, dialect, is_last);
+        let mut spans = Vec::new();
         while let Some(record) = scanner.next(&mut spans) {
             record.fault.is_none().then_some(())?;
             let fields = spans.drain(..).map(|span| {
-                let (text, mut unescaped) = (&input[span.range()], Vec::new());
+                let text = &input[span.range()];
+                let mut unescaped = Vec::new();
                 dialect.unescape(text, &mut unescaped);
                 if span.is_escaped() { unescaped } else { text.to_vec() }
             });

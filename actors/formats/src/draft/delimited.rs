@@ -70,7 +70,8 @@ pub(super) fn find(text: &str, is_whole: bool) -> Found {
     let titles = rows.iter().take_while(|row| is_title(row, width)).count();
     let has_header =
         rows.get(titles).is_some_and(|row| row.values.len() == width && is_header(row, &rows[titles + 1..]));
-    let (rows, mut notes) = (&rows[if has_header { titles } else { 0 }..], Vec::new());
+    let rows = &rows[if has_header { titles } else { 0 }..];
+    let mut notes = Vec::new();
     let skipped = if has_header { rows[0].line - 1 } else { 0 };
     notes.push(match rows[0].line {
         _ if !has_header => "No header was found, so the fields go by position. Give them names.".to_owned(),

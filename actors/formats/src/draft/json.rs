@@ -52,7 +52,8 @@ fn flatten(Members(members): &Members, path: &str, depth: usize, visit: &mut imp
 }
 
 fn columns(records: &[Members]) -> Vec<Column> {
-    let (mut columns, mut positions) = (Vec::new(), HashMap::new());
+    let mut columns = Vec::new();
+    let mut positions = HashMap::new();
     let mut add = |path: String, value| {
         if !positions.contains_key(&path) && columns.len() <= MAX_COLUMNS {
             positions.insert(path.clone(), columns.len());

@@ -75,7 +75,8 @@ fn flow_map(options: &Options) -> String {
 
 /// `callingPartyNumber` and `Calling party number` both give `calling_party_number`.
 fn field_name(label: &str) -> String {
-    let (mut name, mut previous) = (String::new(), ' ');
+    let mut name = String::new();
+    let mut previous = ' ';
     for c in label.chars() {
         let starts_word = !previous.is_alphanumeric() || previous.is_lowercase() && c.is_uppercase();
         if c.is_alphanumeric() {

@@ -87,7 +87,8 @@ impl Evidence<'_> {
     }
 
     fn in_format(&self, ty: Type, pattern: &str) -> Option<Verdict> {
-        let (format, local) = (TimeFormat::new(pattern).ok()?, LocalTime::from(&TimeZone::UTC));
+        let format = TimeFormat::new(pattern).ok()?;
+        let local = LocalTime::from(&TimeZone::UTC);
         Some((ty, Some(pattern.to_owned()), self.mostly(|value| format.time(value.as_bytes(), &local).is_ok())?))
     }
 
@@ -137,8 +138,8 @@ impl Evidence<'_> {
     fn number(&self, mark: char) -> Option<Verdict> {
         let note = self.mostly(|value| digits(value, mark).is_some())?;
         let numbers = || self.values.iter().filter_map(|value| digits(value, mark));
-        let (width, scale) =
-            (numbers().map(|(whole, _)| whole.len()).max()?, numbers().map(|(_, fraction)| fraction.len()).max()?);
+        let width = numbers().map(|(whole, _)| whole.len()).max()?;
+        let scale = numbers().map(|(_, fraction)| fraction.len()).max()?;
         let is_quantity =
             self.is_named(COUNTING) && !self.is_named(IDENTIFYING) || self.words.starts_with(&["number", "of"]);
         let may_be_dialled = self.is_named(IDENTIFYING)

@@ -45,7 +45,9 @@ impl FixOptions {
     /// Where the body of the message at the front is, by its own word.
     fn stated_body(&self, input: &[u8]) -> Option<Range<usize>> {
         let mut fields = input[..input.len().min(MAX_HEADER_BYTES)].splitn(3, |byte| *byte == self.delimiter);
-        let (version, length, _) = (fields.next()?, fields.next()?, fields.next()?);
+        let version = fields.next()?;
+        let length = fields.next()?;
+        let _ = fields.next()?;
         let stated = number(length.strip_prefix(b"9=")?).filter(|stated| *stated <= MAX_RECORD_BYTES)?;
         let start = version.len() + length.len() + 2;
         version.starts_with(START).then_some(start..start + stated)
@@ -76,8 +78,8 @@ impl FixOptions {
                 || format!("`{}` is no tag=value; it may be cut short, or need a `delimiter` such as '|'", shown(rest));
             let equals = memchr(b'=', rest).ok_or_else(no_pair)?;
             let tag = number(&rest[..equals]).and_then(|tag| Tag::try_from(tag).ok()).ok_or_else(no_pair)?;
-            let (after, length) =
-                (&rest[equals + 1..], pairs.last().filter(|last| DATA_FIELDS.contains(&(last.0, tag))));
+            let after = &rest[equals + 1..];
+            let length = pairs.last().filter(|last| DATA_FIELDS.contains(&(last.0, tag)));
             let end = match length {
                 Some((counter, length)) => number(length)
                     .filter(|end| after.get(*end) == Some(&self.delimiter))
@@ -115,7 +117,8 @@ impl FixOptions {
 
     /// Takes the entries of a group off the front of `rest`.
     fn entries(&self, (group, count): Pair, rest: &mut &[Pair]) -> Result<Value, String> {
-        let (members, mut entries) = (&self.groups[&group], Vec::<Map<String, Value>>::new());
+        let members = &self.groups[&group];
+        let mut entries = Vec::<Map<String, Value>>::new();
         while let Some(&(tag, value)) = rest.first().filter(|(tag, _)| members.contains(tag)) {
             *rest = &rest[1..];
             entries.extend((tag == members[0]).then(Map::new));
@@ -128,7 +131,9 @@ impl FixOptions {
             }
         }
         if number(count) != Some(entries.len()) {
-            let (count, found, next) = (shown(count), entries.len(), rest.first().map_or(CHECKSUM, |(tag, _)| *tag));
+            let count = shown(count);
+            let found = entries.len();
+            let next = rest.first().map_or(CHECKSUM, |(tag, _)| *tag);
             return Err(format!("the group {group} should have {count} entries, but has {found} up to tag {next}"));
         }
         Ok(entries.into())
@@ -183,7 +188,8 @@ impl<'a> FixDecoder<'a> {
 
 impl Decoder for FixDecoder<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
-        let (mut used, mut records) = (if self.has_begun { 0 } else { text_start(input)? }, Vec::new());
+        let mut used = if self.has_begun { 0 } else { text_start(input)? };
+        let mut records = Vec::new();
         while records.len() < BATCH_ROWS && !input[used..].trim_ascii_start().is_empty() {
             let mut start = input.len() - input[used..].trim_ascii_start().len();
             if self.options.is_logged {
@@ -195,7 +201,8 @@ impl Decoder for FixDecoder<'_> {
                 return Err(too_long("message", self.messages + 1));
             }
             let Some(length) = length else { break };
-            (used, self.messages) = (start + length, self.messages + 1);
+            used = start + length;
+            self.messages += 1;
             records.push(RawRecord::new(start..used, self.messages));
         }
         used = input.len() - input[used..].trim_ascii_start().len();
@@ -210,7 +217,8 @@ impl Decoder for FixDecoder<'_> {
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
         let fields = &self.feed.shapes[shape].schema.fields;
         let tags = Vec::from_iter(fields.iter().map(|field| self.options.tag_of(field).ok()));
-        let (mut texts, mut pairs) = (Vec::from_iter(fields.iter().map(|_| Texts::default())), Vec::new());
+        let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::default()));
+        let mut pairs = Vec::new();
         let mut is_seen = vec![false; fields.len()];
         for (at, row) in rows.iter().enumerate() {
             pairs.clear();

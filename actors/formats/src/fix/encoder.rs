@@ -35,7 +35,8 @@ impl Body<'_> {
             }
             None => {}
         }
-        let (delimiter, mut digits) = ([self.options.delimiter], itoa::Buffer::new());
+        let delimiter = [self.options.delimiter];
+        let mut digits = itoa::Buffer::new();
         self.bytes.extend([digits.format(tag).as_bytes(), b"=", value, &delimiter].into_iter().flatten());
         self.pairs += 1;
         Ok(())
@@ -43,7 +44,8 @@ impl Body<'_> {
 
     /// Numbers stay as the list spells them, so that none loses a digit.
     fn group(&mut self, group: Tag, list: &[u8]) -> Result<(), String> {
-        let (options, members) = (self.options, &self.options.groups[&group]);
+        let options = self.options;
+        let members = &self.options.groups[&group];
         let entries: Vec<std::collections::BTreeMap<String, Option<&RawValue>>> =
             serde_json::from_slice(list).map_err(|_| format!("the group {group} is no JSON list of objects"))?;
         if !entries.is_empty() {
@@ -121,7 +123,8 @@ impl FixEncoder {
     }
 
     fn body(&self, columns: &[ArrayRef], printers: &mut [Printer], row: usize) -> Result<Body<'_>, String> {
-        let (mut body, mut text) = (Body { options: &self.options, bytes: Vec::new(), pairs: 0 }, Vec::new());
+        let mut body = Body { options: &self.options, bytes: Vec::new(), pairs: 0 };
+        let mut text = Vec::new();
         for (&(position, ty, tag), printer) in self.columns.iter().zip(printers) {
             text.clear();
             printer.print(row, &mut text);
@@ -148,10 +151,12 @@ impl FixEncoder {
 
 impl Encoder for FixEncoder {
     fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
-        let (mut printers, FixOptions { version, delimiter, .. }) = (self.printers(columns), &self.options);
+        let mut printers = self.printers(columns);
+        let FixOptions { version, delimiter, .. } = &self.options;
         for row in rows {
             let body = self.body(columns, &mut printers, *row).expect("misfits have been rejected");
-            let (start, end) = (out.len(), char::from(*delimiter));
+            let start = out.len();
+            let end = char::from(*delimiter);
             write!(out, "8={version}{end}9={}{end}", body.bytes.len()).expect("memory takes any write");
             out.extend_from_slice(&body.bytes);
             let sum = checksum(&out[start..], *delimiter, body.pairs + 2);

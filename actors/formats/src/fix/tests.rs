@@ -15,7 +15,8 @@ fn message(body: &str) -> String {
 
 #[test]
 fn what_another_encoder_has_written_is_read_and_written_again_to_the_byte() {
-    let (declared, seed) = (String::from_utf8(fixture("feeds/fix.yaml")).unwrap(), fixture("feeds/fix.seed"));
+    let declared = String::from_utf8(fixture("feeds/fix.yaml")).unwrap();
+    let seed = fixture("feeds/fix.seed");
     let parties = r#"[{"party":"BRK","role":"1","802":[{"523":"a"},{"523":"b"}]},{"party":"CLI","role":"3"}]"#;
     let first = format!("8|A1|2026-03-01T23:59:58.12Z|2026-03-02|101.2500|true|00017c3d01|{parties}");
     assert_eq!(read(&declared, &seed), format!("{first}\nD|A2|2026-03-01T00:00:00Z|-|-|-|-|-"));
@@ -28,7 +29,8 @@ fn what_another_encoder_has_written_is_read_and_written_again_to_the_byte() {
 
 #[test]
 fn a_broken_message_costs_itself_alone() {
-    let (good, whole) = (message("35=D|11=good|58=FIX|"), message("35=D|11=a|"));
+    let good = message("35=D|11=good|58=FIX|");
+    let whole = message("35=D|11=a|");
     for (broken, said) in [
         (whole.replace("11=a", "11=b"), "its checksum is 228, but it is 229"),
         (whole.replace("9=10", "9=9"), "has 9 bytes, but it has 10"),
@@ -52,7 +54,9 @@ fn a_broken_message_costs_itself_alone() {
 
 #[test]
 fn on_a_stream_a_length_past_the_limit_costs_its_message_alone() {
-    let (feed, good, mut parts) = (feed(&source("")).unwrap(), message("35=D|11=a|"), Vec::new());
+    let feed = feed(&source("")).unwrap();
+    let good = message("35=D|11=a|");
+    let mut parts = Vec::new();
     let mut framer = Framer::new(&feed, 1000);
     for message in [good.replace("9=10", "9=2000000")].into_iter().chain(vec![good; 100]) {
         framer.push(message.as_bytes(), Then::More, &mut parts).unwrap();

@@ -74,14 +74,17 @@ impl Decoder for FixedDecoder<'_> {
                     .into(),
             );
         } else if let Some(lines) = &mut self.lines {
-            let (before, raw) = (input.len(), lines.frame(input, is_last));
+            let before = input.len();
+            let raw = lines.frame(input, is_last);
             self.offset += (before - input.len()) as u64;
             return raw;
         }
-        let (mut records, skip) = (Vec::new(), self.options.skip_bytes as u64);
+        let mut records = Vec::new();
+        let skip = self.options.skip_bytes as u64;
         let mut position = input.len().min(skip.saturating_sub(self.offset) as usize);
         while records.len() < BATCH_ROWS && position < input.len() {
-            let (rest, at) = (&input[position..], self.offset + position as u64);
+            let rest = &input[position..];
+            let at = self.offset + position as u64;
             let length = match self.length(rest, at)? {
                 Some(length) if length <= rest.len() => length,
                 _ if !is_last => break,

@@ -71,7 +71,8 @@ impl Framing {
 impl FixedOptions {
     /// For a binary structure that another format has framed.
     pub(crate) fn structure() -> Self {
-        let (framing, rules) = (Framing::Every(MAX_RECORD_BYTES), Rules::default());
+        let framing = Framing::Every(MAX_RECORD_BYTES);
+        let rules = Rules::default();
         Self {
             framing,
             content: Content::Binary,
@@ -119,7 +120,8 @@ impl FixedOptions {
             }
             all(lengths.one_or_more()?.iter().map(|length| length.count(1..=MAX_RECORD_BYTES)))
         });
-        let (rules, framing) = (Rules::read(options)?, framing?);
+        let rules = Rules::read(options)?;
+        let framing = framing?;
         let is_wide = rules.encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
         let counts_characters = counts_characters?.or(match (&framing, rules.encoding) {
             (Framing::Lines(_), _) if is_wide || content == Content::Whole => Some(true),
@@ -159,7 +161,8 @@ impl FixedOptions {
 
     /// Checks the last of these fields.
     pub(crate) fn check(&self, fields: &[Field]) -> Result<(), Mistake> {
-        let (field, end) = (&fields[fields.len() - 1], slicer::places(fields).last().map_or(0, |place| place.end));
+        let field = &fields[fields.len() - 1];
+        let end = slicer::places(fields).last().map_or(0, |place| place.end);
         match (self.content, &self.framing) {
             (Content::Whole, _) if fields.len() > 1 => {
                 mistake("here a record is one field", "take it apart with a `set` step")

@@ -70,7 +70,8 @@ impl FixedOptions {
         rows: &[usize],
         faults: &mut Faults,
     ) -> Vec<ArrayRef> {
-        let (cells, text) = (Cells { rules: &self.rules, local }, simdutf8::basic::from_utf8(&raw.bytes).ok());
+        let cells = Cells { rules: &self.rules, local };
+        let text = simdutf8::basic::from_utf8(&raw.bytes).ok();
         let counted = if self.line_lengths.is_empty() { width(fields) } else { usize::MAX };
         let is_plain = self.content != Content::Text || self.counts_characters == Some(false) || raw.bytes.is_ascii();
         let record = |(at, row): (usize, &usize)| match raw.slice(*row) {

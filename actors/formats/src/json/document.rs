@@ -47,7 +47,8 @@ pub(crate) fn string_length(text: &[u8]) -> Option<usize> {
 
 /// Goes by brackets and quotes alone. The parser finds what else is wrong.
 fn value_length(text: &[u8]) -> Option<usize> {
-    let (mut at, mut depth) = (0, 0usize);
+    let mut at = 0;
+    let mut depth = 0usize;
     loop {
         match text.get(at)? {
             b'"' => at += string_length(&text[at..])?,
@@ -69,7 +70,8 @@ impl<'a> Document<'a> {
 
     pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
         let is_at_start = self.next == Next::OnPath && self.depth == 0;
-        let (mut position, mut records) = (if is_at_start { text_start(input)? } else { 0 }, Vec::new());
+        let mut position = if is_at_start { text_start(input)? } else { 0 };
+        let mut records = Vec::new();
         while records.len() < BATCH_ROWS {
             let rest = &input[position..];
             let (length, is_record) = match rest.len() - rest.trim_ascii_start().len() {
@@ -93,8 +95,8 @@ impl<'a> Document<'a> {
 
     /// How many bytes it takes, and whether they are a record. `None` asks for more.
     fn step(&mut self, rest: &[u8]) -> Result<Option<(usize, bool)>, String> {
-        let (path, after_value) =
-            (self.path.unwrap_or_default(), if self.depth == 0 { Next::End } else { Next::Member });
+        let path = self.path.unwrap_or_default();
+        let after_value = if self.depth == 0 { Next::End } else { Next::Member };
         let is_there = self.depth == path.len();
         let (length, next) = match (self.next, rest[0]) {
             (Next::OnPath, b'[') if is_there => (Some(1), Next::FirstRecord),

@@ -10,7 +10,8 @@ pub(crate) struct JsonEncoder(pub(crate) Schema);
 
 impl Encoder for JsonEncoder {
     fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
-        let (fields, mut text) = (&self.0.fields, Vec::new());
+        let fields = &self.0.fields;
+        let mut text = Vec::new();
         let names: Vec<String> = self.0.names().map(|name| format!("{}:", serde_json::Value::from(name))).collect();
         let mut printers: Vec<Printer> =
             fields.iter().zip(columns).map(|(field, column)| Printer::new(field.ty, column)).collect();

@@ -35,7 +35,8 @@ enum Framing {
 
 /// Names and positions with points between them. A name that has a point stands in double quotes.
 fn steps(path: &str) -> Result<Vec<String>, Mistake> {
-    let (mut steps, mut is_quoted) = (vec![String::new()], false);
+    let mut steps = vec![String::new()];
+    let mut is_quoted = false;
     for c in path.chars() {
         match c {
             '"' => is_quoted = !is_quoted,
@@ -117,8 +118,8 @@ impl Decoder for JsonDecoder<'_> {
     }
 
     fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let (fields, cells) =
-            (&self.feed.shapes[shape].schema.fields, Cells { rules: self.rules, local: &self.feed.local });
+        let fields = &self.feed.shapes[shape].schema.fields;
+        let cells = Cells { rules: self.rules, local: &self.feed.local };
         let paths = fields.iter().map(|field| steps_of(field).expect("the app is checked"));
         columns(fields, paths, cells, rows.iter().map(|row| raw.slice(*row)), faults)
     }

@@ -98,7 +98,8 @@ pub(crate) fn columns<'r>(
     for (field, path) in paths.enumerate() {
         path.into_iter().fold(&mut root, |branch, step| branch.below.entry(step).or_default()).fields.push(field);
     }
-    let (mut texts, mut values) = (Vec::from_iter(fields.iter().map(|_| Texts::default())), vec![None; fields.len()]);
+    let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::default()));
+    let mut values = vec![None; fields.len()];
     for (at, record) in records.enumerate() {
         pick(&root, record, &mut values).unwrap_or_else(|fault| faults.of_record(at, fault));
         for ((value, texts), field) in values.iter_mut().zip(&mut texts).zip(fields) {

@@ -193,7 +193,8 @@ impl OutputFormat {
         if !self.has_limits() {
             return Vec::new();
         }
-        let (mut rows, stored) = (Vec::from_iter(rows), self.partitions.stored(schema));
+        let mut rows = Vec::from_iter(rows);
+        let stored = self.partitions.stored(schema);
         let mut misfits = self.unwritable(&schema.project(&stored), &project(columns, &stored), &rows);
         rows.retain(|row| misfits.binary_search_by_key(row, |misfit| misfit.row).is_err());
         if self.has_partitions() {
@@ -214,8 +215,9 @@ impl OutputFormat {
             Kind::Fix(options) => return fix_encoder(options, schema).misfits(columns, rows.iter().copied()),
             _ => return Vec::new(),
         }
-        let (styled, columns, mut text) =
-            (self.style.schema(schema), self.style.columns(schema, columns, rows), Vec::new());
+        let styled = self.style.schema(schema);
+        let columns = self.style.columns(schema, columns, rows);
+        let mut text = Vec::new();
         let mut printers: Vec<_> =
             styled.fields.iter().zip(&columns).map(|(field, column)| (field, Printer::new(field.ty, column))).collect();
         let mut fault = |row: usize| {
@@ -250,8 +252,9 @@ impl OutputFormat {
 
     /// Visits the bytes of each row alone.
     pub fn each_row(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], mut visit: impl FnMut(usize, &[u8])) {
-        let (mut encoder, columns, mut out) =
-            (self.encoder(schema), self.style.columns(schema, columns, rows), Vec::new());
+        let mut encoder = self.encoder(schema);
+        let columns = self.style.columns(schema, columns, rows);
+        let mut out = Vec::new();
         for row in rows {
             out.clear();
             encoder.encode(&columns, &[*row], &mut out);

@@ -42,7 +42,9 @@ impl Partitions {
     ) -> BTreeMap<String, Vec<usize>> {
         let printer = |name| schema.position(name).map(|at| (name, Printer::new(schema.fields[at].ty, &columns[at])));
         let mut printers = Vec::from_iter(self.0.iter().filter_map(|name| printer(name)));
-        let (mut sorted, mut path, mut value) = (BTreeMap::<String, Vec<usize>>::new(), String::new(), Vec::new());
+        let mut sorted = BTreeMap::<String, Vec<usize>>::new();
+        let mut path = String::new();
+        let mut value = Vec::new();
         for row in rows {
             path.clear();
             for (name, printer) in &mut printers {

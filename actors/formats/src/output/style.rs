@@ -31,11 +31,12 @@ impl Style {
     pub(super) const TIME_OPTIONS: [&str; 2] = ["time_format", "timezone"];
 
     pub(super) fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
-        let (format, zone) =
-            (options.optional("time_format", TimeFormat::read_output), options.optional("timezone", read_zone));
+        let format = options.optional("time_format", TimeFormat::read_output);
+        let zone = options.optional("timezone", read_zone);
         let has_decimal_comma = options.or("decimal", false, |mark| mark.choice("mark", [(".", false), (",", true)]));
         let is_spreadsheet_safe = options.or("spreadsheet_safe", false, Node::boolean);
-        let (format, zone) = (format?, zone?);
+        let format = format?;
+        let zone = zone?;
         let is_epoch = format.as_ref().is_some_and(|format| format.unit_or_pattern().is_ok());
         if let Some(zone) = options.get("timezone").filter(|_| is_epoch) {
             return zone.refuse("an epoch time is the same in every zone, so `timezone` does not apply", "remove it");

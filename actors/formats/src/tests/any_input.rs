@@ -5,7 +5,8 @@ use super::*;
 fn damage(seed: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     let mut input = seed[..seed.len().min(3000)].to_vec();
     for _ in 0..random.usize(1..4) {
-        let (at, from) = (random.usize(..=input.len()), random.usize(..seed.len()));
+        let at = random.usize(..=input.len());
+        let from = random.usize(..seed.len());
         let end = input.len().min(at + random.usize(..4));
         match random.u8(..8) {
             0 => input.truncate(at),
@@ -20,7 +21,8 @@ fn damage(seed: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 fn feeds() -> impl Iterator<Item = (std::path::PathBuf, Feed, Vec<u8>)> {
     let paths = std::fs::read_dir(format!("{FIXTURES}/feeds")).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|ending| ending == "yaml")).map(|path| {
-        let (feed, seed) = (feed(&std::fs::read_to_string(&path).unwrap()), std::fs::read(path.with_extension("seed")));
+        let feed = feed(&std::fs::read_to_string(&path).unwrap());
+        let seed = std::fs::read(path.with_extension("seed"));
         (path, feed.unwrap(), seed.unwrap())
     })
 }
@@ -42,7 +44,8 @@ fn no_input_makes_a_decoder_panic_or_lose_track() {
 
 /// As a stream's reader does it: in pieces of any length.
 fn frame_in_pieces(feed: &Feed, mut input: &[u8], random: &mut fastrand::Rng) -> Result<Vec<Option<String>>, String> {
-    let (mut framer, mut parts) = (Framer::new(feed, MAX_RECORD_BYTES), Vec::new());
+    let mut framer = Framer::new(feed, MAX_RECORD_BYTES);
+    let mut parts = Vec::new();
     while !input.is_empty() {
         let longest = if random.bool() { 3 } else { 200 };
         let piece = input.split_off(..random.usize(1..=longest).min(input.len())).unwrap();

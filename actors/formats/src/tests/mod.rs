@@ -46,7 +46,9 @@ fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
 /// A line for the header and trailer if there are any, one for each record, and one for unknown tags. It also checks
 /// that a replay would read each record the same.
 pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
-    let (mut lines, mut envelope, mut records) = (Vec::new(), Envelope::default(), 0);
+    let mut lines = Vec::new();
+    let mut envelope = Envelope::default();
+    let mut records = 0;
     let reader = || BatchReader::new(input, compression, feed).map_err(|error| error.to_string());
     if feed.header().or(feed.trailer()).is_some() {
         envelope = reader()?.survey(|| {}).map_err(|error| error.to_string())?;
@@ -92,8 +94,9 @@ pub(crate) fn fixture(name: &str) -> Vec<u8> {
 pub(crate) fn write(sink: &str, schema: &Schema, columns: &[arrow_array::ArrayRef]) -> Vec<u8> {
     let document = Document::standalone(sink);
     let format = OutputFormat::read(document.root().fields(&["format", "compression"]).unwrap(), &TimeZone::UTC);
-    let (mut encoder, mut file, mut out) =
-        (FileEncoder::new(&document.finish(format).unwrap(), schema), Vec::new(), Vec::new());
+    let mut encoder = FileEncoder::new(&document.finish(format).unwrap(), schema);
+    let mut file = Vec::new();
+    let mut out = Vec::new();
     for rows in Vec::from_iter(0..columns[0].len()).chunks(2) {
         encoder.encode(columns, rows, &mut out);
         file.extend(&out);

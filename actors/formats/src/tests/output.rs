@@ -53,7 +53,8 @@ fn each_format_spells_a_row_its_way() {
 
 #[test]
 fn every_type_reads_back_from_every_format_and_compression() {
-    let ((schema, columns), expected) = (table(), read(SCHEMA, ROWS));
+    let (schema, columns) = table();
+    let expected = read(SCHEMA, ROWS);
     for format in ["csv", "jsonl", "name_value", "arrow"] {
         for (name, compression) in
             [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)]

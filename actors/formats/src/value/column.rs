@@ -133,7 +133,8 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     fault: &mut dyn FnMut(usize, &str),
     mut parse: impl FnMut(&'a [u8]) -> Result<T::Native, Reason>,
 ) -> ArrayRef {
-    let (mut parsed, mut missing) = (vec![T::Native::default(); values.len()], Vec::new());
+    let mut parsed = vec![T::Native::default(); values.len()];
+    let mut missing = Vec::new();
     for (row, (text, out)) in values.map(<[u8]>::trim_ascii).zip(&mut parsed).enumerate() {
         if !text.is_empty() {
             match parse(text) {

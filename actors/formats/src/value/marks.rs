@@ -29,7 +29,8 @@ impl Marks {
                 mark.or_else(|| node.refuse(format!("expected one of {}", listed.join(" ")), ""))
             })
         };
-        let (decimal, thousands) = (mark("decimal", ".,"), mark("thousands", ".,' "));
+        let decimal = mark("decimal", ".,");
+        let thousands = mark("thousands", ".,' ");
         let marks = Self { decimal: decimal?.unwrap_or('.'), thousands: thousands? };
         if marks.thousands == Some(marks.decimal) {
             return options

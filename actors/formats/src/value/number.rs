@@ -83,14 +83,16 @@ pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i12
         }
     };
     let point = mantissa.iter().position(|byte| *byte == b'.').unwrap_or(mantissa.len());
-    let (whole, fraction) = (&mantissa[..point], mantissa.get(point + 1..).unwrap_or_default());
+    let whole = &mantissa[..point];
+    let fraction = mantissa.get(point + 1..).unwrap_or_default();
     let digits = || whole.iter().chain(fraction);
     if digits().next().is_none() || !digits().all(u8::is_ascii_digit) {
         return Err(why_not_a_number(text));
     }
     // How many of the digits stand before the point once the value is scaled.
     let kept = whole.len() as i64 + exponent + i64::from(scale);
-    let (limit, mut value) = (power_of_ten(precision - 1), 0);
+    let limit = power_of_ten(precision - 1);
+    let mut value = 0;
     let padded = digits().chain(std::iter::repeat(&b'0'));
     for digit in padded.take(kept.max(0) as usize) {
         if value >= limit {

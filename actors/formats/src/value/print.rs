@@ -137,8 +137,10 @@ impl LastDay {
     fn text(&mut self, days: i32) -> &[u8; 10] {
         if self.days != Some(days) {
             let date = days_to_date(days);
-            let ([y1, y2], [y3, y4]) = (two_digits((date.year() / 100).into()), two_digits((date.year() % 100).into()));
-            let ([m1, m2], [d1, d2]) = (two_digits(date.month().into()), two_digits(date.day().into()));
+            let [y1, y2] = two_digits((date.year() / 100).into());
+            let [y3, y4] = two_digits((date.year() % 100).into());
+            let [m1, m2] = two_digits(date.month().into());
+            let [d1, d2] = two_digits(date.day().into());
             *self = Self { days: Some(days), text: [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] };
         }
         &self.text
@@ -154,9 +156,11 @@ fn two_digits(value: i64) -> [u8; 2] {
 fn print_timestamp(micros: i64, day: &mut LastDay, out: &mut Vec<u8>) {
     out.extend_from_slice(day.text(micros.div_euclid(DAY_MICROS) as i32));
     let within_day = micros.rem_euclid(DAY_MICROS);
-    let (seconds, fraction) = (within_day / 1_000_000, within_day % 1_000_000);
-    let ([h1, h2], [m1, m2], [s1, s2]) =
-        (two_digits(seconds / 3600), two_digits(seconds / 60 % 60), two_digits(seconds % 60));
+    let seconds = within_day / 1_000_000;
+    let fraction = within_day % 1_000_000;
+    let [h1, h2] = two_digits(seconds / 3600);
+    let [m1, m2] = two_digits(seconds / 60 % 60);
+    let [s1, s2] = two_digits(seconds % 60);
     out.extend_from_slice(&[b'T', h1, h2, b':', m1, m2, b':', s1, s2]);
     if fraction != 0 {
         out.push(b'.');

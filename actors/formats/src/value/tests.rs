@@ -5,7 +5,8 @@ use super::*;
 
 /// The value as it prints after parsing, or why it does not parse.
 fn through(ty: &str, zone: &str, text: &str) -> String {
-    let (ty, mut fault) = (ty.parse().unwrap(), None);
+    let ty = ty.parse().unwrap();
+    let mut fault = None;
     let zone = TimeZone::get(zone).unwrap();
     let column = parse_column(ty, &zone, [text.as_bytes()].into_iter(), &mut |_, why| fault = Some(why.to_owned()));
     fault.or_else(|| Printer::new(ty, &column).text(0)).unwrap_or("NULL".into())

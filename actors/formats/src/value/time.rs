@@ -109,7 +109,8 @@ impl<'a> TimestampParser<'a> {
         let (date, time) = text.split_first_chunk::<10>()?;
         let [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2, suffix @ ..] = time else { return None };
         let two = |tens: &u8, ones: &u8, limit: i64| {
-            let (tens, ones) = (i64::from(tens.wrapping_sub(b'0')), i64::from(ones.wrapping_sub(b'0')));
+            let tens = i64::from(tens.wrapping_sub(b'0'));
+            let ones = i64::from(ones.wrapping_sub(b'0'));
             Some(10 * tens + ones).filter(|value| ones < 10 && *value < limit)
         };
         let seconds = two(h1, h2, 24)? * 3600 + two(m1, m2, 60)? * 60 + two(s1, s2, 60)?;
@@ -132,7 +133,8 @@ impl<'a> TimestampParser<'a> {
     fn read_day(&self, text: &[u8; 10]) -> Option<Day> {
         let days = parse_date(text).ok()?;
         let utc_midnight = i64::from(days) * DAY_MICROS;
-        let (before, after) = (instant(utc_midnight - DAY_MICROS), instant(utc_midnight + 2 * DAY_MICROS));
+        let before = instant(utc_midnight - DAY_MICROS);
+        let after = instant(utc_midnight + 2 * DAY_MICROS);
         let is_steady = self.local.zone.following(before).next().is_none_or(|change| change.timestamp() > after);
         let offset = micros_of(self.local.zone.to_offset(before));
         Some(Day { text: *text, utc_midnight, local_midnight: is_steady.then_some(utc_midnight - offset) })

@@ -43,7 +43,8 @@ impl TimeFormat {
         if let Some((_, places)) = EPOCHS.into_iter().find(|(name, _)| *name == text) {
             return Ok(Self(Form::Epoch { places }));
         }
-        let (sample, format) = (sample_time(text)?, Self(Form::Pattern(TimePattern::new(text)?)));
+        let sample = sample_time(text)?;
+        let format = Self(Form::Pattern(TimePattern::new(text)?));
         match format.time(sample.as_bytes(), &LocalTime::from(&TimeZone::UTC)) {
             Ok(_) => Ok(format),
             Err(_) => Err(("the format cannot give a time".into(), "it needs at least a year, a month and a day")),

@@ -45,7 +45,8 @@ impl TimePattern {
             return Err((format!("the format has `%{}` twice", letters[at]), "`%m` is the month, and `%M` the minute"));
         }
         // The places are known for as long as every part has one width.
-        let (mut places, mut next) = (Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut next = 0;
         for part in parts(text) {
             let width = match part {
                 Ok("Y") => 4,

@@ -48,7 +48,8 @@ pub(crate) fn divide_scaled(dividend: i128, places: u8, divisor: i128) -> Result
     }
     let scaled =
         i256::from_i128(10).checked_pow(places.into()).and_then(|power| power.checked_mul(i256::from_i128(dividend)));
-    let (scaled, wide_divisor) = (scaled.ok_or(OVERFLOW)?, i256::from_i128(divisor));
+    let scaled = scaled.ok_or(OVERFLOW)?;
+    let wide_divisor = i256::from_i128(divisor);
     let quotient = scaled.wrapping_div(wide_divisor).to_i128().ok_or(OVERFLOW)?;
     quotient.checked_add(divide_rounding(scaled.wrapping_rem(wide_divisor).as_i128(), divisor)).ok_or(OVERFLOW)
 }
@@ -80,7 +81,8 @@ pub(super) fn arithmetic(operation: Operation, left: Expr, right: Expr, zone: &T
 fn ints(operation: Operation, operands: [Expr; 2]) -> Built {
     fn with(operands: [Expr; 2], compute: impl Fn(i64, i64) -> Result<i64, Failure> + Send + Sync + 'static) -> Built {
         call(Type::Int, operands, move |call| {
-            let (left, right) = (call.ints(0), call.ints(1));
+            let left = call.ints(0);
+            let right = call.ints(1);
             call.int(|row| compute(left[row], right[row]))
         })
     }
@@ -99,9 +101,11 @@ fn ints(operation: Operation, operands: [Expr; 2]) -> Built {
 
 fn floats(operation: Operation, operands: [Expr; 2]) -> Built {
     call(Type::Float, operands, move |call| {
-        let (left, right) = (call.floats(0), call.floats(1));
+        let left = call.floats(0);
+        let right = call.floats(1);
         call.float(|row| {
-            let (a, b) = (left[row], right[row]);
+            let a = left[row];
+            let b = right[row];
             Ok(match operation {
                 Operation::Add => a + b,
                 Operation::Subtract => a - b,
@@ -121,14 +125,17 @@ fn decimals(operation: Operation, left: Expr, right: Expr, zone: &TimeZone) -> B
         compute: impl Fn(i128, i128) -> Result<i128, Failure> + Send + Sync + 'static,
     ) -> Built {
         call(ty, operands, move |call| {
-            let (left, right) = (call.decimals(0), call.decimals(1));
+            let left = call.decimals(0);
+            let right = call.decimals(1);
             call.decimal(|row| compute(left[row], right[row]))
         })
     }
-    let ((left_whole, left_scale), (right_whole, right_scale)) = (left.whole_and_scale(), right.whole_and_scale());
+    let (left_whole, left_scale) = left.whole_and_scale();
+    let (right_whole, right_scale) = right.whole_and_scale();
     let operands =
         [cast(left, decimal(left_whole, left_scale), zone)?, cast(right, decimal(right_whole, right_scale), zone)?];
-    let (whole, scale) = (left_whole.max(right_whole), left_scale.max(right_scale));
+    let whole = left_whole.max(right_whole);
+    let scale = left_scale.max(right_scale);
     let aligned = move |a, b| Ok::<_, Failure>((rescale(a, left_scale, scale)?, rescale(b, right_scale, scale)?));
     let result_scale = match operation {
         Operation::Multiply => left_scale + right_scale,

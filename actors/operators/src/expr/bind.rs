@@ -124,7 +124,8 @@ impl<'t> AggregateCall<'t> {
     pub(super) fn bind(&self, binder: &mut Binder) -> Option<Option<Expr>> {
         let argument = binder.bind_all(self.argument).map(|mut argument| argument.pop());
         let Some(filter) = self.filter else { return argument };
-        let (condition, value) = (binder.bind(filter)?, argument?.unwrap_or_else(|| int(1)));
+        let condition = binder.bind(filter)?;
+        let value = argument?.unwrap_or_else(|| int(1));
         let built = operators::case(vec![condition], vec![value, NULL], binder.scope.zone);
         built.map_or_else(
             |mistake| binder.sql.refuse(start(filter), mistake.message, mistake.help),
@@ -277,7 +278,8 @@ impl<'a> Binder<'a> {
 
     /// What the runtime tells a record travels with it, as a field that no sink writes unasked.
     fn given(&self, function: &str) -> Option<Built> {
-        let (stream, name) = (self.scope.stream, format!("{function}()"));
+        let stream = self.scope.stream;
+        let name = format!("{function}()");
         match stream.schema.position(&name) {
             Some(position) => Some(Ok(Expr { ty: stream.schema.fields[position].ty, kind: Kind::Field(position) })),
             None if stream.may_have(&name) => None,
@@ -290,7 +292,8 @@ impl<'a> Binder<'a> {
     }
 
     fn field(&self, name: &ast::Ident) -> Option<Built> {
-        let (stream, wanted) = (self.scope.stream, name.value.as_str());
+        let stream = self.scope.stream;
+        let wanted = name.value.as_str();
         let in_any_case = || stream.schema.names().position(|known| known.eq_ignore_ascii_case(wanted));
         match stream.schema.position(wanted).or_else(|| in_any_case().filter(|_| name.quote_style.is_none())) {
             Some(position) => Some(Ok(Expr { ty: stream.schema.fields[position].ty, kind: Kind::Field(position) })),

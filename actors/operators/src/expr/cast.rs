@@ -13,11 +13,13 @@ use super::kernel::{Built, Call, Failure, OVERFLOW, call, mistake};
 use super::types::digits;
 
 pub(super) fn cast(expr: Expr, to: Type, zone: &TimeZone) -> Built {
-    let (from, zone) = (expr.ty, zone.clone());
+    let from = expr.ty;
+    let zone = zone.clone();
     if expr.is_null() {
         return Ok(Expr { ty: to, kind: Kind::Literal(new_null_array(&to.arrow(), 1)) });
     }
-    let (from_scale, to_scale) = (digits(from).1, digits(to).1);
+    let from_scale = digits(from).1;
+    let to_scale = digits(to).1;
     match (from, to) {
         _ if from == to => Ok(expr),
         (Type::Text, _) => call(to, [expr], move |call| parse(call, &zone)),
@@ -82,13 +84,15 @@ pub(super) fn rescale(value: i128, from: u8, to: u8) -> Result<i128, Failure> {
 }
 
 fn parse(call: &mut Call, zone: &TimeZone) -> ArrayRef {
-    let (texts, rows) = (call.texts(0), call.rows());
+    let texts = call.texts(0);
+    let rows = call.rows();
     let values = (0..rows.len()).map(|row| if rows.value(row) { texts.value(row).as_bytes() } else { b"" });
     parse_column(call.ty, zone, values, &mut |row, why| call.fail(row, why.to_owned().into()))
 }
 
 fn print(call: &mut Call, from: Type) -> ArrayRef {
-    let (mut printer, mut bytes) = (Printer::new(from, &call.arguments[0]), Vec::new());
+    let mut printer = Printer::new(from, &call.arguments[0]);
+    let mut bytes = Vec::new();
     call.text(|row, text| {
         bytes.clear();
         printer.print(row, &mut bytes);

@@ -123,7 +123,8 @@ impl<'a> Frame<'a> {
     }
 
     fn connective(&mut self, decisive: bool, operands: &[Expr], active: &BooleanBuffer) -> ArrayRef {
-        let (mut undecided, mut all_known) = (active.clone(), BooleanBuffer::new_set(active.len()));
+        let mut undecided = active.clone();
+        let mut all_known = BooleanBuffer::new_set(active.len());
         for operand in operands {
             let value = self.evaluate(operand, &undecided);
             undecided = &undecided & &!&rows_that_are(decisive, &value);

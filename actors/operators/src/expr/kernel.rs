@@ -145,7 +145,8 @@ impl<'a> Call<'a> {
     /// `compute` appends the row's value to an empty string.
     pub(super) fn text(&mut self, mut compute: impl FnMut(usize, &mut String) -> Result<(), Failure>) -> ArrayRef {
         let rows = self.rows();
-        let (mut builder, mut value) = (StringViewBuilder::with_capacity(rows.len()), String::new());
+        let mut builder = StringViewBuilder::with_capacity(rows.len());
+        let mut value = String::new();
         for (row, is_wanted) in rows.iter().enumerate() {
             value.clear();
             let result = is_wanted.then(|| compute(row, &mut value).and_then(|()| within_limit(value.len())));

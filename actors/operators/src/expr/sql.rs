@@ -131,7 +131,8 @@ impl<'a> Sql<'a> {
     /// Rejects and messages show this, so a hash stands in for each text in the key of `hmac_sha256`.
     pub(super) fn normalised(&self) -> String {
         // For each open bracket: whether it is that function's, and whether its key has begun.
-        let (mut text, mut brackets) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut brackets = Vec::new();
         for TokenWithSpan { token, .. } in &self.tokens {
             if !(text.is_empty()
                 || text.ends_with(['(', '.'])
@@ -194,7 +195,8 @@ impl<'a> Parameters<'a> {
         {
             marker.insert(1, 'p');
         }
-        let (mut text, mut values) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut values = Vec::new();
         for piece in pieces {
             match piece {
                 Piece::Written(written) => text += written,

@@ -98,11 +98,13 @@ impl<'a> GraphBuilder<'a> {
     /// Each record type is a stream of its own name, with the fields of the `file` after its own. A schema that is
     /// `None` has a mistake of its own.
     pub fn source(&mut self, name: &Node, types: &[(&Node, Option<&Schema>)], file: &Schema) -> SourceStreams {
-        let (mut streams, feed) = (Vec::new(), std::sync::Arc::<str>::from(name.text().unwrap_or_default()));
+        let mut streams = Vec::new();
+        let feed = std::sync::Arc::<str>::from(name.text().unwrap_or_default());
         let has_types = types.iter().any(|(place, _)| !std::ptr::eq(*place, name));
         let whole = Vec::from_iter(has_types.then(|| self.outline(None, Part::new(&feed, "source", Vec::new()))));
         for (place, schema) in types {
-            let (name, mut stream) = (self.new_name(place), Stream::of(schema.cloned()));
+            let name = self.new_name(place);
+            let mut stream = Stream::of(schema.cloned());
             for field in &file.fields {
                 if stream.schema.position(&field.name).is_some() {
                     place.problem(
@@ -137,7 +139,8 @@ impl<'a> GraphBuilder<'a> {
         let Some(filter) = Filter::read(condition, self.scope(input), None) else { return };
         let source = &mut self.streams[input.0];
         source.is_read_by_a_step = true;
-        let (stream, name) = (source.stream.clone(), source.name.take());
+        let stream = source.stream.clone();
+        let name = source.name.take();
         let label = format!("{}.where", name.as_deref().unwrap_or_default());
         let output = self.declare(stream, name, &label, false);
         self.outline(Some(output), Part::new(&label, "filter", self.parts_of(&[input])));
@@ -216,7 +219,8 @@ impl<'a> GraphBuilder<'a> {
         let part = Part::new(&label, "sink", self.parts_of(inputs.as_deref().unwrap_or_default()));
         let input = self.input(inputs, (options.get("from").unwrap_or(name), false), &label, is_in_context);
         let deliver = Deliver::read(options, self.scope(input), sink, format)?;
-        let (schema, file_fields) = (deliver.schema.clone(), self.streams[input.0].stream.file_fields.clone());
+        let schema = deliver.schema.clone();
+        let file_fields = self.streams[input.0].stream.file_fields.clone();
         self.outline(None, part.delivering(sink, schema.clone()));
         self.note_taker(&label, input, 0);
         self.end(input, &label, Box::new(deliver));

@@ -49,7 +49,8 @@ pub fn part_of(shard: usize, parts: usize) -> usize {
 
 impl GraphBuilder<'_> {
     pub(super) fn division(&self) -> Division {
-        let (steps, first) = (&self.graph.stateful, self.graph.groupings.first());
+        let steps = &self.graph.stateful;
+        let first = self.graph.groupings.first();
         if steps.is_empty() {
             Division::ByFile
         } else if matches!(first, Some(Grouping::ByFileName { .. })) && steps.iter().all(|step| step.context() == 0) {
@@ -62,7 +63,8 @@ impl GraphBuilder<'_> {
     fn border(&self, steps: &[Arc<StatefulStep>]) -> Result<Border, String> {
         let key = steps[0].dividing_fields()?;
         if let Some(other) = steps.iter().find(|step| step.dividing_fields().as_ref() != Ok(&key)) {
-            let (first, its) = (steps[0].name(), other.dividing_fields()?.join(", "));
+            let first = steps[0].name();
+            let its = other.dividing_fields()?.join(", ");
             return Err(format!("`{first}` goes by [{}], and `{}` by [{its}]", key.join(", "), other.name()));
         }
         let writers = key.iter().map(|field| self.writers(field, steps)).collect::<Result<Vec<_>, _>>()?;
@@ -107,7 +109,8 @@ impl GraphBuilder<'_> {
 
     /// The streams that give this field the value which the steps see. A record must have only one such value.
     fn writers(&self, field: &str, steps: &[Arc<StatefulStep>]) -> Result<Vec<StreamId>, String> {
-        let (stream, mut all) = (|id: &StreamId| -> &Stream { &self.streams[id.0].stream }, Vec::new());
+        let stream = |id: &StreamId| -> &Stream { &self.streams[id.0].stream };
+        let mut all = Vec::new();
         for step in steps {
             let name = step.name();
             for writer in stream(&step.input()).writers.get(field).into_iter().flatten() {

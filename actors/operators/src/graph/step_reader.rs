@@ -93,12 +93,15 @@ impl GraphBuilder<'_> {
             None => self.streams.iter_mut().for_each(|declared| declared.is_read_by_a_step = true),
         }
         let mut part = Part::new(&label, step.key(), self.parts_of(inputs.as_deref().unwrap_or_default()));
-        (part.subject, part.context) = (step.subject(), context);
-        let (is_join, is_in_context) = (step.key() == "join", context.is_some());
+        part.subject = step.subject();
+        part.context = context;
+        let is_join = step.key() == "join";
+        let is_in_context = context.is_some();
         let input = self.input(inputs.clone(), (step.get("from").unwrap_or(node), is_join), &label, is_in_context);
         let input = context.map_or(input, |context| self.grouped(input, context, &label));
 
-        let (output, mut stream) = (StreamId(self.streams.len()), self.streams[input.0].stream.clone());
+        let output = StreamId(self.streams.len());
+        let mut stream = self.streams[input.0].stream.clone();
         let mut branches = Branches { first: output.0 + 1, names: Vec::new() };
         let operator = match (step.operator, context) {
             (Some(operator), _) if !step.has_state() => {
@@ -134,11 +137,12 @@ impl GraphBuilder<'_> {
         };
         let position = self.outline(self.above, part);
         for (way, branch) in (1..).zip(branches.names) {
-            let (name, mut stream) = (self.new_name(&branch), self.streams[input.0].stream.clone());
+            let name = self.new_name(&branch);
+            let mut stream = self.streams[input.0].stream.clone();
             stream.lineage.ways.insert(output.0, [way].into());
             let label = name.clone().unwrap_or_default();
-            let (id, mut part) =
-                (self.declare(stream, name, &label, is_in_context), Part::new(&label, "branch", vec![position]));
+            let id = self.declare(stream, name, &label, is_in_context);
+            let mut part = Part::new(&label, "branch", vec![position]);
             part.context = context;
             self.outline(Some(id), part);
         }
@@ -233,8 +237,8 @@ impl GraphBuilder<'_> {
                 "its state belongs to that name",
             );
         }
-        let (grouping, was) =
-            (self.graph.groupings[context].clone(), step.get("was").and_then(Node::name).map(str::to_owned));
+        let grouping = self.graph.groupings[context].clone();
+        let was = step.get("was").and_then(Node::name).map(str::to_owned);
         let sides = sides.map(|sides| sides.map(|side| (&*self.graph.labels[side.0], &self.streams[side.0].stream)));
         let placement = Placement { name: label.into(), was, input, output, context, grouping, sides };
         let step = StatefulStep::read(step.operator?, placement, self.scope(input), stream, branches)?;

@@ -80,7 +80,8 @@ impl Border {
     /// Takes the records that the contexts would read out of a pass whose chain has run. Returns each part that gets
     /// any, with their rows in the pass's first batch.
     pub fn cut(&self, pass: &mut Pass, parts: usize) -> Vec<(usize, Vec<usize>, Portion)> {
-        let (part_of, mut members) = (self.parts(pass, parts), vec![Vec::new(); parts]);
+        let part_of = self.parts(pass, parts);
+        let mut members = vec![Vec::new(); parts];
         let mut places = vec![0; part_of.len()];
         for (record, part) in part_of.iter().enumerate().filter(|(_, part)| **part != STAYS) {
             places[record] = members[usize::from(*part)].len() as u32;
@@ -101,7 +102,8 @@ impl Border {
             };
             let streams = self.crossings.iter().map(|crossing| {
                 let batch = pass.rows(crossing.stream)?;
-                let ((rows, picked), mut arrow) = (pick(batch), [Vec::new(), Vec::new()]);
+                let (rows, picked) = pick(batch);
+                let mut arrow = [Vec::new(), Vec::new()];
                 for (((positions, schema), rows), out) in
                     crossing.fields.iter().zip([&rows, rows.get(..1)?]).zip(&mut arrow)
                 {
@@ -128,7 +130,8 @@ impl Border {
         let portions =
             members.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).map(portion).collect();
         let stays = BooleanBuffer::collect_bool(part_of.len(), |record| part_of[record] == STAYS);
-        (pass.passed, pass.filtered) = (&pass.passed & &stays, &pass.filtered & &stays);
+        pass.passed = &pass.passed & &stays;
+        pass.filtered = &pass.filtered & &stays;
         pass.rejects.retain(|reject| stays.value(reject.row));
         portions
     }
@@ -137,14 +140,16 @@ impl Border {
     pub fn resume(&self, portion: Portion, sender: Option<Sender>) -> Result<Pass, StoreError> {
         let Portion { records, streams, passed, filtered, rejects, takers } = portion;
         let mut pass = Pass::new(self.streams, records, sender, takers.into());
-        (pass.passed, pass.filtered) = (rows_of(records, passed.into_iter()), rows_of(records, filtered.into_iter()));
-        (pass.rejects, pass.is_received) = (rejects, true);
+        pass.passed = rows_of(records, passed.into_iter());
+        pass.filtered = rows_of(records, filtered.into_iter());
+        pass.rejects = rejects;
+        pass.is_received = true;
         for (crossing, (picked, [own, common])) in
             self.crossings.iter().zip(streams).filter_map(|(its, rows)| Some((its, rows?)))
         {
             let columns = || -> Result<_, Box<dyn std::error::Error>> {
-                let ([(own_at, own_schema), (common_at, common_schema)], first) =
-                    (&crossing.fields, UInt32Array::from_value(0, picked.rows));
+                let [(own_at, own_schema), (common_at, common_schema)] = &crossing.fields;
+                let first = UInt32Array::from_value(0, picked.rows);
                 let mut columns = Vec::from_iter(own_at.iter().zip(unpack(own_schema, &own)?));
                 for (at, value) in common_at.iter().zip(unpack(common_schema, &common)?) {
                     columns.push((at, arrow_select::take::take(&value, &first, None)?));

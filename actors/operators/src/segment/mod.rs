@@ -37,7 +37,8 @@ impl Segment {
         let identity = options.required("key").and_then(|key| schema.read_fields(key));
         let repeats = options.optional("repeats", read_repeats);
         let history = options.or("history", DEFAULT_HISTORY, |history| history.count(0..=MAX_HISTORY - 1));
-        let (stream, entries) = (Stream::of(Some(schema.clone())), options.required("stores").and_then(Node::entries));
+        let stream = Stream::of(Some(schema.clone()));
+        let entries = options.required("stores").and_then(Node::entries);
         let read = |(name, store): &(Node, Node)| {
             Store::read(name, store, Scope { stream: &stream, zone }, identity.as_deref())
         };

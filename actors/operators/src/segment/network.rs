@@ -36,8 +36,8 @@ fn parse_network(text: &str) -> Result<[Address; 2], &'static str> {
     let Some((address, length)) = text.split_once('/') else {
         return Address::parse(text).map(|only| [only; 2]).map_err(|_| WRONG);
     };
-    let (first, spelled_bits) =
-        (Address::parse(address).map_err(|_| WRONG)?, if address.contains(':') { 128u32 } else { 32 });
+    let first = Address::parse(address).map_err(|_| WRONG)?;
+    let spelled_bits = if address.contains(':') { 128u32 } else { 32 };
     let free_bits = length.trim_ascii().parse().ok().and_then(|length| spelled_bits.checked_sub(length));
     let free_bits = free_bits.filter(|free| *free <= first.bits).ok_or(WRONG)?;
     let host = u128::MAX.checked_shr(u128::BITS - free_bits).unwrap_or(0);

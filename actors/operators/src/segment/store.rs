@@ -74,7 +74,8 @@ fn read_ends(node: &Node, read: impl Fn(&Node) -> Option<Expression>) -> Option<
     let [first, last] = node.one_or_more()? else {
         return node.refuse("a range is its lowest and its highest value", "write `[first, last]`");
     };
-    let (first, last) = (read(first), read(last));
+    let first = read(first);
+    let last = read(last);
     match [first?, last?] {
         [first, last] if first.ty() != last.ty() => {
             node.refuse(format!("one end is {}, and the other {}", first.ty(), last.ty()), "give them one type")
@@ -151,7 +152,8 @@ impl Store {
         scope: Scope,
         identity: Option<&[usize]>,
     ) -> Option<(Self, StoreDefinition)> {
-        let (options, schema) = (node.fields(&OPTIONS)?, &scope.stream.schema);
+        let options = node.fields(&OPTIONS)?;
+        let schema = &scope.stream.schema;
         let exact =
             options.or("key", Vec::new(), |key| all(key.one_or_more()?.iter().map(|entry| read_value(entry, scope))));
         let span = Span::read(options, scope);
@@ -178,7 +180,9 @@ impl Store {
         };
         let any_prefix = switch("any_prefix", "prefix");
         let allow_gaps = switch("allow_gaps", "valid_to");
-        let (name, exact, span) = (name.name(), exact?, span?);
+        let name = name.name();
+        let exact = exact?;
+        let span = span?;
 
         let probed = span.as_ref().map(|span| match span.parts() {
             ("prefix", _, [prefix]) => Field::new(prefix.text(), Type::Text),
@@ -220,8 +224,11 @@ impl Store {
         let has_times = scope.stream.schema.fields.iter().chain(&self.key.fields).any(|field| is_time(field.ty));
         let zone =
             (is_computed && has_times || period().any(|end| end.ty() == Type::Date)).then(|| zone_name(&self.zone));
-        let (key, span, period) = (texts(&self.exact), texts(span), Vec::from_iter(period().map(Expression::text)));
-        let (values, is_unique) = (&self.values, repeats == Repeats::Fail);
+        let key = texts(&self.exact);
+        let span = texts(span);
+        let period = Vec::from_iter(period().map(Expression::text));
+        let values = &self.values;
+        let is_unique = repeats == Repeats::Fail;
         // Keys that an `e164` without numbering plans has made must be made anew, or no probe would find them.
         let plans = if key.contains("e164(") || span.contains("e164(") { " by numbering plan" } else { "" };
         format!(

@@ -28,11 +28,15 @@ fn keep_closed_windows(options: Fields, timing: &mut Timing) -> Option<()> {
 
 pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
-    let (options, mut arguments) = (node.fields(&["by", "window", "values", "emit", "keep"])?, Vec::new());
+    let options = node.fields(&["by", "window", "values", "emit", "keep"])?;
+    let mut arguments = Vec::new();
     let by = options.or("by", Vec::new(), |by| scope.stream.read_fields(by));
     let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
     let values = options.required("values").and_then(|values| Values::read(values, scope, &mut arguments));
-    let (is_total, by, mut window, (values, layout)) = (read_emit(options)?, by?, window?, values?);
+    let is_total = read_emit(options)?;
+    let by = by?;
+    let mut window = window?;
+    let (values, layout) = values?;
     if is_total {
         keep_closed_windows(options, &mut window.timing)?;
     } else if let Some(keep) = options.get("keep") {

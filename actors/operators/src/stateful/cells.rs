@@ -94,7 +94,8 @@ impl<C: Cell> Cells<C> {
 
     /// Makes the cell's slot, if it has none.
     fn ensure(&mut self, bucket: &Bucket, shard: u8) -> Result<Address, StoreError> {
-        let (address, stored) = (bucket.address(shard), Stored { reader: &*self.store, step: &self.step });
+        let address = bucket.address(shard);
+        let stored = Stored { reader: &*self.store, step: &self.step };
         if let Entry::Vacant(absent) = self.slots.entry(address) {
             let header = if bucket.is_logged { stored.header(address)? } else { Header::default() };
             self.memory += BOOKKEEPING_BYTES;
@@ -109,10 +110,13 @@ impl<C: Cell> Cells<C> {
         address: Address,
         work: impl FnOnce(&mut Option<C>, &mut Shelf<C::Summary>, &C::Plan) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let (store, step) = (&*self.store, &*self.step);
+        let store = &*self.store;
+        let step = &*self.step;
         let slot = self.slots.get_mut(&address).expect("the slot has been made");
         self.memory -= slot.memory();
-        let (header, is_changed, outbox) = (&mut slot.header, &mut slot.is_changed, &mut self.outbox);
+        let header = &mut slot.header;
+        let is_changed = &mut slot.is_changed;
+        let outbox = &mut self.outbox;
         let result = work(&mut slot.cell, &mut Shelf { store, step, address, header, is_changed, outbox }, &self.plan);
         self.memory += slot.memory();
         self.clock += 1;

@@ -60,8 +60,8 @@ pub(super) fn declare(fields: Vec<Field>, node: &Node, help: &str, output: &mut 
 
 /// `window_start` and `window_end`, these fields, and `late`.
 pub(super) fn framed(window: &Window, fields: Vec<Field>) -> (Vec<Field>, Vec<(usize, Extra)>) {
-    let (extras, [start, end, late]) =
-        (vec![(0, Extra::Start), (1, Extra::End), (2 + fields.len(), Extra::Late)], window.fields());
+    let extras = vec![(0, Extra::Start), (1, Extra::End), (2 + fields.len(), Extra::Late)];
+    let [start, end, late] = window.fields();
     ([vec![start, end], fields, vec![late]].concat(), extras)
 }
 
@@ -109,7 +109,8 @@ impl Folding {
         mut emit: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         if self.is_sorted() {
-            let (bytes, mut kept) = (strings.next().unwrap_or_default(), Vec::new());
+            let bytes = strings.next().unwrap_or_default();
+            let mut kept = Vec::new();
             Kept::split(bytes, &mut kept)?;
             kept.sort_unstable_by_key(|[rank, _]| &bytes[rank.clone()]);
             return kept.into_iter().try_for_each(|[rank, fields]| emit(&bytes[rank], &bytes[fields]));

@@ -80,8 +80,10 @@ impl GroupState {
     /// For the graph's stateful step at `position`. `memory` is the budget of all steps and groups together. It reads
     /// nothing yet: a cell is read when a record first needs it.
     pub fn new(graph: &Graph, position: usize, group: usize, store: Arc<dyn StateStore>, memory: usize) -> Self {
-        let (steps, step) = (graph.stateful_steps(), graph.stateful_steps()[position].clone());
-        let (name, all) = (step.name.clone(), steps.iter().map(|step| weight(step)).sum::<usize>());
+        let steps = graph.stateful_steps();
+        let step = graph.stateful_steps()[position].clone();
+        let name = step.name.clone();
+        let all = steps.iter().map(|step| weight(step)).sum::<usize>();
         let budget = memory / all.max(1) * weight(&step) / step.grouping.group_names().len();
         let releases = Releases::new(name.clone(), store.clone(), group, budget);
         let held = match &step.plan.kind {
@@ -101,7 +103,8 @@ impl GroupState {
 
     /// Takes the rows into state.
     pub fn push(&mut self, share: &Share) -> Result<Reply, StoreError> {
-        let (plan, releases) = (&self.step.plan, &mut self.releases);
+        let plan = &self.step.plan;
+        let releases = &mut self.releases;
         let refusals = match (&plan.kind, &mut self.held) {
             (Kind::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share)?,
             (Kind::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share)?,
@@ -123,7 +126,9 @@ impl GroupState {
 
     /// Gives out what the router has found due, and logs what the unit has changed.
     pub fn end_unit(&mut self, closing: &Closing) -> Result<Ended, StoreError> {
-        let (step, releases, mut dues) = (&*self.step, &mut self.releases, Vec::new());
+        let step = &*self.step;
+        let releases = &mut self.releases;
+        let mut dues = Vec::new();
         let is_mine = |scope: &str, shard: u8| step.grouping.group_of(scope, shard) == self.group;
         match (&step.plan.kind, &mut self.held) {
             (Kind::Folding(folding), Held::Journals(cells)) => {

@@ -29,11 +29,13 @@ pub(super) struct Join {
 
 pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
-    let (options, mut arguments) = (node.fields(&["left", "right", "on", "type", "window"])?, Vec::new());
+    let options = node.fields(&["left", "right", "on", "type", "window"])?;
+    let mut arguments = Vec::new();
     let kinds = [("inner", [false, false]), ("left", [true, false]), ("right", [false, true]), ("full", [true, true])];
     let is_outer = options.or("type", [false; 2], |kind| kind.choice("type of join", kinds));
     let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
-    let (on, sides) = (options.required("on")?, sides?);
+    let on = options.required("on")?;
+    let sides = sides?;
     let key = scope.stream.read_fields(on)?;
     let mut fields = scope.stream.schema.project(&key).fields;
     let time =
@@ -60,7 +62,9 @@ pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut
         Vec::from_iter(own.filter(|position| !key.contains(position)))
     });
     arguments.push(Expression::field(scope.stream.schema.position(SIDE)?, scope.stream));
-    let (flag, mut kept, mut frame) = (arguments.len() - 1, Vec::new(), String::new());
+    let flag = arguments.len() - 1;
+    let mut kept = Vec::new();
+    let mut frame = String::new();
     for (side, word) in ["left", "right"].into_iter().enumerate() {
         let start = arguments.len();
         for position in &positions[side] {
@@ -73,7 +77,8 @@ pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut
         frame += &format!(", {word} [{}]", signatures(&arguments[start..]));
         kept.push(Kept { fields: start..arguments.len(), order: Vec::new(), side: Some((flag, side == 1)) });
     }
-    let (window, is_outer) = (window?, is_outer?);
+    let window = window?;
+    let is_outer = is_outer?;
     let (fields, extras) = framed(&window, fields);
     declare(fields, node, "a field that both streams have gets its stream's name in front", output)?;
     output.inherit_doubts(scope.stream);
@@ -117,7 +122,8 @@ impl Pairs {
 
     /// The fields of either side.
     pub(super) fn next_pair(&mut self) -> Option<[Option<&[u8]>; 2]> {
-        let (nth, [left, right]) = (self.left.next()?, self.records.each_ref().map(Vec::len));
+        let nth = self.left.next()?;
+        let [left, right] = self.records.each_ref().map(Vec::len);
         let picks = match nth.checked_sub(left) {
             _ if self.is_matched => [Some(nth / right), Some(nth % right)],
             None => [Some(nth), None],

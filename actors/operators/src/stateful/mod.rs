@@ -146,7 +146,8 @@ impl StatefulStep {
             "running" => Running::read(node, scope, output),
             _ => Running::read_custom(node, scope, output),
         };
-        let (mut plan, group) = (plan?, scope.stream.schema.position(GROUP).filter(|_| grouping.has_names()));
+        let mut plan = plan?;
+        let group = scope.stream.schema.position(GROUP).filter(|_| grouping.has_names());
         if let Kind::Folding(folding) = &mut plan.kind {
             output.lineage.feeds = vec![name.clone()];
             output.pass_on(scope.stream, &plan.key);
@@ -167,11 +168,14 @@ impl StatefulStep {
             }
         }
         let shard_by = if plan.is_spread() { Vec::new() } else { shard_entries(&plan.key, &grouping, node, scope)? };
-        let (key, zone) = (signatures(&plan.key), scope.zone.iana_name().unwrap_or("UTC"));
+        let key = signatures(&plan.key);
+        let zone = scope.zone.iana_name().unwrap_or("UTC");
         let frame = format!("{operator} by [{key}], {}, {}, timezone {zone}", plan.shape.frame, grouping.shape());
         let shape = Shape { frame, values: plan.shape.values.clone() };
-        let (feeds, output_schema) = (scope.stream.lineage.feeds.clone(), output.schema.clone());
-        let (output, scope) = (output_id, group);
+        let feeds = scope.stream.lineage.feeds.clone();
+        let output_schema = output.schema.clone();
+        let output = output_id;
+        let scope = group;
         Some(Self { name, was, input, output, context, grouping, scope, feeds, plan, shard_by, shape, output_schema })
     }
 

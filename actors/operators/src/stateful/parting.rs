@@ -15,7 +15,8 @@ use crate::Graph;
 impl StatefulStep {
     /// The fields that pick the shard of a record, or why no fields do.
     pub(crate) fn dividing_fields(&self) -> Result<Vec<String>, String> {
-        let (name, entries) = (&self.name, self.shard_by.iter().map(|entry| &self.plan.key[*entry]));
+        let name = &self.name;
+        let entries = self.shard_by.iter().map(|entry| &self.plan.key[*entry]);
         if matches!(self.plan.timing.axis, Axis::Marks(_)) {
             Err(format!("`{name}` has windows by file or by punctuation"))
         } else if self.shard_by.is_empty() {
@@ -46,7 +47,8 @@ impl Graph {
             if matches!(step.plan.kind, Kind::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
                 // Only a flush counts them. This one is never committed.
                 let flush = Ending { is_flush: true, ..Ending::default() };
-                let (closing, mut held) = (Router::open(step.clone(), &[], &**store, 0)?.close(flush), 0);
+                let closing = Router::open(step.clone(), &[], &**store, 0)?.close(flush);
+                let mut held = 0;
                 for group in 0..step.grouping.group_names().len() {
                     held += GroupState::new(self, position, group, store.clone(), memory)
                         .end_unit(&closing)?

@@ -80,8 +80,8 @@ pub(super) fn rank_start(rank: &[u8]) -> u128 {
 
 impl Releases {
     pub(super) fn new(step: Arc<str>, store: Arc<dyn StateStore>, group: usize, budget: usize) -> Self {
-        let (address, (runs, pieces, stored, piece, unsorted)) =
-            (Address { bucket: SCRATCH + group as u64, shard: 0 }, Default::default());
+        let address = Address { bucket: SCRATCH + group as u64, shard: 0 };
+        let (runs, pieces, stored, piece, unsorted) = Default::default();
         let most_unsorted = (budget / 8).clamp(*UNSORTED_BYTES.start(), *UNSORTED_BYTES.end());
         Self { step, store, address, runs, pieces, stored, piece, allowance: 0, unsorted, most_unsorted, held: 0 }
     }
@@ -116,7 +116,8 @@ impl Releases {
 
     pub(super) fn end_run(&mut self, window: Option<(Bounds, Arc<str>)>) -> Result<(), StoreError> {
         self.end_piece()?;
-        let (held, end) = (std::mem::take(&mut self.pieces).into_iter(), self.stored.end);
+        let held = std::mem::take(&mut self.pieces).into_iter();
+        let end = self.stored.end;
         self.runs.push(Sorted {
             window,
             held,
@@ -134,7 +135,8 @@ impl Releases {
     }
 
     fn sort(&mut self, allowance: usize) -> Result<(), StoreError> {
-        let (unsorted, mut parts) = (std::mem::take(&mut self.unsorted), Vec::new());
+        let unsorted = std::mem::take(&mut self.unsorted);
+        let mut parts = Vec::new();
         let mut rest = &unsorted[..];
         while !rest.is_empty() {
             let rank = records::read_bytes(&mut rest)?;
@@ -265,9 +267,10 @@ impl<'a> Merge<'a> {
         take(match &first.1.run.window {
             Some((bounds, scope)) => Part { bounds: *bounds, scope, key: rank, content },
             None => {
-                let ([start, end, mark], scope) =
-                    (records::read_ints(&mut content)?, records::read_bytes(&mut content)?);
-                let (scope, key) = (str::from_utf8(scope).unwrap_or_default(), records::read_bytes(&mut content)?);
+                let [start, end, mark] = records::read_ints(&mut content)?;
+                let scope = records::read_bytes(&mut content)?;
+                let scope = str::from_utf8(scope).unwrap_or_default();
+                let key = records::read_bytes(&mut content)?;
                 Part { bounds: Bounds { start, end, mark }, scope, key, content }
             }
         })?;

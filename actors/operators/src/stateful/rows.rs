@@ -102,7 +102,8 @@ impl<'a> ReleasedRows<'a> {
 
     pub fn next_batch(&mut self) -> Result<Option<Vec<ArrayRef>>, StoreError> {
         let Kind::Folding(folding) = &self.step.plan.kind else { return Ok(None) };
-        let (mut rows, mut bytes) = (Rows::new(self.step, folding), 0);
+        let mut rows = Rows::new(self.step, folding);
+        let mut bytes = 0;
         let widths = if let Shows::Pairs(join) = &folding.shows { join.types.each_ref().map(Vec::len) } else { [0; 2] };
         let absent = widths.map(|width| vec![Keys::NULL; width]);
         while rows.bounds.len() < BATCH_ROWS && bytes < BATCH_BYTES {

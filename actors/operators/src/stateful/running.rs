@@ -75,8 +75,9 @@ fn plan(options: Fields, scope: Scope, running: Option<(Running, Vec<Expression>
     let key =
         options.or("key", Vec::new(), |key| all(key.one_or_more()?.iter().map(|entry| Expression::read(entry, scope))));
     let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
-    let (keep, time, (running, arguments, shape)) =
-        (options.required("keep").and_then(Node::positive_duration)?, time?, running?);
+    let keep = options.required("keep").and_then(Node::positive_duration)?;
+    let time = time?;
+    let (running, arguments, shape) = running?;
     let shape = Shape { frame: format!("time {}{}", time.text(), shape.frame), ..shape };
     Some(Plan {
         key: key?,
@@ -92,16 +93,19 @@ fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<(Runnin
     for ((name, ty), _, _) in &declared {
         output.put_new(name, Field::new(format!("before.{}", name.text()?), *ty), true)?;
     }
-    let (mut values, mut signatures) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut signatures = Vec::new();
     for (number, ((name, ty), start, update)) in (1..).zip(declared) {
         let update = read_update(update, Scope { stream: output, ..scope }, ty);
         values.push(update.zip(name.text()).map(|(update, name)| Value { name: name.to_owned(), start, update }));
         output.put_new(name, Field::new(name.text()?, ty), false)?;
         signatures.push(format!("{number} {}: {ty}", name.text()?));
     }
-    let (values, inputs) = (all(values)?, scope.stream.schema.fields.len());
+    let values = all(values)?;
+    let inputs = scope.stream.schema.fields.len();
     let read = values.iter().flat_map(|value| value.start.iter().chain([&value.update])).flat_map(Expression::fields);
-    let (read, added) = (read.collect(), output.schema.fields.get(inputs..)?.iter().map(|field| field.ty).collect());
+    let read = read.collect();
+    let added = output.schema.fields.get(inputs..)?.iter().map(|field| field.ty).collect();
     let arguments = (0..inputs).map(|position| Expression::field(position, scope.stream)).collect();
     Some((
         Running { added, update: Update::Values(values, read) },
@@ -123,15 +127,16 @@ impl Running {
     pub(super) fn read_custom(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
         let options = node.fields(&[&KEYED[..], &Custom::OPTIONS].concat());
         let running = Custom::read(options, scope, output).map(|custom| {
-            let (arguments, shape) =
-                (custom.inputs.clone(), Shape { frame: format!(", use {}", custom.name), values: Vec::new() });
+            let arguments = custom.inputs.clone();
+            let shape = Shape { frame: format!(", use {}", custom.name), values: Vec::new() };
             (Self { added: custom.types(), update: Update::Custom(custom) }, arguments, shape)
         });
         plan(options?, scope, running)
     }
 
     pub(super) fn push(&self, visit: &mut Visit, keep: i64) -> Result<Reply, StoreError> {
-        let (share, mut reply) = (visit.share, Reply::default());
+        let share = visit.share;
+        let mut reply = Reply::default();
         match &self.update {
             Update::Values(values, read) => {
                 visit.rounds().iter().try_for_each(|round| update((values, read), keep, round, visit, &mut reply))?;
@@ -184,7 +189,9 @@ fn update(
     visit: &mut Visit,
     reply: &mut Reply,
 ) -> Result<(), StoreError> {
-    let (share, length, mut errors) = (visit.share, round.len(), RowErrors::new());
+    let share = visit.share;
+    let length = round.len();
+    let mut errors = RowErrors::new();
     let rows = UInt32Array::from_iter_values(round.iter().map(|(_, position)| share.rows[*position] as u32));
     let unread: ArrayRef = Arc::new(NullArray::new(length));
     let pick = |(position, column): (usize, &ArrayRef)| match read.contains(&position) {
@@ -218,7 +225,8 @@ fn update(
         columns.push(after);
     }
     let added = &columns[share.arguments.len()..];
-    let (shown, after) = (Keys::encode(added, 0..length), added[values.len()..].chunks(1));
+    let shown = Keys::encode(added, 0..length);
+    let after = added[values.len()..].chunks(1);
     let after = Vec::from_iter(after.map(|column| Keys::encode(column, 0..length)));
     for (at, (key, position)) in round.iter().enumerate() {
         let row = share.rows[*position];

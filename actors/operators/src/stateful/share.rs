@@ -86,7 +86,8 @@ impl Share {
         // For each cell, its share and the next free position there.
         let mut cursors = vec![(0u32, 0u32); counts.len()];
         for (cell, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
-            let (target, shard) = (targets[cell / SHARDS].clone(), (cell % SHARDS) as u8);
+            let target = targets[cell / SHARDS].clone();
+            let shard = (cell % SHARDS) as u8;
             let group = grouping.group_of(&target.bucket.scope, shard);
             let position = shares.iter().position(|(known, _)| *known == group).unwrap_or_else(|| {
                 shares.push((group, self.clone()));

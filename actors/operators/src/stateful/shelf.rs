@@ -136,7 +136,8 @@ impl<'a, S> Shelf<'a, S> {
     }
 
     pub(super) fn log(&self) -> impl Iterator<Item = Result<Vec<u8>, StoreError>> + use<'a, S> {
-        let (stored, address) = (self.stored(), self.address);
+        let stored = self.stored();
+        let address = self.address;
         self.header.log.clone().map(move |chunk| stored.chunk(address, chunk))
     }
 
@@ -150,17 +151,20 @@ impl<'a, S> Shelf<'a, S> {
     /// Whether a snapshot of `folded` bytes should replace the log, in place of `added` bytes more. That is so when the
     /// log costs 4 to 8 times as much, by shard, so that the shards' folds fall into different units.
     pub(super) fn is_fold_due(&self, added: usize, folded: usize) -> bool {
-        let (shards, shard) = (SHARDS as u64, u64::from(self.address.shard));
+        let shards = SHARDS as u64;
+        let shard = u64::from(self.address.shard);
         let most = (folded as u64 + 4 * CHUNK_COST) * 4 * (shards + shard) / shards;
         self.header.log_cost + added as u64 + CHUNK_COST > most
     }
 
     /// Starts the log anew. The old chunks go with the commit.
     pub(super) fn clear_log(&mut self) {
-        let (address, end) = (self.address, self.header.log.end);
+        let address = self.address;
+        let end = self.header.log.end;
         let old = std::mem::replace(&mut self.header.log, end..end);
         self.outbox.for_commit.extend(old.map(|chunk| Change::Delete { key: address.chunk_key(chunk) }));
-        (self.header.log_cost, *self.is_changed) = (0, true);
+        self.header.log_cost = 0;
+        *self.is_changed = true;
     }
 
     pub(super) fn page(&self, page: u64) -> Result<Vec<u8>, StoreError> {

@@ -23,12 +23,14 @@ struct Sort {
 impl Sort {
     fn plan(self, node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
         let Self { key, mut arguments, window, order, shows_window } = self;
-        let (own, start) = (scope.stream.own_fields(), arguments.len());
+        let own = scope.stream.own_fields();
+        let start = arguments.len();
         arguments.extend(own.iter().map(|position| Expression::field(*position, scope.stream)));
         let directed = |(value, is_descending): &(Expression, bool)| {
             format!("{}: {}{}", value.text(), value.ty(), if *is_descending { " desc" } else { "" })
         };
-        let (by, kept) = (Vec::from_iter(order.iter().map(directed)).join(", "), start..arguments.len());
+        let by = Vec::from_iter(order.iter().map(directed)).join(", ");
+        let kept = start..arguments.len();
         let shape = Shape {
             frame: format!(", order [{by}], fields [{}]", signatures(&arguments[start..])),
             values: Vec::new(),
@@ -39,7 +41,8 @@ impl Sort {
             Layout::of_records(vec![Kept { order: (kept.end..).zip(directions).collect(), fields: kept, side: None }]);
         arguments.extend(order.into_iter().map(|(value, _)| value));
 
-        let (mut fields, mut extras) = (scope.stream.schema.project(&own).fields, Vec::new());
+        let mut fields = scope.stream.schema.project(&own).fields;
+        let mut extras = Vec::new();
         let shows = Shows::Records(fields.iter().map(|field| field.ty).collect());
         for (field, extra) in window.fields().into_iter().zip([Extra::Start, Extra::End, Extra::Late]) {
             if shows_window && scope.stream.schema.position(&field.name).is_none() {
@@ -55,7 +58,8 @@ impl Sort {
 
 pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     output.doubt_all();
-    let (options, mut arguments) = (node.fields(&["by", "window", "order"])?, Vec::new());
+    let options = node.fields(&["by", "window", "order"])?;
+    let mut arguments = Vec::new();
     let by = options.or("by", Vec::new(), |by| scope.stream.read_fields(by));
     let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
     let order = options.required("order").and_then(Node::one_or_more);

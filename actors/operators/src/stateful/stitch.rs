@@ -137,13 +137,17 @@ impl State for Open {
 pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
     let options = node.fields(&["key", "time", "values", "complete", "timeout", "interim", "emit", "idle"])?;
-    let (key, mut arguments) = (options.required("key").and_then(|key| scope.stream.read_fields(key)), Vec::new());
+    let key = options.required("key").and_then(|key| scope.stream.read_fields(key));
+    let mut arguments = Vec::new();
     let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
     let values = options.required("values").and_then(|values| Values::read(values, scope, &mut arguments));
-    let (timeout, complete) = (options.required("timeout").and_then(Node::duration), options.required("complete"));
+    let timeout = options.required("timeout").and_then(Node::duration);
+    let complete = options.required("complete");
     let [interim, idle] =
         ["interim", "idle"].map(|name| options.optional(name, |node| node.positive_duration().map(micros)));
-    let (is_total, key, (values, mut layout)) = (read_emit(options), key?, values?);
+    let is_total = read_emit(options);
+    let key = key?;
+    let (values, mut layout) = values?;
 
     let mut fields = Vec::from_iter(scope.stream.schema.project(&key).fields.into_iter().chain(values.fields()));
     let so_far = Stream::of(Some(Schema { fields: fields.clone() }));
@@ -153,7 +157,9 @@ pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Pla
     let complete = Expression::read_as(complete?, Scope { stream: &so_far, ..scope }, Type::Bool)?;
 
     let key = Vec::from_iter(key.into_iter().map(|position| Expression::field(position, scope.stream)));
-    let (time, key_types, needed) = (time?, key.iter().map(Expression::ty).collect(), complete.fields());
+    let time = time?;
+    let key_types = key.iter().map(Expression::ty).collect();
+    let needed = complete.fields();
     let frame = format!(
         "time {}, values [{}]{}",
         time.text(),
@@ -189,7 +195,9 @@ impl Stitch {
         visit: &mut Visit,
         releases: &mut Releases,
     ) -> Result<Vec<Refusal>, StoreError> {
-        let (layout, share, mut refusals) = (&*folding.layout, visit.share, Vec::new());
+        let layout = &*folding.layout;
+        let share = visit.share;
+        let mut refusals = Vec::new();
         let added = layout.contributions(share);
         let open = visit.entries.iter_mut().map(|entry| entry.take::<Open>(layout, ()));
         let mut open = open.collect::<Result<Vec<_>, _>>()?;
@@ -197,9 +205,12 @@ impl Stitch {
         // For each key, whether it has taken rows that `complete` has not seen.
         let mut is_unjudged = vec![false; open.len()];
         for round in visit.rounds() {
-            let (mut taken, mut keys, mut table) = (Vec::new(), Keys::default(), Table::default());
+            let mut taken = Vec::new();
+            let mut keys = Keys::default();
+            let mut table = Table::default();
             for (key, position) in round {
-                let (row, numbers) = (share.rows[position], added.numbers(position));
+                let row = share.rows[position];
+                let numbers = added.numbers(position);
                 let time = share.times[row];
                 let (known, changes) = &mut open[key];
                 let of_recent =
@@ -251,7 +262,8 @@ impl Stitch {
     /// The condition is of no one record, so where it fails it is not met.
     fn complete(&self, folding: &Folding, keys: &Keys, table: &Table) -> Result<BooleanBuffer, StoreError> {
         let Shows::Totals(values) = &folding.shows else { unreachable!("a stitch has values") };
-        let (width, unread) = (self.key_types.len(), Arc::new(NullArray::new(keys.count())) as ArrayRef);
+        let width = self.key_types.len();
+        let unread = Arc::new(NullArray::new(keys.count())) as ArrayRef;
         let has_key = self.needed.first().is_some_and(|position| *position < width);
         let mut columns = if has_key { decode(keys, &self.key_types)? } else { vec![unread.clone(); width] };
         for position in 0..values.fields().len() {

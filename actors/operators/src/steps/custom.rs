@@ -144,7 +144,8 @@ impl Custom {
     }
 
     fn read_options(options: Fields, scope: Scope, output: &mut Stream) -> Option<Self> {
-        let (wanted, known) = (options.required("use")?, STEPS.read().unwrap_or_else(PoisonError::into_inner));
+        let wanted = options.required("use")?;
+        let known = STEPS.read().unwrap_or_else(PoisonError::into_inner);
         let (name, step) = match known.get_key_value(wanted.text()?) {
             Some((name, step)) => (*name, step.clone()),
             None if known.is_empty() => {
@@ -153,8 +154,9 @@ impl Custom {
             }
             None => return wanted.unknown("custom step", known.keys().copied()),
         };
-        let (given, types, fields) =
-            (options.or("inputs", &[][..], |list| list.one_or_more())?, step.inputs(), step.outputs());
+        let given = options.or("inputs", &[][..], |list| list.one_or_more())?;
+        let types = step.inputs();
+        let fields = step.outputs();
         if given.len() != types.len() {
             let types = Vec::from_iter(types.iter().map(Type::to_string)).join(", ");
             return options
@@ -185,7 +187,8 @@ impl Custom {
     ) -> Result<(), String> {
         let inputs =
             Vec::from_iter(self.inputs.iter().zip(inputs).map(|(input, column)| Value::at(input.ty(), column, row)));
-        let (values, name) = (self.step.apply(&inputs, state)?, self.name);
+        let values = self.step.apply(&inputs, state)?;
+        let name = self.name;
         if values.len() != self.fields.len() {
             return Err(format!("`{name}` has given {} values for {} fields", values.len(), self.fields.len()));
         } else if let Some(((field, ty), _)) = self.fields.iter().zip(&values).find(|((_, ty), value)| !value.fits(*ty))
@@ -204,7 +207,8 @@ impl Custom {
 
 impl Stateless for Custom {
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
-        let (mut errors, mut outputs) = (RowErrors::new(), self.outputs());
+        let mut errors = RowErrors::new();
+        let mut outputs = self.outputs();
         let inputs =
             Vec::from_iter(self.inputs.iter().map(|input| input.evaluate(&batch.columns, &batch.live, &mut errors)));
         for row in 0..batch.live.len() {

@@ -95,7 +95,9 @@ impl Explode {
         let separator = options.optional("separator", |node| {
             node.string().filter(|text| !text.is_empty()).or_else(|| node.refuse("a separator cannot be empty", ""))
         });
-        let (lists, fields, separator) = (lists?, fields?, separator?);
+        let lists = lists?;
+        let fields = fields?;
+        let separator = separator?;
         if lists.len() != fields.len() && (lists.len() > 1 || separator.is_some()) {
             return options
                 .get("of")?
@@ -129,7 +131,8 @@ impl Explode {
     /// For each field, its text in each element.
     fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Elements<'t>>, String> {
         let of_field = |(at, (field, _)): (usize, &(Field, _))| {
-            let (expression, list) = (&self.lists[at % lists.len()], lists[at % lists.len()].as_string_view());
+            let expression = &self.lists[at % lists.len()];
+            let list = lists[at % lists.len()].as_string_view();
             let elements = match &self.separator {
                 _ if list.is_null(row) || list.value(row).is_empty() => Vec::new(),
                 Some(separator) => {
@@ -197,14 +200,17 @@ impl Stateless for Explode {
         let mut errors = RowErrors::new();
         let lists =
             Vec::from_iter(self.lists.iter().map(|list| list.evaluate(&batch.columns, &batch.live, &mut errors)));
-        let (whole, mut hashes) = (Keys::encode(&lists, 0..batch.live.len()), Keys::default());
+        let whole = Keys::encode(&lists, 0..batch.live.len());
+        let mut hashes = Keys::default();
         whole.iter().for_each(|lists| hashes.push(&xxh3_64_with_seed(lists, 0).to_le_bytes()));
         errors.extend(run.pass.takers().changed(&self.taker, batch, &hashes).map(|row| (row, CHANGED.to_owned())));
         run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
         run.pass.note_taken(&self.taker, batch, Some(hashes));
 
-        let (mut faults, mut texts) = (RowErrors::new(), vec![Vec::new(); self.fields.len()]);
-        let (mut rows, mut positions) = (Vec::new(), Vec::new());
+        let mut faults = RowErrors::new();
+        let mut texts = vec![Vec::new(); self.fields.len()];
+        let mut rows = Vec::new();
+        let mut positions = Vec::new();
         // The record in hand, and where its rows start.
         let mut record = (0, 0);
         for row in batch.live.set_indices() {

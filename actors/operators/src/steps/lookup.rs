@@ -46,7 +46,8 @@ impl Lookup {
     /// A segment that is `None` has a mistake of its own.
     pub(crate) fn read(node: &Node, scope: Scope, segments: &[Option<Segment>], output: &mut Stream) -> Option<Self> {
         let Some(options) = node.fields(&OPTIONS) else { return doubt_all_values(segments, None, output) };
-        let (name, key) = (options.required("store"), options.required("key"));
+        let name = options.required("store");
+        let key = options.required("key");
         let when = options.optional("when", |when| Expression::read_as(when, scope, Type::Bool));
         let reject_as = options.optional("reject_as", read_reason);
         let Some((index, segment, position)) = name.and_then(|name| find_store(name, segments)) else {
@@ -66,7 +67,8 @@ impl Lookup {
             (None, true) => options.missing("`at`, the time at which a row of this store must be valid,"),
             (None, false) => Some(None),
         };
-        let (entries, wanted) = (key?.one_or_more()?, &store.key.fields);
+        let entries = key?.one_or_more()?;
+        let wanted = &store.key.fields;
         if entries.len() != wanted.len() {
             let wanted = Vec::from_iter(store.key.names()).join(", ");
             return key?.refuse(format!("this store's key is [{wanted}]"), "give one value for each");
@@ -108,7 +110,8 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
         output.doubt_all();
         return None;
     };
-    let (mut defaults, mut is_sound) = (Vec::from_iter(fields.iter().map(|_| None)), true);
+    let mut defaults = Vec::from_iter(fields.iter().map(|_| None));
+    let mut is_sound = true;
     for (name, default) in options.or("defaults", &[][..], Node::entries).unwrap_or_default() {
         let at = fields.iter().position(|field| name.is(&field.name));
         let at = at.or_else(|| name.unknown("field of this lookup", fields.iter().map(|field| &*field.name)));
@@ -179,7 +182,8 @@ impl Stateless for Lookup {
     }
 
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
-        let (incoming, mut errors) = (batch.columns.clone(), RowErrors::new());
+        let incoming = batch.columns.clone();
+        let mut errors = RowErrors::new();
         let met = self.when.as_ref().map(|when| when.test(&incoming, &batch.live, &mut errors));
         let among = |live: &BooleanBuffer| met.as_ref().map_or_else(|| live.clone(), |met| met & live);
         let wanted = among(&batch.live);

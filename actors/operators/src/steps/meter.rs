@@ -107,7 +107,8 @@ impl Measure {
             Some((values, schema))
         });
         let help = options.or("help", "Set by a `meter` step.".to_owned(), Node::string);
-        let ((kind, argument), (labels, schema)) = (value?, labels?);
+        let (kind, argument) = value?;
+        let (labels, schema) = labels?;
         let meter = Meter { name: name?, help: help?, kind, labels: schema.names().map(str::to_owned).collect() };
         let measure =
             Self { meter: meters.len(), taker: format!("{METER_LABEL}{}", meter.name).into(), kind, argument, labels };
@@ -130,20 +131,20 @@ fn number(ty: Type, column: &ArrayRef, row: usize) -> f64 {
 
 impl Stateless for Measure {
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
-        let (mut fresh, mut errors) = (batch.clone(), RowErrors::new());
+        let mut fresh = batch.clone();
+        let mut errors = RowErrors::new();
         run.pass.spare(&self.taker, &mut fresh);
         run.pass.note_taken(&self.taker, &fresh, None);
         let mut evaluate = |value: &Expression| value.evaluate(&fresh.columns, &fresh.live, &mut errors);
-        let (labels, argument) = (
-            Vec::from_iter(self.labels.iter().map(&mut evaluate)),
-            self.argument.as_ref().map(|value| (value.ty(), evaluate(value))),
-        );
+        let labels = Vec::from_iter(self.labels.iter().map(&mut evaluate));
+        let argument = self.argument.as_ref().map(|value| (value.ty(), evaluate(value)));
         let wanted: BooleanBuffer = &fresh.live & &!&rows_of(fresh.live.len(), errors.into_keys());
         let rows = Vec::from_iter(
             wanted.set_indices().filter(|row| argument.as_ref().is_none_or(|(_, column)| column.is_valid(*row))),
         );
 
-        let (keys, mut series) = (Keys::encode(&labels, rows.iter().copied()), BTreeMap::<&[u8], (usize, f64)>::new());
+        let keys = Keys::encode(&labels, rows.iter().copied());
+        let mut series = BTreeMap::<&[u8], (usize, f64)>::new();
         for (row, key) in rows.iter().zip(keys.iter()) {
             let (last, value) = series.entry(key).or_default();
             *last = *row;

@@ -65,7 +65,8 @@ pub(crate) struct Filter {
 impl Filter {
     /// A condition, alone or under `where`. Only a step has `branches`.
     pub(crate) fn read(node: &Node, scope: Scope, branches: Option<&mut Branches>) -> Option<Self> {
-        let (mut condition, mut otherwise) = (node, None);
+        let mut condition = node;
+        let mut otherwise = None;
         if node.is_map() {
             let options = node.fields(if branches.is_some() { &["where", "else"] } else { &["where"] })?;
             otherwise = options.get("else").zip(branches).map(|(name, branches)| branches.add(name));

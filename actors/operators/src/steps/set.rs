@@ -42,7 +42,8 @@ impl Set {
 
 impl Stateless for Set {
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
-        let (incoming, mut errors) = (batch.columns.clone(), RowErrors::new());
+        let incoming = batch.columns.clone();
+        let mut errors = RowErrors::new();
         for (value, position) in &self.entries {
             let column = value.evaluate(&incoming, &batch.live, &mut errors);
             put_column(batch, *position, column);
@@ -101,7 +102,8 @@ impl NameGroup {
         scope: Scope,
         output: &mut Stream,
     ) -> Option<Self> {
-        let (value, position) = (Expression::read(node, scope), output.put_hidden(Field::new(GROUP, Type::Text)));
+        let value = Expression::read(node, scope);
+        let position = output.put_hidden(Field::new(GROUP, Type::Text));
         let fields = value.iter().flat_map(Expression::fields).map(|at| scope.stream.schema.fields[at].name.clone());
         output.grouped = Some((context, fields.collect()));
         Some(Self { value: value?, names: names.to_vec(), position })
@@ -112,7 +114,8 @@ impl Stateless for NameGroup {
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
         let mut errors = RowErrors::new();
         let values = self.value.evaluate(&batch.columns, &batch.live, &mut errors);
-        let (mut printer, mut text) = (Printer::new(self.value.ty(), &values), Vec::new());
+        let mut printer = Printer::new(self.value.ty(), &values);
+        let mut text = Vec::new();
         let name = |row: usize| {
             text.clear();
             printer.print(row, &mut text);

@@ -65,7 +65,8 @@ pub(super) fn read_expressions(list: &Node, scope: Scope) -> Option<(Vec<Express
 impl Deliver {
     pub(crate) fn read(options: Fields, scope: Scope, sink: usize, format: OutputFormat) -> Option<Self> {
         let filter = options.optional("where", |condition| Filter::read(condition, scope, None));
-        let (stream, own) = (scope.stream, scope.stream.own_fields());
+        let stream = scope.stream;
+        let own = scope.stream.own_fields();
         let (columns, schema) = match options.get("columns") {
             Some(list) => read_expressions(list, scope)?,
             None => (own.iter().map(|at| Expression::field(*at, stream)).collect(), stream.schema.project(&own)),

@@ -20,7 +20,8 @@ pub(crate) struct Split {
 
 /// Refuses a value that no record would ever be sent by.
 fn check_value(node: &Node, listed: &mut BTreeSet<String>) -> Option<()> {
-    let (text, is_bare) = (node.text()?, node.quote().is_none());
+    let text = node.text()?;
+    let is_bare = node.quote().is_none();
     if text.len() > 1 && text.starts_with('\'') && text.ends_with('\'') {
         node.refuse("with `by` these are plain values, so the inner quotes would be part of this one", "remove them")
     } else if is_bare && text.contains(',') {

@@ -39,7 +39,8 @@ fn add_new<T: Clone + PartialEq>(all: &mut Vec<T>, further: &[T]) {
 /// With what each input's copies are numbered anew by. Inputs that cannot have the same record are numbered alike, so
 /// that a replay knows a record which now comes by the other.
 fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>>) {
-    let (mut all, mut salts) = (Lineage { ways: inputs[0].2.lineage.ways.clone(), ..Lineage::default() }, Vec::new());
+    let mut all = Lineage { ways: inputs[0].2.lineage.ways.clone(), ..Lineage::default() };
+    let mut salts = Vec::new();
     for (_, name, Stream { lineage, .. }) in inputs {
         let is_free = |salt: &Option<u64>| {
             inputs.iter().zip(&salts).all(|((_, _, earlier), its)| its != salt || !earlier.lineage.overlaps(lineage))
@@ -156,7 +157,8 @@ impl Union {
             let parts: Vec<&dyn Array> = parts.iter().map(AsRef::as_ref).collect();
             interleave(&parts, &picks).expect("a field has one type in all streams")
         });
-        let (live, origins) = (BooleanBuffer::new_set(picks.len()), Some(picks.iter().map(origin).collect()));
+        let live = BooleanBuffer::new_set(picks.len());
+        let origins = Some(picks.iter().map(origin).collect());
         let copies = has_copies.then(|| picks.iter().map(|(input, row)| copy(&present[*input], *row)).collect());
         Some(Batch { columns: columns.collect(), live, origins, copies })
     }

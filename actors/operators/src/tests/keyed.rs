@@ -33,9 +33,12 @@ impl CustomStep for Listing {
 
 /// For each unit, the `row` that each record makes of its key's records so far. Those with 13 are rejected.
 fn running_model(units: &[Unit], row: impl Fn(&[Record]) -> String) -> Vec<(Vec<String>, u64)> {
-    let (mut keys, mut newest, mut given) = (BTreeMap::<u8, Vec<Record>>::new(), i64::MIN, Vec::new());
+    let mut keys = BTreeMap::<u8, Vec<Record>>::new();
+    let mut newest = i64::MIN;
+    let mut given = Vec::new();
     for unit in units {
-        let (mut rows, mut rejects) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut rejects = Vec::new();
         for (number, record) in (1..).zip(&unit.records) {
             newest = newest.max(record.minute);
             if record.n == Some(13) {
@@ -69,11 +72,10 @@ impl Open {
     }
 
     fn row(&self, status: &str, is_total: bool) -> Ranked {
-        let (new, first) = (
-            &self.records[if is_total { 0 } else { self.told }..],
-            self.records.iter().map(|record| record.minute).min(),
-        );
-        let (total, owner) = (shown(sum(new.iter().map(|record| record.n))), self.records[0].key);
+        let new = &self.records[if is_total { 0 } else { self.told }..];
+        let first = self.records.iter().map(|record| record.minute).min();
+        let total = shown(sum(new.iter().map(|record| record.n)));
+        let owner = self.records[0].key;
         let most = shown(self.records.iter().filter_map(|record| record.n).max());
         let kinds = BTreeSet::from_iter(self.records.iter().filter_map(|record| record.n)).len();
         let order = 4 * self.records.len()
@@ -86,7 +88,9 @@ impl Open {
 }
 
 fn stitch_model(units: &[Unit], interim: Option<i64>, is_total: bool) -> Vec<(Vec<Ranked>, u64)> {
-    let (mut keys, mut newest, mut given) = (BTreeMap::<u8, Open>::new(), i64::MIN, Vec::new());
+    let mut keys = BTreeMap::<u8, Open>::new();
+    let mut newest = i64::MIN;
+    let mut given = Vec::new();
     for unit in units.iter().map(Some).chain([None]) {
         let mut rows = Vec::new();
         for record in unit.iter().flat_map(|unit| &unit.records) {
@@ -98,7 +102,8 @@ fn stitch_model(units: &[Unit], interim: Option<i64>, is_total: bool) -> Vec<(Ve
                 rows.push(keys.remove(&record.key).unwrap().row("complete", is_total));
             } else if interim.is_some_and(|interim| open.last() - since >= interim) {
                 rows.push(open.row("interim", is_total));
-                (open.told, open.told_at) = (open.records.len(), Some(open.last()));
+                open.told = open.records.len();
+                open.told_at = Some(open.last());
             }
         }
         let expired = keys.extract_if(.., |_, open| unit.is_none() || open.last() + LIFE <= newest);

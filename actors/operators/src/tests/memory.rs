@@ -21,7 +21,8 @@ fn stored_bytes(rig: &Rig, step: &str, prefix: &[u8]) -> usize {
 fn dedup_stays_exact_and_within_any_budget() {
     let app = dedup("{ by: [at] }");
     for memory in [0, 30_000, 200_000] {
-        let (mut rig, mut seen) = (Rig::on_state(&app, Arc::default(), memory), BTreeSet::new());
+        let mut rig = Rig::on_state(&app, Arc::default(), memory);
+        let mut seen = BTreeSet::new();
         for unit in 0..12 {
             let fresh = 5000 * unit..5000 * unit + [5000, 40, 1500][unit % 3];
             let keys: Vec<usize> = fresh.chain((0..5000 * unit).step_by(97)).collect();
@@ -64,7 +65,8 @@ fn a_window_that_does_not_fit_gives_the_same_rows() {
 fn an_overflow_is_seen_across_units_restarts_and_folds() {
     let app = daily("sinks: { out: { columns: [total] } }");
     for memory in [0, 1 << 30] {
-        let (mut rig, step) = (Rig::on_state(&app, Arc::default(), memory), i64::MIN / 100);
+        let mut rig = Rig::on_state(&app, Arc::default(), memory);
+        let step = i64::MIN / 100;
         for unit in 0..100 {
             assert_eq!(rig.unit(&format!("a,2026-03-01,{step}")), NOTHING);
             if unit % 7 == 0 {

@@ -95,7 +95,8 @@ fn dedup_takes_nulls_as_equal_and_needs_a_time() {
 
 #[test]
 fn a_key_is_forgotten_only_when_both_the_clock_and_event_time_have_passed_it() {
-    let (old, newer) = ("a,2026-03-01T10:30:00,1", "a,2026-03-05,2");
+    let old = "a,2026-03-01T10:30:00,1";
+    let newer = "a,2026-03-05,2";
     let mut by_time = Rig::new(&dedup("{}"));
     by_time.unit(old);
     by_time.unit(newer);
@@ -298,21 +299,26 @@ proptest! {
 sinks: {{ out: {{ columns: [window_start, key, t, m, late] }} }}"
         );
         let mut rig = Rig::on_state(&app(1), Arc::default(), memory);
-        let (mut keys, mut open, mut newest) = (BTreeSet::new(), BTreeMap::new(), i64::MIN / 2);
+        let mut keys = BTreeSet::new();
+        let mut open = BTreeMap::new();
+        let mut newest = i64::MIN / 2;
         let time = |hour: i64| instant(START + hour * HOUR);
         for (number, (restart, records)) in (0..).zip(units) {
             if let Some(groups) = restart {
                 rig.feed(&format!("k1,{},1000 k2,{},1000", time(number), time(number + 90)));
                 rig.restart(&app(groups));
             }
-            let (mut expected, mut lines, closed_before) = (Vec::new(), Vec::new(), newest - 2);
+            let mut expected = Vec::new();
+            let mut lines = Vec::new();
+            let closed_before = newest - 2;
             for (record, (key, offset, n)) in (1..).zip(records) {
                 let hour = number + offset;
                 lines.push(format!("k{key},{},{n}", time(hour)));
                 if keys.insert((key, hour)) {
                     newest = newest.max(hour);
                     let (total, most) = open.entry((hour.div_euclid(6) * 6, key)).or_insert((0, n));
-                    (*total, *most) = (*total + n, n.max(*most));
+                    *total += n;
+                    *most = n.max(*most);
                 } else {
                     expected.push(format!("duplicate: {record}"));
                 }

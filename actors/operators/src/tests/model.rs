@@ -70,7 +70,8 @@ pub(super) fn run(chain: &str, steps: &str, sinks: &str, memory: usize, units: &
             "chain: [{chain}]\ncontext: {{ groups: {{ by: [key], count: {groups} }}, steps: [{steps}] }}\nsinks: {sinks}"
         )
     };
-    let (mut rig, mut given) = (Rig::on_state(&app(1), Arc::default(), memory), Vec::new());
+    let mut rig = Rig::on_state(&app(1), Arc::default(), memory);
+    let mut given = Vec::new();
     for (number, Unit { restart, records }) in (0..).zip(units) {
         if let Some(groups) = restart {
             let lost = (0..40).map(|n| format!("k{},{},{n}", n % 7, time(number * UNIT_MINUTES + 3 * n - 60)));

@@ -38,7 +38,8 @@ pub(super) fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), 
     let root = document.root().fields(&["schema", "source", "timezone", "chain", "context", "sinks"]).unwrap();
     let zone = TimeZone::get(root.get("timezone").map_or("UTC", |zone| zone.text().unwrap())).unwrap();
     let mut builder = GraphBuilder::new(&zone, &[], root.get("context"));
-    let (name, schema) = (root.get("source").unwrap(), Schema::read(root.get("schema").unwrap()));
+    let name = root.get("source").unwrap();
+    let schema = Schema::read(root.get("schema").unwrap());
     let source = builder.source(name, &[(name, schema.as_ref())], &Schema::default());
     root.get("chain").inspect(|chain| builder.chain(chain));
     root.get("context").inspect(|context| builder.contexts(context));
@@ -96,7 +97,8 @@ impl Rig {
 
     /// What has not been committed is lost.
     pub(super) fn restart(&mut self, steps: &str) {
-        let (books, read_until) = (self.books, self.read_until);
+        let books = self.books;
+        let read_until = self.read_until;
         *self = Self { books, read_until, ..Self::at(self.now, steps, self.store.clone(), self.memory) };
     }
 
@@ -122,7 +124,8 @@ impl Rig {
         }
         let Settled { deliveries, rejects, books, readings, .. } = pass.settle();
         for Delivery { sink, batch } in deliveries {
-            let (Sink { name, schema, .. }, mut text) = (&self.sinks[sink], Vec::new());
+            let Sink { name, schema, .. } = &self.sinks[sink];
+            let mut text = Vec::new();
             OutputFormat::default().bare_rows(
                 schema,
                 &batch.columns,
@@ -151,8 +154,9 @@ impl Rig {
         let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
         let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &feed).unwrap();
         while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {
-            let (file, sender, takers) =
-                (&mut FileValues::new(Vec::new()), Some(self.sender.into()), Takers::default());
+            let file = &mut FileValues::new(Vec::new());
+            let sender = Some(self.sender.into());
+            let takers = Takers::default();
             let batch = SourceBatch {
                 rows: raw.rows(),
                 types,
@@ -176,7 +180,8 @@ impl Rig {
     }
 
     fn close(&mut self, at: usize, ending: Ending) {
-        let (step, store) = (self.graph.stateful_steps()[at].clone(), self.store.clone());
+        let step = self.graph.stateful_steps()[at].clone();
+        let store = self.store.clone();
         let closing = self.routers[at].close(Ending { now: self.now, ..ending });
         let mut ended = Vec::from_iter(self.groups[at].iter_mut().map(|group| group.end_unit(&closing).unwrap()));
         self.uncommitted.push(StepChanges { step: step.name().into(), changes: self.routers[at].finish(&mut ended) });

@@ -96,14 +96,16 @@ fn a_sender_whose_times_lie_ahead_holds_nothing_back() {
 
 #[test]
 fn silence_adds_up_over_restarts() {
-    let (app, mut closed) = (hourly(", idle: 10m"), Vec::new());
+    let app = hourly(", idle: 10m");
+    let mut closed = Vec::new();
     let mut rig = Rig::new(&app);
     rig.sender = "retired";
     rig.unit("a,2026-03-01,1");
     for hour in 1..=5 {
         rig.now += HOUR;
         rig.restart(&app);
-        (rig.sender, rig.now) = ("busy", rig.now + 4 * MINUTE);
+        rig.sender = "busy";
+        rig.now += 4 * MINUTE;
         closed.push(rig.unit(&format!("b,{},1", time(60 * hour))).len());
     }
     assert_eq!(closed, [0, 0, 3, 1, 1]);

@@ -81,10 +81,13 @@ impl Window {
     }
 
     fn shared(self, units: &[Unit]) -> Vec<Vec<Closed>> {
-        let (mut windows, mut given) = (BTreeMap::<(i64, u8), (Vec<Record>, usize)>::new(), Vec::new());
-        let (mut until, mut marks) = (i64::MIN, 0);
+        let mut windows = BTreeMap::<(i64, u8), (Vec<Record>, usize)>::new();
+        let mut given = Vec::new();
+        let mut until = i64::MIN;
+        let mut marks = 0;
         for (number, unit) in (0..).zip(units.iter().map(Some).chain([None])) {
-            let (before, now) = (until, FIRST_ARRIVAL + number * UNIT_MINUTES);
+            let before = until;
+            let now = FIRST_ARRIVAL + number * UNIT_MINUTES;
             for record in unit.iter().flat_map(|unit| &unit.records) {
                 let place = match self.kind {
                     Kind::Arrival => now,
@@ -122,7 +125,8 @@ impl Window {
     }
 
     fn counted(self, units: &[Unit]) -> Vec<Vec<Closed>> {
-        let (mut keys, mut given) = (BTreeMap::<u8, Vec<Vec<Record>>>::new(), Vec::new());
+        let mut keys = BTreeMap::<u8, Vec<Vec<Record>>>::new();
+        let mut given = Vec::new();
         let window = |key: u8, runs: &[Vec<Record>]| {
             let end = runs.len() as i64;
             let start = ((end + self.every - 1) / self.every * self.every - self.size).max(0);
@@ -154,19 +158,23 @@ impl Window {
     }
 
     fn sessions(self, units: &[Unit]) -> Vec<Vec<Closed>> {
-        let (mut open, mut until, mut given) = (Vec::<(Record, i64)>::new(), i64::MIN, Vec::new());
+        let mut open = Vec::<(Record, i64)>::new();
+        let mut until = i64::MIN;
+        let mut given = Vec::new();
         for unit in units.iter().map(Some).chain([None]) {
             open.extend(unit.iter().flat_map(|unit| &unit.records).map(|record| (*record, until)));
             until = open
                 .iter()
                 .map(|(record, _)| record.minute - LATENESS)
                 .fold(if unit.is_some() { until } else { i64::MAX }, i64::max);
-            let (mut sorted, mut closed) = (open.clone(), Vec::new());
+            let mut sorted = open.clone();
+            let mut closed = Vec::new();
             sorted.sort_by_key(|(record, _)| (record.key, record.minute));
             for session in
                 sorted.chunk_by(|(one, _), (next, _)| one.key == next.key && next.minute - one.minute < self.every)
             {
-                let ((first, closed_until), end) = (session[0], session[session.len() - 1].0.minute + self.every);
+                let (first, closed_until) = session[0];
+                let end = session[session.len() - 1].0.minute + self.every;
                 if end <= until {
                     let records = open.extract_if(.., |(record, _)| {
                         record.key == first.key && (first.minute..end).contains(&record.minute)
@@ -251,7 +259,8 @@ proptest! {
             let mut records = records.clone();
             records.sort_by_key(|record| if window.is_by_event() { record.minute } else { 0 });
             let values = Vec::from_iter(records.iter().filter_map(|record| record.n));
-            let (total, each) = (sum(values.iter().copied().map(Some)), || values.iter().copied());
+            let total = sum(values.iter().copied().map(Some));
+            let each = || values.iter().copied();
             let average = total.map(|total| format!("{:.6}", total as f64 / values.len() as f64));
             vec![[
                 records.len().to_string(),
@@ -291,7 +300,8 @@ proptest! {
                 let records = closed.records.iter().filter(|record| record.n.is_some_and(|n| n % 2 == 1) == is_left);
                 Vec::from_iter(records.map(|record| format!("{},{}", time(record.minute), shown(record.n))))
             };
-            let (left, right) = (side(true), side(false));
+            let left = side(true);
+            let right = side(false);
             if closed.key != NULL_KEY && !left.is_empty() && !right.is_empty() {
                 return left.iter().flat_map(|one| right.iter().map(move |other| format!("{one},{other}"))).collect();
             }

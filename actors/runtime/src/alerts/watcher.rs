@@ -135,11 +135,13 @@ impl Watcher {
     }
 
     fn excesses(&mut self, limits: &Alerts, seen: &Observation, now: Instant) -> Conditions {
-        let (app, mut found) = (&seen.status.name, Conditions::new());
+        let app = &seen.status.name;
+        let mut found = Conditions::new();
         for (source, SourceCensus { backlog, .. }) in
             seen.sources.iter().filter(|(_, source)| source.backlog.age() > limits.backlog_age)
         {
-            let (files, age) = (backlog.files, backlog.age().as_secs());
+            let files = backlog.files;
+            let age = backlog.age().as_secs();
             let text = format!("{app}: the backlog of `{source}` is {age} s old; files waiting: {files}");
             found.insert(("backlog_growing", source.clone()), text);
         }
@@ -228,7 +230,8 @@ mod tests {
     #[test]
     fn each_rise_of_a_loss_is_told_once() {
         let losing = |refused: u64, others: u64| {
-            let (mut seen, others) = (seen(0, 0), vec![("a".to_owned(), others)]);
+            let mut seen = seen(0, 0);
+            let others = vec![("a".to_owned(), others)];
             seen.status.refused.insert("rows".into(), refused);
             Observation { turned_away: others.clone(), dropped: others, ..seen }
         };
@@ -285,7 +288,8 @@ mod tests {
     #[test]
     fn the_reject_rate_counts_only_the_last_quarter_of_an_hour() {
         let limits = limits();
-        let (mut watcher, start) = (Watcher::new(&seen(9000, 9000), None), Instant::now());
+        let mut watcher = Watcher::new(&seen(9000, 9000), None);
+        let start = Instant::now();
         let mut look = |minute: u64, read: u64, rejected: u64| {
             let now = start + Duration::from_secs(60 * minute);
             let events = watcher.look(Some(&limits), &seen(9000 + read, 9000 + rejected), now);

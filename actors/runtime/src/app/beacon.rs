@@ -23,10 +23,8 @@ pub(crate) struct Beacon {
 impl Beacon {
     pub(super) fn read(node: &Node) -> Option<Self> {
         let options = node.fields(&["count", "period", "per_unit", "one_by_one"])?;
-        let (count, period) = (
-            options.optional("count", |count| count.count(0..=MAX_COUNT)),
-            options.optional("period", Node::positive_duration),
-        );
+        let count = options.optional("count", |count| count.count(0..=MAX_COUNT));
+        let period = options.optional("period", Node::positive_duration);
         let per_unit = options.or("per_unit", DEFAULT_PER_UNIT, |count| count.count(1..=MAX_PER_UNIT));
         let is_one_by_one = options.or("one_by_one", false, Node::boolean);
         Some(Self {

@@ -47,7 +47,8 @@ impl FileName {
 
     /// `values` are the names of the texts that this sink's rows have in common.
     pub(super) fn read(node: &Node, sink: &str, values: &[&str]) -> Option<Self> {
-        let (mut parts, mut rest) = (Vec::new(), node.text()?);
+        let mut parts = Vec::new();
+        let mut rest = node.text()?;
         while let Some((text, opened)) = rest.split_once('{') {
             let Some((inside, after)) = opened.split_once('}') else { return node.refuse("a `{` is not closed", "") };
             let part =
@@ -148,7 +149,8 @@ mod tests {
     fn named(template: &str, stem: &str) -> String {
         let document = Document::standalone(&format!("'{template}'"));
         let name = FileName::read(document.root(), "rated", &["stem"]);
-        let (time, zone) = ("2026-03-01T23:30:00Z".parse().unwrap(), &TimeZone::get("Europe/Berlin").unwrap());
+        let time = "2026-03-01T23:30:00Z".parse().unwrap();
+        let zone = &TimeZone::get("Europe/Berlin").unwrap();
         let naming = Naming { prefix: "", unit: 7, sequence: 42, time, zone, value: &|_| stem };
         document.finish(name).map_or_else(|problems| problems.brief(), |name| name.render(&naming))
     }

@@ -87,7 +87,8 @@ impl Default for Cutting {
 
 impl Cutting {
     pub(super) fn read(node: &Node) -> Option<Self> {
-        let (options, usual) = (node.fields(&["size", "age"])?, Self::default());
+        let options = node.fields(&["size", "age"])?;
+        let usual = Self::default();
         let bytes = options.or("size", usual.bytes, |size| size.size(1..=MAX_CUT_BYTES));
         let age = options.or("age", usual.age, |age| match age.positive_duration()? {
             long if long > MAX_CUT_AGE => {
@@ -104,7 +105,8 @@ fn read_max_record(options: Fields) -> Option<usize> {
 }
 
 fn read_tcp(options: Fields) -> Option<Live> {
-    let (endpoint, max_record) = (Endpoint::read(options), read_max_record(options));
+    let endpoint = Endpoint::read(options);
+    let max_record = read_max_record(options);
     let max_connections = options.or("max_connections", DEFAULT_MAX_CONNECTIONS, |node| match endpoint {
         Some(Endpoint::Connect(_)) => node.refuse("`max_connections` goes with `listen`", ""),
         _ => node.count(1..=MAX_CONNECTIONS),
@@ -114,16 +116,19 @@ fn read_tcp(options: Fields) -> Option<Live> {
 
 fn read_subscription(options: Fields, base: &Path) -> Option<Subscription> {
     let name = |node: &Node| node.name().map(str::to_owned);
-    let (broker, stream) = (Broker::read(options, base), options.required("stream").and_then(name));
-    let (subject, consumer) =
-        (options.optional("subject", |node| read_subject(node, true)), options.optional("consumer", name));
+    let broker = Broker::read(options, base);
+    let stream = options.required("stream").and_then(name);
+    let subject = options.optional("subject", |node| read_subject(node, true));
+    let consumer = options.optional("consumer", name);
     let ack_wait = options.or("ack_wait", DEFAULT_ACK_WAIT, Node::positive_duration);
     Some(Subscription { broker: broker?, stream: stream?, subject: subject?, consumer: consumer?, ack_wait: ack_wait? })
 }
 
 fn read_poll(options: Fields, base: &Path) -> Option<Poll> {
-    let (database, sql) = (Database::read(options, base), options.required("query").and_then(read_sql));
-    let (column, after) = (options.required("rising").and_then(Node::string), options.optional("after", Node::string));
+    let database = Database::read(options, base);
+    let sql = options.required("query").and_then(read_sql);
+    let column = options.required("rising").and_then(Node::string);
+    let after = options.optional("after", Node::string);
     let period = options.or("every", DEFAULT_QUERY_PERIOD, Node::positive_duration);
     let rows = options.or("per_unit", DEFAULT_QUERY_ROWS, |rows| rows.count(1..=MAX_QUERY_ROWS));
     let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);

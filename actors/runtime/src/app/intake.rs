@@ -98,8 +98,8 @@ impl Marker {
 
     /// A stem lacks the last ending, and before that any of compression.
     pub(crate) fn of(&self, file: &Path) -> PathBuf {
-        let (name, is_packed) =
-            (file.file_name().unwrap_or_default(), Compression::of_name(&file.to_string_lossy()) != Compression::None);
+        let name = file.file_name().unwrap_or_default();
+        let is_packed = Compression::of_name(&file.to_string_lossy()) != Compression::None;
         let stem = (if is_packed { file.file_stem() } else { Some(name) })
             .and_then(|name| Path::new(name).file_stem())
             .filter(|_| self.is_of_stem);
@@ -119,8 +119,8 @@ impl Archive {
             return Some(Self { directory: Some(read_directory(node)?), ..Self::default() });
         }
         let options = node.fields(&["directory", "by_day", "keep"])?;
-        let (directory, keep) =
-            (options.optional("directory", read_directory), options.optional("keep", Node::positive_duration));
+        let directory = options.optional("directory", read_directory);
+        let keep = options.optional("keep", Node::positive_duration);
         let is_by_day = options.or("by_day", options.get("keep").is_some(), |node| match node.boolean()? {
             false if options.get("keep").is_some() => {
                 node.refuse("`keep` deletes whole days, so it needs them apart", "")
@@ -194,7 +194,8 @@ impl Intake {
         let archive = options.or("archive", Archive::default(), |node| {
             Archive::read(node, base, directories.as_deref().unwrap_or_default())
         });
-        let (is_recursive, handling) = (options.or("recursive", false, Node::boolean), read_handling(options));
+        let is_recursive = options.or("recursive", false, Node::boolean);
+        let handling = read_handling(options);
         let marker = options.optional("marker", Marker::read);
         let settle = options.or(
             "settle",

@@ -34,7 +34,10 @@ impl App {
                 None => wanted.is_optional(),
             };
             let field = source.feed.types().flat_map(|schema| &schema.fields).find(|field| !fits(field))?;
-            let (importer, exporter, wanted, columns) = (&self.name, &exporter.name, field.column_name(), sink.columns());
+            let importer = &self.name;
+            let exporter = &exporter.name;
+            let wanted = field.column_name();
+            let columns = sink.columns();
             Some(format!(
                 "the app `{importer}` imports `{wanted} {}` from the stream `{stream}`, but `{exporter}` exports: {columns}",
                 field.ty

@@ -144,7 +144,8 @@ impl App {
                 None if apps.len() == 1 => Some(0),
                 None => options.missing("`app`, the name of the one that this is for,"),
             };
-            let (section, app) = (options.required("placement")?, &mut apps[position?]);
+            let section = options.required("placement")?;
+            let app = &mut apps[position?];
             let actors = names::all(app);
             app.placement.change(section, &actors);
             app.overlays.push(file.to_owned());
@@ -253,7 +254,8 @@ impl App {
         let mut app =
             build().inspect(|app| app.check_places(&entries(sections.get("sources")), &entries(sections.get("sinks"))));
         sections.optional("cluster", |section| Sharding::read(section, app.as_mut()));
-        let (mut actors, mut placement) = (Vec::from_iter(app.iter().flat_map(names::all)), Placement::default());
+        let mut actors = Vec::from_iter(app.iter().flat_map(names::all));
+        let mut placement = Placement::default();
         if let Some(section) = sections.get("placement") {
             placement.change(section, &actors);
         }
@@ -315,14 +317,17 @@ impl App {
     /// The app as `rerun` needs it: all that it writes goes below `output`, and it moves and announces nothing.
     pub(crate) fn redirected(mut self, output: &Path) -> Self {
         for Source { intake, sequence, silent_after, .. } in &mut self.sources {
-            (intake.handling, intake.has_unique_names, intake.archive) =
-                (Handling::ReadOnly, false, Default::default());
-            (*sequence, *silent_after) = (None, None);
+            intake.handling = Handling::ReadOnly;
+            intake.has_unique_names = false;
+            intake.archive = Default::default();
+            *sequence = None;
+            *silent_after = None;
         }
         self.sources.iter_mut().for_each(|source| source.inlet = None);
         self.sinks.iter_mut().for_each(SinkPlan::keep_local);
         for plan in self.segments.iter_mut().map(Arc::make_mut) {
-            (plan.postgres, plan.commands) = (None, None);
+            plan.postgres = None;
+            plan.commands = None;
         }
         Self { output: output.to_owned(), keep_rejects: Duration::ZERO, alerts: None, ..self }.under(None)
     }

@@ -61,7 +61,8 @@ fn read_key(node: &Node, Sink { schema, adder, .. }: &Sink) -> Option<Vec<String
 }
 
 fn read_table(options: Fields, sink: &Sink, base: &Path) -> Option<Table> {
-    let (database, key) = (Database::read(options, base), options.or("upsert", Vec::new(), |key| read_key(key, sink)));
+    let database = Database::read(options, base);
+    let key = options.or("upsert", Vec::new(), |key| read_key(key, sink));
     let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);
     let node = options.required("table")?;
     let parts = all(node.text()?.split('.').map(|part| (!part.is_empty()).then(|| part.to_owned())));

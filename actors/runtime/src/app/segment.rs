@@ -53,7 +53,8 @@ impl CommandPlaces {
             return path(node).map(|directory| Self { data: directory.clone(), directory });
         }
         let options = node.fields(&["directory", "data"])?;
-        let (directory, data) = (options.required("directory").and_then(path)?, options.optional("data", path)?);
+        let directory = options.required("directory").and_then(path)?;
+        let data = options.optional("data", path)?;
         Some(Self { data: data.unwrap_or_else(|| directory.clone()), directory })
     }
 }
@@ -73,9 +74,11 @@ impl SegmentPlan {
         let commands = options.optional("commands", |commands| CommandPlaces::read(commands, directory));
         let settle = options.or("settle", DEFAULT_SETTLE, Node::duration);
         let max_shrink_percent = options.optional("max_shrink_percent", |percent| percent.count(0..=100));
-        let (name, feed) = (name.name(), Feed::read(options, schemas, directory, zone)?);
+        let name = name.name();
+        let feed = Feed::read(options, schemas, directory, zone)?;
         let segment = Segment::read(name?, feed.types().next()?.clone(), zone, options)?;
-        let (has_times, query) = (has_times(&segment), postgres.as_ref().and_then(|query| Some(&query.as_ref()?.sql)));
+        let has_times = has_times(&segment);
+        let query = postgres.as_ref().and_then(|query| Some(&query.as_ref()?.sql));
         let recipe = (
             schemas.outline(options),
             options.get("repeats").and_then(Node::text),
@@ -106,9 +109,11 @@ impl SegmentPlan {
 
     /// What keeps two apps that declare this segment from sharing it.
     pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
-        let (mine, its) = (&self.segment.definition, &other.segment.definition);
+        let mine = &self.segment.definition;
+        let its = &other.segment.definition;
         let same_paths = |paths: fn(&Self) -> Vec<&PathBuf>| {
-            let (mine, its) = (paths(self), paths(other));
+            let mine = paths(self);
+            let its = paths(other);
             mine.len() == its.len() && mine.iter().zip(its).all(|(mine, its)| same_path(mine, its))
         };
         let parts = [

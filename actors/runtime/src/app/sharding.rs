@@ -92,8 +92,10 @@ impl Rule {
     fn read(node: &Node, app: Option<&App>) -> Option<Self> {
         let options = node.fields(&["shards", "tags", "exlocate", "relocatable"])?;
         let matching = |pattern: &Node| {
-            let (text, app) = (pattern.text()?, app?);
-            let (mut shards, names) = (app.shards(), Vec::from_iter(app.shards().iter().map(Shard::to_string)));
+            let text = pattern.text()?;
+            let app = app?;
+            let mut shards = app.shards();
+            let names = Vec::from_iter(app.shards().iter().map(Shard::to_string));
             shards.retain(|shard| WildMatch::new(text).matches(&shard.to_string()));
             let help = app.undivided().map(|why| format!("the app is one shard, since {why}"));
             let help = help.unwrap_or_else(|| suggestion(text, names.iter().map(String::as_str)));
@@ -106,8 +108,8 @@ impl Rule {
         let shards = options.required("shards").and_then(|list| all(list.one_or_more()?.iter().map(matching)));
         let tags = options
             .or("tags", Vec::new(), |tags| all(tags.one_or_more()?.iter().map(|tag| tag.name().map(str::to_owned))));
-        let (exlocate, is_relocatable) =
-            (options.or("exlocate", false, Node::boolean), options.or("relocatable", true, Node::boolean));
+        let exlocate = options.or("exlocate", false, Node::boolean);
+        let is_relocatable = options.or("relocatable", true, Node::boolean);
         Some(Self { shards: shards?.concat(), tags: tags?, exlocate: exlocate?, is_relocatable: is_relocatable? })
     }
 }
@@ -177,7 +179,8 @@ impl App {
 
     /// What a `stored` layout becomes under this app, if its shards can go on. Those by file have no state to misplace.
     pub(crate) fn continued_layout(&self, mut stored: Layout) -> Result<Layout, String> {
-        let (Layout { shards, mut routes }, app) = (self.layout(), &self.name);
+        let Layout { shards, mut routes } = self.layout();
+        let app = &self.name;
         if stored.shards != shards && stored.shards != format!("{} shards by file", self.shard_count()) {
             return Err(format!(
                 "the cluster has the app `{app}` as {}, and its file now gives {shards}; its state cannot be cut anew, so \

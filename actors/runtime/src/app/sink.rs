@@ -129,12 +129,14 @@ impl SinkPlan {
         }
         let options = node.fields(&[&OPTIONS[..], &FILE_OPTIONS, &Outlet::KINDS].concat())?;
         let kind = read_kind(options);
-        let (format, directory) = (read_format(kind, options, setting), options.optional("directory", Node::string));
-        let (max_retries, gather) =
-            (options.optional("retry", Policy::read_retry), options.optional("gather", Gather::read));
+        let format = read_format(kind, options, setting);
+        let directory = options.optional("directory", Node::string);
+        let max_retries = options.optional("retry", Policy::read_retry);
+        let gather = options.optional("gather", Gather::read);
         let is_immediate =
             options.or("delivery", false, |node| node.choice("choice", [("committed", false), ("immediate", true)]));
-        let (export, place) = (options.optional("export", Export::read), options.get("columns").unwrap_or(name));
+        let export = options.optional("export", Export::read);
+        let place = options.get("columns").unwrap_or(name);
         let sink = graph.sink(name, options, format.clone().unwrap_or_default())?;
         // After a mistake above it, nothing may be known of its columns.
         sink.schema.fields.first()?;
@@ -142,7 +144,8 @@ impl SinkPlan {
             Some(node) => Outlet::read(kind, node, &sink, setting.directory).map(Some),
             None => Some(None),
         };
-        let (format, schema) = (format?, &sink.schema);
+        let format = format?;
+        let schema = &sink.schema;
         options.optional("partition_by", |columns| schema.read_fields(columns))?;
         format.check(schema, false, place);
         let trailer = options.optional("trailer", |list| {
@@ -187,7 +190,9 @@ impl SinkPlan {
         if self.outlet.take().is_some() && self.file_name.is_none() {
             self.file_name = Some(FileName::usual(&self.format.extension()));
         }
-        (self.directory, self.is_immediate, self.export) = (None, false, None);
+        self.directory = None;
+        self.is_immediate = false;
+        self.export = None;
     }
 
     /// Makes a local sink write each unit's rows as CSV, or else discard them. It still rejects what its format cannot hold.

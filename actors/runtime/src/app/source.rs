@@ -142,7 +142,8 @@ impl Source {
             name.problem("this source has no files, so the groups cannot go `by_file_name`", "use `by` or `by_value`");
         }
 
-        let (options, types) = (options?, all(types.iter().map(|(name, schema)| name.text().zip(*schema)))?);
+        let options = options?;
+        let types = all(types.iter().map(|(name, schema)| name.text().zip(*schema)))?;
         let total = |node| ControlTotal::read(node, &types, &file_fields, zone);
         let totals = options.or("totals", Vec::new(), |totals| all(totals.one_or_more()?.iter().map(total)));
         let max_rejects = options.optional("max_rejects", read_percentage);
@@ -153,7 +154,8 @@ impl Source {
         if kind == "import" && feed.as_ref().is_some_and(Feed::has_positions) {
             name.problem("`position` does not go with `import`, whose fields go by name", "use `column`");
         }
-        let (intake, feed) = (intake?, if kind == "import" { feed?.in_arrow() } else { feed? });
+        let intake = intake?;
+        let feed = if kind == "import" { feed?.in_arrow() } else { feed? };
         if intake.handling == Handling::Growing {
             check_growing(options, &feed);
         }
@@ -173,7 +175,9 @@ impl Source {
     }
 
     fn read_beacon(name: &Node, node: &Node, graph: &mut GraphBuilder) -> Option<Self> {
-        let (schema, file_fields, mut beacon) = (Beacon::schema(), file_fields(None, None), None);
+        let schema = Beacon::schema();
+        let file_fields = file_fields(None, None);
+        let mut beacon = None;
         let streams = graph.source(name, &[(name, Some(&schema))], &file_fields);
         for (option, value) in node.entries()? {
             match option.text()? {
@@ -222,7 +226,8 @@ impl Source {
 
     /// `path` is from the source's directory, and `envelope` has the values of the header and the trailer.
     pub(crate) fn file_values(&self, path: &Path, envelope: Vec<ArrayRef>) -> FileValues {
-        let (pattern, name) = (self.intake.pattern.as_ref(), path.file_name().unwrap_or_default().to_string_lossy());
+        let pattern = self.intake.pattern.as_ref();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let found =
             pattern.filter(|_| self.name_fields() > NAME_FIELDS.len()).and_then(|pattern| pattern.captures(&name));
         let captured = captures(pattern)

@@ -49,7 +49,8 @@ pub(super) struct RejectCount {
 }
 
 pub(super) fn count(store: &AppStore, selection: &Selection) -> Result<RejectCount, Fault> {
-    let (mut count, mut rejects) = (RejectCount::default(), HeldRejects::new(store, selection, store.next_unit()?));
+    let mut count = RejectCount::default();
+    let mut rejects = HeldRejects::new(store, selection, store.next_unit()?);
     while let Some((_, held)) = rejects.next_batch()? {
         for mut record in held.records.into_iter().filter(|record| selection.has_record(record)) {
             count.records += 1;

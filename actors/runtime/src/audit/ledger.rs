@@ -121,7 +121,8 @@ pub(crate) fn schema() -> Schema {
 
 impl LedgerRow {
     pub(crate) fn new(entry: LedgerEntry) -> Self {
-        let (input, file) = (entry.input.as_ref(), entry.file());
+        let input = entry.input.as_ref();
+        let file = entry.file();
         let (cause, of_unit, of_shard) = match (&entry.outcome, &entry.received) {
             (Outcome::Failed { cause }, _) => (Some(cause.clone()), None, None),
             (Outcome::Duplicate { of_unit, of_shard }, _) => (None, Some(*of_unit), of_shard.clone()),

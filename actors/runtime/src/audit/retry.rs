@@ -29,7 +29,8 @@ pub(crate) struct Retried {
 
 /// No commit may be under way. A file that has been retried or taken away since it failed is passed over.
 pub(crate) fn retry_failed(app: &App, store: &AppStore, selection: Selection) -> Result<Retried, Fault> {
-    let (mut entries, mut retried) = (Vec::new(), Retried::default());
+    let mut entries = Vec::new();
+    let mut retried = Retried::default();
     visit_ledger(store, &Selection::all().with_outcome("failed"), |entry| {
         entries.push(entry);
         ControlFlow::Continue(())
@@ -40,7 +41,8 @@ pub(crate) fn retry_failed(app: &App, store: &AppStore, selection: Selection) ->
         else {
             continue;
         };
-        let (source, name) = (&app.sources[position], PathBuf::from(OsStr::from_bytes(&input.name)));
+        let source = &app.sources[position];
+        let name = PathBuf::from(OsStr::from_bytes(&input.name));
         let directory = Directory { spelled: input.directory.clone(), path: app.directory().join(&input.directory) };
         let place = directory.path.join(&name);
         let is_due = match source.intake.handling {
@@ -110,7 +112,8 @@ fn forget_object(store: &AppStore, entry: &LedgerEntry, input: &Input) -> Result
 }
 
 fn resume(store: &AppStore, source: &Source, unit: u64) -> Result<bool, Fault> {
-    let (prefix, mut changes) = (notes::growing_files(&source.name, &[]), Vec::new());
+    let prefix = notes::growing_files(&source.name, &[]);
+    let mut changes = Vec::new();
     for (key, mut progress) in store.notes::<Progress>(&prefix)? {
         if progress.failed_in.take() == Some(unit) {
             changes.push(notes::put([&prefix[..], &key].concat(), &progress));

@@ -27,7 +27,8 @@ use crate::{App, StartError, notes};
 pub fn import(apps: &[App], state: &Path, cluster: &Cluster) -> Result<(), StartError> {
     apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
     apps.iter().try_for_each(|app| state::existing(app, state).map(drop))?;
-    let (_lock, scratch) = (Lock::take(state)?, paths::scratch(state));
+    let _lock = Lock::take(state)?;
+    let scratch = paths::scratch(state);
     state::check_lookups(state)?;
     ensure_directory(&scratch)?;
     let registry = Arc::new(Registry::open(cluster, &scratch)?);
@@ -61,7 +62,8 @@ fn finished_store(registry: &Registry, app: &App, state: &Path) -> Result<AppSto
     if Stamp::new(&app.name, registry.id).is_on(&app.output).is_ok_and(|is_on| is_on) {
         return Ok(AppStore::open(&paths::app_database(state, &app.name), Access::Existing)?);
     }
-    let (store, outlets) = (state::claim(app, state, &[])?, Outlets::default());
+    let store = state::claim(app, state, &[])?;
+    let outlets = Outlets::default();
     let recovered = state::recover(app, &store, &outlets, true);
     outlets.close();
     recovered?;

@@ -149,7 +149,8 @@ impl Log {
         writer: Writer,
         dump: Dump,
     ) -> Result<Proposal, StoreError> {
-        let (last, snapshot) = (head.last + 1, snapshot.or(head.snapshot));
+        let last = head.last + 1;
+        let snapshot = snapshot.or(head.snapshot);
         let weight = head.weight
             + LIGHTEST_ENTRY.max(self.registry.objects.put(&self.folder, &entry_name(last, writer), dump)?);
         let mut writers = head.writers.clone();

@@ -64,7 +64,8 @@ impl SharedLookups {
 
     /// Where another load has come first, this one is [`StoreError::Preempted`].
     pub(crate) fn switch(&self, storage: &LookupStorage, switches: &[Switch]) -> Result<(), StoreError> {
-        let (mut head, log) = (self.head.lock().clone(), &self.log);
+        let mut head = self.head.lock().clone();
+        let log = &self.log;
         let snapshot =
             log.wants_snapshot(&head).then(|| log.snapshot(&head, &|take| storage.dump(take))).transpose()?;
         storage.switch(switches, |dump| {
@@ -85,7 +86,8 @@ impl SharedLookups {
 
     /// Ends when every node's units see what this node's do, or with the names of those that are too slow.
     pub(crate) async fn spread(&self) -> Result<(), String> {
-        let (wanted, mut view) = (self.in_use(), self.view.clone());
+        let wanted = self.in_use();
+        let mut view = self.view.clone();
         let behind = |view: &View| {
             let nodes = view.nodes.iter().filter(|(_, node)| node.value.is_ready && node.value.lookups < wanted);
             Vec::from_iter(nodes.map(|(name, _)| name.as_str())).join(", ")

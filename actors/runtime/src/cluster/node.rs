@@ -105,7 +105,8 @@ impl Node {
     ) -> Result<Arc<Self>, StartError> {
         options.check(&apps)?;
         apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
-        let (lock, cache) = (Lock::take(state)?, paths::cache(state));
+        let lock = Lock::take(state)?;
+        let cache = paths::cache(state);
         if_present(fs::remove_dir_all(&cache)).doing("delete", &cache)?;
         ensure_private(&cache)?;
         ensure_path(&paths::lookup_database(&cache))?;
@@ -203,7 +204,8 @@ impl Node {
     pub(super) fn start(self: &Arc<Self>, seat: Seat, epoch: i64) {
         let is_dismissed = self.is_leaving.load(Ordering::SeqCst);
         self.held.lock().insert(seat.clone(), Held { epoch, running: None, is_dismissed, has_ended: false });
-        let (node, tenure) = (self.clone(), Tenure { shard: seat.shard, epoch });
+        let node = self.clone();
+        let tenure = Tenure { shard: seat.shard, epoch };
         actix::spawn(async move {
             let state = paths::shard_state(&node.cache, &seat.app, tenure);
             if let Err(error) = node.hold(&seat, tenure, state.clone()).await {
@@ -216,8 +218,11 @@ impl Node {
     }
 
     async fn hold(&self, seat: &Seat, tenure: Tenure, state: PathBuf) -> Result<(), StartError> {
-        let (Deployed { template, resets, reloading, incidents }, started) = (&self.apps[&seat.app], Instant::now());
-        let (registry, used, resets) = (self.registry.clone(), template.lock().clone(), resets.clone());
+        let Deployed { template, resets, reloading, incidents } = &self.apps[&seat.app];
+        let started = Instant::now();
+        let registry = self.registry.clone();
+        let used = template.lock().clone();
+        let resets = resets.clone();
         let app = used.clone();
         let taken = aside(move || takeover::take(&registry, &app, tenure, &state, &resets)).await??;
         let turn = reloading.lock().await;
@@ -226,7 +231,8 @@ impl Node {
             drop(turn);
             return Ok(aside(move || taken.replica.close()).await?);
         }
-        let (replica, is_paused) = (taken.replica.clone(), self.view.borrow().paused.contains(&seat.app));
+        let replica = taken.replica.clone();
+        let is_paused = self.view.borrow().paused.contains(&seat.app);
         let (server, running) = self.base.with_shard(taken, is_paused, incidents.of_shard(seat.shard))?;
         self.setbacks.lock().remove(seat);
         self.held.lock().entry(seat.clone()).and_modify(|held| {
@@ -250,7 +256,9 @@ impl Node {
     }
 
     fn note_setback(&self, seat: &Seat, cause: String) {
-        let (mut setbacks, now, lease) = (self.setbacks.lock(), Instant::now(), self.registry.cluster.lease);
+        let mut setbacks = self.setbacks.lock();
+        let now = Instant::now();
+        let lease = self.registry.cluster.lease;
         let (failures, since) = setbacks.get(seat).map_or((1, now), |earlier| (earlier.failures + 1, earlier.since));
         if failures > QUIET_FAILURES && failures.is_power_of_two() {
             tracing::error!("the shard {seat} cannot start here: {cause}");
@@ -294,8 +302,11 @@ impl Node {
     /// Applies the app's file, as this node has it, to the shards that run here and to those that come later.
     pub async fn reload(&self, app: &str) -> Result<(), RequestError> {
         let Deployed { template, reloading, .. } = self.find(app)?;
-        let (_turn, running) = (reloading.lock().await, template.lock().clone());
-        let (registry, base, others) = (self.registry.clone(), self.base.clone(), Vec::from_iter(self.templates()));
+        let _turn = reloading.lock().await;
+        let running = template.lock().clone();
+        let registry = self.registry.clone();
+        let base = self.base.clone();
+        let others = Vec::from_iter(self.templates());
         let layout = running.layout();
         let read = move || {
             let edited = running.load_again().map_err(StartError::Unfit)?;
@@ -334,7 +345,8 @@ impl Node {
     /// For a node that will not come back: its alert ends, and the shards that wait for it go elsewhere.
     pub async fn forget(&self, node: &str) -> Result<(), RequestError> {
         self.catch_up().await;
-        let (view, key) = (self.view.borrow().clone(), |key| self.registry.key(key));
+        let view = self.view.borrow().clone();
+        let key = |key| self.registry.key(key);
         let homes = view.homes.iter().filter(|(_, home)| *home == node).map(|(seat, _)| Key::Home(seat));
         let keys = Vec::from_iter(homes.chain(view.members.contains(node).then_some(Key::Member(node))).map(key));
         if keys.is_empty() {

@@ -78,7 +78,8 @@ impl Objects {
 
     /// Returns its size, once it is durable.
     pub(super) fn put(&self, folder: &str, name: &str, dump: Dump) -> Result<u64, StoreError> {
-        let (cannot, mut bytes) = (self.cannot("write to"), 0);
+        let cannot = self.cannot("write to");
+        let mut bytes = 0;
         let mut fill = |write: &mut dyn FnMut(&[u8]) -> Result<(), Trouble>| {
             let mut frame = |batch: Option<Batch>| {
                 let frame = codec::encode(&batch);
@@ -97,8 +98,8 @@ impl Objects {
                     .map_err(&cannot)?;
             }
             StorePlace::Bucket(bucket) => {
-                let (client, key) =
-                    (self.client(bucket).map_err(&cannot)?, bucket.key(&format!("{}/{folder}/{name}", self.root)));
+                let client = self.client(bucket).map_err(&cannot)?;
+                let key = bucket.key(&format!("{}/{folder}/{name}", self.root));
                 let mut writer = BufWriter::with_capacity(client, key, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
                 let mut write = |part: &[u8]| block_on(within(bucket.timeout, writer.write_all(part)));
                 if let Err(error) = fill(&mut |bytes| bytes.chunks(PART_BYTES).try_for_each(&mut write)) {
@@ -118,7 +119,8 @@ impl Objects {
             StorePlace::Directory(directory) => return Ok(File::open(directory.join(&self.root).join(path))?),
             StorePlace::Bucket(bucket) => bucket,
         };
-        let (client, mut file) = (self.client(bucket)?, tempfile::tempfile_in(&self.scratch)?);
+        let client = self.client(bucket)?;
+        let mut file = tempfile::tempfile_in(&self.scratch)?;
         block_on(async {
             let mut chunks = client.get(&bucket.key(&format!("{}/{path}", self.root))).await?.into_stream();
             while let Some(chunk) = chunks.try_next().await? {
@@ -135,7 +137,8 @@ impl Objects {
         name: &str,
         take: &mut dyn FnMut(Batch) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let (path, mut frame) = (format!("{folder}/{name}"), Vec::new());
+        let path = format!("{folder}/{name}");
+        let mut frame = Vec::new();
         let cannot = |error: Trouble| self.cannot("read")(format!("{path}: {}", describe(&*error)).into());
         let file = self.open(&path).map_err(cannot)?;
         loop {
@@ -160,7 +163,8 @@ impl Objects {
                 })
             }
             StorePlace::Bucket(bucket) => {
-                let (client, folder) = (self.client(bucket)?, bucket.key(&format!("{}/{folder}", self.root)));
+                let client = self.client(bucket)?;
+                let folder = bucket.key(&format!("{}/{folder}", self.root));
                 block_on(async {
                     for object in client.list(Some(&folder)).try_collect::<Vec<_>>().await? {
                         if object.location.filename().is_some_and(&is_garbage) {

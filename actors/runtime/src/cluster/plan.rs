@@ -38,8 +38,8 @@ impl Demand {
 
     /// The nodes that could hold it if it were alone, or why there are none.
     fn candidates<'a>(&self, view: &'a View) -> Result<Vec<&'a str>, String> {
-        let (seat, mut nodes) =
-            (self.seat.to_string(), Vec::from_iter(view.nodes.iter().map(|(name, node)| (name.as_str(), &node.value))));
+        let seat = self.seat.to_string();
+        let mut nodes = Vec::from_iter(view.nodes.iter().map(|(name, node)| (name.as_str(), &node.value)));
         nodes.retain(|(_, card)| card.is_ready && !card.is_leaving && card.apps.contains_key(&self.seat.app));
         let home = view.homes.get(&seat).or(view.holders.get(&seat).map(|holder| &holder.value));
         let may_stay =
@@ -108,7 +108,8 @@ impl<'a> Draft<'a> {
     /// Moves one shard, if that evens the loads out.
     fn improve(&mut self) -> bool {
         let better = |at: usize| {
-            let (here, there) = (self.nodes[at]?, self.lightest(at)?);
+            let here = self.nodes[at]?;
+            let there = self.lightest(at)?;
             (self.load(at, there) < self.load(at, here)).then(|| (self.load(at, here), at, there))
         };
         (0..self.demands.len()).filter_map(better).max().map(|(_, at, there)| self.nodes[at] = Some(there)).is_some()
@@ -150,8 +151,8 @@ mod tests {
     }
 
     fn join(view: &mut View, name: &str, tags: &[&str]) {
-        let (tags, apps) =
-            (tags.iter().map(|tag| tag.to_string()).collect(), [("app".to_owned(), String::new())].into());
+        let tags = tags.iter().map(|tag| tag.to_string()).collect();
+        let apps = [("app".to_owned(), String::new())].into();
         view.nodes.insert(name.into(), leased(Card { tags, apps, is_ready: true, ..Card::default() }));
     }
 
@@ -187,7 +188,8 @@ mod tests {
     fn each_stage_is_shared_out_evenly_and_a_lost_node_leaves_no_shard_without_one() {
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut view, demands) = (View::default(), demands(random.usize(1..9)));
+            let mut view = View::default();
+            let demands = demands(random.usize(1..9));
             for step in 0..8 {
                 match random.choice(view.nodes.keys().cloned()).filter(|_| view.nodes.len() > 1 && random.bool()) {
                     Some(lost) => {
@@ -216,7 +218,9 @@ mod tests {
     #[test]
     fn any_rules_come_to_rest_and_are_kept() {
         for seed in 0..300 {
-            let (mut random, mut view, mut demands) = (fastrand::Rng::with_seed(seed), View::default(), demands(3));
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut view = View::default();
+            let mut demands = demands(3);
             let apart = BTreeSet::from_iter(demands.iter().map(|demand| demand.seat.shard).filter(|_| random.bool()));
             for demand in &mut demands {
                 demand.tags.extend(["a", "b"].map(String::from).into_iter().filter(|_| random.u8(..4) == 0));
@@ -238,8 +242,10 @@ mod tests {
 
     #[test]
     fn a_shard_gives_way_to_one_that_has_no_other_node() {
-        let (mut view, mut demands) = (View::default(), demands(1));
-        (demands[0].apart_from, demands[1].apart_from) = ([Shard::Keys(0)].into(), [Shard::FIRST].into());
+        let mut view = View::default();
+        let mut demands = demands(1);
+        demands[0].apart_from = [Shard::Keys(0)].into();
+        demands[1].apart_from = [Shard::FIRST].into();
         demands[1].tags.insert("big".into());
         join(&mut view, "a", &["big"]);
         view.holders.insert("app/files-0".into(), leased("a".into()));

@@ -162,8 +162,8 @@ impl Cluster {
 impl Registry {
     /// Founds the cluster if etcd does not know it.
     pub(super) fn open(cluster: &Cluster, scratch: &Path) -> Result<Self, StoreError> {
-        let (etcd, key) =
-            (Etcd::new(cluster.etcd.clone(), SHORTEST_TIMEOUT.max(cluster.lease / 3)), cluster.key(Key::Id));
+        let etcd = Etcd::new(cluster.etcd.clone(), SHORTEST_TIMEOUT.max(cluster.lease / 3));
+        let key = cluster.key(Key::Id);
         let objects = |id: u128| Objects::new(cluster.store.clone(), format!("{}-{id:032x}", cluster.name), scratch);
         loop {
             if let Some(id) = etcd.get(&key)?.as_ref().map(decode).transpose()? {
@@ -201,7 +201,8 @@ impl Registry {
         fn leased<T: DeserializeOwned>(stored: &Stored) -> Result<Leased<T>, StoreError> {
             Ok(Leased { value: decode(stored)?, lease: stored.lease, since: stored.created })
         }
-        let (folder, mut view) = (self.key(Key::View), View::default());
+        let folder = self.key(Key::View);
+        let mut view = View::default();
         for stored in self.etcd.list(&folder, "", 0)? {
             let (kind, name) = stored.key[folder.len()..].split_once('/').unwrap_or_default();
             match (kind, name.to_owned()) {
@@ -240,7 +241,8 @@ impl Registry {
         let now = clock::now();
         let clock = self.get::<RetentionClock>(Key::Clock)?.unwrap_or(RetentionClock::starting_at(now)).at(now, 0);
         self.etcd.change(&[], &[self.put(Key::Clock, &clock)])?;
-        let (folder, mut after) = (self.key(Key::Digests), String::new());
+        let folder = self.key(Key::Digests);
+        let mut after = String::new();
         while let page @ [.., last] = &self.etcd.list(&folder, &after, DIGESTS_PER_PAGE)?[..] {
             let is_old =
                 |stored: &&Stored| decode(stored).is_ok_and(|Original { at, .. }| clock.since(at) > LEDGER_RETENTION);

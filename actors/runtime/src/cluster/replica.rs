@@ -133,7 +133,8 @@ impl Replica {
         } else if tip.chore.as_ref().is_some_and(JoinHandle::is_finished) {
             tip.finish_chore();
         }
-        let ((noted, _), (database, commit)) = (std::mem::take(&mut *self.noted.lock()), commit.unzip());
+        let (noted, _) = std::mem::take(&mut *self.noted.lock());
+        let (database, commit) = commit.unzip();
         let entry = |take: &mut dyn FnMut(Batch) -> Result<(), StoreError>| {
             noted.iter().chain(&commit).cloned().try_for_each(take)
         };
@@ -159,9 +160,11 @@ impl Replica {
         else {
             return Ok(());
         };
-        let (mut ifs, mut thens) = (vec![registry.fence(&self.seat, self.epoch)], Vec::new());
+        let mut ifs = vec![registry.fence(&self.seat, self.epoch)];
+        let mut thens = Vec::new();
         for (digest, unit) in files {
-            let (key, shard) = (|| Key::Digest(&self.seat.app, digest), self.seat.shard.to_string());
+            let key = || Key::Digest(&self.seat.app, digest);
+            let shard = self.seat.shard.to_string();
             ifs.push(If::Created(registry.key(key()), 0));
             thens.push(registry.put(key(), &Original { shard, unit: *unit, at: clock::now() }));
         }
@@ -172,11 +175,13 @@ impl Replica {
             Ruling::Accepted(head) => {
                 database.zip(commit.as_ref()).map_or(Ok(()), |(database, commit)| database.apply(commit))?;
                 if *has_snapshot {
-                    let (log, head) = (self.log.clone(), head.clone());
+                    let log = self.log.clone();
+                    let head = head.clone();
                     tip.snapshot = None;
                     tip.begin_chore(move || log.collect(&head).map(|()| None));
                 }
-                (tip.head, tip.unsettled) = (head, None);
+                tip.head = head;
+                tip.unsettled = None;
                 Ok(())
             }
             Ruling::Refused(Some(holder)) if holder.created == self.epoch => {
@@ -197,8 +202,10 @@ impl Replica {
         let copied = if_present(std::fs::remove_dir_all(&self.copy))
             .map_err(unavailable)
             .and_then(|_| database.copy_to(&self.copy));
-        let (log, head, copy, is_closing) =
-            (self.log.clone(), tip.head.clone(), self.copy.clone(), self.is_closing.clone());
+        let log = self.log.clone();
+        let head = tip.head.clone();
+        let copy = self.copy.clone();
+        let is_closing = self.is_closing.clone();
         tip.begin_chore(move || {
             let database = copied.and_then(|()| Database::open(&copy, Access::ReadOnly, Purpose::App))?;
             let is_closing = || is_closing.load(Ordering::SeqCst);

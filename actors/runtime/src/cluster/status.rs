@@ -73,7 +73,8 @@ impl Node {
             }
         };
         let shard = |(seat, planned): (Seat, Result<String, String>)| {
-            let (text, card) = (seat.to_string(), |name: &String| view.nodes.get(name).map(|node| &node.value));
+            let text = seat.to_string();
+            let card = |name: &String| view.nodes.get(name).map(|node| &node.value);
             let holder = view.holders.get(&text).map(|holder| holder.value.clone());
             let setback =
                 |name: &String| Some(format!("`{name}` cannot start it: {}", card(name)?.setbacks.get(&text)?));
@@ -186,7 +187,9 @@ impl Lookout {
     }
 
     pub(super) fn look(&mut self, node: &Node) {
-        let (status, lease, now) = (node.status(), node.registry.cluster.lease, Instant::now());
+        let status = node.status();
+        let lease = node.registry.cluster.lease;
+        let now = Instant::now();
         let is_senior = node.view.borrow().senior() == Some(&node.member.name);
         let unowned = Vec::from_iter(status.shards.iter().filter(|shard| shard.state != "running"));
         let seat = |shard: &ShardStatus| (shard.app.clone(), shard.shard.clone());
@@ -194,7 +197,8 @@ impl Lookout {
             unowned.iter().map(|shard| (seat(shard), *self.unowned_since.get(&seat(shard)).unwrap_or(&now))).collect();
         self.mixed_since.retain(|app, _| status.mixed.contains_key(app));
         for ((app, deployed), watcher) in node.templates().zip(node.apps.values()).zip(&mut self.watchers) {
-            let (mut conditions, name) = (Conditions::new(), &app.name);
+            let mut conditions = Conditions::new();
+            let name = &app.name;
             if let Some((cause, _)) =
                 node.trouble.lock().as_ref().filter(|(_, since)| since.elapsed() > lease * UNOWNED_LEASES)
             {

@@ -31,7 +31,8 @@ impl Steward {
     }
 
     pub(super) async fn run(mut self) {
-        let (node, mut lookout) = (self.node.clone(), Lookout::new(&self.node));
+        let node = self.node.clone();
+        let mut lookout = Lookout::new(&self.node);
         node.registry.etcd.hurry();
         let rest = LONGEST_REST.min(node.registry.cluster.lease / ROUNDS_PER_LEASE);
         while !(node.is_leaving.load(Ordering::SeqCst) && node.held.lock().values().all(|held| held.has_ended)) {
@@ -53,8 +54,10 @@ impl Steward {
     }
 
     fn note_trouble(&mut self, fault: Option<&Fault>) {
-        let (mut trouble, name) = (self.node.trouble.lock(), &self.node.member.name);
-        let (before, cause) = (trouble.take(), fault.map(Fault::to_string));
+        let mut trouble = self.node.trouble.lock();
+        let name = &self.node.member.name;
+        let before = trouble.take();
+        let cause = fault.map(Fault::to_string);
         match (&before, &cause) {
             (Some(_), None) => {
                 tracing::info!("this node is in the cluster `{}`, as `{name}`", self.node.registry.cluster.name)
@@ -73,7 +76,8 @@ impl Steward {
         let lease = self.renew()?;
         self.release()?;
         let view = self.look(lease)?;
-        let (node, registry) = (&self.node, &self.node.registry);
+        let node = &self.node;
+        let registry = &self.node.registry;
         let demands = Vec::from_iter(node.templates().flat_map(|app| Vec::from_iter(Demand::all_of(&app))));
         let planned = plan(&view, &demands);
         let is_mine = |seat: &Seat| planned.get(seat).is_some_and(|its| its.as_ref() == Ok(&node.member.name));
@@ -91,7 +95,8 @@ impl Steward {
 
         let mut due = Vec::new();
         for Demand { seat, is_relocatable, .. } in &demands {
-            let (text, key) = (seat.to_string(), registry.key(Key::Holder(seat)));
+            let text = seat.to_string();
+            let key = registry.key(Key::Holder(seat));
             let is_in_hand = node.held.lock().contains_key(seat);
             let is_wanted = is_mine(seat)
                 && node.setbacks.lock().get(seat).is_none_or(|setback| setback.retry_at <= Instant::now());
@@ -121,7 +126,9 @@ impl Steward {
     }
 
     fn renew(&mut self) -> Result<i64, Fault> {
-        let (etcd, period, now) = (&self.node.registry.etcd, self.node.registry.cluster.lease, Instant::now());
+        let etcd = &self.node.registry.etcd;
+        let period = self.node.registry.cluster.lease;
+        let now = Instant::now();
         let lease = match self.lease {
             Some(lease) if self.renewed_at.is_some_and(|at| now - at < period / RENEWALS_PER_LEASE) => {
                 return Ok(lease);
@@ -129,13 +136,15 @@ impl Steward {
             Some(lease) if etcd.renew(lease)? => lease,
             _ => etcd.grant(period)?,
         };
-        (self.lease, self.renewed_at) = (Some(lease), Some(now));
+        self.lease = Some(lease);
+        self.renewed_at = Some(now);
         Ok(lease)
     }
 
     /// Saves what the supervisors remember, and frees the shards that have ended.
     fn release(&self) -> Result<(), Fault> {
-        let (node, registry) = (&self.node, &self.node.registry);
+        let node = &self.node;
+        let registry = &self.node.registry;
         let held = Vec::from_iter(
             node.held
                 .lock()
@@ -155,7 +164,8 @@ impl Steward {
     }
 
     fn card(&self) -> Card {
-        let (node, now) = (&self.node, Instant::now());
+        let node = &self.node;
+        let now = Instant::now();
         let running = node.shards().iter().map(|(seat, _)| seat.to_string()).collect();
         let setbacks = node.setbacks.lock();
         let declined = setbacks.iter().filter(|(_, setback)| setback.declined_until > now);
@@ -178,7 +188,9 @@ impl Steward {
 
     /// The cluster, with what this node has to say of itself.
     fn look(&mut self, lease: i64) -> Result<Arc<View>, Fault> {
-        let (node, registry, name) = (self.node.clone(), &self.node.registry.clone(), &self.node.member.name.clone());
+        let node = self.node.clone();
+        let registry = &self.node.registry.clone();
+        let name = &self.node.member.name.clone();
         loop {
             let view = Arc::new(registry.view()?);
             node.view.send_replace(view.clone());
@@ -191,7 +203,8 @@ impl Steward {
             // Where it has been away, it may have missed loads that were not waiting for it.
             self.is_ready =
                 self.is_ready && view.nodes.contains_key(name) || node.lookups.in_use() >= view.lookups.last;
-            let (card, key) = (self.card(), registry.key(Key::Node(name)));
+            let card = self.card();
+            let key = registry.key(Key::Node(name));
             let since = match view.nodes.get(name) {
                 Some(other) if other.lease != lease => {
                     let url = &other.value.url;

@@ -55,16 +55,20 @@ pub(super) fn take(
     state: &Path,
     resets: &[String],
 ) -> Result<Taken, StartError> {
-    let (app, Tenure { shard, epoch }) = (template.duplicate().map_err(StartError::Unfit)?.under(Some(tenure)), tenure);
-    let (is_stamped, seat) = (has_output(registry, &app)?, Seat { app: app.name.clone(), shard });
+    let app = template.duplicate().map_err(StartError::Unfit)?.under(Some(tenure));
+    let Tenure { shard, epoch } = tenure;
+    let is_stamped = has_output(registry, &app)?;
+    let seat = Seat { app: app.name.clone(), shard };
     if !is_stamped && shard != Shard::FIRST {
-        let (output, first) = (app.output.display(), Shard::FIRST);
+        let output = app.output.display();
+        let first = Shard::FIRST;
         return Err(StartError::Failed(format!(
             "{first} has not run in {output}; all nodes must share that directory"
         )));
     }
     registry.agree_on_layout(&app)?;
-    let (lock, directory) = (Lock::take(state)?, paths::app_database(state, &app.name));
+    let lock = Lock::take(state)?;
+    let directory = paths::app_database(state, &app.name);
     ensure_path(&directory)?;
     let database = Database::open(&directory, Access::CreateIfMissing, Purpose::App)?;
     let memory = registry.get(Key::Budgets(&seat))?.unwrap_or_default();
@@ -101,13 +105,15 @@ pub(super) fn make_room_for_handovers(app: &App) -> Result<(), Fault> {
 
 /// Their epochs, in rising order.
 fn earlier_workplaces(app: &App, Tenure { shard, epoch }: Tenure, store: &AppStore) -> Result<Vec<i64>, Fault> {
-    let (directory, mut epochs) = (paths::workplaces(&app.output), Vec::new());
+    let directory = paths::workplaces(&app.output);
+    let mut epochs = Vec::new();
     for entry in if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten() {
         epochs.extend(paths::workplace_epoch(shard, &entry.doing("list", &directory)?.file_name().to_string_lossy()));
     }
     epochs.retain(|other| *other != epoch);
     epochs.sort_unstable();
-    let (place, waiver) = (|epoch| paths::workplace(&app.output, Tenure { shard, epoch }), paths::waiver(&app.output));
+    let place = |epoch| paths::workplace(&app.output, Tenure { shard, epoch });
+    let waiver = paths::waiver(&app.output);
     match (epochs.last(), store.note::<i64>(notes::WORKPLACE)?) {
         (Some(&later), _) if later > epoch => Err(Fault::Fatal(format!(
             "{} is a later holder's, so this node has lost the shard, or etcd has been put back to an earlier state",
@@ -125,16 +131,18 @@ fn earlier_workplaces(app: &App, Tenure { shard, epoch }: Tenure, store: &AppSto
 
 /// A holder that died in the middle of this has part of the files, and has committed nothing.
 fn move_in(app: &App, tenure @ Tenure { shard, epoch }: Tenure, store: &AppStore) -> Result<(), Fault> {
-    let (noted, next_unit) = (store.note::<i64>(notes::WORKPLACE)?, store.next_unit()?);
-    let (place, ours) =
-        (|epoch: &i64| paths::workplace(&app.output, Tenure { shard, epoch: *epoch }), paths::staging(&app.workplace));
+    let noted = store.note::<i64>(notes::WORKPLACE)?;
+    let next_unit = store.next_unit()?;
+    let place = |epoch: &i64| paths::workplace(&app.output, Tenure { shard, epoch: *epoch });
+    let ours = paths::staging(&app.workplace);
     make_room_for_handovers(app)?;
     [&paths::workplaces(&app.output), &app.workplace]
         .into_iter()
         .try_for_each(|directory| ensure_directory(directory))?;
     Stamp::new(&app.name, store.id()?).put_on(&app.workplace)?;
     // Only now that its own is there, so that of two holders at least one sees the other.
-    let (earlier, mut marked) = (earlier_workplaces(app, tenure, store)?, None);
+    let earlier = earlier_workplaces(app, tenure, store)?;
+    let mut marked = None;
     for its_epoch in &earlier {
         let theirs = paths::staging(&place(its_epoch));
         marked = marked.max(staging::marked_unit(&place(its_epoch))?);
@@ -150,7 +158,8 @@ fn move_in(app: &App, tenure @ Tenure { shard, epoch }: Tenure, store: &AppStore
         let names = names.collect::<Result<BTreeSet<_>, _>>().doing("list", &theirs)?;
         // The last unit first. A holder that is still at work takes a missing file as sent, and would send the next.
         for name in names.into_iter().rev() {
-            let (from, to) = (theirs.join(&name), ours.join(&name));
+            let from = theirs.join(&name);
+            let to = ours.join(&name);
             if paths::staged_unit(&name.to_string_lossy()).is_some_and(|unit| unit < next_unit) {
                 if_present(durable("take_staged", || fs::rename(&from, &to))).doing("move", &from)?;
             } else if paths::is_spool(name.as_bytes()) && Some(*its_epoch) == noted {

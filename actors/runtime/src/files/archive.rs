@@ -40,7 +40,8 @@ pub(super) fn place_on(shelf: &Path, name: &Path, unit: u64) -> PathBuf {
 /// The file with the bytes that this unit read.
 pub(crate) fn find(app: &App, intake: &Intake, entry: &LedgerEntry, input: &Input) -> Result<Option<PathBuf>, Fault> {
     let directory = app.directory().join(&input.directory);
-    let (archive, day) = (paths::archive(intake, &directory), paths::day(entry.committed_at, &app.zone));
+    let archive = paths::archive(intake, &directory);
+    let day = paths::day(entry.committed_at, &app.zone);
     // The source may have had other options then.
     for path in [archive.join(day), archive, directory].iter().flat_map(|shelf| places(shelf, entry.unit, input)) {
         let has_its_size = path.metadata().is_ok_and(|found| found.is_file() && found.len() == input.identity.size);

@@ -58,7 +58,8 @@ pub(crate) fn files_stay(source: &Source) -> bool {
 
 /// What a source has last counted under this name, of a file that stays or has come back from the archive.
 pub(crate) fn last_taken(source: &Source, file: &InputFile, store: &AppStore) -> Result<Option<Taken>, StoreError> {
-    let (directory, name) = (&file.directory.spelled, &file.name);
+    let directory = &file.directory.spelled;
+    let name = &file.name;
     if let Some(taken) = store.note(&notes::taken_file(&source.name, directory, name))? {
         return Ok(Some(taken));
     }
@@ -70,7 +71,8 @@ pub(crate) fn last_taken(source: &Source, file: &InputFile, store: &AppStore) ->
 
 /// The files that this one may be a later form of, the longest first.
 pub(crate) fn candidates(source: &Source, file: &InputFile, store: &AppStore) -> Result<Vec<Taken>, StoreError> {
-    let (intake, directory) = (&source.intake, &file.directory);
+    let intake = &source.intake;
+    let directory = &file.directory;
     // A file that is named on the command line is in none of the source's directories, and is read whole.
     if source.inlet.is_none() && directory.path.as_os_str().is_empty() {
         return Ok(Vec::new());

@@ -146,7 +146,8 @@ impl<'a> Tail<'a> {
             Recognised::Copy(original) => {
                 if let Some(original) = original.filter(|of| !of.goes_by(&self.file.directory.spelled, &self.file.name))
                 {
-                    let (name, original) = (&self.file.name, as_path(&original.name));
+                    let name = &self.file.name;
+                    let original = as_path(&original.name);
                     tracing::warn!("{name:?} has only records that {original:?} has, so it is a copy until it differs");
                 }
                 return Ok(Next::Done);
@@ -217,7 +218,8 @@ impl<'a> Tail<'a> {
     }
 
     fn cut(&self, log: &LogFile, beginning: &Beginning, position: Position, sequel: Sequel) -> Result<Next, Fault> {
-        let (format, path) = (self.follower.source.feed.format(), self.path());
+        let format = self.follower.source.feed.format();
+        let path = self.path();
         let before = position.progress.clone();
         let unread_bytes = log.length.saturating_sub(before.offset);
         if before.failed_in.is_some() || unread_bytes == 0 {

@@ -139,11 +139,15 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     pub(crate) fn begin_scan(&mut self) {
-        (self.earlier, self.cut_after, self.unmarked) = (std::mem::take(&mut self.sightings), None, None);
+        self.earlier = std::mem::take(&mut self.sightings);
+        self.cut_after = None;
+        self.unmarked = None;
     }
 
     pub(crate) fn note(&mut self, source: &Source, file: &Listed) {
-        let (rank, stat, intake) = (Rank::of(source, file), file.stat(), &source.intake);
+        let rank = Rank::of(source, file);
+        let stat = file.stat();
+        let intake = &source.intake;
         if self.after.as_ref().is_some_and(|after| rank <= *after) {
             return;
         } else if source.lacks_marker(&file.directory.path.join(file.name)) {
@@ -162,7 +166,8 @@ impl Inbox {
 
     /// Ends a scan. Of the files that have settled, it holds back those whose upload may only have stalled.
     pub(crate) fn end_scan(&mut self, source: &Source) {
-        let (now, intake) = (Instant::now(), &source.intake);
+        let now = Instant::now();
+        let intake = &source.intake;
         self.scanned_at = Some(now);
         if intake.marker.is_some() || intake.handling == Handling::Growing {
             return;
@@ -249,11 +254,13 @@ mod tests {
     #[test]
     fn a_long_backlog_is_listed_in_parts_and_in_order() {
         let root = tempfile::tempdir().unwrap();
-        let (app, directory) = (app_in(root.path(), "0s"), root.path().join("in"));
+        let app = app_in(root.path(), "0s");
+        let directory = root.path().join("in");
         let names: Vec<PathBuf> = (0..MAX_SIGHTINGS + 3).map(|number| format!("{number:06}").into()).collect();
         fs::write(directory.join(&names[0]), "").unwrap();
         names[1..].iter().for_each(|name| fs::hard_link(directory.join(&names[0]), directory.join(name)).unwrap());
-        let (mut next, mut parts) = (Some(Inbox::default()), Vec::<Vec<PathBuf>>::new());
+        let mut next = Some(Inbox::default());
+        let mut parts = Vec::<Vec<PathBuf>>::new();
         while let Some(mut inbox) = next {
             list(&app, 0, root.path(), |file| {
                 inbox.note(&app.sources[0], &file);
@@ -274,7 +281,8 @@ mod tests {
         let metadata = fs::metadata(root.path()).unwrap();
         std::thread::sleep(Duration::from_millis(50));
         let time_left = |is_remote| {
-            let (mut inbox, directory) = (Inbox::default(), &app.sources[0].intake.directories[0]);
+            let mut inbox = Inbox::default();
+            let directory = &app.sources[0].intake.directories[0];
             inbox.note(
                 &app.sources[0],
                 &Listed { directory, name: "a".as_ref(), metadata: metadata.clone(), is_remote },

@@ -43,10 +43,12 @@ pub(crate) fn list(
     state: &Path,
     mut visit: impl FnMut(Listed) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let (plan, intake) = (&app.sources[source], &app.sources[source].intake);
+    let plan = &app.sources[source];
+    let intake = &app.sources[source].intake;
     let foreign = if intake.is_recursive { foreign_directories(app, state) } else { Vec::new() };
     for directory in intake.directories.iter().filter(|_| app.reads(plan)) {
-        let (wants, mut pending) = (app.wanted_by(source, &directory.path), vec![(directory.path.clone(), 0)]);
+        let wants = app.wanted_by(source, &directory.path);
+        let mut pending = vec![(directory.path.clone(), 0)];
         let is_rotated = |name: &OsStr| {
             intake.handling == Handling::Growing
                 && wanted_before_rotation(plan, name.as_ref()).is_some_and(|earlier| wants(earlier.as_os_str()))
@@ -57,7 +59,8 @@ pub(crate) fn list(
             let is_remote = is_remote(&folder);
             for entry in entries.doing("list", &folder)?.into_iter().flatten() {
                 let Some(entry) = if_present(entry).doing("list", &folder)? else { continue };
-                let (name, path) = (entry.file_name(), entry.path());
+                let name = entry.file_name();
+                let path = entry.path();
                 if intake.is_recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     if paths::is_left_alone(&name) || place(&path).is_some_and(|place| foreign.contains(&place)) {
                         continue;

@@ -108,7 +108,8 @@ impl Move<'_> {
     fn copy_across(&self, file: &Path) -> Result<(), Fault> {
         let [copying, whole] = paths::arriving(self.directory, self.owner, self.unit);
         let copy = || {
-            let (mut original, mut copy) = (File::open(file)?, File::create(&copying)?);
+            let mut original = File::open(file)?;
+            let mut copy = File::create(&copying)?;
             io::copy(&mut original, &mut copy)?;
             copy.sync_all()?;
             // Only a courtesy, which some network file systems refuse.

@@ -44,11 +44,10 @@ fn deliver(
     changed: &mut ChangedDirectories,
 ) -> Result<(), Fault> {
     let (Some(file), None) = (&output.file, &output.sent_as) else { return Ok(()) };
-    let (staged, table) = (
-        paths::staged(&app.workplace, unit, &output.sink, output.part),
-        paths::table(app, &output.sink, output.directory.as_deref()),
-    );
-    let (path, owner) = (table.join(file), format!("{}{}.{}", app.name_prefix(), app.name, output.sink));
+    let staged = paths::staged(&app.workplace, unit, &output.sink, output.part);
+    let table = paths::table(app, &output.sink, output.directory.as_deref());
+    let path = table.join(file);
+    let owner = format!("{}{}.{}", app.name_prefix(), app.name, output.sink);
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
     changed.note(&paths::staging(&app.workplace), &table, directory)?;
@@ -62,7 +61,8 @@ fn deliver(
 
 /// Moves a staged file, if it is there, among the rejects.
 pub(crate) fn set_aside(app: &App, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
-    let (table, mut changed) = (paths::table(app, REJECTED, None), ChangedDirectories::default());
+    let table = paths::table(app, REJECTED, None);
+    let mut changed = ChangedDirectories::default();
     let step =
         Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, input: None, watched: None };
     if !staged.try_exists().doing("look at", staged)? {
@@ -75,15 +75,16 @@ pub(crate) fn set_aside(app: &App, unit: u64, staged: &Path, name: &str) -> Resu
 fn shelve(app: &App, entry: &LedgerEntry, input: &Input, changed: &mut ChangedDirectories) -> Result<(), Fault> {
     // A source that has left the app file cannot take its file a second time.
     let Some(source) = app.source_named(&input.source).map(|source| &app.sources[source]) else { return Ok(()) };
-    let (intake, base, name) = (&source.intake, app.directory().join(&input.directory), OsStr::from_bytes(&input.name));
+    let intake = &source.intake;
+    let base = app.directory().join(&input.directory);
+    let name = OsStr::from_bytes(&input.name);
     if intake.handling != Handling::Move || input.offset.is_some() {
         return Ok(());
     }
-    let (path, shelf) = (base.join(name), paths::shelf(app, intake, &base, entry));
-    let (shelved, top) = (
-        archive::place_on(&shelf, Path::new(name), entry.unit),
-        Some(paths::archive(intake, &base)).filter(|archive| shelf.starts_with(archive)),
-    );
+    let path = base.join(name);
+    let shelf = paths::shelf(app, intake, &base, entry);
+    let shelved = archive::place_on(&shelf, Path::new(name), entry.unit);
+    let top = Some(paths::archive(intake, &base)).filter(|archive| shelf.starts_with(archive));
     let (directory, name) = split(&shelved);
     // A sender may remove its nested directory as soon as that is empty.
     let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);

@@ -142,7 +142,8 @@ impl Recognition<'_> {
 
     /// Says why the file is held back, if it has the records of one that had its name or its inode, in other places.
     fn edit(&self) -> Result<Option<String>, Fault> {
-        let (directory, name) = (&self.file.directory.spelled, &self.file.name);
+        let directory = &self.file.directory.spelled;
+        let name = &self.file.name;
         let mut predecessors = Vec::new();
         for (key, followed) in self.follower.all_followed()? {
             if (followed.inode == self.log.stat.inode || followed.goes_by(directory, name))

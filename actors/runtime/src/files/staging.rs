@@ -51,7 +51,8 @@ impl Stamp {
 
     pub(crate) fn put_on(&self, output: &Path) -> Result<(), Fault> {
         ensure_directory(&paths::staging(output))?;
-        let (path, unfinished) = (paths::stamp(output), paths::stamp(output).with_extension("new"));
+        let path = paths::stamp(output);
+        let unfinished = paths::stamp(output).with_extension("new");
         let write = || {
             let mut file = File::create(&unfinished)?;
             file.write_all(&serde_json::to_vec(self)?)?;

@@ -115,7 +115,8 @@ impl Channel {
     }
 
     async fn read_standard_input(&self, max_record: usize) {
-        let (mut framer, mut bytes) = (Framer::new(&self.source().feed, max_record), vec![0; READ_BYTES]);
+        let mut framer = Framer::new(&self.source().feed, max_record);
+        let mut bytes = vec![0; READ_BYTES];
         let failure = loop {
             self.basin.has_room().await;
             self.basin.written().await;
@@ -143,7 +144,9 @@ impl Reader {
         open: &Open,
         shared: Option<&SharedThread>,
     ) -> io::Result<Self> {
-        let (closing, gauges, basin) = (watch::Sender::new(false), open.gauges.clone(), open.basin.clone());
+        let closing = watch::Sender::new(false);
+        let gauges = open.gauges.clone();
+        let basin = open.basin.clone();
         let channel = Channel { app: app.clone(), source, basin, gauges, closing: closing.subscribe() };
         let (is_running, running) = mpsc::channel();
         let reader = Self { plan: (live.clone(), app.sources[source].feed.clone()), closing, running };
@@ -183,7 +186,8 @@ impl Reader {
             runtime.shutdown_background();
             drop(is_running);
         };
-        let (bound, name) = (bound?, format!("{}.inlet", app.name));
+        let bound = bound?;
+        let name = format!("{}.inlet", app.name);
         std::thread::Builder::new().name(name).spawn(move || read(bound)).map(|_| reader)
     }
 
@@ -221,7 +225,8 @@ impl Inlets {
     pub(crate) fn start_shared_thread(&self) -> io::Result<()> {
         if self.shared.get().is_none() {
             let built = Builder::new_current_thread().enable_all().build()?;
-            let (runtime, arbiter) = (built.handle().clone(), Arbiter::try_with_tokio_rt(|| Ok(built))?);
+            let runtime = built.handle().clone();
+            let arbiter = Arbiter::try_with_tokio_rt(|| Ok(built))?;
             let _ = self.shared.set(SharedThread { arbiter, runtime });
         }
         Ok(())
@@ -288,8 +293,8 @@ impl Inlets {
                 let basin = Arc::new(Basin::load(&source.name, store, &journal::directory(app, state))?);
                 all.insert(source.name.clone(), Open { gauges: Arc::default(), basin, reader: None });
             }
-            let (open, is_input) =
-                (all.get_mut(&source.name).expect("it is there"), matches!(live, Live::Stdin { .. }));
+            let open = all.get_mut(&source.name).expect("it is there");
+            let is_input = matches!(live, Live::Stdin { .. });
             if opening == Opening::None || opening == Opening::StandardInput && !is_input {
                 open.basin.end(None);
             } else if open.reader.is_none() {

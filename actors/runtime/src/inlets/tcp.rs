@@ -58,7 +58,8 @@ impl Tcp {
     }
 
     async fn accept(&self, channel: &Channel, listener: &TcpListener) {
-        let (name, mut connections) = (&channel.source().name, FuturesUnordered::new());
+        let name = &channel.source().name;
+        let mut connections = FuturesUnordered::new();
         let mut closed = std::pin::pin!(channel.closed());
         loop {
             let accepted = tokio::select! {
@@ -87,7 +88,9 @@ impl Tcp {
     }
 
     async fn connect(&self, channel: &Channel, address: &str) {
-        let (name, mut failures, mut back_off) = (&channel.source().name, 0u32, Duration::ZERO);
+        let name = &channel.source().name;
+        let mut failures = 0u32;
+        let mut back_off = Duration::ZERO;
         loop {
             let attempt = async {
                 tokio::time::sleep(back_off).await;
@@ -103,7 +106,8 @@ impl Tcp {
                 Ok(stream) => {
                     tracing::info!("the source `{name}` is connected to {address}");
                     if self.serve(channel, stream, address.to_owned()).await {
-                        (failures, back_off) = (0, FIRST_BACK_OFF);
+                        failures = 0;
+                        back_off = FIRST_BACK_OFF;
                     }
                 }
                 Err(error) => {
@@ -118,8 +122,10 @@ impl Tcp {
 
     /// Returns whether the connection has brought anything, and could be read to its end.
     async fn serve(&self, channel: &Channel, mut stream: TcpStream, peer: String) -> bool {
-        let (mut framer, mut bytes) = (Framer::new(&channel.source().feed, self.max_record), Vec::new());
-        let (mut closed, mut has_read) = (std::pin::pin!(channel.closed()), false);
+        let mut framer = Framer::new(&channel.source().feed, self.max_record);
+        let mut bytes = Vec::new();
+        let mut closed = std::pin::pin!(channel.closed());
+        let mut has_read = false;
         let _ = keep_alive(&stream);
         channel.gauges.connections.fetch_add(1, Ordering::Relaxed);
         let result = loop {

@@ -58,7 +58,8 @@ pub(super) fn open(channel: &Channel, address: SocketAddr) -> io::Result<UdpSock
 
 /// Ends when the inlet closes.
 pub(super) async fn read(channel: &Channel, socket: UdpSocket) {
-    let (mut bytes, mut closed) = (vec![0; MAX_DATAGRAM_BYTES], std::pin::pin!(channel.closed()));
+    let mut bytes = vec![0; MAX_DATAGRAM_BYTES];
+    let mut closed = std::pin::pin!(channel.closed());
     // What cannot be read is among the rejects, and the next datagram starts afresh.
     let pour = |bytes: &[u8]| {
         drop(channel.pour(&mut Framer::new(&channel.source().feed, MAX_DATAGRAM_BYTES), bytes, Then::End))

@@ -115,8 +115,11 @@ struct PastVersion {
 impl From<Record> for PastVersion {
     fn from(record: Record) -> Self {
         let undone = UndoneRows::of(&record.undone);
-        let (kept, Record { version, loaded_at, action, origin, rows, changes, .. }) = (record.has_rows(), record);
-        let (added, replaced, removed) = (changes.added, changes.replaced, changes.removed);
+        let kept = record.has_rows();
+        let Record { version, loaded_at, action, origin, rows, changes, .. } = record;
+        let added = changes.added;
+        let replaced = changes.replaced;
+        let removed = changes.removed;
         Self {
             version,
             loaded_at: clock::text(loaded_at),
@@ -218,7 +221,9 @@ impl Catalog {
 
     /// The current version of each of the app's segments, or why it must wait.
     pub(crate) fn pin(&self, app: &App) -> Result<Vec<Arc<Version>>, String> {
-        let (mut versions, mut missing, _steady) = (Vec::new(), Vec::new(), self.switching.read());
+        let mut versions = Vec::new();
+        let mut missing = Vec::new();
+        let _steady = self.switching.read();
         for (plan, name) in app.segments.iter().map(|plan| (plan, plan.name())) {
             let content = self.slot(name).map_err(|error| error.to_string())?.content.lock();
             let why = match (&content.version, &content.last_error) {
@@ -259,7 +264,8 @@ impl Catalog {
     /// A version whose rows are kept, which may have been loaded under another definition.
     pub(super) fn kept_version(&self, slot: &Slot, number: u64) -> Result<Version, LookupError> {
         self.storage.version(&slot.plan.segment.definition, number)?.ok_or_else(|| {
-            let (name, history) = (slot.plan.name(), self.storage.history(slot.plan.name()));
+            let name = slot.plan.name();
+            let history = self.storage.history(slot.plan.name());
             let kept = history.iter().filter(|record| record.has_rows()).map(|record| record.version.to_string());
             LookupError::NotFound(match Vec::from_iter(kept).join(", ") {
                 kept if kept.is_empty() => format!("the segment `{name}` has not been loaded"),

@@ -36,7 +36,8 @@ struct Command<'a> {
 }
 
 fn parse(text: &str) -> Result<Vec<Command<'_>>, String> {
-    let (lines, mut commands) = ((1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)), Vec::new());
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    let mut commands = Vec::new();
     for (line, text) in lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')) {
         let (word, segment) = text.split_once(';').unwrap_or((text, ""));
         let word = word.trim().to_ascii_lowercase();
@@ -222,7 +223,8 @@ fn gather(
         Some(_) => LookupError::Unavailable(format!("{}: {error}", path.display())),
         None => LookupError::bad_file(error.to_string()),
     })?;
-    let (name, mut parts) = (path.file_name().unwrap_or_default().to_string_lossy(), Vec::new());
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut parts = Vec::new();
     for command in parse(&text).map_err(LookupError::bad_file)? {
         for slot in segments_of(&command, slots).map_err(LookupError::bad_file)? {
             let rows = match (data_file(&command, slot), &slot.plan.postgres) {
@@ -239,7 +241,8 @@ fn gather(
 
 /// Scripts use one name again and again, so a name that is taken gets the time in front.
 fn put_away(path: &Path, directory: &Path, shelf: &str) -> Result<(), Fault> {
-    let (shelf, name) = (directory.join(shelf), path.file_name().unwrap_or_default());
+    let shelf = directory.join(shelf);
+    let name = path.file_name().unwrap_or_default();
     ensure_directory(&shelf)?;
     let rename = |to: &Path| durable("put_command_away", || rename_unless_taken(path, to));
     let moved = match rename(&shelf.join(name)) {

@@ -28,7 +28,8 @@ impl Feeder {
     pub(super) fn open(state: &Path, catalog: Arc<Catalog>) -> Result<Self, Fault> {
         let keeper = Keeper { catalog, scratch: state.to_owned() };
         keeper.catch_up()?;
-        let (mut sources, commands) = (Vec::new(), Commands::of(&keeper)?);
+        let mut sources = Vec::new();
+        let commands = Commands::of(&keeper)?;
         for slot in &keeper.catalog.segments {
             sources.push(Source::survey(&keeper, slot));
         }

@@ -36,7 +36,8 @@ struct Staged<'a> {
 
 impl Staged<'_> {
     fn check_shrinkage(&self) -> Result<(), LookupError> {
-        let (before, after) = (self.slot.version().map_or(0, |version| version.rows()), self.version.rows());
+        let before = self.slot.version().map_or(0, |version| version.rows());
+        let after = self.version.rows();
         let name = self.slot.plan.name();
         let limit = self.slot.plan.max_shrink_percent(before);
         let effect = match after {
@@ -57,7 +58,8 @@ impl Staged<'_> {
 
 impl Keeper {
     fn workshop<'a>(&'a self, slot: &'a Slot, pulse: Pulse<'a>) -> Workshop<'a> {
-        let (storage, scratch) = (&self.catalog.storage, &self.scratch);
+        let storage = &self.catalog.storage;
+        let scratch = &self.scratch;
         Workshop { storage, scratch, slot, number: storage.current(slot.plan.name()) + 1, pulse }
     }
 
@@ -98,8 +100,10 @@ impl Keeper {
     /// Indexes anew the stored rows that do not.
     pub(super) fn refit(&self, slot: &Slot, pulse: Pulse) -> Result<(), StoreError> {
         let Some((old, loaded_at)) = self.unpublished(slot)? else { return Ok(()) };
-        let (actions, origins, changes, provenance) =
-            (vec!["reindex"], vec![format!("version {}", old.number())], Changes::default(), Provenance::default());
+        let actions = vec!["reindex"];
+        let origins = vec![format!("version {}", old.number())];
+        let changes = Changes::default();
+        let provenance = Provenance::default();
         let refitted = self.workshop(slot, pulse).refit(&old);
         match refitted.and_then(|version| {
             self.switch(
@@ -181,7 +185,8 @@ impl Keeper {
     /// `earlier` is what the parts before it have made of the same segment.
     fn stage<'a>(&'a self, part: &LoadPart, earlier: Option<Staged>, pulse: Pulse) -> Result<Staged<'a>, LookupError> {
         let slot = self.catalog.slot(&part.segment)?;
-        let (current, workshop) = (slot.version(), self.workshop(slot, pulse));
+        let current = slot.version();
+        let workshop = self.workshop(slot, pulse);
         let before = earlier.as_ref().map(|earlier| &earlier.version).or(current.as_deref());
         let whole = |version: Version| {
             let changes =
@@ -261,7 +266,8 @@ impl Keeper {
         let mut switches = Vec::new();
         for Staged { slot, version, loaded_at, actions, origins, changes, provenance, undone, .. } in &staged {
             slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
-            let (action, origin) = (actions.join(", "), origins.join(", "));
+            let action = actions.join(", ");
+            let origin = origins.join(", ");
             switches.push(Switch {
                 version,
                 loaded_at: *loaded_at,
@@ -299,11 +305,13 @@ impl Keeper {
 
     fn publish(&self, versions: Vec<(&Slot, Version, i64)>) {
         // Freeing a large index takes a while, so it waits until the locks are open again.
-        let (mut replaced, _together) = (Vec::new(), self.catalog.switching.write());
+        let mut replaced = Vec::new();
+        let _together = self.catalog.switching.write();
         for (slot, version, loaded_at) in versions {
             let content = &mut *slot.content.lock();
             replaced.push(content.version.replace(Arc::new(version)));
-            (content.fresh_at, content.last_error) = (Some(loaded_at), None);
+            content.fresh_at = Some(loaded_at);
+            content.last_error = None;
         }
         self.catalog.shared.iter().for_each(|shared| shared.published());
     }

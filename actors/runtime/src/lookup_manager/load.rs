@@ -98,14 +98,16 @@ impl Workshop<'_> {
     }
 
     pub(super) fn load(&self, action: Action, rows: &Rows) -> Result<(Version, Changes), LookupError> {
-        let (plan, mut file) = (&self.slot.plan, &rows.file);
+        let plan = &self.slot.plan;
+        let mut file = &rows.file;
         let size =
             file.rewind().and_then(|()| file.metadata()).map_err(|error| unreadable(DecodeError::Io(error)))?.len();
         // Far more often a failed export or a mistyped path than a wish for an empty table.
         if size == 0 {
             return Err(LookupError::bad_file("it is empty"));
         }
-        let (is_delete, mut feed) = (matches!(action, Action::Delete(_)), plan.feed.clone());
+        let is_delete = matches!(action, Action::Delete(_));
+        let mut feed = plan.feed.clone();
         if rows.is_plain {
             feed = feed.plain(&plan.segment.definition.may_be_empty);
         }
@@ -212,8 +214,10 @@ impl Workshop<'_> {
                 _ => format!("the key ({key}) is the same as in {other}"),
             };
         };
-        let (store, definition) = (&segment.stores[at], &segment.definition.stores[at]);
-        let (key, name) = (Vec::from_iter(store.key.names()).join(", "), &definition.name);
+        let store = &segment.stores[at];
+        let definition = &segment.definition.stores[at];
+        let key = Vec::from_iter(store.key.names()).join(", ");
+        let name = &definition.name;
         let when = if store.is_dated() { ", and both are valid at the same time" } else { "" };
         match flaw {
             Flaw::BackwardRange => format!("its range ends before it starts (store `{name}`)"),

@@ -183,7 +183,9 @@ impl Team for LookupTeam {
     }
 
     fn prepare(&mut self, _: crate::supervisor::Pulse) -> impl FnOnce() -> Result<Feeder, Fault> + Send + 'static {
-        let (feeder, lock, catalog) = (self.feeder.take(), self.lock.clone(), self.catalog.clone());
+        let feeder = self.feeder.take();
+        let lock = self.lock.clone();
+        let catalog = self.catalog.clone();
         let reopen = move || {
             let state = lock.state()?;
             catalog.storage.reopen()?;
@@ -198,7 +200,8 @@ impl Team for LookupTeam {
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
-        let ((manager, unstarted), told) = (address(NAME.to_owned()), wind_down.clone());
+        let (manager, unstarted) = address(NAME.to_owned());
+        let told = wind_down.clone();
         generation.start(unstarted, |life| LookupManager { life, feeder, wind_down: told })?;
         self.running.send_replace(Some(manager));
         Ok(async move { wind_down.wait_for(|is_time| *is_time).await.map(drop).map_err(|_| Fault::PeerGone) }

@@ -30,7 +30,8 @@ pub(crate) struct PostgresQuery {
 impl PostgresQuery {
     pub(crate) fn read(node: &Node, base: &Path) -> Option<Self> {
         let options = node.fields(&[&Database::OPTIONS[..], &["query", "every", "timeout"]].concat())?;
-        let (database, sql) = (Database::read(options, base), options.required("query").and_then(read_sql));
+        let database = Database::read(options, base);
+        let sql = options.required("query").and_then(read_sql);
         let every = options.optional("every", Node::positive_duration);
         let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);
         Some(Self { database: database?, sql: sql?, every: every?, timeout: timeout? })
@@ -38,7 +39,9 @@ impl PostgresQuery {
 
     /// Runs on a thread of its own, so that a slow database holds up no other load.
     pub(super) fn start(&self, scratch: &Path) -> Fetch {
-        let ((mut answer, answered), query, scratch) = (oneshot::channel(), self.clone(), scratch.to_owned());
+        let (mut answer, answered) = oneshot::channel();
+        let query = self.clone();
+        let scratch = scratch.to_owned();
         let work = move || {
             let run = async |answer: &mut oneshot::Sender<_>| {
                 let rows = tokio::time::timeout(query.timeout, query.copy(tempfile::tempfile_in(scratch)?));
@@ -60,12 +63,15 @@ impl PostgresQuery {
         let client = self.database.connect().await?;
         client.batch_execute(&Database::begin_reading(self.timeout)).await?;
         let chunks = client.copy_out(&format!("COPY (\n{}\n) TO STDOUT (FORMAT csv, HEADER)", self.sql)).await?;
-        let (mut chunks, mut out, mut hasher) = (std::pin::pin!(chunks), BufWriter::new(file), blake3::Hasher::new());
+        let mut chunks = std::pin::pin!(chunks);
+        let mut out = BufWriter::new(file);
+        let mut hasher = blake3::Hasher::new();
         while let Some(chunk) = chunks.try_next().await? {
             out.write_all(&chunk)?;
             hasher.update(&chunk);
         }
-        let (file, source) = (out.into_inner()?, Some(hasher.finalize().into()));
+        let file = out.into_inner()?;
+        let source = Some(hasher.finalize().into());
         Ok(Rows { origin: Some("postgres".into()), source, ..Rows::uploaded(file, Compression::None, true) })
     }
 }

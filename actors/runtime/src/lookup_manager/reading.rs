@@ -80,7 +80,8 @@ impl Export {
     /// As CSV with a header.
     pub fn write_to(self, mut out: impl Write) -> io::Result<()> {
         let schema = stored_schema(&self.version).map_err(io::Error::other)?;
-        let (mut encoder, mut bytes) = (FileEncoder::new(&OutputFormat::default(), &schema), Vec::new());
+        let mut encoder = FileEncoder::new(&OutputFormat::default(), &schema);
+        let mut bytes = Vec::new();
         let write = |columns: &[ArrayRef]| {
             encoder.encode(columns, &Vec::from_iter(0..columns[0].len()), &mut bytes);
             out.write_all(&bytes).map_err(|error| LookupError::Unavailable(error.to_string()))
@@ -107,13 +108,15 @@ impl Catalog {
         at: Option<&str>,
     ) -> Result<Entry, LookupError> {
         let slot = self.slot(segment)?;
-        let (plan, names) = (&slot.plan, slot.plan.segment.definition.stores.iter().map(|store| store.name.as_str()));
+        let plan = &slot.plan;
+        let names = slot.plan.segment.definition.stores.iter().map(|store| store.name.as_str());
         let Some(position) = names.clone().position(|known| known == store) else {
             let help = suggestion(store, names);
             return Err(LookupError::NotFound(format!("the segment `{segment}` has no store `{store}`; {help}")));
         };
-        let (store, wanted, mut errors) =
-            (&plan.segment.stores[position], BooleanBuffer::new_set(1), Default::default());
+        let store = &plan.segment.stores[position];
+        let wanted = BooleanBuffer::new_set(1);
+        let mut errors = Default::default();
         let key = parse_key(&store.key, &plan.zone, key).map_err(LookupError::BadKey)?;
         let key = store.probe_key(&key, &wanted, &mut errors);
         errors.pop_first().map_or(Ok(()), |(_, why)| Err(LookupError::BadKey(why)))?;

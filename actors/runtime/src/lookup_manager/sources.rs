@@ -41,7 +41,8 @@ pub(super) fn read_file(path: &Path, scratch: &Path) -> Result<Rows, LookupError
         (cause, _) => LookupError::Unavailable(cause),
     };
     let copy = || {
-        let (mut file, mut copy) = (File::open(path)?, tempfile::tempfile_in(scratch)?);
+        let mut file = File::open(path)?;
+        let mut copy = tempfile::tempfile_in(scratch)?;
         let before = Stat::of(&file.metadata()?);
         io::copy(&mut file, &mut copy)?;
         if Stat::of(&file.metadata()?) != before {
@@ -50,7 +51,8 @@ pub(super) fn read_file(path: &Path, scratch: &Path) -> Result<Rows, LookupError
         copy.rewind()?;
         Ok((blake3::Hasher::new().update_reader(&copy)?.finalize().into(), copy))
     };
-    let ((digest, file), name) = (copy().map_err(unusable)?, path.file_name().unwrap_or_default().to_string_lossy());
+    let (digest, file) = copy().map_err(unusable)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     Ok(Rows {
         origin: Some(name.to_string()),
         source: Some(digest),
@@ -98,7 +100,8 @@ impl Source {
         let outcome = match rows {
             Ok(rows) if has_had(keeper, slot, rows.source) => Ok(()),
             Ok(rows) => {
-                let (segment, change) = (slot.plan.name().to_owned(), SegmentChange::Rows(LoadKind::Replace, rows));
+                let segment = slot.plan.name().to_owned();
+                let change = SegmentChange::Rows(LoadKind::Replace, rows);
                 let parts = vec![LoadPart { segment, if_version: Vec::new(), change }];
                 keeper.load(&Load { parts, ..Load::default() }, pulse).map(drop)
             }
@@ -134,7 +137,8 @@ impl Source {
         if !is_done && sighting.time_left().is_zero() && self.retry_at.is_none_or(|at| at <= Instant::now()) {
             // Bad rows stay bad, but a file that cannot be read now may be readable later.
             let rows = read_file(path, &keeper.scratch);
-            (is_done, self.retry_at) = (rows.is_ok(), rows.is_err().then(|| Instant::now() + RETRY));
+            is_done = rows.is_ok();
+            self.retry_at = rows.is_err().then(|| Instant::now() + RETRY);
             self.take(keeper, slot, rows, pulse)?;
         }
         self.sighting = Some((sighting, is_done));

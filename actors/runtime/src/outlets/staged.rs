@@ -54,7 +54,8 @@ pub(super) fn next_message(input: &mut impl BufRead) -> io::Result<Option<Vec<u8
     if input.fill_buf()?.is_empty() {
         return Ok(None);
     }
-    let (mut length, mut message) = ([0; 8], Vec::new());
+    let mut length = [0; 8];
+    let mut message = Vec::new();
     input.read_exact(&mut length)?;
     match io::Read::read_to_end(&mut io::Read::take(input, u64::from_le_bytes(length)), &mut message)? {
         read if read as u64 == u64::from_le_bytes(length) => Ok(Some(message)),
@@ -95,7 +96,8 @@ impl Staged {
     }
 
     pub(super) fn refuse(&mut self, row: &[u8], detail: &str) -> io::Result<()> {
-        let (step, mut line) = (format!("sink.{}", self.sink), Vec::new());
+        let step = format!("sink.{}", self.sink);
+        let mut line = Vec::new();
         RejectLine { file: self.input.as_deref(), record: None, step: &step, reason: REFUSED, detail }
             .write(row, &mut line);
         match &mut self.refusals {

@@ -93,7 +93,8 @@ impl Chain {
     }
 
     async fn read(&self, order: &Read) -> Result<Reading, Fault> {
-        let (Shared { app, standing, .. }, sighted) = (&*self.shared, &order.file.sighted);
+        let Shared { app, standing, .. } = &*self.shared;
+        let sighted = &order.file.sighted;
         let Sighted { path, stat } = &**sighted;
         self.life.working(Some(sighted));
         let lookups = standing.catalog.pin(app).map_err(Fault::Surroundings)?;
@@ -139,7 +140,8 @@ impl Chain {
     }
 
     async fn read_cut(&self, order: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
-        let (scope, envelope) = (scope.map_err(DecodeError::Unreadable)?, Envelope::default());
+        let scope = scope.map_err(DecodeError::Unreadable)?;
+        let envelope = Envelope::default();
         let feed = &self.shared.app.sources[order.file.source].feed;
         let reader = BatchReader::new(&cut.bytes[..], Compression::None, feed)?.within(&envelope, cut.records_before);
         let reader = match &cut.flaw {
@@ -203,10 +205,13 @@ impl Chain {
         scope: Scope,
         lookups: Pinned,
     ) -> Result<Reading, Fault> {
-        let (feed, refusal) = (&self.shared.app.sources[order.file.source].feed, scope.as_ref().err().cloned());
+        let feed = &self.shared.app.sources[order.file.source].feed;
+        let refusal = scope.as_ref().err().cloned();
         let mut setting =
             self.begin(order, Envelope::default(), scope.unwrap_or_default(), lookups, None).map_err(Fault::Fatal)?;
-        let (mut hasher, mut records, mut next) = (blake3::Hasher::new(), 0, None);
+        let mut hasher = blake3::Hasher::new();
+        let mut records = 0;
+        let mut next = None;
         loop {
             self.life.idle();
             let flowing = if next.is_some() { next } else { parts.recv().await };
@@ -217,7 +222,8 @@ impl Chain {
                 return Ok(Reading::Whole { identity, counts, findings: Findings::default() });
             };
             self.life.working(Some(&order.file.sighted));
-            let (mut rows, mut batch) = (first.ends.len(), vec![first]);
+            let mut rows = first.ends.len();
+            let mut batch = vec![first];
             next = loop {
                 match parts.try_recv() {
                     Ok(Flowing::Part(part)) if part.is_like(&batch[0]) && rows + part.ends.len() <= BATCH_ROWS => {
@@ -242,10 +248,14 @@ impl Chain {
         scope: Scope,
         lookups: Pinned,
     ) -> Result<Reading, Fault> {
-        let (app, Handover { path, cover }) = (&self.shared.app, handover);
-        let (source, border) = (&app.sources[order.file.source], app.border().expect("only a shard has handovers"));
+        let app = &self.shared.app;
+        let Handover { path, cover } = handover;
+        let source = &app.sources[order.file.source];
+        let border = app.border().expect("only a shard has handovers");
         let sender = cover.provenance.sender.as_deref().map(Arc::<str>::from);
-        let (mut reader, mut records, fits) = (Reader::open(path)?.0, 0, cover.signature == border.signature);
+        let mut reader = Reader::open(path)?.0;
+        let mut records = 0;
+        let fits = cover.signature == border.signature;
         drop(order.pieces.send(Piece::Begin(Facts {
             texts: cover.texts.clone(),
             lookups: lookups.clone(),
@@ -269,8 +279,8 @@ impl Chain {
                 // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
                 Err(cause) => (Vec::new(), raw.all_malformed(cause)),
             };
-            let ((takers, passed), file) =
-                (portion.into_replay(), &mut recalled_values(source, &order.file.name, &cover.texts));
+            let (takers, passed) = portion.into_replay();
+            let file = &mut recalled_values(source, &order.file.name, &cover.texts);
             let batch = SourceBatch {
                 rows: raw.rows(),
                 types,
@@ -297,7 +307,8 @@ impl Chain {
         mut sample: Option<&mut Sample>,
     ) -> Result<Counts, Halt> {
         let source = &self.shared.app.sources[order.file.source];
-        let (mut records, mut tallies) = (0, vec![Some(0); source.totals.len()]);
+        let mut records = 0;
+        let mut tallies = vec![Some(0); source.totals.len()];
         while let Some(decoded) = reader.next_batch()? {
             source.totals.iter().zip(&mut tallies).for_each(|(total, tally)| total.add(tally, &decoded));
             records += decoded.raw.rows() as u64;
@@ -335,9 +346,13 @@ impl Chain {
     }
 
     async fn send(&self, order: &Read, setting: &mut Setting, decoded: Decoded) -> Result<(), StoreError> {
-        let (app, InputFile { source, .. }) = (&self.shared.app, &order.file);
-        let (Decoded { types, malformed, raw }, Setting { values, scope, sender, lookups }) = (decoded, setting);
-        let (channel, sender, takers) = (Some(self.number), Some(sender.clone()), Takers::default());
+        let app = &self.shared.app;
+        let InputFile { source, .. } = &order.file;
+        let Decoded { types, malformed, raw } = decoded;
+        let Setting { values, scope, sender, lookups } = setting;
+        let channel = Some(self.number);
+        let sender = Some(sender.clone());
+        let takers = Takers::default();
         let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, takers };
         let pass = app.graph.run_chain(&app.sources[*source].streams, batch, lookups)?;
         self.cut_and_pass_on(order, pass, raw).await;

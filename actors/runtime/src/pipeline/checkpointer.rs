@@ -81,7 +81,8 @@ impl Handler<CommitWaiting> for Checkpointer {
 
     fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
         let most = self.shared.app.shard().map_or(usize::MAX, |_| MAX_UNITS_PER_COMMIT).min(self.waiting.len());
-        let (waiting, app) = (Vec::from_iter(self.waiting.drain(..most)), self.shared.app.clone());
+        let waiting = Vec::from_iter(self.waiting.drain(..most));
+        let app = self.shared.app.clone();
         if !self.waiting.is_empty() {
             context.notify(CommitWaiting);
         }
@@ -133,7 +134,8 @@ impl Checkpointer {
         Ready { commits, samples, mut held, queued, has_staged, unsynced, spent }: Ready,
     ) -> Result<(), Fault> {
         let Shared { app, store, standing, .. } = &*self.shared;
-        let (_committing, started) = (standing.committing.lock(), Instant::now());
+        let _committing = standing.committing.lock();
+        let started = Instant::now();
         if has_staged {
             self.syncer.sync(&unsynced)?;
         }
@@ -174,8 +176,8 @@ impl Checkpointer {
 }
 
 fn log(app: &App, entry: &LedgerEntry) {
-    let (LedgerEntry { unit, outcome, books, .. }, handed_on) =
-        (entry, Some(entry.handed_on).filter(|count| *count > 0));
+    let LedgerEntry { unit, outcome, books, .. } = entry;
+    let handed_on = Some(entry.handed_on).filter(|count| *count > 0);
     let (app, shard) = (app.name.as_str(), app.shard().map(tracing::field::display));
     for (step, books) in entry.steps.iter() {
         let Books { read: rows, passed, filtered, rejected, duplicate } = books.rows;
@@ -195,7 +197,8 @@ fn log(app: &App, entry: &LedgerEntry) {
         );
     }
     if let Some(origin) = entry.replay.as_ref().filter(|_| !entry.given_up.is_empty()) {
-        let (count, of_unit) = (entry.given_up.values().sum::<u64>(), origin.of_unit);
+        let count = entry.given_up.values().sum::<u64>();
+        let of_unit = origin.of_unit;
         return tracing::warn!(
             app,
             shard,

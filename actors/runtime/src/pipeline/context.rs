@@ -54,7 +54,8 @@ impl Group {
         let state = self.steps.get_mut(&step).expect("a group is sent only the steps of its context");
         self.life.work(label.file.as_ref(), || {
             fail_point("context", &label.stem);
-            let (before, result) = (state.memory(), work(state));
+            let before = state.memory();
+            let result = work(state);
             self.budget.note_state(before, state.memory());
             result
         })

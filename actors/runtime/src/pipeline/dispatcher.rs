@@ -78,7 +78,8 @@ impl Dispatcher {
         sequencer: Addr<Sequencer>,
         wind_down: watch::Receiver<bool>,
     ) -> Self {
-        let (mut chains, sources) = (chains.into_iter().zip(shared.traffic.chains.clone()), &shared.app.sources);
+        let mut chains = chains.into_iter().zip(shared.traffic.chains.clone());
+        let sources = &shared.app.sources;
         let crews =
             Vec::from_iter(shared.app.widths.iter().map(|width| Crew::new(chains.by_ref().take(*width).collect())));
         let places = |Source { intake, inlet, .. }: &Source| match inlet {
@@ -115,7 +116,8 @@ impl Dispatcher {
 
     /// Ends when this source may have one more unit.
     pub(super) async fn turn(&self, source: usize) -> Permit {
-        let (place, sources) = (self.place(source).await, &self.shared.app.sources);
+        let place = self.place(source).await;
+        let sources = &self.shared.app.sources;
         let goes_first =
             |(other, waits): (&Source, &bool)| *waits && other.intake.priority > sources[source].intake.priority;
         let _ = self.waiting.subscribe().wait_for(|waiting| !sources.iter().zip(waiting).any(goes_first)).await;
@@ -129,16 +131,20 @@ impl Dispatcher {
 
     /// Returns the unit's ticket.
     pub(super) async fn dispatch(&self, parcel: Parcel, turn: Permit) -> u64 {
-        let (Shared { app, budget, standing, .. }, mut ticket) = (&*self.shared, 0);
+        let Shared { app, budget, standing, .. } = &*self.shared;
+        let mut ticket = 0;
         self.tickets.send_modify(|last| (ticket, *last) = (*last + 1, *last + 1));
-        let (file, content, chain) = (parcel.file.clone(), parcel.content.clone(), parcel.chain);
+        let file = parcel.file.clone();
+        let content = parcel.content.clone();
+        let chain = parcel.chain;
         let is_alone = standing.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
         let places = [turn, budget.for_unit(is_alone).await];
         let claim = Claim::new(parcel, &self.in_flight, standing.incidents.in_hand.note(&file.sighted), places);
         let scope = app.scope_of(&file.name);
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));
-        let ((sender, pieces), reserve) = (mpsc::unbounded_channel(), Reserve::new());
+        let (sender, pieces) = mpsc::unbounded_channel();
+        let reserve = Reserve::new();
         let crew = &self.crews[group];
         let shift = if app.is_idle_first && chain.is_none() { Some(crew.first_idle().await) } else { None };
         // Under one lock, so that each chain has its units in the sequencer's order and the oldest is never queued.

@@ -189,7 +189,8 @@ impl RecentFiles {
     }
 
     fn with_content(&self, shared: &Shared, claim: &Claim, digest: &Digest) -> Result<Option<u64>, Fault> {
-        let (source, store) = (&shared.app.sources[claim.file.source], &shared.store);
+        let source = &shared.app.sources[claim.file.source];
+        let store = &shared.store;
         let is_read_only = source.intake.handling == Handling::ReadOnly;
         let Some(content) = claim.findings.content else { return Ok(None) };
         // One that has only been touched is the same file, even where copies are welcome.

@@ -129,7 +129,8 @@ impl<'a> Reader<'a> {
 /// What waits for this shard: each with the name of the shard that it is from, and its number.
 pub(crate) fn waiting(app: &App) -> Result<Vec<(String, u64, PathBuf)>, Fault> {
     let Some(shard @ Shard::Keys(_)) = app.shard() else { return Ok(Vec::new()) };
-    let (directory, mut found) = (paths::handovers(&app.output, shard), Vec::new());
+    let directory = paths::handovers(&app.output, shard);
+    let mut found = Vec::new();
     for entry in fs::read_dir(&directory).doing("list", &directory)? {
         let Some(entry) = if_present(entry).doing("list", &directory)? else { continue };
         if let Some((from, number)) = paths::handover_of(&entry.file_name().to_string_lossy()) {
@@ -220,7 +221,8 @@ impl Outbound {
             self.files.remove(&to).map_or_else(|| self.begin(app, label, to).map(|file| (file, 0)), Ok)?;
         write(&mut file, &frame)?;
         self.files.insert(to, (file, before + records));
-        (self.records, self.bytes) = (self.records + records, self.bytes + frame.len() as u64);
+        self.records += records;
+        self.bytes += frame.len() as u64;
         Ok(())
     }
 
@@ -249,7 +251,8 @@ impl Outbound {
             latest.truncate(MAX_WAITING + 1);
             let directory =
                 paths::handovers(app.spelled_output.as_ref(), Shard::Keys(to)).to_string_lossy().into_owned();
-            let (sink, name) = (sink_name(to), paths::handover_name(from, *all));
+            let sink = sink_name(to);
+            let name = paths::handover_name(from, *all);
             let output =
                 Output { sink, directory: Some(directory), file: Some(name), rows, part: 0, sent_as: None, refused: 0 };
             let note: Change = notes::put(note_key(to), all);

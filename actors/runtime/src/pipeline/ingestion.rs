@@ -88,8 +88,10 @@ impl Ingestion {
     }
 
     async fn watch(&self) -> Result<(), Fault> {
-        let (Shared { app, standing, .. }, intake) = (&*self.dispatcher.shared, &self.source().intake);
-        let (mut inbox, mut tidy_at) = (Inbox::default(), Instant::now());
+        let Shared { app, standing, .. } = &*self.dispatcher.shared;
+        let intake = &self.source().intake;
+        let mut inbox = Inbox::default();
+        let mut tidy_at = Instant::now();
         let mut regrowth_at = Instant::now();
         loop {
             let started = Instant::now();
@@ -161,7 +163,8 @@ impl Ingestion {
 
     /// Returns what is yet to be read, and how long the listing took.
     async fn scan(&self, inbox: &mut Inbox) -> Result<(Unread, Duration), Fault> {
-        let (Shared { app, store, standing, .. }, source) = (&*self.dispatcher.shared, self.source());
+        let Shared { app, store, standing, .. } = &*self.dispatcher.shared;
+        let source = self.source();
         let is_growing = source.intake.handling == Handling::Growing;
         let rotations = if is_growing { Some(self.tailing.follow_rotations().await?) } else { None };
         // Copied before the listing: a file that is listed and then archived must not look new.
@@ -219,7 +222,8 @@ impl Ingestion {
 
     /// Returns when to look again.
     fn put_back_grown_files(&self) -> Result<Instant, Fault> {
-        let (Shared { app, store, .. }, source) = (&*self.dispatcher.shared, self.source());
+        let Shared { app, store, .. } = &*self.dispatcher.shared;
+        let source = self.source();
         let started = Instant::now();
         if source.intake.handling == Handling::Move {
             self.life.work(None, || regrowth::put_back(app, source, store, || self.life.working(None)))?;

@@ -104,13 +104,15 @@ impl Pipeline {
 
 /// Starts everything that the sequencer sends to.
 fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Downstream, Fault> {
-    let ((checkpointer, unstarted), its_shared) = (address(names::checkpointer(&shared.app)), shared.clone());
+    let (checkpointer, unstarted) = address(names::checkpointer(&shared.app));
+    let its_shared = shared.clone();
     let syncer = Syncer::open(&shared.app.workplace)?;
     generation.start(unstarted, |life| Checkpointer::new(life, its_shared, syncer))?;
 
     let mut sinks = Vec::new();
     for (position, name) in names::sinks(&shared.app).into_iter().enumerate() {
-        let ((sink, unstarted), shared) = (address(name), shared.clone());
+        let (sink, unstarted) = address(name);
+        let shared = shared.clone();
         generation.start(unstarted, move |life| Sink::new(life, shared, position))?;
         sinks.push(sink);
     }
@@ -118,7 +120,8 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
     for (context, group_names) in names::contexts(&shared.app).into_iter().enumerate() {
         let mut groups = Vec::new();
         for (position, name) in group_names.into_iter().enumerate() {
-            let ((group, unstarted), shared) = (address(name), shared.clone());
+            let (group, unstarted) = address(name);
+            let shared = shared.clone();
             generation.start(unstarted, move |life| Group::new(life, &shared, (context, position)))?;
             groups.push(group);
         }
@@ -129,7 +132,8 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
 
 fn start_chains(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Vec<Addr<Chain>>, Fault> {
     let start = |(number, name)| {
-        let ((chain, unstarted), shared) = (address(name), shared.clone());
+        let (chain, unstarted) = address(name);
+        let shared = shared.clone();
         generation.start(unstarted, move |life| Chain::new(life, shared, number)).map(|()| chain)
     };
     names::chains(&shared.app).into_iter().enumerate().map(start).collect()
@@ -144,7 +148,8 @@ impl Team for Pipeline {
     }
 
     fn prepare(&mut self, pulse: Pulse) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
-        let (standing, is_first) = (self.standing.clone(), std::mem::take(&mut self.is_first_generation));
+        let standing = self.standing.clone();
+        let is_first = std::mem::take(&mut self.is_first_generation);
         let is_start = !self.has_recovered;
         let opening = match &self.mode {
             Mode::Serve => Opening::All,
@@ -155,7 +160,9 @@ impl Team for Pipeline {
         let started = if shares_thread { standing.inlets.start_shared_thread() } else { Ok(()) };
         move || {
             started.map_err(Fault::no_thread)?;
-            let (store, app, budget) = (standing.open_store(is_first)?, standing.app(), Arc::<Budget>::default());
+            let store = standing.open_store(is_first)?;
+            let app = standing.app();
+            let budget = Arc::<Budget>::default();
             standing.samples.lock().follow(&app);
             // First, so that senders are heard while a destination is down.
             standing.inlets.recover(&app, &store, standing.state(), &standing.incidents)?;
@@ -187,7 +194,8 @@ impl Team for Pipeline {
         generation.allow_sockets(shared.app.has_clients());
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
-        let (its_shared, its_wind_down) = (shared.clone(), wind_down.clone());
+        let its_shared = shared.clone();
+        let its_wind_down = wind_down.clone();
         generation.start(unstarted, move |life| {
             Sequencer::new(Order { life, shared: its_shared, downstream, wind_down: its_wind_down, ahead })
         })?;
@@ -201,7 +209,8 @@ impl Team for Pipeline {
         ));
         let mut sources = Vec::new();
         for (source, name) in names::ingestions(&shared.app).into_iter().enumerate() {
-            let ((ingestion, unstarted), dispatcher) = (address(name), dispatcher.clone());
+            let (ingestion, unstarted) = address(name);
+            let dispatcher = dispatcher.clone();
             generation.start(unstarted, move |life| Ingestion::new(life, dispatcher, source))?;
             sources.push(ingestion);
         }

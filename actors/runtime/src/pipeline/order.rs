@@ -55,7 +55,8 @@ pub(super) struct Ahead {
 
 impl Ahead {
     pub(super) fn load(app: &App, store: &AppStore) -> Result<Self, Fault> {
-        let (steps, expected) = (app.graph.stateful_steps().iter(), handover::expected_senders(app));
+        let steps = app.graph.stateful_steps().iter();
+        let expected = handover::expected_senders(app);
         let gathered = |sink: &SinkPlan| spool::kept(store, &sink.name).map(|kept| Some(kept?.gathered));
         let mut timekeeper = Timekeeper::new(app);
         let routers = steps.map(|step| Router::open(step.clone(), &expected, store, timekeeper.began_at));
@@ -123,7 +124,8 @@ impl Order {
         if let Some(grown) = facts.grown.take() {
             claim.continue_after(grown, &self.shared);
         }
-        let (known_by, has_records) = (claim.content.known_by(), matches!(held.front(), Some(Piece::Batch(_))));
+        let known_by = claim.content.known_by();
+        let has_records = matches!(held.front(), Some(Piece::Batch(_)));
         let is_comparable = known_by != KnownBy::Nothing && has_records;
         if (is_comparable || known_by == KnownBy::Key)
             && let Some(outcome) = self.ahead.recent.original_of(&self.shared, &claim, &identity.digest)?
@@ -188,7 +190,8 @@ impl Order {
             file: Some(claim.file.sighted.clone()),
             ..Label::of_file(self.number(), source, &claim.file.name, texts)
         };
-        let (life, mut run) = (self.life.clone(), UnitRun::new(self, label, lookups));
+        let life = self.life.clone();
+        let mut run = UnitRun::new(self, label, lookups);
         run.outbound.provenance = match (&claim.content, app.shard()) {
             (Content::Handover(handover), _) => handover.cover.provenance.clone(),
             (_, shard) => {
@@ -296,7 +299,8 @@ impl Order {
 
 /// A unit's pieces up to its end, or as many as may be held.
 async fn hold(pieces: &mut mpsc::UnboundedReceiver<Piece>) -> Result<VecDeque<Piece>, Fault> {
-    let (mut held, mut bytes) = (VecDeque::new(), 0);
+    let mut held = VecDeque::new();
+    let mut bytes = 0;
     while bytes < HOLD_BYTES && !matches!(held.back(), Some(Piece::End(_))) {
         let piece = pieces.recv().await.ok_or(Fault::PeerGone)?;
         if let Piece::Batch(batch) = &piece {

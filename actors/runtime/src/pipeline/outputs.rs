@@ -51,7 +51,8 @@ impl Outputs {
     }
 
     pub(super) fn add(&mut self, app: &App, sink: usize, batch: &Batch) {
-        let (Written { rows, bytes, tallies, totals, .. }, plan) = (&mut self.written[sink], &app.sinks[sink]);
+        let Written { rows, bytes, tallies, totals, .. } = &mut self.written[sink];
+        let plan = &app.sinks[sink];
         *rows += batch.live.count_set_bits() as u64;
         if plan.gather.is_some() {
             *bytes += spool::size(&batch.columns, &Vec::from_iter(batch.live.set_indices()));
@@ -131,7 +132,8 @@ impl Outputs {
                 }
                 None => (REJECTED, None, Some(FileName::usual("jsonl").render(&naming))),
             };
-            let (sink, sent_as) = (sink.to_owned(), plan.and_then(SinkPlan::sent_as));
+            let sink = sink.to_owned();
+            let sent_as = plan.and_then(SinkPlan::sent_as);
             Some((position, Output { sink, directory, file, rows: pending.rows, part: 0, sent_as, refused: 0 }))
         };
         (0..self.written.len()).filter_map(output).collect()

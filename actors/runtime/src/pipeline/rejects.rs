@@ -91,8 +91,11 @@ impl Rejects {
     pub(super) fn encode(&self, label: &Label, out: &mut Vec<u8>) {
         let file = label.path.as_ref().map(|path| path.to_string_lossy());
         for reject in &self.lines {
-            let (record, bytes) = (self.origin.number(reject.row), self.origin.bytes(reject.row));
-            let (step, reason, detail) = (&*reject.step, reject.reason(), &*reject.detail);
+            let record = self.origin.number(reject.row);
+            let bytes = self.origin.bytes(reject.row);
+            let step = &*reject.step;
+            let reason = reject.reason();
+            let detail = &*reject.detail;
             RejectLine { file: file.as_deref(), record, step, reason, detail }.write(&bytes, out);
         }
     }

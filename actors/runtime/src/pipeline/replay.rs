@@ -174,11 +174,14 @@ impl Replayed {
 
 impl Order {
     pub(super) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
-        let (shared, end, mut replayed) = (self.shared.clone(), self.all_committed().await?, Replayed::default());
+        let shared = self.shared.clone();
+        let end = self.all_committed().await?;
+        let mut replayed = Replayed::default();
         let mut rejects = HeldRejects::new(&shared.store, selection, end);
         let refused = || Ok::<u64, Fault>(shared.store.totals()?.refused_by_sink.values().sum());
         let refused_before = refused()?;
-        let (mut gathered, mut bytes) = (Vec::<(HeldKey, Held)>::new(), 0);
+        let mut gathered = Vec::<(HeldKey, Held)>::new();
+        let mut bytes = 0;
         while !replayed.complete && !*self.wind_down.borrow() {
             let next = self.life.work(None, || rejects.next_batch())?;
             // What this replay has sent may be held again already.
@@ -198,7 +201,8 @@ impl Order {
             gathered.extend(next);
         }
         if replayed.unfit > 0 {
-            let (unfit, changed) = (replayed.unfit, Vec::from_iter(replayed.changed.iter().cloned()).join(", "));
+            let unfit = replayed.unfit;
+            let changed = Vec::from_iter(replayed.changed.iter().cloned()).join(", ");
             tracing::warn!(
                 "{unfit} of the rejects stay held, since these have had them and are gone or wired anew: {changed}"
             );

@@ -164,8 +164,8 @@ impl Sink {
     }
 
     fn write_rejects(&mut self, label: &Label, rejects: &Rejects) -> Result<(), Fault> {
-        let (Shared { app, store, .. }, open) =
-            (&*self.shared, Self::open(&mut self.open, &self.shared, None, label.unit)?);
+        let Shared { app, store, .. } = &*self.shared;
+        let open = Self::open(&mut self.open, &self.shared, None, label.unit)?;
         let open = self.open.insert(open);
         self.buffer.clear();
         rejects.encode(label, &mut self.buffer);

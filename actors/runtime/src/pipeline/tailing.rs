@@ -48,7 +48,8 @@ impl Tailing {
 
     /// Comes before each scan.
     pub(super) async fn follow_rotations(&self) -> Result<Rotations, Fault> {
-        let (standing, follower) = (&self.dispatcher.shared.standing, self.follower());
+        let standing = &self.dispatcher.shared.standing;
+        let follower = self.follower();
         let _last_part_is_done = self.dispatcher.place(self.position).await;
         self.life.work(None, || {
             let mut rotations = rotation::follow(follower)?;

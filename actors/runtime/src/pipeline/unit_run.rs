@@ -91,7 +91,8 @@ pub(super) struct UnitRun<'a> {
 
 impl<'a> UnitRun<'a> {
     pub(super) fn new(order: &'a mut Order, label: Label, lookups: Pinned) -> Self {
-        let (reserve, now) = (Reserve::new(), clock::now());
+        let reserve = Reserve::new();
+        let now = clock::now();
         reserve.open();
         Self {
             outputs: Outputs::new(&order.shared.app, now),
@@ -199,7 +200,8 @@ impl<'a> UnitRun<'a> {
             let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
             let context = shared.app.graph.stateful_steps()[position].context();
             let pushes = routed.shares.drain(..).map(|(group, share)| {
-                let (label, queued) = (self.label.clone(), shared.traffic.contexts[context][group].enqueue());
+                let label = self.label.clone();
+                let queued = shared.traffic.contexts[context][group].enqueue();
                 downstream.contexts[context][group].send(Push { step: position, share, label, queued })
             });
             let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
@@ -227,7 +229,8 @@ impl<'a> UnitRun<'a> {
     }
 
     fn hand_out(&mut self, Fates { deliveries, rejects, .. }: Fates, permit: Permit) {
-        let (app, permit) = (&self.order.shared.app, Arc::new(permit));
+        let app = &self.order.shared.app;
+        let permit = Arc::new(permit);
         let write = |sink: usize, rows| {
             self.order.downstream.sinks[sink].do_send(Write {
                 label: self.label.clone(),
@@ -291,11 +294,10 @@ impl<'a> UnitRun<'a> {
     }
 
     async fn close_some(&mut self, position: usize, ending: Ending) -> Result<(), Fault> {
-        let (shared, router) = (self.order.shared.clone(), &mut self.order.ahead.routers[position]);
-        let (step, closing) = (
-            &shared.app.graph.stateful_steps()[position],
-            Arc::new(router.close(Ending { now: clock::now(), ..ending })),
-        );
+        let shared = self.order.shared.clone();
+        let router = &mut self.order.ahead.routers[position];
+        let step = &shared.app.graph.stateful_steps()[position];
+        let closing = Arc::new(router.close(Ending { now: clock::now(), ..ending }));
         let ends = self.order.downstream.contexts[step.context()]
             .iter()
             .map(|group| group.send(EndUnit { step: position, closing: closing.clone(), label: self.label.clone() }));
@@ -317,9 +319,10 @@ impl<'a> UnitRun<'a> {
     /// Hands the unit to the checkpointer, without waiting for its outputs to be synced. The inner error says why they
     /// cannot be ended.
     pub(super) async fn commit(mut self, cause: Cause, counts: Counts) -> Result<Result<(), String>, Fault> {
-        let (shared, books) =
-            (self.order.shared.clone(), Books { read: counts.records - self.outbound.records, ..self.books });
-        let (app, unit) = (&shared.app, self.label.unit);
+        let shared = self.order.shared.clone();
+        let books = Books { read: counts.records - self.outbound.records, ..self.books };
+        let app = &shared.app;
+        let unit = self.label.unit;
         let versions =
             app.segments.iter().zip(&self.lookups).map(|(plan, version)| (plan.name().to_owned(), version.number()));
         let mut entry = LedgerEntry {
@@ -342,7 +345,8 @@ impl<'a> UnitRun<'a> {
         };
         // The store checks this too, but only here does a panic point to the file.
         assert!(entry.balances(), "the books do not balance: {entry:?}");
-        let (mut claim, mut replayed) = (None, Vec::new());
+        let mut claim = None;
+        let mut replayed = Vec::new();
         match cause {
             Cause::File(mut its_claim, identity, outcome) => {
                 if let Content::Handover(handover) = &its_claim.content {
@@ -366,7 +370,8 @@ impl<'a> UnitRun<'a> {
         }
         self.write_statistics(&entry).await?;
 
-        let (mut seals, ahead) = (Vec::new(), &mut self.order.ahead);
+        let mut seals = Vec::new();
+        let ahead = &mut self.order.ahead;
         let mut seal = |sink: usize, sealing| {
             let (answer, sealed) = oneshot::channel();
             self.order.downstream.sinks[sink].do_send(Seal { unit, sealing, answer });
@@ -414,7 +419,8 @@ impl<'a> UnitRun<'a> {
 
     /// Gives the unit's row to the sinks that read the ledger.
     async fn write_statistics(&mut self, entry: &LedgerEntry) -> Result<(), Fault> {
-        let (app, mut row) = (&self.order.shared.app, Vec::new());
+        let app = &self.order.shared.app;
+        let mut row = Vec::new();
         let pass = app.graph.begin_ledger(|| {
             let outputs = self.outputs.named(app, &self.label, &self.order.ahead);
             let outputs = outputs.into_iter().map(|(_, output)| output).collect();

@@ -202,7 +202,8 @@ impl Etcd {
 
     /// Tries the session that has last worked, and then a new one with each member. So a request may arrive twice.
     fn call(&self, route: &str, body: Value) -> Result<Value, StoreError> {
-        let ((first, kept), endpoints) = (self.session.lock().clone(), &self.place.endpoints);
+        let (first, kept) = self.session.lock().clone();
+        let endpoints = &self.place.endpoints;
         if let Some(Ok(answer)) = kept.as_ref().map(|session| self.post(session, route, &body)) {
             return Ok(answer);
         }
@@ -242,7 +243,8 @@ impl Etcd {
 
     /// The keys in a folder, which ends in `/`, that come after `after`. A limit of 0 is none.
     pub(crate) fn list(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<Stored>, StoreError> {
-        let (start, end) = (format!("{}\0", folder.max(after)), format!("{}0", folder.trim_end_matches('/')));
+        let start = format!("{}\0", folder.max(after));
+        let end = format!("{}0", folder.trim_end_matches('/'));
         let range = json!({ "key": packed(&start), "range_end": packed(&end), "limit": limit });
         Ok(stored(&self.call("kv/range", range)?).collect())
     }
@@ -264,8 +266,9 @@ impl Etcd {
             Then::Delete(key) => json!({ "request_delete_range": { "key": packed(key) } }),
         });
         let failure = or_read.iter().map(|key| json!({ "request_range": { "key": packed(key) } }));
-        let (compare, success, failure) =
-            (Vec::from_iter(ifs.iter().map(compare)), Vec::from_iter(success), Vec::from_iter(failure));
+        let compare = Vec::from_iter(ifs.iter().map(compare));
+        let success = Vec::from_iter(success);
+        let failure = Vec::from_iter(failure);
         let answer = self.call("kv/txn", json!({ "compare": compare, "success": success, "failure": failure }))?;
         let found = answer["responses"].as_array().into_iter().flatten().flat_map(|one| stored(&one["response_range"]));
         Ok(if answer["succeeded"] == true { Ok(number(&answer["header"]["revision"])) } else { Err(found.collect()) })

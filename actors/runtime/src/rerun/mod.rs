@@ -136,7 +136,8 @@ fn archived(app: &App, state: &Path, selection: Selection) -> Result<Vec<InputFi
 
 /// A rerun that is resumed keeps the versions that it began with.
 pub(crate) fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
-    let (original, copy) = (paths::lookup_database(state), paths::lookup_database(scratch));
+    let original = paths::lookup_database(state);
+    let copy = paths::lookup_database(scratch);
     if copy.exists() || !Database::exists(&original)? {
         return Ok(());
     }

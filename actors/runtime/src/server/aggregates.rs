@@ -52,7 +52,8 @@ fn read(app: &App, store: &AppStore, name: &str, query: &AggregateQuery) -> Resu
     let limit = limit.ok_or_else(|| RequestError::BadQuery(format!("`limit` must be from 1 to {MAX_ROWS}")))?;
 
     let page = step.open_rows(&store.snapshot(), key.as_deref(), after.as_ref(), limit);
-    let (page, mut rows) = (page.map_err(crate::fault::Fault::from)?, Vec::new());
+    let page = page.map_err(crate::fault::Fault::from)?;
+    let mut rows = Vec::new();
     for (captured, columns) in &page.batches {
         let fields = step.output_schema().fields.iter().zip(columns);
         for row in 0..columns[0].len() {

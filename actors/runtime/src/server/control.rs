@@ -84,7 +84,8 @@ impl Server {
     /// A pause is answered once the unit in hand has committed, and outlasts the server.
     pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
         let Hosted { standing, handle, operator, .. } = self.find(app)?;
-        let (standing, _turn) = (standing.clone(), operator.lock().await);
+        let standing = standing.clone();
+        let _turn = operator.lock().await;
         aside(move || standing.set_paused(is_paused)).await??;
         if is_paused {
             handle.renew().await;
@@ -161,8 +162,10 @@ impl Server {
 
     /// Gives out all that these steps and sinks hold, or without any all that the app does. Answers after the commit.
     pub async fn flush(&self, app: &str, steps: &[String]) -> Result<(), RequestError> {
-        let (hosted, every) = (self.find(app)?, [String::new()]);
-        let (standing, plan) = (&hosted.standing, hosted.standing.app());
+        let hosted = self.find(app)?;
+        let every = [String::new()];
+        let standing = &hosted.standing;
+        let plan = hosted.standing.app();
         let wanted = if steps.is_empty() { &every } else { steps };
         let steps = super::options::holders(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
             .map_err(RequestError::BadQuery)?;
@@ -186,7 +189,8 @@ impl Server {
 
     /// Copies each database between two of its commits.
     pub async fn backup(&self) -> Result<Backup, RequestError> {
-        let (state, apps) = (self.state.clone(), Vec::from_iter(self.apps.iter().map(|app| app.standing.clone())));
+        let state = self.state.clone();
+        let apps = Vec::from_iter(self.apps.iter().map(|app| app.standing.clone()));
         let copy_apps = move || {
             let mut backup = Backup::begin(&state)?;
             for standing in apps {

@@ -34,7 +34,8 @@ impl Server {
 
     /// Answers for each segment, once the new versions are durable and every unit begun later will see them.
     pub async fn load(&self, load: Load) -> Result<Vec<Loaded>, LookupError> {
-        let (is_real, loaded) = (!load.dry_run, self.loader.clone().load(load).await?);
+        let is_real = !load.dry_run;
+        let loaded = self.loader.clone().load(load).await?;
         if let Some(shared) = self.catalog.shared.as_ref().filter(|_| is_real) {
             let late = |nodes| {
                 LookupError::Unavailable(format!("the load is made, but these nodes do not have it yet: {nodes}"))

@@ -101,7 +101,8 @@ impl Server {
         options: &Options,
     ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
         options.check(&apps)?;
-        let (lock, is_patient) = (Arc::new(state::Lock::take(state)?), !options.once);
+        let lock = Arc::new(state::Lock::take(state)?);
+        let is_patient = !options.once;
         state::check_lookups(state)?;
         state::ensure_private(&paths::lookup_database(state))?;
         let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
@@ -111,7 +112,8 @@ impl Server {
         let (mut server, mut lookups) = Self::of_lookups(&apps, lock.clone(), (storage, None), is_patient)?;
         let mut supervisors = Vec::new();
         for (app, store) in apps.into_iter().zip(stores) {
-            let (mode, shared) = (options.mode(&app, &store)?, (server.catalog.clone(), streams.clone()));
+            let mode = options.mode(&app, &store)?;
+            let shared = (server.catalog.clone(), streams.clone());
             let incidents = Incidents::open(&app, state, None)?;
             lookups.report_to(&incidents);
             server.report_loads_to(&app, &incidents);
@@ -138,15 +140,18 @@ impl Server {
         (storage, shared): (LookupStorage, Option<Arc<SharedLookups>>),
         is_patient: bool,
     ) -> Result<(Self, Supervisor<LookupTeam>), Fault> {
-        let (catalog, state) = (Arc::new(Catalog::new(apps, storage, shared)), lock.path().to_owned());
+        let catalog = Arc::new(Catalog::new(apps, storage, shared));
+        let state = lock.path().to_owned();
         let policy = apps.first().map(|app| app.policy(lookup_manager::NAME)).unwrap_or_default();
         let (lookups, loader) = LookupTeam::open(lock, catalog.clone(), policy, is_patient)?;
-        let (lookups, (apps, editing, is_shut_down)) = (Supervisor::new(lookups, is_patient), Default::default());
+        let lookups = Supervisor::new(lookups, is_patient);
+        let (apps, editing, is_shut_down) = Default::default();
         Ok((Self { apps, lookup_manager: lookups.handle(), catalog, loader, state, editing, is_shut_down }, lookups))
     }
 
     fn host(&mut self, standing: Standing, mode: Mode) -> Result<Supervisor<Pipeline>, Fault> {
-        let (standing, is_patient) = (Arc::new(standing), matches!(mode, Mode::Serve));
+        let standing = Arc::new(standing);
+        let is_patient = matches!(mode, Mode::Serve);
         if is_patient {
             census::start(&standing)?;
         }
@@ -231,7 +236,8 @@ impl Server {
             (Condition::Stopped(cause), _) => (AppState::Stopped, Some(cause)),
             (Condition::Paused(cause), _) => (AppState::Paused, Some(cause)),
             _ if standing.is_paused() => {
-                let (name, flag) = (&app.name, paths::pause_flag(&self.state, &app.name));
+                let name = &app.name;
+                let flag = paths::pause_flag(&self.state, &app.name);
                 let offline =
                     app.shard().is_none().then(|| format!(", or with no server running delete {}", flag.display()));
                 (
@@ -246,7 +252,8 @@ impl Server {
         let last_failed_file = standing.last_failure.lock().clone();
         let gathered = standing.gathered.lock().clone();
         let sources = Vec::from_iter(standing.census.lock().sources.iter().map(SourceStatus::new));
-        let (waiting_handovers, reload_error) = (standing.census.lock().handovers, reload_error.lock().clone());
+        let waiting_handovers = standing.census.lock().handovers;
+        let reload_error = reload_error.lock().clone();
         AppStatus { gathered, sources, waiting_handovers, last_failed_file, reload_error, ..status }
     }
 
@@ -259,7 +266,8 @@ impl Server {
     }
 
     fn observe(&self, hosted: &Hosted) -> Observation {
-        let (app, census) = (hosted.standing.app(), hosted.standing.census.lock().clone());
+        let app = hosted.standing.app();
+        let census = hosted.standing.census.lock().clone();
         let source = |name: &String| (name.clone(), census.sources.get(name).cloned().unwrap_or_default());
         let turned_away = |name: &String| {
             let inlet = hosted.standing.inlets.status(name);
@@ -318,7 +326,8 @@ impl Server {
             metrics::record_lookup_state(census::bytes_in(self.catalog.directory()));
         }
         for app in &self.apps {
-            let (seen, census) = (self.observe(app), app.standing.census.lock().clone());
+            let seen = self.observe(app);
+            let census = app.standing.census.lock().clone();
             metrics::record_app(&seen.status);
             metrics::record_load(&seen, app.standing.queues(), &census);
             metrics::record_connections(&app.standing);

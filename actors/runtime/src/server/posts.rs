@@ -51,7 +51,8 @@ pub(crate) fn max_body(app: &App, source: &str) -> Result<u64, RequestError> {
 impl Server {
     /// Returns the file that the body is to be written to.
     pub fn begin_post(&self, app: &str, source: &str, key: Option<&str>) -> Result<(Posting, File), RequestError> {
-        let (hosted, is_key) = (self.find(app)?, |key: &str| (1..=MAX_KEY_BYTES).contains(&key.len()));
+        let hosted = self.find(app)?;
+        let is_key = |key: &str| (1..=MAX_KEY_BYTES).contains(&key.len());
         let plan = hosted.standing.app();
         let max_bytes = max_body(&plan, source)?;
         if !key.is_none_or(is_key) {
@@ -60,7 +61,8 @@ impl Server {
             return Err(RequestError::Unavailable(format!("nothing was taken, since the app is not running: {cause}")));
         }
         let has_lines = plan.source_named(source).is_some_and(|at| plan.sources[at].feed.format().can_grow());
-        let ((file, body), standing) = (scratch_file(&self.state)?.into_parts(), hosted.standing.clone());
+        let (file, body) = scratch_file(&self.state)?.into_parts();
+        let standing = hosted.standing.clone();
         Ok((
             Posting { standing, source: source.to_owned(), key: key.map(str::to_owned), body, has_lines, max_bytes },
             file,

@@ -17,9 +17,11 @@ impl Server {
         is_paused: bool,
         incidents: Incidents,
     ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
-        let (lookup_manager, catalog, loader) =
-            (self.lookup_manager.clone(), self.catalog.clone(), self.loader.clone());
-        let ((apps, editing, is_shut_down), state) = (Default::default(), lock.path().to_owned());
+        let lookup_manager = self.lookup_manager.clone();
+        let catalog = self.catalog.clone();
+        let loader = self.loader.clone();
+        let (apps, editing, is_shut_down) = Default::default();
+        let state = lock.path().to_owned();
         let standing = Standing::new(
             app,
             (store, Some(replica)),

@@ -17,14 +17,16 @@ pub struct Progress {
 
 impl Hosted {
     pub(super) fn actors(&self) -> Vec<ActorStatus> {
-        let (app, mut actors) = (self.standing.app(), self.handle.actors());
-        let (ingestions, census) = (names::ingestions(&app), self.standing.census.lock().clone());
+        let app = self.standing.app();
+        let mut actors = self.handle.actors();
+        let ingestions = names::ingestions(&app);
+        let census = self.standing.census.lock().clone();
         let traffic = self.standing.traffic.lock();
         for (actor, traffic) in actors.iter_mut().filter_map(|actor| traffic.get(&actor.name).map(|its| (actor, its))) {
             let source = ingestions.iter().position(|name| *name == actor.name);
             let backlog = source.and_then(|at| census.sources.get(&app.sources[at].name));
-            (actor.records, actor.queue) =
-                (traffic.records(), backlog.map_or(traffic.queue(), |source| source.backlog.files));
+            actor.records = traffic.records();
+            actor.queue = backlog.map_or(traffic.queue(), |source| source.backlog.files);
         }
         actors
     }

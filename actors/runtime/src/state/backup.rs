@@ -64,7 +64,8 @@ impl Backup {
         if !Database::exists(&paths::lookup_database(state))? {
             return Err(StartError::Failed(format!("there is no state in {}", state.display())));
         }
-        let (_lock, mut backup) = (super::Lock::take(state)?, Self::begin(state)?);
+        let _lock = super::Lock::take(state)?;
+        let mut backup = Self::begin(state)?;
         LookupStorage::open(&paths::lookup_database(state), Access::Existing)?.copy_to(&backup.lookups())?;
         for app in names_in(&paths::app_databases(state)).doing("list", state)? {
             backup.add_app(&app, &AppStore::open(&paths::app_database(state, &app), Access::Existing)?)?;
@@ -87,12 +88,15 @@ impl Backup {
     }
 
     pub fn write_to(self, out: impl Write) -> io::Result<()> {
-        let (mut archive, mut files, top) = (tar::Builder::new(out), BTreeMap::new(), Path::new(""));
+        let mut archive = tar::Builder::new(out);
+        let mut files = BTreeMap::new();
+        let top = Path::new("");
         for database in self.apps.keys().map(|app| paths::app_database(top, app)).chain([paths::lookup_database(top)]) {
             for name in names_in(&self.copies.path().join(&database))? {
                 let path = database.join(name);
                 let file = File::open(self.copies.path().join(&path))?;
-                let (mut header, mut file) = (header(file.metadata()?.len()), Hashing::new(file));
+                let mut header = header(file.metadata()?.len());
+                let mut file = Hashing::new(file);
                 archive.append_data(&mut header, &path, &mut file)?;
                 files.insert(path, file.hash());
             }
@@ -140,7 +144,8 @@ fn damaged(why: impl std::fmt::Display) -> io::Error {
 
 /// Hands each file to `take`, which must read it to its end, and then holds them all against the manifest.
 fn read(backup: impl Read, mut take: impl FnMut(&Path, &mut dyn Read) -> io::Result<()>) -> io::Result<Contents> {
-    let (mut archive, mut files) = (tar::Archive::new(backup), BTreeMap::new());
+    let mut archive = tar::Archive::new(backup);
+    let mut files = BTreeMap::new();
     for entry in archive.entries()? {
         let entry = entry.map_err(|_| damaged("it cannot be read as a tar file"))?;
         let path = entry.path()?.into_owned();

@@ -8,10 +8,12 @@ use crate::{App, StartError, notes};
 
 /// `resets` names the steps, stored or declared, whose state the operator has given up.
 pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Result<Vec<Declaration>, StartError> {
-    let (stored, steps) = (store.shapes(), app.graph.stateful_steps());
+    let stored = store.shapes();
+    let steps = app.graph.stateful_steps();
     let is_declared = |name: &str| steps.iter().any(|step| step.name() == name);
     if let Some(unknown) = resets.iter().find(|name| !stored.contains_key(name.as_str()) && !is_declared(name)) {
-        let (name, help) = (&app.name, suggestion(unknown, stored.keys().copied()));
+        let name = &app.name;
+        let help = suggestion(unknown, stored.keys().copied());
         return Err(StartError::Unfit(format!("--reset-state: the app `{name}` has no step `{unknown}`; {help}")));
     }
     let is_reset = |name: &str| resets.iter().any(|reset| reset == name);

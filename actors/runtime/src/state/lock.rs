@@ -21,7 +21,8 @@ impl Lock {
     pub(crate) fn take(state: &Path) -> Result<Self, Fault> {
         ensure_path(state)?;
         super::private::close(state)?;
-        let (path, scratch) = (paths::lock_file(state), paths::scratch(state));
+        let path = paths::lock_file(state);
+        let scratch = paths::scratch(state);
         let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
         match file.try_lock() {
             Ok(()) => if_present(fs::remove_dir_all(&scratch)).doing("delete", &scratch)?,
@@ -40,7 +41,8 @@ impl Lock {
     /// The state directory, unless another has taken its place.
     pub(crate) fn state(&self) -> Result<&Path, Fault> {
         let path = paths::lock_file(&self.state);
-        let (held, found) = (self.file.metadata().doing("look at", &path)?, path.metadata().doing("look at", &path)?);
+        let held = self.file.metadata().doing("look at", &path)?;
+        let found = path.metadata().doing("look at", &path)?;
         if (held.dev(), held.ino()) == (found.dev(), found.ino()) {
             return Ok(&self.state);
         }

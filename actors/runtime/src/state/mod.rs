@@ -163,7 +163,9 @@ pub fn ask(app: &App, state: &Path, question: Question, query: &Query) -> Result
 
 /// For a state that no server is using. Returns whether there was such a sender.
 pub fn forget_sender(app: &App, state: &Path, source: &str, sender: &str) -> Result<bool, StartError> {
-    let (directory, _lock, key) = (existing(app, state)?, Lock::take(state)?, notes::sender(source, sender));
+    let directory = existing(app, state)?;
+    let _lock = Lock::take(state)?;
+    let key = notes::sender(source, sender);
     let store = AppStore::open(&directory, Access::Existing)?;
     let was_known = store.note::<Sender>(&key)?.is_some();
     store.change_notes(&[Change::Delete { key }])?;
@@ -171,7 +173,8 @@ pub fn forget_sender(app: &App, state: &Path, source: &str, sender: &str) -> Res
 }
 
 fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
-    let (directory, lookups) = (paths::app_database(state, &app.name), paths::lookup_database(state));
+    let directory = paths::app_database(state, &app.name);
+    let lookups = paths::lookup_database(state);
     check_lookups(state)?;
     if Database::exists(&lookups)? {
         LookupStorage::open(&lookups, Access::ReadOnly)?.verify()?;
@@ -190,7 +193,8 @@ fn check_once(app: &App, state: &Path) -> Result<bool, StartError> {
 
 /// Whether the output directory has this state's stamp. It may have no other, and know of no later unit.
 pub(crate) fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> Result<bool, Fault> {
-    let (is_stamped, last) = (Stamp::new(&app.name, store.id()?).is_on(&app.workplace)?, store.next_unit()? - 1);
+    let is_stamped = Stamp::new(&app.name, store.id()?).is_on(&app.workplace)?;
+    let last = store.next_unit()? - 1;
     match marked {
         Some(marked) if marked > last => Err(Fault::Fatal(format!(
             "the state ends at unit {last}, but {} has seen unit {marked}, so the state is damaged or is an old copy. \
@@ -204,9 +208,11 @@ pub(crate) fn check_output(app: &App, store: &AppStore, marked: Option<u64>) -> 
 /// Publishes what has committed, and deletes what no commit names. Only a start takes on a new output directory:
 /// one that turns up later is most likely the bare mount point of a disk that has gone.
 pub(crate) fn recover(app: &App, store: &AppStore, outlets: &Outlets, is_start: bool) -> Result<(), Fault> {
-    let (unfinished, marked) = (store.unfinished()?, staging::marked_unit(&app.workplace)?);
+    let unfinished = store.unfinished()?;
+    let marked = staging::marked_unit(&app.workplace)?;
     if !check_output(app, store, marked)? {
-        let (output, waiver) = (app.workplace.display(), paths::waiver(&app.workplace));
+        let output = app.workplace.display();
+        let waiver = paths::waiver(&app.workplace);
         let held = match unfinished.iter().find(|entry| !entry.outputs.is_empty()) {
             Some(entry) => Some(format!("the committed output of unit {}", entry.unit)),
             None => (!is_start).then(|| "this app's output".to_owned()),

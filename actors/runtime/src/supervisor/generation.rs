@@ -200,7 +200,8 @@ impl Generation {
 
     /// Names the threads of the actors that are started after this. One of them may be running already.
     pub(crate) fn place(&mut self, threads: BTreeMap<String, String>, borrowed: Option<(String, ArbiterHandle)>) {
-        (self.threads, self.borrowed) = (threads, borrowed);
+        self.threads = threads;
+        self.borrowed = borrowed;
     }
 
     /// Says whether the actors that are started after this may use sockets.
@@ -218,7 +219,8 @@ impl Generation {
     {
         let member = self.roster.find(&name).expect("a team starts only the actors that it lists");
         // Without an I/O driver a thread needs no file descriptors.
-        let (mut builder, has_sockets) = (tokio::runtime::Builder::new_current_thread(), self.has_sockets);
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let has_sockets = self.has_sockets;
         let runtime = move || if has_sockets { builder.enable_all() } else { builder.enable_time() }.build();
         let thread = self.threads.get(&name).unwrap_or(&name).clone();
         member.status.lock().thread.clone_from(&thread);
@@ -229,7 +231,8 @@ impl Generation {
                 absent.insert(Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?).handle()
             }
         };
-        let (dismissal, report) = (self.dismissal.subscribe(), self.report.clone());
+        let dismissal = self.dismissal.subscribe();
+        let report = self.report.clone();
         arbiter.spawn_fn(move || {
             member.status.lock().thread_id = thread_id();
             actix::spawn(async move {

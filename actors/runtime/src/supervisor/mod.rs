@@ -137,7 +137,8 @@ impl<T: Team> Supervisor<T> {
         if let Reason::Panic { message, file: Some(file), is_hopeless } = reason
             && let Some(cause) = self.team.blame(file, &format!("{actor} {message}"))
         {
-            (*message, *is_hopeless) = (cause, true);
+            *message = cause;
+            *is_hopeless = true;
         }
     }
 
@@ -195,7 +196,8 @@ impl<T: Team> Supervisor<T> {
             Ok(prepared) => prepared,
             Err(reason) => return (vec![Exit::new(self.first_actor(), reason)], false),
         };
-        let (mut generation, wind_down) = (Generation::new(self.handle.roster.clone()), watch::Sender::new(false));
+        let mut generation = Generation::new(self.handle.roster.clone());
+        let wind_down = watch::Sender::new(false);
         let mut work = match self.team.start(prepared, &mut generation, wind_down.subscribe()) {
             Ok(work) => work,
             Err(fault) => std::future::ready(Err(fault)).boxed_local(),
@@ -203,7 +205,8 @@ impl<T: Team> Supervisor<T> {
         self.handle.roster.set_all(ActorState::Running);
         drop(renewals);
 
-        let (started, done_at_start) = (Instant::now(), self.team.progress().0);
+        let started = Instant::now();
+        let done_at_start = self.team.progress().0;
         let mut ticks = tokio::time::interval(TICK);
         let first_exit = loop {
             tokio::select! {

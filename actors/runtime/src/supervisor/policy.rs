@@ -116,7 +116,8 @@ mod tests {
     #[test]
     fn only_failures_within_the_period_count() {
         let policy = Policy { max_restarts: 2, within: Duration::from_secs(60), ..Policy::default() };
-        let (mut budget, start) = (Budget::default(), Instant::now());
+        let mut budget = Budget::default();
+        let start = Instant::now();
         let delays = [0, 30, 61, 62].map(|seconds| budget.spend(policy, start + Duration::from_secs(seconds)));
         assert_eq!(delays.map(|delay| delay.map(|delay| delay.as_millis())), [Some(50), Some(100), Some(100), None]);
         assert_eq!(policy.back_off(1000), Duration::from_secs(5));

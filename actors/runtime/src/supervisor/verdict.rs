@@ -106,7 +106,9 @@ impl History {
                     cause = Some(used_up(&actor, last_error.as_deref().unwrap_or("failed")));
                     status.state = ActorState::Stopped;
                 }
-                (status.restarts, status.failures, status.last_error) = (restarts, failures, last_error);
+                status.restarts = restarts;
+                status.failures = failures;
+                status.last_error = last_error;
             });
             self.budgets.insert(actor, Budget::of_times(&failed_at));
         }
@@ -140,7 +142,8 @@ mod tests {
 
     #[test]
     fn only_an_actors_own_panics_spend_its_restarts() {
-        let (mut history, roster) = (History::default(), Roster::default());
+        let mut history = History::default();
+        let roster = Roster::default();
         roster.set(vec![("a".into(), Policy::default()), ("b".into(), Policy::default())]);
         let disk_full = || Reason::Fault(Fault::Surroundings("disk full".into()));
         for retries in 1..=20 {

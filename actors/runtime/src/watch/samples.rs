@@ -94,12 +94,14 @@ impl Samples {
         let now = Instant::now();
         for (part, kept) in self.app.graph.parts().iter().zip(&mut self.streams) {
             let Some(batch) = part.rows(pass) else { continue };
-            let (count, number) = (batch.live.count_set_bits(), |row| record(batch.origin(row)));
+            let count = batch.live.count_set_bits();
+            let number = |row| record(batch.origin(row));
             kept.count += count as u64;
             if let (Sampling::Record(_), Some(file)) = (self.sampling, file) {
                 kept.rows.retain(|row| row.file.as_deref() == Some(&file.to_string_lossy()));
             }
-            let (rows, room) = (batch.live.set_indices(), |most: usize| most.saturating_sub(kept.rows.len()));
+            let rows = batch.live.set_indices();
+            let room = |most: usize| most.saturating_sub(kept.rows.len());
             let chosen: Vec<usize> = match self.sampling {
                 Sampling::First(most) => rows.take(room(most)).collect(),
                 Sampling::Record(wanted) => {

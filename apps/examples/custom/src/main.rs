@@ -49,7 +49,8 @@ impl CustomStep for RecentDevices {
 
     fn apply(&self, inputs: &[Value], state: &mut Vec<u8>) -> Result<Vec<Value>, String> {
         let [Value::Int(device)] = inputs else { return Err("the device is missing".into()) };
-        let (device, known) = (device.to_le_bytes(), state.as_chunks().0);
+        let device = device.to_le_bytes();
+        let known = state.as_chunks().0;
         let is_new = !known.contains(&device);
         let others = known.iter().copied().filter(|other| *other != device);
         *state = [device].into_iter().chain(others).take(REMEMBERED).flatten().collect();

@@ -17,7 +17,8 @@ fn lines(table: &Path) -> Vec<String> {
 
 #[test]
 fn its_state_is_committed_with_each_file_and_with_no_other() {
-    let (site, example) = (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")));
+    let site = tempfile::tempdir().unwrap();
+    let example = Path::new(env!("CARGO_MANIFEST_DIR"));
     let run = |fail_points: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_millrace-custom"));
         command

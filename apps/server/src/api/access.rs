@@ -47,8 +47,9 @@ fn token(variable: &str) -> Result<Option<blake3::Hash>, Failure> {
 impl Access {
     pub(super) fn from_environment(address: SocketAddr) -> Result<Self, Failure> {
         let refuse = |message: String| Err(Failure::Usage(message));
-        let (full, read_only, send_only) =
-            (token(TOKEN_VARIABLE)?, token(READ_TOKEN_VARIABLE)?, token(SEND_TOKEN_VARIABLE)?);
+        let full = token(TOKEN_VARIABLE)?;
+        let read_only = token(READ_TOKEN_VARIABLE)?;
+        let send_only = token(SEND_TOKEN_VARIABLE)?;
         for (variable, lesser) in [(READ_TOKEN_VARIABLE, read_only), (SEND_TOKEN_VARIABLE, send_only)] {
             match (full, lesser) {
                 (Some(_), _) if lesser == full => {

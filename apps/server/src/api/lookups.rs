@@ -65,7 +65,8 @@ async fn load_one(
     query: &Query,
     change: impl AsyncFnOnce(&str) -> Result<SegmentChange, Problem>,
 ) -> Reply {
-    let (mut load, if_version) = (query.empty_load()?, if_match(header_of(request, header::IF_MATCH))?);
+    let mut load = query.empty_load()?;
+    let if_version = if_match(header_of(request, header::IF_MATCH))?;
     let segment = request.match_info().query("segment").to_owned();
     load.parts.push(LoadPart { change: change(&segment).await?, segment, if_version });
     let loaded = server.load(load).await?.remove(0);
@@ -74,8 +75,8 @@ async fn load_one(
 
 pub(super) async fn load(kind: LoadKind, server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
     let query = Query::of(&request, &LOAD_OPTIONS)?;
-    let (compression, is_plain) =
-        (upload::compression(header_of(&request, header::CONTENT_ENCODING))?, query.flag("plain")?);
+    let compression = upload::compression(header_of(&request, header::CONTENT_ENCODING))?;
+    let is_plain = query.flag("plain")?;
     if header_of(&request, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("multipart/")) {
         return Err(Problem::bad_request("here the body is the file itself; a form goes to POST /v1/lookups"));
     }
@@ -107,7 +108,8 @@ pub(super) async fn load_together(server: web::Data<Server>, request: HttpReques
     }
     let body = upload::guarded(&request, body, upload::MAX_LOAD_BYTES)?
         .map_err(|problem| PayloadError::Io(std::io::Error::other(problem.to_string())));
-    let (mut load, mut parts) = (query.empty_load()?, Multipart::new(request.headers(), body));
+    let mut load = query.empty_load()?;
+    let mut parts = Multipart::new(request.headers(), body);
     while let Some(part) = parts.try_next().await.map_err(unreadable)? {
         if load.parts.len() == MAX_PARTS {
             return Err(Problem::bad_request(format!("a request may have {MAX_PARTS} parts at most")));
@@ -116,7 +118,8 @@ pub(super) async fn load_together(server: web::Data<Server>, request: HttpReques
         let (segment, kind) = name.split_once('.').unwrap_or((name, LoadKind::Replace.name()));
         let unknown =
             || Problem::bad_request("a part is named SEGMENT, SEGMENT.init, SEGMENT.update or SEGMENT.delete");
-        let (segment, kind) = (segment.to_owned(), LoadKind::named(kind).ok_or_else(unknown)?);
+        let segment = segment.to_owned();
+        let kind = LoadKind::named(kind).ok_or_else(unknown)?;
         let file_name = part.content_disposition().and_then(|disposition| disposition.get_filename());
         let compression = Compression::of_name(file_name.unwrap_or_default());
         let if_version = if_match(part.headers().get(header::IF_MATCH).map(|value| value.to_str().unwrap_or("?")))?;

@@ -67,7 +67,9 @@ impl Api {
     /// On a `node`, the server is the one that has its lookups.
     pub(crate) fn listen(self, server: Arc<Server>, node: Option<Arc<Node>>) -> Result<Listening, Failure> {
         let metrics = metrics::install_histograms()?;
-        let (server, metrics, access) = (web::Data::from(server), web::Data::new(metrics), self.access);
+        let server = web::Data::from(server);
+        let metrics = web::Data::new(metrics);
+        let access = self.access;
         let http = HttpServer::new(move || {
             let director = node.clone();
             node.iter()
@@ -111,7 +113,8 @@ impl Api {
             None => ("http", http.bind(self.address)),
         };
         let http = http.map_err(Failure::cannot(format!("listen on {}", self.address)))?;
-        let (address, running) = (http.addrs()[0], http.run());
+        let address = http.addrs()[0];
+        let running = http.run();
         tracing::info!("the admin API is at {scheme}://{address}");
         tracing::info!("the console is at {scheme}://{address}/");
         if scheme == "http" && !address.ip().is_loopback() {

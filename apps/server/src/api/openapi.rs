@@ -21,7 +21,9 @@ fn matching(pattern: &str) -> Value {
 
 /// One with a capital is a header, and one that ends in `!` is required.
 fn parameter(spelled: &str) -> Value {
-    let (name, text, flag) = (spelled.trim_end_matches('!'), json!({ "type": "string" }), json!({ "type": "boolean" }));
+    let name = spelled.trim_end_matches('!');
+    let text = json!({ "type": "string" });
+    let flag = json!({ "type": "boolean" });
     let number = json!({ "type": "integer", "minimum": 0, "maximum": u64::MAX });
     let time = json!({ "type": "string", "minLength": 2, "examples": ["2026-03-01T08:00:00Z"] });
     let versions = matching(r#"\s*(\*|"*[0-9]{1,19}"*(\s*,\s*"*[0-9]{1,19}"*)*)\s*"#);
@@ -121,7 +123,8 @@ pub(super) async fn serve() -> Json<Value> {
     let settings = SchemaSettings::draft2020_12()
         .for_serialize()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
-    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    let mut generator = settings.into_generator();
+    let mut paths = json!({});
     for operation in routes::all() {
         paths[operation.path][operation.method.as_str().to_lowercase()] = describe(&operation, &mut generator);
     }

@@ -43,7 +43,8 @@ impl Operation {
     {
         let (method, path) = route.split_once(' ').expect("a route has both");
         let method: Method = method.parse().expect("a route's method is a word");
-        let (route, parameters) = (web::method(method.clone()).to(handler), Vec::new());
+        let route = web::method(method.clone()).to(handler);
+        let parameters = Vec::new();
         Self {
             method,
             path,
@@ -87,7 +88,9 @@ impl Operation {
 pub(super) fn serve(operations: Vec<Operation>, is_node: bool, config: &mut web::ServiceConfig) {
     let mut operations = operations.into_iter().peekable();
     while let Some(first) = operations.peek() {
-        let (path, mut resource, mut methods) = (first.path, web::resource(first.path), Vec::new());
+        let path = first.path;
+        let mut resource = web::resource(first.path);
+        let mut methods = Vec::new();
         while let Some(Operation { method, id, route, is_shadowing, .. }) = operations.next_if(|next| next.path == path)
         {
             if let Some(across) = super::cluster::route(id, web::method(method.clone())).filter(|_| is_node) {

@@ -58,7 +58,8 @@ pub(super) async fn spool(
     mut file: File,
 ) -> Result<File, Problem> {
     let unstored = |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot store the body: {error}"));
-    let (mut chunks, mut gathered) = (std::pin::pin!(chunks), Vec::new());
+    let mut chunks = std::pin::pin!(chunks);
+    let mut gathered = Vec::new();
     loop {
         let chunk = chunks.next().await.transpose()?;
         gathered.extend_from_slice(chunk.as_deref().unwrap_or_default());

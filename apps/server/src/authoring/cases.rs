@@ -54,7 +54,8 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
         )));
     }
     cases.retain(|case| only.is_empty() || only.contains(&name_of(case)));
-    let (mut failed, mut interruptions) = (0, Interruptions::listen()?);
+    let mut failed = 0;
+    let mut interruptions = Interruptions::listen()?;
     for case in &cases {
         let Verdict { word, report } =
             match run(app, case, &mut interruptions).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
@@ -139,7 +140,8 @@ struct Verdict {
 }
 
 fn judge(tried: &Tried, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
-    let (tables, files) = (Table::all_of(tried)?, entries(expected)?);
+    let tables = Table::all_of(tried)?;
+    let files = entries(expected)?;
     let checks_a_sink =
         tables.iter().any(|table| !table.is_rejects() && files.contains(&expected.join(table.file_name())));
     let known = Vec::from_iter(tables.iter().map(Table::file_name));
@@ -152,7 +154,8 @@ fn judge(tried: &Tried, expected: &Path, may_update: bool) -> Result<Verdict, Fa
             expected.display()
         )));
     }
-    let (mut report, mut unchecked) = (Vec::new(), Vec::new());
+    let mut report = Vec::new();
+    let mut unchecked = Vec::new();
     for table in &tables {
         let file = expected.join(table.file_name());
         if !files.contains(&file) && checks_a_sink && !table.is_rejects() {

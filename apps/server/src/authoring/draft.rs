@@ -23,7 +23,8 @@ pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOpti
     if name.to_string_lossy().starts_with('.') || ["archive", "duplicate", "failed"].iter().any(|own| name == *own) {
         return Err(Failure::Usage(format!("no input may have the name of {}; rename it", file.display())));
     }
-    let (app, copy) = (directory.join("app.yaml"), directory.join("in").join(name));
+    let app = directory.join("app.yaml");
+    let copy = directory.join("in").join(name);
     let is_in_place = copy.canonicalize().is_ok_and(|copy| file.canonicalize().is_ok_and(|file| file == copy));
     if let Some(taken) = [&app, &copy].into_iter().take(if is_in_place { 1 } else { 2 }).find(|path| path.exists()) {
         return Err(Failure::Usage(format!(
@@ -31,8 +32,8 @@ pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOpti
             taken.display()
         )));
     }
-    let (opened, name) =
-        (File::open(file).map_err(Failure::cannot(format!("read {}", file.display())))?, name.to_string_lossy());
+    let opened = File::open(file).map_err(Failure::cannot(format!("read {}", file.display())))?;
+    let name = name.to_string_lossy();
     let draft = Draft::of(opened, Compression::of_name(&name), encoding.as_deref());
     let draft = draft.map_err(Failure::cannot(format!("draft an app for {}", file.display())))?;
     let write = || {
@@ -44,7 +45,8 @@ pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOpti
     };
     write().map_err(Failure::cannot(format!("write {}", app.display())))?;
     target::load(&app, &[], None)?;
-    let (fields, records) = (count(draft.fields.len() as u64, "field"), count(draft.records as u64, "record"));
+    let fields = count(draft.fields.len() as u64, "field");
+    let records = count(draft.records as u64, "record");
     say(format_args!("Wrote {}, with {fields}. Their types are guesses from {records}, so check them.", app.display()));
     draft.notes.iter().for_each(say);
     say(format_args!("\n    millrace preview {} {}", quoted(&app), quoted(file)));
@@ -114,7 +116,8 @@ fn suggestions(fields: &[DraftField]) -> String {
 }
 
 fn app_file(file: &str, draft: &Draft) -> String {
-    let (name, format) = (app_name(file), &draft.format);
+    let name = app_name(file);
+    let format = &draft.format;
     let note = String::from_iter(draft.notes.iter().map(|note| format!("    # {note}\n")));
     let pattern = pattern(file).map_or("# pattern: '^CDR_' # without one, every file is taken".into(), |pattern| {
         format!("pattern: {pattern}")

@@ -27,11 +27,13 @@ pub(super) fn print(tried: &Tried, record: u64) -> Result<(), Failure> {
     else {
         return Ok(());
     };
-    let (file, read) = (unit["file"].as_str(), unit["records"]["read"].as_u64().unwrap_or(0));
+    let file = unit["file"].as_str();
+    let read = unit["records"]["read"].as_u64().unwrap_or(0);
     if record > read {
         return Err(Failure::Usage(format!("--record {record}: the file has {}", count(read, "record"))));
     }
-    let (nodes, mut rejects) = (&tried.outline.nodes, Vec::new());
+    let nodes = &tried.outline.nodes;
+    let mut rejects = Vec::new();
     tried.visit_rejects(|reject| {
         rejects.extend((reject.record == Some(record) && reject.file.as_deref() == file).then_some(reject))
     })?;

@@ -40,12 +40,16 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
 
     logging::start(LogFormat::Text, Level::ERROR);
     let apps = run::load(&Apps { files: vec![app.clone()], settings: Vec::new(), overlays: Vec::new() })?;
-    let (state, destinations, is_once) = (apps[0].default_state(), apps[0].destinations(), options.once);
+    let state = apps[0].default_state();
+    let destinations = apps[0].destinations();
+    let is_once = options.once;
     let api =
         Api::new(options.listen.as_deref().unwrap_or(if is_once { "127.0.0.1:0" } else { DEFAULT_ADDRESS }), None)?;
     let mut operator = None;
     let _ended = run::serve(apps, &state, &Options::default(), Some(api), |server, address| {
-        let (server, address, started) = (server.clone(), address.expect("it has an API"), Instant::now());
+        let server = server.clone();
+        let address = address.expect("it has an API");
+        let started = Instant::now();
         let operate = move |server: &Server| {
             let Some(status) = rate_first_files(server, address)? else { return Ok(()) };
             say(format_args!("\n{}\n", summary::of_run(&status, &destinations, started.elapsed())));

@@ -29,7 +29,8 @@ pub(super) fn tariff() -> String {
 
 /// Files of `total` records in all, spread over three days.
 pub(super) fn call_files(total: u32, files: u32) -> impl Iterator<Item = String> {
-    let (total, files) = (u64::from(total), u64::from(files));
+    let total = u64::from(total);
+    let files = u64::from(files);
     (0..files).map(move |part| {
         file(part * total / files..(part + 1) * total / files, |number| number * SECONDS_OF_TRAFFIC / total)
     })
@@ -47,7 +48,8 @@ pub(super) fn further_files() -> impl Iterator<Item = String> {
 
 /// A few of its records are repeated, broken or from strangers.
 fn file(numbers: Range<u64>, second_of: impl Fn(u64) -> u64) -> String {
-    let (mut chance, first) = (fastrand::Rng::with_seed(!numbers.start), numbers.start);
+    let mut chance = fastrand::Rng::with_seed(!numbers.start);
+    let first = numbers.start;
     let call = |number| call(number, second_of(number));
     let record = |number: u64| match chance.u32(..1000) {
         0..10 if number > first => call(chance.u64(first..number)),
@@ -61,8 +63,8 @@ fn call(number: u64, second: u64) -> String {
     let mut chance = fastrand::Rng::with_seed(number);
     let second = FIRST_SECOND + second as i64 + chance.i64(0..600);
     let started_at = (Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)).strftime("%F %T");
-    let (imsi, called) =
-        (imsi(chance.u32(..SUBSCRIBERS + SUBSCRIBERS / 200)), chance.u64(10_000_000_000..100_000_000_000));
+    let imsi = imsi(chance.u32(..SUBSCRIBERS + SUBSCRIBERS / 200));
+    let called = chance.u64(10_000_000_000..100_000_000_000);
     let duration = if chance.u32(..1000) == 0 { -1 } else { chance.i32(1..900) };
     let rest = match chance.u32(..5) {
         0 | 1 => format!("VOICE,{imsi},{called},{started_at},{duration},"),

@@ -41,7 +41,8 @@ pub(super) struct Keeper;
 
 impl<S: Subscriber> Layer<S> for Keeper {
     fn on_event(&self, event: &Event, _: Context<S>) {
-        let (mut message, level) = (String::new(), *event.metadata().level());
+        let mut message = String::new();
+        let level = *event.metadata().level();
         event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
             "message" => message.insert_str(0, &format!("{value:?}")),
             name => _ = write!(message, " {name}={value:?}"),

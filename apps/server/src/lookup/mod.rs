@@ -82,7 +82,8 @@ fn send(client: &Client, kind: LoadKind, change: &Change, file: &Path, flags: &L
         if file == Path::new("-") {
             return Ok((Box::new(io::stdin()), None));
         }
-        let (opened, known) = (File::open(file)?, file.metadata()?);
+        let opened = File::open(file)?;
+        let known = file.metadata()?;
         match known.is_dir() {
             true => Err(io::ErrorKind::IsADirectory.into()),
             false => Ok((Box::new(opened), known.is_file().then_some(known.len()))),
@@ -136,7 +137,8 @@ fn export(client: &Client, segment: &str, file: Option<&Path>, version: Option<u
 }
 
 fn print_load(loaded: &Value) {
-    let (segment, rows) = (shown(&loaded["segment"]), count(loaded["rows"].as_u64().unwrap_or(0), "row"));
+    let segment = shown(&loaded["segment"]);
+    let rows = count(loaded["rows"].as_u64().unwrap_or(0), "row");
     let counted = |what: &str| format!("{} {}", grouped(loaded[what].as_u64().unwrap_or(0)), what.replace('_', " "));
     let kinds = ["added", "replaced", "removed"].into_iter().chain((loaded["not_found"] != 0).then_some("not_found"));
     let changes = Vec::from_iter(kinds.map(counted)).join(", ");

@@ -26,7 +26,8 @@ pub(super) fn shown<T>(
     if !std::io::stderr().is_terminal() {
         return work(&bar);
     }
-    let ((done, is_done), drawn) = (mpsc::channel::<()>(), bar.clone());
+    let (done, is_done) = mpsc::channel::<()>();
+    let drawn = bar.clone();
     let draw = move || {
         while is_done.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
             if drawn.is_hidden() {

@@ -62,16 +62,19 @@ pub(super) fn round(arguments: Arguments) -> Built {
         }
         Type::Decimal { precision, scale } if scale > places => {
             call(decimal(precision - scale + 1, places), [value], move |call| {
-                let (values, unit) = (call.decimals(0), power_of_ten(scale - places));
+                let values = call.decimals(0);
+                let unit = power_of_ten(scale - places);
                 call.decimal(|row| {
-                    let (kept, dropped) = (values[row] / unit, values[row] % unit);
+                    let kept = values[row] / unit;
+                    let dropped = values[row] % unit;
                     let is_away = dropped != 0 && goes_away(dropped.abs().cmp(&(unit / 2)), kept, dropped < 0);
                     Ok(if is_away { kept + dropped.signum() } else { kept })
                 })
             })
         }
         Type::Float => call(Type::Float, [value], move |call| {
-            let (values, factor) = (call.floats(0), power_of_ten(places) as f64);
+            let values = call.floats(0);
+            let factor = power_of_ten(places) as f64;
             call.float(|row| Ok((values[row] * factor).round() / factor))
         }),
         Type::Decimal { precision, scale } => cast(value, decimal(precision - scale + 1, places), arguments.zone),

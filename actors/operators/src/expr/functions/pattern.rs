@@ -32,7 +32,8 @@ pub(super) fn regexp_extract(arguments: Arguments) -> Built {
     let regex = compile(&arguments, "", "")?;
     let group = existing_group(&regex, arguments.constant_int(2, 0)?)?;
     call(Text, arguments.typed(&[Text])?, move |call| {
-        let (texts, rows) = (call.texts(0), call.rows());
+        let texts = call.texts(0);
+        let rows = call.rows();
         let part = |row| regex.captures(texts.value(row))?.get(group).map(|found| found.as_str());
         let parts = (0..rows.len()).map(|row| if rows.value(row) { part(row) } else { None });
         std::sync::Arc::new(arrow_array::StringViewArray::from_iter(parts))
@@ -47,7 +48,8 @@ pub(super) fn regexp_replace(arguments: Arguments) -> Built {
     call(Text, arguments.typed(&[Text])?, move |call| {
         let texts = call.texts(0);
         call.text(|row, out| {
-            let (text, mut copied) = (texts.value(row), 0);
+            let text = texts.value(row);
+            let mut copied = 0;
             for captures in regex.captures_iter(text).take(most) {
                 out.push_str(&text[copied..captures.get_match().start()]);
                 captures.expand(&template, out);
@@ -62,7 +64,8 @@ pub(super) fn regexp_replace(arguments: Arguments) -> Built {
 
 /// From SQL's `\1` to the regex crate's `${1}`.
 fn template(replacement: &str, regex: &Regex) -> Result<String, Mistake> {
-    let (mut template, mut rest) = (String::new(), replacement.chars().peekable());
+    let mut template = String::new();
+    let mut rest = replacement.chars().peekable();
     while let Some(c) = rest.next() {
         match (c, rest.next_if(|next| c == '\\' && (next.is_ascii_digit() || *next == '\\'))) {
             ('$', _) => template += "$$",

@@ -132,7 +132,8 @@ pub(super) fn right(arguments: Arguments) -> Built {
 
 pub(super) fn split_part(arguments: Arguments) -> Built {
     part_of(arguments.typed(&[Text, Text, Int])?, |text, operands, row| {
-        let (separator, number) = (operands.text.map_or("", |text| text.value(row)), operands.ints[0][row]);
+        let separator = operands.text.map_or("", |text| text.value(row));
+        let number = operands.ints[0][row];
         let skipped = (number.unsigned_abs() as usize).checked_sub(1).ok_or("parts count from 1")?;
         let part = match separator {
             "" => (skipped == 0).then_some(text),
@@ -153,7 +154,9 @@ pub(super) fn rpad(arguments: Arguments) -> Built {
 
 fn padded(arguments: Arguments, at_start: bool) -> Built {
     call(Text, arguments.typed(&[Text, Int, Text])?, move |call| {
-        let (texts, lengths, fill) = (call.texts(0), call.ints(1), or_space(call, 2));
+        let texts = call.texts(0);
+        let lengths = call.ints(1);
+        let fill = or_space(call, 2);
         call.text(|row, out| {
             let text = split_after(texts.value(row), lengths[row]).0;
             let missing = usize::try_from(lengths[row] - characters(text)).unwrap_or(0);
@@ -169,9 +172,12 @@ fn padded(arguments: Arguments, at_start: bool) -> Built {
 
 pub(super) fn replace(arguments: Arguments) -> Built {
     call(Text, arguments.typed(&[Text, Text, Text])?, |call| {
-        let (texts, froms, tos) = (call.texts(0), call.texts(1), call.texts(2));
+        let texts = call.texts(0);
+        let froms = call.texts(1);
+        let tos = call.texts(2);
         call.text(|row, out| {
-            let (mut rest, from) = (texts.value(row), froms.value(row));
+            let mut rest = texts.value(row);
+            let from = froms.value(row);
             while let Some((before, after)) = rest.split_once(from).filter(|_| !from.is_empty()) {
                 out.extend([before, tos.value(row)]);
                 within_limit(out.len())?;
@@ -204,7 +210,8 @@ pub(super) fn concat(arguments: Arguments) -> Built {
 
 pub(super) fn strpos(arguments: Arguments) -> Built {
     call(Int, arguments.typed(&[Text, Text])?, |call| {
-        let (texts, parts) = (call.texts(0), call.texts(1));
+        let texts = call.texts(0);
+        let parts = call.texts(1);
         call.int(|row| {
             Ok(texts.value(row).split_once(parts.value(row)).map_or(0, |(before, _)| characters(before) + 1))
         })
@@ -221,7 +228,8 @@ pub(super) fn ends_with(arguments: Arguments) -> Built {
 
 fn tested(arguments: Arguments, test: fn(&str, &str) -> bool) -> Built {
     call(Bool, arguments.typed(&[Text, Text])?, move |call| {
-        let (texts, parts) = (call.texts(0), call.texts(1));
+        let texts = call.texts(0);
+        let parts = call.texts(1);
         call.boolean(|row| test(texts.value(row), parts.value(row)))
     })
 }

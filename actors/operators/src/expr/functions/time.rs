@@ -97,21 +97,26 @@ fn bad_format((message, help): BadFormat) -> Mistake {
 }
 
 pub(super) fn to_timestamp(arguments: Arguments) -> Built {
-    let (format, zone) = (TimeFormat::new(arguments.constant_text(1)?).map_err(bad_format)?, arguments.zone.clone());
+    let format = TimeFormat::new(arguments.constant_text(1)?).map_err(bad_format)?;
+    let zone = arguments.zone.clone();
     call(Timestamp, with_zone(&arguments, 0, Text)?, move |call| {
-        let (texts, mut zones) = (call.texts(0), Zones::new(call, &zone));
+        let texts = call.texts(0);
+        let mut zones = Zones::new(call, &zone);
         call.time(|row| {
-            let (text, local) = (texts.value(row), LocalTime::from(zones.of(row)?));
+            let text = texts.value(row);
+            let local = LocalTime::from(zones.of(row)?);
             format.time(text.as_bytes(), &local).map_err(|why| format!("`{}` {why}", excerpt(text)).into())
         })
     })
 }
 
 pub(super) fn to_char(arguments: Arguments) -> Built {
-    let (format, zone) = (arguments.constant_text(1)?.to_owned(), arguments.zone.clone());
+    let format = arguments.constant_text(1)?.to_owned();
+    let zone = arguments.zone.clone();
     sample_time(&format).map_err(bad_format)?;
     call(Text, with_zone(&arguments, 0, Timestamp)?, move |call| {
-        let (times, mut zones) = (call.times(0), Zones::new(call, &zone));
+        let times = call.times(0);
+        let mut zones = Zones::new(call, &zone);
         call.text(|row, out| {
             let time = jiff::Timestamp::from_microsecond(times[row]).map_err(|_| OVERFLOW)?;
             let time = time.to_zoned_datetime(zones.of(row)?.clone());
@@ -135,17 +140,21 @@ pub(super) fn to_unixtime(arguments: Arguments) -> Built {
 }
 
 pub(super) fn date_part(arguments: Arguments) -> Built {
-    let (part, zone) = (named(&PARTS, arguments.constant_text(0)?)?, arguments.zone.clone());
+    let part = named(&PARTS, arguments.constant_text(0)?)?;
+    let zone = arguments.zone.clone();
     call(Int, with_zone(&arguments, 1, Timestamp)?, move |call| {
-        let (times, mut zones) = (call.times(0), Zones::new(call, &zone));
+        let times = call.times(0);
+        let mut zones = Zones::new(call, &zone);
         call.int(|row| Ok(part(micros_to_civil(to_local(times[row], zones.of(row)?)))))
     })
 }
 
 pub(super) fn date_trunc(arguments: Arguments) -> Built {
-    let (unit, zone) = (named(&UNITS, arguments.constant_text(0)?)?, arguments.zone.clone());
+    let unit = named(&UNITS, arguments.constant_text(0)?)?;
+    let zone = arguments.zone.clone();
     call(Timestamp, with_zone(&arguments, 1, Timestamp)?, move |call| {
-        let (times, mut zones) = (call.times(0), Zones::new(call, &zone));
+        let times = call.times(0);
+        let mut zones = Zones::new(call, &zone);
         call.time(|row| {
             let zone = zones.of(row)?;
             let local = to_local(times[row], zone);
@@ -162,16 +171,19 @@ pub(super) fn date_trunc(arguments: Arguments) -> Built {
 }
 
 pub(super) fn date_diff(arguments: Arguments) -> Built {
-    let (unit, zone) = (named(&UNITS, arguments.constant_text(0)?)?, arguments.zone.clone());
+    let unit = named(&UNITS, arguments.constant_text(0)?)?;
+    let zone = arguments.zone.clone();
     call(Int, arguments.typed(&[Text, Timestamp, Timestamp])?.split_off(1), move |call| {
-        let (earlier, later) = (call.times(0), call.times(1));
+        let earlier = call.times(0);
+        let later = call.times(1);
         call.int(|row| {
             let local = |time| to_local(time, &zone);
             Ok(match unit {
                 Unit::Fixed(length) => (later[row] - earlier[row]) / length,
                 Unit::Days(days) => (local(later[row]) - local(earlier[row])) / (days * DAY_MICROS),
                 Unit::Months(months) => {
-                    let (from, to) = (micros_to_civil(local(earlier[row])), micros_to_civil(local(later[row])));
+                    let from = micros_to_civil(local(earlier[row]));
+                    let to = micros_to_civil(local(later[row]));
                     i64::from(from.until((jiff::Unit::Month, to)).map_err(|_| OVERFLOW)?.get_months()) / months
                 }
             })
@@ -192,10 +204,13 @@ pub(in crate::expr) fn shift_time(
     let Some((amount, unit)) = parts else {
         return mistake("an interval is one whole number and one unit", "such as INTERVAL '90 minutes'");
     };
-    let (amount, unit) = (i64::from(amount) * if is_backwards { -1 } else { 1 }, named(&UNITS, unit)?);
-    let (operands, zone) = ([convert(time, Timestamp, zone)?, convert(factor, Int, zone)?], zone.clone());
+    let amount = i64::from(amount) * if is_backwards { -1 } else { 1 };
+    let unit = named(&UNITS, unit)?;
+    let operands = [convert(time, Timestamp, zone)?, convert(factor, Int, zone)?];
+    let zone = zone.clone();
     call(Timestamp, operands, move |call| {
-        let (times, factors) = (call.times(0), call.ints(1));
+        let times = call.times(0);
+        let factors = call.ints(1);
         call.time(|row| shifted(times[row], amount.saturating_mul(factors[row]), unit, &zone))
     })
 }

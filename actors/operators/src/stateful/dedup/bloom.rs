@@ -78,7 +78,8 @@ impl Filter {
     /// The bytes and bits for a key. Stored filters depend on this, so it must never change.
     #[inline]
     fn places(&self, key: &Fingerprint) -> impl Iterator<Item = (usize, u8)> + use<> {
-        let (mut state, bits) = (u128::from_be_bytes(*key) | 1, self.bits.len() as u128 * 8);
+        let mut state = u128::from_be_bytes(*key) | 1;
+        let bits = self.bits.len() as u128 * 8;
         (0..self.shape.probes).map(move |_| {
             // A multiplicative generator. Steps of equal size would give far more false positives at strict rates.
             state = state.wrapping_mul(0xda94_2042_e4dd_58b5);

@@ -44,7 +44,8 @@ impl Cell for SeenKeys {
     type Summary = Runs;
 
     fn open((): &(), shelf: &Shelf<Runs>) -> Result<Self, StoreError> {
-        let (mut seen, mut keys) = (Self::default(), Vec::new());
+        let mut seen = Self::default();
+        let mut keys = Vec::new();
         for chunk in shelf.log() {
             keys.extend_from_slice(keys_in(&chunk?)?);
         }

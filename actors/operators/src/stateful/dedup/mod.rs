@@ -48,12 +48,14 @@ impl Dedup {
     pub(super) fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Plan> {
         let options =
             node.fields(&["key", "time", "keep", "duplicates", "mode", "expected_keys", "false_positive_rate"])?;
-        let (bloom, duplicates) = (Sizing::read(options), options.get("duplicates").map(|name| branches.add(name)));
+        let bloom = Sizing::read(options);
+        let duplicates = options.get("duplicates").map(|name| branches.add(name));
         let key = options.required("key").and_then(Node::one_or_more);
         let key = key.and_then(|entries| all(entries.iter().map(|entry| Expression::read(entry, scope))));
         let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
         let keep = options.required("keep").and_then(Node::duration);
-        let (key, time) = (key?, time?);
+        let key = key?;
+        let time = time?;
         let names: Vec<&str> = key.iter().map(Expression::text).collect();
         if !names.contains(&time.text()) {
             let help =

@@ -103,10 +103,12 @@ impl PageCache {
 /// Merges at least a page of keys with the smaller runs into a new one, a page at a time.
 pub(super) fn seal(mut latest: Vec<Fingerprint>, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
     latest.sort_unstable_by_key(number);
-    let (runs, mut keys) = (&mut shelf.header.summary, latest.len() as u64);
+    let runs = &mut shelf.header.summary;
+    let mut keys = latest.len() as u64;
     let first = runs.last().map_or(0, |run| run.all_pages().end);
     // What each input has in hand, and the pages that it has yet to read.
-    let (mut inputs, mut merged) = (vec![(VecDeque::from(latest), 0..0)], Vec::new());
+    let mut inputs = vec![(VecDeque::from(latest), 0..0)];
+    let mut merged = Vec::new();
     while let Some(run) = runs.pop_if(|run| run.keys <= 2 * keys) {
         keys += run.keys;
         merged.push(run.all_pages());
@@ -116,7 +118,8 @@ pub(super) fn seal(mut latest: Vec<Fingerprint>, shelf: &mut Shelf<Runs>) -> Res
     runs.push(run.clone());
     merged.into_iter().for_each(|pages| shelf.delete_pages(pages));
 
-    let (mut content, mut filter) = (Vec::new(), [0; PAGE_KEYS]);
+    let mut content = Vec::new();
+    let mut filter = [0; PAGE_KEYS];
     for page in run.pages.clone() {
         content.clear();
         for (in_hand, unread) in &mut inputs {

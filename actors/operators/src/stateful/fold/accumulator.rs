@@ -71,8 +71,8 @@ impl Accumulator {
             rows: impl Iterator<Item = (&'a mut Held, usize)>,
             hold: impl Fn(T::Native) -> Held,
         ) {
-            let (values, nulls) =
-                (column.as_primitive::<T>().values(), column.nulls().filter(|nulls| nulls.null_count() > 0));
+            let values = column.as_primitive::<T>().values();
+            let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0);
             rows.for_each(|(out, row)| {
                 *out = if nulls.is_some_and(|nulls| nulls.is_null(row)) { NULL } else { hold(values[row]) }
             });

@@ -52,7 +52,8 @@ impl Kept {
     /// For each of the share's rows. NULLs come last either way.
     pub(crate) fn ranks(&self, share: &Share) -> Keys {
         let columns = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&share.arguments[*at..=*at], share)));
-        let (mut ranks, mut rank) = (Keys::default(), Vec::new());
+        let mut ranks = Keys::default();
+        let mut rank = Vec::new();
         for (position, row) in share.rows.iter().enumerate() {
             rank.clear();
             for (column, (_, is_descending)) in columns.iter().zip(&self.order) {
@@ -84,7 +85,8 @@ impl Kept {
 impl Gatherer {
     /// What each of the share's rows brings.
     pub(super) fn contribute(&self, share: &Share) -> Keys {
-        let (mut all, mut bytes) = (Keys::default(), Vec::new());
+        let mut all = Keys::default();
+        let mut bytes = Vec::new();
         let mut each = |write: &mut dyn FnMut(usize, usize, &mut Vec<u8>)| {
             for (position, row) in share.rows.iter().enumerate() {
                 bytes.clear();
@@ -94,7 +96,8 @@ impl Gatherer {
         };
         match self {
             Self::Records(kept) => {
-                let (ranks, fields) = (kept.ranks(share), encode(&share.arguments[kept.fields.clone()], share));
+                let ranks = kept.ranks(share);
+                let fields = encode(&share.arguments[kept.fields.clone()], share);
                 let side = kept.side.map(|(at, wanted)| (share.arguments[at].as_boolean(), wanted));
                 each(&mut |position, row, out| {
                     if side.is_none_or(|(sides, wanted)| sides.value(row) == wanted) {
@@ -104,7 +107,8 @@ impl Gatherer {
                 });
             }
             Self::First(at) | Self::Last(at) | Self::Min(at) | Self::Max(at) | Self::Distinct(at) => {
-                let (nulls, values) = (share.arguments[*at].nulls(), encode(&share.arguments[*at..=*at], share));
+                let nulls = share.arguments[*at].nulls();
+                let values = encode(&share.arguments[*at..=*at], share);
                 each(&mut |position, row, out| match self {
                     _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => {}
                     Self::Distinct(_) => {

@@ -67,8 +67,8 @@ impl Table {
 
 /// The type of a call's result.
 fn check(call: &Aggregation, node: &Node) -> Option<Type> {
-    let (function, given) =
-        (call.function.as_str(), call.argument.as_ref().map(Expression::ty).filter(|_| !call.is_of_all));
+    let function = call.function.as_str();
+    let given = call.argument.as_ref().map(Expression::ty).filter(|_| !call.is_of_all);
     match (function, given) {
         _ if !AGGREGATE_FUNCTIONS.contains(&function) => {
             node.refuse(format!("unknown aggregate function `{function}`"), suggestion(function, AGGREGATE_FUNCTIONS))
@@ -103,15 +103,16 @@ fn scale_of(ty: Type) -> u8 {
 
 /// Adds what a value needs to the layout. Its argument is the step's one at `at`.
 fn place(layout: &mut Layout, (field, signature): (&Field, &str), call: &Aggregation, at: usize) -> Source {
-    let (name, argument) = (&field.name, call.argument.as_ref().map(|argument| (at, argument.ty())));
+    let name = &field.name;
+    let argument = call.argument.as_ref().map(|argument| (at, argument.ty()));
     let mut number = |signature: &str, function| layout.add_number(name, signature, Accumulator { function, argument });
     let gatherer = match (call.function.as_str(), field.ty) {
         ("count", _) if call.is_distinct => Gatherer::Distinct(at),
         ("count", _) => return Source::Number(number(signature, Function::Count)),
         ("sum", ty) => return Source::Number(number(signature, Function::sum(ty))),
         ("avg", ty) => {
-            let (sum, count) =
-                (number(signature, Function::sum(ty)), number(&format!("{signature} n"), Function::Count));
+            let sum = number(signature, Function::sum(ty));
+            let count = number(&format!("{signature} n"), Function::Count);
             return Source::Average { sum, count, places: scale_of(ty) - argument.map_or(0, |(_, ty)| scale_of(ty)) };
         }
         ("first", _) => Gatherer::First(at),
@@ -138,7 +139,9 @@ impl Values {
         let mut values = Vec::from_iter(all(node.entries()?.iter().map(read))?.into_iter().enumerate());
         // So that what is stored does not depend on the order of a map.
         values.sort_by(|(_, one), (_, other)| one.0.cmp(&other.0));
-        let (mut layout, mut outputs, mut signatures) = (Layout::default(), Vec::new(), Vec::new());
+        let mut layout = Layout::default();
+        let mut outputs = Vec::new();
+        let mut signatures = Vec::new();
         for (position, (signature, field, call)) in values {
             let source = place(&mut layout, (&field, &signature), &call, arguments.len());
             arguments.extend(call.argument);
@@ -160,7 +163,8 @@ impl Values {
 
     /// The table must have a row.
     pub(crate) fn column(&self, position: usize, layout: &Layout, table: &Table) -> Result<ArrayRef, StoreError> {
-        let (ty, source) = (self.outputs[position].0.ty, self.outputs[position].1);
+        let ty = self.outputs[position].0.ty;
+        let source = self.outputs[position].1;
         let numbers = |at: usize| table.numbers.iter().copied().skip(at).step_by(layout.numbers.len());
         match source {
             Source::Number(at) => Ok(accumulator::column(ty, numbers(at))),

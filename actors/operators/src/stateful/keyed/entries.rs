@@ -30,7 +30,8 @@ pub(super) struct Item<'a> {
 impl<'a> Item<'a> {
     #[inline]
     pub(super) fn read(rest: &mut &'a [u8]) -> Result<Self, StoreError> {
-        let (key, [due]) = (records::read_bytes(rest)?, records::read_ints(rest)?);
+        let key = records::read_bytes(rest)?;
+        let [due] = records::read_ints(rest)?;
         Ok(Self { key, due, value: records::read_bytes(rest)? })
     }
 
@@ -119,7 +120,8 @@ impl Entries {
 
     /// The keys that are due by `until`, or once were. The summary then tells when the next of the others is.
     pub(super) fn take_timers(&self, until: i64, shelf: &mut Shelf<Summary>) -> Result<Keys, StoreError> {
-        let (mut keys, until) = (Keys::default(), until.min(NEVER - 1));
+        let mut keys = Keys::default();
+        let until = until.min(NEVER - 1);
         let mut next = sealed::take_timers(until, shelf, &mut keys)?;
         for entry in self.table.entries() {
             match self.place(entry).0 {
@@ -127,7 +129,8 @@ impl Entries {
                 due => next = next.min(due),
             }
         }
-        (shelf.header.summary.next_due, *shelf.is_changed) = (Some(next).filter(|next| *next != NEVER), true);
+        shelf.header.summary.next_due = Some(next).filter(|next| *next != NEVER);
+        *shelf.is_changed = true;
         Ok(keys)
     }
 }
@@ -137,7 +140,9 @@ impl Cell for Entries {
     type Summary = Summary;
 
     fn open((): &(), shelf: &Shelf<Summary>) -> Result<Self, StoreError> {
-        let (mut entries, mut log, has_runs) = (Self::new(), Vec::new(), !shelf.header.summary.runs.is_empty());
+        let mut entries = Self::new();
+        let mut log = Vec::new();
+        let has_runs = !shelf.header.summary.runs.is_empty();
         for chunk in shelf.log() {
             log.extend_from_slice(codec::decode(&chunk?)?);
         }

@@ -44,7 +44,8 @@ impl<'a> Visit<'a> {
         share: &'a Share,
         work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let (keys, owners) = (share.keys(), vec![0; share.rows.len()]);
+        let keys = share.keys();
+        let owners = vec![0; share.rows.len()];
         let mut visit = Self { share, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
         large.iter_mut().for_each(|large| large.begin_batch());
         for (number, run) in share.runs.iter().enumerate() {
@@ -120,7 +121,8 @@ impl<'a> Visit<'a> {
 
     /// The same pairs as `by_key`: first each key's first row, then each key's second, and so on.
     pub(super) fn rounds(&self) -> Vec<Vec<(usize, usize)>> {
-        let (mut rounds, mut counts) = (Vec::new(), vec![0; self.entries.len()]);
+        let mut rounds = Vec::new();
+        let mut counts = vec![0; self.entries.len()];
         for (position, key) in self.owners.iter().enumerate() {
             if counts[*key] == rounds.len() {
                 rounds.push(Vec::new());

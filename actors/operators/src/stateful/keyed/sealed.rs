@@ -57,7 +57,8 @@ pub(super) fn take_timers(until: i64, shelf: &mut Shelf<Summary>, keys: &mut Key
     for run in &mut runs {
         let first = run.next_due;
         while run.next_due <= until {
-            let (page, mut later) = (shelf.page(run.timers.start)?, None);
+            let page = shelf.page(run.timers.start)?;
+            let mut later = None;
             for timer in items(codec::decode(&page)?) {
                 match timer? {
                     Item { due, .. } if due > until => later = later.or(Some(due)),
@@ -84,7 +85,8 @@ pub(super) fn drop_spent(shelf: &mut Shelf<Summary>) {
 /// Merges these with the smaller runs into a new one.
 pub(super) fn seal(latest: Vec<Item>, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
     let size = |item: &Item| item.key.len() + item.value.len() + size_of::<i64>();
-    let (mut bytes, mut older) = (latest.iter().map(size).sum::<usize>(), Vec::new());
+    let mut bytes = latest.iter().map(size).sum::<usize>();
+    let mut older = Vec::new();
     let joins = |run: &Run, bytes: usize| {
         run.bytes as usize <= (MERGE_FACTOR * bytes).min(MAX_MERGED_BYTES.saturating_sub(bytes))
     };
@@ -104,10 +106,12 @@ pub(super) fn seal(latest: Vec<Item>, shelf: &mut Shelf<Summary>) -> Result<(), 
     if all.is_empty() {
         return Ok(());
     }
-    let (bytes, first) = (all.iter().map(|(_, item)| size(item)).sum::<usize>(), shelf.header.summary.next_page);
+    let bytes = all.iter().map(|(_, item)| size(item)).sum::<usize>();
+    let first = shelf.header.summary.next_page;
     let end = first + bytes.div_ceil(PAGE_BYTES).min(all.len()) as u64;
     let mut run = Run { pages: first..end, timers: end..end, next_due: NEVER, bytes: bytes as u64 };
-    let (mut unwritten, mut content) = (all.iter().peekable(), Vec::new());
+    let mut unwritten = all.iter().peekable();
+    let mut content = Vec::new();
     for page in run.pages.clone() {
         while let Some((_, item)) = unwritten.next_if(|(hash, _)| run.page_of(*hash) == page) {
             item.write(&mut content);

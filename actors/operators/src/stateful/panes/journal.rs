@@ -58,7 +58,8 @@ impl Journal {
         position: usize,
     ) -> Result<Option<&'l str>, StoreError> {
         if let Some(totals) = &mut self.totals {
-            let (hash, numbers) = (key_hash(key), added.numbers(position));
+            let hash = key_hash(key);
+            let numbers = added.numbers(position);
             let misfit = match totals.table.find(hash, key) {
                 Some(entry) => {
                     layout.misfit((totals.numbers(entry), numbers), (totals.strings(entry), added.strings(position)))
@@ -97,7 +98,8 @@ impl Journal {
 
     /// Replaces the log with its totals, whose last chunk it leaves unsaved.
     fn fold(&mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
-        let (totals, mut bytes) = (self.add_up(shelf)?, 0);
+        let totals = self.add_up(shelf)?;
+        let mut bytes = 0;
         shelf.clear_log();
         self.unsaved.clear();
         for records in totals.records() {
@@ -107,8 +109,10 @@ impl Journal {
                 shelf.append(records::chunk(&self.layout.ids, &earlier))?;
             }
         }
-        (shelf.header.summary.keys, shelf.header.summary.bytes) = (totals.table.count() as u64, bytes);
-        (self.load, self.is_folded) = (totals.load(), true);
+        shelf.header.summary.keys = totals.table.count() as u64;
+        shelf.header.summary.bytes = bytes;
+        self.load = totals.load();
+        self.is_folded = true;
         Ok(())
     }
 

@@ -84,7 +84,9 @@ impl StatefulStep {
             shard..shard + 1
         });
         let key = key.map(|key| Keys::encode(key, 0..1).get(0).to_vec());
-        let (mut page, mut room, mut last) = (Page::default(), limit, None);
+        let mut page = Page::default();
+        let mut room = limit;
+        let mut last = None;
         for window in Timeline::read(&self.name, reader)?.open_windows(panes) {
             if after.is_some_and(|after| window.bounds.start < after.window_start) {
                 continue;
@@ -95,7 +97,8 @@ impl StatefulStep {
                 if after.is_some_and(|(after, _)| cell < after) {
                     continue;
                 }
-                let (stored, mut totals) = (Stored { reader, step: &self.name }, Totals::new(&folding.layout, 0));
+                let stored = Stored { reader, step: &self.name };
+                let mut totals = Totals::new(&folding.layout, 0);
                 for address in window.parts.iter().map(|pane| pane.address(shard)) {
                     totals.add_log(stored.header::<Summary>(address)?.log.map(|chunk| stored.chunk(address, chunk)))?;
                 }

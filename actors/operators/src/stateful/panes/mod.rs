@@ -24,8 +24,11 @@ pub(super) use journal::Journal;
 pub use live::{Cursor, Page};
 
 pub(super) fn push(layout: &Layout, cells: &mut Cells<Journal>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
-    let (keys, added, mut refusals) = (share.keys(), layout.contributions(share), Vec::new());
-    let (load, has_strings) = (layout.load_of(&added), layout.widths().1 > 0);
+    let keys = share.keys();
+    let added = layout.contributions(share);
+    let mut refusals = Vec::new();
+    let load = layout.load_of(&added);
+    let has_strings = layout.widths().1 > 0;
     for run in &share.runs {
         let earlier = refusals.len();
         let bytes =

@@ -88,9 +88,13 @@ impl Totals {
         let (all_numbers, all_strings) = layout.widths();
         let (of_numbers, of_strings) =
             positions.split_at(positions.partition_point(|position| *position < all_numbers));
-        let (is_alike, width) = (ids == layout.ids, of_numbers.len());
-        let (mut widened, mut strings) = (vec![UNKNOWN; all_numbers], Vec::<&[u8]>::new());
-        let (mut keys, mut hashes, mut numbers) = (Vec::new(), Vec::new(), vec![0; WARM_RUN.min(rest.len()) * width]);
+        let is_alike = ids == layout.ids;
+        let width = of_numbers.len();
+        let mut widened = vec![UNKNOWN; all_numbers];
+        let mut strings = Vec::<&[u8]>::new();
+        let mut keys = Vec::new();
+        let mut hashes = Vec::new();
+        let mut numbers = vec![0; WARM_RUN.min(rest.len()) * width];
         while !rest.is_empty() {
             strings.clear();
             while !rest.is_empty() && keys.len() < WARM_RUN {

@@ -112,13 +112,16 @@ impl Router {
     /// `None` where the pass has no rows for this step. `now` is the clock, in microseconds.
     pub fn route(&mut self, pass: &mut Pass, now: i64) -> Option<Routed> {
         let step = self.step.clone();
-        let (plan, mut marks, mut earlier_marks) = (&step.plan, Vec::new(), 0);
+        let plan = &step.plan;
+        let mut marks = Vec::new();
+        let mut earlier_marks = 0;
         if let Axis::Marks(punctuators) = &plan.timing.axis {
             marks = pass.marks(punctuators);
             earlier_marks = self.count_marks(marks.len());
         }
         let mut batch = pass.get(step.input)?;
-        let (spared, mut errors) = (pass.spare(&step.name, &mut batch), RowErrors::new());
+        let spared = pass.spare(&step.name, &mut batch);
+        let mut errors = RowErrors::new();
         let mut evaluate = |value: &Expression| value.evaluate(&batch.columns, &batch.live, &mut errors);
         let key = Vec::from_iter(plan.key.iter().map(&mut evaluate));
         let event_times = if let Axis::Event(time) = &plan.timing.axis { Some(evaluate(time)) } else { None };
@@ -184,7 +187,8 @@ impl Router {
                 self.timeline.note_shards((target.pane, target.bucket.scope.clone()), shards);
             }
         }
-        let (has_event_times, (by_cell, runs)) = (event_times.is_some(), Default::default());
+        let has_event_times = event_times.is_some();
+        let (by_cell, runs) = Default::default();
         let origins = batch.origins.clone();
         let empty = Share {
             key,
@@ -205,12 +209,16 @@ impl Router {
     fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
         let retention = &self.step.plan.timing.retention;
         let scopes = self.step.scope.map(|position| batch.columns[position].as_string_view());
-        let (mut rows, mut refusals, mut newest) = (Vec::with_capacity(batch.live.len()), Vec::new(), LONG_AGO);
-        let (mut met, mut positions) = (Vec::<Met>::new(), HashMap::<(i64, &str), usize>::new());
+        let mut rows = Vec::with_capacity(batch.live.len());
+        let mut refusals = Vec::new();
+        let mut newest = LONG_AGO;
+        let mut met = Vec::<Met>::new();
+        let mut positions = HashMap::<(i64, &str), usize>::new();
         // Records near a boundary alternate between two buckets.
         let mut recent = [0, 0];
         for row in batch.live.set_indices() {
-            let (time, scope) = (times[row], scopes.map_or("", |scopes| scopes.value(row)));
+            let time = times[row];
+            let scope = scopes.map_or("", |scopes| scopes.value(row));
             if self.timeline.is_too_old(scope, time) {
                 refusals.push(Refusal { row, reason: Reason::TooOld, detail: retention.why_too_old().to_owned() });
                 continue;
@@ -229,7 +237,8 @@ impl Router {
                 position
             });
             let bucket = &mut met[position];
-            (bucket.first, bucket.last) = (bucket.first.min(time), bucket.last.max(time));
+            bucket.first = bucket.first.min(time);
+            bucket.last = bucket.last.max(time);
             newest = if time <= now { newest.max(time) } else { newest };
             rows.push((row, position));
         }
@@ -247,7 +256,8 @@ impl Router {
 
     /// Completes the step, given what its groups have answered.
     pub fn settle(&self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
-        let (Routed { mut batch, spared, .. }, StatefulStep { name, output, plan, .. }) = (routed, &*self.step);
+        let Routed { mut batch, spared, .. } = routed;
+        let StatefulStep { name, output, plan, .. } = &*self.step;
         let mut refusals = Vec::from_iter(replies.iter_mut().flat_map(|reply| reply.refusals.drain(..)));
         refusals.sort_by_key(|refusal| refusal.row);
         match &plan.kind {
@@ -265,7 +275,8 @@ impl Router {
             }
             Kind::Running(running) => {
                 pass.refuse(name, &mut batch, refusals);
-                let (nothing, mut memos) = (vec![Keys::NULL; running.added.len()], Keys::default());
+                let nothing = vec![Keys::NULL; running.added.len()];
+                let mut memos = Keys::default();
                 let mut added = vec![&nothing[..]; batch.live.len()];
                 let replied = replies.iter().flat_map(|reply| reply.rows.iter().copied().zip(reply.added.iter()));
                 replied.chain(spared.memos()).for_each(|(row, values)| added[row] = values);

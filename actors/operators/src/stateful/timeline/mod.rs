@@ -195,7 +195,8 @@ impl Timeline {
         let (bucket, extent) = (self.open.entry(id)).or_insert_with_key(|id| {
             (Self::new_bucket(&mut self.progress, &id.1), Extent { first, last, changed_at: 0 })
         });
-        (extent.first, extent.last) = (extent.first.min(first), extent.last.max(last));
+        extent.first = extent.first.min(first);
+        extent.last = extent.last.max(last);
         (bucket.clone(), late)
     }
 

@@ -81,7 +81,8 @@ impl Grid {
             Self::Even { length, offset } => pane * length - offset,
             Self::WallClock { length, first, zone } => from_local(pane * length + first, zone),
             Self::Months { length, zone } => {
-                let (year, month) = ((pane * length).div_euclid(12), (pane * length).rem_euclid(12) + 1);
+                let year = (pane * length).div_euclid(12);
+                let month = (pane * length).rem_euclid(12) + 1;
                 // The calendar ends with that year, and later boundaries need only be later.
                 let beyond = (year - LAST_YEAR).max(0);
                 let day = Date::new((year - beyond) as i16, month as i8, 1).unwrap_or(Date::MIN);

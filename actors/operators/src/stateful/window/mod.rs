@@ -131,8 +131,10 @@ impl Window {
                 return at.refuse(format!("a window is `{first}` or `{second}`, not both"), "");
             }
         };
-        let (length, idle) = (read_length(size), options.optional("idle", Node::positive_duration));
-        let (length, idle) = (length?, idle?.map(micros));
+        let length = read_length(size);
+        let idle = options.optional("idle", Node::positive_duration);
+        let length = length?;
+        let idle = idle?.map(micros);
         let (every, panes, mut shape) = match kind {
             "sliding" => {
                 let every = options.required("every").and_then(read_length)?;
@@ -164,7 +166,8 @@ impl Window {
         }
         let lateness = options.or("lateness", 0, |lateness| lateness.duration().map(micros));
         let mut retention = Retention::Panes(Panes { grid: Grid::new(every, scope.zone), panes, keep: None });
-        let (mut own, mut bounds) = (None, Type::Int);
+        let mut own = None;
+        let mut bounds = Type::Int;
         let axis = match length.unit {
             Unit::Records | Unit::Changes => {
                 let change =
@@ -193,10 +196,12 @@ impl Window {
         };
         if !matches!(axis, Axis::Marks(_)) {
             let time = if let Axis::Event(time) = &axis { time.text() } else { ARRIVAL };
-            (shape, bounds) = (format!("time {time}, {shape}"), Type::Timestamp);
+            shape = format!("time {time}, {shape}");
+            bounds = Type::Timestamp;
         }
         if kind == "session" {
-            (own, retention) = (Some(Own::Session { gap: length.amount }), Retention::Keys { gap: length.amount });
+            own = Some(Own::Session { gap: length.amount });
+            retention = Retention::Keys { gap: length.amount };
         }
         Some(Self { timing: Timing { axis, retention, lateness: lateness?, idle }, own, shape, bounds })
     }

@@ -44,8 +44,11 @@ impl Own {
         visit: &mut Visit,
         releases: &mut Releases,
     ) -> Result<Vec<Refusal>, StoreError> {
-        let (layout, share, mut refusals) = (&*folding.layout, visit.share, Vec::new());
-        let (added, order) = (layout.contributions(share), visit.by_key());
+        let layout = &*folding.layout;
+        let share = visit.share;
+        let mut refusals = Vec::new();
+        let added = layout.contributions(share);
+        let order = visit.by_key();
         let changing = match self {
             Self::Counted { change: Some(change), .. } => {
                 Some((change, Keys::encode(&share.arguments[change.of..=change.of], share.rows.iter().copied())))

@@ -131,7 +131,9 @@ pub(crate) fn misfits(app: &App, store: &AppStore) -> Result<Vec<String>, StoreE
 
 /// Cuts each spool back to what has committed, and deletes those that no commit names.
 pub(crate) fn recover(output: &Path, store: &AppStore) -> Result<(), Fault> {
-    let (staging, waiver, mut named) = (paths::staging(output), paths::waiver(output), BTreeSet::new());
+    let staging = paths::staging(output);
+    let waiver = paths::waiver(output);
+    let mut named = BTreeSet::new();
     for (sink, Kept { gathered, first_unit, length, .. }) in all_kept(store)? {
         let path = paths::spool(output, first_unit, &sink);
         let file = if_present(File::options().write(true).open(&path)).doing("open", &path)?;
@@ -245,7 +247,9 @@ impl Spool {
         whole: &Output,
         progress: impl Fn(),
     ) -> Result<Vec<(Output, Option<PathBuf>)>, Fault> {
-        let (mut done, mut folders, mut bytes) = (Vec::new(), BTreeSet::from([String::new()]), Vec::new());
+        let mut done = Vec::new();
+        let mut folders = BTreeSet::from([String::new()]);
+        let mut bytes = Vec::new();
         if sink.format.has_partitions() {
             folders.clear();
             self.each_batch(sink, whole.rows, |columns| {

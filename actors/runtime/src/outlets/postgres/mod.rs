@@ -48,7 +48,8 @@ fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 
 /// Prepares an upsert, and returns its statements. Of two rows with one key the later counts.
 async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &SinkPlan) -> Result<String, Trouble> {
-    let (columns, key) = (list(sink.schema.names()), list(table.key.iter().map(String::as_str)));
+    let columns = list(sink.schema.names());
+    let key = list(table.key.iter().map(String::as_str));
     let mut statements = format!(
         "CREATE TEMP TABLE {INCOMING} AS SELECT {columns} FROM {target} WITH NO DATA; \
          ALTER TABLE {INCOMING} ADD {ARRIVAL} bigint GENERATED ALWAYS AS IDENTITY"
@@ -147,7 +148,8 @@ impl Session {
             let line_end = |from: usize| {
                 rows[from..].iter().position(|byte| *byte == b'\n').map_or(rows.len(), |at| from + at + 1)
             };
-            let (first, end) = (line_end(0), line_end(wanted.clamp(1, rows.len()) - 1));
+            let first = line_end(0);
+            let end = line_end(wanted.clamp(1, rows.len()) - 1);
             match within(table.timeout, self.attempt(rows.slice(..end))).await? {
                 Ok(()) => wanted = end * 2,
                 Err(why) if end == first => staged.refuse(&rows[..end - 1], &why)?,
@@ -201,7 +203,8 @@ impl Loader {
 
     pub(super) fn send(&mut self, from: Consignor, files: &mut [Staged]) -> Result<(), Trouble> {
         let is_fit = |session: &Session| !session.client.is_closed() && session.fields == from.sink.columns();
-        let (kept, table) = (self.session.take().filter(is_fit), &self.table);
+        let kept = self.session.take().filter(is_fit);
+        let table = &self.table;
         let first_waiting = files.first().map(|staged| staged.unit);
         self.session = Some(block_on(async {
             let session = match kept {

@@ -52,7 +52,8 @@ fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)
     let Some(first) = (round.start..round.end).find(|record| record % round.strands == round.made) else {
         return (None, after);
     };
-    let (mut bytes, mut time) = (b"number,sent_at\n".to_vec(), (i64::MIN, String::new()));
+    let mut bytes = b"number,sent_at\n".to_vec();
+    let mut time = (i64::MIN, String::new());
     for record in (first..round.end).step_by(round.strands as usize) {
         if time.0 != sent_at(record) {
             time = (sent_at(record), instant(sent_at(record)).to_string());
@@ -67,7 +68,8 @@ fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)
 /// Ends when all of its records have been handed on.
 pub(super) async fn run(beacon: Beacon, Tapping { dispatcher, source, .. }: Tapping<'_>) -> Result<(), Fault> {
     let Shared { app, store, .. } = &*dispatcher.shared;
-    let (name, strands) = (&app.sources[source].name, if beacon.is_one_by_one { app.widths[0] as u64 } else { 1 });
+    let name = &app.sources[source].name;
+    let strands = if beacon.is_one_by_one { app.widths[0] as u64 } else { 1 };
     let mut round: Round = store.note(&notes::beacon(name))?.unwrap_or_default();
     let period = beacon.period.map_or(0, |period| period.as_micros() as i64);
     let schedule = Schedule { first: round.end, since: clock::now(), period };
@@ -75,7 +77,8 @@ pub(super) async fn run(beacon: Beacon, Tapping { dispatcher, source, .. }: Tapp
         let now = clock::now();
         while round.made < round.strands {
             let sent_at = |record| if period > 0 && record >= schedule.first { schedule.time_of(record) } else { now };
-            let (chain, strand) = (beacon.is_one_by_one.then_some(round.made as usize), next_strand(round, sent_at));
+            let chain = beacon.is_one_by_one.then_some(round.made as usize);
+            let strand = next_strand(round, sent_at);
             round = strand.1;
             let Some((first, cut)) = strand.0 else { continue };
             let file = InputFile::stand_in(source, String::new(), format!("{name}_{}", first + 1).into(), cut.stat());

@@ -44,9 +44,12 @@ pub(super) trait Tap {
 
 /// Ends when the tap does, or the app winds down. With `drains`, the end of the server does not stop it.
 pub(super) async fn cut(tap: &mut impl Tap, tapping: Tapping<'_>, drains: bool) -> Result<(), Fault> {
-    let (Shared { app, store, standing, .. }, plan) = (tapping.shared(), tapping.plan());
-    let (Tapping { dispatcher, source, .. }, key) = (tapping, notes::position(Position::Records, &plan.name));
-    let (mut records, is_open) = (store.note(&key)?.unwrap_or(0u64), app.sinks.iter().any(|sink| sink.is_immediate));
+    let Shared { app, store, standing, .. } = tapping.shared();
+    let plan = tapping.plan();
+    let Tapping { dispatcher, source, .. } = tapping;
+    let key = notes::position(Position::Records, &plan.name);
+    let mut records = store.note(&key)?.unwrap_or(0u64);
+    let is_open = app.sinks.iter().any(|sink| sink.is_immediate);
     let stopped = async || {
         let _ = dispatcher.wind_down.clone().wait_for(|is_time| *is_time).await;
         if drains && standing.is_ending() {
@@ -62,7 +65,8 @@ pub(super) async fn cut(tap: &mut impl Tap, tapping: Tapping<'_>, drains: bool) 
         if parts.is_none() {
             return Ok(());
         }
-        let ((sender, receiver), (notes, mut noted)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let (notes, mut noted) = oneshot::channel();
         let (listener, mut listening) = oneshot::channel::<Box<dyn FnOnce() + Send>>();
         let receipt = Receipt::noting(move |_| noted.try_recv().map_err(|_| Fault::PeerGone))
             .then(move |_| listening.try_recv().into_iter().for_each(|committed| committed()));
@@ -73,7 +77,8 @@ pub(super) async fn cut(tap: &mut impl Tap, tapping: Tapping<'_>, drains: bool) 
         let hand_in = async |parcel| dispatcher.dispatch(parcel, dispatcher.turn(source).await).await;
         let ticket = if let Some(parcel) = parcel.take_if(|_| is_open) { hand_in(parcel).await } else { u64::MAX };
 
-        let (began, mut bytes) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut bytes = 0;
         let mut is_due = pin!(async {
             let contended = async {
                 dispatcher.contended(ticket).await;
@@ -83,7 +88,8 @@ pub(super) async fn cut(tap: &mut impl Tap, tapping: Tapping<'_>, drains: bool) 
         });
         while let Some(taken) = parts.take() {
             for part in taken {
-                (records, bytes) = (records + part.ends.len() as u64, bytes + part.bytes.len());
+                records += part.ends.len() as u64;
+                bytes += part.bytes.len();
                 // Without a chain to hear of it, the generation is ending.
                 let _ = sender.send(Flowing::Part(part));
             }

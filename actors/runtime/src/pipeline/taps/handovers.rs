@@ -31,7 +31,8 @@ fn delete(path: &Path) -> Result<(), Fault> {
 
 /// It goes on through an operator's pause, so that all input which has been taken comes to its end.
 pub(in crate::pipeline) async fn run(dispatcher: &Dispatcher) -> Result<(), Fault> {
-    let (Shared { app, store, standing, .. }, mut rest) = (&*dispatcher.shared, SHORTEST_POLL);
+    let Shared { app, store, standing, .. } = &*dispatcher.shared;
+    let mut rest = SHORTEST_POLL;
     // By shard: the last one that had committed at the start, and the last that has been taken.
     let mut positions = BTreeMap::<String, (u64, u64)>::new();
     let mut stuck_since = None;
@@ -57,7 +58,8 @@ pub(in crate::pipeline) async fn run(dispatcher: &Dispatcher) -> Result<(), Faul
                 delete(&path)?;
             } else if number == *taken + 1 {
                 take(dispatcher, path, notes::put(key, &number)).await?;
-                (*taken, rest) = (number, SHORTEST_POLL);
+                *taken = number;
+                rest = SHORTEST_POLL;
             } else if number > *taken {
                 missing = Some((path, *taken + 1));
             }
@@ -80,16 +82,20 @@ pub(in crate::pipeline) async fn run(dispatcher: &Dispatcher) -> Result<(), Faul
 }
 
 async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpoint::Change) -> Result<(), Fault> {
-    let (app, turn) = (&dispatcher.shared.app, dispatcher.turn(0).await);
+    let app = &dispatcher.shared.app;
+    let turn = dispatcher.turn(0).await;
     let (_, cover) = Reader::open(&path)?;
     let source = app.source_named(&cover.from.source).ok_or_else(|| {
-        let (path, source) = (path.display(), &cover.from.source);
+        let path = path.display();
+        let source = &cover.from.source;
         Fault::Surroundings(format!(
             "{path} has records of the source `{source}`, which is gone. Put it back until they are taken"
         ))
     })?;
-    let (name, place) = (OsStr::from_bytes(&cover.from.name).into(), path.to_string_lossy().into_owned());
-    let (file, spent) = (InputFile::stand_in(source, place, name, Stat::default()), path.clone());
+    let name = OsStr::from_bytes(&cover.from.name).into();
+    let place = path.to_string_lossy().into_owned();
+    let file = InputFile::stand_in(source, place, name, Stat::default());
+    let spent = path.clone();
     let receipt = Receipt::noting(|_| Ok(vec![position])).then(move |_| {
         delete(&spent).unwrap_or_else(|fault| tracing::warn!("a handover stays until the next start: {fault}"))
     });

@@ -46,7 +46,8 @@ impl Posts {
             let way = tokio::time::timeout(RESTART_PATIENCE, ways.wait_for(|all| open(all).is_some())).await;
             let way = way.ok().and_then(|all| open(&*all.ok()?)).ok_or(Fault::PeerGone)?;
 
-            let ((answer, answered), is_prepared) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
+            let (answer, answered) = oneshot::channel();
+            let is_prepared = Arc::new(AtomicBool::new(false));
             let flag = is_prepared.clone();
             let receipt = Receipt::noting(move |_| {
                 flag.store(true, Ordering::SeqCst);
@@ -64,8 +65,10 @@ impl Posts {
 }
 
 pub(super) async fn run(tapping: Tapping<'_>) -> Result<(), Fault> {
-    let (Tapping { dispatcher, source, is_endless }, name) = (tapping, &tapping.plan().name);
-    let ((way, mut posts), mut wind_down) = (mpsc::channel(1), dispatcher.wind_down.clone());
+    let Tapping { dispatcher, source, is_endless } = tapping;
+    let name = &tapping.plan().name;
+    let (way, mut posts) = mpsc::channel(1);
+    let mut wind_down = dispatcher.wind_down.clone();
     dispatcher.shared.standing.posts.0.send_modify(|all| drop(all.insert(name.clone(), way)));
     while is_endless
         && let Some((Post { key, body, compression }, receipt)) = tokio::select! {
@@ -74,10 +77,8 @@ pub(super) async fn run(tapping: Tapping<'_>) -> Result<(), Fault> {
             post = posts.recv() => post,
         }
     {
-        let (stat, known_by) = (
-            Stat::of(&body.metadata().doing("look at", &body)?),
-            if key.is_some() { KnownBy::Key } else { KnownBy::Nothing },
-        );
+        let stat = Stat::of(&body.metadata().doing("look at", &body)?);
+        let known_by = if key.is_some() { KnownBy::Key } else { KnownBy::Nothing };
         let mut file = InputFile::stand_in(source, String::new(), key.unwrap_or_else(|| name.clone()).into(), stat);
         // Many bodies have one name, and only this one may be blamed.
         file.sighted = Arc::new(Sighted { path: body.to_path_buf(), stat });

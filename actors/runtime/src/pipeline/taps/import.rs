@@ -18,7 +18,8 @@ use crate::pipeline::unit::{Content, Parcel, Receipt};
 const PROGRESS_POLL: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(name: &str, Tapping { dispatcher, source, is_endless }: Tapping<'_>) -> Result<(), Fault> {
-    let (Shared { app, store, standing, .. }, key) = (&*dispatcher.shared, notes::position(Position::Units, name));
+    let Shared { app, store, standing, .. } = &*dispatcher.shared;
+    let key = notes::position(Position::Units, name);
     let stream = standing.streams.get(name);
     let mut last =
         store.note(&key)?.filter(|(state, _): &(u128, u64)| *state == stream.state).map_or(0, |(_, unit)| unit);
@@ -39,8 +40,11 @@ pub(super) async fn run(name: &str, Tapping { dispatcher, source, is_endless }: 
             () = tokio::time::sleep(PROGRESS_POLL), if is_endless => continue,
         };
         let Some(unit) = next else { return Ok(()) };
-        let (note, path, shown) = (notes::put(key.clone(), &(stream.state, unit)), stream.file(unit), name.to_owned());
-        let (stream, importer) = (stream.clone(), app.name.clone());
+        let note = notes::put(key.clone(), &(stream.state, unit));
+        let path = stream.file(unit);
+        let shown = name.to_owned();
+        let stream = stream.clone();
+        let importer = app.name.clone();
         let receipt = Receipt::noting(move |entry| match &entry.outcome {
             // It has no `failed/` to wait in, and passing over it would lose its rows.
             Outcome::Failed { cause } => {

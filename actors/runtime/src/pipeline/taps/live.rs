@@ -31,15 +31,19 @@ impl Tap for Parts<'_> {
     }
 
     fn close(&mut self) -> Closure {
-        let (basin, start, end) = (self.basin.clone(), self.taken.start, self.taken.end);
+        let basin = self.basin.clone();
+        let start = self.taken.start;
+        let end = self.taken.end;
         self.taken.start = end;
         Closure { notes: basin.notes(self.source, start, end), committed: Box::new(move || basin.release(end)) }
     }
 }
 
 pub(super) async fn run(tapping: Tapping<'_>) -> Result<(), Fault> {
-    let (shared, source) = (tapping.shared(), &*tapping.plan().name);
-    let (basin, first) = (shared.standing.inlets.basin(source), Basin::committed(source, &shared.store)?);
+    let shared = tapping.shared();
+    let source = &*tapping.plan().name;
+    let basin = shared.standing.inlets.basin(source);
+    let first = Basin::committed(source, &shared.store)?;
     basin.release(first);
     flow::cut(&mut Parts { source, basin: basin.clone(), taken: first..first }, tapping, true).await?;
     match basin.failure().filter(|_| !*tapping.dispatcher.wind_down.borrow()) {

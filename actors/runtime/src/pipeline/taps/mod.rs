@@ -42,7 +42,8 @@ impl<'a> Tapping<'a> {
 
 /// Ends when the source has nothing more to give.
 pub(super) async fn run(inlet: &Inlet, dispatcher: &Dispatcher, source: usize, is_endless: bool) -> Result<(), Fault> {
-    let (Shared { app, standing, .. }, tapping) = (&*dispatcher.shared, Tapping { dispatcher, source, is_endless });
+    let Shared { app, standing, .. } = &*dispatcher.shared;
+    let tapping = Tapping { dispatcher, source, is_endless };
     dispatcher.set_waiting(source, false);
     while !standing.may_take_input(app) {
         tokio::time::sleep(READINESS_POLL).await;

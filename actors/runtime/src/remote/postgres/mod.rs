@@ -119,7 +119,8 @@ impl Database {
 
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (config, port) = (&self.config, self.config.get_ports().first().unwrap_or(&5432));
+        let config = &self.config;
+        let port = self.config.get_ports().first().unwrap_or(&5432);
         let host = match &config.get_hosts()[0] {
             Host::Tcp(name) => name.clone(),
             Host::Unix(directory) => directory.display().to_string(),

@@ -50,7 +50,8 @@ impl Bucket {
     pub(crate) const SINK_OPTIONS: [&str; 2] = ["conditional_put", "checksum"];
 
     pub(crate) fn read(options: Fields, base: &std::path::Path) -> Option<Self> {
-        let (url, endpoint) = (options.required("url").and_then(read_url), options.optional("endpoint", read_http_url));
+        let url = options.required("url").and_then(read_url);
+        let endpoint = options.optional("endpoint", read_http_url);
         let region = options.optional("region", |region| region.name().map(str::to_owned));
         let has_role = options.or("instance_role", false, Node::boolean);
         let timeout = options.or("timeout", DEFAULT_TIMEOUT, Node::positive_duration);

@@ -45,7 +45,8 @@ pub(super) async fn files(mut relay: Relay) -> Reply {
 }
 
 pub(super) async fn rejected_records(mut relay: Relay) -> Reply {
-    let (shards, limit) = (relay.selected()?, limit(&relay, DEFAULT_UNITS));
+    let shards = relay.selected()?;
+    let limit = limit(&relay, DEFAULT_UNITS);
     let mut lists = relay.ask_all(&shards).await?;
     let mut records =
         Vec::from_iter(lists.iter_mut().flat_map(|list| merge::list(list, "records").into_iter().enumerate()));
@@ -61,19 +62,24 @@ pub(super) async fn replay(mut relay: Relay) -> Reply {
     // The later stage first, or it would try again what the earlier one has just handed it.
     let (later, earlier): (Vec<_>, Vec<_>) = relay.selected()?.into_iter().partition(Part::has_keys);
     let answers = [relay.ask_all(&later).await?, relay.ask_all(&earlier).await?].concat();
-    let (complete, mut all) = (answers.iter().all(|answer| answer["complete"] == true), merge::sum(answers));
+    let complete = answers.iter().all(|answer| answer["complete"] == true);
+    let mut all = merge::sum(answers);
     let mut changed = merge::list(&mut all, "changed");
     changed.sort_by_key(Value::to_string);
     changed.dedup();
-    (all["complete"], all["changed"]) = (complete.into(), changed.into());
+    all["complete"] = complete.into();
+    all["changed"] = changed.into();
     Ok(Json(all))
 }
 
 /// One shard's rows after the other's.
 pub(super) async fn aggregates(mut relay: Relay) -> Reply {
-    let (mut shards, limit) = (relay.shards_of(relay.app())?, limit(&relay, DEFAULT_ROWS));
+    let mut shards = relay.shards_of(relay.app())?;
+    let limit = limit(&relay, DEFAULT_ROWS);
     shards.drain(..shards.iter().position(Part::has_keys).unwrap_or(0));
-    let (cursor, mut after, mut rows) = (relay.take("after"), None, Vec::new());
+    let cursor = relay.take("after");
+    let mut after = None;
+    let mut rows = Vec::new();
     if let Some(cursor) = &cursor {
         let (shard, inner) = cursor.split_once(':').ok_or_else(|| bad_cursor("after"))?;
         shards.drain(..shards.iter().position(|known| known.name == shard).ok_or_else(|| bad_cursor("after"))?);

@@ -38,7 +38,9 @@ pub(super) fn list(answer: &mut Value, field: &str) -> Vec<Value> {
 
 /// `blank` is the status of an app that has done nothing. A shard that has not answered makes the app wait.
 pub(super) fn status(mut blank: Value, shards: Vec<(&str, Result<Value, String>)>) -> Value {
-    let (count, mut causes, mut sources) = (shards.len(), BTreeMap::<_, Vec<&str>>::new(), Vec::<Value>::new());
+    let count = shards.len();
+    let mut causes = BTreeMap::<_, Vec<&str>>::new();
+    let mut sources = Vec::<Value>::new();
     for (name, answer) in shards {
         let mut status = answer.unwrap_or_else(|cause| json!({ "state": "waiting", "cause": cause }));
         if let Value::String(cause) = status["cause"].take() {
@@ -100,7 +102,8 @@ pub(super) fn history(shards: &[Value]) -> Value {
 pub(super) fn ledger(pages: Vec<(&str, Value)>, limit: usize) -> Value {
     let queue =
         |(shard, mut page): (_, Value)| (shard, list(&mut page, "units").into_iter().peekable(), page["next"].as_u64());
-    let (mut queues, mut units) = (Vec::from_iter(pages.into_iter().map(queue)), Vec::new());
+    let mut queues = Vec::from_iter(pages.into_iter().map(queue));
+    let mut units = Vec::new();
     while units.len() < limit {
         let times = queues
             .iter_mut()

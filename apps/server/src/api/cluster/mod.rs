@@ -114,7 +114,8 @@ async fn flush(relay: Relay) -> Reply {
 
 /// Leaves out the shards that do not answer.
 async fn watch(relay: Relay, merge: fn(Vec<Value>) -> Option<Value>) -> Reply {
-    let (mut answers, mut refusal) = (Vec::new(), None);
+    let mut answers = Vec::new();
+    let mut refusal = None;
     for answer in relay.glance(&relay.shards_of(relay.app())?, relay.request.path()).await {
         answer.map_or_else(|problem| refusal = Some(problem), |answer| answers.push(answer));
     }
@@ -177,8 +178,8 @@ async fn post(relay: Relay, body: Payload) -> Result<HttpResponse, Problem> {
     if let Some(server) = relay.node.shard(&first.header) {
         return posts::post(server.into(), relay.request, body).await;
     }
-    let (_place, (file, most)) =
-        (posts::admit()?, relay.node.begin_relay(relay.app(), relay.request.match_info().query("source"))?);
+    let _place = posts::admit()?;
+    let (file, most) = relay.node.begin_relay(relay.app(), relay.request.match_info().query("source"))?;
     let mut file = upload::spool(upload::guarded(&relay.request, body, most)?, file).await?;
     file.rewind().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     Ok(HttpResponse::Ok().json(relay.ask(&first, &relay.target(&[]), Some(file)).await?))

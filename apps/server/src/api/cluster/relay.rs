@@ -108,7 +108,8 @@ impl Relay {
 
     /// All of the app's shards, or the one that the query names.
     pub(super) fn selected(&mut self) -> Result<Vec<Part>, Problem> {
-        let (wanted, shards) = (self.take("shard"), self.shards_of(self.app())?);
+        let wanted = self.take("shard");
+        let shards = self.shards_of(self.app())?;
         let Some(wanted) = wanted else {
             let has_number =
                 |(name, value): &(String, String)| name == "unit" || name == "before" && !value.contains(':');
@@ -144,8 +145,8 @@ impl Relay {
         {
             request = request.header(name, value.as_bytes());
         }
-        let (request, (answer, answered)) =
-            (request.header(PART, &part.header).header("connection", "close"), tokio::sync::oneshot::channel());
+        let request = request.header(PART, &part.header).header("connection", "close");
+        let (answer, answered) = tokio::sync::oneshot::channel();
         let call = move || -> Result<_, ureq::Error> {
             let reply = match body {
                 Some(file) => {

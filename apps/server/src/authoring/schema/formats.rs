@@ -87,8 +87,8 @@ pub(super) fn input() -> Value {
         ]
     };
     let of_text = |own: Options| map([own, lines(), texts_of(), marks()].concat());
-    let (length, skip_bytes) =
-        (|| ("record_length", number(), "In bytes."), || ("skip_bytes", number(), "At the start of the file."));
+    let length = || ("record_length", number(), "In bytes.");
+    let skip_bytes = || ("skip_bytes", number(), "At the start of the file.");
     let stated = map(vec![
         ("offset", number(), "From 0."),
         ("length", number(), "1 to 4 bytes."),
@@ -146,8 +146,8 @@ pub(super) fn input() -> Value {
 pub(super) fn output() -> Value {
     let times =
         vec![("time_format", text(), "strftime directives, or an epoch."), ("timezone", text(), "For timestamps.")];
-    let (with_times, decimal) =
-        (|own: Options| map([own, times.clone()].concat()), || ("decimal", choice(&[".", ","]), "The decimal mark."));
+    let with_times = |own: Options| map([own, times.clone()].concat());
+    let decimal = || ("decimal", choice(&[".", ","]), "The decimal mark.");
     let csv = with_times(vec![
         ("header", flag(), "Default true."),
         ("delimiter", text(), "One ASCII character."),

@@ -71,7 +71,8 @@ pub(super) fn map(options: Options) -> Value {
 
 /// One of these names, alone or as the one key of a map.
 pub(super) fn variant(options: Options) -> Value {
-    let (names, mut with_options) = (Vec::from_iter(options.iter().map(|(name, ..)| *name)), map(options));
+    let names = Vec::from_iter(options.iter().map(|(name, ..)| *name));
+    let mut with_options = map(options);
     with_options["maxProperties"] = 1.into();
     either(choice(&names), with_options)
 }

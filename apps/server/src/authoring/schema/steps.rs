@@ -116,10 +116,8 @@ fn window() -> (&'static str, Value, &'static str) {
 }
 
 fn stateful() -> Options {
-    let (by, emit) = (
-        || ("by", texts(), "The fields of the key."),
-        || ("emit", choice(&["addition", "total"]), "What a further row holds."),
-    );
+    let by = || ("by", texts(), "The fields of the key.");
+    let emit = || ("emit", choice(&["addition", "total"]), "What a further row holds.");
     let values = || ("values", named(text()), "Aggregate functions, by name.");
     let dedup = vec![
         ("duplicates", text(), "A stream for them, in place of the rejects."),

@@ -202,7 +202,8 @@ impl Tap for Rows<'_> {
 }
 
 pub(super) async fn run(plan: &Poll, tapping: Tapping<'_>) -> Result<(), Fault> {
-    let (shared, name) = (tapping.shared(), &tapping.plan().name);
+    let shared = tapping.shared();
+    let name = &tapping.plan().name;
     let stored = shared.store.notes::<Progress>(&notes::position(Position::Rows, ""))?;
     let stored = || stored.iter().map(|(owner, progress)| (String::from_utf8_lossy(owner), progress));
     let was_this =
