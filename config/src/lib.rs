@@ -3,16 +3,22 @@
 //! Each crate reads its own options from the tree. A reader that meets a mistake records it on the node and
 //! returns `None`, and its caller carries on, so that one run reports every mistake.
 
+mod json_schema;
 mod node;
+mod option;
 mod params;
 mod passwords;
 mod problem;
+mod registry;
 mod secrets;
 mod yaml;
 
+pub use json_schema::SchemaWriter;
 pub use node::{Fields, Node, parse_duration};
+pub use option::{Kind, Opt, Words};
 pub use params::Piece;
 pub use problem::{Problem, Problems, suggestion};
+pub use registry::{Registered, Registry};
 pub use secrets::{conceal, from_environment};
 pub use yaml::{Document, MAX_FILE_BYTES};
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::Opt;
 use crate::params::Piece;
 use crate::problem::{Position, Report, suggestion};
 use crate::secrets;
@@ -157,13 +158,18 @@ impl Node {
 
     /// A name from `known`, alone or as the one key of a map with its options.
     pub fn variant(&self, kind: &str, known: &[&'static str]) -> Option<(&'static str, Node)> {
-        let (name, options) = match self.is_map().then(|| self.entries()).flatten() {
-            None => (self, Self { value: Value::Empty, ..self.clone() }),
-            Some([(name, options)]) => (name, options.clone()),
-            Some(_) => return self.refuse(format!("expected one {kind}"), "indent its options below its name"),
-        };
+        let (name, options) = self.name_and_options(kind)?;
         let found = known.iter().find(|word| name.is(word)).map(|word| (*word, options));
         found.or_else(|| name.unknown(kind, known.iter().copied()))
+    }
+
+    /// Reads `name`, or `name: { ... }`. A name alone has no options.
+    pub(crate) fn name_and_options(&self, kind: &str) -> Option<(&Node, Node)> {
+        match self.is_map().then(|| self.entries()).flatten() {
+            None => Some((self, Self { value: Value::Empty, ..self.clone() })),
+            Some([(name, options)]) => Some((name, options.clone())),
+            Some(_) => self.refuse(format!("expected one {kind}"), "indent its options below its name"),
+        }
     }
 
     fn scalar(&self) -> Option<&Scalar> {
@@ -258,7 +264,8 @@ impl Node {
     }
 
     /// A map whose keys must be among `known`.
-    pub fn fields(&self, known: &[&str]) -> Option<Fields<'_>> {
+    pub fn fields(&self, known: &[impl AsRef<str>]) -> Option<Fields<'_>> {
+        let known = Vec::from_iter(known.iter().map(AsRef::as_ref));
         let entries = self.entries()?;
         let mut has_unknown = false;
         for (key, _) in entries.iter().filter(|(key, _)| !known.iter().any(|name| key.is(name))) {
@@ -308,11 +315,12 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn get(&self, name: &str) -> Option<&'a Node> {
-        self.entries.iter().find(|(key, _)| key.is(name)).map(|(_, value)| value)
+    pub fn get(&self, name: impl AsRef<str>) -> Option<&'a Node> {
+        self.entries.iter().find(|(key, _)| key.is(name.as_ref())).map(|(_, value)| value)
     }
 
-    pub fn required(&self, name: &str) -> Option<&'a Node> {
+    pub fn required(&self, name: impl AsRef<str>) -> Option<&'a Node> {
+        let name = name.as_ref();
         self.get(name).or_else(|| self.missing(&format!("`{name}`")))
     }
 
@@ -321,13 +329,28 @@ impl<'a> Fields<'a> {
         if self.has_unknown { None } else { self.map.refuse(format!("{what} is missing here"), "") }
     }
 
-    /// Reads an option that has a default. `None` means a mistake.
-    pub fn or<T>(&self, name: &str, default: T, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<T> {
+    /// Reads the user's value, or else the option's declared default. Without either, the option is missing.
+    pub fn value<T>(&self, option: Opt, read: impl FnOnce(&Node) -> Option<T>) -> Option<T> {
+        let (None, Some(default)) = (self.get(option), option.default) else { return read(self.required(option)?) };
+        let scalar = Scalar { text: default.to_owned(), pieces: vec![Piece::Written(default.to_owned())], quote: None };
+        let map = self.map;
+        read(&Node { value: Value::Scalar(scalar), start: map.start, end: map.end, report: map.report.clone() })
+    }
+
+    /// Reads a map of options. Where it is absent it is read as an empty one, so that its options have their defaults.
+    pub fn section<T>(&self, option: Opt, read: impl FnOnce(&Node) -> Option<T>) -> Option<T> {
+        let map = self.map;
+        let empty = Node { value: Value::Empty, start: map.start, end: map.end, report: map.report.clone() };
+        read(self.get(option).unwrap_or(&empty))
+    }
+
+    /// Reads an option whose default depends on other options. `None` means a mistake.
+    pub fn or<T>(&self, name: impl AsRef<str>, default: T, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<T> {
         self.get(name).map_or(Some(default), read)
     }
 
     /// Reads an option that may be absent. The outer `None` means a mistake.
-    pub fn optional<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<Option<T>> {
+    pub fn optional<T>(&self, name: impl AsRef<str>, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<Option<T>> {
         self.or(name, None, |node| read(node).map(Some))
     }
 }

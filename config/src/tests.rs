@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Document, Node, Piece};
+use crate::{Document, Kind, Node, Opt, Piece};
 
 fn mistakes(document: &Document) -> Vec<String> {
     let Err(problems) = document.finish(Some(())) else { return Vec::new() };
@@ -122,4 +122,17 @@ fn a_size_needs_a_binary_unit() {
     let sizes = ["a", "b", "c", "d", "e", "f"].map(|name| value(&document, name).size(1 << 20..=1 << 40));
     assert_eq!(sizes, [Some(2 << 30), Some(512 << 20), None, None, None, None]);
     assert!(mistakes(&document)[0].starts_with("3:4 expected a size from 1MiB to 1TiB, found `1GB`"));
+}
+
+#[test]
+fn a_declared_default_is_read_like_the_users_value() {
+    const SETTLE: Opt = Opt::new("settle", Kind::Duration, "").default("5s");
+    const POLL: Opt = Opt::new("poll", Kind::Duration, "").default("1s");
+    const EVERY: Opt = Opt::new("every", Kind::Duration, "");
+    let document = Document::parse("f", "poll: 2m", &BTreeMap::new(), &|_| None);
+    let options = document.root().fields(&[SETTLE, POLL, EVERY]).unwrap();
+    assert_eq!(options.value(SETTLE, Node::duration), Some(Duration::from_secs(5)));
+    assert_eq!(options.value(POLL, Node::duration), Some(Duration::from_secs(120)));
+    assert_eq!(options.value(EVERY, Node::duration), None);
+    assert_eq!(mistakes(&document), ["1:1 `every` is missing here | "]);
 }

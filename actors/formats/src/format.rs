@@ -66,7 +66,7 @@ impl Format {
             "jsonl" | "json" => Kind::Json(JsonOptions::read(name, &options)?),
             "name_value" => Kind::NameValue(NameValueOptions::read(&options)?),
             "fix" => Kind::Fix(FixOptions::read(&options, false)?),
-            "arrow" => options.fields(&[]).map(|_| Kind::Arrow)?,
+            "arrow" => options.fields(&[] as &[&str]).map(|_| Kind::Arrow)?,
             "custom" => Kind::Custom(CustomOptions::read(&options)?),
             _ => Kind::Fixed(FixedOptions::read(name, &options)?),
         };

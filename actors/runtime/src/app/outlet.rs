@@ -86,7 +86,7 @@ impl Outlet {
                 Self::Tcp { endpoint: Endpoint::read(options)?, timeout: timeout? }
             }
             "udp" => Self::Udp(Endpoint::read_connect(node.fields(&["connect"])?.required("connect")?)?),
-            "stdout" => node.fields(&[]).map(|_| Self::Stdout)?,
+            "stdout" => node.fields(&[] as &[&str]).map(|_| Self::Stdout)?,
             "postgres" => {
                 Self::Postgres(read_table(fields(&Database::OPTIONS, &["table", "upsert", "timeout"])?, sink, base)?)
             }
