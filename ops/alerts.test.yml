@@ -1,5 +1,5 @@
 # promtool test rules ops/alerts.test.yml
-# Each case has a moment at which no alert fires, and one at which exactly one does.
+# Each case has a moment at which no alert fires, and a moment at which exactly one alert fires.
 rule_files: [alerts.yml]
 tests:
   - name: a server that stops answering
@@ -79,7 +79,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceBacklogGrowing",severity="warning",app="a"}', value: 1 }]
 
-  - name: a failed file, but none from before
+  - name: a newly failed file, but not earlier failed files
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x40 }
@@ -91,7 +91,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceFileFailed",severity="warning",app="a",outcome="failed"}', value: 1 }]
 
-  - name: many rejects, but not among few records
+  - name: a high reject rate, but not with too few records
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x40 }
@@ -116,7 +116,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceStaleLookup",severity="warning",segment="s"}', value: 1 }]
 
-  - name: a gap that stays, and not one that closes
+  - name: a gap that stays open, but not a gap that closes
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x40 }
@@ -205,7 +205,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceNodeLost",severity="warning",node="c"}', value: 1 }]
 
-  - name: a shard without a node, but not one that only moves
+  - name: a shard without a node, but not a shard that is moving
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x40 }
@@ -286,7 +286,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceFileGrew",severity="warning",app="x",alert="file_grew"}', value: 1 }]
 
-  - name: undone changes
+  - name: lookup changes that a load has overwritten
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x200 }
@@ -297,7 +297,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceLookupChangesUndone",severity="warning",app="x",alert="lookup_changes_undone"}', value: 1 }]
 
-  - name: an unclean end before a long outage, but not the ones before
+  - name: an unclean end before a long outage, but not earlier unclean ends
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x200 }
@@ -341,7 +341,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceWebhookFailing",severity="warning",app="x"}', value: 1 }]
 
-  - name: a failure, but not an old one after an outage
+  - name: a failure, but not an old failure after an outage
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x200 }
@@ -352,7 +352,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceActorFailed",severity="warning",actor="x"}', value: 1 }]
 
-  - name: records that pass in part, with those that are rejected
+  - name: records that pass in part count as rejected
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x40 }
@@ -365,7 +365,7 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceRejectRate",severity="warning",app="a"}', value: 1 }]
 
-  - name: the rows of a step, apart from the records
+  - name: the rows of a step have their own reject rate
     interval: 1m
     input_series:
       - { series: 'up{job="millrace"}', values: 1x40 }

@@ -11,28 +11,29 @@ groups:
           runbook: docs/runbook.md#millraceserverdown
 
       - alert: MillraceActorFailed
-        # The rest sees a failure that came before the first scrape. A shard takes its count along when it moves.
+        # The second and third lines catch a failure from before the first scrape, which `increase` cannot see.
+        # The third line ignores the instance, because a shard keeps its count when it moves to another node.
         expr: |
           increase(millrace_actor_failures_total[10m]) > 0
           or (millrace_actor_failures_total{shard=""} > 0 unless last_over_time(millrace_actor_failures_total[7d] offset 10m))
           or (millrace_actor_failures_total{shard!=""} > 0 unless on (job, actor, shard) millrace_actor_failures_total offset 10m)
         labels: { severity: warning }
         annotations:
-          summary: '{{ $labels.actor }} has failed'
+          summary: The actor {{ $labels.actor }} has panicked
           runbook: docs/runbook.md#millraceactorfailed
 
       - alert: MillraceActorStopped
         expr: millrace_actor_stopped == 1
         labels: { severity: critical }
         annotations:
-          summary: '{{ $labels.actor }} is stopped until an operator restarts it'
+          summary: The actor {{ $labels.actor }} is stopped until an operator restarts it
           runbook: docs/runbook.md#millraceactorstopped
 
       - alert: MillraceActorStalled
         expr: millrace_actor_stalled == 1
         labels: { severity: critical }
         annotations:
-          summary: '{{ $labels.actor }} holds work and makes no progress'
+          summary: The actor {{ $labels.actor }} has work and makes no progress
           runbook: docs/runbook.md#millraceactorstalled
 
       - alert: MillraceAppPaused
@@ -47,14 +48,14 @@ groups:
         expr: millrace_backlog_age_seconds > 15 * 60
         labels: { severity: warning }
         annotations:
-          summary: Input of {{ $labels.app }} has waited for {{ $value | humanizeDuration }}
+          summary: An input file of {{ $labels.app }} has waited for {{ $value | humanizeDuration }}
           runbook: docs/runbook.md#millracebackloggrowing
 
       - alert: MillraceFileFailed
         expr: increase(millrace_files_total{outcome="failed"}[1h]) > 0
         labels: { severity: warning }
         annotations:
-          summary: A file of {{ $labels.app }} has gone to failed/
+          summary: An input file of {{ $labels.app }} has failed, and none of its records count
           runbook: docs/runbook.md#millracefilefailed
 
       - record: millrace:rejected:recent
@@ -71,7 +72,7 @@ groups:
         expr: increase(millrace_records_read_total[15m]) or increase(millrace_step_rows_given_total[15m])
 
       - alert: MillraceRejectRate
-        # In a cluster a record is in the books of the shard where it ends, so only all of them together have a rate.
+        # In a cluster, a record counts only in the shard where it ends, so the rate is taken over all shards.
         expr: |
           millrace:rejected:recent{shard=""} / (millrace:read:recent >= 100) > 0.05
           or sum by (job, app, step) (millrace:rejected:recent{shard!=""})
@@ -94,7 +95,7 @@ groups:
         expr: increase(millrace_sink_refused_rows_total[1h]) > 0
         labels: { severity: warning }
         annotations:
-          summary: The destination of {{ $labels.sink }} in {{ $labels.app }} has refused rows
+          summary: The destination of the sink {{ $labels.sink }} in {{ $labels.app }} has refused rows
           runbook: docs/runbook.md#millracerowsrefused
 
       - alert: MillraceInputTurnedAway
@@ -103,48 +104,49 @@ groups:
             or increase(millrace_source_refused_connections_total[15m]) > 0
         labels: { severity: critical }
         annotations:
-          summary: '{{ $labels.source }} of {{ $labels.app }} has had no room for datagrams or connections'
+          summary: The source {{ $labels.source }} of {{ $labels.app }} has lost UDP datagrams or refused TCP connections
           runbook: docs/runbook.md#millraceinputturnedaway
 
       - alert: MillraceExportDropped
         expr: increase(millrace_export_dropped_units_total[15m]) > 0
         labels: { severity: critical }
         annotations:
-          summary: The stream {{ $labels.stream }} has dropped units that an importer had not read
+          summary: The exported stream {{ $labels.stream }} has dropped units that an importer had not read
           runbook: docs/runbook.md#millraceexportdropped
 
       - alert: MillraceSequenceGap
         expr: millrace_sequence_missing_files > 0
-        # Files often overtake each other on their way.
+        # Files often arrive out of order, so a short gap is normal.
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: '{{ $labels.source }} of {{ $labels.app }} lacks {{ $value }} of its numbered files'
+          summary: The source {{ $labels.source }} of {{ $labels.app }} is missing {{ $value }} of its numbered files
           runbook: docs/runbook.md#millracesequencegap
 
       - alert: MillraceSourceSilent
         expr: millrace_source_silent > 0
         labels: { severity: warning }
         annotations:
-          summary: A sender of {{ $labels.source }} in {{ $labels.app }} has gone silent
+          summary: A sender of the source {{ $labels.source }} in {{ $labels.app }} has stopped sending files
           runbook: docs/runbook.md#millracesourcesilent
 
       - alert: MillraceLookupLoadFailed
         expr: increase(millrace_lookup_load_failures_total[1h]) > 0
         labels: { severity: warning }
         annotations:
-          summary: A load of the segment {{ $labels.segment }} was refused, so its earlier rows are still in use
+          summary: A load of the lookup segment {{ $labels.segment }} was refused, so its earlier rows are still in use
           runbook: docs/runbook.md#millracelookuploadfailed
 
       - alert: MillraceStaleLookup
         expr: millrace_lookup_age_seconds > 7 * 86400
         labels: { severity: warning }
         annotations:
-          summary: The segment {{ $labels.segment }} was last loaded {{ $value | humanizeDuration }} ago
+          summary: The lookup segment {{ $labels.segment }} was last loaded {{ $value | humanizeDuration }} ago
           runbook: docs/runbook.md#millracestalelookup
 
       - record: millrace:incidents:recent
-        # The counts survive restarts. The rest sees a rise across a long outage, and one before the first scrape.
+        # The counts survive restarts. The second line catches an incident across a long outage, and the third line
+        # catches an incident from before the first scrape.
         expr: |
           increase(millrace_incidents_total[1h]) > 0
           or millrace_incidents_total > last_over_time(millrace_incidents_total[7d] offset 1h)
@@ -161,14 +163,14 @@ groups:
         expr: millrace:incidents:recent{alert="file_grew"}
         labels: { severity: warning }
         annotations:
-          summary: A file of {{ $labels.app }} has grown after it was taken
+          summary: An input file of {{ $labels.app }} has grown after it was read
           runbook: docs/runbook.md#millracefilegrew
 
       - alert: MillraceLookupChangesUndone
         expr: millrace:incidents:recent{alert="lookup_changes_undone"}
         labels: { severity: warning }
         annotations:
-          summary: A load has undone changes to a segment of {{ $labels.app }}
+          summary: A lookup load of {{ $labels.app }} has overwritten rows that were changed through the API
           runbook: docs/runbook.md#millracelookupchangesundone
 
       - alert: MillraceUncleanEnd
@@ -182,14 +184,14 @@ groups:
         expr: millrace:incidents:recent{alert="rejects_expiring"}
         labels: { severity: warning }
         annotations:
-          summary: Held rejects of {{ $labels.app }} are about to be given up
+          summary: Held rejects of {{ $labels.app }} will soon be deleted unless they are replayed
           runbook: docs/runbook.md#millracerejectsexpiring
 
       - alert: MillraceClockJumped
         expr: millrace:incidents:recent{alert="clock_jumped"}
         labels: { severity: warning }
         annotations:
-          summary: The clock of {{ $labels.app }} has jumped
+          summary: The clock of the machine that runs {{ $labels.app }} has jumped
           runbook: docs/runbook.md#millraceclockjumped
 
       - alert: MillraceWebhookFailing
@@ -201,7 +203,7 @@ groups:
           runbook: docs/runbook.md#millracewebhookfailing
 
       - alert: MillraceNodeLost
-        # Every node reports on all of them.
+        # Every node reports the state of every node, so `max` makes one alert of these reports.
         expr: max by (job, node) (millrace_node_up) == 0
         for: 1m
         labels: { severity: warning }
@@ -222,7 +224,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: The nodes have different files of the app {{ $labels.app }}
+          summary: The nodes run different versions of the app {{ $labels.app }}
           runbook: docs/runbook.md#millraceappmixed
 
       - alert: MillraceNodeCutOff
@@ -230,5 +232,5 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: Millrace {{ $labels.instance }} takes no part in its cluster
+          summary: Millrace {{ $labels.instance }} is cut off from its cluster and commits nothing
           runbook: docs/runbook.md#millracenodecutoff
