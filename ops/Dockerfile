@@ -14,5 +14,5 @@ WORKDIR /var/lib/millrace
 VOLUME /var/lib/millrace
 EXPOSE 7420
 ENTRYPOINT ["millrace"]
-# An address beyond loopback needs MILLRACE_TOKEN.
+# The server listens on all addresses here, so it needs MILLRACE_TOKEN.
 CMD ["run", "/etc/millrace/app.yaml", "--state", "/var/lib/millrace/state", "--listen", "0.0.0.0:7420"]

@@ -1,4 +1,5 @@
-# Three nodes of a cluster. docs/cluster.md has the steps, and `validate` holds this file against an API server.
+# A cluster of three nodes. docs/cluster.md explains how to use this file.
+# The script `validate` checks it against a real API server.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -38,7 +39,7 @@ spec:
     requests:
       storage: 100Gi
 ---
-# The console and the admin API. Any node answers for all.
+# The console and the admin API. Any node answers for the whole cluster.
 apiVersion: v1
 kind: Service
 metadata:
@@ -51,7 +52,7 @@ spec:
   ports:
     - { name: admin, port: 7420, targetPort: admin }
 ---
-# Each node by itself, for Prometheus.
+# Gives each node its own address, so that Prometheus can scrape every node.
 apiVersion: v1
 kind: Service
 metadata:
@@ -74,7 +75,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: millrace
 ---
-# For the pods' lasting names, which are the nodes' names. They keep no disk.
+# A StatefulSet gives the pods stable names, which serve as node names. The pods need no persistent disk of their own.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -83,7 +84,7 @@ spec:
   replicas: 3
   serviceName: millrace-nodes
   podManagementPolicy: Parallel
-  # Time for a new node to take its shards, before the next one hands its own over.
+  # In a rolling update, gives a new node time to take its shards before the next node stops.
   minReadySeconds: 30
   selector:
     matchLabels:
@@ -133,7 +134,7 @@ spec:
             - secretRef: { name: millrace }
           ports:
             - { name: admin, containerPort: 7420 }
-          # Not /readyz, which fails while an app waits for its lookups. They are loaded through this port.
+          # The probes do not use /readyz: it fails while an app waits for lookups, which are loaded through this port.
           startupProbe:
             httpGet: { path: /healthz, port: admin }
             periodSeconds: 2
