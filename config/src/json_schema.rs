@@ -54,7 +54,9 @@ impl SchemaWriter {
         let mut schema = self.schema_of(&option.kind);
         schema["description"] = option.help.into();
         if let Some(default) = option.default {
-            schema["description"] = format!("{} Default: {default}.", option.help).into();
+            // Without quotes, a default such as a comma or a space would look like a part of the sentence.
+            let quote = if default.contains(char::is_alphanumeric) { "" } else { "'" };
+            schema["description"] = format!("{} Default: {quote}{default}{quote}.", option.help).into();
             schema["default"] = default.into();
         }
         schema

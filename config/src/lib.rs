@@ -11,15 +11,17 @@ mod passwords;
 mod problem;
 mod registry;
 mod secrets;
+mod suggestion;
 mod yaml;
 
 pub use json_schema::SchemaWriter;
 pub use node::{Fields, Node, parse_duration};
 pub use option::{Kind, Opt, Words};
 pub use params::Piece;
-pub use problem::{Problem, Problems, suggestion};
+pub use problem::{Mistake, Problem, Problems};
 pub use registry::{Registered, Registry};
 pub use secrets::{conceal, from_environment};
+pub use suggestion::{closest, suggestion};
 pub use yaml::{Document, MAX_FILE_BYTES};
 
 /// Like collecting into an `Option`, but reads every item, so that each can report its own mistakes.

@@ -6,10 +6,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::Opt;
 use crate::params::Piece;
-use crate::problem::{Position, Report, suggestion};
-use crate::secrets;
+use crate::problem::{Position, Report};
+use crate::{Mistake, Opt, secrets, suggestion};
 
 /// Names become parts of paths, routes and metric labels.
 const MAX_NAME_LENGTH: usize = 64;
@@ -83,6 +82,11 @@ impl Node {
     pub fn refuse<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
         self.problem(message, help);
         None
+    }
+
+    /// Returns the value of a successful check, or reports its mistake at this node.
+    pub fn accept<T>(&self, checked: Result<T, Mistake>) -> Option<T> {
+        checked.map_or_else(|mistake| self.refuse(mistake.message, mistake.help), Some)
     }
 
     /// Records a mistake at the `nth` (from 0) place where `word` stands in this value.

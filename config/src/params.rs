@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::node::{Node, Value};
-use crate::problem::suggestion;
 use crate::yaml::MAX_REPEATED_BYTES;
+use crate::{Mistake, suggestion};
 
 /// A part of a scalar. SQL keeps the two kinds apart, so that a value stays data there too.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Resolver<'_> {
                     scalar.text = pieces.iter().map(|(Piece::Written(s) | Piece::Parameter(s))| s.as_str()).collect();
                     scalar.pieces = pieces;
                 }
-                Err((message, help)) => {
+                Err(Mistake { message, help }) => {
                     node.problem_at("${", 0, message, help);
                     node.value = Value::Reported;
                 }
@@ -77,7 +77,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn split(&mut self, mut rest: &str) -> Result<Vec<Piece>, (String, String)> {
+    fn split(&mut self, mut rest: &str) -> Result<Vec<Piece>, Mistake> {
         let mut pieces = Vec::new();
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -86,7 +86,7 @@ impl Resolver<'_> {
                 continue;
             }
             let Some((name, after)) = after.split_once('}') else {
-                return Err(("`${` is never closed".into(), "write `$${` for the two characters themselves".into()));
+                return Err(Mistake::new("`${` is never closed", "write `$${` for the two characters themselves"));
             };
             self.names.insert(name.to_owned());
             let Some(value) = self.values.get(name).cloned().or_else(|| (self.environment)(name)) else {
@@ -94,12 +94,12 @@ impl Resolver<'_> {
                 let help =
                     format!("give it in the environment; or, in an app, under `params` or with `--set {name}=...`");
                 let help = if self.values.is_empty() { help } else { format!("{help}; or {known}") };
-                return Err((format!("the parameter `{name}` has no value"), help));
+                return Err(Mistake::new(format!("the parameter `{name}` has no value"), help));
             };
             self.filled_bytes += value.len();
             if self.filled_bytes > MAX_REPEATED_BYTES {
                 let message = format!("parameters may fill in {} MiB of text at most", MAX_REPEATED_BYTES >> 20);
-                return Err((message, "keep large tables in a lookup".into()));
+                return Err(Mistake::new(message, "keep large tables in a lookup"));
             }
             pieces.extend([Piece::Written(before.to_owned()), Piece::Parameter(value)]);
             rest = after;

@@ -6,12 +6,8 @@ use std::fmt;
 use crate::passwords::Passwords;
 use crate::{Texts, conceal};
 
-/// The longest list of names that a suggestion spells out.
-const MAX_LISTED: usize = 24;
 /// Each costs a search of the file and quotes its line, and an alias can repeat one mistake many times.
 const MAX_PROBLEMS: usize = 100;
-/// Longer names get no suggestion, since the distance of two names costs the product of their lengths.
-const MAX_COMPARED_BYTES: usize = 256;
 
 /// A line and a column, both from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +16,22 @@ pub(crate) struct Position {
     pub(crate) column: usize,
 }
 
+/// An error in an app file, found by code that does not know its position. [`Node::accept`](crate::Node::accept) turns
+/// it into a [`Problem`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mistake {
+    pub message: String,
+    /// What to write instead. It may be empty.
+    pub help: String,
+}
+
+impl Mistake {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { message: message.into(), help: help.into() }
+    }
+}
+
+/// A mistake and its position in the file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub line: usize,
@@ -119,22 +131,5 @@ impl Report {
             })
             .filter(|found| (from..to).contains(found))
             .nth(nth)
-    }
-}
-
-/// What to offer in place of an unknown name: the closest known one, or else all of them.
-pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| match name.len().max(unknown.len()) {
-        ..=MAX_COMPARED_BYTES => strsim::damerau_levenshtein(&name.to_lowercase(), &unknown.to_lowercase()),
-        _ => usize::MAX,
-    };
-    match known.iter().min_by_key(|name| distance(name)) {
-        None => "there is none to choose from here".to_owned(),
-        Some(name) if distance(name) <= unknown.len().div_ceil(4) => format!("did you mean `{name}`?"),
-        Some(_) => {
-            let more = if known.len() > MAX_LISTED { ", ..." } else { "" };
-            format!("choose from: {}{more}", known[..known.len().min(MAX_LISTED)].join(", "))
-        }
     }
 }
