@@ -8,8 +8,8 @@ use arrow_array::builder::StringViewBuilder;
 use encoding_rs::Encoding;
 use millrace_config::Fields;
 
-use crate::field::read_null_if;
-use crate::value::{LocalTime, Marks, Reason, Spelling, excerpt, parse_field};
+use crate::schema::field_options::read_null_if;
+use crate::value::{LocalTime, Marks, Spelling, excerpt, parse_field};
 use crate::{Field, Type};
 
 /// The first fault of each malformed row.
@@ -28,7 +28,7 @@ impl Faults {
     }
 
     #[cold]
-    pub(crate) fn of_bytes(&mut self, row: usize, field: &Field, bytes: &[u8], reason: Reason) {
+    pub(crate) fn of_bytes(&mut self, row: usize, field: &Field, bytes: &[u8], reason: impl std::fmt::Display) {
         self.of_field(
             row,
             field,

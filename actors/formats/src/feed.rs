@@ -61,7 +61,7 @@ impl Declared<'_> {
             }
             _ => all(when.one_or_more()?.iter().map(Node::string)),
         });
-        let (mut schema, places) = self.schemas.declared(options)?;
+        let (mut schema, places) = self.schemas.read_schema(options)?;
         // A mistake here is on the report, and the steps can still be checked against the fields.
         all(places.iter().enumerate().map(|(at, place)| self.check(&schema.fields[..=at], role, place)));
         self.format.inspect(|format| format.settle(&mut schema.fields, role));
@@ -73,7 +73,7 @@ impl Declared<'_> {
         let field = match (options.get("record_type"), is_needed) {
             (None, false) => return Some(None),
             (Some(node), false) => return node.refuse("nothing has a `when` that this would be compared with", ""),
-            (Some(node), true) => Field::read_picker(node)?,
+            (Some(node), true) => Field::read_discriminator(node)?,
             (None, true) => self
                 .format?
                 .default_picker()

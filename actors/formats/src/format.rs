@@ -83,7 +83,7 @@ impl Format {
             Kind::Json(_) => &["path"],
             Kind::NameValue(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => &["column"],
         };
-        if let Some(option) = field.input.special_options().find(|option| !known.contains(option)) {
+        if let Some(option) = field.input.format_specific().find(|option| !known.contains(option)) {
             let help =
                 if known.is_empty() { String::new() } else { format!("here a field may have: {}", known.join(", ")) };
             return mistake(format!("`{option}` does not go with the format `{}`", self.name), help);

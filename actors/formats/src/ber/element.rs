@@ -3,9 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
+use super::error::FieldError;
+
 pub(super) const MAX_DEPTH: usize = 64;
 pub(super) const TOO_DEEP: &str = "elements are nested past the limit of 64 levels";
-pub(super) const SEVERAL_VALUES: &str = "is a structure of several values; go on to one of them in its `path`";
 const CLASS_LETTERS: [&str; 4] = ["U", "A", "", "P"];
 
 /// The number, and in the lowest two bits the class.
@@ -136,15 +137,15 @@ fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, Damage> {
 }
 
 /// Appends the bytes of a string that comes in parts, or of the one value under an explicit tag.
-pub(super) fn join_parts(content: &[u8], depth: usize, out: &mut Vec<u8>) -> Result<(), &'static str> {
+pub(super) fn join_parts(content: &[u8], depth: usize, out: &mut Vec<u8>) -> Result<(), FieldError> {
     let mut at = 0;
     while at < content.len() {
-        let part = element(content, at).map_err(|_| "has parts that are not valid BER")?;
+        let part = element(content, at).map_err(|_| FieldError::InvalidParts)?;
         if (at > 0 || part.end < content.len()) && !part.tag.is_of_string() {
-            return Err(SEVERAL_VALUES);
+            return Err(FieldError::SeveralValues);
         }
         match part.is_constructed {
-            true if depth == MAX_DEPTH => return Err("has parts that are nested past the limit of 64 levels"),
+            true if depth == MAX_DEPTH => return Err(FieldError::PartsTooDeep),
             true => join_parts(&content[part.content], depth + 1, out)?,
             false => out.extend_from_slice(&content[part.content]),
         }

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::condition::Condition;
+use super::error::FieldError;
 use super::picker::{Reading, Way};
 use super::route::{Hop, Target};
 use super::walk::Found;
 use crate::Field;
 use crate::format::{Mistake, mistake};
-use crate::value::Reason;
 
 /// Of all joined fields together. Each pair of them is compared.
 const MAX_JOINED_WAYS: usize = 2048;
@@ -115,13 +115,13 @@ pub(super) struct Joiner<'a, S> {
     pub(super) spell: S,
 }
 
-impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), Reason>> Joiner<'_, S> {
+impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), FieldError>> Joiner<'_, S> {
     pub(super) fn join(
         &self,
         values: &'f [Found],
         entries: &'f [Found],
         out: &mut Vec<u8>,
-    ) -> Result<(), (&'f Found, Reason)> {
+    ) -> Result<(), (&'f Found, FieldError)> {
         let mut items = Vec::from_iter(entries.iter().chain(values));
         // The sort is stable, so an entry comes before a value that is that entry.
         items.sort_by_key(|item| item.content.start);
@@ -133,12 +133,12 @@ impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), Reason>> Joiner<'_, S> {
         matches!(self.readings[item.reading as usize], Reading::Entry { .. })
     }
 
-    fn slots(&self, items: &[&'f Found], level: usize, out: &mut Vec<u8>) -> Result<(), (&'f Found, Reason)> {
+    fn slots(&self, items: &[&'f Found], level: usize, out: &mut Vec<u8>) -> Result<(), (&'f Found, FieldError)> {
         let mut rest = items;
         while let Some((&item, after)) = rest.split_first() {
             let is_first = rest.len() == items.len();
             if !is_first && level >= self.levels {
-                return Err((item, "is in more lists within lists than `join` can keep apart"));
+                return Err((item, FieldError::ListsTooDeep));
             } else if !is_first {
                 out.push(Field::LIST_MARKS[level] as u8);
             }
@@ -152,7 +152,7 @@ impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), Reason>> Joiner<'_, S> {
                 let start = out.len();
                 (self.spell)(item, out).map_err(|reason| (item, reason))?;
                 if out[start..].iter().any(|byte| Field::LIST_MARKS[..self.levels].contains(&char::from(*byte))) {
-                    return Err((item, "holds a mark that `join` puts between values, so it would be taken for two"));
+                    return Err((item, FieldError::HoldsListMark));
                 }
             }
         }

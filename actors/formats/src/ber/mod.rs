@@ -4,6 +4,7 @@ mod beside;
 mod condition;
 mod defaults;
 mod element;
+mod error;
 mod framer;
 mod grammar;
 mod inspect;
@@ -33,10 +34,10 @@ use millrace_config::{Fields, Node, all};
 use crate::cells::{Cells, Faults, Rules};
 use crate::decoded::Decoder;
 use crate::feed::{Role, Shape};
-use crate::field::{Input, Repeated};
 use crate::fixed::FixedOptions;
 use crate::format::{Mistake, mistake};
 use crate::reader::MAX_SKIPPED_BYTES;
+use crate::schema::field_options::{FieldOptions, Repeated};
 use crate::value::Coding;
 use crate::{Feed, Field, RawRecords, Type};
 use defaults::Assumed;
@@ -154,7 +155,7 @@ impl BerOptions {
     /// The name of the record's alternative, or without a grammar its tag.
     pub(crate) fn picker(&self) -> Field {
         let path = Some(if self.typing.is_some() { "." } else { "*" }.to_owned());
-        Field { input: Input { path, ..Input::default() }, ..Field::new("type", Type::Text) }
+        Field::discriminator(FieldOptions { path, ..FieldOptions::default() })
     }
 
     pub(crate) fn check(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {

@@ -6,13 +6,14 @@ use arrow_array::{ArrayRef, Int64Array};
 use arrow_buffer::NullBufferBuilder;
 
 use super::defaults::Gap;
-use super::element::{SEVERAL_VALUES, Tag, join_parts};
+use super::element::{Tag, join_parts};
+use super::error::FieldError;
 use super::joins::Joiner;
 use super::route::{Hop, Target};
 use super::walk::{Found, Tree, Walk};
 use crate::cells::{Cells, Faults, Texts, refuse_nulls};
-use crate::field::Repeated;
-use crate::value::{Coding, Reason};
+use crate::schema::field_options::Repeated;
+use crate::value::Coding;
 use crate::{Field, RawRecords, Type};
 
 /// One way to a field, and how the element at its end is read.
@@ -165,7 +166,7 @@ impl Picker {
         entries: &'f [Found],
         bytes: &[u8],
         out: &mut Vec<u8>,
-    ) -> Result<(), (&'f Found, Reason)> {
+    ) -> Result<(), (&'f Found, FieldError)> {
         let spell =
             |found: &'f Found, out: &mut Vec<u8>| self.spell(found, bytes, out).map_err(|reason| (found, reason));
         // A marker for NULL must go before it is added to a sum, or becomes part of a list.
@@ -182,7 +183,7 @@ impl Picker {
             (_, []) => {}
             (None, [one]) | (Some(Repeated::First), [one, ..]) | (Some(Repeated::Last), [.., one]) => spell(one, out)?,
             (None, [_, second, ..]) => {
-                return Err((second, "is its second in this record; say which counts with `repeated`"));
+                return Err((second, FieldError::Repeated));
             }
             (Some(Repeated::Join), _) => {
                 Joiner { readings: &self.readings, levels: field.list_levels(), spell: unless_null }
@@ -197,7 +198,7 @@ impl Picker {
                     if out.len() > start {
                         let value = str::from_utf8(&out[start..]).ok().and_then(|text| text.trim().parse().ok());
                         let added = value.and_then(|value| sum.unwrap_or(0).checked_add(value));
-                        sum = Some(added.ok_or((found, "is no whole number that can be added"))?);
+                        sum = Some(added.ok_or((found, FieldError::NotSummable))?);
                         out.truncate(start);
                     }
                 }
@@ -210,21 +211,24 @@ impl Picker {
     }
 
     #[inline(always)]
-    fn spell(&self, found: &Found, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
-        match &self.readings[found.reading as usize] {
+    fn spell(&self, found: &Found, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), FieldError> {
+        let written = match &self.readings[found.reading as usize] {
             Reading::Value(coding) if found.is_constructed && !matches!(coding, Coding::Constant(_)) => {
                 let mut joined = Vec::new();
                 match join_parts(content(found, bytes), 0, &mut joined) {
                     Ok(()) => coding.spell(&joined, false, out),
                     // The bytes of a structure are all that is inside it, as they are with a grammar.
-                    Err(SEVERAL_VALUES) if *coding == Coding::Hex => coding.spell(content(found, bytes), false, out),
-                    Err(reason) => Err(reason),
+                    Err(FieldError::SeveralValues) if *coding == Coding::Hex => {
+                        coding.spell(content(found, bytes), false, out)
+                    }
+                    Err(error) => return Err(error),
                 }
             }
             Reading::Value(coding) | Reading::Content(coding) => coding.spell(content(found, bytes), false, out),
             Reading::Tag => Coding::Text.spell(found.tag.to_string().as_bytes(), false, out),
             Reading::Entry { .. } => Ok(()),
-        }
+        };
+        Ok(written?)
     }
 }
 

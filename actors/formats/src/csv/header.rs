@@ -1,6 +1,6 @@
 //! Matches a file's columns to the schema, or says why it cannot.
 
-use crate::field::MAX_COLUMNS;
+use crate::schema::field_options::MAX_COLUMNS;
 use crate::value::excerpt;
 use crate::{Field, Schema};
 

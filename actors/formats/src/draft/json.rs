@@ -6,7 +6,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Column, Found, MAX_BYTES, MAX_RECORDS, yaml_text};
-use crate::field::MAX_COLUMNS;
+use crate::schema::field_options::MAX_COLUMNS;
 
 /// What lies deeper is text that holds JSON.
 const MAX_DEPTH: usize = 4;

@@ -12,7 +12,7 @@ use std::io::Read;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::field::MAX_COLUMNS;
+use crate::schema::field_options::MAX_COLUMNS;
 use crate::{Compression, archives};
 use typing::Guess;
 

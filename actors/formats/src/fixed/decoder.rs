@@ -55,7 +55,8 @@ impl<'a> FixedDecoder<'a> {
             Framing::Lines(_) => unreachable!("lines are found by their ends"),
         };
         let Some(stated) = rest.get(offset..offset + length) else { return Ok(None) };
-        match integer(stated, false, self.options.is_little_endian)? as usize + add {
+        let stated = integer(stated, false, self.options.is_little_endian).expect("a length has at most 4 bytes");
+        match stated as usize + add {
             whole if whole > MAX_RECORD_BYTES => Err(too_long("byte", at)),
             whole if whole < offset + length => {
                 Err(format!("the record at byte {at} gives its length as {whole}, which is too short"))

@@ -9,15 +9,14 @@ use encoding_rs::Encoding;
 use millrace_config::{Node, all};
 
 use crate::cells::Rules;
-use crate::field::read_is_little_endian;
 use crate::format::{Mistake, mistake};
 use crate::lines::LineOptions;
 use crate::reader::MAX_SKIPPED_BYTES;
+use crate::schema::field_options::read_is_little_endian;
 use crate::value::Coding;
 use crate::{Field, MAX_RECORD_BYTES, Type};
 
 pub(crate) use decoder::FixedDecoder;
-pub use encoder::Slot;
 pub(crate) use encoder::{FixedEncoder, misfit};
 
 #[derive(Clone, Debug, PartialEq)]

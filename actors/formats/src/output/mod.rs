@@ -26,8 +26,6 @@ use copy::CopyEncoder;
 use partition::Partitions;
 use style::Style;
 
-pub use crate::fixed::Slot;
-
 const NAMES: [&str; 9] = ["csv", "fixed", "jsonl", "name_value", "fix", "line", "block", "arrow", "parquet"];
 
 #[derive(Clone, Debug)]
@@ -128,7 +126,7 @@ impl OutputFormat {
     /// Reports at `place` what this format cannot write of a sink's columns, or of its trailer.
     pub fn check(&self, schema: &Schema, is_trailer: bool, place: &Node) -> Option<()> {
         let schema = &if is_trailer { schema.clone() } else { self.stored(schema) };
-        let unplaced = schema.fields.iter().find(|field| field.slot.width.is_none());
+        let unplaced = schema.fields.iter().find(|field| field.fixed_width.width.is_none());
         let odd_name = |marks: &PairMarks| schema.names().find(|name| !marks.is_plain(name.as_bytes()));
         match (&self.kind, unplaced) {
             _ if schema.fields.is_empty() && self.has_partitions() => {
@@ -144,7 +142,7 @@ impl OutputFormat {
                 format!("write `- {}: {{ width: 10 }}`", field.name),
             ),
             (Kind::Fixed, None) => Some(()),
-            _ if schema.fields.iter().any(|field| field.slot.width.is_some()) => {
+            _ if schema.fields.iter().any(|field| field.fixed_width.width.is_some()) => {
                 place.refuse("`width` is for the format `fixed`", "")
             }
             (Kind::Line, _) if schema.fields.len() > 1 && !is_trailer => {

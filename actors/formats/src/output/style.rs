@@ -66,7 +66,7 @@ impl Style {
                 (ty, _) => ty,
             };
             Field::new(if self.is_spreadsheet_safe { disarmed(&field.name) } else { field.name.clone() }, ty)
-                .in_slot(field.slot)
+                .with_fixed_width(field.fixed_width)
         };
         Schema { fields: schema.fields.iter().map(styled).collect() }
     }

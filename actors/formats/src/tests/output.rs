@@ -100,9 +100,9 @@ proptest! {
 
     #[test]
     fn fixed_width_reads_back(rows in prop::collection::vec(("[a-z]([a-z ]{0,4}[a-z])?", -9999..99999i64), 1..6), pad in "[0 ]") {
-        let slot = |options: String, ty| Slot::read(Document::standalone(&options).root().fields(&Slot::OPTIONS).unwrap(), ty).unwrap();
+        let slot = |options: String, ty| FixedWidth::read(Document::standalone(&options).root().fields(FixedWidth::OPTIONS).unwrap(), ty).unwrap();
         let fields = [("a", Type::Text, "width: 6".to_owned()), ("n", Type::Int, format!("{{ width: 5, pad: '{pad}' }}"))];
-        let schema = Schema { fields: fields.map(|(name, ty, options)| Field::new(name, ty).in_slot(slot(options, ty))).into() };
+        let schema = Schema { fields: fields.map(|(name, ty, options)| Field::new(name, ty).with_fixed_width(slot(options, ty))).into() };
         let (texts, numbers): (Vec<String>, Vec<i64>) = rows.iter().cloned().unzip();
         let columns: [ArrayRef; 2] = [Arc::new(StringViewArray::from(texts)), Arc::new(arrow_array::Int64Array::from(numbers))];
         let source = "format: fixed\nschema: [a: { type: text, length: 6 }, n: { type: int, length: 5 }]";

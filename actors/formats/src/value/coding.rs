@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use millrace_config::Node;
 
-use super::Reason;
+use super::ValueError;
 use crate::Type;
 
 /// The last stands for the filler.
@@ -47,23 +47,23 @@ pub(crate) enum Coding {
 }
 
 impl Coding {
+    /// The values of a field's option `as`.
+    pub(crate) const CHOICES: [(&str, Self); 11] = [
+        ("int", Self::Int),
+        ("uint", Self::Uint),
+        ("bcd", Self::Bcd),
+        ("tbcd", Self::Tbcd),
+        ("packed", Self::Packed),
+        ("address", Self::Address),
+        ("plmn", Self::Plmn),
+        ("time_3gpp", Self::Time3gpp),
+        ("ip", Self::Ip),
+        ("text", Self::Text),
+        ("hex", Self::Hex),
+    ];
+
     pub(crate) fn read(node: &Node, ty: Type) -> Option<Self> {
-        let coding = node.choice(
-            "coding",
-            [
-                ("text", Self::Text),
-                ("int", Self::Int),
-                ("uint", Self::Uint),
-                ("bcd", Self::Bcd),
-                ("tbcd", Self::Tbcd),
-                ("packed", Self::Packed),
-                ("hex", Self::Hex),
-                ("address", Self::Address),
-                ("plmn", Self::Plmn),
-                ("ip", Self::Ip),
-                ("time_3gpp", Self::Time3gpp),
-            ],
-        )?;
+        let coding = node.choice("coding", Self::CHOICES)?;
         match (&coding, ty) {
             (Self::Text | Self::Hex, Type::Bytes) | (Self::Time3gpp, Type::Timestamp) | (_, Type::Text) => Some(coding),
             (Self::Hex | Self::Ip | Self::Time3gpp, _) | (_, Type::Bytes) => {
@@ -89,7 +89,7 @@ impl Coding {
 
     /// Appends the value's text.
     #[inline]
-    pub(crate) fn spell(&self, bytes: &[u8], is_little_endian: bool, out: &mut Vec<u8>) -> Result<(), Reason> {
+    pub(crate) fn spell(&self, bytes: &[u8], is_little_endian: bool, out: &mut Vec<u8>) -> Result<(), ValueError> {
         match self {
             Self::Constant(text) => out.extend_from_slice(text.as_bytes()),
             _ if bytes.is_empty() => {}
@@ -99,7 +99,7 @@ impl Coding {
             Self::Unsigned { max } => print(unsigned(bytes, *max)?, out),
             Self::Bcd => bcd(bytes, out)?,
             Self::BcdWithLetters => {
-                symbols(bytes, 4, b"0123456789abcde ", 15, out).ok_or("is not BCD: it has digits after the filler")?
+                symbols(bytes, 4, b"0123456789abcde ", 15, out).ok_or(ValueError::BcdAfterFiller)?
             }
             Self::Tbcd => tbcd(bytes, out)?,
             Self::Packed => packed(bytes, out)?,
@@ -107,20 +107,20 @@ impl Coding {
             // A clear top bit announces one more byte before the digits.
             Self::Address => tbcd(bytes.get(if bytes[0] & 0x80 == 0 { 2 } else { 1 }..).unwrap_or_default(), out)?,
             Self::Plmn => {
-                let &[first, second, third] = bytes else { return Err("is not the 3 bytes of a network's code") };
+                let &[first, second, third] = bytes else { return Err(ValueError::NotPlmn) };
                 bcd(&[first.rotate_left(4), second << 4 | third & 0xf, third & 0xf0 | second >> 4], out)?;
             }
             Self::Ip => {
                 let address =
                     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
-                out.extend_from_slice(address.map_err(|_| "is not 4 or 16 bytes long")?.to_string().as_bytes());
+                out.extend_from_slice(address.map_err(|_| ValueError::NotIpAddress)?.to_string().as_bytes());
             }
             Self::Time3gpp => time_3gpp(bytes, out)?,
             Self::Bool => out.push(if bytes.iter().any(|byte| *byte != 0) { b'1' } else { b'0' }),
             Self::ObjectIdentifier => object_identifier(bytes, out)?,
             Self::Utf16 => {
                 let text = encoding_rs::UTF_16BE.decode_without_bom_handling_and_without_replacement(bytes);
-                out.extend_from_slice(text.ok_or("is not a BMPString")?.as_bytes());
+                out.extend_from_slice(text.ok_or(ValueError::NotBmpString)?.as_bytes());
             }
             Self::Named { names, unsigned_max } => {
                 let value = unsigned_max.map_or_else(|| integer(bytes, true, false), |max| unsigned(bytes, max))?;
@@ -133,7 +133,7 @@ impl Coding {
         Ok(())
     }
 
-    fn spell_reversed(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+    fn spell_reversed(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
         self.spell(&Vec::from_iter(bytes.iter().rev().copied()), false, out)
     }
 }
@@ -141,9 +141,9 @@ impl Coding {
 /// Many encoders leave out the zero byte that BER wants before a high first bit. A value that is too high even so is
 /// a negative one, and wrong either way.
 #[inline]
-fn unsigned(bytes: &[u8], max: i128) -> Result<i128, Reason> {
+fn unsigned(bytes: &[u8], max: i128) -> Result<i128, ValueError> {
     match integer(bytes, false, false)? {
-        value if value > max && bytes[0] >= 0x80 => Err("is outside the range that the grammar gives it"),
+        value if value > max && bytes[0] >= 0x80 => Err(ValueError::OutsideGrammarRange),
         value => Ok(value),
     }
 }
@@ -158,9 +158,9 @@ fn print(value: i128, out: &mut Vec<u8>) {
 }
 
 #[inline]
-pub(crate) fn integer(bytes: &[u8], is_signed: bool, is_little_endian: bool) -> Result<i128, Reason> {
+pub(crate) fn integer(bytes: &[u8], is_signed: bool, is_little_endian: bool) -> Result<i128, ValueError> {
     if bytes.len() >= size_of::<i128>() {
-        return Err("is too long for a number");
+        return Err(ValueError::TooManyBytes);
     }
     let leading = if is_little_endian { bytes.last() } else { bytes.first() };
     let sign = -i128::from(is_signed && leading.is_some_and(|byte| *byte >= 0x80));
@@ -183,29 +183,29 @@ fn symbols(bytes: &[u8], first_shift: u8, alphabet: &[u8; 16], limit: u8, out: &
 }
 
 /// Decimal digits, the high half of each byte first.
-pub fn bcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), &'static str> {
-    symbols(bytes, 4, TELEPHONY_DIGITS, 10, out).ok_or("is not BCD")
+pub fn bcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
+    symbols(bytes, 4, TELEPHONY_DIGITS, 10, out).ok_or(ValueError::NotBcd)
 }
 
 /// The telephony digits of 3GPP TS 29.002, the low half of each byte first.
-pub fn tbcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), &'static str> {
-    symbols(bytes, 0, TELEPHONY_DIGITS, 15, out).ok_or("is not TBCD: it has digits after the filler")
+pub fn tbcd(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
+    symbols(bytes, 0, TELEPHONY_DIGITS, 15, out).ok_or(ValueError::TbcdAfterFiller)
 }
 
-fn packed(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+fn packed(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
     let halves = hex::encode(bytes);
     let (digits, sign) = halves.split_at(halves.len() - 1);
     if !digits.bytes().all(|digit| digit.is_ascii_digit()) || sign < "a" {
-        return Err("is not packed decimal");
+        return Err(ValueError::NotPackedDecimal);
     }
     out.extend(matches!(sign, "b" | "d").then_some(b'-').into_iter().chain(digits.bytes()));
     Ok(())
 }
 
 #[inline]
-fn time_3gpp(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+fn time_3gpp(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
     let &[year, month, day, hour, minute, second, sign @ (b'+' | b'-'), offset_hours, offset_minutes] = bytes else {
-        return Err("is not a 3GPP time stamp");
+        return Err(ValueError::Not3gppTime);
     };
     let mut text = *b"20YY-MM-DDThh:mm:ss+hh:mm";
     text[19] = sign;
@@ -217,10 +217,10 @@ fn time_3gpp(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
     Ok(())
 }
 
-fn object_identifier(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+fn object_identifier(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
     for (position, digits) in bytes.split_inclusive(|byte| *byte < 0x80).enumerate() {
         if digits.len() > 18 || digits[digits.len() - 1] >= 0x80 {
-            return Err("is not an object identifier");
+            return Err(ValueError::NotObjectIdentifier);
         }
         let arc = digits.iter().fold(0u128, |arc, byte| arc << 7 | u128::from(byte & 0x7f));
         let root = (arc / 40).min(2);

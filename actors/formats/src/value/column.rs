@@ -7,16 +7,37 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, P
 use arrow_buffer::NullBufferBuilder;
 use jiff::tz::TimeZone;
 
-use super::number::{NOT_PLAIN, parse_decimal, parse_float, parse_int};
-use super::time::{NOT_A_DATE, NOT_A_TIME, TimestampParser, parse_date};
-use super::{LocalTime, Marks, TimeFormat, excerpt};
+use super::number::{parse_decimal, parse_float, parse_int};
+use super::time::{TimestampParser, parse_date};
+use super::{LocalTime, Marks, TimeFormat, ValueError, excerpt};
 use crate::Type;
 
-/// What is wrong with a value, to follow it in a sentence.
-pub(crate) type Reason = &'static str;
+/// Texts that files often write for NULL, in lower case.
+const USUAL_NULLS: [&str; 7] = ["null", "\\n", "n/a", "#n/a", "na", "nan", "-"];
 
-/// As a fault quotes them.
-const USUAL_NULLS: [&str; 7] = ["`null`", "`\\n`", "`n/a`", "`#n/a`", "`na`", "`nan`", "`-`"];
+/// A value that cannot be parsed as its type.
+#[derive(Debug, thiserror::Error)]
+#[error("`{}` {error} (the type is {ty})", excerpt(&String::from_utf8_lossy(text)))]
+struct InvalidValue<'a> {
+    text: &'a [u8],
+    error: ValueError,
+    ty: Type,
+}
+
+impl InvalidValue<'_> {
+    /// Names the option of a source that would make the value valid, if there is one.
+    fn hint(&self) -> &'static str {
+        if USUAL_NULLS.iter().any(|null| self.text.eq_ignore_ascii_case(null.as_bytes())) {
+            "; if it stands for no value, list it in `null_if`"
+        } else if self.error == ValueError::NotAPlainNumber {
+            "; or set `decimal` and `thousands` in the format"
+        } else if matches!(self.error, ValueError::NotATime | ValueError::NotADate) {
+            "; or give the field a `format`"
+        } else {
+            ""
+        }
+    }
+}
 
 /// How a file writes one field's values.
 #[derive(Clone, Copy)]
@@ -31,9 +52,11 @@ pub fn parse_column<'a>(
     ty: Type,
     zone: &TimeZone,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
-    fault: &mut dyn FnMut(usize, &str),
+    on_error: &mut dyn FnMut(usize, &str),
 ) -> ArrayRef {
-    parse_spelled(ty, Spelling { local: &zone.into(), format: None, marks: Marks::default() }, values, fault)
+    let local = zone.into();
+    let spelling = Spelling { local: &local, format: None, marks: Marks::default() };
+    parse_spelled(ty, spelling, values, &mut |row, invalid| on_error(row, &invalid.to_string()))
 }
 
 /// The same for a field of a file, where a fault also names the option that would help.
@@ -41,53 +64,43 @@ pub(crate) fn parse_field<'a>(
     ty: Type,
     spelling: Spelling,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
-    fault: &mut dyn FnMut(usize, &str),
+    on_error: &mut dyn FnMut(usize, &str),
 ) -> ArrayRef {
-    parse_spelled(ty, spelling, values, &mut |row, what| match what {
-        _ if USUAL_NULLS.iter().any(|null| what.to_ascii_lowercase().starts_with(null)) => {
-            fault(row, &format!("{what}; if it stands for no value, list it in `null_if`"))
-        }
-        _ if what.contains(NOT_PLAIN) => fault(row, &format!("{what}; or set `decimal` and `thousands` in the format")),
-        _ if what.contains(NOT_A_TIME) || what.contains(NOT_A_DATE) => {
-            fault(row, &format!("{what}; or give the field a `format`"))
-        }
-        _ => fault(row, what),
-    })
+    parse_spelled(ty, spelling, values, &mut |row, invalid| on_error(row, &format!("{invalid}{}", invalid.hint())))
 }
 
 fn parse_spelled<'a>(
     ty: Type,
     Spelling { local, format, marks }: Spelling,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
-    fault: &mut dyn FnMut(usize, &str),
+    on_error: &mut dyn FnMut(usize, InvalidValue),
 ) -> ArrayRef {
     match ty {
-        Type::Int => number::<Int64Type>(ty, marks, values, fault, parse_int),
-        Type::Float => number::<Float64Type>(ty, marks, values, fault, parse_float),
+        Type::Int => number::<Int64Type>(ty, marks, values, on_error, parse_int),
+        Type::Float => number::<Float64Type>(ty, marks, values, on_error, parse_float),
         Type::Decimal { precision, scale } => {
-            number::<Decimal128Type>(ty, marks, values, fault, |text| parse_decimal(text, precision, scale))
+            number::<Decimal128Type>(ty, marks, values, on_error, |text| parse_decimal(text, precision, scale))
         }
-        Type::Date => primitive::<Date32Type>(ty, values, fault, |text| {
+        Type::Date => primitive::<Date32Type>(ty, values, on_error, |text| {
             format.map_or_else(|| parse_date(text), |format| format.date(text))
         }),
         Type::Timestamp => {
             let mut parser = TimestampParser::new(local);
-            primitive::<TimestampMicrosecondType>(ty, values, fault, |text| match format {
+            primitive::<TimestampMicrosecondType>(ty, values, on_error, |text| match format {
                 None => parser.parse(text),
                 Some(format) => format.time(text, local),
             })
         }
-        Type::Bool => Arc::new(BooleanArray::from_iter(each(ty, values, fault, parse_bool))),
+        Type::Bool => Arc::new(BooleanArray::from_iter(each(ty, values, on_error, parse_bool))),
         Type::Bytes => {
             // PostgreSQL puts a mark in front.
-            let parse = |text: &[u8]| {
-                hex::decode(text.strip_prefix(b"\\x").unwrap_or(text)).map_err(|_| "is not pairs of hexadecimal digits")
-            };
-            Arc::new(BinaryViewArray::from_iter(each(ty, values, fault, parse)))
+            let parse =
+                |text: &[u8]| hex::decode(text.strip_prefix(b"\\x").unwrap_or(text)).map_err(|_| ValueError::NotHex);
+            Arc::new(BinaryViewArray::from_iter(each(ty, values, on_error, parse)))
         }
         Type::Text => {
-            let parse = |text| str::from_utf8(text).map_err(|_| "is not UTF-8");
-            Arc::new(StringViewArray::from_iter(each(ty, values, fault, parse)))
+            let parse = |text| str::from_utf8(text).map_err(|_| ValueError::NotUtf8);
+            Arc::new(StringViewArray::from_iter(each(ty, values, on_error, parse)))
         }
     }
 }
@@ -95,8 +108,8 @@ fn parse_spelled<'a>(
 fn each<'a, T>(
     ty: Type,
     values: impl Iterator<Item = &'a [u8]>,
-    fault: &mut dyn FnMut(usize, &str),
-    mut parse: impl FnMut(&'a [u8]) -> Result<T, Reason>,
+    on_error: &mut dyn FnMut(usize, InvalidValue),
+    mut parse: impl FnMut(&'a [u8]) -> Result<T, ValueError>,
 ) -> impl Iterator<Item = Option<T>> {
     values.enumerate().map(move |(row, text)| {
         // Spaces around a number or a time change nothing; in text they are data.
@@ -104,34 +117,34 @@ fn each<'a, T>(
         if text.is_empty() {
             return None;
         }
-        parse(text).map_err(|reason| report(fault, row, text, reason, ty)).ok()
+        parse(text).map_err(|error| report(on_error, row, text, error, ty)).ok()
     })
 }
 
 #[cold]
-fn report(fault: &mut dyn FnMut(usize, &str), row: usize, text: &[u8], reason: Reason, ty: Type) {
-    fault(row, &format!("`{}` {reason} (the type is {ty})", excerpt(&String::from_utf8_lossy(text))));
+fn report(on_error: &mut dyn FnMut(usize, InvalidValue), row: usize, text: &[u8], error: ValueError, ty: Type) {
+    on_error(row, InvalidValue { text, error, ty });
 }
 
 fn number<'a, T: ArrowPrimitiveType>(
     ty: Type,
     marks: Marks,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
-    fault: &mut dyn FnMut(usize, &str),
-    parse: impl Fn(&[u8]) -> Result<T::Native, Reason>,
+    on_error: &mut dyn FnMut(usize, InvalidValue),
+    parse: impl Fn(&[u8]) -> Result<T::Native, ValueError>,
 ) -> ArrayRef {
     if marks == Marks::default() {
-        return primitive::<T>(ty, values, fault, parse);
+        return primitive::<T>(ty, values, on_error, parse);
     }
     let mut plain = Vec::new();
-    primitive::<T>(ty, values, fault, |text| parse(marks.respell(text, &mut plain)?))
+    primitive::<T>(ty, values, on_error, |text| parse(marks.respell(text, &mut plain)?))
 }
 
 fn primitive<'a, T: ArrowPrimitiveType>(
     ty: Type,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
-    fault: &mut dyn FnMut(usize, &str),
-    mut parse: impl FnMut(&'a [u8]) -> Result<T::Native, Reason>,
+    on_error: &mut dyn FnMut(usize, InvalidValue),
+    mut parse: impl FnMut(&'a [u8]) -> Result<T::Native, ValueError>,
 ) -> ArrayRef {
     let mut parsed = vec![T::Native::default(); values.len()];
     let mut missing = Vec::new();
@@ -142,7 +155,7 @@ fn primitive<'a, T: ArrowPrimitiveType>(
                     *out = value;
                     continue;
                 }
-                Err(reason) => report(fault, row, text, reason, ty),
+                Err(error) => report(on_error, row, text, error, ty),
             }
         }
         missing.push(row);
@@ -153,10 +166,10 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     Arc::new(PrimitiveArray::<T>::new(parsed.into(), nulls.finish()).with_data_type(ty.arrow()))
 }
 
-fn parse_bool(text: &[u8]) -> Result<bool, Reason> {
+fn parse_bool(text: &[u8]) -> Result<bool, ValueError> {
     let is_one_of = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
     match (is_one_of(["true", "t", "1"]), is_one_of(["false", "f", "0"])) {
-        (false, false) => Err("is none of true, false, t, f, 1 and 0"),
+        (false, false) => Err(ValueError::NotBool),
         (value, _) => Ok(value),
     }
 }

@@ -2,9 +2,9 @@
 
 use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
 use jiff::tz::TimeZone;
-use millrace_config::{Fields, Node, suggestion};
+use millrace_config::{Fields, Node, closest};
 
-use super::column::Reason;
+use super::ValueError;
 use super::time::{micros_of, micros_to_civil};
 
 /// Which offset counts for a reading near a change of the clocks.
@@ -42,11 +42,11 @@ impl LocalTime {
     }
 
     /// The instant at which the clock reads `local`.
-    pub(super) fn instant(&self, local: i64) -> Result<i64, Reason> {
+    pub(super) fn instant(&self, local: i64) -> Result<i64, ValueError> {
         let (pick, before, after, reason) = match self.zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
             Unambiguous { offset } => return Ok(local - micros_of(offset)),
-            Fold { before, after } => (self.repeated_hour, before, after, "is in the hour that repeats"),
-            Gap { before, after } => (self.missing_hour, before, after, "is in the hour that the clocks skip"),
+            Fold { before, after } => (self.repeated_hour, before, after, ValueError::InRepeatedHour),
+            Gap { before, after } => (self.missing_hour, before, after, ValueError::InMissingHour),
         };
         match pick {
             Pick::Before => Ok(local - micros_of(before)),
@@ -70,7 +70,10 @@ pub fn read_zone(node: &Node) -> Option<TimeZone> {
     let name = node.text()?;
     zone_named(name).or_else(|| {
         let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-        let help = Some(suggestion(name, names.iter().map(String::as_str))).filter(|help| help.starts_with("did you"));
-        node.refuse(format!("unknown time zone `{name}`"), help.unwrap_or("write a name such as Europe/Berlin".into()))
+        let help = match closest(name, names.iter().map(String::as_str)) {
+            Some(known) => format!("did you mean `{known}`?"),
+            None => "write a name such as Europe/Berlin".to_owned(),
+        };
+        node.refuse(format!("unknown time zone `{name}`"), help)
     })
 }

@@ -2,9 +2,8 @@
 
 use millrace_config::Fields;
 
-use super::column::Reason;
+use super::ValueError;
 
-const MISFIT: Reason = "does not fit `decimal` and `thousands`";
 /// Spreadsheets write a space between thousands in any of these ways.
 const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
 
@@ -41,8 +40,8 @@ impl Marks {
     }
 
     /// Spells the number with a point and nothing else. A mark in the wrong place is never passed over.
-    pub(super) fn respell<'a>(self, text: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], Reason> {
-        let text = str::from_utf8(text).map_err(|_| MISFIT)?;
+    pub(super) fn respell<'a>(self, text: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], ValueError> {
+        let text = str::from_utf8(text).map_err(|_| ValueError::MisplacedSeparator)?;
         let (whole, fraction) = text.split_once(self.decimal).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
         let is_thousands =
             |mark: char| self.thousands == Some(mark) || self.thousands == Some(' ') && SPACES.contains(&mark);
@@ -53,12 +52,12 @@ impl Marks {
         let leading = first.trim_start_matches(['-', '+']);
         for group in groups {
             if group.len() != 3 || !(1..=3).contains(&leading.len()) || leading.starts_with('0') {
-                return Err(MISFIT);
+                return Err(ValueError::MisplacedSeparator);
             }
             out.extend_from_slice(group.as_bytes());
         }
         if out.contains(&b'.') {
-            return Err(MISFIT);
+            return Err(ValueError::MisplacedSeparator);
         }
         out.extend(fraction.into_iter().flat_map(|fraction| [b'.'].into_iter().chain(fraction.bytes())));
         Ok(out)

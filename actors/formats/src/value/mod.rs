@@ -2,6 +2,7 @@
 
 mod coding;
 mod column;
+mod error;
 mod local;
 mod marks;
 mod number;
@@ -14,9 +15,9 @@ mod time_pattern;
 
 pub(crate) use coding::{Coding, integer};
 pub use coding::{bcd, tbcd};
-pub(crate) use column::Reason;
 pub use column::parse_column;
 pub(crate) use column::{Spelling, parse_field};
+pub use error::ValueError;
 pub use local::{LocalTime, read_zone, zone_name, zone_named};
 pub(crate) use marks::Marks;
 pub use number::power_of_ten;

@@ -1,11 +1,7 @@
 //! Numbers from text, never losing a digit.
 
-use super::column::Reason;
+use super::ValueError;
 use crate::MAX_PRECISION;
-
-const NOT_A_NUMBER: Reason = "is not a number";
-pub(super) const NOT_PLAIN: Reason = "is not a plain number: write a point for decimals, and no separators or units";
-const TOO_LARGE: Reason = "is too large";
 
 const POWERS_OF_TEN: [i128; MAX_PRECISION as usize + 1] = {
     let mut powers = [1; MAX_PRECISION as usize + 1];
@@ -45,7 +41,7 @@ fn few_digits(text: &[u8]) -> Option<u64> {
 }
 
 #[inline(always)]
-pub(super) fn parse_int(text: &[u8]) -> Result<i64, Reason> {
+pub(super) fn parse_int(text: &[u8]) -> Result<i64, ValueError> {
     let plain = match text.len() {
         1..=8 => few_digits(text),
         9..=16 => {
@@ -57,19 +53,19 @@ pub(super) fn parse_int(text: &[u8]) -> Result<i64, Reason> {
     plain.map_or_else(|| parse_any_int(text), |value| Ok(value as i64))
 }
 
-fn parse_any_int(text: &[u8]) -> Result<i64, Reason> {
+fn parse_any_int(text: &[u8]) -> Result<i64, ValueError> {
     if let Some(value) = str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
         return Ok(value);
     }
     // A spreadsheet's 4.9E+11 has lost its digits already.
     if text.iter().any(|byte| matches!(byte, b'e' | b'E')) {
-        return Err("is not a whole number written in full");
+        return Err(ValueError::NotAWholeNumber);
     }
-    i64::try_from(parse_decimal(text, MAX_PRECISION, 0)?).map_err(|_| TOO_LARGE)
+    i64::try_from(parse_decimal(text, MAX_PRECISION, 0)?).map_err(|_| ValueError::TooLarge)
 }
 
 /// The value in units of its last decimal place.
-pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, Reason> {
+pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, ValueError> {
     let (is_negative, unsigned) = match text {
         [b'-', rest @ ..] => (true, rest),
         [b'+', rest @ ..] => (false, rest),
@@ -79,7 +75,7 @@ pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i12
         None => (unsigned, 0),
         Some(at) => {
             let exponent = str::from_utf8(&unsigned[at + 1..]).ok().and_then(|digits| digits.parse::<i16>().ok());
-            (&unsigned[..at], i64::from(exponent.ok_or(NOT_A_NUMBER)?))
+            (&unsigned[..at], i64::from(exponent.ok_or(ValueError::NotANumber)?))
         }
     };
     let point = mantissa.iter().position(|byte| *byte == b'.').unwrap_or(mantissa.len());
@@ -96,27 +92,27 @@ pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i12
     let padded = digits().chain(std::iter::repeat(&b'0'));
     for digit in padded.take(kept.max(0) as usize) {
         if value >= limit {
-            return Err(TOO_LARGE);
+            return Err(ValueError::TooLarge);
         }
         value = value * 10 + i128::from(digit - b'0');
     }
     if digits().skip(kept.max(0) as usize).any(|digit| *digit != b'0') {
-        return Err("would lose digits after the point");
+        return Err(ValueError::TooManyDecimals);
     }
     Ok(if is_negative { -value } else { value })
 }
 
-pub(super) fn parse_float(text: &[u8]) -> Result<f64, Reason> {
+pub(super) fn parse_float(text: &[u8]) -> Result<f64, ValueError> {
     let value = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
     match value {
         // Adding zero turns -0.0 into 0.0, which comparisons would tell apart.
         Some(value) if value.is_finite() => Ok(value + 0.0),
-        Some(_) => Err("is not a finite number"),
+        Some(_) => Err(ValueError::NotFinite),
         None => Err(why_not_a_number(text)),
     }
 }
 
 #[cold]
-fn why_not_a_number(text: &[u8]) -> Reason {
-    if text.iter().any(u8::is_ascii_digit) { NOT_PLAIN } else { NOT_A_NUMBER }
+fn why_not_a_number(text: &[u8]) -> ValueError {
+    if text.iter().any(u8::is_ascii_digit) { ValueError::NotAPlainNumber } else { ValueError::NotANumber }
 }

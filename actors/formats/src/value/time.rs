@@ -6,19 +6,13 @@ use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::LocalTime;
-use super::column::Reason;
+use super::{LocalTime, ValueError};
 
 pub const DAY_MICROS: i64 = 86_400_000_000;
 const EPOCH: Date = Date::constant(1970, 1, 1);
 /// 0001-01-01T00:00:00Z and 9999-12-31T23:59:59.999999Z: what RFC 3339 can write.
 const FIRST_MICROS: i64 = -719_162 * DAY_MICROS;
 const LAST_MICROS: i64 = 2_932_897 * DAY_MICROS - 1;
-
-pub(super) const LOSES_DIGITS: Reason = "would lose digits: a timestamp holds microseconds";
-pub(super) const OUT_OF_RANGE: Reason = "is outside the years 1 to 9999";
-pub(super) const NOT_A_TIME: Reason = "is not a valid time of the form 2026-03-01 12:00:00";
-pub(super) const NOT_A_DATE: Reason = "is not a valid date of the form 2026-03-01";
 
 pub fn micros_in_range(micros: i64) -> Option<i64> {
     (FIRST_MICROS..=LAST_MICROS).contains(&micros).then_some(micros)
@@ -71,11 +65,11 @@ fn pieces(text: &[u8]) -> Option<Pieces<'_>> {
     Pieces::parse(text).ok().filter(|pieces| text.get(4) == Some(&b'-') && pieces.time_zone_annotation().is_none())
 }
 
-pub(super) fn parse_date(text: &[u8]) -> Result<i32, Reason> {
-    let pieces = pieces(text).ok_or(NOT_A_DATE)?;
+pub(super) fn parse_date(text: &[u8]) -> Result<i32, ValueError> {
+    let pieces = pieces(text).ok_or(ValueError::NotADate)?;
     // Spreadsheets and databases write a date as its midnight.
     if pieces.time().is_some_and(|time| time != Time::midnight()) || pieces.date().year() < 1 {
-        return Err(NOT_A_DATE);
+        return Err(ValueError::NotADate);
     }
     Ok(date_to_days(pieces.date()))
 }
@@ -99,7 +93,7 @@ impl<'a> TimestampParser<'a> {
     }
 
     #[inline]
-    pub(super) fn parse(&mut self, text: &[u8]) -> Result<i64, Reason> {
+    pub(super) fn parse(&mut self, text: &[u8]) -> Result<i64, ValueError> {
         self.parse_usual(text).map_or_else(|| parse_timestamp(text, self.local), Ok)
     }
 
@@ -141,14 +135,14 @@ impl<'a> TimestampParser<'a> {
     }
 }
 
-pub(super) fn parse_timestamp(text: &[u8], local: &LocalTime) -> Result<i64, Reason> {
-    let pieces = pieces(text).ok_or(NOT_A_TIME)?;
+pub(super) fn parse_timestamp(text: &[u8], local: &LocalTime) -> Result<i64, ValueError> {
+    let pieces = pieces(text).ok_or(ValueError::NotATime)?;
     let time = pieces.time().unwrap_or(Time::midnight());
     if time.subsec_nanosecond() % 1000 != 0 {
-        return Err(LOSES_DIGITS);
+        return Err(ValueError::FinerThanMicroseconds);
     }
     let reading = civil_to_micros(pieces.date().to_datetime(time));
     let micros =
         pieces.to_numeric_offset().map_or_else(|| local.instant(reading), |offset| Ok(reading - micros_of(offset)))?;
-    micros_in_range(micros).ok_or(OUT_OF_RANGE)
+    micros_in_range(micros).ok_or(ValueError::YearOutOfRange)
 }

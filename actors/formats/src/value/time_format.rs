@@ -4,14 +4,12 @@ use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 use millrace_config::Node;
 
-use super::LocalTime;
-use super::column::Reason;
 use super::number::parse_decimal;
-use super::time::{LOSES_DIGITS, OUT_OF_RANGE, civil_to_micros, date_to_days, instant, micros_in_range};
+use super::time::{civil_to_micros, date_to_days, instant, micros_in_range};
 use super::time_pattern::TimePattern;
+use super::{LocalTime, ValueError};
 use crate::Type;
 
-const MISFIT: Reason = "does not fit its format";
 /// Each with the places that turn it into microseconds.
 const EPOCHS: [(&str, u8); 3] = [("epoch_seconds", 6), ("epoch_millis", 3), ("epoch_micros", 0)];
 
@@ -62,23 +60,25 @@ impl TimeFormat {
         }
     }
 
-    pub fn time(&self, text: &[u8], local: &LocalTime) -> Result<i64, Reason> {
+    pub fn time(&self, text: &[u8], local: &LocalTime) -> Result<i64, ValueError> {
         let micros = match &self.0 {
-            Form::Epoch { places } => i64::try_from(parse_decimal(text, 38, *places)?).map_err(|_| OUT_OF_RANGE)?,
+            Form::Epoch { places } => {
+                i64::try_from(parse_decimal(text, 38, *places)?).map_err(|_| ValueError::YearOutOfRange)?
+            }
             Form::Pattern(pattern) => {
-                let parsed = pattern.parse(text).ok_or(MISFIT)?;
+                let parsed = pattern.parse(text).ok_or(ValueError::NotInTimeFormat)?;
                 if parsed.subsec_nanosecond().is_some_and(|nanos| nanos % 1000 != 0) {
-                    return Err(LOSES_DIGITS);
+                    return Err(ValueError::FinerThanMicroseconds);
                 } else if parsed.iana_time_zone().is_some() {
-                    parsed.to_zoned_datetime().map_err(|_| MISFIT)?.timestamp().as_microsecond()
+                    parsed.to_zoned_datetime().map_err(|_| ValueError::NotInTimeFormat)?.timestamp().as_microsecond()
                 } else if parsed.offset().is_some() || parsed.timestamp().is_some() {
-                    parsed.to_timestamp().map_err(|_| MISFIT)?.as_microsecond()
+                    parsed.to_timestamp().map_err(|_| ValueError::NotInTimeFormat)?.as_microsecond()
                 } else {
-                    local.instant(civil_to_micros(parsed.to_datetime().map_err(|_| MISFIT)?))?
+                    local.instant(civil_to_micros(parsed.to_datetime().map_err(|_| ValueError::NotInTimeFormat)?))?
                 }
             }
         };
-        micros_in_range(micros).ok_or(OUT_OF_RANGE)
+        micros_in_range(micros).ok_or(ValueError::YearOutOfRange)
     }
 
     /// How many microseconds one of its units has, or else its pattern.
@@ -97,9 +97,9 @@ impl TimeFormat {
         written.map_or_else(|(why, help)| node.refuse(why, help), Some)
     }
 
-    pub(super) fn date(&self, text: &[u8]) -> Result<i32, Reason> {
-        let Form::Pattern(pattern) = &self.0 else { return Err(MISFIT) };
-        let date = pattern.parse(text).and_then(|parsed| parsed.to_date().ok()).ok_or(MISFIT)?;
-        if date.year() < 1 { Err(OUT_OF_RANGE) } else { Ok(date_to_days(date)) }
+    pub(super) fn date(&self, text: &[u8]) -> Result<i32, ValueError> {
+        let Form::Pattern(pattern) = &self.0 else { return Err(ValueError::NotInTimeFormat) };
+        let date = pattern.parse(text).and_then(|parsed| parsed.to_date().ok()).ok_or(ValueError::NotInTimeFormat)?;
+        if date.year() < 1 { Err(ValueError::YearOutOfRange) } else { Ok(date_to_days(date)) }
     }
 }

@@ -354,7 +354,7 @@ impl<'a> Binder<'a> {
             "boolean" => "bool",
             other => &other.replace("numeric", "decimal"),
         };
-        let ty = name.parse().or_else(|help: String| mistake(format!("unknown type `{written}`"), help))?;
+        let ty = name.parse::<Type>().or_else(|unknown| mistake(format!("unknown type `{written}`"), unknown.help))?;
         cast(value, ty, self.scope.zone)
     }
 

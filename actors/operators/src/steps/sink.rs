@@ -2,7 +2,7 @@
 
 use millrace_checkpoint::StoreError;
 use millrace_config::{Fields, Node, all};
-use millrace_formats::{Field, Malformed, OutputFormat, Schema, Slot, Type};
+use millrace_formats::{Field, FixedWidth, Malformed, OutputFormat, Schema, Type};
 
 use super::{Filter, Run, Stateless};
 use crate::Batch;
@@ -29,12 +29,12 @@ pub(crate) fn read_columns<T>(
             Some([(name, declared)]) => (name, Some(declared)),
             Some(_) => return entry.refuse("each column is one `name: value`", "start every column with `- `"),
         };
-        let known = [&["value"][..], &Slot::OPTIONS].concat();
+        let known = Vec::from_iter(["value"].into_iter().chain(FixedWidth::OPTIONS.iter().map(|option| option.name)));
         let options = declared.filter(|declared| declared.is_map()).and_then(|options| options.fields(&known));
         let (value, ty) =
             options.map_or(declared, |options| options.get("value")).map_or_else(|| by_name(name), &by_value)?;
-        let slot = options.map_or(Some(Slot::default()), |options| Slot::read(options, ty))?;
-        Some((value, Field::new(name.text()?, ty).in_slot(slot)))
+        let fixed_width = options.map_or(Some(FixedWidth::default()), |options| FixedWidth::read(options, ty))?;
+        Some((value, Field::new(name.text()?, ty).with_fixed_width(fixed_width)))
     };
     let entries = list.one_or_more()?;
     let (values, fields): (Vec<T>, Vec<Field>) = all(entries.iter().map(read))?.into_iter().unzip();

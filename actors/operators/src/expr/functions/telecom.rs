@@ -9,7 +9,7 @@ use super::Arguments;
 use crate::expr::cast::cast;
 use crate::expr::kernel::{Built, call, mistake};
 
-fn unpacked(arguments: Arguments, unpack: fn(&[u8], &mut Vec<u8>) -> Result<(), &'static str>) -> Built {
+fn unpacked(arguments: Arguments, unpack: fn(&[u8], &mut Vec<u8>) -> Result<(), value::ValueError>) -> Built {
     call(Text, arguments.typed(&[Bytes])?, move |call| {
         let values = call.arguments[0].as_binary_view();
         call.text(|row, out| {
