@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::StoreError;
 
 const FIRST_FORMAT: u8 = 1;
-/// Raise it with any change to a stored type or key, and keep reading the earlier ones.
+/// Raise this with any change to a stored type or key, and keep reading the earlier versions.
 const FORMAT_VERSION: u8 = 2;
 
 /// The most that decoding one value may allocate. Writers cut their data into chunks far below it.
@@ -25,9 +25,9 @@ const CONFIG: Configuration<LittleEndian, Varint, Limit<MAX_DECODED_BYTES>> = bi
 #[derive(Clone, Copy)]
 pub struct Format(u8);
 
-/// A field that came with format version 2. In a value of version 1 it has its default.
+/// A field that was added in format version 2. It decodes to its default in a value of version 1.
 ///
-/// Its struct, and each that contains that, needs `#[bincode(decode_context = "Format")]`.
+/// The struct that has such a field needs `#[bincode(decode_context = "Format")]`, and so does every struct around it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode)]
 pub struct Added<T>(pub T);
 
@@ -69,12 +69,12 @@ pub fn encode<T: Encode + ?Sized>(value: &T) -> Vec<u8> {
     encode_as(FORMAT_VERSION, value)
 }
 
-/// For a part of a key, whose bytes must be the same in every format version.
+/// Encodes a part of a key. Its bytes are the same in every format version.
 pub fn encode_key<T: Encode + ?Sized>(value: &T) -> Vec<u8> {
     encode_as(FIRST_FORMAT, value)
 }
 
-/// What is inside, if the checksum holds and the version is known.
+/// Checks the checksum and the format version, and returns the version and the encoded value.
 pub(crate) fn open_envelope(bytes: &[u8]) -> Result<(Format, &[u8]), StoreError> {
     let checked = bytes.split_last_chunk().filter(|(body, checksum)| xxh3_64(body) == u64::from_le_bytes(**checksum));
     match checked.and_then(|(body, _)| body.split_first()) {

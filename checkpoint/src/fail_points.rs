@@ -13,7 +13,7 @@ pub fn durable<T>(step: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A point in the work on `subject`. Returns whether the caller should act as if an error had come.
+/// A fail point in the work on `subject`. Returns whether the caller should simulate an error.
 #[inline]
 pub fn fail_point(point: &str, subject: &str) -> bool {
     pass(point, "", subject)
@@ -36,7 +36,7 @@ fn pass(point: &str, side: &str, subject: &str) -> bool {
     });
     for (rule, passes) in RULES.iter() {
         if rule == "list" {
-            // In one write, so that it stands whole among other threads' lines.
+            // Printed in one write, so that other threads' output cannot split the line.
             let line = format!("fail point {point}{side}\n");
             eprint!("{line}");
         }

@@ -1,4 +1,5 @@
-//! Rejected records, held so that they can be replayed. Like a step's bulk, they are written ahead of their commit.
+//! Rejected records, held so that they can be replayed. They are written ahead of their commit, like the bulk of a
+//! step's state.
 
 use std::ops::{ControlFlow, Range};
 
@@ -10,7 +11,7 @@ use crate::{AppStore, Change, Replay, StoreError, Writes, codec};
 
 const HELD: &[u8] = b"r";
 
-/// The unit that rejected the records, and which of its batches with rejects they are from.
+/// The unit that rejected the records, and the number of the batch among that unit's batches with rejects.
 pub type HeldKey = (u64, u64);
 
 /// The rejects of one batch.
@@ -22,7 +23,7 @@ pub struct Held {
     pub read_at: i64,
     /// The values of the file's header and trailer, by name and as text.
     pub envelope: Vec<(String, String)>,
-    /// What a decoder needs of the file besides the records.
+    /// What a decoder needs from the file to read the records again, such as a CSV header line.
     pub preamble: Vec<u8>,
     pub records: Vec<HeldRecord>,
     pub kind: Added<HeldKind>,
@@ -31,24 +32,25 @@ pub struct Held {
 /// Where the replay of a batch begins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub enum HeldKind {
-    /// At their source, which reads their bytes again.
+    /// At the source, which decodes the records' raw bytes again.
     #[default]
     Records,
-    /// Below the stateful step that has given them out. The slot is that of its state, which outlasts a rename.
+    /// Below the stateful step that emitted the rows. `slot` identifies the step's state, also after a rename.
     Rows { step: String, slot: Option<u64>, fields: Vec<HeldField> },
-    /// At the sink whose destination has refused them. `sent_as` is their output's, and `key` the sink's `upsert`.
+    /// At the sink whose destination refused the rows. `sent_as` comes from the ledger's output, and `key` is the
+    /// sink's `upsert`.
     Refused { sink: String, sent_as: String, key: Vec<String>, sent_in: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct HeldField {
     pub name: String,
-    /// As an app file spells it.
+    /// The type, as an app file spells it.
     pub ty: String,
 }
 
 impl Held {
-    /// Roughly, in memory.
+    /// The approximate size in memory.
     pub fn bytes(&self) -> usize {
         self.preamble.len() + self.records.iter().map(HeldRecord::bytes).sum::<usize>()
     }
@@ -57,24 +59,24 @@ impl Held {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[bincode(decode_context = "Format")]
 pub struct HeldRecord {
-    /// In its file, from 1. A row has 0.
+    /// The record's number in its file, from 1. It is 0 for a row that a step emitted.
     pub number: u64,
     pub raw: Vec<u8>,
     pub reasons: Vec<String>,
-    /// The step that has given the first of those, and its words.
+    /// The step that gave the first of the reasons. `detail` is its message.
     pub step: String,
     pub detail: String,
     pub takers: Vec<Taker>,
-    /// Of a row, whose `raw` only shows it: the encoded value of each field.
+    /// For a row that a step emitted: the encoded value of each field. Its `raw` is only for display.
     pub values: Added<Vec<Vec<u8>>>,
-    /// Of a total that a later row may replace.
+    /// Set for a row of `emit: total`, which a later row may replace.
     pub revision: Added<Option<Revision>>,
 }
 
-/// Tells one row from all others that a step gives out for the same window and key.
+/// Identifies one of the rows that a step emits for the same window and key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Revision {
-    /// Of the step's state.
+    /// Identifies the step's state.
     pub slot: u64,
     /// A hash of the window and the key.
     pub subject: u128,
@@ -89,16 +91,17 @@ impl HeldRecord {
     }
 }
 
-/// A sink or stateful step that has taken a record, and must not get it again.
+/// A sink or stateful step that has consumed a record. A replay must not give it that record again.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Taker {
     pub label: String,
-    /// Of a step's state, which keeps it through a rename.
+    /// Identifies a step's state, also after the step is renamed.
     pub slot: Option<u64>,
-    /// Which copy it took, where there are several, and a mark of how those were numbered.
+    /// Which copy of the record it consumed, where `explode` or a union made several. `lineage` is a fingerprint of how
+    /// the copies were numbered.
     pub copy: u64,
     pub lineage: u64,
-    /// What it has added to the record, and will add again.
+    /// The values that the step added to the record. A replay adds the same values again.
     pub memo: Vec<u8>,
 }
 
@@ -107,14 +110,14 @@ fn key((unit, batch): HeldKey) -> Vec<u8> {
 }
 
 impl AppStore {
-    /// The next commit makes them durable.
+    /// Writes the rejects ahead. The next commit makes them durable.
     pub fn hold(&self, at: HeldKey, held: &Held) -> Result<(), StoreError> {
         let mut writes = Writes::default();
         self.stage_held(&mut writes, at, Some(held));
         self.database().write_unsynced("hold", writes)
     }
 
-    /// The first batch from this key on, of a unit before `end`.
+    /// The first batch at or after `from`, if its unit is before `end`.
     pub fn next_held(&self, from: HeldKey, end: u64) -> Result<Option<(HeldKey, Held)>, StoreError> {
         let mut found = None;
         self.database().scan_from(None, Family::Held, HELD, &key(from), |key, value| {
@@ -128,7 +131,7 @@ impl AppStore {
         Ok(found)
     }
 
-    /// Deletes what was held for units that never committed, before others get their numbers.
+    /// Deletes the rejects of units that never committed, before new units reuse those numbers.
     pub fn discard_uncommitted(&self) -> Result<(), StoreError> {
         let next = self.next_unit()?;
         let mut writes = Writes::default();

@@ -1,22 +1,22 @@
-//! A database whose writes are kept elsewhere too, so that it is only a cache.
+//! Replicates a database's writes to a journal. The journal is then the durable copy, and the database is a cache.
 
 use rocksdb::WriteBatch;
 
 use crate::database::{Family, LAST_SYNCED};
 use crate::{Database, Digest, StoreError, Writes};
 
-/// About the most that one batch of a dump holds.
+/// The approximate size limit of one batch of a dump.
 const DUMP_BATCH_BYTES: usize = 16 << 20;
 
-/// Writes as RocksDB logs them.
+/// A RocksDB write batch, serialised.
 pub type Batch = Vec<u8>;
 
 pub trait Journal: Send + Sync {
-    /// Hears of a write that has been made, and that need not be durable before the next commit.
+    /// Records a write that the database has applied. It need not be durable before the next commit.
     fn note(&self, batch: Batch) -> Result<(), StoreError>;
 
-    /// Makes this durable with all that it has heard of, and then applies it to the database. Each of the `files` is
-    /// the hash of a unit's input, which no other journal of the app may have committed.
+    /// Makes `batch` and all noted writes durable, and then applies `batch` to the database. `files` has the hash of
+    /// each unit's input. The commit fails if another shard of the app has committed one of those hashes.
     fn commit(&self, database: &Database, batch: Batch, files: &[(Digest, u64)]) -> Result<(), StoreError>;
 }
 
@@ -27,23 +27,23 @@ impl Writes {
 }
 
 impl Database {
-    /// Makes writes that a journal has already, or that a dump has given.
+    /// Applies a batch from a journal or a dump.
     pub fn apply(&self, batch: &[u8]) -> Result<(), StoreError> {
         Ok(self.rocks().write(WriteBatch::from_data(batch))?)
     }
 
-    /// Gives every value, as batches that make another database equal to this one.
+    /// Passes every value to `take`, in batches that another database can [`apply`](Self::apply).
     pub fn dump(&self, take: &mut dyn FnMut(Batch) -> Result<(), StoreError>) -> Result<(), StoreError> {
         Family::ALL.into_iter().try_for_each(|family| self.dump_family(family, &[], take))
     }
 
-    /// The same, of the keys that start with `prefix`.
+    /// Like [`Self::dump`], for the keys that start with `prefix`.
     pub fn dump_prefix(
         &self,
         prefix: &[u8],
         take: &mut dyn FnMut(Batch) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        self.dump_family(Family::Usual, prefix, take)
+        self.dump_family(Family::Default, prefix, take)
     }
 
     fn dump_family(

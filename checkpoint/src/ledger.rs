@@ -1,4 +1,4 @@
-//! What the ledger knows of a unit.
+//! The ledger's entry for a unit, and the sums over many entries.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Sub};
@@ -18,28 +18,29 @@ pub struct LedgerEntry {
     pub unit: u64,
     /// Microseconds since the epoch.
     pub committed_at: i64,
-    /// Absent for a unit that only closes windows, replays rejects, or has its records from another shard.
+    /// `None` if the unit only closes windows, replays rejects, or has its records from another shard.
     pub input: Option<Input>,
     pub replay: Option<Replay>,
     pub received: Option<Received>,
     pub outcome: Outcome,
     pub books: Books,
-    /// The records that it has given to other shards, and that are in their books.
+    /// How many records the unit sent to other shards. They count in the books of those shards.
     pub handed_on: u64,
-    /// How many records wait in stitches after it. The books have counted them as passed.
+    /// How many records wait in stitches after this unit. The books have counted them as passed.
     pub held: u64,
-    /// How many lines it wrote among the rejects, by reason.
+    /// How many lines the unit wrote to the rejects, by reason.
     pub rejects: BTreeMap<String, u64>,
     /// How many elements of its records were skipped, because the grammar does not have them.
     pub unknown_tags: u64,
     /// The version of each segment that the unit saw.
     pub lookups: Vec<(String, u64)>,
     pub outputs: Vec<Output>,
-    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    /// How many of the passed records were also rejected, in some elements or on some branch.
     pub partial: Added<u64>,
-    /// What has become of the rows that each stateful step has given out.
+    /// For each stateful step, what became of the rows that it emitted.
     pub steps: Added<BTreeMap<String, StepBooks>>,
-    /// The held rejects that it has deleted for their age, by reason. `replay` says whose they were.
+    /// How many held rejects the unit deleted because they expired, by reason. `replay` names the unit that rejected
+    /// them.
     pub given_up: Added<BTreeMap<String, u64>>,
 }
 
@@ -49,16 +50,16 @@ pub struct Input {
     pub source: String,
     /// Which of the source's directories, as the app file spells it.
     pub directory: String,
-    /// Its path from there, as the file system has it, which need not be text.
+    /// The file's path within that directory. It need not be valid UTF-8.
     pub name: Vec<u8>,
     /// For a part of a growing file, the size and the hash are the part's.
     pub identity: FileIdentity,
-    /// Where that part starts.
+    /// The byte offset at which that part starts.
     pub offset: Option<u64>,
     pub known_by: KnownBy,
-    /// The hash by which its content is known, where that is not the hash of its bytes.
+    /// The hash that finds duplicates of the content, if it differs from the hash of the bytes.
     pub fingerprint: Added<Option<Digest>>,
-    /// The unit that has read its first records, before it grew.
+    /// The unit that read the file's first records, before the file grew.
     pub continues: Added<Option<u64>>,
 }
 
@@ -67,17 +68,17 @@ pub struct Input {
 pub enum KnownBy {
     /// The same content, or the same name where the source says so.
     Content,
-    /// The same name, which its sender has given it as a key.
+    /// The same name, which the sender supplied as an idempotency key.
     Key,
     Nothing,
 }
 
-/// Whose rejects a unit has replayed or given up.
+/// The origin of the rejects that a unit has replayed or given up.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Replay {
     /// The unit that rejected them.
     pub of_unit: u64,
-    /// Both are empty where that unit had no file.
+    /// `source` and `name` are empty if that unit had no file.
     pub source: String,
     pub name: Vec<u8>,
 }
@@ -88,7 +89,7 @@ impl Replay {
     }
 }
 
-/// The unit of another shard that has handed records on, and the file that they are from.
+/// The unit of another shard that sent these records, and the file that they came from.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Received {
     pub shard: String,
@@ -102,7 +103,7 @@ impl LedgerEntry {
         self.books.balance() && self.steps.values().all(|step| step.rows.balance())
     }
 
-    /// Whether any rejects may be held under its number.
+    /// Whether rejects may be held under this unit's number.
     pub fn may_hold(&self) -> bool {
         !self.rejects.is_empty() || self.outputs.iter().any(|output| output.refused > 0)
     }
@@ -117,7 +118,7 @@ impl LedgerEntry {
         input.map(|input| input.fingerprint.unwrap_or(input.identity.digest))
     }
 
-    /// Its number, if it has failed.
+    /// The unit's number, if the unit failed.
     pub fn failed_in(&self) -> Option<u64> {
         matches!(self.outcome, Outcome::Failed { .. }).then_some(self.unit)
     }
@@ -130,12 +131,12 @@ impl LedgerEntry {
     }
 }
 
-/// Tells the file that was read from another that has since taken its name.
+/// Distinguishes the file that was read from a later file with the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct FileIdentity {
     pub inode: u64,
     pub size: u64,
-    /// Its status-change time, in nanoseconds. While that stands, the bytes do.
+    /// The status-change time (ctime), in nanoseconds. While it is unchanged, the content is unchanged.
     pub changed_at: i128,
     pub digest: Digest,
 }
@@ -143,7 +144,7 @@ pub struct FileIdentity {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Outcome {
     Committed,
-    /// The shard is named where it is another.
+    /// `of_shard` is set if the original unit belongs to another shard.
     Duplicate {
         of_unit: u64,
         of_shard: Option<String>,
@@ -156,16 +157,17 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Output {
     pub sink: String,
-    /// As the app file spells it, where the sink has one of its own.
+    /// The sink's own `directory`, if it has one, as the app file spells it.
     pub directory: Option<String>,
-    /// Its path from the sink's directory. A sink that writes no files has none.
+    /// The path within the sink's directory. `None` if the sink writes no files.
     pub file: Option<String>,
     pub rows: u64,
-    /// Which of the files that this unit has staged for this sink it is, from 0.
+    /// The file's position among those that this unit staged for this sink, from 0.
     pub part: u32,
-    /// Where the staged file is to be sent, what it was written for. Only a sink that is still alike can send it.
+    /// For a staged file that must be sent on: the destination and format that it was written for. The sink can send it
+    /// only while these are unchanged.
     pub sent_as: Option<String>,
-    /// How many of its rows the destination would not take. It is known only after the commit.
+    /// How many rows the destination refused. This is known only after the commit.
     pub refused: u64,
 }
 
@@ -251,16 +253,16 @@ pub struct Totals {
     pub duplicate_files: u64,
     pub failed_files: u64,
     pub records: Books,
-    /// Records that were rejected and have been tried again, once for each try.
+    /// Replayed rejects. A record counts once for each replay.
     pub replayed: Books,
     pub handed_on: u64,
-    /// As of the last unit.
+    /// How many records wait in stitches after the last unit.
     pub held: u64,
     pub unknown_tags: u64,
     pub rows_by_sink: BTreeMap<String, u64>,
     pub refused_by_sink: BTreeMap<String, u64>,
     pub rejects_by_reason: BTreeMap<String, u64>,
-    /// Of `records`.
+    /// How many of the passed `records` were also rejected.
     pub partial: Added<u64>,
     pub steps: Added<BTreeMap<String, StepBooks>>,
     pub given_up: Added<u64>,

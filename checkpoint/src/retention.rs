@@ -1,24 +1,27 @@
-//! The clock by which old things are deleted.
+//! The clock that decides when old data is deleted.
 //!
-//! A wall clock that jumps ahead would make everything look old at once. So this one does not believe a long gap
-//! between two readings. It stays behind, and catches up at twice the speed while further readings confirm the new
-//! time. After a real outage things are therefore kept for longer, and never for less.
+//! A wall clock that jumps ahead would make everything look old at once. So this clock does not trust a gap of more
+//! than an hour between two readings. It stays behind, and catches up at double speed while further readings confirm
+//! the new time. After a real outage, data is therefore kept longer than configured, and never shorter.
+//!
+//! Stateful steps have a clock of their own, because a window must close on time after an outage.
 
 use std::time::Duration;
 
 use bincode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-/// A longer gap between two readings may be a jump. In microseconds, like all times here.
+/// A longer gap between two readings may be a jump. All times in this file are in microseconds.
 const LONGEST_BELIEVED_GAP: i64 = 3_600_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct RetentionClock {
     /// The last reading.
     wall: i64,
-    /// It never goes back.
+    /// The latest trusted time. It never goes back.
     confirmed: i64,
-    /// The first unit after the wall clock was last set back, and the time that all earlier units are older than.
+    /// Set once the wall clock has been set back: the first unit after that, and a time that all earlier units count as
+    /// older than.
     set_back: Option<(u64, i64)>,
 }
 
@@ -27,7 +30,7 @@ impl RetentionClock {
         Self { wall, confirmed: wall, set_back: None }
     }
 
-    /// After a further reading, which is taken before the unit of this number.
+    /// The clock after another reading of the wall clock, taken before the unit `next_unit`.
     pub fn at(self, wall: i64, next_unit: u64) -> Self {
         let gap = wall.saturating_sub(self.wall);
         let believed = if gap > LONGEST_BELIEVED_GAP { self.wall } else { wall };
@@ -36,17 +39,17 @@ impl RetentionClock {
         Self { wall, confirmed, set_back }
     }
 
-    /// A time that has surely come.
+    /// The latest time that has certainly been reached.
     pub fn now(&self) -> i64 {
         self.confirmed.min(self.wall)
     }
 
-    /// How long ago that surely was.
+    /// How much time has certainly passed since `time`.
     pub fn since(&self, time: i64) -> Duration {
         Duration::from_micros(self.now().saturating_sub(time).try_into().unwrap_or(0))
     }
 
-    /// The same for a unit, which may have committed while the wall clock was ahead.
+    /// Like [`Self::since`], for a unit, which may have committed while the wall clock was ahead.
     pub fn age(&self, unit: u64, committed_at: i64) -> Duration {
         let latest = self.set_back.filter(|(first, _)| unit < *first).map_or(i64::MAX, |(_, time)| time);
         self.since(committed_at.min(latest))

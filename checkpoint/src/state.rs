@@ -1,6 +1,7 @@
 //! A stateful step's view of the store.
 //!
-//! A step writes its bulk ahead, under keys that nothing committed refers to. The commit then has only to name them.
+//! A step writes most of its data ahead of the commit, under keys that no committed value refers to. The commit then
+//! only has to store references to those keys.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,8 @@ use parking_lot::Mutex;
 
 use crate::StoreError;
 
-/// The first byte of the keys whose values are expected to stay for long. They can be got, but not listed.
+/// The first byte of the keys of long-lived values. [`StateReader::get`] finds such keys, but [`StateReader::list`]
+/// does not.
 pub const LASTING: u8 = b'l';
 
 /// A change to one step's keys. Values are in the envelope of [`crate::codec`].
@@ -21,7 +23,7 @@ pub enum Change {
     Delete {
         key: Vec<u8>,
     },
-    /// Both ends have the same first byte, and `end` itself stays.
+    /// `start` and `end` must have the same first byte. `end` is excluded.
     DeleteRange {
         start: Vec<u8>,
         end: Vec<u8>,
@@ -51,7 +53,7 @@ impl StepChanges {
     }
 }
 
-/// A key, less the prefix that was asked for, and its value.
+/// A key without the prefix that was listed, and its value.
 pub type StateEntry = (Vec<u8>, Vec<u8>);
 
 pub trait StateReader: Send + Sync {

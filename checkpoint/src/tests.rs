@@ -88,7 +88,7 @@ fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
 fn the_ledger_forgets_a_file_after_ninety_days() {
     let directory = tempfile::tempdir().unwrap();
     let store = AppStore::open(directory.path(), Access::CreateIfMissing).unwrap();
-    // After a day without commits, the clock that it deletes by is one commit behind.
+    // With a day between commits, the retention clock is one commit behind.
     for day in 0..=91 {
         store.commit(&[commit(day + 1, day as i64, Outcome::Committed, 1)]).unwrap();
         assert_eq!(store.unit_with(&[1; 32]).unwrap(), (day < 91).then_some(1), "day {day}");

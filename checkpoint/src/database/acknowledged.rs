@@ -1,7 +1,8 @@
-//! Tells a write that a power cut has torn from one that was damaged later.
+//! Distinguishes a write that a power cut interrupted from a write that was damaged later.
 //!
-//! The two look alike in RocksDB's log. So each synced write stores its own number, and is acknowledged only when a file
-//! beside the log has that number too. A database that has a lower one has lost a write that someone relies on.
+//! The two look alike in RocksDB's log. So each synced write stores a sequence number, and is acknowledged only after a
+//! file beside the log has that number too. If the database's number is lower than the file's, an acknowledged write
+//! has been lost.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,7 +11,7 @@ use std::path::Path;
 
 use crate::codec;
 
-/// Of the number in the database.
+/// The key under which the database stores the number of its last synced write.
 pub(crate) const LAST_SYNCED: &[u8] = b"~synced";
 const FILE: &str = "ACKNOWLEDGED";
 
@@ -20,7 +21,7 @@ pub(crate) struct Acknowledged {
 }
 
 impl Acknowledged {
-    /// The number in the directory's file. A backup has no such file, and a damaged one proves nothing.
+    /// Reads the last acknowledged number. `None` if the file is damaged or missing, as it is in a backup.
     pub(crate) fn read(directory: &Path) -> io::Result<Option<u64>> {
         match fs::read(directory.join(FILE)) {
             Ok(bytes) => Ok(codec::decode(&bytes).ok().map(u64::from_le_bytes)),
@@ -29,7 +30,7 @@ impl Acknowledged {
         }
     }
 
-    /// For a database that has just been opened, and has every write up to this one on disk.
+    /// Creates the file for a database that has just been opened, and has all writes up to `number` on disk.
     pub(crate) fn begin(directory: &Path, number: u64) -> io::Result<Self> {
         let file = File::options().write(true).create(true).truncate(false).open(directory.join(FILE))?;
         let acknowledged = Self { file, number };
@@ -47,7 +48,7 @@ impl Acknowledged {
         self.store()
     }
 
-    /// In place and at a fixed length, so that one sector changes and no metadata does.
+    /// Overwrites the number in place and at a fixed length, so that only one sector changes, and no metadata.
     fn store(&self) -> io::Result<()> {
         self.file.write_all_at(&codec::encode(&self.number.to_le_bytes()), 0)?;
         self.file.sync_data()
@@ -74,7 +75,7 @@ mod tests {
         files.filter(|path| path.extension().is_some_and(|ending| ending == "log")).max().unwrap()
     }
 
-    /// Has the synced writes `a` and `b`, and the unsynced `c`.
+    /// A database with the synced writes `a` and `b`, and the unsynced write `c`.
     fn written(is_b_acknowledged: bool) -> tempfile::TempDir {
         let directory = tempfile::tempdir().unwrap();
         let database = Database::open(directory.path(), Access::CreateIfMissing, Purpose::App).unwrap();

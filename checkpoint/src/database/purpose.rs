@@ -15,7 +15,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// Leaves most of the usual descriptor limit to inputs, outputs and connections. Probes read files at random.
+    /// Low enough to leave most of the usual descriptor limit to inputs, outputs and connections. Lookups get more,
+    /// because probes read files at random.
     fn max_open_files(self) -> i32 {
         match self {
             Self::App => 64,
