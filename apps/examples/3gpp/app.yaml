@@ -1,4 +1,5 @@
-# Data sessions from a packet gateway: records of 3GPP TS 32.298, in files of TS 32.297.
+# Reads the data sessions of a packet gateway. The records follow 3GPP TS 32.298, and the files TS 32.297.
+# To look at a file:
 #   millrace inspect FILE --framing ts32297 --grammar gateway.asn --type GPRSRecord
 name: 3gpp
 
@@ -8,7 +9,7 @@ sources:
       directory: in
       pattern: '^(?<node>.+)_-_\d+\.'
       settle: 1s
-    # The framing's own count and length are always checked.
+    # Millrace always checks the record count and the file length that the file header states.
     format:
       ber: { grammar: gateway.asn, type: GPRSRecord, framing: ts32297 }
     header:
@@ -20,12 +21,13 @@ sources:
       wraps: { after: 4294967295, to: 0 }
     max_rejects: 20%
     schema:
-      - imsi: { type: text, path: servedIMSI, as: tbcd } # an emergency session may have none
+      - imsi: { type: text, path: servedIMSI, as: tbcd } # an emergency session may have no IMSI
       - msisdn: { type: text, path: servedMSISDN, as: address }
-      # An address is binary or text, of IPv4 or IPv6. Releases name these differently, so the paths are in tags.
+      # The address is IPv4 or IPv6, in binary or as text. The names of these four forms differ between 3GPP
+      # releases, so the paths use tags.
       - gateway: { type: text, path: 79.4.0 | 79.4.1 | 79.4.4.U4, as: ip }
       - gateway_text: { type: text, path: 79.4.2 | 79.4.3, as: text }
-      - charging_id: int not null # a field's name is its path, unless it has another
+      - charging_id: int not null # without `path`, the field's name is the path
       - part: { type: int, path: recordSequenceNumber }
       - apn: { type: text, path: accessPointNameNI }
       - network: { type: text, path: servingNodePLMNIdentifier, as: plmn }
@@ -34,7 +36,8 @@ sources:
       - cause: { type: text, path: causeForRecClosing }
       - bytes_up: { type: int, path: listOfServiceData.datavolumeFBCUplink, repeated: sum }
       - bytes_down: { type: int, path: listOfServiceData.datavolumeFBCDownlink, repeated: sum }
-      # The bearer's own volumes. They cover the same traffic, so they count only where there are none by service.
+      # The bearer's volumes cover the same traffic as the volumes by service. So they are used only if the record
+      # has no volumes by service.
       - bearer_up: { type: int, path: listOfTrafficVolumes.dataVolumeGPRSUplink, repeated: sum }
       - bearer_down: { type: int, path: listOfTrafficVolumes.dataVolumeGPRSDownlink, repeated: sum }
 
@@ -44,7 +47,8 @@ chain:
         gateway: coalesce(gateway, gateway_text)
         bytes_up: coalesce(bytes_up, bearer_up)
         bytes_down: coalesce(bytes_down, bearer_down)
-    # A serving gateway's record of the same session has no such address, and must not be counted again.
+    # A serving gateway writes its own record of the same session, which must not be counted a second time.
+    # That record has no packet gateway address.
     - reject: { when: gateway IS NULL, reason: not_of_a_packet_gateway }
 
 context:

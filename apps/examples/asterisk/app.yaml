@@ -1,11 +1,12 @@
-# Asterisk's cdr_csv. It appends to Master.csv, which is read as it grows and through logrotate's renames.
+# Reads the call records of Asterisk's cdr_csv module, which appends to Master.csv.
+# Millrace reads the file as it grows, and follows it when logrotate renames it.
 name: asterisk
-timezone: UTC # the PBX's own zone, unless cdr.conf has usegmtime=yes
+timezone: UTC # set this to the PBX's time zone, unless cdr.conf has usegmtime=yes
 
 sources:
   pbx:
     files:
-      directory: in # such as /var/log/asterisk/cdr-csv, where nothing is moved or written
+      directory: in # such as /var/log/asterisk/cdr-csv; Millrace moves and writes nothing there
       pattern: '^Master.*\.csv'
       growing: true
       settle: 1s
@@ -27,8 +28,8 @@ sources:
       - billed_seconds: int not null
       - disposition: text not null
       - ama_flags: text
-      # cdr.conf adds these: the first with loguniqueid, the second with loguserfield, and the others with newcdrcolumns.
-      # If one of them is off and a later one is on, remove its line here.
+      # These columns depend on cdr.conf: loguniqueid adds unique_id, loguserfield adds user_field, and newcdrcolumns
+      # adds the last three. If a setting is off and a later setting is on, remove the missing field here.
       - unique_id: { type: text, optional: true }
       - user_field: { type: text, optional: true }
       - peer_account: { type: text, optional: true }
@@ -37,8 +38,8 @@ sources:
 
 context:
   steps:
-    # One call has several records with the same unique_id when it is forked or transferred. Without `sequence`,
-    # two of them may differ in any one value, such as the account that ForkCDR has set.
+    # A forked or transferred call has several records with the same unique_id. If `sequence` is not logged, two such
+    # records may differ in only one value, such as the account that ForkCDR has set. So the key has many fields.
     - name: once
       dedup:
         key: [unique_id, sequence, channel, called_channel, started_at, answered_at, ended_at, account, caller, called,

@@ -1,4 +1,5 @@
-# A parallel region: 500,000 made-up records, dealt out one by one and stamped with the chain that each went through.
+# Shows parallel chains. The source generates 500,000 records and gives them to the chains in turn.
+# Each record gets the number of the chain that processed it.
 # Choose the number of chains at start: millrace run app.yaml --once --flush --set width=8
 name: beacon
 params: { width: 4, records: 500000 }
@@ -25,7 +26,7 @@ sinks:
   stamped: { from: stamped, columns: [number, channel] }
   shares: { from: shares, columns: [channel, records, lowest, highest] }
 
-# The actors that have little to do share a thread, and no two chains ever do.
+# The actors with little work share one thread. Two chains never share a thread.
 placement:
   colocate:
     - { name: light, members: [beacon.ingestion.*, beacon.sink.shares, beacon.sink.rejected] }

@@ -1,11 +1,12 @@
-# Two campaigns on one feed of calls. Each tells of a subscriber once a day, with the call that tips the balance.
+# Runs two campaigns on one feed of calls: an offer after 15 minutes of calls, and an apology after 5 dropped calls.
+# Each campaign reports a subscriber at most once a day, with the call that reaches the threshold.
 name: campaigns
 timezone: Europe/Lisbon
 params: { minutes: 15, drops: 5 }
 
 sources:
   switches:
-    files: { directory: in, pattern: '\.csv$', settle: 0s } # 0s is right only where files arrive by rename
+    files: { directory: in, pattern: '\.csv$', settle: 0s } # 0s is safe only if files arrive by rename
     schema:
       - subscriber: text not null
       - started_at: timestamp not null
@@ -28,7 +29,7 @@ context:
       running:
         key: [subscriber, day]
         time: started_at
-        keep: 3d # calls that come later than this begin their day anew
+        keep: 3d # if a call arrives later than this, the totals of its day start again from 0
         values:
           - talked: { start: 0, update: before.talked + seconds }
           - dropped: { start: 0, update: before.dropped + CASE WHEN is_dropped THEN 1 ELSE 0 END }

@@ -1,4 +1,5 @@
-# Cisco Unified Communications Manager. Each node of a cluster numbers its files, and sends them here by SFTP.
+# Reads the call records of Cisco Unified Communications Manager (CUCM).
+# Each node of a CUCM cluster numbers its files, and uploads them to the input directory by SFTP.
 name: cucm
 
 sources:
@@ -12,11 +13,11 @@ sources:
     sequence:
       sender: file.cluster || '_' || file.node
       number: file.number
-    # The second line has each column's SQL type. The columns that are not named here are passed over.
+    # The second line of a file lists the columns' SQL types, so it is skipped. Columns not in the schema are ignored.
     format: { csv: { skip_after_header: 1 } }
     schema:
       - id: { type: text not null, column: pkid }
-      # Each node counts its own calls, so it takes both to tell which records belong to one call.
+      # Each node numbers its own calls, so a call is identified by call_manager and call_id together.
       - call_manager: { type: int not null, column: globalCallID_callManagerId }
       - call_id: { type: int not null, column: globalCallID_callId }
       - caller: { type: text, column: callingPartyNumber }

@@ -1,9 +1,10 @@
-# Tells when a SIM turns up in a device that it has not used lately. It needs the binary that src/main.rs builds.
+# Reports when a SIM appears in a device that it has not used recently.
+# This app needs the binary that is built from src/main.rs.
 name: devices
 
 sources:
   attaches:
-    files: { directory: in, settle: 0s } # 0s is right only where files arrive by rename
+    files: { directory: in, settle: 0s } # 0s is safe only if files arrive by rename
     format: { custom: { use: netstrings } }
     schema: [sim: text not null, device: int, at: timestamp not null]
 

@@ -1,4 +1,4 @@
-# A carrier's fixed-width files, with a header and a trailer, into fixed-width files for a billing system.
+# Converts a carrier's fixed-width files, which have a header and a trailer, to fixed-width files for a billing system.
 name: fixed-width
 timezone: Europe/Amsterdam
 
@@ -17,7 +17,7 @@ sources:
         when: CDR
         schema:
           - started_at: { type: timestamp not null, offset: 14, length: 14, format: '%Y%m%d%H%M%S' }
-          - caller: { type: text not null, length: 21 } # without an offset, a field follows the one before it
+          - caller: { type: text not null, length: 21 } # without an offset, a field starts after the previous field
           - called: { type: text not null, length: 31 }
           - hours: { type: int not null, offset: 127, length: 2 }
           - minutes: { type: int not null, length: 2 }
@@ -29,7 +29,7 @@ sources:
         - hours: { type: int not null, length: 6 }
         - minutes: { type: int not null, length: 2 }
         - seconds: { type: int not null, length: 2 }
-    # A file fails whole where its trailer disagrees.
+    # The whole file fails if its records do not add up to the totals in its trailer.
     totals:
       - of: count(*)
         equals: trailer.calls
@@ -56,7 +56,7 @@ sinks:
       - kind: { value: "'T'", width: 1 }
       - records: { value: count(*), width: 9, pad: '0' }
       - seconds: { value: sum(seconds), width: 12, pad: '0' }
-  # A line for each file, whatever became of it.
+  # Writes one line for each input file, including duplicate and failed files.
   statistics:
     from: ledger
     columns: [unit, file, outcome, cause, read, passed, rejected, checksum]

@@ -1,6 +1,7 @@
-# Kamailio's acc module, through db_flatstore, writes a line for each INVITE and each BYE, from several processes into
-# several files. This makes one record of each call, whichever of its lines comes first. As in the kamailio.cfg that comes
-# with it, only the first INVITE of a call is to be flagged for accounting, since its line looks like that of a re-INVITE.
+# Kamailio's acc module, with db_flatstore, writes a line for each INVITE and each BYE. Several processes write to
+# several files, so the lines of a call can arrive in any order. This app makes one record for each call.
+# Flag only the first INVITE of a call for accounting, as the default kamailio.cfg does. The app cannot tell the line of
+# a re-INVITE from the line of a first INVITE.
 name: kamailio
 
 sources:
@@ -8,7 +9,7 @@ sources:
     files:
       directory: in # move the logs here once they are rotated
       pattern: '^(acc|missed_calls)_.*\.log$'
-      settle: 0s # right only where files arrive by rename; the default waits for 5 quiet seconds
+      settle: 0s # safe only if files arrive by rename; by default, a file must stay unchanged for 5s
     format: { csv: { header: false, delimiter: '|', quote: none } }
     schema:
       - method: text not null
@@ -18,7 +19,7 @@ sources:
       - code: int
       - reason: text
       - at: { type: timestamp not null, format: epoch_seconds }
-      # From here on, the columns are those of your `db_extra`.
+      # The remaining columns must match your `db_extra` setting.
       - request_type: text
       - caller: text
       - callee: text
@@ -32,9 +33,10 @@ chain:
     - name: lines
       set:
         is_answer: method = 'INVITE' AND code < 300
-        # A BYE that is challenged for a password is sent again.
+        # A BYE that gets an authentication challenge (401, 407) is sent again, so it does not end the call.
         is_end: method = 'BYE' AND coalesce(code, 200) NOT IN (401, 407)
-        # The callee's BYE has the tags the other way round. A forked call may be answered twice, with other tags.
+        # The tags are part of the key, because a forked call may be answered twice, with different tags.
+        # They are sorted, because a BYE from the callee has from_tag and to_tag swapped.
         tags: concat(least(from_tag, to_tag), ' ', greatest(from_tag, to_tag))
 
 context:
@@ -52,13 +54,13 @@ context:
           caller: first(caller) FILTER (WHERE is_answer)
           callee: first(callee) FILTER (WHERE is_answer)
         complete: started_at IS NOT NULL AND ended_at IS NOT NULL
-        timeout: 6h # longer than any call
+        timeout: 6h # must be longer than the longest call
     - filter: { where: status = 'complete', else: halves }
     - name: answered
       select: [call_id, caller, callee, started_at, code, seconds: "date_diff('second', started_at, ended_at)"]
 
-    # A line with a code from 300 on may be one failed branch, a redirect or a challenge, after which the call is answered
-    # all the same. So a call has failed only when no more of its lines can come.
+    # A code of 300 or more may mean one failed branch, a redirect or a challenge, and the call may still be answered
+    # afterwards. So a call counts as failed only when no more of its lines can arrive.
     - name: attempts
       from: lines
       aggregate:

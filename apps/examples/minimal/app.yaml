@@ -1,5 +1,5 @@
 # The smallest app: it checks each record against a schema and writes it out again.
-# It has no context, so it remembers files but not records.
+# It has no `context` section, so it finds duplicate files but not duplicate records.
 name: minimal
 
 sources:
@@ -7,7 +7,7 @@ sources:
     files:
       directory: in
       pattern: '\.csv(\.gz)?$'
-      settle: 0s # right only where files arrive by rename; the default waits for 5 quiet seconds
+      settle: 0s # safe only if files arrive by rename; by default, a file must stay unchanged for 5s
     format: csv
     schema:
       - id: int not null

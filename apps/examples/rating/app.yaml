@@ -1,8 +1,8 @@
-# Rates call records: checks them, finds the customer and the price, drops repeats,
+# Rates call records: checks them, finds the customer and the price, drops duplicates,
 # and writes one table for each kind of traffic, plus daily totals.
 name: rating
 
-params: # change one with, say, `--set chains=4`
+params: # override a parameter with, for example, `--set chains=4`
   chains: 2
   groups: 1
 
@@ -31,7 +31,7 @@ sources:
     files:
       directory: in
       pattern: '\.csv(\.gz)?$'
-      settle: 0s # right only where files arrive by rename; the default waits for 5 quiet seconds
+      settle: 0s # safe only if files arrive by rename; by default, a file must stay unchanged for 5s
     format: csv
     schema:
       - switch_id: text not null

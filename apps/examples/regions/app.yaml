@@ -1,5 +1,5 @@
-# Each region numbers its own calls, so a record repeats only within its region.
-# The file's name picks the group, and each group has chains and state of its own.
+# Each region numbers its own calls, so duplicates are searched for only within a region.
+# The region in a file's name selects the group. Each group has its own chains and its own state.
 name: regions
 timezone: Europe/London
 
@@ -8,7 +8,7 @@ sources:
     files:
       directory: in
       pattern: '^calls_.*\.csv$'
-      settle: 0s # right only where files arrive by rename; the default waits for 5 quiet seconds
+      settle: 0s # safe only if files arrive by rename; by default, a file must stay unchanged for 5s
     format: { csv: { header: false, delimiter: '|' } }
     schema:
       - exchange: text not null

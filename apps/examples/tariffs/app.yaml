@@ -1,9 +1,9 @@
-# Rates calls by plan, destination and date, with a standard price list to fall back on.
+# Rates calls by plan, destination and date, and uses the standard price if the plan has no price.
 name: tariffs
-timezone: Europe/London # a price that starts on a date starts at midnight here
+timezone: Europe/London # a price that starts on a date starts at midnight in this time zone
 
 lookups:
-  blocks: # subscribers are given their plans by blocks of numbers
+  blocks: # each block of subscriber numbers has one plan
     file: blocks.csv
     key: [first]
     schema: [first: int, last: int, plan: text]
@@ -11,7 +11,7 @@ lookups:
       by_number: { range: [first, last], values: [plan] }
   prices:
     file: prices.csv
-    key: [plan, prefix, since] # with the date in the key, next month's row leaves this month's alone
+    key: [plan, prefix, since] # with the date in the key, next month's row does not replace this month's row
     max_shrink_percent: 50
     schema:
       - plan: text

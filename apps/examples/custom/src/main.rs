@@ -1,10 +1,10 @@
-//! Millrace, with a decoder and a step of its own. `app.yaml` uses both.
+//! A Millrace binary with a custom decoder and a custom step. `app.yaml` uses both.
 
 use std::process::ExitCode;
 
 use millrace::{CustomDecoder, CustomStep, Type, Value};
 
-/// Records such as `11:sim=1 day=2,`: a length, and so many bytes of pairs.
+/// Reads records such as `11:sim=1 day=2,`: a length, a colon, that many bytes of name-value pairs, and a comma.
 struct Netstrings;
 
 const MAX_LENGTH_DIGITS: usize = 6;
@@ -33,7 +33,7 @@ impl CustomDecoder for Netstrings {
     }
 }
 
-/// Tells whether a device is new to its key, which remembers the last few.
+/// Tells whether a device is new for a key, such as a SIM. The state holds the key's most recently used devices.
 struct RecentDevices;
 
 const REMEMBERED: usize = 3;

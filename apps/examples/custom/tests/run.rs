@@ -1,4 +1,4 @@
-//! The example's own binary, on its app.
+//! Runs the example's binary on the example's app.
 
 use std::fs;
 use std::path::Path;
