@@ -23,6 +23,7 @@ mod examples;
 mod expiry;
 mod exports;
 mod gather;
+mod golden;
 mod growing;
 mod intake;
 mod job;

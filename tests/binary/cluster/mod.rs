@@ -61,7 +61,7 @@ impl Etcd {
         });
     }
 
-    fn call(&self, route: &str, body: &Value) -> Value {
+    pub(crate) fn call(&self, route: &str, body: &Value) -> Value {
         let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
         let mut reply = agent.post(format!("{}/v3/{route}", self.url())).send(body.to_string()).unwrap();
         reply.body_mut().read_to_string().unwrap().parse().unwrap()
@@ -78,7 +78,7 @@ impl Etcd {
 pub(crate) struct Cluster {
     pub(crate) nodes: BTreeMap<String, Running>,
     pub(crate) site: Site,
-    etcd: Etcd,
+    pub(crate) etcd: Etcd,
 }
 
 impl Cluster {
@@ -101,7 +101,7 @@ impl Cluster {
         self.site.command(&format!("run app.yaml --cluster cluster.yaml --node {name} --state disk-{name} {options}"))
     }
 
-    fn start_with(&mut self, name: &str, options: &str, fail_points: &str) {
+    pub(crate) fn start_with(&mut self, name: &str, options: &str, fail_points: &str) {
         let mut command = self.command(name, options);
         command.env("MILLRACE_FAIL_POINTS", fail_points);
         self.nodes.insert(name.into(), self.site.start_as(name, command));

@@ -18,7 +18,7 @@ const VERSION_2_10: &str = "nats-server-2.10.27";
 const CURRENT: &str = "nats-server-2.15.3";
 
 /// One server, or a cluster that has a replica of the stream on each.
-struct Nats {
+pub(crate) struct Nats {
     program: &'static str,
     servers: Vec<Option<Owned>>,
     root: tempfile::TempDir,
@@ -35,7 +35,7 @@ fn calls() -> stream::Config {
 }
 
 impl Nats {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::of(USUAL, 1, "", calls())
     }
 
@@ -64,7 +64,7 @@ impl Nats {
     }
 
     /// Starts the servers that are not running.
-    fn start(&mut self) {
+    pub(crate) fn start(&mut self) {
         for (node, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.is_none()) {
             let mut command = Command::new(self.program);
             command.args(["-c", &format!("{node}.conf")]).current_dir(&self.root).stderr(Stdio::null());
@@ -73,11 +73,11 @@ impl Nats {
         }
     }
 
-    fn kill(&mut self) {
+    pub(crate) fn kill(&mut self) {
         self.servers.fill_with(|| None);
     }
 
-    fn with<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
+    pub(crate) fn with<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let options = ConnectOptions::with_user_and_password("tester".into(), PASSWORD.into());
         let port = self.ports[self.servers.iter().position(Option::is_some).unwrap()];
@@ -105,7 +105,7 @@ impl Nats {
         self.servers[leader[1..].parse::<usize>().unwrap()] = None;
     }
 
-    fn publish(&self, subject: &'static str, messages: Vec<String>) {
+    pub(crate) fn publish(&self, subject: &'static str, messages: Vec<String>) {
         self.with(async |jetstream| {
             for message in messages {
                 jetstream.publish(subject, message.into()).await.unwrap().await.unwrap();
@@ -114,7 +114,7 @@ impl Nats {
     }
 
     /// Those that a sink has published.
-    fn messages(&self) -> Vec<String> {
+    pub(crate) fn messages(&self) -> Vec<String> {
         self.with(async |jetstream| {
             let stream = jetstream.get_stream("CALLS").await.unwrap();
             let mut messages = Vec::new();
@@ -136,13 +136,13 @@ impl Nats {
         (info.num_ack_pending as u64 + info.num_pending, info.delivered.consumer_sequence)
     }
 
-    fn options(&self) -> String {
+    pub(crate) fn options(&self) -> String {
         let password = self.root.path().join("password");
         let urls = Vec::from_iter(self.ports.iter().map(|port| format!("'nats://127.0.0.1:{port}'"))).join(", ");
         format!("url: [{urls}], user: tester, password: {{ file: '{}' }}", password.display())
     }
 
-    fn source(&self, age: &str) -> Site {
+    pub(crate) fn source(&self, age: &str) -> Site {
         let source =
             format!("nats: {{ {}, stream: CALLS, subject: calls.in, ack_wait: 200ms, timeout: 2s }}", self.options());
         let rest =
@@ -150,7 +150,7 @@ impl Nats {
         Site::new(&format!("name: app\nsources:\n  feed: {{ {source}, {rest} }}\nsinks:\n  rows: {{}}\n"))
     }
 
-    fn sink(&self) -> Site {
+    pub(crate) fn sink(&self) -> Site {
         Site::new(&COPY.replace("rows: {}", &format!("rows: {{ nats: {{ {}, subject: calls.out }} }}", self.options())))
     }
 }

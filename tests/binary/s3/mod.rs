@@ -60,7 +60,7 @@ impl Store {
         wait_for("the store", || self.with(async |store| store.put(&"ready".into(), "yes".into()).await.is_ok()));
     }
 
-    fn with<T>(&self, work: impl AsyncFnOnce(AmazonS3) -> T) -> T {
+    pub(crate) fn with<T>(&self, work: impl AsyncFnOnce(AmazonS3) -> T) -> T {
         let builder =
             AmazonS3Builder::new().with_bucket_name("lake").with_endpoint(self.endpoint()).with_allow_http(true);
         let builder = builder.with_access_key_id("tester").with_secret_access_key(SECRET);
@@ -97,7 +97,7 @@ impl Store {
         )
     }
 
-    fn sink(&self, prefix: &str, more: &str) -> Site {
+    pub(crate) fn sink(&self, prefix: &str, more: &str) -> Site {
         Site::new(&COPY.replace("rows: {}", &format!("rows: {{ s3: {{ {} }}, {more} }}", self.options(prefix))))
     }
 }
@@ -211,7 +211,7 @@ fn each_object_is_read_once_through_crashes_on_both_sides() {
     );
 }
 
-fn reading(sources: &[(&str, String)]) -> Site {
+pub(crate) fn reading(sources: &[(&str, String)]) -> Site {
     let source = |(name, options): &(&str, String)| {
         format!("  {name}: {{ s3: {{ {options} }}, schema: [id: int, note: text] }}\n")
     };

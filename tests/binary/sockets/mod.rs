@@ -15,7 +15,7 @@ const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
 const COUNT: &str = "running: { key: [note], time: \"TIMESTAMP '2026-03-01'\", keep: 1d, values: [nth: { start: 0, update: before.nth + 1 }] }";
 const LABELS: &str = "{app=\"app\",source=\"feed\"}";
 
-fn app(source: &str, sink: &str) -> String {
+pub(crate) fn app(source: &str, sink: &str) -> String {
     let source = format!("{{ {source}, schema: [id: int, note: text] }}");
     format!("name: app\nsources:\n  feed: {source}\nsinks:\n  rows: {{ {sink} }}\n")
 }
@@ -24,13 +24,13 @@ fn listening(port: u16, more: &str) -> Site {
     Site::new(&app(&format!("tcp: {{ listen: {port} {more} }}, cut: {{ age: 20ms }}"), ""))
 }
 
-fn connect(address: &str) -> TcpStream {
+pub(crate) fn connect(address: &str) -> TcpStream {
     let mut stream = None;
     wait_for(address, || TcpStream::connect(address).map(|found| stream = Some(found)).is_ok());
     stream.inspect(|stream| stream.set_read_timeout(PATIENCE).unwrap()).unwrap()
 }
 
-fn sender(port: u16, text: &str) -> TcpStream {
+pub(crate) fn sender(port: u16, text: &str) -> TcpStream {
     let mut stream = connect(&format!("127.0.0.1:{port}"));
     stream.write_all(text.as_bytes()).map(|()| stream).unwrap()
 }
