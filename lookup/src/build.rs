@@ -1,4 +1,4 @@
-//! From a stream of rows to a segment's next version, which nobody sees until storage switches to it.
+//! Builds a segment's next version from a stream of rows. No probe sees it until the storage switches to it.
 
 use std::sync::Arc;
 
@@ -7,24 +7,20 @@ use millrace_checkpoint::StoreError;
 use roaring::RoaringTreemap;
 
 use crate::compact::merge_if_due;
-use crate::gaps::visit_gaps;
-use crate::item::{ALWAYS, Item, items};
+use crate::flaws::Flaws;
+use crate::item::{ALWAYS, Item};
 use crate::layer::Layer;
-use crate::overlaps::{Against, Sweep, clash};
-use crate::sort::{SORT_BYTES, Sorter, merge};
-use crate::table::{ROWS, Table, TableWriter};
-use crate::version::Served;
-use crate::{Changes, Definition, Keys, LookupStorage, Matching, Repeats, Version};
+use crate::layer_writer::LayerWriter;
+use crate::progress::ProgressMeter;
+use crate::sort::{SORT_BYTES, Sorter};
+use crate::table::ROWS;
+use crate::version::OpenSegment;
+use crate::{Changes, Definition, Flaw, FlawedRow, Keys, LookupStorage, MAX_FLAWS, Matching, Progress, Version};
 
-pub const MAX_FLAWS: usize = 100;
-const ITEMS_PER_REPORT: u64 = 16 << 10;
-/// Above every byte of a text's key.
+/// Sorts after every byte that an encoded text can have.
 const PAST_ANY_TEXT: u8 = u8::MAX;
 
-/// Hears what part of the work is done, and returns whether to go on.
-pub type Progress<'a> = &'a dyn Fn(f64) -> bool;
-
-/// Whether a gap in a key's validity, from one time to another, must fail the load.
+/// Given the start and the end of a gap in a key's validity, says whether the gap must fail the load.
 pub type GapTest<'a> = Box<dyn Fn(i64, i64) -> bool + 'a>;
 
 #[derive(Clone, Copy)]
@@ -35,36 +31,14 @@ pub enum Action<'a> {
     Delete(&'a Version),
 }
 
-/// What one store makes of a batch of rows.
+/// The keys and values that one store computes from a batch of rows.
 pub struct StoreRows {
-    /// For a range, its last column is the lowest value.
+    /// The key columns. For a range, the last one is the range's lowest value.
     pub key: Vec<ArrayRef>,
     pub highest: Option<ArrayRef>,
-    /// Where an end is NULL, there is none.
+    /// The start and the end of validity. NULL means unbounded.
     pub period: [Option<TimestampMicrosecondArray>; 2],
     pub values: Vec<ArrayRef>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FlawedRow {
-    /// From 0 within the load.
-    pub row: u64,
-    /// Absent for the segment's own key.
-    pub store: Option<usize>,
-    pub flaw: Flaw,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    EmptyKey,
-    BackwardRange,
-    BackwardPeriod,
-    /// With this earlier row of the load.
-    Clash(u64),
-    /// With the row of this id, which is already in the segment.
-    ClashWithStored(u64),
-    /// Next to it, no row of its key is valid from this time to that.
-    Gap(i64, i64),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,61 +51,16 @@ pub enum BuildError {
     Store(#[from] StoreError),
 }
 
-pub(crate) struct Meter<'a> {
-    pub(crate) progress: Progress<'a>,
-    pub(crate) done: u64,
-    pub(crate) total: u64,
-}
-
-impl Meter<'_> {
-    #[inline]
-    pub(crate) fn tick(&mut self) -> Result<(), BuildError> {
-        self.done += 1;
-        let goes_on =
-            !self.done.is_multiple_of(ITEMS_PER_REPORT) || (self.progress)(self.done as f64 / self.total as f64);
-        if goes_on { Ok(()) } else { Err(BuildError::Interrupted) }
-    }
-}
-
-struct Flaws {
-    first_row: u64,
-    found: Vec<FlawedRow>,
-}
-
-impl Flaws {
-    fn note(&mut self, id: u64, store: Option<usize>, flaw: Flaw) {
-        let row = id - self.first_row;
-        // A row that repeats another is mostly reported by several tables.
-        if self.found.len() < MAX_FLAWS && self.found.iter().all(|known| known.row != row) {
-            self.found.push(FlawedRow { row, store, flaw });
-        }
-    }
-
-    /// The later of the two is at fault.
-    fn note_clash(&mut self, ids: [u64; 2], store: Option<usize>) {
-        let other = ids[0].min(ids[1]);
-        self.note(
-            ids[0].max(ids[1]),
-            store,
-            other.checked_sub(self.first_row).map_or(Flaw::ClashWithStored(other), Flaw::Clash),
-        );
-    }
-
-    fn allow(&self, count: usize) -> Result<(), BuildError> {
-        if self.found.len() <= count { Ok(()) } else { Err(BuildError::Flawed(self.found.clone())) }
-    }
-}
-
 pub struct Builder<'a> {
     storage: &'a LookupStorage,
-    served: Arc<Served>,
+    segment: Arc<OpenSegment>,
     action: Action<'a>,
-    /// One for each table.
+    /// One sorter for each table.
     sorters: Vec<Sorter>,
     absent: Vec<RoaringTreemap>,
     next_row: u64,
     flaws: Flaws,
-    /// By store.
+    /// Each test comes with the position of its store.
     gap_tests: Vec<(usize, GapTest<'a>)>,
 }
 
@@ -146,17 +75,17 @@ impl<'a> Action<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(storage: &'a LookupStorage, definition: &Arc<Definition>, action: Action<'a>) -> Self {
-        let served = storage.served(definition);
+        let segment = storage.open_segment(definition);
         let tables = 1 + definition.stores.len();
         let first_row = action.earlier().map_or(0, |version| version.next_row);
         Self {
             storage,
             action,
-            sorters: (0..tables).map(|_| Sorter::new(served.shelf.scratch(), SORT_BYTES / tables)).collect(),
-            served,
+            sorters: (0..tables).map(|_| Sorter::new(segment.handle.scratch(), SORT_BYTES / tables)).collect(),
+            segment,
             absent: vec![RoaringTreemap::new(); tables - 1],
             next_row: first_row,
-            flaws: Flaws { first_row, found: Vec::new() },
+            flaws: Flaws::new(first_row),
             gap_tests: Vec::new(),
         }
     }
@@ -165,7 +94,7 @@ impl<'a> Builder<'a> {
         self.gap_tests.push((store, test));
     }
 
-    /// For a delete: columns of identities.
+    /// Adds the identities of the rows to delete.
     pub fn add_identities(&mut self, columns: &[ArrayRef]) -> Result<(), BuildError> {
         for key in Keys::encode(columns, 0..columns[0].len()).iter() {
             self.sorters[ROWS].push(&Item::of_key(key, self.next_row, &[]))?;
@@ -175,7 +104,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn add_rows(&mut self, columns: &[ArrayRef], stores: &[StoreRows]) -> Result<(), BuildError> {
-        let definition = self.served.definition.clone();
+        let definition = self.segment.definition.clone();
         let count = columns[0].len();
         let identity = Vec::from_iter(definition.identity.iter().map(|at| columns[*at].clone()));
         let required = definition.identity.iter().filter(|at| !definition.may_be_empty.contains(at));
@@ -215,7 +144,8 @@ impl<'a> Builder<'a> {
             let key = lows.get(row);
             let unended = &key[..key.len() - 1];
             let (low, high) = match &highs {
-                // NULL is one byte and sorts last, so as it stands it leaves a range open at the top.
+                // NULL encodes as one byte that sorts last. So a NULL as the highest value already leaves the range
+                // open at the top.
                 Some(highs) => (if last.is_null(row) { unended } else { key }, highs.get(row)),
                 None if matching == Matching::Prefix => {
                     unended.clone_into(&mut past_prefix);
@@ -240,26 +170,25 @@ impl<'a> Builder<'a> {
     }
 
     pub fn finish(self, number: u64, progress: Progress) -> Result<(Version, Changes), BuildError> {
-        let Self { storage, served, action, sorters, mut absent, next_row, flaws, gap_tests } = self;
+        let Self { storage, segment, action, sorters, mut absent, next_row, flaws, gap_tests } = self;
         flaws.allow(0)?;
         let first_row = flaws.first_row;
         let earlier = action.earlier();
-        let mut writing = Writing {
-            served: &served,
+        let mut writer = LayerWriter {
+            segment: &segment,
             layer: storage.new_layer_id(),
             action,
             dropped: RoaringTreemap::new(),
             removed: RoaringTreemap::new(),
             flaws,
-            meter: Meter { progress, done: 0, total: (next_row - first_row) * sorters.len() as u64 },
+            meter: ProgressMeter { progress, done: 0, total: (next_row - first_row) * sorters.len() as u64 },
         };
-        let write =
-            |(table, sorter)| if table == ROWS { writing.rows(sorter) } else { writing.store(table - 1, sorter) };
+        let write = |(table, sorter)| if table == ROWS { writer.rows(sorter) } else { writer.store(table - 1, sorter) };
         let tables = sorters.into_iter().enumerate().map(write).collect::<Result<Vec<_>, _>>()?;
         for (store, test) in &gap_tests {
-            writing.check_gaps(*store, &tables[ROWS + 1 + store], test)?;
+            writer.check_gaps(*store, &tables[ROWS + 1 + store], test)?;
         }
-        let Writing { layer: id, dropped, removed, flaws, .. } = writing;
+        let LayerWriter { layer: id, dropped, removed, flaws, .. } = writer;
         flaws.allow(0)?;
 
         let written = tables[ROWS].extent.items;
@@ -273,110 +202,8 @@ impl<'a> Builder<'a> {
         absent.iter_mut().for_each(|absent| *absent -= &dropped);
         let mut layers = earlier.map(|version| version.layers.clone()).unwrap_or_default();
         layers.push(storage.add_layer(Layer { id, first_row, tables, removed, absent })?);
-        merge_if_due(storage, &served, &mut layers, progress)?;
-        let layout = served.definition.layout();
-        Ok((Version::new(served, number, layout, layers, next_row), changes))
-    }
-}
-
-/// Writes the tables of one layer. That of the rows comes first, and settles which rows count.
-struct Writing<'a> {
-    served: &'a Served,
-    layer: u64,
-    action: Action<'a>,
-    /// Rows of this load that another of the same identity has beaten.
-    dropped: RoaringTreemap,
-    removed: RoaringTreemap,
-    flaws: Flaws,
-    meter: Meter<'a>,
-}
-
-impl Writing<'_> {
-    fn rows(&mut self, sorter: Sorter) -> Result<Table, BuildError> {
-        let earlier = self.action.earlier();
-        let is_delete = matches!(self.action, Action::Delete(_));
-        let repeats = if is_delete { Repeats::First } else { self.served.definition.repeats };
-        let mut table = TableWriter::new(&self.served.shelf, self.layer, ROWS);
-        let mut against = Against::new(earlier, ROWS);
-        let mut remove = |_: &Item, stored: &Item| {
-            if earlier.is_some_and(|version| !version.removed.contains(stored.id)) {
-                self.removed.insert(stored.id);
-            }
-        };
-        let mut take = |item: &Item| {
-            against.push(item, &mut remove)?;
-            if is_delete { Ok(()) } else { table.push(item) }
-        };
-        // The best row so far of the identity that the merge is at.
-        let mut held = Vec::new();
-        merge(sorter.finish(), |item| {
-            self.meter.tick()?;
-            match items(&held).next() {
-                Some(best) if best.low == item.low && repeats == Repeats::Last => drop(self.dropped.insert(best.id)),
-                Some(best) if best.low == item.low => {
-                    self.dropped.insert(item.id);
-                    if repeats == Repeats::Fail {
-                        self.flaws.note_clash([best.id, item.id], None);
-                    }
-                    return self.flaws.allow(MAX_FLAWS - 1);
-                }
-                Some(best) => take(&best)?,
-                None => {}
-            }
-            held.clear();
-            item.write(&mut held);
-            Ok(())
-        })?;
-        items(&held).try_for_each(|best| take(&best))?;
-        against.flush(&mut remove)?;
-        Ok(table.finish()?)
-    }
-
-    fn store(&mut self, store: usize, sorter: Sorter) -> Result<Table, BuildError> {
-        let definition = &self.served.definition.stores[store];
-        let earlier = self.action.earlier();
-        let mut table = TableWriter::new(&self.served.shelf, self.layer, ROWS + 1 + store);
-        let is_checked = definition.repeats == Repeats::Fail;
-        let mut sweep = Sweep::default();
-        let mut against = Against::new(earlier.filter(|_| is_checked), ROWS + 1 + store);
-        let is_gone = |id| self.removed.contains(id) || earlier.is_some_and(|version| version.removed.contains(id));
-        let meet = |flaws: &mut Flaws, new: &Item, stored: &Item| {
-            if clash(definition, new, stored) && !is_gone(stored.id) {
-                flaws.note_clash([new.id, stored.id], Some(store));
-            }
-        };
-        merge(sorter.finish(), |item| {
-            self.meter.tick()?;
-            if !self.dropped.is_empty() && self.dropped.contains(item.id) {
-                return Ok(());
-            }
-            if is_checked && let Some(other) = sweep.see(definition, item) {
-                self.flaws.note_clash([item.id, other], Some(store));
-            }
-            against.push(item, |new, stored| meet(&mut self.flaws, new, stored))?;
-            table.push(item)?;
-            self.flaws.allow(MAX_FLAWS - 1)
-        })?;
-        against.flush(|new, stored| meet(&mut self.flaws, new, stored))?;
-        Ok(table.finish()?)
-    }
-
-    /// A gap between two rows that were there before is none of this load's fault.
-    fn check_gaps(&mut self, store: usize, written: &Table, is_flaw: &GapTest) -> Result<(), BuildError> {
-        let earlier = self.action.earlier();
-        let below = earlier.iter().flat_map(|version| &version.layers).map(|layer| layer.store(store));
-        let tables = Vec::from_iter(below.chain([written]));
-        let is_gone = |id| self.removed.contains(id) || earlier.is_some_and(|version| version.removed.contains(id));
-        for block in written.blocks() {
-            visit_gaps(&block?, &tables, is_gone, |before, after| {
-                let new = [before.id, after.id].into_iter().find(|id| *id >= self.flaws.first_row);
-                if let Some(id) = new.filter(|_| is_flaw(before.to, after.from)) {
-                    self.flaws.note(id, Some(store), Flaw::Gap(before.to, after.from));
-                }
-            })?;
-            self.flaws.allow(MAX_FLAWS - 1)?;
-            (self.meter.progress)(1.0).then_some(()).ok_or(BuildError::Interrupted)?;
-        }
-        Ok(())
+        merge_if_due(storage, &segment, &mut layers, progress)?;
+        let layout = segment.definition.layout();
+        Ok((Version::new(segment, number, layout, layers, next_row), changes))
     }
 }

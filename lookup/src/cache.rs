@@ -1,8 +1,8 @@
-//! What a store's tables on disk have for the keys that were asked for lately. Having nothing is an answer too.
+//! An LRU cache of the items that a store has on disk for recently probed keys. It also caches misses.
 
 use lru::LruCache;
 
-/// The list node, the slot in the map, and what the allocator rounds up to.
+/// The memory that an entry needs for its list node, its slot in the map, and the allocator's rounding.
 const OVERHEAD_BYTES: usize = 112;
 
 pub(crate) struct Cache {
@@ -33,19 +33,19 @@ impl Cache {
         }
     }
 
-    fn spell(&mut self, layer: u64, key: &[u8]) {
+    fn set_scratch_key(&mut self, layer: u64, key: &[u8]) {
         self.scratch.clear();
         self.scratch.extend_from_slice(&layer.to_le_bytes());
         self.scratch.extend_from_slice(key);
     }
 
     pub(crate) fn get(&mut self, layer: u64, key: &[u8]) -> Option<&[u8]> {
-        self.spell(layer, key);
+        self.set_scratch_key(layer, key);
         self.blocks.get(&self.scratch[..]).map(|block| &**block)
     }
 
     pub(crate) fn put(&mut self, layer: u64, key: &[u8], block: &[u8]) {
-        self.spell(layer, key);
+        self.set_scratch_key(layer, key);
         if self.blocks.put(self.scratch[..].into(), block.into()).is_none() {
             self.bytes += self.scratch.len() + block.len() + OVERHEAD_BYTES;
             self.resize(self.capacity);

@@ -1,23 +1,24 @@
-//! Keeps the stack of a version's layers low.
+//! Merges layers, so that a version has few of them.
 
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use crate::build::Meter;
 use crate::layer::Layer;
+use crate::progress::ProgressMeter;
 use crate::sort::merge;
 use crate::table::TableWriter;
-use crate::version::Served;
+use crate::version::OpenSegment;
 use crate::{BuildError, LookupStorage, Progress};
 
-/// Layers are merged once they weigh this part of the one below them, so there are few, and a row is rewritten rarely.
+/// Layers are merged once they weigh a quarter of the layer below. So there are few layers, and a row is rarely
+/// rewritten.
 const MERGE_SHARE: u64 = 4;
 
-/// Merges the top layers, for as long as they are heavy beside the next one down.
+/// Merges as many of the top layers as are heavy enough compared with the next one down.
 pub(crate) fn merge_if_due(
     storage: &LookupStorage,
-    served: &Served,
+    segment: &OpenSegment,
     layers: &mut Vec<Arc<Layer>>,
     progress: Progress,
 ) -> Result<(), BuildError> {
@@ -32,10 +33,10 @@ pub(crate) fn merge_if_due(
     let first_row = merged[0].first_row;
     let mut removed = merged.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed);
     let total = merged.iter().flat_map(|layer| &layer.tables).map(|table| table.extent.items).sum();
-    let mut meter = Meter { progress, done: 0, total };
+    let mut meter = ProgressMeter { progress, done: 0, total };
     let mut tables = Vec::new();
     for at in 0..merged[0].tables.len() {
-        let mut table = TableWriter::new(&served.shelf, id, at);
+        let mut table = TableWriter::new(&segment.handle, id, at);
         merge(merged.iter().map(|layer| layer.tables[at].blocks()).collect(), |item| {
             if !removed.contains(item.id) {
                 table.push(item)?;

@@ -1,4 +1,4 @@
-//! Compares the rows of three versions by key, however many there are.
+//! Compares the rows of three versions by key, in bounded memory.
 
 use millrace_checkpoint::StoreError;
 
@@ -6,7 +6,7 @@ use crate::item::Item;
 use crate::sort::{SORT_BYTES, Sorter, merge};
 use crate::{Keys, LookupStorage, key_hash};
 
-/// What each version has under one key, as a hash. 0 stands for no row.
+/// For each version, a hash of its row for one key. 0 means that it has no row.
 pub type Contents = [u64; 3];
 
 pub struct Comparison(Sorter);
@@ -35,7 +35,7 @@ impl Comparison {
                 }
                 item.low.clone_into(&mut key);
             }
-            // Under a key that has since lost a field, a version can have several rows.
+            // A version can have several rows for one key, if a field has been removed from the key since.
             let content = &mut contents[item.id as usize];
             *content = content.wrapping_add(u64::from_le_bytes(item.values.try_into().expect("it is a hash")));
             Ok::<_, E>(())

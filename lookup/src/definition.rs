@@ -6,13 +6,13 @@ use bincode::{Decode, Encode};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: String,
-    /// The name and the type of each, as the app file spells them.
+    /// The name and the type of each column, as the app file spells them.
     pub columns: Vec<(String, String)>,
     /// The columns that identify a row, for updates and deletes.
     pub identity: Vec<usize>,
-    /// Those of them that may be NULL.
+    /// The identity columns that may be NULL.
     pub may_be_empty: Vec<usize>,
-    /// For rows of one load that have the same identity.
+    /// What to do with rows of one load that have the same identity.
     pub repeats: Repeats,
     pub stores: Vec<StoreDefinition>,
     /// How many earlier versions keep their rows.
@@ -26,28 +26,28 @@ pub struct StoreDefinition {
     pub validity: Validity,
     pub repeats: Repeats,
     pub values: Vec<DataType>,
-    /// In bytes.
+    /// The memory budget, in bytes.
     pub memory: usize,
-    /// Says in full how its keys and values come from a row. It is stored, and another one needs a new index.
+    /// Describes exactly how keys and values are computed from a row. It is stored, and a change requires a new index.
     pub recipe: String,
 }
 
-/// How the last column of a key matches. Those before it always match exactly.
+/// How the last column of a key matches. The other columns always match exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Matching {
     Exact,
-    /// The longest text that starts the probe.
+    /// The longest prefix of the probe wins.
     Prefix,
     /// From a lowest to a highest value, both included.
     Range,
-    /// Ranges that are apart or lie inside each other, as networks do. The narrowest wins.
+    /// Ranges that are disjoint or nested, as networks are. The narrowest wins.
     Nested,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Validity {
     Always,
-    /// Until a row that starts later.
+    /// A row is valid from its start until a later row starts.
     From,
     Period,
 }
@@ -60,7 +60,7 @@ pub enum Repeats {
     Last,
 }
 
-/// All of a definition that stored tables depend on.
+/// The parts of a definition that stored tables depend on.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub(crate) struct Layout {
     pub(crate) columns: Vec<(String, String)>,

@@ -12,8 +12,8 @@ pub(crate) struct Period {
     pub(crate) id: u64,
 }
 
-/// For each key that has items in `block`, visits the two periods on either side of each gap. The periods are those of
-/// all `tables`, less the rows that are gone.
+/// For each key in `block`, visits the periods before and after each gap. It considers the rows of all `tables`, except
+/// those for which `is_gone` is true.
 pub(crate) fn visit_gaps(
     block: &[u8],
     tables: &[&Table],

@@ -1,18 +1,19 @@
-//! One row as a table holds it. A block is any number of them, one after the other.
+//! An item is one row as a table stores it. A block is a sequence of items.
 //!
-//! The stored form: the lengths of `low`, `high` (0 where it equals `low`) and `values` as LEB128; those three; the id
-//! as LEB128, doubled, plus one where a period follows; and that period's two ends in 8 bytes each.
+//! The stored form has, in this order: the lengths of `low`, `high` and `values` as LEB128, with 0 for a `high` that
+//! equals `low`; the bytes of those three; the id times two as LEB128, plus one if a period follows; and the period's
+//! start and end in 8 bytes each.
 
 pub(crate) const ALWAYS: [i64; 2] = [i64::MIN, i64::MAX];
-/// Three short lengths and an id.
+/// The usual size of three short lengths and an id.
 const USUAL_FRAME_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Item<'a> {
-    /// It answers the keys from `low` to `high`, both included.
+    /// The item matches the keys from `low` to `high`, both included.
     pub(crate) low: &'a [u8],
     pub(crate) high: &'a [u8],
-    /// In microseconds, without its end.
+    /// When the row is valid, in microseconds. The end is excluded.
     pub(crate) period: [i64; 2],
     /// The row's number in its segment. Rows that were loaded later have higher ones.
     pub(crate) id: u64,
@@ -58,7 +59,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// Takes one off the front.
+    /// Reads one item from the front of `bytes`.
     #[inline(always)]
     pub(crate) fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let lengths = [read_number(bytes)?, read_number(bytes)?, read_number(bytes)?];
@@ -77,7 +78,7 @@ impl<'a> Item<'a> {
         std::ptr::eq(self.low, self.high) || self.low == self.high
     }
 
-    /// The order of a table.
+    /// The key by which a table sorts its items.
     #[inline]
     pub(crate) fn place(&self) -> impl Ord + use<'a> {
         (self.low, self.high, self.period[0], self.id)
@@ -89,7 +90,7 @@ pub(crate) fn items(mut block: &[u8]) -> impl Iterator<Item = Item<'_>> {
     std::iter::from_fn(move || Item::read(&mut block))
 }
 
-/// How many bits a span's two ends share. Of nested spans, the narrower has more.
+/// How many leading bits a span's two ends have in common. Of two nested spans, the narrower has more.
 pub(crate) fn depth(low: &[u8], high: &[u8]) -> u32 {
     let differing = low.iter().zip(high).position(|(one, other)| one != other);
     differing.map_or(8 * low.len() as u32, |at| 8 * at as u32 + (low[at] ^ high[at]).leading_zeros())

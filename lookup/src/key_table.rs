@@ -1,7 +1,7 @@
 //! A hash table from byte keys to fixed-size payloads, built for probing whole batches.
 //!
-//! With a million keys a probe is two cache misses and little else. General-purpose tables cannot start those loads
-//! ahead of the probe. This one can: a caller warms a run of slots, then their records, so the misses overlap.
+//! With a million keys, a probe costs two cache misses and little else. General-purpose tables cannot prefetch. This
+//! one can: `warm` loads the slots of many keys and then their records, so that the cache misses overlap.
 
 use std::hint::black_box;
 
@@ -21,14 +21,15 @@ pub fn key_hash(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
-/// Where a record is. It stays valid as the table grows.
+/// A record's position. It stays valid as the table grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry(usize);
 
 pub struct KeyTable {
-    /// Zero, or some bits of the hash above a record's offset plus one. Never more than half full.
+    /// A free slot is zero. A used slot has a tag from the hash in its high bits, and the record's offset plus one in
+    /// its low bits. At most half of the slots are used.
     slots: Vec<u64>,
-    /// One after the other: the key's length, the payload, the key.
+    /// Each record is the key's length, the payload and the key.
     records: Vec<u8>,
     payload_bytes: usize,
     count: usize,
@@ -43,7 +44,7 @@ fn tag(hash: u64) -> u64 {
     (hash << 8) & !OFFSET_MASK
 }
 
-/// Keys of the usual lengths are compared by their two ends, which spares a call.
+/// Compares keys of common lengths by their first and last bytes, which avoids a call to `memcmp`.
 #[inline(always)]
 fn is_same(one: &[u8], other: &[u8]) -> bool {
     fn by_ends<const N: usize>(one: &[u8], other: &[u8]) -> bool {
@@ -84,7 +85,7 @@ impl KeyTable {
         hash as usize & (self.slots.len() - 1)
     }
 
-    /// Loads into the cache what probes for these hashes will most likely read.
+    /// Prefetches the memory that probes for these hashes will most likely read.
     pub fn warm(&self, hashes: &[u64]) {
         black_box(hashes.iter().fold(0, |all, hash| all ^ self.slots[self.home(*hash)]));
         black_box(hashes.iter().fold(0, |all, hash| all ^ self.warm_record(*hash)));
@@ -128,7 +129,7 @@ impl KeyTable {
         self.search(hash, key).ok()
     }
 
-    /// The key's record, and whether it is new, in which case its payload is zeroes.
+    /// Returns the key's record, and whether it is new. A new record's payload is all zeroes.
     #[inline]
     pub fn find_or_insert(&mut self, hash: u64, key: &[u8]) -> (Entry, bool) {
         let free = match self.search(hash, key) {
@@ -179,7 +180,7 @@ impl KeyTable {
         &mut self.records[entry.0 + LENGTH_BYTES..][..self.payload_bytes]
     }
 
-    /// In the order of insertion.
+    /// All records, in the order of insertion.
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         let within = |at: usize| (at < self.records.len()).then_some(Entry(at));
         std::iter::successors(within(0), move |entry| {

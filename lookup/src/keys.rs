@@ -1,7 +1,7 @@
-//! Rows of key columns as bytes that compare and sort like the values, with NULLs equal and last.
+//! Encodes rows of key columns as bytes that sort like the values. NULLs are equal to each other, and sort last.
 //!
-//! Stored state holds these bytes and their hashes, so the encoding must never change. Arrow's row format makes no
-//! such promise.
+//! Stored state holds these bytes and their hashes, so the encoding must never change. Arrow's row format makes no such
+//! promise.
 
 use std::sync::Arc;
 
@@ -16,11 +16,11 @@ use arrow_schema::DataType;
 
 const VALUE: u8 = 1;
 const NULL: u8 = 2;
-/// Ends text and bytes. Text is stored with one added to each byte, which UTF-8 has room for.
+/// Terminates text and bytes. Text is stored with one added to each byte, which cannot overflow in UTF-8.
 const END: u8 = 0;
-/// Stands before each byte of a `bytes` value.
+/// Precedes each byte of a `bytes` value.
 const MORE: u8 = 1;
-/// Arrow keeps text up to this length in its view, and for longer text the buffer and the offset.
+/// Arrow stores text up to this length inside its view. The view of a longer text has a buffer and an offset.
 const MAX_INLINE_BYTES: usize = 12;
 
 #[derive(Clone, Debug)]
@@ -113,7 +113,7 @@ pub fn first_block(bytes: &[u8]) -> [u8; 16] {
     })
 }
 
-/// A mask for up to 16 bytes.
+/// A mask for the low `count` bytes, up to 16.
 #[inline(always)]
 pub fn low_bytes(count: usize) -> u128 {
     static MASKS: [u128; 17] = {
@@ -134,7 +134,7 @@ fn flip_negative(bits: i64) -> i64 {
 }
 
 impl Keys {
-    /// A column's whole encoding where it is NULL.
+    /// The complete encoding of a NULL.
     pub const NULL: u8 = NULL;
 
     /// The key of one `int`.
@@ -183,14 +183,14 @@ impl Keys {
         self.offsets.windows(2).map(|ends| &self.bytes[ends[0]..ends[1]])
     }
 
-    /// The columns that gave these keys, or `None` if columns of these types cannot have.
+    /// Decodes the keys into columns. `None` if they were not encoded from columns of these types.
     pub fn decode(&self, types: &[DataType]) -> Option<Vec<ArrayRef>> {
         let mut rests: Vec<&[u8]> = self.iter().collect();
         types.iter().map(|data_type| decode_column(&mut rests, data_type)).collect()
     }
 }
 
-/// Takes one column off the front of every key.
+/// Decodes one column from the front of every key.
 fn decode_column(rests: &mut [&[u8]], data_type: &DataType) -> Option<ArrayRef> {
     let int = |bytes| i64::from_be_bytes(bytes) ^ i64::MIN;
     match data_type {

@@ -1,4 +1,4 @@
-//! What one load has written, or several that were merged. It never changes.
+//! A layer holds the rows of one load, or of several merged loads. It is immutable.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use bincode::{Decode, Encode};
 use millrace_checkpoint::{StoreError, Writes};
 use roaring::RoaringTreemap;
 
-use crate::shelf::Shelf;
+use crate::handle::DatabaseHandle;
 use crate::table::{Extent, ROWS, Table};
 
 pub(crate) const LAYERS: &[u8] = b"l";
@@ -15,7 +15,7 @@ pub(crate) fn layer_prefix(id: u64) -> Vec<u8> {
     [LAYERS, &id.to_be_bytes()].concat()
 }
 
-/// What a manifest says of a layer.
+/// A layer's entry in a manifest.
 #[derive(Clone, Debug, Encode, Decode)]
 pub(crate) struct StoredLayer {
     pub(crate) id: u64,
@@ -25,22 +25,22 @@ pub(crate) struct StoredLayer {
 
 pub(crate) struct Layer {
     pub(crate) id: u64,
-    /// The ids of its rows start here, above those of the layers below.
+    /// The id of the layer's first row. All rows of the layers below have lower ids.
     pub(crate) first_row: u64,
     pub(crate) tables: Vec<Table>,
-    /// The rows of the layers below that it deletes or overwrites.
+    /// The rows of lower layers that this layer deletes or overwrites.
     pub(crate) removed: RoaringTreemap,
-    /// For each store, the rows that are left out of it for lack of a key.
+    /// For each store, the rows that it omits because their key is NULL.
     pub(crate) absent: Vec<RoaringTreemap>,
 }
 
 impl Layer {
-    pub(crate) fn open(shelf: &Arc<Shelf>, stored: &StoredLayer) -> Result<Self, StoreError> {
-        let sets: Vec<Vec<u8>> = shelf.database()?.get(&layer_prefix(stored.id))?.unwrap_or_default();
+    pub(crate) fn open(handle: &Arc<DatabaseHandle>, stored: &StoredLayer) -> Result<Self, StoreError> {
+        let sets: Vec<Vec<u8>> = handle.database()?.get(&layer_prefix(stored.id))?.unwrap_or_default();
         let sets = sets.iter().map(|bytes| RoaringTreemap::deserialize_from(&bytes[..]).ok());
         let sets = sets.collect::<Option<Vec<_>>>().filter(|sets| sets.len() == stored.tables.len());
         let mut absent = sets.ok_or_else(|| StoreError::damaged("the list of a segment's deleted rows is missing"))?;
-        let tables = stored.tables.iter().enumerate().map(|(at, extent)| Table::new(shelf, stored.id, at, *extent));
+        let tables = stored.tables.iter().enumerate().map(|(at, extent)| Table::new(handle, stored.id, at, *extent));
         Ok(Self {
             id: stored.id,
             first_row: stored.first_row,
@@ -50,8 +50,8 @@ impl Layer {
         })
     }
 
-    /// Its tables have written themselves.
-    pub(crate) fn write_sets(&self, shelf: &Shelf) -> Result<(), StoreError> {
+    /// Writes the sets of removed and absent rows. `TableWriter` has already written the tables.
+    pub(crate) fn write_sets(&self, handle: &DatabaseHandle) -> Result<(), StoreError> {
         let serialised = |set: &RoaringTreemap| {
             let mut bytes = Vec::new();
             set.serialize_into(&mut bytes).expect("memory takes any write");
@@ -62,7 +62,7 @@ impl Layer {
             &layer_prefix(self.id),
             &Vec::from_iter([&self.removed].into_iter().chain(&self.absent).map(serialised)),
         );
-        shelf.database()?.write_unlogged("write_rows", writes)
+        handle.database()?.write_unlogged("write_rows", writes)
     }
 
     pub(crate) fn stored(&self) -> StoredLayer {
@@ -81,7 +81,7 @@ impl Layer {
         self.tables.iter().map(|table| table.extent.bytes).sum()
     }
 
-    /// How many rows it adds or removes.
+    /// How many rows the layer adds or removes.
     pub(crate) fn weight(&self) -> u64 {
         self.tables[ROWS].extent.items + self.removed.len()
     }

@@ -1,4 +1,4 @@
-//! A value that is made on first use, by work that can fail.
+//! A value that is initialised on first use, by a function that can fail.
 
 use std::sync::OnceLock;
 

@@ -1,37 +1,44 @@
 //! Versioned enrichment stores on RocksDB.
 //!
-//! Every kind of store is the same thing underneath: sorted [`item`]s, each of which covers a span of keys for a period.
-//! They lie in the pages of a [`table`], a load writes one [`layer`] of tables, and a [`Version`] is a stack of layers.
-//! A probe asks each layer, through a [`resident`] index or else through the [`cache`], and keeps the best answer.
+//! Every kind of store is a sorted list of [`item`]s, each of which covers a span of keys for a period. The items are
+//! stored in the pages of a [`table`]. A load writes one [`layer`] of tables, and a [`Version`] is a stack of layers. A
+//! probe asks each layer, through a [`resident`] index or through the [`cache`], and keeps the best answer.
 
 mod build;
 mod cache;
 mod compact;
 mod compare;
 mod definition;
+mod flaws;
 mod gaps;
+mod handle;
 mod item;
 mod key_table;
 mod keys;
 mod layer;
+mod layer_writer;
 mod lazy;
+mod manifest;
 mod overlaps;
 mod probe;
+mod progress;
 mod resident;
-mod shelf;
 mod sort;
 mod spans;
 mod storage;
 mod table;
 mod version;
 
-pub use build::{Action, BuildError, Builder, Flaw, FlawedRow, GapTest, MAX_FLAWS, Progress, StoreRows};
+pub use build::{Action, BuildError, Builder, GapTest, StoreRows};
 pub use compare::{Comparison, Contents};
 pub use definition::{Definition, Matching, Repeats, StoreDefinition, Validity};
+pub use flaws::{Flaw, FlawedRow, MAX_FLAWS};
 pub use key_table::{Entry, KeyTable, WARM_RUN, key_hash};
 pub use keys::{Keys, first_block, low_bytes};
+pub use manifest::{Changes, Provenance, Record, Sourced, Undone};
 pub use probe::{Found, Probes};
-pub use storage::{Changes, Dump, LookupStorage, MAX_HISTORY, Provenance, Record, Sourced, Switch, Undone};
+pub use progress::Progress;
+pub use storage::{Dump, LookupStorage, MAX_HISTORY, Switch};
 pub use version::{StoreStatus, Version};
 
 #[cfg(test)]

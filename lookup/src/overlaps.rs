@@ -1,4 +1,5 @@
-//! Finds the rows that would answer the same probe equally well: among those of a load, and against those before it.
+//! Finds clashes: rows that would answer the same probe equally well. A new row can clash with another row of its load,
+//! or with a stored row.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +10,14 @@ use crate::{Matching, StoreDefinition, Validity, Version};
 
 const BATCH_ITEMS: usize = 8192;
 
-/// The time that a row claims for itself. Without an end, that is only the moment at which it starts.
+/// The period in which no other row of the same key may be valid. For a row without an end, that is only the moment at
+/// which it starts.
 fn claim(store: &StoreDefinition, item: &Item) -> [i64; 2] {
     let [from, to] = item.period;
     [from, if store.validity == Validity::From { from + 1 } else { to }]
 }
 
-/// For two rows whose spans overlap.
+/// Whether two rows clash. Their spans must be known to overlap.
 pub(crate) fn clash(store: &StoreDefinition, one: &Item, other: &Item) -> bool {
     let [from, to] = claim(store, one);
     let [other_from, other_to] = claim(store, other);
@@ -30,26 +32,27 @@ struct Claim {
     id: u64,
 }
 
-/// Sees the items of one store in order.
+/// Finds the clashes among the items of one store, in a single pass over them in sorted order.
 #[derive(Default)]
 pub(crate) struct Sweep {
-    /// The item before, and the furthest that any has reached.
+    /// The previous item. `reach` is the highest end of any span so far.
     last: Vec<u8>,
     reach: Vec<u8>,
-    /// The earlier items that may still clash, by their start in time. Those that reach the sweep are apart in time.
+    /// The earlier items that may still clash, by start time. Those whose spans reach the current item have disjoint
+    /// periods.
     open: BTreeMap<i64, Claim>,
-    /// When to drop those that no longer do.
+    /// The size of `open` at which to drop the items that the sweep has passed.
     prune_at: usize,
 }
 
 impl Sweep {
-    /// The id of an earlier item that it clashes with.
-    pub(crate) fn see(&mut self, store: &StoreDefinition, item: &Item) -> Option<u64> {
+    /// Takes the next item. Returns the id of an earlier item that it clashes with.
+    pub(crate) fn push(&mut self, store: &StoreDefinition, item: &Item) -> Option<u64> {
         let last = items(&self.last).next().filter(|last| match store.matching {
             Matching::Range => item.low <= &self.reach[..],
             _ => (last.low, last.high) == (item.low, item.high),
         });
-        // Most items stand alone, so one is only opened when the next might clash with it.
+        // Most items overlap no other, so an item enters `open` only when the next one might clash with it.
         match last {
             Some(last) => {
                 let [from, to] = claim(store, &last);
@@ -87,20 +90,21 @@ impl Sweep {
     }
 }
 
-/// Gathers new items, and looks them up in one table of the version before, a batch at a time.
-pub(crate) struct Against<'a> {
+/// Finds the stored items that new items overlap, in one table of the previous version. It looks them up in batches.
+pub(crate) struct OverlapFinder<'a> {
     version: Option<&'a Version>,
     table: usize,
     waiting: Vec<u8>,
     count: usize,
 }
 
-impl<'a> Against<'a> {
+impl<'a> OverlapFinder<'a> {
     pub(crate) fn new(version: Option<&'a Version>, table: usize) -> Self {
         Self { version, table, waiting: Vec::new(), count: 0 }
     }
 
-    /// Sooner or later `meet` gets the item with each stored one that it overlaps, also one that has been removed.
+    /// Queues an item. This call or a later one passes it to `meet` with each stored item that it overlaps, including
+    /// removed ones.
     pub(crate) fn push(&mut self, item: &Item, meet: impl FnMut(&Item, &Item)) -> Result<(), StoreError> {
         if self.version.is_some() {
             Item { values: &[], ..*item }.write(&mut self.waiting);

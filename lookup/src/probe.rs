@@ -1,4 +1,4 @@
-//! Looks a batch of keys up in a store: every layer offers its rows, and the best for each key is kept.
+//! Looks up a batch of keys in a store. Every layer offers its matching rows, and the best row for each key wins.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,14 +13,14 @@ use crate::layer::Layer;
 use crate::version::Residents;
 use crate::{Keys, Matching, Repeats, StoreDefinition, Validity, Version};
 
-/// A key that has more than a page of rows is read each time, so that no batch gathers much in memory.
+/// A key with more than a page of rows is not cached, so that a batch cannot collect much in memory.
 const MAX_CACHED_BYTES: usize = if cfg!(test) { 150 } else { 4 << 10 };
 
 #[derive(Clone, Copy)]
 pub struct Probes<'a> {
     /// Columns of the types of the store's key.
     pub key: &'a [ArrayRef],
-    /// Where the store's rows have periods.
+    /// The time of each probe, if the store's rows have periods.
     pub times: Option<&'a TimestampMicrosecondArray>,
     pub wanted: &'a BooleanBuffer,
 }
@@ -32,25 +32,25 @@ pub struct Found {
     pub values: Vec<ArrayRef>,
 }
 
-/// A row of a resident table, by its layer, or of those that were read from disk.
+/// Where a matching row's values are. `source` is a resident table, or the list of rows read from disk.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub(crate) source: u32,
     pub(crate) row: u32,
 }
 
-/// The highest wins: the narrowest span, the latest start, and then the row that `repeats` prefers.
+/// The highest rank wins: first the narrowest span, then the latest start, then the row that `repeats` prefers.
 type Rank = (u32, i64, u64);
 
-pub(crate) struct Picks<'a> {
+pub(crate) struct BestMatches<'a> {
     pub(crate) store: &'a StoreDefinition,
     removed: Option<&'a RoaringTreemap>,
-    /// Empty where rows are always valid.
+    /// The time of each probe. Empty if rows are always valid.
     times: Vec<i64>,
     best: Vec<Option<(Rank, Place)>>,
 }
 
-impl Picks<'_> {
+impl BestMatches<'_> {
     #[inline]
     pub(crate) fn time(&self, probe: usize) -> Option<i64> {
         self.times.get(probe).copied()
@@ -61,14 +61,14 @@ impl Picks<'_> {
         self.removed.is_some() || self.store.repeats != Repeats::Fail
     }
 
-    /// Whether the row is valid at the probe's time, and still there.
+    /// Whether the row is valid at the probe's time, and has not been removed.
     #[inline]
-    pub(crate) fn counts(&self, probe: usize, [from, to]: [i64; 2], id: u64) -> bool {
+    pub(crate) fn is_valid(&self, probe: usize, [from, to]: [i64; 2], id: u64) -> bool {
         self.time(probe).is_none_or(|time| (from..to).contains(&time))
             && self.removed.is_none_or(|removed| !removed.contains(id))
     }
 
-    /// Returns whether it is the best so far.
+    /// Returns whether the row is the best match so far.
     #[inline]
     pub(crate) fn offer(&mut self, probe: usize, depth: u32, [from, _]: [i64; 2], id: u64, place: Place) -> bool {
         let rank = (
@@ -83,17 +83,17 @@ impl Picks<'_> {
         is_best
     }
 
-    /// For an item from disk. Its values wait in `read`, under the probe's number, for as long as it is the best.
+    /// Offers an item from disk. While it is the best match, its values are kept in `read[probe]`.
     fn offer_item(&mut self, probe: usize, item: &Item, source: u32, read: &mut [Vec<u8>]) {
         let place = Place { source, row: probe as u32 };
-        if self.counts(probe, item.period, item.id)
+        if self.is_valid(probe, item.period, item.id)
             && self.offer(probe, depth(item.low, item.high), item.period, item.id, place)
         {
             item.values.clone_into(&mut read[probe]);
         }
     }
 
-    /// Makes columns of the values from disk that have won, and points their places there.
+    /// Decodes the values of the winning rows from disk into columns, and points those matches at them.
     fn decode(&mut self, source: u32, read: &[Vec<u8>]) -> Result<Vec<ArrayRef>, StoreError> {
         let mut winners = Keys::default();
         for (_, place) in self.best.iter_mut().flatten().filter(|(_, place)| place.source == source) {
@@ -108,13 +108,13 @@ pub(crate) fn decode_values(store: &StoreDefinition, values: &Keys) -> Result<Ve
     values.decode(&store.values).ok_or_else(|| StoreError::damaged("a segment's rows cannot be decoded"))
 }
 
-/// Those of `rows` that can match: as in SQL, NULL equals nothing.
+/// The rows that can match. As in SQL, NULL equals nothing.
 fn without_nulls<'a>(columns: impl Iterator<Item = &'a dyn Array>, rows: &BooleanBuffer) -> Vec<usize> {
     columns.filter_map(Array::nulls).fold(rows.clone(), |rows, nulls| &rows & nulls.inner()).set_indices().collect()
 }
 
 impl Version {
-    /// For records. The first one may have to wait while the store is read into memory.
+    /// Looks up records' keys. The first call may wait while the store is read into memory.
     pub fn probe(&self, store: usize, probes: Probes) -> Result<Found, StoreError> {
         let residents = self.residents(store, None)?;
         let usage = self.usage(store);
@@ -126,7 +126,7 @@ impl Version {
         Ok(found)
     }
 
-    /// For an operator's question, which goes to disk and is not counted.
+    /// Looks up keys for the admin API. It always reads from disk, and does not count in the metrics.
     pub fn peek(&self, store: usize, probes: Probes) -> Result<Found, StoreError> {
         self.search(store, probes, None)
     }
@@ -135,7 +135,7 @@ impl Version {
         let columns = probes.key.iter().map(|column| &**column).chain(probes.times.map(|times| times as &dyn Array));
         let rows = without_nulls(columns, probes.wanted);
         let keys = Keys::encode(probes.key, rows.iter().copied());
-        let mut picks = Picks {
+        let mut matches = BestMatches {
             store: &self.definition().stores[store],
             removed: Some(&self.removed).filter(|removed| !removed.is_empty()),
             times: probes.times.map(|times| rows.iter().map(|row| times.value(*row)).collect()).unwrap_or_default(),
@@ -143,24 +143,24 @@ impl Version {
         };
         let mut sources: Vec<&[ArrayRef]> = Vec::new();
         for resident in residents.into_iter().flat_map(|residents| &residents.tables).flatten() {
-            resident.probe(&keys, sources.len() as u32, &mut picks);
+            resident.probe(&keys, sources.len() as u32, &mut matches);
             sources.push(&resident.values);
         }
         let source = sources.len() as u32;
         let is_all_resident = sources.len() == self.layers.len();
         let mut read = vec![Vec::new(); if is_all_resident { 0 } else { rows.len() }];
         for (at, layer) in self.layers.iter().enumerate() {
-            let offer = |probe, item: &Item| picks.offer_item(probe, item, source, &mut read);
+            let offer = |probe, item: &Item| matches.offer_item(probe, item, source, &mut read);
             match residents.map(|residents| &residents.tables[at]) {
                 Some(Some(_)) => {}
                 Some(None) => self.fetch_cached(store, layer, &keys, offer)?,
                 None => layer.store(store).overlapping(&Vec::from_iter(keys.iter().map(|key| [key; 2])), offer)?,
             }
         }
-        let read = (!is_all_resident).then(|| picks.decode(source, &read)).transpose()?;
+        let read = (!is_all_resident).then(|| matches.decode(source, &read)).transpose()?;
         sources.extend(read.as_deref());
-        let places = rows.into_iter().zip(&picks.best).filter_map(|(row, best)| Some((row, best.as_ref()?.1)));
-        Ok(gather(picks.store, &sources, places, probes.wanted.len()))
+        let places = rows.into_iter().zip(&matches.best).filter_map(|(row, best)| Some((row, best.as_ref()?.1)));
+        Ok(gather(matches.store, &sources, places, probes.wanted.len()))
     }
 
     fn fetch_cached(
@@ -211,11 +211,11 @@ fn gather(
         let rows = UInt32Array::new(rows.into(), Some(NullBuffer::new(hits.finish_cloned())));
         only.iter().map(|column| take(column, &rows, None)).collect()
     } else {
-        let mut picks = vec![(sources.len(), 0); length];
-        places.for_each(|(row, place)| picks[row] = (place.source as usize, place.row as usize));
+        let mut matches = vec![(sources.len(), 0); length];
+        places.for_each(|(row, place)| matches[row] = (place.source as usize, place.row as usize));
         let column = |(at, ty): (usize, _)| {
             let null = new_null_array(ty, 1);
-            interleave(&Vec::from_iter(sources.iter().map(|source| &*source[at]).chain([&*null])), &picks)
+            interleave(&Vec::from_iter(sources.iter().map(|source| &*source[at]).chain([&*null])), &matches)
         };
         store.values.iter().enumerate().map(column).collect()
     };

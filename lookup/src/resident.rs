@@ -1,4 +1,4 @@
-//! One table of a store, whole in memory: its values as columns, and an index over its keys.
+//! A store's table held entirely in memory: its values as columns, and an index over its keys.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,16 +8,16 @@ use arrow_select::concat::concat;
 use millrace_checkpoint::StoreError;
 
 use crate::item::{ALWAYS, depth, items};
-use crate::probe::{Picks, Place, decode_values};
+use crate::probe::{BestMatches, Place, decode_values};
 use crate::spans::Spans;
 use crate::table::{Extent, Table};
 use crate::{KeyTable, Keys, Matching, Repeats, StoreDefinition, Validity, WARM_RUN, key_hash};
 
-const KEYS_PER_SIEVE_WORD: usize = 4;
-/// A key's first row, and the end of its rows.
+const KEYS_PER_FILTER_WORD: usize = 4;
+/// The payload of a key is the range of its rows.
 const PAYLOAD_BYTES: usize = 2 * size_of::<u32>();
 const VIEW_BYTES: usize = 16;
-/// Past any budget. Resident rows are numbered in 32 bits.
+/// Exceeds any budget. It stands for a table whose rows cannot be numbered in 32 bits.
 const TOO_MANY_BYTES: usize = 1 << 50;
 
 pub(crate) struct Resident {
@@ -33,19 +33,20 @@ enum Index {
     Prefix {
         table: KeyTable,
         lengths: BTreeSet<usize>,
-        /// Two bits for each key's hash. Most probes miss, and this tells so from the processor's cache.
-        sieve: Vec<u64>,
+        /// A Bloom filter with two bits for each key. Most prefix probes miss, and the filter is small enough for the
+        /// processor's cache.
+        filter: Vec<u64>,
     },
     Spans(Spans),
 }
 
-fn sieve_words(keys: usize) -> usize {
-    (keys / KEYS_PER_SIEVE_WORD).next_power_of_two()
+fn filter_words(keys: usize) -> usize {
+    (keys / KEYS_PER_FILTER_WORD).next_power_of_two()
 }
 
 #[inline]
-fn sieve_bits(sieve: &[u64], hash: u64) -> (usize, u64) {
-    (hash as usize & (sieve.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
+fn filter_bits(filter: &[u64], hash: u64) -> (usize, u64) {
+    (hash as usize & (filter.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
 }
 
 #[inline]
@@ -54,7 +55,7 @@ fn rows_of(table: &KeyTable, hash: u64, key: &[u8]) -> Option<Range<usize>> {
     Some(ends as u32 as usize..(ends >> 32) as usize)
 }
 
-/// A key's rows follow each other.
+/// Indexes consecutive rows. All rows of one key must be adjacent.
 fn insert(table: &mut KeyTable, keys: &[&[u8]], hashes: &[u64], first_row: usize) {
     table.warm(hashes);
     for ((row, key), hash) in (first_row as u32..).zip(keys).zip(hashes) {
@@ -68,7 +69,7 @@ fn insert(table: &mut KeyTable, keys: &[&[u8]], hashes: &[u64], first_row: usize
 }
 
 impl Resident {
-    /// An upper bound of what it would take.
+    /// An upper bound of the memory that the table would take.
     pub(crate) fn memory(store: &StoreDefinition, extent: &Extent) -> usize {
         if extent.items >= u32::MAX.into() {
             return TOO_MANY_BYTES;
@@ -77,7 +78,7 @@ impl Resident {
         let keys = KeyTable::memory_for(PAYLOAD_BYTES, rows, extent.key_bytes as usize);
         let index = match store.matching {
             Matching::Exact => keys,
-            Matching::Prefix => keys + sieve_words(rows) * size_of::<u64>(),
+            Matching::Prefix => keys + filter_words(rows) * size_of::<u64>(),
             Matching::Range | Matching::Nested => rows * Spans::BYTES_EACH + 2 * extent.key_bytes as usize,
         };
         let period = if store.validity == Validity::Always { 0 } else { size_of::<[i64; 2]>() };
@@ -93,8 +94,8 @@ impl Resident {
         let mut index = match store.matching {
             Matching::Exact => Index::Exact(keys()),
             Matching::Prefix => {
-                let sieve = vec![0; sieve_words(rows)];
-                Index::Prefix { table: keys(), lengths: BTreeSet::new(), sieve }
+                let filter = vec![0; filter_words(rows)];
+                Index::Prefix { table: keys(), lengths: BTreeSet::new(), filter }
             }
             Matching::Range | Matching::Nested => Index::Spans(Spans::default()),
         };
@@ -109,13 +110,13 @@ impl Resident {
                 let hashes = || Vec::from_iter(keys.iter().map(|key| key_hash(key)));
                 match &mut index {
                     Index::Exact(table) => insert(table, &keys, &hashes(), ids.len()),
-                    Index::Prefix { table, lengths, sieve } => {
+                    Index::Prefix { table, lengths, filter } => {
                         let hashes = hashes();
                         insert(table, &keys, &hashes, ids.len());
                         lengths.extend(keys.iter().map(|key| key.len()));
                         for hash in hashes {
-                            let (word, bits) = sieve_bits(sieve, hash);
-                            sieve[word] |= bits;
+                            let (word, bits) = filter_bits(filter, hash);
+                            filter[word] |= bits;
                         }
                     }
                     Index::Spans(spans) => run.iter().for_each(|item| spans.push(item.low, item.high)),
@@ -132,8 +133,8 @@ impl Resident {
         Ok(Self { values: parts.into_iter().map(joined).collect(), ids, periods, index })
     }
 
-    /// Offers its rows for each key, as coming from `source`.
-    pub(crate) fn probe(&self, keys: &Keys, source: u32, picks: &mut Picks) {
+    /// Offers the matching rows for each key. `source` identifies this table.
+    pub(crate) fn probe(&self, keys: &Keys, source: u32, matches: &mut BestMatches) {
         for start in (0..keys.count()).step_by(WARM_RUN) {
             let run = start..keys.count().min(start + WARM_RUN);
             match &self.index {
@@ -142,12 +143,12 @@ impl Resident {
                     table.warm(&hashes);
                     for (at, hash) in run.zip(hashes) {
                         if let Some(rows) = rows_of(table, hash, keys.get(at)) {
-                            self.offer(at, rows, 0, source, picks);
+                            self.offer(at, rows, 0, source, matches);
                         }
                     }
                 }
-                // A length at a time, so that the probes' cache misses overlap.
-                Index::Prefix { table, lengths, sieve } => {
+                // Probe all keys for one prefix length at a time, so that their cache misses overlap.
+                Index::Prefix { table, lengths, filter } => {
                     let mut is_found = [false; WARM_RUN];
                     let mut candidates = [0; WARM_RUN];
                     let mut hashes = [0; WARM_RUN];
@@ -155,15 +156,15 @@ impl Resident {
                         let mut count = 0;
                         for at in run.clone() {
                             let Some(hash) = keys.get(at).get(..*length).map(key_hash) else { continue };
-                            let (word, bits) = sieve_bits(sieve, hash);
+                            let (word, bits) = filter_bits(filter, hash);
                             candidates[count] = at;
                             hashes[count] = hash;
-                            count += usize::from(!is_found[at - start] & (sieve[word] & bits == bits));
+                            count += usize::from(!is_found[at - start] & (filter[word] & bits == bits));
                         }
                         table.warm(&hashes[..count]);
                         for (at, hash) in candidates[..count].iter().zip(hashes) {
                             if let Some(rows) = rows_of(table, hash, &keys.get(*at)[..*length]) {
-                                is_found[at - start] = self.offer(*at, rows, 8 * *length as u32, source, picks);
+                                is_found[at - start] = self.offer(*at, rows, 8 * *length as u32, source, matches);
                             }
                         }
                     }
@@ -172,7 +173,7 @@ impl Resident {
                     for at in run {
                         for row in spans.overlapping(keys.get(at), keys.get(at)) {
                             let [low, high] = spans.get(row);
-                            self.offer(at, row..row + 1, depth(low, high), source, picks);
+                            self.offer(at, row..row + 1, depth(low, high), source, matches);
                         }
                     }
                 }
@@ -180,23 +181,23 @@ impl Resident {
         }
     }
 
-    /// These rows have one key, and so are in the order of their periods. Returns whether any of them counts.
+    /// Offers the rows of one key, which are sorted by period. Returns whether any of them is valid for the probe.
     #[inline(always)]
-    fn offer(&self, probe: usize, rows: Range<usize>, depth: u32, source: u32, picks: &mut Picks) -> bool {
-        let begun = match picks.time(probe) {
+    fn offer(&self, probe: usize, rows: Range<usize>, depth: u32, source: u32, matches: &mut BestMatches) -> bool {
+        let begun = match matches.time(probe) {
             None => rows.end,
             Some(time) => rows.start + self.periods[rows.clone()].partition_point(|[from, _]| *from <= time),
         };
         let mut is_found = false;
         for row in (rows.start..begun).rev() {
             // Reading an id costs a cache miss.
-            let id = if picks.needs_ids() { self.ids[row] } else { 0 };
+            let id = if matches.needs_ids() { self.ids[row] } else { 0 };
             let period = self.periods.get(row).copied().unwrap_or(ALWAYS);
             let place = Place { source, row: row as u32 };
-            if picks.counts(probe, period, id) {
-                picks.offer(probe, depth, period, id, place);
+            if matches.is_valid(probe, period, id) {
+                matches.offer(probe, depth, period, id, place);
                 is_found = true;
-                if picks.store.repeats == Repeats::Fail {
+                if matches.store.repeats == Repeats::Fail {
                     break;
                 }
             }

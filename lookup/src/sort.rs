@@ -1,4 +1,4 @@
-//! Sorts more items than memory holds: sorted runs go to a file that has no name, and are merged.
+//! An external merge sort of items. Sorted runs that do not fit in memory go to an anonymous temporary file.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -15,14 +15,14 @@ use millrace_checkpoint::StoreError;
 use crate::first_block;
 use crate::item::Item;
 
-/// What all the sorters of one load may hold together. Tests spill early.
+/// The memory that all sorters of one load may use together. It is small in tests, so that they spill.
 pub(crate) const SORT_BYTES: usize = if cfg!(test) { 8 << 10 } else { 96 << 20 };
 /// A merge holds one block of each run.
 const BLOCK_BYTES: usize = if cfg!(test) { 200 } else { 64 << 10 };
 
 pub(crate) type Blocks<'a> = Box<dyn Iterator<Item = Result<Vec<u8>, StoreError>> + 'a>;
 
-/// The start of an item's key, which settles most comparisons.
+/// The first 16 bytes of an item's key, which decide most comparisons.
 type Head = [u64; 2];
 
 #[inline]
@@ -32,7 +32,7 @@ fn head(item: &Item) -> Head {
 }
 
 #[inline(always)]
-fn whole(mut bytes: &[u8]) -> Item<'_> {
+fn first_item(mut bytes: &[u8]) -> Item<'_> {
     Item::read(&mut bytes).expect("an item starts here")
 }
 
@@ -47,14 +47,21 @@ pub(crate) struct Sorter {
     runs: Vec<Vec<Range<u64>>>,
 }
 
-fn unusable(error: io::Error) -> StoreError {
+fn temporary_file_error(error: io::Error) -> StoreError {
     StoreError::Unavailable(format!("a temporary file: {error}"))
 }
 
 impl Sorter {
     pub(crate) fn new(scratch: &Path, capacity: usize) -> Self {
-        let (items, places, runs) = Default::default();
-        Self { scratch: scratch.to_owned(), capacity, items, places, file: None, written: 0, runs }
+        Self {
+            scratch: scratch.to_owned(),
+            capacity,
+            items: Vec::new(),
+            places: Vec::new(),
+            file: None,
+            written: 0,
+            runs: Vec::new(),
+        }
     }
 
     #[inline]
@@ -65,12 +72,12 @@ impl Sorter {
         if self.items.len() + size_of_val(&self.places[..]) < self.capacity {
             return Ok(());
         }
-        self.spill().map_err(unusable)
+        self.spill().map_err(temporary_file_error)
     }
 
     fn sorted_blocks(&mut self) -> impl Iterator<Item = Vec<u8>> {
         let items = &self.items;
-        let place = |at: &Range<u32>| whole(&items[at.start as usize..]).place();
+        let place = |at: &Range<u32>| first_item(&items[at.start as usize..]).place();
         self.places
             .sort_unstable_by(|one, other| one.0.cmp(&other.0).then_with(|| place(&one.1).cmp(&place(&other.1))));
         let mut places = self.places.iter();
@@ -109,7 +116,7 @@ impl Sorter {
             let file = self.file.clone().expect("a run has been written");
             Box::new(run.into_iter().map(move |at| {
                 let mut block = vec![0; (at.end - at.start) as usize];
-                file.read_exact_at(&mut block, at.start).map(|()| block).map_err(unusable)
+                file.read_exact_at(&mut block, at.start).map(|()| block).map_err(temporary_file_error)
             }))
         };
         self.runs.into_iter().map(of_run).chain([last]).collect()
@@ -124,9 +131,9 @@ struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    /// Moves on to the next block where it must. Returns whether there is an item.
+    /// Loads the next block if the current one is used up. Returns whether the cursor is on an item.
     #[inline]
-    fn settle(&mut self) -> Result<bool, StoreError> {
+    fn load_item(&mut self) -> Result<bool, StoreError> {
         while self.at == self.block.len() {
             let Some(block) = self.rest.next() else { return Ok(false) };
             self.block = block?;
@@ -141,7 +148,7 @@ impl Cursor<'_> {
 impl Ord for Cursor<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        let by_place = || whole(&self.block[self.at..]).place().cmp(&whole(&other.block[other.at..]).place());
+        let by_place = || first_item(&self.block[self.at..]).place().cmp(&first_item(&other.block[other.at..]).place());
         self.head.cmp(&other.head).then_with(by_place)
     }
 }
@@ -169,7 +176,7 @@ pub(crate) fn merge<E: From<StoreError>>(
     let mut cursors = BinaryHeap::new();
     for rest in runs {
         let mut cursor = Box::new(Cursor { head: Head::default(), block: Vec::new(), at: 0, rest });
-        if cursor.settle()? {
+        if cursor.load_item()? {
             cursors.push(Reverse(cursor));
         }
     }
@@ -178,8 +185,8 @@ pub(crate) fn merge<E: From<StoreError>>(
         let mut rest = &cursor.block[cursor.at..];
         visit(&Item::read(&mut rest).expect("it has been read before"))?;
         cursor.at = cursor.block.len() - rest.len();
-        let has_more = cursor.settle();
-        // Also after an error, since the heap could not compare a cursor that is on no item.
+        let has_more = cursor.load_item();
+        // Pop the cursor after an error too, because the heap cannot compare a cursor that is on no item.
         if !matches!(has_more, Ok(true)) {
             PeekMut::pop(first);
         }

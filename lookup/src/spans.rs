@@ -1,4 +1,4 @@
-//! Spans of keys in the order of their low ends, and those that overlap another.
+//! An index of key spans, sorted by their low ends, that finds the spans which overlap a given one.
 
 use crate::Keys;
 
@@ -8,8 +8,8 @@ const NONE: u32 = u32::MAX;
 pub(crate) struct Spans {
     lows: Keys,
     highs: Keys,
-    /// For each, the nearest before it that reaches further. A search leaps along these over the spans that end too
-    /// soon, so one wide span at the start does not make it visit all the rest.
+    /// For each span, the nearest earlier span with a higher end. A search follows these links to skip spans that end
+    /// too soon. Otherwise one wide span at the start would make it visit all the others.
     wider: Vec<u32>,
 }
 
@@ -30,7 +30,7 @@ impl Spans {
         [self.lows.get(at), self.highs.get(at)]
     }
 
-    /// Their positions, the last first.
+    /// The positions of the spans that overlap `low..=high`, in descending order.
     pub(crate) fn overlapping(&self, low: &[u8], high: &[u8]) -> impl Iterator<Item = usize> {
         let mut start = 0;
         let mut end = self.wider.len();

@@ -1,18 +1,19 @@
-//! Sorted items in pages, each page one value in RocksDB. A page's fence is the span of all its items.
+//! A table is a list of sorted items in pages. Each page is one value in RocksDB, and its fence is the span that covers
+//! all of its items.
 
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{StoreError, Writes, codec};
 
+use crate::handle::DatabaseHandle;
 use crate::item::{Item, items};
 use crate::layer::layer_prefix;
 use crate::lazy::Lazy;
-use crate::shelf::Shelf;
 use crate::sort::Blocks;
 use crate::spans::Spans;
 
-/// A probe reads one page of a store, so those are as small as a blob can be.
+/// A probe reads one page of a store, so such a page has the smallest size that still goes to a blob file.
 const STORE_PAGE_BYTES: usize = if cfg!(test) { 100 } else { 4 << 10 };
 /// Only loads read whole rows, and larger pages have fewer fences.
 const ROW_PAGE_BYTES: usize = 4 * STORE_PAGE_BYTES;
@@ -26,7 +27,7 @@ const MAX_WANTED_PAGES: usize = 64 << 10;
 pub(crate) const ROWS: usize = 0;
 
 #[derive(Clone, Copy)]
-enum Part {
+enum PageKind {
     Pages,
     Fences,
 }
@@ -43,41 +44,41 @@ pub(crate) struct Extent {
 }
 
 pub(crate) struct Table {
-    shelf: Arc<Shelf>,
+    handle: Arc<DatabaseHandle>,
     prefix: Vec<u8>,
     pub(crate) extent: Extent,
     fences: Lazy<Spans>,
 }
 
 impl Table {
-    pub(crate) fn new(shelf: &Arc<Shelf>, layer: u64, table: usize, extent: Extent) -> Self {
+    pub(crate) fn new(handle: &Arc<DatabaseHandle>, layer: u64, table: usize, extent: Extent) -> Self {
         let prefix = [&layer_prefix(layer)[..], &(table as u32).to_be_bytes()].concat();
-        Self { shelf: shelf.clone(), prefix, extent, fences: Lazy::default() }
+        Self { handle: handle.clone(), prefix, extent, fences: Lazy::default() }
     }
 
-    fn key(&self, part: Part, page: u32) -> Vec<u8> {
-        [&self.prefix[..], &[part as u8], &page.to_be_bytes()].concat()
+    fn key(&self, kind: PageKind, page: u32) -> Vec<u8> {
+        [&self.prefix[..], &[kind as u8], &page.to_be_bytes()].concat()
     }
 
-    /// One batched get. The pages must be in order.
-    fn read(&self, part: Part, pages: &[u32], mut visit: impl FnMut(usize, &[u8])) -> Result<(), StoreError> {
-        let keys = Vec::from_iter(pages.iter().map(|page| self.key(part, *page)));
-        self.shelf.database()?.get_many(&keys, |at, value| {
+    /// Reads pages in one batched get. `pages` must be sorted.
+    fn read(&self, kind: PageKind, pages: &[u32], mut visit: impl FnMut(usize, &[u8])) -> Result<(), StoreError> {
+        let keys = Vec::from_iter(pages.iter().map(|page| self.key(kind, *page)));
+        self.handle.database()?.get_many(&keys, |at, value| {
             let value = value.ok_or_else(|| StoreError::damaged("rows of a segment are missing"))?;
             codec::decode(value).map(|page| visit(at, page))
         })
     }
 
-    fn scan(&self, part: Part, count: u32) -> Blocks<'_> {
+    fn scan(&self, kind: PageKind, count: u32) -> Blocks<'_> {
         Box::new((0..count).step_by(PAGES_PER_GET).map(move |first| {
             let pages = Vec::from_iter((first..count).take(PAGES_PER_GET));
             let mut block = Vec::new();
-            self.read(part, &pages, |_, page| block.extend_from_slice(page)).map(|()| block)
+            self.read(kind, &pages, |_, page| block.extend_from_slice(page)).map(|()| block)
         }))
     }
 
     pub(crate) fn blocks(&self) -> Blocks<'_> {
-        self.scan(Part::Pages, self.extent.pages)
+        self.scan(PageKind::Pages, self.extent.pages)
     }
 
     pub(crate) fn fence_memory(&self) -> usize {
@@ -87,14 +88,14 @@ impl Table {
     pub(crate) fn fences(&self) -> Result<&Spans, StoreError> {
         self.fences.get_or_make(|| {
             let mut fences = Spans::default();
-            for block in self.scan(Part::Fences, self.extent.fence_pages) {
+            for block in self.scan(PageKind::Fences, self.extent.fence_pages) {
                 items(&block?).for_each(|fence| fences.push(fence.low, fence.high));
             }
             Ok(fences)
         })
     }
 
-    /// Visits the items that overlap each of the spans, with that span's position. A page is read once for them all.
+    /// Visits the items that overlap each span, with that span's position. Each page is read once for all spans.
     pub(crate) fn overlapping(
         &self,
         spans: &[[&[u8]; 2]],
@@ -109,7 +110,7 @@ impl Table {
             }
             wanted.sort_unstable();
             for by_page in Vec::from_iter(wanted.chunk_by(|one, other| one.0 == other.0)).chunks(PAGES_PER_GET) {
-                self.read(Part::Pages, &Vec::from_iter(by_page.iter().map(|asking| asking[0].0)), |nth, page| {
+                self.read(PageKind::Pages, &Vec::from_iter(by_page.iter().map(|asking| asking[0].0)), |nth, page| {
                     search(page, by_page[nth].iter().map(|(_, at)| (*at, spans[*at])), &mut visit);
                 })?;
             }
@@ -124,7 +125,7 @@ fn search<'a>(
     spans: impl ExactSizeIterator<Item = (usize, [&'a [u8]; 2])>,
     visit: &mut impl FnMut(usize, &Item),
 ) {
-    /// From so many searches on, it pays to index the page.
+    /// From this many searches on, it is cheaper to index the page first.
     const MANY: usize = 4;
     if spans.len() < MANY {
         for (at, [low, high]) in spans {
@@ -143,7 +144,7 @@ pub(crate) struct TableWriter {
     table: Table,
     page_bytes: usize,
     page: Vec<u8>,
-    /// The highest end of the page's items that are no points.
+    /// The highest `high` among the page's items that cover more than one key.
     reach: Vec<u8>,
     last_item: usize,
     fences: Vec<u8>,
@@ -151,21 +152,21 @@ pub(crate) struct TableWriter {
 }
 
 impl TableWriter {
-    pub(crate) fn new(shelf: &Arc<Shelf>, layer: u64, table: usize) -> Self {
+    pub(crate) fn new(handle: &Arc<DatabaseHandle>, layer: u64, table: usize) -> Self {
         let page_bytes = if table == ROWS { ROW_PAGE_BYTES } else { STORE_PAGE_BYTES };
-        let (page, reach, last_item, fences, writes) = Default::default();
+
         Self {
-            table: Table::new(shelf, layer, table, Extent::default()),
+            table: Table::new(handle, layer, table, Extent::default()),
             page_bytes,
-            page,
-            reach,
-            last_item,
-            fences,
-            writes,
+            page: Vec::new(),
+            reach: Vec::new(),
+            last_item: 0,
+            fences: Vec::new(),
+            writes: Writes::default(),
         }
     }
 
-    /// They must come in order.
+    /// Items must be pushed in sorted order.
     #[inline]
     pub(crate) fn push(&mut self, item: &Item) -> Result<(), StoreError> {
         let extent = &mut self.table.extent;
@@ -184,7 +185,7 @@ impl TableWriter {
         if let Some((first, last)) = Option::zip(items(&self.page).next(), items(&self.page[self.last_item..]).next()) {
             let fence = Item { high: last.high.max(&self.reach), ..Item::of_key(first.low, 0, &[]) };
             fence.write(&mut self.fences);
-            self.writes.put(&self.table.key(Part::Pages, self.table.extent.pages), &self.page);
+            self.writes.put(&self.table.key(PageKind::Pages, self.table.extent.pages), &self.page);
             let extent = &mut self.table.extent;
             extent.pages += 1;
             extent.bytes += self.page.len() as u64;
@@ -194,12 +195,12 @@ impl TableWriter {
         self.reach.clear();
         self.last_item = 0;
         if self.fences.len() >= if is_last { 1 } else { FENCE_PAGE_BYTES } {
-            self.writes.put(&self.table.key(Part::Fences, self.table.extent.fence_pages), &self.fences);
+            self.writes.put(&self.table.key(PageKind::Fences, self.table.extent.fence_pages), &self.fences);
             self.table.extent.fence_pages += 1;
             self.fences.clear();
         }
         if is_last || self.writes.bytes() >= WRITE_BYTES {
-            self.table.shelf.database()?.write_unlogged("write_rows", std::mem::take(&mut self.writes))?;
+            self.table.handle.database()?.write_unlogged("write_rows", std::mem::take(&mut self.writes))?;
         }
         Ok(())
     }

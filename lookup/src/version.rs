@@ -1,4 +1,4 @@
-//! One version of a segment: a stack of layers. It never changes, and its layers stay on disk while anyone holds it.
+//! One version of a segment: an immutable stack of layers. The layers stay on disk while the version is in use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,24 +10,24 @@ use roaring::RoaringTreemap;
 
 use crate::cache::Cache;
 use crate::definition::Layout;
+use crate::handle::DatabaseHandle;
 use crate::item::{Item, items};
 use crate::layer::Layer;
 use crate::lazy::Lazy;
 use crate::resident::Resident;
-use crate::shelf::Shelf;
 use crate::sort::{SORT_BYTES, Sorter, merge};
 use crate::table::{ROWS, Table};
 use crate::{Definition, Keys};
 
-/// Of a store that is on disk, a layer stays in memory if it takes no more than this part of the budget.
+/// In a store that exceeds its budget, a layer still stays in memory if it takes at most 1/16 of the budget.
 const SMALL_LAYER_SHARE: usize = 16;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// What the versions of a segment have in common.
-pub(crate) struct Served {
+pub(crate) struct OpenSegment {
     pub(crate) definition: Arc<Definition>,
-    pub(crate) shelf: Arc<Shelf>,
+    pub(crate) handle: Arc<DatabaseHandle>,
     pub(crate) usage: Vec<Usage>,
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Residents {
 }
 
 pub struct Version {
-    pub(crate) served: Arc<Served>,
+    pub(crate) segment: Arc<OpenSegment>,
     number: u64,
     pub(crate) layout: Layout,
     /// The oldest first.
@@ -56,19 +56,19 @@ pub struct Version {
     pub(crate) next_row: u64,
     pub(crate) removed: RoaringTreemap,
     store_rows: Vec<u64>,
-    /// For each store. One that no step reads costs no memory.
+    /// One for each store. They are loaded on first use, so a store that no step reads costs no memory.
     residents: Vec<Lazy<Residents>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StoreStatus {
     pub rows: u64,
-    /// On disk.
+    /// The size on disk.
     pub bytes: u64,
-    /// Whether it fits its budget.
+    /// Whether the whole store fits its memory budget.
     pub is_resident: bool,
     pub memory_bytes: u64,
-    /// These three count since the server started.
+    /// `hits`, `misses` and `disk_reads` count from the server's start.
     pub hits: u64,
     pub misses: u64,
     /// Keys that the cache did not have.
@@ -77,7 +77,7 @@ pub struct StoreStatus {
 
 impl Version {
     pub(crate) fn new(
-        served: Arc<Served>,
+        segment: Arc<OpenSegment>,
         number: u64,
         layout: Layout,
         layers: Vec<Arc<Layer>>,
@@ -85,7 +85,7 @@ impl Version {
     ) -> Self {
         let removed = layers.iter().fold(RoaringTreemap::new(), |all, layer| all | &layer.removed);
         let residents = Vec::from_iter(layers[0].absent.iter().map(|_| Lazy::default()));
-        let version = Self { served, number, layout, layers, next_row, removed, store_rows: Vec::new(), residents };
+        let version = Self { segment, number, layout, layers, next_row, removed, store_rows: Vec::new(), residents };
         let absent = |store: usize| {
             version.layers.iter().map(|layer| layer.absent[store].difference_len(&version.removed)).sum::<u64>()
         };
@@ -98,10 +98,10 @@ impl Version {
     /// The same rows under another number.
     #[must_use]
     pub fn renumbered(&self, number: u64) -> Self {
-        Self::new(self.served.clone(), number, self.layout.clone(), self.layers.clone(), self.next_row)
+        Self::new(self.segment.clone(), number, self.layout.clone(), self.layers.clone(), self.next_row)
     }
 
-    /// Whether the two consist of the very same stored rows.
+    /// Whether the two versions consist of the same layers.
     pub fn has_layers_of(&self, other: &Self) -> bool {
         self.layers.iter().map(|layer| layer.id).eq(other.layers.iter().map(|layer| layer.id))
     }
@@ -114,30 +114,31 @@ impl Version {
         self.layers.iter().map(|layer| layer.tables[ROWS].extent.items).sum::<u64>() - self.removed.len()
     }
 
-    /// On disk, with all its stores.
+    /// The size on disk, including all stores.
     pub fn bytes(&self) -> u64 {
         self.layers.iter().map(|layer| layer.bytes()).sum()
     }
 
-    /// As they were when it was loaded.
+    /// The columns as they were when the version was loaded.
     pub fn columns(&self) -> &[(String, String)] {
         &self.layout.columns
     }
 
-    /// Whether it was loaded under today's definition. If not, only its rows can be read.
+    /// Whether the version was loaded under the current definition. If not, its rows can be read, but its stores cannot
+    /// be probed.
     pub fn fits(&self) -> bool {
         self.layout == self.definition().layout()
     }
 
     pub(crate) fn definition(&self) -> &Definition {
-        &self.served.definition
+        &self.segment.definition
     }
 
     pub(crate) fn usage(&self, store: usize) -> &Usage {
-        &self.served.usage[store]
+        &self.segment.usage[store]
     }
 
-    /// For each layer, whether the store's table belongs in memory, and what it takes there.
+    /// For each layer, whether the store's table belongs in memory, and how much memory the table or its fences take.
     fn plan(&self, store: usize) -> Vec<(bool, usize)> {
         let definition = &self.definition().stores[store];
         let tables = self.layers.iter().map(|layer| layer.store(store));
@@ -169,7 +170,7 @@ impl Version {
         })
     }
 
-    /// Readies the stores that are in use in the version before it, so that no record waits for them after the switch.
+    /// Loads the stores that are in use in the previous version, so that no record waits for them after the switch.
     pub fn warm_like(&self, earlier: &Self) -> Result<(), StoreError> {
         let mut in_use = (0..earlier.residents.len()).filter(|store| earlier.residents[*store].get().is_some());
         in_use.try_for_each(|store| self.residents(store, Some(earlier)).map(drop))
@@ -190,7 +191,7 @@ impl Version {
         }
     }
 
-    /// The identities of the rows with these ids, as keys. It reads the layers that have them, whole.
+    /// The identities of the rows with these ids, as keys. It scans every layer that has one of the rows.
     pub fn identities(&self, ids: &[u64]) -> Result<BTreeMap<u64, Vec<u8>>, StoreError> {
         let wanted = RoaringTreemap::from_iter(ids);
         let mut found = BTreeMap::new();
@@ -205,9 +206,10 @@ impl Version {
         Ok(found)
     }
 
-    /// Visits its rows in batches, in the order in which they were loaded. Each is a key of all its columns.
+    /// Visits the rows in batches, in the order in which they were loaded. Each row is encoded as a key of all its
+    /// columns.
     pub fn scan<E: From<StoreError>>(&self, mut visit: impl FnMut(&Keys) -> Result<(), E>) -> Result<(), E> {
-        let mut by_id = Sorter::new(self.served.shelf.scratch(), SORT_BYTES);
+        let mut by_id = Sorter::new(self.segment.handle.scratch(), SORT_BYTES);
         let mut rows = Keys::default();
         for layer in &self.layers {
             merge(vec![layer.tables[ROWS].blocks()], |item| match self.removed.contains(item.id) {

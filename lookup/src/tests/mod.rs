@@ -15,7 +15,8 @@ use millrace_checkpoint::Access;
 use crate::*;
 use model::{Kind, Probe, Row};
 
-/// Resident; on disk without a cache; and on disk with a small cache and its small layers in memory.
+/// Memory budgets for three cases: resident, on disk without a cache, and on disk with a small cache and the small
+/// layers in memory.
 const BUDGETS: [usize; 3] = [1 << 30, 0, 2500];
 
 struct Segment {
@@ -145,7 +146,8 @@ fn follow_the_model(kind: Kind, rng: &mut Rng, tally: &mut Tally) {
     let directory = tempfile::tempdir().unwrap();
     let repeats = rng.choice([Repeats::Fail, Repeats::First, Repeats::Last]).unwrap();
     let mut segment = Segment::open(directory.path(), kind, repeats);
-    let (mut history, mut current): (Vec<Vec<Row>>, Option<Version>) = (Vec::new(), None);
+    let mut history: Vec<Vec<Row>> = Vec::new();
+    let mut current: Option<Version> = None;
     for turn in 0..14 {
         let roll = if current.is_none() { 0 } else { rng.usize(..12) };
         let rows = history.last().cloned().unwrap_or_default();
@@ -253,8 +255,8 @@ fn a_layer_goes_when_no_kept_version_has_it_and_nobody_holds_it() {
     let unused = load().layers[0].id;
     let is_stored = |layer: u64| {
         segment.storage.collect().unwrap();
-        let served = segment.storage.served(&segment.definition);
-        served.shelf.database().unwrap().first_key(&layer::layer_prefix(layer), &[]).unwrap().is_some()
+        let open = segment.storage.open_segment(&segment.definition);
+        open.handle.database().unwrap().first_key(&layer::layer_prefix(layer), &[]).unwrap().is_some()
     };
     assert_eq!([1, 2, 3, 4].map(|number| segment.version(number).is_some()), [false, true, true, true]);
     assert_eq!([0, 1, unused].map(is_stored), [true, true, false]);

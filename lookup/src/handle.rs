@@ -1,22 +1,22 @@
-//! The lookups' database, which can be opened anew while versions are in use.
+//! A handle to the lookups' database, which can be reopened while versions are in use.
 
 use std::path::{Path, PathBuf};
 
 use millrace_checkpoint::{Access, Database, Purpose, StoreError};
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 
-pub(crate) struct Shelf {
+pub(crate) struct DatabaseHandle {
     directory: PathBuf,
     database: RwLock<Option<Database>>,
 }
 
-impl Shelf {
+impl DatabaseHandle {
     pub(crate) fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
         let database = Database::open(directory, access, Purpose::Lookups)?;
         Ok(Self { directory: directory.to_owned(), database: RwLock::new(Some(database)) })
     }
 
-    /// Where it cannot be written, as on a full disk, probes can still read it.
+    /// Falls back to read-only if the database cannot be written, as on a full disk, so that probes keep working.
     pub(crate) fn reopen(&self) -> Result<(), StoreError> {
         let mut database = self.database.write();
         let open = |access| Database::open(&self.directory, access, Purpose::Lookups);
@@ -34,7 +34,7 @@ impl Shelf {
             .map_err(|_| StoreError::Unavailable(format!("{} cannot be opened", self.directory.display())))
     }
 
-    /// For temporary files, which have no names.
+    /// The directory for anonymous temporary files.
     pub(crate) fn scratch(&self) -> &Path {
         &self.directory
     }
