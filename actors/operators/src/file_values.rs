@@ -1,4 +1,5 @@
-//! What a file gives all of its records: its name, captures from that, and the values of its header and trailer.
+//! The values that all records of a file share: its name, captures from the name, and the fields of its header and
+//! trailer.
 
 use arrow_array::{ArrayRef, UInt32Array};
 use jiff::tz::TimeZone;
@@ -11,7 +12,7 @@ use crate::stream::Stream;
 
 pub struct FileValues {
     row: Vec<ArrayRef>,
-    /// The row and what the runtime gives, as often as any batch has needed them.
+    /// `row` and the runtime's fields, repeated to the length of the longest batch so far.
     repeated: Vec<ArrayRef>,
 }
 
@@ -38,7 +39,7 @@ impl FileValues {
     }
 }
 
-/// An expression of those values alone.
+/// An expression that reads only a file's values.
 pub struct FileExpression(Expression);
 
 impl FileExpression {
@@ -50,7 +51,7 @@ impl FileExpression {
         self.0.ty()
     }
 
-    /// Its value as text. NULL is an error.
+    /// The expression's value as text. NULL is an error.
     pub fn text(&self, file: &FileValues) -> Result<String, String> {
         Printer::new(self.ty(), &self.0.once(&file.row)?).text(0).ok_or_else(|| format!("`{}` is empty", self.0.text()))
     }

@@ -1,9 +1,10 @@
-//! How a context shares its records out among its groups.
+//! A context's `groups`: how its records are partitioned among its groups.
 
 use millrace_config::{Fields, Node, all};
 use regex::Regex;
 
-/// State is cut into this many shards by key, which groups share out. Stored state depends on it.
+/// State is partitioned by key into this many shards, which are divided among the groups. Stored state depends on the
+/// number.
 pub(crate) const SHARDS: usize = 64;
 const MAX_CHAINS_PER_GROUP: usize = 64;
 pub(crate) const DEFAULT_GROUP: &str = "default";
@@ -12,9 +13,10 @@ pub(crate) const DEFAULT_GROUP: &str = "default";
 pub enum Grouping {
     /// Variant B: by the values of some fields.
     ByKey { fields: Vec<String>, count: usize },
-    /// Variant C: by what a pattern captures from the file's name. The last group takes every value without its own.
+    /// Variant C: by the value that a pattern captures from the file's name. The last group takes every value that has
+    /// no group of its own.
     ByFileName { pattern: Regex, groups: Vec<(String, usize)> },
-    /// By the value of an expression. The last group takes every value that is not a name.
+    /// By the value of an expression. The last group takes every value that is not in `names`.
     ByValue { expression: String, names: Vec<String> },
 }
 
@@ -93,12 +95,12 @@ impl Grouping {
         }
     }
 
-    /// Whether each row has a `group()`, to which its state belongs.
+    /// Whether each row has a `group()`. Each value of it has separate state.
     pub(crate) fn has_names(&self) -> bool {
         !matches!(self, Self::ByKey { .. })
     }
 
-    /// The group that holds this shard of the state that belongs to `scope`, the value of `group()`.
+    /// The group that holds this shard of a namespace. The namespace is the value of `group()`, or empty.
     pub fn group_of(&self, scope: &str, shard: u8) -> usize {
         match self {
             Self::ByKey { count, .. } => usize::from(shard) % count,

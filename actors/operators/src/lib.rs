@@ -1,4 +1,6 @@
-//! Type-checks and runs expressions and steps. It does no I/O: it is handed its state store and its clock.
+//! Type-checks and runs expressions and steps. The crate does no I/O: the caller supplies the state store and the time.
+//!
+//! Every step that an app file can name is listed in `registry.rs`.
 
 mod expr;
 mod file_values;

@@ -1,4 +1,4 @@
-//! What is known of a stream while an app file is read.
+//! The static description of a stream, built while an app file is read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use millrace_formats::{Field, Schema};
 
 use crate::expr::Expression;
 
-/// What the runtime tells of a record travels with it, in hidden fields that are named like the calls that read them.
+/// The hidden fields in which the runtime describes a record. Each is named like the call that reads it.
 pub(crate) const GIVEN: [&str; 2] = [GROUP, CHANNEL];
 pub(crate) const GROUP: &str = "group()";
 pub(crate) const CHANNEL: &str = "channel()";
@@ -16,7 +16,7 @@ pub(crate) const CHANNEL: &str = "channel()";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamId(pub(crate) usize);
 
-/// The streams that a step has besides its output. They have the fields of its input.
+/// A step's side outputs, such as the `else` of a `filter`. They have the fields of the step's input.
 pub(crate) struct Branches {
     pub(crate) first: usize,
     pub(crate) names: Vec<Node>,
@@ -29,40 +29,46 @@ impl Branches {
     }
 }
 
-/// After a mistake, a stream's fields may be in doubt. Steps below it say nothing of those, so one mistake gives one
-/// message, and they still report their own.
+/// A stream's fields, and where they come from.
+///
+/// After a mistake in the app file, some fields may be in doubt. Later steps report nothing about those fields, so one
+/// mistake gives one message. The steps still report their own mistakes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stream {
     pub(crate) schema: Schema,
     /// The fields that come from the file, not from the record.
     pub(crate) file_fields: Vec<String>,
-    /// The fields that a sink writes only when asked to.
+    /// The fields that a sink writes only if its `columns` name them.
     pub(crate) hidden: Vec<String>,
-    /// The context in which its rows have the name of their group, and the fields that this name was made of.
+    /// Set if the rows have a `group()`: the context that it belongs to, and the fields that it was computed from.
     pub(crate) grouped: Option<(usize, Vec<String>)>,
     pub(crate) lineage: Lineage,
-    /// For each field, the streams in which it got the value that it has. A field that is just being written has none.
+    /// For each field, the streams in which its current value was computed. A field that the current step writes has no
+    /// entry yet.
     pub(crate) writers: BTreeMap<String, Vec<StreamId>>,
     doubtful: BTreeSet<String>,
     is_all_in_doubt: bool,
 }
 
-/// Where branches meet again, a stream can have one record several times. A replay must tell those copies apart.
+/// Where a stream's rows come from. Where branches merge, a stream can have several copies of one record, and a replay
+/// must tell them apart.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lineage {
     /// The streams that its rows start in.
     pub(crate) roots: Vec<StreamId>,
-    /// For each step that sends a record one way only and that all its rows have passed, the ways that they took.
+    /// For each branching step that all of the rows have passed, the branches that they took. Such a step sends a
+    /// record down one branch only.
     pub(crate) ways: BTreeMap<usize, BTreeSet<usize>>,
-    /// Stands for the steps that have numbered the copies, and is 0 without any. It is stored with held rejects.
+    /// A fingerprint of the steps that have numbered the copies, or 0 if there are none. It is stored with held
+    /// rejects.
     pub(crate) mark: u64,
-    /// How many more times than once its unions can have one record.
+    /// How many copies of one record the unions above can make, in addition to the first.
     pub(crate) further_copies: usize,
-    /// The sources, and the steps with rows of their own, that its rows come from.
+    /// The sources that the rows come from, or the steps that emit them, such as an `aggregate`.
     pub(crate) feeds: Vec<Arc<str>>,
-    /// The `punctuate` steps above it.
+    /// The `punctuate` steps above the stream.
     pub(crate) punctuators: Vec<StreamId>,
-    /// A step above it whose further rows for a key hold only what has been added.
+    /// A step above the stream that can emit several rows for one key, each with only what was added since the last.
     pub(crate) adder: Option<Arc<str>>,
 }
 
@@ -83,7 +89,7 @@ impl Stream {
         Self { is_all_in_doubt: schema.is_none(), schema: schema.unwrap_or_default(), ..Self::default() }
     }
 
-    /// About how many bytes a copy takes.
+    /// The approximate memory that a clone takes.
     pub(crate) fn weight(&self) -> usize {
         let fields = self.field_names().map(|name| size_of::<Field>() + 2 * name.len());
         fields.sum::<usize>() + self.lineage.ways.len() * size_of::<(usize, BTreeSet<usize>)>()
@@ -113,7 +119,7 @@ impl Stream {
         position
     }
 
-    /// Adds a field behind all others.
+    /// Appends a field. A name that is already taken is reported at `place`.
     pub(crate) fn put_new(&mut self, place: &Node, field: Field, is_hidden: bool) -> Option<usize> {
         if self.schema.position(&field.name).is_some() {
             return place.refuse(
@@ -124,7 +130,7 @@ impl Stream {
         Some(if is_hidden { self.put_hidden(field) } else { self.put(field) })
     }
 
-    /// Notes that those of these values which are plain fields of `input` stand here under their own names.
+    /// Copies the `writers` of each of `values` that is a plain field of `input` and keeps its name in this stream.
     pub(crate) fn pass_on<'a>(&mut self, input: &Self, values: impl IntoIterator<Item = &'a Expression>) {
         let names = values.into_iter().filter(|value| value.is_field()).map(Expression::text);
         let kept = names.filter(|name| self.schema.position(name).is_some());
@@ -136,14 +142,14 @@ impl Stream {
         (0..self.schema.fields.len()).filter(|at| !self.hidden.contains(&self.schema.fields[*at].name)).collect()
     }
 
-    /// The positions of the fields that its rows have from their file and from the runtime.
+    /// The positions of the hidden fields that come from the file or from the runtime.
     pub(crate) fn carried_fields(&self) -> impl Iterator<Item = usize> {
         let is_carried =
             |name: &String| self.hidden.contains(name) && (is_given(name) || self.file_fields.contains(name));
         (0..self.schema.fields.len()).filter(move |at| is_carried(&self.schema.fields[*at].name))
     }
 
-    /// Reports a field of the user's that has the name of one of the runtime's, and drops it.
+    /// Reports and drops each user-defined field that has the name of a runtime field.
     pub(crate) fn check_names(&mut self, place: &Node) {
         let taken = self.schema.project(&self.own_fields()).fields.into_iter().filter(|field| is_given(&field.name));
         for Field { name, .. } in taken {

@@ -1,4 +1,4 @@
-//! Which sinks and steps have taken each record, so that a replay gives it to none of them again.
+//! Tracks which sinks and steps have consumed each record, so that a replay does not give it to them again.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,21 +10,22 @@ use millrace_lookup::Keys;
 use crate::Batch;
 use crate::pass::{Picked, rows_of};
 
-// What the labels of the steps that only take notes start with. No step's name has a dot.
+// Label prefixes of the steps that log a record without keeping it. They cannot collide with a step's name, which has
+// no dot.
 pub(crate) const METER_LABEL: &str = "meter.";
 pub(crate) const EXPLODE_LABEL: &str = "explode.";
 
-/// That one sink or step has taken one copy of a record.
+/// Records that one sink or step has consumed one copy of a record.
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Taking {
     pub label: Arc<str>,
     pub copy: u64,
-    /// The values that it has added to the record.
+    /// The values that the step added to the record.
     pub memo: Vec<u8>,
 }
 
 impl Taking {
-    /// Whether the step has kept nothing of the record that matters, so that a replay can do without it.
+    /// Whether the step only observed the record. A replay can then go ahead even if the step has been removed.
     pub fn is_only_noted(&self) -> bool {
         [METER_LABEL, EXPLODE_LABEL].iter().any(|start| self.label.starts_with(start))
     }
@@ -32,15 +33,16 @@ impl Taking {
 
 #[derive(Debug, Default)]
 pub struct Takers {
-    /// In a replay, what each record has met before, by label and copy.
+    /// In a replay: each record's consumers from earlier passes, sorted by label and copy.
     earlier: Vec<Vec<Taking>>,
-    /// Few records are ever asked for, so batches are kept as they are, less their columns.
+    /// The batches that were consumed in this pass, without their columns. Only rejected records are ever looked up, so
+    /// there is no index.
     taken: Vec<(Arc<str>, Batch, Option<Keys>)>,
 }
 
 type Memos = Vec<Vec<u8>>;
 
-/// What some of a pass's records have met, on their way to another shard.
+/// The consumers of the records that go to another shard.
 #[derive(Encode, Decode)]
 pub(crate) struct PickedTakers {
     earlier: Vec<Vec<Taking>>,
@@ -59,7 +61,7 @@ impl From<PickedTakers> for Takers {
     }
 }
 
-/// The rows of a replay that a step has seen before, each with its memo.
+/// The rows of a replay that a step skips, because it has consumed them before. Each comes with its memo.
 #[derive(Default)]
 pub(crate) struct Spared(Vec<(usize, Vec<u8>)>);
 
@@ -72,7 +74,7 @@ impl Spared {
         (!self.0.is_empty()).then(|| rows_of(batch.live.len(), self.0.iter().map(|(row, _)| *row)))
     }
 
-    /// Lets them go on to the steps below.
+    /// Makes the rows live again, so that they reach the steps below.
     pub(crate) fn restore(&self, batch: &mut Batch) {
         if let Some(rows) = self.rows(batch) {
             batch.live = &batch.live | &rows;
@@ -81,7 +83,7 @@ impl Spared {
 }
 
 impl Takers {
-    /// With a list for each record.
+    /// `earlier` has the earlier consumers of each record.
     pub fn of_replay(mut earlier: Vec<Vec<Taking>>) -> Self {
         earlier
             .iter_mut()
@@ -96,7 +98,7 @@ impl Takers {
         self.taken.push((label.clone(), rows, memos));
     }
 
-    /// Of these `records`. `pick` gives their rows in a batch.
+    /// The part of the log that concerns `records`. `pick` finds their rows in a batch.
     pub(crate) fn pick(&self, records: &[usize], pick: impl Fn(&Batch) -> (Vec<usize>, Picked)) -> PickedTakers {
         let taken = |(label, batch, memos): &(Arc<str>, Batch, Option<Keys>)| {
             let (rows, picked) = pick(batch);
@@ -110,7 +112,7 @@ impl Takers {
         PickedTakers { earlier: earlier.collect(), taken: self.taken.iter().map(taken).collect() }
     }
 
-    /// What this step has had of this row before.
+    /// The earlier consumptions of this row by the step with this label.
     fn earlier_of<'a>(
         &'a self,
         label: &'a str,
@@ -132,7 +134,8 @@ impl Takers {
         Spared(self.replayed(batch).filter_map(memo).collect())
     }
 
-    /// The rows of a replay for which this step has noted something else before, where any copy has been taken since.
+    /// The rows of a replay whose memo differs from the one that this step logged before, if a sink or step has
+    /// consumed any copy of the record.
     pub(crate) fn changed(&self, label: &str, batch: &Batch, memos: &Keys) -> impl Iterator<Item = usize> {
         self.replayed(batch).filter(move |row| {
             self.earlier_of(label, batch, *row).next().is_some()

@@ -1,4 +1,4 @@
-//! Counts and sums over a whole file: those that an input's trailer is held against, and those of an output's.
+//! Counts and sums over a whole file: a source's control totals, and a sink's trailer.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ enum Total {
     Sum(Expression),
 }
 
-/// A total so far, in units of its last decimal. `None` once it has overflowed.
+/// A count or a sum so far, in units of its last decimal place. `None` once it has overflowed.
 pub type Tally = Option<i128>;
 
 fn scale_of(ty: Type) -> Option<u8> {
@@ -78,12 +78,12 @@ impl Total {
 
 /// An entry of a source's `totals`.
 pub struct ControlTotal {
-    /// For each record type that counts.
+    /// The total for each record type that counts, with that type's position.
     parts: Vec<(usize, Total)>,
     /// Whether records of no known type count too.
     is_of_all: bool,
     expected: Expression,
-    /// Whether a file may lack that value.
+    /// Whether a file may lack the expected value.
     is_optional: bool,
     text: String,
 }
@@ -168,7 +168,7 @@ pub struct Trailer {
 }
 
 impl Trailer {
-    /// Its sums are of the `columns` that the sink writes.
+    /// `columns` are the columns that the sink writes. The trailer's sums read those.
     pub fn read(list: &Node, columns: &Schema, zone: &TimeZone) -> Option<Self> {
         let columns = Stream::of(Some(columns.clone()));
         let nothing = Stream::default();

@@ -33,13 +33,13 @@ pub(super) fn multiply(a: i128, b: i128) -> Result<i128, Failure> {
     }
 }
 
-/// Half away from zero.
+/// Divides, and rounds half away from zero.
 pub(super) fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
     let rounds_away = (dividend % divisor).unsigned_abs() >= divisor.unsigned_abs().div_ceil(2);
     dividend / divisor + if rounds_away { dividend.signum() * divisor.signum() } else { 0 }
 }
 
-/// `dividend * 10^places / divisor`, rounded, also where only the result fits 128 bits.
+/// `dividend * 10^places / divisor`, rounded. Only the result has to fit 128 bits.
 pub(crate) fn divide_scaled(dividend: i128, places: u8, divisor: i128) -> Result<i128, Failure> {
     if places <= MAX_PRECISION
         && let Ok(scaled) = multiply(dividend, power_of_ten(places))

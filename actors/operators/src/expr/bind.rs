@@ -18,7 +18,7 @@ use super::sql::Sql;
 use super::{Scope, functions, operators, types};
 use crate::stream::{GIVEN, GROUP};
 
-/// Operators in a row nest too. Rows of AND and OR do not count.
+/// The depth limit of the tree. A chain such as `a + b + c` nests too, but chains of AND and OR do not.
 const MAX_DEPTH: usize = 200;
 const NULL: Expr = Expr { ty: Type::Text, kind: Kind::Null };
 const SEE_THE_MANUAL: &str = "docs/expressions.md lists what is supported";
@@ -45,7 +45,7 @@ fn truth(value: bool) -> Expr {
     literal(Type::Bool, Arc::new(BooleanArray::from(vec![value])))
 }
 
-/// Where a tree starts, as far as that is cheap to tell.
+/// Where a tree starts in the SQL, or an empty location if that is not cheap to find.
 fn start(mut tree: &Tree) -> Location {
     loop {
         tree = match tree {
@@ -67,7 +67,7 @@ fn start(mut tree: &Tree) -> Location {
     }
 }
 
-/// A call's name in lower case, and its arguments, of which `*` is `None`. It may also have DISTINCT and FILTER.
+/// A call's name in lower case, and its arguments, with `None` for `*`. The call may have DISTINCT and FILTER.
 fn any_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
     let arguments = match &call.args {
         ast::FunctionArguments::None => &[][..],
@@ -87,7 +87,7 @@ fn duplicate_treatment(call: &ast::Function) -> Option<ast::DuplicateTreatment> 
     if let ast::FunctionArguments::List(list) = &call.args { list.duplicate_treatment } else { None }
 }
 
-/// The same for a call with neither.
+/// Like [`any_call`], for a call without DISTINCT and FILTER.
 fn plain_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
     any_call(call).filter(|_| call.filter.is_none() && duplicate_treatment(call).is_none())
 }
@@ -98,11 +98,11 @@ pub(super) fn single_argument_call(tree: &Tree) -> Option<(String, Option<&Tree>
     if let [argument] = arguments[..] { Some((name, argument)) } else { None }
 }
 
-/// Such as `count(DISTINCT x) FILTER (WHERE y)`.
+/// A call such as `count(DISTINCT x) FILTER (WHERE y)`.
 pub(super) struct AggregateCall<'t> {
     pub(super) name: String,
     pub(super) is_distinct: bool,
-    /// Unless it is `*`.
+    /// `None` for `*`.
     argument: Option<&'t Tree>,
     filter: Option<&'t Tree>,
 }
@@ -120,7 +120,8 @@ impl<'t> AggregateCall<'t> {
         self.argument.is_some()
     }
 
-    /// NULL where the condition is not met, which every function passes over. Nothing for a plain `*`.
+    /// Binds the argument. It is NULL in the rows that FILTER excludes, and every aggregate function ignores NULL. The
+    /// inner `None` is a `*` without FILTER.
     pub(super) fn bind(&self, binder: &mut Binder) -> Option<Option<Expr>> {
         let argument = binder.bind_all(self.argument).map(|mut argument| argument.pop());
         let Some(filter) = self.filter else { return argument };
@@ -152,7 +153,7 @@ impl<'a> Binder<'a> {
         Self { sql, scope, depth: 0 }
     }
 
-    /// `None` where this tree or a part of it has a mistake, which is then on the report.
+    /// Returns `None` if the tree has a mistake, after reporting it.
     pub(super) fn bind(&mut self, tree: &Tree) -> Option<Expr> {
         if self.depth == MAX_DEPTH {
             let message = format!("an expression may have {MAX_DEPTH} operators in a row at most");
@@ -276,7 +277,7 @@ impl<'a> Binder<'a> {
         Some(functions::build(name, self.bind_all(arguments)?, self.scope.zone))
     }
 
-    /// What the runtime tells a record travels with it, as a field that no sink writes unasked.
+    /// Binds `group()` or `channel()`. The runtime stores their values in hidden fields.
     fn given(&self, function: &str) -> Option<Built> {
         let stream = self.scope.stream;
         let name = format!("{function}()");

@@ -1,4 +1,4 @@
-//! CAST.
+//! `CAST`: the conversions between types.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Date32Type;
@@ -48,7 +48,7 @@ pub(super) fn cast(expr: Expr, to: Type, zone: &TimeZone) -> Built {
             let values = call.decimals(0);
             call.float(|row| Ok(values[row] as f64 / power_of_ten(from_scale) as f64))
         }),
-        // A float past the range of i128 saturates, which no int or decimal holds.
+        // A float beyond the range of i128 saturates, and the result then overflows every int and decimal.
         (Type::Float, Type::Int) => call(to, [expr], |call| {
             let values = call.floats(0);
             call.int(|row| (values[row].round() as i128).try_into().map_err(|_| OVERFLOW))
@@ -73,7 +73,7 @@ pub(super) fn cast(expr: Expr, to: Type, zone: &TimeZone) -> Built {
     }
 }
 
-/// Rounds half away from zero where digits go.
+/// Changes a decimal's scale. Rounds half away from zero if digits are dropped.
 #[inline]
 pub(super) fn rescale(value: i128, from: u8, to: u8) -> Result<i128, Failure> {
     if to >= from {

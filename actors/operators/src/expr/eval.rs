@@ -30,7 +30,7 @@ pub(super) enum Kind {
     Literal(ArrayRef),
     /// A NULL that has not yet taken a type from its surroundings.
     Null,
-    /// OR, which `true` decides, or AND, which `false` decides. Later operands see only undecided rows.
+    /// OR if `decisive` is true, and AND if it is false. Later operands are evaluated only for the undecided rows.
     Connective {
         decisive: bool,
         operands: Vec<Expr>,
@@ -40,18 +40,18 @@ pub(super) enum Kind {
         otherwise: Arc<Expr>,
     },
     Coalesce(Vec<Expr>),
-    /// NULL for the rows in which it fails.
+    /// Gives NULL in the rows for which the operand fails.
     Try(Arc<Expr>),
     Compare(Comparison, Arc<[Expr; 2]>),
     Call(Kernel, Arc<[Expr]>),
-    /// A value that is worked out once, and an expression that uses it several times.
+    /// A value that is computed once, and an expression that uses it several times.
     Let(Arc<[Expr; 2]>),
     /// The value of the nearest `Let` around it.
     Bound,
 }
 
 impl Expr {
-    /// Adds the positions of the fields that it reads.
+    /// Adds the positions of the fields that the expression reads.
     pub(super) fn fields(&self, found: &mut BTreeSet<usize>) {
         let parts: Vec<&Self> = match &self.kind {
             Kind::Field(position) => return found.extend([*position]),
@@ -89,7 +89,7 @@ impl<'a> Frame<'a> {
         Self { columns, bound: None, errors: RowErrors::new() }
     }
 
-    /// A column of full length, whose values mean something in the `active` rows only.
+    /// Returns a column of full length. Only the `active` rows have meaningful values.
     pub(super) fn evaluate(&mut self, expr: &Expr, active: &BooleanBuffer) -> ArrayRef {
         match &expr.kind {
             Kind::Field(position) => self.columns[*position].clone(),

@@ -1,4 +1,4 @@
-//! What functions and operators are written with: one closure for a row, turned into a column.
+//! Helpers for writing functions and operators: a closure computes one row, and the helper makes the column.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::eval::{Expr, Frame, Kind};
 
 pub(super) type Kernel = Arc<dyn Fn(&mut Call) -> ArrayRef + Send + Sync>;
 
-/// Why one row has no value.
+/// Why an expression has no value for one row.
 pub(crate) type Failure = std::borrow::Cow<'static, str>;
 
 pub(super) const OVERFLOW: Failure = Failure::Borrowed("overflow");
@@ -31,7 +31,7 @@ pub(super) fn mistake<T>(message: impl Into<String>, help: impl Into<String>) ->
     Err(Mistake { message: message.into(), help: help.into() })
 }
 
-/// A call of `kernel`. With constant arguments it is worked out now, so that a failure shows in `check`.
+/// Builds a call of `kernel`. A call with constant arguments is evaluated at once, so that `check` reports a failure.
 pub(super) fn call(
     ty: Type,
     arguments: impl Into<Arc<[Expr]>>,
@@ -119,7 +119,7 @@ impl<'a> Call<'a> {
         self.primitive::<Int64Type>(compute)
     }
 
-    /// Fails a row whose result is not finite, and has one zero, so that comparisons need no special cases.
+    /// Fails a row whose result is not finite, and turns -0.0 into 0.0, so that comparisons need no special cases.
     pub(super) fn float(&mut self, mut compute: impl FnMut(usize) -> Result<f64, Failure>) -> ArrayRef {
         self.primitive::<Float64Type>(|row| Some(compute(row)? + 0.0).filter(|value| value.is_finite()).ok_or(OVERFLOW))
     }

@@ -43,19 +43,19 @@ pub(crate) struct Scope<'a> {
     pub(crate) zone: &'a TimeZone,
 }
 
-/// A function of many records, as it is written.
+/// A call of an aggregate function, as written.
 pub(crate) struct Aggregation {
     pub(crate) function: String,
     pub(crate) is_distinct: bool,
     pub(crate) is_of_all: bool,
-    /// With the text of the whole call. A plain `*` has none.
+    /// The argument, whose `text` is that of the whole call. `None` for a plain `*`.
     pub(crate) argument: Option<Expression>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Expression {
     root: Expr,
-    /// With its spacing and the case of its words made uniform.
+    /// The SQL, with normalised spacing and case.
     text: String,
 }
 
@@ -86,7 +86,7 @@ impl Expression {
         Self::read_as_or(node, scope, wanted, None)
     }
 
-    /// The same, with better `help` than a CAST for a number of another type.
+    /// Like [`Self::read_as`]. `help` replaces the advice to CAST, if the value is a number of another type.
     pub(crate) fn read_as_or(node: &Node, scope: Scope, wanted: Type, help: Option<&str>) -> Option<Self> {
         let (sql, tree) = Sql::parse(node, scope.stream)?;
         let root = Binder::new(&sql, scope).bind(&tree)?;
@@ -137,7 +137,7 @@ impl Expression {
         Some((Self::new(Binder::new(&sql, scope).bind(&tree)?, &sql, scope), is_descending))
     }
 
-    /// The condition that it is one of these values, which are data and not SQL.
+    /// Builds the condition that this expression equals one of `values`, which are plain data and not SQL.
     pub(crate) fn is_among(&self, values: &[Node], zone: &TimeZone) -> Option<Self> {
         let constant = |node: &Node| {
             let value = cast::cast(bind::text(node.text()?), self.ty(), zone);
@@ -148,7 +148,7 @@ impl Expression {
         Some(Self { root, text: self.text.clone() })
     }
 
-    /// The positions of the fields that it reads.
+    /// The positions of the fields that the expression reads.
     pub(crate) fn fields(&self) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         self.root.fields(&mut found);
@@ -184,7 +184,7 @@ impl Expression {
         errors.pop_first().map_or(Ok(value), |(_, why)| Err(why))
     }
 
-    /// The `active` rows that meet this condition. NULL does not.
+    /// The `active` rows that meet this condition. NULL does not meet it.
     pub(crate) fn test(&self, columns: &[ArrayRef], active: &BooleanBuffer, errors: &mut RowErrors) -> BooleanBuffer {
         &eval::rows_that_are(true, &self.evaluate(columns, active, errors)) & active
     }

@@ -18,7 +18,7 @@ use super::types::{convert, unify, unify_pair};
 /// From this length on, a list of constants is searched rather than compared one by one.
 const LONG_LIST: usize = 8;
 
-/// Gives `build` a stand-in for `value` that it may copy. Copies of the value itself would double the work at each
+/// Gives `build` a reference to `value` that is cheap to copy. Copying the value itself would double the work at each
 /// level of nesting.
 pub(super) fn sharing(value: Expr, build: impl FnOnce(&Expr) -> Built) -> Built {
     if matches!(value.kind, Kind::Field(_) | Kind::Literal(_) | Kind::Null) {

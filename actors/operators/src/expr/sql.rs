@@ -128,9 +128,10 @@ impl<'a> Sql<'a> {
         None
     }
 
-    /// Rejects and messages show this, so a hash stands in for each text in the key of `hmac_sha256`.
+    /// The SQL with uniform spacing and case. Rejects and messages show it, so each text in the key of `hmac_sha256` is
+    /// replaced by a hash.
     pub(super) fn normalised(&self) -> String {
-        // For each open bracket: whether it is that function's, and whether its key has begun.
+        // `brackets` has, for each open bracket, whether it belongs to `hmac_sha256`, and whether the key has begun.
         let mut text = String::new();
         let mut brackets = Vec::new();
         for TokenWithSpan { token, .. } in &self.tokens {
@@ -178,10 +179,10 @@ fn refuse_lost_quotes(node: &Node, stream: &Stream) -> Option<()> {
     Some(())
 }
 
-/// Parameters enter after the SQL is cut into tokens, so no value can add or end one.
+/// Parameters are substituted after tokenizing, so that a value cannot inject SQL.
 struct Parameters<'a> {
     text: String,
-    /// Stands on both sides of a parameter's number, and nowhere in the written text.
+    /// Encloses a parameter's number. It occurs nowhere in the written text.
     marker: String,
     values: Vec<&'a str>,
 }

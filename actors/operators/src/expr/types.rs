@@ -17,7 +17,7 @@ pub(super) fn digits(ty: Type) -> (u8, u8) {
     if let Type::Decimal { precision, scale } = ty { (precision, scale) } else { (INT_DIGITS, 0) }
 }
 
-/// As many of the `whole` digits as fit beside `scale`.
+/// A decimal with this scale, and as many of the `whole` digits as fit.
 pub(super) fn decimal(whole: u8, scale: u8) -> Type {
     Type::Decimal { precision: (whole + scale).clamp(1, MAX_PRECISION), scale }
 }
@@ -80,7 +80,7 @@ fn common_type(operands: &[Expr]) -> Result<Type, Mistake> {
     })
 }
 
-/// The operands, all of one type.
+/// Casts the operands to their common type.
 pub(super) fn unify(operands: Vec<Expr>, zone: &TimeZone) -> Result<Vec<Expr>, Mistake> {
     let ty = common_type(&operands)?;
     operands.into_iter().map(|operand| cast(operand, ty, zone)).collect()
@@ -93,7 +93,7 @@ pub(super) fn unify_pair(left: Expr, right: Expr, zone: &TimeZone) -> Result<[Ex
     Ok([cast(left, ty, zone)?, cast(right, ty, zone)?])
 }
 
-/// The conversions that need no CAST, since they change no value.
+/// Applies the conversions that need no CAST, because they change no value.
 pub(super) fn convert(expr: Expr, wanted: Type, zone: &TimeZone) -> Built {
     let is_harmless = match (expr.ty, wanted) {
         _ if expr.is_null() || expr.ty == wanted => true,

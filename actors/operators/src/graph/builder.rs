@@ -10,16 +10,16 @@ use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
 use crate::{Grouping, Segment, StreamId};
 
-/// Each step keeps its rows until the batch is through.
+/// Limits memory, because every step's output is kept until the batch has passed all steps.
 const MAX_STEPS: usize = 1000;
-/// Of all streams together, each of which has its own list of fields.
+/// The memory limit for the field lists of all streams together.
 const MAX_WEIGHT: usize = 128 << 20;
 
 pub(super) struct Declared {
     pub(super) stream: Stream,
-    /// What `from` calls it.
+    /// The name by which `from` refers to the stream.
     name: Option<String>,
-    /// Its position in the outline, unless no user knows of it.
+    /// The stream's position in the outline. `None` for an internal stream.
     part: Option<usize>,
     pub(super) is_in_context: bool,
     pub(super) is_read_by_a_step: bool,
@@ -39,17 +39,17 @@ pub struct GraphBuilder<'a> {
     weight: usize,
     /// The stream that a step without `from` reads.
     pub(super) above: Option<StreamId>,
-    /// The `by_value` of the context in hand.
+    /// The `by_value` of the context that is being read.
     pub(super) group_value: Option<Node>,
 }
 
-/// An option of a map that is checked where it is read in full.
+/// Looks up an option without checking the map. The map's own reader reports any mistakes in it.
 pub(super) fn peek<'n>(map: &'n Node, option: &str) -> Option<&'n Node> {
     map.is_map().then(|| map.entries())??.iter().find(|(key, _)| key.is(option)).map(|(_, value)| value)
 }
 
 impl<'a> GraphBuilder<'a> {
-    /// It only looks at the `contexts`, since in variant C records have their group from the start.
+    /// `contexts` is only inspected here, because in variant C records get their group at the source.
     pub fn new(zone: &'a TimeZone, segments: &'a [Option<Segment>], contexts: Option<&Node>) -> Self {
         let groups = contexts.and_then(|contexts| peek(contexts.one_or_more()?.first()?, "groups"));
         let graph = Graph {
@@ -70,7 +70,7 @@ impl<'a> GraphBuilder<'a> {
         }
     }
 
-    /// Once that is on the report, the rest of the app is not read.
+    /// Whether a limit has been exceeded and reported. The rest of the app is then not read.
     pub(super) fn is_too_large(&self) -> bool {
         self.steps > MAX_STEPS || self.weight > MAX_WEIGHT
     }
@@ -95,8 +95,8 @@ impl<'a> GraphBuilder<'a> {
         Some(())
     }
 
-    /// Each record type is a stream of its own name, with the fields of the `file` after its own. A schema that is
-    /// `None` has a mistake of its own.
+    /// Declares a source. Each record type becomes a stream of that name, with the fields of `file` after its own. A
+    /// schema is `None` if it has a mistake that is already reported.
     pub fn source(&mut self, name: &Node, types: &[(&Node, Option<&Schema>)], file: &Schema) -> SourceStreams {
         let mut streams = Vec::new();
         let feed = std::sync::Arc::<str>::from(name.text().unwrap_or_default());
@@ -133,7 +133,7 @@ impl<'a> GraphBuilder<'a> {
         SourceStreams { name: feed, streams }
     }
 
-    /// Gives the name of the source that was declared last to those of its records that meet the condition.
+    /// Filters the source that was declared last. Its name then refers to the records that meet the condition.
     pub fn filter_source(&mut self, condition: &Node) {
         let input = StreamId(self.streams.len() - 1);
         let Some(filter) = Filter::read(condition, self.scope(input), None) else { return };
@@ -163,7 +163,7 @@ impl<'a> GraphBuilder<'a> {
         }
     }
 
-    /// One context, or a list of them.
+    /// Reads one context, or a list of them.
     pub fn contexts(&mut self, node: &Node) {
         let mut number = 0;
         for context in node.one_or_more().unwrap_or_default() {
@@ -236,7 +236,7 @@ impl<'a> GraphBuilder<'a> {
         self.graph.has_file_groups
     }
 
-    /// Only worth running if the file had no mistake.
+    /// The graph is fit to run only if the app file had no mistake.
     pub fn finish(mut self) -> Graph {
         for position in 0..self.streams.len() {
             if !self.streams[position].is_read_by_a_step && !self.streams[position].is_read_by_a_sink {
@@ -248,7 +248,7 @@ impl<'a> GraphBuilder<'a> {
         self.graph
     }
 
-    /// Adds a part, which gives out this stream, and returns its position.
+    /// Adds a node to the outline, and returns its position. `output` is the stream that the node produces.
     pub(super) fn outline(&mut self, output: Option<StreamId>, mut part: Part) -> usize {
         let position = self.graph.parts.len();
         if let Some(id) = output {
@@ -314,7 +314,7 @@ impl<'a> GraphBuilder<'a> {
         steps.push(Step { label: self.graph.labels[output.0].clone(), output, operator });
     }
 
-    /// A stream that has no name and exactly one reader.
+    /// Declares an internal stream, which has no name and exactly one reader.
     pub(super) fn declare_inner(&mut self, stream: Stream, label: &str, is_in_context: bool) -> StreamId {
         let id = self.declare(stream, None, label, is_in_context);
         self.streams[id.0].is_read_by_a_step = true;
@@ -343,7 +343,8 @@ impl<'a> GraphBuilder<'a> {
         Some(streams)
     }
 
-    /// One stream for what a step or sink reads. Without `inputs`, one of which nothing is known.
+    /// Merges the inputs of a step or sink into one stream. If `inputs` is `None` after a mistake, all of that stream's
+    /// fields are in doubt.
     pub(super) fn input(
         &mut self,
         inputs: Option<Vec<StreamId>>,

@@ -1,4 +1,5 @@
-//! Whether an app's records can be shared out among several states, so that each step still sees all that it must.
+//! Decides whether a cluster can partition an app's records among its shards, so that each stateful step still sees all
+//! records of a key.
 
 use std::sync::Arc;
 
@@ -14,35 +15,35 @@ pub enum Division {
     /// No step has state.
     #[default]
     ByFile,
-    /// All state belongs to the value that is captured from a file's name.
+    /// All state is keyed by the value that is captured from a file's name.
     ByCapture,
-    /// All state belongs to the values of some fields, which the chain has settled.
+    /// All state is keyed by the same fields, and those have their final values when the chain ends.
     ByKey(Border),
-    /// With the reason.
+    /// The app cannot be partitioned, for this reason.
     Whole(String),
 }
 
-/// Where records leave the chain.
+/// The point after the chain at which records are sent to the shard that owns their key.
 pub struct Border {
     pub key: Vec<String>,
     pub(crate) crossings: Vec<Crossing>,
     /// How many streams the graph has.
     pub(crate) streams: usize,
-    /// Stands for the layout of its portions, and for what is left to do with them. Only a border with the same can
-    /// take them.
+    /// Describes the layout of the batches, and the steps on either side. Only an exchange with the same signature can
+    /// resume a batch.
     pub signature: String,
 }
 
 /// A stream of the chain that the contexts read.
 pub(crate) struct Crossing {
     pub(crate) stream: StreamId,
-    /// The fields that differ from row to row, and then those that a whole batch has in common.
+    /// Two groups of fields: those that differ from row to row, and those that are constant within a batch.
     pub(crate) fields: [(Vec<usize>, Schema); 2],
-    /// Where it has the key, if its rows can bring that to a stateful step.
+    /// The positions of the key's fields, if the stream has the values that the stateful steps see.
     pub(crate) key: Option<Vec<usize>>,
 }
 
-/// Which of so many parts has this shard of the state. Each has a run of them, which its groups share out.
+/// The partition that owns this shard of the state. Each partition owns a range of shards, which its groups divide.
 pub fn part_of(shard: usize, parts: usize) -> usize {
     shard * parts / SHARDS
 }
@@ -107,7 +108,8 @@ impl GraphBuilder<'_> {
         Ok(Border { key, crossings, streams: self.streams.len(), signature })
     }
 
-    /// The streams that give this field the value which the steps see. A record must have only one such value.
+    /// The streams in which this field gets the value that the steps see. It is an error if one record can have several
+    /// such values.
     fn writers(&self, field: &str, steps: &[Arc<StatefulStep>]) -> Result<Vec<StreamId>, String> {
         let stream = |id: &StreamId| -> &Stream { &self.streams[id.0].stream };
         let mut all = Vec::new();

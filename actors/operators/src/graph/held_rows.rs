@@ -1,5 +1,5 @@
-//! Rows that a stateful step has given out and a later step has rejected. They have no bytes of their own, so they
-//! are held as values, and a replay begins below the step that gave them out.
+//! Rows that a stateful step emitted and a later step rejected. They have no raw bytes, so they are held as values.
+//! Their replay begins below the step that emitted them.
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::{HeldField, StoreError};
@@ -13,20 +13,22 @@ pub fn held_fields(schema: &Schema) -> Vec<HeldField> {
     schema.fields.iter().map(|Field { name, ty, .. }| HeldField { name: name.clone(), ty: ty.to_string() }).collect()
 }
 
-/// One for each column.
+/// Encodes one row, as one value for each column.
 pub fn held_values(columns: &[ArrayRef], row: usize) -> Vec<Vec<u8>> {
     let value = |column| Keys::encode(std::slice::from_ref(column), std::iter::once(row)).get(0).to_vec();
     columns.iter().map(value).collect()
 }
 
-/// A step as the app has it today, and where each of its fields is among those of the held rows.
+/// The step that emitted some held rows, as the app defines it now. `places` has the position of each of its fields in
+/// the held rows.
 pub struct RowSource<'a> {
     step: &'a StatefulStep,
     places: Vec<Option<usize>>,
 }
 
 impl Graph {
-    /// `None` unless the step still gives out rows of that kind. It may have gained fields since, or lost some.
+    /// `None` unless the step still emits compatible rows. It may have gained fields or lost fields since, but not
+    /// both.
     pub fn row_source(&self, name: &str, held: &[HeldField]) -> Option<RowSource<'_>> {
         let step = self.stateful.iter().find(|step| step.name() == name && step.can_flush())?;
         let fields = held_fields(step.output_schema());

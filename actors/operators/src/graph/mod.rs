@@ -40,14 +40,14 @@ pub struct Graph {
     meters: Vec<Meter>,
     /// Whether the first context's groups go by file name.
     has_file_groups: bool,
-    /// Where a sink reads it.
+    /// The ledger's stream, if a sink reads it.
     ledger: Option<StreamId>,
-    /// The mark of the lineage of what each sink and stateful step reads.
+    /// For each sink and stateful step, by label, the lineage fingerprint of its input.
     takers: BTreeMap<String, u64>,
     division: Division,
 }
 
-/// One for each of a source's record types.
+/// A source's streams, one for each record type.
 pub struct SourceStreams {
     name: Arc<str>,
     streams: Vec<StreamId>,
@@ -61,10 +61,11 @@ pub struct SourceBatch<'a> {
     pub file: &'a mut FileValues,
     /// The value captured from the file's name in variant C, or empty.
     pub scope: &'a str,
-    /// The chain's number and the file's sender, which is empty where there are none. A replay has neither.
+    /// The number of the chain. `sender` is the file's sender, or empty if the source has no senders. Both are `None`
+    /// in a replay.
     pub channel: Option<usize>,
     pub sender: Option<Arc<str>>,
-    /// In a replay, who has had each record.
+    /// In a replay, the sinks and steps that have already consumed each record.
     pub takers: Takers,
 }
 
@@ -73,7 +74,7 @@ pub struct Sink {
     pub schema: Schema,
     /// The fields of their file that its rows have.
     pub file_fields: Vec<String>,
-    /// A step above it whose further rows for a key hold only what has been added.
+    /// A step above the sink that can emit several rows for one key, each with only what was added since the last.
     pub adder: Option<Arc<str>>,
 }
 
@@ -86,12 +87,13 @@ pub struct Step {
 enum Operator {
     Union(Union),
     Stateless(StreamId, Box<dyn Stateless>),
-    /// By its position among the graph's stateful steps.
+    /// The position among the graph's stateful steps.
     Stateful(usize),
 }
 
 impl Step {
-    /// Runs a stateless step. A stateful one needs its groups, so it is returned to the caller, by position.
+    /// Runs a stateless step. For a stateful step it only returns the position, because the caller must run that on the
+    /// groups.
     pub fn run(&self, pass: &mut Pass, lookups: &[Arc<Version>]) -> Result<Option<usize>, StoreError> {
         let output = match &self.operator {
             Operator::Stateful(position) => return Ok(Some(*position)),
@@ -102,7 +104,7 @@ impl Step {
                 Some(batch)
             }
         };
-        // A stream without input may be the one that the pass began with.
+        // Without input, leave the output alone: the pass may have begun with that stream.
         if let Some(batch) = output {
             pass.put(self.output, batch);
         }
@@ -140,12 +142,12 @@ impl Graph {
         Ok(pass)
     }
 
-    /// A pass that starts with rows which a stateful step has given out.
+    /// A pass that starts with rows that a stateful step has emitted.
     pub fn begin_below(&self, step: &StatefulStep, columns: Vec<ArrayRef>) -> Pass {
         self.begin(step.output, columns, Some((step.name().into(), "".into())))
     }
 
-    /// A pass that starts with a row of the ledger, if any sink wants that.
+    /// A pass that starts with a row of the ledger, or `None` if no sink reads the ledger.
     pub fn begin_ledger(&self, row: impl FnOnce() -> Vec<ArrayRef>) -> Option<Pass> {
         self.ledger.map(|stream| self.begin(stream, row(), None))
     }
@@ -156,7 +158,8 @@ impl Graph {
         pass
     }
 
-    /// For a sink or a stateful step: a number that stays the same while the copies of a record are numbered the same.
+    /// The lineage fingerprint of a sink's or stateful step's input. It changes if an edit numbers the copies of a
+    /// record differently.
     pub fn lineage(&self, label: &str) -> Option<u64> {
         self.takers.get(label).copied()
     }
@@ -173,7 +176,7 @@ impl Graph {
         &self.context
     }
 
-    /// In the order in which records reach them.
+    /// The stateful steps, in the order in which records reach them.
     pub fn stateful_steps(&self) -> &[Arc<StatefulStep>] {
         &self.stateful
     }
@@ -183,7 +186,7 @@ impl Graph {
         self.stateful.iter().flat_map(|step| step.feeds()).any(|feed| **feed == *source)
     }
 
-    /// Every reason for which a record can be rejected, some perhaps twice.
+    /// Every reason for which a record can be rejected. A reason may come more than once.
     pub fn reasons(&self) -> impl Iterator<Item = &str> {
         let named = self.chain.iter().chain(&self.context).filter_map(|step| match &step.operator {
             Operator::Stateless(_, operator) => operator.reason(),

@@ -1,4 +1,4 @@
-//! An app's sources, steps and sinks as its author has written them, for all that shows them to people.
+//! An app's sources, steps and sinks as the app file has them, for display in the console and the CLI.
 
 use std::sync::Arc;
 
@@ -9,22 +9,22 @@ use crate::{Batch, Pass, StreamId};
 
 pub struct Part {
     pub name: Arc<str>,
-    /// The step's operator; or `source`, `records`, `branch`, `ledger` or `sink`.
+    /// The step's operator, or one of `source`, `records`, `branch`, `ledger` and `sink`.
     pub kind: &'static str,
     /// The store of a `lookup`, or the reason of a `reject`.
     pub subject: Option<String>,
-    /// The parts that it reads, by position. They all stand before it.
+    /// The positions of the nodes that this node reads. They all come before it.
     pub inputs: Vec<usize>,
     /// Which of the app's contexts it runs in.
     pub context: Option<usize>,
-    /// The fields that a sink would write, and where the part's batches have them.
+    /// The fields that a sink would write. `columns` has their positions in the node's batches.
     pub schema: Schema,
     pub columns: Vec<usize>,
     outflow: Outflow,
 }
 
 enum Outflow {
-    /// Its rows all go on in the parts below it.
+    /// The node has no stream of its own. All of its rows go to the nodes below it.
     None,
     Stream(StreamId),
     Sink(usize),
@@ -49,11 +49,11 @@ impl Part {
         !matches!(self.outflow, Outflow::None)
     }
 
-    /// What it has given out in a pass whose steps have all run.
+    /// The node's output in a pass whose steps have all run.
     pub fn rows<'p>(&self, pass: &'p Pass) -> Option<&'p Batch> {
         match self.outflow {
             Outflow::None => None,
-            // The shard that has handed the records on has seen these.
+            // The shard that sent the records has already shown the chain's rows.
             Outflow::Stream(_) if self.context.is_none() && pass.is_received() => None,
             Outflow::Stream(stream) => pass.rows(stream),
             Outflow::Sink(sink) => pass.delivered(sink),

@@ -1,4 +1,4 @@
-//! One batch's way through the steps, and what became of each of its records.
+//! A pass takes one batch through the steps, and records what becomes of each record.
 
 mod portion;
 
@@ -23,7 +23,7 @@ use crate::{Reading, StreamId, Takers};
 pub(crate) use portion::Picked;
 pub use portion::Portion;
 
-/// The bit of a copy's number that says that it has gone to a step's `duplicates`.
+/// The bit in a copy's number that is set if the copy went to a step's `duplicates`.
 const DIVERTED: u64 = 1 << 63;
 
 /// Rows of one stream. Steps drop a row by clearing its bit, so no filter ever copies a column.
@@ -31,10 +31,10 @@ const DIVERTED: u64 = 1 << 63;
 pub struct Batch {
     pub columns: Vec<ArrayRef>,
     pub live: BooleanBuffer,
-    /// For each row, the row of the pass's first batch that it came from. Absent while they are the same.
-    /// They never fall.
+    /// For each row, its record: the row of the pass's first batch that it came from. The numbers never decrease.
+    /// `None` means that row n is record n.
     pub(crate) origins: Option<Arc<[u32]>>,
-    /// For each row, which copy of that row it is. Absent where there can be only one.
+    /// For each row, which copy of its record it is. `None` if a record can have only one copy here.
     pub(crate) copies: Option<Arc<[u64]>>,
 }
 
@@ -43,7 +43,8 @@ impl Batch {
         self.copies.as_ref().map_or(0, |copies| copies[row])
     }
 
-    /// The number of a further copy of this row, by a `salt` that no other step uses. Held rejects depend on it.
+    /// Numbers a new copy of this row. `salt` must be unique to the step. Held rejects store the result, so it must not
+    /// change.
     pub(crate) fn further_copy(&self, row: usize, salt: u64) -> u64 {
         let copy = self.copy(row);
         xxh3_64_with_seed(&copy.to_le_bytes(), salt) & !DIVERTED | copy & DIVERTED
@@ -56,13 +57,13 @@ impl Batch {
         first(origin)..first(origin + 1)
     }
 
-    /// The row of the pass's first batch that this one has come from.
+    /// The row of the pass's first batch that this row came from.
     pub fn origin(&self, row: usize) -> usize {
         self.origins.as_ref().map_or(row, |origins| origins[row] as usize)
     }
 }
 
-/// Why a step will not take a row of its input.
+/// A row that a step rejects, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub(crate) row: usize,
@@ -76,7 +77,7 @@ pub(crate) enum Reason {
     Expression,
     Duplicate,
     TooOld,
-    /// Named in the app file.
+    /// A reason that the app file names.
     Rule(Arc<str>),
 }
 
@@ -129,11 +130,11 @@ pub struct Delivery {
 #[derive(Debug)]
 pub struct Settled {
     pub deliveries: Vec<Delivery>,
-    /// In the order of the rows.
+    /// Sorted by record.
     pub rejects: Vec<Reject>,
-    /// `read` is left at zero: the reader counts that, so that the balance proves something.
+    /// `read` is left at zero. The reader counts it independently, so that the balance is a real check.
     pub books: Books,
-    /// Of the records that have passed, those that were also rejected.
+    /// How many of the passed records were also rejected.
     pub partial: u64,
     pub takers: Takers,
     pub readings: Vec<Reading>,
@@ -143,16 +144,16 @@ pub struct Settled {
 
 pub struct Pass {
     streams: Vec<Option<Batch>>,
-    /// Rows that are replayed have none.
+    /// `None` in a replay.
     sender: Option<Sender>,
-    /// Whether another shard has run its chain.
+    /// Whether another shard has run the chain.
     is_received: bool,
-    /// For each `punctuate` step, the first record behind each of its marks.
+    /// For each `punctuate` step, the first record after each of its marks.
     marks: Vec<(StreamId, Vec<usize>)>,
     passed: BooleanBuffer,
     filtered: BooleanBuffer,
     diverted: BooleanBuffer,
-    /// In a replay it starts with those of the first time.
+    /// In a replay, this starts with the consumers of the earlier passes.
     takers: Takers,
     rejects: Vec<Reject>,
     deliveries: Vec<Delivery>,
@@ -189,7 +190,8 @@ impl Pass {
         }
     }
 
-    /// Gives a stream its records: those at `origins`, or all, unless they have been rejected.
+    /// Starts a stream with the records at `origins`, or with all records. Those that are already rejected are not
+    /// live.
     pub(crate) fn begin(&mut self, stream: StreamId, columns: Vec<ArrayRef>, origins: Option<Arc<[u32]>>) {
         let mut batch = Batch { live: BooleanBuffer::new_set(columns[0].len()), columns, origins, copies: None };
         if !self.rejects.is_empty() {
@@ -234,12 +236,12 @@ impl Pass {
         self.sender.as_ref()
     }
 
-    /// A record that is replayed has lost its place among the others, and so marks nothing.
+    /// Adds a step's marks. A replay adds none, because its records have lost their place in the input.
     pub(crate) fn punctuate(&mut self, step: StreamId, marks: Vec<usize>) {
         self.marks.extend(self.sender.is_some().then_some((step, marks)));
     }
 
-    /// The first record behind each mark of these steps. Marks in one place are one.
+    /// The first record after each mark of these steps. Marks at the same place count as one.
     pub(crate) fn marks(&self, steps: &[StreamId]) -> Vec<usize> {
         let theirs = self.marks.iter().filter(|(step, _)| steps.contains(step));
         let mut marks = Vec::from_iter(theirs.flat_map(|(_, marks)| marks.iter().copied()));
@@ -269,7 +271,7 @@ impl Pass {
         }
     }
 
-    /// Drops all rows of `batch` but the `kept`, as not wanted on this branch.
+    /// Drops the rows of `batch` that are not `kept`, and counts them as filtered on this branch.
     pub(crate) fn filter(&mut self, batch: &mut Batch, kept: &BooleanBuffer) {
         self.filtered = &self.filtered | &self.traced(batch, &(&batch.live & &!kept));
         batch.live = &batch.live & kept;
@@ -281,7 +283,7 @@ impl Pass {
         batch.live = &batch.live & &!rows;
     }
 
-    /// The same for duplicates, which the books count as such wherever they end.
+    /// Moves duplicates to another stream. The books count them as duplicates, wherever they end.
     pub(crate) fn divert(&mut self, stream: StreamId, batch: &mut Batch, duplicates: &[Refusal]) {
         if duplicates.is_empty() {
             return;
@@ -293,7 +295,7 @@ impl Pass {
         self.put(stream, Batch { live, copies, ..batch.clone() });
     }
 
-    /// Drops the rows that this sink or step has taken before their replay, and returns them.
+    /// In a replay, drops the rows that this sink or step has already consumed, and returns them.
     pub(crate) fn spare(&mut self, taker: &str, batch: &mut Batch) -> Spared {
         let spared = self.takers.spared(taker, batch);
         if let Some(rows) = spared.rows(batch) {
@@ -302,12 +304,12 @@ impl Pass {
         spared
     }
 
-    /// Notes that this sink or step has taken the batch's rows, and what it has added to each.
+    /// Logs that this sink or step has consumed the batch's rows, and what it has added to each.
     pub(crate) fn note_taken(&mut self, taker: &Arc<str>, batch: &Batch, memos: Option<Keys>) {
         self.takers.add(taker, batch, memos);
     }
 
-    /// The same, where that is their end: they have reached a sink, or gone into a window or a stitch.
+    /// Logs the rows as consumed, and counts them as passed. They have reached a sink, a window or a stitch.
     pub(crate) fn accept(&mut self, taker: &Arc<str>, batch: &Batch) {
         self.note_taken(taker, batch, None);
         let rows = match &batch.copies {
@@ -324,7 +326,7 @@ impl Pass {
         }
     }
 
-    /// Roughly how many bytes the pass keeps alive. Text that a lookup store owns counts too.
+    /// The approximate memory that the pass keeps alive, including text that a lookup store owns.
     pub fn memory(&self) -> usize {
         let batches = self.streams.iter().flatten().chain(self.deliveries.iter().map(|delivery| &delivery.batch));
         let mut columns: Vec<&ArrayRef> = batches.flat_map(|batch| &batch.columns).collect();
@@ -339,11 +341,11 @@ impl Pass {
         columns.into_iter().map(size).chain(rejects).sum()
     }
 
-    /// A record that met several fates on several branches counts under the first of: passed, rejected, duplicate,
-    /// filtered.
+    /// Ends the pass and counts its records. A record with different outcomes on different branches counts under the
+    /// first of: passed, rejected, duplicate, filtered.
     pub fn settle(mut self) -> Settled {
         self.rejects.sort_by_key(|reject| reject.row);
-        // Each line has the whole record, so one must do for all of its elements.
+        // A line of the rejects has the whole record, so one line covers all of its elements.
         let alike = self
             .rejects
             .chunk_by(|one, next| one.row == next.row && one.step == next.step && one.reason == next.reason);

@@ -1,5 +1,5 @@
-//! A pass that is cut after the chain. Each record that goes on does so in one portion, with all that it has met, and is
-//! in the books of whoever takes that.
+//! Splits a pass after the chain, so that each record can continue on the shard that owns its key. A record travels
+//! with its outcomes so far, and counts in the books of the shard that receives it.
 
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use crate::stateful::{Sender, shard_of};
 use crate::takers::PickedTakers;
 use crate::{Border, Takers, part_of};
 
-/// The part of a record that ends in the chain.
+/// In place of a partition, for a record that ends in the chain.
 const STAYS: u8 = u8::MAX;
 
 #[derive(Encode, Decode)]
 pub struct Portion {
     records: usize,
-    /// For each crossing: its rows, and their columns as Arrow, in the two groups that the crossing has.
+    /// For each exchanged stream: its rows, and its two groups of columns in Arrow's format.
     streams: Vec<Option<(Picked, [Vec<u8>; 2])>>,
     passed: Vec<usize>,
     filtered: Vec<usize>,
@@ -33,7 +33,7 @@ pub struct Portion {
 #[derive(Encode, Decode)]
 pub(crate) struct Picked {
     rows: usize,
-    /// Among the records of their portion. Absent where each has one row.
+    /// For each row, its record within the exchange batch. `None` if each record has exactly one row.
     origins: Option<Arc<[u32]>>,
     copies: Option<Arc<[u64]>>,
 }
@@ -57,12 +57,12 @@ fn unpack(schema: &Schema, mut arrow: &[u8]) -> Result<Vec<ArrayRef>, Box<dyn st
 }
 
 impl Border {
-    /// For each record, which of so many parts it belongs to.
+    /// The partition of each record.
     fn parts(&self, pass: &Pass, parts: usize) -> Vec<u8> {
         let mut all = vec![STAYS; pass.passed.len()];
         for (crossing, batch) in self.crossings.iter().filter_map(|its| Some((its, pass.rows(its.stream)?))) {
             let Some(key) = &crossing.key else {
-                // Any part will do, unless another stream has the record with its key.
+                // Any partition will do, unless another stream has the same record with its key.
                 for record in batch.live.set_indices().map(|row| batch.origin(row)) {
                     all[record] = if all[record] == STAYS { (record % parts) as u8 } else { all[record] };
                 }
@@ -77,8 +77,8 @@ impl Border {
         all
     }
 
-    /// Takes the records that the contexts would read out of a pass whose chain has run. Returns each part that gets
-    /// any, with their rows in the pass's first batch.
+    /// Removes the records that the contexts would read from a pass whose chain has run. For each partition that gets
+    /// records, returns its number, the records' rows in the pass's first batch, and the batch to send.
     pub fn cut(&self, pass: &mut Pass, parts: usize) -> Vec<(usize, Vec<usize>, Portion)> {
         let part_of = self.parts(pass, parts);
         let mut members = vec![Vec::new(); parts];
@@ -136,7 +136,7 @@ impl Border {
         portions
     }
 
-    /// The pass as the chain has left it, for the records of a portion that a border with this signature has cut.
+    /// Rebuilds the pass as the chain left it. The batch must come from an exchange with the same signature.
     pub fn resume(&self, portion: Portion, sender: Option<Sender>) -> Result<Pass, StoreError> {
         let Portion { records, streams, passed, filtered, rejects, takers } = portion;
         let mut pass = Pass::new(self.streams, records, sender, takers.into());
@@ -166,7 +166,8 @@ impl Border {
 }
 
 impl Portion {
-    /// For a portion whose records must go through the chain again: who has had each, and which of them a sink has.
+    /// For records that must go through the chain again: returns the consumers of each record, and the records that
+    /// have reached a sink.
     pub fn into_replay(self) -> (Takers, Vec<usize>) {
         let takers = Takers::from(self.takers);
         (Takers::of_replay((0..self.records).map(|record| takers.of(record).collect()).collect()), self.passed)

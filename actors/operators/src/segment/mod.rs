@@ -44,7 +44,8 @@ impl Segment {
         };
         let (stores, definitions): (Vec<Store>, Vec<_>) = all(entries?.iter().map(read))?.into_iter().unzip();
         let identity = identity?;
-        // A repeat in such a store is one in the segment too, and the store's word for it would never be heard.
+        // A store with the segment's own key passes its `repeats` on to the segment. Otherwise the segment would refuse
+        // a repeated row before the store's rule applied.
         let mut alike = stores.iter().zip(&definitions).filter(|(store, _)| store.is_keyed_by(&identity, &schema));
         let inherited = alike.find(|(_, store)| store.repeats != Repeats::Fail).map(|(_, store)| store.repeats);
         let definition = Definition {
@@ -59,7 +60,7 @@ impl Segment {
         Some(Self { schema, definition: Arc::new(definition), stores: stores.into() })
     }
 
-    /// What each store makes of these rows, and the rows whose keys cannot be worked out.
+    /// Computes each store's keys and values for these rows. Also returns the rows whose keys cannot be computed.
     pub fn keyed(&self, columns: &[ArrayRef]) -> (Vec<StoreRows>, Vec<Malformed>) {
         let mut errors = RowErrors::new();
         let stores = self.stores.iter().map(|store| store.rows(columns, &mut errors)).collect();

@@ -10,7 +10,7 @@ use millrace_formats::value::excerpt;
 
 use crate::expr::RowErrors;
 
-/// The two families never match each other, but an IPv4 address in IPv6 form is the IPv4 one.
+/// IPv4 and IPv6 addresses never match each other. An IPv4-mapped IPv6 address counts as IPv4.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Address {
     bits: u32,
@@ -30,7 +30,7 @@ impl Address {
     }
 }
 
-/// The first and the last address. One without a length stands for itself.
+/// The first and the last address of a network. An address without a prefix length is a network of one.
 fn parse_network(text: &str) -> Result<[Address; 2], &'static str> {
     const WRONG: &str = "is no network, such as 192.0.2.0/24";
     let Some((address, length)) = text.split_once('/') else {

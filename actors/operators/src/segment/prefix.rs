@@ -1,4 +1,4 @@
-//! Prefixes that a rate deck or a spreadsheet spells so that no number can start with them.
+//! Finds prefixes that no number can start with, such as `4471.0` from a spreadsheet or `4471-4479` from a rate deck.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,7 @@ const SPREADSHEET: &str = "is a number as a spreadsheet writes it; export the co
 const SEVERAL: &str =
     "is a list or a range, or has other signs among its digits; give each prefix a row, with digits only";
 
-/// The first pattern that a prefix matches says what is wrong with it, if anything is.
+/// The first pattern that matches a prefix decides. `None` accepts the prefix.
 const RULES: [(&str, Option<&str>); 9] = [
     (r"^\+?[0-9]+[.,]0+$", Some(SPREADSHEET)),
     (r"^\+?[0-9]+([.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$", Some(SPREADSHEET)),

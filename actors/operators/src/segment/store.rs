@@ -1,4 +1,4 @@
-//! One store: how its keys come from a segment's rows, and what a probe must bring.
+//! One store: how its keys are computed from a segment's rows, and what a probe must supply.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Date32Type;
@@ -28,7 +28,7 @@ const OPTIONS: [&str; 11] = [
 ];
 const DEFAULT_MEMORY: usize = 512 << 20;
 const MEMORY: std::ops::RangeInclusive<usize> = 0..=16 << 40;
-/// What is left of a day that ends at 23:59, 23:59:59, 23:59:59.999 or 23:59:59.999999, in microseconds and by name.
+/// The gap until midnight from 23:59, 23:59:59, 23:59:59.999 and 23:59:59.999999, in microseconds and as a unit's name.
 const LAST_MOMENTS: [(i64, &str); 4] =
     [(60_000_000, "minute"), (1_000_000, "second"), (1000, "millisecond"), (1, "microsecond")];
 
@@ -43,7 +43,7 @@ pub struct Store {
     allow_gaps: bool,
     /// The fields that a lookup adds.
     pub values: Vec<usize>,
-    /// What a probe consists of.
+    /// The fields of a probe's key.
     pub key: Schema,
 }
 
@@ -55,7 +55,7 @@ enum Span {
     Addresses([Expression; 2]),
 }
 
-/// A field's name need not be good SQL.
+/// Reads a field or an expression. The field comes first, because its name need not be valid SQL.
 fn read_value(node: &Node, scope: Scope) -> Option<Expression> {
     match scope.stream.schema.position(node.text()?) {
         Some(position) => Some(Expression::field(position, scope.stream)),
@@ -92,7 +92,7 @@ fn read_time(node: &Node, scope: Scope) -> Option<Expression> {
     read_typed(node, scope, is_time, "validity is a date or a timestamp")
 }
 
-/// A date is its first moment in the zone. Unlike a cast, this also takes the first and last dates that there are.
+/// Converts dates to their first moment in the zone. Unlike a cast, this also accepts the earliest and the latest date.
 fn moments(times: &ArrayRef, zone: &TimeZone) -> TimestampMicrosecondArray {
     let midnight = |days: i32| from_local(i64::from(days) * DAY_MICROS, zone);
     match times.as_primitive_opt::<Date32Type>() {
@@ -145,7 +145,7 @@ fn texts(expressions: &[Expression]) -> String {
 }
 
 impl Store {
-    /// `identity` is absent after a mistake in the segment's key.
+    /// `identity` is `None` after a mistake in the segment's key.
     pub(super) fn read(
         name: &Node,
         node: &Node,
@@ -229,16 +229,17 @@ impl Store {
         let period = Vec::from_iter(period().map(Expression::text));
         let values = &self.values;
         let is_unique = repeats == Repeats::Fail;
-        // Keys that an `e164` without numbering plans has made must be made anew, or no probe would find them.
+        // `e164` once worked without numbering plans. Keys from then must be rebuilt, or no probe would find them.
         let plans = if key.contains("e164(") || span.contains("e164(") { " by numbering plan" } else { "" };
         format!(
             "key [{key}] {kind} [{span}] valid {period:?} values {values:?} unique {is_unique} zone {zone:?}{plans}"
         )
     }
 
-    /// Knows the gaps that come of writing the last valid day or moment where `valid_to` wants the first one after it.
+    /// Recognises the gaps that arise when `valid_to` has the last valid day or moment, in place of the first invalid
+    /// one.
     pub fn gap_test(&self) -> Option<GapTest<'_>> {
-        // Whoever adds an interval has made up for that, so the gaps that remain are real.
+        // A `valid_to` that adds an interval already corrects for this, so any remaining gaps are intended.
         let is_adjusted = self.end.as_ref()?.text().contains("interval '");
         let test = |end: i64, start: i64| {
             let [end, start] = [end, start].map(|time| to_local(time, &self.zone));
@@ -267,7 +268,7 @@ impl Store {
         self.start.is_some()
     }
 
-    /// Whether it tells its rows apart by just these fields.
+    /// Whether the store's key consists of exactly these fields.
     pub(super) fn is_keyed_by(&self, fields: &[usize], schema: &Schema) -> bool {
         let parts = self.exact.iter().chain(self.span.iter().flat_map(|span| span.parts().2));
         let own = Vec::from_iter(parts.map(|part| schema.position(part.text())).chain(self.start_field().map(Some)));
@@ -301,7 +302,7 @@ impl Store {
         StoreRows { key, highest, period, values: self.values.iter().map(|at| columns[*at].clone()).collect() }
     }
 
-    /// From columns of the types of [`Self::key`] to those that the store is probed with.
+    /// Converts columns with the types of [`Self::key`] to the columns that the store is probed with.
     pub fn probe_key(&self, key: &[ArrayRef], active: &BooleanBuffer, errors: &mut RowErrors) -> Vec<ArrayRef> {
         let mut key = key.to_vec();
         if let (Some(Span::Network(_) | Span::Addresses(_)), Some(last)) = (&self.span, key.last_mut()) {

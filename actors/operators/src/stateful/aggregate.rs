@@ -1,4 +1,4 @@
-//! `aggregate`.
+//! `aggregate`: one row of totals for each window and key.
 
 use millrace_checkpoint::Shape;
 use millrace_config::{Fields, Node};
@@ -11,7 +11,7 @@ use super::window::{Window, micros};
 use crate::expr::{Expression, Scope};
 use crate::stream::Stream;
 
-/// Whether a further row has the whole value, and not just the addition.
+/// Reads `emit`. Returns whether a later row for the same key has the whole total, and not only the addition.
 pub(super) fn read_emit(options: Fields) -> Option<bool> {
     options.or("emit", false, |emit| emit.choice("choice", [("addition", false), ("total", true)]))
 }

@@ -1,4 +1,4 @@
-//! The cells that one group holds of one step, within a budget of memory. Those that were used longest ago leave first.
+//! A cache of one group's cells of one step, within a memory budget. The least recently used cell is evicted first.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,7 +9,7 @@ use millrace_checkpoint::{Change, StateStore, StoreError, codec};
 use super::shelf::{Address, CHUNK_BYTES, Header, Outbox, Shelf, Stored, Summary, deletion};
 use super::timeline::Bucket;
 
-/// What a cell's header and its entries in the lists take.
+/// The memory for a cell's header and its entries in the cache's lists.
 const BOOKKEEPING_BYTES: usize = 256;
 
 /// The part of a cell that is in memory.
@@ -27,14 +27,14 @@ pub(super) trait Cell: Sized {
 
     fn save(&mut self, shelf: &mut Shelf<Self::Summary>) -> Result<(), StoreError>;
 
-    /// Saves it for the last time before it leaves memory.
+    /// Saves the cell for the last time before it is evicted.
     fn retire(mut self, shelf: &mut Shelf<Self::Summary>) -> Result<(), StoreError> {
         if self.unsaved() > 0 { self.save(shelf) } else { Ok(()) }
     }
 }
 
 struct Slot<C, S> {
-    /// Absent once it is retired. The header stays until the store has it.
+    /// `None` once the cell is evicted. The header stays until it has been committed.
     cell: Option<C>,
     header: Header<S>,
     is_changed: bool,
@@ -43,7 +43,7 @@ struct Slot<C, S> {
 }
 
 impl<C: Cell> Slot<C, C::Summary> {
-    /// What evicting it would free.
+    /// The memory that evicting the slot would free.
     fn memory(&self) -> usize {
         self.cell.as_ref().map_or(0, C::memory) + if self.is_changed { 0 } else { BOOKKEEPING_BYTES }
     }
@@ -61,7 +61,7 @@ pub(super) struct Cells<C: Cell> {
     left_free: usize,
     memory: usize,
     clock: u64,
-    /// Cells with the time of their last use, the oldest last. It is made anew when it runs out.
+    /// Candidates for eviction with the time of their last use, the oldest last. The list is rebuilt when it is empty.
     victims: Vec<(u64, Address)>,
 }
 
@@ -92,7 +92,7 @@ impl<C: Cell> Cells<C> {
         self.outbox.send(&*self.store, &self.step)
     }
 
-    /// Makes the cell's slot, if it has none.
+    /// Creates the cell's slot, if it has none.
     fn ensure(&mut self, bucket: &Bucket, shard: u8) -> Result<Address, StoreError> {
         let address = bucket.address(shard);
         let stored = Stored { reader: &*self.store, step: &self.step };
@@ -104,7 +104,7 @@ impl<C: Cell> Cells<C> {
         Ok(address)
     }
 
-    /// Works on a slot, and keeps count of its memory.
+    /// Runs `work` on a slot, and accounts for the change in its memory.
     fn in_slot<T>(
         &mut self,
         address: Address,
@@ -128,7 +128,7 @@ impl<C: Cell> Cells<C> {
         result
     }
 
-    /// Lends a cell, and then makes room for what it has grown by.
+    /// Runs `work` on a cell, and then evicts cells if the budget is exceeded.
     pub(super) fn with(
         &mut self,
         (bucket, shard): (&Bucket, u8),
@@ -156,7 +156,7 @@ impl<C: Cell> Cells<C> {
                     self.evict(address)?;
                 }
                 Some(_) => {}
-                // What is left waits for its commit.
+                // The remaining slots cannot be evicted before their commit.
                 None if std::mem::replace(&mut has_looked, true) => break,
                 None => {
                     let evictable = self.slots.iter().filter(|(_, slot)| slot.memory() > 0);
@@ -181,7 +181,7 @@ impl<C: Cell> Cells<C> {
         self.memory -= self.slots.remove(&address).as_ref().map_or(0, Slot::memory);
     }
 
-    /// Looks at a cell's header without reading the cell. `None` if the cell has never had anything.
+    /// Reads a cell's header without loading the cell. `None` if the cell has never had data.
     pub(super) fn peek<T>(
         &self,
         (bucket, shard): (&Bucket, u8),
@@ -197,7 +197,7 @@ impl<C: Cell> Cells<C> {
         })
     }
 
-    /// Drops a bucket from memory. The router deletes it from the store, if it knows it to be there.
+    /// Drops a bucket from memory. If an earlier unit committed the bucket, the router deletes it from the store.
     fn forget(&mut self, bucket: &Bucket) {
         let cells = self.slots.extract_if(bucket.address(0)..=bucket.address(u8::MAX), |_, _| true);
         let (freed, has_written) =
@@ -208,7 +208,7 @@ impl<C: Cell> Cells<C> {
         }
     }
 
-    /// Saves every cell, and returns what to commit so that the store holds them as they are now.
+    /// Saves every changed cell, and returns the changes to commit.
     pub(super) fn end_unit<'b>(
         &mut self,
         dropped: impl Iterator<Item = &'b Bucket>,

@@ -1,4 +1,7 @@
 //! A step's view of the wall clock, which may jump in either direction.
+//!
+//! Unlike `RetentionClock`, this clock also knows how much time has really elapsed while the app runs. So it measures a
+//! jump exactly, and need not lag after a quiet hour.
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{Change, StateReader, StoreError, codec};
@@ -11,24 +14,25 @@ const CLOCK: &[u8] = b"k";
 
 /// A smaller correction of the clock is no jump.
 pub(super) const TOLERANCE_MICROS: i64 = 60_000_000;
-/// Between two runs, downtime and a jump look the same. A gap of up to this length, as in a daily job, is believed.
+/// Between two runs, downtime and a jump look the same. A gap of up to this length is trusted, so that a daily job
+/// works.
 const LONGEST_GAP_MICROS: i64 = 36 * HOUR_MICROS;
-/// A jump ahead is believed once the clock has stayed there for so long.
+/// A jump ahead is trusted once the clock has not jumped again for this long.
 const PROBATION_MICROS: i64 = DAY_MICROS;
 
 #[derive(Clone, Copy, Encode, Decode)]
 pub(super) struct Clock {
     /// The last reading.
     seen: i64,
-    /// Goes on at the clock's pace, but never back, and without the jumps that happen while the app runs.
+    /// A monotonic time. It advances with the clock, but ignores the jumps that happen while the app runs.
     pub(super) steady: i64,
-    /// By how much it has jumped ahead that is not believed yet, and its reading just after that.
+    /// The size of the jumps ahead that are not trusted yet. `doubted_since` is the reading just after the last jump.
     doubted: i64,
     doubted_since: i64,
 }
 
 impl Clock {
-    /// `seen` stands in for the last reading where none is stored.
+    /// Reads the stored clock. If there is none, `seen` counts as the last reading.
     pub(super) fn read(step: &str, reader: &dyn StateReader, seen: i64) -> Result<Self, StoreError> {
         let start = Self { seen, steady: seen, doubted: 0, doubted_since: seen };
         reader.get(step, CLOCK)?.map_or(Ok(start), |value| codec::decode(&value))
@@ -44,7 +48,7 @@ impl Clock {
         self.advance(now, if gap > LONGEST_GAP_MICROS { 0 } else { gap.max(0) }, gap.max(0))
     }
 
-    /// Takes a further reading, when `elapsed` has really passed. Returns whether the clock has jumped.
+    /// Takes another reading. `elapsed` is the time that has really passed. Returns whether the clock has jumped.
     pub(super) fn go_on(&mut self, now: i64, elapsed: i64) -> bool {
         self.advance(now, elapsed, elapsed)
     }
@@ -68,7 +72,7 @@ impl Clock {
         self.doubted > TOLERANCE_MICROS
     }
 
-    /// What the clock would read without the jumps that are not believed yet.
+    /// What the clock would read without the jumps that are not trusted yet.
     pub(super) fn believed(&self) -> i64 {
         self.seen - self.doubted
     }

@@ -1,4 +1,4 @@
-//! What a step gives out at the end of a unit, and the windows among that.
+//! Describes what a step emits at the end of a unit, and lists the windows that close.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, Range, RangeInclusive};
@@ -13,28 +13,28 @@ use super::timing::Panes;
 #[derive(Default)]
 pub struct Closing {
     pub(super) windows: Vec<Due>,
-    /// Whether further windows follow, so that the unit does not end yet.
+    /// Whether more windows follow. The groups then do not end the unit yet.
     pub(super) is_partial: bool,
     /// Buckets whose keys may have fallen due by `until`.
     pub(super) sweeps: Vec<Bucket>,
     pub(super) until: i64,
-    /// What to give up after that, by number.
+    /// The buckets to delete afterwards, by number.
     pub(super) dropped: BTreeMap<u64, Bucket>,
 }
 
-/// A window whose rows are to be given out.
+/// A window whose rows are to be emitted.
 pub(super) struct Due {
     pub(super) scope: Arc<str>,
     pub(super) bounds: Bounds,
-    /// In the order of time.
+    /// The window's panes, in the order of time.
     pub(super) parts: Parts,
-    /// If there are any, only the keys that these have are wanted.
+    /// If this is not empty, only the keys that occur in these panes are emitted.
     pub(super) keys_of: Parts,
-    /// A bit for each shard that has had a record in any of `parts`.
+    /// A bit for each shard that has had a record in any of the window's panes.
     pub(super) shards: u64,
 }
 
-/// Some of a scope's panes. Windows that slide have most of theirs in common.
+/// A range of one namespace's panes. The list is shared, because sliding windows have most panes in common.
 #[derive(Default)]
 pub(super) struct Parts(Arc<[Bucket]>, Range<usize>);
 
@@ -58,7 +58,7 @@ impl Deref for Parts {
     }
 }
 
-/// Panes, in order, and their buckets.
+/// The numbers of some panes, sorted, and their buckets.
 type Run = (Vec<i64>, Arc<[Bucket]>);
 
 pub(super) struct ByScope(BTreeMap<Arc<str>, Run>);
@@ -79,7 +79,7 @@ impl ByScope {
     }
 }
 
-/// Windows of one scope that follow each other.
+/// Consecutive windows of one namespace.
 pub(super) struct Series {
     pub(super) scope: Arc<str>,
     pub(super) first: i64,
@@ -87,7 +87,7 @@ pub(super) struct Series {
 }
 
 impl Series {
-    /// Those of the `wanted` windows that have any of these panes, each once. The panes must be in order.
+    /// The `wanted` windows that contain any of these panes, each window once. The panes must be sorted.
     pub(super) fn covering<'a>(
         panes: &Panes,
         ids: impl Iterator<Item = &'a BucketId>,
@@ -103,12 +103,13 @@ impl Series {
     }
 }
 
-/// Windows by start and scope. They are made one at a time, since one record can be in very many.
+/// Iterates over windows by start and namespace. They are made one at a time, because one record can be in very many.
 pub(super) struct Windows {
     pub(super) panes: Panes,
-    /// For each series its next window, its scope and whether it is late; and its last window.
+    /// Maps each series' next window, namespace and lateness to its last window.
     pub(super) series: BTreeMap<(i64, Arc<str>, bool), i64>,
-    /// What had closed before: a late series gives only such windows, and any other series only the rest.
+    /// The last window that had closed before this unit. A late series gives only windows that had closed or been
+    /// flushed, and any other series only the rest.
     pub(super) last_closed: i64,
     pub(super) flushed: Stretches,
     pub(super) kept: ByScope,

@@ -1,4 +1,4 @@
-//! How far each source and sender has come. The slowest that is not idle sets a step's time.
+//! A watermark for each source and sender. The lowest watermark that is not idle sets a step's event time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,34 +13,35 @@ use super::window::HOUR_MICROS;
 // The first byte of a key says what it holds.
 pub(super) const FEEDS: &[u8] = b"f";
 const LISTENED: &[u8] = b"t";
-/// How long a silent feed holds the others back, where the step has no `idle`.
+/// A sender that is silent for this long no longer keeps windows open, unless the step has its own `idle`.
 const DEFAULT_PATIENCE_MICROS: i64 = HOUR_MICROS;
 
-/// A source or a step that gives rows out, and the sender, which is empty where there are none.
+/// The name of a source or of an emitting step, and the sender's name, which is empty if there are no senders.
 pub(crate) type Sender = (Arc<str>, Arc<str>);
 
 #[derive(Clone, Copy, Encode, Decode)]
 struct Feed {
     newest: i64,
-    /// Whether its last unit had no time that counts, so that waiting for it would be in vain.
+    /// Whether the sender's last unit had no usable event time. The step then does not wait for this sender.
     is_adrift: bool,
-    /// By the clock, and by how long the step had listened.
+    /// When the sender was last heard, by the wall clock. `heard_after` is the value of `listened` at that moment.
     heard_at: i64,
     heard_after: i64,
 }
 
 pub(super) struct Feeds {
     feeds: BTreeMap<Sender, Feed>,
-    /// Those that the unit in hand has heard, or has dropped.
+    /// The senders that the current unit has heard from, or has removed.
     changed: BTreeSet<Sender>,
-    /// Those that the last unit has heard. The time that it took is no silence.
+    /// The senders of the last unit. The time that the unit took does not count as their silence.
     fresh: Vec<Sender>,
-    /// Those that are new or corrected, and not stored yet.
+    /// The senders whose watermarks are new or corrected, and not stored yet.
     unstored: Vec<Sender>,
     patience: i64,
-    /// For how long the step has listened in all. Other silence does not count, since files may have piled up.
+    /// The total time for which the step could take input. Silence at other times does not count, because files may
+    /// have piled up.
     listened: i64,
-    /// The same since the last start or pause.
+    /// How long the step could take input since the last start or pause.
     spell: i64,
 }
 
@@ -49,7 +50,8 @@ fn key((source, sender): &Sender) -> Vec<u8> {
 }
 
 impl Feeds {
-    /// One of the `sources` that has never been heard holds the others back too, as does an `expected` sender.
+    /// Reads the stored watermarks. A source or an `expected` sender that has never sent anything gets a watermark too,
+    /// so it keeps windows open until it is idle.
     pub(super) fn read(
         step: &str,
         (sources, idle): (&[Arc<str>], Option<i64>),
@@ -80,7 +82,7 @@ impl Feeds {
         Ok(Self { feeds, changed: BTreeSet::new(), fresh: Vec::new(), unstored, patience, listened, spell: 0 })
     }
 
-    /// Tells that so much time has passed.
+    /// Accounts for `elapsed` microseconds.
     pub(super) fn pass(&mut self, elapsed: i64, is_listening: bool) {
         self.spell = if is_listening { self.spell + elapsed } else { 0 };
         self.listened += if is_listening { elapsed } else { 0 };
@@ -89,12 +91,12 @@ impl Feeds {
         }
     }
 
-    /// Since the last start or pause.
+    /// How long the step could take input since the last start or pause.
     pub(super) fn listening_for(&self) -> i64 {
         self.spell
     }
 
-    /// Takes back the times that a clock which was ahead has let through.
+    /// Lowers the watermarks that are in the future, because they were accepted while the wall clock was ahead.
     pub(super) fn rewind(&mut self, now: i64) {
         for (sender, feed) in &mut self.feeds {
             if feed.newest.max(feed.heard_at) > now + TOLERANCE_MICROS {
@@ -106,7 +108,7 @@ impl Feeds {
     }
 
     pub(super) fn hear(&mut self, sender: &Sender, newest: i64) {
-        // What stood for the source as a whole makes way for its senders.
+        // The first named sender replaces the watermark of the source as a whole.
         let whole = (sender.0.clone(), Arc::from(""));
         if !sender.1.is_empty() && self.feeds.remove(&whole).is_some() {
             self.changed.insert(whole);
@@ -117,7 +119,7 @@ impl Feeds {
         feed.is_adrift = (self.changed.insert(sender.clone()) || feed.is_adrift) && newest == LONG_AGO;
     }
 
-    /// Those that the unit has heard count as heard at its end, however long it took.
+    /// Returns the changes to commit. The unit's senders count as heard at its end, however long it took.
     pub(super) fn end_unit(&mut self, now: i64) -> Vec<Change> {
         let listened = self.listened;
         self.fresh.extend(self.changed.iter().cloned());
@@ -133,7 +135,7 @@ impl Feeds {
         std::mem::take(&mut self.changed).into_iter().chain(self.unstored.drain(..)).map(change).chain(clock).collect()
     }
 
-    /// The newest time of the slowest, unless all are idle.
+    /// The lowest watermark among the senders that are not idle. `None` if all are idle.
     pub(super) fn slowest(&self, clock: &Clock, is_caught_up: bool) -> Option<i64> {
         let is_active = |feed: &&Feed| match is_caught_up {
             true => feed.heard_at > clock.before(self.patience),

@@ -1,4 +1,5 @@
-//! What the steps that give out rows of their own have in common.
+//! The common part of the steps that fold records and emit rows of their own: `aggregate`, `sort`, `delay`, `join` and
+//! `stitch`.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ pub(super) struct Folding {
     pub(super) layout: Arc<Layout>,
     pub(super) keeping: Keeping,
     pub(super) shows: Shows,
-    /// The columns that come from no key's fold, by rising position in the output.
+    /// The output columns that do not come from a fold, with their positions, in ascending order.
     pub(super) extras: Vec<(usize, Extra)>,
 }
 
@@ -32,11 +33,11 @@ pub(super) enum Keeping {
 
 /// The rows that one key's fold gives.
 pub(super) enum Shows {
-    /// One: the key and the values.
+    /// One row, with the key and the values.
     Totals(Values),
-    /// Its records, which have fields of these types.
+    /// The key's records, whose fields have these types.
     Records(Vec<Type>),
-    /// The key, a record of the left and one of the right.
+    /// A row for each pair: the key, a left record and a right record.
     Pairs(Join),
 }
 
@@ -49,7 +50,7 @@ pub(super) enum Extra {
     Group,
 }
 
-/// Makes `output` a stream of these fields, unless two have one name.
+/// Makes `output` a stream of these fields. Two fields with the same name are a mistake.
 pub(super) fn declare(fields: Vec<Field>, node: &Node, help: &str, output: &mut Stream) -> Option<()> {
     if let Some(at) = (1..fields.len()).find(|at| fields[..*at].iter().any(|field| field.name == fields[*at].name)) {
         return node.refuse(format!("this step's rows would have `{}` twice", fields[at].name), help);
@@ -58,7 +59,7 @@ pub(super) fn declare(fields: Vec<Field>, node: &Node, help: &str, output: &mut 
     Some(())
 }
 
-/// `window_start` and `window_end`, these fields, and `late`.
+/// Puts `window_start` and `window_end` before these fields, and `late` after them.
 pub(super) fn framed(window: &Window, fields: Vec<Field>) -> (Vec<Field>, Vec<(usize, Extra)>) {
     let extras = vec![(0, Extra::Start), (1, Extra::End), (2 + fields.len(), Extra::Late)];
     let [start, end, late] = window.fields();
@@ -74,7 +75,7 @@ impl Plan {
     ) -> Self {
         layout.headroom = window.headroom();
         let mut shape = Shape { frame: window.shape + &frame, values };
-        // Only panes name their values where they store them, so only they can gain some.
+        // Only panes store the ids of their values, so only they can gain values in an edit.
         if window.own.is_some() {
             shape = Shape { frame: shape.to_string(), values: Vec::new() };
         }
@@ -94,12 +95,12 @@ impl Folding {
         matches!(self.keeping, Keeping::Panes)
     }
 
-    /// Whether records come out in an order, whose last entry is the number of their arrival.
+    /// Whether the step emits its records in sorted order. The last sort key is then the number of arrival.
     pub(super) fn is_sorted(&self) -> bool {
         matches!(self.shows, Shows::Records(_))
     }
 
-    /// Gives `emit` what one key's fold is released as, in order: the bytes that each part sorts by, and the part.
+    /// Passes the items of one key's fold to `emit`, in order: each item's rank, and its content.
     #[inline]
     pub(super) fn parts<'s>(
         &self,
@@ -121,7 +122,8 @@ impl Folding {
         emit(&[], scratch)
     }
 
-    /// Releases a fold that has bounds of its own. Such rows sort by the first of `rank`, their key, and the second.
+    /// Emits a fold that has bounds of its own, such as a session. Its rows sort by `rank[0]`, then by key, then by
+    /// `rank[1]`.
     pub(super) fn release(
         &self,
         (scope, key): (&str, &[u8]),

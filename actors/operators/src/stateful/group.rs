@@ -1,4 +1,4 @@
-//! One group's share of one step's state.
+//! One group's part of one step's state.
 
 use std::sync::Arc;
 
@@ -17,14 +17,15 @@ use super::{Closing, Kind, Share, StatefulStep};
 use crate::grouping::SHARDS;
 use crate::{Graph, Refusal};
 
-/// However small the budget, so much of what many windows give out stays in memory. Each would cost a write.
+/// However small the budget is, this much output of closing windows stays in memory. Otherwise every window would cost
+/// a write.
 const LEAST_ALLOWANCE_BYTES: usize = if cfg!(test) { 1 } else { 256 << 10 };
 
 pub struct GroupState {
     step: Arc<StatefulStep>,
     group: usize,
     held: Held,
-    /// For a step that folds each key's records into its entry.
+    /// Set for a step that folds each key's records into the key's entry.
     large: Option<LargeKeys>,
     releases: Releases,
 }
@@ -48,26 +49,27 @@ macro_rules! on_cells {
     };
 }
 
-/// What a group has to say of its share of a batch.
+/// A group's answer to its rows of a batch.
 #[derive(Default)]
 pub struct Reply {
     pub(super) refusals: Vec<Refusal>,
-    /// The rows that get further values, and those values.
+    /// The rows to which the step adds values. `added` has those values.
     pub(super) rows: Vec<usize>,
     pub(super) added: Keys,
 }
 
-/// What a group has for one step when a unit ends.
+/// What a group returns for one step when a unit ends.
 pub struct Ended {
     pub(super) changes: Vec<Change>,
     pub(crate) released: Vec<Sorted>,
     /// For each bucket that was swept, when its next key falls due.
     pub(super) dues: Vec<(u64, i64)>,
-    /// How many more records wait in stitches than before.
+    /// The change in the number of records that wait in stitches.
     pub(super) held: i64,
 }
 
-/// A step's claim on the app's memory. Panes need little, since their records are added up late.
+/// A step's weight when the app's memory is divided. Panes need little, because their records are added up late. Bloom
+/// filters are outside the budget.
 fn weight(step: &StatefulStep) -> usize {
     match &step.plan.kind {
         Kind::Dedup(dedup) if dedup.bloom.is_some() => 0,
@@ -77,8 +79,8 @@ fn weight(step: &StatefulStep) -> usize {
 }
 
 impl GroupState {
-    /// For the graph's stateful step at `position`. `memory` is the budget of all steps and groups together. It reads
-    /// nothing yet: a cell is read when a record first needs it.
+    /// The state of the graph's stateful step at `position`. `memory` is the budget of all steps and groups together.
+    /// Nothing is read yet: a cell is loaded when a record first needs it.
     pub fn new(graph: &Graph, position: usize, group: usize, store: Arc<dyn StateStore>, memory: usize) -> Self {
         let steps = graph.stateful_steps();
         let step = graph.stateful_steps()[position].clone();
@@ -101,7 +103,7 @@ impl GroupState {
         Self { step, group, held, large: has_folds.then(|| LargeKeys::new(budget / 2)), releases }
     }
 
-    /// Takes the rows into state.
+    /// Adds the rows to the state.
     pub fn push(&mut self, share: &Share) -> Result<Reply, StoreError> {
         let plan = &self.step.plan;
         let releases = &mut self.releases;
@@ -124,7 +126,7 @@ impl GroupState {
         Ok(Reply { refusals, ..Reply::default() })
     }
 
-    /// Gives out what the router has found due, and logs what the unit has changed.
+    /// Emits what the router has found due, and logs what the unit has changed.
     pub fn end_unit(&mut self, closing: &Closing) -> Result<Ended, StoreError> {
         let step = &*self.step;
         let releases = &mut self.releases;

@@ -1,4 +1,5 @@
-//! `join`. Its two streams come as one, and each key of a window keeps the records of either side.
+//! `join`: pairs the records of two streams. They arrive merged into one stream, and each key of a window keeps the
+//! records of both sides.
 
 use std::ops::Range;
 
@@ -21,9 +22,9 @@ pub(crate) const SIDE: &str = "side()";
 pub(crate) type Sides<'a> = [(&'a str, &'a Stream); 2];
 
 pub(super) struct Join {
-    /// Of either side's fields, less the key.
+    /// The types of each side's fields, without the key.
     pub(super) types: [Vec<Type>; 2],
-    /// Whether a record of that side comes out without a partner.
+    /// For each side, whether a record without a partner is emitted.
     is_outer: [bool; 2],
 }
 
@@ -89,7 +90,7 @@ pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut
     Some(Plan::of_window((key, arguments), window, folding, Shape { frame, values: Vec::new() }))
 }
 
-/// The rows of one key. They are made one at a time, since there may be very many.
+/// Iterates over the rows of one key. They are made one at a time, because there may be very many.
 #[derive(Default)]
 pub(super) struct Pairs {
     bytes: [Vec<u8>; 2],
@@ -99,7 +100,7 @@ pub(super) struct Pairs {
 }
 
 impl Pairs {
-    /// What is late has missed its partners, so it comes out whatever the type of the join.
+    /// Starts on a key's fold. A late record has missed its partners, so it is emitted whatever the type of the join.
     pub(super) fn begin(&mut self, join: &Join, mut fold: &[u8], is_late: bool) -> Result<(), StoreError> {
         for (bytes, records) in self.bytes.iter_mut().zip(&mut self.records) {
             records::read_bytes(&mut fold)?.clone_into(bytes);
@@ -120,7 +121,7 @@ impl Pairs {
         Ok(())
     }
 
-    /// The fields of either side.
+    /// The encoded fields of the left and the right record.
     pub(super) fn next_pair(&mut self) -> Option<[Option<&[u8]>; 2]> {
         let nth = self.left.next()?;
         let [left, right] = self.records.each_ref().map(Vec::len);

@@ -1,8 +1,11 @@
-//! The stateful steps, on one model.
+//! The stateful steps, which share one model.
 //!
-//! State is cut by time into buckets, and each bucket by key into shards. A step's one [`Router`] knows the buckets and
-//! the step's time, and deals rows out. Each group's [`GroupState`] holds the cells of its shards: a cell is one shard
-//! of one bucket, with a log of its own in the store. Steps whose keys each have a time of their own use one bucket.
+//! State is divided by time into buckets, and each bucket by key into shards. A cell is one shard of one bucket, and
+//! has a log of its own in the store. Steps with a timer for each key use a single bucket. Where groups have names,
+//! each name is a namespace with buckets of its own.
+//!
+//! A step's [`Router`] knows the buckets and the step's time, and partitions the rows among the groups. Each group's
+//! [`GroupState`] holds the cells of its shards.
 
 mod aggregate;
 mod cells;
@@ -81,9 +84,9 @@ pub struct StatefulStep {
     pub(crate) output: StreamId,
     context: usize,
     grouping: Grouping,
-    /// Where the input has the name of its group, if state belongs to that.
+    /// The position of `group()` in the input, if that value is the namespace of the state.
     scope: Option<usize>,
-    /// The sources and steps that its rows come from.
+    /// The sources and steps that the input rows come from.
     feeds: Vec<Arc<str>>,
     plan: Plan,
     /// The entries of the key that pick the shard.
@@ -95,17 +98,17 @@ pub struct StatefulStep {
 /// What a step's own options say.
 struct Plan {
     key: Vec<Expression>,
-    /// What else it needs of each record.
+    /// The other values that the step needs from each record.
     arguments: Vec<Expression>,
     timing: Timing,
     kind: Kind,
-    /// Less the operator, the key, the grouping and the zone.
+    /// The step's own part of its shape, without the operator, the key, the grouping and the zone.
     shape: Shape,
 }
 
 enum Kind {
     Dedup(Dedup),
-    /// Takes records in, and gives rows of its own out.
+    /// Consumes records, and emits rows of its own.
     Folding(Folding),
     Running(Running),
 }
@@ -120,7 +123,8 @@ fn signatures(values: &[Expression]) -> String {
 }
 
 impl Plan {
-    /// Whether any shard will do for any record, since they are put in order when they come out.
+    /// Whether a record may go to any shard. That holds for a sort without a key, whose output is merged into order
+    /// anyway.
     fn is_spread(&self) -> bool {
         self.key.is_empty()
             && matches!(&self.kind, Kind::Folding(folding) if folding.is_sorted() && folding.has_panes())
@@ -183,7 +187,7 @@ impl StatefulStep {
         &self.name
     }
 
-    /// The name under which its state may still be stored.
+    /// The former name, under which the step's state may still be stored.
     pub fn was(&self) -> Option<&str> {
         self.was.as_deref()
     }
@@ -197,7 +201,7 @@ impl StatefulStep {
         self.context
     }
 
-    /// All that its stored state depends on. It is stored too, so its wording must not change.
+    /// Everything that the step's stored state depends on. The shape is stored too, so its wording must not change.
     pub fn shape(&self) -> &Shape {
         &self.shape
     }
@@ -206,39 +210,42 @@ impl StatefulStep {
         &self.output_schema
     }
 
-    /// Whether it holds rows back, which a flush gives out.
+    /// Whether the step holds rows back, which a flush emits.
     pub fn can_flush(&self) -> bool {
         matches!(self.plan.kind, Kind::Folding(_))
     }
 
-    /// The same, for a step of which only the stored shape is known.
+    /// Like [`Self::can_flush`], for a step of which only the stored shape is known.
     pub fn could_flush(shape: &Shape) -> bool {
         !["dedup", "running", "custom"].iter().any(|operator| shape.frame.starts_with(operator))
     }
 
-    /// A count without `idle` has the clock as its axis too, but nothing ever falls due by it.
+    /// Whether the passing of time alone can make the step emit rows. A count window without `idle` uses the clock too,
+    /// but never expires.
     pub fn reads_the_clock(&self) -> bool {
         matches!(self.plan.timing.axis, Axis::Clock) && self.plan.timing.lateness != i64::MAX
     }
 
-    /// Whether no later row can repair what it closes too early, so that it first waits for the files that are there.
+    /// Whether the step reads the files that are already waiting before it closes anything. Joins and steps with a
+    /// timer for each key do, because no later row can repair an early close.
     pub fn waits_for_files(&self) -> bool {
         let Plan { timing, kind, .. } = &self.plan;
         let is_join = matches!(kind, Kind::Folding(Folding { shows: Shows::Pairs(_), .. }));
         matches!(timing.axis, Axis::Event(_)) && (is_join || matches!(timing.retention, Retention::Keys { .. }))
     }
 
-    /// The names of the sources and steps that its rows come from.
+    /// The names of the sources and steps that the input rows come from.
     pub fn feeds(&self) -> &[Arc<str>] {
         &self.feeds
     }
 
-    /// Whether one unit can have so many of its windows that they should close before the unit ends.
+    /// Whether one unit can have so many windows that they should close before the unit ends.
     pub fn closes_within_units(&self) -> bool {
         matches!(&self.plan.timing.axis, Axis::Marks(punctuators) if !punctuators.is_empty())
     }
 
-    /// Stands for the types of what it has added to a record, which is held with a reject. Zero if it adds nothing.
+    /// A fingerprint of the types of the values that the step adds to a record, which are held with a reject. Zero if
+    /// it adds none.
     pub(crate) fn memo_mark(&self) -> u64 {
         let Kind::Running(running) = &self.plan.kind else { return 0 };
         key_hash(Vec::from_iter(running.added.iter().map(Type::to_string)).join(" ").as_bytes())
@@ -258,7 +265,8 @@ fn refuse_grouping<T>(missing: &str, node: &Node, scope: Scope) -> Option<T> {
     node.refuse(format!("the groups go by `{missing}`, which is not part of this step's key"), help)
 }
 
-/// The entries for `groups.by` where the key has them all, so that a group sees all records of its share.
+/// The entries of the key that pick the shard. They are the fields of `groups.by` if the key has them all, so that one
+/// group sees all records with the same values.
 fn shard_entries(key: &[Expression], grouping: &Grouping, node: &Node, scope: Scope) -> Option<Vec<usize>> {
     let whole_key = (0..key.len()).collect();
     let Grouping::ByKey { fields, count } = grouping else { return Some(whole_key) };

@@ -1,4 +1,4 @@
-//! A step whose state is shared out among several stores.
+//! Partitions a step's state among the shards of a cluster.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::{Ending, GroupState, Kind, Router, StatefulStep};
 use crate::Graph;
 
 impl StatefulStep {
-    /// The fields that pick the shard of a record, or why no fields do.
+    /// The fields that pick a record's shard, or the reason why there are none.
     pub(crate) fn dividing_fields(&self) -> Result<Vec<String>, String> {
         let name = &self.name;
         let entries = self.shard_by.iter().map(|entry| &self.plan.key[*entry]);
@@ -30,8 +30,8 @@ impl StatefulStep {
 }
 
 impl Graph {
-    /// Cuts a copy of the state down to the cells that `keeps` says, by scope and shard. Returns how many records then
-    /// wait in stitches.
+    /// Reduces a copy of the state to the cells that `keeps` accepts, by namespace and shard. Returns how many records
+    /// then wait in stitches.
     pub fn narrow(
         &self,
         store: &Arc<dyn StateStore>,
@@ -41,11 +41,11 @@ impl Graph {
         let mut all_held = 0;
         for (position, step) in self.stateful_steps().iter().enumerate() {
             let mut changes = Timeline::read(&step.name, &**store)?.narrowing(&keeps);
-            // Its senders will have other names, or will send elsewhere.
+            // Drop the watermarks: in a cluster the senders have other names, or send to other shards.
             changes.push(Change::DeleteRange { start: FEEDS.to_vec(), end: [FEEDS, &[u8::MAX]].concat() });
             store.write_ahead(&step.name, &changes)?;
             if matches!(step.plan.kind, Kind::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
-                // Only a flush counts them. This one is never committed.
+                // Only a flush can count the waiting records. This flush is never committed.
                 let flush = Ending { is_flush: true, ..Ending::default() };
                 let closing = Router::open(step.clone(), &[], &**store, 0)?.close(flush);
                 let mut held = 0;

@@ -1,7 +1,7 @@
-//! What a step gives out, on its way from the groups to one order.
+//! Buffers the output of one group of a step, until it is merged with that of the other groups.
 //!
-//! A group makes sorted runs of parts: each the bytes that it sorts by, and what its rows are made of. What does not
-//! fit in memory waits in the store, where no commit names it.
+//! A group writes sorted runs of items. An item is a rank, which it sorts by, and the content that its rows are made
+//! of. What does not fit in memory spills to the store, under keys that no commit refers to.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -17,21 +17,21 @@ use millrace_lookup::first_block;
 use super::fold::records;
 use super::shelf::{Address, CHUNK_BYTES, Stored};
 
-/// The first group's bucket for what waits. No real bucket has a number this high.
+/// The bucket that group 0 spills to. No real bucket has a number this high.
 const SCRATCH: u64 = 1 << 63;
-/// How much of what comes in no order is sorted at once, within a group's budget.
+/// The limits for how many bytes of unordered items are sorted at once. The group's budget picks a size in between.
 const UNSORTED_BYTES: std::ops::RangeInclusive<usize> = if cfg!(test) { 200..=4 << 20 } else { 1 << 20..=16 << 20 };
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bounds {
     pub(super) start: i64,
     pub(super) end: i64,
-    /// Whether a window is late; or a stitch's status.
+    /// For a window, 1 if it is late. For a stitch, its status.
     pub(super) mark: i64,
 }
 
 impl Bounds {
-    /// What a part starts with where its run has no window.
+    /// Writes the header of an item whose run does not belong to a single window.
     pub(super) fn write(self, out: &mut Vec<u8>, scope: &str, key: &[u8]) {
         records::write_ints(out, [self.start, self.end, self.mark]);
         records::write_bytes(out, scope.as_bytes());
@@ -39,22 +39,22 @@ impl Bounds {
     }
 }
 
-/// A run of parts, in pieces: first those in memory, and then those in the store.
+/// A sorted run of items, in pieces. The pieces in memory come before those in the store.
 pub(crate) struct Sorted {
-    /// With the scope, where all its parts are of one window.
+    /// The window and the namespace, if all items belong to one window.
     window: Option<(Bounds, Arc<str>)>,
     held: IntoIter<Vec<u8>>,
     address: Address,
     stored: Range<u64>,
 }
 
-/// One group's runs of one unit.
+/// The runs that one group emits in one unit.
 pub(super) struct Releases {
     step: Arc<str>,
     store: Arc<dyn StateStore>,
     address: Address,
     runs: Vec<Sorted>,
-    /// The run in hand.
+    /// The finished pieces of the current run that are in memory.
     pieces: Vec<Vec<u8>>,
     stored: Range<u64>,
     piece: Vec<u8>,
@@ -62,7 +62,7 @@ pub(super) struct Releases {
     allowance: usize,
     unsorted: Vec<u8>,
     most_unsorted: usize,
-    /// How many more records wait in stitches than when the unit began.
+    /// The change in the number of records that wait in stitches, since the unit began.
     pub(super) held: i64,
 }
 
@@ -72,7 +72,7 @@ fn write(out: &mut Vec<u8>, slices: &[&[u8]]) {
     slices.iter().for_each(|slice| out.extend_from_slice(slice));
 }
 
-/// Sorts like the rank. Most comparisons end here, and never fetch the rest.
+/// The first 16 bytes of a rank, which decide most comparisons.
 #[inline]
 pub(super) fn rank_start(rank: &[u8]) -> u128 {
     u128::from_be_bytes(first_block(rank))
@@ -90,7 +90,7 @@ impl Releases {
         self.allowance = bytes;
     }
 
-    /// Adds a part to the run in hand, which must stay in order.
+    /// Appends an item to the current run. Items must come in order.
     #[inline]
     pub(super) fn push(&mut self, rank: &[&[u8]], part: &[&[u8]]) -> Result<(), StoreError> {
         write(&mut self.piece, rank);
@@ -127,7 +127,7 @@ impl Releases {
         Ok(())
     }
 
-    /// Adds a part that starts with its bounds, in any order.
+    /// Adds an item in any order. Its content must start with the header of [`Bounds::write`].
     pub(super) fn add(&mut self, rank: &[&[u8]], part: &[&[u8]]) -> Result<(), StoreError> {
         write(&mut self.unsorted, rank);
         write(&mut self.unsorted, part);
@@ -156,7 +156,7 @@ impl Releases {
     }
 }
 
-/// A run, with the part that it has come to.
+/// A run, and its current item.
 struct Head {
     run: Sorted,
     bytes: Vec<u8>,
@@ -164,11 +164,11 @@ struct Head {
     part: Range<usize>,
 }
 
-/// Ordered so that the heap's top is the first part.
+/// Ordered in reverse, so that the top of the heap has the first item.
 struct Ranked(u128, Box<Head>);
 
 impl Ranked {
-    /// Moves on to the next part, if there is one.
+    /// Moves to the next item. Returns whether there is one.
     #[inline]
     fn advance(&mut self, step: &str, store: &dyn StateStore) -> Result<bool, StoreError> {
         let Head { run, bytes, rank, part } = &mut *self.1;
@@ -196,7 +196,7 @@ impl Ranked {
         }
     }
 
-    /// One key of one window is in two runs only if they belong to two scopes.
+    /// The full sort key. Two runs can have the same window and key only if their namespaces differ.
     fn whole(&self) -> (&[u8], Option<&str>, &[u8]) {
         let Head { run, bytes, rank, part } = &*self.1;
         (&bytes[rank.clone()], run.window.as_ref().map(|(_, scope)| &**scope), &bytes[part.clone()])
@@ -231,11 +231,11 @@ pub(super) struct Part<'a> {
     pub(super) content: &'a [u8],
 }
 
-/// The runs of all groups, as one.
+/// Merges the runs of all groups.
 pub(super) struct Merge<'a> {
     step: &'a str,
     store: &'a dyn StateStore,
-    /// The runs of the window in hand.
+    /// The runs of the current window.
     heads: BinaryHeap<Ranked>,
     later: Peekable<IntoIter<Sorted>>,
 }
@@ -250,7 +250,7 @@ impl<'a> Merge<'a> {
         Self { step, store, heads: BinaryHeap::new(), later: runs.into_iter().peekable() }
     }
 
-    /// Lends the next part. Returns whether there was one.
+    /// Passes the next item to `take`. Returns whether there was one.
     #[inline]
     pub(super) fn with_next(&mut self, take: impl FnOnce(Part) -> Result<(), StoreError>) -> Result<bool, StoreError> {
         while self.heads.is_empty() {

@@ -1,4 +1,4 @@
-//! Steps with `emit: total`, where a later row takes the place of an earlier one.
+//! Identifies the rows of steps with `emit: total`, where a later row replaces an earlier one.
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
@@ -10,16 +10,16 @@ use super::stitch::STATUSES;
 use super::timing::Retention;
 use super::{Kind, StatefulStep};
 
-/// What a row is the total of.
+/// Identifies what a row is the total of.
 pub struct Subject {
-    /// Of its window, group and key.
+    /// A hash of the row's window, group and key.
     pub hash: u128,
-    /// Whether no later row can take its place.
+    /// Whether no later row can replace this one.
     pub is_final: bool,
 }
 
 impl StatefulStep {
-    /// One for each row that it has given out; or none, where its rows never replace each other.
+    /// One for each row that the step has emitted. Empty if the step's rows never replace each other.
     pub fn subjects(&self, columns: &[ArrayRef]) -> Vec<Subject> {
         let Kind::Folding(folding) = &self.plan.kind else { return Vec::new() };
         let gives_totals = match (&folding.keeping, &self.plan.timing.retention) {

@@ -1,4 +1,4 @@
-//! Makes columns of what a step gives out.
+//! Turns what a step emits into batches of columns.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::stitch::STATUSES;
 use super::{Ended, Kind, StatefulStep, decode};
 use crate::expr::Expression;
 
-/// A batch ends early once it is made of so much.
+/// A batch ends early once it has this many bytes.
 const BATCH_BYTES: usize = 8 << 20;
 
 pub(super) struct Rows<'a> {
@@ -25,7 +25,7 @@ pub(super) struct Rows<'a> {
     folding: &'a Folding,
     bounds: Vec<Bounds>,
     scopes: StringViewBuilder,
-    /// Or whole records.
+    /// Each row's key, or the whole record for a sort.
     keys: Keys,
     pub(super) table: Table,
     sides: [Keys; 2],
@@ -76,11 +76,11 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// What all groups have given out for one step, by window and key.
+/// The rows that all groups have emitted for one step, ordered by window and key.
 pub struct ReleasedRows<'a> {
     step: &'a StatefulStep,
     merge: Merge<'a>,
-    /// A join's key in hand, with its window and scope.
+    /// For a join: the pairs of the current key. `owner` has that key's window, namespace and bytes.
     pairs: Pairs,
     owner: (Bounds, String, Vec<u8>),
     /// For a stitch: how many rows have had each status.

@@ -1,4 +1,4 @@
-//! `running`, and a `custom` step with a key: each record updates what its key keeps, and shows it.
+//! `running`, and a `custom` step with a key: each record updates its key's state, and gets the result as new fields.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,17 +23,17 @@ use crate::steps::Custom;
 use crate::stream::Stream;
 
 const KEYED: [&str; 3] = ["key", "time", "keep"];
-/// Of a text or bytes. Every record of the key gets two copies of it.
+/// The longest text or bytes value. Every record of the key gets two copies of it, before and after.
 const MAX_VALUE_BYTES: usize = 8 << 10;
 
 pub(super) struct Running {
-    /// Of the columns that it puts behind those of its input.
+    /// The types of the columns that the step appends to its input.
     pub(super) added: Vec<Type>,
     update: Update,
 }
 
 enum Update {
-    /// With the fields of the input that they read.
+    /// The values, and the positions of the input fields that they read.
     Values(Vec<Value>, BTreeSet<usize>),
     Custom(Custom),
 }
@@ -41,7 +41,7 @@ enum Update {
 struct Value {
     name: String,
     start: Option<Expression>,
-    /// Of the input, every value before, and the values above this one after.
+    /// It may read the input, `before.NAME` of every value, and the new values that are listed above this one.
     update: Expression,
 }
 
@@ -162,7 +162,8 @@ impl Running {
     }
 }
 
-/// What the key has kept. One that is due to be forgotten goes on only for a record within `keep` of its newest.
+/// The key's state for this record. A key that has expired, but waits for files, continues only for a record within
+/// `keep` of its newest.
 fn kept_for<'v>(visit: &'v Visit, key: usize, position: usize, keep: i64) -> &'v [u8] {
     let entry = &visit.entries[key];
     let time = visit.share.times[visit.share.rows[position]];
@@ -181,7 +182,8 @@ fn refuse_long(name: &str, column: &ArrayRef, errors: &mut RowErrors) {
     }
 }
 
-/// The round has at most one record of each key, so its records can be worked on as columns.
+/// Updates the values for one round. It has at most one record of each key, so the expressions can run on whole
+/// columns.
 fn update(
     (values, read): (&[Value], &BTreeSet<usize>),
     keep: i64,
@@ -202,7 +204,8 @@ fn update(
     let mut rests = Vec::from_iter(round.iter().map(|(key, position)| kept_for(visit, *key, *position, keep)));
     let is_new = BooleanBuffer::collect_bool(length, |at| rests[at].is_empty());
     for Value { start, update, .. } in values {
-        // For a key that is older than this value it is NULL, since `start` would ignore the key's earlier records.
+        // A value that was added after the key's first record is NULL, because `start` would ignore the earlier
+        // records.
         let mut kept = Keys::default();
         for rest in &mut rests {
             kept.push(if rest.is_empty() { &[Keys::NULL] } else { records::read_bytes(rest)? });

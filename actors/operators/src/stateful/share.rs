@@ -1,4 +1,4 @@
-//! One group's rows of a batch, sorted into cells.
+//! One group's rows of a batch, sorted by cell.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,15 +16,15 @@ use crate::grouping::SHARDS;
 pub struct Share {
     pub(super) key: Vec<ArrayRef>,
     pub(super) arguments: Vec<ArrayRef>,
-    /// For each row of the batch, on the step's axis.
+    /// For each row of the batch, its time in the step's time domain.
     pub(super) times: ScalarBuffer<i64>,
     pub(super) has_event_times: bool,
     pub(super) closed_until: i64,
-    /// No key that gets a record may fall due earlier. All that is earlier has fallen due, and waits for files.
+    /// The earliest due time that a key with a record may get. Earlier times are already due, and only wait for files.
     pub(super) floor: i64,
-    /// For each row of the batch, the record that it has come from. Absent where each is a record of its own.
+    /// For each row of the batch, the record that it came from. `None` if row n is record n.
     pub(super) origins: Option<Arc<[u32]>>,
-    /// In the order of the input, which is the quickest to read the columns in.
+    /// The group's rows, in input order, which is the fastest order for reading the columns.
     pub(super) rows: Vec<usize>,
     /// Positions in `rows`, cell by cell, and within a cell in order.
     pub(super) by_cell: Vec<u32>,
@@ -36,11 +36,11 @@ pub struct Share {
 pub(super) struct Target {
     pub(super) pane: i64,
     pub(super) bucket: Bucket,
-    /// Gets those that the bucket takes too, for the pane's windows that have closed.
+    /// Set if some of the pane's windows have closed. It also gets the rows that `bucket` accepts.
     pub(super) late: Option<Bucket>,
 }
 
-/// The rows for one cell, as a part of [`Share::by_cell`].
+/// The rows for one cell, as a range of [`Share::by_cell`].
 #[derive(Clone)]
 pub(super) struct Run {
     pub(super) target: Arc<Target>,
@@ -62,17 +62,17 @@ impl Share {
         self.has_event_times.then(|| self.times[row])
     }
 
-    /// For each position in `rows`.
+    /// The encoded key of each entry of `rows`.
     pub(super) fn keys(&self) -> Keys {
         Keys::encode(&self.key, self.rows.iter().copied())
     }
 
-    /// The run's positions in `rows`.
+    /// The positions in `rows` of one cell's rows.
     pub(super) fn positions(&self, run: &Run) -> impl Iterator<Item = usize> + Clone {
         self.by_cell[run.positions.clone()].iter().map(|position| *position as usize)
     }
 
-    /// A counting sort of `rows` by their `cells`, with each cell going to its group. This share is the empty one.
+    /// Partitions `rows` among the groups, with a counting sort by `cells`. `self` is the template, and has no rows.
     pub(super) fn deal(
         &self,
         grouping: &Grouping,
@@ -83,7 +83,7 @@ impl Share {
         let mut counts = vec![0u32; targets.len() * SHARDS];
         cells.iter().for_each(|cell| counts[*cell] += 1);
         let mut shares: Vec<(usize, Self)> = Vec::new();
-        // For each cell, its share and the next free position there.
+        // For each cell, its group's input and the next free position there.
         let mut cursors = vec![(0u32, 0u32); counts.len()];
         for (cell, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
             let target = targets[cell / SHARDS].clone();

@@ -1,7 +1,7 @@
-//! One cell's place in the store: a header, a log of chunks, and pages.
+//! How a cell is stored: a header, a log of chunks, and pages.
 //!
-//! Chunks and pages are numbered, written ahead and never changed. Only the header is part of a commit. It names the
-//! ones that count, so whatever a unit wrote before it failed is never read.
+//! Chunks and pages are numbered, written ahead of the commit, and never changed. Only the header is part of a commit.
+//! It lists the chunks and pages that count, so whatever a failed unit wrote is never read.
 
 use std::ops::Range;
 
@@ -10,11 +10,11 @@ use millrace_checkpoint::{Change, LASTING, StateReader, StateStore, StoreError, 
 
 use crate::grouping::SHARDS;
 
-/// About the most that one chunk holds.
+/// The approximate size limit of a chunk.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
-/// What reading a chunk costs beyond its content, counted in bytes.
+/// The fixed cost of reading a chunk, expressed in bytes.
 const CHUNK_COST: u64 = 512;
-/// How much is gathered for one write to the store.
+/// How many bytes are buffered for one write to the store.
 const WRITE_BYTES: usize = 1 << 20;
 
 // The first byte of a key says what it holds.
@@ -33,7 +33,7 @@ impl Address {
         [&[kind][..], &self.bucket.to_be_bytes(), &[self.shard], rest].concat()
     }
 
-    /// What deletes this cell.
+    /// The changes that delete this cell.
     pub(super) fn deletion(self) -> [Change; 2] {
         let next = Self { shard: self.shard + 1, ..self };
         [HEADERS_AND_CHUNKS, PAGES]
@@ -53,7 +53,7 @@ impl Address {
     }
 }
 
-/// What deletes all cells of the buckets with these numbers.
+/// The changes that delete all cells of the buckets with these numbers.
 pub(super) fn deletion(buckets: Range<u64>) -> [Change; 2] {
     [HEADERS_AND_CHUNKS, PAGES].map(|kind| {
         let key = |bucket: u64| [&[kind][..], &bucket.to_be_bytes()].concat();
@@ -61,7 +61,7 @@ pub(super) fn deletion(buckets: Range<u64>) -> [Change; 2] {
     })
 }
 
-/// What a kind of cell has to say in its header.
+/// The data that a kind of cell keeps in its header.
 pub(super) trait Summary: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, codec::Format> {}
 
 impl<T: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, codec::Format>> Summary for T {}
@@ -81,7 +81,7 @@ pub(super) struct Stored<'a> {
 }
 
 impl Stored<'_> {
-    /// As last committed.
+    /// The cell's header, as last committed.
     pub(super) fn header<S: Summary>(self, address: Address) -> Result<Header<S>, StoreError> {
         self.reader.get(self.step, &address.header_key())?.map_or(Ok(Header::default()), |value| codec::decode(&value))
     }
@@ -96,7 +96,7 @@ impl Stored<'_> {
     }
 }
 
-/// What a group has yet to tell the store about one step.
+/// One group's changes to one step that have not been sent to the store yet.
 #[derive(Default)]
 pub(super) struct Outbox {
     ahead: Vec<Change>,
@@ -112,7 +112,7 @@ impl Outbox {
     }
 }
 
-/// A cell's hold on its place. What it writes can be read once the outbox has been sent.
+/// Reads and writes one cell's stored data. A write becomes readable once the buffer has been sent.
 pub(super) struct Shelf<'a, S> {
     pub(super) store: &'a dyn StateStore,
     pub(super) step: &'a str,
@@ -148,8 +148,9 @@ impl<'a, S> Shelf<'a, S> {
         self.put(key, chunk)
     }
 
-    /// Whether a snapshot of `folded` bytes should replace the log, in place of `added` bytes more. That is so when the
-    /// log costs 4 to 8 times as much, by shard, so that the shards' folds fall into different units.
+    /// Whether to replace the log with a snapshot of `folded` bytes, instead of appending `added` bytes. That is due
+    /// when the log costs 4 to 8 times as much as the snapshot. The factor differs by shard, so that the shards compact
+    /// in different units.
     pub(super) fn is_fold_due(&self, added: usize, folded: usize) -> bool {
         let shards = SHARDS as u64;
         let shard = u64::from(self.address.shard);
@@ -157,7 +158,7 @@ impl<'a, S> Shelf<'a, S> {
         self.header.log_cost + added as u64 + CHUNK_COST > most
     }
 
-    /// Starts the log anew. The old chunks go with the commit.
+    /// Starts a new log. The commit deletes the old chunks.
     pub(super) fn clear_log(&mut self) {
         let address = self.address;
         let end = self.header.log.end;
@@ -175,7 +176,7 @@ impl<'a, S> Shelf<'a, S> {
         self.put(self.address.page_key(page), value)
     }
 
-    /// With the commit.
+    /// The pages are deleted when the unit commits.
     pub(super) fn delete_pages(&mut self, pages: Range<u64>) {
         let address = self.address;
         self.outbox.for_commit.extend(pages.map(|page| Change::Delete { key: address.page_key(page) }));

@@ -1,4 +1,4 @@
-//! `sort`, and `delay`, which is a sort by arrival whose windows close late.
+//! `sort`: emits the records of each window in order.
 
 use millrace_checkpoint::Shape;
 use millrace_config::{Node, all};
@@ -10,12 +10,12 @@ use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
 use crate::stream::Stream;
 
-/// What is read of a step that gives its records out again.
+/// The options of a step that holds its records and emits them again.
 struct Sort {
     key: Vec<Expression>,
     arguments: Vec<Expression>,
     window: Window,
-    /// Each with whether it is descending.
+    /// The sort keys, each with whether it is descending.
     order: Vec<(Expression, bool)>,
     shows_window: bool,
 }

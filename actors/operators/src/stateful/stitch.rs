@@ -22,7 +22,7 @@ use crate::Refusal;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::stream::Stream;
 
-/// By a row's mark.
+/// The names of the variants of [`Status`], in their order.
 pub(super) const STATUSES: [&str; 3] = ["interim", "complete", "incomplete"];
 
 #[derive(Clone, Copy)]
@@ -34,36 +34,36 @@ enum Status {
 
 pub(super) struct Stitch {
     key_types: Vec<Type>,
-    /// Of the key and the values.
+    /// A condition on the key and the values.
     complete: Expression,
     /// The fields that the condition reads.
     needed: BTreeSet<usize>,
-    /// The layout's strings behind those. Finishing the others for each record would be slow.
+    /// The layout's strings that the condition needs. Finishing the others for each record would be slow.
     needed_strings: Vec<usize>,
     interim: Option<i64>,
     is_total: bool,
 }
 
-/// What is known of one key.
+/// The state of one key.
 struct Open {
-    /// The time of its last row, or else of its earliest record.
+    /// The time of the last interim row, or else of the earliest record.
     since: i64,
     last: i64,
-    /// How many records it has had, and how many of those no row has told of.
+    /// How many records the key has had. `unreported` counts those that no interim row has included.
     records: i64,
     untold: i64,
     folded: Folded,
-    /// The numbers of those alone, once there has been a row.
+    /// The numbers of the unreported records alone. Set once there has been an interim row.
     recent: Option<Vec<Held>>,
     counts: DistinctCounts,
 }
 
-// What a change begins with.
+// The tags that begin a logged change.
 const RECORD: i64 = 0;
 const TOLD: i64 = 1;
 
 impl Open {
-    /// Only for a record that is known not to overflow.
+    /// The caller must have ruled out an overflow.
     fn add<'s>(
         &mut self,
         layout: &Layout,
@@ -83,7 +83,7 @@ impl Open {
         Ok(())
     }
 
-    /// An interim row has told of all its records.
+    /// Notes that an interim row has included all records so far.
     fn tell(&mut self, layout: &Layout) {
         self.since = self.last;
         self.untold = 0;
@@ -202,7 +202,7 @@ impl Stitch {
         let open = visit.entries.iter_mut().map(|entry| entry.take::<Open>(layout, ()));
         let mut open = open.collect::<Result<Vec<_>, _>>()?;
         let is_continued = visit.is_continued();
-        // For each key, whether it has taken rows that `complete` has not seen.
+        // For each key, whether it has rows for which `complete` has not been tested yet.
         let mut is_unjudged = vec![false; open.len()];
         for round in visit.rounds() {
             let mut taken = Vec::new();
@@ -259,7 +259,7 @@ impl Stitch {
         Ok(refusals)
     }
 
-    /// The condition is of no one record, so where it fails it is not met.
+    /// Tests `complete` for each key. An error cannot be blamed on one record, so it counts as not complete.
     fn complete(&self, folding: &Folding, keys: &Keys, table: &Table) -> Result<BooleanBuffer, StoreError> {
         let Shows::Totals(values) = &folding.shows else { unreachable!("a stitch has values") };
         let width = self.key_types.len();

@@ -1,10 +1,10 @@
-//! A set of numbers for each scope, as stretches.
+//! A set of numbers for each namespace, stored as inclusive ranges.
 
 use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 
-/// The first and the last number of each, sorted and apart.
+/// The first and the last number of each range. The ranges are sorted and disjoint.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub(super) struct Stretches(BTreeMap<String, Vec<(i64, i64)>>);
 
@@ -14,7 +14,7 @@ impl Stretches {
         !self.0.is_empty() && self.covers(scope, (number, number))
     }
 
-    /// Whether one of them has all of this stretch.
+    /// Whether a single range contains all of `from..=to`.
     pub(super) fn covers(&self, scope: &str, (from, to): (i64, i64)) -> bool {
         self.0.get(scope).is_some_and(|stretches| {
             let next = stretches.partition_point(|(_, last)| *last < to);
@@ -22,7 +22,7 @@ impl Stretches {
         })
     }
 
-    /// Stretches that are no more than `joined_gap` apart become one.
+    /// Adds `from..=to`. Ranges that are at most `joined_gap` apart are merged.
     pub(super) fn add(&mut self, scope: &str, (from, to): (i64, i64), joined_gap: i64) {
         let stretches = self.0.entry(scope.to_owned()).or_default();
         let met = stretches.partition_point(|(_, last)| *last < from - joined_gap)
@@ -31,7 +31,7 @@ impl Stretches {
         stretches.splice(met, [joined]);
     }
 
-    /// Drops the stretches that end with this number or before.
+    /// Drops the ranges that end at or before `number`.
     pub(super) fn drop_until(&mut self, number: i64) {
         self.0.retain(|_, stretches| {
             stretches.retain(|(_, last)| *last > number);

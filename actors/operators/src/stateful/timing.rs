@@ -1,4 +1,4 @@
-//! What moves a step's time, and how long its state lasts by that time.
+//! What drives a step's time, and how long the step keeps its state.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -11,45 +11,45 @@ use crate::expr::Expression;
 pub(super) struct Timing {
     pub(super) axis: Axis,
     pub(super) retention: Retention,
-    /// How far behind the step's time things close.
+    /// How long after its end a window or key closes, by the step's time.
     pub(super) lateness: i64,
-    /// After so long without a record, by the clock, everything closes.
+    /// Everything closes after this long without a record, by the wall clock.
     pub(super) idle: Option<i64>,
 }
 
 pub(super) enum Axis {
     Event(Expression),
     Clock,
-    /// A count of the ends of files, and of the marks of these `punctuate` steps.
+    /// Time is a count of the ends of files, and of the marks of these `punctuate` steps.
     Marks(Vec<StreamId>),
 }
 
 pub(super) enum Retention {
-    /// A bucket is forgotten when both its last change and its newest time are `keep` behind.
+    /// A bucket is forgotten when both its last change and its newest event time are more than `keep` ago.
     Keep { grid: Grid, keep: i64 },
     /// A bucket is a pane of windows that all keys share.
     Panes(Panes),
-    /// One bucket has every key. A key falls due at the time of its last record, plus a session's gap. What an edit may
-    /// change, such as a timeout, is `lateness` instead, and so applies to the keys that are there.
+    /// One bucket has all keys. A key is due at the time of its last record, plus the gap of a session. Durations that
+    /// an edit may change, such as a timeout, go into `lateness` instead, so that they also apply to existing keys.
     Keys { gap: i64 },
 }
 
-/// A window has the number of its first pane.
+/// Windows that consist of panes. A window has the number of its first pane.
 #[derive(Clone)]
 pub(super) struct Panes {
     pub(super) grid: Grid,
-    /// In one window.
+    /// The number of panes in one window.
     pub(super) panes: i64,
-    /// How long closed windows stay, so that a late row can have their whole value.
+    /// How long closed windows are kept, so that a late row can have the whole total.
     pub(super) keep: Option<i64>,
 }
 
-/// Before any time that a record can have, and far enough from the limits to calculate with.
+/// Earlier than any record's time, but far enough from `i64::MIN` for arithmetic not to overflow.
 pub(super) const LONG_AGO: i64 = i64::MIN / 2;
 
 impl Timing {
-    /// Whether a record can come when its window has given a row, and then gives a row that has it alone. A flush
-    /// makes that possible for windows that no record is late for.
+    /// Whether a record can arrive after its window has emitted a row, and then gives a row with only its own values.
+    /// After a flush that can happen even in windows for which no record is late.
     pub(super) fn gives_additions(&self) -> bool {
         match (&self.axis, &self.retention) {
             (Axis::Marks(_), Retention::Panes(panes)) => panes.panes > 1,
@@ -58,35 +58,35 @@ impl Timing {
         }
     }
 
-    /// Whether its rows show times of arrival.
+    /// Whether the step's windows are in arrival time.
     pub(super) fn is_by_arrival(&self) -> bool {
         matches!(self.axis, Axis::Clock) && self.lateness == 0
     }
 
-    /// Whether it only measures spans of the clock, as `delay` and the `idle` of a count do.
+    /// Whether the step only measures elapsed time, as `delay` and the `idle` of a count window do.
     pub(super) fn is_by_elapsed_time(&self) -> bool {
         matches!(self.axis, Axis::Clock) && self.lateness > 0
     }
 
-    /// Whether it matters how far each source and sender has come, and when it was last heard.
+    /// Whether the step needs a watermark for each source and sender.
     pub(super) fn has_feeds(&self) -> bool {
         let is_by_event = matches!(self.axis, Axis::Event(_));
         self.idle.is_some() || is_by_event && !matches!(self.retention, Retention::Keep { .. })
     }
 
-    /// Whether keys go some time after their last record, and no record is ever late.
+    /// Whether keys expire some time after their last record. No record is ever late then.
     pub(super) fn is_by_last_record(&self) -> bool {
         matches!(self.retention, Retention::Keys { gap: 0 })
     }
 
-    /// For keys that go when the event time is `life` past their last record.
+    /// The timing of keys that expire when the event time is `life` past their last record.
     pub(super) fn of_keys(time: Expression, life: i64) -> Self {
         Self { axis: Axis::Event(time), retention: Retention::Keys { gap: 0 }, lateness: life, idle: None }
     }
 }
 
 impl Retention {
-    /// The pane of this time, and all times that it has.
+    /// The pane that contains this time, and the range of times that it covers.
     pub(super) fn around(&self, time: i64) -> (i64, Range<i64>) {
         let (Self::Keep { grid, .. } | Self::Panes(Panes { grid, .. })) = self else { return (0, i64::MIN..i64::MAX) };
         let pane = grid.pane(time);

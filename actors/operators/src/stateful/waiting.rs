@@ -1,4 +1,5 @@
-//! Holds back the closes that no later row can repair, until the files that were waiting when they fell due are read.
+//! Delays a close until the files that were waiting when it fell due have been read. It is used where no later row can
+//! repair an early close, as in a join or a stitch.
 
 use std::collections::VecDeque;
 
@@ -9,38 +10,40 @@ use super::timing::LONG_AGO;
 
 // The first byte of a key says what it holds.
 const WAITING: &[u8] = b"w";
-/// Past so many, the latest closes wait as one.
+/// The most closes that wait separately. Further ones are merged into the last.
 const MAX_PENDING: usize = 64;
 
-/// In place of a reading of the clock, where no file waits that could belong to a key.
+/// Stands in for a wall-clock time when no file waits that could have records for the step.
 pub const ALL_READ: i64 = i64::MAX;
 
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
 struct Pending {
-    /// By the clock.
+    /// When the close fell due, by the wall clock.
     since: i64,
     until: i64,
 }
 
 #[derive(Clone, PartialEq, Encode, Decode)]
 struct Queue {
-    /// The step's time, less its lateness.
+    /// The step's time minus its lateness.
     reached: i64,
-    /// All up to here has fallen due. It is `reached`, plus a microsecond for each unit that has had stragglers since.
+    /// Everything up to this time is due. It is `reached`, plus one microsecond for each unit with stragglers since.
     due: i64,
     pending: VecDeque<Pending>,
 }
 
-/// A straggler is a record whose key would be due at once. The key falls due just after all that already has, so it
-/// waits for the files of its own moment, and holds no other key back.
+/// The queue of closes that wait for files.
+///
+/// A straggler is a record whose key would be due at once. Its key becomes due just after everything that is already
+/// due. So it waits for the files of its own moment, and delays no other key.
 pub(super) struct Waiting {
     queue: Queue,
     logged: Queue,
-    /// All up to here may close.
+    /// Everything up to this time may close.
     allowed: i64,
-    /// Every file that was waiting before this reading of the clock has been read.
+    /// All files that were waiting before this wall-clock time have been read.
     read_until: i64,
-    /// By the clock, while all input is idle.
+    /// Since when all input has been idle, by the wall clock.
     idle_since: Option<i64>,
     has_stragglers: bool,
 }
@@ -77,12 +80,12 @@ impl Waiting {
         if self.read_until == ALL_READ { i64::MIN } else { self.queue.due + 1 }
     }
 
-    /// Tells that a key would fall due at this time, but for the floor.
+    /// Notes that a key would be due at this time if there were no floor.
     pub(super) fn note_due(&mut self, time: i64) {
         self.has_stragglers |= time < self.floor();
     }
 
-    /// Takes back what lies past this time, since the step's time has gone back there.
+    /// Withdraws the closes after `reached`, because the step's time has moved back to it.
     pub(super) fn retreat(&mut self, reached: i64) {
         if reached < self.queue.reached {
             self.queue.reached = reached;
@@ -92,7 +95,7 @@ impl Waiting {
         }
     }
 
-    /// Queues what has fallen due, and allows what has waited enough.
+    /// Queues what has become due, and allows the closes whose files have been read.
     pub(super) fn advance(&mut self, reached: i64, is_idle: bool, now: i64) {
         let for_stragglers = std::mem::take(&mut self.has_stragglers) && reached >= self.queue.reached;
         self.retreat(reached);
@@ -118,7 +121,7 @@ impl Waiting {
         if self.read_until == ALL_READ { due } else { due.min(self.allowed) }
     }
 
-    /// Whether the step may give out all that it holds, if its input is idle.
+    /// Whether the step may emit everything that it holds, provided that its input is idle.
     pub(super) fn allows_all(&self) -> bool {
         self.read_until == ALL_READ || self.idle_since.is_some_and(|since| since < self.read_until)
     }

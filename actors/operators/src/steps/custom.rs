@@ -19,7 +19,7 @@ use crate::expr::{Expression, RowErrors, Scope};
 use crate::pass::Refusal;
 use crate::stream::Stream;
 
-/// Of one key.
+/// The most state that one key may have.
 const MAX_STATE_BYTES: usize = 16 << 20;
 
 /// One field of one record.
@@ -31,7 +31,7 @@ pub enum Value {
     Int(i64),
     Float(f64),
     Bool(bool),
-    /// Its digits without the point: 1.50 is 150 in a `decimal(9,2)`.
+    /// The digits without the decimal point: 1.50 is 150 in a `decimal(9,2)`.
     Decimal(i128),
     /// Days since 1970-01-01.
     Date(i32),
@@ -49,9 +49,10 @@ pub trait CustomStep: Send + Sync {
     /// The fields that it adds to each record.
     fn outputs(&self) -> Vec<(&'static str, Type)>;
 
-    /// Returns a value for each output. `state` is what the last record of the same key has left there, and is
-    /// committed with the record; a new key, and a step without one, start with no bytes. An error rejects the
-    /// record, and leaves the state as it was.
+    /// Returns a value for each output.
+    ///
+    /// `state` holds what the previous record of the same key left there, and is committed with the record. It is empty
+    /// for a new key, and in a step without a key. An error rejects the record, and leaves the state as it was.
     fn apply(&self, inputs: &[Value], state: &mut Vec<u8>) -> Result<Vec<Value>, String>;
 }
 
@@ -96,7 +97,7 @@ impl Value {
     }
 }
 
-/// What a step has added to its records, field by field.
+/// The values that a step has added to its records, column by column.
 pub(crate) struct Outputs(Vec<(Type, Vec<Value>)>);
 
 impl Outputs {
@@ -177,7 +178,7 @@ impl Custom {
         Outputs(self.fields.iter().map(|(_, ty)| (*ty, Vec::new())).collect())
     }
 
-    /// Adds a row to `outputs`, unless it fails.
+    /// Applies the step to one row, and appends the results to `outputs`. After an error nothing is appended.
     pub(crate) fn apply_to(
         &self,
         inputs: &[ArrayRef],

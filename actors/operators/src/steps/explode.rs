@@ -23,9 +23,9 @@ use crate::pass::{Reason, Refusal, without};
 use crate::stream::Stream;
 use crate::takers::EXPLODE_LABEL;
 
-/// Of one record, over all steps.
+/// The most elements that one record may give, over all `explode` steps.
 const MAX_ELEMENTS: usize = 100_000;
-/// Of one batch. Only lists within lists come near it.
+/// The most rows that one batch may give. Only nested lists come near this.
 const MAX_ROWS: usize = 2_000_000;
 const CHANGED: &str = "its list is not what it was when some of its elements were taken, so they could come twice";
 
@@ -33,19 +33,20 @@ const CHANGED: &str = "its list is not what it was when some of its elements wer
 type Elements<'t> = Vec<Option<Cow<'t, str>>>;
 
 pub(crate) struct Explode {
-    /// One for all fields, or one for each.
+    /// One list for all fields, or one list for each field.
     lists: Vec<Expression>,
-    /// Without one, a list is JSON.
+    /// With `None`, the lists are JSON.
     separator: Option<String>,
-    /// For each list, how many levels of lists it has. Only a field of `repeated: join` has more than one.
+    /// The nesting depth of each list. Only a field with `repeated: join` has more than one level.
     levels: Vec<usize>,
-    /// Each with its position in the output.
+    /// The added fields, each with its position in the output.
     fields: Vec<(Field, usize)>,
     position: Option<usize>,
     zone: TimeZone,
-    /// Under which it notes each list, since a replay knows an element only by its place.
+    /// The label under which the step logs a hash of each list. A replay knows an element only by its position, so it
+    /// must notice a changed list.
     taker: Arc<str>,
-    /// Of its output's lineage.
+    /// The lineage fingerprint of the output.
     mark: u64,
 }
 
@@ -65,8 +66,8 @@ fn text_of(value: &RawValue) -> Result<Cow<'_, str>, serde_json::Error> {
     })
 }
 
-/// Each element's member of this name, or the element itself if it is no object and `is_only` says that no other
-/// field wants it.
+/// Returns the member `name` of each element. An element that is not an object is returned whole, if `is_only` says
+/// that no other field reads this list.
 fn json_elements<'t>(list: &'t str, name: &str, is_only: bool) -> Result<Vec<Option<Cow<'t, str>>>, serde_json::Error> {
     let text = |element: &'t RawValue| match element.get().starts_with('{') {
         true => {
@@ -167,7 +168,8 @@ impl Explode {
         }
     }
 
-    /// Takes apart the lists inside the elements. A field that has none at this level stands beside each of their entries.
+    /// Splits the lists inside the elements. A field that has no list at this level is repeated for each entry of the
+    /// others.
     fn inner_elements<'t>(&self, lists: &[Elements<'t>], level: usize) -> Result<Vec<Elements<'t>>, String> {
         let mut inner = vec![Elements::new(); lists.len()];
         for at in 0..lists.iter().map(Vec::len).max().unwrap_or(0) {
@@ -211,7 +213,7 @@ impl Stateless for Explode {
         let mut texts = vec![Vec::new(); self.fields.len()];
         let mut rows = Vec::new();
         let mut positions = Vec::new();
-        // The record in hand, and where its rows start.
+        // The current record, and its first output row.
         let mut record = (0, 0);
         for row in batch.live.set_indices() {
             if faults.contains_key(&row) {
@@ -220,7 +222,7 @@ impl Stateless for Explode {
                 record = (batch.origin(row), rows.len());
             }
             let Ok(elements) = self.elements(&lists, row).map_err(|why| faults.insert(row, why)) else { continue };
-            // A record with an empty list stays, with NULLs.
+            // A record with an empty list gives one row, with NULLs.
             let count = elements.iter().map(Vec::len).max().unwrap_or(0);
             if rows.len() + count > MAX_ROWS.min(record.1 + MAX_ELEMENTS) {
                 let why =

@@ -1,4 +1,4 @@
-//! `lookup`.
+//! `lookup`: adds a store's values to each record.
 
 use std::sync::Arc;
 
@@ -36,14 +36,14 @@ pub(crate) struct Lookup {
 
 /// A field that the step adds or replaces.
 struct Output {
-    /// Which of the store's values it gets. Without one, it tells whether there was a row.
+    /// Which of the store's values the field gets. `None` for the `found` field.
     value: Option<usize>,
     default: Option<Expression>,
     position: usize,
 }
 
 impl Lookup {
-    /// A segment that is `None` has a mistake of its own.
+    /// A segment is `None` if it has a mistake that is already reported.
     pub(crate) fn read(node: &Node, scope: Scope, segments: &[Option<Segment>], output: &mut Stream) -> Option<Self> {
         let Some(options) = node.fields(&OPTIONS) else { return doubt_all_values(segments, None, output) };
         let name = options.required("store");
@@ -160,7 +160,7 @@ fn find_store<'a>(name: &Node, segments: &'a [Option<Segment>]) -> Option<(usize
     if segments.iter().any(Option::is_none) { None } else { name.unknown("store", known.iter().map(String::as_str)) }
 }
 
-/// The store is not known, so the step may add any store's values.
+/// Puts every store's values in doubt, because the step's store is unknown after a mistake.
 fn doubt_all_values(segments: &[Option<Segment>], options: Option<Fields>, output: &mut Stream) -> Option<Lookup> {
     let has_own_names = options.is_some_and(|options| options.get("values").or(options.get("found")).is_some());
     if has_own_names || segments.iter().any(Option::is_none) {

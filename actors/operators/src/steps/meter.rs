@@ -1,4 +1,4 @@
-//! `meter`: a metric from a stream. It changes no row, and rejects none.
+//! `meter`: computes a metric from a stream. It neither changes nor rejects rows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::expr::{Aggregation, Expression, RowErrors, Scope};
 use crate::pass::rows_of;
 use crate::takers::METER_LABEL;
 
-/// Longer values of labels are cut.
+/// Longer label values are truncated.
 const MAX_LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +37,10 @@ pub struct Meter {
     pub labels: Vec<String>,
 }
 
-/// What the rows of one batch bring to one series.
+/// What one batch contributes to one series of a meter.
 #[derive(Debug)]
 pub struct Reading {
-    /// By its position among the graph's.
+    /// The position among the graph's meters.
     pub meter: usize,
     pub labels: Vec<String>,
     pub value: f64,
@@ -80,7 +80,7 @@ fn read_value(node: &Node, scope: Scope) -> Option<(MeterKind, Option<Expression
 }
 
 impl Measure {
-    /// Adds its meter to the others.
+    /// Reads the step, and adds its meter to `meters`.
     pub(crate) fn read(node: &Node, scope: Scope, meters: &mut Vec<Meter>) -> Option<Self> {
         let options = node.fields(&["name", "value", "labels", "help"])?;
         let name = options.required("name").and_then(|node| match node.name()? {
@@ -117,7 +117,7 @@ impl Measure {
     }
 }
 
-/// A time is in seconds since the epoch.
+/// A value as a metric has it. A time becomes seconds since the epoch.
 fn number(ty: Type, column: &ArrayRef, row: usize) -> f64 {
     match ty {
         Type::Int => column.as_primitive::<Int64Type>().value(row) as f64,

@@ -1,4 +1,4 @@
-//! The stateless steps.
+//! The stateless steps, and `custom`, which may also keep state.
 
 mod custom;
 mod explode;
@@ -32,7 +32,7 @@ pub(crate) use sink::{Deliver, read_columns};
 pub(crate) use split::Split;
 pub(crate) use union::Union;
 
-/// What a step works in.
+/// What a stateless step can use while it runs.
 pub(crate) struct Run<'a> {
     pub(crate) step: &'a Arc<str>,
     pub(crate) pass: &'a mut Pass,
@@ -41,8 +41,8 @@ pub(crate) struct Run<'a> {
 }
 
 pub(crate) trait Stateless: Send + Sync {
-    /// Turns the step's input into its output. Every row that it drops, it must account for on the pass.
-    /// It fails only where a lookup cannot read its store.
+    /// Turns the step's input into its output. The step must account on the pass for every row that it drops. It fails
+    /// only if a lookup cannot read its store.
     fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError>;
 
     /// The reason that the app file gives this step's rejects.

@@ -42,7 +42,7 @@ impl Stateless for Punctuate {
     }
 }
 
-/// Only tells what its rows cost. The runtime waits, since it alone sees the rows of all chains.
+/// Only reports how long its rows must take. The runtime does the waiting, because only it sees the rows of all chains.
 pub(crate) struct Throttle {
     rate: usize,
     per: Duration,

@@ -13,7 +13,7 @@ use crate::pass::{Reason, Refusal};
 use crate::stream::Branches;
 use crate::{Batch, StreamId};
 
-/// The live rows that meet the condition. Those on which it fails are rejected.
+/// The live rows that meet the condition. Rows for which the condition cannot be evaluated are rejected.
 pub(super) fn meeting(condition: &Expression, batch: &mut Batch, run: &mut Run) -> BooleanBuffer {
     let mut errors = RowErrors::new();
     let met = condition.test(&batch.columns, &batch.live, &mut errors);
@@ -58,12 +58,13 @@ impl Stateless for Reject {
 
 pub(crate) struct Filter {
     condition: Expression,
-    /// Takes the rows that do not meet it.
+    /// The stream for the rows that do not meet the condition.
     otherwise: Option<StreamId>,
 }
 
 impl Filter {
-    /// A condition, alone or under `where`. Only a step has `branches`.
+    /// Reads a condition, alone or under `where`. `else` is allowed only with `branches`, which a source and a sink do
+    /// not have.
     pub(crate) fn read(node: &Node, scope: Scope, branches: Option<&mut Branches>) -> Option<Self> {
         let mut condition = node;
         let mut otherwise = None;
@@ -87,7 +88,7 @@ impl Stateless for Filter {
     }
 }
 
-/// What is left to do for a `union`, once its input is gathered.
+/// The `union` step itself changes nothing, because the graph has already merged its inputs.
 pub(crate) struct Keep;
 
 impl Stateless for Keep {

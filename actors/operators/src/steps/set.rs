@@ -56,7 +56,7 @@ impl Stateless for Set {
 pub(crate) struct Select(Vec<Expression>);
 
 impl Select {
-    /// The fields of a row's file stay with it, and hidden.
+    /// The hidden fields from the file and from the runtime are kept, and stay hidden.
     pub(crate) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Self> {
         let Some((mut values, schema)) = read_expressions(node, scope) else {
             output.doubt_all();

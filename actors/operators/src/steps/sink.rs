@@ -1,4 +1,5 @@
-//! A sink's `where` and `columns`. They run as a step, so that the books know what no sink wanted, or could write.
+//! A sink's `where` and `columns`. They run as a step, so that the books count the rows that no sink wanted or could
+//! write.
 
 use millrace_checkpoint::StoreError;
 use millrace_config::{Fields, Node, all};
@@ -17,7 +18,8 @@ pub(crate) struct Deliver {
     pub(crate) schema: Schema,
 }
 
-/// A list of `field`, `name: value` and `name: { value: ..., width: ... }`. Without a value, the name is the field's.
+/// Reads a list whose entries are `field`, `name: value` or `name: { value: ..., width: ... }`. An entry without a
+/// value takes the field of that name.
 pub(crate) fn read_columns<T>(
     list: &Node,
     by_name: impl Fn(&Node) -> Option<(T, Type)>,
@@ -44,7 +46,7 @@ pub(crate) fn read_columns<T>(
     }
 }
 
-/// The same, where each is a field or an expression.
+/// Reads a list of columns whose values are fields or expressions.
 pub(super) fn read_expressions(list: &Node, scope: Scope) -> Option<(Vec<Expression>, Schema)> {
     let with_type = |value: Expression| {
         let ty = value.ty();

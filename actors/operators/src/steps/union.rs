@@ -1,4 +1,4 @@
-//! Several streams as one, by field name: a list in `from`, a `union`, or the two sides of a `join`.
+//! Merges several streams by field name, for a `union`, a list in `from`, or the two sides of a `join`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,15 +20,15 @@ const MAX_COPIES: usize = 256;
 pub(crate) struct Union {
     schema: Schema,
     inputs: Vec<Input>,
-    /// For a join, the field that is true in the rows of the last input.
+    /// For a join: the position of the field that is true in the rows of the right side.
     side: Option<usize>,
 }
 
 struct Input {
     stream: StreamId,
-    /// Where it has each of the union's fields.
+    /// The position in this input of each of the union's fields.
     positions: Vec<Option<usize>>,
-    /// What its copies are numbered anew by, if an earlier input may have the same records.
+    /// The salt that renumbers this input's copies. It is set if an earlier input may have the same records.
     further: Option<u64>,
 }
 
@@ -36,8 +36,8 @@ fn add_new<T: Clone + PartialEq>(all: &mut Vec<T>, further: &[T]) {
     all.extend(Vec::from_iter(further.iter().filter(|item| !all.contains(item)).cloned()));
 }
 
-/// With what each input's copies are numbered anew by. Inputs that cannot have the same record are numbered alike, so
-/// that a replay knows a record which now comes by the other.
+/// Returns the union's lineage, and the salt of each input. Inputs that cannot have the same record share a salt, so
+/// that a replay recognises a record that now takes another branch.
 fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>>) {
     let mut all = Lineage { ways: inputs[0].2.lineage.ways.clone(), ..Lineage::default() };
     let mut salts = Vec::new();
@@ -118,7 +118,7 @@ impl Union {
         self.inputs.iter().map(|input| input.stream)
     }
 
-    /// Rows keep the order of their records, and copies of one record the order of the list.
+    /// Merges the inputs' rows in the order of their records. Copies of one record are in the order of the inputs.
     pub(crate) fn gather(&self, pass: &Pass) -> Option<Batch> {
         let present: Vec<(Batch, &Input)> =
             self.inputs.iter().filter_map(|input| Some((pass.get(input.stream)?, input))).collect();

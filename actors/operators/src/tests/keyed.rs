@@ -5,7 +5,7 @@ use millrace_formats::Type;
 use super::model::*;
 use super::*;
 
-/// The minutes after which a key goes.
+/// The minutes after which a key expires.
 const LIFE: i64 = 12;
 
 /// Gives each record of a key the numbers so far, and refuses 13.
@@ -55,10 +55,10 @@ fn running_model(units: &[Unit], row: impl Fn(&[Record]) -> String) -> Vec<(Vec<
     given
 }
 
-/// A row, behind what it sorts by.
+/// A row, preceded by what it sorts by.
 type Ranked = ((i64, u8, usize), String);
 
-/// A key's records, of which rows have told so many, the last of them at that time.
+/// A key's records, how many of them interim rows have included, and the time of the last such row.
 #[derive(Default)]
 struct Open {
     records: Vec<Record>,

@@ -3,7 +3,7 @@
 use super::*;
 
 pub(super) const MINUTE: i64 = HOUR / 60;
-/// By which the clock, and on average the records' times, go on with each unit.
+/// How far the clock advances with each unit. The records' times advance by the same on average.
 pub(super) const UNIT_MINUTES: i64 = 7;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub(super) const NULL_KEY: u8 = 5;
 
 #[derive(Clone, Debug)]
 pub(super) struct Unit {
-    /// With so many groups, after a unit that has reached the state and failed.
+    /// Restarts with this many groups, after a unit that reached the state and then failed.
     restart: Option<usize>,
     pub(super) records: Vec<Record>,
 }

@@ -22,7 +22,7 @@ pub(super) struct Rig {
     pub(super) routers: Vec<Router>,
     pub(super) groups: Vec<Vec<GroupState>>,
     pub(super) now: i64,
-    /// The clock when the steps were last told of it. What it has gone on by since counts as really passed.
+    /// The clock at the last tick. Its advance since then counts as really elapsed.
     observed: i64,
     pub(super) read_until: i64,
     pub(super) scope: &'static str,

@@ -194,7 +194,7 @@ impl Window {
         given
     }
 
-    /// Holds a step to the model. `rows` says what it makes of one key's window, between the bounds and `late`.
+    /// Compares a step with the model. `rows` gives the columns between the bounds and `late`, for one key's window.
     fn check(
         self,
         step: &str,

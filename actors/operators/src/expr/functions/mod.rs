@@ -118,7 +118,7 @@ pub(super) fn build(name: &str, values: Vec<Expr>, zone: &TimeZone) -> Built {
         .map_err(|Mistake { message, help }| Mistake { message: format!("in {signature}: {message}"), help })
 }
 
-/// As many arguments as the function's signature allows.
+/// A call's arguments. Their number has been checked against the function's signature.
 struct Arguments<'a> {
     values: Vec<Expr>,
     zone: &'a TimeZone,
@@ -130,7 +130,7 @@ impl Arguments<'_> {
         self.values.iter().zip(types).map(|(value, ty)| convert(value.clone(), *ty, self.zone)).collect()
     }
 
-    /// An argument that must be known before any record is. One that is left out is empty.
+    /// An argument that must be a constant. An omitted one is empty.
     fn constant_text(&self, position: usize) -> Result<&str, Mistake> {
         let text = self.values.get(position).map_or(Some(""), Expr::constant_text);
         text.map_or_else(|| mistake(format!("argument {} must be text in quotes", position + 1), ""), Ok)

@@ -34,7 +34,8 @@ pub(super) fn abs(Arguments { values, .. }: Arguments) -> Built {
     }
 }
 
-/// Whether a value goes away from zero, given how its dropped digits compare to a half, and what is kept of it.
+/// Whether to round away from zero. The arguments are how the dropped digits compare to a half, the kept digits, and
+/// whether the value is negative.
 type Mode = fn(Ordering, i128, bool) -> bool;
 
 const MODES: [(&str, Mode); 7] = [

@@ -8,9 +8,9 @@ use super::Arguments;
 use crate::expr::kernel::{Built, call};
 
 const MAX_E164_DIGITS: usize = 15;
-/// With all prefixes.
+/// The longest dialled number, including all prefixes.
 const MAX_DIALLED_DIGITS: usize = 32;
-/// Switches write it also in countries that dial another.
+/// Switches write this international prefix even in countries that dial a different one.
 const ITU_PREFIX: &str = "00";
 
 pub(super) fn e164(arguments: Arguments) -> Built {
@@ -53,8 +53,8 @@ fn region_of(country: &str) -> Option<Region> {
     PHONE_NUMBER_UTIL.get_region_for_country_code(code)
 }
 
-/// Leaves the digits and a leading `+` in `dialled`. The library would also read letters as keys of a phone, and pick
-/// a number out of other text.
+/// Copies the digits and a leading `+` to `dialled`. The library alone would also read letters as keypad digits, and
+/// extract a number from other text.
 fn keep_digits(written: &str, dialled: &mut String) -> Option<()> {
     dialled.clear();
     dialled.extend(written.chars().filter(|c| !c.is_whitespace() && !matches!(c, '-' | '.' | '/' | '(' | ')')));
@@ -66,7 +66,7 @@ fn keep_digits(written: &str, dialled: &mut String) -> Option<()> {
 struct Plan<'a> {
     country: &'a str,
     region: Region,
-    /// These two are tried before the country's own, unless they are empty.
+    /// This prefix and `national_prefix` are tried before the country's own, unless they are empty.
     international_prefix: &'a str,
     national_prefix: &'a str,
 }
@@ -91,7 +91,8 @@ impl Plan<'_> {
         if number.get_national_significant_number() != dialled {
             return Some(number);
         }
-        // No prefix vouches for these digits, and an extension can have the length of a number.
+        // Without a prefix, the length alone proves nothing: an extension can be as long as a number. So the number
+        // must be valid.
         let national = Some(number).filter(PhoneNumber::is_valid);
         if !dialled.starts_with(self.country) {
             return national;
@@ -107,7 +108,7 @@ impl Plan<'_> {
     }
 }
 
-/// A number that has a length of its plan. One that lacks its area code has not.
+/// Parses a number whose length is possible in its plan. A number without its area code is refused.
 fn whole_number(dialled: &str, region: Option<Region>) -> Option<PhoneNumber> {
     let number = PHONE_NUMBER_UTIL.parse(dialled, region).ok()?;
     matches!(number.is_possible_with_reason(), Ok(NumberLengthType::IsPossible)).then_some(number)

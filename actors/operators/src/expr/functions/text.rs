@@ -11,7 +11,7 @@ use crate::expr::eval::{Expr, Kind};
 use crate::expr::kernel::{Built, Call, Failure, call, within_limit};
 use crate::expr::types::convert;
 
-/// A length can come from a record, and must not be able to fill the memory.
+/// Limits memory, because the length can come from a record.
 const MAX_PADDED_LENGTH: usize = 10_000;
 
 /// Splits after `count` characters, or at the nearer end.

@@ -21,7 +21,7 @@ const SECOND: i64 = 1_000_000;
 
 #[derive(Clone, Copy)]
 enum Unit {
-    /// So many microseconds of elapsed time.
+    /// A fixed number of microseconds of elapsed time.
     Fixed(i64),
     Days(i64),
     Months(i64),

@@ -1,7 +1,7 @@
-//! `mode: bloom`: a few bytes for a key in place of its hash, at the price of rejecting some records wrongly.
+//! `mode: bloom`: stores a few bytes for each key in place of its hash, at the price of rejecting some new records.
 //!
-//! A cell keeps plain hashes until a filter would be smaller, so a stray date costs little. One that gets more keys than
-//! expected starts a further, larger and stricter filter, so the rate still holds.
+//! A cell keeps plain hashes until a filter would be smaller, so a stray date costs little. A cell that gets more keys
+//! than expected adds a larger and stricter filter, so the false positive rate still holds.
 
 use std::f64::consts::LN_2;
 
@@ -18,12 +18,12 @@ use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
 const MAX_EXPECTED_KEYS: usize = 100_000_000_000;
 const RATES: std::ops::RangeInclusive<f64> = 1e-15..=0.5;
 
-/// What a plain hash takes in its table.
+/// The memory that a plain hash takes in its table.
 const PLAIN_KEY_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Encode, BorrowDecode)]
 pub(crate) struct Sizing {
-    /// Of one day.
+    /// The number of keys in one day.
     expected_keys: usize,
     false_positive_rate: f64,
 }
@@ -47,10 +47,11 @@ impl Sizing {
         Some(Some(Self { expected_keys: expected_keys?, false_positive_rate: rate? }))
     }
 
-    /// The filter that follows these. Their rates are a half, a quarter and so on of the whole.
+    /// The size of the filter that follows `earlier`. Successive filters get a half, a quarter and so on of the false
+    /// positive rate.
     fn next_shape(self, earlier: &[Filter]) -> Shape {
         let share = self.expected_keys.div_ceil(SHARDS);
-        // Room for a shard that chance gives more than its share.
+        // Leave room for a shard that gets more than the average by chance.
         let capacity = earlier.last().map_or(0, |last| 2 * last.shape.capacity).max(share + 4 * share.isqrt() + 64);
         Shape { capacity, probes: (earlier.len() as f64 + 1.0 - self.false_positive_rate.log2()).ceil() as u32 }
     }
@@ -91,16 +92,16 @@ impl Filter {
 
 #[derive(Encode, BorrowDecode)]
 enum Chunk<'a> {
-    /// With the options that they were added under, so that other options change no filter that is there.
+    /// Keys, with the options that they were added under, so that an edit of the options changes no existing filter.
     Keys(Sizing, &'a [u8]),
-    /// Starts a filter with so many keys, whose bits follow.
+    /// Starts a filter that has this many keys. Its bits follow.
     Filter(Shape, usize),
     Bits(&'a [u8]),
 }
 
 pub(crate) struct Filters {
     sizing: Sizing,
-    /// Until there is a filter.
+    /// The plain hashes, until there is a filter.
     plain: HashTable<Fingerprint>,
     filters: Vec<Filter>,
     unsaved: Vec<Fingerprint>,

@@ -1,5 +1,7 @@
-//! Every key's hash. A cell's latest keys are in a table and in its log. When it leaves memory they are sealed into
-//! pages, so that a record for an old hour costs one small read, however many keys that hour has.
+//! `mode: exact`: stores a hash of every key.
+//!
+//! A cell's latest keys are in a table and in its log. When the cell is evicted they are sealed into pages, so a record
+//! for an old hour costs one small read, however many keys that hour has.
 
 use millrace_checkpoint::{StoreError, codec};
 
@@ -49,7 +51,8 @@ impl Cell for SeenKeys {
         for chunk in shelf.log() {
             keys.extend_from_slice(keys_in(&chunk?)?);
         }
-        // All at once: a snapshot is nearly sorted, and a part of it would crowd one end of a smaller table.
+        // Size the table for all keys at once. A snapshot is nearly sorted, so a part of it would crowd one end of a
+        // smaller table.
         seen.latest.expect(&keys);
         keys.iter().for_each(|key| _ = seen.latest.insert(key));
         Ok(seen)
@@ -73,7 +76,7 @@ impl Cell for SeenKeys {
     }
 
     fn retire(mut self, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
-        // Fewer keys than a page are as quickly read from the log.
+        // Less than a page of keys is read from the log just as quickly.
         if self.latest.count() < PAGE_KEYS {
             return if self.unsaved.is_empty() { Ok(()) } else { self.save(shelf) };
         }

@@ -1,4 +1,6 @@
-//! `dedup`. Duplicates share their event time, so keys are kept by the hour of that time, and filters by its day.
+//! `dedup`: rejects records whose key has been seen before.
+//!
+//! Duplicates have the same event time. So keys are bucketed by the hour of that time, or by the day for Bloom filters.
 
 mod bloom;
 mod exact;
@@ -27,7 +29,7 @@ pub(super) use exact::SeenKeys;
 type Fingerprint = [u8; 16];
 
 pub(super) trait KeySet: Cell {
-    /// Adds the keys, and tells `repeated` the position of each that it had already.
+    /// Adds the keys, and calls `repeated` with the position of each key that was already in the set.
     fn add(
         &mut self,
         keys: &[Fingerprint],
@@ -38,9 +40,9 @@ pub(super) trait KeySet: Cell {
 
 pub(super) struct Dedup {
     detail: String,
-    /// With `mode: bloom`.
+    /// Set with `mode: bloom`.
     pub(super) bloom: Option<Sizing>,
-    /// Takes them in place of the rejects.
+    /// The stream that gets the duplicates. Without one they are rejected.
     pub(super) duplicates: Option<StreamId>,
 }
 

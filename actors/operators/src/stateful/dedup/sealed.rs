@@ -1,7 +1,7 @@
-//! Keys that have left memory: sorted runs in pages, each with a filter that spares most new keys the read.
+//! The keys of evicted cells: sorted runs in pages, with Bloom filters that save the page read for most new keys.
 //!
-//! A run is cut into pages by equal shares of the hashes' range, so it needs no index. Stored state depends on that,
-//! and on the filter's bits.
+//! Each page of a run covers an equal part of the range of hashes, so a run needs no index. Stored state depends on
+//! that, and on the filter's bits.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,19 +14,19 @@ use millrace_checkpoint::{StoreError, codec};
 use super::Fingerprint;
 use crate::stateful::shelf::Shelf;
 
-/// On average.
+/// The average number of keys in a page.
 pub(super) const PAGE_KEYS: usize = 384;
 /// A filter page is as large as a page of keys, so it has 16 bits for each key. One new key in 400 passes it.
 const PAGES_PER_FILTER: u64 = 8;
 
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Run {
-    /// Its filter pages follow these.
+    /// The pages of keys. The filter pages follow them.
     pages: Range<u64>,
     keys: u64,
 }
 
-/// Each has more than twice the keys of the next.
+/// Each run has more than twice as many keys as the next.
 pub(super) type Runs = Vec<Run>;
 
 #[inline]
@@ -100,13 +100,13 @@ impl PageCache {
     }
 }
 
-/// Merges at least a page of keys with the smaller runs into a new one, a page at a time.
+/// Merges `latest`, which must fill at least a page, with the smaller runs into a new run. It works a page at a time.
 pub(super) fn seal(mut latest: Vec<Fingerprint>, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
     latest.sort_unstable_by_key(number);
     let runs = &mut shelf.header.summary;
     let mut keys = latest.len() as u64;
     let first = runs.last().map_or(0, |run| run.all_pages().end);
-    // What each input has in hand, and the pages that it has yet to read.
+    // For each input of the merge: the keys that are read but not yet written, and the unread pages.
     let mut inputs = vec![(VecDeque::from(latest), 0..0)];
     let mut merged = Vec::new();
     while let Some(run) = runs.pop_if(|run| run.keys <= 2 * keys) {

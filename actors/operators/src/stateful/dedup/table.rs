@@ -1,5 +1,7 @@
-//! A set of fingerprints. They are hashes already, so each lies at about its share of the table, and one cache line
-//! answers for it. That line can be fetched ahead, and the keys come out nearly sorted.
+//! A set of fingerprints, with linear probing.
+//!
+//! A fingerprint is already a hash, so its high bits pick the slot. A lookup then reads one cache line, which can be
+//! prefetched, and the keys come out nearly sorted.
 
 use std::hint::black_box;
 
@@ -10,7 +12,7 @@ const MOST_FULL_PERCENT: usize = 80;
 
 #[derive(Default)]
 pub(super) struct Table {
-    /// None, or a power of two of them.
+    /// The length is zero or a power of two.
     slots: Vec<Fingerprint>,
     count: usize,
 }
@@ -35,7 +37,7 @@ impl Table {
         (((u128::from_be_bytes(*key) >> 64) * self.slots.len() as u128) >> 64) as usize
     }
 
-    /// Must come before these keys are inserted. It makes room for them, and loads their places into the cache.
+    /// Makes room for these keys, and prefetches their slots. Call it before inserting them.
     pub(super) fn expect(&mut self, keys: &[Fingerprint]) {
         let needed = (self.count + keys.len()) * 100 / MOST_FULL_PERCENT + 1;
         if needed > self.slots.len() {
@@ -45,7 +47,7 @@ impl Table {
         black_box(keys.iter().fold(0, |all, key| all ^ self.slots[self.home(key)][0]));
     }
 
-    /// Whether the key is new. No key is all zeroes.
+    /// Returns whether the key is new. The key must not be all zeroes.
     #[inline]
     pub(super) fn insert(&mut self, key: &Fingerprint) -> bool {
         let mut at = self.home(key);

@@ -1,4 +1,4 @@
-//! The functions that keep one 128-bit number for a key.
+//! The aggregate functions that keep one 128-bit number for each key.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use millrace_formats::value::power_of_ten;
 use millrace_formats::{MAX_PRECISION, Type};
 
-/// A value as a key holds it: the number itself, a float's bits, or [`NULL`].
+/// An accumulator's value: an exact number, a float's bits, or [`NULL`].
 pub(crate) type Held = i128;
 
-/// No value of any type is held as this.
+/// Stands for NULL. No real value has this representation.
 pub(super) const NULL: Held = i128::MIN;
-/// Nor as this. It stands for a value that its step did not have yet when some of the records came, and shows as NULL.
+/// Stands for a value that was added to the step after some of the key's records had arrived. It is emitted as NULL.
 pub(crate) const UNKNOWN: Held = NULL + 1;
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl Function {
 
 pub(super) struct Accumulator {
     pub(super) function: Function,
-    /// Its position among the step's arguments, and its type. `count(*)` has none.
+    /// The argument's position among the step's arguments, and its type. `count(*)` has none.
     pub(super) argument: Option<(usize, Type)>,
 }
 
@@ -49,17 +49,17 @@ pub(super) fn float(held: Held) -> f64 {
 }
 
 impl Accumulator {
-    /// Whether two of its values give a wrong total where a record is in both.
+    /// Whether it is a count or a sum, which would be too high if a record were counted twice.
     pub(super) fn is_additive(&self) -> bool {
         matches!(self.function, Function::Count | Function::Sum { .. } | Function::SumOfFloats)
     }
 
-    /// Its value over no records.
+    /// The value over no records.
     pub(super) fn empty(&self) -> Held {
         if matches!(self.function, Function::Count) { 0 } else { NULL }
     }
 
-    /// Puts what each of `rows` brings into `out`.
+    /// Writes the contribution of each of `rows` to `out`.
     pub(super) fn contribute<'a>(
         &self,
         arguments: &[ArrayRef],
@@ -90,7 +90,7 @@ impl Accumulator {
         }
     }
 
-    /// At least the share of the way to an overflow that any of these values takes a sum.
+    /// An upper bound of how close any one of these values takes a sum to overflow, where 1 is an overflow.
     pub(super) fn load(&self, values: impl Iterator<Item = Held>) -> f64 {
         let values = values.filter(|value| *value > UNKNOWN);
         match self.function {

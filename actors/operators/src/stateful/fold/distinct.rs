@@ -1,27 +1,27 @@
-//! Keeps count of a fold's distinct values as they come, for a stitch, which needs the count after every record.
+//! Counts a fold's distinct values incrementally. A stitch needs the count after every record.
 
 use std::collections::HashSet;
 
 use super::gatherer::{HASH_BYTES, hashes};
 use super::{Folded, Gatherer, Layout};
 
-/// So few hashes are as quickly counted anew.
+/// Up to this many hashes, counting them again each time is just as quick.
 const FEW_HASHES: usize = if cfg!(test) { 3 } else { 16 };
 
 struct Counted {
-    /// Among the layout's strings.
+    /// The position among the layout's strings.
     position: usize,
     hashes: HashSet<u128>,
-    /// Their number, as a string that has no hashes.
+    /// The number of hashes, encoded as a string that has a count and no hashes.
     count: [u8; HASH_BYTES],
 }
 
-/// It only saves time: the fold has all the hashes too.
+/// A cache. The fold has all the hashes too.
 #[derive(Default)]
 pub(crate) struct DistinctCounts(Vec<Counted>);
 
 impl DistinctCounts {
-    /// The fold has just taken the strings `added`.
+    /// Updates the counts after the strings `added` were added to the fold.
     pub(in crate::stateful) fn follow<'s>(
         &mut self,
         layout: &Layout,

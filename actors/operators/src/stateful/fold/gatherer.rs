@@ -1,4 +1,4 @@
-//! The functions that keep bytes for a key. No bytes stand for no records.
+//! The aggregate functions that keep a string of bytes for each key. An empty string stands for no records.
 
 use std::ops::Range;
 
@@ -11,37 +11,37 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::records;
 use crate::stateful::Share;
 
-/// A time that sorts as bytes.
+/// The size of a time, encoded so that its bytes sort like it.
 const STAMP_BYTES: usize = size_of::<i64>();
 pub(super) const HASH_BYTES: usize = size_of::<u128>();
 
-/// Stands for a value that its step did not have yet when some of the records came, and shows as NULL.
+/// Stands for a value that was added to the step after some of the key's records had arrived. It is emitted as NULL.
 pub(crate) const UNKNOWN_STRING: &[u8] = &[u8::MAX];
 
-/// Each has its argument's position among those of the step.
+/// The number in a variant is the argument's position among the step's arguments.
 pub(crate) enum Gatherer {
-    /// The time of a record, and its value. Of two with one time, the earlier arrival is the first.
+    /// Keeps a record's time and its value. Of two records with the same time, the one that arrived earlier is first.
     First(usize),
     Last(usize),
-    /// For values that are no numbers.
+    /// `Min` and `Max` are for text, bytes and bools.
     Min(usize),
     Max(usize),
-    /// A block that counts the hashes that were left when repeats were last removed, and then a hash of each value.
-    /// Without hashes, the block is the result.
+    /// Keeps a count and then a hash of each value. The count is the number of hashes after repeats were last removed.
+    /// If no hashes follow, the count is the result.
     Distinct(usize),
     Records(Kept),
 }
 
-/// Whole records, each behind the bytes that it sorts by.
+/// Keeps whole records, each preceded by its rank: the bytes that it sorts by.
 pub(crate) struct Kept {
     pub(crate) fields: Range<usize>,
-    /// Each with whether it is descending.
+    /// The positions of the arguments to sort by, each with whether it is descending.
     pub(crate) order: Vec<(usize, bool)>,
-    /// For one side of a join: a condition, and what it is for the records of that side.
+    /// For one side of a join: the position of the `side()` argument, and its value in that side's records.
     pub(crate) side: Option<(usize, bool)>,
 }
 
-/// What stands in for the order of a join's record whose key has a NULL, and so equals no other.
+/// The rank of a join's record whose key has a NULL, and so matches no other record.
 pub(crate) const MATCHES_NOTHING: &[u8] = &[1];
 
 fn encode(columns: &[ArrayRef], share: &Share) -> Keys {
@@ -49,7 +49,7 @@ fn encode(columns: &[ArrayRef], share: &Share) -> Keys {
 }
 
 impl Kept {
-    /// For each of the share's rows. NULLs come last either way.
+    /// The rank of each row. NULLs come last in both directions.
     pub(crate) fn ranks(&self, share: &Share) -> Keys {
         let columns = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&share.arguments[*at..=*at], share)));
         let mut ranks = Keys::default();
@@ -68,7 +68,7 @@ impl Kept {
         ranks
     }
 
-    /// The rank and the fields of each record in these bytes, as places in them.
+    /// Appends the byte ranges of each record's rank and fields to `out`.
     pub(crate) fn split(bytes: &[u8], out: &mut Vec<[Range<usize>; 2]>) -> Result<(), StoreError> {
         let mut rest = bytes;
         while !rest.is_empty() {
@@ -83,7 +83,7 @@ impl Kept {
 }
 
 impl Gatherer {
-    /// What each of the share's rows brings.
+    /// The contribution of each row.
     pub(super) fn contribute(&self, share: &Share) -> Keys {
         let mut all = Keys::default();
         let mut bytes = Vec::new();
@@ -125,7 +125,7 @@ impl Gatherer {
         all
     }
 
-    /// Whether it takes more room with more records.
+    /// Whether the string grows with the number of records.
     pub(super) fn grows(&self) -> bool {
         matches!(self, Self::Distinct(_) | Self::Records(_))
     }
@@ -154,7 +154,7 @@ impl Gatherer {
         }
     }
 
-    /// Adds its result, encoded like a key of one column.
+    /// Appends the result, encoded like a key of one column.
     pub(super) fn finish(&self, held: &[u8], out: &mut Keys) {
         match self {
             _ if held == UNKNOWN_STRING => out.push(&[Keys::NULL]),
@@ -169,7 +169,7 @@ impl Gatherer {
     }
 }
 
-/// Those in the string of a `count(DISTINCT)`, perhaps with repeats.
+/// The hashes in the string of a `count(DISTINCT)`, possibly with repeats.
 pub(super) fn hashes(held: &[u8]) -> impl Iterator<Item = u128> {
     held.as_chunks().0.iter().skip(1).map(|hash| u128::from_le_bytes(*hash))
 }

@@ -1,6 +1,7 @@
 //! What a window or a stitch keeps for one key: its records, folded into a few numbers and strings of bytes.
 //!
-//! `aggregate`, `sort`, `join` and `stitch` differ only in what they fold with, and in the rows that they make of it.
+//! `aggregate`, `sort`, `join` and `stitch` differ only in their accumulators, and in the rows that they make of a
+//! fold.
 
 mod accumulator;
 mod distinct;
@@ -23,14 +24,14 @@ pub(super) use values::{Table, Values};
 /// The most that one key may keep of records and of distinct values.
 pub(super) const MAX_KEY_BYTES: usize = 512 << 20;
 
-/// A step's accumulators and gatherers, each with the name of the value that it is for.
+/// A step's accumulators of numbers and of strings, each with the name of the value that it computes.
 #[derive(Default)]
 pub(crate) struct Layout {
     numbers: Vec<(String, Accumulator)>,
     strings: Vec<(String, Gatherer)>,
-    /// A hash of what each of the numbers is, and then of what each of the strings is.
+    /// Identifies each accumulator in stored state by a hash of its signature: first the numbers, then the strings.
     pub(super) ids: Vec<u64>,
-    /// How many of a key's folds must be able to be added up without an overflow.
+    /// How many folds of one key must be able to be added together without overflow.
     pub(super) headroom: i64,
 }
 
@@ -40,7 +41,7 @@ pub(super) struct Folded {
     pub(super) strings: Vec<Vec<u8>>,
 }
 
-/// What each row of a share brings.
+/// What each row of a group's input contributes to its key's fold.
 pub(super) struct Contributions {
     width: usize,
     /// Row by row.
@@ -114,17 +115,18 @@ impl Layout {
         MAX_KEY_BYTES / self.strings.iter().filter(|(_, gatherer)| gatherer.grows()).count().max(1)
     }
 
-    /// At least the share of the way to an overflow that any of these values takes the number at `position`.
+    /// An upper bound of how close any one of these values takes the number at `position` to overflow, where 1 is an
+    /// overflow.
     pub(super) fn number_load(&self, position: usize, values: impl Iterator<Item = Held>) -> f64 {
         self.numbers[position].1.load(values) * self.headroom as f64
     }
 
-    /// The same for a string of so many bytes.
+    /// How close a string of this length is to the size limit, where 1 is the limit.
     pub(super) fn string_load(&self, bytes: usize) -> f64 {
         bytes as f64 / self.most_bytes() as f64
     }
 
-    /// The same for any one of the rows, by its numbers.
+    /// An upper bound of the [`Self::number_load`] of any one row.
     pub(super) fn load_of(&self, added: &Contributions) -> f64 {
         let load = |at: usize| self.number_load(at, added.numbers.iter().copied().skip(at).step_by(added.width));
         (0..added.width).map(load).fold(0.0, f64::max)
@@ -144,7 +146,7 @@ impl Layout {
         Ok(Folded { numbers, strings: strings.collect::<Result<_, _>>()? })
     }
 
-    /// The name of the value that would overflow, if any would.
+    /// The name of the first value that would overflow if `added` and `further` were added to `held` and `kept`.
     pub(super) fn misfit<'s>(
         &self,
         (held, added): (impl IntoIterator<Item = Held>, &[Held]),
@@ -159,7 +161,7 @@ impl Layout {
         })
     }
 
-    /// The same, for one row of a share.
+    /// The name of the first value that would overflow if the row at `position` were added.
     pub(super) fn misfit_of(&self, folded: &Folded, added: &Contributions, position: usize) -> Option<&str> {
         self.misfit(
             (folded.numbers.iter().copied(), added.numbers(position)),
@@ -167,7 +169,7 @@ impl Layout {
         )
     }
 
-    /// Only for what is known not to overflow.
+    /// The caller must have ruled out an overflow.
     #[inline]
     pub(super) fn combine(&self, position: usize, held: Held, added: Held) -> Result<Held, StoreError> {
         self.numbers[position].1.combine(held, added).ok_or_else(|| StoreError::damaged("a stored total overflows"))

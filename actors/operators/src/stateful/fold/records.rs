@@ -1,7 +1,7 @@
-//! How stored bytes hold a key with its values, be they one record's or the totals of many.
+//! The stored encoding of a key and its values, which may be one record's values or the totals of many.
 //!
-//! A record is the key's length and the key; for each number a byte that counts its bytes, and those, the low one
-//! first; and then each value that is no number, like the key. Stored state depends on this.
+//! The key comes first, as a length and bytes. Each number follows as a length byte and that many little-endian bytes.
+//! Each string follows as a length and bytes. Stored state depends on this layout.
 
 use millrace_checkpoint::{StoreError, codec};
 use millrace_lookup::{first_block, low_bytes};
@@ -9,9 +9,9 @@ use millrace_lookup::{first_block, low_bytes};
 use super::accumulator::{Held, NULL};
 
 const WHOLE: usize = size_of::<Held>();
-/// In place of a value's length.
+/// In place of a number's length, marks NULL.
 const IS_NULL: u8 = u8::MAX;
-/// In place of the length of a key or other bytes, which follows in eight bytes.
+/// In place of a string's length, says that the length follows in eight bytes.
 const IS_LONG: u8 = u8::MAX;
 
 #[inline]
@@ -43,13 +43,13 @@ pub(crate) fn write_numbers(out: &mut Vec<u8>, values: impl IntoIterator<Item = 
     }
 }
 
-/// A record less its key.
+/// Writes a record without its key.
 pub(crate) fn write_fold<'s>(out: &mut Vec<u8>, numbers: &[Held], strings: impl Iterator<Item = &'s [u8]>) {
     write_numbers(out, numbers.iter().copied());
     strings.for_each(|bytes| write_bytes(out, bytes));
 }
 
-/// `None` where they are cut short.
+/// `None` if the input is truncated.
 #[inline]
 pub(crate) fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = match *rest.split_off_first()? {
@@ -73,7 +73,7 @@ pub(crate) fn read_numbers(rest: &mut &[u8], values: &mut [Held]) -> Result<(), 
     Ok(())
 }
 
-/// Times, counts and flags, as [`write_numbers`] has written them.
+/// Reads times, counts and flags that [`write_ints`] has written.
 #[inline]
 pub(crate) fn read_ints<const N: usize>(rest: &mut &[u8]) -> Result<[i64; N], StoreError> {
     let mut values = [0; N];
@@ -97,7 +97,7 @@ fn cut_short() -> StoreError {
     StoreError::damaged("a stored record is cut short")
 }
 
-/// A chunk names its values by `ids`, so that a step's values can be added to and reordered.
+/// Encodes a chunk. It identifies its values by `ids`, so that an edit can add values to a step, or reorder them.
 pub(crate) fn chunk(ids: &[u64], records: &[u8]) -> Vec<u8> {
     codec::encode(&(ids, records))
 }

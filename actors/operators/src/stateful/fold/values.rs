@@ -1,4 +1,4 @@
-//! The `values` of an aggregate or a stitch: what each is folded with, and how it becomes a column.
+//! The `values` of an aggregate or a stitch: the accumulators of each value, and how it becomes a column.
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::StoreError;
@@ -17,11 +17,11 @@ const INT_DIGITS: u8 = 19;
 pub(crate) struct Values {
     /// In the order of the app file.
     outputs: Vec<(Field, Source)>,
-    /// They tell each value from any other in stored state, so their wording must not change. Sorted.
+    /// The signatures identify the values in stored state, so their wording must not change. They are sorted.
     pub(crate) signatures: Vec<String>,
 }
 
-/// By position among the layout's numbers or strings.
+/// Where a value is kept, as positions among the layout's numbers or strings.
 #[derive(Clone, Copy)]
 enum Source {
     Number(usize),
@@ -29,7 +29,7 @@ enum Source {
     String(usize),
 }
 
-/// Finished folds, on their way to being columns.
+/// Collects finished folds, to be turned into columns.
 #[derive(Default)]
 pub(crate) struct Table {
     /// Row by row.
@@ -51,7 +51,7 @@ impl Table {
         }
     }
 
-    /// A fold as it is stored.
+    /// Adds a fold from its stored encoding.
     #[inline]
     pub(crate) fn push_stored(&mut self, layout: &Layout, mut rest: &[u8]) -> Result<(), StoreError> {
         let start = self.numbers.len();
@@ -101,7 +101,7 @@ fn scale_of(ty: Type) -> u8 {
     if let Type::Decimal { scale, .. } = ty { scale } else { 0 }
 }
 
-/// Adds what a value needs to the layout. Its argument is the step's one at `at`.
+/// Adds a value's accumulators to the layout. `at` is the position of its argument among the step's arguments.
 fn place(layout: &mut Layout, (field, signature): (&Field, &str), call: &Aggregation, at: usize) -> Source {
     let name = &field.name;
     let argument = call.argument.as_ref().map(|argument| (at, argument.ty()));
@@ -128,7 +128,7 @@ fn place(layout: &mut Layout, (field, signature): (&Field, &str), call: &Aggrega
 }
 
 impl Values {
-    /// Adds what they are computed from to `arguments`.
+    /// Reads the values, and appends their arguments to `arguments`.
     pub(crate) fn read(node: &Node, scope: Scope, arguments: &mut Vec<Expression>) -> Option<(Self, Layout)> {
         let read = |(name, value): &(Node, Node)| {
             let call = Expression::read_aggregation(value, scope)?;
@@ -137,7 +137,7 @@ impl Values {
             Some((format!("{} = {text}: {}", field.name, field.ty), field, call))
         };
         let mut values = Vec::from_iter(all(node.entries()?.iter().map(read))?.into_iter().enumerate());
-        // So that what is stored does not depend on the order of a map.
+        // Sort, so that the stored layout does not depend on the order in the app file.
         values.sort_by(|(_, one), (_, other)| one.0.cmp(&other.0));
         let mut layout = Layout::default();
         let mut outputs = Vec::new();
@@ -161,7 +161,7 @@ impl Values {
         if let Source::String(at) = self.outputs[position].1 { Some(at) } else { None }
     }
 
-    /// The table must have a row.
+    /// The table must have at least one row.
     pub(crate) fn column(&self, position: usize, layout: &Layout, table: &Table) -> Result<ArrayRef, StoreError> {
         let ty = self.outputs[position].0.ty;
         let source = self.outputs[position].1;

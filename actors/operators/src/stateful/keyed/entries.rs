@@ -1,4 +1,5 @@
-//! A cell of entries. The latest are in memory and in its log. When it leaves memory they are sealed into pages.
+//! A cell with an entry for each key. The latest entries are in memory and in the log. When the cell is evicted they
+//! are sealed into pages.
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{StoreError, codec};
@@ -19,7 +20,8 @@ pub(crate) struct Summary {
     pub(super) next_page: u64,
 }
 
-/// An entry as it is stored. One that is gone is due [`NEVER`], and hides what older runs have of its key.
+/// An entry as it is stored. A deleted entry is a tombstone: it is due [`NEVER`], and hides the key's entries in older
+/// runs.
 #[derive(Clone, Copy)]
 pub(super) struct Item<'a> {
     pub(super) key: &'a [u8],
@@ -53,7 +55,7 @@ pub(crate) struct Entries {
     /// Items in the order of their writing.
     log: Vec<u8>,
     saved: usize,
-    /// Of the latest items that still matter.
+    /// The size of the items that have not been replaced or deleted.
     live_bytes: usize,
 }
 
@@ -73,7 +75,7 @@ impl Entries {
         let start = self.log.len();
         item.write(&mut self.log);
         let (entry, _) = self.table.find_or_insert(key_hash(item.key), item.key);
-        // With nothing to hide, an item that is gone need not outlast the next fold.
+        // Without older runs a tombstone hides nothing, so the next compaction may drop it.
         let end = if item.due == NEVER && !has_runs { start } else { self.log.len() };
         self.live_bytes = self.live_bytes + (end - start) - self.place(entry).1.len();
         let place = [item.due, start as i64, end as i64].map(i64::to_le_bytes);
@@ -85,7 +87,7 @@ impl Entries {
         latest.filter(|bytes| !bytes.is_empty()).map(|mut bytes| Item::read(&mut bytes))
     }
 
-    /// Drops the items that later ones have replaced. All that is left counts as saved.
+    /// Drops the items that later ones have replaced. The remaining items count as saved.
     fn compact(&mut self, has_runs: bool) -> Result<(), StoreError> {
         let mut fresh = Self { log: Vec::with_capacity(self.live_bytes), ..Self::new() };
         for item in self.items() {
@@ -118,7 +120,8 @@ impl Entries {
         self.append(Item { key, due: if value.is_empty() { NEVER } else { *due }, value }, !summary.runs.is_empty());
     }
 
-    /// The keys that are due by `until`, or once were. The summary then tells when the next of the others is.
+    /// Returns the keys that are due by `until`, and possibly some that have been renewed since. Sets the summary's
+    /// `next_due` to the earliest time among the other keys.
     pub(super) fn take_timers(&self, until: i64, shelf: &mut Shelf<Summary>) -> Result<Keys, StoreError> {
         let mut keys = Keys::default();
         let until = until.min(NEVER - 1);
@@ -174,7 +177,7 @@ impl Cell for Entries {
     }
 
     fn retire(mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
-        // Less than a page is as quickly read from the log.
+        // Less than a page is read from the log just as quickly.
         if self.live_bytes < PAGE_BYTES {
             return if self.unsaved() > 0 { self.save(shelf) } else { Ok(()) };
         }

@@ -1,7 +1,7 @@
 //! Keys whose state is too large to read and write whole with every batch.
 //!
-//! Such a key's entry names pages. They hold a snapshot of its state and then the changes since, whose latest are in the
-//! entry itself. The state stays decoded in memory while it is in use, so a record costs only its own change.
+//! Such a key's entry lists pages, which hold a snapshot of the state and the changes since. The latest changes are in
+//! the entry itself. The state stays decoded in memory while it is in use, so a record costs only its own change.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -13,31 +13,31 @@ use super::entries::Summary;
 use crate::stateful::fold::{Layout, records};
 use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
 
-/// The most that an entry holds itself, of a state or of changes.
+/// The most bytes of state or of changes that an entry holds itself.
 const INLINE_BYTES: usize = if cfg!(test) { 48 } else { 8 << 10 };
-/// Begins the entry of a large key. Any other begins with the length of a number.
+/// The first byte of a large key's entry. Any other entry begins with the length of a number, which is never this high.
 const IS_LARGE: u8 = 0xfe;
 
 /// What a window or a stitch keeps for one key.
 pub(in crate::stateful) trait State: Any + Send + Sized {
-    /// What it needs to know of its step, beside the layout.
+    /// What decoding needs to know about the step, besides the layout.
     type Plan: Copy;
 
-    /// No bytes stand for a key that has nothing.
+    /// Decodes a state. Empty `bytes` give the state of a new key.
     fn read(layout: &Layout, plan: Self::Plan, bytes: &[u8]) -> Result<Self, StoreError>;
 
     fn write(&self, out: &mut Vec<u8>);
 
-    /// Takes one change off the front, and makes it again.
+    /// Reads one change from the front of `changes`, and applies it.
     fn redo(&mut self, layout: &Layout, changes: &mut &[u8]) -> Result<(), StoreError>;
 
     fn is_empty(&self) -> bool;
 
-    /// About how much more memory it takes than its stored form.
+    /// Approximately how much more memory the state takes than its stored form.
     fn overhead(&self) -> usize;
 }
 
-/// What has happened to a state. For a small one, which is written whole, nothing is noted.
+/// A log of the changes to a state. A small state is written whole, so nothing is logged for it.
 #[derive(Default)]
 pub(in crate::stateful) struct Changes(Option<Vec<u8>>);
 
@@ -55,24 +55,24 @@ pub(super) struct Large {
     pages: Vec<u64>,
     snapshot_bytes: usize,
     paged_bytes: usize,
-    /// What follows the pages.
+    /// The bytes that follow the pages, and are stored in the entry.
     tail: Vec<u8>,
-    /// The content of the pages, where they had to be read.
+    /// The content of the pages, if they had to be read.
     paged: Vec<u8>,
     decoded: Option<Decoded>,
-    /// Those of an earlier snapshot.
+    /// The pages of an earlier snapshot, which are to be deleted.
     spent_pages: Vec<u64>,
 }
 
 struct Decoded {
     state: Box<dyn Any + Send>,
     memory: usize,
-    /// The number of the last batch that had records for it.
+    /// The number of the last batch that had records for the key.
     used_in: u64,
 }
 
 impl Entry {
-    /// The key's state, which [`Self::keep`] must get back.
+    /// Takes the key's state out of the entry. Put it back with [`Self::keep`].
     pub(in crate::stateful) fn take<S: State>(
         &mut self,
         layout: &Layout,
@@ -97,7 +97,7 @@ impl Entry {
         Ok((state, Changes(Some(tail))))
     }
 
-    /// Leaves the key with nothing.
+    /// Deletes the key's state.
     pub(in crate::stateful) fn clear(&mut self) {
         self.value.clear();
         if let Some(large) = &mut self.large {
@@ -106,10 +106,10 @@ impl Entry {
         }
     }
 
-    /// With fresh `changes`, the state replaces all that the key had.
+    /// Puts a state into the entry. With `Changes::default()`, it replaces everything that the key had.
     pub(in crate::stateful) fn keep<S: State>(&mut self, state: S, Changes(changes): Changes) {
         self.value.clear();
-        // A new snapshot is paid for by as many bytes of changes, so the cost stays linear.
+        // Write a new snapshot only when the changes are as large as the old one, so that the total cost stays linear.
         let is_short = |tail: &Vec<u8>| {
             self.large.as_ref().is_some_and(|large| large.paged_bytes + tail.len() <= 2 * large.snapshot_bytes)
         };
@@ -157,7 +157,7 @@ impl LargeKeys {
         self.memory
     }
 
-    /// How much of that the step's cells must make room for.
+    /// How much of the cells' budget the large keys take.
     pub(super) fn claim(&self) -> usize {
         self.memory.min(self.budget)
     }
@@ -166,7 +166,7 @@ impl LargeKeys {
         self.batch += 1;
     }
 
-    /// Fetches what the entry names, if its key is large.
+    /// If the key is large, loads its pages or its cached state into the entry.
     #[inline]
     pub(super) fn load(&mut self, key: &[u8], entry: &mut Entry, shelf: &Shelf<Summary>) -> Result<(), StoreError> {
         let Some((&IS_LARGE, mut rest)) = entry.value.split_first() else { return Ok(()) };
@@ -185,7 +185,7 @@ impl LargeKeys {
         Ok(())
     }
 
-    /// Writes the pages of a large key, and leaves its entry naming them.
+    /// Writes the pages of a large key, and lists them in its entry.
     #[inline]
     pub(super) fn save(
         &mut self,
@@ -219,8 +219,8 @@ impl LargeKeys {
         Ok(())
     }
 
-    /// Drops the states that were used longest ago. Those of the last batch stay, or a key beyond the budget would be
-    /// read again for every batch.
+    /// Evicts the least recently used states. Those of the last batch stay, because a key that exceeds the budget would
+    /// otherwise be read again for every batch.
     pub(super) fn trim(&mut self) {
         if self.memory <= self.budget {
             return;

@@ -1,4 +1,4 @@
-//! State in which each key has an entry, with a time of its own at which it falls due.
+//! Keyed state: each key has an entry, and a timer of its own that says when it is due.
 
 mod entries;
 mod large;
@@ -15,29 +15,29 @@ use large::Large;
 pub(super) use entries::Entries;
 pub(super) use large::{Changes, LargeKeys, State};
 
-/// In place of a time, for what is gone.
+/// The due time of a deleted entry.
 const NEVER: i64 = i64::MAX;
 
 pub(super) struct Entry {
     pub(super) due: i64,
-    /// Empty where the key has nothing.
+    /// Empty if the key has no state.
     pub(super) value: Vec<u8>,
     large: Option<Box<Large>>,
 }
 
-/// The entries of the keys that a share has, while its rows are taken in.
+/// The entries of all keys in a group's input, loaded while its rows are processed.
 pub(super) struct Visit<'a> {
     pub(super) share: &'a Share,
     pub(super) keys: Keys,
     pub(super) entries: Vec<Entry>,
-    /// For each key, its run, and whether it had an entry.
+    /// For each key, the position of its cell in the input, and whether it had an entry.
     origins: Vec<(usize, bool)>,
-    /// For each of the share's rows, its key.
+    /// For each row of the input, the position of its key.
     owners: Vec<usize>,
 }
 
 impl<'a> Visit<'a> {
-    /// Reads the entries, lends them, and stores them again. Without `large`, all values stay in their entries.
+    /// Loads the entries, runs `work` on them, and stores them again. Without `large`, no value moves to pages.
     pub(super) fn with<T>(
         cells: &mut Cells<Entries>,
         mut large: Option<&mut LargeKeys>,
@@ -89,24 +89,24 @@ impl<'a> Visit<'a> {
         Ok(result)
     }
 
-    /// The key's scope, and the key.
+    /// The key's namespace, and the key.
     pub(super) fn owner(&self, key: usize) -> (&str, &[u8]) {
         (&self.share.runs[self.origins[key].0].target.bucket.scope, self.keys.get(key))
     }
 
-    /// Notes that the key has had a record of this time.
+    /// Moves the key's timer forward for a record of this time.
     pub(super) fn renew(&mut self, key: usize, time: i64) {
         self.entries[key].due = self.entries[key].due.max(time).max(self.share.floor);
     }
 
-    /// Each row's key and position in the share, key by key, and for each key in order.
+    /// Each row's key and position in the input, sorted by key and then by position.
     pub(super) fn by_key(&self) -> Vec<(usize, usize)> {
         let mut order = Vec::from_iter(self.owners.iter().copied().zip(0..));
         order.sort_unstable();
         order
     }
 
-    /// For each position, whether the key's next row has come from the same record.
+    /// For each position, whether the key's next row comes from the same record.
     pub(super) fn is_continued(&self) -> Vec<bool> {
         let mut is_continued = vec![false; self.owners.len()];
         if let Some(origins) = &self.share.origins {
@@ -119,7 +119,8 @@ impl<'a> Visit<'a> {
         is_continued
     }
 
-    /// The same pairs as `by_key`: first each key's first row, then each key's second, and so on.
+    /// The pairs of `by_key`, in rounds. The first round has each key's first row, the second has each key's second
+    /// row, and so on.
     pub(super) fn rounds(&self) -> Vec<Vec<(usize, usize)>> {
         let mut rounds = Vec::new();
         let mut counts = vec![0; self.entries.len()];
@@ -139,8 +140,8 @@ fn make_room(cells: &mut Cells<Entries>, large: &mut LargeKeys) {
     cells.leave_free(large.claim());
 }
 
-/// Hands each entry that is due by `until` to `expire`, which empties it or moves its time past that. Returns when the
-/// cell's next key falls due.
+/// Passes each entry that is due by `until` to `expire`, which must clear it or move its timer past `until`. Returns
+/// when the cell's next key is due.
 pub(super) fn sweep(
     cells: &mut Cells<Entries>,
     mut large: Option<&mut LargeKeys>,

@@ -1,5 +1,5 @@
-//! Entries that have left memory, in runs. A run has its items in pages by their hash, so that it needs no index, and
-//! then their keys again by the time at which they fall due.
+//! The entries of evicted cells, in runs. A run stores its items in pages by hash, so it needs no index. Its timer
+//! pages list the same keys again, by due time.
 
 use std::ops::Range;
 
@@ -11,10 +11,10 @@ use super::entries::{Item, Summary};
 use super::{Entry, NEVER};
 use crate::stateful::shelf::Shelf;
 
-/// On average.
+/// The average size of a page.
 pub(super) const PAGE_BYTES: usize = if cfg!(test) { 128 } else { 4 << 10 };
 const TIMER_PAGE_BYTES: usize = 4 * PAGE_BYTES;
-/// A run takes in the one before it unless that is so many times as large.
+/// A new run absorbs the previous one, unless that is more than this many times as large.
 const MERGE_FACTOR: usize = 4;
 /// Runs are merged in memory, and so only up to this size.
 const MAX_MERGED_BYTES: usize = 32 << 20;
@@ -22,9 +22,9 @@ const MAX_MERGED_BYTES: usize = 32 << 20;
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Run {
     pages: Range<u64>,
-    /// Those that are not spent. The first ones followed `pages`.
+    /// The timer pages that have not fired completely. The first timer page directly follows `pages`.
     timers: Range<u64>,
-    /// Earlier timers are spent.
+    /// All timers before this time have fired.
     next_due: i64,
     bytes: u64,
 }
@@ -51,7 +51,7 @@ pub(super) fn find(hash: u64, key: &[u8], shelf: &Shelf<Summary>) -> Result<Opti
     Ok(None)
 }
 
-/// Spends the timers up to `until`, adds their keys to `keys`, and returns the time of the next.
+/// Fires the timers up to `until`, appends their keys to `keys`, and returns the time of the next timer.
 pub(super) fn take_timers(until: i64, shelf: &mut Shelf<Summary>, keys: &mut Keys) -> Result<i64, StoreError> {
     let mut runs = std::mem::take(&mut shelf.header.summary.runs);
     for run in &mut runs {
@@ -74,7 +74,8 @@ pub(super) fn take_timers(until: i64, shelf: &mut Shelf<Summary>, keys: &mut Key
     Ok(shelf.header.summary.runs.iter().map(|run| run.next_due).min().unwrap_or(NEVER))
 }
 
-/// Once its timers are spent, all of a run's entries are gone or newer elsewhere. It may still hide older ones.
+/// Deletes the oldest runs whose timers have all fired. Their entries are deleted, or replaced elsewhere. A later run
+/// must stay, because it may hide entries of an older one.
 pub(super) fn drop_spent(shelf: &mut Shelf<Summary>) {
     while shelf.header.summary.runs.first().is_some_and(|run| run.next_due == NEVER) {
         let run = shelf.header.summary.runs.remove(0);
@@ -82,7 +83,7 @@ pub(super) fn drop_spent(shelf: &mut Shelf<Summary>) {
     }
 }
 
-/// Merges these with the smaller runs into a new one.
+/// Merges `latest` with the smaller runs into a new run.
 pub(super) fn seal(latest: Vec<Item>, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
     let size = |item: &Item| item.key.len() + item.value.len() + size_of::<i64>();
     let mut bytes = latest.iter().map(size).sum::<usize>();

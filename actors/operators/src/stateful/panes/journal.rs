@@ -1,7 +1,8 @@
-//! A pane's cell. A record is only appended to the log, and is added up when that is folded or the window closes.
+//! A pane's cell. Records are only appended to its log, and are added up when the log is compacted or the window
+//! closes.
 //!
-//! So an open window takes almost no memory, and the adding is done a cell at a time, in the processor's cache. The
-//! one answer that cannot wait is whether a record overflows a value. A bound rules that out, for all but huge values.
+//! So an open window takes almost no memory, and the adding happens one cell at a time, within the processor's cache.
+//! Only the check for overflow cannot wait. An upper bound, the load, rules an overflow out for all but huge values.
 
 use std::sync::Arc;
 
@@ -14,15 +15,15 @@ use crate::stateful::cells::Cell;
 use crate::stateful::fold::{Contributions, Layout, records};
 use crate::stateful::shelf::Shelf;
 
-/// Leaves ample room for the rounding of the bound itself.
+/// Below this load no value can overflow. It leaves ample room for rounding errors in the load itself.
 const SAFE_LOAD: f64 = 0.5;
 
 #[derive(Default, PartialEq, Encode, Decode)]
 pub(crate) struct Summary {
-    /// As of the last fold.
+    /// The number of keys at the last compaction. `bytes` is their size.
     pub(super) keys: u64,
     bytes: u64,
-    /// At least the share of the way to an overflow that any value has gone.
+    /// An upper bound of how close any value is to overflow, where 1 is an overflow.
     load: f64,
 }
 
@@ -30,14 +31,14 @@ pub(crate) struct Journal {
     layout: Arc<Layout>,
     unsaved: Vec<u8>,
     load: f64,
-    /// Only while an overflow is possible.
+    /// Kept only while an overflow is possible.
     totals: Option<Totals>,
-    /// Whether it is known to have each key once.
+    /// Whether the log is known to have each key only once.
     is_folded: bool,
 }
 
 impl Journal {
-    /// Must come before the records that it is for, which bring this much load together.
+    /// Prepares for records whose loads add up to `load`. Call it before adding them.
     pub(super) fn expect(&mut self, load: f64, shelf: &Shelf<Summary>) -> Result<(), StoreError> {
         self.load += load;
         if self.load >= SAFE_LOAD && self.totals.is_none() {
@@ -48,7 +49,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Takes the record, unless it would make a value overflow, whose name it then returns.
+    /// Adds the record. If that would make a value overflow, it returns the value's name instead.
     #[inline]
     pub(super) fn add<'l>(
         &mut self,
@@ -96,7 +97,7 @@ impl Journal {
         self.add_to(&mut totals, shelf).map(|()| totals)
     }
 
-    /// Replaces the log with its totals, whose last chunk it leaves unsaved.
+    /// Replaces the log with its totals. The last chunk of those is left in `unsaved`.
     fn fold(&mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
         let totals = self.add_up(shelf)?;
         let mut bytes = 0;

@@ -1,4 +1,4 @@
-//! Reads an aggregate's open windows from committed state, without troubling the groups.
+//! Reads an aggregate's open windows from committed state, without involving the groups.
 
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ use crate::stateful::timeline::Timeline;
 use crate::stateful::timing::{Panes, Retention};
 use crate::stateful::{Kind, StatefulStep};
 
-/// Where a page ended. Pages go by window, captured value, shard and key, so one page reads only a few cells.
+/// Where a page of results ended. Rows are ordered by window, namespace, shard and key, so one page reads only a few
+/// cells.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     window_start: i64,
@@ -48,9 +49,9 @@ impl Cursor {
 
 #[derive(Default)]
 pub struct Page {
-    /// Each has rows of one cell, with the name of their group, and the columns of the step's output up to `late`.
+    /// Each batch has the rows of one cell: the name of their group, and the step's output columns before `late`.
     pub batches: Vec<(Arc<str>, Vec<ArrayRef>)>,
-    /// Absent after the last row.
+    /// `None` on the last page.
     pub next: Option<Cursor>,
 }
 
@@ -69,7 +70,7 @@ impl StatefulStep {
         self.shared_totals().map(|_| self.output_schema.project(&Vec::from_iter(2..2 + self.plan.key.len())))
     }
 
-    /// Up to `limit` rows after the cursor, of all keys or of the one that these columns hold.
+    /// Up to `limit` rows after the cursor. With `key`, only that key's rows.
     pub fn open_rows(
         &self,
         reader: &dyn StateReader,

@@ -42,7 +42,8 @@ pub(super) fn push(layout: &Layout, cells: &mut Cells<Journal>, share: &Share) -
             }
             Ok(())
         })?;
-        // The layout's headroom leaves room for any part of what the pane has taken.
+        // No check for overflow is needed: the layout's headroom covers any subset of the records that the pane has
+        // accepted.
         let Some(late) = &run.target.late else { continue };
         let is_taken =
             |at: &usize| refusals[earlier..].binary_search_by_key(&share.rows[*at], |refusal| refusal.row).is_err();
@@ -57,7 +58,7 @@ pub(super) fn push(layout: &Layout, cells: &mut Cells<Journal>, share: &Share) -
     Ok(refusals)
 }
 
-/// One shard of these panes, unless it is empty in all.
+/// Adds up one shard of these panes. `None` if that shard is empty in all of them.
 fn add_up(
     layout: &Arc<Layout>,
     cells: &mut Cells<Journal>,
@@ -66,7 +67,8 @@ fn add_up(
 ) -> Result<Option<Totals>, StoreError> {
     let mut totals = None;
     for place in panes.iter().filter(|pane| pane.shards >> shard & 1 == 1).map(|pane| (pane, shard)) {
-        // Other windows will read the pane too; and a sum of floats must not depend on when it was last folded.
+        // Compact first, because other windows will read the pane too, and because a sum of floats must not depend on
+        // when the last compaction was.
         if is_sliding {
             cells.with(place, Journal::fold_once)?;
         }
@@ -77,7 +79,7 @@ fn add_up(
     Ok(totals)
 }
 
-/// Gives out one shard of windows that have the same panes, and so the same rows.
+/// Emits one shard of windows that have the same panes, and so the same rows.
 pub(super) fn release(
     step: &StatefulStep,
     folding: &Folding,

@@ -12,10 +12,10 @@ use crate::stateful::shelf::CHUNK_BYTES;
 const HELD_BYTES: usize = size_of::<Held>();
 
 pub(super) struct Totals {
-    /// For each key its numbers, and then, if there are any, where its strings start.
+    /// Maps each key to its numbers. If the layout has strings, the position of the key's first string follows.
     pub(super) table: KeyTable,
     strings: Vec<Vec<u8>>,
-    /// No less than the strings have together.
+    /// An upper bound of the strings' total size.
     string_bytes: usize,
     layout: Arc<Layout>,
 }
@@ -43,7 +43,7 @@ impl Totals {
         start.map_or(&[], |start| &self.strings[usize::from_le_bytes(*start)..][..self.layout.widths().1])
     }
 
-    /// Only for what is known not to overflow.
+    /// The caller must have ruled out an overflow.
     #[inline]
     pub(super) fn add<'s>(
         &mut self,
@@ -79,7 +79,8 @@ impl Totals {
         Ok(())
     }
 
-    /// The records have the values that `ids` names. Any other value is unknown for their keys.
+    /// Adds encoded records, which have the values that `ids` lists. The layout's other values become unknown for their
+    /// keys.
     pub(super) fn add_records(&mut self, ids: &[u64], mut rest: &[u8]) -> Result<(), StoreError> {
         let layout = self.layout.clone();
         let positions: Option<Vec<usize>> =
@@ -123,7 +124,7 @@ impl Totals {
         Ok(())
     }
 
-    /// At least the share of the way to an overflow that any value has gone.
+    /// An upper bound of how close any value is to overflow, where 1 is an overflow.
     pub(super) fn load(&self) -> f64 {
         let load = |position: usize| {
             self.layout
@@ -140,7 +141,7 @@ impl Totals {
         entries.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    /// As records, a chunk's worth at a time.
+    /// Encodes the totals as records, one chunk at a time.
     pub(super) fn records(&self) -> impl Iterator<Item = Vec<u8>> {
         let mut entries = self.table.entries();
         std::iter::from_fn(move || {

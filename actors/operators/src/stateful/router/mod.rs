@@ -1,4 +1,5 @@
-//! Gives a stateful step's rows their times and cells. The part that keeps the step's time is in `time`.
+//! Assigns each input row of a stateful step its time and its cell, and partitions the rows among the groups. `time.rs`
+//! advances the step's time.
 
 mod time;
 
@@ -31,7 +32,7 @@ use crate::{Batch, Pass, Refusal};
 
 pub use time::{Ending, Moment};
 
-/// So many records in a row share a shard, where any will do.
+/// If any shard will do, this many consecutive records go to the same one.
 const SPREAD_RECORDS: usize = 256;
 
 pub struct Router {
@@ -41,11 +42,11 @@ pub struct Router {
     clock: Clock,
     /// Whether the clock has jumped since the last unit.
     has_jumped: bool,
-    /// For a step whose closes no later row can repair.
+    /// Set for a step that [waits for files](StatefulStep::waits_for_files).
     waiting: Option<Waiting>,
-    /// The windows that the unit has yet to give out, and what follows them.
+    /// The windows that the unit has yet to emit, and the plan for after the last of them.
     giving: Option<(Peekable<Windows>, Closing)>,
-    /// Between `close` and `finish`.
+    /// The changes to commit, collected between `close` and `finish`.
     changes: Vec<Change>,
 }
 
@@ -67,18 +68,19 @@ struct Met<'a> {
     last: i64,
 }
 
-/// The rows that have a usable time, each with its position among the targets.
+/// The rows that have a usable time, each with the position of its target.
 struct Placed {
     rows: Vec<(usize, usize)>,
     targets: Vec<Arc<Target>>,
     refusals: Vec<Refusal>,
-    /// Times ahead of the clock do not count.
+    /// The newest time that is not ahead of the clock.
     newest: i64,
 }
 
 impl Router {
-    /// Also deletes what an earlier run wrote for buckets that it never committed. Its windows wait for the
-    /// `expected` senders, each with its source, before they have been heard.
+    /// Reads the step's stored time and buckets, and deletes buckets that an earlier run wrote but never committed.
+    ///
+    /// `expected` lists senders, each with its source. Windows wait for those even before they have sent anything.
     pub fn open(
         step: Arc<StatefulStep>,
         expected: &[(Arc<str>, Arc<str>)],
@@ -102,14 +104,14 @@ impl Router {
         Ok(router)
     }
 
-    /// Counts further marks, and returns how many there were before.
+    /// Adds to the count of marks, and returns the previous count.
     fn count_marks(&mut self, further: usize) -> i64 {
         let before = self.timeline.progress.newest.max(0);
         self.timeline.progress.newest = before + further as i64;
         before
     }
 
-    /// `None` where the pass has no rows for this step. `now` is the clock, in microseconds.
+    /// `None` if the pass has no rows for this step. `now` is the wall clock, in microseconds.
     pub fn route(&mut self, pass: &mut Pass, now: i64) -> Option<Routed> {
         let step = self.step.clone();
         let plan = &step.plan;
@@ -153,7 +155,7 @@ impl Router {
                 (0..length).map(count).collect()
             }
             _ if plan.timing.is_by_elapsed_time() => vec![self.clock.steady; length].into(),
-            // A small correction of the clock makes nothing late.
+            // A small correction of the clock must not make a record late.
             _ => vec![now.max(closed_until); length].into(),
         };
         let Placed { rows, targets, refusals, newest } = self.place(&batch, &times, floor, now);
@@ -254,7 +256,7 @@ impl Router {
         Placed { rows, targets: met.into_iter().map(target).collect(), refusals, newest }
     }
 
-    /// Completes the step, given what its groups have answered.
+    /// Completes the step for this batch, given the replies of its groups.
     pub fn settle(&self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
         let Routed { mut batch, spared, .. } = routed;
         let StatefulStep { name, output, plan, .. } = &*self.step;
@@ -296,7 +298,7 @@ impl Router {
     }
 }
 
-/// The rows whose whole key is NULL. Nothing says that they belong together.
+/// Refuses the rows whose whole key is NULL, because nothing says that they belong together.
 fn without_key(key: &[Expression], columns: &[ArrayRef], batch: &Batch) -> Vec<Refusal> {
     let rows = columns.iter().try_fold(batch.live.clone(), |rows, column| Some(&rows & &!column.nulls()?.inner()));
     let refusal = |row| {

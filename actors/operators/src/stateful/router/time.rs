@@ -13,32 +13,33 @@ use crate::stateful::timing::{Axis, LONG_AGO, Retention};
 use crate::stateful::waiting::{ALL_READ, Waiting};
 use crate::stateful::{Closing, Ended};
 
-/// So many windows are given out at a time. Each takes memory until its rows have been read.
+/// The most windows that are emitted at a time. Each takes memory until its rows have been read.
 const MAX_WINDOWS: usize = if cfg!(test) { 3 } else { 1024 };
 
-/// The occasion on which a step gives out what is due.
+/// Why and when a step is asked to emit what is due.
 #[derive(Clone, Copy, Default)]
 pub struct Ending {
-    /// The clock, in microseconds.
+    /// The wall clock, in microseconds.
     pub now: i64,
     /// Whether a file has ended.
     pub is_input: bool,
-    /// Whether to give out all that the step holds.
+    /// Whether to emit everything that the step holds.
     pub is_flush: bool,
     /// Whether it is certain that no input waits.
     pub is_caught_up: bool,
 }
 
-/// What a step is told between two units.
+/// Tells a step, between two units, how time has passed.
 #[derive(Clone, Copy)]
 pub struct Moment {
-    /// The clock, in microseconds.
+    /// The wall clock, in microseconds.
     pub now: i64,
-    /// How many have really passed since the last moment, whatever has happened to the clock.
+    /// The microseconds that have really passed since the last tick, whatever happened to the wall clock.
     pub elapsed: i64,
-    /// Whether input could be taken meanwhile. Otherwise no sender has been idle.
+    /// Whether the app could take input during that time. If not, the time does not count as silence of a sender.
     pub is_listening: bool,
-    /// Every file of its sources that was waiting before this reading of the clock has been read; or [`ALL_READ`].
+    /// All files of the step's sources that were waiting before this wall-clock time have been read. [`ALL_READ`] if no
+    /// file waits.
     pub read_until: i64,
 }
 
@@ -54,7 +55,7 @@ impl Router {
         self.queue(Ending { now, ..Ending::default() });
     }
 
-    /// Takes the step's time back to the clock, where that has been ahead.
+    /// Moves the step's time back to `now`, if it advanced while the wall clock was ahead.
     pub(super) fn rewind(&mut self, now: i64, was_doubted: bool) {
         let timing = &self.step.plan.timing;
         self.feeds.rewind(now);
@@ -63,20 +64,21 @@ impl Router {
         if is_by_event && is_ahead(self.timeline.progress.newest) {
             self.timeline.progress.newest = now;
         }
-        // Without a jump ahead before it, the clock is more likely wrong now than the records' times were.
+        // Unless the clock had jumped ahead before, it is more likely that the clock is wrong now than that the event
+        // times were.
         if (timing.is_by_arrival() || is_by_event && was_doubted) && is_ahead(self.timeline.progress.closed_until) {
             self.timeline.reopen(&timing.retention, now - timing.lateness);
             self.waiting.iter_mut().for_each(|waiting| waiting.retreat(now - timing.lateness));
         }
     }
 
-    /// The step's time less its lateness, and whether all input has been idle for long enough to close everything.
+    /// The step's time minus its lateness, and whether all input has been idle long enough to close everything.
     fn reached(&self, Ending { now, is_caught_up, .. }: Ending) -> (i64, bool) {
         let timing = &self.step.plan.timing;
         let newest = self.timeline.progress.newest;
         let slowest = self.feeds.slowest(&self.clock, is_caught_up);
         let is_idle = timing.idle.is_some() && slowest.is_none();
-        // No key is known to be idle before the step has listened for so long.
+        // A key cannot count as idle before the step has taken input for that long.
         let has_listened = is_caught_up && !self.clock.is_doubted() || self.feeds.listening_for() >= timing.lateness;
         let time = match timing.axis {
             Axis::Event(_) => slowest.unwrap_or(newest).min(newest),
@@ -111,13 +113,13 @@ impl Router {
     /// Whether the step has anything to do, even without input.
     pub fn is_due(&self, ending: Ending) -> bool {
         let timing = &self.step.plan.timing;
-        // What waits for the clock counts from its last jump, so the next start must know of that.
+        // Timers count from the clock's last jump, so the jump must be committed for the next start.
         let waits_for_clock = (timing.idle.is_some() || self.step.reads_the_clock()) && !self.timeline.is_empty();
         self.has_jumped && waits_for_clock || self.timeline.is_due(timing, self.limit(ending))
     }
 
-    /// Moves the step's time on. Every group must then end the unit with this, and `finish` must have their answers.
-    /// All of that must be repeated for as long as the step [has more](Self::has_more).
+    /// Advances the step's time. Pass the result to `end_unit` of every group, and their results to `finish`. Repeat
+    /// all three while the step [has more](Self::has_more).
     pub fn close(&mut self, ending: Ending) -> Closing {
         let (mut windows, last) = match self.giving.take() {
             Some((windows, last)) => (Some(windows), last),
@@ -131,7 +133,7 @@ impl Router {
         Closing { windows: first, is_partial: true, ..Closing::default() }
     }
 
-    /// Whether the unit has further windows to give out.
+    /// Whether the unit has more windows to emit.
     pub fn has_more(&self) -> bool {
         self.giving.is_some()
     }
@@ -157,7 +159,7 @@ impl Router {
         (windows.map(Iterator::peekable), closing)
     }
 
-    /// All that the unit must commit for this step.
+    /// Returns everything that the unit must commit for this step.
     pub fn finish(&mut self, groups: &mut [Ended]) -> Vec<Change> {
         if self.has_more() {
             return Vec::new();

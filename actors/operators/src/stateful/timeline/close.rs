@@ -12,22 +12,23 @@ use crate::stateful::closing::{ByScope, Closing, Series, Windows};
 use crate::stateful::shelf::deletion;
 use crate::stateful::timing::{LONG_AGO, Panes, Retention, Timing};
 
-/// Forgotten stretches this close count as one, so that a steady feed leaves a single stretch behind.
+/// Forgotten ranges of time that are this close are merged, so that steady input leaves a single range.
 const JOINED_GAP_MICROS: i64 = 60_000_000;
 
 /// How far a step closes at the end of a unit.
 #[derive(Clone, Copy)]
 pub(in crate::stateful) struct Limit {
     pub(in crate::stateful) until: i64,
-    /// Whether to give out all that the step holds.
+    /// Whether to emit everything that the step holds.
     pub(in crate::stateful) is_flush: bool,
-    /// Late records come out if they came before this reading of the clock.
+    /// Late records are emitted if they arrived before this wall-clock time.
     pub(in crate::stateful) late_until: i64,
     pub(in crate::stateful) now: i64,
 }
 
 impl Timeline {
-    /// The `wanted` windows that have records, and that time has not closed. A flush may have.
+    /// The `wanted` windows that have records, and that the step's time has not closed. Some of them may have been
+    /// flushed.
     fn unclosed(&self, panes: &Panes, wanted: RangeInclusive<i64>) -> impl Iterator<Item = Series> {
         let first = (panes.last_closed(self.progress.closed_until) + 1).max(*wanted.start());
         let last = *wanted.end();
@@ -58,7 +59,7 @@ impl Timeline {
         self.windows(panes, &Vec::from_iter(self.unclosed(panes, i64::MIN..=i64::MAX)), &Buckets::new())
     }
 
-    /// Takes the time back. Windows that have given out the records of an open pane stay closed.
+    /// Moves the time back. Windows that have emitted the records of a pane that is still open stay closed.
     pub(in crate::stateful) fn reopen(&mut self, retention: &Retention, until: i64) {
         if let Retention::Panes(panes) = retention {
             let reopened = panes.last_closed(until) + 1..=panes.last_closed(self.progress.closed_until);
@@ -69,8 +70,8 @@ impl Timeline {
         self.progress.closed_until = until;
     }
 
-    /// The first of the windows that close before their time: all in a flush, and those of records that arrived while
-    /// the clock was ahead.
+    /// The first window that must close early. In a flush all windows do. Otherwise only those do whose records arrived
+    /// while the clock was ahead.
     fn first_early(&self, timing: &Timing, panes: &Panes, limit: Limit) -> Option<i64> {
         if limit.is_flush {
             return Some(i64::MIN);
@@ -80,7 +81,7 @@ impl Timeline {
         (*panes.windows_of(*last).start() >= ahead).then_some(ahead)
     }
 
-    /// The windows that close now, but for late ones.
+    /// The windows that close now, not counting late ones.
     fn closing(&self, panes: &Panes, until: i64, first_early: Option<i64>) -> impl Iterator<Item = Series> {
         let last = panes.last_closed(until);
         let early = first_early.into_iter().flat_map(move |first| self.unclosed(panes, first.max(last + 1)..=i64::MAX));
@@ -100,8 +101,8 @@ impl Timeline {
         }
     }
 
-    /// Moves the time on. Returns the windows to give out, what the groups must do after that, and the first of the
-    /// changes to commit.
+    /// Advances the time. Returns the windows to emit, what the groups must do afterwards, and the first of the changes
+    /// to commit.
     pub(in crate::stateful) fn close(
         &mut self,
         timing: &Timing,
@@ -138,7 +139,7 @@ impl Timeline {
                 let on_time = Vec::from_iter(self.closing(panes, until, first_early));
                 late = self.take_late(panes, Limit { until, ..limit });
                 windows = Some(self.windows(panes, &on_time, &late));
-                // Should the clock come back from a jump, these windows must still count as closed.
+                // If the clock returns from its jump, these windows must still count as closed.
                 let may_rewind = clock.is_doubted() && !timing.is_by_elapsed_time();
                 let last_sure = panes.last_closed(if may_rewind { until.min(clock.believed()) } else { until });
                 for Series { scope, first, last } in on_time.iter().filter(|series| series.last > last_sure) {
@@ -165,11 +166,12 @@ impl Timeline {
         (windows, closing, changes)
     }
 
-    /// The late records that come out now.
+    /// Removes and returns the late buckets that are emitted now.
     fn take_late(&mut self, panes: &Panes, limit: Limit) -> Buckets {
         self.late.values_mut().for_each(|(_, extent)| extent.changed_at = extent.changed_at.min(limit.now));
         let has_waited = |extent: &Extent| extent.changed_at < limit.late_until;
-        // Sliding windows share their panes, and one that closes now has had its late records as part of itself.
+        // Sliding windows share panes, so all late buckets go together. A window that closes now already includes its
+        // late records.
         let goes_together = panes.panes > 1
             && (self.late.values().any(|(_, extent)| has_waited(extent))
                 || panes.last_closed(limit.until) > panes.last_closed(self.progress.closed_until));
@@ -189,7 +191,7 @@ impl Timeline {
         let is_unchanged = |_: &BucketId, (_, extent): &mut (_, Extent)| extent.changed_at <= clock.before(keep);
         let dropped = Buckets::from_iter(self.open.extract_if(old, is_unchanged));
         for (pane, scope) in dropped.keys() {
-            // No window that had a part in it can be given whole any more.
+            // No window that contains this pane can be emitted whole any more.
             let span = panes.grid.span(pane + 1 - panes.panes..pane + panes.panes);
             self.gone.forgotten.add(scope, (span.start, span.end - 1), 1);
         }

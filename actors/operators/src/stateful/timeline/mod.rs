@@ -19,22 +19,22 @@ pub(super) use close::Limit;
 const PROGRESS: &[u8] = b"p";
 const GONE: &[u8] = b"g";
 pub(super) const BUCKETS: &[u8] = b"b";
-/// Ends the key of a bucket of late records. No scope has this byte.
+/// Ends the key of a bucket of late records. No namespace contains this byte.
 const IS_LATE: u8 = u8::MAX;
 
-/// One pane, or all keys, in the state that belongs to one named group.
+/// The state of one namespace for one pane, or for all keys if the step has no panes.
 #[derive(Clone, Debug)]
 pub(crate) struct Bucket {
     pub(super) scope: Arc<str>,
-    /// What the store knows its cells by. A pane that is opened again gets a new one.
+    /// Identifies the bucket's cells in the store. A pane that is opened again gets a new number.
     pub(super) number: u64,
-    /// Whether an earlier unit has had it open.
+    /// Whether an earlier unit has stored the bucket.
     pub(super) is_logged: bool,
-    /// For a pane, a bit for each that has had a record.
+    /// For a pane, a bit for each shard that has had a record.
     pub(super) shards: u64,
 }
 
-/// The pane and the scope. A window goes by its first pane.
+/// The pane and the namespace. A window is identified by its first pane.
 pub(super) type BucketId = (i64, Arc<str>);
 
 impl Bucket {
@@ -53,9 +53,10 @@ fn late_key(id: &BucketId) -> Vec<u8> {
 
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
 pub(super) struct Progress {
-    /// The newest time of all, or how many marks there have been.
+    /// The newest event time, or the number of marks so far.
     pub(super) newest: i64,
-    /// What ends here or earlier has closed. It moves back only with the clock, not with `lateness`.
+    /// Everything that ends at or before this time has closed. It moves back only with the clock, not when `lateness`
+    /// is raised.
     pub(super) closed_until: i64,
     /// The number of the next record, where records are kept in the order of their arrival.
     pub(super) serial: u64,
@@ -66,10 +67,11 @@ pub(super) struct Progress {
 
 #[derive(Clone, Copy, Encode, Decode)]
 struct Extent {
-    /// The earliest and the latest time of its records; or, if it has all keys, at which any may fall due.
+    /// The earliest and the latest time of the bucket's records. In a bucket for all keys, the bounds of their due
+    /// times.
     first: i64,
     last: i64,
-    /// By the clock. For late records, when the first of them came.
+    /// The wall-clock time of the last change. In a late bucket, when its first record arrived.
     changed_at: i64,
 }
 
@@ -89,7 +91,7 @@ pub(super) struct Timeline {
     gone: Gone,
     logged_gone: Gone,
     open: Buckets,
-    /// What has come for windows that have closed. Only a join keeps it beyond its unit.
+    /// Records for windows that have closed. Only a join keeps them beyond their unit.
     late: Buckets,
     touched: BTreeSet<BucketId>,
 }
@@ -122,22 +124,23 @@ impl Timeline {
         self.open.is_empty()
     }
 
-    /// By the clock.
+    /// The wall-clock time of the last change to any open bucket.
     pub(super) fn changed_at(&self) -> Option<i64> {
         self.open.values().map(|(_, extent)| extent.changed_at).max()
     }
 
-    /// When the last key falls due, where one bucket has all keys.
+    /// When the last key is due, for a step whose bucket has all keys.
     pub(super) fn last_due(&self) -> Option<i64> {
         self.open.values().map(|(_, extent)| extent.last).max()
     }
 
-    /// What deletes the cells of buckets that no commit has named.
+    /// The changes that delete the cells of buckets that were never committed.
     pub(super) fn leftovers(&self) -> [Change; 2] {
         deletion(self.progress.next_bucket..u64::MAX)
     }
 
-    /// What deletes the cells that are not kept, by scope and shard, and the buckets that are left with none.
+    /// The changes that delete the cells that `keeps` refuses, by namespace and shard, and the buckets that have no
+    /// cell left.
     pub(super) fn narrowing(&self, keeps: impl Fn(&str, usize) -> bool) -> Vec<Change> {
         let mut changes = Vec::new();
         let late = self.late.iter().map(|(id, (bucket, _))| (late_key(id), bucket));
@@ -149,7 +152,7 @@ impl Timeline {
         changes
     }
 
-    /// Whether keys of this time have been forgotten, so that a record of it cannot be judged.
+    /// Whether the state for this time has been forgotten, so that a record with this time cannot be processed.
     #[inline]
     pub(super) fn is_too_old(&self, scope: &str, time: i64) -> bool {
         self.gone.forgotten.has(scope, time)
@@ -168,8 +171,8 @@ impl Timeline {
         Bucket { scope: scope.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
     }
 
-    /// Notes that records come for this pane, from the time `first` to the time `last`. They go to the first bucket,
-    /// and to the second as well where some of the pane's windows have closed and the pane is still needed.
+    /// Opens a pane for records with times from `first` to `last`. Returns the bucket that they go to. A second, late
+    /// bucket gets them too, if some of the pane's windows have closed and the pane is still needed.
     pub(super) fn touch(
         &mut self,
         retention: &Retention,
@@ -200,13 +203,13 @@ impl Timeline {
         (bucket.clone(), late)
     }
 
-    /// Follows `touch`.
+    /// Notes which shards have had records. Call it after `touch`.
     pub(super) fn note_shards(&mut self, id: BucketId, shards: u64) {
         let buckets = self.open.get_mut(&id).into_iter().chain(self.late.get_mut(&id));
         buckets.for_each(|(bucket, _)| bucket.shards |= shards);
     }
 
-    /// `dues` has, for each bucket that was swept, when its next key falls due. Returns the rest of the changes.
+    /// Returns the remaining changes to commit. `dues` has, for each bucket that was swept, when its next key is due.
     pub(super) fn end_unit(&mut self, dues: &BTreeMap<u64, i64>) -> Vec<Change> {
         for (id, (bucket, extent)) in self.open.iter_mut().take_while(|_| !dues.is_empty()) {
             if let Some(due) = dues.get(&bucket.number) {

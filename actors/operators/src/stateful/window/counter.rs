@@ -12,20 +12,20 @@ const PANE_BYTES: usize = 128;
 pub(super) struct Counter {
     size: i64,
     every: i64,
-    /// Of the records, or of the changes.
+    /// The number of records so far, or of changes.
     pub(super) count: i64,
     /// Whether the last pane has any records.
     pub(super) is_begun: bool,
-    /// What the records since the last change have begun with.
+    /// The compared value of the first record since the last change.
     pub(super) value: Vec<u8>,
     panes: Vec<Folded>,
 }
 
-/// What a record means for the count.
+/// How one record affects the count.
 #[derive(Clone, Copy)]
 pub(super) struct Turn<'a> {
     pub(super) is_change: bool,
-    /// Empty where records are counted.
+    /// The compared value. Empty if the window counts records.
     pub(super) value: &'a [u8],
 }
 
@@ -62,7 +62,7 @@ impl Counter {
         Ok(())
     }
 
-    /// Only for a record that is known not to overflow. `release` is called as each window ends.
+    /// Adds a record, and calls `emit` as each window ends. The caller must have ruled out an overflow.
     pub(super) fn add<'s>(
         &mut self,
         layout: &Layout,

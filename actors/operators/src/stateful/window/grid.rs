@@ -9,7 +9,7 @@ use millrace_formats::value::{DAY_MICROS, civil_to_micros, from_local, micros_to
 
 pub(crate) const HOUR_MICROS: i64 = 3_600_000_000;
 pub(super) const WEEK_MICROS: i64 = 7 * DAY_MICROS;
-/// 2025-01-01. Short panes line up with the zone's offset on this day, and so stay on one grid for ever.
+/// 2025-01-01. Short panes are aligned to the zone's offset on this day, so their boundaries never move.
 const GRID_DAY_MICROS: i64 = 1_735_689_600_000_000;
 /// 1970-01-05.
 const FIRST_MONDAY_MICROS: i64 = 4 * DAY_MICROS;
@@ -32,7 +32,7 @@ pub(crate) struct Length {
     pub(crate) unit: Unit,
 }
 
-/// It is part of a step's shape, so its wording must not change.
+/// This text is part of a step's shape, so it must not change.
 impl fmt::Display for Length {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let times = [("d", DAY_MICROS), ("h", HOUR_MICROS), ("m", 60_000_000), ("s", 1_000_000)];
@@ -83,7 +83,7 @@ impl Grid {
             Self::Months { length, zone } => {
                 let year = (pane * length).div_euclid(12);
                 let month = (pane * length).rem_euclid(12) + 1;
-                // The calendar ends with that year, and later boundaries need only be later.
+                // The calendar ends with `LAST_YEAR`. Boundaries after that only have to be in order.
                 let beyond = (year - LAST_YEAR).max(0);
                 let day = Date::new((year - beyond) as i16, month as i8, 1).unwrap_or(Date::MIN);
                 from_local(civil_to_micros(day.into()), zone) + beyond * 366 * DAY_MICROS
@@ -91,7 +91,7 @@ impl Grid {
         }
     }
 
-    /// The pane that has this time.
+    /// The pane that contains this time.
     pub(crate) fn pane(&self, time: i64) -> i64 {
         let mut pane = match self {
             Self::Even { length, offset } => return (time + offset).div_euclid(*length),

@@ -1,7 +1,7 @@
 //! A step's `window`.
 //!
-//! A window is a run of panes. Where all keys share its bounds (times, files, punctuations), a pane is a bucket. Where
-//! each key has its own (counts, changes, sessions), the panes are that key's entry.
+//! A window is a sequence of panes. If all keys share its bounds (times, files, punctuations), each pane is a bucket.
+//! If each key has its own bounds (counts, changes, sessions), the panes are stored in the key's entry.
 
 mod counter;
 mod grid;
@@ -21,7 +21,7 @@ pub(super) use grid::{Grid, HOUR_MICROS};
 
 const KINDS: [&str; 3] = ["tumbling", "sliding", "session"];
 const OPTIONS: [&str; 6] = ["every", "time", "lateness", "idle", "of", "delta"];
-/// In one window: a day by the minute. Closing a window costs in proportion.
+/// The most panes in one window: one day by the minute. The cost of closing a window grows with its panes.
 const MAX_PANES: i64 = 1_440;
 const MAX_COUNT: i64 = 1_000_000_000;
 const MAX_MONTHS: i64 = 1200;
@@ -30,11 +30,11 @@ const ARRIVAL: &str = "arrival()";
 
 pub(super) struct Window {
     pub(super) timing: Timing,
-    /// Where each key has windows of its own.
+    /// Set if each key has windows of its own.
     pub(super) own: Option<Own>,
-    /// Its part of the step's shape.
+    /// The window's part of the step's shape.
     pub(super) shape: String,
-    /// Of `window_start` and `window_end`.
+    /// The type of `window_start` and `window_end`.
     pub(super) bounds: Type,
 }
 
@@ -44,10 +44,10 @@ pub(super) enum Own {
     Counted { size: i64, every: i64, change: Option<Change> },
 }
 
-/// What counts, in place of each record.
+/// For a window that counts changes of a value, and not records.
 #[derive(Clone, Copy)]
 pub(super) struct Change {
-    /// By its position among the step's arguments.
+    /// The value's position among the step's arguments.
     pub(super) of: usize,
     pub(super) delta: Option<u64>,
 }
@@ -120,7 +120,7 @@ fn read_change(options: Fields, scope: Scope, arguments: &mut Vec<Expression>) -
 }
 
 impl Window {
-    /// Adds what it needs of each record, besides a time, to `arguments`.
+    /// Reads a window. Appends the values that it needs from each record, other than the time, to `arguments`.
     pub(super) fn read(node: &Node, scope: Scope, arguments: &mut Vec<Expression>) -> Option<Self> {
         let options = node.fields(&[&KINDS[..], &OPTIONS].concat())?;
         let (kind, size) = match KINDS.iter().filter_map(|kind| Some((*kind, options.get(kind)?))).collect::<Vec<_>>()[..]
@@ -206,7 +206,7 @@ impl Window {
         Some(Self { timing: Timing { axis, retention, lateness: lateness?, idle }, own, shape, bounds })
     }
 
-    /// Records that arrive within a millisecond come out together, so long afterwards.
+    /// The window of a `delay`. Records that arrive within the same millisecond are emitted together, `delay` later.
     pub(super) fn of_delay(delay: i64) -> Self {
         let retention = Retention::Panes(Panes { grid: Grid::of_micros(1000), panes: 1, keep: None });
         let timing = Timing { axis: Axis::Clock, retention, lateness: delay, idle: None };
@@ -218,7 +218,7 @@ impl Window {
         [Field::new("window_start", self.bounds), Field::new("window_end", self.bounds), Field::new("late", Type::Bool)]
     }
 
-    /// How many of a key's panes may have to be added up, or taken from each other.
+    /// How many panes of one key must be able to be added or subtracted without overflow.
     pub(super) fn headroom(&self) -> i64 {
         match (&self.timing.retention, self.own) {
             (Retention::Panes(Panes { panes: 1, keep: None, .. }), _) => 1,

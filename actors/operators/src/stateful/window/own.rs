@@ -1,4 +1,4 @@
-//! Windows that each key has of its own: sessions, and counts of records or of changes.
+//! Windows whose bounds differ from key to key: sessions, and counts of records or of changes.
 
 use millrace_checkpoint::StoreError;
 use millrace_lookup::Keys;
@@ -12,7 +12,7 @@ use crate::stateful::folding::{Folding, sortable};
 use crate::stateful::keyed::{Entry, Visit};
 use crate::stateful::released::{Bounds, Releases};
 
-/// Where a key's windows go.
+/// Emits the windows of one key.
 struct Outlet<'a> {
     folding: &'a Folding,
     owner: (&'a str, &'a [u8]),
@@ -27,7 +27,7 @@ impl Outlet<'_> {
 }
 
 impl Change {
-    /// Both are encoded like keys.
+    /// Whether going from `earlier` to `value` counts as a change. Both are encoded like keys.
     fn is_between(self, earlier: &[u8], value: &[u8]) -> bool {
         let number = |bytes: &[u8]| bytes.last_chunk().map(|bytes| u64::from_be_bytes(*bytes));
         match (self.delta, number(earlier), number(value)) {

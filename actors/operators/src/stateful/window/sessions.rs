@@ -11,14 +11,14 @@ use crate::stateful::released::Bounds;
 /// What a session takes in memory beside its values.
 const SESSION_BYTES: usize = 256;
 
-// What a change begins with.
+// The tags that begin a logged change.
 const RECORD: i64 = 0;
 const CLOSE: i64 = 1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub(super) bounds: Bounds,
-    /// Its end, or later if a record came when that had passed.
+    /// When the session closes: at its end, or later if a record arrived after the end had passed.
     pub(super) due: i64,
 }
 
@@ -28,7 +28,7 @@ impl Span {
         Ok(Self { bounds: Bounds { start, end, mark: mark & 1 }, due: end + (mark >> 1) })
     }
 
-    /// The mark is one bit, and above that stands how long after its end the session is due.
+    /// The third number has the late flag in its lowest bit, and `due - end` in the bits above.
     fn write(self, out: &mut Vec<u8>) {
         let Bounds { start, end, mark } = self.bounds;
         records::write_ints(out, [start, end, (self.due - end) << 1 | mark]);
@@ -43,7 +43,7 @@ impl Span {
 #[derive(Default)]
 pub(super) struct Sessions {
     by_start: BTreeMap<i64, (Span, Folded)>,
-    /// When each is due, and its start.
+    /// Each session's due time and start.
     by_due: BTreeSet<(i64, i64)>,
 }
 
@@ -63,7 +63,8 @@ impl Sessions {
         self.by_due.first().map(|(due, _)| *due)
     }
 
-    /// `own` is the session of that record alone. Returns the name of the value that it would make overflow.
+    /// Adds a record. `own` is the session that the record would have alone. If a value would overflow, this returns
+    /// its name instead.
     pub(super) fn add<'l, 's>(
         &mut self,
         layout: &'l Layout,
@@ -71,7 +72,7 @@ impl Sessions {
         (numbers, strings): (&[Held], impl Iterator<Item = &'s [u8]> + Clone),
         changes: &mut Changes,
     ) -> Result<Option<&'l str>, StoreError> {
-        // No session is shorter than the record's own, so it meets two at most.
+        // No session is shorter than the record's own, so the record overlaps at most two.
         let earlier = self.by_start.range(..own.bounds.end).rev().map(|(_, session)| session);
         let mut met = earlier.take_while(|(span, _)| span.bounds.end > own.bounds.start);
         let misfit = |folded: &Folded| {
