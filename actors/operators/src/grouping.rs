@@ -1,6 +1,6 @@
 //! A context's `groups`: how its records are partitioned among its groups.
 
-use millrace_config::{Fields, Node, all};
+use millrace_config::{Fields, Kind, Node, Opt, all};
 use regex::Regex;
 
 /// State is partitioned by key into this many shards, which are divided among the groups. Stored state depends on the
@@ -8,6 +8,22 @@ use regex::Regex;
 pub(crate) const SHARDS: usize = 64;
 const MAX_CHAINS_PER_GROUP: usize = 64;
 pub(crate) const DEFAULT_GROUP: &str = "default";
+
+pub(crate) const BY: Opt = Opt::new("by", Kind::TEXTS, "The fields whose values decide which group gets a record.");
+const COUNT: Opt = Opt::new("count", Kind::Number, "With `by`: the number of groups.").default("1");
+pub(crate) const BY_FILE_NAME: Opt =
+    Opt::new("by_file_name", Kind::Text, "A regular expression that captures the group from a file's name.");
+const CHAINS: Opt = Opt::new(
+    "chains",
+    Kind::Named(&Kind::Number),
+    "With `by_file_name`: the captured values that have a group, each with its number of chains.",
+);
+pub(crate) const BY_VALUE: Opt =
+    Opt::new("by_value", Kind::Text, "An expression that gives the name of a record's group.");
+const NAMES: Opt = Opt::new("names", Kind::TEXTS, "With `by_value`: the names of the groups.");
+const OPTIONS: &[Opt] = &[BY, COUNT, BY_FILE_NAME, CHAINS, BY_VALUE, NAMES];
+pub(crate) const GROUPS: Opt =
+    Opt::new("groups", Kind::Map(OPTIONS), "How the context's records are divided among parallel groups.");
 
 #[derive(Clone, Debug)]
 pub enum Grouping {
@@ -21,7 +37,7 @@ pub enum Grouping {
 }
 
 fn read_names(options: Fields) -> Option<Vec<String>> {
-    let list = options.required("names")?;
+    let list = options.required(NAMES)?;
     let mut names = all(list.one_or_more()?.iter().map(|name| name.name().map(str::to_owned)))?;
     names.retain(|name| name != DEFAULT_GROUP);
     names.sort();
@@ -40,9 +56,9 @@ impl Grouping {
     }
 
     pub(crate) fn read(node: &Node) -> Option<Self> {
-        let options = node.fields(&["by", "count", "by_file_name", "chains", "by_value", "names"])?;
-        if let Some(expression) = options.get("by_value") {
-            for other in ["by", "count", "by_file_name", "chains"].into_iter().filter_map(|name| options.get(name)) {
+        let options = node.fields(OPTIONS)?;
+        if let Some(expression) = options.get(BY_VALUE) {
+            for other in [BY, COUNT, BY_FILE_NAME, CHAINS].into_iter().filter_map(|option| options.get(option)) {
                 other.problem("this does not go with `by_value`", "with that, `names` lists the groups");
             }
             let expression = expression.text();
@@ -51,22 +67,22 @@ impl Grouping {
                 expression: Vec::from_iter(expression?.split_whitespace()).join(" "),
                 names: names?,
             });
-        } else if let Some(names) = options.get("names") {
+        } else if let Some(names) = options.get(NAMES) {
             names.problem("`names` goes with `by_value`", "");
         }
-        let Some(pattern) = options.get("by_file_name") else {
-            if let Some(chains) = options.get("chains") {
+        let Some(pattern) = options.get(BY_FILE_NAME) else {
+            if let Some(chains) = options.get(CHAINS) {
                 chains.problem("`chains` goes with `by_file_name`", "otherwise `chain.width` sets their number");
             }
             let names = |by: &Node| all(by.one_or_more()?.iter().map(|name| name.text().map(str::to_owned)));
-            let fields = options.or("by", Vec::new(), names);
-            let count = options.or("count", 1, |n| n.count(1..=SHARDS));
-            if count? > 1 && options.get("by").is_none() {
+            let fields = options.or(BY, Vec::new(), names);
+            let count = options.value(COUNT, |n| n.count(1..=SHARDS));
+            if count? > 1 && options.get(BY).is_none() {
                 return options.missing("`by`, which more than one group needs,");
             }
             return Some(Self::ByKey { fields: fields?, count: count? });
         };
-        for other in ["by", "count"].into_iter().filter_map(|name| options.get(name)) {
+        for other in [BY, COUNT].into_iter().filter_map(|option| options.get(option)) {
             other.problem(
                 "groups go by key or by file name, not both",
                 "with `by_file_name`, `chains` lists the groups",
@@ -78,7 +94,7 @@ impl Grouping {
         });
         let group =
             |(value, chains): &(Node, Node)| Some((value.name()?.to_owned(), chains.count(1..=MAX_CHAINS_PER_GROUP)?));
-        let mut groups = options.or("chains", Vec::new(), |chains| all(chains.entries()?.iter().map(group)))?;
+        let mut groups = options.or(CHAINS, Vec::new(), |chains| all(chains.entries()?.iter().map(group)))?;
         if groups.iter().all(|(value, _)| value != DEFAULT_GROUP) {
             groups.push((DEFAULT_GROUP.to_owned(), 1));
         }

@@ -1,14 +1,16 @@
 //! Declares an app's streams, from its sources to its sinks, and wires them by `name` and `from`.
 
 use jiff::tz::TimeZone;
-use millrace_config::{Fields, Node, all};
+use millrace_config::{Fields, Node, Opt, all};
 use millrace_formats::{Field, OutputFormat, Schema, Type};
 
 use super::{Graph, LEDGER, Operator, Part, Sink, SourceStreams, Step};
 use crate::expr::Scope;
+use crate::grouping::{BY_FILE_NAME, GROUPS};
+use crate::steps::sink::FROM;
 use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
-use crate::{Grouping, Segment, StreamId};
+use crate::{Segment, StreamId};
 
 /// Limits memory, because every step's output is kept until the batch has passed all steps.
 const MAX_STEPS: usize = 1000;
@@ -44,16 +46,16 @@ pub struct GraphBuilder<'a> {
 }
 
 /// Looks up an option without checking the map. The map's own reader reports any mistakes in it.
-pub(super) fn peek<'n>(map: &'n Node, option: &str) -> Option<&'n Node> {
-    map.is_map().then(|| map.entries())??.iter().find(|(key, _)| key.is(option)).map(|(_, value)| value)
+pub(super) fn peek(map: &Node, option: Opt) -> Option<&Node> {
+    map.is_map().then(|| map.entries())??.iter().find(|(key, _)| key.is(option.name)).map(|(_, value)| value)
 }
 
 impl<'a> GraphBuilder<'a> {
     /// `contexts` is only inspected here, because in variant C records get their group at the source.
     pub fn new(zone: &'a TimeZone, segments: &'a [Option<Segment>], contexts: Option<&Node>) -> Self {
-        let groups = contexts.and_then(|contexts| peek(contexts.one_or_more()?.first()?, "groups"));
+        let groups = contexts.and_then(|contexts| peek(contexts.one_or_more()?.first()?, GROUPS));
         let graph = Graph {
-            has_file_groups: groups.and_then(|groups| peek(groups, "by_file_name")).is_some(),
+            has_file_groups: groups.and_then(|groups| peek(groups, BY_FILE_NAME)).is_some(),
             ..Graph::default()
         };
         Self {
@@ -75,7 +77,7 @@ impl<'a> GraphBuilder<'a> {
         self.steps > MAX_STEPS || self.weight > MAX_WEIGHT
     }
 
-    fn admit_steps<'n>(&mut self, list: &'n Node) -> &'n [Node] {
+    pub(super) fn admit_steps<'n>(&mut self, list: &'n Node) -> &'n [Node] {
         let steps = list.list().unwrap_or_default();
         if !self.is_too_large() {
             self.steps += steps.len();
@@ -163,36 +165,6 @@ impl<'a> GraphBuilder<'a> {
         }
     }
 
-    /// Reads one context, or a list of them.
-    pub fn contexts(&mut self, node: &Node) {
-        let mut number = 0;
-        for context in node.one_or_more().unwrap_or_default() {
-            let Some(options) = context.fields(&["groups", "steps"]) else { continue };
-            let grouping = options.or("groups", Grouping::single(), Grouping::read).unwrap_or_else(Grouping::single);
-            if matches!(grouping, Grouping::ByFileName { .. }) && !self.graph.groupings.is_empty() {
-                context.problem("only the first context can group by file name", "");
-            }
-            self.graph.groupings.push(grouping);
-            self.group_value = options.get("groups").and_then(|groups| peek(groups, "by_value")).cloned();
-            for step in options.required("steps").map(|steps| self.admit_steps(steps)).unwrap_or_default() {
-                number += 1;
-                self.step(step, &format!("context.{number}"), Some(self.graph.groupings.len() - 1));
-            }
-            self.check_group_fields(options);
-        }
-    }
-
-    fn check_group_fields(&self, context: Fields) {
-        let by = context.get("groups").and_then(|groups| peek(groups, "by")?.one_or_more());
-        let streams = || self.streams.iter().map(|declared| &declared.stream);
-        for field in by.filter(|_| !self.is_too_large()).unwrap_or_default() {
-            if field.text().is_some_and(|name| !streams().any(|stream| stream.may_have(name))) {
-                let known: std::collections::BTreeSet<&str> = streams().flat_map(Stream::field_names).collect();
-                field.unknown::<()>("field", known);
-            }
-        }
-    }
-
     /// Reads a sink's `from`, `where` and `columns`. Sinks are numbered in the order of these calls.
     pub fn sink(&mut self, name: &Node, options: Fields, format: OutputFormat) -> Option<Sink> {
         if self.is_too_large() {
@@ -201,7 +173,7 @@ impl<'a> GraphBuilder<'a> {
         let sink = self.sinks;
         self.sinks += 1;
         let ends = self.streams.iter().filter(|declared| !declared.is_read_by_a_step).count();
-        let inputs = match options.get("from") {
+        let inputs = match options.get(FROM) {
             Some(from) => self.named_streams(from),
             None if ends > 1 || ends == 1 && self.above.is_none() => {
                 name.refuse("the streams branch, so this sink must say `from`", self.stream_choices())
@@ -217,7 +189,7 @@ impl<'a> GraphBuilder<'a> {
             self.outline(Some(ledger), Part::new(LEDGER, "ledger", Vec::new()));
         }
         let part = Part::new(&label, "sink", self.parts_of(inputs.as_deref().unwrap_or_default()));
-        let input = self.input(inputs, (options.get("from").unwrap_or(name), false), &label, is_in_context);
+        let input = self.input(inputs, options.get(FROM).unwrap_or(name), false, &label, is_in_context);
         let deliver = Deliver::read(options, self.scope(input), sink, format)?;
         let schema = deliver.schema.clone();
         let file_fields = self.streams[input.0].stream.file_fields.clone();
@@ -348,7 +320,8 @@ impl<'a> GraphBuilder<'a> {
     pub(super) fn input(
         &mut self,
         inputs: Option<Vec<StreamId>>,
-        (node, has_sides): (&Node, bool),
+        node: &Node,
+        has_sides: bool,
         label: &str,
         is_in_context: bool,
     ) -> StreamId {

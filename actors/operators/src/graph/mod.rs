@@ -1,6 +1,7 @@
 //! An app's streams, and the steps between them.
 
 mod builder;
+mod context_reader;
 mod division;
 mod held_rows;
 mod outline;
@@ -16,13 +17,15 @@ use millrace_lookup::Version;
 
 use crate::pass::Reason;
 use crate::stateful::Sender;
-use crate::steps::{Run, Stateless, Union};
+use crate::steps::{Stateless, StepRun, Union};
 use crate::{FileValues, Grouping, Meter, Pass, StatefulStep, StreamId, Takers};
 
 pub use builder::GraphBuilder;
+pub use context_reader::CONTEXT_LIST;
 pub use division::{Border, Division, part_of};
 pub use held_rows::{RowSource, held_fields, held_values};
 pub use outline::Part;
+pub use step_reader::STEP_LIST;
 
 /// What `from` calls the stream that has a row for each unit.
 pub const LEDGER: &str = "ledger";
@@ -100,7 +103,7 @@ impl Step {
             Operator::Union(union) => union.gather(pass),
             Operator::Stateless(input, operator) => {
                 let Some(mut batch) = pass.get(*input) else { return Ok(None) };
-                operator.apply(&mut batch, &mut Run { step: &self.label, pass, lookups })?;
+                operator.apply(&mut batch, &mut StepRun { step: &self.label, pass, lookups })?;
                 Some(batch)
             }
         };

@@ -2,179 +2,223 @@
 
 use std::sync::Arc;
 
-use millrace_config::{Fields, Node};
+use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::builder::{GraphBuilder, peek};
 use super::{Operator, Part};
 use crate::expr::Scope;
-use crate::stateful::{self, Placement};
-use crate::steps::{
-    Custom, Explode, Filter, Keep, Lookup, Measure, NameGroup, Punctuate, Reject, Select, Set, Split, Stateless,
-    Throttle,
-};
-use crate::stream::{Branches, Stream};
+use crate::registry::STEP_TYPES;
+use crate::stateful::Placement;
+use crate::step_type::{Inputs, Reader, StepType, Wiring};
+use crate::steps::NameGroup;
+use crate::stream::Branches;
 use crate::{Grouping, StatefulStep, StreamId};
 
-const STATELESS: [&str; 12] = [
-    "reject",
-    "filter",
-    "set",
-    "lookup",
-    "select",
-    "split",
-    "union",
-    "explode",
-    "punctuate",
-    "throttle",
-    "meter",
-    "custom",
-];
+const NAME: Opt =
+    Opt::new("name", Kind::Text, "The name by which `from` refers to this step. A stateful step must have one.");
+const FROM: Opt =
+    Opt::new("from", Kind::TEXTS, "The streams that the step reads. Without it, the step reads the one above it.");
+const WAS: Opt = Opt::new("was", Kind::Text, "The step's former name, so that a renamed step keeps its state.");
 
-/// A step as the app file has it.
-struct Written<'n> {
-    node: &'n Node,
-    options: Option<Fields<'n>>,
-    /// Its key and its options. Absent after a mistake.
-    operator: Option<(&'static str, &'n Node)>,
+/// The steps of a chain or of a context.
+pub const STEP_LIST: Kind = Kind::List(&Kind::Defined("step", &Kind::Joined(step_options)));
+
+fn step_options() -> Vec<Opt> {
+    [vec![NAME, FROM, WAS], STEP_TYPES.options()].concat()
 }
 
-impl<'n> Written<'n> {
+/// One entry of a list of steps.
+struct StepEntry<'n> {
+    node: &'n Node,
+    options: Option<Fields<'n>>,
+    /// The step's type, and the value of its key. `None` after a mistake.
+    operator: Option<(StepType, &'n Node)>,
+}
+
+impl<'n> StepEntry<'n> {
     fn read(node: &'n Node) -> Self {
-        let options = node.fields(&[&["name", "from", "was"][..], &STATELESS, &stateful::OPERATORS].concat());
-        let present =
-            STATELESS.into_iter().chain(stateful::OPERATORS).filter_map(|key| Some((key, options?.get(key)?)));
-        let operator = match Vec::from_iter(present)[..] {
+        let options = node.fields(&step_options());
+        let operator = options.and_then(|options| match STEP_TYPES.present_in(options)[..] {
             [only] => Some(only),
-            [] => options.and_then(|options| options.missing("an operator, such as `set` or `lookup`,")),
+            [] => options.missing("an operator, such as `set` or `lookup`,"),
             [(first, _), (second, at), ..] => {
-                at.refuse(format!("this step has both `{first}` and `{second}`"), "start each step with `- `")
+                let message = format!("this step has both `{}` and `{}`", first.option.name, second.option.name);
+                at.refuse(message, "start each step with `- `")
             }
-        };
+        });
         Self { node, options, operator }
     }
 
-    fn get(&self, key: &str) -> Option<&'n Node> {
-        self.options?.get(key)
+    fn get(&self, option: Opt) -> Option<&'n Node> {
+        self.options?.get(option)
     }
 
     fn key(&self) -> &'static str {
-        self.operator.map_or("", |(key, _)| key)
+        self.operator.map_or("", |(step_type, _)| step_type.option.name)
     }
 
-    /// Only a name will do, since any other value may hold a secret.
+    fn inputs(&self) -> Inputs {
+        self.operator.map_or(Inputs::From, |(step_type, _)| step_type.inputs)
+    }
+
+    fn has_output(&self) -> bool {
+        self.operator.is_none_or(|(step_type, _)| step_type.has_output)
+    }
+
     fn subject(&self) -> Option<String> {
-        let (key, body) = self.operator?;
-        let (_, option) = [("lookup", "store"), ("reject", "reason")].into_iter().find(|(known, _)| *known == key)?;
-        peek(body, option).filter(|name| name.is_single())?.string()
+        let (step_type, body) = self.operator?;
+        peek(body, step_type.subject?).filter(|name| name.is_single())?.string()
     }
 
-    fn has_state(&self) -> bool {
-        let is_keyed = |body| ["key", "time", "keep"].iter().any(|option| peek(body, option).is_some());
-        self.operator.is_some_and(|(key, body)| !STATELESS.contains(&key) || key == "custom" && is_keyed(body))
+    /// The reader for this entry, and the value that it reads.
+    fn reader(&self) -> Option<(Reader, &'n Node)> {
+        let (step_type, body) = self.operator?;
+        let is_given = |option: &Opt| peek(body, *option).is_some();
+        let form = step_type.stateful_form.filter(|form| form.selected_by.iter().any(is_given));
+        Some((form.map_or(step_type.reader, |form| Reader::Stateful(form.stateful)), body))
     }
 }
 
 impl GraphBuilder<'_> {
-    /// `place` stands in for a name that it lacks.
+    /// Reads and wires one step. `place` is its position in the app file, which labels a step without a name.
     pub(super) fn step(&mut self, node: &Node, place: &str, context: Option<usize>) {
         if self.is_too_large() {
             return;
         }
-        let step = Written::read(node);
-        if let Some(was) = step.get("was").filter(|_| step.operator.is_some() && !step.has_state()) {
+        let step = StepEntry::read(node);
+        if let Some(was) = step.get(WAS).filter(|_| matches!(step.reader(), Some((Reader::Stateless(_), _)))) {
             was.problem("`was` hands state over to a renamed step, and this step has none", "remove it");
         }
-        let name = step.get("name").and_then(|name| self.new_name(name));
+        let name = step.get(NAME).and_then(|name| self.new_name(name));
         let label = name.clone().unwrap_or_else(|| format!("{place}.{}", step.key()));
         let inputs = self.inputs_of(&step);
         match &inputs {
             Some(inputs) => inputs.iter().for_each(|input| self.streams[input.0].is_read_by_a_step = true),
-            // It may read any of them, so no sink is told that the streams branch.
+            // After a mistake the step might read any stream. Mark them all, so that no sink reports a branch.
             None => self.streams.iter_mut().for_each(|declared| declared.is_read_by_a_step = true),
         }
         let mut part = Part::new(&label, step.key(), self.parts_of(inputs.as_deref().unwrap_or_default()));
         part.subject = step.subject();
         part.context = context;
-        let is_join = step.key() == "join";
+        let has_sides = matches!(step.inputs(), Inputs::Sides(_));
+        let sides = inputs.as_deref().filter(|_| has_sides).and_then(|sides| <[StreamId; 2]>::try_from(sides).ok());
         let is_in_context = context.is_some();
-        let input = self.input(inputs.clone(), (step.get("from").unwrap_or(node), is_join), &label, is_in_context);
+        let input = self.input(inputs, step.get(FROM).unwrap_or(node), has_sides, &label, is_in_context);
         let input = context.map_or(input, |context| self.grouped(input, context, &label));
 
         let output = StreamId(self.streams.len());
         let mut stream = self.streams[input.0].stream.clone();
         let mut branches = Branches { first: output.0 + 1, names: Vec::new() };
-        let operator = match (step.operator, context) {
-            (Some(operator), _) if !step.has_state() => {
-                let operator = self.stateless(operator, input, (output, &mut stream), &mut branches);
-                operator.map(|operator| Operator::Stateless(input, operator))
+        let mut wiring = Wiring {
+            scope: Scope { stream: &self.streams[input.0].stream, zone: self.zone },
+            output: &mut stream,
+            output_id: output,
+            branches: &mut branches,
+            sides: sides.map(|sides| sides.map(|side| (&*self.graph.labels[side.0], &self.streams[side.0].stream))),
+            segments: self.segments,
+            meters: &mut self.graph.meters,
+        };
+        let operator = match (step.reader(), context) {
+            (Some((Reader::Stateless(read), body)), _) => {
+                read(body, &mut wiring).map(|operator| Operator::Stateless(input, operator))
             }
-            (Some(_), Some(context)) => {
-                let sides = inputs.filter(|_| is_join).and_then(|sides| sides.try_into().ok());
-                self.stateful(&step, (&label, context), (input, sides), (output, &mut stream), &mut branches)
+            (Some((Reader::Stateful(stateful), body)), Some(context)) => {
+                if step.get(NAME).is_none() {
+                    let message = format!("`{}` keeps state, so this step needs a `name`", step.key());
+                    node.problem(message, "its state belongs to that name");
+                }
+                let was = step.get(WAS).and_then(Node::name).map(str::to_owned);
+                let grouping = self.graph.groupings[context].clone();
+                let placement = Placement { name: label.as_str().into(), was, input, context, grouping };
+                let read = StatefulStep::read(step.key(), stateful, body, placement, &mut wiring);
+                read.map(|stateful_step| self.add_stateful(stateful_step))
             }
-            (operator, _) => {
+            (Some((Reader::Stateful(_), _)), None) => {
                 stream.doubt_all();
-                operator.and_then(|(key, _)| {
-                    node.refuse(
-                        format!("`{key}` keeps state, so it cannot run in the chain"),
-                        "move it under `context.steps`",
-                    )
-                })
+                let message = format!("`{}` keeps state, so it cannot run in the chain", step.key());
+                node.refuse(message, "move it under `context.steps`")
+            }
+            (None, _) => {
+                stream.doubt_all();
+                None
             }
         };
+
         let branched = self.streams[input.0].stream.weight() * branches.names.len();
         if self.admit_streams(node, stream.weight() + branched).is_none() {
             return;
         }
         stream.check_names(node);
         stream.lineage.ways.extend((!branches.names.is_empty()).then(|| (output.0, [0].into())));
-        self.above = match step.key() {
-            "split" => {
-                self.declare_inner(stream, &label, is_in_context);
-                None
-            }
-            _ => Some(self.declare(stream, name, &label, is_in_context)),
+        self.above = if step.has_output() {
+            Some(self.declare(stream, name, &label, is_in_context))
+        } else {
+            self.declare_inner(stream, &label, is_in_context);
+            None
         };
         let position = self.outline(self.above, part);
-        for (way, branch) in (1..).zip(branches.names) {
-            let name = self.new_name(&branch);
-            let mut stream = self.streams[input.0].stream.clone();
-            stream.lineage.ways.insert(output.0, [way].into());
-            let label = name.clone().unwrap_or_default();
-            let id = self.declare(stream, name, &label, is_in_context);
-            let mut part = Part::new(&label, "branch", vec![position]);
-            part.context = context;
-            self.outline(Some(id), part);
-        }
+        self.declare_branches(&branches.names, input, output, position, context);
         if let Some(operator) = operator {
             self.add(output, operator);
         }
     }
 
-    fn inputs_of(&self, step: &Written) -> Option<Vec<StreamId>> {
-        if let Some(from) = step.get("from").filter(|_| ["union", "join"].contains(&step.key())) {
-            from.problem(format!("a `{}` names its own streams", step.key()), "remove `from`");
-        }
-        match (step.operator, step.get("from"), self.above) {
-            (Some(("union", streams)), ..) | (_, Some(streams), _) if step.key() != "join" => {
-                self.named_streams(streams)
-            }
-            (Some(("join", body)), ..) => self.sides_of(body),
-            (_, _, Some(above)) => Some(vec![above]),
-            _ if self.sources == 0 => None,
-            _ => step
-                .node
-                .refuse("there are several streams above this step, so it must say `from`", self.stream_choices()),
+    /// Declares the side outputs of the step between `input` and `output`, which is at `position` in the outline.
+    fn declare_branches(
+        &mut self,
+        names: &[Node],
+        input: StreamId,
+        output: StreamId,
+        position: usize,
+        context: Option<usize>,
+    ) {
+        for (way, name) in (1..).zip(names) {
+            let name = self.new_name(name);
+            let mut stream = self.streams[input.0].stream.clone();
+            stream.lineage.ways.insert(output.0, [way].into());
+            let label = name.clone().unwrap_or_default();
+            let id = self.declare(stream, name, &label, context.is_some());
+            let mut part = Part::new(&label, "branch", vec![position]);
+            part.context = context;
+            self.outline(Some(id), part);
         }
     }
 
-    fn sides_of(&self, join: &Node) -> Option<Vec<StreamId>> {
-        let [left, right] = ["left", "right"].map(|side| match peek(join, side) {
+    fn add_stateful(&mut self, step: StatefulStep) -> Operator {
+        self.note_taker(step.name(), step.input(), step.memo_mark());
+        self.graph.stateful.push(Arc::new(step));
+        Operator::Stateful(self.graph.stateful.len() - 1)
+    }
+
+    fn inputs_of(&self, step: &StepEntry) -> Option<Vec<StreamId>> {
+        let own_value = || {
+            if let Some(from) = step.get(FROM) {
+                from.problem(format!("a `{}` names its own streams", step.key()), "remove `from`");
+            }
+            step.operator.map(|(_, body)| body)
+        };
+        match step.inputs() {
+            Inputs::Listed => self.named_streams(own_value()?),
+            Inputs::Sides(options) => self.sides_of(own_value()?, options),
+            Inputs::From => match (step.get(FROM), self.above) {
+                (Some(from), _) => self.named_streams(from),
+                (None, Some(above)) => Some(vec![above]),
+                (None, None) if self.sources == 0 => None,
+                (None, None) => {
+                    let message = "there are several streams above this step, so it must say `from`";
+                    step.node.refuse(message, self.stream_choices())
+                }
+            },
+        }
+    }
+
+    fn sides_of(&self, body: &Node, options: &[Opt; 2]) -> Option<Vec<StreamId>> {
+        let [left, right] = options.map(|side| match peek(body, side) {
             Some(name) => name.text().and_then(|_| self.named_streams(name)),
-            None => join.refuse(format!("`{side}` is missing here"), self.stream_choices()),
+            None => body.refuse(format!("`{}` is missing here", side.name), self.stream_choices()),
         });
         match left.zip(right)? {
-            (left, right) if left == right => join.refuse(
+            (left, right) if left == right => body.refuse(
                 "both sides are the same stream",
                 "give one side a name of its own, with a step such as `filter`",
             ),
@@ -191,59 +235,11 @@ impl GraphBuilder<'_> {
         if stream.grouped.as_ref().is_some_and(|(its_context, _)| *its_context == context) {
             return input;
         }
-        let operator = NameGroup::read(value, (context, names), self.scope(input), &mut stream);
+        let operator = NameGroup::read(value, context, names, self.scope(input), &mut stream);
         let output = self.declare_inner(stream, label, true);
         if let Some(operator) = operator {
             self.add(output, Operator::Stateless(input, Box::new(operator)));
         }
         output
-    }
-
-    fn stateless(
-        &mut self,
-        (key, body): (&str, &Node),
-        input: StreamId,
-        (id, output): (StreamId, &mut Stream),
-        branches: &mut Branches,
-    ) -> Option<Box<dyn Stateless>> {
-        let scope = Scope { stream: &self.streams[input.0].stream, zone: self.zone };
-        Some(match key {
-            "reject" => Box::new(Reject::read(body, scope)?),
-            "filter" => Box::new(Filter::read(body, scope, Some(branches))?),
-            "set" => Box::new(Set::read(body, scope, output)?),
-            "lookup" => Box::new(Lookup::read(body, scope, self.segments, output)?),
-            "select" => Box::new(Select::read(body, scope, output)?),
-            "split" => Box::new(Split::read(body, scope, branches)?),
-            "explode" => Box::new(Explode::read(body, scope, output)?),
-            "punctuate" => Box::new(Punctuate::read(body, scope, (id, output))?),
-            "throttle" => Box::new(Throttle::read(body)?),
-            "custom" => Box::new(Custom::read(body.fields(&Custom::OPTIONS), scope, output)?),
-            "meter" => Box::new(Measure::read(body, scope, &mut self.graph.meters)?),
-            _ => Box::new(Keep),
-        })
-    }
-
-    fn stateful(
-        &mut self,
-        step: &Written,
-        (label, context): (&str, usize),
-        (input, sides): (StreamId, Option<[StreamId; 2]>),
-        (output, stream): (StreamId, &mut Stream),
-        branches: &mut Branches,
-    ) -> Option<Operator> {
-        if step.get("name").is_none() {
-            step.node.problem(
-                format!("`{}` keeps state, so this step needs a `name`", step.key()),
-                "its state belongs to that name",
-            );
-        }
-        let grouping = self.graph.groupings[context].clone();
-        let was = step.get("was").and_then(Node::name).map(str::to_owned);
-        let sides = sides.map(|sides| sides.map(|side| (&*self.graph.labels[side.0], &self.streams[side.0].stream)));
-        let placement = Placement { name: label.into(), was, input, output, context, grouping, sides };
-        let step = StatefulStep::read(step.operator?, placement, self.scope(input), stream, branches)?;
-        self.note_taker(label, input, step.memo_mark());
-        self.graph.stateful.push(Arc::new(step));
-        Some(Operator::Stateful(self.graph.stateful.len() - 1))
     }
 }

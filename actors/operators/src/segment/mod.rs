@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
-use millrace_config::{Fields, Node, all};
+use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_formats::{Malformed, Schema};
 use millrace_lookup::{Definition, MAX_HISTORY, Repeats, StoreRows};
 
@@ -17,7 +17,21 @@ use crate::stream::Stream;
 
 pub use store::Store;
 
-const DEFAULT_HISTORY: usize = 2;
+const REPEAT_RULES: [(&str, Repeats); 3] =
+    [("fail", Repeats::Fail), ("first", Repeats::First), ("last", Repeats::Last)];
+
+const KEY: Opt = Opt::new("key", Kind::TEXTS, "The fields that identify a row, for updates and deletes.");
+const REPEATS: Opt = Opt::new(
+    "repeats",
+    Kind::Choice(&REPEAT_RULES),
+    "What to do with rows of one load that have the same key. Without it, the rule is that of a store with the same key, or else fail.",
+);
+const HISTORY: Opt = Opt::new("history", Kind::Number, "How many earlier versions keep their rows.").default("2");
+const STORES: Opt =
+    Opt::new("stores", Kind::Named(&Kind::Map(store::OPTIONS)), "The indexes over the segment's rows, by name.");
+
+/// The options of a segment that [`Segment::read`] reads.
+pub const SEGMENT_OPTIONS: &[Opt] = &[KEY, REPEATS, HISTORY, STORES];
 
 #[derive(Clone)]
 pub struct Segment {
@@ -27,18 +41,18 @@ pub struct Segment {
 }
 
 fn read_repeats(node: &Node) -> Option<Repeats> {
-    node.choice("rule", [("fail", Repeats::Fail), ("first", Repeats::First), ("last", Repeats::Last)])
+    node.choice("rule", REPEAT_RULES)
 }
 
 impl Segment {
-    pub const OPTIONS: [&str; 4] = ["key", "repeats", "history", "stores"];
+    pub const OPTIONS: [&str; 4] = [KEY.name, REPEATS.name, HISTORY.name, STORES.name];
 
     pub fn read(name: &str, schema: Schema, zone: &TimeZone, options: Fields) -> Option<Self> {
-        let identity = options.required("key").and_then(|key| schema.read_fields(key));
-        let repeats = options.optional("repeats", read_repeats);
-        let history = options.or("history", DEFAULT_HISTORY, |history| history.count(0..=MAX_HISTORY - 1));
+        let identity = options.value(KEY, |key| schema.read_fields(key));
+        let repeats = options.optional(REPEATS, read_repeats);
+        let history = options.value(HISTORY, |history| history.count(0..=MAX_HISTORY - 1));
         let stream = Stream::of(Some(schema.clone()));
-        let entries = options.required("stores").and_then(Node::entries);
+        let entries = options.required(STORES).and_then(Node::entries);
         let read = |(name, store): &(Node, Node)| {
             Store::read(name, store, Scope { stream: &stream, zone }, identity.as_deref())
         };

@@ -1,45 +1,69 @@
 //! `aggregate`: one row of totals for each window and key.
 
 use millrace_checkpoint::Shape;
-use millrace_config::{Fields, Node};
+use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::Plan;
-use super::fold::Values;
+use super::fold::{VALUES, Values};
 use super::folding::{Shows, declare, framed};
 use super::timing::{Axis, Retention, Timing};
-use super::window::{Window, micros};
+use super::window::{WINDOW, Window, micros};
 use crate::expr::{Expression, Scope};
+use crate::step_type::{StatefulType, StepType};
 use crate::stream::Stream;
+
+/// Each word, and whether a later row has the whole total.
+const EMIT_MODES: [(&str, bool); 2] = [("addition", false), ("total", true)];
+
+const BY: Opt = Opt::new("by", Kind::TEXTS, "The fields of the key. Each key gets its own row.");
+pub(super) const EMIT: Opt = Opt::new(
+    "emit",
+    Kind::Choice(&EMIT_MODES),
+    "Whether a later row for the same key has only what was added, or the whole total.",
+)
+.default("addition");
+const KEEP: Opt =
+    Opt::new("keep", Kind::Duration, "With `emit: total`: how long a closed window's total is remembered.");
+const OPTIONS: &[Opt] = &[BY, WINDOW, VALUES, EMIT, KEEP];
+
+pub(crate) const STEP: StepType = StepType::stateful(
+    Opt::new("aggregate", Kind::Map(OPTIONS), "Makes a row of totals for each window and key."),
+    StatefulType {
+        read: |node, wiring| read(node, wiring.scope, wiring.output),
+        can_flush: true,
+        key_needs_group_fields: false,
+    },
+);
 
 /// Reads `emit`. Returns whether a later row for the same key has the whole total, and not only the addition.
 pub(super) fn read_emit(options: Fields) -> Option<bool> {
-    options.or("emit", false, |emit| emit.choice("choice", [("addition", false), ("total", true)]))
+    options.value(EMIT, |emit| emit.choice("choice", EMIT_MODES))
 }
 
 fn keep_closed_windows(options: Fields, timing: &mut Timing) -> Option<()> {
     let Timing { axis: Axis::Event(_), retention: Retention::Panes(panes), .. } = timing else {
         let help = "it goes with `tumbling` or `sliding` windows of a record's `time`";
-        return options.get("emit")?.refuse("these windows cannot be given out again as a whole", help);
+        return options.get(EMIT)?.refuse("these windows cannot be given out again as a whole", help);
     };
-    let keep = options.get("keep").or_else(|| options.missing("`keep`, how long closed windows are remembered,"));
+    let keep = options.get(KEEP).or_else(|| options.missing("`keep`, how long closed windows are remembered,"));
     panes.keep = Some(micros(keep?.duration()?));
     Some(())
 }
 
-pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
-    let options = node.fields(&["by", "window", "values", "emit", "keep"])?;
+    let options = node.fields(OPTIONS)?;
     let mut arguments = Vec::new();
-    let by = options.or("by", Vec::new(), |by| scope.stream.read_fields(by));
-    let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
-    let values = options.required("values").and_then(|values| Values::read(values, scope, &mut arguments));
+    let by = options.or(BY, Vec::new(), |by| scope.stream.read_fields(by));
+    let window = options.value(WINDOW, |window| Window::read(window, scope, &mut arguments));
+    let values = options.value(VALUES, |values| Values::read(values, scope, &mut arguments));
     let is_total = read_emit(options)?;
     let by = by?;
     let mut window = window?;
     let (values, layout) = values?;
     if is_total {
         keep_closed_windows(options, &mut window.timing)?;
-    } else if let Some(keep) = options.get("keep") {
+    } else if let Some(keep) = options.get(KEEP) {
         return keep.refuse("`keep` goes with `emit: total`", "");
     }
     let (fields, extras) =

@@ -12,7 +12,7 @@ use super::join::Join;
 use super::released::{Bounds, Releases};
 use super::stitch::Stitch;
 use super::window::{Own, Window};
-use super::{Kind, Plan};
+use super::{Logic, Plan};
 use crate::expr::Expression;
 use crate::stream::Stream;
 
@@ -80,8 +80,8 @@ impl Plan {
             shape = Shape { frame: shape.to_string(), values: Vec::new() };
         }
         let keeping = window.own.map_or(Keeping::Panes, Keeping::Own);
-        let kind = Kind::Folding(Folding { layout: Arc::new(layout), keeping, shows, extras });
-        Self { key, arguments, timing: window.timing, kind, shape }
+        let logic = Logic::Folding(Folding { layout: Arc::new(layout), keeping, shows, extras });
+        Self { key, arguments, timing: window.timing, logic, shape }
     }
 }
 

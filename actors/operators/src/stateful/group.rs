@@ -13,7 +13,7 @@ use super::keyed::{self, Entries, Entry, LargeKeys, Visit};
 use super::panes::{self, Journal};
 use super::released::{Releases, Sorted};
 use super::timeline::Bucket;
-use super::{Closing, Kind, Share, StatefulStep};
+use super::{Closing, Logic, Share, StatefulStep};
 use crate::grouping::SHARDS;
 use crate::{Graph, Refusal};
 
@@ -71,9 +71,9 @@ pub struct Ended {
 /// A step's weight when the app's memory is divided. Panes need little, because their records are added up late. Bloom
 /// filters are outside the budget.
 fn weight(step: &StatefulStep) -> usize {
-    match &step.plan.kind {
-        Kind::Dedup(dedup) if dedup.bloom.is_some() => 0,
-        Kind::Folding(folding) if folding.has_panes() => 1,
+    match &step.plan.logic {
+        Logic::Dedup(dedup) if dedup.bloom.is_some() => 0,
+        Logic::Folding(folding) if folding.has_panes() => 1,
         _ => 7,
     }
 }
@@ -88,18 +88,18 @@ impl GroupState {
         let all = steps.iter().map(|step| weight(step)).sum::<usize>();
         let budget = memory / all.max(1) * weight(&step) / step.grouping.group_names().len();
         let releases = Releases::new(name.clone(), store.clone(), group, budget);
-        let held = match &step.plan.kind {
-            Kind::Dedup(dedup) => match dedup.bloom {
+        let held = match &step.plan.logic {
+            Logic::Dedup(dedup) => match dedup.bloom {
                 None => Held::Keys(Cells::new(name, store, (), budget)),
                 // Every record needs its whole filter, and the user has chosen their size.
                 Some(sizing) => Held::Filters(Cells::new(name, store, sizing, usize::MAX)),
             },
-            Kind::Folding(folding) if folding.has_panes() => {
+            Logic::Folding(folding) if folding.has_panes() => {
                 Held::Journals(Cells::new(name, store, folding.layout.clone(), budget))
             }
             _ => Held::Entries(Cells::new(name, store, (), budget)),
         };
-        let has_folds = matches!(&step.plan.kind, Kind::Folding(folding) if !folding.has_panes());
+        let has_folds = matches!(&step.plan.logic, Logic::Folding(folding) if !folding.has_panes());
         Self { step, group, held, large: has_folds.then(|| LargeKeys::new(budget / 2)), releases }
     }
 
@@ -107,14 +107,14 @@ impl GroupState {
     pub fn push(&mut self, share: &Share) -> Result<Reply, StoreError> {
         let plan = &self.step.plan;
         let releases = &mut self.releases;
-        let refusals = match (&plan.kind, &mut self.held) {
-            (Kind::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share)?,
-            (Kind::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share)?,
-            (Kind::Folding(folding), Held::Journals(cells)) => panes::push(&folding.layout, cells, share)?,
-            (Kind::Running(running), Held::Entries(cells)) => {
+        let refusals = match (&plan.logic, &mut self.held) {
+            (Logic::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share)?,
+            (Logic::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share)?,
+            (Logic::Folding(folding), Held::Journals(cells)) => panes::push(&folding.layout, cells, share)?,
+            (Logic::Running(running), Held::Entries(cells)) => {
                 return Visit::with(cells, None, share, |visit| running.push(visit, plan.timing.lateness));
             }
-            (Kind::Folding(folding), Held::Entries(cells)) => {
+            (Logic::Folding(folding), Held::Entries(cells)) => {
                 Visit::with(cells, self.large.as_mut(), share, |visit| match &folding.keeping {
                     Keeping::Own(own) => own.push(folding, visit, releases),
                     Keeping::Stitch(stitch) => stitch.push(folding, visit, releases),
@@ -132,8 +132,8 @@ impl GroupState {
         let releases = &mut self.releases;
         let mut dues = Vec::new();
         let is_mine = |scope: &str, shard: u8| step.grouping.group_of(scope, shard) == self.group;
-        match (&step.plan.kind, &mut self.held) {
-            (Kind::Folding(folding), Held::Journals(cells)) => {
+        match (&step.plan.logic, &mut self.held) {
+            (Logic::Folding(folding), Held::Journals(cells)) => {
                 releases.allow(cells.room().max(LEAST_ALLOWANCE_BYTES));
                 for windows in closing.windows.chunk_by(Due::has_rows_of) {
                     let Due { scope, shards, .. } = &windows[0];
@@ -142,9 +142,9 @@ impl GroupState {
                     }
                 }
             }
-            (kind, Held::Entries(cells)) => {
+            (logic, Held::Entries(cells)) => {
                 let mut expire = |Bucket { scope, .. }: &Bucket, key: &[u8], entry: &mut Entry| {
-                    let Kind::Folding(folding) = kind else {
+                    let Logic::Folding(folding) = logic else {
                         entry.value.clear();
                         return Ok(());
                     };

@@ -4,16 +4,41 @@
 use std::ops::Range;
 
 use millrace_checkpoint::{Shape, StoreError};
-use millrace_config::Node;
+use millrace_config::{Kind, Node, Opt};
 use millrace_formats::{Field, Type};
 
 use super::fold::{Kept, Layout, MATCHES_NOTHING, records};
 use super::folding::{Shows, declare, framed};
 use super::timing::Axis;
-use super::window::Window;
+use super::window::{WINDOW, Window};
 use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
+use crate::step_type::{Inputs, StatefulType, StepType};
 use crate::stream::Stream;
+
+/// Each type, and whether it is an outer join on the left and on the right side.
+const TYPES: [(&str, [bool; 2]); 4] =
+    [("inner", [false, false]), ("left", [true, false]), ("right", [false, true]), ("full", [true, true])];
+
+const LEFT: Opt = Opt::new("left", Kind::Text, "The left stream.");
+const RIGHT: Opt = Opt::new("right", Kind::Text, "The right stream.");
+const ON: Opt = Opt::new("on", Kind::TEXTS, "The fields that must be equal. Both streams must have them.");
+const TYPE: Opt =
+    Opt::new("type", Kind::Choice(&TYPES), "Which sides' records come out even without a partner, as in SQL.")
+        .default("inner");
+const OPTIONS: &[Opt] = &[LEFT, RIGHT, ON, TYPE, WINDOW];
+
+pub(crate) const STEP: StepType = StepType {
+    inputs: Inputs::Sides(&[LEFT, RIGHT]),
+    ..StepType::stateful(
+        Opt::new("join", Kind::Map(OPTIONS), "Pairs the records of two streams within a window."),
+        StatefulType {
+            read: |node, wiring| read(node, wiring.scope, wiring.sides, wiring.output),
+            can_flush: true,
+            key_needs_group_fields: true,
+        },
+    )
+};
 
 /// The field of a join's input that tells whether a record is of the right stream.
 pub(crate) const SIDE: &str = "side()";
@@ -28,21 +53,20 @@ pub(super) struct Join {
     is_outer: [bool; 2],
 }
 
-pub(super) fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) -> Option<Plan> {
+fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
-    let options = node.fields(&["left", "right", "on", "type", "window"])?;
+    let options = node.fields(OPTIONS)?;
     let mut arguments = Vec::new();
-    let kinds = [("inner", [false, false]), ("left", [true, false]), ("right", [false, true]), ("full", [true, true])];
-    let is_outer = options.or("type", [false; 2], |kind| kind.choice("type of join", kinds));
-    let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
-    let on = options.required("on")?;
+    let is_outer = options.value(TYPE, |kind| kind.choice("type of join", TYPES));
+    let window = options.value(WINDOW, |window| Window::read(window, scope, &mut arguments));
+    let on = options.required(ON)?;
     let sides = sides?;
     let key = scope.stream.read_fields(on)?;
     let mut fields = scope.stream.schema.project(&key).fields;
     let time =
         window.as_ref().and_then(|window| if let Axis::Event(time) = &window.timing.axis { Some(time) } else { None });
     let of_window = Vec::from_iter(arguments.iter().chain(time).flat_map(Expression::fields));
-    for (place, needed) in [(on, &key), (options.get("window")?, &of_window)] {
+    for (place, needed) in [(on, &key), (options.get(WINDOW)?, &of_window)] {
         let needed = scope.stream.schema.project(needed);
         for (name, stream) in sides {
             if let Some(field) =

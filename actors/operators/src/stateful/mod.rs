@@ -7,16 +7,17 @@
 //! A step's [`Router`] knows the buckets and the step's time, and partitions the rows among the groups. Each group's
 //! [`GroupState`] holds the cells of its shards.
 
-mod aggregate;
+pub(crate) mod aggregate;
 mod cells;
 mod clock;
 mod closing;
-mod dedup;
+pub(crate) mod dedup;
+pub(crate) mod delay;
 mod feeds;
 mod fold;
 mod folding;
 mod group;
-mod join;
+pub(crate) mod join;
 mod keyed;
 mod panes;
 mod parting;
@@ -24,11 +25,11 @@ mod released;
 mod revisions;
 mod router;
 mod rows;
-mod running;
+pub(crate) mod running;
 mod share;
 mod shelf;
-mod sort;
-mod stitch;
+pub(crate) mod sort;
+pub(crate) mod stitch;
 mod stretches;
 mod timeline;
 mod timing;
@@ -44,10 +45,11 @@ use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::{Keys, key_hash};
 
 use crate::expr::{Expression, Scope};
-use crate::stream::{Branches, GROUP, Stream};
+use crate::step_type::{StatefulType, Wiring};
+use crate::stream::GROUP;
 use crate::{Grouping, StreamId};
 use dedup::Dedup;
-use folding::{Extra, Folding, Shows};
+use folding::{Extra, Folding, Keeping, Shows};
 use running::Running;
 use timing::{Axis, Retention, Timing};
 
@@ -63,18 +65,13 @@ pub use share::Share;
 pub(crate) use share::shard_of;
 pub use waiting::ALL_READ;
 
-pub(crate) const OPERATORS: [&str; 7] = ["dedup", "aggregate", "sort", "join", "stitch", "running", "delay"];
-
 /// Where a stateful step stands in its app.
-pub(crate) struct Placement<'a> {
+pub(crate) struct Placement {
     pub(crate) name: Arc<str>,
     pub(crate) was: Option<String>,
     pub(crate) input: StreamId,
-    pub(crate) output: StreamId,
     pub(crate) context: usize,
     pub(crate) grouping: Grouping,
-    /// For a join.
-    pub(crate) sides: Option<Sides<'a>>,
 }
 
 pub struct StatefulStep {
@@ -85,7 +82,7 @@ pub struct StatefulStep {
     context: usize,
     grouping: Grouping,
     /// The position of `group()` in the input, if that value is the namespace of the state.
-    scope: Option<usize>,
+    namespace: Option<usize>,
     /// The sources and steps that the input rows come from.
     feeds: Vec<Arc<str>>,
     plan: Plan,
@@ -96,17 +93,17 @@ pub struct StatefulStep {
 }
 
 /// What a step's own options say.
-struct Plan {
+pub(crate) struct Plan {
     key: Vec<Expression>,
     /// The other values that the step needs from each record.
     arguments: Vec<Expression>,
     timing: Timing,
-    kind: Kind,
+    logic: Logic,
     /// The step's own part of its shape, without the operator, the key, the grouping and the zone.
     shape: Shape,
 }
 
-enum Kind {
+enum Logic {
     Dedup(Dedup),
     /// Consumes records, and emits rows of its own.
     Folding(Folding),
@@ -127,45 +124,41 @@ impl Plan {
     /// anyway.
     fn is_spread(&self) -> bool {
         self.key.is_empty()
-            && matches!(&self.kind, Kind::Folding(folding) if folding.is_sorted() && folding.has_panes())
+            && matches!(&self.logic, Logic::Folding(folding) if folding.is_sorted() && folding.has_panes())
     }
 }
 
 impl StatefulStep {
+    /// `operator` is the key that names the step, and `node` has its options.
     pub(crate) fn read(
-        (operator, node): (&str, &Node),
+        operator: &str,
+        stateful: StatefulType,
+        node: &Node,
         placement: Placement,
-        scope: Scope,
-        output: &mut Stream,
-        branches: &mut Branches,
+        wiring: &mut Wiring,
     ) -> Option<Self> {
-        let Placement { name, was, input, output: output_id, context, grouping, sides } = placement;
-        let plan = match operator {
-            "dedup" => Dedup::read(node, scope, branches),
-            "aggregate" => aggregate::read(node, scope, output),
-            "sort" => sort::read(node, scope, output),
-            "delay" => sort::read_delay(node, scope, output),
-            "join" => join::read(node, scope, sides, output),
-            "stitch" => stitch::read(node, scope, output),
-            "running" => Running::read(node, scope, output),
-            _ => Running::read_custom(node, scope, output),
-        };
-        let mut plan = plan?;
+        let Placement { name, was, input, context, grouping } = placement;
+        let mut plan = (stateful.read)(node, wiring)?;
+        debug_assert_eq!(stateful.can_flush, matches!(plan.logic, Logic::Folding(_)), "in `{operator}`");
+        let scope = wiring.scope;
+        let output = &mut *wiring.output;
         let group = scope.stream.schema.position(GROUP).filter(|_| grouping.has_names());
-        if let Kind::Folding(folding) = &mut plan.kind {
+        if let Logic::Folding(folding) = &mut plan.logic {
             output.lineage.feeds = vec![name.clone()];
             output.pass_on(scope.stream, &plan.key);
-            output.lineage.adder = match (operator, &folding.keeping, &plan.timing) {
-                (_, folding::Keeping::Stitch(stitch), _) => stitch.gives_additions().then(|| name.clone()),
-                ("aggregate", _, timing) => timing.gives_additions().then(|| name.clone()),
-                _ => scope.stream.lineage.adder.clone(),
+            output.lineage.adder = match (&folding.shows, &folding.keeping) {
+                (Shows::Totals(_), Keeping::Stitch(stitch)) => stitch.gives_additions().then(|| name.clone()),
+                (Shows::Totals(_), Keeping::Panes | Keeping::Own(_)) => {
+                    plan.timing.gives_additions().then(|| name.clone())
+                }
+                (Shows::Records(_) | Shows::Pairs(_), _) => scope.stream.lineage.adder.clone(),
             };
             if group.is_some() {
                 folding.extras.push((output.put_hidden(Field::new(GROUP, Type::Text)), Extra::Group));
                 output.grouped.clone_from(&scope.stream.grouped);
             }
         }
-        if ["dedup", "join", "stitch"].contains(&operator) && group.is_some() {
+        if stateful.key_needs_group_fields && group.is_some() {
             let mut fields = scope.stream.grouped.iter().flat_map(|(_, fields)| fields);
             if let Some(missing) = fields.find(|field| plan.key.iter().all(|entry| entry.text() != *field)) {
                 return refuse_grouping(missing, node, scope);
@@ -178,9 +171,21 @@ impl StatefulStep {
         let shape = Shape { frame, values: plan.shape.values.clone() };
         let feeds = scope.stream.lineage.feeds.clone();
         let output_schema = output.schema.clone();
-        let output = output_id;
-        let scope = group;
-        Some(Self { name, was, input, output, context, grouping, scope, feeds, plan, shard_by, shape, output_schema })
+        let output = wiring.output_id;
+        Some(Self {
+            name,
+            was,
+            input,
+            output,
+            context,
+            grouping,
+            namespace: group,
+            feeds,
+            plan,
+            shard_by,
+            shape,
+            output_schema,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -212,12 +217,7 @@ impl StatefulStep {
 
     /// Whether the step holds rows back, which a flush emits.
     pub fn can_flush(&self) -> bool {
-        matches!(self.plan.kind, Kind::Folding(_))
-    }
-
-    /// Like [`Self::can_flush`], for a step of which only the stored shape is known.
-    pub fn could_flush(shape: &Shape) -> bool {
-        !["dedup", "running", "custom"].iter().any(|operator| shape.frame.starts_with(operator))
+        matches!(self.plan.logic, Logic::Folding(_))
     }
 
     /// Whether the passing of time alone can make the step emit rows. A count window without `idle` uses the clock too,
@@ -229,8 +229,8 @@ impl StatefulStep {
     /// Whether the step reads the files that are already waiting before it closes anything. Joins and steps with a
     /// timer for each key do, because no later row can repair an early close.
     pub fn waits_for_files(&self) -> bool {
-        let Plan { timing, kind, .. } = &self.plan;
-        let is_join = matches!(kind, Kind::Folding(Folding { shows: Shows::Pairs(_), .. }));
+        let Plan { timing, logic, .. } = &self.plan;
+        let is_join = matches!(logic, Logic::Folding(Folding { shows: Shows::Pairs(_), .. }));
         matches!(timing.axis, Axis::Event(_)) && (is_join || matches!(timing.retention, Retention::Keys { .. }))
     }
 
@@ -247,7 +247,7 @@ impl StatefulStep {
     /// A fingerprint of the types of the values that the step adds to a record, which are held with a reject. Zero if
     /// it adds none.
     pub(crate) fn memo_mark(&self) -> u64 {
-        let Kind::Running(running) = &self.plan.kind else { return 0 };
+        let Logic::Running(running) = &self.plan.logic else { return 0 };
         key_hash(Vec::from_iter(running.added.iter().map(Type::to_string)).join(" ").as_bytes())
     }
 

@@ -9,7 +9,7 @@ use super::feeds::FEEDS;
 use super::folding::{Folding, Keeping};
 use super::timeline::Timeline;
 use super::timing::Axis;
-use super::{Ending, GroupState, Kind, Router, StatefulStep};
+use super::{Ending, GroupState, Logic, Router, StatefulStep};
 use crate::Graph;
 
 impl StatefulStep {
@@ -44,7 +44,7 @@ impl Graph {
             // Drop the watermarks: in a cluster the senders have other names, or send to other shards.
             changes.push(Change::DeleteRange { start: FEEDS.to_vec(), end: [FEEDS, &[u8::MAX]].concat() });
             store.write_ahead(&step.name, &changes)?;
-            if matches!(step.plan.kind, Kind::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
+            if matches!(step.plan.logic, Logic::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
                 // Only a flush can count the waiting records. This flush is never committed.
                 let flush = Ending { is_flush: true, ..Ending::default() };
                 let closing = Router::open(step.clone(), &[], &**store, 0)?.close(flush);

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::folding::{Extra, Keeping};
 use super::stitch::STATUSES;
 use super::timing::Retention;
-use super::{Kind, StatefulStep};
+use super::{Logic, StatefulStep};
 
 /// Identifies what a row is the total of.
 pub struct Subject {
@@ -21,7 +21,7 @@ pub struct Subject {
 impl StatefulStep {
     /// One for each row that the step has emitted. Empty if the step's rows never replace each other.
     pub fn subjects(&self, columns: &[ArrayRef]) -> Vec<Subject> {
-        let Kind::Folding(folding) = &self.plan.kind else { return Vec::new() };
+        let Logic::Folding(folding) = &self.plan.logic else { return Vec::new() };
         let gives_totals = match (&folding.keeping, &self.plan.timing.retention) {
             (Keeping::Stitch(stitch), _) => stitch.gives_totals(),
             (_, Retention::Panes(panes)) => panes.keep.is_some(),

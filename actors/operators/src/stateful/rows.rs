@@ -14,7 +14,7 @@ use super::folding::{Extra, Folding, Shows};
 use super::join::Pairs;
 use super::released::{Bounds, Merge, Part};
 use super::stitch::STATUSES;
-use super::{Ended, Kind, StatefulStep, decode};
+use super::{Ended, Logic, StatefulStep, decode};
 use crate::expr::Expression;
 
 /// A batch ends early once it has this many bytes.
@@ -41,7 +41,7 @@ impl<'a> Rows<'a> {
     pub(super) fn begin_row(&mut self, bounds: Bounds, scope: &str, key: &[u8]) {
         self.bounds.push(bounds);
         self.keys.push(key);
-        if self.step.scope.is_some() {
+        if self.step.namespace.is_some() {
             self.scopes.append_value(scope);
         }
     }
@@ -101,7 +101,7 @@ impl<'a> ReleasedRows<'a> {
     }
 
     pub fn next_batch(&mut self) -> Result<Option<Vec<ArrayRef>>, StoreError> {
-        let Kind::Folding(folding) = &self.step.plan.kind else { return Ok(None) };
+        let Logic::Folding(folding) = &self.step.plan.logic else { return Ok(None) };
         let mut rows = Rows::new(self.step, folding);
         let mut bytes = 0;
         let widths = if let Shows::Pairs(join) = &folding.shows { join.types.each_ref().map(Vec::len) } else { [0; 2] };

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, NullArray, UInt32Array, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Shape, StoreError};
-use millrace_config::{Fields, Node, all};
+use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
@@ -15,14 +15,41 @@ use super::fold::records;
 use super::keyed::Visit;
 use super::timing::Timing;
 use super::window::micros;
-use super::{Kind, Plan, Reply, decode};
+use super::{Logic, Plan, Reply, decode};
 use crate::Refusal;
+use crate::custom::Custom;
 use crate::expr::{Expression, RowErrors, Scope, choose};
 use crate::pass::Reason;
-use crate::steps::Custom;
+use crate::step_type::{StatefulType, StepType};
 use crate::stream::Stream;
 
-const KEYED: [&str; 3] = ["key", "time", "keep"];
+pub(crate) const KEY: Opt =
+    Opt::new("key", Kind::TEXTS, "The expressions that state is kept by. Without it, all records share one state.");
+pub(crate) const TIME: Opt = Opt::new("time", Kind::Text, "The record's event time.");
+pub(crate) const KEEP: Opt =
+    Opt::new("keep", Kind::Duration, "How long a key's state is remembered after its last record.");
+const VALUES: Opt = Opt::new(
+    "values",
+    Kind::OneOrMore(&Kind::Named(&Kind::Map(VALUE_OPTIONS))),
+    "The values to keep for each key. They are updated in this order.",
+);
+const OPTIONS: &[Opt] = &[KEY, TIME, KEEP, VALUES];
+
+const START: Opt = Opt::new("start", Kind::Text, "The value before a key's first record.");
+const UPDATE: Opt =
+    Opt::new("update", Kind::Text, "An expression for the new value. It can read the previous value as before.NAME.");
+const TYPE: Opt = Opt::new("type", Kind::Text, "The value's type. Without it, the value has the type of `start`.");
+const VALUE_OPTIONS: &[Opt] = &[START, UPDATE, TYPE];
+
+pub(crate) const STEP: StepType = StepType::stateful(
+    Opt::new("running", Kind::Map(OPTIONS), "Keeps values for each key, and adds them to every record."),
+    StatefulType {
+        read: |node, wiring| read(node, wiring.scope, wiring.output),
+        can_flush: false,
+        key_needs_group_fields: false,
+    },
+);
+
 /// The longest text or bytes value. Every record of the key gets two copies of it, before and after.
 const MAX_VALUE_BYTES: usize = 8 << 10;
 
@@ -45,14 +72,28 @@ struct Value {
     update: Expression,
 }
 
-/// A value's name and type, its start, and its update.
-fn declare<'n>(entry: &'n Node, scope: Scope) -> Option<((&'n Node, Type), Option<Expression>, &'n Node)> {
+/// An entry of `values`. Its `update` is read later, because it can refer to the other entries.
+struct Declared<'n> {
+    name: &'n Node,
+    ty: Type,
+    start: Option<Expression>,
+    update: &'n Node,
+}
+
+/// The part of a plan that differs between `running` and `custom`.
+struct Body {
+    running: Running,
+    arguments: Vec<Expression>,
+    shape: Shape,
+}
+
+fn declare<'n>(entry: &'n Node, scope: Scope) -> Option<Declared<'n>> {
     let [(name, options)] = entry.entries()? else {
         return entry.refuse("each value is one `name: { start: ..., update: ... }`", "start every value with `- `");
     };
-    let options = options.fields(&["start", "update", "type"])?;
-    let (ty, start) = match (options.optional("type", Type::read)?, options.get("start")) {
-        (Some(ty), _) => (ty, options.optional("start", |start| Expression::read_as(start, scope, ty))?),
+    let options = options.fields(VALUE_OPTIONS)?;
+    let (ty, start) = match (options.optional(TYPE, Type::read)?, options.get(START)) {
+        (Some(ty), _) => (ty, options.optional(START, |start| Expression::read_as(start, scope, ty))?),
         (None, Some(start)) => {
             // A total outgrows the digits of its start.
             let ty = match Expression::read(start, scope)?.ty() {
@@ -63,7 +104,7 @@ fn declare<'n>(entry: &'n Node, scope: Scope) -> Option<((&'n Node, Type), Optio
         }
         (None, None) => return options.missing("`start` or `type`"),
     };
-    Some(((name, ty), start, options.required("update")?))
+    Some(Declared { name, ty, start, update: options.required(UPDATE)? })
 }
 
 fn read_update(node: &Node, scope: Scope, ty: Type) -> Option<Expression> {
@@ -71,31 +112,31 @@ fn read_update(node: &Node, scope: Scope, ty: Type) -> Option<Expression> {
     Expression::read_as_or(node, scope, ty, ty.is_number().then_some(help))
 }
 
-fn plan(options: Fields, scope: Scope, running: Option<(Running, Vec<Expression>, Shape)>) -> Option<Plan> {
+fn plan(options: Fields, scope: Scope, body: Option<Body>) -> Option<Plan> {
     let key =
-        options.or("key", Vec::new(), |key| all(key.one_or_more()?.iter().map(|entry| Expression::read(entry, scope))));
-    let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
-    let keep = options.required("keep").and_then(Node::positive_duration)?;
+        options.or(KEY, Vec::new(), |key| all(key.one_or_more()?.iter().map(|entry| Expression::read(entry, scope))));
+    let time = options.value(TIME, |time| Expression::read_as(time, scope, Type::Timestamp));
+    let keep = options.value(KEEP, Node::positive_duration)?;
     let time = time?;
-    let (running, arguments, shape) = running?;
+    let Body { running, arguments, shape } = body?;
     let shape = Shape { frame: format!("time {}{}", time.text(), shape.frame), ..shape };
     Some(Plan {
         key: key?,
         arguments,
         timing: Timing::of_keys(time, micros(keep)),
-        kind: Kind::Running(running),
+        logic: Logic::Running(running),
         shape,
     })
 }
 
-fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<(Running, Vec<Expression>, Shape)> {
+fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<Body> {
     let declared = all(list.one_or_more()?.iter().map(|entry| declare(entry, scope)))?;
-    for ((name, ty), _, _) in &declared {
+    for Declared { name, ty, .. } in &declared {
         output.put_new(name, Field::new(format!("before.{}", name.text()?), *ty), true)?;
     }
     let mut values = Vec::new();
     let mut signatures = Vec::new();
-    for (number, ((name, ty), start, update)) in (1..).zip(declared) {
+    for (number, Declared { name, ty, start, update }) in (1..).zip(declared) {
         let update = read_update(update, Scope { stream: output, ..scope }, ty);
         values.push(update.zip(name.text()).map(|(update, name)| Value { name: name.to_owned(), start, update }));
         output.put_new(name, Field::new(name.text()?, ty), false)?;
@@ -107,39 +148,39 @@ fn read_values(list: &Node, scope: Scope, output: &mut Stream) -> Option<(Runnin
     let read = read.collect();
     let added = output.schema.fields.get(inputs..)?.iter().map(|field| field.ty).collect();
     let arguments = (0..inputs).map(|position| Expression::field(position, scope.stream)).collect();
-    Some((
-        Running { added, update: Update::Values(values, read) },
+    Some(Body {
+        running: Running { added, update: Update::Values(values, read) },
         arguments,
-        Shape { frame: String::new(), values: signatures },
-    ))
+        shape: Shape { frame: String::new(), values: signatures },
+    })
+}
+
+fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+    let options = node.fields(OPTIONS);
+    let body = options.and_then(|options| read_values(options.required(VALUES)?, scope, output));
+    if body.is_none() {
+        output.doubt_all();
+    }
+    plan(options?, scope, body)
+}
+
+/// The plan of a `custom` step that keeps state. `custom` is `None` after a mistake in its own options.
+pub(crate) fn plan_custom(options: Fields, scope: Scope, custom: Option<Custom>) -> Option<Plan> {
+    let body = custom.map(|custom| Body {
+        arguments: custom.inputs.clone(),
+        shape: Shape { frame: format!(", use {}", custom.name), values: Vec::new() },
+        running: Running { added: custom.types(), update: Update::Custom(custom) },
+    });
+    plan(options, scope, body)
 }
 
 impl Running {
-    pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
-        let options = node.fields(&[&KEYED[..], &["values"]].concat());
-        let values = options.and_then(|options| read_values(options.required("values")?, scope, output));
-        if values.is_none() {
-            output.doubt_all();
-        }
-        plan(options?, scope, values)
-    }
-
-    pub(super) fn read_custom(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
-        let options = node.fields(&[&KEYED[..], &Custom::OPTIONS].concat());
-        let running = Custom::read(options, scope, output).map(|custom| {
-            let arguments = custom.inputs.clone();
-            let shape = Shape { frame: format!(", use {}", custom.name), values: Vec::new() };
-            (Self { added: custom.types(), update: Update::Custom(custom) }, arguments, shape)
-        });
-        plan(options?, scope, running)
-    }
-
     pub(super) fn push(&self, visit: &mut Visit, keep: i64) -> Result<Reply, StoreError> {
         let share = visit.share;
         let mut reply = Reply::default();
         match &self.update {
             Update::Values(values, read) => {
-                visit.rounds().iter().try_for_each(|round| update((values, read), keep, round, visit, &mut reply))?;
+                visit.rounds().iter().try_for_each(|round| update(values, read, keep, round, visit, &mut reply))?;
             }
             Update::Custom(custom) => {
                 let mut outputs = custom.outputs();
@@ -185,7 +226,8 @@ fn refuse_long(name: &str, column: &ArrayRef, errors: &mut RowErrors) {
 /// Updates the values for one round. It has at most one record of each key, so the expressions can run on whole
 /// columns.
 fn update(
-    (values, read): (&[Value], &BTreeSet<usize>),
+    values: &[Value],
+    read: &BTreeSet<usize>,
     keep: i64,
     round: &[(usize, usize)],
     visit: &mut Visit,

@@ -1,27 +1,42 @@
 //! `sort`: emits the records of each window in order.
 
 use millrace_checkpoint::Shape;
-use millrace_config::{Node, all};
+use millrace_config::{Kind, Node, Opt, all};
 
 use super::fold::{Kept, Layout};
 use super::folding::{Extra, Shows, declare};
-use super::window::{Window, micros};
+use super::window::{WINDOW, Window};
 use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
+use crate::step_type::{StatefulType, StepType};
 use crate::stream::Stream;
 
+const BY: Opt = Opt::new("by", Kind::TEXTS, "The fields of the key. Each key is sorted on its own.");
+const ORDER: Opt =
+    Opt::new("order", Kind::TEXTS, "The expressions to sort by. Add DESC after one for descending order.");
+const OPTIONS: &[Opt] = &[BY, WINDOW, ORDER];
+
+pub(crate) const STEP: StepType = StepType::stateful(
+    Opt::new("sort", Kind::Map(OPTIONS), "Puts the records of each window in order."),
+    StatefulType {
+        read: |node, wiring| read(node, wiring.scope, wiring.output),
+        can_flush: true,
+        key_needs_group_fields: false,
+    },
+);
+
 /// The options of a step that holds its records and emits them again.
-struct Sort {
-    key: Vec<Expression>,
-    arguments: Vec<Expression>,
-    window: Window,
+pub(super) struct Sort {
+    pub(super) key: Vec<Expression>,
+    pub(super) arguments: Vec<Expression>,
+    pub(super) window: Window,
     /// The sort keys, each with whether it is descending.
-    order: Vec<(Expression, bool)>,
-    shows_window: bool,
+    pub(super) order: Vec<(Expression, bool)>,
+    pub(super) shows_window: bool,
 }
 
 impl Sort {
-    fn plan(self, node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+    pub(super) fn plan(self, node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
         let Self { key, mut arguments, window, order, shows_window } = self;
         let own = scope.stream.own_fields();
         let start = arguments.len();
@@ -56,20 +71,14 @@ impl Sort {
     }
 }
 
-pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     output.doubt_all();
-    let options = node.fields(&["by", "window", "order"])?;
+    let options = node.fields(OPTIONS)?;
     let mut arguments = Vec::new();
-    let by = options.or("by", Vec::new(), |by| scope.stream.read_fields(by));
-    let window = options.required("window").and_then(|window| Window::read(window, scope, &mut arguments));
-    let order = options.required("order").and_then(Node::one_or_more);
+    let by = options.or(BY, Vec::new(), |by| scope.stream.read_fields(by));
+    let window = options.value(WINDOW, |window| Window::read(window, scope, &mut arguments));
+    let order = options.required(ORDER).and_then(Node::one_or_more);
     let order = all(order?.iter().map(|entry| Expression::read_ordered(entry, scope)))?;
     let key = by?.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
     Sort { key, arguments, window: window?, order, shows_window: true }.plan(node, scope, output)
-}
-
-pub(super) fn read_delay(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
-    let window = Window::of_delay(micros(node.positive_duration()?));
-    Sort { key: Vec::new(), arguments: Vec::new(), window, order: Vec::new(), shows_window: false }
-        .plan(node, scope, output)
 }

@@ -6,21 +6,45 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, NullArray};
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Shape, StoreError};
-use millrace_config::Node;
+use millrace_config::{Kind, Node, Opt};
 use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::Keys;
 
-use super::aggregate::read_emit;
-use super::fold::{DistinctCounts, Folded, Held, Layout, Table, Values, overflow, records};
+use super::aggregate::{EMIT, read_emit};
+use super::fold::{DistinctCounts, Folded, Held, Layout, Table, VALUES, Values, overflow, records};
 use super::folding::{Extra, Folding, Keeping, Shows, declare, sortable};
 use super::keyed::{Changes, Entry, State, Visit};
 use super::released::{Bounds, Releases};
 use super::timing::Timing;
 use super::window::micros;
-use super::{Kind, Plan, decode};
+use super::{Logic, Plan, decode};
 use crate::Refusal;
 use crate::expr::{Expression, RowErrors, Scope};
+use crate::step_type::{StatefulType, StepType};
 use crate::stream::Stream;
+
+const KEY: Opt = Opt::new("key", Kind::TEXTS, "The fields that all parts of one call share.");
+const TIME: Opt = Opt::new("time", Kind::Text, "The record's event time.");
+const COMPLETE: Opt =
+    Opt::new("complete", Kind::Text, "A condition on the key and the values. The row comes out as soon as it is met.");
+const TIMEOUT: Opt = Opt::new(
+    "timeout",
+    Kind::Duration,
+    "An incomplete row comes out when event time is this far past the key's last record.",
+);
+const INTERIM: Opt = Opt::new("interim", Kind::Duration, "How often a long call gives an interim row.");
+const IDLE: Opt =
+    Opt::new("idle", Kind::Duration, "All incomplete rows come out when no record has arrived for this long.");
+const OPTIONS: &[Opt] = &[KEY, TIME, VALUES, COMPLETE, TIMEOUT, INTERIM, EMIT, IDLE];
+
+pub(crate) const STEP: StepType = StepType::stateful(
+    Opt::new("stitch", Kind::Map(OPTIONS), "Makes one record of the partial records of a call."),
+    StatefulType {
+        read: |node, wiring| read(node, wiring.scope, wiring.output),
+        can_flush: true,
+        key_needs_group_fields: true,
+    },
+);
 
 /// The names of the variants of [`Status`], in their order.
 pub(super) const STATUSES: [&str; 3] = ["interim", "complete", "incomplete"];
@@ -134,17 +158,17 @@ impl State for Open {
     }
 }
 
-pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
+fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
-    let options = node.fields(&["key", "time", "values", "complete", "timeout", "interim", "emit", "idle"])?;
-    let key = options.required("key").and_then(|key| scope.stream.read_fields(key));
+    let options = node.fields(OPTIONS)?;
+    let key = options.value(KEY, |key| scope.stream.read_fields(key));
     let mut arguments = Vec::new();
-    let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
-    let values = options.required("values").and_then(|values| Values::read(values, scope, &mut arguments));
-    let timeout = options.required("timeout").and_then(Node::duration);
-    let complete = options.required("complete");
+    let time = options.value(TIME, |time| Expression::read_as(time, scope, Type::Timestamp));
+    let values = options.value(VALUES, |values| Values::read(values, scope, &mut arguments));
+    let timeout = options.value(TIMEOUT, Node::duration);
+    let complete = options.required(COMPLETE);
     let [interim, idle] =
-        ["interim", "idle"].map(|name| options.optional(name, |node| node.positive_duration().map(micros)));
+        [INTERIM, IDLE].map(|option| options.optional(option, |node| node.positive_duration().map(micros)));
     let is_total = read_emit(options);
     let key = key?;
     let (values, mut layout) = values?;
@@ -175,7 +199,7 @@ pub(super) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Pla
         key,
         arguments,
         timing: Timing { idle: idle?, ..Timing::of_keys(time, micros(timeout?)) },
-        kind: Kind::Folding(Folding { layout: Arc::new(layout), keeping, shows: Shows::Totals(values), extras }),
+        logic: Logic::Folding(Folding { layout: Arc::new(layout), keeping, shows: Shows::Totals(values), extras }),
         shape: Shape { frame, values: Vec::new() },
     })
 }

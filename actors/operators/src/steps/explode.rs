@@ -9,17 +9,18 @@ use arrow_array::{Array, ArrayRef, Int64Array, UInt32Array};
 use arrow_buffer::BooleanBuffer;
 use jiff::tz::TimeZone;
 use millrace_checkpoint::StoreError;
-use millrace_config::{Node, all};
+use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::value::{excerpt, parse_column};
-use millrace_formats::{Field, Type};
+use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::Keys;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Run, Stateless, put_column};
+use super::{Stateless, StepRun, put_column};
 use crate::Batch;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::pass::{Reason, Refusal, without};
+use crate::step_type::StepType;
 use crate::stream::Stream;
 use crate::takers::EXPLODE_LABEL;
 
@@ -29,10 +30,24 @@ const MAX_ELEMENTS: usize = 100_000;
 const MAX_ROWS: usize = 2_000_000;
 const CHANGED: &str = "its list is not what it was when some of its elements were taken, so they could come twice";
 
+const OF: Opt =
+    Opt::new("of", Kind::TEXTS, "The text that holds the list. With several, each fills one field of `into`.");
+const SEPARATOR: Opt =
+    Opt::new("separator", Kind::Text, "The text between two elements. Without it, the list is JSON.");
+const INTO: Opt = Opt::new("into", Schema::KIND, "The fields to add, each with its type.");
+const POSITION: Opt =
+    Opt::new("position", Kind::Text, "The name of a field for the element's position in the list, from 1.");
+const OPTIONS: &[Opt] = &[OF, SEPARATOR, INTO, POSITION];
+
+pub(crate) const STEP: StepType = StepType::stateless(
+    Opt::new("explode", Kind::Map(OPTIONS), "Makes a row for each element of a list."),
+    |node, wiring| Some(Box::new(Explode::read(node, wiring.scope, wiring.output)?)),
+);
+
 /// One field's text in each element.
 type Elements<'t> = Vec<Option<Cow<'t, str>>>;
 
-pub(crate) struct Explode {
+struct Explode {
     /// One list for all fields, or one list for each field.
     lists: Vec<Expression>,
     /// With `None`, the lists are JSON.
@@ -79,7 +94,7 @@ fn json_elements<'t>(list: &'t str, name: &str, is_only: bool) -> Result<Vec<Opt
 }
 
 impl Explode {
-    pub(crate) fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Self> {
+    fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Self> {
         let explode = Self::read_options(node, scope, output);
         if explode.is_none() {
             output.doubt_all();
@@ -88,12 +103,11 @@ impl Explode {
     }
 
     fn read_options(node: &Node, scope: Scope, output: &mut Stream) -> Option<Self> {
-        let options = node.fields(&["of", "separator", "into", "position"])?;
+        let options = node.fields(OPTIONS)?;
         let lists = options
-            .required("of")
-            .and_then(|of| all(of.one_or_more()?.iter().map(|list| Expression::read_as(list, scope, Type::Text))));
-        let fields = options.required("into").and_then(|into| all(into.one_or_more()?.iter().map(read_field)));
-        let separator = options.optional("separator", |node| {
+            .value(OF, |of| all(of.one_or_more()?.iter().map(|list| Expression::read_as(list, scope, Type::Text))));
+        let fields = options.value(INTO, |into| all(into.one_or_more()?.iter().map(read_field)));
+        let separator = options.optional(SEPARATOR, |node| {
             node.string().filter(|text| !text.is_empty()).or_else(|| node.refuse("a separator cannot be empty", ""))
         });
         let lists = lists?;
@@ -101,7 +115,7 @@ impl Explode {
         let separator = separator?;
         if lists.len() != fields.len() && (lists.len() > 1 || separator.is_some()) {
             return options
-                .get("of")?
+                .get(OF)?
                 .refuse("give one list for each field of `into`", "only a JSON list of objects can fill several");
         }
         let levels_of = |list: &Expression| match list.fields().first() {
@@ -115,7 +129,7 @@ impl Explode {
         output.lineage.mark = xxh3_64_with_seed(numbering.as_bytes(), output.lineage.mark);
         let fields = fields.into_iter().map(|field| (field.clone(), output.put(field))).collect();
         let position =
-            options.optional("position", |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
+            options.optional(POSITION, |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
         let taker = format!("{EXPLODE_LABEL}{:x}", output.lineage.mark).into();
         Some(Self {
             lists,
@@ -198,7 +212,7 @@ impl Explode {
 }
 
 impl Stateless for Explode {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+    fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         let mut errors = RowErrors::new();
         let lists =
             Vec::from_iter(self.lists.iter().map(|list| list.evaluate(&batch.columns, &batch.live, &mut errors)));

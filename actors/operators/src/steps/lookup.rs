@@ -6,22 +6,45 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
-use millrace_config::{Fields, Node, all};
+use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_formats::value::{Printer, excerpt};
 use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::{Found, Probes};
 
-use super::rules::read_reason;
-use super::{Run, Stateless, put_column, read_columns};
+use super::columns::RENAMING_LIST;
+use super::reject::read_reason;
+use super::{Stateless, StepRun, put_column, read_columns};
 use crate::expr::{Expression, RowErrors, Scope, choose};
 use crate::pass::{Reason, Refusal};
 use crate::segment::Store;
+use crate::step_type::StepType;
 use crate::stream::Stream;
 use crate::{Batch, Segment};
 
-const OPTIONS: [&str; 8] = ["store", "key", "at", "when", "values", "defaults", "found", "reject_as"];
+const STORE: Opt = Opt::new("store", Kind::Text, "The store to look in, as SEGMENT.STORE.");
+const KEY: Opt = Opt::new("key", Kind::TEXTS, "An expression for each part of the store's key.");
+const AT: Opt =
+    Opt::new("at", Kind::Text, "The time at which the row must be valid. A store with `valid_from` needs it.");
+const WHEN: Opt = Opt::new("when", Kind::Text, "Only the records that meet this condition are looked up.");
+const VALUES: Opt = Opt::new(
+    "values",
+    RENAMING_LIST,
+    "Which of the store's values to add, each as `value` or `name: value`. Without it, all are added.",
+);
+const DEFAULTS: Opt =
+    Opt::new("defaults", Kind::Named(&Kind::Text), "For each value, an expression to use when no row matches.");
+const FOUND: Opt = Opt::new("found", Kind::Text, "The name of a bool field that says whether a row matched.");
+const REJECT_AS: Opt = Opt::new("reject_as", Kind::Text, "Rejects a record that matches no row, with this reason.");
+const OPTIONS: &[Opt] = &[STORE, KEY, AT, WHEN, VALUES, DEFAULTS, FOUND, REJECT_AS];
 
-pub(crate) struct Lookup {
+pub(crate) const STEP: StepType = StepType {
+    subject: Some(STORE),
+    ..StepType::stateless(Opt::new("lookup", Kind::Map(OPTIONS), "Adds a store's values as fields."), |node, wiring| {
+        Some(Box::new(Lookup::read(node, wiring.scope, wiring.segments, wiring.output)?))
+    })
+};
+
+struct Lookup {
     /// `segment.store`
     name: String,
     segment: usize,
@@ -44,12 +67,12 @@ struct Output {
 
 impl Lookup {
     /// A segment is `None` if it has a mistake that is already reported.
-    pub(crate) fn read(node: &Node, scope: Scope, segments: &[Option<Segment>], output: &mut Stream) -> Option<Self> {
-        let Some(options) = node.fields(&OPTIONS) else { return doubt_all_values(segments, None, output) };
-        let name = options.required("store");
-        let key = options.required("key");
-        let when = options.optional("when", |when| Expression::read_as(when, scope, Type::Bool));
-        let reject_as = options.optional("reject_as", read_reason);
+    fn read(node: &Node, scope: Scope, segments: &[Option<Segment>], output: &mut Stream) -> Option<Self> {
+        let Some(options) = node.fields(OPTIONS) else { return doubt_all_values(segments, None, output) };
+        let name = options.required(STORE);
+        let key = options.required(KEY);
+        let when = options.optional(WHEN, |when| Expression::read_as(when, scope, Type::Bool));
+        let reject_as = options.optional(REJECT_AS, read_reason);
         let Some((index, segment, position)) = name.and_then(|name| find_store(name, segments)) else {
             key.and_then(Node::one_or_more)
                 .into_iter()
@@ -59,7 +82,7 @@ impl Lookup {
         };
         let store = &segment.stores[position];
         let outputs = read_outputs(options, &segment.schema.project(&store.values), scope, output);
-        let at = match (options.get("at"), store.is_dated()) {
+        let at = match (options.get(AT), store.is_dated()) {
             (Some(at), true) => Expression::read_as(at, scope, Type::Timestamp).map(Some),
             (Some(at), false) => {
                 at.refuse("this store has no `valid_from`, so its rows are valid at any time", "remove `at`")
@@ -102,7 +125,7 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
         Some((Some(at), values.fields[at].ty))
     };
     let all_values = ((0..values.fields.len()).map(Some).collect(), values.clone());
-    let chosen = options.or("values", all_values, |list| match list.is_single() || !list.list()?.is_empty() {
+    let chosen = options.or(VALUES, all_values, |list| match list.is_single() || !list.list()?.is_empty() {
         true => read_columns(list, by_name, by_name),
         false => Some(Default::default()),
     });
@@ -112,7 +135,7 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
     };
     let mut defaults = Vec::from_iter(fields.iter().map(|_| None));
     let mut is_sound = true;
-    for (name, default) in options.or("defaults", &[][..], Node::entries).unwrap_or_default() {
+    for (name, default) in options.or(DEFAULTS, &[][..], Node::entries).unwrap_or_default() {
         let at = fields.iter().position(|field| name.is(&field.name));
         let at = at.or_else(|| name.unknown("field of this lookup", fields.iter().map(|field| &*field.name)));
         match at.and_then(|at| Some((at, Expression::read_as(default, scope, fields[at].ty)?))) {
@@ -120,10 +143,10 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
             None => is_sound = false,
         }
     }
-    if let Some(defaults) = options.get("defaults").filter(|_| options.get("reject_as").is_some()) {
+    if let Some(defaults) = options.get(DEFAULTS).filter(|_| options.get(REJECT_AS).is_some()) {
         defaults.problem("a miss is rejected here, so it never gets these", "remove `defaults` or `reject_as`");
     }
-    if let Some((found, name)) = options.get("found").and_then(|found| Some((found, found.text()?))) {
+    if let Some((found, name)) = options.get(FOUND).and_then(|found| Some((found, found.text()?))) {
         if fields.iter().any(|field| field.name == name) {
             found.problem(format!("the lookup also has a value called `{name}`"), "");
         }
@@ -134,7 +157,7 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
     let incoming = &scope.stream.schema;
     let put = |((field, value), default): ((Field, Option<usize>), Option<Expression>)| {
         let known = incoming.position(&field.name).map(|at| incoming.fields[at].ty);
-        if let Some((when, known)) = options.get("when").zip(known.filter(|known| *known != field.ty)) {
+        if let Some((when, known)) = options.get(WHEN).zip(known.filter(|known| *known != field.ty)) {
             when.problem(
                 format!("where this is not met, `{}` would stay {known}, and elsewhere be {}", field.name, field.ty),
                 "give the value another name in `values`",
@@ -162,7 +185,7 @@ fn find_store<'a>(name: &Node, segments: &'a [Option<Segment>]) -> Option<(usize
 
 /// Puts every store's values in doubt, because the step's store is unknown after a mistake.
 fn doubt_all_values(segments: &[Option<Segment>], options: Option<Fields>, output: &mut Stream) -> Option<Lookup> {
-    let has_own_names = options.is_some_and(|options| options.get("values").or(options.get("found")).is_some());
+    let has_own_names = options.is_some_and(|options| options.get(VALUES).or(options.get(FOUND)).is_some());
     if has_own_names || segments.iter().any(Option::is_none) {
         output.doubt_all();
     }
@@ -181,7 +204,7 @@ impl Stateless for Lookup {
         self.reject_as.as_ref()
     }
 
-    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+    fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         let incoming = batch.columns.clone();
         let mut errors = RowErrors::new();
         let met = self.when.as_ref().map(|when| when.test(&incoming, &batch.live, &mut errors));

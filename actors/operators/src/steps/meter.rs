@@ -8,20 +8,33 @@ use arrow_array::types::{Decimal128Type, Float64Type, Int64Type, TimestampMicros
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
-use millrace_config::Node;
+use millrace_config::{Kind, Node, Opt};
 use millrace_formats::value::{Printer, power_of_ten};
 use millrace_formats::{Schema, Type};
 use millrace_lookup::Keys;
 
-use super::sink::read_expressions;
-use super::{Run, Stateless};
+use super::columns::{RENAMING_LIST, read_expressions};
+use super::{Stateless, StepRun};
 use crate::Batch;
 use crate::expr::{Aggregation, Expression, RowErrors, Scope};
 use crate::pass::rows_of;
+use crate::step_type::StepType;
 use crate::takers::METER_LABEL;
 
 /// Longer label values are truncated.
 const MAX_LABEL_BYTES: usize = 256;
+
+const NAME: Opt = Opt::new("name", Kind::Text, "The metric's name, after the prefix millrace_meter_.");
+const VALUE: Opt =
+    Opt::new("value", Kind::Text, "What to measure: count(*), count(x), sum(x) or last(x).").default("count(*)");
+const LABELS: Opt = Opt::new("labels", RENAMING_LIST, "The metric's labels, each as `field` or `label: EXPRESSION`.");
+const HELP: Opt = Opt::new("help", Kind::Text, "The metric's description.").default("Set by a `meter` step.");
+const OPTIONS: &[Opt] = &[NAME, VALUE, LABELS, HELP];
+
+pub(crate) const STEP: StepType = StepType::stateless(
+    Opt::new("meter", Kind::Map(OPTIONS), "Computes a Prometheus metric from the stream."),
+    |node, wiring| Some(Box::new(MeterStep::read(node, wiring.scope, wiring.meters)?)),
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MeterKind {
@@ -46,7 +59,7 @@ pub struct Reading {
     pub value: f64,
 }
 
-pub(crate) struct Measure {
+struct MeterStep {
     meter: usize,
     taker: Arc<str>,
     kind: MeterKind,
@@ -79,11 +92,11 @@ fn read_value(node: &Node, scope: Scope) -> Option<(MeterKind, Option<Expression
     ))
 }
 
-impl Measure {
+impl MeterStep {
     /// Reads the step, and adds its meter to `meters`.
-    pub(crate) fn read(node: &Node, scope: Scope, meters: &mut Vec<Meter>) -> Option<Self> {
-        let options = node.fields(&["name", "value", "labels", "help"])?;
-        let name = options.required("name").and_then(|node| match node.name()? {
+    fn read(node: &Node, scope: Scope, meters: &mut Vec<Meter>) -> Option<Self> {
+        let options = node.fields(OPTIONS)?;
+        let name = options.value(NAME, |node| match node.name()? {
             name if !is_word(name) => {
                 node.refuse("a metric's name has letters, digits and `_`, and a letter first", "")
             }
@@ -95,8 +108,8 @@ impl Measure {
             }
             name => Some(name.to_owned()),
         });
-        let value = options.or("value", (MeterKind::Count, None), |value| read_value(value, scope));
-        let labels = options.or("labels", (Vec::new(), Schema::default()), |list| {
+        let value = options.value(VALUE, |value| read_value(value, scope));
+        let labels = options.or(LABELS, (Vec::new(), Schema::default()), |list| {
             let (values, schema) = read_expressions(list, scope)?;
             if let Some(name) = schema.names().find(|name| !is_word(name) || *name == "app") {
                 return list.refuse(
@@ -106,14 +119,14 @@ impl Measure {
             }
             Some((values, schema))
         });
-        let help = options.or("help", "Set by a `meter` step.".to_owned(), Node::string);
+        let help = options.value(HELP, Node::string);
         let (kind, argument) = value?;
         let (labels, schema) = labels?;
         let meter = Meter { name: name?, help: help?, kind, labels: schema.names().map(str::to_owned).collect() };
-        let measure =
+        let step =
             Self { meter: meters.len(), taker: format!("{METER_LABEL}{}", meter.name).into(), kind, argument, labels };
         meters.push(meter);
-        Some(measure)
+        Some(step)
     }
 }
 
@@ -129,8 +142,8 @@ fn number(ty: Type, column: &ArrayRef, row: usize) -> f64 {
     }
 }
 
-impl Stateless for Measure {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+impl Stateless for MeterStep {
+    fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         let mut fresh = batch.clone();
         let mut errors = RowErrors::new();
         run.pass.spare(&self.taker, &mut fresh);

@@ -1,39 +1,42 @@
 //! The stateless steps, and `custom`, which may also keep state.
 
-mod custom;
-mod explode;
-mod lookup;
-mod meter;
-mod pace;
-mod rules;
-mod set;
-mod sink;
-mod split;
-mod union;
+mod columns;
+pub(crate) mod custom;
+mod discard;
+pub(crate) mod explode;
+pub(crate) mod filter;
+mod group_name;
+pub(crate) mod lookup;
+pub(crate) mod meter;
+pub(crate) mod punctuate;
+pub(crate) mod reject;
+pub(crate) mod select;
+pub(crate) mod set;
+pub(crate) mod sink;
+pub(crate) mod split;
+pub(crate) mod throttle;
+pub(crate) mod union;
 
 use std::sync::Arc;
 
+use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
 use millrace_lookup::Version;
 
-use crate::pass::Reason;
+use crate::expr::{Expression, RowErrors};
+use crate::pass::{Reason, Refusal};
 use crate::{Batch, Pass};
 
-pub(crate) use custom::Custom;
-pub use custom::{CustomStep, Value, register_step};
-pub(crate) use explode::Explode;
-pub(crate) use lookup::Lookup;
-pub(crate) use meter::Measure;
+pub(crate) use columns::{COLUMN_LIST, read_columns};
+pub(crate) use discard::Discard;
+pub(crate) use filter::Filter;
+pub(crate) use group_name::NameGroup;
 pub use meter::{Meter, MeterKind, Reading};
-pub(crate) use pace::{Punctuate, Throttle};
-pub(crate) use rules::{Discard, Filter, Keep, Reject};
-pub(crate) use set::{NameGroup, Select, Set};
-pub(crate) use sink::{Deliver, read_columns};
-pub(crate) use split::Split;
+pub(crate) use sink::Deliver;
 pub(crate) use union::Union;
 
 /// What a stateless step can use while it runs.
-pub(crate) struct Run<'a> {
+pub(crate) struct StepRun<'a> {
     pub(crate) step: &'a Arc<str>,
     pub(crate) pass: &'a mut Pass,
     /// The versions pinned for the unit, in the order of the app's segments.
@@ -43,7 +46,7 @@ pub(crate) struct Run<'a> {
 pub(crate) trait Stateless: Send + Sync {
     /// Turns the step's input into its output. The step must account on the pass for every row that it drops. It fails
     /// only if a lookup cannot read its store.
-    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError>;
+    fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError>;
 
     /// The reason that the app file gives this step's rejects.
     fn reason(&self) -> Option<&Reason> {
@@ -57,4 +60,12 @@ fn put_column(batch: &mut Batch, position: usize, column: arrow_array::ArrayRef)
         Some(replaced) => *replaced = column,
         None => batch.columns.push(column),
     }
+}
+
+/// The live rows that meet the condition. Rows for which the condition cannot be evaluated are rejected.
+fn meeting(condition: &Expression, batch: &mut Batch, run: &mut StepRun) -> BooleanBuffer {
+    let mut errors = RowErrors::new();
+    let met = condition.test(&batch.columns, &batch.live, &mut errors);
+    run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
+    &met & &batch.live
 }

@@ -2,13 +2,22 @@
 //! write.
 
 use millrace_checkpoint::StoreError;
-use millrace_config::{Fields, Node, all};
-use millrace_formats::{Field, FixedWidth, Malformed, OutputFormat, Schema, Type};
+use millrace_config::{Fields, Kind, Opt};
+use millrace_formats::{Malformed, OutputFormat, Schema};
 
-use super::{Filter, Run, Stateless};
+use super::columns::{COLUMN_LIST, read_expressions};
+use super::{Filter, Stateless, StepRun};
 use crate::Batch;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::pass::{Reason, Refusal};
+
+pub(crate) const FROM: Opt =
+    Opt::new("from", Kind::TEXTS, "The streams that the sink writes. Without it, the sink reads the last step.");
+const WHERE: Opt = Opt::new("where", Kind::Text, "The sink writes only the rows that meet this condition.");
+const COLUMNS: Opt = Opt::new("columns", COLUMN_LIST, "The columns to write. Without it, the sink writes every field.");
+
+/// The options of a sink that [`GraphBuilder::sink`](crate::GraphBuilder::sink) reads.
+pub const SINK_OPTIONS: &[Opt] = &[FROM, WHERE, COLUMNS];
 
 pub(crate) struct Deliver {
     sink: usize,
@@ -18,58 +27,12 @@ pub(crate) struct Deliver {
     pub(crate) schema: Schema,
 }
 
-/// Reads a list whose entries are `field`, `name: value` or `name: { value: ..., width: ... }`. An entry without a
-/// value takes the field of that name.
-pub(crate) fn read_columns<T>(
-    list: &Node,
-    by_name: impl Fn(&Node) -> Option<(T, Type)>,
-    by_value: impl Fn(&Node) -> Option<(T, Type)>,
-) -> Option<(Vec<T>, Schema)> {
-    let read = |entry: &Node| {
-        let (name, declared) = match entry.is_map().then(|| entry.entries()).flatten() {
-            None => (entry, None),
-            Some([(name, declared)]) => (name, Some(declared)),
-            Some(_) => return entry.refuse("each column is one `name: value`", "start every column with `- `"),
-        };
-        let known = Vec::from_iter(["value"].into_iter().chain(FixedWidth::OPTIONS.iter().map(|option| option.name)));
-        let options = declared.filter(|declared| declared.is_map()).and_then(|options| options.fields(&known));
-        let (value, ty) =
-            options.map_or(declared, |options| options.get("value")).map_or_else(|| by_name(name), &by_value)?;
-        let fixed_width = options.map_or(Some(FixedWidth::default()), |options| FixedWidth::read(options, ty))?;
-        Some((value, Field::new(name.text()?, ty).with_fixed_width(fixed_width)))
-    };
-    let entries = list.one_or_more()?;
-    let (values, fields): (Vec<T>, Vec<Field>) = all(entries.iter().map(read))?.into_iter().unzip();
-    match (1..fields.len()).find(|at| fields[..*at].iter().any(|earlier| earlier.name == fields[*at].name)) {
-        Some(at) => entries[at].refuse(format!("`{}` is listed twice", fields[at].name), ""),
-        None => Some((values, Schema { fields })),
-    }
-}
-
-/// Reads a list of columns whose values are fields or expressions.
-pub(super) fn read_expressions(list: &Node, scope: Scope) -> Option<(Vec<Expression>, Schema)> {
-    let with_type = |value: Expression| {
-        let ty = value.ty();
-        (value, ty)
-    };
-    read_columns(
-        list,
-        |name| match name.text()? {
-            text if text.contains([' ', '(']) && !scope.stream.may_have(text) => {
-                name.refuse(format!("unknown field `{text}`"), format!("an expression needs a name: `NAME: {text}`"))
-            }
-            _ => Some(with_type(Expression::field(scope.stream.read_fields(name)?[0], scope.stream))),
-        },
-        |value| Expression::read(value, scope).map(with_type),
-    )
-}
-
 impl Deliver {
     pub(crate) fn read(options: Fields, scope: Scope, sink: usize, format: OutputFormat) -> Option<Self> {
-        let filter = options.optional("where", |condition| Filter::read(condition, scope, None));
+        let filter = options.optional(WHERE, |condition| Filter::read(condition, scope, None));
         let stream = scope.stream;
         let own = scope.stream.own_fields();
-        let (columns, schema) = match options.get("columns") {
+        let (columns, schema) = match options.get(COLUMNS) {
             Some(list) => read_expressions(list, scope)?,
             None => (own.iter().map(|at| Expression::field(*at, stream)).collect(), stream.schema.project(&own)),
         };
@@ -78,7 +41,7 @@ impl Deliver {
 }
 
 impl Stateless for Deliver {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+    fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         run.pass.spare(run.step, batch);
         if let Some(filter) = &self.filter {
             filter.apply(batch, run)?;

@@ -4,16 +4,37 @@ use std::collections::BTreeSet;
 
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
-use millrace_config::{Node, all};
+use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::Type;
 
-use super::rules::meeting;
-use super::{Run, Stateless};
+use super::{Stateless, StepRun, meeting};
 use crate::expr::{Expression, Scope};
+use crate::step_type::StepType;
 use crate::stream::Branches;
 use crate::{Batch, StreamId};
 
-pub(crate) struct Split {
+const BY: Opt = Opt::new(
+    "by",
+    Kind::Text,
+    "An expression. With it, each stream lists values of this expression in place of a condition.",
+);
+const STREAMS: Opt = Opt::new(
+    "streams",
+    Kind::OneOrMore(&Kind::Named(&Kind::TEXTS)),
+    "The streams, each with its condition or values. A record goes to the first that matches.",
+);
+const ELSE: Opt = Opt::new("else", Kind::Text, "The name of a stream for the records that match no other.");
+const OPTIONS: &[Opt] = &[BY, STREAMS, ELSE];
+
+pub(crate) const STEP: StepType = StepType {
+    has_output: false,
+    ..StepType::stateless(
+        Opt::new("split", Kind::Map(OPTIONS), "Sends each record to one of several streams."),
+        |node, wiring| Some(Box::new(Split::read(node, wiring.scope, wiring.branches)?)),
+    )
+};
+
+struct Split {
     streams: Vec<(Expression, StreamId)>,
     otherwise: Option<StreamId>,
 }
@@ -36,9 +57,9 @@ fn check_value(node: &Node, listed: &mut BTreeSet<String>) -> Option<()> {
 }
 
 impl Split {
-    pub(crate) fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Self> {
-        let options = node.fields(&["by", "streams", "else"])?;
-        let by = options.optional("by", |by| Expression::read(by, scope));
+    fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Self> {
+        let options = node.fields(OPTIONS)?;
+        let by = options.optional(BY, |by| Expression::read(by, scope));
         let mut listed = BTreeSet::new();
         let mut read = |entry: &Node| {
             let [(name, wanted)] = entry.entries()? else {
@@ -58,14 +79,14 @@ impl Split {
             };
             Some((condition?, stream))
         };
-        let streams = options.required("streams").and_then(|list| all(list.one_or_more()?.iter().map(&mut read)));
-        let otherwise = options.get("else").map(|name| branches.add(name));
+        let streams = options.value(STREAMS, |list| all(list.one_or_more()?.iter().map(&mut read)));
+        let otherwise = options.get(ELSE).map(|name| branches.add(name));
         Some(Self { streams: streams?, otherwise })
     }
 }
 
 impl Stateless for Split {
-    fn apply(&self, batch: &mut Batch, run: &mut Run) -> Result<(), StoreError> {
+    fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         for (condition, stream) in &self.streams {
             let met = meeting(condition, batch, run);
             run.pass.branch(*stream, batch, &met);

@@ -6,16 +6,36 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::interleave::interleave;
-use millrace_config::{Node, all};
+use millrace_checkpoint::StoreError;
+use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::{Field, Schema, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::{Stateless, StepRun};
 use crate::stateful::SIDE;
+use crate::step_type::{Inputs, StepType};
 use crate::stream::{Lineage, Stream};
 use crate::{Batch, Pass, StreamId};
 
 /// Each union of two streams with the same records doubles the rows.
 const MAX_COPIES: usize = 256;
+
+pub(crate) const STEP: StepType = StepType {
+    inputs: Inputs::Listed,
+    ..StepType::stateless(
+        Opt::new("union", Kind::TEXTS, "Merges several streams into one, matching their fields by name."),
+        |_, _| Some(Box::new(PassThrough)),
+    )
+};
+
+/// The `union` step itself changes nothing, because the graph has already merged its inputs.
+struct PassThrough;
+
+impl Stateless for PassThrough {
+    fn apply(&self, _: &mut Batch, _: &mut StepRun) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
 
 pub(crate) struct Union {
     schema: Schema,

@@ -44,9 +44,8 @@ pub(super) fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), 
     root.get("chain").inspect(|chain| builder.chain(chain));
     root.get("context").inspect(|context| builder.contexts(context));
     let sinks = root.get("sinks").unwrap().entries().unwrap().iter();
-    let sinks = sinks.map(|(name, sink)| {
-        builder.sink(name, sink.fields(&["from", "where", "columns"]).unwrap(), OutputFormat::default())
-    });
+    let sinks =
+        sinks.map(|(name, sink)| builder.sink(name, sink.fields(SINK_OPTIONS).unwrap(), OutputFormat::default()));
     let sinks = document.finish(millrace_config::all(sinks)).map_err(|problems| {
         problems.list().iter().map(|p| format!("{} | {}", p.message, p.help)).collect::<Vec<_>>().join("\n")
     })?;

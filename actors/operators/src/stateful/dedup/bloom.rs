@@ -8,12 +8,29 @@ use std::f64::consts::LN_2;
 use bincode::{BorrowDecode, Encode};
 use hashbrown::HashTable;
 use millrace_checkpoint::{StoreError, codec};
-use millrace_config::Fields;
+use millrace_config::{Fields, Kind, Opt};
 
 use super::{Fingerprint, KeySet};
 use crate::grouping::SHARDS;
 use crate::stateful::cells::Cell;
 use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+
+/// Each mode, and whether it uses Bloom filters.
+const MODES: [(&str, bool); 2] = [("exact", false), ("bloom", true)];
+
+pub(super) const MODE: Opt = Opt::new(
+    "mode",
+    Kind::Choice(&MODES),
+    "How keys are stored. Bloom filters need less space, but reject some new records as duplicates.",
+)
+.default("exact");
+pub(super) const EXPECTED_KEYS: Opt =
+    Opt::new("expected_keys", Kind::Number, "With `mode: bloom`: how many keys one day has.");
+pub(super) const FALSE_POSITIVE_RATE: Opt = Opt::new(
+    "false_positive_rate",
+    Kind::Number,
+    "With `mode: bloom`: the share of new records that may be rejected wrongly, such as 1e-6.",
+);
 
 const MAX_EXPECTED_KEYS: usize = 100_000_000_000;
 const RATES: std::ops::RangeInclusive<f64> = 1e-15..=0.5;
@@ -31,16 +48,13 @@ pub(crate) struct Sizing {
 impl Sizing {
     /// The inner `None` is the exact mode.
     pub(super) fn read(options: Fields) -> Option<Option<Self>> {
-        let is_bloom = options.or("mode", false, |mode| match mode.text()? {
-            known @ ("exact" | "bloom") => Some(known == "bloom"),
-            _ => mode.unknown("mode", ["exact", "bloom"]),
-        });
+        let is_bloom = options.value(MODE, |mode| mode.choice("mode", MODES));
         if !is_bloom? {
-            let stray = options.get("expected_keys").or(options.get("false_positive_rate"));
+            let stray = options.get(EXPECTED_KEYS).or(options.get(FALSE_POSITIVE_RATE));
             return stray.map_or(Some(None), |stray| stray.refuse("this goes with `mode: bloom`", ""));
         }
-        let expected_keys = options.required("expected_keys").and_then(|keys| keys.count(1..=MAX_EXPECTED_KEYS));
-        let rate = options.required("false_positive_rate").and_then(|node| {
+        let expected_keys = options.value(EXPECTED_KEYS, |keys| keys.count(1..=MAX_EXPECTED_KEYS));
+        let rate = options.value(FALSE_POSITIVE_RATE, |node| {
             let rate = node.text()?.parse().ok().filter(|rate| RATES.contains(rate));
             rate.or_else(|| node.refuse("expected a rate from 1e-15 to 0.5", "one record in a million is 1e-6"))
         });

@@ -8,7 +8,7 @@ mod sealed;
 mod table;
 
 use millrace_checkpoint::{Shape, StoreError};
-use millrace_config::{Node, all};
+use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::Type;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -16,14 +16,33 @@ use super::cells::{Cell, Cells};
 use super::shelf::Shelf;
 use super::timing::{Axis, Retention, Timing};
 use super::window::{Grid, HOUR_MICROS, micros};
-use super::{Kind, Plan, Share};
+use super::{Logic, Plan, Share};
 use crate::expr::{Expression, Scope};
 use crate::pass::Reason;
+use crate::step_type::{StatefulType, StepType};
 use crate::stream::Branches;
 use crate::{Refusal, StreamId};
+use bloom::{EXPECTED_KEYS, FALSE_POSITIVE_RATE, MODE};
 
 pub(super) use bloom::{Filters, Sizing};
 pub(super) use exact::SeenKeys;
+
+const KEY: Opt =
+    Opt::new("key", Kind::TEXTS, "The expressions that are equal in duplicates. They must include `time`.");
+const TIME: Opt = Opt::new("time", Kind::Text, "The record's event time.");
+const KEEP: Opt = Opt::new("keep", Kind::Duration, "How long a key is remembered.");
+const DUPLICATES: Opt =
+    Opt::new("duplicates", Kind::Text, "The name of a stream for the duplicates. Without it, they are rejected.");
+const OPTIONS: &[Opt] = &[KEY, TIME, KEEP, DUPLICATES, MODE, EXPECTED_KEYS, FALSE_POSITIVE_RATE];
+
+pub(crate) const STEP: StepType = StepType::stateful(
+    Opt::new("dedup", Kind::Map(OPTIONS), "Rejects records whose key has been seen before."),
+    StatefulType {
+        read: |node, wiring| Dedup::read(node, wiring.scope, wiring.branches),
+        can_flush: false,
+        key_needs_group_fields: true,
+    },
+);
 
 /// A key's 128-bit hash, with its high byte first. It is never zero.
 type Fingerprint = [u8; 16];
@@ -47,24 +66,24 @@ pub(super) struct Dedup {
 }
 
 impl Dedup {
-    pub(super) fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Plan> {
-        let options =
-            node.fields(&["key", "time", "keep", "duplicates", "mode", "expected_keys", "false_positive_rate"])?;
+    fn read(node: &Node, scope: Scope, branches: &mut Branches) -> Option<Plan> {
+        let options = node.fields(OPTIONS)?;
         let bloom = Sizing::read(options);
-        let duplicates = options.get("duplicates").map(|name| branches.add(name));
-        let key = options.required("key").and_then(Node::one_or_more);
+        let duplicates = options.get(DUPLICATES).map(|name| branches.add(name));
+        let key = options.required(KEY).and_then(Node::one_or_more);
         let key = key.and_then(|entries| all(entries.iter().map(|entry| Expression::read(entry, scope))));
-        let time = options.required("time").and_then(|time| Expression::read_as(time, scope, Type::Timestamp));
-        let keep = options.required("keep").and_then(Node::duration);
+        let time = options.value(TIME, |time| Expression::read_as(time, scope, Type::Timestamp));
+        let keep = options.value(KEEP, Node::duration);
         let key = key?;
         let time = time?;
         let names: Vec<&str> = key.iter().map(Expression::text).collect();
         if !names.contains(&time.text()) {
             let help =
                 format!("add `{}` to the key: duplicates are looked for among records of the same time", time.text());
-            return options.get("time")?.refuse("`time` must be part of the key", help);
+            return options.get(TIME)?.refuse("`time` must be part of the key", help);
         }
-        let (has, hours) = if bloom?.is_some() { ("most likely has", 24) } else { ("has", 1) };
+        let has = if bloom?.is_some() { "most likely has" } else { "has" };
+        let hours = if bloom?.is_some() { 24 } else { 1 };
         let detail = format!("an earlier record {has} the same {}", names.join(", "));
         let frame = format!("time {}{}", time.text(), bloom?.map_or("", |_| ", mode bloom"));
         let retention = Retention::Keep { grid: Grid::of_micros(hours * HOUR_MICROS), keep: micros(keep?) };
@@ -72,7 +91,7 @@ impl Dedup {
             key,
             arguments: Vec::new(),
             timing: Timing { axis: Axis::Event(time), retention, lateness: 0, idle: None },
-            kind: Kind::Dedup(Self { detail, bloom: bloom?, duplicates }),
+            logic: Logic::Dedup(Self { detail, bloom: bloom?, duplicates }),
             shape: Shape { frame, values: Vec::new() },
         })
     }

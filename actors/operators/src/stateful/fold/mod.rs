@@ -19,7 +19,7 @@ use accumulator::Accumulator;
 pub(super) use accumulator::{Held, UNKNOWN};
 pub(super) use distinct::DistinctCounts;
 pub(super) use gatherer::{Gatherer, Kept, MATCHES_NOTHING, UNKNOWN_STRING};
-pub(super) use values::{Table, Values};
+pub(super) use values::{Table, VALUES, Values};
 
 /// The most that one key may keep of records and of distinct values.
 pub(super) const MAX_KEY_BYTES: usize = 512 << 20;

@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::StoreError;
-use millrace_config::{Node, all, suggestion};
+use millrace_config::{Kind, Node, Opt, all, suggestion};
 use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
@@ -13,6 +13,12 @@ use crate::expr::{AGGREGATE_FUNCTIONS, Aggregation, Expression, Scope, divide_sc
 /// How many more decimals an average has than its argument, as with `/`.
 const AVERAGE_PLACES: u8 = 6;
 const INT_DIGITS: u8 = 19;
+
+pub(crate) const VALUES: Opt = Opt::new(
+    "values",
+    Kind::Named(&Kind::Text),
+    "The fields to compute, each with an aggregate function such as sum(x).",
+);
 
 pub(crate) struct Values {
     /// In the order of the app file.

@@ -16,7 +16,7 @@ use crate::stateful::share::shard_of;
 use crate::stateful::shelf::Stored;
 use crate::stateful::timeline::Timeline;
 use crate::stateful::timing::{Panes, Retention};
-use crate::stateful::{Kind, StatefulStep};
+use crate::stateful::{Logic, StatefulStep};
 
 /// Where a page of results ended. Rows are ordered by window, namespace, shard and key, so one page reads only a few
 /// cells.
@@ -57,8 +57,8 @@ pub struct Page {
 
 impl StatefulStep {
     fn shared_totals(&self) -> Option<(&Folding, &Panes)> {
-        match (&self.plan.kind, &self.plan.timing.retention) {
-            (Kind::Folding(folding @ Folding { shows: Shows::Totals(_), .. }), Retention::Panes(panes)) => {
+        match (&self.plan.logic, &self.plan.timing.retention) {
+            (Logic::Folding(folding @ Folding { shows: Shows::Totals(_), .. }), Retention::Panes(panes)) => {
                 Some((folding, panes))
             }
             _ => None,

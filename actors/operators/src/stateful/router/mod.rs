@@ -23,7 +23,7 @@ use super::share::{Target, shard_of};
 use super::timeline::Timeline;
 use super::timing::{Axis, LONG_AGO, Retention};
 use super::waiting::Waiting;
-use super::{Closing, Kind, Reply, Share, StatefulStep};
+use super::{Closing, Logic, Reply, Share, StatefulStep};
 use crate::expr::{Expression, RowErrors};
 use crate::grouping::SHARDS;
 use crate::pass::Reason;
@@ -129,7 +129,7 @@ impl Router {
         let event_times = if let Axis::Event(time) = &plan.timing.axis { Some(evaluate(time)) } else { None };
         let mut arguments = Vec::from_iter(plan.arguments.iter().map(&mut evaluate));
         pass.refuse(&step.name, &mut batch, Refusal::of_errors(errors));
-        if matches!(&plan.kind, Kind::Folding(folding) if matches!(folding.keeping, Keeping::Stitch(_))) {
+        if matches!(&plan.logic, Logic::Folding(folding) if matches!(folding.keeping, Keeping::Stitch(_))) {
             let refusals = without_key(&plan.key, &key, &batch);
             pass.refuse(&step.name, &mut batch, refusals);
         }
@@ -168,7 +168,7 @@ impl Router {
         }
 
         let first_serial = self.timeline.progress.serial as usize;
-        if matches!(&plan.kind, Kind::Folding(folding) if folding.is_sorted()) {
+        if matches!(&plan.logic, Logic::Folding(folding) if folding.is_sorted()) {
             let mut serials = vec![0; length];
             (first_serial as i64..).zip(&rows).for_each(|(serial, (row, _))| serials[*row] = serial);
             arguments.push(Arc::new(Int64Array::from(serials)));
@@ -210,7 +210,7 @@ impl Router {
 
     fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
         let retention = &self.step.plan.timing.retention;
-        let scopes = self.step.scope.map(|position| batch.columns[position].as_string_view());
+        let scopes = self.step.namespace.map(|position| batch.columns[position].as_string_view());
         let mut rows = Vec::with_capacity(batch.live.len());
         let mut refusals = Vec::new();
         let mut newest = LONG_AGO;
@@ -262,20 +262,20 @@ impl Router {
         let StatefulStep { name, output, plan, .. } = &*self.step;
         let mut refusals = Vec::from_iter(replies.iter_mut().flat_map(|reply| reply.refusals.drain(..)));
         refusals.sort_by_key(|refusal| refusal.row);
-        match &plan.kind {
-            Kind::Dedup(dedup) => {
+        match &plan.logic {
+            Logic::Dedup(dedup) => {
                 match dedup.duplicates {
                     Some(stream) => pass.divert(stream, &mut batch, &refusals),
                     None => pass.refuse(name, &mut batch, refusals),
                 }
                 pass.note_taken(name, &batch, None);
             }
-            Kind::Folding(_) => {
+            Logic::Folding(_) => {
                 pass.refuse(name, &mut batch, refusals);
                 pass.accept(name, &batch);
                 return Ok(());
             }
-            Kind::Running(running) => {
+            Logic::Running(running) => {
                 pass.refuse(name, &mut batch, refusals);
                 let nothing = vec![Keys::NULL; running.added.len()];
                 let mut memos = Keys::default();

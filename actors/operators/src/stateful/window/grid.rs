@@ -68,7 +68,7 @@ impl Grid {
             Unit::Micros => Self::WallClock { length, first: 0, zone },
             Unit::Weeks => Self::WallClock { length: length * WEEK_MICROS, first: FIRST_MONDAY_MICROS, zone },
             Unit::Months => Self::Months { length, zone },
-            _ => Self::Even { length, offset: 0 },
+            Unit::Records | Unit::Changes | Unit::Files | Unit::Punctuations => Self::Even { length, offset: 0 },
         }
     }
 

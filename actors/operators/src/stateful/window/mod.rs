@@ -10,7 +10,7 @@ mod sessions;
 
 use std::time::Duration;
 
-use millrace_config::{Fields, Node, parse_duration};
+use millrace_config::{Fields, Kind, Node, Opt, parse_duration};
 use millrace_formats::{Field, Type};
 
 use super::timing::{Axis, Panes, Retention, Timing};
@@ -19,8 +19,40 @@ use grid::{Length, Unit, WEEK_MICROS};
 
 pub(super) use grid::{Grid, HOUR_MICROS};
 
-const KINDS: [&str; 3] = ["tumbling", "sliding", "session"];
-const OPTIONS: [&str; 6] = ["every", "time", "lateness", "idle", "of", "delta"];
+/// How a window moves on.
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Tumbling,
+    Sliding,
+    Session,
+}
+
+const TUMBLING: Opt = Opt::new(
+    "tumbling",
+    Kind::Text,
+    "The length of windows that do not overlap, such as 1d, 1mo, 100 records or 1 file.",
+);
+const SLIDING: Opt =
+    Opt::new("sliding", Kind::Text, "The length of windows that overlap. It must be a multiple of `every`.");
+const SESSION: Opt =
+    Opt::new("session", Kind::Duration, "A key's window ends after a gap of this length without a record.");
+const EVERY: Opt = Opt::new("every", Kind::Text, "How far a sliding window moves each time.");
+const TIME: Opt =
+    Opt::new("time", Kind::Text, "The record's event time, or arrival() for the time at which it is read.");
+const LATENESS: Opt =
+    Opt::new("lateness", Kind::Duration, "How long a window stays open after event time has passed its end.")
+        .default("0s");
+const IDLE: Opt = Opt::new("idle", Kind::Duration, "All windows close when no record has arrived for this long.");
+const OF: Opt = Opt::new("of", Kind::Text, "For a window that counts changes: the value whose changes are counted.");
+const DELTA: Opt = Opt::new("delta", Kind::Number, "How far an int may move before that counts as a change.");
+const OPTIONS: &[Opt] = &[TUMBLING, SLIDING, SESSION, EVERY, TIME, LATENESS, IDLE, OF, DELTA];
+pub(super) const WINDOW: Opt = Opt::new("window", Kind::Map(OPTIONS), "Which records belong together.");
+
+/// A window has exactly one of these options.
+const STYLES: [(Opt, Style); 3] = [(TUMBLING, Style::Tumbling), (SLIDING, Style::Sliding), (SESSION, Style::Session)];
+/// The options that go only with some units of length.
+const UNIT_OPTIONS: &[Opt] = &[TIME, LATENESS, IDLE, OF, DELTA];
+
 /// The most panes in one window: one day by the minute. The cost of closing a window grows with its panes.
 const MAX_PANES: i64 = 1_440;
 const MAX_COUNT: i64 = 1_000_000_000;
@@ -100,17 +132,37 @@ fn panes_in(size: Length, every: Length, node: &Node) -> Option<i64> {
     }
 }
 
-fn refuse_others(options: Fields, allowed: &[&str], what: &str) {
-    for (name, node) in
-        OPTIONS.iter().filter(|name| !allowed.contains(name)).filter_map(|name| Some((name, options.get(name)?)))
-    {
-        node.problem(format!("`{name}` does not go with {what}"), "remove it");
+/// Returns the window's style, and the option that names it, with its value.
+fn read_style(options: Fields<'_>) -> Option<(Style, &'static str, &Node)> {
+    let given = STYLES.iter().filter_map(|(option, style)| Some((*style, option.name, options.get(option)?)));
+    match Vec::from_iter(given)[..] {
+        [only] => Some(only),
+        [] => options.missing("`tumbling`, `sliding` or `session`"),
+        [(_, first, _), (_, second, at), ..] => at.refuse(format!("a window is `{first}` or `{second}`, not both"), ""),
+    }
+}
+
+/// Reports the options that do not go with the unit of the window's length.
+fn check_unit_options(options: Fields, unit: Unit, is_by_arrival: bool) {
+    let allow_only = |allowed: &[Opt], what: &str| {
+        for option in UNIT_OPTIONS.iter().filter(|option| allowed.iter().all(|other| other.name != option.name)) {
+            if let Some(node) = options.get(option) {
+                node.problem(format!("`{}` does not go with {what}", option.name), "remove it");
+            }
+        }
+    };
+    match unit {
+        Unit::Records => allow_only(&[IDLE], "a count of records"),
+        Unit::Changes => allow_only(&[IDLE, OF, DELTA], "a count of changes"),
+        Unit::Files | Unit::Punctuations => allow_only(&[IDLE], "a count of files or punctuations"),
+        Unit::Micros | Unit::Weeks | Unit::Months if is_by_arrival => allow_only(&[TIME], "the time of arrival"),
+        Unit::Micros | Unit::Weeks | Unit::Months => allow_only(&[TIME, LATENESS, IDLE], "a length of time"),
     }
 }
 
 fn read_change(options: Fields, scope: Scope, arguments: &mut Vec<Expression>) -> Option<Change> {
-    let delta = options.optional("delta", |delta| Some(delta.count(0..=i64::MAX as usize)? as u64))?;
-    let of = options.required("of")?;
+    let delta = options.optional(DELTA, |delta| Some(delta.count(0..=i64::MAX as usize)? as u64))?;
+    let of = options.required(OF)?;
     arguments.push(if delta.is_some() {
         Expression::read_as(of, scope, Type::Int)
     } else {
@@ -122,49 +174,32 @@ fn read_change(options: Fields, scope: Scope, arguments: &mut Vec<Expression>) -
 impl Window {
     /// Reads a window. Appends the values that it needs from each record, other than the time, to `arguments`.
     pub(super) fn read(node: &Node, scope: Scope, arguments: &mut Vec<Expression>) -> Option<Self> {
-        let options = node.fields(&[&KINDS[..], &OPTIONS].concat())?;
-        let (kind, size) = match KINDS.iter().filter_map(|kind| Some((*kind, options.get(kind)?))).collect::<Vec<_>>()[..]
-        {
-            [(kind, size)] => (kind, size),
-            [] => return options.missing("`tumbling`, `sliding` or `session`"),
-            [(first, _), (second, at), ..] => {
-                return at.refuse(format!("a window is `{first}` or `{second}`, not both"), "");
-            }
-        };
+        let options = node.fields(OPTIONS)?;
+        let (style, style_name, size) = read_style(options)?;
         let length = read_length(size);
-        let idle = options.optional("idle", Node::positive_duration);
+        let idle = options.optional(IDLE, Node::positive_duration);
         let length = length?;
         let idle = idle?.map(micros);
-        let (every, panes, mut shape) = match kind {
-            "sliding" => {
-                let every = options.required("every").and_then(read_length)?;
-                (
-                    every,
-                    panes_in(length, every, options.get("every")?)?,
-                    format!("window sliding {length} every {every}"),
-                )
-            }
-            _ => (length, 1, format!("window {kind} {length}")),
-        };
-        if let Some(time) = options.get("time").filter(|time| time.is("arrival") && !scope.stream.may_have("arrival")) {
+        let mut every = length;
+        let mut panes = 1;
+        let mut shape = format!("window {style_name} {length}");
+        if style == Style::Sliding {
+            every = options.value(EVERY, read_length)?;
+            panes = panes_in(length, every, options.get(EVERY)?)?;
+            shape += &format!(" every {every}");
+        }
+        if let Some(time) = options.get(TIME).filter(|time| time.is("arrival") && !scope.stream.may_have("arrival")) {
             return time.refuse("unknown field `arrival`", format!("did you mean `{ARRIVAL}`?"));
         }
-        let is_by_arrival = options.get("time").is_some_and(|time| time.is(ARRIVAL));
-        let (allowed, what): (&[&str], _) = match length.unit {
-            Unit::Records => (&["idle"], "a count of records"),
-            Unit::Changes => (&["idle", "of", "delta"], "a count of changes"),
-            Unit::Files | Unit::Punctuations => (&["idle"], "a count of files or punctuations"),
-            _ if is_by_arrival => (&["time"], "the time of arrival"),
-            _ => (&["time", "lateness", "idle"], "a length of time"),
-        };
-        refuse_others(options, &[allowed, &["every"]].concat(), what);
-        if let Some(every) = options.get("every").filter(|_| kind != "sliding") {
+        let is_by_arrival = options.get(TIME).is_some_and(|time| time.is(ARRIVAL));
+        check_unit_options(options, length.unit, is_by_arrival);
+        if let Some(every) = options.get(EVERY).filter(|_| style != Style::Sliding) {
             every.problem("`every` goes with `sliding`", "");
         }
-        if kind == "session" && length.unit != Unit::Micros {
+        if style == Style::Session && length.unit != Unit::Micros {
             return size.refuse("a session ends after a gap of time", "such as `30m`");
         }
-        let lateness = options.or("lateness", 0, |lateness| lateness.duration().map(micros));
+        let lateness = options.value(LATENESS, |lateness| lateness.duration().map(micros));
         let mut retention = Retention::Panes(Panes { grid: Grid::new(every, scope.zone), panes, keep: None });
         let mut own = None;
         let mut bounds = Type::Int;
@@ -173,12 +208,8 @@ impl Window {
                 let change =
                     if length.unit == Unit::Changes { Some(read_change(options, scope, arguments)?) } else { None };
                 if let Some(of) = change.map(|change| &arguments[change.of]) {
-                    shape += &format!(
-                        " of {}: {}{}",
-                        of.text(),
-                        of.ty(),
-                        options.get("delta").map_or("", |_| " by a delta")
-                    );
+                    shape +=
+                        &format!(" of {}: {}{}", of.text(), of.ty(), options.get(DELTA).map_or("", |_| " by a delta"));
                 }
                 own = Some(Own::Counted { size: length.amount, every: every.amount, change });
                 retention = Retention::Keys { gap: 0 };
@@ -191,15 +222,17 @@ impl Window {
             }
             Unit::Files => Axis::Marks(Vec::new()),
             Unit::Punctuations => Axis::Marks(scope.stream.lineage.punctuators.clone()),
-            _ if is_by_arrival => Axis::Clock,
-            _ => Axis::Event(Expression::read_as(options.required("time")?, scope, Type::Timestamp)?),
+            Unit::Micros | Unit::Weeks | Unit::Months if is_by_arrival => Axis::Clock,
+            Unit::Micros | Unit::Weeks | Unit::Months => {
+                Axis::Event(Expression::read_as(options.required(TIME)?, scope, Type::Timestamp)?)
+            }
         };
         if !matches!(axis, Axis::Marks(_)) {
             let time = if let Axis::Event(time) = &axis { time.text() } else { ARRIVAL };
             shape = format!("time {time}, {shape}");
             bounds = Type::Timestamp;
         }
-        if kind == "session" {
+        if style == Style::Session {
             own = Some(Own::Session { gap: length.amount });
             retention = Retention::Keys { gap: length.amount };
         }

@@ -1,0 +1,79 @@
+//! Counts and sums over a whole file: a source's control totals, and a sink's trailer.
+
+mod control;
+mod trailer;
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Int64Type};
+use arrow_array::{Array, ArrayRef, Decimal128Array, Int64Array};
+use arrow_buffer::BooleanBuffer;
+use millrace_config::Node;
+use millrace_formats::{MAX_PRECISION, Type};
+
+use crate::expr::{Expression, RowErrors, Scope};
+
+pub use control::ControlTotal;
+pub use trailer::Trailer;
+
+enum Total {
+    Count,
+    Sum(Expression),
+}
+
+/// A count or a sum so far, in units of its last decimal place. `None` once it has overflowed.
+pub type Tally = Option<i128>;
+
+fn scale_of(ty: Type) -> Option<u8> {
+    match ty {
+        Type::Int => Some(0),
+        Type::Decimal { scale, .. } => Some(scale),
+        _ => None,
+    }
+}
+
+fn units(column: &ArrayRef, row: usize) -> Option<i128> {
+    let whole = column.as_primitive_opt::<Int64Type>().map(|whole| whole.value(row).into());
+    column.is_valid(row).then(|| whole.unwrap_or_else(|| column.as_primitive::<Decimal128Type>().value(row)))
+}
+
+impl Total {
+    fn read(node: &Node, scope: Scope) -> Option<Self> {
+        match Expression::read_call(node, scope)? {
+            (name, None) if name == "count" => Some(Self::Count),
+            (name, Some(value)) if name == "sum" && scale_of(value.ty()).is_some() => Some(Self::Sum(value)),
+            _ => node.refuse("a total is `count(*)`, or the `sum` of an int or a decimal", ""),
+        }
+    }
+
+    fn ty(&self) -> Type {
+        match self {
+            Self::Count => Type::Int,
+            Self::Sum(value) => Type::Decimal { precision: MAX_PRECISION, scale: scale_of(value.ty()).unwrap_or(0) },
+        }
+    }
+
+    /// A row that has no value adds nothing to a sum.
+    fn add(&self, tally: &mut Tally, columns: &[ArrayRef], rows: &BooleanBuffer) {
+        *tally = tally.and_then(|so_far| match self {
+            Self::Count => Some(so_far + rows.count_set_bits() as i128),
+            Self::Sum(value) => {
+                let mut errors = RowErrors::new();
+                let values = value.evaluate(columns, rows, &mut errors);
+                let rows = rows.set_indices().filter(|row| !errors.contains_key(row));
+                rows.filter_map(|row| units(&values, row)).try_fold(so_far, i128::checked_add)
+            }
+        });
+    }
+
+    fn value(&self, tally: Tally) -> Result<ArrayRef, String> {
+        let too_large = || format!("a total has more than {MAX_PRECISION} digits");
+        let tally =
+            tally.filter(|tally| tally.unsigned_abs() < 10u128.pow(MAX_PRECISION.into())).ok_or_else(too_large)?;
+        Ok(match self {
+            Self::Count => Arc::new(Int64Array::from(vec![tally as i64])),
+            Self::Sum(_) => Arc::new(Decimal128Array::from(vec![tally]).with_data_type(self.ty().arrow())),
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! A sink's `trailer`: a last row with constants, and with totals of the rows before it.
+
+use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
+use jiff::tz::TimeZone;
+use millrace_config::{Node, Opt};
+use millrace_formats::Schema;
+
+use super::{Tally, Total};
+use crate::expr::{Expression, Scope};
+use crate::steps::{COLUMN_LIST, read_columns};
+use crate::stream::Stream;
+
+enum Entry {
+    Constant(ArrayRef),
+    Total(Total),
+}
+
+pub struct Trailer {
+    entries: Vec<Entry>,
+    pub schema: Schema,
+}
+
+impl Trailer {
+    /// The option of a sink whose value [`Self::read`] reads.
+    pub const OPTION: Opt =
+        Opt::new("trailer", COLUMN_LIST, "A last row for each file. Its columns are constants, count(*) and sums.");
+
+    /// `columns` are the columns that the sink writes. The trailer's sums read those.
+    pub fn read(list: &Node, columns: &Schema, zone: &TimeZone) -> Option<Self> {
+        let columns = Stream::of(Some(columns.clone()));
+        let nothing = Stream::default();
+        let read = |node: &Node| {
+            let scope = Scope { stream: &columns, zone };
+            if Expression::called(node, scope)?.is_some_and(|name| ["count", "sum"].contains(&&*name)) {
+                let total = Total::read(node, scope)?;
+                let ty = total.ty();
+                return Some((Entry::Total(total), ty));
+            }
+            let constant = Expression::read(node, Scope { stream: &nothing, zone })?;
+            let value = constant.once(&[]).map_or_else(|why| node.refuse(why, ""), Some)?;
+            Some((Entry::Constant(value), constant.ty()))
+        };
+        let unnamed = |name: &Node| name.refuse("this entry needs a name and a value", "write `- records: count(*)`");
+        read_columns(list, unnamed, read).map(|(entries, schema)| Self { entries, schema })
+    }
+
+    pub fn begin(&self) -> Vec<Tally> {
+        vec![Some(0); self.entries.len()]
+    }
+
+    pub fn add(&self, tallies: &mut [Tally], columns: &[ArrayRef], rows: &BooleanBuffer) {
+        for (entry, tally) in self.entries.iter().zip(tallies) {
+            if let Entry::Total(total) = entry {
+                total.add(tally, columns, rows);
+            }
+        }
+    }
+
+    pub fn row(&self, tallies: &[Tally]) -> Result<Vec<ArrayRef>, String> {
+        let value = |(entry, tally): (&Entry, &Tally)| match entry {
+            Entry::Constant(value) => Ok(value.clone()),
+            Entry::Total(total) => total.value(*tally),
+        };
+        self.entries.iter().zip(tallies).map(value).collect()
+    }
+}
