@@ -20,7 +20,7 @@ pub enum Compression {
     Zstd,
 }
 
-pub(crate) fn without<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
+pub(crate) fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
     name.rsplit_once('.').filter(|(_, ending)| ending.eq_ignore_ascii_case(extension)).map(|(stem, _)| stem)
 }
 
@@ -29,7 +29,7 @@ impl Compression {
         // `.tgz` is short for `.tar.gz`.
         [("gz", Self::Gzip), ("tgz", Self::Gzip), ("zst", Self::Zstd)]
             .into_iter()
-            .find_map(|(ending, kind)| without(name, ending).map(|_| kind))
+            .find_map(|(ending, kind)| strip_extension(name, ending).map(|_| kind))
             .unwrap_or(Self::None)
     }
 
@@ -63,10 +63,10 @@ impl Compression {
         let packed = Rc::new(Cell::new(0));
         let (name, input): (_, Box<dyn Read>) = match self {
             Self::None => return Ok(Box::new(input)),
-            Self::Gzip => ("gzip", Box::new(GzipMembers::new(Counted(input, packed.clone())))),
-            Self::Zstd => ("zstd", Box::new(zstd::Decoder::new(Counted(input, packed.clone()))?)),
+            Self::Gzip => ("gzip", Box::new(GzipMembers::new(CountingReader(input, packed.clone())))),
+            Self::Zstd => ("zstd", Box::new(zstd::Decoder::new(CountingReader(input, packed.clone()))?)),
         };
-        Ok(Box::new(Bounded { name, input, packed, unpacked: 0 }))
+        Ok(Box::new(LimitedReader { name, input, packed, unpacked: 0 }))
     }
 }
 
@@ -108,22 +108,22 @@ fn skip_padding(input: &mut impl BufRead) -> io::Result<()> {
     Ok(())
 }
 
-struct Counted<R>(R, Rc<Cell<u64>>);
+struct CountingReader<R>(R, Rc<Cell<u64>>);
 
-impl<R: Read> Read for Counted<R> {
+impl<R: Read> Read for CountingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|read| self.1.set(self.1.get() + *read as u64))
     }
 }
 
-struct Bounded<'a> {
+struct LimitedReader<'a> {
     name: &'static str,
     input: Box<dyn Read + 'a>,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
 }
 
-impl Read for Bounded<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.input.read(buffer).map_err(|error| match error.raw_os_error() {
             Some(_) => error,
@@ -137,14 +137,14 @@ impl Read for Bounded<'_> {
     }
 }
 
-pub(crate) enum Packer {
+pub(crate) enum Compressor {
     Gzip(Box<GzEncoder<Vec<u8>>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),
 }
 
 const IN_MEMORY: &str = "memory takes any write";
 
-impl Packer {
+impl Compressor {
     pub(crate) fn new(compression: Compression) -> Option<Self> {
         match compression {
             Compression::None => None,
@@ -158,7 +158,7 @@ impl Packer {
     }
 
     /// Replaces the bytes with as much of their packed form as is ready.
-    pub(crate) fn pack(&mut self, bytes: &mut Vec<u8>, is_last: bool) {
+    pub(crate) fn compress(&mut self, bytes: &mut Vec<u8>, is_last: bool) {
         let packed = match self {
             Self::Gzip(encoder) => {
                 encoder

@@ -7,8 +7,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use arrow_array::ArrayRef;
 use millrace_config::Node;
 
-use crate::cells::{Cells, Faults, Rules, Texts};
-use crate::decoded::{Decoder, RawRecord, too_long};
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, ValueOptions};
+use crate::input::decoded::{Decoder, RawRecord, too_long};
 use crate::{BATCH_ROWS, Feed, MAX_RECORD_BYTES, RawRecords};
 
 /// A format written in Rust. The same bytes must always give the same answers.
@@ -63,15 +63,15 @@ impl CustomOptions {
 
 pub(crate) struct Adapter<'a> {
     decoder: &'a dyn CustomDecoder,
-    feed: &'a Feed,
+    config: &'a Feed,
     /// Of the file, before the input in hand.
     bytes: u64,
     records: u64,
 }
 
 impl<'a> Adapter<'a> {
-    pub(crate) fn new(options: &'a CustomOptions, feed: &'a Feed) -> Self {
-        Self { decoder: &*options.decoder, feed, bytes: 0, records: 0 }
+    pub(crate) fn new(options: &'a CustomOptions, config: &'a Feed) -> Self {
+        Self { decoder: &*options.decoder, config, bytes: 0, records: 0 }
     }
 }
 
@@ -98,9 +98,15 @@ impl Decoder for Adapter<'_> {
         Ok(RawRecords::cut(input, used, records))
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let fields = &self.feed.shapes[shape].schema.fields;
-        let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::with_capacity(rows.len())));
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        let fields = &self.config.record_types[record_type].schema.fields;
+        let mut texts = Vec::from_iter(fields.iter().map(|_| TextBuffer::with_capacity(rows.len())));
         for (at, row) in rows.iter().enumerate() {
             let found = self.decoder.values(raw.slice(*row), &mut |name, value| {
                 for (_, texts) in fields.iter().zip(&mut texts).filter(|(field, _)| field.column_name() == name) {
@@ -108,10 +114,10 @@ impl Decoder for Adapter<'_> {
                     texts.bytes.extend_from_slice(value.as_bytes());
                 }
             });
-            found.unwrap_or_else(|why| faults.of_record(at, why));
-            texts.iter_mut().for_each(Texts::end);
+            found.unwrap_or_else(|why| errors.add(at, why));
+            texts.iter_mut().for_each(TextBuffer::end);
         }
-        let cells = Cells { rules: &Rules::default(), local: &self.feed.local };
-        fields.iter().zip(&texts).map(|(field, texts)| cells.column_of(field, texts, faults)).collect()
+        let parser = ColumnParser { value_options: &ValueOptions::default(), local: &self.config.local };
+        fields.iter().zip(&texts).map(|(field, texts)| parser.column_of(field, texts, errors)).collect()
     }
 }

@@ -6,29 +6,29 @@ use arrow_array::ArrayRef;
 use memchr::memmem;
 use millrace_config::{Fields, Node};
 
-use crate::cells::{Cells, Faults, Rules, Texts};
-use crate::decoded::Decoder;
-use crate::lines::{LineOptions, Lines};
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, ValueOptions};
+use crate::input::decoded::Decoder;
+use crate::input::lines::{LineOptions, Lines};
 use crate::output::Encoder;
 use crate::value::{Printer, excerpt};
 use crate::{Feed, Field, RawRecords, Schema};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NameValueOptions {
-    marks: PairMarks,
+    separators: PairSeparators,
     pub(crate) lines: LineOptions,
-    pub(crate) rules: Rules,
+    pub(crate) value_options: ValueOptions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct PairMarks {
+pub(crate) struct PairSeparators {
     /// Between two pairs.
     delimiter: String,
     /// Between a name and its value.
     separator: String,
 }
 
-impl PairMarks {
+impl PairSeparators {
     pub(crate) const OPTIONS: [&str; 2] = ["delimiter", "separator"];
 
     pub(crate) fn read(options: Fields) -> Option<Self> {
@@ -55,25 +55,26 @@ impl PairMarks {
 
 impl NameValueOptions {
     pub(crate) fn read(node: &Node) -> Option<Self> {
-        let options =
-            node.fields(&[&PairMarks::OPTIONS[..], &["paragraphs"], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())?;
-        let marks = PairMarks::read(options);
+        let options = node.fields(
+            &[&PairSeparators::OPTIONS[..], &["paragraphs"], &LineOptions::OPTIONS, &ValueOptions::OPTIONS].concat(),
+        )?;
+        let separators = PairSeparators::read(options);
         let lines = LineOptions::read(options);
-        let rules = Rules::read(options);
+        let value_options = ValueOptions::read(options);
         let is_by_paragraph = options.or("paragraphs", false, Node::boolean)?;
         let mut lines = lines?;
         if let Some(delimiter) = options.get("delimiter").filter(|_| is_by_paragraph) {
             return delimiter.refuse("in paragraphs each pair has a line, so `delimiter` does not apply", "remove it");
         }
         lines.is_by_paragraph = is_by_paragraph;
-        Some(Self { marks: marks?, lines, rules: rules? })
+        Some(Self { separators: separators?, lines, value_options: value_options? })
     }
 
     /// Visits each name, with its value as the file spells it.
     fn pairs<'r>(&self, record: &'r [u8], mut visit: impl FnMut(&[u8], &'r [u8])) -> Result<(), String> {
-        let separator = self.marks.separator.as_bytes();
+        let separator = self.separators.separator.as_bytes();
         let is_by_paragraph = self.lines.is_by_paragraph;
-        let delimiter = if is_by_paragraph { b"\n" } else { self.marks.delimiter.as_bytes() };
+        let delimiter = if is_by_paragraph { b"\n" } else { self.separators.delimiter.as_bytes() };
         for (number, line) in
             record.split(|byte| b"\r\n".contains(byte)).filter(|line| !self.lines.is_comment(line)).enumerate()
         {
@@ -126,13 +127,13 @@ fn unquote(value: &[u8], out: &mut Vec<u8>) {
 
 pub(crate) struct NameValueDecoder<'a> {
     options: &'a NameValueOptions,
-    feed: &'a Feed,
+    config: &'a Feed,
     lines: Lines<'a>,
 }
 
 impl<'a> NameValueDecoder<'a> {
-    pub(crate) fn new(options: &'a NameValueOptions, feed: &'a Feed) -> Self {
-        Self { options, feed, lines: Lines::new(&options.lines) }
+    pub(crate) fn new(options: &'a NameValueOptions, config: &'a Feed) -> Self {
+        Self { options, config, lines: Lines::new(&options.lines) }
     }
 }
 
@@ -141,13 +142,19 @@ impl Decoder for NameValueDecoder<'_> {
         self.lines.frame(input, is_last)
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let fields = &self.feed.shapes[shape].schema.fields;
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        let fields = &self.config.record_types[record_type].schema.fields;
         let mut by_name = HashMap::<Vec<u8>, Vec<usize>>::new();
         for (position, field) in fields.iter().enumerate() {
             by_name.entry(field.column_name().to_ascii_lowercase().into()).or_default().push(position);
         }
-        let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::default()));
+        let mut texts = Vec::from_iter(fields.iter().map(|_| TextBuffer::default()));
         let mut values = vec![None; fields.len()];
         let mut lowered = Vec::new();
         for (at, row) in rows.iter().enumerate() {
@@ -155,43 +162,41 @@ impl Decoder for NameValueDecoder<'_> {
                 lowered.splice(.., name.iter().map(u8::to_ascii_lowercase));
                 for position in by_name.get(&lowered).into_iter().flatten() {
                     if values[*position].replace(value).is_some_and(|earlier| earlier != value) {
-                        faults.of_field(at, &fields[*position], "the record has two values for it");
+                        errors.add_for_field(at, &fields[*position], "the record has two values for it");
                     }
                 }
             });
             match found {
-                Ok(()) if values.iter().all(Option::is_none) => {
-                    faults.of_record(at, "it has none of the schema's names")
-                }
+                Ok(()) if values.iter().all(Option::is_none) => errors.add(at, "it has none of the schema's names"),
                 Ok(()) => {}
-                Err(fault) => faults.of_record(at, fault),
+                Err(error) => errors.add(at, error),
             }
             for (value, texts) in values.iter_mut().zip(&mut texts) {
                 unquote(value.take().unwrap_or_default(), &mut texts.bytes);
                 texts.end();
             }
         }
-        let cells = Cells { rules: &self.options.rules, local: &self.feed.local };
-        fields.iter().zip(&texts).map(|(field, texts)| cells.column_of(field, texts, faults)).collect()
+        let parser = ColumnParser { value_options: &self.options.value_options, local: &self.config.local };
+        fields.iter().zip(&texts).map(|(field, texts)| parser.column_of(field, texts, errors)).collect()
     }
 }
 
-pub(crate) struct NameValueEncoder(pub(crate) PairMarks, pub(crate) Schema);
+pub(crate) struct NameValueEncoder(pub(crate) PairSeparators, pub(crate) Schema);
 
 impl Encoder for NameValueEncoder {
     fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
-        let Self(marks, schema) = &*self;
+        let Self(separators, schema) = &*self;
         let mut printers: Vec<(&Field, Printer)> =
             schema.fields.iter().zip(columns).map(|(field, column)| (field, Printer::new(field.ty, column))).collect();
         for row in rows {
             for (position, (field, printer)) in printers.iter_mut().enumerate() {
-                let delimiter = if position == 0 { "" } else { &marks.delimiter };
-                [delimiter, &field.name, &marks.separator]
+                let delimiter = if position == 0 { "" } else { &separators.delimiter };
+                [delimiter, &field.name, &separators.separator]
                     .iter()
                     .for_each(|part| out.extend_from_slice(part.as_bytes()));
                 let start = out.len();
                 printer.print(*row, out);
-                if !marks.is_plain(&out[start..]) {
+                if !separators.is_plain(&out[start..]) {
                     quote(out, start);
                 }
             }

@@ -14,9 +14,9 @@ use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType};
 
-use crate::cells::{Cells, Faults, Rules, Texts, refuse_nulls};
-use crate::decoded::{Decoder, RawRecord, too_long};
-use crate::feed::Role;
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, ValueOptions, check_not_null};
+use crate::input::config::Role;
+use crate::input::decoded::{Decoder, RawRecord, too_long};
 use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
 use messages::{Expansion, Messages, damaged};
 
@@ -24,7 +24,7 @@ use messages::{Expansion, Messages, damaged};
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub(crate) struct ArrowDecoder<'a> {
-    feed: &'a Feed,
+    config: &'a Feed,
     messages: Messages,
     /// Of the rows so far.
     expansion: Expansion,
@@ -43,7 +43,7 @@ fn column_of<'t>(table: &'t RecordBatch, field: &Field) -> Option<&'t ArrayRef> 
 }
 
 /// Appends the text of each of these rows, or nothing for NULL.
-fn spell(
+fn print_rows(
     column: &ArrayRef,
     rows: impl Iterator<Item = usize>,
     mut each: impl FnMut(Result<&str, ArrowError>),
@@ -70,7 +70,7 @@ pub(crate) fn row_as_json(table: &RecordBatch, row: usize) -> Vec<u8> {
     let mut object = serde_json::Map::new();
     for (field, column) in table.schema_ref().fields().iter().zip(table.columns()) {
         let mut value = None;
-        let _ = spell(column, [row].into_iter(), |text| {
+        let _ = print_rows(column, [row].into_iter(), |text| {
             value = Some(text.map_or_else(|error| error.to_string(), str::to_owned))
         });
         object.insert(field.name().clone(), value.filter(|text| !text.is_empty()).into());
@@ -79,14 +79,15 @@ pub(crate) fn row_as_json(table: &RecordBatch, row: usize) -> Vec<u8> {
 }
 
 impl<'a> ArrowDecoder<'a> {
-    pub(crate) fn new(feed: &'a Feed) -> Self {
-        Self { feed, messages: Messages::default(), expansion: Expansion::default(), rest: None, count: 0 }
+    pub(crate) fn new(config: &'a Feed) -> Self {
+        Self { config, messages: Messages::default(), expansion: Expansion::default(), rest: None, count: 0 }
     }
 
     fn next_table(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RecordBatch>, String> {
         let Some(table) = self.messages.next(input, is_last)? else { return Ok(None) };
-        let shapes = self.feed.shapes.iter().filter(|shape| shape.role == Role::Records);
-        let mut needed = shapes.flat_map(|shape| &shape.schema.fields).filter(|field| !field.input.is_optional);
+        let record_types = self.config.record_types.iter().filter(|record_type| record_type.role == Role::Data);
+        let mut needed =
+            record_types.flat_map(|record_type| &record_type.schema.fields).filter(|field| !field.input.is_optional);
         if let Some(field) = needed.find(|field| column_of(&table, field).is_none()) {
             return Err(format!("it has no column `{}`", field.column_name()));
         }
@@ -129,15 +130,21 @@ impl Decoder for ArrowDecoder<'_> {
         let (rows, table_bytes) = first_batch(&table);
         self.rest = (rows < table.num_rows()).then(|| table.slice(rows, table.num_rows() - rows));
         let records = (0..rows as u32)
-            .map(|row| RawRecord { span: 0..0, line: self.count + u64::from(row) + 1, cells: row..row })
+            .map(|row| RawRecord { span: 0..0, line: self.count + u64::from(row) + 1, index: row..row })
             .collect();
         self.count += rows as u64;
         Ok(Some(RawRecords { records, table: Some(table.slice(0, rows)), table_bytes, ..RawRecords::default() }))
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let fields = &self.feed.shapes[shape].schema.fields;
-        let cells = Cells { rules: &Rules::default(), local: &self.feed.local };
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        let fields = &self.config.record_types[record_type].schema.fields;
+        let parser = ColumnParser { value_options: &ValueOptions::default(), local: &self.config.local };
         let Some(table) = &raw.table else {
             // Rejects that are replayed. Those of one batch have the same columns.
             let first =
@@ -146,31 +153,31 @@ impl Decoder for ArrowDecoder<'_> {
             let names = fields.iter().map(|field| {
                 vec![position_of(field, known.iter().copied()).map_or(&field.name, |at| known[at]).clone()]
             });
-            return crate::json::columns(fields, names, cells, rows.iter().map(|row| raw.slice(*row)), faults);
+            return crate::json::columns(fields, names, parser, rows.iter().map(|row| raw.slice(*row)), errors);
         };
         let column = |field: &Field| {
             let Some(column) = column_of(table, field) else { return new_null_array(&field.ty.arrow(), rows.len()) };
             let is_as_it_is = field.ty == Type::Int && field.input.null_if.is_empty() && rows.len() == table.num_rows();
             if is_as_it_is && column.as_primitive_opt::<Int64Type>().is_some() {
-                refuse_nulls(field, column, faults);
+                check_not_null(field, column, errors);
                 return column.clone();
             }
             // By way of text, every type meets the same checks as in any other file.
-            let mut texts = Texts::default();
+            let mut texts = TextBuffer::default();
             let mut at = 0;
-            let spelled = spell(column, rows.iter().map(|row| raw.records[*row].cells.start as usize), |text| {
+            let printed = print_rows(column, rows.iter().map(|row| raw.records[*row].index.start as usize), |text| {
                 text.map_or_else(
-                    |error| faults.of_field(at, field, &error.to_string()),
+                    |error| errors.add_for_field(at, field, &error.to_string()),
                     |text| texts.bytes.extend_from_slice(text.as_bytes()),
                 );
                 texts.end();
                 at += 1;
             });
-            if let Err(error) = spelled {
-                (0..rows.len()).for_each(|at| faults.of_field(at, field, &error.to_string()));
+            if let Err(error) = printed {
+                (0..rows.len()).for_each(|at| errors.add_for_field(at, field, &error.to_string()));
                 return new_null_array(&field.ty.arrow(), rows.len());
             }
-            cells.column_of(field, &texts, faults)
+            parser.column_of(field, &texts, errors)
         };
         fields.iter().map(column).collect()
     }

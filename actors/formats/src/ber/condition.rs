@@ -8,33 +8,33 @@ use crate::value::{Coding, integer};
 pub(super) enum Condition {
     /// From 0, among its siblings of the same tag.
     Nth(usize),
-    Has(Wanted),
+    Has(RequiredMember),
 }
 
 /// An element that a structure must hold.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Wanted {
+pub(super) struct RequiredMember {
     tags: Vec<Tag>,
     /// Its content is this text, or this number.
     text: Option<String>,
     number: Option<i128>,
-    kind: Kind,
+    kind: NumberKind,
     /// Whether that is its default, so that a structure without it has it too.
     is_default: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+enum NumberKind {
     Signed,
     Unsigned,
     Bool,
 }
 
-impl Wanted {
+impl RequiredMember {
     /// For an element of unknown type. `00` is a text, since no number is written so.
     pub(super) fn by_tags(tags: Vec<Tag>, value: &str) -> Self {
         let number = value.parse::<i128>().ok().filter(|number| number.to_string() == value);
-        Self { tags, text: Some(value.to_owned()), number, kind: Kind::Signed, is_default: false }
+        Self { tags, text: Some(value.to_owned()), number, kind: NumberKind::Signed, is_default: false }
     }
 
     /// `None` where the member can never have this value.
@@ -46,7 +46,7 @@ impl Wanted {
                 let named = names.iter().find(|(_, name)| name == value).map(|(number, _)| *number);
                 wanted.number = Some(named.or(value.parse().ok())?);
                 wanted.text = None;
-                wanted.kind = grammar.unsigned_max(&member.ty).map_or(Kind::Signed, |_| Kind::Unsigned);
+                wanted.kind = grammar.unsigned_max(&member.ty).map_or(NumberKind::Signed, |_| NumberKind::Unsigned);
             }
             Some(Coding::Bool) => {
                 wanted.number = Some(match value.to_ascii_lowercase().as_str() {
@@ -55,7 +55,7 @@ impl Wanted {
                     _ => return None,
                 });
                 wanted.text = None;
-                wanted.kind = Kind::Bool;
+                wanted.kind = NumberKind::Bool;
             }
             Some(Coding::Text) => wanted.number = None,
             _ => {}
@@ -66,8 +66,8 @@ impl Wanted {
     }
 
     fn is(&self, content: &[u8]) -> bool {
-        let number = integer(content, self.kind == Kind::Signed, false).ok().filter(|_| !content.is_empty());
-        let number = number.map(|number| if self.kind == Kind::Bool { number.min(1) } else { number });
+        let number = integer(content, self.kind == NumberKind::Signed, false).ok().filter(|_| !content.is_empty());
+        let number = number.map(|number| if self.kind == NumberKind::Bool { number.min(1) } else { number });
         self.text.as_ref().is_some_and(|text| text.as_bytes() == content) || number.is_some() && number == self.number
     }
 

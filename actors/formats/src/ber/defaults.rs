@@ -10,7 +10,7 @@ use super::values::Value;
 const MAX_VALUES: usize = 4096;
 
 /// A step from a type to one inside it.
-pub(super) enum Turn {
+pub(super) enum Descent {
     /// So many hops lead to the structure. `nth` tells the member from others with its tag.
     Member {
         member: Member,
@@ -23,43 +23,45 @@ pub(super) enum Turn {
 
 /// A member that a structure may leave out.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Gap {
+pub(super) struct DefaultedMember {
     /// So many hops lead to the structure.
     pub(super) depth: usize,
     tags: Vec<Tag>,
     nth: usize,
 }
 
-impl Gap {
+impl DefaultedMember {
     /// The structure's members go from `at` to the end of `bytes`.
-    pub(super) fn is_in(&self, bytes: &[u8], at: usize) -> bool {
+    pub(super) fn is_absent_from(&self, bytes: &[u8], at: usize) -> bool {
         children(bytes, at).filter(|child| self.tags.contains(&child.tag)).nth(self.nth).is_none()
     }
 }
 
 /// One value that a route has where that member is left out.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Assumed {
-    pub(super) gap: Gap,
+pub(super) struct DefaultValue {
+    pub(super) defaulted: DefaultedMember,
     /// Whether the default is sure to have a value at the route's end.
     pub(super) is_sure: bool,
     /// That value in BER, where it is of a plain type.
     pub(super) content: Option<Vec<u8>>,
 }
 
-pub(super) fn assumed(grammar: &Grammar, turns: &[Turn], hops: &[Hop], end: &End) -> Vec<Assumed> {
+pub(super) fn default_values(grammar: &Grammar, descents: &[Descent], hops: &[Hop], end: &End) -> Vec<DefaultValue> {
     let mut all = Vec::new();
-    for (at, turn) in turns.iter().enumerate() {
-        let Turn::Member { member: Member { ty, default: Some(default), .. }, depth, nth } = turn else { continue };
-        let Some(tags) = grammar.first_tags(ty) else { continue };
-        let gap = Gap { depth: *depth, tags, nth: nth.unwrap_or(0) };
-        let has_brackets = hops[*depth..].iter().skip(usize::from(nth.is_some())).any(|hop| hop.condition.is_some());
-        let follow = |values: Vec<Value>, turn| {
-            values.iter().flat_map(|value| inside(grammar, value, turn)).take(MAX_VALUES + 1).collect()
+    for (at, descent) in descents.iter().enumerate() {
+        let Descent::Member { member: Member { ty, default: Some(default), .. }, depth, nth } = descent else {
+            continue;
         };
-        let values: Vec<Value> = turns[at + 1..].iter().fold(vec![(**default).clone()], follow);
-        all.extend(values.iter().map(|value| Assumed {
-            gap: gap.clone(),
+        let Some(tags) = grammar.first_tags(ty) else { continue };
+        let defaulted = DefaultedMember { depth: *depth, tags, nth: nth.unwrap_or(0) };
+        let has_brackets = hops[*depth..].iter().skip(usize::from(nth.is_some())).any(|hop| hop.condition.is_some());
+        let follow = |values: Vec<Value>, descent| {
+            values.iter().flat_map(|value| inside(grammar, value, descent)).take(MAX_VALUES + 1).collect()
+        };
+        let values: Vec<Value> = descents[at + 1..].iter().fold(vec![(**default).clone()], follow);
+        all.extend(values.iter().map(|value| DefaultValue {
+            defaulted: defaulted.clone(),
             is_sure: !has_brackets && *value != Value::Unknown && values.len() <= MAX_VALUES,
             content: if let End::Leaf(number, names) = end { grammar.content_of(value, *number, names) } else { None },
         }));
@@ -67,11 +69,13 @@ pub(super) fn assumed(grammar: &Grammar, turns: &[Turn], hops: &[Hop], end: &End
     all
 }
 
-fn inside(grammar: &Grammar, value: &Value, turn: &Turn) -> Vec<Value> {
-    match (grammar.value(value, &[]), turn) {
-        (Value::Chosen(name, value), Turn::Alternative(wanted)) => Vec::from_iter((name == *wanted).then_some(*value)),
-        (Value::Braces(entries), Turn::Entry) => entries.into_iter().map(|(_, value)| value).collect(),
-        (Value::Braces(members), Turn::Member { member, .. }) => {
+fn inside(grammar: &Grammar, value: &Value, descent: &Descent) -> Vec<Value> {
+    match (grammar.value(value, &[]), descent) {
+        (Value::Chosen(name, value), Descent::Alternative(wanted)) => {
+            Vec::from_iter((name == *wanted).then_some(*value))
+        }
+        (Value::Braces(entries), Descent::Entry) => entries.into_iter().map(|(_, value)| value).collect(),
+        (Value::Braces(members), Descent::Member { member, .. }) => {
             let given = members.into_iter().find(|(name, _)| name.as_ref() == Some(&member.name));
             Vec::from_iter(given.map(|(_, value)| value).or_else(|| member.default.as_deref().cloned()))
         }

@@ -41,16 +41,16 @@ impl fmt::Display for Tag {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Damage {
+pub(super) enum TlvError {
     /// More bytes may complete it.
-    Short,
+    Truncated,
     Invalid(&'static str),
 }
 
-impl Damage {
+impl TlvError {
     pub(super) fn why(self) -> &'static str {
         match self {
-            Self::Short => "an element is longer than what holds it",
+            Self::Truncated => "an element is longer than what holds it",
             Self::Invalid(why) => why,
         }
     }
@@ -69,18 +69,18 @@ pub(super) struct Head {
 }
 
 #[inline(always)]
-pub(super) fn head(bytes: &[u8]) -> Result<Head, Damage> {
-    let byte = |at: usize| bytes.get(at).copied().ok_or(Damage::Short);
+pub(super) fn head(bytes: &[u8]) -> Result<Head, TlvError> {
+    let byte = |at: usize| bytes.get(at).copied().ok_or(TlvError::Truncated);
     let first = byte(0)?;
     let mut tag_size = 1;
     let mut number = u32::from(first & 0x1f);
     if first & 0xdf == 0 {
-        return Err(Damage::Invalid("a zero stands where a tag should"));
+        return Err(TlvError::Invalid("a zero stands where a tag should"));
     } else if number == 0x1f {
         number = 0;
         while tag_size == 1 || bytes[tag_size - 1] >= 0x80 {
             if tag_size > 4 {
-                return Err(Damage::Invalid("a tag is past the limit of 5 bytes"));
+                return Err(TlvError::Invalid("a tag is past the limit of 5 bytes"));
             }
             number = number << 7 | u32::from(byte(tag_size)? & 0x7f);
             tag_size += 1;
@@ -91,13 +91,13 @@ pub(super) fn head(bytes: &[u8]) -> Result<Head, Damage> {
         short @ ..0x80 => (Some(short.into()), 0),
         0x80 if is_constructed => (None, 0),
         long @ 0x81..=0x88 => {
-            let digits = bytes.get(tag_size + 1..=tag_size + usize::from(long & 0xf)).ok_or(Damage::Short)?;
+            let digits = bytes.get(tag_size + 1..=tag_size + usize::from(long & 0xf)).ok_or(TlvError::Truncated)?;
             // Capped far above any file, so that no sum with it overflows.
             let length =
                 digits.iter().fold(0u64, |length, byte| length << 8 | u64::from(*byte)).min(usize::MAX as u64 / 4);
             (Some(length as usize), digits.len())
         }
-        _ => return Err(Damage::Invalid("an element has no valid length")),
+        _ => return Err(TlvError::Invalid("an element has no valid length")),
     };
     Ok(Head { tag: Tag::new((first >> 6).into(), number), is_constructed, tag_size, size: tag_size + 1 + more, length })
 }
@@ -111,23 +111,23 @@ pub(super) struct Element {
 
 /// The whole element that starts at `at`.
 #[inline(always)]
-pub(super) fn element(bytes: &[u8], at: usize) -> Result<Element, Damage> {
+pub(super) fn element(bytes: &[u8], at: usize) -> Result<Element, TlvError> {
     let Head { tag, is_constructed, size, length, .. } = head(&bytes[at..])?;
     let (content_end, end) = match length {
-        Some(length) if at + size + length > bytes.len() => return Err(Damage::Short),
+        Some(length) if at + size + length > bytes.len() => return Err(TlvError::Truncated),
         Some(length) => (at + size + length, at + size + length),
         None => end_of_indefinite(bytes, at + size).map(|end| (end - 2, end))?,
     };
     Ok(Element { tag, is_constructed, content: at + size..content_end, end })
 }
 
-fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, Damage> {
+fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, TlvError> {
     let mut open = 1;
     while open > 0 {
-        match bytes.get(at..).ok_or(Damage::Short)? {
-            [0] => return Err(Damage::Short),
+        match bytes.get(at..).ok_or(TlvError::Truncated)? {
+            [0] => return Err(TlvError::Truncated),
             [0, 0, ..] => (at, open) = (at + 2, open - 1),
-            _ if open > MAX_DEPTH => return Err(Damage::Invalid(TOO_DEEP)),
+            _ if open > MAX_DEPTH => return Err(TlvError::Invalid(TOO_DEEP)),
             rest => head(rest).map(|head| {
                 (at, open) = (at + head.size + head.length.unwrap_or(0), open + usize::from(head.length.is_none()))
             })?,

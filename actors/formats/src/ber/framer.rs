@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::BerOptions;
-use super::beside::{Beside, Suspect, are_hollow};
-use super::element::{Damage, Element, Head, Tag, element, head};
+use super::element::{Element, Head, Tag, TlvError, element, head};
 use super::places::Place;
+use super::siblings::{Siblings, Unlisted, hold_no_value};
 use super::walk::Tree;
-use crate::decoded::{RawRecord, too_long, too_much_around};
+use crate::input::decoded::{RawRecord, too_long, too_much_around};
 use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
 
 /// Up to and with the lost-record indicator.
@@ -23,7 +23,7 @@ struct Open {
     record_tag: Option<Tag>,
 }
 
-pub(super) struct Framer<'a> {
+pub(super) struct BerFramer<'a> {
     options: &'a BerOptions,
     /// The paths of the header and of the trailer, where the app has those.
     readers: Vec<&'a Tree>,
@@ -34,10 +34,10 @@ pub(super) struct Framer<'a> {
     /// The tags of those that are open.
     path: Vec<Tag>,
     /// For the top of the file, and then for each that is open.
-    beside: Vec<Beside>,
+    siblings: Vec<Siblings>,
     has_found_list: bool,
     /// The file without its records, or the file header of TS 32.297.
-    pub(super) surroundings: Vec<u8>,
+    pub(super) envelope: Vec<u8>,
 }
 
 /// How many bytes a step takes, and where in them a record is. `None` asks for more.
@@ -52,7 +52,7 @@ pub(super) fn record_header(rest: &[u8]) -> Option<(usize, usize)> {
     Some((if rest.get(2)? >> 5 == 7 { 5 } else { 4 }, number(rest, 0..2)?))
 }
 
-impl<'a> Framer<'a> {
+impl<'a> BerFramer<'a> {
     pub(super) fn new(options: &'a BerOptions, readers: Vec<&'a Tree>) -> Self {
         Self {
             options,
@@ -61,9 +61,9 @@ impl<'a> Framer<'a> {
             count: 0,
             open: Vec::new(),
             path: Vec::new(),
-            beside: vec![Beside::default()],
+            siblings: vec![Siblings::default()],
             has_found_list: false,
-            surroundings: Vec::new(),
+            envelope: Vec::new(),
         }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Framer<'a> {
         };
         match (self.open.last().map(|open| open.end), rest) {
             (Some(Some(end)), _) if at == end => return self.close(0),
-            (Some(Some(end)), _) if at > end => return damaged(Damage::Short.why()),
+            (Some(Some(end)), _) if at > end => return damaged(TlvError::Truncated.why()),
             (Some(None), [0, 0, ..]) => return self.close(2),
             (_, []) | (Some(None), [0]) => return Ok(None),
             (_, [first, ..]) if (is_top || is_in_list) && self.options.filler.contains(first) => {
@@ -121,15 +121,15 @@ impl<'a> Framer<'a> {
         }
         let head = match head(rest) {
             Ok(head) => head,
-            Err(Damage::Short) => return Ok(None),
-            Err(Damage::Invalid(why)) => return damaged(why),
+            Err(TlvError::Truncated) => return Ok(None),
+            Err(TlvError::Invalid(why)) => return damaged(why),
         };
         let place = if is_in_list { Some(&Place::Record) } else { self.place(head.tag) };
         match place {
-            Some(Place::Holder | Place::List) if head.is_constructed => {
+            Some(Place::Container | Place::List) if head.is_constructed => {
                 return self.enter(head, place == Some(&Place::List), rest, at);
             }
-            Some(Place::Holder | Place::List) if head.length != Some(0) => {
+            Some(Place::Container | Place::List) if head.length != Some(0) => {
                 return Err(format!("at byte {at}, `records` leads to a plain value, not to a list"));
             }
             _ => {}
@@ -142,8 +142,8 @@ impl<'a> Framer<'a> {
             _ if head.length.is_some_and(|length| length > MAX_RECORD_BYTES) => return Err(too_long()),
             Ok(whole) if whole.end > MAX_RECORD_BYTES => return Err(too_long()),
             Ok(whole) => whole,
-            Err(Damage::Short) => return Ok(None),
-            Err(Damage::Invalid(why)) => return damaged(why),
+            Err(TlvError::Truncated) => return Ok(None),
+            Err(TlvError::Invalid(why)) => return damaged(why),
         };
         if place == Some(&Place::Record) {
             self.note_record(head.tag)?;
@@ -163,7 +163,7 @@ impl<'a> Framer<'a> {
         let places = &self.options.places;
         self.path.push(tag);
         let is_read = || self.readers.iter().any(|reader| reader.enters(&self.path));
-        let place = places.named.get(&self.path).or_else(|| is_read().then_some(&Place::Around));
+        let place = places.named.get(&self.path).or_else(|| is_read().then_some(&Place::Envelope));
         let place = place.or_else(|| places.implied.get(&self.path));
         self.path.pop();
         place
@@ -174,10 +174,10 @@ impl<'a> Framer<'a> {
         match self.open.last_mut().filter(|open| open.is_list) {
             Some(list) if list.record_tag != Some(tag) => {
                 list.record_tag = Some(tag);
-                self.beside[depth - 1].record_tag(tag);
+                self.siblings[depth - 1].record_tag(tag);
             }
             Some(_) => {}
-            None => self.beside[depth].records()?,
+            None => self.siblings[depth].records()?,
         }
         Ok(())
     }
@@ -190,23 +190,25 @@ impl<'a> Framer<'a> {
         at: usize,
     ) -> Result<(), String> {
         let depth = self.open.len();
-        let suspect = Suspect { at, path: [&self.path[..], &[whole.tag]].concat() };
+        let unlisted = Unlisted { at, path: [&self.path[..], &[whole.tag]].concat() };
         match place {
-            _ if !whole.is_constructed || are_hollow(&rest[whole.content.clone()]) => Ok(()),
-            Some(Place::Stray(name)) => Err(suspect.refusal(&format!("by the grammar `{name}` seems to have records"))),
-            Some(_) => Ok(()),
-            None if depth == 0 && self.options.typing.is_none() => {
-                Err(suspect.refusal("no path of a `header` or `trailer` leads into it"))
+            _ if !whole.is_constructed || hold_no_value(&rest[whole.content.clone()]) => Ok(()),
+            Some(Place::UnlistedRecords(name)) => {
+                Err(unlisted.refusal(&format!("by the grammar `{name}` seems to have records")))
             }
-            None => self.beside[depth].other(suspect, whole, rest),
+            Some(_) => Ok(()),
+            None if depth == 0 && self.options.grammar_types.is_none() => {
+                Err(unlisted.refusal("no path of a `header` or `trailer` leads into it"))
+            }
+            None => self.siblings[depth].other(unlisted, whole, rest),
         }
     }
 
     fn enter(&mut self, head: Head, is_list: bool, rest: &[u8], at: usize) -> Step {
-        self.beside[self.open.len()].records()?;
+        self.siblings[self.open.len()].records()?;
         self.open.push(Open { end: head.length.map(|length| at + head.size + length), is_list, record_tag: None });
         self.path.push(head.tag);
-        self.beside.push(Beside::default());
+        self.siblings.push(Siblings::default());
         self.has_found_list |= is_list;
         self.keep(&[&rest[..head.tag_size], &[0x80]].concat()).map(|()| Some((head.size, None)))
     }
@@ -214,23 +216,23 @@ impl<'a> Framer<'a> {
     fn close(&mut self, length: usize) -> Step {
         self.open.pop();
         self.path.pop();
-        self.beside.pop().map_or(Ok(()), |beside| beside.finish())?;
+        self.siblings.pop().map_or(Ok(()), |siblings| siblings.finish())?;
         self.keep(&[0, 0]).map(|()| Some((length, None)))
     }
 
     fn keep(&mut self, bytes: &[u8]) -> Result<(), String> {
-        self.surroundings.extend_from_slice(if self.readers.is_empty() { &[] } else { bytes });
-        match self.surroundings.len() {
+        self.envelope.extend_from_slice(if self.readers.is_empty() { &[] } else { bytes });
+        match self.envelope.len() {
             0..=MAX_RECORD_BYTES => Ok(()),
             _ => Err(too_much_around()),
         }
     }
 
     fn step_32297(&mut self, rest: &[u8], at: usize) -> Step {
-        if self.surroundings.is_empty() {
+        if self.envelope.is_empty() {
             return match number(rest, 4..8) {
                 Some(length @ SHORTEST_FILE_HEADER..=MAX_RECORD_BYTES) => Ok(rest.get(..length).map(|header| {
-                    self.surroundings = header.to_vec();
+                    self.envelope = header.to_vec();
                     (length, None)
                 })),
                 Some(length) => Err(format!("it gives its header's length as {length}, so it is no file of TS 32.297")),
@@ -247,7 +249,7 @@ impl<'a> Framer<'a> {
     }
 
     fn finish(&self, has_bytes_left: bool) -> Result<(), String> {
-        let stated = |place| number(&self.surroundings, place).filter(|_| self.options.is_32297);
+        let stated = |place| number(&self.envelope, place).filter(|_| self.options.is_32297);
         let length = self.offset.saturating_sub(self.options.skip_bytes);
         if has_bytes_left || !self.open.is_empty() || self.offset < self.options.skip_bytes {
             Err(format!(
@@ -261,7 +263,7 @@ impl<'a> Framer<'a> {
         } else if !self.options.places.named.is_empty() && !self.has_found_list && self.options.file_tags.is_none() {
             Err("it has no list where `records` says; `millrace inspect` shows what it has".into())
         } else {
-            self.beside[0].finish()
+            self.siblings[0].finish()
         }
     }
 }

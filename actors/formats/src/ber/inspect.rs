@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use millrace_config::suggestion;
 
-use super::element::{Damage, Head, MAX_DEPTH, TOO_DEEP, head};
+use super::element::{Head, MAX_DEPTH, TOO_DEEP, TlvError, head};
 use super::framer::record_header;
 use super::grammar::{Grammar, Ty, read_text};
 use crate::value::{Coding, integer};
@@ -67,9 +67,9 @@ fn coding(grammar: &Grammar, ty: &Ty) -> Option<Coding> {
 /// In hexadecimal, and in the other ways that it could be meant.
 fn value(shown: &[u8], length: usize, coding: Option<Coding>) -> String {
     let mut text = hex::encode(shown) + if shown.len() < length { "..." } else { "" };
-    let mut spelled = Vec::new();
-    if coding.is_some_and(|coding| coding.spell(shown, false, &mut spelled).is_ok()) {
-        return format!("{text}  {}", String::from_utf8_lossy(&spelled));
+    let mut as_text = Vec::new();
+    if coding.is_some_and(|coding| coding.write_text(shown, false, &mut as_text).is_ok()) {
+        return format!("{text}  {}", String::from_utf8_lossy(&as_text));
     }
     if length > 0 && shown.iter().all(|byte| (b' '..=b'~').contains(byte)) {
         text += &format!("  {:?}", String::from_utf8_lossy(shown));
@@ -108,7 +108,7 @@ pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write)
         let offset = input.offset;
         let level = &levels[levels.len() - 1];
         match (levels.len(), level.end, input.peek()?) {
-            (_, Some(end), _) if offset > end => return Err(input.damaged(Damage::Short.why())),
+            (_, Some(end), _) if offset > end => return Err(input.damaged(TlvError::Truncated.why())),
             (_, Some(end), _) if offset == end => drop(levels.pop()),
             (1, _, []) => return Ok(()),
             (1, _, rest) if inspection.is_32297 => {
@@ -129,8 +129,9 @@ pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write)
             (_, None, [0, 0, ..]) => input.skip(2).map(|()| drop(levels.pop()))?,
             (depth, ..) if depth > MAX_DEPTH => return Err(input.damaged(TOO_DEEP)),
             (_, _, rest) => {
-                let found = head(rest)
-                    .map_err(|damage| if damage == Damage::Short { "the file ends too early" } else { damage.why() });
+                let found = head(rest).map_err(|damage| {
+                    if damage == TlvError::Truncated { "the file ends too early" } else { damage.why() }
+                });
                 let found = found.map_err(|why| input.damaged(why))?;
                 let opened = show(&mut input, found, level, &grammar, out)?;
                 levels.extend(opened);

@@ -3,22 +3,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_config::Mistake;
+
 use super::condition::Condition;
 use super::error::FieldError;
-use super::picker::{Reading, Way};
+use super::extractor::{FieldRoute, Reading};
 use super::route::{Hop, Target};
-use super::walk::Found;
+use super::walk::Match;
 use crate::Field;
-use crate::format::{Mistake, mistake};
 
 /// Of all joined fields together. Each pair of them is compared.
-const MAX_JOINED_WAYS: usize = 2048;
+const MAX_JOINED_ROUTES: usize = 2048;
 
 /// How one joined field lines up with the others.
 #[derive(Debug)]
 pub(super) struct Alignment {
     /// The ways to the entries that get a slot.
-    pub(super) entries: Vec<Way>,
+    pub(super) entries: Vec<FieldRoute>,
     /// How many of the marks it may need.
     pub(super) levels: usize,
 }
@@ -37,74 +38,80 @@ fn is_nth(hop: &Hop) -> bool {
 }
 
 /// How many hops lead to the innermost list that both ways go through, and how many to its entries.
-fn shared_list(one: &Way, other: &Way) -> Result<Option<(usize, usize)>, Mistake> {
+fn shared_list(one: &FieldRoute, other: &FieldRoute) -> Result<Option<(usize, usize)>, Mistake> {
     let is_same = |(one, other): &(&Hop, &Hop)| {
         one.target == other.target && (one.condition == other.condition || !is_nth(one) || !is_nth(other))
     };
     let common = one.hops.iter().zip(&other.hops).take_while(is_same).count();
     if one.is_typed && other.is_typed {
-        let repeats = |way: &Way, at: usize| way.hops.get(at + 1).is_some_and(|entry| !is_nth(entry));
+        let repeats =
+            |field_route: &FieldRoute, at: usize| field_route.hops.get(at + 1).is_some_and(|entry| !is_nth(entry));
         let list = (0..common).rfind(|at| one.hops[*at].is_list && repeats(one, *at) && repeats(other, *at));
         return Ok(list.map(|at| (at + 1, at + 2)));
     }
-    let is_vague = |way: &Way| {
-        way.hops[..common].last().is_some_and(|hop| hop.target == Target::Deep)
-            || way.hops.get(common).is_some_and(|hop| !matches!(hop.target, Target::Tag(_)))
+    let is_vague = |field_route: &FieldRoute| {
+        field_route.hops[..common].last().is_some_and(|hop| hop.target == Target::Deep)
+            || field_route.hops.get(common).is_some_and(|hop| !matches!(hop.target, Target::Tag(_)))
     };
     if is_vague(one) || is_vague(other) {
-        return mistake(
+        return Err(Mistake::new(
             "the paths of two joined fields do not say whether their values come from the same entry of a list",
             "write both alike up to that entry's tag, such as `**.A63.A71` and `**.A63.A62`",
-        );
+        ));
     }
     // The first hop is the record.
     Ok((common > 1).then_some((common, common)))
 }
 
 /// Takes the ways of each joined field.
-pub(super) fn align(fields: &[&[Way]]) -> Result<Vec<Alignment>, Mistake> {
-    let numbered = fields.iter().enumerate().flat_map(|(field, ways)| (0..ways.len()).map(move |way| (field, way)));
+pub(super) fn align(fields: &[&[FieldRoute]]) -> Result<Vec<Alignment>, Mistake> {
+    let numbered = fields
+        .iter()
+        .enumerate()
+        .flat_map(|(field, field_routes)| (0..field_routes.len()).map(move |field_route| (field, field_route)));
     let all = Vec::from_iter(numbered.filter(|_| fields.len() > 1));
-    if all.len() > MAX_JOINED_WAYS {
-        return mistake(
-            format!("the joined fields are found at more than the limit of {MAX_JOINED_WAYS} places"),
+    if all.len() > MAX_JOINED_ROUTES {
+        return Err(Mistake::new(
+            format!("the joined fields are found at more than the limit of {MAX_JOINED_ROUTES} places"),
             "name more steps of their paths",
-        );
+        ));
     }
     let mut lists = BTreeMap::<Vec<Target>, Shared>::new();
     for &(field, position) in &all {
-        let way = &fields[field][position];
-        for other in all.iter().filter(|other| other.0 != field).map(|(field, way)| &fields[*field][*way]) {
-            let Some((list, entry)) = shared_list(way, other)? else { continue };
-            let shared = lists.entry(way.hops[..list].iter().map(|hop| hop.target).collect()).or_default();
+        let field_route = &fields[field][position];
+        for other in
+            all.iter().filter(|other| other.0 != field).map(|(field, field_route)| &fields[*field][*field_route])
+        {
+            let Some((list, entry)) = shared_list(field_route, other)? else { continue };
+            let shared = lists.entry(field_route.hops[..list].iter().map(|hop| hop.target).collect()).or_default();
             shared.users.insert((field, position, entry));
             // Nobody joins a value that the record has once, so an element with such a value of its own is an entry.
-            shared.is_sure |= entry > list || way.hops.len() <= entry + 1;
+            shared.is_sure |= entry > list || field_route.hops.len() <= entry + 1;
         }
     }
-    let alignment = |(field, ways): (usize, &&[Way])| {
+    let alignment = |(field, field_routes): (usize, &&[FieldRoute])| {
         let own = Vec::from_iter(lists.iter().filter(|(_, shared)| shared.users.iter().any(|user| user.0 == field)));
         let entries = own.iter().flat_map(|(_, shared)| {
-            shared.users.iter().map(|(field, way, entry)| Way {
-                hops: fields[*field][*way].hops[..*entry].to_vec(),
+            shared.users.iter().map(|(field, field_route, entry)| FieldRoute {
+                hops: fields[*field][*field_route].hops[..*entry].to_vec(),
                 reading: Reading::Entry { is_sure: shared.is_sure },
                 defaults: Vec::new(),
                 is_typed: false,
             })
         });
         let lists = Vec::from_iter(own.iter().map(|(list, _)| list.as_slice()));
-        let levels = ways.iter().map(|way| levels(way, &lists)).max().unwrap_or(1);
+        let levels = field_routes.iter().map(|field_route| levels(field_route, &lists)).max().unwrap_or(1);
         Alignment { entries: entries.collect(), levels: levels.clamp(1, Field::LIST_MARKS.len()) }
     };
     Ok(fields.iter().enumerate().map(alignment).collect())
 }
 
 /// One for each of these lists that the way goes through, and one for any further lists inside them.
-fn levels(way: &Way, lists: &[&[Target]]) -> usize {
-    let targets = Vec::from_iter(way.hops.iter().map(|hop| hop.target));
+fn levels(field_route: &FieldRoute, lists: &[&[Target]]) -> usize {
+    let targets = Vec::from_iter(field_route.hops.iter().map(|hop| hop.target));
     let passed = Vec::from_iter(lists.iter().filter(|list| targets.starts_with(list)).map(|list| list.len()));
-    let rest = &way.hops[passed.iter().copied().max().unwrap_or(0)..];
-    let has_more = if way.is_typed { rest.iter().any(|hop| hop.is_list) } else { rest.len() > 1 };
+    let rest = &field_route.hops[passed.iter().copied().max().unwrap_or(0)..];
+    let has_more = if field_route.is_typed { rest.iter().any(|hop| hop.is_list) } else { rest.len() > 1 };
     passed.len() + usize::from(has_more)
 }
 
@@ -112,16 +119,16 @@ fn levels(way: &Way, lists: &[&[Target]]) -> usize {
 pub(super) struct Joiner<'a, S> {
     pub(super) readings: &'a [Reading],
     pub(super) levels: usize,
-    pub(super) spell: S,
+    pub(super) write_text: S,
 }
 
-impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), FieldError>> Joiner<'_, S> {
+impl<'f, S: Fn(&Match, &mut Vec<u8>) -> Result<(), FieldError>> Joiner<'_, S> {
     pub(super) fn join(
         &self,
-        values: &'f [Found],
-        entries: &'f [Found],
+        values: &'f [Match],
+        entries: &'f [Match],
         out: &mut Vec<u8>,
-    ) -> Result<(), (&'f Found, FieldError)> {
+    ) -> Result<(), (&'f Match, FieldError)> {
         let mut items = Vec::from_iter(entries.iter().chain(values));
         // The sort is stable, so an entry comes before a value that is that entry.
         items.sort_by_key(|item| item.content.start);
@@ -129,11 +136,11 @@ impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), FieldError>> Joiner<'_, S> {
         self.slots(&items, 0, out)
     }
 
-    fn is_entry(&self, item: &Found) -> bool {
+    fn is_entry(&self, item: &Match) -> bool {
         matches!(self.readings[item.reading as usize], Reading::Entry { .. })
     }
 
-    fn slots(&self, items: &[&'f Found], level: usize, out: &mut Vec<u8>) -> Result<(), (&'f Found, FieldError)> {
+    fn slots(&self, items: &[&'f Match], level: usize, out: &mut Vec<u8>) -> Result<(), (&'f Match, FieldError)> {
         let mut rest = items;
         while let Some((&item, after)) = rest.split_first() {
             let is_first = rest.len() == items.len();
@@ -150,7 +157,7 @@ impl<'f, S: Fn(&Found, &mut Vec<u8>) -> Result<(), FieldError>> Joiner<'_, S> {
                 self.slots(inside, level + usize::from(is_list), out)?;
             } else {
                 let start = out.len();
-                (self.spell)(item, out).map_err(|reason| (item, reason))?;
+                (self.write_text)(item, out).map_err(|reason| (item, reason))?;
                 if out[start..].iter().any(|byte| Field::LIST_MARKS[..self.levels].contains(&char::from(*byte))) {
                     return Err((item, FieldError::HoldsListMark));
                 }

@@ -1,10 +1,11 @@
 //! The paths of an app file, in names or in tags.
 
-use super::condition::{Condition, Wanted};
+use millrace_config::Mistake;
+
+use super::condition::{Condition, RequiredMember};
 use super::element::{MAX_DEPTH, Tag};
 use super::grammar::{Grammar, Ty};
 use super::route::{End, Hop, Route, Search, Target};
-use crate::format::{Mistake, mistake};
 
 /// A name, a tag, `*` or `**`, and what stands in brackets behind it.
 #[derive(Clone, Copy)]
@@ -23,12 +24,12 @@ fn steps(path: &str) -> Result<Vec<Step<'_>>, Mistake> {
     let steps: Vec<Step> = if path == "." { Vec::new() } else { parts.map(step).collect() };
     let deep = steps.iter().filter(|step| step.0 == "**").count();
     if steps.iter().any(|step| step.0.is_empty()) || steps.len() > MAX_DEPTH {
-        mistake(
+        Err(Mistake::new(
             format!("`{path}` is not a path of up to {MAX_DEPTH} steps"),
             "write names or tags with points between them",
-        )
+        ))
     } else if deep > 1 || steps.last().is_some_and(|last| last.0 == "**") {
-        mistake("a path may have one `**`, and not at its end", "")
+        Err(Mistake::new("a path may have one `**`, and not at its end", ""))
     } else {
         Ok(steps)
     }
@@ -42,7 +43,7 @@ fn tag_hop(Step(name, condition): Step) -> Option<Hop> {
     };
     let condition = match condition.map(|condition| (condition, condition.split_once('='))) {
         None => None,
-        Some((_, Some((tag, value)))) => Some(Condition::Has(Wanted::by_tags(vec![Tag::parse(tag)?], value))),
+        Some((_, Some((tag, value)))) => Some(Condition::Has(RequiredMember::by_tags(vec![Tag::parse(tag)?], value))),
         Some((nth, None)) => Some(Condition::Nth(nth.parse().ok()?)),
     };
     Some(Hop { target, condition, ..Hop::default() })
@@ -62,10 +63,10 @@ pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list
             }
             (_, Some((grammar, root))) => routes.extend(Search::new(grammar, ends_at_list).run(root, &steps, path)?),
             (_, None) => {
-                return mistake(
+                return Err(Mistake::new(
                     format!("`{path}` is not a path of tags"),
                     "without a `grammar`, write it as `millrace inspect` does: `A1.A3.0`",
-                );
+                ));
             }
         }
     }

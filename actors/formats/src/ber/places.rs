@@ -15,14 +15,14 @@ const MAX_SEARCHED_TYPES: usize = 10_000;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Place {
     /// It has records somewhere inside.
-    Holder,
+    Container,
     /// Each of its elements is a record.
     List,
     Record,
     /// A header or a trailer.
-    Around,
+    Envelope,
     /// By its type it has records, but the app does not say whether they count. With its name.
-    Stray(String),
+    UnlistedRecords(String),
 }
 
 /// Each place goes by the tags that lead to it. Without any, the records stand at the top of the file.
@@ -39,7 +39,7 @@ pub(super) struct Places {
 }
 
 fn plain_routes(node: &Node, grammar: Option<(&Grammar, &Ty)>) -> Option<Vec<(Vec<Tag>, End)>> {
-    let found = routes(node.text()?, grammar, true).map_or_else(|(message, help)| node.refuse(message, help), Some)?;
+    let found = node.accept(routes(node.text()?, grammar, true))?;
     let plain = |Route { hops, end, .. }| {
         let tags = hops.iter().map(|hop| match (hop.target, &hop.condition) {
             (Target::Tag(tag), None) => Some(tag),
@@ -90,7 +90,7 @@ impl Places {
                 return node.refuse("all of these must hold records of one type", "give each type a source of its own");
             };
             for end in 1..=length {
-                let place = if end == length { &place } else { &Place::Holder };
+                let place = if end == length { &place } else { &Place::Container };
                 if self.named.entry(tags[..end].to_vec()).or_insert_with(|| place.clone()) != place {
                     return node.refuse("one of these paths leads into the records of another", "");
                 }
@@ -123,9 +123,9 @@ impl Places {
 
     fn read_skipped(&mut self, node: &Node, grammar: Option<(&Grammar, &Ty)>) -> Option<()> {
         for (tags, _) in plain_routes(node, grammar)? {
-            let beside = (1..=tags.len()).find(|end| self.named.get(&tags[..*end]) != Some(&Place::Holder));
-            let place = beside.map(|end| self.named.entry(tags[..end].to_vec()).or_insert(Place::Around));
-            if place.is_none_or(|place| *place != Place::Around) {
+            let siblings = (1..=tags.len()).find(|end| self.named.get(&tags[..*end]) != Some(&Place::Container));
+            let place = siblings.map(|end| self.named.entry(tags[..end].to_vec()).or_insert(Place::Envelope));
+            if place.is_none_or(|place| *place != Place::Envelope) {
                 return node.refuse("`records` says that there are records here", "");
             }
         }
@@ -135,15 +135,16 @@ impl Places {
     /// Sorts what the grammar has beside the named places.
     fn imply(&mut self, types: &Types) {
         let grammar = types.grammar;
-        let holders = self.named.iter().filter(|(_, place)| **place == Place::Holder).map(|(tags, _)| tags.clone());
-        for holder in Vec::from_iter(holders.chain([Vec::new()])) {
-            let inside = match grammar.along(types.file, &holder).and_then(|mut elements| elements.pop()) {
+        let containers =
+            self.named.iter().filter(|(_, place)| **place == Place::Container).map(|(tags, _)| tags.clone());
+        for container in Vec::from_iter(containers.chain([Vec::new()])) {
+            let inside = match grammar.along(types.file, &container).and_then(|mut elements| elements.pop()) {
                 Some((_, ty)) => grammar.inside(&ty),
                 None => vec![(String::new(), types.file.clone())],
             };
             for (member, ty) in &inside {
                 for (tag, name, ty) in types.elements(member, ty) {
-                    let tags = [&holder[..], &[tag]].concat();
+                    let tags = [&container[..], &[tag]].concat();
                     if self.named.contains_key(&tags) {
                         continue;
                     }
@@ -152,8 +153,8 @@ impl Places {
                     let is_list = matches!(grammar.untagged(&ty), Ty::List { .. });
                     let single = if is_alternative && !is_list { self.place_of(types, tag, &ty) } else { None };
                     let place = match single {
-                        None if types.may_hold_records(&ty, is_alternative) => Some(Place::Stray(name)),
-                        None if !is_alternative => Some(Place::Around),
+                        None if types.may_hold_records(&ty, is_alternative) => Some(Place::UnlistedRecords(name)),
+                        None if !is_alternative => Some(Place::Envelope),
                         single => single,
                     };
                     self.implied.extend(place.map(|place| (tags, place)));

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millrace_config::suggestion;
+use millrace_config::{Mistake, suggestion};
 
-use super::condition::{Condition, Wanted};
-use super::defaults::{Assumed, Turn, assumed};
+use super::condition::{Condition, RequiredMember};
+use super::defaults::{DefaultValue, Descent, default_values};
 use super::element::{MAX_DEPTH, Tag};
 use super::grammar::{Grammar, Member, Ty, coding};
 use super::path::Step;
-use crate::format::{Mistake, mistake};
 use crate::value::Coding;
 
 /// How many types one path may lead through, counting every way that it can go.
@@ -41,7 +40,7 @@ pub(super) struct Route {
     pub(super) end: End,
     /// The highest value at its end, if that is an integer which is never negative.
     pub(super) unsigned_max: Option<i128>,
-    pub(super) defaults: Vec<Assumed>,
+    pub(super) defaults: Vec<DefaultValue>,
     /// Whether the grammar has all of its elements.
     pub(super) is_typed: bool,
 }
@@ -88,7 +87,7 @@ pub(super) struct Search<'g> {
     grammar: &'g Grammar,
     ends_at_list: bool,
     hops: Vec<Hop>,
-    turns: Vec<Turn>,
+    descents: Vec<Descent>,
     /// The named types that it is inside of, so that `**` does not go round in circles.
     within: Vec<String>,
     visits: usize,
@@ -104,7 +103,7 @@ impl<'g> Search<'g> {
             grammar,
             ends_at_list,
             hops: Vec::new(),
-            turns: Vec::new(),
+            descents: Vec::new(),
             within: Vec::new(),
             visits: 0,
             found: Vec::new(),
@@ -116,15 +115,18 @@ impl<'g> Search<'g> {
     pub(super) fn run(mut self, root: &Ty, steps: &[Step], path: &str) -> Result<Vec<Route>, Mistake> {
         self.enter(root, Pending::default(), steps, 0);
         if self.visits > MAX_VISITS {
-            return mistake(format!("`{path}` leads past the limit of {MAX_VISITS} types"), "name more of its steps");
+            return Err(Mistake::new(
+                format!("`{path}` leads past the limit of {MAX_VISITS} types"),
+                "name more of its steps",
+            ));
         } else if let Some(problem) = self.problem {
             return Err(problem);
         } else if self.found.is_empty() {
             let name = steps.get(steps.len().saturating_sub(self.nearest.0)).map_or(path, |step| step.0);
-            return mistake(
+            return Err(Mistake::new(
                 format!("the grammar has no `{name}` at that place in `{path}`"),
                 suggestion(name, self.nearest.1.iter().map(String::as_str)),
-            );
+            ));
         }
         Ok(self.found)
     }
@@ -141,14 +143,14 @@ impl<'g> Search<'g> {
     }
 
     fn end(&mut self, end: End, unsigned_max: Option<i128>) {
-        let defaults = assumed(self.grammar, &self.turns, &self.hops, &end);
+        let defaults = default_values(self.grammar, &self.descents, &self.hops, &end);
         self.found.push(Route { hops: self.hops.clone(), end, unsigned_max, defaults, is_typed: true });
     }
 
-    fn take_turn(&mut self, turn: Turn, ty: &Ty, pending: Pending, steps: &[Step], depth: usize) {
-        self.turns.push(turn);
+    fn descend(&mut self, descent: Descent, ty: &Ty, pending: Pending, steps: &[Step], depth: usize) {
+        self.descents.push(descent);
         self.enter(ty, pending, steps, depth + 1);
-        self.turns.pop();
+        self.descents.pop();
     }
 
     fn enter(&mut self, ty: &Ty, mut pending: Pending, steps: &[Step], depth: usize) {
@@ -192,7 +194,7 @@ impl<'g> Search<'g> {
                 let further = if nth.is_some() { Pending { nth, ..Pending::default() } } else { further };
                 self.inside(Some(*tag), pending, known, |search| {
                     search.hops.last_mut().expect("the list is the last").is_list = true;
-                    search.take_turn(Turn::Entry, element, further, steps, depth);
+                    search.descend(Descent::Entry, element, further, steps, depth);
                 });
             }
             (Ty::Structure { tag, members }, _) => {
@@ -204,7 +206,7 @@ impl<'g> Search<'g> {
             }
             _ if !steps.is_empty() => self.miss(steps, &[]),
             _ if pending.condition.is_some() => {
-                self.problem = Some(("brackets go behind a list or a structure".into(), String::new()))
+                self.problem = Some(Mistake::new("brackets go behind a list or a structure", ""))
             }
             (Ty::Leaf { number, names, .. }, _) => self.inside(Some(Tag::new(0, *number)), pending, None, |search| {
                 search.end(End::Leaf(*number, names.clone()), pending.unsigned_max)
@@ -224,7 +226,7 @@ impl<'g> Search<'g> {
     }
 
     /// The ways on through a member: the steps that are then left, and the condition of the one that it matched.
-    fn ways<'s>(
+    fn steps_after<'s>(
         member: &Member,
         steps: &'s [Step<'s>],
     ) -> impl Iterator<Item = (&'s [Step<'s>], Option<&'s str>)> + use<'s> {
@@ -235,20 +237,21 @@ impl<'g> Search<'g> {
 
     /// A path may leave an alternative's name out. One that ends at a choice gives that name.
     fn choose(&mut self, members: &[Member], pending: Pending, steps: &[Step], depth: usize) {
-        let is_named = !steps.is_empty() && members.iter().any(|member| Self::ways(member, steps).next().is_some());
+        let is_named =
+            !steps.is_empty() && members.iter().any(|member| Self::steps_after(member, steps).next().is_some());
         if !steps.is_empty() {
             self.miss(steps, members);
         }
         for member in members {
-            let turn = || Turn::Alternative(member.name.clone());
+            let descent = || Descent::Alternative(member.name.clone());
             if is_named {
-                for (rest, condition) in Self::ways(member, steps) {
+                for (rest, condition) in Self::steps_after(member, steps) {
                     let pending = Pending { condition: condition.or(pending.condition), ..pending };
-                    self.take_turn(turn(), &member.ty, pending, rest, depth);
+                    self.descend(descent(), &member.ty, pending, rest, depth);
                 }
             } else {
                 let alternative = pending.alternative.or(steps.is_empty().then_some(&member.name));
-                self.take_turn(turn(), &member.ty, Pending { alternative, ..pending }, steps, depth);
+                self.descend(descent(), &member.ty, Pending { alternative, ..pending }, steps, depth);
             }
         }
     }
@@ -257,16 +260,16 @@ impl<'g> Search<'g> {
         if let Some(condition) = condition {
             let has = condition.split_once('=').and_then(|(name, value)| {
                 let member = members.iter().find(|member| is_same_name(name, &member.name))?;
-                Wanted::of_member(self.grammar, member, value).map(Condition::Has)
+                RequiredMember::of_member(self.grammar, member, value).map(Condition::Has)
             });
             match self.hops.last_mut().filter(|hop| hop.condition.is_none()).zip(has) {
                 Some((hop, has)) => hop.condition = Some(has),
                 None => {
-                    self.problem = Some((
+                    self.problem = Some(Mistake::new(
                         format!(
                             "`[{condition}]` is not `[name=value]` for a field of that structure and a value of its type"
                         ),
-                        String::new(),
+                        "",
                     ))
                 }
             }
@@ -276,16 +279,16 @@ impl<'g> Search<'g> {
         }
         self.miss(steps, members);
         for (position, member) in members.iter().enumerate() {
-            for (rest, condition) in Self::ways(member, steps) {
-                let nth = self.place_among_twins(members, position);
+            for (rest, condition) in Self::steps_after(member, steps) {
+                let nth = self.position_among_same_tag(members, position);
                 let found = self.found.len();
-                let turn = Turn::Member { member: member.clone(), depth: self.hops.len(), nth: nth.flatten() };
+                let descent = Descent::Member { member: member.clone(), depth: self.hops.len(), nth: nth.flatten() };
                 let pending = Pending { nth: nth.flatten(), condition, ..Pending::default() };
-                self.take_turn(turn, &member.ty, pending, rest, depth);
+                self.descend(descent, &member.ty, pending, rest, depth);
                 if nth.is_none() && self.found.len() > found {
-                    self.problem = Some((
+                    self.problem = Some(Mistake::new(
                         format!("`{}` cannot be told from its neighbours by its tag", member.name),
-                        "give its path in tags, such as `U16.U2[1]`".into(),
+                        "give its path in tags, such as `U16.U2[1]`",
                     ));
                 }
             }
@@ -293,21 +296,21 @@ impl<'g> Search<'g> {
     }
 
     /// Members without tags of their own may share one. `None` where it is not known which of them this one is.
-    fn place_among_twins(&self, members: &[Member], position: usize) -> Option<Option<usize>> {
+    fn position_among_same_tag(&self, members: &[Member], position: usize) -> Option<Option<usize>> {
         let own = self.grammar.first_tags(&members[position].ty);
         let Some(own) = own else {
             return members[..position].iter().all(|earlier| !earlier.is_optional).then_some(Some(position));
         };
         let shares_a_tag = |other: &Vec<Tag>| other.iter().any(|tag| own.contains(tag));
-        let twins: Vec<(usize, Vec<Tag>)> = (members.iter().enumerate())
+        let same_tag: Vec<(usize, Vec<Tag>)> = (members.iter().enumerate())
             .filter_map(|(at, member)| Some((at, self.grammar.first_tags(&member.ty).filter(shares_a_tag)?)))
             .collect();
         let is_sure = |(at, tags): &(usize, Vec<Tag>)| {
-            tags.len() == 1 && (!members[*at].is_optional || twins.last().is_some_and(|last| last.0 == *at))
+            tags.len() == 1 && (!members[*at].is_optional || same_tag.last().is_some_and(|last| last.0 == *at))
         };
-        match twins.iter().position(|(at, _)| *at == position) {
-            _ if twins.len() == 1 => Some(None),
-            Some(nth) if twins[..=nth].iter().all(is_sure) => Some(Some(nth)),
+        match same_tag.iter().position(|(at, _)| *at == position) {
+            _ if same_tag.len() == 1 => Some(None),
+            Some(nth) if same_tag[..=nth].iter().all(is_sure) => Some(Some(nth)),
             _ => None,
         }
     }

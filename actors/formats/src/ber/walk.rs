@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::condition::Condition;
-use super::defaults::Gap;
-use super::element::{Damage, Element, MAX_DEPTH, TOO_DEEP, Tag, element, head};
+use super::defaults::DefaultedMember;
+use super::element::{Element, MAX_DEPTH, TOO_DEEP, Tag, TlvError, element, head};
 use super::route::{Hop, Target};
 
 /// Tags below this are looked up by index.
@@ -22,7 +22,7 @@ struct Node {
     /// Each field that ends here, with the number of its reading.
     fields: Vec<(usize, usize)>,
     /// The same for the fields that have a default where this structure leaves a member out.
-    defaults: Vec<(Gap, usize, usize)>,
+    defaults: Vec<(DefaultedMember, usize, usize)>,
     edges: Vec<Edge>,
     /// For each tag that is wanted or known, its edges. Large tags are in `sparse`.
     direct: Vec<Option<Box<[u32]>>>,
@@ -50,7 +50,7 @@ struct Edge {
     node: usize,
 }
 
-pub(super) struct Found {
+pub(super) struct Match {
     pub(super) row: u32,
     pub(super) reading: u32,
     pub(super) content: Range<u32>,
@@ -62,7 +62,7 @@ pub(super) struct Walk<'a> {
     nodes: &'a [Node],
     row: u32,
     /// For each field.
-    pub(super) found: Vec<Vec<Found>>,
+    pub(super) found: Vec<Vec<Match>>,
     /// Where each element starts that the grammar does not have. Several ways may come upon the same one.
     unknown: Vec<u32>,
 }
@@ -105,8 +105,8 @@ impl Tree {
         is_new
     }
 
-    pub(super) fn add_default(&mut self, hops: &[Hop], gap: Gap, field: usize, reading: usize) {
-        self.node_at(&hops[..gap.depth]).defaults.push((gap, field, reading));
+    pub(super) fn add_default(&mut self, hops: &[Hop], defaulted: DefaultedMember, field: usize, reading: usize) {
+        self.node_at(&hops[..defaulted.depth]).defaults.push((defaulted, field, reading));
     }
 
     /// Call this once all fields are there.
@@ -195,11 +195,11 @@ impl<'a> Walk<'a> {
     }
 
     #[cold]
-    fn assume_defaults(&mut self, node: &Node, bytes: &[u8], at: usize) {
-        for (_, field, reading) in node.defaults.iter().filter(|(gap, ..)| gap.is_in(bytes, at)) {
+    fn add_defaults(&mut self, node: &Node, bytes: &[u8], at: usize) {
+        for (_, field, reading) in node.defaults.iter().filter(|(defaulted, ..)| defaulted.is_absent_from(bytes, at)) {
             let end = bytes.len() as u32;
             let reading = *reading as u32;
-            self.found[*field].push(Found {
+            self.found[*field].push(Match {
                 row: self.row,
                 reading,
                 content: end..end,
@@ -227,7 +227,7 @@ impl<'a> Walk<'a> {
                 let content = at as u32 + 2..at as u32 + 2 + u32::from(length);
                 at = content.end as usize;
                 if let Shortcut::Take { field, reading, tag } = *shortcut {
-                    self.found[field as usize].push(Found {
+                    self.found[field as usize].push(Match {
                         row: self.row,
                         reading,
                         content,
@@ -237,7 +237,7 @@ impl<'a> Walk<'a> {
                 }
                 continue;
             }
-            let found = element(bytes, at).map_err(Damage::why)?;
+            let found = element(bytes, at).map_err(TlvError::why)?;
             let edges = node.edges_for(found.tag).unwrap_or_else(|| {
                 self.unknown.extend(node.known.is_some().then_some(at as u32));
                 &node.open
@@ -255,7 +255,7 @@ impl<'a> Walk<'a> {
                 let Element { tag, is_constructed, content, .. } = &found;
                 for (field, reading) in &below.fields {
                     let content = content.start as u32..content.end as u32;
-                    self.found[*field].push(Found {
+                    self.found[*field].push(Match {
                         row: self.row,
                         reading: *reading as u32,
                         content,
@@ -272,7 +272,7 @@ impl<'a> Walk<'a> {
             at = found.end;
         }
         if !node.defaults.is_empty() {
-            self.assume_defaults(node, bytes, start);
+            self.add_defaults(node, bytes, start);
         }
         Ok(())
     }

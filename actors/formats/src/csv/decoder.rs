@@ -6,12 +6,12 @@ use std::ops::{Range, RangeInclusive};
 use arrow_array::{ArrayRef, new_null_array};
 
 use super::CsvOptions;
-use super::header::{Header, Layout, other_delimiter};
+use super::header::{ColumnMap, HeaderLine, other_delimiter};
 use super::scan::{Record, Scanner, Span};
-use crate::cells::{Cells, Faults, Texts};
-use crate::decoded::{Decoder, RawRecord, too_long};
-use crate::feed::{Role, Shape};
-use crate::lines::text_start;
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer};
+use crate::input::config::{RecordType, Role};
+use crate::input::decoded::{Decoder, RawRecord, too_long};
+use crate::input::lines::text_start;
 use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
 
 /// Bounds a batch of very short fields.
@@ -19,7 +19,7 @@ const MAX_BATCH_FIELDS: usize = 1 << 19;
 
 pub(crate) struct CsvDecoder<'a> {
     options: &'a CsvOptions,
-    feed: &'a Feed,
+    config: &'a Feed,
     lines_to_skip: usize,
     /// A header record stands above the line of names.
     awaits_header_record: bool,
@@ -28,12 +28,12 @@ pub(crate) struct CsvDecoder<'a> {
     /// Whether the header has a space behind each delimiter, so that one before a text may well be padding too.
     is_padding_in_doubt: bool,
     /// For each shape. One that goes by names is known once they have been read.
-    layouts: Vec<Option<Layout>>,
+    column_maps: Vec<Option<ColumnMap>>,
     next_line: u64,
     /// The fields of the last batch.
     spans: Vec<Span>,
     /// Why its records that have no fields have none, by where they start.
-    quote_faults: BTreeMap<usize, &'static str>,
+    quote_errors: BTreeMap<usize, &'static str>,
 }
 
 impl Decoder for CsvDecoder<'_> {
@@ -50,17 +50,27 @@ impl Decoder for CsvDecoder<'_> {
         }
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let Shape { role, schema, .. } = &self.feed.shapes[shape];
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        let RecordType { role, schema, .. } = &self.config.record_types[record_type];
         let none = |field: &Field| new_null_array(&field.ty.arrow(), rows.len());
-        let Some(layout) = &self.layouts[shape] else { return schema.fields.iter().map(none).collect() };
-        let most = if self.options.extra_columns || *role == Role::Picker { usize::MAX } else { layout.width };
-        let fields_of = |(at, row): (usize, &usize)| match raw.records[*row].cells.clone() {
-            cells if (layout.least..=most).contains(&cells.len()) => {
-                &self.spans[cells.start as usize..cells.end as usize]
+        let Some(column_map) = &self.column_maps[record_type] else { return schema.fields.iter().map(none).collect() };
+        let most =
+            if self.options.extra_columns || *role == Role::Discriminator { usize::MAX } else { column_map.width };
+        let fields_of = |(at, row): (usize, &usize)| match raw.records[*row].index.clone() {
+            index if (column_map.least..=most).contains(&index.len()) => {
+                &self.spans[index.start as usize..index.end as usize]
             }
-            cells => {
-                faults.of_record(at, self.misfit(raw, raw.span(*row), cells.len(), layout.least..=layout.width));
+            index => {
+                errors.add(
+                    at,
+                    self.describe_wrong_width(raw, raw.span(*row), index.len(), column_map.least..=column_map.width),
+                );
                 &[]
             }
         };
@@ -70,17 +80,17 @@ impl Decoder for CsvDecoder<'_> {
             None => none(field),
             Some(column) => {
                 let spans = records.iter().map(|record| record.get(column).copied().unwrap_or_default());
-                self.column(field, spans, &raw.bytes, text, faults)
+                self.column(field, spans, &raw.bytes, text, errors)
             }
         };
-        schema.fields.iter().zip(&layout.columns).map(column).collect()
+        schema.fields.iter().zip(&column_map.columns).map(column).collect()
     }
 
     fn has_quotes(&self) -> bool {
         self.options.dialect.quote.is_some()
     }
 
-    fn adopt(&mut self, raw: &mut RawRecords) -> Result<(), String> {
+    fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), String> {
         if self.awaits_names {
             let names = Scanner::new(&raw.preamble, 0, &self.options.dialect, true).next(&mut self.spans);
             self.read_names(&names.ok_or("its file was read without a header")?, 0, 1, &raw.preamble)?;
@@ -89,42 +99,42 @@ impl Decoder for CsvDecoder<'_> {
             let first = self.spans.len();
             let bytes = &raw.bytes[record.span.start as usize..record.span.end as usize];
             let mut fields = Vec::new();
-            let fault = match Scanner::new(bytes, 0, &self.options.dialect, true).next(&mut fields) {
-                Some(found) if found.end == bytes.len() => found.fault,
+            let error = match Scanner::new(bytes, 0, &self.options.dialect, true).next(&mut fields) {
+                Some(found) if found.end == bytes.len() => found.error,
                 _ => Some("it is not one record"),
             };
-            self.spans.extend(fields.iter().filter(|_| fault.is_none()).map(|span| span.moved(record.span.start)));
-            self.quote_faults.extend(fault.map(|fault| (record.span.start as usize, fault)));
-            record.cells = first as u32..self.spans.len() as u32;
+            self.spans.extend(fields.iter().filter(|_| error.is_none()).map(|span| span.moved(record.span.start)));
+            self.quote_errors.extend(error.map(|error| (record.span.start as usize, error)));
+            record.index = first as u32..self.spans.len() as u32;
         }
         Ok(())
     }
 }
 
 impl<'a> CsvDecoder<'a> {
-    pub(crate) fn new(options: &'a CsvOptions, feed: &'a Feed) -> Self {
-        let layout = |Shape { schema, role, .. }: &Shape| {
-            (!options.goes_by_names(&schema.fields, *role)).then(|| Layout::without_header(schema))
+    pub(crate) fn new(options: &'a CsvOptions, config: &'a Feed) -> Self {
+        let column_map = |RecordType { schema, role, .. }: &RecordType| {
+            (!options.goes_by_names(&schema.fields, *role)).then(|| ColumnMap::without_header(schema))
         };
         Self {
             options,
-            feed,
+            config,
             lines_to_skip: options.lines.skip_lines,
-            awaits_header_record: feed.header().is_some(),
+            awaits_header_record: config.header().is_some(),
             awaits_names: options.header,
             names: Vec::new(),
             is_padding_in_doubt: false,
-            layouts: feed.shapes.iter().map(layout).collect(),
+            column_maps: config.record_types.iter().map(column_map).collect(),
             next_line: 1,
             spans: Vec::new(),
-            quote_faults: BTreeMap::new(),
+            quote_errors: BTreeMap::new(),
         }
     }
 
     fn split(&mut self, scanner: &mut Scanner, input: &[u8]) -> Result<Vec<RawRecord>, String> {
         let mut records = Vec::new();
         self.spans.clear();
-        self.quote_faults.clear();
+        self.quote_errors.clear();
         while records.len() < BATCH_ROWS && self.spans.len() < MAX_BATCH_FIELDS {
             if self.lines_to_skip > 0 || self.options.lines.is_comment(&input[scanner.position..]) {
                 let Some(()) = scanner.skip_line() else { break };
@@ -145,11 +155,11 @@ impl<'a> CsvDecoder<'a> {
                 self.read_names(&record, first, line, input)?;
                 self.lines_to_skip = self.options.skip_after_header;
             } else {
-                if let Some(fault) = record.fault {
-                    self.quote_faults.insert(record.start, fault);
+                if let Some(error) = record.error {
+                    self.quote_errors.insert(record.start, error);
                 }
                 records.push(RawRecord {
-                    cells: first as u32..self.spans.len() as u32,
+                    index: first as u32..self.spans.len() as u32,
                     ..RawRecord::new(record.start..record.end, line)
                 });
             }
@@ -170,13 +180,16 @@ impl<'a> CsvDecoder<'a> {
             String::from_utf8_lossy(&name).into_owned()
         };
         let header =
-            Header { names: self.spans.drain(first..).map(name).collect(), text: &input[record.start..], line };
+            HeaderLine { names: self.spans.drain(first..).map(name).collect(), text: &input[record.start..], line };
         let is_padded = header.names.len() > 1 && header.names[1..].iter().all(|name| name.starts_with(' '));
         self.is_padding_in_doubt = is_padded && !self.options.states_trim;
-        for (shape, layout) in self.feed.shapes.iter().zip(&mut self.layouts).filter(|(_, layout)| layout.is_none()) {
-            let found = Layout::from_header(&shape.schema, &header, &dialect.delimiter)?;
+        for (record_type, column_map) in
+            self.config.record_types.iter().zip(&mut self.column_maps).filter(|(_, column_map)| column_map.is_none())
+        {
+            let found = ColumnMap::from_header(&record_type.schema, &header, &dialect.delimiter)?;
             // A trailer has its type in the same column, and fewer of them.
-            *layout = Some(if shape.role == Role::Picker { Layout { least: 1, ..found } } else { found });
+            *column_map =
+                Some(if record_type.role == Role::Discriminator { ColumnMap { least: 1, ..found } } else { found });
         }
         self.awaits_names = false;
         self.names = input[record.start..record.end].to_vec();
@@ -190,50 +203,56 @@ impl<'a> CsvDecoder<'a> {
         spans: impl ExactSizeIterator<Item = Span> + Clone,
         bytes: &[u8],
         text: Option<&str>,
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> ArrayRef {
-        let cells = Cells { rules: &self.options.rules, local: &self.feed.local };
+        let parser = ColumnParser { value_options: &self.options.value_options, local: &self.config.local };
         let dialect = &self.options.dialect;
         let content = |span: Span| if dialect.trim { bytes[span.range()].trim_ascii() } else { &bytes[span.range()] };
         if self.is_padding_in_doubt && field.ty == Type::Text {
             for (at, _) in spans.clone().enumerate().filter(|(_, span)| bytes[span.range()].starts_with(b" ")) {
                 let help = "set `trim: true` in the format if that is padding, or else `trim: false`";
-                faults.of_field(at, field, &format!("it starts with a space, as the header's names do; {help}"));
+                errors.add_for_field(at, field, &format!("it starts with a space, as the header's names do; {help}"));
             }
         }
         if field.ty != Type::Text || !spans.clone().any(Span::is_escaped) {
-            return cells.column_in(field, spans.map(content), text, faults);
+            return parser.column_in(field, spans.map(content), text, errors);
         }
-        let mut texts = Texts::default();
+        let mut texts = TextBuffer::default();
         for span in spans {
             match content(span) {
-                marker if cells.is_null(field, marker) => {}
+                marker if parser.is_null(field, marker) => {}
                 escaped if span.is_escaped() => dialect.unescape(escaped, &mut texts.bytes),
                 plain => texts.bytes.extend_from_slice(plain),
             }
             texts.end();
         }
-        cells.column_without_markers(field, &texts, faults)
+        parser.column_without_null_if(field, &texts, errors)
     }
 
     #[cold]
-    fn misfit(&self, raw: &RawRecords, span: Range<usize>, found: usize, expected: RangeInclusive<usize>) -> String {
+    fn describe_wrong_width(
+        &self,
+        raw: &RawRecords,
+        span: Range<usize>,
+        found: usize,
+        expected: RangeInclusive<usize>,
+    ) -> String {
         let least = *expected.start();
         let width = *expected.end();
         let range = if least == width { width.to_string() } else { format!("{least} to {width}") };
-        let fault = self
-            .quote_faults
+        let error = self
+            .quote_errors
             .get(&span.start)
-            .map_or_else(|| format!("expected {range} fields, found {found}"), |fault| (*fault).to_owned());
+            .map_or_else(|| format!("expected {range} fields, found {found}"), |error| (*error).to_owned());
         let line = String::from_utf8_lossy(&raw.bytes[span]);
         match other_delimiter(&line, &self.options.dialect.delimiter, |parts| {
             parts.len() > 1 && expected.contains(&parts.len())
         }) {
-            Some(cause) => format!("{fault}: {cause}"),
+            Some(hint) => format!("{error}: {hint}"),
             None if found > width && !self.options.header && !self.options.extra_columns => {
-                format!("{fault}; if more are right, set `extra_columns: true` in the format")
+                format!("{error}; if more are right, set `extra_columns: true` in the format")
             }
-            None => fault,
+            None => error,
         }
     }
 }

@@ -9,7 +9,7 @@ const USUAL_DELIMITERS: [(&str, &str); 4] = [(",", "','"), (";", "';'"), ("\t", 
 const MAX_TITLE_LINES: usize = 50;
 
 /// How the columns of a file map to the schema.
-pub(super) struct Layout {
+pub(super) struct ColumnMap {
     /// How many fields a whole record has.
     pub(super) width: usize,
     /// How many it has at least, when it lacks the optional ones at its end.
@@ -19,7 +19,7 @@ pub(super) struct Layout {
 }
 
 /// The line that should be the header.
-pub(super) struct Header<'a> {
+pub(super) struct HeaderLine<'a> {
     pub(super) names: Vec<String>,
     /// From this line on.
     pub(super) text: &'a [u8],
@@ -36,7 +36,7 @@ fn column_name(field: &Field) -> Option<&str> {
     field.input.position.is_none().then(|| field.column_name())
 }
 
-impl Layout {
+impl ColumnMap {
     fn new(schema: &Schema, width: usize, columns: Vec<Option<usize>>) -> Self {
         let is_optional = |column: &usize| {
             let mut fields = schema.fields.iter().zip(&columns).filter(|(_, its)| **its == Some(*column)).peekable();
@@ -59,7 +59,7 @@ impl Layout {
         Self { width: columns.iter().flatten().max().map_or(1, |last| last + 1), least, columns }
     }
 
-    pub(super) fn from_header(schema: &Schema, header: &Header, delimiter: &str) -> Result<Self, String> {
+    pub(super) fn from_header(schema: &Schema, header: &HeaderLine, delimiter: &str) -> Result<Self, String> {
         let names: Vec<String> = header.names.iter().map(|name| normalised(name)).collect();
         if names.len() > MAX_COLUMNS {
             return Err(format!("the header is past the limit of {MAX_COLUMNS} columns"));
@@ -87,20 +87,20 @@ impl Layout {
         } else if missing.is_empty() {
             return Ok(Self::new(schema, names.len(), columns));
         }
-        Err(format!("the header has no column `{}`: {}", missing.join("`, `"), cause(schema, header, delimiter, found)))
+        Err(format!("the header has no column `{}`: {}", missing.join("`, `"), hint(schema, header, delimiter, found)))
     }
 }
 
 /// Why the header has only so many of the schema's columns.
-fn cause(schema: &Schema, header: &Header, delimiter: &str, found: usize) -> String {
+fn hint(schema: &Schema, header: &HeaderLine, delimiter: &str, found: usize) -> String {
     let text = String::from_utf8_lossy(header.text).replace("\r\n", "\n");
     let lines: Vec<&str> = text.split(['\n', '\r']).take(MAX_TITLE_LINES).collect();
     let wanted: Vec<String> = schema.fields.iter().filter_map(column_name).map(normalised).collect();
     let has_more = |parts: &[&str]| parts.iter().filter(|part| wanted.contains(&normalised(part))).count() > found;
     let is_header =
         |line: &&str| has_more(&parts(line, delimiter)) || other_delimiter(line, delimiter, has_more).is_some();
-    if let Some(cause) = other_delimiter(lines[0], delimiter, has_more) {
-        cause
+    if let Some(hint) = other_delimiter(lines[0], delimiter, has_more) {
+        hint
     } else if let Some(title) = lines[1..].iter().position(is_header) {
         let before = header.line + title as u64;
         format!("line {} seems to be the header; set `skip_lines: {before}` in the format", before + 1)

@@ -13,13 +13,12 @@ mod tests;
 
 use std::ops::Range;
 
-use millrace_config::Node;
+use millrace_config::{Mistake, Node};
 
 use crate::Field;
-use crate::cells::Rules;
-use crate::feed::Role;
-use crate::format::{Mistake, mistake};
-use crate::lines::{LineOptions, MAX_SKIPPED_LINES, mark_length};
+use crate::input::columns::ValueOptions;
+use crate::input::config::Role;
+use crate::input::lines::{LineOptions, MAX_SKIPPED_LINES, bom_length};
 use dialect::Dialect;
 use scan::Scanner;
 
@@ -40,19 +39,27 @@ pub(crate) struct CsvOptions {
     extra_columns: bool,
     /// Whether the app says what spaces around a field mean.
     states_trim: bool,
-    pub(crate) rules: Rules,
+    pub(crate) value_options: ValueOptions,
 }
 
 impl Default for CsvOptions {
     fn default() -> Self {
-        let (dialect, lines, rules) = Default::default();
-        Self { header: true, dialect, lines, skip_after_header: 0, extra_columns: false, states_trim: false, rules }
+        let (dialect, lines, value_options) = Default::default();
+        Self {
+            header: true,
+            dialect,
+            lines,
+            skip_after_header: 0,
+            extra_columns: false,
+            states_trim: false,
+            value_options,
+        }
     }
 }
 
 impl CsvOptions {
     pub(crate) fn read(node: &Node) -> Option<Self> {
-        let options = node.fields(&[&OPTIONS[..], &LineOptions::OPTIONS, &Rules::OPTIONS].concat())?;
+        let options = node.fields(&[&OPTIONS[..], &LineOptions::OPTIONS, &ValueOptions::OPTIONS].concat())?;
         let header = options.or("header", true, Node::boolean);
         let dialect = Dialect::read(options);
         let skip_after_header = options.or("skip_after_header", 0, |lines| match header {
@@ -61,11 +68,11 @@ impl CsvOptions {
         });
         let extra_columns = options.or("extra_columns", false, Node::boolean);
         let lines = LineOptions::read(options);
-        let rules = Rules::read(options);
+        let value_options = ValueOptions::read(options);
         let dialect = dialect?;
-        let mut rules = rules?;
+        let mut value_options = value_options?;
         if dialect.has_backslashes() {
-            rules.null_if.push(r"\N".to_owned());
+            value_options.null_if.push(r"\N".to_owned());
         }
         Some(Self {
             header: header?,
@@ -74,27 +81,27 @@ impl CsvOptions {
             skip_after_header: skip_after_header?,
             extra_columns: extra_columns?,
             states_trim: options.get("trim").is_some(),
-            rules,
+            value_options,
         })
     }
 
     /// Whether the line of names says where these fields are.
     fn goes_by_names(&self, fields: &[Field], role: Role) -> bool {
-        self.header && (role == Role::Records || role == Role::Picker && fields[0].input.column.is_some())
+        self.header && (role == Role::Data || role == Role::Discriminator && fields[0].input.column.is_some())
     }
 
     pub(crate) fn check(&self, field: &Field, role: Role) -> Result<(), Mistake> {
         if field.input.column.is_some() && !self.goes_by_names(std::slice::from_ref(field), role) {
-            return mistake(
+            return Err(Mistake::new(
                 format!("`{}` has a `column`, which needs a header line above it", field.name),
                 "give it a `position`",
-            );
+            ));
         }
         Ok(())
     }
 
     pub(crate) fn records_in<'a>(&'a self, text: &'a [u8], is_settled: bool) -> impl Iterator<Item = Range<usize>> {
-        let mut scanner = Scanner::new(text, mark_length(text), &self.dialect, is_settled);
+        let mut scanner = Scanner::new(text, bom_length(text), &self.dialect, is_settled);
         let mut spans = Vec::new();
         let mut lines_to_skip = self.lines.skip_lines;
         let mut awaits_names = self.header;

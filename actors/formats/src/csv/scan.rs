@@ -6,7 +6,7 @@ use memchr::{memchr2, memchr3};
 use wide::u8x16;
 
 use super::dialect::Dialect;
-use crate::lines::line_at;
+use crate::input::lines::line_at;
 use crate::{BATCH_ROWS, MAX_RECORD_BYTES};
 
 /// Where a field's content is, without the quotes around it.
@@ -51,13 +51,13 @@ pub(super) struct Record {
     /// How many lines it takes.
     pub(super) lines: u64,
     /// Why its quotes cannot be trusted. It then has no fields, and ends with the line on which its first quote opens.
-    pub(super) fault: Option<&'static str>,
+    pub(super) error: Option<&'static str>,
 }
 
 impl Record {
     #[inline]
     pub(super) fn is_empty(&self, fields: &[Span], input: &[u8]) -> bool {
-        self.fault.is_none() && fields.iter().all(|span| input[span.range()].trim_ascii().is_empty())
+        self.error.is_none() && fields.iter().all(|span| input[span.range()].trim_ascii().is_empty())
     }
 }
 
@@ -142,7 +142,7 @@ impl<'a> Scanner<'a> {
             } else {
                 return self.next_with_care(spans, first_span);
             }
-            return Some(Record { start, end: at, lines: 1, fault: None });
+            return Some(Record { start, end: at, lines: 1, error: None });
         }
     }
 
@@ -151,7 +151,7 @@ impl<'a> Scanner<'a> {
     fn next_with_care(&mut self, spans: &mut Vec<Span>, first_span: usize) -> Option<Record> {
         spans.truncate(first_span);
         let record = if self.position < self.input.len() { self.careful_record(spans) } else { None };
-        if record.as_ref().is_none_or(|record| record.fault.is_some()) {
+        if record.as_ref().is_none_or(|record| record.error.is_some()) {
             spans.truncate(first_span);
         }
         self.look_from(self.position);
@@ -161,9 +161,9 @@ impl<'a> Scanner<'a> {
     fn careful_record(&mut self, spans: &mut Vec<Span>) -> Option<Record> {
         let start = self.position;
         let first_span = spans.len();
-        let (end, fault) = match self.fields(spans)? {
+        let (end, error) = match self.fields(spans)? {
             Ok(end) => (end, None),
-            Err(fault) => (self.give_up(&spans[first_span..], fault)?, Some(fault)),
+            Err(error) => (self.give_up(&spans[first_span..], error)?, Some(error)),
         };
         let lines = 1 + line_ends(&self.input[start..end]);
         self.position = match self.input[end..] {
@@ -172,18 +172,18 @@ impl<'a> Scanner<'a> {
             [] => end,
             _ => end + 1,
         };
-        Some(Record { start, end, lines, fault })
+        Some(Record { start, end, lines, error })
     }
 
     /// Where a faulty record ends. A stray quote must not swallow the lines after it, so that is on its own line.
     #[cold]
-    fn give_up(&mut self, fields: &[Span], fault: &'static str) -> Option<usize> {
+    fn give_up(&mut self, fields: &[Span], error: &'static str) -> Option<usize> {
         let input = self.input;
         let is_quoted = |start: &usize| *start > self.position && Some(input[start - 1]) == self.dialect.quote;
         let last_end = fields.last().map_or(self.position, |span| span.range().end);
         let opening = fields.iter().map(|span| span.range().start).find(is_quoted).unwrap_or(last_end);
         let spanning = fields.iter().filter(|span| memchr2(b'\n', b'\r', &input[span.range()]).is_some());
-        self.dead_ends.extend(spanning.take(MAX_DEAD_ENDS).map(|span| (span.start, fault)));
+        self.dead_ends.extend(spanning.take(MAX_DEAD_ENDS).map(|span| (span.start, error)));
         self.found_or_end(opening, memchr2(b'\n', b'\r', &input[opening..]))
     }
 
@@ -214,9 +214,9 @@ impl<'a> Scanner<'a> {
                 at = span.range().end;
             }
             if !self.dead_ends.is_empty()
-                && let Some(fault) = spans.last().and_then(|span| self.dead_ends.get(&span.start))
+                && let Some(error) = spans.last().and_then(|span| self.dead_ends.get(&span.start))
             {
-                return Some(Err(fault));
+                return Some(Err(error));
             }
             match &self.input[at..] {
                 rest if rest.starts_with(delimiter) => at += delimiter.len(),

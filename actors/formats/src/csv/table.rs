@@ -2,7 +2,7 @@
 
 use super::dialect::Dialect;
 use super::scan::{Scanner, Span};
-use crate::lines::mark_length;
+use crate::input::lines::bom_length;
 
 pub struct TextRow {
     /// Where it starts, from 1.
@@ -23,7 +23,7 @@ pub fn text_rows(text: &str, delimiter: char, is_whole: bool) -> Vec<TextRow> {
         }
         String::from_utf8_lossy(&bytes).into_owned()
     };
-    let mut scanner = Scanner::new(text, mark_length(text), &dialect, is_whole);
+    let mut scanner = Scanner::new(text, bom_length(text), &dialect, is_whole);
     let mut rows = Vec::new();
     let mut spans = Vec::new();
     let mut line = 1;

@@ -153,7 +153,7 @@ fn scanned(input: &[u8], cut: usize, dialect: &Dialect) -> Option<Vec<Vec<Vec<u8
         let mut scanner = Scanner::new(seen, position, dialect, is_last);
         let mut spans = Vec::new();
         while let Some(record) = scanner.next(&mut spans) {
-            record.fault.is_none().then_some(())?;
+            record.error.is_none().then_some(())?;
             let fields = spans.drain(..).map(|span| {
                 let text = &input[span.range()];
                 let mut unescaped = Vec::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::typing::is_value;
-use super::{Column, Found, MAX_RECORDS, yaml_text};
+use super::{Column, MAX_RECORDS, Sample, yaml_text};
 use crate::{TextRow, text_rows};
 
 /// Where two fit alike, the first wins: a comma is the likeliest to stand within a value.
@@ -35,13 +35,13 @@ fn is_title(row: &TextRow, width: usize) -> bool {
 }
 
 /// Whether it has words in most of the columns in which all others have numbers or times, as a total or a row of units has.
-fn is_odd(row: &TextRow, others: &[&TextRow]) -> bool {
+fn is_outlier(row: &TextRow, others: &[&TextRow]) -> bool {
     let is_numeric = |at: &usize| others.iter().all(|other| is_value(other.values[*at].trim()));
     let numeric = Vec::from_iter((0..row.values.len()).filter(is_numeric).map(|at| row.values[at].trim()));
-    let misfits = Vec::from_iter(numeric.iter().filter(|value| !is_value(value)));
+    let exceptions = Vec::from_iter(numeric.iter().filter(|value| !is_value(value)));
     others.len() > 1
-        && 2 * misfits.len() >= numeric.len()
-        && misfits.len() > 1
+        && 2 * exceptions.len() >= numeric.len()
+        && exceptions.len() > 1
         && row.values.iter().any(|value| value.contains(char::is_alphabetic))
 }
 
@@ -55,7 +55,7 @@ fn is_header(first: &TextRow, rest: &[TextRow]) -> bool {
     !names().any(|(_, name)| is_value(name)) && (is_repeated_whole || !names().any(|name| comes_again(&name)))
 }
 
-pub(super) fn find(text: &str, is_whole: bool) -> Found {
+pub(super) fn find(text: &str, is_whole: bool) -> Sample {
     let scanned = &text[..text.floor_char_boundary(MAX_SCANNED_BYTES)];
     let splits = DELIMITERS
         .into_iter()
@@ -86,11 +86,11 @@ pub(super) fn find(text: &str, is_whole: bool) -> Found {
     }
     for is_last in [false, true] {
         let ends = if is_last { records.split_last() } else { records.split_first() };
-        if let Some((odd, others)) = ends.filter(|(row, others)| is_odd(row, others)) {
+        if let Some((outlier, others)) = ends.filter(|(row, others)| is_outlier(row, others)) {
             let options = if is_last { "`trailer`" } else { "`skip_after_header` and `header`" };
             notes.push(format!(
                 "Line {} is unlike the records, and is taken for one. See {options} in the manual.",
-                odd.line
+                outlier.line
             ));
             records = others.to_vec();
         }
@@ -117,7 +117,7 @@ pub(super) fn find(text: &str, is_whole: bool) -> Found {
         is_spaced.then(|| ("trim", "true".to_owned())),
         (skipped > 0).then(|| ("skip_lines", skipped.to_string())),
     ];
-    Found {
+    Sample {
         format: "csv",
         options: options.into_iter().flatten().collect(),
         columns: (0..width).map(column).collect(),
@@ -125,10 +125,10 @@ pub(super) fn find(text: &str, is_whole: bool) -> Found {
     }
 }
 
-fn whole_lines(text: &str) -> Found {
+fn whole_lines(text: &str) -> Sample {
     let values = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_RECORDS).map(str::to_owned).collect();
     let note = "No delimiter was found, so each line is one field. For columns at fixed places, see the example `fixed-width`.";
-    Found {
+    Sample {
         format: "line",
         options: Vec::new(),
         columns: vec![Column { label: "line".into(), place: None, values }],

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Column, Found, MAX_BYTES, MAX_RECORDS, yaml_text};
+use super::{Column, MAX_BYTES, MAX_RECORDS, Sample, yaml_text};
 use crate::schema::field_options::MAX_COLUMNS;
 
 /// What lies deeper is text that holds JSON.
@@ -77,7 +77,7 @@ fn longest_list<'a>(json: &'a str, path: String, depth: usize) -> Option<(String
 }
 
 /// Nothing where the text only starts like JSON.
-pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Found>, String> {
+pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Sample>, String> {
     let lines = Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()).take(MAX_RECORDS));
     let objects = Vec::from_iter(lines.iter().filter_map(|line| serde_json::from_str::<Members>(line).ok()));
     let (format, options, records) = match longest_list(text, String::new(), 0) {
@@ -98,6 +98,6 @@ pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Found>, String> 
     };
     match columns(&records) {
         columns if columns.is_empty() => Err("its objects have no members".into()),
-        columns => Ok(Some(Found { format, options, columns, notes: Vec::new() })),
+        columns => Ok(Some(Sample { format, options, columns, notes: Vec::new() })),
     }
 }

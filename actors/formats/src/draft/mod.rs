@@ -12,8 +12,9 @@ use std::io::Read;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::Compression;
+use crate::input::archives;
 use crate::schema::field_options::MAX_COLUMNS;
-use crate::{Compression, archives};
 use typing::Guess;
 
 /// How much of a file is looked at. A JSON document must fit whole.
@@ -44,7 +45,7 @@ pub struct DraftField {
 type Options = Vec<(&'static str, String)>;
 
 /// What a file has, before anything is said of types.
-struct Found {
+struct Sample {
     format: &'static str,
     options: Options,
     columns: Vec<Column>,
@@ -148,7 +149,7 @@ impl Draft {
     }
 }
 
-impl Found {
+impl Sample {
     fn into_draft(mut self) -> Draft {
         let values = || self.columns.iter().flat_map(|column| &column.values);
         let has_decimal_comma = self.format == "csv" && typing::has_decimal_comma(values());

@@ -58,20 +58,20 @@ pub(super) fn has_decimal_comma<'a>(values: impl Iterator<Item = &'a String> + C
     any_with(',') && !any_with('.')
 }
 
-struct Evidence<'a> {
+struct ColumnSample<'a> {
     words: Vec<&'a str>,
     /// None is empty.
     values: Vec<&'a str>,
 }
 
 /// A type, its `format`, and what to tell the user.
-type Verdict = (Type, Option<String>, String);
+type Proposal = (Type, Option<String>, String);
 
-fn text(why: &str) -> Option<Verdict> {
+fn text(why: &str) -> Option<Proposal> {
     Some((Type::Text, None, why.to_owned()))
 }
 
-impl Evidence<'_> {
+impl ColumnSample<'_> {
     fn is_named(&self, words: &str) -> bool {
         words.split(' ').any(|word| self.words.contains(&word))
     }
@@ -79,20 +79,20 @@ impl Evidence<'_> {
     /// What to say of the values that do not fit, unless there are too many.
     fn mostly(&self, fits: impl Fn(&str) -> bool) -> Option<String> {
         let allowed = self.values.len() / TOLERANCE;
-        let misfits = Vec::from_iter(self.values.iter().filter(|value| !fits(value)).take(allowed + 1));
-        (misfits.len() <= allowed).then(|| match misfits.first() {
-            Some(first) => format!("{} will be rejected, such as `{}`", misfits.len(), excerpt(first)),
+        let exceptions = Vec::from_iter(self.values.iter().filter(|value| !fits(value)).take(allowed + 1));
+        (exceptions.len() <= allowed).then(|| match exceptions.first() {
+            Some(first) => format!("{} will be rejected, such as `{}`", exceptions.len(), excerpt(first)),
             None => String::new(),
         })
     }
 
-    fn in_format(&self, ty: Type, pattern: &str) -> Option<Verdict> {
+    fn in_format(&self, ty: Type, pattern: &str) -> Option<Proposal> {
         let format = TimeFormat::new(pattern).ok()?;
         let local = LocalTime::from(&TimeZone::UTC);
         Some((ty, Some(pattern.to_owned()), self.mostly(|value| format.time(value.as_bytes(), &local).is_ok())?))
     }
 
-    fn time(&self) -> Option<Verdict> {
+    fn time(&self) -> Option<Proposal> {
         let is_compact = |length| {
             self.mostly(|value| value.len() == length && ["19", "20"].iter().any(|century| value.starts_with(century)))
                 .is_some()
@@ -119,7 +119,7 @@ impl Evidence<'_> {
         })
     }
 
-    fn epoch(&self) -> Option<Verdict> {
+    fn epoch(&self) -> Option<Proposal> {
         [("epoch_seconds", 1), ("epoch_millis", 1000)].into_iter().find_map(|(format, scale)| {
             let is_usual = |value: &str| {
                 !value.starts_with(['0', '+'])
@@ -135,7 +135,7 @@ impl Evidence<'_> {
         })
     }
 
-    fn number(&self, mark: char) -> Option<Verdict> {
+    fn number(&self, mark: char) -> Option<Proposal> {
         let note = self.mostly(|value| digits(value, mark).is_some())?;
         let numbers = || self.values.iter().filter_map(|value| digits(value, mark));
         let width = numbers().map(|(whole, _)| whole.len()).max()?;
@@ -171,7 +171,7 @@ impl Evidence<'_> {
         }
     }
 
-    fn verdict(&self, mark: char) -> Option<Verdict> {
+    fn propose(&self, mark: char) -> Option<Proposal> {
         let is_bool = |value: &&str| ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
         self.values.first()?;
         let flag = self.values.iter().all(is_bool).then(|| (Type::Bool, None, String::new()));
@@ -187,12 +187,12 @@ pub(super) fn guess(name: &str, values: &[String], has_decimal_comma: bool) -> G
     let filled = values.iter().map(|value| value.trim()).filter(|value| !value.is_empty());
     let (mut nulls, values): (Vec<_>, Vec<_>) =
         filled.partition(|value| NULLS.iter().any(|null| value.eq_ignore_ascii_case(null)));
-    let evidence = Evidence { words: name.split('_').collect(), values };
+    let sample = ColumnSample { words: name.split('_').collect(), values };
     let (ty, format, note) =
-        evidence.verdict(if has_decimal_comma { ',' } else { '.' }).unwrap_or((Type::Text, None, String::new()));
+        sample.propose(if has_decimal_comma { ',' } else { '.' }).unwrap_or((Type::Text, None, String::new()));
     // Switches write 0 for a time that never came.
     nulls.extend(
-        (format.as_ref().is_some_and(|format| format.starts_with("epoch")) && evidence.values.contains(&"0"))
+        (format.as_ref().is_some_and(|format| format.starts_with("epoch")) && sample.values.contains(&"0"))
             .then_some("0"),
     );
     nulls.sort_unstable();
@@ -202,7 +202,7 @@ pub(super) fn guess(name: &str, values: &[String], has_decimal_comma: bool) -> G
         format.map(|format| ("format", yaml_text(&format))),
         (ty != Type::Text && !nulls.is_empty()).then_some(("null_if", null_if)),
     ];
-    let example = evidence.values.first().map_or("always empty".to_owned(), |value| excerpt(value));
+    let example = sample.values.first().map_or("always empty".to_owned(), |value| excerpt(value));
     Guess {
         ty,
         options: options.into_iter().flatten().collect(),

@@ -7,9 +7,9 @@ use memchr::{memchr, memmem};
 use serde_json::{Map, Value};
 
 use super::{BEGIN_STRING, BODY_LENGTH, CHECKSUM, DATA_FIELDS, FixOptions, Tag, checksum};
-use crate::cells::{Cells, Faults, Rules, Texts};
-use crate::decoded::{Decoder, RawRecord, too_long};
-use crate::lines::text_start;
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, ValueOptions};
+use crate::input::decoded::{Decoder, RawRecord, too_long};
+use crate::input::lines::text_start;
 use crate::value::excerpt;
 use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
 
@@ -23,7 +23,7 @@ type Pair<'m> = (Tag, &'m [u8]);
 
 pub(crate) struct FixDecoder<'a> {
     options: &'a FixOptions,
-    feed: &'a Feed,
+    config: &'a Feed,
     messages: u64,
     has_begun: bool,
 }
@@ -159,7 +159,7 @@ impl FixOptions {
 }
 
 /// Appends the value as other formats spell it. What is not spelled as FIX has it stays as it is.
-fn respell(field: &Field, value: &[u8], out: &mut Vec<u8>) {
+fn convert(field: &Field, value: &[u8], out: &mut Vec<u8>) {
     let starts_with_day = field.input.format.is_none() && value.get(..8).and_then(number).is_some();
     match (field.ty, value) {
         _ if field.input.null_if.iter().any(|marker| marker.as_bytes() == value) => {}
@@ -181,8 +181,8 @@ fn respell(field: &Field, value: &[u8], out: &mut Vec<u8>) {
 }
 
 impl<'a> FixDecoder<'a> {
-    pub(crate) fn new(options: &'a FixOptions, feed: &'a Feed) -> Self {
-        Self { options, feed, messages: 0, has_begun: false }
+    pub(crate) fn new(options: &'a FixOptions, config: &'a Feed) -> Self {
+        Self { options, config, messages: 0, has_begun: false }
     }
 }
 
@@ -214,10 +214,16 @@ impl Decoder for FixDecoder<'_> {
         next_start(input.get(1..)?).map(|at| at + 1)
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let fields = &self.feed.shapes[shape].schema.fields;
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        let fields = &self.config.record_types[record_type].schema.fields;
         let tags = Vec::from_iter(fields.iter().map(|field| self.options.tag_of(field).ok()));
-        let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::default()));
+        let mut texts = Vec::from_iter(fields.iter().map(|_| TextBuffer::default()));
         let mut pairs = Vec::new();
         let mut is_seen = vec![false; fields.len()];
         for (at, row) in rows.iter().enumerate() {
@@ -226,19 +232,21 @@ impl Decoder for FixDecoder<'_> {
             let pick = |tag: Tag, value: &[u8]| {
                 for position in (0..tags.len()).filter(|position| tags[*position] == Some(tag)) {
                     match std::mem::replace(&mut is_seen[position], true) {
-                        true => {
-                            faults.of_field(at, &fields[position], "its tag is repeated; declare that under `groups`")
-                        }
-                        false => respell(&fields[position], value, &mut texts[position].bytes),
+                        true => errors.add_for_field(
+                            at,
+                            &fields[position],
+                            "its tag is repeated; declare that under `groups`",
+                        ),
+                        false => convert(&fields[position], value, &mut texts[position].bytes),
                     }
                 }
             };
             let read =
                 self.options.checked(raw.slice(*row), &mut pairs).and_then(|()| self.options.visit(&pairs, pick));
-            read.unwrap_or_else(|fault| faults.of_record(at, fault));
-            texts.iter_mut().for_each(Texts::end);
+            read.unwrap_or_else(|error| errors.add(at, error));
+            texts.iter_mut().for_each(TextBuffer::end);
         }
-        let cells = Cells { rules: &Rules::default(), local: &self.feed.local };
-        fields.iter().zip(&texts).map(|(field, texts)| cells.column_of(field, texts, faults)).collect()
+        let parser = ColumnParser { value_options: &ValueOptions::default(), local: &self.config.local };
+        fields.iter().zip(&texts).map(|(field, texts)| parser.column_of(field, texts, errors)).collect()
     }
 }

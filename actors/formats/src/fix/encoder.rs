@@ -7,8 +7,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use serde_json::value::RawValue;
 
+use millrace_config::Mistake;
+
 use super::{BEGIN_STRING, BODY_LENGTH, CHECKSUM, DATA_FIELDS, FixOptions, MESSAGE_TYPE, SOH, Tag, checksum};
-use crate::format::{Mistake, mistake};
 use crate::output::Encoder;
 use crate::value::Printer;
 use crate::{Malformed, Schema, Type};
@@ -80,7 +81,7 @@ impl Body<'_> {
 }
 
 /// From the printer's spelling to that of FIX. A time has no fraction, or one of three or six digits.
-fn respell(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Result<(), String> {
+fn convert(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Result<(), String> {
     match ty {
         Type::Bool => *text = vec![if column.as_boolean().value(row) { b'Y' } else { b'N' }],
         Type::Bytes => *text = column.as_binary_view().value(row).to_vec(),
@@ -106,19 +107,19 @@ impl FixEncoder {
         for (position, field) in schema.fields.iter().enumerate() {
             let tag = options.tag_of(&crate::Field::new(&field.name, field.ty))?;
             if [BEGIN_STRING, BODY_LENGTH, CHECKSUM].contains(&tag) || DATA_FIELDS.iter().any(|data| data.0 == tag) {
-                return mistake(
+                return Err(Mistake::new(
                     format!("tag {tag} is written without a column"),
                     format!("leave `{}` out", field.name),
-                );
+                ));
             } else if columns.iter().any(|(.., known)| *known == tag) {
-                return mistake(format!("two columns have the tag {tag}"), "");
+                return Err(Mistake::new(format!("two columns have the tag {tag}"), ""));
             }
             columns.push((position, field.ty, tag));
         }
         columns.sort_by_key(|(.., tag)| *tag != MESSAGE_TYPE);
         match columns.first() {
             Some((.., MESSAGE_TYPE)) => Ok(Self { options: options.clone(), columns }),
-            _ => mistake("a message needs its type", "add a column, and give it the tag 35"),
+            _ => Err(Mistake::new("a message needs its type", "add a column, and give it the tag 35")),
         }
     }
 
@@ -133,7 +134,7 @@ impl FixEncoder {
             } else if text.is_empty() {
                 continue;
             }
-            respell(ty, &columns[position], row, &mut text)?;
+            convert(ty, &columns[position], row, &mut text)?;
             if self.options.groups.contains_key(&tag) { body.group(tag, &text)? } else { body.pair(tag, &text)? }
         }
         Ok(body)

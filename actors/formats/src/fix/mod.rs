@@ -7,9 +7,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use millrace_config::{Node, all};
+use millrace_config::{Mistake, Node, all};
 
-use crate::format::{Mistake, mistake};
 use crate::{Field, Type};
 
 pub(crate) use decoder::FixDecoder;
@@ -83,7 +82,7 @@ fn checksum(bytes: &[u8], delimiter: u8, stand_ins: usize) -> u8 {
 }
 
 /// The field that tells a message's type.
-pub(crate) fn picker() -> Field {
+pub(crate) fn discriminator() -> Field {
     Field::new(MESSAGE_TYPE.to_string(), Type::Text)
 }
 
@@ -119,9 +118,12 @@ impl FixOptions {
     pub(crate) fn tag_of(&self, field: &Field) -> Result<Tag, Mistake> {
         let name = field.column_name();
         match self.tag_named(name) {
-            None => mistake(format!("`{name}` has no tag"), format!("add `{name}: NUMBER` to the format's `tags`")),
+            None => Err(Mistake::new(
+                format!("`{name}` has no tag"),
+                format!("add `{name}: NUMBER` to the format's `tags`"),
+            )),
             Some(tag) if self.groups.contains_key(&tag) && field.ty != Type::Text => {
-                mistake(format!("`{name}` is a repeating group, which is text: a JSON list"), "")
+                Err(Mistake::new(format!("`{name}` is a repeating group, which is text: a JSON list"), ""))
             }
             Some(tag) => Ok(tag),
         }

@@ -4,54 +4,65 @@ use std::collections::BTreeMap;
 
 use arrow_array::ArrayRef;
 
-use super::joined::{Inspector, Norm};
+use super::joined::{JoinedLineFinder, UsualLength};
 use super::slicer::width;
 use super::{Content, FixedOptions, Framing};
-use crate::cells::Faults;
-use crate::decoded::{Decoder, RawRecord, too_long};
-use crate::feed::Role;
-use crate::lines::Lines;
+use crate::input::columns::RowErrors;
+use crate::input::config::Role;
+use crate::input::decoded::{Decoder, RawRecord, too_long};
+use crate::input::lines::Lines;
 use crate::value::integer;
 use crate::{BATCH_ROWS, Feed, MAX_RECORD_BYTES, RawRecords};
 
 pub(crate) struct FixedDecoder<'a> {
     options: &'a FixedOptions,
-    feed: &'a Feed,
+    config: &'a Feed,
     lines: Option<Lines<'a>>,
     /// How many bytes and records have been taken.
     offset: u64,
     count: u64,
     /// By shape, those of the last batch that have shown a line to be two. A replay has only the rejected lines, so it
     /// cannot work them out again.
-    norms: BTreeMap<usize, Norm>,
+    usual_lengths: BTreeMap<usize, UsualLength>,
 }
 
 impl<'a> FixedDecoder<'a> {
-    pub(crate) fn new(options: &'a FixedOptions, feed: &'a Feed) -> Self {
-        Self { options, feed, lines: options.lines().map(Lines::new), offset: 0, count: 0, norms: BTreeMap::new() }
+    pub(crate) fn new(options: &'a FixedOptions, config: &'a Feed) -> Self {
+        Self {
+            options,
+            config,
+            lines: options.lines().map(Lines::new),
+            offset: 0,
+            count: 0,
+            usual_lengths: BTreeMap::new(),
+        }
     }
 
     /// Read as one line, such a file would lose all records but the first.
     fn may_lack_line_ends(&self, file: &[u8]) -> bool {
-        let widest = || self.feed.shapes.iter().map(|shape| width(&shape.schema.fields)).max().unwrap_or(0);
+        let widest =
+            || self.config.record_types.iter().map(|record_type| width(&record_type.schema.fields)).max().unwrap_or(0);
         self.options.finds_joined_lines && memchr::memchr2(b'\n', b'\r', file).is_none() && file.len() >= 2 * widest()
     }
 
-    fn reject_joined_lines(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) {
-        let inspector = Inspector { options: self.options, feed: self.feed, shape };
-        let Some(norm) = self.norms.get(&shape).copied().or_else(|| inspector.norm(raw, rows)) else { return };
-        for at in inspector.joined(norm, raw, rows) {
+    fn reject_joined_lines(&mut self, record_type: usize, raw: &RawRecords, rows: &[usize], errors: &mut RowErrors) {
+        let finder = JoinedLineFinder { options: self.options, config: self.config, record_type };
+        let Some(usual) = self.usual_lengths.get(&record_type).copied().or_else(|| finder.usual_length(raw, rows))
+        else {
+            return;
+        };
+        for at in finder.joined(usual, raw, rows) {
             let help = "if lines may be this long, set `line_length` in the format";
-            faults.of_record(at, format!("it seems to be two records that have run together; {help}"));
-            self.norms.insert(shape, norm);
+            errors.add(at, format!("it seems to be two records that have run together; {help}"));
+            self.usual_lengths.insert(record_type, usual);
         }
     }
 
     /// The length of the record at the front, once that is known.
     fn length(&self, rest: &[u8], at: u64) -> Result<Option<usize>, String> {
         let (offset, length, add) = match self.options.framing {
-            Framing::Stated { offset, length, add } => (offset, length, add),
-            Framing::Every(length) => return Ok(Some(length)),
+            Framing::LengthField { offset, length, add } => (offset, length, add),
+            Framing::FixedLength(length) => return Ok(Some(length)),
             Framing::Lines(_) => unreachable!("lines are found by their ends"),
         };
         let Some(stated) = rest.get(offset..offset + length) else { return Ok(None) };
@@ -68,7 +79,7 @@ impl<'a> FixedDecoder<'a> {
 
 impl Decoder for FixedDecoder<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
-        self.norms.clear();
+        self.usual_lengths.clear();
         if self.offset == 0 && is_last && self.may_lack_line_ends(input) {
             return Err(
                 "it has no line end, and room for several records; set `record_length` in the format, or `line_length`"
@@ -89,7 +100,7 @@ impl Decoder for FixedDecoder<'_> {
             let length = match self.length(rest, at)? {
                 Some(length) if length <= rest.len() => length,
                 _ if !is_last => break,
-                _ if self.options.content == Content::Whole => rest.len(),
+                _ if self.options.content == Content::SingleField => rest.len(),
                 // Editors end even such a file with a line end.
                 _ if self.options.content == Content::Text && matches!(rest, b"\n" | b"\r\n") => break,
                 _ => {
@@ -109,19 +120,32 @@ impl Decoder for FixedDecoder<'_> {
         Ok(RawRecords::cut(input, position, records))
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        if self.options.finds_joined_lines && self.feed.shapes[shape].role == Role::Records {
-            self.reject_joined_lines(shape, raw, rows, faults);
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        if self.options.finds_joined_lines && self.config.record_types[record_type].role == Role::Data {
+            self.reject_joined_lines(record_type, raw, rows, errors);
         }
-        self.options.columns(&self.feed.shapes[shape].schema.fields, &self.feed.local, raw, rows, faults)
+        self.options.columns(
+            &self.config.record_types[record_type].schema.fields,
+            &self.config.local,
+            raw,
+            rows,
+            errors,
+        )
     }
 
-    fn adopt(&mut self, raw: &mut RawRecords) -> Result<(), String> {
-        self.norms = serde_json::from_slice(&raw.preamble).unwrap_or_default();
+    fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), String> {
+        self.usual_lengths = serde_json::from_slice(&raw.preamble).unwrap_or_default();
         Ok(())
     }
 
     fn take_preamble(&mut self) -> Option<Vec<u8>> {
-        (!self.norms.is_empty()).then(|| serde_json::json!(std::mem::take(&mut self.norms)).to_string().into_bytes())
+        (!self.usual_lengths.is_empty())
+            .then(|| serde_json::json!(std::mem::take(&mut self.usual_lengths)).to_string().into_bytes())
     }
 }

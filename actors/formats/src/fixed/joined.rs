@@ -7,8 +7,8 @@ use arrow_array::cast::AsArray;
 
 use super::FixedOptions;
 use super::slicer::width;
-use crate::cells::Faults;
-use crate::feed::Role;
+use crate::input::columns::RowErrors;
+use crate::input::config::Role;
 use crate::{Feed, Field, RawRecords, Type};
 
 /// How many places of one line are tried as the start of a second record, where the first may have ended early.
@@ -16,7 +16,7 @@ const MAX_STARTS: usize = 256;
 
 /// How long the lines of one record type are. Held rejects keep it, as JSON.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub(super) struct Norm {
+pub(super) struct UsualLength {
     /// The lower quartile, which a few joined lines do not move.
     length: usize,
     /// Whether at least half of the lines have just that length.
@@ -25,15 +25,15 @@ pub(super) struct Norm {
     is_trimmed: bool,
 }
 
-pub(super) struct Inspector<'a> {
+pub(super) struct JoinedLineFinder<'a> {
     pub(super) options: &'a FixedOptions,
-    pub(super) feed: &'a Feed,
-    pub(super) shape: usize,
+    pub(super) config: &'a Feed,
+    pub(super) record_type: usize,
 }
 
-impl Inspector<'_> {
+impl JoinedLineFinder<'_> {
     fn width(&self) -> usize {
-        width(&self.feed.shapes[self.shape].schema.fields)
+        width(&self.config.record_types[self.record_type].schema.fields)
     }
 
     fn characters<'t>(&self, line: &'t [u8]) -> Option<&'t str> {
@@ -50,11 +50,11 @@ impl Inspector<'_> {
     }
 
     /// Nothing where no line stands out, or where the lengths follow no rule.
-    pub(super) fn norm(&self, raw: &RawRecords, rows: &[usize]) -> Option<Norm> {
+    pub(super) fn usual_length(&self, raw: &RawRecords, rows: &[usize]) -> Option<UsualLength> {
         let width = self.width();
         if let [only] = rows {
             let is_multiple = self.length(raw.slice(*only)).is_multiple_of(width);
-            return is_multiple.then_some(Norm { length: width, is_uniform: false, is_trimmed: false });
+            return is_multiple.then_some(UsualLength { length: width, is_uniform: false, is_trimmed: false });
         }
         let sizes = || rows.iter().map(|row| raw.span(*row).len());
         if sizes().max()? <= sizes().min()?.max(width) {
@@ -65,14 +65,15 @@ impl Inspector<'_> {
         let length = lengths[(lengths.len() - 1) / 4];
         let is_uniform = 2 * lengths.iter().filter(|other| **other == length).count() >= lengths.len();
         let is_trimmed = length < width && lengths[(lengths.len() - 1) / 2] <= width;
-        (is_uniform || length <= width).then_some(Norm { length, is_uniform, is_trimmed })
+        (is_uniform || length <= width).then_some(UsualLength { length, is_uniform, is_trimmed })
     }
 
     /// The positions in `rows` of the lines that hold a second record.
-    pub(super) fn joined(&self, norm: Norm, raw: &RawRecords, rows: &[usize]) -> Vec<usize> {
-        let usual_end = norm.length.max(self.width());
+    pub(super) fn joined(&self, usual: UsualLength, raw: &RawRecords, rows: &[usize]) -> Vec<usize> {
+        let usual_end = usual.length.max(self.width());
         // A type without `when` stands for several, each of its own length.
-        let is_one_type = self.feed.shape(Role::Picker).is_none() || !self.feed.shapes[self.shape].when.is_empty();
+        let is_one_type = self.config.position_of(Role::Discriminator).is_none()
+            || !self.config.record_types[self.record_type].when.is_empty();
         let mut joined = Vec::new();
         let mut tails = Vec::new();
         for (at, line) in rows.iter().map(|row| raw.slice(*row)).enumerate() {
@@ -80,16 +81,16 @@ impl Inspector<'_> {
                 continue;
             }
             let length = self.length(line);
-            let is_double = norm.is_uniform && length.is_multiple_of(norm.length);
+            let is_double = usual.is_uniform && length.is_multiple_of(usual.length);
             let has_record_at_any_end = || {
-                let starts = (norm.length..=usual_end).take(MAX_STARTS);
+                let starts = (usual.length..=usual_end).take(MAX_STARTS);
                 self.are_records(&RawRecords::of(starts.map(|start| self.tail(line, start)))).contains(&true)
             };
-            if is_one_type && is_double || norm.is_trimmed && length >= 2 * norm.length && has_record_at_any_end() {
+            if is_one_type && is_double || usual.is_trimmed && length >= 2 * usual.length && has_record_at_any_end() {
                 joined.push(at);
             } else {
                 // Either of the two records may be the one of the usual length.
-                tails.extend([norm.length, length - norm.length].map(|start| (at, self.tail(line, start))));
+                tails.extend([usual.length, length - usual.length].map(|start| (at, self.tail(line, start))));
             }
         }
         if !tails.is_empty() {
@@ -103,19 +104,24 @@ impl Inspector<'_> {
     /// value of another kind.
     fn are_records(&self, texts: &RawRecords) -> Vec<bool> {
         let rows = Vec::from_iter(0..texts.rows());
-        let read = |fields: &[Field], faults: &mut Faults| {
-            self.options.columns(fields, &self.feed.local, texts, &rows, faults)
+        let read = |fields: &[Field], errors: &mut RowErrors| {
+            self.options.columns(fields, &self.config.local, texts, &rows, errors)
         };
-        let picker = self.feed.shape(Role::Picker).map(|picker| &self.feed.shapes[picker].schema.fields);
-        let marks = picker.map(|fields| read(fields, &mut Faults::default()).remove(0));
+        let discriminator = self
+            .config
+            .position_of(Role::Discriminator)
+            .map(|discriminator| &self.config.record_types[discriminator].schema.fields);
+        let type_values = discriminator.map(|fields| read(fields, &mut RowErrors::default()).remove(0));
         let mut found = vec![false; rows.len()];
-        for shape in self.feed.shapes.iter().filter(|shape| shape.role == Role::Records) {
-            let mut faults = Faults::default();
-            let columns = read(&shape.schema.fields, &mut faults);
-            let typed = || shape.schema.fields.iter().zip(&columns).filter(|(field, _)| field.ty != Type::Text);
-            for row in rows.iter().copied().filter(|row| !faults.0.contains_key(row)) {
-                found[row] |= match marks.as_ref().filter(|_| !shape.when.is_empty()) {
-                    Some(marks) => shape.when.iter().any(|when| when == marks.as_string_view().value(row)),
+        for record_type in self.config.record_types.iter().filter(|record_type| record_type.role == Role::Data) {
+            let mut errors = RowErrors::default();
+            let columns = read(&record_type.schema.fields, &mut errors);
+            let typed = || record_type.schema.fields.iter().zip(&columns).filter(|(field, _)| field.ty != Type::Text);
+            for row in rows.iter().copied().filter(|row| !errors.0.contains_key(row)) {
+                found[row] |= match type_values.as_ref().filter(|_| !record_type.when.is_empty()) {
+                    Some(type_values) => {
+                        record_type.when.iter().any(|when| when == type_values.as_string_view().value(row))
+                    }
                     None => typed().any(|(_, column)| column.is_valid(row)),
                 };
             }

@@ -6,12 +6,11 @@ mod joined;
 mod slicer;
 
 use encoding_rs::Encoding;
-use millrace_config::{Node, all};
+use millrace_config::{Mistake, Node, all};
 
-use crate::cells::Rules;
-use crate::format::{Mistake, mistake};
-use crate::lines::LineOptions;
-use crate::reader::MAX_SKIPPED_BYTES;
+use crate::input::columns::ValueOptions;
+use crate::input::lines::LineOptions;
+use crate::input::reader::MAX_SKIPPED_BYTES;
 use crate::schema::field_options::read_is_little_endian;
 use crate::value::Coding;
 use crate::{Field, MAX_RECORD_BYTES, Type};
@@ -31,15 +30,15 @@ pub(crate) struct FixedOptions {
     line_lengths: Vec<usize>,
     /// Whether to look for lines that are two records.
     finds_joined_lines: bool,
-    rules: Rules,
+    value_options: ValueOptions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum Framing {
     Lines(LineOptions),
-    Every(usize),
+    FixedLength(usize),
     /// Each record says how long it is, or how long less `add`.
-    Stated {
+    LengthField {
         offset: usize,
         length: usize,
         add: usize,
@@ -51,27 +50,27 @@ enum Content {
     Text,
     Binary,
     /// The record is the one field.
-    Whole,
+    SingleField,
 }
 
 impl Framing {
     fn read(node: &Node, can_be_stated: bool) -> Option<Self> {
         if !(node.is_map() && can_be_stated) {
-            return node.count(1..=MAX_RECORD_BYTES).map(Self::Every);
+            return node.count(1..=MAX_RECORD_BYTES).map(Self::FixedLength);
         }
         let options = node.fields(&["offset", "length", "add"])?;
         let [offset, add] =
             ["offset", "add"].map(|name| options.or(name, 0, |count| count.count(0..=MAX_RECORD_BYTES)));
         let length = options.required("length")?.count(1..=4)?;
-        Some(Self::Stated { offset: offset?, length, add: add? })
+        Some(Self::LengthField { offset: offset?, length, add: add? })
     }
 }
 
 impl FixedOptions {
     /// For a binary structure that another format has framed.
     pub(crate) fn structure() -> Self {
-        let framing = Framing::Every(MAX_RECORD_BYTES);
-        let rules = Rules::default();
+        let framing = Framing::FixedLength(MAX_RECORD_BYTES);
+        let value_options = ValueOptions::default();
         Self {
             framing,
             content: Content::Binary,
@@ -80,7 +79,7 @@ impl FixedOptions {
             skip_bytes: 0,
             line_lengths: Vec::new(),
             finds_joined_lines: false,
-            rules,
+            value_options,
         }
     }
 
@@ -88,11 +87,12 @@ impl FixedOptions {
         let (content, known) = match format {
             "fixed" => (
                 Content::Text,
-                [&["record_length", "line_length", "count"][..], &LineOptions::OPTIONS, &Rules::OPTIONS].concat(),
+                [&["record_length", "line_length", "count"][..], &LineOptions::OPTIONS, &ValueOptions::OPTIONS]
+                    .concat(),
             ),
             "binary" => (Content::Binary, vec!["record_length", "skip_bytes", "byte_order", "encoding"]),
-            "line" => (Content::Whole, [&LineOptions::OPTIONS[..], &["encoding"]].concat()),
-            _ => (Content::Whole, vec!["record_length"]),
+            "line" => (Content::SingleField, [&LineOptions::OPTIONS[..], &["encoding"]].concat()),
+            _ => (Content::SingleField, vec!["record_length"]),
         };
         let options = node.fields(&known)?;
         let framing = match options.get("record_length") {
@@ -119,11 +119,11 @@ impl FixedOptions {
             }
             all(lengths.one_or_more()?.iter().map(|length| length.count(1..=MAX_RECORD_BYTES)))
         });
-        let rules = Rules::read(options)?;
+        let value_options = ValueOptions::read(options)?;
         let framing = framing?;
-        let is_wide = rules.encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
-        let counts_characters = counts_characters?.or(match (&framing, rules.encoding) {
-            (Framing::Lines(_), _) if is_wide || content == Content::Whole => Some(true),
+        let is_wide = value_options.encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
+        let counts_characters = counts_characters?.or(match (&framing, value_options.encoding) {
+            (Framing::Lines(_), _) if is_wide || content == Content::SingleField => Some(true),
             (Framing::Lines(_), Some(encoding)) if encoding.is_single_byte() => Some(true),
             (Framing::Lines(_), _) => None,
             _ => Some(false),
@@ -137,7 +137,7 @@ impl FixedOptions {
             is_little_endian: is_little_endian?,
             skip_bytes: skip_bytes?,
             line_lengths: line_lengths?,
-            rules,
+            value_options,
         })
     }
 
@@ -145,13 +145,13 @@ impl FixedOptions {
         match self.content {
             Content::Text => &["offset", "length"],
             Content::Binary => &["offset", "length", "as", "byte_order"],
-            Content::Whole => &[],
+            Content::SingleField => &[],
         }
     }
 
     /// Where bytes are counted, each field is translated alone.
     pub(crate) fn file_encoding(&self) -> Option<&'static Encoding> {
-        self.rules.encoding.filter(|_| self.counts_characters == Some(true))
+        self.value_options.encoding.filter(|_| self.counts_characters == Some(true))
     }
 
     pub(crate) fn lines(&self) -> Option<&LineOptions> {
@@ -161,23 +161,25 @@ impl FixedOptions {
     /// Checks the last of these fields.
     pub(crate) fn check(&self, fields: &[Field]) -> Result<(), Mistake> {
         let field = &fields[fields.len() - 1];
-        let end = slicer::places(fields).last().map_or(0, |place| place.end);
+        let end = slicer::ranges(fields).last().map_or(0, |range| range.end);
         match (self.content, &self.framing) {
-            (Content::Whole, _) if fields.len() > 1 => {
-                mistake("here a record is one field", "take it apart with a `set` step")
+            (Content::SingleField, _) if fields.len() > 1 => {
+                Err(Mistake::new("here a record is one field", "take it apart with a `set` step"))
             }
-            (Content::Whole, Framing::Every(_)) if field.ty != Type::Bytes => mistake("a block has the type bytes", ""),
-            (Content::Whole, _) => Ok(()),
+            (Content::SingleField, Framing::FixedLength(_)) if field.ty != Type::Bytes => {
+                Err(Mistake::new("a block has the type bytes", ""))
+            }
+            (Content::SingleField, _) => Ok(()),
             _ if field.input.length.is_none() => {
-                mistake(format!("`{}` needs a `length`", field.name), "write `{ type: ..., length: 8 }`")
+                Err(Mistake::new(format!("`{}` needs a `length`", field.name), "write `{ type: ..., length: 8 }`"))
             }
-            (_, Framing::Every(length)) if end > *length => {
-                mistake(format!("`{}` ends at {end}, past the record's {length} bytes", field.name), "")
+            (_, Framing::FixedLength(length)) if end > *length => {
+                Err(Mistake::new(format!("`{}` ends at {end}, past the record's {length} bytes", field.name), ""))
             }
-            _ if self.coding(field).is_none() => mistake(
+            _ if self.coding(field).is_none() => Err(Mistake::new(
                 format!("`{}` needs `as`, which says how its bytes are read", field.name),
                 "such as text, uint or bcd",
-            ),
+            )),
             _ => Ok(()),
         }
     }
@@ -186,7 +188,7 @@ impl FixedOptions {
         match (self.content, field.ty) {
             _ if field.input.coding.is_some() => field.input.coding.clone(),
             (Content::Binary, Type::Bytes) => Some(Coding::Hex),
-            (Content::Whole, Type::Bytes) if self.lines().is_none() => Some(Coding::Hex),
+            (Content::SingleField, Type::Bytes) if self.lines().is_none() => Some(Coding::Hex),
             (Content::Binary, Type::Bool) => Some(Coding::Bool),
             (Content::Binary, ty) if ty != Type::Text => None,
             _ => Some(Coding::Text),

@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use arrow_array::ArrayRef;
 
+use millrace_config::Mistake;
+
 use super::{Content, FixedOptions};
-use crate::cells::{Cells, Faults, Texts};
-use crate::format::{Mistake, mistake};
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer};
 use crate::value::{Coding, LocalTime};
 use crate::{Field, RawRecords, Type};
 
 /// A field without an offset follows the one before it.
-pub(super) fn places(fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn ranges(fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
     fields.iter().scan(0, |next, field| {
         let start = field.input.offset.unwrap_or(*next);
         *next = start + field.input.length.unwrap_or(0);
@@ -21,7 +22,7 @@ pub(super) fn places(fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
 
 /// How long a record must be to have all of these fields.
 pub(super) fn width(fields: &[Field]) -> usize {
-    places(fields).map(|place| place.end).max().unwrap_or(0)
+    ranges(fields).map(|range| range.end).max().unwrap_or(0)
 }
 
 struct Record<'a> {
@@ -37,10 +38,10 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    fn get(&self, place: Range<usize>) -> Option<&'a [u8]> {
+    fn get(&self, range: Range<usize>) -> Option<&'a [u8]> {
         match &self.characters {
-            None => self.bytes.get(place),
-            Some(starts) => Some(&self.bytes[*starts.get(place.start)?..*starts.get(place.end)?]),
+            None => self.bytes.get(range),
+            Some(starts) => Some(&self.bytes[*starts.get(range.start)?..*starts.get(range.end)?]),
         }
     }
 }
@@ -49,15 +50,15 @@ impl FixedOptions {
     /// Whether it is clear in which order the field's bytes are read.
     pub(crate) fn check_byte_order(&self, field: &Field) -> Result<(), Mistake> {
         match (field.input.is_little_endian, self.coding(field)) {
-            (Some(_), Some(coding)) if !coding.has_byte_order() => mistake(
+            (Some(_), Some(coding)) if !coding.has_byte_order() => Err(Mistake::new(
                 format!("the bytes of `{}` have only one order, so `byte_order` does not apply", field.name),
                 "it is for bytes, and for int, uint, bcd, tbcd, packed, hex and ip",
-            ),
+            )),
             // Files with little-endian numbers have their strings of digits in either order.
-            (None, Some(Coding::Bcd)) if self.is_little_endian && field.ty == Type::Text => mistake(
+            (None, Some(Coding::Bcd)) if self.is_little_endian && field.ty == Type::Text => Err(Mistake::new(
                 format!("`{}` is BCD text in a little-endian format, which may be in either order", field.name),
                 "give the field `byte_order: big` if its first byte has the first digits, or else `byte_order: little`",
-            ),
+            )),
             _ => Ok(()),
         }
     }
@@ -68,30 +69,30 @@ impl FixedOptions {
         local: &LocalTime,
         raw: &RawRecords,
         rows: &[usize],
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> Vec<ArrayRef> {
-        let cells = Cells { rules: &self.rules, local };
+        let parser = ColumnParser { value_options: &self.value_options, local };
         let text = simdutf8::basic::from_utf8(&raw.bytes).ok();
         let counted = if self.line_lengths.is_empty() { width(fields) } else { usize::MAX };
         let is_plain = self.content != Content::Text || self.counts_characters == Some(false) || raw.bytes.is_ascii();
         let record = |(at, row): (usize, &usize)| match raw.slice(*row) {
             bytes if is_plain || bytes[..counted.min(bytes.len())].is_ascii() => Record { bytes, characters: None },
-            bytes => self.wide_record(bytes, at, faults),
+            bytes => self.wide_record(bytes, at, errors),
         };
         let records: Vec<Record> = rows.iter().enumerate().map(record).collect();
         for (at, record) in records.iter().enumerate().filter(|_| !self.line_lengths.is_empty()) {
             if !self.line_lengths.contains(&record.length()) {
-                faults.of_record(at, format!("its length is {}, which `line_length` does not allow", record.length()));
+                errors.add(at, format!("its length is {}, which `line_length` does not allow", record.length()));
             }
         }
-        let column = |(field, place): (&Field, Range<usize>)| {
-            let values = self.values(field, place, &records, faults);
+        let column = |(field, range): (&Field, Range<usize>)| {
+            let values = self.values(field, range, &records, errors);
             let coding = self.coding(field).expect("the app is checked");
-            let encoding = self.rules.encoding.filter(|_| self.file_encoding().is_none());
+            let encoding = self.value_options.encoding.filter(|_| self.file_encoding().is_none());
             if coding == Coding::Text && encoding.is_none() {
-                return cells.column_in(field, values.into_iter().map(|value| self.unpadded(value)), text, faults);
+                return parser.column_in(field, values.into_iter().map(|value| self.unpadded(value)), text, errors);
             }
-            let mut texts = Texts::default();
+            let mut texts = TextBuffer::default();
             let is_number = matches!(coding, Coding::Int | Coding::Uint | Coding::Bcd);
             let is_little_endian = field.input.is_little_endian.unwrap_or(self.is_little_endian && is_number);
             for (at, value) in values.into_iter().enumerate() {
@@ -99,27 +100,25 @@ impl FixedOptions {
                     texts
                         .bytes
                         .extend_from_slice(self.unpadded(encoding.decode_without_bom_handling(value).0.as_bytes()));
-                } else if let Err(reason) = coding.spell(value, is_little_endian, &mut texts.bytes) {
-                    faults.of_bytes(at, field, value, reason);
+                } else if let Err(reason) = coding.write_text(value, is_little_endian, &mut texts.bytes) {
+                    errors.add_for_bytes(at, field, value, reason);
                     texts.discard();
                 }
                 texts.end();
             }
-            cells.column_of(field, &texts, faults)
+            parser.column_of(field, &texts, errors)
         };
-        fields.iter().zip(places(fields)).map(column).collect()
+        fields.iter().zip(ranges(fields)).map(column).collect()
     }
 
     #[cold]
-    fn wide_record<'a>(&self, bytes: &'a [u8], at: usize, faults: &mut Faults) -> Record<'a> {
+    fn wide_record<'a>(&self, bytes: &'a [u8], at: usize, errors: &mut RowErrors) -> Record<'a> {
         let text = str::from_utf8(bytes);
-        if text.is_err() && self.file_encoding() == self.rules.encoding {
-            faults.of_record(at, "it is not UTF-8; set the file's `encoding` in the format");
+        if text.is_err() && self.file_encoding() == self.value_options.encoding {
+            errors.add(at, "it is not UTF-8; set the file's `encoding` in the format");
         } else if self.counts_characters.is_none() {
-            faults.of_record(
-                at,
-                "it has characters of several bytes; set `count: bytes` or `count: characters` in the format",
-            );
+            errors
+                .add(at, "it has characters of several bytes; set `count: bytes` or `count: characters` in the format");
         }
         let starts = |text: &str| text.char_indices().map(|(start, _)| start).chain([text.len()]).collect();
         Record { bytes, characters: text.ok().map(starts) }
@@ -128,33 +127,33 @@ impl FixedOptions {
     fn values<'a>(
         &self,
         field: &Field,
-        place: Range<usize>,
+        range: Range<usize>,
         records: &[Record<'a>],
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> Vec<&'a [u8]> {
-        if self.content == Content::Whole {
+        if self.content == Content::SingleField {
             return records.iter().map(|record| record.bytes).collect();
         }
         let is_text = self.coding(field) == Some(Coding::Text);
         let mut cut_short = |at: usize, record: &Record<'a>| {
-            let rest = record.get(place.start..record.length().max(place.start)).unwrap_or_default();
+            let rest = record.get(range.start..record.length().max(range.start)).unwrap_or_default();
             // What is left of a number would be another number.
             let is_harmless = is_text && (self.unpadded(rest).is_empty() || field.ty == Type::Text);
             if field.input.is_optional && (rest.is_empty() || is_harmless) {
                 return rest;
             }
             let hint = if field.input.is_optional { "" } else { "; if records may end early, mark it `optional`" };
-            faults.of_field(
+            errors.add_for_field(
                 at,
                 field,
-                &format!("it ends at {}, and the record at {}{hint}", place.end, record.length()),
+                &format!("it ends at {}, and the record at {}{hint}", range.end, record.length()),
             );
             &[]
         };
         records
             .iter()
             .enumerate()
-            .map(|(at, record)| record.get(place.clone()).unwrap_or_else(|| cut_short(at, record)))
+            .map(|(at, record)| record.get(range.clone()).unwrap_or_else(|| cut_short(at, record)))
             .collect()
     }
 
@@ -165,7 +164,7 @@ impl FixedOptions {
             Content::Binary => {
                 value[..value.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)].trim_ascii()
             }
-            Content::Whole => value,
+            Content::SingleField => value,
         }
     }
 }

@@ -3,8 +3,8 @@
 use memchr::memchr2;
 use serde::de::IgnoredAny;
 
-use crate::decoded::{RawRecord, too_long, too_much_around};
-use crate::lines::text_start;
+use crate::input::decoded::{RawRecord, too_long, too_much_around};
+use crate::input::lines::text_start;
 use crate::{BATCH_ROWS, MAX_RECORD_BYTES, RawRecords};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,7 @@ pub(super) struct Document<'a> {
     has_found: bool,
     /// Of the input's front.
     line: u64,
-    pub(super) surroundings: Vec<u8>,
+    pub(super) envelope: Vec<u8>,
 }
 
 /// With its quotes.
@@ -65,7 +65,7 @@ fn value_length(text: &[u8]) -> Option<usize> {
 
 impl<'a> Document<'a> {
     pub(super) fn new(path: Option<&'a [String]>) -> Self {
-        Self { path, next: Next::OnPath, depth: 0, has_found: false, line: 1, surroundings: Vec::new() }
+        Self { path, next: Next::OnPath, depth: 0, has_found: false, line: 1, envelope: Vec::new() }
     }
 
     pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
@@ -87,7 +87,7 @@ impl<'a> Document<'a> {
             self.line += memchr::memchr_iter(b'\n', &rest[..length]).count() as u64;
             position += length;
         }
-        if is_last && records.is_empty() && (position < input.len() || !self.surroundings.is_empty()) {
+        if is_last && records.is_empty() && (position < input.len() || !self.envelope.is_empty()) {
             self.finish()?;
         }
         Ok(RawRecords::cut(input, position, records))
@@ -137,9 +137,9 @@ impl<'a> Document<'a> {
             _ => {}
         }
         if !matches!(next, Next::Record | Next::AfterRecord) {
-            self.surroundings.extend_from_slice(&rest[..length]);
+            self.envelope.extend_from_slice(&rest[..length]);
         }
-        if self.surroundings.len() > MAX_RECORD_BYTES {
+        if self.envelope.len() > MAX_RECORD_BYTES {
             return Err(too_much_around());
         }
         self.next = next;
@@ -149,7 +149,7 @@ impl<'a> Document<'a> {
     fn finish(&self) -> Result<(), String> {
         if self.next != Next::End {
             Err(format!("it ends inside the document, at line {}: it is cut short", self.line))
-        } else if serde_json::from_slice::<IgnoredAny>(&self.surroundings).is_err() {
+        } else if serde_json::from_slice::<IgnoredAny>(&self.envelope).is_err() {
             Err("what it has around its records is not valid JSON".into())
         } else if !self.has_found {
             Err(format!("it has no records at `{}`", self.path.unwrap_or_default().join(".")))

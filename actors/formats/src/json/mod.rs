@@ -2,28 +2,27 @@
 
 mod document;
 mod encoder;
-mod picker;
+mod extract;
 
 use arrow_array::ArrayRef;
-use millrace_config::Node;
+use millrace_config::{Mistake, Node};
 
-use crate::cells::{Cells, Faults, Rules};
-use crate::decoded::Decoder;
-use crate::format::Mistake;
-use crate::lines::{LineOptions, Lines};
+use crate::input::columns::{ColumnParser, RowErrors, ValueOptions};
+use crate::input::decoded::Decoder;
+use crate::input::lines::{LineOptions, Lines};
 use crate::{Feed, Field, RawRecords};
 use document::Document;
 
 pub(crate) use document::string_length;
 pub(crate) use encoder::JsonEncoder;
-pub(crate) use picker::columns;
+pub(crate) use extract::columns;
 
 const MAX_PATH_STEPS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct JsonOptions {
     framing: Framing,
-    pub(crate) rules: Rules,
+    pub(crate) value_options: ValueOptions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,9 +46,9 @@ fn steps(path: &str) -> Result<Vec<String>, Mistake> {
     }
     match path {
         "." => Ok(Vec::new()),
-        _ if is_quoted || steps.iter().any(String::is_empty) || steps.len() > MAX_PATH_STEPS => Err((
+        _ if is_quoted || steps.iter().any(String::is_empty) || steps.len() > MAX_PATH_STEPS => Err(Mistake::new(
             format!("`{path}` is not a path of up to {MAX_PATH_STEPS} steps"),
-            "such as `call.legs[0].number`".into(),
+            "such as `call.legs[0].number`",
         )),
         _ => Ok(steps),
     }
@@ -67,12 +66,12 @@ impl JsonOptions {
     pub(crate) fn read(format: &str, node: &Node) -> Option<Self> {
         let own: &[&str] = if format == "json" { &["records"] } else { &LineOptions::OPTIONS };
         let options = node.fields(&[own, &["null_if", "encoding"]].concat())?;
-        let path = |path: &Node| steps(path.text()?).map_or_else(|(message, help)| path.refuse(message, help), Some);
+        let path = |path: &Node| path.accept(steps(path.text()?));
         let framing = match format {
             "json" => options.optional("records", path).map(Framing::Document),
             _ => LineOptions::read(options).map(Framing::Lines),
         };
-        Some(Self { rules: Rules::read(options)?, framing: framing? })
+        Some(Self { value_options: ValueOptions::read(options)?, framing: framing? })
     }
 
     pub(crate) fn is_document(&self) -> bool {
@@ -85,31 +84,31 @@ impl JsonOptions {
 }
 
 pub(crate) struct JsonDecoder<'a> {
-    rules: &'a Rules,
-    feed: &'a Feed,
-    framer: Framer<'a>,
+    value_options: &'a ValueOptions,
+    config: &'a Feed,
+    framer: JsonFramer<'a>,
 }
 
-enum Framer<'a> {
+enum JsonFramer<'a> {
     Lines(Lines<'a>),
     Document(Document<'a>),
 }
 
 impl<'a> JsonDecoder<'a> {
-    pub(crate) fn new(options: &'a JsonOptions, feed: &'a Feed) -> Self {
+    pub(crate) fn new(options: &'a JsonOptions, config: &'a Feed) -> Self {
         let framer = match &options.framing {
-            Framing::Lines(lines) => Framer::Lines(Lines::new(lines)),
-            Framing::Document(path) => Framer::Document(Document::new(path.as_deref())),
+            Framing::Lines(lines) => JsonFramer::Lines(Lines::new(lines)),
+            Framing::Document(path) => JsonFramer::Document(Document::new(path.as_deref())),
         };
-        Self { rules: &options.rules, feed, framer }
+        Self { value_options: &options.value_options, config, framer }
     }
 }
 
 impl Decoder for JsonDecoder<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
         let raw = match &mut self.framer {
-            Framer::Lines(lines) => lines.frame(input, is_last)?,
-            Framer::Document(document) => return document.frame(input, is_last),
+            JsonFramer::Lines(lines) => lines.frame(input, is_last)?,
+            JsonFramer::Document(document) => return document.frame(input, is_last),
         };
         if raw.as_ref().is_some_and(|raw| raw.line(0) == 1 && matches!(raw.slice(0).trim_ascii(), b"[" | b"{")) {
             return Err("it is one JSON document over many lines; set `format: json`".into());
@@ -117,14 +116,20 @@ impl Decoder for JsonDecoder<'_> {
         Ok(raw)
     }
 
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef> {
-        let fields = &self.feed.shapes[shape].schema.fields;
-        let cells = Cells { rules: self.rules, local: &self.feed.local };
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef> {
+        let fields = &self.config.record_types[record_type].schema.fields;
+        let parser = ColumnParser { value_options: self.value_options, local: &self.config.local };
         let paths = fields.iter().map(|field| steps_of(field).expect("the app is checked"));
-        columns(fields, paths, cells, rows.iter().map(|row| raw.slice(*row)), faults)
+        columns(fields, paths, parser, rows.iter().map(|row| raw.slice(*row)), errors)
     }
 
-    fn surroundings(&self) -> &[u8] {
-        if let Framer::Document(document) = &self.framer { &document.surroundings } else { &[] }
+    fn envelope(&self) -> &[u8] {
+        if let JsonFramer::Document(document) = &self.framer { &document.envelope } else { &[] }
     }
 }

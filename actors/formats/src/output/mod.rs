@@ -13,12 +13,12 @@ use arrow_array::cast::AsArray;
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node};
 
-use crate::compression::Packer;
+use crate::compression::Compressor;
 use crate::csv::{CsvEncoder, CsvOutput};
 use crate::fix::{FixEncoder, FixOptions};
 use crate::fixed::{FixedEncoder, misfit};
 use crate::json::JsonEncoder;
-use crate::name_value::{NameValueEncoder, PairMarks};
+use crate::name_value::{NameValueEncoder, PairSeparators};
 use crate::value::Printer;
 use crate::{Compression, Malformed, Schema, Type};
 use columnar::{ArrowEncoder, ParquetEncoder};
@@ -42,7 +42,7 @@ enum Kind {
     Csv(CsvOutput),
     Fixed,
     Json,
-    NameValue(PairMarks),
+    NameValue(PairSeparators),
     Fix(FixOptions),
     Line,
     Block,
@@ -105,7 +105,7 @@ impl OutputFormat {
         let options = node.fields(&match name {
             "csv" => [&["header", "delimiter", "decimal", "spreadsheet_safe"][..], &Style::TIME_OPTIONS].concat(),
             "fixed" => [&["decimal"][..], &Style::TIME_OPTIONS].concat(),
-            "name_value" => [PairMarks::OPTIONS, Style::TIME_OPTIONS].concat(),
+            "name_value" => [PairSeparators::OPTIONS, Style::TIME_OPTIONS].concat(),
             "jsonl" | "line" => Style::TIME_OPTIONS.to_vec(),
             _ => Vec::new(),
         })?;
@@ -114,7 +114,7 @@ impl OutputFormat {
             "csv" => Kind::Csv(CsvOutput::read(options)?),
             "fixed" => Kind::Fixed,
             "jsonl" => Kind::Json,
-            "name_value" => Kind::NameValue(PairMarks::read(options)?),
+            "name_value" => Kind::NameValue(PairSeparators::read(options)?),
             "line" => Kind::Line,
             "block" => Kind::Block,
             "arrow" => Kind::Arrow,
@@ -127,7 +127,7 @@ impl OutputFormat {
     pub fn check(&self, schema: &Schema, is_trailer: bool, place: &Node) -> Option<()> {
         let schema = &if is_trailer { schema.clone() } else { self.stored(schema) };
         let unplaced = schema.fields.iter().find(|field| field.fixed_width.width.is_none());
-        let odd_name = |marks: &PairMarks| schema.names().find(|name| !marks.is_plain(name.as_bytes()));
+        let odd_name = |separators: &PairSeparators| schema.names().find(|name| !separators.is_plain(name.as_bytes()));
         match (&self.kind, unplaced) {
             _ if schema.fields.is_empty() && self.has_partitions() => {
                 place.refuse("`partition_by` leaves no column for the files", "")
@@ -151,9 +151,8 @@ impl OutputFormat {
             (Kind::Block, _) if schema.fields.len() > 1 || schema.fields[0].ty != Type::Bytes => {
                 place.refuse("a block is one column of the type bytes", "")
             }
-            (Kind::Fix(options), _) => FixEncoder::new(options, schema)
-                .map_or_else(|(message, help)| place.refuse(message, help), |_| Some(())),
-            (Kind::NameValue(marks), _) => odd_name(marks)
+            (Kind::Fix(options), _) => place.accept(FixEncoder::new(options, schema).map(drop)),
+            (Kind::NameValue(separators), _) => odd_name(separators)
                 .map_or(Some(()), |name| place.refuse(format!("`{name}` cannot be the name of a pair"), "rename it")),
             _ => Some(()),
         }
@@ -218,14 +217,14 @@ impl OutputFormat {
         let mut text = Vec::new();
         let mut printers: Vec<_> =
             styled.fields.iter().zip(&columns).map(|(field, column)| (field, Printer::new(field.ty, column))).collect();
-        let mut fault = |row: usize| {
+        let mut error = |row: usize| {
             printers.iter_mut().find_map(|(field, printer)| {
                 text.clear();
                 printer.print(row, &mut text);
                 misfit(field, &text).map(|why| format!("{}: it {why}", field.name))
             })
         };
-        rows.iter().filter_map(|&row| Some(Malformed { row, detail: fault(row)? })).collect()
+        rows.iter().filter_map(|&row| Some(Malformed { row, detail: error(row)? })).collect()
     }
 
     fn encoder(&self, schema: &Schema) -> Box<dyn Encoder> {
@@ -234,7 +233,7 @@ impl OutputFormat {
             Kind::Csv(options) => Box::new(CsvEncoder::new(*options, schema)),
             Kind::Fixed | Kind::Line => Box::new(FixedEncoder(schema)),
             Kind::Json => Box::new(JsonEncoder(schema)),
-            Kind::NameValue(marks) => Box::new(NameValueEncoder(marks.clone(), schema)),
+            Kind::NameValue(separators) => Box::new(NameValueEncoder(separators.clone(), schema)),
             Kind::Fix(options) => Box::new(fix_encoder(options, &schema)),
             Kind::Copy => Box::new(CopyEncoder(schema)),
             Kind::Block => Box::new(BlockEncoder),
@@ -315,20 +314,23 @@ pub struct FileEncoder {
     schema: Schema,
     stored: Vec<usize>,
     encoder: Box<dyn Encoder>,
-    packer: Option<Packer>,
+    compressor: Option<Compressor>,
     has_begun: bool,
 }
 
 impl FileEncoder {
     pub fn new(format: &OutputFormat, schema: &Schema) -> Self {
-        let packer =
-            Packer::new(if matches!(format.kind, Kind::Parquet(_)) { Compression::None } else { format.compression });
+        let compressor = Compressor::new(if matches!(format.kind, Kind::Parquet(_)) {
+            Compression::None
+        } else {
+            format.compression
+        });
         Self {
             format: format.clone(),
             schema: format.stored(schema),
             stored: format.partitions.stored(schema),
             encoder: format.encoder(&format.stored(schema)),
-            packer,
+            compressor,
             has_begun: false,
         }
     }
@@ -339,7 +341,7 @@ impl FileEncoder {
             self.encoder.begin(out);
         }
         self.encoder.encode(&self.format.style.columns(&self.schema, &project(columns, &self.stored), rows), rows, out);
-        self.packer.iter_mut().for_each(|packer| packer.pack(out, false));
+        self.compressor.iter_mut().for_each(|compressor| compressor.compress(out, false));
     }
 
     /// The trailer is one more row, of fields of its own.
@@ -347,6 +349,6 @@ impl FileEncoder {
         out.clear();
         trailer.inspect(|(schema, columns)| self.format.bare_rows(schema, columns, &[0], out));
         self.encoder.finish(out);
-        self.packer.iter_mut().for_each(|packer| packer.pack(out, true));
+        self.compressor.iter_mut().for_each(|compressor| compressor.compress(out, true));
     }
 }

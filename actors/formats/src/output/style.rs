@@ -21,7 +21,7 @@ pub(super) struct Style {
 }
 
 /// A spreadsheet runs a cell that starts with one of these, and takes one that starts with an apostrophe as text.
-fn disarmed(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let is_formula = text.starts_with(['\t', '\r', '\n'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula { format!("'{text}") } else { text.to_owned() }
@@ -65,7 +65,7 @@ impl Style {
                 (Type::Float | Type::Decimal { .. }, _) if self.has_decimal_comma => Type::Text,
                 (ty, _) => ty,
             };
-            Field::new(if self.is_spreadsheet_safe { disarmed(&field.name) } else { field.name.clone() }, ty)
+            Field::new(if self.is_spreadsheet_safe { escape_formula(&field.name) } else { field.name.clone() }, ty)
                 .with_fixed_width(field.fixed_width)
         };
         Schema { fields: schema.fields.iter().map(styled).collect() }
@@ -74,10 +74,10 @@ impl Style {
     /// Only these rows, which are in order, are sure to have their values.
     pub(super) fn columns(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<ArrayRef> {
         let styled = |(field, column): (&Field, &ArrayRef)| -> ArrayRef {
-            let texts = |spell: &mut dyn FnMut(usize) -> Option<String>| {
+            let texts = |print: &mut dyn FnMut(usize) -> Option<String>| {
                 let mut wanted = rows.iter().peekable();
                 let value =
-                    |row: usize| wanted.next_if_eq(&&row).filter(|_| column.is_valid(row)).and_then(|_| spell(row));
+                    |row: usize| wanted.next_if_eq(&&row).filter(|_| column.is_valid(row)).and_then(|_| print(row));
                 Arc::new(StringViewArray::from_iter((0..column.len()).map(value)))
             };
             let mut printer = Printer::new(field.ty, column);
@@ -96,7 +96,7 @@ impl Style {
                     texts(&mut |row| Some(printer.text(row)?.replace('.', ",")))
                 }
                 (Type::Text, _) if self.is_spreadsheet_safe => {
-                    texts(&mut |row| Some(disarmed(column.as_string_view().value(row))))
+                    texts(&mut |row| Some(escape_formula(column.as_string_view().value(row))))
                 }
                 _ => column.clone(),
             }

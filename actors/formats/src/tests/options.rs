@@ -183,9 +183,13 @@ fn each_option_of_a_field_is_refused_or_has_an_effect() {
                 let _ = match coding {
                     Some(coding) => {
                         let document = Document::standalone(&coding[4..]);
-                        value::Coding::read(document.root(), Type::Text).unwrap().spell(&value, false, &mut spelled)
+                        value::Coding::read(document.root(), Type::Text).unwrap().write_text(
+                            &value,
+                            false,
+                            &mut spelled,
+                        )
                     }
-                    None => value::Coding::Hex.spell(&value, false, &mut spelled),
+                    None => value::Coding::Hex.write_text(&value, false, &mut spelled),
                 };
                 let null_if = format!("null_if: ['{text}', '{}', '12594', '1']", String::from_utf8_lossy(&spelled));
                 let options = [

@@ -89,13 +89,13 @@ impl Coding {
 
     /// Appends the value's text.
     #[inline]
-    pub(crate) fn spell(&self, bytes: &[u8], is_little_endian: bool, out: &mut Vec<u8>) -> Result<(), ValueError> {
+    pub(crate) fn write_text(&self, bytes: &[u8], is_little_endian: bool, out: &mut Vec<u8>) -> Result<(), ValueError> {
         match self {
             Self::Constant(text) => out.extend_from_slice(text.as_bytes()),
             _ if bytes.is_empty() => {}
             Self::Text => out.extend_from_slice(bytes),
             Self::Int | Self::Uint => print(integer(bytes, *self == Self::Int, is_little_endian)?, out),
-            _ if is_little_endian => self.spell_reversed(bytes, out)?,
+            _ if is_little_endian => self.write_reversed(bytes, out)?,
             Self::Unsigned { max } => print(unsigned(bytes, *max)?, out),
             Self::Bcd => bcd(bytes, out)?,
             Self::BcdWithLetters => {
@@ -133,8 +133,8 @@ impl Coding {
         Ok(())
     }
 
-    fn spell_reversed(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
-        self.spell(&Vec::from_iter(bytes.iter().rev().copied()), false, out)
+    fn write_reversed(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
+        self.write_text(&Vec::from_iter(bytes.iter().rev().copied()), false, out)
     }
 }
 

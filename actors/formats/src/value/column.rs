@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 
 use super::number::{parse_decimal, parse_float, parse_int};
 use super::time::{TimestampParser, parse_date};
-use super::{LocalTime, Marks, TimeFormat, ValueError, excerpt};
+use super::{LocalTime, NumberSeparators, TimeFormat, ValueError, excerpt};
 use crate::Type;
 
 /// Texts that files often write for NULL, in lower case.
@@ -41,10 +41,10 @@ impl InvalidValue<'_> {
 
 /// How a file writes one field's values.
 #[derive(Clone, Copy)]
-pub(crate) struct Spelling<'a> {
+pub(crate) struct ValueFormat<'a> {
     pub(crate) local: &'a LocalTime,
     pub(crate) format: Option<&'a TimeFormat>,
-    pub(crate) marks: Marks,
+    pub(crate) separators: NumberSeparators,
 }
 
 /// An empty value is NULL. So is a bad one, of which `fault` hears with its row.
@@ -55,31 +55,31 @@ pub fn parse_column<'a>(
     on_error: &mut dyn FnMut(usize, &str),
 ) -> ArrayRef {
     let local = zone.into();
-    let spelling = Spelling { local: &local, format: None, marks: Marks::default() };
-    parse_spelled(ty, spelling, values, &mut |row, invalid| on_error(row, &invalid.to_string()))
+    let value_format = ValueFormat { local: &local, format: None, separators: NumberSeparators::default() };
+    parse_with(ty, value_format, values, &mut |row, invalid| on_error(row, &invalid.to_string()))
 }
 
 /// The same for a field of a file, where a fault also names the option that would help.
 pub(crate) fn parse_field<'a>(
     ty: Type,
-    spelling: Spelling,
+    value_format: ValueFormat,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
     on_error: &mut dyn FnMut(usize, &str),
 ) -> ArrayRef {
-    parse_spelled(ty, spelling, values, &mut |row, invalid| on_error(row, &format!("{invalid}{}", invalid.hint())))
+    parse_with(ty, value_format, values, &mut |row, invalid| on_error(row, &format!("{invalid}{}", invalid.hint())))
 }
 
-fn parse_spelled<'a>(
+fn parse_with<'a>(
     ty: Type,
-    Spelling { local, format, marks }: Spelling,
+    ValueFormat { local, format, separators }: ValueFormat,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
     on_error: &mut dyn FnMut(usize, InvalidValue),
 ) -> ArrayRef {
     match ty {
-        Type::Int => number::<Int64Type>(ty, marks, values, on_error, parse_int),
-        Type::Float => number::<Float64Type>(ty, marks, values, on_error, parse_float),
+        Type::Int => number::<Int64Type>(ty, separators, values, on_error, parse_int),
+        Type::Float => number::<Float64Type>(ty, separators, values, on_error, parse_float),
         Type::Decimal { precision, scale } => {
-            number::<Decimal128Type>(ty, marks, values, on_error, |text| parse_decimal(text, precision, scale))
+            number::<Decimal128Type>(ty, separators, values, on_error, |text| parse_decimal(text, precision, scale))
         }
         Type::Date => primitive::<Date32Type>(ty, values, on_error, |text| {
             format.map_or_else(|| parse_date(text), |format| format.date(text))
@@ -128,16 +128,16 @@ fn report(on_error: &mut dyn FnMut(usize, InvalidValue), row: usize, text: &[u8]
 
 fn number<'a, T: ArrowPrimitiveType>(
     ty: Type,
-    marks: Marks,
+    separators: NumberSeparators,
     values: impl ExactSizeIterator<Item = &'a [u8]>,
     on_error: &mut dyn FnMut(usize, InvalidValue),
     parse: impl Fn(&[u8]) -> Result<T::Native, ValueError>,
 ) -> ArrayRef {
-    if marks == Marks::default() {
+    if separators == NumberSeparators::default() {
         return primitive::<T>(ty, values, on_error, parse);
     }
     let mut plain = Vec::new();
-    primitive::<T>(ty, values, on_error, |text| parse(marks.respell(text, &mut plain)?))
+    primitive::<T>(ty, values, on_error, |text| parse(separators.normalize(text, &mut plain)?))
 }
 
 fn primitive<'a, T: ArrowPrimitiveType>(

@@ -9,7 +9,7 @@ use super::time::{micros_of, micros_to_civil};
 
 /// Which offset counts for a reading near a change of the clocks.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Pick {
+enum OffsetPolicy {
     Before,
     After,
     Reject,
@@ -18,40 +18,47 @@ enum Pick {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalTime {
     pub(super) zone: TimeZone,
-    repeated_hour: Pick,
-    missing_hour: Pick,
+    repeated_hour: OffsetPolicy,
+    missing_hour: OffsetPolicy,
 }
 
 impl From<&TimeZone> for LocalTime {
     fn from(zone: &TimeZone) -> Self {
-        Self { zone: zone.clone(), repeated_hour: Pick::Before, missing_hour: Pick::Before }
+        Self { zone: zone.clone(), repeated_hour: OffsetPolicy::Before, missing_hour: OffsetPolicy::Before }
     }
 }
 
 impl LocalTime {
     pub fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
-        let pick = |option: &str, names: [&'static str; 3]| {
-            options.or(option, Pick::Before, |node| {
-                node.choice("policy", [(names[0], Pick::Before), (names[1], Pick::After), (names[2], Pick::Reject)])
+        let policy = |option: &str, names: [&'static str; 3]| {
+            options.or(option, OffsetPolicy::Before, |node| {
+                node.choice(
+                    "policy",
+                    [
+                        (names[0], OffsetPolicy::Before),
+                        (names[1], OffsetPolicy::After),
+                        (names[2], OffsetPolicy::Reject),
+                    ],
+                )
             })
         };
         let zone = options.or("timezone", default_zone.clone(), read_zone);
-        let repeated_hour = pick("repeated_hour", ["first", "second", "reject"]);
-        let missing_hour = pick("missing_hour", ["forward", "backward", "reject"]);
+        let repeated_hour = policy("repeated_hour", ["first", "second", "reject"]);
+        let missing_hour = policy("missing_hour", ["forward", "backward", "reject"]);
         Some(Self { zone: zone?, repeated_hour: repeated_hour?, missing_hour: missing_hour? })
     }
 
     /// The instant at which the clock reads `local`.
     pub(super) fn instant(&self, local: i64) -> Result<i64, ValueError> {
-        let (pick, before, after, reason) = match self.zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
+        let (policy, before, after, reason) = match self.zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
             Unambiguous { offset } => return Ok(local - micros_of(offset)),
             Fold { before, after } => (self.repeated_hour, before, after, ValueError::InRepeatedHour),
             Gap { before, after } => (self.missing_hour, before, after, ValueError::InMissingHour),
         };
-        match pick {
-            Pick::Before => Ok(local - micros_of(before)),
-            Pick::After => Ok(local - micros_of(after)),
-            Pick::Reject => Err(reason),
+        match policy {
+            OffsetPolicy::Before => Ok(local - micros_of(before)),
+            OffsetPolicy::After => Ok(local - micros_of(after)),
+            OffsetPolicy::Reject => Err(reason),
         }
     }
 }

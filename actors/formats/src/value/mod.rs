@@ -4,9 +4,9 @@ mod coding;
 mod column;
 mod error;
 mod local;
-mod marks;
 mod number;
 mod print;
+mod separators;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -16,12 +16,12 @@ mod time_pattern;
 pub(crate) use coding::{Coding, integer};
 pub use coding::{bcd, tbcd};
 pub use column::parse_column;
-pub(crate) use column::{Spelling, parse_field};
+pub(crate) use column::{ValueFormat, parse_field};
 pub use error::ValueError;
 pub use local::{LocalTime, read_zone, zone_name, zone_named};
-pub(crate) use marks::Marks;
 pub use number::power_of_ten;
 pub use print::Printer;
+pub(crate) use separators::NumberSeparators;
 pub use time::{
     DAY_MICROS, civil_to_micros, clamp_micros, from_local, instant, micros_in_range, micros_to_civil, to_local,
 };

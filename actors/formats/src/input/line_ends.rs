@@ -2,7 +2,7 @@
 
 use memchr::memchr;
 
-use crate::lines::mark_length;
+use crate::input::lines::bom_length;
 
 /// For one text, which comes in pieces.
 #[derive(Default)]
@@ -15,7 +15,7 @@ impl LineEnds {
     /// The next piece in that form. `None` where it is in that form already.
     pub fn unify(&mut self, piece: &[u8]) -> Option<&[u8]> {
         let skipped = match self.last_byte {
-            None => mark_length(piece),
+            None => bom_length(piece),
             Some(b'\r') => usize::from(piece.starts_with(b"\n")),
             Some(_) => 0,
         };

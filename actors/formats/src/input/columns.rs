@@ -9,27 +9,27 @@ use encoding_rs::Encoding;
 use millrace_config::Fields;
 
 use crate::schema::field_options::read_null_if;
-use crate::value::{LocalTime, Marks, Spelling, excerpt, parse_field};
+use crate::value::{LocalTime, NumberSeparators, ValueFormat, excerpt, parse_field};
 use crate::{Field, Type};
 
 /// The first fault of each malformed row.
 #[derive(Debug, Default)]
-pub(crate) struct Faults(pub(crate) BTreeMap<usize, String>);
+pub(crate) struct RowErrors(pub(crate) BTreeMap<usize, String>);
 
-impl Faults {
+impl RowErrors {
     #[cold]
-    pub(crate) fn of_record(&mut self, row: usize, what: impl Into<String>) {
+    pub(crate) fn add(&mut self, row: usize, what: impl Into<String>) {
         self.0.entry(row).or_insert_with(|| what.into());
     }
 
     #[cold]
-    pub(crate) fn of_field(&mut self, row: usize, field: &Field, what: &str) {
-        self.of_record(row, format!("{}: {what}", field.name));
+    pub(crate) fn add_for_field(&mut self, row: usize, field: &Field, what: &str) {
+        self.add(row, format!("{}: {what}", field.name));
     }
 
     #[cold]
-    pub(crate) fn of_bytes(&mut self, row: usize, field: &Field, bytes: &[u8], reason: impl std::fmt::Display) {
-        self.of_field(
+    pub(crate) fn add_for_bytes(&mut self, row: usize, field: &Field, bytes: &[u8], reason: impl std::fmt::Display) {
+        self.add_for_field(
             row,
             field,
             &format!("the value {} {reason}", excerpt(&hex::encode(&bytes[..bytes.len().min(64)]))),
@@ -39,14 +39,14 @@ impl Faults {
 
 /// The options that say how a format spells its values.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Rules {
+pub(crate) struct ValueOptions {
     pub(crate) null_if: Vec<String>,
-    marks: Marks,
+    separators: NumberSeparators,
     /// Unless it is UTF-8.
     pub(crate) encoding: Option<&'static Encoding>,
 }
 
-impl Rules {
+impl ValueOptions {
     pub(crate) const OPTIONS: [&str; 4] = ["null_if", "decimal", "thousands", "encoding"];
 
     pub(crate) fn read(options: Fields) -> Option<Self> {
@@ -57,10 +57,10 @@ impl Rules {
             encoding.or_else(|| node.refuse(format!("unknown encoding `{name}`"), help))
         });
         let null_if = options.or("null_if", Vec::new(), read_null_if);
-        let marks = Marks::read(options);
+        let separators = NumberSeparators::read(options);
         Some(Self {
             null_if: null_if?,
-            marks: marks?,
+            separators: separators?,
             encoding: encoding?.filter(|encoding| *encoding != encoding_rs::UTF_8),
         })
     }
@@ -68,13 +68,13 @@ impl Rules {
 
 /// A field's values, for a format that does not have them as plain text.
 #[derive(Default)]
-pub(crate) struct Texts {
+pub(crate) struct TextBuffer {
     /// Append a value here, and then call [`Self::end`].
     pub(crate) bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
-impl Texts {
+impl TextBuffer {
     pub(crate) fn with_capacity(values: usize) -> Self {
         const USUAL_BYTES: usize = 16;
         Self { bytes: Vec::with_capacity(values * USUAL_BYTES), ends: Vec::with_capacity(values) }
@@ -96,14 +96,14 @@ impl Texts {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Cells<'a> {
-    pub(crate) rules: &'a Rules,
+pub(crate) struct ColumnParser<'a> {
+    pub(crate) value_options: &'a ValueOptions,
     pub(crate) local: &'a LocalTime,
 }
 
-impl Cells<'_> {
-    pub(crate) fn column_of(&self, field: &Field, texts: &Texts, faults: &mut Faults) -> ArrayRef {
-        self.column(field, texts.iter(), Some(&texts.bytes), faults)
+impl ColumnParser<'_> {
+    pub(crate) fn column_of(&self, field: &Field, texts: &TextBuffer, errors: &mut RowErrors) -> ArrayRef {
+        self.column(field, texts.iter(), Some(&texts.bytes), errors)
     }
 
     /// `block` holds all of the values, where that is so. It is far quicker to check as a whole.
@@ -112,10 +112,10 @@ impl Cells<'_> {
         field: &Field,
         values: impl ExactSizeIterator<Item = &'v [u8]>,
         block: Option<&'v [u8]>,
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> ArrayRef {
         let text = block.filter(|_| field.ty == Type::Text).and_then(|block| simdutf8::basic::from_utf8(block).ok());
-        self.column_in(field, values, text, faults)
+        self.column_in(field, values, text, errors)
     }
 
     /// The same, where the block is known to be text.
@@ -124,21 +124,21 @@ impl Cells<'_> {
         field: &Field,
         values: impl ExactSizeIterator<Item = &'v [u8]>,
         text: Option<&'v str>,
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> ArrayRef {
-        let column = if self.rules.null_if.is_empty() && field.input.null_if.is_empty() {
-            self.typed(field, values, text, faults)
+        let column = if self.value_options.null_if.is_empty() && field.input.null_if.is_empty() {
+            self.typed(field, values, text, errors)
         } else {
             let is_null =
                 |value: &[u8]| self.is_null(field, if field.ty == Type::Text { value } else { value.trim_ascii() });
-            self.typed(field, values.map(|value| if is_null(value) { &[] } else { value }), text, faults)
+            self.typed(field, values.map(|value| if is_null(value) { &[] } else { value }), text, errors)
         };
-        refuse_nulls(field, &column, faults);
+        check_not_null(field, &column, errors);
         column
     }
 
     pub(crate) fn is_null(&self, field: &Field, value: &[u8]) -> bool {
-        self.rules.null_if.iter().chain(&field.input.null_if).any(|marker| marker.as_bytes() == value)
+        self.value_options.null_if.iter().chain(&field.input.null_if).any(|marker| marker.as_bytes() == value)
     }
 
     fn typed<'v>(
@@ -146,16 +146,22 @@ impl Cells<'_> {
         field: &Field,
         values: impl ExactSizeIterator<Item = &'v [u8]>,
         text: Option<&'v str>,
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> ArrayRef {
         if field.ty == Type::Text {
-            return self.text(field, values, text, faults);
+            return self.text(field, values, text, errors);
         }
-        let spelling = Spelling { local: self.local, format: field.input.format.as_ref(), marks: self.rules.marks };
-        let Some(places) = field.input.implied_decimals else {
-            return parse_field(field.ty, spelling, values, &mut |row, what| faults.of_field(row, field, what));
+        let value_format = ValueFormat {
+            local: self.local,
+            format: field.input.format.as_ref(),
+            separators: self.value_options.separators,
         };
-        let mut scaled = Texts::default();
+        let Some(places) = field.input.implied_decimals else {
+            return parse_field(field.ty, value_format, values, &mut |row, what| {
+                errors.add_for_field(row, field, what)
+            });
+        };
+        let mut scaled = TextBuffer::default();
         let exponent = format!("e-{places}");
         for (row, value) in values.map(<[u8]>::trim_ascii).enumerate() {
             let (sign, digits) = match value {
@@ -166,7 +172,7 @@ impl Cells<'_> {
                 scaled.bytes.extend(sign.into_iter().chain(digits).chain(exponent.as_bytes()));
             } else if !value.is_empty() {
                 let shown = excerpt(&String::from_utf8_lossy(value));
-                faults.of_field(
+                errors.add_for_field(
                     row,
                     field,
                     &format!("`{shown}` is not only digits and a sign, as `implied_decimals` needs"),
@@ -174,8 +180,8 @@ impl Cells<'_> {
             }
             scaled.end();
         }
-        let spelling = Spelling { marks: Marks::default(), ..spelling };
-        parse_field(field.ty, spelling, scaled.iter(), &mut |row, what| faults.of_field(row, field, what))
+        let value_format = ValueFormat { separators: NumberSeparators::default(), ..value_format };
+        parse_field(field.ty, value_format, scaled.iter(), &mut |row, what| errors.add_for_field(row, field, what))
     }
 
     fn text<'v>(
@@ -183,7 +189,7 @@ impl Cells<'_> {
         field: &Field,
         values: impl ExactSizeIterator<Item = &'v [u8]>,
         text: Option<&'v str>,
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> ArrayRef {
         let mut builder = StringViewBuilder::with_capacity(values.len());
         for (row, bytes) in values.enumerate() {
@@ -192,13 +198,15 @@ impl Cells<'_> {
             });
             let value = within.or_else(|| str::from_utf8(bytes).ok());
             // This character is what the library leaves of bytes that the declared encoding does not have.
-            match value.filter(|value| self.rules.encoding.is_none() || !value.contains(char::REPLACEMENT_CHARACTER)) {
+            match value
+                .filter(|value| self.value_options.encoding.is_none() || !value.contains(char::REPLACEMENT_CHARACTER))
+            {
                 Some("") => builder.append_null(),
                 Some(value) => builder.append_value(value),
                 None => {
                     let shown = excerpt(&String::from_utf8_lossy(bytes));
-                    let encoding = self.rules.encoding.unwrap_or(encoding_rs::UTF_8).name();
-                    faults.of_field(
+                    let encoding = self.value_options.encoding.unwrap_or(encoding_rs::UTF_8).name();
+                    errors.add_for_field(
                         row,
                         field,
                         &format!("`{shown}` is not {encoding}; set the file's `encoding` in the format"),
@@ -211,15 +219,17 @@ impl Cells<'_> {
     }
 
     /// For a format whose null markers are spelled as the file has them, and have been taken out already.
-    pub(crate) fn column_without_markers(&self, field: &Field, texts: &Texts, faults: &mut Faults) -> ArrayRef {
-        let column = self.typed(field, texts.iter(), None, faults);
-        refuse_nulls(field, &column, faults);
+    pub(crate) fn column_without_null_if(&self, field: &Field, texts: &TextBuffer, errors: &mut RowErrors) -> ArrayRef {
+        let column = self.typed(field, texts.iter(), None, errors);
+        check_not_null(field, &column, errors);
         column
     }
 }
 
-pub(crate) fn refuse_nulls(field: &Field, column: &ArrayRef, faults: &mut Faults) {
+pub(crate) fn check_not_null(field: &Field, column: &ArrayRef, errors: &mut RowErrors) {
     if let Some(nulls) = column.nulls().filter(|_| field.not_null) {
-        (!nulls.inner()).set_indices().for_each(|row| faults.of_field(row, field, "empty, but declared `not null`"));
+        (!nulls.inner())
+            .set_indices()
+            .for_each(|row| errors.add_for_field(row, field, "empty, but declared `not null`"));
     }
 }

@@ -8,18 +8,18 @@ use super::ValueError;
 const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Marks {
+pub(crate) struct NumberSeparators {
     decimal: char,
     thousands: Option<char>,
 }
 
-impl Default for Marks {
+impl Default for NumberSeparators {
     fn default() -> Self {
         Self { decimal: '.', thousands: None }
     }
 }
 
-impl Marks {
+impl NumberSeparators {
     pub(crate) fn read(options: Fields) -> Option<Self> {
         let mark = |option: &str, allowed: &str| {
             options.optional(option, |node| {
@@ -30,17 +30,17 @@ impl Marks {
         };
         let decimal = mark("decimal", ".,");
         let thousands = mark("thousands", ".,' ");
-        let marks = Self { decimal: decimal?.unwrap_or('.'), thousands: thousands? };
-        if marks.thousands == Some(marks.decimal) {
+        let separators = Self { decimal: decimal?.unwrap_or('.'), thousands: thousands? };
+        if separators.thousands == Some(separators.decimal) {
             return options
                 .get("thousands")?
                 .refuse("this is the mark for decimals too", "set `decimal` to the other one");
         }
-        Some(marks)
+        Some(separators)
     }
 
     /// Spells the number with a point and nothing else. A mark in the wrong place is never passed over.
-    pub(super) fn respell<'a>(self, text: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], ValueError> {
+    pub(super) fn normalize<'a>(self, text: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], ValueError> {
         let text = str::from_utf8(text).map_err(|_| ValueError::MisplacedSeparator)?;
         let (whole, fraction) = text.split_once(self.decimal).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
         let is_thousands =

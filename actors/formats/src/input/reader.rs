@@ -6,11 +6,12 @@ use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::cells::Faults;
-use crate::decoded::Decoder;
-use crate::feed::Role;
+use crate::input::archives;
+use crate::input::columns::RowErrors;
+use crate::input::config::Role;
+use crate::input::decoded::Decoder;
 use crate::value::excerpt;
-use crate::{Compression, DecodeError, Decoded, Feed, Malformed, RawRecords, Records, archives};
+use crate::{Compression, DecodeError, Decoded, Feed, Malformed, RawRecords, Records};
 
 /// The most rows in one batch.
 pub const BATCH_ROWS: usize = 8192;
@@ -25,7 +26,7 @@ pub struct Envelope {
     /// One row of the header's fields, and then of the trailer's.
     pub values: Vec<ArrayRef>,
     /// Where the two stand among the file's records, from 0.
-    places: Vec<u64>,
+    positions: Vec<u64>,
 }
 
 /// What a file has in common with an earlier, shorter form of itself.
@@ -38,13 +39,13 @@ pub struct Overlap {
 }
 
 pub struct BatchReader<'a> {
-    feed: &'a Feed,
+    config: &'a Feed,
     input: Box<dyn Read + 'a>,
     decoder: Box<dyn Decoder + 'a>,
     pending: Vec<u8>,
     is_at_end: bool,
     /// The places of the records to leave out.
-    envelope: Vec<u64>,
+    envelope_positions: Vec<u64>,
     framed: u64,
     next_record: u64,
     /// The records before this number have been read already.
@@ -55,21 +56,21 @@ pub struct BatchReader<'a> {
 }
 
 impl<'a> BatchReader<'a> {
-    pub fn new(input: impl Read + 'a, compression: Compression, feed: &'a Feed) -> Result<Self, DecodeError> {
+    pub fn new(input: impl Read + 'a, compression: Compression, config: &'a Feed) -> Result<Self, DecodeError> {
         let mut input = compression.unpack(input).map_err(DecodeError::Io)?;
-        if !feed.format.is_custom() {
+        if !config.format.is_custom() {
             input = archives::refuse(input)?;
         }
-        if let Some(encoding) = feed.format.encoding() {
+        if let Some(encoding) = config.format.encoding() {
             input = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_override(true).build(input));
         }
         Ok(Self {
-            feed,
+            config,
             input,
-            decoder: feed.format.decoder(feed),
+            decoder: config.format.decoder(config),
             pending: Vec::new(),
             is_at_end: false,
-            envelope: Vec::new(),
+            envelope_positions: Vec::new(),
             framed: 0,
             next_record: 1,
             first_wanted: 1,
@@ -81,14 +82,14 @@ impl<'a> BatchReader<'a> {
     /// Leaves out the header and the trailer that [`Self::survey`] has found, and numbers the records on from so many.
     #[must_use]
     pub fn within(self, envelope: &Envelope, records_before: u64) -> Self {
-        Self { envelope: envelope.places.clone(), next_record: records_before + 1, ..self }
+        Self { envelope_positions: envelope.positions.clone(), next_record: records_before + 1, ..self }
     }
 
     /// Leaves out the records that an earlier form of the file had. One that it had only in part is rejected, with this
     /// `detail`. Must follow [`Self::within`].
     #[must_use]
     pub fn after(self, overlap: Overlap, detail: String) -> Self {
-        let enveloped = self.envelope.iter().filter(|place| **place < overlap.records).count() as u64;
+        let enveloped = self.envelope_positions.iter().filter(|position| **position < overlap.records).count() as u64;
         let first_wanted = self.next_record + overlap.records - enveloped;
         Self { first_wanted, refusal: overlap.ends_within_record.then_some(detail), ..self }
     }
@@ -123,18 +124,18 @@ impl<'a> BatchReader<'a> {
 
     pub fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
         while let Some(mut raw) = self.frame()? {
-            let mut place = self.framed - raw.rows() as u64;
-            let envelope = &self.envelope;
+            let mut position = self.framed - raw.rows() as u64;
+            let envelope = &self.envelope_positions;
             raw.records.retain(|_| {
-                place += 1;
-                !envelope.contains(&(place - 1))
+                position += 1;
+                !envelope.contains(&(position - 1))
             });
             let unwanted = self.first_wanted.saturating_sub(self.next_record).min(raw.rows() as u64);
             raw.first_record = self.next_record + unwanted;
             self.next_record += raw.rows() as u64;
             raw.records.drain(..unwanted as usize);
             if raw.rows() > 0 {
-                let mut decoded = self.feed.sort(&mut *self.decoder, raw);
+                let mut decoded = self.config.sort(&mut *self.decoder, raw);
                 if let Some(detail) = self.refusal.take() {
                     decoded.raw.are_remnants = self.is_remnant;
                     decoded.malformed.retain(|bad| bad.row > 0);
@@ -153,20 +154,22 @@ impl<'a> BatchReader<'a> {
     /// Reads the file to its end for its header and trailer, so that every record can have their values.
     /// `progress` is called for each batch.
     pub fn survey(mut self, progress: impl Fn()) -> Result<Envelope, DecodeError> {
-        let feed = self.feed;
-        let is_around = self.feed.format.has_surroundings();
+        let config = self.config;
+        let is_envelope = self.config.format.has_envelope();
         let parts = [(Role::Header, "header"), (Role::Trailer, "trailer")];
         let parts: Vec<(usize, &str)> =
-            parts.into_iter().filter_map(|(role, name)| Some((feed.shape(role)?, name))).collect();
-        let mut found: Vec<Option<(u64, Vec<ArrayRef>, Faults)>> = parts.iter().map(|_| None).collect();
+            parts.into_iter().filter_map(|(role, name)| Some((config.position_of(role)?, name))).collect();
+        let mut found: Vec<Option<(u64, Vec<ArrayRef>, RowErrors)>> = parts.iter().map(|_| None).collect();
         while let Some(raw) = self.frame()? {
             progress();
             let first = self.framed - raw.rows() as u64;
-            let shapes = (!is_around).then(|| feed.shapes_of(&mut *self.decoder, &raw));
-            for ((shape, name), found) in parts.iter().zip(&mut found).filter(|_| !is_around) {
-                let is_marked = !feed.shapes[*shape].when.is_empty();
-                let is_it = |row: &usize| match feed.shapes[*shape].role {
-                    _ if is_marked => shapes.as_ref().is_some_and(|shapes| shapes[*row] == Ok(*shape)),
+            let record_types = (!is_envelope).then(|| config.record_types_of(&mut *self.decoder, &raw));
+            for ((record_type, name), found) in parts.iter().zip(&mut found).filter(|_| !is_envelope) {
+                let is_marked = !config.record_types[*record_type].when.is_empty();
+                let is_it = |row: &usize| match config.record_types[*record_type].role {
+                    _ if is_marked => {
+                        record_types.as_ref().is_some_and(|record_types| record_types[*row] == Ok(*record_type))
+                    }
                     Role::Header => first + *row as u64 == 0,
                     _ => row + 1 == raw.rows(),
                 };
@@ -177,27 +180,32 @@ impl<'a> BatchReader<'a> {
                             raw.line(row)
                         )));
                     }
-                    let mut faults = Faults::default();
-                    *found =
-                        Some((first + row as u64, self.decoder.columns(*shape, &raw, &[row], &mut faults), faults));
+                    let mut errors = RowErrors::default();
+                    *found = Some((
+                        first + row as u64,
+                        self.decoder.columns(*record_type, &raw, &[row], &mut errors),
+                        errors,
+                    ));
                 }
             }
         }
         let mut envelope = Envelope::default();
-        let around = RawRecords::of([self.decoder.surroundings()]);
-        for ((shape, name), found) in parts.into_iter().zip(found) {
-            let mut faults = Faults::default();
+        let around = RawRecords::of([self.decoder.envelope()]);
+        for ((record_type, name), found) in parts.into_iter().zip(found) {
+            let mut errors = RowErrors::default();
             let values = match found {
-                _ if is_around && !around.bytes.is_empty() => self.decoder.columns(shape, &around, &[0], &mut faults),
-                Some((place, values, its_faults)) if !envelope.places.contains(&place) => {
-                    envelope.places.push(place);
-                    faults = its_faults;
+                _ if is_envelope && !around.bytes.is_empty() => {
+                    self.decoder.columns(record_type, &around, &[0], &mut errors)
+                }
+                Some((position, values, its_errors)) if !envelope.positions.contains(&position) => {
+                    envelope.positions.push(position);
+                    errors = its_errors;
                     values
                 }
                 _ => return Err(DecodeError::Unreadable(format!("it has no {name}; it may be cut short"))),
             };
-            if let Some((_, fault)) = faults.0.pop_first() {
-                return Err(DecodeError::Unreadable(format!("its {name} is missing or malformed: {fault}")));
+            if let Some((_, error)) = errors.0.pop_first() {
+                return Err(DecodeError::Unreadable(format!("its {name} is missing or malformed: {error}")));
             }
             envelope.values.extend(values);
         }
@@ -251,49 +259,53 @@ impl Feed {
         };
         let mut raw = RawRecords { preamble: as_text(preamble), ..RawRecords::of(records.map(as_text)) };
         let mut decoder = self.format.decoder(self);
-        match decoder.adopt(&mut raw) {
+        match decoder.load_batch(&mut raw) {
             Ok(()) => self.sort(&mut *decoder, raw),
             Err(detail) => Decoded { types: Vec::new(), malformed: raw.all_malformed(&detail), raw },
         }
     }
 
     /// The shape of each record, or why it has none. A header or trailer without `when` is not told here.
-    fn shapes_of(&self, decoder: &mut dyn Decoder, raw: &RawRecords) -> Vec<Result<usize, String>> {
-        let Some(picker) = self.shape(Role::Picker) else { return vec![Ok(0); raw.rows()] };
-        let mut faults = Faults::default();
-        let marks = decoder.columns(picker, raw, &Vec::from_iter(0..raw.rows()), &mut faults);
-        let rest = self.shapes.iter().position(|shape| shape.role == Role::Records && shape.when.is_empty());
-        let shape_of = |(row, mark): (usize, Option<&str>)| {
+    fn record_types_of(&self, decoder: &mut dyn Decoder, raw: &RawRecords) -> Vec<Result<usize, String>> {
+        let Some(discriminator) = self.position_of(Role::Discriminator) else { return vec![Ok(0); raw.rows()] };
+        let mut errors = RowErrors::default();
+        let marks = decoder.columns(discriminator, raw, &Vec::from_iter(0..raw.rows()), &mut errors);
+        let rest = self
+            .record_types
+            .iter()
+            .position(|record_type| record_type.role == Role::Data && record_type.when.is_empty());
+        let record_type_of = |(row, mark): (usize, Option<&str>)| {
             let mark = mark.unwrap_or_default().trim_ascii();
-            let marked = self.shapes.iter().position(|shape| shape.when.iter().any(|when| when == mark));
+            let marked =
+                self.record_types.iter().position(|record_type| record_type.when.iter().any(|when| when == mark));
             let unknown = || {
-                faults.0.get(&row).cloned().unwrap_or_else(|| format!("no record type has `when: '{}'`", excerpt(mark)))
+                errors.0.get(&row).cloned().unwrap_or_else(|| format!("no record type has `when: '{}'`", excerpt(mark)))
             };
             marked.or(rest).ok_or_else(unknown)
         };
-        marks[0].as_string_view().iter().enumerate().map(shape_of).collect()
+        marks[0].as_string_view().iter().enumerate().map(record_type_of).collect()
     }
 
     fn sort(&self, decoder: &mut dyn Decoder, mut raw: RawRecords) -> Decoded {
         let mut rows = vec![Vec::new(); self.types().count()];
         let mut malformed = Vec::new();
-        if self.shape(Role::Picker).is_none() {
+        if self.position_of(Role::Discriminator).is_none() {
             rows[0].extend(0..raw.rows());
         } else {
-            for (row, shape) in self.shapes_of(decoder, &raw).into_iter().enumerate() {
-                match shape
-                    .and_then(|shape| rows.get_mut(shape).ok_or_else(|| "it is a header or a trailer".to_owned()))
-                {
+            for (row, record_type) in self.record_types_of(decoder, &raw).into_iter().enumerate() {
+                match record_type.and_then(|record_type| {
+                    rows.get_mut(record_type).ok_or_else(|| "it is a header or a trailer".to_owned())
+                }) {
                     Ok(rows) => rows.push(row),
                     Err(detail) => malformed.push(Malformed { row, detail }),
                 }
             }
         }
         let mut types = Vec::new();
-        for (shape, rows) in rows.iter().enumerate() {
-            let mut faults = Faults::default();
-            let columns = decoder.columns(shape, &raw, rows, &mut faults);
-            malformed.extend(faults.0.into_iter().map(|(at, detail)| Malformed { row: rows[at], detail }));
+        for (record_type, rows) in rows.iter().enumerate() {
+            let mut errors = RowErrors::default();
+            let columns = decoder.columns(record_type, &raw, rows, &mut errors);
+            malformed.extend(errors.0.into_iter().map(|(at, detail)| Malformed { row: rows[at], detail }));
             types.push(Records {
                 columns,
                 rows: (rows.len() < raw.rows()).then(|| rows.iter().map(|row| *row as u32).collect()),

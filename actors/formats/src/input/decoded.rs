@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch};
 
 use crate::MAX_RECORD_BYTES;
-use crate::cells::Faults;
+use crate::input::columns::RowErrors;
 
 /// Consecutive records of one file. Every record has a row, also a malformed one, so a row number finds its bytes.
 #[derive(Debug)]
@@ -57,13 +57,13 @@ pub(crate) struct RawRecord {
     pub(crate) span: Range<u32>,
     pub(crate) line: u64,
     /// Where the decoder keeps what it has found out about the record.
-    pub(crate) cells: Range<u32>,
+    pub(crate) index: Range<u32>,
 }
 
 impl RawRecord {
     #[inline]
     pub(crate) fn new(span: Range<usize>, line: u64) -> Self {
-        Self { span: span.start as u32..span.end as u32, line, cells: 0..0 }
+        Self { span: span.start as u32..span.end as u32, line, index: 0..0 }
     }
 }
 
@@ -124,7 +124,7 @@ impl RawRecords {
 
     pub fn bytes(&self, row: usize) -> Cow<'_, [u8]> {
         match &self.table {
-            Some(table) => crate::arrow::row_as_json(table, self.records[row].cells.start as usize).into(),
+            Some(table) => crate::arrow::row_as_json(table, self.records[row].index.start as usize).into(),
             None => self.slice(row).into(),
         }
     }
@@ -179,10 +179,16 @@ pub(crate) trait Decoder {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String>;
 
     /// One shape's fields, from these rows of the last batch. Faults go by position in `rows`.
-    fn columns(&mut self, shape: usize, raw: &RawRecords, rows: &[usize], faults: &mut Faults) -> Vec<ArrayRef>;
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef>;
 
     /// Makes records that were framed earlier the last batch.
-    fn adopt(&mut self, _: &mut RawRecords) -> Result<(), String> {
+    fn load_batch(&mut self, _: &mut RawRecords) -> Result<(), String> {
         Ok(())
     }
 
@@ -202,7 +208,7 @@ pub(crate) trait Decoder {
     }
 
     /// Once the file is done, what it has around its records, as one record.
-    fn surroundings(&self) -> &[u8] {
+    fn envelope(&self) -> &[u8] {
         &[]
     }
 

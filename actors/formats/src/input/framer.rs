@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memrchr, memrchr2};
 
-use crate::decoded::Decoder;
+use crate::input::decoded::Decoder;
 use crate::{Decoded, Feed, RawRecords};
 
 /// Up to a batch of whole records, as bytes. Unlike a decoder it can be kept, and be read by an edited app.
@@ -54,13 +54,13 @@ pub struct Framer<'a> {
 }
 
 impl<'a> Framer<'a> {
-    pub fn new(feed: &'a Feed, max_record: usize) -> Self {
+    pub fn new(config: &'a Feed, max_record: usize) -> Self {
         Self {
-            decoder: feed.format.decoder(feed),
-            transcoder: feed.format.encoding().map(encoding_rs::Encoding::new_decoder),
+            decoder: config.format.decoder(config),
+            transcoder: config.format.encoding().map(encoding_rs::Encoding::new_decoder),
             pending: Vec::new(),
             max_record,
-            has_lines: feed.format.records_in(&[], true).is_some(),
+            has_lines: config.format.records_in(&[], true).is_some(),
             is_skipping: false,
         }
     }

@@ -7,16 +7,16 @@ use super::condition::children;
 use super::element::{Element, Tag, head};
 
 /// Of the file, or of one element that holds records.
-const MAX_ELEMENTS_BESIDE: usize = 1024;
+const MAX_SIBLINGS: usize = 1024;
 
 /// An element that may be a header or a trailer.
 #[derive(Clone)]
-pub(super) struct Suspect {
+pub(super) struct Unlisted {
     pub(super) at: usize,
     pub(super) path: Vec<Tag>,
 }
 
-impl Suspect {
+impl Unlisted {
     pub(super) fn refusal(&self, why: &str) -> String {
         let path = Vec::from_iter(self.path.iter().map(Tag::to_string)).join(".");
         format!(
@@ -29,16 +29,16 @@ impl Suspect {
 
 /// What the file, or one element that holds records, has had beside them so far.
 #[derive(Default)]
-pub(super) struct Beside {
+pub(super) struct Siblings {
     seen: BTreeSet<Tag>,
     has_records: bool,
-    trailer: Option<Suspect>,
+    trailer: Option<Unlisted>,
     record_tags: BTreeSet<Tag>,
     /// Those that hold nothing but structures, each with the tag of the first.
-    bundles: Vec<(Suspect, Tag)>,
+    possible_lists: Vec<(Unlisted, Tag)>,
 }
 
-impl Beside {
+impl Siblings {
     /// A record comes, or an element that holds some.
     pub(super) fn records(&mut self) -> Result<(), String> {
         self.has_records = true;
@@ -47,37 +47,37 @@ impl Beside {
 
     /// A list in here has a record with this tag.
     pub(super) fn record_tag(&mut self, tag: Tag) {
-        if self.record_tags.len() < MAX_ELEMENTS_BESIDE {
+        if self.record_tags.len() < MAX_SIBLINGS {
             self.record_tags.insert(tag);
         }
     }
 
-    pub(super) fn other(&mut self, suspect: Suspect, whole: &Element, bytes: &[u8]) -> Result<(), String> {
+    pub(super) fn other(&mut self, unlisted: Unlisted, whole: &Element, bytes: &[u8]) -> Result<(), String> {
         if !self.seen.insert(whole.tag) {
-            return Err(suspect.refusal("comes a second time"));
-        } else if self.seen.len() > MAX_ELEMENTS_BESIDE {
-            return Err(suspect.refusal(&format!("is past the limit of {MAX_ELEMENTS_BESIDE} such elements")));
+            return Err(unlisted.refusal("comes a second time"));
+        } else if self.seen.len() > MAX_SIBLINGS {
+            return Err(unlisted.refusal(&format!("is past the limit of {MAX_SIBLINGS} such elements")));
         }
         let inside = || children(&bytes[..whole.content.end], whole.content.start);
         if let Some(first) = inside().next().filter(|_| inside().all(|child| child.is_constructed)) {
-            self.bundles.push((suspect.clone(), first.tag));
+            self.possible_lists.push((unlisted.clone(), first.tag));
         }
         if self.has_records {
-            self.trailer.get_or_insert(suspect);
+            self.trailer.get_or_insert(unlisted);
         }
         Ok(())
     }
 
     pub(super) fn finish(&self) -> Result<(), String> {
-        match self.bundles.iter().find(|(_, tag)| self.record_tags.contains(tag)) {
-            Some((suspect, _)) => Err(suspect.refusal("holds elements with the tag of a record")),
+        match self.possible_lists.iter().find(|(_, tag)| self.record_tags.contains(tag)) {
+            Some((unlisted, _)) => Err(unlisted.refusal("holds elements with the tag of a record")),
             None => Ok(()),
         }
     }
 }
 
 /// Whether these elements hold no value at any depth, as an empty list does.
-pub(super) fn are_hollow(mut bytes: &[u8]) -> bool {
+pub(super) fn hold_no_value(mut bytes: &[u8]) -> bool {
     loop {
         match (bytes, head(bytes)) {
             ([], _) => return true,

@@ -5,34 +5,35 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int64Array};
 use arrow_buffer::NullBufferBuilder;
 
-use super::defaults::Gap;
+use super::defaults::DefaultedMember;
 use super::element::{Tag, join_parts};
 use super::error::FieldError;
 use super::joins::Joiner;
 use super::route::{Hop, Target};
-use super::walk::{Found, Tree, Walk};
-use crate::cells::{Cells, Faults, Texts, refuse_nulls};
+use super::walk::{Match, Tree, Walk};
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, check_not_null};
 use crate::schema::field_options::Repeated;
 use crate::value::Coding;
 use crate::{Field, RawRecords, Type};
 
 /// One way to a field, and how the element at its end is read.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Way {
+pub(super) struct FieldRoute {
     pub(super) hops: Vec<Hop>,
     pub(super) reading: Reading,
     /// The field's text where a member on the way is left out.
-    pub(super) defaults: Vec<(Gap, Arc<str>)>,
+    pub(super) defaults: Vec<(DefaultedMember, Arc<str>)>,
     /// Whether the grammar has all of its elements.
     pub(super) is_typed: bool,
 }
 
-impl Way {
+impl FieldRoute {
     /// The same way, for a record that has another tag in place of its own.
     pub(super) fn under(&self, alias: Tag) -> Option<Self> {
-        let mut way = self.clone();
-        way.hops.first_mut().filter(|first| matches!(first.target, Target::Tag(_)))?.target = Target::Tag(alias);
-        Some(way)
+        let mut field_route = self.clone();
+        field_route.hops.first_mut().filter(|first| matches!(first.target, Target::Tag(_)))?.target =
+            Target::Tag(alias);
+        Some(field_route)
     }
 }
 
@@ -50,7 +51,7 @@ pub(super) enum Reading {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Picker {
+pub(super) struct Extractor {
     pub(super) tree: Tree,
     readings: Vec<Reading>,
     /// How many fields the tree has: those of the schema, and then the entries of each joined one.
@@ -59,76 +60,76 @@ pub(super) struct Picker {
 
 /// Takes those of this row off the front.
 #[inline]
-fn take_row<'f>(rest: &mut &'f [Found], row: usize) -> &'f [Found] {
+fn take_row<'f>(rest: &mut &'f [Match], row: usize) -> &'f [Match] {
     let (own, later) = rest.split_at(rest.iter().take_while(|found| found.row as usize == row).count());
     *rest = later;
     own
 }
 
-impl Picker {
+impl Extractor {
     /// `known` has the tags that a record may start with.
-    pub(super) fn new(fields: Vec<Vec<Way>>, known: Option<Vec<Tag>>) -> Self {
-        let mut picker = Self { tree: Tree::new(known), readings: Vec::new(), fields: fields.len() };
-        for (field, ways) in fields.into_iter().enumerate() {
-            for Way { hops, reading, defaults, .. } in ways {
-                if !picker.tree.add_field(&hops, field, picker.readings.len()) {
+    pub(super) fn new(fields: Vec<Vec<FieldRoute>>, known: Option<Vec<Tag>>) -> Self {
+        let mut extractor = Self { tree: Tree::new(known), readings: Vec::new(), fields: fields.len() };
+        for (field, field_routes) in fields.into_iter().enumerate() {
+            for FieldRoute { hops, reading, defaults, .. } in field_routes {
+                if !extractor.tree.add_field(&hops, field, extractor.readings.len()) {
                     continue;
                 }
-                picker.readings.push(reading);
-                for (gap, text) in defaults {
-                    picker.tree.add_default(&hops, gap, field, picker.readings.len());
-                    picker.readings.push(Reading::Content(Coding::Constant(text)));
+                extractor.readings.push(reading);
+                for (defaulted, text) in defaults {
+                    extractor.tree.add_default(&hops, defaulted, field, extractor.readings.len());
+                    extractor.readings.push(Reading::Content(Coding::Constant(text)));
                 }
             }
         }
-        picker.tree.index();
-        picker
+        extractor.tree.index();
+        extractor
     }
 
     /// Also returns how many unknown tags it has skipped.
     pub(super) fn columns(
         &self,
         fields: &[Field],
-        cells: Cells,
+        parser: ColumnParser,
         raw: &RawRecords,
         rows: &[usize],
-        faults: &mut Faults,
+        errors: &mut RowErrors,
     ) -> (Vec<ArrayRef>, u64) {
         let mut walk = Walk::new(&self.tree, self.fields, rows.len());
         for (at, row) in rows.iter().enumerate() {
             let span = raw.span(*row);
-            walk.record(at, &raw.bytes[..span.end], span.start).unwrap_or_else(|why| faults.of_record(at, why));
+            walk.record(at, &raw.bytes[..span.end], span.start).unwrap_or_else(|why| errors.add(at, why));
         }
         let unknown_tags = walk.unknown_tags();
         let mut entries_of_joined = walk.found[fields.len()..].iter();
-        let column = |(field, found): (&Field, &Vec<Found>)| {
+        let column = |(field, found): (&Field, &Vec<Match>)| {
             if let Some(column) = self.plain_integers(field, found, &raw.bytes, rows.len()) {
-                refuse_nulls(field, &column, faults);
+                check_not_null(field, &column, errors);
                 return column;
             }
-            let mut texts = Texts::with_capacity(rows.len());
+            let mut texts = TextBuffer::with_capacity(rows.len());
             let mut rest = &found[..];
             let entries = if field.is_joined() { entries_of_joined.next() } else { None };
             let mut entries = entries.map_or(&[][..], Vec::as_slice);
             for at in 0..rows.len() {
                 let own = take_row(&mut rest, at);
                 let own_entries = take_row(&mut entries, at);
-                if let Err((found, reason)) = self.spell_all(field, own, own_entries, &raw.bytes, &mut texts.bytes) {
-                    faults.of_bytes(at, field, content(found, &raw.bytes), reason);
+                if let Err((found, reason)) = self.write_all(field, own, own_entries, &raw.bytes, &mut texts.bytes) {
+                    errors.add_for_bytes(at, field, content(found, &raw.bytes), reason);
                     texts.discard();
                 }
                 texts.end();
             }
             match field.input.repeated {
-                Some(Repeated::Sum | Repeated::Join) => cells.column_without_markers(field, &texts, faults),
-                _ => cells.column_of(field, &texts, faults),
+                Some(Repeated::Sum | Repeated::Join) => parser.column_without_null_if(field, &texts, errors),
+                _ => parser.column_of(field, &texts, errors),
             }
         };
         (fields.iter().zip(&walk.found).map(column).collect(), unknown_tags)
     }
 
     /// The usual case, without the way through text. `None` where any value is more than that.
-    fn plain_integers(&self, field: &Field, found: &[Found], bytes: &[u8], rows: usize) -> Option<ArrayRef> {
+    fn plain_integers(&self, field: &Field, found: &[Match], bytes: &[u8], rows: usize) -> Option<ArrayRef> {
         (field.ty == Type::Int && field.input.null_if.is_empty() && field.input.repeated.is_none()).then_some(())?;
         let mut values = vec![0; rows];
         let mut present = NullBufferBuilder::new(rows);
@@ -159,20 +160,20 @@ impl Picker {
     }
 
     #[inline]
-    fn spell_all<'f>(
+    fn write_all<'f>(
         &self,
         field: &Field,
-        all: &'f [Found],
-        entries: &'f [Found],
+        all: &'f [Match],
+        entries: &'f [Match],
         bytes: &[u8],
         out: &mut Vec<u8>,
-    ) -> Result<(), (&'f Found, FieldError)> {
-        let spell =
-            |found: &'f Found, out: &mut Vec<u8>| self.spell(found, bytes, out).map_err(|reason| (found, reason));
+    ) -> Result<(), (&'f Match, FieldError)> {
+        let write_text =
+            |found: &'f Match, out: &mut Vec<u8>| self.write_text(found, bytes, out).map_err(|reason| (found, reason));
         // A marker for NULL must go before it is added to a sum, or becomes part of a list.
-        let unless_null = |found: &Found, out: &mut Vec<u8>| {
+        let unless_null = |found: &Match, out: &mut Vec<u8>| {
             let start = out.len();
-            self.spell(found, bytes, out)?;
+            self.write_text(found, bytes, out)?;
             if field.input.null_if.iter().any(|marker| marker.as_bytes() == &out[start..]) {
                 out.truncate(start);
             }
@@ -181,12 +182,14 @@ impl Picker {
         match (field.input.repeated, all) {
             (Some(Repeated::Count), _) => out.extend_from_slice(itoa::Buffer::new().format(all.len()).as_bytes()),
             (_, []) => {}
-            (None, [one]) | (Some(Repeated::First), [one, ..]) | (Some(Repeated::Last), [.., one]) => spell(one, out)?,
+            (None, [one]) | (Some(Repeated::First), [one, ..]) | (Some(Repeated::Last), [.., one]) => {
+                write_text(one, out)?
+            }
             (None, [_, second, ..]) => {
                 return Err((second, FieldError::Repeated));
             }
             (Some(Repeated::Join), _) => {
-                Joiner { readings: &self.readings, levels: field.list_levels(), spell: unless_null }
+                Joiner { readings: &self.readings, levels: field.list_levels(), write_text: unless_null }
                     .join(all, entries, out)?;
             }
             (Some(Repeated::Sum), [one]) => unless_null(one, out).map_err(|reason| (one, reason))?,
@@ -211,21 +214,21 @@ impl Picker {
     }
 
     #[inline(always)]
-    fn spell(&self, found: &Found, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), FieldError> {
+    fn write_text(&self, found: &Match, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), FieldError> {
         let written = match &self.readings[found.reading as usize] {
             Reading::Value(coding) if found.is_constructed && !matches!(coding, Coding::Constant(_)) => {
                 let mut joined = Vec::new();
                 match join_parts(content(found, bytes), 0, &mut joined) {
-                    Ok(()) => coding.spell(&joined, false, out),
+                    Ok(()) => coding.write_text(&joined, false, out),
                     // The bytes of a structure are all that is inside it, as they are with a grammar.
                     Err(FieldError::SeveralValues) if *coding == Coding::Hex => {
-                        coding.spell(content(found, bytes), false, out)
+                        coding.write_text(content(found, bytes), false, out)
                     }
                     Err(error) => return Err(error),
                 }
             }
-            Reading::Value(coding) | Reading::Content(coding) => coding.spell(content(found, bytes), false, out),
-            Reading::Tag => Coding::Text.spell(found.tag.to_string().as_bytes(), false, out),
+            Reading::Value(coding) | Reading::Content(coding) => coding.write_text(content(found, bytes), false, out),
+            Reading::Tag => Coding::Text.write_text(found.tag.to_string().as_bytes(), false, out),
             Reading::Entry { .. } => Ok(()),
         };
         Ok(written?)
@@ -233,6 +236,6 @@ impl Picker {
 }
 
 #[inline(always)]
-fn content<'a>(found: &Found, bytes: &'a [u8]) -> &'a [u8] {
+fn content<'a>(found: &Match, bytes: &'a [u8]) -> &'a [u8] {
     &bytes[found.content.start as usize..found.content.end as usize]
 }

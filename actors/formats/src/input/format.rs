@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use encoding_rs::Encoding;
-use millrace_config::Node;
+use millrace_config::{Mistake, Node};
 
 use crate::arrow::ArrowDecoder;
 use crate::ber::{BerDecoder, BerOptions};
-use crate::compression::without;
+use crate::compression::strip_extension;
 use crate::csv::{CsvDecoder, CsvOptions};
 use crate::custom::{Adapter, CustomOptions};
-use crate::decoded::Decoder;
-use crate::feed::Role;
 use crate::fix::{FixDecoder, FixOptions};
 use crate::fixed::{FixedDecoder, FixedOptions};
+use crate::input::config::Role;
+use crate::input::decoded::Decoder;
 use crate::json::{JsonDecoder, JsonOptions};
 use crate::name_value::{NameValueDecoder, NameValueOptions};
 use crate::{Compression, Feed, Field};
@@ -37,13 +37,6 @@ enum Kind {
     Fix(FixOptions),
     Arrow,
     Custom(CustomOptions),
-}
-
-/// What is wrong with a field, and what to write instead.
-pub(crate) type Mistake = (String, String);
-
-pub(crate) fn mistake<T>(message: impl Into<String>, help: impl Into<String>) -> Result<T, Mistake> {
-    Err((message.into(), help.into()))
 }
 
 impl Default for Format {
@@ -86,20 +79,20 @@ impl Format {
         if let Some(option) = field.input.format_specific().find(|option| !known.contains(option)) {
             let help =
                 if known.is_empty() { String::new() } else { format!("here a field may have: {}", known.join(", ")) };
-            return mistake(format!("`{option}` does not go with the format `{}`", self.name), help);
+            return Err(Mistake::new(format!("`{option}` does not go with the format `{}`", self.name), help));
         }
         // Elsewhere a record names its values, and one that it leaves out is NULL.
         let has_columns = matches!(self.kind, Kind::Csv(_) | Kind::Arrow) || known.contains(&"length");
         if field.input.is_required && !has_columns {
-            return mistake(
+            return Err(Mistake::new(
                 format!("`optional: false` does not go with the format `{}`", self.name),
                 "to reject records without a value, add `not null` to the type",
-            );
+            ));
         } else if field.input.is_optional && known.is_empty() {
-            return mistake(
+            return Err(Mistake::new(
                 format!("`optional` does not go with the format `{}`", self.name),
                 "the field is the record",
-            );
+            ));
         }
         match &self.kind {
             Kind::Csv(options) => options.check(field, role),
@@ -119,49 +112,49 @@ impl Format {
     }
 
     /// Whether a file's header and trailer are what it has around its records, rather than records themselves.
-    pub(crate) fn has_surroundings(&self) -> bool {
+    pub(crate) fn has_envelope(&self) -> bool {
         match &self.kind {
-            Kind::Ber(options) => options.has_surroundings(),
+            Kind::Ber(options) => options.has_envelope(),
             Kind::Json(options) => options.is_document(),
             _ => false,
         }
     }
 
     /// What tells a record's type where the app does not say.
-    pub(crate) fn default_picker(&self) -> Option<Field> {
+    pub(crate) fn default_discriminator(&self) -> Option<Field> {
         match &self.kind {
-            Kind::Ber(options) => Some(options.picker()),
-            Kind::Fix(_) => Some(crate::fix::picker()),
+            Kind::Ber(options) => Some(options.default_discriminator()),
+            Kind::Fix(_) => Some(crate::fix::discriminator()),
             _ => None,
         }
     }
 
     /// Every type that this field can give, where that is known.
-    pub(crate) fn type_names(&self, picker: &Field) -> Option<Vec<std::sync::Arc<str>>> {
-        if let Kind::Ber(options) = &self.kind { options.type_names(picker) } else { None }
+    pub(crate) fn type_names(&self, discriminator: &Field) -> Option<Vec<std::sync::Arc<str>>> {
+        if let Kind::Ber(options) = &self.kind { options.type_names(discriminator) } else { None }
     }
 
     /// What the whole file must be translated from, unless that is UTF-8.
     pub(crate) fn encoding(&self) -> Option<&'static Encoding> {
         match &self.kind {
-            Kind::Csv(options) => options.rules.encoding,
+            Kind::Csv(options) => options.value_options.encoding,
             Kind::Fixed(options) => options.file_encoding(),
-            Kind::Json(options) => options.rules.encoding,
-            Kind::NameValue(options) => options.rules.encoding,
+            Kind::Json(options) => options.value_options.encoding,
+            Kind::NameValue(options) => options.value_options.encoding,
             Kind::Ber(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => None,
         }
     }
 
-    pub(crate) fn decoder<'a>(&'a self, feed: &'a Feed) -> Box<dyn Decoder + 'a> {
+    pub(crate) fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
         match &self.kind {
-            Kind::Csv(options) => Box::new(CsvDecoder::new(options, feed)),
-            Kind::Fixed(options) => Box::new(FixedDecoder::new(options, feed)),
-            Kind::Ber(options) => Box::new(BerDecoder::new(options, feed)),
-            Kind::Json(options) => Box::new(JsonDecoder::new(options, feed)),
-            Kind::NameValue(options) => Box::new(NameValueDecoder::new(options, feed)),
-            Kind::Fix(options) => Box::new(FixDecoder::new(options, feed)),
-            Kind::Arrow => Box::new(ArrowDecoder::new(feed)),
-            Kind::Custom(options) => Box::new(Adapter::new(options, feed)),
+            Kind::Csv(options) => Box::new(CsvDecoder::new(options, config)),
+            Kind::Fixed(options) => Box::new(FixedDecoder::new(options, config)),
+            Kind::Ber(options) => Box::new(BerDecoder::new(options, config)),
+            Kind::Json(options) => Box::new(JsonDecoder::new(options, config)),
+            Kind::NameValue(options) => Box::new(NameValueDecoder::new(options, config)),
+            Kind::Fix(options) => Box::new(FixDecoder::new(options, config)),
+            Kind::Arrow => Box::new(ArrowDecoder::new(config)),
+            Kind::Custom(options) => Box::new(Adapter::new(options, config)),
         }
     }
 
@@ -183,14 +176,16 @@ impl Format {
     ) -> Option<Box<dyn Iterator<Item = std::ops::Range<usize>> + 'a>> {
         let lines = match &self.kind {
             Kind::Csv(options) => {
-                return Some(Box::new(options.records_in(crate::lines::whole_lines(start, is_settled), is_settled)));
+                return Some(Box::new(
+                    options.records_in(crate::input::lines::whole_lines(start, is_settled), is_settled),
+                ));
             }
             Kind::Fixed(options) => options.lines()?,
             Kind::Json(options) => options.lines()?,
             Kind::NameValue(options) => &options.lines,
             Kind::Ber(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => return None,
         };
-        Some(Box::new(lines.records_in(crate::lines::whole_lines(start, is_settled))))
+        Some(Box::new(lines.records_in(crate::input::lines::whole_lines(start, is_settled))))
     }
 
     /// A file's name without the endings of its compression and format.
@@ -206,9 +201,9 @@ impl Format {
         };
         let name = match Compression::of_name(name) {
             Compression::None => name,
-            packed => without(name, packed.extension()).unwrap_or(name),
+            packed => strip_extension(name, packed.extension()).unwrap_or(name),
         };
-        endings.iter().find_map(|ending| without(name, ending)).unwrap_or(name)
+        endings.iter().find_map(|ending| strip_extension(name, ending)).unwrap_or(name)
     }
 }
 

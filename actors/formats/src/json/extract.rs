@@ -9,33 +9,33 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::Field;
-use crate::cells::{Cells, Faults, Texts};
+use crate::input::columns::{ColumnParser, RowErrors, TextBuffer};
 
 /// The paths of all fields, as a tree.
 #[derive(Default)]
-struct Branch {
+struct PathNode {
     /// Those that end here.
     fields: Vec<usize>,
-    below: BTreeMap<String, Branch>,
+    children: BTreeMap<String, PathNode>,
 }
 
 #[derive(Deserialize)]
 struct Text<'r>(#[serde(borrow)] Cow<'r, str>);
 
-struct Walk<'a, 'r> {
-    branch: &'a Branch,
+struct PathVisitor<'a, 'r> {
+    node: &'a PathNode,
     values: &'a mut [Option<&'r str>],
 }
 
-impl<'r> Walk<'_, 'r> {
-    fn take(&mut self, branch: &Branch, value: &'r str) -> Result<(), String> {
-        if branch.fields.iter().any(|field| self.values[*field].replace(value).is_some()) {
+impl<'r> PathVisitor<'_, 'r> {
+    fn take(&mut self, node: &PathNode, value: &'r str) -> Result<(), String> {
+        if node.fields.iter().any(|field| self.values[*field].replace(value).is_some()) {
             return Err("a name stands twice in one object".into());
         }
-        if !branch.below.is_empty() && value.starts_with(['{', '[']) {
+        if !node.children.is_empty() && value.starts_with(['{', '[']) {
             let mut parser = serde_json::Deserializer::from_str(value);
             parser
-                .deserialize_any(Walk { branch, values: self.values })
+                .deserialize_any(PathVisitor { node, values: self.values })
                 .and_then(|()| parser.end())
                 .map_err(|error| error.to_string())?;
         }
@@ -43,7 +43,7 @@ impl<'r> Walk<'_, 'r> {
     }
 }
 
-impl<'r> Visitor<'r> for Walk<'_, 'r> {
+impl<'r> Visitor<'r> for PathVisitor<'_, 'r> {
     type Value = ();
 
     fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -52,9 +52,9 @@ impl<'r> Visitor<'r> for Walk<'_, 'r> {
 
     fn visit_map<A: MapAccess<'r>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some(Text(name)) = map.next_key()? {
-            match self.branch.below.get(&*name) {
-                Some(branch) => {
-                    self.take(branch, map.next_value::<&RawValue>()?.get()).map_err(serde::de::Error::custom)?
+            match self.node.children.get(&*name) {
+                Some(node) => {
+                    self.take(node, map.next_value::<&RawValue>()?.get()).map_err(serde::de::Error::custom)?
                 }
                 None => drop(map.next_value::<IgnoredAny>()?),
             }
@@ -65,53 +65,53 @@ impl<'r> Visitor<'r> for Walk<'_, 'r> {
     fn visit_seq<A: SeqAccess<'r>>(mut self, mut list: A) -> Result<(), A::Error> {
         for position in 0usize.. {
             let Some(value) = list.next_element::<&RawValue>()? else { break };
-            if let Some(branch) = self.branch.below.get(itoa::Buffer::new().format(position)) {
-                self.take(branch, value.get()).map_err(serde::de::Error::custom)?;
+            if let Some(node) = self.node.children.get(itoa::Buffer::new().format(position)) {
+                self.take(node, value.get()).map_err(serde::de::Error::custom)?;
             }
         }
         Ok(())
     }
 }
 
-fn pick<'r>(root: &Branch, record: &'r [u8], values: &mut [Option<&'r str>]) -> Result<(), String> {
+fn extract<'r>(root: &PathNode, record: &'r [u8], values: &mut [Option<&'r str>]) -> Result<(), String> {
     let text = simdutf8::basic::from_utf8(record)
         .map_err(|_| "it is not UTF-8; set the file's `encoding` in the format")?
         .trim_ascii();
-    let is_list_of_values = root.below.keys().any(|step| step.parse::<usize>().is_ok());
+    let is_list_of_values = root.children.keys().any(|step| step.parse::<usize>().is_ok());
     if root.fields.is_empty() && !text.starts_with('{') && !(text.starts_with('[') && is_list_of_values) {
         return Err("it is not a JSON object".into());
     } else if !root.fields.is_empty() {
         serde_json::from_str::<IgnoredAny>(text).map_err(|error| format!("it is not valid JSON: {error}"))?;
     }
-    Walk { branch: root, values }.take(root, text).map_err(|error| format!("it is not valid JSON: {error}"))?;
+    PathVisitor { node: root, values }.take(root, text).map_err(|error| format!("it is not valid JSON: {error}"))?;
     if values.iter().all(Option::is_none) { Err("it has none of the schema's names".into()) } else { Ok(()) }
 }
 
 pub(crate) fn columns<'r>(
     fields: &[Field],
     paths: impl Iterator<Item = Vec<String>>,
-    cells: Cells,
+    parser: ColumnParser,
     records: impl Iterator<Item = &'r [u8]>,
-    faults: &mut Faults,
+    errors: &mut RowErrors,
 ) -> Vec<ArrayRef> {
-    let mut root = Branch::default();
+    let mut root = PathNode::default();
     for (field, path) in paths.enumerate() {
-        path.into_iter().fold(&mut root, |branch, step| branch.below.entry(step).or_default()).fields.push(field);
+        path.into_iter().fold(&mut root, |node, step| node.children.entry(step).or_default()).fields.push(field);
     }
-    let mut texts = Vec::from_iter(fields.iter().map(|_| Texts::default()));
+    let mut texts = Vec::from_iter(fields.iter().map(|_| TextBuffer::default()));
     let mut values = vec![None; fields.len()];
     for (at, record) in records.enumerate() {
-        pick(&root, record, &mut values).unwrap_or_else(|fault| faults.of_record(at, fault));
+        extract(&root, record, &mut values).unwrap_or_else(|error| errors.add(at, error));
         for ((value, texts), field) in values.iter_mut().zip(&mut texts).zip(fields) {
             match value.take().filter(|value| *value != "null") {
                 Some(string) if string.starts_with('"') => match serde_json::from_str(string) {
                     Ok(Text(text)) => texts.bytes.extend_from_slice(text.as_bytes()),
-                    Err(error) => faults.of_field(at, field, &format!("it is not text: {error}")),
+                    Err(error) => errors.add_for_field(at, field, &format!("it is not text: {error}")),
                 },
                 other => texts.bytes.extend_from_slice(other.unwrap_or_default().as_bytes()),
             }
             texts.end();
         }
     }
-    fields.iter().zip(&texts).map(|(field, texts)| cells.column_of(field, texts, faults)).collect()
+    fields.iter().zip(&texts).map(|(field, texts)| parser.column_of(field, texts, errors)).collect()
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::{memchr2, memrchr2};
 use millrace_config::Fields;
 
-use crate::decoded::{RawRecord, too_long};
+use crate::input::decoded::{RawRecord, too_long};
 use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -38,7 +38,7 @@ impl LineOptions {
     }
 
     pub(crate) fn records_in<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> {
-        let mut lines = Lines { position: mark_length(text), ..Lines::new(self) };
+        let mut lines = Lines { position: bom_length(text), ..Lines::new(self) };
         // A paragraph is whole only when an empty line follows it.
         std::iter::from_fn(move || lines.next(text, !self.is_by_paragraph).map(|(span, _)| span.start..lines.position))
     }
@@ -50,7 +50,7 @@ pub(crate) fn whole_lines(text: &[u8], is_settled: bool) -> &[u8] {
     &text[..memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1)]
 }
 
-pub(crate) fn mark_length(text: &[u8]) -> usize {
+pub(crate) fn bom_length(text: &[u8]) -> usize {
     if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }
 }
 
@@ -60,7 +60,7 @@ pub(crate) fn text_start(input: &[u8]) -> Result<usize, String> {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
             Err("its encoding is UTF-16; save it as UTF-8, or set `encoding: utf-16` in the format".into())
         }
-        _ => Compression::hidden_in(input).map_or(Ok(mark_length(input)), Err),
+        _ => Compression::hidden_in(input).map_or(Ok(bom_length(input)), Err),
     }
 }
 
