@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
-use millrace_config::Node;
 
 /// How many times its own size a file may unpack to, once it is past [`FREE_BYTES`].
 pub(crate) const MAX_EXPANSION: u64 = 500;
@@ -18,6 +17,13 @@ pub enum Compression {
     None,
     Gzip,
     Zstd,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it holds {name} data, which only a file named *.{extension} may, or a body with `Content-Encoding: {name}`")]
+pub struct UndeclaredCompression {
+    name: &'static str,
+    extension: &'static str,
 }
 
 pub(crate) fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
@@ -33,10 +39,6 @@ impl Compression {
             .unwrap_or(Self::None)
     }
 
-    pub(crate) fn read(node: &Node) -> Option<Self> {
-        node.choice("compression", [("none", Self::None), ("gzip", Self::Gzip), ("zstd", Self::Zstd)])
-    }
-
     pub(crate) fn extension(self) -> &'static str {
         match self {
             Self::None => "",
@@ -45,17 +47,15 @@ impl Compression {
         }
     }
 
-    /// Why a file that starts with these bytes cannot be text.
-    pub(crate) fn hidden_in(start: &[u8]) -> Option<String> {
-        let (name, kind) = match start {
-            [0x1f, 0x8b, ..] => ("gzip", Self::Gzip),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => ("zstd", Self::Zstd),
-            _ => return None,
-        };
-        Some(format!(
-            "it holds {name} data, which only a file named *.{} may, or a body with `Content-Encoding: {name}`",
-            kind.extension()
-        ))
+    /// Fails if an input that should be uncompressed starts like gzip or zstd data.
+    pub(crate) fn check_absent(start: &[u8]) -> Result<(), UndeclaredCompression> {
+        match start {
+            [0x1f, 0x8b, ..] => Err(UndeclaredCompression { name: "gzip", extension: Self::Gzip.extension() }),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+                Err(UndeclaredCompression { name: "zstd", extension: Self::Zstd.extension() })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// An error without a system error number is the fault of the bytes.

@@ -1,15 +1,20 @@
 //! Formats that a binary of the user's own has registered.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use millrace_config::Node;
+use millrace_config::{Fields, Kind, Opt, Registered, Registry};
 
-use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, ValueOptions};
-use crate::input::decoded::{Decoder, RawRecord, too_long};
-use crate::{BATCH_ROWS, Feed, MAX_RECORD_BYTES, RawRecords};
+use crate::input::columns::{ColumnParser, TextBuffer, ValueOptions};
+use crate::input::config::Role;
+use crate::input::decoder::Decoder;
+use crate::input::error::{FormatError, too_long};
+use crate::input::format::{DecodingFormat, InputEntry};
+use crate::input::raw::RawRecord;
+use crate::input::row_errors::RowErrors;
+use crate::schema::field_options::COLUMN;
+use crate::{BATCH_ROWS, Feed, InputError, MAX_RECORD_BYTES, RawRecords};
 
 /// A format written in Rust. The same bytes must always give the same answers.
 pub trait CustomDecoder: Send + Sync {
@@ -22,46 +27,86 @@ pub trait CustomDecoder: Send + Sync {
     fn values(&self, record: &[u8], found: &mut dyn FnMut(&str, &str)) -> Result<(), String>;
 }
 
-static DECODERS: RwLock<BTreeMap<&str, Arc<dyn CustomDecoder>>> = RwLock::new(BTreeMap::new());
+const USE: Opt = Opt::new("use", Kind::Text, "The name under which the binary has registered the decoder.");
+
+pub(crate) const INPUT: InputEntry = InputEntry {
+    name: "custom",
+    help: "A decoder written in Rust, in a binary of your own.",
+    options: &[USE],
+    extensions: InputEntry::GENERAL_EXTENSIONS,
+    signature: None,
+    read: |options, _| Some(Arc::new(CustomFormat::read(options)?)),
+};
+
+static DECODERS: Registry<CustomFormat> = Registry::new("custom decoder", &[]);
 
 /// Lets app files say `format: { custom: { use: NAME } }`.
 pub fn register_decoder(name: &'static str, decoder: impl CustomDecoder + 'static) {
-    DECODERS.write().unwrap_or_else(PoisonError::into_inner).insert(name, Arc::new(decoder));
+    DECODERS.add(CustomFormat { name, decoder: Arc::new(decoder) });
 }
 
 #[derive(Clone)]
-pub(crate) struct CustomOptions {
+struct CustomFormat {
     name: &'static str,
     decoder: Arc<dyn CustomDecoder>,
 }
 
-impl PartialEq for CustomOptions {
+impl Registered for CustomFormat {
+    fn option(&self) -> Opt {
+        Opt::new(self.name, Kind::Map(&[]), "A custom decoder.")
+    }
+}
+
+impl PartialEq for CustomFormat {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl fmt::Debug for CustomOptions {
+impl fmt::Debug for CustomFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
     }
 }
 
-impl CustomOptions {
-    pub(crate) fn read(node: &Node) -> Option<Self> {
-        let wanted = node.fields(&["use"])?.required("use")?;
-        let known = DECODERS.read().unwrap_or_else(PoisonError::into_inner);
-        match known.get_key_value(wanted.text()?) {
-            Some((name, decoder)) => Some(Self { name, decoder: decoder.clone() }),
-            None if known.is_empty() => {
-                wanted.refuse("this binary has no custom decoders", "run the app with the one that was built for it")
-            }
-            None => wanted.unknown("custom decoder", known.keys().copied()),
+impl CustomFormat {
+    fn read(options: Fields) -> Option<Self> {
+        let name = options.required(USE)?;
+        name.text()?;
+        if DECODERS.entries().is_empty() {
+            return name.refuse("this binary has no custom decoders", "run the app with the one that was built for it");
         }
+        DECODERS.named_by(name)
     }
 }
 
-pub(crate) struct Adapter<'a> {
+impl DecodingFormat for CustomFormat {
+    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+        Box::new(Adapter { decoder: &*self.decoder, config, bytes: 0, records: 0 })
+    }
+
+    fn field_options(&self, _: Role) -> &'static [Opt] {
+        &[COLUMN]
+    }
+
+    fn accepts_archives(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CustomError {
+    #[error("at byte {byte}: {message}")]
+    Refused { byte: u64, message: String },
+    #[error("the decoder finds a record of no bytes at byte {byte}")]
+    EmptyRecord { byte: u64 },
+    #[error("it ends within the record that starts at byte {byte}")]
+    Truncated { byte: u64 },
+}
+
+impl FormatError for CustomError {}
+
+struct Adapter<'a> {
     decoder: &'a dyn CustomDecoder,
     config: &'a Feed,
     /// Of the file, before the input in hand.
@@ -69,28 +114,22 @@ pub(crate) struct Adapter<'a> {
     records: u64,
 }
 
-impl<'a> Adapter<'a> {
-    pub(crate) fn new(options: &'a CustomOptions, config: &'a Feed) -> Self {
-        Self { decoder: &*options.decoder, config, bytes: 0, records: 0 }
-    }
-}
-
 impl Decoder for Adapter<'_> {
-    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         let mut used = 0;
         let mut records = Vec::new();
         while used < input.len() && records.len() < BATCH_ROWS {
             let rest = &input[used..];
             let byte = self.bytes + used as u64;
-            match self.decoder.record_length(rest, is_last).map_err(|why| format!("at byte {byte}: {why}"))? {
+            match self.decoder.record_length(rest, is_last).map_err(|message| CustomError::Refused { byte, message })? {
                 length if length.unwrap_or(rest.len()) > MAX_RECORD_BYTES => return Err(too_long("byte", byte)),
-                Some(0) => return Err(format!("the decoder finds a record of no bytes at byte {byte}")),
+                Some(0) => return Err(CustomError::EmptyRecord { byte }.into()),
                 Some(length) if length <= rest.len() => {
                     self.records += 1;
                     records.push(RawRecord::new(used..used + length, self.records));
                     used += length;
                 }
-                _ if is_last => return Err(format!("it ends within the record that starts at byte {byte}")),
+                _ if is_last => return Err(CustomError::Truncated { byte }.into()),
                 _ => break,
             }
         }

@@ -1,8 +1,12 @@
 //! Decoders and encoders: bytes to and from Arrow batches.
+//!
+//! `input` and `output` hold what all formats share, and the traits that a format implements. Each format has its own
+//! file or folder, and `registry` lists them. `options` reads an app's choice from those lists.
 
 mod arrow;
 mod ber;
 mod compression;
+mod copy_text;
 mod csv;
 mod custom;
 mod draft;
@@ -10,8 +14,12 @@ mod fix;
 mod fixed;
 mod input;
 mod json;
+mod limits;
 mod name_value;
+pub mod options;
 mod output;
+mod parquet;
+mod registry;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -22,13 +30,20 @@ pub use ber::{Inspection, inspect};
 pub use compression::Compression;
 pub use csv::{TextRow, text_rows};
 pub use custom::{CustomDecoder, register_decoder};
-pub use draft::{Draft, DraftField, yaml_text};
+pub use draft::{Draft, DraftError, DraftField, yaml_text};
 pub use input::config::Feed;
-pub use input::decoded::{DecodeError, Decoded, Malformed, RawRecords, Records};
+pub use input::decoded::{Decoded, Malformed, Records};
+pub use input::envelope::Envelope;
+pub use input::error::{DecodeError, InputError};
 pub use input::format::Format;
 pub use input::framer::{Framed, Framer, Then};
 pub use input::line_ends::LineEnds;
-pub use input::reader::{BATCH_ROWS, BatchReader, Envelope, MAX_RECORD_BYTES, Overlap};
-pub use output::{FileEncoder, OutputFormat, spool};
+pub use input::raw::RawRecords;
+pub use input::reader::{BatchReader, Overlap};
+pub use limits::{BATCH_ROWS, MAX_RECORD_BYTES};
+pub use options::{DECODING_OPTIONS, ENCODING_OPTIONS, SINGLE_TYPE_OPTIONS};
+pub use output::file::FileEncoder;
+pub use output::format::OutputFormat;
+pub use output::spool;
 pub use schema::{Field, FixedWidth, NamedSchemas, Schema};
 pub use types::{MAX_PRECISION, Type};

@@ -9,25 +9,20 @@ use arrow_ipc::Message;
 use arrow_ipc::reader::StreamDecoder;
 use flatbuffers::VerifierOptions;
 
+use super::error::IpcError;
 use super::views::ViewCounter;
 use crate::compression::{FREE_BYTES, MAX_EXPANSION};
 
 /// For one message, also once it is unpacked, and for all dictionaries together.
-const MAX_MESSAGE_BYTES: usize = 256 << 20;
+pub(super) const MAX_MESSAGE_BYTES: usize = 256 << 20;
 /// Of a message's metadata, in which any number of fields can share one long name.
-const MAX_METADATA_BYTES: usize = 16 << 20;
-const FILE_MAGIC: &[u8] = b"ARROW1";
+pub(super) const MAX_METADATA_BYTES: usize = 16 << 20;
+pub(super) const FILE_MAGIC: &[u8] = b"ARROW1";
 /// Of that word and the padding behind it.
 const MAX_OPENING_BYTES: usize = 64;
 
-pub(super) fn damaged(why: impl std::fmt::Display) -> String {
-    format!("it is cut short, or is no Arrow IPC data: {why}")
-}
-
-fn bounded(length: i64) -> Result<usize, String> {
-    usize::try_from(length).ok().filter(|length| *length <= MAX_MESSAGE_BYTES).ok_or_else(|| {
-        format!("it has a batch past the limit of {} MiB, or is no Arrow IPC data", MAX_MESSAGE_BYTES >> 20)
-    })
+fn bounded(length: i64) -> Result<usize, IpcError> {
+    usize::try_from(length).ok().filter(|length| *length <= MAX_MESSAGE_BYTES).ok_or(IpcError::BatchTooLarge)
 }
 
 /// One message. That which marks the end has no metadata.
@@ -40,7 +35,7 @@ struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The one at the front, once all of it is there.
-    fn first_of(input: &'a [u8]) -> Result<Option<Self>, String> {
+    fn first_of(input: &'a [u8]) -> Result<Option<Self>, IpcError> {
         let start = if input.starts_with(&[0xff; 4]) { 8 } else { 4 };
         let Some(length) = input.get(start - 4..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
         let end = start + bounded(i32::from_le_bytes(*length).into())?;
@@ -49,15 +44,13 @@ impl<'a> Frame<'a> {
             return Ok(Some(Self { metadata, body: &[], message: None, length: end }));
         }
         let limits = VerifierOptions { max_apparent_size: MAX_METADATA_BYTES, ..VerifierOptions::default() };
-        let message = arrow_ipc::root_as_message_with_opts(&limits, metadata).map_err(|_| {
-            damaged(format!("a message is damaged, or its metadata is past {} MiB", MAX_METADATA_BYTES >> 20))
-        })?;
+        let message = arrow_ipc::root_as_message_with_opts(&limits, metadata).map_err(|_| IpcError::DamagedMessage)?;
         let body = input.get(end..end + bounded(message.bodyLength())?);
         Ok(body.map(|body| Self { metadata, body, message: Some(message), length: end + body.len() }))
     }
 
     /// What its buffers take once they are unpacked. They may overlap, so the body's length does not tell.
-    fn unpacked_bytes(&self, message: &Message) -> Result<usize, String> {
+    fn unpacked_bytes(&self, message: &Message) -> Result<usize, IpcError> {
         let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
         let Some(batch) = batch else { return Ok(0) };
         let rows = batch.nodes().into_iter().flatten().map(|node| node.length()).chain([batch.length()]);
@@ -77,10 +70,10 @@ pub(super) struct Expansion(u64);
 
 impl Expansion {
     /// The rule is that of gzip and zstd, for an input of which `read` bytes have been taken.
-    pub(super) fn add(&mut self, bytes: usize, read: u64) -> Result<(), String> {
+    pub(super) fn add(&mut self, bytes: usize, read: u64) -> Result<(), IpcError> {
         self.0 = self.0.saturating_add(bytes as u64);
         if self.0 > FREE_BYTES.max(MAX_EXPANSION * read) {
-            return Err(format!("it expands past the limit of {MAX_EXPANSION} times its size"));
+            return Err(IpcError::ExpandsTooMuch);
         }
         Ok(())
     }
@@ -104,7 +97,7 @@ pub(super) struct Messages {
 
 impl Messages {
     /// The next batch that has rows.
-    pub(super) fn next(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RecordBatch>, String> {
+    pub(super) fn next(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RecordBatch>, IpcError> {
         if !self.has_begun && input.len() <= MAX_OPENING_BYTES && !is_last {
             return Ok(None);
         } else if !self.has_begun && input.starts_with(FILE_MAGIC) {
@@ -114,14 +107,14 @@ impl Messages {
             self.is_file = true;
         }
         if !self.has_begun && input.starts_with(b"PAR1") {
-            return Err("it is Parquet, which is only written, not read".into());
+            return Err(IpcError::Parquet);
         }
         self.has_begun |= !input.is_empty();
         while !self.has_ended {
             let Some(frame) = Frame::first_of(input)? else {
                 // A stream may end by closing, between two messages. A file always has the mark, and its footer.
                 let is_whole = !is_last || input.is_empty() && !self.is_file;
-                return if is_whole { Ok(None) } else { Err(damaged("it has no mark of its end")) };
+                return if is_whole { Ok(None) } else { Err(IpcError::NoEndMarker) };
             };
             let Some(message) = &frame.message else {
                 self.has_ended = true;
@@ -130,22 +123,22 @@ impl Messages {
             // The library trusts some of the lengths that a message states.
             let table = catch_unwind(AssertUnwindSafe(|| {
                 self.admit(&frame, message)?;
-                self.decoder.decode(&mut Buffer::from(&input[..frame.length])).map_err(damaged)
+                self.decoder.decode(&mut Buffer::from(&input[..frame.length])).map_err(IpcError::from)
             }));
-            let table = table.map_err(|_| damaged("a batch is damaged"))??;
+            let table = table.map_err(|_| IpcError::DamagedBatch)??;
             input.drain(..frame.length);
             if let Some(table) = table.filter(|table| table.num_rows() > 0) {
                 return Ok(Some(table));
             }
         }
         if input.len() > MAX_MESSAGE_BYTES || is_last && input.len() > 8 && !input.ends_with(FILE_MAGIC) {
-            return Err(damaged("it goes on after the mark of its end"));
+            return Err(IpcError::DataAfterEndMarker);
         }
         Ok(None)
     }
 
     /// Counts what the library will make of a message, before it does.
-    fn admit(&mut self, frame: &Frame, message: &Message) -> Result<(), String> {
+    fn admit(&mut self, frame: &Frame, message: &Message) -> Result<(), IpcError> {
         self.read += frame.length as u64;
         let mut bytes = frame.unpacked_bytes(message)?;
         if let Some(dictionary) = message.header_as_dictionary_batch() {
@@ -155,14 +148,14 @@ impl Messages {
             self.dictionaries.insert(dictionary.id(), bytes);
             self.dictionary_bytes = self.dictionary_bytes - before + bytes;
             if self.dictionary_bytes > MAX_MESSAGE_BYTES {
-                return Err(format!("its dictionaries are past the limit of {} MiB", MAX_MESSAGE_BYTES >> 20));
+                return Err(IpcError::DictionariesTooLarge);
             }
         }
         self.unpacked.add(bytes, self.read)?;
         if let Some(schema) = message.header_as_schema() {
-            self.views = ViewCounter::new(schema, frame.metadata).map_err(damaged)?;
+            self.views = ViewCounter::new(schema, frame.metadata)?;
         } else if let Some(views) = &mut self.views {
-            self.unpacked.add(views.count(message, frame.body).map_err(damaged)?, self.read)?;
+            self.unpacked.add(views.count(message, frame.body)?, self.read)?;
         }
         Ok(())
     }

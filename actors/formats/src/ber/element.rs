@@ -3,10 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::error::FieldError;
+use super::error::{FieldError, TlvError};
 
 pub(super) const MAX_DEPTH: usize = 64;
-pub(super) const TOO_DEEP: &str = "elements are nested past the limit of 64 levels";
 const CLASS_LETTERS: [&str; 4] = ["U", "A", "", "P"];
 
 /// The number, and in the lowest two bits the class.
@@ -40,22 +39,6 @@ impl fmt::Display for Tag {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum TlvError {
-    /// More bytes may complete it.
-    Truncated,
-    Invalid(&'static str),
-}
-
-impl TlvError {
-    pub(super) fn why(self) -> &'static str {
-        match self {
-            Self::Truncated => "an element is longer than what holds it",
-            Self::Invalid(why) => why,
-        }
-    }
-}
-
 /// What stands before an element's content.
 #[derive(Clone, Copy)]
 pub(super) struct Head {
@@ -75,12 +58,12 @@ pub(super) fn head(bytes: &[u8]) -> Result<Head, TlvError> {
     let mut tag_size = 1;
     let mut number = u32::from(first & 0x1f);
     if first & 0xdf == 0 {
-        return Err(TlvError::Invalid("a zero stands where a tag should"));
+        return Err(TlvError::ZeroTag);
     } else if number == 0x1f {
         number = 0;
         while tag_size == 1 || bytes[tag_size - 1] >= 0x80 {
             if tag_size > 4 {
-                return Err(TlvError::Invalid("a tag is past the limit of 5 bytes"));
+                return Err(TlvError::TagTooLong);
             }
             number = number << 7 | u32::from(byte(tag_size)? & 0x7f);
             tag_size += 1;
@@ -97,7 +80,7 @@ pub(super) fn head(bytes: &[u8]) -> Result<Head, TlvError> {
                 digits.iter().fold(0u64, |length, byte| length << 8 | u64::from(*byte)).min(usize::MAX as u64 / 4);
             (Some(length as usize), digits.len())
         }
-        _ => return Err(TlvError::Invalid("an element has no valid length")),
+        _ => return Err(TlvError::InvalidLength),
     };
     Ok(Head { tag: Tag::new((first >> 6).into(), number), is_constructed, tag_size, size: tag_size + 1 + more, length })
 }
@@ -126,11 +109,16 @@ fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, TlvError> {
     while open > 0 {
         match bytes.get(at..).ok_or(TlvError::Truncated)? {
             [0] => return Err(TlvError::Truncated),
-            [0, 0, ..] => (at, open) = (at + 2, open - 1),
-            _ if open > MAX_DEPTH => return Err(TlvError::Invalid(TOO_DEEP)),
-            rest => head(rest).map(|head| {
-                (at, open) = (at + head.size + head.length.unwrap_or(0), open + usize::from(head.length.is_none()))
-            })?,
+            [0, 0, ..] => {
+                at += 2;
+                open -= 1;
+            }
+            _ if open > MAX_DEPTH => return Err(TlvError::TooDeep),
+            rest => {
+                let head = head(rest)?;
+                at += head.size + head.length.unwrap_or(0);
+                open += usize::from(head.length.is_none());
+            }
         }
     }
     Ok(at)

@@ -1,7 +1,113 @@
 //! The errors of BER input.
 
-use super::element::MAX_DEPTH;
+use std::io;
+use std::path::PathBuf;
+
+use super::element::{MAX_DEPTH, Tag};
+use super::grammar::MAX_GRAMMAR_BYTES;
+use super::siblings::{MAX_SIBLINGS, Unlisted};
+use crate::input::error::{FormatError, too_long};
 use crate::value::ValueError;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum GrammarError {
+    #[error("cannot read {}: {source}", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("a grammar may have {} MiB at most", MAX_GRAMMAR_BYTES >> 20)]
+    TooLarge,
+    #[error("{}:{source}", path.display())]
+    Syntax { path: PathBuf, source: SyntaxError },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{line}: expected {expected}, found {found}")]
+pub(super) struct SyntaxError {
+    pub(super) line: usize,
+    pub(super) expected: String,
+    pub(super) found: String,
+}
+
+/// Why bytes are not a tag, a length and a value.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(super) enum TlvError {
+    /// At the end of the input so far, this only means that more bytes are needed.
+    #[error("an element is longer than what holds it")]
+    Truncated,
+    #[error("a zero stands where a tag should")]
+    ZeroTag,
+    #[error("a tag is past the limit of 5 bytes")]
+    TagTooLong,
+    #[error("an element has no valid length")]
+    InvalidLength,
+    #[error("elements are nested past the limit of {MAX_DEPTH} levels")]
+    TooDeep,
+}
+
+const FRAMING_HINT: &str = "if the file has padding or headers, set `filler`, `skip_bytes` or `framing` in the format";
+
+/// Why the records of a file cannot be found. `at` is an offset in the file.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FramingError {
+    #[error("at byte {at}, {error}")]
+    Invalid { at: usize, error: TlvError },
+    #[error("at byte {at}, {error}; {FRAMING_HINT}")]
+    InvalidAtTop { at: usize, error: TlvError },
+    #[error("at byte {at}, the grammar has no file that starts with the tag {tag}; {FRAMING_HINT}")]
+    UnknownTagAtTop { at: usize, tag: Tag },
+    #[error("{}; if its records are inside it, set `records` in the format", too_long("byte", *at as u64))]
+    TooLongAtTop { at: usize },
+    #[error("at byte {at}, `records` leads to a plain value, not to a list")]
+    NotAList { at: usize },
+    #[error("it has no list where `records` says; `millrace inspect` shows what it has")]
+    NoList,
+    #[error(
+        "at byte {}, the element {} is outside `records`, and {sign}; \
+         add it to `records` after a `|`, or if it has no records to `skip`",
+        element.at,
+        element.path_in_tags()
+    )]
+    UnlistedRecords { element: Unlisted, sign: SignOfRecords },
+    #[error("it ends inside an element, after byte {at}: it is cut short, is not BER, or is padded and needs `filler`")]
+    Truncated { at: usize },
+    #[error("it gives its header's length as {0}, so it is no file of TS 32.297")]
+    InvalidFileHeader(usize),
+    #[error("the record at byte {at} is empty, or its header says that it is not BER")]
+    InvalidRecordHeader { at: usize },
+    #[error("its header says that it has {stated} bytes, and it has {actual}")]
+    WrongFileLength { stated: usize, actual: usize },
+    #[error("its header says that it has {stated} records, and it has {actual}")]
+    WrongRecordCount { stated: usize, actual: u64 },
+}
+
+impl FormatError for FramingError {}
+
+/// Why an element outside `records` may hold records. Skipping it could lose them, so the file fails.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SignOfRecords {
+    #[error("stands between them")]
+    BetweenRecords,
+    #[error("comes a second time")]
+    Repeated,
+    #[error("is past the limit of {MAX_SIBLINGS} such elements")]
+    TooManySiblings,
+    #[error("holds elements with the tag of a record")]
+    HasRecordTag,
+    #[error("by the grammar `{0}` seems to have records")]
+    HasRecordType(String),
+    #[error("no path of a `header` or `trailer` leads into it")]
+    NotRead,
+}
+
+/// Why one record is malformed as a whole.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum RecordError {
+    #[error(transparent)]
+    Invalid(#[from] TlvError),
+    #[error("the grammar has no record with the tag {0}")]
+    UnknownTag(Tag),
+    #[error("an element has a plain value where the grammar has a structure")]
+    NotAStructure,
+}
 
 /// Why an element gives its field no value. Each message follows the element's bytes, as in "the value 1f is not BCD".
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]

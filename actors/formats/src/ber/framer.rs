@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use super::BerOptions;
-use super::element::{Element, Head, Tag, TlvError, element, head};
+use super::element::{Element, Head, Tag, element, head};
+use super::error::{FramingError, SignOfRecords, TlvError};
 use super::places::Place;
 use super::siblings::{Siblings, Unlisted, hold_no_value};
 use super::walk::Tree;
-use crate::input::decoded::{RawRecord, too_long, too_much_around};
-use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
+use crate::input::error::too_long;
+use crate::input::raw::RawRecord;
+use crate::{BATCH_ROWS, Compression, InputError, MAX_RECORD_BYTES, RawRecords};
 
 /// Up to and with the lost-record indicator.
 const SHORTEST_FILE_HEADER: usize = 48;
@@ -41,7 +43,7 @@ pub(super) struct BerFramer<'a> {
 }
 
 /// How many bytes a step takes, and where in them a record is. `None` asks for more.
-type Step = Result<Option<(usize, Option<Range<usize>>)>, String>;
+type Step = Result<Option<(usize, Option<Range<usize>>)>, InputError>;
 
 fn number(bytes: &[u8], place: Range<usize>) -> Option<usize> {
     Some(bytes.get(place)?.iter().fold(0, |number, byte| number << 8 | usize::from(*byte)))
@@ -67,10 +69,9 @@ impl<'a> BerFramer<'a> {
         }
     }
 
-    pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
-        if let Some(cause) = Compression::hidden_in(input).filter(|_| self.offset == 0 && self.options.skip_bytes == 0)
-        {
-            return Err(cause);
+    pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
+        if self.offset == 0 && self.options.skip_bytes == 0 {
+            Compression::check_absent(input)?;
         }
         let mut position = input.len().min(self.options.skip_bytes.saturating_sub(self.offset));
         let mut records = Vec::new();
@@ -101,17 +102,13 @@ impl<'a> BerFramer<'a> {
         let is_top = self.open.is_empty();
         let is_flat = self.options.places.named.is_empty();
         let is_in_list = self.open.last().map_or(is_flat, |open| open.is_list);
-        let damaged = |why: &str| {
-            let hint = if is_top {
-                "; if the file has padding or headers, set `filler`, `skip_bytes` or `framing` in the format"
-            } else {
-                ""
-            };
-            Err(format!("at byte {at}, {why}{hint}"))
+        let invalid = |error: TlvError| -> Step {
+            Err(if is_top { FramingError::InvalidAtTop { at, error } } else { FramingError::Invalid { at, error } }
+                .into())
         };
         match (self.open.last().map(|open| open.end), rest) {
             (Some(Some(end)), _) if at == end => return self.close(0),
-            (Some(Some(end)), _) if at > end => return damaged(TlvError::Truncated.why()),
+            (Some(Some(end)), _) if at > end => return invalid(TlvError::Truncated),
             (Some(None), [0, 0, ..]) => return self.close(2),
             (_, []) | (Some(None), [0]) => return Ok(None),
             (_, [first, ..]) if (is_top || is_in_list) && self.options.filler.contains(first) => {
@@ -122,7 +119,7 @@ impl<'a> BerFramer<'a> {
         let head = match head(rest) {
             Ok(head) => head,
             Err(TlvError::Truncated) => return Ok(None),
-            Err(TlvError::Invalid(why)) => return damaged(why),
+            Err(error) => return invalid(error),
         };
         let place = if is_in_list { Some(&Place::Record) } else { self.place(head.tag) };
         match place {
@@ -130,20 +127,17 @@ impl<'a> BerFramer<'a> {
                 return self.enter(head, place == Some(&Place::List), rest, at);
             }
             Some(Place::Container | Place::List) if head.length != Some(0) => {
-                return Err(format!("at byte {at}, `records` leads to a plain value, not to a list"));
+                return Err(FramingError::NotAList { at }.into());
             }
             _ => {}
         }
-        let too_long = || {
-            too_long("byte", at as u64)
-                + if is_flat { "; if its records are inside it, set `records` in the format" } else { "" }
-        };
+        let too_long = || if is_flat { FramingError::TooLongAtTop { at }.into() } else { too_long("byte", at as u64) };
         let whole = match element(rest, 0) {
             _ if head.length.is_some_and(|length| length > MAX_RECORD_BYTES) => return Err(too_long()),
             Ok(whole) if whole.end > MAX_RECORD_BYTES => return Err(too_long()),
             Ok(whole) => whole,
             Err(TlvError::Truncated) => return Ok(None),
-            Err(TlvError::Invalid(why)) => return damaged(why),
+            Err(error) => return invalid(error),
         };
         if place == Some(&Place::Record) {
             self.note_record(head.tag)?;
@@ -152,7 +146,7 @@ impl<'a> BerFramer<'a> {
             && place.is_none()
             && self.options.file_tags.as_ref().is_some_and(|tags| !tags.contains(&head.tag))
         {
-            return damaged(&format!("the grammar has no file that starts with the tag {}", head.tag));
+            return Err(FramingError::UnknownTagAtTop { at, tag: head.tag }.into());
         }
         self.check_is_no_record(place, &whole, rest, at)?;
         self.keep(&rest[..whole.end]).map(|()| Some((whole.end, None)))
@@ -169,15 +163,15 @@ impl<'a> BerFramer<'a> {
         place
     }
 
-    fn note_record(&mut self, tag: Tag) -> Result<(), String> {
+    fn note_record(&mut self, tag: Tag) -> Result<(), FramingError> {
         let depth = self.open.len();
         match self.open.last_mut().filter(|open| open.is_list) {
             Some(list) if list.record_tag != Some(tag) => {
                 list.record_tag = Some(tag);
-                self.siblings[depth - 1].record_tag(tag);
+                self.siblings[depth - 1].note_record_tag(tag);
             }
             Some(_) => {}
-            None => self.siblings[depth].records()?,
+            None => self.siblings[depth].note_records()?,
         }
         Ok(())
     }
@@ -188,24 +182,20 @@ impl<'a> BerFramer<'a> {
         whole: &Element,
         rest: &[u8],
         at: usize,
-    ) -> Result<(), String> {
+    ) -> Result<(), FramingError> {
         let depth = self.open.len();
         let unlisted = Unlisted { at, path: [&self.path[..], &[whole.tag]].concat() };
         match place {
             _ if !whole.is_constructed || hold_no_value(&rest[whole.content.clone()]) => Ok(()),
-            Some(Place::UnlistedRecords(name)) => {
-                Err(unlisted.refusal(&format!("by the grammar `{name}` seems to have records")))
-            }
+            Some(Place::UnlistedRecords(name)) => Err(unlisted.error(SignOfRecords::HasRecordType(name.clone()))),
             Some(_) => Ok(()),
-            None if depth == 0 && self.options.grammar_types.is_none() => {
-                Err(unlisted.refusal("no path of a `header` or `trailer` leads into it"))
-            }
-            None => self.siblings[depth].other(unlisted, whole, rest),
+            None if depth == 0 && self.options.grammar_types.is_none() => Err(unlisted.error(SignOfRecords::NotRead)),
+            None => self.siblings[depth].note_other(unlisted, whole, rest),
         }
     }
 
     fn enter(&mut self, head: Head, is_list: bool, rest: &[u8], at: usize) -> Step {
-        self.siblings[self.open.len()].records()?;
+        self.siblings[self.open.len()].note_records()?;
         self.open.push(Open { end: head.length.map(|length| at + head.size + length), is_list, record_tag: None });
         self.path.push(head.tag);
         self.siblings.push(Siblings::default());
@@ -220,11 +210,11 @@ impl<'a> BerFramer<'a> {
         self.keep(&[0, 0]).map(|()| Some((length, None)))
     }
 
-    fn keep(&mut self, bytes: &[u8]) -> Result<(), String> {
+    fn keep(&mut self, bytes: &[u8]) -> Result<(), InputError> {
         self.envelope.extend_from_slice(if self.readers.is_empty() { &[] } else { bytes });
         match self.envelope.len() {
             0..=MAX_RECORD_BYTES => Ok(()),
-            _ => Err(too_much_around()),
+            _ => Err(InputError::EnvelopeTooLong),
         }
     }
 
@@ -235,7 +225,7 @@ impl<'a> BerFramer<'a> {
                     self.envelope = header.to_vec();
                     (length, None)
                 })),
-                Some(length) => Err(format!("it gives its header's length as {length}, so it is no file of TS 32.297")),
+                Some(length) => Err(FramingError::InvalidFileHeader(length).into()),
                 None => Ok(None),
             };
         }
@@ -243,25 +233,22 @@ impl<'a> BerFramer<'a> {
             return Ok(None);
         };
         if rest[3] >> 5 != BER_ENCODING || length == 0 {
-            return Err(format!("the record at byte {at} is empty, or its header says that it is not BER"));
+            return Err(FramingError::InvalidRecordHeader { at }.into());
         }
         Ok(Some((start + length, Some(start..start + length))))
     }
 
-    fn finish(&self, has_bytes_left: bool) -> Result<(), String> {
+    fn finish(&self, has_bytes_left: bool) -> Result<(), FramingError> {
         let stated = |place| number(&self.envelope, place).filter(|_| self.options.is_32297);
         let length = self.offset.saturating_sub(self.options.skip_bytes);
         if has_bytes_left || !self.open.is_empty() || self.offset < self.options.skip_bytes {
-            Err(format!(
-                "it ends inside an element, after byte {}: it is cut short, is not BER, or is padded and needs `filler`",
-                self.offset
-            ))
+            Err(FramingError::Truncated { at: self.offset })
         } else if let Some(stated) = stated(0..4).filter(|stated| *stated != length) {
-            Err(format!("its header says that it has {stated} bytes, and it has {length}"))
+            Err(FramingError::WrongFileLength { stated, actual: length })
         } else if let Some(stated) = stated(18..22).filter(|stated| *stated as u64 != self.count) {
-            Err(format!("its header says that it has {stated} records, and it has {}", self.count))
+            Err(FramingError::WrongRecordCount { stated, actual: self.count })
         } else if !self.options.places.named.is_empty() && !self.has_found_list && self.options.file_tags.is_none() {
-            Err("it has no list where `records` says; `millrace inspect` shows what it has".into())
+            Err(FramingError::NoList)
         } else {
             self.siblings[0].finish()
         }

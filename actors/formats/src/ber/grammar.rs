@@ -6,10 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::element::{MAX_DEPTH, Tag};
+use super::error::GrammarError;
 use super::values::{Ranges, Value};
 use crate::value::Coding;
 
-const MAX_GRAMMAR_BYTES: u64 = 16 << 20;
+pub(super) const MAX_GRAMMAR_BYTES: u64 = 16 << 20;
 /// The most members that one type may have, with all that it includes.
 const MAX_MEMBERS: usize = 16_384;
 
@@ -119,19 +120,19 @@ pub(super) fn coding(number: u32, names: &Arc<[(i128, String)]>, wants_text: boo
     }
 }
 
-pub(super) fn read_text(path: &Path) -> Result<String, String> {
+pub(super) fn read_text(path: &Path) -> Result<String, GrammarError> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_GRAMMAR_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64 > MAX_GRAMMAR_BYTES {
-        return Err(format!("a grammar may have {} MiB at most", MAX_GRAMMAR_BYTES >> 20));
+    if read.map_err(|source| GrammarError::Unreadable { path: path.to_owned(), source })? as u64 > MAX_GRAMMAR_BYTES {
+        return Err(GrammarError::TooLarge);
     }
     // Only comments have anything but ASCII, so their encoding does not matter.
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 impl Grammar {
-    pub(super) fn add(&mut self, path: &Path, text: &str) -> Result<(), String> {
-        super::parser::parse(text, &mut self.0).map_err(|(line, what)| format!("{}:{line}: {what}", path.display()))
+    pub(super) fn add(&mut self, path: &Path, text: &str) -> Result<(), GrammarError> {
+        super::parser::parse(text, &mut self.0).map_err(|source| GrammarError::Syntax { path: path.to_owned(), source })
     }
 
     pub(super) fn named(&self, name: &str) -> Option<Ty> {

@@ -1,17 +1,20 @@
 //! Shows a BER file of any size, element by element.
 
+use std::fmt::Display;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use millrace_config::suggestion;
 
-use super::element::{Head, MAX_DEPTH, TOO_DEEP, TlvError, head};
+use super::element::{Head, MAX_DEPTH, head};
+use super::error::TlvError;
 use super::framer::record_header;
 use super::grammar::{Grammar, Ty, read_text};
 use crate::value::{Coding, integer};
 
 /// How much of a value is shown.
 const SHOWN_BYTES: usize = 48;
+const ENDS_EARLY: &str = "the file ends too early";
 
 #[derive(Debug, Default)]
 pub struct Inspection {
@@ -38,13 +41,13 @@ impl<R: Read> Input<R> {
     fn skip(&mut self, count: u64) -> io::Result<()> {
         let known = self.ahead.drain(..self.ahead.len().min(count as usize)).len() as u64;
         if known + io::copy(&mut self.reader.by_ref().take(count - known), &mut io::sink())? < count {
-            return Err(self.damaged("the file ends too early"));
+            return Err(self.damaged(ENDS_EARLY));
         }
         self.offset += count;
         Ok(())
     }
 
-    fn damaged(&self, why: &str) -> io::Error {
+    fn damaged(&self, why: impl Display) -> io::Error {
         io::Error::other(format!("at byte {}, {why}", self.offset))
     }
 }
@@ -108,7 +111,7 @@ pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write)
         let offset = input.offset;
         let level = &levels[levels.len() - 1];
         match (levels.len(), level.end, input.peek()?) {
-            (_, Some(end), _) if offset > end => return Err(input.damaged(TlvError::Truncated.why())),
+            (_, Some(end), _) if offset > end => return Err(input.damaged(TlvError::Truncated)),
             (_, Some(end), _) if offset == end => drop(levels.pop()),
             (1, _, []) => return Ok(()),
             (1, _, rest) if inspection.is_32297 => {
@@ -127,12 +130,12 @@ pub fn inspect(reader: impl Read, inspection: &Inspection, out: &mut impl Write)
                 writeln!(out, "{offset:>10} {:>8}  filler {byte:02x}", input.offset - offset)?;
             }
             (_, None, [0, 0, ..]) => input.skip(2).map(|()| drop(levels.pop()))?,
-            (depth, ..) if depth > MAX_DEPTH => return Err(input.damaged(TOO_DEEP)),
+            (depth, ..) if depth > MAX_DEPTH => return Err(input.damaged(TlvError::TooDeep)),
             (_, _, rest) => {
-                let found = head(rest).map_err(|damage| {
-                    if damage == TlvError::Truncated { "the file ends too early" } else { damage.why() }
-                });
-                let found = found.map_err(|why| input.damaged(why))?;
+                let found = head(rest).map_err(|error| match error == TlvError::Truncated {
+                    true => input.damaged(ENDS_EARLY),
+                    false => input.damaged(error),
+                })?;
                 let opened = show(&mut input, found, level, &grammar, out)?;
                 levels.extend(opened);
             }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::element::{MAX_DEPTH, Tag};
+use super::error::SyntaxError;
 use super::grammar::{Member, Module, Ty, universal};
 use super::tokens::{Token, tokens};
 use super::value_parser::{ranges, value};
@@ -23,8 +24,7 @@ struct Parser<'a> {
     tagging: Tagging,
 }
 
-/// The line, and what is wrong there.
-pub(super) type Parsed<T> = Result<T, (usize, String)>;
+type Parsed<T> = Result<T, SyntaxError>;
 
 /// Appends the modules of one file.
 pub(super) fn parse(text: &str, modules: &mut Vec<Module>) -> Parsed<()> {
@@ -54,10 +54,8 @@ impl<'a> Parser<'a> {
         } else {
             format!("`{}`", crate::value::excerpt(self.peek()))
         };
-        Err((
-            self.tokens.get(self.at).or(self.tokens.last()).map_or(1, |token| token.line),
-            format!("expected {what}, found {found}"),
-        ))
+        let line = self.tokens.get(self.at).or(self.tokens.last()).map_or(1, |token| token.line);
+        Err(SyntaxError { line, expected: what.to_owned(), found })
     }
 
     fn need(&mut self, text: &str) -> Parsed<()> {

@@ -9,7 +9,10 @@ use super::route::{End, Hop, Route, Search, Target};
 
 /// A name, a tag, `*` or `**`, and what stands in brackets behind it.
 #[derive(Clone, Copy)]
-pub(super) struct Step<'a>(pub(super) &'a str, pub(super) Option<&'a str>);
+pub(super) struct Step<'a> {
+    pub(super) name: &'a str,
+    pub(super) condition: Option<&'a str>,
+}
 
 fn steps(path: &str) -> Result<Vec<Step<'_>>, Mistake> {
     let mut is_in_brackets = false;
@@ -18,24 +21,24 @@ fn steps(path: &str) -> Result<Vec<Step<'_>>, Mistake> {
         c == '.' && !is_in_brackets
     });
     let step = |part| match str::strip_suffix(part, ']').and_then(|part| part.split_once('[')) {
-        Some((name, condition)) => Step(name, Some(condition)),
-        None => Step(part, None),
+        Some((name, condition)) => Step { name, condition: Some(condition) },
+        None => Step { name: part, condition: None },
     };
     let steps: Vec<Step> = if path == "." { Vec::new() } else { parts.map(step).collect() };
-    let deep = steps.iter().filter(|step| step.0 == "**").count();
-    if steps.iter().any(|step| step.0.is_empty()) || steps.len() > MAX_DEPTH {
+    let deep = steps.iter().filter(|step| step.name == "**").count();
+    if steps.iter().any(|step| step.name.is_empty()) || steps.len() > MAX_DEPTH {
         Err(Mistake::new(
             format!("`{path}` is not a path of up to {MAX_DEPTH} steps"),
             "write names or tags with points between them",
         ))
-    } else if deep > 1 || steps.last().is_some_and(|last| last.0 == "**") {
+    } else if deep > 1 || steps.last().is_some_and(|last| last.name == "**") {
         Err(Mistake::new("a path may have one `**`, and not at its end", ""))
     } else {
         Ok(steps)
     }
 }
 
-fn tag_hop(Step(name, condition): Step) -> Option<Hop> {
+fn tag_hop(Step { name, condition }: Step) -> Option<Hop> {
     let target = match name {
         "*" => Target::Any,
         "**" if condition.is_none() => Target::Deep,
@@ -59,7 +62,9 @@ pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list
             (Some(hops), _) if grammar.is_none() || hops.iter().any(|hop| matches!(hop.target, Target::Tag(_))) => {
                 let by_tags =
                     Route { hops, end: End::Unknown, unsigned_max: None, defaults: Vec::new(), is_typed: false };
-                routes.push(grammar.and_then(|grammar| typed(&by_tags, grammar, ends_at_list)).unwrap_or(by_tags));
+                routes.push(
+                    grammar.and_then(|(grammar, root)| typed(&by_tags, grammar, root, ends_at_list)).unwrap_or(by_tags),
+                );
             }
             (_, Some((grammar, root))) => routes.extend(Search::new(grammar, ends_at_list).run(root, &steps, path)?),
             (_, None) => {
@@ -74,12 +79,12 @@ pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list
 }
 
 /// A route of plain tags with what the grammar says of it, so that lists, ranges and defaults hold for it too.
-fn typed(by_tags: &Route, (grammar, root): (&Grammar, &Ty), ends_at_list: bool) -> Option<Route> {
+fn typed(by_tags: &Route, grammar: &Grammar, root: &Ty, ends_at_list: bool) -> Option<Route> {
     let tag = |hop: &Hop| if let Target::Tag(tag) = hop.target { Some(tag) } else { None };
     let tags = by_tags.hops.iter().map(tag).collect::<Option<Vec<_>>>()?;
     let elements = grammar.along(root, &tags)?;
     let names = elements.iter().flat_map(|(names, _)| names.split('.')).filter(|name| !name.is_empty());
-    let steps = Vec::from_iter(names.map(|name| Step(name, None)));
+    let steps = Vec::from_iter(names.map(|name| Step { name, condition: None }));
     let by_names = Search::new(grammar, ends_at_list).run(root, &steps, "").ok()?;
     let is_same = |route: &Route| {
         let plain_tags = route.hops.iter().map(|hop| tag(hop).filter(|_| hop.condition.is_none()));

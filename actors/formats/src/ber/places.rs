@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_config::{Fields, Node};
+use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::element::Tag;
 use super::grammar::{Grammar, Ty};
@@ -11,6 +11,14 @@ use super::route::{End, Route, Target};
 
 /// How many types inside an element beside the list are searched for that of the records.
 const MAX_SEARCHED_TYPES: usize = 10_000;
+
+pub(super) const RECORDS: Opt = Opt::new(
+    "records",
+    Kind::Text,
+    "The path to the list of records, or several paths with | between them. Without it, each top-level element is a record.",
+);
+pub(super) const SKIP: Opt =
+    Opt::new("skip", Kind::Text, "The paths of elements beside `records` that hold no records, with | between them.");
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Place {
@@ -55,11 +63,11 @@ fn plain_routes(node: &Node, grammar: Option<(&Grammar, &Ty)>) -> Option<Vec<(Ve
 impl Places {
     pub(super) fn read(options: Fields, grammar: Option<(&Grammar, &Ty)>) -> Option<Self> {
         let mut places = Self::default();
-        let Some(records) = options.get("records") else {
-            return options.or("skip", places, |skip| skip.refuse("`skip` is for what stands beside `records`", ""));
+        let Some(records) = options.get(RECORDS) else {
+            return options.or(SKIP, places, |skip| skip.refuse("`skip` is for what stands beside `records`", ""));
         };
         places.read_records(records, grammar)?;
-        options.optional("skip", |skip| places.read_skipped(skip, grammar))?;
+        options.optional(SKIP, |skip| places.read_skipped(skip, grammar))?;
         if let Some(((grammar, file), record)) = grammar.zip(places.record.clone()) {
             places.imply(&Types { grammar, file, record: &record });
         }

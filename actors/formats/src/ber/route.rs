@@ -122,7 +122,7 @@ impl<'g> Search<'g> {
         } else if let Some(problem) = self.problem {
             return Err(problem);
         } else if self.found.is_empty() {
-            let name = steps.get(steps.len().saturating_sub(self.nearest.0)).map_or(path, |step| step.0);
+            let name = steps.get(steps.len().saturating_sub(self.nearest.0)).map_or(path, |step| step.name);
             return Err(Mistake::new(
                 format!("the grammar has no `{name}` at that place in `{path}`"),
                 suggestion(name, self.nearest.1.iter().map(String::as_str)),
@@ -158,7 +158,7 @@ impl<'g> Search<'g> {
         if steps.is_empty() {
             pending.unsigned_max = pending.unsigned_max.or_else(|| self.grammar.unsigned_max(ty));
         }
-        let is_deep = steps.first().is_some_and(|step| step.0 == "**");
+        let is_deep = steps.first().is_some_and(|step| step.name == "**");
         if self.visits > MAX_VISITS || depth > 4 * MAX_DEPTH {
             return;
         } else if let Ty::Reference { name, .. } = ty {
@@ -216,7 +216,7 @@ impl<'g> Search<'g> {
     }
 
     fn miss(&mut self, steps: &[Step], members: &[Member]) {
-        let left = steps.len() - usize::from(steps[0].0 == "**");
+        let left = steps.len() - usize::from(steps[0].name == "**");
         if left < self.nearest.0 {
             self.nearest = (left, BTreeSet::new());
         }
@@ -230,9 +230,12 @@ impl<'g> Search<'g> {
         member: &Member,
         steps: &'s [Step<'s>],
     ) -> impl Iterator<Item = (&'s [Step<'s>], Option<&'s str>)> + use<'s> {
-        let named = if steps[0].0 == "**" { &steps[1..] } else { steps };
-        let is_match = named[0].0 == "*" || is_same_name(named[0].0, &member.name);
-        is_match.then_some((&named[1..], named[0].1)).into_iter().chain((steps[0].0 == "**").then_some((steps, None)))
+        let named = if steps[0].name == "**" { &steps[1..] } else { steps };
+        let is_match = named[0].name == "*" || is_same_name(named[0].name, &member.name);
+        is_match
+            .then_some((&named[1..], named[0].condition))
+            .into_iter()
+            .chain((steps[0].name == "**").then_some((steps, None)))
     }
 
     /// A path may leave an alternative's name out. One that ends at a choice gives that name.

@@ -5,25 +5,26 @@ use std::collections::BTreeSet;
 
 use super::condition::children;
 use super::element::{Element, Tag, head};
+use super::error::{FramingError, SignOfRecords};
 
 /// Of the file, or of one element that holds records.
-const MAX_SIBLINGS: usize = 1024;
+pub(super) const MAX_SIBLINGS: usize = 1024;
 
 /// An element that may be a header or a trailer.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Unlisted {
     pub(super) at: usize,
     pub(super) path: Vec<Tag>,
 }
 
 impl Unlisted {
-    pub(super) fn refusal(&self, why: &str) -> String {
-        let path = Vec::from_iter(self.path.iter().map(Tag::to_string)).join(".");
-        format!(
-            "at byte {}, the element {path} is outside `records`, and {why}; \
-             add it to `records` after a `|`, or if it has no records to `skip`",
-            self.at
-        )
+    /// Such as `A1.A4`.
+    pub(super) fn path_in_tags(&self) -> String {
+        Vec::from_iter(self.path.iter().map(Tag::to_string)).join(".")
+    }
+
+    pub(super) fn error(&self, sign: SignOfRecords) -> FramingError {
+        FramingError::UnlistedRecords { element: self.clone(), sign }
     }
 }
 
@@ -40,23 +41,23 @@ pub(super) struct Siblings {
 
 impl Siblings {
     /// A record comes, or an element that holds some.
-    pub(super) fn records(&mut self) -> Result<(), String> {
+    pub(super) fn note_records(&mut self) -> Result<(), FramingError> {
         self.has_records = true;
-        self.trailer.as_ref().map_or(Ok(()), |trailer| Err(trailer.refusal("stands between them")))
+        self.trailer.as_ref().map_or(Ok(()), |trailer| Err(trailer.error(SignOfRecords::BetweenRecords)))
     }
 
     /// A list in here has a record with this tag.
-    pub(super) fn record_tag(&mut self, tag: Tag) {
+    pub(super) fn note_record_tag(&mut self, tag: Tag) {
         if self.record_tags.len() < MAX_SIBLINGS {
             self.record_tags.insert(tag);
         }
     }
 
-    pub(super) fn other(&mut self, unlisted: Unlisted, whole: &Element, bytes: &[u8]) -> Result<(), String> {
+    pub(super) fn note_other(&mut self, unlisted: Unlisted, whole: &Element, bytes: &[u8]) -> Result<(), FramingError> {
         if !self.seen.insert(whole.tag) {
-            return Err(unlisted.refusal("comes a second time"));
+            return Err(unlisted.error(SignOfRecords::Repeated));
         } else if self.seen.len() > MAX_SIBLINGS {
-            return Err(unlisted.refusal(&format!("is past the limit of {MAX_SIBLINGS} such elements")));
+            return Err(unlisted.error(SignOfRecords::TooManySiblings));
         }
         let inside = || children(&bytes[..whole.content.end], whole.content.start);
         if let Some(first) = inside().next().filter(|_| inside().all(|child| child.is_constructed)) {
@@ -68,9 +69,9 @@ impl Siblings {
         Ok(())
     }
 
-    pub(super) fn finish(&self) -> Result<(), String> {
+    pub(super) fn finish(&self) -> Result<(), FramingError> {
         match self.possible_lists.iter().find(|(_, tag)| self.record_tags.contains(tag)) {
-            Some((unlisted, _)) => Err(unlisted.refusal("holds elements with the tag of a record")),
+            Some((unlisted, _)) => Err(unlisted.error(SignOfRecords::HasRecordTag)),
             None => Ok(()),
         }
     }

@@ -20,8 +20,14 @@ fn block_comment_length(text: &[u8]) -> usize {
     let mut open = 1;
     while open > 0 && at < text.len() {
         match &text[at..] {
-            [b'/', b'*', ..] => (at, open) = (at + 2, open + 1),
-            [b'*', b'/', ..] => (at, open) = (at + 2, open - 1),
+            [b'/', b'*', ..] => {
+                at += 2;
+                open += 1;
+            }
+            [b'*', b'/', ..] => {
+                at += 2;
+                open -= 1;
+            }
             _ => at += 1,
         }
     }
@@ -41,7 +47,7 @@ pub(super) fn tokens(mut text: &str) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
     let mut line = 1;
     while let Some(first) = text.chars().next() {
-        let (length, counts) = match text.as_bytes() {
+        let (length, is_token) = match text.as_bytes() {
             [b'-', b'-', ..] => (comment_length(text), false),
             bytes @ [b'/', b'*', ..] => (block_comment_length(bytes), false),
             _ if first.is_whitespace() || first == '\u{feff}' => (first.len_utf8(), false),
@@ -52,7 +58,7 @@ pub(super) fn tokens(mut text: &str) -> Vec<Token<'_>> {
             _ => (first.len_utf8(), true),
         };
         let (token, rest) = text.split_at(length);
-        tokens.extend(counts.then_some(Token { text: token, line }));
+        tokens.extend(is_token.then_some(Token { text: token, line }));
         line += token.matches('\n').count() + usize::from(token == "\r" && !rest.starts_with('\n'));
         text = rest;
     }

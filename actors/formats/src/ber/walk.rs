@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::condition::Condition;
 use super::defaults::DefaultedMember;
-use super::element::{Element, MAX_DEPTH, TOO_DEEP, Tag, TlvError, element, head};
+use super::element::{Element, MAX_DEPTH, Tag, element, head};
+use super::error::{RecordError, TlvError};
 use super::route::{Hop, Target};
 
 /// Tags below this are looked up by index.
@@ -177,14 +178,14 @@ impl<'a> Walk<'a> {
 
     /// The record goes from `at` to the end of `bytes`.
     #[inline]
-    pub(super) fn record(&mut self, row: usize, bytes: &[u8], at: usize) -> Result<(), String> {
+    pub(super) fn record(&mut self, row: usize, bytes: &[u8], at: usize) -> Result<(), RecordError> {
         let root = &self.nodes[0];
         self.row = row as u32;
         match element(bytes, at) {
             Ok(record) if root.known.is_some() && root.edges_for(record.tag).is_none() => {
-                Err(format!("the grammar has no record with the tag {}", record.tag))
+                Err(RecordError::UnknownTag(record.tag))
             }
-            _ => self.visit(root, bytes, at, 0).map_err(str::to_owned),
+            _ => self.visit(root, bytes, at, 0),
         }
     }
 
@@ -210,9 +211,9 @@ impl<'a> Walk<'a> {
     }
 
     /// The elements from `at` to the end of `bytes`.
-    fn visit(&mut self, node: &Node, bytes: &[u8], mut at: usize, depth: usize) -> Result<(), &'static str> {
+    fn visit(&mut self, node: &Node, bytes: &[u8], mut at: usize, depth: usize) -> Result<(), RecordError> {
         if depth > MAX_DEPTH {
-            return Err(TOO_DEEP);
+            return Err(TlvError::TooDeep.into());
         } else if let Some(deep) = node.deep {
             self.visit(&self.nodes[deep], bytes, at, depth)?;
         }
@@ -237,7 +238,7 @@ impl<'a> Walk<'a> {
                 }
                 continue;
             }
-            let found = element(bytes, at).map_err(TlvError::why)?;
+            let found = element(bytes, at)?;
             let edges = node.edges_for(found.tag).unwrap_or_else(|| {
                 self.unknown.extend(node.known.is_some().then_some(at as u32));
                 &node.open
@@ -266,7 +267,7 @@ impl<'a> Walk<'a> {
                 if *is_constructed && !below.edges.is_empty() {
                     self.visit(below, &bytes[..content.end], content.start, depth + 1)?;
                 } else if below.known.is_some() && !below.edges.is_empty() {
-                    return Err("an element has a plain value where the grammar has a structure");
+                    return Err(RecordError::NotAStructure);
                 }
             }
             at = found.end;

@@ -6,18 +6,22 @@ use std::ops::{Range, RangeInclusive};
 use arrow_array::{ArrayRef, new_null_array};
 
 use super::CsvOptions;
+use super::error::{HeaderError, QuoteError};
 use super::header::{ColumnMap, HeaderLine, other_delimiter};
 use super::scan::{Record, Scanner, Span};
-use crate::input::columns::{ColumnParser, RowErrors, TextBuffer};
+use crate::input::columns::{ColumnParser, TextBuffer};
 use crate::input::config::{RecordType, Role};
-use crate::input::decoded::{Decoder, RawRecord, too_long};
+use crate::input::decoder::Decoder;
+use crate::input::error::too_long;
 use crate::input::lines::text_start;
-use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
+use crate::input::raw::RawRecord;
+use crate::input::row_errors::RowErrors;
+use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
 /// Bounds a batch of very short fields.
 const MAX_BATCH_FIELDS: usize = 1 << 19;
 
-pub(crate) struct CsvDecoder<'a> {
+pub(super) struct CsvDecoder<'a> {
     options: &'a CsvOptions,
     config: &'a Feed,
     lines_to_skip: usize,
@@ -33,11 +37,11 @@ pub(crate) struct CsvDecoder<'a> {
     /// The fields of the last batch.
     spans: Vec<Span>,
     /// Why its records that have no fields have none, by where they start.
-    quote_errors: BTreeMap<usize, &'static str>,
+    quote_errors: BTreeMap<usize, QuoteError>,
 }
 
 impl Decoder for CsvDecoder<'_> {
-    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         let start = if self.next_line == 1 { text_start(input)? } else { 0 };
         let mut scanner = Scanner::new(input, start, &self.options.dialect, is_last);
         let records = self.split(&mut scanner, input)?;
@@ -90,10 +94,10 @@ impl Decoder for CsvDecoder<'_> {
         self.options.dialect.quote.is_some()
     }
 
-    fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), String> {
+    fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), InputError> {
         if self.awaits_names {
             let names = Scanner::new(&raw.preamble, 0, &self.options.dialect, true).next(&mut self.spans);
-            self.read_names(&names.ok_or("its file was read without a header")?, 0, 1, &raw.preamble)?;
+            self.read_names(&names.ok_or(HeaderError::NotStored)?, 0, 1, &raw.preamble)?;
         }
         for record in &mut raw.records {
             let first = self.spans.len();
@@ -101,7 +105,7 @@ impl Decoder for CsvDecoder<'_> {
             let mut fields = Vec::new();
             let error = match Scanner::new(bytes, 0, &self.options.dialect, true).next(&mut fields) {
                 Some(found) if found.end == bytes.len() => found.error,
-                _ => Some("it is not one record"),
+                _ => Some(QuoteError::NotOneRecord),
             };
             self.spans.extend(fields.iter().filter(|_| error.is_none()).map(|span| span.moved(record.span.start)));
             self.quote_errors.extend(error.map(|error| (record.span.start as usize, error)));
@@ -112,7 +116,7 @@ impl Decoder for CsvDecoder<'_> {
 }
 
 impl<'a> CsvDecoder<'a> {
-    pub(crate) fn new(options: &'a CsvOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a CsvOptions, config: &'a Feed) -> Self {
         let column_map = |RecordType { schema, role, .. }: &RecordType| {
             (!options.goes_by_names(&schema.fields, *role)).then(|| ColumnMap::without_header(schema))
         };
@@ -131,7 +135,7 @@ impl<'a> CsvDecoder<'a> {
         }
     }
 
-    fn split(&mut self, scanner: &mut Scanner, input: &[u8]) -> Result<Vec<RawRecord>, String> {
+    fn split(&mut self, scanner: &mut Scanner, input: &[u8]) -> Result<Vec<RawRecord>, InputError> {
         let mut records = Vec::new();
         self.spans.clear();
         self.quote_errors.clear();
@@ -168,7 +172,7 @@ impl<'a> CsvDecoder<'a> {
     }
 
     /// Takes the spans from `first` on.
-    fn read_names(&mut self, record: &Record, first: usize, line: u64, input: &[u8]) -> Result<(), String> {
+    fn read_names(&mut self, record: &Record, first: usize, line: u64, input: &[u8]) -> Result<(), InputError> {
         let dialect = &self.options.dialect;
         let name = |span: Span| {
             let mut name = Vec::new();
@@ -211,7 +215,7 @@ impl<'a> CsvDecoder<'a> {
         if self.is_padding_in_doubt && field.ty == Type::Text {
             for (at, _) in spans.clone().enumerate().filter(|(_, span)| bytes[span.range()].starts_with(b" ")) {
                 let help = "set `trim: true` in the format if that is padding, or else `trim: false`";
-                errors.add_for_field(at, field, &format!("it starts with a space, as the header's names do; {help}"));
+                errors.add_for_field(at, field, format!("it starts with a space, as the header's names do; {help}"));
             }
         }
         if field.ty != Type::Text || !spans.clone().any(Span::is_escaped) {
@@ -243,7 +247,7 @@ impl<'a> CsvDecoder<'a> {
         let error = self
             .quote_errors
             .get(&span.start)
-            .map_or_else(|| format!("expected {range} fields, found {found}"), |error| (*error).to_owned());
+            .map_or_else(|| format!("expected {range} fields, found {found}"), QuoteError::to_string);
         let line = String::from_utf8_lossy(&raw.bytes[span]);
         match other_delimiter(&line, &self.options.dialect.delimiter, |parts| {
             parts.len() > 1 && expected.contains(&parts.len())

@@ -1,8 +1,21 @@
 //! What separates fields, and what protects their content.
 
-use millrace_config::{Fields, Node};
+use millrace_config::{Fields, Kind, Node, Opt};
 
 const MAX_DELIMITER_BYTES: usize = 16;
+
+pub(crate) const DELIMITER: Opt =
+    Opt::new("delimiter", Kind::Text, "The text between two fields, of up to 16 bytes.").default(",");
+pub(super) const QUOTE: Opt =
+    Opt::new("quote", Kind::Text, "The punctuation mark that quotes a field, or `none`.").default("\"");
+pub(super) const ESCAPE: Opt = Opt::new(
+    "escape",
+    Kind::Text,
+    "The punctuation mark that makes the next character an ordinary one. With `none`, a quote inside quotes is doubled.",
+)
+.default("none");
+pub(crate) const TRIM: Opt =
+    Opt::new("trim", Kind::Flag, "Whether the spaces around a text value are removed.").default("false");
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Dialect {
@@ -14,12 +27,6 @@ pub(super) struct Dialect {
     pub(super) trim: bool,
 }
 
-impl Default for Dialect {
-    fn default() -> Self {
-        Self { delimiter: ",".into(), quote: Some(b'"'), escape: None, trim: false }
-    }
-}
-
 fn character_or_none(node: &Node) -> Option<Option<u8>> {
     match node.text()?.as_bytes() {
         b"none" => Some(None),
@@ -29,21 +36,26 @@ fn character_or_none(node: &Node) -> Option<Option<u8>> {
 }
 
 impl Dialect {
-    pub(super) fn read(options: Fields) -> Option<Self> {
-        let quote = options.or("quote", Some(b'"'), character_or_none);
-        let escape = options.or("escape", None, character_or_none);
-        let trim = options.or("trim", false, Node::boolean);
-        let delimiter = options.or("delimiter", ",", |node| Some(if node.is("\\t") { "\t" } else { node.text()? }));
-        let delimiter = delimiter?;
+    pub(super) fn rfc_4180() -> Self {
+        Self { delimiter: ",".into(), quote: Some(b'"'), escape: None, trim: false }
+    }
+
+    /// Sources and sinks declare the option of the delimiter with different limits.
+    pub(super) fn read(options: Fields, delimiter_option: Opt) -> Option<Self> {
+        let quote = options.value(QUOTE, character_or_none);
+        let escape = options.value(ESCAPE, character_or_none);
+        let trim = options.value(TRIM, Node::boolean);
+        let delimiter =
+            options.value(delimiter_option, |node| if node.is("\\t") { Some("\t".into()) } else { node.string() })?;
         let quote = quote?;
         let escape = escape?;
         let is_taken = |byte| [Some(b'\r'), Some(b'\n'), quote, escape].contains(&Some(byte));
         if !(1..=MAX_DELIMITER_BYTES).contains(&delimiter.len()) || delimiter.bytes().any(is_taken) {
             let what = format!("a delimiter has 1 to {MAX_DELIMITER_BYTES} bytes, and no line end, quote or escape");
-            let node = ["delimiter", "quote", "escape"].into_iter().find_map(|name| options.get(name))?;
+            let node = [delimiter_option, QUOTE, ESCAPE].into_iter().find_map(|option| options.get(option))?;
             return node.refuse(what, "such as ';', '|' or \"\\t\"");
         }
-        Some(Self { delimiter: delimiter.to_owned(), quote, escape: escape.filter(|_| escape != quote), trim: trim? })
+        Some(Self { delimiter, quote, escape: escape.filter(|_| escape != quote), trim: trim? })
     }
 
     /// Appends the content of a field that has escapes or doubled quotes.

@@ -1,41 +1,61 @@
 //! From columns to lines.
 
+use std::sync::Arc;
+
 use arrow_array::ArrayRef;
+use millrace_config::{Fields, Kind, Node, Opt};
 
-use millrace_config::{Fields, Node};
-
+use super::HEADER;
 use super::dialect::Dialect;
-use crate::output::Encoder;
+use crate::output::encoder::Encoder;
+use crate::output::format::{Capabilities, EncodingFormat, OutputEntry};
+use crate::output::style::{DECIMAL, SPREADSHEET_SAFE, TIME_FORMAT, TIMEZONE};
 use crate::value::Printer;
-use crate::{Schema, Type};
+use crate::{Compression, Schema, Type};
 
 /// How many lines are written without quotes before they are checked.
 const TRIAL_ROWS: usize = 128;
 
+const DELIMITER: Opt = Opt::new("delimiter", Kind::Text, "The ASCII character between two fields.").default(",");
+
+pub(crate) const OUTPUT: OutputEntry = OutputEntry {
+    name: "csv",
+    help: "Delimited text.",
+    options: &[HEADER, DELIMITER, DECIMAL, SPREADSHEET_SAFE, TIME_FORMAT, TIMEZONE],
+    read: |options| Some(Arc::new(CsvOutput::read(options)?)),
+};
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CsvOutput {
-    pub(crate) header: bool,
+    header: bool,
     delimiter: u8,
 }
 
-impl Default for CsvOutput {
-    fn default() -> Self {
-        Self { header: true, delimiter: b',' }
-    }
-}
-
 impl CsvOutput {
-    pub(crate) fn read(options: Fields) -> Option<Self> {
-        let header = options.or("header", true, Node::boolean);
-        let dialect = Dialect::read(options)?;
+    /// CSV as the server writes it for itself.
+    pub(crate) const STANDARD: Self = Self { header: true, delimiter: b',' };
+
+    fn read(options: Fields) -> Option<Self> {
+        let header = options.value(HEADER, Node::boolean);
+        let dialect = Dialect::read(options, DELIMITER)?;
         match dialect.delimiter.as_bytes() {
             &[delimiter] => Some(Self { header: header?, delimiter }),
-            _ => options.get("delimiter")?.refuse("a sink's delimiter is one ASCII character", ""),
+            _ => options.get(DELIMITER)?.refuse("a sink's delimiter is one ASCII character", ""),
         }
     }
 }
 
-pub(crate) struct CsvEncoder {
+impl EncodingFormat for CsvOutput {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::lines("csv")
+    }
+
+    fn encoder(&self, schema: Schema, _: Option<Compression>) -> Box<dyn Encoder> {
+        Box::new(CsvEncoder::new(*self, schema))
+    }
+}
+
+struct CsvEncoder {
     header: bool,
     delimiter: u8,
     schema: Schema,
@@ -46,7 +66,7 @@ pub(crate) struct CsvEncoder {
 }
 
 impl CsvEncoder {
-    pub(crate) fn new(CsvOutput { header, delimiter }: CsvOutput, schema: Schema) -> Self {
+    fn new(CsvOutput { header, delimiter }: CsvOutput, schema: Schema) -> Self {
         let special = std::array::from_fn(|byte| [delimiter, b'"', b'\n', b'\r'].contains(&(byte as u8)));
         let may_quote_any_type = delimiter.is_ascii_alphanumeric() || b"+-.:".contains(&delimiter);
         Self { header, delimiter, schema, special, may_quote_any_type }

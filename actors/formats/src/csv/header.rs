@@ -1,5 +1,6 @@
 //! Matches a file's columns to the schema, or says why it cannot.
 
+use super::error::HeaderError;
 use crate::schema::field_options::MAX_COLUMNS;
 use crate::value::excerpt;
 use crate::{Field, Schema};
@@ -59,10 +60,10 @@ impl ColumnMap {
         Self { width: columns.iter().flatten().max().map_or(1, |last| last + 1), least, columns }
     }
 
-    pub(super) fn from_header(schema: &Schema, header: &HeaderLine, delimiter: &str) -> Result<Self, String> {
+    pub(super) fn from_header(schema: &Schema, header: &HeaderLine, delimiter: &str) -> Result<Self, HeaderError> {
         let names: Vec<String> = header.names.iter().map(|name| normalised(name)).collect();
         if names.len() > MAX_COLUMNS {
-            return Err(format!("the header is past the limit of {MAX_COLUMNS} columns"));
+            return Err(HeaderError::TooManyColumns);
         }
         let mut columns = Vec::new();
         let mut missing = Vec::new();
@@ -75,7 +76,7 @@ impl ColumnMap {
             let mut matches = (0..names.len()).filter(is_its);
             let name = column_name(field).unwrap_or(&field.name);
             match (matches.next(), matches.next()) {
-                (Some(_), Some(_)) => return Err(format!("the header has the column `{name}` twice")),
+                (Some(_), Some(_)) => return Err(HeaderError::RepeatedColumn(name.to_owned())),
                 (None, _) if !field.input.is_optional => missing.push(name),
                 (column, _) => columns.push(column),
             }
@@ -87,7 +88,8 @@ impl ColumnMap {
         } else if missing.is_empty() {
             return Ok(Self::new(schema, names.len(), columns));
         }
-        Err(format!("the header has no column `{}`: {}", missing.join("`, `"), hint(schema, header, delimiter, found)))
+        let names = missing.into_iter().map(str::to_owned).collect();
+        Err(HeaderError::MissingColumns { names, hint: hint(schema, header, delimiter, found) })
     }
 }
 

@@ -1,8 +1,9 @@
 //! Delimited text. By default it has the quoting of RFC 4180.
 
 mod decoder;
-mod dialect;
+pub(crate) mod dialect;
 mod encoder;
+mod error;
 mod header;
 #[cfg(test)]
 mod option_tests;
@@ -11,22 +12,56 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use millrace_config::{Mistake, Node};
+use encoding_rs::Encoding;
+use millrace_config::{Fields, Kind, Mistake, Node, Opt};
 
-use crate::Field;
-use crate::input::columns::ValueOptions;
+use crate::input::columns::{ENCODING, ValueOptions};
 use crate::input::config::Role;
-use crate::input::lines::{LineOptions, MAX_SKIPPED_LINES, bom_length};
-use dialect::Dialect;
+use crate::input::decoder::Decoder;
+use crate::input::format::{DecodingFormat, InputEntry};
+use crate::input::lines::{COMMENT, LineOptions, MAX_SKIPPED_LINES, RecordRanges, SKIP_LINES, bom_length};
+use crate::schema::field_options::{COLUMN, NULL_IF, POSITION};
+use crate::value::{DECIMAL, THOUSANDS};
+use crate::{Feed, Field};
+use decoder::CsvDecoder;
+use dialect::{DELIMITER, Dialect, ESCAPE, QUOTE, TRIM};
 use scan::Scanner;
 
-pub(crate) use decoder::CsvDecoder;
-pub(crate) use encoder::{CsvEncoder, CsvOutput};
+pub(crate) use encoder::{CsvOutput, OUTPUT};
 pub use table::{TextRow, text_rows};
 
-const OPTIONS: [&str; 7] = ["header", "delimiter", "quote", "escape", "trim", "skip_after_header", "extra_columns"];
+pub(crate) const HEADER: Opt =
+    Opt::new("header", Kind::Flag, "Whether the first line names the columns.").default("true");
+const SKIP_AFTER_HEADER: Opt =
+    Opt::new("skip_after_header", Kind::Number, "How many lines to skip after the header line.").default("0");
+const EXTRA_COLUMNS: Opt =
+    Opt::new("extra_columns", Kind::Flag, "Whether a record may have more columns than the header line or the schema.")
+        .default("false");
+
+pub(crate) const INPUT: InputEntry = InputEntry {
+    name: "csv",
+    help: "Delimited text.",
+    options: &[
+        HEADER,
+        DELIMITER,
+        QUOTE,
+        ESCAPE,
+        TRIM,
+        SKIP_AFTER_HEADER,
+        EXTRA_COLUMNS,
+        SKIP_LINES,
+        COMMENT,
+        NULL_IF,
+        DECIMAL,
+        THOUSANDS,
+        ENCODING,
+    ],
+    extensions: &["csv"],
+    signature: None,
+    read: |options, _| Some(Arc::new(CsvOptions::read(options)?)),
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CsvOptions {
@@ -39,34 +74,31 @@ pub(crate) struct CsvOptions {
     extra_columns: bool,
     /// Whether the app says what spaces around a field mean.
     states_trim: bool,
-    pub(crate) value_options: ValueOptions,
-}
-
-impl Default for CsvOptions {
-    fn default() -> Self {
-        let (dialect, lines, value_options) = Default::default();
-        Self {
-            header: true,
-            dialect,
-            lines,
-            skip_after_header: 0,
-            extra_columns: false,
-            states_trim: false,
-            value_options,
-        }
-    }
+    value_options: ValueOptions,
 }
 
 impl CsvOptions {
-    pub(crate) fn read(node: &Node) -> Option<Self> {
-        let options = node.fields(&[&OPTIONS[..], &LineOptions::OPTIONS, &ValueOptions::OPTIONS].concat())?;
-        let header = options.or("header", true, Node::boolean);
-        let dialect = Dialect::read(options);
-        let skip_after_header = options.or("skip_after_header", 0, |lines| match header {
-            Some(false) => lines.refuse("there is no header", "use `skip_lines`"),
-            _ => lines.count(0..=MAX_SKIPPED_LINES),
-        });
-        let extra_columns = options.or("extra_columns", false, Node::boolean);
+    /// CSV as the server itself writes it.
+    pub(crate) fn standard() -> Self {
+        Self {
+            header: true,
+            dialect: Dialect::rfc_4180(),
+            lines: LineOptions::default(),
+            skip_after_header: 0,
+            extra_columns: false,
+            states_trim: false,
+            value_options: ValueOptions::default(),
+        }
+    }
+
+    fn read(options: Fields) -> Option<Self> {
+        let header = options.value(HEADER, Node::boolean);
+        let dialect = Dialect::read(options, DELIMITER);
+        let skip_after_header = match options.get(SKIP_AFTER_HEADER) {
+            Some(lines) if header == Some(false) => lines.refuse("there is no header", "use `skip_lines`"),
+            _ => options.value(SKIP_AFTER_HEADER, |lines| lines.count(0..=MAX_SKIPPED_LINES)),
+        };
+        let extra_columns = options.value(EXTRA_COLUMNS, Node::boolean);
         let lines = LineOptions::read(options);
         let value_options = ValueOptions::read(options);
         let dialect = dialect?;
@@ -80,7 +112,7 @@ impl CsvOptions {
             lines: lines?,
             skip_after_header: skip_after_header?,
             extra_columns: extra_columns?,
-            states_trim: options.get("trim").is_some(),
+            states_trim: options.get(TRIM).is_some(),
             value_options,
         })
     }
@@ -89,8 +121,27 @@ impl CsvOptions {
     fn goes_by_names(&self, fields: &[Field], role: Role) -> bool {
         self.header && (role == Role::Data || role == Role::Discriminator && fields[0].input.column.is_some())
     }
+}
 
-    pub(crate) fn check(&self, field: &Field, role: Role) -> Result<(), Mistake> {
+impl DecodingFormat for CsvOptions {
+    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+        Box::new(CsvDecoder::new(self, config))
+    }
+
+    fn field_options(&self, _: Role) -> &'static [Opt] {
+        &[COLUMN, POSITION]
+    }
+
+    fn has_columns(&self, _: Role) -> bool {
+        true
+    }
+
+    fn encoding(&self) -> Option<&'static Encoding> {
+        self.value_options.encoding
+    }
+
+    fn check_last_field(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {
+        let field = &fields[fields.len() - 1];
         if field.input.column.is_some() && !self.goes_by_names(std::slice::from_ref(field), role) {
             return Err(Mistake::new(
                 format!("`{}` has a `column`, which needs a header line above it", field.name),
@@ -100,12 +151,12 @@ impl CsvOptions {
         Ok(())
     }
 
-    pub(crate) fn records_in<'a>(&'a self, text: &'a [u8], is_settled: bool) -> impl Iterator<Item = Range<usize>> {
+    fn records_in<'a>(&'a self, text: &'a [u8], is_settled: bool) -> Option<RecordRanges<'a>> {
         let mut scanner = Scanner::new(text, bom_length(text), &self.dialect, is_settled);
         let mut spans = Vec::new();
         let mut lines_to_skip = self.lines.skip_lines;
         let mut awaits_names = self.header;
-        std::iter::from_fn(move || {
+        let records = std::iter::from_fn(move || {
             loop {
                 if lines_to_skip > 0 || self.lines.is_comment(&text[scanner.position..]) {
                     lines_to_skip = lines_to_skip.saturating_sub(1);
@@ -121,6 +172,7 @@ impl CsvOptions {
                 }
                 lines_to_skip = self.skip_after_header;
             }
-        })
+        });
+        Some(Box::new(records))
     }
 }

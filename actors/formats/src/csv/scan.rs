@@ -6,6 +6,7 @@ use memchr::{memchr2, memchr3};
 use wide::u8x16;
 
 use super::dialect::Dialect;
+use super::error::QuoteError;
 use crate::input::lines::line_at;
 use crate::{BATCH_ROWS, MAX_RECORD_BYTES};
 
@@ -51,7 +52,7 @@ pub(super) struct Record {
     /// How many lines it takes.
     pub(super) lines: u64,
     /// Why its quotes cannot be trusted. It then has no fields, and ends with the line on which its first quote opens.
-    pub(super) error: Option<&'static str>,
+    pub(super) error: Option<QuoteError>,
 }
 
 impl Record {
@@ -76,7 +77,7 @@ pub(super) struct Scanner<'a> {
     window: usize,
     /// The starts of the fields of several lines that have led to a fault. The lines after a stray quote are read
     /// again, and each that runs into such a field would otherwise follow the same long way to that fault.
-    dead_ends: HashMap<u32, &'static str>,
+    dead_ends: HashMap<u32, QuoteError>,
 }
 
 impl<'a> Scanner<'a> {
@@ -177,7 +178,7 @@ impl<'a> Scanner<'a> {
 
     /// Where a faulty record ends. A stray quote must not swallow the lines after it, so that is on its own line.
     #[cold]
-    fn give_up(&mut self, fields: &[Span], error: &'static str) -> Option<usize> {
+    fn give_up(&mut self, fields: &[Span], error: QuoteError) -> Option<usize> {
         let input = self.input;
         let is_quoted = |start: &usize| *start > self.position && Some(input[start - 1]) == self.dialect.quote;
         let last_end = fields.last().map_or(self.position, |span| span.range().end);
@@ -199,13 +200,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// Where the record's last field ends.
-    fn fields(&self, spans: &mut Vec<Span>) -> Option<Result<usize, &'static str>> {
+    fn fields(&self, spans: &mut Vec<Span>) -> Option<Result<usize, QuoteError>> {
         let mut at = self.position;
         let delimiter = self.dialect.delimiter.as_bytes();
         loop {
             let opening = self.after_padding(at);
             if self.input.get(opening).is_some_and(|byte| Some(*byte) == self.dialect.quote) {
-                let Some(span) = self.quoted(opening + 1)? else { return Some(Err("a quote opens and never closes")) };
+                let Some(span) = self.quoted(opening + 1)? else { return Some(Err(QuoteError::Unclosed)) };
                 spans.push(span);
                 at = self.after_padding(span.range().end + 1);
             } else {
@@ -216,14 +217,14 @@ impl<'a> Scanner<'a> {
             if !self.dead_ends.is_empty()
                 && let Some(error) = spans.last().and_then(|span| self.dead_ends.get(&span.start))
             {
-                return Some(Err(error));
+                return Some(Err(*error));
             }
             match &self.input[at..] {
                 rest if rest.starts_with(delimiter) => at += delimiter.len(),
                 rest if !self.is_last && delimiter.starts_with(rest) => return None,
-                [] if self.is_protected(self.position, at) => return Some(Err("it ends in an escape")),
+                [] if self.is_protected(self.position, at) => return Some(Err(QuoteError::TrailingEscape)),
                 [] | [b'\n' | b'\r', ..] => return Some(Ok(at)),
-                _ => return Some(Err("a field starts with a quote and does not end with one")),
+                _ => return Some(Err(QuoteError::TextAfterQuote)),
             }
         }
     }
@@ -273,7 +274,8 @@ impl<'a> Scanner<'a> {
         {
             match self.input.get(found + 1) {
                 next if self.input[found] != quote || (escape == quote && next == Some(&quote)) => {
-                    (at, flag) = (found + 2, ESCAPED)
+                    at = found + 2;
+                    flag = ESCAPED;
                 }
                 None if !self.is_last => return None,
                 _ => return Some(Some(Span { start: start as u32, end: found as u32 | flag })),

@@ -14,7 +14,7 @@ pub struct TextRow {
 /// Empty lines are left out. A last line without its end is too, unless the text `is_whole`.
 pub fn text_rows(text: &str, delimiter: char, is_whole: bool) -> Vec<TextRow> {
     let text = text.as_bytes();
-    let dialect = Dialect { delimiter: delimiter.into(), ..Dialect::default() };
+    let dialect = Dialect { delimiter: delimiter.into(), ..Dialect::rfc_4180() };
     let value = |span: &Span| {
         let mut bytes = Vec::new();
         match span.is_escaped() {

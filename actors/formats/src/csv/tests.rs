@@ -177,12 +177,12 @@ proptest! {
         input in "((([ab ][ab\"]{0,30})?|\"([ab,\r\n]|\"\"){0,9}\")(,|,|,|\n|\r\n|\r)){0,20}[ab]?",
         cut in 0..300usize,
     ) {
-        prop_assert_eq!(scanned(input.as_bytes(), cut, &Dialect::default()), Some(reference(input.as_bytes(), None)));
+        prop_assert_eq!(scanned(input.as_bytes(), cut, &Dialect::rfc_4180()), Some(reference(input.as_bytes(), None)));
     }
 
     #[test]
     fn any_input_is_either_flagged_or_cut_as_csv_core_cuts_it(input in "[aaa,,\"\r\n]{0,90}", cut in 0..90usize) {
-        let records = scanned(input.as_bytes(), cut, &Dialect::default());
+        let records = scanned(input.as_bytes(), cut, &Dialect::rfc_4180());
         prop_assert!(records.is_none_or(|records| records == reference(input.as_bytes(), None)));
     }
 
@@ -191,7 +191,7 @@ proptest! {
         input in r#"(([ab]{1,30}|"([ab,\n]|\\["\\a]){0,9}")(,|,|\n|\r\n)){0,20}"#,
         cut in 0..300usize,
     ) {
-        let dialect = Dialect { escape: Some(b'\\'), ..Dialect::default() };
+        let dialect = Dialect { escape: Some(b'\\'), ..Dialect::rfc_4180() };
         prop_assert_eq!(scanned(input.as_bytes(), cut, &dialect), Some(reference(input.as_bytes(), dialect.escape)));
     }
 

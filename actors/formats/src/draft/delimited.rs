@@ -4,15 +4,28 @@ use std::collections::BTreeMap;
 
 use super::typing::is_value;
 use super::{Column, MAX_RECORDS, Sample, yaml_text};
-use crate::{TextRow, text_rows};
+use crate::csv::dialect::{DELIMITER, TRIM};
+use crate::input::lines::SKIP_LINES;
+use crate::schema::field_options::{COLUMN, POSITION};
+use crate::{TextRow, csv, fixed, text_rows};
 
 /// Where two fit alike, the first wins: a comma is the likeliest to stand within a value.
 const DELIMITERS: [char; 4] = ['\t', '|', ';', ','];
 /// Enough for the records that are looked at.
 const MAX_SCANNED_BYTES: usize = 4 << 20;
 
-/// The rows that have values, and the number of columns that most of them have, with how many do.
-fn split(text: &str, delimiter: char, is_whole: bool) -> (Vec<TextRow>, usize, usize) {
+/// A text, split by one delimiter.
+struct Table {
+    delimiter: char,
+    /// The rows that have values.
+    rows: Vec<TextRow>,
+    /// The most common number of columns.
+    width: usize,
+    /// How many rows have that number.
+    count: usize,
+}
+
+fn split(text: &str, delimiter: char, is_whole: bool) -> Table {
     let mut rows = text_rows(text, delimiter, is_whole);
     rows.retain(|row| row.values.is_empty() || row.values.iter().any(|value| !value.trim().is_empty()));
     rows.truncate(MAX_RECORDS + 1);
@@ -20,7 +33,7 @@ fn split(text: &str, delimiter: char, is_whole: bool) -> (Vec<TextRow>, usize, u
     rows.iter().for_each(|row| *widths.entry(row.values.len()).or_default() += 1);
     let (width, count) =
         widths.into_iter().filter(|(width, _)| *width > 1).max_by_key(|(_, count)| *count).unwrap_or((1, 0));
-    (rows, width, count)
+    Table { delimiter, rows, width, count }
 }
 
 /// It has too few values for a record, though a spreadsheet may have filled it up with delimiters.
@@ -60,9 +73,8 @@ pub(super) fn find(text: &str, is_whole: bool) -> Sample {
     let splits = DELIMITERS
         .into_iter()
         .rev()
-        .map(|delimiter| (delimiter, split(scanned, delimiter, is_whole && scanned.len() == text.len())));
-    let (delimiter, (rows, width, count)) =
-        splits.max_by_key(|(_, (_, _, count))| *count).expect("there are delimiters");
+        .map(|delimiter| split(scanned, delimiter, is_whole && scanned.len() == text.len()));
+    let Table { delimiter, rows, width, count } = splits.max_by_key(|table| table.count).expect("there are delimiters");
     if 2 * count < rows.len() || count == 0 {
         return whole_lines(scanned);
     }
@@ -104,7 +116,7 @@ pub(super) fn find(text: &str, is_whole: bool) -> Sample {
     let column = |at: usize| {
         let label = if has_header { rows[0].values[at].trim() } else { "" };
         let is_unique = !label.is_empty() && names.iter().filter(|name| **name == names[at]).count() == 1;
-        let place = if is_unique { ("column", yaml_text(label)) } else { ("position", (at + 1).to_string()) };
+        let place = if is_unique { (COLUMN.name, yaml_text(label)) } else { (POSITION.name, (at + 1).to_string()) };
         Column {
             label: label.to_owned(),
             place: has_header.then_some(place),
@@ -112,13 +124,14 @@ pub(super) fn find(text: &str, is_whole: bool) -> Sample {
         }
     };
     let options = [
-        (delimiter != ',').then(|| ("delimiter", yaml_text(&delimiter.to_string()))),
-        (!has_header).then(|| ("header", "false".to_owned())),
-        is_spaced.then(|| ("trim", "true".to_owned())),
-        (skipped > 0).then(|| ("skip_lines", skipped.to_string())),
+        (delimiter != ',').then(|| (DELIMITER.name, yaml_text(&delimiter.to_string()))),
+        (!has_header).then(|| (csv::HEADER.name, "false".to_owned())),
+        is_spaced.then(|| (TRIM.name, "true".to_owned())),
+        (skipped > 0).then(|| (SKIP_LINES.name, skipped.to_string())),
     ];
     Sample {
-        format: "csv",
+        format: csv::INPUT.name,
+        is_delimited: true,
         options: options.into_iter().flatten().collect(),
         columns: (0..width).map(column).collect(),
         notes,
@@ -129,7 +142,8 @@ fn whole_lines(text: &str) -> Sample {
     let values = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_RECORDS).map(str::to_owned).collect();
     let note = "No delimiter was found, so each line is one field. For columns at fixed places, see the example `fixed-width`.";
     Sample {
-        format: "line",
+        format: fixed::LINE_INPUT.name,
+        is_delimited: false,
         options: Vec::new(),
         columns: vec![Column { label: "line".into(), place: None, values }],
         notes: vec![note.into()],

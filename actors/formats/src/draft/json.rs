@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Column, MAX_BYTES, MAX_RECORDS, Sample, yaml_text};
-use crate::schema::field_options::MAX_COLUMNS;
+use super::{Column, DraftError, MAX_RECORDS, Sample, yaml_text};
+use crate::json::{DOCUMENT_INPUT, LINES_INPUT, RECORDS};
+use crate::schema::field_options::{MAX_COLUMNS, PATH};
 
 /// What lies deeper is text that holds JSON.
 const MAX_DEPTH: usize = 4;
@@ -57,7 +58,11 @@ fn columns(records: &[Members]) -> Vec<Column> {
     let mut add = |path: String, value| {
         if !positions.contains_key(&path) && columns.len() <= MAX_COLUMNS {
             positions.insert(path.clone(), columns.len());
-            columns.push(Column { label: path.clone(), place: Some(("path", yaml_text(&path))), values: Vec::new() });
+            columns.push(Column {
+                label: path.clone(),
+                place: Some((PATH.name, yaml_text(&path))),
+                values: Vec::new(),
+            });
         }
         positions.get(&path).into_iter().zip([value]).for_each(|(at, value)| columns[*at].values.push(value));
     };
@@ -77,27 +82,25 @@ fn longest_list<'a>(json: &'a str, path: String, depth: usize) -> Option<(String
 }
 
 /// Nothing where the text only starts like JSON.
-pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Sample>, String> {
+pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Sample>, DraftError> {
     let lines = Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()).take(MAX_RECORDS));
     let objects = Vec::from_iter(lines.iter().filter_map(|line| serde_json::from_str::<Members>(line).ok()));
     let (format, options, records) = match longest_list(text, String::new(), 0) {
         Some((path, records)) => {
-            ("json", Vec::from_iter((!path.is_empty()).then(|| ("records", yaml_text(&path)))), records)
+            (DOCUMENT_INPUT.name, Vec::from_iter((!path.is_empty()).then(|| (RECORDS.name, yaml_text(&path)))), records)
         }
-        None if 2 * objects.len() >= lines.len() => ("jsonl", Vec::new(), objects),
+        None if 2 * objects.len() >= lines.len() => (LINES_INPUT.name, Vec::new(), objects),
         None => {
             return match serde_json::from_str::<&RawValue>(text) {
-                Ok(_) => Err("it is JSON without a list of objects".into()),
-                Err(error) if error.is_eof() && !is_whole => {
-                    Err(format!("it is one JSON document of more than {} MiB; give a smaller one", MAX_BYTES >> 20))
-                }
-                Err(error) if text.trim_start().starts_with('{') => Err(format!("it starts like JSON, but: {error}")),
+                Ok(_) => Err(DraftError::NoJsonList),
+                Err(error) if error.is_eof() && !is_whole => Err(DraftError::JsonTooLarge),
+                Err(error) if text.trim_start().starts_with('{') => Err(DraftError::InvalidJson(error)),
                 Err(_) => Ok(None),
             };
         }
     };
     match columns(&records) {
-        columns if columns.is_empty() => Err("its objects have no members".into()),
-        columns => Ok(Some(Sample { format, options, columns, notes: Vec::new() })),
+        columns if columns.is_empty() => Err(DraftError::EmptyJsonObjects),
+        columns => Ok(Some(Sample { format, is_delimited: false, options, columns, notes: Vec::new() })),
     }
 }

@@ -1,6 +1,7 @@
 //! Proposes a format and a schema for a file. It is the one place that guesses, and a person reads what it says.
 
 mod delimited;
+mod error;
 mod json;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,15 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::Compression;
 use crate::input::archives;
-use crate::schema::field_options::MAX_COLUMNS;
+use crate::input::columns::ENCODING;
+use crate::input::format::Signature;
+use crate::input::lines::bom_length;
+use crate::registry::INPUT_FORMATS;
+use crate::schema::field_options::{MAX_COLUMNS, POSITION, TYPE};
+use crate::value::DECIMAL;
 use typing::Guess;
+
+pub use error::DraftError;
 
 /// How much of a file is looked at. A JSON document must fit whole.
 const MAX_BYTES: usize = 32 << 20;
@@ -47,6 +55,8 @@ type Options = Vec<(&'static str, String)>;
 /// What a file has, before anything is said of types.
 struct Sample {
     format: &'static str,
+    /// Whether the format matches names in any case, and has the option `decimal`.
+    is_delimited: bool,
     options: Options,
     columns: Vec<Column>,
     notes: Vec<String>,
@@ -88,63 +98,61 @@ fn field_name(label: &str) -> String {
     if name.starts_with(char::is_numeric) { format!("field_{name}") } else { name }
 }
 
-/// Why a file that starts like this has no draft.
-fn binary_kind(start: &[u8]) -> Option<String> {
-    let advice = match start {
-        [b'P', b'A', b'R', b'1', ..] => "it is Parquet, which Millrace writes and does not read",
-        _ if start.starts_with(b"ARROW1") => "it is Arrow; write `format: arrow`, and list its columns as the schema",
-        _ => return Compression::hidden_in(start),
-    };
-    Some(advice.to_owned())
+/// The formats that are recognised, though no decoder reads them.
+const UNSUPPORTED: [Signature; 2] = [
+    Signature { start: b"PAR1", advice: "it is Parquet, which Millrace writes and does not read" },
+    Signature { start: b"<?xml", advice: "it is XML, which Millrace does not read" },
+];
+
+fn check_signature(bytes: &[u8]) -> Result<(), DraftError> {
+    let bytes = &bytes[bom_length(bytes)..];
+    let mut signatures = INPUT_FORMATS.entries().into_iter().filter_map(|entry| entry.signature).chain(UNSUPPORTED);
+    match signatures.find(|signature| bytes.starts_with(signature.start)) {
+        Some(Signature { advice, .. }) => Err(DraftError::OtherFormat { advice }),
+        None => Ok(()),
+    }
 }
 
 /// The text, and whether it is the whole file.
-fn read_text(input: impl Read, encoding: &'static Encoding) -> Result<(String, bool), String> {
+fn read_text(input: impl Read, encoding: &'static Encoding) -> Result<(String, bool), DraftError> {
     let decoding = DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding).filter(|its| *its != UTF_8))
         .bom_sniffing(encoding != UTF_8)
         .build(input);
     let mut bytes = Vec::new();
-    decoding.take(MAX_BYTES as u64).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    decoding.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
     let is_whole = bytes.len() < MAX_BYTES;
-    if let Some(advice) = binary_kind(&bytes) {
-        return Err(advice);
-    } else if !is_whole {
+    check_signature(&bytes)?;
+    Compression::check_absent(&bytes)?;
+    if !is_whole {
         bytes.truncate(bytes.iter().rposition(|byte| byte.is_ascii()).unwrap_or(0));
     }
     let controls = bytes.iter().filter(|byte| matches!(byte, 2..=8 | 14..=25)).count();
     match String::from_utf8(bytes) {
-        _ if controls > 2 => {
-            Err("it is not text. For ASN.1, see `millrace inspect` and the examples `3gpp` and `tap3`".into())
-        }
+        _ if controls > 2 => Err(DraftError::NotText),
         Ok(text) if !text.contains('\0') => Ok((text.trim_start_matches('\u{feff}').to_owned(), is_whole)),
-        _ => Err("it is not UTF-8; give its --encoding, such as windows-1252 or utf-16".into()),
+        _ => Err(DraftError::NotUtf8),
     }
 }
 
 impl Draft {
-    /// The error says why there is none, and what to do.
-    pub fn of(input: impl Read, compression: Compression, encoding: Option<&str>) -> Result<Self, String> {
+    pub fn of(input: impl Read, compression: Compression, encoding: Option<&str>) -> Result<Self, DraftError> {
         let label = encoding.unwrap_or("utf-8");
         let encoding = Encoding::for_label_no_replacement(label.as_bytes())
-            .ok_or_else(|| format!("there is no encoding `{label}`"))?;
-        let input = compression.unpack(input).and_then(archives::refuse).map_err(|error| error.to_string())?;
+            .ok_or_else(|| DraftError::UnknownEncoding(label.to_owned()))?;
+        let input = compression.unpack(input).and_then(archives::refuse)?;
         let (text, is_whole) = read_text(input, encoding)?;
         let mut found = match text.trim_start().chars().next() {
-            None => return Err("it is empty".into()),
-            _ if text.starts_with("8=FIX") => {
-                return Err("it is FIX, whose fields only you can name; see the manual's page on formats".into());
-            }
-            _ if text.starts_with("<?xml") => return Err("it is XML, which Millrace does not read".into()),
+            None => return Err(DraftError::Empty),
             Some(first) if "{[".contains(first) || text.lines().nth(1).is_some_and(|line| line.starts_with("{\"")) => {
                 json::find(&text, is_whole)?.unwrap_or_else(|| delimited::find(&text, is_whole))
             }
             _ => delimited::find(&text, is_whole),
         };
         if found.columns.len() > MAX_COLUMNS {
-            return Err(format!("it is past the limit of {MAX_COLUMNS} columns"));
+            return Err(DraftError::TooManyColumns);
         }
-        found.options.extend((encoding != UTF_8).then(|| ("encoding", yaml_text(label))));
+        found.options.extend((encoding != UTF_8).then(|| (ENCODING.name, yaml_text(label))));
         Ok(found.into_draft())
     }
 }
@@ -152,8 +160,8 @@ impl Draft {
 impl Sample {
     fn into_draft(mut self) -> Draft {
         let values = || self.columns.iter().flat_map(|column| &column.values);
-        let has_decimal_comma = self.format == "csv" && typing::has_decimal_comma(values());
-        self.options.extend(has_decimal_comma.then(|| ("decimal", yaml_text(","))));
+        let has_decimal_comma = self.is_delimited && typing::has_decimal_comma(values());
+        self.options.extend(has_decimal_comma.then(|| (DECIMAL.name, yaml_text(","))));
         let mut taken = HashSet::new();
         let field = |(number, column): (usize, &Column)| {
             let wanted =
@@ -161,14 +169,14 @@ impl Sample {
             let mut names = [wanted.clone()].into_iter().chain((2..).map(|count| format!("{wanted}_{count}")));
             let name = names.find(|name| taken.insert(name.clone())).expect("the names never end");
             let Guess { ty, mut options, comment } = typing::guess(&name, &column.values, has_decimal_comma);
-            let label = if self.format == "csv" { column.label.trim().to_lowercase() } else { column.label.clone() };
-            options.extend(column.place.clone().filter(|(option, _)| *option == "position" || label != name));
+            let label = if self.is_delimited { column.label.trim().to_lowercase() } else { column.label.clone() };
+            options.extend(column.place.clone().filter(|(option, _)| *option == POSITION.name || label != name));
             let declaration = match options.is_empty() {
                 true => ty.to_string(),
                 false => {
                     let spelled =
                         if ty.to_string().contains(',') { yaml_text(&ty.to_string()) } else { ty.to_string() };
-                    flow_map(&[vec![("type", spelled)], options].concat())
+                    flow_map(&[vec![(TYPE.name, spelled)], options].concat())
                 }
             };
             DraftField {

@@ -102,7 +102,7 @@ fn a_file_without_a_draft_is_told_why() {
         (b"\x1f\x8b", "gzip"),
         (b"{\"a\":", "JSON"),
     ] {
-        let error = Draft::of(bytes, Compression::None, None).err().unwrap();
+        let error = Draft::of(bytes, Compression::None, None).err().unwrap().to_string();
         assert!(error.contains(said), "{error}");
     }
     let draft = Draft::of(&b"a,b\n\xe9,1\n"[..], Compression::None, Some("latin1")).unwrap();

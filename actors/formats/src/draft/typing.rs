@@ -4,6 +4,7 @@ use arrow_array::Array;
 use jiff::tz::TimeZone;
 
 use super::{Options, yaml_text};
+use crate::schema::field_options::{NULL_IF, TIME_FORMAT};
 use crate::value::{LocalTime, TimeFormat, excerpt, parse_column};
 use crate::{MAX_PRECISION, Type};
 
@@ -199,8 +200,8 @@ pub(super) fn guess(name: &str, values: &[String], has_decimal_comma: bool) -> G
     nulls.dedup();
     let null_if = format!("[{}]", Vec::from_iter(nulls.iter().map(|null| yaml_text(null))).join(", "));
     let options = [
-        format.map(|format| ("format", yaml_text(&format))),
-        (ty != Type::Text && !nulls.is_empty()).then_some(("null_if", null_if)),
+        format.map(|format| (TIME_FORMAT.name, yaml_text(&format))),
+        (ty != Type::Text && !nulls.is_empty()).then_some((NULL_IF.name, null_if)),
     ];
     let example = sample.values.first().map_or("always empty".to_owned(), |value| excerpt(value));
     Guess {

@@ -6,14 +6,18 @@ use arrow_array::ArrayRef;
 use memchr::{memchr, memmem};
 use serde_json::{Map, Value};
 
+use super::error::MessageError;
 use super::{BEGIN_STRING, BODY_LENGTH, CHECKSUM, DATA_FIELDS, FixOptions, Tag, checksum};
-use crate::input::columns::{ColumnParser, RowErrors, TextBuffer, ValueOptions};
-use crate::input::decoded::{Decoder, RawRecord, too_long};
+use crate::input::columns::{ColumnParser, TextBuffer, ValueOptions};
+use crate::input::decoder::Decoder;
+use crate::input::error::too_long;
 use crate::input::lines::text_start;
+use crate::input::raw::RawRecord;
+use crate::input::row_errors::RowErrors;
 use crate::value::excerpt;
-use crate::{BATCH_ROWS, Feed, Field, MAX_RECORD_BYTES, RawRecords, Type};
+use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
-const START: &[u8] = b"8=FIX";
+pub(super) const START: &[u8] = b"8=FIX";
 /// `10=`, three digits and the delimiter.
 const TRAILER_BYTES: usize = 7;
 /// Tags 8 and 9 lie within so many.
@@ -21,7 +25,7 @@ const MAX_HEADER_BYTES: usize = 48;
 
 type Pair<'m> = (Tag, &'m [u8]);
 
-pub(crate) struct FixDecoder<'a> {
+pub(super) struct FixDecoder<'a> {
     options: &'a FixOptions,
     config: &'a Feed,
     messages: u64,
@@ -33,7 +37,7 @@ fn number(digits: &[u8]) -> Option<usize> {
 }
 
 fn shown(bytes: &[u8]) -> String {
-    excerpt(&String::from_utf8_lossy(bytes)).to_string()
+    excerpt(&String::from_utf8_lossy(bytes))
 }
 
 /// Where the next message starts. `58=FIX` is a text.
@@ -71,19 +75,18 @@ impl FixOptions {
         end.or(is_last.then_some(input.len())).map(|end| input[..end].trim_ascii_end().len())
     }
 
-    fn pairs<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), String> {
+    fn pairs<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), MessageError> {
         let mut rest = message;
         while !rest.is_empty() {
-            let no_pair =
-                || format!("`{}` is no tag=value; it may be cut short, or need a `delimiter` such as '|'", shown(rest));
+            let no_pair = || MessageError::NotAPair(shown(rest));
             let equals = memchr(b'=', rest).ok_or_else(no_pair)?;
             let tag = number(&rest[..equals]).and_then(|tag| Tag::try_from(tag).ok()).ok_or_else(no_pair)?;
             let after = &rest[equals + 1..];
             let length = pairs.last().filter(|last| DATA_FIELDS.contains(&(last.0, tag)));
             let end = match length {
-                Some((counter, length)) => number(length)
+                Some((length_tag, length)) => number(length)
                     .filter(|end| after.get(*end) == Some(&self.delimiter))
-                    .ok_or_else(|| format!("tag {tag} is not as long as tag {counter} says"))?,
+                    .ok_or(MessageError::WrongDataLength { tag, length_tag: *length_tag })?,
                 None => memchr(self.delimiter, after).ok_or_else(no_pair)?,
             };
             pairs.push((tag, &after[..end]));
@@ -93,61 +96,57 @@ impl FixOptions {
     }
 
     /// Its pairs, if its length and its checksum are right.
-    fn checked<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), String> {
+    fn checked<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), MessageError> {
         if !message.starts_with(START) {
-            return Err(
-                "it does not start with `8=FIX`; for a log with text before each message, set `logged: true`".into()
-            );
+            return Err(MessageError::NoBeginString);
         }
         self.pairs(message, pairs)?;
         let ([(BEGIN_STRING, _), (BODY_LENGTH, _), .., (CHECKSUM, sum @ [_, _, _])], Some(body)) =
             (&pairs[..], self.stated_body(message))
         else {
-            return Err("it must start with the tags 8 and 9, the body's length, and end with 10, the checksum".into());
+            return Err(MessageError::NoHeaderOrChecksum);
         };
         let end = message.len() - TRAILER_BYTES;
         if body.end != end {
-            return Err(format!("tag 9 says that its body has {} bytes, but it has {}", body.len(), end - body.start));
+            return Err(MessageError::WrongBodyLength { stated: body.len(), actual: end - body.start });
         }
         match checksum(&message[..end], self.delimiter, pairs.len() - 1) {
             actual if number(sum) == Some(actual.into()) => Ok(()),
-            actual => Err(format!("tag 10 says that its checksum is {}, but it is {actual:03}", shown(sum))),
+            actual => Err(MessageError::WrongChecksum { stated: shown(sum), actual }),
         }
     }
 
     /// Takes the entries of a group off the front of `rest`.
-    fn entries(&self, (group, count): Pair, rest: &mut &[Pair]) -> Result<Value, String> {
+    fn entries(&self, group: Tag, count: &[u8], rest: &mut &[Pair]) -> Result<Value, MessageError> {
         let members = &self.groups[&group];
         let mut entries = Vec::<Map<String, Value>>::new();
         while let Some(&(tag, value)) = rest.first().filter(|(tag, _)| members.contains(tag)) {
             *rest = &rest[1..];
             entries.extend((tag == members[0]).then(Map::new));
             let value = match self.groups.contains_key(&tag) {
-                true => self.entries((tag, value), rest)?,
-                false => str::from_utf8(value).map_err(|_| format!("tag {tag} is not UTF-8"))?.into(),
+                true => self.entries(tag, value, rest)?,
+                false => str::from_utf8(value).map_err(|_| MessageError::NotUtf8(tag))?.into(),
             };
             if entries.last_mut().is_none_or(|entry| entry.insert(self.name_of(tag), value).is_some()) {
-                return Err(format!("an entry of the group {group} does not start with tag {}", members[0]));
+                return Err(MessageError::WrongEntryStart { group, first: members[0] });
             }
         }
         if number(count) != Some(entries.len()) {
-            let count = shown(count);
-            let found = entries.len();
             let next = rest.first().map_or(CHECKSUM, |(tag, _)| *tag);
-            return Err(format!("the group {group} should have {count} entries, but has {found} up to tag {next}"));
+            return Err(MessageError::WrongEntryCount { group, stated: shown(count), found: entries.len(), next });
         }
         Ok(entries.into())
     }
 
     /// Visits the values outside groups, and each group as JSON.
-    fn visit(&self, mut rest: &[Pair], mut visit: impl FnMut(Tag, &[u8])) -> Result<(), String> {
+    fn visit(&self, mut rest: &[Pair], mut visit: impl FnMut(Tag, &[u8])) -> Result<(), MessageError> {
         let mut ended = Vec::<(Tag, Tag)>::new();
         while let Some((&(tag, value), after)) = rest.split_first() {
             rest = after;
-            if let Some((group, at)) = ended.iter().find(|(group, _)| self.groups[group].contains(&tag)) {
-                return Err(format!("tag {at} ends the group {group} before its tag {tag}; is it a member too?"));
+            if let Some(&(group, end)) = ended.iter().find(|(group, _)| self.groups[group].contains(&tag)) {
+                return Err(MessageError::MemberAfterGroup { group, end, member: tag });
             } else if self.groups.contains_key(&tag) {
-                visit(tag, self.entries((tag, value), &mut rest)?.to_string().as_bytes());
+                visit(tag, self.entries(tag, value, &mut rest)?.to_string().as_bytes());
                 ended.retain(|(group, _)| *group != tag);
                 ended.extend(rest.first().map(|(next, _)| (tag, *next)));
             } else {
@@ -181,13 +180,13 @@ fn convert(field: &Field, value: &[u8], out: &mut Vec<u8>) {
 }
 
 impl<'a> FixDecoder<'a> {
-    pub(crate) fn new(options: &'a FixOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a FixOptions, config: &'a Feed) -> Self {
         Self { options, config, messages: 0, has_begun: false }
     }
 }
 
 impl Decoder for FixDecoder<'_> {
-    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         let mut used = if self.has_begun { 0 } else { text_start(input)? };
         let mut records = Vec::new();
         while records.len() < BATCH_ROWS && !input[used..].trim_ascii_start().is_empty() {

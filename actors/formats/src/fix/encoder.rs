@@ -9,15 +9,39 @@ use serde_json::value::RawValue;
 
 use millrace_config::Mistake;
 
+use super::error::Unwritable;
 use super::{BEGIN_STRING, BODY_LENGTH, CHECKSUM, DATA_FIELDS, FixOptions, MESSAGE_TYPE, SOH, Tag, checksum};
-use crate::output::Encoder;
+use crate::output::encoder::Encoder;
+use crate::output::format::{Capabilities, EncodingFormat};
 use crate::value::Printer;
-use crate::{Malformed, Schema, Type};
+use crate::{Compression, Malformed, Schema, Type};
 
-pub(crate) struct FixEncoder {
+impl EncodingFormat for FixOptions {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { has_trailer: false, can_refuse_rows: true, ..Capabilities::lines("fix") }
+    }
+
+    fn encoder(&self, schema: Schema, _: Option<Compression>) -> Box<dyn Encoder> {
+        Box::new(FixEncoder::new(self, &schema).expect("the columns have been checked"))
+    }
+
+    fn check(&self, schema: &Schema, _: bool) -> Result<(), Mistake> {
+        FixEncoder::new(self, schema).map(drop)
+    }
+}
+
+struct FixEncoder {
     options: FixOptions,
-    /// Each column's position, type and tag, with the message's type first.
-    columns: Vec<(usize, Type, Tag)>,
+    /// The column of the message type comes first.
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Copy)]
+struct Column {
+    /// In the sink's schema.
+    position: usize,
+    ty: Type,
+    tag: Tag,
 }
 
 /// A message's body while it is written.
@@ -28,11 +52,11 @@ struct Body<'a> {
 }
 
 impl Body<'_> {
-    fn pair(&mut self, tag: Tag, value: &[u8]) -> Result<(), String> {
+    fn pair(&mut self, tag: Tag, value: &[u8]) -> Result<(), Unwritable> {
         match DATA_FIELDS.iter().find(|(_, data)| *data == tag) {
             Some((length, _)) => self.pair(*length, value.len().to_string().as_bytes())?,
             None if value.contains(&SOH) || value.contains(&self.options.delimiter) => {
-                return Err(format!("tag {tag} would hold the delimiter"));
+                return Err(Unwritable::HoldsDelimiter(tag));
             }
             None => {}
         }
@@ -44,11 +68,11 @@ impl Body<'_> {
     }
 
     /// Numbers stay as the list spells them, so that none loses a digit.
-    fn group(&mut self, group: Tag, list: &[u8]) -> Result<(), String> {
+    fn group(&mut self, group: Tag, list: &[u8]) -> Result<(), Unwritable> {
         let options = self.options;
         let members = &self.options.groups[&group];
         let entries: Vec<std::collections::BTreeMap<String, Option<&RawValue>>> =
-            serde_json::from_slice(list).map_err(|_| format!("the group {group} is no JSON list of objects"))?;
+            serde_json::from_slice(list).map_err(|_| Unwritable::NotAList(group))?;
         if !entries.is_empty() {
             self.pair(group, entries.len().to_string().as_bytes())?;
         }
@@ -56,7 +80,7 @@ impl Body<'_> {
             if let Some(stray) =
                 entry.keys().find(|name| options.tag_named(name).is_none_or(|tag| !members.contains(&tag)))
             {
-                return Err(format!("`{}` is no member of the group {group}", crate::value::excerpt(stray)));
+                return Err(Unwritable::UnknownMember { group, name: crate::value::excerpt(stray) });
             }
             for &tag in members.iter().filter(|tag| DATA_FIELDS.iter().all(|(length, _)| length != *tag)) {
                 let json =
@@ -72,7 +96,7 @@ impl Body<'_> {
                     }
                 }
                 if tag == members[0] && self.pairs == before {
-                    return Err(format!("an entry of the group {group} lacks tag {tag}, which starts one"));
+                    return Err(Unwritable::NoEntryStart { group, first: tag });
                 }
             }
         }
@@ -81,13 +105,13 @@ impl Body<'_> {
 }
 
 /// From the printer's spelling to that of FIX. A time has no fraction, or one of three or six digits.
-fn convert(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Result<(), String> {
+fn convert(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Result<(), Unwritable> {
     match ty {
         Type::Bool => *text = vec![if column.as_boolean().value(row) { b'Y' } else { b'N' }],
         Type::Bytes => *text = column.as_binary_view().value(row).to_vec(),
         Type::Float => match column.as_primitive::<Float64Type>().value(row) {
             value if value.is_finite() => *text = value.to_string().into_bytes(),
-            value => return Err(format!("FIX has no {value}")),
+            value => return Err(Unwritable::NotFinite(value)),
         },
         Type::Date => text.retain(|byte| *byte != b'-'),
         Type::Timestamp => {
@@ -102,8 +126,8 @@ fn convert(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Resul
 }
 
 impl FixEncoder {
-    pub(crate) fn new(options: &FixOptions, schema: &Schema) -> Result<Self, Mistake> {
-        let mut columns = Vec::<(usize, Type, Tag)>::new();
+    fn new(options: &FixOptions, schema: &Schema) -> Result<Self, Mistake> {
+        let mut columns = Vec::<Column>::new();
         for (position, field) in schema.fields.iter().enumerate() {
             let tag = options.tag_of(&crate::Field::new(&field.name, field.ty))?;
             if [BEGIN_STRING, BODY_LENGTH, CHECKSUM].contains(&tag) || DATA_FIELDS.iter().any(|data| data.0 == tag) {
@@ -111,26 +135,26 @@ impl FixEncoder {
                     format!("tag {tag} is written without a column"),
                     format!("leave `{}` out", field.name),
                 ));
-            } else if columns.iter().any(|(.., known)| *known == tag) {
+            } else if columns.iter().any(|column| column.tag == tag) {
                 return Err(Mistake::new(format!("two columns have the tag {tag}"), ""));
             }
-            columns.push((position, field.ty, tag));
+            columns.push(Column { position, ty: field.ty, tag });
         }
-        columns.sort_by_key(|(.., tag)| *tag != MESSAGE_TYPE);
+        columns.sort_by_key(|column| column.tag != MESSAGE_TYPE);
         match columns.first() {
-            Some((.., MESSAGE_TYPE)) => Ok(Self { options: options.clone(), columns }),
+            Some(Column { tag: MESSAGE_TYPE, .. }) => Ok(Self { options: options.clone(), columns }),
             _ => Err(Mistake::new("a message needs its type", "add a column, and give it the tag 35")),
         }
     }
 
-    fn body(&self, columns: &[ArrayRef], printers: &mut [Printer], row: usize) -> Result<Body<'_>, String> {
+    fn body(&self, columns: &[ArrayRef], printers: &mut [Printer], row: usize) -> Result<Body<'_>, Unwritable> {
         let mut body = Body { options: &self.options, bytes: Vec::new(), pairs: 0 };
         let mut text = Vec::new();
-        for (&(position, ty, tag), printer) in self.columns.iter().zip(printers) {
+        for (&Column { position, ty, tag }, printer) in self.columns.iter().zip(printers) {
             text.clear();
             printer.print(row, &mut text);
             if text.is_empty() && tag == MESSAGE_TYPE {
-                return Err("it has no message type".into());
+                return Err(Unwritable::NoMessageType);
             } else if text.is_empty() {
                 continue;
             }
@@ -141,21 +165,22 @@ impl FixEncoder {
     }
 
     fn printers<'c>(&self, columns: &'c [ArrayRef]) -> Vec<Printer<'c>> {
-        self.columns.iter().map(|(position, ty, _)| Printer::new(*ty, &columns[*position])).collect()
-    }
-
-    pub(crate) fn misfits(&self, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
-        let mut printers = self.printers(columns);
-        rows.filter_map(|row| Some(Malformed { row, detail: self.body(columns, &mut printers, row).err()? })).collect()
+        self.columns.iter().map(|column| Printer::new(column.ty, &columns[column.position])).collect()
     }
 }
 
 impl Encoder for FixEncoder {
+    fn unwritable(&self, columns: &[ArrayRef], rows: &[usize]) -> Vec<Malformed> {
+        let mut printers = self.printers(columns);
+        let mut error = |row| self.body(columns, &mut printers, row).err();
+        rows.iter().filter_map(|&row| Some(Malformed { row, detail: error(row)?.to_string() })).collect()
+    }
+
     fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
         let mut printers = self.printers(columns);
         let FixOptions { version, delimiter, .. } = &self.options;
         for row in rows {
-            let body = self.body(columns, &mut printers, *row).expect("misfits have been rejected");
+            let body = self.body(columns, &mut printers, *row).expect("unwritable rows have been rejected");
             let start = out.len();
             let end = char::from(*delimiter);
             write!(out, "8={version}{end}9={}{end}", body.bytes.len()).expect("memory takes any write");

@@ -2,17 +2,22 @@
 
 mod decoder;
 mod encoder;
+mod error;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use millrace_config::{Mistake, Node, all};
+use millrace_config::{Fields, Kind, Mistake, Node, Opt, all};
 
-use crate::{Field, Type};
-
-pub(crate) use decoder::FixDecoder;
-pub(crate) use encoder::FixEncoder;
+use crate::input::config::Role;
+use crate::input::decoder::Decoder;
+use crate::input::format::{DecodingFormat, InputEntry, Signature};
+use crate::output::format::OutputEntry;
+use crate::schema::field_options::COLUMN;
+use crate::{Feed, Field, Type};
+use decoder::FixDecoder;
 
 type Tag = u32;
 
@@ -43,8 +48,40 @@ const DATA_FIELDS: [(Tag, Tag); 16] = [
     (621, 622),
 ];
 
+const TAGS: Opt = Opt::new("tags", Kind::Named(&Kind::Number), "The tag of each field or column, by its name.");
+const GROUPS: Opt = Opt::new(
+    "groups",
+    Kind::Named(&Kind::TEXTS),
+    "The repeating groups. Each key is the tag that counts a group's entries, and its value lists all tags of an entry, in order.",
+);
+const DELIMITER: Opt =
+    Opt::new("delimiter", Kind::Text, "The punctuation mark after each pair. By default it is the byte 1 (SOH).");
+const LOGGED: Opt =
+    Opt::new("logged", Kind::Flag, "If true, each message has its own line, and any text before it is skipped.")
+        .default("false");
+const VERSION: Opt = Opt::new("version", Kind::Text, "The value of tag 8.").default("FIX.4.4");
+
+pub(crate) const INPUT: InputEntry = InputEntry {
+    name: "fix",
+    help: "FIX messages.",
+    options: &[TAGS, GROUPS, DELIMITER, LOGGED],
+    extensions: &["fix", "log", "txt"],
+    signature: Some(Signature {
+        start: decoder::START,
+        advice: "it is FIX, whose fields only you can name; see the manual's page on formats",
+    }),
+    read: |options, _| Some(Arc::new(FixOptions::read(options)?)),
+};
+
+pub(crate) const OUTPUT: OutputEntry = OutputEntry {
+    name: "fix",
+    help: "FIX messages.",
+    options: &[TAGS, GROUPS, DELIMITER, VERSION],
+    read: |options| Some(Arc::new(FixOptions::read(options)?)),
+};
+
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FixOptions {
+struct FixOptions {
     tags: Vec<(String, Tag)>,
     /// The members of each repeating group, by the tag that counts its entries. The first starts an entry.
     groups: BTreeMap<Tag, Vec<Tag>>,
@@ -81,23 +118,17 @@ fn checksum(bytes: &[u8], delimiter: u8, stand_ins: usize) -> u8 {
     sum.wrapping_sub(delimiter.wrapping_sub(SOH).wrapping_mul(stand_ins as u8))
 }
 
-/// The field that tells a message's type.
-pub(crate) fn discriminator() -> Field {
-    Field::new(MESSAGE_TYPE.to_string(), Type::Text)
-}
-
 impl FixOptions {
-    pub(crate) fn read(node: &Node, is_output: bool) -> Option<Self> {
-        let options = node.fields(&["tags", "groups", "delimiter", if is_output { "version" } else { "logged" }])?;
+    fn read(options: Fields) -> Option<Self> {
         let named = |(name, tag): &(Node, Node)| name.string().zip(read_tag(tag));
-        let tags = options.or("tags", Vec::new(), |tags| all(tags.entries()?.iter().map(named)));
-        let groups = options.or("groups", BTreeMap::new(), read_groups);
-        let delimiter = options.or("delimiter", SOH, |node| match node.text()?.as_bytes() {
+        let tags = options.or(TAGS, Vec::new(), |tags| all(tags.entries()?.iter().map(named)));
+        let groups = options.or(GROUPS, BTreeMap::new(), read_groups);
+        let delimiter = options.or(DELIMITER, SOH, |node| match node.text()?.as_bytes() {
             &[byte] if byte == SOH || byte.is_ascii_punctuation() && !b"=.-:".contains(&byte) => Some(byte),
             _ => node.refuse("expected one mark that no value holds, such as '|'", "without it, it is the byte 1"),
         });
-        let is_logged = options.or("logged", false, Node::boolean);
-        let version = options.or("version", "FIX.4.4".to_owned(), |node| match node.text()? {
+        let is_logged = options.value(LOGGED, Node::boolean);
+        let version = options.value(VERSION, |node| match node.text()? {
             text if text.starts_with("FIX") && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.') => {
                 node.string()
             }
@@ -115,7 +146,7 @@ impl FixOptions {
         self.tags.iter().find(|(_, known)| *known == tag).map_or_else(|| tag.to_string(), |(name, _)| name.clone())
     }
 
-    pub(crate) fn tag_of(&self, field: &Field) -> Result<Tag, Mistake> {
+    fn tag_of(&self, field: &Field) -> Result<Tag, Mistake> {
         let name = field.column_name();
         match self.tag_named(name) {
             None => Err(Mistake::new(
@@ -127,5 +158,23 @@ impl FixOptions {
             }
             Some(tag) => Ok(tag),
         }
+    }
+}
+
+impl DecodingFormat for FixOptions {
+    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+        Box::new(FixDecoder::new(self, config))
+    }
+
+    fn field_options(&self, _: Role) -> &'static [Opt] {
+        &[COLUMN]
+    }
+
+    fn check_last_field(&self, fields: &[Field], _: Role) -> Result<(), Mistake> {
+        self.tag_of(&fields[fields.len() - 1]).map(drop)
+    }
+
+    fn default_discriminator(&self) -> Option<Field> {
+        Some(Field::new(MESSAGE_TYPE.to_string(), Type::Text))
     }
 }

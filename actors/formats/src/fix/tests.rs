@@ -91,7 +91,8 @@ fn options_and_rows_that_cannot_work_are_refused() {
     let batch = BatchReader::new(rows.as_bytes(), Compression::None, &feed).unwrap().next_batch().unwrap().unwrap();
     let document = millrace_config::Document::standalone(&source(""));
     let format =
-        OutputFormat::read(document.root().fields(&["format", "schema"]).unwrap(), &jiff::tz::TimeZone::UTC).unwrap();
+        OutputFormat::read(document.root().fields(crate::SINGLE_TYPE_OPTIONS).unwrap(), &jiff::tz::TimeZone::UTC)
+            .unwrap();
     let misfits = format.misfits(feed.types().next().unwrap(), &batch.types[0].columns, 0..6);
     assert_eq!(Vec::from_iter(misfits.iter().map(|misfit| misfit.row)), [1, 2, 3, 4, 5]);
     for (misfit, said) in

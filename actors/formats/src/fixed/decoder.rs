@@ -7,14 +7,30 @@ use arrow_array::ArrayRef;
 use super::joined::{JoinedLineFinder, UsualLength};
 use super::slicer::width;
 use super::{Content, FixedOptions, Framing};
-use crate::input::columns::RowErrors;
 use crate::input::config::Role;
-use crate::input::decoded::{Decoder, RawRecord, too_long};
+use crate::input::decoder::Decoder;
+use crate::input::error::{FormatError, too_long};
 use crate::input::lines::Lines;
+use crate::input::raw::RawRecord;
+use crate::input::row_errors::RowErrors;
 use crate::value::integer;
-use crate::{BATCH_ROWS, Feed, MAX_RECORD_BYTES, RawRecords};
+use crate::{BATCH_ROWS, Feed, InputError, MAX_RECORD_BYTES, RawRecords};
 
-pub(crate) struct FixedDecoder<'a> {
+#[derive(Debug, thiserror::Error)]
+enum FixedError {
+    #[error("it has no line end, and room for several records; set `record_length` in the format, or `line_length`")]
+    NoLineEnd,
+    #[error("the record at byte {at} gives its length as {length}, which is too short")]
+    LengthTooShort { at: u64, length: usize },
+    #[error("it ends inside the record at byte {at}: it is cut short, or `record_length` is wrong")]
+    Truncated { at: u64 },
+    #[error("it has {length} bytes, fewer than `skip_bytes`")]
+    ShorterThanSkipped { length: u64 },
+}
+
+impl FormatError for FixedError {}
+
+pub(super) struct FixedDecoder<'a> {
     options: &'a FixedOptions,
     config: &'a Feed,
     lines: Option<Lines<'a>>,
@@ -27,7 +43,7 @@ pub(crate) struct FixedDecoder<'a> {
 }
 
 impl<'a> FixedDecoder<'a> {
-    pub(crate) fn new(options: &'a FixedOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a FixedOptions, config: &'a Feed) -> Self {
         Self {
             options,
             config,
@@ -59,7 +75,7 @@ impl<'a> FixedDecoder<'a> {
     }
 
     /// The length of the record at the front, once that is known.
-    fn length(&self, rest: &[u8], at: u64) -> Result<Option<usize>, String> {
+    fn length(&self, rest: &[u8], at: u64) -> Result<Option<usize>, InputError> {
         let (offset, length, add) = match self.options.framing {
             Framing::LengthField { offset, length, add } => (offset, length, add),
             Framing::FixedLength(length) => return Ok(Some(length)),
@@ -69,22 +85,17 @@ impl<'a> FixedDecoder<'a> {
         let stated = integer(stated, false, self.options.is_little_endian).expect("a length has at most 4 bytes");
         match stated as usize + add {
             whole if whole > MAX_RECORD_BYTES => Err(too_long("byte", at)),
-            whole if whole < offset + length => {
-                Err(format!("the record at byte {at} gives its length as {whole}, which is too short"))
-            }
+            whole if whole < offset + length => Err(FixedError::LengthTooShort { at, length: whole }.into()),
             whole => Ok(Some(whole)),
         }
     }
 }
 
 impl Decoder for FixedDecoder<'_> {
-    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         self.usual_lengths.clear();
         if self.offset == 0 && is_last && self.may_lack_line_ends(input) {
-            return Err(
-                "it has no line end, and room for several records; set `record_length` in the format, or `line_length`"
-                    .into(),
-            );
+            return Err(FixedError::NoLineEnd.into());
         } else if let Some(lines) = &mut self.lines {
             let before = input.len();
             let raw = lines.frame(input, is_last);
@@ -104,9 +115,7 @@ impl Decoder for FixedDecoder<'_> {
                 // Editors end even such a file with a line end.
                 _ if self.options.content == Content::Text && matches!(rest, b"\n" | b"\r\n") => break,
                 _ => {
-                    return Err(format!(
-                        "it ends inside the record at byte {at}: it is cut short, or `record_length` is wrong"
-                    ));
+                    return Err(FixedError::Truncated { at }.into());
                 }
             };
             self.count += 1;
@@ -115,7 +124,7 @@ impl Decoder for FixedDecoder<'_> {
         }
         self.offset += position as u64;
         if is_last && (1..skip).contains(&self.offset) {
-            return Err(format!("it has {} bytes, fewer than `skip_bytes`", self.offset));
+            return Err(FixedError::ShorterThanSkipped { length: self.offset }.into());
         }
         Ok(RawRecords::cut(input, position, records))
     }
@@ -139,7 +148,7 @@ impl Decoder for FixedDecoder<'_> {
         )
     }
 
-    fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), String> {
+    fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), InputError> {
         self.usual_lengths = serde_json::from_slice(&raw.preamble).unwrap_or_default();
         Ok(())
     }

@@ -7,8 +7,8 @@ use arrow_array::cast::AsArray;
 
 use super::FixedOptions;
 use super::slicer::width;
-use crate::input::columns::RowErrors;
 use crate::input::config::Role;
+use crate::input::row_errors::RowErrors;
 use crate::{Feed, Field, RawRecords, Type};
 
 /// How many places of one line are tried as the start of a second record, where the first may have ended early.
@@ -113,7 +113,7 @@ impl JoinedLineFinder<'_> {
             .map(|discriminator| &self.config.record_types[discriminator].schema.fields);
         let type_values = discriminator.map(|fields| read(fields, &mut RowErrors::default()).remove(0));
         let mut found = vec![false; rows.len()];
-        for record_type in self.config.record_types.iter().filter(|record_type| record_type.role == Role::Data) {
+        for record_type in self.config.data_types() {
             let mut errors = RowErrors::default();
             let columns = read(&record_type.schema.fields, &mut errors);
             let typed = || record_type.schema.fields.iter().zip(&columns).filter(|(field, _)| field.ty != Type::Text);

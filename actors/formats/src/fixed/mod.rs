@@ -3,20 +3,24 @@
 mod decoder;
 mod encoder;
 mod joined;
+mod options;
 mod slicer;
 
 use encoding_rs::Encoding;
-use millrace_config::{Mistake, Node, all};
+use millrace_config::{Mistake, Opt};
 
 use crate::input::columns::ValueOptions;
-use crate::input::lines::LineOptions;
-use crate::input::reader::MAX_SKIPPED_BYTES;
-use crate::schema::field_options::read_is_little_endian;
+use crate::input::config::Role;
+use crate::input::decoder::Decoder;
+use crate::input::format::DecodingFormat;
+use crate::input::lines::{LineOptions, RecordRanges};
+use crate::schema::field_options::{AS, BYTE_ORDER, LENGTH, OFFSET};
 use crate::value::Coding;
-use crate::{Field, MAX_RECORD_BYTES, Type};
+use crate::{Feed, Field, MAX_RECORD_BYTES, Type};
+use decoder::FixedDecoder;
 
-pub(crate) use decoder::FixedDecoder;
-pub(crate) use encoder::{FixedEncoder, misfit};
+pub(crate) use encoder::{BLOCK_OUTPUT, FIXED_OUTPUT, LINE_OUTPUT};
+pub(crate) use options::{BINARY_INPUT, BLOCK_INPUT, FIXED_INPUT, LINE_INPUT};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FixedOptions {
@@ -53,19 +57,6 @@ enum Content {
     SingleField,
 }
 
-impl Framing {
-    fn read(node: &Node, can_be_stated: bool) -> Option<Self> {
-        if !(node.is_map() && can_be_stated) {
-            return node.count(1..=MAX_RECORD_BYTES).map(Self::FixedLength);
-        }
-        let options = node.fields(&["offset", "length", "add"])?;
-        let [offset, add] =
-            ["offset", "add"].map(|name| options.or(name, 0, |count| count.count(0..=MAX_RECORD_BYTES)));
-        let length = options.required("length")?.count(1..=4)?;
-        Some(Self::LengthField { offset: offset?, length, add: add? })
-    }
-}
-
 impl FixedOptions {
     /// For a binary structure that another format has framed.
     pub(crate) fn structure() -> Self {
@@ -83,83 +74,17 @@ impl FixedOptions {
         }
     }
 
-    pub(crate) fn read(format: &str, node: &Node) -> Option<Self> {
-        let (content, known) = match format {
-            "fixed" => (
-                Content::Text,
-                [&["record_length", "line_length", "count"][..], &LineOptions::OPTIONS, &ValueOptions::OPTIONS]
-                    .concat(),
-            ),
-            "binary" => (Content::Binary, vec!["record_length", "skip_bytes", "byte_order", "encoding"]),
-            "line" => (Content::SingleField, [&LineOptions::OPTIONS[..], &["encoding"]].concat()),
-            _ => (Content::SingleField, vec!["record_length"]),
-        };
-        let options = node.fields(&known)?;
-        let framing = match options.get("record_length") {
-            Some(length) if LineOptions::OPTIONS.iter().any(|name| options.get(name).is_some()) => {
-                length.refuse("this is for a file without line ends, so `skip_lines` and `comment` do not apply", "")
-            }
-            None if matches!(format, "fixed" | "line") => LineOptions::read(options).map(Framing::Lines),
-            _ => options.required("record_length").and_then(|length| Framing::read(length, content == Content::Binary)),
-        };
-        let counts_characters =
-            options.optional("count", |unit| match unit.choice("unit", [("bytes", false), ("characters", true)])? {
-                true if options.get("record_length").is_some() => {
-                    unit.refuse("a file without line ends is counted in bytes", "")
-                }
-                counts_characters => Some(counts_characters),
-            });
-        let is_little_endian = options.or("byte_order", false, read_is_little_endian);
-        let skip_bytes = options.or("skip_bytes", 0, |bytes| bytes.count(0..=MAX_SKIPPED_BYTES));
-        let line_lengths = options.or("line_length", Vec::new(), |lengths| {
-            if options.get("record_length").is_some() {
-                return lengths.refuse("a file without line ends has only its `record_length`", "remove `line_length`");
-            } else if lengths.is("any") {
-                return Some(Vec::new());
-            }
-            all(lengths.one_or_more()?.iter().map(|length| length.count(1..=MAX_RECORD_BYTES)))
-        });
-        let value_options = ValueOptions::read(options)?;
-        let framing = framing?;
-        let is_wide = value_options.encoding.is_some_and(|encoding| !encoding.is_ascii_compatible());
-        let counts_characters = counts_characters?.or(match (&framing, value_options.encoding) {
-            (Framing::Lines(_), _) if is_wide || content == Content::SingleField => Some(true),
-            (Framing::Lines(_), Some(encoding)) if encoding.is_single_byte() => Some(true),
-            (Framing::Lines(_), _) => None,
-            _ => Some(false),
-        });
-        let has_lines = content == Content::Text && matches!(framing, Framing::Lines(_));
-        Some(Self {
-            finds_joined_lines: has_lines && options.get("line_length").is_none(),
-            framing,
-            content,
-            counts_characters,
-            is_little_endian: is_little_endian?,
-            skip_bytes: skip_bytes?,
-            line_lengths: line_lengths?,
-            value_options,
-        })
-    }
-
-    pub(crate) fn field_options(&self) -> &'static [&'static str] {
-        match self.content {
-            Content::Text => &["offset", "length"],
-            Content::Binary => &["offset", "length", "as", "byte_order"],
-            Content::SingleField => &[],
-        }
-    }
-
     /// Where bytes are counted, each field is translated alone.
-    pub(crate) fn file_encoding(&self) -> Option<&'static Encoding> {
+    fn file_encoding(&self) -> Option<&'static Encoding> {
         self.value_options.encoding.filter(|_| self.counts_characters == Some(true))
     }
 
-    pub(crate) fn lines(&self) -> Option<&LineOptions> {
+    fn lines(&self) -> Option<&LineOptions> {
         if let Framing::Lines(lines) = &self.framing { Some(lines) } else { None }
     }
 
-    /// Checks the last of these fields.
-    pub(crate) fn check(&self, fields: &[Field]) -> Result<(), Mistake> {
+    /// Checks that the last of these fields has a place in the record, and a coding.
+    fn check_range(&self, fields: &[Field]) -> Result<(), Mistake> {
         let field = &fields[fields.len() - 1];
         let end = slicer::ranges(fields).last().map_or(0, |range| range.end);
         match (self.content, &self.framing) {
@@ -193,5 +118,36 @@ impl FixedOptions {
             (Content::Binary, ty) if ty != Type::Text => None,
             _ => Some(Coding::Text),
         }
+    }
+}
+
+impl DecodingFormat for FixedOptions {
+    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+        Box::new(FixedDecoder::new(self, config))
+    }
+
+    fn field_options(&self, _: Role) -> &'static [Opt] {
+        match self.content {
+            Content::Text => &[OFFSET, LENGTH],
+            Content::Binary => &[OFFSET, LENGTH, AS, BYTE_ORDER],
+            Content::SingleField => &[],
+        }
+    }
+
+    fn has_columns(&self, _: Role) -> bool {
+        self.content != Content::SingleField
+    }
+
+    fn check_last_field(&self, fields: &[Field], _: Role) -> Result<(), Mistake> {
+        self.check_range(fields)?;
+        self.check_byte_order(&fields[fields.len() - 1])
+    }
+
+    fn encoding(&self) -> Option<&'static Encoding> {
+        self.file_encoding()
+    }
+
+    fn records_in<'a>(&'a self, text: &'a [u8], _: bool) -> Option<RecordRanges<'a>> {
+        Some(self.lines()?.records_in(text))
     }
 }

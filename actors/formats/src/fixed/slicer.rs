@@ -7,7 +7,8 @@ use arrow_array::ArrayRef;
 use millrace_config::Mistake;
 
 use super::{Content, FixedOptions};
-use crate::input::columns::{ColumnParser, RowErrors, TextBuffer};
+use crate::input::columns::{ColumnParser, TextBuffer};
+use crate::input::row_errors::RowErrors;
 use crate::value::{Coding, LocalTime};
 use crate::{Field, RawRecords, Type};
 
@@ -48,7 +49,7 @@ impl<'a> Record<'a> {
 
 impl FixedOptions {
     /// Whether it is clear in which order the field's bytes are read.
-    pub(crate) fn check_byte_order(&self, field: &Field) -> Result<(), Mistake> {
+    pub(super) fn check_byte_order(&self, field: &Field) -> Result<(), Mistake> {
         match (field.input.is_little_endian, self.coding(field)) {
             (Some(_), Some(coding)) if !coding.has_byte_order() => Err(Mistake::new(
                 format!("the bytes of `{}` have only one order, so `byte_order` does not apply", field.name),
@@ -146,7 +147,7 @@ impl FixedOptions {
             errors.add_for_field(
                 at,
                 field,
-                &format!("it ends at {}, and the record at {}{hint}", range.end, record.length()),
+                format!("it ends at {}, and the record at {}{hint}", range.end, record.length()),
             );
             &[]
         };

@@ -16,25 +16,36 @@ fn is_tar(start: &[u8]) -> bool {
     u32::from_str_radix(stated, 8) == Ok(sum)
 }
 
-fn refusal(start: &[u8]) -> Option<&'static str> {
-    Some(match start {
-        [b'P', b'K', 3, 4, ..] => "it is a zip archive or a spreadsheet; unpack it, or save it as CSV",
-        [b'7', b'z', 0xbc, 0xaf, 0x27, 0x1c, ..] => "it is a 7z archive; unpack it, and deliver the files in it",
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => "it holds xz data; unpack it, or pack it with gzip or zstd",
-        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, 0x53, 0x59, ..] => {
-            "it holds bzip2 data; unpack it, or pack it with gzip or zstd"
-        }
-        _ if is_tar(start) => "it is a tar archive; unpack it, and deliver the files in it",
-        _ => return None,
-    })
+#[derive(Debug, thiserror::Error)]
+enum Archive {
+    #[error("it is a zip archive or a spreadsheet; unpack it, or save it as CSV")]
+    Zip,
+    #[error("it is a 7z archive; unpack it, and deliver the files in it")]
+    SevenZip,
+    #[error("it holds xz data; unpack it, or pack it with gzip or zstd")]
+    Xz,
+    #[error("it holds bzip2 data; unpack it, or pack it with gzip or zstd")]
+    Bzip2,
+    #[error("it is a tar archive; unpack it, and deliver the files in it")]
+    Tar,
+}
+
+fn detect(start: &[u8]) -> Option<Archive> {
+    match start {
+        [b'P', b'K', 3, 4, ..] => Some(Archive::Zip),
+        [b'7', b'z', 0xbc, 0xaf, 0x27, 0x1c, ..] => Some(Archive::SevenZip),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Archive::Xz),
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, 0x53, 0x59, ..] => Some(Archive::Bzip2),
+        _ => is_tar(start).then_some(Archive::Tar),
+    }
 }
 
 /// The same bytes, unless they are an archive or packed in a way that Millrace does not read.
 pub(crate) fn refuse<'a>(mut input: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
     let mut start = Vec::with_capacity(TAR_HEADER_BYTES);
     input.by_ref().take(TAR_HEADER_BYTES as u64).read_to_end(&mut start)?;
-    match refusal(&start) {
-        Some(why) => Err(io::Error::other(why)),
+    match detect(&start) {
+        Some(archive) => Err(io::Error::other(archive)),
         None => Ok(Box::new(io::Cursor::new(start).chain(input))),
     }
 }

@@ -1,41 +1,20 @@
 //! From the text of a field's values to a typed column. Every format ends here.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_array::builder::StringViewBuilder;
 use encoding_rs::Encoding;
-use millrace_config::Fields;
+use millrace_config::{Fields, Kind, Opt};
 
-use crate::schema::field_options::read_null_if;
+use super::row_errors::RowErrors;
+use crate::schema::field_options::{NULL_IF, read_null_if};
 use crate::value::{LocalTime, NumberSeparators, ValueFormat, excerpt, parse_field};
 use crate::{Field, Type};
 
-/// The first fault of each malformed row.
-#[derive(Debug, Default)]
-pub(crate) struct RowErrors(pub(crate) BTreeMap<usize, String>);
-
-impl RowErrors {
-    #[cold]
-    pub(crate) fn add(&mut self, row: usize, what: impl Into<String>) {
-        self.0.entry(row).or_insert_with(|| what.into());
-    }
-
-    #[cold]
-    pub(crate) fn add_for_field(&mut self, row: usize, field: &Field, what: &str) {
-        self.add(row, format!("{}: {what}", field.name));
-    }
-
-    #[cold]
-    pub(crate) fn add_for_bytes(&mut self, row: usize, field: &Field, bytes: &[u8], reason: impl std::fmt::Display) {
-        self.add_for_field(
-            row,
-            field,
-            &format!("the value {} {reason}", excerpt(&hex::encode(&bytes[..bytes.len().min(64)]))),
-        );
-    }
-}
+pub(crate) const ENCODING: Opt =
+    Opt::new("encoding", Kind::Text, "The character encoding of the input, such as windows-1252 or utf-16.")
+        .default("utf-8");
 
 /// The options that say how a format spells its values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,21 +26,19 @@ pub(crate) struct ValueOptions {
 }
 
 impl ValueOptions {
-    pub(crate) const OPTIONS: [&str; 4] = ["null_if", "decimal", "thousands", "encoding"];
-
     pub(crate) fn read(options: Fields) -> Option<Self> {
-        let encoding = options.optional("encoding", |node| {
+        let encoding = options.value(ENCODING, |node| {
             let help = "such as windows-1252, iso-8859-2, shift_jis or utf-16";
             let name = node.text()?;
-            let encoding = Encoding::for_label_no_replacement(node.text()?.as_bytes());
+            let encoding = Encoding::for_label_no_replacement(name.as_bytes());
             encoding.or_else(|| node.refuse(format!("unknown encoding `{name}`"), help))
         });
-        let null_if = options.or("null_if", Vec::new(), read_null_if);
+        let null_if = options.or(NULL_IF, Vec::new(), read_null_if);
         let separators = NumberSeparators::read(options);
         Some(Self {
             null_if: null_if?,
             separators: separators?,
-            encoding: encoding?.filter(|encoding| *encoding != encoding_rs::UTF_8),
+            encoding: Some(encoding?).filter(|encoding| *encoding != encoding_rs::UTF_8),
         })
     }
 }
@@ -175,7 +152,7 @@ impl ColumnParser<'_> {
                 errors.add_for_field(
                     row,
                     field,
-                    &format!("`{shown}` is not only digits and a sign, as `implied_decimals` needs"),
+                    format!("`{shown}` is not only digits and a sign, as `implied_decimals` needs"),
                 );
             }
             scaled.end();
@@ -209,7 +186,7 @@ impl ColumnParser<'_> {
                     errors.add_for_field(
                         row,
                         field,
-                        &format!("`{shown}` is not {encoding}; set the file's `encoding` in the format"),
+                        format!("`{shown}` is not {encoding}; set the file's `encoding` in the format"),
                     );
                     builder.append_null();
                 }

@@ -1,220 +1,190 @@
-//! The `format` of a source or a segment, and the decoder that it stands for.
+//! What an input format implements, and the handle through which everything else uses it.
 
+use std::any::Any;
+use std::fmt::Debug;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use millrace_config::{Mistake, Node};
+use millrace_config::{Fields, Kind, Mistake, Opt, Registered};
 
-use crate::arrow::ArrowDecoder;
-use crate::ber::{BerDecoder, BerOptions};
+use super::config::Role;
+use super::decoder::Decoder;
+use super::lines::{RecordRanges, whole_lines};
 use crate::compression::strip_extension;
-use crate::csv::{CsvDecoder, CsvOptions};
-use crate::custom::{Adapter, CustomOptions};
-use crate::fix::{FixDecoder, FixOptions};
-use crate::fixed::{FixedDecoder, FixedOptions};
-use crate::input::config::Role;
-use crate::input::decoded::Decoder;
-use crate::json::{JsonDecoder, JsonOptions};
-use crate::name_value::{NameValueDecoder, NameValueOptions};
 use crate::{Compression, Feed, Field};
 
-const NAMES: [&str; 12] =
-    ["csv", "fixed", "binary", "ber", "jsonl", "json", "name_value", "fix", "line", "block", "arrow", "custom"];
+const MAX_SKIPPED_BYTES: usize = 1 << 30;
 
-#[derive(Clone, Debug, PartialEq)]
+pub(crate) const SKIP_BYTES: Opt =
+    Opt::new("skip_bytes", Kind::Number, "How many bytes to skip at the start of the file.").default("0");
+
+pub(crate) fn read_skip_bytes(options: Fields) -> Option<usize> {
+    options.value(SKIP_BYTES, |bytes| bytes.count(0..=MAX_SKIPPED_BYTES))
+}
+
+/// An input format with the values of its options. The defaults suit a binary format whose records name their values.
+pub(crate) trait DecodingFormat: DynEq + Debug + Send + Sync {
+    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a>;
+
+    /// The options that locate a field in this format, such as `column` or `path`.
+    fn field_options(&self, role: Role) -> &'static [Opt];
+
+    /// Whether every field has a column or an offset, so that `optional: false` can be enforced. In other formats, a
+    /// value that a record leaves out is NULL.
+    fn has_columns(&self, _: Role) -> bool {
+        false
+    }
+
+    /// Checks that the format can read the last of these fields. The others come before it in the schema.
+    fn check_last_field(&self, _: &[Field], _: Role) -> Result<(), Mistake> {
+        Ok(())
+    }
+
+    /// Sets whatever depends on all fields of a schema together.
+    fn complete_fields(&self, _: &mut [Field], _: Role) {}
+
+    /// Whether the header and the trailer are read from [`Decoder::envelope`]. Otherwise they are records.
+    fn has_envelope(&self) -> bool {
+        false
+    }
+
+    /// The field that tells a record's type if the app has no `record_type`.
+    fn default_discriminator(&self) -> Option<Field> {
+        None
+    }
+
+    /// Every value that this discriminator can have, if the format knows them all.
+    fn type_names(&self, _: &Field) -> Option<Vec<Arc<str>>> {
+        None
+    }
+
+    /// The encoding from which the whole input is converted to UTF-8 before the decoder sees it.
+    fn encoding(&self) -> Option<&'static Encoding> {
+        None
+    }
+
+    /// Whether the decoder gets an input that looks like an archive, such as zip or tar. Otherwise that fails the file.
+    fn accepts_archives(&self) -> bool {
+        false
+    }
+
+    /// Implements [`Format::records_in`] for a text of whole lines. `None` means that the format has no lines, so its
+    /// files cannot be `growing`.
+    fn records_in<'a>(&'a self, _text: &'a [u8], _is_settled: bool) -> Option<RecordRanges<'a>> {
+        None
+    }
+}
+
+/// `PartialEq` for trait objects. The server compares formats to learn whether an edit of the app has changed them.
+pub(crate) trait DynEq: Any {
+    fn dyn_eq(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + PartialEq> DynEq for T {
+    fn dyn_eq(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+/// An entry of the registry of input formats.
+#[derive(Clone, Copy)]
+pub(crate) struct InputEntry {
+    pub(crate) name: &'static str,
+    pub(crate) help: &'static str,
+    pub(crate) options: &'static [Opt],
+    /// The usual extensions of its files, which [`Format::stem`] removes.
+    pub(crate) extensions: &'static [&'static str],
+    pub(crate) signature: Option<Signature>,
+    pub(crate) read: ReadOptions,
+}
+
+/// Reads a format's options. A file that they name is relative to the directory.
+type ReadOptions = fn(Fields, &Path) -> Option<Arc<dyn DecodingFormat>>;
+
+/// Lets `millrace init` recognise a format for which it cannot draft a schema.
+#[derive(Clone, Copy)]
+pub(crate) struct Signature {
+    /// What a file of the format starts with.
+    pub(crate) start: &'static [u8],
+    /// What the user is told in place of a draft.
+    pub(crate) advice: &'static str,
+}
+
+impl InputEntry {
+    /// For a format that has no extension of its own.
+    pub(crate) const GENERAL_EXTENSIONS: &[&str] = &["txt", "log", "dat"];
+
+    pub(crate) fn with(&self, decoding: Arc<dyn DecodingFormat>) -> Format {
+        Format { name: self.name, extensions: self.extensions, decoding }
+    }
+}
+
+impl Registered for InputEntry {
+    fn option(&self) -> Opt {
+        Opt::new(self.name, Kind::Map(self.options), self.help)
+    }
+}
+
+/// The `format` of a source or a segment.
+#[derive(Clone, Debug)]
 pub struct Format {
     name: &'static str,
-    kind: Kind,
+    extensions: &'static [&'static str],
+    pub(crate) decoding: Arc<dyn DecodingFormat>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-enum Kind {
-    Csv(CsvOptions),
-    Fixed(FixedOptions),
-    Ber(BerOptions),
-    Json(JsonOptions),
-    NameValue(NameValueOptions),
-    Fix(FixOptions),
-    Arrow,
-    Custom(CustomOptions),
-}
-
-impl Default for Format {
-    fn default() -> Self {
-        Self { name: "csv", kind: Kind::Csv(CsvOptions::default()) }
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && (*self.decoding).dyn_eq(&*other.decoding)
     }
 }
 
 impl Format {
-    pub(crate) fn arrow() -> Self {
-        Self { name: "arrow", kind: Kind::Arrow }
-    }
-
-    /// A format's name, or a map from its name to its options. A grammar is found from `directory`.
-    pub(crate) fn read(node: &Node, directory: &Path) -> Option<Self> {
-        let (name, options) = node.variant("format", &NAMES)?;
-        let kind = match name {
-            "csv" => Kind::Csv(CsvOptions::read(&options)?),
-            "ber" => Kind::Ber(BerOptions::read(&options, directory)?),
-            "jsonl" | "json" => Kind::Json(JsonOptions::read(name, &options)?),
-            "name_value" => Kind::NameValue(NameValueOptions::read(&options)?),
-            "fix" => Kind::Fix(FixOptions::read(&options, false)?),
-            "arrow" => options.fields(&[] as &[&str]).map(|_| Kind::Arrow)?,
-            "custom" => Kind::Custom(CustomOptions::read(&options)?),
-            _ => Kind::Fixed(FixedOptions::read(name, &options)?),
+    /// Checks that the last of these fields has only options that the format supports, and that it can be read.
+    pub(crate) fn check_last_field(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {
+        let input = &fields[fields.len() - 1].input;
+        let known = Vec::from_iter(self.decoding.field_options(role).iter().map(|option| option.name));
+        let refuse = |option: &str, help: &str| {
+            Err(Mistake::new(format!("`{option}` does not go with the format `{}`", self.name), help))
         };
-        Some(Self { name, kind })
-    }
-
-    /// Whether this format can find the last of these fields.
-    pub(crate) fn check(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {
-        let field = &fields[fields.len() - 1];
-        let known: &[&str] = match &self.kind {
-            Kind::Csv(_) => &["column", "position"],
-            Kind::Fixed(options) => options.field_options(),
-            Kind::Ber(options) => options.field_options(role),
-            Kind::Json(_) => &["path"],
-            Kind::NameValue(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => &["column"],
-        };
-        if let Some(option) = field.input.format_specific().find(|option| !known.contains(option)) {
-            let help =
-                if known.is_empty() { String::new() } else { format!("here a field may have: {}", known.join(", ")) };
-            return Err(Mistake::new(format!("`{option}` does not go with the format `{}`", self.name), help));
-        }
-        // Elsewhere a record names its values, and one that it leaves out is NULL.
-        let has_columns = matches!(self.kind, Kind::Csv(_) | Kind::Arrow) || known.contains(&"length");
-        if field.input.is_required && !has_columns {
-            return Err(Mistake::new(
-                format!("`optional: false` does not go with the format `{}`", self.name),
-                "to reject records without a value, add `not null` to the type",
-            ));
-        } else if field.input.is_optional && known.is_empty() {
-            return Err(Mistake::new(
-                format!("`optional` does not go with the format `{}`", self.name),
-                "the field is the record",
-            ));
-        }
-        match &self.kind {
-            Kind::Csv(options) => options.check(field, role),
-            Kind::Fixed(options) => options.check(fields).and_then(|()| options.check_byte_order(field)),
-            Kind::Ber(options) => options.check(fields, role),
-            Kind::Json(_) => crate::json::check(field),
-            Kind::Fix(options) => options.tag_of(field).map(drop),
-            Kind::NameValue(_) | Kind::Arrow | Kind::Custom(_) => Ok(()),
+        match input.format_specific().find(|option| !known.contains(option)) {
+            Some(option) if known.is_empty() => refuse(option, ""),
+            Some(option) => refuse(option, &format!("here a field may have: {}", known.join(", "))),
+            None if input.is_required && !self.decoding.has_columns(role) => {
+                refuse("optional: false", "to reject records without a value, add `not null` to the type")
+            }
+            None if input.is_optional && known.is_empty() => refuse("optional", "the field is the record"),
+            None => self.decoding.check_last_field(fields, role),
         }
     }
 
-    /// Gives these fields what depends on all of them together.
-    pub(crate) fn settle(&self, fields: &mut [Field], role: Role) {
-        if let Kind::Ber(options) = &self.kind {
-            options.settle(fields, role);
-        }
-    }
-
-    /// Whether a file's header and trailer are what it has around its records, rather than records themselves.
-    pub(crate) fn has_envelope(&self) -> bool {
-        match &self.kind {
-            Kind::Ber(options) => options.has_envelope(),
-            Kind::Json(options) => options.is_document(),
-            _ => false,
-        }
-    }
-
-    /// What tells a record's type where the app does not say.
-    pub(crate) fn default_discriminator(&self) -> Option<Field> {
-        match &self.kind {
-            Kind::Ber(options) => Some(options.default_discriminator()),
-            Kind::Fix(_) => Some(crate::fix::discriminator()),
-            _ => None,
-        }
-    }
-
-    /// Every type that this field can give, where that is known.
-    pub(crate) fn type_names(&self, discriminator: &Field) -> Option<Vec<std::sync::Arc<str>>> {
-        if let Kind::Ber(options) = &self.kind { options.type_names(discriminator) } else { None }
-    }
-
-    /// What the whole file must be translated from, unless that is UTF-8.
-    pub(crate) fn encoding(&self) -> Option<&'static Encoding> {
-        match &self.kind {
-            Kind::Csv(options) => options.value_options.encoding,
-            Kind::Fixed(options) => options.file_encoding(),
-            Kind::Json(options) => options.value_options.encoding,
-            Kind::NameValue(options) => options.value_options.encoding,
-            Kind::Ber(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => None,
-        }
-    }
-
-    pub(crate) fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
-        match &self.kind {
-            Kind::Csv(options) => Box::new(CsvDecoder::new(options, config)),
-            Kind::Fixed(options) => Box::new(FixedDecoder::new(options, config)),
-            Kind::Ber(options) => Box::new(BerDecoder::new(options, config)),
-            Kind::Json(options) => Box::new(JsonDecoder::new(options, config)),
-            Kind::NameValue(options) => Box::new(NameValueDecoder::new(options, config)),
-            Kind::Fix(options) => Box::new(FixDecoder::new(options, config)),
-            Kind::Arrow => Box::new(ArrowDecoder::new(config)),
-            Kind::Custom(options) => Box::new(Adapter::new(options, config)),
-        }
-    }
-
-    pub(crate) fn is_custom(&self) -> bool {
-        matches!(self.kind, Kind::Custom(_))
+    pub(crate) fn has_lines(&self) -> bool {
+        self.records_in(&[], true).is_some()
     }
 
     /// Whether a file of this format can be read while lines are added to it.
     pub fn can_grow(&self) -> bool {
-        self.encoding().is_none_or(Encoding::is_ascii_compatible) && self.records_in(&[], true).is_some()
+        self.decoding.encoding().is_none_or(Encoding::is_ascii_compatible) && self.has_lines()
     }
 
-    /// Where each record lies in the start of a file, with its line end. Unless `is_settled`, a quote that is open may
-    /// yet close. `None` for a format without lines.
+    /// Where each whole record lies in the `start` of a file, including its line end. `is_settled` says that no more
+    /// bytes will follow, so an open quote will never close. `None` for a format without lines.
     pub fn records_in<'a>(
         &'a self,
         start: &'a [u8],
         is_settled: bool,
-    ) -> Option<Box<dyn Iterator<Item = std::ops::Range<usize>> + 'a>> {
-        let lines = match &self.kind {
-            Kind::Csv(options) => {
-                return Some(Box::new(
-                    options.records_in(crate::input::lines::whole_lines(start, is_settled), is_settled),
-                ));
-            }
-            Kind::Fixed(options) => options.lines()?,
-            Kind::Json(options) => options.lines()?,
-            Kind::NameValue(options) => &options.lines,
-            Kind::Ber(_) | Kind::Fix(_) | Kind::Arrow | Kind::Custom(_) => return None,
-        };
-        Some(Box::new(lines.records_in(crate::input::lines::whole_lines(start, is_settled))))
+    ) -> Option<Box<dyn Iterator<Item = Range<usize>> + 'a>> {
+        self.decoding.records_in(whole_lines(start, is_settled), is_settled)
     }
 
-    /// A file's name without the endings of its compression and format.
+    /// A file's name without the extensions of its compression and its format.
     pub fn stem<'a>(&self, name: &'a str) -> &'a str {
-        let endings: &[&str] = match self.name {
-            "csv" => &["csv"],
-            "ber" => &["ber", "asn1"],
-            "jsonl" | "json" => &["jsonl", "ndjson", "json"],
-            "binary" | "block" => &["bin", "dat"],
-            "fix" => &["fix", "log", "txt"],
-            "arrow" => &["arrow", "arrows", "feather"],
-            _ => &["txt", "log", "dat"],
-        };
         let name = match Compression::of_name(name) {
             Compression::None => name,
-            packed => strip_extension(name, packed.extension()).unwrap_or(name),
+            compression => strip_extension(name, compression.extension()).unwrap_or(name),
         };
-        endings.iter().find_map(|ending| strip_extension(name, ending)).unwrap_or(name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_format_and_compression_endings_leave_the_stem() {
-        for (name, expected) in [("a.csv", "a"), ("a.b.CSV.GZ", "a.b"), ("a.zst", "a"), ("cdr.0042", "cdr.0042")] {
-            assert_eq!(Format::default().stem(name), expected);
-        }
+        self.extensions.iter().find_map(|extension| strip_extension(name, extension)).unwrap_or(name)
     }
 }

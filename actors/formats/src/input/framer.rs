@@ -2,8 +2,8 @@
 
 use memchr::{memchr, memrchr, memrchr2};
 
-use crate::input::decoded::Decoder;
-use crate::{Decoded, Feed, RawRecords};
+use super::decoder::Decoder;
+use crate::{Decoded, Feed, InputError, RawRecords};
 
 /// Up to a batch of whole records, as bytes. Unlike a decoder it can be kept, and be read by an edited app.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,7 +30,7 @@ impl Framed {
 
     /// Whether the two can be decoded as one batch.
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.preamble, &self.refusal) == (&other.preamble, &other.refusal)
+        self.preamble == other.preamble && self.refusal == other.refusal
     }
 }
 
@@ -56,11 +56,11 @@ pub struct Framer<'a> {
 impl<'a> Framer<'a> {
     pub fn new(config: &'a Feed, max_record: usize) -> Self {
         Self {
-            decoder: config.format.decoder(config),
-            transcoder: config.format.encoding().map(encoding_rs::Encoding::new_decoder),
+            decoder: config.decoder(),
+            transcoder: config.format.decoding.encoding().map(encoding_rs::Encoding::new_decoder),
             pending: Vec::new(),
             max_record,
-            has_lines: config.format.records_in(&[], true).is_some(),
+            has_lines: config.format.has_lines(),
             is_skipping: false,
         }
     }
@@ -72,12 +72,12 @@ impl<'a> Framer<'a> {
         let whole = || memrchr2(b'\n', b'\r', &self.pending).map_or(0, |end| end + 1);
         let remnant = (then == Then::Break && self.has_lines).then(whole).map(|whole| self.pending.split_off(whole));
         let framed = self.frame(then != Then::More, out);
-        if let Err(why) = &framed {
-            out.push(Framed::refused(std::mem::take(&mut self.pending), why.clone()));
+        if let Err(error) = &framed {
+            out.push(Framed::refused(std::mem::take(&mut self.pending), error.to_string()));
         }
         let remnant = remnant.filter(|remnant| !remnant.trim_ascii().is_empty());
         out.extend(remnant.map(|bytes| Framed::refused(bytes, "the stream ended before this line did".into())));
-        framed
+        framed.map_err(|error| error.to_string())
     }
 
     fn append(&mut self, bytes: &[u8], is_last: bool) {
@@ -101,22 +101,22 @@ impl<'a> Framer<'a> {
         self.pending.drain(..end.map_or(self.pending.len(), |end| end + 1)).collect()
     }
 
-    fn too_long(&self) -> String {
-        format!("a record is longer than the {} bytes of `max_record`, or has a quote that stays open", self.max_record)
+    fn too_long(&self) -> InputError {
+        InputError::PastMaxRecord { limit: self.max_record }
     }
 
-    fn frame(&mut self, is_last: bool, out: &mut Vec<Framed>) -> Result<(), String> {
+    fn frame(&mut self, is_last: bool, out: &mut Vec<Framed>) -> Result<(), InputError> {
         loop {
             match self.decoder.frame(&mut self.pending, is_last)? {
                 Some(raw) => self.keep(&raw, out),
                 None if self.pending.len() <= self.max_record => return Ok(()),
                 None if self.has_lines => {
-                    out.push(Framed::refused(self.take_line(), self.too_long()));
+                    out.push(Framed::refused(self.take_line(), self.too_long().to_string()));
                     self.close_quotes(out)?;
                 }
                 None => {
                     let next = self.decoder.next_start(&self.pending).ok_or_else(|| self.too_long())?;
-                    out.push(Framed::refused(self.pending.drain(..next).collect(), self.too_long()));
+                    out.push(Framed::refused(self.pending.drain(..next).collect(), self.too_long().to_string()));
                 }
             }
         }
@@ -124,7 +124,7 @@ impl<'a> Framer<'a> {
 
     /// Reads the whole lines behind a quote that has stayed open, and waits for no further quote among them. Otherwise
     /// each could start another search through `max_record` bytes.
-    fn close_quotes(&mut self, out: &mut Vec<Framed>) -> Result<(), String> {
+    fn close_quotes(&mut self, out: &mut Vec<Framed>) -> Result<(), InputError> {
         let Some(end) = memrchr(b'\n', &self.pending).filter(|_| self.decoder.has_quotes()) else { return Ok(()) };
         let rest = self.pending.split_off(end + 1);
         let framed = self.frame(true, out);
@@ -139,7 +139,7 @@ impl<'a> Framer<'a> {
         for record in (0..raw.rows()).map(|row| raw.bytes(row)) {
             if record.len() > self.max_record {
                 out.extend((!framed.ends.is_empty()).then(|| std::mem::replace(&mut framed, empty())));
-                out.push(Framed::refused(record.into_owned(), self.too_long()));
+                out.push(Framed::refused(record.into_owned(), self.too_long().to_string()));
             } else {
                 framed.bytes.extend_from_slice(&record);
                 framed.ends.push(framed.bytes.len() as u32);

@@ -2,7 +2,7 @@
 
 use memchr::memchr;
 
-use crate::input::lines::bom_length;
+use super::lines::bom_length;
 
 /// For one text, which comes in pieces.
 #[derive(Default)]

@@ -3,13 +3,21 @@
 use std::ops::Range;
 
 use memchr::{memchr2, memrchr2};
-use millrace_config::Fields;
+use millrace_config::{Fields, Kind, Opt};
 
-use crate::input::decoded::{RawRecord, too_long};
-use crate::{BATCH_ROWS, Compression, MAX_RECORD_BYTES, RawRecords};
+use super::error::too_long;
+use super::raw::RawRecord;
+use crate::{BATCH_ROWS, Compression, InputError, MAX_RECORD_BYTES, RawRecords};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub(crate) const MAX_SKIPPED_LINES: usize = 1_000_000;
+
+pub(crate) const SKIP_LINES: Opt =
+    Opt::new("skip_lines", Kind::Number, "How many lines to skip at the start of the file.").default("0");
+pub(crate) const COMMENT: Opt = Opt::new("comment", Kind::Text, "Lines that start with this text are skipped.");
+
+/// Where each record lies in a text, including its line end.
+pub(crate) type RecordRanges<'a> = Box<dyn Iterator<Item = Range<usize>> + 'a>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LineOptions {
@@ -21,14 +29,12 @@ pub(crate) struct LineOptions {
 }
 
 impl LineOptions {
-    pub(crate) const OPTIONS: [&str; 2] = ["skip_lines", "comment"];
-
     pub(crate) fn read(options: Fields) -> Option<Self> {
-        let comment = options.optional("comment", |node| match node.text()? {
+        let comment = options.optional(COMMENT, |node| match node.text()? {
             "" => node.refuse("every line starts with this", "such as '#', in quotes"),
             start => Some(start.to_owned()),
         });
-        let skip_lines = options.or("skip_lines", 0, |lines| lines.count(0..=MAX_SKIPPED_LINES));
+        let skip_lines = options.value(SKIP_LINES, |lines| lines.count(0..=MAX_SKIPPED_LINES));
         Some(Self { skip_lines: skip_lines?, comment: comment?, is_by_paragraph: false })
     }
 
@@ -37,10 +43,12 @@ impl LineOptions {
         self.comment.as_ref().is_some_and(|start| line.starts_with(start.as_bytes()))
     }
 
-    pub(crate) fn records_in<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn records_in<'a>(&'a self, text: &'a [u8]) -> RecordRanges<'a> {
         let mut lines = Lines { position: bom_length(text), ..Lines::new(self) };
         // A paragraph is whole only when an empty line follows it.
-        std::iter::from_fn(move || lines.next(text, !self.is_by_paragraph).map(|(span, _)| span.start..lines.position))
+        Box::new(std::iter::from_fn(move || {
+            lines.next(text, !self.is_by_paragraph).map(|(span, _)| span.start..lines.position)
+        }))
     }
 }
 
@@ -55,12 +63,15 @@ pub(crate) fn bom_length(text: &[u8]) -> usize {
 }
 
 /// Where the text starts, unless the first bytes show that this is not UTF-8 text at all.
-pub(crate) fn text_start(input: &[u8]) -> Result<usize, String> {
+pub(crate) fn text_start(input: &[u8]) -> Result<usize, InputError> {
     match input {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
-            Err("its encoding is UTF-16; save it as UTF-8, or set `encoding: utf-16` in the format".into())
+            Err(InputError::UndeclaredUtf16)
         }
-        _ => Compression::hidden_in(input).map_or(Ok(bom_length(input)), Err),
+        _ => {
+            Compression::check_absent(input)?;
+            Ok(bom_length(input))
+        }
     }
 }
 
@@ -76,7 +87,7 @@ impl<'a> Lines<'a> {
         Self { options, position: 0, line: 1 }
     }
 
-    pub(crate) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+    pub(crate) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         self.position = if self.line == 1 { text_start(input)? } else { 0 };
         let mut records = Vec::new();
         while records.len() < BATCH_ROWS

@@ -3,9 +3,11 @@
 use memchr::memchr2;
 use serde::de::IgnoredAny;
 
-use crate::input::decoded::{RawRecord, too_long, too_much_around};
+use super::error::JsonError;
+use crate::input::error::too_long;
 use crate::input::lines::text_start;
-use crate::{BATCH_ROWS, MAX_RECORD_BYTES, RawRecords};
+use crate::input::raw::RawRecord;
+use crate::{BATCH_ROWS, InputError, MAX_RECORD_BYTES, RawRecords};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Next {
@@ -52,9 +54,15 @@ fn value_length(text: &[u8]) -> Option<usize> {
     loop {
         match text.get(at)? {
             b'"' => at += string_length(&text[at..])?,
-            b'{' | b'[' => (at, depth) = (at + 1, depth + 1),
+            b'{' | b'[' => {
+                at += 1;
+                depth += 1;
+            }
             b'}' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => return Some(at),
-            b'}' | b']' => (at, depth) = (at + 1, depth - 1),
+            b'}' | b']' => {
+                at += 1;
+                depth -= 1;
+            }
             _ => at += 1,
         }
         if depth == 0 && matches!(text[at - 1], b'"' | b'}' | b']') {
@@ -68,7 +76,7 @@ impl<'a> Document<'a> {
         Self { path, next: Next::OnPath, depth: 0, has_found: false, line: 1, envelope: Vec::new() }
     }
 
-    pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
+    pub(super) fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         let is_at_start = self.next == Next::OnPath && self.depth == 0;
         let mut position = if is_at_start { text_start(input)? } else { 0 };
         let mut records = Vec::new();
@@ -94,7 +102,7 @@ impl<'a> Document<'a> {
     }
 
     /// How many bytes it takes, and whether they are a record. `None` asks for more.
-    fn step(&mut self, rest: &[u8]) -> Result<Option<(usize, bool)>, String> {
+    fn step(&mut self, rest: &[u8]) -> Result<Option<(usize, bool)>, InputError> {
         let path = self.path.unwrap_or_default();
         let after_value = if self.depth == 0 { Next::End } else { Next::Member };
         let is_there = self.depth == path.len();
@@ -102,10 +110,7 @@ impl<'a> Document<'a> {
             (Next::OnPath, b'[') if is_there => (Some(1), Next::FirstRecord),
             (Next::OnPath, b'{') if !is_there => (Some(1), Next::Member),
             (Next::OnPath, _) if self.path.is_none() => {
-                return Err(
-                    "it is not a list; say where its records are with `records` in the format, or set `format: jsonl`"
-                        .into(),
-                );
+                return Err(JsonError::NotAList.into());
             }
             (Next::OnPath | Next::OffPath, _) => (value_length(rest), after_value),
             (Next::Member, b',') => (Some(1), Next::Member),
@@ -120,13 +125,13 @@ impl<'a> Document<'a> {
             (Next::FirstRecord | Next::Record, _) => (value_length(rest), Next::AfterRecord),
             (Next::AfterRecord, b',') => (Some(1), Next::Record),
             (Next::End, _) => {
-                return Err(format!("line {} goes on after the document's end; is it `format: jsonl`?", self.line));
+                return Err(JsonError::TextAfterEnd { line: self.line }.into());
             }
             _ => (Some(0), Next::End),
         };
         let Some(length) = length else { return Ok(None) };
         if length == 0 {
-            return Err(format!("line {} is not valid JSON", self.line));
+            return Err(JsonError::Syntax { line: self.line }.into());
         }
         let is_target = self.next == Next::OnPath && is_there;
         let is_record = next == Next::AfterRecord || is_target && rest[0] == b'{';
@@ -140,19 +145,19 @@ impl<'a> Document<'a> {
             self.envelope.extend_from_slice(&rest[..length]);
         }
         if self.envelope.len() > MAX_RECORD_BYTES {
-            return Err(too_much_around());
+            return Err(InputError::EnvelopeTooLong);
         }
         self.next = next;
         Ok(Some((length, is_record)))
     }
 
-    fn finish(&self) -> Result<(), String> {
+    fn finish(&self) -> Result<(), JsonError> {
         if self.next != Next::End {
-            Err(format!("it ends inside the document, at line {}: it is cut short", self.line))
+            Err(JsonError::Truncated { line: self.line })
         } else if serde_json::from_slice::<IgnoredAny>(&self.envelope).is_err() {
-            Err("what it has around its records is not valid JSON".into())
+            Err(JsonError::InvalidEnvelope)
         } else if !self.has_found {
-            Err(format!("it has no records at `{}`", self.path.unwrap_or_default().join(".")))
+            Err(JsonError::NoRecords { path: self.path.unwrap_or_default().join(".") })
         } else {
             Ok(())
         }

@@ -1,12 +1,36 @@
 //! An object on each line.
 
+use std::sync::Arc;
+
 use arrow_array::ArrayRef;
 
-use crate::output::Encoder;
+use crate::output::encoder::Encoder;
+use crate::output::format::{Capabilities, EncodingFormat, OutputEntry};
+use crate::output::style::{TIME_FORMAT, TIMEZONE};
 use crate::value::Printer;
-use crate::{Schema, Type};
+use crate::{Compression, Schema, Type};
 
-pub(crate) struct JsonEncoder(pub(crate) Schema);
+pub(crate) const LINES_OUTPUT: OutputEntry = OutputEntry {
+    name: "jsonl",
+    help: "JSON Lines: one object on each line.",
+    options: &[TIME_FORMAT, TIMEZONE],
+    read: |_| Some(Arc::new(JsonLinesOutput)),
+};
+
+#[derive(Debug)]
+struct JsonLinesOutput;
+
+impl EncodingFormat for JsonLinesOutput {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::lines("jsonl")
+    }
+
+    fn encoder(&self, schema: Schema, _: Option<Compression>) -> Box<dyn Encoder> {
+        Box::new(JsonEncoder(schema))
+    }
+}
+
+struct JsonEncoder(Schema);
 
 impl Encoder for JsonEncoder {
     fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::error::RecordError;
 use crate::Field;
-use crate::input::columns::{ColumnParser, RowErrors, TextBuffer};
+use crate::input::columns::{ColumnParser, TextBuffer};
+use crate::input::row_errors::RowErrors;
 
 /// The paths of all fields, as a tree.
 #[derive(Default)]
@@ -28,16 +30,13 @@ struct PathVisitor<'a, 'r> {
 }
 
 impl<'r> PathVisitor<'_, 'r> {
-    fn take(&mut self, node: &PathNode, value: &'r str) -> Result<(), String> {
+    fn take(&mut self, node: &PathNode, value: &'r str) -> serde_json::Result<()> {
         if node.fields.iter().any(|field| self.values[*field].replace(value).is_some()) {
-            return Err("a name stands twice in one object".into());
+            return Err(serde::de::Error::custom("a name stands twice in one object"));
         }
         if !node.children.is_empty() && value.starts_with(['{', '[']) {
             let mut parser = serde_json::Deserializer::from_str(value);
-            parser
-                .deserialize_any(PathVisitor { node, values: self.values })
-                .and_then(|()| parser.end())
-                .map_err(|error| error.to_string())?;
+            parser.deserialize_any(PathVisitor { node, values: self.values }).and_then(|()| parser.end())?;
         }
         Ok(())
     }
@@ -73,18 +72,16 @@ impl<'r> Visitor<'r> for PathVisitor<'_, 'r> {
     }
 }
 
-fn extract<'r>(root: &PathNode, record: &'r [u8], values: &mut [Option<&'r str>]) -> Result<(), String> {
-    let text = simdutf8::basic::from_utf8(record)
-        .map_err(|_| "it is not UTF-8; set the file's `encoding` in the format")?
-        .trim_ascii();
+fn extract<'r>(root: &PathNode, record: &'r [u8], values: &mut [Option<&'r str>]) -> Result<(), RecordError> {
+    let text = simdutf8::basic::from_utf8(record).map_err(|_| RecordError::NotUtf8)?.trim_ascii();
     let is_list_of_values = root.children.keys().any(|step| step.parse::<usize>().is_ok());
     if root.fields.is_empty() && !text.starts_with('{') && !(text.starts_with('[') && is_list_of_values) {
-        return Err("it is not a JSON object".into());
+        return Err(RecordError::NotAnObject);
     } else if !root.fields.is_empty() {
-        serde_json::from_str::<IgnoredAny>(text).map_err(|error| format!("it is not valid JSON: {error}"))?;
+        serde_json::from_str::<IgnoredAny>(text)?;
     }
-    PathVisitor { node: root, values }.take(root, text).map_err(|error| format!("it is not valid JSON: {error}"))?;
-    if values.iter().all(Option::is_none) { Err("it has none of the schema's names".into()) } else { Ok(()) }
+    PathVisitor { node: root, values }.take(root, text)?;
+    if values.iter().all(Option::is_none) { Err(RecordError::NoKnownName) } else { Ok(()) }
 }
 
 pub(crate) fn columns<'r>(
@@ -106,7 +103,7 @@ pub(crate) fn columns<'r>(
             match value.take().filter(|value| *value != "null") {
                 Some(string) if string.starts_with('"') => match serde_json::from_str(string) {
                     Ok(Text(text)) => texts.bytes.extend_from_slice(text.as_bytes()),
-                    Err(error) => errors.add_for_field(at, field, &format!("it is not text: {error}")),
+                    Err(error) => errors.add_for_field(at, field, format!("it is not text: {error}")),
                 },
                 other => texts.bytes.extend_from_slice(other.unwrap_or_default().as_bytes()),
             }

@@ -1,135 +1,105 @@
 //! JSON Lines, and JSON documents with their records in a list.
 
+mod decoder;
 mod document;
 mod encoder;
+mod error;
 mod extract;
+mod path;
 
-use arrow_array::ArrayRef;
-use millrace_config::{Mistake, Node};
+use std::sync::Arc;
 
-use crate::input::columns::{ColumnParser, RowErrors, ValueOptions};
-use crate::input::decoded::Decoder;
-use crate::input::lines::{LineOptions, Lines};
-use crate::{Feed, Field, RawRecords};
-use document::Document;
+use encoding_rs::Encoding;
+use millrace_config::{Fields, Kind, Mistake, Opt};
+
+use crate::input::columns::{ENCODING, ValueOptions};
+use crate::input::config::Role;
+use crate::input::decoder::Decoder;
+use crate::input::format::{DecodingFormat, InputEntry};
+use crate::input::lines::{COMMENT, LineOptions, RecordRanges, SKIP_LINES};
+use crate::schema::field_options::{NULL_IF, PATH};
+use crate::{Feed, Field};
+use decoder::JsonDecoder;
 
 pub(crate) use document::string_length;
-pub(crate) use encoder::JsonEncoder;
+pub(crate) use encoder::LINES_OUTPUT;
 pub(crate) use extract::columns;
 
-const MAX_PATH_STEPS: usize = 64;
+pub(crate) const RECORDS: Opt = Opt::new(
+    "records",
+    Kind::Text,
+    "The path to the list of records. Without it, the document itself must be that list.",
+);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct JsonOptions {
+const EXTENSIONS: &[&str] = &["jsonl", "ndjson", "json"];
+
+pub(crate) const LINES_INPUT: InputEntry = InputEntry {
+    name: "jsonl",
+    help: "JSON Lines: one object on each line.",
+    options: &[SKIP_LINES, COMMENT, NULL_IF, ENCODING],
+    extensions: EXTENSIONS,
+    signature: None,
+    read: |options, _| JsonOptions::read(options, LineOptions::read(options).map(Framing::Lines)),
+};
+
+pub(crate) const DOCUMENT_INPUT: InputEntry = InputEntry {
+    name: "json",
+    help: "One JSON document that holds a list of records.",
+    options: &[RECORDS, NULL_IF, ENCODING],
+    extensions: EXTENSIONS,
+    signature: None,
+    read: |options, _| {
+        let steps = options.optional(RECORDS, |records| records.accept(path::steps(records.text()?)));
+        JsonOptions::read(options, steps.map(Framing::Document))
+    },
+};
+
+#[derive(Debug, PartialEq)]
+struct JsonOptions {
     framing: Framing,
-    pub(crate) value_options: ValueOptions,
+    value_options: ValueOptions,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 enum Framing {
     Lines(LineOptions),
-    /// The path to the records, if the app gives one.
+    /// With the path to the records, if the app gives one.
     Document(Option<Vec<String>>),
 }
 
-/// Names and positions with points between them. A name that has a point stands in double quotes.
-fn steps(path: &str) -> Result<Vec<String>, Mistake> {
-    let mut steps = vec![String::new()];
-    let mut is_quoted = false;
-    for c in path.chars() {
-        match c {
-            '"' => is_quoted = !is_quoted,
-            '.' | '[' if !is_quoted => steps.push(String::new()),
-            ']' if !is_quoted => {}
-            c => steps.last_mut().expect("it starts with one").push(c),
-        }
-    }
-    match path {
-        "." => Ok(Vec::new()),
-        _ if is_quoted || steps.iter().any(String::is_empty) || steps.len() > MAX_PATH_STEPS => Err(Mistake::new(
-            format!("`{path}` is not a path of up to {MAX_PATH_STEPS} steps"),
-            "such as `call.legs[0].number`",
-        )),
-        _ => Ok(steps),
-    }
-}
-
-fn steps_of(field: &Field) -> Result<Vec<String>, Mistake> {
-    field.input.path.as_deref().map_or_else(|| Ok(vec![field.name.clone()]), steps)
-}
-
-pub(crate) fn check(field: &Field) -> Result<(), Mistake> {
-    steps_of(field).map(drop)
-}
-
 impl JsonOptions {
-    pub(crate) fn read(format: &str, node: &Node) -> Option<Self> {
-        let own: &[&str] = if format == "json" { &["records"] } else { &LineOptions::OPTIONS };
-        let options = node.fields(&[own, &["null_if", "encoding"]].concat())?;
-        let path = |path: &Node| path.accept(steps(path.text()?));
-        let framing = match format {
-            "json" => options.optional("records", path).map(Framing::Document),
-            _ => LineOptions::read(options).map(Framing::Lines),
-        };
-        Some(Self { value_options: ValueOptions::read(options)?, framing: framing? })
-    }
-
-    pub(crate) fn is_document(&self) -> bool {
-        self.lines().is_none()
-    }
-
-    pub(crate) fn lines(&self) -> Option<&LineOptions> {
-        if let Framing::Lines(lines) = &self.framing { Some(lines) } else { None }
+    /// `framing` is `None` after a mistake in its options.
+    fn read(options: Fields, framing: Option<Framing>) -> Option<Arc<dyn DecodingFormat>> {
+        let value_options = ValueOptions::read(options)?;
+        Some(Arc::new(Self { framing: framing?, value_options }))
     }
 }
 
-pub(crate) struct JsonDecoder<'a> {
-    value_options: &'a ValueOptions,
-    config: &'a Feed,
-    framer: JsonFramer<'a>,
-}
-
-enum JsonFramer<'a> {
-    Lines(Lines<'a>),
-    Document(Document<'a>),
-}
-
-impl<'a> JsonDecoder<'a> {
-    pub(crate) fn new(options: &'a JsonOptions, config: &'a Feed) -> Self {
-        let framer = match &options.framing {
-            Framing::Lines(lines) => JsonFramer::Lines(Lines::new(lines)),
-            Framing::Document(path) => JsonFramer::Document(Document::new(path.as_deref())),
-        };
-        Self { value_options: &options.value_options, config, framer }
+impl DecodingFormat for JsonOptions {
+    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+        Box::new(JsonDecoder::new(self, config))
     }
-}
 
-impl Decoder for JsonDecoder<'_> {
-    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, String> {
-        let raw = match &mut self.framer {
-            JsonFramer::Lines(lines) => lines.frame(input, is_last)?,
-            JsonFramer::Document(document) => return document.frame(input, is_last),
-        };
-        if raw.as_ref().is_some_and(|raw| raw.line(0) == 1 && matches!(raw.slice(0).trim_ascii(), b"[" | b"{")) {
-            return Err("it is one JSON document over many lines; set `format: json`".into());
+    fn field_options(&self, _: Role) -> &'static [Opt] {
+        &[PATH]
+    }
+
+    fn check_last_field(&self, fields: &[Field], _: Role) -> Result<(), Mistake> {
+        path::steps_of(&fields[fields.len() - 1]).map(drop)
+    }
+
+    fn has_envelope(&self) -> bool {
+        matches!(self.framing, Framing::Document(_))
+    }
+
+    fn encoding(&self) -> Option<&'static Encoding> {
+        self.value_options.encoding
+    }
+
+    fn records_in<'a>(&'a self, text: &'a [u8], _: bool) -> Option<RecordRanges<'a>> {
+        match &self.framing {
+            Framing::Lines(lines) => Some(lines.records_in(text)),
+            Framing::Document(_) => None,
         }
-        Ok(raw)
-    }
-
-    fn columns(
-        &mut self,
-        record_type: usize,
-        raw: &RawRecords,
-        rows: &[usize],
-        errors: &mut RowErrors,
-    ) -> Vec<ArrayRef> {
-        let fields = &self.config.record_types[record_type].schema.fields;
-        let parser = ColumnParser { value_options: self.value_options, local: &self.config.local };
-        let paths = fields.iter().map(|field| steps_of(field).expect("the app is checked"));
-        columns(fields, paths, parser, rows.iter().map(|row| raw.slice(*row)), errors)
-    }
-
-    fn envelope(&self) -> &[u8] {
-        if let JsonFramer::Document(document) = &self.framer { &document.envelope } else { &[] }
     }
 }

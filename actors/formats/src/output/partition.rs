@@ -17,10 +17,10 @@ const MAX_FOLDER_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 600;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Partitions(Vec<String>);
+pub(crate) struct Partitions(Vec<String>);
 
 impl Partitions {
-    pub(super) fn read(node: &Node) -> Option<Self> {
+    pub(crate) fn read(node: &Node) -> Option<Self> {
         all(node.one_or_more()?.iter().map(|column| column.name().map(str::to_owned))).map(Self)
     }
 
@@ -34,7 +34,7 @@ impl Partitions {
     }
 
     /// The rows of each path, which ends in a slash unless it is empty.
-    pub(super) fn sort(
+    pub(super) fn group(
         &self,
         schema: &Schema,
         columns: &[ArrayRef],
@@ -42,7 +42,7 @@ impl Partitions {
     ) -> BTreeMap<String, Vec<usize>> {
         let printer = |name| schema.position(name).map(|at| (name, Printer::new(schema.fields[at].ty, &columns[at])));
         let mut printers = Vec::from_iter(self.0.iter().filter_map(|name| printer(name)));
-        let mut sorted = BTreeMap::<String, Vec<usize>>::new();
+        let mut groups = BTreeMap::<String, Vec<usize>>::new();
         let mut path = String::new();
         let mut value = Vec::new();
         for row in rows {
@@ -53,20 +53,20 @@ impl Partitions {
                 path.extend([*name, "=", if printer.is_null(row) { NULL } else { "" }]);
                 path.extend(percent_encode(&value, ESCAPED).chain(["/"]));
             }
-            match sorted.get_mut(&path) {
+            match groups.get_mut(&path) {
                 Some(rows) => rows.push(row),
-                None => drop(sorted.insert(path.clone(), vec![row])),
+                None => drop(groups.insert(path.clone(), vec![row])),
             }
         }
-        sorted
+        groups
     }
 
-    pub(super) fn misfits(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<Malformed> {
+    pub(super) fn unwritable(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<Malformed> {
         let is_too_long =
             |path: &str| path.len() > MAX_PATH_BYTES || path.split('/').any(|folder| folder.len() > MAX_FOLDER_BYTES);
-        let sorted = self.sort(schema, columns, rows.iter().copied()).into_iter();
+        let groups = self.group(schema, columns, rows.iter().copied()).into_iter();
         let detail = "a value of `partition_by` is too long for the name of a folder";
-        let rows = sorted.filter(|(path, _)| is_too_long(path)).flat_map(|(_, rows)| rows);
+        let rows = groups.filter(|(path, _)| is_too_long(path)).flat_map(|(_, rows)| rows);
         rows.map(|row| Malformed { row, detail: detail.into() }).collect()
     }
 }

@@ -6,15 +6,38 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, TimestampMicrosecondType};
 use arrow_array::{ArrayRef, StringViewArray};
 use jiff::tz::TimeZone;
-use millrace_config::{Fields, Node};
+use millrace_config::{Fields, Kind, Node, Opt};
 
-use crate::value::{Printer, TimeFormat, instant, read_zone};
+use crate::value::{Printer, TimeFormat, TimeOutput, instant, read_zone};
 use crate::{Field, Schema, Type};
 
 const WITH_OFFSET: &str = "%Y-%m-%dT%H:%M:%S%.f%:z";
 
+/// Each with whether it is the comma.
+const DECIMAL_SEPARATORS: [(&str, bool); 2] = [(".", false), (",", true)];
+
+pub(crate) const TIME_FORMAT: Opt = Opt::new(
+    "time_format",
+    Kind::Text,
+    "How timestamps are written: strftime directives, or epoch_seconds, epoch_millis or epoch_micros. By default they follow RFC 3339.",
+);
+pub(crate) const TIMEZONE: Opt = Opt::new(
+    "timezone",
+    Kind::Text,
+    "The time zone in which timestamps are written. By default it is the app's if there is a `time_format`, and otherwise UTC.",
+);
+pub(crate) const DECIMAL: Opt =
+    Opt::new("decimal", Kind::Choice(&DECIMAL_SEPARATORS), "The decimal separator that numbers are written with.")
+        .default(".");
+pub(crate) const SPREADSHEET_SAFE: Opt = Opt::new(
+    "spreadsheet_safe",
+    Kind::Flag,
+    "If true, an apostrophe is written before any text that a spreadsheet would run as a formula.",
+)
+.default("false");
+
 #[derive(Clone, Debug, Default)]
-pub(super) struct Style {
+pub(crate) struct Style {
     time: Option<(Option<TimeFormat>, TimeZone)>,
     has_decimal_comma: bool,
     is_spreadsheet_safe: bool,
@@ -28,17 +51,15 @@ fn escape_formula(text: &str) -> String {
 }
 
 impl Style {
-    pub(super) const TIME_OPTIONS: [&str; 2] = ["time_format", "timezone"];
-
-    pub(super) fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
-        let format = options.optional("time_format", TimeFormat::read_output);
-        let zone = options.optional("timezone", read_zone);
-        let has_decimal_comma = options.or("decimal", false, |mark| mark.choice("mark", [(".", false), (",", true)]));
-        let is_spreadsheet_safe = options.or("spreadsheet_safe", false, Node::boolean);
+    pub(crate) fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
+        let format = options.optional(TIME_FORMAT, TimeFormat::read_output);
+        let zone = options.optional(TIMEZONE, read_zone);
+        let has_decimal_comma = options.value(DECIMAL, |mark| mark.choice("mark", DECIMAL_SEPARATORS));
+        let is_spreadsheet_safe = options.value(SPREADSHEET_SAFE, Node::boolean);
         let format = format?;
         let zone = zone?;
-        let is_epoch = format.as_ref().is_some_and(|format| format.unit_or_pattern().is_ok());
-        if let Some(zone) = options.get("timezone").filter(|_| is_epoch) {
+        let is_epoch = format.as_ref().is_some_and(|format| matches!(format.output(), TimeOutput::Epoch { .. }));
+        if let Some(zone) = options.get(TIMEZONE).filter(|_| is_epoch) {
             return zone.refuse("an epoch time is the same in every zone, so `timezone` does not apply", "remove it");
         }
         let time = (format.is_some() || zone.is_some()).then(|| (format, zone.unwrap_or(default_zone.clone())));
@@ -46,22 +67,23 @@ impl Style {
     }
 
     /// Whether it has a `time_format` that can only be meant for dates, to which it does not apply.
-    pub(super) fn misses_dates(&self, schema: &Schema) -> bool {
+    pub(super) fn has_time_format_for_dates(&self, schema: &Schema) -> bool {
         let has = |ty| schema.fields.iter().any(|field| field.ty == ty);
         matches!(self.time, Some((Some(_), _))) && has(Type::Date) && !has(Type::Timestamp)
     }
 
-    /// How many microseconds the unit of an epoch time has, or else the pattern.
-    fn time_form(&self) -> Option<(Result<i64, &str>, &TimeZone)> {
+    /// `None` if timestamps are written as usual.
+    fn time_form(&self) -> Option<(TimeOutput<'_>, &TimeZone)> {
         self.time
             .as_ref()
-            .map(|(format, zone)| (format.as_ref().map_or(Err(WITH_OFFSET), TimeFormat::unit_or_pattern), zone))
+            .map(|(format, zone)| (format.as_ref().map_or(TimeOutput::Pattern(WITH_OFFSET), TimeFormat::output), zone))
     }
 
     pub(super) fn schema(&self, schema: &Schema) -> Schema {
         let styled = |field: &Field| {
             let ty = match (field.ty, self.time_form()) {
-                (Type::Timestamp, Some((form, _))) => form.map_or(Type::Text, |_| Type::Int),
+                (Type::Timestamp, Some((TimeOutput::Epoch { .. }, _))) => Type::Int,
+                (Type::Timestamp, Some((TimeOutput::Pattern(_), _))) => Type::Text,
                 (Type::Float | Type::Decimal { .. }, _) if self.has_decimal_comma => Type::Text,
                 (ty, _) => ty,
             };
@@ -82,12 +104,12 @@ impl Style {
             };
             let mut printer = Printer::new(field.ty, column);
             match (field.ty, self.time_form()) {
-                (Type::Timestamp, Some((Ok(unit), _))) => Arc::new(
+                (Type::Timestamp, Some((TimeOutput::Epoch { unit_micros }, _))) => Arc::new(
                     column
                         .as_primitive::<TimestampMicrosecondType>()
-                        .unary::<_, Int64Type>(|micros| micros.div_euclid(unit)),
+                        .unary::<_, Int64Type>(|micros| micros.div_euclid(unit_micros)),
                 ),
-                (Type::Timestamp, Some((Err(pattern), zone))) => texts(&mut |row| {
+                (Type::Timestamp, Some((TimeOutput::Pattern(pattern), zone))) => texts(&mut |row| {
                     let time = instant(column.as_primitive::<TimestampMicrosecondType>().value(row))
                         .to_zoned_datetime(zone.clone());
                     jiff::fmt::strtime::format(pattern, &time).ok().or_else(|| printer.text(row))

@@ -12,7 +12,7 @@ use millrace_config::{Kind, Node, all};
 
 pub use field::Field;
 pub use fixed_width::FixedWidth;
-pub use named::NamedSchemas;
+pub use named::{LAYOUT, NamedSchemas, SCHEMA};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schema {

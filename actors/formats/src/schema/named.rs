@@ -4,12 +4,12 @@ use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::{Schema, field_options};
 
-pub(crate) const SCHEMA: Opt = Opt::new(
+pub const SCHEMA: Opt = Opt::new(
     "schema",
     Kind::Either(&Kind::Text, &Schema::KIND),
     "The fields of a record, as a list of `name: type`, or the name of an entry of `schemas`.",
 );
-pub(crate) const LAYOUT: Opt = Opt::new(
+pub const LAYOUT: Opt = Opt::new(
     "layout",
     Kind::Named(&Kind::Map(field_options::LAYOUT_OPTIONS)),
     "More options for the schema's fields, by field name. They override the options in the schema.",
@@ -31,12 +31,6 @@ impl NamedSchemas {
     /// The list of fields whose name is the value of `node`.
     pub(crate) fn named_by(&self, node: &Node) -> Option<&Node> {
         self.0.iter().find(|(name, _)| name.text().is_some_and(|name| node.is(name))).map(|(_, list)| list)
-    }
-
-    /// What the options `format`, `schema` and `layout` say, to tell whether any of them has been edited.
-    pub fn outline(&self, options: Fields) -> Vec<Option<String>> {
-        let schema = options.get(SCHEMA).map(|schema| self.named_by(schema).unwrap_or(schema));
-        [options.get("format"), schema, options.get(LAYOUT)].map(|node| node.map(Node::outline)).into()
     }
 
     /// Reads the options `schema` and `layout`. Also returns the node at which to report a mistake in each field.

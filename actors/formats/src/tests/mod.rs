@@ -4,6 +4,7 @@ mod any_input;
 mod binary;
 mod options;
 mod output;
+mod registry;
 mod text;
 
 use std::path::Path;
@@ -19,7 +20,7 @@ pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures
 /// From the options of a source. Grammars are found among the fixtures.
 pub(crate) fn feed(source: &str) -> Result<Feed, String> {
     let document = Document::standalone(source);
-    let options = document.root().fields(&Feed::OPTIONS);
+    let options = document.root().fields(DECODING_OPTIONS);
     let feed =
         options.and_then(|options| Feed::read(options, &NamedSchemas::default(), Path::new(FIXTURES), &TimeZone::UTC));
     document.finish(feed).map_err(|problems| problems.brief())
@@ -93,7 +94,7 @@ pub(crate) fn fixture(name: &str) -> Vec<u8> {
 /// One file, from the options of a sink.
 pub(crate) fn write(sink: &str, schema: &Schema, columns: &[arrow_array::ArrayRef]) -> Vec<u8> {
     let document = Document::standalone(sink);
-    let format = OutputFormat::read(document.root().fields(&["format", "compression"]).unwrap(), &TimeZone::UTC);
+    let format = OutputFormat::read(document.root().fields(ENCODING_OPTIONS).unwrap(), &TimeZone::UTC);
     let mut encoder = FileEncoder::new(&document.finish(format).unwrap(), schema);
     let mut file = Vec::new();
     let mut out = Vec::new();

@@ -2,10 +2,33 @@
 
 use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
 use jiff::tz::TimeZone;
-use millrace_config::{Fields, Node, closest};
+use millrace_config::{Fields, Kind, Node, Opt, closest};
 
 use super::ValueError;
 use super::time::{micros_of, micros_to_civil};
+
+const REPEATED_HOUR_POLICIES: [(&str, OffsetPolicy); 3] =
+    [("first", OffsetPolicy::Before), ("second", OffsetPolicy::After), ("reject", OffsetPolicy::Reject)];
+const MISSING_HOUR_POLICIES: [(&str, OffsetPolicy); 3] =
+    [("forward", OffsetPolicy::Before), ("backward", OffsetPolicy::After), ("reject", OffsetPolicy::Reject)];
+
+pub const TIMEZONE: Opt = Opt::new(
+    "timezone",
+    Kind::Text,
+    "The time zone of this source's times that have no offset. By default it is the app's.",
+);
+pub const REPEATED_HOUR: Opt = Opt::new(
+    "repeated_hour",
+    Kind::Choice(&REPEATED_HOUR_POLICIES),
+    "Which instant a local time means if it occurs twice, because the clocks were set back.",
+)
+.default("first");
+pub const MISSING_HOUR: Opt = Opt::new(
+    "missing_hour",
+    Kind::Choice(&MISSING_HOUR_POLICIES),
+    "Which way a local time is moved if it does not exist, because the clocks were set forward.",
+)
+.default("forward");
 
 /// Which offset counts for a reading near a change of the clocks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,21 +53,9 @@ impl From<&TimeZone> for LocalTime {
 
 impl LocalTime {
     pub fn read(options: Fields, default_zone: &TimeZone) -> Option<Self> {
-        let policy = |option: &str, names: [&'static str; 3]| {
-            options.or(option, OffsetPolicy::Before, |node| {
-                node.choice(
-                    "policy",
-                    [
-                        (names[0], OffsetPolicy::Before),
-                        (names[1], OffsetPolicy::After),
-                        (names[2], OffsetPolicy::Reject),
-                    ],
-                )
-            })
-        };
-        let zone = options.or("timezone", default_zone.clone(), read_zone);
-        let repeated_hour = policy("repeated_hour", ["first", "second", "reject"]);
-        let missing_hour = policy("missing_hour", ["forward", "backward", "reject"]);
+        let zone = options.or(TIMEZONE, default_zone.clone(), read_zone);
+        let repeated_hour = options.value(REPEATED_HOUR, |node| node.choice("policy", REPEATED_HOUR_POLICIES));
+        let missing_hour = options.value(MISSING_HOUR, |node| node.choice("policy", MISSING_HOUR_POLICIES));
         Some(Self { zone: zone?, repeated_hour: repeated_hour?, missing_hour: missing_hour? })
     }
 

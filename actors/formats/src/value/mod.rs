@@ -3,7 +3,7 @@
 mod coding;
 mod column;
 mod error;
-mod local;
+pub(crate) mod local;
 mod number;
 mod print;
 mod separators;
@@ -21,10 +21,11 @@ pub use error::ValueError;
 pub use local::{LocalTime, read_zone, zone_name, zone_named};
 pub use number::power_of_ten;
 pub use print::Printer;
-pub(crate) use separators::NumberSeparators;
+pub(crate) use separators::{DECIMAL, NumberSeparators, THOUSANDS};
 pub use time::{
     DAY_MICROS, civil_to_micros, clamp_micros, from_local, instant, micros_in_range, micros_to_civil, to_local,
 };
+pub(crate) use time_format::TimeOutput;
 pub use time_format::{BadFormat, TimeFormat, sample_time};
 
 const MAX_EXCERPT_CHARS: usize = 120;

@@ -1,11 +1,19 @@
 //! The marks in a number, as other countries write them.
 
-use millrace_config::Fields;
+use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::ValueError;
 
 /// Spreadsheets write a space between thousands in any of these ways.
 const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
+
+pub(crate) const DECIMAL: Opt =
+    Opt::new("decimal", Kind::Choice(&[".", ","]), "The decimal separator of numbers.").default(".");
+pub(crate) const THOUSANDS: Opt = Opt::new(
+    "thousands",
+    Kind::Text,
+    "The thousands separator of numbers: a point, a comma, an apostrophe or a space.",
+);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct NumberSeparators {
@@ -21,19 +29,17 @@ impl Default for NumberSeparators {
 
 impl NumberSeparators {
     pub(crate) fn read(options: Fields) -> Option<Self> {
-        let mark = |option: &str, allowed: &str| {
-            options.optional(option, |node| {
-                let mark = node.text()?.parse().ok().filter(|mark| allowed.contains(*mark));
-                let listed: Vec<String> = allowed.chars().map(|mark| format!("\"{mark}\"")).collect();
-                mark.or_else(|| node.refuse(format!("expected one of {}", listed.join(" ")), ""))
-            })
+        let one_of = |node: &Node, allowed: &str| {
+            let mark = node.text()?.parse().ok().filter(|mark| allowed.contains(*mark));
+            let listed: Vec<String> = allowed.chars().map(|mark| format!("\"{mark}\"")).collect();
+            mark.or_else(|| node.refuse(format!("expected one of {}", listed.join(" ")), ""))
         };
-        let decimal = mark("decimal", ".,");
-        let thousands = mark("thousands", ".,' ");
-        let separators = Self { decimal: decimal?.unwrap_or('.'), thousands: thousands? };
+        let decimal = options.value(DECIMAL, |node| one_of(node, ".,"));
+        let thousands = options.optional(THOUSANDS, |node| one_of(node, ".,' "));
+        let separators = Self { decimal: decimal?, thousands: thousands? };
         if separators.thousands == Some(separators.decimal) {
             return options
-                .get("thousands")?
+                .get(THOUSANDS)?
                 .refuse("this is the mark for decimals too", "set `decimal` to the other one");
         }
         Some(separators)

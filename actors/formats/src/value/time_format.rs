@@ -22,6 +22,13 @@ enum Form {
     Pattern(TimePattern),
 }
 
+/// How a sink writes a timestamp.
+#[derive(Clone, Copy)]
+pub(crate) enum TimeOutput<'a> {
+    Epoch { unit_micros: i64 },
+    Pattern(&'a str),
+}
+
 /// What is wrong with a format, and what to write instead.
 pub type BadFormat = (String, &'static str);
 
@@ -81,11 +88,10 @@ impl TimeFormat {
         micros_in_range(micros).ok_or(ValueError::YearOutOfRange)
     }
 
-    /// How many microseconds one of its units has, or else its pattern.
-    pub(crate) fn unit_or_pattern(&self) -> Result<i64, &str> {
+    pub(crate) fn output(&self) -> TimeOutput<'_> {
         match &self.0 {
-            Form::Epoch { places } => Ok(10i64.pow((*places).into())),
-            Form::Pattern(pattern) => Err(&pattern.text),
+            Form::Epoch { places } => TimeOutput::Epoch { unit_micros: 10i64.pow((*places).into()) },
+            Form::Pattern(pattern) => TimeOutput::Pattern(&pattern.text),
         }
     }
 

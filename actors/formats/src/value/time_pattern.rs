@@ -14,17 +14,29 @@ pub(super) struct TimePattern {
     has_long_year: bool,
 }
 
-/// Each directive without its `%`, or else a character that stands for itself.
-fn parts(mut rest: &str) -> impl Iterator<Item = Result<&str, char>> {
+#[derive(Clone, Copy)]
+enum Token<'a> {
+    /// Without its `%`.
+    Directive(&'a str),
+    Literal(char),
+}
+
+impl<'a> Token<'a> {
+    fn directive(self) -> Option<&'a str> {
+        if let Self::Directive(directive) = self { Some(directive) } else { None }
+    }
+}
+
+fn tokens(mut rest: &str) -> impl Iterator<Item = Token<'_>> {
     std::iter::from_fn(move || {
         let first = rest.chars().next()?;
         rest = &rest[first.len_utf8()..];
         let Some(end) = rest.find(|c: char| c.is_ascii_alphabetic() || c == '%').filter(|_| first == '%') else {
-            return Some(Err(first));
+            return Some(Token::Literal(first));
         };
         let directive;
         (directive, rest) = rest.split_at(end + 1);
-        Some(Ok(directive))
+        Some(Token::Directive(directive))
     })
 }
 
@@ -36,8 +48,8 @@ impl TimePattern {
 
     pub(super) fn new(text: &str) -> Result<Self, BadFormat> {
         let letters = Vec::from_iter(
-            parts(text)
-                .flatten()
+            tokens(text)
+                .filter_map(Token::directive)
                 .filter_map(|directive| directive.chars().last())
                 .filter(|letter| !"%nt".contains(*letter)),
         );
@@ -47,17 +59,17 @@ impl TimePattern {
         // The places are known for as long as every part has one width.
         let mut places = Vec::new();
         let mut next = 0;
-        for part in parts(text) {
-            let width = match part {
-                Ok("Y") => 4,
-                Ok("j") => 3,
-                Ok("C" | "y" | "m" | "d" | "H" | "M" | "S") => 2,
-                Err(literal) if !literal.is_whitespace() || text.find(literal) == text.rfind(literal) => {
+        for token in tokens(text) {
+            let width = match token {
+                Token::Directive("Y") => 4,
+                Token::Directive("j") => 3,
+                Token::Directive("C" | "y" | "m" | "d" | "H" | "M" | "S") => 2,
+                Token::Literal(literal) if !literal.is_whitespace() || text.find(literal) == text.rfind(literal) => {
                     literal.len_utf8()
                 }
                 _ => break,
             };
-            places.extend(part.map(|directive| (directive, next..next + width)));
+            places.extend(token.directive().map(|directive| (directive, next..next + width)));
             next += width;
         }
         let place =

@@ -2,11 +2,25 @@
 
 use arrow_array::ArrayRef;
 
-use super::Encoder;
+use crate::output::encoder::Encoder;
+use crate::output::format::{Capabilities, EncodingFormat};
 use crate::value::Printer;
-use crate::{Schema, Type};
+use crate::{Compression, Schema, Type};
 
-pub(super) struct CopyEncoder(pub(super) Schema);
+#[derive(Debug)]
+pub(crate) struct CopyFormat;
+
+impl EncodingFormat for CopyFormat {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::lines("txt")
+    }
+
+    fn encoder(&self, schema: Schema, _: Option<Compression>) -> Box<dyn Encoder> {
+        Box::new(CopyEncoder(schema))
+    }
+}
+
+struct CopyEncoder(Schema);
 
 #[inline]
 fn escape_of(byte: u8) -> Option<u8> {

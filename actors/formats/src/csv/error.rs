@@ -1,0 +1,33 @@
+//! The errors of delimited input.
+
+use crate::input::error::FormatError;
+use crate::schema::field_options::MAX_COLUMNS;
+
+/// Why the columns of a file cannot be matched to the schema.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HeaderError {
+    #[error("the header is past the limit of {MAX_COLUMNS} columns")]
+    TooManyColumns,
+    #[error("the header has the column `{0}` twice")]
+    RepeatedColumn(String),
+    #[error("the header has no column `{}`: {hint}", names.join("`, `"))]
+    MissingColumns { names: Vec<String>, hint: String },
+    /// For a replay, if the app had `header: false` when the record was rejected.
+    #[error("its file was read without a header")]
+    NotStored,
+}
+
+impl FormatError for HeaderError {}
+
+/// Why a record cannot be split into fields.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum QuoteError {
+    #[error("a quote opens and never closes")]
+    Unclosed,
+    #[error("a field starts with a quote and does not end with one")]
+    TextAfterQuote,
+    #[error("it ends in an escape")]
+    TrailingEscape,
+    #[error("it is not one record")]
+    NotOneRecord,
+}

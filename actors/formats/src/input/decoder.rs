@@ -1,0 +1,57 @@
+//! What a format implements to read one file or stream.
+
+use arrow_array::ArrayRef;
+
+use super::row_errors::RowErrors;
+use crate::{InputError, RawRecords};
+
+/// Decodes one file or stream, in two steps for each batch: [`Self::frame`] finds the records, and [`Self::columns`]
+/// parses their fields. It does no I/O.
+pub(crate) trait Decoder {
+    /// Removes up to a batch of whole records from the front of `input`. `None` asks for more input or, with `is_last`,
+    /// means that the file is done.
+    ///
+    /// A format that starts reading at the end of its file can leave `input` alone until `is_last`. It must then set
+    /// its own limit on the size of `input`.
+    fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError>;
+
+    /// Parses these `rows` of the last batch as the record type at this position of the decoding config. An error is
+    /// added under the record's position in `rows`.
+    fn columns(
+        &mut self,
+        record_type: usize,
+        raw: &RawRecords,
+        rows: &[usize],
+        errors: &mut RowErrors,
+    ) -> Vec<ArrayRef>;
+
+    /// Makes records that were framed earlier the last batch, as if [`Self::frame`] had returned them.
+    fn load_batch(&mut self, _: &mut RawRecords) -> Result<(), InputError> {
+        Ok(())
+    }
+
+    /// What the decoder has learnt from the whole of the last batch, and needs to read some of its records again.
+    fn take_preamble(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether a quote can make a record continue on the next line.
+    fn has_quotes(&self) -> bool {
+        false
+    }
+
+    /// Where the second record of this input starts, if the format can tell without reading the first.
+    fn next_start(&self, _: &[u8]) -> Option<usize> {
+        None
+    }
+
+    /// The file without its records, as one record. It is complete once the file is done.
+    fn envelope(&self) -> &[u8] {
+        &[]
+    }
+
+    /// How many elements the decoder has skipped because the grammar does not have them.
+    fn unknown_tags(&self) -> u64 {
+        0
+    }
+}

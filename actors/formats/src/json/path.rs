@@ -1,0 +1,33 @@
+//! The paths that lead to a value in a JSON record.
+
+use millrace_config::Mistake;
+
+use crate::Field;
+
+const MAX_PATH_STEPS: usize = 64;
+
+/// Names and positions with points between them. A name that has a point stands in double quotes.
+pub(super) fn steps(path: &str) -> Result<Vec<String>, Mistake> {
+    let mut steps = vec![String::new()];
+    let mut is_quoted = false;
+    for c in path.chars() {
+        match c {
+            '"' => is_quoted = !is_quoted,
+            '.' | '[' if !is_quoted => steps.push(String::new()),
+            ']' if !is_quoted => {}
+            c => steps.last_mut().expect("it starts with one").push(c),
+        }
+    }
+    match path {
+        "." => Ok(Vec::new()),
+        _ if is_quoted || steps.iter().any(String::is_empty) || steps.len() > MAX_PATH_STEPS => Err(Mistake::new(
+            format!("`{path}` is not a path of up to {MAX_PATH_STEPS} steps"),
+            "such as `call.legs[0].number`",
+        )),
+        _ => Ok(steps),
+    }
+}
+
+pub(super) fn steps_of(field: &Field) -> Result<Vec<String>, Mistake> {
+    field.input.path.as_deref().map_or_else(|| Ok(vec![field.name.clone()]), steps)
+}

@@ -1,0 +1,228 @@
+//! What an output format implements, and the handle through which everything else uses it.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use millrace_config::{Fields, Kind, Mistake, Node, Opt, Registered};
+
+use super::encoder::Encoder;
+use super::partition::Partitions;
+use super::style::Style;
+use crate::{Compression, Malformed, Schema};
+
+/// An output format with the values of its options.
+pub(crate) trait EncodingFormat: Debug + Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    /// The `schema` has passed [`Self::check`]. `compression` is the sink's option, which matters only to a format
+    /// that compresses itself.
+    fn encoder(&self, schema: Schema, compression: Option<Compression>) -> Box<dyn Encoder>;
+
+    /// Checks that the format can write these columns of a sink, or of its trailer.
+    fn check(&self, _: &Schema, _is_trailer: bool) -> Result<(), Mistake> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    pub(crate) extension: &'static str,
+    /// Whether a reader can use the rows before the file has ended.
+    pub(crate) can_stream: bool,
+    /// Whether each row is followed by a line end that is not part of the row.
+    pub(crate) has_lines: bool,
+    /// Whether a file can end in a `trailer`: a row with other columns.
+    pub(crate) has_trailer: bool,
+    /// Whether a column may have a `width`.
+    pub(crate) has_widths: bool,
+    /// Whether the encoder applies the sink's `compression` itself, inside the file.
+    pub(crate) compresses_itself: bool,
+    /// Whether [`Encoder::unwritable`] can return any row.
+    pub(crate) can_refuse_rows: bool,
+}
+
+impl Capabilities {
+    /// For a format that can be read only once its file is complete.
+    pub(crate) const fn whole_file(extension: &'static str) -> Self {
+        Self {
+            extension,
+            can_stream: false,
+            has_lines: false,
+            has_trailer: false,
+            has_widths: false,
+            compresses_itself: false,
+            can_refuse_rows: false,
+        }
+    }
+
+    /// For text with one row on each line.
+    pub(crate) const fn lines(extension: &'static str) -> Self {
+        Self { can_stream: true, has_lines: true, has_trailer: true, ..Self::whole_file(extension) }
+    }
+}
+
+/// An entry of the registry of output formats.
+#[derive(Clone, Copy)]
+pub(crate) struct OutputEntry {
+    pub(crate) name: &'static str,
+    pub(crate) help: &'static str,
+    /// Any option of [`Style`] in this list is read and applied without the format's help.
+    pub(crate) options: &'static [Opt],
+    pub(crate) read: fn(Fields) -> Option<Arc<dyn EncodingFormat>>,
+}
+
+impl Registered for OutputEntry {
+    fn option(&self) -> Opt {
+        Opt::new(self.name, Kind::Map(self.options), self.help)
+    }
+}
+
+/// How the rows of a sink become bytes.
+#[derive(Clone, Debug)]
+pub struct OutputFormat {
+    pub(crate) encoding: Arc<dyn EncodingFormat>,
+    pub(crate) style: Style,
+    /// `None` if the sink does not have the option.
+    pub(crate) compression: Option<Compression>,
+    pub(crate) partitions: Partitions,
+    pub(crate) max_row_bytes: Option<usize>,
+}
+
+impl OutputFormat {
+    pub(crate) fn new(encoding: Arc<dyn EncodingFormat>) -> Self {
+        Self {
+            encoding,
+            style: Style::default(),
+            compression: None,
+            partitions: Partitions::default(),
+            max_row_bytes: None,
+        }
+    }
+
+    /// Makes every row unwritable that takes more than so many bytes.
+    #[must_use]
+    pub fn in_rows_of(self, bytes: usize) -> Self {
+        Self { max_row_bytes: Some(bytes), ..self }
+    }
+
+    /// Checks that the format can write these columns of a sink, or of its trailer. A mistake is reported at `place`.
+    pub fn check(&self, schema: &Schema, is_trailer: bool, place: &Node) -> Option<()> {
+        let schema = &if is_trailer { schema.clone() } else { schema.project(&self.partitions.stored(schema)) };
+        let capabilities = self.encoding.capabilities();
+        if schema.fields.is_empty() && self.has_partitions() {
+            place.refuse("`partition_by` leaves no column for the files", "")
+        } else if is_trailer && !capabilities.has_trailer {
+            place.refuse("this format has no trailer", "")
+        } else if !is_trailer && self.style.has_time_format_for_dates(schema) {
+            place.refuse("`time_format` is for timestamps, and this sink has only dates", "write a date with `to_char`")
+        } else if !capabilities.has_widths && schema.fields.iter().any(|field| field.fixed_width.width.is_some()) {
+            place.refuse("`width` is for the format `fixed`", "")
+        } else {
+            place.accept(self.encoding.check(schema, is_trailer))
+        }
+    }
+
+    /// The compression of the file as a whole.
+    pub(super) fn file_compression(&self) -> Compression {
+        self.compression.filter(|_| !self.encoding.capabilities().compresses_itself).unwrap_or(Compression::None)
+    }
+
+    /// The extension of a file, including that of its compression: `csv.gz`.
+    pub fn extension(&self) -> String {
+        let own = self.encoding.capabilities().extension;
+        format!("{own}.{}", self.file_compression().extension()).trim_end_matches('.').to_owned()
+    }
+
+    /// Whether this file name suggests a compression that the file will not have.
+    pub fn is_misnamed(&self, name: &str) -> bool {
+        let suggested = Compression::of_name(name);
+        suggested != Compression::None && suggested != self.file_compression()
+    }
+
+    /// Whether any row can be unwritable.
+    pub fn has_limits(&self) -> bool {
+        self.has_partitions() || self.max_row_bytes.is_some() || self.encoding.capabilities().can_refuse_rows
+    }
+
+    /// The rows that cannot be written as they are, in order. A value is never cut to fit.
+    pub fn misfits(&self, schema: &Schema, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
+        if !self.has_limits() {
+            return Vec::new();
+        }
+        let mut rows = Vec::from_iter(rows);
+        let mut unwritable = self.refused_by_encoder(schema, columns, &rows);
+        rows.retain(|row| unwritable.binary_search_by_key(row, |refused| refused.row).is_err());
+        if self.has_partitions() {
+            unwritable.extend(self.partitions.unwritable(schema, columns, &rows));
+        } else if let Some(most) = self.max_row_bytes {
+            self.each_row(schema, columns, &rows, |row, bytes| {
+                let detail = || format!("the row has {} bytes, and one message may have {most}", bytes.len());
+                unwritable.extend((bytes.len() > most).then(|| Malformed { row, detail: detail() }));
+            });
+        }
+        unwritable.sort_by_key(|refused| refused.row);
+        unwritable
+    }
+
+    fn refused_by_encoder(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<Malformed> {
+        if !self.encoding.capabilities().can_refuse_rows {
+            return Vec::new();
+        }
+        let stored = self.partitions.stored(schema);
+        let schema = schema.project(&stored);
+        self.encoder(&schema).unwritable(&self.style.columns(&schema, &project(columns, &stored), rows), rows)
+    }
+
+    pub(super) fn encoder(&self, schema: &Schema) -> Box<dyn Encoder> {
+        self.encoding.encoder(self.style.schema(schema), self.compression)
+    }
+
+    /// Appends these rows to `out`, without a header and without compression.
+    pub fn bare_rows(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+        self.encoder(schema).encode(&self.style.columns(schema, columns, rows), rows, out);
+    }
+
+    /// Encodes each row by itself, and calls `visit` with its position and its bytes.
+    pub fn each_row(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], mut visit: impl FnMut(usize, &[u8])) {
+        let mut encoder = self.encoder(schema);
+        let columns = self.style.columns(schema, columns, rows);
+        let mut out = Vec::new();
+        for row in rows {
+            out.clear();
+            encoder.encode(&columns, &[*row], &mut out);
+            visit(*row, &out);
+        }
+    }
+
+    /// What comes before the first row.
+    pub fn preamble(&self, schema: &Schema) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.encoder(schema).begin(&mut out);
+        out
+    }
+
+    /// Whether a reader can use the rows before the file has ended.
+    pub fn can_stream(&self) -> bool {
+        self.encoding.capabilities().can_stream
+    }
+
+    /// Whether each row is followed by a line end that is not part of the row.
+    pub fn has_lines(&self) -> bool {
+        self.encoding.capabilities().has_lines
+    }
+
+    pub fn has_partitions(&self) -> bool {
+        !self.partitions.is_empty()
+    }
+
+    /// The rows of each folder, by the folder's path. A path ends in a slash. Without `partition_by` it is empty.
+    pub fn folders(&self, schema: &Schema, columns: &[ArrayRef]) -> BTreeMap<String, Vec<usize>> {
+        self.partitions.group(schema, columns, 0..columns[0].len())
+    }
+}
+
+pub(super) fn project(columns: &[ArrayRef], positions: &[usize]) -> Vec<ArrayRef> {
+    positions.iter().map(|at| columns[*at].clone()).collect()
+}
