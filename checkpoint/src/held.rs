@@ -122,7 +122,7 @@ impl AppStore {
         let mut found = None;
         self.database().scan_from(None, Family::Held, HELD, &key(from), |key, value| {
             let ([unit, batch], []) = key.as_chunks() else {
-                return Err(StoreError::damaged("a reject has a wrong key"));
+                return Err(StoreError::damaged("a held reject has an invalid key"));
             };
             let at = (u64::from_be_bytes(*unit), u64::from_be_bytes(*batch));
             found = (at.0 < end).then(|| codec::decode(value).map(|held| (at, held))).transpose()?;

@@ -111,7 +111,9 @@ impl AppStore {
     }
 
     fn head(&self) -> Result<Head, StoreError> {
-        self.database.get(HEAD)?.ok_or_else(|| StoreError::damaged("its first record is missing"))
+        self.database
+            .get(HEAD)?
+            .ok_or_else(|| StoreError::damaged("the record with the state's identity and totals is missing"))
     }
 
     pub fn id(&self) -> Result<u128, StoreError> {

@@ -43,7 +43,7 @@ pub struct StoreRows {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
-    #[error("rows are flawed")]
+    #[error("some rows are invalid")]
     Flawed(Vec<FlawedRow>),
     #[error("the load was interrupted")]
     Interrupted,

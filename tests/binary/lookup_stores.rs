@@ -147,7 +147,7 @@ six,::/0,2001:db8::1,2001:db8::ff
         "2001:DB8::2,six,six",
     ];
     assert_eq!(site.rows("rows"), expected);
-    assert_eq!(site.rejects()[0]["detail"], "`192.0.2` is no IP address");
+    assert_eq!(site.rejects()[0]["detail"], "`192.0.2` is not an IP address");
     site.write("table.csv", format!("{rows}x,10.0.0.1/8,,\n"));
     assert_says(&site.run_once(1, ""), "line 5: `10.0.0.1/8` has bits set past its length");
 }
@@ -214,7 +214,7 @@ fn mistakes_in_stores_and_lookups_are_named() {
         ("[plan, called]", "[called]", "this store's key is [upper(plan), prefix]"),
         ("at: at", "at: at, values: [price: rat]", "did you mean `rate`?"),
         ("at: at", "at: at, defaults: { rate: plan }", "expected int, found text"),
-        ("at: at", "at: at, defaults: { rate: 0 }, reject_as: x", "it never gets these"),
+        ("at: at", "at: at, defaults: { rate: 0 }, reject_as: x", "these defaults would never be used"),
         ("at: at", "at: at, found: rate", "also has a value called `rate`"),
         ("at: at", "at: at, when: 'true', values: [plan: rate]", "`plan` would stay text"),
     ] {

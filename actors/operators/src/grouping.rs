@@ -59,7 +59,7 @@ impl Grouping {
         let options = node.fields(OPTIONS)?;
         if let Some(expression) = options.get(BY_VALUE) {
             for other in [BY, COUNT, BY_FILE_NAME, CHAINS].into_iter().filter_map(|option| options.get(option)) {
-                other.problem("this does not go with `by_value`", "with that, `names` lists the groups");
+                other.problem("this does not go with `by_value`", "with `by_value`, `names` lists the groups");
             }
             let expression = expression.text();
             let names = read_names(options);

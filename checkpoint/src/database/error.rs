@@ -16,7 +16,7 @@ pub enum StoreError {
     #[error("the state has format version {found}, and this Millrace reads up to {known}; run a newer one")]
     UnknownFormat { found: u8, known: u8 },
     /// Another node has committed first. Nothing was written, and the caller must build its write again.
-    #[error("another node has come first")]
+    #[error("another node committed first")]
     Preempted,
 }
 

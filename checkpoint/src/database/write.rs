@@ -68,7 +68,8 @@ impl Database {
 
     fn write_acknowledged(&self, step: &str, mut writes: Writes) -> Result<(), StoreError> {
         let acknowledged = self.acknowledged.as_ref();
-        let mut acknowledged = acknowledged.ok_or_else(|| StoreError::Unavailable("it is read-only".into()))?.lock();
+        let mut acknowledged =
+            acknowledged.ok_or_else(|| StoreError::Unavailable("the database is open read-only".into()))?.lock();
         writes.put(LAST_SYNCED, &acknowledged.next());
         let mut options = WriteOptions::default();
         options.set_sync(true);

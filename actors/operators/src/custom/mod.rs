@@ -118,10 +118,10 @@ impl Custom {
         let values = self.step.apply(&inputs, state)?;
         let name = self.name;
         if values.len() != self.fields.len() {
-            return Err(format!("`{name}` has given {} values for {} fields", values.len(), self.fields.len()));
+            return Err(format!("`{name}` returned {} values for {} fields", values.len(), self.fields.len()));
         } else if let Some(((field, ty), _)) = self.fields.iter().zip(&values).find(|((_, ty), value)| !value.fits(*ty))
         {
-            return Err(format!("what `{name}` has given for `{field}` is no {ty}"));
+            return Err(format!("the value that `{name}` returned for `{field}` is not a valid {ty}"));
         } else if state.len() > MAX_STATE_BYTES {
             return Err(format!(
                 "the state of `{name}` would be past the limit of {} MiB for a key",

@@ -285,10 +285,13 @@ impl<'a> Binder<'a> {
             Some(position) => Some(Ok(Expr { ty: stream.schema.fields[position].ty, kind: Kind::Field(position) })),
             None if stream.may_have(&name) => None,
             None if name == GROUP => Some(mistake(
-                "these rows belong to no group with a name",
-                "groups have names where they go `by_value` or `by_file_name`",
+                "`group()` is not available here, because these rows belong to no group with a name",
+                "only groups with `by_value` or `by_file_name` have names",
             )),
-            None => Some(mistake("these rows have come through no chain", "keep `channel()` in a field, with `set`")),
+            None => Some(mistake(
+                "`channel()` is not available here, because these rows do not come from a chain",
+                "keep `channel()` in a field, with `set`",
+            )),
         }
     }
 

@@ -170,9 +170,9 @@ fn an_error_belongs_to_its_record_and_only_if_it_is_reached() {
         ("try(n) + 14 div n", ["9", "error: division by zero"]),
         (
             "e164(s, '49')",
-            ["error: `héllo` is no phone number", "error: `12` fits no numbering plan, as dialled in +49"],
+            ["error: `héllo` is not a phone number", "error: `12` fits no numbering plan, as dialled in +49"],
         ),
-        ("e164('+1234567890123456', user)", ["error: `u` is no country code", "error: `v` is no country code"]),
+        ("e164('+1234567890123456', user)", ["error: `u` is not a country code", "error: `v` is not a country code"]),
         (
             "tbcd(from_hex(CASE n WHEN 7 THEN '1f' ELSE 'f1' END))",
             ["error: the value is not TBCD: it has digits after the filler", "1"],
@@ -312,7 +312,7 @@ fn a_phone_number_is_read_by_its_numbering_plan() {
         let result = run(&format!("e164({arguments})"));
         assert!(result.as_ref().is_err_and(|said| said.contains("fits no numbering plan")), "{arguments}: {result:?}");
     }
-    assert!(run("e164('0800 FLOWERS', '44')").unwrap_err().contains("is no phone number"));
+    assert!(run("e164('0800 FLOWERS', '44')").unwrap_err().contains("is not a phone number"));
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl GraphBuilder<'_> {
                 if self.streams[writer.0].is_in_context {
                     return Err(format!("`{name}` goes by `{field}`, which gets its value only after the chain"));
                 } else if stream(writer).lineage.mark != 0 || all.iter().any(is_rival) {
-                    return Err(format!("`{name}` goes by `{field}`, of which one record can have several values"));
+                    return Err(format!("`{name}` goes by `{field}`, which can have several values for one record"));
                 }
                 all.push(*writer);
             }

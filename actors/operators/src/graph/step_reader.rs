@@ -87,7 +87,7 @@ impl GraphBuilder<'_> {
         }
         let step = StepEntry::read(node);
         if let Some(was) = step.get(WAS).filter(|_| matches!(step.reader(), Some((Reader::Stateless(_), _)))) {
-            was.problem("`was` hands state over to a renamed step, and this step has none", "remove it");
+            was.problem("`was` hands state over to a renamed step, but this step keeps no state", "remove it");
         }
         let name = step.get(NAME).and_then(|name| self.new_name(name));
         let label = name.clone().unwrap_or_else(|| format!("{place}.{}", step.key()));

@@ -158,7 +158,7 @@ impl Border {
                 Ok(columns.into_iter().map(|(_, column)| column).collect())
             };
             let columns = columns()
-                .map_err(|error| StoreError::damaged(format!("rows that were handed on cannot be read: {error}")))?;
+                .map_err(|error| StoreError::damaged(format!("rows from another shard cannot be read: {error}")))?;
             pass.put(crossing.stream, picked.batch(columns));
         }
         Ok(pass)

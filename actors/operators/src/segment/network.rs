@@ -19,7 +19,7 @@ struct Address {
 
 impl Address {
     fn parse(text: &str) -> Result<Self, &'static str> {
-        match text.trim_ascii().parse::<IpAddr>().map_err(|_| "is no IP address")?.to_canonical() {
+        match text.trim_ascii().parse::<IpAddr>().map_err(|_| "is not an IP address")?.to_canonical() {
             IpAddr::V4(address) => Ok(Self { bits: u32::BITS, number: address.to_bits().into() }),
             IpAddr::V6(address) => Ok(Self { bits: u128::BITS, number: address.to_bits() }),
         }
@@ -32,7 +32,7 @@ impl Address {
 
 /// The first and the last address of a network. An address without a prefix length is a network of one.
 fn parse_network(text: &str) -> Result<[Address; 2], &'static str> {
-    const WRONG: &str = "is no network, such as 192.0.2.0/24";
+    const WRONG: &str = "is not a network, such as 192.0.2.0/24";
     let Some((address, length)) = text.split_once('/') else {
         return Address::parse(text).map(|only| [only; 2]).map_err(|_| WRONG);
     };

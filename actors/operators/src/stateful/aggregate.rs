@@ -42,8 +42,8 @@ pub(super) fn read_emit(options: Fields) -> Option<bool> {
 
 fn keep_closed_windows(options: Fields, timing: &mut Timing) -> Option<()> {
     let Timing { axis: Axis::Event(_), retention: Retention::Panes(panes), .. } = timing else {
-        let help = "it goes with `tumbling` or `sliding` windows of a record's `time`";
-        return options.get(EMIT)?.refuse("these windows cannot be given out again as a whole", help);
+        let help = "use `tumbling` or `sliding` windows over a record's `time`";
+        return options.get(EMIT)?.refuse("`emit: total` does not work with this kind of window", help);
     };
     let keep = options.get(KEEP).or_else(|| options.missing("`keep`, how long closed windows are remembered,"));
     panes.keep = Some(micros(keep?.duration()?));

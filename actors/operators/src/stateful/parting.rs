@@ -22,7 +22,7 @@ impl StatefulStep {
         } else if self.shard_by.is_empty() {
             Err(format!("`{name}` has no key"))
         } else if let Some(entry) = entries.clone().find(|entry| !entry.is_field()) {
-            Err(format!("`{name}` goes by `{}`, which is no field", entry.text()))
+            Err(format!("`{name}` goes by `{}`, which is not a field", entry.text()))
         } else {
             Ok(entries.map(|entry| entry.text().to_owned()).collect())
         }

@@ -95,8 +95,8 @@ impl Retention {
 
     pub(super) fn why_too_old(&self) -> &'static str {
         match self {
-            Self::Keep { .. } => "keys of its time have been forgotten, so it may be a duplicate",
-            _ => "its window has been forgotten, so there is no total to add it to",
+            Self::Keep { .. } => "the keys for this record's time have been forgotten, so it may be a duplicate",
+            _ => "this record's window has been forgotten, so there is no total to add it to",
         }
     }
 }

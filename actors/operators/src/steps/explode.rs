@@ -28,7 +28,8 @@ use crate::takers::EXPLODE_LABEL;
 const MAX_ELEMENTS: usize = 100_000;
 /// The most rows that one batch may give. Only nested lists come near this.
 const MAX_ROWS: usize = 2_000_000;
-const CHANGED: &str = "its list is not what it was when some of its elements were taken, so they could come twice";
+const CHANGED: &str =
+    "the list has changed since some of its elements were consumed, so a replay could give them twice";
 
 const OF: Opt =
     Opt::new("of", Kind::TEXTS, "The text that holds the list. With several, each fills one field of `into`.");
@@ -156,7 +157,7 @@ impl Explode {
                 None => {
                     json_elements(list.value(row), &field.name, lists.len() == self.fields.len()).map_err(|_| {
                         format!(
-                            "{}: `{}` is no JSON list; for other lists, give `separator`",
+                            "{}: `{}` is not a JSON list; for other lists, give `separator`",
                             expression.text(),
                             excerpt(list.value(row))
                         )
@@ -239,8 +240,9 @@ impl Stateless for Explode {
             // A record with an empty list gives one row, with NULLs.
             let count = elements.iter().map(Vec::len).max().unwrap_or(0);
             if rows.len() + count > MAX_ROWS.min(record.1 + MAX_ELEMENTS) {
-                let why =
-                    format!("its lists give more than {MAX_ELEMENTS} rows, or with those of its neighbours {MAX_ROWS}");
+                let why = format!(
+                    "this record's lists give more than {MAX_ELEMENTS} rows, or its batch would have more than {MAX_ROWS}"
+                );
                 faults.extend(
                     batch.rows_from(record.0).filter(|row| batch.live.value(*row)).map(|row| (row, why.clone())),
                 );

@@ -144,7 +144,10 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
         }
     }
     if let Some(defaults) = options.get(DEFAULTS).filter(|_| options.get(REJECT_AS).is_some()) {
-        defaults.problem("a miss is rejected here, so it never gets these", "remove `defaults` or `reject_as`");
+        defaults.problem(
+            "`reject_as` rejects every miss, so these defaults would never be used",
+            "remove `defaults` or `reject_as`",
+        );
     }
     if let Some((found, name)) = options.get(FOUND).and_then(|found| Some((found, found.text()?))) {
         if fields.iter().any(|field| field.name == name) {
@@ -159,7 +162,10 @@ fn read_outputs(options: Fields, values: &Schema, scope: Scope, output: &mut Str
         let known = incoming.position(&field.name).map(|at| incoming.fields[at].ty);
         if let Some((when, known)) = options.get(WHEN).zip(known.filter(|known| *known != field.ty)) {
             when.problem(
-                format!("where this is not met, `{}` would stay {known}, and elsewhere be {}", field.name, field.ty),
+                format!(
+                    "`{}` would stay {known} where this condition is not met, and become {} where it is",
+                    field.name, field.ty
+                ),
                 "give the value another name in `values`",
             );
         }

@@ -100,9 +100,8 @@ impl MeterStep {
             name if !is_word(name) => {
                 node.refuse("a metric's name has letters, digits and `_`, and a letter first", "")
             }
-            name if name.ends_with("_total") => {
-                node.refuse("the ending `_total` is for counts, which get it by themselves", "remove it")
-            }
+            name if name.ends_with("_total") => node
+                .refuse("a meter's name must not end in `_total`, which is added to counts automatically", "remove it"),
             name if meters.iter().any(|known| known.name == name) => {
                 node.refuse(format!("there is already a meter called `{name}`"), "")
             }

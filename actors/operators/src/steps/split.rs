@@ -48,7 +48,7 @@ fn check_value(node: &Node, listed: &mut BTreeSet<String>) -> Option<()> {
     } else if is_bare && text.contains(',') {
         node.refuse("this is one value with a comma in it", "put [ ] around several values, or quotes around one")
     } else if is_bare && text.contains(['=', '<', '>']) {
-        node.refuse("with `by` this is a value, and no condition", "remove `by`, or put quotes around the value")
+        node.refuse("with `by` this must be a value, not a condition", "remove `by`, or put quotes around the value")
     } else if !listed.insert(text.to_owned()) {
         node.refuse(format!("`{text}` is listed twice, and a record goes to one stream only"), "")
     } else {

@@ -121,7 +121,7 @@ impl Union {
         if output.lineage.further_copies >= MAX_COPIES.max(inputs.len()) {
             node.problem(
                 format!("the unions up to here could give one record more than {MAX_COPIES} times"),
-                "where a record takes one way only, branch with `split`, or with `filter` and `else`",
+                "if each record should take only one branch, use `split`, or `filter` with `else`",
             );
             output.lineage.further_copies = 0;
         }

@@ -149,7 +149,7 @@ fn the_options_of_a_bloom_filter_are_checked() {
         (bloom(10, 1.0), "expected a rate from 1e-15 to 0.5"),
         (bloom(0, 0.1), "a whole number from 1"),
         (bloom(10, 0.1).replace("mode: bloom", "mode: blom"), "did you mean `bloom`?"),
-        (bloom(10, 0.1).replace("mode: bloom, ", ""), "goes with `mode: bloom`"),
+        (bloom(10, 0.1).replace("mode: bloom, ", ""), "needs `mode: bloom`"),
         (bloom(10, 0.1).replace("expected_keys: 10, ", ""), "`expected_keys` is missing"),
     ]);
 }

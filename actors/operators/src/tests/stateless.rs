@@ -89,7 +89,7 @@ fn each_mistake_in_these_steps_gives_one_message() {
         (step("split: { by: n, streams: [a: x] }"), "a value of the type int"),
         (step("split: { by: key, streams: [a: x, b: [y, x]] }"), "`x` is listed twice"),
         (step("split: { by: key, streams: [a: \"'x'\"] }"), "inner quotes"),
-        (step("split: { by: key, streams: [a: n > 1] }"), "no condition"),
+        (step("split: { by: key, streams: [a: n > 1] }"), "not a condition"),
         (
             "chain:\n- split:\n    by: key\n    streams:\n    - a: x, y\nsinks: { o: { from: a } }".into(),
             "one value with a comma",

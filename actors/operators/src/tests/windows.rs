@@ -332,7 +332,7 @@ fn each_mistake_in_a_window_gives_one_message() {
         (with("tumbling: 0 records"), "length zero"),
         (with("tumbling: 10"), "expected the length of a window"),
         (with("session: 3 files"), "gap of time"),
-        (with("session: 1h, time: at").replace("by: [key]", "emit: total"), "as a whole"),
+        (with("session: 1h, time: at").replace("by: [key]", "emit: total"), "does not work with this kind of window"),
         (with("tumbling: 1 file").replace("sum(n)", "sum(DISTINCT n)"), "DISTINCT"),
         (with("tumbling: 1 file").replace("sum(n)", "avg(key)"), "does not take text"),
         (step("sort: { window: { tumbling: 1 file }, order: [nn DESC] }"), "unknown field `nn`"),

@@ -56,8 +56,10 @@ impl ControlTotal {
         let by_type: Vec<_> = counted.into_iter().map(of_type).collect::<Option<_>>()?;
         let equals = options.required(EQUALS)?;
         if by_type.iter().any(|(_, total)| total.ty() != by_type[0].1.ty()) {
-            return of
-                .refuse("this has other decimals in one record type than in another", "CAST it to one decimal type");
+            return of.refuse(
+                "this total has a different number of decimal places in different record types",
+                "CAST it to one decimal type",
+            );
         }
         let expected = Expression::read(equals, Scope { stream: &Stream::of(Some(file.clone())), zone })?;
         if scale_of(expected.ty()).is_none() {

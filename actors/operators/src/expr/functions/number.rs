@@ -59,7 +59,7 @@ pub(super) fn round(arguments: Arguments) -> Built {
     match value.ty {
         Type::Int => Ok(value),
         Type::Float if arguments.values.len() > 2 => {
-            mistake("a float has no exact digits for a mode to go by", "CAST it to a decimal")
+            mistake("a rounding mode needs exact digits, which a float does not have", "CAST it to a decimal")
         }
         Type::Decimal { precision, scale } if scale > places => {
             call(decimal(precision - scale + 1, places), [value], move |call| {

@@ -25,13 +25,13 @@ pub(super) fn e164(arguments: Arguments) -> Built {
             let country = countries.value(row);
             let plan = Plan {
                 country,
-                region: region_of(country).ok_or_else(|| format!("`{}` is no country code", excerpt(country)))?,
+                region: region_of(country).ok_or_else(|| format!("`{}` is not a country code", excerpt(country)))?,
                 international_prefix: international.map_or("", |prefixes| prefixes.value(row)),
                 national_prefix: national.map_or("", |prefixes| prefixes.value(row)),
             };
             let written = numbers.value(row);
             if keep_digits(written, &mut dialled).is_none() {
-                return Err(format!("`{}` is no phone number", excerpt(written)).into());
+                return Err(format!("`{}` is not a phone number", excerpt(written)).into());
             }
             // As in +44 (0)20: the digit in brackets is dialled only inside the country.
             if written.find("(0)").is_some_and(|at| written[..at].contains(|c: char| c.is_ascii_digit())) {

@@ -48,7 +48,8 @@ fn read_value(node: &Node, scope: Scope) -> Option<Expression> {
 fn read_typed(node: &Node, scope: Scope, is_fit: impl Fn(Type) -> bool, wanted: &str) -> Option<Expression> {
     match read_value(node, scope)? {
         value if is_fit(value.ty()) => Some(value),
-        other => node.refuse(format!("{wanted}, not {}", other.ty()), "declare the field so, or write a CAST here"),
+        other => node
+            .refuse(format!("{wanted}, not {}", other.ty()), "declare the field with that type, or write a CAST here"),
     }
 }
 

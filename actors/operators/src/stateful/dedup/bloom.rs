@@ -51,7 +51,7 @@ impl Sizing {
         let is_bloom = options.value(MODE, |mode| mode.choice("mode", MODES));
         if !is_bloom? {
             let stray = options.get(EXPECTED_KEYS).or(options.get(FALSE_POSITIVE_RATE));
-            return stray.map_or(Some(None), |stray| stray.refuse("this goes with `mode: bloom`", ""));
+            return stray.map_or(Some(None), |stray| stray.refuse("this option needs `mode: bloom`", ""));
         }
         let expected_keys = options.value(EXPECTED_KEYS, |keys| keys.count(1..=MAX_EXPECTED_KEYS));
         let rate = options.value(FALSE_POSITIVE_RATE, |node| {
@@ -178,7 +178,7 @@ impl Cell for Filters {
                 (Chunk::Keys(sizing, keys), _) => keys.as_chunks().0.iter().for_each(|key| this.insert(key, sizing)),
                 (Chunk::Filter(shape, keys), _) => this.filters.push(Filter { shape, keys, bits: Vec::new() }),
                 (Chunk::Bits(bits), Some(filter)) => filter.bits.extend_from_slice(bits),
-                (Chunk::Bits(_), None) => return Err(StoreError::damaged("a Bloom filter lacks its start")),
+                (Chunk::Bits(_), None) => return Err(StoreError::damaged("the header of a Bloom filter is missing")),
             }
         }
         this.filters.iter_mut().for_each(|filter| filter.bits.shrink_to_fit());

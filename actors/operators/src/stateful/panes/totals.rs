@@ -85,7 +85,8 @@ impl Totals {
         let layout = self.layout.clone();
         let positions: Option<Vec<usize>> =
             ids.iter().map(|id| layout.ids.iter().position(|known| known == id)).collect();
-        let positions = positions.ok_or_else(|| StoreError::damaged("a window has other values than its step"))?;
+        let positions =
+            positions.ok_or_else(|| StoreError::damaged("a stored window has a value that its step does not have"))?;
         let (all_numbers, all_strings) = layout.widths();
         let (of_numbers, of_strings) =
             positions.split_at(positions.partition_point(|position| *position < all_numbers));
