@@ -63,6 +63,20 @@ pub fn register_step(name: &'static str, step: impl CustomStep + 'static) {
     CUSTOM_STEPS.add(NamedStep { name, step: Arc::new(step) });
 }
 
+/// Why a custom step has no result for a record.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApplyError {
+    /// The step's own error.
+    #[error("{0}")]
+    Refused(String),
+    #[error("`{step}` returned {found} values for {expected} fields")]
+    WrongCount { step: &'static str, found: usize, expected: usize },
+    #[error("the value that `{step}` returned for `{field}` is not a valid {ty}")]
+    WrongType { step: &'static str, field: &'static str, ty: Type },
+    #[error("the state of `{step}` would be past the limit of {} MiB for a key", MAX_STATE_BYTES >> 20)]
+    StateTooLarge { step: &'static str },
+}
+
 pub(crate) struct Custom {
     pub(crate) name: &'static str,
     pub(crate) inputs: Vec<Expression>,
@@ -112,21 +126,19 @@ impl Custom {
         row: usize,
         state: &mut Vec<u8>,
         outputs: &mut Outputs,
-    ) -> Result<(), String> {
+    ) -> Result<(), ApplyError> {
         let inputs =
             Vec::from_iter(self.inputs.iter().zip(inputs).map(|(input, column)| Value::at(input.ty(), column, row)));
-        let values = self.step.apply(&inputs, state)?;
-        let name = self.name;
+        let values = self.step.apply(&inputs, state).map_err(ApplyError::Refused)?;
+        let step = self.name;
         if values.len() != self.fields.len() {
-            return Err(format!("`{name}` returned {} values for {} fields", values.len(), self.fields.len()));
-        } else if let Some(((field, ty), _)) = self.fields.iter().zip(&values).find(|((_, ty), value)| !value.fits(*ty))
-        {
-            return Err(format!("the value that `{name}` returned for `{field}` is not a valid {ty}"));
-        } else if state.len() > MAX_STATE_BYTES {
-            return Err(format!(
-                "the state of `{name}` would be past the limit of {} MiB for a key",
-                MAX_STATE_BYTES >> 20
-            ));
+            return Err(ApplyError::WrongCount { step, found: values.len(), expected: self.fields.len() });
+        }
+        if let Some((&(field, ty), _)) = self.fields.iter().zip(&values).find(|((_, ty), value)| !value.fits(*ty)) {
+            return Err(ApplyError::WrongType { step, field, ty });
+        }
+        if state.len() > MAX_STATE_BYTES {
+            return Err(ApplyError::StateTooLarge { step });
         }
         outputs.0.iter_mut().zip(values).for_each(|((_, column), value)| column.push(value));
         Ok(())

@@ -10,7 +10,7 @@ use super::eval::Expr;
 use super::kernel::{Built, Failure, OVERFLOW, call, mistake};
 use super::types::{decimal, unify_pair};
 
-const BY_ZERO: Failure = Failure::Borrowed("division by zero");
+const BY_ZERO: Failure = Failure::new("division by zero");
 /// How many more decimal places a quotient has than its dividend.
 const QUOTIENT_PLACES: u8 = 6;
 
@@ -63,8 +63,9 @@ pub(super) fn arithmetic(operation: Operation, left: Expr, right: Expr, zone: &T
     if is_exact(&left) && is_exact(&right) && (left.ty, right.ty) != (Type::Int, Type::Int) {
         return decimals(operation, left, right, zone);
     }
+    let has_timestamp = left.ty == Type::Timestamp || right.ty == Type::Timestamp;
     let [left, right] = unify_pair(left, right, zone).map_err(|mut mistake| {
-        if mistake.message.contains("timestamp") {
+        if has_timestamp {
             mistake.help = "add an interval such as `INTERVAL '1 second' * duration`".into();
         }
         mistake

@@ -1,5 +1,6 @@
 //! Helpers for writing functions and operators: a closure computes one row, and the helper makes the column.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::builder::StringViewBuilder;
@@ -7,6 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringViewArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
+use millrace_config::Mistake;
 use millrace_formats::{MAX_RECORD_BYTES, Type};
 
 use super::RowErrors;
@@ -15,20 +17,35 @@ use super::eval::{Expr, Frame, Kind};
 pub(super) type Kernel = Arc<dyn Fn(&mut Call) -> ArrayRef + Send + Sync>;
 
 /// Why an expression has no value for one row.
-pub(crate) type Failure = std::borrow::Cow<'static, str>;
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Failure(Cow<'static, str>);
 
-pub(super) const OVERFLOW: Failure = Failure::Borrowed("overflow");
-
-/// Why an expression cannot be built.
-pub(super) struct Mistake {
-    pub(super) message: String,
-    pub(super) help: String,
+impl Failure {
+    pub(super) const fn new(cause: &'static str) -> Self {
+        Self(Cow::Borrowed(cause))
+    }
 }
+
+impl From<&'static str> for Failure {
+    #[inline]
+    fn from(cause: &'static str) -> Self {
+        Self::new(cause)
+    }
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self(Cow::Owned(cause))
+    }
+}
+
+pub(super) const OVERFLOW: Failure = Failure::new("overflow");
 
 pub(super) type Built = Result<Expr, Mistake>;
 
 pub(super) fn mistake<T>(message: impl Into<String>, help: impl Into<String>) -> Result<T, Mistake> {
-    Err(Mistake { message: message.into(), help: help.into() })
+    Err(Mistake::new(message, help))
 }
 
 /// Builds a call of `kernel`. A call with constant arguments is evaluated at once, so that `check` reports a failure.
@@ -91,7 +108,7 @@ impl<'a> Call<'a> {
 
     #[cold]
     pub(super) fn fail(&mut self, row: usize, why: Failure) {
-        self.errors.entry(row).or_insert_with(|| why.into_owned());
+        self.errors.entry(row).or_insert_with(|| why.0.into_owned());
     }
 
     pub(super) fn primitive<T: ArrowPrimitiveType>(

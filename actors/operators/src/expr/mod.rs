@@ -144,7 +144,7 @@ impl Expression {
             value.map_or_else(|_| node.refuse(format!("expected a value of the type {}", self.ty()), ""), Some)
         };
         let built = operators::is_in(self.root.clone(), millrace_config::all(values.iter().map(constant))?, zone);
-        let root = built.map_or_else(|mistake| values[0].refuse(mistake.message, mistake.help), Some)?;
+        let root = values[0].accept(built)?;
         Some(Self { root, text: self.text.clone() })
     }
 

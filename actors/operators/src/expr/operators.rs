@@ -8,11 +8,12 @@ use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_ord::cmp;
 use jiff::tz::TimeZone;
+use millrace_config::Mistake;
 use millrace_formats::Type;
 use millrace_lookup::Keys;
 
 use super::eval::{Comparison, Expr, Kind};
-use super::kernel::{Built, Mistake, call, mistake};
+use super::kernel::{Built, call, mistake};
 use super::types::{convert, unify, unify_pair};
 
 /// From this length on, a list of constants is searched rather than compared one by one.

@@ -4,11 +4,12 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use jiff::tz::TimeZone;
+use millrace_config::Mistake;
 use millrace_formats::{MAX_PRECISION, Type};
 
 use super::cast::cast;
 use super::eval::{Expr, Kind};
-use super::kernel::{Built, Mistake, mistake};
+use super::kernel::{Built, mistake};
 
 const INT_DIGITS: u8 = 19;
 

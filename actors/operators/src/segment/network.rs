@@ -10,6 +10,17 @@ use millrace_formats::value::excerpt;
 
 use crate::expr::RowErrors;
 
+/// What is wrong with a text. Each message follows that text.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+enum AddressError {
+    #[error("is not an IP address")]
+    NotAnAddress,
+    #[error("is not a network, such as 192.0.2.0/24")]
+    NotANetwork,
+    #[error("has bits set past its length, so it is not the start of a network")]
+    HostBitsSet,
+}
+
 /// IPv4 and IPv6 addresses never match each other. An IPv4-mapped IPv6 address counts as IPv4.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Address {
@@ -18,8 +29,8 @@ struct Address {
 }
 
 impl Address {
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        match text.trim_ascii().parse::<IpAddr>().map_err(|_| "is not an IP address")?.to_canonical() {
+    fn parse(text: &str) -> Result<Self, AddressError> {
+        match text.trim_ascii().parse::<IpAddr>().map_err(|_| AddressError::NotAnAddress)?.to_canonical() {
             IpAddr::V4(address) => Ok(Self { bits: u32::BITS, number: address.to_bits().into() }),
             IpAddr::V6(address) => Ok(Self { bits: u128::BITS, number: address.to_bits() }),
         }
@@ -31,19 +42,18 @@ impl Address {
 }
 
 /// The first and the last address of a network. An address without a prefix length is a network of one.
-fn parse_network(text: &str) -> Result<[Address; 2], &'static str> {
-    const WRONG: &str = "is not a network, such as 192.0.2.0/24";
+fn parse_network(text: &str) -> Result<[Address; 2], AddressError> {
     let Some((address, length)) = text.split_once('/') else {
-        return Address::parse(text).map(|only| [only; 2]).map_err(|_| WRONG);
+        return Address::parse(text).map(|only| [only; 2]).map_err(|_| AddressError::NotANetwork);
     };
-    let first = Address::parse(address).map_err(|_| WRONG)?;
+    let first = Address::parse(address).map_err(|_| AddressError::NotANetwork)?;
     let spelled_bits = if address.contains(':') { 128u32 } else { 32 };
     let free_bits = length.trim_ascii().parse().ok().and_then(|length| spelled_bits.checked_sub(length));
-    let free_bits = free_bits.filter(|free| *free <= first.bits).ok_or(WRONG)?;
+    let free_bits = free_bits.filter(|free| *free <= first.bits).ok_or(AddressError::NotANetwork)?;
     let host = u128::MAX.checked_shr(u128::BITS - free_bits).unwrap_or(0);
     match first.number & host {
         0 => Ok([first, Address { number: first.number | host, ..first }]),
-        _ => Err("has bits set past its length, so it is not the start of a network"),
+        _ => Err(AddressError::HostBitsSet),
     }
 }
 
@@ -51,7 +61,7 @@ fn parse_each<T>(
     texts: &ArrayRef,
     active: &BooleanBuffer,
     errors: &mut RowErrors,
-    parse: impl Fn(&str) -> Result<T, &'static str>,
+    parse: impl Fn(&str) -> Result<T, AddressError>,
 ) -> Vec<Option<T>> {
     let texts = texts.as_string_view();
     let read = |row: usize| {

@@ -193,7 +193,9 @@ impl Running {
                             visit.renew(key, share.times[row]);
                             reply.rows.push(row);
                         }
-                        Err(detail) => reply.refusals.push(Refusal { row, reason: Reason::Expression, detail }),
+                        Err(error) => {
+                            reply.refusals.push(Refusal { row, reason: Reason::Expression, detail: error.to_string() })
+                        }
                     }
                 }
                 reply.added = Keys::encode(&outputs.finish(), 0..reply.rows.len());

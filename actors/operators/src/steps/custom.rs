@@ -39,7 +39,9 @@ impl Stateless for Custom {
             Vec::from_iter(self.inputs.iter().map(|input| input.evaluate(&batch.columns, &batch.live, &mut errors)));
         for row in 0..batch.live.len() {
             if batch.live.value(row) && !errors.contains_key(&row) {
-                errors.extend(self.apply_to(&inputs, row, &mut Vec::new(), &mut outputs).err().map(|why| (row, why)));
+                errors.extend(
+                    self.apply_to(&inputs, row, &mut Vec::new(), &mut outputs).err().map(|why| (row, why.to_string())),
+                );
             }
             outputs.pad_to(row + 1);
         }

@@ -9,11 +9,11 @@ mod text;
 mod time;
 
 use jiff::tz::TimeZone;
-use millrace_config::suggestion;
+use millrace_config::{Mistake, suggestion};
 use millrace_formats::Type;
 
 use super::eval::Expr;
-use super::kernel::{Built, Mistake, mistake};
+use super::kernel::{Built, mistake};
 use super::types::convert;
 
 pub(super) use text::join_texts;

@@ -1,10 +1,11 @@
 //! Regular expressions.
 
+use millrace_config::Mistake;
 use millrace_formats::Type::{Bool, Text};
 use regex::{Regex, RegexBuilder};
 
 use super::Arguments;
-use crate::expr::kernel::{Built, Mistake, call, mistake, within_limit};
+use crate::expr::kernel::{Built, call, mistake, within_limit};
 
 fn compile(arguments: &Arguments, flags: &str, allowed_flags: &str) -> Result<Regex, Mistake> {
     if let Some(flag) = flags.chars().find(|flag| !allowed_flags.contains(*flag)) {

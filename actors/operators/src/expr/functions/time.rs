@@ -5,7 +5,7 @@ use jiff::Span;
 use jiff::civil::DateTime;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
-use millrace_config::suggestion;
+use millrace_config::{Mistake, suggestion};
 use millrace_formats::Type::{self, Int, Text, Timestamp};
 use millrace_formats::value::{
     BadFormat, DAY_MICROS, LocalTime, TimeFormat, civil_to_micros, excerpt, from_local, micros_to_civil, sample_time,
@@ -14,7 +14,7 @@ use millrace_formats::value::{
 
 use super::Arguments;
 use crate::expr::eval::Expr;
-use crate::expr::kernel::{Built, Call, Failure, Mistake, OVERFLOW, call, mistake};
+use crate::expr::kernel::{Built, Call, Failure, OVERFLOW, call, mistake};
 use crate::expr::types::convert;
 
 const SECOND: i64 = 1_000_000;

@@ -1,19 +1,18 @@
 //! `explode`: a row for each element of a repeated field.
 
+mod lists;
+
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, Int64Array, UInt32Array};
+use arrow_array::{ArrayRef, Int64Array, UInt32Array};
 use arrow_buffer::BooleanBuffer;
 use jiff::tz::TimeZone;
 use millrace_checkpoint::StoreError;
 use millrace_config::{Kind, Node, Opt, all};
-use millrace_formats::value::{excerpt, parse_column};
+use millrace_formats::value::parse_column;
 use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::Keys;
-use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Stateless, StepRun, put_column};
@@ -45,9 +44,6 @@ pub(crate) const STEP: StepType = StepType::stateless(
     |node, wiring| Some(Box::new(Explode::read(node, wiring.scope, wiring.output)?)),
 );
 
-/// One field's text in each element.
-type Elements<'t> = Vec<Option<Cow<'t, str>>>;
-
 struct Explode {
     /// One list for all fields, or one list for each field.
     lists: Vec<Expression>,
@@ -71,27 +67,6 @@ fn read_field(entry: &Node) -> Option<Field> {
         return entry.refuse("each field is one `name: type`", "such as `into: [sku: text, count: int]`");
     };
     Some(Field::new(name.text()?, Type::read(ty)?))
-}
-
-/// A JSON value as a CSV file would have it. Lists and objects stay JSON, for a further step.
-fn text_of(value: &RawValue) -> Result<Cow<'_, str>, serde_json::Error> {
-    Ok(match value.get() {
-        "null" => Cow::Borrowed(""),
-        quoted if quoted.starts_with('"') => Cow::Owned(serde_json::from_str(quoted)?),
-        other => Cow::Borrowed(other),
-    })
-}
-
-/// Returns the member `name` of each element. An element that is not an object is returned whole, if `is_only` says
-/// that no other field reads this list.
-fn json_elements<'t>(list: &'t str, name: &str, is_only: bool) -> Result<Vec<Option<Cow<'t, str>>>, serde_json::Error> {
-    let text = |element: &'t RawValue| match element.get().starts_with('{') {
-        true => {
-            serde_json::from_str::<BTreeMap<String, &RawValue>>(element.get())?.remove(name).map(text_of).transpose()
-        }
-        false => is_only.then(|| text_of(element)).transpose(),
-    };
-    serde_json::from_str::<Vec<&RawValue>>(list)?.into_iter().map(text).collect()
 }
 
 impl Explode {
@@ -143,73 +118,6 @@ impl Explode {
             mark: output.lineage.mark,
         })
     }
-
-    /// For each field, its text in each element.
-    fn elements<'t>(&self, lists: &'t [ArrayRef], row: usize) -> Result<Vec<Elements<'t>>, String> {
-        let of_field = |(at, (field, _)): (usize, &(Field, _))| {
-            let expression = &self.lists[at % lists.len()];
-            let list = lists[at % lists.len()].as_string_view();
-            let elements = match &self.separator {
-                _ if list.is_null(row) || list.value(row).is_empty() => Vec::new(),
-                Some(separator) => {
-                    list.value(row).split(separator).take(MAX_ELEMENTS + 1).map(|text| Some(text.into())).collect()
-                }
-                None => {
-                    json_elements(list.value(row), &field.name, lists.len() == self.fields.len()).map_err(|_| {
-                        format!(
-                            "{}: `{}` is not a JSON list; for other lists, give `separator`",
-                            expression.text(),
-                            excerpt(list.value(row))
-                        )
-                    })?
-                }
-            };
-            match elements.len() {
-                ..=MAX_ELEMENTS => Ok(elements),
-                _ => Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", expression.text())),
-            }
-        };
-        let all: Vec<Vec<_>> = self.fields.iter().enumerate().map(of_field).collect::<Result<_, _>>()?;
-        let mut lengths = all.iter().map(Vec::len).filter(|length| *length > 0);
-        match lengths.next().and_then(|first| Some((first, lengths.find(|other| *other != first)?))) {
-            Some((one, other)) => Err(format!("one list has {one} elements and another {other}")),
-            None if all.iter().any(|elements| !elements.is_empty()) && all.iter().flatten().all(Option::is_none) => {
-                Err(format!("no element of {} has any of the names in `into`", self.lists[0].text()))
-            }
-            None => {
-                let deepest = self.levels.iter().copied().max().unwrap_or(1);
-                (1..deepest).try_fold(all, |lists, level| self.inner_elements(&lists, level))
-            }
-        }
-    }
-
-    /// Splits the lists inside the elements. A field that has no list at this level is repeated for each entry of the
-    /// others.
-    fn inner_elements<'t>(&self, lists: &[Elements<'t>], level: usize) -> Result<Vec<Elements<'t>>, String> {
-        let mut inner = vec![Elements::new(); lists.len()];
-        for at in 0..lists.iter().map(Vec::len).max().unwrap_or(0) {
-            let split = |(list, levels): (&Elements<'t>, &usize)| -> Option<Elements<'t>> {
-                let &Cow::Borrowed(text) = list.get(at)?.as_ref()? else { return None };
-                let parts = text.split(Field::LIST_MARKS[level]).map(|part| Some(part.into()));
-                (*levels > level && !text.is_empty()).then(|| parts.take(MAX_ELEMENTS + 1).collect())
-            };
-            let parts = Vec::from_iter(lists.iter().zip(&self.levels).map(split));
-            let count = parts.iter().flatten().map(Vec::len).max().unwrap_or(1);
-            if let Some(shorter) = parts.iter().flatten().find(|parts| parts.len() != count) {
-                return Err(format!(
-                    "in entry {}, one list has {count} elements and another {}",
-                    at + 1,
-                    shorter.len()
-                ));
-            } else if inner[0].len() + count > MAX_ELEMENTS {
-                return Err(format!("{} is past the limit of {MAX_ELEMENTS} elements", self.lists[0].text()));
-            }
-            for ((inner, parts), list) in inner.iter_mut().zip(parts).zip(lists) {
-                inner.extend(parts.unwrap_or_else(|| vec![list.get(at).cloned().flatten(); count]));
-            }
-        }
-        Ok(inner)
-    }
 }
 
 impl Stateless for Explode {
@@ -229,26 +137,29 @@ impl Stateless for Explode {
         let mut rows = Vec::new();
         let mut positions = Vec::new();
         // The current record, and its first output row.
-        let mut record = (0, 0);
+        let mut record = 0;
+        let mut first_row = 0;
         for row in batch.live.set_indices() {
             if faults.contains_key(&row) {
                 continue;
-            } else if batch.origin(row) != record.0 {
-                record = (batch.origin(row), rows.len());
+            } else if batch.origin(row) != record {
+                record = batch.origin(row);
+                first_row = rows.len();
             }
-            let Ok(elements) = self.elements(&lists, row).map_err(|why| faults.insert(row, why)) else { continue };
+            let Ok(elements) = self.elements(&lists, row).map_err(|why| faults.insert(row, why.to_string())) else {
+                continue;
+            };
             // A record with an empty list gives one row, with NULLs.
             let count = elements.iter().map(Vec::len).max().unwrap_or(0);
-            if rows.len() + count > MAX_ROWS.min(record.1 + MAX_ELEMENTS) {
+            if rows.len() + count > MAX_ROWS.min(first_row + MAX_ELEMENTS) {
                 let why = format!(
                     "this record's lists give more than {MAX_ELEMENTS} rows, or its batch would have more than {MAX_ROWS}"
                 );
-                faults.extend(
-                    batch.rows_from(record.0).filter(|row| batch.live.value(*row)).map(|row| (row, why.clone())),
-                );
-                rows.truncate(record.1);
-                positions.truncate(record.1);
-                texts.iter_mut().for_each(|texts| texts.truncate(record.1));
+                faults
+                    .extend(batch.rows_from(record).filter(|row| batch.live.value(*row)).map(|row| (row, why.clone())));
+                rows.truncate(first_row);
+                positions.truncate(first_row);
+                texts.iter_mut().for_each(|texts| texts.truncate(first_row));
                 continue;
             }
             positions.extend((1..=count.max(1) as i64).map(|position| (count > 0).then_some(position)));
