@@ -117,13 +117,13 @@ impl Grouping {
     }
 
     /// The group that holds this shard of a namespace. The namespace is the value of `group()`, or empty.
-    pub fn group_of(&self, scope: &str, shard: u8) -> usize {
+    pub fn group_of(&self, namespace: &str, shard: u8) -> usize {
         match self {
             Self::ByKey { count, .. } => usize::from(shard) % count,
             Self::ByFileName { groups, .. } => {
-                groups.iter().position(|(value, _)| value == scope).unwrap_or(groups.len() - 1)
+                groups.iter().position(|(value, _)| value == namespace).unwrap_or(groups.len() - 1)
             }
-            Self::ByValue { names, .. } => names.iter().position(|name| name == scope).unwrap_or(names.len() - 1),
+            Self::ByValue { names, .. } => names.iter().position(|name| name == namespace).unwrap_or(names.len() - 1),
         }
     }
 

@@ -9,7 +9,7 @@ use millrace_formats::{Field, Schema};
 use crate::expr::Expression;
 
 /// The hidden fields in which the runtime describes a record. Each is named like the call that reads it.
-pub(crate) const GIVEN: [&str; 2] = [GROUP, CHANNEL];
+pub(crate) const RUNTIME_FIELDS: [&str; 2] = [GROUP, CHANNEL];
 pub(crate) const GROUP: &str = "group()";
 pub(crate) const CHANNEL: &str = "channel()";
 
@@ -58,14 +58,14 @@ pub(crate) struct Lineage {
     pub(crate) roots: Vec<StreamId>,
     /// For each branching step that all of the rows have passed, the branches that they took. Such a step sends a
     /// record down one branch only.
-    pub(crate) ways: BTreeMap<usize, BTreeSet<usize>>,
+    pub(crate) branches_taken: BTreeMap<usize, BTreeSet<usize>>,
     /// A fingerprint of the steps that have numbered the copies, or 0 if there are none. It is stored with held
     /// rejects.
-    pub(crate) mark: u64,
+    pub(crate) fingerprint: u64,
     /// How many copies of one record the unions above can make, in addition to the first.
     pub(crate) further_copies: usize,
     /// The sources that the rows come from, or the steps that emit them, such as an `aggregate`.
-    pub(crate) feeds: Vec<Arc<str>>,
+    pub(crate) upstreams: Vec<Arc<str>>,
     /// The `punctuate` steps above the stream.
     pub(crate) punctuators: Vec<StreamId>,
     /// A step above the stream that can emit several rows for one key, each with only what was added since the last.
@@ -75,13 +75,14 @@ pub(crate) struct Lineage {
 impl Lineage {
     /// Whether one copy of a record can be in both streams.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let is_parting = |(step, ways)| other.ways.get(step).is_some_and(|its| its.is_disjoint(ways));
-        self.roots.iter().any(|root| other.roots.contains(root)) && !self.ways.iter().any(is_parting)
+        let is_on_other_branch =
+            |(step, branches_taken)| other.branches_taken.get(step).is_some_and(|its| its.is_disjoint(branches_taken));
+        self.roots.iter().any(|root| other.roots.contains(root)) && !self.branches_taken.iter().any(is_on_other_branch)
     }
 }
 
-fn is_given(name: &str) -> bool {
-    GIVEN.contains(&name) || name == crate::stateful::SIDE
+fn is_runtime_field(name: &str) -> bool {
+    RUNTIME_FIELDS.contains(&name) || name == crate::stateful::SIDE
 }
 
 impl Stream {
@@ -92,7 +93,7 @@ impl Stream {
     /// The approximate memory that a clone takes.
     pub(crate) fn weight(&self) -> usize {
         let fields = self.field_names().map(|name| size_of::<Field>() + 2 * name.len());
-        fields.sum::<usize>() + self.lineage.ways.len() * size_of::<(usize, BTreeSet<usize>)>()
+        fields.sum::<usize>() + self.lineage.branches_taken.len() * size_of::<(usize, BTreeSet<usize>)>()
     }
 
     pub(crate) fn may_have(&self, name: &str) -> bool {
@@ -100,7 +101,7 @@ impl Stream {
     }
 
     pub(crate) fn field_names(&self) -> impl Iterator<Item = &str> {
-        self.schema.names().filter(|name| !is_given(name)).chain(self.doubtful.iter().map(String::as_str))
+        self.schema.names().filter(|name| !is_runtime_field(name)).chain(self.doubtful.iter().map(String::as_str))
     }
 
     /// Adds a field, or replaces the one of that name, and returns its position.
@@ -145,13 +146,14 @@ impl Stream {
     /// The positions of the hidden fields that come from the file or from the runtime.
     pub(crate) fn carried_fields(&self) -> impl Iterator<Item = usize> {
         let is_carried =
-            |name: &String| self.hidden.contains(name) && (is_given(name) || self.file_fields.contains(name));
+            |name: &String| self.hidden.contains(name) && (is_runtime_field(name) || self.file_fields.contains(name));
         (0..self.schema.fields.len()).filter(move |at| is_carried(&self.schema.fields[*at].name))
     }
 
     /// Reports and drops each user-defined field that has the name of a runtime field.
     pub(crate) fn check_names(&mut self, place: &Node) {
-        let taken = self.schema.project(&self.own_fields()).fields.into_iter().filter(|field| is_given(&field.name));
+        let taken =
+            self.schema.project(&self.own_fields()).fields.into_iter().filter(|field| is_runtime_field(&field.name));
         for Field { name, .. } in taken {
             place.problem(format!("`{name}` cannot be the name of a field"), "");
             self.doubt(&name);
@@ -175,7 +177,7 @@ impl Stream {
     /// The positions of the fields that `node` lists.
     pub(crate) fn read_fields(&self, node: &Node) -> Option<Vec<usize>> {
         let check = |entry: &Node| match entry.text()? {
-            name if is_given(name) => entry.refuse(
+            name if is_runtime_field(name) => entry.refuse(
                 format!("`{name}` is a function, and this must be a field"),
                 format!("give it a name: `NAME: {name}`, under `set` or `columns`"),
             ),

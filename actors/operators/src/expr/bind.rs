@@ -7,7 +7,7 @@ use arrow_ord::cmp;
 use arrow_string::like;
 use millrace_config::{all, suggestion};
 use millrace_formats::{MAX_PRECISION, Type};
-use sqlparser::ast::{self, BinaryOperator, Expr as Tree, FunctionArg, FunctionArgExpr, UnaryOperator};
+use sqlparser::ast::{self, BinaryOperator, Expr as Tree, UnaryOperator};
 use sqlparser::tokenizer::Location;
 
 use super::arithmetic::{Operation, arithmetic};
@@ -15,8 +15,9 @@ use super::cast::cast;
 use super::eval::{Comparison, Expr, Kind};
 use super::kernel::{Built, mistake};
 use super::sql::Sql;
+use super::syntax::{AggregateCall, interval, plain_call, start};
 use super::{Scope, functions, operators, types};
-use crate::stream::{GIVEN, GROUP};
+use crate::stream::{GROUP, RUNTIME_FIELDS};
 
 /// The depth limit of the tree. A chain such as `a + b + c` nests too, but chains of AND and OR do not.
 const MAX_DEPTH: usize = 200;
@@ -45,81 +46,7 @@ fn truth(value: bool) -> Expr {
     literal(Type::Bool, Arc::new(BooleanArray::from(vec![value])))
 }
 
-/// Where a tree starts in the SQL, or an empty location if that is not cheap to find.
-fn start(mut tree: &Tree) -> Location {
-    loop {
-        tree = match tree {
-            Tree::Identifier(name) => return name.span.start,
-            Tree::CompoundIdentifier(parts) => return parts[0].span.start,
-            Tree::Value(value) => return value.span.start,
-            Tree::Case { case_token, .. } => return case_token.0.span.start,
-            Tree::Function(call) => return call.name.0[0].as_ident().map_or(Location::empty(), |name| name.span.start),
-            Tree::BinaryOp { left: expr, .. }
-            | Tree::Nested(expr)
-            | Tree::UnaryOp { expr, .. }
-            | Tree::Cast { expr, .. }
-            | Tree::In { expr, .. }
-            | Tree::Between { expr, .. }
-            | Tree::Like { expr, .. }
-            | Tree::Substring { expr, .. } => expr,
-            _ => return Location::empty(),
-        }
-    }
-}
-
-/// A call's name in lower case, and its arguments, with `None` for `*`. The call may have DISTINCT and FILTER.
-fn any_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
-    let arguments = match &call.args {
-        ast::FunctionArguments::None => &[][..],
-        ast::FunctionArguments::List(list) if list.clauses.is_empty() => &list.args,
-        _ => return None,
-    };
-    let arguments = arguments.iter().map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(tree)) => Some(Some(tree)),
-        FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => Some(None),
-        _ => None,
-    });
-    let is_known = call.over.is_none() && call.null_treatment.is_none() && call.within_group.is_empty();
-    Some((call.name.to_string().to_lowercase(), arguments.collect::<Option<_>>()?)).filter(|_| is_known)
-}
-
-fn duplicate_treatment(call: &ast::Function) -> Option<ast::DuplicateTreatment> {
-    if let ast::FunctionArguments::List(list) = &call.args { list.duplicate_treatment } else { None }
-}
-
-/// Like [`any_call`], for a call without DISTINCT and FILTER.
-fn plain_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
-    any_call(call).filter(|_| call.filter.is_none() && duplicate_treatment(call).is_none())
-}
-
-pub(super) fn single_argument_call(tree: &Tree) -> Option<(String, Option<&Tree>)> {
-    let Tree::Function(call) = tree else { return None };
-    let (name, arguments) = plain_call(call)?;
-    if let [argument] = arguments[..] { Some((name, argument)) } else { None }
-}
-
-/// A call such as `count(DISTINCT x) FILTER (WHERE y)`.
-pub(super) struct AggregateCall<'t> {
-    pub(super) name: String,
-    pub(super) is_distinct: bool,
-    /// `None` for `*`.
-    argument: Option<&'t Tree>,
-    filter: Option<&'t Tree>,
-}
-
-impl<'t> AggregateCall<'t> {
-    pub(super) fn of(tree: &'t Tree) -> Option<Self> {
-        let Tree::Function(call) = tree else { return None };
-        let (name, arguments) = any_call(call)?;
-        let [argument] = arguments[..] else { return None };
-        let is_distinct = duplicate_treatment(call) == Some(ast::DuplicateTreatment::Distinct);
-        Some(Self { name, is_distinct, argument, filter: call.filter.as_deref() })
-    }
-
-    pub(super) fn has_argument(&self) -> bool {
-        self.argument.is_some()
-    }
-
+impl AggregateCall<'_> {
     /// Binds the argument. It is NULL in the rows that FILTER excludes, and every aggregate function ignores NULL. The
     /// inner `None` is a `*` without FILTER.
     pub(super) fn bind(&self, binder: &mut Binder) -> Option<Option<Expr>> {
@@ -132,19 +59,6 @@ impl<'t> AggregateCall<'t> {
             |mistake| binder.sql.refuse(start(filter), mistake.message, mistake.help),
             |value| Some(Some(value)),
         )
-    }
-}
-
-/// An interval, and the number that it is multiplied by.
-fn interval(tree: &Tree) -> Option<(&ast::Interval, Option<&Tree>)> {
-    match tree {
-        Tree::Nested(inner) => interval(inner),
-        Tree::Interval(interval) => Some((interval, None)),
-        Tree::BinaryOp { left, op: BinaryOperator::Multiply, right } => match (&**left, &**right) {
-            (Tree::Interval(interval), factor) | (factor, Tree::Interval(interval)) => Some((interval, Some(factor))),
-            _ => None,
-        },
-        _ => None,
     }
 }
 
@@ -197,8 +111,8 @@ impl<'a> Binder<'a> {
                 Some(self.value(&typed.value.value).and_then(|v| self.cast_to(v, &typed.data_type)))
             }
             Tree::Function(call) => match plain_call(call) {
-                Some((name, arguments)) if arguments.is_empty() && GIVEN.contains(&&*format!("{name}()")) => {
-                    self.given(&name)
+                Some((name, arguments)) if arguments.is_empty() && RUNTIME_FIELDS.contains(&&*format!("{name}()")) => {
+                    self.runtime_field(&name)
                 }
                 Some((name, arguments)) => self.call(&name, arguments.into_iter().flatten()),
                 None => Some(mistake("this form of call is not supported", SEE_THE_MANUAL)),
@@ -278,7 +192,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds `group()` or `channel()`. The runtime stores their values in hidden fields.
-    fn given(&self, function: &str) -> Option<Built> {
+    fn runtime_field(&self, function: &str) -> Option<Built> {
         let stream = self.scope.stream;
         let name = format!("{function}()");
         match stream.schema.position(&name) {
@@ -382,7 +296,9 @@ impl<'a> Binder<'a> {
         let zone = self.scope.zone;
         match (operator, interval(right)) {
             (Op::And | Op::Or, _) => return self.connective(left, operator, right),
-            (Op::Plus | Op::Minus, Some(interval)) => return self.shift(left, *operator == Op::Minus, interval),
+            (Op::Plus | Op::Minus, Some((interval, factor))) => {
+                return self.shift(left, *operator == Op::Minus, interval, factor);
+            }
             _ => {}
         }
         let (left, right) = self.bind_pair(left, right)?;
@@ -421,7 +337,8 @@ impl<'a> Binder<'a> {
         &mut self,
         time: &Tree,
         is_backwards: bool,
-        (interval, factor): (&ast::Interval, Option<&Tree>),
+        interval: &ast::Interval,
+        factor: Option<&Tree>,
     ) -> Option<Built> {
         let (time, amount) = self.bind_pair(time, &interval.value)?;
         let factor = factor.map_or(Some(int(1)), |factor| self.bind(factor))?;

@@ -10,6 +10,7 @@ mod functions;
 mod kernel;
 mod operators;
 mod sql;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -24,9 +25,10 @@ use millrace_formats::Type;
 use millrace_formats::value::excerpt;
 
 use crate::stream::Stream;
-use bind::{AggregateCall, Binder};
+use bind::Binder;
 use eval::{Expr, Frame, Kind};
 use sql::Sql;
+use syntax::AggregateCall;
 
 pub(crate) use arithmetic::divide_scaled;
 pub(crate) use eval::choose;
@@ -102,13 +104,13 @@ impl Expression {
 
     /// The name of the function, where the node is one call with one argument.
     pub(crate) fn called(node: &Node, scope: Scope) -> Option<Option<String>> {
-        Sql::parse(node, scope.stream).map(|(_, tree)| bind::single_argument_call(&tree).map(|(name, _)| name))
+        Sql::parse(node, scope.stream).map(|(_, tree)| syntax::single_argument_call(&tree).map(|(name, _)| name))
     }
 
     /// One call such as `sum(x)`: the function's name, and its argument unless that is `*`.
     pub(crate) fn read_call(node: &Node, scope: Scope) -> Option<(String, Option<Self>)> {
         let (sql, tree) = Sql::parse(node, scope.stream)?;
-        let Some((name, argument)) = bind::single_argument_call(&tree) else {
+        let Some((name, argument)) = syntax::single_argument_call(&tree) else {
             return node.refuse("expected an aggregate function of one value", "write count(*) or sum(x)");
         };
         let Some(argument) = argument else { return Some((name, None)) };

@@ -163,7 +163,8 @@ impl<'a> Sql<'a> {
 
 /// YAML reads `'007'` as the SQL `007`, and `'plan'` as the field `plan`. Both would run, and be wrong.
 fn refuse_lost_quotes(node: &Node, stream: &Stream) -> Option<()> {
-    let (text, Some(quote)) = (node.text()?, node.quote()) else { return Some(()) };
+    let text = node.text()?;
+    let Some(quote) = node.quote() else { return Some(()) };
     let written: String = (node.pieces()?.iter())
         .map(|piece| if let Piece::Written(text) = piece { text.as_str() } else { "" })
         .collect();

@@ -101,9 +101,10 @@ impl<'a> GraphBuilder<'a> {
     /// schema is `None` if it has a mistake that is already reported.
     pub fn source(&mut self, name: &Node, types: &[(&Node, Option<&Schema>)], file: &Schema) -> SourceStreams {
         let mut streams = Vec::new();
-        let feed = std::sync::Arc::<str>::from(name.text().unwrap_or_default());
+        let source_name = std::sync::Arc::<str>::from(name.text().unwrap_or_default());
         let has_types = types.iter().any(|(place, _)| !std::ptr::eq(*place, name));
-        let whole = Vec::from_iter(has_types.then(|| self.outline(None, Part::new(&feed, "source", Vec::new()))));
+        let whole =
+            Vec::from_iter(has_types.then(|| self.outline(None, Part::new(&source_name, "source", Vec::new()))));
         for (place, schema) in types {
             let name = self.new_name(place);
             let mut stream = Stream::of(schema.cloned());
@@ -123,7 +124,7 @@ impl<'a> GraphBuilder<'a> {
                 stream.put_hidden(Field::new(GROUP, Type::Text));
                 stream.grouped = Some((0, Vec::new()));
             }
-            stream.lineage.feeds.push(feed.clone());
+            stream.lineage.upstreams.push(source_name.clone());
             stream.lineage.roots.push(StreamId(self.streams.len()));
             let label = name.clone().unwrap_or_default();
             let id = self.declare(stream, name, &label, false);
@@ -132,7 +133,7 @@ impl<'a> GraphBuilder<'a> {
             self.sources += 1;
             self.above = streams.last().copied().filter(|_| self.sources == 1);
         }
-        SourceStreams { name: feed, streams }
+        SourceStreams { name: source_name, streams }
     }
 
     /// Filters the source that was declared last. Its name then refers to the records that meet the condition.
@@ -235,8 +236,8 @@ impl<'a> GraphBuilder<'a> {
         streams.iter().filter_map(|id| self.streams[id.0].part).collect()
     }
 
-    pub(super) fn note_taker(&mut self, label: &str, input: StreamId, memo_mark: u64) {
-        self.graph.takers.insert(label.to_owned(), self.streams[input.0].stream.lineage.mark ^ memo_mark);
+    pub(super) fn note_taker(&mut self, label: &str, input: StreamId, memo_fingerprint: u64) {
+        self.graph.takers.insert(label.to_owned(), self.streams[input.0].stream.lineage.fingerprint ^ memo_fingerprint);
     }
 
     pub(super) fn scope(&self, stream: StreamId) -> Scope<'_> {

@@ -62,10 +62,10 @@ impl GraphBuilder<'_> {
     }
 
     fn border(&self, steps: &[Arc<StatefulStep>]) -> Result<Border, String> {
-        let key = steps[0].dividing_fields()?;
-        if let Some(other) = steps.iter().find(|step| step.dividing_fields().as_ref() != Ok(&key)) {
+        let key = steps[0].partition_fields()?;
+        if let Some(other) = steps.iter().find(|step| step.partition_fields().as_ref() != Ok(&key)) {
             let first = steps[0].name();
-            let its = other.dividing_fields()?.join(", ");
+            let its = other.partition_fields()?.join(", ");
             return Err(format!("`{first}` goes by [{}], and `{}` by [{its}]", key.join(", "), other.name()));
         }
         let writers = key.iter().map(|field| self.writers(field, steps)).collect::<Result<Vec<_>, _>>()?;
@@ -120,7 +120,7 @@ impl GraphBuilder<'_> {
                     |other: &StreamId| other != writer && stream(other).lineage.overlaps(&stream(writer).lineage);
                 if self.streams[writer.0].is_in_context {
                     return Err(format!("`{name}` goes by `{field}`, which gets its value only after the chain"));
-                } else if stream(writer).lineage.mark != 0 || all.iter().any(is_rival) {
+                } else if stream(writer).lineage.fingerprint != 0 || all.iter().any(is_rival) {
                     return Err(format!("`{name}` goes by `{field}`, which can have several values for one record"));
                 }
                 all.push(*writer);

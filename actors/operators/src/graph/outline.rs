@@ -32,8 +32,16 @@ enum Outflow {
 
 impl Part {
     pub(super) fn new(name: &str, kind: &'static str, inputs: Vec<usize>) -> Self {
-        let (subject, context, schema, columns) = Default::default();
-        Self { name: name.into(), kind, subject, inputs, context, schema, columns, outflow: Outflow::None }
+        Self {
+            name: name.into(),
+            kind,
+            subject: None,
+            inputs,
+            context: None,
+            schema: Schema::default(),
+            columns: Vec::new(),
+            outflow: Outflow::None,
+        }
     }
 
     pub(super) fn giving(self, id: StreamId, stream: &Stream) -> Self {

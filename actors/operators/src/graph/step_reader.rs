@@ -149,7 +149,7 @@ impl GraphBuilder<'_> {
             return;
         }
         stream.check_names(node);
-        stream.lineage.ways.extend((!branches.names.is_empty()).then(|| (output.0, [0].into())));
+        stream.lineage.branches_taken.extend((!branches.names.is_empty()).then(|| (output.0, [0].into())));
         self.above = if step.has_output() {
             Some(self.declare(stream, name, &label, is_in_context))
         } else {
@@ -172,10 +172,10 @@ impl GraphBuilder<'_> {
         position: usize,
         context: Option<usize>,
     ) {
-        for (way, name) in (1..).zip(names) {
+        for (branch, name) in (1..).zip(names) {
             let name = self.new_name(name);
             let mut stream = self.streams[input.0].stream.clone();
-            stream.lineage.ways.insert(output.0, [way].into());
+            stream.lineage.branches_taken.insert(output.0, [branch].into());
             let label = name.clone().unwrap_or_default();
             let id = self.declare(stream, name, &label, context.is_some());
             let mut part = Part::new(&label, "branch", vec![position]);
@@ -185,7 +185,7 @@ impl GraphBuilder<'_> {
     }
 
     fn add_stateful(&mut self, step: StatefulStep) -> Operator {
-        self.note_taker(step.name(), step.input(), step.memo_mark());
+        self.note_taker(step.name(), step.input(), step.memo_fingerprint());
         self.graph.stateful.push(Arc::new(step));
         Operator::Stateful(self.graph.stateful.len() - 1)
     }

@@ -1,124 +1,29 @@
 //! A pass takes one batch through the steps, and records what becomes of each record.
 
+mod batch;
 mod portion;
+mod reject;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use bincode::{Decode, Encode};
 use millrace_checkpoint::Books;
 use millrace_formats::Malformed;
 use millrace_lookup::Keys;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::expr::RowErrors;
 use crate::stateful::Sender;
 use crate::takers::Spared;
 use crate::{Reading, StreamId, Takers};
+use batch::DIVERTED;
 
+pub use batch::Batch;
 pub(crate) use portion::Picked;
 pub use portion::Portion;
-
-/// The bit in a copy's number that is set if the copy went to a step's `duplicates`.
-const DIVERTED: u64 = 1 << 63;
-
-/// Rows of one stream. Steps drop a row by clearing its bit, so no filter ever copies a column.
-#[derive(Clone, Debug)]
-pub struct Batch {
-    pub columns: Vec<ArrayRef>,
-    pub live: BooleanBuffer,
-    /// For each row, its record: the row of the pass's first batch that it came from. The numbers never decrease.
-    /// `None` means that row n is record n.
-    pub(crate) origins: Option<Arc<[u32]>>,
-    /// For each row, which copy of its record it is. `None` if a record can have only one copy here.
-    pub(crate) copies: Option<Arc<[u64]>>,
-}
-
-impl Batch {
-    pub(crate) fn copy(&self, row: usize) -> u64 {
-        self.copies.as_ref().map_or(0, |copies| copies[row])
-    }
-
-    /// Numbers a new copy of this row. `salt` must be unique to the step. Held rejects store the result, so it must not
-    /// change.
-    pub(crate) fn further_copy(&self, row: usize, salt: u64) -> u64 {
-        let copy = self.copy(row);
-        xxh3_64_with_seed(&copy.to_le_bytes(), salt) & !DIVERTED | copy & DIVERTED
-    }
-
-    pub(crate) fn rows_from(&self, origin: usize) -> Range<usize> {
-        let first = |origin: usize| {
-            self.origins.as_ref().map_or(origin, |origins| origins.partition_point(|known| (*known as usize) < origin))
-        };
-        first(origin)..first(origin + 1)
-    }
-
-    /// The row of the pass's first batch that this row came from.
-    pub fn origin(&self, row: usize) -> usize {
-        self.origins.as_ref().map_or(row, |origins| origins[row] as usize)
-    }
-}
-
-/// A row that a step rejects, and why.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub(crate) row: usize,
-    pub(crate) reason: Reason,
-    pub(crate) detail: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub(crate) enum Reason {
-    Malformed,
-    Expression,
-    Duplicate,
-    TooOld,
-    /// A reason that the app file names.
-    Rule(Arc<str>),
-}
-
-impl Reason {
-    pub(crate) const BUILT_IN: &[Self] = &[Self::Malformed, Self::Expression, Self::Duplicate, Self::TooOld];
-
-    pub(crate) fn name(&self) -> &str {
-        match self {
-            Self::Malformed => "malformed",
-            Self::Expression => "expression",
-            Self::Duplicate => "duplicate",
-            Self::TooOld => "too_old",
-            Self::Rule(name) => name,
-        }
-    }
-}
-
-impl Refusal {
-    pub(crate) fn of_errors(errors: RowErrors) -> Vec<Self> {
-        errors.into_iter().map(|(row, detail)| Self { row, reason: Reason::Expression, detail }).collect()
-    }
-}
-
-/// A refusal, with its row traced back to the pass's first batch.
-#[derive(Clone, Debug, Encode, Decode)]
-pub struct Reject {
-    pub row: usize,
-    pub step: Arc<str>,
-    reason: Reason,
-    pub detail: String,
-}
-
-impl Reject {
-    pub fn reason(&self) -> &str {
-        self.reason.name()
-    }
-
-    pub fn is_duplicate(&self) -> bool {
-        self.reason == Reason::Duplicate
-    }
-}
+pub(crate) use reject::Reason;
+pub use reject::{Refusal, Reject};
 
 /// Rows for a sink, with that sink's columns.
 #[derive(Debug)]

@@ -5,8 +5,8 @@ use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::Plan;
 use super::fold::{VALUES, Values};
-use super::folding::{Shows, declare, framed};
-use super::timing::{Axis, Retention, Timing};
+use super::folding::{OutputRows, declare, framed};
+use super::timing::{Retention, TimeDomain, Timing};
 use super::window::{WINDOW, Window, micros};
 use crate::expr::{Expression, Scope};
 use crate::step_type::{StatefulType, StepType};
@@ -41,7 +41,7 @@ pub(super) fn read_emit(options: Fields) -> Option<bool> {
 }
 
 fn keep_closed_windows(options: Fields, timing: &mut Timing) -> Option<()> {
-    let Timing { axis: Axis::Event(_), retention: Retention::Panes(panes), .. } = timing else {
+    let Timing { domain: TimeDomain::Event(_), retention: Retention::Panes(panes), .. } = timing else {
         let help = "use `tumbling` or `sliding` windows over a record's `time`";
         return options.get(EMIT)?.refuse("`emit: total` does not work with this kind of window", help);
     };
@@ -66,12 +66,12 @@ fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     } else if let Some(keep) = options.get(KEEP) {
         return keep.refuse("`keep` goes with `emit: total`", "");
     }
-    let (fields, extras) =
+    let (fields, meta_columns) =
         framed(&window, scope.stream.schema.project(&by).fields.into_iter().chain(values.fields()).collect());
     declare(fields, node, "a row has window_start, window_end, the fields of `by`, the values and late", output)?;
 
     let key = by.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
     let shape =
         Shape { frame: if is_total { ", emit total" } else { "" }.to_owned(), values: values.signatures.clone() };
-    Some(Plan::of_window((key, arguments), window, (layout, Shows::Totals(values), extras), shape))
+    Some(Plan::of_window(key, arguments, window, layout, OutputRows::Totals(values), meta_columns, shape))
 }

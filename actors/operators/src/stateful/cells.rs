@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Change, StateStore, StoreError, codec};
 
-use super::shelf::{Address, CHUNK_BYTES, Header, Outbox, Shelf, Stored, Summary, deletion};
+use super::storage::{Address, CHUNK_BYTES, CellReader, CellStorage, Header, Summary, WriteBuffer, deletion};
 use super::timeline::Bucket;
 
 /// The memory for a cell's header and its entries in the cache's lists.
@@ -18,18 +18,18 @@ pub(super) trait Cell: Sized {
     type Plan;
     type Summary: Summary;
 
-    fn open(plan: &Self::Plan, shelf: &Shelf<Self::Summary>) -> Result<Self, StoreError>;
+    fn open(plan: &Self::Plan, storage: &CellStorage<Self::Summary>) -> Result<Self, StoreError>;
 
     fn memory(&self) -> usize;
 
     /// How many bytes `save` has to log.
     fn unsaved(&self) -> usize;
 
-    fn save(&mut self, shelf: &mut Shelf<Self::Summary>) -> Result<(), StoreError>;
+    fn save(&mut self, storage: &mut CellStorage<Self::Summary>) -> Result<(), StoreError>;
 
     /// Saves the cell for the last time before it is evicted.
-    fn retire(mut self, shelf: &mut Shelf<Self::Summary>) -> Result<(), StoreError> {
-        if self.unsaved() > 0 { self.save(shelf) } else { Ok(()) }
+    fn retire(mut self, storage: &mut CellStorage<Self::Summary>) -> Result<(), StoreError> {
+        if self.unsaved() > 0 { self.save(storage) } else { Ok(()) }
     }
 }
 
@@ -55,7 +55,7 @@ pub(super) struct Cells<C: Cell> {
     plan: C::Plan,
     slots: BTreeMap<Address, Slot<C, C::Summary>>,
     touched: Vec<Address>,
-    outbox: Outbox,
+    buffer: WriteBuffer,
     budget: usize,
     /// The part of the budget that something else uses.
     left_free: usize,
@@ -67,8 +67,19 @@ pub(super) struct Cells<C: Cell> {
 
 impl<C: Cell> Cells<C> {
     pub(super) fn new(step: Arc<str>, store: Arc<dyn StateStore>, plan: C::Plan, budget: usize) -> Self {
-        let (slots, touched, victims, outbox) = Default::default();
-        Self { step, store, plan, slots, touched, outbox, budget, left_free: 0, memory: 0, clock: 0, victims }
+        Self {
+            step,
+            store,
+            plan,
+            slots: BTreeMap::new(),
+            touched: Vec::new(),
+            buffer: WriteBuffer::default(),
+            budget,
+            left_free: 0,
+            memory: 0,
+            clock: 0,
+            victims: Vec::new(),
+        }
     }
 
     pub(super) fn memory(&self) -> usize {
@@ -84,18 +95,18 @@ impl<C: Cell> Cells<C> {
         self.left_free = bytes;
     }
 
-    fn stored(&self) -> Stored<'_> {
-        Stored { reader: &*self.store, step: &self.step }
+    fn stored(&self) -> CellReader<'_> {
+        CellReader { reader: &*self.store, step: &self.step }
     }
 
     fn send(&mut self) -> Result<(), StoreError> {
-        self.outbox.send(&*self.store, &self.step)
+        self.buffer.send(&*self.store, &self.step)
     }
 
     /// Creates the cell's slot, if it has none.
     fn ensure(&mut self, bucket: &Bucket, shard: u8) -> Result<Address, StoreError> {
         let address = bucket.address(shard);
-        let stored = Stored { reader: &*self.store, step: &self.step };
+        let stored = CellReader { reader: &*self.store, step: &self.step };
         if let Entry::Vacant(absent) = self.slots.entry(address) {
             let header = if bucket.is_logged { stored.header(address)? } else { Header::default() };
             self.memory += BOOKKEEPING_BYTES;
@@ -108,7 +119,7 @@ impl<C: Cell> Cells<C> {
     fn in_slot<T>(
         &mut self,
         address: Address,
-        work: impl FnOnce(&mut Option<C>, &mut Shelf<C::Summary>, &C::Plan) -> Result<T, StoreError>,
+        work: impl FnOnce(&mut Option<C>, &mut CellStorage<C::Summary>, &C::Plan) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let store = &*self.store;
         let step = &*self.step;
@@ -116,8 +127,9 @@ impl<C: Cell> Cells<C> {
         self.memory -= slot.memory();
         let header = &mut slot.header;
         let is_changed = &mut slot.is_changed;
-        let outbox = &mut self.outbox;
-        let result = work(&mut slot.cell, &mut Shelf { store, step, address, header, is_changed, outbox }, &self.plan);
+        let buffer = &mut self.buffer;
+        let result =
+            work(&mut slot.cell, &mut CellStorage { store, step, address, header, is_changed, buffer }, &self.plan);
         self.memory += slot.memory();
         self.clock += 1;
         slot.used_at = self.clock;
@@ -131,17 +143,18 @@ impl<C: Cell> Cells<C> {
     /// Runs `work` on a cell, and then evicts cells if the budget is exceeded.
     pub(super) fn with(
         &mut self,
-        (bucket, shard): (&Bucket, u8),
-        work: impl FnOnce(&mut C, &mut Shelf<C::Summary>) -> Result<(), StoreError>,
+        bucket: &Bucket,
+        shard: u8,
+        work: impl FnOnce(&mut C, &mut CellStorage<C::Summary>) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let address = self.ensure(bucket, shard)?;
-        self.in_slot(address, |cell, shelf, plan| {
+        self.in_slot(address, |cell, storage, plan| {
             let cell = match cell {
                 Some(cell) => cell,
-                None => cell.insert(C::open(plan, shelf)?),
+                None => cell.insert(C::open(plan, storage)?),
             };
-            work(cell, shelf)?;
-            if cell.unsaved() < CHUNK_BYTES { Ok(()) } else { cell.save(shelf) }
+            work(cell, storage)?;
+            if cell.unsaved() < CHUNK_BYTES { Ok(()) } else { cell.save(storage) }
         })?;
         self.send()?;
         self.make_room()
@@ -169,7 +182,7 @@ impl<C: Cell> Cells<C> {
     }
 
     fn evict(&mut self, address: Address) -> Result<(), StoreError> {
-        self.in_slot(address, |cell, shelf, _| cell.take().map_or(Ok(()), |cell| cell.retire(shelf)))?;
+        self.in_slot(address, |cell, storage, _| cell.take().map_or(Ok(()), |cell| cell.retire(storage)))?;
         let slot = &self.slots[&address];
         if !slot.is_changed && self.stored().header(address)? == slot.header {
             self.remove(address);
@@ -184,7 +197,8 @@ impl<C: Cell> Cells<C> {
     /// Reads a cell's header without loading the cell. `None` if the cell has never had data.
     pub(super) fn peek<T>(
         &self,
-        (bucket, shard): (&Bucket, u8),
+        bucket: &Bucket,
+        shard: u8,
         look: impl FnOnce(&C::Summary) -> T,
     ) -> Result<Option<T>, StoreError> {
         Ok(match self.slots.get(&bucket.address(shard)) {
@@ -200,11 +214,13 @@ impl<C: Cell> Cells<C> {
     /// Drops a bucket from memory. If an earlier unit committed the bucket, the router deletes it from the store.
     fn forget(&mut self, bucket: &Bucket) {
         let cells = self.slots.extract_if(bucket.address(0)..=bucket.address(u8::MAX), |_, _| true);
-        let (freed, has_written) =
-            cells.fold((0, false), |(freed, any), (_, slot)| (freed + slot.memory(), any || slot.is_changed));
-        self.memory -= freed;
+        let mut has_written = false;
+        for (_, slot) in cells {
+            self.memory -= slot.memory();
+            has_written |= slot.is_changed;
+        }
         if has_written && !bucket.is_logged {
-            self.outbox.for_commit.extend(deletion(bucket.number..bucket.number + 1));
+            self.buffer.for_commit.extend(deletion(bucket.number..bucket.number + 1));
         }
     }
 
@@ -216,14 +232,17 @@ impl<C: Cell> Cells<C> {
         dropped.for_each(|bucket| self.forget(bucket));
         for address in std::mem::take(&mut self.touched) {
             let Some(used_at) = self.slots.get(&address).map(|slot| slot.used_at) else { continue };
-            let header = self.in_slot(address, |cell, shelf, _| {
-                cell.iter_mut().filter(|cell| cell.unsaved() > 0).try_for_each(|cell| cell.save(shelf))?;
-                Ok(std::mem::take(shelf.is_changed).then(|| codec::encode(shelf.header)))
+            let header = self.in_slot(address, |cell, storage, _| {
+                cell.iter_mut().filter(|cell| cell.unsaved() > 0).try_for_each(|cell| cell.save(storage))?;
+                Ok(std::mem::take(storage.is_changed).then(|| codec::encode(storage.header)))
             })?;
-            self.outbox.for_commit.extend(header.map(|value| Change::Put { key: address.header_key(), value }));
-            self.slots.entry(address).and_modify(|slot| (slot.is_touched, slot.used_at) = (false, used_at));
+            self.buffer.for_commit.extend(header.map(|value| Change::Put { key: address.header_key(), value }));
+            self.slots.entry(address).and_modify(|slot| {
+                slot.is_touched = false;
+                slot.used_at = used_at;
+            });
         }
         self.send()?;
-        Ok(std::mem::take(&mut self.outbox.for_commit))
+        Ok(std::mem::take(&mut self.buffer.for_commit))
     }
 }

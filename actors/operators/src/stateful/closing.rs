@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::released::Bounds;
-use super::stretches::Stretches;
+use super::emit::Bounds;
+use super::range_set::RangeSet;
 use super::timeline::{Bucket, BucketId};
 use super::timing::Panes;
 
 /// What the groups must do at the end of a unit.
 #[derive(Default)]
 pub struct Closing {
-    pub(super) windows: Vec<Due>,
+    pub(super) windows: Vec<DueWindow>,
     /// Whether more windows follow. The groups then do not end the unit yet.
     pub(super) is_partial: bool,
     /// Buckets whose keys may have fallen due by `until`.
@@ -23,34 +23,34 @@ pub struct Closing {
 }
 
 /// A window whose rows are to be emitted.
-pub(super) struct Due {
-    pub(super) scope: Arc<str>,
+pub(super) struct DueWindow {
+    pub(super) namespace: Arc<str>,
     pub(super) bounds: Bounds,
     /// The window's panes, in the order of time.
-    pub(super) parts: Parts,
+    pub(super) panes: PaneSlice,
     /// If this is not empty, only the keys that occur in these panes are emitted.
-    pub(super) keys_of: Parts,
+    pub(super) keys_of: PaneSlice,
     /// A bit for each shard that has had a record in any of the window's panes.
     pub(super) shards: u64,
 }
 
 /// A range of one namespace's panes. The list is shared, because sliding windows have most panes in common.
 #[derive(Default)]
-pub(super) struct Parts(Arc<[Bucket]>, Range<usize>);
+pub(super) struct PaneSlice(Arc<[Bucket]>, Range<usize>);
 
-impl Parts {
+impl PaneSlice {
     fn is_same(&self, other: &Self) -> bool {
         self.1 == other.1 && (self.is_empty() || Arc::ptr_eq(&self.0, &other.0))
     }
 }
 
-impl Due {
+impl DueWindow {
     pub(super) fn has_rows_of(&self, other: &Self) -> bool {
-        self.scope == other.scope && self.parts.is_same(&other.parts) && self.keys_of.is_same(&other.keys_of)
+        self.namespace == other.namespace && self.panes.is_same(&other.panes) && self.keys_of.is_same(&other.keys_of)
     }
 }
 
-impl Deref for Parts {
+impl Deref for PaneSlice {
     type Target = [Bucket];
 
     fn deref(&self) -> &[Bucket] {
@@ -59,29 +59,29 @@ impl Deref for Parts {
 }
 
 /// The numbers of some panes, sorted, and their buckets.
-type Run = (Vec<i64>, Arc<[Bucket]>);
+type PaneList = (Vec<i64>, Arc<[Bucket]>);
 
-pub(super) struct ByScope(BTreeMap<Arc<str>, Run>);
+pub(super) struct PanesByNamespace(BTreeMap<Arc<str>, PaneList>);
 
-impl ByScope {
+impl PanesByNamespace {
     pub(super) fn of<'a>(buckets: impl Iterator<Item = (&'a BucketId, &'a Bucket)>) -> Self {
-        let mut scopes = BTreeMap::<Arc<str>, (Vec<i64>, Vec<Bucket>)>::new();
-        buckets.for_each(|((pane, scope), bucket)| {
-            scopes.entry(scope.clone()).or_default().extend([(*pane, bucket.clone())])
+        let mut namespaces = BTreeMap::<Arc<str>, (Vec<i64>, Vec<Bucket>)>::new();
+        buckets.for_each(|((pane, namespace), bucket)| {
+            namespaces.entry(namespace.clone()).or_default().extend([(*pane, bucket.clone())])
         });
-        Self(scopes.into_iter().map(|(scope, (panes, buckets))| (scope, (panes, buckets.into()))).collect())
+        Self(namespaces.into_iter().map(|(namespace, (panes, buckets))| (namespace, (panes, buckets.into()))).collect())
     }
 
-    fn parts(&self, scope: &str, wanted: Range<i64>) -> Parts {
-        let Some((panes, buckets)) = self.0.get(scope) else { return Parts::default() };
+    fn slice(&self, namespace: &str, wanted: Range<i64>) -> PaneSlice {
+        let Some((panes, buckets)) = self.0.get(namespace) else { return PaneSlice::default() };
         let place = |pane: i64| panes.partition_point(|known| *known < pane);
-        Parts(buckets.clone(), place(wanted.start)..place(wanted.end))
+        PaneSlice(buckets.clone(), place(wanted.start)..place(wanted.end))
     }
 }
 
 /// Consecutive windows of one namespace.
 pub(super) struct Series {
-    pub(super) scope: Arc<str>,
+    pub(super) namespace: Arc<str>,
     pub(super) first: i64,
     pub(super) last: i64,
 }
@@ -94,11 +94,11 @@ impl Series {
         wanted: RangeInclusive<i64>,
     ) -> impl Iterator<Item = Self> {
         let mut next = BTreeMap::<&str, i64>::new();
-        ids.filter_map(move |(pane, scope)| {
-            let uncovered = next.insert(scope, pane + 1).unwrap_or(i64::MIN);
+        ids.filter_map(move |(pane, namespace)| {
+            let uncovered = next.insert(namespace, pane + 1).unwrap_or(i64::MIN);
             let first = uncovered.max(*wanted.start()).max(*panes.windows_of(*pane).start());
             let last = *wanted.end().min(pane);
-            (first <= last).then(|| Self { scope: scope.clone(), first, last })
+            (first <= last).then(|| Self { namespace: namespace.clone(), first, last })
         })
     }
 }
@@ -111,38 +111,38 @@ pub(super) struct Windows {
     /// The last window that had closed before this unit. A late series gives only windows that had closed or been
     /// flushed, and any other series only the rest.
     pub(super) last_closed: i64,
-    pub(super) flushed: Stretches,
-    pub(super) kept: ByScope,
-    pub(super) late: ByScope,
+    pub(super) flushed: RangeSet,
+    pub(super) kept: PanesByNamespace,
+    pub(super) late: PanesByNamespace,
 }
 
 impl Windows {
-    fn due(&self, window: i64, scope: Arc<str>, is_late: bool) -> Due {
+    fn due(&self, window: i64, namespace: Arc<str>, is_late: bool) -> DueWindow {
         let its_panes = window..window + self.panes.panes;
-        let of = |buckets: &ByScope| buckets.parts(&scope, its_panes.clone());
-        let (parts, keys_of) = match (is_late, self.panes.keep) {
-            (false, _) => (of(&self.kept), Parts::default()),
-            (true, None) => (of(&self.late), Parts::default()),
+        let of = |buckets: &PanesByNamespace| buckets.slice(&namespace, its_panes.clone());
+        let (panes, keys_of) = match (is_late, self.panes.keep) {
+            (false, _) => (of(&self.kept), PaneSlice::default()),
+            (true, None) => (of(&self.late), PaneSlice::default()),
             (true, Some(_)) => (of(&self.kept), of(&self.late)),
         };
         let span = self.panes.grid.span(its_panes);
-        let bounds = Bounds { start: span.start, end: span.end, mark: is_late.into() };
-        let shards = parts.iter().fold(0, |all, pane| all | pane.shards);
-        Due { scope, bounds, parts, keys_of, shards }
+        let bounds = Bounds { start: span.start, end: span.end, flag: is_late.into() };
+        let shards = panes.iter().fold(0, |all, pane| all | pane.shards);
+        DueWindow { namespace, bounds, panes, keys_of, shards }
     }
 }
 
 impl Iterator for Windows {
-    type Item = Due;
+    type Item = DueWindow;
 
-    fn next(&mut self) -> Option<Due> {
+    fn next(&mut self) -> Option<DueWindow> {
         loop {
-            let ((window, scope, is_late), last) = self.series.pop_first()?;
+            let ((window, namespace, is_late), last) = self.series.pop_first()?;
             if window < last {
-                self.series.insert((window + 1, scope.clone(), is_late), last);
+                self.series.insert((window + 1, namespace.clone(), is_late), last);
             }
-            if is_late == (window <= self.last_closed || self.flushed.has(&scope, window)) {
-                return Some(self.due(window, scope, is_late));
+            if is_late == (window <= self.last_closed || self.flushed.has(&namespace, window)) {
+                return Some(self.due(window, namespace, is_late));
             }
         }
     }

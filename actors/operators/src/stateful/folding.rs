@@ -7,32 +7,33 @@ use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::Node;
 use millrace_formats::{Field, Schema, Type};
 
-use super::fold::{Folded, Held, Kept, Layout, Values, records};
+use super::emit::{Bounds, EmitBuffer};
+use super::fold::{Folded, Layout, Number, RecordList, Values, records};
 use super::join::Join;
-use super::released::{Bounds, Releases};
+use super::keyed::StateKey;
 use super::stitch::Stitch;
-use super::window::{Own, Window};
+use super::window::{PerKeyWindow, Window};
 use super::{Logic, Plan};
 use crate::expr::Expression;
 use crate::stream::Stream;
 
 pub(super) struct Folding {
     pub(super) layout: Arc<Layout>,
-    pub(super) keeping: Keeping,
-    pub(super) shows: Shows,
+    pub(super) windowing: Windowing,
+    pub(super) output_rows: OutputRows,
     /// The output columns that do not come from a fold, with their positions, in ascending order.
-    pub(super) extras: Vec<(usize, Extra)>,
+    pub(super) meta_columns: Vec<(usize, MetaColumn)>,
 }
 
-pub(super) enum Keeping {
+pub(super) enum Windowing {
     /// Windows that all keys share.
     Panes,
-    Own(Own),
+    PerKeyWindow(PerKeyWindow),
     Stitch(Stitch),
 }
 
 /// The rows that one key's fold gives.
-pub(super) enum Shows {
+pub(super) enum OutputRows {
     /// One row, with the key and the values.
     Totals(Values),
     /// The key's records, whose fields have these types.
@@ -42,7 +43,7 @@ pub(super) enum Shows {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Extra {
+pub(super) enum MetaColumn {
     Start,
     End,
     Late,
@@ -60,27 +61,30 @@ pub(super) fn declare(fields: Vec<Field>, node: &Node, help: &str, output: &mut 
 }
 
 /// Puts `window_start` and `window_end` before these fields, and `late` after them.
-pub(super) fn framed(window: &Window, fields: Vec<Field>) -> (Vec<Field>, Vec<(usize, Extra)>) {
-    let extras = vec![(0, Extra::Start), (1, Extra::End), (2 + fields.len(), Extra::Late)];
+pub(super) fn framed(window: &Window, fields: Vec<Field>) -> (Vec<Field>, Vec<(usize, MetaColumn)>) {
+    let meta_columns = vec![(0, MetaColumn::Start), (1, MetaColumn::End), (2 + fields.len(), MetaColumn::Late)];
     let [start, end, late] = window.fields();
-    ([vec![start, end], fields, vec![late]].concat(), extras)
+    ([vec![start, end], fields, vec![late]].concat(), meta_columns)
 }
 
 impl Plan {
     pub(super) fn of_window(
-        (key, arguments): (Vec<Expression>, Vec<Expression>),
+        key: Vec<Expression>,
+        arguments: Vec<Expression>,
         window: Window,
-        (mut layout, shows, extras): (Layout, Shows, Vec<(usize, Extra)>),
+        mut layout: Layout,
+        output_rows: OutputRows,
+        meta_columns: Vec<(usize, MetaColumn)>,
         Shape { frame, values }: Shape,
     ) -> Self {
         layout.headroom = window.headroom();
         let mut shape = Shape { frame: window.shape + &frame, values };
         // Only panes store the ids of their values, so only they can gain values in an edit.
-        if window.own.is_some() {
+        if window.per_key.is_some() {
             shape = Shape { frame: shape.to_string(), values: Vec::new() };
         }
-        let keeping = window.own.map_or(Keeping::Panes, Keeping::Own);
-        let logic = Logic::Folding(Folding { layout: Arc::new(layout), keeping, shows, extras });
+        let windowing = window.per_key.map_or(Windowing::Panes, Windowing::PerKeyWindow);
+        let logic = Logic::Folding(Folding { layout: Arc::new(layout), windowing, output_rows, meta_columns });
         Self { key, arguments, timing: window.timing, logic, shape }
     }
 }
@@ -92,19 +96,19 @@ pub(super) fn sortable(number: i64) -> [u8; 8] {
 
 impl Folding {
     pub(super) fn has_panes(&self) -> bool {
-        matches!(self.keeping, Keeping::Panes)
+        matches!(self.windowing, Windowing::Panes)
     }
 
     /// Whether the step emits its records in sorted order. The last sort key is then the number of arrival.
     pub(super) fn is_sorted(&self) -> bool {
-        matches!(self.shows, Shows::Records(_))
+        matches!(self.output_rows, OutputRows::Records(_))
     }
 
     /// Passes the items of one key's fold to `emit`, in order: each item's rank, and its content.
     #[inline]
-    pub(super) fn parts<'s>(
+    pub(super) fn items<'s>(
         &self,
-        numbers: impl Iterator<Item = Held>,
+        numbers: impl Iterator<Item = Number>,
         mut strings: impl Iterator<Item = &'s [u8]>,
         scratch: &mut Vec<u8>,
         mut emit: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
@@ -112,7 +116,7 @@ impl Folding {
         if self.is_sorted() {
             let bytes = strings.next().unwrap_or_default();
             let mut kept = Vec::new();
-            Kept::split(bytes, &mut kept)?;
+            RecordList::split(bytes, &mut kept)?;
             kept.sort_unstable_by_key(|[rank, _]| &bytes[rank.clone()]);
             return kept.into_iter().try_for_each(|[rank, fields]| emit(&bytes[rank], &bytes[fields]));
         }
@@ -124,17 +128,18 @@ impl Folding {
 
     /// Emits a fold that has bounds of its own, such as a session. Its rows sort by `rank[0]`, then by key, then by
     /// `rank[1]`.
-    pub(super) fn release(
+    pub(super) fn emit(
         &self,
-        (scope, key): (&str, &[u8]),
-        (bounds, rank): (Bounds, [&[u8]; 2]),
+        StateKey { namespace, key }: StateKey,
+        bounds: Bounds,
+        rank: [&[u8]; 2],
         folded: &Folded,
-        releases: &mut Releases,
+        emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
         let mut head = Vec::with_capacity(64 + key.len());
-        bounds.write(&mut head, scope, key);
-        self.parts(folded.numbers.iter().copied(), folded.strings(), &mut Vec::with_capacity(128), |order, part| {
-            releases.add(&[rank[0], key, scope.as_bytes(), &[0], rank[1], order], &[&head, part])
+        bounds.write(&mut head, namespace, key);
+        self.items(folded.numbers.iter().copied(), folded.strings(), &mut Vec::with_capacity(128), |order, item| {
+            emitted.add(&[rank[0], key, namespace.as_bytes(), &[0], rank[1], order], &[&head, item])
         })
     }
 }

@@ -6,12 +6,12 @@ use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::Keys;
 
 use super::cells::Cells;
-use super::closing::Due;
+use super::closing::DueWindow;
 use super::dedup::{Filters, SeenKeys};
-use super::folding::Keeping;
-use super::keyed::{self, Entries, Entry, LargeKeys, Visit};
-use super::panes::{self, Journal};
-use super::released::{Releases, Sorted};
+use super::emit::{EmitBuffer, SortedRun};
+use super::folding::Windowing;
+use super::keyed::{self, Entries, Entry, LargeKeys, LoadedEntries, StateKey};
+use super::panes::{self, PaneLog};
 use super::timeline::Bucket;
 use super::{Closing, Logic, Share, StatefulStep};
 use crate::grouping::SHARDS;
@@ -24,27 +24,27 @@ const LEAST_ALLOWANCE_BYTES: usize = if cfg!(test) { 1 } else { 256 << 10 };
 pub struct GroupState {
     step: Arc<StatefulStep>,
     group: usize,
-    held: Held,
+    cache: CellCache,
     /// Set for a step that folds each key's records into the key's entry.
     large: Option<LargeKeys>,
-    releases: Releases,
+    emitted: EmitBuffer,
 }
 
-enum Held {
+enum CellCache {
     Keys(Cells<SeenKeys>),
     Filters(Cells<Filters>),
-    Journals(Cells<Journal>),
+    Panes(Cells<PaneLog>),
     Entries(Cells<Entries>),
 }
 
 /// Runs the same code on the cells, whatever their kind.
 macro_rules! on_cells {
-    ($held:expr, $cells:ident => $work:expr) => {
-        match $held {
-            Held::Keys($cells) => $work,
-            Held::Filters($cells) => $work,
-            Held::Journals($cells) => $work,
-            Held::Entries($cells) => $work,
+    ($cache:expr, $cells:ident => $work:expr) => {
+        match $cache {
+            CellCache::Keys($cells) => $work,
+            CellCache::Filters($cells) => $work,
+            CellCache::Panes($cells) => $work,
+            CellCache::Entries($cells) => $work,
         }
     };
 }
@@ -61,7 +61,7 @@ pub struct Reply {
 /// What a group returns for one step when a unit ends.
 pub struct Ended {
     pub(super) changes: Vec<Change>,
-    pub(crate) released: Vec<Sorted>,
+    pub(crate) runs: Vec<SortedRun>,
     /// For each bucket that was swept, when its next key falls due.
     pub(super) dues: Vec<(u64, i64)>,
     /// The change in the number of records that wait in stitches.
@@ -74,7 +74,7 @@ fn weight(step: &StatefulStep) -> usize {
     match &step.plan.logic {
         Logic::Dedup(dedup) if dedup.bloom.is_some() => 0,
         Logic::Folding(folding) if folding.has_panes() => 1,
-        _ => 7,
+        Logic::Dedup(_) | Logic::Folding(_) | Logic::Running(_) => 7,
     }
 }
 
@@ -83,45 +83,47 @@ impl GroupState {
     /// Nothing is read yet: a cell is loaded when a record first needs it.
     pub fn new(graph: &Graph, position: usize, group: usize, store: Arc<dyn StateStore>, memory: usize) -> Self {
         let steps = graph.stateful_steps();
-        let step = graph.stateful_steps()[position].clone();
+        let step = steps[position].clone();
         let name = step.name.clone();
         let all = steps.iter().map(|step| weight(step)).sum::<usize>();
         let budget = memory / all.max(1) * weight(&step) / step.grouping.group_names().len();
-        let releases = Releases::new(name.clone(), store.clone(), group, budget);
-        let held = match &step.plan.logic {
+        let emitted = EmitBuffer::new(name.clone(), store.clone(), group, budget);
+        let cache = match &step.plan.logic {
             Logic::Dedup(dedup) => match dedup.bloom {
-                None => Held::Keys(Cells::new(name, store, (), budget)),
+                None => CellCache::Keys(Cells::new(name, store, (), budget)),
                 // Every record needs its whole filter, and the user has chosen their size.
-                Some(sizing) => Held::Filters(Cells::new(name, store, sizing, usize::MAX)),
+                Some(sizing) => CellCache::Filters(Cells::new(name, store, sizing, usize::MAX)),
             },
             Logic::Folding(folding) if folding.has_panes() => {
-                Held::Journals(Cells::new(name, store, folding.layout.clone(), budget))
+                CellCache::Panes(Cells::new(name, store, folding.layout.clone(), budget))
             }
-            _ => Held::Entries(Cells::new(name, store, (), budget)),
+            Logic::Folding(_) | Logic::Running(_) => CellCache::Entries(Cells::new(name, store, (), budget)),
         };
         let has_folds = matches!(&step.plan.logic, Logic::Folding(folding) if !folding.has_panes());
-        Self { step, group, held, large: has_folds.then(|| LargeKeys::new(budget / 2)), releases }
+        Self { step, group, cache, large: has_folds.then(|| LargeKeys::new(budget / 2)), emitted }
     }
 
     /// Adds the rows to the state.
-    pub fn push(&mut self, share: &Share) -> Result<Reply, StoreError> {
+    pub fn push(&mut self, input: &Share) -> Result<Reply, StoreError> {
         let plan = &self.step.plan;
-        let releases = &mut self.releases;
-        let refusals = match (&plan.logic, &mut self.held) {
-            (Logic::Dedup(dedup), Held::Keys(cells)) => dedup.push(cells, share)?,
-            (Logic::Dedup(dedup), Held::Filters(cells)) => dedup.push(cells, share)?,
-            (Logic::Folding(folding), Held::Journals(cells)) => panes::push(&folding.layout, cells, share)?,
-            (Logic::Running(running), Held::Entries(cells)) => {
-                return Visit::with(cells, None, share, |visit| running.push(visit, plan.timing.lateness));
+        let emitted = &mut self.emitted;
+        let refusals = match (&plan.logic, &mut self.cache) {
+            (Logic::Dedup(dedup), CellCache::Keys(cells)) => dedup.push(cells, input)?,
+            (Logic::Dedup(dedup), CellCache::Filters(cells)) => dedup.push(cells, input)?,
+            (Logic::Folding(folding), CellCache::Panes(cells)) => panes::push(&folding.layout, cells, input)?,
+            (Logic::Running(running), CellCache::Entries(cells)) => {
+                return LoadedEntries::with(cells, None, input, |loaded| running.push(loaded, plan.timing.lateness));
             }
-            (Logic::Folding(folding), Held::Entries(cells)) => {
-                Visit::with(cells, self.large.as_mut(), share, |visit| match &folding.keeping {
-                    Keeping::Own(own) => own.push(folding, visit, releases),
-                    Keeping::Stitch(stitch) => stitch.push(folding, visit, releases),
-                    Keeping::Panes => unreachable!("panes have journals"),
+            (Logic::Folding(folding), CellCache::Entries(cells)) => {
+                LoadedEntries::with(cells, self.large.as_mut(), input, |loaded| match &folding.windowing {
+                    Windowing::PerKeyWindow(own) => own.push(folding, loaded, emitted),
+                    Windowing::Stitch(stitch) => stitch.push(folding, loaded, emitted),
+                    Windowing::Panes => unreachable!("panes have logs"),
                 })?
             }
-            _ => unreachable!("the cells were made for this step"),
+            (Logic::Dedup(_) | Logic::Folding(_) | Logic::Running(_), _) => {
+                unreachable!("the cells were made for this step")
+            }
         };
         Ok(Reply { refusals, ..Reply::default() })
     }
@@ -129,50 +131,59 @@ impl GroupState {
     /// Emits what the router has found due, and logs what the unit has changed.
     pub fn end_unit(&mut self, closing: &Closing) -> Result<Ended, StoreError> {
         let step = &*self.step;
-        let releases = &mut self.releases;
+        let emitted = &mut self.emitted;
         let mut dues = Vec::new();
-        let is_mine = |scope: &str, shard: u8| step.grouping.group_of(scope, shard) == self.group;
-        match (&step.plan.logic, &mut self.held) {
-            (Logic::Folding(folding), Held::Journals(cells)) => {
-                releases.allow(cells.room().max(LEAST_ALLOWANCE_BYTES));
-                for windows in closing.windows.chunk_by(Due::has_rows_of) {
-                    let Due { scope, shards, .. } = &windows[0];
-                    for shard in (0..SHARDS as u8).filter(|shard| shards >> shard & 1 == 1 && is_mine(scope, *shard)) {
-                        panes::release(step, folding, cells, (windows, shard), releases)?;
+        let is_mine = |namespace: &str, shard: u8| step.grouping.group_of(namespace, shard) == self.group;
+        match (&step.plan.logic, &mut self.cache) {
+            (Logic::Folding(folding), CellCache::Panes(cells)) => {
+                emitted.allow(cells.room().max(LEAST_ALLOWANCE_BYTES));
+                for windows in closing.windows.chunk_by(DueWindow::has_rows_of) {
+                    let DueWindow { namespace, shards, .. } = &windows[0];
+                    for shard in
+                        (0..SHARDS as u8).filter(|shard| shards >> shard & 1 == 1 && is_mine(namespace, *shard))
+                    {
+                        panes::emit(step, folding, cells, windows, shard, emitted)?;
                     }
                 }
             }
-            (logic, Held::Entries(cells)) => {
-                let mut expire = |Bucket { scope, .. }: &Bucket, key: &[u8], entry: &mut Entry| {
-                    let Logic::Folding(folding) = logic else {
+            (logic, CellCache::Entries(cells)) => {
+                let mut expire = |Bucket { namespace, .. }: &Bucket, key: &[u8], entry: &mut Entry| match logic {
+                    Logic::Folding(folding) => match &folding.windowing {
+                        Windowing::PerKeyWindow(own) => {
+                            own.expire(folding, StateKey { namespace, key }, entry, closing.until, emitted)
+                        }
+                        Windowing::Stitch(stitch) => {
+                            stitch.expire(folding, StateKey { namespace, key }, entry, emitted)
+                        }
+                        Windowing::Panes => unreachable!("panes have logs"),
+                    },
+                    Logic::Running(_) => {
                         entry.value.clear();
-                        return Ok(());
-                    };
-                    match &folding.keeping {
-                        Keeping::Own(own) => own.expire(folding, (scope, key), entry, closing.until, releases),
-                        Keeping::Stitch(stitch) => stitch.expire(folding, (scope, key), entry, releases),
-                        Keeping::Panes => unreachable!("panes have journals"),
+                        Ok(())
                     }
+                    Logic::Dedup(_) => unreachable!("`dedup` has sets of keys"),
                 };
                 for bucket in &closing.sweeps {
-                    for shard in (0..SHARDS as u8).filter(|shard| is_mine(&bucket.scope, *shard)) {
+                    for shard in (0..SHARDS as u8).filter(|shard| is_mine(&bucket.namespace, *shard)) {
                         let expire = |key: &[u8], entry: &mut Entry| expire(bucket, key, entry);
-                        let next = keyed::sweep(cells, self.large.as_mut(), (bucket, shard), closing.until, expire)?;
+                        let next = keyed::sweep(cells, self.large.as_mut(), bucket, shard, closing.until, expire)?;
                         dues.push((bucket.number, next));
                     }
                 }
             }
-            _ => {}
+            // `dedup` emits nothing. Its keys expire when the router drops their bucket.
+            (_, CellCache::Keys(_) | CellCache::Filters(_)) => {}
+            (Logic::Dedup(_) | Logic::Running(_), CellCache::Panes(_)) => unreachable!("only windows have panes"),
         }
         let changes = match closing.is_partial {
             true => Vec::new(),
-            false => on_cells!(&mut self.held, cells => cells.end_unit(closing.dropped.values())?),
+            false => on_cells!(&mut self.cache, cells => cells.end_unit(closing.dropped.values())?),
         };
-        Ok(Ended { changes, released: releases.take()?, dues, held: std::mem::take(&mut releases.held) })
+        Ok(Ended { changes, runs: emitted.take()?, dues, held: std::mem::take(&mut emitted.held) })
     }
 
     /// How many bytes of its budget it uses.
     pub fn memory(&self) -> usize {
-        on_cells!(&self.held, cells => cells.memory()) + self.large.as_ref().map_or(0, LargeKeys::memory)
+        on_cells!(&self.cache, cells => cells.memory()) + self.large.as_ref().map_or(0, LargeKeys::memory)
     }
 }

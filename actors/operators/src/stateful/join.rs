@@ -7,9 +7,9 @@ use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::{Field, Type};
 
-use super::fold::{Kept, Layout, MATCHES_NOTHING, records};
-use super::folding::{Shows, declare, framed};
-use super::timing::Axis;
+use super::fold::{Layout, MATCHES_NOTHING, RecordList, records};
+use super::folding::{OutputRows, declare, framed};
+use super::timing::TimeDomain;
 use super::window::{WINDOW, Window};
 use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
@@ -63,8 +63,9 @@ fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) ->
     let sides = sides?;
     let key = scope.stream.read_fields(on)?;
     let mut fields = scope.stream.schema.project(&key).fields;
-    let time =
-        window.as_ref().and_then(|window| if let Axis::Event(time) = &window.timing.axis { Some(time) } else { None });
+    let time = window
+        .as_ref()
+        .and_then(|window| if let TimeDomain::Event(time) = &window.timing.domain { Some(time) } else { None });
     let of_window = Vec::from_iter(arguments.iter().chain(time).flat_map(Expression::fields));
     for (place, needed) in [(on, &key), (options.get(WINDOW)?, &of_window)] {
         let needed = scope.stream.schema.project(needed);
@@ -100,18 +101,19 @@ fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) ->
             arguments.push(Expression::field(*position, scope.stream));
         }
         frame += &format!(", {word} [{}]", signatures(&arguments[start..]));
-        kept.push(Kept { fields: start..arguments.len(), order: Vec::new(), side: Some((flag, side == 1)) });
+        kept.push(RecordList { fields: start..arguments.len(), order: Vec::new(), side: Some((flag, side == 1)) });
     }
     let window = window?;
     let is_outer = is_outer?;
-    let (fields, extras) = framed(&window, fields);
+    let (fields, meta_columns) = framed(&window, fields);
     declare(fields, node, "a field that both streams have gets its stream's name in front", output)?;
     output.inherit_doubts(scope.stream);
 
     let types = positions.map(|side| side.iter().map(|position| scope.stream.schema.fields[*position].ty).collect());
     let key = key.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
-    let folding = (Layout::of_records(kept), Shows::Pairs(Join { types, is_outer }), extras);
-    Some(Plan::of_window((key, arguments), window, folding, Shape { frame, values: Vec::new() }))
+    let output_rows = OutputRows::Pairs(Join { types, is_outer });
+    let shape = Shape { frame, values: Vec::new() };
+    Some(Plan::of_window(key, arguments, window, Layout::of_records(kept), output_rows, meta_columns, shape))
 }
 
 /// Iterates over the rows of one key. They are made one at a time, because there may be very many.
@@ -120,7 +122,7 @@ pub(super) struct Pairs {
     bytes: [Vec<u8>; 2],
     records: [Vec<[Range<usize>; 2]>; 2],
     is_matched: bool,
-    left: Range<usize>,
+    remaining: Range<usize>,
 }
 
 impl Pairs {
@@ -129,7 +131,7 @@ impl Pairs {
         for (bytes, records) in self.bytes.iter_mut().zip(&mut self.records) {
             records::read_bytes(&mut fold)?.clone_into(bytes);
             records.clear();
-            Kept::split(bytes, records)?;
+            RecordList::split(bytes, records)?;
         }
         let can_match = |side: usize| {
             self.records[side].first().is_some_and(|[rank, _]| self.bytes[side][rank.clone()] != *MATCHES_NOTHING)
@@ -141,13 +143,13 @@ impl Pairs {
             }
         }
         let [left, right] = self.records.each_ref().map(Vec::len);
-        self.left = 0..if self.is_matched { left * right } else { left + right };
+        self.remaining = 0..if self.is_matched { left * right } else { left + right };
         Ok(())
     }
 
     /// The encoded fields of the left and the right record.
     pub(super) fn next_pair(&mut self) -> Option<[Option<&[u8]>; 2]> {
-        let nth = self.left.next()?;
+        let nth = self.remaining.next()?;
         let [left, right] = self.records.each_ref().map(Vec::len);
         let picks = match nth.checked_sub(left) {
             _ if self.is_matched => [Some(nth / right), Some(nth % right)],

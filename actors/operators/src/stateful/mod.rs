@@ -10,30 +10,30 @@
 pub(crate) mod aggregate;
 mod cells;
 mod clock;
+mod close_gate;
 mod closing;
 pub(crate) mod dedup;
 pub(crate) mod delay;
-mod feeds;
+mod emit;
 mod fold;
 mod folding;
 mod group;
+mod input;
 pub(crate) mod join;
 mod keyed;
 mod panes;
-mod parting;
-mod released;
+mod partitioning;
+mod range_set;
 mod revisions;
 mod router;
 mod rows;
 pub(crate) mod running;
-mod share;
-mod shelf;
 pub(crate) mod sort;
 pub(crate) mod stitch;
-mod stretches;
+mod storage;
 mod timeline;
 mod timing;
-mod waiting;
+mod watermarks;
 mod window;
 
 use std::sync::Arc;
@@ -49,21 +49,21 @@ use crate::step_type::{StatefulType, Wiring};
 use crate::stream::GROUP;
 use crate::{Grouping, StreamId};
 use dedup::Dedup;
-use folding::{Extra, Folding, Keeping, Shows};
+use folding::{Folding, MetaColumn, OutputRows, Windowing};
 use running::Running;
-use timing::{Axis, Retention, Timing};
+use timing::{Retention, TimeDomain, Timing};
 
+pub use close_gate::ALL_READ;
 pub use closing::Closing;
-pub(crate) use feeds::Sender;
 pub use group::{Ended, GroupState, Reply};
+pub use input::Share;
+pub(crate) use input::shard_of;
 pub(crate) use join::{SIDE, Sides};
 pub use panes::{Cursor, Page};
 pub use revisions::Subject;
 pub use router::{Ending, Moment, Routed, Router};
 pub use rows::ReleasedRows;
-pub use share::Share;
-pub(crate) use share::shard_of;
-pub use waiting::ALL_READ;
+pub(crate) use watermarks::Sender;
 
 /// Where a stateful step stands in its app.
 pub(crate) struct Placement {
@@ -84,7 +84,7 @@ pub struct StatefulStep {
     /// The position of `group()` in the input, if that value is the namespace of the state.
     namespace: Option<usize>,
     /// The sources and steps that the input rows come from.
-    feeds: Vec<Arc<str>>,
+    upstreams: Vec<Arc<str>>,
     plan: Plan,
     /// The entries of the key that pick the shard.
     shard_by: Vec<usize>,
@@ -144,17 +144,17 @@ impl StatefulStep {
         let output = &mut *wiring.output;
         let group = scope.stream.schema.position(GROUP).filter(|_| grouping.has_names());
         if let Logic::Folding(folding) = &mut plan.logic {
-            output.lineage.feeds = vec![name.clone()];
+            output.lineage.upstreams = vec![name.clone()];
             output.pass_on(scope.stream, &plan.key);
-            output.lineage.adder = match (&folding.shows, &folding.keeping) {
-                (Shows::Totals(_), Keeping::Stitch(stitch)) => stitch.gives_additions().then(|| name.clone()),
-                (Shows::Totals(_), Keeping::Panes | Keeping::Own(_)) => {
+            output.lineage.adder = match (&folding.output_rows, &folding.windowing) {
+                (OutputRows::Totals(_), Windowing::Stitch(stitch)) => stitch.gives_additions().then(|| name.clone()),
+                (OutputRows::Totals(_), Windowing::Panes | Windowing::PerKeyWindow(_)) => {
                     plan.timing.gives_additions().then(|| name.clone())
                 }
-                (Shows::Records(_) | Shows::Pairs(_), _) => scope.stream.lineage.adder.clone(),
+                (OutputRows::Records(_) | OutputRows::Pairs(_), _) => scope.stream.lineage.adder.clone(),
             };
             if group.is_some() {
-                folding.extras.push((output.put_hidden(Field::new(GROUP, Type::Text)), Extra::Group));
+                folding.meta_columns.push((output.put_hidden(Field::new(GROUP, Type::Text)), MetaColumn::Group));
                 output.grouped.clone_from(&scope.stream.grouped);
             }
         }
@@ -169,7 +169,7 @@ impl StatefulStep {
         let zone = scope.zone.iana_name().unwrap_or("UTC");
         let frame = format!("{operator} by [{key}], {}, {}, timezone {zone}", plan.shape.frame, grouping.shape());
         let shape = Shape { frame, values: plan.shape.values.clone() };
-        let feeds = scope.stream.lineage.feeds.clone();
+        let upstreams = scope.stream.lineage.upstreams.clone();
         let output_schema = output.schema.clone();
         let output = wiring.output_id;
         Some(Self {
@@ -180,7 +180,7 @@ impl StatefulStep {
             context,
             grouping,
             namespace: group,
-            feeds,
+            upstreams,
             plan,
             shard_by,
             shape,
@@ -223,30 +223,30 @@ impl StatefulStep {
     /// Whether the passing of time alone can make the step emit rows. A count window without `idle` uses the clock too,
     /// but never expires.
     pub fn reads_the_clock(&self) -> bool {
-        matches!(self.plan.timing.axis, Axis::Clock) && self.plan.timing.lateness != i64::MAX
+        matches!(self.plan.timing.domain, TimeDomain::Clock) && self.plan.timing.lateness != i64::MAX
     }
 
     /// Whether the step reads the files that are already waiting before it closes anything. Joins and steps with a
     /// timer for each key do, because no later row can repair an early close.
     pub fn waits_for_files(&self) -> bool {
         let Plan { timing, logic, .. } = &self.plan;
-        let is_join = matches!(logic, Logic::Folding(Folding { shows: Shows::Pairs(_), .. }));
-        matches!(timing.axis, Axis::Event(_)) && (is_join || matches!(timing.retention, Retention::Keys { .. }))
+        let is_join = matches!(logic, Logic::Folding(Folding { output_rows: OutputRows::Pairs(_), .. }));
+        matches!(timing.domain, TimeDomain::Event(_)) && (is_join || matches!(timing.retention, Retention::Keys { .. }))
     }
 
     /// The names of the sources and steps that the input rows come from.
     pub fn feeds(&self) -> &[Arc<str>] {
-        &self.feeds
+        &self.upstreams
     }
 
     /// Whether one unit can have so many windows that they should close before the unit ends.
     pub fn closes_within_units(&self) -> bool {
-        matches!(&self.plan.timing.axis, Axis::Marks(punctuators) if !punctuators.is_empty())
+        matches!(&self.plan.timing.domain, TimeDomain::Marks(punctuators) if !punctuators.is_empty())
     }
 
     /// A fingerprint of the types of the values that the step adds to a record, which are held with a reject. Zero if
     /// it adds none.
-    pub(crate) fn memo_mark(&self) -> u64 {
+    pub(crate) fn memo_fingerprint(&self) -> u64 {
         let Logic::Running(running) = &self.plan.logic else { return 0 };
         key_hash(Vec::from_iter(running.added.iter().map(Type::to_string)).join(" ").as_bytes())
     }

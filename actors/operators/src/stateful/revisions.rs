@@ -5,7 +5,7 @@ use arrow_array::cast::AsArray;
 use millrace_lookup::Keys;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::folding::{Extra, Keeping};
+use super::folding::{MetaColumn, Windowing};
 use super::stitch::STATUSES;
 use super::timing::Retention;
 use super::{Logic, StatefulStep};
@@ -22,20 +22,20 @@ impl StatefulStep {
     /// One for each row that the step has emitted. Empty if the step's rows never replace each other.
     pub fn subjects(&self, columns: &[ArrayRef]) -> Vec<Subject> {
         let Logic::Folding(folding) = &self.plan.logic else { return Vec::new() };
-        let gives_totals = match (&folding.keeping, &self.plan.timing.retention) {
-            (Keeping::Stitch(stitch), _) => stitch.gives_totals(),
-            (_, Retention::Panes(panes)) => panes.keep.is_some(),
-            _ => false,
+        let gives_totals = match (&folding.windowing, &self.plan.timing.retention) {
+            (Windowing::Stitch(stitch), _) => stitch.gives_totals(),
+            (Windowing::Panes, retention) => matches!(retention, Retention::Panes(panes) if panes.keep.is_some()),
+            (Windowing::PerKeyWindow(_), _) => false,
         };
         if !gives_totals {
             return Vec::new();
         }
-        let extra = |position: usize| folding.extras.iter().find(|(at, _)| *at == position).map(|(_, extra)| *extra);
+        let meta = |position: usize| folding.meta_columns.iter().find(|(at, _)| *at == position).map(|(_, meta)| *meta);
         let positions = 0..columns.len();
-        let key = positions.clone().filter(|at| extra(*at).is_none()).take(self.plan.key.len());
-        let frame = positions.clone().filter(|at| matches!(extra(*at), Some(Extra::Start | Extra::Group)));
+        let key = positions.clone().filter(|at| meta(*at).is_none()).take(self.plan.key.len());
+        let frame = positions.clone().filter(|at| matches!(meta(*at), Some(MetaColumn::Start | MetaColumn::Group)));
         let identifying = Vec::from_iter(frame.chain(key).map(|at| columns[at].clone()));
-        let status = positions.into_iter().find(|at| matches!(extra(*at), Some(Extra::Status)));
+        let status = positions.into_iter().find(|at| matches!(meta(*at), Some(MetaColumn::Status)));
         let [interim, ..] = STATUSES;
         let subject = |(row, key)| Subject {
             hash: xxh3_128(key),

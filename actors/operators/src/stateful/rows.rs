@@ -9,10 +9,10 @@ use millrace_formats::value::clamp_micros;
 use millrace_formats::{BATCH_ROWS, Type};
 use millrace_lookup::Keys;
 
+use super::emit::{Bounds, Item, Merge};
 use super::fold::Table;
-use super::folding::{Extra, Folding, Shows};
+use super::folding::{Folding, MetaColumn, OutputRows};
 use super::join::Pairs;
-use super::released::{Bounds, Merge, Part};
 use super::stitch::STATUSES;
 use super::{Ended, Logic, StatefulStep, decode};
 use crate::expr::Expression;
@@ -24,7 +24,7 @@ pub(super) struct Rows<'a> {
     step: &'a StatefulStep,
     folding: &'a Folding,
     bounds: Vec<Bounds>,
-    scopes: StringViewBuilder,
+    namespaces: StringViewBuilder,
     /// Each row's key, or the whole record for a sort.
     keys: Keys,
     pub(super) table: Table,
@@ -33,39 +33,48 @@ pub(super) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub(super) fn new(step: &'a StatefulStep, folding: &'a Folding) -> Self {
-        let (bounds, scopes, keys, table, sides) = Default::default();
-        Self { step, folding, bounds, scopes, keys, table, sides }
+        Self {
+            step,
+            folding,
+            bounds: Vec::new(),
+            namespaces: StringViewBuilder::default(),
+            keys: Keys::default(),
+            table: Table::default(),
+            sides: Default::default(),
+        }
     }
 
     #[inline]
-    pub(super) fn begin_row(&mut self, bounds: Bounds, scope: &str, key: &[u8]) {
+    pub(super) fn begin_row(&mut self, bounds: Bounds, namespace: &str, key: &[u8]) {
         self.bounds.push(bounds);
         self.keys.push(key);
         if self.step.namespace.is_some() {
-            self.scopes.append_value(scope);
+            self.namespaces.append_value(namespace);
         }
     }
 
     pub(super) fn columns(mut self) -> Result<Vec<ArrayRef>, StoreError> {
         let key = || decode(&self.keys, &Vec::from_iter(self.step.plan.key.iter().map(Expression::ty)));
-        let mut columns = match &self.folding.shows {
-            Shows::Totals(values) => [key()?, values.columns(&self.folding.layout, &self.table)?].concat(),
-            Shows::Records(types) => decode(&self.keys, types)?,
-            Shows::Pairs(join) => {
+        let mut columns = match &self.folding.output_rows {
+            OutputRows::Totals(values) => [key()?, values.columns(&self.folding.layout, &self.table)?].concat(),
+            OutputRows::Records(types) => decode(&self.keys, types)?,
+            OutputRows::Pairs(join) => {
                 [key()?, decode(&self.sides[0], &join.types[0])?, decode(&self.sides[1], &join.types[1])?].concat()
             }
         };
-        for (position, extra) in &self.folding.extras {
+        for (position, meta) in &self.folding.meta_columns {
             let bounds = self.bounds.iter();
-            let edge = |bounds: &Bounds| if matches!(extra, Extra::Start) { bounds.start } else { bounds.end };
-            let column: ArrayRef = match (extra, self.step.output_schema.fields[*position].ty) {
-                (Extra::Group, _) => Arc::new(self.scopes.finish()),
-                (Extra::Late, _) => Arc::new(BooleanArray::from_iter(bounds.map(|bounds| bounds.mark != 0))),
-                (Extra::Status, _) => {
-                    Arc::new(StringViewArray::from_iter_values(bounds.map(|bounds| STATUSES[bounds.mark as usize])))
+            let edge = |bounds: &Bounds| if matches!(meta, MetaColumn::Start) { bounds.start } else { bounds.end };
+            let column: ArrayRef = match (meta, self.step.output_schema.fields[*position].ty) {
+                (MetaColumn::Group, _) => Arc::new(self.namespaces.finish()),
+                (MetaColumn::Late, _) => Arc::new(BooleanArray::from_iter(bounds.map(|bounds| bounds.flag != 0))),
+                (MetaColumn::Status, _) => {
+                    Arc::new(StringViewArray::from_iter_values(bounds.map(|bounds| STATUSES[bounds.flag as usize])))
                 }
-                (_, Type::Int) => Arc::new(Int64Array::from_iter_values(bounds.map(edge))),
-                (_, ty) => Arc::new(
+                (MetaColumn::Start | MetaColumn::End, Type::Int) => {
+                    Arc::new(Int64Array::from_iter_values(bounds.map(edge)))
+                }
+                (MetaColumn::Start | MetaColumn::End, ty) => Arc::new(
                     TimestampMicrosecondArray::from_iter_values(bounds.map(edge).map(clamp_micros))
                         .with_data_type(ty.arrow()),
                 ),
@@ -80,9 +89,11 @@ impl<'a> Rows<'a> {
 pub struct ReleasedRows<'a> {
     step: &'a StatefulStep,
     merge: Merge<'a>,
-    /// For a join: the pairs of the current key. `owner` has that key's window, namespace and bytes.
+    /// For a join: the pairs of the current key. The next three fields have that key's window, namespace and bytes.
     pairs: Pairs,
-    owner: (Bounds, String, Vec<u8>),
+    pair_bounds: Bounds,
+    pair_namespace: String,
+    pair_key: Vec<u8>,
     /// For a stitch: how many rows have had each status.
     statuses: [u64; STATUSES.len()],
 }
@@ -90,8 +101,16 @@ pub struct ReleasedRows<'a> {
 impl<'a> ReleasedRows<'a> {
     /// The rows must be read before the unit commits.
     pub fn new(step: &'a StatefulStep, store: &'a dyn StateStore, groups: Vec<Ended>) -> Self {
-        let merge = Merge::new(&step.name, store, groups.into_iter().flat_map(|ended| ended.released).collect());
-        Self { step, merge, pairs: Pairs::default(), owner: Default::default(), statuses: Default::default() }
+        let merge = Merge::new(&step.name, store, groups.into_iter().flat_map(|ended| ended.runs).collect());
+        Self {
+            step,
+            merge,
+            pairs: Pairs::default(),
+            pair_bounds: Bounds::default(),
+            pair_namespace: String::new(),
+            pair_key: Vec::new(),
+            statuses: Default::default(),
+        }
     }
 
     /// How many of a stitch's rows so far were complete, and how many incomplete.
@@ -104,29 +123,33 @@ impl<'a> ReleasedRows<'a> {
         let Logic::Folding(folding) = &self.step.plan.logic else { return Ok(None) };
         let mut rows = Rows::new(self.step, folding);
         let mut bytes = 0;
-        let widths = if let Shows::Pairs(join) = &folding.shows { join.types.each_ref().map(Vec::len) } else { [0; 2] };
+        let widths = if let OutputRows::Pairs(join) = &folding.output_rows {
+            join.types.each_ref().map(Vec::len)
+        } else {
+            [0; 2]
+        };
         let absent = widths.map(|width| vec![Keys::NULL; width]);
         while rows.bounds.len() < BATCH_ROWS && bytes < BATCH_BYTES {
             if let Some(pair) = self.pairs.next_pair() {
-                rows.begin_row(self.owner.0, &self.owner.1, &self.owner.2);
+                rows.begin_row(self.pair_bounds, &self.pair_namespace, &self.pair_key);
                 for ((side, fields), absent) in rows.sides.iter_mut().zip(pair).zip(&absent) {
                     side.push(fields.unwrap_or(absent));
-                    bytes += self.owner.2.len() + fields.map_or(0, <[u8]>::len);
+                    bytes += self.pair_key.len() + fields.map_or(0, <[u8]>::len);
                 }
                 continue;
             }
-            let take = |Part { bounds, scope, key, content }: Part| {
-                match &folding.shows {
-                    Shows::Totals(_) => {
-                        rows.begin_row(bounds, scope, key);
+            let take = |Item { bounds, namespace, key, content }: Item| {
+                match &folding.output_rows {
+                    OutputRows::Totals(_) => {
+                        rows.begin_row(bounds, namespace, key);
                         rows.table.push_stored(&folding.layout, content)?;
                     }
-                    Shows::Records(_) => rows.begin_row(bounds, scope, content),
-                    Shows::Pairs(join) => {
-                        self.owner.0 = bounds;
-                        scope.clone_into(&mut self.owner.1);
-                        key.clone_into(&mut self.owner.2);
-                        return self.pairs.begin(join, content, bounds.mark != 0);
+                    OutputRows::Records(_) => rows.begin_row(bounds, namespace, content),
+                    OutputRows::Pairs(join) => {
+                        self.pair_bounds = bounds;
+                        namespace.clone_into(&mut self.pair_namespace);
+                        key.clone_into(&mut self.pair_key);
+                        return self.pairs.begin(join, content, bounds.flag != 0);
                     }
                 }
                 bytes += key.len() + content.len();
@@ -136,8 +159,8 @@ impl<'a> ReleasedRows<'a> {
                 break;
             }
         }
-        if folding.extras.iter().any(|(_, extra)| matches!(extra, Extra::Status)) {
-            rows.bounds.iter().for_each(|bounds| self.statuses[bounds.mark as usize] += 1);
+        if folding.meta_columns.iter().any(|(_, meta)| matches!(meta, MetaColumn::Status)) {
+            rows.bounds.iter().for_each(|bounds| self.statuses[bounds.flag as usize] += 1);
         }
         if rows.bounds.is_empty() { Ok(None) } else { rows.columns().map(Some) }
     }

@@ -12,7 +12,7 @@ use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
 use super::fold::records;
-use super::keyed::Visit;
+use super::keyed::LoadedEntries;
 use super::timing::Timing;
 use super::window::micros;
 use super::{Logic, Plan, Reply, decode};
@@ -175,22 +175,22 @@ pub(crate) fn plan_custom(options: Fields, scope: Scope, custom: Option<Custom>)
 }
 
 impl Running {
-    pub(super) fn push(&self, visit: &mut Visit, keep: i64) -> Result<Reply, StoreError> {
-        let share = visit.share;
+    pub(super) fn push(&self, loaded: &mut LoadedEntries, keep: i64) -> Result<Reply, StoreError> {
+        let input = loaded.input;
         let mut reply = Reply::default();
         match &self.update {
             Update::Values(values, read) => {
-                visit.rounds().iter().try_for_each(|round| update(values, read, keep, round, visit, &mut reply))?;
+                loaded.rounds().iter().try_for_each(|round| update(values, read, keep, round, loaded, &mut reply))?;
             }
             Update::Custom(custom) => {
                 let mut outputs = custom.outputs();
-                for (key, position) in visit.by_key() {
-                    let row = share.rows[position];
-                    let mut state = kept_for(visit, key, position, keep).to_vec();
-                    match custom.apply_to(&share.arguments, row, &mut state, &mut outputs) {
+                for (key, position) in loaded.by_key() {
+                    let row = input.rows[position];
+                    let mut state = kept_for(loaded, key, position, keep).to_vec();
+                    match custom.apply_to(&input.arguments, row, &mut state, &mut outputs) {
                         Ok(()) => {
-                            visit.entries[key].value = state;
-                            visit.renew(key, share.times[row]);
+                            loaded.entries[key].value = state;
+                            loaded.renew(key, input.times[row]);
                             reply.rows.push(row);
                         }
                         Err(error) => {
@@ -207,10 +207,10 @@ impl Running {
 
 /// The key's state for this record. A key that has expired, but waits for files, continues only for a record within
 /// `keep` of its newest.
-fn kept_for<'v>(visit: &'v Visit, key: usize, position: usize, keep: i64) -> &'v [u8] {
-    let entry = &visit.entries[key];
-    let time = visit.share.times[visit.share.rows[position]];
-    if entry.due < visit.share.floor && entry.due + keep <= time { &[] } else { &entry.value }
+fn kept_for<'v>(loaded: &'v LoadedEntries, key: usize, position: usize, keep: i64) -> &'v [u8] {
+    let entry = &loaded.entries[key];
+    let time = loaded.input.times[loaded.input.rows[position]];
+    if entry.due < loaded.input.floor && entry.due + keep <= time { &[] } else { &entry.value }
 }
 
 fn refuse_long(name: &str, column: &ArrayRef, errors: &mut RowErrors) {
@@ -232,20 +232,20 @@ fn update(
     read: &BTreeSet<usize>,
     keep: i64,
     round: &[(usize, usize)],
-    visit: &mut Visit,
+    loaded: &mut LoadedEntries,
     reply: &mut Reply,
 ) -> Result<(), StoreError> {
-    let share = visit.share;
+    let input = loaded.input;
     let length = round.len();
     let mut errors = RowErrors::new();
-    let rows = UInt32Array::from_iter_values(round.iter().map(|(_, position)| share.rows[*position] as u32));
+    let rows = UInt32Array::from_iter_values(round.iter().map(|(_, position)| input.rows[*position] as u32));
     let unread: ArrayRef = Arc::new(NullArray::new(length));
     let pick = |(position, column): (usize, &ArrayRef)| match read.contains(&position) {
         true => arrow_select::take::take(column, &rows, None).expect("the rows are of these columns"),
         false => unread.clone(),
     };
-    let mut columns = Vec::from_iter(share.arguments.iter().enumerate().map(pick));
-    let mut rests = Vec::from_iter(round.iter().map(|(key, position)| kept_for(visit, *key, *position, keep)));
+    let mut columns = Vec::from_iter(input.arguments.iter().enumerate().map(pick));
+    let mut rests = Vec::from_iter(round.iter().map(|(key, position)| kept_for(loaded, *key, *position, keep)));
     let is_new = BooleanBuffer::collect_bool(length, |at| rests[at].is_empty());
     for Value { start, update, .. } in values {
         // A value that was added after the key's first record is NULL, because `start` would ignore the earlier
@@ -271,20 +271,20 @@ fn update(
         refuse_long(&value.name, &after, &mut errors);
         columns.push(after);
     }
-    let added = &columns[share.arguments.len()..];
+    let added = &columns[input.arguments.len()..];
     let shown = Keys::encode(added, 0..length);
     let after = added[values.len()..].chunks(1);
     let after = Vec::from_iter(after.map(|column| Keys::encode(column, 0..length)));
     for (at, (key, position)) in round.iter().enumerate() {
-        let row = share.rows[*position];
+        let row = input.rows[*position];
         if let Some(detail) = errors.remove(&at) {
             reply.refusals.push(Refusal { row, reason: Reason::Expression, detail });
             continue;
         }
-        let kept = &mut visit.entries[*key].value;
+        let kept = &mut loaded.entries[*key].value;
         kept.clear();
         after.iter().for_each(|value| records::write_bytes(kept, value.get(at)));
-        visit.renew(*key, share.times[row]);
+        loaded.renew(*key, input.times[row]);
         reply.rows.push(row);
         reply.added.push(shown.get(at));
     }

@@ -3,8 +3,8 @@
 use millrace_checkpoint::Shape;
 use millrace_config::{Kind, Node, Opt, all};
 
-use super::fold::{Kept, Layout};
-use super::folding::{Extra, Shows, declare};
+use super::fold::{Layout, RecordList};
+use super::folding::{MetaColumn, OutputRows, declare};
 use super::window::{WINDOW, Window};
 use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
@@ -52,22 +52,25 @@ impl Sort {
         };
         // The router adds the number of each record's arrival as one more argument.
         let directions = order.iter().map(|(_, is_descending)| *is_descending).chain([false]);
-        let layout =
-            Layout::of_records(vec![Kept { order: (kept.end..).zip(directions).collect(), fields: kept, side: None }]);
+        let layout = Layout::of_records(vec![RecordList {
+            order: (kept.end..).zip(directions).collect(),
+            fields: kept,
+            side: None,
+        }]);
         arguments.extend(order.into_iter().map(|(value, _)| value));
 
         let mut fields = scope.stream.schema.project(&own).fields;
-        let mut extras = Vec::new();
-        let shows = Shows::Records(fields.iter().map(|field| field.ty).collect());
-        for (field, extra) in window.fields().into_iter().zip([Extra::Start, Extra::End, Extra::Late]) {
+        let mut meta_columns = Vec::new();
+        let output_rows = OutputRows::Records(fields.iter().map(|field| field.ty).collect());
+        for (field, meta) in window.fields().into_iter().zip([MetaColumn::Start, MetaColumn::End, MetaColumn::Late]) {
             if shows_window && scope.stream.schema.position(&field.name).is_none() {
-                extras.push((fields.len(), extra));
+                meta_columns.push((fields.len(), meta));
                 fields.push(field);
             }
         }
         declare(fields, node, "", output)?;
         output.inherit_doubts(scope.stream);
-        Some(Plan::of_window((key, arguments), window, (layout, shows, extras), shape))
+        Some(Plan::of_window(key, arguments, window, layout, output_rows, meta_columns, shape))
     }
 }
 

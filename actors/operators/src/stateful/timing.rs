@@ -9,7 +9,7 @@ use crate::StreamId;
 use crate::expr::Expression;
 
 pub(super) struct Timing {
-    pub(super) axis: Axis,
+    pub(super) domain: TimeDomain,
     pub(super) retention: Retention,
     /// How long after its end a window or key closes, by the step's time.
     pub(super) lateness: i64,
@@ -17,7 +17,7 @@ pub(super) struct Timing {
     pub(super) idle: Option<i64>,
 }
 
-pub(super) enum Axis {
+pub(super) enum TimeDomain {
     Event(Expression),
     Clock,
     /// Time is a count of the ends of files, and of the marks of these `punctuate` steps.
@@ -51,26 +51,26 @@ impl Timing {
     /// Whether a record can arrive after its window has emitted a row, and then gives a row with only its own values.
     /// After a flush that can happen even in windows for which no record is late.
     pub(super) fn gives_additions(&self) -> bool {
-        match (&self.axis, &self.retention) {
-            (Axis::Marks(_), Retention::Panes(panes)) => panes.panes > 1,
+        match (&self.domain, &self.retention) {
+            (TimeDomain::Marks(_), Retention::Panes(panes)) => panes.panes > 1,
             (_, Retention::Panes(panes)) => panes.keep.is_none(),
-            _ => !self.is_by_last_record(),
+            (_, Retention::Keep { .. } | Retention::Keys { .. }) => !self.is_by_last_record(),
         }
     }
 
     /// Whether the step's windows are in arrival time.
     pub(super) fn is_by_arrival(&self) -> bool {
-        matches!(self.axis, Axis::Clock) && self.lateness == 0
+        matches!(self.domain, TimeDomain::Clock) && self.lateness == 0
     }
 
     /// Whether the step only measures elapsed time, as `delay` and the `idle` of a count window do.
     pub(super) fn is_by_elapsed_time(&self) -> bool {
-        matches!(self.axis, Axis::Clock) && self.lateness > 0
+        matches!(self.domain, TimeDomain::Clock) && self.lateness > 0
     }
 
     /// Whether the step needs a watermark for each source and sender.
-    pub(super) fn has_feeds(&self) -> bool {
-        let is_by_event = matches!(self.axis, Axis::Event(_));
+    pub(super) fn has_watermarks(&self) -> bool {
+        let is_by_event = matches!(self.domain, TimeDomain::Event(_));
         self.idle.is_some() || is_by_event && !matches!(self.retention, Retention::Keep { .. })
     }
 
@@ -81,7 +81,7 @@ impl Timing {
 
     /// The timing of keys that expire when the event time is `life` past their last record.
     pub(super) fn of_keys(time: Expression, life: i64) -> Self {
-        Self { axis: Axis::Event(time), retention: Retention::Keys { gap: 0 }, lateness: life, idle: None }
+        Self { domain: TimeDomain::Event(time), retention: Retention::Keys { gap: 0 }, lateness: life, idle: None }
     }
 }
 
@@ -96,7 +96,9 @@ impl Retention {
     pub(super) fn why_too_old(&self) -> &'static str {
         match self {
             Self::Keep { .. } => "the keys for this record's time have been forgotten, so it may be a duplicate",
-            _ => "this record's window has been forgotten, so there is no total to add it to",
+            Self::Panes(_) | Self::Keys { .. } => {
+                "this record's window has been forgotten, so there is no total to add it to"
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use millrace_checkpoint::StoreError;
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::Type;
 
-use super::{Stateless, StepRun, meeting};
+use super::{Stateless, StepRun, rows_meeting};
 use crate::expr::{Expression, Scope};
 use crate::step_type::StepType;
 use crate::stream::Branches;
@@ -42,7 +42,7 @@ impl Filter {
 
 impl Stateless for Filter {
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
-        let kept = meeting(&self.condition, batch, run);
+        let kept = rows_meeting(&self.condition, batch, run);
         match self.otherwise {
             Some(stream) => run.pass.branch(stream, batch, &!&kept),
             None => run.pass.filter(batch, &kept),

@@ -63,7 +63,7 @@ fn put_column(batch: &mut Batch, position: usize, column: arrow_array::ArrayRef)
 }
 
 /// The live rows that meet the condition. Rows for which the condition cannot be evaluated are rejected.
-fn meeting(condition: &Expression, batch: &mut Batch, run: &mut StepRun) -> BooleanBuffer {
+fn rows_meeting(condition: &Expression, batch: &mut Batch, run: &mut StepRun) -> BooleanBuffer {
     let mut errors = RowErrors::new();
     let met = condition.test(&batch.columns, &batch.live, &mut errors);
     run.pass.refuse(run.step, batch, Refusal::of_errors(errors));

@@ -4,7 +4,7 @@ use millrace_checkpoint::StoreError;
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::Type;
 
-use super::{Stateless, StepRun, meeting};
+use super::{Stateless, StepRun, rows_meeting};
 use crate::expr::Expression;
 use crate::step_type::{StepType, Wiring};
 use crate::{Batch, StreamId};
@@ -41,7 +41,7 @@ impl Punctuate {
 
 impl Stateless for Punctuate {
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
-        let met = meeting(&self.when, batch, run);
+        let met = rows_meeting(&self.when, batch, run);
         run.pass.punctuate(
             self.output,
             met.set_indices().map(|row| batch.origin(row) + usize::from(self.is_after)).collect(),

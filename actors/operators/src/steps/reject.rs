@@ -6,7 +6,7 @@ use millrace_checkpoint::StoreError;
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::Type;
 
-use super::{Stateless, StepRun, meeting};
+use super::{Stateless, StepRun, rows_meeting};
 use crate::Batch;
 use crate::expr::{Expression, Scope};
 use crate::pass::{Reason, Refusal};
@@ -53,7 +53,7 @@ impl Stateless for Reject {
 
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         let refusal = |row| Refusal { row, reason: self.reason.clone(), detail: self.detail.clone() };
-        let refusals = meeting(&self.when, batch, run).set_indices().map(refusal).collect();
+        let refusals = rows_meeting(&self.when, batch, run).set_indices().map(refusal).collect();
         run.pass.refuse(run.step, batch, refusals);
         Ok(())
     }

@@ -7,7 +7,7 @@ use millrace_checkpoint::StoreError;
 use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::Type;
 
-use super::{Stateless, StepRun, meeting};
+use super::{Stateless, StepRun, rows_meeting};
 use crate::expr::{Expression, Scope};
 use crate::step_type::StepType;
 use crate::stream::Branches;
@@ -88,7 +88,7 @@ impl Split {
 impl Stateless for Split {
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         for (condition, stream) in &self.streams {
-            let met = meeting(condition, batch, run);
+            let met = rows_meeting(condition, batch, run);
             run.pass.branch(*stream, batch, &met);
         }
         match self.otherwise {

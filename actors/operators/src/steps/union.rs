@@ -59,19 +59,23 @@ fn add_new<T: Clone + PartialEq>(all: &mut Vec<T>, further: &[T]) {
 /// Returns the union's lineage, and the salt of each input. Inputs that cannot have the same record share a salt, so
 /// that a replay recognises a record that now takes another branch.
 fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>>) {
-    let mut all = Lineage { ways: inputs[0].2.lineage.ways.clone(), ..Lineage::default() };
+    let mut all = Lineage { branches_taken: inputs[0].2.lineage.branches_taken.clone(), ..Lineage::default() };
     let mut salts = Vec::new();
     for (_, name, Stream { lineage, .. }) in inputs {
         let is_free = |salt: &Option<u64>| {
             inputs.iter().zip(&salts).all(|((_, _, earlier), its)| its != salt || !earlier.lineage.overlaps(lineage))
         };
-        let new = || Some(xxh3_64(format!("{name} {} {} {}", salts.len(), lineage.mark, all.mark).as_bytes()));
+        let new =
+            || Some(xxh3_64(format!("{name} {} {} {}", salts.len(), lineage.fingerprint, all.fingerprint).as_bytes()));
         let salt = [None].into_iter().chain(salts.iter().copied()).find(is_free).unwrap_or_else(new);
-        let own = salt.map_or(lineage.mark, |salt| xxh3_64(format!("{name} {salt} {}", lineage.mark).as_bytes()));
-        all.mark = all.mark.wrapping_add(own);
-        all.ways.retain(|step, ways| lineage.ways.get(step).map(|its| ways.extend(its)).is_some());
+        let own = salt
+            .map_or(lineage.fingerprint, |salt| xxh3_64(format!("{name} {salt} {}", lineage.fingerprint).as_bytes()));
+        all.fingerprint = all.fingerprint.wrapping_add(own);
+        all.branches_taken.retain(|step, branches_taken| {
+            lineage.branches_taken.get(step).map(|its| branches_taken.extend(its)).is_some()
+        });
         add_new(&mut all.roots, &lineage.roots);
-        add_new(&mut all.feeds, &lineage.feeds);
+        add_new(&mut all.upstreams, &lineage.upstreams);
         add_new(&mut all.punctuators, &lineage.punctuators);
         all.adder = all.adder.or_else(|| lineage.adder.clone());
         salts.push(salt);

@@ -128,7 +128,8 @@ proptest! {
         let sinks = "{ out: { columns: [key, was: before.total, total, previous: before.seen, first: high AND NOT before.high] } }";
         let expected = running_model(&units, |records| {
             let total = |count: usize| sum(records[..count].iter().map(|record| record.n)).unwrap_or(0);
-            let (count, first_high) = (records.len(), (1..=records.len()).find(|count| total(*count) > 50));
+            let count = records.len();
+let first_high = (1..=records.len()).find(|count| total(*count) > 50);
             let previous = shown(records[..count - 1].last().map(|record| time(record.minute)));
             format!("{},{},{previous},{}", total(count - 1), total(count), first_high == Some(count))
         });

@@ -253,6 +253,17 @@ fn the_shape_holds_what_state_depends_on_and_nothing_else() {
 }
 
 #[test]
+fn a_stored_shape_tells_whether_its_step_held_rows_back() {
+    let could_flush = |key: &str| {
+        let frame = format!("{key} by [], time at, groups by [], timezone UTC");
+        StatefulStep::could_flush(&millrace_checkpoint::Shape { frame, values: Vec::new() })
+    };
+    assert_eq!(["aggregate", "sort", "join", "stitch", "delay"].map(could_flush), [true; 5]);
+    assert_eq!(["dedup", "running", "custom"].map(could_flush), [false; 3]);
+    assert!(could_flush("of_a_later_release"), "an unknown step may hold rows");
+}
+
+#[test]
 fn each_mistake_in_the_wiring_gives_one_message() {
     let sinks = "\nsinks: { out: {} }";
     assert_mistakes([

@@ -74,7 +74,7 @@ impl Rig {
             groups.map(|group| GroupState::new(&graph, position, group, store.clone(), memory)).collect()
         };
         let groups = stateful.iter().enumerate().map(groups_of).collect();
-        let (scope, sender, books, seen, uncommitted) = Default::default();
+
         Self {
             graph,
             source,
@@ -86,11 +86,11 @@ impl Rig {
             now,
             observed: now,
             read_until: ALL_READ,
-            scope,
-            sender,
-            books,
-            seen,
-            uncommitted,
+            scope: "",
+            sender: "",
+            books: Books::default(),
+            seen: Vec::new(),
+            uncommitted: Vec::new(),
         }
     }
 

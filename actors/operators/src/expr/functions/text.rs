@@ -44,7 +44,7 @@ fn rewritten(arguments: Arguments, rewrite: fn(&str) -> String) -> Built {
 }
 
 /// A function whose value is a part of its first argument.
-fn part_of(
+fn substring(
     operands: Vec<Expr>,
     pick: impl for<'a> Fn(&'a str, &Operands<'a>, usize) -> Result<&'a str, Failure> + Send + Sync + 'static,
 ) -> Built {
@@ -93,19 +93,19 @@ pub(super) fn reverse(arguments: Arguments) -> Built {
 }
 
 pub(super) fn trim(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Text])?, |text, operands, row| Ok(text.trim_matches(operands.trims(row))))
+    substring(arguments.typed(&[Text, Text])?, |text, operands, row| Ok(text.trim_matches(operands.trims(row))))
 }
 
 pub(super) fn ltrim(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Text])?, |text, operands, row| Ok(text.trim_start_matches(operands.trims(row))))
+    substring(arguments.typed(&[Text, Text])?, |text, operands, row| Ok(text.trim_start_matches(operands.trims(row))))
 }
 
 pub(super) fn rtrim(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Text])?, |text, operands, row| Ok(text.trim_end_matches(operands.trims(row))))
+    substring(arguments.typed(&[Text, Text])?, |text, operands, row| Ok(text.trim_end_matches(operands.trims(row))))
 }
 
 pub(super) fn substr(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Int, Int])?, |text, operands, row| {
+    substring(arguments.typed(&[Text, Int, Int])?, |text, operands, row| {
         let skipped = operands.ints[0][row].saturating_sub(1);
         let end = match operands.ints.get(1).map(|counts| counts[row]) {
             Some(..0) => return Err("a negative count".into()),
@@ -117,21 +117,21 @@ pub(super) fn substr(arguments: Arguments) -> Built {
 }
 
 pub(super) fn left(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Int])?, |text, operands, row| {
+    substring(arguments.typed(&[Text, Int])?, |text, operands, row| {
         let count = operands.ints[0][row];
         Ok(split_after(text, if count < 0 { characters(text) + count } else { count }).0)
     })
 }
 
 pub(super) fn right(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Int])?, |text, operands, row| {
+    substring(arguments.typed(&[Text, Int])?, |text, operands, row| {
         let count = operands.ints[0][row];
         Ok(split_after(text, if count < 0 { count.saturating_neg() } else { characters(text) - count }).1)
     })
 }
 
 pub(super) fn split_part(arguments: Arguments) -> Built {
-    part_of(arguments.typed(&[Text, Text, Int])?, |text, operands, row| {
+    substring(arguments.typed(&[Text, Text, Int])?, |text, operands, row| {
         let separator = operands.text.map_or("", |text| text.value(row));
         let number = operands.ints[0][row];
         let skipped = (number.unsigned_abs() as usize).checked_sub(1).ok_or("parts count from 1")?;

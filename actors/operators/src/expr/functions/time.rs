@@ -39,9 +39,9 @@ const UNITS: [(&str, Unit); 9] = [
     ("year", Unit::Months(12)),
 ];
 
-type Part = fn(DateTime) -> i64;
+type DatePart = fn(DateTime) -> i64;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, DatePart); 10] = [
     ("year", |time| time.year().into()),
     ("month", |time| time.month().into()),
     ("week", |time| time.iso_week_date().week().into()),

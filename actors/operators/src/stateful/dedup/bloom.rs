@@ -13,7 +13,7 @@ use millrace_config::{Fields, Kind, Opt};
 use super::{Fingerprint, KeySet};
 use crate::grouping::SHARDS;
 use crate::stateful::cells::Cell;
-use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+use crate::stateful::storage::{CHUNK_BYTES, CellStorage};
 
 /// Each mode, and whether it uses Bloom filters.
 const MODES: [(&str, bool); 2] = [("exact", false), ("bloom", true)];
@@ -154,7 +154,12 @@ fn plain_hash(key: &Fingerprint) -> u64 {
 }
 
 impl KeySet for Filters {
-    fn add(&mut self, keys: &[Fingerprint], _: &Shelf<()>, mut repeated: impl FnMut(usize)) -> Result<(), StoreError> {
+    fn add(
+        &mut self,
+        keys: &[Fingerprint],
+        _: &CellStorage<()>,
+        mut repeated: impl FnMut(usize),
+    ) -> Result<(), StoreError> {
         for (position, key) in keys.iter().enumerate() {
             if self.contains(key) {
                 repeated(position);
@@ -171,9 +176,9 @@ impl Cell for Filters {
     type Plan = Sizing;
     type Summary = ();
 
-    fn open(sizing: &Sizing, shelf: &Shelf<()>) -> Result<Self, StoreError> {
+    fn open(sizing: &Sizing, storage: &CellStorage<()>) -> Result<Self, StoreError> {
         let mut this = Self { sizing: *sizing, plain: HashTable::new(), filters: Vec::new(), unsaved: Vec::new() };
-        for chunk in shelf.log() {
+        for chunk in storage.log() {
             match (codec::decode(&chunk?)?, this.filters.last_mut()) {
                 (Chunk::Keys(sizing, keys), _) => keys.as_chunks().0.iter().for_each(|key| this.insert(key, sizing)),
                 (Chunk::Filter(shape, keys), _) => this.filters.push(Filter { shape, keys, bits: Vec::new() }),
@@ -193,19 +198,21 @@ impl Cell for Filters {
         size_of_val(&self.unsaved[..])
     }
 
-    fn save(&mut self, shelf: &mut Shelf<()>) -> Result<(), StoreError> {
+    fn save(&mut self, storage: &mut CellStorage<()>) -> Result<(), StoreError> {
         let mut keys = std::mem::take(&mut self.unsaved);
-        if shelf.is_fold_due(size_of_val(&keys[..]), self.filter_bytes() + self.plain.len() * size_of::<Fingerprint>())
-        {
-            shelf.clear_log();
+        if storage.is_compaction_due(
+            size_of_val(&keys[..]),
+            self.filter_bytes() + self.plain.len() * size_of::<Fingerprint>(),
+        ) {
+            storage.clear_log();
             for Filter { shape, keys, bits } in &self.filters {
-                shelf.append(codec::encode(&Chunk::Filter(*shape, *keys)))?;
-                bits.chunks(CHUNK_BYTES).try_for_each(|bits| shelf.append(codec::encode(&Chunk::Bits(bits))))?;
+                storage.append(codec::encode(&Chunk::Filter(*shape, *keys)))?;
+                bits.chunks(CHUNK_BYTES).try_for_each(|bits| storage.append(codec::encode(&Chunk::Bits(bits))))?;
             }
             keys = self.plain.iter().copied().collect();
         }
         keys.as_flattened()
             .chunks(CHUNK_BYTES)
-            .try_for_each(|keys| shelf.append(codec::encode(&Chunk::Keys(self.sizing, keys))))
+            .try_for_each(|keys| storage.append(codec::encode(&Chunk::Keys(self.sizing, keys))))
     }
 }

@@ -9,7 +9,7 @@ use super::sealed::{PAGE_KEYS, PageCache, Runs, keys_in, seal};
 use super::table::Table;
 use super::{Fingerprint, KeySet};
 use crate::stateful::cells::Cell;
-use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+use crate::stateful::storage::{CHUNK_BYTES, CellStorage};
 
 const KEY_BYTES: usize = size_of::<Fingerprint>();
 
@@ -24,14 +24,14 @@ impl KeySet for SeenKeys {
     fn add(
         &mut self,
         keys: &[Fingerprint],
-        shelf: &Shelf<Runs>,
+        storage: &CellStorage<Runs>,
         mut repeated: impl FnMut(usize),
     ) -> Result<(), StoreError> {
-        let has_runs = !shelf.header.summary.is_empty();
-        self.latest.expect(keys);
+        let has_runs = !storage.header.summary.is_empty();
+        self.latest.reserve_for(keys);
         self.unsaved.reserve(keys.len());
         for (position, key) in keys.iter().enumerate() {
-            if (has_runs && self.sealed.contains(key, shelf)?) || !self.latest.insert(key) {
+            if (has_runs && self.sealed.contains(key, storage)?) || !self.latest.insert(key) {
                 repeated(position);
             } else {
                 self.unsaved.push(*key);
@@ -45,15 +45,15 @@ impl Cell for SeenKeys {
     type Plan = ();
     type Summary = Runs;
 
-    fn open((): &(), shelf: &Shelf<Runs>) -> Result<Self, StoreError> {
+    fn open((): &(), storage: &CellStorage<Runs>) -> Result<Self, StoreError> {
         let mut seen = Self::default();
         let mut keys = Vec::new();
-        for chunk in shelf.log() {
+        for chunk in storage.log() {
             keys.extend_from_slice(keys_in(&chunk?)?);
         }
         // Size the table for all keys at once. A snapshot is nearly sorted, so a part of it would crowd one end of a
         // smaller table.
-        seen.latest.expect(&keys);
+        seen.latest.reserve_for(&keys);
         keys.iter().for_each(|key| _ = seen.latest.insert(key));
         Ok(seen)
     }
@@ -66,21 +66,21 @@ impl Cell for SeenKeys {
         self.unsaved.len() * KEY_BYTES
     }
 
-    fn save(&mut self, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
+    fn save(&mut self, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {
         let mut keys = std::mem::take(&mut self.unsaved);
-        if shelf.is_fold_due(keys.len() * KEY_BYTES, self.latest.count() * KEY_BYTES) {
-            shelf.clear_log();
+        if storage.is_compaction_due(keys.len() * KEY_BYTES, self.latest.count() * KEY_BYTES) {
+            storage.clear_log();
             keys = self.latest.keys();
         }
-        keys.as_flattened().chunks(CHUNK_BYTES).try_for_each(|chunk| shelf.append(codec::encode(chunk)))
+        keys.as_flattened().chunks(CHUNK_BYTES).try_for_each(|chunk| storage.append(codec::encode(chunk)))
     }
 
-    fn retire(mut self, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
+    fn retire(mut self, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {
         // Less than a page of keys is read from the log just as quickly.
         if self.latest.count() < PAGE_KEYS {
-            return if self.unsaved.is_empty() { Ok(()) } else { self.save(shelf) };
+            return if self.unsaved.is_empty() { Ok(()) } else { self.save(storage) };
         }
-        shelf.clear_log();
-        seal(self.latest.keys(), shelf)
+        storage.clear_log();
+        seal(self.latest.keys(), storage)
     }
 }

@@ -13,8 +13,8 @@ use millrace_formats::Type;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cells::{Cell, Cells};
-use super::shelf::Shelf;
-use super::timing::{Axis, Retention, Timing};
+use super::storage::CellStorage;
+use super::timing::{Retention, TimeDomain, Timing};
 use super::window::{Grid, HOUR_MICROS, micros};
 use super::{Logic, Plan, Share};
 use crate::expr::{Expression, Scope};
@@ -52,7 +52,7 @@ pub(super) trait KeySet: Cell {
     fn add(
         &mut self,
         keys: &[Fingerprint],
-        shelf: &Shelf<Self::Summary>,
+        storage: &CellStorage<Self::Summary>,
         repeated: impl FnMut(usize),
     ) -> Result<(), StoreError>;
 }
@@ -90,24 +90,24 @@ impl Dedup {
         Some(Plan {
             key,
             arguments: Vec::new(),
-            timing: Timing { axis: Axis::Event(time), retention, lateness: 0, idle: None },
+            timing: Timing { domain: TimeDomain::Event(time), retention, lateness: 0, idle: None },
             logic: Logic::Dedup(Self { detail, bloom: bloom?, duplicates }),
             shape: Shape { frame, values: Vec::new() },
         })
     }
 
-    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, share: &Share) -> Result<Vec<Refusal>, StoreError> {
-        let keys = share.keys();
+    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, input: &Share) -> Result<Vec<Refusal>, StoreError> {
+        let keys = input.keys();
         let fingerprints: Vec<Fingerprint> =
-            share.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
+            input.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
         let mut refusals = Vec::new();
-        for run in &share.runs {
-            let row = |at: usize| share.rows[share.by_cell[run.positions.start + at] as usize];
+        for run in &input.runs {
+            let row = |at: usize| input.rows[input.by_cell[run.positions.start + at] as usize];
             let refuse = |at: usize| {
                 refusals.push(Refusal { row: row(at), reason: Reason::Duplicate, detail: self.detail.clone() })
             };
-            cells.with((&run.target.bucket, run.shard), |seen, shelf| {
-                seen.add(&fingerprints[run.positions.clone()], shelf, refuse)
+            cells.with(&run.target.bucket, run.shard, |seen, storage| {
+                seen.add(&fingerprints[run.positions.clone()], storage, refuse)
             })?;
         }
         Ok(refusals)

@@ -12,7 +12,7 @@ use hashbrown::hash_table::Entry;
 use millrace_checkpoint::{StoreError, codec};
 
 use super::Fingerprint;
-use crate::stateful::shelf::Shelf;
+use crate::stateful::storage::CellStorage;
 
 /// The average number of keys in a page.
 pub(super) const PAGE_KEYS: usize = 384;
@@ -74,24 +74,24 @@ impl PageCache {
     }
 
     #[inline]
-    fn page(&mut self, page: u64, shelf: &Shelf<Runs>) -> Result<&[Fingerprint], StoreError> {
+    fn page(&mut self, page: u64, storage: &CellStorage<Runs>) -> Result<&[Fingerprint], StoreError> {
         let hash = |page: u64| page.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Ok(match self.pages.entry(hash(page), |known| known.0 == page, |known| hash(known.0)) {
             Entry::Occupied(known) => &known.into_mut().1,
             Entry::Vacant(absent) => {
-                let keys = Box::from(keys_in(&shelf.page(page)?)?);
+                let keys = Box::from(keys_in(&storage.page(page)?)?);
                 self.bytes += size_of_val(&*keys);
                 &absent.insert((page, keys)).into_mut().1
             }
         })
     }
 
-    pub(super) fn contains(&mut self, key: &Fingerprint, shelf: &Shelf<Runs>) -> Result<bool, StoreError> {
+    pub(super) fn contains(&mut self, key: &Fingerprint, storage: &CellStorage<Runs>) -> Result<bool, StoreError> {
         let (block, bits) = filter_bits(key);
-        for run in &shelf.header.summary {
+        for run in &storage.header.summary {
             let page = run.page_of(key);
-            if self.page(run.filter_of(page), shelf)?.get(block).is_none_or(|block| number(block) & bits == bits)
-                && self.page(page, shelf)?.binary_search_by_key(&number(key), number).is_ok()
+            if self.page(run.filter_of(page), storage)?.get(block).is_none_or(|block| number(block) & bits == bits)
+                && self.page(page, storage)?.binary_search_by_key(&number(key), number).is_ok()
             {
                 return Ok(true);
             }
@@ -101,9 +101,9 @@ impl PageCache {
 }
 
 /// Merges `latest`, which must fill at least a page, with the smaller runs into a new run. It works a page at a time.
-pub(super) fn seal(mut latest: Vec<Fingerprint>, shelf: &mut Shelf<Runs>) -> Result<(), StoreError> {
+pub(super) fn seal(mut latest: Vec<Fingerprint>, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {
     latest.sort_unstable_by_key(number);
-    let runs = &mut shelf.header.summary;
+    let runs = &mut storage.header.summary;
     let mut keys = latest.len() as u64;
     let first = runs.last().map_or(0, |run| run.all_pages().end);
     // For each input of the merge: the keys that are read but not yet written, and the unread pages.
@@ -116,26 +116,26 @@ pub(super) fn seal(mut latest: Vec<Fingerprint>, shelf: &mut Shelf<Runs>) -> Res
     }
     let run = Run { pages: first..first + keys / PAGE_KEYS as u64, keys };
     runs.push(run.clone());
-    merged.into_iter().for_each(|pages| shelf.delete_pages(pages));
+    merged.into_iter().for_each(|pages| storage.delete_pages(pages));
 
     let mut content = Vec::new();
     let mut filter = [0; PAGE_KEYS];
     for page in run.pages.clone() {
         content.clear();
-        for (in_hand, unread) in &mut inputs {
-            while in_hand.back().is_none_or(|key| run.page_of(key) <= page)
+        for (pending, unread) in &mut inputs {
+            while pending.back().is_none_or(|key| run.page_of(key) <= page)
                 && let Some(next) = unread.next()
             {
-                in_hand.extend(keys_in(&shelf.page(next)?)?);
+                pending.extend(keys_in(&storage.page(next)?)?);
             }
-            content.extend(in_hand.drain(..in_hand.partition_point(|key| run.page_of(key) <= page)));
+            content.extend(pending.drain(..pending.partition_point(|key| run.page_of(key) <= page)));
         }
         content.sort_by_key(number);
-        shelf.put_page(page, codec::encode(content.as_flattened()))?;
+        storage.put_page(page, codec::encode(content.as_flattened()))?;
         content.iter().map(filter_bits).for_each(|(block, bits)| filter[block] |= bits);
         if page + 1 == run.pages.end || run.filter_of(page + 1) != run.filter_of(page) {
             let blocks = std::mem::replace(&mut filter, [0; PAGE_KEYS]).map(u128::to_be_bytes);
-            shelf.put_page(run.filter_of(page), codec::encode(blocks.as_flattened()))?;
+            storage.put_page(run.filter_of(page), codec::encode(blocks.as_flattened()))?;
         }
     }
     Ok(())

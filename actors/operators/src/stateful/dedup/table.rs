@@ -38,7 +38,7 @@ impl Table {
     }
 
     /// Makes room for these keys, and prefetches their slots. Call it before inserting them.
-    pub(super) fn expect(&mut self, keys: &[Fingerprint]) {
+    pub(super) fn reserve_for(&mut self, keys: &[Fingerprint]) {
         let needed = (self.count + keys.len()) * 100 / MOST_FULL_PERCENT + 1;
         if needed > self.slots.len() {
             let old = std::mem::replace(self, Self { slots: vec![EMPTY; needed.next_power_of_two()], count: 0 });

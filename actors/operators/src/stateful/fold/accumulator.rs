@@ -9,17 +9,17 @@ use millrace_formats::value::power_of_ten;
 use millrace_formats::{MAX_PRECISION, Type};
 
 /// An accumulator's value: an exact number, a float's bits, or [`NULL`].
-pub(crate) type Held = i128;
+pub(crate) type Number = i128;
 
 /// Stands for NULL. No real value has this representation.
-pub(super) const NULL: Held = i128::MIN;
+pub(super) const NULL: Number = i128::MIN;
 /// Stands for a value that was added to the step after some of the key's records had arrived. It is emitted as NULL.
-pub(crate) const UNKNOWN: Held = NULL + 1;
+pub(crate) const UNKNOWN: Number = NULL + 1;
 
 #[derive(Clone, Copy)]
 pub(super) enum Function {
     Count,
-    Sum { lowest: Held, highest: Held },
+    Sum { lowest: Number, highest: Number },
     Min,
     Max,
     SumOfFloats,
@@ -44,7 +44,7 @@ pub(super) struct Accumulator {
     pub(super) argument: Option<(usize, Type)>,
 }
 
-pub(super) fn float(held: Held) -> f64 {
+pub(super) fn float(held: Number) -> f64 {
     f64::from_bits(held as u64)
 }
 
@@ -55,7 +55,7 @@ impl Accumulator {
     }
 
     /// The value over no records.
-    pub(super) fn empty(&self) -> Held {
+    pub(super) fn empty(&self) -> Number {
         if matches!(self.function, Function::Count) { 0 } else { NULL }
     }
 
@@ -64,12 +64,12 @@ impl Accumulator {
         &self,
         arguments: &[ArrayRef],
         rows: &[usize],
-        out: impl Iterator<Item = &'a mut Held>,
+        out: impl Iterator<Item = &'a mut Number>,
     ) {
         fn of<'a, T: ArrowPrimitiveType>(
             column: &ArrayRef,
-            rows: impl Iterator<Item = (&'a mut Held, usize)>,
-            hold: impl Fn(T::Native) -> Held,
+            rows: impl Iterator<Item = (&'a mut Number, usize)>,
+            hold: impl Fn(T::Native) -> Number,
         ) {
             let values = column.as_primitive::<T>().values();
             let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0);
@@ -82,29 +82,29 @@ impl Accumulator {
         let column = &arguments[argument];
         match (self.function, ty) {
             (Function::Count, _) => rows.for_each(|(out, row)| *out = column.is_valid(row).into()),
-            (_, Type::Int) => of::<Int64Type>(column, rows, Held::from),
-            (_, Type::Timestamp) => of::<TimestampMicrosecondType>(column, rows, Held::from),
-            (_, Type::Date) => of::<Date32Type>(column, rows, Held::from),
+            (_, Type::Int) => of::<Int64Type>(column, rows, Number::from),
+            (_, Type::Timestamp) => of::<TimestampMicrosecondType>(column, rows, Number::from),
+            (_, Type::Date) => of::<Date32Type>(column, rows, Number::from),
             (_, Type::Float) => of::<Float64Type>(column, rows, |value| value.to_bits().into()),
-            _ => of::<Decimal128Type>(column, rows, Held::from),
+            _ => of::<Decimal128Type>(column, rows, Number::from),
         }
     }
 
     /// An upper bound of how close any one of these values takes a sum to overflow, where 1 is an overflow.
-    pub(super) fn load(&self, values: impl Iterator<Item = Held>) -> f64 {
+    pub(super) fn load(&self, values: impl Iterator<Item = Number>) -> f64 {
         let values = values.filter(|value| *value > UNKNOWN);
         match self.function {
             Function::Sum { highest, .. } => {
                 values.fold(0, |all, value| all | value.unsigned_abs()) as f64 / highest as f64
             }
             Function::SumOfFloats => values.fold(0.0, |most, value| float(value).abs().max(most)) / f64::MAX,
-            _ => 0.0,
+            Function::Count | Function::Min | Function::Max | Function::MinOfFloats | Function::MaxOfFloats => 0.0,
         }
     }
 
     /// `None` on overflow.
     #[inline]
-    pub(super) fn combine(&self, held: Held, added: Held) -> Option<Held> {
+    pub(super) fn combine(&self, held: Number, added: Number) -> Option<Number> {
         if held <= UNKNOWN || added <= UNKNOWN {
             return Some(if held == UNKNOWN || added == UNKNOWN { UNKNOWN } else { held.max(added) });
         }
@@ -121,21 +121,21 @@ impl Accumulator {
     }
 
     /// Whether the result would leave room for `headroom` such results to be added up.
-    pub(super) fn fits(&self, held: Held, added: Held, headroom: i64) -> bool {
+    pub(super) fn fits(&self, held: Number, added: Number, headroom: i64) -> bool {
         self.combine(held, added).is_some_and(|sum| match self.function {
             _ if sum <= UNKNOWN || headroom == 1 => true,
-            Function::Sum { highest, .. } => sum.abs() <= highest / Held::from(headroom),
+            Function::Sum { highest, .. } => sum.abs() <= highest / Number::from(headroom),
             Function::SumOfFloats => float(sum).abs() <= f64::MAX / headroom as f64,
-            _ => true,
+            Function::Count | Function::Min | Function::Max | Function::MinOfFloats | Function::MaxOfFloats => true,
         })
     }
 }
 
-pub(super) fn column(ty: Type, values: impl Iterator<Item = Held>) -> ArrayRef {
+pub(super) fn column(ty: Type, values: impl Iterator<Item = Number>) -> ArrayRef {
     fn of<T: ArrowPrimitiveType>(
         ty: Type,
-        values: impl Iterator<Item = Held>,
-        read: impl Fn(Held) -> T::Native,
+        values: impl Iterator<Item = Number>,
+        read: impl Fn(Number) -> T::Native,
     ) -> ArrayRef {
         let values = values.map(|held| (held > UNKNOWN).then(|| read(held)));
         Arc::new(PrimitiveArray::<T>::from_iter(values).with_data_type(ty.arrow()))

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::gatherer::{HASH_BYTES, hashes};
-use super::{Folded, Gatherer, Layout};
+use super::bytes_accumulator::{HASH_BYTES, hashes};
+use super::{BytesAccumulator, Folded, Layout};
 
 /// Up to this many hashes, counting them again each time is just as quick.
 const FEW_HASHES: usize = if cfg!(test) { 3 } else { 16 };
@@ -28,12 +28,12 @@ impl DistinctCounts {
         folded: &Folded,
         added: impl Iterator<Item = &'s [u8]>,
     ) {
-        for (position, (((_, gatherer), held), added)) in
+        for (position, (((_, accumulator), held), added)) in
             layout.strings.iter().zip(&folded.strings).zip(added).enumerate()
         {
             if let Some(counted) = self.0.iter_mut().find(|counted| counted.position == position) {
                 counted.hashes.extend(hashes(added));
-            } else if matches!(gatherer, Gatherer::Distinct(_)) && held.len() > FEW_HASHES * HASH_BYTES {
+            } else if matches!(accumulator, BytesAccumulator::Distinct(_)) && held.len() > FEW_HASHES * HASH_BYTES {
                 self.0.push(Counted { position, hashes: hashes(held).collect(), count: [0; HASH_BYTES] });
             }
         }

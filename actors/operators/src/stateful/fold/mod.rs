@@ -4,8 +4,8 @@
 //! fold.
 
 mod accumulator;
+mod bytes_accumulator;
 mod distinct;
-mod gatherer;
 pub(super) mod records;
 mod values;
 
@@ -16,9 +16,9 @@ use super::Share;
 use crate::pass::{Reason, Refusal};
 use accumulator::Accumulator;
 
-pub(super) use accumulator::{Held, UNKNOWN};
+pub(super) use accumulator::{Number, UNKNOWN};
+pub(super) use bytes_accumulator::{BytesAccumulator, MATCHES_NOTHING, RecordList, UNKNOWN_STRING};
 pub(super) use distinct::DistinctCounts;
-pub(super) use gatherer::{Gatherer, Kept, MATCHES_NOTHING, UNKNOWN_STRING};
 pub(super) use values::{Table, VALUES, Values};
 
 /// The most that one key may keep of records and of distinct values.
@@ -28,7 +28,7 @@ pub(super) const MAX_KEY_BYTES: usize = 512 << 20;
 #[derive(Default)]
 pub(crate) struct Layout {
     numbers: Vec<(String, Accumulator)>,
-    strings: Vec<(String, Gatherer)>,
+    strings: Vec<(String, BytesAccumulator)>,
     /// Identifies each accumulator in stored state by a hash of its signature: first the numbers, then the strings.
     pub(super) ids: Vec<u64>,
     /// How many folds of one key must be able to be added together without overflow.
@@ -37,7 +37,7 @@ pub(crate) struct Layout {
 
 #[derive(Clone)]
 pub(super) struct Folded {
-    pub(super) numbers: Vec<Held>,
+    pub(super) numbers: Vec<Number>,
     pub(super) strings: Vec<Vec<u8>>,
 }
 
@@ -45,13 +45,13 @@ pub(super) struct Folded {
 pub(super) struct Contributions {
     width: usize,
     /// Row by row.
-    numbers: Vec<Held>,
+    numbers: Vec<Number>,
     strings: Vec<Keys>,
 }
 
 impl Contributions {
     #[inline]
-    pub(super) fn numbers(&self, position: usize) -> &[Held] {
+    pub(super) fn numbers(&self, position: usize) -> &[Number] {
         &self.numbers[position * self.width..][..self.width]
     }
 
@@ -76,10 +76,10 @@ pub(super) fn overflow(row: usize, name: &str) -> Refusal {
 }
 
 impl Layout {
-    pub(super) fn of_records(sides: Vec<Kept>) -> Self {
+    pub(super) fn of_records(sides: Vec<RecordList>) -> Self {
         Self {
             ids: (0..sides.len() as u64).collect(),
-            strings: sides.into_iter().map(|kept| ("records".to_owned(), Gatherer::Records(kept))).collect(),
+            strings: sides.into_iter().map(|kept| ("records".to_owned(), BytesAccumulator::Records(kept))).collect(),
             ..Self::default()
         }
     }
@@ -90,9 +90,9 @@ impl Layout {
         self.numbers.len() - 1
     }
 
-    fn add_string(&mut self, name: &str, signature: &str, gatherer: Gatherer) -> usize {
+    fn add_string(&mut self, name: &str, signature: &str, accumulator: BytesAccumulator) -> usize {
         self.ids.push(key_hash(signature.as_bytes()));
-        self.strings.push((name.to_owned(), gatherer));
+        self.strings.push((name.to_owned(), accumulator));
         self.strings.len() - 1
     }
 
@@ -102,22 +102,22 @@ impl Layout {
         (self.numbers.len(), self.strings.len())
     }
 
-    pub(super) fn contributions(&self, share: &Share) -> Contributions {
+    pub(super) fn contributions(&self, input: &Share) -> Contributions {
         let width = self.numbers.len();
-        let mut numbers = vec![0; share.rows.len() * width];
+        let mut numbers = vec![0; input.rows.len() * width];
         for (position, (_, accumulator)) in self.numbers.iter().enumerate() {
-            accumulator.contribute(&share.arguments, &share.rows, numbers.iter_mut().skip(position).step_by(width));
+            accumulator.contribute(&input.arguments, &input.rows, numbers.iter_mut().skip(position).step_by(width));
         }
-        Contributions { width, numbers, strings: self.strings.iter().map(|(_, each)| each.contribute(share)).collect() }
+        Contributions { width, numbers, strings: self.strings.iter().map(|(_, each)| each.contribute(input)).collect() }
     }
 
     fn most_bytes(&self) -> usize {
-        MAX_KEY_BYTES / self.strings.iter().filter(|(_, gatherer)| gatherer.grows()).count().max(1)
+        MAX_KEY_BYTES / self.strings.iter().filter(|(_, accumulator)| accumulator.grows()).count().max(1)
     }
 
     /// An upper bound of how close any one of these values takes the number at `position` to overflow, where 1 is an
     /// overflow.
-    pub(super) fn number_load(&self, position: usize, values: impl Iterator<Item = Held>) -> f64 {
+    pub(super) fn number_load(&self, position: usize, values: impl Iterator<Item = Number>) -> f64 {
         self.numbers[position].1.load(values) * self.headroom as f64
     }
 
@@ -147,10 +147,12 @@ impl Layout {
     }
 
     /// The name of the first value that would overflow if `added` and `further` were added to `held` and `kept`.
-    pub(super) fn misfit<'s>(
+    pub(super) fn overflowing<'s>(
         &self,
-        (held, added): (impl IntoIterator<Item = Held>, &[Held]),
-        (kept, further): (&[Vec<u8>], impl Iterator<Item = &'s [u8]>),
+        held: impl IntoIterator<Item = Number>,
+        added: &[Number],
+        kept: &[Vec<u8>],
+        further: impl Iterator<Item = &'s [u8]>,
     ) -> Option<&str> {
         let mut numbers = self.numbers.iter().zip(held).zip(added);
         let number = numbers.find(|(((_, each), held), added)| !each.fits(*held, **added, self.headroom));
@@ -162,35 +164,37 @@ impl Layout {
     }
 
     /// The name of the first value that would overflow if the row at `position` were added.
-    pub(super) fn misfit_of(&self, folded: &Folded, added: &Contributions, position: usize) -> Option<&str> {
-        self.misfit(
-            (folded.numbers.iter().copied(), added.numbers(position)),
-            (&folded.strings, added.strings(position)),
+    pub(super) fn overflowing_for_row(&self, folded: &Folded, added: &Contributions, position: usize) -> Option<&str> {
+        self.overflowing(
+            folded.numbers.iter().copied(),
+            added.numbers(position),
+            &folded.strings,
+            added.strings(position),
         )
     }
 
     /// The caller must have ruled out an overflow.
     #[inline]
-    pub(super) fn combine(&self, position: usize, held: Held, added: Held) -> Result<Held, StoreError> {
+    pub(super) fn combine(&self, position: usize, held: Number, added: Number) -> Result<Number, StoreError> {
         self.numbers[position].1.combine(held, added).ok_or_else(|| StoreError::damaged("a stored total overflows"))
     }
 
     #[inline]
-    pub(super) fn gather<'s>(&self, kept: &mut [Vec<u8>], added: impl Iterator<Item = &'s [u8]>) {
+    pub(super) fn add_strings<'s>(&self, kept: &mut [Vec<u8>], added: impl Iterator<Item = &'s [u8]>) {
         self.strings.iter().zip(kept).zip(added).for_each(|(((_, each), kept), added)| each.combine(kept, added));
     }
 
     pub(super) fn add<'s>(
         &self,
         folded: &mut Folded,
-        numbers: &[Held],
+        numbers: &[Number],
         strings: impl Iterator<Item = &'s [u8]>,
     ) -> Result<(), StoreError> {
-        self.gather(&mut folded.strings, strings);
+        self.add_strings(&mut folded.strings, strings);
         self.add_numbers(&mut folded.numbers, numbers)
     }
 
-    pub(super) fn add_numbers(&self, held: &mut [Held], added: &[Held]) -> Result<(), StoreError> {
+    pub(super) fn add_numbers(&self, held: &mut [Number], added: &[Number]) -> Result<(), StoreError> {
         for (position, (held, added)) in held.iter_mut().zip(added).enumerate() {
             *held = self.combine(position, *held, *added)?;
         }
@@ -198,7 +202,7 @@ impl Layout {
     }
 
     /// Takes the counts and sums from `recent`, and leaves the other values as they are.
-    pub(super) fn put_sums(&self, folded: &mut Folded, recent: &[Held]) {
+    pub(super) fn put_sums(&self, folded: &mut Folded, recent: &[Number]) {
         let numbers = self.numbers.iter().zip(&mut folded.numbers).zip(recent);
         numbers.filter(|(((_, each), _), _)| each.is_additive()).for_each(|((_, whole), recent)| *whole = *recent);
     }

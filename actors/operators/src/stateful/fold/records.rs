@@ -6,9 +6,9 @@
 use millrace_checkpoint::{StoreError, codec};
 use millrace_lookup::{first_block, low_bytes};
 
-use super::accumulator::{Held, NULL};
+use super::accumulator::{NULL, Number};
 
-const WHOLE: usize = size_of::<Held>();
+const WHOLE: usize = size_of::<Number>();
 /// In place of a number's length, marks NULL.
 const IS_NULL: u8 = u8::MAX;
 /// In place of a string's length, says that the length follows in eight bytes.
@@ -31,10 +31,10 @@ pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 #[inline]
-pub(crate) fn write_numbers(out: &mut Vec<u8>, values: impl IntoIterator<Item = Held>) {
+pub(crate) fn write_numbers(out: &mut Vec<u8>, values: impl IntoIterator<Item = Number>) {
     for value in values {
         // The sign goes to the low bit, so that small numbers of either sign are short.
-        let folded = ((value << 1) ^ (value >> (Held::BITS - 1))).cast_unsigned();
+        let folded = ((value << 1) ^ (value >> (Number::BITS - 1))).cast_unsigned();
         let length = if value == NULL { 0 } else { WHOLE - folded.leading_zeros() as usize / 8 };
         // Writing all bytes and dropping some is faster than a copy of varying length.
         out.push(if value == NULL { IS_NULL } else { length as u8 });
@@ -44,7 +44,7 @@ pub(crate) fn write_numbers(out: &mut Vec<u8>, values: impl IntoIterator<Item = 
 }
 
 /// Writes a record without its key.
-pub(crate) fn write_fold<'s>(out: &mut Vec<u8>, numbers: &[Held], strings: impl Iterator<Item = &'s [u8]>) {
+pub(crate) fn write_fold<'s>(out: &mut Vec<u8>, numbers: &[Number], strings: impl Iterator<Item = &'s [u8]>) {
     write_numbers(out, numbers.iter().copied());
     strings.for_each(|bytes| write_bytes(out, bytes));
 }
@@ -65,7 +65,7 @@ pub(crate) fn read_bytes<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], StoreError
 }
 
 #[inline]
-pub(crate) fn read_numbers(rest: &mut &[u8], values: &mut [Held]) -> Result<(), StoreError> {
+pub(crate) fn read_numbers(rest: &mut &[u8], values: &mut [Number]) -> Result<(), StoreError> {
     for value in values {
         let length = *rest.split_off_first().ok_or_else(cut_short)?;
         *value = if length == IS_NULL { NULL } else { read_value(rest, length.into()).ok_or_else(cut_short)? };
@@ -82,11 +82,11 @@ pub(crate) fn read_ints<const N: usize>(rest: &mut &[u8]) -> Result<[i64; N], St
 
 #[inline]
 pub(crate) fn write_ints<const N: usize>(out: &mut Vec<u8>, values: [i64; N]) {
-    write_numbers(out, values.map(Held::from));
+    write_numbers(out, values.map(Number::from));
 }
 
 #[inline]
-fn read_value(rest: &mut &[u8], length: usize) -> Option<Held> {
+fn read_value(rest: &mut &[u8], length: usize) -> Option<Number> {
     let folded = u128::from_le_bytes(first_block(rest)) & low_bytes(length);
     *rest = rest.get(length..)?;
     Some((folded >> 1).cast_signed() ^ -(folded & 1).cast_signed())

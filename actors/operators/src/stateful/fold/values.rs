@@ -6,8 +6,8 @@ use millrace_config::{Kind, Node, Opt, all, suggestion};
 use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
-use super::accumulator::{self, Accumulator, Function, Held, NULL, UNKNOWN, float};
-use super::{Gatherer, Layout, records};
+use super::accumulator::{self, Accumulator, Function, NULL, Number, UNKNOWN, float};
+use super::{BytesAccumulator, Layout, records};
 use crate::expr::{AGGREGATE_FUNCTIONS, Aggregation, Expression, Scope, divide_scaled};
 
 /// How many more decimals an average has than its argument, as with `/`.
@@ -39,7 +39,7 @@ enum Source {
 #[derive(Default)]
 pub(crate) struct Table {
     /// Row by row.
-    numbers: Vec<Held>,
+    numbers: Vec<Number>,
     strings: Vec<Keys>,
 }
 
@@ -47,13 +47,13 @@ impl Table {
     pub(crate) fn push<'s>(
         &mut self,
         layout: &Layout,
-        numbers: impl IntoIterator<Item = Held>,
+        numbers: impl IntoIterator<Item = Number>,
         strings: impl Iterator<Item = &'s [u8]>,
     ) {
         self.numbers.extend(numbers);
         self.strings.resize_with(layout.strings.len(), Keys::default);
-        for (((_, gatherer), column), held) in layout.strings.iter().zip(&mut self.strings).zip(strings) {
-            gatherer.finish(held, column);
+        for (((_, accumulator), column), held) in layout.strings.iter().zip(&mut self.strings).zip(strings) {
+            accumulator.finish(held, column);
         }
     }
 
@@ -64,8 +64,8 @@ impl Table {
         self.numbers.resize(start + layout.numbers.len(), 0);
         records::read_numbers(&mut rest, &mut self.numbers[start..])?;
         self.strings.resize_with(layout.strings.len(), Keys::default);
-        for ((_, gatherer), column) in layout.strings.iter().zip(&mut self.strings) {
-            gatherer.finish(records::read_bytes(&mut rest)?, column);
+        for ((_, accumulator), column) in layout.strings.iter().zip(&mut self.strings) {
+            accumulator.finish(records::read_bytes(&mut rest)?, column);
         }
         Ok(())
     }
@@ -108,12 +108,12 @@ fn scale_of(ty: Type) -> u8 {
 }
 
 /// Adds a value's accumulators to the layout. `at` is the position of its argument among the step's arguments.
-fn place(layout: &mut Layout, (field, signature): (&Field, &str), call: &Aggregation, at: usize) -> Source {
+fn place(layout: &mut Layout, field: &Field, signature: &str, call: &Aggregation, at: usize) -> Source {
     let name = &field.name;
     let argument = call.argument.as_ref().map(|argument| (at, argument.ty()));
     let mut number = |signature: &str, function| layout.add_number(name, signature, Accumulator { function, argument });
-    let gatherer = match (call.function.as_str(), field.ty) {
-        ("count", _) if call.is_distinct => Gatherer::Distinct(at),
+    let accumulator = match (call.function.as_str(), field.ty) {
+        ("count", _) if call.is_distinct => BytesAccumulator::Distinct(at),
         ("count", _) => return Source::Number(number(signature, Function::Count)),
         ("sum", ty) => return Source::Number(number(signature, Function::sum(ty))),
         ("avg", ty) => {
@@ -121,16 +121,16 @@ fn place(layout: &mut Layout, (field, signature): (&Field, &str), call: &Aggrega
             let count = number(&format!("{signature} n"), Function::Count);
             return Source::Average { sum, count, places: scale_of(ty) - argument.map_or(0, |(_, ty)| scale_of(ty)) };
         }
-        ("first", _) => Gatherer::First(at),
-        ("last", _) => Gatherer::Last(at),
-        ("min", Type::Text | Type::Bytes | Type::Bool) => Gatherer::Min(at),
-        (_, Type::Text | Type::Bytes | Type::Bool) => Gatherer::Max(at),
+        ("first", _) => BytesAccumulator::First(at),
+        ("last", _) => BytesAccumulator::Last(at),
+        ("min", Type::Text | Type::Bytes | Type::Bool) => BytesAccumulator::Min(at),
+        (_, Type::Text | Type::Bytes | Type::Bool) => BytesAccumulator::Max(at),
         ("min", Type::Float) => return Source::Number(number(signature, Function::MinOfFloats)),
         (_, Type::Float) => return Source::Number(number(signature, Function::MaxOfFloats)),
         ("min", _) => return Source::Number(number(signature, Function::Min)),
         _ => return Source::Number(number(signature, Function::Max)),
     };
-    Source::String(layout.add_string(name, signature, gatherer))
+    Source::String(layout.add_string(name, signature, accumulator))
 }
 
 impl Values {
@@ -149,7 +149,7 @@ impl Values {
         let mut outputs = Vec::new();
         let mut signatures = Vec::new();
         for (position, (signature, field, call)) in values {
-            let source = place(&mut layout, (&field, &signature), &call, arguments.len());
+            let source = place(&mut layout, &field, &signature, &call, arguments.len());
             arguments.extend(call.argument);
             outputs.push((position, (field, source)));
             signatures.push(signature);
@@ -175,7 +175,7 @@ impl Values {
         match source {
             Source::Number(at) => Ok(accumulator::column(ty, numbers(at))),
             Source::Average { sum, count, places } => {
-                let average = |(sum, count): (Held, Held)| match ty {
+                let average = |(sum, count): (Number, Number)| match ty {
                     _ if sum <= UNKNOWN => NULL,
                     Type::Float => (float(sum) / count as f64).to_bits().into(),
                     _ => divide_scaled(sum, places, count).expect("an average is no larger than its values"),

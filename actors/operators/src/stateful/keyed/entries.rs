@@ -9,7 +9,7 @@ use super::sealed::{self, PAGE_BYTES, Run};
 use super::{Entry, NEVER};
 use crate::stateful::cells::Cell;
 use crate::stateful::fold::records;
-use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+use crate::stateful::storage::{CHUNK_BYTES, CellStorage};
 
 #[derive(Default, PartialEq, Encode, Decode)]
 pub(crate) struct Summary {
@@ -104,16 +104,21 @@ impl Entries {
         self.table.warm(hashes);
     }
 
-    pub(super) fn get(&self, hash: u64, key: &[u8], shelf: &Shelf<Summary>) -> Result<Option<Entry>, StoreError> {
+    pub(super) fn get(
+        &self,
+        hash: u64,
+        key: &[u8],
+        storage: &CellStorage<Summary>,
+    ) -> Result<Option<Entry>, StoreError> {
         match self.table.find(hash, key).map(|entry| self.place(entry)) {
             Some((NEVER, _)) => Ok(None),
             Some((_, mut bytes)) => Item::read(&mut bytes).map(Item::entry),
-            None => sealed::find(hash, key, shelf),
+            None => sealed::find(hash, key, storage),
         }
     }
 
-    pub(super) fn put(&mut self, key: &[u8], Entry { due, value, .. }: &Entry, shelf: &mut Shelf<Summary>) {
-        let summary = &mut shelf.header.summary;
+    pub(super) fn put(&mut self, key: &[u8], Entry { due, value, .. }: &Entry, storage: &mut CellStorage<Summary>) {
+        let summary = &mut storage.header.summary;
         if !value.is_empty() {
             summary.next_due = Some(summary.next_due.map_or(*due, |next| next.min(*due)));
         }
@@ -122,18 +127,18 @@ impl Entries {
 
     /// Returns the keys that are due by `until`, and possibly some that have been renewed since. Sets the summary's
     /// `next_due` to the earliest time among the other keys.
-    pub(super) fn take_timers(&self, until: i64, shelf: &mut Shelf<Summary>) -> Result<Keys, StoreError> {
+    pub(super) fn take_timers(&self, until: i64, storage: &mut CellStorage<Summary>) -> Result<Keys, StoreError> {
         let mut keys = Keys::default();
         let until = until.min(NEVER - 1);
-        let mut next = sealed::take_timers(until, shelf, &mut keys)?;
+        let mut next = sealed::take_timers(until, storage, &mut keys)?;
         for entry in self.table.entries() {
             match self.place(entry).0 {
                 due if due <= until => keys.push(self.table.key(entry)),
                 due => next = next.min(due),
             }
         }
-        shelf.header.summary.next_due = Some(next).filter(|next| *next != NEVER);
-        *shelf.is_changed = true;
+        storage.header.summary.next_due = Some(next).filter(|next| *next != NEVER);
+        *storage.is_changed = true;
         Ok(keys)
     }
 }
@@ -142,11 +147,11 @@ impl Cell for Entries {
     type Plan = ();
     type Summary = Summary;
 
-    fn open((): &(), shelf: &Shelf<Summary>) -> Result<Self, StoreError> {
+    fn open((): &(), storage: &CellStorage<Summary>) -> Result<Self, StoreError> {
         let mut entries = Self::new();
         let mut log = Vec::new();
-        let has_runs = !shelf.header.summary.runs.is_empty();
-        for chunk in shelf.log() {
+        let has_runs = !storage.header.summary.runs.is_empty();
+        for chunk in storage.log() {
             log.extend_from_slice(codec::decode(&chunk?)?);
         }
         let mut rest = &log[..];
@@ -164,24 +169,24 @@ impl Cell for Entries {
         self.log.len() - self.saved
     }
 
-    fn save(&mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
-        let has_runs = !shelf.header.summary.runs.is_empty();
-        if shelf.is_fold_due(self.unsaved(), self.live_bytes) {
-            shelf.clear_log();
+    fn save(&mut self, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
+        let has_runs = !storage.header.summary.runs.is_empty();
+        if storage.is_compaction_due(self.unsaved(), self.live_bytes) {
+            storage.clear_log();
             self.compact(has_runs)?;
             self.saved = 0;
         }
-        self.log[self.saved..].chunks(CHUNK_BYTES).try_for_each(|chunk| shelf.append(codec::encode(chunk)))?;
+        self.log[self.saved..].chunks(CHUNK_BYTES).try_for_each(|chunk| storage.append(codec::encode(chunk)))?;
         self.saved = self.log.len();
         if self.log.len() > 2 * self.live_bytes + PAGE_BYTES { self.compact(has_runs) } else { Ok(()) }
     }
 
-    fn retire(mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
+    fn retire(mut self, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
         // Less than a page is read from the log just as quickly.
         if self.live_bytes < PAGE_BYTES {
-            return if self.unsaved() > 0 { self.save(shelf) } else { Ok(()) };
+            return if self.unsaved() > 0 { self.save(storage) } else { Ok(()) };
         }
-        shelf.clear_log();
-        sealed::seal(self.items().collect::<Result<_, _>>()?, shelf)
+        storage.clear_log();
+        sealed::seal(self.items().collect::<Result<_, _>>()?, storage)
     }
 }

@@ -11,7 +11,7 @@ use millrace_checkpoint::{StoreError, codec};
 use super::Entry;
 use super::entries::Summary;
 use crate::stateful::fold::{Layout, records};
-use crate::stateful::shelf::{CHUNK_BYTES, Shelf};
+use crate::stateful::storage::{CHUNK_BYTES, CellStorage};
 
 /// The most bytes of state or of changes that an entry holds itself.
 const INLINE_BYTES: usize = if cfg!(test) { 48 } else { 8 << 10 };
@@ -168,16 +168,21 @@ impl LargeKeys {
 
     /// If the key is large, loads its pages or its cached state into the entry.
     #[inline]
-    pub(super) fn load(&mut self, key: &[u8], entry: &mut Entry, shelf: &Shelf<Summary>) -> Result<(), StoreError> {
+    pub(super) fn load(
+        &mut self,
+        key: &[u8],
+        entry: &mut Entry,
+        storage: &CellStorage<Summary>,
+    ) -> Result<(), StoreError> {
         let Some((&IS_LARGE, mut rest)) = entry.value.split_first() else { return Ok(()) };
         let [snapshot_bytes, paged_bytes, count] = records::read_ints(&mut rest)?.map(|number| number as usize);
         let pages = (0..count).map(|_| records::read_ints(&mut rest).map(|[page]| page as u64));
         let pages = pages.collect::<Result<Vec<_>, _>>()?;
-        let decoded = self.states.remove(&(shelf.address.bucket, key.to_vec()));
+        let decoded = self.states.remove(&(storage.address.bucket, key.to_vec()));
         self.memory -= decoded.as_ref().map_or(0, |decoded| decoded.memory);
         let mut paged = Vec::new();
         for page in pages.iter().filter(|_| decoded.is_none()) {
-            paged.extend_from_slice(codec::decode(&shelf.page(*page)?)?);
+            paged.extend_from_slice(codec::decode(&storage.page(*page)?)?);
         }
         let tail = rest.to_vec();
         let large = Large { pages, snapshot_bytes, paged_bytes, tail, paged, decoded, spent_pages: Vec::new() };
@@ -192,16 +197,16 @@ impl LargeKeys {
         key: &[u8],
         entry: &mut Entry,
         has_records: bool,
-        shelf: &mut Shelf<Summary>,
+        storage: &mut CellStorage<Summary>,
     ) -> Result<(), StoreError> {
         let Some(mut large) = entry.large.take() else { return Ok(()) };
-        large.spent_pages.iter().for_each(|page| shelf.delete_pages(*page..page + 1));
+        large.spent_pages.iter().for_each(|page| storage.delete_pages(*page..page + 1));
         let Some(mut decoded) = large.decoded.take() else { return Ok(()) };
         if large.tail.len() > INLINE_BYTES {
             for bytes in std::mem::take(&mut large.tail).chunks(CHUNK_BYTES) {
-                let page = shelf.header.summary.next_page;
-                shelf.header.summary.next_page += 1;
-                shelf.put_page(page, codec::encode(bytes))?;
+                let page = storage.header.summary.next_page;
+                storage.header.summary.next_page += 1;
+                storage.put_page(page, codec::encode(bytes))?;
                 large.pages.push(page);
                 large.paged_bytes += bytes.len();
             }
@@ -215,7 +220,7 @@ impl LargeKeys {
             decoded.used_in = self.batch;
         }
         self.memory += decoded.memory;
-        self.states.insert((shelf.address.bucket, key.to_vec()), decoded);
+        self.states.insert((storage.address.bucket, key.to_vec()), decoded);
         Ok(())
     }
 

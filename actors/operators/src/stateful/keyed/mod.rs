@@ -18,6 +18,13 @@ pub(super) use large::{Changes, LargeKeys, State};
 /// The due time of a deleted entry.
 const NEVER: i64 = i64::MAX;
 
+/// An encoded key, and the namespace that its state belongs to.
+#[derive(Clone, Copy)]
+pub(super) struct StateKey<'a> {
+    pub(super) namespace: &'a str,
+    pub(super) key: &'a [u8],
+}
+
 pub(super) struct Entry {
     pub(super) due: i64,
     /// Empty if the key has no state.
@@ -26,8 +33,8 @@ pub(super) struct Entry {
 }
 
 /// The entries of all keys in a group's input, loaded while its rows are processed.
-pub(super) struct Visit<'a> {
-    pub(super) share: &'a Share,
+pub(super) struct LoadedEntries<'a> {
+    pub(super) input: &'a Share,
     pub(super) keys: Keys,
     pub(super) entries: Vec<Entry>,
     /// For each key, the position of its cell in the input, and whether it had an entry.
@@ -36,50 +43,50 @@ pub(super) struct Visit<'a> {
     owners: Vec<usize>,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> LoadedEntries<'a> {
     /// Loads the entries, runs `work` on them, and stores them again. Without `large`, no value moves to pages.
     pub(super) fn with<T>(
         cells: &mut Cells<Entries>,
         mut large: Option<&mut LargeKeys>,
-        share: &'a Share,
+        input: &'a Share,
         work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let keys = share.keys();
-        let owners = vec![0; share.rows.len()];
-        let mut visit = Self { share, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
+        let keys = input.keys();
+        let owners = vec![0; input.rows.len()];
+        let mut loaded = Self { input, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
         large.iter_mut().for_each(|large| large.begin_batch());
-        for (number, run) in share.runs.iter().enumerate() {
+        for (number, run) in input.runs.iter().enumerate() {
             let mut known = KeyTable::new(size_of::<usize>(), run.positions.len());
-            let hashes = Vec::from_iter(share.positions(run).map(|position| key_hash(keys.get(position))));
-            cells.with((&run.target.bucket, run.shard), |cell, shelf| {
+            let hashes = Vec::from_iter(input.positions(run).map(|position| key_hash(keys.get(position))));
+            cells.with(&run.target.bucket, run.shard, |cell, storage| {
                 cell.warm(&hashes);
-                for (position, hash) in share.positions(run).zip(&hashes) {
+                for (position, hash) in input.positions(run).zip(&hashes) {
                     let key = keys.get(position);
                     let (place, is_new) = known.find_or_insert(*hash, key);
                     if is_new {
-                        known.payload_mut(place).copy_from_slice(&visit.entries.len().to_le_bytes());
-                        let entry = cell.get(*hash, key, shelf)?;
-                        visit.origins.push((number, entry.is_some()));
+                        known.payload_mut(place).copy_from_slice(&loaded.entries.len().to_le_bytes());
+                        let entry = cell.get(*hash, key, storage)?;
+                        loaded.origins.push((number, entry.is_some()));
                         let mut entry = entry.unwrap_or(Entry { due: i64::MIN, value: Vec::new(), large: None });
-                        large.iter_mut().try_for_each(|large| large.load(key, &mut entry, shelf))?;
-                        visit.entries.push(entry);
-                        visit.keys.push(key);
+                        large.iter_mut().try_for_each(|large| large.load(key, &mut entry, storage))?;
+                        loaded.entries.push(entry);
+                        loaded.keys.push(key);
                     }
-                    visit.owners[position] =
+                    loaded.owners[position] =
                         known.payload(place).first_chunk().map_or(0, |at| usize::from_le_bytes(*at));
                 }
                 Ok(())
             })?;
         }
-        let result = work(&mut visit)?;
-        let mut entries = visit.keys.iter().zip(&mut visit.entries).zip(&visit.origins).peekable();
-        for (number, run) in share.runs.iter().enumerate() {
-            cells.with((&run.target.bucket, run.shard), |cell, shelf| {
+        let result = work(&mut loaded)?;
+        let mut entries = loaded.keys.iter().zip(&mut loaded.entries).zip(&loaded.origins).peekable();
+        for (number, run) in input.runs.iter().enumerate() {
+            cells.with(&run.target.bucket, run.shard, |cell, storage| {
                 while let Some(((key, entry), (_, was_there))) = entries.next_if(|(_, (its_run, _))| *its_run == number)
                 {
-                    large.iter_mut().try_for_each(|large| large.save(key, entry, true, shelf))?;
+                    large.iter_mut().try_for_each(|large| large.save(key, entry, true, storage))?;
                     if *was_there || !entry.value.is_empty() {
-                        cell.put(key, entry, shelf);
+                        cell.put(key, entry, storage);
                     }
                 }
                 Ok(())
@@ -89,14 +96,13 @@ impl<'a> Visit<'a> {
         Ok(result)
     }
 
-    /// The key's namespace, and the key.
-    pub(super) fn owner(&self, key: usize) -> (&str, &[u8]) {
-        (&self.share.runs[self.origins[key].0].target.bucket.scope, self.keys.get(key))
+    pub(super) fn owner(&self, key: usize) -> StateKey<'_> {
+        StateKey { namespace: &self.input.runs[self.origins[key].0].target.bucket.namespace, key: self.keys.get(key) }
     }
 
     /// Moves the key's timer forward for a record of this time.
     pub(super) fn renew(&mut self, key: usize, time: i64) {
-        self.entries[key].due = self.entries[key].due.max(time).max(self.share.floor);
+        self.entries[key].due = self.entries[key].due.max(time).max(self.input.floor);
     }
 
     /// Each row's key and position in the input, sorted by key and then by position.
@@ -109,10 +115,10 @@ impl<'a> Visit<'a> {
     /// For each position, whether the key's next row comes from the same record.
     pub(super) fn is_continued(&self) -> Vec<bool> {
         let mut is_continued = vec![false; self.owners.len()];
-        if let Some(origins) = &self.share.origins {
+        if let Some(origins) = &self.input.origins {
             let mut next = vec![None; self.entries.len()];
             for (position, key) in self.owners.iter().enumerate().rev() {
-                let origin = origins[self.share.rows[position]];
+                let origin = origins[self.input.rows[position]];
                 is_continued[position] = next[*key].replace(origin) == Some(origin);
             }
         }
@@ -145,23 +151,24 @@ fn make_room(cells: &mut Cells<Entries>, large: &mut LargeKeys) {
 pub(super) fn sweep(
     cells: &mut Cells<Entries>,
     mut large: Option<&mut LargeKeys>,
-    place: (&Bucket, u8),
+    bucket: &Bucket,
+    shard: u8,
     until: i64,
     mut expire: impl FnMut(&[u8], &mut Entry) -> Result<(), StoreError>,
 ) -> Result<i64, StoreError> {
-    let mut next = cells.peek(place, |summary| summary.next_due)?.flatten();
+    let mut next = cells.peek(bucket, shard, |summary| summary.next_due)?.flatten();
     if next.is_some_and(|next| next <= until) {
-        cells.with(place, |cell, shelf| {
-            for key in cell.take_timers(until, shelf)?.iter() {
-                if let Some(mut entry) = cell.get(key_hash(key), key, shelf)?.filter(|entry| entry.due <= until) {
-                    large.iter_mut().try_for_each(|large| large.load(key, &mut entry, shelf))?;
+        cells.with(bucket, shard, |cell, storage| {
+            for key in cell.take_timers(until, storage)?.iter() {
+                if let Some(mut entry) = cell.get(key_hash(key), key, storage)?.filter(|entry| entry.due <= until) {
+                    large.iter_mut().try_for_each(|large| large.load(key, &mut entry, storage))?;
                     expire(key, &mut entry)?;
-                    large.iter_mut().try_for_each(|large| large.save(key, &mut entry, false, shelf))?;
-                    cell.put(key, &entry, shelf);
+                    large.iter_mut().try_for_each(|large| large.save(key, &mut entry, false, storage))?;
+                    cell.put(key, &entry, storage);
                 }
             }
-            sealed::drop_spent(shelf);
-            next = shelf.header.summary.next_due;
+            sealed::drop_spent(storage);
+            next = storage.header.summary.next_due;
             Ok(())
         })?;
         large.into_iter().for_each(|large| make_room(cells, large));

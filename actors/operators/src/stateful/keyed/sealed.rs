@@ -9,7 +9,7 @@ use millrace_lookup::{Keys, key_hash};
 
 use super::entries::{Item, Summary};
 use super::{Entry, NEVER};
-use crate::stateful::shelf::Shelf;
+use crate::stateful::storage::CellStorage;
 
 /// The average size of a page.
 pub(super) const PAGE_BYTES: usize = if cfg!(test) { 128 } else { 4 << 10 };
@@ -40,9 +40,9 @@ fn items(mut rest: &[u8]) -> impl Iterator<Item = Result<Item<'_>, StoreError>> 
     std::iter::from_fn(move || (!rest.is_empty()).then(|| Item::read(&mut rest).inspect_err(|_| rest = &[])))
 }
 
-pub(super) fn find(hash: u64, key: &[u8], shelf: &Shelf<Summary>) -> Result<Option<Entry>, StoreError> {
-    for run in shelf.header.summary.runs.iter().rev() {
-        let page = shelf.page(run.page_of(hash))?;
+pub(super) fn find(hash: u64, key: &[u8], storage: &CellStorage<Summary>) -> Result<Option<Entry>, StoreError> {
+    for run in storage.header.summary.runs.iter().rev() {
+        let page = storage.page(run.page_of(hash))?;
         if let Some(item) = items(codec::decode(&page)?).find(|item| item.as_ref().map_or(true, |item| item.key == key))
         {
             return item.map(Item::entry);
@@ -52,12 +52,12 @@ pub(super) fn find(hash: u64, key: &[u8], shelf: &Shelf<Summary>) -> Result<Opti
 }
 
 /// Fires the timers up to `until`, appends their keys to `keys`, and returns the time of the next timer.
-pub(super) fn take_timers(until: i64, shelf: &mut Shelf<Summary>, keys: &mut Keys) -> Result<i64, StoreError> {
-    let mut runs = std::mem::take(&mut shelf.header.summary.runs);
+pub(super) fn take_timers(until: i64, storage: &mut CellStorage<Summary>, keys: &mut Keys) -> Result<i64, StoreError> {
+    let mut runs = std::mem::take(&mut storage.header.summary.runs);
     for run in &mut runs {
         let first = run.next_due;
         while run.next_due <= until {
-            let page = shelf.page(run.timers.start)?;
+            let page = storage.page(run.timers.start)?;
             let mut later = None;
             for timer in items(codec::decode(&page)?) {
                 match timer? {
@@ -70,45 +70,45 @@ pub(super) fn take_timers(until: i64, shelf: &mut Shelf<Summary>, keys: &mut Key
             run.next_due = later.unwrap_or(if run.timers.is_empty() { NEVER } else { run.next_due });
         }
     }
-    shelf.header.summary.runs = runs;
-    Ok(shelf.header.summary.runs.iter().map(|run| run.next_due).min().unwrap_or(NEVER))
+    storage.header.summary.runs = runs;
+    Ok(storage.header.summary.runs.iter().map(|run| run.next_due).min().unwrap_or(NEVER))
 }
 
 /// Deletes the oldest runs whose timers have all fired. Their entries are deleted, or replaced elsewhere. A later run
 /// must stay, because it may hide entries of an older one.
-pub(super) fn drop_spent(shelf: &mut Shelf<Summary>) {
-    while shelf.header.summary.runs.first().is_some_and(|run| run.next_due == NEVER) {
-        let run = shelf.header.summary.runs.remove(0);
-        shelf.delete_pages(run.pages.start..run.timers.end);
+pub(super) fn drop_spent(storage: &mut CellStorage<Summary>) {
+    while storage.header.summary.runs.first().is_some_and(|run| run.next_due == NEVER) {
+        let run = storage.header.summary.runs.remove(0);
+        storage.delete_pages(run.pages.start..run.timers.end);
     }
 }
 
 /// Merges `latest` with the smaller runs into a new run.
-pub(super) fn seal(latest: Vec<Item>, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
+pub(super) fn seal(latest: Vec<Item>, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
     let size = |item: &Item| item.key.len() + item.value.len() + size_of::<i64>();
     let mut bytes = latest.iter().map(size).sum::<usize>();
     let mut older = Vec::new();
     let joins = |run: &Run, bytes: usize| {
         run.bytes as usize <= (MERGE_FACTOR * bytes).min(MAX_MERGED_BYTES.saturating_sub(bytes))
     };
-    while let Some(run) = shelf.header.summary.runs.pop_if(|run| joins(run, bytes)) {
+    while let Some(run) = storage.header.summary.runs.pop_if(|run| joins(run, bytes)) {
         bytes += run.bytes as usize;
         for page in run.pages.clone() {
-            older.extend_from_slice(codec::decode(&shelf.page(page)?)?);
+            older.extend_from_slice(codec::decode(&storage.page(page)?)?);
         }
-        shelf.delete_pages(run.pages.start..run.timers.end);
+        storage.delete_pages(run.pages.start..run.timers.end);
     }
     let all = latest.into_iter().map(Ok).chain(items(&older)).map(|item| item.map(|item| (key_hash(item.key), item)));
     let mut all = all.collect::<Result<Vec<_>, StoreError>>()?;
     // The sort is stable, so a key's newest item stays its first.
     all.sort_by_key(|(hash, item)| (*hash as u32, item.key));
     all.dedup_by_key(|(_, item)| item.key);
-    all.retain(|(_, item)| item.due != NEVER || !shelf.header.summary.runs.is_empty());
+    all.retain(|(_, item)| item.due != NEVER || !storage.header.summary.runs.is_empty());
     if all.is_empty() {
         return Ok(());
     }
     let bytes = all.iter().map(|(_, item)| size(item)).sum::<usize>();
-    let first = shelf.header.summary.next_page;
+    let first = storage.header.summary.next_page;
     let end = first + bytes.div_ceil(PAGE_BYTES).min(all.len()) as u64;
     let mut run = Run { pages: first..end, timers: end..end, next_due: NEVER, bytes: bytes as u64 };
     let mut unwritten = all.iter().peekable();
@@ -117,7 +117,7 @@ pub(super) fn seal(latest: Vec<Item>, shelf: &mut Shelf<Summary>) -> Result<(), 
         while let Some((_, item)) = unwritten.next_if(|(hash, _)| run.page_of(*hash) == page) {
             item.write(&mut content);
         }
-        shelf.put_page(page, codec::encode(&content[..]))?;
+        storage.put_page(page, codec::encode(&content[..]))?;
         content.clear();
     }
     all.retain(|(_, item)| item.due != NEVER);
@@ -126,12 +126,12 @@ pub(super) fn seal(latest: Vec<Item>, shelf: &mut Shelf<Summary>) -> Result<(), 
     for (number, (_, item)) in (1..).zip(&all) {
         Item { value: &[], ..*item }.write(&mut content);
         if content.len() >= TIMER_PAGE_BYTES || number == all.len() {
-            shelf.put_page(run.timers.end, codec::encode(&content[..]))?;
+            storage.put_page(run.timers.end, codec::encode(&content[..]))?;
             run.timers.end += 1;
             content.clear();
         }
     }
-    shelf.header.summary.next_page = run.timers.end;
-    shelf.header.summary.runs.push(run);
+    storage.header.summary.next_page = run.timers.end;
+    storage.header.summary.runs.push(run);
     Ok(())
 }

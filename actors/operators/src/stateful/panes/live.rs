@@ -7,13 +7,13 @@ use millrace_checkpoint::{StateReader, StoreError};
 use millrace_formats::Schema;
 use millrace_lookup::{Keys, key_hash};
 
-use super::journal::Summary;
+use super::log::Summary;
 use super::totals::Totals;
 use crate::grouping::SHARDS;
-use crate::stateful::folding::{Folding, Shows};
+use crate::stateful::folding::{Folding, OutputRows};
+use crate::stateful::input::shard_of;
 use crate::stateful::rows::Rows;
-use crate::stateful::share::shard_of;
-use crate::stateful::shelf::Stored;
+use crate::stateful::storage::CellReader;
 use crate::stateful::timeline::Timeline;
 use crate::stateful::timing::{Panes, Retention};
 use crate::stateful::{Logic, StatefulStep};
@@ -23,24 +23,24 @@ use crate::stateful::{Logic, StatefulStep};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     window_start: i64,
-    scope: Arc<str>,
+    namespace: Arc<str>,
     shard: u8,
     key: Vec<u8>,
 }
 
 impl std::fmt::Display for Cursor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}.{}.{}", self.window_start, hex::encode(&*self.scope), self.shard, hex::encode(&self.key))
+        write!(f, "{}.{}.{}.{}", self.window_start, hex::encode(&*self.namespace), self.shard, hex::encode(&self.key))
     }
 }
 
 impl Cursor {
     pub fn parse(text: &str) -> Option<Self> {
-        let [window_start, scope, shard, key] = text.split('.').collect::<Vec<_>>()[..] else { return None };
-        let scope = String::from_utf8(hex::decode(scope).ok()?).ok()?.into();
+        let [window_start, namespace, shard, key] = text.split('.').collect::<Vec<_>>()[..] else { return None };
+        let namespace = String::from_utf8(hex::decode(namespace).ok()?).ok()?.into();
         Some(Self {
             window_start: window_start.parse().ok()?,
-            scope,
+            namespace,
             shard: shard.parse().ok()?,
             key: hex::decode(key).ok()?,
         })
@@ -58,7 +58,7 @@ pub struct Page {
 impl StatefulStep {
     fn shared_totals(&self) -> Option<(&Folding, &Panes)> {
         match (&self.plan.logic, &self.plan.timing.retention) {
-            (Logic::Folding(folding @ Folding { shows: Shows::Totals(_), .. }), Retention::Panes(panes)) => {
+            (Logic::Folding(folding @ Folding { output_rows: OutputRows::Totals(_), .. }), Retention::Panes(panes)) => {
                 Some((folding, panes))
             }
             _ => None,
@@ -93,14 +93,14 @@ impl StatefulStep {
                 continue;
             }
             for shard in shards.clone().filter(|shard| window.shards >> shard & 1 == 1) {
-                let cell = (window.bounds.start, &window.scope, shard);
-                let after = after.map(|after| ((after.window_start, &after.scope, after.shard), &after.key[..]));
+                let cell = (window.bounds.start, &window.namespace, shard);
+                let after = after.map(|after| ((after.window_start, &after.namespace, after.shard), &after.key[..]));
                 if after.is_some_and(|(after, _)| cell < after) {
                     continue;
                 }
-                let stored = Stored { reader, step: &self.name };
+                let stored = CellReader { reader, step: &self.name };
                 let mut totals = Totals::new(&folding.layout, 0);
-                for address in window.parts.iter().map(|pane| pane.address(shard)) {
+                for address in window.panes.iter().map(|pane| pane.address(shard)) {
                     totals.add_log(stored.header::<Summary>(address)?.log.map(|chunk| stored.chunk(address, chunk)))?;
                 }
                 let mut entries: Vec<_> = match &key {
@@ -113,7 +113,7 @@ impl StatefulStep {
                 if let Some(entry) = shown.last() {
                     let mut rows = Rows::new(self, folding);
                     for entry in shown {
-                        rows.begin_row(window.bounds, &window.scope, totals.table.key(*entry));
+                        rows.begin_row(window.bounds, &window.namespace, totals.table.key(*entry));
                         rows.table.push(
                             &folding.layout,
                             totals.numbers(*entry),
@@ -122,9 +122,14 @@ impl StatefulStep {
                     }
                     let mut columns = rows.columns()?;
                     columns.truncate(self.output_schema.position("late").unwrap_or(0));
-                    page.batches.push((window.scope.clone(), columns));
+                    page.batches.push((window.namespace.clone(), columns));
                     let key = totals.table.key(*entry).to_vec();
-                    last = Some(Cursor { window_start: window.bounds.start, scope: window.scope.clone(), shard, key });
+                    last = Some(Cursor {
+                        window_start: window.bounds.start,
+                        namespace: window.namespace.clone(),
+                        shard,
+                        key,
+                    });
                 }
                 if entries.len() > room {
                     return Ok(Page { next: last, ..page });

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use millrace_checkpoint::StoreError;
 use millrace_lookup::{Entry, KeyTable, WARM_RUN, key_hash};
 
-use crate::stateful::fold::{Held, Layout, UNKNOWN, UNKNOWN_STRING, records};
-use crate::stateful::released::rank_start;
-use crate::stateful::shelf::CHUNK_BYTES;
+use crate::stateful::emit::rank_start;
+use crate::stateful::fold::{Layout, Number, UNKNOWN, UNKNOWN_STRING, records};
+use crate::stateful::storage::CHUNK_BYTES;
 
-const HELD_BYTES: usize = size_of::<Held>();
+const NUMBER_BYTES: usize = size_of::<Number>();
 
 pub(super) struct Totals {
     /// Maps each key to its numbers. If the layout has strings, the position of the key's first string follows.
@@ -24,7 +24,7 @@ impl Totals {
     pub(super) fn new(layout: &Arc<Layout>, expected_keys: usize) -> Self {
         let (numbers, strings) = layout.widths();
         let table =
-            KeyTable::new(numbers * HELD_BYTES + if strings > 0 { size_of::<usize>() } else { 0 }, expected_keys);
+            KeyTable::new(numbers * NUMBER_BYTES + if strings > 0 { size_of::<usize>() } else { 0 }, expected_keys);
         Self { table, strings: Vec::new(), string_bytes: 0, layout: layout.clone() }
     }
 
@@ -33,13 +33,13 @@ impl Totals {
     }
 
     #[inline]
-    pub(super) fn numbers(&self, entry: Entry) -> impl Iterator<Item = Held> {
-        self.table.payload(entry).as_chunks().0.iter().map(|bytes| Held::from_le_bytes(*bytes))
+    pub(super) fn numbers(&self, entry: Entry) -> impl Iterator<Item = Number> {
+        self.table.payload(entry).as_chunks().0.iter().map(|bytes| Number::from_le_bytes(*bytes))
     }
 
     #[inline]
     pub(super) fn strings(&self, entry: Entry) -> &[Vec<u8>] {
-        let start = self.table.payload(entry).as_chunks::<HELD_BYTES>().1.first_chunk();
+        let start = self.table.payload(entry).as_chunks::<NUMBER_BYTES>().1.first_chunk();
         start.map_or(&[], |start| &self.strings[usize::from_le_bytes(*start)..][..self.layout.widths().1])
     }
 
@@ -49,14 +49,14 @@ impl Totals {
         &mut self,
         hash: u64,
         key: &[u8],
-        numbers: &[Held],
+        numbers: &[Number],
         strings: impl Iterator<Item = &'s [u8]>,
     ) -> Result<(), StoreError> {
         let (entry, is_new) = self.table.find_or_insert(hash, key);
-        let (held, start) = self.table.payload_mut(entry).as_chunks_mut::<HELD_BYTES>();
+        let (held, start) = self.table.payload_mut(entry).as_chunks_mut::<NUMBER_BYTES>();
         for (position, (held, added)) in held.iter_mut().zip(numbers).enumerate() {
             let sum =
-                if is_new { *added } else { self.layout.combine(position, Held::from_le_bytes(*held), *added)? };
+                if is_new { *added } else { self.layout.combine(position, Number::from_le_bytes(*held), *added)? };
             *held = sum.to_le_bytes();
         }
         if let Some(start) = start.first_chunk_mut() {
@@ -65,7 +65,7 @@ impl Totals {
                 self.strings.resize(self.strings.len() + self.layout.widths().1, Vec::new());
             }
             let strings = strings.inspect(|bytes| self.string_bytes += bytes.len());
-            self.layout.gather(&mut self.strings[usize::from_le_bytes(*start)..], strings);
+            self.layout.add_strings(&mut self.strings[usize::from_le_bytes(*start)..], strings);
         }
         Ok(())
     }

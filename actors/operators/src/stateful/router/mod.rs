@@ -16,13 +16,13 @@ use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::Keys;
 
 use super::clock::Clock;
+use super::close_gate::CloseGate;
 use super::closing::Windows;
-use super::feeds::Feeds;
-use super::folding::Keeping;
-use super::share::{Target, shard_of};
+use super::folding::Windowing;
+use super::input::{Target, shard_of};
 use super::timeline::Timeline;
-use super::timing::{Axis, LONG_AGO, Retention};
-use super::waiting::Waiting;
+use super::timing::{LONG_AGO, Retention, TimeDomain};
+use super::watermarks::Watermarks;
 use super::{Closing, Logic, Reply, Share, StatefulStep};
 use crate::expr::{Expression, RowErrors};
 use crate::grouping::SHARDS;
@@ -38,14 +38,14 @@ const SPREAD_RECORDS: usize = 256;
 pub struct Router {
     step: Arc<StatefulStep>,
     timeline: Timeline,
-    feeds: Feeds,
+    watermarks: Watermarks,
     clock: Clock,
     /// Whether the clock has jumped since the last unit.
     has_jumped: bool,
     /// Set for a step that [waits for files](StatefulStep::waits_for_files).
-    waiting: Option<Waiting>,
+    gate: Option<CloseGate>,
     /// The windows that the unit has yet to emit, and the plan for after the last of them.
-    giving: Option<(Peekable<Windows>, Closing)>,
+    unemitted: Option<(Peekable<Windows>, Closing)>,
     /// The changes to commit, collected between `close` and `finish`.
     changes: Vec<Change>,
 }
@@ -60,8 +60,8 @@ pub struct Routed {
 }
 
 /// A bucket that this batch has rows for.
-struct Met<'a> {
-    scope: &'a str,
+struct TouchedBucket<'a> {
+    namespace: &'a str,
     pane: i64,
     span: Range<i64>,
     first: i64,
@@ -89,17 +89,18 @@ impl Router {
     ) -> Result<Self, StoreError> {
         let timeline = Timeline::read(&step.name, store)?;
         store.write_ahead(&step.name, &timeline.leftovers())?;
-        let sources = if step.plan.timing.has_feeds() { &step.feeds[..] } else { &[] };
-        let feeds = Feeds::read(&step.name, (sources, step.plan.timing.idle), expected, store, now)?;
+        let sources = if step.plan.timing.has_watermarks() { &step.upstreams[..] } else { &[] };
+        let watermarks = Watermarks::read(&step.name, sources, step.plan.timing.idle, expected, store, now)?;
         let closed_until = timeline.progress.closed_until;
-        let waiting = step.waits_for_files().then(|| Waiting::read(&step.name, store, closed_until)).transpose()?;
+        let gate = step.waits_for_files().then(|| CloseGate::read(&step.name, store, closed_until)).transpose()?;
         let mut clock = Clock::read(&step.name, store, timeline.changed_at().unwrap_or(now))?;
         let was_doubted = clock.is_doubted();
         let has_jumped = clock.start(now);
         if step.plan.timing.is_by_elapsed_time() {
             clock.steady = clock.steady.max(closed_until);
         }
-        let mut router = Self { step, timeline, feeds, clock, has_jumped, waiting, giving: None, changes: Vec::new() };
+        let mut router =
+            Self { step, timeline, watermarks, clock, has_jumped, gate, unemitted: None, changes: Vec::new() };
         router.rewind(now, was_doubted);
         Ok(router)
     }
@@ -117,7 +118,7 @@ impl Router {
         let plan = &step.plan;
         let mut marks = Vec::new();
         let mut earlier_marks = 0;
-        if let Axis::Marks(punctuators) = &plan.timing.axis {
+        if let TimeDomain::Marks(punctuators) = &plan.timing.domain {
             marks = pass.marks(punctuators);
             earlier_marks = self.count_marks(marks.len());
         }
@@ -126,20 +127,20 @@ impl Router {
         let mut errors = RowErrors::new();
         let mut evaluate = |value: &Expression| value.evaluate(&batch.columns, &batch.live, &mut errors);
         let key = Vec::from_iter(plan.key.iter().map(&mut evaluate));
-        let event_times = if let Axis::Event(time) = &plan.timing.axis { Some(evaluate(time)) } else { None };
+        let event_times = if let TimeDomain::Event(time) = &plan.timing.domain { Some(evaluate(time)) } else { None };
         let mut arguments = Vec::from_iter(plan.arguments.iter().map(&mut evaluate));
         pass.refuse(&step.name, &mut batch, Refusal::of_errors(errors));
-        if matches!(&plan.logic, Logic::Folding(folding) if matches!(folding.keeping, Keeping::Stitch(_))) {
+        if matches!(&plan.logic, Logic::Folding(folding) if matches!(folding.windowing, Windowing::Stitch(_))) {
             let refusals = without_key(&plan.key, &key, &batch);
             pass.refuse(&step.name, &mut batch, refusals);
         }
 
         let length = batch.live.len();
         let closed_until =
-            self.timeline.progress.closed_until.min(self.waiting.as_ref().map_or(i64::MAX, Waiting::reached));
-        let floor = self.waiting.as_ref().map_or(i64::MIN, Waiting::floor);
-        let times = match (&plan.timing.axis, &event_times) {
-            (Axis::Event(time), Some(times)) => {
+            self.timeline.progress.closed_until.min(self.gate.as_ref().map_or(i64::MAX, CloseGate::reached));
+        let floor = self.gate.as_ref().map_or(i64::MIN, CloseGate::floor);
+        let times = match (&plan.timing.domain, &event_times) {
+            (TimeDomain::Event(time), Some(times)) => {
                 let empty =
                     |row| Refusal { row, reason: Reason::Malformed, detail: format!("{} is empty", time.text()) };
                 let missing = times.nulls().map(|nulls| &!nulls.inner() & &batch.live);
@@ -150,21 +151,22 @@ impl Router {
                 );
                 times.as_primitive::<TimestampMicrosecondType>().values().clone()
             }
-            (Axis::Marks(_), _) => {
+            (TimeDomain::Marks(_), _) => {
                 let count = |row| earlier_marks + marks.partition_point(|mark| *mark <= batch.origin(row)) as i64;
                 (0..length).map(count).collect()
             }
-            _ if plan.timing.is_by_elapsed_time() => vec![self.clock.steady; length].into(),
+            (TimeDomain::Event(_), None) => unreachable!("event times have been evaluated"),
+            (TimeDomain::Clock, _) if plan.timing.is_by_elapsed_time() => vec![self.clock.steady; length].into(),
             // A small correction of the clock must not make a record late.
-            _ => vec![now.max(closed_until); length].into(),
+            (TimeDomain::Clock, _) => vec![now.max(closed_until); length].into(),
         };
         let Placed { rows, targets, refusals, newest } = self.place(&batch, &times, floor, now);
         pass.refuse(&step.name, &mut batch, refusals);
         if event_times.is_some() {
             self.timeline.progress.newest = self.timeline.progress.newest.max(newest);
         }
-        if let Some(sender) = pass.sender().filter(|_| plan.timing.has_feeds()) {
-            self.feeds.hear(sender, newest);
+        if let Some(sender) = pass.sender().filter(|_| plan.timing.has_watermarks()) {
+            self.watermarks.advance(sender, newest);
         }
 
         let first_serial = self.timeline.progress.serial as usize;
@@ -186,11 +188,11 @@ impl Router {
             let mut shards = vec![0; targets.len()];
             cells.iter().for_each(|cell| shards[cell / SHARDS] |= 1 << (cell % SHARDS));
             for (target, shards) in targets.iter().zip(shards) {
-                self.timeline.note_shards((target.pane, target.bucket.scope.clone()), shards);
+                self.timeline.note_shards((target.pane, target.bucket.namespace.clone()), shards);
             }
         }
         let has_event_times = event_times.is_some();
-        let (by_cell, runs) = Default::default();
+
         let origins = batch.origins.clone();
         let empty = Share {
             key,
@@ -201,59 +203,60 @@ impl Router {
             floor,
             origins,
             rows: Vec::new(),
-            by_cell,
-            runs,
+            by_cell: Vec::new(),
+            runs: Vec::new(),
         };
-        let shares = empty.deal(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
+        let shares = empty.partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
         Some(Routed { batch, spared, shares })
     }
 
     fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
         let retention = &self.step.plan.timing.retention;
-        let scopes = self.step.namespace.map(|position| batch.columns[position].as_string_view());
+        let namespaces = self.step.namespace.map(|position| batch.columns[position].as_string_view());
         let mut rows = Vec::with_capacity(batch.live.len());
         let mut refusals = Vec::new();
         let mut newest = LONG_AGO;
-        let mut met = Vec::<Met>::new();
+        let mut touched = Vec::<TouchedBucket>::new();
         let mut positions = HashMap::<(i64, &str), usize>::new();
         // Records near a boundary alternate between two buckets.
         let mut recent = [0, 0];
         for row in batch.live.set_indices() {
             let time = times[row];
-            let scope = scopes.map_or("", |scopes| scopes.value(row));
-            if self.timeline.is_too_old(scope, time) {
+            let namespace = namespaces.map_or("", |namespaces| namespaces.value(row));
+            if self.timeline.is_too_old(namespace, time) {
                 refusals.push(Refusal { row, reason: Reason::TooOld, detail: retention.why_too_old().to_owned() });
                 continue;
             }
             let holds = |at: &usize| {
-                met.get(*at)
-                    .is_some_and(|known| known.span.contains(&time) && (scopes.is_none() || known.scope == scope))
+                touched.get(*at).is_some_and(|known| {
+                    known.span.contains(&time) && (namespaces.is_none() || known.namespace == namespace)
+                })
             };
             let position = recent.into_iter().find(holds).unwrap_or_else(|| {
                 let (pane, span) = retention.around(time);
-                let position = *positions.entry((pane, scope)).or_insert_with(|| {
-                    met.push(Met { scope, pane, span, first: time, last: time });
-                    met.len() - 1
+                let position = *positions.entry((pane, namespace)).or_insert_with(|| {
+                    touched.push(TouchedBucket { namespace, pane, span, first: time, last: time });
+                    touched.len() - 1
                 });
                 recent = [position, recent[0]];
                 position
             });
-            let bucket = &mut met[position];
+            let bucket = &mut touched[position];
             bucket.first = bucket.first.min(time);
             bucket.last = bucket.last.max(time);
             newest = if time <= now { newest.max(time) } else { newest };
             rows.push((row, position));
         }
-        let target = |Met { scope, pane, mut first, mut last, .. }| {
+        let target = |TouchedBucket { namespace, pane, mut first, mut last, .. }| {
             if let Retention::Keys { gap } = retention {
-                self.waiting.iter_mut().for_each(|waiting| waiting.note_due(first + gap));
+                self.gate.iter_mut().for_each(|gate| gate.note_due(first + gap));
                 first = floor.max(first + gap);
                 last = floor.max(last + gap);
             }
-            let (bucket, late) = self.timeline.touch(retention, (pane, scope.into()), first, last);
+            let (bucket, late) = self.timeline.touch(retention, (pane, namespace.into()), first, last);
             Arc::new(Target { pane, bucket, late })
         };
-        Placed { rows, targets: met.into_iter().map(target).collect(), refusals, newest }
+        Placed { rows, targets: touched.into_iter().map(target).collect(), refusals, newest }
     }
 
     /// Completes the step for this batch, given the replies of its groups.

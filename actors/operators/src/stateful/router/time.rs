@@ -7,10 +7,10 @@ use millrace_checkpoint::Change;
 
 use super::Router;
 use crate::stateful::clock::TOLERANCE_MICROS;
+use crate::stateful::close_gate::{ALL_READ, CloseGate};
 use crate::stateful::closing::Windows;
 use crate::stateful::timeline::Limit;
-use crate::stateful::timing::{Axis, LONG_AGO, Retention};
-use crate::stateful::waiting::{ALL_READ, Waiting};
+use crate::stateful::timing::{LONG_AGO, Retention, TimeDomain};
 use crate::stateful::{Closing, Ended};
 
 /// The most windows that are emitted at a time. Each takes memory until its rows have been read.
@@ -50,17 +50,17 @@ impl Router {
             self.has_jumped = true;
             self.rewind(now, was_doubted);
         }
-        self.feeds.pass(elapsed, is_listening);
-        self.waiting.iter_mut().for_each(|waiting| waiting.note_read(read_until, now));
+        self.watermarks.add_elapsed(elapsed, is_listening);
+        self.gate.iter_mut().for_each(|gate| gate.note_read(read_until, now));
         self.queue(Ending { now, ..Ending::default() });
     }
 
     /// Moves the step's time back to `now`, if it advanced while the wall clock was ahead.
     pub(super) fn rewind(&mut self, now: i64, was_doubted: bool) {
         let timing = &self.step.plan.timing;
-        self.feeds.rewind(now);
+        self.watermarks.rewind(now);
         let is_ahead = |time: i64| time > now + TOLERANCE_MICROS;
-        let is_by_event = matches!(timing.axis, Axis::Event(_));
+        let is_by_event = matches!(timing.domain, TimeDomain::Event(_));
         if is_by_event && is_ahead(self.timeline.progress.newest) {
             self.timeline.progress.newest = now;
         }
@@ -68,7 +68,7 @@ impl Router {
         // times were.
         if (timing.is_by_arrival() || is_by_event && was_doubted) && is_ahead(self.timeline.progress.closed_until) {
             self.timeline.reopen(&timing.retention, now - timing.lateness);
-            self.waiting.iter_mut().for_each(|waiting| waiting.retreat(now - timing.lateness));
+            self.gate.iter_mut().for_each(|gate| gate.retreat(now - timing.lateness));
         }
     }
 
@@ -76,33 +76,34 @@ impl Router {
     fn reached(&self, Ending { now, is_caught_up, .. }: Ending) -> (i64, bool) {
         let timing = &self.step.plan.timing;
         let newest = self.timeline.progress.newest;
-        let slowest = self.feeds.slowest(&self.clock, is_caught_up);
-        let is_idle = timing.idle.is_some() && slowest.is_none();
+        let lowest = self.watermarks.lowest(&self.clock, is_caught_up);
+        let is_idle = timing.idle.is_some() && lowest.is_none();
         // A key cannot count as idle before the step has taken input for that long.
-        let has_listened = is_caught_up && !self.clock.is_doubted() || self.feeds.listening_for() >= timing.lateness;
-        let time = match timing.axis {
-            Axis::Event(_) => slowest.unwrap_or(newest).min(newest),
-            Axis::Clock if timing.is_by_last_record() && !has_listened => return (LONG_AGO, false),
-            Axis::Clock if timing.is_by_elapsed_time() => self.clock.steady,
-            Axis::Clock => now,
-            Axis::Marks(_) => newest,
+        let has_listened =
+            is_caught_up && !self.clock.is_doubted() || self.watermarks.listening_for() >= timing.lateness;
+        let time = match timing.domain {
+            TimeDomain::Event(_) => lowest.unwrap_or(newest).min(newest),
+            TimeDomain::Clock if timing.is_by_last_record() && !has_listened => return (LONG_AGO, false),
+            TimeDomain::Clock if timing.is_by_elapsed_time() => self.clock.steady,
+            TimeDomain::Clock => now,
+            TimeDomain::Marks(_) => newest,
         };
-        let earlier = self.waiting.as_ref().filter(|_| !timing.is_by_last_record()).map_or(i64::MIN, Waiting::reached);
+        let earlier = self.gate.as_ref().filter(|_| !timing.is_by_last_record()).map_or(i64::MIN, CloseGate::reached);
         ((time - timing.lateness).max(earlier), is_idle)
     }
 
     fn queue(&mut self, ending: Ending) {
-        let Some((reached, is_idle)) = self.waiting.is_some().then(|| self.reached(ending)) else { return };
-        self.waiting.iter_mut().for_each(|waiting| waiting.advance(reached, is_idle, ending.now));
+        let Some((reached, is_idle)) = self.gate.is_some().then(|| self.reached(ending)) else { return };
+        self.gate.iter_mut().for_each(|gate| gate.advance(reached, is_idle, ending.now));
     }
 
     fn limit(&self, ending: Ending) -> Limit {
         let Ending { now, is_flush, .. } = ending;
         let timing = &self.step.plan.timing;
         let (reached, is_idle) = self.reached(ending);
-        if let Some(waiting) = &self.waiting {
-            let is_flush = is_flush || is_idle && waiting.allows_all();
-            return Limit { until: waiting.allows_until(reached), is_flush, late_until: waiting.read_until(), now };
+        if let Some(gate) = &self.gate {
+            let is_flush = is_flush || is_idle && gate.allows_all();
+            return Limit { until: gate.allows_until(reached), is_flush, late_until: gate.read_until(), now };
         }
         // A session that began while the clock was ahead would stay open until the clock is there again.
         let is_ahead = matches!(timing.retention, Retention::Keys { gap }
@@ -121,7 +122,7 @@ impl Router {
     /// Advances the step's time. Pass the result to `end_unit` of every group, and their results to `finish`. Repeat
     /// all three while the step [has more](Self::has_more).
     pub fn close(&mut self, ending: Ending) -> Closing {
-        let (mut windows, last) = match self.giving.take() {
+        let (mut windows, last) = match self.unemitted.take() {
             Some((windows, last)) => (Some(windows), last),
             None => self.begin_closing(ending),
         };
@@ -129,21 +130,21 @@ impl Router {
         if windows.as_mut().is_none_or(|windows| windows.peek().is_none()) {
             return Closing { windows: first, ..last };
         }
-        self.giving = windows.map(|windows| (windows, last));
+        self.unemitted = windows.map(|windows| (windows, last));
         Closing { windows: first, is_partial: true, ..Closing::default() }
     }
 
     /// Whether the unit has more windows to emit.
     pub fn has_more(&self) -> bool {
-        self.giving.is_some()
+        self.unemitted.is_some()
     }
 
     fn begin_closing(&mut self, ending: Ending) -> (Option<Peekable<Windows>>, Closing) {
-        self.changes = self.feeds.end_unit(ending.now);
+        self.changes = self.watermarks.end_unit(ending.now);
         self.queue(ending);
         let step = self.step.clone();
         let timing = &step.plan.timing;
-        if let (Axis::Marks(_), Retention::Panes(panes)) = (&timing.axis, &timing.retention) {
+        if let (TimeDomain::Marks(_), Retention::Panes(panes)) = (&timing.domain, &timing.retention) {
             let count = self.count_marks(ending.is_input.into()) + i64::from(ending.is_input);
             if self.limit(ending).is_flush && self.timeline.has_pane(panes.grid.pane(count)) {
                 // What comes after a flush begins a new window.
@@ -153,7 +154,7 @@ impl Router {
         let limit = self.limit(ending);
         let (windows, closing, changes) = self.timeline.close(timing, limit, &self.clock);
         self.changes.extend(changes);
-        self.changes.extend(self.waiting.as_mut().and_then(Waiting::end_unit));
+        self.changes.extend(self.gate.as_mut().and_then(CloseGate::end_unit));
         self.changes.push(self.clock.change());
         self.has_jumped = false;
         (windows.map(Iterator::peekable), closing)

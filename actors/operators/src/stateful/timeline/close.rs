@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Change, codec};
 
-use super::{BucketId, Buckets, Extent, GONE, Timeline, key, late_key};
+use super::{BucketId, Buckets, Extent, RETIRED, Timeline, key, late_key};
 use crate::stateful::clock::{Clock, TOLERANCE_MICROS};
-use crate::stateful::closing::{ByScope, Closing, Series, Windows};
-use crate::stateful::shelf::deletion;
+use crate::stateful::closing::{Closing, PanesByNamespace, Series, Windows};
+use crate::stateful::storage::deletion;
 use crate::stateful::timing::{LONG_AGO, Panes, Retention, Timing};
 
 /// Forgotten ranges of time that are this close are merged, so that steady input leaves a single range.
@@ -35,13 +35,14 @@ impl Timeline {
         let ids = self.open.range((first, Arc::from(""))..).map(|(id, _)| id);
         let ids = ids.take_while(move |(pane, _)| first <= last && *pane < last.saturating_add(panes.panes));
         Series::covering(panes, ids, first..=last)
-            .filter(|series| !self.gone.flushed.covers(&series.scope, (series.first, series.last)))
+            .filter(|series| !self.retired.flushed.covers(&series.namespace, series.first, series.last))
     }
 
     fn windows(&self, panes: &Panes, on_time: &[Series], late: &Buckets) -> Windows {
         let of_late = Vec::from_iter(Series::covering(panes, late.keys(), i64::MIN..=i64::MAX));
         let all = on_time.iter().map(|series| (series, false)).chain(of_late.iter().map(|series| (series, true)));
-        let series = BTreeMap::from_iter(all.map(|(its, is_late)| ((its.first, its.scope.clone(), is_late), its.last)));
+        let series =
+            BTreeMap::from_iter(all.map(|(its, is_late)| ((its.first, its.namespace.clone(), is_late), its.last)));
         let first = series.keys().next().map_or(0, |(first, ..)| *first);
         let beyond = series.values().max().map_or(0, |last| last + panes.panes);
         let open = self.open.range((first, Arc::from(""))..(beyond, Arc::from("")));
@@ -49,9 +50,9 @@ impl Timeline {
             panes: panes.clone(),
             series,
             last_closed: panes.last_closed(self.progress.closed_until),
-            flushed: self.gone.flushed.clone(),
-            kept: ByScope::of(open.map(|(id, (bucket, _))| (id, bucket))),
-            late: ByScope::of(late.iter().map(|(id, (bucket, _))| (id, bucket))),
+            flushed: self.retired.flushed.clone(),
+            kept: PanesByNamespace::of(open.map(|(id, (bucket, _))| (id, bucket))),
+            late: PanesByNamespace::of(late.iter().map(|(id, (bucket, _))| (id, bucket))),
         }
     }
 
@@ -63,8 +64,8 @@ impl Timeline {
     pub(in crate::stateful) fn reopen(&mut self, retention: &Retention, until: i64) {
         if let Retention::Panes(panes) = retention {
             let reopened = panes.last_closed(until) + 1..=panes.last_closed(self.progress.closed_until);
-            for Series { scope, first, last } in Series::covering(panes, self.open.keys(), reopened) {
-                self.gone.flushed.add(&scope, (first, last), 1);
+            for Series { namespace, first, last } in Series::covering(panes, self.open.keys(), reopened) {
+                self.retired.flushed.add(&namespace, first, last, 1);
             }
         }
         self.progress.closed_until = until;
@@ -124,8 +125,8 @@ impl Timeline {
                 };
                 let old = ..(grid.pane(last.max(LONG_AGO)) + 1, Arc::from(""));
                 let dropped = Buckets::from_iter(self.open.extract_if(old, is_due));
-                for ((_, scope), (_, extent)) in &dropped {
-                    self.gone.forgotten.add(scope, (extent.first, extent.last), JOINED_GAP_MICROS);
+                for ((_, namespace), (_, extent)) in &dropped {
+                    self.retired.forgotten.add(namespace, extent.first, extent.last, JOINED_GAP_MICROS);
                 }
                 dropped
             }
@@ -142,10 +143,10 @@ impl Timeline {
                 // If the clock returns from its jump, these windows must still count as closed.
                 let may_rewind = clock.is_doubted() && !timing.is_by_elapsed_time();
                 let last_sure = panes.last_closed(if may_rewind { until.min(clock.believed()) } else { until });
-                for Series { scope, first, last } in on_time.iter().filter(|series| series.last > last_sure) {
-                    self.gone.flushed.add(scope, (*first.max(&(last_sure + 1)), *last), 1);
+                for Series { namespace, first, last } in on_time.iter().filter(|series| series.last > last_sure) {
+                    self.retired.flushed.add(namespace, *first.max(&(last_sure + 1)), *last, 1);
                 }
-                self.gone.flushed.drop_until(last_sure);
+                self.retired.flushed.drop_until(last_sure);
                 self.drop_panes(panes, until, first_early, clock)
             }
         };
@@ -159,9 +160,9 @@ impl Timeline {
             }
             closing.dropped.insert(bucket.number, bucket);
         }
-        if self.gone != self.logged_gone {
-            self.logged_gone.clone_from(&self.gone);
-            changes.push(Change::Put { key: GONE.to_vec(), value: codec::encode(&self.gone) });
+        if self.retired != self.logged_retired {
+            self.logged_retired.clone_from(&self.retired);
+            changes.push(Change::Put { key: RETIRED.to_vec(), value: codec::encode(&self.retired) });
         }
         (windows, closing, changes)
     }
@@ -190,10 +191,10 @@ impl Timeline {
         let old = ..(panes.last_closed(until - keep) + 1, Arc::from(""));
         let is_unchanged = |_: &BucketId, (_, extent): &mut (_, Extent)| extent.changed_at <= clock.before(keep);
         let dropped = Buckets::from_iter(self.open.extract_if(old, is_unchanged));
-        for (pane, scope) in dropped.keys() {
+        for (pane, namespace) in dropped.keys() {
             // No window that contains this pane can be emitted whole any more.
             let span = panes.grid.span(pane + 1 - panes.panes..pane + panes.panes);
-            self.gone.forgotten.add(scope, (span.start, span.end - 1), 1);
+            self.retired.forgotten.add(namespace, span.start, span.end - 1, 1);
         }
         dropped
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 
-use super::shelf::{Address, deletion};
-use super::stretches::Stretches;
+use super::range_set::RangeSet;
+use super::storage::{Address, deletion};
 use super::timing::{LONG_AGO, Retention};
 use crate::grouping::SHARDS;
 
@@ -17,7 +17,7 @@ pub(super) use close::Limit;
 
 // The first byte of a key says what it holds.
 const PROGRESS: &[u8] = b"p";
-const GONE: &[u8] = b"g";
+const RETIRED: &[u8] = b"g";
 pub(super) const BUCKETS: &[u8] = b"b";
 /// Ends the key of a bucket of late records. No namespace contains this byte.
 const IS_LATE: u8 = u8::MAX;
@@ -25,7 +25,7 @@ const IS_LATE: u8 = u8::MAX;
 /// The state of one namespace for one pane, or for all keys if the step has no panes.
 #[derive(Clone, Debug)]
 pub(crate) struct Bucket {
-    pub(super) scope: Arc<str>,
+    pub(super) namespace: Arc<str>,
     /// Identifies the bucket's cells in the store. A pane that is opened again gets a new number.
     pub(super) number: u64,
     /// Whether an earlier unit has stored the bucket.
@@ -43,8 +43,8 @@ impl Bucket {
     }
 }
 
-fn key((pane, scope): &BucketId) -> Vec<u8> {
-    [BUCKETS, &(pane ^ i64::MIN).to_be_bytes(), scope.as_bytes()].concat()
+fn key((pane, namespace): &BucketId) -> Vec<u8> {
+    [BUCKETS, &(pane ^ i64::MIN).to_be_bytes(), namespace.as_bytes()].concat()
 }
 
 fn late_key(id: &BucketId) -> Vec<u8> {
@@ -76,11 +76,11 @@ struct Extent {
 }
 
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
-struct Gone {
+struct Retired {
     /// Times whose keys are forgotten.
-    forgotten: Stretches,
+    forgotten: RangeSet,
     /// Windows that were closed before their time.
-    flushed: Stretches,
+    flushed: RangeSet,
 }
 
 type Buckets = BTreeMap<BucketId, (Bucket, Extent)>;
@@ -88,8 +88,8 @@ type Buckets = BTreeMap<BucketId, (Bucket, Extent)>;
 pub(super) struct Timeline {
     pub(super) progress: Progress,
     logged_progress: Progress,
-    gone: Gone,
-    logged_gone: Gone,
+    retired: Retired,
+    logged_retired: Retired,
     open: Buckets,
     /// Records for windows that have closed. Only a join keeps them beyond their unit.
     late: Buckets,
@@ -100,22 +100,22 @@ impl Timeline {
     pub(super) fn read(step: &str, reader: &dyn StateReader) -> Result<Self, StoreError> {
         let start = Progress { newest: LONG_AGO, closed_until: LONG_AGO, serial: 0, held: 0, next_bucket: 0 };
         let progress = reader.get(step, PROGRESS)?.map_or(Ok(start), |value| codec::decode(&value))?;
-        let gone = reader.get(step, GONE)?.map_or(Ok(Gone::default()), |value| codec::decode(&value))?;
+        let retired = reader.get(step, RETIRED)?.map_or(Ok(Retired::default()), |value| codec::decode(&value))?;
         let mut timeline = Self {
             progress,
             logged_progress: progress,
-            logged_gone: Gone::clone(&gone),
-            gone,
+            logged_retired: Retired::clone(&retired),
+            retired,
             open: Buckets::new(),
             late: Buckets::new(),
             touched: BTreeSet::new(),
         };
         for (key, value) in reader.list(step, BUCKETS)? {
-            let (pane, scope, number, shards, extent): (i64, &str, u64, u64, Extent) = codec::decode(&value)?;
-            let bucket = Bucket { scope: scope.into(), number, is_logged: true, shards };
-            let is_late = key.len() > size_of::<i64>() + scope.len();
+            let (pane, namespace, number, shards, extent): (i64, &str, u64, u64, Extent) = codec::decode(&value)?;
+            let bucket = Bucket { namespace: namespace.into(), number, is_logged: true, shards };
+            let is_late = key.len() > size_of::<i64>() + namespace.len();
             let buckets = if is_late { &mut timeline.late } else { &mut timeline.open };
-            buckets.insert((pane, bucket.scope.clone()), (bucket, extent));
+            buckets.insert((pane, bucket.namespace.clone()), (bucket, extent));
         }
         Ok(timeline)
     }
@@ -141,11 +141,11 @@ impl Timeline {
 
     /// The changes that delete the cells that `keeps` refuses, by namespace and shard, and the buckets that have no
     /// cell left.
-    pub(super) fn narrowing(&self, keeps: impl Fn(&str, usize) -> bool) -> Vec<Change> {
+    pub(super) fn deletions_outside(&self, keeps: impl Fn(&str, usize) -> bool) -> Vec<Change> {
         let mut changes = Vec::new();
         let late = self.late.iter().map(|(id, (bucket, _))| (late_key(id), bucket));
         for (key, bucket) in self.open.iter().map(|(id, (bucket, _))| (key(id), bucket)).chain(late) {
-            let others = Vec::from_iter((0..SHARDS).filter(|shard| !keeps(&bucket.scope, *shard)));
+            let others = Vec::from_iter((0..SHARDS).filter(|shard| !keeps(&bucket.namespace, *shard)));
             changes.extend((others.len() == SHARDS).then_some(Change::Delete { key }));
             changes.extend(others.into_iter().flat_map(|shard| bucket.address(shard as u8).deletion()));
         }
@@ -154,21 +154,21 @@ impl Timeline {
 
     /// Whether the state for this time has been forgotten, so that a record with this time cannot be processed.
     #[inline]
-    pub(super) fn is_too_old(&self, scope: &str, time: i64) -> bool {
-        self.gone.forgotten.has(scope, time)
+    pub(super) fn is_too_old(&self, namespace: &str, time: i64) -> bool {
+        self.retired.forgotten.has(namespace, time)
     }
 
     pub(super) fn has_pane(&self, pane: i64) -> bool {
         self.open.keys().any(|(known, _)| *known == pane)
     }
 
-    fn is_closed(&self, window: i64, scope: &str, last_closed: i64) -> bool {
-        window <= last_closed || self.gone.flushed.has(scope, window)
+    fn is_closed(&self, window: i64, namespace: &str, last_closed: i64) -> bool {
+        window <= last_closed || self.retired.flushed.has(namespace, window)
     }
 
-    fn new_bucket(progress: &mut Progress, scope: &Arc<str>) -> Bucket {
+    fn new_bucket(progress: &mut Progress, namespace: &Arc<str>) -> Bucket {
         progress.next_bucket += 1;
-        Bucket { scope: scope.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
+        Bucket { namespace: namespace.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
     }
 
     /// Opens a pane for records with times from `first` to `last`. Returns the bucket that they go to. A second, late

@@ -2,12 +2,19 @@
 
 use millrace_checkpoint::StoreError;
 
-use crate::stateful::fold::{Folded, Held, Layout, records};
+use crate::stateful::emit::Bounds;
+use crate::stateful::fold::{Folded, Layout, Number, records};
 use crate::stateful::keyed::{Changes, State};
-use crate::stateful::released::Bounds;
 
 /// What a pane takes in memory beside its values.
 const PANE_BYTES: usize = 128;
+
+/// The length of a window and of a pane, in records or in changes.
+#[derive(Clone, Copy)]
+pub(super) struct Lengths {
+    pub(super) size: i64,
+    pub(super) every: i64,
+}
 
 pub(super) struct Counter {
     size: i64,
@@ -23,7 +30,7 @@ pub(super) struct Counter {
 
 /// How one record affects the count.
 #[derive(Clone, Copy)]
-pub(super) struct Turn<'a> {
+pub(super) struct CountStep<'a> {
     pub(super) is_change: bool,
     /// The compared value. Empty if the window counts records.
     pub(super) value: &'a [u8],
@@ -35,8 +42,8 @@ impl Counter {
     }
 
     /// The pane that a record would go to, unless it begins a new one.
-    pub(super) fn pane_for(&self, turn: Turn) -> Option<&Folded> {
-        self.panes.last().filter(|_| !(turn.is_change && self.is_pane_ending()))
+    pub(super) fn pane_for(&self, step: CountStep) -> Option<&Folded> {
+        self.panes.last().filter(|_| !(step.is_change && self.is_pane_ending()))
     }
 
     /// The window that ends with the last pane, as far as the count `end`.
@@ -44,16 +51,16 @@ impl Counter {
         let start = (self.count / self.every + 1) * self.every - self.size;
         let mut whole = layout.empty();
         self.panes.iter().try_for_each(|pane| layout.add(&mut whole, &pane.numbers, pane.strings()))?;
-        Ok((Bounds { start: start.max(0), end, mark: 0 }, whole))
+        Ok((Bounds { start: start.max(0), end, flag: 0 }, whole))
     }
 
     fn advance(
         &mut self,
         layout: &Layout,
-        release: &mut impl FnMut(&Self) -> Result<(), StoreError>,
+        emit: &mut impl FnMut(&Self) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         if self.is_pane_ending() {
-            release(self)?;
+            emit(self)?;
             self.panes.push(layout.empty());
             self.panes.drain(..self.panes.len().saturating_sub((self.size / self.every) as usize));
             self.is_begun = false;
@@ -66,36 +73,36 @@ impl Counter {
     pub(super) fn add<'s>(
         &mut self,
         layout: &Layout,
-        turn: Turn,
-        (numbers, strings): (&[Held], impl Iterator<Item = &'s [u8]> + Clone),
+        step: CountStep,
+        numbers: &[Number],
+        strings: impl Iterator<Item = &'s [u8]> + Clone,
         changes: &mut Changes,
-        mut release: impl FnMut(&Self) -> Result<(), StoreError>,
+        mut emit: impl FnMut(&Self) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         changes.note(|out| {
-            records::write_ints(out, [turn.is_change.into()]);
-            records::write_bytes(out, turn.value);
+            records::write_ints(out, [step.is_change.into()]);
+            records::write_bytes(out, step.value);
             records::write_fold(out, numbers, strings.clone());
         });
-        if turn.is_change {
-            self.advance(layout, &mut release)?;
+        if step.is_change {
+            self.advance(layout, &mut emit)?;
         }
         let last = self.panes.len() - 1;
         layout.add(&mut self.panes[last], numbers, strings)?;
         self.is_begun = true;
-        if turn.value.is_empty() {
-            self.advance(layout, &mut release)?;
-        } else if turn.is_change || self.value.is_empty() {
-            turn.value.clone_into(&mut self.value);
+        if step.value.is_empty() {
+            self.advance(layout, &mut emit)?;
+        } else if step.is_change || self.value.is_empty() {
+            step.value.clone_into(&mut self.value);
         }
         Ok(())
     }
 }
 
 impl State for Counter {
-    /// The length of a window, and of a pane.
-    type Plan = (i64, i64);
+    type Plan = Lengths;
 
-    fn read(layout: &Layout, (size, every): (i64, i64), mut rest: &[u8]) -> Result<Self, StoreError> {
+    fn read(layout: &Layout, Lengths { size, every }: Lengths, mut rest: &[u8]) -> Result<Self, StoreError> {
         if rest.is_empty() {
             return Ok(Self { size, every, count: 0, is_begun: false, value: Vec::new(), panes: vec![layout.empty()] });
         }
@@ -116,9 +123,9 @@ impl State for Counter {
 
     fn redo(&mut self, layout: &Layout, changes: &mut &[u8]) -> Result<(), StoreError> {
         let is_change = records::read_ints(changes)? != [0];
-        let turn = Turn { is_change, value: records::read_bytes(changes)? };
+        let step = CountStep { is_change, value: records::read_bytes(changes)? };
         let added = layout.read(changes)?;
-        self.add(layout, turn, (&added.numbers, added.strings()), &mut Changes::default(), |_| Ok(()))
+        self.add(layout, step, &added.numbers, added.strings(), &mut Changes::default(), |_| Ok(()))
     }
 
     fn is_empty(&self) -> bool {

@@ -5,7 +5,7 @@
 
 mod counter;
 mod grid;
-mod own;
+mod per_key;
 mod sessions;
 
 use std::time::Duration;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use millrace_config::{Fields, Kind, Node, Opt, parse_duration};
 use millrace_formats::{Field, Type};
 
-use super::timing::{Axis, Panes, Retention, Timing};
+use super::timing::{Panes, Retention, TimeDomain, Timing};
 use crate::expr::{Expression, Scope};
 use grid::{Length, Unit, WEEK_MICROS};
 
@@ -63,7 +63,7 @@ const ARRIVAL: &str = "arrival()";
 pub(super) struct Window {
     pub(super) timing: Timing,
     /// Set if each key has windows of its own.
-    pub(super) own: Option<Own>,
+    pub(super) per_key: Option<PerKeyWindow>,
     /// The window's part of the step's shape.
     pub(super) shape: String,
     /// The type of `window_start` and `window_end`.
@@ -71,7 +71,7 @@ pub(super) struct Window {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Own {
+pub(super) enum PerKeyWindow {
     Session { gap: i64 },
     Counted { size: i64, every: i64, change: Option<Change> },
 }
@@ -201,9 +201,9 @@ impl Window {
         }
         let lateness = options.value(LATENESS, |lateness| lateness.duration().map(micros));
         let mut retention = Retention::Panes(Panes { grid: Grid::new(every, scope.zone), panes, keep: None });
-        let mut own = None;
+        let mut per_key = None;
         let mut bounds = Type::Int;
-        let axis = match length.unit {
+        let domain = match length.unit {
             Unit::Records | Unit::Changes => {
                 let change =
                     if length.unit == Unit::Changes { Some(read_change(options, scope, arguments)?) } else { None };
@@ -211,39 +211,44 @@ impl Window {
                     shape +=
                         &format!(" of {}: {}{}", of.text(), of.ty(), options.get(DELTA).map_or("", |_| " by a delta"));
                 }
-                own = Some(Own::Counted { size: length.amount, every: every.amount, change });
+                per_key = Some(PerKeyWindow::Counted { size: length.amount, every: every.amount, change });
                 retention = Retention::Keys { gap: 0 };
                 return Some(Self {
-                    timing: Timing { axis: Axis::Clock, retention, lateness: idle.unwrap_or(i64::MAX), idle: None },
-                    own,
+                    timing: Timing {
+                        domain: TimeDomain::Clock,
+                        retention,
+                        lateness: idle.unwrap_or(i64::MAX),
+                        idle: None,
+                    },
+                    per_key,
                     shape,
                     bounds,
                 });
             }
-            Unit::Files => Axis::Marks(Vec::new()),
-            Unit::Punctuations => Axis::Marks(scope.stream.lineage.punctuators.clone()),
-            Unit::Micros | Unit::Weeks | Unit::Months if is_by_arrival => Axis::Clock,
+            Unit::Files => TimeDomain::Marks(Vec::new()),
+            Unit::Punctuations => TimeDomain::Marks(scope.stream.lineage.punctuators.clone()),
+            Unit::Micros | Unit::Weeks | Unit::Months if is_by_arrival => TimeDomain::Clock,
             Unit::Micros | Unit::Weeks | Unit::Months => {
-                Axis::Event(Expression::read_as(options.required(TIME)?, scope, Type::Timestamp)?)
+                TimeDomain::Event(Expression::read_as(options.required(TIME)?, scope, Type::Timestamp)?)
             }
         };
-        if !matches!(axis, Axis::Marks(_)) {
-            let time = if let Axis::Event(time) = &axis { time.text() } else { ARRIVAL };
+        if !matches!(domain, TimeDomain::Marks(_)) {
+            let time = if let TimeDomain::Event(time) = &domain { time.text() } else { ARRIVAL };
             shape = format!("time {time}, {shape}");
             bounds = Type::Timestamp;
         }
         if style == Style::Session {
-            own = Some(Own::Session { gap: length.amount });
+            per_key = Some(PerKeyWindow::Session { gap: length.amount });
             retention = Retention::Keys { gap: length.amount };
         }
-        Some(Self { timing: Timing { axis, retention, lateness: lateness?, idle }, own, shape, bounds })
+        Some(Self { timing: Timing { domain, retention, lateness: lateness?, idle }, per_key, shape, bounds })
     }
 
     /// The window of a `delay`. Records that arrive within the same millisecond are emitted together, `delay` later.
     pub(super) fn of_delay(delay: i64) -> Self {
         let retention = Retention::Panes(Panes { grid: Grid::of_micros(1000), panes: 1, keep: None });
-        let timing = Timing { axis: Axis::Clock, retention, lateness: delay, idle: None };
-        Self { timing, own: None, shape: format!("time {ARRIVAL}"), bounds: Type::Timestamp }
+        let timing = Timing { domain: TimeDomain::Clock, retention, lateness: delay, idle: None };
+        Self { timing, per_key: None, shape: format!("time {ARRIVAL}"), bounds: Type::Timestamp }
     }
 
     /// `window_start`, `window_end` and `late`.
@@ -253,10 +258,10 @@ impl Window {
 
     /// How many panes of one key must be able to be added or subtracted without overflow.
     pub(super) fn headroom(&self) -> i64 {
-        match (&self.timing.retention, self.own) {
+        match (&self.timing.retention, self.per_key) {
             (Retention::Panes(Panes { panes: 1, keep: None, .. }), _) => 1,
             (Retention::Panes(Panes { panes, .. }), _) => 2 * panes + 1,
-            (_, Some(Own::Counted { size, every, .. })) if size > every => size / every + 1,
+            (_, Some(PerKeyWindow::Counted { size, every, .. })) if size > every => size / every + 1,
             _ => 1,
         }
     }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_checkpoint::StoreError;
 
-use crate::stateful::fold::{Folded, Held, Layout, records};
+use crate::stateful::emit::Bounds;
+use crate::stateful::fold::{Folded, Layout, Number, records};
 use crate::stateful::keyed::{Changes, State};
-use crate::stateful::released::Bounds;
 
 /// What a session takes in memory beside its values.
 const SESSION_BYTES: usize = 256;
@@ -24,14 +24,14 @@ pub(super) struct Span {
 
 impl Span {
     fn read(rest: &mut &[u8]) -> Result<Self, StoreError> {
-        let [start, end, mark] = records::read_ints(rest)?;
-        Ok(Self { bounds: Bounds { start, end, mark: mark & 1 }, due: end + (mark >> 1) })
+        let [start, end, flag] = records::read_ints(rest)?;
+        Ok(Self { bounds: Bounds { start, end, flag: flag & 1 }, due: end + (flag >> 1) })
     }
 
     /// The third number has the late flag in its lowest bit, and `due - end` in the bits above.
     fn write(self, out: &mut Vec<u8>) {
-        let Bounds { start, end, mark } = self.bounds;
-        records::write_ints(out, [start, end, (self.due - end) << 1 | mark]);
+        let Bounds { start, end, flag } = self.bounds;
+        records::write_ints(out, [start, end, (self.due - end) << 1 | flag]);
     }
 
     fn joined(self, other: Self) -> Self {
@@ -69,26 +69,27 @@ impl Sessions {
         &mut self,
         layout: &'l Layout,
         own: Span,
-        (numbers, strings): (&[Held], impl Iterator<Item = &'s [u8]> + Clone),
+        numbers: &[Number],
+        strings: impl Iterator<Item = &'s [u8]> + Clone,
         changes: &mut Changes,
     ) -> Result<Option<&'l str>, StoreError> {
         // No session is shorter than the record's own, so the record overlaps at most two.
         let earlier = self.by_start.range(..own.bounds.end).rev().map(|(_, session)| session);
         let mut met = earlier.take_while(|(span, _)| span.bounds.end > own.bounds.start);
-        let misfit = |folded: &Folded| {
-            layout.misfit((folded.numbers.iter().copied(), numbers), (&folded.strings, strings.clone()))
+        let overflowing = |folded: &Folded| {
+            layout.overflowing(folded.numbers.iter().copied(), numbers, &folded.strings, strings.clone())
         };
         match (met.next(), met.next()) {
             (None, _) => {
                 let mut folded = layout.empty();
-                if let Some(name) = misfit(&folded) {
+                if let Some(name) = overflowing(&folded) {
                     return Ok(Some(name));
                 }
                 layout.add(&mut folded, numbers, strings.clone())?;
                 self.insert(own, folded);
             }
             (Some((span, folded)), None) => {
-                if let Some(name) = misfit(folded) {
+                if let Some(name) = overflowing(folded) {
                     return Ok(Some(name));
                 }
                 let (span, mut folded) = self.remove(span.bounds.start);
@@ -99,13 +100,13 @@ impl Sessions {
                 // Only the smaller one is copied, so that a long session can swallow many short ones cheaply.
                 let size = |(_, folded): &(Span, Folded)| folded.strings().map(<[u8]>::len).sum::<usize>();
                 let (small, large) = if size(later) <= size(earlier) { (later, earlier) } else { (earlier, later) };
-                if let Some(name) = misfit(&small.1) {
+                if let Some(name) = overflowing(&small.1) {
                     return Ok(Some(name));
                 }
                 let mut added = small.1.clone();
                 layout.add(&mut added, numbers, strings.clone())?;
-                let of_numbers = (large.1.numbers.iter().copied(), &added.numbers[..]);
-                if let Some(name) = layout.misfit(of_numbers, (&large.1.strings, added.strings())) {
+                let held = large.1.numbers.iter().copied();
+                if let Some(name) = layout.overflowing(held, &added.numbers, &large.1.strings, added.strings()) {
                     return Ok(Some(name));
                 }
                 let [small, large] = [small.0, large.0];
@@ -157,7 +158,7 @@ impl State for Sessions {
         }
         let own = Span::read(changes)?;
         let added = layout.read(changes)?;
-        self.add(layout, own, (&added.numbers, added.strings()), &mut Changes::default()).map(drop)
+        self.add(layout, own, &added.numbers, added.strings(), &mut Changes::default()).map(drop)
     }
 
     fn is_empty(&self) -> bool {

@@ -59,7 +59,7 @@ struct Explode {
     /// must notice a changed list.
     taker: Arc<str>,
     /// The lineage fingerprint of the output.
-    mark: u64,
+    fingerprint: u64,
 }
 
 fn read_field(entry: &Node) -> Option<Field> {
@@ -102,11 +102,11 @@ impl Explode {
         };
         let levels = lists.iter().map(levels_of).collect();
         let numbering = format!("{:?} {separator:?}", Vec::from_iter(lists.iter().map(Expression::text)));
-        output.lineage.mark = xxh3_64_with_seed(numbering.as_bytes(), output.lineage.mark);
+        output.lineage.fingerprint = xxh3_64_with_seed(numbering.as_bytes(), output.lineage.fingerprint);
         let fields = fields.into_iter().map(|field| (field.clone(), output.put(field))).collect();
         let position =
             options.optional(POSITION, |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
-        let taker = format!("{EXPLODE_LABEL}{:x}", output.lineage.mark).into();
+        let taker = format!("{EXPLODE_LABEL}{:x}", output.lineage.fingerprint).into();
         Some(Self {
             lists,
             separator,
@@ -115,7 +115,7 @@ impl Explode {
             position,
             zone: scope.zone.clone(),
             taker,
-            mark: output.lineage.mark,
+            fingerprint: output.lineage.fingerprint,
         })
     }
 }
@@ -184,7 +184,7 @@ impl Stateless for Explode {
         let take =
             |column: &ArrayRef| arrow_select::take::take(column, &picks, None).expect("the rows are of these columns");
         let copy = |(row, position): (&u32, &Option<i64>)| {
-            batch.further_copy(*row as usize, self.mark.wrapping_add(position.unwrap_or(0) as u64))
+            batch.further_copy(*row as usize, self.fingerprint.wrapping_add(position.unwrap_or(0) as u64))
         };
         *batch = Batch {
             columns: batch.columns.iter().map(take).collect(),

@@ -28,7 +28,7 @@ pub struct Share {
     pub(super) rows: Vec<usize>,
     /// Positions in `rows`, cell by cell, and within a cell in order.
     pub(super) by_cell: Vec<u32>,
-    pub(super) runs: Vec<Run>,
+    pub(super) runs: Vec<CellRun>,
 }
 
 /// Where the rows of one pane go.
@@ -42,7 +42,7 @@ pub(super) struct Target {
 
 /// The rows for one cell, as a range of [`Share::by_cell`].
 #[derive(Clone)]
-pub(super) struct Run {
+pub(super) struct CellRun {
     pub(super) target: Arc<Target>,
     pub(super) shard: u8,
     pub(super) positions: Range<usize>,
@@ -68,12 +68,12 @@ impl Share {
     }
 
     /// The positions in `rows` of one cell's rows.
-    pub(super) fn positions(&self, run: &Run) -> impl Iterator<Item = usize> + Clone {
+    pub(super) fn positions(&self, run: &CellRun) -> impl Iterator<Item = usize> + Clone {
         self.by_cell[run.positions.clone()].iter().map(|position| *position as usize)
     }
 
     /// Partitions `rows` among the groups, with a counting sort by `cells`. `self` is the template, and has no rows.
-    pub(super) fn deal(
+    pub(super) fn partition(
         &self,
         grouping: &Grouping,
         targets: &[Arc<Target>],
@@ -82,31 +82,31 @@ impl Share {
     ) -> Vec<(usize, Self)> {
         let mut counts = vec![0u32; targets.len() * SHARDS];
         cells.iter().for_each(|cell| counts[*cell] += 1);
-        let mut shares: Vec<(usize, Self)> = Vec::new();
+        let mut inputs: Vec<(usize, Self)> = Vec::new();
         // For each cell, its group's input and the next free position there.
         let mut cursors = vec![(0u32, 0u32); counts.len()];
         for (cell, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
             let target = targets[cell / SHARDS].clone();
             let shard = (cell % SHARDS) as u8;
-            let group = grouping.group_of(&target.bucket.scope, shard);
-            let position = shares.iter().position(|(known, _)| *known == group).unwrap_or_else(|| {
-                shares.push((group, self.clone()));
-                shares.len() - 1
+            let group = grouping.group_of(&target.bucket.namespace, shard);
+            let position = inputs.iter().position(|(known, _)| *known == group).unwrap_or_else(|| {
+                inputs.push((group, self.clone()));
+                inputs.len() - 1
             });
-            let share = &mut shares[position].1;
-            let positions = share.by_cell.len()..share.by_cell.len() + count as usize;
+            let input = &mut inputs[position].1;
+            let positions = input.by_cell.len()..input.by_cell.len() + count as usize;
             cursors[cell] = (position as u32, positions.start as u32);
-            share.by_cell.resize(positions.end, 0);
-            share.runs.push(Run { target, shard, positions });
+            input.by_cell.resize(positions.end, 0);
+            input.runs.push(CellRun { target, shard, positions });
         }
-        shares.iter_mut().for_each(|(_, share)| share.rows.reserve(share.by_cell.len()));
+        inputs.iter_mut().for_each(|(_, input)| input.rows.reserve(input.by_cell.len()));
         for (row, cell) in rows.zip(cells) {
-            let (share, next) = &mut cursors[*cell];
-            let share = &mut shares[*share as usize].1;
-            share.by_cell[*next as usize] = share.rows.len() as u32;
-            share.rows.push(row);
+            let (input, next) = &mut cursors[*cell];
+            let input = &mut inputs[*input as usize].1;
+            input.by_cell[*next as usize] = input.rows.len() as u32;
+            input.rows.push(row);
             *next += 1;
         }
-        shares
+        inputs
     }
 }

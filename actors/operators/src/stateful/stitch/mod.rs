@@ -1,5 +1,7 @@
 //! `stitch`: the partial records of a key become one.
 
+mod state;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -11,10 +13,10 @@ use millrace_formats::{Field, Schema, Type};
 use millrace_lookup::Keys;
 
 use super::aggregate::{EMIT, read_emit};
-use super::fold::{DistinctCounts, Folded, Held, Layout, Table, VALUES, Values, overflow, records};
-use super::folding::{Extra, Folding, Keeping, Shows, declare, sortable};
-use super::keyed::{Changes, Entry, State, Visit};
-use super::released::{Bounds, Releases};
+use super::emit::{Bounds, EmitBuffer};
+use super::fold::{Folded, Number, Table, VALUES, Values, overflow, records};
+use super::folding::{Folding, MetaColumn, OutputRows, Windowing, declare, sortable};
+use super::keyed::{Changes, Entry, LoadedEntries, State, StateKey};
 use super::timing::Timing;
 use super::window::micros;
 use super::{Logic, Plan, decode};
@@ -22,6 +24,7 @@ use crate::Refusal;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::step_type::{StatefulType, StepType};
 use crate::stream::Stream;
+use state::{OpenStitch, RECORD, REPORTED};
 
 const KEY: Opt = Opt::new("key", Kind::TEXTS, "The fields that all parts of one call share.");
 const TIME: Opt = Opt::new("time", Kind::Text, "The record's event time.");
@@ -68,96 +71,6 @@ pub(super) struct Stitch {
     is_total: bool,
 }
 
-/// The state of one key.
-struct Open {
-    /// The time of the last interim row, or else of the earliest record.
-    since: i64,
-    last: i64,
-    /// How many records the key has had. `unreported` counts those that no interim row has included.
-    records: i64,
-    untold: i64,
-    folded: Folded,
-    /// The numbers of the unreported records alone. Set once there has been an interim row.
-    recent: Option<Vec<Held>>,
-    counts: DistinctCounts,
-}
-
-// The tags that begin a logged change.
-const RECORD: i64 = 0;
-const TOLD: i64 = 1;
-
-impl Open {
-    /// The caller must have ruled out an overflow.
-    fn add<'s>(
-        &mut self,
-        layout: &Layout,
-        time: i64,
-        numbers: &[Held],
-        strings: impl Iterator<Item = &'s [u8]> + Clone,
-    ) -> Result<(), StoreError> {
-        layout.add(&mut self.folded, numbers, strings.clone())?;
-        self.counts.follow(layout, &self.folded, strings);
-        match &mut self.recent {
-            Some(recent) => layout.add_numbers(recent, numbers)?,
-            None => self.since = self.since.min(time),
-        }
-        self.last = self.last.max(time);
-        self.records += 1;
-        self.untold += 1;
-        Ok(())
-    }
-
-    /// Notes that an interim row has included all records so far.
-    fn tell(&mut self, layout: &Layout) {
-        self.since = self.last;
-        self.untold = 0;
-        self.recent = Some(layout.empty().numbers);
-    }
-}
-
-impl State for Open {
-    type Plan = ();
-
-    fn read(layout: &Layout, (): (), mut rest: &[u8]) -> Result<Self, StoreError> {
-        let counts = DistinctCounts::default();
-        if rest.is_empty() {
-            let folded = layout.empty();
-            return Ok(Self { since: i64::MAX, last: i64::MIN, records: 0, untold: 0, folded, recent: None, counts });
-        }
-        let [since, last, records, untold] = records::read_ints(&mut rest)?;
-        let folded = layout.read(&mut rest)?;
-        let mut recent = (untold < records).then(|| vec![0; folded.numbers.len()]);
-        recent.iter_mut().try_for_each(|recent| records::read_numbers(&mut rest, recent))?;
-        Ok(Self { since, last, records, untold, folded, recent, counts })
-    }
-
-    fn write(&self, out: &mut Vec<u8>) {
-        if !self.is_empty() {
-            records::write_ints(out, [self.since, self.last, self.records, self.untold]);
-            self.folded.write(out);
-            records::write_numbers(out, self.recent.iter().flatten().copied());
-        }
-    }
-
-    fn redo(&mut self, layout: &Layout, changes: &mut &[u8]) -> Result<(), StoreError> {
-        if records::read_ints(changes)? == [TOLD] {
-            self.tell(layout);
-            return Ok(());
-        }
-        let [time] = records::read_ints(changes)?;
-        let added = layout.read(changes)?;
-        self.add(layout, time, &added.numbers, added.strings())
-    }
-
-    fn is_empty(&self) -> bool {
-        self.records == 0
-    }
-
-    fn overhead(&self) -> usize {
-        self.counts.memory()
-    }
-}
-
 fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
     let options = node.fields(OPTIONS)?;
@@ -175,7 +88,7 @@ fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
 
     let mut fields = Vec::from_iter(scope.stream.schema.project(&key).fields.into_iter().chain(values.fields()));
     let so_far = Stream::of(Some(Schema { fields: fields.clone() }));
-    let extras = vec![(fields.len(), Extra::Status)];
+    let meta_columns = vec![(fields.len(), MetaColumn::Status)];
     fields.push(Field::new("status", Type::Text));
     declare(fields, node, "a row has the fields of `key`, the values and status", output)?;
     let complete = Expression::read_as(complete?, Scope { stream: &so_far, ..scope }, Type::Bool)?;
@@ -192,14 +105,25 @@ fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     );
     let needed_strings =
         needed.iter().filter_map(|position| values.string_of(position.checked_sub(key.len())?)).collect();
-    let keeping =
-        Keeping::Stitch(Stitch { key_types, complete, needed, needed_strings, interim: interim?, is_total: is_total? });
+    let windowing = Windowing::Stitch(Stitch {
+        key_types,
+        complete,
+        needed,
+        needed_strings,
+        interim: interim?,
+        is_total: is_total?,
+    });
     layout.headroom = 1;
     Some(Plan {
         key,
         arguments,
         timing: Timing { idle: idle?, ..Timing::of_keys(time, micros(timeout?)) },
-        logic: Logic::Folding(Folding { layout: Arc::new(layout), keeping, shows: Shows::Totals(values), extras }),
+        logic: Logic::Folding(Folding {
+            layout: Arc::new(layout),
+            windowing,
+            output_rows: OutputRows::Totals(values),
+            meta_columns,
+        }),
         shape: Shape { frame, values: Vec::new() },
     })
 }
@@ -216,50 +140,51 @@ impl Stitch {
     pub(super) fn push(
         &self,
         folding: &Folding,
-        visit: &mut Visit,
-        releases: &mut Releases,
+        loaded: &mut LoadedEntries,
+        emitted: &mut EmitBuffer,
     ) -> Result<Vec<Refusal>, StoreError> {
         let layout = &*folding.layout;
-        let share = visit.share;
+        let input = loaded.input;
         let mut refusals = Vec::new();
-        let added = layout.contributions(share);
-        let open = visit.entries.iter_mut().map(|entry| entry.take::<Open>(layout, ()));
+        let added = layout.contributions(input);
+        let open = loaded.entries.iter_mut().map(|entry| entry.take::<OpenStitch>(layout, ()));
         let mut open = open.collect::<Result<Vec<_>, _>>()?;
-        let is_continued = visit.is_continued();
+        let is_continued = loaded.is_continued();
         // For each key, whether it has rows for which `complete` has not been tested yet.
-        let mut is_unjudged = vec![false; open.len()];
-        for round in visit.rounds() {
+        let mut is_untested = vec![false; open.len()];
+        for round in loaded.rounds() {
             let mut taken = Vec::new();
             let mut keys = Keys::default();
             let mut table = Table::default();
             for (key, position) in round {
-                let row = share.rows[position];
+                let row = input.rows[position];
                 let numbers = added.numbers(position);
-                let time = share.times[row];
-                let (known, changes) = &mut open[key];
+                let time = input.times[row];
+                let (stitch, changes) = &mut open[key];
                 let of_recent =
-                    |recent: &Vec<Held>| layout.misfit((recent.iter().copied(), numbers), (&[], std::iter::empty()));
-                if let Some(name) =
-                    layout.misfit_of(&known.folded, &added, position).or_else(|| of_recent(known.recent.as_ref()?))
+                    |recent: &Vec<Number>| layout.overflowing(recent.iter().copied(), numbers, &[], std::iter::empty());
+                if let Some(name) = layout
+                    .overflowing_for_row(&stitch.folded, &added, position)
+                    .or_else(|| of_recent(stitch.recent.as_ref()?))
                 {
                     refusals.push(overflow(row, name));
                 } else {
-                    known.add(layout, time, numbers, added.strings(position))?;
+                    stitch.add(layout, time, numbers, added.strings(position))?;
                     changes.note(|out| {
                         records::write_ints(out, [RECORD, time]);
                         records::write_fold(out, numbers, added.strings(position));
                     });
-                    releases.held += 1;
-                    visit.renew(key, time);
-                    is_unjudged[key] = true;
+                    emitted.held += 1;
+                    loaded.renew(key, time);
+                    is_untested[key] = true;
                 }
-                if is_continued[position] || !std::mem::take(&mut is_unjudged[key]) {
+                if is_continued[position] || !std::mem::take(&mut is_untested[key]) {
                     continue;
                 }
-                let strings = known.counts.strings(&known.folded).enumerate();
+                let strings = stitch.counts.strings(&stitch.folded).enumerate();
                 let strings = strings.map(|(at, bytes)| if self.needed_strings.contains(&at) { bytes } else { &[] });
-                table.push(layout, known.folded.numbers.iter().copied(), strings);
-                keys.push(visit.keys.get(key));
+                table.push(layout, stitch.folded.numbers.iter().copied(), strings);
+                keys.push(loaded.keys.get(key));
                 taken.push(key);
             }
             if taken.is_empty() {
@@ -267,25 +192,25 @@ impl Stitch {
             }
             let complete = self.complete(folding, &keys, &table)?;
             for (key, is_complete) in taken.into_iter().zip(&complete) {
-                let (known, changes) = &mut open[key];
+                let (stitch, changes) = &mut open[key];
                 if is_complete {
-                    self.release(folding, visit.owner(key), known, Status::Complete, releases)?;
-                    open[key] = (Open::read(layout, (), &[])?, Changes::default());
-                    visit.entries[key].due = i64::MIN;
-                } else if self.interim.is_some_and(|interim| known.last - known.since >= interim) {
-                    self.release(folding, visit.owner(key), known, Status::Interim, releases)?;
-                    known.tell(layout);
-                    changes.note(|out| records::write_ints(out, [TOLD]));
+                    self.emit(folding, loaded.owner(key), stitch, Status::Complete, emitted)?;
+                    open[key] = (OpenStitch::read(layout, (), &[])?, Changes::default());
+                    loaded.entries[key].due = i64::MIN;
+                } else if self.interim.is_some_and(|interim| stitch.last - stitch.since >= interim) {
+                    self.emit(folding, loaded.owner(key), stitch, Status::Interim, emitted)?;
+                    stitch.mark_reported(layout);
+                    changes.note(|out| records::write_ints(out, [REPORTED]));
                 }
             }
         }
-        visit.entries.iter_mut().zip(open).for_each(|(entry, (known, changes))| entry.keep(known, changes));
+        loaded.entries.iter_mut().zip(open).for_each(|(entry, (stitch, changes))| entry.keep(stitch, changes));
         Ok(refusals)
     }
 
     /// Tests `complete` for each key. An error cannot be blamed on one record, so it counts as not complete.
     fn complete(&self, folding: &Folding, keys: &Keys, table: &Table) -> Result<BooleanBuffer, StoreError> {
-        let Shows::Totals(values) = &folding.shows else { unreachable!("a stitch has values") };
+        let OutputRows::Totals(values) = &folding.output_rows else { unreachable!("a stitch has values") };
         let width = self.key_types.len();
         let unread = Arc::new(NullArray::new(keys.count())) as ArrayRef;
         let has_key = self.needed.first().is_some_and(|position| *position < width);
@@ -299,34 +224,34 @@ impl Stitch {
         Ok(&met & &!&crate::pass::rows_of(met.len(), errors.into_keys()))
     }
 
-    fn release(
+    fn emit(
         &self,
         folding: &Folding,
-        owner: (&str, &[u8]),
-        open: &Open,
+        owner: StateKey,
+        open: &OpenStitch,
         status: Status,
-        releases: &mut Releases,
+        emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
         let strings = open.counts.strings(&open.folded).map(<[u8]>::to_vec).collect();
         let mut shown = Folded { numbers: open.folded.numbers.clone(), strings };
         if let Some(recent) = open.recent.as_ref().filter(|_| !self.is_total) {
             folding.layout.put_sums(&mut shown, recent);
         }
-        let bounds = Bounds { start: open.since, end: open.last, mark: status as i64 };
-        releases.held -= open.untold;
+        let bounds = Bounds { start: open.since, end: open.last, flag: status as i64 };
+        emitted.held -= open.unreported;
         let rank = [&sortable(open.last)[..], &sortable(4 * open.records + status as i64)];
-        folding.release(owner, (bounds, rank), &shown, releases)
+        folding.emit(owner, bounds, rank, &shown, emitted)
     }
 
     pub(super) fn expire(
         &self,
         folding: &Folding,
-        owner: (&str, &[u8]),
+        owner: StateKey,
         entry: &mut Entry,
-        releases: &mut Releases,
+        emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
-        let (open, _) = entry.take::<Open>(&folding.layout, ())?;
+        let (open, _) = entry.take::<OpenStitch>(&folding.layout, ())?;
         entry.clear();
-        self.release(folding, owner, &open, Status::Incomplete, releases)
+        self.emit(folding, owner, &open, Status::Incomplete, emitted)
     }
 }

@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Change, StateStore, StoreError};
 
-use super::feeds::FEEDS;
-use super::folding::{Folding, Keeping};
+use super::folding::{Folding, Windowing};
 use super::timeline::Timeline;
-use super::timing::Axis;
+use super::timing::TimeDomain;
+use super::watermarks::WATERMARKS;
 use super::{Ending, GroupState, Logic, Router, StatefulStep};
 use crate::Graph;
 
 impl StatefulStep {
     /// The fields that pick a record's shard, or the reason why there are none.
-    pub(crate) fn dividing_fields(&self) -> Result<Vec<String>, String> {
+    pub(crate) fn partition_fields(&self) -> Result<Vec<String>, String> {
         let name = &self.name;
         let entries = self.shard_by.iter().map(|entry| &self.plan.key[*entry]);
-        if matches!(self.plan.timing.axis, Axis::Marks(_)) {
+        if matches!(self.plan.timing.domain, TimeDomain::Marks(_)) {
             Err(format!("`{name}` has windows by file or by punctuation"))
         } else if self.shard_by.is_empty() {
             Err(format!("`{name}` has no key"))
@@ -40,11 +40,11 @@ impl Graph {
     ) -> Result<u64, StoreError> {
         let mut all_held = 0;
         for (position, step) in self.stateful_steps().iter().enumerate() {
-            let mut changes = Timeline::read(&step.name, &**store)?.narrowing(&keeps);
+            let mut changes = Timeline::read(&step.name, &**store)?.deletions_outside(&keeps);
             // Drop the watermarks: in a cluster the senders have other names, or send to other shards.
-            changes.push(Change::DeleteRange { start: FEEDS.to_vec(), end: [FEEDS, &[u8::MAX]].concat() });
+            changes.push(Change::DeleteRange { start: WATERMARKS.to_vec(), end: [WATERMARKS, &[u8::MAX]].concat() });
             store.write_ahead(&step.name, &changes)?;
-            if matches!(step.plan.logic, Logic::Folding(Folding { keeping: Keeping::Stitch(_), .. })) {
+            if matches!(step.plan.logic, Logic::Folding(Folding { windowing: Windowing::Stitch(_), .. })) {
                 // Only a flush can count the waiting records. This flush is never committed.
                 let flush = Ending { is_flush: true, ..Ending::default() };
                 let closing = Router::open(step.clone(), &[], &**store, 0)?.close(flush);
@@ -56,7 +56,8 @@ impl Graph {
                         .unsigned_abs();
                 }
                 let mut timeline = Timeline::read(&step.name, &**store)?;
-                (timeline.progress.held, all_held) = (held, all_held + held);
+                timeline.progress.held = held;
+                all_held += held;
                 store.write_ahead(&step.name, &timeline.end_unit(&BTreeMap::new()))?;
             }
         }

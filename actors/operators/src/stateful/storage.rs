@@ -75,12 +75,12 @@ pub(super) struct Header<S> {
 
 /// Reads one step's cells.
 #[derive(Clone, Copy)]
-pub(super) struct Stored<'a> {
+pub(super) struct CellReader<'a> {
     pub(super) reader: &'a dyn StateReader,
     pub(super) step: &'a str,
 }
 
-impl Stored<'_> {
+impl CellReader<'_> {
     /// The cell's header, as last committed.
     pub(super) fn header<S: Summary>(self, address: Address) -> Result<Header<S>, StoreError> {
         self.reader.get(self.step, &address.header_key())?.map_or(Ok(Header::default()), |value| codec::decode(&value))
@@ -98,13 +98,13 @@ impl Stored<'_> {
 
 /// One group's changes to one step that have not been sent to the store yet.
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct WriteBuffer {
     ahead: Vec<Change>,
     ahead_bytes: usize,
     pub(super) for_commit: Vec<Change>,
 }
 
-impl Outbox {
+impl WriteBuffer {
     pub(super) fn send(&mut self, store: &dyn StateStore, step: &str) -> Result<(), StoreError> {
         let ahead = std::mem::take(&mut self.ahead);
         self.ahead_bytes = 0;
@@ -113,26 +113,26 @@ impl Outbox {
 }
 
 /// Reads and writes one cell's stored data. A write becomes readable once the buffer has been sent.
-pub(super) struct Shelf<'a, S> {
+pub(super) struct CellStorage<'a, S> {
     pub(super) store: &'a dyn StateStore,
     pub(super) step: &'a str,
     pub(super) address: Address,
     pub(super) header: &'a mut Header<S>,
     /// Whether the header has changed in this unit.
     pub(super) is_changed: &'a mut bool,
-    pub(super) outbox: &'a mut Outbox,
+    pub(super) buffer: &'a mut WriteBuffer,
 }
 
-impl<'a, S> Shelf<'a, S> {
-    fn stored(&self) -> Stored<'a> {
-        Stored { reader: self.store, step: self.step }
+impl<'a, S> CellStorage<'a, S> {
+    fn stored(&self) -> CellReader<'a> {
+        CellReader { reader: self.store, step: self.step }
     }
 
     fn put(&mut self, key: Vec<u8>, value: Vec<u8>) -> Result<(), StoreError> {
         *self.is_changed = true;
-        self.outbox.ahead_bytes += value.len();
-        self.outbox.ahead.push(Change::Put { key, value });
-        if self.outbox.ahead_bytes < WRITE_BYTES { Ok(()) } else { self.outbox.send(self.store, self.step) }
+        self.buffer.ahead_bytes += value.len();
+        self.buffer.ahead.push(Change::Put { key, value });
+        if self.buffer.ahead_bytes < WRITE_BYTES { Ok(()) } else { self.buffer.send(self.store, self.step) }
     }
 
     pub(super) fn log(&self) -> impl Iterator<Item = Result<Vec<u8>, StoreError>> + use<'a, S> {
@@ -148,13 +148,13 @@ impl<'a, S> Shelf<'a, S> {
         self.put(key, chunk)
     }
 
-    /// Whether to replace the log with a snapshot of `folded` bytes, instead of appending `added` bytes. That is due
+    /// Whether to replace the log with a snapshot of `snapshot` bytes, instead of appending `added` bytes. That is due
     /// when the log costs 4 to 8 times as much as the snapshot. The factor differs by shard, so that the shards compact
     /// in different units.
-    pub(super) fn is_fold_due(&self, added: usize, folded: usize) -> bool {
+    pub(super) fn is_compaction_due(&self, added: usize, snapshot: usize) -> bool {
         let shards = SHARDS as u64;
         let shard = u64::from(self.address.shard);
-        let most = (folded as u64 + 4 * CHUNK_COST) * 4 * (shards + shard) / shards;
+        let most = (snapshot as u64 + 4 * CHUNK_COST) * 4 * (shards + shard) / shards;
         self.header.log_cost + added as u64 + CHUNK_COST > most
     }
 
@@ -163,7 +163,7 @@ impl<'a, S> Shelf<'a, S> {
         let address = self.address;
         let end = self.header.log.end;
         let old = std::mem::replace(&mut self.header.log, end..end);
-        self.outbox.for_commit.extend(old.map(|chunk| Change::Delete { key: address.chunk_key(chunk) }));
+        self.buffer.for_commit.extend(old.map(|chunk| Change::Delete { key: address.chunk_key(chunk) }));
         self.header.log_cost = 0;
         *self.is_changed = true;
     }
@@ -179,6 +179,6 @@ impl<'a, S> Shelf<'a, S> {
     /// The pages are deleted when the unit commits.
     pub(super) fn delete_pages(&mut self, pages: Range<u64>) {
         let address = self.address;
-        self.outbox.for_commit.extend(pages.map(|page| Change::Delete { key: address.page_key(page) }));
+        self.buffer.for_commit.extend(pages.map(|page| Change::Delete { key: address.page_key(page) }));
     }
 }

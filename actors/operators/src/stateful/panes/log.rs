@@ -13,7 +13,7 @@ use millrace_lookup::key_hash;
 use super::totals::Totals;
 use crate::stateful::cells::Cell;
 use crate::stateful::fold::{Contributions, Layout, records};
-use crate::stateful::shelf::Shelf;
+use crate::stateful::storage::CellStorage;
 
 /// Below this load no value can overflow. It leaves ample room for rounding errors in the load itself.
 const SAFE_LOAD: f64 = 0.5;
@@ -27,22 +27,22 @@ pub(crate) struct Summary {
     load: f64,
 }
 
-pub(crate) struct Journal {
+pub(crate) struct PaneLog {
     layout: Arc<Layout>,
     unsaved: Vec<u8>,
     load: f64,
     /// Kept only while an overflow is possible.
     totals: Option<Totals>,
     /// Whether the log is known to have each key only once.
-    is_folded: bool,
+    is_compacted: bool,
 }
 
-impl Journal {
+impl PaneLog {
     /// Prepares for records whose loads add up to `load`. Call it before adding them.
-    pub(super) fn expect(&mut self, load: f64, shelf: &Shelf<Summary>) -> Result<(), StoreError> {
+    pub(super) fn add_load(&mut self, load: f64, storage: &CellStorage<Summary>) -> Result<(), StoreError> {
         self.load += load;
         if self.load >= SAFE_LOAD && self.totals.is_none() {
-            let totals = self.add_up(shelf)?;
+            let totals = self.add_up(storage)?;
             self.load = totals.load() + load;
             self.totals = (self.load >= SAFE_LOAD).then_some(totals);
         }
@@ -61,14 +61,14 @@ impl Journal {
         if let Some(totals) = &mut self.totals {
             let hash = key_hash(key);
             let numbers = added.numbers(position);
-            let misfit = match totals.table.find(hash, key) {
+            let overflowing = match totals.table.find(hash, key) {
                 Some(entry) => {
-                    layout.misfit((totals.numbers(entry), numbers), (totals.strings(entry), added.strings(position)))
+                    layout.overflowing(totals.numbers(entry), numbers, totals.strings(entry), added.strings(position))
                 }
-                None => layout.misfit_of(&layout.empty(), added, position),
+                None => layout.overflowing_for_row(&layout.empty(), added, position),
             };
-            if misfit.is_some() {
-                return Ok(misfit);
+            if overflowing.is_some() {
+                return Ok(overflowing);
             }
             totals.add(hash, key, numbers, added.strings(position))?;
         }
@@ -81,58 +81,58 @@ impl Journal {
         records::write_bytes(&mut self.unsaved, key);
         records::write_numbers(&mut self.unsaved, added.numbers(position).iter().copied());
         added.strings(position).for_each(|bytes| records::write_bytes(&mut self.unsaved, bytes));
-        self.is_folded = false;
+        self.is_compacted = false;
     }
 
-    pub(super) fn add_to(&self, totals: &mut Totals, shelf: &Shelf<Summary>) -> Result<(), StoreError> {
-        totals.add_log(shelf.log())?;
+    pub(super) fn add_to(&self, totals: &mut Totals, storage: &CellStorage<Summary>) -> Result<(), StoreError> {
+        totals.add_log(storage.log())?;
         totals.add_records(&self.layout.ids, &self.unsaved)
     }
 
-    fn add_up(&mut self, shelf: &Shelf<Summary>) -> Result<Totals, StoreError> {
+    fn add_up(&mut self, storage: &CellStorage<Summary>) -> Result<Totals, StoreError> {
         if let Some(totals) = self.totals.take() {
             return Ok(totals);
         }
-        let mut totals = Totals::new(&self.layout, shelf.header.summary.keys as usize);
-        self.add_to(&mut totals, shelf).map(|()| totals)
+        let mut totals = Totals::new(&self.layout, storage.header.summary.keys as usize);
+        self.add_to(&mut totals, storage).map(|()| totals)
     }
 
     /// Replaces the log with its totals. The last chunk of those is left in `unsaved`.
-    fn fold(&mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
-        let totals = self.add_up(shelf)?;
+    fn compact(&mut self, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
+        let totals = self.add_up(storage)?;
         let mut bytes = 0;
-        shelf.clear_log();
+        storage.clear_log();
         self.unsaved.clear();
         for records in totals.records() {
             bytes += records.len() as u64;
             let earlier = std::mem::replace(&mut self.unsaved, records);
             if !earlier.is_empty() {
-                shelf.append(records::chunk(&self.layout.ids, &earlier))?;
+                storage.append(records::chunk(&self.layout.ids, &earlier))?;
             }
         }
-        shelf.header.summary.keys = totals.table.count() as u64;
-        shelf.header.summary.bytes = bytes;
+        storage.header.summary.keys = totals.table.count() as u64;
+        storage.header.summary.bytes = bytes;
         self.load = totals.load();
-        self.is_folded = true;
+        self.is_compacted = true;
         Ok(())
     }
 
-    pub(super) fn fold_once(&mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
-        if self.is_folded { Ok(()) } else { self.fold(shelf) }
+    pub(super) fn compact_once(&mut self, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
+        if self.is_compacted { Ok(()) } else { self.compact(storage) }
     }
 }
 
-impl Cell for Journal {
+impl Cell for PaneLog {
     type Plan = Arc<Layout>;
     type Summary = Summary;
 
-    fn open(layout: &Arc<Layout>, shelf: &Shelf<Summary>) -> Result<Self, StoreError> {
+    fn open(layout: &Arc<Layout>, storage: &CellStorage<Summary>) -> Result<Self, StoreError> {
         Ok(Self {
             layout: layout.clone(),
             unsaved: Vec::new(),
-            load: shelf.header.summary.load,
+            load: storage.header.summary.load,
             totals: None,
-            is_folded: false,
+            is_compacted: false,
         })
     }
 
@@ -144,12 +144,12 @@ impl Cell for Journal {
         self.unsaved.len()
     }
 
-    fn save(&mut self, shelf: &mut Shelf<Summary>) -> Result<(), StoreError> {
-        if shelf.is_fold_due(self.unsaved.len(), shelf.header.summary.bytes as usize) {
-            self.fold_once(shelf)?;
+    fn save(&mut self, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
+        if storage.is_compaction_due(self.unsaved.len(), storage.header.summary.bytes as usize) {
+            self.compact_once(storage)?;
         }
-        shelf.append(records::chunk(&self.layout.ids, &self.unsaved))?;
-        shelf.header.summary.load = self.load;
+        storage.append(records::chunk(&self.layout.ids, &self.unsaved))?;
+        storage.header.summary.load = self.load;
         self.unsaved.clear();
         Ok(())
     }

@@ -36,7 +36,7 @@ struct Queue {
 ///
 /// A straggler is a record whose key would be due at once. Its key becomes due just after everything that is already
 /// due. So it waits for the files of its own moment, and delays no other key.
-pub(super) struct Waiting {
+pub(super) struct CloseGate {
     queue: Queue,
     logged: Queue,
     /// Everything up to this time may close.
@@ -48,7 +48,7 @@ pub(super) struct Waiting {
     has_stragglers: bool,
 }
 
-impl Waiting {
+impl CloseGate {
     pub(super) fn read(step: &str, reader: &dyn StateReader, closed_until: i64) -> Result<Self, StoreError> {
         let start = Queue { reached: closed_until, due: closed_until, pending: VecDeque::new() };
         let queue = reader.get(step, WAITING)?.map_or(Ok(start), |value| codec::decode(&value))?;

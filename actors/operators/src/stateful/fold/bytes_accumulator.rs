@@ -19,7 +19,7 @@ pub(super) const HASH_BYTES: usize = size_of::<u128>();
 pub(crate) const UNKNOWN_STRING: &[u8] = &[u8::MAX];
 
 /// The number in a variant is the argument's position among the step's arguments.
-pub(crate) enum Gatherer {
+pub(crate) enum BytesAccumulator {
     /// Keeps a record's time and its value. Of two records with the same time, the one that arrived earlier is first.
     First(usize),
     Last(usize),
@@ -29,11 +29,11 @@ pub(crate) enum Gatherer {
     /// Keeps a count and then a hash of each value. The count is the number of hashes after repeats were last removed.
     /// If no hashes follow, the count is the result.
     Distinct(usize),
-    Records(Kept),
+    Records(RecordList),
 }
 
 /// Keeps whole records, each preceded by its rank: the bytes that it sorts by.
-pub(crate) struct Kept {
+pub(crate) struct RecordList {
     pub(crate) fields: Range<usize>,
     /// The positions of the arguments to sort by, each with whether it is descending.
     pub(crate) order: Vec<(usize, bool)>,
@@ -44,17 +44,17 @@ pub(crate) struct Kept {
 /// The rank of a join's record whose key has a NULL, and so matches no other record.
 pub(crate) const MATCHES_NOTHING: &[u8] = &[1];
 
-fn encode(columns: &[ArrayRef], share: &Share) -> Keys {
-    Keys::encode(columns, share.rows.iter().copied())
+fn encode(columns: &[ArrayRef], input: &Share) -> Keys {
+    Keys::encode(columns, input.rows.iter().copied())
 }
 
-impl Kept {
+impl RecordList {
     /// The rank of each row. NULLs come last in both directions.
-    pub(crate) fn ranks(&self, share: &Share) -> Keys {
-        let columns = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&share.arguments[*at..=*at], share)));
+    pub(crate) fn ranks(&self, input: &Share) -> Keys {
+        let columns = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&input.arguments[*at..=*at], input)));
         let mut ranks = Keys::default();
         let mut rank = Vec::new();
-        for (position, row) in share.rows.iter().enumerate() {
+        for (position, row) in input.rows.iter().enumerate() {
             rank.clear();
             for (column, (_, is_descending)) in columns.iter().zip(&self.order) {
                 let (tag, value) = column.get(position).split_at(1);
@@ -62,7 +62,7 @@ impl Kept {
                     tag.iter().copied().chain(value.iter().map(|byte| if *is_descending { !byte } else { *byte })),
                 );
             }
-            let matches_nothing = self.side.is_some() && share.key.iter().any(|column| column.is_null(*row));
+            let matches_nothing = self.side.is_some() && input.key.iter().any(|column| column.is_null(*row));
             ranks.push(if matches_nothing { MATCHES_NOTHING } else { &rank });
         }
         ranks
@@ -82,13 +82,13 @@ impl Kept {
     }
 }
 
-impl Gatherer {
+impl BytesAccumulator {
     /// The contribution of each row.
-    pub(super) fn contribute(&self, share: &Share) -> Keys {
+    pub(super) fn contribute(&self, input: &Share) -> Keys {
         let mut all = Keys::default();
         let mut bytes = Vec::new();
         let mut each = |write: &mut dyn FnMut(usize, usize, &mut Vec<u8>)| {
-            for (position, row) in share.rows.iter().enumerate() {
+            for (position, row) in input.rows.iter().enumerate() {
                 bytes.clear();
                 write(position, *row, &mut bytes);
                 all.push(&bytes);
@@ -96,9 +96,9 @@ impl Gatherer {
         };
         match self {
             Self::Records(kept) => {
-                let ranks = kept.ranks(share);
-                let fields = encode(&share.arguments[kept.fields.clone()], share);
-                let side = kept.side.map(|(at, wanted)| (share.arguments[at].as_boolean(), wanted));
+                let ranks = kept.ranks(input);
+                let fields = encode(&input.arguments[kept.fields.clone()], input);
+                let side = kept.side.map(|(at, wanted)| (input.arguments[at].as_boolean(), wanted));
                 each(&mut |position, row, out| {
                     if side.is_none_or(|(sides, wanted)| sides.value(row) == wanted) {
                         records::write_bytes(out, ranks.get(position));
@@ -107,8 +107,8 @@ impl Gatherer {
                 });
             }
             Self::First(at) | Self::Last(at) | Self::Min(at) | Self::Max(at) | Self::Distinct(at) => {
-                let nulls = share.arguments[*at].nulls();
-                let values = encode(&share.arguments[*at..=*at], share);
+                let nulls = input.arguments[*at].nulls();
+                let values = encode(&input.arguments[*at..=*at], input);
                 each(&mut |position, row, out| match self {
                     _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => {}
                     Self::Distinct(_) => {
@@ -116,7 +116,7 @@ impl Gatherer {
                     }
                     Self::Min(_) | Self::Max(_) => out.extend_from_slice(values.get(position)),
                     _ => {
-                        out.extend_from_slice(&(share.event_time(row).unwrap_or(0) ^ i64::MIN).to_be_bytes());
+                        out.extend_from_slice(&(input.event_time(row).unwrap_or(0) ^ i64::MIN).to_be_bytes());
                         out.extend_from_slice(values.get(position));
                     }
                 });
@@ -164,7 +164,7 @@ impl Gatherer {
             }
             _ if held.is_empty() => out.push(&[Keys::NULL]),
             Self::First(_) | Self::Last(_) => out.push(held.get(STAMP_BYTES..).unwrap_or_default()),
-            _ => out.push(held),
+            Self::Min(_) | Self::Max(_) | Self::Records(_) => out.push(held),
         }
     }
 }
