@@ -32,7 +32,8 @@ pub(crate) static STEP_TYPES: Registry<StepType> = Registry::new(
 );
 
 impl StatefulStep {
-    /// Like [`Self::can_flush`], for a step of which only the stored shape is known. A shape begins with the step's key.
+    /// Like [`Self::can_flush`], for a step of which only the stored shape is known.
+    /// A shape begins with the key that names its step.
     pub fn could_flush(shape: &Shape) -> bool {
         let key = shape.frame.split(' ').next();
         let step_type = STEP_TYPES.entries().into_iter().find(|step_type| key == Some(step_type.option.name));

@@ -136,13 +136,13 @@ impl Segment {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Coverage {
     refused: usize,
     stacked: usize,
     hits: u64,
 }
 
-fn follow_the_model(kind: Kind, rng: &mut Rng, tally: &mut Tally) {
+fn follow_the_model(kind: Kind, rng: &mut Rng, coverage: &mut Coverage) {
     let directory = tempfile::tempdir().unwrap();
     let repeats = rng.choice([Repeats::Fail, Repeats::First, Repeats::Last]).unwrap();
     let mut segment = Segment::open(directory.path(), kind, repeats);
@@ -184,7 +184,7 @@ fn follow_the_model(kind: Kind, rng: &mut Rng, tally: &mut Tally) {
             current.replace(next).iter().for_each(|pinned| segment.check(pinned, &rows, &probes[..20]));
             history.push(expected);
         } else {
-            tally.refused += 1;
+            coverage.refused += 1;
         }
         match rng.usize(..10) {
             0 => segment.storage.reopen().unwrap(),
@@ -197,8 +197,8 @@ fn follow_the_model(kind: Kind, rng: &mut Rng, tally: &mut Tally) {
         }
         let version = current.as_ref().unwrap();
         segment.check(version, history.last().unwrap(), &probes);
-        tally.stacked += usize::from(version.layers.len() > 2);
-        tally.hits += version.store_status(0).hits;
+        coverage.stacked += usize::from(version.layers.len() > 2);
+        coverage.hits += version.store_status(0).hits;
     }
     segment.storage.verify().unwrap();
 }
@@ -211,9 +211,9 @@ fn every_kind_of_store_agrees_with_a_scan_through_loads_rollbacks_and_restarts()
         for (seed, kinds) in (1..).zip(kinds.chunks(9)) {
             threads.spawn(move || {
                 let mut rng = Rng::with_seed(seed);
-                let mut tally = Tally::default();
-                kinds.iter().for_each(|kind| follow_the_model(*kind, &mut rng, &mut tally));
-                assert!(tally.refused > 0 && tally.stacked > 0 && tally.hits > 1000, "the cases are too tame");
+                let mut coverage = Coverage::default();
+                kinds.iter().for_each(|kind| follow_the_model(*kind, &mut rng, &mut coverage));
+                assert!(coverage.refused > 0 && coverage.stacked > 0 && coverage.hits > 1000, "the cases are too tame");
             });
         }
     });

@@ -28,7 +28,7 @@ pub(super) struct Folding {
 pub(super) enum Windowing {
     /// Windows that all keys share.
     Panes,
-    PerKeyWindow(PerKeyWindow),
+    PerKey(PerKeyWindow),
     Stitch(Stitch),
 }
 
@@ -83,7 +83,7 @@ impl Plan {
         if window.per_key.is_some() {
             shape = Shape { frame: shape.to_string(), values: Vec::new() };
         }
-        let windowing = window.per_key.map_or(Windowing::Panes, Windowing::PerKeyWindow);
+        let windowing = window.per_key.map_or(Windowing::Panes, Windowing::PerKey);
         let logic = Logic::Folding(Folding { layout: Arc::new(layout), windowing, output_rows, meta_columns });
         Self { key, arguments, timing: window.timing, logic, shape }
     }

@@ -116,7 +116,7 @@ impl GroupState {
             }
             (Logic::Folding(folding), CellCache::Entries(cells)) => {
                 LoadedEntries::with(cells, self.large.as_mut(), input, |loaded| match &folding.windowing {
-                    Windowing::PerKeyWindow(own) => own.push(folding, loaded, emitted),
+                    Windowing::PerKey(window) => window.push(folding, loaded, emitted),
                     Windowing::Stitch(stitch) => stitch.push(folding, loaded, emitted),
                     Windowing::Panes => unreachable!("panes have logs"),
                 })?
@@ -149,8 +149,8 @@ impl GroupState {
             (logic, CellCache::Entries(cells)) => {
                 let mut expire = |Bucket { namespace, .. }: &Bucket, key: &[u8], entry: &mut Entry| match logic {
                     Logic::Folding(folding) => match &folding.windowing {
-                        Windowing::PerKeyWindow(own) => {
-                            own.expire(folding, StateKey { namespace, key }, entry, closing.until, emitted)
+                        Windowing::PerKey(window) => {
+                            window.expire(folding, StateKey { namespace, key }, entry, closing.until, emitted)
                         }
                         Windowing::Stitch(stitch) => {
                             stitch.expire(folding, StateKey { namespace, key }, entry, emitted)

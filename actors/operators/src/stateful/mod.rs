@@ -148,7 +148,7 @@ impl StatefulStep {
             output.pass_on(scope.stream, &plan.key);
             output.lineage.adder = match (&folding.output_rows, &folding.windowing) {
                 (OutputRows::Totals(_), Windowing::Stitch(stitch)) => stitch.gives_additions().then(|| name.clone()),
-                (OutputRows::Totals(_), Windowing::Panes | Windowing::PerKeyWindow(_)) => {
+                (OutputRows::Totals(_), Windowing::Panes | Windowing::PerKey(_)) => {
                     plan.timing.gives_additions().then(|| name.clone())
                 }
                 (OutputRows::Records(_) | OutputRows::Pairs(_), _) => scope.stream.lineage.adder.clone(),

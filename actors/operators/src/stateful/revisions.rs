@@ -25,7 +25,7 @@ impl StatefulStep {
         let gives_totals = match (&folding.windowing, &self.plan.timing.retention) {
             (Windowing::Stitch(stitch), _) => stitch.gives_totals(),
             (Windowing::Panes, retention) => matches!(retention, Retention::Panes(panes) if panes.keep.is_some()),
-            (Windowing::PerKeyWindow(_), _) => false,
+            (Windowing::PerKey(_), _) => false,
         };
         if !gives_totals {
             return Vec::new();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use millrace_checkpoint::{Books, MemoryState, StateStore, StepChanges};
-use millrace_config::Document;
+use millrace_config::{Document, Node};
 use millrace_formats::{BatchReader, Compression, Decoded, Feed, OutputFormat, Schema};
 
 use super::{HOUR, START};
@@ -33,17 +33,21 @@ pub(super) struct Rig {
     uncommitted: Vec<StepChanges>,
 }
 
+fn section<'n>(root: &'n Node, name: &str) -> Option<&'n Node> {
+    root.entries().unwrap().iter().find(|(key, _)| key.is(name)).map(|(_, value)| value)
+}
+
 pub(super) fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), String> {
     let document = Document::standalone(&format!("{SCHEMA}source: in\n{steps}"));
-    let root = document.root().fields(&["schema", "source", "timezone", "chain", "context", "sinks"]).unwrap();
-    let zone = TimeZone::get(root.get("timezone").map_or("UTC", |zone| zone.text().unwrap())).unwrap();
-    let mut builder = GraphBuilder::new(&zone, &[], root.get("context"));
-    let name = root.get("source").unwrap();
-    let schema = Schema::read(root.get("schema").unwrap());
+    let root = document.root();
+    let zone = TimeZone::get(section(root, "timezone").map_or("UTC", |zone| zone.text().unwrap())).unwrap();
+    let mut builder = GraphBuilder::new(&zone, &[], section(root, "context"));
+    let name = section(root, "source").unwrap();
+    let schema = Schema::read(section(root, "schema").unwrap());
     let source = builder.source(name, &[(name, schema.as_ref())], &Schema::default());
-    root.get("chain").inspect(|chain| builder.chain(chain));
-    root.get("context").inspect(|context| builder.contexts(context));
-    let sinks = root.get("sinks").unwrap().entries().unwrap().iter();
+    section(root, "chain").inspect(|chain| builder.chain(chain));
+    section(root, "context").inspect(|context| builder.contexts(context));
+    let sinks = section(root, "sinks").unwrap().entries().unwrap().iter();
     let sinks =
         sinks.map(|(name, sink)| builder.sink(name, sink.fields(SINK_OPTIONS).unwrap(), OutputFormat::default()));
     let sinks = document.finish(millrace_config::all(sinks)).map_err(|problems| {
@@ -148,8 +152,7 @@ impl Rig {
     pub(super) fn feed(&mut self, lines: &str) {
         self.observe();
         let document = Document::standalone(SCHEMA);
-        let feed =
-            Feed::of_csv(Schema::read(document.root().fields(&["schema"]).unwrap().get("schema").unwrap()).unwrap());
+        let feed = Feed::of_csv(Schema::read(section(document.root(), "schema").unwrap()).unwrap());
         let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
         let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &feed).unwrap();
         while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {

@@ -139,8 +139,8 @@ fn an_app_that_would_grow_past_all_bounds_is_refused_with_one_message() {
             .unwrap_err()
             .starts_with("the unions up to here could give one record more than 256")
     );
-    let parting = "- split: { streams: [a#: n > 0], else: b# }\n";
-    assert_eq!(app(stacked(60, parting)), Ok(()));
-    let said = app(format!("- set: {{ v: unknown }}\n{}", stacked(60, parting))).unwrap_err();
+    let splitting = "- split: { streams: [a#: n > 0], else: b# }\n";
+    assert_eq!(app(stacked(60, splitting)), Ok(()));
+    let said = app(format!("- set: {{ v: unknown }}\n{}", stacked(60, splitting))).unwrap_err();
     assert!(said.starts_with("unknown field") && said.lines().count() == 1, "{said}");
 }

@@ -199,7 +199,8 @@ impl Window {
         self,
         step: &str,
         columns: &str,
-        (memory, units): (usize, &[Unit]),
+        memory: usize,
+        units: &[Unit],
         rows: impl Fn(&Closed) -> Vec<String>,
     ) -> Result<(), TestCaseError> {
         let chain = "{ name: marked, punctuate: { when: n % 7 = 0 } }, { name: odd, filter: { where: n % 2 = 1, else: rest } }, { name: other, from: rest, select: [key, at, m: n] }";
@@ -255,7 +256,7 @@ proptest! {
              hi: max(CAST(n AS text)), f: first(n), l: last(n), d: count(DISTINCT n), big: sum(n) FILTER (WHERE n > 20), \
              small: count(*) FILTER (WHERE n < 9) }} }}"
         );
-        window.check(&step, "c, s, a, lo, hi, f, l, d, big, small", (memory, &units), |Closed { records, .. }| {
+        window.check(&step, "c, s, a, lo, hi, f, l, d, big, small", memory, &units, |Closed { records, .. }| {
             let mut records = records.clone();
             records.sort_by_key(|record| if window.is_by_event() { record.minute } else { 0 });
             let values = Vec::from_iter(records.iter().filter_map(|record| record.n));
@@ -280,7 +281,7 @@ proptest! {
     #[test]
     fn sort_matches_the_model(window in windows(false), is_descending: bool, memory in memories(), units in units()) {
         let step = format!("from: marked, sort: {{ by: [key], window: WINDOW, order: [n div 5 {}] }}", if is_descending { "DESC" } else { "" });
-        window.check(&step, "at, n", (memory, &units), |Closed { records, .. }| {
+        window.check(&step, "at, n", memory, &units, |Closed { records, .. }| {
             let mut records = records.clone();
             records.sort_by_key(|record| record.n.map_or(i64::MAX, |n| if is_descending { -(n / 5) } else { n / 5 }));
             records.iter().map(|record| format!("{},{}", time(record.minute), shown(record.n))).collect()
@@ -295,7 +296,7 @@ proptest! {
         units in units(),
     ) {
         let step = format!("join: {{ left: odd, right: other, on: [key], type: {kind}, window: WINDOW }}");
-        window.check(&step, "odd_at, n, other_at, m", (memory, &units), |closed| {
+        window.check(&step, "odd_at, n, other_at, m", memory, &units, |closed| {
             let side = |is_left: bool| {
                 let records = closed.records.iter().filter(|record| record.n.is_some_and(|n| n % 2 == 1) == is_left);
                 Vec::from_iter(records.map(|record| format!("{},{}", time(record.minute), shown(record.n))))
