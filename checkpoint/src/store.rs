@@ -1,5 +1,6 @@
 //! One app's database: its commits, its ledger and its connector state.
 
+use parking_lot::Mutex;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
@@ -63,6 +64,8 @@ impl Commit {
 pub struct AppStore {
     pub(crate) database: Database,
     pub(crate) steps: StoredSteps,
+    /// Held while the head is read, changed and written. A commit and a sink's refusals may come at the same time.
+    changing_head: Mutex<()>,
 }
 
 fn unit_key(kind: &[u8], unit: u64) -> Vec<u8> {
@@ -103,7 +106,7 @@ impl AppStore {
             );
             database.write_synced("create_state", writes)?;
         }
-        Ok(Self { steps: database.get(STEPS)?.unwrap_or_default(), database })
+        Ok(Self { steps: database.get(STEPS)?.unwrap_or_default(), database, changing_head: Mutex::default() })
     }
 
     pub fn database(&self) -> &Database {
@@ -195,6 +198,7 @@ impl AppStore {
 
     /// Records how many of a unit's rows a sink's destination refused. Repeating the call changes nothing.
     pub fn note_refused(&self, unit: u64, sink: &str, rows: u64) -> Result<(), StoreError> {
+        let _alone = self.changing_head.lock();
         let Some(mut entry) = self.entry(unit)? else { return Ok(()) };
         let mut head = self.head()?;
         let mut writes = Writes::default();
@@ -243,6 +247,7 @@ impl AppStore {
 
     /// Commits consecutive units in one synced write. Each stays unfinished until [`Self::finish`].
     pub fn commit(&self, commits: &[Commit]) -> Result<(), StoreError> {
+        let _alone = self.changing_head.lock();
         let Some(first) = commits.first() else { return Ok(()) };
         let mut head = self.head()?;
         let bytes: usize = commits.iter().map(Commit::bytes).sum();
@@ -312,13 +317,13 @@ impl AppStore {
     }
 
     /// Records that these units' renames are durable. The write is not synced, because losing it only repeats a check.
-    pub fn finish(&self, entries: &[LedgerEntry]) -> Result<(), StoreError> {
-        if entries.is_empty() {
+    pub fn finish(&self, units: &[u64]) -> Result<(), StoreError> {
+        if units.is_empty() {
             return Ok(());
         }
         let mut writes = Writes::default();
-        for entry in entries {
-            writes.delete(&unit_key(UNFINISHED, entry.unit));
+        for unit in units {
+            writes.delete(&unit_key(UNFINISHED, *unit));
         }
         self.database.write_unsynced("finish", writes)
     }

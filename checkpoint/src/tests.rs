@@ -71,7 +71,7 @@ fn commits_survive_a_reopen_and_stay_unfinished_until_finished() {
     let failed = Outcome::Failed { cause: "cut short".into() };
     let commits = [commit(1, 0, Outcome::Committed, 5), commit(2, 0, failed, 0), commit(3, 0, Outcome::Committed, 0)];
     store.commit(&commits).unwrap();
-    store.finish(std::slice::from_ref(&commits[0].entry)).unwrap();
+    store.finish(&[commits[0].entry.unit]).unwrap();
     let id = store.id().unwrap();
     drop(store);
 

@@ -161,7 +161,8 @@ impl Node {
     }
 
     /// A name from `known`, alone or as the one key of a map with its options.
-    pub fn variant(&self, kind: &str, known: &[&'static str]) -> Option<(&'static str, Node)> {
+    pub fn variant(&self, kind: &str, known: &[Opt]) -> Option<(&'static str, Node)> {
+        let known = Vec::from_iter(known.iter().map(|option| option.name));
         let (name, options) = self.name_and_options(kind)?;
         let found = known.iter().find(|word| name.is(word)).map(|word| (*word, options));
         found.or_else(|| name.unknown(kind, known.iter().copied()))
@@ -268,8 +269,8 @@ impl Node {
     }
 
     /// A map whose keys must be among `known`.
-    pub fn fields(&self, known: &[impl AsRef<str>]) -> Option<Fields<'_>> {
-        let known = Vec::from_iter(known.iter().map(AsRef::as_ref));
+    pub fn fields(&self, known: &[Opt]) -> Option<Fields<'_>> {
+        let known = Vec::from_iter(known.iter().map(|option| option.name));
         let entries = self.entries()?;
         let mut has_unknown = false;
         for (key, _) in entries.iter().filter(|(key, _)| !known.iter().any(|name| key.is(name))) {

@@ -53,6 +53,15 @@ pub enum Kind {
 
 impl Kind {
     pub const TEXTS: Self = Self::OneOrMore(&Self::Text);
+
+    /// The keys of a map. Any other kind has none.
+    pub fn options(&self) -> Vec<Opt> {
+        match self {
+            Self::Map(options) => options.to_vec(),
+            Self::Joined(options) => options(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// The words of a choice. The table that [`Node::choice`](crate::Node::choice) takes is one.

@@ -42,7 +42,14 @@ fn a_missing_parameter_is_reported_once_at_its_place() {
 #[test]
 fn unknown_keys_get_a_suggestion() {
     let document = Document::standalone("name: a\nsorces: b");
-    assert!(document.root().fields(&["name", "sources"]).unwrap().required("sources").is_none());
+    assert!(
+        document
+            .root()
+            .fields(&["name", "sources"].map(|name| Opt::new(name, Kind::Text, "")))
+            .unwrap()
+            .required("sources")
+            .is_none()
+    );
     assert_eq!(mistakes(&document), ["2:1 unknown key `sorces` | did you mean `sources`?"]);
 }
 

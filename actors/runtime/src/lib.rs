@@ -1,60 +1,41 @@
 //! The supervised actors that run an app.
 //!
-//! [`App`] is a checked app file. [`Server`] runs apps: `pipeline` has the actors of one app and the file that wires
-//! them, `supervisor` keeps them alive, and `files` has every step that touches input and output directories.
-//! `inlets` and `outlets` hold the connections that outlast the actors. A [`Node`] of a `cluster` runs a server for
-//! each shard that it holds.
+//! An [`AppPlan`] is a checked app file. A [`Server`] runs apps: `engine` has the actors of one app, and `supervisor`
+//! keeps them alive. The engine reaches sources and sinks only through the traits of `millrace_connectors`.
+//!
+//! The public modules are for `millrace_cluster`, which runs a server for each shard that it holds.
 
-mod alerts;
-mod app;
 mod audit;
-mod census;
-mod clock;
-mod cluster;
-mod entries;
-mod exports;
-mod fault;
-mod files;
-mod inlets;
-mod lookup_manager;
+pub mod engine;
+mod errors;
+mod ledger_row;
+pub mod lookup_manager;
 mod meters;
-mod metrics;
-mod notes;
-mod outlets;
-mod pipeline;
-mod reject_line;
-mod remote;
-mod rerun;
+mod numbering;
+pub mod observe;
+mod offline;
+pub mod plan;
 mod senders;
-mod server;
-mod state;
-mod status;
-mod supervisor;
-mod trial;
+pub mod server;
+pub mod spool;
+pub mod state;
+pub mod state_paths;
+pub mod supervisor;
 mod values;
-mod watch;
 
-pub use app::{App, AppError, Outline, OutlineNode};
 pub use audit::{Query, Question};
-pub use cluster::{Cluster, ClusterStatus, Member, Node, NodeStatus, ShardStatus, import};
+pub use engine::Replayed;
+pub use errors::{RequestError, StartError};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };
 pub use millrace_checkpoint::{Books, StepBooks};
 pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
 pub use millrace_operators::{CustomStep, Value, register_step};
-pub use pipeline::Replayed;
-pub use rerun::Rerun;
+pub use observe::{AppState, AppStatus, Column, Moment, Sample, SampleRow, Sampling, SinkLag};
+pub use offline::{Rejection, Rerun, Trial, Tried, ask as ask_state, forget_sender, outdated_segments};
+pub use plan::{AppError, AppPlan, Outline, OutlineNode};
 pub use senders::SenderStatus;
-pub use server::{
-    AggregatePage, AggregateQuery, Options, Posted, Posting, Progress, RequestError, RetriedFiles, Server, StartError,
-    Task,
-};
-pub use state::{
-    AppBackup, Backup, Contents, STATE_IN_USE, ask as ask_state, check as check_state, forget_sender,
-    outdated_segments, restore, verify_backup,
-};
-pub use status::{AppState, AppStatus};
+pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, Progress, RetriedFiles, Server, Task};
+pub use state::{AppBackup, Backup, Contents, STATE_IN_USE, check as check_state, restore, verify_backup};
 pub use supervisor::{ActorState, ActorStatus, CommandError};
-pub use trial::{Rejection, Trial, Tried};
-pub use watch::{Column, Moment, Sample, SampleRow, Sampling};

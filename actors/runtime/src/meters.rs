@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, StoreError};
+use millrace_connectors::connector_state;
 use millrace_operators::{Meter, MeterKind, Reading};
-
-use crate::notes;
 
 /// For one meter. Further ones count together, with this text for each label.
 const MAX_SERIES: usize = 1000;
@@ -24,7 +23,7 @@ pub(crate) struct Sample(Series, f64);
 
 impl Sample {
     pub(crate) fn note(&self) -> Change {
-        notes::put(notes::series(&self.0.meter, &self.0.labels), self)
+        connector_state::put(connector_state::series(&self.0.meter, &self.0.labels), self)
     }
 }
 
@@ -44,7 +43,7 @@ fn identity(Meter { name, kind, labels, .. }: &Meter) -> String {
 impl Meters {
     pub(crate) fn load(store: &AppStore) -> Result<Self, StoreError> {
         let mut meters = Self::default();
-        meters.extend(store.notes(notes::METERS)?.into_iter().map(|(_, sample)| sample));
+        meters.extend(store.notes(connector_state::METERS)?.into_iter().map(|(_, sample)| sample));
         Ok(meters)
     }
 

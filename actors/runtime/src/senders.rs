@@ -1,80 +1,20 @@
 //! Who has sent files, when, and which of their sequence numbers are missing.
 
+use millrace_connectors::clock;
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use bincode::{Decode, Encode};
-use jiff::tz::TimeZone;
 use millrace_checkpoint::{AppStore, Change, StoreError};
-use millrace_config::Node;
-use millrace_formats::Schema;
-use millrace_formats::value::excerpt;
-use millrace_operators::{FileExpression, FileValues};
+use millrace_connectors::connector_state;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::app::Source;
-use crate::notes;
+use crate::plan::{Cycle, SequenceTag, SourcePlan};
 
 /// For one source.
 const MAX_SENDERS: usize = 10_000;
 /// For one sender. Older gaps still count as missing, and can no longer be closed.
 const MAX_GAPS: usize = 1_000;
-const MAX_NAME_BYTES: usize = 255;
-const MAX_NUMBER: usize = 999_999_999_999_999_999;
-
-/// A source's `sequence`.
-pub(crate) struct Sequence {
-    sender: Option<FileExpression>,
-    number: FileExpression,
-    pub(crate) cycle: Option<Cycle>,
-    allows_repeats: bool,
-}
-
-/// The numbers that a sender goes round.
-pub(crate) type Cycle = RangeInclusive<i64>;
-
-/// What a file says of where it is from.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Postmark {
-    pub(crate) sender: String,
-    pub(crate) number: Option<i64>,
-}
-
-impl Sequence {
-    pub(crate) fn read(node: &Node, file: &Schema, zone: &TimeZone) -> Option<Self> {
-        let options = node.fields(&["sender", "number", "wraps", "repeats"])?;
-        let sender = options.optional("sender", |node| FileExpression::read(node, file, zone));
-        let number = options.required("number").and_then(|node| FileExpression::read(node, file, zone));
-        let cycle = options.optional("wraps", |wraps| {
-            let options = wraps.fields(&["after", "to"])?;
-            let first = options.required("to")?.count(0..=MAX_NUMBER - 2)?;
-            Some(first as i64..=options.required("after")?.count(first + 2..=MAX_NUMBER)? as i64)
-        });
-        let allows_repeats =
-            options.or("repeats", false, |node| node.choice("choice", [("fail", false), ("accept", true)]));
-        Some(Self { sender: sender?, number: number?, cycle: cycle?, allows_repeats: allows_repeats? })
-    }
-
-    pub(crate) fn postmark(&self, file: &FileValues) -> Result<Postmark, String> {
-        let sender = self.sender.as_ref().map_or(Ok(String::new()), |sender| sender.text(file));
-        let sender = sender.map_err(|why| format!("its sender cannot be told: {why}"))?;
-        let text = self.number.text(file).map_err(|why| format!("its sequence number cannot be told: {why}"))?;
-        let range = self.cycle.clone().unwrap_or(0..=MAX_NUMBER as i64);
-        match text.trim().parse().ok().filter(|number| range.contains(number)) {
-            _ if sender.len() > MAX_NAME_BYTES => {
-                Err(format!("its sender's name is past the limit of {MAX_NAME_BYTES} bytes"))
-            }
-            None => Err(format!(
-                "its sequence number `{}` is not from {} to {}",
-                excerpt(&text),
-                range.start(),
-                range.end()
-            )),
-            number => Ok(Postmark { sender, number }),
-        }
-    }
-}
 
 /// Numbers are kept as positions, which go on counting where the numbers wrap around.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
@@ -97,13 +37,18 @@ pub(crate) fn load(store: &AppStore) -> Result<Senders, StoreError> {
         let key = String::from_utf8_lossy(&key);
         key.split_once('\0').map(|(source, name)| ((source.to_owned(), name.to_owned()), sender))
     };
-    Ok(store.notes(notes::SENDERS)?.into_iter().filter_map(entry).collect())
+    Ok(store.notes(connector_state::SENDERS)?.into_iter().filter_map(entry).collect())
 }
 
-/// Why a file with this postmark must fail, if it must. One without records may come twice.
-pub(crate) fn refusal(senders: &Senders, source: &Source, postmark: &Postmark, has_records: bool) -> Option<String> {
-    let (sequence, number) = source.sequence.as_ref().zip(postmark.number)?;
-    match senders.get(&(source.name.clone(), postmark.sender.clone())) {
+/// Why a file with this sequence_tag must fail, if it must. One without records may come twice.
+pub(crate) fn refusal(
+    senders: &Senders,
+    source: &SourcePlan,
+    sequence_tag: &SequenceTag,
+    has_records: bool,
+) -> Option<String> {
+    let (sequence, number) = source.sequence.as_ref().zip(sequence_tag.number)?;
+    match senders.get(&(source.name.clone(), sequence_tag.sender.clone())) {
         None if of_source(senders, &source.name).count() >= MAX_SENDERS => {
             Some(format!("its sender would be one past the limit of {MAX_SENDERS} for a source"))
         }
@@ -118,21 +63,24 @@ pub(crate) fn refusal(senders: &Senders, source: &Source, postmark: &Postmark, h
 }
 
 /// Notes a file that commits at this time, where its source keeps track.
-pub(crate) fn hear(senders: &mut Senders, source: &Source, postmark: Postmark, now: i64) -> Option<Change> {
+pub(crate) fn hear(senders: &mut Senders, source: &SourcePlan, sequence_tag: SequenceTag, now: i64) -> Option<Change> {
     source.has_senders().then_some(())?;
-    let sender = senders.entry((source.name.clone(), postmark.sender.clone())).or_default();
+    let sender = senders.entry((source.name.clone(), sequence_tag.sender.clone())).or_default();
     let cycle = source.cycle();
     let missing = sender.missing_files();
     sender.heard_at = now;
-    postmark.number.into_iter().for_each(|number| sender.receive(number, cycle));
+    sequence_tag.number.into_iter().for_each(|number| sender.receive(number, cycle));
     if sender.missing_files() > missing {
-        tracing::warn!("{}", sender.status(&source.name, &postmark.sender, cycle));
+        tracing::warn!("{}", sender.status(&source.name, &sequence_tag.sender, cycle));
     }
-    Some(notes::put(notes::sender(&source.name, &postmark.sender), sender))
+    Some(connector_state::put(connector_state::sender(&source.name, &sequence_tag.sender), sender))
 }
 
 /// Those that this source keeps track of today, each with when it was last heard.
-pub(crate) fn statuses<'a>(senders: &'a Senders, source: &'a Source) -> impl Iterator<Item = (SenderStatus, i64)> + 'a {
+pub(crate) fn statuses<'a>(
+    senders: &'a Senders,
+    source: &'a SourcePlan,
+) -> impl Iterator<Item = (SenderStatus, i64)> + 'a {
     let names_them = source.sequence.as_ref().is_some_and(|sequence| sequence.sender.is_some());
     let current =
         of_source(senders, &source.name).filter(move |(name, _)| source.has_senders() && name.is_empty() != names_them);
@@ -200,7 +148,7 @@ impl Sender {
             source: source.to_owned(),
             sender: name.to_owned(),
             last_number: self.span.map(|(_, highest)| number_at(highest, cycle)),
-            last_file_at: crate::clock::text(self.heard_at),
+            last_file_at: clock::text(self.heard_at),
             missing_files: self.missing_files(),
             gaps: self.gaps.iter().map(gap).collect(),
         }

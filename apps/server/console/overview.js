@@ -27,6 +27,7 @@ const ROLES = {
   context: "Context",
   sink: "Sinks",
   checkpointer: "Commit",
+  publisher: "Publish",
 };
 
 /**

@@ -80,6 +80,12 @@ pub(crate) enum Command {
     },
     /// Print a JSON Schema of the app file, for editors
     Schema,
+    /// List the kinds of sources and sinks, and what each guarantees through a crash
+    Connectors {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }

@@ -1,9 +1,10 @@
 //! `run --cluster`, and `cluster`.
 
+use millrace_cluster::{Cluster, Member, Node};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use millrace_runtime::{App, Cluster, Member, Node, Options};
+use millrace_runtime::{AppPlan, Options};
 use serde_json::Value;
 use tracing::Level;
 
@@ -87,7 +88,7 @@ fn machine_name() -> Result<String, Failure> {
 
 /// Runs until it is shut down.
 pub(crate) fn run_node(
-    apps: Vec<App>,
+    apps: Vec<AppPlan>,
     (state, mode): (&Path, &Options),
     api: Api,
     (file, options): (&Path, &NodeOptions),
@@ -141,7 +142,7 @@ fn import(apps: &Apps, file: &Path, state: Option<&PathBuf>) -> Result<(), Failu
     logging::start(LogFormat::Text, Level::WARN);
     let apps = run::load(apps)?;
     let cluster = load(file)?;
-    millrace_runtime::import(&apps, &run::state_of(&apps, state)?, &cluster)?;
+    millrace_cluster::import(&apps, &run::state_of(&apps, state)?, &cluster)?;
     for app in &apps {
         say(format_args!("{} is in the cluster, as {}", app.name(), app.in_a_cluster().map_err(Failure::Usage)?));
     }

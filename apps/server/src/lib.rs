@@ -7,6 +7,7 @@ mod books;
 mod cli;
 mod client;
 mod cluster;
+mod connectors;
 mod demo;
 mod examples;
 mod failure;
@@ -54,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Test(options) => authoring::test(&options),
         Command::Graph(options) => authoring::graph(&options),
         Command::Schema => failure::print(format_args!("{:#}", authoring::editor_schema())),
+        Command::Connectors { json } => failure::print(connectors::list(json)),
         Command::Completions { shell } => failure::print(completions(shell)),
         Command::Status(options) => status::status(&options),
         Command::Actors(options) => status::actors(&options),

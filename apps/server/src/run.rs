@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_runtime::{App, Options, Server, Task, check_state, outdated_segments};
+use millrace_runtime::{AppPlan, Options, Server, Task, check_state, outdated_segments};
 use tracing::Level;
 
 use crate::api::Api;
@@ -17,28 +17,28 @@ use crate::signals::Signals;
 use crate::{cluster, logging, progress, summary, systemd};
 
 /// Reports the mistakes of all files together.
-pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<App>, Failure> {
+pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<AppPlan>, Failure> {
     let settings: BTreeMap<String, String> = settings.iter().cloned().collect();
     let mut apps = Vec::new();
     let mut mistakes = String::new();
     for file in files {
-        App::load(file, &settings).map_or_else(|error| mistakes += &error.to_string(), |app| apps.push(app));
+        AppPlan::load(file, &settings).map_or_else(|error| mistakes += &error.to_string(), |app| apps.push(app));
     }
     if mistakes.is_empty() {
         mistakes.extend(
-            overlays.iter().filter_map(|file| Some(App::overlay(&mut apps, file, &settings).err()?.to_string())),
+            overlays.iter().filter_map(|file| Some(AppPlan::overlay(&mut apps, file, &settings).err()?.to_string())),
         );
     }
     if !mistakes.is_empty() {
         return Err(Failure::Mistakes(mistakes));
     }
-    match App::conflicts(&apps, &settings) {
+    match AppPlan::conflicts(&apps, &settings) {
         conflicts if conflicts.is_empty() => Ok(apps),
         conflicts => Err(Failure::Usage(conflicts.join("\n"))),
     }
 }
 
-pub(crate) fn state_of(apps: &[App], given: Option<&PathBuf>) -> Result<PathBuf, Failure> {
+pub(crate) fn state_of(apps: &[AppPlan], given: Option<&PathBuf>) -> Result<PathBuf, Failure> {
     match (given, apps) {
         (Some(state), _) => Ok(state.clone()),
         (None, [only]) => Ok(only.default_state()),
@@ -113,16 +113,16 @@ impl Done {
 
 /// Runs the task, and prints what went where.
 pub(crate) fn once(
-    apps: Vec<App>,
+    apps: Vec<AppPlan>,
     state: &Path,
     options: &Options,
     api: Option<Api>,
     json: bool,
 ) -> Result<Done, Failure> {
     let started = Instant::now();
-    let tables = Vec::from_iter(apps.iter().map(App::destinations));
+    let tables = Vec::from_iter(apps.iter().map(AppPlan::destinations));
     let mut before = Vec::new();
-    let is_output_taken = apps.iter().any(App::writes_standard_output);
+    let is_output_taken = apps.iter().any(AppPlan::writes_standard_output);
     let say =
         |text: &dyn Display| if is_output_taken { drop(writeln!(std::io::stderr(), "{text}")) } else { say(text) };
     let mut bar = None;
@@ -161,7 +161,7 @@ impl Drop for Ended {
 
 /// Runs until the apps have finished or are shut down. `opened` gets the server and the API's address first.
 pub(crate) fn serve(
-    apps: Vec<App>,
+    apps: Vec<AppPlan>,
     state: &Path,
     options: &Options,
     api: Option<Api>,

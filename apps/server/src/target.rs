@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use millrace_runtime::{App, Query, Question, ask_state};
+use millrace_runtime::{AppPlan, Query, Question, ask_state};
 use serde_json::Value;
 use tracing::Level;
 
@@ -13,7 +13,7 @@ use crate::logging::{self, LogFormat};
 use crate::run;
 
 pub(crate) enum Target {
-    State(Box<App>, PathBuf),
+    State(Box<AppPlan>, PathBuf),
     Server(Remote),
 }
 
@@ -27,7 +27,7 @@ pub(crate) fn load(
     file: &Path,
     settings: &[(String, String)],
     state: Option<&PathBuf>,
-) -> Result<(App, PathBuf), Failure> {
+) -> Result<(AppPlan, PathBuf), Failure> {
     let app =
         run::load(&Apps { files: vec![file.to_owned()], settings: settings.to_vec(), overlays: Vec::new() })?.remove(0);
     let state = state.cloned().unwrap_or_else(|| app.default_state());

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use millrace_checkpoint::{AppStore, Held, HeldKey, HeldKind, HeldRecord};
+use millrace_connectors::fault::Fault;
+use millrace_connectors::reject_line::Raw;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Selection, visit_ledger};
-use crate::App;
-use crate::fault::Fault;
-use crate::reject_line::Raw;
+use crate::plan::AppPlan;
 
 /// Of the records in one reply, which has at least one.
 const MAX_LISTED_BYTES: usize = 8 << 20;
@@ -90,7 +90,7 @@ struct HeldReject {
     raw: Raw,
 }
 
-pub(super) fn list(app: &App, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {
+pub(super) fn list(app: &AppPlan, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {
     let oldest = store.oldest_held()?;
     let mut units = Vec::new();
     // A replay may have given a record a reason that the ledger does not have for its unit.

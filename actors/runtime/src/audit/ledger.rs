@@ -1,173 +1,16 @@
 //! The ledger as users see it: as JSON, and as the stream `ledger`.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use arrow_array::ArrayRef;
-use millrace_checkpoint::{AppStore, Books, LedgerEntry, Outcome, Output, StepBooks};
+use millrace_checkpoint::{AppStore, LedgerEntry};
+use millrace_connectors::fault::Fault;
 use millrace_formats::value::DAY_MICROS;
-use millrace_formats::{Field, Schema, Type};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Selection;
-use crate::fault::Fault;
-use crate::values::one_value;
-use crate::{App, clock};
-
-pub(super) const OUTCOMES: [&str; 7] =
-    ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"];
-
-pub(super) fn outcome_of(entry: &LedgerEntry) -> &'static str {
-    match (&entry.outcome, &entry.input, &entry.replay) {
-        (Outcome::Duplicate { .. }, ..) => "duplicate",
-        (Outcome::Failed { .. }, ..) => "failed",
-        (_, Some(_), _) => "committed",
-        _ if !entry.given_up.is_empty() => "expired",
-        (_, _, Some(_)) => "replayed",
-        _ if entry.received.is_some() => "received",
-        _ => "flushed",
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct LedgerRow {
-    /// In a cluster, each numbers its own units.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    shard: Option<String>,
-    unit: u64,
-    committed_at: String,
-    source: Option<String>,
-    file: Option<String>,
-    start_byte: Option<u64>,
-    bytes: Option<u64>,
-    checksum: Option<String>,
-    outcome: &'static str,
-    cause: Option<String>,
-    /// The unit that it is a duplicate of, that has read its file before that grew, whose rejects it has replayed or given up, or that has handed it its records.
-    of_unit: Option<u64>,
-    /// That unit's shard, where it may be another.
-    of_shard: Option<String>,
-    records: Books,
-    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
-    partial: u64,
-    /// The books of the rows that each stateful step has given out.
-    steps: BTreeMap<String, StepBooks>,
-    /// The held rejects that it has deleted for their age, by reason.
-    given_up: BTreeMap<String, u64>,
-    /// Records that are in the books of other shards.
-    handed_on: u64,
-    held: u64,
-    rejects: BTreeMap<String, u64>,
-    unknown_tags: u64,
-    lookups: BTreeMap<String, u64>,
-    outputs: Vec<OutputRow>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct OutputRow {
-    sink: String,
-    file: Option<String>,
-    rows: u64,
-    refused: u64,
-}
-
-type Column = (&'static str, Type, fn(&LedgerRow) -> Option<String>);
-
-const COLUMNS: [Column; 28] = [
-    ("unit", Type::Int, |row| Some(row.unit.to_string())),
-    ("committed_at", Type::Timestamp, |row| Some(row.committed_at.clone())),
-    ("source", Type::Text, |row| row.source.clone()),
-    ("file", Type::Text, |row| row.file.clone()),
-    ("start_byte", Type::Int, |row| row.start_byte.map(|offset| offset.to_string())),
-    ("bytes", Type::Int, |row| row.bytes.map(|bytes| bytes.to_string())),
-    ("checksum", Type::Text, |row| row.checksum.clone()),
-    ("outcome", Type::Text, |row| Some(row.outcome.to_owned())),
-    ("cause", Type::Text, |row| row.cause.clone()),
-    ("of_unit", Type::Int, |row| row.of_unit.map(|unit| unit.to_string())),
-    ("read", Type::Int, |row| Some(row.records.read.to_string())),
-    ("passed", Type::Int, |row| Some(row.records.passed.to_string())),
-    ("filtered", Type::Int, |row| Some(row.records.filtered.to_string())),
-    ("rejected", Type::Int, |row| Some(row.records.rejected.to_string())),
-    ("duplicate", Type::Int, |row| Some(row.records.duplicate.to_string())),
-    ("held", Type::Int, |row| Some(row.held.to_string())),
-    ("unknown_tags", Type::Int, |row| Some(row.unknown_tags.to_string())),
-    ("lookups", Type::Text, |row| listed(row.lookups.iter().map(|(segment, version)| format!("{segment}={version}")))),
-    ("outputs", Type::Text, |row| {
-        listed(row.outputs.iter().filter_map(|output| Some(format!("{}/{}", output.sink, output.file.as_ref()?))))
-    }),
-    ("partial", Type::Int, |row| Some(row.partial.to_string())),
-    ("step_rows", Type::Int, |row| of_steps(row, |step| step.rows.read)),
-    ("step_passed", Type::Int, |row| of_steps(row, |step| step.rows.passed)),
-    ("step_filtered", Type::Int, |row| of_steps(row, |step| step.rows.filtered)),
-    ("step_rejected", Type::Int, |row| of_steps(row, |step| step.rows.rejected)),
-    ("step_duplicate", Type::Int, |row| of_steps(row, |step| step.rows.duplicate)),
-    ("step_partial", Type::Int, |row| of_steps(row, |step| step.partial)),
-    ("incomplete", Type::Int, |row| of_steps(row, |step| step.incomplete)),
-    ("given_up", Type::Int, |row| Some(row.given_up.values().sum::<u64>().to_string())),
-];
-
-fn of_steps(row: &LedgerRow, count: fn(&StepBooks) -> u64) -> Option<String> {
-    Some(row.steps.values().map(count).sum::<u64>().to_string())
-}
-
-fn listed(items: impl Iterator<Item = String>) -> Option<String> {
-    items.reduce(|all, item| format!("{all} {item}"))
-}
-
-pub(crate) fn schema() -> Schema {
-    Schema { fields: COLUMNS.iter().map(|(name, ty, _)| Field::new(*name, *ty)).collect() }
-}
-
-impl LedgerRow {
-    pub(crate) fn new(entry: LedgerEntry) -> Self {
-        let input = entry.input.as_ref();
-        let file = entry.file();
-        let (cause, of_unit, of_shard) = match (&entry.outcome, &entry.received) {
-            (Outcome::Failed { cause }, _) => (Some(cause.clone()), None, None),
-            (Outcome::Duplicate { of_unit, of_shard }, _) => (None, Some(*of_unit), of_shard.clone()),
-            (Outcome::Committed, Some(from)) => (None, Some(from.unit), Some(from.shard.clone())),
-            (Outcome::Committed, None) => {
-                let replayed = entry.replay.as_ref().map(|replay| replay.of_unit);
-                (None, replayed.or(input.and_then(|input| *input.continues)), None)
-            }
-        };
-        Self {
-            shard: None,
-            unit: entry.unit,
-            committed_at: clock::text(entry.committed_at),
-            source: file.map(|(source, _)| source.to_owned()),
-            file: file.map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
-            start_byte: input.and_then(|input| input.offset),
-            bytes: input.map(|input| input.identity.size),
-            checksum: input.map(|input| blake3::Hash::from(input.identity.digest).to_string()),
-            outcome: outcome_of(&entry),
-            cause,
-            of_unit,
-            of_shard,
-            records: entry.books,
-            partial: *entry.partial,
-            steps: entry.steps.0,
-            given_up: entry.given_up.0,
-            handed_on: entry.handed_on,
-            held: entry.held,
-            rejects: entry.rejects,
-            unknown_tags: entry.unknown_tags,
-            lookups: entry.lookups.into_iter().collect(),
-            outputs: entry
-                .outputs
-                .into_iter()
-                .map(|Output { sink, file, rows, refused, .. }| OutputRow { sink, file, rows, refused })
-                .collect(),
-        }
-    }
-
-    /// One row of [`schema`].
-    pub(crate) fn columns(&self) -> Vec<ArrayRef> {
-        let column = |(_, ty, value): &Column| one_value(*ty, &value(self).unwrap_or_default());
-        COLUMNS.iter().map(column).collect()
-    }
-}
+use crate::ledger_row::LedgerRow;
+use crate::plan::AppPlan;
 
 /// Visits the selected units, newest first.
 pub(crate) fn visit(
@@ -192,7 +35,7 @@ pub(super) struct LedgerPage {
     next: Option<u64>,
 }
 
-pub(super) fn search(app: &App, store: &AppStore, selection: &Selection) -> Result<LedgerPage, Fault> {
+pub(super) fn search(app: &AppPlan, store: &AppStore, selection: &Selection) -> Result<LedgerPage, Fault> {
     let mut page = LedgerPage { units: Vec::new(), next: None };
     visit(store, selection, |entry| {
         if page.units.len() == selection.limit {

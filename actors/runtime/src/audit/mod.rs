@@ -6,15 +6,16 @@ mod retry;
 mod selection;
 
 use millrace_checkpoint::AppStore;
+use millrace_connectors::fault::Fault;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use crate::fault::Fault;
+use crate::errors::RequestError;
+use crate::plan::AppPlan;
 use crate::senders::{self, SenderStatus};
-use crate::{App, RequestError};
 
 pub(crate) use held::HeldRejects;
-pub(crate) use ledger::{LedgerRow, schema as ledger_schema, visit as visit_ledger};
+pub(crate) use ledger::visit as visit_ledger;
 pub(crate) use retry::{Retried, retry_failed};
 pub use selection::Query;
 pub(crate) use selection::Selection;
@@ -40,7 +41,7 @@ impl Question {
         }
     }
 
-    pub(crate) fn answer(self, app: &App, store: &AppStore, query: &Query) -> Result<Value, RequestError> {
+    pub(crate) fn answer(self, app: &AppPlan, store: &AppStore, query: &Query) -> Result<Value, RequestError> {
         let selection = Selection::parse(query, self.parameters(), app)?;
         Ok(match self {
             Self::Files => json!(ledger::search(app, store, &selection)?),
@@ -61,8 +62,8 @@ impl Question {
     }
 }
 
-pub(crate) fn senders_of(app: &App, store: &AppStore) -> Result<Vec<SenderStatus>, Fault> {
+pub(crate) fn senders_of(app: &AppPlan, store: &AppStore) -> Result<Vec<SenderStatus>, Fault> {
     let senders = senders::load(store)?;
-    let own = app.sources.iter().filter(|source| app.reads(source));
+    let own = app.sources.iter().filter(|source| app.reads_source(source));
     Ok(own.flat_map(|source| senders::statuses(&senders, source)).map(|(status, _)| status).collect())
 }

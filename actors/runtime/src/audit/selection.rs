@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use millrace_checkpoint::{Held, HeldRecord, LedgerEntry};
 use millrace_config::{parse_duration, suggestion};
+use millrace_connectors::clock;
 use millrace_formats::value::excerpt;
 use wildmatch::WildMatch;
 
-use super::ledger::{OUTCOMES, outcome_of};
-use crate::{App, RequestError, clock};
+use crate::errors::RequestError;
+use crate::ledger_row::{OUTCOMES, outcome_of};
+use crate::plan::AppPlan;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
@@ -32,7 +34,7 @@ pub(crate) struct Selection {
     pub(super) limit: usize,
 }
 
-fn time(text: &str, app: &App) -> Option<i64> {
+fn time(text: &str, app: &AppPlan) -> Option<i64> {
     let local = || app.zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Some(clock::now() - i64::try_from(parse_duration(text)?.as_micros()).ok()?);
     text.parse::<Timestamp>().ok().or_else(local).map(|time| time.as_microsecond()).or_else(ago)
@@ -61,7 +63,7 @@ impl Selection {
     }
 
     /// A name that is misspelled or repeated is refused, since it would select more than was meant.
-    pub(crate) fn parse(query: &Query, known: &[&str], app: &App) -> Result<Self, RequestError> {
+    pub(crate) fn parse(query: &Query, known: &[&str], app: &AppPlan) -> Result<Self, RequestError> {
         let mut selection = Self::all();
         for (at, (name, value)) in query.iter().enumerate() {
             let wrong = |why: &str| RequestError::BadQuery(format!("`{}` {why}", excerpt(name)));
@@ -76,7 +78,7 @@ impl Selection {
     }
 
     /// The error says what was expected.
-    fn set(&mut self, name: &str, value: &str, app: &App) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &str, app: &AppPlan) -> Result<(), String> {
         let time =
             || time(value, app).ok_or("a time such as 2026-03-01 or 2026-03-01T08:00:00Z, or an age such as 12h");
         let unit = || value.parse::<u64>().map_err(|_| "the number of a unit");

@@ -4,30 +4,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_config::suggestion;
+use millrace_connectors::clock;
 use millrace_lookup::{LookupStorage, Record, Version};
 use parking_lot::{Mutex, RwLock};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
-use super::LookupError;
 use super::reading::MAX_EXPORTS;
 use super::request::UndoneRows;
-use crate::alerts::{Incident, Incidents};
-use crate::app::SegmentPlan;
-use crate::cluster::SharedLookups;
-use crate::{App, clock};
+use super::{LookupError, SharedLookups};
+use crate::plan::{AppPlan, SegmentPlan};
 
 const MAX_EARLY_ALERTS: usize = 100;
+
+/// Tells an app's operators that a load has undone changes. It is given the segment's name and the text.
+pub(crate) type Alert = Arc<dyn Fn(&str, String) + Send + Sync>;
 
 pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
     /// In a cluster.
-    pub(crate) shared: Option<Arc<SharedLookups>>,
+    pub(crate) shared: Option<Arc<dyn SharedLookups>>,
     pub(super) segments: Vec<Slot>,
     /// Segments that switch together are never pinned apart.
     pub(super) switching: RwLock<()>,
     pub(super) exports: Arc<Semaphore>,
+    /// Is signalled whenever a segment may have become usable.
+    pub(crate) changes: watch::Sender<()>,
 }
 
 pub(super) struct Slot {
@@ -39,7 +42,7 @@ pub(super) struct Slot {
 #[derive(Default)]
 struct Alerts {
     /// Of the apps that declare the segment.
-    apps: Vec<Incidents>,
+    apps: Vec<Alert>,
     /// A run that nobody watches loads before it opens its apps.
     early: Vec<String>,
 }
@@ -145,8 +148,8 @@ impl Slot {
         if alerts.apps.is_empty() && alerts.early.len() < MAX_EARLY_ALERTS {
             alerts.early.push(text.to_owned());
         }
-        for incidents in &alerts.apps {
-            incidents.raise(Incident::LookupChangesUndone, self.plan.name(), text.to_owned());
+        for alert in &alerts.apps {
+            alert(self.plan.name(), text.to_owned());
         }
     }
 
@@ -186,14 +189,21 @@ impl Slot {
 
 impl Catalog {
     /// Apps that declare the same segment share it.
-    pub(crate) fn new(apps: &[App], storage: LookupStorage, shared: Option<Arc<SharedLookups>>) -> Self {
+    pub(crate) fn new(apps: &[AppPlan], storage: LookupStorage, shared: Option<Arc<dyn SharedLookups>>) -> Self {
         let mut segments: Vec<Slot> = Vec::new();
         for plan in apps.iter().flat_map(|app| &app.segments) {
             if segments.iter().all(|slot| slot.plan.name() != plan.name()) {
                 segments.push(Slot { plan: plan.clone(), content: Mutex::default(), alerts: Mutex::default() });
             }
         }
-        Self { storage, shared, segments, switching: RwLock::default(), exports: Arc::new(Semaphore::new(MAX_EXPORTS)) }
+        Self {
+            storage,
+            shared,
+            segments,
+            switching: RwLock::default(),
+            changes: watch::Sender::new(()),
+            exports: Arc::new(Semaphore::new(MAX_EXPORTS)),
+        }
     }
 
     pub(super) fn slot(&self, segment: &str) -> Result<&Slot, LookupError> {
@@ -220,7 +230,7 @@ impl Catalog {
     }
 
     /// The current version of each of the app's segments, or why it must wait.
-    pub(crate) fn pin(&self, app: &App) -> Result<Vec<Arc<Version>>, String> {
+    pub(crate) fn pin(&self, app: &AppPlan) -> Result<Vec<Arc<Version>>, String> {
         let mut versions = Vec::new();
         let mut missing = Vec::new();
         let _steady = self.switching.read();
@@ -233,7 +243,7 @@ impl Catalog {
                     continue;
                 }
                 (None, Some(error)) => format!("cannot be used: {error}"),
-                (None, None) if plan.postgres.is_some() => "awaits its query".to_owned(),
+                (None, None) if plan.query.is_some() => "awaits its query".to_owned(),
                 (None, None) => format!("has not been loaded: PUT /v1/lookups/{name}"),
             };
             missing.push(format!("the segment `{name}` {why}"));
@@ -242,13 +252,13 @@ impl Catalog {
     }
 
     /// Lets an app raise the alerts of its segments.
-    pub(crate) fn report_to(&self, app: &App, incidents: &Incidents) {
+    pub(crate) fn report_to(&self, app: &AppPlan, alert: &Alert) {
         for slot in app.segments.iter().filter_map(|plan| self.slot(plan.name()).ok()) {
             let alerts = &mut *slot.alerts.lock();
             for text in &alerts.early {
-                incidents.raise(Incident::LookupChangesUndone, slot.plan.name(), text.clone());
+                alert(slot.plan.name(), text.clone());
             }
-            alerts.apps.push(incidents.clone());
+            alerts.apps.push(alert.clone());
         }
     }
 

@@ -1,5 +1,6 @@
 //! Command files, as IBM Streams' TEDA has them: each line loads a segment, and a file's lines take effect together.
 
+use super::query::Fetch;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,18 +9,20 @@ use std::time::{Duration, Instant};
 
 use millrace_checkpoint::{Digest, StoreError, durable};
 use millrace_config::suggestion;
+use millrace_connectors::disk::identity::{Stat, if_present};
+use millrace_connectors::disk::moving::rename_unless_taken;
+use millrace_connectors::disk::{ensure_directory, ensure_path, same_path, sync_directory};
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::files::inbox::Sighting;
+use millrace_connectors::files::layout;
+use millrace_connectors::{clock, paths};
 use millrace_formats::value::excerpt;
 
 use super::catalog::Slot;
 use super::keeper::Keeper;
 use super::sources::{RETRY, read_file};
 use super::{Load, LoadKind, LoadPart, LookupError, Pulse, Rows, SegmentChange};
-use crate::app::{CommandPlaces, same_path};
-use crate::clock;
-use crate::fault::{Doing, Fault};
-use crate::files::identity::{Stat, if_present};
-use crate::files::inbox::Sighting;
-use crate::files::{ensure_directory, ensure_path, paths, rename_unless_taken, sync_directory};
+use crate::plan::CommandPlaces;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Each holds a file open until all have been read.
@@ -67,7 +70,7 @@ fn read_text(path: &Path) -> io::Result<String> {
 /// The file that a command reads for a segment, unless it runs that segment's query.
 fn data_file(command: &Command, slot: &Slot) -> Option<PathBuf> {
     let ending = if command.kind == LoadKind::Delete { "del.csv" } else { "csv" };
-    let places = slot.plan.commands.as_ref().filter(|_| command.wants_file || slot.plan.postgres.is_none())?;
+    let places = slot.plan.commands.as_ref().filter(|_| command.wants_file || slot.plan.query.is_none())?;
     Some(places.data.join(format!("{}.{ending}", slot.plan.name())))
 }
 
@@ -155,7 +158,7 @@ impl Commands {
         {
             let path = path.clone();
             let shelf = match shelf
-                .map_or_else(|| self.run(keeper, &path, sighting.stat, pulse).map(|()| paths::ARCHIVE), Ok)
+                .map_or_else(|| self.run(keeper, &path, sighting.stat, pulse).map(|()| layout::ARCHIVE), Ok)
             {
                 Ok(shelf) => shelf,
                 Err(error @ (LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_))) => {
@@ -166,7 +169,7 @@ impl Commands {
                         keeper,
                         format!("the command file {:?} has failed: {error}", path.file_name().unwrap_or_default()),
                     );
-                    paths::FAILED
+                    layout::FAILED
                 }
             };
             self.seen.insert(path.clone(), (sighting, Some(shelf)));
@@ -184,7 +187,7 @@ impl Commands {
         for entry in fs::read_dir(&self.directory).doing("list", &self.directory)? {
             let path = entry.doing("list", &self.directory)?.path();
             let is_command = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("cmd"))
-                && !paths::is_left_alone(path.file_name().unwrap_or_default());
+                && !layout::is_left_alone(path.file_name().unwrap_or_default());
             let metadata = if is_command { if_present(path.metadata()).doing("look at", &path)? } else { None };
             let Some(stat) = metadata.filter(fs::Metadata::is_file).as_ref().map(Stat::of) else { continue };
             let earlier = self.seen.get(&path);
@@ -227,9 +230,9 @@ fn gather(
     let mut parts = Vec::new();
     for command in parse(&text).map_err(LookupError::bad_file)? {
         for slot in segments_of(&command, slots).map_err(LookupError::bad_file)? {
-            let rows = match (data_file(&command, slot), &slot.plan.postgres) {
+            let rows = match (data_file(&command, slot), &slot.plan.query) {
                 (Some(file), _) => Rows { source: None, ..read_file(&file, &keeper.scratch)? },
-                (None, query) => query.as_ref().expect("it has no file").start(&keeper.scratch).wait(pulse)?,
+                (None, query) => Fetch::start(query.as_ref().expect("it has no file"), &keeper.scratch).wait(pulse)?,
             };
             let origin = rows.origin.as_ref().map(|origin| format!("{origin} by {name}"));
             let change = SegmentChange::Rows(command.kind, Rows { origin, command: Some(identity), ..rows });

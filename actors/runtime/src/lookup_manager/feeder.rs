@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_checkpoint::StoreError;
+use millrace_connectors::fault::Fault;
 
 use super::catalog::Slot;
 use super::commands::Commands;
 use super::keeper::Keeper;
-use super::sources::Source;
+use super::sources::SourcePlan;
 use super::{Catalog, Load, Loaded, LookupError, Pulse};
-use crate::fault::Fault;
 
 const WAIT_STEP: Duration = Duration::from_millis(20);
 
-pub(crate) struct Feeder {
+pub struct Feeder {
     pub(super) keeper: Keeper,
     /// One for each segment.
-    sources: Vec<Source>,
+    sources: Vec<SourcePlan>,
     commands: Vec<Commands>,
     has_refitted: bool,
 }
@@ -31,7 +31,7 @@ impl Feeder {
         let mut sources = Vec::new();
         let commands = Commands::of(&keeper)?;
         for slot in &keeper.catalog.segments {
-            sources.push(Source::survey(&keeper, slot));
+            sources.push(SourcePlan::survey(&keeper, slot));
         }
         Ok(Self { keeper, sources, commands, has_refitted: false })
     }
@@ -77,6 +77,7 @@ impl Feeder {
         for (at, slot) in self.keeper.catalog.segments.iter().enumerate() {
             let is_pending = self.is_pending(at);
             slot.content.lock().is_held_back = is_pending;
+            self.keeper.catalog.changes.send_replace(());
         }
     }
 
@@ -85,7 +86,9 @@ impl Feeder {
         // Once the server is told to end, nothing has been decided.
         for (at, slot) in self.keeper.catalog.segments.iter().enumerate().filter(|_| pulse()) {
             let is_pending = looked.is_ok() && self.is_pending(at);
-            slot.content.lock().is_held_back &= is_pending;
+            if !is_pending && std::mem::take(&mut slot.content.lock().is_held_back) {
+                self.keeper.catalog.changes.send_replace(());
+            }
         }
         looked
     }
@@ -115,7 +118,7 @@ impl Feeder {
             std::thread::sleep(WAIT_STEP);
             self.look(false, &|| true)?;
         }
-        let of_source = |(source, slot): (&Source, &Slot)| {
+        let of_source = |(source, slot): (&SourcePlan, &Slot)| {
             Some(format!("the segment `{}`: {}", slot.plan.name(), source.failure.as_ref()?))
         };
         let of_sources = self.sources.iter().zip(&self.keeper.catalog.segments).filter_map(of_source);

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_checkpoint::StoreError;
+use millrace_connectors::clock;
+use millrace_connectors::files::lacks_line_end;
 use millrace_formats::Compression;
 use millrace_lookup::{Action, Changes, Provenance, Sourced, Switch, Undone, Version};
 
-use super::catalog::{Catalog, Slot};
+use super::catalog::Slot;
 use super::load::Workshop;
 use super::request::UndoneRows;
-use super::{Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange, undone};
-use crate::clock;
-use crate::files::lacks_line_end;
+use super::{Catalog, Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange, undone};
 
 pub(super) struct Keeper {
     pub(super) catalog: Arc<Catalog>,
@@ -314,6 +314,7 @@ impl Keeper {
             content.last_error = None;
         }
         self.catalog.shared.iter().for_each(|shared| shared.published());
+        self.catalog.changes.send_replace(());
     }
 
     pub(super) fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {

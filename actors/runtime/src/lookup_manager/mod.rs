@@ -5,9 +5,10 @@ mod commands;
 mod feeder;
 mod keeper;
 mod load;
-mod postgres;
+mod query;
 mod reading;
 mod request;
+mod shared;
 mod sources;
 mod undone;
 
@@ -18,21 +19,22 @@ use std::time::Duration;
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use millrace_connectors::fault::Fault;
 use tokio::sync::watch;
 
-use crate::fault::Fault;
+use crate::plan::names::LOOKUP_MANAGER;
 use crate::state::Lock;
 use crate::supervisor::{Generation, Life, Policy, Team, address};
 use feeder::Feeder;
+use query::Fetch;
 
 pub use catalog::SegmentStatus;
 pub(crate) use catalog::{Catalog, StoreStatus};
-pub(crate) use postgres::PostgresQuery;
 pub(crate) use reading::outdated_segments;
 pub use reading::{Entry, Export};
 pub use request::{BadLine, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange};
+pub use shared::SharedLookups;
 
-pub(crate) const NAME: &str = "lookup-manager";
 const POLL: Duration = Duration::from_millis(500);
 /// How long a load waits for a lookup manager that is restarting.
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
@@ -109,13 +111,13 @@ impl Catalog {
     /// What a segment's own file or query holds now.
     pub(crate) async fn read_source(&self, segment: &str, scratch: &Path) -> Result<Rows, LookupError> {
         let slot = self.slot(segment)?;
-        let rows = match (slot.plan.file.clone(), &slot.plan.postgres, scratch.to_owned()) {
+        let rows = match (slot.plan.file.clone(), &slot.plan.query, scratch.to_owned()) {
             (Some(file), _, scratch) => {
                 let rows = tokio::task::spawn_blocking(move || sources::read_file(&file, &scratch)).await;
                 rows.map_err(|error| LookupError::Unavailable(error.to_string()))?
             }
-            (_, Some(query), scratch) => query.start(&scratch).finished().await,
-            _ => return Err(LookupError::Conflict(format!("the segment `{segment}` has no `file` and no `postgres`"))),
+            (_, Some(query), scratch) => Fetch::start(query, &scratch).finished().await,
+            _ => return Err(LookupError::Conflict(format!("the segment `{segment}` has no `file` and no query"))),
         };
         rows.inspect_err(|error| keeper::refuse(slot, error.to_string()))
     }
@@ -129,7 +131,7 @@ impl Loader {
     async fn address(mut self) -> Result<Addr<LookupManager>, String> {
         let running = self.0.wait_for(|address| address.as_ref().is_some_and(Addr::connected));
         let address = tokio::time::timeout(RESTART_PATIENCE, running).await.ok().and_then(|found| found.ok()?.clone());
-        address.ok_or_else(|| format!("{NAME} is not running; see /v1/actors"))
+        address.ok_or_else(|| format!("{LOOKUP_MANAGER} is not running; see /v1/actors"))
     }
 
     pub(crate) async fn load(self, load: Load) -> Result<Vec<Loaded>, LookupError> {
@@ -138,17 +140,17 @@ impl Loader {
         address
             .send(Apply { load, caller: Arc::downgrade(&waiting) })
             .await
-            .unwrap_or_else(|_| Err(outcome_unknown(format!("{NAME} has ended"))))
+            .unwrap_or_else(|_| Err(outcome_unknown(format!("{LOOKUP_MANAGER} has ended"))))
     }
 
     /// Copies the lookups' database between two loads.
     pub(crate) async fn copy_to(self, directory: PathBuf) -> Result<(), String> {
         let copied = self.address().await?.send(CopyTo(directory)).await;
-        copied.map_err(|_| format!("{NAME} has ended"))?.map_err(|fault| fault.to_string())
+        copied.map_err(|_| format!("{LOOKUP_MANAGER} has ended"))?.map_err(|fault| fault.to_string())
     }
 }
 
-pub(crate) struct LookupTeam {
+pub struct LookupTeam {
     lock: Arc<Lock>,
     catalog: Arc<Catalog>,
     policy: Policy,
@@ -179,7 +181,7 @@ impl Team for LookupTeam {
     type Prepared = Feeder;
 
     fn members(&self) -> Vec<(String, Policy)> {
-        vec![(NAME.to_owned(), self.policy)]
+        vec![(LOOKUP_MANAGER.to_owned(), self.policy)]
     }
 
     fn prepare(&mut self, _: crate::supervisor::Pulse) -> impl FnOnce() -> Result<Feeder, Fault> + Send + 'static {
@@ -200,7 +202,7 @@ impl Team for LookupTeam {
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
-        let (manager, unstarted) = address(NAME.to_owned());
+        let (manager, unstarted) = address(LOOKUP_MANAGER.to_owned());
         let told = wind_down.clone();
         generation.start(unstarted, |life| LookupManager { life, feeder, wind_down: told })?;
         self.running.send_replace(Some(manager));

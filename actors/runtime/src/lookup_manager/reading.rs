@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
 use millrace_config::suggestion;
+use millrace_connectors::clock;
 use millrace_formats::{Field, FileEncoder, OutputFormat, Schema, Type};
 use millrace_lookup::{LookupStorage, Probes, Version};
 use schemars::JsonSchema;
@@ -15,8 +16,8 @@ use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Catalog, LookupError};
+use crate::plan::AppPlan;
 use crate::values::{json_value, parse_key};
-use crate::{App, clock};
 
 /// Each sorts as much in memory as a load does.
 pub(super) const MAX_EXPORTS: usize = 4;
@@ -51,7 +52,7 @@ pub(super) fn places(version: &Version, schema: &Schema) -> Result<Vec<usize>, L
 }
 
 /// Says of each of the app's segments whose stored rows lack a field that it must be loaded again.
-pub(crate) fn outdated_segments(app: &App, storage: &LookupStorage) -> Result<Vec<String>, StoreError> {
+pub(crate) fn outdated_segments(app: &AppPlan, storage: &LookupStorage) -> Result<Vec<String>, StoreError> {
     let mut notes = Vec::new();
     for plan in &app.segments {
         let version = storage.version(&plan.segment.definition, storage.current(plan.name()))?;

@@ -1,4 +1,4 @@
-//! Loads each segment from its own `file` or `postgres` query, when that is due and has something new.
+//! Loads each segment from its own `file` or query, when that is due and has something new.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek};
@@ -6,23 +6,24 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use millrace_checkpoint::{Digest, StoreError};
+use millrace_connectors::clock;
+use millrace_connectors::disk::identity::{Stat, identify};
+use millrace_connectors::files::inbox::Sighting;
 use millrace_formats::Compression;
 use millrace_lookup::Sourced;
 
 use super::catalog::Slot;
 use super::keeper::{Keeper, refuse};
-use super::postgres::{Fetch, PostgresQuery};
+use super::query::Fetch;
 use super::{Load, LoadKind, LoadPart, LookupError, Pulse, Rows, SegmentChange};
-use crate::clock;
-use crate::files::identity::{Stat, identify};
-use crate::files::inbox::Sighting;
+use crate::plan::SegmentQuery;
 
 /// How soon what could not be read is tried again, unless a query's `every` is shorter.
 pub(super) const RETRY: Duration = Duration::from_secs(10);
 
 /// What is known of one segment's source.
 #[derive(Default)]
-pub(super) struct Source {
+pub(super) struct SourcePlan {
     /// Its file as last seen, and whether it has been dealt with in that form.
     sighting: Option<(Sighting, bool)>,
     /// With what the source had last given when it began.
@@ -70,7 +71,7 @@ fn has_had(keeper: &Keeper, slot: &Slot, content: Option<Digest>) -> bool {
     last_given(keeper, slot).is_some_and(|source| Some(source.content) == content)
 }
 
-impl Source {
+impl SourcePlan {
     /// Whether its file has something new that has not been tried yet.
     pub(super) fn is_pending(&self) -> bool {
         self.sighting.is_some_and(|(_, is_done)| !is_done) && self.retry_at.is_none()
@@ -145,10 +146,10 @@ impl Source {
         Ok(())
     }
 
-    fn is_due(&self, query: &PostgresQuery, given: Option<Sourced>) -> bool {
+    fn is_due(&self, query: &SegmentQuery, given: Option<Sourced>) -> bool {
         let age = given.map(|given| clock::since(given.at.max(self.queried_at.unwrap_or(given.at))));
         self.retry_at.is_none_or(|at| at <= Instant::now())
-            && age.is_none_or(|age| query.every.is_some_and(|every| age >= every))
+            && age.is_none_or(|age| query.config.period().is_some_and(|every| age >= every))
     }
 
     /// With `waits`, a query that is due is also seen to its end.
@@ -159,12 +160,12 @@ impl Source {
         waits: bool,
         pulse: Pulse,
     ) -> Result<(), StoreError> {
-        let Some(query) = &slot.plan.postgres else { return Ok(()) };
+        let Some(query) = &slot.plan.query else { return Ok(()) };
         let given = last_given(keeper, slot);
         let mut fetch = match self.fetch.take() {
             // Otherwise a run on demand has come between, which may have later data.
             Some((fetch, before)) if before == given => fetch,
-            _ if self.is_due(query, given) => query.start(&keeper.scratch),
+            _ if self.is_due(query, given) => Fetch::start(query, &keeper.scratch),
             _ => return Ok(()),
         };
         let rows = match fetch.poll() {
@@ -178,7 +179,9 @@ impl Source {
         self.take(keeper, slot, rows, pulse)?;
         match self.failure {
             None => (self.queried_at, slot.content.lock().fresh_at) = (Some(clock::now()), Some(clock::now())),
-            Some(_) => self.retry_at = Some(Instant::now() + query.every.map_or(RETRY, |every| every.min(RETRY))),
+            Some(_) => {
+                self.retry_at = Some(Instant::now() + query.config.period().map_or(RETRY, |every| every.min(RETRY)))
+            }
         }
         Ok(())
     }

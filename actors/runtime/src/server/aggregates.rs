@@ -2,13 +2,15 @@
 
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
+use millrace_connectors::fault::Fault;
 use millrace_operators::Cursor;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{RequestError, Server};
-use crate::App;
+use super::Server;
+use crate::errors::RequestError;
+use crate::plan::AppPlan;
 use crate::values::{json_value, parse_key};
 
 const DEFAULT_ROWS: usize = 1_000;
@@ -31,11 +33,11 @@ pub struct AggregatePage {
 impl Server {
     /// May block.
     pub fn aggregates(&self, app: &str, step: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
-        self.find(app)?.standing.with_store(|app, store| Ok(read(app, store, step, query)))?
+        self.find(app)?.running.with_store(|app, store| Ok(read(app, store, step, query)))?
     }
 }
 
-fn read(app: &App, store: &AppStore, name: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
+fn read(app: &AppPlan, store: &AppStore, name: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
     let aggregates = || app.graph.stateful_steps().iter().filter_map(|step| Some((step, step.aggregate_key()?)));
     let Some((step, by)) = aggregates().find(|(step, _)| step.name() == name) else {
         let help = suggestion(name, aggregates().map(|(step, _)| step.name()));
@@ -52,7 +54,7 @@ fn read(app: &App, store: &AppStore, name: &str, query: &AggregateQuery) -> Resu
     let limit = limit.ok_or_else(|| RequestError::BadQuery(format!("`limit` must be from 1 to {MAX_ROWS}")))?;
 
     let page = step.open_rows(&store.snapshot(), key.as_deref(), after.as_ref(), limit);
-    let page = page.map_err(crate::fault::Fault::from)?;
+    let page = page.map_err(Fault::from)?;
     let mut rows = Vec::new();
     for (captured, columns) in &page.batches {
         let fields = step.output_schema().fields.iter().zip(columns);

@@ -1,14 +1,16 @@
 //! A running app's ledger, rejects and senders.
 
+use millrace_connectors::fault::Fault;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::control::aside;
-use super::{RequestError, Server};
-use crate::audit::{self, Retried, Selection};
-use crate::fault::Fault;
-use crate::{Query, Question, Replayed, SenderStatus};
+use super::{Server, aside};
+use crate::audit::{self, Query, Question, Retried, Selection};
+use crate::engine::Replayed;
+use crate::errors::RequestError;
+use crate::observe::AppStatus;
+use crate::senders::SenderStatus;
 
 #[derive(Serialize, JsonSchema)]
 pub struct RetriedFiles {
@@ -30,36 +32,42 @@ pub(super) fn cut_short(fault: Fault) -> RequestError {
 impl Server {
     /// May block.
     pub fn ask(&self, app: &str, question: Question, query: &Query) -> Result<Value, RequestError> {
-        self.find(app)?.standing.with_store(|app, store| Ok(question.answer(app, store, query)))?
+        self.find(app)?.running.with_store(|app, store| Ok(question.answer(app, store, query)))?
     }
 
     /// May block.
     pub fn senders(&self, app: &str) -> Result<Vec<SenderStatus>, RequestError> {
-        Ok(self.find(app)?.standing.with_store(audit::senders_of)?)
+        Ok(self.find(app)?.running.with_store(audit::senders_of)?)
     }
 
     /// Its gaps go with it, and its next file starts the count anew. Returns whether there was such a sender.
     pub async fn forget_sender(&self, app: &str, source: &str, sender: &str) -> Result<bool, RequestError> {
-        self.find(app)?.standing.forget_sender((source.to_owned(), sender.to_owned())).await.map_err(cut_short)
+        self.find(app)?.running.control.forget_sender((source.to_owned(), sender.to_owned())).await.map_err(cut_short)
     }
 
     /// Answers once what came of the rejects has committed.
     pub async fn replay(&self, app: &str, query: &Query) -> Result<Replayed, RequestError> {
         let hosted = self.find(app)?;
-        let selection = Selection::parse(query, Selection::OF_REJECTS, &hosted.standing.app())?;
-        match self.status(hosted).cause {
-            Some(cause) => Err(RequestError::NotRunning(cause)),
-            None => hosted.standing.replay(selection).await.map_err(cut_short),
+        let selection = Selection::parse(query, Selection::OF_REJECTS, &hosted.running.control.app())?;
+        let AppStatus { cause, lagging, .. } = self.status(hosted);
+        if let Some(cause) = cause {
+            return Err(RequestError::NotRunning(cause));
+        } else if let Some((sink, lag)) = lagging.first_key_value() {
+            return Err(RequestError::Unavailable(format!(
+                "a replay needs every sink to be up to date, and {}",
+                lag.describe(sink)
+            )));
         }
+        hosted.running.control.replay(selection).await.map_err(cut_short)
     }
 
     /// Answers once the failed files are input again.
     pub async fn retry(&self, app: &str, query: &Query) -> Result<RetriedFiles, RequestError> {
-        let standing = self.find(app)?.standing.clone();
-        let selection = Selection::parse(query, Selection::OF_FILES, &standing.app())?;
+        let running = self.find(app)?.running.clone();
+        let selection = Selection::parse(query, Selection::OF_FILES, &running.control.app())?;
         let retry = move || {
-            let _between_commits = standing.committing.lock();
-            standing.with_store(|app, store| audit::retry_failed(app, store, selection))
+            let _between_commits = running.resources.commit_gate.blocking_write();
+            running.with_store(|app, store| audit::retry_failed(app, store, &running.resources.connectors, selection))
         };
         let Retried { files, objects, blocked } = aside(retry).await?.map_err(cut_short)?;
         let text = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();

@@ -4,61 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_config::conceal;
+use millrace_connectors::disk::same_path;
+use millrace_connectors::fault::Fault;
 
 use super::{Hosted, Server};
-use crate::app::same_path;
-use crate::fault::Fault;
-use crate::pipeline::waiting_handovers;
-use crate::supervisor::{Condition, Handle};
-use crate::{App, AppState, AppStatus, Backup, CommandError, StartError};
+use crate::engine::waiting_handovers;
+use crate::errors::RequestError;
+use crate::observe::{AppState, AppStatus};
+use crate::plan::AppPlan;
+use crate::state::{self, Backup};
+use crate::supervisor::{CommandError, Condition, Handle};
 
 /// As much as the main thread has, on which the app was first checked.
 const LOADER_STACK_BYTES: usize = 8 << 20;
-const HANDOVER_POLL: Duration = Duration::from_millis(20);
+/// How often a flush that waits for commits checks that the app is still current.
+const FLUSH_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
-#[derive(Debug, thiserror::Error)]
-pub enum RequestError {
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    BadQuery(String),
-    /// The edited app is wrong, or cannot take the place of the running one.
-    #[error("{0}")]
-    BadEdit(String),
-    #[error("the app is not running: {0}")]
-    NotRunning(String),
-    #[error("the app is stopped; restart its actor first")]
-    Stopped,
-    #[error("{0}")]
-    Conflict(String),
-    #[error("{0}")]
-    Unavailable(String),
-    /// A body that cannot be read, or whose key has come with another.
-    #[error("{0}")]
-    BadBody(String),
-}
-
-impl From<Fault> for RequestError {
-    fn from(fault: Fault) -> Self {
-        Self::Unavailable(fault.to_string())
-    }
-}
-
-impl From<StartError> for RequestError {
-    fn from(error: StartError) -> Self {
-        match error {
-            StartError::Unfit(why) => Self::BadEdit(why),
-            StartError::Failed(why) => Self::Unavailable(why),
-        }
-    }
-}
-
-pub(crate) fn no_such_app() -> RequestError {
+pub fn no_such_app() -> RequestError {
     RequestError::NotFound("there is no such app; /v1/apps lists them".into())
 }
 
 /// Runs work that may block on a thread of its own.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
     let (answer, answered) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().stack_size(LOADER_STACK_BYTES);
     thread.spawn(move || drop(answer.send(work()))).map_err(Fault::no_thread)?;
@@ -83,10 +50,15 @@ impl Server {
 
     /// A pause is answered once the unit in hand has committed, and outlasts the server.
     pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
-        let Hosted { standing, handle, operator, .. } = self.find(app)?;
-        let standing = standing.clone();
+        let Hosted { running, handle, operator, .. } = self.find(app)?;
+        let running = running.clone();
         let _turn = operator.lock().await;
-        aside(move || standing.set_paused(is_paused)).await??;
+        let store_flag = move || {
+            state::set_paused(&running.control.app().name, running.resources.lock().state()?, is_paused)?;
+            running.control.note_paused(is_paused);
+            Ok::<_, Fault>(())
+        };
+        aside(store_flag).await??;
         if is_paused {
             handle.renew().await;
         }
@@ -107,70 +79,71 @@ impl Server {
         result
     }
 
-    async fn replace(&self, Hosted { standing, handle, .. }: &Hosted) -> Result<(), RequestError> {
-        let running = standing.app();
+    async fn replace(&self, Hosted { running, handle, .. }: &Hosted) -> Result<(), RequestError> {
+        let current = running.control.app();
         let edited = aside({
-            let running = running.clone();
-            move || running.load_again()
+            let current = current.clone();
+            move || current.load_again()
         });
-        let edited = edited.await?.map_err(RequestError::BadEdit)?;
+        let edited = edited.await?.map_err(|error| RequestError::BadEdit(error.brief()))?;
         let edited = Arc::new(edited);
         let mut answered = {
             // Two apps that are reloaded at once must see each other's edits.
             let _alone = self.editing.lock();
-            self.check_edit(&running, &edited).map_err(RequestError::BadEdit)?;
-            standing.offer(edited)
+            self.check_edit(&current, &edited).map_err(RequestError::BadEdit)?;
+            running.control.offer(edited)
         };
         // Also where the client hangs up, so that no edit takes effect at some later restart.
-        let _withdraw = OnDrop(|| standing.withdraw_offer());
+        let _withdraw = OnDrop(|| running.control.withdraw_offer());
         handle.renew().await;
         match (answered.try_recv(), handle.condition()) {
             (Ok(adopted), _) => Ok(adopted?),
             (Err(_), Condition::Stopped(_)) => Err(RequestError::Stopped),
-            (Err(_), _) => Err(RequestError::Unavailable(standing.why_closed())),
+            (Err(_), _) => Err(RequestError::Unavailable(running.resources.why_closed())),
         }
     }
 
-    fn check_edit(&self, running: &App, edited: &App) -> Result<(), String> {
+    fn check_edit(&self, current: &AppPlan, edited: &AppPlan) -> Result<(), String> {
         self.check_edit_among(
-            running,
+            current,
             edited,
-            self.apps.iter().flat_map(|hosted| hosted.standing.versions()).collect(),
+            self.apps.iter().flat_map(|hosted| hosted.running.control.versions()).collect(),
         )?;
-        running.shard().map_or(Ok(()), |_| edited.continued_layout(running.layout()).map(drop))?;
-        self.apps[0].standing.streams.check(edited)
+        current.shard().map_or(Ok(()), |_| edited.continued_layout(current.layout()).map(drop))?;
+        edited.missing_stream(&self.exporters).map_or(Ok(()), Err)
     }
 
-    pub(crate) fn check_edit_among(
+    pub fn check_edit_among(
         &self,
-        running: &App,
-        edited: &App,
-        mut others: Vec<Arc<App>>,
+        current: &AppPlan,
+        edited: &AppPlan,
+        mut others: Vec<Arc<AppPlan>>,
     ) -> Result<(), String> {
         let needs_restart = |what: &str| Err(format!("{what} can change only when the server is restarted"));
-        if edited.name != running.name {
+        if edited.name != current.name {
             return needs_restart("`name`");
-        } else if !same_path(&edited.output, &running.output) {
+        } else if !same_path(&edited.output, &current.output) {
             return needs_restart("`output`");
         } else if let Some(segment) = edited.segments.iter().find(|plan| !self.catalog.serves(plan)) {
             return needs_restart(&format!("the segment `{}`", segment.name()));
         }
-        others.retain(|app| app.name != running.name);
+        others.retain(|app| app.name != current.name);
         let conflict = others.iter().find_map(|other| edited.conflict_with(other));
-        conflict.or_else(|| App::ring(others.iter().map(|app| &**app).chain([edited]))).map_or(Ok(()), Err)
+        conflict.or_else(|| AppPlan::ring(others.iter().map(|app| &**app).chain([edited]))).map_or(Ok(()), Err)
     }
 
     /// Gives out all that these steps and sinks hold, or without any all that the app does. Answers after the commit.
     pub async fn flush(&self, app: &str, steps: &[String]) -> Result<(), RequestError> {
         let hosted = self.find(app)?;
         let every = [String::new()];
-        let standing = &hosted.standing;
-        let plan = hosted.standing.app();
+        let running = &hosted.running;
+        let plan = hosted.running.control.app();
         let wanted = if steps.is_empty() { &every } else { steps };
         let steps = super::options::holders(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
             .map_err(RequestError::BadQuery)?;
         // Records that other shards have read belong before it.
         let mut handovers = Vec::from_iter(waiting_handovers(&plan)?.into_iter().map(|(_, _, path)| path));
+        let mut commits = running.stats.totals.subscribe();
         loop {
             let AppStatus { state, cause, .. } = self.status(hosted);
             let is_paused_by_operator = state == AppState::Paused && hosted.handle.condition() == Condition::Well;
@@ -181,21 +154,21 @@ impl Server {
             }
             handovers.retain(|path| path.exists());
             if handovers.is_empty() {
-                return standing.flush(steps).await.map_err(super::books::cut_short);
+                return running.control.flush(steps).await.map_err(super::books::cut_short);
             }
-            tokio::time::sleep(HANDOVER_POLL).await;
+            let _ = tokio::time::timeout(FLUSH_CHECK_PERIOD, commits.changed()).await;
         }
     }
 
     /// Copies each database between two of its commits.
     pub async fn backup(&self) -> Result<Backup, RequestError> {
         let state = self.state.clone();
-        let apps = Vec::from_iter(self.apps.iter().map(|app| app.standing.clone()));
+        let apps = Vec::from_iter(self.apps.iter().map(|app| app.running.clone()));
         let copy_apps = move || {
             let mut backup = Backup::begin(&state)?;
-            for standing in apps {
-                let _between_commits = standing.committing.lock();
-                standing.with_store(|app, store| backup.add_app(&app.name, store))?;
+            for running in apps {
+                let _between_commits = running.resources.commit_gate.blocking_write();
+                running.with_store(|app, store| backup.add_app(&app.name, store))?;
             }
             Ok::<_, Fault>(backup)
         };

@@ -1,14 +1,18 @@
 //! Loading and reading segments.
 
 use std::fs::File;
+use std::sync::Arc;
 
 use super::Server;
-use crate::alerts::Incidents;
-use crate::{App, Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus};
+use crate::lookup_manager::{Entry, Export, Load, Loaded, LookupError, Rows, SegmentStatus};
+use crate::observe::alerts::{Incident, Incidents};
+use crate::plan::AppPlan;
 
 impl Server {
-    pub(crate) fn report_loads_to(&self, app: &App, incidents: &Incidents) {
-        self.catalog.report_to(app, incidents);
+    pub fn report_loads_to(&self, app: &AppPlan, incidents: &Incidents) {
+        let incidents = incidents.clone();
+        let alert = move |segment: &str, text| incidents.raise(Incident::LookupChangesUndone, segment, text);
+        self.catalog.report_to(app, &(Arc::new(alert) as _));
     }
 
     pub fn segments(&self) -> Vec<SegmentStatus> {
@@ -37,10 +41,12 @@ impl Server {
         let is_real = !load.dry_run;
         let loaded = self.loader.clone().load(load).await?;
         if let Some(shared) = self.catalog.shared.as_ref().filter(|_| is_real) {
-            let late = |nodes| {
-                LookupError::Unavailable(format!("the load is made, but these nodes do not have it yet: {nodes}"))
-            };
-            shared.spread().await.map_err(late)?;
+            let late = shared.spread().await.join(", ");
+            if !late.is_empty() {
+                return Err(LookupError::Unavailable(format!(
+                    "the load is made, but these nodes do not have it yet: {late}"
+                )));
+            }
         }
         Ok(loaded)
     }

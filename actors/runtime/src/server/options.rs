@@ -2,12 +2,13 @@
 
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
+use millrace_connectors::api::{InputFile, Once, Resources};
 
-use crate::app::{Beacon, Inlet, Live, Source};
-use crate::audit::{Selection, retry_failed};
-use crate::files::inbox::InputFile;
-use crate::outlets::Outlets;
-use crate::{App, Query, Sampling, StartError, state};
+use crate::audit::{Query, Selection, retry_failed};
+use crate::engine::{Mode, Work, finish_committed};
+use crate::errors::StartError;
+use crate::observe::Sampling;
+use crate::plan::AppPlan;
 
 /// Steps are named `STEP`, or where there are several apps `APP.STEP`.
 #[derive(Clone, Debug, Default)]
@@ -34,59 +35,37 @@ pub enum Task {
     Files(Vec<InputFile>),
 }
 
-/// What the options mean for one app.
-#[derive(Clone)]
-pub(crate) enum Mode {
-    Serve,
-    /// With the steps to flush.
-    Once {
-        work: Work,
-        flush: Vec<String>,
-    },
-}
-
-#[derive(Clone)]
-pub(crate) enum Work {
-    WhatIsThere,
-    Files(Vec<InputFile>),
-    Replay(Selection),
-}
-
 impl Options {
-    pub(crate) fn check(&self, apps: &[App]) -> Result<(), StartError> {
+    pub fn check(&self, apps: &[AppPlan]) -> Result<(), StartError> {
         for name in self.flush.iter().chain(&self.reset).filter(|name| !name.is_empty()) {
             let named = name.split_once('.').map(|(app, _)| app);
             if !named.map_or(apps.len() == 1, |named| apps.iter().any(|app| app.name == named)) {
-                let help = suggestion(named.unwrap_or(""), apps.iter().map(App::name));
+                let help = suggestion(named.unwrap_or(""), apps.iter().map(AppPlan::name));
                 return Err(StartError::Unfit(format!("write the step `{name}` as APP.STEP; for APP, {help}")));
             }
         }
-        let is_endless = |source: &&Source| matches!(source.inlet, Some(Inlet::Beacon(Beacon { count: None, .. })));
-        if let (true, Task::Input, Some(source)) =
-            (self.once, &self.task, apps.iter().flat_map(|app| &app.sources).find(is_endless))
+        for source in apps.iter().flat_map(|app| &app.sources).filter(|_| self.once && matches!(self.task, Task::Input))
         {
-            return Err(StartError::Unfit(format!(
-                "--once would never end, since the beacon `{}` has no `count`",
-                source.name
-            )));
-        }
-        let listens = |source: &&Source| {
-            matches!(source.inlet, Some(Inlet::Http { .. } | Inlet::Live(Live::Tcp { .. } | Live::Udp(_))))
-        };
-        for source in apps.iter().flat_map(|app| &app.sources).filter(listens) {
-            if self.once && matches!(self.task, Task::Input) {
-                tracing::warn!("with --once, the source `{}` is not opened", source.name);
+            match source.capabilities().once {
+                Once::ReadsWhatIsThere => {}
+                Once::StaysClosed => tracing::warn!("with --once, the source `{}` is not opened", source.name),
+                Once::NeverEnds(why) => {
+                    return Err(StartError::Unfit(format!(
+                        "--once would never end, since the source `{}` {why}",
+                        source.name
+                    )));
+                }
             }
         }
         apps.iter().try_for_each(|app| self.flushes(app).map(drop))
     }
 
-    pub(crate) fn resets(&self, app: &App) -> Vec<String> {
+    pub fn resets(&self, app: &AppPlan) -> Vec<String> {
         steps_of(app, &self.reset).map(str::to_owned).collect()
     }
 
     /// For a retry, it also puts the failed files back.
-    pub(super) fn mode(&self, app: &App, store: &AppStore) -> Result<Mode, StartError> {
+    pub(super) fn mode(&self, app: &AppPlan, store: &AppStore, connectors: &Resources) -> Result<Mode, StartError> {
         let work = match &self.task {
             _ if !self.once => return Ok(Mode::Serve),
             Task::Input => Work::WhatIsThere,
@@ -94,8 +73,8 @@ impl Options {
             Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
             Task::Retry(query) => {
                 // Or else recovery would move a file that has just been put back to `failed/` again.
-                state::recover(app, store, &Outlets::default(), true)?;
-                let retried = retry_failed(app, store, Selection::parse(query, Selection::OF_FILES, app)?)?;
+                finish_committed(app, store, connectors)?;
+                let retried = retry_failed(app, store, connectors, Selection::parse(query, Selection::OF_FILES, app)?)?;
                 retried
                     .blocked
                     .iter()
@@ -110,14 +89,14 @@ impl Options {
         Ok(Mode::Once { work, flush: self.flushes(app)? })
     }
 
-    fn flushes(&self, app: &App) -> Result<Vec<String>, StartError> {
+    fn flushes(&self, app: &AppPlan) -> Result<Vec<String>, StartError> {
         holders(app, &Vec::from_iter(steps_of(app, &self.flush)))
             .map_err(|why| StartError::Unfit(format!("--flush: {why}")))
     }
 }
 
 /// The steps and sinks that these names stand for. An empty one stands for all.
-pub(super) fn holders(app: &App, wanted: &[&str]) -> Result<Vec<String>, String> {
+pub(super) fn holders(app: &AppPlan, wanted: &[&str]) -> Result<Vec<String>, String> {
     let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
     let sinks = app.sinks.iter().filter(|sink| sink.gather.is_some()).map(|sink| sink.name.as_str());
     let holders = steps.map(|step| step.name()).chain(sinks);
@@ -131,7 +110,7 @@ pub(super) fn holders(app: &App, wanted: &[&str]) -> Result<Vec<String>, String>
     Ok(holders.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned).collect())
 }
 
-fn steps_of<'a>(app: &'a App, names: &'a [String]) -> impl Iterator<Item = &'a str> {
+fn steps_of<'a>(app: &'a AppPlan, names: &'a [String]) -> impl Iterator<Item = &'a str> {
     names.iter().filter_map(|name| match name.split_once('.') {
         Some((owner, step)) => (owner == app.name).then_some(step),
         None => Some(name),

@@ -6,25 +6,25 @@ use std::path::Path;
 use std::sync::Arc;
 
 use millrace_checkpoint::{LedgerEntry, Outcome};
+use millrace_connectors::disk::scratch_file;
+use millrace_connectors::fault::Fault;
+use millrace_connectors::http::{HttpSource, Post, Posts};
 use millrace_formats::{Compression, MAX_RECORD_BYTES};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tempfile::TempPath;
 
-use super::control::aside;
-use super::{RequestError, Server};
-use crate::App;
-use crate::app::Inlet;
-use crate::audit::LedgerRow;
-use crate::fault::Fault;
-use crate::files::scratch_file;
-use crate::pipeline::{Post, Standing};
+use super::{Server, aside};
+use crate::engine::RunningApp;
+use crate::errors::RequestError;
+use crate::ledger_row::LedgerRow;
+use crate::plan::AppPlan;
 
 const MAX_KEY_BYTES: usize = 255;
 
 /// A body on its way to a source.
 pub struct Posting {
-    standing: Arc<Standing>,
+    running: Arc<RunningApp>,
     source: String,
     key: Option<String>,
     body: TempPath,
@@ -41,9 +41,9 @@ pub struct Posted {
     repeated: bool,
 }
 
-pub(crate) fn max_body(app: &App, source: &str) -> Result<u64, RequestError> {
-    match app.source_named(source).and_then(|at| app.sources[at].inlet.as_ref()) {
-        Some(Inlet::Http { max_body }) => Ok(*max_body),
+pub fn max_body(app: &AppPlan, source: &str) -> Result<u64, RequestError> {
+    match app.source_named(source).and_then(|at| app.sources[at].config_as()) {
+        Some(HttpSource { max_body }) => Ok(*max_body),
         _ => Err(RequestError::NotFound("the app has no `http` source of this name".into())),
     }
 }
@@ -53,7 +53,7 @@ impl Server {
     pub fn begin_post(&self, app: &str, source: &str, key: Option<&str>) -> Result<(Posting, File), RequestError> {
         let hosted = self.find(app)?;
         let is_key = |key: &str| (1..=MAX_KEY_BYTES).contains(&key.len());
-        let plan = hosted.standing.app();
+        let plan = hosted.running.control.app();
         let max_bytes = max_body(&plan, source)?;
         if !key.is_none_or(is_key) {
             return Err(RequestError::BadQuery(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} characters")));
@@ -62,9 +62,9 @@ impl Server {
         }
         let has_lines = plan.source_named(source).is_some_and(|at| plan.sources[at].feed.format().can_grow());
         let (file, body) = scratch_file(&self.state)?.into_parts();
-        let standing = hosted.standing.clone();
+        let running = hosted.running.clone();
         Ok((
-            Posting { standing, source: source.to_owned(), key: key.map(str::to_owned), body, has_lines, max_bytes },
+            Posting { running, source: source.to_owned(), key: key.map(str::to_owned), body, has_lines, max_bytes },
             file,
         ))
     }
@@ -80,7 +80,7 @@ fn is_one_line(body: &Path) -> bool {
 impl Posting {
     /// Answers after the commit.
     pub async fn finish(self, compression: Compression) -> Result<Posted, RequestError> {
-        let Self { standing, source, key, body, has_lines, .. } = self;
+        let Self { running, source, key, body, has_lines, .. } = self;
         let advice = if key.is_some() {
             "send it again with the same key"
         } else {
@@ -90,8 +90,13 @@ impl Posting {
             RequestError::Unavailable(format!("the app has restarted or stopped, and may have taken this; {advice}"))
         };
         let body = Arc::new(body);
-        let entry =
-            standing.posts.deliver(&source, Post { key, body: body.clone(), compression }).await.map_err(unknown)?;
+        let entry = running
+            .resources
+            .connectors
+            .of_app::<Posts>()
+            .deliver(&source, Post { key, body: body.clone(), compression })
+            .await
+            .map_err(unknown)?;
         let digest = |entry: &LedgerEntry| entry.input.as_ref().map(|input| input.identity.digest);
         let (taken, is_repeat) = match &entry.outcome {
             Outcome::Committed
@@ -106,7 +111,7 @@ impl Posting {
             }
             &Outcome::Duplicate { of_unit, .. } => {
                 let original =
-                    aside(move || standing.with_store(|_, store| store.entry(of_unit).map_err(Fault::from))).await??;
+                    aside(move || running.with_store(|_, store| store.entry(of_unit).map_err(Fault::from))).await??;
                 let original = original.filter(|original| digest(original) == digest(&entry));
                 let reused =
                     || RequestError::BadBody(format!("unit {of_unit} has had this Idempotency-Key, with another body"));

@@ -2,62 +2,78 @@
 
 use std::sync::Arc;
 
-use super::{Hosted, Mode, Server};
-use crate::alerts::Incidents;
-use crate::app::Shard;
-use crate::cluster::Taken;
-use crate::pipeline::Standing;
-use crate::{Sampling, StartError};
+use millrace_checkpoint::AppStore;
+use millrace_connectors::api::{AppContext, Resources, ServerResources};
+
+use super::{Hosted, Server, claim_connectors};
+use crate::engine::{AppControl, AppResources, Mode, RunningApp, ShardLog};
+use crate::errors::StartError;
+use crate::observe::alerts::Incidents;
+use crate::observe::{AppStats, Sampling};
+use crate::plan::{AppPlan, Shard};
+use crate::state::Lock;
+use crate::supervisor::Memory;
+
+/// A shard that is ready to run.
+pub struct ShardState {
+    pub app: AppPlan,
+    pub store: AppStore,
+    pub log: Arc<dyn ShardLog>,
+    pub lock: Lock,
+    pub cluster_id: u128,
+    /// What its last supervisor has remembered.
+    pub memory: Memory,
+}
 
 impl Server {
-    /// One that has this one's lookups. The shard runs while the future is polled.
-    pub(crate) fn with_shard(
+    /// A server that shares this one's lookups. The shard runs while the future is polled.
+    pub fn with_shard(
         &self,
-        Taken { app, store, replica, lock, memory }: Taken,
+        ShardState { app, store, log, lock, cluster_id, memory }: ShardState,
         is_paused: bool,
         incidents: Incidents,
     ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
-        let lookup_manager = self.lookup_manager.clone();
         let catalog = self.catalog.clone();
-        let loader = self.loader.clone();
-        let (apps, editing, is_shut_down) = Default::default();
-        let state = lock.path().to_owned();
-        let standing = Standing::new(
-            app,
-            (store, Some(replica)),
-            (catalog.clone(), Arc::default()),
-            Arc::new(lock),
-            incidents,
-            Sampling::default(),
-        )?;
-        standing.note_paused(is_paused);
-        let mut server = Self { apps, lookup_manager, catalog, loader, state, editing, is_shut_down };
-        let mut supervisor = server.host(standing, Mode::Serve)?;
+        let mut server = Self::without_apps(
+            self.lookup_manager.clone(),
+            catalog.clone(),
+            self.loader.clone(),
+            lock.path().to_owned(),
+        );
+        let connectors = Resources::new(lock.path(), Some(cluster_id), ServerResources::default());
+        claim_connectors(&[AppContext { app: &app, store: &store, resources: &connectors }])?;
+        let app = Arc::new(app);
+        let running = RunningApp {
+            control: Arc::new(AppControl::new(app.clone(), is_paused)),
+            stats: Arc::new(AppStats::new(app, &store, Sampling::default())?),
+            resources: Arc::new(AppResources::new(Arc::new(lock), store, Some(log), catalog, incidents, connectors)),
+        };
+        let mut supervisor = server.host(running, Mode::Serve)?;
         supervisor.recall(memory);
         let server = Arc::new(server);
         Ok((server.clone(), server.run(vec![supervisor])))
     }
 
     pub(super) fn shard(&self) -> Option<Shard> {
-        self.apps.first()?.standing.app().shard()
+        self.apps.first()?.running.control.app().shard()
     }
 
-    pub(crate) fn shut_down_lookups(&self) {
+    pub fn shut_down_lookups(&self) {
         self.lookup_manager.shut_down();
     }
 
     /// It is etcd that remembers this.
-    pub(crate) fn set_shard_paused(&self, is_paused: bool) {
-        self.apps.iter().for_each(|app| app.standing.note_paused(is_paused));
+    pub fn set_shard_paused(&self, is_paused: bool) {
+        self.apps.iter().for_each(|app| app.running.control.note_paused(is_paused));
     }
 
-    pub(crate) async fn finish_units_if_paused(&self) {
-        for Hosted { handle, .. } in self.apps.iter().filter(|app| app.standing.is_paused()) {
+    pub async fn finish_units_if_paused(&self) {
+        for Hosted { handle, .. } in self.apps.iter().filter(|app| app.running.control.is_paused()) {
             handle.renew().await;
         }
     }
 
-    pub(crate) fn note_reload_error(&self, error: &StartError) {
+    pub fn note_reload_error(&self, error: &StartError) {
         let error = millrace_config::conceal(&error.to_string()).into_owned();
         self.apps.iter().for_each(|app| *app.reload_error.lock() = Some(error.clone()));
     }

@@ -1,10 +1,14 @@
 //! What a running app looks like just now.
 
+use crate::observe::Sample;
 use millrace_config::suggestion;
 
-use super::{Hosted, RequestError, Server};
-use crate::app::names;
-use crate::{ActorStatus, Moment, Outline, Sample, census};
+use super::{Hosted, Server};
+use crate::engine::backlog_monitor;
+use crate::errors::RequestError;
+use crate::observe::Moment;
+use crate::plan::{Outline, names};
+use crate::supervisor::ActorStatus;
 
 /// How far a run has come.
 #[derive(Clone, Copy, Default)]
@@ -17,14 +21,14 @@ pub struct Progress {
 
 impl Hosted {
     pub(super) fn actors(&self) -> Vec<ActorStatus> {
-        let app = self.standing.app();
+        let app = self.running.control.app();
         let mut actors = self.handle.actors();
         let ingestions = names::ingestions(&app);
-        let census = self.standing.census.lock().clone();
-        let traffic = self.standing.traffic.lock();
+        let backlog = self.running.stats.backlog.lock().clone();
+        let traffic = self.running.stats.traffic.lock();
         for (actor, traffic) in actors.iter_mut().filter_map(|actor| traffic.get(&actor.name).map(|its| (actor, its))) {
             let source = ingestions.iter().position(|name| *name == actor.name);
-            let backlog = source.and_then(|at| census.sources.get(&app.sources[at].name));
+            let backlog = source.and_then(|at| backlog.sources.get(&app.sources[at].name));
             actor.records = traffic.records();
             actor.queue = backlog.map_or(traffic.queue(), |source| source.backlog.files);
         }
@@ -34,7 +38,7 @@ impl Hosted {
 
 impl Server {
     pub fn outline(&self, app: &str) -> Result<Outline, RequestError> {
-        let (app, rows) = self.find(app)?.standing.samples.lock().counts();
+        let (app, rows) = self.find(app)?.running.stats.samples.lock().counts();
         Ok(app.outline_with(&rows))
     }
 
@@ -48,19 +52,19 @@ impl Server {
     }
 
     pub(crate) fn samples(&self, app: &str) -> Result<Vec<(usize, Sample)>, RequestError> {
-        Ok(self.find(app)?.standing.samples.lock().all().collect())
+        Ok(self.find(app)?.running.stats.samples.lock().all().collect())
     }
 
     /// Oldest first.
     pub fn history(&self, app: &str) -> Result<Vec<Moment>, RequestError> {
-        Ok(self.find(app)?.standing.history.lock().moments.clone().into())
+        Ok(self.find(app)?.running.stats.history.lock().moments.clone().into())
     }
 
     /// How many files wait in the input directories of all apps. It lists them.
     pub fn waiting_files(&self) -> u64 {
         self.apps
             .iter()
-            .flat_map(|hosted| census::backlogs(&hosted.standing, &hosted.standing.app()))
+            .flat_map(|hosted| backlog_monitor::backlogs(&hosted.running.resources, &hosted.running.control.app()))
             .map(|backlog| backlog.files)
             .sum()
     }
@@ -68,10 +72,10 @@ impl Server {
     /// Of all apps. The files are counted over all runs, and the records since the server started.
     pub fn progress(&self) -> Progress {
         let mut progress = Progress::default();
-        for Hosted { standing, .. } in &self.apps {
-            let sequencer = names::sequencer(&standing.app());
-            progress.records += standing.traffic.lock().get(&sequencer).map_or(0, |traffic| traffic.records());
-            let totals = standing.totals.lock();
+        for Hosted { running, .. } in &self.apps {
+            let sequencer = names::sequencer(&running.control.app());
+            progress.records += running.stats.traffic.lock().get(&sequencer).map_or(0, |traffic| traffic.records());
+            let totals = running.stats.totals.borrow();
             progress.files += totals.committed_files + totals.duplicate_files + totals.failed_files;
         }
         progress

@@ -7,14 +7,16 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 use millrace_checkpoint::{Access, AppStore, Database, durable};
+use millrace_connectors::disk::identity::if_present;
+use millrace_connectors::disk::{ensure_path, sync_directory};
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::paths;
 use millrace_lookup::LookupStorage;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::StartError;
-use crate::fault::{Doing, Fault};
-use crate::files::identity::if_present;
-use crate::files::{ensure_path, paths, sync_directory};
+use crate::errors::StartError;
+use crate::{numbering, state_paths};
 
 const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -55,32 +57,32 @@ impl Backup {
         let scratch = paths::scratch(state);
         super::ensure_private(&scratch)?;
         let copies = TempDir::new_in(&scratch).doing("create a directory in", &scratch)?;
-        ensure_path(&paths::app_databases(copies.path()))?;
+        ensure_path(&state_paths::app_databases(copies.path()))?;
         Ok(Self { copies, apps: BTreeMap::new() })
     }
 
     /// Of a state that no server is using.
     pub fn of_idle(state: &Path) -> Result<Self, StartError> {
-        if !Database::exists(&paths::lookup_database(state))? {
+        if !Database::exists(&state_paths::lookup_database(state))? {
             return Err(StartError::Failed(format!("there is no state in {}", state.display())));
         }
         let _lock = super::Lock::take(state)?;
         let mut backup = Self::begin(state)?;
-        LookupStorage::open(&paths::lookup_database(state), Access::Existing)?.copy_to(&backup.lookups())?;
-        for app in names_in(&paths::app_databases(state)).doing("list", state)? {
-            backup.add_app(&app, &AppStore::open(&paths::app_database(state, &app), Access::Existing)?)?;
+        LookupStorage::open(&state_paths::lookup_database(state), Access::Existing)?.copy_to(&backup.lookups())?;
+        for app in names_in(&state_paths::app_databases(state)).doing("list", state)? {
+            backup.add_app(&app, &AppStore::open(&state_paths::app_database(state, &app), Access::Existing)?)?;
         }
         Ok(backup)
     }
 
     /// Where the copy of the lookups' database belongs.
     pub(crate) fn lookups(&self) -> PathBuf {
-        paths::lookup_database(self.copies.path())
+        state_paths::lookup_database(self.copies.path())
     }
 
     /// No commit may be under way.
     pub(crate) fn add_app(&mut self, app: &str, store: &AppStore) -> Result<(), Fault> {
-        store.database().copy_to(&paths::app_database(self.copies.path(), app))?;
+        store.database().copy_to(&state_paths::app_database(self.copies.path(), app))?;
         let backup =
             AppBackup { last_unit: store.next_unit()? - 1, taken_at: Timestamp::now().as_second(), next_unit: None };
         self.apps.insert(app.to_owned(), backup);
@@ -91,7 +93,9 @@ impl Backup {
         let mut archive = tar::Builder::new(out);
         let mut files = BTreeMap::new();
         let top = Path::new("");
-        for database in self.apps.keys().map(|app| paths::app_database(top, app)).chain([paths::lookup_database(top)]) {
+        for database in
+            self.apps.keys().map(|app| state_paths::app_database(top, app)).chain([state_paths::lookup_database(top)])
+        {
             for name in names_in(&self.copies.path().join(&database))? {
                 let path = database.join(name);
                 let file = File::open(self.copies.path().join(&path))?;
@@ -176,7 +180,10 @@ pub fn verify_backup(backup: impl Read) -> io::Result<Contents> {
 pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
     let file = File::open(backup).doing("read", backup)?;
     let _lock = super::Lock::take(state)?;
-    if if_present(names_in(&paths::app_databases(state))).doing("list", state)?.is_some_and(|apps| !apps.is_empty()) {
+    if if_present(names_in(&state_paths::app_databases(state)))
+        .doing("list", state)?
+        .is_some_and(|apps| !apps.is_empty())
+    {
         return Err(StartError::Unfit(format!("{} holds a state already; move it away first", state.display())));
     }
     let unpacked = Backup::begin(state)?.copies;
@@ -191,17 +198,17 @@ pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
     let mut contents = read(io::BufReader::new(file), unpack).doing("restore", backup)?;
     let by_clock = u64::try_from(Timestamp::now().as_millisecond() - NUMBERING_EPOCH_MILLIS).unwrap_or(0);
     for (app, AppBackup { next_unit, .. }) in &mut contents.apps {
-        let store = AppStore::open(&paths::app_database(unpacked.path(), app), Access::Existing)?;
+        let store = AppStore::open(&state_paths::app_database(unpacked.path(), app), Access::Existing)?;
         let next = store.next_unit()?;
         let skipped = by_clock.checked_sub(next).unwrap_or(SKIPPED_UNITS);
         store.skip_units(skipped)?;
-        crate::notes::skip_numbers(&store, skipped)?;
+        numbering::skip_numbers(&store, skipped)?;
         *next_unit = Some(store.next_unit()?);
         // Lookups and input must be brought up to date before any waiting file is taken.
         super::set_paused(app, state, true)?;
     }
     // The apps come last, so a restore that is cut off leaves no state, and can be run again.
-    for place in [paths::lookup_database, paths::app_databases] {
+    for place in [state_paths::lookup_database, state_paths::app_databases] {
         if_present(fs::remove_dir_all(place(state))).doing("delete", &place(state))?;
         super::ensure_private(&place(unpacked.path()))?;
         durable("restore", || fs::rename(place(unpacked.path()), place(state))).doing("create", &place(state))?;

@@ -2,12 +2,15 @@
 
 use millrace_checkpoint::{AppStore, Declaration, Shape};
 use millrace_config::{conceal, suggestion};
+use millrace_connectors::api::Misfit;
 use millrace_operators::StatefulStep;
 
-use crate::{App, StartError, notes};
+use crate::errors::StartError;
+use crate::plan::AppPlan;
+use crate::spool;
 
 /// `resets` names the steps, stored or declared, whose state the operator has given up.
-pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Result<Vec<Declaration>, StartError> {
+pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -> Result<Vec<Declaration>, StartError> {
     let stored = store.shapes();
     let steps = app.graph.stateful_steps();
     let is_declared = |name: &str| steps.iter().any(|step| step.name() == name);
@@ -36,8 +39,12 @@ pub(super) fn declarations(app: &App, store: &AppStore, resets: &[String]) -> Re
             _ => {}
         }
     }
-    misfits.extend(notes::check_handling(&app.sources, store)?.err().map(|misfit| format!("  {misfit}")));
-    misfits.extend(crate::files::spool::misfits(app, store)?);
+    for source in &app.sources {
+        misfits.extend(
+            source.config.misfit(store)?.map(|Misfit { message, help }| format!("  {message}\n    help: {help}")),
+        );
+    }
+    misfits.extend(spool::misfits(app, store)?);
     if misfits.is_empty() {
         return Ok(declarations);
     }
@@ -49,7 +56,7 @@ fn without_texts(shape: &Shape) -> String {
     Vec::from_iter(shape.to_string().split('\'').step_by(2)).join("'***'")
 }
 
-fn describe(app: &App, name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
+fn describe(app: &AppPlan, name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
     let (change, first_way) = match heir {
         None => (
             format!("no step claims the state of `{name}`\n    it was: {}", without_texts(stored)),

@@ -4,24 +4,27 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::fault::{Doing, Fault};
-use crate::files::identity::if_present;
-use crate::files::{ensure_path, paths};
+use millrace_connectors::disk::ensure_path;
+use millrace_connectors::disk::identity::if_present;
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::paths;
+
+use crate::state_paths;
 
 /// How a refusal of the lock begins.
 pub const STATE_IN_USE: &str = "another server is using the state";
 
 /// Held for as long as the server runs. The system frees it when the process ends, however that happens.
-pub(crate) struct Lock {
+pub struct Lock {
     state: PathBuf,
     file: File,
 }
 
 impl Lock {
-    pub(crate) fn take(state: &Path) -> Result<Self, Fault> {
+    pub fn take(state: &Path) -> Result<Self, Fault> {
         ensure_path(state)?;
         super::private::close(state)?;
-        let path = paths::lock_file(state);
+        let path = state_paths::lock_file(state);
         let scratch = paths::scratch(state);
         let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
         match file.try_lock() {
@@ -40,13 +43,13 @@ impl Lock {
 
     /// The state directory, unless another has taken its place.
     pub(crate) fn state(&self) -> Result<&Path, Fault> {
-        let path = paths::lock_file(&self.state);
+        let path = state_paths::lock_file(&self.state);
         let held = self.file.metadata().doing("look at", &path)?;
         let found = path.metadata().doing("look at", &path)?;
         if (held.dev(), held.ino()) == (found.dev(), found.ino()) {
             return Ok(&self.state);
         }
-        Err(Fault::Surroundings(format!(
+        Err(Fault::Retryable(format!(
             "{} is not the state that this server started on. Put that one back, or restart the server",
             self.state.display(),
         )))

@@ -5,15 +5,17 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use millrace_connectors::disk::ensure_path;
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::paths;
 use rustix::fs::Mode;
 
-use crate::fault::{Doing, Fault};
-use crate::files::{ensure_path, paths};
+use crate::state_paths;
 
 const GROUP_AND_OTHERS: Mode = Mode::RWXG.union(Mode::RWXO);
 
 /// Takes these permissions off a directory. One that another user owns, such as the root of a volume, stays as it is.
-pub(crate) fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
+pub fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
     let mode = fs::metadata(directory).doing("look at", directory)?.permissions().mode();
     if mode & withheld.bits() == 0 {
         return Ok(());
@@ -25,7 +27,7 @@ pub(crate) fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
 }
 
 /// Creates a directory that only its owner may enter, or makes it one.
-pub(crate) fn ensure_private(directory: &Path) -> Result<(), Fault> {
+pub fn ensure_private(directory: &Path) -> Result<(), Fault> {
     ensure_path(directory)?;
     withhold(directory, GROUP_AND_OTHERS)
 }
@@ -33,13 +35,19 @@ pub(crate) fn ensure_private(directory: &Path) -> Result<(), Fault> {
 /// Closes the state's directory, unless it holds other things too, such as the app's input. The directories of the
 /// state within it are private either way.
 pub(super) fn close(state: &Path) -> Result<(), Fault> {
-    let own =
-        [paths::lock_file, paths::app_databases, paths::lookup_database, paths::alerts, paths::cache, paths::scratch]
-            .map(|place| place(state));
+    let own = [
+        state_paths::lock_file,
+        state_paths::app_databases,
+        state_paths::lookup_database,
+        state_paths::alerts,
+        state_paths::cache,
+        paths::scratch,
+    ]
+    .map(|place| place(state));
     for entry in fs::read_dir(state).doing("list", state)? {
         let path = entry.doing("list", state)?.path();
         let is_pause_flag =
-            path.file_stem().is_some_and(|app| path == paths::pause_flag(state, &app.to_string_lossy()));
+            path.file_stem().is_some_and(|app| path == state_paths::pause_flag(state, &app.to_string_lossy()));
         if !own.contains(&path) && !is_pause_flag && !path.ends_with("lost+found") {
             return Ok(());
         }

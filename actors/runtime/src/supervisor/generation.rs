@@ -6,7 +6,6 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io::{self, Read};
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,11 +14,12 @@ use std::time::Instant;
 use actix::dev::channel::{self, AddressReceiver};
 use actix::{Actor, ActorContext, Addr, Arbiter, ArbiterHandle, Context};
 use futures_util::FutureExt;
+use millrace_connectors::api::Heartbeat;
+use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::fault::Fault;
 use tokio::sync::{mpsc, watch};
 
 use super::roster::{Member, Roster, Work};
-use crate::fault::Fault;
-use crate::files::identity::Sighted;
 
 /// An actor that has ended, and why.
 #[derive(Debug)]
@@ -31,9 +31,7 @@ pub(crate) struct Exit {
 impl Exit {
     pub(super) fn new(actor: String, reason: Reason) -> Self {
         match reason {
-            Reason::Fault(Fault::OnBehalf { actor, cause }) => {
-                Self { actor, reason: Reason::Fault(Fault::Surroundings(cause)) }
-            }
+            Reason::Fault(Fault::OnBehalf { actor, fault }) => Self { actor, reason: Reason::Fault(*fault) },
             reason => Self { actor, reason },
         }
     }
@@ -137,23 +135,17 @@ impl Life {
 
 /// Lets any thread tell the watchdog that an actor's long piece of work gets on.
 #[derive(Clone, Default)]
-pub(crate) struct Pulse(Option<Arc<Member>>);
+pub struct Pulse(Option<Arc<Member>>);
 
 impl Pulse {
+    pub(crate) fn heartbeat(self) -> Heartbeat {
+        Arc::new(move || self.beat())
+    }
+
     pub(crate) fn beat(&self) {
         if let Some(member) = &self.0 {
             member.work.lock().iter_mut().for_each(|work| work.last_progress = Instant::now());
         }
-    }
-}
-
-/// Beats with each read.
-pub(crate) struct PulsingReader<R>(pub(crate) R, pub(crate) Pulse);
-
-impl<R: Read> Read for PulsingReader<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.beat();
-        self.0.read(buffer)
     }
 }
 
@@ -169,7 +161,7 @@ pub(crate) fn address<A: Actor>(name: String) -> (Addr<A>, Unstarted<A>) {
     (Addr::new(sender), Unstarted { name, mailbox })
 }
 
-pub(crate) struct Generation {
+pub struct Generation {
     roster: Arc<Roster>,
     /// The thread of each actor that shares one.
     threads: BTreeMap<String, String>,
@@ -224,6 +216,7 @@ impl Generation {
         let runtime = move || if has_sockets { builder.enable_all() } else { builder.enable_time() }.build();
         let thread = self.threads.get(&name).unwrap_or(&name).clone();
         member.status.lock().thread.clone_from(&thread);
+        let short_name = short_thread_name(&thread).to_owned();
         let arbiter = match (self.borrowed.as_ref().filter(|(its, _)| *its == thread), self.arbiters.entry(thread)) {
             (Some((_, borrowed)), _) => borrowed.clone(),
             (None, Entry::Occupied(shared)) => shared.get().handle(),
@@ -234,6 +227,8 @@ impl Generation {
         let dismissal = self.dismissal.subscribe();
         let report = self.report.clone();
         arbiter.spawn_fn(move || {
+            // actix names its threads itself. Without /proc they keep those names, which does no harm.
+            let _ = std::fs::write("/proc/thread-self/comm", short_name);
             member.status.lock().thread_id = thread_id();
             actix::spawn(async move {
                 let reason = host(mailbox, build, member, dismissal).await;
@@ -264,6 +259,16 @@ impl Generation {
         }
         ended
     }
+}
+
+/// Linux shows 15 bytes of a thread's name. A longer name loses the app's name in front, and then its end.
+fn short_thread_name(thread: &str) -> &str {
+    const MAX_BYTES: usize = 15;
+    if thread.len() <= MAX_BYTES {
+        return thread;
+    }
+    let role = thread.split_once(['.', ':']).map_or(thread, |(_, role)| role);
+    &role[..role.floor_char_boundary(MAX_BYTES)]
 }
 
 /// As `top -H` and `perf` show it.

@@ -6,32 +6,32 @@ mod policy;
 mod roster;
 mod verdict;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::fault::Fault;
 use tokio::sync::{oneshot, watch};
 
-use crate::alerts::Incidents;
-use crate::fault::Fault;
-use crate::files::identity::Sighted;
 use generation::{Exit, Reason};
 use verdict::{History, Next};
 
-pub(crate) use generation::{Generation, Life, Pulse, PulsingReader, address};
+pub(crate) use generation::{Generation, Life, Pulse, address};
 pub use handle::CommandError;
 pub(crate) use handle::{Condition, Handle};
 pub(crate) use policy::Policy;
 pub use roster::{ActorState, ActorStatus};
-pub(crate) use verdict::Memory;
+pub use verdict::Memory;
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a paused team must run without a fault to count as well again, if it has no work to show.
 const PROBATION: Duration = Duration::from_secs(1);
 
 /// Actors that stand and fall together.
-pub(crate) trait Team {
+pub trait Team {
     /// What its actors need that is slow to get, such as an open database.
     type Prepared: Send + 'static;
 
@@ -61,14 +61,23 @@ pub(crate) trait Team {
     fn remember(&self, _memory: Memory) {}
 }
 
-pub(crate) struct Supervisor<T> {
+/// Hears of panics, and counts them over all runs of the server.
+pub trait FailureListener {
+    /// By actor.
+    fn failures(&self) -> BTreeMap<String, u64>;
+
+    /// `failures` includes this one. The future ends when the news is on disk.
+    fn actor_failed(&self, actor: &str, failures: u64, error: &str) -> LocalBoxFuture<'_, ()>;
+}
+
+pub struct Supervisor<T> {
     team: T,
     handle: Arc<Handle>,
     history: History,
     /// Whether to wait for surroundings and operators, or to give up.
     is_patient: bool,
     /// Of each app that hears of its actors' failures.
-    reported_to: Vec<Incidents>,
+    reported_to: Vec<Box<dyn FailureListener + Send>>,
 }
 
 impl<T> Drop for Supervisor<T> {
@@ -85,11 +94,11 @@ impl<T: Team> Supervisor<T> {
     }
 
     /// Its actors' failures become alerts of this app, and are counted on from those of earlier runs.
-    pub(crate) fn report_to(&mut self, incidents: &Incidents) {
+    pub fn report_to(&mut self, incidents: impl FailureListener + Send + 'static) {
         for (actor, failures) in incidents.failures() {
             self.handle.roster.change(&actor, |status| status.failures = status.failures.max(failures));
         }
-        self.reported_to.push(incidents.clone());
+        self.reported_to.push(Box::new(incidents));
     }
 
     /// Goes on where an earlier supervisor of the team has left off.
@@ -104,7 +113,7 @@ impl<T: Team> Supervisor<T> {
     }
 
     /// Ends when the team has finished or is shut down; or, unless patient, with why it cannot go on.
-    pub(crate) async fn run(mut self) -> Result<(), String> {
+    pub async fn run(mut self) -> Result<(), String> {
         let is_stopped = matches!(self.handle.condition(), Condition::Stopped(_));
         let Some(mut renewals) = (if is_stopped { self.rest(None).await } else { Some(Vec::new()) }) else {
             return Ok(());
@@ -147,8 +156,7 @@ impl<T: Team> Supervisor<T> {
         for (actor, error) in exits.iter().filter_map(|exit| Some((&exit.actor, exit.reason.failure()?))) {
             let earlier = self.handle.roster.find(actor).map_or(0, |member| member.status.lock().failures);
             for incidents in &self.reported_to {
-                incidents.actor_failed(actor, earlier + 1, error);
-                incidents.flush().await;
+                incidents.actor_failed(actor, earlier + 1, error).await;
             }
         }
     }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use millrace_connectors::disk::identity::Sighted;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::Policy;
-use crate::files::identity::Sighted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -81,8 +81,9 @@ impl Roster {
         self.entry(name).map(|(member, _)| member)
     }
 
+    /// An actor that a reload has removed gets the policy of the team's first actor.
     pub(super) fn policy(&self, name: &str) -> Policy {
-        self.entry(name).map(|(_, policy)| policy).unwrap_or_default()
+        self.entry(name).map_or_else(|| self.0.lock()[0].1, |(_, policy)| policy)
     }
 
     /// This is the watchdog. It needs no thread, so nothing that hangs can silence it.
@@ -112,12 +113,12 @@ impl Roster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::supervisor::{Life, PulsingReader};
+    use crate::supervisor::Life;
 
     #[test]
     fn an_actor_that_waits_for_another_is_stalled_only_if_that_one_is() {
         let roster = Roster::default();
-        let policy = Policy::default();
+        let policy = Policy::SAMPLE;
         roster.set(vec![("a".into(), policy), ("b".into(), policy)]);
         let stalled = |works: [(u32, bool); 2]| {
             for (name, (periods, is_waiting)) in ["a", "b"].into_iter().zip(works) {
@@ -131,7 +132,7 @@ mod tests {
         assert_eq!(stalled([(2, true), (2, false)]), [true, true]);
 
         let pulse = Life::new(roster.find("b").unwrap()).pulse();
-        std::io::copy(&mut PulsingReader(&b"rows"[..], pulse), &mut std::io::sink()).unwrap();
+        pulse.heartbeat()();
         assert!(roster.statuses().iter().all(|actor| !actor.stalled), "a long send gets on");
     }
 }

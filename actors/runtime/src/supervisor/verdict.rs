@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use millrace_connectors::fault::Fault;
 use serde::{Deserialize, Serialize};
 
 use super::generation::{Exit, Reason};
 use super::policy::Budget;
-use super::roster::{ActorState, ActorStatus, Roster};
-use crate::fault::Fault;
+use super::roster::Roster;
+use super::{ActorState, ActorStatus};
 
 /// From the mildest to the gravest. Of several exits, the gravest decides.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,10 +20,10 @@ pub(super) enum Next {
 }
 
 /// What a team's next supervisor must know of its actors' panics, by actor.
-pub(crate) type Memory = BTreeMap<String, Remembered>;
+pub type Memory = BTreeMap<String, Remembered>;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Remembered {
+pub struct Remembered {
     /// In microseconds since the epoch.
     failed_at: Vec<i64>,
     restarts: u64,
@@ -44,7 +45,7 @@ fn used_up(actor: &str, error: &str) -> String {
 
 impl History {
     pub(super) fn judge(&mut self, exits: &[Exit], now: Instant, roster: &Roster) -> Next {
-        let is_pause = |exit: &Exit| matches!(exit.reason, Reason::Fault(Fault::Surroundings(_)));
+        let is_pause = |exit: &Exit| matches!(exit.reason, Reason::Fault(Fault::Retryable(_)));
         self.retries += usize::from(exits.iter().any(is_pause));
         let verdicts = exits.iter().map(|exit| self.judge_exit(exit, now, roster));
         verdicts.max().unwrap_or(Next::Restart(Duration::ZERO))
@@ -60,9 +61,9 @@ impl History {
         };
         let policy = roster.policy(actor);
         let next = match reason {
-            Reason::Fault(Fault::Surroundings(_)) => match policy.max_retries {
+            Reason::Fault(Fault::Retryable(_)) => match policy.max_retries {
                 Some(most) if self.retries > most => Next::Stop(format!("{actor} has used up its retries: {error}")),
-                _ => Next::Pause(error.clone(), policy.back_off(self.retries)),
+                _ => Next::Pause(error.clone(), policy.back_off.after(self.retries)),
             },
             Reason::Fault(_) | Reason::Panic { is_hopeless: true, .. } => Next::Stop(error.clone()),
             _ => match self.budgets.entry(actor.clone()).or_default().spend(policy, now) {
@@ -132,7 +133,7 @@ mod tests {
     use crate::supervisor::Policy;
 
     fn back_off(failures: usize) -> Duration {
-        Policy::default().back_off(failures)
+        Policy::SAMPLE.back_off.after(failures)
     }
 
     fn judge(history: &mut History, roster: &Roster, reasons: [Reason; 2]) -> Next {
@@ -144,8 +145,8 @@ mod tests {
     fn only_an_actors_own_panics_spend_its_restarts() {
         let mut history = History::default();
         let roster = Roster::default();
-        roster.set(vec![("a".into(), Policy::default()), ("b".into(), Policy::default())]);
-        let disk_full = || Reason::Fault(Fault::Surroundings("disk full".into()));
+        roster.set(vec![("a".into(), Policy::SAMPLE), ("b".into(), Policy::SAMPLE)]);
+        let disk_full = || Reason::Fault(Fault::Retryable("disk full".into()));
         for retries in 1..=20 {
             let next = judge(&mut history, &roster, [disk_full(), disk_full()]);
             assert_eq!(next, Next::Pause("disk full".into(), back_off(retries)));

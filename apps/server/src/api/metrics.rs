@@ -1,10 +1,11 @@
 //! `/metrics`.
 
+use millrace_cluster::Node;
 use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use millrace_runtime::{Node, Server};
+use millrace_runtime::Server;
 
 use super::access::Clearance;
 use crate::failure::Failure;

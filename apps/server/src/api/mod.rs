@@ -19,6 +19,7 @@ mod tls;
 mod upload;
 mod watching;
 
+use millrace_cluster::Node;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::{ConnectionType, StatusCode};
 use actix_web::{App, HttpMessage, HttpServer, web};
-use millrace_runtime::{Node, Server};
+use millrace_runtime::Server;
 
 use crate::failure::Failure;
 use access::{Access, Clearance};

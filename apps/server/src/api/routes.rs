@@ -1,8 +1,9 @@
 //! Every route of the admin API.
 
+use millrace_cluster::ClusterStatus;
 use millrace_runtime::{
-    ActorStatus, AggregatePage, AppStatus, ClusterStatus, Entry, LoadKind, Loaded, Moment, Outline, Posted, Question,
-    Replayed, RetriedFiles, Sample, SegmentStatus,
+    ActorStatus, AggregatePage, AppStatus, Entry, LoadKind, Loaded, Moment, Outline, Posted, Question, Replayed,
+    RetriedFiles, Sample, SegmentStatus,
 };
 
 use super::operation::{Answer, Body, Operation};

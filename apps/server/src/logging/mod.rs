@@ -2,6 +2,7 @@
 
 pub(crate) mod recent;
 
+use millrace_connectors::registry::CONNECTORS;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
@@ -44,10 +45,9 @@ pub(crate) fn start(format: LogFormat, level: impl Into<LevelFilter>) {
         LogFormat::Json => log.json().flatten_event(true).boxed(),
     };
     // What these clients have to say comes back as errors, and their own lines may hold addresses with secrets.
-    let own = Targets::new()
-        .with_default(Level::INFO)
-        .with_target("actix_server", Level::WARN)
-        .with_targets(["async_nats", "object_store", "tokio_postgres"].map(|name| (name, LevelFilter::OFF)));
+    let own = Targets::new().with_default(Level::INFO).with_target("actix_server", Level::WARN).with_targets(
+        CONNECTORS.iter().flat_map(|connector| connector.silenced_crates).map(|name| (*name, LevelFilter::OFF)),
+    );
     tracing_subscriber::registry().with(log.with_filter(level.into())).with(recent::Keeper).with(own).init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{}", panic.to_string().replace('\n', " "))));
 }

@@ -25,7 +25,7 @@ pub(super) enum LookupCommand {
     Init {
         #[command(flatten)]
         change: Change,
-        /// The rows, or - for standard input; it may be .gz or .zst [default: the segment's `file` or `postgres`]
+        /// The rows, or - for standard input; it may be .gz or .zst [default: the segment's `file` or query]
         file: Option<PathBuf>,
         #[command(flatten)]
         load: LoadFlags,

@@ -4,13 +4,14 @@ mod books;
 mod merge;
 mod relay;
 
+use millrace_cluster::{ClusterStatus, Node};
 use std::io::Seek;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, Payload};
 use actix_web::{HttpResponse, Route, guard};
 use futures_util::future::try_join_all;
-use millrace_runtime::{ClusterStatus, CommandError, Node};
+use millrace_runtime::CommandError;
 use serde_json::{Value, json};
 
 use super::{Problem, posts, upload};

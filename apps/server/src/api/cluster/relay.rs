@@ -1,5 +1,6 @@
 //! Asks the parts of a cluster through their nodes' admin APIs, this node's too.
 
+use millrace_cluster::{ClusterStatus, Node};
 use std::fs::File;
 use std::future::{Ready, ready};
 use std::rc::Rc;
@@ -12,7 +13,7 @@ use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest};
 use futures_util::StreamExt;
 use millrace_config::suggestion;
-use millrace_runtime::{ClusterStatus, Node, Query};
+use millrace_runtime::Query;
 use serde_json::Value;
 
 use crate::api::Problem;

@@ -1,0 +1,200 @@
+//! The shared store. No object is written twice, and none is read before etcd names it, so none need appear whole.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::TryStreamExt;
+use millrace_checkpoint::{Batch, StoreError, codec, durable};
+use millrace_connectors::disk::identity::if_present;
+use millrace_connectors::disk::{ensure_directory, ensure_path, frames, sync_directory};
+use millrace_connectors::fault::DynError;
+use millrace_connectors::net::{block_on, describe, within};
+use millrace_connectors::s3::Bucket;
+use millrace_lookup::Dump;
+use object_store::buffered::BufWriter;
+use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
+use rustix::fs::Mode;
+use tokio::io::AsyncWriteExt;
+
+/// A larger object goes in parts of this size, of which there may be 10,000.
+const PART_BYTES: usize = 16 << 20;
+const PARTS_AT_ONCE: usize = 2;
+
+#[derive(Clone)]
+pub(super) enum StorePlace {
+    Directory(PathBuf),
+    Bucket(Bucket),
+}
+
+/// One cluster's objects. Each has a folder and a name, and holds batches of writes.
+pub(super) struct Objects {
+    place: StorePlace,
+    root: String,
+    /// Where downloads wait, without names.
+    scratch: PathBuf,
+    client: Mutex<Option<Arc<dyn ObjectStore>>>,
+    pub(super) written_bytes: AtomicU64,
+    pub(super) read_bytes: AtomicU64,
+}
+
+impl Objects {
+    pub(super) fn new(place: StorePlace, root: String, scratch: &Path) -> Self {
+        let (client, written_bytes, read_bytes) = Default::default();
+        Self { place, root, scratch: scratch.to_owned(), client, written_bytes, read_bytes }
+    }
+
+    fn cannot(&self, action: &'static str) -> impl Fn(DynError) -> StoreError {
+        move |error| {
+            // Its keys may have been replaced.
+            *self.client.lock() = None;
+            StoreError::Unavailable(format!("cannot {action} the store {self}: {}", describe(&*error)))
+        }
+    }
+
+    fn client(&self, bucket: &Bucket) -> Result<Arc<dyn ObjectStore>, DynError> {
+        let mut client = self.client.lock();
+        let kept = client.take().map_or_else(|| bucket.open().map(|opened| Arc::new(opened) as _), Ok)?;
+        Ok(client.insert(kept).clone())
+    }
+
+    /// Only a new cluster makes its directory. One that is missing later is most likely a mount that has gone.
+    pub(super) fn create(&self) -> Result<(), StoreError> {
+        let StorePlace::Directory(directory) = &self.place else { return Ok(()) };
+        ensure_path(&directory.join(&self.root)).map_err(DynError::from).map_err(self.cannot("create"))?;
+        self.keep_from_others()
+    }
+
+    /// Its group keeps its access, since the nodes may run as different users.
+    pub(super) fn keep_from_others(&self) -> Result<(), StoreError> {
+        let StorePlace::Directory(directory) = &self.place else { return Ok(()) };
+        millrace_runtime::state::withhold(&directory.join(&self.root), Mode::RWXO)
+            .map_err(DynError::from)
+            .map_err(self.cannot("protect"))
+    }
+
+    /// Returns its size, once it is durable.
+    pub(super) fn put(&self, folder: &str, name: &str, dump: Dump) -> Result<u64, StoreError> {
+        let cannot = self.cannot("write to");
+        let mut bytes = 0;
+        let mut fill = |write: &mut dyn FnMut(&[u8]) -> Result<(), DynError>| {
+            let mut frame = |batch: Option<Batch>| {
+                let frame = codec::encode(&batch);
+                bytes += (frames::length_of(&frame).len() + frame.len()) as u64;
+                write(&frames::length_of(&frame)).and_then(|()| write(&frame)).map_err(&cannot)
+            };
+            dump(&mut |batch| frame(Some(batch))).and_then(|()| frame(None))
+        };
+        match &self.place {
+            StorePlace::Directory(directory) => {
+                let folder = directory.join(&self.root).join(folder);
+                let create =
+                    || Ok::<_, DynError>(ensure_directory(&folder).map(|()| File::create(folder.join(name)))??);
+                let mut file = create().map_err(&cannot)?;
+                fill(&mut |bytes| Ok(file.write_all(bytes)?))?;
+                durable("upload", || Ok::<_, DynError>(file.sync_data().map(|()| sync_directory(&folder))??))
+                    .map_err(&cannot)?;
+            }
+            StorePlace::Bucket(bucket) => {
+                let client = self.client(bucket).map_err(&cannot)?;
+                let key = bucket.key(&format!("{}/{folder}/{name}", self.root));
+                let mut writer = BufWriter::with_capacity(client, key, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
+                let mut write = |part: &[u8]| block_on(within(bucket.timeout, writer.write_all(part)));
+                if let Err(error) = fill(&mut |bytes| bytes.chunks(PART_BYTES).try_for_each(&mut write)) {
+                    // Its parts would be paid for until a rule of the bucket removes them.
+                    let _ = block_on(within(bucket.timeout, writer.abort()));
+                    return Err(error);
+                }
+                durable("upload", || block_on(within(bucket.timeout, writer.shutdown()))).map_err(&cannot)?;
+            }
+        }
+        self.written_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Ok(bytes)
+    }
+
+    fn open(&self, path: &str) -> Result<File, DynError> {
+        let bucket = match &self.place {
+            StorePlace::Directory(directory) => return Ok(File::open(directory.join(&self.root).join(path))?),
+            StorePlace::Bucket(bucket) => bucket,
+        };
+        let client = self.client(bucket)?;
+        let mut file = tempfile::tempfile_in(&self.scratch)?;
+        block_on(async {
+            let mut chunks = client.get(&bucket.key(&format!("{}/{path}", self.root))).await?.into_stream();
+            while let Some(chunk) = chunks.try_next().await? {
+                file.write_all(&chunk)?;
+            }
+            Ok(file.rewind()?)
+        })?;
+        Ok(file)
+    }
+
+    pub(super) fn get(
+        &self,
+        folder: &str,
+        name: &str,
+        take: &mut dyn FnMut(Batch) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let path = format!("{folder}/{name}");
+        let mut frame = Vec::new();
+        let cannot = |error: DynError| self.cannot("read")(format!("{path}: {}", describe(&*error)).into());
+        let file = self.open(&path).map_err(cannot)?;
+        loop {
+            frames::read(&file, &mut frame).map_err(|error| cannot(error.into()))?;
+            self.read_bytes.fetch_add(frame.len() as u64, Ordering::Relaxed);
+            match codec::decode(&frame) {
+                Ok(Some(batch)) => take(batch)?,
+                Ok(None) => return Ok(()),
+                Err(StoreError::Damaged(how)) => return Err(cannot(how.into())),
+                Err(other) => return Err(other),
+            }
+        }
+    }
+
+    /// Deletes the objects of a folder that `is_garbage` says, by their names.
+    pub(super) fn sweep(&self, folder: &str, is_garbage: impl Fn(&str) -> bool + Sync) -> Result<(), StoreError> {
+        let sweep = || match &self.place {
+            StorePlace::Directory(directory) => {
+                fs::read_dir(directory.join(&self.root).join(folder))?.try_for_each(|entry| {
+                    let entry = Some(entry?).filter(|entry| is_garbage(&entry.file_name().to_string_lossy()));
+                    entry.map_or(Ok(()), |entry| Ok(if_present(fs::remove_file(entry.path())).map(drop)?))
+                })
+            }
+            StorePlace::Bucket(bucket) => {
+                let client = self.client(bucket)?;
+                let folder = bucket.key(&format!("{}/{folder}", self.root));
+                block_on(async {
+                    for object in client.list(Some(&folder)).try_collect::<Vec<_>>().await? {
+                        if object.location.filename().is_some_and(&is_garbage) {
+                            client.delete(&object.location).await?;
+                        }
+                    }
+                    Ok(())
+                })
+            }
+        };
+        sweep().map_err(self.cannot("delete from"))
+    }
+
+    /// Takes back what [`Self::create`] has made, and one folder in it.
+    pub(super) fn abandon(&self, folder: &str) {
+        let _ = self.sweep(folder, |_| true);
+        if let StorePlace::Directory(directory) = &self.place {
+            let root = directory.join(&self.root);
+            let _ = fs::remove_dir(root.join(folder)).and_then(|()| fs::remove_dir(root));
+        }
+    }
+}
+
+impl fmt::Display for Objects {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.place {
+            StorePlace::Directory(directory) => directory.join(&self.root).display().fmt(f),
+            StorePlace::Bucket(bucket) => write!(f, "{}/{}", bucket.to_string().trim_end_matches('/'), self.root),
+        }
+    }
+}

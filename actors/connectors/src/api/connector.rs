@@ -1,0 +1,43 @@
+//! One entry of the registry.
+
+use std::any::Any;
+
+use serde::Serialize;
+
+use super::{LookupKind, SinkKind, SourceKind};
+
+/// All that an app file can do with one system.
+#[derive(Clone, Copy)]
+pub struct Connector {
+    pub source: Option<SourceKind>,
+    pub sink: Option<SinkKind>,
+    pub lookup: Option<LookupKind>,
+    /// Crates whose own log lines are switched off, because they may show secrets or repeat our errors.
+    pub silenced_crates: &'static [&'static str],
+}
+
+impl Connector {
+    /// Fills in the fields that a connector leaves out.
+    pub const NONE: Self = Self { source: None, sink: None, lookup: None, silenced_crates: &[] };
+}
+
+/// What becomes of a record if Millrace or the other system is killed, under the default options. The conformance
+/// test holds each connector to this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Guarantee {
+    ExactlyOnce,
+    AtLeastOnce,
+    AtMostOnce,
+}
+
+/// Compares the options of two connectors, which may be of different types.
+pub trait SameAs: Any {
+    fn same_as(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + PartialEq> SameAs for T {
+    fn same_as(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}

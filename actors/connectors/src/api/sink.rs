@@ -1,0 +1,261 @@
+//! A sink: its options, and the committer that publishes what has committed.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use arrow_array::ArrayRef;
+use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::AppStore;
+use millrace_config::{Node, Opt, Registered};
+use millrace_formats::{OutputFormat, Schema};
+use millrace_operators::Sink;
+
+use super::{AppContext, AppView, Guarantee, Resources, SameAs, Staged};
+use crate::fault::{DynError, Fault};
+use crate::net::describe;
+
+#[derive(Clone, Copy)]
+pub struct SinkKind {
+    /// Its key in a sink.
+    pub option: Opt,
+    pub guarantee: Guarantee,
+    pub payload: Payload,
+    pub read: fn(SinkOptions) -> Option<Arc<dyn SinkConfig>>,
+}
+
+impl Registered for SinkKind {
+    fn option(&self) -> Opt {
+        self.option
+    }
+}
+
+/// How a sink's rows are staged. That decides which of the options that all sinks share go with it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Payload {
+    /// Files that are renamed into a local directory.
+    LocalFiles,
+    /// Files that are sent to a store.
+    RemoteFiles,
+    /// Arrow files for other apps, named by their unit.
+    ArrowFiles,
+    /// One stream of rows. It can also be sent before the commit, with `delivery: immediate`.
+    Stream,
+    /// One datagram for each row, of at most so many bytes. It can be sent before the commit too.
+    Datagrams(usize),
+    /// One message for each row.
+    Messages,
+    /// Lines of tab-separated text, with `\N` for NULL.
+    TableRows,
+    /// The rows are only counted.
+    Nothing,
+}
+
+impl Payload {
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::LocalFiles | Self::ArrowFiles)
+    }
+
+    /// Whether each staged row stands behind its length.
+    pub fn has_messages(self) -> bool {
+        matches!(self, Self::Datagrams(_) | Self::Messages)
+    }
+
+    pub fn goes_to_another_system(self) -> bool {
+        !self.is_local() && self != Self::Nothing
+    }
+}
+
+/// What [`SinkKind::read`] is given.
+#[derive(Clone, Copy)]
+pub struct SinkOptions<'a> {
+    /// The value of the connector's key.
+    pub node: &'a Node,
+    pub sink: &'a Sink,
+    /// The directory of the app file.
+    pub base: &'a Path,
+}
+
+/// A sink of an app, as connectors see it.
+#[derive(Clone)]
+pub struct SinkSpec {
+    pub name: String,
+    pub schema: Schema,
+    pub format: OutputFormat,
+    pub payload: Payload,
+    /// Where its local files go, as the app file spells it. Without one they go to `<output>/<sink>`.
+    pub directory: Option<String>,
+    /// Whether each batch is sent at once, before it has committed.
+    pub is_immediate: bool,
+    pub config: Arc<dyn SinkConfig>,
+}
+
+impl SinkSpec {
+    /// The names and types of its columns. This text is stored, so its wording must not change.
+    pub fn columns(&self) -> String {
+        Vec::from_iter(self.schema.fields.iter().map(|field| format!("{} {}", field.name, field.ty))).join(", ")
+    }
+
+    /// What its staged files are, if they are sent to another system after the commit. This text is stored with each
+    /// file, so its wording must not change.
+    pub fn sent_as(&self) -> Option<String> {
+        let names = || Vec::from_iter(self.schema.names()).join(", ");
+        match self.payload {
+            _ if self.is_immediate => None,
+            Payload::LocalFiles | Payload::ArrowFiles | Payload::Nothing => None,
+            Payload::RemoteFiles => Some("objects".to_owned()),
+            Payload::TableRows => Some(format!("table rows of {}", names())),
+            Payload::Datagrams(_) | Payload::Messages => Some(format!("{} messages", self.format.extension())),
+            Payload::Stream => Some(format!("a {} stream of {}", self.format.extension(), names())),
+        }
+    }
+
+    /// Encodes rows for a sink that writes no files. It replaces the content of `out`.
+    pub fn encode_rows(&self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+        out.clear();
+        if !self.payload.has_messages() {
+            return self.format.bare_rows(&self.schema, columns, rows, out);
+        }
+        self.format.each_row(&self.schema, columns, rows, |_, row| {
+            out.extend((row.len() as u64).to_le_bytes());
+            out.extend_from_slice(row);
+        });
+    }
+
+    /// Appends a row that the destination has refused, in the form in which it was staged.
+    pub fn encode_refused(&self, row: &[u8], out: &mut Vec<u8>) {
+        let is_message = self.payload.has_messages();
+        let end: &[u8] = if !is_message || self.format.has_lines() { b"\n" } else { b"" };
+        if is_message {
+            out.extend(((row.len() + end.len()) as u64).to_le_bytes());
+        }
+        out.extend_from_slice(row);
+        out.extend_from_slice(end);
+    }
+}
+
+/// When the server began to end, if it has. From then on, waits for receivers must not add up.
+pub type Ending = Arc<OnceLock<Instant>>;
+
+/// How much of an exported stream waits for its importers.
+#[derive(Clone, Copy, Default)]
+pub struct BufferStatus {
+    pub bytes: u64,
+    /// Since the server started.
+    pub dropped_units: u64,
+}
+
+/// The checked options of one sink. Only `destination` and `open` are needed for a new connector.
+pub trait SinkConfig: SameAs + Send + Sync {
+    /// Where its rows go, for people. It never shows a secret. A sink of local files has none.
+    fn destination(&self) -> Option<String>;
+
+    /// Must not connect yet. The committer lasts through restarts, and through reloads that leave the options alone.
+    fn open(&self, ending: &Ending) -> Box<dyn Committer>;
+
+    /// The columns by which a row replaces an earlier one. Without any, rows are appended.
+    fn upsert_key(&self) -> &[String] {
+        &[]
+    }
+
+    /// Whether its committer keeps files in [`paths::published`].
+    fn keeps_copies(&self) -> bool {
+        false
+    }
+
+    /// Whether several shards can write to it at once.
+    fn can_be_sharded(&self) -> bool {
+        true
+    }
+
+    fn writes_standard_output(&self) -> bool {
+        false
+    }
+
+    /// The directory that it chooses for its local files, in an app with this output directory.
+    fn directory(&self, _output: &str) -> Option<String> {
+        None
+    }
+
+    /// The stream that it offers to other apps. The methods below are for such a sink.
+    fn exported_stream(&self) -> Option<&str> {
+        None
+    }
+
+    /// Is called once when the server starts.
+    fn claim(&self, _: AppContext, _: &SinkSpec) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Ends when the sink has room for one more unit.
+    fn room<'a>(&'a self, _: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Whether a reader of the stream has windows that wait for this app's backlog.
+    fn wants_progress(&self, _: &Resources) -> bool {
+        false
+    }
+
+    /// Hears that all input which was waiting before this time has been published.
+    fn note_progress(&self, _: &Resources, _until: i64) {}
+
+    /// Hears that the app will publish nothing more in this run.
+    fn end(&self, _: &Resources) {}
+
+    fn buffer_status(&self, _: &Resources) -> BufferStatus {
+        BufferStatus::default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attempt {
+    First,
+    /// After a start or a failure. The destination may have any part of the files already.
+    Repeated,
+}
+
+/// Whose output is published.
+#[derive(Clone, Copy)]
+pub struct SinkContext<'a> {
+    /// The identity of the app's state. With the sink's name and a unit's number, it names a staged file for ever.
+    pub state: &'a str,
+    pub sink: &'a SinkSpec,
+    pub app: &'a dyn AppView,
+    pub store: &'a AppStore,
+    pub resources: &'a Resources,
+    pub attempt: Attempt,
+    /// The sink has nothing left to publish of the units up to this one. The store may have later units at any time.
+    pub published_until: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PublishError {
+    /// The destination is down or cannot be reached. The app goes on, until the sink's `max_lag` is used up.
+    #[error("{}", describe(&**.0))]
+    Outage(DynError),
+    /// Somebody has to change something, such as a password or a table. The app pauses at once, so that no more rows
+    /// are staged in a form that the destination does not take.
+    #[error("{}", describe(&**.0))]
+    Refused(DynError),
+}
+
+impl PublishError {
+    pub fn new(is_outage: bool, error: DynError) -> Self {
+        if is_outage { Self::Outage(error) } else { Self::Refused(error) }
+    }
+}
+
+/// The second phase of a commit, for one sink.
+pub trait Committer: Send {
+    /// Returns once the destination has all of the files, which are in the order of their units. After a failure or a
+    /// crash it is called with the same files again, and must then write no row twice if it can tell.
+    ///
+    /// Before the app takes input it is called even without files, to connect and check what can be checked.
+    fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError>;
+
+    /// Sends encoded rows that have not committed. Only a [`Payload::Stream`] or [`Payload::Datagrams`] needs it.
+    fn send_now(&mut self, _: &SinkSpec, _rows: &[u8]) -> Result<(), DynError> {
+        Err("this destination takes only rows that have committed".into())
+    }
+}

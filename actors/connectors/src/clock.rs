@@ -1,0 +1,21 @@
+//! The wall clock.
+
+/// Microseconds since the epoch.
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_microsecond()
+}
+
+/// How long ago that was, or zero if it lies ahead.
+pub fn since(micros: i64) -> std::time::Duration {
+    std::time::Duration::from_micros(now().saturating_sub(micros).try_into().unwrap_or(0))
+}
+
+/// In RFC 3339, to the second.
+pub fn text(micros: i64) -> String {
+    format!("{:.0}", millrace_formats::value::instant(micros))
+}
+
+/// The same to the millisecond, where a rate is worked out from it.
+pub fn precise_text(micros: i64) -> String {
+    format!("{:.3}", millrace_formats::value::instant(micros))
+}

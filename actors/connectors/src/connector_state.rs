@@ -1,0 +1,108 @@
+//! The keys of what sources, sinks and meters remember between units. These values commit together with their unit.
+//!
+//! The first byte of a key says what kind of value it has. All kinds are listed here, so that no two share a byte.
+
+use bincode::Encode;
+use millrace_checkpoint::Change;
+use millrace_checkpoint::codec;
+
+/// For each file that stays in its directory: the file as it was last read.
+pub const READ_ONLY_FILES: &[u8] = b"r";
+/// For each hash of such a file: the unit that has its records.
+pub const READ_ONLY_CONTENTS: &[u8] = b"h";
+/// For each growing file: how far it has been read.
+pub const GROWING_FILES: &[u8] = b"g";
+/// For each growing file: where it was last seen.
+pub const FOLLOWED_FILES: &[u8] = b"F";
+/// For each growing file that is held back: the unit that has reported it.
+pub const HELD_BACK_FILES: &[u8] = b"H";
+/// For each source of growing files: when it first looked for them.
+pub const FOLLOWING_SINCE: &[u8] = b"S";
+/// For each file that may grow or be edited later: what has been counted of it.
+pub const TAKEN_FILES: &[u8] = b"T";
+/// For each sender: its sequence numbers, and when it last sent a file.
+pub const SENDERS: &[u8] = b"s";
+/// For each sink: the next `{sequence}` of its file names.
+pub const NUMBERINGS: &[u8] = b"q";
+/// For each beacon: how many records it has made.
+pub const BEACONS: &[u8] = b"b";
+/// For each series of a `meter` step: its value.
+pub const METERS: &[u8] = b"m";
+/// How far a source has read. The second byte is a [`Position`].
+pub const POSITIONS: &[u8] = b"p";
+/// Records from a socket that had not committed when the server ended.
+pub const PARKED: &[u8] = b"k";
+/// For each object in a bucket: the version that was last read.
+pub const OBJECTS: &[u8] = b"o";
+/// For each sink that gathers: how much of its spool has committed.
+pub const SPOOLS: &[u8] = b"a";
+/// The identity that a cluster's shards share: the cluster's, or that of the state that was imported.
+pub const FAMILY: &[u8] = b"y";
+/// For each key of an upsert whose newest row was refused: that row.
+pub const REFUSED_KEYS: &[u8] = b"z";
+/// The epoch of the lease whose directory has a shard's staged files.
+pub const WORKPLACE: &[u8] = b"w";
+/// For each total that is held as a reject and has no newer one: its revision.
+pub const HELD_TOTALS: &[u8] = b"V";
+/// Which held rejects an alert has announced the end of.
+pub const EXPIRY_NOTICE: &[u8] = b"e";
+/// The last unit whose input has been archived while a sink still had to publish it.
+pub const ARCHIVED_UNTIL: &[u8] = b"A";
+
+/// What a position is counted in.
+#[derive(Clone, Copy)]
+pub enum Position {
+    /// By source: the records that it has ever brought.
+    Records = b'r' as isize,
+    /// By source: the parts of its receive buffer.
+    Parts = b'p' as isize,
+    /// By source: the value of its rising column.
+    Rows = b'v' as isize,
+    /// By range of a rising column: its bounds and tally, and its rows that have been read.
+    Ranges = b'g' as isize,
+    Marks = b'k' as isize,
+    /// By stream and consumer.
+    Messages = b'm' as isize,
+    /// By stream and consumer: how far lost messages have been looked for.
+    Settled = b's' as isize,
+    /// By source: the key of its consumer's position, its stream and its subjects.
+    Consumer = b'c' as isize,
+    /// By stream: the exporter's state, and its unit.
+    Units = b'u' as isize,
+    /// By the other shard: the number of the last handover to it, and from it.
+    HandedOn = b'o' as isize,
+    Received = b'i' as isize,
+}
+
+pub fn put(key: Vec<u8>, note: &impl Encode) -> Change {
+    Change::Put { key, value: codec::encode(note) }
+}
+
+pub fn key(kind: &[u8], parts: &[&[u8]]) -> Vec<u8> {
+    [kind, &parts.join(&0)].concat()
+}
+
+pub fn sender(source: &str, sender: &str) -> Vec<u8> {
+    key(SENDERS, &[source.as_bytes(), sender.as_bytes()])
+}
+
+pub fn position(kind: Position, owner: &str) -> Vec<u8> {
+    key(POSITIONS, &[&[kind as u8], owner.as_bytes()])
+}
+
+/// With an empty hash, the start of the keys of all.
+pub fn refused_key(sink: &str, hash: &[u8]) -> Vec<u8> {
+    key(REFUSED_KEYS, &[sink.as_bytes(), hash])
+}
+
+pub fn held_total(slot: u64, subject: u128) -> Vec<u8> {
+    key(HELD_TOTALS, &[&slot.to_be_bytes(), &subject.to_be_bytes()])
+}
+
+pub fn spool(sink: &str) -> Vec<u8> {
+    key(SPOOLS, &[sink.as_bytes()])
+}
+
+pub fn series(meter: &str, labels: &[String]) -> Vec<u8> {
+    key(METERS, &[meter.as_bytes(), &codec::encode_key(labels)])
+}

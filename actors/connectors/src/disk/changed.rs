@@ -1,0 +1,37 @@
+//! The directories that a series of moves has changed, so that each is synced once.
+
+use super::ensure_directory;
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::sync_directory;
+use crate::fault::Fault;
+
+/// A path's directory and its last name.
+pub fn split(path: &Path) -> (&Path, &[u8]) {
+    (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes())
+}
+
+#[derive(Default)]
+pub struct ChangedDirectories {
+    sources: BTreeSet<PathBuf>,
+    targets: BTreeSet<PathBuf>,
+}
+
+impl ChangedDirectories {
+    /// Creates `target`, and the directories above it up to `top`, but none that should hold that.
+    pub fn note(&mut self, source: &Path, top: &Path, target: &Path) -> Result<(), Fault> {
+        self.sources.insert(source.to_owned());
+        if !self.targets.insert(target.to_owned()) {
+            return Ok(());
+        }
+        let levels: Vec<&Path> = target.ancestors().take_while(|above| above.starts_with(top)).collect();
+        levels.into_iter().rev().try_for_each(ensure_directory)
+    }
+
+    /// Targets first, so that a power cut never finds a file in neither place.
+    pub fn sync(&self) -> Result<(), Fault> {
+        self.targets.iter().chain(&self.sources).try_for_each(|directory| sync_directory(directory))
+    }
+}

@@ -1,0 +1,118 @@
+//! Hashes what a file holds, however it is packed and whatever its line ends are.
+//!
+//! For a plain file whose lines end in LF, that is the hash of its bytes, and costs no second hash.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use millrace_checkpoint::{Digest, FileIdentity};
+use millrace_formats::{Compression, Format, LineEnds};
+
+use super::identity::HashedFile;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Hashes what is read through it.
+pub struct Hashing<R> {
+    input: R,
+    bytes: blake3::Hasher,
+    /// Only for text.
+    line_ends: Option<LineEnds>,
+    /// Branches off from `bytes` where the text first differs from its unified form.
+    unified: Option<blake3::Hasher>,
+    is_at_end: bool,
+}
+
+impl<R: Read> Hashing<R> {
+    pub(super) fn new(input: R, is_text: bool) -> Self {
+        let line_ends = is_text.then(LineEnds::default);
+        Self { input, bytes: blake3::Hasher::new(), line_ends, unified: None, is_at_end: false }
+    }
+
+    pub(super) fn get_ref(&self) -> &R {
+        &self.input
+    }
+
+    fn read_rest(&mut self) -> io::Result<()> {
+        if !self.is_at_end {
+            io::copy(&mut io::BufReader::with_capacity(BUFFER_BYTES, self), &mut io::sink())?;
+        }
+        Ok(())
+    }
+
+    /// Of the bytes, to their end.
+    pub(super) fn digest(&mut self) -> io::Result<Digest> {
+        self.read_rest()?;
+        Ok(self.bytes.finalize().into())
+    }
+
+    /// The same for a text in its unified form.
+    pub(super) fn content(&mut self) -> io::Result<Digest> {
+        self.read_rest()?;
+        let hasher = self.unified.as_ref().unwrap_or(&self.bytes);
+        let is_line_open = self.line_ends.as_ref().is_some_and(LineEnds::is_line_open);
+        Ok(if is_line_open { hasher.clone().update(b"\n").finalize() } else { hasher.finalize() }.into())
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.input.read(buffer)?;
+        self.is_at_end = read == 0 && !buffer.is_empty();
+        let piece = &buffer[..read];
+        let unified = self.line_ends.as_mut().and_then(|line_ends| line_ends.unify(piece));
+        if unified.is_some() || self.unified.is_some() {
+            self.unified.get_or_insert_with(|| self.bytes.clone()).update(unified.unwrap_or(piece));
+        }
+        self.bytes.update(piece);
+        Ok(read)
+    }
+}
+
+/// Opens a file for [`Unpacked`].
+pub fn open(path: &Path, compression: Compression, format: &Format) -> io::Result<Option<HashedFile>> {
+    HashedFile::open(path, compression == Compression::None && format.can_grow())
+}
+
+/// What a file holds.
+pub enum Unpacked<'a> {
+    Plain(&'a mut HashedFile),
+    Packed(Box<Hashing<Box<dyn Read + 'a>>>),
+}
+
+impl<'a> Unpacked<'a> {
+    pub fn new(file: &'a mut HashedFile, compression: Compression, format: &Format) -> io::Result<Self> {
+        Ok(match compression {
+            Compression::None => Self::Plain(file),
+            _ => Self::Packed(Box::new(Hashing::new(compression.unpack(file)?, format.can_grow()))),
+        })
+    }
+
+    /// Reads whatever is left.
+    pub fn content(self) -> io::Result<Digest> {
+        match self {
+            Self::Plain(file) => file.content(),
+            Self::Packed(mut input) => input.content(),
+        }
+    }
+}
+
+impl Read for Unpacked<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(file) => file.read(buffer),
+            Self::Packed(input) => input.read(buffer),
+        }
+    }
+}
+
+/// A file's identity, and the hash of what it holds. `None` where it is gone, or changes while it is read.
+pub fn of_file(path: &Path, compression: Compression, format: &Format) -> io::Result<Option<(FileIdentity, Digest)>> {
+    let Some(mut file) = open(path, compression, format)? else { return Ok(None) };
+    let content = match Unpacked::new(&mut file, compression, format)?.content() {
+        // It cannot be unpacked, which its chain will report.
+        Err(error) if error.raw_os_error().is_none() => None,
+        content => Some(content?),
+    };
+    Ok(file.identity()?.map(|identity| (identity, content.unwrap_or(identity.digest))))
+}

@@ -1,0 +1,50 @@
+//! Files and directories on a local disk: durable steps, safe moves, and what tells one file from another.
+
+pub mod changed;
+pub mod entries;
+pub mod fingerprint;
+pub mod frames;
+pub mod identity;
+pub mod moving;
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::Path;
+
+use millrace_checkpoint::durable;
+
+use crate::fault::{Doing, Fault};
+use crate::paths;
+
+/// Makes the names in a directory durable.
+pub fn sync_directory(directory: &Path) -> Result<(), Fault> {
+    durable("sync_directory", || File::open(directory)?.sync_all()).doing("sync", directory)
+}
+
+/// Creates a directory, durably, inside one that must exist.
+pub fn ensure_directory(directory: &Path) -> Result<(), Fault> {
+    match fs::create_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created.doing("create", directory).and_then(|()| sync_directory(&directory.join(".."))),
+    }
+}
+
+/// A file for input that is fetched or sent. It goes when it is dropped, or else with the next start.
+pub fn scratch_file(state: &Path) -> Result<tempfile::NamedTempFile, Fault> {
+    let scratch = paths::scratch(state);
+    ensure_directory(&scratch)?;
+    tempfile::NamedTempFile::new_in(&scratch).doing("create a file in", &scratch)
+}
+
+/// Creates a directory and those above it, durably.
+pub fn ensure_path(directory: &Path) -> Result<(), Fault> {
+    let missing: Vec<&Path> =
+        directory.ancestors().take_while(|path| *path != Path::new("") && !path.is_dir()).collect();
+    missing.into_iter().rev().try_for_each(ensure_directory)
+}
+
+/// As far as can be told of paths that may not exist yet.
+pub fn same_path(one: &Path, other: &Path) -> bool {
+    let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    resolved(one) == resolved(other)
+}

@@ -1,0 +1,108 @@
+//! Takes the units of a stream that another app exports, one for one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::{KnownBy, Outcome};
+use millrace_config::{Kind, Opt};
+use millrace_formats::Compression;
+
+use super::stream::{Progress, Streams};
+use crate::api::{
+    Ack, AppContext, Capabilities, Content, Guarantee, InputFile, InputKind, SourceConfig, SourceContext, SourceKind,
+    Split,
+};
+use crate::connector_state::{self, Position};
+use crate::disk::identity::Stat;
+use crate::fault::Fault;
+
+const PROGRESS_POLL: Duration = Duration::from_millis(250);
+
+const STREAM: Opt = Opt::new("stream", Kind::Text, "The name under which another app exports the rows.");
+
+pub(super) const SOURCE: SourceKind = SourceKind {
+    option: Opt::new(
+        "import",
+        Kind::Map(&[STREAM, InputKind::WHERE]),
+        "The rows that another app of this server exports.",
+    ),
+    guarantee: Guarantee::ExactlyOnce,
+    input: InputKind::ArrowRows,
+    read: |options| Some(Arc::new(Import { stream: options.own.required(STREAM)?.name()?.to_owned() })),
+};
+
+struct Import {
+    stream: String,
+}
+
+impl SourceConfig for Import {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { reports_progress: true, ..Capabilities::default() }
+    }
+
+    fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {
+        Box::pin(run(&self.stream, context))
+    }
+
+    fn exclusive(&self) -> Option<String> {
+        Some(format!("the stream `{}`", self.stream))
+    }
+
+    fn imported_stream(&self) -> Option<&str> {
+        Some(&self.stream)
+    }
+
+    /// Makes the app known to the stream, before the exporter can delete anything. A replay runs without its exporter.
+    fn claim(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
+        Streams::find(resources, &self.stream).map_or(Ok(()), |stream| stream.join(app.name()))
+    }
+}
+
+async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
+    let SourceContext { app, store, resources, position: source, is_endless, engine, .. } = context;
+    let key = connector_state::position(Position::Units, name);
+    let stream = Streams::get(resources, name);
+    let mut last =
+        store.note(&key)?.filter(|(state, _): &(u128, u64)| *state == stream.state).map_or(0, |(_, unit)| unit);
+    stream.join(app.name())?;
+    stream.pass(app.name(), last)?;
+    let mut awaited: Option<Progress> = None;
+    loop {
+        if let Some(progress) = awaited.take_if(|progress| progress.unit <= last) {
+            engine.note_progress(progress.until);
+        }
+        if awaited.is_none() && engine.wants_progress() {
+            awaited = stream.progress();
+        }
+        // Its turn first, or the unit might be dropped while it waits.
+        let turn = engine.turn().await;
+        let next = tokio::select! {
+            next = stream.after(last, !is_endless) => next,
+            () = tokio::time::sleep(PROGRESS_POLL), if is_endless => continue,
+        };
+        let Some(unit) = next else { return Ok(()) };
+        let note = connector_state::put(key.clone(), &(stream.state, unit));
+        let path = stream.file(unit);
+        let shown = name.to_owned();
+        let stream = stream.clone();
+        let importer = app.name().to_owned();
+        let ack = Ack::noting(move |entry| match &entry.outcome {
+            // It has no `failed/` to wait in, and passing over it would lose its rows.
+            Outcome::Failed { cause } => {
+                Err(Fault::Fatal(format!("unit {unit} of the stream `{shown}` fails: {cause}")))
+            }
+            _ => Ok(vec![note]),
+        });
+        let ack = ack.then(move |_| {
+            stream
+                .pass(&importer, unit)
+                .unwrap_or_else(|fault| tracing::warn!("a stream keeps more than it should: {fault}"));
+        });
+        let file = InputFile::stand_in(source, String::new(), format!("{name}_{unit}").into(), Stat::default());
+        let content =
+            Content::Held { path: Arc::new(path), compression: Compression::None, known_by: KnownBy::Nothing };
+        engine.dispatch(Split::new(file, content, ack), turn).await;
+        last = unit;
+    }
+}

@@ -1,0 +1,39 @@
+//! The keys of what a source remembers about whole files that stay where they are.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{Digest, FileIdentity};
+
+use crate::connector_state;
+
+/// A file that stays where it is, as it was when it was last taken.
+#[derive(Encode, Decode)]
+pub struct Seen {
+    pub identity: FileIdentity,
+    pub failed_in: Option<u64>,
+}
+
+pub fn read_only_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
+    connector_state::key(
+        connector_state::READ_ONLY_FILES,
+        &[source.as_bytes(), directory.as_bytes(), name.as_os_str().as_bytes()],
+    )
+}
+
+pub fn taken_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
+    connector_state::key(
+        connector_state::TAKEN_FILES,
+        &[source.as_bytes(), directory.as_bytes(), name.as_os_str().as_bytes()],
+    )
+}
+
+/// No directory has an empty name.
+pub fn taken_inode(source: &str, inode: u64) -> Vec<u8> {
+    connector_state::key(connector_state::TAKEN_FILES, &[source.as_bytes(), &[], &inode.to_be_bytes()])
+}
+
+pub fn read_only_content(digest: &Digest) -> Vec<u8> {
+    connector_state::key(connector_state::READ_ONLY_CONTENTS, &[digest])
+}

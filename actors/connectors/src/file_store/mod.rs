@@ -1,0 +1,70 @@
+//! What all sources of named files share, whether the files are in a directory or in a remote store: which names
+//! they want, what makes a file a duplicate, and how a file that has grown is read further.
+
+pub mod earlier;
+pub mod likeness;
+pub mod memory;
+
+use millrace_config::{Fields, Kind, Node, Opt};
+use millrace_operators::read_pattern;
+use regex::Regex;
+
+use crate::api::FileRules;
+
+/// Every file gives these fields to its records, before the captures from its name.
+pub const NAME_FIELDS: [&str; 2] = ["name", "path"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Duplicates {
+    Content,
+    Name,
+    None,
+}
+
+const DUPLICATE_RULES: [(&str, Duplicates); 3] =
+    [("content", Duplicates::Content), ("name", Duplicates::Name), ("none", Duplicates::None)];
+/// With whether the files of other sources count.
+const SCOPES: [(&str, bool); 2] = [("app", true), ("source", false)];
+
+pub const PATTERN: Opt = Opt::new(
+    "pattern",
+    Kind::Text,
+    "A regular expression that a file's name must match. Its named captures become fields, such as file.switch.",
+);
+pub const DUPLICATES: Opt =
+    Opt::new("duplicates", Kind::Choice(&DUPLICATE_RULES), "What makes a file a duplicate of an earlier one.")
+        .default("content");
+pub const DUPLICATE_SCOPE: Opt = Opt::new(
+    "duplicate_scope",
+    Kind::Choice(&SCOPES),
+    "Whether a file is compared with the files of the whole app, or only with those of this source.",
+)
+.default("app");
+
+fn read_name_pattern(node: &Node) -> Option<Regex> {
+    let pattern = read_pattern(node)?;
+    if let Some(taken) = pattern.capture_names().flatten().find(|capture| NAME_FIELDS.contains(capture)) {
+        return node.refuse(format!("every file has `file.{taken}` already"), "give the capture another name");
+    }
+    Some(pattern)
+}
+
+/// An option with a mistake is reported, and counts as absent, so that the rest of the source is still checked.
+pub fn read_rules(options: Fields) -> FileRules {
+    let duplicates = options.value(DUPLICATES, |node| node.choice("choice", DUPLICATE_RULES));
+    let shares_duplicates = options.value(DUPLICATE_SCOPE, |node| match duplicates {
+        Some(Duplicates::None) if options.get(DUPLICATE_SCOPE).is_some() => {
+            node.refuse("`duplicate_scope` does not go with `duplicates: none`", "remove it")
+        }
+        _ => node.choice("scope", SCOPES),
+    });
+    FileRules {
+        pattern: options.get(PATTERN).and_then(read_name_pattern),
+        has_unique_names: duplicates == Some(Duplicates::Name),
+        finds_duplicates: duplicates != Some(Duplicates::None),
+        shares_duplicates: shares_duplicates != Some(false),
+    }
+}
+
+/// Between scans that find nothing to do, rest this many times as long as one took.
+pub const REST_PER_SCAN: u32 = 200;

@@ -1,0 +1,160 @@
+//! Moves input away after its commit. Later it is found again, put back, or deleted when its time is up.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{Input, LedgerEntry, durable};
+
+use super::options::{Handling, Intake};
+use super::{DirectorySource, layout};
+use crate::api::AppView;
+use crate::disk::changed::{ChangedDirectories, split};
+use crate::disk::identity::{self, identify, if_present};
+use crate::disk::moving::{Move, rename_unless_taken};
+use crate::disk::{ensure_path, sync_directory};
+use crate::fault::{Doing, Fault};
+use crate::paths;
+
+/// Where a file lies in this directory, if the unit has moved it there. Its name may have been taken.
+pub(super) fn places(shelf: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
+    let usual = place_on(shelf, Path::new(OsStr::from_bytes(&input.name)), unit);
+    [usual.with_file_name(numbered(usual.file_name().unwrap_or_default(), unit)), usual]
+}
+
+fn numbered(name: &OsStr, unit: u64) -> OsString {
+    OsString::from_vec(paths::next_name(unit, name.as_bytes()))
+}
+
+/// A nested directory whose name an earlier file has taken gets the unit's number in front.
+pub(super) fn place_on(shelf: &Path, name: &Path, unit: u64) -> PathBuf {
+    let level = |above: PathBuf, level: &OsStr| match above.join(level) {
+        taken if taken.metadata().is_ok_and(|found| !found.is_dir()) => above.join(numbered(level, unit)),
+        free => free,
+    };
+    name.parent().into_iter().flatten().fold(shelf.to_owned(), level).join(name.file_name().unwrap_or_default())
+}
+
+/// The file with the bytes that this unit read.
+pub fn find(
+    app: &dyn AppView,
+    DirectorySource { intake, .. }: &DirectorySource,
+    entry: &LedgerEntry,
+    input: &Input,
+) -> Result<Option<PathBuf>, Fault> {
+    let directory = app.directory().join(&input.directory);
+    let archive = layout::archive(intake, &directory);
+    let day = layout::day(entry.committed_at, app.zone());
+    // The source may have had other options then.
+    for path in [archive.join(day), archive, directory].iter().flat_map(|shelf| places(shelf, entry.unit, input)) {
+        let has_its_size = path.metadata().is_ok_and(|found| found.is_file() && found.len() == input.identity.size);
+        if has_its_size
+            && identify(&path).doing("read", &path)?.is_some_and(|found| found.digest == input.identity.digest)
+        {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
+
+/// Where the file that failed in this unit is now, repaired or not.
+pub(crate) fn find_failed(app: &dyn AppView, intake: &Intake, entry: &LedgerEntry, input: &Input) -> Option<PathBuf> {
+    let directory = app.directory().join(&input.directory);
+    let shelf =
+        if intake.handling == Handling::Move { layout::shelf(app, intake, &directory, entry) } else { directory };
+    places(&shelf, entry.unit, input).into_iter().find(|path| path.is_file())
+}
+
+/// Returns whether the name was free.
+pub(crate) fn put_back(source: &DirectorySource, failed: &Path, place: &Path) -> Result<bool, Fault> {
+    let directory = place.parent().unwrap_or(place);
+    ensure_path(directory)?;
+    match durable("put_back", || rename_unless_taken(failed, place)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        moved => moved.doing(&format!("move {} to", failed.display()), directory)?,
+    }
+    mark_whole(source, place).map(|()| true)
+}
+
+pub(crate) fn mark_whole(source: &DirectorySource, file: &Path) -> Result<(), Fault> {
+    if let Some(marker) = source.intake.marker.as_ref().map(|marker| marker.of(file)) {
+        fs::write(&marker, "").doing("create", &marker)?;
+    }
+    sync_directory(file.parent().unwrap_or(file))
+}
+
+/// Deletes the days that ended longer ago than `keep`. It touches nothing that is not named as a day.
+pub(crate) fn expire(intake: &Intake, zone: &TimeZone, now: Timestamp) -> Result<(), Fault> {
+    let Some(first_kept) = intake.archive.keep.and_then(|keep| now.checked_sub(keep).ok()) else { return Ok(()) };
+    let first_kept = first_kept.to_zoned_datetime(zone.clone()).date();
+    for archive in intake.archives() {
+        for entry in if_present(fs::read_dir(&archive)).doing("list", &archive)?.into_iter().flatten() {
+            let entry = entry.doing("list", &archive)?;
+            let day = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse::<Date>().ok().filter(|day| day.to_string() == name));
+            if day.is_some_and(|day| day < first_kept) && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                if_present(fs::remove_dir_all(entry.path())).doing("delete", &entry.path())?;
+                tracing::info!("deleted {}, which is past its `keep`", entry.path().display());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Moves the files of committed units to `archive/`, `duplicate/` or `failed/`. This can be repeated.
+pub(super) fn move_inputs(app: &dyn AppView, intake: &Intake, entries: &[&LedgerEntry]) -> Result<(), Fault> {
+    let mut changed = ChangedDirectories::default();
+    for (entry, input) in entries.iter().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
+        move_input(app, intake, entry, input, &mut changed)?;
+    }
+    changed.sync()
+}
+
+fn move_input(
+    app: &dyn AppView,
+    intake: &Intake,
+    entry: &LedgerEntry,
+    input: &Input,
+    changed: &mut ChangedDirectories,
+) -> Result<(), Fault> {
+    let base = app.directory().join(&input.directory);
+    let name = OsStr::from_bytes(&input.name);
+    if intake.handling != Handling::Move || input.offset.is_some() {
+        return Ok(());
+    }
+    let path = base.join(name);
+    let shelf = layout::shelf(app, intake, &base, entry);
+    let shelved = place_on(&shelf, Path::new(name), entry.unit);
+    let top = Some(layout::archive(intake, &base)).filter(|archive| shelf.starts_with(archive));
+    let (directory, name) = split(&shelved);
+    // A sender may remove its nested directory as soon as that is empty.
+    let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
+    changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
+    let owner = layout::input_owner(app);
+    let may_be_written_in_place = intake.marker.is_none() && !intake.settle.is_zero();
+    let watched = may_be_written_in_place.then(|| layout::watched(&base, &owner, entry.unit));
+    let step = Move {
+        file: &path,
+        directory,
+        name,
+        owner: &owner,
+        unit: entry.unit,
+        input: Some(&input.identity),
+        watched: watched.as_deref(),
+    };
+    if !identity::is_still(&path, &input.identity).doing("read", &path)? {
+        return step.complete();
+    }
+    // The marker goes first: left behind, it would call the next file of this name whole.
+    if let Some(marker) = intake.marker.as_ref().map(|marker| marker.of(&path)) {
+        if_present(durable("delete_marker", || std::fs::remove_file(&marker))).doing("delete", &marker)?;
+    }
+    step.make()
+}

@@ -1,0 +1,216 @@
+//! Keeps two servers from taking the same file.
+//!
+//! A server that moves files out of a directory keeps a locked dot-file there, which says what names it wants. It leaves
+//! to the servers that were there before it whatever they want.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::listing::MAX_DEPTH;
+use super::options::Handling;
+use super::source::directory_sources;
+use super::{DirectorySource, layout};
+use crate::api::{AppView, Directory, Resources};
+use crate::fault::{Doing, Fault};
+
+const MAX_NOTICE_BYTES: u64 = 1 << 20;
+/// How long a server waits for another that is putting its lock down.
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
+const TURN_POLL: Duration = Duration::from_millis(5);
+
+/// Tells this server from others. The nodes of a cluster go by its identity instead.
+static SERVER: LazyLock<u128> = LazyLock::new(|| fastrand::u128(..));
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Wanted {
+    pattern: Option<String>,
+    is_recursive: bool,
+}
+
+/// The content of a lock file.
+#[derive(Serialize, Deserialize)]
+struct Notice {
+    owner: String,
+    app: String,
+    state: String,
+    wanted: Wanted,
+}
+
+/// Another server's lock.
+struct Rival {
+    file: File,
+    notice: Notice,
+}
+
+impl Rival {
+    /// Those in this directory. It deletes the lock files of servers that have been killed.
+    fn all_in(directory: &Path, owner: &str) -> Vec<Self> {
+        let read = |path: PathBuf| {
+            let file = File::open(&path).ok()?;
+            if !is_held(&file) {
+                let _ = fs::remove_file(&path);
+                return None;
+            }
+            let notice: Notice = serde_json::from_reader(BufReader::new((&file).take(MAX_NOTICE_BYTES))).ok()?;
+            (notice.owner != owner).then_some(Self { file, notice })
+        };
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| layout::is_directory_lock(&entry.file_name()))
+            .filter_map(|entry| read(entry.path()))
+            .collect()
+    }
+
+    fn refusal(&self, directory: &Path) -> Fault {
+        let Notice { app, state, .. } = &self.notice;
+        Fault::Fatal(format!(
+            "another server takes the files in {}: the app `{app}`, with its state in {state}. Stop that server, or \
+             give the two different directories or patterns",
+            directory.display(),
+        ))
+    }
+}
+
+fn is_held(file: &File) -> bool {
+    let locked = file.try_lock_shared();
+    let _ = file.unlock();
+    matches!(locked, Err(TryLockError::WouldBlock))
+}
+
+struct Lock {
+    /// It is deleted when this is dropped.
+    own: NamedTempFile,
+    /// Those that were there before, with their patterns.
+    rivals: Vec<(Rival, Regex)>,
+}
+
+impl Lock {
+    fn take(directory: &Path, notice: &Notice) -> Result<Self, Fault> {
+        let _turn = await_turn(directory).doing("list", directory)?;
+        let prefix = layout::DIRECTORY_LOCK_PREFIX;
+        let mut own =
+            tempfile::Builder::new().prefix(prefix).tempfile_in(directory).doing("create a file in", directory)?;
+        if let Err(error) = own.as_file().lock() {
+            tracing::warn!(
+                "{} cannot be locked, so a second server there would go unnoticed: {error}",
+                directory.display()
+            );
+        }
+        // Servers of other users must be able to read it. Some network file systems refuse this, which does no harm.
+        let _ = own.as_file().set_permissions(Permissions::from_mode(0o644));
+        let text = serde_json::to_vec(notice).expect("plain data always encodes");
+        own.write_all(&text).doing("write to", directory)?;
+
+        let mut rivals = Vec::new();
+        for (place, rival) in rivals_near(directory, notice) {
+            let Wanted { pattern, .. } = &rival.notice.wanted;
+            let other_pattern = pattern.as_ref().filter(|_| *pattern != notice.wanted.pattern);
+            let Some(Ok(pattern)) = other_pattern.map(|pattern| Regex::new(pattern)) else {
+                return Err(rival.refusal(&place));
+            };
+            rivals.push((rival, pattern));
+        }
+        Ok(Self { own, rivals })
+    }
+}
+
+/// Of two servers that start together, one must be the first. Where no turn can be had, each may leave a file to the
+/// other, but they never both take it.
+fn await_turn(directory: &Path) -> io::Result<File> {
+    let handle = File::open(directory)?;
+    let started = Instant::now();
+    while matches!(handle.try_lock(), Err(TryLockError::WouldBlock)) && started.elapsed() < TURN_PATIENCE {
+        std::thread::sleep(TURN_POLL);
+    }
+    Ok(handle)
+}
+
+/// The servers that look where this one does, each with a directory that both look into.
+fn rivals_near(directory: &Path, Notice { owner, wanted, .. }: &Notice) -> Vec<(PathBuf, Rival)> {
+    let mut rivals = Vec::new();
+    let real = directory.canonicalize().unwrap_or_default();
+    let is_entered = |below: &&Path| below.file_name().is_some_and(|name| !layout::is_left_alone(name));
+    for above in real.ancestors().take_while(is_entered).filter_map(Path::parent) {
+        let recursive = Rival::all_in(above, owner).into_iter().filter(|rival| rival.notice.wanted.is_recursive);
+        rivals.extend(recursive.map(|rival| (directory.to_owned(), rival)));
+    }
+    let mut pending = vec![(directory.to_owned(), 0)];
+    while let Some((folder, depth)) = pending.pop() {
+        rivals.extend(Rival::all_in(&folder, owner).into_iter().map(|rival| (folder.clone(), rival)));
+        if wanted.is_recursive && depth < MAX_DEPTH {
+            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+            let nested = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            pending.extend(
+                nested
+                    .filter(|entry| !layout::is_left_alone(&entry.file_name()))
+                    .map(|entry| (entry.path(), depth + 1)),
+            );
+        }
+    }
+    rivals
+}
+
+/// The locks of one app. They last through its pauses and reloads.
+#[derive(Default)]
+struct DirectoryLocks(Mutex<HashMap<(PathBuf, Wanted), Lock>>);
+
+/// The names in each directory that other servers want.
+#[derive(Default)]
+pub(crate) struct Reserved(Vec<(PathBuf, Regex)>);
+
+impl Reserved {
+    pub(crate) fn has(&self, directory: &Directory, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        self.0.iter().any(|(place, pattern)| *place == directory.path && pattern.is_match(&name.to_string_lossy()))
+    }
+}
+
+fn needed(app: &dyn AppView, source: &DirectorySource) -> Vec<(PathBuf, Wanted)> {
+    let intake = &source.intake;
+    let pattern = intake.pattern.as_ref().map(|pattern| pattern.as_str().to_owned());
+    let wanted = Wanted { pattern, is_recursive: intake.is_recursive };
+    let moved = intake.directories.iter().filter(|_| intake.handling == Handling::Move && app.reads(&source.name));
+    moved.map(|directory| (directory.path.clone(), wanted.clone())).collect()
+}
+
+/// Makes sure that the source holds its directories, which may have been edited or replaced.
+pub(crate) fn renew(app: &dyn AppView, source: &DirectorySource, resources: &Resources) -> Result<Reserved, Fault> {
+    let locks = resources.of_app::<DirectoryLocks>();
+    let mut held = locks.0.lock();
+    let all = Vec::from_iter(directory_sources(app).flat_map(|source| needed(app, source)));
+    held.retain(|key, lock| all.contains(key) && lock.own.path().exists());
+    let mut reserved = Reserved::default();
+    for key in needed(app, source) {
+        let directory = key.0.clone();
+        let lock = match held.entry(key) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let notice = Notice {
+                    owner: format!("{:032x}", resources.cluster.unwrap_or(*SERVER)),
+                    app: app.name().to_owned(),
+                    state: std::path::absolute(&resources.state)
+                        .as_ref()
+                        .unwrap_or(&resources.state)
+                        .display()
+                        .to_string(),
+                    wanted: entry.key().1.clone(),
+                };
+                entry.insert(Lock::take(&directory, &notice)?)
+            }
+        };
+        lock.rivals.retain(|(rival, _)| is_held(&rival.file));
+        reserved.0.extend(lock.rivals.iter().map(|(_, pattern)| (directory.clone(), pattern.clone())));
+    }
+    Ok(reserved)
+}

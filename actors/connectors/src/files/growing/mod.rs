@@ -1,0 +1,141 @@
+//! Makes units of what is added to a source's growing files.
+
+pub(super) mod followed;
+pub(super) mod keys;
+mod log_file;
+pub(super) mod marks;
+mod recognition;
+mod rotation;
+mod tail;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::DirectorySource;
+use crate::api::{Ack, Content, InputFile, SourceContext, Split};
+use crate::disk::identity::{Sighted, Stat};
+use crate::fault::Fault;
+use followed::Follower;
+use rotation::Rotations;
+use tail::{Next, Part, Tail};
+
+/// How often a file that is held back is looked at while it stays as it is. The cause may lie in another file.
+const HELD_BACK_POLL: Duration = Duration::from_secs(10);
+
+struct HeldBack {
+    stat: Stat,
+    looked_at: Instant,
+    cause: String,
+}
+
+/// Growing files that have nothing more to give for as long as they stay as they are.
+#[derive(Default)]
+pub(super) struct CaughtUp(Mutex<HashMap<PathBuf, Stat>>);
+
+impl CaughtUp {
+    pub(super) fn lock(&self) -> MutexGuard<'_, HashMap<PathBuf, Stat>> {
+        self.0.lock()
+    }
+}
+
+pub(super) struct Tailing<'a> {
+    source: &'a DirectorySource,
+    context: SourceContext<'a>,
+    caught_up: Arc<CaughtUp>,
+    held_back: Mutex<HashMap<PathBuf, HeldBack>>,
+}
+
+impl<'a> Tailing<'a> {
+    pub(super) fn new(source: &'a DirectorySource, context: SourceContext<'a>) -> Self {
+        Self { source, context, caught_up: context.resources.of_app(), held_back: Mutex::default() }
+    }
+
+    fn follower(&self) -> Follower<'a> {
+        let SourceContext { app, store, resources, .. } = self.context;
+        Follower { app, source: self.source, store, state: &resources.state }
+    }
+
+    /// Comes before each scan.
+    pub(super) async fn follow_rotations(&self) -> Result<Rotations, Fault> {
+        let follower = self.follower();
+        let _last_part_is_done = self.context.engine.room().await;
+        self.context.work(|| {
+            let mut rotations = rotation::follow(follower)?;
+            for loss in rotations.losses.drain(..) {
+                self.context.engine.report_loss(loss);
+            }
+            follower.store.change_notes(&rotations.changes)?;
+            let mut caught_up = self.caught_up.lock();
+            caught_up.retain(|path, _| !rotations.successors.contains(path));
+            self.held_back.lock().retain(|path, _| path.exists());
+            caught_up.extend(rotations.finished.drain(..));
+            Ok(rotations)
+        })
+    }
+
+    /// Returns whether it has made a unit. A file that is still written to is read only up to where it stands now, so
+    /// that other files get their turn.
+    pub(super) async fn take_parts(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
+        let Sighted { path, stat } = &*file.sighted;
+        let is_fresh = |held: &HeldBack| held.stat == *stat && held.looked_at.elapsed() < HELD_BACK_POLL;
+        if self.held_back.lock().get(path).is_some_and(is_fresh) {
+            return Ok(false);
+        }
+        let mut tail = Tail::new(self.follower(), file, is_settled);
+        let mut found_any = false;
+        loop {
+            let turn = self.context.engine.turn().await;
+            let Part { cut, name, has_more, notes } = match self.context.work(|| tail.next())? {
+                Next::Part(part) => part,
+                Next::Done if is_settled => {
+                    self.caught_up.lock().insert(path.clone(), *stat);
+                    return Ok(found_any);
+                }
+                Next::Done | Next::Pending => return Ok(found_any),
+                Next::HeldBack(cause) => {
+                    self.hold_back(file, cause);
+                    return Ok(found_any);
+                }
+            };
+            self.held_back.lock().remove(path);
+            let sighted = Arc::new(Sighted { path: path.clone(), stat: cut.stat() });
+            let ack = Ack::noting(move |entry| Ok(notes(entry.failed_in())));
+            let split = Split::new(InputFile { sighted, name, ..file.clone() }, Content::Cut(cut), ack);
+            self.context.engine.dispatch(split, turn).await;
+            found_any = true;
+            if !has_more {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// For `--once`.
+    pub(super) async fn take_all(&self, file: &InputFile, is_settled: bool) -> Result<(), Fault> {
+        // The second look finds whether anything is left.
+        if self.take_parts(file, is_settled).await? && is_settled {
+            self.take_parts(file, is_settled).await?;
+        }
+        let path = &file.sighted.path;
+        let is_read = self.caught_up.lock().contains_key(path);
+        if is_settled && !is_read && !self.held_back.lock().contains_key(path) {
+            tracing::warn!(
+                "{:?} is not read to its end: its last record is unfinished, or a part has failed",
+                file.name
+            );
+        }
+        Ok(())
+    }
+
+    fn hold_back(&self, file: &InputFile, cause: String) {
+        let Sighted { path, stat } = &*file.sighted;
+        let mut held_back = self.held_back.lock();
+        if held_back.get(path).is_none_or(|held| held.cause != cause) {
+            tracing::warn!("{:?} is held back: {cause}", file.name);
+        }
+        held_back.insert(path.clone(), HeldBack { stat: *stat, looked_at: Instant::now(), cause });
+    }
+}

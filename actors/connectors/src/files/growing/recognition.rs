@@ -1,0 +1,205 @@
+//! Tells which of a source's growing files a file is.
+//!
+//! Rotation changes a file's name, and a copy changes its inode too. So a file is known by its content: by all that it
+//! has up to the end of its first record, and by some of the records after that. Where an edit of the app has changed
+//! which record is the first, those others still tell. Names and inodes decide only among files that begin alike.
+
+use std::path::Path;
+
+use super::followed::{Followed, Follower, Key, as_path, before_rotation};
+use super::keys;
+use super::log_file::{Beginning, LogFile, Sequel, Text};
+use super::marks::Progress;
+use crate::api::InputFile;
+use crate::connector_state;
+use crate::fault::{Doing, Fault};
+use crate::file_store::likeness::Likeness;
+
+/// How much of a file's end is compared with another, to tell whether it is a copy.
+const COMPARED_BYTES: u64 = 4096;
+
+pub(super) enum Recognised {
+    Known {
+        key: Key,
+        progress: Progress,
+        followed: Option<Followed>,
+        /// The key that its progress had before an edit of the app.
+        former_key: Option<Key>,
+    },
+    New(Key),
+    /// So far it has only what another file has, or had. With that file, if it is still there.
+    Copy(Option<Followed>),
+    /// Reading it might count records twice, for this cause.
+    Doubtful(String),
+}
+
+pub(super) struct Recognition<'a> {
+    pub(super) follower: Follower<'a>,
+    pub(super) file: &'a InputFile,
+    pub(super) log: &'a LogFile,
+    pub(super) beginning: &'a Beginning,
+}
+
+impl Beginning {
+    /// The start of the keys of all files that begin so.
+    pub(super) fn prefix(&self, source: &str) -> Vec<u8> {
+        keys::growing_files(source, blake3::hash(&self.bytes).as_bytes())
+    }
+}
+
+impl Recognition<'_> {
+    fn path(&self) -> &Path {
+        &self.file.sighted.path
+    }
+
+    /// The furthest comes last. Each is given with the rest of its key after `prefix`, and returned with all of it.
+    fn fitting(&self, prefix: &[u8], notes: Vec<(Vec<u8>, Progress)>) -> Result<Vec<(Key, Progress)>, Fault> {
+        let mut fitting = Vec::new();
+        for (rest, progress) in notes {
+            if progress.fits(self.log).doing("read", self.path())? {
+                fitting.push(([prefix, &rest].concat(), progress));
+            }
+        }
+        fitting.sort_by_key(|(_, progress)| (progress.offset, progress.failed_in));
+        Ok(fitting)
+    }
+
+    pub(super) fn recognise(&self) -> Result<Recognised, Fault> {
+        let prefix = self.beginning.prefix(&self.follower.source.name);
+        let namesakes = self.follower.store.notes(&prefix)?;
+        let new_key = [&prefix[..], &(namesakes.len() as u64).to_be_bytes()].concat();
+        let mut fitting = Vec::new();
+        for (key, progress) in self.fitting(&prefix, namesakes)? {
+            let followed = self.follower.followed(&key)?;
+            fitting.push((key, progress, followed));
+        }
+        let is_own = |followed: &Followed| followed.inode == self.log.stat.inode && followed.lost_at.is_none();
+        let own = fitting.iter().rposition(|(_, _, followed)| followed.as_ref().is_some_and(is_own));
+        if let Some((key, progress, followed)) = own.map(|at| fitting.swap_remove(at)).or_else(|| fitting.pop()) {
+            if progress.offset > self.log.length && own.is_none() {
+                return Ok(Recognised::Copy(followed.filter(|followed| followed.lost_at.is_none())));
+            } else if let Some(other) = followed.as_ref().filter(|_| own.is_none())
+                && let Some(recognised) = self.beside(other, &progress, &new_key)?
+            {
+                return Ok(recognised);
+            }
+            return Ok(Recognised::Known { key, progress, followed, former_key: None });
+        }
+        if let Some((former_key, progress)) = self.under_another_key()? {
+            let followed = self.follower.followed(&former_key)?;
+            let progress = Progress { failed_in: None, ..progress };
+            return Ok(Recognised::Known { key: new_key, progress, followed, former_key: Some(former_key) });
+        }
+        Ok(self.edit()?.map_or(Recognised::New(new_key), Recognised::Doubtful))
+    }
+
+    /// What the file is, if the `other` one that these records were read from is still there.
+    fn beside(&self, other: &Followed, progress: &Progress, new_key: &Key) -> Result<Option<Recognised>, Fault> {
+        let other_path = other.path(self.follower.app);
+        if other.lost_at.is_some() || other_path == self.path() {
+            return Ok(None);
+        } else if progress.offset == self.log.length && other_path.exists() {
+            return Ok(Some(Recognised::Copy(Some(other.clone()))));
+        }
+        let Some(other_log) = LogFile::open(&other_path, self.follower.state, u64::MAX)? else { return Ok(None) };
+        if !progress.is_in(&other_log).doing("read", &other_path)? {
+            return Ok(None);
+        }
+        let end = self.log.length.saturating_sub(COMPARED_BYTES)..self.log.length;
+        if other_log.read(end.clone()).doing("read", &other_path)? == self.log.read(end).doing("read", self.path())? {
+            return Ok(Some(Recognised::Copy(Some(other.clone()))));
+        } else if progress.records <= 1 {
+            // Such as a line that a writer begins each of its files with.
+            return Ok(Some(Recognised::New(new_key.clone())));
+        }
+        // The other is then a copy of this one, which its writer has gone on with.
+        let name = &self.file.name;
+        let is_original = other_log.length == progress.offset
+            && (name == as_path(&other.first_name)
+                || before_rotation(as_path(&other.name)).any(|earlier| earlier == *name));
+        Ok((!is_original).then(|| {
+            Recognised::Doubtful(format!(
+                "it begins with the {} records that were read from {:?}, and then differs, so it may be a longer copy \
+                 or another file. It is read from its start once the other has grown; take the other away to have \
+                 only the rest read",
+                progress.records,
+                as_path(&other.name),
+            ))
+        }))
+    }
+
+    /// A source that has left the app may be this one, under its old name.
+    fn under_another_key(&self) -> Result<Option<(Key, Progress)>, Fault> {
+        let Follower { app, source, store, .. } = self.follower;
+        let is_of_another = |key: &[u8]| {
+            let mut others = app.sources().into_iter().filter(|other| other.name != source.name);
+            others.any(|other| key.starts_with(&[other.name.as_bytes(), &[0]].concat()))
+        };
+        let mut all: Vec<(Vec<u8>, Progress)> = store.notes(connector_state::GROWING_FILES)?;
+        all.retain(|(key, progress)| {
+            !is_of_another(key) && progress.marks.first().is_some_and(|first| first.place.end <= self.log.length)
+        });
+        Ok(self.fitting(connector_state::GROWING_FILES, all)?.pop())
+    }
+
+    /// Says why the file is held back, if it has the records of one that had its name or its inode, in other places.
+    fn edit(&self) -> Result<Option<String>, Fault> {
+        let directory = &self.file.directory.spelled;
+        let name = &self.file.name;
+        let mut predecessors = Vec::new();
+        for (key, followed) in self.follower.all_followed()? {
+            if (followed.inode == self.log.stat.inode || followed.goes_by(directory, name))
+                && let Some(progress) = self.follower.store.note::<Progress>(&key)?
+            {
+                predecessors.push((Likeness::new(progress.marks.iter().map(|mark| mark.hash)), progress, followed));
+            }
+        }
+        if predecessors.is_empty() {
+            return Ok(None);
+        }
+        self.visit_records(|record| {
+            let hash = blake3::hash(record);
+            predecessors.iter_mut().for_each(|(likeness, ..)| likeness.see(hash.as_bytes()));
+        })?;
+        let is_edit = |(likeness, _, followed): &&(Likeness, Progress, Followed)| match followed.lost_at {
+            Some(_) => likeness.is_edit(),
+            None if followed.path(self.follower.app) == self.path() => likeness.is_edit(),
+            None => likeness.is_edited_copy(),
+        };
+        Ok(predecessors.iter().find(is_edit).map(|(_, Progress { records, offset, .. }, _)| {
+            format!(
+                "it has been edited since its first {records} records were read, up to byte {offset}, so they would \
+                 count twice. Undo the edit, or leave only the records after those in the file"
+            )
+        }))
+    }
+
+    /// Each with the line ends that it may have had before an edit.
+    fn visit_records(&self, mut visit: impl FnMut(&[u8])) -> Result<(), Fault> {
+        let preamble = &self.beginning.bytes[..self.beginning.preamble];
+        let mut offset = preamble.len() as u64;
+        let mut other_form = Vec::new();
+        while offset < self.log.length {
+            let bytes = self.log.part(preamble, offset).doing("read", self.path())?;
+            let mut end = preamble.len();
+            for record in Text::new(&bytes, Sequel::Nothing).records(self.follower.source.feed.format()) {
+                end = record.end;
+                let record = &bytes[record];
+                visit(record);
+                let (line, line_end): (_, &[u8]) = match record.strip_suffix(b"\r\n") {
+                    Some(line) => (line, b"\n"),
+                    None => (record.strip_suffix(b"\n").unwrap_or(record), b"\r\n"),
+                };
+                other_form.clear();
+                other_form.extend_from_slice(line);
+                other_form.extend_from_slice(line_end);
+                visit(&other_form);
+            }
+            if end == preamble.len() {
+                break;
+            }
+            offset += (end - preamble.len()) as u64;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! Finds a growing file again after a rotation has renamed, copied or packed it, or says that it is lost.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use millrace_checkpoint::Change;
+use millrace_formats::Compression;
+
+use super::followed::{Followed, Follower, as_path, before_rotation};
+use super::keys;
+use super::log_file::{self, LogFile};
+use super::marks::{Mark, Progress};
+use crate::disk::identity::Stat;
+use crate::fault::{Doing, Fault};
+use crate::files::DirectorySource;
+use crate::files::listing::{self, Listed};
+use crate::{clock, connector_state};
+
+/// After this time without a change, a file's writer seems done with it.
+const REST: Duration = Duration::from_secs(3600);
+/// For so long a file that is lost is still known, should it turn up edited.
+const LOST_FILE_MEMORY: Duration = Duration::from_secs(90 * 86_400);
+/// Some tools and file systems keep a file's time only to so many microseconds.
+const TIME_PRECISION: i64 = 2_000_000;
+
+/// What has become of a source's files since it last looked.
+#[derive(Default)]
+pub(crate) struct Rotations {
+    /// Those that may have more to give.
+    open: Vec<Followed>,
+    /// Those that are packed, and read to their end.
+    pub(crate) finished: Vec<(PathBuf, Stat)>,
+    /// The files that have taken over from another, and so may have more to give than when they were copies.
+    pub(crate) successors: Vec<PathBuf>,
+    /// For each file that may have had unread records and is gone, what an operator must know.
+    pub(crate) losses: Vec<String>,
+    /// To be stored once the losses have been told.
+    pub(crate) changes: Vec<Change>,
+}
+
+impl Rotations {
+    fn add(&mut self, followed: Followed, path: PathBuf, metadata: &Metadata) {
+        if log_file::compression_of(&path) != Compression::None && followed.unread_bytes == 0 {
+            self.finished.push((path, Stat::of(metadata)));
+        } else {
+            self.open.push(followed);
+        }
+    }
+
+    /// Visits each file that may have more to give, whatever its name.
+    pub(crate) fn visit(
+        &self,
+        source: &DirectorySource,
+        mut visit: impl FnMut(Listed) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        for directory in &source.intake.directories {
+            let is_remote = listing::is_remote(&directory.path);
+            for followed in self.open.iter().filter(|followed| followed.directory == directory.spelled) {
+                let name = as_path(&followed.name);
+                if let Some(metadata) = listing::regular_file(&directory.path.join(name))? {
+                    visit(Listed { directory, name, metadata, is_remote })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// No part of the source may be on its way to the commit.
+pub(crate) fn follow(follower: Follower) -> Result<Rotations, Fault> {
+    let Follower { app, source, store, .. } = follower;
+    let mut rotations = Rotations::default();
+    let since_key = keys::following_since(&source.name);
+    if store.note::<i64>(&since_key)?.is_none() {
+        rotations.changes.push(connector_state::put(since_key, &clock::now()));
+    }
+    let mut missing = Vec::new();
+    let mut taken_inodes = HashSet::new();
+    for (key, followed) in follower.all_followed()? {
+        if let Some(lost_at) = followed.lost_at {
+            let is_forgotten = clock::since(lost_at) > LOST_FILE_MEMORY;
+            rotations.changes.extend(is_forgotten.then(|| Change::Delete { key: keys::followed_file(&key) }));
+            continue;
+        } else if source.intake.directories.iter().all(|directory| directory.spelled != followed.directory) {
+            continue;
+        }
+        let path = followed.path(app);
+        let metadata = listing::regular_file(&path)?;
+        if let Some(metadata) = metadata.as_ref().filter(|metadata| followed.is_unchanged(metadata)) {
+            if !followed.has_rested && clock::since(followed.modified) > REST {
+                rotations.changes.push(Followed { has_rested: true, ..followed.clone() }.note(&key));
+            }
+            taken_inodes.insert(followed.inode);
+            rotations.add(followed, path, metadata);
+            continue;
+        }
+        let progress: Progress = store.note(&key)?.unwrap_or_default();
+        // One record alone may be a line that the writer begins each file with.
+        let is_plausible = |metadata: &Metadata| metadata.ino() == followed.inode || progress.records > 1;
+        match metadata.filter(is_plausible) {
+            Some(metadata) if holder(follower, &path, &progress)?.is_some() => {
+                taken_inodes.insert(metadata.ino());
+                rotations.open.push(followed);
+            }
+            _ => missing.push((key, followed, progress)),
+        }
+    }
+    // A file that has had more read of it is the harder to mistake.
+    missing.sort_by_key(|(_, _, progress)| Reverse(progress.offset));
+    for (key, followed, progress) in missing {
+        if let Some((moved, metadata)) = search(follower, &followed, &progress, &taken_inodes)? {
+            taken_inodes.insert(moved.inode);
+            let path = moved.path(app);
+            rotations.successors.push(path.clone());
+            rotations.changes.push(moved.note(&key));
+            rotations.add(moved, path, &metadata);
+        } else if is_spent(&followed, followed.path(app).exists()) {
+            rotations.changes.push(Change::Delete { key: keys::followed_file(&key) });
+        } else {
+            rotations.losses.push(loss(&followed, &progress));
+            rotations.changes.push(Followed { lost_at: Some(clock::now()), ..followed }.note(&key));
+        }
+    }
+    Ok(rotations)
+}
+
+/// Whether a file that is gone had been read to its end, and its writer was done with it.
+fn is_spent(followed: &Followed, is_name_taken: bool) -> bool {
+    let has_rotated_name = before_rotation(as_path(&followed.name)).next().is_some();
+    let is_done = followed.name != followed.first_name || followed.has_rested && (has_rotated_name || !is_name_taken);
+    followed.unread_bytes == 0 && is_done
+}
+
+fn loss(followed: &Followed, progress: &Progress) -> String {
+    let missing = match followed.unread_bytes {
+        0 => "Whatever".to_owned(),
+        bytes => format!("The {bytes} bytes that it had after that are missing. Whatever"),
+    };
+    format!(
+        "the growing file {:?} has been deleted, emptied, edited or moved out of reach. It was read up to record {}, \
+         at byte {}. {missing} was added to it after {} is unread",
+        as_path(&followed.name),
+        progress.records,
+        progress.offset,
+        clock::text(followed.modified),
+    )
+}
+
+/// The file, if it has all that has been read.
+fn holder(follower: Follower, path: &Path, progress: &Progress) -> Result<Option<LogFile>, Fault> {
+    if progress.marks.first().is_some_and(|mark| !has_mark(path, mark).unwrap_or(false)) {
+        return Ok(None);
+    }
+    let Some(log) = LogFile::open(path, follower.state, u64::MAX)? else { return Ok(None) };
+    Ok(progress.is_in(&log).doing("read", path)?.then_some(log))
+}
+
+/// Unpacks no more of a file than that takes.
+fn has_mark(path: &Path, Mark { place, hash, .. }: &Mark) -> io::Result<bool> {
+    let mut input = log_file::compression_of(path).unpack(File::open(path)?)?;
+    io::copy(&mut input.by_ref().take(place.start), &mut io::sink())?;
+    Ok(blake3::Hasher::new().update_reader(input.take(place.end - place.start))?.finalize() == *hash)
+}
+
+/// The files beside this one, and those one level below, where logrotate's `olddir` usually is.
+fn neighbours(follower: Follower, folder: &Path) -> Vec<(PathBuf, Metadata)> {
+    let foreign = listing::foreign_directories(follower.app, follower.state);
+    let paths_in = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = Vec::new();
+    for path in paths_in(folder) {
+        let is_entered = path.is_dir() && listing::place(&path).is_some_and(|place| !foreign.contains(&place));
+        let paths = if is_entered { Vec::from_iter(paths_in(&path)) } else { vec![path] };
+        let with_metadata = |path: PathBuf| path.metadata().ok().filter(Metadata::is_file).map(|found| (path, found));
+        files.extend(paths.into_iter().filter_map(with_metadata));
+    }
+    files
+}
+
+/// Prefers the same inode, then a name that a rotation gives, and then the longest file.
+fn search(
+    follower: Follower,
+    followed: &Followed,
+    progress: &Progress,
+    taken_inodes: &HashSet<u64>,
+) -> Result<Option<(Followed, Metadata)>, Fault> {
+    let directory = follower.app.directory().join(&followed.directory);
+    // A mount that has gone pauses the app, and loses nothing.
+    fs::metadata(&directory).doing("list", &directory)?;
+    let first_path = directory.join(as_path(&followed.first_name));
+    let mut best: Option<((bool, bool, u64), _)> = None;
+    let neighbours = neighbours(follower, first_path.parent().unwrap_or(&directory));
+    let name_of = |path: &Path| path.strip_prefix(&directory).unwrap_or(path).as_os_str().as_bytes().to_vec();
+    // Each rotation renames all packed files, which need not be unpacked for that.
+    let is_packed = |path: &Path| log_file::compression_of(path) != Compression::None;
+    if let Some((path, metadata)) =
+        neighbours.iter().find(|(path, metadata)| is_packed(path) && followed.is_unchanged(metadata))
+    {
+        return Ok(Some((Followed { name: name_of(path), ..followed.clone() }, metadata.clone())));
+    }
+    for (path, metadata) in neighbours {
+        let is_hidden = path.file_name().unwrap_or_default().as_bytes().starts_with(b".");
+        let is_recent = log_file::modified(&metadata) >= followed.modified.saturating_sub(TIME_PRECISION);
+        let is_same = metadata.ino() == followed.inode;
+        let is_candidate = is_same || is_recent && !is_hidden && !progress.marks.is_empty();
+        if !is_candidate || taken_inodes.contains(&metadata.ino()) {
+            continue;
+        }
+        let Some(log) = holder(follower, &path, progress)? else { continue };
+        let name = name_of(&path);
+        let rank = (is_same, followed.goes_by(&followed.directory, as_path(&name)), log.length);
+        if best.as_ref().is_none_or(|(best, _)| rank > *best) {
+            let moved = Followed {
+                name,
+                inode: log.stat.inode,
+                size: log.stat.size,
+                modified: log.modified,
+                unread_bytes: log.length - progress.offset,
+                ..followed.clone()
+            };
+            best = Some((rank, (moved, metadata)));
+        }
+    }
+    Ok(best.map(|(_, moved)| moved))
+}

@@ -1,0 +1,258 @@
+//! Decides which of a source's files are ready, and in which order they are taken.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::DirectorySource;
+use super::listing::Listed;
+use super::options::{FileOrder, Handling};
+use super::writers::{self, Writers};
+use crate::api::InputFile;
+use crate::clock;
+use crate::disk::identity::{Sighted, Stat};
+
+/// A scan keeps only so many names, the first ones, so that a backlog takes no memory.
+const MAX_SIGHTINGS: usize = 25_000;
+
+/// The least time between two looks at a file that a writer has open.
+const OPEN_FILE_POLL: Duration = Duration::from_secs(1);
+/// How many times `settle` a file must rest that ends within a line, and may still be open.
+const OPEN_LINE_SETTLES: u32 = 60;
+
+/// Where a file stands in the order of its source.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    number: i128,
+    text: String,
+    name: OsString,
+    directory: usize,
+}
+
+impl Rank {
+    fn of(DirectorySource { intake, .. }: &DirectorySource, file: &Listed) -> Self {
+        let (number, text) = match &intake.order {
+            FileOrder::Name => (0, String::new()),
+            FileOrder::Time => (
+                i128::from(file.metadata.mtime()) * 1_000_000_000 + i128::from(file.metadata.mtime_nsec()),
+                String::new(),
+            ),
+            FileOrder::Capture(capture) => {
+                let name = file.name.file_name().unwrap_or_default().to_string_lossy();
+                let text = intake
+                    .pattern
+                    .as_ref()
+                    .and_then(|pattern| pattern.captures(&name)?.name(capture))
+                    .map_or("", |found| found.as_str());
+                text.parse().map_or_else(|_| (i128::MAX, text.to_owned()), |number| (number, String::new()))
+            }
+        };
+        let directory = intake.directories.iter().position(|known| Arc::ptr_eq(known, file.directory)).unwrap_or(0);
+        Self { number, text, name: file.name.into(), directory }
+    }
+}
+
+/// Decides when a file has been unchanged for long enough.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub stat: Stat,
+    ready_at: Instant,
+    is_remote: bool,
+    /// Why it has had to wait for longer than `settle`.
+    delay: Option<Delay>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Delay {
+    OpenFile,
+    OpenLine,
+}
+
+impl Sighting {
+    /// The time that the file had rested when it was first seen counts too.
+    pub fn new(stat: Stat, earlier: Option<Self>, settle: Duration) -> Self {
+        let rested = clock::since((stat.changed_at / 1000) as i64);
+        match earlier {
+            Some(earlier) if earlier.stat == stat => earlier,
+            Some(_) => Self::ready_in(stat, settle),
+            None => Self::ready_in(stat, settle.saturating_sub(rested)),
+        }
+    }
+
+    fn ready_in(stat: Stat, time: Duration) -> Self {
+        Self { stat, ready_at: Instant::now() + time, is_remote: false, delay: None }
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.ready_at.saturating_duration_since(Instant::now())
+    }
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    sightings: BTreeMap<Rank, Sighting>,
+    earlier: BTreeMap<Rank, Sighting>,
+    /// Only the files after this one count.
+    after: Option<Rank>,
+    /// The last file that this scan has kept, if it has left others out.
+    cut_after: Option<Rank>,
+    /// A file that has settled since then has not been checked for writers.
+    scanned_at: Option<Instant>,
+    /// How many files of this scan wait for their markers, and one of them.
+    pub unmarked: Option<(usize, PathBuf)>,
+}
+
+impl Inbox {
+    pub fn begin_scan(&mut self) {
+        self.earlier = std::mem::take(&mut self.sightings);
+        self.cut_after = None;
+        self.unmarked = None;
+    }
+
+    pub fn note(&mut self, source: &DirectorySource, file: &Listed) {
+        let rank = Rank::of(source, file);
+        let stat = file.stat();
+        let intake = &source.intake;
+        if self.after.as_ref().is_some_and(|after| rank <= *after) {
+            return;
+        } else if source.lacks_marker(&file.directory.path.join(file.name)) {
+            self.unmarked.get_or_insert_with(|| (0, file.name.to_owned())).0 += 1;
+            return;
+        }
+        // Another machine's clock may be ahead or behind, so only the time that the file has been watched counts.
+        let unrested = file.is_remote.then(|| Sighting::ready_in(stat, intake.settle));
+        let sighting = Sighting::new(stat, self.earlier.remove(&rank).or(unrested), intake.settle);
+        self.sightings.insert(rank, Sighting { is_remote: file.is_remote, ..sighting });
+        if self.sightings.len() > MAX_SIGHTINGS {
+            self.sightings.pop_last();
+            self.cut_after = self.sightings.keys().next_back().cloned();
+        }
+    }
+
+    /// Ends a scan. Of the files that have settled, it holds back those whose upload may only have stalled.
+    pub fn end_scan(&mut self, source: &DirectorySource) {
+        let now = Instant::now();
+        let intake = &source.intake;
+        self.scanned_at = Some(now);
+        if intake.marker.is_some() || intake.handling == Handling::Growing {
+            return;
+        }
+        let settled = Vec::from_iter(self.sightings.iter_mut().filter(|(_, sighting)| sighting.ready_at <= now));
+        if settled.is_empty() {
+            return;
+        }
+        let writers = Writers::find();
+        let long_rest = intake.settle.saturating_mul(OPEN_LINE_SETTLES);
+        for (Rank { name, directory, .. }, sighting) in settled {
+            let path = intake.directories[*directory].path.join(name);
+            if let Some(process) = writers.of(&path) {
+                if sighting.delay != Some(Delay::OpenFile) {
+                    tracing::warn!("{name:?} waits, because process {process} has it open for writing");
+                }
+                sighting.ready_at = now + OPEN_FILE_POLL;
+                sighting.delay = Some(Delay::OpenFile);
+            } else if sighting.delay != Some(Delay::OpenLine)
+                && !long_rest.is_zero()
+                && (sighting.is_remote || !writers.would_show(&path))
+                && writers::ends_within_line(&path, source.feed.format())
+            {
+                let rested = clock::since((sighting.stat.changed_at / 1000) as i64);
+                let time_left = long_rest.saturating_sub(if sighting.is_remote { intake.settle } else { rested });
+                if !time_left.is_zero() {
+                    tracing::warn!(
+                        "{name:?} waits for {:.0} more seconds, because its last line has no end and its sender may \
+                         still be writing",
+                        time_left.as_secs_f64().ceil()
+                    );
+                }
+                sighting.ready_at = now + time_left;
+                sighting.delay = Some(Delay::OpenLine);
+            }
+        }
+    }
+
+    /// An inbox for the files that this one had no room for.
+    pub fn rest(&self) -> Option<Self> {
+        self.cut_after.clone().map(|last| Self { after: Some(last), ..Self::default() })
+    }
+
+    /// The files of the last scan in order, each with whether it is ready.
+    pub fn files<'a>(
+        &'a self,
+        position: usize,
+        source: &'a DirectorySource,
+    ) -> impl Iterator<Item = (InputFile, bool)> + 'a {
+        self.sightings.iter().map(move |(rank, Sighting { stat, ready_at, .. })| {
+            let is_ready = self.scanned_at.is_some_and(|scanned_at| *ready_at <= scanned_at);
+            let directory = source.intake.directories[rank.directory].clone();
+            let sighted = Arc::new(Sighted { path: directory.path.join(&rank.name), stat: *stat });
+            (InputFile { source: position, directory, name: rank.name.clone().into(), sighted }, is_ready)
+        })
+    }
+
+    /// How long after the last scan all of its files are ready, if none changes.
+    pub fn time_left(&self) -> Duration {
+        let ready_at = self.sightings.values().map(|sighting| sighting.ready_at).max();
+        ready_at
+            .zip(self.scanned_at)
+            .map(|(ready_at, scanned_at)| ready_at.saturating_duration_since(scanned_at))
+            .unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn source_in(directory: &std::path::Path, settle: &str) -> DirectorySource {
+        let text = format!("{{ directory: in, settle: {settle} }}");
+        let document = millrace_config::Document::parse("app.yaml", &text, &BTreeMap::new(), &|_| None);
+        let options = document.root().fields(crate::files::options::OPTIONS).unwrap();
+        let intake = crate::files::options::Intake::read(options, &Default::default(), directory).unwrap();
+        let feed = millrace_formats::Feed::of_csv(Default::default());
+        DirectorySource { name: "s".into(), feed, intake }
+    }
+
+    #[test]
+    fn a_long_backlog_is_listed_in_parts_and_in_order() {
+        let root = tempfile::tempdir().unwrap();
+        let source = source_in(root.path(), "0s");
+        let names: Vec<PathBuf> = (0..MAX_SIGHTINGS + 3).map(|number| format!("{number:06}").into()).collect();
+        fs::write(root.path().join("empty"), "").unwrap();
+        let metadata = fs::metadata(root.path().join("empty")).unwrap();
+        let mut next = Some(Inbox::default());
+        let mut parts = Vec::<Vec<PathBuf>>::new();
+        while let Some(mut inbox) = next {
+            for name in names.iter().rev() {
+                let directory = &source.intake.directories[0];
+                inbox.note(&source, &Listed { directory, name, metadata: metadata.clone(), is_remote: false });
+            }
+            parts.push(inbox.files(0, &source).map(|(file, _)| file.name).collect());
+            next = inbox.rest();
+        }
+        assert!(parts.len() == 2 && parts.concat() == names);
+    }
+
+    #[test]
+    fn the_times_of_another_machine_do_not_make_a_file_ready() {
+        let root = tempfile::tempdir().unwrap();
+        let source = source_in(root.path(), "1h");
+        // Any file that has rested for a while here stands for one whose server's clock is behind.
+        let metadata = fs::metadata(root.path()).unwrap();
+        std::thread::sleep(Duration::from_millis(50));
+        let time_left = |is_remote| {
+            let mut inbox = Inbox::default();
+            let directory = &source.intake.directories[0];
+            inbox.note(&source, &Listed { directory, name: "a".as_ref(), metadata: metadata.clone(), is_remote });
+            inbox.sightings.into_values().next().unwrap().ready_at
+        };
+        let earliest = Instant::now() + Duration::from_secs(3600);
+        assert!(time_left(true) >= earliest);
+        assert!(time_left(false) < Instant::now() + Duration::from_millis(3_600_000 - 40));
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds files that have grown after they were moved away, because their sender still had them open.
+//!
+//! Such a file goes back to its input directory, where it is taken again for its [further records](super::earlier).
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use millrace_checkpoint::{AppStore, FileIdentity, Input, LedgerEntry, Outcome};
+
+use super::{DirectorySource, archive, layout};
+use crate::api::AppView;
+use crate::disk::identity::{Start, if_present};
+use crate::disk::sync_directory;
+use crate::fault::{Doing, Fault};
+use crate::file_store::earlier::Taken;
+use crate::file_store::memory;
+use crate::{clock, connector_state};
+
+/// A file is watched until the ledger has an entry that is so much younger, or so many newer entries.
+const WATCH_MICROS: i64 = Duration::from_secs(24 * 3600).as_micros() as i64;
+const MAX_WATCHED_UNITS: usize = 10_000;
+/// The original of a file that is archived on another file system takes room among the input, so it stays only so long.
+const KEEP_ORIGINALS: Duration = Duration::from_secs(3600);
+
+/// Whether a later file that begins with this unit's has had those records counted.
+fn has_counted(source: &DirectorySource, entry: &LedgerEntry) -> bool {
+    match entry.outcome {
+        Outcome::Committed => true,
+        // It may be a duplicate by its name alone.
+        Outcome::Duplicate { .. } => !source.intake.has_unique_names,
+        Outcome::Failed { .. } => false,
+    }
+}
+
+/// Each with its unit, and where it is.
+fn longer_files(
+    app: &dyn AppView,
+    source: &DirectorySource,
+    store: &AppStore,
+    progress: impl Fn(),
+) -> Result<Vec<(u64, Input, PathBuf)>, Fault> {
+    let mut longer = Vec::new();
+    // A file that has been read further keeps its place, and only its latest unit knows its size.
+    let mut visited = HashSet::new();
+    let mut latest = None;
+    let mut units = 0;
+    store.ledger(u64::MAX, |entry| {
+        progress();
+        units += 1;
+        if units > MAX_WATCHED_UNITS || *latest.get_or_insert(entry.committed_at) - entry.committed_at > WATCH_MICROS {
+            return ControlFlow::Break(());
+        }
+        let Some(input) = entry.input.as_ref().filter(|input| input.source == source.name) else {
+            return ControlFlow::Continue(());
+        };
+        let shelf = layout::shelf(app, &source.intake, &app.directory().join(&input.directory), &entry);
+        for path in archive::places(&shelf, entry.unit, input) {
+            if let Ok(found) = path.symlink_metadata()
+                && found.ino() == input.identity.inode
+                && visited.insert(path.clone())
+                && found.size() > input.identity.size
+                && has_counted(source, &entry)
+            {
+                longer.push((entry.unit, input.clone(), path));
+            }
+        }
+        ControlFlow::Continue(())
+    })?;
+    Ok(longer)
+}
+
+/// The same for the originals of files that are archived on another file system. Deletes those that have rested.
+fn longer_originals(
+    app: &dyn AppView,
+    source: &DirectorySource,
+    store: &AppStore,
+) -> Result<Vec<(u64, Input, PathBuf)>, Fault> {
+    let owner = layout::input_owner(app);
+    let mut longer = Vec::new();
+    // A directory that cannot be listed pauses the app at the scan, which says why.
+    let listed = source.intake.directories.iter().filter_map(|directory| fs::read_dir(&directory.path).ok());
+    for file in listed.flatten().flatten() {
+        let Some(unit) = layout::watched_unit(&file.file_name(), &owner) else { continue };
+        let path = file.path();
+        let Some(found) = if_present(file.metadata()).doing("look at", &path)? else { continue };
+        let counted = store.entry(unit)?.filter(|entry| has_counted(source, entry)).and_then(|entry| entry.input);
+        match counted {
+            Some(input) if found.size() > input.identity.size => {
+                longer.extend((input.source == source.name).then_some((unit, input, path)));
+            }
+            _ if clock::since(found.ctime().saturating_mul(1_000_000)) > KEEP_ORIGINALS => {
+                if_present(fs::remove_file(&path)).doing("delete", &path)?;
+            }
+            _ => {}
+        }
+    }
+    Ok(longer)
+}
+
+/// A file whose name is taken stays where it is, for the next call. `progress` is called for each unit.
+pub(crate) fn put_back(
+    app: &dyn AppView,
+    source: &DirectorySource,
+    store: &AppStore,
+    progress: impl Fn(),
+) -> Result<(), Fault> {
+    for (unit, input, path) in
+        [longer_files(app, source, store, progress)?, longer_originals(app, source, store)?].concat()
+    {
+        let FileIdentity { size, digest, .. } = input.identity;
+        let name = Path::new(OsStr::from_bytes(&input.name));
+        let place = app.directory().join(&input.directory).join(name);
+        let Some(file) = if_present(File::open(&path)).doing("read", &path)? else { continue };
+        if place.exists() || Start::of(&file, size).digest().doing("read", &path)? != digest {
+            continue;
+        }
+        let taken = Taken::of(unit, &input.identity);
+        store
+            .change_notes(&[connector_state::put(memory::taken_file(&source.name, &input.directory, name), &taken)])?;
+        if archive::put_back(source, &path, &place)? {
+            sync_directory(path.parent().unwrap_or(&path))?;
+            tracing::warn!("{} has grown since unit {unit} read it, so it is input again", path.display());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Gives files that have failed another try. They become input again, and are taken like any other.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use millrace_checkpoint::{AppStore, Change, Digest, Input, LedgerEntry};
+
+use super::growing::keys;
+use super::growing::marks::Progress;
+use super::options::Handling;
+use super::{DirectorySource, archive};
+use crate::api::{AppContext, AppView, Directory, FailedUnit, InputFile, Retry};
+use crate::connector_state;
+use crate::disk::identity::identify;
+use crate::fault::{Doing, Fault};
+use crate::file_store::memory::{self, Seen};
+
+pub(super) fn retry(
+    AppContext { app, store, .. }: AppContext,
+    source: &DirectorySource,
+    unit: FailedUnit,
+) -> Result<Retry, Fault> {
+    let FailedUnit { entry, input, all_failed, .. } = unit;
+    let name = PathBuf::from(OsStr::from_bytes(&input.name));
+    let directory = Directory { spelled: input.directory.clone(), path: app.directory().join(&input.directory) };
+    let place = directory.path.join(&name);
+    let is_due = match source.intake.handling {
+        Handling::Move => match own_file(app, source, entry, input, all_failed)? {
+            Some(failed) if !archive::put_back(source, &failed, &place)? => return Ok(Retry::Blocked(failed)),
+            Some(_) => true,
+            // An earlier try may have been cut off before its marker, or before it was taken.
+            None if digest_of(&place)? == Some(input.identity.digest) => {
+                archive::mark_whole(source, &place).map(|()| true)?
+            }
+            None => false,
+        },
+        Handling::ReadOnly => forget_failure(store, entry, input, &name)?,
+        Handling::Growing => resume(store, source, entry.unit)?,
+    };
+    let file = if is_due { InputFile::at(place, unit.source, directory, name)? } else { None };
+    Ok(file.map_or(Retry::Nothing, Retry::File))
+}
+
+fn digest_of(path: &Path) -> Result<Option<Digest>, Fault> {
+    Ok(if path.is_file() { identify(path).doing("read", path)?.map(|identity| identity.digest) } else { None })
+}
+
+/// The unit's file in `failed/`. It may have been mended, but it is not the one that failed in another of the `units`.
+fn own_file(
+    app: &dyn AppView,
+    source: &DirectorySource,
+    entry: &LedgerEntry,
+    input: &Input,
+    units: &[LedgerEntry],
+) -> Result<Option<PathBuf>, Fault> {
+    let Some(path) = archive::find_failed(app, &source.intake, entry, input) else { return Ok(None) };
+    let namesakes = units
+        .iter()
+        .flat_map(|unit| &unit.input)
+        .filter(|other| other.name == input.name && other.identity.digest != input.identity.digest);
+    let digests = Vec::from_iter(namesakes.map(|other| other.identity.digest));
+    let is_anothers = !digests.is_empty() && digest_of(&path)?.is_some_and(|digest| digests.contains(&digest));
+    Ok((!is_anothers).then_some(path))
+}
+
+fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &Path) -> Result<bool, Fault> {
+    let key = memory::read_only_file(&input.source, &input.directory, name);
+    let is_current = store.note(&key)?.is_some_and(|seen: Seen| seen.failed_in == Some(entry.unit));
+    store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
+    Ok(is_current)
+}
+
+fn resume(store: &AppStore, source: &DirectorySource, unit: u64) -> Result<bool, Fault> {
+    let prefix = keys::growing_files(&source.name, &[]);
+    let mut changes = Vec::new();
+    for (key, mut progress) in store.notes::<Progress>(&prefix)? {
+        if progress.failed_in.take() == Some(unit) {
+            changes.push(connector_state::put([&prefix[..], &key].concat(), &progress));
+        }
+    }
+    store.change_notes(&changes)?;
+    Ok(!changes.is_empty())
+}

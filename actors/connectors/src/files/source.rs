@@ -1,0 +1,223 @@
+//! A source of files in local directories, as the engine sees it.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::{AppStore, LedgerEntry, StoreError};
+use millrace_config::{Kind, Opt};
+use millrace_formats::Feed;
+
+use super::growing::CaughtUp;
+use super::options::{Handling, Intake, OPTIONS};
+use super::scanner::Scanner;
+use super::unread::Unread;
+use super::{archive, directory_lock, listing, retry};
+use crate::api::{
+    AfterReading, AppContext, AppView, Capabilities, Clash, Directory, FailedUnit, Guarantee, InputFile, InputKind,
+    Misfit, NOTHING_READ, Resources, Retry, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
+    StoreAccess, WaitingFiles,
+};
+use crate::connector_state;
+use crate::disk::identity::Stat;
+use crate::disk::same_path;
+use crate::fault::Fault;
+use crate::file_store::memory::{self, Seen};
+
+pub(super) const SOURCE: SourceKind = SourceKind {
+    option: Opt::new("files", Kind::Map(OPTIONS), "Files in a directory."),
+    guarantee: Guarantee::ExactlyOnce,
+    input: InputKind::NamedFiles,
+    read: |SourceOptions { name, own, feed, rules, base }| {
+        let intake = Intake::read(own, rules, base)?;
+        Some(Arc::new(DirectorySource { name: name.to_owned(), feed: feed?.clone(), intake }))
+    },
+};
+
+pub struct DirectorySource {
+    pub(super) name: String,
+    pub(super) feed: Feed,
+    pub(super) intake: Intake,
+}
+
+/// In the order of the app file.
+pub(super) fn directory_sources(app: &dyn AppView) -> impl Iterator<Item = &DirectorySource> {
+    app.sources().into_iter().filter_map(SourceSpec::config_as)
+}
+
+impl DirectorySource {
+    /// Takes the place of any source, to read files that an operator names.
+    pub fn of_named_files(source: &SourceSpec) -> Self {
+        Self { name: source.name.clone(), feed: source.feed.clone(), intake: Intake::of_named_files() }
+    }
+
+    /// Whether it would take a file of this name.
+    pub fn wants(&self, name: &OsStr) -> bool {
+        self.intake.wants(name)
+    }
+
+    /// Whether a name in this directory belongs to this source. A file that two sources want belongs to the first.
+    pub(super) fn claims<'a>(&'a self, app: &'a dyn AppView, directory: &Path) -> impl Fn(&OsStr) -> bool + use<'a> {
+        let earlier = directory_sources(app).take_while(|other| other.name != self.name);
+        let rivals = Vec::from_iter(earlier.filter(|other| other.intake.watches(directory)));
+        move |name| self.wants(name) && !rivals.iter().any(|rival| rival.wants(name))
+    }
+
+    pub(super) fn lacks_marker(&self, file: &Path) -> bool {
+        self.intake.marker.as_ref().is_some_and(|marker| !marker.of(file).exists())
+    }
+
+    /// Whether a file that stays in its directory has nothing new.
+    pub(super) fn has_taken(
+        &self,
+        directory: &Directory,
+        name: &Path,
+        stat: Stat,
+        resources: &Resources,
+        store: &AppStore,
+    ) -> Result<bool, Fault> {
+        Ok(match self.intake.handling {
+            Handling::Move => false,
+            Handling::Growing => resources.of_app::<CaughtUp>().lock().get(&directory.path.join(name)) == Some(&stat),
+            Handling::ReadOnly => {
+                let seen: Option<Seen> = store.note(&memory::read_only_file(&self.name, &directory.spelled, name))?;
+                seen.is_some_and(|seen| stat.is_of(&seen.identity))
+            }
+        })
+    }
+}
+
+impl SourceConfig for DirectorySource {
+    fn capabilities(&self) -> Capabilities {
+        let handling = self.intake.handling;
+        Capabilities {
+            priority: self.intake.priority,
+            reports_progress: true,
+            can_be_sharded: handling != Handling::Growing,
+            reads_parts_of_files: handling == Handling::Growing,
+            after_reading: match handling {
+                Handling::ReadOnly => AfterReading::StaysInDirectory,
+                Handling::Move | Handling::Growing => AfterReading::Gone,
+            },
+            runs_while_paused: true,
+            ..Capabilities::default()
+        }
+    }
+
+    fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async move {
+            let scanner = Scanner::new(self, context);
+            if context.is_endless { scanner.watch().await } else { scanner.take_what_is_there().await }
+        })
+    }
+
+    fn read_files<'a>(
+        &'a self,
+        context: SourceContext<'a>,
+        files: Vec<InputFile>,
+    ) -> LocalBoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async move { Scanner::new(self, context).take_only(files).await })
+    }
+
+    fn max_units_in_flight(&self, _: usize) -> Option<usize> {
+        // The next part of a growing file starts where the last one has committed.
+        (self.intake.handling == Handling::Growing).then_some(1)
+    }
+
+    fn reads_directory(&self, directory: &Path) -> bool {
+        self.intake.watches(directory)
+    }
+
+    fn clashes_in(&self, app: &dyn AppView) -> Vec<Clash> {
+        let mut earlier = directory_sources(app).take_while(|other| other.name != self.name);
+        let shared = earlier.find_map(|other| other.intake.disagrees_on_archive(&self.intake)).map(|archive| Clash {
+            message: format!("{} is also the archive of a source with another `keep`", archive.display()),
+            help: "give each its own",
+        });
+        let inputs = directory_sources(app).flat_map(|source| &source.intake.directories);
+        let used = Vec::from_iter(inputs.map(|directory| directory.path.clone()).chain(app.tables().into_values()));
+        let mut expiring = self.intake.archives().filter(|_| self.intake.archive.keep.is_some());
+        let misused =
+            expiring.find(|archive| used.iter().any(|other| same_path(archive, other))).map(|archive| Clash {
+                message: format!("`keep` would delete from {}, which has another use", archive.display()),
+                help: "give the archive a directory of its own",
+            });
+        shared.into_iter().chain(misused).collect()
+    }
+
+    fn clash_with(&self, other: &SourceSpec) -> Option<String> {
+        let other = &other.config_as::<Self>()?.intake;
+        if let Some(directory) = self.intake.competes_with(other) {
+            return Some(format!("would take each other's files from {}", directory.display()));
+        }
+        let archive = self.intake.disagrees_on_archive(other)?;
+        Some(format!("share the archive {}, and differ in its `keep`", archive.display()))
+    }
+
+    fn misfit(&self, store: &AppStore) -> Result<Option<Misfit>, StoreError> {
+        let (kind, was) = match self.intake.handling {
+            Handling::Growing => (connector_state::READ_ONLY_FILES, "read_only"),
+            Handling::Move | Handling::ReadOnly => (connector_state::GROWING_FILES, "growing"),
+        };
+        Ok(store.has_notes(&connector_state::key(kind, &[self.name.as_bytes(), &[]]))?.then(|| Misfit {
+            message: format!("the source `{}` was `{was}`, and would now read its files a second time", self.name),
+            help: "put it back as it was; or take those files out of its reach, and give it a new name",
+        }))
+    }
+
+    /// A directory that is only read is not ours to create. If it is missing, the app says so.
+    fn directories_to_create(&self) -> Vec<PathBuf> {
+        let inputs = self.intake.directories.iter().filter(|_| self.intake.handling == Handling::Move);
+        let above_archives = self.intake.archives().filter_map(|archive| archive.parent().map(Path::to_owned));
+        inputs.map(|directory| directory.path.clone()).chain(above_archives).collect()
+    }
+
+    /// Refuses a source whose files another server takes. Any other trouble is left to the first scan, which waits for
+    /// it to clear.
+    fn claim(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
+        match directory_lock::renew(app, self, resources) {
+            Err(refusal @ Fault::Fatal(_)) => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
+    fn archive(&self, app: &dyn AppView, entries: &[&LedgerEntry]) -> Result<(), Fault> {
+        archive::move_inputs(app, &self.intake, entries)
+    }
+
+    fn retry(&self, context: AppContext, unit: FailedUnit) -> Result<Retry, Fault> {
+        retry::retry(context, self, unit)
+    }
+
+    fn waiting_files(&self, app: &dyn AppView, resources: &Resources, store: &dyn StoreAccess) -> WaitingFiles {
+        let mut waiting = WaitingFiles::default();
+        // A directory that cannot be listed pauses the app, which says why.
+        let _ = listing::list(app, self, &resources.state, |file| {
+            let has_taken = |store: &AppStore| self.has_taken(file.directory, file.name, file.stat(), resources, store);
+            if self.intake.handling == Handling::Move || !store.ask(&has_taken)? {
+                waiting.files += 1;
+                waiting.bytes += file.stat().size;
+                let changed_at = Some((file.stat().changed_at / 1000) as i64);
+                let is_ready = self.intake.handling != Handling::Growing
+                    && !self.lacks_marker(&file.directory.path.join(file.name));
+                waiting.since = waiting.since.into_iter().chain(changed_at).min();
+                waiting.ready_since = waiting.ready_since.into_iter().chain(changed_at.filter(|_| is_ready)).min();
+            }
+            Ok(())
+        });
+        waiting
+    }
+
+    fn read_until(&self, AppContext { app, store, resources }: AppContext, began: i64, is_caught_up: bool) -> i64 {
+        let mut unread = Unread::new(self, began);
+        let listed = listing::list(app, self, &resources.state, |file| {
+            if !self.has_taken(file.directory, file.name, file.stat(), resources, store)? {
+                unread.note(&file, false);
+            }
+            Ok(())
+        });
+        let is_known = listed.is_ok() && (is_caught_up || unread.has_whole_files);
+        if is_known { unread.oldest(is_caught_up) } else { NOTHING_READ }
+    }
+}

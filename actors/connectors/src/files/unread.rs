@@ -1,0 +1,59 @@
+//! Since when the oldest unread file of a source has been waiting. Windows that end after that time stay open.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use millrace_operators::ALL_READ;
+
+use super::DirectorySource;
+use super::listing::Listed;
+use super::options::Handling;
+
+/// For so long steps wait for a file that is still being written, lacks its marker or is held back.
+const PATIENCE_MICROS: i64 = 3_600_000_000;
+
+/// By so much the clock of a file server may be ahead.
+const SKEW_MICROS: i64 = 300_000_000;
+
+/// What one listing has found of a source's files that are yet to be read.
+pub(super) struct Unread {
+    began: i64,
+    settle: Duration,
+    /// A growing file is always there, and is read as far as it goes after each listing.
+    pub(super) has_whole_files: bool,
+    /// Since when the oldest has been waiting.
+    oldest: i64,
+    /// The same, without those that should have been ready long ago.
+    oldest_recent: i64,
+}
+
+impl Unread {
+    pub(super) fn new(DirectorySource { intake, .. }: &DirectorySource, began: i64) -> Self {
+        let has_whole_files = matches!(intake.handling, Handling::Move | Handling::ReadOnly);
+        Self { began, settle: intake.settle, has_whole_files, oldest: ALL_READ, oldest_recent: ALL_READ }
+    }
+
+    pub(super) fn note(&mut self, file: &Listed, is_in_flight: bool) {
+        if !self.has_whole_files {
+            return;
+        }
+        let changed_at = (file.stat().changed_at / 1000) as i64;
+        let born_at = file.metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        // An upload counts from its beginning, but a file that is written to for ever only from its last change.
+        let upload = born_at.map(|at| at.as_micros() as i64).filter(|at| *at > self.began - PATIENCE_MICROS);
+        let since = upload.map_or(changed_at, |at| at.min(changed_at)) - if file.is_remote { SKEW_MICROS } else { 0 };
+        self.oldest = self.oldest.min(since);
+        if is_in_flight || changed_at.saturating_add(self.settle.as_micros() as i64) > self.began - PATIENCE_MICROS {
+            self.oldest_recent = self.oldest_recent.min(since);
+        }
+    }
+
+    /// Once all ready files have been taken, any other old one is stuck, and nothing waits for it.
+    pub(super) fn oldest(&self, has_taken_all_ready: bool) -> i64 {
+        if has_taken_all_ready { self.oldest_recent } else { self.oldest }
+    }
+
+    /// Up to when the source's files have been sent, once ingestion has gone through this listing.
+    pub(super) fn sent_until(&self, has_taken_all_ready: bool) -> i64 {
+        self.oldest(has_taken_all_ready).min(self.began)
+    }
+}

@@ -1,0 +1,108 @@
+//! Cuts a stream of records into units, by size and by time.
+//!
+//! A unit is usually handed in when it has ended. Where a sink sends at once, it is handed in with its first record,
+//! and the rest follows it through the steps. No other unit can pass it, so it ends early when one waits.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_checkpoint::Change;
+use millrace_formats::Framed;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use crate::api::{Ack, Content, Flowing, InputFile, SourceContext, Split};
+use crate::connector_state::{self, Position};
+use crate::disk::identity::Stat;
+use crate::fault::Fault;
+
+/// A source that fetches its units keeps so many of them in memory or as copies, at most.
+pub(crate) const MAX_FETCHED_UNITS: usize = 8;
+/// What an open unit may last although another waits. Less would fill the ledger where two streams take turns.
+const SHORTEST_TURN: Duration = Duration::from_millis(10);
+
+/// What a unit's end means to its source.
+pub(crate) struct UnitEnd {
+    /// They commit with the unit.
+    pub(crate) notes: Vec<Change>,
+    pub(crate) committed: Box<dyn FnOnce() + Send>,
+}
+
+pub(crate) trait SourceReader {
+    /// The next records, or `None` at the end. Unless it [`Self::is_full`] after each call, dropping the future must
+    /// lose nothing.
+    async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault>;
+
+    /// Whether the unit must end, whatever its size and age.
+    fn is_full(&self) -> bool;
+
+    /// Ends the unit that has all that `next` has given since the last.
+    fn close(&mut self) -> UnitEnd;
+}
+
+/// Ends when the reader does, or the app winds down. With `drains`, the end of the server does not stop it.
+pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'_>, drains: bool) -> Result<(), Fault> {
+    let SourceContext { app, store, source: plan, position: source, engine, .. } = context;
+    let key = connector_state::position(Position::Records, &plan.name);
+    let mut records = store.note(&key)?.unwrap_or(0u64);
+    let is_open = app.sinks().iter().any(|sink| sink.is_immediate);
+    let stopped = async || {
+        engine.wind_down().await;
+        if drains && engine.is_server_ending() {
+            std::future::pending().await
+        }
+    };
+    loop {
+        let mut parts = tokio::select! {
+            biased;
+            () = stopped() => None,
+            parts = reader.next() => parts?,
+        };
+        if parts.is_none() {
+            return Ok(());
+        }
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let (notes, mut noted) = oneshot::channel();
+        let (listener, mut listening) = oneshot::channel::<Box<dyn FnOnce() + Send>>();
+        let ack = Ack::noting(move |_| noted.try_recv().map_err(|_| Fault::PeerGone))
+            .then(move |_| listening.try_recv().into_iter().for_each(|committed| committed()));
+        let name = format!("{}_{}", plan.name, records + 1).into();
+        let content = Content::Flow { records_before: records, parts: Arc::new(receiver.into()) };
+        let mut split =
+            Some(Split::new(InputFile::stand_in(source, String::new(), name, Stat::default()), content, ack));
+
+        let ticket = if let Some(split) = split.take_if(|_| is_open) { context.submit(split).await } else { u64::MAX };
+
+        let began = Instant::now();
+        let mut bytes = 0;
+        let mut is_due = pin!(async {
+            let contended = async {
+                engine.contended(ticket).await;
+                sleep_until(began + SHORTEST_TURN).await;
+            };
+            tokio::select! { () = sleep_until(began + plan.cutting.age) => {}, () = contended => {}, () = stopped() => {} }
+        });
+        while let Some(taken) = parts.take() {
+            for part in taken {
+                records += part.ends.len() as u64;
+                bytes += part.bytes.len();
+                // Without a chain to hear of it, the generation is ending.
+                let _ = sender.send(Flowing::Part(part));
+            }
+            if bytes < plan.cutting.bytes && !reader.is_full() {
+                parts = tokio::select! {
+                    biased;
+                    () = &mut is_due => None,
+                    parts = reader.next() => parts?,
+                };
+            }
+        }
+        let mut end = reader.close();
+        end.notes.push(connector_state::put(key.clone(), &records));
+        let _ = (notes.send(end.notes), listener.send(end.committed), sender.send(Flowing::End));
+        if let Some(split) = split {
+            context.submit(split).await;
+        }
+    }
+}

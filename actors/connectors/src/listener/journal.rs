@@ -1,0 +1,109 @@
+//! What a socket or standard input has brought, written to disk as it comes, so that it survives a kill.
+//!
+//! Nothing here is synced, since a write is in the kernel's hands at once. The next start parks the entries that have
+//! not committed, and deletes the files.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use millrace_checkpoint::{AppStore, fail_point};
+use millrace_formats::Framed;
+
+use super::ReceiveBuffer;
+use super::receive_buffer::{Parked, parked, parked_key};
+use crate::disk::entries;
+use crate::disk::identity::if_present;
+use crate::fault::{Doing, Fault};
+use crate::{connector_state, paths};
+
+/// A file ends with the write that brings it to this size, so that what has committed can be deleted.
+const FILE_BYTES: usize = 4 << 20;
+pub const DIRECTORY: &str = "received";
+
+/// A shard's journal is on the shared file system, where its next holder finds it.
+pub fn directory_in(workplace: &Path) -> PathBuf {
+    paths::staging(workplace).join(DIRECTORY)
+}
+
+/// Parks what an earlier run has read and not committed. Parts keep their numbers, so this can be repeated.
+pub fn recover(directory: &Path, store: &AppStore) -> Result<(), Fault> {
+    for entry in if_present(fs::read_dir(directory)).doing("list", directory)?.into_iter().flatten() {
+        let path = entry.doing("list", directory)?.path();
+        let Some(source) = path.file_stem().and_then(|stem| stem.to_str()) else { continue };
+        // A node that has lost its shard may still delete its files.
+        let Some((parts, torn_bytes)) = if_present(entries::read::<(u64, Parked)>(&path)).doing("read", &path)? else {
+            continue;
+        };
+        if torn_bytes > 0 {
+            tracing::warn!("the last {torn_bytes} bytes that the source `{source}` had read were not written whole");
+        }
+        let committed = ReceiveBuffer::committed(source, store)?;
+        let waiting = parts.iter().filter(|(number, _)| *number >= committed);
+        let changes = waiting.map(|(number, part)| connector_state::put(parked_key(source, Some(*number)), part));
+        store.change_notes(&Vec::from_iter(changes))?;
+        fail_point("journal.parked", source);
+        if_present(fs::remove_file(&path)).doing("delete", &path)?;
+    }
+    Ok(())
+}
+
+/// One source's files, each called `<source>.<number of its first part>`.
+pub(super) struct Journal {
+    directory: PathBuf,
+    source: String,
+    /// Each with the number after its last part.
+    files: VecDeque<(PathBuf, u64)>,
+    /// The last of them while it takes more, and its size.
+    open: Option<(File, usize)>,
+}
+
+impl Journal {
+    pub(super) fn new(directory: &Path, source: &str) -> Self {
+        Self { directory: directory.to_owned(), source: source.to_owned(), files: VecDeque::new(), open: None }
+    }
+
+    fn create(&mut self, first: u64) -> io::Result<File> {
+        match fs::create_dir(&self.directory) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+        let path = self.directory.join(format!("{}.{first}", self.source));
+        let file = File::create(&path)?;
+        // A file whose first write has failed is begun again.
+        self.files.retain(|(known, _)| *known != path);
+        self.files.push_back((path, first));
+        Ok(file)
+    }
+
+    /// In one system call. After an error, the next call begins a new file.
+    pub(super) fn write(&mut self, parts: &[(u64, Arc<Framed>)]) -> Result<(), Fault> {
+        let (Some((first, _)), Some((last, _))) = (parts.first(), parts.last()) else { return Ok(()) };
+        let mut bytes = Vec::new();
+        for (number, part) in parts {
+            entries::append(&(number, parked(part)), &mut bytes);
+        }
+        let (mut file, size) = match self.open.take() {
+            Some(open) => open,
+            None => (self.create(*first).doing("create a file in", &self.directory)?, 0),
+        };
+        let (path, end) = self.files.back_mut().expect("the open file is the last");
+        file.write_all(&bytes).doing("write", path)?;
+        *end = last + 1;
+        self.open = Some((file, size + bytes.len())).filter(|(_, size)| *size < FILE_BYTES);
+        Ok(())
+    }
+
+    pub(super) fn close_file(&mut self) {
+        self.open = None;
+    }
+
+    /// Gives up the closed files whose parts are all below this number. The caller deletes them.
+    pub(super) fn take_spent(&mut self, end: u64) -> Vec<PathBuf> {
+        let closed = self.files.len() - usize::from(self.open.is_some());
+        let spent = self.files.iter().take(closed).take_while(|(_, its_end)| *its_end <= end).count();
+        self.files.drain(..spent).map(|(path, _)| path).collect()
+    }
+}

@@ -1,0 +1,266 @@
+//! The records that an listener has read and that have not committed.
+//!
+//! Its parts are numbered through all runs, and each unit commits the number after its last. A power cut can take
+//! parts out of the journal, so the numbers may have gaps.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use millrace_checkpoint::{AppStore, Change, StoreError};
+use millrace_formats::Framed;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::journal::Journal;
+use crate::connector_state::{self, Position};
+use crate::fault::Fault;
+
+/// From here on its listener reads no more, and senders wait.
+const MAX_BYTES: usize = 128 << 20;
+/// Between two tries of a journal that cannot be written.
+const RETRY_PERIOD: Duration = Duration::from_millis(500);
+
+/// Encodes as [`Parked`] does.
+pub(super) fn parked(part: &Framed) -> impl bincode::Encode {
+    (&part.preamble, &part.bytes, &part.ends, &part.refusal)
+}
+
+pub struct ReceiveBuffer {
+    contents: watch::Sender<Contents>,
+    /// Held while parts are added, so that they reach the disk in the order of their numbers.
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    journal: Journal,
+    /// The parts from this number on are only in memory.
+    written_until: u64,
+    failed_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Contents {
+    parts: VecDeque<(u64, Arc<Framed>)>,
+    /// The number of the next to come.
+    end: u64,
+    bytes: usize,
+    /// The parts below this number are also in the store.
+    parked_until: u64,
+    has_ended: bool,
+    failure: Option<String>,
+}
+
+fn weight(part: &Framed) -> usize {
+    size_of::<Framed>() + part.preamble.len() + part.bytes.capacity() + size_of_val(&part.ends[..])
+}
+
+impl Contents {
+    fn load(source: &str, store: &AppStore) -> Result<Self, Fault> {
+        let mut contents = Self { end: ReceiveBuffer::committed(source, store)?, ..Self::default() };
+        for (key, (preamble, bytes, ends, refusal)) in store.notes::<Parked>(&parked_key(source, None))? {
+            let number = key.try_into().map_err(|_| StoreError::damaged("a parked record has no number"))?;
+            let number = u64::from_be_bytes(number);
+            // It may have been parked after a commit whose outcome was not known.
+            if number >= contents.end {
+                contents.push((number, Arc::new(Framed { preamble, bytes, ends, refusal })));
+            }
+        }
+        Ok(Self { parked_until: contents.end, ..contents })
+    }
+
+    fn push(&mut self, (number, part): (u64, Arc<Framed>)) {
+        self.bytes += weight(&part);
+        self.end = number + 1;
+        self.parts.push_back((number, part));
+    }
+
+    fn parts_from(&self, number: u64) -> impl Iterator<Item = (u64, Arc<Framed>)> {
+        self.parts.range(self.parts.partition_point(|(its_number, _)| *its_number < number)..).cloned()
+    }
+}
+
+fn park(source: &str, number: u64, part: &Framed) -> Change {
+    connector_state::put(parked_key(source, Some(number)), &parked(part))
+}
+
+impl ReceiveBuffer {
+    /// The journal in `directory` must have been recovered.
+    pub(super) fn load(source: &str, store: &AppStore, directory: &Path) -> Result<Self, Fault> {
+        let contents = Contents::load(source, store)?;
+        let writer = Writer { journal: Journal::new(directory, source), written_until: contents.end, failed_at: None };
+        Ok(Self { contents: watch::Sender::new(contents), writer: Mutex::new(writer) })
+    }
+
+    /// The number of the first part that has not committed.
+    pub fn committed(source: &str, store: &AppStore) -> Result<u64, Fault> {
+        Ok(store.note(&connector_state::position(Position::Parts, source))?.unwrap_or(0))
+    }
+
+    /// What a unit that ends before this part must commit.
+    pub fn notes(&self, source: &str, start: u64, end: u64) -> Vec<Change> {
+        let [first, last] = [start, end].map(|part| parked_key(source, Some(part)));
+        let is_parked = start < self.contents.borrow().parked_until;
+        let unpark = is_parked.then_some(Change::DeleteRange { start: first, end: last });
+        unpark
+            .into_iter()
+            .chain([connector_state::put(connector_state::position(Position::Parts, source), &end)])
+            .collect()
+    }
+
+    /// Moves what has not committed into the store, which is synced, backed up and taken along by a shard.
+    pub(super) fn park(&self, source: &str, store: &AppStore) -> Result<(), Fault> {
+        self.release(Self::committed(source, store)?);
+        let parts = Vec::from_iter(self.contents.borrow().parts_from(0));
+        store.change_notes(&Vec::from_iter(parts.iter().map(|(number, part)| park(source, *number, part))))?;
+        self.trim_journal(parts.last().map_or(0, |(number, _)| number + 1));
+        if let records @ 1.. = parts.iter().map(|(_, part)| part.ends.len()).sum::<usize>() {
+            tracing::warn!(
+                "{records} records of the source `{source}` have not committed, and are kept for its next run"
+            );
+        }
+        Ok(())
+    }
+
+    /// Hands the uncommitted records to the renamed source, which reads its own first.
+    pub(super) fn bequeath(&self, source: &str, heir: &str, store: &AppStore) -> Result<(), Fault> {
+        let committed = Self::committed(source, store)?;
+        let parts = Vec::from_iter(self.contents.borrow().parts_from(committed));
+        let end = parts.last().map_or(committed, |(number, _)| number + 1);
+        let numbers = Contents::load(heir, store)?.end..;
+        let mut changes = Vec::from_iter(numbers.zip(&parts).map(|(number, (_, part))| park(heir, number, part)));
+        let [first, last] = [0, u64::MAX].map(|part| parked_key(source, Some(part)));
+        changes.push(Change::DeleteRange { start: first, end: last });
+        // After a kill, the journal must not bring them back under the old name.
+        changes.push(connector_state::put(connector_state::position(Position::Parts, source), &end));
+        store.change_notes(&changes)?;
+        self.release(end);
+        Ok(())
+    }
+
+    /// The parts are on disk before any actor sees them, unless the disk fails.
+    pub(super) fn add(&self, parts: Vec<Framed>) {
+        if parts.is_empty() {
+            return;
+        }
+        let mut writer = self.writer.lock();
+        let first = self.contents.borrow().end;
+        let parts = Vec::from_iter((first..).zip(parts.into_iter().map(Arc::new)));
+        self.write(&mut writer, &parts);
+        self.contents.send_modify(|contents| parts.into_iter().for_each(|part| contents.push(part)));
+    }
+
+    /// Writes these parts, after any that could not be written earlier.
+    fn write(&self, writer: &mut Writer, new: &[(u64, Arc<Framed>)]) {
+        if writer.failed_at.is_some_and(|time| time.elapsed() < RETRY_PERIOD) {
+            return;
+        }
+        let mut parts = Vec::from_iter(self.contents.borrow().parts_from(writer.written_until));
+        parts.extend_from_slice(new);
+        match writer.journal.write(&parts) {
+            Ok(()) => {
+                writer.written_until = parts.last().map_or(writer.written_until, |(number, _)| number + 1);
+                writer.failed_at = None;
+            }
+            Err(fault) => {
+                if writer.failed_at.replace(Instant::now()).is_none() {
+                    tracing::error!("records that have been read are only in memory: {fault}");
+                }
+            }
+        }
+    }
+
+    fn trim_journal(&self, end: u64) {
+        // Deleted without the lock, for which the reader would wait. A file that stays is passed over by the next start.
+        let spent = self.writer.lock().journal.take_spent(end);
+        spent.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
+    }
+
+    pub fn end(&self, failure: Option<String>) {
+        self.writer.lock().journal.close_file();
+        self.contents.send_modify(|contents| {
+            contents.has_ended = true;
+            contents.failure = contents.failure.take().or(failure);
+        });
+        let first = self.contents.borrow().parts.front().map(|(number, _)| *number);
+        self.trim_journal(first.unwrap_or_else(|| self.contents.borrow().end));
+    }
+
+    pub(super) fn reopen(&self) {
+        self.contents.send_modify(|contents| {
+            contents.has_ended = false;
+            contents.failure = None;
+        });
+    }
+
+    /// Why it has ended before its input did.
+    pub fn failure(&self) -> Option<String> {
+        self.contents.borrow().failure.clone()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.contents.borrow().parts.is_empty()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.contents.borrow().bytes
+    }
+
+    async fn when(&self, condition: impl FnMut(&Contents) -> bool) {
+        let _ = self.contents.subscribe().wait_for(condition).await;
+    }
+
+    pub async fn has_room(&self) {
+        self.when(|contents| contents.bytes < MAX_BYTES).await;
+    }
+
+    /// Ends once all parts are on disk. A sender that can wait is not read from before.
+    pub async fn written(&self) {
+        while self.writer.lock().failed_at.is_some() {
+            tokio::time::sleep(RETRY_PERIOD).await;
+            self.write(&mut self.writer.lock(), &[]);
+        }
+    }
+
+    pub async fn emptied(&self) {
+        self.when(|contents| contents.parts.is_empty()).await;
+    }
+
+    /// The first part from this number on, with its own, once it has come. `None` if it never will.
+    pub async fn part(&self, number: u64) -> Option<(u64, Arc<Framed>)> {
+        self.when(|contents| contents.has_ended || number < contents.end).await;
+        self.contents.borrow().parts_from(number).next()
+    }
+
+    /// Lets go of the parts below this number.
+    pub fn release(&self, end: u64) {
+        self.contents.send_modify(|contents| {
+            while let Some((_, part)) = contents.parts.pop_front_if(|(number, _)| *number < end) {
+                contents.bytes -= weight(&part);
+            }
+        });
+        self.trim_journal(end);
+    }
+}
+
+/// A part's preamble, bytes, ends and refusal.
+pub(super) type Parked = (Vec<u8>, Vec<u8>, Vec<u32>, Option<String>);
+
+/// Without a number, the start of the keys of all.
+pub(super) fn parked_key(source: &str, part: Option<u64>) -> Vec<u8> {
+    connector_state::key(
+        connector_state::PARKED,
+        &[source.as_bytes(), part.map(u64::to_be_bytes).as_ref().map_or(&[], |number| number)],
+    )
+}
+
+/// How many records are parked for each source that has any.
+pub(super) fn parked_records(store: &AppStore) -> Result<BTreeMap<String, usize>, StoreError> {
+    let mut records = BTreeMap::new();
+    for (key, (_, _, ends, _)) in store.notes::<Parked>(connector_state::PARKED)? {
+        let source = key.split(|byte| *byte == 0).next().unwrap_or_default();
+        *records.entry(String::from_utf8_lossy(source).into_owned()).or_default() += ends.len();
+    }
+    Ok(records)
+}

@@ -1,0 +1,10 @@
+//! NATS JetStream.
+
+mod client;
+mod sink;
+mod source;
+
+use crate::api::Connector;
+
+pub(crate) const CONNECTOR: Connector =
+    Connector { source: Some(source::SOURCE), sink: Some(sink::SINK), lookup: None, silenced_crates: &["async_nats"] };

@@ -1,0 +1,329 @@
+//! Publishes each row to JetStream once.
+//!
+//! The stream knows a repeat by its id, but only within its duplicate window, and it acknowledges a message before it
+//! has synced it. So the sink notes where each row went, reads back the rows whose acknowledgement it has missed, and
+//! keeps a copy of each unit until the stream still has its rows some minutes later.
+
+mod options;
+mod progress;
+mod read_back;
+
+use progress::Ack;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::header::{HeaderMap, NATS_MESSAGE_ID};
+use async_nats::jetstream::Context;
+use async_nats::jetstream::context::{PublishAckFuture, PublishErrorKind};
+use async_nats::jetstream::stream::Stream;
+use async_nats::{Client, Subject};
+use millrace_checkpoint::{durable, fail_point};
+use tokio::sync::Mutex;
+use tokio::task::AbortHandle;
+
+use super::client::Broker;
+use crate::api::{SinkContext, Staged, next_message};
+use crate::disk::ensure_directory;
+use crate::disk::identity::if_present;
+use crate::fault::DynError;
+use crate::net::{block_on, describe, within};
+use crate::paths;
+use progress::{Head, Progress};
+
+pub(super) use options::SINK;
+
+/// So many are sent before their acknowledgements are waited for.
+const WINDOW: usize = 1000;
+const WINDOW_BYTES: usize = 8 << 20;
+/// What the id takes of a message, at most.
+const HEADER_BYTES: usize = 192;
+/// How long a unit's copy is kept. A server syncs every two minutes, unless its `sync_interval` says otherwise.
+const KEEP: Duration = Duration::from_secs(180);
+/// How often the copies are held against the stream while no unit comes.
+const CHECK_PERIOD: Duration = Duration::from_secs(2);
+const PROGRESS_ENDING: &str = "acks";
+
+pub(super) struct StreamWriter {
+    target: Arc<Mutex<Target>>,
+    /// The task that checks the copies between two units.
+    checker: Option<AbortHandle>,
+}
+
+struct Target {
+    broker: Broker,
+    subject: Subject,
+    session: Option<Session>,
+    /// Known from the first send on.
+    directory: PathBuf,
+    /// Those that have their progress in the directory.
+    units: BTreeSet<u64>,
+}
+
+struct Session {
+    client: Client,
+    jetstream: Context,
+    stream: Stream,
+}
+
+impl Session {
+    fn max_row_bytes(&self) -> usize {
+        let own_limit = usize::try_from(self.stream.cached_info().config.max_message_size);
+        let limit = own_limit.ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
+        limit.min(self.client.max_payload()).saturating_sub(HEADER_BYTES)
+    }
+}
+
+/// Notes the rows that the stream has taken, also where it has not taken all.
+async fn await_acks(window: Vec<(u64, PublishAckFuture)>, progress: &mut Progress) -> Result<(), DynError> {
+    let mut acks = Vec::new();
+    let mut failure: Option<DynError> = None;
+    for (row, answer) in window {
+        match answer.await {
+            Ok(ack) if ack.sequence > 0 => acks.push(Ack { row, sequence: ack.sequence }),
+            // A replicated stream of NATS 2.10 remembers the id of a message that it has refused.
+            Ok(_) => {
+                let why = "the stream calls a row a duplicate that it has not stored, as it does after it was full; \
+                           the row is sent again when the stream's duplicate window has passed";
+                failure.get_or_insert_with(|| why.into());
+            }
+            Err(error) => {
+                let is_silent = error.kind() == PublishErrorKind::TimedOut;
+                failure.get_or_insert(error.into());
+                if is_silent {
+                    break;
+                }
+            }
+        }
+    }
+    fail_point("nats.published", "");
+    if failure.is_none() {
+        progress.in_doubt_after = progress.in_doubt_after.max(acks.iter().map(|ack| ack.sequence).max());
+    }
+    progress.append(&acks)?;
+    failure.map_or(Ok(()), Err)
+}
+
+impl Target {
+    fn copy(&self, unit: u64) -> PathBuf {
+        self.directory.join(paths::numbered(unit))
+    }
+
+    fn progress(&self, unit: u64) -> PathBuf {
+        self.copy(unit).with_extension(PROGRESS_ENDING)
+    }
+
+    fn attach(&mut self, context: SinkContext) -> Result<(), DynError> {
+        let parent = paths::published(context.app.workplace());
+        self.directory = parent.join(&context.sink.name);
+        ensure_directory(&parent)?;
+        ensure_directory(&self.directory)?;
+        for entry in fs::read_dir(&self.directory)? {
+            let name = entry?.file_name();
+            let unit = name.to_str().and_then(|name| name.strip_suffix(PROGRESS_ENDING)).and_then(paths::staged_unit);
+            self.units.extend(unit);
+        }
+        Ok(())
+    }
+
+    /// With fresh information on its stream. It is kept only if the caller puts it back.
+    async fn take_session(&mut self) -> Result<Session, DynError> {
+        let is_up = |session: &Session| session.client.connection_state() == State::Connected;
+        if let Some(mut session) = self.session.take().filter(is_up) {
+            session.stream.info().await?;
+            return Ok(session);
+        }
+        let (client, jetstream) = self.broker.connect().await?;
+        let name = jetstream.stream_by_subject(self.subject.as_str()).await;
+        let name = name.map_err(|error| format!("no JetStream stream takes this subject: {error}"))?;
+        let stream = jetstream.get_stream(name).await?;
+        Ok(Session { client, jetstream, stream })
+    }
+
+    /// Publishes the rows that are not done, and that `is_wanted` picks by their number and their bytes.
+    async fn publish(
+        &self,
+        session: &Session,
+        mut file: impl BufRead,
+        progress: &mut Progress,
+        mut is_wanted: impl FnMut(u64, &[u8]) -> Result<bool, DynError>,
+    ) -> Result<(), DynError> {
+        progress.in_doubt_after.get_or_insert(session.stream.cached_info().state.last_sequence);
+        progress.save()?;
+        let done = progress.done();
+        let mut row = 0;
+        loop {
+            let mut window = Vec::new();
+            let mut bytes = 0;
+            while window.len() < WINDOW
+                && bytes < WINDOW_BYTES
+                && let Some(mut message) = next_message(&mut file)?
+            {
+                row += 1;
+                message.pop_if(|last| *last == b'\n' && progress.head.has_lines);
+                if !done.contains(row) && is_wanted(row, &message)? {
+                    let mut headers = HeaderMap::new();
+                    headers.insert(NATS_MESSAGE_ID, progress.id(row));
+                    bytes += message.len();
+                    let sent = session.jetstream.publish_with_headers(self.subject.clone(), headers, message.into());
+                    window.push((row, within(self.broker.timeout, sent).await?));
+                }
+            }
+            if window.is_empty() {
+                progress.in_doubt_after = None;
+                return Ok(progress.save()?);
+            }
+            await_acks(window, progress).await?;
+        }
+    }
+
+    /// Finds out what the stream has of the recent units, and publishes from their copies what it has lost.
+    async fn repair(&mut self, session: &Session) -> Result<(), DynError> {
+        let mut unsettled = Vec::new();
+        // A stream loses its end, so the units before an intact one are intact too. All are looked at before any row
+        // is published, since that takes the lost rows' sequence numbers.
+        for unit in self.units.iter().rev() {
+            let Some(mut progress) = Progress::load(&self.progress(*unit))? else { continue };
+            let has_changed = read_back::reconcile(&session.stream, &self.subject, &mut progress).await?;
+            if progress.in_doubt_after.is_some() || !progress.missing().is_empty() {
+                unsettled.push((*unit, progress));
+            } else if !has_changed && progress.ack_count() > 0 {
+                break;
+            }
+        }
+        for (unit, mut progress) in unsettled.into_iter().rev() {
+            // A unit without a copy is still staged.
+            if let Some(copy) = if_present(File::open(self.copy(unit)))? {
+                let missing = progress.missing();
+                self.publish(session, BufReader::new(copy), &mut progress, |row, _| Ok(missing.contains(row))).await?;
+            }
+        }
+        self.delete_old_copies()
+    }
+
+    fn delete_old_copies(&mut self) -> Result<(), DynError> {
+        while let Some(&unit) = self.units.first() {
+            let noted = if_present(fs::metadata(self.progress(unit)).and_then(|file| file.modified()))?;
+            let is_old = noted.is_none_or(|time| time.elapsed().is_ok_and(|age| age > KEEP));
+            let may_be_staged = self.units.len() == 1 && !self.copy(unit).try_exists()?;
+            if !is_old || may_be_staged {
+                break;
+            }
+            if_present(fs::remove_file(self.copy(unit)))?;
+            if_present(fs::remove_file(self.progress(unit)))?;
+            self.units.pop_first();
+        }
+        Ok(())
+    }
+
+    async fn send_file(
+        &mut self,
+        session: &Session,
+        context: SinkContext<'_>,
+        staged: &mut Staged,
+    ) -> Result<(), DynError> {
+        let path = self.progress(staged.unit);
+        let head = Head {
+            id_prefix: format!("{}.{}.{}.", context.state, context.sink.name, staged.unit),
+            has_lines: context.sink.format.has_lines(),
+            stream_created: session.stream.cached_info().created.unix_timestamp_nanos(),
+            // The first release noted only a count.
+            delivered: Vec::from([Range { start: 1, end: staged.delivered() + 1 }]),
+            lost: Vec::new(),
+        };
+        let mut progress = Progress::load(&path)?.unwrap_or_else(|| Progress::new(path, head));
+        self.units.insert(staged.unit);
+        let max_row_bytes = session.max_row_bytes();
+        let file = staged.open()?;
+        let fits = |_, message: &[u8]| {
+            if message.len() > max_row_bytes {
+                staged.refuse(message, &format!("a message may have {max_row_bytes} bytes"))?;
+            }
+            Ok(message.len() <= max_row_bytes)
+        };
+        self.publish(session, file, &mut progress, fits).await?;
+        staged.secure_refusals()?;
+        Ok(durable("nats.keep", || fs::rename(&staged.path, self.copy(staged.unit)))?)
+    }
+
+    async fn send(&mut self, context: SinkContext<'_>, files: &mut [Staged]) -> Result<(), DynError> {
+        let session = self.take_session().await?;
+        self.repair(&session).await?;
+        for staged in files {
+            self.send_file(&session, context, staged).await?;
+        }
+        self.session = Some(session);
+        Ok(())
+    }
+
+    async fn check(&mut self) -> Result<(), DynError> {
+        if !self.units.is_empty() {
+            let session = self.take_session().await?;
+            self.repair(&session).await?;
+            self.session = Some(session);
+        }
+        Ok(())
+    }
+}
+
+async fn keep_checking(target: Arc<Mutex<Target>>) {
+    let mut has_failed = false;
+    loop {
+        tokio::time::sleep(CHECK_PERIOD).await;
+        let mut target = target.lock().await;
+        let checked = target.check().await;
+        // The copies stay until a check succeeds, and the next unit pauses the app with the same cause.
+        if let (Err(error), false) = (&checked, has_failed) {
+            tracing::warn!(
+                "cannot check what `{}` on {} has kept: {}",
+                target.subject,
+                target.broker,
+                describe(&**error)
+            );
+        }
+        has_failed = checked.is_err();
+    }
+}
+
+impl StreamWriter {
+    pub(super) fn new(broker: Broker, subject: String) -> Self {
+        let target = Target {
+            broker,
+            subject: subject.into(),
+            session: None,
+            directory: PathBuf::new(),
+            units: BTreeSet::new(),
+        };
+        Self { target: Arc::new(Mutex::new(target)), checker: None }
+    }
+
+    pub(super) fn send(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), DynError> {
+        block_on(async {
+            let mut target = self.target.lock().await;
+            // After a failure too, since the output directory may have been replaced.
+            if target.session.is_none() {
+                target.attach(context)?;
+            }
+            self.checker.get_or_insert_with(|| tokio::spawn(keep_checking(self.target.clone())).abort_handle());
+            target.send(context, files).await
+        })
+    }
+}
+
+impl Drop for StreamWriter {
+    fn drop(&mut self) {
+        if let Some(checker) = self.checker.take() {
+            checker.abort();
+            // Its successor must not find it still at the files.
+            let _ = block_on(async {
+                drop(self.target.lock().await);
+                Ok(())
+            });
+        }
+    }
+}

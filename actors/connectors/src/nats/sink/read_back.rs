@@ -1,0 +1,99 @@
+//! Holds a unit's progress against what the stream really has.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::Stream;
+use futures_util::TryStreamExt;
+
+use super::progress::{Ack, Progress};
+use crate::fault::DynError;
+use crate::nats::client::{stored_message, stored_messages};
+
+/// An attempt publishes without such a rest, so messages that came this much later are those of other publishers.
+const LONGEST_REST: Duration = Duration::from_secs(120);
+
+fn row_of(message: &StreamMessage, progress: &Progress) -> Option<u64> {
+    message.headers.get(NATS_MESSAGE_ID)?.as_str().strip_prefix(&progress.head.id_prefix)?.parse().ok()
+}
+
+/// Whether this row is at its place. `None` where the stream has removed what was there, as its retention does.
+async fn is_stored(stream: &Stream, progress: &Progress, ack: Ack) -> Result<Option<bool>, DynError> {
+    if ack.sequence > stream.cached_info().state.last_sequence {
+        return Ok(Some(false));
+    }
+    let message = stored_message(stream, ack.sequence).await?;
+    Ok(message.map(|message| row_of(&message, progress) == Some(ack.row)))
+}
+
+/// A server acknowledges before it syncs, so a power cut takes the end of a stream. Returns whether it has.
+async fn forget_lost(stream: &Stream, progress: &mut Progress) -> Result<bool, DynError> {
+    let created = stream.cached_info().created.unix_timestamp_nanos();
+    let count = progress.ack_count();
+    let last = match progress.ack(count.saturating_sub(1)) {
+        Some(ack) => is_stored(stream, progress, ack).await?,
+        None => None,
+    };
+    if progress.head.stream_created != created {
+        progress.head.stream_created = created;
+        // A stream that was restored from a backup is new too, but has the same messages.
+        if last != Some(true) {
+            let elsewhere = progress.truncate(0);
+            progress.head.delivered.extend(elsewhere);
+            progress.in_doubt_after = progress.in_doubt_after.map(|_| stream.cached_info().state.last_sequence);
+        }
+        return Ok(true);
+    } else if last != Some(false) {
+        return Ok(false);
+    }
+    let mut kept = 0;
+    let mut first_lost = count - 1;
+    while kept < first_lost {
+        let middle = kept.midpoint(first_lost);
+        let ack = progress.ack(middle).expect("it is below the count");
+        match is_stored(stream, progress, ack).await? {
+            Some(false) => first_lost = middle,
+            _ => kept = middle + 1,
+        }
+    }
+    let lost = progress.truncate(kept);
+    progress.head.lost.extend(lost);
+    let name = &stream.cached_info().config.name;
+    tracing::warn!("the stream `{name}` has lost {} rows that it had acknowledged; they are sent again", count - kept);
+    Ok(true)
+}
+
+/// The rows that the stream has taken after this sequence.
+async fn find(stream: &Stream, subject: &str, progress: &Progress, after: u64) -> Result<Vec<Ack>, DynError> {
+    let mut messages = pin!(stored_messages(stream, subject, after + 1..=stream.cached_info().state.last_sequence));
+    let done = progress.done();
+    let mut found = Vec::new();
+    let mut latest = None;
+    while let Some(message) = messages.try_next().await? {
+        if let Some(row) = row_of(&message, progress) {
+            found.extend((!done.contains(row)).then_some(Ack { row, sequence: message.sequence }));
+            latest = Some(message.time);
+        } else if message.time - *latest.get_or_insert(message.time) > LONGEST_REST {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+/// Brings the progress in line with the stream, whose information must be fresh. Returns whether it has changed.
+pub(super) async fn reconcile(stream: &Stream, subject: &str, progress: &mut Progress) -> Result<bool, DynError> {
+    let mut has_changed = forget_lost(stream, progress).await?;
+    let last = stream.cached_info().state.last_sequence;
+    if let Some(after) = progress.in_doubt_after.filter(|after| *after != last) {
+        let found = find(stream, subject, progress, after).await?;
+        progress.add(&found);
+        progress.in_doubt_after = Some(last);
+        has_changed = true;
+    }
+    if has_changed {
+        progress.save()?;
+    }
+    Ok(has_changed)
+}

@@ -1,0 +1,358 @@
+//! Reads a JetStream consumer, and acknowledges each message after its commit.
+//!
+//! The stream sequences that have been taken commit with their units, so a message that comes again is known, in
+//! whatever order it comes.
+
+mod consumer;
+mod losses;
+mod options;
+mod position;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::Message;
+use async_nats::jetstream::consumer::{PullConsumer, pull};
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::Stream;
+use async_nats::{Client, Subject};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use millrace_formats::{Framed, Framer, MAX_RECORD_BYTES, Then};
+use roaring::RoaringTreemap;
+use tokio::sync::{mpsc, oneshot};
+
+use super::client::stored_messages;
+use crate::api::SourceContext;
+use crate::connector_state::{self, Position};
+use crate::fault::{DynError, Fault};
+use crate::flow::{self, SourceReader, UnitEnd};
+use crate::net::cannot;
+use consumer::{MAX_UNACKNOWLEDGED, Selection};
+use losses::{Account, Evidence, Survey};
+use options::Subscription;
+
+pub(super) use options::SOURCE;
+
+/// The rest between two surveys, which also show that the server is up.
+const SURVEY_PERIOD: Duration = Duration::from_millis(250);
+/// How often the account is stored where no unit does that.
+const STORE_PERIOD: Duration = Duration::from_secs(10);
+/// The least time between two alerts, while a stream keeps discarding messages.
+const ALERT_PERIOD: Duration = Duration::from_secs(10);
+/// Sequences that take more to store lose their gaps below what the server has seen acknowledged.
+const MAX_SCATTERED_BYTES: usize = 64 << 10;
+
+/// Where to acknowledge, once the unit that has these messages has committed.
+type Acks = (Vec<Subject>, Option<oneshot::Receiver<()>>);
+
+struct Messages<'a> {
+    context: SourceContext<'a>,
+    place: String,
+    key: Vec<u8>,
+    /// Those that an earlier run was given and did not commit. They are read first, to keep the stream's order.
+    missed: Option<BoxStream<'static, Result<StreamMessage, DynError>>>,
+    pulled: pull::Stream,
+    surveys: BoxStream<'static, Result<Survey, DynError>>,
+    /// One whose deliveries have not all been read yet.
+    survey: Option<Survey>,
+    /// The number of the last delivery that has been read.
+    deliveries: u64,
+    taken: RoaringTreemap,
+    /// When the newest of them was published, in nanoseconds.
+    newest: i128,
+    account: Account,
+    account_key: Vec<u8>,
+    /// The account as the store has it, and since when.
+    stored: (Account, Instant),
+    evidence: Evidence,
+    /// Lost messages that wait for their alert, and the time of the last alert.
+    unreported: u64,
+    reported_at: Option<Instant>,
+    /// All up to this sequence are acknowledged.
+    floor: u64,
+    /// Where the stream ended when this run began.
+    last_at_start: u64,
+    /// How many messages the open unit has, and where to acknowledge them.
+    open_messages: usize,
+    replies: Vec<Subject>,
+    max_messages: usize,
+    uncommitted_units: Arc<AtomicUsize>,
+    /// Whether a run that ends has nothing more to wait for with this unit.
+    has_all: bool,
+    acks: mpsc::UnboundedSender<Acks>,
+}
+
+impl Messages<'_> {
+    /// Returns whether this run has got all that it was to read.
+    fn settle(&mut self, survey: Survey) -> Result<bool, DynError> {
+        self.floor = survey.floor;
+        self.has_all = !self.context.is_endless && !survey.has_undelivered && self.open_messages > 0;
+        self.unreported += self.account.settle(survey, &self.taken, self.evidence);
+        let is_idle = !survey.has_undelivered && !survey.has_unacknowledged;
+        let is_done = !self.context.is_endless && (is_idle || self.floor >= self.last_at_start);
+        let has_reported = self.reported_at.is_none_or(|time| time.elapsed() > ALERT_PERIOD) && self.report();
+        if is_done || has_reported || self.stored.1.elapsed() > STORE_PERIOD {
+            self.store_account()?;
+        }
+        Ok(is_done)
+    }
+
+    /// Returns whether there was anything to report.
+    fn report(&mut self) -> bool {
+        let count = std::mem::take(&mut self.unreported);
+        if count == 0 {
+            return false;
+        }
+        let source = &self.context.source.name;
+        let place = &self.place;
+        let text = match self.evidence {
+            Evidence::Exact => format!(
+                "the source `{source}` has lost {count} messages of {place}: they were discarded before it had read \
+                 them, or acknowledged by another reader of its consumer"
+            ),
+            _ => format!(
+                "the source `{source}` has lost up to {count} messages of {place}: they were discarded before it had \
+                 got that far, and the stream no longer knows which were on its subject"
+            ),
+        };
+        self.context.engine.report_loss(text);
+        self.reported_at = Some(Instant::now());
+        true
+    }
+
+    /// Not while a message is on its way to the commit, since a crash could still lose that one.
+    fn store_account(&mut self) -> Result<(), DynError> {
+        let is_committed = self.open_messages == 0 && self.uncommitted_units.load(Ordering::SeqCst) == 0;
+        if is_committed && self.account != self.stored.0 {
+            self.report();
+            self.context.store.change_notes(&[connector_state::put(self.account_key.clone(), &self.account)])?;
+            self.stored = (self.account, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Returns whether the message is new.
+    fn take(&mut self, sequence: u64, published: i128, payload: &[u8], parts: &mut Vec<Framed>) -> bool {
+        if published > self.newest && self.taken.max() >= Some(sequence) {
+            tracing::warn!("{} uses its sequence numbers from {sequence} on again, for new messages", self.place);
+            self.taken.remove_range(sequence..);
+            self.account.settled = self.account.settled.min(sequence.saturating_sub(1));
+            self.floor = 0;
+        }
+        self.newest = self.newest.max(published);
+        let is_new = self.taken.insert(sequence);
+        if is_new {
+            // What cannot be read is among the parts, as a reject.
+            let _ = Framer::new(&self.context.source.feed, MAX_RECORD_BYTES).push(payload, Then::End, parts);
+            self.open_messages += 1;
+        }
+        is_new
+    }
+
+    fn take_delivery(&mut self, message: &Message, parts: &mut Vec<Framed>) -> Result<(), DynError> {
+        let info = message.info()?;
+        let reply = message.reply.clone().ok_or("a message cannot be acknowledged")?;
+        self.deliveries = info.consumer_sequence;
+        self.take(info.stream_sequence, info.published.unix_timestamp_nanos(), &message.payload, parts);
+        if self.open_messages == 0 {
+            let _ = self.acks.send((vec![reply], None));
+        } else {
+            self.replies.push(reply);
+        }
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<Option<Vec<Framed>>, DynError> {
+        let mut parts = Vec::new();
+        while let Some(missed) = &mut self.missed {
+            let Some(message) = missed.try_next().await? else {
+                self.missed = None;
+                break;
+            };
+            if self.take(message.sequence, message.time.unix_timestamp_nanos(), &message.payload, &mut parts) {
+                return Ok(Some(parts));
+            }
+        }
+        loop {
+            // A message that was delivered and then discarded is not lost, so a survey waits for its deliveries.
+            let mut due = self.survey.take_if(|survey| survey.deliveries <= self.deliveries);
+            let mut next = None;
+            if due.is_none() {
+                tokio::select! {
+                    biased;
+                    survey = self.surveys.next() => {
+                        let survey = survey.ok_or("the server no longer answers")??;
+                        next = self.pulled.next().now_or_never();
+                        // With nothing to read a whole survey later, the earlier one's deliveries went astray.
+                        due = self.survey.take_if(|_| next.is_none());
+                        self.survey.get_or_insert(survey);
+                    }
+                    message = self.pulled.next() => next = Some(message),
+                }
+            }
+            if let Some(survey) = due {
+                if self.settle(survey)? {
+                    return Ok(None);
+                } else if self.has_all {
+                    return Ok(Some(parts));
+                }
+            }
+            let before = self.replies.len();
+            let mut bytes = 0;
+            while let Some(message) = next {
+                let message = message.ok_or("the consumer has ended")??;
+                self.take_delivery(&message, &mut parts)?;
+                bytes += message.length;
+                let has_room = !self.is_full() && bytes < self.context.source.cutting.bytes;
+                next = has_room.then(|| self.pulled.next().now_or_never()).flatten();
+            }
+            if self.replies.len() > before {
+                return Ok(Some(parts));
+            }
+        }
+    }
+}
+
+impl Drop for Messages<'_> {
+    fn drop(&mut self) {
+        self.report();
+    }
+}
+
+impl SourceReader for Messages<'_> {
+    async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault> {
+        let parts = self.receive().await.map_err(|error| cannot("read", &self.place, &error))?;
+        Ok(parts.map(|parts| parts.into_iter().map(Arc::new).collect()))
+    }
+
+    fn is_full(&self) -> bool {
+        self.has_all || self.open_messages.max(self.replies.len()) >= self.max_messages
+    }
+
+    fn close(&mut self) -> UnitEnd {
+        if self.taken.serialized_size() > MAX_SCATTERED_BYTES {
+            self.taken.insert_range(self.taken.min().unwrap_or(0)..=self.floor.min(self.account.settled));
+        }
+        self.taken.optimize();
+        self.has_all = false;
+        self.open_messages = 0;
+        let mut taken = Vec::new();
+        self.taken.serialize_into(&mut taken).expect("memory takes any write");
+        let mut notes = vec![connector_state::put(self.key.clone(), &(taken, self.newest, self.account.created))];
+        // Otherwise a kill would leave a loss that is accounted for and was never reported.
+        if self.unreported == 0 {
+            notes.push(connector_state::put(self.account_key.clone(), &self.account));
+            self.stored = (self.account, Instant::now());
+        }
+        let (committed, heard) = oneshot::channel();
+        let _ = self.acks.send((std::mem::take(&mut self.replies), Some(heard)));
+        let units = self.uncommitted_units.clone();
+        units.fetch_add(1, Ordering::SeqCst);
+        let committed = move || {
+            units.fetch_sub(1, Ordering::SeqCst);
+            let _ = committed.send(());
+        };
+        UnitEnd { notes, committed: Box::new(committed) }
+    }
+}
+
+/// In order, so that a redelivery is acknowledged only when the unit with its first copy has committed. One that is
+/// lost only brings another redelivery.
+async fn acknowledge(client: Client, mut acks: mpsc::UnboundedReceiver<Acks>) {
+    while let Some((replies, committed)) = acks.recv().await {
+        if let Some(committed) = committed
+            && committed.await.is_err()
+        {
+            return;
+        }
+        for reply in replies {
+            let _ = client.publish(reply, bytes::Bytes::new()).await;
+        }
+    }
+}
+
+/// Messages are read while a survey waits for its answers, however far away the server is.
+fn surveys(stream: Stream, consumer: PullConsumer) -> BoxStream<'static, Result<Survey, DynError>> {
+    let survey = |(stream, consumer, rest): (Stream, PullConsumer, Duration)| async move {
+        tokio::time::sleep(rest).await;
+        let state = stream.get_info().await?.state;
+        let survey = Survey::new(&state, &consumer.get_info().await?);
+        Ok::<_, DynError>(Some((survey, (stream, consumer, SURVEY_PERIOD))))
+    };
+    stream::try_unfold((stream, consumer, Duration::ZERO), survey).boxed()
+}
+
+async fn open<'a>(
+    plan: &Subscription,
+    context: SourceContext<'a>,
+    place: &str,
+    name: &str,
+) -> Result<Messages<'a>, DynError> {
+    let store = context.store;
+    let (client, jetstream) = plan.broker.connect().await?;
+    let stream = jetstream.get_stream(&plan.stream).await?;
+    let consumer = consumer::open(plan, &stream, name).await?;
+    let info = consumer.cached_info();
+    let selection = Selection::of(&jetstream, &stream, info).await?;
+
+    let owner = format!("{}.{name}", plan.stream);
+    let key = connector_state::position(Position::Messages, &owner);
+    position::inherit(store, &context.source.name, &key, (&plan.stream, &selection))?;
+    let (taken, newest) = position::remembered(&stream, store.note(&key)?, place).await?;
+    let account_key = connector_state::position(Position::Settled, &owner);
+    let fresh = Account::open(stream.cached_info(), info, &taken);
+    let account = match store.note::<Account>(&account_key)? {
+        Some(account) if account.created == fresh.created => account,
+        _ => store.change_notes(&[connector_state::put(account_key.clone(), &fresh)]).map(|()| fresh)?,
+    };
+
+    let evidence = Evidence::of(&selection, &stream.cached_info().config);
+    // The server would deliver them only after `ack_wait`, behind newer ones.
+    let unacknowledged = info.ack_floor.stream_sequence.max(account.settled) + 1..=info.delivered.stream_sequence;
+    let missed = (info.num_ack_pending > 0 && selection.is_in_order).then(|| {
+        let messages = stored_messages(&stream, selection.widest(), unacknowledged);
+        messages.try_filter(move |message| std::future::ready(selection.has(&message.subject))).boxed()
+    });
+    let max_unacknowledged = Some(info.config.max_ack_pending).filter(|most| *most > 0).unwrap_or(MAX_UNACKNOWLEDGED);
+    let pulled = consumer::pull(&consumer, client.max_payload()).await?;
+    let (acks, waiting) = mpsc::unbounded_channel();
+    tokio::spawn(acknowledge(client, waiting));
+    Ok(Messages {
+        context,
+        place: place.to_owned(),
+        key,
+        missed,
+        pulled,
+        survey: None,
+        deliveries: info.delivered.consumer_sequence,
+        taken,
+        newest,
+        account,
+        account_key,
+        stored: (account, Instant::now()),
+        evidence,
+        unreported: 0,
+        reported_at: None,
+        floor: 0,
+        last_at_start: stream.cached_info().state.last_sequence,
+        open_messages: 0,
+        replies: Vec::new(),
+        // The next unit fills while this one commits.
+        max_messages: (max_unacknowledged as usize).div_ceil(2),
+        uncommitted_units: Arc::default(),
+        has_all: false,
+        acks,
+        surveys: surveys(stream, consumer),
+    })
+}
+
+async fn run(plan: &Subscription, context: SourceContext<'_>) -> Result<(), Fault> {
+    let place = format!("the stream `{}` on {}", plan.stream, plan.broker);
+    let name = plan.consumer.clone().unwrap_or_else(|| format!("millrace-{}", context.app.name()));
+    let reaching = context.engine.reaching();
+    let mut messages = open(plan, context, &place, &name).await.map_err(|error| cannot("read", &place, &error))?;
+    drop(reaching);
+    flow::cut(&mut messages, context, false).await
+}

@@ -1,0 +1,81 @@
+//! Where a socket listens, or what it connects to.
+
+use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use millrace_config::{Fields, Kind, Node, Opt};
+use rustix::net::sockopt;
+
+const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(60);
+const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(10);
+
+pub const LISTEN: Opt =
+    Opt::new("listen", Kind::Text, "A port to listen on at 127.0.0.1, or an IP address with a port.");
+pub const CONNECT: Opt = Opt::new("connect", Kind::Text, "The HOST:PORT to connect to.");
+
+#[derive(Clone, PartialEq)]
+pub enum Endpoint {
+    Listen(SocketAddr),
+    /// `HOST:PORT`. The name is looked up for each connection.
+    Connect(String),
+}
+
+impl Endpoint {
+    pub fn read(options: Fields) -> Option<Self> {
+        match (options.get(LISTEN), options.get(CONNECT)) {
+            (Some(listen), None) => Self::read_listen(listen).map(Self::Listen),
+            (None, Some(connect)) => Self::read_connect(connect).map(Self::Connect),
+            (Some(_), Some(connect)) => connect.refuse("a socket has `listen` or `connect`, not both", ""),
+            (None, None) => options.missing("`listen` or `connect`"),
+        }
+    }
+
+    pub fn read_listen(node: &Node) -> Option<SocketAddr> {
+        let text = node.text()?;
+        let on_loopback = text.strip_prefix("localhost:").unwrap_or(text).parse().ok();
+        on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or(text.parse().ok()).or_else(|| {
+            node.refuse("expected a port, or an IP address with one", "such as 9000, '0.0.0.0:9000' or '[::]:9000'")
+        })
+    }
+
+    pub fn read_connect(node: &Node) -> Option<String> {
+        let is_host = |host: &str| match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(address) => address.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()),
+            None => !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)),
+        };
+        match node.text()?.rsplit_once(':') {
+            Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) => node.string(),
+            _ => node.refuse("expected HOST:PORT", "such as 'switch.example:9000' or '[::1]:9000'"),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Listen(address) => address.fmt(f),
+            Self::Connect(address) => address.fmt(f),
+        }
+    }
+}
+
+pub fn read_http_url(node: &Node) -> Option<String> {
+    let is_plain = |uri: ureq::http::Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            // Whatever follows the host must be a port.
+            && uri.authority().is_some_and(|at| !at.as_str().contains('@') && (at.host() == at.as_str() || at.port().is_some()))
+    };
+    match node.text()?.parse().is_ok_and(is_plain) {
+        true => node.string(),
+        false => node.refuse("expected one http://HOST:PORT or https://HOST, without a user", ""),
+    }
+}
+
+/// Makes a peer that has vanished an error, within a few minutes.
+pub fn keep_alive(socket: impl AsFd) -> std::io::Result<()> {
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, KEEP_ALIVE_AFTER)?;
+    Ok(sockopt::set_tcp_keepintvl(&socket, KEEP_ALIVE_PERIOD)?)
+}

@@ -1,0 +1,99 @@
+//! The names of staged output, and of files on their way from one directory to another.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+/// What file systems allow.
+pub const MAX_NAME_BYTES: usize = 255;
+const SPOOL_PREFIX: &str = "gathered-";
+
+pub fn numbered(unit: u64) -> String {
+    format!("{unit:012}")
+}
+
+/// The name to try when `name` is taken.
+pub fn next_name(unit: u64, name: &[u8]) -> Vec<u8> {
+    numbered(unit).bytes().chain([b'_']).chain(name.iter().copied()).take(MAX_NAME_BYTES).collect()
+}
+
+/// The same, for a file that belongs to no unit.
+pub fn dated_name(micros: i64, name: &OsStr) -> OsString {
+    let time = millrace_formats::value::instant(micros).strftime("%Y%m%dT%H%M%S%.6fZ_").to_string();
+    OsString::from_vec(time.bytes().chain(name.as_bytes().iter().copied()).take(MAX_NAME_BYTES).collect())
+}
+
+pub fn staging(output: &Path) -> PathBuf {
+    output.join(".staging")
+}
+
+pub fn staged(output: &Path, unit: u64, sink: &str, part: u32) -> PathBuf {
+    let part = if part == 0 { String::new() } else { format!(".{part}") };
+    staging(output).join(format!("{}.{sink}{part}", numbered(unit)))
+}
+
+/// The rows that a sink has gathered from this unit on.
+pub fn spool(output: &Path, unit: u64, sink: &str) -> PathBuf {
+    staging(output).join(format!("{SPOOL_PREFIX}{}.{sink}", numbered(unit)))
+}
+
+pub fn is_spool(name: &[u8]) -> bool {
+    name.starts_with(SPOOL_PREFIX.as_bytes())
+}
+
+pub fn is_staged(name: &[u8]) -> bool {
+    name.first().is_some_and(u8::is_ascii_digit)
+}
+
+pub fn staged_unit(name: &str) -> Option<u64> {
+    name.split_once('.')?.0.parse().ok()
+}
+
+/// Has a directory for each sink that keeps copies of what it has published.
+pub fn published(workplace: &Path) -> PathBuf {
+    staging(workplace).join("published")
+}
+
+pub fn stamp(output: &Path) -> PathBuf {
+    staging(output).join("stamp")
+}
+
+/// An empty file whose name ends in the number of the last unit that has committed.
+pub fn mark(output: &Path, unit: u64) -> PathBuf {
+    staging(output).join(format!("last-{}", numbered(unit)))
+}
+
+pub fn marked_unit(name: &str) -> Option<u64> {
+    name.strip_prefix("last-")?.parse().ok()
+}
+
+/// What an operator creates to go on without committed output that is lost.
+pub fn waiver(output: &Path) -> PathBuf {
+    staging(output).join("lost")
+}
+
+/// A unit's file on its way into a directory: while it is copied from another file system, and when it is whole.
+pub fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
+    ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
+}
+
+/// An input in its own directory, while it is copied to another file system.
+pub fn leaving(directory: &Path, owner: &str, unit: u64) -> PathBuf {
+    directory.join(format!(".{owner}.{}.leaving", numbered(unit)))
+}
+
+/// For backups and restores that are under way, and input that has been fetched or sent. It is emptied by whoever takes the lock.
+pub fn scratch(state: &Path) -> PathBuf {
+    state.join("scratch")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_numbered_and_never_too_long() {
+        assert_eq!(next_name(7, b"a.csv"), b"000000000007_a.csv");
+        assert_eq!(next_name(7, &[b'x'; 255]).len(), MAX_NAME_BYTES);
+    }
+}

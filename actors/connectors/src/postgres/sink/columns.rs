@@ -1,0 +1,163 @@
+//! Holds a sink's columns against its table's, since PostgreSQL rounds what does not fit without a word.
+
+use millrace_formats::{Schema, Type};
+use tokio_postgres::Client;
+
+use super::limit::Limit;
+use crate::fault::DynError;
+
+/// Each column with its type as declared, and as stored below any domains and arrays.
+const COLUMNS: &str = "\
+    WITH RECURSIVE typed (number, depth, id, modifier, is_array) AS ( \
+        SELECT attnum, 0, atttypid, atttypmod, false FROM pg_attribute \
+        WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped \
+        UNION ALL SELECT number, depth + 1, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, \
+            CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, is_array OR typtype <> 'd' \
+        FROM typed JOIN pg_type ON pg_type.oid = id WHERE typtype = 'd' OR typcategory = 'A' AND typelem <> 0) \
+    SELECT DISTINCT ON (number) attname::text, format_type(atttypid, atttypmod), id::regtype::text, modifier, is_array, \
+        attnotnull AND NOT atthasdef AND attidentity = '' \
+        AND (SELECT typdefault IS NULL FROM pg_type WHERE oid = atttypid) \
+        AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal) \
+    FROM typed JOIN pg_attribute ON attrelid = $1::text::regclass AND attnum = number ORDER BY number, depth DESC";
+/// Of a second, in every type of time.
+const MAX_FRACTION_DIGITS: i32 = 6;
+const NAME_BYTES: usize = 63;
+
+#[derive(PartialEq)]
+pub(super) struct Column {
+    name: String,
+    declared: String,
+    stored: String,
+    modifier: i32,
+    is_array: bool,
+    is_required: bool,
+}
+
+/// The fields whose values must be looked at one by one.
+pub(super) struct Checks(Vec<Check>);
+
+struct Check {
+    position: usize,
+    limits: Vec<Limit>,
+    is_array: bool,
+    refusal: String,
+}
+
+pub(super) async fn read(client: &Client, target: &str) -> Result<Vec<Column>, DynError> {
+    let column = |row: &tokio_postgres::Row| Column {
+        name: row.get(0),
+        declared: row.get(1),
+        stored: row.get(2),
+        modifier: row.get(3),
+        is_array: row.get(4),
+        is_required: row.get(5),
+    };
+    Ok(client.query(COLUMNS, &[&target]).await?.iter().map(column).collect())
+}
+
+/// Makes the session read `money` with a decimal point, and returns how many decimals that type has in this database.
+async fn prepare_money(client: &Client) -> Result<i32, DynError> {
+    let decimals: i32 = client.query_one("SELECT scale(0::money::numeric)", &[]).await?.get(0);
+    // What is stored is a count of the smallest unit, so only a locale with as many decimals can stand in.
+    if decimals == 2 {
+        client.batch_execute("SET lc_monetary TO 'C'").await?;
+    }
+    match client.query_one("SELECT '-1.0'::money::numeric = -1", &[]).await {
+        Ok(row) if row.get(0) => Ok(decimals),
+        Err(error) if error.as_db_error().is_none() => Err(error.into()),
+        _ => Err("under its `lc_monetary`, a `money` column misreads a decimal point; use `numeric`".into()),
+    }
+}
+
+impl Column {
+    fn fraction_digits(&self) -> i32 {
+        // An interval has its fields in the upper half, and every type has all bits set for its default.
+        (self.modifier & 0xffff).min(MAX_FRACTION_DIGITS)
+    }
+
+    /// How many decimals of a number it keeps, where that is fixed.
+    fn decimals(&self, of_money: i32) -> Option<i32> {
+        match &*self.stored {
+            // Eleven bits with a sign, above a header of four.
+            "numeric" if self.modifier >= 4 => Some((((self.modifier - 4) & 0x7ff) ^ 0x400) - 0x400),
+            "smallint" | "integer" | "bigint" => Some(0),
+            "money" => Some(of_money),
+            "interval" => Some(self.fraction_digits()),
+            _ => None,
+        }
+    }
+
+    /// What each value must obey. The error is for a pair of types that loses part of most values.
+    fn limits(&self, ty: Type, decimals_of_money: i32) -> Result<Vec<Limit>, String> {
+        let fraction = Limit::Fraction(self.fraction_digits());
+        let is_time = self.stored.starts_with("time") && self.stored.ends_with("time zone");
+        Ok(match (ty, &*self.stored, self.decimals(decimals_of_money)) {
+            (Type::Decimal { scale, .. }, _, Some(kept)) if kept < scale.into() => {
+                return Err(format!("keeps {kept} decimals of {scale}"));
+            }
+            (Type::Float, _, Some(_))
+            | (Type::Decimal { .. } | Type::Int | Type::Float, "real", _)
+            | (Type::Decimal { .. }, "double precision", _)
+            | (Type::Text, "money", _)
+            | (Type::Timestamp, "date" | "time with time zone" | "time without time zone", _) => {
+                return Err(format!("is of the type {}, which cannot hold every {ty}", self.declared));
+            }
+            (Type::Int, "numeric", Some(kept @ ..0)) | (Type::Text, "numeric", Some(kept)) => {
+                vec![Limit::Decimals(kept)]
+            }
+            (Type::Int | Type::Text, "double precision", _) => vec![Limit::Double],
+            (Type::Text, "real", _) => vec![Limit::Single],
+            (Type::Text, "date", _) => vec![Limit::Midnight],
+            (Type::Text, "timestamp without time zone" | "time without time zone", _) => vec![fraction, Limit::Utc],
+            (Type::Text, stored, _) if is_time || stored == "interval" => vec![fraction],
+            (Type::Timestamp, ..) if is_time && self.fraction_digits() < MAX_FRACTION_DIGITS => vec![fraction],
+            (_, "name", _) => vec![Limit::Bytes(NAME_BYTES)],
+            (_, "\"char\"", _) => vec![Limit::Bytes(1)],
+            _ => Vec::new(),
+        })
+    }
+}
+
+impl Checks {
+    /// Refuses a table that would change most values, or refuse every row.
+    pub(super) async fn prepare(client: &Client, columns: &[Column], schema: &Schema) -> Result<Self, DynError> {
+        let has_money =
+            columns.iter().any(|column| column.stored == "money" && schema.position(&column.name).is_some());
+        let decimals_of_money = if has_money { prepare_money(client).await? } else { 0 };
+        let mut checks = Vec::new();
+        for (position, field) in schema.fields.iter().enumerate() {
+            let name = &field.name;
+            let column = columns.iter().find(|column| column.name == *name);
+            let column =
+                column.ok_or_else(|| format!("the table has no column `{name}`; say which to write in `columns`"))?;
+            let limits = column.limits(field.ty, decimals_of_money);
+            let limits =
+                limits.map_err(|loss| format!("its column `{name}` {loss}; widen it, or cast in `columns`"))?;
+            if !limits.is_empty() {
+                let refusal = format!("the type {} would not keep this value exactly: column {name}", column.declared);
+                checks.push(Check { position, limits, is_array: column.is_array, refusal });
+            }
+        }
+        match columns.iter().find(|column| column.is_required && schema.position(&column.name).is_none()) {
+            Some(Column { name, .. }) => {
+                Err(format!("its column `{name}` is NOT NULL and has no default; add it to `columns`").into())
+            }
+            None => Ok(Self(checks)),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Why this line of COPY would not be stored as it is.
+    pub(super) fn refusal(&self, row: &[u8]) -> Option<&str> {
+        let is_broken = |Check { position, limits, is_array, .. }: &&Check| {
+            let value = row.split(|byte| *byte == b'\t').nth(*position).filter(|value| *value != b"\\N");
+            let value = String::from_utf8_lossy(value.unwrap_or_default());
+            let mut elements = value.split(|c| *is_array && "{,\"}".contains(c));
+            elements.any(|element| limits.iter().any(|limit| !limit.allows(element)))
+        };
+        self.0.iter().find(is_broken).map(|check| &*check.refusal)
+    }
+}

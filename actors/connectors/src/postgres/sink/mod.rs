@@ -1,0 +1,223 @@
+//! Loads rows by COPY. The number of the last unit goes into the same transaction, so a repeat finds it there.
+
+mod blame;
+mod columns;
+mod commits;
+mod limit;
+mod options;
+
+use std::io::{BufRead, Read};
+
+use bytes::Bytes;
+use futures_util::SinkExt;
+use millrace_checkpoint::fail_point;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::client::identifier;
+use crate::api::{SinkContext, SinkSpec, Staged};
+use crate::fault::DynError;
+use crate::net::{block_on, within};
+use columns::{Checks, Column};
+use commits::Commits;
+use options::Table;
+
+pub(super) use options::SINK;
+
+/// Of one COPY.
+const CHUNK_BYTES: u64 = 8 << 20;
+const INCOMING: &str = "pg_temp.millrace_incoming";
+const ARRIVAL: &str = "millrace_arrival";
+
+pub(super) struct Loader {
+    table: Table,
+    session: Option<Session>,
+}
+
+struct Session {
+    client: Client,
+    target: String,
+    /// Those of the sink and of the table that its statements and checks were made for.
+    fields: String,
+    columns: Vec<Column>,
+    checks: Checks,
+    commits: Commits,
+    copy: String,
+    /// What takes an upsert's rows from where COPY has put them.
+    merge: String,
+}
+
+fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    Vec::from_iter(names.into_iter().map(identifier)).join(", ")
+}
+
+/// Prepares an upsert, and returns its statements. Of two rows with one key the later counts.
+async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &SinkSpec) -> Result<String, DynError> {
+    let columns = list(sink.schema.names());
+    let key = list(table.key.iter().map(String::as_str));
+    let mut statements = format!(
+        "CREATE TEMP TABLE {INCOMING} AS SELECT {columns} FROM {target} WITH NO DATA; \
+         ALTER TABLE {INCOMING} ADD {ARRIVAL} bigint GENERATED ALWAYS AS IDENTITY"
+    );
+    // Elsewhere a NULL in the key equals nothing, so its row would be added again and again.
+    let query =
+        "SELECT FROM pg_index i WHERE indrelid = $1::text::regclass AND to_jsonb(i)->>'indnullsnotdistinct' = 'true'";
+    if client.query(query, &[&target]).await?.is_empty() {
+        statements.extend(table.key.iter().map(|name| format!(", ALTER {} SET NOT NULL", identifier(name))));
+    }
+    let others = sink.schema.names().filter(|name| table.key.iter().all(|known| known != name)).map(identifier);
+    let action = match Vec::from_iter(others.map(|name| format!("{name} = excluded.{name}"))).join(", ") {
+        none if none.is_empty() => "NOTHING".to_owned(),
+        changes => format!("UPDATE SET {changes}"),
+    };
+    let merge = format!(
+        "INSERT INTO {target} ({columns}) SELECT DISTINCT ON ({key}) {columns} FROM {INCOMING} \
+         ORDER BY {key}, {ARRIVAL} DESC ON CONFLICT ({key}) DO {action}; TRUNCATE {INCOMING}; "
+    );
+    // Without rows, it shows whether the table has a unique index for this key.
+    match client.batch_execute(&format!("{statements}; {merge}")).await {
+        Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
+            Err(format!("`upsert` needs a unique index on exactly ({key})").into())
+        }
+        prepared => Ok(prepared.map(|()| merge)?),
+    }
+}
+
+impl Session {
+    async fn open(table: &Table, context: SinkContext<'_>) -> Result<Self, DynError> {
+        let sink = context.sink;
+        let client = table.database.connect().await?;
+        let beside =
+            |name| String::from_iter(table.namespace.iter().map(|own| identifier(own) + ".")) + &identifier(name);
+        let target = beside(&table.name);
+        // A staged file is deleted on the strength of the commit, so that must be on disk. A session whose client has
+        // vanished must not keep its lock.
+        let limit = table.timeout.as_millis().min(i32::MAX as u128);
+        let settings = format!(
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'; \
+             SET statement_timeout TO {limit}; SET idle_in_transaction_session_timeout TO {limit}"
+        );
+        client.batch_execute(&settings).await?;
+        let columns = columns::read(&client, &target).await?;
+        let checks = Checks::prepare(&client, &columns, &sink.schema).await?;
+        let (landing, merge) = match table.key.is_empty() {
+            true => (&*target, String::new()),
+            false => (INCOMING, prepare_merge(&client, &target, table, sink).await?),
+        };
+        let copy = format!("COPY {landing} ({}) FROM STDIN", list(sink.schema.names()));
+        // Without rows, it shows whether we may.
+        std::pin::pin!(client.copy_in::<_, Bytes>(&copy).await?).finish().await?;
+        let commits = Commits::open(&client, beside(commits::NAME), &table.name, context).await?;
+        Ok(Self { client, target, fields: sink.columns(), columns, checks, commits, copy, merge })
+    }
+
+    async fn has_same_table(&self, table: &Table) -> Result<bool, DynError> {
+        Ok(within(table.timeout, columns::read(&self.client, &self.target)).await? == self.columns)
+    }
+
+    async fn copy(&self, rows: Bytes) -> Result<(), tokio_postgres::Error> {
+        let mut sink = std::pin::pin!(self.client.copy_in(&self.copy).await?);
+        sink.send(rows).await?;
+        sink.finish().await?;
+        self.client.batch_execute(&format!("{}RELEASE SAVEPOINT rows; SAVEPOINT rows", self.merge)).await
+    }
+
+    /// Loads all of the rows, or none. The inner error is why the database refuses one of them.
+    async fn attempt(&self, rows: Bytes) -> Result<Result<(), String>, tokio_postgres::Error> {
+        let Err(error) = self.copy(rows).await else { return Ok(Ok(())) };
+        let Some(refusal) = error.as_db_error().and_then(blame::of_row) else { return Err(error) };
+        self.client.batch_execute("ROLLBACK TO SAVEPOINT rows").await?;
+        Ok(Err(refusal))
+    }
+
+    /// Sets aside the rows that the database would change, and returns the others.
+    fn exact(&self, rows: Vec<u8>, staged: &mut Staged) -> std::io::Result<Bytes> {
+        if self.checks.is_empty() {
+            return Ok(rows.into());
+        }
+        let mut exact = Vec::with_capacity(rows.len());
+        for line in rows.split_inclusive(|byte| *byte == b'\n') {
+            let row = &line[..line.len() - 1];
+            match self.checks.refusal(row) {
+                Some(why) => staged.refuse(row, why)?,
+                None => exact.extend_from_slice(line),
+            }
+        }
+        Ok(exact.into())
+    }
+
+    /// Tries half as many rows after a refusal and twice as many after none, until each bad row has stood alone.
+    async fn load(&self, mut rows: Bytes, staged: &mut Staged, table: &Table) -> Result<(), DynError> {
+        let mut wanted = rows.len();
+        while !rows.is_empty() {
+            let line_end = |from: usize| {
+                rows[from..].iter().position(|byte| *byte == b'\n').map_or(rows.len(), |at| from + at + 1)
+            };
+            let first = line_end(0);
+            let end = line_end(wanted.clamp(1, rows.len()) - 1);
+            match within(table.timeout, self.attempt(rows.slice(..end))).await? {
+                Ok(()) => wanted = end * 2,
+                Err(why) if end == first => staged.refuse(&rows[..end - 1], &why)?,
+                Err(_) => {
+                    wanted = wanted.min(end) / 2;
+                    continue;
+                }
+            }
+            rows = rows.slice(end..);
+        }
+        Ok(())
+    }
+
+    async fn send(&self, files: &mut [Staged], table: &Table) -> Result<(), DynError> {
+        let Some(last) = files.last().map(|staged| staged.unit) else { return Ok(()) };
+        let client = &self.client;
+        let mark = async |unit| within(table.timeout, self.commits.raise(client, unit)).await;
+        let run = async |statements| within(table.timeout, client.batch_execute(statements)).await;
+        run("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE").await?;
+        // This waits for a transaction of an earlier run that may yet commit.
+        let done = mark(0).await?;
+        run("SAVEPOINT rows").await?;
+        for staged in files.iter_mut().filter(|staged| staged.unit > done) {
+            let mut file = staged.open()?;
+            while !file.fill_buf()?.is_empty() {
+                let mut rows = Vec::new();
+                file.by_ref().take(CHUNK_BYTES).read_to_end(&mut rows)?;
+                if !rows.ends_with(b"\n") {
+                    file.read_until(b'\n', &mut rows)?;
+                }
+                self.load(self.exact(rows, staged)?, staged, table).await?;
+            }
+            staged.secure_refusals()?;
+        }
+        // Only now does the lock of the load keep the table as it is.
+        if !self.has_same_table(table).await? {
+            return Err("the table was altered during the load".into());
+        }
+        mark(last).await?;
+        fail_point("postgres.before", "");
+        run("COMMIT").await?;
+        fail_point("postgres.after", "");
+        Ok(())
+    }
+}
+
+impl Loader {
+    pub(super) fn new(table: Table) -> Self {
+        Self { table, session: None }
+    }
+
+    pub(super) fn send(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), DynError> {
+        let is_fit = |session: &Session| !session.client.is_closed() && session.fields == context.sink.columns();
+        let kept = self.session.take().filter(is_fit);
+        let table = &self.table;
+
+        self.session = Some(block_on(async {
+            let session = match kept {
+                Some(session) if session.has_same_table(table).await? => session,
+                _ => within(table.timeout, Session::open(table, context)).await?,
+            };
+            session.send(files, table).await.map(|()| session)
+        })?);
+        Ok(())
+    }
+}

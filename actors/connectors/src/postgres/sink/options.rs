@@ -1,0 +1,104 @@
+//! The options of a sink, and which of its errors are outages.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_config::{Fields, Kind, Node, Opt, all};
+use millrace_operators::Sink;
+use tokio_postgres::error::SqlState;
+
+use super::Loader;
+use crate::api::{
+    Committer, Ending, Guarantee, Payload, PublishError, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
+};
+use crate::fault::DynError;
+use crate::net::{TIMEOUT, is_unreachable};
+use crate::postgres::client::Database;
+
+/// The classes of SQLSTATE that pass by themselves: a lost connection, a deadlock, a lack of resources, a shutdown or
+/// a cancelled statement, and a fault of the server's machine.
+const PASSING_FAULTS: [&str; 5] = ["08", "40", "53", "57", "58"];
+
+const TABLE: Opt = Opt::new("table", Kind::Text, "The table to load, as TABLE or SCHEMA.TABLE. It must exist.");
+const UPSERT: Opt = Opt::new(
+    "upsert",
+    Kind::TEXTS,
+    "The columns of a unique index. A row then replaces the one with the same values there.",
+);
+
+fn options() -> Vec<Opt> {
+    [Database::OPTIONS, &[TABLE, UPSERT, TIMEOUT]].concat()
+}
+
+pub(crate) const SINK: SinkKind = SinkKind {
+    option: Opt::new("postgres", Kind::Joined(options), "A PostgreSQL table."),
+    guarantee: Guarantee::ExactlyOnce,
+    payload: Payload::TableRows,
+    read: |SinkOptions { node, sink, base }| Some(Arc::new(read_table(node.fields(&options())?, sink, base)?)),
+};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Table {
+    pub(crate) database: Database,
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: String,
+    /// The columns by which a row replaces another. Without any, rows are appended.
+    pub(crate) key: Vec<String>,
+    pub(crate) timeout: Duration,
+}
+
+fn read_key(node: &Node, Sink { schema, adder, .. }: &Sink) -> Option<Vec<String>> {
+    if let Some(step) = adder {
+        return node.refuse(
+            format!("a further row of `{step}` holds only what has been added, and would take the place of the total"),
+            "give that step `emit: total`, which needs event time; or leave `upsert` out, and sum the rows in the database",
+        );
+    }
+    Some(schema.project(&schema.read_fields(node)?).names().map(str::to_owned).collect())
+}
+
+fn read_table(options: Fields, sink: &Sink, base: &Path) -> Option<Table> {
+    let database = Database::read(options, base);
+    let key = options.or(UPSERT, Vec::new(), |key| read_key(key, sink));
+    let timeout = options.value(TIMEOUT, Node::positive_duration);
+    let node = options.required(TABLE)?;
+    let parts = all(node.text()?.split('.').map(|part| (!part.is_empty()).then(|| part.to_owned())));
+    let (namespace, name) = match parts.as_deref() {
+        Some([name]) => (None, name.clone()),
+        Some([namespace, name]) => (Some(namespace.clone()), name.clone()),
+        _ => return node.refuse("expected TABLE or SCHEMA.TABLE", ""),
+    };
+    Some(Table { database: database?, namespace, name, key: key?, timeout: timeout? })
+}
+
+impl SinkConfig for Table {
+    fn destination(&self) -> Option<String> {
+        Some(format!("`{}` in {}", self.name, self.database))
+    }
+
+    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+        Box::new(Loader::new(self.clone()))
+    }
+
+    fn upsert_key(&self) -> &[String] {
+        &self.key
+    }
+}
+
+fn is_outage(error: &DynError) -> bool {
+    let is_passing = |state: &SqlState| {
+        // A server that takes no writes is a standby, in the middle of a failover.
+        *state == SqlState::READ_ONLY_SQL_TRANSACTION
+            || PASSING_FAULTS.iter().any(|class| state.code().starts_with(class))
+    };
+    let of_database = error.downcast_ref::<tokio_postgres::Error>();
+    of_database.is_some_and(|error| error.is_closed() || error.code().is_some_and(is_passing))
+        || is_unreachable(&**error)
+}
+
+impl Committer for Loader {
+    fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
+        self.send(context, files).map_err(|error| PublishError::new(is_outage(&error), error))
+    }
+}

@@ -1,0 +1,115 @@
+//! Looks for rows that have appeared at or below the last value, such as those of a long transaction with `now()`.
+
+use std::time::Duration;
+
+use millrace_formats::Framed;
+use tokio::time::Instant;
+
+use super::Rows;
+use super::marks::{Mark, Tally, compare};
+use super::query::Span;
+use super::ranges::{RANGE_ROWS, Range};
+use crate::fault::Fault;
+
+/// How long one search may keep new rows waiting, beyond its last query.
+const SEARCH_TIME: Duration = Duration::from_millis(100);
+/// A search that finds nothing is followed by a rest of so many times its length, to spare the database.
+const REST_FACTOR: u32 = 9;
+
+impl Rows<'_> {
+    /// Goes on with the round through all ranges.
+    pub(super) async fn search(&mut self) -> Result<Option<Vec<Framed>>, Fault> {
+        let began = Instant::now();
+        let changed = self.next_changed(began).await?;
+        self.last_changed = changed.map(|(number, _)| number);
+        let found = match changed {
+            Some((number, tally)) => self.revisit(number, tally).await?,
+            None => None,
+        };
+        self.next_search =
+            Instant::now() + if found.is_none() { began.elapsed() * REST_FACTOR } else { Duration::ZERO };
+        Ok(found)
+    }
+
+    async fn next_changed(&mut self, began: Instant) -> Result<Option<(u64, Tally)>, Fault> {
+        self.begin().await?;
+        let mut changed = None;
+        let mut spent = Vec::new();
+        while let Some(number) = self.unsearched.pop() {
+            let Some(range) = self.ranges.get(number) else { continue };
+            let tally = self.query.tally(range.span()).await.map_err(self.failure())?;
+            changed = (Some(tally) != range.tally).then_some((number, tally));
+            spent.extend((changed.is_none() && self.ranges.is_spent(number)).then_some(number));
+            if changed.is_some() || began.elapsed() > SEARCH_TIME {
+                break;
+            }
+        }
+        self.query.end().await.map_err(self.failure())?;
+        if !spent.is_empty() && changed.is_none() {
+            self.all_committed().await;
+            spent.into_iter().for_each(|number| self.ranges.dissolve(number));
+            self.ranges.store_changes()?;
+        }
+        Ok(changed)
+    }
+
+    /// Compares a range row by row, and returns the rows that are new. One that has grown large is split.
+    async fn revisit(&mut self, number: u64, tally: Tally) -> Result<Option<Vec<Framed>>, Fault> {
+        self.all_committed().await;
+        let basis = self.coverage.basis.clone();
+        self.begin().await?;
+        let Some(range) = self.ranges.get(number).filter(|_| self.coverage.basis == basis).cloned() else {
+            return self.query.end().await.map(|()| None).map_err(self.failure());
+        };
+        let page_rows = self.plan.rows.max(RANGE_ROWS);
+        let mut split = None;
+        if tally.rows as usize > page_rows + RANGE_ROWS {
+            let end = self.query.page_end(range.span(), page_rows).await.map_err(self.failure())?;
+            split = end.map(|(value, _)| value).filter(|value| *value != range.up_to);
+        }
+        let up_to = split.as_ref().unwrap_or(&range.up_to);
+        let page = self.query.page(Span { up_to: Some(up_to), ..range.span() }).await.map_err(self.failure())?;
+        let mut comparison = compare(self.ranges.marks(number)?, &page.marks).ok_or_else(|| {
+            self.stop(
+                &range,
+                "one value has more rows than were read, and some of those were updated, so the new ones cannot be told",
+                "Give each new row a value of its own, and restart the app",
+            )
+        })?;
+        if comparison.updated > 0 && comparison.unchanged == 0 {
+            let last = self.last.as_deref().unwrap_or_default();
+            if !self.query.has_reached(last).await.map_err(self.failure())? {
+                return Err(self.stop(
+                    &range,
+                    "all rows differ from those that were read, and the highest are gone, so the values seem to have begun anew",
+                    "To read the table from its start, give the source a new name and another `after`",
+                ));
+            }
+        }
+        self.query.end().await.map_err(self.failure())?;
+
+        let seen = Range::new(range.above.clone(), up_to.clone(), Some(Tally::default().with(&page.marks)));
+        if split.is_some() {
+            self.ranges.put(self.ranges.unused_number(), seen, comparison.marks);
+            self.ranges.put(number, Range::new(split, range.up_to, None), comparison.others);
+            self.unsearched.push(number);
+        } else {
+            comparison.marks.extend(comparison.others.iter().map(Mark::gone));
+            self.ranges.put(number, seen, comparison.marks);
+        }
+        if !comparison.is_new.contains(&true) {
+            self.ranges.store_changes()?;
+            return Ok(None);
+        }
+        page.frame(&self.context.source.feed, |position| comparison.is_new[position]).map(Some).map_err(self.failure())
+    }
+
+    fn stop(&self, Range { above, up_to, .. }: &Range, cause: &str, way_out: &str) -> Fault {
+        let above = above.as_ref().map(|above| format!("above {above} and ")).unwrap_or_default();
+        Fault::Fatal(format!(
+            "the source `{}` would miss rows whose `{}` is {above}at most {up_to}: {cause}. {way_out}; or, to take all \
+             rows up to the last value as read, make any edit of `query`",
+            self.context.source.name, self.plan.column,
+        ))
+    }
+}

@@ -1,0 +1,268 @@
+//! Polls a query for the rows above the last value of a rising column, and for those that appear below it.
+
+mod late;
+mod marks;
+mod options;
+mod query;
+mod ranges;
+
+use millrace_checkpoint::codec::Format;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::Change;
+use millrace_checkpoint::codec::Added;
+use millrace_formats::Framed;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::api::SourceContext;
+use crate::connector_state::{self, Position};
+use crate::fault::{DynError, Fault};
+use crate::flow::{self, SourceReader, UnitEnd};
+use crate::net::cannot;
+use options::Poll;
+use query::{Query, Span};
+use ranges::{RANGE_ROWS, Ranges};
+
+pub(super) use options::SOURCE;
+
+#[derive(Encode, Decode)]
+#[bincode(decode_context = "Format")]
+struct Progress {
+    /// By it, a source that has been renamed is known.
+    outline: String,
+    column: String,
+    last: String,
+    coverage: Added<Coverage>,
+}
+
+/// Which ranges hold the rows up to the last value.
+#[derive(Clone, Default, Encode, Decode)]
+struct Coverage {
+    /// Random, and never 0. It names their notes, also after the source has been renamed.
+    id: u64,
+    /// See [`Query::begin`]. It is empty while the ranges are not complete.
+    basis: String,
+}
+
+fn outline(Poll { database, sql, column, after, .. }: &Poll) -> String {
+    serde_json::json!([database.to_string(), sql, column, after]).to_string()
+}
+
+struct Rows<'a> {
+    plan: &'a Poll,
+    context: SourceContext<'a>,
+    query: Query<'a>,
+    last: Option<String>,
+    /// Whether `last` is the value of a row, where otherwise it is `after`.
+    has_read: bool,
+    /// Whether the last poll has left no row behind.
+    is_caught_up: bool,
+    /// Of the source whose progress this one has taken over.
+    inherited: Option<Change>,
+    coverage: Coverage,
+    ranges: Ranges<'a>,
+    /// The ranges that this round has yet to search for late rows, the next one last.
+    unsearched: Vec<u64>,
+    next_search: Instant,
+    next_poll: Instant,
+    /// The range that the last search has stopped at.
+    last_changed: Option<u64>,
+    /// How many of its units are on their way.
+    uncommitted: watch::Sender<usize>,
+}
+
+impl<'a> Rows<'a> {
+    fn failure(&self) -> impl Fn(DynError) -> Fault + use<'a> {
+        let database = &self.plan.database;
+        move |error| cannot("query", database, &error)
+    }
+
+    async fn all_committed(&self) {
+        let _ = self.uncommitted.subscribe().wait_for(|count| *count == 0).await;
+    }
+
+    fn note_progress(&mut self) {
+        let progress = Progress {
+            outline: outline(self.plan),
+            column: self.plan.column.clone(),
+            last: self.last.clone().unwrap_or_default(),
+            coverage: Added(self.coverage.clone()),
+        };
+        self.ranges.changes.extend(self.inherited.take());
+        self.ranges.changes.push(connector_state::put(
+            connector_state::position(Position::Rows, &self.context.source.name),
+            &progress,
+        ));
+    }
+
+    /// Starts a transaction in which the ranges can be compared with the query's rows.
+    async fn begin(&mut self) -> Result<(), Fault> {
+        let basis = self.query.begin().await.map_err(self.failure())?;
+        if basis == self.coverage.basis {
+            return Ok(());
+        }
+        let Some(last) = self.last.clone().filter(|_| self.has_read) else {
+            self.coverage.basis = basis;
+            return Ok(());
+        };
+        tracing::info!(
+            "the source `{}` takes its rows up to {} = {last} as read",
+            self.context.source.name,
+            self.plan.column
+        );
+        self.all_committed().await;
+        self.ranges.clear();
+        self.coverage.basis.clear();
+        self.note_progress();
+        self.survey(&last).await?;
+        self.coverage.basis = basis;
+        self.note_progress();
+        Ok(self.ranges.store_changes()?)
+    }
+
+    /// Makes ranges of the rows up to this value, without giving them out.
+    async fn survey(&mut self, last: &str) -> Result<(), Fault> {
+        let mut above = self.plan.after.clone();
+        loop {
+            let rest = Span { above: above.as_deref(), up_to: Some(last) };
+            let end = self.query.page_end(rest, self.plan.rows.max(RANGE_ROWS)).await.map_err(self.failure())?;
+            let up_to = end.filter(|(_, is_full)| *is_full).map_or(last.to_owned(), |(value, _)| value);
+            let page = self.query.page(Span { up_to: Some(&up_to), ..rest }).await.map_err(self.failure())?;
+            self.ranges.append(above, up_to.clone(), &page.marks)?;
+            self.ranges.store_changes()?;
+            if up_to == last {
+                return Ok(());
+            }
+            above = Some(up_to);
+        }
+    }
+
+    async fn poll(&mut self) -> Result<Option<Vec<Framed>>, Fault> {
+        self.begin().await?;
+        let failure = self.failure();
+        let rest = Span { above: self.last.as_deref(), up_to: None };
+        let end = self.query.page_end(rest, self.plan.rows).await.map_err(&failure)?;
+        self.is_caught_up = end.as_ref().is_none_or(|(_, is_full)| !is_full);
+        let mut parts = None;
+        if let Some((last, _)) = end {
+            self.query.outwait_writers().await.map_err(&failure)?;
+            let page = self.query.page(Span { up_to: Some(&last), ..rest }).await.map_err(&failure)?;
+            self.ranges.append(self.last.replace(last.clone()), last, &page.marks)?;
+            self.has_read = true;
+            parts = Some(page.frame(&self.context.source.feed, |_| true).map_err(&failure)?);
+        }
+        self.query.end().await.map(|()| parts).map_err(failure)
+    }
+
+    /// Each poll begins a round of searches, unless one is under way.
+    fn plan_searches(&mut self) {
+        if self.unsearched.is_empty() {
+            self.unsearched = self.ranges.numbers();
+        }
+        // Most late rows are in the newest range. But if that always changes, the others must still get their turn.
+        if let Some(newest) = self.ranges.newest().filter(|newest| self.last_changed != Some(*newest)) {
+            self.unsearched.retain(|number| *number != newest);
+            self.unsearched.push(newest);
+        }
+    }
+}
+
+impl SourceReader for Rows<'_> {
+    async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault> {
+        let is_endless = self.context.is_endless;
+        loop {
+            let wants_search = if is_endless { self.next_search < self.next_poll } else { self.is_caught_up };
+            let searches = wants_search && !self.unsearched.is_empty();
+            if is_endless {
+                tokio::time::sleep_until(if searches { self.next_search } else { self.next_poll }).await;
+            } else if self.is_caught_up && !searches {
+                return Ok(None);
+            }
+            let _reaching = self.context.engine.reaching();
+            let found = if searches { self.search().await? } else { self.poll().await? };
+            if is_endless && !searches {
+                self.next_poll = Instant::now() + if self.is_caught_up { self.plan.period } else { Duration::ZERO };
+                self.plan_searches();
+            }
+            if let Some(parts) = found {
+                return Ok(Some(parts.into_iter().map(Arc::new).collect()));
+            }
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        true
+    }
+
+    fn close(&mut self) -> UnitEnd {
+        self.note_progress();
+        self.uncommitted.send_modify(|count| *count += 1);
+        let uncommitted = self.uncommitted.clone();
+        UnitEnd {
+            notes: std::mem::take(&mut self.ranges.changes),
+            committed: Box::new(move || uncommitted.send_modify(|count| *count -= 1)),
+        }
+    }
+}
+
+async fn run(plan: &Poll, context: SourceContext<'_>) -> Result<(), Fault> {
+    let name = &context.source.name;
+    let stored = context.store.notes::<Progress>(&connector_state::position(Position::Rows, ""))?;
+    let stored = || stored.iter().map(|(owner, progress)| (String::from_utf8_lossy(owner), progress));
+    let was_this = |owner: &str, its: &Progress| !context.app.has_source(owner) && its.outline == outline(plan);
+    let earlier =
+        stored().find(|(owner, _)| owner == name).or_else(|| stored().find(|(owner, its)| was_this(owner, its)));
+    if let Some((_, Progress { column, last, .. })) = earlier.as_ref().filter(|(_, its)| its.column != plan.column) {
+        return Err(Fault::Fatal(format!(
+            "the source `{name}` has read up to {column} = {last}, and by another `rising` column would read rows a \
+             second time. Put it back; or give the source a new name, and say in `after` where it starts"
+        )));
+    }
+    let inherited = earlier.as_ref().filter(|(owner, _)| owner != name);
+    if let Some((owner, Progress { column, last, .. })) = inherited {
+        tracing::warn!("the source `{name}` goes on where `{owner}` was, above {column} = {last}");
+    }
+    let inherited =
+        inherited.map(|(owner, _)| Change::Delete { key: connector_state::position(Position::Rows, owner) });
+    let progress = earlier.map(|(_, its)| its);
+    let last = progress.map(|its| its.last.clone()).or(plan.after.clone());
+    let coverage = progress.map(|its| its.coverage.0.clone()).filter(|coverage| coverage.id != 0);
+    let coverage = coverage.unwrap_or_else(|| Coverage { id: fastrand::u64(1..), basis: String::new() });
+    let reaching = context.engine.reaching();
+    let query = Query::connect(plan).await.map_err(|error| cannot("query", &plan.database, &error))?;
+    drop(reaching);
+    let ranges = Ranges::load(context.store, coverage.id, last.as_deref())?;
+    let mut rows = Rows {
+        plan,
+        context,
+        query,
+        last,
+        has_read: progress.is_some(),
+        is_caught_up: false,
+        inherited,
+        coverage,
+        unsearched: ranges.numbers(),
+        ranges,
+        next_poll: Instant::now(),
+        next_search: Instant::now(),
+        last_changed: None,
+        uncommitted: watch::Sender::new(0),
+    };
+    flow::cut(&mut rows, context, false).await
+}
+
+#[cfg(test)]
+mod tests {
+    use millrace_checkpoint::codec;
+
+    use super::Progress;
+
+    #[test]
+    fn the_progress_of_format_version_1_has_its_value_and_no_ranges() {
+        let progress: Progress = codec::decode(&codec::encode_key(&("outline", "id", "32"))).unwrap();
+        assert_eq!((&*progress.last, progress.coverage.id), ("32", 0));
+    }
+}

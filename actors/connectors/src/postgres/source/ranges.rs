@@ -1,0 +1,159 @@
+//! What a source has read, in ranges of its rising column. Each has a tally, kept in memory, and its rows' marks.
+
+use std::collections::BTreeMap;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{AppStore, Change, LEDGER_RETENTION, StoreError};
+
+use super::marks::{Mark, Tally};
+use super::query::Span;
+use crate::clock;
+use crate::connector_state::{self, Position};
+
+/// The newest range takes further polls until it has so many rows.
+pub(super) const RANGE_ROWS: usize = 4096;
+/// Beyond so many marks of deleted rows, a range forgets them.
+const MAX_GONE_MARKS: usize = 1 << 20;
+
+#[derive(Clone, Encode, Decode)]
+pub(super) struct Range {
+    pub(super) above: Option<String>,
+    pub(super) up_to: String,
+    /// As last seen. Without one, the range must be compared row by row.
+    pub(super) tally: Option<Tally>,
+    /// When it was last seen to change, in microseconds since the epoch.
+    changed_at: i64,
+}
+
+impl Range {
+    pub(super) fn new(above: Option<String>, up_to: String, tally: Option<Tally>) -> Self {
+        Self { above, up_to, tally, changed_at: clock::now() }
+    }
+
+    pub(super) fn span(&self) -> Span<'_> {
+        Span { above: self.above.as_deref(), up_to: Some(&self.up_to) }
+    }
+}
+
+pub(super) struct Ranges<'a> {
+    store: &'a AppStore,
+    /// The start of the names of its notes.
+    owner: String,
+    all: BTreeMap<u64, Range>,
+    /// The range that ends at the highest value.
+    newest: Option<u64>,
+    /// Its marks, once they may be ahead of the store's.
+    newest_marks: Option<Vec<Mark>>,
+    /// What is not stored yet.
+    pub(super) changes: Vec<Change>,
+}
+
+impl<'a> Ranges<'a> {
+    pub(super) fn load(store: &'a AppStore, id: u64, highest: Option<&str>) -> Result<Self, StoreError> {
+        let owner = format!("{id:016x}/");
+        let mut all = BTreeMap::new();
+        for (name, range) in store.notes::<Range>(&connector_state::position(Position::Ranges, &owner))? {
+            let number = String::from_utf8_lossy(&name).parse();
+            all.insert(number.map_err(|_| StoreError::damaged("a range of rows has a wrong key"))?, range);
+        }
+        let newest = all.iter().rfind(|(_, range)| Some(&*range.up_to) == highest).map(|(number, _)| *number);
+        Ok(Self { store, owner, all, newest, newest_marks: None, changes: Vec::new() })
+    }
+
+    fn key(&self, kind: Position, number: u64) -> Vec<u8> {
+        connector_state::position(kind, &format!("{}{number}", self.owner))
+    }
+
+    pub(super) fn get(&self, number: u64) -> Option<&Range> {
+        self.all.get(&number)
+    }
+
+    pub(super) fn numbers(&self) -> Vec<u64> {
+        self.all.keys().copied().collect()
+    }
+
+    pub(super) fn newest(&self) -> Option<u64> {
+        self.newest
+    }
+
+    pub(super) fn unused_number(&self) -> u64 {
+        self.all.last_key_value().map_or(0, |(number, _)| number + 1)
+    }
+
+    /// For any range but the newest, the changes so far must have committed.
+    pub(super) fn marks(&self, number: u64) -> Result<Vec<Mark>, StoreError> {
+        match self.newest_marks.as_ref().filter(|_| self.newest == Some(number)) {
+            Some(marks) => Ok(marks.clone()),
+            None => self
+                .store
+                .note(&self.key(Position::Marks, number))?
+                .ok_or_else(|| StoreError::damaged("a range of rows has no marks")),
+        }
+    }
+
+    pub(super) fn put(&mut self, number: u64, range: Range, mut marks: Vec<Mark>) {
+        if marks.iter().filter(|mark| mark.is_gone).count() > MAX_GONE_MARKS {
+            marks.retain(|mark| !mark.is_gone);
+        }
+        self.changes.push(connector_state::put(self.key(Position::Ranges, number), &range));
+        self.changes.push(connector_state::put(self.key(Position::Marks, number), &marks));
+        self.all.insert(number, range);
+        if self.newest == Some(number) {
+            self.newest_marks = Some(marks);
+        }
+    }
+
+    /// Adds the rows that come next.
+    pub(super) fn append(&mut self, above: Option<String>, up_to: String, marks: &[Mark]) -> Result<(), StoreError> {
+        if let Some(number) = self.newest {
+            let known = self.marks(number)?;
+            if known.len() < RANGE_ROWS {
+                let Range { above, tally, .. } = self.all[&number].clone();
+                self.put(
+                    number,
+                    Range::new(above, up_to, tally.map(|tally| tally.with(marks))),
+                    [&known, marks].concat(),
+                );
+                return Ok(());
+            }
+        }
+        let number = self.unused_number();
+        self.newest = Some(number);
+        self.put(number, Range::new(above, up_to, Some(Tally::default().with(marks))), marks.to_vec());
+        Ok(())
+    }
+
+    /// Whether its rows have been deleted for as long as a file is known as a duplicate.
+    pub(super) fn is_spent(&self, number: u64) -> bool {
+        let Range { tally, changed_at, .. } = &self.all[&number];
+        *tally == Some(Tally::default()) && clock::since(*changed_at) > LEDGER_RETENTION && self.newest != Some(number)
+    }
+
+    /// Forgets a range's rows, and gives its values to the range above it.
+    pub(super) fn dissolve(&mut self, number: u64) {
+        let Range { above, up_to, .. } = self.all[&number].clone();
+        let is_next = |(other, range): &(&u64, &Range)| **other != number && range.above.as_ref() == Some(&up_to);
+        let Some((&next, range)) = self.all.iter().find(is_next) else { return };
+        let widened = Range { above, ..range.clone() };
+        self.changes.push(connector_state::put(self.key(Position::Ranges, next), &widened));
+        self.all.insert(next, widened);
+        self.remove(number);
+    }
+
+    fn remove(&mut self, number: u64) {
+        let deletions = [Position::Ranges, Position::Marks].map(|kind| Change::Delete { key: self.key(kind, number) });
+        self.changes.extend(deletions);
+        self.all.remove(&number);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.numbers().into_iter().for_each(|number| self.remove(number));
+        self.newest = None;
+        self.newest_marks = None;
+    }
+
+    /// For changes that come with no unit. Those of all earlier units must have committed.
+    pub(super) fn store_changes(&mut self) -> Result<(), StoreError> {
+        self.store.change_notes(&std::mem::take(&mut self.changes))
+    }
+}

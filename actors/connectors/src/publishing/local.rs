@@ -1,0 +1,56 @@
+//! Publishes staged files into local directories.
+
+use std::path::Path;
+
+use millrace_checkpoint::Output;
+
+use crate::api::{AppView, Attempt, REJECTED, Staged};
+use crate::disk::changed::{ChangedDirectories, split};
+use crate::disk::moving::Move;
+use crate::fault::{Doing, Fault};
+use crate::paths;
+
+/// Returns once every rename is durable. This can be repeated.
+pub fn rename_into_place(app: &dyn AppView, files: &[Staged], attempt: Attempt) -> Result<(), Fault> {
+    let mut changed = ChangedDirectories::default();
+    for staged in files {
+        deliver(app, staged.unit, &staged.output, attempt, &mut changed)?;
+    }
+    changed.sync()
+}
+
+fn deliver(
+    app: &dyn AppView,
+    unit: u64,
+    output: &Output,
+    attempt: Attempt,
+    changed: &mut ChangedDirectories,
+) -> Result<(), Fault> {
+    let Some(file) = &output.file else { return Ok(()) };
+    let staged = paths::staged(app.workplace(), unit, &output.sink, output.part);
+    let table = app.table(&output.sink, output.directory.as_deref());
+    let path = table.join(file);
+    let owner = format!("{}{}.{}", app.name_prefix(), app.name(), output.sink);
+    let (directory, name) = split(&path);
+    // Even where the rename is done, it may not be durable yet.
+    changed.note(&paths::staging(app.workplace()), &table, directory)?;
+    let step = Move { file: &staged, directory, name, owner: &owner, unit, input: None, watched: None };
+    if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
+        step.make()
+    } else {
+        step.complete()
+    }
+}
+
+/// Moves a staged file, if it is there, among the rejects.
+pub fn set_aside(app: &dyn AppView, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
+    let table = app.table(REJECTED, None);
+    let mut changed = ChangedDirectories::default();
+    let step =
+        Move { file: staged, directory: &table, name: name.as_bytes(), owner: name, unit, input: None, watched: None };
+    if !staged.try_exists().doing("look at", staged)? {
+        return step.complete();
+    }
+    changed.note(&paths::staging(app.workplace()), &table, &table)?;
+    step.make().and_then(|()| changed.sync())
+}

@@ -1,0 +1,106 @@
+//! Holds the rows that a destination has refused among the rejects, so that a replay can send them again.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use base64::Engine;
+use millrace_checkpoint::codec::Added;
+use millrace_checkpoint::{AppStore, Held, HeldKind, HeldRecord, LedgerEntry, Replay, StoreError};
+use serde::Deserialize;
+
+use crate::api::{AppView, REFUSED};
+use crate::disk::identity::if_present;
+use crate::fault::{Doing, Fault};
+
+const BATCH_BYTES: usize = 1 << 20;
+/// A batch's number has the top bit set, unlike those of other rejects. So many of its low bits count a file's batches.
+const BATCH_COUNT_BITS: u32 = 20;
+
+/// What a line of the file of refusals says.
+pub(super) struct Refusal {
+    pub(super) row: Vec<u8>,
+    detail: String,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    detail: String,
+    raw: String,
+    raw_base64: Option<String>,
+}
+
+fn parse(line: &[u8]) -> io::Result<Refusal> {
+    let Line { detail, raw, raw_base64 } = serde_json::from_slice(line)?;
+    let row = match raw_base64 {
+        Some(exact) => base64::engine::general_purpose::STANDARD.decode(exact).map_err(io::Error::other)?,
+        None => raw.into_bytes(),
+    };
+    Ok(Refusal { row, detail })
+}
+
+/// A file that is missing has none.
+pub(super) fn read(path: &Path) -> Result<impl Iterator<Item = Result<Refusal, Fault>>, Fault> {
+    let file = if_present(File::open(path)).doing("read", path)?;
+    let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+    Ok(lines.map(|line| line.and_then(|line| parse(&line)).doing("read", path)))
+}
+
+/// The unit that this one's refused rows are held under. A replay puts them back where they were, with their age.
+pub(super) fn holder(store: &AppStore, unit: u64) -> Result<Option<LedgerEntry>, StoreError> {
+    let Some(entry) = store.entry(unit)? else { return Ok(None) };
+    let oldest = store.oldest_held()?;
+    // What has been received names a unit of another shard.
+    match entry.replay.as_ref().filter(|replay| replay.of_unit >= oldest && entry.received.is_none()) {
+        Some(replay) => Ok(store.entry(replay.of_unit)?.or(Some(entry))),
+        None => Ok(Some(entry)),
+    }
+}
+
+/// Returns how many rows the file has. Holding them again changes nothing, and the next synced write makes it durable.
+pub(super) fn hold(app: &dyn AppView, store: &AppStore, unit: u64, sink: &str, path: &Path) -> Result<u64, Fault> {
+    let entry = store.entry(unit)?;
+    let sent_as = entry.into_iter().flat_map(|entry| entry.outputs).find(|output| output.sink == sink);
+    let sent_as = sent_as.and_then(|output| output.sent_as).unwrap_or_default();
+    let key =
+        app.sinks().into_iter().find(|spec| spec.name == sink).map(|spec| spec.config.upsert_key()).unwrap_or_default();
+    let kind = HeldKind::Refused { sink: sink.to_owned(), sent_as, key: key.to_vec(), sent_in: unit };
+    let holder = holder(store, unit)?.filter(|_| app.holds_rejects());
+    let hash = blake3::hash(format!("{unit} {sink}").as_bytes());
+    let mut batch = (u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]) << BATCH_COUNT_BITS) | 1 << 63;
+
+    let mut refusals = read(path)?.peekable();
+    let mut rows = 0;
+    while refusals.peek().is_some() {
+        let mut records = Vec::new();
+        let mut bytes = 0;
+        while let Some(refusal) = refusals.next_if(|_| bytes < BATCH_BYTES) {
+            let Refusal { row, detail } = refusal?;
+            bytes += row.len() + detail.len();
+            records.push(HeldRecord {
+                revision: Default::default(),
+                number: 0,
+                raw: row,
+                reasons: vec![REFUSED.to_owned()],
+                step: format!("sink.{sink}"),
+                detail,
+                takers: Vec::new(),
+                values: Added::default(),
+            });
+        }
+        rows += records.len() as u64;
+        let Some(holder) = &holder else { continue };
+        let (source, name) = holder.file().unwrap_or_default();
+        let held = Held {
+            origin: Replay { of_unit: holder.unit, source: source.to_owned(), name: name.to_vec() },
+            read_at: holder.committed_at,
+            envelope: Vec::new(),
+            preamble: Vec::new(),
+            records,
+            kind: Added(kind.clone()),
+        };
+        store.hold((holder.unit, batch), &held)?;
+        batch += 1;
+    }
+    Ok(rows)
+}

@@ -1,0 +1,49 @@
+//! One line of a file of rejects.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct RejectLine<'a> {
+    pub file: Option<&'a str>,
+    pub record: Option<u64>,
+    pub step: &'a str,
+    pub reason: &'a str,
+    pub detail: &'a str,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Raw {
+    /// The record as it was read.
+    raw: String,
+    /// Its exact bytes, where they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    raw_base64: Option<String>,
+}
+
+impl Raw {
+    pub fn new(bytes: &[u8]) -> Self {
+        let raw = String::from_utf8_lossy(bytes);
+        let raw_base64 = matches!(raw, Cow::Owned(_)).then(|| base64::engine::general_purpose::STANDARD.encode(bytes));
+        Self { raw: raw.into_owned(), raw_base64 }
+    }
+}
+
+#[derive(Serialize)]
+struct Whole<'a> {
+    #[serde(flatten)]
+    line: RejectLine<'a>,
+    #[serde(flatten)]
+    raw: Raw,
+}
+
+impl RejectLine<'_> {
+    pub fn write(self, bytes: &[u8], out: &mut Vec<u8>) {
+        let whole = Whole { line: self, raw: Raw::new(bytes) };
+        serde_json::to_writer(&mut *out, &whole).expect("text and numbers always encode into memory");
+        out.push(b'\n');
+    }
+}

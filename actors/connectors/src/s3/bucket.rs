@@ -1,0 +1,178 @@
+//! A place in a bucket of S3, or of a store that speaks its protocol.
+
+use std::fmt;
+use std::time::Duration;
+
+use millrace_config::{Fields, Kind, Node, Opt};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum};
+use object_store::path::Path;
+use object_store::{BackoffConfig, ClientOptions, HeaderMap, HeaderValue, RetryConfig};
+
+use crate::fault::DynError;
+use crate::net::{CONNECT_TIMEOUT, Secret, TIMEOUT, read_http_url};
+
+/// Few, since the app's own retries are the ones that operators see.
+pub(super) const RETRIES: usize = 2;
+pub(super) const LONGEST_BACK_OFF: Duration = Duration::from_millis(300);
+
+const URL: Opt = Opt::new("url", Kind::Text, "The bucket and an optional folder in it: s3://BUCKET/FOLDER.");
+const ENDPOINT: Opt = Opt::new("endpoint", Kind::Text, "The address of a store other than Amazon's.");
+const REGION: Opt = Opt::new("region", Kind::Text, "The bucket's region. By default it is taken from AWS_REGION.");
+const ACCESS_KEY: Opt = Opt::new("access_key", Secret::KIND, "By default it is taken from AWS_ACCESS_KEY_ID.");
+const SECRET_KEY: Opt = Opt::new("secret_key", Secret::KIND, "By default it is taken from AWS_SECRET_ACCESS_KEY.");
+const INSTANCE_ROLE: Opt =
+    Opt::new("instance_role", Kind::Flag, "Use the role of the machine, container or pod in place of keys.")
+        .default("false");
+const CONDITIONAL_PUT: Opt =
+    Opt::new("conditional_put", Kind::Flag, "Ask the store to refuse a key that already has an object.")
+        .default("true");
+const CHECKSUM: Opt =
+    Opt::new("checksum", Kind::Flag, "Send each object's SHA-256, which Object Lock requires.").default("true");
+
+#[derive(Clone, PartialEq)]
+pub struct Bucket {
+    name: String,
+    pub prefix: Path,
+    endpoint: Option<String>,
+    region: Option<String>,
+    keys: Option<(Secret, Secret)>,
+    /// Whether to ask the machine's surroundings for keys, where none are given.
+    has_role: bool,
+    pub timeout: Duration,
+    /// Whether the store is asked to refuse a put to a key that is taken. Only a sink does that.
+    pub puts_conditionally: bool,
+    /// Whether puts carry a checksum, without which a bucket with Object Lock refuses them.
+    sends_checksums: bool,
+}
+
+fn read_url(node: &Node) -> Option<(String, Path)> {
+    let parts = node.text()?.strip_prefix("s3://").map(|rest| rest.split_once('/').unwrap_or((rest, "")));
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let read =
+        parts.filter(|(name, _)| is_name(name)).and_then(|(name, path)| Some((name.into(), Path::parse(path).ok()?)));
+    read.or_else(|| {
+        node.refuse("expected s3://BUCKET or s3://BUCKET/FOLDER", "a server other than Amazon's goes in `endpoint`")
+    })
+}
+
+impl Bucket {
+    pub const OPTIONS: &[Opt] = &[URL, ENDPOINT, REGION, ACCESS_KEY, SECRET_KEY, INSTANCE_ROLE, TIMEOUT];
+    pub(super) const SINK_OPTIONS: &[Opt] = &[CONDITIONAL_PUT, CHECKSUM];
+
+    pub fn read(options: Fields, base: &std::path::Path) -> Option<Self> {
+        let url = options.required(URL).and_then(read_url);
+        let endpoint = options.optional(ENDPOINT, read_http_url);
+        let region = options.optional(REGION, |region| region.name().map(str::to_owned));
+        let has_role = options.value(INSTANCE_ROLE, Node::boolean);
+        let timeout = options.value(TIMEOUT, Node::positive_duration);
+        let key = |name| Secret::read(options.required(name)?, base);
+        let keys = match options.get(ACCESS_KEY).or(options.get(SECRET_KEY)) {
+            Some(_) => Some(key(ACCESS_KEY).zip(key(SECRET_KEY))?),
+            None => None,
+        };
+        let (name, prefix) = url?;
+        Some(Self {
+            name,
+            prefix,
+            endpoint: endpoint?,
+            region: region?,
+            keys,
+            has_role: has_role?,
+            timeout: timeout?,
+            puts_conditionally: false,
+            sends_checksums: false,
+        })
+    }
+
+    pub fn read_for_sink(options: Fields, base: &std::path::Path) -> Option<Self> {
+        let puts_conditionally = options.value(CONDITIONAL_PUT, Node::boolean);
+        let sends_checksums = options.value(CHECKSUM, Node::boolean);
+        let bucket = Self::read(options, base)?;
+        Some(Self { puts_conditionally: puts_conditionally?, sends_checksums: sends_checksums?, ..bucket })
+    }
+
+    pub(crate) fn client_options(&self) -> ClientOptions {
+        let client = ClientOptions::new().with_allow_http(true).with_connect_timeout(CONNECT_TIMEOUT);
+        // A large object takes as long as it takes, so only silence has a limit.
+        client.with_timeout_disabled().with_read_timeout(self.timeout)
+    }
+
+    pub fn open(&self) -> Result<AmazonS3, DynError> {
+        self.open_with(self.client_options())
+    }
+
+    /// For objects and their parts. Object Lock asks for the name of their checksum, which the library leaves out.
+    pub fn open_for_putting(&self) -> Result<AmazonS3, DynError> {
+        self.open_with_header(self.sends_checksums.then_some(("x-amz-sdk-checksum-algorithm", "SHA256")))
+    }
+
+    /// For the request that makes an object of its parts, which the library has no condition for.
+    pub fn open_for_completing(&self) -> Result<AmazonS3, DynError> {
+        self.open_with_header(self.puts_conditionally.then_some(("if-none-match", "*")))
+    }
+
+    fn open_with_header(&self, header: Option<(&'static str, &'static str)>) -> Result<AmazonS3, DynError> {
+        let mut headers = HeaderMap::new();
+        if let Some((name, value)) = header {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+        self.open_with(self.client_options().with_default_headers(headers))
+    }
+
+    /// What the app file does not say comes from the usual `AWS_` variables.
+    fn open_with(&self, client: ClientOptions) -> Result<AmazonS3, DynError> {
+        let mut builder = if self.keys.is_some() { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };
+        if let Some((access, secret)) = &self.keys {
+            builder = builder.with_access_key_id(access.reveal()?).with_secret_access_key(secret.reveal()?);
+        }
+        match builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId) {
+            None if !self.has_role => {
+                return Err("there are no keys: give `access_key` and `secret_key`, or set AWS_ACCESS_KEY_ID and \
+                            AWS_SECRET_ACCESS_KEY, or say `instance_role: true`"
+                    .into());
+            }
+            // The library would panic when it puts that into a header.
+            Some(key) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                return Err("the access key has a space, or a character that no key has".into());
+            }
+            _ => {}
+        }
+        let surroundings = AmazonS3Builder::from_env();
+        for (key, own) in [(AmazonS3ConfigKey::S3Endpoint, &self.endpoint), (AmazonS3ConfigKey::Region, &self.region)] {
+            if let Some(value) = own.clone().or_else(|| surroundings.get_config_value(&key)) {
+                builder = builder.with_config(key, value);
+            }
+        }
+        if let Some(endpoint) = surroundings.get_config_value(&AmazonS3ConfigKey::Endpoint) {
+            builder = builder.with_endpoint(endpoint);
+        }
+        if self.sends_checksums {
+            builder = builder.with_checksum_algorithm(Checksum::SHA256);
+        }
+        let backoff = BackoffConfig { max_backoff: LONGEST_BACK_OFF, ..BackoffConfig::default() };
+        let retry = RetryConfig { backoff, max_retries: RETRIES, retry_timeout: self.timeout };
+        Ok(builder.with_bucket_name(&self.name).with_client_options(client).with_retry(retry).build()?)
+    }
+
+    /// As the app file has it. Without one there, it is empty.
+    pub fn endpoint(&self) -> &str {
+        self.endpoint.as_deref().unwrap_or_default()
+    }
+
+    /// How the keys below the prefix begin.
+    pub fn folder(&self) -> String {
+        if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) }
+    }
+
+    /// A path from the prefix. Only what no key may hold is escaped.
+    pub fn key(&self, path: &str) -> Path {
+        let key = format!("{}/{path}", self.prefix);
+        Path::parse(&key).unwrap_or_else(|_| Path::from(key))
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "s3://{}/{}", self.name, self.prefix)
+    }
+}

@@ -1,0 +1,258 @@
+//! Takes the objects below a prefix, in the order of their keys. They stay where they are, and are remembered.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use futures_util::future::LocalBoxFuture;
+use jiff::Timestamp;
+use millrace_checkpoint::{Change, KnownBy, LedgerEntry};
+use millrace_config::{Kind, Node, Opt};
+use millrace_formats::Compression;
+use object_store::aws::AmazonS3;
+use object_store::path::Path;
+use object_store::{Error, GetOptions, ObjectStore};
+use tokio::sync::watch;
+
+use super::Bucket;
+use super::listing::{Listed, Lister, Refused};
+use super::memory::{self, Fetched};
+use crate::api::{
+    Ack, AfterReading, AppContext, Capabilities, Content, FailedUnit, Guarantee, InputFile, InputKind, Retry,
+    SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec, Split,
+};
+use crate::disk::identity::Stat;
+use crate::disk::scratch_file;
+use crate::fault::{DynError, Fault};
+use crate::file_store::{DUPLICATE_SCOPE, DUPLICATES, PATTERN};
+use crate::flow::MAX_FETCHED_UNITS;
+use crate::net::{cannot, describe};
+use crate::{clock, connector_state};
+
+const UNUSABLE_KEY: &str = "its key cannot be fetched: it begins or ends with `/`, or has `//`, a control character, or \
+                            `.` or `..` as a part. Copy the object to a key without these";
+
+const EVERY: Opt = Opt::new("every", Kind::Duration, "The time between two listings of the bucket.").default("10s");
+
+fn options() -> Vec<Opt> {
+    [Bucket::OPTIONS, &[PATTERN, EVERY, DUPLICATES, DUPLICATE_SCOPE]].concat()
+}
+
+pub(super) const SOURCE: SourceKind = SourceKind {
+    option: Opt::new("s3", Kind::Joined(options), "Objects in a bucket."),
+    guarantee: Guarantee::ExactlyOnce,
+    input: InputKind::NamedFiles,
+    read: |SourceOptions { own, base, .. }| {
+        let period = own.value(EVERY, Node::positive_duration);
+        Some(Arc::new(BucketSource { bucket: Bucket::read(own, base)?, period: period? }))
+    },
+};
+
+struct BucketSource {
+    bucket: Bucket,
+    period: Duration,
+}
+
+impl SourceConfig for BucketSource {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            reports_progress: true,
+            can_be_sharded: true,
+            after_reading: AfterReading::StaysInStore,
+            is_client: true,
+            ..Capabilities::default()
+        }
+    }
+
+    fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {
+        Box::pin(run(&self.bucket, self.period, context))
+    }
+
+    fn max_units_in_flight(&self, _: usize) -> Option<usize> {
+        Some(MAX_FETCHED_UNITS)
+    }
+
+    fn retry(
+        &self,
+        AppContext { store, .. }: AppContext,
+        FailedUnit { entry, input, .. }: FailedUnit,
+    ) -> Result<Retry, Fault> {
+        let known = memory::objects(store, &input.directory, &input.name)?;
+        let Some(failed) = known.into_iter().find(|object| object.fetched.failed_in == Some(entry.unit)) else {
+            return Ok(Retry::Nothing);
+        };
+        store.change_notes(&[Change::Delete { key: failed.key }])?;
+        Ok(Retry::AtNextListing(OsStr::from_bytes(&input.name).into()))
+    }
+}
+
+struct Objects<'a> {
+    bucket: &'a Bucket,
+    store: AmazonS3,
+    lister: Lister,
+    context: SourceContext<'a>,
+    /// The notes that have not committed yet.
+    in_flight: watch::Sender<HashSet<Vec<u8>>>,
+}
+
+/// What comes of asking for an object.
+enum Download {
+    Whole,
+    /// It has gone or changed since it was listed.
+    Disturbed,
+    /// It fails, for this cause.
+    Unreadable(String),
+    /// The store may refuse all objects or only this one, so it is asked again at each listing.
+    Denied(DynError),
+}
+
+fn version(object: &Listed) -> String {
+    object.e_tag.clone().unwrap_or_else(|| format!("{} {}", object.last_modified, object.size))
+}
+
+impl Objects<'_> {
+    /// Whether the object of this path from the folder is input. Dot-files and the marks of folders are not.
+    fn is_input(&self, name: &str, object: &Listed) -> bool {
+        let plan = self.context.source;
+        let last = name.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let is_hidden = name.split('/').any(|part| part.starts_with('.') && part != "." && part != "..");
+        object.size > 0
+            && !is_hidden
+            && plan.rules.pattern.as_ref().is_none_or(|pattern| pattern.is_match(last))
+            && self.context.app.takes(&plan.name, name.as_ref())
+    }
+
+    /// Whether this version has been taken: at this endpoint, or else at one that no source uses any more, since the
+    /// store has moved.
+    fn is_known(&self, place: &str, name: &str, version: &str) -> Result<bool, Fault> {
+        if let Some(own) =
+            self.context.store.note::<Fetched>(&memory::object(place, name.as_bytes(), self.bucket.endpoint()))?
+        {
+            return Ok(own.version == version);
+        }
+        let is_in_use = |endpoint: &[u8]| {
+            let mut sources = self.context.app.sources().into_iter().filter_map(SourceSpec::config_as::<BucketSource>);
+            sources.any(|source| source.bucket.endpoint().as_bytes() == endpoint)
+        };
+        let mut others = memory::objects(self.context.store, place, name.as_bytes())?;
+        others.retain(|other| !other.endpoint.as_deref().is_some_and(is_in_use));
+        Ok(others.iter().any(|other| other.fetched.version == version))
+    }
+
+    async fn download(&self, object: &Listed, file: &mut impl Write) -> Result<Download, DynError> {
+        // The library would fetch another key in its place.
+        let Some(location) = Path::parse(&object.key).ok().filter(|path| path.as_ref() == object.key) else {
+            return Ok(Download::Unreadable(UNUSABLE_KEY.into()));
+        };
+        let options = GetOptions { if_match: object.e_tag.clone(), ..GetOptions::default() };
+        let mut chunks = match self.store.get_opts(&location, options).await {
+            Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Ok(Download::Disturbed),
+            Err(error @ Error::PermissionDenied { .. }) if describe(&error).contains("InvalidObjectState") => {
+                let why = "it is in an archive storage class, such as Glacier. Restore it, and `reprocess --failed`";
+                return Ok(Download::Unreadable(why.into()));
+            }
+            Err(error @ Error::PermissionDenied { .. }) => return Ok(Download::Denied(error.into())),
+            found => found?.into_stream(),
+        };
+        while let Some(chunk) = chunks.try_next().await? {
+            file.write_all(&chunk)?;
+        }
+        Ok(Download::Whole)
+    }
+
+    /// The inner error is that of an object to which access is denied.
+    async fn take(&self, object: &Listed, name: &str) -> Result<Result<(), Fault>, Fault> {
+        let SourceContext { position: source, engine, .. } = self.context;
+        let place = self.bucket.to_string();
+        let version = version(object);
+        let key = memory::object(&place, name.as_bytes(), self.bucket.endpoint());
+        // In this order, since its note commits before it leaves the set.
+        if self.in_flight.borrow().contains(&key) || self.is_known(&place, name, &version)? {
+            return Ok(Ok(()));
+        }
+        let turn = engine.turn().await;
+        let unfetched = |error: DynError| cannot("fetch", &format!("{name:?} of {place}"), &error);
+        let mut file = scratch_file(&self.context.resources.state)?;
+        let failure = match self.download(object, &mut file).await.map_err(unfetched)? {
+            Download::Whole => None,
+            Download::Unreadable(cause) => Some(cause),
+            Download::Denied(error) => return Ok(Err(unfetched(error))),
+            Download::Disturbed => {
+                tracing::warn!("{name:?} of {place} changed or went away as it was taken, so none of it counts yet");
+                return Ok(Ok(()));
+            }
+        };
+        self.in_flight.send_modify(|keys| _ = keys.insert(key.clone()));
+        let its_key = key.clone();
+        let note = move |entry: &LedgerEntry| {
+            Ok(vec![connector_state::put(key, &Fetched { version, failed_in: entry.failed_in() })])
+        };
+        let in_flight = self.in_flight.clone();
+        let ack = Ack::noting(note).then(move |_| in_flight.send_modify(|keys| _ = keys.remove(&its_key)));
+        let content = Content::Held {
+            path: Arc::new(file.into_temp_path()),
+            compression: Compression::of_name(name),
+            known_by: KnownBy::Content,
+        };
+        let changed_at = object.last_modified.parse().map_or(0, Timestamp::as_microsecond).into();
+        let input = InputFile::stand_in(source, place, name.into(), Stat { inode: 0, size: object.size, changed_at });
+
+        engine.dispatch(Split { failure, ..Split::new(input, content, ack) }, turn).await;
+        Ok(Ok(()))
+    }
+
+    /// Takes what is new in the folder. An object to which access is denied holds up no other.
+    async fn take_all(&self) -> Result<(), Fault> {
+        let folder = self.bucket.folder();
+        // A sender that writes `/in/a.csv` means the folder `in` too. Such an object is named by its whole key.
+        let rooted = (!folder.is_empty()).then(|| format!("/{folder}"));
+        let mut denied = Ok(());
+        for prefix in [&folder].into_iter().chain(&rooted) {
+            let mut token = None;
+            loop {
+                let page = match self.lister.page(prefix, token.as_deref()).await {
+                    // A policy may allow only the folder itself, and some stores allow no such keys.
+                    Err(error) if *prefix != folder && error.is::<Refused>() => break,
+                    page => page.map_err(|error| cannot("list", self.bucket, &error))?,
+                };
+                for object in page.contents.iter().filter(|object| object.key.starts_with(prefix)) {
+                    let name = object.key.strip_prefix(&folder).unwrap_or(&object.key);
+                    if self.is_input(name, object) {
+                        denied = denied.and(self.take(object, name).await?);
+                    }
+                }
+                token = page.next_continuation_token.filter(|token| !token.is_empty());
+                if token.is_none() {
+                    break;
+                }
+            }
+        }
+        if denied.is_err() {
+            // The pause would give up the units of the other objects.
+            let _ = self.in_flight.subscribe().wait_for(HashSet::is_empty).await;
+        }
+        denied
+    }
+}
+
+async fn run(bucket: &Bucket, period: Duration, context: SourceContext<'_>) -> Result<(), Fault> {
+    let unlisted = |error: DynError| cannot("list", bucket, &error);
+    let store = bucket.open().map_err(unlisted)?;
+    let lister = Lister::new(bucket, store.clone()).map_err(unlisted)?;
+    let objects = Objects { bucket, store, lister, context, in_flight: watch::Sender::default() };
+    loop {
+        let reaching = context.engine.reaching();
+        let began = clock::now();
+        objects.take_all().await?;
+        context.engine.note_progress(began);
+        drop(reaching);
+        if !context.is_endless {
+            return Ok(());
+        }
+        tokio::time::sleep(period).await;
+    }
+}

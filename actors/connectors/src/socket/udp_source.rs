@@ -1,0 +1,68 @@
+//! A UDP source. Each datagram is read like a file of its own.
+
+use std::io;
+use std::net::SocketAddr;
+
+use millrace_config::{Kind, Opt};
+use millrace_formats::{Framer, Then};
+use tokio::net::UdpSocket;
+
+use crate::api::{Guarantee, InputKind, SourceKind};
+use crate::listener::{Channel, ListenerSource, Protocol, Reading};
+use crate::net::{Endpoint, LISTEN};
+
+const MAX_DATAGRAM_BYTES: usize = 1 << 16;
+/// What is asked for. The kernel gives `net.core.rmem_max` at most.
+const RECEIVE_BUFFER_BYTES: usize = 16 << 20;
+/// The most that are still read when the listener closes. It is more than the kernel holds.
+const MAX_LAST_DATAGRAMS: usize = 100_000;
+
+pub(super) const SOURCE: SourceKind = SourceKind {
+    option: Opt::new("udp", Kind::Map(&[LISTEN]), "UDP datagrams."),
+    guarantee: Guarantee::AtMostOnce,
+    input: InputKind::Stream,
+    read: |options| Some(ListenerSource::config(Udp(Endpoint::read_listen(options.own.required(LISTEN)?)?))),
+};
+
+#[derive(PartialEq)]
+struct Udp(SocketAddr);
+
+impl Protocol for Udp {
+    fn open(&self, channel: Channel) -> io::Result<Reading> {
+        let socket = bind(&channel, self.0)?;
+        Ok(Box::new(|| Box::pin(async move { read(&channel, socket).await })))
+    }
+}
+
+fn bind(channel: &Channel, address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = std::net::UdpSocket::bind(address).map_err(|error| super::tcp_source::at(address, &error))?;
+    socket.set_nonblocking(true)?;
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER_BYTES)?;
+    channel.gauges.drops.watch(Some(rustix::fs::fstat(&socket)?.st_ino));
+    tracing::info!("the source `{}` listens on udp://{}", channel.source.name, socket.local_addr()?);
+    UdpSocket::from_std(socket)
+}
+
+/// Ends when the listener closes.
+async fn read(channel: &Channel, socket: UdpSocket) {
+    let mut bytes = vec![0; MAX_DATAGRAM_BYTES];
+    let mut closed = std::pin::pin!(channel.closed());
+    // What cannot be read is among the rejects, and the next datagram starts afresh.
+    let pour =
+        |bytes: &[u8]| drop(channel.pour(&mut Framer::new(&channel.source.feed, MAX_DATAGRAM_BYTES), bytes, Then::End));
+    loop {
+        let received = async {
+            channel.buffer.has_room().await;
+            socket.recv(&mut bytes).await
+        };
+        tokio::select! {
+            biased;
+            () = &mut closed => break,
+            received = received => received.into_iter().for_each(|count| pour(&bytes[..count])),
+        }
+    }
+    if let Ok(socket) = socket.into_std() {
+        (0..MAX_LAST_DATAGRAMS).map_while(|_| socket.recv(&mut bytes).ok().map(|count| pour(&bytes[..count]))).count();
+        channel.gauges.drops.watch(None);
+    }
+}

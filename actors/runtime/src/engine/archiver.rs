@@ -1,0 +1,143 @@
+//! The actor that ends a unit: it moves the input away, and tells the source of the commit.
+//!
+//! It first waits for the publishers. So an input file in the archive means that its rows are at every destination
+//! that is up.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ::metrics::Histogram;
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
+use millrace_checkpoint::{AppStore, LedgerEntry};
+use millrace_connectors::connector_state;
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::publishing::superseded;
+use tokio::sync::OwnedRwLockReadGuard;
+
+use super::budget::Permit;
+use super::outbox::Outbox;
+use super::shared::Shared;
+use super::unit::Claim;
+use crate::observe::{Counted, Queued, metrics};
+use crate::plan::AppPlan;
+use crate::supervisor::Life;
+
+/// Units that have shared one commit.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Committed {
+    pub(super) entries: Vec<Arc<LedgerEntry>>,
+    /// For each entry. A claim keeps its file from being taken again until it has been moved.
+    pub(super) claims: Vec<Option<Claim>>,
+    /// The spools that these units have written out.
+    pub(super) spent: Vec<PathBuf>,
+    pub(super) counted: Counted,
+    pub(super) started: Instant,
+    pub(super) queued: Queued,
+    pub(super) _gate: OwnedRwLockReadGuard<()>,
+    /// Last, so that whoever waits for these finds all the rest let go of.
+    pub(super) _permits: Vec<Permit>,
+}
+
+/// Sent to itself, and so handled after the commits that are in its mailbox already.
+#[derive(Message)]
+#[rtype("()")]
+struct ArchiveWaiting;
+
+pub(super) struct Archiver {
+    life: Life,
+    shared: Arc<Shared>,
+    commit_seconds: Histogram,
+    waiting: Vec<Committed>,
+}
+
+/// Has each source move away the input of its units, and finishes the units that no sink is behind with.
+pub(super) fn archive(
+    app: &AppPlan,
+    store: &AppStore,
+    outbox: &Outbox,
+    entries: &[Arc<LedgerEntry>],
+    archived_until: u64,
+) -> Result<(), Fault> {
+    // A source that has left the app file is not among these, and cannot take its files a second time.
+    for source in &app.sources {
+        let is_its = |entry: &&LedgerEntry| {
+            entry.unit > archived_until && entry.input.as_ref().is_some_and(|input| input.source == source.name)
+        };
+        source.config.archive(app, &Vec::from_iter(entries.iter().map(|entry| &**entry).filter(is_its)))?;
+    }
+    let finished = outbox.archived(entries);
+    if let Some(last) = entries.last().filter(|last| finished.len() < entries.len() && last.unit > archived_until) {
+        // Otherwise each recovery would move these files again, also one that an operator has put back since.
+        store.change_notes(&[connector_state::put(connector_state::ARCHIVED_UNTIL.to_vec(), &last.unit)])?;
+    }
+    Ok(store.finish(&finished)?)
+}
+
+impl Actor for Archiver {
+    type Context = Context<Self>;
+}
+
+impl Handler<Committed> for Archiver {
+    type Result = ();
+
+    fn handle(&mut self, commit: Committed, context: &mut Context<Self>) {
+        if self.waiting.is_empty() {
+            context.notify(ArchiveWaiting);
+        }
+        self.waiting.push(commit);
+    }
+}
+
+impl Handler<ArchiveWaiting> for Archiver {
+    type Result = ();
+
+    fn handle(&mut self, _: ArchiveWaiting, context: &mut Context<Self>) {
+        let commits = std::mem::take(&mut self.waiting);
+        let last = commits.iter().flat_map(|commit| &commit.entries).last().map_or(0, |entry| entry.unit);
+        let outbox = self.shared.outbox.clone();
+        let published = async move { outbox.published_or_behind(last).await };
+        context.wait(published.into_actor(self).map(|(), archiver, context| {
+            let result = archiver.life.work(None, || archiver.finish(commits));
+            result.unwrap_or_else(|fault| archiver.life.end(fault, context));
+        }));
+    }
+}
+
+impl Archiver {
+    pub(super) fn new(life: Life, shared: Arc<Shared>) -> Self {
+        Self { life, commit_seconds: metrics::commit_seconds(&shared.app.name), shared, waiting: Vec::new() }
+    }
+
+    fn finish(&self, mut commits: Vec<Committed>) -> Result<(), Fault> {
+        let archived = self.archive_and_count(&commits);
+        // Also after a fault, since the units have committed.
+        for commit in &mut commits {
+            for (entry, claim) in commit.entries.iter().zip(&mut commit.claims) {
+                if let Some(listener) = claim.as_mut().and_then(|claim| claim.ack.listener.take()) {
+                    listener(entry);
+                }
+            }
+        }
+        archived?;
+        for commit in commits {
+            self.commit_seconds.record(commit.started.elapsed());
+            commit.queued.done(commit.entries.iter().map(|entry| entry.books.read as usize).sum());
+        }
+        Ok(())
+    }
+
+    fn archive_and_count(&self, commits: &[Committed]) -> Result<(), Fault> {
+        let Shared { app, store, outbox, stats, .. } = &*self.shared;
+        let entries = Vec::from_iter(commits.iter().flat_map(|commit| commit.entries.iter().cloned()));
+        archive(app, store, outbox, &entries, 0)?;
+        for spool in commits.iter().flat_map(|commit| &commit.spent) {
+            std::fs::remove_file(spool).doing("delete", spool)?;
+        }
+        if entries.iter().any(|entry| !entry.given_up.is_empty()) {
+            superseded::forget_expired(store)?;
+        }
+        commits.last().map_or(Ok(()), |last| Ok(stats.show(last.counted.clone(), store)?))
+    }
+}

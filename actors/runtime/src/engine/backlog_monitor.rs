@@ -1,0 +1,90 @@
+//! Counts what waits in the input directories, what has not come, and what the state takes on disk.
+//!
+//! It has a thread of its own, because a backlog matters most when ingestion is held up or stopped.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use millrace_connectors::api::WaitingFiles;
+use millrace_connectors::clock;
+use millrace_connectors::fault::Fault;
+use millrace_connectors::file_store::REST_PER_SCAN;
+
+use super::{AppResources, RunningApp, waiting_handovers};
+use crate::observe::{Backlog, SourceBacklog};
+use crate::plan::{AppPlan, SourcePlan};
+use crate::senders::{self, Senders};
+use crate::state_paths;
+
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_PERIOD: Duration = Duration::from_secs(60);
+
+/// Keeps the app's backlog figures up to date, for as long as the app is there.
+pub(crate) fn start(running: &Arc<RunningApp>) -> Result<(), Fault> {
+    let running = Arc::downgrade(running);
+    let began = clock::now();
+    let count = move || {
+        while let Some(took) = running.upgrade().map(|running| update(&running, began)) {
+            std::thread::sleep((took * REST_PER_SCAN).clamp(SHORTEST_PERIOD, LONGEST_PERIOD));
+        }
+    };
+    std::thread::Builder::new().name("backlog-monitor".into()).spawn(count).map(drop).map_err(Fault::no_thread)
+}
+
+/// Returns how long that took.
+fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> Duration {
+    let started = Instant::now();
+    let app = control.app();
+    let state = resources.lock().path();
+    let backlogs = backlogs(resources, &app);
+    let totals = stats.totals.borrow().clone();
+    // After the listing, so that a file which has just left is among those heard of.
+    let senders = app
+        .sources
+        .iter()
+        .any(SourcePlan::has_senders)
+        .then(|| resources.with_store(|store| Ok(senders::load(store)?)));
+    let state_bytes = bytes_in(&state_paths::app_database(state, &app.name));
+    let handovers = waiting_handovers(&app).map_or(0, |waiting| waiting.len() as u64);
+    let mut shown = stats.backlog.lock();
+    let source = |(source, backlog): (&SourcePlan, WaitingFiles)| {
+        let counted = match senders.as_ref().filter(|_| app.reads_source(source)) {
+            Some(Ok(senders)) => arrivals(source, senders, backlog, began),
+            Some(Err(_)) => SourceBacklog { backlog, ..shown.sources.get(&source.name).cloned().unwrap_or_default() },
+            None => SourceBacklog { backlog, ..SourceBacklog::default() },
+        };
+        (source.name.clone(), counted)
+    };
+    *shown = Backlog { sources: app.sources.iter().zip(backlogs).map(source).collect(), handovers, state_bytes };
+    stats.history.lock().note(totals, &shown);
+    started.elapsed()
+}
+
+/// For each source.
+pub(crate) fn backlogs(resources: &AppResources, app: &AppPlan) -> Vec<WaitingFiles> {
+    app.sources.iter().map(|source| source.config.waiting_files(app, &resources.connectors, resources)).collect()
+}
+
+/// A source that has never sent anything has been silent since the server `began`.
+fn arrivals(source: &SourcePlan, senders: &Senders, backlog: WaitingFiles, began: i64) -> SourceBacklog {
+    // Any file that waits may be from the sender in question.
+    let known_until = backlog.ready_since.unwrap_or_else(clock::now);
+    let is_silent = |heard_at: i64| {
+        source.silent_after.is_some_and(|limit| i128::from(known_until - heard_at) > limit.as_micros().cast_signed())
+    };
+    let mut counted = SourceBacklog { backlog, ..SourceBacklog::default() };
+    let mut has_heard = false;
+    for (status, heard_at) in senders::statuses(senders, source) {
+        has_heard = true;
+        counted.silent.extend(is_silent(heard_at).then(|| status.sender.clone()));
+        counted.lacking.extend((status.missing_files > 0).then_some(status));
+    }
+    counted.silent.extend((!has_heard && is_silent(began)).then(String::new));
+    counted
+}
+
+pub(crate) fn bytes_in(directory: &Path) -> u64 {
+    fs::read_dir(directory).into_iter().flatten().filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
+}

@@ -1,0 +1,383 @@
+//! The actor that parses one unit at a time and runs the stateless steps.
+
+use millrace_connectors::file_store::earlier::Sample;
+use std::path::Path;
+use std::sync::Arc;
+
+use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
+use millrace_checkpoint::{FileIdentity, KnownBy, StoreError, fail_point};
+use millrace_connectors::api::{Content, Cut, Flaw, Flowing, InputFile};
+use millrace_connectors::disk::fingerprint::{self, Unpacked};
+use millrace_connectors::disk::identity::{HashedFile, Sighted};
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::file_store::earlier::{self, Comparison, Grown};
+use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed, RawRecords};
+use millrace_operators::{FileValues, Pass, SourceBatch, Takers};
+use tokio::sync::mpsc;
+
+use super::budget::Reserve;
+use super::dispatcher::Shift;
+use super::duplicates::Findings;
+use super::exchange::{self, Packed, Reader};
+use super::shared::Shared;
+use super::suspects::Charge;
+use super::unit::{ChainBatch, Counts, Facts, Piece, Pinned, Reading, recalled_values, texts};
+use crate::observe::Queued;
+use crate::supervisor::Life;
+
+/// The value captured from a file's name, or why the file is not to be read.
+type Scope = Result<Arc<str>, String>;
+
+/// Why a unit was not read to its end.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    File(#[from] DecodeError),
+    #[error(transparent)]
+    Lookup(#[from] StoreError),
+}
+
+/// What all batches of a unit have in common.
+struct Setting {
+    values: FileValues,
+    scope: Arc<str>,
+    sender: Arc<str>,
+    lookups: Pinned,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Read {
+    pub(super) file: InputFile,
+    pub(super) content: Content,
+    pub(super) scope: Scope,
+    pub(super) reserve: Reserve,
+    pub(super) pieces: mpsc::UnboundedSender<Piece>,
+    pub(super) _shift: Option<Shift>,
+    pub(super) _queued: Queued,
+}
+
+#[derive(Clone)]
+pub(super) struct Chain {
+    life: Life,
+    shared: Arc<Shared>,
+    number: usize,
+}
+
+impl Actor for Chain {
+    type Context = Context<Self>;
+}
+
+impl Handler<Read> for Chain {
+    type Result = AtomicResponse<Self, ()>;
+
+    fn handle(&mut self, request: Read, _: &mut Context<Self>) -> Self::Result {
+        let chain = self.clone();
+        let work = async move {
+            tokio::select! {
+                biased;
+                // The sequencer has seen enough: the file is a duplicate, or the app is winding down.
+                () = request.pieces.closed() => {}
+                // A fault waits its turn, so that the units before this one still commit.
+                reading = chain.read(&request) => drop(request.pieces.send(Piece::End(reading))),
+            }
+            chain.life.idle();
+        };
+        AtomicResponse::new(Box::pin(work.into_actor(self)))
+    }
+}
+
+impl Chain {
+    pub(super) fn new(life: Life, shared: Arc<Shared>, number: usize) -> Self {
+        Self { life, shared, number }
+    }
+
+    async fn read(&self, request: &Read) -> Result<Reading, Fault> {
+        let Shared { app, resources, .. } = &*self.shared;
+        let sighted = &request.file.sighted;
+        let Sighted { path, stat } = &**sighted;
+        self.life.working(Some(sighted));
+        let lookups = resources.catalog.pin(app).map_err(Fault::Retryable)?;
+        let scope = match resources.suspects.lock().charge(sighted) {
+            Some(Charge::Condemned(cause)) => Err(cause),
+            _ => request.scope.clone(),
+        };
+        let (counts, identity) = match &request.content {
+            Content::Cut(cut) => {
+                let counts = self.read_cut(request, cut, scope, lookups).await;
+                (counts.map(|counts| (counts, Findings::default())), Some(cut.identity))
+            }
+            Content::Flow { records_before, parts } => {
+                return self.read_flow(request, (&mut *parts.lock().await, *records_before), scope, lookups).await;
+            }
+            Content::Exchange(path) => return self.read_handover(request, path, scope, lookups).await,
+            whole => {
+                let (path, stat) = match whole {
+                    Content::Held { path, .. } => ((**path).as_ref(), None),
+                    _ => (path.as_path(), Some(*stat)),
+                };
+                let compression = whole.compression(&request.file);
+                let opened = fingerprint::open(path, compression, app.sources[request.file.source].feed.format());
+                let is_it = |file: &HashedFile| stat.is_none_or(|stat| file.stat() == stat);
+                let Some(mut file) = opened.doing("read", path)?.filter(is_it) else {
+                    return Ok(Reading::Disturbed);
+                };
+                (
+                    self.read_file(request, (&mut file, path, compression), scope, lookups).await,
+                    file.identity().doing("read", path)?,
+                )
+            }
+        };
+        Ok(match (identity, counts) {
+            (None, _) => Reading::Disturbed,
+            (_, Err(Halt::Lookup(error))) => return Err(error.into()),
+            (_, Err(Halt::File(DecodeError::Io(error)))) => return Err(error).doing("read", path),
+            (Some(identity), Err(Halt::File(DecodeError::Unreadable(cause)))) => {
+                Reading::Unreadable { identity, cause }
+            }
+            (Some(identity), Ok((counts, findings))) => Reading::Whole { identity, counts, findings },
+        })
+    }
+
+    async fn read_cut(&self, request: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
+        let scope = scope.map_err(DecodeError::Unreadable)?;
+        let envelope = Envelope::default();
+        let feed = &self.shared.app.sources[request.file.source].feed;
+        let reader = BatchReader::new(&cut.bytes[..], Compression::None, feed)?.within(&envelope, cut.records_before);
+        let reader = match &cut.flaw {
+            None => reader,
+            Some(Flaw::HeldBack(cause)) => return Err(DecodeError::Unreadable(cause.clone()).into()),
+            Some(Flaw::Unfinished) => reader.of_remnant("its file was packed before its line had ended".into()),
+        };
+        let setting = self.begin(request, envelope, scope, lookups, None).map_err(DecodeError::Unreadable)?;
+        self.send_batches(request, reader, setting, None).await
+    }
+
+    async fn read_file(
+        &self,
+        request: &Read,
+        (file, path, compression): (&mut HashedFile, &Path, Compression),
+        scope: Scope,
+        lookups: Pinned,
+    ) -> Result<(Counts, Findings), Halt> {
+        let scope = scope.map_err(DecodeError::Unreadable)?;
+        let source = &self.shared.app.sources[request.file.source];
+        let feed = &source.feed;
+        let progress = || self.life.working(Some(&request.file.sighted));
+        let candidates = match request.content.known_by() {
+            KnownBy::Content => earlier::candidates(source, &request.file, &self.shared.store)?,
+            _ => Vec::new(),
+        };
+        let mut grown = None;
+        if !candidates.is_empty() {
+            let size = file.stat().size;
+            let compare =
+                |file: &_| Comparison { source, path, file, size, compression, progress: &progress }.with(candidates);
+            grown = file.look_ahead(compare).map_err(DecodeError::Io)??;
+        }
+        let envelope = match feed.header().or(feed.trailer()) {
+            None => Envelope::default(),
+            Some(_) => {
+                let survey = file.look_ahead(|file| BatchReader::new(file, compression, feed)?.survey(progress));
+                survey.map_err(DecodeError::Io)??
+            }
+        };
+        let mut input = Unpacked::new(file, compression, feed.format()).map_err(DecodeError::Io)?;
+        let mut reader = BatchReader::new(&mut input, Compression::None, feed)?.within(&envelope, 0);
+        let mut sample = Sample::default();
+        if let Some(Grown { earlier, overlap }) = &grown {
+            let detail = format!("unit {} has read a part of it as a record, before the file grew", earlier.unit);
+            reader = reader.after(*overlap, detail);
+            sample = earlier.sample.clone();
+        }
+        let setting = self.begin(request, envelope, scope, lookups, grown).map_err(DecodeError::Unreadable)?;
+        let is_sampled = earlier::files_stay(source);
+        let counts = self.send_batches(request, reader, setting, is_sampled.then_some(&mut sample)).await?;
+        let content = input.content().map_err(DecodeError::from)?;
+        Ok((counts, Findings { content: Some(content), sample }))
+    }
+
+    /// Nobody would send its records again, so a flow never fails: where a file would, they are all rejected.
+    async fn read_flow(
+        &self,
+        request: &Read,
+        (parts, records_before): (&mut mpsc::UnboundedReceiver<Flowing>, u64),
+        scope: Scope,
+        lookups: Pinned,
+    ) -> Result<Reading, Fault> {
+        let feed = &self.shared.app.sources[request.file.source].feed;
+        let refusal = scope.as_ref().err().cloned();
+        let mut setting =
+            self.begin(request, Envelope::default(), scope.unwrap_or_default(), lookups, None).map_err(Fault::Fatal)?;
+        let mut hasher = blake3::Hasher::new();
+        let mut records = 0;
+        let mut next = None;
+        loop {
+            self.life.idle();
+            let flowing = if next.is_some() { next } else { parts.recv().await };
+            let Flowing::Part(first) = flowing.ok_or(Fault::PeerGone)? else {
+                let identity =
+                    FileIdentity { inode: 0, size: hasher.count(), changed_at: 0, digest: hasher.finalize().into() };
+                let counts = Counts { records, unknown_tags: 0 };
+                return Ok(Reading::Whole { identity, counts, findings: Findings::default() });
+            };
+            self.life.working(Some(&request.file.sighted));
+            let mut rows = first.ends.len();
+            let mut batch = vec![first];
+            next = loop {
+                match parts.try_recv() {
+                    Ok(Flowing::Part(part)) if part.is_like(&batch[0]) && rows + part.ends.len() <= BATCH_ROWS => {
+                        rows += part.ends.len();
+                        batch.push(part);
+                    }
+                    other => break other.ok(),
+                }
+            };
+            let batch: Vec<&Framed> = batch.iter().map(|part| &**part).collect();
+            self.send(request, &mut setting, feed.decode_framed(&batch, records_before + records, refusal.as_deref()))
+                .await?;
+            batch.iter().for_each(|part| _ = hasher.update(&part.bytes));
+            records += rows as u64;
+        }
+    }
+
+    async fn read_handover(
+        &self,
+        request: &Read,
+        path: &Path,
+        scope: Scope,
+        lookups: Pinned,
+    ) -> Result<Reading, Fault> {
+        let app = &self.shared.app;
+        let (mut reader, cover) = Reader::open(path)?;
+        let source = &app.sources[request.file.source];
+        let border = app.border().expect("only a shard has handovers");
+        let sender = cover.provenance.sender.as_deref().map(Arc::<str>::from);
+
+        let mut records = 0;
+        let fits = cover.signature == border.signature;
+        drop(request.pieces.send(Piece::Begin(Facts {
+            texts: cover.texts.clone(),
+            cover: Some(cover.clone()),
+            lookups: lookups.clone(),
+            ..Facts::default()
+        })));
+        while let Some((portion, raw)) = reader.next()? {
+            records += raw.rows() as u64;
+            if fits && scope.is_ok() {
+                let pass =
+                    border.resume(portion, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
+                self.pass_on(request, pass, raw, None).await;
+                continue;
+            }
+            let (types, malformed) = match &scope {
+                // The app has been edited since, so they go through its chain once more, like rejects in a replay.
+                Ok(_) => {
+                    let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
+                    let decoded = source.feed.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
+                    (decoded.types, decoded.malformed)
+                }
+                // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
+                Err(cause) => (Vec::new(), raw.all_malformed(cause)),
+            };
+            let (takers, passed) = portion.into_replay();
+            let file = &mut recalled_values(source, &request.file.name, &cover.texts);
+            let batch = SourceBatch {
+                rows: raw.rows(),
+                types,
+                malformed,
+                file,
+                scope: "",
+                channel: None,
+                sender: None,
+                takers,
+            };
+            let mut pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
+            pass.count_as_passed(passed);
+            self.cut_and_pass_on(request, pass, raw).await;
+        }
+        let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };
+        Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 }, findings: Findings::default() })
+    }
+
+    async fn send_batches(
+        &self,
+        request: &Read,
+        mut reader: BatchReader<'_>,
+        mut setting: Setting,
+        mut sample: Option<&mut Sample>,
+    ) -> Result<Counts, Halt> {
+        let source = &self.shared.app.sources[request.file.source];
+        let mut records = 0;
+        let mut tallies = vec![Some(0); source.totals.len()];
+        while let Some(decoded) = reader.next_batch()? {
+            source.totals.iter().zip(&mut tallies).for_each(|(total, tally)| total.add(tally, &decoded));
+            records += decoded.raw.rows() as u64;
+            sample.iter_mut().for_each(|sample| sample.add(&decoded.raw));
+            self.send(request, &mut setting, decoded).await?;
+        }
+        for (total, tally) in source.totals.iter().zip(tallies) {
+            total.check(tally, setting.values.row()).map_err(DecodeError::Unreadable)?;
+        }
+        Ok(Counts { records, unknown_tags: reader.unknown_tags() })
+    }
+
+    /// Tells the sequencer what is known before the first record, or says why the file cannot be read.
+    fn begin(
+        &self,
+        request: &Read,
+        envelope: Envelope,
+        scope: Arc<str>,
+        lookups: Pinned,
+        grown: Option<Grown>,
+    ) -> Result<Setting, String> {
+        let source = &self.shared.app.sources[request.file.source];
+        let values = source.file_values(&request.file.name, envelope.values);
+        let sequence_tag =
+            source.sequence.as_ref().map(|sequence| sequence.sequence_tag(&values)).transpose()?.unwrap_or_default();
+        let sender = Arc::from(&*sequence_tag.sender);
+        // If the sequencer has let go of the unit, the caller notices at the next yield.
+        drop(request.pieces.send(Piece::Begin(Facts {
+            texts: texts(source, &values, &scope),
+            sequence_tag,
+            lookups: lookups.clone(),
+            cover: None,
+            grown: grown.map(Box::new),
+        })));
+        Ok(Setting { values, scope, sender, lookups })
+    }
+
+    async fn send(&self, request: &Read, setting: &mut Setting, decoded: Decoded) -> Result<(), StoreError> {
+        let app = &self.shared.app;
+        let InputFile { source, .. } = &request.file;
+        let Decoded { types, malformed, raw } = decoded;
+        let Setting { values, scope, sender, lookups } = setting;
+        let channel = Some(self.number);
+        let sender = Some(sender.clone());
+        let takers = Takers::default();
+        let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, takers };
+        let pass = app.graph.run_chain(&app.sources[*source].streams, batch, lookups)?;
+        self.cut_and_pass_on(request, pass, raw).await;
+        Ok(())
+    }
+
+    async fn cut_and_pass_on(&self, request: &Read, mut pass: Pass, raw: RawRecords) {
+        let record = |row| (raw.record_number(row), raw.bytes(row));
+        let handed_on = exchange::pack(&self.shared.app, &mut pass, raw.preamble(), record);
+        self.pass_on(request, pass, raw, handed_on).await;
+    }
+
+    async fn pass_on(&self, request: &Read, pass: Pass, raw: RawRecords, handed_on: Option<Vec<Packed>>) {
+        let InputFile { source, sighted, .. } = &request.file;
+        self.shared.traffic.ingestions[*source].count(raw.rows());
+        self.shared.traffic.chains[self.number].count(raw.rows());
+        fail_point("chain", &sighted.name().to_string_lossy());
+        // Waiting for those downstream is no stall of its own.
+        self.life.idle();
+        let frames: usize = handed_on.iter().flatten().map(|packed| packed.frame.len()).sum();
+        let permit = self.shared.budget.for_batch(pass.memory() + raw.memory() + frames, &request.reserve).await;
+        drop(request.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, handed_on, permit }))));
+        tokio::task::yield_now().await;
+        self.life.working(Some(sighted));
+    }
+}

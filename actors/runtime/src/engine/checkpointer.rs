@@ -1,0 +1,168 @@
+//! The actor that commits an app's units. Units that wait together share one synced write.
+
+use millrace_connectors::publishing::staging;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use futures_util::future::try_join_all;
+use millrace_checkpoint::{Commit, Outcome};
+use millrace_connectors::fault::Fault;
+use millrace_connectors::publishing::staging::Syncer;
+use tokio::sync::{OwnedRwLockReadGuard, oneshot};
+
+use super::archiver::{Archiver, Committed};
+use super::budget::Permit;
+use super::shared::Shared;
+use super::sink::Sealed;
+use super::unit::Claim;
+use super::unit_log::log_unit;
+use crate::meters::Sample;
+use crate::observe::{Counted, Queued};
+use crate::supervisor::Life;
+
+/// A unit that lacks only its sinks' word that its outputs are written.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Prepared {
+    pub(super) commit: Commit,
+    pub(super) samples: Vec<Sample>,
+    pub(super) seals: Vec<oneshot::Receiver<Sealed>>,
+    pub(super) claim: Option<Claim>,
+    pub(super) permit: Permit,
+    pub(super) queued: Queued,
+}
+
+/// Sent to itself, and so handled after the units that are in its mailbox already.
+#[derive(Message)]
+#[rtype("()")]
+struct CommitWaiting;
+
+/// Units whose outputs are written.
+#[derive(Default)]
+struct Ready {
+    commits: Vec<Commit>,
+    samples: Vec<Sample>,
+    claims: Vec<Option<Claim>>,
+    permits: Vec<Permit>,
+    queued: Vec<Queued>,
+    has_staged: bool,
+    unsynced: Vec<PathBuf>,
+    spent: Vec<PathBuf>,
+}
+
+pub(super) struct Checkpointer {
+    life: Life,
+    shared: Arc<Shared>,
+    archiver: Addr<Archiver>,
+    syncer: Syncer,
+    waiting: Vec<Prepared>,
+}
+
+impl Actor for Checkpointer {
+    type Context = Context<Self>;
+}
+
+impl Handler<Prepared> for Checkpointer {
+    type Result = ();
+
+    fn handle(&mut self, unit: Prepared, context: &mut Context<Self>) {
+        if self.waiting.is_empty() {
+            context.notify(CommitWaiting);
+        }
+        self.waiting.push(unit);
+    }
+}
+
+impl Handler<CommitWaiting> for Checkpointer {
+    type Result = ();
+
+    fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
+        let most = self
+            .shared
+            .resources
+            .shard_log
+            .as_ref()
+            .map_or(usize::MAX, |log| log.max_units_per_commit())
+            .min(self.waiting.len());
+        let waiting = Vec::from_iter(self.waiting.drain(..most));
+        let app = self.shared.app.clone();
+        if !self.waiting.is_empty() {
+            context.notify(CommitWaiting);
+        }
+        let gate = self.shared.resources.commit_gate.clone();
+        let sealed = async move {
+            let mut ready = Ready::default();
+            for Prepared { mut commit, samples, seals, claim, permit, queued } in waiting {
+                for Sealed { outputs, note, unsynced, spent } in
+                    try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
+                {
+                    commit.entry.outputs.extend(outputs);
+                    commit.notes.extend(note);
+                    ready.has_staged = true;
+                    ready.unsynced.extend(unsynced);
+                    ready.spent.extend(spent);
+                }
+                let position = |name: &str| app.sinks.iter().position(|sink| sink.name == name).unwrap_or(usize::MAX);
+                commit.entry.outputs.sort_by_key(|output| position(&output.sink));
+                ready.commits.push(commit);
+                ready.samples.extend(samples);
+                ready.claims.push(claim);
+                ready.permits.push(permit);
+                ready.queued.push(queued);
+            }
+            // A spool is named by each unit that adds to it.
+            ready.unsynced.sort();
+            ready.unsynced.dedup();
+            Ok((ready, gate.read_owned().await))
+        };
+        context.wait(sealed.into_actor(self).map(|ready, checkpointer, context| {
+            let result =
+                ready.and_then(|(ready, gate)| checkpointer.life.work(None, || checkpointer.commit(ready, gate)));
+            result.unwrap_or_else(|fault| checkpointer.life.end(fault, context));
+        }));
+    }
+}
+
+impl Checkpointer {
+    pub(super) fn new(life: Life, shared: Arc<Shared>, syncer: Syncer, archiver: Addr<Archiver>) -> Self {
+        Self { life, shared, syncer, archiver, waiting: Vec::new() }
+    }
+
+    fn commit(&self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {
+        let Ready { commits, samples, claims, permits, queued, has_staged, unsynced, spent } = ready;
+        let Shared { app, store, resources, stats, outbox, traffic, .. } = &*self.shared;
+        let started = Instant::now();
+        if has_staged {
+            self.syncer.sync(&unsynced)?;
+        }
+        store.commit(&commits)?;
+        let entries = Vec::from_iter(commits.into_iter().map(|commit| Arc::new(commit.entry)));
+        for ((entry, claim), queued) in entries.iter().zip(&claims).zip(queued) {
+            log_unit(app, entry);
+            queued.done(entry.books.read as usize);
+            let Some(file) = claim.as_ref().map(|claim| &claim.file.sighted) else { continue };
+            resources.suspects.lock().dismiss(file, &entry.outcome);
+            if let Outcome::Failed { cause } = &entry.outcome {
+                *stats.last_failure.lock() = Some(format!("{:?} failed: {cause}", file.name()));
+            }
+        }
+        stats.meters.lock().extend(samples);
+        staging::move_mark(&app.workplace, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
+        let counted = Counted::read(app, store)?;
+        outbox.add(app, &entries);
+        let queued = traffic.archiver.enqueue();
+        self.archiver.do_send(Committed {
+            entries,
+            claims,
+            spent,
+            counted,
+            started,
+            queued,
+            _gate: gate,
+            _permits: permits,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! The actor that holds one group's share of a context's state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler, Message};
+use millrace_checkpoint::fail_point;
+use millrace_connectors::fault::Fault;
+use millrace_operators::{Closing, Ended, GroupState, Reply, Share};
+
+use super::budget::Budget;
+use super::shared::Shared;
+use super::unit::Label;
+use crate::observe::Queued;
+use crate::supervisor::Life;
+
+/// Steps are named by their position among the app's stateful steps.
+#[derive(Message)]
+#[rtype("Result<Reply, Fault>")]
+pub(super) struct Push {
+    pub(super) step: usize,
+    pub(super) share: Share,
+    pub(super) label: Arc<Label>,
+    pub(super) queued: Queued,
+}
+
+#[derive(Message)]
+#[rtype("Result<Ended, Fault>")]
+pub(super) struct EndUnit {
+    pub(super) step: usize,
+    pub(super) closing: Arc<Closing>,
+    pub(super) label: Arc<Label>,
+}
+
+pub(super) struct Group {
+    life: Life,
+    steps: BTreeMap<usize, GroupState>,
+    budget: Arc<Budget>,
+}
+
+impl Group {
+    pub(super) fn new(
+        life: Life,
+        Shared { app, store, budget, .. }: &Shared,
+        (context, group): (usize, usize),
+    ) -> Self {
+        let steps = app.graph.stateful_steps().iter().enumerate().filter(|(_, step)| step.context() == context);
+        let steps =
+            steps.map(|(step, _)| (step, GroupState::new(&app.graph, step, group, store.clone(), app.state_memory)));
+        Self { life, steps: steps.collect(), budget: budget.clone() }
+    }
+
+    fn work<T>(&mut self, step: usize, label: &Label, work: impl FnOnce(&mut GroupState) -> T) -> T {
+        let state = self.steps.get_mut(&step).expect("a group is sent only the steps of its context");
+        self.life.work(label.file.as_ref(), || {
+            fail_point("context", &label.stem);
+            let before = state.memory();
+            let result = work(state);
+            self.budget.note_state(before, state.memory());
+            result
+        })
+    }
+}
+
+impl Actor for Group {
+    type Context = Context<Self>;
+}
+
+impl Handler<Push> for Group {
+    type Result = Result<Reply, Fault>;
+
+    fn handle(&mut self, Push { step, share, label, queued }: Push, context: &mut Context<Self>) -> Self::Result {
+        let reply = self.work(step, &label, |state| state.push(&share));
+        queued.done(share.row_count());
+        self.life.check(reply.map_err(Fault::from), context)
+    }
+}
+
+impl Handler<EndUnit> for Group {
+    type Result = Result<Ended, Fault>;
+
+    fn handle(&mut self, EndUnit { step, closing, label }: EndUnit, context: &mut Context<Self>) -> Self::Result {
+        let ended = self.work(step, &label, |state| state.end_unit(&closing));
+        self.life.check(ended.map_err(Fault::from), context)
+    }
+}

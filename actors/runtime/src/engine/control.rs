@@ -1,0 +1,105 @@
+//! What operators have ordered for an app: which version of it runs, and whether it is paused or ending.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use tokio::sync::watch;
+
+use actix::{Addr, WeakAddr};
+use millrace_connectors::fault::Fault;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::Replayed;
+use super::sequencer::actor::{Flush, ForgetSender, Replay, SequencerActor};
+use crate::audit::Selection;
+use crate::errors::StartError;
+use crate::plan::AppPlan;
+
+/// How long a request waits for actors that are starting.
+const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+
+/// An edited app that waits for the next generation.
+pub(super) struct Successor {
+    pub(super) app: Arc<AppPlan>,
+    pub(super) answer: oneshot::Sender<Result<(), StartError>>,
+}
+
+pub(crate) struct AppControl {
+    pub(super) app: Mutex<Arc<AppPlan>>,
+    pub(super) successor: Mutex<Option<Successor>>,
+    pub(super) is_paused: watch::Sender<bool>,
+    is_ending: AtomicBool,
+    pub(super) sequencer: watch::Sender<Option<WeakAddr<SequencerActor>>>,
+}
+
+impl AppControl {
+    pub(crate) fn new(app: Arc<AppPlan>, is_paused: bool) -> Self {
+        Self {
+            app: Mutex::new(app),
+            successor: Mutex::default(),
+            is_paused: watch::Sender::new(is_paused),
+            is_ending: false.into(),
+            sequencer: watch::Sender::new(None),
+        }
+    }
+
+    pub(crate) fn app(&self) -> Arc<AppPlan> {
+        self.app.lock().clone()
+    }
+
+    /// The app that runs, and any that is about to.
+    pub(crate) fn versions(&self) -> Vec<Arc<AppPlan>> {
+        self.successor.lock().iter().map(|successor| successor.app.clone()).chain([self.app()]).collect()
+    }
+
+    /// The answer comes when the next generation is prepared, and never if the offer is withdrawn before.
+    pub(crate) fn offer(&self, app: Arc<AppPlan>) -> oneshot::Receiver<Result<(), StartError>> {
+        let (answer, answered) = oneshot::channel();
+        *self.successor.lock() = Some(Successor { app, answer });
+        answered
+    }
+
+    pub(crate) fn withdraw_offer(&self) {
+        self.successor.lock().take();
+    }
+
+    /// Whether an operator has paused it.
+    pub(crate) fn is_paused(&self) -> bool {
+        *self.is_paused.borrow()
+    }
+
+    pub(crate) fn note_paused(&self, is_paused: bool) {
+        self.is_paused.send_replace(is_paused);
+    }
+
+    /// From now on, winding down is for good.
+    pub(crate) fn end(&self) {
+        self.is_ending.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.is_ending.load(Ordering::SeqCst)
+    }
+
+    async fn running_sequencer(&self) -> Result<Addr<SequencerActor>, Fault> {
+        let running = |address: &Option<WeakAddr<SequencerActor>>| address.as_ref()?.upgrade().filter(Addr::connected);
+        let mut addresses = self.sequencer.subscribe();
+        let found =
+            tokio::time::timeout(RESTART_PATIENCE, addresses.wait_for(|address| running(address).is_some())).await;
+        found.ok().and_then(|found| running(&*found.ok()?)).ok_or(Fault::PeerGone)
+    }
+
+    pub(crate) async fn replay(&self, selection: Selection) -> Result<Replayed, Fault> {
+        self.running_sequencer().await?.send(Replay(selection)).await?
+    }
+
+    pub(crate) async fn flush(&self, steps: Vec<String>) -> Result<(), Fault> {
+        self.running_sequencer().await?.send(Flush(steps)).await?
+    }
+
+    /// Returns whether there was such a sender.
+    pub(crate) async fn forget_sender(&self, source_and_name: (String, String)) -> Result<bool, Fault> {
+        self.running_sequencer().await?.send(ForgetSender(source_and_name)).await?
+    }
+}

@@ -1,0 +1,231 @@
+//! What is remembered of a whole file, and whether it repeats one that has committed or is about to.
+
+use millrace_connectors::file_store::earlier::Sample;
+use std::collections::VecDeque;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use millrace_checkpoint::codec::Added;
+use millrace_checkpoint::{Change, Digest, FileIdentity, Input, KnownBy, LedgerEntry, Outcome};
+use millrace_connectors::api::{AfterReading, Content, InputFile};
+use millrace_connectors::connector_state;
+use millrace_connectors::fault::Fault;
+use millrace_connectors::file_store::earlier::{self, Grown, Taken};
+use millrace_connectors::file_store::memory::{self, Seen};
+
+use super::budget::MAX_UNITS_IN_FLIGHT;
+use super::shared::Shared;
+use super::unit::Claim;
+use crate::observe::alerts::Incident;
+use crate::plan::SourcePlan;
+
+/// What reading a whole file has shown of it.
+#[derive(Clone, Default)]
+pub(super) struct Findings {
+    /// The hash of what it holds, however it is packed and whatever its line ends are.
+    pub(super) content: Option<Digest>,
+    /// Only of a file that stays where it is.
+    pub(super) sample: Sample,
+}
+
+/// No other source's files have this hash.
+fn within_source(source: &SourcePlan, content: &Digest) -> Digest {
+    blake3::keyed_hash(content, source.name.as_bytes()).into()
+}
+
+/// What an operator is told of a file that has grown, once its further records have committed.
+fn growth_alert(entry: &LedgerEntry, name: &Path, Grown { earlier, overlap }: &Grown) -> String {
+    let mut text = format!(
+        "{name:?} has grown since unit {} read its first {} bytes. Unit {} has read the further records: {}",
+        earlier.unit,
+        earlier.size,
+        entry.unit,
+        entry.books.read + entry.handed_on,
+    );
+    if overlap.ends_within_record {
+        text += &format!(
+            ". The last record of unit {} was cut short, and its whole form is now rejected: take back any row that \
+             was made of it, and then replay the reject",
+            earlier.unit
+        );
+    }
+    text
+}
+
+impl Claim {
+    /// Makes its unit one that reads only what has been added to a file.
+    pub(super) fn continue_after(&mut self, grown: Box<Grown>, shared: &Shared) {
+        self.continues = Some(grown.earlier.unit);
+        let resources = shared.resources.clone();
+        let source = shared.app.sources[self.file.source].name.clone();
+        let name = self.file.name.clone();
+        let listener = self.ack.listener.take();
+        self.ack = std::mem::take(&mut self.ack).then(move |entry| {
+            listener.into_iter().for_each(|listener| listener(entry));
+            if entry.outcome == Outcome::Committed && entry.has_records() {
+                resources.incidents.raise(Incident::FileGrew, &source, growth_alert(entry, &name, &grown));
+            }
+        });
+    }
+
+    /// What the ledger is to know of its file.
+    pub(super) fn input(&self, source: &SourcePlan, identity: FileIdentity) -> Input {
+        let known_by = match self.content.known_by() {
+            // It still needs its name, in case it grows.
+            KnownBy::Content if !source.rules.finds_duplicates => KnownBy::Key,
+            known_by => known_by,
+        };
+        Input {
+            source: source.name.clone(),
+            directory: self.file.directory.spelled.clone(),
+            name: self.file.name.as_os_str().as_bytes().to_vec(),
+            identity,
+            offset: if let Content::Cut(cut) = &self.content { Some(cut.offset) } else { None },
+            known_by,
+            fingerprint: Added(self.fingerprint(source).filter(|fingerprint| *fingerprint != identity.digest)),
+            continues: Added(self.continues),
+        }
+    }
+
+    /// The hash by which a later file would be a duplicate of its file.
+    fn fingerprint(&self, source: &SourcePlan) -> Option<Digest> {
+        let is_compared = source.rules.finds_duplicates && self.content.known_by() == KnownBy::Content;
+        let content = self.findings.content.filter(|_| is_compared)?;
+        Some(if source.rules.shares_duplicates { content } else { within_source(source, &content) })
+    }
+
+    /// What keeps a file that stays, or that has come back from the archive, from being counted again.
+    pub(super) fn notes(&self, source: &SourcePlan, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
+        let InputFile { directory, name, .. } = &self.file;
+        let taken_key = || memory::taken_file(&source.name, &directory.spelled, name);
+        let is_committed = entry.outcome == Outcome::Committed;
+        let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
+        if !earlier::files_stay(source) {
+            let is_settled = self.continues.is_some() && is_committed;
+            return Vec::from_iter(is_settled.then(|| Change::Delete { key: taken_key() }));
+        }
+        let mut changes = Vec::new();
+        if is_read_only {
+            let seen = Seen { identity, failed_in: entry.failed_in() };
+            changes.push(connector_state::put(memory::read_only_file(&source.name, &directory.spelled, name), &seen));
+            let fingerprint = self.fingerprint(source).filter(|_| entry.has_records());
+            changes.extend(
+                fingerprint
+                    .map(|fingerprint| connector_state::put(memory::read_only_content(&fingerprint), &entry.unit)),
+            );
+        }
+        let counted_in = match entry.outcome {
+            Outcome::Committed => Some(entry.unit),
+            // One that is a duplicate by its name alone may have other records.
+            Outcome::Duplicate { of_unit, .. } if !source.rules.has_unique_names => Some(of_unit),
+            _ => None,
+        };
+        if let (Some(unit), Some(content)) = (counted_in, self.findings.content) {
+            let taken = Taken { content, ..Taken::of(unit, &identity) };
+            if is_read_only && entry.has_records() {
+                changes.push(connector_state::put(memory::taken_inode(&source.name, identity.inode), &taken));
+            }
+            changes.push(connector_state::put(taken_key(), &Taken { sample: self.findings.sample.clone(), ..taken }));
+        }
+        changes
+    }
+}
+
+/// A whole file with records.
+pub(super) struct Recent {
+    unit: u64,
+    fingerprint: Option<Digest>,
+    source: usize,
+    name: PathBuf,
+}
+
+impl Recent {
+    pub(super) fn of(claim: &Claim, source: &SourcePlan, unit: u64) -> Self {
+        Self { unit, fingerprint: claim.fingerprint(source), source: claim.file.source, name: claim.file.name.clone() }
+    }
+}
+
+/// The latest files, which the store may not have yet.
+#[derive(Default)]
+pub(super) struct RecentFiles(VecDeque<Recent>);
+
+impl RecentFiles {
+    pub(super) fn add(&mut self, file: Recent) {
+        self.0.push_back(file);
+        if self.0.len() > MAX_UNITS_IN_FLIGHT {
+            self.0.pop_front();
+        }
+    }
+
+    /// Names the unit that this file repeats. `digest` is that of its bytes.
+    pub(super) fn original_of(
+        &self,
+        shared: &Shared,
+        claim: &Claim,
+        digest: &Digest,
+    ) -> Result<Option<Outcome>, Fault> {
+        let source = &shared.app.sources[claim.file.source];
+        let mut unit = self.with_content(shared, claim, digest)?;
+        let goes_by_name = source.rules.has_unique_names || claim.content.known_by() == KnownBy::Key;
+        if unit.is_none() && goes_by_name && claim.continues.is_none() {
+            unit = self.with_name(shared, &claim.file)?;
+        }
+        if let Some(of_unit) = unit {
+            return Ok(Some(Outcome::Duplicate { of_unit, of_shard: None }));
+        }
+        let (Some(log), Some(fingerprint)) = (&shared.resources.shard_log, claim.fingerprint(source)) else {
+            return Ok(None);
+        };
+        let original = log.original_of(&fingerprint)?;
+        if original.is_none() && source.rules.shares_duplicates && fingerprint != *digest {
+            return Ok(log.original_of(digest)?);
+        }
+        Ok(original)
+    }
+
+    fn with_name(&self, Shared { app, store, .. }: &Shared, file: &InputFile) -> Result<Option<u64>, Fault> {
+        let is_namesake =
+            |recent: &&Recent| recent.source == file.source && recent.name.as_os_str() == file.name.as_os_str();
+        match self.0.iter().find(is_namesake) {
+            Some(recent) => Ok(Some(recent.unit)),
+            None => Ok(store.unit_named(&app.sources[file.source].name, file.name.as_os_str().as_bytes())?),
+        }
+    }
+
+    fn with_content(&self, shared: &Shared, claim: &Claim, digest: &Digest) -> Result<Option<u64>, Fault> {
+        let source = &shared.app.sources[claim.file.source];
+        let store = &shared.store;
+        let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
+        let Some(content) = claim.findings.content else { return Ok(None) };
+        // One that has only been touched is the same file, even where copies are welcome.
+        if earlier::files_stay(source)
+            && let Some(taken) = earlier::last_taken(source, &claim.file, store)?
+            && (taken.content == content || taken.digest == *digest)
+        {
+            return Ok(Some(taken.unit));
+        }
+        let Some(fingerprint) = claim.fingerprint(source) else { return Ok(None) };
+        if let Some(recent) = self.0.iter().find(|recent| recent.fingerprint == Some(fingerprint)) {
+            return Ok(Some(recent.unit));
+        }
+        // The source may have had the other scope then, and format version 1 knows a file by its bytes.
+        let own = within_source(source, &content);
+        let mut hashes = vec![own, content, *digest];
+        hashes.dedup();
+        for hash in hashes {
+            let mut unit = store.unit_with(&hash)?;
+            // A file that stays can outlast its entry in the ledger.
+            if unit.is_none() && is_read_only {
+                unit = store.note(&memory::read_only_content(&hash))?;
+            }
+            let Some(unit) = unit else { continue };
+            let is_in_scope = hash == own
+                || source.rules.shares_duplicates
+                || store.entry(unit)?.and_then(|entry| entry.input).is_some_and(|input| input.source == source.name);
+            if is_in_scope {
+                return Ok(Some(unit));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,267 @@
+//! The file in which one unit hands records on to another shard. It is staged, committed and published like any output.
+//!
+//! Its frames are a cover, a bundle for each batch, and an end.
+
+mod receiver;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{AppStore, Change, Output, Received, Replay, StoreError, codec};
+use millrace_connectors::connector_state::{self, Position};
+use millrace_connectors::disk::frames;
+use millrace_connectors::disk::identity::if_present;
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::paths;
+use millrace_connectors::publishing::staging::StagedFile;
+use millrace_formats::RawRecords;
+use millrace_operators::{Pass, Portion};
+
+use super::sink::Sealed;
+use super::unit::{Label, Texts};
+use crate::plan::{AppPlan, Shard, SourcePlan};
+use crate::state_paths;
+
+pub(super) use receiver::receive;
+
+/// From one shard to another. Past either the first takes no more input.
+const MAX_WAITING: usize = 64;
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+/// Where a unit's records have come from, beyond their file.
+#[derive(Clone, Default, Encode, Decode)]
+pub(super) struct Provenance {
+    /// Whose time they move, among the senders of their source. A replay has none.
+    pub(super) sender: Option<String>,
+    pub(super) replay: Option<Replay>,
+}
+
+/// Each shard's files count as a sender's, so that a window waits for the slowest.
+pub(super) fn sender(shard: Shard, named: &str) -> String {
+    format!("{shard}/{named}")
+}
+
+/// Those that are known before their first file, each with its source.
+pub(super) fn expected_senders(app: &AppPlan) -> Vec<(Arc<str>, Arc<str>)> {
+    let Some(Shard::Keys(_)) = app.shard() else { return Vec::new() };
+    let of = |source: &SourcePlan| {
+        let name = Arc::<str>::from(&*source.name);
+        (0..app.shard_count()).map(move |number| (name.clone(), sender(Shard::Files(number), "").into()))
+    };
+    app.sources.iter().filter(|source| source.can_spread()).flat_map(of).collect()
+}
+
+#[derive(Clone, Encode, Decode)]
+pub(super) struct Cover {
+    pub(super) from: Received,
+    pub(super) provenance: Provenance,
+    pub(super) texts: Texts,
+    /// Of the border that has cut its portions.
+    pub(super) signature: String,
+}
+
+/// With the records' own bytes, which a reject needs.
+#[derive(Encode, Decode)]
+struct Bundle {
+    portion: Portion,
+    bytes: Vec<u8>,
+    numbers: Vec<u64>,
+    lengths: Vec<u32>,
+    preamble: Vec<u8>,
+}
+
+/// One batch's records for one shard.
+pub(super) struct Packed {
+    to: usize,
+    pub(super) records: u64,
+    pub(super) frame: Vec<u8>,
+}
+
+/// Takes the records that go on out of a pass whose chain has run, unless the contexts run here. `record` gives a row's
+/// number in its file, and its bytes.
+pub(super) fn pack<'a>(
+    app: &AppPlan,
+    pass: &mut Pass,
+    preamble: &[u8],
+    record: impl Fn(usize) -> (u64, Cow<'a, [u8]>),
+) -> Option<Vec<Packed>> {
+    let packed = |(to, rows, portion): (usize, Vec<usize>, Portion)| {
+        let records = Vec::from_iter(rows.into_iter().map(&record));
+        let mut bytes = Vec::with_capacity(records.iter().map(|(_, bytes)| bytes.len()).sum());
+        records.iter().for_each(|(_, its)| bytes.extend_from_slice(its));
+        let (numbers, lengths) = records.iter().map(|(number, bytes)| (*number, bytes.len() as u32)).unzip();
+        let bundle = Bundle { portion, bytes, numbers, lengths, preamble: preamble.to_vec() };
+        Packed { to, records: records.len() as u64, frame: codec::encode(&Some(bundle)) }
+    };
+    Some(app.border()?.cut(pass, app.shard_count()).into_iter().map(packed).collect())
+}
+
+pub(super) struct Reader<'a> {
+    path: &'a Path,
+    file: File,
+    frame: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn open(path: &'a Path) -> Result<(Self, Cover), Fault> {
+        let mut reader = Self { path, file: File::open(path).doing("read", path)?, frame: Vec::new() };
+        reader.read().map(|cover| (reader, cover))
+    }
+
+    fn read<T: for<'b> bincode::BorrowDecode<'b, codec::Format>>(&mut self) -> Result<T, Fault> {
+        frames::read(&self.file, &mut self.frame).doing("read", self.path)?;
+        codec::decode(&self.frame).map_err(|error| Fault::Fatal(format!("{}: {error}", self.path.display())))
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<(Portion, RawRecords)>, Fault> {
+        Ok(self.read::<Option<Bundle>>()?.map(|Bundle { portion, bytes, numbers, lengths, preamble }| {
+            (portion, RawRecords::picked(bytes, numbers, &lengths, preamble))
+        }))
+    }
+}
+
+/// What waits for this shard: each with the name of the shard that it is from, and its number.
+pub(crate) fn waiting(app: &AppPlan) -> Result<Vec<(String, u64, PathBuf)>, Fault> {
+    let Some(shard @ Shard::Keys(_)) = app.shard() else { return Ok(Vec::new()) };
+    let directory = state_paths::handovers(&app.output, shard);
+    let mut found = Vec::new();
+    for entry in fs::read_dir(&directory).doing("list", &directory)? {
+        let Some(entry) = if_present(entry).doing("list", &directory)? else { continue };
+        if let Some((from, number)) = state_paths::handover_of(&entry.file_name().to_string_lossy()) {
+            found.push((from.to_owned(), number, entry.path()));
+        }
+    }
+    Ok(found)
+}
+
+/// How many handovers a shard has made, for each of those that take them.
+pub(super) struct Counts(Vec<Count>);
+
+struct Count {
+    all: u64,
+    /// The units and the sizes of the latest, from the last one back.
+    latest: VecDeque<(u64, usize)>,
+}
+
+impl Count {
+    /// How many may wait when the next is made. One always may, so that both shards have work.
+    fn allowance(&self) -> usize {
+        let mut bytes = 0;
+        let is_too_much = |(_, size): &(u64, usize)| {
+            bytes += size;
+            bytes > MAX_WAITING_BYTES
+        };
+        self.latest.iter().position(is_too_much).unwrap_or(MAX_WAITING).clamp(1, MAX_WAITING)
+    }
+}
+
+fn note_key(to: usize) -> Vec<u8> {
+    connector_state::position(Position::HandedOn, &Shard::Keys(to).to_string())
+}
+
+impl Counts {
+    pub(super) fn load(app: &AppPlan, store: &AppStore) -> Result<Self, StoreError> {
+        let receivers = 0..app.border().map_or(0, |_| app.shard_count());
+        let count = |to| Ok(Count { all: store.note(&note_key(to))?.unwrap_or(0), latest: VecDeque::new() });
+        receivers.map(count).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Whether the other shards can see every handover so far.
+    pub(super) fn are_published(&self, app: &AppPlan) -> bool {
+        self.0.iter().enumerate().all(|(to, count)| {
+            count
+                .latest
+                .front()
+                .is_none_or(|(unit, _)| !paths::staged(&app.workplace, *unit, &sink_name(to), 0).exists())
+        })
+    }
+
+    /// Whether no other shard is too far behind. One that takes handovers itself never waits, or it might for itself.
+    pub(super) fn have_room(&self, app: &AppPlan) -> bool {
+        let Some(from @ Shard::Files(_)) = app.shard() else { return true };
+        !self.0.iter().enumerate().any(|(to, count)| {
+            let allowance = count.allowance();
+            let name = state_paths::handover_name(from, count.all.saturating_sub(allowance as u64));
+            let staged = |(unit, _): &(u64, usize)| paths::staged(&app.workplace, *unit, &sink_name(to), 0);
+            // In the order in which it is moved.
+            count.latest.get(allowance).is_some_and(|its| staged(its).exists())
+                || state_paths::handovers(&app.output, Shard::Keys(to)).join(name).exists()
+        })
+    }
+}
+
+/// One unit's handovers, while they are written.
+#[derive(Default)]
+pub(super) struct Outbound {
+    pub(super) provenance: Provenance,
+    pub(super) records: u64,
+    pub(super) bytes: u64,
+    /// With how many records each has.
+    files: BTreeMap<usize, (StagedFile, u64)>,
+}
+
+/// What stands for it among a unit's sinks.
+fn sink_name(to: usize) -> String {
+    format!("@{}", Shard::Keys(to))
+}
+
+fn write(file: &mut StagedFile, frame: &[u8]) -> Result<(), Fault> {
+    file.write(&frames::length_of(frame)).and_then(|()| file.write(frame))
+}
+
+impl Outbound {
+    pub(super) fn add(
+        &mut self,
+        app: &AppPlan,
+        label: &Label,
+        Packed { to, records, frame }: Packed,
+    ) -> Result<(), Fault> {
+        let (mut file, before) =
+            self.files.remove(&to).map_or_else(|| self.begin(app, label, to).map(|file| (file, 0)), Ok)?;
+        write(&mut file, &frame)?;
+        self.files.insert(to, (file, before + records));
+        self.records += records;
+        self.bytes += frame.len() as u64;
+        Ok(())
+    }
+
+    fn begin(&self, app: &AppPlan, label: &Label, to: usize) -> Result<StagedFile, Fault> {
+        let (shard, border) = app.shard().zip(app.border()).expect("only a shard packs records");
+        let name = label.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
+        let from = Received { shard: shard.to_string(), unit: label.unit, source: label.source.clone(), name };
+        let cover = Cover {
+            from,
+            provenance: self.provenance.clone(),
+            texts: label.texts.clone(),
+            signature: border.signature.clone(),
+        };
+        let mut file = StagedFile::create(paths::staged(&app.workplace, label.unit, &sink_name(to), 0))?;
+        write(&mut file, &codec::encode(&cover)).map(|()| file)
+    }
+
+    /// Ends the files, and returns what each adds to the unit's commit.
+    pub(super) fn seal(self, app: &AppPlan, unit: u64, Counts(counts): &mut Counts) -> Result<Vec<Sealed>, Fault> {
+        let Some(from) = app.shard() else { return Ok(Vec::new()) };
+        let seal = |(to, (mut file, rows)): (usize, (StagedFile, u64))| {
+            write(&mut file, &codec::encode(&None::<Bundle>))?;
+            let Count { all, latest } = &mut counts[to];
+            *all += 1;
+            latest.push_front((unit, file.bytes()));
+            latest.truncate(MAX_WAITING + 1);
+            let directory =
+                state_paths::handovers(app.spelled_output.as_ref(), Shard::Keys(to)).to_string_lossy().into_owned();
+            let sink = sink_name(to);
+            let name = state_paths::handover_name(from, *all);
+            let output =
+                Output { sink, directory: Some(directory), file: Some(name), rows, part: 0, sent_as: None, refused: 0 };
+            let note: Change = connector_state::put(note_key(to), all);
+            Ok(Sealed { outputs: vec![output], note: Some(note), unsynced: Vec::from_iter(file.seal()?), spent: None })
+        };
+        self.files.into_iter().map(seal).collect()
+    }
+}

@@ -1,0 +1,160 @@
+//! The actor that runs one source's connector.
+
+use std::any::Any;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
+use futures_util::future::LocalBoxFuture;
+use millrace_connectors::api::{Engine, InputFile, SourceContext, Split, Turn};
+use millrace_connectors::fault::Fault;
+
+use super::dispatcher::Dispatcher;
+use super::exchange;
+use super::shared::Shared;
+use crate::observe::alerts::Incident;
+use crate::plan::Shard;
+use crate::supervisor::Life;
+
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(super) enum Ingest {
+    /// For as long as the actor lives.
+    Always,
+    /// The input that is there now.
+    WhatIsThere,
+    /// Those of these files that have not been taken yet.
+    Only(Vec<InputFile>),
+}
+
+#[derive(Clone)]
+pub(super) struct Ingestion {
+    life: Life,
+    dispatcher: Arc<Dispatcher>,
+    position: usize,
+}
+
+impl Actor for Ingestion {
+    type Context = Context<Self>;
+}
+
+impl Handler<Ingest> for Ingestion {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, request: Ingest, _: &mut Context<Self>) -> Self::Result {
+        let ingestion = self.clone();
+        let work = async move { ingestion.run(request).await };
+        let checked = |result, ingestion: &mut Self, context: &mut _| ingestion.life.check(result, context);
+        AtomicResponse::new(Box::pin(work.into_actor(self).map(checked)))
+    }
+}
+
+impl Ingestion {
+    pub(super) fn new(life: Life, dispatcher: Arc<Dispatcher>, position: usize) -> Self {
+        Self { life, dispatcher, position }
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.dispatcher.shared
+    }
+
+    async fn run(&self, request: Ingest) -> Result<(), Fault> {
+        let Shared { app, store, resources, .. } = self.shared();
+        let source = &app.sources[self.position];
+        if !app.reads_source(source) {
+            self.set_waiting(false);
+            // What other shards send must be taken in one order, so the first source's actor takes it for all sources.
+            let receives = matches!(app.shard(), Some(Shard::Keys(_))) && self.position == 0;
+            return if receives { exchange::receive(&self.dispatcher).await } else { Ok(()) };
+        }
+        if !source.capabilities().runs_while_paused {
+            self.set_waiting(false);
+            self.shared().until_input_may_be_taken().await;
+        }
+        let context = SourceContext {
+            app: &**app,
+            store,
+            resources: &resources.connectors,
+            source,
+            position: self.position,
+            is_endless: matches!(request, Ingest::Always),
+            engine: self,
+        };
+        match request {
+            Ingest::Always | Ingest::WhatIsThere => source.config.run(context).await,
+            Ingest::Only(files) => source.config.read_files(context, files).await,
+        }
+    }
+}
+
+impl Engine for Ingestion {
+    fn turn(&self) -> LocalBoxFuture<'_, Turn> {
+        Box::pin(self.dispatcher.turn(self.position))
+    }
+
+    fn room(&self) -> LocalBoxFuture<'_, Turn> {
+        Box::pin(self.dispatcher.place(self.position))
+    }
+
+    fn dispatch(&self, split: Split, turn: Turn) -> LocalBoxFuture<'_, u64> {
+        Box::pin(self.dispatcher.dispatch(split, turn))
+    }
+
+    fn contended(&self, ticket: u64) -> LocalBoxFuture<'_, ()> {
+        Box::pin(self.dispatcher.contended(ticket))
+    }
+
+    fn files_in_flight(&self) -> HashSet<PathBuf> {
+        self.dispatcher.in_flight.lock().clone()
+    }
+
+    fn set_waiting(&self, has_input: bool) {
+        self.dispatcher.set_waiting(self.position, has_input);
+    }
+
+    fn note_progress(&self, until: i64) {
+        self.shared().backlog.note_sent(self.position, until);
+    }
+
+    fn wants_progress(&self) -> bool {
+        self.shared().app.has_steps_that_wait() || self.shared().importers_want_progress()
+    }
+
+    fn may_take_input(&self) -> bool {
+        self.shared().may_take_input()
+    }
+
+    fn wind_down(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async { drop(self.dispatcher.wind_down.clone().wait_for(|is_time| *is_time).await) })
+    }
+
+    fn is_winding_down(&self) -> bool {
+        *self.dispatcher.wind_down.borrow()
+    }
+
+    fn is_server_ending(&self) -> bool {
+        self.shared().control.is_ending()
+    }
+
+    fn chains(&self) -> usize {
+        self.shared().app.chains.widths[0]
+    }
+
+    fn reaching(&self) -> Box<dyn Any> {
+        Box::new(self.shared().budget.reaching())
+    }
+
+    fn report_loss(&self, text: String) {
+        let Shared { app, resources, .. } = self.shared();
+        resources.incidents.raise(Incident::InputLost, &app.sources[self.position].name, text);
+    }
+
+    fn working(&self) {
+        self.life.working(None);
+    }
+
+    fn idle(&self) {
+        self.life.idle();
+    }
+}

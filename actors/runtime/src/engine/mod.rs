@@ -1,0 +1,291 @@
+//! One app's actors, and how they are wired.
+//!
+//! ```text
+//! ingestion -> chains -> sequencer -> sinks
+//!                          |  ^         |
+//!                          v  |         v
+//!                       contexts   checkpointer -> publishers -> archiver
+//! ```
+
+mod archiver;
+pub(crate) mod backlog_monitor;
+mod budget;
+mod chain;
+mod checkpointer;
+mod context;
+mod control;
+mod dispatcher;
+mod duplicates;
+mod exchange;
+mod ingestion;
+mod input;
+mod outbox;
+mod publisher;
+mod read_progress;
+mod recovery;
+mod rejects;
+mod resources;
+mod sequencer;
+mod shared;
+mod sink;
+mod suspects;
+mod unit;
+mod unit_log;
+
+use std::sync::Arc;
+
+use actix::Addr;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::AppStore;
+use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::fault::Fault;
+use millrace_connectors::listener::Opening;
+use millrace_connectors::publishing::staging::Syncer;
+use tokio::sync::watch;
+
+use crate::observe::alerts::Incident;
+use crate::observe::{Counted, Traffics};
+use crate::plan::{AppPlan, names};
+use crate::state_paths;
+use crate::supervisor::{Generation, Memory, Policy, Pulse, Team, address};
+use archiver::Archiver;
+use budget::Budget;
+use chain::Chain;
+use checkpointer::Checkpointer;
+use context::Group;
+use dispatcher::Dispatcher;
+use ingestion::Ingestion;
+use input::{drain, take_input};
+use publisher::Publisher;
+use read_progress::ReadProgress;
+use recovery::Recovery;
+use sequencer::actor::{Finish, SequencerActor};
+use sequencer::unit_run::Downstream;
+use sequencer::{Ahead, Sequencer};
+use shared::Shared;
+use sink::Sink;
+
+pub(crate) use control::AppControl;
+pub(crate) use exchange::waiting as waiting_handovers;
+pub(crate) use input::{Mode, Work};
+pub use recovery::finish_committed;
+pub(crate) use resources::AppResources;
+pub use resources::ShardLog;
+pub use sequencer::replay::Replayed;
+pub(crate) use shared::RunningApp;
+
+pub(crate) struct Pipeline {
+    running: Arc<RunningApp>,
+    mode: Mode,
+    is_first_generation: bool,
+    has_recovered: bool,
+}
+
+pub(crate) struct Recovered {
+    shared: Arc<Shared>,
+    ahead: Ahead,
+}
+
+impl Pipeline {
+    pub(crate) fn new(running: Arc<RunningApp>, mode: Mode) -> Self {
+        Self { running, mode, is_first_generation: true, has_recovered: false }
+    }
+}
+
+fn open_listeners(app: &AppPlan, store: &AppStore, resources: &AppResources, opening: Opening) -> Result<(), Fault> {
+    let listeners = resources.listeners();
+    let journal = state_paths::listener_journal(app, resources.lock().path());
+    for (source, records) in listeners.recover(app, store, &journal)? {
+        let text = format!(
+            "{records} records that the source `{source}` has read have not committed, and the app no longer has a \
+             socket or `stdin` of that name. Put it back for one run, and they are read"
+        );
+        resources.incidents.raise(Incident::InputLost, &source, text);
+    }
+    listeners.adopt(app, store, &journal, opening, app.reads_on_immediate_thread()).map_err(|error| {
+        match error.source {
+            Some(source) => error.fault.on_behalf_of(names::ingestions(app).swap_remove(source)),
+            None => error.fault,
+        }
+    })
+}
+
+/// Starts everything that the sequencer sends to.
+fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Downstream, Fault> {
+    for (queue, name) in names::publishers(&shared.app).into_iter().enumerate() {
+        let (publisher, unstarted) = address(name);
+        let shared = shared.clone();
+        generation.start(unstarted, move |life| Publisher::new(life, shared, queue))?;
+        publisher.do_send(publisher::Run);
+    }
+    let (archiver, unstarted) = address(names::archiver(&shared.app));
+    let its_shared = shared.clone();
+    generation.start(unstarted, |life| Archiver::new(life, its_shared))?;
+
+    let (checkpointer, unstarted) = address(names::checkpointer(&shared.app));
+    let its_shared = shared.clone();
+    let syncer = Syncer::open(&shared.app.workplace)?;
+    generation.start(unstarted, |life| Checkpointer::new(life, its_shared, syncer, archiver))?;
+
+    let mut sinks = Vec::new();
+    for (position, name) in names::sinks(&shared.app).into_iter().enumerate() {
+        let (sink, unstarted) = address(name);
+        let shared = shared.clone();
+        generation.start(unstarted, move |life| Sink::new(life, shared, position))?;
+        sinks.push(sink);
+    }
+    let mut contexts = Vec::new();
+    for (context, group_names) in names::contexts(&shared.app).into_iter().enumerate() {
+        let mut groups = Vec::new();
+        for (position, name) in group_names.into_iter().enumerate() {
+            let (group, unstarted) = address(name);
+            let shared = shared.clone();
+            generation.start(unstarted, move |life| Group::new(life, &shared, (context, position)))?;
+            groups.push(group);
+        }
+        contexts.push(groups);
+    }
+    Ok(Downstream { contexts, sinks, checkpointer })
+}
+
+fn start_chains(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Vec<Addr<Chain>>, Fault> {
+    let start = |(number, name)| {
+        let (chain, unstarted) = address(name);
+        let shared = shared.clone();
+        generation.start(unstarted, move |life| Chain::new(life, shared, number)).map(|()| chain)
+    };
+    names::chains(&shared.app).into_iter().enumerate().map(start).collect()
+}
+
+impl Team for Pipeline {
+    type Prepared = Recovered;
+
+    fn members(&self) -> Vec<(String, Policy)> {
+        let app = self.running.control.app();
+        names::all(&app).into_iter().map(|name| (name.clone(), app.policy(&name))).collect()
+    }
+
+    fn prepare(&mut self, pulse: Pulse) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
+        let running = self.running.clone();
+        let is_first = std::mem::take(&mut self.is_first_generation);
+        let is_start = !self.has_recovered;
+        let can_lag = matches!(self.mode, Mode::Serve);
+        let opening = match &self.mode {
+            Mode::Serve => Opening::All,
+            Mode::Once { work: Work::WhatIsThere, .. } => Opening::StandardInput,
+            Mode::Once { .. } => Opening::None,
+        };
+        let shares_thread = running.control.versions().iter().any(|app| app.reads_on_immediate_thread());
+        let started = if shares_thread { running.resources.listeners().start_shared_thread() } else { Ok(()) };
+        move || {
+            let RunningApp { control, resources, stats } = &*running;
+            started.map_err(Fault::no_thread)?;
+            let store = resources.open_store(control, is_first)?;
+            let app = control.app();
+            stats.samples.lock().follow(&app);
+            // First, so that senders are heard while a destination is down.
+            open_listeners(&app, &store, resources, opening)?;
+            let AppResources { connectors, committers, .. } = &**resources;
+            let recovery = Recovery { app: &app, store: &store, connectors, committers, is_start, can_lag };
+            let outbox = Arc::new(recovery.run(&pulse.heartbeat())?);
+            *resources.outbox.lock() = outbox.clone();
+            stats.show(Counted::read(&app, &store)?, &store)?;
+            outbox.cause_to_pause().map_or(Ok(()), Err)?;
+            let budget = Arc::<Budget>::default();
+            *resources.budget.lock() = budget.clone();
+            let ahead = Ahead::load(&app, &store)?;
+            *stats.meters.lock() = ahead.meters.clone();
+            let traffic = Traffics::of(&app, &mut stats.traffic.lock());
+            let shared = Shared {
+                backlog: ReadProgress::new(&app),
+                app,
+                store,
+                control: control.clone(),
+                resources: resources.clone(),
+                stats: stats.clone(),
+                budget,
+                outbox,
+                traffic,
+            };
+            Ok(Recovered { ahead, shared: Arc::new(shared) })
+        }
+    }
+
+    fn start(
+        &mut self,
+        Recovered { shared, ahead }: Recovered,
+        generation: &mut Generation,
+        mut wind_down: watch::Receiver<bool>,
+    ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
+        self.has_recovered = true;
+        let listeners_thread =
+            shared.resources.listeners().shared_thread().filter(|_| shared.app.reads_on_immediate_thread());
+        generation.place(shared.app.threads(), shared.app.immediate_thread().zip(listeners_thread));
+        generation.allow_sockets(shared.app.has_clients());
+        let downstream = start_downstream(&shared, generation)?;
+        let (sequencer, unstarted) = address(names::sequencer(&shared.app));
+        let its_shared = shared.clone();
+        let its_wind_down = wind_down.clone();
+        generation.start(unstarted, move |life| {
+            SequencerActor::new(Sequencer { life, shared: its_shared, downstream, wind_down: its_wind_down, ahead })
+        })?;
+        self.running.control.sequencer.send_replace(Some(sequencer.downgrade()));
+
+        let dispatcher = Arc::new(Dispatcher::new(
+            shared.clone(),
+            start_chains(&shared, generation)?,
+            sequencer.clone(),
+            wind_down.clone(),
+        ));
+        let mut sources = Vec::new();
+        for (source, name) in names::ingestions(&shared.app).into_iter().enumerate() {
+            let (ingestion, unstarted) = address(name);
+            let dispatcher = dispatcher.clone();
+            generation.start(unstarted, move |life| Ingestion::new(life, dispatcher, source))?;
+            sources.push(ingestion);
+        }
+
+        let mode = self.mode.clone();
+        let work = async move {
+            let work = async {
+                let finish = tokio::select! {
+                    // The sources start even if the server is ending already, since the drain waits for their records.
+                    biased;
+                    finish = take_input(&dispatcher, &sources, &sequencer, mode) => finish?,
+                    _ = wind_down.wait_for(|is_time| *is_time) => Finish::default(),
+                };
+                drain(&shared).await;
+                sequencer.send(finish).await??;
+                shared.outbox.cause_to_pause().map_or(Ok(()), Err)
+            };
+            let must_pause = async {
+                let fault = shared.outbox.must_pause().await;
+                // The other sinks first publish what has committed.
+                shared.budget.commits_done().await;
+                Err(fault)
+            };
+            tokio::select! {
+                result = work => result,
+                result = must_pause => result,
+            }
+        };
+        Ok(work.boxed_local())
+    }
+
+    fn progress(&self) -> (u64, bool) {
+        let totals = self.running.stats.totals.borrow();
+        (
+            totals.committed_files + totals.duplicate_files + totals.failed_files + totals.records.read,
+            self.running.resources.budget.lock().has_work(),
+        )
+    }
+
+    fn blame(&mut self, file: &Sighted, panic: &str) -> Option<String> {
+        self.running.resources.suspects.lock().blame(file, panic)
+    }
+
+    fn remember(&self, memory: Memory) {
+        self.running.resources.shard_log.iter().for_each(|log| log.remember(memory.clone()));
+    }
+}

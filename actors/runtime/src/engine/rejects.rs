@@ -1,0 +1,156 @@
+//! Rejected records: as JSON lines, and as they are held for a replay.
+
+use std::borrow::Cow;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use millrace_checkpoint::codec::Added;
+use millrace_checkpoint::{Held, HeldKind, HeldRecord, Replay, Revision, Taker};
+use millrace_connectors::reject_line::RejectLine;
+use millrace_formats::{OutputFormat, RawRecords, Schema};
+use millrace_operators::{Reject, StatefulStep, Takers, Taking, held_fields, held_values};
+
+use super::shared::Shared;
+use super::unit::Label;
+use crate::ledger_row::ledger_schema;
+
+/// Where a pass's rows came from.
+pub(super) enum Origin {
+    /// With the time of their unit.
+    Records(RawRecords, i64),
+    Replayed(Vec<HeldRecord>),
+    /// A stateful step has given them out, in a unit of this time. Only totals have revisions.
+    Rows {
+        step: Arc<StatefulStep>,
+        columns: Vec<ArrayRef>,
+        given_at: i64,
+        revisions: Arc<[Option<Revision>]>,
+    },
+    /// The row that tells of the unit itself.
+    Ledger(Vec<ArrayRef>),
+}
+
+/// Those of one pass.
+pub(super) struct Rejects {
+    pub(super) lines: Vec<Reject>,
+    pub(super) takers: Takers,
+    pub(super) origin: Origin,
+}
+
+/// A row has no bytes of its own, so a reject shows it as a line of CSV.
+fn shown(schema: &Schema, columns: &[ArrayRef], row: usize) -> Vec<u8> {
+    let mut line = Vec::new();
+    OutputFormat::default().bare_rows(schema, columns, &[row], &mut line);
+    line.pop();
+    line
+}
+
+pub(super) fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
+    shared.store.slots().find(|(name, _)| *name == step).map(|(_, slot)| slot)
+}
+
+impl Origin {
+    /// In its file.
+    pub(super) fn number(&self, row: usize) -> Option<u64> {
+        match self {
+            Self::Records(raw, _) => Some(raw.record_number(row)),
+            Self::Replayed(records) => Some(records[row].number).filter(|number| *number > 0),
+            Self::Rows { .. } | Self::Ledger(_) => None,
+        }
+    }
+
+    fn bytes(&self, row: usize) -> Cow<'_, [u8]> {
+        match self {
+            Self::Records(raw, _) => raw.bytes(row),
+            Self::Replayed(records) => Cow::Borrowed(&records[row].raw),
+            Self::Rows { step, columns, .. } => Cow::Owned(shown(step.output_schema(), columns, row)),
+            Self::Ledger(columns) => Cow::Owned(shown(&ledger_schema(), columns, row)),
+        }
+    }
+
+    /// What a replay makes the row of, where that is not its bytes.
+    fn values(&self, row: usize) -> Vec<Vec<u8>> {
+        match self {
+            Self::Rows { columns, .. } => held_values(columns, row),
+            Self::Replayed(records) => records[row].values.to_vec(),
+            Self::Records(..) | Self::Ledger(_) => Vec::new(),
+        }
+    }
+
+    fn revision(&self, row: usize) -> Option<Revision> {
+        match self {
+            Self::Rows { revisions, .. } => revisions.get(row).copied().flatten(),
+            Self::Replayed(records) => *records[row].revision,
+            Self::Records(..) | Self::Ledger(_) => None,
+        }
+    }
+}
+
+impl Rejects {
+    pub(super) fn encode(&self, label: &Label, out: &mut Vec<u8>) {
+        let file = label.path.as_ref().map(|path| path.to_string_lossy());
+        for reject in &self.lines {
+            let record = self.origin.number(reject.row);
+            let bytes = self.origin.bytes(reject.row);
+            let step = &*reject.step;
+            let reason = reject.reason();
+            let detail = &*reject.detail;
+            RejectLine { file: file.as_deref(), record, step, reason, detail }.write(&bytes, out);
+        }
+    }
+
+    /// For a message. Duplicates do not count.
+    pub(super) fn first(&self) -> Option<String> {
+        let first = self.lines.iter().find(|line| !line.is_duplicate())?;
+        Some(format!("record {}: {}", self.origin.number(first.row)?, first.detail))
+    }
+
+    /// Those among them that a replay could help, which a duplicate is not.
+    pub(super) fn to_hold(&self, shared: &Shared) -> Vec<HeldRecord> {
+        let taker = |Taking { label, copy, memo }| {
+            let lineage = shared.app.graph.lineage(&label).unwrap_or_default();
+            Taker { label: label.to_string(), slot: slot_of(shared, &label), copy, memo, lineage }
+        };
+        let held = |lines: &[Reject]| {
+            let refusals = || lines.iter().filter(|line| !line.is_duplicate());
+            let Reject { row, step, detail, .. } = refusals().next()?;
+            Some(HeldRecord {
+                number: self.origin.number(*row).unwrap_or(0),
+                raw: self.origin.bytes(*row).into_owned(),
+                reasons: refusals().map(|line| line.reason().to_owned()).collect(),
+                step: step.to_string(),
+                detail: detail.clone(),
+                takers: self.takers.of(*row).map(taker).collect(),
+                values: Added(self.origin.values(*row)),
+                revision: Added(self.origin.revision(*row)),
+            })
+        };
+        self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
+    }
+
+    /// For what is rejected for the first time. What a replay rejects again stays held where it was.
+    pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
+        let (kind, preamble, read_at) = match &self.origin {
+            Origin::Records(raw, read_at) if !raw.are_remnants() => (HeldKind::Records, raw.preamble(), read_at),
+            Origin::Rows { step, given_at, .. } => {
+                let slot = slot_of(shared, step.name());
+                let fields = held_fields(step.output_schema());
+                (HeldKind::Rows { step: step.name().to_owned(), slot, fields }, &[][..], given_at)
+            }
+            _ => return None,
+        };
+        let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty())?;
+        let name = label.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
+        let envelope =
+            label.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));
+        Some(Held {
+            origin: Replay { of_unit: label.unit, source: label.source.clone(), name },
+            read_at: *read_at,
+            envelope: envelope.cloned().collect(),
+            preamble: preamble.to_vec(),
+            records,
+            kind: Added(kind),
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! What an app holds through its restarts and reloads: its database, its lookups and its connections.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_checkpoint::{Access, AppStore, Database, Digest, Outcome, StoreError};
+use millrace_connectors::api::{Resources, StoreAccess};
+use millrace_connectors::fault::Fault;
+use millrace_connectors::listener::Listeners;
+use millrace_connectors::publishing::Committers;
+use parking_lot::{Mutex, RwLock};
+
+use super::AppControl;
+use super::budget::Budget;
+use super::control::Successor;
+use super::outbox::Outbox;
+use super::suspects::Suspects;
+use crate::errors::StartError;
+use crate::lookup_manager::Catalog;
+use crate::observe::alerts::Incidents;
+use crate::observe::{Queues, SinkLag};
+use crate::plan::AppPlan;
+use crate::state::{self, Lock};
+use crate::supervisor::Memory;
+
+/// What the engine needs of a cluster, for an app that runs as a shard.
+pub trait ShardLog: Send + Sync {
+    /// Gives a database that has just been opened any commit whose outcome was unknown. From then on, each of its
+    /// writes also goes to the log.
+    fn settle(self: Arc<Self>, database: Database) -> Result<Database, StoreError>;
+
+    /// How many units one commit may have.
+    fn max_units_per_commit(&self) -> usize;
+
+    /// The unit of any shard that has committed a file with this hash.
+    fn original_of(&self, digest: &Digest) -> Result<Option<Outcome>, StoreError>;
+
+    /// Keeps what the shard's next supervisor must know. It must not block.
+    fn remember(&self, memory: Memory);
+}
+
+pub(crate) struct AppResources {
+    lock: Arc<Lock>,
+    pub(super) shard_log: Option<Arc<dyn ShardLog>>,
+    /// Absent while it cannot be opened.
+    store: RwLock<Option<Arc<AppStore>>>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) incidents: Incidents,
+    pub(crate) connectors: Resources,
+    pub(crate) committers: Committers,
+    pub(super) suspects: Mutex<Suspects>,
+    /// Each commit holds this for reading until its input is archived. Whoever holds it for writing, such as a backup,
+    /// sees no unit that is half done.
+    pub(crate) commit_gate: Arc<tokio::sync::RwLock<()>>,
+    /// The queues of the latest generation.
+    pub(super) budget: Mutex<Arc<Budget>>,
+    pub(super) outbox: Mutex<Arc<Outbox>>,
+}
+
+impl AppResources {
+    pub(crate) fn new(
+        lock: Arc<Lock>,
+        store: AppStore,
+        shard_log: Option<Arc<dyn ShardLog>>,
+        catalog: Arc<Catalog>,
+        incidents: Incidents,
+        connectors: Resources,
+    ) -> Self {
+        let mut suspects = Suspects::default();
+        incidents.in_hand.left().iter().for_each(|left| suspects.recall(&left.file, left.ends));
+        Self {
+            lock,
+            shard_log,
+            store: RwLock::new(Some(Arc::new(store))),
+            catalog,
+            incidents,
+            connectors,
+            committers: Committers::default(),
+            suspects: Mutex::new(suspects),
+            commit_gate: Arc::default(),
+            budget: Mutex::default(),
+            outbox: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn lock(&self) -> &Lock {
+        &self.lock
+    }
+
+    pub(crate) fn listeners(&self) -> Arc<Listeners> {
+        self.connectors.of_app()
+    }
+
+    pub(crate) fn queues(&self) -> Queues {
+        self.budget.lock().queues()
+    }
+
+    pub(crate) fn lagging_sinks(&self) -> BTreeMap<String, SinkLag> {
+        self.outbox.lock().lags()
+    }
+
+    /// Until `read` returns, no generation can begin, and so the app cannot be replaced.
+    pub(crate) fn with_store<T>(&self, read: impl FnOnce(&AppStore) -> Result<T, Fault>) -> Result<T, Fault> {
+        read(self.store.read().as_ref().ok_or_else(|| Fault::Retryable(self.why_closed()))?)
+    }
+
+    pub(crate) fn why_closed(&self) -> String {
+        match self.shard_log {
+            None => "the app's state cannot be opened".into(),
+            Some(_) => "the shard is leaving its node, or waits for etcd or the store".into(),
+        }
+    }
+
+    fn reopen(&self, app: &AppPlan) -> Result<AppStore, Fault> {
+        let database = state::reopen(app, &self.lock)?;
+        let database = match self.shard_log.clone() {
+            Some(log) => log.settle(database)?,
+            None => database,
+        };
+        Ok(AppStore::of(database, Access::Existing)?)
+    }
+
+    /// Stores what sockets have brought and has not committed. No actor may be running.
+    pub(crate) fn park(&self, app: &AppPlan) -> Result<(), Fault> {
+        let listeners = self.listeners();
+        if listeners.close().iter().all(|buffer| buffer.is_empty()) {
+            return Ok(());
+        }
+        // Opening it anew settles a commit whose outcome was unknown, and lets it be written after a full disk.
+        let mut slot = self.store.write();
+        *slot = None;
+        listeners.park(slot.insert(Arc::new(self.reopen(app)?)))
+    }
+
+    /// No actor may be running.
+    pub(crate) fn close_store(&self) {
+        self.connectors.release();
+        *self.store.write() = None;
+    }
+
+    /// Opens the store for the next generation, and hands it to an edited app that fits. No actor may be running.
+    pub(super) fn open_store(&self, control: &AppControl, is_first: bool) -> Result<Arc<AppStore>, Fault> {
+        let mut slot = self.store.write();
+        // Opening it anew is what settles a commit whose outcome was unknown.
+        let kept = slot.take().and_then(Arc::into_inner).filter(|_| is_first);
+        let mut store = kept.map_or_else(|| self.reopen(&control.app()), Ok)?;
+        let mut successor = control.successor.lock();
+        if let Some(Successor { app, answer }) = successor.take() {
+            let adopted = state::adopt(&app, Some(&control.app()), &mut store, &[]).map(|()| *control.app.lock() = app);
+            let has_failed = matches!(adopted, Err(StartError::Failed(_)));
+            let _ = answer.send(adopted);
+            if has_failed {
+                // The edit may have been stored all the same, and then the app that stays must fit that.
+                drop(store);
+                store = self.reopen(&control.app())?;
+            }
+        }
+        drop(successor);
+        if !is_first {
+            state::check_declared(&control.app(), &store)?;
+        }
+        Ok(slot.insert(Arc::new(store)).clone())
+    }
+}
+
+impl StoreAccess for AppResources {
+    fn ask(&self, question: &dyn Fn(&AppStore) -> Result<bool, Fault>) -> Result<bool, Fault> {
+        self.with_store(question)
+    }
+}

@@ -1,0 +1,165 @@
+//! The actor that takes units strictly in order, and does what operators ask between two of them.
+
+use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
+use millrace_checkpoint::Change;
+use millrace_connectors::connector_state;
+use millrace_connectors::fault::Fault;
+use tokio::sync::mpsc;
+
+use super::Sequencer;
+use super::replay::Replayed;
+use crate::audit::Selection;
+use crate::engine::budget::Reserve;
+use crate::engine::unit::{Claim, Piece};
+use crate::observe::Queued;
+use crate::supervisor::Life;
+
+/// The next unit, and what its chain is making of it.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct Take {
+    pub(in crate::engine) claim: Claim,
+    pub(in crate::engine) reserve: Reserve,
+    pub(in crate::engine) pieces: mpsc::UnboundedReceiver<Piece>,
+    pub(in crate::engine) queued: Queued,
+}
+
+/// Answered when every unit before it has committed.
+#[derive(Default, Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct Finish {
+    /// The steps that must first give out all that they hold.
+    pub(in crate::engine) flush: Vec<String>,
+    /// Whether all input that there is has been taken.
+    pub(in crate::engine) is_caught_up: bool,
+}
+
+/// Answered when all that these steps and sinks hold has been given out, and has committed.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct Flush(pub(in crate::engine) Vec<String>);
+
+/// Time has passed.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct Tick;
+
+/// Time has passed, and held rejects may have become too old.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct ExpireRejects;
+
+/// Answered when what came of these rejects has committed.
+#[derive(Message)]
+#[rtype("Result<Replayed, Fault>")]
+pub(in crate::engine) struct Replay(pub(in crate::engine) Selection);
+
+/// By source and name. Answers whether there was such a sender.
+#[derive(Message)]
+#[rtype("Result<bool, Fault>")]
+pub(in crate::engine) struct ForgetSender(pub(in crate::engine) (String, String));
+
+pub(in crate::engine) struct SequencerActor {
+    life: Life,
+    /// Lent to the handler that is running.
+    sequencer: Option<Sequencer>,
+}
+
+impl SequencerActor {
+    pub(in crate::engine) fn new(sequencer: Sequencer) -> Self {
+        Self { life: sequencer.life.clone(), sequencer: Some(sequencer) }
+    }
+
+    fn work<T: 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Sequencer) -> Result<T, Fault> + 'static,
+    ) -> AtomicResponse<Self, Result<T, Fault>> {
+        let mut sequencer = self.sequencer.take().expect("handlers run one at a time");
+        let work = async move {
+            let life = sequencer.life.clone();
+            let result = life.among_others(work(&mut sequencer)).await;
+            if matches!(result, Err(Fault::Retryable(_) | Fault::Fatal(_) | Fault::OnBehalf { .. } | Fault::Rollback)) {
+                // The units before this one are sound.
+                life.among_others(sequencer.shared.budget.commits_done()).await;
+            }
+            (result, sequencer)
+        };
+        AtomicResponse::new(Box::pin(work.into_actor(self).map(|(result, sequencer), actor, context| {
+            actor.sequencer = Some(sequencer);
+            actor.life.idle();
+            actor.life.check(result, context)
+        })))
+    }
+}
+
+impl Actor for SequencerActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Take> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, unit: Take, _: &mut Context<Self>) -> Self::Result {
+        self.work(async |sequencer| sequencer.take(unit).await)
+    }
+}
+
+impl Handler<Finish> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, finish: Finish, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |sequencer| {
+            if finish.is_caught_up {
+                sequencer.expire_rejects().await?;
+            }
+            sequencer.finish(&finish).await
+        })
+    }
+}
+
+impl Handler<Flush> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, Flush(steps): Flush, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |sequencer| sequencer.flush(&steps).await)
+    }
+}
+
+impl Handler<Tick> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, _: Tick, _: &mut Context<Self>) -> Self::Result {
+        self.work(async |sequencer| sequencer.tick().await)
+    }
+}
+
+impl Handler<ExpireRejects> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, _: ExpireRejects, _: &mut Context<Self>) -> Self::Result {
+        self.work(async |sequencer| sequencer.expire_rejects().await)
+    }
+}
+
+impl Handler<Replay> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<Replayed, Fault>>;
+
+    fn handle(&mut self, Replay(selection): Replay, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |sequencer| sequencer.replay(&selection).await)
+    }
+}
+
+impl Handler<ForgetSender> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<bool, Fault>>;
+
+    fn handle(&mut self, ForgetSender(sender): ForgetSender, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |sequencer| {
+            sequencer.all_committed().await?;
+            sequencer
+                .shared
+                .store
+                .change_notes(&[Change::Delete { key: connector_state::sender(&sender.0, &sender.1) }])?;
+            Ok(sequencer.ahead.senders.remove(&sender).is_some())
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Gives up held rejects that are past `rejects.keep`. An alert comes first, and the ledger records what is given up.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use actix::Addr;
+use bincode::{Decode, Encode};
+use millrace_checkpoint::{Change, Held, HeldKey, Replay, RetentionClock};
+use millrace_connectors::fault::Fault;
+use millrace_connectors::{clock, connector_state};
+
+use super::actor::{ExpireRejects, SequencerActor};
+use super::unit_run::{Cause, UnitRun};
+use super::{Sequencer, revisions};
+use crate::engine::shared::Shared;
+use crate::engine::unit::Counts;
+use crate::observe::alerts::Incident;
+
+const LONGEST_NOTICE: Duration = Duration::from_secs(86_400);
+/// How many notices a reject gets before its time is up.
+const NOTICES: u32 = 3;
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(60);
+/// How far the wall clock may move against the steady one, between two looks, without an alert.
+const LARGEST_CORRECTION: Duration = Duration::from_secs(600);
+
+/// The last alert about rejects that are to be given up.
+#[derive(Encode, Decode)]
+struct Notice {
+    /// It has told of the rejects of all units before this one.
+    end: u64,
+    at: i64,
+}
+
+/// The time between two alerts, and the least between an alert and the end of the rejects that it tells of.
+fn notice_period(keep: Duration) -> Duration {
+    LONGEST_NOTICE.min(keep / 8)
+}
+
+/// The held rejects of one unit.
+struct UnitRejects {
+    origin: Replay,
+    read_at: i64,
+    batches: Vec<HeldKey>,
+    /// Each record counts under its first reason.
+    reasons: BTreeMap<String, u64>,
+    /// What deletes the notes that name any of them.
+    notes: Vec<Change>,
+}
+
+/// Those of the first unit from `from` on that has any, if it is `age` old.
+fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -> Result<Option<UnitRejects>, Fault> {
+    let mut next = shared.store.next_held((from, 0), shared.store.next_unit()?)?;
+    let Some(((unit, _), Held { origin, read_at, .. })) = &next else { return Ok(None) };
+    let unit = *unit;
+    if clock.age(unit, *read_at) < age {
+        return Ok(None);
+    }
+    let mut found = UnitRejects {
+        origin: origin.clone(),
+        read_at: *read_at,
+        batches: Vec::new(),
+        reasons: BTreeMap::new(),
+        notes: Vec::new(),
+    };
+    while let Some((key, held)) = next {
+        for reason in held.records.iter().filter_map(|record| record.reasons.first()) {
+            *found.reasons.entry(reason.clone()).or_default() += 1;
+        }
+        found.notes.extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::forget));
+        found.batches.push(key);
+        next = shared.store.next_held((unit, key.1 + 1), unit + 1)?;
+    }
+    Ok(Some(found))
+}
+
+impl Sequencer {
+    pub(in crate::engine) async fn expire_rejects(&mut self) -> Result<(), Fault> {
+        let shared = self.shared.clone();
+        let Shared { app, store, .. } = &*shared;
+        let keep = app.keep_rejects;
+        let clock = store.retention_clock(clock::now())?;
+        let notice: Option<Notice> = store.note(connector_state::EXPIRY_NOTICE)?;
+        let near_the_end = keep - notice_period(keep) * NOTICES;
+        if notice.as_ref().is_some_and(|notice| clock.since(notice.at) < notice_period(keep))
+            || !shared.may_take_input()
+ // A sink that is behind may still add refused rows to old units.
+ || !shared.outbox.lags().is_empty()
+            || next_old(&shared, store.oldest_held()?, near_the_end, &clock)?.is_none()
+        {
+            return Ok(());
+        }
+        self.all_committed().await?;
+        let told_until = notice.map_or(0, |notice| notice.end);
+        let mut from = store.oldest_held()?;
+        while let Some(old) = next_old(&shared, from, keep, &clock)?.filter(|old| old.origin.of_unit < told_until) {
+            if *self.wind_down.borrow() {
+                return Ok(());
+            }
+            from = old.origin.of_unit + 1;
+            self.give_up(old).await?;
+        }
+        self.all_committed().await?;
+        self.give_notice(from, near_the_end, &clock)
+    }
+
+    async fn give_up(&mut self, UnitRejects { origin, batches, reasons, notes, .. }: UnitRejects) -> Result<(), Fault> {
+        self.life.working(None);
+        let label = self.label_of_replay(&origin, &Vec::new());
+        let mut run = UnitRun::new(self, label, Vec::new());
+        run.notes = notes;
+        run.commit(Cause::Expiry { origin, batches, reasons }, Counts::default()).await?.map_err(Fault::Retryable)
+    }
+
+    /// Tells of the rejects from this unit on that are `age` old.
+    fn give_notice(&self, first: u64, age: Duration, clock: &RetentionClock) -> Result<(), Fault> {
+        let Shared { app, store, resources, .. } = &*self.shared;
+        let mut end = first;
+        let mut oldest = i64::MAX;
+        let mut reasons = BTreeMap::<String, u64>::new();
+        while let Some(old) = self.life.work(None, || next_old(&self.shared, end, age, clock))? {
+            end = old.origin.of_unit + 1;
+            oldest = oldest.min(old.read_at);
+            old.reasons.into_iter().for_each(|(reason, count)| *reasons.entry(reason).or_default() += count);
+        }
+        if end == first {
+            return Ok(());
+        }
+        let counts = Vec::from_iter(reasons.iter().map(|(reason, count)| format!("{count} {reason}"))).join(", ");
+        let text = format!(
+            "held rejects are near the end of `rejects.keep`, and will be given up unless they are replayed: {counts}. \
+             The oldest is from {}",
+            clock::text(oldest),
+        );
+        resources.incidents.raise(Incident::RejectsExpiring, &app.name, text);
+        Ok(store.change_notes(&[connector_state::put(
+            connector_state::EXPIRY_NOTICE.to_vec(),
+            &Notice { end, at: clock.now() },
+        )])?)
+    }
+}
+
+/// Has old rejects looked for now and then, and tells when the wall clock jumps. Ends only with a fault.
+pub(in crate::engine) async fn watch(
+    Shared { app, resources, .. }: &Shared,
+    sequencer: &Addr<SequencerActor>,
+) -> Fault {
+    let rest = (notice_period(app.keep_rejects) / 4).clamp(SHORTEST_REST, LONGEST_REST);
+    loop {
+        let started = Instant::now();
+        let started_at = clock::now();
+        tokio::time::sleep(rest).await;
+        if let Err(fault) = sequencer.send(ExpireRejects).await.unwrap_or(Err(Fault::PeerGone)) {
+            return fault;
+        }
+        let expected = started_at + started.elapsed().as_micros() as i64;
+        let now = clock::now();
+        if Duration::from_micros(now.abs_diff(expected)) > LARGEST_CORRECTION {
+            let text = format!("the clock has jumped from {} to {}", clock::text(expected), clock::text(now));
+            resources.incidents.raise(Incident::ClockJumped, &app.name, text);
+        }
+    }
+}

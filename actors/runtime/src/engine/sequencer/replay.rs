@@ -1,0 +1,272 @@
+//! Sends held rejects through the app again. They leave the store in the commit that has what came of them.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use millrace_checkpoint::{Books, Held, HeldKey, HeldKind, HeldRecord, Replay, Taker};
+use millrace_connectors::fault::Fault;
+use millrace_connectors::publishing::superseded;
+use millrace_formats::Decoded;
+use millrace_operators::{Ending, FileValues, RowSource, SourceBatch, Takers, Taking};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::unit_run::{Cause, UnitRun};
+use super::{Sequencer, revisions};
+use crate::audit::{HeldRejects, Selection};
+use crate::engine::exchange;
+use crate::engine::shared::Shared;
+use crate::engine::unit::{Counts, Label, Pinned, Texts, recalled_values, texts};
+use crate::plan::{AppPlan, SinkPlan, SourcePlan};
+
+/// Of held rejects, in one unit.
+const MAX_UNIT_BYTES: usize = 32 << 20;
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Replayed {
+    /// The rows of stateful steps count here too.
+    pub records: Books,
+    /// Of those that have passed, the ones that were also rejected again, and so stay held.
+    pub partial: u64,
+    /// Rows that have passed, and that a database or queue has then refused. They are held.
+    pub refused: u64,
+    /// Records that have got through the chain, and are in the books of other shards.
+    pub handed_on: u64,
+    /// Records that stay held untried, because the app no longer has the source or step that they are from, or a sink
+    /// or step that took them.
+    pub unfit: u64,
+    /// Those sources, sinks and steps.
+    pub changed: BTreeSet<String>,
+    /// False where a pause, a reload or a shutdown has cut it short.
+    pub complete: bool,
+}
+
+/// The file that held rejects are from, as the app reads it today.
+struct File<'a> {
+    source: &'a SourcePlan,
+    name: &'a Path,
+    values: FileValues,
+    scope: Arc<str>,
+}
+
+impl<'a> File<'a> {
+    fn of(app: &'a AppPlan, origin: &'a Replay, envelope: &Texts) -> Option<Self> {
+        let source = &app.sources[app.source_named(&origin.source)?];
+        let name = Path::new(OsStr::from_bytes(&origin.name));
+        Some(Self { source, name, values: recalled_values(source, name, envelope), scope: app.scope_of(name).ok()? })
+    }
+}
+
+/// Where the replay of a batch begins in today's app.
+enum Entrance<'a> {
+    Source(File<'a>),
+    BelowStep(RowSource<'a>),
+    /// Its position.
+    Sink(usize),
+}
+
+impl<'a> Entrance<'a> {
+    /// The error is the name of the source, step or sink that the app no longer has.
+    fn of(shared: &'a Shared, held: &'a Held) -> Result<Self, &'a str> {
+        match &*held.kind {
+            HeldKind::Records => {
+                File::of(&shared.app, &held.origin, &held.envelope).map(Self::Source).ok_or(held.origin.source.as_str())
+            }
+            HeldKind::Rows { step, slot, fields } => {
+                let source = shared.app.graph.row_source(name_today(shared, step, *slot), fields);
+                source.map(Self::BelowStep).ok_or(step.as_str())
+            }
+            HeldKind::Refused { sink, sent_as, key, .. } => {
+                let is_alike = |plan: &SinkPlan| {
+                    plan.name == *sink && plan.sent_as().as_ref() == Some(sent_as) && plan.config.upsert_key() == key
+                };
+                shared.app.sinks.iter().position(is_alike).map(Self::Sink).ok_or(sink.as_str())
+            }
+        }
+    }
+
+    /// Returns the records that are rejected again.
+    async fn replay(
+        mut self,
+        run: &mut UnitRun<'_>,
+        shared: &Shared,
+        preamble: &[u8],
+        records: Vec<HeldRecord>,
+        lookups: &Pinned,
+    ) -> Result<Vec<HeldRecord>, Fault> {
+        let app = &shared.app;
+        let takings = |record: &HeldRecord| record.takers.iter().filter_map(|taker| resolve(shared, taker)).collect();
+        let takers = Takers::of_replay(records.iter().map(takings).collect());
+        let (pass, handed_on) = match &mut self {
+            Self::Source(File { source, values, scope, .. }) => {
+                let Decoded { types, malformed, .. } =
+                    source.feed.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
+                let rows = records.len();
+                let batch =
+                    SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, takers };
+                let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
+                let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
+                let handed_on = exchange::pack(app, &mut pass, preamble, record);
+                (pass, handed_on)
+            }
+            Self::BelowStep(source) => {
+                let rows = Vec::from_iter(records.iter().map(|record| &record.values[..]));
+                (app.graph.resume_below(source, &rows, takers)?, None)
+            }
+            Self::Sink(sink) => return send_again(run, shared, *sink, &records).await.map(|()| Vec::new()),
+        };
+        run.replay_batch(pass, handed_on, records).await
+    }
+}
+
+/// Those that the destination refuses again are held anew once it has answered, which is after the commit.
+async fn send_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records: &[HeldRecord]) -> Result<(), Fault> {
+    let plan = &shared.app.sinks[sink];
+    let mut staged = Vec::new();
+    let mut rows = 0;
+    for record in records {
+        if !superseded::is_superseded(&shared.store, plan, &record.raw)? {
+            plan.encode_refused(&record.raw, &mut staged);
+            rows += 1;
+        }
+    }
+    run.books += Books { passed: rows as u64, filtered: (records.len() - rows) as u64, ..Books::default() };
+    if rows > 0 {
+        run.stage(sink, staged, rows).await;
+    }
+    Ok(())
+}
+
+/// A stateful step that has been renamed is known by the slot of its state.
+fn name_today<'a>(shared: &'a Shared, name: &'a str, slot: Option<u64>) -> &'a str {
+    shared.store.slots().find(|(_, known)| slot == Some(*known)).map_or(name, |(step, _)| step)
+}
+
+/// The taker as the app has it today. Without one, the record could reach it a second time.
+fn resolve(shared: &Shared, taker: &Taker) -> Option<Taking> {
+    let label = name_today(shared, &taker.label, taker.slot);
+    let taking = Taking { label: label.into(), copy: taker.copy, memo: taker.memo.clone() };
+    (taking.is_only_noted() || shared.app.graph.lineage(label)? == taker.lineage).then_some(taking)
+}
+
+impl Replayed {
+    /// Parts a batch's records into those to replay now and those that stay, and counts the unfit ones.
+    fn pick(&mut self, shared: &Shared, held: &Held, selection: &Selection) -> (Vec<HeldRecord>, Vec<HeldRecord>) {
+        let missing = Entrance::of(shared, held).err();
+        held.records.iter().cloned().partition(|record| {
+            if !selection.has_record(record) {
+                return false;
+            }
+            let lost = record.takers.iter().filter(|taker| resolve(shared, taker).is_none());
+            let changed = Vec::from_iter(lost.map(|taker| taker.label.clone()).chain(missing.map(str::to_owned)));
+            let is_fit = changed.is_empty();
+            self.unfit += u64::from(!is_fit);
+            self.changed.extend(changed);
+            is_fit
+        })
+    }
+}
+
+impl Sequencer {
+    pub(in crate::engine) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
+        let shared = self.shared.clone();
+        // A refused row must not be sent again before a newer row of its key has been published.
+        let end = self.all_published().await?;
+        let mut replayed = Replayed::default();
+        let mut rejects = HeldRejects::new(&shared.store, selection, end);
+        let refused = || Ok::<u64, Fault>(shared.store.totals()?.refused_by_sink.values().sum());
+        let refused_before = refused()?;
+        let mut gathered = Vec::<(HeldKey, Held)>::new();
+        let mut bytes = 0;
+        while !replayed.complete && !*self.wind_down.borrow() {
+            let next = self.life.work(None, || rejects.next_batch())?;
+            // What this replay has sent may be held again already.
+            if next
+                .as_ref()
+                .is_some_and(|(_, held)| matches!(*held.kind, HeldKind::Refused { sent_in, .. } if sent_in >= end))
+            {
+                continue;
+            }
+            let joins = |((unit, _), _): &(HeldKey, Held)| gathered.first().is_none_or(|((first, _), _)| first == unit);
+            if !next.as_ref().is_some_and(joins) || bytes >= MAX_UNIT_BYTES {
+                self.replay_unit(std::mem::take(&mut gathered), selection, &mut replayed).await?;
+                bytes = 0;
+            }
+            replayed.complete = next.is_none();
+            bytes += next.as_ref().map_or(0, |(_, held)| held.bytes());
+            gathered.extend(next);
+        }
+        if replayed.unfit > 0 {
+            let unfit = replayed.unfit;
+            let changed = Vec::from_iter(replayed.changed.iter().cloned()).join(", ");
+            tracing::warn!(
+                "{unfit} of the rejects stay held, since these have had them and are gone or wired anew: {changed}"
+            );
+        }
+        self.all_published().await?;
+        replayed.refused = refused()? - refused_before;
+        if replayed.refused > 0 {
+            tracing::warn!("{} of the rows were refused by their destination, and are held", replayed.refused);
+        }
+        Ok(replayed)
+    }
+
+    /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
+    pub(in crate::engine) fn label_of_replay(&mut self, origin: &Replay, envelope: &Texts) -> Label {
+        let unit = self.number();
+        match File::of(&self.shared.app, origin, envelope) {
+            Some(File { source, name, values, scope }) => {
+                Label::of_file(unit, source, name, texts(source, &values, &scope))
+            }
+            None => Label::of_flush(unit),
+        }
+    }
+
+    /// The batches are all from one unit.
+    async fn replay_unit(
+        &mut self,
+        batches: Vec<(HeldKey, Held)>,
+        selection: &Selection,
+        replayed: &mut Replayed,
+    ) -> Result<(), Fault> {
+        let shared = self.shared.clone();
+        let mut picked = Vec::new();
+        for (key, held) in batches {
+            let (due, records) = replayed.pick(&shared, &held, selection);
+            picked.extend((!due.is_empty()).then_some((key, Held { records, ..held }, due)));
+        }
+        let Some((_, first, _)) = picked.first() else { return Ok(()) };
+        if picked.iter().flat_map(|(_, _, due)| due).any(|record| record.revision.is_some()) {
+            self.all_committed().await?;
+        }
+        let lookups = shared.resources.catalog.pin(&shared.app).map_err(Fault::Retryable)?;
+        let label = self.label_of_replay(&first.origin, &first.envelope);
+        let mut run = UnitRun::new(self, label, lookups.clone());
+        run.outbound.provenance.replay = Some(first.origin.clone());
+        let mut tried = 0;
+        let mut left = Vec::new();
+        for (key, mut held, due) in picked {
+            tried += due.len() as u64;
+            let selected = due.len();
+            let due = revisions::newest(&shared.store, due)?;
+            run.books.duplicate += (selected - due.len()) as u64;
+            if !due.is_empty() {
+                run.notes.extend(due.iter().filter_map(revisions::forget));
+                let entrance = Entrance::of(&shared, &held).expect("only batches with an entrance are picked");
+                let again = entrance.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
+                run.notes.extend(again.iter().filter_map(|record| record.revision.map(revisions::remember)));
+                held.records.extend(again);
+            }
+            held.records.sort_by_key(|record| record.number);
+            left.push((key, Some(held).filter(|held| !held.records.is_empty())));
+        }
+        run.close_windows(Ending::default(), &[]).await?;
+        replayed.records += Books { read: tried - run.outbound.records, ..run.books };
+        replayed.partial += run.partial;
+        replayed.handed_on += run.outbound.records;
+        run.commit(Cause::Replay(left), Counts { records: tried, unknown_tags: 0 }).await?.map_err(Fault::Retryable)
+    }
+}

@@ -1,0 +1,79 @@
+//! Keeps a held total from being replayed over a newer one.
+//!
+//! While a rejected total is the newest of its window and key, a note names it. Any later row for them replaces or
+//! deletes that note, and a replay drops a total that no note names.
+
+use std::collections::HashSet;
+
+use millrace_checkpoint::{AppStore, Change, HeldRecord, Revision, StoreError};
+use millrace_connectors::connector_state;
+use millrace_operators::{Reject, Subject};
+
+/// Of one generation.
+pub(in crate::engine) struct Revisions {
+    /// Without any notes there is nothing to delete, which saves a write for each row.
+    has_notes: bool,
+    next_serial: u64,
+}
+
+impl Revisions {
+    pub(in crate::engine) fn load(store: &AppStore) -> Result<Self, StoreError> {
+        Ok(Self { has_notes: store.has_notes(connector_state::HELD_TOTALS)?, next_serial: 0 })
+    }
+
+    /// Numbers a batch of totals of the step with this slot. A row that nothing can replace needs no revision.
+    pub(in crate::engine) fn number(&mut self, slot: u64, unit: u64, subjects: &[Subject]) -> Vec<Option<Revision>> {
+        let first = self.next_serial;
+        self.next_serial += subjects.len() as u64;
+        let revision = |(serial, subject): (u64, &Subject)| {
+            (!subject.is_final).then_some(Revision { slot, subject: subject.hash, unit, serial })
+        };
+        (first..).zip(subjects).map(revision).collect()
+    }
+
+    /// What must commit with a batch of totals, of which those with these lines are held.
+    pub(in crate::engine) fn note(
+        &mut self,
+        slot: u64,
+        subjects: &[Subject],
+        revisions: &[Option<Revision>],
+        lines: &[Reject],
+    ) -> Vec<Change> {
+        let held = HashSet::<usize>::from_iter(lines.iter().filter(|line| !line.is_duplicate()).map(|line| line.row));
+        let mut changes = Vec::new();
+        for (row, (subject, revision)) in subjects.iter().zip(revisions).enumerate() {
+            if let Some(revision) = revision.filter(|_| held.contains(&row)) {
+                self.has_notes = true;
+                changes.push(remember(revision));
+            } else if self.has_notes {
+                changes.push(Change::Delete { key: connector_state::held_total(slot, subject.hash) });
+            }
+        }
+        changes
+    }
+}
+
+/// Leaves out the totals whose place a later row has taken. All units that gave out rows must have committed.
+pub(in crate::engine) fn newest(store: &AppStore, records: Vec<HeldRecord>) -> Result<Vec<HeldRecord>, StoreError> {
+    let mut newest = Vec::new();
+    for record in records {
+        match *record.revision {
+            Some(revision) if store.note(&key_of(revision))? != Some(revision) => {}
+            _ => newest.push(record),
+        }
+    }
+    Ok(newest)
+}
+
+fn key_of(revision: Revision) -> Vec<u8> {
+    connector_state::held_total(revision.slot, revision.subject)
+}
+
+pub(in crate::engine) fn remember(revision: Revision) -> Change {
+    connector_state::put(key_of(revision), &revision)
+}
+
+/// For one of the [`newest`] that is held no longer.
+pub(in crate::engine) fn forget(record: &HeldRecord) -> Option<Change> {
+    record.revision.map(|revision| Change::Delete { key: key_of(revision) })
+}

@@ -1,0 +1,103 @@
+//! Tells the stateful steps how much time has passed, and how far their sources' files have been read.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use millrace_connectors::api::NOTHING_READ;
+use millrace_connectors::clock;
+use millrace_connectors::fault::Fault;
+use millrace_operators::{Moment, Router};
+
+use super::Sequencer;
+use crate::engine::read_progress::{self, ReadProgress};
+use crate::engine::shared::Shared;
+use crate::plan::{AppPlan, Shard};
+
+/// An app lets its commits drain each time that it tells how far it is.
+const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
+
+pub(in crate::engine) struct Timekeeper {
+    /// By the clock.
+    pub(in crate::engine) began_at: i64,
+    began: Instant,
+    /// How many microseconds since then the steps have been told of.
+    told: i64,
+    /// For each step, the sources whose records reach it, also through other steps.
+    sources: Vec<Vec<usize>>,
+    published: Instant,
+}
+
+impl Timekeeper {
+    pub(in crate::engine) fn new(app: &AppPlan) -> Self {
+        let steps = app.graph.stateful_steps();
+        let mut sources: Vec<Vec<usize>> = Vec::new();
+        for step in steps {
+            let above = steps.iter().zip(&sources).filter(|(above, _)| step.feeds().contains(&above.name().into()));
+            let direct = step.feeds().iter().filter_map(|feed| app.source_named(feed));
+            let all = BTreeSet::from_iter(direct.chain(above.flat_map(|(_, its)| its.iter().copied())));
+            sources.push(all.into_iter().collect());
+        }
+        let began = Instant::now();
+        Self { began_at: clock::now(), began, told: 0, sources, published: began }
+    }
+
+    /// Without a `backlog`, no file is known to have been read.
+    pub(in crate::engine) fn tell(
+        &mut self,
+        routers: &mut [Router],
+        backlog: Option<&ReadProgress>,
+        is_listening: bool,
+    ) {
+        let passed = self.began.elapsed().as_micros() as i64;
+        let elapsed = passed - std::mem::replace(&mut self.told, passed);
+        let now = clock::now();
+        for (router, sources) in routers.iter_mut().zip(&self.sources) {
+            let read_until = backlog.map_or(NOTHING_READ, |backlog| backlog.read_until(sources));
+            router.observe(Moment { now, elapsed, is_listening, read_until });
+        }
+    }
+}
+
+impl Sequencer {
+    pub(in crate::engine) fn tell_time(&mut self) {
+        if self.ahead.routers.is_empty() {
+            return;
+        }
+        let is_listening = self.shared.may_take_input();
+        // While it winds down, it passes over files that have been sent.
+        let backlog = Some(&self.shared.backlog).filter(|_| !*self.wind_down.borrow());
+        self.ahead.timekeeper.tell(&mut self.ahead.routers, backlog, is_listening);
+    }
+
+    /// At the end of a single run, finds out which files it leaves waiting.
+    pub(in crate::engine) async fn look_at_the_rest(&self, is_caught_up: bool) {
+        if self.shared.app.has_steps_that_wait() && !*self.wind_down.borrow() {
+            self.shared.budget.commits_done().await;
+            self.shared.backlog.look_at_the_rest(&self.shared, self.ahead.timekeeper.began_at, is_caught_up);
+        }
+    }
+
+    /// Tells the keys shards of a files shard, or the importers of an app, how far its files have been read.
+    pub(in crate::engine) async fn publish_progress(&mut self) -> Result<(), Fault> {
+        let Shared { app, backlog, resources, .. } = &*self.shared;
+        if self.ahead.timekeeper.published.elapsed() < PUBLISH_PERIOD {
+            return Ok(());
+        }
+        self.ahead.timekeeper.published = Instant::now();
+        let hands_on = |shard: &Shard| matches!(shard, Shard::Files(_)) && app.border().is_some();
+        let shard = app.shard().filter(|shard| hands_on(shard) && app.has_steps_that_wait());
+        if shard.is_none() && !self.shared.importers_want_progress() {
+            return Ok(());
+        }
+        let until = backlog.read_until(&Vec::from_iter(0..app.sources.len())).min(clock::now());
+        self.all_committed().await?;
+        if *self.wind_down.borrow() || !self.ahead.handovers.are_published(app) {
+            return Ok(());
+        }
+        let lags = self.shared.outbox.lags();
+        for sink in app.sinks.iter().filter(|sink| !lags.contains_key(&sink.name)) {
+            sink.config.note_progress(&resources.connectors, until);
+        }
+        shard.map_or(Ok(()), |shard| read_progress::publish(app, shard, until))
+    }
+}

@@ -1,0 +1,243 @@
+//! The actor that writes one table's rows to staging, or sends them at once.
+
+use crate::spool;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler, Message};
+use arrow_array::ArrayRef;
+use millrace_checkpoint::{Change, Output, fail_point};
+use millrace_connectors::api::REJECTED;
+use millrace_connectors::fault::Fault;
+use millrace_connectors::net::cannot;
+use millrace_connectors::publishing::staging::StagedFile;
+use millrace_connectors::{connector_state, paths};
+use millrace_formats::FileEncoder;
+use millrace_operators::Batch;
+use tokio::sync::oneshot;
+
+use super::budget::Permit;
+use super::rejects::Rejects;
+use super::shared::Shared;
+use super::unit::Label;
+use crate::observe::Queued;
+use crate::plan::SinkPlan;
+use crate::spool::{Gathered, Spool};
+use crate::supervisor::Life;
+
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Write {
+    pub(super) label: Arc<Label>,
+    pub(super) rows: Rows,
+    /// Shared by all that came of one batch.
+    pub(super) _permit: Arc<Permit>,
+    pub(super) queued: Queued,
+}
+
+pub(super) enum Rows {
+    Table(Batch),
+    Rejects(Box<Rejects>),
+    /// As a sink without files stages them.
+    Staged {
+        bytes: Vec<u8>,
+        rows: usize,
+    },
+}
+
+/// Ends what the writes before it began.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Seal {
+    pub(super) unit: u64,
+    pub(super) sealing: Sealing,
+    pub(super) answer: oneshot::Sender<Sealed>,
+}
+
+pub(super) enum Sealing {
+    /// With the row of its trailer.
+    Output(Output, Option<Vec<ArrayRef>>),
+    /// The rows stay in the spool.
+    Keep(Gathered),
+}
+
+/// What a sink adds to its unit's commit.
+#[derive(Default)]
+pub(super) struct Sealed {
+    pub(super) outputs: Vec<Output>,
+    pub(super) note: Option<Change>,
+    /// The files that are not on disk yet.
+    pub(super) unsynced: Vec<PathBuf>,
+    /// The file to delete after the commit.
+    pub(super) spent: Option<PathBuf>,
+}
+
+pub(super) struct Sink {
+    life: Life,
+    shared: Arc<Shared>,
+    /// The one after the app's last sink is for rejects.
+    position: usize,
+    open: Option<Open>,
+    spool: Option<Spool>,
+    /// Whether it has looked for a spool of an earlier generation. Later the store may be behind.
+    has_resumed: bool,
+    buffer: Vec<u8>,
+}
+
+struct Open {
+    file: StagedFile,
+    /// Only a sink of files has one.
+    encoder: Option<FileEncoder>,
+    batches: u64,
+}
+
+impl Sink {
+    pub(super) fn new(life: Life, shared: Arc<Shared>, position: usize) -> Self {
+        Self { life, shared, position, open: None, spool: None, has_resumed: false, buffer: Vec::new() }
+    }
+
+    fn take_spool(&mut self, plan: &SinkPlan, unit: u64) -> Result<Spool, Fault> {
+        let Shared { app, store, .. } = &*self.shared;
+        let kept = match std::mem::replace(&mut self.has_resumed, true) {
+            true => None,
+            false => spool::kept(store, &plan.name)?,
+        };
+        self.spool.take().map_or_else(|| Spool::open(&app.workplace, &plan.name, kept, unit), Ok)
+    }
+
+    fn open(
+        open: &mut Option<Open>,
+        Shared { app, .. }: &Shared,
+        plan: Option<&SinkPlan>,
+        unit: u64,
+    ) -> Result<Open, Fault> {
+        let create = || {
+            let file =
+                StagedFile::create(paths::staged(&app.workplace, unit, plan.map_or(REJECTED, |plan| &plan.name), 0))?;
+            let encoder =
+                plan.filter(|plan| plan.file_name.is_some()).map(|plan| FileEncoder::new(&plan.format, &plan.schema));
+            Ok(Open { file, encoder, batches: 0 })
+        };
+        open.take().map_or_else(create, Ok)
+    }
+
+    fn write(&mut self, label: &Label, rows: &Rows) -> Result<(), Fault> {
+        fail_point("sink", &label.stem);
+        let shared = self.shared.clone();
+        match (rows, shared.app.sinks.get(self.position)) {
+            (Rows::Table(batch), Some(plan)) => {
+                self.write_rows(plan, label.unit, &batch.columns, &Vec::from_iter(batch.live.set_indices()))
+            }
+            (Rows::Staged { bytes, .. }, plan @ Some(_)) => {
+                let open = Self::open(&mut self.open, &self.shared, plan, label.unit)?;
+                self.open.insert(open).file.write(bytes)
+            }
+            (Rows::Rejects(rejects), None) => self.write_rejects(label, rejects),
+            _ => unreachable!("rejects go to their own sink, and nothing else does"),
+        }
+    }
+
+    fn write_rows(&mut self, plan: &SinkPlan, unit: u64, columns: &[ArrayRef], rows: &[usize]) -> Result<(), Fault> {
+        if plan.is_immediate {
+            plan.encode_rows(columns, rows, &mut self.buffer);
+            let sent = self.shared.resources.committers.of(&plan.name).lock().send_now(plan, &self.buffer);
+            return sent.map_err(|error| cannot("send to", &plan.config.destination().unwrap_or_default(), &error));
+        } else if plan.spools() {
+            millrace_formats::spool::write(&plan.schema, columns, rows, &mut self.buffer);
+            let spool = self.take_spool(plan, unit)?;
+            return self.spool.insert(spool).append(&self.buffer, rows.len());
+        }
+        let open = Self::open(&mut self.open, &self.shared, Some(plan), unit)?;
+        let open = self.open.insert(open);
+        match &mut open.encoder {
+            Some(encoder) => encoder.encode(columns, rows, &mut self.buffer),
+            None => plan.encode_rows(columns, rows, &mut self.buffer),
+        }
+        open.file.write(&self.buffer)
+    }
+
+    fn write_rejects(&mut self, label: &Label, rejects: &Rejects) -> Result<(), Fault> {
+        let Shared { app, store, .. } = &*self.shared;
+        let open = Self::open(&mut self.open, &self.shared, None, label.unit)?;
+        let open = self.open.insert(open);
+        self.buffer.clear();
+        rejects.encode(label, &mut self.buffer);
+        if !app.keep_rejects.is_zero()
+            && let Some(held) = rejects.held(label, &self.shared)
+        {
+            store.hold((label.unit, open.batches), &held)?;
+        }
+        open.batches += 1;
+        open.file.write(&self.buffer)
+    }
+
+    fn seal(&mut self, unit: u64, sealing: Sealing) -> Result<Sealed, Fault> {
+        let shared = self.shared.clone();
+        let (plan, spooling) =
+            (shared.app.sinks.get(self.position), shared.app.sinks.get(self.position).filter(|plan| plan.spools()));
+        match (sealing, spooling) {
+            (Sealing::Keep(gathered), Some(plan)) => {
+                let spool = self.spool.as_ref().expect("only a sink that has written is asked to keep");
+                Ok(Sealed {
+                    note: Some(spool.note(plan, gathered)),
+                    unsynced: vec![spool.path.clone()],
+                    ..Sealed::default()
+                })
+            }
+            (Sealing::Output(whole, _), Some(plan)) => {
+                let spool = self.take_spool(plan, unit)?;
+                let files = spool.write_out(&shared.app, (plan, unit), &whole, || self.life.working(None))?;
+                self.spool = spool.rest(&shared.app, (plan, unit), &whole)?;
+                let (outputs, unsynced): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+                let note = plan.gather.map(|_| Change::Delete { key: connector_state::spool(&plan.name) });
+                Ok(Sealed {
+                    outputs,
+                    note,
+                    unsynced: unsynced.into_iter().flatten().collect(),
+                    spent: Some(spool.path),
+                })
+            }
+            (Sealing::Output(output, row), None) => {
+                let Open { mut file, encoder, .. } =
+                    self.open.take().expect("only a sink that has written is asked to seal");
+                if let Some(encoder) = encoder {
+                    let trailer = plan.and_then(|plan| plan.trailer.as_ref());
+                    encoder.finish(trailer.map(|trailer| &trailer.schema).zip(row.as_deref()), &mut self.buffer);
+                    file.write(&self.buffer)?;
+                }
+                Ok(Sealed { outputs: vec![output], unsynced: Vec::from_iter(file.seal()?), ..Sealed::default() })
+            }
+            (Sealing::Keep(_), None) => unreachable!("only a sink that gathers keeps rows"),
+        }
+    }
+}
+
+impl Actor for Sink {
+    type Context = Context<Self>;
+}
+
+impl Handler<Write> for Sink {
+    type Result = ();
+
+    fn handle(&mut self, write: Write, context: &mut Context<Self>) {
+        let written = self.life.clone().work(write.label.file.as_ref(), || self.write(&write.label, &write.rows));
+        write.queued.done(match &write.rows {
+            Rows::Table(batch) => batch.live.count_set_bits(),
+            Rows::Rejects(rejects) => rejects.lines.len(),
+            Rows::Staged { rows, .. } => *rows,
+        });
+        written.unwrap_or_else(|fault| self.life.end(fault, context));
+    }
+}
+
+impl Handler<Seal> for Sink {
+    type Result = ();
+
+    fn handle(&mut self, Seal { unit, sealing, answer }: Seal, context: &mut Context<Self>) {
+        match self.life.clone().work(None, || self.seal(unit, sealing)) {
+            // Without a checkpointer to hear of it, the file is never named by a commit.
+            Ok(sealed) => drop(answer.send(sealed)),
+            Err(fault) => self.life.end(fault, context),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The log lines of a unit that has committed.
+
+use millrace_checkpoint::{Books, LedgerEntry, Outcome};
+
+use crate::plan::AppPlan;
+
+pub(super) fn log_unit(app: &AppPlan, entry: &LedgerEntry) {
+    let LedgerEntry { unit, outcome, books, .. } = entry;
+    let handed_on = Some(entry.handed_on).filter(|count| *count > 0);
+    let (app, shard) = (app.name.as_str(), app.shard().map(tracing::field::display));
+    for (step, books) in entry.steps.iter() {
+        let Books { read: rows, passed, filtered, rejected, duplicate } = books.rows;
+        let [partial, incomplete] = [books.partial, books.incomplete].map(|count| (count > 0).then_some(count));
+        tracing::info!(
+            app,
+            shard,
+            unit,
+            rows,
+            passed,
+            partial,
+            filtered,
+            rejected,
+            duplicate,
+            incomplete,
+            "`{step}` gave out rows"
+        );
+    }
+    if let Some(origin) = entry.replay.as_ref().filter(|_| !entry.given_up.is_empty()) {
+        let count = entry.given_up.values().sum::<u64>();
+        let of_unit = origin.of_unit;
+        return tracing::warn!(
+            app,
+            shard,
+            unit,
+            "gave up the held rejects of unit {of_unit}, past `rejects.keep`: {count}"
+        );
+    }
+    let Some((_, name)) = entry.file() else {
+        let done = if entry.replay.is_some() { "replayed rejected rows" } else { "gave out what was due" };
+        return tracing::info!(app, shard, unit, "{done}");
+    };
+    let file = String::from_utf8_lossy(name);
+    match outcome {
+        Outcome::Committed => {
+            let Books { read, passed, filtered, rejected, duplicate } = books;
+            let partial = Some(*entry.partial).filter(|count| *count > 0);
+            let done = match (&entry.received, &entry.replay) {
+                (Some(_), _) => "committed its part of",
+                (_, Some(_)) => "replayed rejects of",
+                _ => "committed",
+            };
+            tracing::info!(
+                app,
+                shard,
+                unit,
+                read,
+                passed,
+                partial,
+                filtered,
+                rejected,
+                duplicate,
+                handed_on,
+                "{done} {file:?}"
+            );
+        }
+        Outcome::Duplicate { of_unit, of_shard } => {
+            let place = of_shard.as_ref().map(|shard| format!(" of {shard}")).unwrap_or_default();
+            tracing::warn!(app, shard, unit, "{file:?} is a duplicate of unit {of_unit}{place}");
+        }
+        Outcome::Failed { cause } => tracing::error!(app, shard, unit, "{file:?} failed: {cause}"),
+    }
+}

@@ -1,0 +1,90 @@
+//! Runs a segment's query into a file.
+
+use std::io::{BufWriter, Seek};
+use std::path::Path;
+use std::time::Duration;
+
+use millrace_connectors::api::QueryError;
+use millrace_formats::Compression;
+use tokio::sync::oneshot;
+
+use super::{LookupError, Pulse, Rows};
+use crate::plan::SegmentQuery;
+
+/// How often a wait for the query tells the watchdog that the lookup manager is alive.
+const PULSE_PERIOD: Duration = Duration::from_millis(100);
+
+type Outcome = Result<Rows, LookupError>;
+
+fn unavailable(error: impl std::fmt::Display) -> LookupError {
+    LookupError::Unavailable(format!("the query has failed: {error}"))
+}
+
+async fn fetch(query: &SegmentQuery, scratch: &Path) -> Outcome {
+    let mut out = BufWriter::new(tempfile::tempfile_in(scratch).map_err(unavailable)?);
+    query.config.run(&mut out).await.map_err(|error| match error {
+        QueryError::Wrong(_) => LookupError::bad_file(error.to_string()),
+        QueryError::Unavailable(_) => LookupError::Unavailable(error.to_string()),
+    })?;
+    let mut file = out.into_inner().map_err(unavailable)?;
+    file.rewind().map_err(unavailable)?;
+    let source = Some(blake3::Hasher::new().update_reader(&file).map_err(unavailable)?.finalize().into());
+    Ok(Rows { origin: Some(query.connector.into()), source, ..Rows::uploaded(file, Compression::None, true) })
+}
+
+/// A run that is under way. Dropping it ends the run.
+pub(super) struct Fetch {
+    answer: oneshot::Receiver<Outcome>,
+    /// Its sender is dropped when the run has ended.
+    running: std::sync::mpsc::Receiver<()>,
+}
+
+fn outcome(answer: Option<Outcome>) -> Outcome {
+    answer.unwrap_or_else(|| Err(LookupError::Unavailable("the query's thread has ended".into())))
+}
+
+impl Fetch {
+    /// Runs the query on a thread of its own, so that a slow database holds up no other load.
+    pub(super) fn start(query: &SegmentQuery, scratch: &Path) -> Self {
+        let (mut sender, answer) = oneshot::channel();
+        let (is_running, running) = std::sync::mpsc::channel();
+        let query = query.clone();
+        let scratch = scratch.to_owned();
+        let work = move || {
+            let run = async {
+                tokio::select! {
+                    rows = fetch(&query, &scratch) => rows,
+                    () = sender.closed() => Err(LookupError::Interrupted),
+                }
+            };
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let rows = runtime.map_err(unavailable).and_then(|runtime| runtime.block_on(run));
+            drop(sender.send(rows));
+            drop(is_running);
+        };
+        // Without a thread the sender is dropped, which the receiver reports.
+        let _ = std::thread::Builder::new().name("lookup-query".into()).spawn(work);
+        Self { answer, running }
+    }
+
+    pub(super) fn poll(&mut self) -> Option<Outcome> {
+        match self.answer.try_recv() {
+            Err(oneshot::error::TryRecvError::Empty) => None,
+            answer => Some(outcome(answer.ok())),
+        }
+    }
+
+    pub(super) fn wait(mut self, pulse: Pulse) -> Outcome {
+        while pulse() {
+            if let Some(outcome) = self.poll() {
+                return outcome;
+            }
+            let _ = self.running.recv_timeout(PULSE_PERIOD);
+        }
+        Err(LookupError::Interrupted)
+    }
+
+    pub(super) async fn finished(self) -> Outcome {
+        outcome(self.answer.await.ok())
+    }
+}

@@ -1,0 +1,53 @@
+//! What is posted to the webhook.
+
+use serde::{Deserialize, Serialize};
+
+/// A longer text is cut, so that the events that wait take little room.
+const MAX_TEXT_BYTES: usize = 4096;
+
+/// Whose events they are in a cluster, by name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Speaker {
+    Shard(String),
+    Node(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Event {
+    pub(super) alert: String,
+    pub(super) status: String,
+    app: String,
+    #[serde(flatten)]
+    speaker: Option<Speaker>,
+    /// The actor, source or segment, or else the app.
+    subject: String,
+    /// Under the name that chat servers show.
+    pub(super) text: String,
+    at: String,
+}
+
+impl Event {
+    pub(super) fn new(
+        (alert, status): (&str, &str),
+        app: &str,
+        speaker: &Option<Speaker>,
+        subject: &str,
+        text: String,
+    ) -> Self {
+        let mut text = millrace_config::conceal(&text).into_owned();
+        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        if let Some(Speaker::Shard(shard)) = speaker {
+            text += &format!(" (shard {shard})");
+        }
+        Self {
+            alert: alert.to_owned(),
+            status: status.to_owned(),
+            app: app.to_owned(),
+            speaker: speaker.clone(),
+            subject: subject.to_owned(),
+            text,
+            at: format!("{:.0}", jiff::Timestamp::now()),
+        }
+    }
+}

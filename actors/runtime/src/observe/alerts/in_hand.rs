@@ -1,0 +1,154 @@
+//! A file that exists while an app runs, and names its units in flight. One that is there at a start tells of an
+//! unclean end.
+//!
+//! Each unit has a slot, which takes one write when the unit begins and one when it ends. Neither is synced: the
+//! kernel keeps them through the death of the process, and after a power cut the names are a best effort.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use bincode::{BorrowDecode, Encode};
+use millrace_checkpoint::codec;
+use millrace_connectors::disk::identity::{Sighted, Stat, if_present};
+use millrace_connectors::fault::{Doing, Fault};
+use parking_lot::Mutex;
+
+/// Enough for the longest path of Linux. A slot starts with the length of its entry, which is 0 while it is free.
+const SLOT_BYTES: usize = 4096 + 128;
+
+#[derive(Encode, BorrowDecode)]
+struct Entry<'a> {
+    path: &'a [u8],
+    inode: u64,
+    size: u64,
+    changed_at: i128,
+    earlier_ends: u32,
+}
+
+/// A file that was in hand when the last run ended uncleanly.
+pub(crate) struct Left {
+    pub(crate) file: Sighted,
+    /// For how many unclean ends in a row it was in hand.
+    pub(crate) ends: u32,
+}
+
+#[derive(Default)]
+struct Slots {
+    free: Vec<usize>,
+    count: usize,
+}
+
+pub(crate) struct InHand {
+    path: PathBuf,
+    /// Absent after a clean end.
+    left: Option<Vec<Left>>,
+    file: OnceLock<File>,
+    slots: Mutex<Slots>,
+}
+
+/// Keeps a file on record until it is dropped.
+pub(crate) struct Noted {
+    record: Arc<InHand>,
+    slot: usize,
+}
+
+fn read_slot(slot: &[u8]) -> Option<Left> {
+    let (length, rest) = slot.split_first_chunk()?;
+    let entry = rest.get(..usize::from(u16::from_le_bytes(*length)))?;
+    let Entry { path, inode, size, changed_at, earlier_ends } = codec::decode(entry).ok()?;
+    let file = Sighted { path: OsStr::from_bytes(path).into(), stat: Stat { inode, size, changed_at } };
+    Some(Left { file, ends: earlier_ends.saturating_add(1) })
+}
+
+impl InHand {
+    pub(super) fn open(path: PathBuf) -> Result<Arc<Self>, Fault> {
+        let left = if_present(fs::read(&path)).doing("read", &path)?.map(|slots| {
+            let mut left = Vec::from_iter(slots.chunks(SLOT_BYTES).filter_map(read_slot));
+            left.sort_by(|one, other| one.file.path.cmp(&other.file.path));
+            left
+        });
+        Ok(Arc::new(Self { path, left, file: OnceLock::new(), slots: Mutex::default() }))
+    }
+
+    pub(super) fn has_ended_uncleanly(&self) -> bool {
+        self.left.is_some()
+    }
+
+    pub(crate) fn left(&self) -> &[Left] {
+        self.left.as_deref().unwrap_or_default()
+    }
+
+    /// From now until [`Self::end`], the end of the process is an unclean one.
+    pub(super) fn begin(&self) -> io::Result<()> {
+        let file = File::create(&self.path)?;
+        self.file.get_or_init(|| file);
+        self.sync_name()
+    }
+
+    pub(super) fn end(&self) -> io::Result<()> {
+        if_present(fs::remove_file(&self.path))?.map_or(Ok(()), |()| self.sync_name())
+    }
+
+    fn sync_name(&self) -> io::Result<()> {
+        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
+    }
+
+    pub(crate) fn note(self: &Arc<Self>, file: &Sighted) -> Noted {
+        let slot = {
+            let Slots { free, count } = &mut *self.slots.lock();
+            free.pop().unwrap_or_else(|| std::mem::replace(count, *count + 1))
+        };
+        let Stat { inode, size, changed_at } = file.stat;
+        let earlier_ends = self.left().iter().find(|left| left.file == *file).map_or(0, |left| left.ends);
+        let path = file.path.as_os_str().as_bytes();
+        self.write(slot, &codec::encode(&Entry { path, inode, size, changed_at, earlier_ends }));
+        Noted { record: self.clone(), slot }
+    }
+
+    fn write(&self, slot: usize, entry: &[u8]) {
+        let bytes = [&(entry.len() as u16).to_le_bytes(), entry].concat();
+        if let Some(file) = self.file.get().filter(|_| bytes.len() <= SLOT_BYTES) {
+            // A name that is missing from an alert is no reason to hold the unit up.
+            let _ = file.write_all_at(&bytes, (slot * SLOT_BYTES) as u64);
+        }
+    }
+}
+
+impl Drop for Noted {
+    fn drop(&mut self) {
+        self.record.write(self.slot, &[]);
+        self.record.slots.lock().free.push(self.slot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unclean_ends_are_counted_for_each_file_for_as_long_as_it_stays_in_hand() {
+        let directory = tempfile::tempdir().unwrap();
+        let open = || InHand::open(directory.path().join("record")).unwrap();
+        let file = |name: &str| Sighted { path: name.into(), stat: Stat::default() };
+        let die_with = |names: &[&str]| {
+            let record = open();
+            record.begin().unwrap();
+            drop(record.note(&file("done")));
+            names.iter().for_each(|name| std::mem::forget(record.note(&file(name))));
+            drop(record.note(&file("done too")));
+            Vec::from_iter(open().left().iter().map(|left| format!("{} {}", left.file.path.display(), left.ends)))
+        };
+        assert!(!open().has_ended_uncleanly());
+        assert_eq!(die_with(&["b", "a"]), ["a 1", "b 1"]);
+        assert_eq!(die_with(&["b", "c"]), ["b 2", "c 1"]);
+        assert_eq!(die_with(&["a", "b"]), ["a 1", "b 3"]);
+        assert!(die_with(&[]).is_empty() && open().has_ended_uncleanly());
+        open().end().unwrap();
+        assert!(!open().has_ended_uncleanly());
+    }
+}

@@ -1,0 +1,205 @@
+//! The way from what happens in an app to its operators.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::LocalBoxFuture;
+use millrace_connectors::fault::Fault;
+
+use super::event::Event;
+use super::in_hand::InHand;
+use super::journal::{Counts, Journal};
+use super::webhook::Webhook;
+use super::{Deliveries, Observation, Speaker, Watcher};
+use crate::plan::{AppPlan, Shard};
+use crate::supervisor::FailureListener;
+use crate::{state, state_paths};
+
+/// How long a server that has ended waits for its last alerts to be delivered. The rest go out after its next start.
+const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
+/// In the alert for an unclean end.
+const MAX_NAMED_FILES: usize = 20;
+
+/// An event that an operator must hear of, and that no status or count would show afterwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Incident {
+    /// A source can no longer get records that it has not read.
+    InputLost,
+    /// A file has grown after it was taken.
+    FileGrew,
+    /// A load from a segment's file has undone changes that were made through the API.
+    LookupChangesUndone,
+    /// The last run has not ended in good order.
+    UncleanEnd,
+    /// Held rejects are about to be given up.
+    RejectsExpiring,
+    ClockJumped,
+}
+
+impl Incident {
+    const ALL: [Self; 6] = [
+        Self::InputLost,
+        Self::FileGrew,
+        Self::LookupChangesUndone,
+        Self::UncleanEnd,
+        Self::RejectsExpiring,
+        Self::ClockJumped,
+    ];
+
+    /// As the webhook and the metric spell it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::InputLost => "input_lost",
+            Self::FileGrew => "file_grew",
+            Self::LookupChangesUndone => "lookup_changes_undone",
+            Self::UncleanEnd => "unclean_end",
+            Self::RejectsExpiring => "rejects_expiring",
+            Self::ClockJumped => "clock_jumped",
+        }
+    }
+}
+
+/// Those of one app. Its shards on a node share the node's webhook and files.
+#[derive(Clone)]
+pub struct Incidents {
+    app: String,
+    speaker: Option<Speaker>,
+    journal: Arc<Journal>,
+    webhook: Arc<Webhook>,
+    pub(crate) in_hand: Arc<InHand>,
+}
+
+impl Incidents {
+    /// The caller holds the lock of the `state`.
+    pub fn open(app: &AppPlan, state: &Path, speaker: Option<Speaker>) -> Result<Self, Fault> {
+        state::ensure_private(&state_paths::alerts(state))?;
+        let journal = Journal::open(state_paths::alert_journal(state, &app.name));
+        Ok(Self {
+            app: app.name.clone(),
+            speaker,
+            webhook: Webhook::new(journal.clone(), app.alerts.clone()),
+            journal,
+            in_hand: InHand::open(state_paths::in_hand(state, &app.name))?,
+        })
+    }
+
+    pub fn of_shard(&self, shard: Shard) -> Self {
+        Self { speaker: Some(Speaker::Shard(shard.to_string())), ..self.clone() }
+    }
+
+    fn shard(&self) -> Option<&str> {
+        if let Some(Speaker::Shard(shard)) = &self.speaker { Some(shard) } else { None }
+    }
+
+    /// Sends what the last run has left undelivered, and tells if that run has not come to its [`Self::end`].
+    pub fn begin(&self) {
+        self.webhook.send_what_waits();
+        if self.in_hand.has_ended_uncleanly() {
+            let left = self.in_hand.left();
+            let names = Vec::from_iter(left.iter().take(MAX_NAMED_FILES).map(|left| format!("{:?}", left.file.name())));
+            let files = match left.len() - names.len() {
+                0 if names.is_empty() => "no file".to_owned(),
+                0 => names.join(", "),
+                more => format!("{} and {more} more", names.join(", ")),
+            };
+            let text = format!("the last run of `{}` was killed or has crashed, with {files} in hand", self.app);
+            self.raise(Incident::UncleanEnd, &self.app, text);
+        }
+        if let Err(error) = self.in_hand.begin() {
+            tracing::warn!("an unclean end of this run of `{}` may go unnoticed: {error}", self.app);
+        }
+    }
+
+    /// No actor of the app is running any more.
+    pub async fn end(&self) {
+        if let Err(error) = self.in_hand.end() {
+            tracing::warn!("the next start of `{}` may take this end for an unclean one: {error}", self.app);
+        }
+        let _ = tokio::time::timeout(LAST_ALERTS_PATIENCE, self.webhook.drained()).await;
+        self.flush().await;
+    }
+
+    /// Ends when all that has been raised is on disk.
+    pub(crate) async fn flush(&self) {
+        let journal = self.journal.clone();
+        let _ = tokio::task::spawn_blocking(move || journal.flush()).await;
+    }
+
+    /// `subject` is the source, segment or app that it concerns, and `text` says what has happened. This waits for the
+    /// disk, so that no kill loses the alert for something that the caller commits afterwards.
+    pub(crate) fn raise(&self, incident: Incident, subject: &str, text: String) {
+        self.change_counts(|counts| *counts.incidents.entry(incident.name().to_owned()).or_default() += 1);
+        self.fire(incident.name(), subject, format!("{}: {text}", self.app));
+        self.journal.flush();
+        tracing::error!("{text}");
+    }
+
+    fn fire(&self, alert: &str, subject: &str, text: String) {
+        self.webhook.post(Event::new((alert, "firing"), &self.app, &self.speaker, subject, text));
+    }
+
+    fn change_counts(&self, change: impl FnOnce(&mut Counts)) {
+        self.journal.change(|kept| change(kept.counts.entry(self.shard().unwrap_or_default().to_owned()).or_default()));
+    }
+
+    fn own_counts(&self) -> Counts {
+        self.journal.read(|kept| kept.counts.get(self.shard().unwrap_or_default()).cloned().unwrap_or_default())
+    }
+
+    /// Of every kind, over all runs.
+    pub fn counts(&self) -> impl Iterator<Item = (Incident, u64)> {
+        let counts = self.own_counts().incidents;
+        Incident::ALL.into_iter().map(move |incident| (incident, counts.get(incident.name()).copied().unwrap_or(0)))
+    }
+
+    pub fn deliveries(&self) -> Deliveries {
+        self.webhook.deliveries()
+    }
+
+    /// One that goes on where that of the last run has left off. A shard's starts anew, since other nodes may have
+    /// run the shard meanwhile.
+    pub fn watcher(&self, seen: &Observation) -> Watcher {
+        let mut watcher = Watcher::new(seen, self.speaker.clone());
+        if self.shard().is_none() {
+            watcher.recall(self.journal.read(|kept| kept.told.clone()));
+            self.keep(&watcher);
+        }
+        watcher
+    }
+
+    /// Posts what the watcher makes of this sight of the app.
+    pub fn look(&self, watcher: &mut Watcher, app: &AppPlan, seen: &Observation) {
+        let is_own = self.shard().is_none();
+        if is_own {
+            self.webhook.aim(app.alerts.clone());
+        }
+        for event in watcher.look(app.alerts.as_ref(), seen, Instant::now()) {
+            self.webhook.post(event);
+        }
+        // After the events, so that a kill between the two repeats them.
+        if is_own {
+            self.keep(watcher);
+        }
+    }
+
+    fn keep(&self, watcher: &Watcher) {
+        let told = watcher.told();
+        if self.journal.read(|kept| kept.told != told) {
+            self.journal.change(|kept| kept.told = told);
+        }
+    }
+}
+
+impl FailureListener for Incidents {
+    fn failures(&self) -> BTreeMap<String, u64> {
+        self.own_counts().failures
+    }
+
+    fn actor_failed(&self, actor: &str, failures: u64, error: &str) -> LocalBoxFuture<'_, ()> {
+        self.change_counts(|counts| _ = counts.failures.insert(actor.to_owned(), failures));
+        self.fire("actor_failed", actor, format!("{actor} failed: {error}"));
+        Box::pin(self.flush())
+    }
+}

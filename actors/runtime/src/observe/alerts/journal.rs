@@ -1,0 +1,115 @@
+//! What an app's alerts keep through a restart, in one small file.
+//!
+//! It is apart from the app's database, and is written by a thread of its own, because alerts matter most when that
+//! database cannot be opened, or its disk is full or hangs. They then go out from memory.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_connectors::disk::identity::if_present;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+
+use super::event::Event;
+use super::watcher::Told;
+
+/// How long anyone waits for the disk.
+const SAVE_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Kept {
+    /// For the webhook, oldest first.
+    pub(super) waiting: VecDeque<Event>,
+    /// By shard. The server's or the node's own are under the empty name.
+    pub(super) counts: BTreeMap<String, Counts>,
+    pub(super) told: Told,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Counts {
+    /// By alert.
+    pub(super) incidents: BTreeMap<String, u64>,
+    /// By actor.
+    pub(super) failures: BTreeMap<String, u64>,
+}
+
+#[derive(Default)]
+struct Content {
+    kept: Kept,
+    changes: u64,
+    /// How many of the changes have had their try.
+    saved: u64,
+    is_saving: bool,
+}
+
+pub(super) struct Journal {
+    path: PathBuf,
+    content: Mutex<Content>,
+    has_saved: Condvar,
+}
+
+fn load(path: &Path) -> io::Result<Kept> {
+    if_present(fs::read(path))?.map_or(Ok(Kept::default()), |bytes| Ok(serde_json::from_slice(&bytes)?))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let partial = path.with_added_extension("partial");
+    let mut file = File::create(&partial)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(&partial, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+impl Journal {
+    /// A file that cannot be read holds no record, so the app starts without it.
+    pub(super) fn open(path: PathBuf) -> Arc<Self> {
+        let kept = load(&path).unwrap_or_else(|error| {
+            tracing::error!("any alerts that waited in {} are lost: {error}", path.display());
+            Kept::default()
+        });
+        Arc::new(Self { path, content: Mutex::new(Content { kept, ..Content::default() }), has_saved: Condvar::new() })
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&Kept) -> T) -> T {
+        read(&self.content.lock().kept)
+    }
+
+    /// Does not wait for the disk.
+    pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Kept) -> T) -> T {
+        let mut content = self.content.lock();
+        content.changes += 1;
+        if !content.is_saving {
+            let journal = self.clone();
+            content.is_saving = std::thread::Builder::new().name("alerts".into()).spawn(move || journal.save()).is_ok();
+        }
+        change(&mut content.kept)
+    }
+
+    fn save(&self) {
+        let mut content = self.content.lock();
+        while content.saved < content.changes {
+            let changes = content.changes;
+            let bytes = serde_json::to_vec(&content.kept).expect("plain data always encodes");
+            if let Err(error) = MutexGuard::unlocked(&mut content, || replace(&self.path, &bytes)) {
+                tracing::warn!("alerts wait in memory only, since {} cannot be written: {error}", self.path.display());
+            }
+            content.saved = changes;
+            self.has_saved.notify_all();
+        }
+        content.is_saving = false;
+    }
+
+    /// Ends when the changes so far are on disk, or the disk has had its time.
+    pub(super) fn flush(&self) {
+        let mut content = self.content.lock();
+        let changes = content.changes;
+        self.has_saved.wait_while_for(&mut content, |content| content.saved < changes, SAVE_PATIENCE);
+    }
+}

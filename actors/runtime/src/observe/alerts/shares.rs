@@ -1,0 +1,88 @@
+//! The shares of an app's recent records and rows that have gone wrong.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::Conditions;
+use crate::observe::AppStatus;
+use crate::plan::Alerts;
+
+/// A share is taken over this period, once there are so many records or rows in it.
+const PERIOD: Duration = Duration::from_secs(15 * 60);
+const FEWEST: u64 = 100;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    Records,
+    /// Those that this step has given out.
+    Rows(String),
+    /// Those that this step has ended.
+    Stitches(String),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Share {
+    wrong: u64,
+    all: u64,
+}
+
+fn totals(status: &AppStatus) -> Vec<(Subject, Share)> {
+    // A shard that hands all good records on would otherwise seem to reject all that it reads.
+    let records =
+        Share { wrong: status.records.rejected + status.partial, all: status.records.read + status.handed_on };
+    let mut totals = vec![(Subject::Records, records)];
+    for (step, books) in &status.steps {
+        let rows = Share { wrong: books.rows.rejected + books.partial, all: books.rows.read };
+        let stitches = Share { wrong: books.incomplete, all: books.complete + books.incomplete };
+        totals.extend([(Subject::Rows(step.clone()), rows), (Subject::Stitches(step.clone()), stitches)]);
+    }
+    totals
+}
+
+/// The totals as they stood at the start of the period, and each time that they changed since.
+pub(super) struct Shares(BTreeMap<Subject, VecDeque<(Instant, Share)>>);
+
+impl Shares {
+    pub(super) fn new(status: &AppStatus, now: Instant) -> Self {
+        Self(totals(status).into_iter().map(|(subject, total)| (subject, [(now, total)].into())).collect())
+    }
+
+    /// Those that are past their limits now.
+    pub(super) fn excesses(&mut self, limits: &Alerts, status: &AppStatus, now: Instant) -> Conditions {
+        let app = &status.name;
+        let mut found = Conditions::new();
+        for (subject, total) in totals(status) {
+            let Share { wrong, all } = self.recent(&subject, total, now);
+            let (alert, name, percent, what) = match subject {
+                Subject::Records => {
+                    ("reject_rate", app.clone(), limits.reject_percent, "records were rejected".to_owned())
+                }
+                Subject::Rows(step) => {
+                    let what = format!("rows that `{step}` gave out were rejected");
+                    ("reject_rate", format!("{app}/{step}"), limits.reject_percent, what)
+                }
+                Subject::Stitches(step) => {
+                    let what = format!("stitches of `{step}` ended incomplete");
+                    ("incomplete_rate", format!("{app}/{step}"), limits.incomplete_percent, what)
+                }
+            };
+            if all >= FEWEST && wrong * 100 > all * percent {
+                found.insert((alert, name), format!("{app}: {wrong} of the last {all} {what}"));
+            }
+        }
+        found
+    }
+
+    fn recent(&mut self, subject: &Subject, total: Share, now: Instant) -> Share {
+        // A step that a reload has added starts from nothing.
+        let history = self.0.entry(subject.clone()).or_insert_with(|| [(now, Share::default())].into());
+        if history.back().is_none_or(|(_, last)| *last != total) {
+            history.push_back((now, total));
+        }
+        while history.get(1).is_some_and(|(at, _)| now.duration_since(*at) > PERIOD) {
+            history.pop_front();
+        }
+        let (_, start) = history[0];
+        Share { wrong: total.wrong.saturating_sub(start.wrong), all: total.all.saturating_sub(start.all) }
+    }
+}

@@ -1,0 +1,53 @@
+//! An app's totals and backlog over the last hour, so that a chart is full when it is opened.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use millrace_checkpoint::{StepBooks, Totals};
+use millrace_connectors::clock;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Backlog;
+
+const PERIOD: Duration = Duration::from_secs(5);
+const MAX_MOMENTS: usize = 720;
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Moment {
+    at: String,
+    /// The app's totals until then.
+    read: u64,
+    rejected: u64,
+    partial: u64,
+    steps: BTreeMap<String, StepBooks>,
+    backlog_files: u64,
+    backlog_bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    pub(crate) moments: VecDeque<Moment>,
+    noted_at: Option<Instant>,
+}
+
+impl History {
+    pub(crate) fn note(&mut self, totals: Totals, backlog: &Backlog) {
+        if self.noted_at.is_some_and(|at| at.elapsed() < PERIOD) {
+            return;
+        } else if self.moments.len() == MAX_MOMENTS {
+            self.moments.pop_front();
+        }
+        let backlogs = || backlog.sources.values().map(|source| source.backlog);
+        self.noted_at = Some(Instant::now());
+        self.moments.push_back(Moment {
+            at: clock::precise_text(clock::now()),
+            read: totals.records.read,
+            rejected: totals.records.rejected,
+            partial: *totals.partial,
+            steps: totals.steps.0,
+            backlog_files: backlogs().map(|backlog| backlog.files).sum(),
+            backlog_bytes: backlogs().map(|backlog| backlog.bytes).sum(),
+        });
+    }
+}

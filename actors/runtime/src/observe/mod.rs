@@ -1,0 +1,20 @@
+//! What operators see of a running app: its status, metrics, alerts and samples. No result depends on any of it.
+
+pub mod alerts;
+mod backlog;
+mod history;
+pub mod metrics;
+mod samples;
+mod stats;
+mod status;
+mod traffic;
+
+pub(crate) use backlog::{Backlog, SourceBacklog};
+pub(crate) use history::History;
+pub use history::Moment;
+pub(crate) use samples::Samples;
+pub use samples::{Column, Sample, SampleRow, Sampling};
+pub(crate) use stats::{AppStats, Counted, Queues};
+pub(crate) use status::SourceStatus;
+pub use status::{AppState, AppStatus, SinkLag};
+pub(crate) use traffic::{Queued, Traffic, Traffics};

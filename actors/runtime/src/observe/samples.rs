@@ -1,0 +1,149 @@
+//! A few rows of each of an app's streams, and how many it has had.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use millrace_formats::value::Printer;
+use millrace_operators::{Batch, Part, Pass};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::plan::AppPlan;
+
+const LATEST_ROWS: usize = 20;
+/// Spelling rows out is slow, so a full sample is renewed only so often.
+const RENEWAL: Duration = Duration::from_secs(1);
+const MAX_VALUE_BYTES: usize = 1024;
+/// Of one record, which `explode` may have made many rows of.
+const MAX_FOLLOWED_ROWS: usize = 100;
+
+/// Which rows to keep of each stream.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Sampling {
+    #[default]
+    Latest,
+    First(usize),
+    /// Those that have come of the last file's record with this number.
+    Record(u64),
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Sample {
+    pub name: String,
+    pub fields: Vec<Column>,
+    /// How many rows the stream has had since the app was started or reloaded.
+    pub count: u64,
+    /// Oldest first. Their unit may not have committed.
+    pub rows: Vec<SampleRow>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Column {
+    pub name: String,
+    pub r#type: String,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct SampleRow {
+    /// The record that it has come of. A row of a window has none.
+    pub file: Option<String>,
+    pub record: Option<u64>,
+    /// As a sink would write them, and cut at 1,024 bytes.
+    pub values: Vec<Option<String>>,
+}
+
+pub(crate) struct Samples {
+    sampling: Sampling,
+    app: Arc<AppPlan>,
+    /// For each of the app's parts.
+    streams: Vec<Kept>,
+}
+
+#[derive(Clone, Default)]
+struct Kept {
+    count: u64,
+    rows: VecDeque<SampleRow>,
+    renewed_at: Option<Instant>,
+}
+
+fn spelled(part: &Part, batch: &Batch, row: usize) -> Vec<Option<String>> {
+    let cut = |text: String| match text.len() > MAX_VALUE_BYTES {
+        true => format!("{}...", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
+        false => text,
+    };
+    let fields = part.schema.fields.iter().zip(&part.columns);
+    fields.map(|(field, at)| Printer::new(field.ty, &batch.columns[*at]).text(row).map(cut)).collect()
+}
+
+impl Samples {
+    pub(crate) fn new(app: Arc<AppPlan>, sampling: Sampling) -> Self {
+        Self { sampling, streams: vec![Kept::default(); app.graph.parts().len()], app }
+    }
+
+    /// Starts anew if the app has been reloaded.
+    pub(crate) fn follow(&mut self, app: &Arc<AppPlan>) {
+        if !Arc::ptr_eq(&self.app, app) {
+            *self = Self::new(app.clone(), self.sampling);
+        }
+    }
+
+    /// `record` gives the number in its `file` of a row of the pass's first batch.
+    pub(crate) fn see(&mut self, pass: &Pass, file: Option<&Path>, record: impl Fn(usize) -> Option<u64>) {
+        let now = Instant::now();
+        for (part, kept) in self.app.graph.parts().iter().zip(&mut self.streams) {
+            let Some(batch) = part.rows(pass) else { continue };
+            let count = batch.live.count_set_bits();
+            let number = |row| record(batch.origin(row));
+            kept.count += count as u64;
+            if let (Sampling::Record(_), Some(file)) = (self.sampling, file) {
+                kept.rows.retain(|row| row.file.as_deref() == Some(&file.to_string_lossy()));
+            }
+            let rows = batch.live.set_indices();
+            let room = |most: usize| most.saturating_sub(kept.rows.len());
+            let chosen: Vec<usize> = match self.sampling {
+                Sampling::First(most) => rows.take(room(most)).collect(),
+                Sampling::Record(wanted) => {
+                    rows.filter(|row| number(*row) == Some(wanted)).take(room(MAX_FOLLOWED_ROWS)).collect()
+                }
+                Sampling::Latest if room(LATEST_ROWS) == 0 && kept.renewed_at.is_some_and(|at| now - at < RENEWAL) => {
+                    continue;
+                }
+                Sampling::Latest => {
+                    let latest = Vec::from_iter(rows.skip(count.saturating_sub(LATEST_ROWS)));
+                    kept.rows.drain(..latest.len().saturating_sub(room(LATEST_ROWS)));
+                    kept.renewed_at = Some(now);
+                    latest
+                }
+            };
+            kept.rows.extend(chosen.into_iter().map(|row| SampleRow {
+                file: file.filter(|_| number(row).is_some()).map(|file| file.to_string_lossy().into_owned()),
+                record: number(row),
+                values: spelled(part, batch, row),
+            }));
+        }
+    }
+
+    /// The app that is watched, and how many rows each of its parts has given out.
+    pub(crate) fn counts(&self) -> (Arc<AppPlan>, Vec<u64>) {
+        (self.app.clone(), self.streams.iter().map(|kept| kept.count).collect())
+    }
+
+    /// For each part that has rows of its own, with its position.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (usize, Sample)> {
+        let sample = |(part, kept): (&Part, &Kept)| Sample {
+            name: part.name.to_string(),
+            fields: Vec::from_iter(
+                part.schema
+                    .fields
+                    .iter()
+                    .map(|field| Column { name: field.name.clone(), r#type: field.ty.to_string() }),
+            ),
+            count: kept.count,
+            rows: kept.rows.clone().into(),
+        };
+        let parts = self.app.graph.parts().iter().zip(&self.streams).enumerate();
+        parts.filter(|(_, (part, _))| part.has_rows()).map(move |(position, both)| (position, sample(both)))
+    }
+}

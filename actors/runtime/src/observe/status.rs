@@ -1,0 +1,179 @@
+//! What operators see of an app.
+
+use std::collections::BTreeMap;
+
+use millrace_checkpoint::{Books, StepBooks, Totals};
+use millrace_connectors::api::REJECTED;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::SourceBacklog;
+use crate::plan::AppPlan;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AppState {
+    /// For its segments to be loaded once.
+    Waiting,
+    Running,
+    Paused,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct AppStatus {
+    pub name: String,
+    pub state: AppState,
+    /// Why it is not running.
+    pub cause: Option<String>,
+    pub files: Files,
+    pub records: Books,
+    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    pub partial: u64,
+    /// The books of the rows that each stitch, window, join, sort or delay has given out.
+    pub steps: BTreeMap<String, StepBooks>,
+    /// Rejected records that have been tried again, once for each try.
+    pub replayed: Books,
+    /// Held rejects that were deleted at the end of `rejects.keep`.
+    pub given_up: u64,
+    /// In a cluster: the records that have gone from one shard to another, and how many files of them wait.
+    pub handed_on: u64,
+    pub waiting_handovers: u64,
+    /// Records that have passed into a stitch, and wait there.
+    pub held: u64,
+    pub unknown_tags: u64,
+    /// The rows that each sink has written.
+    pub sinks: BTreeMap<String, u64>,
+    /// Of those, the rows that the destination has refused. Only a sink that sends its rows on is here.
+    pub refused: BTreeMap<String, u64>,
+    /// The rows that wait for a later file. Only a sink that gathers is here.
+    pub gathered: BTreeMap<String, u64>,
+    /// The sinks that are behind, because their destination is down or has just come back.
+    pub lagging: BTreeMap<String, SinkLag>,
+    /// The lines among the rejects, by reason.
+    pub rejects: BTreeMap<String, u64>,
+    /// What waits, and what is missing. It is counted only by a server that keeps running.
+    pub sources: Vec<SourceStatus>,
+    /// The last file that went to `failed/` since the server started, and why.
+    pub last_failed_file: Option<String>,
+    /// Why the last reload left the app as it was.
+    pub reload_error: Option<String>,
+}
+
+/// The committed rows that a sink has not published yet.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct SinkLag {
+    pub units: u64,
+    /// What they take in the staging directory.
+    pub bytes: u64,
+    /// Why the last attempt has failed. A sink that is catching up has none.
+    pub cause: Option<String>,
+}
+
+impl SinkLag {
+    pub fn describe(&self, sink: &str) -> String {
+        let cause = self.cause.as_deref().unwrap_or("it is catching up");
+        format!("the sink `{sink}` is behind by {} units: {cause}", self.units)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Files {
+    pub committed: u64,
+    pub duplicate: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct SourceStatus {
+    name: String,
+    backlog_files: u64,
+    backlog_bytes: u64,
+    /// Since the oldest of them last changed.
+    backlog_age_seconds: u64,
+    /// In the gaps of its senders' numbers.
+    missing_files: u64,
+    /// The senders that have sent nothing for `silent_after`. The source as a whole has an empty name.
+    silent: Vec<String>,
+}
+
+impl SourceStatus {
+    pub(crate) fn new((name, SourceBacklog { backlog, lacking, silent }): (&String, &SourceBacklog)) -> Self {
+        Self {
+            name: name.clone(),
+            backlog_files: backlog.files,
+            backlog_bytes: backlog.bytes,
+            backlog_age_seconds: backlog.age().as_secs(),
+            missing_files: lacking.iter().fold(0, |all, sender| sender.missing_files.saturating_add(all)),
+            silent: silent.clone(),
+        }
+    }
+}
+
+impl AppStatus {
+    pub fn new(app: &AppPlan, state: AppState, cause: Option<String>, totals: Totals) -> Self {
+        let Totals {
+            committed_files,
+            duplicate_files,
+            failed_files,
+            records,
+            replayed,
+            handed_on,
+            held,
+            unknown_tags,
+            rows_by_sink,
+            refused_by_sink,
+            rejects_by_reason,
+            partial,
+            steps,
+            given_up,
+        } = totals;
+        let giving = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
+        let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([REJECTED]);
+        Self {
+            name: app.name.clone(),
+            state,
+            cause,
+            files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
+            records,
+            partial: *partial,
+            steps: giving.map(|step| (step.name().to_owned(), StepBooks::default())).chain(steps.0).collect(),
+            replayed,
+            given_up: *given_up,
+            handed_on,
+            waiting_handovers: 0,
+            held,
+            unknown_tags,
+            sinks: names.map(|name| (name.to_owned(), rows_by_sink.get(name).copied().unwrap_or(0))).collect(),
+            refused: (app.sinks.iter().filter(|sink| sink.payload.goes_to_another_system()))
+                .map(|sink| (sink.name.clone(), refused_by_sink.get(&sink.name).copied().unwrap_or(0)))
+                .collect(),
+            rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),
+            gathered: BTreeMap::new(),
+            lagging: BTreeMap::new(),
+            sources: Vec::new(),
+            last_failed_file: None,
+            reload_error: None,
+        }
+    }
+
+    /// The totals since an earlier status of the same app.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        let files = &mut self.files;
+        files.committed -= earlier.files.committed;
+        files.duplicate -= earlier.files.duplicate;
+        files.failed -= earlier.files.failed;
+        self.records = self.records - earlier.records;
+        self.replayed = self.replayed - earlier.replayed;
+        self.partial -= earlier.partial;
+        self.given_up -= earlier.given_up;
+        for (name, books) in &mut self.steps {
+            *books = *books - earlier.steps.get(name).copied().unwrap_or_default();
+        }
+        self.unknown_tags -= earlier.unknown_tags;
+        self.sinks.iter_mut().for_each(|(name, rows)| *rows -= earlier.sinks.get(name).unwrap_or(&0));
+        self.refused.iter_mut().for_each(|(name, rows)| *rows -= earlier.refused.get(name).unwrap_or(&0));
+        self.rejects.iter_mut().for_each(|(name, lines)| *lines -= earlier.rejects.get(name).unwrap_or(&0));
+        self
+    }
+}

@@ -1,0 +1,46 @@
+//! What can be done with an app and its state without a server that keeps running.
+
+mod rerun;
+mod rerun_history;
+mod trial;
+
+use std::path::Path;
+
+use millrace_checkpoint::{Access, AppStore, Change, Database};
+use millrace_connectors::connector_state;
+use millrace_lookup::LookupStorage;
+
+use crate::audit::{Query, Question};
+use crate::errors::StartError;
+use crate::plan::AppPlan;
+use crate::senders::Sender;
+use crate::state::{self, Lock};
+use crate::{lookup_manager, state_paths};
+
+pub use rerun::Rerun;
+pub use trial::{Rejection, Trial, Tried};
+
+/// Which of the app's segments would keep it waiting after a start, and why.
+pub fn outdated_segments(app: &AppPlan, state: &Path) -> Result<Vec<String>, StartError> {
+    let lookups = [state_paths::lookup_database(state)];
+    state::undisturbed(&lookups, || match Database::exists(&lookups[0])? {
+        true => Ok(lookup_manager::outdated_segments(app, &LookupStorage::open(&lookups[0], Access::ReadOnly)?)?),
+        false => Ok(Vec::new()),
+    })
+}
+
+/// Answers from the state directory, whether or not a server is running.
+pub fn ask(app: &AppPlan, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
+    state::read(app, state, |store| Ok(question.answer(app, store, query)?))
+}
+
+/// For a state that no server is using. Returns whether there was such a sender.
+pub fn forget_sender(app: &AppPlan, state: &Path, source: &str, sender: &str) -> Result<bool, StartError> {
+    let directory = state::existing(app, state)?;
+    let _lock = Lock::take(state)?;
+    let key = connector_state::sender(source, sender);
+    let store = AppStore::open(&directory, Access::Existing)?;
+    let was_known = store.note::<Sender>(&key)?.is_some();
+    store.change_notes(&[Change::Delete { key }])?;
+    Ok(was_known)
+}

@@ -1,0 +1,158 @@
+//! Prepares a run of old input through today's app, on a state of its own and into another directory.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use millrace_checkpoint::{Access, AppStore, Database, LedgerEntry, Purpose};
+use millrace_config::suggestion;
+use millrace_connectors::api::{Directory, InputFile};
+use millrace_connectors::disk::ensure_path;
+use millrace_connectors::disk::identity::if_present;
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::files::{DirectorySource, archive};
+
+use super::rerun_history;
+use crate::audit::{Query, Selection, visit_ledger};
+use crate::errors::StartError;
+use crate::plan::{AppPlan, SourcePlan};
+use crate::server::{Options, Task};
+use crate::{state, state_paths};
+
+/// What [`crate::Server::open`] needs for it.
+pub struct Rerun {
+    pub app: AppPlan,
+    /// To be deleted when all is done. While it is there, the same command goes on where this one ended.
+    pub state: PathBuf,
+    pub options: Options,
+}
+
+impl Rerun {
+    /// Takes the `named` files, or without any those that the query finds in the ledger. It only reads `state`.
+    /// With `starts_empty`, the user knows that the stateful steps will lack whatever came before those files.
+    pub fn prepare(
+        app: AppPlan,
+        state: &Path,
+        query: &Query,
+        named: &[PathBuf],
+        output: &Path,
+        starts_empty: bool,
+    ) -> Result<Self, StartError> {
+        let scratch = state_paths::rerun_state(output);
+        if !scratch.exists() && fs::read_dir(output).is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(StartError::Unfit(format!("{} is not empty; name a new directory", output.display())));
+        }
+        let files = match named {
+            [] => archived(&app, state, Selection::parse(query, Selection::OF_FILES, &app)?)?,
+            _ => {
+                let source = match &query[..] {
+                    [] => None,
+                    [(option, source)] if option == "source" => Some(source.as_str()),
+                    _ => {
+                        return Err(StartError::Unfit(
+                            "files that are named cannot also be selected from the ledger".into(),
+                        ));
+                    }
+                };
+                named.iter().map(|path| chosen(&app, path, source, "give --source")).collect::<Result<_, _>>()?
+            }
+        };
+        if files.is_empty() {
+            return Err(StartError::Failed(
+                "the ledger has no such file; --since and --until go by the time of its commit".into(),
+            ));
+        }
+        if !starts_empty {
+            rerun_history::check(&app, state, &files)?;
+        }
+        copy_lookups(state, &scratch)?;
+        let options =
+            Options { once: true, task: Task::Files(files), flush: vec![String::new()], ..Options::default() };
+        Ok(Self { app: app.redirected(output), state: scratch, options })
+    }
+}
+
+fn input_file(path: &Path, source: usize, name: PathBuf) -> Result<InputFile, StartError> {
+    // Files of one name must not be taken for each other when a rerun is resumed.
+    let directory = Directory { spelled: path.to_string_lossy().into_owned(), path: PathBuf::new() };
+    let file = InputFile::at(path.to_owned(), source, directory, name)?.filter(|_| path.is_file());
+    file.ok_or_else(|| StartError::Unfit(format!("{} is not a file", path.display())))
+}
+
+pub(super) fn wants(source: &SourcePlan, name: &OsStr) -> bool {
+    source.config_as::<DirectorySource>().is_some_and(|source| source.wants(name))
+}
+
+/// A file as input of the source that is named, or else of the one that wants it. `help` says how to name one.
+pub(crate) fn chosen(app: &AppPlan, path: &Path, source: Option<&str>, help: &str) -> Result<InputFile, StartError> {
+    let name = path.file_name().unwrap_or_default();
+    let wanting =
+        Vec::from_iter((0..app.sources.len()).filter(|at| app.sources.len() == 1 || wants(&app.sources[*at], name)));
+    let source = match (source, &wanting[..]) {
+        (None, [only]) => Ok(*only),
+        (None, _) => Err(format!("its name does not tell which source {} is for; {help}", path.display())),
+        (Some(source), _) => app.source_named(source).ok_or_else(|| {
+            let known = suggestion(source, app.sources.iter().map(|source| &*source.name));
+            format!("the app has no source `{source}`; {known}")
+        }),
+    };
+    input_file(path, source.map_err(StartError::Unfit)?, name.into())
+}
+
+/// In the order in which they were first read. None may be missing.
+fn archived(app: &AppPlan, state: &Path, selection: Selection) -> Result<Vec<InputFile>, StartError> {
+    let selection = selection.with_outcome("committed");
+    let entries = state::read(app, state, |store: &AppStore| {
+        let mut entries: Vec<LedgerEntry> = Vec::new();
+        let keep = |entry| {
+            entries.push(LedgerEntry { outputs: Vec::new(), lookups: Vec::new(), ..entry });
+            ControlFlow::Continue(())
+        };
+        visit_ledger(store, &selection, keep).map(|()| entries).map_err(StartError::from)
+    })?;
+    // A file that has grown is read whole, in the place of its last unit.
+    let continued = HashSet::<u64>::from_iter(entries.iter().filter_map(|entry| *entry.input.as_ref()?.continues));
+    let entries = Vec::from_iter(entries.into_iter().filter(|entry| !continued.contains(&entry.unit)));
+    let mut files = Vec::new();
+    for (entry, input) in entries.iter().rev().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
+        let name = PathBuf::from(OsStr::from_bytes(&input.name));
+        let lacking = |why: &str| {
+            StartError::Failed(format!(
+                "{name:?} of unit {} {why}; leave it out of the selection, or name the files",
+                entry.unit
+            ))
+        };
+        let source =
+            app.source_named(&input.source).ok_or_else(|| lacking("is from a source that the app no longer has"))?;
+        let Some(directory_source) = app.sources[source].config_as::<DirectorySource>() else {
+            return Err(lacking("has not come from a directory, and so is in no archive"));
+        };
+        if input.offset.is_some() {
+            return Err(lacking("is a part of a growing file"));
+        }
+        let path = archive::find(app, directory_source, entry, input)?
+            .ok_or_else(|| lacking("is not in the archive as it was read"))?;
+        files.push(input_file(&path, source, name)?);
+    }
+    Ok(files)
+}
+
+/// A rerun that is resumed keeps the versions that it began with.
+pub(crate) fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
+    let original = state_paths::lookup_database(state);
+    let copy = state_paths::lookup_database(scratch);
+    if copy.exists() || !Database::exists(&original)? {
+        return Ok(());
+    }
+    let unfinished = copy.with_extension("new");
+    state::undisturbed(std::slice::from_ref(&original), || {
+        if_present(fs::remove_dir_all(&unfinished)).doing("delete", &unfinished)?;
+        ensure_path(&unfinished)?;
+        let open = |directory, access| Database::open(directory, access, Purpose::Lookups);
+        Ok(open(&original, Access::ReadOnly)?.pour_into(&open(&unfinished, Access::CreateIfMissing)?)?)
+    })?;
+    fs::rename(&unfinished, &copy).doing("create", &copy).map_err(Fault::into)
+}

@@ -1,0 +1,101 @@
+//! Tells whether a rerun's files are all the input that its stateful steps had seen up to the last of them.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use millrace_checkpoint::{AppStore, Database, Digest, Input};
+use millrace_connectors::api::InputFile;
+use millrace_connectors::fault::{Doing, Fault};
+
+use crate::audit::{Selection, visit_ledger};
+use crate::errors::StartError;
+use crate::plan::AppPlan;
+use crate::{state, state_paths};
+
+fn digest_of(path: &Path, offset: u64, size: u64) -> Result<Digest, Fault> {
+    let hash = || -> io::Result<Digest> {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(blake3::Hasher::new().update_reader(file.take(size))?.finalize().into())
+    };
+    hash().doing("read", path)
+}
+
+/// For each input, oldest first, the position of the file that has it. Names say nothing, since logs are rotated.
+fn locate(inputs: &[(u64, Input)], files: &[&Path]) -> Result<Vec<Option<usize>>, Fault> {
+    let mut whole = HashMap::new();
+    for (position, path) in files.iter().enumerate() {
+        whole.insert(digest_of(path, 0, u64::MAX)?, position);
+    }
+    // Where the last part that was found in each file ends.
+    let mut ends: Vec<Option<u64>> = vec![None; files.len()];
+    let mut places = Vec::new();
+    for (_, Input { identity, offset, .. }) in inputs {
+        let mut place = whole.get(&identity.digest).copied();
+        if let Some(offset) = *offset {
+            let mut candidates =
+                Vec::from_iter((0..files.len()).filter(|at| ends[*at].is_none_or(|end| end <= offset)));
+            candidates.sort_by_key(|at| ends[*at] != Some(offset));
+            for at in candidates {
+                if digest_of(files[at], offset, identity.size)? == identity.digest {
+                    ends[at] = Some(offset + identity.size);
+                    place = Some(at);
+                    break;
+                }
+            }
+        }
+        places.push(place);
+    }
+    Ok(places)
+}
+
+/// The inputs that have reached a stateful step, oldest first and each with its unit; and how many files the ledger has
+/// forgotten.
+fn stateful_inputs(app: &AppPlan, store: &AppStore) -> Result<(Vec<(u64, Input)>, u64), StartError> {
+    let has_state = |input: &Input| app.source_named(&input.source).is_none() || app.graph.has_state_for(&input.source);
+    let mut inputs = Vec::new();
+    let mut known = 0;
+    visit_ledger(store, &Selection::all().with_outcome("committed"), |entry| {
+        known += 1;
+        let has_records = entry.has_records();
+        inputs.extend(entry.input.filter(|input| has_records && has_state(input)).map(|input| (entry.unit, input)));
+        ControlFlow::Continue(())
+    })?;
+    // The last unit of a file that has grown stands for all of it.
+    let continued = HashSet::<u64>::from_iter(inputs.iter().filter_map(|(_, input)| *input.continues));
+    inputs.retain(|(unit, _)| !continued.contains(unit));
+    inputs.reverse();
+    Ok((inputs, store.totals()?.committed_files.saturating_sub(known)))
+}
+
+/// Refuses files that were first read with a state which other input had left behind.
+pub(super) fn check(app: &AppPlan, state: &Path, files: &[InputFile]) -> Result<(), StartError> {
+    let stateful = files.iter().filter(|file| app.graph.has_state_for(&app.sources[file.source].name));
+    let files = Vec::from_iter(stateful.map(|file| file.sighted.path.as_path()));
+    if files.is_empty() || !Database::exists(&state_paths::app_database(state, &app.name))? {
+        return Ok(());
+    }
+    let (inputs, forgotten) = state::read(app, state, |store| stateful_inputs(app, store))?;
+    let places = locate(&inputs, &files)?;
+    let unknown = files.len() - HashSet::<_>::from_iter(places.iter().flatten()).len();
+    // Nothing says where a file that the ledger does not have belongs, so all input may be earlier.
+    let end = places.iter().rposition(Option::is_some).filter(|_| unknown == 0).unwrap_or(inputs.len());
+    let left_out = Vec::from_iter(inputs[..end].iter().zip(&places).filter(|(_, place)| place.is_none()));
+    let what = match left_out.first() {
+        Some(((unit, input), _)) => {
+            let more = if left_out.len() > 1 { format!(" and {} more", left_out.len() - 1) } else { String::new() };
+            format!("{:?} of unit {unit}{more}", String::from_utf8_lossy(&input.name))
+        }
+        None if (unknown as u64) < forgotten => "files that are no longer in the ledger".to_owned(),
+        None => return Ok(()),
+    };
+    Err(StartError::Unfit(format!(
+        "this leaves out earlier input: {what}. A rerun starts on an empty state, so allowances would be given again, \
+         duplicates would pass and totals would be too low\n    \
+         help: select all input from the beginning, with rotated logs unpacked. Say --empty-state if these files do not \
+         depend on earlier ones, or are mended copies of them"
+    )))
+}

@@ -1,0 +1,191 @@
+//! Runs files through an app as a server would, in a scratch directory: for `preview` and `test`.
+
+use crate::observe::Sample;
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use millrace_checkpoint::{Access, Database};
+use millrace_config::suggestion;
+use millrace_connectors::api::{InputFile, InputKind, REJECTED};
+use millrace_connectors::disk::identity::if_present;
+use millrace_connectors::fault::Doing;
+use millrace_connectors::files::DirectorySource;
+use millrace_formats::Schema;
+use millrace_lookup::LookupStorage;
+use serde::Deserialize;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::rerun::{chosen, copy_lookups};
+use crate::audit::Question;
+use crate::errors::StartError;
+use crate::observe::{AppStatus, Sampling};
+use crate::plan::{AppPlan, Outline};
+use crate::server::{Options, Server, Task};
+use crate::state_paths;
+
+pub struct Trial {
+    app: AppPlan,
+    files: Vec<InputFile>,
+    scratch: TempDir,
+}
+
+/// What came of a trial, with all windows closed.
+pub struct Tried {
+    pub status: AppStatus,
+    pub outline: Outline,
+    /// Each with its position among the outline's nodes.
+    pub samples: Vec<(usize, Sample)>,
+    /// As the ledger has them, oldest first.
+    pub units: Vec<Value>,
+    /// The columns of each sink.
+    pub sinks: Vec<(String, Schema)>,
+    pub zone: TimeZone,
+    scratch: TempDir,
+}
+
+/// A line of a file of rejects.
+#[derive(Deserialize)]
+pub struct Rejection {
+    pub file: Option<String>,
+    pub record: Option<u64>,
+    pub step: String,
+    pub reason: String,
+    pub detail: String,
+    pub raw: String,
+}
+
+impl Trial {
+    /// How a run fails that was ended early.
+    pub const INTERRUPTED: &str = "it was interrupted";
+    /// As many as one page of the ledger has, less room for the flush.
+    const MAX_FILES: usize = 9_000;
+
+    pub fn new(mut app: AppPlan) -> Result<Self, StartError> {
+        let scratch = tempfile::Builder::new()
+            .prefix("millrace-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .doing("create a directory in", &std::env::temp_dir())?;
+        for plan in app.segments.iter_mut().map(Arc::make_mut) {
+            plan.settle = Duration::ZERO;
+        }
+        Ok(Self { app, files: Vec::new(), scratch })
+    }
+
+    /// `help` says how to name a source. Returns whether the source would take a file of this name by itself.
+    pub fn add_file(&mut self, path: &Path, source: Option<&str>, help: &str) -> Result<bool, StartError> {
+        if self.files.len() == Self::MAX_FILES {
+            return Err(StartError::Unfit(format!("there may be {} files at most", Self::MAX_FILES)));
+        }
+        let file = chosen(&self.app, path, source, help)?;
+        let source = &self.app.sources[file.source];
+        let is_wanted = source.config_as::<DirectorySource>().is_none_or(|source| source.wants(file.name.as_os_str()));
+        self.files.push(file);
+        Ok(is_wanted)
+    }
+
+    /// Takes the place of wherever the segment gets its rows from.
+    pub fn set_lookup(&mut self, segment: &str, file: &Path) -> Result<(), StartError> {
+        let Some(position) = self.app.segments.iter().position(|plan| plan.name() == segment) else {
+            let known = suggestion(segment, self.app.segments.iter().map(|plan| plan.name()));
+            return Err(StartError::Unfit(format!("the app has no segment `{segment}`; {known}")));
+        };
+        Arc::make_mut(&mut self.app.segments[position]).file = Some(file.to_owned());
+        Ok(())
+    }
+
+    /// The segments that have no file to be loaded from.
+    pub fn unfilled_segments(&self) -> Vec<String> {
+        self.app.segments.iter().filter(|plan| plan.file.is_none()).map(|plan| plan.name().to_owned()).collect()
+    }
+
+    /// Copies the lookups of a state, which is only read, if a segment needs that. Returns those that it lacks.
+    pub fn borrow_lookups(&self, state: &Path) -> Result<Vec<String>, StartError> {
+        let mut unfilled = self.unfilled_segments();
+        let own = self.scratch.path().join("state");
+        if !unfilled.is_empty() && Database::exists(&state_paths::lookup_database(state))? {
+            copy_lookups(state, &own)?;
+            let storage = LookupStorage::open(&state_paths::lookup_database(&own), Access::ReadOnly)?;
+            unfilled.retain(|segment| storage.current(segment) == 0);
+        }
+        Ok(unfilled)
+    }
+
+    /// With a `sampling` the sinks' rows are discarded, and without one they are kept whole. Beacons run where there
+    /// is no file. The first `interruption` ends it in order, and a second at once.
+    pub fn run(self, sampling: Option<Sampling>, mut interruption: impl AsyncFnMut()) -> Result<Tried, StartError> {
+        let Self { mut app, files, scratch } = self;
+        let configs = Vec::from_iter(app.sources.iter().map(|source| source.config.clone()));
+        app = app.redirected(&scratch.path().join("out"));
+        for (source, config) in app.sources.iter_mut().zip(configs) {
+            if matches!(source.input, InputKind::Generated(_)) && files.is_empty() {
+                source.spec.config = config;
+            } else if matches!(source.input, InputKind::ArrowRows) {
+                source.spec.feed = source.feed.plain(&[]);
+            }
+        }
+        app.sinks.iter_mut().for_each(|sink| sink.make_plain(sampling.is_none()));
+        let sinks = app.sinks.iter().map(|sink| (sink.name.clone(), sink.schema.clone())).collect();
+        let name = app.name.clone();
+        let zone = app.zone.clone();
+        let options = Options {
+            once: true,
+            task: if files.is_empty() { Task::Input } else { Task::Files(files) },
+            flush: vec![String::new()],
+            reset: Vec::new(),
+            sampling: sampling.unwrap_or(Sampling::First(0)),
+        };
+        let (server, errors) = actix::System::new().block_on(async {
+            let (server, running) = Server::open(vec![app], &scratch.path().join("state"), &options)?;
+            let mut running = std::pin::pin!(running);
+            let errors = tokio::select! {
+                errors = &mut running => errors,
+                () = interruption() => {
+                    server.shut_down();
+                    tokio::select! { _ = running => {}, () = interruption() => {} }
+                    vec![Self::INTERRUPTED.to_owned()]
+                }
+            };
+            Ok::<_, StartError>((server, errors))
+        })?;
+        let look = || {
+            let mut ledger = server.ask(&name, Question::Files, &vec![("limit".into(), "10000".into())])?;
+            let units =
+                ledger["units"].as_array_mut().map(std::mem::take).unwrap_or_default().into_iter().rev().collect();
+            let status = server.app(&name)?;
+            let outline = server.outline(&name)?;
+            let samples = server.samples(&name)?;
+            Ok(Tried { status, outline, samples, units, sinks, zone, scratch })
+        };
+        let tried = if errors.is_empty() { look() } else { Err(StartError::Failed(errors.join("\n"))) };
+        server.close();
+        tried
+    }
+}
+
+impl Tried {
+    /// A sink's files of CSV, in order.
+    pub fn files_of(&self, sink: &str) -> Result<Vec<PathBuf>, StartError> {
+        let directory = self.scratch.path().join("out").join(sink);
+        let listing = if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten();
+        let mut files =
+            listing.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>().doing("list", &directory)?;
+        files.sort();
+        Ok(files)
+    }
+
+    pub fn visit_rejects(&self, mut visit: impl FnMut(Rejection)) -> Result<(), StartError> {
+        for path in self.files_of(REJECTED)? {
+            for line in BufReader::new(File::open(&path).doing("read", &path)?).lines() {
+                visit(line.and_then(|line| Ok(serde_json::from_str(&line)?)).doing("read", &path)?);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! The app file, checked and compiled.
+
+mod alerts;
+mod conflicts;
+mod file;
+mod file_name;
+pub mod names;
+mod outline;
+mod placement;
+mod sections;
+mod segment;
+mod sequence;
+mod sharding;
+mod sink;
+mod source;
+mod supervision;
+mod view;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use millrace_connectors::api::AppView;
+use millrace_operators::{Graph, Grouping};
+
+use crate::supervisor::Policy;
+use file::AppFile;
+use placement::Placement;
+use sharding::Sharding;
+
+pub(crate) use alerts::Alerts;
+pub use file::{AppError, directory_of, read_document};
+pub(crate) use file_name::{FileName, Naming};
+pub use outline::{Outline, OutlineNode};
+pub use sections::APP_FILE;
+pub(crate) use segment::{CommandPlaces, SegmentPlan, SegmentQuery};
+pub(crate) use sequence::{Cycle, SequenceTag};
+pub use sharding::{Layout, Shard};
+pub(crate) use sink::{Gather, MaxLag, SinkPlan};
+pub use source::SourcePlan;
+
+pub struct AppPlan {
+    pub name: String,
+    pub(crate) zone: TimeZone,
+    pub(crate) segments: Vec<Arc<SegmentPlan>>,
+    pub sources: Vec<SourcePlan>,
+    pub graph: Graph,
+    pub sinks: Vec<SinkPlan>,
+    pub(crate) chains: Chains,
+    placement: Placement,
+    /// By actor, including the lookup manager.
+    policies: BTreeMap<String, Policy>,
+    pub output: PathBuf,
+    /// `output` as the app file spells it.
+    pub(crate) spelled_output: String,
+    /// The directory that holds `.staging`. It is `output`, unless this plan is for a shard.
+    pub workplace: PathBuf,
+    pub sharding: Sharding,
+    /// The shard that this plan is for, in a cluster.
+    shard: Option<Shard>,
+    /// How long a rejected record can be replayed.
+    pub(crate) keep_rejects: Duration,
+    /// In bytes, for all stateful steps together.
+    pub state_memory: usize,
+    pub(crate) alerts: Option<Alerts>,
+    file: AppFile,
+}
+
+pub(crate) struct Chains {
+    /// How many chains each group of variant C has. The other variants have one entry.
+    pub(crate) widths: Vec<usize>,
+    /// Whether a unit waits for a chain that is idle. Otherwise the chains take turns.
+    pub(crate) is_idle_first: bool,
+}
+
+impl AppPlan {
+    /// The app as `rerun` needs it: it reads only files that are named, writes only below `output`, and alerts nobody.
+    pub(crate) fn redirected(mut self, output: &Path) -> Self {
+        self.sources.iter_mut().for_each(SourcePlan::read_named_files);
+        self.sinks.iter_mut().for_each(SinkPlan::keep_local);
+        for plan in self.segments.iter_mut().map(Arc::make_mut) {
+            plan.query = None;
+            plan.commands = None;
+        }
+        let output = output.to_owned();
+        Self { workplace: output.clone(), output, shard: None, keep_rejects: Duration::ZERO, alerts: None, ..self }
+    }
+
+    pub(crate) fn policy(&self, actor: &str) -> Policy {
+        let mut policy = self.policies[actor];
+        let sink = self.sinks.iter().find(|sink| names::sink(self, &sink.name) == actor);
+        policy.max_retries = sink.and_then(|sink| sink.max_retries).or(policy.max_retries);
+        policy
+    }
+
+    /// Where each sink's rows go, for people. A sink that discards is left out.
+    pub fn destinations(&self) -> BTreeMap<String, String> {
+        let tables = self.tables().into_iter().map(|(name, table)| (name, table.display().to_string()));
+        let others = self.sinks.iter().filter_map(|sink| Some((sink.name.clone(), sink.config.destination()?)));
+        tables.chain(others).collect()
+    }
+
+    pub fn writes_standard_output(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.config.writes_standard_output())
+    }
+
+    /// Each sink that exports, with the name of its stream.
+    pub(crate) fn exports(&self) -> impl Iterator<Item = (&SinkPlan, &str)> {
+        self.sinks.iter().filter_map(|sink| Some((sink, sink.config.exported_stream()?)))
+    }
+
+    /// Each source that imports, with the name of its stream.
+    pub(crate) fn imports(&self) -> impl Iterator<Item = (&SourcePlan, &str)> {
+        self.sources.iter().filter_map(|source| Some((source, source.config.imported_stream()?)))
+    }
+
+    fn reads_standard_input(&self) -> bool {
+        self.sources.iter().any(|source| source.capabilities().reads_standard_input)
+    }
+
+    pub(crate) fn has_steps_that_wait(&self) -> bool {
+        self.graph.stateful_steps().iter().any(|step| step.waits_for_files())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where its state is, unless the user says otherwise.
+    pub fn default_state(&self) -> PathBuf {
+        self.directory().join("state")
+    }
+
+    pub fn source_named(&self, name: &str) -> Option<usize> {
+        self.sources.iter().position(|source| source.name == name)
+    }
+
+    /// The value that picks a file's group in variant C, or why there is none. In the other variants it is empty.
+    pub(crate) fn scope_of(&self, file: &Path) -> Result<Arc<str>, String> {
+        let Some(Grouping::ByFileName { pattern, .. }) = self.file_grouping() else { return Ok(Arc::from("")) };
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let value = pattern.captures(&name).and_then(|captures| captures.get(1)).map(|value| Arc::from(value.as_str()));
+        value.ok_or_else(|| format!("its name does not match `by_file_name: {pattern}`, so it belongs to no group"))
+    }
+
+    /// Variant C's pattern and groups.
+    pub(crate) fn file_grouping(&self) -> Option<&Grouping> {
+        self.graph.groupings().first().filter(|grouping| matches!(grouping, Grouping::ByFileName { .. }))
+    }
+}

@@ -1,0 +1,79 @@
+//! An app's dataflow, to be drawn.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{AppPlan, names};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Outline {
+    /// Its sources, steps and sinks. Each reads only those before it.
+    pub nodes: Vec<OutlineNode>,
+    /// Its actors, in the order in which a record meets them.
+    stages: Vec<Stage>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OutlineNode {
+    pub name: String,
+    /// The step's operator; or `source`, `records` for a record type, `branch`, `ledger` or `sink`.
+    pub kind: &'static str,
+    /// The store of a `lookup`, or the reason of a `reject`.
+    pub subject: Option<String>,
+    /// The nodes that it reads, by position from 0.
+    pub inputs: Vec<usize>,
+    /// The context that it runs in, from 1.
+    pub context: Option<usize>,
+    /// Whether it takes records in, and gives rows of its own out.
+    pub holds_rows: bool,
+    /// For an aggregate whose open windows can be read, the fields of `by`.
+    live_key: Option<Vec<String>>,
+    /// How many rows it has given out since the app was started or reloaded, unless it only passes them to others.
+    pub rows: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Stage {
+    /// `ingestion`, `chain`, `sequencer`, `context`, `sink`, `checkpointer` or `publisher`.
+    role: &'static str,
+    actors: Vec<String>,
+}
+
+impl AppPlan {
+    pub fn outline(&self) -> Outline {
+        self.outline_with(&vec![0; self.graph.parts().len()])
+    }
+
+    pub(crate) fn outline_with(&self, rows: &[u64]) -> Outline {
+        let node = |(part, rows): (&millrace_operators::Part, &u64)| {
+            let mut steps = self.graph.stateful_steps().iter();
+            let step = steps.find(|step| part.context.is_some() && step.name() == &*part.name);
+            OutlineNode {
+                name: part.name.to_string(),
+                kind: part.kind,
+                subject: part.subject.clone(),
+                inputs: part.inputs.clone(),
+                context: part.context.map(|context| context + 1),
+                holds_rows: step.is_some_and(|step| step.can_flush()),
+                live_key: step.and_then(|step| Some(step.aggregate_key()?.names().map(str::to_owned).collect())),
+                rows: part.has_rows().then_some(*rows),
+            }
+        };
+        let above = [
+            ("ingestion", names::ingestions(self)),
+            ("chain", names::chains(self)),
+            ("sequencer", vec![names::sequencer(self)]),
+        ];
+        let below = [
+            ("sink", names::sinks(self)),
+            ("checkpointer", vec![names::checkpointer(self)]),
+            ("publisher", [names::publishers(self), vec![names::archiver(self)]].concat()),
+        ];
+        let stages =
+            above.into_iter().chain(names::contexts(self).into_iter().map(|groups| ("context", groups))).chain(below);
+        Outline {
+            nodes: self.graph.parts().iter().zip(rows).map(node).collect(),
+            stages: stages.map(|(role, actors)| Stage { role, actors }).collect(),
+        }
+    }
+}

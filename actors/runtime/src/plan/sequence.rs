@@ -1,0 +1,78 @@
+//! A source's `sequence`: how a file tells its sender and its number.
+
+use std::ops::RangeInclusive;
+
+use jiff::tz::TimeZone;
+use millrace_config::{Kind, Node, Opt};
+use millrace_formats::Schema;
+use millrace_formats::value::excerpt;
+use millrace_operators::{FileExpression, FileValues};
+
+const MAX_NAME_BYTES: usize = 255;
+
+const MAX_NUMBER: usize = 999_999_999_999_999_999;
+
+const SENDER: Opt = Opt::new("sender", Kind::Text, "An expression of the file's fields that names its sender.");
+const NUMBER: Opt =
+    Opt::new("number", Kind::Text, "An expression of the file's fields that gives its sequence number.");
+const AFTER: Opt = Opt::new("after", Kind::Number, "The highest number.");
+const TO: Opt = Opt::new("to", Kind::Number, "The number that follows the highest.");
+const WRAPS: Opt = Opt::new("wraps", Kind::Map(&[AFTER, TO]), "Where the numbers start again.");
+/// With whether such a file is read.
+const REPEAT_RULES: [(&str, bool); 2] = [("fail", false), ("accept", true)];
+const REPEATS: Opt =
+    Opt::new("repeats", Kind::Choice(&REPEAT_RULES), "What happens to a file whose number has come before.")
+        .default("fail");
+pub(super) const OPTIONS: &[Opt] = &[SENDER, NUMBER, WRAPS, REPEATS];
+
+/// A source's `sequence`.
+pub(crate) struct Sequence {
+    pub(crate) sender: Option<FileExpression>,
+    number: FileExpression,
+    pub(crate) cycle: Option<Cycle>,
+    pub(crate) allows_repeats: bool,
+}
+
+/// The numbers that a sender goes round.
+pub(crate) type Cycle = RangeInclusive<i64>;
+
+/// What a file says of where it is from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SequenceTag {
+    pub(crate) sender: String,
+    pub(crate) number: Option<i64>,
+}
+
+impl Sequence {
+    pub(crate) fn read(node: &Node, file: &Schema, zone: &TimeZone) -> Option<Self> {
+        let options = node.fields(OPTIONS)?;
+        let sender = options.optional(SENDER, |node| FileExpression::read(node, file, zone));
+        let number = options.required(NUMBER).and_then(|node| FileExpression::read(node, file, zone));
+        let cycle = options.optional(WRAPS, |wraps| {
+            let options = wraps.fields(&[AFTER, TO])?;
+            let first = options.required(TO)?.count(0..=MAX_NUMBER - 2)?;
+            Some(first as i64..=options.required(AFTER)?.count(first + 2..=MAX_NUMBER)? as i64)
+        });
+        let allows_repeats = options.value(REPEATS, |node| node.choice("choice", REPEAT_RULES));
+        Some(Self { sender: sender?, number: number?, cycle: cycle?, allows_repeats: allows_repeats? })
+    }
+
+    pub(crate) fn sequence_tag(&self, file: &FileValues) -> Result<SequenceTag, String> {
+        let sender = self.sender.as_ref().map_or(Ok(String::new()), |sender| sender.text(file));
+        let sender = sender.map_err(|why| format!("its sender cannot be told: {why}"))?;
+        let text = self.number.text(file).map_err(|why| format!("its sequence number cannot be told: {why}"))?;
+        let range = self.cycle.clone().unwrap_or(0..=MAX_NUMBER as i64);
+        match text.trim().parse().ok().filter(|number| range.contains(number)) {
+            _ if sender.len() > MAX_NAME_BYTES => {
+                Err(format!("its sender's name is past the limit of {MAX_NAME_BYTES} bytes"))
+            }
+            None => Err(format!(
+                "its sequence number `{}` is not from {} to {}",
+                excerpt(&text),
+                range.start(),
+                range.end()
+            )),
+            number => Ok(SequenceTag { sender, number }),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The folders of a spool's rows and the totals of their trailers, so that it is known before a unit commits whether
+//! their files can be written.
+
+use std::collections::BTreeMap;
+
+use arrow_array::ArrayRef;
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use millrace_operators::Tally;
+
+use crate::plan::SinkPlan;
+
+/// Of the files that a sink writes at once.
+const MAX_FOLDERS: usize = 10_000;
+
+/// By folder. It is empty for a sink whose files have no such limits.
+#[derive(Default)]
+pub(crate) struct Totals(BTreeMap<String, Vec<Tally>>);
+
+pub(super) fn mask(length: usize, rows: &[usize]) -> BooleanBuffer {
+    let mut mask = BooleanBufferBuilder::new(length);
+    mask.append_n(length, false);
+    rows.iter().for_each(|row| mask.set_bit(*row, true));
+    mask.finish()
+}
+
+fn sum(one: &[Tally], other: &[Tally]) -> Vec<Tally> {
+    one.iter().zip(other).map(|(one, other)| (*one)?.checked_add((*other)?)).collect()
+}
+
+impl Totals {
+    pub(super) fn are_needed(sink: &SinkPlan) -> bool {
+        sink.trailer.is_some() || sink.format.has_partitions()
+    }
+
+    pub(crate) fn add(&mut self, sink: &SinkPlan, columns: &[ArrayRef], live: &BooleanBuffer) {
+        if !Self::are_needed(sink) {
+            return;
+        }
+        for (folder, mut rows) in sink.format.folders(&sink.schema, columns) {
+            rows.retain(|row| live.value(*row));
+            if rows.is_empty() || self.0.len() > MAX_FOLDERS {
+                continue;
+            }
+            let begin = || sink.trailer.as_ref().map(|trailer| trailer.begin()).unwrap_or_default();
+            let tallies = self.0.entry(folder).or_insert_with(begin);
+            if let Some(trailer) = &sink.trailer {
+                trailer.add(tallies, columns, &mask(live.len(), &rows));
+            }
+        }
+    }
+
+    /// Says why these rows cannot be written in the same files as those `before`, which could be written alone.
+    pub(crate) fn check(&self, sink: &SinkPlan, before: &Self) -> Result<(), String> {
+        if before.0.len() + self.0.keys().filter(|folder| !before.0.contains_key(*folder)).count() > MAX_FOLDERS {
+            return Err(format!("`partition_by` gives the sink `{}` over {MAX_FOLDERS} folders at once", sink.name));
+        }
+        for (folder, tallies) in &self.0 {
+            let all = before.0.get(folder).map_or_else(|| tallies.clone(), |before| sum(before, tallies));
+            sink.trailer_row(&all)
+                .map_err(|why| if folder.is_empty() { why } else { format!("in {folder}, {why}") })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (folder, tallies) in other.0 {
+            self.0.entry(folder).and_modify(|own| *own = sum(own, &tallies)).or_insert(tallies);
+        }
+    }
+}

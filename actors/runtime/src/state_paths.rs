@@ -1,0 +1,75 @@
+//! The layout of a state directory, and of what the shards of a cluster keep in the output directory.
+
+use std::path::{Path, PathBuf};
+
+use millrace_connectors::listener::journal;
+use millrace_connectors::paths;
+
+use crate::plan::{AppPlan, Shard};
+
+/// Where a listener's journal is. A shard's is on the shared file system, where its next holder finds it.
+pub fn listener_journal(app: &AppPlan, state: &Path) -> PathBuf {
+    match app.shard() {
+        None => app_database(state, &app.name).join(journal::DIRECTORY),
+        Some(_) => journal::directory_in(&app.workplace),
+    }
+}
+
+pub(crate) fn lock_file(state: &Path) -> PathBuf {
+    state.join("lock")
+}
+
+pub fn lookup_database(state: &Path) -> PathBuf {
+    state.join("lookups")
+}
+
+pub(crate) fn app_databases(state: &Path) -> PathBuf {
+    state.join("apps")
+}
+
+pub fn app_database(state: &Path, app: &str) -> PathBuf {
+    app_databases(state).join(app)
+}
+
+pub(crate) fn alerts(state: &Path) -> PathBuf {
+    state.join("alerts")
+}
+
+pub(crate) fn alert_journal(state: &Path, app: &str) -> PathBuf {
+    alerts(state).join(format!("{app}.json"))
+}
+
+/// There while the app runs.
+pub(crate) fn in_hand(state: &Path, app: &str) -> PathBuf {
+    alerts(state).join(format!("{app}.running"))
+}
+
+/// There while an operator has the app paused.
+pub(crate) fn pause_flag(state: &Path, app: &str) -> PathBuf {
+    state.join(format!("{app}.paused"))
+}
+
+/// All that a node of a cluster keeps on its own disk, but for its alerts. It is emptied at each start.
+pub fn cache(state: &Path) -> PathBuf {
+    state.join(".cache")
+}
+
+/// The state of a rerun, inside its output directory.
+pub(crate) fn rerun_state(output: &Path) -> PathBuf {
+    output.join(".state")
+}
+
+/// Where records wait for this shard.
+pub fn handovers(output: &Path, to: Shard) -> PathBuf {
+    output.join(".handovers").join(to.to_string())
+}
+
+/// Each shard numbers those that it has for another, from 1 and without gaps.
+pub(crate) fn handover_name(from: Shard, number: u64) -> String {
+    format!("{from}.{}", paths::numbered(number))
+}
+
+/// The name of the shard, and the number.
+pub(crate) fn handover_of(name: &str) -> Option<(&str, u64)> {
+    name.split_once('.').and_then(|(from, number)| Some((from, number.parse().ok()?)))
+}

@@ -1,0 +1,16 @@
+//! `schema`: the app file as a JSON Schema, for completion and help in editors. `check` knows far more.
+
+use millrace_config::SchemaWriter;
+use millrace_runtime::plan::APP_FILE;
+use serde_json::Value;
+
+pub(crate) fn editor_schema() -> Value {
+    let (sections, required) = APP_FILE;
+    let mut writer = SchemaWriter::default();
+    let mut schema = writer.schema_of(&sections);
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "Millrace app".into();
+    schema["required"] = required.to_vec().into();
+    schema["definitions"] = writer.definitions.into();
+    schema
+}
