@@ -1,15 +1,14 @@
 //! The actor that commits an app's units. Units that wait together share one synced write.
 
-use millrace_connectors::publishing::staging;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
 use futures_util::future::try_join_all;
-use millrace_checkpoint::{Commit, Outcome};
+use millrace_checkpoint::{Commit, Outcome, Output};
 use millrace_connectors::fault::Fault;
-use millrace_connectors::publishing::staging::Syncer;
+use millrace_connectors::publishing::staging::{self, Syncer};
 use tokio::sync::{OwnedRwLockReadGuard, oneshot};
 
 use super::archiver::{Archiver, Committed};
@@ -98,9 +97,11 @@ impl Handler<CommitWaiting> for Checkpointer {
                 for Sealed { outputs, note, unsynced, spent } in
                     try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
                 {
+                    let is_staged = |output: &Output| output.file.is_some() || output.sent_as.is_some();
+                    ready.has_staged |= note.is_some() || outputs.iter().any(is_staged);
                     commit.entry.outputs.extend(outputs);
                     commit.notes.extend(note);
-                    ready.has_staged = true;
+
                     ready.unsynced.extend(unsynced);
                     ready.spent.extend(spent);
                 }

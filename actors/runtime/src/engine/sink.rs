@@ -57,6 +57,8 @@ pub(super) struct Seal {
 pub(super) enum Sealing {
     /// With the row of its trailer.
     Output(Output, Option<Vec<ArrayRef>>),
+    /// The rows have been sent at once, so there is nothing to end. The answer tells the commit that they are out.
+    Sent(Output),
     /// The rows stay in the spool.
     Keep(Gathered),
 }
@@ -176,6 +178,7 @@ impl Sink {
         let (plan, spooling) =
             (shared.app.sinks.get(self.position), shared.app.sinks.get(self.position).filter(|plan| plan.spools()));
         match (sealing, spooling) {
+            (Sealing::Sent(output), _) => Ok(Sealed { outputs: vec![output], ..Sealed::default() }),
             (Sealing::Keep(gathered), Some(plan)) => {
                 let spool = self.spool.as_ref().expect("only a sink that has written is asked to keep");
                 Ok(Sealed {

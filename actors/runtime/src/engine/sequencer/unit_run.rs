@@ -390,6 +390,7 @@ impl<'a> UnitRun<'a> {
                 }
             }
             match self.outputs.trailer(app, sink) {
+                _ if app.sinks.get(sink).is_some_and(|plan| plan.is_immediate) => seal(sink, Sealing::Sent(output)),
                 _ if output.file.is_none() && output.sent_as.is_none() => entry.outputs.push(output),
                 Ok(trailer) => seal(sink, Sealing::Output(output, trailer)),
                 Err(cause) if app.sinks[sink].has_records => return Ok(Err(cause)),
