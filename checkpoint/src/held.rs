@@ -66,7 +66,7 @@ pub struct HeldRecord {
     /// The step that gave the first of the reasons. `detail` is its message.
     pub step: String,
     pub detail: String,
-    pub takers: Vec<Taker>,
+    pub consumers: Vec<RecordConsumer>,
     /// For a row that a step emitted: the encoded value of each field. Its `raw` is only for display.
     pub values: Added<Vec<Vec<u8>>>,
     /// Set for a row of `emit: total`, which a later row may replace.
@@ -93,7 +93,7 @@ impl HeldRecord {
 
 /// A sink or stateful step that has consumed a record. A replay must not give it that record again.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Taker {
+pub struct RecordConsumer {
     pub label: String,
     /// Identifies a step's state, also after the step is renamed.
     pub slot: Option<u64>,

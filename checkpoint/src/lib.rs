@@ -13,7 +13,7 @@ mod store;
 
 pub use database::{Access, Database, Purpose, StoreError, Writes};
 pub use fail_points::{durable, fail_point};
-pub use held::{Held, HeldField, HeldKey, HeldKind, HeldRecord, Revision, Taker};
+pub use held::{Held, HeldField, HeldKey, HeldKind, HeldRecord, RecordConsumer, Revision};
 pub use journal::{Batch, Journal};
 pub use ledger::{
     Books, Digest, FileIdentity, Input, KnownBy, LedgerEntry, Outcome, Output, Received, Replay, StepBooks, Totals,

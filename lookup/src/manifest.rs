@@ -29,7 +29,7 @@ pub struct Undone {
 /// A version's entry in the history of its segment.
 #[derive(Clone, Debug, Encode, Decode)]
 #[bincode(decode_context = "Format")]
-pub struct Record {
+pub struct VersionRecord {
     pub version: u64,
     /// Microseconds since the epoch.
     pub loaded_at: i64,
@@ -42,7 +42,7 @@ pub struct Record {
     pub undone: Added<Undone>,
 }
 
-impl Record {
+impl VersionRecord {
     pub fn has_rows(&self) -> bool {
         self.content.is_some()
     }
@@ -59,7 +59,7 @@ pub(crate) struct Content {
 #[bincode(decode_context = "Format")]
 pub(crate) struct Manifest {
     /// The newest first.
-    pub(crate) records: Vec<Record>,
+    pub(crate) records: Vec<VersionRecord>,
     pub(crate) provenance: Provenance,
     /// The rows that the segment's own file or query last gave. They are kept to find what other loads have changed
     /// since.
@@ -79,14 +79,14 @@ impl Manifest {
 /// What was last loaded into a segment automatically, so that it is not loaded twice.
 #[derive(Clone, Copy, Default, Encode, Decode)]
 pub struct Provenance {
-    pub source: Option<Sourced>,
+    pub source: Option<SourceLoad>,
     /// The last command file.
     pub command: Option<Digest>,
 }
 
 /// The last full load from the segment's own file or query.
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
-pub struct Sourced {
+pub struct SourceLoad {
     pub content: Digest,
     /// A hash of the options with which it was read.
     pub recipe: Digest,

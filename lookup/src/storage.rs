@@ -15,7 +15,7 @@ use crate::handle::DatabaseHandle;
 use crate::layer::{LAYERS, Layer, layer_prefix};
 use crate::manifest::{Content, Manifest, stored_layers};
 use crate::version::{OpenSegment, Usage};
-use crate::{Changes, Definition, Provenance, Record, Undone, Version};
+use crate::{Changes, Definition, Provenance, Undone, Version, VersionRecord};
 
 /// How many versions of a segment are remembered.
 pub const MAX_HISTORY: usize = 100;
@@ -154,7 +154,7 @@ impl LookupStorage {
     }
 
     /// The segment's versions, the newest first.
-    pub fn history(&self, segment: &str) -> Vec<Record> {
+    pub fn history(&self, segment: &str) -> Vec<VersionRecord> {
         self.catalog.lock().manifests.get(segment).map(|manifest| manifest.records.clone()).unwrap_or_default()
     }
 
@@ -236,7 +236,7 @@ impl LookupStorage {
             assert_eq!(version.number(), self.current(name) + 1, "versions follow each other");
             let mut manifest = self.catalog.lock().manifests.get(name).cloned().unwrap_or_default();
             let layers = version.layers.iter().map(|layer| layer.stored()).collect();
-            let record = Record {
+            let record = VersionRecord {
                 version: version.number(),
                 loaded_at: *loaded_at,
                 action: action.clone(),

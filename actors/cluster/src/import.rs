@@ -16,7 +16,7 @@ use millrace_connectors::listener::journal;
 use millrace_connectors::publishing::staging::Stamp;
 use millrace_connectors::{connector_state, paths};
 use millrace_lookup::LookupStorage;
-use millrace_operators::{Division, part_of};
+use millrace_operators::{Partitioning, partition_of};
 use millrace_runtime::plan::{AppPlan, Shard};
 use millrace_runtime::state::{self, Lock};
 use millrace_runtime::{spool, state_paths};
@@ -117,14 +117,14 @@ fn upload_part(
     let directory = scratch.join(shard.to_string());
     whole.database().copy_to(&directory)?;
     let store = Arc::new(AppStore::open(&directory, Access::Existing)?);
-    let held = match (app.graph.division(), app.shard_count()) {
+    let held = match (app.graph.partitioning(), app.shard_count()) {
         (_, 1) => whole.totals()?.held,
         (division, count) => app.graph.narrow(
             &(store.clone() as Arc<dyn StateStore>),
             app.state_memory,
             |scope, cell| match division {
-                Division::ByCapture => app.shard_of_text(scope.as_bytes()) == shard,
-                _ => Shard::Keys(part_of(cell, count)) == shard,
+                Partitioning::ByCapture => app.shard_of_text(scope.as_bytes()) == shard,
+                _ => Shard::Keys(partition_of(cell, count)) == shard,
             },
         )?,
     };

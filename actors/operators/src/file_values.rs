@@ -7,7 +7,7 @@ use millrace_config::Node;
 use millrace_formats::value::Printer;
 use millrace_formats::{Schema, Type};
 
-use crate::expr::{Expression, Scope};
+use crate::expr::{Expression, ExpressionError, Scope};
 use crate::stream::Stream;
 
 pub struct FileValues {
@@ -39,6 +39,14 @@ impl FileValues {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum FileValueError {
+    #[error(transparent)]
+    Failed(#[from] ExpressionError),
+    #[error("`{expression}` is empty")]
+    Empty { expression: String },
+}
+
 /// An expression that reads only a file's values.
 pub struct FileExpression(Expression);
 
@@ -52,7 +60,9 @@ impl FileExpression {
     }
 
     /// The expression's value as text. NULL is an error.
-    pub fn text(&self, file: &FileValues) -> Result<String, String> {
-        Printer::new(self.ty(), &self.0.once(&file.row)?).text(0).ok_or_else(|| format!("`{}` is empty", self.0.text()))
+    pub fn text(&self, file: &FileValues) -> Result<String, FileValueError> {
+        Printer::new(self.ty(), &self.0.once(&file.row)?)
+            .text(0)
+            .ok_or_else(|| FileValueError::Empty { expression: self.0.text().to_owned() })
     }
 }

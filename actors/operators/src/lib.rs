@@ -2,6 +2,7 @@
 //!
 //! Every step that an app file can name is listed in `registry.rs`.
 
+mod consumers;
 mod custom;
 mod expr;
 mod file_values;
@@ -14,26 +15,26 @@ mod stateful;
 mod step_type;
 mod steps;
 mod stream;
-mod takers;
 #[cfg(test)]
 mod tests;
 mod totals;
 
+pub use consumers::{ConsumerLog, Consumption};
 pub use custom::{CustomStep, Value, register_step};
-pub use file_values::{FileExpression, FileValues};
+pub use expr::ExpressionError;
+pub use file_values::{FileExpression, FileValueError, FileValues};
 pub use graph::{
-    Border, CONTEXT_LIST, Division, Graph, GraphBuilder, LEDGER, Part, RowSource, STEP_LIST, Sink, SourceBatch,
-    SourceStreams, Step, held_fields, held_values, part_of,
+    CONTEXT_LIST, ExchangePoint, Graph, GraphBuilder, GraphNode, LEDGER, Partitioning, RowSource, STEP_LIST, Sink,
+    SourceBatch, SourceStreams, Step, held_fields, held_values, partition_of,
 };
 pub use grouping::{Grouping, read_pattern};
-pub use pass::{Batch, Delivery, Pass, Portion, Refusal, Reject, Settled};
+pub use pass::{Batch, Delivery, ExchangeBatch, Pass, PassOutcome, Refusal, Reject};
 pub use segment::{SEGMENT_OPTIONS, Segment, Store};
 pub use stateful::{
-    ALL_READ, Closing, Cursor, Ended, Ending, GroupState, Moment, Page, ReleasedRows, Reply, Routed, Router, Share,
-    StatefulStep, Subject,
+    ALL_READ, ClockTick, ClosePlan, CloseTrigger, Cursor, EmittedRows, GroupInput, GroupOutput, GroupState, Page,
+    PartitionError, Reply, RevisionKey, Routed, Router, StatefulStep,
 };
 pub use steps::sink::SINK_OPTIONS;
 pub use steps::{Meter, MeterKind, Reading};
 pub use stream::StreamId;
-pub use takers::{Takers, Taking};
-pub use totals::{ControlTotal, Tally, Trailer};
+pub use totals::{ControlTotal, RunningTotal, TotalError, Trailer};

@@ -69,7 +69,7 @@ pub(crate) struct Lineage {
     /// The `punctuate` steps above the stream.
     pub(crate) punctuators: Vec<StreamId>,
     /// A step above the stream that can emit several rows for one key, each with only what was added since the last.
-    pub(crate) adder: Option<Arc<str>>,
+    pub(crate) additive_step: Option<Arc<str>>,
 }
 
 impl Lineage {

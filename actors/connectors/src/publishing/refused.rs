@@ -84,7 +84,7 @@ pub(super) fn hold(app: &dyn AppView, store: &AppStore, unit: u64, sink: &str, p
                 reasons: vec![REFUSED.to_owned()],
                 step: format!("sink.{sink}"),
                 detail,
-                takers: Vec::new(),
+                consumers: Vec::new(),
                 values: Added::default(),
             });
         }

@@ -38,6 +38,11 @@ pub(crate) const AGGREGATE_FUNCTIONS: [&str; 7] = ["count", "sum", "avg", "min",
 /// The first failure of each row.
 pub(crate) type RowErrors = BTreeMap<usize, String>;
 
+/// Why an expression has no value. The message quotes the expression.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ExpressionError(String);
+
 /// What an expression can refer to.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
@@ -180,10 +185,10 @@ impl Expression {
     }
 
     /// The value for one row of columns.
-    pub(crate) fn once(&self, row: &[ArrayRef]) -> Result<ArrayRef, String> {
+    pub(crate) fn once(&self, row: &[ArrayRef]) -> Result<ArrayRef, ExpressionError> {
         let mut errors = RowErrors::new();
         let value = self.evaluate(row, &BooleanBuffer::new_set(1), &mut errors);
-        errors.pop_first().map_or(Ok(value), |(_, why)| Err(why))
+        errors.pop_first().map_or(Ok(value), |(_, why)| Err(ExpressionError(why)))
     }
 
     /// The `active` rows that meet this condition. NULL does not meet it.

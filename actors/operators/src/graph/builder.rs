@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, Opt, all};
 use millrace_formats::{Field, OutputFormat, Schema, Type};
 
-use super::{Graph, LEDGER, Operator, Part, Sink, SourceStreams, Step};
+use super::{Graph, GraphNode, LEDGER, Operator, Sink, SourceStreams, Step};
 use crate::expr::Scope;
 use crate::grouping::{BY_FILE_NAME, GROUPS};
 use crate::steps::sink::FROM;
@@ -22,7 +22,7 @@ pub(super) struct Declared {
     /// The name by which `from` refers to the stream.
     name: Option<String>,
     /// The stream's position in the outline. `None` for an internal stream.
-    part: Option<usize>,
+    graph_node: Option<usize>,
     pub(super) is_in_context: bool,
     pub(super) is_read_by_a_step: bool,
     is_read_by_a_sink: bool,
@@ -104,7 +104,7 @@ impl<'a> GraphBuilder<'a> {
         let source_name = std::sync::Arc::<str>::from(name.text().unwrap_or_default());
         let has_types = types.iter().any(|(place, _)| !std::ptr::eq(*place, name));
         let whole =
-            Vec::from_iter(has_types.then(|| self.outline(None, Part::new(&source_name, "source", Vec::new()))));
+            Vec::from_iter(has_types.then(|| self.add_node(None, GraphNode::new(&source_name, "source", Vec::new()))));
         for (place, schema) in types {
             let name = self.new_name(place);
             let mut stream = Stream::of(schema.cloned());
@@ -128,7 +128,10 @@ impl<'a> GraphBuilder<'a> {
             stream.lineage.roots.push(StreamId(self.streams.len()));
             let label = name.clone().unwrap_or_default();
             let id = self.declare(stream, name, &label, false);
-            self.outline(Some(id), Part::new(&label, if has_types { "records" } else { "source" }, whole.clone()));
+            self.add_node(
+                Some(id),
+                GraphNode::new(&label, if has_types { "records" } else { "source" }, whole.clone()),
+            );
             streams.push(id);
             self.sources += 1;
             self.above = streams.last().copied().filter(|_| self.sources == 1);
@@ -146,7 +149,7 @@ impl<'a> GraphBuilder<'a> {
         let name = source.name.take();
         let label = format!("{}.where", name.as_deref().unwrap_or_default());
         let output = self.declare(stream, name, &label, false);
-        self.outline(Some(output), Part::new(&label, "filter", self.parts_of(&[input])));
+        self.add_node(Some(output), GraphNode::new(&label, "filter", self.nodes_of(&[input])));
         self.add(output, Operator::Stateless(input, Box::new(filter)));
         self.above = self.above.map(|_| output);
     }
@@ -184,24 +187,24 @@ impl<'a> GraphBuilder<'a> {
         inputs.iter().flatten().for_each(|input| self.streams[input.0].is_read_by_a_sink = true);
         let is_in_context = inputs.iter().flatten().any(|input| self.streams[input.0].is_in_context);
         let label = format!("sink.{}", name.text()?);
-        if let Some(ledger) = self.graph.ledger.filter(|id| self.streams[id.0].part.is_none())
+        if let Some(ledger) = self.graph.ledger.filter(|id| self.streams[id.0].graph_node.is_none())
             && self.streams[ledger.0].is_read_by_a_sink
         {
-            self.outline(Some(ledger), Part::new(LEDGER, "ledger", Vec::new()));
+            self.add_node(Some(ledger), GraphNode::new(LEDGER, "ledger", Vec::new()));
         }
-        let part = Part::new(&label, "sink", self.parts_of(inputs.as_deref().unwrap_or_default()));
+        let graph_node = GraphNode::new(&label, "sink", self.nodes_of(inputs.as_deref().unwrap_or_default()));
         let input = self.input(inputs, options.get(FROM).unwrap_or(name), false, &label, is_in_context);
         let deliver = Deliver::read(options, self.scope(input), sink, format)?;
         let schema = deliver.schema.clone();
         let file_fields = self.streams[input.0].stream.file_fields.clone();
-        self.outline(None, part.delivering(sink, schema.clone()));
-        self.note_taker(&label, input, 0);
+        self.add_node(None, graph_node.with_sink(sink, schema.clone()));
+        self.note_consumer(&label, input, 0);
         self.end(input, &label, Box::new(deliver));
         Some(Sink {
             name: name.name()?.to_owned(),
             schema,
             file_fields,
-            adder: self.streams[input.0].stream.lineage.adder.clone(),
+            additive_step: self.streams[input.0].stream.lineage.additive_step.clone(),
         })
     }
 
@@ -217,27 +220,29 @@ impl<'a> GraphBuilder<'a> {
             }
         }
         self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
-        self.graph.division = self.division();
+        self.graph.partitioning = self.partitioning();
         self.graph
     }
 
     /// Adds a node to the outline, and returns its position. `output` is the stream that the node produces.
-    pub(super) fn outline(&mut self, output: Option<StreamId>, mut part: Part) -> usize {
-        let position = self.graph.parts.len();
+    pub(super) fn add_node(&mut self, output: Option<StreamId>, mut graph_node: GraphNode) -> usize {
+        let position = self.graph.nodes.len();
         if let Some(id) = output {
-            self.streams[id.0].part = Some(position);
-            part = part.giving(id, &self.streams[id.0].stream);
+            self.streams[id.0].graph_node = Some(position);
+            graph_node = graph_node.with_stream(id, &self.streams[id.0].stream);
         }
-        self.graph.parts.push(part);
+        self.graph.nodes.push(graph_node);
         position
     }
 
-    pub(super) fn parts_of(&self, streams: &[StreamId]) -> Vec<usize> {
-        streams.iter().filter_map(|id| self.streams[id.0].part).collect()
+    pub(super) fn nodes_of(&self, streams: &[StreamId]) -> Vec<usize> {
+        streams.iter().filter_map(|id| self.streams[id.0].graph_node).collect()
     }
 
-    pub(super) fn note_taker(&mut self, label: &str, input: StreamId, memo_fingerprint: u64) {
-        self.graph.takers.insert(label.to_owned(), self.streams[input.0].stream.lineage.fingerprint ^ memo_fingerprint);
+    pub(super) fn note_consumer(&mut self, label: &str, input: StreamId, memo_fingerprint: u64) {
+        self.graph
+            .fingerprints
+            .insert(label.to_owned(), self.streams[input.0].stream.lineage.fingerprint ^ memo_fingerprint);
     }
 
     pub(super) fn scope(&self, stream: StreamId) -> Scope<'_> {
@@ -273,7 +278,7 @@ impl<'a> GraphBuilder<'a> {
         self.streams.push(Declared {
             stream,
             name,
-            part: None,
+            graph_node: None,
             is_in_context,
             is_read_by_a_step: false,
             is_read_by_a_sink: false,

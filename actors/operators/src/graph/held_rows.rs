@@ -7,7 +7,7 @@ use millrace_formats::{Field, Schema};
 use millrace_lookup::Keys;
 
 use super::Graph;
-use crate::{Pass, StatefulStep, Takers};
+use crate::{ConsumerLog, Pass, StatefulStep};
 
 pub fn held_fields(schema: &Schema) -> Vec<HeldField> {
     schema.fields.iter().map(|Field { name, ty, .. }| HeldField { name: name.clone(), ty: ty.to_string() }).collect()
@@ -38,7 +38,12 @@ impl Graph {
     }
 
     /// A pass that starts with held rows. A field that the step has gained is NULL.
-    pub fn resume_below(&self, source: &RowSource, rows: &[&[Vec<u8>]], takers: Takers) -> Result<Pass, StoreError> {
+    pub fn resume_below(
+        &self,
+        source: &RowSource,
+        rows: &[&[Vec<u8>]],
+        consumers: ConsumerLog,
+    ) -> Result<Pass, StoreError> {
         let mut keys = Keys::default();
         for values in rows {
             let value =
@@ -47,7 +52,7 @@ impl Graph {
         }
         let types = Vec::from_iter(source.step.output_schema().fields.iter().map(|field| field.ty.arrow()));
         let columns = keys.decode(&types).ok_or_else(|| StoreError::damaged("a held row cannot be decoded"))?;
-        let mut pass = Pass::new(self.labels.len(), rows.len(), None, takers);
+        let mut pass = Pass::new(self.labels.len(), rows.len(), None, consumers);
         pass.begin(source.step.output, columns, None);
         Ok(pass)
     }

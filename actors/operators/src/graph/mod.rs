@@ -2,9 +2,9 @@
 
 mod builder;
 mod context_reader;
-mod division;
 mod held_rows;
 mod outline;
+mod partitioning;
 mod step_reader;
 
 use std::collections::BTreeMap;
@@ -18,13 +18,13 @@ use millrace_lookup::Version;
 use crate::pass::Reason;
 use crate::stateful::Sender;
 use crate::steps::{Stateless, StepRun, Union};
-use crate::{FileValues, Grouping, Meter, Pass, StatefulStep, StreamId, Takers};
+use crate::{ConsumerLog, FileValues, Grouping, Meter, Pass, StatefulStep, StreamId};
 
 pub use builder::GraphBuilder;
 pub use context_reader::CONTEXT_LIST;
-pub use division::{Border, Division, part_of};
 pub use held_rows::{RowSource, held_fields, held_values};
-pub use outline::Part;
+pub use outline::GraphNode;
+pub use partitioning::{ExchangePoint, Partitioning, partition_of};
 pub use step_reader::STEP_LIST;
 
 /// What `from` calls the stream that has a row for each unit.
@@ -34,7 +34,7 @@ pub const LEDGER: &str = "ledger";
 pub struct Graph {
     /// Each stream's name, or its place in the app file where it has none.
     labels: Vec<Arc<str>>,
-    parts: Vec<Part>,
+    nodes: Vec<GraphNode>,
     chain: Vec<Step>,
     /// The steps of all contexts, in order.
     context: Vec<Step>,
@@ -46,8 +46,8 @@ pub struct Graph {
     /// The ledger's stream, if a sink reads it.
     ledger: Option<StreamId>,
     /// For each sink and stateful step, by label, the lineage fingerprint of its input.
-    takers: BTreeMap<String, u64>,
-    division: Division,
+    fingerprints: BTreeMap<String, u64>,
+    partitioning: Partitioning,
 }
 
 /// A source's streams, one for each record type.
@@ -69,7 +69,7 @@ pub struct SourceBatch<'a> {
     pub channel: Option<usize>,
     pub sender: Option<Arc<str>>,
     /// In a replay, the sinks and steps that have already consumed each record.
-    pub takers: Takers,
+    pub consumers: ConsumerLog,
 }
 
 pub struct Sink {
@@ -78,7 +78,7 @@ pub struct Sink {
     /// The fields of their file that its rows have.
     pub file_fields: Vec<String>,
     /// A step above the sink that can emit several rows for one key, each with only what was added since the last.
-    pub adder: Option<Arc<str>>,
+    pub additive_step: Option<Arc<str>>,
 }
 
 pub struct Step {
@@ -126,7 +126,7 @@ impl Graph {
             self.labels.len(),
             batch.rows,
             batch.sender.map(|sender| (source.name.clone(), sender)),
-            batch.takers,
+            batch.consumers,
         );
         let given = || {
             let channel: ArrayRef = Arc::new(Int64Array::from(vec![batch.channel.map(|channel| channel as i64)]));
@@ -156,7 +156,7 @@ impl Graph {
     }
 
     fn begin(&self, stream: StreamId, columns: Vec<ArrayRef>, sender: Option<Sender>) -> Pass {
-        let mut pass = Pass::new(self.labels.len(), columns[0].len(), sender, Takers::default());
+        let mut pass = Pass::new(self.labels.len(), columns[0].len(), sender, ConsumerLog::default());
         pass.begin(stream, columns, None);
         pass
     }
@@ -164,15 +164,15 @@ impl Graph {
     /// The lineage fingerprint of a sink's or stateful step's input. It changes if an edit numbers the copies of a
     /// record differently.
     pub fn lineage(&self, label: &str) -> Option<u64> {
-        self.takers.get(label).copied()
+        self.fingerprints.get(label).copied()
     }
 
-    pub fn division(&self) -> &Division {
-        &self.division
+    pub fn partitioning(&self) -> &Partitioning {
+        &self.partitioning
     }
 
-    pub fn parts(&self) -> &[Part] {
-        &self.parts
+    pub fn nodes(&self) -> &[GraphNode] {
+        &self.nodes
     }
 
     pub fn context_steps(&self) -> &[Step] {
@@ -186,7 +186,7 @@ impl Graph {
 
     /// Whether any records of this source reach a stateful step.
     pub fn has_state_for(&self, source: &str) -> bool {
-        self.stateful.iter().flat_map(|step| step.feeds()).any(|feed| **feed == *source)
+        self.stateful.iter().flat_map(|step| step.upstreams()).any(|upstream| **upstream == *source)
     }
 
     /// Every reason for which a record can be rejected. A reason may come more than once.

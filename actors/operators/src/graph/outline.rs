@@ -7,7 +7,7 @@ use millrace_formats::Schema;
 use crate::stream::Stream;
 use crate::{Batch, Pass, StreamId};
 
-pub struct Part {
+pub struct GraphNode {
     pub name: Arc<str>,
     /// The step's operator, or one of `source`, `records`, `branch`, `ledger` and `sink`.
     pub kind: &'static str,
@@ -20,17 +20,17 @@ pub struct Part {
     /// The fields that a sink would write. `columns` has their positions in the node's batches.
     pub schema: Schema,
     pub columns: Vec<usize>,
-    outflow: Outflow,
+    output: Output,
 }
 
-enum Outflow {
+enum Output {
     /// The node has no stream of its own. All of its rows go to the nodes below it.
     None,
     Stream(StreamId),
     Sink(usize),
 }
 
-impl Part {
+impl GraphNode {
     pub(super) fn new(name: &str, kind: &'static str, inputs: Vec<usize>) -> Self {
         Self {
             name: name.into(),
@@ -40,31 +40,31 @@ impl Part {
             context: None,
             schema: Schema::default(),
             columns: Vec::new(),
-            outflow: Outflow::None,
+            output: Output::None,
         }
     }
 
-    pub(super) fn giving(self, id: StreamId, stream: &Stream) -> Self {
+    pub(super) fn with_stream(self, id: StreamId, stream: &Stream) -> Self {
         let columns = stream.own_fields();
-        Self { schema: stream.schema.project(&columns), columns, outflow: Outflow::Stream(id), ..self }
+        Self { schema: stream.schema.project(&columns), columns, output: Output::Stream(id), ..self }
     }
 
-    pub(super) fn delivering(self, sink: usize, schema: Schema) -> Self {
-        Self { columns: (0..schema.fields.len()).collect(), schema, outflow: Outflow::Sink(sink), ..self }
+    pub(super) fn with_sink(self, sink: usize, schema: Schema) -> Self {
+        Self { columns: (0..schema.fields.len()).collect(), schema, output: Output::Sink(sink), ..self }
     }
 
     pub fn has_rows(&self) -> bool {
-        !matches!(self.outflow, Outflow::None)
+        !matches!(self.output, Output::None)
     }
 
     /// The node's output in a pass whose steps have all run.
     pub fn rows<'p>(&self, pass: &'p Pass) -> Option<&'p Batch> {
-        match self.outflow {
-            Outflow::None => None,
+        match self.output {
+            Output::None => None,
             // The shard that sent the records has already shown the chain's rows.
-            Outflow::Stream(_) if self.context.is_none() && pass.is_received() => None,
-            Outflow::Stream(stream) => pass.rows(stream),
-            Outflow::Sink(sink) => pass.delivered(sink),
+            Output::Stream(_) if self.context.is_none() && pass.is_received() => None,
+            Output::Stream(stream) => pass.rows(stream),
+            Output::Sink(sink) => pass.delivered(sink),
         }
     }
 }

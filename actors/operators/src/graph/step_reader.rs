@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_config::{Fields, Kind, Node, Opt};
 
 use super::builder::{GraphBuilder, peek};
-use super::{Operator, Part};
+use super::{GraphNode, Operator};
 use crate::expr::Scope;
 use crate::registry::STEP_TYPES;
 use crate::stateful::Placement;
@@ -97,9 +97,9 @@ impl GraphBuilder<'_> {
             // After a mistake the step might read any stream. Mark them all, so that no sink reports a branch.
             None => self.streams.iter_mut().for_each(|declared| declared.is_read_by_a_step = true),
         }
-        let mut part = Part::new(&label, step.key(), self.parts_of(inputs.as_deref().unwrap_or_default()));
-        part.subject = step.subject();
-        part.context = context;
+        let mut graph_node = GraphNode::new(&label, step.key(), self.nodes_of(inputs.as_deref().unwrap_or_default()));
+        graph_node.subject = step.subject();
+        graph_node.context = context;
         let has_sides = matches!(step.inputs(), Inputs::Sides(_));
         let sides = inputs.as_deref().filter(|_| has_sides).and_then(|sides| <[StreamId; 2]>::try_from(sides).ok());
         let is_in_context = context.is_some();
@@ -156,7 +156,7 @@ impl GraphBuilder<'_> {
             self.declare_inner(stream, &label, is_in_context);
             None
         };
-        let position = self.outline(self.above, part);
+        let position = self.add_node(self.above, graph_node);
         self.declare_branches(&branches.names, input, output, position, context);
         if let Some(operator) = operator {
             self.add(output, operator);
@@ -178,14 +178,14 @@ impl GraphBuilder<'_> {
             stream.lineage.branches_taken.insert(output.0, [branch].into());
             let label = name.clone().unwrap_or_default();
             let id = self.declare(stream, name, &label, context.is_some());
-            let mut part = Part::new(&label, "branch", vec![position]);
-            part.context = context;
-            self.outline(Some(id), part);
+            let mut graph_node = GraphNode::new(&label, "branch", vec![position]);
+            graph_node.context = context;
+            self.add_node(Some(id), graph_node);
         }
     }
 
     fn add_stateful(&mut self, step: StatefulStep) -> Operator {
-        self.note_taker(step.name(), step.input(), step.memo_fingerprint());
+        self.note_consumer(step.name(), step.input(), step.memo_fingerprint());
         self.graph.stateful.push(Arc::new(step));
         Operator::Stateful(self.graph.stateful.len() - 1)
     }

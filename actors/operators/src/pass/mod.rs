@@ -1,7 +1,7 @@
 //! A pass takes one batch through the steps, and records what becomes of each record.
 
 mod batch;
-mod portion;
+mod exchange;
 mod reject;
 
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use millrace_checkpoint::Books;
 use millrace_formats::Malformed;
 use millrace_lookup::Keys;
 
+use crate::consumers::SkippedRows;
 use crate::stateful::Sender;
-use crate::takers::Spared;
-use crate::{Reading, StreamId, Takers};
+use crate::{ConsumerLog, Reading, StreamId};
 use batch::DIVERTED;
 
 pub use batch::Batch;
-pub(crate) use portion::Picked;
-pub use portion::Portion;
+pub use exchange::ExchangeBatch;
+pub(crate) use exchange::RowSelection;
 pub(crate) use reject::Reason;
 pub use reject::{Refusal, Reject};
 
@@ -33,7 +33,7 @@ pub struct Delivery {
 }
 
 #[derive(Debug)]
-pub struct Settled {
+pub struct PassOutcome {
     pub deliveries: Vec<Delivery>,
     /// Sorted by record.
     pub rejects: Vec<Reject>,
@@ -41,7 +41,7 @@ pub struct Settled {
     pub books: Books,
     /// How many of the passed records were also rejected.
     pub partial: u64,
-    pub takers: Takers,
+    pub consumers: ConsumerLog,
     pub readings: Vec<Reading>,
     /// For each `throttle`, how long its rows must take.
     pub pauses: Vec<(Arc<str>, Duration)>,
@@ -59,7 +59,7 @@ pub struct Pass {
     filtered: BooleanBuffer,
     diverted: BooleanBuffer,
     /// In a replay, this starts with the consumers of the earlier passes.
-    takers: Takers,
+    consumers: ConsumerLog,
     rejects: Vec<Reject>,
     deliveries: Vec<Delivery>,
     pub(crate) readings: Vec<Reading>,
@@ -78,7 +78,7 @@ pub(crate) fn without(live: &BooleanBuffer, refusals: &[Refusal]) -> BooleanBuff
 }
 
 impl Pass {
-    pub(crate) fn new(streams: usize, rows: usize, sender: Option<Sender>, takers: Takers) -> Self {
+    pub(crate) fn new(streams: usize, rows: usize, sender: Option<Sender>, consumers: ConsumerLog) -> Self {
         Self {
             streams: vec![None; streams],
             sender,
@@ -87,7 +87,7 @@ impl Pass {
             passed: BooleanBuffer::new_unset(rows),
             filtered: BooleanBuffer::new_unset(rows),
             diverted: BooleanBuffer::new_unset(rows),
-            takers,
+            consumers,
             rejects: Vec::new(),
             deliveries: Vec::new(),
             readings: Vec::new(),
@@ -133,8 +133,8 @@ impl Pass {
         self.is_received
     }
 
-    pub(crate) fn takers(&self) -> &Takers {
-        &self.takers
+    pub(crate) fn consumers(&self) -> &ConsumerLog {
+        &self.consumers
     }
 
     pub(crate) fn sender(&self) -> Option<&Sender> {
@@ -201,22 +201,22 @@ impl Pass {
     }
 
     /// In a replay, drops the rows that this sink or step has already consumed, and returns them.
-    pub(crate) fn spare(&mut self, taker: &str, batch: &mut Batch) -> Spared {
-        let spared = self.takers.spared(taker, batch);
-        if let Some(rows) = spared.rows(batch) {
+    pub(crate) fn skip_consumed(&mut self, consumer: &str, batch: &mut Batch) -> SkippedRows {
+        let skipped = self.consumers.skipped(consumer, batch);
+        if let Some(rows) = skipped.rows(batch) {
             self.filter(batch, &!&rows);
         }
-        spared
+        skipped
     }
 
     /// Logs that this sink or step has consumed the batch's rows, and what it has added to each.
-    pub(crate) fn note_taken(&mut self, taker: &Arc<str>, batch: &Batch, memos: Option<Keys>) {
-        self.takers.add(taker, batch, memos);
+    pub(crate) fn note_consumed(&mut self, consumer: &Arc<str>, batch: &Batch, memos: Option<Keys>) {
+        self.consumers.add(consumer, batch, memos);
     }
 
     /// Logs the rows as consumed, and counts them as passed. They have reached a sink, a window or a stitch.
-    pub(crate) fn accept(&mut self, taker: &Arc<str>, batch: &Batch) {
-        self.note_taken(taker, batch, None);
+    pub(crate) fn accept(&mut self, consumer: &Arc<str>, batch: &Batch) {
+        self.note_consumed(consumer, batch, None);
         let rows = match &batch.copies {
             Some(copies) => &batch.live & &BooleanBuffer::collect_bool(copies.len(), |row| copies[row] & DIVERTED == 0),
             None => batch.live.clone(),
@@ -248,7 +248,7 @@ impl Pass {
 
     /// Ends the pass and counts its records. A record with different outcomes on different branches counts under the
     /// first of: passed, rejected, duplicate, filtered.
-    pub fn settle(mut self) -> Settled {
+    pub fn finish(mut self) -> PassOutcome {
         self.rejects.sort_by_key(|reject| reject.row);
         // A line of the rejects has the whole record, so one line covers all of its elements.
         let alike = self
@@ -283,7 +283,7 @@ impl Pass {
             duplicate: count(&(&refused(true) | &self.diverted)),
             filtered: count(&self.filtered),
         };
-        let Self { deliveries, rejects, takers, readings, pauses, .. } = self;
-        Settled { deliveries, rejects, books, partial, takers, readings, pauses }
+        let Self { deliveries, rejects, consumers, readings, pauses, .. } = self;
+        PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses }
     }
 }

@@ -45,8 +45,6 @@ fn read_repeats(node: &Node) -> Option<Repeats> {
 }
 
 impl Segment {
-    pub const OPTIONS: [&str; 4] = [KEY.name, REPEATS.name, HISTORY.name, STORES.name];
-
     pub fn read(name: &str, schema: Schema, zone: &TimeZone, options: Fields) -> Option<Self> {
         let identity = options.value(KEY, |key| schema.read_fields(key));
         let repeats = options.optional(REPEATS, read_repeats);

@@ -11,7 +11,7 @@ use super::timing::Panes;
 
 /// What the groups must do at the end of a unit.
 #[derive(Default)]
-pub struct Closing {
+pub struct ClosePlan {
     pub(super) windows: Vec<DueWindow>,
     /// Whether more windows follow. The groups then do not end the unit yet.
     pub(super) is_partial: bool,

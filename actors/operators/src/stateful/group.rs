@@ -13,7 +13,7 @@ use super::folding::Windowing;
 use super::keyed::{self, Entries, Entry, LargeKeys, LoadedEntries, StateKey};
 use super::panes::{self, PaneLog};
 use super::timeline::Bucket;
-use super::{Closing, Logic, Share, StatefulStep};
+use super::{ClosePlan, GroupInput, Logic, StatefulStep};
 use crate::grouping::SHARDS;
 use crate::{Graph, Refusal};
 
@@ -59,7 +59,7 @@ pub struct Reply {
 }
 
 /// What a group returns for one step when a unit ends.
-pub struct Ended {
+pub struct GroupOutput {
     pub(super) changes: Vec<Change>,
     pub(crate) runs: Vec<SortedRun>,
     /// For each bucket that was swept, when its next key falls due.
@@ -104,7 +104,7 @@ impl GroupState {
     }
 
     /// Adds the rows to the state.
-    pub fn push(&mut self, input: &Share) -> Result<Reply, StoreError> {
+    pub fn push(&mut self, input: &GroupInput) -> Result<Reply, StoreError> {
         let plan = &self.step.plan;
         let emitted = &mut self.emitted;
         let refusals = match (&plan.logic, &mut self.cache) {
@@ -129,7 +129,7 @@ impl GroupState {
     }
 
     /// Emits what the router has found due, and logs what the unit has changed.
-    pub fn end_unit(&mut self, closing: &Closing) -> Result<Ended, StoreError> {
+    pub fn end_unit(&mut self, closing: &ClosePlan) -> Result<GroupOutput, StoreError> {
         let step = &*self.step;
         let emitted = &mut self.emitted;
         let mut dues = Vec::new();
@@ -179,7 +179,7 @@ impl GroupState {
             true => Vec::new(),
             false => on_cells!(&mut self.cache, cells => cells.end_unit(closing.dropped.values())?),
         };
-        Ok(Ended { changes, runs: emitted.take()?, dues, held: std::mem::take(&mut emitted.held) })
+        Ok(GroupOutput { changes, runs: emitted.take()?, dues, held: std::mem::take(&mut emitted.held) })
     }
 
     /// How many bytes of its budget it uses.

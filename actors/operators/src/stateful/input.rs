@@ -13,7 +13,7 @@ use crate::grouping::SHARDS;
 
 /// The columns are shared with the batch, not copied.
 #[derive(Clone)]
-pub struct Share {
+pub struct GroupInput {
     pub(super) key: Vec<ArrayRef>,
     pub(super) arguments: Vec<ArrayRef>,
     /// For each row of the batch, its time in the step's time domain.
@@ -40,7 +40,7 @@ pub(super) struct Target {
     pub(super) late: Option<Bucket>,
 }
 
-/// The rows for one cell, as a range of [`Share::by_cell`].
+/// The rows for one cell, as a range of [`GroupInput::by_cell`].
 #[derive(Clone)]
 pub(super) struct CellRun {
     pub(super) target: Arc<Target>,
@@ -53,7 +53,7 @@ pub(crate) fn shard_of(key: &[u8]) -> usize {
     (key_hash(key) >> (u64::BITS - SHARDS.ilog2())) as usize
 }
 
-impl Share {
+impl GroupInput {
     pub fn row_count(&self) -> usize {
         self.rows.len()
     }

@@ -54,15 +54,16 @@ use running::Running;
 use timing::{Retention, TimeDomain, Timing};
 
 pub use close_gate::ALL_READ;
-pub use closing::Closing;
-pub use group::{Ended, GroupState, Reply};
-pub use input::Share;
+pub use closing::ClosePlan;
+pub use group::{GroupOutput, GroupState, Reply};
+pub use input::GroupInput;
 pub(crate) use input::shard_of;
 pub(crate) use join::{SIDE, Sides};
 pub use panes::{Cursor, Page};
-pub use revisions::Subject;
-pub use router::{Ending, Moment, Routed, Router};
-pub use rows::ReleasedRows;
+pub use partitioning::PartitionError;
+pub use revisions::RevisionKey;
+pub use router::{ClockTick, CloseTrigger, Routed, Router};
+pub use rows::EmittedRows;
 pub(crate) use watermarks::Sender;
 
 /// Where a stateful step stands in its app.
@@ -146,12 +147,12 @@ impl StatefulStep {
         if let Logic::Folding(folding) = &mut plan.logic {
             output.lineage.upstreams = vec![name.clone()];
             output.pass_on(scope.stream, &plan.key);
-            output.lineage.adder = match (&folding.output_rows, &folding.windowing) {
+            output.lineage.additive_step = match (&folding.output_rows, &folding.windowing) {
                 (OutputRows::Totals(_), Windowing::Stitch(stitch)) => stitch.gives_additions().then(|| name.clone()),
                 (OutputRows::Totals(_), Windowing::Panes | Windowing::PerKey(_)) => {
                     plan.timing.gives_additions().then(|| name.clone())
                 }
-                (OutputRows::Records(_) | OutputRows::Pairs(_), _) => scope.stream.lineage.adder.clone(),
+                (OutputRows::Records(_) | OutputRows::Pairs(_), _) => scope.stream.lineage.additive_step.clone(),
             };
             if group.is_some() {
                 folding.meta_columns.push((output.put_hidden(Field::new(GROUP, Type::Text)), MetaColumn::Group));
@@ -235,7 +236,7 @@ impl StatefulStep {
     }
 
     /// The names of the sources and steps that the input rows come from.
-    pub fn feeds(&self) -> &[Arc<str>] {
+    pub fn upstreams(&self) -> &[Arc<str>] {
         &self.upstreams
     }
 

@@ -9,20 +9,37 @@ use super::folding::{Folding, Windowing};
 use super::timeline::Timeline;
 use super::timing::TimeDomain;
 use super::watermarks::WATERMARKS;
-use super::{Ending, GroupState, Logic, Router, StatefulStep};
+use super::{CloseTrigger, GroupState, Logic, Router, StatefulStep};
 use crate::Graph;
+
+/// Why a cluster cannot partition an app's records among its shards.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PartitionError {
+    #[error("`{step}` has windows by file or by punctuation")]
+    WindowsByMarks { step: String },
+    #[error("`{step}` has no key")]
+    NoKey { step: String },
+    #[error("`{step}` goes by `{expression}`, which is not a field")]
+    ComputedKey { step: String, expression: String },
+    #[error("`{step}` goes by [{}], and `{other}` by [{}]", .key.join(", "), .other_key.join(", "))]
+    DifferentKeys { step: String, key: Vec<String>, other: String, other_key: Vec<String> },
+    #[error("`{step}` goes by `{field}`, which gets its value only after the chain")]
+    SetAfterChain { step: String, field: String },
+    #[error("`{step}` goes by `{field}`, which can have several values for one record")]
+    SeveralValues { step: String, field: String },
+}
 
 impl StatefulStep {
     /// The fields that pick a record's shard, or the reason why there are none.
-    pub(crate) fn partition_fields(&self) -> Result<Vec<String>, String> {
-        let name = &self.name;
+    pub(crate) fn partition_fields(&self) -> Result<Vec<String>, PartitionError> {
+        let step = self.name.to_string();
         let entries = self.shard_by.iter().map(|entry| &self.plan.key[*entry]);
         if matches!(self.plan.timing.domain, TimeDomain::Marks(_)) {
-            Err(format!("`{name}` has windows by file or by punctuation"))
+            Err(PartitionError::WindowsByMarks { step })
         } else if self.shard_by.is_empty() {
-            Err(format!("`{name}` has no key"))
+            Err(PartitionError::NoKey { step })
         } else if let Some(entry) = entries.clone().find(|entry| !entry.is_field()) {
-            Err(format!("`{name}` goes by `{}`, which is not a field", entry.text()))
+            Err(PartitionError::ComputedKey { step, expression: entry.text().to_owned() })
         } else {
             Ok(entries.map(|entry| entry.text().to_owned()).collect())
         }
@@ -46,7 +63,7 @@ impl Graph {
             store.write_ahead(&step.name, &changes)?;
             if matches!(step.plan.logic, Logic::Folding(Folding { windowing: Windowing::Stitch(_), .. })) {
                 // Only a flush can count the waiting records. This flush is never committed.
-                let flush = Ending { is_flush: true, ..Ending::default() };
+                let flush = CloseTrigger { is_flush: true, ..CloseTrigger::default() };
                 let closing = Router::open(step.clone(), &[], &**store, 0)?.close(flush);
                 let mut held = 0;
                 for group in 0..step.grouping.group_names().len() {

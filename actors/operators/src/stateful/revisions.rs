@@ -11,7 +11,7 @@ use super::timing::Retention;
 use super::{Logic, StatefulStep};
 
 /// Identifies what a row is the total of.
-pub struct Subject {
+pub struct RevisionKey {
     /// A hash of the row's window, group and key.
     pub hash: u128,
     /// Whether no later row can replace this one.
@@ -20,7 +20,7 @@ pub struct Subject {
 
 impl StatefulStep {
     /// One for each row that the step has emitted. Empty if the step's rows never replace each other.
-    pub fn subjects(&self, columns: &[ArrayRef]) -> Vec<Subject> {
+    pub fn revision_keys(&self, columns: &[ArrayRef]) -> Vec<RevisionKey> {
         let Logic::Folding(folding) = &self.plan.logic else { return Vec::new() };
         let gives_totals = match (&folding.windowing, &self.plan.timing.retention) {
             (Windowing::Stitch(stitch), _) => stitch.gives_totals(),
@@ -37,10 +37,10 @@ impl StatefulStep {
         let identifying = Vec::from_iter(frame.chain(key).map(|at| columns[at].clone()));
         let status = positions.into_iter().find(|at| matches!(meta(*at), Some(MetaColumn::Status)));
         let [interim, ..] = STATUSES;
-        let subject = |(row, key)| Subject {
+        let revision_key = |(row, key)| RevisionKey {
             hash: xxh3_128(key),
             is_final: status.is_some_and(|at| columns[at].as_string_view().value(row) != interim),
         };
-        Keys::encode(&identifying, 0..columns[0].len()).iter().enumerate().map(subject).collect()
+        Keys::encode(&identifying, 0..columns[0].len()).iter().enumerate().map(revision_key).collect()
     }
 }

@@ -14,7 +14,7 @@ use super::fold::Table;
 use super::folding::{Folding, MetaColumn, OutputRows};
 use super::join::Pairs;
 use super::stitch::STATUSES;
-use super::{Ended, Logic, StatefulStep, decode};
+use super::{GroupOutput, Logic, StatefulStep, decode};
 use crate::expr::Expression;
 
 /// A batch ends early once it has this many bytes.
@@ -86,7 +86,7 @@ impl<'a> Rows<'a> {
 }
 
 /// The rows that all groups have emitted for one step, ordered by window and key.
-pub struct ReleasedRows<'a> {
+pub struct EmittedRows<'a> {
     step: &'a StatefulStep,
     merge: Merge<'a>,
     /// For a join: the pairs of the current key. The next three fields have that key's window, namespace and bytes.
@@ -98,9 +98,9 @@ pub struct ReleasedRows<'a> {
     statuses: [u64; STATUSES.len()],
 }
 
-impl<'a> ReleasedRows<'a> {
+impl<'a> EmittedRows<'a> {
     /// The rows must be read before the unit commits.
-    pub fn new(step: &'a StatefulStep, store: &'a dyn StateStore, groups: Vec<Ended>) -> Self {
+    pub fn new(step: &'a StatefulStep, store: &'a dyn StateStore, groups: Vec<GroupOutput>) -> Self {
         let merge = Merge::new(&step.name, store, groups.into_iter().flat_map(|ended| ended.runs).collect());
         Self {
             step,

@@ -16,10 +16,10 @@ use millrace_lookup::Keys;
 use super::columns::{RENAMING_LIST, read_expressions};
 use super::{Stateless, StepRun};
 use crate::Batch;
+use crate::consumers::METER_LABEL;
 use crate::expr::{Aggregation, Expression, RowErrors, Scope};
 use crate::pass::rows_of;
 use crate::step_type::StepType;
-use crate::takers::METER_LABEL;
 
 /// Longer label values are truncated.
 const MAX_LABEL_BYTES: usize = 256;
@@ -61,7 +61,7 @@ pub struct Reading {
 
 struct MeterStep {
     meter: usize,
-    taker: Arc<str>,
+    consumer: Arc<str>,
     kind: MeterKind,
     argument: Option<Expression>,
     labels: Vec<Expression>,
@@ -122,8 +122,13 @@ impl MeterStep {
         let (kind, argument) = value?;
         let (labels, schema) = labels?;
         let meter = Meter { name: name?, help: help?, kind, labels: schema.names().map(str::to_owned).collect() };
-        let step =
-            Self { meter: meters.len(), taker: format!("{METER_LABEL}{}", meter.name).into(), kind, argument, labels };
+        let step = Self {
+            meter: meters.len(),
+            consumer: format!("{METER_LABEL}{}", meter.name).into(),
+            kind,
+            argument,
+            labels,
+        };
         meters.push(meter);
         Some(step)
     }
@@ -145,8 +150,8 @@ impl Stateless for MeterStep {
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
         let mut fresh = batch.clone();
         let mut errors = RowErrors::new();
-        run.pass.spare(&self.taker, &mut fresh);
-        run.pass.note_taken(&self.taker, &fresh, None);
+        run.pass.skip_consumed(&self.consumer, &mut fresh);
+        run.pass.note_consumed(&self.consumer, &fresh, None);
         let mut evaluate = |value: &Expression| value.evaluate(&fresh.columns, &fresh.live, &mut errors);
         let labels = Vec::from_iter(self.labels.iter().map(&mut evaluate));
         let argument = self.argument.as_ref().map(|value| (value.ty(), evaluate(value)));

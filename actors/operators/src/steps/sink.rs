@@ -42,7 +42,7 @@ impl Deliver {
 
 impl Stateless for Deliver {
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError> {
-        run.pass.spare(run.step, batch);
+        run.pass.skip_consumed(run.step, batch);
         if let Some(filter) = &self.filter {
             filter.apply(batch, run)?;
         }

@@ -77,7 +77,7 @@ fn lineage_of(inputs: &[(StreamId, &str, &Stream)]) -> (Lineage, Vec<Option<u64>
         add_new(&mut all.roots, &lineage.roots);
         add_new(&mut all.upstreams, &lineage.upstreams);
         add_new(&mut all.punctuators, &lineage.punctuators);
-        all.adder = all.adder.or_else(|| lineage.adder.clone());
+        all.additive_step = all.additive_step.or_else(|| lineage.additive_step.clone());
         salts.push(salt);
     }
     let mut copies = BTreeMap::<_, usize>::new();

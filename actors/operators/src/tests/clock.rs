@@ -95,7 +95,7 @@ fn a_jump_is_no_idle_time() {
             assert_eq!([rig.wait(HOUR), rig.unit("a,2026-03-01,1"), rig.wait(0)].concat(), NOTHING);
             jump(&mut rig, 5 * DAY);
             assert_eq!(rig.wait(0), NOTHING);
-            let ending = Ending { now: rig.now, is_caught_up: true, ..Ending::default() };
+            let ending = CloseTrigger { now: rig.now, is_caught_up: true, ..CloseTrigger::default() };
             assert!(!rig.routers[0].is_due(ending), "nor at the end of a single run");
             assert_eq!(rig.unit("a,2026-03-01,2"), NOTHING);
             jump(&mut rig, -5 * DAY);

@@ -84,7 +84,7 @@ fn the_windows_of_garbage_dates_close_a_few_at_a_time() {
     let mut rig = Rig::new(&app);
     let lines = "a,1971-01-01,1 a,1990-01-01,2 a,2026-03-01,4";
     rig.feed(lines);
-    let closing = rig.routers[0].close(Ending { now: rig.now, ..Ending::default() });
+    let closing = rig.routers[0].close(CloseTrigger { now: rig.now, ..CloseTrigger::default() });
     assert!(rig.groups[0][0].end_unit(&closing).unwrap().runs.len() <= 3 && rig.routers[0].has_more());
 
     rig.restart(&app);

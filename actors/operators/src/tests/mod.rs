@@ -226,13 +226,13 @@ fn a_value_that_is_added_is_null_where_it_has_missed_records() {
 
 #[test]
 fn windows_that_a_flush_can_split_give_additions() {
-    let adder = |window: &str| {
+    let additive_step = |window: &str| {
         let app = daily("sinks: { out: {} }").replace("tumbling: 1d, time: at, lateness: 1h", window);
-        compile(&app).unwrap().2[0].adder.is_some()
+        compile(&app).unwrap().2[0].additive_step.is_some()
     };
     let split = ["tumbling: 1h, time: arrival()", "session: 1h, time: arrival()", "sliding: 2 files, every: 1 file"];
-    assert_eq!(split.map(adder), [true; 3]);
-    assert_eq!(["tumbling: 1 file", "tumbling: 5 records"].map(adder), [false; 2]);
+    assert_eq!(split.map(additive_step), [true; 3]);
+    assert_eq!(["tumbling: 1 file", "tumbling: 5 records"].map(additive_step), [false; 2]);
 }
 
 #[test]

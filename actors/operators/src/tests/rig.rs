@@ -8,7 +8,7 @@ use millrace_config::{Document, Node};
 use millrace_formats::{BatchReader, Compression, Decoded, Feed, OutputFormat, Schema};
 
 use super::{HOUR, START};
-use crate::stateful::{ALL_READ, Moment};
+use crate::stateful::{ALL_READ, ClockTick};
 use crate::*;
 
 const SCHEMA: &str = "schema: [key: text, at: timestamp, n: int]\n";
@@ -113,8 +113,8 @@ impl Rig {
 
     fn observe(&mut self) {
         let elapsed = self.now - std::mem::replace(&mut self.observed, self.now);
-        let moment = Moment { now: self.now, elapsed, is_listening: true, read_until: self.read_until };
-        self.routers.iter_mut().for_each(|router| router.observe(moment));
+        let tick = ClockTick { now: self.now, elapsed, is_listening: true, read_until: self.read_until };
+        self.routers.iter_mut().for_each(|router| router.observe(tick));
     }
 
     fn complete(&mut self, mut pass: Pass) -> Books {
@@ -122,10 +122,10 @@ impl Rig {
             let Some(at) = step.run(&mut pass, &[]).unwrap() else { continue };
             let Some(routed) = self.routers[at].route(&mut pass, self.now) else { continue };
             let replies =
-                routed.shares.iter().map(|(group, share)| self.groups[at][*group].push(share).unwrap()).collect();
-            self.routers[at].settle(&mut pass, routed, replies).unwrap();
+                routed.inputs.iter().map(|(group, input)| self.groups[at][*group].push(input).unwrap()).collect();
+            self.routers[at].complete(&mut pass, routed, replies).unwrap();
         }
-        let Settled { deliveries, rejects, books, readings, .. } = pass.settle();
+        let PassOutcome { deliveries, rejects, books, readings, .. } = pass.finish();
         for Delivery { sink, batch } in deliveries {
             let Sink { name, schema, .. } = &self.sinks[sink];
             let mut text = Vec::new();
@@ -146,7 +146,7 @@ impl Rig {
     /// Commits one unit of lines `key,at,n`, and returns what came out.
     pub(super) fn unit(&mut self, lines: &str) -> Vec<String> {
         self.feed(lines);
-        self.end_as(Ending { is_input: true, ..Ending::default() })
+        self.end_as(CloseTrigger { is_input: true, ..CloseTrigger::default() })
     }
 
     pub(super) fn feed(&mut self, lines: &str) {
@@ -158,7 +158,7 @@ impl Rig {
         while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {
             let file = &mut FileValues::new(Vec::new());
             let sender = Some(self.sender.into());
-            let takers = Takers::default();
+            let consumers = ConsumerLog::default();
             let batch = SourceBatch {
                 rows: raw.rows(),
                 types,
@@ -167,7 +167,7 @@ impl Rig {
                 scope: self.scope,
                 channel: Some(7),
                 sender,
-                takers,
+                consumers,
             };
             let pass = self.graph.run_chain(&self.source, batch, &[]).unwrap();
             let books = Books { read: raw.rows() as u64, ..self.complete(pass) };
@@ -175,32 +175,32 @@ impl Rig {
             self.books += books;
             for at in 0..self.routers.len() {
                 if self.graph.stateful_steps()[at].closes_within_units() {
-                    self.close(at, Ending::default());
+                    self.close(at, CloseTrigger::default());
                 }
             }
         }
     }
 
-    fn close(&mut self, at: usize, ending: Ending) {
+    fn close(&mut self, at: usize, trigger: CloseTrigger) {
         let step = self.graph.stateful_steps()[at].clone();
         let store = self.store.clone();
-        let closing = self.routers[at].close(Ending { now: self.now, ..ending });
+        let closing = self.routers[at].close(CloseTrigger { now: self.now, ..trigger });
         let mut ended = Vec::from_iter(self.groups[at].iter_mut().map(|group| group.end_unit(&closing).unwrap()));
         self.uncommitted.push(StepChanges { step: step.name().into(), changes: self.routers[at].finish(&mut ended) });
-        let mut released = ReleasedRows::new(&step, &*store, ended);
+        let mut released = EmittedRows::new(&step, &*store, ended);
         while let Some(columns) = released.next_batch().unwrap() {
             self.complete(self.graph.begin_below(&step, columns));
         }
         if self.routers[at].has_more() {
-            self.close(at, ending);
+            self.close(at, trigger);
         }
     }
 
-    fn end_as(&mut self, ending: Ending) -> Vec<String> {
+    fn end_as(&mut self, trigger: CloseTrigger) -> Vec<String> {
         for at in 0..self.routers.len() {
             self.close(
                 at,
-                Ending { is_flush: ending.is_flush && self.graph.stateful_steps()[at].can_flush(), ..ending },
+                CloseTrigger { is_flush: trigger.is_flush && self.graph.stateful_steps()[at].can_flush(), ..trigger },
             );
         }
         self.uncommitted
@@ -213,14 +213,15 @@ impl Rig {
     /// Commits a unit without input.
     pub(super) fn end(&mut self, is_flush: bool) -> Vec<String> {
         self.observe();
-        self.end_as(Ending { is_flush, ..Ending::default() })
+        self.end_as(CloseTrigger { is_flush, ..CloseTrigger::default() })
     }
 
     /// Lets time pass, and commits a unit only if a step asks for one.
     pub(super) fn wait(&mut self, micros: i64) -> Vec<String> {
         self.now += micros;
         self.observe();
-        let is_due = self.routers.iter().any(|router| router.is_due(Ending { now: self.now, ..Ending::default() }));
+        let is_due =
+            self.routers.iter().any(|router| router.is_due(CloseTrigger { now: self.now, ..CloseTrigger::default() }));
         if is_due { self.end(false) } else { Vec::new() }
     }
 }

@@ -7,7 +7,7 @@ use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::value::{Printer, power_of_ten};
 use millrace_formats::{Decoded, Schema};
 
-use super::{Tally, Total, scale_of, units};
+use super::{RunningTotal, Total, TotalError, scale_of, units};
 use crate::expr::{Expression, Scope};
 use crate::stream::Stream;
 
@@ -75,24 +75,24 @@ impl ControlTotal {
         })
     }
 
-    pub fn add(&self, tally: &mut Tally, batch: &Decoded) {
+    pub fn add(&self, running: &mut RunningTotal, batch: &Decoded) {
         match &self.by_type[0].1 {
-            Total::Count if self.is_of_all => Total::Count.add(tally, &[], &BooleanBuffer::new_set(batch.raw.rows())),
+            Total::Count if self.is_of_all => Total::Count.add(running, &[], &BooleanBuffer::new_set(batch.raw.rows())),
             _ => self.by_type.iter().for_each(|(at, total)| {
                 let columns = &batch.types[*at].columns;
-                total.add(tally, columns, &BooleanBuffer::new_set(columns[0].len()));
+                total.add(running, columns, &BooleanBuffer::new_set(columns[0].len()));
             }),
         }
     }
 
     /// `file` is one row of the file's own fields.
-    pub fn check(&self, tally: Tally, file: &[ArrayRef]) -> Result<(), String> {
+    pub fn check(&self, running: RunningTotal, file: &[ArrayRef]) -> Result<(), TotalError> {
         let total = &self.by_type[0].1;
         let expected = self.expected.once(file)?;
         if self.is_optional && expected.is_null(0) {
             return Ok(());
         }
-        let sides = [(total.ty(), total.value(tally)?), (self.expected.ty(), expected)];
+        let sides = [(total.ty(), total.value(running)?), (self.expected.ty(), expected)];
         let finest = sides.iter().filter_map(|(ty, _)| scale_of(*ty)).max().unwrap_or(0);
         let [found, expected] =
             sides.each_ref().map(|(ty, value)| units(value, 0)?.checked_mul(power_of_ten(finest - scale_of(*ty)?)));
@@ -100,10 +100,6 @@ impl ControlTotal {
             return Ok(());
         }
         let [found, expected] = sides.map(|(ty, value)| Printer::new(ty, &value).text(0).unwrap_or("empty".into()));
-        Err(format!(
-            "a control total disagrees: `{}` is {found}, and `{}` is {expected}",
-            self.text,
-            self.expected.text()
-        ))
+        Err(TotalError::Mismatch { of: self.text.clone(), found, equals: self.expected.text().to_owned(), expected })
     }
 }

@@ -12,7 +12,7 @@ use arrow_buffer::BooleanBuffer;
 use millrace_config::Node;
 use millrace_formats::{MAX_PRECISION, Type};
 
-use crate::expr::{Expression, RowErrors, Scope};
+use crate::expr::{Expression, ExpressionError, RowErrors, Scope};
 
 pub use control::ControlTotal;
 pub use trailer::Trailer;
@@ -23,7 +23,18 @@ enum Total {
 }
 
 /// A count or a sum so far, in units of its last decimal place. `None` once it has overflowed.
-pub type Tally = Option<i128>;
+pub type RunningTotal = Option<i128>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TotalError {
+    #[error("a total has more than {MAX_PRECISION} digits")]
+    TooLarge,
+    /// `of` and `equals` are the options of a control total, and `found` and `expected` are their values.
+    #[error("a control total disagrees: `{of}` is {found}, and `{equals}` is {expected}")]
+    Mismatch { of: String, found: String, equals: String, expected: String },
+    #[error(transparent)]
+    Expression(#[from] ExpressionError),
+}
 
 fn scale_of(ty: Type) -> Option<u8> {
     match ty {
@@ -55,8 +66,8 @@ impl Total {
     }
 
     /// A row that has no value adds nothing to a sum.
-    fn add(&self, tally: &mut Tally, columns: &[ArrayRef], rows: &BooleanBuffer) {
-        *tally = tally.and_then(|so_far| match self {
+    fn add(&self, running: &mut RunningTotal, columns: &[ArrayRef], rows: &BooleanBuffer) {
+        *running = running.and_then(|so_far| match self {
             Self::Count => Some(so_far + rows.count_set_bits() as i128),
             Self::Sum(value) => {
                 let mut errors = RowErrors::new();
@@ -67,13 +78,13 @@ impl Total {
         });
     }
 
-    fn value(&self, tally: Tally) -> Result<ArrayRef, String> {
-        let too_large = || format!("a total has more than {MAX_PRECISION} digits");
-        let tally =
-            tally.filter(|tally| tally.unsigned_abs() < 10u128.pow(MAX_PRECISION.into())).ok_or_else(too_large)?;
+    fn value(&self, running: RunningTotal) -> Result<ArrayRef, TotalError> {
+        let running = running
+            .filter(|running| running.unsigned_abs() < 10u128.pow(MAX_PRECISION.into()))
+            .ok_or(TotalError::TooLarge)?;
         Ok(match self {
-            Self::Count => Arc::new(Int64Array::from(vec![tally as i64])),
-            Self::Sum(_) => Arc::new(Decimal128Array::from(vec![tally]).with_data_type(self.ty().arrow())),
+            Self::Count => Arc::new(Int64Array::from(vec![running as i64])),
+            Self::Sum(_) => Arc::new(Decimal128Array::from(vec![running]).with_data_type(self.ty().arrow())),
         })
     }
 }

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use millrace_config::{Node, Opt};
 use millrace_formats::Schema;
 
-use super::{Tally, Total};
+use super::{RunningTotal, Total, TotalError};
 use crate::expr::{Expression, Scope};
 use crate::steps::{COLUMN_LIST, read_columns};
 use crate::stream::Stream;
@@ -38,30 +38,30 @@ impl Trailer {
                 return Some((Entry::Total(total), ty));
             }
             let constant = Expression::read(node, Scope { stream: &nothing, zone })?;
-            let value = constant.once(&[]).map_or_else(|why| node.refuse(why, ""), Some)?;
+            let value = constant.once(&[]).map_or_else(|why| node.refuse(why.to_string(), ""), Some)?;
             Some((Entry::Constant(value), constant.ty()))
         };
         let unnamed = |name: &Node| name.refuse("this entry needs a name and a value", "write `- records: count(*)`");
         read_columns(list, unnamed, read).map(|(entries, schema)| Self { entries, schema })
     }
 
-    pub fn begin(&self) -> Vec<Tally> {
+    pub fn begin(&self) -> Vec<RunningTotal> {
         vec![Some(0); self.entries.len()]
     }
 
-    pub fn add(&self, tallies: &mut [Tally], columns: &[ArrayRef], rows: &BooleanBuffer) {
-        for (entry, tally) in self.entries.iter().zip(tallies) {
+    pub fn add(&self, running_totals: &mut [RunningTotal], columns: &[ArrayRef], rows: &BooleanBuffer) {
+        for (entry, running) in self.entries.iter().zip(running_totals) {
             if let Entry::Total(total) = entry {
-                total.add(tally, columns, rows);
+                total.add(running, columns, rows);
             }
         }
     }
 
-    pub fn row(&self, tallies: &[Tally]) -> Result<Vec<ArrayRef>, String> {
-        let value = |(entry, tally): (&Entry, &Tally)| match entry {
+    pub fn row(&self, running_totals: &[RunningTotal]) -> Result<Vec<ArrayRef>, TotalError> {
+        let value = |(entry, running): (&Entry, &RunningTotal)| match entry {
             Entry::Constant(value) => Ok(value.clone()),
-            Entry::Total(total) => total.value(*tally),
+            Entry::Total(total) => total.value(*running),
         };
-        self.entries.iter().zip(tallies).map(value).collect()
+        self.entries.iter().zip(running_totals).map(value).collect()
     }
 }

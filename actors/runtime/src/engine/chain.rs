@@ -12,7 +12,7 @@ use millrace_connectors::disk::identity::{HashedFile, Sighted};
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::file_store::earlier::{self, Comparison, Grown};
 use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed, RawRecords};
-use millrace_operators::{FileValues, Pass, SourceBatch, Takers};
+use millrace_operators::{ConsumerLog, FileValues, Pass, SourceBatch};
 use tokio::sync::mpsc;
 
 use super::budget::Reserve;
@@ -280,7 +280,7 @@ impl Chain {
                 // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
                 Err(cause) => (Vec::new(), raw.all_malformed(cause)),
             };
-            let (takers, passed) = portion.into_replay();
+            let (consumers, passed) = portion.into_replay();
             let file = &mut recalled_values(source, &request.file.name, &cover.texts);
             let batch = SourceBatch {
                 rows: raw.rows(),
@@ -290,7 +290,7 @@ impl Chain {
                 scope: "",
                 channel: None,
                 sender: None,
-                takers,
+                consumers,
             };
             let mut pass = app.graph.run_chain(&source.streams, batch, &lookups)?;
             pass.count_as_passed(passed);
@@ -317,7 +317,7 @@ impl Chain {
             self.send(request, &mut setting, decoded).await?;
         }
         for (total, tally) in source.totals.iter().zip(tallies) {
-            total.check(tally, setting.values.row()).map_err(DecodeError::Unreadable)?;
+            total.check(tally, setting.values.row()).map_err(|error| DecodeError::Unreadable(error.to_string()))?;
         }
         Ok(Counts { records, unknown_tags: reader.unknown_tags() })
     }
@@ -354,8 +354,8 @@ impl Chain {
         let Setting { values, scope, sender, lookups } = setting;
         let channel = Some(self.number);
         let sender = Some(sender.clone());
-        let takers = Takers::default();
-        let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, takers };
+        let consumers = ConsumerLog::default();
+        let batch = SourceBatch { rows: raw.rows(), types, malformed, file: values, scope, channel, sender, consumers };
         let pass = app.graph.run_chain(&app.sources[*source].streams, batch, lookups)?;
         self.cut_and_pass_on(request, pass, raw).await;
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler, Message};
 use millrace_checkpoint::fail_point;
 use millrace_connectors::fault::Fault;
-use millrace_operators::{Closing, Ended, GroupState, Reply, Share};
+use millrace_operators::{ClosePlan, GroupInput, GroupOutput, GroupState, Reply};
 
 use super::budget::Budget;
 use super::shared::Shared;
@@ -19,16 +19,16 @@ use crate::supervisor::Life;
 #[rtype("Result<Reply, Fault>")]
 pub(super) struct Push {
     pub(super) step: usize,
-    pub(super) share: Share,
+    pub(super) share: GroupInput,
     pub(super) label: Arc<Label>,
     pub(super) queued: Queued,
 }
 
 #[derive(Message)]
-#[rtype("Result<Ended, Fault>")]
+#[rtype("Result<GroupOutput, Fault>")]
 pub(super) struct EndUnit {
     pub(super) step: usize,
-    pub(super) closing: Arc<Closing>,
+    pub(super) closing: Arc<ClosePlan>,
     pub(super) label: Arc<Label>,
 }
 
@@ -77,7 +77,7 @@ impl Handler<Push> for Group {
 }
 
 impl Handler<EndUnit> for Group {
-    type Result = Result<Ended, Fault>;
+    type Result = Result<GroupOutput, Fault>;
 
     fn handle(&mut self, EndUnit { step, closing, label }: EndUnit, context: &mut Context<Self>) -> Self::Result {
         let ended = self.work(step, &label, |state| state.end_unit(&closing));

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{Held, HeldKind, HeldRecord, Replay, Revision, Taker};
+use millrace_checkpoint::{Held, HeldKind, HeldRecord, RecordConsumer, Replay, Revision};
 use millrace_connectors::reject_line::RejectLine;
 use millrace_formats::{OutputFormat, RawRecords, Schema};
-use millrace_operators::{Reject, StatefulStep, Takers, Taking, held_fields, held_values};
+use millrace_operators::{ConsumerLog, Consumption, Reject, StatefulStep, held_fields, held_values};
 
 use super::shared::Shared;
 use super::unit::Label;
@@ -34,7 +34,7 @@ pub(super) enum Origin {
 /// Those of one pass.
 pub(super) struct Rejects {
     pub(super) lines: Vec<Reject>,
-    pub(super) takers: Takers,
+    pub(super) consumers: ConsumerLog,
     pub(super) origin: Origin,
 }
 
@@ -108,9 +108,9 @@ impl Rejects {
 
     /// Those among them that a replay could help, which a duplicate is not.
     pub(super) fn to_hold(&self, shared: &Shared) -> Vec<HeldRecord> {
-        let taker = |Taking { label, copy, memo }| {
+        let taker = |Consumption { label, copy, memo }| {
             let lineage = shared.app.graph.lineage(&label).unwrap_or_default();
-            Taker { label: label.to_string(), slot: slot_of(shared, &label), copy, memo, lineage }
+            RecordConsumer { label: label.to_string(), slot: slot_of(shared, &label), copy, memo, lineage }
         };
         let held = |lines: &[Reject]| {
             let refusals = || lines.iter().filter(|line| !line.is_duplicate());
@@ -121,7 +121,7 @@ impl Rejects {
                 reasons: refusals().map(|line| line.reason().to_owned()).collect(),
                 step: step.to_string(),
                 detail: detail.clone(),
-                takers: self.takers.of(*row).map(taker).collect(),
+                consumers: self.consumers.of(*row).map(taker).collect(),
                 values: Added(self.origin.values(*row)),
                 revision: Added(self.origin.revision(*row)),
             })

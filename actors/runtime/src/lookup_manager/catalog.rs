@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use millrace_config::suggestion;
 use millrace_connectors::clock;
-use millrace_lookup::{LookupStorage, Record, Version};
+use millrace_lookup::{LookupStorage, Version, VersionRecord};
 use parking_lot::{Mutex, RwLock};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -115,11 +115,11 @@ struct PastVersion {
     kept: bool,
 }
 
-impl From<Record> for PastVersion {
-    fn from(record: Record) -> Self {
+impl From<VersionRecord> for PastVersion {
+    fn from(record: VersionRecord) -> Self {
         let undone = UndoneRows::of(&record.undone);
         let kept = record.has_rows();
-        let Record { version, loaded_at, action, origin, rows, changes, .. } = record;
+        let VersionRecord { version, loaded_at, action, origin, rows, changes, .. } = record;
         let added = changes.added;
         let replaced = changes.replaced;
         let removed = changes.removed;

@@ -7,7 +7,7 @@ use millrace_checkpoint::StoreError;
 use millrace_connectors::clock;
 use millrace_connectors::files::lacks_line_end;
 use millrace_formats::Compression;
-use millrace_lookup::{Action, Changes, Provenance, Sourced, Switch, Undone, Version};
+use millrace_lookup::{Action, Changes, Provenance, SourceLoad, Switch, Undone, Version};
 
 use super::catalog::Slot;
 use super::load::Workshop;
@@ -216,7 +216,7 @@ impl Keeper {
                     LoadKind::Update => workshop.load(Action::Update(before.ok_or_else(unloaded)?), rows)?,
                     LoadKind::Delete => workshop.load(Action::Delete(before.ok_or_else(unloaded)?), rows)?,
                 };
-                let sourced = |content| Sourced { content, recipe: slot.plan.recipe, at: clock::now() };
+                let sourced = |content| SourceLoad { content, recipe: slot.plan.recipe, at: clock::now() };
                 let source = rows.source.filter(|_| *kind == LoadKind::Replace).map(sourced);
                 (
                     built,

@@ -10,7 +10,7 @@ use millrace_connectors::clock;
 use millrace_connectors::disk::identity::{Stat, identify};
 use millrace_connectors::files::inbox::Sighting;
 use millrace_formats::Compression;
-use millrace_lookup::Sourced;
+use millrace_lookup::SourceLoad;
 
 use super::catalog::Slot;
 use super::keeper::{Keeper, refuse};
@@ -27,7 +27,7 @@ pub(super) struct SourcePlan {
     /// Its file as last seen, and whether it has been dealt with in that form.
     sighting: Option<(Sighting, bool)>,
     /// With what the source had last given when it began.
-    fetch: Option<(Fetch, Option<Sourced>)>,
+    fetch: Option<(Fetch, Option<SourceLoad>)>,
     /// When its query last ran well, in microseconds since the epoch. Storage knows only of runs that gave a version.
     queried_at: Option<i64>,
     retry_at: Option<Instant>,
@@ -62,7 +62,7 @@ pub(super) fn read_file(path: &Path, scratch: &Path) -> Result<Rows, LookupError
 }
 
 /// What the segment's source last gave it, unless the app has since changed how that is read.
-fn last_given(keeper: &Keeper, slot: &Slot) -> Option<Sourced> {
+fn last_given(keeper: &Keeper, slot: &Slot) -> Option<SourceLoad> {
     slot.version()?;
     keeper.catalog.storage.provenance(slot.plan.name()).source.filter(|source| source.recipe == slot.plan.recipe)
 }
@@ -146,7 +146,7 @@ impl SourcePlan {
         Ok(())
     }
 
-    fn is_due(&self, query: &SegmentQuery, given: Option<Sourced>) -> bool {
+    fn is_due(&self, query: &SegmentQuery, given: Option<SourceLoad>) -> bool {
         let age = given.map(|given| clock::since(given.at.max(self.queried_at.unwrap_or(given.at))));
         self.retry_at.is_none_or(|at| at <= Instant::now())
             && age.is_none_or(|age| query.config.period().is_some_and(|every| age >= every))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrace_formats::value::Printer;
-use millrace_operators::{Batch, Part, Pass};
+use millrace_operators::{Batch, GraphNode, Pass};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -68,7 +68,7 @@ struct Kept {
     renewed_at: Option<Instant>,
 }
 
-fn spelled(part: &Part, batch: &Batch, row: usize) -> Vec<Option<String>> {
+fn spelled(part: &GraphNode, batch: &Batch, row: usize) -> Vec<Option<String>> {
     let cut = |text: String| match text.len() > MAX_VALUE_BYTES {
         true => format!("{}...", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
         false => text,
@@ -79,7 +79,7 @@ fn spelled(part: &Part, batch: &Batch, row: usize) -> Vec<Option<String>> {
 
 impl Samples {
     pub(crate) fn new(app: Arc<AppPlan>, sampling: Sampling) -> Self {
-        Self { sampling, streams: vec![Kept::default(); app.graph.parts().len()], app }
+        Self { sampling, streams: vec![Kept::default(); app.graph.nodes().len()], app }
     }
 
     /// Starts anew if the app has been reloaded.
@@ -92,7 +92,7 @@ impl Samples {
     /// `record` gives the number in its `file` of a row of the pass's first batch.
     pub(crate) fn see(&mut self, pass: &Pass, file: Option<&Path>, record: impl Fn(usize) -> Option<u64>) {
         let now = Instant::now();
-        for (part, kept) in self.app.graph.parts().iter().zip(&mut self.streams) {
+        for (part, kept) in self.app.graph.nodes().iter().zip(&mut self.streams) {
             let Some(batch) = part.rows(pass) else { continue };
             let count = batch.live.count_set_bits();
             let number = |row| record(batch.origin(row));
@@ -132,7 +132,7 @@ impl Samples {
 
     /// For each part that has rows of its own, with its position.
     pub(crate) fn all(&self) -> impl Iterator<Item = (usize, Sample)> {
-        let sample = |(part, kept): (&Part, &Kept)| Sample {
+        let sample = |(part, kept): (&GraphNode, &Kept)| Sample {
             name: part.name.to_string(),
             fields: Vec::from_iter(
                 part.schema
@@ -143,7 +143,7 @@ impl Samples {
             count: kept.count,
             rows: kept.rows.clone().into(),
         };
-        let parts = self.app.graph.parts().iter().zip(&self.streams).enumerate();
+        let parts = self.app.graph.nodes().iter().zip(&self.streams).enumerate();
         parts.filter(|(_, (part, _))| part.has_rows()).map(move |(position, both)| (position, sample(both)))
     }
 }

@@ -41,11 +41,11 @@ struct Stage {
 
 impl AppPlan {
     pub fn outline(&self) -> Outline {
-        self.outline_with(&vec![0; self.graph.parts().len()])
+        self.outline_with(&vec![0; self.graph.nodes().len()])
     }
 
     pub(crate) fn outline_with(&self, rows: &[u64]) -> Outline {
-        let node = |(part, rows): (&millrace_operators::Part, &u64)| {
+        let node = |(part, rows): (&millrace_operators::GraphNode, &u64)| {
             let mut steps = self.graph.stateful_steps().iter();
             let step = steps.find(|step| part.context.is_some() && step.name() == &*part.name);
             OutlineNode {
@@ -72,7 +72,7 @@ impl AppPlan {
         let stages =
             above.into_iter().chain(names::contexts(self).into_iter().map(|groups| ("context", groups))).chain(below);
         Outline {
-            nodes: self.graph.parts().iter().zip(rows).map(node).collect(),
+            nodes: self.graph.nodes().iter().zip(rows).map(node).collect(),
             stages: stages.map(|(role, actors)| Stage { role, actors }).collect(),
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use millrace_config::{Kind, Node, Opt, all, suggestion};
 use millrace_connectors::api::AfterReading;
-use millrace_operators::{Border, Division, Grouping};
+use millrace_operators::{ExchangePoint, Grouping, Partitioning};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -137,11 +137,11 @@ pub struct Layout {
 impl AppPlan {
     /// Why a cluster runs it as one shard, whatever its file asks for.
     pub(crate) fn undivided(&self) -> Option<String> {
-        match self.graph.division() {
-            Division::Whole(why) => Some(why.clone()),
-            Division::ByCapture => (self.sources.iter().find(|source| !source.can_spread()))
+        match self.graph.partitioning() {
+            Partitioning::Impossible(why) => Some(why.to_string()),
+            Partitioning::ByCapture => (self.sources.iter().find(|source| !source.can_spread()))
                 .map(|source| format!("one shard must read all of the source `{}`", source.name)),
-            Division::ByFile | Division::ByKey(_) => None,
+            Partitioning::ByFile | Partitioning::ByKey(_) => None,
         }
     }
 
@@ -151,7 +151,7 @@ impl AppPlan {
     }
 
     fn has_two_stages(&self) -> bool {
-        matches!(self.graph.division(), Division::ByKey(_)) && self.sharding.wanted > 1
+        matches!(self.graph.partitioning(), Partitioning::ByKey(_)) && self.sharding.wanted > 1
     }
 
     pub fn shards(&self) -> Vec<Shard> {
@@ -160,15 +160,15 @@ impl AppPlan {
     }
 
     pub fn layout(&self) -> Layout {
-        let shards = match (self.shard_count(), self.graph.division()) {
+        let shards = match (self.shard_count(), self.graph.partitioning()) {
             (1, _) => "1 shard".to_owned(),
-            (count, Division::ByKey(border)) => format!("{count} shards by [{}]", border.key.join(", ")),
-            (count, Division::ByCapture) => format!("{count} shards by captured value"),
+            (count, Partitioning::ByKey(border)) => format!("{count} shards by [{}]", border.key.join(", ")),
+            (count, Partitioning::ByCapture) => format!("{count} shards by captured value"),
             (count, _) => format!("{count} shards by file"),
         };
-        let route = |source: &SourcePlan| match (self.graph.division(), self.file_grouping()) {
+        let route = |source: &SourcePlan| match (self.graph.partitioning(), self.file_grouping()) {
             _ if !source.can_spread() || self.shard_count() == 1 => format!("to {}", Shard::FIRST),
-            (Division::ByCapture, Some(Grouping::ByFileName { pattern, .. })) => format!("by `{pattern}`"),
+            (Partitioning::ByCapture, Some(Grouping::ByFileName { pattern, .. })) => format!("by `{pattern}`"),
             _ => "by their names".to_owned(),
         };
         Layout { shards, routes: self.sources.iter().map(|source| (source.name.clone(), route(source))).collect() }
@@ -249,9 +249,9 @@ impl AppPlan {
     }
 
     /// Where this shard's records are handed on.
-    pub(crate) fn border(&self) -> Option<&Border> {
-        match self.graph.division() {
-            Division::ByKey(border) if self.shard.is_some() && self.has_two_stages() => Some(border),
+    pub(crate) fn border(&self) -> Option<&ExchangePoint> {
+        match self.graph.partitioning() {
+            Partitioning::ByKey(border) if self.shard.is_some() && self.has_two_stages() => Some(border),
             _ => None,
         }
     }
@@ -266,9 +266,9 @@ impl AppPlan {
     }
 
     pub fn shard_of_file(&self, source: &SourcePlan, name: &Path) -> Shard {
-        match self.graph.division() {
+        match self.graph.partitioning() {
             _ if !source.can_spread() => Shard::FIRST,
-            Division::ByCapture => self.shard_of_text(self.scope_of(name).unwrap_or_default().as_bytes()),
+            Partitioning::ByCapture => self.shard_of_text(self.scope_of(name).unwrap_or_default().as_bytes()),
             _ => self.shard_of_text(name.as_os_str().as_bytes()),
         }
     }

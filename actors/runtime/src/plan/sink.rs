@@ -14,7 +14,7 @@ use millrace_connectors::files::LocalFiles;
 use millrace_connectors::registry;
 use millrace_formats::OutputFormat;
 use millrace_formats::options::{COMPRESSION, OUTPUT_FORMAT, PARTITION_BY};
-use millrace_operators::{GraphBuilder, SINK_OPTIONS, Sink, Tally, Trailer};
+use millrace_operators::{GraphBuilder, RunningTotal, SINK_OPTIONS, Sink, Trailer};
 
 use super::source::Setting;
 use super::{FileName, supervision};
@@ -307,11 +307,13 @@ impl SinkPlan {
     }
 
     /// The row that ends a file with these totals, or why it cannot be written.
-    pub(crate) fn trailer_row(&self, tallies: &[Tally]) -> Result<Option<Vec<ArrayRef>>, String> {
+    pub(crate) fn trailer_row(&self, tallies: &[RunningTotal]) -> Result<Option<Vec<ArrayRef>>, String> {
         let Some(trailer) = &self.trailer else { return Ok(None) };
-        let row = trailer.row(tallies).and_then(|row| match self.format.misfits(&trailer.schema, &row, 0..1).pop() {
-            Some(misfit) => Err(misfit.detail),
-            None => Ok(Some(row)),
+        let row = trailer.row(tallies).map_err(|error| error.to_string()).and_then(|row| {
+            match self.format.misfits(&trailer.schema, &row, 0..1).pop() {
+                Some(misfit) => Err(misfit.detail),
+                None => Ok(Some(row)),
+            }
         });
         row.map_err(|why| format!("the trailer of `{}` cannot be written: {why}", self.name))
     }

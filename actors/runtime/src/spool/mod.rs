@@ -20,7 +20,7 @@ use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::publishing::staging::StagedFile;
 use millrace_connectors::{connector_state, paths};
 use millrace_formats::{FileEncoder, spool};
-use millrace_operators::Tally;
+use millrace_operators::RunningTotal;
 
 use crate::plan::{AppPlan, Gather, SinkPlan};
 
@@ -173,7 +173,7 @@ pub(crate) struct Spool {
 struct Part {
     file: StagedFile,
     encoder: FileEncoder,
-    tallies: Vec<Tally>,
+    tallies: Vec<RunningTotal>,
     output: Output,
 }
 

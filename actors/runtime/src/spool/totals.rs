@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use millrace_operators::Tally;
+use millrace_operators::RunningTotal;
 
 use crate::plan::SinkPlan;
 
@@ -14,7 +14,7 @@ const MAX_FOLDERS: usize = 10_000;
 
 /// By folder. It is empty for a sink whose files have no such limits.
 #[derive(Default)]
-pub(crate) struct Totals(BTreeMap<String, Vec<Tally>>);
+pub(crate) struct Totals(BTreeMap<String, Vec<RunningTotal>>);
 
 pub(super) fn mask(length: usize, rows: &[usize]) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(length);
@@ -23,7 +23,7 @@ pub(super) fn mask(length: usize, rows: &[usize]) -> BooleanBuffer {
     mask.finish()
 }
 
-fn sum(one: &[Tally], other: &[Tally]) -> Vec<Tally> {
+fn sum(one: &[RunningTotal], other: &[RunningTotal]) -> Vec<RunningTotal> {
     one.iter().zip(other).map(|(one, other)| (*one)?.checked_add((*other)?)).collect()
 }
 

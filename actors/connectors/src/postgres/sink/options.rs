@@ -48,8 +48,8 @@ pub(crate) struct Table {
     pub(crate) timeout: Duration,
 }
 
-fn read_key(node: &Node, Sink { schema, adder, .. }: &Sink) -> Option<Vec<String>> {
-    if let Some(step) = adder {
+fn read_key(node: &Node, Sink { schema, additive_step, .. }: &Sink) -> Option<Vec<String>> {
+    if let Some(step) = additive_step {
         return node.refuse(
             format!("a further row of `{step}` holds only what has been added, and would take the place of the total"),
             "give that step `emit: total`, which needs event time; or leave `upsert` out, and sum the rows in the database",

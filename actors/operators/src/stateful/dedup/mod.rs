@@ -16,7 +16,7 @@ use super::cells::{Cell, Cells};
 use super::storage::CellStorage;
 use super::timing::{Retention, TimeDomain, Timing};
 use super::window::{Grid, HOUR_MICROS, micros};
-use super::{Logic, Plan, Share};
+use super::{GroupInput, Logic, Plan};
 use crate::expr::{Expression, Scope};
 use crate::pass::Reason;
 use crate::step_type::{StatefulType, StepType};
@@ -96,7 +96,7 @@ impl Dedup {
         })
     }
 
-    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, input: &Share) -> Result<Vec<Refusal>, StoreError> {
+    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, input: &GroupInput) -> Result<Vec<Refusal>, StoreError> {
         let keys = input.keys();
         let fingerprints: Vec<Fingerprint> =
             input.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();

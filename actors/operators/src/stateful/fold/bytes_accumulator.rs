@@ -9,7 +9,7 @@ use millrace_lookup::Keys;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::records;
-use crate::stateful::Share;
+use crate::stateful::GroupInput;
 
 /// The size of a time, encoded so that its bytes sort like it.
 const STAMP_BYTES: usize = size_of::<i64>();
@@ -44,13 +44,13 @@ pub(crate) struct RecordList {
 /// The rank of a join's record whose key has a NULL, and so matches no other record.
 pub(crate) const MATCHES_NOTHING: &[u8] = &[1];
 
-fn encode(columns: &[ArrayRef], input: &Share) -> Keys {
+fn encode(columns: &[ArrayRef], input: &GroupInput) -> Keys {
     Keys::encode(columns, input.rows.iter().copied())
 }
 
 impl RecordList {
     /// The rank of each row. NULLs come last in both directions.
-    pub(crate) fn ranks(&self, input: &Share) -> Keys {
+    pub(crate) fn ranks(&self, input: &GroupInput) -> Keys {
         let columns = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&input.arguments[*at..=*at], input)));
         let mut ranks = Keys::default();
         let mut rank = Vec::new();
@@ -84,7 +84,7 @@ impl RecordList {
 
 impl BytesAccumulator {
     /// The contribution of each row.
-    pub(super) fn contribute(&self, input: &Share) -> Keys {
+    pub(super) fn contribute(&self, input: &GroupInput) -> Keys {
         let mut all = Keys::default();
         let mut bytes = Vec::new();
         let mut each = |write: &mut dyn FnMut(usize, usize, &mut Vec<u8>)| {

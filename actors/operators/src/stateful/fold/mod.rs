@@ -12,7 +12,7 @@ mod values;
 use millrace_checkpoint::StoreError;
 use millrace_lookup::{Keys, key_hash};
 
-use super::Share;
+use super::GroupInput;
 use crate::pass::{Reason, Refusal};
 use accumulator::Accumulator;
 
@@ -102,7 +102,7 @@ impl Layout {
         (self.numbers.len(), self.strings.len())
     }
 
-    pub(super) fn contributions(&self, input: &Share) -> Contributions {
+    pub(super) fn contributions(&self, input: &GroupInput) -> Contributions {
         let width = self.numbers.len();
         let mut numbers = vec![0; input.rows.len() * width];
         for (position, (_, accumulator)) in self.numbers.iter().enumerate() {

@@ -7,7 +7,7 @@ mod sealed;
 use millrace_checkpoint::StoreError;
 use millrace_lookup::{KeyTable, Keys, key_hash};
 
-use super::Share;
+use super::GroupInput;
 use super::cells::Cells;
 use super::timeline::Bucket;
 use large::Large;
@@ -34,7 +34,7 @@ pub(super) struct Entry {
 
 /// The entries of all keys in a group's input, loaded while its rows are processed.
 pub(super) struct LoadedEntries<'a> {
-    pub(super) input: &'a Share,
+    pub(super) input: &'a GroupInput,
     pub(super) keys: Keys,
     pub(super) entries: Vec<Entry>,
     /// For each key, the position of its cell in the input, and whether it had an entry.
@@ -48,7 +48,7 @@ impl<'a> LoadedEntries<'a> {
     pub(super) fn with<T>(
         cells: &mut Cells<Entries>,
         mut large: Option<&mut LargeKeys>,
-        input: &'a Share,
+        input: &'a GroupInput,
         work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let keys = input.keys();

@@ -16,14 +16,18 @@ use super::fold::{Layout, overflow};
 use super::folding::Folding;
 use super::timeline::Bucket;
 use super::timing::Retention;
-use super::{Share, StatefulStep};
+use super::{GroupInput, StatefulStep};
 use crate::Refusal;
 use totals::Totals;
 
 pub use live::{Cursor, Page};
 pub(super) use log::PaneLog;
 
-pub(super) fn push(layout: &Layout, cells: &mut Cells<PaneLog>, input: &Share) -> Result<Vec<Refusal>, StoreError> {
+pub(super) fn push(
+    layout: &Layout,
+    cells: &mut Cells<PaneLog>,
+    input: &GroupInput,
+) -> Result<Vec<Refusal>, StoreError> {
     let keys = input.keys();
     let added = layout.contributions(input);
     let mut refusals = Vec::new();

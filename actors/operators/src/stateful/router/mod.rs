@@ -23,14 +23,14 @@ use super::input::{Target, shard_of};
 use super::timeline::Timeline;
 use super::timing::{LONG_AGO, Retention, TimeDomain};
 use super::watermarks::Watermarks;
-use super::{Closing, Logic, Reply, Share, StatefulStep};
+use super::{ClosePlan, GroupInput, Logic, Reply, StatefulStep};
+use crate::consumers::SkippedRows;
 use crate::expr::{Expression, RowErrors};
 use crate::grouping::SHARDS;
 use crate::pass::Reason;
-use crate::takers::Spared;
 use crate::{Batch, Pass, Refusal};
 
-pub use time::{Ending, Moment};
+pub use time::{ClockTick, CloseTrigger};
 
 /// If any shard will do, this many consecutive records go to the same one.
 const SPREAD_RECORDS: usize = 256;
@@ -45,7 +45,7 @@ pub struct Router {
     /// Set for a step that [waits for files](StatefulStep::waits_for_files).
     gate: Option<CloseGate>,
     /// The windows that the unit has yet to emit, and the plan for after the last of them.
-    unemitted: Option<(Peekable<Windows>, Closing)>,
+    unemitted: Option<(Peekable<Windows>, ClosePlan)>,
     /// The changes to commit, collected between `close` and `finish`.
     changes: Vec<Change>,
 }
@@ -54,9 +54,9 @@ pub struct Router {
 pub struct Routed {
     batch: Batch,
     /// The rows of a replay that the step has seen before.
-    spared: Spared,
+    skipped: SkippedRows,
     /// Each group that has rows, and those rows.
-    pub shares: Vec<(usize, Share)>,
+    pub inputs: Vec<(usize, GroupInput)>,
 }
 
 /// A bucket that this batch has rows for.
@@ -123,7 +123,7 @@ impl Router {
             earlier_marks = self.count_marks(marks.len());
         }
         let mut batch = pass.get(step.input)?;
-        let spared = pass.spare(&step.name, &mut batch);
+        let skipped = pass.skip_consumed(&step.name, &mut batch);
         let mut errors = RowErrors::new();
         let mut evaluate = |value: &Expression| value.evaluate(&batch.columns, &batch.live, &mut errors);
         let key = Vec::from_iter(plan.key.iter().map(&mut evaluate));
@@ -194,7 +194,7 @@ impl Router {
         let has_event_times = event_times.is_some();
 
         let origins = batch.origins.clone();
-        let empty = Share {
+        let empty = GroupInput {
             key,
             arguments,
             times,
@@ -206,8 +206,8 @@ impl Router {
             by_cell: Vec::new(),
             runs: Vec::new(),
         };
-        let shares = empty.partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
-        Some(Routed { batch, spared, shares })
+        let inputs = empty.partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
+        Some(Routed { batch, skipped, inputs })
     }
 
     fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
@@ -260,8 +260,8 @@ impl Router {
     }
 
     /// Completes the step for this batch, given the replies of its groups.
-    pub fn settle(&self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
-        let Routed { mut batch, spared, .. } = routed;
+    pub fn complete(&self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
+        let Routed { mut batch, skipped, .. } = routed;
         let StatefulStep { name, output, plan, .. } = &*self.step;
         let mut refusals = Vec::from_iter(replies.iter_mut().flat_map(|reply| reply.refusals.drain(..)));
         refusals.sort_by_key(|refusal| refusal.row);
@@ -271,7 +271,7 @@ impl Router {
                     Some(stream) => pass.divert(stream, &mut batch, &refusals),
                     None => pass.refuse(name, &mut batch, refusals),
                 }
-                pass.note_taken(name, &batch, None);
+                pass.note_consumed(name, &batch, None);
             }
             Logic::Folding(_) => {
                 pass.refuse(name, &mut batch, refusals);
@@ -284,13 +284,13 @@ impl Router {
                 let mut memos = Keys::default();
                 let mut added = vec![&nothing[..]; batch.live.len()];
                 let replied = replies.iter().flat_map(|reply| reply.rows.iter().copied().zip(reply.added.iter()));
-                replied.chain(spared.memos()).for_each(|(row, values)| added[row] = values);
+                replied.chain(skipped.memos()).for_each(|(row, values)| added[row] = values);
                 added.into_iter().for_each(|values| memos.push(values));
                 batch.columns.extend(super::decode(&memos, &running.added)?);
-                pass.note_taken(name, &batch, Some(memos));
+                pass.note_consumed(name, &batch, Some(memos));
             }
         }
-        spared.restore(&mut batch);
+        skipped.restore(&mut batch);
         pass.put(*output, batch);
         Ok(())
     }

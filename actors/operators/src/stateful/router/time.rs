@@ -11,14 +11,14 @@ use crate::stateful::close_gate::{ALL_READ, CloseGate};
 use crate::stateful::closing::Windows;
 use crate::stateful::timeline::Limit;
 use crate::stateful::timing::{LONG_AGO, Retention, TimeDomain};
-use crate::stateful::{Closing, Ended};
+use crate::stateful::{ClosePlan, GroupOutput};
 
 /// The most windows that are emitted at a time. Each takes memory until its rows have been read.
 const MAX_WINDOWS: usize = if cfg!(test) { 3 } else { 1024 };
 
 /// Why and when a step is asked to emit what is due.
 #[derive(Clone, Copy, Default)]
-pub struct Ending {
+pub struct CloseTrigger {
     /// The wall clock, in microseconds.
     pub now: i64,
     /// Whether a file has ended.
@@ -31,7 +31,7 @@ pub struct Ending {
 
 /// Tells a step, between two units, how time has passed.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct ClockTick {
     /// The wall clock, in microseconds.
     pub now: i64,
     /// The microseconds that have really passed since the last tick, whatever happened to the wall clock.
@@ -44,7 +44,7 @@ pub struct Moment {
 }
 
 impl Router {
-    pub fn observe(&mut self, Moment { now, elapsed, is_listening, read_until }: Moment) {
+    pub fn observe(&mut self, ClockTick { now, elapsed, is_listening, read_until }: ClockTick) {
         let was_doubted = self.clock.is_doubted();
         if self.clock.go_on(now, elapsed) {
             self.has_jumped = true;
@@ -52,7 +52,7 @@ impl Router {
         }
         self.watermarks.add_elapsed(elapsed, is_listening);
         self.gate.iter_mut().for_each(|gate| gate.note_read(read_until, now));
-        self.queue(Ending { now, ..Ending::default() });
+        self.queue(CloseTrigger { now, ..CloseTrigger::default() });
     }
 
     /// Moves the step's time back to `now`, if it advanced while the wall clock was ahead.
@@ -73,7 +73,7 @@ impl Router {
     }
 
     /// The step's time minus its lateness, and whether all input has been idle long enough to close everything.
-    fn reached(&self, Ending { now, is_caught_up, .. }: Ending) -> (i64, bool) {
+    fn reached(&self, CloseTrigger { now, is_caught_up, .. }: CloseTrigger) -> (i64, bool) {
         let timing = &self.step.plan.timing;
         let newest = self.timeline.progress.newest;
         let lowest = self.watermarks.lowest(&self.clock, is_caught_up);
@@ -92,15 +92,15 @@ impl Router {
         ((time - timing.lateness).max(earlier), is_idle)
     }
 
-    fn queue(&mut self, ending: Ending) {
-        let Some((reached, is_idle)) = self.gate.is_some().then(|| self.reached(ending)) else { return };
-        self.gate.iter_mut().for_each(|gate| gate.advance(reached, is_idle, ending.now));
+    fn queue(&mut self, trigger: CloseTrigger) {
+        let Some((reached, is_idle)) = self.gate.is_some().then(|| self.reached(trigger)) else { return };
+        self.gate.iter_mut().for_each(|gate| gate.advance(reached, is_idle, trigger.now));
     }
 
-    fn limit(&self, ending: Ending) -> Limit {
-        let Ending { now, is_flush, .. } = ending;
+    fn limit(&self, trigger: CloseTrigger) -> Limit {
+        let CloseTrigger { now, is_flush, .. } = trigger;
         let timing = &self.step.plan.timing;
-        let (reached, is_idle) = self.reached(ending);
+        let (reached, is_idle) = self.reached(trigger);
         if let Some(gate) = &self.gate {
             let is_flush = is_flush || is_idle && gate.allows_all();
             return Limit { until: gate.allows_until(reached), is_flush, late_until: gate.read_until(), now };
@@ -112,26 +112,26 @@ impl Router {
     }
 
     /// Whether the step has anything to do, even without input.
-    pub fn is_due(&self, ending: Ending) -> bool {
+    pub fn is_due(&self, trigger: CloseTrigger) -> bool {
         let timing = &self.step.plan.timing;
         // Timers count from the clock's last jump, so the jump must be committed for the next start.
         let waits_for_clock = (timing.idle.is_some() || self.step.reads_the_clock()) && !self.timeline.is_empty();
-        self.has_jumped && waits_for_clock || self.timeline.is_due(timing, self.limit(ending))
+        self.has_jumped && waits_for_clock || self.timeline.is_due(timing, self.limit(trigger))
     }
 
     /// Advances the step's time. Pass the result to `end_unit` of every group, and their results to `finish`. Repeat
     /// all three while the step [has more](Self::has_more).
-    pub fn close(&mut self, ending: Ending) -> Closing {
+    pub fn close(&mut self, trigger: CloseTrigger) -> ClosePlan {
         let (mut windows, last) = match self.unemitted.take() {
             Some((windows, last)) => (Some(windows), last),
-            None => self.begin_closing(ending),
+            None => self.begin_closing(trigger),
         };
         let first = windows.iter_mut().flatten().take(MAX_WINDOWS).collect();
         if windows.as_mut().is_none_or(|windows| windows.peek().is_none()) {
-            return Closing { windows: first, ..last };
+            return ClosePlan { windows: first, ..last };
         }
         self.unemitted = windows.map(|windows| (windows, last));
-        Closing { windows: first, is_partial: true, ..Closing::default() }
+        ClosePlan { windows: first, is_partial: true, ..ClosePlan::default() }
     }
 
     /// Whether the unit has more windows to emit.
@@ -139,19 +139,19 @@ impl Router {
         self.unemitted.is_some()
     }
 
-    fn begin_closing(&mut self, ending: Ending) -> (Option<Peekable<Windows>>, Closing) {
-        self.changes = self.watermarks.end_unit(ending.now);
-        self.queue(ending);
+    fn begin_closing(&mut self, trigger: CloseTrigger) -> (Option<Peekable<Windows>>, ClosePlan) {
+        self.changes = self.watermarks.end_unit(trigger.now);
+        self.queue(trigger);
         let step = self.step.clone();
         let timing = &step.plan.timing;
         if let (TimeDomain::Marks(_), Retention::Panes(panes)) = (&timing.domain, &timing.retention) {
-            let count = self.count_marks(ending.is_input.into()) + i64::from(ending.is_input);
-            if self.limit(ending).is_flush && self.timeline.has_pane(panes.grid.pane(count)) {
+            let count = self.count_marks(trigger.is_input.into()) + i64::from(trigger.is_input);
+            if self.limit(trigger).is_flush && self.timeline.has_pane(panes.grid.pane(count)) {
                 // What comes after a flush begins a new window.
                 self.timeline.progress.newest = panes.grid.start(panes.grid.pane(count) + 1);
             }
         }
-        let limit = self.limit(ending);
+        let limit = self.limit(trigger);
         let (windows, closing, changes) = self.timeline.close(timing, limit, &self.clock);
         self.changes.extend(changes);
         self.changes.extend(self.gate.as_mut().and_then(CloseGate::end_unit));
@@ -161,7 +161,7 @@ impl Router {
     }
 
     /// Returns everything that the unit must commit for this step.
-    pub fn finish(&mut self, groups: &mut [Ended]) -> Vec<Change> {
+    pub fn finish(&mut self, groups: &mut [GroupOutput]) -> Vec<Change> {
         if self.has_more() {
             return Vec::new();
         }

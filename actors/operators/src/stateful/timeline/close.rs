@@ -8,7 +8,7 @@ use millrace_checkpoint::{Change, codec};
 
 use super::{BucketId, Buckets, Extent, RETIRED, Timeline, key, late_key};
 use crate::stateful::clock::{Clock, TOLERANCE_MICROS};
-use crate::stateful::closing::{Closing, PanesByNamespace, Series, Windows};
+use crate::stateful::closing::{ClosePlan, PanesByNamespace, Series, Windows};
 use crate::stateful::storage::deletion;
 use crate::stateful::timing::{LONG_AGO, Panes, Retention, Timing};
 
@@ -109,12 +109,12 @@ impl Timeline {
         timing: &Timing,
         limit: Limit,
         clock: &Clock,
-    ) -> (Option<Windows>, Closing, Vec<Change>) {
+    ) -> (Option<Windows>, ClosePlan, Vec<Change>) {
         for id in &self.touched {
             self.open.entry(id.clone()).and_modify(|(_, extent)| extent.changed_at = extent.changed_at.max(limit.now));
         }
         let until = if timing.is_by_last_record() { limit.until } else { limit.until.max(self.progress.closed_until) };
-        let mut closing = Closing { until: if limit.is_flush { i64::MAX } else { until }, ..Closing::default() };
+        let mut closing = ClosePlan { until: if limit.is_flush { i64::MAX } else { until }, ..ClosePlan::default() };
         let mut windows = None;
         let mut late = Buckets::new();
         let dropped: Buckets = match &timing.retention {

@@ -17,11 +17,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Stateless, StepRun, put_column};
 use crate::Batch;
+use crate::consumers::EXPLODE_LABEL;
 use crate::expr::{Expression, RowErrors, Scope};
 use crate::pass::{Reason, Refusal, without};
 use crate::step_type::StepType;
 use crate::stream::Stream;
-use crate::takers::EXPLODE_LABEL;
 
 /// The most elements that one record may give, over all `explode` steps.
 const MAX_ELEMENTS: usize = 100_000;
@@ -57,7 +57,7 @@ struct Explode {
     zone: TimeZone,
     /// The label under which the step logs a hash of each list. A replay knows an element only by its position, so it
     /// must notice a changed list.
-    taker: Arc<str>,
+    consumer: Arc<str>,
     /// The lineage fingerprint of the output.
     fingerprint: u64,
 }
@@ -106,7 +106,7 @@ impl Explode {
         let fields = fields.into_iter().map(|field| (field.clone(), output.put(field))).collect();
         let position =
             options.optional(POSITION, |name| output.put_new(name, Field::new(name.text()?, Type::Int), false))?;
-        let taker = format!("{EXPLODE_LABEL}{:x}", output.lineage.fingerprint).into();
+        let consumer = format!("{EXPLODE_LABEL}{:x}", output.lineage.fingerprint).into();
         Some(Self {
             lists,
             separator,
@@ -114,7 +114,7 @@ impl Explode {
             fields,
             position,
             zone: scope.zone.clone(),
-            taker,
+            consumer,
             fingerprint: output.lineage.fingerprint,
         })
     }
@@ -128,9 +128,10 @@ impl Stateless for Explode {
         let whole = Keys::encode(&lists, 0..batch.live.len());
         let mut hashes = Keys::default();
         whole.iter().for_each(|lists| hashes.push(&xxh3_64_with_seed(lists, 0).to_le_bytes()));
-        errors.extend(run.pass.takers().changed(&self.taker, batch, &hashes).map(|row| (row, CHANGED.to_owned())));
+        errors
+            .extend(run.pass.consumers().changed(&self.consumer, batch, &hashes).map(|row| (row, CHANGED.to_owned())));
         run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
-        run.pass.note_taken(&self.taker, batch, Some(hashes));
+        run.pass.note_consumed(&self.consumer, batch, Some(hashes));
 
         let mut faults = RowErrors::new();
         let mut texts = vec![Vec::new(); self.fields.len()];

@@ -20,7 +20,7 @@ use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::paths;
 use millrace_connectors::publishing::staging::StagedFile;
 use millrace_formats::RawRecords;
-use millrace_operators::{Pass, Portion};
+use millrace_operators::{ExchangeBatch, Pass};
 
 use super::sink::Sealed;
 use super::unit::{Label, Texts};
@@ -68,7 +68,7 @@ pub(super) struct Cover {
 /// With the records' own bytes, which a reject needs.
 #[derive(Encode, Decode)]
 struct Bundle {
-    portion: Portion,
+    portion: ExchangeBatch,
     bytes: Vec<u8>,
     numbers: Vec<u64>,
     lengths: Vec<u32>,
@@ -90,7 +90,7 @@ pub(super) fn pack<'a>(
     preamble: &[u8],
     record: impl Fn(usize) -> (u64, Cow<'a, [u8]>),
 ) -> Option<Vec<Packed>> {
-    let packed = |(to, rows, portion): (usize, Vec<usize>, Portion)| {
+    let packed = |(to, rows, portion): (usize, Vec<usize>, ExchangeBatch)| {
         let records = Vec::from_iter(rows.into_iter().map(&record));
         let mut bytes = Vec::with_capacity(records.iter().map(|(_, bytes)| bytes.len()).sum());
         records.iter().for_each(|(_, its)| bytes.extend_from_slice(its));
@@ -98,7 +98,7 @@ pub(super) fn pack<'a>(
         let bundle = Bundle { portion, bytes, numbers, lengths, preamble: preamble.to_vec() };
         Packed { to, records: records.len() as u64, frame: codec::encode(&Some(bundle)) }
     };
-    Some(app.border()?.cut(pass, app.shard_count()).into_iter().map(packed).collect())
+    Some(app.border()?.split_off(pass, app.shard_count()).into_iter().map(packed).collect())
 }
 
 pub(super) struct Reader<'a> {
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
         codec::decode(&self.frame).map_err(|error| Fault::Fatal(format!("{}: {error}", self.path.display())))
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<(Portion, RawRecords)>, Fault> {
+    pub(super) fn next(&mut self) -> Result<Option<(ExchangeBatch, RawRecords)>, Fault> {
         Ok(self.read::<Option<Bundle>>()?.map(|Bundle { portion, bytes, numbers, lengths, preamble }| {
             (portion, RawRecords::picked(bytes, numbers, &lengths, preamble))
         }))

@@ -17,7 +17,7 @@ use millrace_connectors::api::Content;
 use millrace_connectors::clock;
 use millrace_connectors::disk::fingerprint;
 use millrace_connectors::fault::{Doing, Fault};
-use millrace_operators::{Ending, Router};
+use millrace_operators::{CloseTrigger, Router};
 use tokio::sync::{mpsc, watch};
 
 use super::budget::HOLD_BYTES;
@@ -242,7 +242,7 @@ impl Sequencer {
             }
             run.hear(source, sequence_tag);
         }
-        run.close_windows(Ending { is_input: true, ..Ending::default() }, &[]).await?;
+        run.close_windows(CloseTrigger { is_input: true, ..CloseTrigger::default() }, &[]).await?;
         run.commit(Cause::File(Box::new(claim), identity, Outcome::Committed), counts).await
     }
 
@@ -282,10 +282,10 @@ impl Sequencer {
 
     /// Makes a unit without input, if any step has work for one.
     async fn give_out_what_is_due(&mut self, is_caught_up: bool, flush: &[String]) -> Result<(), Fault> {
-        let ending = Ending { now: clock::now(), is_caught_up, ..Ending::default() };
+        let ending = CloseTrigger { now: clock::now(), is_caught_up, ..CloseTrigger::default() };
         let mut steps = self.shared.app.graph.stateful_steps().iter().zip(&self.ahead.routers);
         let is_due = steps.any(|(step, router)| {
-            router.is_due(Ending { is_flush: flush.iter().any(|name| name == step.name()), ..ending })
+            router.is_due(CloseTrigger { is_flush: flush.iter().any(|name| name == step.name()), ..ending })
         });
         let mut sinks = self.shared.app.sinks.iter().zip(&self.ahead.gathered);
         let is_due = is_due

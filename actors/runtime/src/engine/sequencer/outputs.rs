@@ -6,7 +6,7 @@ use millrace_connectors::api::{AppView, REJECTED};
 use millrace_connectors::fault::Fault;
 use millrace_formats::spool;
 use millrace_formats::value::instant;
-use millrace_operators::{Batch, Tally};
+use millrace_operators::{Batch, RunningTotal};
 
 use super::Ahead;
 use crate::engine::unit::Label;
@@ -27,7 +27,7 @@ struct Written {
     rows: u64,
     /// Counted only for a sink that gathers.
     bytes: u64,
-    tallies: Vec<Tally>,
+    tallies: Vec<RunningTotal>,
     /// In place of `tallies`, for a sink that spools.
     totals: Totals,
     /// Whether these rows begin a new file, since they do not fit into that of the rows gathered before.

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_checkpoint::{Books, Held, HeldKey, HeldKind, HeldRecord, Replay, Taker};
+use millrace_checkpoint::{Books, Held, HeldKey, HeldKind, HeldRecord, RecordConsumer, Replay};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::publishing::superseded;
 use millrace_formats::Decoded;
-use millrace_operators::{Ending, FileValues, RowSource, SourceBatch, Takers, Taking};
+use millrace_operators::{CloseTrigger, ConsumerLog, Consumption, FileValues, RowSource, SourceBatch};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -98,15 +98,16 @@ impl<'a> Entrance<'a> {
         lookups: &Pinned,
     ) -> Result<Vec<HeldRecord>, Fault> {
         let app = &shared.app;
-        let takings = |record: &HeldRecord| record.takers.iter().filter_map(|taker| resolve(shared, taker)).collect();
-        let takers = Takers::of_replay(records.iter().map(takings).collect());
+        let takings =
+            |record: &HeldRecord| record.consumers.iter().filter_map(|taker| resolve(shared, taker)).collect();
+        let consumers = ConsumerLog::of_replay(records.iter().map(takings).collect());
         let (pass, handed_on) = match &mut self {
             Self::Source(File { source, values, scope, .. }) => {
                 let Decoded { types, malformed, .. } =
                     source.feed.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
                 let rows = records.len();
                 let batch =
-                    SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, takers };
+                    SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, consumers };
                 let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
                 let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
                 let handed_on = exchange::pack(app, &mut pass, preamble, record);
@@ -114,7 +115,7 @@ impl<'a> Entrance<'a> {
             }
             Self::BelowStep(source) => {
                 let rows = Vec::from_iter(records.iter().map(|record| &record.values[..]));
-                (app.graph.resume_below(source, &rows, takers)?, None)
+                (app.graph.resume_below(source, &rows, consumers)?, None)
             }
             Self::Sink(sink) => return send_again(run, shared, *sink, &records).await.map(|()| Vec::new()),
         };
@@ -146,10 +147,10 @@ fn name_today<'a>(shared: &'a Shared, name: &'a str, slot: Option<u64>) -> &'a s
 }
 
 /// The taker as the app has it today. Without one, the record could reach it a second time.
-fn resolve(shared: &Shared, taker: &Taker) -> Option<Taking> {
+fn resolve(shared: &Shared, taker: &RecordConsumer) -> Option<Consumption> {
     let label = name_today(shared, &taker.label, taker.slot);
-    let taking = Taking { label: label.into(), copy: taker.copy, memo: taker.memo.clone() };
-    (taking.is_only_noted() || shared.app.graph.lineage(label)? == taker.lineage).then_some(taking)
+    let taking = Consumption { label: label.into(), copy: taker.copy, memo: taker.memo.clone() };
+    (taking.is_only_observed() || shared.app.graph.lineage(label)? == taker.lineage).then_some(taking)
 }
 
 impl Replayed {
@@ -160,7 +161,7 @@ impl Replayed {
             if !selection.has_record(record) {
                 return false;
             }
-            let lost = record.takers.iter().filter(|taker| resolve(shared, taker).is_none());
+            let lost = record.consumers.iter().filter(|taker| resolve(shared, taker).is_none());
             let changed = Vec::from_iter(lost.map(|taker| taker.label.clone()).chain(missing.map(str::to_owned)));
             let is_fit = changed.is_empty();
             self.unfit += u64::from(!is_fit);
@@ -263,7 +264,7 @@ impl Sequencer {
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }
-        run.close_windows(Ending::default(), &[]).await?;
+        run.close_windows(CloseTrigger::default(), &[]).await?;
         replayed.records += Books { read: tried - run.outbound.records, ..run.books };
         replayed.partial += run.partial;
         replayed.handed_on += run.outbound.records;

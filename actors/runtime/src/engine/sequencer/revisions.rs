@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use millrace_checkpoint::{AppStore, Change, HeldRecord, Revision, StoreError};
 use millrace_connectors::connector_state;
-use millrace_operators::{Reject, Subject};
+use millrace_operators::{Reject, RevisionKey};
 
 /// Of one generation.
 pub(in crate::engine) struct Revisions {
@@ -22,10 +22,15 @@ impl Revisions {
     }
 
     /// Numbers a batch of totals of the step with this slot. A row that nothing can replace needs no revision.
-    pub(in crate::engine) fn number(&mut self, slot: u64, unit: u64, subjects: &[Subject]) -> Vec<Option<Revision>> {
+    pub(in crate::engine) fn number(
+        &mut self,
+        slot: u64,
+        unit: u64,
+        subjects: &[RevisionKey],
+    ) -> Vec<Option<Revision>> {
         let first = self.next_serial;
         self.next_serial += subjects.len() as u64;
-        let revision = |(serial, subject): (u64, &Subject)| {
+        let revision = |(serial, subject): (u64, &RevisionKey)| {
             (!subject.is_final).then_some(Revision { slot, subject: subject.hash, unit, serial })
         };
         (first..).zip(subjects).map(revision).collect()
@@ -35,7 +40,7 @@ impl Revisions {
     pub(in crate::engine) fn note(
         &mut self,
         slot: u64,
-        subjects: &[Subject],
+        subjects: &[RevisionKey],
         revisions: &[Option<Revision>],
         lines: &[Reject],
     ) -> Vec<Change> {

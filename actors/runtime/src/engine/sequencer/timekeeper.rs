@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use millrace_connectors::api::NOTHING_READ;
 use millrace_connectors::clock;
 use millrace_connectors::fault::Fault;
-use millrace_operators::{Moment, Router};
+use millrace_operators::{ClockTick, Router};
 
 use super::Sequencer;
 use crate::engine::read_progress::{self, ReadProgress};
@@ -32,8 +32,8 @@ impl Timekeeper {
         let steps = app.graph.stateful_steps();
         let mut sources: Vec<Vec<usize>> = Vec::new();
         for step in steps {
-            let above = steps.iter().zip(&sources).filter(|(above, _)| step.feeds().contains(&above.name().into()));
-            let direct = step.feeds().iter().filter_map(|feed| app.source_named(feed));
+            let above = steps.iter().zip(&sources).filter(|(above, _)| step.upstreams().contains(&above.name().into()));
+            let direct = step.upstreams().iter().filter_map(|feed| app.source_named(feed));
             let all = BTreeSet::from_iter(direct.chain(above.flat_map(|(_, its)| its.iter().copied())));
             sources.push(all.into_iter().collect());
         }
@@ -53,7 +53,7 @@ impl Timekeeper {
         let now = clock::now();
         for (router, sources) in routers.iter_mut().zip(&self.sources) {
             let read_until = backlog.map_or(NOTHING_READ, |backlog| backlog.read_until(sources));
-            router.observe(Moment { now, elapsed, is_listening, read_until });
+            router.observe(ClockTick { now, elapsed, is_listening, read_until });
         }
     }
 }

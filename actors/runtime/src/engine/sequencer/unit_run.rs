@@ -15,7 +15,7 @@ use millrace_checkpoint::{
 };
 use millrace_connectors::fault::Fault;
 use millrace_connectors::{clock, connector_state};
-use millrace_operators::{Delivery, Ending, Pass, ReleasedRows, Router, Settled, StatefulStep};
+use millrace_operators::{CloseTrigger, Delivery, EmittedRows, Pass, PassOutcome, Router, StatefulStep};
 use tokio::sync::oneshot;
 
 use super::Sequencer;
@@ -129,7 +129,7 @@ impl<'a> UnitRun<'a> {
         self.hand_out(fates, permit);
         for position in 0..self.sequencer.ahead.routers.len() {
             if self.sequencer.shared.app.graph.stateful_steps()[position].closes_within_units() {
-                self.close(position, Ending::default()).await?;
+                self.close(position, CloseTrigger::default()).await?;
             }
         }
         Ok(())
@@ -175,7 +175,7 @@ impl<'a> UnitRun<'a> {
         let shared = self.sequencer.shared.clone();
         let read = columns[0].len() as u64;
         let slot = slot_of(&shared, step.name()).expect("the state has every step of its app");
-        let subjects = if shared.app.keep_rejects.is_zero() { Vec::new() } else { step.subjects(&columns) };
+        let subjects = if shared.app.keep_rejects.is_zero() { Vec::new() } else { step.revision_keys(&columns) };
         let revisions: Arc<[_]> = self.sequencer.ahead.revisions.number(slot, self.label.unit, &subjects).into();
         let pass = shared.app.graph.begin_below(step, columns.clone());
         let origin = Origin::Rows { step: step.clone(), columns, given_at: self.now, revisions: revisions.clone() };
@@ -201,19 +201,19 @@ impl<'a> UnitRun<'a> {
             let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
             let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
             let context = shared.app.graph.stateful_steps()[position].context();
-            let pushes = routed.shares.drain(..).map(|(group, share)| {
+            let pushes = routed.inputs.drain(..).map(|(group, share)| {
                 let label = self.label.clone();
                 let queued = shared.traffic.contexts[context][group].enqueue();
                 downstream.contexts[context][group].send(Push { step: position, share, label, queued })
             });
             let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-            ahead.routers[position].settle(&mut pass, routed, replies)?;
+            ahead.routers[position].complete(&mut pass, routed, replies)?;
         }
         shared.stats.samples.lock().see(&pass, self.label.path.as_deref(), |row| origin.number(row));
-        let Settled { deliveries, rejects, books, partial, takers, readings, pauses } = pass.settle();
+        let PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses } = pass.finish();
         self.series.extend(readings.into_iter().map(|reading| ahead.meters.add(shared.app.graph.meters(), reading)));
         self.throttle(pauses).await;
-        Ok(Fates { deliveries, rejects: Rejects { lines: rejects, takers, origin }, books, partial })
+        Ok(Fates { deliveries, rejects: Rejects { lines: rejects, consumers, origin }, books, partial })
     }
 
     /// Waits until the strictest `throttle` would have let the rows so far through. It does not hold up a shutdown.
@@ -278,16 +278,21 @@ impl<'a> UnitRun<'a> {
     }
 
     /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
-    pub(in crate::engine) async fn close_windows(&mut self, ending: Ending, flush: &[String]) -> Result<(), Fault> {
+    pub(in crate::engine) async fn close_windows(
+        &mut self,
+        ending: CloseTrigger,
+        flush: &[String],
+    ) -> Result<(), Fault> {
         self.outputs.flush = flush.to_vec();
         for (position, step) in self.sequencer.shared.app.clone().graph.stateful_steps().iter().enumerate() {
-            self.close(position, Ending { is_flush: flush.iter().any(|name| name == step.name()), ..ending }).await?;
+            self.close(position, CloseTrigger { is_flush: flush.iter().any(|name| name == step.name()), ..ending })
+                .await?;
         }
         Ok(())
     }
 
     /// Gives out what is due in one step, as of now, and gathers its changes.
-    async fn close(&mut self, position: usize, ending: Ending) -> Result<(), Fault> {
+    async fn close(&mut self, position: usize, ending: CloseTrigger) -> Result<(), Fault> {
         self.close_some(position, ending).await?;
         while self.sequencer.ahead.routers[position].has_more() {
             self.close_some(position, ending).await?;
@@ -295,18 +300,18 @@ impl<'a> UnitRun<'a> {
         Ok(())
     }
 
-    async fn close_some(&mut self, position: usize, ending: Ending) -> Result<(), Fault> {
+    async fn close_some(&mut self, position: usize, ending: CloseTrigger) -> Result<(), Fault> {
         let shared = self.sequencer.shared.clone();
         let router = &mut self.sequencer.ahead.routers[position];
         let step = &shared.app.graph.stateful_steps()[position];
-        let closing = Arc::new(router.close(Ending { now: clock::now(), ..ending }));
+        let closing = Arc::new(router.close(CloseTrigger { now: clock::now(), ..ending }));
         let ends = self.sequencer.downstream.contexts[step.context()]
             .iter()
             .map(|group| group.send(EndUnit { step: position, closing: closing.clone(), label: self.label.clone() }));
         let mut ended = try_join_all(ends).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
         self.state.push(StepChanges { step: step.name().to_owned(), changes: router.finish(&mut ended) });
 
-        let mut released = ReleasedRows::new(step, &*shared.store, ended);
+        let mut released = EmittedRows::new(step, &*shared.store, ended);
         let mut books = StepBooks::default();
         while let Some(columns) = released.next_batch()? {
             books += self.take_rows(step, columns).await?;

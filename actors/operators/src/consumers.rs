@@ -8,7 +8,7 @@ use bincode::{Decode, Encode};
 use millrace_lookup::Keys;
 
 use crate::Batch;
-use crate::pass::{Picked, rows_of};
+use crate::pass::{RowSelection, rows_of};
 
 // Label prefixes of the steps that log a record without keeping it. They cannot collide with a step's name, which has
 // no dot.
@@ -17,55 +17,56 @@ pub(crate) const EXPLODE_LABEL: &str = "explode.";
 
 /// Records that one sink or step has consumed one copy of a record.
 #[derive(Clone, Debug, Encode, Decode)]
-pub struct Taking {
+pub struct Consumption {
     pub label: Arc<str>,
     pub copy: u64,
     /// The values that the step added to the record.
     pub memo: Vec<u8>,
 }
 
-impl Taking {
+impl Consumption {
     /// Whether the step only observed the record. A replay can then go ahead even if the step has been removed.
-    pub fn is_only_noted(&self) -> bool {
+    pub fn is_only_observed(&self) -> bool {
         [METER_LABEL, EXPLODE_LABEL].iter().any(|start| self.label.starts_with(start))
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Takers {
+pub struct ConsumerLog {
     /// In a replay: each record's consumers from earlier passes, sorted by label and copy.
-    earlier: Vec<Vec<Taking>>,
+    earlier: Vec<Vec<Consumption>>,
     /// The batches that were consumed in this pass, without their columns. Only rejected records are ever looked up, so
     /// there is no index.
-    taken: Vec<(Arc<str>, Batch, Option<Keys>)>,
+    consumed: Vec<(Arc<str>, Batch, Option<Keys>)>,
 }
 
 type Memos = Vec<Vec<u8>>;
 
 /// The consumers of the records that go to another shard.
 #[derive(Encode, Decode)]
-pub(crate) struct PickedTakers {
-    earlier: Vec<Vec<Taking>>,
-    taken: Vec<(Arc<str>, Picked, Option<Memos>)>,
+pub(crate) struct SelectedConsumers {
+    earlier: Vec<Vec<Consumption>>,
+    consumed: Vec<(Arc<str>, RowSelection, Option<Memos>)>,
 }
 
-impl From<PickedTakers> for Takers {
-    fn from(PickedTakers { earlier, taken }: PickedTakers) -> Self {
+impl From<SelectedConsumers> for ConsumerLog {
+    fn from(SelectedConsumers { earlier, consumed }: SelectedConsumers) -> Self {
         let keys = |memos: Memos| {
             let mut keys = Keys::default();
             memos.iter().for_each(|memo| keys.push(memo));
             keys
         };
-        let taken = taken.into_iter().map(|(label, rows, memos)| (label, rows.batch(Vec::new()), memos.map(keys)));
-        Self { earlier, taken: taken.collect() }
+        let consumed =
+            consumed.into_iter().map(|(label, rows, memos)| (label, rows.batch(Vec::new()), memos.map(keys)));
+        Self { earlier, consumed: consumed.collect() }
     }
 }
 
 /// The rows of a replay that a step skips, because it has consumed them before. Each comes with its memo.
 #[derive(Default)]
-pub(crate) struct Spared(Vec<(usize, Vec<u8>)>);
+pub(crate) struct SkippedRows(Vec<(usize, Vec<u8>)>);
 
-impl Spared {
+impl SkippedRows {
     pub(crate) fn memos(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.0.iter().map(|(row, memo)| (*row, &memo[..]))
     }
@@ -82,25 +83,29 @@ impl Spared {
     }
 }
 
-impl Takers {
+impl ConsumerLog {
     /// `earlier` has the earlier consumers of each record.
-    pub fn of_replay(mut earlier: Vec<Vec<Taking>>) -> Self {
+    pub fn of_replay(mut earlier: Vec<Vec<Consumption>>) -> Self {
         earlier
             .iter_mut()
             .for_each(|list| list.sort_by(|one, other| (&one.label, one.copy).cmp(&(&other.label, other.copy))));
-        Self { earlier, taken: Vec::new() }
+        Self { earlier, consumed: Vec::new() }
     }
 
     /// `memos` has an entry for each row of the batch.
     pub(crate) fn add(&mut self, label: &Arc<str>, batch: &Batch, memos: Option<Keys>) {
         let Batch { live, origins, copies, .. } = batch;
         let rows = Batch { columns: Vec::new(), live: live.clone(), origins: origins.clone(), copies: copies.clone() };
-        self.taken.push((label.clone(), rows, memos));
+        self.consumed.push((label.clone(), rows, memos));
     }
 
     /// The part of the log that concerns `records`. `pick` finds their rows in a batch.
-    pub(crate) fn pick(&self, records: &[usize], pick: impl Fn(&Batch) -> (Vec<usize>, Picked)) -> PickedTakers {
-        let taken = |(label, batch, memos): &(Arc<str>, Batch, Option<Keys>)| {
+    pub(crate) fn pick(
+        &self,
+        records: &[usize],
+        pick: impl Fn(&Batch) -> (Vec<usize>, RowSelection),
+    ) -> SelectedConsumers {
+        let consumed = |(label, batch, memos): &(Arc<str>, Batch, Option<Keys>)| {
             let (rows, picked) = pick(batch);
             (
                 label.clone(),
@@ -109,7 +114,7 @@ impl Takers {
             )
         };
         let earlier = records.iter().filter_map(|record| self.earlier.get(*record).cloned());
-        PickedTakers { earlier: earlier.collect(), taken: self.taken.iter().map(taken).collect() }
+        SelectedConsumers { earlier: earlier.collect(), consumed: self.consumed.iter().map(consumed).collect() }
     }
 
     /// The earlier consumptions of this row by the step with this label.
@@ -118,44 +123,49 @@ impl Takers {
         label: &'a str,
         batch: &Batch,
         row: usize,
-    ) -> impl Iterator<Item = &'a Taking> + use<'a> {
+    ) -> impl Iterator<Item = &'a Consumption> + use<'a> {
         let list = &self.earlier[batch.origin(row)];
         let wanted = (label, batch.copy(row));
-        let first = list.partition_point(|taking| (&*taking.label, taking.copy) < wanted);
-        list[first..].iter().take_while(move |taking| (&*taking.label, taking.copy) == wanted)
+        let first = list.partition_point(|consumption| (&*consumption.label, consumption.copy) < wanted);
+        list[first..].iter().take_while(move |consumption| (&*consumption.label, consumption.copy) == wanted)
     }
 
-    fn replayed<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = usize> + use<'a> {
+    fn replayed_rows<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = usize> + use<'a> {
         batch.live.set_indices().take(if self.earlier.is_empty() { 0 } else { usize::MAX })
     }
 
-    pub(crate) fn spared(&self, label: &str, batch: &Batch) -> Spared {
+    pub(crate) fn skipped(&self, label: &str, batch: &Batch) -> SkippedRows {
         let memo = |row: usize| Some((row, self.earlier_of(label, batch, row).next()?.memo.clone()));
-        Spared(self.replayed(batch).filter_map(memo).collect())
+        SkippedRows(self.replayed_rows(batch).filter_map(memo).collect())
     }
 
     /// The rows of a replay whose memo differs from the one that this step logged before, if a sink or step has
     /// consumed any copy of the record.
     pub(crate) fn changed(&self, label: &str, batch: &Batch, memos: &Keys) -> impl Iterator<Item = usize> {
-        self.replayed(batch).filter(move |row| {
+        self.replayed_rows(batch).filter(move |row| {
             self.earlier_of(label, batch, *row).next().is_some()
-                && self.earlier_of(label, batch, *row).all(|taking| taking.memo != memos.get(*row))
-                && self.earlier[batch.origin(*row)].iter().any(|taking| taking.copy != 0 && !taking.is_only_noted())
+                && self.earlier_of(label, batch, *row).all(|consumption| consumption.memo != memos.get(*row))
+                && self.earlier[batch.origin(*row)]
+                    .iter()
+                    .any(|consumption| consumption.copy != 0 && !consumption.is_only_observed())
         })
     }
 
-    pub fn of(&self, record: usize) -> impl Iterator<Item = Taking> {
-        let now = self.taken.iter().flat_map(move |(label, batch, memos)| {
-            batch.rows_from(record).filter(|row| batch.live.value(*row)).map(move |row| Taking {
+    pub fn of(&self, record: usize) -> impl Iterator<Item = Consumption> {
+        let now = self.consumed.iter().flat_map(move |(label, batch, memos)| {
+            batch.rows_from(record).filter(|row| batch.live.value(*row)).map(move |row| Consumption {
                 label: label.clone(),
                 copy: batch.copy(row),
                 memo: memos.as_ref().map_or(Vec::new(), |memos| memos.get(row).to_vec()),
             })
         });
         let mut all = Vec::from_iter(now);
-        let renewed = HashSet::<_>::from_iter(all.iter().map(|taking| (taking.label.clone(), taking.copy)));
+        let renewed =
+            HashSet::<_>::from_iter(all.iter().map(|consumption| (consumption.label.clone(), consumption.copy)));
         let earlier = self.earlier.get(record).into_iter().flatten();
-        all.extend(earlier.filter(|taking| !renewed.contains(&(taking.label.clone(), taking.copy))).cloned());
+        all.extend(
+            earlier.filter(|consumption| !renewed.contains(&(consumption.label.clone(), consumption.copy))).cloned(),
+        );
         all.into_iter()
     }
 }

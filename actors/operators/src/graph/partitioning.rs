@@ -8,25 +8,25 @@ use millrace_formats::Schema;
 use super::{GraphBuilder, Operator, Step};
 use crate::grouping::SHARDS;
 use crate::stream::Stream;
-use crate::{Grouping, StatefulStep, StreamId};
+use crate::{Grouping, PartitionError, StatefulStep, StreamId};
 
 #[derive(Default)]
-pub enum Division {
+pub enum Partitioning {
     /// No step has state.
     #[default]
     ByFile,
     /// All state is keyed by the value that is captured from a file's name.
     ByCapture,
     /// All state is keyed by the same fields, and those have their final values when the chain ends.
-    ByKey(Border),
+    ByKey(ExchangePoint),
     /// The app cannot be partitioned, for this reason.
-    Whole(String),
+    Impossible(PartitionError),
 }
 
 /// The point after the chain at which records are sent to the shard that owns their key.
-pub struct Border {
+pub struct ExchangePoint {
     pub key: Vec<String>,
-    pub(crate) crossings: Vec<Crossing>,
+    pub(crate) exchanged_streams: Vec<ExchangedStream>,
     /// How many streams the graph has.
     pub(crate) streams: usize,
     /// Describes the layout of the batches, and the steps on either side. Only an exchange with the same signature can
@@ -35,7 +35,7 @@ pub struct Border {
 }
 
 /// A stream of the chain that the contexts read.
-pub(crate) struct Crossing {
+pub(crate) struct ExchangedStream {
     pub(crate) stream: StreamId,
     /// Two groups of fields: those that differ from row to row, and those that are constant within a batch.
     pub(crate) fields: [(Vec<usize>, Schema); 2],
@@ -44,29 +44,32 @@ pub(crate) struct Crossing {
 }
 
 /// The partition that owns this shard of the state. Each partition owns a range of shards, which its groups divide.
-pub fn part_of(shard: usize, parts: usize) -> usize {
-    shard * parts / SHARDS
+pub fn partition_of(shard: usize, partitions: usize) -> usize {
+    shard * partitions / SHARDS
 }
 
 impl GraphBuilder<'_> {
-    pub(super) fn division(&self) -> Division {
+    pub(super) fn partitioning(&self) -> Partitioning {
         let steps = &self.graph.stateful;
         let first = self.graph.groupings.first();
         if steps.is_empty() {
-            Division::ByFile
+            Partitioning::ByFile
         } else if matches!(first, Some(Grouping::ByFileName { .. })) && steps.iter().all(|step| step.context() == 0) {
-            Division::ByCapture
+            Partitioning::ByCapture
         } else {
-            self.border(steps).map_or_else(Division::Whole, Division::ByKey)
+            self.exchange_point(steps).map_or_else(Partitioning::Impossible, Partitioning::ByKey)
         }
     }
 
-    fn border(&self, steps: &[Arc<StatefulStep>]) -> Result<Border, String> {
+    fn exchange_point(&self, steps: &[Arc<StatefulStep>]) -> Result<ExchangePoint, PartitionError> {
         let key = steps[0].partition_fields()?;
         if let Some(other) = steps.iter().find(|step| step.partition_fields().as_ref() != Ok(&key)) {
-            let first = steps[0].name();
-            let its = other.partition_fields()?.join(", ");
-            return Err(format!("`{first}` goes by [{}], and `{}` by [{its}]", key.join(", "), other.name()));
+            return Err(PartitionError::DifferentKeys {
+                step: steps[0].name().to_owned(),
+                key,
+                other: other.name().to_owned(),
+                other_key: other.partition_fields()?,
+            });
         }
         let writers = key.iter().map(|field| self.writers(field, steps)).collect::<Result<Vec<_>, _>>()?;
         let inputs = |step: &Step| match &step.operator {
@@ -80,10 +83,10 @@ impl GraphBuilder<'_> {
         streams.retain(|id| !self.streams[id.0].is_in_context);
         streams.sort_by_key(|id| id.0);
         streams.dedup();
-        let crossing = |id: StreamId| {
+        let exchanged = |id: StreamId| {
             let stream = &self.streams[id.0].stream;
             let (common, own) =
-                (0..stream.schema.fields.len()).partition(|at| stream.carried_fields().any(|its| its == *at));
+                (0..stream.schema.fields.len()).partition(|at| stream.carried_fields().any(|entry| entry == *at));
             let position = |(field, all): (&String, &Vec<StreamId>)| {
                 stream
                     .writers
@@ -93,24 +96,25 @@ impl GraphBuilder<'_> {
                     .then(|| stream.schema.position(field))?
             };
             let with_schema = |positions: Vec<usize>| (positions.clone(), stream.schema.project(&positions));
-            Crossing {
+            ExchangedStream {
                 stream: id,
                 fields: [own, common].map(with_schema),
                 key: key.iter().zip(&writers).map(position).collect(),
             }
         };
-        let crossings = Vec::from_iter(streams.into_iter().map(crossing));
+        let exchanged_streams = Vec::from_iter(streams.into_iter().map(exchanged));
         let fields = |(_, schema): &(_, Schema)| {
             Vec::from_iter(schema.fields.iter().map(|field| (field.name.clone(), field.ty.to_string())))
         };
-        let layouts = crossings.iter().map(|crossing| (crossing.stream.0, crossing.fields.each_ref().map(fields)));
+        let layouts =
+            exchanged_streams.iter().map(|exchanged| (exchanged.stream.0, exchanged.fields.each_ref().map(fields)));
         let signature = serde_json::json!((Vec::from_iter(layouts), sides)).to_string();
-        Ok(Border { key, crossings, streams: self.streams.len(), signature })
+        Ok(ExchangePoint { key, exchanged_streams, streams: self.streams.len(), signature })
     }
 
     /// The streams in which this field gets the value that the steps see. It is an error if one record can have several
     /// such values.
-    fn writers(&self, field: &str, steps: &[Arc<StatefulStep>]) -> Result<Vec<StreamId>, String> {
+    fn writers(&self, field: &str, steps: &[Arc<StatefulStep>]) -> Result<Vec<StreamId>, PartitionError> {
         let stream = |id: &StreamId| -> &Stream { &self.streams[id.0].stream };
         let mut all = Vec::new();
         for step in steps {
@@ -119,9 +123,9 @@ impl GraphBuilder<'_> {
                 let is_rival =
                     |other: &StreamId| other != writer && stream(other).lineage.overlaps(&stream(writer).lineage);
                 if self.streams[writer.0].is_in_context {
-                    return Err(format!("`{name}` goes by `{field}`, which gets its value only after the chain"));
+                    return Err(PartitionError::SetAfterChain { step: name.to_owned(), field: field.to_owned() });
                 } else if stream(writer).lineage.fingerprint != 0 || all.iter().any(is_rival) {
-                    return Err(format!("`{name}` goes by `{field}`, which can have several values for one record"));
+                    return Err(PartitionError::SeveralValues { step: name.to_owned(), field: field.to_owned() });
                 }
                 all.push(*writer);
             }

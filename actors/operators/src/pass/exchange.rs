@@ -11,34 +11,34 @@ use millrace_formats::{Schema, spool};
 use millrace_lookup::Keys;
 
 use super::{Batch, Pass, Reject, rows_of};
+use crate::consumers::SelectedConsumers;
 use crate::stateful::{Sender, shard_of};
-use crate::takers::PickedTakers;
-use crate::{Border, Takers, part_of};
+use crate::{ConsumerLog, ExchangePoint, partition_of};
 
 /// In place of a partition, for a record that ends in the chain.
 const STAYS: u8 = u8::MAX;
 
 #[derive(Encode, Decode)]
-pub struct Portion {
+pub struct ExchangeBatch {
     records: usize,
     /// For each exchanged stream: its rows, and its two groups of columns in Arrow's format.
-    streams: Vec<Option<(Picked, [Vec<u8>; 2])>>,
+    streams: Vec<Option<(RowSelection, [Vec<u8>; 2])>>,
     passed: Vec<usize>,
     filtered: Vec<usize>,
     rejects: Vec<Reject>,
-    takers: PickedTakers,
+    consumers: SelectedConsumers,
 }
 
 /// Some rows of a batch, without their columns.
 #[derive(Encode, Decode)]
-pub(crate) struct Picked {
+pub(crate) struct RowSelection {
     rows: usize,
     /// For each row, its record within the exchange batch. `None` if each record has exactly one row.
     origins: Option<Arc<[u32]>>,
     copies: Option<Arc<[u64]>>,
 }
 
-impl Picked {
+impl RowSelection {
     pub(crate) fn batch(self, columns: Vec<ArrayRef>) -> Batch {
         Batch { columns, live: BooleanBuffer::new_set(self.rows), origins: self.origins, copies: self.copies }
     }
@@ -56,22 +56,24 @@ fn unpack(schema: &Schema, mut arrow: &[u8]) -> Result<Vec<ArrayRef>, Box<dyn st
     Ok((0..schema.fields.len()).map(whole).collect::<Result<_, _>>()?)
 }
 
-impl Border {
+impl ExchangePoint {
     /// The partition of each record.
-    fn parts(&self, pass: &Pass, parts: usize) -> Vec<u8> {
+    fn partitions(&self, pass: &Pass, partitions: usize) -> Vec<u8> {
         let mut all = vec![STAYS; pass.passed.len()];
-        for (crossing, batch) in self.crossings.iter().filter_map(|its| Some((its, pass.rows(its.stream)?))) {
-            let Some(key) = &crossing.key else {
+        for (exchanged, batch) in
+            self.exchanged_streams.iter().filter_map(|entry| Some((entry, pass.rows(entry.stream)?)))
+        {
+            let Some(key) = &exchanged.key else {
                 // Any partition will do, unless another stream has the same record with its key.
                 for record in batch.live.set_indices().map(|row| batch.origin(row)) {
-                    all[record] = if all[record] == STAYS { (record % parts) as u8 } else { all[record] };
+                    all[record] = if all[record] == STAYS { (record % partitions) as u8 } else { all[record] };
                 }
                 continue;
             };
             let rows = Vec::from_iter(batch.live.set_indices());
             let keys = Keys::encode(&columns_at(batch, key), rows.iter().copied());
             for (row, key) in rows.into_iter().zip(keys.iter()) {
-                all[batch.origin(row)] = part_of(shard_of(key), parts) as u8;
+                all[batch.origin(row)] = partition_of(shard_of(key), partitions) as u8;
             }
         }
         all
@@ -79,33 +81,33 @@ impl Border {
 
     /// Removes the records that the contexts would read from a pass whose chain has run. For each partition that gets
     /// records, returns its number, the records' rows in the pass's first batch, and the batch to send.
-    pub fn cut(&self, pass: &mut Pass, parts: usize) -> Vec<(usize, Vec<usize>, Portion)> {
-        let part_of = self.parts(pass, parts);
-        let mut members = vec![Vec::new(); parts];
-        let mut places = vec![0; part_of.len()];
-        for (record, part) in part_of.iter().enumerate().filter(|(_, part)| **part != STAYS) {
-            places[record] = members[usize::from(*part)].len() as u32;
-            members[usize::from(*part)].push(record);
+    pub fn split_off(&self, pass: &mut Pass, partitions: usize) -> Vec<(usize, Vec<usize>, ExchangeBatch)> {
+        let owners = self.partitions(pass, partitions);
+        let mut members = vec![Vec::new(); partitions];
+        let mut places = vec![0; owners.len()];
+        for (record, partition) in owners.iter().enumerate().filter(|(_, partition)| **partition != STAYS) {
+            places[record] = members[usize::from(*partition)].len() as u32;
+            members[usize::from(*partition)].push(record);
         }
-        let portion = |(part, records): (usize, Vec<usize>)| {
-            let is_its = |record: usize| usize::from(part_of[record]) == part;
+        let outgoing = |(partition, records): (usize, Vec<usize>)| {
+            let is_member = |record: usize| usize::from(owners[record]) == partition;
             let pick = |batch: &Batch| {
                 let rows = match batch.origins {
                     None => Vec::from_iter(records.iter().copied().filter(|row| batch.live.value(*row))),
-                    Some(_) => Vec::from_iter(batch.live.set_indices().filter(|row| is_its(batch.origin(*row)))),
+                    Some(_) => Vec::from_iter(batch.live.set_indices().filter(|row| is_member(batch.origin(*row)))),
                 };
                 let is_whole = batch.origins.is_none() && rows.len() == records.len();
                 let origins = (!is_whole).then(|| rows.iter().map(|row| places[batch.origin(*row)]).collect());
                 let copies = batch.copies.as_ref().map(|copies| rows.iter().map(|row| copies[*row]).collect());
-                let picked = Picked { rows: rows.len(), origins, copies };
+                let picked = RowSelection { rows: rows.len(), origins, copies };
                 (rows, picked)
             };
-            let streams = self.crossings.iter().map(|crossing| {
-                let batch = pass.rows(crossing.stream)?;
+            let streams = self.exchanged_streams.iter().map(|exchanged| {
+                let batch = pass.rows(exchanged.stream)?;
                 let (rows, picked) = pick(batch);
                 let mut arrow = [Vec::new(), Vec::new()];
                 for (((positions, schema), rows), out) in
-                    crossing.fields.iter().zip([&rows, rows.get(..1)?]).zip(&mut arrow)
+                    exchanged.fields.iter().zip([&rows, rows.get(..1)?]).zip(&mut arrow)
                 {
                     if !positions.is_empty() {
                         spool::write(schema, &columns_at(batch, positions), rows, out);
@@ -114,41 +116,41 @@ impl Border {
                 Some((picked, arrow))
             });
             let among = |flags: &BooleanBuffer| {
-                flags.set_indices().filter(|record| is_its(*record)).map(|record| places[record] as usize).collect()
+                flags.set_indices().filter(|record| is_member(*record)).map(|record| places[record] as usize).collect()
             };
-            let rejects = pass.rejects.iter().filter(|reject| is_its(reject.row));
-            let portion = Portion {
+            let rejects = pass.rejects.iter().filter(|reject| is_member(reject.row));
+            let outgoing = ExchangeBatch {
                 records: records.len(),
                 streams: streams.collect(),
                 passed: among(&pass.passed),
                 filtered: among(&pass.filtered),
                 rejects: rejects.map(|reject| Reject { row: places[reject.row] as usize, ..reject.clone() }).collect(),
-                takers: pass.takers.pick(&records, pick),
+                consumers: pass.consumers.pick(&records, pick),
             };
-            (part, records, portion)
+            (partition, records, outgoing)
         };
-        let portions =
-            members.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).map(portion).collect();
-        let stays = BooleanBuffer::collect_bool(part_of.len(), |record| part_of[record] == STAYS);
+        let batches =
+            members.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).map(outgoing).collect();
+        let stays = BooleanBuffer::collect_bool(owners.len(), |record| owners[record] == STAYS);
         pass.passed = &pass.passed & &stays;
         pass.filtered = &pass.filtered & &stays;
         pass.rejects.retain(|reject| stays.value(reject.row));
-        portions
+        batches
     }
 
     /// Rebuilds the pass as the chain left it. The batch must come from an exchange with the same signature.
-    pub fn resume(&self, portion: Portion, sender: Option<Sender>) -> Result<Pass, StoreError> {
-        let Portion { records, streams, passed, filtered, rejects, takers } = portion;
-        let mut pass = Pass::new(self.streams, records, sender, takers.into());
+    pub fn resume(&self, batch: ExchangeBatch, sender: Option<Sender>) -> Result<Pass, StoreError> {
+        let ExchangeBatch { records, streams, passed, filtered, rejects, consumers } = batch;
+        let mut pass = Pass::new(self.streams, records, sender, consumers.into());
         pass.passed = rows_of(records, passed.into_iter());
         pass.filtered = rows_of(records, filtered.into_iter());
         pass.rejects = rejects;
         pass.is_received = true;
-        for (crossing, (picked, [own, common])) in
-            self.crossings.iter().zip(streams).filter_map(|(its, rows)| Some((its, rows?)))
+        for (exchanged, (picked, [own, common])) in
+            self.exchanged_streams.iter().zip(streams).filter_map(|(entry, rows)| Some((entry, rows?)))
         {
             let columns = || -> Result<_, Box<dyn std::error::Error>> {
-                let [(own_at, own_schema), (common_at, common_schema)] = &crossing.fields;
+                let [(own_at, own_schema), (common_at, common_schema)] = &exchanged.fields;
                 let first = UInt32Array::from_value(0, picked.rows);
                 let mut columns = Vec::from_iter(own_at.iter().zip(unpack(own_schema, &own)?));
                 for (at, value) in common_at.iter().zip(unpack(common_schema, &common)?) {
@@ -159,18 +161,18 @@ impl Border {
             };
             let columns = columns()
                 .map_err(|error| StoreError::damaged(format!("rows from another shard cannot be read: {error}")))?;
-            pass.put(crossing.stream, picked.batch(columns));
+            pass.put(exchanged.stream, picked.batch(columns));
         }
         Ok(pass)
     }
 }
 
-impl Portion {
+impl ExchangeBatch {
     /// For records that must go through the chain again: returns the consumers of each record, and the records that
     /// have reached a sink.
-    pub fn into_replay(self) -> (Takers, Vec<usize>) {
-        let takers = Takers::from(self.takers);
-        (Takers::of_replay((0..self.records).map(|record| takers.of(record).collect()).collect()), self.passed)
+    pub fn into_replay(self) -> (ConsumerLog, Vec<usize>) {
+        let consumers = ConsumerLog::from(self.consumers);
+        (ConsumerLog::of_replay((0..self.records).map(|record| consumers.of(record).collect()).collect()), self.passed)
     }
 }
 
