@@ -14,6 +14,7 @@ mod client;
 mod clock_jumps;
 mod cluster;
 mod commands;
+mod conformance;
 mod console;
 mod crash_points;
 mod duplicates;
