@@ -51,6 +51,12 @@ pub(crate) fn project_files(directory: &str) -> Vec<PathBuf> {
     paths
 }
 
+/// All files in a directory and in its subdirectories.
+pub(crate) fn files_below(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
+}
+
 /// From below those that the kernel hands out, so that it is still free when its server starts again.
 pub(crate) fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);

@@ -8,12 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::dump::{Dump, files_below, frames, json_leaves, masked, replace_all};
+use super::dump::{Dump, frames, json_leaves, masked, replace_all};
 use super::interfaces::{actor_names, metric_lines};
 use super::layouts::{ExchangeHeader, describe, payload};
 use super::sorted_lines;
 use crate::cluster::Cluster;
-use crate::site::{Site, wait_for};
+use crate::site::{Site, files_below, wait_for};
 
 /// No node has the tag `absent`, so records wait in files for the shards by key until the test edits that rule.
 const APP: &str = "name: app

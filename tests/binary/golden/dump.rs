@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::layouts::{JournalEntry, NatsAcks, UnitInFlight, describe, describe_value};
 use super::{assert_golden, sorted_lines};
-use crate::site::Site;
+use crate::site::{Site, files_below};
 
 pub(super) const APP_DATABASE: &str = "state/apps/app";
 
@@ -89,11 +89,6 @@ fn describe_key(key: &[u8]) -> String {
     } else {
         key.escape_ascii().to_string()
     }
-}
-
-pub(super) fn files_below(directory: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }
 
 /// The lines to print below a file's name. Files of the test itself and of RocksDB give `None`.
