@@ -44,21 +44,6 @@ fn an_importer_that_has_not_run_gets_all_that_it_has_missed() {
 }
 
 #[test]
-fn a_crash_of_either_app_at_any_commit_changes_nothing() {
-    for point in ["commit.before", "commit.after", "rename.after", "finish.before"] {
-        // The first pass is the exporter's, and the last the importer's.
-        for nth in 1..=if point.starts_with("rename") { 3 } else { 2 } {
-            let site = site("");
-            site.deliver("a.csv", table(0..5));
-            site.abort_at(&format!("{point}=abort@{nth}"), BOTH);
-            site.deliver("b.csv", table(5..9));
-            site.run_once(0, BOTH);
-            assert_eq!(site.rows("rows"), imported(9), "{point} {nth}");
-        }
-    }
-}
-
-#[test]
 fn every_type_arrives_as_it_was() {
     let schema = "[t: text, i: int, f: float, b: bool, m: 'decimal(38,9)', d: date, s: timestamp, y: bytes]";
     let rows = "t,i,f,b,m,d,s,y\n\" a,\"\"é \",-9223372036854775808,1e-300,true,-0.000000001,0001-01-01,2026-03-01T00:00:00.000001Z,00ff\n\

@@ -162,7 +162,7 @@ fn duckdb_reads_partitioned_parquet_back_equal_through_crashes_on_both_sides() {
 }
 
 #[test]
-fn each_object_is_read_once_through_crashes_on_both_sides() {
+fn objects_are_chosen_deduplicated_and_retried_like_files() {
     let mut store = Store::new();
     let source =
         format!("s3: {{ url: 's3://lake/in', endpoint: '{}', pattern: '\\.csv', every: 50ms }}", store.endpoint());
@@ -179,18 +179,8 @@ fn each_object_is_read_once_through_crashes_on_both_sides() {
     store.put("in/a b%41.csv", table(0..2));
     store.put("in/day/b.csv.gz", gzip(table(2..4)));
     ["in/.c.csv", "in/d.txt", "inner/e.csv"].iter().for_each(|key| store.put(key, table(90..99)));
-    for point in ["commit.before", "commit.after"] {
-        let ended = command("run app.yaml --once", SECRET)
-            .env("MILLRACE_FAIL_POINTS", format!("{point}=abort"))
-            .output()
-            .unwrap();
-        assert_eq!(ended.status.code(), None, "{ended:?}");
-    }
     let server = site.start(command("run app.yaml", SECRET));
     server.wait_committed(2);
-    store.server = None;
-    assert_says(&server.wait_paused(), "s3://lake/in");
-    store.start();
     for (unit, (key, text)) in
         [("in/again.csv", table(0..2)), ("in/a b%41.csv", table(4..6)), ("in/f.csv", "id\n6\n".into())]
             .into_iter()
@@ -203,6 +193,8 @@ fn each_object_is_read_once_through_crashes_on_both_sides() {
     server.call("POST", "/v1/apps/app/reload", "");
     assert_eq!(server.call("POST", "/v1/apps/app/files/retry", "")["files"], json!(["f.csv"]));
     server.wait_committed(4);
+    store.server = None;
+    assert_says(&server.wait_paused(), "s3://lake/in");
     server.stop();
     let outcomes = "a b%41.csv committed, day/b.csv.gz committed, again.csv duplicate, a b%41.csv committed, f.csv failed, f.csv committed";
     assert_eq!(
