@@ -34,6 +34,7 @@ mod lookup_stores;
 mod lookup_versions;
 mod lookups;
 mod manual;
+mod manual_options;
 mod nats;
 mod openapi;
 mod operators;

@@ -45,7 +45,7 @@ CallEventRecord ::= CHOICE { moCallRecord [0] Call, mtCallRecord [1] Call }
 Call ::= SET { servedIMSI [1] OCTET STRING, answerTime [2] OCTET STRING, callDuration [3] INTEGER }
 END";
 
-fn pages() -> Vec<PathBuf> {
+pub(crate) fn pages() -> Vec<PathBuf> {
     [vec![project("README.md")], project_files("docs")]
         .concat()
         .into_iter()
