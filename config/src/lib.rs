@@ -3,6 +3,7 @@
 //! Each crate reads its own options from the tree. A reader that meets a mistake records it on the node and
 //! returns `None`, and its caller carries on, so that one run reports every mistake.
 
+mod fields;
 mod json_schema;
 mod node;
 mod option;
@@ -12,25 +13,28 @@ mod problem;
 mod registry;
 mod secrets;
 mod suggestion;
+mod units;
 mod yaml;
 
+pub use fields::Fields;
 pub use json_schema::SchemaWriter;
-pub use node::{Fields, Node, parse_duration};
+pub use node::Node;
 pub use option::{Kind, Opt, Words};
 pub use params::Piece;
 pub use problem::{Mistake, Problem, Problems};
 pub use registry::{Registered, Registry};
 pub use secrets::{conceal, from_environment};
 pub use suggestion::{closest, suggestion};
+pub use units::parse_duration;
 pub use yaml::{Document, MAX_FILE_BYTES};
 
-/// Like collecting into an `Option`, but reads every item, so that each can report its own mistakes.
+/// Like collecting into an `Option`, but it reads every item, so that each can report its own mistakes.
 pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
     let items: Vec<Option<T>> = items.into_iter().collect();
     items.into_iter().collect()
 }
 
-/// Files as they were read, by their paths.
+/// The texts of the files that an app names, such as grammars, by their paths.
 pub type Texts = std::collections::BTreeMap<std::path::PathBuf, String>;
 
 #[cfg(test)]

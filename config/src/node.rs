@@ -1,4 +1,4 @@
-//! The tree, and the readers for its plain values.
+//! A node of the parsed file, and the readers of single values, lists and maps.
 
 use std::collections::btree_map::Entry;
 use std::ops::RangeInclusive;
@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use crate::params::Piece;
 use crate::problem::{Position, Report};
-use crate::{Mistake, Opt, secrets, suggestion};
+use crate::units::{parse_duration, parse_size, print_size};
+use crate::{Fields, Mistake, Opt, secrets, suggestion};
 
 /// Names become parts of paths, routes and metric labels.
 const MAX_NAME_LENGTH: usize = 64;
-const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -28,7 +28,7 @@ pub(crate) enum Value {
     Scalar(Scalar),
     List(Vec<Node>),
     Map(Vec<(Node, Node)>),
-    /// Has a mistake that is already on the report, so readers add none.
+    /// A value whose mistake has been reported already. Readers report nothing more about it.
     Reported,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Scalar {
 }
 
 impl Node {
-    /// The text of a file that this names. It is read unless the document has it already.
+    /// The text of a file that this node names. `read` is called only if the document does not have the text yet.
     pub fn named_file<E>(&self, path: &Path, read: impl FnOnce(&Path) -> Result<String, E>) -> Result<String, E> {
         match self.report.texts.borrow_mut().entry(path.to_owned()) {
             Entry::Occupied(known) => Ok(known.get().clone()),
@@ -57,7 +57,7 @@ impl Node {
         self.report.add(at, message, help);
     }
 
-    /// The values of the parameters that stand anywhere below one of these keys, in the file's order.
+    /// The values of the parameters anywhere below one of these keys, in the order of the file.
     pub fn parameters_under(&self, keys: &[&str]) -> Vec<&str> {
         self.parameters_below(keys, false)
     }
@@ -78,7 +78,7 @@ impl Node {
         pieces.iter().filter_map(|piece| if let Piece::Parameter(value) = piece { Some(value.as_str()) } else { None })
     }
 
-    /// Records a mistake and gives the reader its `None`.
+    /// Reports a mistake at this node, and returns the `None` that a reader passes on.
     pub fn refuse<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
         self.problem(message, help);
         None
@@ -89,7 +89,7 @@ impl Node {
         checked.map_or_else(|mistake| self.refuse(mistake.message, mistake.help), Some)
     }
 
-    /// Records a mistake at the `nth` (from 0) place where `word` stands in this value.
+    /// Reports a mistake at the `nth` occurrence of `word` in this value, counted from 0.
     pub fn problem_at(&self, word: &str, nth: usize, message: impl Into<String>, help: impl Into<String>) {
         let at = self.report.find(self.start, self.end, word, nth).unwrap_or(self.start);
         self.problem_in(at, message.into(), help.into());
@@ -112,7 +112,8 @@ impl Node {
         self.refuse(format!("expected {what}, found {found}"), help)
     }
 
-    /// A parameter that stands in for a whole section is often a secret in the wrong place, so it is not quoted.
+    /// Like [`Self::expected`], for a list or a map. A parameter in their place is often a misplaced secret, so its
+    /// value is not quoted.
     fn expected_structure<T>(&self, what: &str, help: &str) -> Option<T> {
         match self.parameters().next() {
             Some(_) => self.refuse(format!("expected {what}, found a parameter, which is always a single value"), help),
@@ -132,7 +133,7 @@ impl Node {
         matches!(self.value, Value::Scalar(_))
     }
 
-    /// Its content in one line, without the file's spacing, quotes and comments.
+    /// The node's content on one line, without the file's spacing, quotes and comments. Equal content gives equal text.
     pub fn outline(&self) -> String {
         match &self.value {
             Value::Empty | Value::Reported => String::new(),
@@ -146,7 +147,7 @@ impl Node {
         }
     }
 
-    /// What the word that stands here means.
+    /// Looks this value up in a table of words. `kind` is what the message calls an unknown word.
     pub fn choice<T, const N: usize>(&self, kind: &str, known: [(&str, T); N]) -> Option<T> {
         let words = known.each_ref().map(|(word, _)| *word);
         known
@@ -188,12 +189,12 @@ impl Node {
         Some(&self.scalar()?.text)
     }
 
-    /// The text, with what came from parameters kept apart.
+    /// The text in pieces, which tell what the file has written from what parameters have filled in.
     pub fn pieces(&self) -> Option<&[Piece]> {
         Some(&self.scalar()?.pieces)
     }
 
-    /// The quote that YAML took off this value.
+    /// The quote character that the file has around this value, if any.
     pub fn quote(&self) -> Option<char> {
         if let Value::Scalar(scalar) = &self.value { scalar.quote } else { None }
     }
@@ -205,7 +206,7 @@ impl Node {
         if !plain || !(1..=MAX_NAME_LENGTH).contains(&name.len()) {
             return self.expected("a name", &format!("use up to {MAX_NAME_LENGTH} letters, digits, `_` and `-`"));
         }
-        self.parameters().for_each(secrets::publish);
+        self.parameters().for_each(secrets::reveal);
         Some(name)
     }
 
@@ -222,7 +223,7 @@ impl Node {
         count.or_else(|| self.expected(&format!("a whole number from {} to {}", range.start(), range.end()), ""))
     }
 
-    /// A number of bytes.
+    /// Reads a size such as `512MiB`, in bytes.
     pub fn size(&self, range: RangeInclusive<usize>) -> Option<usize> {
         parse_size(self.text()?).filter(|size| range.contains(size)).or_else(|| {
             let what = format!("a size from {} to {}", print_size(*range.start()), print_size(*range.end()));
@@ -279,83 +280,5 @@ impl Node {
             has_unknown = true;
         }
         Some(Fields { map: self, entries, has_unknown })
-    }
-}
-
-const SIZE_UNITS: [(&str, usize); 5] =
-    [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
-
-fn parse_size(text: &str) -> Option<usize> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-    let (_, bytes) = SIZE_UNITS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()))?;
-    number.parse::<usize>().ok()?.checked_mul(bytes)
-}
-
-fn print_size(size: usize) -> String {
-    let (name, bytes) =
-        SIZE_UNITS.into_iter().find(|(_, bytes)| size > 0 && size.is_multiple_of(*bytes)).unwrap_or(("B", 1));
-    format!("{}{name}", size / bytes)
-}
-
-/// Such as `15m`.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-    let millis = match unit.trim_start() {
-        "ms" => 1,
-        "s" => 1_000,
-        "m" => 60_000,
-        "h" => 3_600_000,
-        "d" => 86_400_000,
-        _ => return None,
-    };
-    Some(Duration::from_millis(number.parse::<u64>().ok()?.checked_mul(millis)?)).filter(|d| *d <= MAX_DURATION)
-}
-
-/// A map of options.
-#[derive(Clone, Copy)]
-pub struct Fields<'a> {
-    map: &'a Node,
-    entries: &'a [(Node, Node)],
-    has_unknown: bool,
-}
-
-impl<'a> Fields<'a> {
-    pub fn get(&self, name: impl AsRef<str>) -> Option<&'a Node> {
-        self.entries.iter().find(|(key, _)| key.is(name.as_ref())).map(|(_, value)| value)
-    }
-
-    pub fn required(&self, name: impl AsRef<str>) -> Option<&'a Node> {
-        let name = name.as_ref();
-        self.get(name).or_else(|| self.missing(&format!("`{name}`")))
-    }
-
-    /// Stays quiet beside an unknown key, which is most likely the missing one, misspelt.
-    pub fn missing<T>(&self, what: &str) -> Option<T> {
-        if self.has_unknown { None } else { self.map.refuse(format!("{what} is missing here"), "") }
-    }
-
-    /// Reads the user's value, or else the option's declared default. Without either, the option is missing.
-    pub fn value<T>(&self, option: Opt, read: impl FnOnce(&Node) -> Option<T>) -> Option<T> {
-        let (None, Some(default)) = (self.get(option), option.default) else { return read(self.required(option)?) };
-        let scalar = Scalar { text: default.to_owned(), pieces: vec![Piece::Written(default.to_owned())], quote: None };
-        let map = self.map;
-        read(&Node { value: Value::Scalar(scalar), start: map.start, end: map.end, report: map.report.clone() })
-    }
-
-    /// Reads a map of options. Where it is absent it is read as an empty one, so that its options have their defaults.
-    pub fn section<T>(&self, option: Opt, read: impl FnOnce(&Node) -> Option<T>) -> Option<T> {
-        let map = self.map;
-        let empty = Node { value: Value::Empty, start: map.start, end: map.end, report: map.report.clone() };
-        read(self.get(option).unwrap_or(&empty))
-    }
-
-    /// Reads an option whose default depends on other options. `None` means a mistake.
-    pub fn or<T>(&self, name: impl AsRef<str>, default: T, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<T> {
-        self.get(name).map_or(Some(default), read)
-    }
-
-    /// Reads an option that may be absent. The outer `None` means a mistake.
-    pub fn optional<T>(&self, name: impl AsRef<str>, read: impl FnOnce(&'a Node) -> Option<T>) -> Option<Option<T>> {
-        self.or(name, None, |node| read(node).map(Some))
     }
 }

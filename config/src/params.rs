@@ -1,4 +1,5 @@
-//! `${name}`: filled in after the YAML is parsed, so that a value can never change the file's structure.
+//! Fills in the parameters, written `${name}`. That happens after the YAML is parsed, so a value can never change the
+//! file's structure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +7,7 @@ use crate::node::{Node, Value};
 use crate::yaml::MAX_REPEATED_BYTES;
 use crate::{Mistake, suggestion};
 
-/// A part of a scalar. SQL keeps the two kinds apart, so that a value stays data there too.
+/// A part of a scalar. Expressions keep the two kinds apart, so that the value of a parameter is never parsed as SQL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
     Written(String),
@@ -40,7 +41,8 @@ struct Resolver<'a> {
 
 impl Resolver<'_> {
     fn declare(&mut self, params: &Node) {
-        // Defaults may come from the environment, but not from each other: a map has no order to rely on.
+        // A default may use the environment, but not another default, because the order of a map's entries must not
+        // matter.
         let mut defaults = Vec::new();
         for (key, default) in params.entries().unwrap_or_default() {
             let Some(name) = key.text() else { continue };

@@ -1,4 +1,4 @@
-//! Finds what may be a password in a line of a file. It goes by the text, since the line may not be valid YAML.
+//! Finds possible passwords in a line of a file. It works on the text, because the line may not be valid YAML.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -10,85 +10,87 @@ use crate::secrets::{MASK, Secret};
 const SECRET_KEYS: [&str; 8] =
     ["password", "secret", "secret_key", "access_key", "token", "credentials", "authorization", "webhook"];
 
-/// The first group of each is a password.
-const LOGINS: [&str; 4] = [
-    // Up to the last `@`, since a password may have one. A login without a colon may be a token.
+/// In each pattern, the first capture group is the password.
+const LOGIN_PATTERNS: [&str; 4] = [
+    // A URL, up to its last `@`, because a password may contain one. A login without a colon may be a token.
     r"://(?:[^:@/\s]*:)?(.+)@",
-    // Without a scheme.
+    // A URL without a scheme.
     r"\w:([^\s/]\S*)@",
-    // Without the `@`, so that the password stands in the place of a port.
+    // A URL that lacks its `@`, so that the password stands where the port would.
     r#"://[^:@/\s\[]*:(\d*[^\d\s'"/,?}\]$][^\s'"@]*)(?:[\s'"]|$)"#,
-    // The key of a pseudonym, whatever has become of the comma and the quotes.
+    // The key argument of an HMAC function, even if the comma or the quotes around it are wrong.
     r"(?i)hmac\w*\s*\([^']*'+([^']+)",
 ];
 
-/// A value in quotes, or a plain one up to the next entry or the end of its map.
-const VALUE: &str = r#"^\s*[:=\s]\s*('(?:[^']|'')*'?|"(?:[^"\\]|\\.)*"?|[^\s,{}](?:[^\s,]|,\S|\s+[^\s}])*)"#;
+/// A quoted value, or a plain value up to the next entry or the end of its map.
+const VALUE_PATTERN: &str = r#"^\s*[:=\s]\s*('(?:[^']|'')*'?|"(?:[^"\\]|\\.)*"?|[^\s,{}](?:[^\s,]|,\S|\s+[^\s}])*)"#;
+
+static LOGINS: LazyLock<[Regex; 4]> = LazyLock::new(|| LOGIN_PATTERNS.map(regex));
+static VALUE: LazyLock<Regex> = LazyLock::new(|| regex(VALUE_PATTERN));
+static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"(\w+)['"]?"#));
+static PARAMETER: LazyLock<Regex> = LazyLock::new(|| regex(r#"^['"]*\$\{\w+\}['"]*$"#));
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("it is valid")
 }
 
-/// Also misspelt, since that may be the very mistake that is reported.
+/// A misspelt key counts too, because the misspelling may be the very mistake that is reported.
 fn is_secret_key(word: &str) -> bool {
     let word = word.to_lowercase();
     let is_close = |key: &str| word.len() < 2 * key.len() && strsim::damerau_levenshtein(key, &word) <= key.len() / 4;
     ["pass", "pwd", "pw"].contains(&word.as_str()) || SECRET_KEYS.iter().any(|key| word.ends_with(key) || is_close(key))
 }
 
-/// The passwords in a line, in order and apart from each other.
+/// The ranges of the passwords in a line. They are sorted, and do not overlap.
 pub(crate) struct Passwords<'a> {
     line: &'a str,
-    places: Vec<Range<usize>>,
+    ranges: Vec<Range<usize>>,
 }
 
 impl<'a> Passwords<'a> {
     pub(crate) fn find(line: &'a str) -> Self {
-        static PATTERNS: LazyLock<([Regex; 4], [Regex; 3])> =
-            LazyLock::new(|| (LOGINS.map(regex), [r#"(\w+)['"]?"#, VALUE, r#"^['"]*\$\{\w+\}['"]*$"#].map(regex)));
-        let (logins, [word, value, parameter]) = &*PATTERNS;
-        let logins = logins.iter().flat_map(|login| login.captures_iter(line));
+        let logins = LOGINS.iter().flat_map(|login| login.captures_iter(line));
         let mut found = Vec::from_iter(logins.filter_map(|login| Some(login.get(1)?.range())));
         let mut taken_until = 0;
-        for key in word.captures_iter(line) {
+        for key in WORD.captures_iter(line) {
             let after = key.get_match().end();
             if after > taken_until
                 && is_secret_key(&key[1])
-                && let Some(value) = value.captures(&line[after..]).and_then(|value| value.get(1))
+                && let Some(value) = VALUE.captures(&line[after..]).and_then(|value| value.get(1))
             {
                 taken_until = after + value.end();
                 found.push(after + value.start()..taken_until);
             }
         }
-        found.retain(|place| !parameter.is_match(&line[place.clone()]));
-        found.sort_by_key(|place| place.start);
-        let mut places = Vec::<Range<usize>>::new();
-        for place in found {
-            match places.last_mut() {
-                Some(last) if place.start <= last.end => last.end = last.end.max(place.end),
-                _ => places.push(place),
+        found.retain(|range| !PARAMETER.is_match(&line[range.clone()]));
+        found.sort_by_key(|range| range.start);
+        let mut ranges = Vec::<Range<usize>>::new();
+        for range in found {
+            match ranges.last_mut() {
+                Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+                _ => ranges.push(range),
             }
         }
-        Self { line, places }
+        Self { line, ranges }
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
-        self.places.iter().map(|place| Secret::new(self.line[place.clone()].trim_matches(['\'', '"']), MASK.into()))
+        self.ranges.iter().map(|range| Secret::new(self.line[range.clone()].trim_matches(['\'', '"']), MASK.into()))
     }
 
-    /// The line without them, and where this column (from 1) has gone.
+    /// Returns the line with its passwords masked, and the new position of `column`, which counts from 1.
     pub(crate) fn masked(&self, column: usize) -> (String, usize) {
         let up_to = |end: usize| {
             let mut text = String::new();
             let mut from = 0;
-            for place in self.places.iter().take_while(|place| place.start < end) {
-                text.extend([&self.line[from..place.start], MASK]);
-                from = place.end;
+            for range in self.ranges.iter().take_while(|range| range.start < end) {
+                text.extend([&self.line[from..range.start], MASK]);
+                from = range.end;
             }
             text + &self.line[from.min(end)..end]
         };
         let at = self.line.char_indices().nth(column - 1).map_or(self.line.len(), |(at, _)| at);
-        let at = self.places.iter().find(|place| place.contains(&at)).map_or(at, |place| place.start);
+        let at = self.ranges.iter().find(|range| range.contains(&at)).map_or(at, |range| range.start);
         (up_to(self.line.len()), up_to(at).chars().count() + 1)
     }
 }

@@ -6,7 +6,8 @@ use std::fmt;
 use crate::passwords::Passwords;
 use crate::{Texts, conceal};
 
-/// Each costs a search of the file and quotes its line, and an alias can repeat one mistake many times.
+/// The most mistakes that are reported. Each costs a search of the file, and an alias can repeat one mistake many
+/// times.
 const MAX_PROBLEMS: usize = 100;
 
 /// A line and a column, both from 1.
@@ -53,7 +54,7 @@ impl Problems {
         &self.list
     }
 
-    /// A line for each, without the file's own text, for logs and replies.
+    /// One line for each mistake, without quoting the file. It is meant for logs and API replies.
     pub fn brief(&self) -> String {
         let line = |Problem { line, column, message, help }: &Problem| {
             format!("{}:{line}:{column}: {message}{}{help}", self.file, if help.is_empty() { "" } else { "; " })
@@ -86,7 +87,7 @@ pub(crate) struct Report {
     pub(crate) file: String,
     pub(crate) text: String,
     pub(crate) list: RefCell<Vec<Problem>>,
-    /// Of the files that it names.
+    /// The texts of the files that the app file names.
     pub(crate) texts: RefCell<Texts>,
 }
 
@@ -115,7 +116,7 @@ impl Report {
         Problems { file: self.file.clone(), text: self.text.clone(), list }
     }
 
-    /// Where `word` stands for the `nth` time (from 0) between two positions.
+    /// The position of the `nth` occurrence of `word` between two positions, counted from 0.
     pub(crate) fn find(&self, from: Position, to: Position, word: &str, nth: usize) -> Option<Position> {
         if self.is_full() {
             return None;

@@ -1,6 +1,6 @@
-//! Keeps text from the environment, and passwords, out of messages.
+//! Keeps passwords and values from the environment out of messages.
 //!
-//! The environment belongs to the process, and so does the list of what has been taken from it.
+//! The environment belongs to the whole process, so the list of the values taken from it is global too.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -9,19 +9,21 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 use regex::{Captures, Regex};
 
 pub(crate) const MASK: &str = "***";
-/// A shorter text stands in too many messages by chance, and so does a number or a date below the second length.
+/// A shorter secret is not searched for in messages, because it would match by chance. A secret without letters must
+/// have [`DISTINCT_NUMBER_BYTES`].
 const DISTINCT_TEXT_BYTES: usize = 6;
 const DISTINCT_NUMBER_BYTES: usize = 12;
-/// A shorter word counts as a part of a secret only where it is a whole word there too.
+/// A shorter word of a message is hidden only if it is a whole word of the secret, and not just a part of one.
 const DISTINCT_WORD_BYTES: usize = 3;
 const QUOTES: [char; 3] = ['`', '\'', '"'];
 
-/// Longest first, so that none is cut up by one that it contains.
-static TAKEN: RwLock<Vec<Secret>> = RwLock::new(Vec::new());
+/// The values taken from the environment. The longest comes first, so that it is hidden before a shorter one that it
+/// contains.
+static SECRETS: RwLock<Vec<Secret>> = RwLock::new(Vec::new());
 
 pub(crate) struct Secret {
     text: String,
-    /// The ways in which a message may spell it. Empty where a match would most likely be chance.
+    /// The forms in which a message may quote the secret. It is empty if a match would most likely be chance.
     spellings: Vec<String>,
     shown: String,
 }
@@ -47,7 +49,7 @@ impl Secret {
         message
     }
 
-    /// Hides each word of it that stands in quotes, since a message may quote a value in part or cut short.
+    /// Hides each word of the secret within the message's quotes, because a message may quote only a part of a value.
     fn hide_words(&self, message: &str) -> String {
         static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{\w+\}|[\p{L}\p{N}]+").expect("it is valid"));
         let Some((start, end)) = message.find(QUOTES).zip(message.rfind(QUOTES)) else { return message.to_owned() };
@@ -63,10 +65,10 @@ impl Secret {
         [&message[..start], &*quoted, &message[end..]].concat()
     }
 
-    /// For a mistake at the very place of this secret.
+    /// Hides the secret in a mistake that is reported at the secret's own position, and so is likely to quote it.
     pub(crate) fn hide_in_problem(&self, message: &mut String, help: &mut String) {
         *message = self.hide_words(&self.hide_whole(message.as_str().into()));
-        // A help quotes the names of options, which a long value such as a URL may well contain.
+        // A help quotes the names of options, and a long secret such as a URL may contain those words too.
         *help = match self.spellings.is_empty() {
             true => self.hide_words(help),
             false => self.hide_whole(help.as_str().into()).into_owned(),
@@ -74,37 +76,37 @@ impl Secret {
     }
 }
 
-/// The value of a variable. From now on messages have `${name}` in its place.
+/// Reads an environment variable. From then on, messages show `${name}` in place of its value.
 pub fn from_environment(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
-    let mut taken = TAKEN.write().unwrap_or_else(PoisonError::into_inner);
-    if !value.trim().is_empty() && taken.iter().all(|secret| secret.text != value.trim()) {
-        taken.push(Secret::new(&value, format!("${{{name}}}")));
-        taken.sort_by_key(|secret| Reverse(secret.text.len()));
+    let mut secrets = SECRETS.write().unwrap_or_else(PoisonError::into_inner);
+    if !value.trim().is_empty() && secrets.iter().all(|secret| secret.text != value.trim()) {
+        secrets.push(Secret::new(&value, format!("${{{name}}}")));
+        secrets.sort_by_key(|secret| Reverse(secret.text.len()));
     }
     Some(value)
 }
 
-/// A name stands in routes, paths and metrics, so messages show it too.
-pub(crate) fn publish(name: &str) {
-    let mut taken = TAKEN.write().unwrap_or_else(PoisonError::into_inner);
-    taken.iter_mut().filter(|secret| secret.text == name).for_each(|secret| secret.spellings.clear());
+/// Stops hiding a value that is used as a name, because routes, paths and metrics show it anyway.
+pub(crate) fn reveal(name: &str) {
+    let mut secrets = SECRETS.write().unwrap_or_else(PoisonError::into_inner);
+    secrets.iter_mut().filter(|secret| secret.text == name).for_each(|secret| secret.spellings.clear());
 }
 
-/// For a mistake in a value that has this parameter, which may be or contain text from the environment.
+/// Hides the secrets that this parameter's value contains, in a mistake about a value that uses the parameter.
 pub(crate) fn hide_parameter(parameter: &str, message: &mut String, help: &mut String) {
-    for secret in TAKEN.read().unwrap_or_else(PoisonError::into_inner).iter() {
+    for secret in SECRETS.read().unwrap_or_else(PoisonError::into_inner).iter() {
         if parameter.contains(&secret.text) {
             secret.hide_in_problem(message, help);
         }
     }
 }
 
-/// A message with `${NAME}` in place of what a file has taken from the environment, and without passwords in URLs.
+/// Replaces values from the environment with `${NAME}`, and masks the passwords in URLs.
 pub fn conceal(message: &str) -> Cow<'_, str> {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(://[^\s"/:]*:)[^\s"]+@"#).expect("it is valid"));
-    let taken = TAKEN.read().unwrap_or_else(PoisonError::into_inner);
-    let message = taken.iter().fold(message.into(), |message, secret| secret.hide_whole(message));
+    let secrets = SECRETS.read().unwrap_or_else(PoisonError::into_inner);
+    let message = secrets.iter().fold(message.into(), |message, secret| secret.hide_whole(message));
     if LOGIN.is_match(&message) {
         LOGIN.replace_all(&message, format!("${{1}}{MASK}@")).into_owned().into()
     } else {

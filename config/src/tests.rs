@@ -42,14 +42,8 @@ fn a_missing_parameter_is_reported_once_at_its_place() {
 #[test]
 fn unknown_keys_get_a_suggestion() {
     let document = Document::standalone("name: a\nsorces: b");
-    assert!(
-        document
-            .root()
-            .fields(&["name", "sources"].map(|name| Opt::new(name, Kind::Text, "")))
-            .unwrap()
-            .required("sources")
-            .is_none()
-    );
+    let [name, sources] = ["name", "sources"].map(|name| Opt::new(name, Kind::Text, ""));
+    assert!(document.root().fields(&[name, sources]).unwrap().required(sources).is_none());
     assert_eq!(mistakes(&document), ["2:1 unknown key `sorces` | did you mean `sources`?"]);
 }
 
@@ -69,6 +63,9 @@ fn the_traps_of_yaml_are_named() {
         assert!(found.len() == 1 && found[0].starts_with(start), "{text}: {found:?}");
     }
     assert!(mistakes(&Document::standalone("a: { b: ${c} }"))[0].contains("double quotes"));
+    for text in ["a: *.csv", "a: *", "é: [x, *b]"] {
+        assert!(mistakes(&Document::standalone(text))[0].contains("starts with `*`"), "{text}");
+    }
     assert!(mistakes(&Document::standalone("a: { when: x = '(' }\nb: f(x, y)")).is_empty());
 }
 

@@ -1,5 +1,6 @@
-//! From YAML text to the tree.
+//! Parses YAML text into a tree of nodes.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
@@ -12,9 +13,9 @@ use crate::problem::{Position, Problems, Report};
 
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 64;
-/// Counts what aliases repeat, too.
+/// The most nodes of a file, including those that aliases repeat.
 const MAX_NODES: usize = 500_000;
-/// The text that aliases may repeat in all, and the same for parameters.
+/// The most text that all aliases together may repeat. Parameters have the same limit.
 pub(crate) const MAX_REPEATED_BYTES: usize = 16 << 20;
 
 /// A parsed app file, with its parameters filled in.
@@ -24,7 +25,7 @@ pub struct Document {
 }
 
 impl Document {
-    /// `file` is the name to show in messages. A syntax error gives a tree that yields nothing.
+    /// `file` is the name that messages show. After a syntax error, every reader of the tree returns `None`.
     pub fn parse(
         file: &str,
         text: &str,
@@ -32,8 +33,12 @@ impl Document {
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let (list, texts) = Default::default();
-        let report = Rc::new(Report { file: file.to_owned(), text: text.to_owned(), list, texts });
+        let report = Rc::new(Report {
+            file: file.to_owned(),
+            text: text.to_owned(),
+            list: RefCell::default(),
+            texts: RefCell::default(),
+        });
         let mut builder = Builder {
             parser: Parser::new_from_str(text),
             lines: text.lines().collect(),
@@ -57,7 +62,8 @@ impl Document {
         &self.root
     }
 
-    /// Runs `read`, during which [`Node::named_file`] answers from these `texts` and adds to them.
+    /// Runs `read`. Meanwhile [`Node::named_file`] looks in these `texts` first, and adds the files that it reads to
+    /// them.
     pub fn with_texts<T>(&self, texts: &mut Texts, read: impl FnOnce() -> T) -> T {
         self.root.report.texts.replace(std::mem::take(texts));
         let outcome = read();
@@ -70,7 +76,7 @@ impl Document {
         &self.parameters
     }
 
-    /// What was read from the tree, unless any reader found a mistake.
+    /// Returns what was read from the tree, or else every mistake that a reader has reported.
     pub fn finish<T>(&self, read: Option<T>) -> Result<T, Problems> {
         let problems = self.root.report.problems();
         read.filter(|_| problems.list().is_empty()).ok_or(problems)
@@ -91,7 +97,7 @@ struct Builder<'a> {
 struct Size {
     nodes: usize,
     bytes: usize,
-    /// The levels below it.
+    /// How many levels the node has below it.
     depth: usize,
 }
 
@@ -145,7 +151,7 @@ impl<'a> Builder<'a> {
         let line = self.lines.get(at.line - 1).copied().unwrap_or_default();
         let help = if line.contains('\t') {
             "indent with spaces, not tabs"
-        } else if error.info().contains("anchor") {
+        } else if matches!(line.chars().nth(at.column - 1), Some('*' | '&')) {
             "a value that starts with `*` needs quotes around it"
         } else if line.contains("${") {
             "inside { } or [ ], a value with `${...}` needs double quotes around it"
@@ -163,7 +169,7 @@ impl<'a> Builder<'a> {
         None
     }
 
-    /// Counts a node against the limits, before it is made.
+    /// Counts a node against the limits before the node is built.
     fn admit(&mut self, size: Size, span: Span, depth: usize) -> Option<()> {
         self.nodes += size.nodes;
         self.repeated_bytes += size.bytes;
@@ -239,7 +245,7 @@ impl<'a> Builder<'a> {
         Some(Value::Map(entries))
     }
 
-    /// It walks the line, so it is asked only about what may become a mistake.
+    /// Whether the span starts with this bracket. It scans the line, so call it only when a mistake is suspected.
     fn opens_with(&self, bracket: char, span: Span) -> bool {
         let at = position(&span.start);
         !self.report.is_full()
