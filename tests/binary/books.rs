@@ -39,7 +39,7 @@ fn a_trailer_that_disagrees_fails_the_file_with_both_numbers_and_leaves_no_trace
     let said = site.run_once(1, "");
     assert_says(&said, "`count(*)` is 2, and `trailer.count` is 3");
     assert_says(&said, "`sum(amount)` is 1.25, and `trailer.amount` is 1.20");
-    assert_says(&said, "it has no trailer");
+    assert_says(&said, "the file has no trailer");
     assert_eq!(site.names("in/failed"), ["a_1", "a_2", "a_3"]);
     assert_eq!(site.rows("rows"), ["11,1.25,2026-03-01,a", "12,,2026-03-01,a"]);
 }

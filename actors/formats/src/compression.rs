@@ -1,4 +1,4 @@
-//! gzip and zstd, both ways.
+//! Reads and writes gzip and zstd.
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -7,7 +7,7 @@ use std::rc::Rc;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 
-/// How many times its own size a file may unpack to, once it is past [`FREE_BYTES`].
+/// A file may unpack to so many times its own size, or to [`FREE_BYTES`] if that is more.
 pub(crate) const MAX_EXPANSION: u64 = 500;
 pub(crate) const FREE_BYTES: u64 = 64 << 20;
 const GZIP_BUFFER_BYTES: usize = 32 << 10;
@@ -20,7 +20,7 @@ pub enum Compression {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("it holds {name} data, which only a file named *.{extension} may, or a body with `Content-Encoding: {name}`")]
+#[error("the input holds {name} data; name the file *.{extension}, or send the body with `Content-Encoding: {name}`")]
 pub struct UndeclaredCompression {
     name: &'static str,
     extension: &'static str,
@@ -58,7 +58,8 @@ impl Compression {
         }
     }
 
-    /// An error without a system error number is the fault of the bytes.
+    /// Returns a reader of the decompressed bytes. If one of its errors has no system error number, the data is
+    /// damaged.
     pub fn unpack<'a>(self, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
         let packed = Rc::new(Cell::new(0));
         let (name, input): (_, Box<dyn Read>) = match self {
@@ -70,8 +71,8 @@ impl Compression {
     }
 }
 
-/// Reads one member after the other. Unlike flate2's own reader, and like `gzip`, it accepts zeros after the last, which
-/// tapes and block transfers add.
+/// Reads the members of a gzip file one after the other. Like `gzip`, and unlike flate2's own reader, it accepts zeros
+/// after the last member, which tapes and block transfers add.
 struct GzipMembers<R>(Option<GzDecoder<BufReader<R>>>);
 
 impl<R: Read> GzipMembers<R> {
@@ -131,7 +132,9 @@ impl Read for LimitedReader<'_> {
         })?;
         self.unpacked += read as u64;
         if self.unpacked > FREE_BYTES.max(MAX_EXPANSION * self.packed.get()) {
-            return Err(io::Error::other(format!("it unpacks past the limit of {MAX_EXPANSION} times its size")));
+            return Err(io::Error::other(format!(
+                "the input unpacks past the limit of {MAX_EXPANSION} times its size"
+            )));
         }
         Ok(read)
     }
@@ -142,7 +145,7 @@ pub(crate) enum Compressor {
     Zstd(zstd::Encoder<'static, Vec<u8>>),
 }
 
-const IN_MEMORY: &str = "memory takes any write";
+const IN_MEMORY: &str = "writing to memory cannot fail";
 
 impl Compressor {
     pub(crate) fn new(compression: Compression) -> Option<Self> {
@@ -157,7 +160,7 @@ impl Compressor {
         }
     }
 
-    /// Replaces the bytes with as much of their packed form as is ready.
+    /// Compresses `bytes`, and replaces them with the output that is ready so far.
     pub(crate) fn compress(&mut self, bytes: &mut Vec<u8>, is_last: bool) {
         let packed = match self {
             Self::Gzip(encoder) => {

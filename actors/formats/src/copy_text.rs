@@ -1,4 +1,4 @@
-//! The text that PostgreSQL's COPY takes: a line for each row, with tabs between the values.
+//! The text format of PostgreSQL's COPY: a line for each row, with tabs between the values. An app file cannot name it.
 
 use arrow_array::ArrayRef;
 

@@ -1,4 +1,4 @@
-//! Formats that a binary of the user's own has registered.
+//! Custom decoders: input formats that a user's own binary registers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,12 +18,12 @@ use crate::{BATCH_ROWS, Feed, InputError, MAX_RECORD_BYTES, RawRecords};
 
 /// A format written in Rust. The same bytes must always give the same answers.
 pub trait CustomDecoder: Send + Sync {
-    /// How many bytes the record has that `input` starts with, or `None` if it takes more input to tell. `is_last`
-    /// says that the file has no more. An error fails the file.
+    /// The length of the record at the start of `input`, or `None` to ask for more input. `is_last` says that the file
+    /// has no more. An error fails the file.
     fn record_length(&self, input: &[u8], is_last: bool) -> Result<Option<usize>, String>;
 
-    /// Gives `found` each value of a record: its name, and its text as a CSV file would have it. An error rejects the
-    /// record as `malformed`.
+    /// Calls `found` with the name and the text of each value of the record. The text is written as in a CSV file. An
+    /// error rejects the record as `malformed`.
     fn values(&self, record: &[u8], found: &mut dyn FnMut(&str, &str)) -> Result<(), String>;
 }
 
@@ -109,7 +109,7 @@ impl FormatError for CustomError {}
 struct Adapter<'a> {
     decoder: &'a dyn CustomDecoder,
     config: &'a Feed,
-    /// Of the file, before the input in hand.
+    /// How many bytes of the file have been framed.
     bytes: u64,
     records: u64,
 }

@@ -45,7 +45,7 @@ impl Type {
     }
 }
 
-/// As an app file writes it. Stored state is tied to these names.
+/// Prints the name that an app file uses. Stored state depends on these names, so they must not change.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

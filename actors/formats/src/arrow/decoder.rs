@@ -17,15 +17,15 @@ use crate::input::row_errors::RowErrors;
 use crate::input::table::print_rows;
 use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
-/// A batch ends with the row that takes it past this, once it is expanded.
+/// A batch ends with the row that takes its expanded size past this limit.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct ArrowDecoder<'a> {
     config: &'a Feed,
     messages: Messages,
-    /// Of the rows so far.
+    /// The expanded size of the rows so far.
     expansion: Expansion,
-    /// What is left of the last batch of the file.
+    /// The rows of the last table that did not fit in a batch.
     rest: Option<RecordBatch>,
     count: u64,
 }
@@ -50,7 +50,7 @@ impl<'a> ArrowDecoder<'a> {
         if let Some(field) = needed.find(|field| column_of(&table, field).is_none()) {
             return Err(IpcError::MissingColumn(field.column_name().to_owned()).into());
         }
-        // It follows every offset, also those that the library has not checked.
+        // Counting follows every offset, including those that the Arrow library has not validated, so it may panic.
         catch_unwind(AssertUnwindSafe(|| self.count_rows(&table))).map_err(|_| IpcError::DamagedBatch)??;
         Ok(Some(table))
     }
@@ -66,9 +66,9 @@ impl<'a> ArrowDecoder<'a> {
     }
 }
 
-/// How many of its rows make a batch, and their bytes.
+/// How many of the table's rows make the first batch, and their size in bytes.
 fn first_batch(table: &RecordBatch) -> (usize, usize) {
-    // Each reject has the names of the columns.
+    // A reject stores its row as JSON, with the names of the columns, so the names count too.
     let names: usize = table.schema_ref().fields().iter().map(|field| field.name().len()).sum();
     let size = sizes::of_rows(table);
     let mut rows = 0;
@@ -105,7 +105,7 @@ impl Decoder for ArrowDecoder<'_> {
         let fields = &self.config.record_types[record_type].schema.fields;
         let parser = ColumnParser { value_options: &ValueOptions::default(), local: &self.config.local };
         let Some(table) = &raw.table else {
-            // Rejects that are replayed. Those of one batch have the same columns.
+            // These are replayed rejects, which are JSON. All rejects of one batch have the same columns.
             let first =
                 rows.first().and_then(|row| serde_json::from_slice::<serde_json::Map<_, _>>(raw.slice(*row)).ok());
             let known = Vec::from_iter(first.iter().flatten().map(|(name, _)| name));
@@ -121,7 +121,7 @@ impl Decoder for ArrowDecoder<'_> {
                 check_not_null(field, column, errors);
                 return column.clone();
             }
-            // By way of text, every type meets the same checks as in any other file.
+            // The values are printed and parsed again, so that they pass the same checks as in any other format.
             let mut texts = TextBuffer::default();
             let mut at = 0;
             let printed = print_rows(column, rows.iter().map(|row| raw.records[*row].index.start as usize), |text| {

@@ -1,4 +1,4 @@
-//! From the messages of a stream or file to its batches, within limits on what they expand to.
+//! Decodes the messages of an Arrow stream or file into tables, and limits how far they may expand.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,19 +13,19 @@ use super::error::IpcError;
 use super::views::ViewCounter;
 use crate::compression::{FREE_BYTES, MAX_EXPANSION};
 
-/// For one message, also once it is unpacked, and for all dictionaries together.
+/// The limit for one message, compressed or not, and for all dictionaries together.
 pub(super) const MAX_MESSAGE_BYTES: usize = 256 << 20;
-/// Of a message's metadata, in which any number of fields can share one long name.
+/// The limit for a message's expanded metadata, in which any number of fields can share one long name.
 pub(super) const MAX_METADATA_BYTES: usize = 16 << 20;
 pub(super) const FILE_MAGIC: &[u8] = b"ARROW1";
-/// Of that word and the padding behind it.
+/// The most bytes that [`FILE_MAGIC`] and its padding take.
 const MAX_OPENING_BYTES: usize = 64;
 
 fn bounded(length: i64) -> Result<usize, IpcError> {
     usize::try_from(length).ok().filter(|length| *length <= MAX_MESSAGE_BYTES).ok_or(IpcError::BatchTooLarge)
 }
 
-/// One message. That which marks the end has no metadata.
+/// One message. The end marker has no metadata.
 struct Frame<'a> {
     metadata: &'a [u8],
     body: &'a [u8],
@@ -34,7 +34,7 @@ struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The one at the front, once all of it is there.
+    /// The first message of the input. `None` asks for more input.
     fn first_of(input: &'a [u8]) -> Result<Option<Self>, IpcError> {
         let start = if input.starts_with(&[0xff; 4]) { 8 } else { 4 };
         let Some(length) = input.get(start - 4..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
@@ -49,7 +49,8 @@ impl<'a> Frame<'a> {
         Ok(body.map(|body| Self { metadata, body, message: Some(message), length: end + body.len() }))
     }
 
-    /// What its buffers take once they are unpacked. They may overlap, so the body's length does not tell.
+    /// The size of the message's buffers after decompression. Buffers may overlap, so this can be far more than the
+    /// body's length.
     fn unpacked_bytes(&self, message: &Message) -> Result<usize, IpcError> {
         let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
         let Some(batch) = batch else { return Ok(0) };
@@ -64,12 +65,12 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Bytes that the input has expanded to, by one measure.
+/// Counts the bytes that the input has expanded to.
 #[derive(Default)]
 pub(super) struct Expansion(u64);
 
 impl Expansion {
-    /// The rule is that of gzip and zstd, for an input of which `read` bytes have been taken.
+    /// Applies the same limit as for gzip and zstd. `read` is how many bytes of input have been consumed.
     pub(super) fn add(&mut self, bytes: usize, read: u64) -> Result<(), IpcError> {
         self.0 = self.0.saturating_add(bytes as u64);
         if self.0 > FREE_BYTES.max(MAX_EXPANSION * read) {
@@ -82,9 +83,9 @@ impl Expansion {
 #[derive(Default)]
 pub(super) struct Messages {
     decoder: StreamDecoder,
-    /// Where the schema has views of text.
+    /// Set if the schema has string views.
     views: Option<ViewCounter>,
-    /// The bytes of each, by id.
+    /// The size of each dictionary, by its id.
     dictionaries: HashMap<i64, usize>,
     dictionary_bytes: usize,
     unpacked: Expansion,
@@ -112,7 +113,7 @@ impl Messages {
         self.has_begun |= !input.is_empty();
         while !self.has_ended {
             let Some(frame) = Frame::first_of(input)? else {
-                // A stream may end by closing, between two messages. A file always has the mark, and its footer.
+                // A stream may simply end between two messages. A file always has the end marker, and then its footer.
                 let is_whole = !is_last || input.is_empty() && !self.is_file;
                 return if is_whole { Ok(None) } else { Err(IpcError::NoEndMarker) };
             };
@@ -120,7 +121,7 @@ impl Messages {
                 self.has_ended = true;
                 break;
             };
-            // The library trusts some of the lengths that a message states.
+            // The Arrow library trusts some of the lengths in a message, and panics if they are wrong.
             let table = catch_unwind(AssertUnwindSafe(|| {
                 self.admit(&frame, message)?;
                 self.decoder.decode(&mut Buffer::from(&input[..frame.length])).map_err(IpcError::from)
@@ -137,13 +138,13 @@ impl Messages {
         Ok(None)
     }
 
-    /// Counts what the library will make of a message, before it does.
+    /// Checks how much memory a message will take, before the library decodes it.
     fn admit(&mut self, frame: &Frame, message: &Message) -> Result<(), IpcError> {
         self.read += frame.length as u64;
         let mut bytes = frame.unpacked_bytes(message)?;
         if let Some(dictionary) = message.header_as_dictionary_batch() {
             let before = self.dictionaries.get(&dictionary.id()).copied().unwrap_or(0);
-            // An addition makes a copy of the whole.
+            // The library copies the whole dictionary to apply a delta.
             bytes += if dictionary.isDelta() { before } else { 0 };
             self.dictionaries.insert(dictionary.id(), bytes);
             self.dictionary_bytes = self.dictionary_bytes - before + bytes;

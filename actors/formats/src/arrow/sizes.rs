@@ -1,4 +1,4 @@
-//! How large a row is once dictionaries, views and runs have given it values of its own.
+//! Measures rows as if they shared no values through dictionaries, views or runs.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use arrow_schema::DataType;
 
 use crate::MAX_RECORD_BYTES;
 
-/// Gives the bytes of a row, at least 1. It may stop counting once they are past the limit of a record.
+/// Returns the size of a row in bytes, which is at least 1. It may stop counting past [`MAX_RECORD_BYTES`].
 pub(super) type Sizer<'a> = Box<dyn Fn(usize) -> usize + 'a>;
 
 pub(super) fn of_rows(table: &RecordBatch) -> Sizer<'_> {
@@ -53,7 +53,7 @@ fn of_values(array: &dyn Array) -> Sizer<'_> {
             let offsets = array.as_map().value_offsets();
             of_elements(array.as_map().entries(), |row| offsets[row].as_usize()..offsets[row + 1].as_usize())
         }
-        // The text of a struct or a union has the names of its members.
+        // A printed struct or union includes the names of its members.
         DataType::Struct(fields) => {
             let members = Vec::from_iter(array.as_struct().columns().iter().map(|member| of_values(member)));
             Box::new(move |row| total(fields.iter().zip(&members).map(|(field, size)| field.name().len() + size(row))))
@@ -72,14 +72,14 @@ fn of_values(array: &dyn Array) -> Sizer<'_> {
                 let values = of_values(array.values());
                 Box::new(move |row| array.key(row).map_or(1, &values))
             },
-            _ => unreachable!("it is a dictionary")
+            _ => unreachable!("the array is a dictionary")
         ),
         DataType::RunEndEncoded(..) => downcast_run_array!(
             array => {
                 let values = of_values(array.values());
                 Box::new(move |row| values(array.get_physical_index(row)))
             },
-            _ => unreachable!("it has runs")
+            _ => unreachable!("the array is run-end encoded")
         ),
         other => {
             let width = other.primitive_width().unwrap_or(1);

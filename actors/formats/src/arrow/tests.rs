@@ -21,7 +21,7 @@ fn stream(column: &ArrayRef, batches: usize, compression: Option<CompressionType
     writer.into_inner().unwrap()
 }
 
-/// So many rows that all stand for this one text, in each encoding that stores it once.
+/// Columns of so many rows that share this one text, in each Arrow encoding that stores it once.
 fn sharing(text: &str, rows: usize) -> [ArrayRef; 3] {
     let one = Arc::new(StringArray::from(vec![text]));
     let mut views = StringViewBuilder::new();
@@ -41,7 +41,7 @@ fn as_one_list(elements: ArrayRef) -> ArrayRef {
 
 #[test]
 fn shared_values_count_as_what_they_expand_to() {
-    const REFUSED: &str = "it expands past the limit of 500 times its size";
+    const REFUSED: &str = "the input expands past the limit of 500 times its size";
     let text = "x".repeat(100_000);
     let columns = sharing(&text, 2000);
     for column in &columns {

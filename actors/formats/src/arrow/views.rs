@@ -1,7 +1,7 @@
-//! Adds up the text that a message's views point at.
+//! Adds up the lengths of the texts that a message's views point to.
 //!
-//! Any number of views can share one long text, and the library checks it as UTF-8 for each. So the message is first
-//! read as if they were views of bytes, which need no such check.
+//! Any number of views can share one long text, and the Arrow library validates it as UTF-8 once for each view. So the
+//! message is first decoded with binary views, which need no validation.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use arrow_ipc::{Field, Message, Type};
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 
 pub(super) struct ViewCounter {
-    /// With views of bytes for those of text.
+    /// The input's schema, with binary views in place of string views.
     schema: SchemaRef,
     dictionaries: HashMap<i64, ArrayRef>,
 }
 
-/// The places in the metadata of the bytes that make this field, or one inside it, a view of text.
+/// Collects the offsets in the metadata of the type bytes that declare this field, or a field inside it, a string view.
 fn find_views(field: Field, places: &mut Vec<usize>) {
     if field.type_type() == Type::Utf8View {
         places.push(field._tab.loc() + usize::from(field._tab.vtable().get(Field::VT_TYPE_TYPE)));
@@ -30,14 +30,14 @@ fn find_views(field: Field, places: &mut Vec<usize>) {
 fn viewed_bytes(array: &ArrayRef) -> usize {
     match array.data_type() {
         DataType::BinaryView => array.as_binary_view().lengths().map(|length| length as usize).sum(),
-        // Its values have been counted with their own message.
+        // A dictionary's values were counted with the dictionary's own message.
         DataType::Dictionary(..) => 0,
         _ => array.to_data().child_data().iter().map(|child| viewed_bytes(&make_array(child.clone()))).sum(),
     }
 }
 
 impl ViewCounter {
-    /// `metadata` holds the `schema`. Nothing where that has no views of text.
+    /// `metadata` is the buffer that contains `schema`. Returns `None` if the schema has no string views.
     pub(super) fn new(schema: arrow_ipc::Schema, metadata: &[u8]) -> Result<Option<Self>, ArrowError> {
         let mut places = Vec::new();
         schema.fields().into_iter().flatten().for_each(|field| find_views(field, &mut places));

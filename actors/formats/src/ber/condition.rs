@@ -1,4 +1,4 @@
-//! What a path says in brackets: which of several elements it means.
+//! The conditions in a path's brackets, such as `[0]` and `[role=1]`, which choose among several elements.
 
 use super::element::{Element, Tag, element, join_parts};
 use super::grammar::{Grammar, Member, Ty, coding};
@@ -6,20 +6,20 @@ use crate::value::{Coding, integer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Condition {
-    /// From 0, among its siblings of the same tag.
+    /// The element's position among its siblings with the same tag, from 0.
     Nth(usize),
     Has(RequiredMember),
 }
 
-/// An element that a structure must hold.
+/// A member that a structure must have, with its value.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct RequiredMember {
     tags: Vec<Tag>,
-    /// Its content is this text, or this number.
+    /// The member's content must be this text, or else `number`.
     text: Option<String>,
     number: Option<i128>,
     kind: NumberKind,
-    /// Whether that is its default, so that a structure without it has it too.
+    /// Whether the value is the member's `DEFAULT`. A structure without the member then matches too.
     is_default: bool,
 }
 
@@ -31,13 +31,14 @@ enum NumberKind {
 }
 
 impl RequiredMember {
-    /// For an element of unknown type. `00` is a text, since no number is written so.
+    /// For a member of unknown type. A value such as `00` is compared only as text, because a number is not written
+    /// that way.
     pub(super) fn by_tags(tags: Vec<Tag>, value: &str) -> Self {
         let number = value.parse::<i128>().ok().filter(|number| number.to_string() == value);
         Self { tags, text: Some(value.to_owned()), number, kind: NumberKind::Signed, is_default: false }
     }
 
-    /// `None` where the member can never have this value.
+    /// Returns `None` if the member can never have this value.
     pub(super) fn of_member(grammar: &Grammar, member: &Member, value: &str) -> Option<Self> {
         let mut wanted = Self::by_tags(grammar.first_tags(&member.ty)?, value);
         let Ty::Leaf { number, names, .. } = grammar.untagged(&member.ty) else { return Some(wanted) };
@@ -85,13 +86,13 @@ impl RequiredMember {
     }
 }
 
-/// The elements from `at` to the end of `bytes`, or up to any damage.
+/// The elements from `at` to the end of `bytes`, or up to the first invalid one.
 pub(super) fn children(bytes: &[u8], at: usize) -> impl Iterator<Item = Element> {
     std::iter::successors(element(bytes, at).ok(), |child| element(bytes, child.end).ok())
 }
 
 impl Condition {
-    /// `siblings` counts the elements that have been put to this condition.
+    /// `siblings` counts the elements that have been tested against this condition.
     pub(super) fn is_met(&self, found: &Element, bytes: &[u8], siblings: Option<&mut usize>) -> bool {
         match self {
             Self::Nth(nth) => siblings.is_some_and(|seen| std::mem::replace(seen, *seen + 1) == *nth),

@@ -1,4 +1,4 @@
-//! What a field gets where a structure leaves out a member that has a `DEFAULT`.
+//! The value that a field gets if a structure leaves out a member that has a `DEFAULT`.
 
 use super::condition::children;
 use super::element::Tag;
@@ -11,7 +11,7 @@ const MAX_VALUES: usize = 4096;
 
 /// A step from a type to one inside it.
 pub(super) enum Descent {
-    /// So many hops lead to the structure. `nth` tells the member from others with its tag.
+    /// `depth` is the number of hops to the structure. `nth` tells the member from others with the same tag.
     Member {
         member: Member,
         depth: usize,
@@ -21,10 +21,10 @@ pub(super) enum Descent {
     Entry,
 }
 
-/// A member that a structure may leave out.
+/// A member with a `DEFAULT`, which a structure may leave out.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct DefaultedMember {
-    /// So many hops lead to the structure.
+    /// The number of hops to the structure.
     pub(super) depth: usize,
     tags: Vec<Tag>,
     nth: usize,
@@ -37,13 +37,13 @@ impl DefaultedMember {
     }
 }
 
-/// One value that a route has where that member is left out.
+/// A value that a route yields if a member on it is left out.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct DefaultValue {
     pub(super) defaulted: DefaultedMember,
     /// Whether the default is sure to have a value at the route's end.
     pub(super) is_sure: bool,
-    /// That value in BER, where it is of a plain type.
+    /// The value's BER content, if it has a primitive type.
     pub(super) content: Option<Vec<u8>>,
 }
 

@@ -1,4 +1,4 @@
-//! The tag, length and content of ITU-T X.690.
+//! Reads the elements of ITU-T X.690, each of which has a tag, a length and a content.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use super::error::{FieldError, TlvError};
 pub(super) const MAX_DEPTH: usize = 64;
 const CLASS_LETTERS: [&str; 4] = ["U", "A", "", "P"];
 
-/// The number, and in the lowest two bits the class.
+/// The tag's number, shifted left by two bits, and its class in those two bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Tag(pub(super) u32);
 
@@ -16,7 +16,7 @@ impl Tag {
     pub(super) const MAX_NUMBER: u32 = (1 << 28) - 1;
     pub(super) const CONTEXT: u32 = 2;
 
-    /// The classes are universal, application, context and private, from 0.
+    /// `class` is 0 for universal, 1 for application, 2 for context and 3 for private.
     pub(super) fn new(class: u32, number: u32) -> Self {
         Self(number << 2 | class)
     }
@@ -25,7 +25,7 @@ impl Tag {
         self.0 & 3 == 0 && matches!(self.0 >> 2, 3 | 4 | 12 | 18..=30)
     }
 
-    /// As [`fmt::Display`] writes it.
+    /// Parses what [`fmt::Display`] writes, such as `A1`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (letter, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
         let class = CLASS_LETTERS.iter().position(|known| *known == letter)?;
@@ -39,15 +39,15 @@ impl fmt::Display for Tag {
     }
 }
 
-/// What stands before an element's content.
+/// The tag and the length of an element.
 #[derive(Clone, Copy)]
 pub(super) struct Head {
     pub(super) tag: Tag,
     pub(super) is_constructed: bool,
-    /// How many bytes the tag takes, and how many the whole head.
+    /// How many bytes the tag takes. `size` also includes the bytes of the length.
     pub(super) tag_size: usize,
     pub(super) size: usize,
-    /// Absent where two zero bytes end the content.
+    /// `None` for an indefinite length, where two zero bytes end the content.
     pub(super) length: Option<usize>,
 }
 
@@ -75,7 +75,7 @@ pub(super) fn head(bytes: &[u8]) -> Result<Head, TlvError> {
         0x80 if is_constructed => (None, 0),
         long @ 0x81..=0x88 => {
             let digits = bytes.get(tag_size + 1..=tag_size + usize::from(long & 0xf)).ok_or(TlvError::Truncated)?;
-            // Capped far above any file, so that no sum with it overflows.
+            // The cap is far above the size of any file, and keeps sums of lengths from overflowing.
             let length =
                 digits.iter().fold(0u64, |length, byte| length << 8 | u64::from(*byte)).min(usize::MAX as u64 / 4);
             (Some(length as usize), digits.len())
@@ -124,7 +124,7 @@ fn end_of_indefinite(bytes: &[u8], mut at: usize) -> Result<usize, TlvError> {
     Ok(at)
 }
 
-/// Appends the bytes of a string that comes in parts, or of the one value under an explicit tag.
+/// Appends the content of a constructed string, or of the single value under an explicit tag.
 pub(super) fn join_parts(content: &[u8], depth: usize, out: &mut Vec<u8>) -> Result<(), FieldError> {
     let mut at = 0;
     while at < content.len() {

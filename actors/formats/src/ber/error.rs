@@ -31,9 +31,9 @@ pub(super) struct SyntaxError {
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub(super) enum TlvError {
     /// At the end of the input so far, this only means that more bytes are needed.
-    #[error("an element is longer than what holds it")]
+    #[error("an element is longer than the element or record that contains it")]
     Truncated,
-    #[error("a zero stands where a tag should")]
+    #[error("a zero byte stands in place of a tag")]
     ZeroTag,
     #[error("a tag is past the limit of 5 bytes")]
     TagTooLong,
@@ -54,28 +54,30 @@ pub(super) enum FramingError {
     InvalidAtTop { at: usize, error: TlvError },
     #[error("at byte {at}, the grammar has no file that starts with the tag {tag}; {FRAMING_HINT}")]
     UnknownTagAtTop { at: usize, tag: Tag },
-    #[error("{}; if its records are inside it, set `records` in the format", too_long("byte", *at as u64))]
+    #[error("{}; if that element contains the records, set `records` in the format", too_long("byte", *at as u64))]
     TooLongAtTop { at: usize },
     #[error("at byte {at}, `records` leads to a plain value, not to a list")]
     NotAList { at: usize },
-    #[error("it has no list where `records` says; `millrace inspect` shows what it has")]
+    #[error("the file has no list at the path of `records`; `millrace inspect` shows its elements")]
     NoList,
     #[error(
         "at byte {}, the element {} is outside `records`, and {sign}; \
-         add it to `records` after a `|`, or if it has no records to `skip`",
+         add it to `records` after a `|`, or add it to `skip` if it has no records",
         element.at,
         element.path_in_tags()
     )]
     UnlistedRecords { element: Unlisted, sign: SignOfRecords },
-    #[error("it ends inside an element, after byte {at}: it is cut short, is not BER, or is padded and needs `filler`")]
+    #[error(
+        "the input ends inside an element, after byte {at}: it is cut short, is not BER, or is padded and needs `filler`"
+    )]
     Truncated { at: usize },
-    #[error("it gives its header's length as {0}, so it is no file of TS 32.297")]
+    #[error("the file gives its header's length as {0}, so it does not follow TS 32.297")]
     InvalidFileHeader(usize),
     #[error("the record at byte {at} is empty, or its header says that it is not BER")]
     InvalidRecordHeader { at: usize },
-    #[error("its header says that it has {stated} bytes, and it has {actual}")]
+    #[error("the file's header says that it has {stated} bytes, but it has {actual}")]
     WrongFileLength { stated: usize, actual: usize },
-    #[error("its header says that it has {stated} records, and it has {actual}")]
+    #[error("the file's header says that it has {stated} records, but it has {actual}")]
     WrongRecordCount { stated: usize, actual: u64 },
 }
 
@@ -84,7 +86,7 @@ impl FormatError for FramingError {}
 /// Why an element outside `records` may hold records. Skipping it could lose them, so the file fails.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SignOfRecords {
-    #[error("stands between them")]
+    #[error("stands between records")]
     BetweenRecords,
     #[error("comes a second time")]
     Repeated,
@@ -114,18 +116,18 @@ pub(super) enum RecordError {
 pub(super) enum FieldError {
     #[error(transparent)]
     Value(#[from] ValueError),
-    #[error("is a structure of several values; go on to one of them in its `path`")]
+    #[error("is a structure of several values; extend the field's `path` to one of them")]
     SeveralValues,
     #[error("has parts that are not valid BER")]
     InvalidParts,
     #[error("has parts that are nested past the limit of {MAX_DEPTH} levels")]
     PartsTooDeep,
-    #[error("is its second in this record; say which counts with `repeated`")]
+    #[error("is the field's second value in this record; say which one counts with `repeated`")]
     Repeated,
-    #[error("is no whole number that can be added")]
+    #[error("is not a whole number that can be added")]
     NotSummable,
-    #[error("is in more lists within lists than `join` can keep apart")]
+    #[error("is in lists that are nested more deeply than `join` can keep apart")]
     ListsTooDeep,
-    #[error("holds a mark that `join` puts between values, so it would be taken for two")]
+    #[error("contains a separator of `join`, so it would be read as two values")]
     HoldsListMark,
 }

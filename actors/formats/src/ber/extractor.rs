@@ -1,4 +1,4 @@
-//! Makes columns of what a walk through the records has found.
+//! Extracts the fields of BER records, and turns them into columns.
 
 use std::sync::Arc;
 
@@ -17,19 +17,19 @@ use crate::schema::field_options::Repeated;
 use crate::value::Coding;
 use crate::{Field, RawRecords, Type};
 
-/// One way to a field, and how the element at its end is read.
+/// One route to a field, and how the element at its end is read.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct FieldRoute {
     pub(super) hops: Vec<Hop>,
     pub(super) reading: Reading,
-    /// The field's text where a member on the way is left out.
+    /// The field's default text for each member on the route that may be left out.
     pub(super) defaults: Vec<(DefaultedMember, Arc<str>)>,
-    /// Whether the grammar has all of its elements.
+    /// Whether the grammar knows every element of the route.
     pub(super) is_typed: bool,
 }
 
 impl FieldRoute {
-    /// The same way, for a record that has another tag in place of its own.
+    /// The same route, for a record that has the tag `alias` in place of its own.
     pub(super) fn under(&self, alias: Tag) -> Option<Self> {
         let mut field_route = self.clone();
         field_route.hops.first_mut().filter(|first| matches!(first.target, Target::Tag(_)))?.target =
@@ -40,12 +40,13 @@ impl FieldRoute {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Reading {
-    /// A string may come in parts, and a tag may be explicit.
+    /// The element's value. A constructed string is joined first, and an explicit tag is removed.
     Value(Coding),
-    /// All that is inside, as it is.
+    /// The element's whole content, unchanged.
     Content(Coding),
     Tag,
-    /// No value, but a slot of a joined field. Unless it `is_sure`, it counts only where it has siblings.
+    /// A list entry, which gives a joined field a slot but no value. Unless it `is_sure`, it counts only if it has
+    /// siblings.
     Entry {
         is_sure: bool,
     },
@@ -55,11 +56,11 @@ pub(super) enum Reading {
 pub(super) struct Extractor {
     pub(super) tree: Tree,
     readings: Vec<Reading>,
-    /// How many fields the tree has: those of the schema, and then the entries of each joined one.
+    /// How many fields the tree has: those of the schema, and then one for the entries of each joined field.
     fields: usize,
 }
 
-/// Takes those of this row off the front.
+/// Removes the matches of this row from the front of `rest`, and returns them.
 #[inline]
 fn take_row<'f>(rest: &mut &'f [Match], row: usize) -> &'f [Match] {
     let (own, later) = rest.split_at(rest.iter().take_while(|found| found.row as usize == row).count());
@@ -87,7 +88,7 @@ impl Extractor {
         extractor
     }
 
-    /// Also returns how many unknown tags it has skipped.
+    /// Returns the columns, and the number of unknown tags that were skipped.
     pub(super) fn columns(
         &self,
         fields: &[Field],
@@ -129,7 +130,7 @@ impl Extractor {
         (fields.iter().zip(&walk.found).map(column).collect(), unknown_tags)
     }
 
-    /// The usual case, without the way through text. `None` where any value is more than that.
+    /// The fast path for integers, which does not go through text. Returns `None` if any value needs the slow path.
     fn plain_integers(&self, field: &Field, found: &[Match], bytes: &[u8], rows: usize) -> Option<ArrayRef> {
         (field.ty == Type::Int && field.input.null_if.is_empty() && field.input.repeated.is_none()).then_some(())?;
         let mut values = vec![0; rows];
@@ -144,7 +145,7 @@ impl Extractor {
                 _ => false,
             };
             (is_int && !found.is_constructed && row >= next_row && (1..=8).contains(&content.len())).then_some(())?;
-            // One read of eight bytes, whatever the length, spares a branch that no processor can foresee.
+            // Always reading eight bytes avoids a branch on the length, which the processor cannot predict.
             let word = bytes[found.content.start as usize..].first_chunk().copied();
             let word = word.unwrap_or_else(|| std::array::from_fn(|at| content.get(at).copied().unwrap_or(0)));
             values[row] = i64::from_be_bytes(word) >> (64 - 8 * content.len());
@@ -171,7 +172,7 @@ impl Extractor {
     ) -> Result<(), (&'f Match, FieldError)> {
         let write_text =
             |found: &'f Match, out: &mut Vec<u8>| self.write_text(found, bytes, out).map_err(|reason| (found, reason));
-        // A marker for NULL must go before it is added to a sum, or becomes part of a list.
+        // `null_if` must be applied to each value before it is added to a sum or to a list.
         let unless_null = |found: &Match, out: &mut Vec<u8>| {
             let start = out.len();
             self.write_text(found, bytes, out)?;
@@ -221,7 +222,7 @@ impl Extractor {
                 let mut joined = Vec::new();
                 match join_parts(content(found, bytes), 0, &mut joined) {
                     Ok(()) => coding.write_text(&joined, false, out),
-                    // The bytes of a structure are all that is inside it, as they are with a grammar.
+                    // As with a grammar, the hexadecimal value of a structure is its whole content.
                     Err(FieldError::SeveralValues) if *coding == Coding::Hex => {
                         coding.write_text(content(found, bytes), false, out)
                     }

@@ -26,7 +26,8 @@ fn default_text(default_value: &DefaultValue, reading: &Reading) -> Option<Arc<s
 }
 
 impl BerOptions {
-    /// For each joined field. One whose path is wrong has been reported, and lines up with nothing.
+    /// The alignment of each joined field. A field with a wrong path has already been reported, and is aligned with
+    /// nothing.
     pub(super) fn alignments(&self, fields: &[Field], role: Role) -> Result<Vec<Alignment>, Mistake> {
         let joined = fields.iter().filter(|field| field.is_joined());
         let field_routes = Vec::from_iter(joined.map(|field| self.field_routes(field, role).unwrap_or_default()));
@@ -54,11 +55,14 @@ impl BerOptions {
                 (End::Structure, ..) | (End::Alternative(_), Some(_), _) => {
                     return Err(Mistake::new(
                         format!("`{path}` is a structure or a choice, not a value"),
-                        "go on to one of its fields",
+                        "extend the path to one of its fields",
                     ));
                 }
                 (End::Leaf(9, _), Some(Coding::Int | Coding::Uint), _) => {
-                    return Err(Mistake::new(format!("`{path}` is a REAL, whose bytes are no integer"), ""));
+                    return Err(Mistake::new(
+                        format!("`{path}` is a REAL, whose bytes cannot be read as an integer"),
+                        "",
+                    ));
                 }
                 (End::Leaf(30, _), Some(Coding::Text), Type::Text) => Reading::Value(Coding::Utf16),
                 (_, Some(given), _) => Reading::Value(given),
@@ -75,10 +79,10 @@ impl BerOptions {
                     }
                 },
             };
-            let as_text = |default_value: DefaultValue| {
+            let with_text = |default_value: DefaultValue| {
                 Some((default_value.defaulted.clone(), default_text(&default_value, &reading)?))
             };
-            let Some(defaults) = defaults.into_iter().map(as_text).collect() else {
+            let Some(defaults) = defaults.into_iter().map(with_text).collect() else {
                 return Err(Mistake::new(
                     format!("`{path}` has a `DEFAULT` in the grammar that cannot be read as `{}`", field.name),
                     "add the module that defines its value, or make the member OPTIONAL and use `coalesce`",
@@ -100,9 +104,12 @@ impl BerOptions {
 
     pub(super) fn compiled<'s>(&self, RecordType { schema, role, compiled, .. }: &'s RecordType) -> &'s Extractor {
         compiled.get_or_init(|| {
-            let field_routes =
-                schema.fields.iter().map(|field| self.field_routes(field, *role).expect("the app is checked"));
-            let alignments = self.alignments(&schema.fields, *role).expect("the app is checked");
+            let field_routes = schema
+                .fields
+                .iter()
+                .map(|field| self.field_routes(field, *role).expect("the fields were checked when the app was read"));
+            let alignments =
+                self.alignments(&schema.fields, *role).expect("the fields were checked when the app was read");
             let known = self.root(*role).and_then(|(grammar, root)| grammar.first_tags(root));
             Extractor::new(
                 field_routes.chain(alignments.into_iter().map(|alignment| alignment.entries)).collect(),

@@ -1,4 +1,4 @@
-//! Finds the records: one after the other, inside a list, or behind the headers of 3GPP TS 32.297.
+//! Finds the records of a BER file. They stand at its top level, inside a list, or after the headers of 3GPP TS 32.297.
 
 use std::ops::Range;
 
@@ -12,37 +12,37 @@ use crate::input::error::too_long;
 use crate::input::raw::RawRecord;
 use crate::{BATCH_ROWS, Compression, InputError, MAX_RECORD_BYTES, RawRecords};
 
-/// Up to and with the lost-record indicator.
+/// The length of a TS 32.297 file header up to and including its lost-record indicator.
 const SHORTEST_FILE_HEADER: usize = 48;
 const BER_ENCODING: u8 = 1;
 
-/// An element that holds records.
+/// An element that holds records, and that the framer is inside of.
 struct Open {
-    /// Absent where two zero bytes end it.
+    /// `None` for an indefinite length.
     end: Option<usize>,
     is_list: bool,
-    /// Of the last record in it.
+    /// The tag of the last record in the element.
     record_tag: Option<Tag>,
 }
 
 pub(super) struct BerFramer<'a> {
     options: &'a BerOptions,
-    /// The paths of the header and of the trailer, where the app has those.
+    /// The paths of the fields of the app's `header` and `trailer`.
     readers: Vec<&'a Tree>,
-    /// Of the input's front.
+    /// The offset in the file of the front of the input.
     offset: usize,
     count: u64,
     open: Vec<Open>,
-    /// The tags of those that are open.
+    /// The tags of the open elements.
     path: Vec<Tag>,
-    /// For the top of the file, and then for each that is open.
+    /// One entry for the top of the file, and one for each open element.
     siblings: Vec<Siblings>,
     has_found_list: bool,
     /// The file without its records, or the file header of TS 32.297.
     pub(super) envelope: Vec<u8>,
 }
 
-/// How many bytes a step takes, and where in them a record is. `None` asks for more.
+/// How many bytes a step has consumed, and the range of a record within them. `None` asks for more input.
 type Step = Result<Option<(usize, Option<Range<usize>>)>, InputError>;
 
 fn number(bytes: &[u8], place: Range<usize>) -> Option<usize> {
@@ -152,7 +152,7 @@ impl<'a> BerFramer<'a> {
         self.keep(&rest[..whole.end]).map(|()| Some((whole.end, None)))
     }
 
-    /// What the app or the grammar says of the next element, which is in no list.
+    /// What the app or the grammar says the next element is. The element must not be in a list of records.
     fn place(&mut self, tag: Tag) -> Option<&'a Place> {
         let places = &self.options.places;
         self.path.push(tag);

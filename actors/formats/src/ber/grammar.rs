@@ -1,4 +1,4 @@
-//! The types of a user's grammar.
+//! The types of a user's ASN.1 grammar.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -16,7 +16,7 @@ const MAX_MEMBERS: usize = 16_384;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Ty {
-    /// A name, as the module at this position sees it.
+    /// The name of a type. It is resolved from the module at this position.
     Reference {
         module: usize,
         name: String,
@@ -27,7 +27,7 @@ pub(super) enum Ty {
         is_explicit: bool,
         inner: Box<Ty>,
     },
-    /// With its universal tag's number.
+    /// A primitive type, with the number of its universal tag.
     Leaf {
         number: u32,
         names: Arc<[(i128, String)]>,
@@ -43,7 +43,7 @@ pub(super) enum Ty {
         element: Box<Ty>,
     },
     Any,
-    /// Imported from a module that is not there.
+    /// A type that is imported from a module which the grammar does not include.
     Unknown,
 }
 
@@ -55,14 +55,14 @@ pub(super) struct Member {
     pub(super) is_optional: bool,
     pub(super) default: Option<Arc<Value>>,
     pub(super) is_extension: bool,
-    /// Whether it gets its tag from its place.
+    /// Whether `AUTOMATIC TAGS` gives the member a tag by its position.
     pub(super) is_automatic: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Module {
     pub(super) name: String,
-    /// Each name, with the module that it comes from.
+    /// Each imported name, with the module that it comes from.
     pub(super) imports: BTreeMap<String, String>,
     pub(super) types: BTreeMap<String, Ty>,
     pub(super) values: BTreeMap<String, Value>,
@@ -106,7 +106,7 @@ pub(super) fn universal(word: &str) -> Option<u32> {
     UNIVERSAL.into_iter().find(|(name, _)| *name == word).map(|(_, number)| number)
 }
 
-/// How a value of this universal type is read, where the type says.
+/// The coding of a universal type. `None` if the field must give it with `as`.
 pub(super) fn coding(number: u32, names: &Arc<[(i128, String)]>, wants_text: bool) -> Option<Coding> {
     match number {
         1 => Some(Coding::Bool),
@@ -126,7 +126,7 @@ pub(super) fn read_text(path: &Path) -> Result<String, GrammarError> {
     if read.map_err(|source| GrammarError::Unreadable { path: path.to_owned(), source })? as u64 > MAX_GRAMMAR_BYTES {
         return Err(GrammarError::TooLarge);
     }
-    // Only comments have anything but ASCII, so their encoding does not matter.
+    // Only comments can have characters outside ASCII, so the file's encoding does not matter.
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
@@ -147,7 +147,8 @@ impl Grammar {
         self.0.iter().flat_map(|module| module.types.keys()).map(String::as_str)
     }
 
-    /// The modules that may define a name for the module at this position, the likeliest first.
+    /// The modules in which a name is searched, in order: this module, the one that it imports the name from, and then
+    /// all.
     pub(super) fn visible_from(&self, module: usize, name: &str) -> impl Iterator<Item = &Module> + use<'_> {
         let home = self.0[module].imports.get(name).and_then(|home| self.0.iter().find(|module| module.name == *home));
         [&self.0[module]].into_iter().chain(home).chain(&self.0)
@@ -166,7 +167,7 @@ impl Grammar {
         &Ty::Unknown
     }
 
-    /// The type below any implicit tags, which says what an element holds.
+    /// The type without its implicit tags. It says what an element of this type contains.
     pub(super) fn core<'a>(&'a self, ty: &'a Ty) -> &'a Ty {
         self.below_tags(ty, |is_explicit, inner| !self.wraps(is_explicit, inner))
     }
@@ -185,7 +186,7 @@ impl Grammar {
         &Ty::Unknown
     }
 
-    /// What an element of this type may hold. Only the members of a structure have names.
+    /// The types that an element of this type may contain. Only the members of a structure have names.
     pub(super) fn inside(&self, ty: &Ty) -> Vec<(String, Ty)> {
         match self.core(ty) {
             Ty::Tagged { inner, .. } | Ty::List { element: inner, .. } => vec![(String::new(), (**inner).clone())],
@@ -198,7 +199,7 @@ impl Grammar {
         self.members(declared).into_iter().map(|member| (member.name, member.ty)).collect()
     }
 
-    /// The names that lead to the element with this tag, through any choices, and its type.
+    /// Finds the candidate that has this tag, looking through choices. Returns the names that lead to it, and its type.
     pub(super) fn find(&self, candidates: &[(String, Ty)], tag: Tag) -> Option<(String, Ty)> {
         let has_tag = |(_, ty): &&(String, Ty)| self.first_tags(ty).is_some_and(|tags| tags.contains(&tag));
         let (mut path, mut ty) = candidates.iter().find(has_tag)?.clone();
@@ -211,7 +212,7 @@ impl Grammar {
         Some((path, ty))
     }
 
-    /// The same for each of these tags, which lead down from `root`.
+    /// Like [`Self::find`], for each tag of a path that starts at `root`.
     pub(super) fn along(&self, root: &Ty, tags: &[Tag]) -> Option<Vec<(String, Ty)>> {
         let mut candidates = vec![(String::new(), root.clone())];
         let step = |tag: &Tag| {
@@ -222,7 +223,7 @@ impl Grammar {
         tags.iter().map(step).collect()
     }
 
-    /// With those that it includes from other types, and with automatic tags.
+    /// The members, with `COMPONENTS OF` expanded and automatic tags applied.
     pub(super) fn members(&self, declared: &[Member]) -> Vec<Member> {
         let mut members = Vec::new();
         for member in declared {
@@ -264,7 +265,7 @@ impl Grammar {
         is_explicit || matches!(self.resolve(inner), Ty::Choice(_) | Ty::Any)
     }
 
-    /// The tags that a value of this type may start with. `None` where it may be any.
+    /// The tags that a value of this type may start with. `None` if it may start with any tag.
     pub(super) fn first_tags(&self, ty: &Ty) -> Option<Vec<Tag>> {
         let mut tags = Vec::new();
         let mut pending = vec![ty.clone()];

@@ -19,13 +19,13 @@ const ENDS_EARLY: &str = "the file ends too early";
 #[derive(Debug, Default)]
 pub struct Inspection {
     pub grammar: Vec<PathBuf>,
-    /// The type of what stands at the top of the file.
+    /// The grammar's type of the elements at the top level of the file.
     pub ty: Option<String>,
     pub skip_bytes: u64,
     pub is_32297: bool,
 }
 
-/// Reads a little ahead.
+/// A reader that can look a few bytes ahead.
 struct Input<R> {
     reader: R,
     ahead: Vec<u8>,
@@ -52,22 +52,22 @@ impl<R: Read> Input<R> {
     }
 }
 
-/// An element that is open.
+/// A constructed element whose content is being shown.
 struct Level {
     end: Option<u64>,
     path: String,
-    /// What the grammar has inside it, each with its name.
+    /// The names and types that the grammar allows inside the element.
     inside: Vec<(String, Ty)>,
 }
 
-/// How the value of an element of this type is read, unless it is text.
+/// The coding of this type. `None` for text, and for a type that has no coding of its own.
 fn coding(grammar: &Grammar, ty: &Ty) -> Option<Coding> {
     let Ty::Leaf { number, names, .. } = grammar.core(ty) else { return None };
     let coding = super::grammar::coding(*number, names, true).filter(|coding| *coding != Coding::Text)?;
     Some(coding.within(grammar.unsigned_max(ty)))
 }
 
-/// In hexadecimal, and in the other ways that it could be meant.
+/// Shows a value in hexadecimal, and also as text or as a number if it may be one.
 fn value(shown: &[u8], length: usize, coding: Option<Coding>) -> String {
     let mut text = hex::encode(shown) + if shown.len() < length { "..." } else { "" };
     let mut as_text = Vec::new();

@@ -1,5 +1,8 @@
-//! Keeps the values of `repeated: join` in step. Fields that go through the same list get a slot for each of its
-//! entries, also where an entry lacks the value, and a list inside an entry stays inside that entry's slot.
+//! Keeps the values of `repeated: join` aligned between fields.
+//!
+//! Fields whose paths go through the same list get one slot for each entry of the list, even if the entry lacks their
+//! value. For example, if the second of three entries has no amount, the amounts are `5,,7`. A list inside an entry
+//! stays inside that entry's slot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,24 +15,26 @@ use super::route::{Hop, Target};
 use super::walk::Match;
 use crate::Field;
 
-/// Of all joined fields together. Each pair of them is compared.
+/// The most routes of all joined fields together. The limit is needed because every pair of routes is compared.
 const MAX_JOINED_ROUTES: usize = 2048;
 
 /// How one joined field lines up with the others.
 #[derive(Debug)]
 pub(super) struct Alignment {
-    /// The ways to the entries that get a slot.
+    /// The routes to the list entries that get a slot.
     pub(super) entries: Vec<FieldRoute>,
-    /// How many of the marks it may need.
+    /// How many of the [`Field::LIST_MARKS`] the field may need.
     pub(super) levels: usize,
 }
 
 /// A list that several fields go through.
 #[derive(Default)]
 struct Shared {
-    /// The field and the way, each by position, and how many of the way's hops lead to an entry.
+    /// For each route through the list: the position of its field, its own position, and its number of hops to an
+    /// entry.
     users: BTreeSet<(usize, usize, usize)>,
-    /// By tags alone, an element that two paths share need not be the entry of a list.
+    /// Whether this is known to be a list. Without a grammar, an element that two paths share need not be an entry of
+    /// one.
     is_sure: bool,
 }
 
@@ -37,7 +42,7 @@ fn is_nth(hop: &Hop) -> bool {
     matches!(hop.condition, Some(Condition::Nth(_)))
 }
 
-/// How many hops lead to the innermost list that both ways go through, and how many to its entries.
+/// The number of hops to the innermost list that both routes go through, and the number of hops to its entries.
 fn shared_list(one: &FieldRoute, other: &FieldRoute) -> Result<Option<(usize, usize)>, Mistake> {
     let is_same = |(one, other): &(&Hop, &Hop)| {
         one.target == other.target && (one.condition == other.condition || !is_nth(one) || !is_nth(other))
@@ -56,14 +61,14 @@ fn shared_list(one: &FieldRoute, other: &FieldRoute) -> Result<Option<(usize, us
     if is_vague(one) || is_vague(other) {
         return Err(Mistake::new(
             "the paths of two joined fields do not say whether their values come from the same entry of a list",
-            "write both alike up to that entry's tag, such as `**.A63.A71` and `**.A63.A62`",
+            "start both paths the same way, up to that entry's tag, such as `**.A63.A71` and `**.A63.A62`",
         ));
     }
     // The first hop is the record.
     Ok((common > 1).then_some((common, common)))
 }
 
-/// Takes the ways of each joined field.
+/// `fields` has the routes of each joined field.
 pub(super) fn align(fields: &[&[FieldRoute]]) -> Result<Vec<Alignment>, Mistake> {
     let numbered = fields
         .iter()
@@ -85,7 +90,8 @@ pub(super) fn align(fields: &[&[FieldRoute]]) -> Result<Vec<Alignment>, Mistake>
             let Some((list, entry)) = shared_list(field_route, other)? else { continue };
             let shared = lists.entry(field_route.hops[..list].iter().map(|hop| hop.target).collect()).or_default();
             shared.users.insert((field, position, entry));
-            // Nobody joins a value that the record has once, so an element with such a value of its own is an entry.
+            // A field is joined only if it repeats. So an element that directly holds a joined value must be an entry
+            // of a list.
             shared.is_sure |= entry > list || field_route.hops.len() <= entry + 1;
         }
     }
@@ -106,7 +112,8 @@ pub(super) fn align(fields: &[&[FieldRoute]]) -> Result<Vec<Alignment>, Mistake>
     Ok(fields.iter().enumerate().map(alignment).collect())
 }
 
-/// One for each of these lists that the way goes through, and one for any further lists inside them.
+/// Counts one level for each of these lists that the route goes through, and one more if it has further lists inside
+/// them.
 fn levels(field_route: &FieldRoute, lists: &[&[Target]]) -> usize {
     let targets = Vec::from_iter(field_route.hops.iter().map(|hop| hop.target));
     let passed = Vec::from_iter(lists.iter().filter(|list| targets.starts_with(list)).map(|list| list.len()));
@@ -130,7 +137,7 @@ impl<'f, S: Fn(&Match, &mut Vec<u8>) -> Result<(), FieldError>> Joiner<'_, S> {
         out: &mut Vec<u8>,
     ) -> Result<(), (&'f Match, FieldError)> {
         let mut items = Vec::from_iter(entries.iter().chain(values));
-        // The sort is stable, so an entry comes before a value that is that entry.
+        // The sort is stable, so if one element is both an entry and a value, the entry comes first.
         items.sort_by_key(|item| item.content.start);
         items.dedup_by(|one, other| one.content == other.content && self.is_entry(one) && self.is_entry(other));
         self.slots(&items, 0, out)

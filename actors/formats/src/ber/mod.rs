@@ -74,7 +74,7 @@ pub(crate) const INPUT: InputEntry = InputEntry {
 struct BerOptions {
     grammar_types: Option<Arc<GrammarTypes>>,
     places: Places,
-    /// The tags that the grammar has at the top of a file.
+    /// The tags that the grammar allows at the top level of a file.
     file_tags: Option<Vec<Tag>>,
     filler: Vec<u8>,
     skip_bytes: usize,
@@ -90,7 +90,7 @@ struct GrammarTypes {
 
 fn read_grammar(options: Fields, directory: &Path) -> Option<Option<(Grammar, Ty)>> {
     let Some(files) = options.get(GRAMMAR) else {
-        return options.optional(TYPE, |ty| ty.refuse("`type` names a type of the `grammar`, and there is none", ""));
+        return options.optional(TYPE, |ty| ty.refuse("`type` needs a `grammar` that defines the type", ""));
     };
     let mut grammar = Grammar::default();
     let add = |file: &Node| {
@@ -113,9 +113,8 @@ impl BerOptions {
         let filler = options.or(FILLER, Vec::new(), |bytes| all(bytes.one_or_more()?.iter().map(byte)));
         let skip_bytes = read_skip_bytes(options);
         let is_32297 = options.value(FRAMING, |framing| match framing.choice("framing", FRAMINGS)? {
-            true if options.get(RECORDS).or(options.get(FILLER)).is_some() => {
-                framing.refuse("this says where the records are, so `records` and `filler` do not apply", "")
-            }
+            true if options.get(RECORDS).or(options.get(FILLER)).is_some() => framing
+                .refuse("`framing: ts32297` says where the records are, so `records` and `filler` do not apply", ""),
             is_32297 => Some(is_32297),
         });
         let grammar = read_grammar(options, directory)?;

@@ -1,5 +1,5 @@
-//! Reads the types and values of ASN.1 modules (ITU-T X.680). Object classes say nothing about a field, so they are
-//! passed over.
+//! Parses the types and values of ASN.1 modules (ITU-T X.680). Object classes are skipped, because no field depends on
+//! them.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub(super) fn parse(text: &str, modules: &mut Vec<Module>) -> Parsed<()> {
 }
 
 impl<'a> Parser<'a> {
-    /// Empty at the end.
+    /// The next token, or an empty text at the end.
     fn peek(&self) -> &'a str {
         self.tokens.get(self.at).map_or("", |token| token.text)
     }
@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Passes over one token, or one pair of brackets with all that is in it.
+    /// Skips one token, or one pair of brackets with their content.
     fn skip(&mut self) -> Parsed<()> {
         let mut open = 0usize;
         loop {
@@ -102,7 +102,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// The tokens from this position up to the next one.
+    /// The tokens that have been consumed since `start`.
     fn since(&self, start: usize) -> Vec<&'a str> {
         self.tokens[start..self.at].iter().map(|token| token.text).collect()
     }
@@ -203,7 +203,7 @@ impl<'a> Parser<'a> {
                 }
                 Ty::Any
             }
-            // One alternative of a choice, as a type of its own.
+            // A selection type, `name < Choice`, which is not resolved.
             _ if self.take("<") => self.ty(depth + 1).map(|_| Ty::Unknown)?,
             word => self.named_type(word)?,
         };
@@ -250,7 +250,8 @@ impl<'a> Parser<'a> {
         Ok(Ty::Tagged { tag, is_explicit, inner: Box::new(self.ty(depth + 1)?) })
     }
 
-    /// A name without a number gets the lowest that is free, and after `...` the next above all.
+    /// A name without a number gets the lowest free one. After `...` it gets the next free one above the previous
+    /// name's.
     fn named_numbers(&mut self) -> Parsed<Vec<(i128, String)>> {
         let mut entries = Vec::<(Option<i128>, &str, bool)>::new();
         let mut is_extension = false;
@@ -289,7 +290,7 @@ impl<'a> Parser<'a> {
         self.need("{")?;
         while !self.take("}") {
             if ["[", "]", ","].into_iter().any(|sign| self.take(sign)) {
-                // The brackets around a version's additions may start with its number.
+                // A group of extensions may start with a version number, as in `[[ 2: ... ]]`.
                 self.at += 2 * usize::from(self.tokens.get(self.at + 1).is_some_and(|token| token.text == ":"));
             } else if self.take("...") {
                 is_extension = !is_extension;

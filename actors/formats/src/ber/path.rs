@@ -1,4 +1,4 @@
-//! The paths of an app file, in names or in tags.
+//! Parses the paths of an app file, which are written in names or in tags.
 
 use millrace_config::Mistake;
 
@@ -7,7 +7,7 @@ use super::element::{MAX_DEPTH, Tag};
 use super::grammar::{Grammar, Ty};
 use super::route::{End, Hop, Route, Search, Target};
 
-/// A name, a tag, `*` or `**`, and what stands in brackets behind it.
+/// One step of a path: a name, a tag, `*` or `**`, and the condition in brackets after it.
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
     pub(super) name: &'a str,
@@ -52,7 +52,8 @@ fn tag_hop(Step { name, condition }: Step) -> Option<Hop> {
     Some(Hop { target, condition, ..Hop::default() })
 }
 
-/// Several paths may stand side by side, with `|` between them. A route goes on into a list unless `ends_at_list`.
+/// The routes of one path, or of several with `|` between them. A path that ends at a list continues to the list's
+/// entries, unless `ends_at_list` is set.
 pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list: bool) -> Result<Vec<Route>, Mistake> {
     let mut routes = Vec::new();
     for path in paths.split('|').map(str::trim) {
@@ -78,7 +79,7 @@ pub(super) fn routes(paths: &str, grammar: Option<(&Grammar, &Ty)>, ends_at_list
     Ok(routes)
 }
 
-/// A route of plain tags with what the grammar says of it, so that lists, ranges and defaults hold for it too.
+/// Looks a route of plain tags up in the grammar, so that the grammar's lists, ranges and defaults apply to it too.
 fn typed(by_tags: &Route, grammar: &Grammar, root: &Ty, ends_at_list: bool) -> Option<Route> {
     let tag = |hop: &Hop| if let Target::Tag(tag) = hop.target { Some(tag) } else { None };
     let tags = by_tags.hops.iter().map(tag).collect::<Option<Vec<_>>>()?;

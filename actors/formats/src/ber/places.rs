@@ -1,4 +1,5 @@
-//! Where a file has its records, and what the elements beside them are.
+//! Where a file has its records, and what the elements beside them are, from the options `records` and `skip` and the
+//! grammar.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,7 @@ use super::grammar::{Grammar, Ty};
 use super::path::routes;
 use super::route::{End, Route, Target};
 
-/// How many types inside an element beside the list are searched for that of the records.
+/// How many types inside an unlisted element are searched for the type of the records.
 const MAX_SEARCHED_TYPES: usize = 10_000;
 
 pub(super) const RECORDS: Opt = Opt::new(
@@ -22,25 +23,26 @@ pub(super) const SKIP: Opt =
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Place {
-    /// It has records somewhere inside.
+    /// An element with records somewhere inside it.
     Container,
-    /// Each of its elements is a record.
+    /// An element whose children are all records.
     List,
     Record,
     /// A header or a trailer.
     Envelope,
-    /// By its type it has records, but the app does not say whether they count. With its name.
+    /// An element, with its name, whose type can hold records, though neither `records` nor `skip` lists it.
     UnlistedRecords(String),
 }
 
-/// Each place goes by the tags that lead to it. Without any, the records stand at the top of the file.
+/// The key of each place is the tags that lead to it. If there is no place, the records stand at the top level of the
+/// file.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Places {
-    /// By `records` and `skip`.
+    /// The places that `records` and `skip` name.
     pub(super) named: BTreeMap<Vec<Tag>, Place>,
-    /// By the grammar alone.
+    /// The places that follow from the grammar.
     pub(super) implied: BTreeMap<Vec<Tag>, Place>,
-    /// The tags that a record has in place of its own, where it stands under an implicit one.
+    /// The implicit tags that replace a record's own tag at some of these places.
     pub(super) aliases: BTreeSet<Tag>,
     /// The type of the first list's elements.
     pub(super) record: Option<Ty>,
@@ -55,16 +57,20 @@ fn plain_routes(node: &Node, grammar: Option<(&Grammar, &Ty)>) -> Option<Vec<(Ve
         });
         Some((tags.collect::<Option<_>>()?, end))
     };
-    found.into_iter().map(plain).collect::<Option<_>>().or_else(|| {
-        node.refuse("each path here must lead to its element by tags alone", "without `*` and without brackets")
-    })
+    found
+        .into_iter()
+        .map(plain)
+        .collect::<Option<_>>()
+        .or_else(|| node.refuse("each path here must lead to its element by tags alone", "remove `*` and any brackets"))
 }
 
 impl Places {
     pub(super) fn read(options: Fields, grammar: Option<(&Grammar, &Ty)>) -> Option<Self> {
         let mut places = Self::default();
         let Some(records) = options.get(RECORDS) else {
-            return options.or(SKIP, places, |skip| skip.refuse("`skip` is for what stands beside `records`", ""));
+            return options.or(SKIP, places, |skip| {
+                skip.refuse("`skip` needs `records`, because it names the elements beside them", "")
+            });
         };
         places.read_records(records, grammar)?;
         options.optional(SKIP, |skip| places.read_skipped(skip, grammar))?;
@@ -83,7 +89,7 @@ impl Places {
             (Some((grammar, file)), Some(record)) => Some(Types { grammar, file, record }),
             (Some(_), None) => {
                 return node.refuse(
-                    "this must lead to a list",
+                    "`records` must lead to a list",
                     "such as `transferBatch.callEventDetails`, or without a grammar `A1.A3`",
                 );
             }
@@ -95,7 +101,10 @@ impl Places {
                 (Some(types), _) => self.first_place(types, tags),
             };
             let Some((length, place)) = place else {
-                return node.refuse("all of these must hold records of one type", "give each type a source of its own");
+                return node.refuse(
+                    "all paths of `records` must lead to records of one type",
+                    "give each type a source of its own",
+                );
             };
             for end in 1..=length {
                 let place = if end == length { &place } else { &Place::Container };
@@ -107,7 +116,8 @@ impl Places {
         Some(())
     }
 
-    /// How many of these tags lead to a record or to a list of them, and which of the two that is.
+    /// Finds the shortest start of `tags` that leads to a record or to a list of records. Returns its length and which
+    /// of the two it is.
     fn first_place(&mut self, types: &Types, tags: &[Tag]) -> Option<(usize, Place)> {
         (1..=tags.len()).find_map(|length| {
             let (_, ty) = types.grammar.along(types.file, &tags[..length])?.pop()?;
@@ -134,13 +144,13 @@ impl Places {
             let siblings = (1..=tags.len()).find(|end| self.named.get(&tags[..*end]) != Some(&Place::Container));
             let place = siblings.map(|end| self.named.entry(tags[..end].to_vec()).or_insert(Place::Envelope));
             if place.is_none_or(|place| *place != Place::Envelope) {
-                return node.refuse("`records` says that there are records here", "");
+                return node.refuse("this element cannot be skipped, because `records` leads to it", "");
             }
         }
         Some(())
     }
 
-    /// Sorts what the grammar has beside the named places.
+    /// Classifies the elements that the grammar allows beside the named places.
     fn imply(&mut self, types: &Types) {
         let grammar = types.grammar;
         let containers =
@@ -156,7 +166,8 @@ impl Places {
                     if self.named.contains_key(&tags) {
                         continue;
                     }
-                    // A structure has each member once. A choice may have another alternative each time.
+                    // A member of a structure occurs once, so it can be a header. The alternatives of a choice can
+                    // occur any number of times.
                     let is_alternative = member.is_empty();
                     let is_list = matches!(grammar.untagged(&ty), Ty::List { .. });
                     let single = if is_alternative && !is_list { self.place_of(types, tag, &ty) } else { None };
@@ -205,7 +216,7 @@ impl Types<'_> {
         self.structures(ty).iter().flat_map(|ty| self.grammar.inside(ty)).map(|(name, _)| name).collect()
     }
 
-    /// Whether it has the type of a record anywhere inside, or members that are named like those of a record.
+    /// Whether the type contains the type of a record, or has members that are named like those of a record.
     fn may_hold_records(&self, ty: &Ty, is_alternative: bool) -> bool {
         let record_names = self.member_names(self.record);
         let is_alike = match self.grammar.untagged(ty) {

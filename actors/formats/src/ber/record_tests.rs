@@ -2,7 +2,7 @@
 
 use crate::tests::{assert_says, bytes, read};
 
-/// `source` has `GRAMMAR` where the path of a module with these types belongs.
+/// Writes a module with these types, and replaces `GRAMMAR` in `source` with its path.
 pub(super) fn read_by(types: &str, source: &str, input: &str) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("M DEFINITIONS IMPLICIT TAGS ::= BEGIN\n{types}\nEND")).unwrap();
@@ -59,14 +59,14 @@ fn other_records_fail_the_file_until_the_app_says_what_they_are() {
     }
     assert_eq!(calls(two, "records: many | more", &input), "2\n3\n4");
     assert_says(&calls(&two.replace("OF Call }", "OF Text }"), "records: many | more", ""), "records of one type");
-    assert_says(&calls(two, "records: many, skip: many.id", ""), "there are records here");
+    assert_says(&calls(two, "records: many, skip: many.id", ""), "cannot be skipped");
 
     let other = |ty: &str, input: &str| {
         calls(&format!("CHOICE {{ one [0] {ty}, many [1] SEQUENCE OF Call }}"), "records: many", input)
     };
     assert_says(&other("Text", &format!("{LIST} a003800104")), "`one` seems to have records");
     assert_says(&other("Label", &format!("a003800101 a003800104 {LIST}")), "comes a second time");
-    assert_says(&other("Label", &format!("{LIST} a003800104 {LIST}")), "stands between them");
+    assert_says(&other("Label", &format!("{LIST} a003800104 {LIST}")), "stands between records");
 }
 
 #[test]

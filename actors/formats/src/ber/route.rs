@@ -1,4 +1,4 @@
-//! From a path of names to the runs of tags that it stands for in a grammar.
+//! Resolves a path of names to its routes: the sequences of tags that it can mean in a grammar.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use super::grammar::{Grammar, Member, Ty, coding};
 use super::path::Step;
 use crate::value::Coding;
 
-/// How many types one path may lead through, counting every way that it can go.
+/// The most types that the search for one path may visit.
 const MAX_VISITS: usize = 200_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Hop {
     pub(super) target: Target,
     pub(super) condition: Option<Condition>,
-    /// The tags that the grammar has inside the element.
+    /// The tags that the grammar allows inside the element.
     pub(super) known: Option<Arc<[Tag]>>,
     /// Whether the grammar says that the element is a list.
     pub(super) is_list: bool,
@@ -30,7 +30,7 @@ pub(super) enum Target {
     Tag(Tag),
     #[default]
     Any,
-    /// Any number of levels, also none.
+    /// `**`: zero or more levels.
     Deep,
 }
 
@@ -38,10 +38,10 @@ pub(super) enum Target {
 pub(super) struct Route {
     pub(super) hops: Vec<Hop>,
     pub(super) end: End,
-    /// The highest value at its end, if that is an integer which is never negative.
+    /// The highest value of the type at the route's end, if that is an integer without negative values.
     pub(super) unsigned_max: Option<i128>,
     pub(super) defaults: Vec<DefaultValue>,
-    /// Whether the grammar has all of its elements.
+    /// Whether the grammar knows every element of the route.
     pub(super) is_typed: bool,
 }
 
@@ -51,7 +51,7 @@ pub(super) enum End {
     Leaf(u32, Arc<[(i128, String)]>),
     Alternative(Arc<str>),
     Structure,
-    /// With the type of its elements.
+    /// A list, with the type of its entries.
     List(Ty),
     Unknown,
 }
@@ -66,13 +66,13 @@ impl End {
     }
 }
 
-/// `served_imsi` is `servedIMSI`.
+/// Ignores case and punctuation, so that `served_imsi` matches `servedIMSI`.
 fn is_same_name(one: &str, other: &str) -> bool {
     let letters = |name| str::bytes(name).filter(u8::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase());
     letters(one).eq(letters(other))
 }
 
-/// What is still to be applied to the next element.
+/// What the search has collected for the next element, such as an implicit tag.
 #[derive(Clone, Copy, Default)]
 struct Pending<'a> {
     implicit: Option<Tag>,
@@ -88,12 +88,13 @@ pub(super) struct Search<'g> {
     ends_at_list: bool,
     hops: Vec<Hop>,
     descents: Vec<Descent>,
-    /// The named types that it is inside of, so that `**` does not go round in circles.
+    /// The named types that the search is inside of. They keep `**` from looping in a recursive type.
     within: Vec<String>,
     visits: usize,
     found: Vec<Route>,
     problem: Option<Mistake>,
-    /// The fewest steps that were left when one did not match, and the names that it could have been.
+    /// For the suggestion after a miss: the fewest steps that were left at any miss, and the names that would have
+    /// matched there.
     nearest: (usize, BTreeSet<String>),
 }
 
@@ -193,7 +194,7 @@ impl<'g> Search<'g> {
                 let nth = pending.condition.and_then(|nth| nth.parse().ok());
                 let further = if nth.is_some() { Pending { nth, ..Pending::default() } } else { further };
                 self.inside(Some(*tag), pending, known, |search| {
-                    search.hops.last_mut().expect("the list is the last").is_list = true;
+                    search.hops.last_mut().expect("the last hop is the list").is_list = true;
                     search.descend(Descent::Entry, element, further, steps, depth);
                 });
             }
@@ -206,7 +207,7 @@ impl<'g> Search<'g> {
             }
             _ if !steps.is_empty() => self.miss(steps, &[]),
             _ if pending.condition.is_some() => {
-                self.problem = Some(Mistake::new("brackets go behind a list or a structure", ""))
+                self.problem = Some(Mistake::new("a condition in brackets can follow only a list or a structure", ""))
             }
             (Ty::Leaf { number, names, .. }, _) => self.inside(Some(Tag::new(0, *number)), pending, None, |search| {
                 search.end(End::Leaf(*number, names.clone()), pending.unsigned_max)
@@ -225,7 +226,8 @@ impl<'g> Search<'g> {
         }
     }
 
-    /// The ways on through a member: the steps that are then left, and the condition of the one that it matched.
+    /// How the path can continue through this member. Each item has the remaining steps, and the condition of the step
+    /// that matched.
     fn steps_after<'s>(
         member: &Member,
         steps: &'s [Step<'s>],
@@ -238,7 +240,7 @@ impl<'g> Search<'g> {
             .chain((steps[0].name == "**").then_some((steps, None)))
     }
 
-    /// A path may leave an alternative's name out. One that ends at a choice gives that name.
+    /// A path may leave out the name of an alternative. A path that ends at a choice yields the alternative's name.
     fn choose(&mut self, members: &[Member], pending: Pending, steps: &[Step], depth: usize) {
         let is_named =
             !steps.is_empty() && members.iter().any(|member| Self::steps_after(member, steps).next().is_some());
@@ -298,7 +300,8 @@ impl<'g> Search<'g> {
         }
     }
 
-    /// Members without tags of their own may share one. `None` where it is not known which of them this one is.
+    /// Untagged members of the same type have the same tag. Returns this member's position among them, `Some(None)` if
+    /// its tag is unique, and `None` if its position is not fixed.
     fn position_among_same_tag(&self, members: &[Member], position: usize) -> Option<Option<usize>> {
         let own = self.grammar.first_tags(&members[position].ty);
         let Some(own) = own else {

@@ -1,5 +1,7 @@
-//! Tells headers and trailers from records that `records` does not lead to, where no grammar says which is which.
-//! A header stands before the records and a trailer behind them, each once, and neither is made of records.
+//! Guards against losing records that `records` does not lead to, where no grammar says what an element is.
+//!
+//! An element beside the records is skipped only if it can be a header or a trailer: it comes before or after all
+//! records, it comes once, and it does not hold elements that look like records.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +9,10 @@ use super::condition::children;
 use super::element::{Element, Tag, head};
 use super::error::{FramingError, SignOfRecords};
 
-/// Of the file, or of one element that holds records.
+/// The most elements beside the records, at the top of the file or in one container.
 pub(super) const MAX_SIBLINGS: usize = 1024;
 
-/// An element that may be a header or a trailer.
+/// An element that neither `records` nor `skip` lists. It may be a header or a trailer.
 #[derive(Clone, Debug)]
 pub(super) struct Unlisted {
     pub(super) at: usize,
@@ -28,25 +30,25 @@ impl Unlisted {
     }
 }
 
-/// What the file, or one element that holds records, has had beside them so far.
+/// The elements seen so far beside the records, at the top of the file or in one container.
 #[derive(Default)]
 pub(super) struct Siblings {
     seen: BTreeSet<Tag>,
     has_records: bool,
     trailer: Option<Unlisted>,
     record_tags: BTreeSet<Tag>,
-    /// Those that hold nothing but structures, each with the tag of the first.
+    /// The elements that hold only structures, each with the tag of its first structure.
     possible_lists: Vec<(Unlisted, Tag)>,
 }
 
 impl Siblings {
-    /// A record comes, or an element that holds some.
+    /// Notes a record, or an element that holds records.
     pub(super) fn note_records(&mut self) -> Result<(), FramingError> {
         self.has_records = true;
         self.trailer.as_ref().map_or(Ok(()), |trailer| Err(trailer.error(SignOfRecords::BetweenRecords)))
     }
 
-    /// A list in here has a record with this tag.
+    /// Notes that a list at this level has a record with this tag.
     pub(super) fn note_record_tag(&mut self, tag: Tag) {
         if self.record_tags.len() < MAX_SIBLINGS {
             self.record_tags.insert(tag);
@@ -77,7 +79,7 @@ impl Siblings {
     }
 }
 
-/// Whether these elements hold no value at any depth, as an empty list does.
+/// Whether these elements hold no value at any depth, like an empty list.
 pub(super) fn hold_no_value(mut bytes: &[u8]) -> bool {
     loop {
         match (bytes, head(bytes)) {

@@ -46,7 +46,7 @@ fn unknown_tags_are_counted_and_fillers_skipped() {
     assert_eq!(read(NOTES, bytes("a500")), "line 1: the grammar has no record with the tag 5");
     assert_says(
         &read(&NOTES.replace(", filler: ['00', ff]", ""), bytes(&format!("{note} 00 {note}"))),
-        "at byte 19, a zero stands where a tag should; if the file has padding",
+        "at byte 19, a zero byte stands in place of a tag; if the file has padding",
     );
 }
 
@@ -54,12 +54,15 @@ const TAGS: &str = "format: ber\nschema: [v: { type: int, path: '**.1' }]";
 
 #[test]
 fn damage_costs_a_record_where_the_next_can_be_found_and_else_the_file() {
-    assert_eq!(read(TAGS, bytes("a003 810501 a003 810107")), "line 1: an element is longer than what holds it\n7");
-    assert_says(&read(TAGS, bytes("a006 810101 810102")), "say which counts with `repeated`");
+    assert_eq!(
+        read(TAGS, bytes("a003 810501 a003 810107")),
+        "line 1: an element is longer than the element or record that contains it\n7"
+    );
+    assert_says(&read(TAGS, bytes("a006 810101 810102")), "say which one counts with `repeated`");
     assert_says(&read(TAGS, bytes("a003 810107 a003 81")), "cut short");
     assert_says(
         &read(TAGS, bytes("a0847fffffff")),
-        "past the limit of 4 MiB; if its records are inside it, set `records`",
+        "past the limit of 4 MiB; if that element contains the records, set `records`",
     );
     assert_says(&read(TAGS, bytes(&"a080".repeat(100_000))), "past the limit of 64 levels");
     assert_says(&read(TAGS, bytes("bfffffffffff01 00")), "a tag is past the limit");
@@ -73,7 +76,7 @@ fn records_in_a_list_come_with_what_is_around_them() {
         assert_eq!(read(source, respell(&file, &mut fastrand::Rng::with_seed(seed))), "around 2\n1\n2");
     }
     assert_says(&read(source, &file[..14]), "cut short");
-    assert_says(&read(&source.replace("A1.A3", "A1.A4"), &file), "no list where `records` says");
+    assert_says(&read(&source.replace("A1.A3", "A1.A4"), &file), "no list at the path of `records`");
     // Far more than one record may have.
     let large = [
         bytes("6180 6380"),
@@ -90,9 +93,9 @@ fn the_counts_of_ts_32297_are_checked() {
     let file = fixture("feeds/ts32297.seed");
     assert_eq!(read(&source, &file), "around 58\n001010000000001|2000\n001010000000001|2000\n001010000000002|1000");
     let changed = |at: usize, byte: u8| read(&source, [&file[..at], &[byte], &file[at + 1..]].concat());
-    assert_says(&changed(21, 4), "says that it has 4 records, and it has 3");
+    assert_says(&changed(21, 4), "says that it has 4 records, but it has 3");
     assert_says(&changed(55, 0x47), "not BER");
-    assert_says(&read(&source, &file[..164]), "bytes, and it has 164");
+    assert_says(&read(&source, &file[..164]), "bytes, but it has 164");
     let mut later = [&file[..54], &[7 << 5, file[55], 2], &file[56..]].concat();
     later[3] += 1;
     assert_eq!(read(&source, later), read(&source, &file), "from release 10 on, a record's header has five bytes");

@@ -1,4 +1,4 @@
-//! The words and signs of a grammar.
+//! Splits an ASN.1 grammar into tokens.
 
 #[derive(Clone, Copy)]
 pub(super) struct Token<'a> {
@@ -10,7 +10,7 @@ pub(super) struct Token<'a> {
 fn comment_length(text: &str) -> usize {
     let line = &text[..text.find(['\n', '\r']).unwrap_or(text.len())];
     let dashes = |from: usize| line[from..].bytes().take_while(|byte| *byte == b'-').count();
-    // Rules are drawn with any number of dashes.
+    // A separator line may have any number of dashes, so a run of dashes counts as one `--`.
     let opening = dashes(0);
     line[opening..].find("--").map_or(line.len(), |closing| opening + closing + dashes(opening + closing))
 }

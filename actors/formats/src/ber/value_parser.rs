@@ -1,10 +1,10 @@
-//! Reads values and value ranges from tokens whose brackets match. It never fails: what it cannot read matters only
-//! to a path that needs it.
+//! Parses values and value ranges from tokens with balanced brackets. It never fails: a value that it cannot parse
+//! becomes [`Value::Unknown`], which is a mistake only if a path needs it.
 
 use super::element::MAX_DEPTH;
 use super::values::{Ranges, Value};
 
-/// What may stand between two parts of a constraint. Taking each for a union can only widen the range.
+/// The tokens between two parts of a constraint. All are treated as a union, which can only widen the range.
 const SET_OPERATORS: [&str; 9] = ["|", "UNION", "^", "INTERSECTION", "EXCEPT", ",", "...", "(", ")"];
 
 pub(super) fn value(tokens: &[&str], module: usize) -> Value {
@@ -34,7 +34,7 @@ fn bits(quoted: &str, per_digit: u32) -> Value {
     digits.map_or(Value::Unknown, |digits| Value::Bits(digits.into_iter().flat_map(bits_of).collect()))
 }
 
-/// Splits at the commas that are in no further braces.
+/// Splits at the commas outside nested braces.
 fn entries<'t>(tokens: &'t [&'t str]) -> impl Iterator<Item = &'t [&'t str]> {
     let mut open = 0;
     let is_boundary = move |token: &&str| {
@@ -53,7 +53,7 @@ fn entry(tokens: &[&str], module: usize, depth: usize) -> (Option<String>, Value
     }
 }
 
-/// From the constraints behind a type, with their brackets.
+/// `tokens` are the constraints after a type, including their brackets.
 pub(super) fn ranges(tokens: &[&str], module: usize) -> Ranges {
     let without_exception = tokens.split(|token| *token == "!").next().unwrap_or_default();
     let range = |part: &[&str]| match part {

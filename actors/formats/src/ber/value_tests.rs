@@ -108,7 +108,7 @@ fn joined_fields_keep_the_values_of_one_entry_together() {
     let nested = "a016 300f 800101 a20a 3003800105 3003800107 3003800102";
     assert_eq!(record(GROUPS, &joined(&["groups.number", "groups.reports.up"]), nested), "1,2|5|7,");
     assert_eq!(record(GROUPS, &joined(&["groups.reports.up"]), nested), "5,7");
-    assert_says(&record(GROUPS, &joined(&["groups.name"]), "a007 3005 8103612c62"), "would be taken for two");
+    assert_says(&record(GROUPS, &joined(&["groups.name"]), "a007 3005 8103612c62"), "would be read as two values");
 
     let items = "items [0] SEQUENCE OF CHOICE { a [0] INTEGER, b [1] INTEGER }";
     assert_eq!(record(items, &joined(&["items.a", "items.b"]), "a006 800101 810102"), "1,|,2");

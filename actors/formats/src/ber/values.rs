@@ -42,7 +42,7 @@ fn shortest_integer(number: i128) -> Vec<u8> {
 }
 
 impl Grammar {
-    /// Follows the names of values. The `names` of the value's own type come first.
+    /// Resolves a value that is a name. The named numbers of the value's own type, `names`, are searched first.
     pub(super) fn value(&self, value: &Value, names: &[(i128, String)]) -> Value {
         let mut value = value;
         for _ in 0..MAX_DEPTH {
@@ -90,7 +90,7 @@ impl Grammar {
         ranges.iter().map(highest).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
-    /// The bytes that BER has for this value of the universal type `number`.
+    /// The BER content of this value, for the universal type `number`.
     pub(super) fn content_of(&self, value: &Value, number: u32, names: &[(i128, String)]) -> Option<Vec<u8>> {
         match (number, self.value(value, names)) {
             (1, Value::Name { name, .. }) if name == "TRUE" => Some(vec![0xff]),

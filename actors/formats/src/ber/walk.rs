@@ -1,4 +1,4 @@
-//! The ways of all fields as a tree, and the one walk through a record that follows it.
+//! Merges the routes of all fields into a tree, so that one walk through a record finds them all.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use super::route::{Hop, Target};
 /// Tags below this are looked up by index.
 const DIRECT_TAGS: usize = 4096;
 
-/// The first node is above the record.
+/// The first node is the parent of the record.
 #[derive(Debug, PartialEq)]
 pub(super) struct Tree {
     nodes: Vec<Node>,
@@ -20,12 +20,12 @@ pub(super) struct Tree {
 
 #[derive(Debug, Default, PartialEq)]
 struct Node {
-    /// Each field that ends here, with the number of its reading.
+    /// Each field whose route ends here, with the position of its reading.
     fields: Vec<(usize, usize)>,
-    /// The same for the fields that have a default where this structure leaves a member out.
+    /// Each member of this structure that has a default, with the field and the reading that apply if it is left out.
     defaults: Vec<(DefaultedMember, usize, usize)>,
     edges: Vec<Edge>,
-    /// For each tag that is wanted or known, its edges. Large tags are in `sparse`.
+    /// The edges of each tag that a route or the grammar has here, indexed by tag. Large tags are in `sparse`.
     direct: Vec<Option<Box<[u32]>>>,
     sparse: BTreeMap<Tag, Box<[u32]>>,
     /// The edges for any tag.
@@ -33,7 +33,8 @@ struct Node {
     deep: Option<usize>,
     known: Option<Vec<Tag>>,
     counts_siblings: bool,
-    /// By an element's first byte. Most are a value with a short tag that one field wants, or none.
+    /// Indexed by an element's first byte. Most elements are primitive, have a one-byte tag, and are wanted by at most
+    /// one field.
     shortcuts: Vec<Shortcut>,
 }
 
@@ -62,9 +63,10 @@ pub(super) struct Match {
 pub(super) struct Walk<'a> {
     nodes: &'a [Node],
     row: u32,
-    /// For each field.
+    /// The matches of each field.
     pub(super) found: Vec<Vec<Match>>,
-    /// Where each element starts that the grammar does not have. Several ways may come upon the same one.
+    /// The offset of each element that the grammar does not have. Several routes may meet the same element, so it can
+    /// be listed twice.
     unknown: Vec<u32>,
 }
 
@@ -98,7 +100,7 @@ impl Tree {
         Self { nodes: vec![Node { known, ..Node::default() }] }
     }
 
-    /// Whether this is a new way to the field.
+    /// Returns `false` if the field already has this route.
     pub(super) fn add_field(&mut self, hops: &[Hop], field: usize, reading: usize) -> bool {
         let fields = &mut self.node_at(hops).fields;
         let is_new = fields.iter().all(|(known, _)| *known != field);
@@ -110,7 +112,7 @@ impl Tree {
         self.node_at(&hops[..defaulted.depth]).defaults.push((defaulted, field, reading));
     }
 
-    /// Call this once all fields are there.
+    /// Builds the lookup tables. Call it after all fields have been added.
     pub(super) fn index(&mut self) {
         self.nodes.iter_mut().for_each(Node::index);
         for node in 0..self.nodes.len() {
@@ -119,7 +121,7 @@ impl Tree {
         }
     }
 
-    /// Whether a way names the last of these tags, and goes on into that element.
+    /// Whether any route names the last of these tags, and continues into that element.
     pub(super) fn enters(&self, tags: &[Tag]) -> bool {
         let mut nodes = vec![0];
         for (at, tag) in tags.iter().enumerate() {
@@ -131,7 +133,7 @@ impl Tree {
     }
 
     fn node_at(&mut self, hops: &[Hop]) -> &mut Node {
-        let end = hops.iter().fold(0, |node, hop| self.below(node, hop));
+        let end = hops.iter().fold(0, |node, hop| self.child(node, hop));
         &mut self.nodes[end]
     }
 
@@ -150,9 +152,9 @@ impl Tree {
         }
     }
 
-    fn below(&mut self, node: usize, Hop { target, condition, known, .. }: &Hop) -> usize {
+    fn child(&mut self, node: usize, Hop { target, condition, known, .. }: &Hop) -> usize {
         let is_same = |edge: &&Edge| edge.target == *target && edge.condition == *condition;
-        let below = self.nodes[node].edges.iter().find(is_same).map(|edge| edge.node).unwrap_or_else(|| {
+        let child = self.nodes[node].edges.iter().find(is_same).map(|edge| edge.node).unwrap_or_else(|| {
             let new = self.nodes.len();
             self.nodes.push(Node::default());
             self.nodes[node].edges.push(Edge { target: *target, condition: condition.clone(), node: new });
@@ -162,11 +164,11 @@ impl Tree {
             }
             new
         });
-        // A way that ends at an element does not say what is inside it, and a later one may.
-        if self.nodes[below].known.is_none() {
-            self.nodes[below].known = known.as_deref().map(<[Tag]>::to_vec);
+        // A route that ends at an element does not know the element's children, but a later route may.
+        if self.nodes[child].known.is_none() {
+            self.nodes[child].known = known.as_deref().map(<[Tag]>::to_vec);
         }
-        below
+        child
     }
 }
 
@@ -210,7 +212,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The elements from `at` to the end of `bytes`.
+    /// Visits the elements from `at` to the end of `bytes`.
     fn visit(&mut self, node: &Node, bytes: &[u8], mut at: usize, depth: usize) -> Result<(), RecordError> {
         if depth > MAX_DEPTH {
             return Err(TlvError::TooDeep.into());
@@ -252,9 +254,9 @@ impl<'a> Walk<'a> {
                 {
                     continue;
                 }
-                let below = &self.nodes[edge.node];
+                let child = &self.nodes[edge.node];
                 let Element { tag, is_constructed, content, .. } = &found;
-                for (field, reading) in &below.fields {
+                for (field, reading) in &child.fields {
                     let content = content.start as u32..content.end as u32;
                     self.found[*field].push(Match {
                         row: self.row,
@@ -264,9 +266,9 @@ impl<'a> Walk<'a> {
                         is_constructed: *is_constructed,
                     });
                 }
-                if *is_constructed && !below.edges.is_empty() {
-                    self.visit(below, &bytes[..content.end], content.start, depth + 1)?;
-                } else if below.known.is_some() && !below.edges.is_empty() {
+                if *is_constructed && !child.edges.is_empty() {
+                    self.visit(child, &bytes[..content.end], content.start, depth + 1)?;
+                } else if child.known.is_some() && !child.edges.is_empty() {
                     return Err(RecordError::NotAStructure);
                 }
             }

@@ -1,4 +1,4 @@
-//! Cuts the input into batches of records, and those into columns.
+//! Cuts delimited input into batches of records, and parses their fields into columns.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
@@ -18,25 +18,26 @@ use crate::input::raw::RawRecord;
 use crate::input::row_errors::RowErrors;
 use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
-/// Bounds a batch of very short fields.
+/// Limits the memory of a batch whose fields are very short.
 const MAX_BATCH_FIELDS: usize = 1 << 19;
 
 pub(super) struct CsvDecoder<'a> {
     options: &'a CsvOptions,
     config: &'a Feed,
     lines_to_skip: usize,
-    /// A header record stands above the line of names.
+    /// Whether the source's `header` record is still to come. It stands before the line of column names.
     awaits_header_record: bool,
     awaits_names: bool,
     names: Vec<u8>,
-    /// Whether the header has a space behind each delimiter, so that one before a text may well be padding too.
+    /// Whether the header line has a space after each delimiter, and the app does not set `trim`. A space at the start
+    /// of a text may then be padding or data.
     is_padding_in_doubt: bool,
-    /// For each shape. One that goes by names is known once they have been read.
+    /// One for each record type. If a type finds its fields by name, it is `None` until the header line has been read.
     column_maps: Vec<Option<ColumnMap>>,
     next_line: u64,
     /// The fields of the last batch.
     spans: Vec<Span>,
-    /// Why its records that have no fields have none, by where they start.
+    /// The records of the last batch that cannot be split into fields, by their offsets.
     quote_errors: BTreeMap<usize, QuoteError>,
 }
 
@@ -48,7 +49,7 @@ impl Decoder for CsvDecoder<'_> {
         let used = if self.next_line == 1 { 0 } else { scanner.position };
         match RawRecords::cut(input, used, records) {
             Some(raw) => Ok(Some(RawRecords { preamble: self.names.clone(), ..raw })),
-            // Twice the limit leaves room to find that a quote never closes, which costs its line alone.
+            // Twice the limit leaves room to find out that a quote never closes. Only that line is then rejected.
             None if input.len() > 2 * MAX_RECORD_BYTES => Err(too_long("line", self.next_line)),
             None => Ok(None),
         }
@@ -171,7 +172,7 @@ impl<'a> CsvDecoder<'a> {
         Ok(records)
     }
 
-    /// Takes the spans from `first` on.
+    /// Reads the header line, whose fields are the spans from `first` on, and removes those spans.
     fn read_names(&mut self, record: &Record, first: usize, line: u64, input: &[u8]) -> Result<(), InputError> {
         let dialect = &self.options.dialect;
         let name = |span: Span| {
@@ -191,7 +192,7 @@ impl<'a> CsvDecoder<'a> {
             self.config.record_types.iter().zip(&mut self.column_maps).filter(|(_, column_map)| column_map.is_none())
         {
             let found = ColumnMap::from_header(&record_type.schema, &header, &dialect.delimiter)?;
-            // A trailer has its type in the same column, and fewer of them.
+            // A trailer has its type in the same column as the records, but it may have fewer columns.
             *column_map =
                 Some(if record_type.role == Role::Discriminator { ColumnMap { least: 1, ..found } } else { found });
         }
@@ -200,7 +201,7 @@ impl<'a> CsvDecoder<'a> {
         Ok(())
     }
 
-    /// `text` is all of the bytes, where they are valid UTF-8 throughout.
+    /// `text` is the same as `bytes`, if all of them are valid UTF-8.
     fn column(
         &self,
         field: &Field,
@@ -215,7 +216,11 @@ impl<'a> CsvDecoder<'a> {
         if self.is_padding_in_doubt && field.ty == Type::Text {
             for (at, _) in spans.clone().enumerate().filter(|(_, span)| bytes[span.range()].starts_with(b" ")) {
                 let help = "set `trim: true` in the format if that is padding, or else `trim: false`";
-                errors.add_for_field(at, field, format!("it starts with a space, as the header's names do; {help}"));
+                errors.add_for_field(
+                    at,
+                    field,
+                    format!("the value starts with a space, like the names in the header; {help}"),
+                );
             }
         }
         if field.ty != Type::Text || !spans.clone().any(Span::is_escaped) {
@@ -254,7 +259,7 @@ impl<'a> CsvDecoder<'a> {
         }) {
             Some(hint) => format!("{error}: {hint}"),
             None if found > width && !self.options.header && !self.options.extra_columns => {
-                format!("{error}; if more are right, set `extra_columns: true` in the format")
+                format!("{error}; to allow more, set `extra_columns: true` in the format")
             }
             None => error,
         }

@@ -1,4 +1,4 @@
-//! What separates fields, and what protects their content.
+//! The delimiter, the quote and the escape of delimited text.
 
 use millrace_config::{Fields, Kind, Node, Opt};
 
@@ -69,7 +69,7 @@ impl Dialect {
         }));
     }
 
-    /// What a byte stands for behind the escape. The letters are those that PostgreSQL and MySQL write.
+    /// What a byte means after the escape. The letters are those that PostgreSQL and MySQL write.
     fn escaped(&self, byte: u8) -> u8 {
         match byte {
             _ if !self.has_backslashes() || self.delimiter.as_bytes().contains(&byte) => byte,

@@ -1,4 +1,4 @@
-//! From columns to lines.
+//! Writes rows as delimited text.
 
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ struct CsvEncoder {
     schema: Schema,
     /// Which bytes need quotes around their field.
     special: [bool; 256],
-    /// Whether the delimiter can stand in a printed number or time.
+    /// Whether a printed number or time can contain the delimiter.
     may_quote_any_type: bool,
 }
 
@@ -74,7 +74,7 @@ impl CsvEncoder {
 
     /// Puts the field that starts at `start` in quotes, if it needs them.
     #[inline]
-    fn protect(&self, out: &mut Vec<u8>, start: usize) {
+    fn quote_if_needed(&self, out: &mut Vec<u8>, start: usize) {
         if out[start..].iter().fold(false, |any, byte| any | self.special[usize::from(*byte)]) {
             quote(out, start);
         }
@@ -83,22 +83,22 @@ impl CsvEncoder {
     fn count_special(&self, bytes: &[u8]) -> usize {
         let delimiter = self.delimiter;
         let is_special = |byte: &u8| (*byte == delimiter) | (*byte == b'"') | (*byte == b'\n') | (*byte == b'\r');
-        // Counts that fit a byte let the compiler use its widest vectors.
+        // If a count fits in one byte, the compiler can use its widest vectors.
         bytes
             .chunks(224)
             .map(|part| usize::from(part.iter().fold(0u8, |count, byte| count + u8::from(is_special(byte)))))
             .sum()
     }
 
-    /// Each printer comes with whether its values may need quotes.
-    fn lines<const PROTECTS: bool>(&self, printers: &mut [(Printer, bool)], rows: &[usize], out: &mut Vec<u8>) {
+    /// Writes a line for each row. Each printer is paired with whether its values may need quotes.
+    fn lines<const QUOTES: bool>(&self, printers: &mut [(Printer, bool)], rows: &[usize], out: &mut Vec<u8>) {
         for row in rows {
             let line = out.len();
             for (printer, may_need_quotes) in &mut *printers {
                 let start = out.len();
                 printer.print(*row, out);
-                if PROTECTS && *may_need_quotes {
-                    self.protect(out, start);
+                if QUOTES && *may_need_quotes {
+                    self.quote_if_needed(out, start);
                 }
                 out.push(self.delimiter);
             }
@@ -106,7 +106,7 @@ impl CsvEncoder {
         }
     }
 
-    /// Ends the line that starts at `start`, in place of its last delimiter.
+    /// Replaces the last delimiter of the line that starts at `start` with a line end.
     #[inline]
     fn end_line(out: &mut Vec<u8>, start: usize) {
         out.pop();
@@ -137,7 +137,7 @@ impl Encoder for CsvEncoder {
         for name in self.schema.names() {
             let start = out.len();
             out.extend_from_slice(name.as_bytes());
-            self.protect(out, start);
+            self.quote_if_needed(out, start);
             out.push(self.delimiter);
         }
         Self::end_line(out, line);
@@ -149,7 +149,8 @@ impl Encoder for CsvEncoder {
             .collect();
         let mut is_plain = true;
         for rows in rows.chunks(TRIAL_ROWS) {
-            // Few fields need quotes, and it is quicker to find that out for many lines at once.
+            // Few fields need quotes. So the lines are first written without any, and written again only if they turn
+            // out to have more special bytes than their delimiters and line ends.
             if is_plain {
                 let start = out.len();
                 self.lines::<false>(&mut printers, rows, out);

@@ -13,7 +13,7 @@ pub(super) enum HeaderError {
     #[error("the header has no column `{}`: {hint}", names.join("`, `"))]
     MissingColumns { names: Vec<String>, hint: String },
     /// For a replay, if the app had `header: false` when the record was rejected.
-    #[error("its file was read without a header")]
+    #[error("the record's file was read without a header")]
     NotStored,
 }
 
@@ -26,8 +26,8 @@ pub(super) enum QuoteError {
     Unclosed,
     #[error("a field starts with a quote and does not end with one")]
     TextAfterQuote,
-    #[error("it ends in an escape")]
+    #[error("the record ends in an escape")]
     TrailingEscape,
-    #[error("it is not one record")]
+    #[error("the text is not one record")]
     NotOneRecord,
 }

@@ -6,25 +6,25 @@ use crate::value::excerpt;
 use crate::{Field, Schema};
 
 const USUAL_DELIMITERS: [(&str, &str); 4] = [(",", "','"), (";", "';'"), ("\t", "\"\\t\""), ("|", "'|'")];
-/// How far past a line that is no header the real one is looked for.
+/// How many lines are searched for the real header line, if the first line is not it.
 const MAX_TITLE_LINES: usize = 50;
 
 /// How the columns of a file map to the schema.
 pub(super) struct ColumnMap {
     /// How many fields a whole record has.
     pub(super) width: usize,
-    /// How many it has at least, when it lacks the optional ones at its end.
+    /// How many fields a record needs. It may lack the optional fields at its end.
     pub(super) least: usize,
-    /// The column of each of the schema's fields, unless the file lacks it.
+    /// The column of each of the schema's fields. `None` if the file lacks it.
     pub(super) columns: Vec<Option<usize>>,
 }
 
 /// The line that should be the header.
 pub(super) struct HeaderLine<'a> {
     pub(super) names: Vec<String>,
-    /// From this line on.
+    /// The input from this line on.
     pub(super) text: &'a [u8],
-    /// From 1.
+    /// The number of this line, from 1.
     pub(super) line: u64,
 }
 
@@ -32,7 +32,7 @@ fn normalised(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
-/// What the header calls the field, unless it goes by position.
+/// The field's name in the header line. `None` if the field has a `position`.
 fn column_name(field: &Field) -> Option<&str> {
     field.input.position.is_none().then(|| field.column_name())
 }
@@ -83,7 +83,8 @@ impl ColumnMap {
         }
         let found = columns.iter().flatten().count();
         if found == 0 {
-            // Or a file of optional fields could be read under any delimiter, as rows of NULLs.
+            // At least one column must match. Otherwise a schema of optional fields would read any file as rows of
+            // NULLs.
             missing = schema.fields.iter().map(|field| column_name(field).unwrap_or(&field.name)).collect();
         } else if missing.is_empty() {
             return Ok(Self::new(schema, names.len(), columns));
@@ -93,7 +94,7 @@ impl ColumnMap {
     }
 }
 
-/// Why the header has only so many of the schema's columns.
+/// Guesses why only `found` of the schema's columns are in the header line, and says which option would help.
 fn hint(schema: &Schema, header: &HeaderLine, delimiter: &str, found: usize) -> String {
     let text = String::from_utf8_lossy(header.text).replace("\r\n", "\n");
     let lines: Vec<&str> = text.split(['\n', '\r']).take(MAX_TITLE_LINES).collect();
@@ -118,7 +119,7 @@ fn parts<'a>(line: &'a str, delimiter: &str) -> Vec<&'a str> {
     line.split(delimiter).map(|part| part.trim().trim_matches('"')).collect()
 }
 
-/// Names the delimiter under which `line` would fit.
+/// If `line` fits when it is split by another common delimiter, returns the advice to set that delimiter.
 pub(super) fn other_delimiter(line: &str, delimiter: &str, fits: impl Fn(&[&str]) -> bool) -> Option<String> {
     let (_, written) =
         USUAL_DELIMITERS.into_iter().find(|(other, _)| *other != delimiter && fits(&parts(line, other)))?;

@@ -72,7 +72,7 @@ pub(crate) struct CsvOptions {
     skip_after_header: usize,
     /// Whether a record may have more columns than the header or the schema.
     extra_columns: bool,
-    /// Whether the app says what spaces around a field mean.
+    /// Whether the app sets `trim`, to either value.
     states_trim: bool,
     value_options: ValueOptions,
 }
@@ -117,7 +117,7 @@ impl CsvOptions {
         })
     }
 
-    /// Whether the line of names says where these fields are.
+    /// Whether these fields are found by the names in the header line.
     fn goes_by_names(&self, fields: &[Field], role: Role) -> bool {
         self.header && (role == Role::Data || role == Role::Discriminator && fields[0].input.column.is_some())
     }

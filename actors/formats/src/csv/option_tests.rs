@@ -22,12 +22,12 @@ fn every_dialect_gives_its_values() {
         (r"escape: '\'", "id,note\n1,you\\nsoon\\t\\\\n\n2,\\N\n\\N,\\\\N", "1|you\nsoon\t\\n\n2|-\n-|\\N"),
         ("escape: '^'", "id,note\n1,^n^N", "1|nN"),
         (r"escape: '\', null_if: ['\N', NULL]", "id,note\n NULL ,\\N\n2,N\n3, NULL", "-|-\n2|N\n3| NULL"),
-        (r"escape: '\'", "id,note\n1,a\\", "line 2: it ends in an escape"),
+        (r"escape: '\'", "id,note\n1,a\\", "line 2: the record ends in an escape"),
         ("trim: false", "id, note\n1, a", "1| a"),
         (
             "",
             "id, note\n1,a\n2, b",
-            "1|a\nline 3: note: it starts with a space, as the header's names do; set `trim: true` in the format if that is padding, or else `trim: false`",
+            "1|a\nline 3: note: the value starts with a space, like the names in the header; set `trim: true` in the format if that is padding, or else `trim: false`",
         ),
         ("trim: true", "id, note\n1, \"a,b\" \n2,  c d \n3,  ", "1|a,b\n2|c d\n3|-"),
         (
@@ -51,7 +51,7 @@ fn columns_go_by_name_or_position_and_may_be_optional() {
         read_source(&format!("{schema}format: {{ csv: {{ header: false }} }}"), "x,1,b\nx,2,b,c\nx,3\nx,4,b,c,d");
     assert_eq!(
         found,
-        "1|b|-\n2|b|c\nline 3: expected 3 to 4 fields, found 2\nline 4: expected 3 to 4 fields, found 5; if more are right, set `extra_columns: true` in the format"
+        "1|b|-\n2|b|c\nline 3: expected 3 to 4 fields, found 2\nline 4: expected 3 to 4 fields, found 5; to allow more, set `extra_columns: true` in the format"
     );
     assert_eq!(read_source(schema, "b,other\nb,1"), "1|b|-");
     assert_eq!(read_source(schema, "b,other,C\nb,1\nb,2,c"), "1|b|-\n2|b|c");
@@ -155,7 +155,7 @@ fn options_that_cannot_work_are_refused() {
         (read("delimiter: '\"'", ""), "no line end, quote or escape"),
         (read("quote: ','", ""), "no line end, quote or escape"),
         (read("quote: ab", ""), "or `none`"),
-        (read("thousands: .", ""), "the mark for decimals too"),
+        (read("thousands: .", ""), "are the same mark"),
         (read("encoding: klingon", ""), "unknown encoding"),
         (read("header: false, skip_after_header: 1", ""), "use `skip_lines`"),
         (value("{ type: int, column: x }", "format: { csv: { header: false } }", ""), "needs a header"),

@@ -1,4 +1,4 @@
-//! Finds records and fields. Lines without quotes, the usual kind, are cut 64 bytes at a time.
+//! Finds records and fields. Most lines have no quotes, and are scanned 64 bytes at a time.
 
 use std::collections::HashMap;
 
@@ -19,7 +19,8 @@ pub(super) struct Span {
 }
 
 const ESCAPED: u32 = 1 << 31;
-/// Of one faulty record. They last for at least a batch, which costs a pass over the input anyway.
+/// The most dead ends that one malformed record adds. That is enough for a whole batch, and each batch costs a pass
+/// over the input anyway.
 const MAX_DEAD_ENDS: usize = 2 * BATCH_ROWS;
 
 impl Span {
@@ -33,7 +34,7 @@ impl Span {
         self.start as usize..(self.end & !ESCAPED) as usize
     }
 
-    /// The same field, where its record lies so much further on.
+    /// The same field, in a record that starts `by` bytes later.
     pub(super) fn moved(self, by: u32) -> Self {
         Self { start: self.start + by, end: self.end + by }
     }
@@ -47,11 +48,12 @@ impl Span {
 /// One record, whose fields have been appended to the caller's spans.
 pub(super) struct Record {
     pub(super) start: usize,
-    /// Before the line end.
+    /// The offset of the line end.
     pub(super) end: usize,
     /// How many lines it takes.
     pub(super) lines: u64,
-    /// Why its quotes cannot be trusted. It then has no fields, and ends with the line on which its first quote opens.
+    /// Set if its quotes are wrong. The record then has no fields, and ends with the line on which its first quote
+    /// opens.
     pub(super) error: Option<QuoteError>,
 }
 
@@ -75,8 +77,8 @@ pub(super) struct Scanner<'a> {
     /// One bit for each delimiter, quote and line end not yet visited in the 64 bytes from `window`.
     marks: u64,
     window: usize,
-    /// The starts of the fields of several lines that have led to a fault. The lines after a stray quote are read
-    /// again, and each that runs into such a field would otherwise follow the same long way to that fault.
+    /// The starts of the multi-line fields that have led to an error. The lines after a stray quote are scanned again.
+    /// Without this map, each of them could scan the same long way to the same error, in quadratic time.
     dead_ends: HashMap<u32, QuoteError>,
 }
 
@@ -114,7 +116,8 @@ impl<'a> Scanner<'a> {
         };
     }
 
-    /// `None` where no whole record is left. Then `spans` is as it was.
+    /// Finds the next record, and appends its fields to `spans`. If no whole record is left, it returns `None` and
+    /// appends nothing.
     #[inline]
     pub(super) fn next(&mut self, spans: &mut Vec<Span>) -> Option<Record> {
         let start = self.position;
@@ -123,7 +126,7 @@ impl<'a> Scanner<'a> {
         loop {
             while self.marks == 0 {
                 if self.window + 64 >= self.input.len() {
-                    return self.next_with_care(spans, first_span);
+                    return self.next_slowly(spans, first_span);
                 }
                 self.look_from(self.window + 64);
             }
@@ -141,17 +144,18 @@ impl<'a> Scanner<'a> {
                 self.position = field + 1;
                 self.look_from(self.position);
             } else {
-                return self.next_with_care(spans, first_span);
+                return self.next_slowly(spans, first_span);
             }
             return Some(Record { start, end: at, lines: 1, error: None });
         }
     }
 
-    /// Reads the record again from its start, with quotes, lone carriage returns and the end of the input in mind.
+    /// The slow path. It scans the record again from its start, and handles quotes, lone carriage returns and the end
+    /// of the input.
     #[inline(never)]
-    fn next_with_care(&mut self, spans: &mut Vec<Span>, first_span: usize) -> Option<Record> {
+    fn next_slowly(&mut self, spans: &mut Vec<Span>, first_span: usize) -> Option<Record> {
         spans.truncate(first_span);
-        let record = if self.position < self.input.len() { self.careful_record(spans) } else { None };
+        let record = if self.position < self.input.len() { self.slow_record(spans) } else { None };
         if record.as_ref().is_none_or(|record| record.error.is_some()) {
             spans.truncate(first_span);
         }
@@ -159,12 +163,12 @@ impl<'a> Scanner<'a> {
         record
     }
 
-    fn careful_record(&mut self, spans: &mut Vec<Span>) -> Option<Record> {
+    fn slow_record(&mut self, spans: &mut Vec<Span>) -> Option<Record> {
         let start = self.position;
         let first_span = spans.len();
         let (end, error) = match self.fields(spans)? {
             Ok(end) => (end, None),
-            Err(error) => (self.give_up(&spans[first_span..], error)?, Some(error)),
+            Err(error) => (self.end_of_malformed(&spans[first_span..], error)?, Some(error)),
         };
         let lines = 1 + line_ends(&self.input[start..end]);
         self.position = match self.input[end..] {
@@ -176,9 +180,10 @@ impl<'a> Scanner<'a> {
         Some(Record { start, end, lines, error })
     }
 
-    /// Where a faulty record ends. A stray quote must not swallow the lines after it, so that is on its own line.
+    /// Where a malformed record ends: on the line of its first quote, so that a stray quote does not swallow the
+    /// following lines.
     #[cold]
-    fn give_up(&mut self, fields: &[Span], error: QuoteError) -> Option<usize> {
+    fn end_of_malformed(&mut self, fields: &[Span], error: QuoteError) -> Option<usize> {
         let input = self.input;
         let is_quoted = |start: &usize| *start > self.position && Some(input[start - 1]) == self.dialect.quote;
         let last_end = fields.last().map_or(self.position, |span| span.range().end);
@@ -188,7 +193,7 @@ impl<'a> Scanner<'a> {
         self.found_or_end(opening, memchr2(b'\n', b'\r', &input[opening..]))
     }
 
-    /// Passes over one line, whatever it holds. `None` where no whole line is left.
+    /// Skips one line, and ignores any quotes in it. Returns `None` if no whole line is left.
     pub(super) fn skip_line(&mut self) -> Option<()> {
         (_, self.position) = line_at(self.input, self.position, self.is_last)?;
         self.look_from(self.position);
@@ -199,7 +204,7 @@ impl<'a> Scanner<'a> {
         found.map(|at| from + at).or(self.is_last.then_some(self.input.len()))
     }
 
-    /// Where the record's last field ends.
+    /// Appends the fields of one record, and returns where the last one ends. `None` asks for more input.
     fn fields(&self, spans: &mut Vec<Span>) -> Option<Result<usize, QuoteError>> {
         let mut at = self.position;
         let delimiter = self.dialect.delimiter.as_bytes();
@@ -222,7 +227,7 @@ impl<'a> Scanner<'a> {
             match &self.input[at..] {
                 rest if rest.starts_with(delimiter) => at += delimiter.len(),
                 rest if !self.is_last && delimiter.starts_with(rest) => return None,
-                [] if self.is_protected(self.position, at) => return Some(Err(QuoteError::TrailingEscape)),
+                [] if self.is_escaped_at(self.position, at) => return Some(Err(QuoteError::TrailingEscape)),
                 [] | [b'\n' | b'\r', ..] => return Some(Ok(at)),
                 _ => return Some(Err(QuoteError::TextAfterQuote)),
             }
@@ -234,8 +239,8 @@ impl<'a> Scanner<'a> {
         at + self.input[at..].iter().take_while(is_padding).count()
     }
 
-    /// The escapes before `end` pair up, and an odd one out protects what stands there.
-    fn is_protected(&self, start: usize, end: usize) -> bool {
+    /// Whether the byte at `end` is escaped, which it is after an odd number of escapes.
+    fn is_escaped_at(&self, start: usize, end: usize) -> bool {
         self.input[start..end].iter().rev().take_while(|byte| Some(**byte) == self.dialect.escape).count() % 2 == 1
     }
 
@@ -245,14 +250,14 @@ impl<'a> Scanner<'a> {
         let mut flag = 0;
         loop {
             let end = self.found_or_end(at, memchr3(self.special[0], b'\n', b'\r', &self.input[at..]))?;
-            let is_protected = self.is_protected(at, end);
+            let is_escaped_at = self.is_escaped_at(at, end);
             if self.dialect.escape.is_some_and(|escape| self.input[at..end].contains(&escape)) {
                 flag = ESCAPED;
             }
             at = match &self.input[end..] {
                 [] => end,
-                [b'\r', b'\n', ..] if is_protected => end + 2,
-                _ if is_protected => end + 1,
+                [b'\r', b'\n', ..] if is_escaped_at => end + 2,
+                _ if is_escaped_at => end + 1,
                 [b'\n' | b'\r', ..] => end,
                 rest if rest.starts_with(self.dialect.delimiter.as_bytes()) => end,
                 _ => end + 1,
@@ -286,7 +291,8 @@ impl<'a> Scanner<'a> {
 }
 
 #[inline]
-fn marks(bytes: &[u8; 64], [delimiter, quote, escape]: [u8; 3]) -> u64 {
+fn marks(bytes: &[u8; 64], special: [u8; 3]) -> u64 {
+    let [delimiter, quote, escape] = special;
     let mut marks = 0;
     for (part, sixteen) in bytes.as_chunks::<16>().0.iter().enumerate() {
         let lanes = u8x16::from_array(*sixteen);

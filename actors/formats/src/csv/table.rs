@@ -1,17 +1,17 @@
-//! Delimited text as rows of strings, for the few places that have no schema to read it by.
+//! Reads delimited text as rows of strings, for the few callers that have no schema.
 
 use super::dialect::Dialect;
 use super::scan::{Scanner, Span};
 use crate::input::lines::bom_length;
 
 pub struct TextRow {
-    /// Where it starts, from 1.
+    /// The line on which the row starts, from 1.
     pub line: u64,
-    /// None where its quotes cannot be trusted.
+    /// Empty if the row's quotes are wrong.
     pub values: Vec<String>,
 }
 
-/// Empty lines are left out. A last line without its end is too, unless the text `is_whole`.
+/// Empty lines are left out. So is a last line without a line end, unless the text `is_whole`.
 pub fn text_rows(text: &str, delimiter: char, is_whole: bool) -> Vec<TextRow> {
     let text = text.as_bytes();
     let dialect = Dialect { delimiter: delimiter.into(), ..Dialect::rfc_4180() };

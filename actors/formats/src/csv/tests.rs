@@ -145,7 +145,7 @@ fn reference(mut input: &[u8], escape: Option<u8>) -> Vec<Vec<Vec<u8>>> {
     }
 }
 
-/// The same from our scanner, which first sees only `cut` bytes. `None` where it finds a stray quote.
+/// The records as our scanner cuts them, if it first sees only `cut` bytes. `None` if it finds a stray quote.
 fn scanned(input: &[u8], cut: usize, dialect: &Dialect) -> Option<Vec<Vec<Vec<u8>>>> {
     let mut records = Vec::new();
     let mut position = 0;

@@ -9,9 +9,10 @@ use crate::input::lines::SKIP_LINES;
 use crate::schema::field_options::{COLUMN, POSITION};
 use crate::{TextRow, csv, fixed, text_rows};
 
-/// Where two fit alike, the first wins: a comma is the likeliest to stand within a value.
+/// If two fit equally well, the earlier one wins. The comma is last, because it is the most likely to occur inside a
+/// value.
 const DELIMITERS: [char; 4] = ['\t', '|', ';', ','];
-/// Enough for the records that are looked at.
+/// Enough bytes for the records that are looked at.
 const MAX_SCANNED_BYTES: usize = 4 << 20;
 
 /// A text, split by one delimiter.
@@ -36,7 +37,7 @@ fn split(text: &str, delimiter: char, is_whole: bool) -> Table {
     Table { delimiter, rows, width, count }
 }
 
-/// It has too few values for a record, though a spreadsheet may have filled it up with delimiters.
+/// Whether the row has too few values to be a record. A spreadsheet may have padded it with delimiters.
 fn is_title(row: &TextRow, width: usize) -> bool {
     let filled = row.values.iter().filter(|value| !value.trim().is_empty()).count();
     filled < width
@@ -47,7 +48,8 @@ fn is_title(row: &TextRow, width: usize) -> bool {
             && !row.values.iter().any(|value| value.trim().parse::<u64>().is_ok())
 }
 
-/// Whether it has words in most of the columns in which all others have numbers or times, as a total or a row of units has.
+/// Whether the row has words in most of the columns in which all other rows have numbers or times. A row of totals or
+/// of units does.
 fn is_outlier(row: &TextRow, others: &[&TextRow]) -> bool {
     let is_numeric = |at: &usize| others.iter().all(|other| is_value(other.values[*at].trim()));
     let numeric = Vec::from_iter((0..row.values.len()).filter(is_numeric).map(|at| row.values[at].trim()));
@@ -58,7 +60,7 @@ fn is_outlier(row: &TextRow, others: &[&TextRow]) -> bool {
         && row.values.iter().any(|value| value.contains(char::is_alphabetic))
 }
 
-/// Names are no numbers or times, and do not come again below.
+/// The names of columns are not numbers or times, and do not occur again as values of their columns.
 fn is_header(first: &TextRow, rest: &[TextRow]) -> bool {
     let names = || first.values.iter().map(|name| name.trim()).enumerate().filter(|(_, name)| !name.is_empty());
     let comes_again = |(at, name): &(usize, &str)| {
@@ -78,7 +80,7 @@ pub(super) fn find(text: &str, is_whole: bool) -> Sample {
     if 2 * count < rows.len() || count == 0 {
         return whole_lines(scanned);
     }
-    // A skipped line is in no books, so only titles are, and only above a header.
+    // The books do not count skipped lines. So only titles are skipped, and only above a header line.
     let titles = rows.iter().take_while(|row| is_title(row, width)).count();
     let has_header =
         rows.get(titles).is_some_and(|row| row.values.len() == width && is_header(row, &rows[titles + 1..]));
@@ -86,10 +88,10 @@ pub(super) fn find(text: &str, is_whole: bool) -> Sample {
     let mut notes = Vec::new();
     let skipped = if has_header { rows[0].line - 1 } else { 0 };
     notes.push(match rows[0].line {
-        _ if !has_header => "No header was found, so the fields go by position. Give them names.".to_owned(),
-        1 => "Line 1 is taken for the header. If it is a record, write `header: false`.".to_owned(),
+        _ if !has_header => "No header was found, so the fields are read by position. Give them names.".to_owned(),
+        1 => "Line 1 is read as the header. If it is a record, write `header: false`.".to_owned(),
         line => format!(
-            "Line {line} is taken for the header. `skip_lines` drops the lines above it from every file, uncounted."
+            "Line {line} is read as the header. `skip_lines` drops the lines above it from every file, and they are not counted."
         ),
     });
     let mut records = Vec::from_iter(rows[has_header.into()..].iter().filter(|row| row.values.len() == width));
@@ -101,7 +103,7 @@ pub(super) fn find(text: &str, is_whole: bool) -> Sample {
         if let Some((outlier, others)) = ends.filter(|(row, others)| is_outlier(row, others)) {
             let options = if is_last { "`trailer`" } else { "`skip_after_header` and `header`" };
             notes.push(format!(
-                "Line {} is unlike the records, and is taken for one. See {options} in the manual.",
+                "Line {} does not look like a record, but will be read as data. See {options} in the manual.",
                 outlier.line
             ));
             records = others.to_vec();

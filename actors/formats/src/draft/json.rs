@@ -9,7 +9,7 @@ use super::{Column, DraftError, MAX_RECORDS, Sample, yaml_text};
 use crate::json::{DOCUMENT_INPUT, LINES_INPUT, RECORDS};
 use crate::schema::field_options::{MAX_COLUMNS, PATH};
 
-/// What lies deeper is text that holds JSON.
+/// A value that is nested more deeply becomes a text field that holds JSON.
 const MAX_DEPTH: usize = 4;
 
 /// An object's members in their order. Numbers stay as they are written.
@@ -36,14 +36,14 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 }
 
-/// A name that no path can spell is passed over.
-fn below(path: &str, name: &str) -> Option<String> {
+/// The path of a member. `None` if its name cannot be written in a path.
+fn member_path(path: &str, name: &str) -> Option<String> {
     let step = if name.contains(['.', '[', ']']) { format!("\"{name}\"") } else { name.to_owned() };
     (!name.is_empty() && !name.contains('"')).then(|| if path.is_empty() { step } else { format!("{path}.{step}") })
 }
 
 fn flatten(Members(members): &Members, path: &str, depth: usize, visit: &mut impl FnMut(String, String)) {
-    for (path, json) in members.iter().filter_map(|(name, json)| Some((below(path, name)?, json.get()))) {
+    for (path, json) in members.iter().filter_map(|(name, json)| Some((member_path(path, name)?, json.get()))) {
         match serde_json::from_str(json) {
             Ok(inner) if depth < MAX_DEPTH => flatten(&inner, &path, depth + 1, visit),
             _ if json == "null" => visit(path, String::new()),
@@ -77,11 +77,11 @@ fn longest_list<'a>(json: &'a str, path: String, depth: usize) -> Option<(String
     }
     let Members(members) = serde_json::from_str(json).ok().filter(|_| depth < MAX_DEPTH)?;
     let lists =
-        members.into_iter().filter_map(|(name, json)| longest_list(json.get(), below(&path, &name)?, depth + 1));
+        members.into_iter().filter_map(|(name, json)| longest_list(json.get(), member_path(&path, &name)?, depth + 1));
     lists.max_by_key(|(_, records)| records.len())
 }
 
-/// Nothing where the text only starts like JSON.
+/// Returns `None` if the text starts like JSON but is something else.
 pub(super) fn find(text: &str, is_whole: bool) -> Result<Option<Sample>, DraftError> {
     let lines = Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()).take(MAX_RECORDS));
     let objects = Vec::from_iter(lines.iter().filter_map(|line| serde_json::from_str::<Members>(line).ok()));

@@ -1,4 +1,5 @@
-//! Proposes a format and a schema for a file. It is the one place that guesses, and a person reads what it says.
+//! Proposes a format and a schema for a file, for `millrace init`. Only this module guesses, and a person reviews its
+//! result.
 
 mod delimited;
 mod error;
@@ -33,9 +34,9 @@ pub struct Draft {
     /// The value of `format`, as YAML.
     pub format: String,
     pub fields: Vec<DraftField>,
-    /// How many records it goes by.
+    /// How many records were looked at.
     pub records: usize,
-    /// What the user must know of the whole.
+    /// Remarks on the file as a whole, for the user.
     pub notes: Vec<String>,
 }
 
@@ -45,14 +46,14 @@ pub struct DraftField {
     pub is_timestamp: bool,
     /// The value of its entry in `schema`, as YAML.
     pub declaration: String,
-    /// One line, with an example.
+    /// A one-line comment with an example value.
     pub comment: String,
 }
 
 /// Options, with their values as YAML.
 type Options = Vec<(&'static str, String)>;
 
-/// What a file has, before anything is said of types.
+/// The format and the values that were found in a file, before any type is guessed.
 struct Sample {
     format: &'static str,
     /// Whether the format matches names in any case, and has the option `decimal`.
@@ -63,14 +64,14 @@ struct Sample {
 }
 
 struct Column {
-    /// What the file calls it, or nothing.
+    /// The column's name in the file. It is empty if the file has no names.
     label: String,
-    /// How the format finds it, where a field of the name of its label would not.
+    /// The option and the value that locate the column, if the field's name alone does not.
     place: Option<(&'static str, String)>,
     values: Vec<String>,
 }
 
-/// Text as a YAML value that an app file reads back as it is.
+/// Quotes a text for YAML, so that an app file reads it back unchanged.
 pub fn yaml_text(text: &str) -> String {
     let text = text.replace("${", "$${");
     match text.contains(char::is_control) {
@@ -113,7 +114,7 @@ fn check_signature(bytes: &[u8]) -> Result<(), DraftError> {
     }
 }
 
-/// The text, and whether it is the whole file.
+/// Returns the start of the file as text, and whether that is the whole file.
 fn read_text(input: impl Read, encoding: &'static Encoding) -> Result<(String, bool), DraftError> {
     let decoding = DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding).filter(|its| *its != UTF_8))

@@ -1,4 +1,4 @@
-//! Proposes a type for a column. In doubt it is text, which loses nothing.
+//! Proposes a type for a column. In doubt it proposes text, which loses nothing.
 
 use arrow_array::Array;
 use jiff::tz::TimeZone;
@@ -8,7 +8,7 @@ use crate::schema::field_options::{NULL_IF, TIME_FORMAT};
 use crate::value::{LocalTime, TimeFormat, excerpt, parse_column};
 use crate::{MAX_PRECISION, Type};
 
-/// Words for what is written in digits and is no quantity.
+/// Words in the names of columns that hold digits but no quantity.
 const IDENTIFYING: &str = "account ani anum anumber bnum bnumber called callee caller calling cell cli clid code dest \
     destination dialed dialled dnis dst ext extension fax from iccid imei imsi lac linkedid mcc mnc mobile msisdn number \
     origin party phone plmn postcode prefix src subscriber telephone to uniqueid zip";
@@ -17,13 +17,13 @@ const TIMING: &str = "answer at created date datetime day end start time timesta
 const NULLS: [&str; 6] = ["null", "\\n", "n/a", "#n/a", "nan", "-"];
 const DAYS: [&str; 6] = ["%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d-%b-%Y"];
 const CLOCKS: [&str; 3] = [" %H:%M:%S", " %H:%M", " %I:%M:%S %p"];
-/// So many digits may well be a phone number.
+/// A number with so many digits may be a phone number.
 const PHONE_DIGITS: usize = 7;
-/// And so many an extension, where the column has no name to go by.
+/// In a column without a name, a number with so many digits may be an extension.
 const EXTENSION_DIGITS: usize = 3;
 /// The years from 2001 to 2039, in seconds.
 const USUAL_EPOCHS: std::ops::Range<i64> = 1_000_000_000..2_200_000_000;
-/// One value in so many may be bad without making its column text.
+/// One value in so many may be invalid before the column is proposed as text.
 const TOLERANCE: usize = 20;
 
 pub(super) struct Guess {
@@ -44,12 +44,12 @@ fn parses(ty: Type, value: &str) -> bool {
     parse_column(ty, &TimeZone::UTC, [value.as_bytes()].into_iter(), &mut |_, _| {}).is_valid(0)
 }
 
-/// Whether it is a number or a time, which no column is called.
+/// Whether the text looks like a number or a time, and so is not the name of a column.
 pub(super) fn is_value(text: &str) -> bool {
     text.contains(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_digit() || " +-.,:/TZ".contains(c))
 }
 
-/// Three digits behind a comma may be thousands, and so prove nothing.
+/// Whether the values use a decimal comma. Three digits after a separator prove nothing, because they may be thousands.
 pub(super) fn has_decimal_comma<'a>(values: impl Iterator<Item = &'a String> + Clone) -> bool {
     let any_with = |mark| {
         values
@@ -61,7 +61,7 @@ pub(super) fn has_decimal_comma<'a>(values: impl Iterator<Item = &'a String> + C
 
 struct ColumnSample<'a> {
     words: Vec<&'a str>,
-    /// None is empty.
+    /// The values that are not empty.
     values: Vec<&'a str>,
 }
 
@@ -77,7 +77,7 @@ impl ColumnSample<'_> {
         words.split(' ').any(|word| self.words.contains(&word))
     }
 
-    /// What to say of the values that do not fit, unless there are too many.
+    /// Returns a note on the values that do not fit, or `None` if too many do not.
     fn mostly(&self, fits: impl Fn(&str) -> bool) -> Option<String> {
         let allowed = self.values.len() / TOLERANCE;
         let exceptions = Vec::from_iter(self.values.iter().filter(|value| !fits(value)).take(allowed + 1));
@@ -148,7 +148,7 @@ impl ColumnSample<'_> {
             || self.values.iter().any(|value| value.starts_with('+'));
         if scale == 0 && width >= "YYMMDD".len() && self.is_named(TIMING) && !self.is_named(IDENTIFYING) && !is_quantity
         {
-            text("if it is a time, write such as { type: timestamp, format: '%d%m%Y%H%M%S' }")
+            text("if it is a time, write for example { type: timestamp, format: '%d%m%Y%H%M%S' }")
         } else if numbers().any(|(whole, _)| whole.len() > 1 && whole.starts_with('0')) {
             text("text keeps its leading zeros")
         } else if !is_quantity
@@ -165,7 +165,7 @@ impl ColumnSample<'_> {
                 numbers().all(|(whole, fraction)| whole.len() <= 3 && whole != "0" && [0, 3].contains(&fraction.len()));
             match is_doubtful {
                 true => text(&format!(
-                    "is `{mark}` before decimals or thousands? Write decimal(18,3), or set `thousands` in the format"
+                    "is `{mark}` a decimal or a thousands separator? Write decimal(18,3), or set `thousands` in the format"
                 )),
                 false => Some((Type::Decimal { precision, scale: scale as u8 }, None, note)),
             }
@@ -178,7 +178,7 @@ impl ColumnSample<'_> {
         let flag = self.values.iter().all(is_bool).then(|| (Type::Bool, None, String::new()));
         flag.or_else(|| self.time()).or_else(|| self.epoch()).or_else(|| self.number(mark)).or_else(|| {
             let values = self.values.iter().filter(|value| is_value(value)).count();
-            text("text, since no one spelling of a number or a time fits all values")
+            text("text, since no single format of a number or a time fits all values")
                 .filter(|_| 2 * values >= self.values.len())
         })
     }
@@ -191,7 +191,7 @@ pub(super) fn guess(name: &str, values: &[String], has_decimal_comma: bool) -> G
     let sample = ColumnSample { words: name.split('_').collect(), values };
     let (ty, format, note) =
         sample.propose(if has_decimal_comma { ',' } else { '.' }).unwrap_or((Type::Text, None, String::new()));
-    // Switches write 0 for a time that never came.
+    // Switches write 0 for an event that did not happen, such as the answer of an unanswered call.
     nulls.extend(
         (format.as_ref().is_some_and(|format| format.starts_with("epoch")) && sample.values.contains(&"0"))
             .then_some("0"),

@@ -1,4 +1,4 @@
-//! Finds messages, checks them, and picks their values.
+//! Finds FIX messages, checks them, and extracts their values.
 
 use std::ops::Range;
 
@@ -18,9 +18,9 @@ use crate::value::excerpt;
 use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
 pub(super) const START: &[u8] = b"8=FIX";
-/// `10=`, three digits and the delimiter.
+/// The length of `10=`, three digits and the delimiter.
 const TRAILER_BYTES: usize = 7;
-/// Tags 8 and 9 lie within so many.
+/// Tags 8 and 9 lie within so many bytes of the start of a message.
 const MAX_HEADER_BYTES: usize = 48;
 
 type Pair<'m> = (Tag, &'m [u8]);
@@ -40,13 +40,13 @@ fn shown(bytes: &[u8]) -> String {
     excerpt(&String::from_utf8_lossy(bytes))
 }
 
-/// Where the next message starts. `58=FIX` is a text.
+/// Where the next message starts. `58=FIX` does not start one: it is the value of tag 58.
 fn next_start(input: &[u8]) -> Option<usize> {
     memmem::find_iter(input, START).find(|at| *at == 0 || !input[at - 1].is_ascii_digit())
 }
 
 impl FixOptions {
-    /// Where the body of the message at the front is, by its own word.
+    /// The range of the body of the first message, according to its tag 9.
     fn stated_body(&self, input: &[u8]) -> Option<Range<usize>> {
         let mut fields = input[..input.len().min(MAX_HEADER_BYTES)].splitn(3, |byte| *byte == self.delimiter);
         let version = fields.next()?;
@@ -57,7 +57,7 @@ impl FixOptions {
         version.starts_with(START).then_some(start..start + stated)
     }
 
-    /// The length of the record at the front, once that can be told. One that is broken goes up to the next message.
+    /// The length of the first record. A damaged message reaches up to the next message. `None` asks for more input.
     fn record_length(&self, input: &[u8], is_last: bool) -> Option<usize> {
         if let Some(body) = self.stated_body(input) {
             match input.get(body.end - 1..body.end + TRAILER_BYTES) {
@@ -95,7 +95,7 @@ impl FixOptions {
         Ok(())
     }
 
-    /// Its pairs, if its length and its checksum are right.
+    /// Splits the message into `pairs`, and checks its body length and its checksum.
     fn checked<'m>(&self, message: &'m [u8], pairs: &mut Vec<Pair<'m>>) -> Result<(), MessageError> {
         if !message.starts_with(START) {
             return Err(MessageError::NoBeginString);
@@ -116,7 +116,7 @@ impl FixOptions {
         }
     }
 
-    /// Takes the entries of a group off the front of `rest`.
+    /// Removes the entries of a group from the front of `rest`, and returns them as a JSON list.
     fn entries(&self, group: Tag, count: &[u8], rest: &mut &[Pair]) -> Result<Value, MessageError> {
         let members = &self.groups[&group];
         let mut entries = Vec::<Map<String, Value>>::new();
@@ -138,7 +138,7 @@ impl FixOptions {
         Ok(entries.into())
     }
 
-    /// Visits the values outside groups, and each group as JSON.
+    /// Calls `visit` with each value outside a group, and with each group as JSON.
     fn visit(&self, mut rest: &[Pair], mut visit: impl FnMut(Tag, &[u8])) -> Result<(), MessageError> {
         let mut ended = Vec::<(Tag, Tag)>::new();
         while let Some((&(tag, value), after)) = rest.split_first() {
@@ -157,7 +157,8 @@ impl FixOptions {
     }
 }
 
-/// Appends the value as other formats spell it. What is not spelled as FIX has it stays as it is.
+/// Converts a FIX value to the text that the common parsers expect, such as `20260301` to `2026-03-01`. A value that is
+/// not written as FIX prescribes is appended unchanged.
 fn convert(field: &Field, value: &[u8], out: &mut Vec<u8>) {
     let starts_with_day = field.input.format.is_none() && value.get(..8).and_then(number).is_some();
     match (field.ty, value) {
@@ -234,7 +235,7 @@ impl Decoder for FixDecoder<'_> {
                         true => errors.add_for_field(
                             at,
                             &fields[position],
-                            "its tag is repeated; declare that under `groups`",
+                            "the field's tag is repeated; declare its group under `groups`",
                         ),
                         false => convert(&fields[position], value, &mut texts[position].bytes),
                     }

@@ -1,4 +1,4 @@
-//! From columns to messages.
+//! Writes rows as FIX messages.
 
 use std::io::Write;
 
@@ -67,7 +67,7 @@ impl Body<'_> {
         Ok(())
     }
 
-    /// Numbers stay as the list spells them, so that none loses a digit.
+    /// Writes a repeating group from a JSON list. Numbers are copied as text, so that no digit is lost.
     fn group(&mut self, group: Tag, list: &[u8]) -> Result<(), Unwritable> {
         let options = self.options;
         let members = &self.options.groups[&group];
@@ -104,7 +104,7 @@ impl Body<'_> {
     }
 }
 
-/// From the printer's spelling to that of FIX. A time has no fraction, or one of three or six digits.
+/// Converts a printed value to the form that FIX prescribes. The fraction of a time gets three or six digits.
 fn convert(ty: Type, column: &ArrayRef, row: usize, text: &mut Vec<u8>) -> Result<(), Unwritable> {
     match ty {
         Type::Bool => *text = vec![if column.as_boolean().value(row) { b'Y' } else { b'N' }],
@@ -132,7 +132,7 @@ impl FixEncoder {
             let tag = options.tag_of(&crate::Field::new(&field.name, field.ty))?;
             if [BEGIN_STRING, BODY_LENGTH, CHECKSUM].contains(&tag) || DATA_FIELDS.iter().any(|data| data.0 == tag) {
                 return Err(Mistake::new(
-                    format!("tag {tag} is written without a column"),
+                    format!("tag {tag} is written automatically, so it cannot be a column"),
                     format!("leave `{}` out", field.name),
                 ));
             } else if columns.iter().any(|column| column.tag == tag) {
@@ -183,11 +183,12 @@ impl Encoder for FixEncoder {
             let body = self.body(columns, &mut printers, *row).expect("unwritable rows have been rejected");
             let start = out.len();
             let end = char::from(*delimiter);
-            write!(out, "8={version}{end}9={}{end}", body.bytes.len()).expect("memory takes any write");
+            write!(out, "8={version}{end}9={}{end}", body.bytes.len()).expect("writing to memory cannot fail");
             out.extend_from_slice(&body.bytes);
             let sum = checksum(&out[start..], *delimiter, body.pairs + 2);
-            write!(out, "10={sum:03}{end}").expect("memory takes any write");
-            // With a stand-in for SOH it is meant for people and for tools that go by lines.
+            write!(out, "10={sum:03}{end}").expect("writing to memory cannot fail");
+            // With a delimiter other than SOH, the output is for people and line-based tools, so each message ends its
+            // line.
             out.extend((*delimiter != SOH).then_some(b'\n'));
         }
     }

@@ -1,4 +1,4 @@
-//! FIX messages, as `tag=value` pairs. There is no session layer here: a message is a record.
+//! FIX messages of `tag=value` pairs. Each message is a record. The session layer is not implemented.
 
 mod decoder;
 mod encoder;
@@ -28,7 +28,8 @@ const CHECKSUM: Tag = 10;
 const MESSAGE_TYPE: Tag = 35;
 const MAX_TAG: usize = 999_999_999;
 const MAX_GROUP_DEPTH: usize = 16;
-/// The fields of FIX 4.4 that may hold any byte, each behind the tag of its length.
+/// The data fields of FIX 4.4, which may hold any byte. Each entry has the tag of the length, and then the tag of the
+/// data.
 const DATA_FIELDS: [(Tag, Tag); 16] = [
     (90, 91),
     (93, 89),
@@ -68,7 +69,7 @@ pub(crate) const INPUT: InputEntry = InputEntry {
     extensions: &["fix", "log", "txt"],
     signature: Some(Signature {
         start: decoder::START,
-        advice: "it is FIX, whose fields only you can name; see the manual's page on formats",
+        advice: "it is FIX, whose field names cannot be guessed; see the manual's page on formats",
     }),
     read: |options, _| Some(Arc::new(FixOptions::read(options)?)),
 };
@@ -83,10 +84,10 @@ pub(crate) const OUTPUT: OutputEntry = OutputEntry {
 #[derive(Clone, Debug, PartialEq)]
 struct FixOptions {
     tags: Vec<(String, Tag)>,
-    /// The members of each repeating group, by the tag that counts its entries. The first starts an entry.
+    /// The member tags of each repeating group, by the tag that counts its entries. The first member starts an entry.
     groups: BTreeMap<Tag, Vec<Tag>>,
     delimiter: u8,
-    /// Whether each message has a line, on which a log's own text may come first.
+    /// Whether each message has its own line, which may start with a log's own text.
     is_logged: bool,
     version: String,
 }
@@ -107,15 +108,16 @@ fn read_groups(node: &Node) -> Option<BTreeMap<Tag, Vec<Tag>>> {
     let group = |(tag, members): &(Node, Node)| read_tag(tag).zip(all(members.one_or_more()?.iter().map(read_tag)));
     let groups = BTreeMap::from_iter(all(node.entries()?.iter().map(group))?);
     match is_too_deep(&groups) {
-        true => node.refuse(format!("a group holds itself, or they are nested past {MAX_GROUP_DEPTH} levels"), ""),
+        true => node.refuse(format!("a group holds itself, or groups are nested past {MAX_GROUP_DEPTH} levels"), ""),
         false => Some(groups),
     }
 }
 
-/// The sum of a message's bytes, as it is on the wire. `stand_ins` of them are a delimiter in place of SOH.
-fn checksum(bytes: &[u8], delimiter: u8, stand_ins: usize) -> u8 {
+/// The checksum of the message as it is on the wire, with SOH. `delimiters` is how many bytes are `delimiter` in place
+/// of SOH.
+fn checksum(bytes: &[u8], delimiter: u8, delimiters: usize) -> u8 {
     let sum = bytes.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte));
-    sum.wrapping_sub(delimiter.wrapping_sub(SOH).wrapping_mul(stand_ins as u8))
+    sum.wrapping_sub(delimiter.wrapping_sub(SOH).wrapping_mul(delimiters as u8))
 }
 
 impl FixOptions {
@@ -125,7 +127,10 @@ impl FixOptions {
         let groups = options.or(GROUPS, BTreeMap::new(), read_groups);
         let delimiter = options.or(DELIMITER, SOH, |node| match node.text()?.as_bytes() {
             &[byte] if byte == SOH || byte.is_ascii_punctuation() && !b"=.-:".contains(&byte) => Some(byte),
-            _ => node.refuse("expected one mark that no value holds, such as '|'", "without it, it is the byte 1"),
+            _ => node.refuse(
+                "expected one punctuation mark that no value contains, such as '|'",
+                "the default is the byte 1",
+            ),
         });
         let is_logged = options.value(LOGGED, Node::boolean);
         let version = options.value(VERSION, |node| match node.text()? {
@@ -153,9 +158,10 @@ impl FixOptions {
                 format!("`{name}` has no tag"),
                 format!("add `{name}: NUMBER` to the format's `tags`"),
             )),
-            Some(tag) if self.groups.contains_key(&tag) && field.ty != Type::Text => {
-                Err(Mistake::new(format!("`{name}` is a repeating group, which is text: a JSON list"), ""))
-            }
+            Some(tag) if self.groups.contains_key(&tag) && field.ty != Type::Text => Err(Mistake::new(
+                format!("`{name}` is a repeating group, so its type must be text, which holds a JSON list"),
+                "",
+            )),
             Some(tag) => Ok(tag),
         }
     }

@@ -7,7 +7,7 @@ fn source(more: &str) -> String {
     format!("{{ format: {{ fix: {{ {TAGS}, delimiter: '|' {more} }} }}, schema: [id: text, parties: text] }}")
 }
 
-/// With its length and its checksum.
+/// Completes a message with its body length and its checksum.
 fn message(body: &str) -> String {
     let start = format!("8=FIX.4.4|9={}|{body}", body.len());
     format!("{start}10={:03}|", start.replace('|', "\x01").bytes().map(u32::from).sum::<u32>() % 256)
@@ -37,7 +37,7 @@ fn a_broken_message_costs_itself_alone() {
         (whole.replace("9=10", "9=4000"), "has 4000 bytes, but it has 10"),
         (whole[..18].to_owned() + "\n", "cut short"),
         ("noise ".to_owned(), "`logged: true`"),
-        (message("35=D|11=a|11=b|"), "declare that under `groups`"),
+        (message("35=D|11=a|11=b|"), "declare its group under `groups`"),
         (message("35=D|95=9|96=a|"), "tag 96 is not as long as tag 95 says"),
         (message("35=D|453=2|448=a|447=D|448=b|"), "should have 2 entries, but has 1 up to tag 447"),
         (message("35=D|453=1|448=a|447=D|452=1|"), "tag 447 ends the group 453 before its tag 452"),
@@ -70,7 +70,7 @@ fn on_a_stream_a_length_past_the_limit_costs_its_message_alone() {
 #[test]
 fn a_log_has_text_before_each_message_and_types_go_by_tag_35() {
     let log = format!("20260301-10:00:58.000 : {}\nlogon done\n{}\n", message("35=D|11=a|"), message("35=0|"));
-    assert_says(&read(&source(", logged: true"), &log), "a|-\nline 2: it does not start with");
+    assert_says(&read(&source(", logged: true"), &log), "a|-\nline 2: the message does not start with");
     let types = "records: { orders: { when: D, schema: [id: text] }, others: { schema: [type: text] } }";
     let declared = source(", logged: true").replace("schema: [id: text, parties: text]", types);
     assert_eq!(read(&declared, log.replace("logon done\n", "")), "a\n0");
@@ -82,7 +82,7 @@ fn options_and_rows_that_cannot_work_are_refused() {
         ("id: text", "other: text", "`other` has no tag"),
         ("parties: text", "parties: int", "a JSON list"),
         ("[523]", "[453]", "holds itself"),
-        ("'|'", "'='", "one mark"),
+        ("'|'", "'='", "one punctuation mark"),
     ] {
         assert_says(&read(&source("").replace(from, to), ""), said);
     }
@@ -96,7 +96,7 @@ fn options_and_rows_that_cannot_work_are_refused() {
     let misfits = format.misfits(feed.types().next().unwrap(), &batch.types[0].columns, 0..6);
     assert_eq!(Vec::from_iter(misfits.iter().map(|misfit| misfit.row)), [1, 2, 3, 4, 5]);
     for (misfit, said) in
-        misfits.iter().zip(["no message type", "the delimiter", "no JSON list", "no member", "lacks tag 448"])
+        misfits.iter().zip(["no message type", "the delimiter", "not a JSON list", "not a member", "lacks tag 448"])
     {
         assert_says(&misfit.detail, said);
     }

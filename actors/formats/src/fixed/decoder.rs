@@ -18,13 +18,15 @@ use crate::{BATCH_ROWS, Feed, InputError, MAX_RECORD_BYTES, RawRecords};
 
 #[derive(Debug, thiserror::Error)]
 enum FixedError {
-    #[error("it has no line end, and room for several records; set `record_length` in the format, or `line_length`")]
+    #[error(
+        "the file has no line end, but is long enough for several records; set `record_length` in the format, or `line_length`"
+    )]
     NoLineEnd,
     #[error("the record at byte {at} gives its length as {length}, which is too short")]
     LengthTooShort { at: u64, length: usize },
-    #[error("it ends inside the record at byte {at}: it is cut short, or `record_length` is wrong")]
+    #[error("the input ends inside the record at byte {at}: it is cut short, or `record_length` is wrong")]
     Truncated { at: u64 },
-    #[error("it has {length} bytes, fewer than `skip_bytes`")]
+    #[error("the file has {length} bytes, fewer than `skip_bytes`")]
     ShorterThanSkipped { length: u64 },
 }
 
@@ -34,11 +36,11 @@ pub(super) struct FixedDecoder<'a> {
     options: &'a FixedOptions,
     config: &'a Feed,
     lines: Option<Lines<'a>>,
-    /// How many bytes and records have been taken.
+    /// How many bytes of the file have been framed. `count` is the same for records.
     offset: u64,
     count: u64,
-    /// By shape, those of the last batch that have shown a line to be two. A replay has only the rejected lines, so it
-    /// cannot work them out again.
+    /// For each record type that had joined lines in the last batch, the usual length that showed it. It is stored with
+    /// the rejects, because a replay sees only the rejected lines and could not work it out again.
     usual_lengths: BTreeMap<usize, UsualLength>,
 }
 
@@ -54,7 +56,8 @@ impl<'a> FixedDecoder<'a> {
         }
     }
 
-    /// Read as one line, such a file would lose all records but the first.
+    /// Whether this whole file seems to be several records without line ends. Read as one line, it would lose every
+    /// record but the first.
     fn may_lack_line_ends(&self, file: &[u8]) -> bool {
         let widest =
             || self.config.record_types.iter().map(|record_type| width(&record_type.schema.fields)).max().unwrap_or(0);
@@ -69,12 +72,12 @@ impl<'a> FixedDecoder<'a> {
         };
         for at in finder.joined(usual, raw, rows) {
             let help = "if lines may be this long, set `line_length` in the format";
-            errors.add(at, format!("it seems to be two records that have run together; {help}"));
+            errors.add(at, format!("the line seems to be two records that have run together; {help}"));
             self.usual_lengths.insert(record_type, usual);
         }
     }
 
-    /// The length of the record at the front, once that is known.
+    /// The length of the record at the start of `rest`. `None` asks for more input.
     fn length(&self, rest: &[u8], at: u64) -> Result<Option<usize>, InputError> {
         let (offset, length, add) = match self.options.framing {
             Framing::LengthField { offset, length, add } => (offset, length, add),
@@ -112,7 +115,7 @@ impl Decoder for FixedDecoder<'_> {
                 Some(length) if length <= rest.len() => length,
                 _ if !is_last => break,
                 _ if self.options.content == Content::SingleField => rest.len(),
-                // Editors end even such a file with a line end.
+                // Editors add a final line end even to a file that has no other.
                 _ if self.options.content == Content::Text && matches!(rest, b"\n" | b"\r\n") => break,
                 _ => {
                     return Err(FixedError::Truncated { at }.into());

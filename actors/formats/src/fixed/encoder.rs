@@ -69,7 +69,7 @@ impl EncodingFormat for LineOutput {
 
     fn check(&self, schema: &Schema, is_trailer: bool) -> Result<(), Mistake> {
         if schema.fields.len() > 1 && !is_trailer {
-            return Err(Mistake::new("a line is one column", "join the fields with `||`"));
+            return Err(Mistake::new("the format `line` writes only one column", "join the fields with `||`"));
         }
         Ok(())
     }
@@ -90,7 +90,7 @@ impl EncodingFormat for BlockOutput {
     fn check(&self, schema: &Schema, _: bool) -> Result<(), Mistake> {
         match schema.fields[..] {
             [Field { ty: Type::Bytes, .. }] => Ok(()),
-            _ => Err(Mistake::new("a block is one column of the type bytes", "")),
+            _ => Err(Mistake::new("the format `block` writes only one column of the type bytes", "")),
         }
     }
 }

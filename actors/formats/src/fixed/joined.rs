@@ -1,6 +1,6 @@
-//! Finds the lines of fixed-width text that are two records, since the line end between them is missing.
+//! Finds lines of fixed-width text that are really two records, because the line end between them is missing.
 //!
-//! A schema need not name all that a line has, so a line is judged by the others of its type in the batch.
+//! A schema need not cover the whole line. So each line is compared with the other lines of its type in the batch.
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -11,17 +11,17 @@ use crate::input::config::Role;
 use crate::input::row_errors::RowErrors;
 use crate::{Feed, Field, RawRecords, Type};
 
-/// How many places of one line are tried as the start of a second record, where the first may have ended early.
+/// How many offsets of one line are tried as the start of a second record, if the first record may have ended early.
 const MAX_STARTS: usize = 256;
 
-/// How long the lines of one record type are. Held rejects keep it, as JSON.
+/// The usual length of the lines of one record type. Rejects store it as JSON, so its field names must not change.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct UsualLength {
-    /// The lower quartile, which a few joined lines do not move.
+    /// The lower quartile of the lengths, which a few joined lines do not change.
     length: usize,
     /// Whether at least half of the lines have just that length.
     is_uniform: bool,
-    /// Whether most lines end early, as where the blanks at their ends are left out.
+    /// Whether most lines are shorter than the schema, as they are if the sender removes trailing spaces.
     is_trimmed: bool,
 }
 
@@ -49,7 +49,7 @@ impl JoinedLineFinder<'_> {
         line.get(self.characters(line).map_or(start, in_bytes)..).unwrap_or_default()
     }
 
-    /// Nothing where no line stands out, or where the lengths follow no rule.
+    /// `None` if no line is longer than the others, or if the lengths follow no rule.
     pub(super) fn usual_length(&self, raw: &RawRecords, rows: &[usize]) -> Option<UsualLength> {
         let width = self.width();
         if let [only] = rows {
@@ -71,7 +71,7 @@ impl JoinedLineFinder<'_> {
     /// The positions in `rows` of the lines that hold a second record.
     pub(super) fn joined(&self, usual: UsualLength, raw: &RawRecords, rows: &[usize]) -> Vec<usize> {
         let usual_end = usual.length.max(self.width());
-        // A type without `when` stands for several, each of its own length.
+        // A type without `when` may cover several kinds of record, each with its own length.
         let is_one_type = self.config.position_of(Role::Discriminator).is_none()
             || !self.config.record_types[self.record_type].when.is_empty();
         let mut joined = Vec::new();
@@ -100,8 +100,8 @@ impl JoinedLineFinder<'_> {
         joined
     }
 
-    /// Whether each reads as a record of some type. Anything reads as text, so it must also have its type's mark or a
-    /// value of another kind.
+    /// Whether each text can be read as a record of some type. Any text is valid for a text field. So it must also have
+    /// the type's `when` value or, for a type without one, a value that is not text.
     fn are_records(&self, texts: &RawRecords) -> Vec<bool> {
         let rows = Vec::from_iter(0..texts.rows());
         let read = |fields: &[Field], errors: &mut RowErrors| {

@@ -1,4 +1,4 @@
-//! Fields at fixed places: fixed-width text, binary structures, and the formats whose record is one field.
+//! Formats with fields at fixed offsets: fixed-width text, binary structures, and records that are a single field.
 
 mod decoder;
 mod encoder;
@@ -26,11 +26,11 @@ pub(crate) use options::{BINARY_INPUT, BLOCK_INPUT, FIXED_INPUT, LINE_INPUT};
 pub(crate) struct FixedOptions {
     framing: Framing,
     content: Content,
-    /// Whether places are counted in characters, where the app says.
+    /// Whether offsets count characters or bytes. `None` if neither the app nor the encoding decides that.
     counts_characters: Option<bool>,
     is_little_endian: bool,
     skip_bytes: usize,
-    /// The lengths that a line may have. Without any, all do.
+    /// The lengths that a line may have. If it is empty, any length is allowed.
     line_lengths: Vec<usize>,
     /// Whether to look for lines that are two records.
     finds_joined_lines: bool,
@@ -41,7 +41,7 @@ pub(crate) struct FixedOptions {
 enum Framing {
     Lines(LineOptions),
     FixedLength(usize),
-    /// Each record says how long it is, or how long less `add`.
+    /// Each record has a field that states its length, not counting `add` bytes.
     LengthField {
         offset: usize,
         length: usize,
@@ -53,7 +53,7 @@ enum Framing {
 enum Content {
     Text,
     Binary,
-    /// The record is the one field.
+    /// The whole record is one field.
     SingleField,
 }
 
@@ -74,7 +74,8 @@ impl FixedOptions {
         }
     }
 
-    /// Where bytes are counted, each field is translated alone.
+    /// The encoding from which the whole file is converted. If offsets count bytes, each field is converted by itself
+    /// instead.
     fn file_encoding(&self) -> Option<&'static Encoding> {
         self.value_options.encoding.filter(|_| self.counts_characters == Some(true))
     }
@@ -89,7 +90,7 @@ impl FixedOptions {
         let end = slicer::ranges(fields).last().map_or(0, |range| range.end);
         match (self.content, &self.framing) {
             (Content::SingleField, _) if fields.len() > 1 => {
-                Err(Mistake::new("here a record is one field", "take it apart with a `set` step"))
+                Err(Mistake::new("in this format a record is one field", "take it apart with a `set` step"))
             }
             (Content::SingleField, Framing::FixedLength(_)) if field.ty != Type::Bytes => {
                 Err(Mistake::new("a block has the type bytes", ""))

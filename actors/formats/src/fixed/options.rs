@@ -106,9 +106,8 @@ fn length_field(node: &Node) -> Option<Framing> {
 fn lines_or_length(options: Fields) -> Option<Framing> {
     match options.get(RECORD_LENGTH) {
         None => LineOptions::read(options).map(Framing::Lines),
-        Some(length) if options.get(SKIP_LINES).or(options.get(COMMENT)).is_some() => {
-            length.refuse("this is for a file without line ends, so `skip_lines` and `comment` do not apply", "")
-        }
+        Some(length) if options.get(SKIP_LINES).or(options.get(COMMENT)).is_some() => length
+            .refuse("`record_length` is for a file without line ends, so `skip_lines` and `comment` do not apply", ""),
         Some(length) => fixed_length(length),
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn width(fields: &[Field]) -> usize {
 
 struct Record<'a> {
     bytes: &'a [u8],
-    /// Where each character starts, and the last ends, if that is not the same as counting bytes.
+    /// The offset of each character, and of the end. `None` if every character that matters is one byte.
     characters: Option<Vec<usize>>,
 }
 
@@ -48,14 +48,14 @@ impl<'a> Record<'a> {
 }
 
 impl FixedOptions {
-    /// Whether it is clear in which order the field's bytes are read.
+    /// Checks that the field's byte order is known, and that it applies to the field's coding.
     pub(super) fn check_byte_order(&self, field: &Field) -> Result<(), Mistake> {
         match (field.input.is_little_endian, self.coding(field)) {
             (Some(_), Some(coding)) if !coding.has_byte_order() => Err(Mistake::new(
                 format!("the bytes of `{}` have only one order, so `byte_order` does not apply", field.name),
-                "it is for bytes, and for int, uint, bcd, tbcd, packed, hex and ip",
+                "it applies to the type bytes, and to `as` with int, uint, bcd, tbcd, packed, hex and ip",
             )),
-            // Files with little-endian numbers have their strings of digits in either order.
+            // Files with little-endian numbers may have their digit strings in either order.
             (None, Some(Coding::Bcd)) if self.is_little_endian && field.ty == Type::Text => Err(Mistake::new(
                 format!("`{}` is BCD text in a little-endian format, which may be in either order", field.name),
                 "give the field `byte_order: big` if its first byte has the first digits, or else `byte_order: little`",
@@ -78,17 +78,17 @@ impl FixedOptions {
         let is_plain = self.content != Content::Text || self.counts_characters == Some(false) || raw.bytes.is_ascii();
         let record = |(at, row): (usize, &usize)| match raw.slice(*row) {
             bytes if is_plain || bytes[..counted.min(bytes.len())].is_ascii() => Record { bytes, characters: None },
-            bytes => self.wide_record(bytes, at, errors),
+            bytes => self.multibyte_record(bytes, at, errors),
         };
         let records: Vec<Record> = rows.iter().enumerate().map(record).collect();
         for (at, record) in records.iter().enumerate().filter(|_| !self.line_lengths.is_empty()) {
             if !self.line_lengths.contains(&record.length()) {
-                errors.add(at, format!("its length is {}, which `line_length` does not allow", record.length()));
+                errors.add(at, format!("the line's length is {}, which `line_length` does not allow", record.length()));
             }
         }
         let column = |(field, range): (&Field, Range<usize>)| {
             let values = self.values(field, range, &records, errors);
-            let coding = self.coding(field).expect("the app is checked");
+            let coding = self.coding(field).expect("the fields were checked when the app was read");
             let encoding = self.value_options.encoding.filter(|_| self.file_encoding().is_none());
             if coding == Coding::Text && encoding.is_none() {
                 return parser.column_in(field, values.into_iter().map(|value| self.unpadded(value)), text, errors);
@@ -113,13 +113,15 @@ impl FixedOptions {
     }
 
     #[cold]
-    fn wide_record<'a>(&self, bytes: &'a [u8], at: usize, errors: &mut RowErrors) -> Record<'a> {
+    fn multibyte_record<'a>(&self, bytes: &'a [u8], at: usize, errors: &mut RowErrors) -> Record<'a> {
         let text = str::from_utf8(bytes);
         if text.is_err() && self.file_encoding() == self.value_options.encoding {
-            errors.add(at, "it is not UTF-8; set the file's `encoding` in the format");
+            errors.add(at, "the record is not UTF-8; set the file's `encoding` in the format");
         } else if self.counts_characters.is_none() {
-            errors
-                .add(at, "it has characters of several bytes; set `count: bytes` or `count: characters` in the format");
+            errors.add(
+                at,
+                "the line has characters of several bytes; set `count: bytes` or `count: characters` in the format",
+            );
         }
         let starts = |text: &str| text.char_indices().map(|(start, _)| start).chain([text.len()]).collect();
         Record { bytes, characters: text.ok().map(starts) }
@@ -138,7 +140,7 @@ impl FixedOptions {
         let is_text = self.coding(field) == Some(Coding::Text);
         let mut cut_short = |at: usize, record: &Record<'a>| {
             let rest = record.get(range.start..record.length().max(range.start)).unwrap_or_default();
-            // What is left of a number would be another number.
+            // A number that is cut short would be read as another number.
             let is_harmless = is_text && (self.unpadded(rest).is_empty() || field.ty == Type::Text);
             if field.input.is_optional && (rest.is_empty() || is_harmless) {
                 return rest;
@@ -147,7 +149,7 @@ impl FixedOptions {
             errors.add_for_field(
                 at,
                 field,
-                format!("it ends at {}, and the record at {}{hint}", range.end, record.length()),
+                format!("the field ends at {}, but the record ends at {}{hint}", range.end, record.length()),
             );
             &[]
         };

@@ -1,4 +1,4 @@
-//! Tells archives from files of records. Read as records, their headers would end up in rows.
+//! Refuses archives. If one were read as records, its headers would end up in rows.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -6,8 +6,8 @@ use std::ops::Range;
 const TAR_HEADER_BYTES: usize = 512;
 const TAR_CHECKSUM: Range<usize> = 148..156;
 
-/// Only newer kinds of tar have a magic number, but every header has a checksum: the sum of its bytes, in octal, with
-/// spaces in the place of the checksum itself.
+/// Only newer kinds of tar have a magic number, but every tar header has a checksum. It is the sum of the header's
+/// bytes, in octal, with the checksum's own bytes counted as spaces.
 fn is_tar(start: &[u8]) -> bool {
     let Some(header) = start.get(..TAR_HEADER_BYTES).filter(|header| header.contains(&0)) else { return false };
     let counted = |(at, byte): (usize, &u8)| u32::from(if TAR_CHECKSUM.contains(&at) { b' ' } else { *byte });
@@ -40,7 +40,7 @@ fn detect(start: &[u8]) -> Option<Archive> {
     }
 }
 
-/// The same bytes, unless they are an archive or packed in a way that Millrace does not read.
+/// Passes the input on, unless it is an archive or has a compression that Millrace does not read.
 pub(crate) fn refuse<'a>(mut input: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
     let mut start = Vec::with_capacity(TAR_HEADER_BYTES);
     input.by_ref().take(TAR_HEADER_BYTES as u64).read_to_end(&mut start)?;

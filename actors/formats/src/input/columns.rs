@@ -1,4 +1,4 @@
-//! From the text of a field's values to a typed column. Every format ends here.
+//! Parses the texts of a field's values into a typed column. Every input format uses this.
 
 use std::sync::Arc;
 
@@ -16,12 +16,12 @@ pub(crate) const ENCODING: Opt =
     Opt::new("encoding", Kind::Text, "The character encoding of the input, such as windows-1252 or utf-16.")
         .default("utf-8");
 
-/// The options that say how a format spells its values.
+/// The options of a format that say how its values are written.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ValueOptions {
     pub(crate) null_if: Vec<String>,
     separators: NumberSeparators,
-    /// Unless it is UTF-8.
+    /// `None` for UTF-8.
     pub(crate) encoding: Option<&'static Encoding>,
 }
 
@@ -43,7 +43,7 @@ impl ValueOptions {
     }
 }
 
-/// A field's values, for a format that does not have them as plain text.
+/// The texts of one field's values, for a format that must convert or unescape them first.
 #[derive(Default)]
 pub(crate) struct TextBuffer {
     /// Append a value here, and then call [`Self::end`].
@@ -62,7 +62,7 @@ impl TextBuffer {
         self.ends.push(self.bytes.len());
     }
 
-    /// Drops what has been appended since the last value.
+    /// Drops what has been appended since the last call of [`Self::end`].
     pub(crate) fn discard(&mut self) {
         self.bytes.truncate(self.ends.last().copied().unwrap_or(0));
     }
@@ -83,7 +83,8 @@ impl ColumnParser<'_> {
         self.column(field, texts.iter(), Some(&texts.bytes), errors)
     }
 
-    /// `block` holds all of the values, where that is so. It is far quicker to check as a whole.
+    /// `block` is a buffer that contains all of the values, if there is one. Checking it for UTF-8 once is much faster
+    /// than checking each value.
     pub(crate) fn column<'v>(
         &self,
         field: &Field,
@@ -95,7 +96,7 @@ impl ColumnParser<'_> {
         self.column_in(field, values, text, errors)
     }
 
-    /// The same, where the block is known to be text.
+    /// Like [`Self::column`], with a block that is already known to be UTF-8.
     pub(crate) fn column_in<'v>(
         &self,
         field: &Field,
@@ -174,7 +175,7 @@ impl ColumnParser<'_> {
                 text.get(bytes.as_ptr().addr().checked_sub(text.as_ptr().addr())?..)?.get(..bytes.len())
             });
             let value = within.or_else(|| str::from_utf8(bytes).ok());
-            // This character is what the library leaves of bytes that the declared encoding does not have.
+            // The transcoder writes this character for bytes that are not valid in the declared encoding.
             match value
                 .filter(|value| self.value_options.encoding.is_none() || !value.contains(char::REPLACEMENT_CHARACTER))
             {
@@ -195,7 +196,7 @@ impl ColumnParser<'_> {
         Arc::new(builder.finish())
     }
 
-    /// For a format whose null markers are spelled as the file has them, and have been taken out already.
+    /// For a caller that has already applied `null_if`, to the values as the file writes them.
     pub(crate) fn column_without_null_if(&self, field: &Field, texts: &TextBuffer, errors: &mut RowErrors) -> ArrayRef {
         let column = self.typed(field, texts.iter(), None, errors);
         check_not_null(field, &column, errors);

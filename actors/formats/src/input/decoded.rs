@@ -6,12 +6,13 @@ use arrow_array::ArrayRef;
 
 use crate::RawRecords;
 
-/// Consecutive records of one file. Every record has a row, also a malformed one, so a row number finds its bytes.
+/// Consecutive records of one file. Malformed records have a row too, so that a row number always finds a record's
+/// bytes.
 #[derive(Debug)]
 pub struct Decoded {
-    /// For each of the feed's record types.
+    /// One entry for each type of data records.
     pub types: Vec<Records>,
-    /// In the order of the rows, each at most once.
+    /// Sorted by row. A row is listed at most once.
     pub malformed: Vec<Malformed>,
     pub raw: RawRecords,
 }
@@ -21,7 +22,7 @@ pub struct Decoded {
 pub struct Records {
     /// In the order of the schema.
     pub columns: Vec<ArrayRef>,
-    /// Which of the batch's rows they are, unless they are all.
+    /// The rows of the batch that have this type. `None` if all of them do.
     pub rows: Option<Arc<[u32]>>,
 }
 

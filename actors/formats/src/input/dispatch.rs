@@ -16,7 +16,7 @@ pub(super) enum NoType {
     Unreadable(String),
     #[error("no record type has `when: '{0}'`")]
     UnknownValue(String),
-    #[error("it is a header or a trailer")]
+    #[error("the record is a header or a trailer")]
     HeaderOrTrailer,
 }
 

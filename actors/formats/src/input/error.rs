@@ -40,16 +40,16 @@ pub enum InputError {
     RecordTooLong { unit: &'static str, number: u64 },
     #[error("a record is longer than the {limit} bytes of `max_record`, or has a quote that stays open")]
     PastMaxRecord { limit: usize },
-    #[error("what it has around its records is past the limit of {MAX_RECORD_MIB} MiB")]
+    #[error("the part of the file outside its records is past the limit of {MAX_RECORD_MIB} MiB")]
     EnvelopeTooLong,
     /// `name` is "header" or "trailer", here and in the next two variants.
-    #[error("it has no {name}; it may be cut short")]
+    #[error("the file has no {name}; it may be cut short")]
     MissingEnvelope { name: &'static str },
-    #[error("it has a second {name}, at line {line}")]
+    #[error("the file has a second {name}, at line {line}")]
     RepeatedEnvelope { name: &'static str, line: u64 },
-    #[error("its {name} is missing or malformed: {detail}")]
+    #[error("the file's {name} is missing or malformed: {detail}")]
     MalformedEnvelope { name: &'static str, detail: String },
-    #[error("its encoding is UTF-16; save it as UTF-8, or set `encoding: utf-16` in the format")]
+    #[error("the input's encoding is UTF-16; save it as UTF-8, or set `encoding: utf-16` in the format")]
     UndeclaredUtf16,
     #[error(transparent)]
     UndeclaredCompression(#[from] UndeclaredCompression),

@@ -155,7 +155,9 @@ impl Format {
             None if input.is_required && !self.decoding.has_columns(role) => {
                 refuse("optional: false", "to reject records without a value, add `not null` to the type")
             }
-            None if input.is_optional && known.is_empty() => refuse("optional", "the field is the record"),
+            None if input.is_optional && known.is_empty() => {
+                refuse("optional", "the field is the whole record, so it cannot be missing")
+            }
             None => self.decoding.check_last_field(fields, role),
         }
     }

@@ -1,24 +1,24 @@
-//! Finds the records in bytes that come a few at a time, such as those of a connection.
+//! Finds the records in a stream whose bytes arrive in pieces, such as a connection.
 
 use memchr::{memchr, memrchr, memrchr2};
 
 use super::decoder::Decoder;
 use crate::{Decoded, Feed, InputError, RawRecords};
 
-/// Up to a batch of whole records, as bytes. Unlike a decoder it can be kept, and be read by an edited app.
+/// Up to a batch of whole records, as bytes. It can be stored, and decoded later by an edited app.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Framed {
-    /// What a decoder needs before the first record.
+    /// What a decoder needs besides the records, such as a CSV header line.
     pub preamble: Vec<u8>,
     pub bytes: Vec<u8>,
     /// Where each record ends.
     pub ends: Vec<u32>,
-    /// Why these bytes are not to be read.
+    /// If set, the bytes are not decoded, but rejected with this detail.
     pub refusal: Option<String>,
 }
 
 impl Framed {
-    /// One record, which is not to be read.
+    /// One record that is to be rejected.
     pub fn refused(bytes: Vec<u8>, why: String) -> Self {
         Self { ends: vec![bytes.len() as u32], bytes, refusal: Some(why), ..Self::default() }
     }
@@ -39,7 +39,7 @@ impl Framed {
 pub enum Then {
     More,
     End,
-    /// An end that may have come in the middle of a line.
+    /// The stream has broken off, perhaps in the middle of a line.
     Break,
 }
 
@@ -49,7 +49,7 @@ pub struct Framer<'a> {
     pending: Vec<u8>,
     max_record: usize,
     has_lines: bool,
-    /// In the rest of a line that is too long.
+    /// Whether the rest of a line that is too long is still being dropped.
     is_skipping: bool,
 }
 
@@ -65,18 +65,19 @@ impl<'a> Framer<'a> {
         }
     }
 
-    /// Adds the records that these bytes complete to `out`, and also what cannot be read, so that nothing goes
-    /// unaccounted. After an error, no later record could be found.
+    /// Adds the records that these bytes complete to `out`. Bytes that cannot be read are added as refused records, so
+    /// that the books count them. After an error, the rest of the stream cannot be framed.
     pub fn push(&mut self, bytes: &[u8], then: Then, out: &mut Vec<Framed>) -> Result<(), String> {
         self.append(bytes, then != Then::More);
         let whole = || memrchr2(b'\n', b'\r', &self.pending).map_or(0, |end| end + 1);
-        let remnant = (then == Then::Break && self.has_lines).then(whole).map(|whole| self.pending.split_off(whole));
+        let partial_line =
+            (then == Then::Break && self.has_lines).then(whole).map(|whole| self.pending.split_off(whole));
         let framed = self.frame(then != Then::More, out);
         if let Err(error) = &framed {
             out.push(Framed::refused(std::mem::take(&mut self.pending), error.to_string()));
         }
-        let remnant = remnant.filter(|remnant| !remnant.trim_ascii().is_empty());
-        out.extend(remnant.map(|bytes| Framed::refused(bytes, "the stream ended before this line did".into())));
+        let partial_line = partial_line.filter(|partial_line| !partial_line.trim_ascii().is_empty());
+        out.extend(partial_line.map(|bytes| Framed::refused(bytes, "the stream ended before this line did".into())));
         framed.map_err(|error| error.to_string())
     }
 
@@ -94,7 +95,7 @@ impl<'a> Framer<'a> {
         }
     }
 
-    /// The first line, or as much as there is of it.
+    /// Removes the first line, or as much of it as has arrived.
     fn take_line(&mut self) -> Vec<u8> {
         let end = memchr(b'\n', &self.pending);
         self.is_skipping = end.is_none();
@@ -122,8 +123,8 @@ impl<'a> Framer<'a> {
         }
     }
 
-    /// Reads the whole lines behind a quote that has stayed open, and waits for no further quote among them. Otherwise
-    /// each could start another search through `max_record` bytes.
+    /// Frames the whole lines after a quote that never closed, as if the stream ended with them. Otherwise each further
+    /// quote in them could start another search through `max_record` bytes.
     fn close_quotes(&mut self, out: &mut Vec<Framed>) -> Result<(), InputError> {
         let Some(end) = memrchr(b'\n', &self.pending).filter(|_| self.decoder.has_quotes()) else { return Ok(()) };
         let rest = self.pending.split_off(end + 1);
@@ -150,7 +151,8 @@ impl<'a> Framer<'a> {
 }
 
 impl Feed {
-    /// The parts must be alike. With a `refusal`, all of their records are malformed for that cause.
+    /// Decodes the parts as one batch. They must all be [alike](Framed::is_like). With a `refusal`, every record is
+    /// malformed with that detail.
     pub fn decode_framed(&self, parts: &[&Framed], records_before: u64, refusal: Option<&str>) -> Decoded {
         let first = parts[0];
         let records = parts.iter().flat_map(|part| part.records());

@@ -1,10 +1,11 @@
-//! Gives a text the form that it keeps through any transfer: no byte order mark, and an LF after every line.
+//! Normalises text: removes the byte order mark, and turns CR and CRLF into LF. A file then compares equal to a copy
+//! whose line ends a transfer has changed.
 
 use memchr::memchr;
 
 use super::lines::bom_length;
 
-/// For one text, which comes in pieces.
+/// Normalises one text, which arrives in pieces.
 #[derive(Default)]
 pub struct LineEnds {
     last_byte: Option<u8>,
@@ -12,7 +13,7 @@ pub struct LineEnds {
 }
 
 impl LineEnds {
-    /// The next piece in that form. `None` where it is in that form already.
+    /// Normalises the next piece. Returns `None` if the piece needs no change.
     pub fn unify(&mut self, piece: &[u8]) -> Option<&[u8]> {
         let skipped = match self.last_byte {
             None => bom_length(piece),

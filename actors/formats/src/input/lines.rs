@@ -22,16 +22,16 @@ pub(crate) type RecordRanges<'a> = Box<dyn Iterator<Item = Range<usize>> + 'a>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LineOptions {
     pub(crate) skip_lines: usize,
-    /// What the lines to pass over start with.
+    /// Lines that start with this text are skipped.
     comment: Option<String>,
-    /// Whether a record goes on to the next empty line.
+    /// Whether a record continues up to the next empty line.
     pub(crate) is_by_paragraph: bool,
 }
 
 impl LineOptions {
     pub(crate) fn read(options: Fields) -> Option<Self> {
         let comment = options.optional(COMMENT, |node| match node.text()? {
-            "" => node.refuse("every line starts with this", "such as '#', in quotes"),
+            "" => node.refuse("an empty `comment` would match every line", "such as '#', in quotes"),
             start => Some(start.to_owned()),
         });
         let skip_lines = options.value(SKIP_LINES, |lines| lines.count(0..=MAX_SKIPPED_LINES));
@@ -52,7 +52,8 @@ impl LineOptions {
     }
 }
 
-/// Without a last line that has no end yet. Unless the text `is_settled`, an LF may yet follow a last CR.
+/// The text without a last line that has no end yet. Unless the text `is_settled`, a final CR is not an end, because an
+/// LF may still follow it.
 pub(crate) fn whole_lines(text: &[u8], is_settled: bool) -> &[u8] {
     let text = text.strip_suffix(b"\r").filter(|_| !is_settled).unwrap_or(text);
     &text[..memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1)]
@@ -62,7 +63,7 @@ pub(crate) fn bom_length(text: &[u8]) -> usize {
     if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }
 }
 
-/// Where the text starts, unless the first bytes show that this is not UTF-8 text at all.
+/// The offset of the text after any byte order mark. Fails if the first bytes show that the input is not UTF-8 text.
 pub(crate) fn text_start(input: &[u8]) -> Result<usize, InputError> {
     match input {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
@@ -78,7 +79,7 @@ pub(crate) fn text_start(input: &[u8]) -> Result<usize, InputError> {
 pub(crate) struct Lines<'a> {
     options: &'a LineOptions,
     position: usize,
-    /// The one at `position`, from 1.
+    /// The number of the line at `position`, from 1.
     line: u64,
 }
 
@@ -104,7 +105,7 @@ impl<'a> Lines<'a> {
         Ok(RawRecords::cut(input, if self.line == 1 { 0 } else { self.position }, records))
     }
 
-    /// The next whole record, and its line.
+    /// The range of the next whole record, and the number of its first line.
     #[inline]
     fn next(&mut self, input: &[u8], is_last: bool) -> Option<(Range<usize>, u64)> {
         loop {

@@ -15,12 +15,12 @@ pub struct RawRecords {
     pub(crate) records: Vec<RawRecord>,
     /// The number of the first record in its file, from 1.
     pub(crate) first_record: u64,
-    /// Takes its place where the records do not follow each other.
+    /// The number of each record, if the records are not consecutive. Otherwise it is empty.
     pub(crate) numbers: Vec<u64>,
     pub(crate) preamble: Vec<u8>,
-    /// Stands in for the bytes, where the file has columns and no records.
+    /// Replaces `bytes` for a format that stores columns.
     pub(crate) table: Option<RecordBatch>,
-    /// What its rows take once they are expanded.
+    /// The size of the table's rows, with dictionaries and views expanded.
     pub(crate) table_bytes: usize,
     pub(crate) are_remnants: bool,
 }
@@ -29,7 +29,7 @@ pub struct RawRecords {
 pub(crate) struct RawRecord {
     pub(crate) span: Range<u32>,
     pub(crate) line: u64,
-    /// Where the decoder keeps what it has found out about the record.
+    /// The decoder's own index into what it knows of the record, such as the range of its fields.
     pub(crate) index: Range<u32>,
 }
 
@@ -45,13 +45,14 @@ impl RawRecords {
         (0..self.rows()).map(|row| Malformed { row, detail: detail.to_owned() }).collect()
     }
 
-    /// Takes the `used` bytes off the front of `input`. Without records there is no batch.
+    /// Removes the `used` bytes from the front of `input`, and makes them a batch. Returns `None` if there are no
+    /// records.
     pub(crate) fn cut(input: &mut Vec<u8>, used: usize, records: Vec<RawRecord>) -> Option<Self> {
         if records.is_empty() {
             input.drain(..used);
             return None;
         }
-        // The smaller part is copied, so that many batches from one long input stay in proportion to it.
+        // Only the smaller part is copied. Otherwise many small batches from one long input would take quadratic time.
         let bytes = match used < input.len() - used {
             true => input.drain(..used).collect(),
             false => {
@@ -71,7 +72,7 @@ impl RawRecords {
         raw
     }
 
-    /// Some of a file's records, each with its number there and its length among the `bytes`.
+    /// A batch of records that are not consecutive. Each has its number in its file, and its length within `bytes`.
     pub fn picked(bytes: Vec<u8>, numbers: Vec<u64>, lengths: &[u32], preamble: Vec<u8>) -> Self {
         let record = |end: &mut usize, length: &u32| {
             let start = std::mem::replace(end, *end + *length as usize);
@@ -102,12 +103,12 @@ impl RawRecords {
         }
     }
 
-    /// What [`crate::Feed::decode_again`] needs of the file besides the records.
+    /// What [`crate::Feed::decode_again`] needs besides the records, such as the header line of a CSV file.
     pub fn preamble(&self) -> &[u8] {
         &self.preamble
     }
 
-    /// Whether they may be only parts of records. A replay could take such a part for the whole.
+    /// Whether the records may be cut short. They must not be replayed, because a part could pass for a whole record.
     pub fn are_remnants(&self) -> bool {
         self.are_remnants
     }
@@ -116,7 +117,7 @@ impl RawRecords {
         self.numbers.get(row).copied().unwrap_or(self.first_record + row as u64)
     }
 
-    /// The line on which the record starts, from 1. In a file without lines, its place among the records.
+    /// The line on which the record starts, from 1. In a file without lines, the record's number.
     pub fn line(&self, row: usize) -> u64 {
         self.records[row].line
     }

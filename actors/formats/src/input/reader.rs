@@ -8,15 +8,16 @@ use super::archives;
 use super::decoder::Decoder;
 use crate::{Compression, DecodeError, Decoded, Envelope, Feed, Malformed, RawRecords};
 
-/// How much input one batch is usually cut from. With less, handing batches between threads starts to cost.
+/// How many bytes of input a batch is usually cut from. With smaller batches, passing them between threads becomes a
+/// noticeable cost.
 const BLOCK_BYTES: usize = 768 << 10;
 
 /// What a file has in common with an earlier, shorter form of itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Overlap {
-    /// How many records both begin with. A header counts as one.
+    /// How many records both forms start with. A header counts as a record.
     pub records: u64,
-    /// Whether the earlier form ended within the record after those.
+    /// Whether the earlier form ended in the middle of the next record.
     pub ends_within_record: bool,
 }
 
@@ -26,14 +27,14 @@ pub struct BatchReader<'a> {
     pub(super) decoder: Box<dyn Decoder + 'a>,
     pending: Vec<u8>,
     is_at_end: bool,
-    /// The places of the records to leave out.
+    /// The positions of the header and the trailer, which are left out.
     envelope_positions: Vec<u64>,
     /// How many records the decoder has framed, including any header and trailer.
     pub(super) framed: u64,
     next_record: u64,
     /// The records before this number have been read already.
     first_wanted: u64,
-    /// Why the first wanted record is rejected, if it is.
+    /// If set, the first wanted record is rejected with this detail.
     refusal: Option<String>,
     is_remnant: bool,
 }
@@ -62,14 +63,15 @@ impl<'a> BatchReader<'a> {
         })
     }
 
-    /// Leaves out the header and the trailer that [`Self::survey`] has found, and numbers the records on from so many.
+    /// Leaves out the header and the trailer that [`Self::survey`] has found. The first record gets the number
+    /// `records_before + 1`.
     #[must_use]
     pub fn within(self, envelope: &Envelope, records_before: u64) -> Self {
         Self { envelope_positions: envelope.positions.clone(), next_record: records_before + 1, ..self }
     }
 
-    /// Leaves out the records that an earlier form of the file had. One that it had only in part is rejected, with this
-    /// `detail`. Must follow [`Self::within`].
+    /// Leaves out the records that an earlier form of the file had. If that form ended in the middle of a record, that
+    /// record is rejected with this `detail`. Call it after [`Self::within`].
     #[must_use]
     pub fn after(self, overlap: Overlap, detail: String) -> Self {
         let enveloped = self.envelope_positions.iter().filter(|position| **position < overlap.records).count() as u64;
@@ -77,7 +79,7 @@ impl<'a> BatchReader<'a> {
         Self { first_wanted, refusal: overlap.ends_within_record.then_some(detail), ..self }
     }
 
-    /// For an input of one record that may be cut short. It is rejected, with this `detail`.
+    /// For an input of one record that may be cut short. The record is rejected with this `detail`.
     #[must_use]
     pub fn of_remnant(self, detail: String) -> Self {
         Self { refusal: Some(detail), is_remnant: true, ..self }
@@ -134,7 +136,7 @@ impl<'a> BatchReader<'a> {
         self.decoder.unknown_tags()
     }
 
-    /// The next records, with any header and trailer, and without their fields.
+    /// Frames the next batch without parsing its fields. It includes any header and trailer.
     pub fn frame(&mut self) -> Result<Option<RawRecords>, DecodeError> {
         let mut wanted = BLOCK_BYTES;
         loop {
@@ -144,7 +146,7 @@ impl<'a> BatchReader<'a> {
             if raw.is_some() || self.is_at_end {
                 return Ok(raw);
             }
-            // Doubling keeps the work on a long record in proportion to its length.
+            // Doubling the buffer keeps the work on a long record linear in its length.
             wanted = BLOCK_BYTES.max(2 * self.pending.len());
         }
     }

@@ -4,13 +4,13 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType};
 
-/// Appends the text of each of these rows, or nothing for NULL.
+/// Calls `each` with the text of each of these rows. NULL is the empty text.
 pub(crate) fn print_rows(
     column: &ArrayRef,
     rows: impl Iterator<Item = usize>,
     mut each: impl FnMut(Result<&str, ArrowError>),
 ) -> Result<(), ArrowError> {
-    // A timestamp with a zone is an instant, so UTC does for all, and needs no database of zones.
+    // A timestamp with a zone is an instant. Printing it in UTC loses nothing, and needs no time zone database.
     let column = match column.data_type() {
         DataType::Timestamp(unit, Some(_)) => arrow_array::make_array(
             column.to_data().into_builder().data_type(DataType::Timestamp(*unit, Some("+00:00".into()))).build()?,
@@ -27,7 +27,7 @@ pub(crate) fn print_rows(
     Ok(())
 }
 
-/// What stands for a record's bytes among the rejects.
+/// The row as a JSON object. A reject stores this in place of the record's bytes.
 pub(super) fn row_as_json(table: &RecordBatch, row: usize) -> Vec<u8> {
     let mut object = serde_json::Map::new();
     for (field, column) in table.schema_ref().fields().iter().zip(table.columns()) {

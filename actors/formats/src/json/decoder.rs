@@ -54,7 +54,7 @@ impl Decoder for JsonDecoder<'_> {
     ) -> Vec<ArrayRef> {
         let fields = &self.config.record_types[record_type].schema.fields;
         let parser = ColumnParser { value_options: self.value_options, local: &self.config.local };
-        let paths = fields.iter().map(|field| steps_of(field).expect("the app is checked"));
+        let paths = fields.iter().map(|field| steps_of(field).expect("the fields were checked when the app was read"));
         columns(fields, paths, parser, rows.iter().map(|row| raw.slice(*row)), errors)
     }
 

@@ -1,4 +1,4 @@
-//! Finds the records in a document of any size. What is around them is kept, and parsed at the end.
+//! Finds the records in a JSON document of any size. The rest of the document is kept, and parsed at the end.
 
 use memchr::memchr2;
 use serde::de::IgnoredAny;
@@ -15,7 +15,7 @@ enum Next {
     OnPath,
     /// A name in the object at `depth`, or its end.
     Member,
-    /// The colon after a name, and whether that name is the path's next step.
+    /// The colon after a name. It holds whether that name is the path's next step.
     Colon(bool),
     OffPath,
     FirstRecord,
@@ -30,12 +30,12 @@ pub(super) struct Document<'a> {
     /// How many objects are open.
     depth: usize,
     has_found: bool,
-    /// Of the input's front.
+    /// The number of the line at the front of the input.
     line: u64,
     pub(super) envelope: Vec<u8>,
 }
 
-/// With its quotes.
+/// The length of the JSON string at the start of `text`, including its quotes. `None` if it does not end.
 pub(crate) fn string_length(text: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {
@@ -47,7 +47,8 @@ pub(crate) fn string_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Goes by brackets and quotes alone. The parser finds what else is wrong.
+/// The length of the value at the start of `text`. Only brackets and quotes are looked at; the parser finds any other
+/// error later.
 fn value_length(text: &[u8]) -> Option<usize> {
     let mut at = 0;
     let mut depth = 0usize;
@@ -101,7 +102,7 @@ impl<'a> Document<'a> {
         Ok(RawRecords::cut(input, position, records))
     }
 
-    /// How many bytes it takes, and whether they are a record. `None` asks for more.
+    /// Consumes one token or value. Returns its length, and whether it is a record. `None` asks for more input.
     fn step(&mut self, rest: &[u8]) -> Result<Option<(usize, bool)>, InputError> {
         let path = self.path.unwrap_or_default();
         let after_value = if self.depth == 0 { Next::End } else { Next::Member };

@@ -1,4 +1,4 @@
-//! An object on each line.
+//! Writes each row as a JSON object on its own line.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl Encoder for JsonEncoder {
                         text.clear();
                         printer.print(*row, &mut text);
                         serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&text))
-                            .expect("memory takes any write");
+                            .expect("writing to memory cannot fail");
                     }
                 }
             }

@@ -5,19 +5,21 @@ use crate::input::error::FormatError;
 /// Why the records of a file cannot be found.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum JsonError {
-    #[error("it is one JSON document over many lines; set `format: json`")]
+    #[error("the input is one JSON document over many lines; set `format: json`")]
     DocumentForLines,
-    #[error("it is not a list; say where its records are with `records` in the format, or set `format: jsonl`")]
+    #[error(
+        "the document is not a list; say where its records are with `records` in the format, or set `format: jsonl`"
+    )]
     NotAList,
     #[error("line {line} goes on after the document's end; is it `format: jsonl`?")]
     TextAfterEnd { line: u64 },
     #[error("line {line} is not valid JSON")]
     Syntax { line: u64 },
-    #[error("it ends inside the document, at line {line}: it is cut short")]
+    #[error("the input ends inside the document, at line {line}: it is cut short")]
     Truncated { line: u64 },
-    #[error("what it has around its records is not valid JSON")]
+    #[error("the part of the file outside its records is not valid JSON")]
     InvalidEnvelope,
-    #[error("it has no records at `{path}`")]
+    #[error("the document has no records at `{path}`")]
     NoRecords { path: String },
 }
 
@@ -26,12 +28,12 @@ impl FormatError for JsonError {}
 /// Why one record is malformed.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum RecordError {
-    #[error("it is not UTF-8; set the file's `encoding` in the format")]
+    #[error("the record is not UTF-8; set the file's `encoding` in the format")]
     NotUtf8,
-    #[error("it is not a JSON object")]
+    #[error("the record is not a JSON object")]
     NotAnObject,
-    #[error("it is not valid JSON: {0}")]
+    #[error("the record is not valid JSON: {0}")]
     Syntax(#[from] serde_json::Error),
-    #[error("it has none of the schema's names")]
+    #[error("the record has none of the schema's names")]
     NoKnownName,
 }

@@ -1,4 +1,4 @@
-//! Picks values out of JSON records. Numbers stay as they are written, so no digit is lost on the way.
+//! Extracts values from JSON records. Numbers are passed on as text, so that no digit is lost.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use crate::input::row_errors::RowErrors;
 /// The paths of all fields, as a tree.
 #[derive(Default)]
 struct PathNode {
-    /// Those that end here.
+    /// The positions of the fields whose paths end here.
     fields: Vec<usize>,
     children: BTreeMap<String, PathNode>,
 }
@@ -103,7 +103,7 @@ pub(crate) fn columns<'r>(
             match value.take().filter(|value| *value != "null") {
                 Some(string) if string.starts_with('"') => match serde_json::from_str(string) {
                     Ok(Text(text)) => texts.bytes.extend_from_slice(text.as_bytes()),
-                    Err(error) => errors.add_for_field(at, field, format!("it is not text: {error}")),
+                    Err(error) => errors.add_for_field(at, field, format!("the value is not text: {error}")),
                 },
                 other => texts.bytes.extend_from_slice(other.unwrap_or_default().as_bytes()),
             }

@@ -6,7 +6,7 @@ use crate::Field;
 
 const MAX_PATH_STEPS: usize = 64;
 
-/// Names and positions with points between them. A name that has a point stands in double quotes.
+/// Splits a path such as `call.legs[0].number`. A name that contains a point is written in double quotes.
 pub(super) fn steps(path: &str) -> Result<Vec<String>, Mistake> {
     let mut steps = vec![String::new()];
     let mut is_quoted = false;
@@ -15,7 +15,7 @@ pub(super) fn steps(path: &str) -> Result<Vec<String>, Mistake> {
             '"' => is_quoted = !is_quoted,
             '.' | '[' if !is_quoted => steps.push(String::new()),
             ']' if !is_quoted => {}
-            c => steps.last_mut().expect("it starts with one").push(c),
+            c => steps.last_mut().expect("there is always a first step").push(c),
         }
     }
     match path {

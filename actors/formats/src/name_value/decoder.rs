@@ -15,14 +15,14 @@ use crate::{Feed, InputError, RawRecords};
 
 #[derive(Debug, thiserror::Error)]
 enum PairError {
-    #[error("`{0}` is no pair; put its value in quotes, or set `delimiter` and `separator` in the format")]
+    #[error("`{0}` is not a pair; put its value in quotes, or set `delimiter` and `separator` in the format")]
     NotAPair(String),
     #[error("a quote opens and never closes")]
     UnclosedQuote,
 }
 
 impl NameValueOptions {
-    /// Visits each name, with its value as the file spells it.
+    /// Calls `visit` with each name and its value. The value still has its quotes.
     fn pairs<'r>(&self, record: &'r [u8], mut visit: impl FnMut(&[u8], &'r [u8])) -> Result<(), PairError> {
         let separator = self.separators.separator.as_bytes();
         let is_by_paragraph = self.lines.is_by_paragraph;
@@ -111,12 +111,14 @@ impl Decoder for NameValueDecoder<'_> {
                 lowered.splice(.., name.iter().map(u8::to_ascii_lowercase));
                 for position in by_name.get(&lowered).into_iter().flatten() {
                     if values[*position].replace(value).is_some_and(|earlier| earlier != value) {
-                        errors.add_for_field(at, &fields[*position], "the record has two values for it");
+                        errors.add_for_field(at, &fields[*position], "the record has two values for this field");
                     }
                 }
             });
             match found {
-                Ok(()) if values.iter().all(Option::is_none) => errors.add(at, "it has none of the schema's names"),
+                Ok(()) if values.iter().all(Option::is_none) => {
+                    errors.add(at, "the record has none of the schema's names")
+                }
                 Ok(()) => {}
                 Err(error) => errors.add(at, error),
             }

@@ -20,7 +20,7 @@ pub(crate) const OUTPUT: OutputEntry = OutputEntry {
 };
 
 impl PairSeparators {
-    /// Whether it can be written without quotes.
+    /// Whether the text can be written without quotes.
     fn is_plain(&self, text: &[u8]) -> bool {
         let is_mark =
             |byte: &u8| self.delimiter.bytes().chain(self.separator.bytes()).chain(*b"\"\\").any(|mark| mark == *byte);

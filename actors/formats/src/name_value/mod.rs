@@ -45,12 +45,14 @@ struct PairSeparators {
 
 impl PairSeparators {
     fn read(options: Fields) -> Option<Self> {
-        let read = |node: &Node, taken: Option<&str>| match node.text()? {
+        let read = |node: &Node, taken: Option<&str>| {
+            match node.text()? {
             "\\t" => Some("\t".to_owned()),
             mark if mark.is_empty() || Some(mark) == taken || mark.contains(['"', '\\', '\n', '\r']) => {
-                node.refuse("expected a mark of its own, without quotes or line ends", "")
+                node.refuse("`delimiter` and `separator` must differ, and cannot be empty or contain quotes, backslashes or line ends", "")
             }
             mark => Some(mark.to_owned()),
+        }
         };
         let separator = options.value(SEPARATOR, |node| read(node, None))?;
         // The separator may equal the default delimiter, because paragraphs do not use a delimiter.

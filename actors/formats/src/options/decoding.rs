@@ -67,9 +67,10 @@ impl RecordTypeReader<'_> {
 
     fn record_type(&self, options: Fields, role: Role) -> Option<RecordType> {
         let when = options.or(WHEN, Vec::new(), |when| match self.format {
-            Some(format) if format.decoding.has_envelope() && role != Role::Data => {
-                when.refuse("here the header and the trailer are what the file has around its records", "remove `when`")
-            }
+            Some(format) if format.decoding.has_envelope() && role != Role::Data => when.refuse(
+                "in this format the header and the trailer are not records, so `when` does not apply",
+                "remove `when`",
+            ),
             _ => all(when.one_or_more()?.iter().map(Node::string)),
         });
         let (mut schema, places) = self.schemas.read_schema(options)?;
@@ -94,7 +95,7 @@ impl RecordTypeReader<'_> {
     fn header_or_trailer(&self, options: Fields, option: Opt, role: Role) -> Option<Option<RecordType>> {
         options.optional(option, |node| match node.is_single() {
             true => node.refuse(
-                format!("this describes a {} record, by its `schema`", option.name),
+                format!("expected a map with the `schema` of the {} record", option.name),
                 "the line that names the columns is `header` in the format",
             ),
             false => self.record_type(node.fields(RECORD_TYPE_OPTIONS)?, role),
@@ -106,7 +107,7 @@ impl RecordTypeReader<'_> {
         let field = match options.get(RECORD_TYPE) {
             None if values.is_empty() => return Some(None),
             Some(node) if values.is_empty() => {
-                return node.refuse("nothing has a `when` that this would be compared with", "");
+                return node.refuse("`record_type` has no effect, because no record type has a `when`", "");
             }
             Some(node) => Field::read_discriminator(node)?,
             None => (self.format?.decoding.default_discriminator())
@@ -129,7 +130,8 @@ fn check_distinct(record_types: &[RecordType], values: &[&String], options: Fiel
     let Some(place) = [RECORDS, TRAILER, HEADER].into_iter().find_map(|option| options.get(option)) else { return };
     let takes_the_rest = |record_type: &&RecordType| record_type.role == Role::Data && record_type.when.is_empty();
     if record_types.iter().filter(takes_the_rest).count() > 1 {
-        place.problem("only one record type can do without `when`, and take the records that are left", "");
+        place
+            .problem("only one record type can do without `when`; it takes the records that no other type matches", "");
     }
     if let Some(at) = (1..values.len()).find(|at| values[..*at].contains(&values[*at])) {
         place.problem(format!("`{}` stands in `when` twice, and a record has only one type", values[at]), "");

@@ -8,9 +8,9 @@ use arrow_schema::{DataType, Field, SchemaRef};
 
 use crate::{Schema, Type};
 
-pub(crate) const WRITABLE: &str = "every type can be written, and memory takes any write";
+pub(crate) const WRITABLE: &str = "every type can be written, and writing to memory cannot fail";
 
-/// With the plain kinds of text and bytes, which every reader knows.
+/// The schema with Arrow's plain types for text and bytes. Not every reader supports the view types.
 pub(crate) fn portable(schema: &Schema) -> SchemaRef {
     let ty = |ty: Type| match ty {
         Type::Text => DataType::Utf8,
@@ -22,7 +22,7 @@ pub(crate) fn portable(schema: &Schema) -> SchemaRef {
     )))
 }
 
-/// In parts, since one plain column holds only 2 GiB.
+/// The rows as tables of a [`portable`] schema. There may be several, because a plain column holds at most 2 GiB.
 pub(crate) fn tables<'a>(
     schema: &'a SchemaRef,
     columns: &'a [ArrayRef],
@@ -36,13 +36,13 @@ pub(crate) fn tables<'a>(
     rows.chunks(if is_huge { 1 } else { rows.len().max(1) }).map(|rows| {
         let positions = UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32));
         let taken = |column: &ArrayRef| -> ArrayRef {
-            let column = arrow_select::take::take(column, &positions, None).expect("the rows are the column's");
+            let column = arrow_select::take::take(column, &positions, None).expect("the rows are within the column");
             match (column.as_string_view_opt(), column.as_binary_view_opt()) {
                 (Some(texts), _) => Arc::new(StringArray::from_iter(texts)),
                 (_, Some(bytes)) => Arc::new(BinaryArray::from_iter(bytes)),
                 _ => column,
             }
         };
-        RecordBatch::try_new(schema.clone(), columns.iter().map(taken).collect()).expect("the columns are the schema's")
+        RecordBatch::try_new(schema.clone(), columns.iter().map(taken).collect()).expect("the columns match the schema")
     })
 }

@@ -10,7 +10,7 @@ use crate::{OutputFormat, Schema};
 /// One output file. Each call replaces the content of `out` with the file's next bytes.
 pub struct FileEncoder {
     format: OutputFormat,
-    /// The columns that the file has, and their positions among those of the sink.
+    /// The columns that the file has. `stored` has their positions in the sink's schema.
     schema: Schema,
     stored: Vec<usize>,
     encoder: Box<dyn Encoder>,
@@ -36,7 +36,7 @@ impl FileEncoder {
         self.compressor.iter_mut().for_each(|compressor| compressor.compress(out, false));
     }
 
-    /// The trailer is one more row, of fields of its own.
+    /// Ends the file. The `trailer` is one more row, with its own schema.
     pub fn finish(mut self, trailer: Option<(&Schema, &[ArrayRef])>, out: &mut Vec<u8>) {
         out.clear();
         trailer.inspect(|(schema, columns)| self.format.bare_rows(schema, columns, &[0], out));

@@ -11,9 +11,9 @@ use crate::{Malformed, Schema};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
-/// What file systems allow.
+/// The longest name that file systems allow.
 const MAX_FOLDER_BYTES: usize = 255;
-/// Of all folders together. The key of an object may have 1024 bytes, with its prefix and its name.
+/// The limit for all folders together. An object's key may have 1024 bytes, which include its prefix and its name.
 const MAX_PATH_BYTES: usize = 600;
 
 #[derive(Clone, Debug, Default)]
@@ -28,12 +28,13 @@ impl Partitions {
         self.0.is_empty()
     }
 
-    /// The positions of the columns that are in the files, and not in their folders' names.
+    /// The positions of the columns that are written to the files. The other columns are only in the names of the
+    /// folders.
     pub(super) fn stored(&self, schema: &Schema) -> Vec<usize> {
         (0..schema.fields.len()).filter(|at| !self.0.contains(&schema.fields[*at].name)).collect()
     }
 
-    /// The rows of each path, which ends in a slash unless it is empty.
+    /// Groups the rows by the path of their folder. A path ends in a slash, unless it is empty.
     pub(super) fn group(
         &self,
         schema: &Schema,

@@ -1,5 +1,5 @@
-//! Rows that wait on disk until their file is written. Each batch is an Arrow stream of its own, so that a later run
-//! can add to them.
+//! Stores rows on disk until their file is written. Each batch is a complete Arrow stream, so that a later run can
+//! append more batches.
 
 use std::io::{self, BufRead};
 
@@ -21,7 +21,7 @@ pub fn write(schema: &Schema, columns: &[ArrayRef], rows: &[usize], out: &mut Ve
     }
 }
 
-/// The next batch, unless the input has ended.
+/// Reads the next batch. Returns `None` at the end of the input.
 pub fn read(schema: &Schema, mut input: impl BufRead) -> io::Result<Option<Vec<ArrayRef>>> {
     if input.fill_buf()?.is_empty() {
         return Ok(None);
@@ -32,7 +32,8 @@ pub fn read(schema: &Schema, mut input: impl BufRead) -> io::Result<Option<Vec<A
     schema.fields.iter().zip(table.columns()).map(column).collect::<Result<_, _>>().map(Some).map_err(io::Error::other)
 }
 
-/// About what these rows would take as plain text: their texts and bytes, and eight for any other value.
+/// Estimates the size of these rows as plain text. Text and bytes count with their length, and any other value as 8
+/// bytes.
 pub fn size(columns: &[ArrayRef], rows: &[usize]) -> u64 {
     let bytes = |column: &ArrayRef| -> u64 {
         let views = column.as_string_view_opt().map(|texts| texts.views());

@@ -1,4 +1,4 @@
-//! Other spellings of values. They turn a column into text before an encoder sees it.
+//! The options that change how values are written, in any format. They convert a column before the encoder sees it.
 
 use std::sync::Arc;
 
@@ -43,7 +43,8 @@ pub(crate) struct Style {
     is_spreadsheet_safe: bool,
 }
 
-/// A spreadsheet runs a cell that starts with one of these, and takes one that starts with an apostrophe as text.
+/// A spreadsheet runs a cell as a formula if it starts with one of these characters. A leading apostrophe makes it
+/// text.
 fn escape_formula(text: &str) -> String {
     let is_formula = text.starts_with(['\t', '\r', '\n'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
@@ -66,7 +67,8 @@ impl Style {
         Some(Self { time, has_decimal_comma: has_decimal_comma?, is_spreadsheet_safe: is_spreadsheet_safe? })
     }
 
-    /// Whether it has a `time_format` that can only be meant for dates, to which it does not apply.
+    /// Whether there is a `time_format`, and the schema has dates but no timestamps. The option would then have no
+    /// effect.
     pub(super) fn has_time_format_for_dates(&self, schema: &Schema) -> bool {
         let has = |ty| schema.fields.iter().any(|field| field.ty == ty);
         matches!(self.time, Some((Some(_), _))) && has(Type::Date) && !has(Type::Timestamp)
@@ -93,7 +95,7 @@ impl Style {
         Schema { fields: schema.fields.iter().map(styled).collect() }
     }
 
-    /// Only these rows, which are in order, are sure to have their values.
+    /// Converts the columns to match [`Self::schema`]. `rows` must be sorted. Other rows may become NULL.
     pub(super) fn columns(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize]) -> Vec<ArrayRef> {
         let styled = |(field, column): (&Field, &ArrayRef)| -> ArrayRef {
             let texts = |print: &mut dyn FnMut(usize) -> Option<String>| {

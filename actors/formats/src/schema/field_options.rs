@@ -134,8 +134,10 @@ pub(crate) fn read_is_little_endian(node: &Node) -> Option<bool> {
 
 fn read_repeated(node: &Node, ty: Type) -> Option<Repeated> {
     match node.choice("choice", REPEATED_CHOICES)? {
-        Repeated::Sum | Repeated::Count if !ty.is_number() => node.refuse(format!("that gives a number, not {ty}"), ""),
-        Repeated::Join if ty != Type::Text => node.refuse(format!("that gives text, not {ty}"), ""),
+        Repeated::Sum | Repeated::Count if !ty.is_number() => {
+            node.refuse(format!("this choice gives a number, not {ty}"), "")
+        }
+        Repeated::Join if ty != Type::Text => node.refuse(format!("this choice gives text, not {ty}"), ""),
         repeated => Some(repeated),
     }
 }
@@ -162,7 +164,7 @@ impl FieldOptions {
             is_optional => Some(is_optional),
         });
         let position = options.optional(POSITION, |position| match options.get(COLUMN) {
-            Some(_) => position.refuse("a field goes by `column` or by `position`, not both", ""),
+            Some(_) => position.refuse("a field can have `column` or `position`, not both", ""),
             None => Some(position.count(1..=MAX_COLUMNS)? - 1),
         });
         let implied_decimals = options.optional(IMPLIED_DECIMALS, |places| match ty {

@@ -31,7 +31,7 @@ impl FixedWidth {
         let is_right_aligned = options.or(ALIGN, ty.is_number(), |side| side.choice("side", SIDES));
         let pad = options.value(PAD, |pad| match pad.text()?.as_bytes() {
             b"0" if ty.is_number() && is_right_aligned == Some(false) => {
-                pad.refuse("zeroes behind a number would change it", "")
+                pad.refuse("zeroes after a number would change its value", "")
             }
             &[byte] if !byte.is_ascii_control() => Some(byte),
             _ => pad.refuse("expected one ASCII character", ""),

@@ -23,7 +23,7 @@ impl Schema {
     /// What [`Self::read`] accepts.
     pub const KIND: Kind = Kind::Defined("schema", &Kind::List(&Kind::Named(&Field::KIND)));
 
-    /// A list of `name: type`.
+    /// Reads a list of `name: type`.
     pub fn read(node: &Node) -> Option<Self> {
         Self::read_with(node, &[]).map(|(schema, _)| schema)
     }
@@ -45,7 +45,7 @@ impl Schema {
         let (fields, places): (Vec<Field>, Vec<Node>) = all(entries.iter().map(read))?.into_iter().unzip();
         let mut names = std::collections::HashSet::new();
         for (at, field) in fields.iter().enumerate() {
-            // A header matches in any case, so it could not tell these two apart.
+            // The names in a header line match in any case, so `id` and `ID` could not be told apart.
             if !names.insert(field.name.to_lowercase()) {
                 entries[at].problem(format!("the field `{}` is declared twice", field.name), "");
             }
@@ -68,7 +68,7 @@ impl Schema {
         self.position(node.text()?).or_else(|| node.unknown("field", self.names()))
     }
 
-    /// The positions of the fields that `node` lists, each once.
+    /// The positions of the fields that `node` lists. A field that is listed twice is a mistake.
     pub fn read_fields(&self, node: &Node) -> Option<Vec<usize>> {
         let names = node.one_or_more()?;
         let positions = all(names.iter().map(|name| self.read_field(name)))?;

@@ -1,4 +1,4 @@
-//! Every decoder on damaged input. The feeds and their seeds are the fuzzer's too.
+//! Runs every decoder on damaged input. The fuzzer uses the same sources and seeds.
 
 use super::*;
 
@@ -42,7 +42,7 @@ fn no_input_makes_a_decoder_panic_or_lose_track() {
     }
 }
 
-/// As a stream's reader does it: in pieces of any length.
+/// Frames the input in pieces of random length, as the reader of a stream does.
 fn frame_in_pieces(feed: &Feed, mut input: &[u8], random: &mut fastrand::Rng) -> Result<Vec<Option<String>>, String> {
     let mut framer = Framer::new(feed, MAX_RECORD_BYTES);
     let mut parts = Vec::new();
@@ -63,7 +63,7 @@ fn a_stream_has_the_records_of_a_file_wherever_it_is_cut() {
         for round in 0..200 {
             let input = if round < 20 { seed.clone() } else { damage(&seed, &mut random) };
             let Ok(lines) = decode(&feed, &input, Compression::None) else { continue };
-            // That is judged by the neighbours, of which a piece has fewer.
+            // A joined line is recognised by the other lines of its batch, and a piece has fewer of those.
             if lines.iter().any(|line| line.contains("have run together")) {
                 continue;
             }

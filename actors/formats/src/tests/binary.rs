@@ -58,7 +58,10 @@ fn an_optional_binary_value_is_whole_or_missing() {
             "format: {{ binary: {{ record_length: {{ length: 1 }} }} }}
 schema: [v: {{ type: {ty}, offset: 1, length: 2, as: uint, optional: true }}]"
         );
-        assert_eq!(read(&source, bytes("032001 01 0220")), "8193\n-\nline 3: v: it ends at 3, and the record at 2");
+        assert_eq!(
+            read(&source, bytes("032001 01 0220")),
+            "8193\n-\nline 3: v: the field ends at 3, but the record ends at 2"
+        );
     }
 }
 

@@ -17,7 +17,7 @@ use crate::*;
 
 pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 
-/// From the options of a source. Grammars are found among the fixtures.
+/// Reads the options of a source. Grammars are found among the fixtures.
 pub(crate) fn feed(source: &str) -> Result<Feed, String> {
     let document = Document::standalone(source);
     let options = document.root().fields(DECODING_OPTIONS);
@@ -31,7 +31,7 @@ fn joined<'a>(fields: impl IntoIterator<Item = &'a Field>, columns: &[arrow_arra
     fields.into_iter().zip(columns).map(value).collect::<Vec<_>>().join("|")
 }
 
-/// Each record as its values joined by `|`, or as its fault.
+/// Each record as its values joined by `|`, or as its error.
 fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
     let mut records = vec![Err("it is in no type".to_owned()); batch.raw.rows()];
     for (schema, Records { columns, rows }) in feed.types().zip(&batch.types) {
@@ -44,8 +44,8 @@ fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
     records
 }
 
-/// A line for the header and trailer if there are any, one for each record, and one for unknown tags. It also checks
-/// that a replay would read each record the same.
+/// Decodes a file to lines: one for the header and trailer if there are any, one for each record, and one for unknown
+/// tags. It also checks that a replay would read each record the same way.
 pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
     let mut envelope = Envelope::default();
@@ -76,7 +76,7 @@ pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Res
     Ok(lines)
 }
 
-/// The same in one text, or else why the options or the file are refused.
+/// The lines of [`decode`] as one text, or else the error of the options or of the file.
 pub(crate) fn read(source: &str, input: impl AsRef<[u8]>) -> String {
     feed(source)
         .and_then(|feed| decode(&feed, input.as_ref(), Compression::None))
@@ -91,7 +91,7 @@ pub(crate) fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{FIXTURES}/{name}")).unwrap()
 }
 
-/// One file, from the options of a sink.
+/// Writes one file with the options of a sink.
 pub(crate) fn write(sink: &str, schema: &Schema, columns: &[arrow_array::ArrayRef]) -> Vec<u8> {
     let document = Document::standalone(sink);
     let format = OutputFormat::read(document.root().fields(ENCODING_OPTIONS).unwrap(), &TimeZone::UTC);

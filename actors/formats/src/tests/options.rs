@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, StringViewArray};
 
 use super::*;
 
-/// Each with a value as text has it.
+/// Each type, with a valid value.
 const TYPES: [(&str, &str); 8] = [
     ("text", "12"),
     ("int", "12"),
@@ -19,7 +19,7 @@ const TYPES: [(&str, &str); 8] = [
     ("bytes", "12"),
 ];
 
-/// Each with the options that it cannot do without.
+/// Each format, with the options that it requires.
 const FORMATS: [(&str, &[&str]); 11] = [
     ("csv", &[]),
     ("fixed", &[]),
@@ -34,7 +34,7 @@ const FORMATS: [(&str, &[&str]); 11] = [
     ("arrow", &[]),
 ];
 
-/// Each with bytes that it reads.
+/// Each coding, with valid bytes in hexadecimal.
 const CODINGS: [(&str, &str); 11] = [
     ("as: text", "3132"),
     ("as: int", "ff01"),
@@ -53,7 +53,7 @@ fn name_of(option: &str) -> &str {
     option.split(':').next().unwrap()
 }
 
-/// An option takes the place of a needed one with its name.
+/// Joins both lists. An entry of `options` replaces a needed option of the same name.
 fn listed(needed: &[&str], options: &[&str]) -> String {
     let kept = needed.iter().filter(|needed| options.iter().all(|option| name_of(option) != name_of(needed)));
     Vec::from_iter(kept.chain(options).copied()).join(", ")
@@ -100,7 +100,7 @@ fn files(format: &str, value: &[u8]) -> Vec<Vec<u8>> {
     }
 }
 
-/// The file as it must be under an option that moves its records or parts them otherwise.
+/// Adapts the file to an option that changes where its records start or how they are separated.
 fn laid_out(format: &str, option: &str, file: &[u8]) -> Vec<u8> {
     let first_line = file.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
     let (usual, other) = match (format, name_of(option)) {
@@ -116,8 +116,8 @@ fn laid_out(format: &str, option: &str, file: &[u8]) -> Vec<u8> {
     (0..file.len()).map(|at| if is_delimiter(at) { other } else { file[at] }).collect()
 }
 
-/// The options that are accepted and change nothing, alone or beside another. `outcome` takes the options, and the one
-/// that the input is laid out for. It is `None` for a refusal.
+/// Finds the options that are accepted but change nothing, alone or beside another. `outcome` takes the options, and
+/// the option that the input is adapted to. It returns `None` if the options are refused.
 fn idle(options: &[&str], outcome: impl Fn(&[&str], &str) -> Option<Vec<String>>) -> Vec<String> {
     let accepted = Vec::from_iter(options.iter().copied().filter(|option| outcome(&[option], "").is_some()));
     let mut idle = Vec::new();
@@ -173,7 +173,7 @@ fn each_option_of_a_field_is_refused_or_has_an_effect() {
                         &files,
                     )
                 };
-                // Where the value cannot be read at all, no option has anything to work on.
+                // If the value cannot be read at all, no option can change the result.
                 let first = |outcome: Option<Vec<String>>| outcome?.into_iter().find(|one| !one.contains("line 1"));
                 let dated: &[&str] = &["format: '%Y%m%d'"];
                 if first(try_with(&[])).or(first(try_with(dated))).is_none() {
@@ -218,7 +218,7 @@ fn each_option_of_a_field_is_refused_or_has_an_effect() {
                         found.insert(format!("{format}, {ty}, {coding:?}: {option}"));
                     }
                 }
-                // The opposite of what such a format does anyway cannot be had.
+                // In these formats an absent field is always NULL, so `optional: false` must be refused.
                 assert!(!is_absent_null || try_with(&["optional: false"]).is_none(), "{format}");
             }
         }
@@ -294,7 +294,7 @@ fn each_option_of_an_input_format_is_refused_or_has_an_effect() {
         assert!(try_with(&[], "").is_some(), "{format}");
         found.extend(idle(&options, try_with).into_iter().map(|pair| format!("{format}: {pair}")));
     }
-    // These say what is so anyway: there, each character is a byte or only bytes are counted.
+    // These options repeat what holds anyway: each character is one byte, or only bytes can be counted.
     for beside in ["encoding: latin1", "record_length: 4"] {
         found.remove(&format!("fixed: count: bytes beside {beside}"));
     }

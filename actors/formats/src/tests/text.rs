@@ -17,7 +17,7 @@ fn record_types_are_told_by_a_field_and_keep_their_order() {
     assert_eq!(read(TYPED, "Habc\r\nC012\r\nSxy2\r\nQ\r\nV  7\r\nT04\r\n"), expected);
     assert_says(&read(TYPED, "Habc\nC012\n"), "no trailer; it may be cut short");
     assert_says(&read(TYPED, "Habc\nT01\nHabc\nT01"), "a second header, at line 3");
-    assert_says(&read(TYPED, "Habc\nTxx"), "its trailer is missing or malformed: count:");
+    assert_says(&read(TYPED, "Habc\nTxx"), "the file's trailer is missing or malformed: count:");
     assert_says(&read(&TYPED.replace("when: S", "when: C"), ""), "`C` stands in `when` twice");
 }
 
@@ -40,12 +40,12 @@ schema: [name: {{ type: text, length: 4 }}, amount: {{ type: 'decimal(6,2)', len
         (
             "",
             "ab  -0150 more\ncd  \nef  01".as_bytes(),
-            "ab|-1.50\ncd|-\nline 3: amount: it ends at 9, and the record at 6",
+            "ab|-1.50\ncd|-\nline 3: amount: the field ends at 9, but the record ends at 6",
         ),
         (
             "line_length: [4, 9]",
             b"ab  0150-\ncd  \nef  00001gh  00002",
-            "ab|-1.50\ncd|-\nline 3: its length is 18, which `line_length` does not allow",
+            "ab|-1.50\ncd|-\nline 3: the line's length is 18, which `line_length` does not allow",
         ),
         ("count: characters", "éa  00150".as_bytes(), "éa|1.50"),
         ("count: bytes", "éa 00150".as_bytes(), "éa|1.50"),
@@ -78,7 +78,8 @@ fn two_fixed_width_lines_that_ran_together_are_malformed() {
         (&trimmed, "a1010\na2020xya3030z\na4040xyz\n", "a1|10|- joined a4|40|xyz"),
         (&wide, "é1010\né2020é3030\n", "é1|10 joined"),
         (TYPED, "Habc\nC012\nC013Sxy2 more\nT02\n", "around abc|2 12 joined"),
-        // What lines have past the last field is no record, if all have it or if it reads as none.
+        // Text past the last field is not taken for a second record if all lines have it, or if it does not read as a
+        // record.
         (PLAIN, "a1010b1011\na2020b2021\n", "a1|10 a2|20"),
         (PLAIN, "a1010\na2020     \na3030 a remark\na4040\n", "a1|10 a2|20 a3|30 a4|40"),
         (PLAIN, "a1010 one\na2020 and another\na3030 and a third one\n", "a1|10 a2|20 a3|30"),
@@ -109,9 +110,9 @@ fn json_values_are_found_by_path_and_keep_their_digits() {
     let found = read(&format!("format: jsonl\n{CALL}"), input);
     let lines: Vec<&str> = found.lines().collect();
     assert_eq!(lines[..2], ["1|é\"|12345678901234567890.0123456789", "2|-|-"]);
-    assert_says(lines[2], "line 4: it is not valid JSON: a name stands twice");
-    assert_says(lines[3], "line 5: it is not valid JSON");
-    assert_eq!(lines[4], "line 6: it has none of the schema's names");
+    assert_says(lines[2], "line 4: the record is not valid JSON: a name stands twice");
+    assert_says(lines[3], "line 5: the record is not valid JSON");
+    assert_eq!(lines[4], "line 6: the record has none of the schema's names");
     let deep = format!("{{\"other\": {}{}, \"id\": 1}}", "[".repeat(100_000), "]".repeat(100_000));
     assert_eq!(read(&format!("format: jsonl\n{CALL}"), deep), "1|-|-");
 }
@@ -143,12 +144,12 @@ fn pairs_come_on_lines_or_in_paragraphs() {
     };
     assert_eq!(
         read(&source(""), "x=1 ID=7 user-name=\"a \\\"b\"\nid=8\nid=1 id=2"),
-        "7|a \"b\n8|-\nline 3: id: the record has two values for it"
+        "7|a \"b\n8|-\nline 3: id: the record has two values for this field"
     );
     assert_eq!(read(&source("delimiter: ';', separator: ':'"), "id: 1; User-Name: a b;"), "1|a b");
     let detail = "Mon Mar  2 09:14:05 2026\n\tUser-Name = \"a\"\n\tid = 1\n\nMon Mar  2 09:15:00 2026\r\n\tid = 2\r\n";
     assert_eq!(read(&source("paragraphs: true"), detail), "1|a\n2|-");
-    assert_says(&read(&source(""), "id=1 User-Name=a b"), "`b` is no pair");
+    assert_says(&read(&source(""), "id=1 User-Name=a b"), "`b` is not a pair");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Binary values, as the text that the rest of this module reads.
+//! Converts binary values to text, which the parsers of this module then read.
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -9,7 +9,7 @@ use millrace_config::Node;
 use super::ValueError;
 use crate::Type;
 
-/// The last stands for the filler.
+/// The character for each value of a half-byte. The last is the filler.
 const TELEPHONY_DIGITS: &[u8; 16] = b"0123456789*#abc ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,10 +22,10 @@ pub(crate) enum Coding {
         max: i128,
     },
     Bcd,
-    /// With the digits a to e, which TAP has in numbers.
+    /// BCD that may also have the digits a to e, as the numbers in TAP files do.
     BcdWithLetters,
     Tbcd,
-    /// Digits, and then a sign.
+    /// Packed decimal: BCD digits, and a sign in the last half-byte.
     Packed,
     Hex,
     /// The address string of 3GPP TS 29.002.
@@ -37,12 +37,12 @@ pub(crate) enum Coding {
     Bool,
     ObjectIdentifier,
     Utf16,
-    /// An integer, by its name where it has one.
+    /// An integer, which is printed by its name if it has one.
     Named {
         names: Arc<[(i128, String)]>,
         unsigned_max: Option<i128>,
     },
-    /// This text, whatever the bytes.
+    /// Always this text, whatever the bytes are.
     Constant(Arc<str>),
 }
 
@@ -67,13 +67,14 @@ impl Coding {
         match (&coding, ty) {
             (Self::Text | Self::Hex, Type::Bytes) | (Self::Time3gpp, Type::Timestamp) | (_, Type::Text) => Some(coding),
             (Self::Hex | Self::Ip | Self::Time3gpp, _) | (_, Type::Bytes) => {
-                node.refuse(format!("that gives no {ty}"), "")
+                node.refuse(format!("this coding gives no {ty}"), "")
             }
             _ => Some(coding),
         }
     }
 
-    /// For an ASN.1 type with this highest value and no negative ones, if it is such a type.
+    /// Makes an integer coding unsigned, if the ASN.1 type has no negative values. `unsigned_max` is then its highest
+    /// value.
     pub(crate) fn within(self, unsigned_max: Option<i128>) -> Self {
         match (self, unsigned_max) {
             (Self::Int, Some(max)) => Self::Unsigned { max },
@@ -82,7 +83,7 @@ impl Coding {
         }
     }
 
-    /// Whether its bytes can be read from the last to the first.
+    /// Whether `byte_order` applies to this coding.
     pub(crate) fn has_byte_order(&self) -> bool {
         matches!(self, Self::Int | Self::Uint | Self::Bcd | Self::Tbcd | Self::Packed | Self::Hex | Self::Ip)
     }
@@ -104,7 +105,7 @@ impl Coding {
             Self::Tbcd => tbcd(bytes, out)?,
             Self::Packed => packed(bytes, out)?,
             Self::Hex => out.extend_from_slice(hex::encode(bytes).as_bytes()),
-            // A clear top bit announces one more byte before the digits.
+            // If the top bit of the first byte is clear, a second byte comes before the digits.
             Self::Address => tbcd(bytes.get(if bytes[0] & 0x80 == 0 { 2 } else { 1 }..).unwrap_or_default(), out)?,
             Self::Plmn => {
                 let &[first, second, third] = bytes else { return Err(ValueError::NotPlmn) };
@@ -138,8 +139,8 @@ impl Coding {
     }
 }
 
-/// Many encoders leave out the zero byte that BER wants before a high first bit. A value that is too high even so is
-/// a negative one, and wrong either way.
+/// BER requires a zero byte before a positive value whose first bit is set, but many encoders leave it out. So the
+/// bytes are read as unsigned. If the result is above `max`, the value is out of range under either reading.
 #[inline]
 fn unsigned(bytes: &[u8], max: i128) -> Result<i128, ValueError> {
     match integer(bytes, false, false)? {
@@ -168,7 +169,8 @@ pub(crate) fn integer(bytes: &[u8], is_signed: bool, is_little_endian: bool) -> 
     Ok(if is_little_endian { bytes.iter().rev().fold(sign, add) } else { bytes.iter().fold(sign, add) })
 }
 
-/// Appends a symbol for each half of a byte, up to the filler at the end. Halves from `limit` on are no digits.
+/// Appends a character for each half-byte, up to the filler at the end. Returns `None` if any other half-byte is
+/// `limit` or more.
 #[inline]
 fn symbols(bytes: &[u8], first_shift: u8, alphabet: &[u8; 16], limit: u8, out: &mut Vec<u8>) -> Option<()> {
     let halves = |byte: &u8| [byte >> first_shift & 0xf, byte >> (4 - first_shift) & 0xf];
@@ -210,7 +212,7 @@ fn time_3gpp(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> {
     let mut text = *b"20YY-MM-DDThh:mm:ss+hh:mm";
     text[19] = sign;
     for (part, byte) in [year, month, day, hour, minute, second, offset_hours, offset_minutes].into_iter().enumerate() {
-        // A half that is no digit becomes a sign that no time has in that place.
+        // A half-byte above 9 becomes a punctuation mark, which the time parser then rejects.
         text[2 + 3 * part..][..2].copy_from_slice(&[b'0' + (byte >> 4), b'0' + (byte & 0xf)]);
     }
     out.extend_from_slice(&text);
@@ -225,7 +227,7 @@ fn object_identifier(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), ValueError> 
         let arc = digits.iter().fold(0u128, |arc, byte| arc << 7 | u128::from(byte & 0x7f));
         let root = (arc / 40).min(2);
         if position == 0 { write!(out, "{root}.{}", arc - 40 * root) } else { write!(out, ".{arc}") }
-            .expect("memory takes any write");
+            .expect("writing to memory cannot fail");
     }
     Ok(())
 }

@@ -47,7 +47,7 @@ pub(crate) struct ValueFormat<'a> {
     pub(crate) separators: NumberSeparators,
 }
 
-/// An empty value is NULL. So is a bad one, of which `fault` hears with its row.
+/// An empty value becomes NULL. So does an invalid one, for which `on_error` is called with its row and a message.
 pub fn parse_column<'a>(
     ty: Type,
     zone: &TimeZone,
@@ -59,7 +59,7 @@ pub fn parse_column<'a>(
     parse_with(ty, value_format, values, &mut |row, invalid| on_error(row, &invalid.to_string()))
 }
 
-/// The same for a field of a file, where a fault also names the option that would help.
+/// Like [`parse_column`], for a field of a file. A message also names the option that would help.
 pub(crate) fn parse_field<'a>(
     ty: Type,
     value_format: ValueFormat,
@@ -93,7 +93,7 @@ fn parse_with<'a>(
         }
         Type::Bool => Arc::new(BooleanArray::from_iter(each(ty, values, on_error, parse_bool))),
         Type::Bytes => {
-            // PostgreSQL puts a mark in front.
+            // PostgreSQL writes `\x` before the digits.
             let parse =
                 |text: &[u8]| hex::decode(text.strip_prefix(b"\\x").unwrap_or(text)).map_err(|_| ValueError::NotHex);
             Arc::new(BinaryViewArray::from_iter(each(ty, values, on_error, parse)))
@@ -112,7 +112,7 @@ fn each<'a, T>(
     mut parse: impl FnMut(&'a [u8]) -> Result<T, ValueError>,
 ) -> impl Iterator<Item = Option<T>> {
     values.enumerate().map(move |(row, text)| {
-        // Spaces around a number or a time change nothing; in text they are data.
+        // Spaces around a number or a time are padding. In text they are data.
         let text = if ty == Type::Text { text } else { text.trim_ascii() };
         if text.is_empty() {
             return None;

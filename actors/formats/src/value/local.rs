@@ -1,4 +1,4 @@
-//! How a sender's wall clock is read.
+//! Time zones, and how a local time without an offset becomes an instant.
 
 use jiff::tz::AmbiguousOffset::{Fold, Gap, Unambiguous};
 use jiff::tz::TimeZone;
@@ -30,7 +30,8 @@ pub const MISSING_HOUR: Opt = Opt::new(
 )
 .default("forward");
 
-/// Which offset counts for a reading near a change of the clocks.
+/// Which offset applies to a local time that a change of the clocks repeats or skips: the one before the change, or the
+/// one after it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum OffsetPolicy {
     Before,
@@ -59,7 +60,7 @@ impl LocalTime {
         Some(Self { zone: zone?, repeated_hour: repeated_hour?, missing_hour: missing_hour? })
     }
 
-    /// The instant at which the clock reads `local`.
+    /// The instant of a local time. `local` is counted in microseconds as if it were UTC.
     pub(super) fn instant(&self, local: i64) -> Result<i64, ValueError> {
         let (policy, before, after, reason) = match self.zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
             Unambiguous { offset } => return Ok(local - micros_of(offset)),
@@ -75,11 +76,11 @@ impl LocalTime {
 }
 
 pub fn zone_named(name: &str) -> Option<TimeZone> {
-    // The database also answers to `localtime`, which is the host's zone.
+    // The database also knows `localtime`, the host's zone. It is refused, because results would depend on the host.
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown() && !name.eq_ignore_ascii_case("localtime"))
 }
 
-/// Its name, or else its fixed offset.
+/// The zone's IANA name, or else its fixed offset.
 pub fn zone_name(zone: &TimeZone) -> String {
     zone.iana_name().map_or_else(|| zone.to_offset(jiff::Timestamp::UNIX_EPOCH).to_string(), str::to_owned)
 }

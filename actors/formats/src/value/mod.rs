@@ -1,4 +1,4 @@
-//! Values to and from text. Files, casts and the admin API all spell values this one way.
+//! Parses and prints values. Files, casts and the admin API all use this module, so they write values alike.
 
 mod coding;
 mod column;
@@ -30,7 +30,7 @@ pub use time_format::{BadFormat, TimeFormat, sample_time};
 
 const MAX_EXCERPT_CHARS: usize = 120;
 
-/// The start of a user's text, short and on one line, for a message.
+/// Shortens a user's text and escapes its control characters, so that a message can quote it.
 pub fn excerpt(text: &str) -> String {
     let mut shown = String::new();
     for (count, c) in text.chars().enumerate() {

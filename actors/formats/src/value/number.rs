@@ -1,4 +1,4 @@
-//! Numbers from text, never losing a digit.
+//! Parses numbers. A value that would lose a digit is an error.
 
 use super::ValueError;
 use crate::MAX_PRECISION;
@@ -19,7 +19,7 @@ pub fn power_of_ten(exponent: u8) -> i128 {
     POWERS_OF_TEN[usize::from(exponent)]
 }
 
-/// The value of one to eight digits, worked out in one word.
+/// Parses one to eight digits at once, in one 64-bit word. `None` if any byte is not a digit.
 #[inline(always)]
 fn few_digits(text: &[u8]) -> Option<u64> {
     let placed = |bytes: u64, at: usize| bytes << (8 * (at + 8 - text.len()));
@@ -57,14 +57,14 @@ fn parse_any_int(text: &[u8]) -> Result<i64, ValueError> {
     if let Some(value) = str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
         return Ok(value);
     }
-    // A spreadsheet's 4.9E+11 has lost its digits already.
+    // A spreadsheet writes a long number as 4.9E+11, which has already lost digits.
     if text.iter().any(|byte| matches!(byte, b'e' | b'E')) {
         return Err(ValueError::NotAWholeNumber);
     }
     i64::try_from(parse_decimal(text, MAX_PRECISION, 0)?).map_err(|_| ValueError::TooLarge)
 }
 
-/// The value in units of its last decimal place.
+/// Returns the value in units of its last decimal place: with a scale of 2, `1.5` is 150.
 pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, ValueError> {
     let (is_negative, unsigned) = match text {
         [b'-', rest @ ..] => (true, rest),

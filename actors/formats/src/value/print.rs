@@ -1,4 +1,4 @@
-//! Values as text.
+//! Prints values as text.
 
 use std::io::Write;
 
@@ -60,7 +60,7 @@ impl<'a> Printer<'a> {
         match &mut self.values {
             Values::Text(values) => print_text(values, row, out),
             Values::Int(values) => print_int(values[row], out),
-            Values::Float(values) => write!(out, "{:?}", values[row]).expect("memory takes any write"),
+            Values::Float(values) => write!(out, "{:?}", values[row]).expect("writing to memory cannot fail"),
             Values::Bool(values) => out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }),
             Values::Decimal(values, scale) => print_decimal(values[row], *scale, out),
             Values::Date(values, day) => out.extend_from_slice(day.text(values[row])),
@@ -77,7 +77,8 @@ impl<'a> Printer<'a> {
     }
 }
 
-/// Appending a whole block and dropping the excess is far quicker than copying a varying length.
+/// Appends the first `length` bytes of the block. Copying a fixed size and dropping the excess is much faster than
+/// copying a variable size.
 #[inline(always)]
 fn append<const N: usize>(block: &[u8; N], length: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(block);
@@ -101,8 +102,8 @@ fn print_text(values: &StringViewArray, row: usize, out: &mut Vec<u8>) {
 
 const EIGHT_DIGITS: u64 = 100_000_000;
 
-/// The last `count` of the eight digits of a value below [`EIGHT_DIGITS`], worked out in one word. Without a count, all
-/// but the leading zeroes.
+/// Prints the last `count` digits of a value below [`EIGHT_DIGITS`], computed at once in one 64-bit word. Without a
+/// count, it prints no leading zeros.
 #[inline(always)]
 fn print_digits(value: u64, count: Option<usize>, out: &mut Vec<u8>) {
     let fours = (value / 10_000) | (value % 10_000) << 32;

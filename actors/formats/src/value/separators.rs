@@ -1,4 +1,4 @@
-//! The marks in a number, as other countries write them.
+//! The decimal and thousands separators of numbers, as in `1.234,5`.
 
 use millrace_config::{Fields, Kind, Node, Opt};
 
@@ -40,12 +40,13 @@ impl NumberSeparators {
         if separators.thousands == Some(separators.decimal) {
             return options
                 .get(THOUSANDS)?
-                .refuse("this is the mark for decimals too", "set `decimal` to the other one");
+                .refuse("`thousands` and `decimal` are the same mark", "set `decimal` to the other one");
         }
         Some(separators)
     }
 
-    /// Spells the number with a point and nothing else. A mark in the wrong place is never passed over.
+    /// Rewrites the number with a decimal point and no thousands separators. A separator in the wrong place is an
+    /// error, so `1.5` is never read as 15.
     pub(super) fn normalize<'a>(self, text: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], ValueError> {
         let text = str::from_utf8(text).map_err(|_| ValueError::MisplacedSeparator)?;
         let (whole, fraction) = text.split_once(self.decimal).map_or((text, None), |(whole, rest)| (whole, Some(rest)));

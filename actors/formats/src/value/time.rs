@@ -1,4 +1,4 @@
-//! Dates and instants from text.
+//! Parses dates and timestamps, and converts between instants and local times.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
@@ -22,7 +22,7 @@ pub fn clamp_micros(micros: i64) -> i64 {
     micros.clamp(FIRST_MICROS, LAST_MICROS)
 }
 
-/// jiff stops a day short of the year 9999's end, so the last instants get the last one that it has.
+/// jiff's range ends a day before the end of the year 9999. Later instants become the last one that it supports.
 pub fn instant(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
@@ -31,7 +31,7 @@ pub(super) fn micros_of(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * 1_000_000
 }
 
-/// A reading of the wall clock, counted like an instant.
+/// Counts a local time in microseconds since 1970, as if it were UTC.
 pub fn civil_to_micros(time: DateTime) -> i64 {
     time.duration_since(EPOCH.to_datetime(Time::midnight())).as_micros() as i64
 }
@@ -40,12 +40,13 @@ pub fn micros_to_civil(local: i64) -> DateTime {
     EPOCH.to_datetime(Time::midnight()).saturating_add(SignedDuration::from_micros(local))
 }
 
-/// What the zone's wall clock reads at an instant.
+/// The local time at an instant, counted as by [`civil_to_micros`].
 pub fn to_local(micros: i64, zone: &TimeZone) -> i64 {
     micros + micros_of(zone.to_offset(instant(micros)))
 }
 
-/// An hour that repeats is taken the first time round, and one that is skipped as if the clock had not moved.
+/// The instant of a local time. If the time is repeated or skipped, the offset from before the change of the clocks
+/// applies.
 pub fn from_local(local: i64, zone: &TimeZone) -> i64 {
     match zone.to_ambiguous_timestamp(micros_to_civil(local)).offset() {
         Unambiguous { offset } | Gap { before: offset, .. } | Fold { before: offset, .. } => local - micros_of(offset),
@@ -61,7 +62,7 @@ pub(super) fn days_to_date(days: i32) -> Date {
 }
 
 fn pieces(text: &[u8]) -> Option<Pieces<'_>> {
-    // Without this, ISO 8601's basic form would let a plain number pass for a date.
+    // The dash is required. Otherwise ISO 8601's basic form would accept a plain number such as 20260301 as a date.
     Pieces::parse(text).ok().filter(|pieces| text.get(4) == Some(&b'-') && pieces.time_zone_annotation().is_none())
 }
 
@@ -74,7 +75,7 @@ pub(super) fn parse_date(text: &[u8]) -> Result<i32, ValueError> {
     Ok(date_to_days(pieces.date()))
 }
 
-/// Remembers the last day that it met, since the records of a file are close in time.
+/// Caches the last day that it has parsed, because the records of a file are close in time.
 pub(super) struct TimestampParser<'a> {
     local: &'a LocalTime,
     day: Option<Day>,
@@ -83,7 +84,7 @@ pub(super) struct TimestampParser<'a> {
 struct Day {
     text: [u8; 10],
     utc_midnight: i64,
-    /// Absent on a day when the zone's offset changes.
+    /// `None` if the zone's offset changes on or near this day.
     local_midnight: Option<i64>,
 }
 
@@ -97,7 +98,7 @@ impl<'a> TimestampParser<'a> {
         self.parse_usual(text).map_or_else(|| parse_timestamp(text, self.local), Ok)
     }
 
-    /// Whole seconds, in local time or with an offset.
+    /// The fast path, for a time in whole seconds with or without an offset. `None` leaves the text to the slow path.
     #[inline]
     fn parse_usual(&mut self, text: &[u8]) -> Option<i64> {
         let (date, time) = text.split_first_chunk::<10>()?;

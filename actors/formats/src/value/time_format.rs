@@ -10,7 +10,7 @@ use super::time_pattern::TimePattern;
 use super::{LocalTime, ValueError};
 use crate::Type;
 
-/// Each with the places that turn it into microseconds.
+/// Each with the power of ten that turns its unit into microseconds.
 const EPOCHS: [(&str, u8); 3] = [("epoch_seconds", 6), ("epoch_millis", 3), ("epoch_micros", 0)];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub(crate) enum TimeOutput<'a> {
 /// What is wrong with a format, and what to write instead.
 pub type BadFormat = (String, &'static str);
 
-/// Writes some time with the pattern. Trying it beforehand keeps a typo from rejecting every record.
+/// Prints a fixed time with the pattern. This finds a typo when the app is checked, before it can reject every record.
 pub fn sample_time(pattern: &str) -> Result<String, BadFormat> {
     let help = "a format is made of directives such as '%Y-%m-%d %H:%M:%S'";
     match strtime::format(pattern, &instant(1_000_000_000_000_000).to_zoned_datetime(TimeZone::UTC)) {
@@ -43,7 +43,7 @@ pub fn sample_time(pattern: &str) -> Result<String, BadFormat> {
 }
 
 impl TimeFormat {
-    /// For reading timestamps.
+    /// A format for parsing timestamps.
     pub fn new(text: &str) -> Result<Self, BadFormat> {
         if let Some((_, places)) = EPOCHS.into_iter().find(|(name, _)| *name == text) {
             return Ok(Self(Form::Epoch { places }));
@@ -59,7 +59,9 @@ impl TimeFormat {
     pub(crate) fn read(node: &Node, ty: Type) -> Option<Self> {
         match (Self::new(node.text()?), ty) {
             (Ok(format), Type::Timestamp) | (Ok(format @ Self(Form::Pattern(_))), Type::Date) => Some(format),
-            (Ok(_), Type::Date) => node.refuse("an epoch time is an instant", "give the field the type timestamp"),
+            (Ok(_), Type::Date) => {
+                node.refuse("an epoch time is an instant, not a date", "give the field the type timestamp")
+            }
             (Err((why, help)), Type::Timestamp | Type::Date) => {
                 node.refuse(why, format!("{help}; or write {}", EPOCHS.map(|(name, _)| name).join(", ")))
             }
@@ -95,7 +97,7 @@ impl TimeFormat {
         }
     }
 
-    /// For writing, where it need not give a whole time.
+    /// Reads a format for printing timestamps. Unlike one for parsing, it need not include a whole date.
     pub(crate) fn read_output(node: &Node) -> Option<Self> {
         let text = node.text()?;
         let written =

@@ -1,4 +1,5 @@
-//! A strftime pattern for reading. The library takes numbers of any length, which turns a damaged time into another.
+//! Parses times by a strftime pattern, more strictly than jiff. jiff accepts numbers of any length, so it would read a
+//! time that lacks a digit as another time.
 
 use jiff::fmt::strtime::BrokenDownTime;
 
@@ -7,9 +8,10 @@ use super::BadFormat;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct TimePattern {
     pub(super) text: String,
-    /// Where a value must have digits, because numbers follow each other with nothing between them.
+    /// The offsets at which a value must have a digit. They are set if numbers follow each other directly, as in
+    /// `%Y%m%d`.
     digits: Vec<usize>,
-    /// Where `%C` and `%y` stand. The library lets the later one replace the other.
+    /// The offsets of `%C` and `%y`. jiff does not combine the two, but keeps only the later one.
     split_year: Option<[usize; 2]>,
     has_long_year: bool,
 }
@@ -41,7 +43,7 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = Token<'_>> {
 }
 
 impl TimePattern {
-    /// For writing, where nothing can be misread.
+    /// A pattern that is used only for printing, and so needs no checks.
     pub(super) fn unchecked(text: &str) -> Self {
         Self { text: text.to_owned(), ..Self::default() }
     }
@@ -56,7 +58,7 @@ impl TimePattern {
         if let Some(at) = (1..letters.len()).find(|at| letters[..*at].contains(&letters[*at])) {
             return Err((format!("the format has `%{}` twice", letters[at]), "`%m` is the month, and `%M` the minute"));
         }
-        // The places are known for as long as every part has one width.
+        // The offsets are known up to the first token whose width can vary.
         let mut places = Vec::new();
         let mut next = 0;
         for token in tokens(text) {
