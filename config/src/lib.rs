@@ -35,7 +35,7 @@ pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
 }
 
 /// The texts of the files that an app names, such as grammars, by their paths.
-pub type Texts = std::collections::BTreeMap<std::path::PathBuf, String>;
+pub type NamedFiles = std::collections::BTreeMap<std::path::PathBuf, String>;
 
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 
 use crate::passwords::Passwords;
-use crate::{Texts, conceal};
+use crate::{NamedFiles, conceal};
 
 /// The most mistakes that are reported. Each costs a search of the file, and an alias can repeat one mistake many
 /// times.
@@ -88,7 +88,7 @@ pub(crate) struct Report {
     pub(crate) text: String,
     pub(crate) list: RefCell<Vec<Problem>>,
     /// The texts of the files that the app file names.
-    pub(crate) texts: RefCell<Texts>,
+    pub(crate) texts: RefCell<NamedFiles>,
 }
 
 impl Report {

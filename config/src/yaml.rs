@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput};
 
-use crate::Texts;
+use crate::NamedFiles;
 use crate::node::{Node, Scalar, Value};
 use crate::params::{self, Piece};
 use crate::problem::{Position, Problems, Report};
@@ -64,7 +64,7 @@ impl Document {
 
     /// Runs `read`. Meanwhile [`Node::named_file`] looks in these `texts` first, and adds the files that it reads to
     /// them.
-    pub fn with_texts<T>(&self, texts: &mut Texts, read: impl FnOnce() -> T) -> T {
+    pub fn with_named_files<T>(&self, texts: &mut NamedFiles, read: impl FnOnce() -> T) -> T {
         self.root.report.texts.replace(std::mem::take(texts));
         let outcome = read();
         *texts = self.root.report.texts.take();

@@ -7,29 +7,36 @@ use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use millrace_config::Document;
-use millrace_formats::{BatchReader, Compression, DecodeError, Feed, Inspection, NamedSchemas, inspect};
+use millrace_formats::{
+    BatchReader, Compression, DECODING_OPTIONS, DecodeError, DecodingConfig, Inspection, NamedSchemas, inspect,
+};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../actors/formats/fixtures");
 
 static NAME: LazyLock<String> = LazyLock::new(|| std::env::var("FEED").unwrap());
-static FEED: LazyLock<Feed> = LazyLock::new(|| feed(&NAME, Path::new(FIXTURES)).unwrap());
+static FEED: LazyLock<DecodingConfig> = LazyLock::new(|| decoding(&NAME, Path::new(FIXTURES)).unwrap());
 static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
 
-fn feed(name: &str, grammars: &Path) -> Option<Feed> {
+fn decoding(name: &str, grammars: &Path) -> Option<DecodingConfig> {
     let document = Document::standalone(&std::fs::read_to_string(format!("{FIXTURES}/feeds/{name}.yaml")).unwrap());
-    let feed = Feed::read(document.root().fields(&Feed::OPTIONS)?, &NamedSchemas::default(), grammars, &TimeZone::UTC);
-    document.finish(feed).ok()
+    let decoding = DecodingConfig::read(
+        document.root().fields(DECODING_OPTIONS)?,
+        &NamedSchemas::default(),
+        grammars,
+        &TimeZone::UTC,
+    );
+    document.finish(decoding).ok()
 }
 
 /// Each record must have one row, and a replay must find the same ones malformed.
-fn decode(feed: &Feed, input: &[u8]) -> Result<(), DecodeError> {
-    let reader = || BatchReader::new(input, Compression::None, feed);
-    let mut reader = reader()?.within(&reader()?.survey(|| {}).unwrap_or_default(), 0);
+fn decode(decoding: &DecodingConfig, input: &[u8]) -> Result<(), DecodeError> {
+    let reader = || BatchReader::new(input, Compression::None, decoding);
+    let mut reader = reader()?.with_envelope(&reader()?.read_envelope(|| {}).unwrap_or_default(), 0);
     while let Some(batch) = reader.next_batch()? {
         let typed: usize = batch.types.iter().map(|records| records.columns[0].len()).sum();
         assert!(typed <= batch.raw.rows() && typed + batch.malformed.len() >= batch.raw.rows());
         let raws = Vec::from_iter((0..batch.raw.rows()).map(|row| batch.raw.bytes(row)));
-        let again = feed.decode_again(batch.raw.preamble(), raws.iter().map(|raw| &**raw));
+        let again = decoding.decode_again(batch.raw.preamble(), raws.iter().map(|raw| &**raw));
         let [first, second] =
             [&batch, &again].map(|decoded| Vec::from_iter(decoded.malformed.iter().map(|bad| bad.row)));
         assert_eq!(first, second, "{:?} and {:?}", batch.malformed, again.malformed);
@@ -42,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let grammar = SCRATCH.path().join("zoo.asn");
         let file = &include_bytes!("../../actors/formats/fixtures/zoo.ber")[..400];
         std::fs::write(&grammar, input).unwrap();
-        feed("grammar", SCRATCH.path()).map(|feed| decode(&feed, file));
+        decoding("grammar", SCRATCH.path()).map(|decoding| decode(&decoding, file));
         let inspection = Inspection { grammar: vec![grammar], ty: Some("Record".into()), ..Inspection::default() };
         let _ = inspect(file, &inspection, &mut std::io::sink());
         return;

@@ -14,7 +14,7 @@ use crate::input::format::{DecodingFormat, InputEntry};
 use crate::input::raw::RawRecord;
 use crate::input::row_errors::RowErrors;
 use crate::schema::field_options::COLUMN;
-use crate::{BATCH_ROWS, Feed, InputError, MAX_RECORD_BYTES, RawRecords};
+use crate::{BATCH_ROWS, DecodingConfig, InputError, MAX_RECORD_BYTES, RawRecords};
 
 /// A format written in Rust. The same bytes must always give the same answers.
 pub trait CustomDecoder: Send + Sync {
@@ -81,7 +81,7 @@ impl CustomFormat {
 }
 
 impl DecodingFormat for CustomFormat {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(Adapter { decoder: &*self.decoder, config, bytes: 0, records: 0 })
     }
 
@@ -108,7 +108,7 @@ impl FormatError for CustomError {}
 
 struct Adapter<'a> {
     decoder: &'a dyn CustomDecoder,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     /// How many bytes of the file have been framed.
     bytes: u64,
     records: u64,

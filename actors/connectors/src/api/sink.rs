@@ -114,7 +114,7 @@ impl SinkSpec {
     pub fn encode_rows(&self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
         out.clear();
         if !self.payload.has_messages() {
-            return self.format.bare_rows(&self.schema, columns, rows, out);
+            return self.format.encode_rows(&self.schema, columns, rows, out);
         }
         self.format.each_row(&self.schema, columns, rows, |_, row| {
             out.extend((row.len() as u64).to_le_bytes());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::{AppStore, Input, LedgerEntry, StoreError};
 use millrace_config::{Fields, Kind, Opt, Registered};
-use millrace_formats::{Feed, Schema};
+use millrace_formats::{DecodingConfig, Schema};
 use millrace_operators::ALL_READ;
 use regex::Regex;
 
@@ -64,7 +64,7 @@ pub struct SourceOptions<'a> {
     /// The map below the connector's key.
     pub own: Fields<'a>,
     /// Absent after a mistake, which has been reported.
-    pub feed: Option<&'a Feed>,
+    pub decoding: Option<&'a DecodingConfig>,
     pub rules: &'a FileRules,
     /// The directory of the app file.
     pub base: &'a Path,
@@ -74,7 +74,7 @@ pub struct SourceOptions<'a> {
 #[derive(Clone)]
 pub struct SourceSpec {
     pub name: String,
-    pub feed: Feed,
+    pub decoding: DecodingConfig,
     pub rules: FileRules,
     pub cutting: Cutting,
     /// Whether each file is checked against control totals.

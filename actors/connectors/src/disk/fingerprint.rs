@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use millrace_checkpoint::{Digest, FileIdentity};
-use millrace_formats::{Compression, Format, LineEnds};
+use millrace_formats::{Compression, InputFormat, LineEnds};
 
 use super::identity::HashedFile;
 
@@ -70,7 +70,7 @@ impl<R: Read> Read for Hashing<R> {
 }
 
 /// Opens a file for [`Unpacked`].
-pub fn open(path: &Path, compression: Compression, format: &Format) -> io::Result<Option<HashedFile>> {
+pub fn open(path: &Path, compression: Compression, format: &InputFormat) -> io::Result<Option<HashedFile>> {
     HashedFile::open(path, compression == Compression::None && format.can_grow())
 }
 
@@ -81,7 +81,7 @@ pub enum Unpacked<'a> {
 }
 
 impl<'a> Unpacked<'a> {
-    pub fn new(file: &'a mut HashedFile, compression: Compression, format: &Format) -> io::Result<Self> {
+    pub fn new(file: &'a mut HashedFile, compression: Compression, format: &InputFormat) -> io::Result<Self> {
         Ok(match compression {
             Compression::None => Self::Plain(file),
             _ => Self::Packed(Box::new(Hashing::new(compression.unpack(file)?, format.can_grow()))),
@@ -107,7 +107,11 @@ impl Read for Unpacked<'_> {
 }
 
 /// A file's identity, and the hash of what it holds. `None` where it is gone, or changes while it is read.
-pub fn of_file(path: &Path, compression: Compression, format: &Format) -> io::Result<Option<(FileIdentity, Digest)>> {
+pub fn of_file(
+    path: &Path,
+    compression: Compression,
+    format: &InputFormat,
+) -> io::Result<Option<(FileIdentity, Digest)>> {
     let Some(mut file) = open(path, compression, format)? else { return Ok(None) };
     let content = match Unpacked::new(&mut file, compression, format)?.content() {
         // It cannot be unpacked, which its chain will report.

@@ -109,7 +109,7 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     fn reader(&self, size: u64) -> Result<BatchReader<'_>, DecodeError> {
-        BatchReader::new(Start::of(self.file, size), self.compression, &self.source.feed)
+        BatchReader::new(Start::of(self.file, size), self.compression, &self.source.decoding)
     }
 
     /// Finds the candidate that the file has grown from. The file fails where it repeats one in any other way, short of
@@ -132,7 +132,7 @@ impl Comparison<'_> {
     fn growth_since(&self, earlier: Taken) -> Result<Grown, DecodeError> {
         if earlier.size == 0 {
             return Ok(Grown { earlier, overlap: Overlap::default() });
-        } else if self.source.feed.trailer().is_some() || self.source.has_totals {
+        } else if self.source.decoding.trailer().is_some() || self.source.has_totals {
             return Err(DecodeError::Unreadable(format!(
                 "it has grown since unit {} read its first {} bytes, and a trailer or a total cannot be checked \
                  against the rest alone; deliver the further records as a file of their own",
@@ -144,7 +144,7 @@ impl Comparison<'_> {
     }
 
     fn refuse_edit(&self, earlier: &Taken) -> Result<(), DecodeError> {
-        let found = fingerprint::of_file(self.path, self.compression, self.source.feed.format())?;
+        let found = fingerprint::of_file(self.path, self.compression, self.source.decoding.format())?;
         if found.is_none_or(|(_, content)| content == earlier.content) {
             return Ok(());
         }

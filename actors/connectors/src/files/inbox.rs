@@ -157,7 +157,7 @@ impl Inbox {
             } else if sighting.delay != Some(Delay::OpenLine)
                 && !long_rest.is_zero()
                 && (sighting.is_remote || !writers.would_show(&path))
-                && writers::ends_within_line(&path, source.feed.format())
+                && writers::ends_within_line(&path, source.decoding.format())
             {
                 let rested = clock::since((sighting.stat.changed_at / 1000) as i64);
                 let time_left = long_rest.saturating_sub(if sighting.is_remote { intake.settle } else { rested });
@@ -214,8 +214,8 @@ mod tests {
         let document = millrace_config::Document::parse("app.yaml", &text, &BTreeMap::new(), &|_| None);
         let options = document.root().fields(crate::files::options::OPTIONS).unwrap();
         let intake = crate::files::options::Intake::read(options, &Default::default(), directory).unwrap();
-        let feed = millrace_formats::Feed::of_csv(Default::default());
-        DirectorySource { name: "s".into(), feed, intake }
+        let decoding = millrace_formats::DecodingConfig::of_csv(Default::default());
+        DirectorySource { name: "s".into(), decoding, intake }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::{AppStore, LedgerEntry, StoreError};
 use millrace_config::{Kind, Opt};
-use millrace_formats::Feed;
+use millrace_formats::DecodingConfig;
 
 use super::growing::CaughtUp;
 use super::options::{Handling, Intake, OPTIONS};
@@ -29,15 +29,15 @@ pub(super) const SOURCE: SourceKind = SourceKind {
     option: Opt::new("files", Kind::Map(OPTIONS), "Files in a directory."),
     guarantee: Guarantee::ExactlyOnce,
     input: InputKind::NamedFiles,
-    read: |SourceOptions { name, own, feed, rules, base }| {
+    read: |SourceOptions { name, own, decoding, rules, base }| {
         let intake = Intake::read(own, rules, base)?;
-        Some(Arc::new(DirectorySource { name: name.to_owned(), feed: feed?.clone(), intake }))
+        Some(Arc::new(DirectorySource { name: name.to_owned(), decoding: decoding?.clone(), intake }))
     },
 };
 
 pub struct DirectorySource {
     pub(super) name: String,
-    pub(super) feed: Feed,
+    pub(super) decoding: DecodingConfig,
     pub(super) intake: Intake,
 }
 
@@ -49,7 +49,7 @@ pub(super) fn directory_sources(app: &dyn AppView) -> impl Iterator<Item = &Dire
 impl DirectorySource {
     /// Takes the place of any source, to read files that an operator names.
     pub fn of_named_files(source: &SourceSpec) -> Self {
-        Self { name: source.name.clone(), feed: source.feed.clone(), intake: Intake::of_named_files() }
+        Self { name: source.name.clone(), decoding: source.decoding.clone(), intake: Intake::of_named_files() }
     }
 
     /// Whether it would take a file of this name.

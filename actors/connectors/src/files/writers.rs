@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use millrace_formats::{Compression, Format};
+use millrace_formats::{Compression, InputFormat};
 
 /// The kernel gives the namespace that has all processes this inode number, on every machine.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -78,7 +78,7 @@ impl Writers {
 }
 
 /// A packed file that is cut short fails by itself. One that cannot be read is left to its chain, which says why.
-pub(super) fn ends_within_line(path: &Path, format: &Format) -> bool {
+pub(super) fn ends_within_line(path: &Path, format: &InputFormat) -> bool {
     format.can_grow()
         && Compression::of_name(&path.to_string_lossy()) == Compression::None
         && File::open(path).is_ok_and(|file| lacks_line_end(&file))

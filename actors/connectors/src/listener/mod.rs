@@ -19,7 +19,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use actix::{Arbiter, ArbiterHandle};
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::AppStore;
-use millrace_formats::{Feed, Framer, Then};
+use millrace_formats::{Continuation, DecodingConfig, Framer};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
@@ -91,7 +91,7 @@ struct Open {
 /// What reads for one source, usually on a thread of its own.
 struct Reader {
     protocol: Arc<dyn Protocol>,
-    feed: Feed,
+    decoding: DecodingConfig,
     closing: watch::Sender<bool>,
     /// Its sender goes once the sockets are closed.
     running: mpsc::Receiver<()>,
@@ -126,9 +126,9 @@ impl Channel {
     }
 
     /// Frames the bytes, and keeps what comes of them. After an error, no later record could be found.
-    pub fn pour(&self, framer: &mut Framer, bytes: &[u8], then: Then) -> Result<(), DynError> {
+    pub fn pour(&self, framer: &mut Framer, bytes: &[u8], continuation: Continuation) -> Result<(), DynError> {
         let mut parts = Vec::new();
-        let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, then, &mut parts)));
+        let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, continuation, &mut parts)));
         self.buffer.add(parts);
         Ok(framed.map_err(|_| "its decoder has panicked")??)
     }
@@ -150,7 +150,7 @@ impl Reader {
             closing: closing.subscribe(),
         };
         let (is_running, running) = mpsc::channel();
-        let reader = Self { protocol: protocol.clone(), feed: source.feed.clone(), closing, running };
+        let reader = Self { protocol: protocol.clone(), decoding: source.decoding.clone(), closing, running };
         if let Some(shared) = shared.filter(|_| protocol.can_share_thread()) {
             let _within = shared.runtime.enter();
             let reading = protocol.open(channel)?;
@@ -182,8 +182,8 @@ impl Reader {
     }
 
     /// Standard input keeps the format that it has begun with.
-    fn serves(&self, protocol: &dyn Protocol, feed: &Feed) -> bool {
-        (*self.protocol).same_as(protocol) && self.feed == *feed
+    fn serves(&self, protocol: &dyn Protocol, decoding: &DecodingConfig) -> bool {
+        (*self.protocol).same_as(protocol) && self.decoding == *decoding
             || self.protocol.is_standard_input() && protocol.is_standard_input()
     }
 
@@ -275,7 +275,7 @@ impl Listeners {
         for (name, open) in all.iter_mut() {
             if let Some((source, protocol)) = listener_named(app, name) {
                 open.reader
-                    .take_if(|reader| !reader.serves(&**protocol, &source.feed))
+                    .take_if(|reader| !reader.serves(&**protocol, &source.decoding))
                     .into_iter()
                     .for_each(Reader::close);
                 continue;

@@ -4,7 +4,7 @@ use std::io;
 use std::io::Read;
 
 use millrace_config::{Kind, Opt};
-use millrace_formats::{Framer, Then};
+use millrace_formats::{Continuation, Framer};
 
 use super::{MAX_RECORD, read_max_record};
 use crate::api::{Guarantee, InputKind, SourceKind};
@@ -34,19 +34,19 @@ impl Protocol for Stdin {
 }
 
 async fn read(channel: &Channel, max_record: usize) {
-    let mut framer = Framer::new(&channel.source.feed, max_record);
+    let mut framer = Framer::new(&channel.source.decoding, max_record);
     let mut bytes = vec![0; READ_BYTES];
     let failure = loop {
         channel.buffer.has_room().await;
         channel.buffer.written().await;
         match io::stdin().read(&mut bytes) {
-            Ok(0) => break channel.pour(&mut framer, &[], Then::End).err(),
-            Ok(count) => match channel.pour(&mut framer, &bytes[..count], Then::More) {
+            Ok(0) => break channel.pour(&mut framer, &[], Continuation::End).err(),
+            Ok(count) => match channel.pour(&mut framer, &bytes[..count], Continuation::More) {
                 Ok(()) => {}
                 Err(why) => break Some(why),
             },
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => break channel.pour(&mut framer, &[], Then::Break).err().or(Some(error.into())),
+            Err(error) => break channel.pour(&mut framer, &[], Continuation::Break).err().or(Some(error.into())),
         }
     };
     tracing::info!("standard input has ended");

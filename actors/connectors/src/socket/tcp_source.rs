@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use millrace_config::{Fields, Kind, Opt};
-use millrace_formats::{Framer, Then};
+use millrace_formats::{Continuation, Framer};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -163,7 +163,7 @@ impl Tcp {
 
     /// Returns whether the connection has brought anything, and could be read to its end.
     async fn serve(&self, channel: &Channel, mut stream: TcpStream, peer: String) -> bool {
-        let mut framer = Framer::new(&channel.source.feed, self.max_record);
+        let mut framer = Framer::new(&channel.source.decoding, self.max_record);
         let mut bytes = Vec::new();
         let mut closed = std::pin::pin!(channel.closed());
         let mut has_read = false;
@@ -182,17 +182,19 @@ impl Tcp {
                 () = &mut closed => {
                     // It does not block, so this ends with the last byte that has arrived.
                     let _ = stream.into_std().and_then(|stream| stream.take(MAX_LAST_BYTES).read_to_end(&mut bytes));
-                    break channel.pour(&mut framer, &bytes, Then::Break);
+                    break channel.pour(&mut framer, &bytes, Continuation::Break);
                 }
                 read = read => read,
             };
             match read {
                 Ok(1..) => has_read = true,
                 ended => {
-                    break channel.pour(&mut framer, &[], Then::Break).and(ended.map(drop).map_err(DynError::from));
+                    break channel
+                        .pour(&mut framer, &[], Continuation::Break)
+                        .and(ended.map(drop).map_err(DynError::from));
                 }
             }
-            if let Err(why) = channel.pour(&mut framer, &bytes, Then::More) {
+            if let Err(why) = channel.pour(&mut framer, &bytes, Continuation::More) {
                 let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
                 break Err(why);
             }

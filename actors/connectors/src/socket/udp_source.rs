@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use millrace_config::{Kind, Opt};
-use millrace_formats::{Framer, Then};
+use millrace_formats::{Continuation, Framer};
 use tokio::net::UdpSocket;
 
 use crate::api::{Guarantee, InputKind, SourceKind};
@@ -48,8 +48,9 @@ async fn read(channel: &Channel, socket: UdpSocket) {
     let mut bytes = vec![0; MAX_DATAGRAM_BYTES];
     let mut closed = std::pin::pin!(channel.closed());
     // What cannot be read is among the rejects, and the next datagram starts afresh.
-    let pour =
-        |bytes: &[u8]| drop(channel.pour(&mut Framer::new(&channel.source.feed, MAX_DATAGRAM_BYTES), bytes, Then::End));
+    let pour = |bytes: &[u8]| {
+        drop(channel.pour(&mut Framer::new(&channel.source.decoding, MAX_DATAGRAM_BYTES), bytes, Continuation::End))
+    };
     loop {
         let received = async {
             channel.buffer.has_room().await;

@@ -15,13 +15,13 @@ use crate::input::error::too_long;
 use crate::input::raw::RawRecord;
 use crate::input::row_errors::RowErrors;
 use crate::input::table::print_rows;
-use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
+use crate::{BATCH_ROWS, DecodingConfig, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
 /// A batch ends with the row that takes its expanded size past this limit.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct ArrowDecoder<'a> {
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     messages: Messages,
     /// The expanded size of the rows so far.
     expansion: Expansion,
@@ -40,7 +40,7 @@ fn column_of<'t>(table: &'t RecordBatch, field: &Field) -> Option<&'t ArrayRef> 
 }
 
 impl<'a> ArrowDecoder<'a> {
-    pub(super) fn new(config: &'a Feed) -> Self {
+    pub(super) fn new(config: &'a DecodingConfig) -> Self {
         Self { config, messages: Messages::default(), expansion: Expansion::default(), rest: None, count: 0 }
     }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use millrace_config::Opt;
 
-use crate::Feed;
+use crate::DecodingConfig;
 use crate::input::config::Role;
 use crate::input::decoder::Decoder;
 use crate::input::format::{DecodingFormat, InputEntry, Signature};
@@ -38,7 +38,7 @@ pub(crate) const INPUT: InputEntry = InputEntry {
 pub(crate) struct ArrowFormat;
 
 impl DecodingFormat for ArrowFormat {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(ArrowDecoder::new(config))
     }
 

@@ -8,7 +8,7 @@ use arrow_ipc::CompressionType;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::Field;
 
-use crate::tests::{assert_says, feed, fixture, read};
+use crate::tests::{assert_says, decoding, fixture, read};
 use crate::{BatchReader, Compression};
 
 const SOURCE: &str = "format: arrow\nschema: [note: text]";
@@ -61,10 +61,10 @@ fn shared_values_count_as_what_they_expand_to() {
 #[test]
 fn a_batch_is_cut_by_the_size_of_its_expanded_rows() {
     let text = "x".repeat(100_000);
-    let feed = feed(SOURCE).unwrap();
+    let decoding = decoding(SOURCE).unwrap();
     for column in sharing(&text, 100) {
         let input = stream(&column, 1, None);
-        let mut reader = BatchReader::new(&input[..], Compression::None, &feed).unwrap();
+        let mut reader = BatchReader::new(&input[..], Compression::None, &decoding).unwrap();
         let batches = Vec::from_iter(std::iter::from_fn(|| reader.next_batch().unwrap()));
         assert_eq!(Vec::from_iter(batches.iter().map(|batch| batch.raw.rows())), [42, 42, 16]);
         let mut notes = batches.iter().flat_map(|batch| batch.types[0].columns[0].as_string_view());

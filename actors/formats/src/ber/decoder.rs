@@ -9,17 +9,17 @@ use crate::input::columns::{ColumnParser, ValueOptions};
 use crate::input::config::Role;
 use crate::input::decoder::Decoder;
 use crate::input::row_errors::RowErrors;
-use crate::{Feed, InputError, RawRecords};
+use crate::{DecodingConfig, InputError, RawRecords};
 
 pub(super) struct BerDecoder<'a> {
     options: &'a BerOptions,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     framer: BerFramer<'a>,
     unknown_tags: u64,
 }
 
 impl<'a> BerDecoder<'a> {
-    pub(super) fn new(options: &'a BerOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a BerOptions, config: &'a DecodingConfig) -> Self {
         let envelope_types =
             config.record_types.iter().filter(|record_type| options.is_envelope(record_type.role) && !options.is_32297);
         let readers = envelope_types.map(|record_type| &options.compiled(record_type).tree).collect();

@@ -38,7 +38,7 @@ use crate::input::decoder::Decoder;
 use crate::input::format::{DecodingFormat, InputEntry, SKIP_BYTES, read_skip_bytes};
 use crate::schema::field_options::{AS, FieldOptions, PATH, REPEATED};
 use crate::value::Coding;
-use crate::{Feed, Field};
+use crate::{DecodingConfig, Field};
 use decoder::BerDecoder;
 use element::Tag;
 use extractor::{FieldRoute, Reading};
@@ -139,7 +139,7 @@ impl BerOptions {
 }
 
 impl DecodingFormat for BerOptions {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(BerDecoder::new(self, config))
     }
 

@@ -16,14 +16,14 @@ use crate::input::error::too_long;
 use crate::input::lines::text_start;
 use crate::input::raw::RawRecord;
 use crate::input::row_errors::RowErrors;
-use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
+use crate::{BATCH_ROWS, DecodingConfig, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
 /// Limits the memory of a batch whose fields are very short.
 const MAX_BATCH_FIELDS: usize = 1 << 19;
 
 pub(super) struct CsvDecoder<'a> {
     options: &'a CsvOptions,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     lines_to_skip: usize,
     /// Whether the source's `header` record is still to come. It stands before the line of column names.
     awaits_header_record: bool,
@@ -117,7 +117,7 @@ impl Decoder for CsvDecoder<'_> {
 }
 
 impl<'a> CsvDecoder<'a> {
-    pub(super) fn new(options: &'a CsvOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a CsvOptions, config: &'a DecodingConfig) -> Self {
         let column_map = |RecordType { schema, role, .. }: &RecordType| {
             (!options.goes_by_names(&schema.fields, *role)).then(|| ColumnMap::without_header(schema))
         };

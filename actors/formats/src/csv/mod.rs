@@ -24,7 +24,7 @@ use crate::input::format::{DecodingFormat, InputEntry};
 use crate::input::lines::{COMMENT, LineOptions, MAX_SKIPPED_LINES, RecordRanges, SKIP_LINES, bom_length};
 use crate::schema::field_options::{COLUMN, NULL_IF, POSITION};
 use crate::value::{DECIMAL, THOUSANDS};
-use crate::{Feed, Field};
+use crate::{DecodingConfig, Field};
 use decoder::CsvDecoder;
 use dialect::{DELIMITER, Dialect, ESCAPE, QUOTE, TRIM};
 use scan::Scanner;
@@ -124,7 +124,7 @@ impl CsvOptions {
 }
 
 impl DecodingFormat for CsvOptions {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(CsvDecoder::new(self, config))
     }
 

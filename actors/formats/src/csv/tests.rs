@@ -5,11 +5,11 @@ use proptest::test_runner::RngSeed;
 
 use super::dialect::Dialect;
 use super::scan::Scanner;
-use crate::tests::{decode, feed, write};
+use crate::tests::{decode, decoding, write};
 use crate::*;
 
 fn read(format: &str, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
-    decode(&feed(&format!("schema: [id: int not null, note: text]\nformat: {{ {format} }}"))?, input, compression)
+    decode(&decoding(&format!("schema: [id: int not null, note: text]\nformat: {{ {format} }}"))?, input, compression)
 }
 
 fn csv(input: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
@@ -111,13 +111,13 @@ fn each_line_with_a_stray_quote_is_rejected_alone_however_many_follow() {
     let records = read(r"csv: { escape: '\' }", escaped.as_bytes(), Compression::None).unwrap();
     assert_eq!(records, ["line 2: a quote opens and never closes", "7|fine"]);
 
-    let feed = feed("schema: [id: int, note: text]\nformat: { csv: { header: false } }").unwrap();
-    let mut framer = Framer::new(&feed, 100_000);
+    let decoding = decoding("schema: [id: int, note: text]\nformat: { csv: { header: false } }").unwrap();
+    let mut framer = Framer::new(&decoding, 100_000);
     let mut parts = Vec::new();
     for piece in STRAY.repeat(LINES).as_bytes().chunks(60_000) {
-        framer.push(piece, Then::More, &mut parts).unwrap();
+        framer.push(piece, Continuation::More, &mut parts).unwrap();
     }
-    framer.push(b"", Then::End, &mut parts).unwrap();
+    framer.push(b"", Continuation::End, &mut parts).unwrap();
     assert_eq!(parts.iter().map(|part| part.ends.len()).sum::<usize>(), LINES);
 }
 

@@ -15,7 +15,7 @@ use crate::input::lines::text_start;
 use crate::input::raw::RawRecord;
 use crate::input::row_errors::RowErrors;
 use crate::value::excerpt;
-use crate::{BATCH_ROWS, Feed, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
+use crate::{BATCH_ROWS, DecodingConfig, Field, InputError, MAX_RECORD_BYTES, RawRecords, Type};
 
 pub(super) const START: &[u8] = b"8=FIX";
 /// The length of `10=`, three digits and the delimiter.
@@ -27,7 +27,7 @@ type Pair<'m> = (Tag, &'m [u8]);
 
 pub(super) struct FixDecoder<'a> {
     options: &'a FixOptions,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     messages: u64,
     has_begun: bool,
 }
@@ -181,7 +181,7 @@ fn convert(field: &Field, value: &[u8], out: &mut Vec<u8>) {
 }
 
 impl<'a> FixDecoder<'a> {
-    pub(super) fn new(options: &'a FixOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a FixOptions, config: &'a DecodingConfig) -> Self {
         Self { options, config, messages: 0, has_begun: false }
     }
 }

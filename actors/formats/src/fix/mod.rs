@@ -16,7 +16,7 @@ use crate::input::decoder::Decoder;
 use crate::input::format::{DecodingFormat, InputEntry, Signature};
 use crate::output::format::OutputEntry;
 use crate::schema::field_options::COLUMN;
-use crate::{Feed, Field, Type};
+use crate::{DecodingConfig, Field, Type};
 use decoder::FixDecoder;
 
 type Tag = u32;
@@ -168,7 +168,7 @@ impl FixOptions {
 }
 
 impl DecodingFormat for FixOptions {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(FixDecoder::new(self, config))
     }
 

@@ -1,5 +1,5 @@
-use crate::tests::{assert_says, feed, fixture, read, write};
-use crate::{BatchReader, Compression, Framer, OutputFormat, Then};
+use crate::tests::{assert_says, decoding, fixture, read, write};
+use crate::{BatchReader, Compression, Continuation, Framer, OutputFormat};
 
 const TAGS: &str = "tags: { type: 35, id: 11, parties: 453, party: 448 }, groups: { 453: [448, 452, 802], 802: [523] }";
 
@@ -21,10 +21,10 @@ fn what_another_encoder_has_written_is_read_and_written_again_to_the_byte() {
     let first = format!("8|A1|2026-03-01T23:59:58.12Z|2026-03-02|101.2500|true|00017c3d01|{parties}");
     assert_eq!(read(&declared, &seed), format!("{first}\nD|A2|2026-03-01T00:00:00Z|-|-|-|-|-"));
 
-    let feed = feed(&declared).unwrap();
-    let batch = BatchReader::new(&seed[..], Compression::None, &feed).unwrap().next_batch().unwrap().unwrap();
+    let decoding = decoding(&declared).unwrap();
+    let batch = BatchReader::new(&seed[..], Compression::None, &decoding).unwrap().next_batch().unwrap().unwrap();
     let sink = declared.split("schema:").next().unwrap();
-    assert_eq!(write(sink, feed.types().next().unwrap(), &batch.types[0].columns), seed);
+    assert_eq!(write(sink, decoding.types().next().unwrap(), &batch.types[0].columns), seed);
 }
 
 #[test]
@@ -54,12 +54,12 @@ fn a_broken_message_costs_itself_alone() {
 
 #[test]
 fn on_a_stream_a_length_past_the_limit_costs_its_message_alone() {
-    let feed = feed(&source("")).unwrap();
+    let decoding = decoding(&source("")).unwrap();
     let good = message("35=D|11=a|");
     let mut parts = Vec::new();
-    let mut framer = Framer::new(&feed, 1000);
+    let mut framer = Framer::new(&decoding, 1000);
     for message in [good.replace("9=10", "9=2000000")].into_iter().chain(vec![good; 100]) {
-        framer.push(message.as_bytes(), Then::More, &mut parts).unwrap();
+        framer.push(message.as_bytes(), Continuation::More, &mut parts).unwrap();
     }
     let records = |is_refused| {
         parts.iter().filter(|part| part.refusal.is_some() == is_refused).map(|part| part.ends.len()).sum::<usize>()
@@ -87,17 +87,21 @@ fn options_and_rows_that_cannot_work_are_refused() {
         assert_says(&read(&source("").replace(from, to), ""), said);
     }
     let rows = "type,id,parties\nD,a,[]\n,a,\nD,a|b,\nD,a,7\nD,a,\"[{\"\"x\"\":1}]\"\nD,a,\"[{\"\"452\"\":1}]\"\n";
-    let feed = feed("schema: [type: text, id: text, parties: text]").unwrap();
-    let batch = BatchReader::new(rows.as_bytes(), Compression::None, &feed).unwrap().next_batch().unwrap().unwrap();
+    let decoding = decoding("schema: [type: text, id: text, parties: text]").unwrap();
+    let batch = BatchReader::new(rows.as_bytes(), Compression::None, &decoding).unwrap().next_batch().unwrap().unwrap();
     let document = millrace_config::Document::standalone(&source(""));
     let format =
         OutputFormat::read(document.root().fields(crate::SINGLE_TYPE_OPTIONS).unwrap(), &jiff::tz::TimeZone::UTC)
             .unwrap();
-    let misfits = format.misfits(feed.types().next().unwrap(), &batch.types[0].columns, 0..6);
-    assert_eq!(Vec::from_iter(misfits.iter().map(|misfit| misfit.row)), [1, 2, 3, 4, 5]);
-    for (misfit, said) in
-        misfits.iter().zip(["no message type", "the delimiter", "not a JSON list", "not a member", "lacks tag 448"])
-    {
+    let unwritable_rows = format.unwritable_rows(decoding.types().next().unwrap(), &batch.types[0].columns, 0..6);
+    assert_eq!(Vec::from_iter(unwritable_rows.iter().map(|misfit| misfit.row)), [1, 2, 3, 4, 5]);
+    for (misfit, said) in unwritable_rows.iter().zip([
+        "no message type",
+        "the delimiter",
+        "not a JSON list",
+        "not a member",
+        "lacks tag 448",
+    ]) {
         assert_says(&misfit.detail, said);
     }
 }

@@ -14,7 +14,7 @@ use crate::input::lines::Lines;
 use crate::input::raw::RawRecord;
 use crate::input::row_errors::RowErrors;
 use crate::value::integer;
-use crate::{BATCH_ROWS, Feed, InputError, MAX_RECORD_BYTES, RawRecords};
+use crate::{BATCH_ROWS, DecodingConfig, InputError, MAX_RECORD_BYTES, RawRecords};
 
 #[derive(Debug, thiserror::Error)]
 enum FixedError {
@@ -34,7 +34,7 @@ impl FormatError for FixedError {}
 
 pub(super) struct FixedDecoder<'a> {
     options: &'a FixedOptions,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     lines: Option<Lines<'a>>,
     /// How many bytes of the file have been framed. `count` is the same for records.
     offset: u64,
@@ -45,7 +45,7 @@ pub(super) struct FixedDecoder<'a> {
 }
 
 impl<'a> FixedDecoder<'a> {
-    pub(super) fn new(options: &'a FixedOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a FixedOptions, config: &'a DecodingConfig) -> Self {
         Self {
             options,
             config,

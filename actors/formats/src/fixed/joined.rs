@@ -9,7 +9,7 @@ use super::FixedOptions;
 use super::slicer::width;
 use crate::input::config::Role;
 use crate::input::row_errors::RowErrors;
-use crate::{Feed, Field, RawRecords, Type};
+use crate::{DecodingConfig, Field, RawRecords, Type};
 
 /// How many offsets of one line are tried as the start of a second record, if the first record may have ended early.
 const MAX_STARTS: usize = 256;
@@ -27,7 +27,7 @@ pub(super) struct UsualLength {
 
 pub(super) struct JoinedLineFinder<'a> {
     pub(super) options: &'a FixedOptions,
-    pub(super) config: &'a Feed,
+    pub(super) config: &'a DecodingConfig,
     pub(super) record_type: usize,
 }
 

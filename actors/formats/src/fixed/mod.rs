@@ -16,7 +16,7 @@ use crate::input::format::DecodingFormat;
 use crate::input::lines::{LineOptions, RecordRanges};
 use crate::schema::field_options::{AS, BYTE_ORDER, LENGTH, OFFSET};
 use crate::value::Coding;
-use crate::{Feed, Field, MAX_RECORD_BYTES, Type};
+use crate::{DecodingConfig, Field, MAX_RECORD_BYTES, Type};
 use decoder::FixedDecoder;
 
 pub(crate) use encoder::{BLOCK_OUTPUT, FIXED_OUTPUT, LINE_OUTPUT};
@@ -123,7 +123,7 @@ impl FixedOptions {
 }
 
 impl DecodingFormat for FixedOptions {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(FixedDecoder::new(self, config))
     }
 

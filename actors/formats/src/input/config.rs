@@ -5,12 +5,12 @@ use std::sync::OnceLock;
 
 use super::decoder::Decoder;
 use crate::value::LocalTime;
-use crate::{Format, Schema};
+use crate::{InputFormat, Schema};
 
 /// How the bytes of a source or a segment become records.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Feed {
-    pub(crate) format: Format,
+pub struct DecodingConfig {
+    pub(crate) format: InputFormat,
     pub(crate) local: LocalTime,
     /// The types of data records come first, in the order of the app file.
     pub(crate) record_types: Vec<RecordType>,
@@ -65,8 +65,8 @@ impl PartialEq for Compiled {
     }
 }
 
-impl Feed {
-    pub fn format(&self) -> &Format {
+impl DecodingConfig {
+    pub fn format(&self) -> &InputFormat {
         &self.format
     }
 
@@ -102,7 +102,7 @@ impl Feed {
 
     /// For a file that has only these fields of the first record type. They lose their `position` and `offset`, which
     /// describe a whole record.
-    pub fn alone(&self, positions: &[usize]) -> Self {
+    pub fn with_only_fields(&self, positions: &[usize]) -> Self {
         let mut schema = self.record_types[0].schema.project(positions);
         for field in &mut schema.fields {
             field.input.position = None;
@@ -112,7 +112,7 @@ impl Feed {
     }
 
     /// Whether the two have the same format and record types. Their time zones may differ.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn reads_like(&self, other: &Self) -> bool {
         self.format == other.format && self.record_types == other.record_types
     }
 }

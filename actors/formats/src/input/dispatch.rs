@@ -6,7 +6,7 @@ use super::config::Role;
 use super::decoder::Decoder;
 use super::row_errors::RowErrors;
 use crate::value::excerpt;
-use crate::{Decoded, Feed, Malformed, RawRecords, Records};
+use crate::{Decoded, DecodingConfig, Malformed, RawRecords, Records};
 
 /// Why a record belongs to no type of data records.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -20,7 +20,7 @@ pub(super) enum NoType {
     HeaderOrTrailer,
 }
 
-impl Feed {
+impl DecodingConfig {
     /// Decodes records that were framed earlier, perhaps under an older version of the app. Each record gets a row.
     pub fn decode_again<'r>(&self, preamble: &'r [u8], records: impl Iterator<Item = &'r [u8]>) -> Decoded {
         // Records are stored as UTF-8, except those that were framed before the app declared their encoding.

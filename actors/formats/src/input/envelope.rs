@@ -31,7 +31,7 @@ struct Candidate {
 
 impl BatchReader<'_> {
     /// Reads the whole file to find its header and trailer. `progress` is called for each batch.
-    pub fn survey(mut self, progress: impl Fn()) -> Result<Envelope, DecodeError> {
+    pub fn read_envelope(mut self, progress: impl Fn()) -> Result<Envelope, DecodeError> {
         let config = self.config;
         let are_records = !config.format.decoding.has_envelope();
         let search = |role, name| Some(Search { name, record_type: config.position_of(role)?, found: None });

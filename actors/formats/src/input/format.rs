@@ -13,7 +13,7 @@ use super::config::Role;
 use super::decoder::Decoder;
 use super::lines::{RecordRanges, whole_lines};
 use crate::compression::strip_extension;
-use crate::{Compression, Feed, Field};
+use crate::{Compression, DecodingConfig, Field};
 
 const MAX_SKIPPED_BYTES: usize = 1 << 30;
 
@@ -26,7 +26,7 @@ pub(crate) fn read_skip_bytes(options: Fields) -> Option<usize> {
 
 /// An input format with the values of its options. The defaults suit a binary format whose records name their values.
 pub(crate) trait DecodingFormat: DynEq + Debug + Send + Sync {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a>;
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a>;
 
     /// The options that locate a field in this format, such as `column` or `path`.
     fn field_options(&self, role: Role) -> &'static [Opt];
@@ -70,7 +70,7 @@ pub(crate) trait DecodingFormat: DynEq + Debug + Send + Sync {
         false
     }
 
-    /// Implements [`Format::records_in`] for a text of whole lines. `None` means that the format has no lines, so its
+    /// Implements [`InputFormat::records_in`] for a text of whole lines. `None` means that the format has no lines, so its
     /// files cannot be `growing`.
     fn records_in<'a>(&'a self, _text: &'a [u8], _is_settled: bool) -> Option<RecordRanges<'a>> {
         None
@@ -94,7 +94,7 @@ pub(crate) struct InputEntry {
     pub(crate) name: &'static str,
     pub(crate) help: &'static str,
     pub(crate) options: &'static [Opt],
-    /// The usual extensions of its files, which [`Format::stem`] removes.
+    /// The usual extensions of its files, which [`InputFormat::stem`] removes.
     pub(crate) extensions: &'static [&'static str],
     pub(crate) signature: Option<Signature>,
     pub(crate) read: ReadOptions,
@@ -116,8 +116,8 @@ impl InputEntry {
     /// For a format that has no extension of its own.
     pub(crate) const GENERAL_EXTENSIONS: &[&str] = &["txt", "log", "dat"];
 
-    pub(crate) fn with(&self, decoding: Arc<dyn DecodingFormat>) -> Format {
-        Format { name: self.name, extensions: self.extensions, decoding }
+    pub(crate) fn with(&self, decoding: Arc<dyn DecodingFormat>) -> InputFormat {
+        InputFormat { name: self.name, extensions: self.extensions, decoding }
     }
 }
 
@@ -129,19 +129,19 @@ impl Registered for InputEntry {
 
 /// The `format` of a source or a segment.
 #[derive(Clone, Debug)]
-pub struct Format {
+pub struct InputFormat {
     name: &'static str,
     extensions: &'static [&'static str],
     pub(crate) decoding: Arc<dyn DecodingFormat>,
 }
 
-impl PartialEq for Format {
+impl PartialEq for InputFormat {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name && (*self.decoding).dyn_eq(&*other.decoding)
     }
 }
 
-impl Format {
+impl InputFormat {
     /// Checks that the last of these fields has only options that the format supports, and that it can be read.
     pub(crate) fn check_last_field(&self, fields: &[Field], role: Role) -> Result<(), Mistake> {
         let input = &fields[fields.len() - 1].input;

@@ -3,7 +3,7 @@
 use memchr::{memchr, memrchr, memrchr2};
 
 use super::decoder::Decoder;
-use crate::{Decoded, Feed, InputError, RawRecords};
+use crate::{Decoded, DecodingConfig, InputError, RawRecords};
 
 /// Up to a batch of whole records, as bytes. It can be stored, and decoded later by an edited app.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,7 +36,7 @@ impl Framed {
 
 /// What follows the bytes that a framer is given.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Then {
+pub enum Continuation {
     More,
     End,
     /// The stream has broken off, perhaps in the middle of a line.
@@ -54,7 +54,7 @@ pub struct Framer<'a> {
 }
 
 impl<'a> Framer<'a> {
-    pub fn new(config: &'a Feed, max_record: usize) -> Self {
+    pub fn new(config: &'a DecodingConfig, max_record: usize) -> Self {
         Self {
             decoder: config.decoder(),
             transcoder: config.format.decoding.encoding().map(encoding_rs::Encoding::new_decoder),
@@ -67,18 +67,19 @@ impl<'a> Framer<'a> {
 
     /// Adds the records that these bytes complete to `out`. Bytes that cannot be read are added as refused records, so
     /// that the books count them. After an error, the rest of the stream cannot be framed.
-    pub fn push(&mut self, bytes: &[u8], then: Then, out: &mut Vec<Framed>) -> Result<(), String> {
-        self.append(bytes, then != Then::More);
+    pub fn push(&mut self, bytes: &[u8], continuation: Continuation, out: &mut Vec<Framed>) -> Result<(), InputError> {
+        self.append(bytes, continuation != Continuation::More);
         let whole = || memrchr2(b'\n', b'\r', &self.pending).map_or(0, |end| end + 1);
-        let partial_line =
-            (then == Then::Break && self.has_lines).then(whole).map(|whole| self.pending.split_off(whole));
-        let framed = self.frame(then != Then::More, out);
+        let partial_line = (continuation == Continuation::Break && self.has_lines)
+            .then(whole)
+            .map(|whole| self.pending.split_off(whole));
+        let framed = self.frame(continuation != Continuation::More, out);
         if let Err(error) = &framed {
             out.push(Framed::refused(std::mem::take(&mut self.pending), error.to_string()));
         }
         let partial_line = partial_line.filter(|partial_line| !partial_line.trim_ascii().is_empty());
         out.extend(partial_line.map(|bytes| Framed::refused(bytes, "the stream ended before this line did".into())));
-        framed.map_err(|error| error.to_string())
+        framed
     }
 
     fn append(&mut self, bytes: &[u8], is_last: bool) {
@@ -150,7 +151,7 @@ impl<'a> Framer<'a> {
     }
 }
 
-impl Feed {
+impl DecodingConfig {
     /// Decodes the parts as one batch. They must all be [alike](Framed::is_like). With a `refusal`, every record is
     /// malformed with that detail.
     pub fn decode_framed(&self, parts: &[&Framed], records_before: u64, refusal: Option<&str>) -> Decoded {
@@ -160,8 +161,8 @@ impl Feed {
             None => self.decode_again(&first.preamble, records),
             Some(why) => {
                 let preamble = first.preamble.clone();
-                let are_remnants = first.refusal.is_some();
-                let raw = RawRecords { preamble, are_remnants, ..RawRecords::of(records) };
+                let are_partial = first.refusal.is_some();
+                let raw = RawRecords { preamble, are_partial, ..RawRecords::of(records) };
                 Decoded { types: Vec::new(), malformed: raw.all_malformed(why), raw }
             }
         };

@@ -22,7 +22,7 @@ pub struct RawRecords {
     pub(crate) table: Option<RecordBatch>,
     /// The size of the table's rows, with dictionaries and views expanded.
     pub(crate) table_bytes: usize,
-    pub(crate) are_remnants: bool,
+    pub(crate) are_partial: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -103,14 +103,14 @@ impl RawRecords {
         }
     }
 
-    /// What [`crate::Feed::decode_again`] needs besides the records, such as the header line of a CSV file.
+    /// What [`crate::DecodingConfig::decode_again`] needs besides the records, such as the header line of a CSV file.
     pub fn preamble(&self) -> &[u8] {
         &self.preamble
     }
 
     /// Whether the records may be cut short. They must not be replayed, because a part could pass for a whole record.
-    pub fn are_remnants(&self) -> bool {
-        self.are_remnants
+    pub fn are_partial(&self) -> bool {
+        self.are_partial
     }
 
     pub fn record_number(&self, row: usize) -> u64 {

@@ -6,7 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::archives;
 use super::decoder::Decoder;
-use crate::{Compression, DecodeError, Decoded, Envelope, Feed, Malformed, RawRecords};
+use crate::{Compression, DecodeError, Decoded, DecodingConfig, Envelope, Malformed, RawRecords};
 
 /// How many bytes of input a batch is usually cut from. With smaller batches, passing them between threads becomes a
 /// noticeable cost.
@@ -22,7 +22,7 @@ pub struct Overlap {
 }
 
 pub struct BatchReader<'a> {
-    pub(super) config: &'a Feed,
+    pub(super) config: &'a DecodingConfig,
     input: Box<dyn Read + 'a>,
     pub(super) decoder: Box<dyn Decoder + 'a>,
     pending: Vec<u8>,
@@ -36,11 +36,15 @@ pub struct BatchReader<'a> {
     first_wanted: u64,
     /// If set, the first wanted record is rejected with this detail.
     refusal: Option<String>,
-    is_remnant: bool,
+    is_partial: bool,
 }
 
 impl<'a> BatchReader<'a> {
-    pub fn new(input: impl Read + 'a, compression: Compression, config: &'a Feed) -> Result<Self, DecodeError> {
+    pub fn new(
+        input: impl Read + 'a,
+        compression: Compression,
+        config: &'a DecodingConfig,
+    ) -> Result<Self, DecodeError> {
         let mut input = compression.unpack(input).map_err(DecodeError::Io)?;
         if !config.format.decoding.accepts_archives() {
             input = archives::refuse(input)?;
@@ -59,21 +63,21 @@ impl<'a> BatchReader<'a> {
             next_record: 1,
             first_wanted: 1,
             refusal: None,
-            is_remnant: false,
+            is_partial: false,
         })
     }
 
-    /// Leaves out the header and the trailer that [`Self::survey`] has found. The first record gets the number
+    /// Leaves out the header and the trailer that [`Self::read_envelope`] has found. The first record gets the number
     /// `records_before + 1`.
     #[must_use]
-    pub fn within(self, envelope: &Envelope, records_before: u64) -> Self {
+    pub fn with_envelope(self, envelope: &Envelope, records_before: u64) -> Self {
         Self { envelope_positions: envelope.positions.clone(), next_record: records_before + 1, ..self }
     }
 
     /// Leaves out the records that an earlier form of the file had. If that form ended in the middle of a record, that
-    /// record is rejected with this `detail`. Call it after [`Self::within`].
+    /// record is rejected with this `detail`. Call it after [`Self::with_envelope`].
     #[must_use]
-    pub fn after(self, overlap: Overlap, detail: String) -> Self {
+    pub fn skipping(self, overlap: Overlap, detail: String) -> Self {
         let enveloped = self.envelope_positions.iter().filter(|position| **position < overlap.records).count() as u64;
         let first_wanted = self.next_record + overlap.records - enveloped;
         Self { first_wanted, refusal: overlap.ends_within_record.then_some(detail), ..self }
@@ -81,8 +85,8 @@ impl<'a> BatchReader<'a> {
 
     /// For an input of one record that may be cut short. The record is rejected with this `detail`.
     #[must_use]
-    pub fn of_remnant(self, detail: String) -> Self {
-        Self { refusal: Some(detail), is_remnant: true, ..self }
+    pub fn rejecting_as_partial(self, detail: String) -> Self {
+        Self { refusal: Some(detail), is_partial: true, ..self }
     }
 
     /// Compares the records with those of an `earlier` form of the file.
@@ -122,7 +126,7 @@ impl<'a> BatchReader<'a> {
             if raw.rows() > 0 {
                 let mut decoded = self.config.dispatch(&mut *self.decoder, raw);
                 if let Some(detail) = self.refusal.take() {
-                    decoded.raw.are_remnants = self.is_remnant;
+                    decoded.raw.are_partial = self.is_partial;
                     decoded.malformed.retain(|bad| bad.row > 0);
                     decoded.malformed.insert(0, Malformed { row: 0, detail });
                 }

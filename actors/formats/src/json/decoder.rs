@@ -10,11 +10,11 @@ use crate::input::columns::{ColumnParser, ValueOptions};
 use crate::input::decoder::Decoder;
 use crate::input::lines::Lines;
 use crate::input::row_errors::RowErrors;
-use crate::{Feed, InputError, RawRecords};
+use crate::{DecodingConfig, InputError, RawRecords};
 
 pub(super) struct JsonDecoder<'a> {
     value_options: &'a ValueOptions,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     framer: JsonFramer<'a>,
 }
 
@@ -24,7 +24,7 @@ enum JsonFramer<'a> {
 }
 
 impl<'a> JsonDecoder<'a> {
-    pub(super) fn new(options: &'a JsonOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a JsonOptions, config: &'a DecodingConfig) -> Self {
         let framer = match &options.framing {
             Framing::Lines(lines) => JsonFramer::Lines(Lines::new(lines)),
             Framing::Document(path) => JsonFramer::Document(Document::new(path.as_deref())),

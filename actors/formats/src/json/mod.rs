@@ -18,7 +18,7 @@ use crate::input::decoder::Decoder;
 use crate::input::format::{DecodingFormat, InputEntry};
 use crate::input::lines::{COMMENT, LineOptions, RecordRanges, SKIP_LINES};
 use crate::schema::field_options::{NULL_IF, PATH};
-use crate::{Feed, Field};
+use crate::{DecodingConfig, Field};
 use decoder::JsonDecoder;
 
 pub(crate) use document::string_length;
@@ -76,7 +76,7 @@ impl JsonOptions {
 }
 
 impl DecodingFormat for JsonOptions {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(JsonDecoder::new(self, config))
     }
 

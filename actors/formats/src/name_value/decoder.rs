@@ -11,7 +11,7 @@ use crate::input::decoder::Decoder;
 use crate::input::lines::Lines;
 use crate::input::row_errors::RowErrors;
 use crate::value::excerpt;
-use crate::{Feed, InputError, RawRecords};
+use crate::{DecodingConfig, InputError, RawRecords};
 
 #[derive(Debug, thiserror::Error)]
 enum PairError {
@@ -76,12 +76,12 @@ fn unquote(value: &[u8], out: &mut Vec<u8>) {
 
 pub(super) struct NameValueDecoder<'a> {
     options: &'a NameValueOptions,
-    config: &'a Feed,
+    config: &'a DecodingConfig,
     lines: Lines<'a>,
 }
 
 impl<'a> NameValueDecoder<'a> {
-    pub(super) fn new(options: &'a NameValueOptions, config: &'a Feed) -> Self {
+    pub(super) fn new(options: &'a NameValueOptions, config: &'a DecodingConfig) -> Self {
         Self { options, config, lines: Lines::new(&options.lines) }
     }
 }

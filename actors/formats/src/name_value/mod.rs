@@ -8,7 +8,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use millrace_config::{Fields, Kind, Node, Opt};
 
-use crate::Feed;
+use crate::DecodingConfig;
 use crate::input::columns::{ENCODING, ValueOptions};
 use crate::input::config::Role;
 use crate::input::decoder::Decoder;
@@ -85,7 +85,7 @@ impl NameValueOptions {
 }
 
 impl DecodingFormat for NameValueOptions {
-    fn decoder<'a>(&'a self, config: &'a Feed) -> Box<dyn Decoder + 'a> {
+    fn decoder<'a>(&'a self, config: &'a DecodingConfig) -> Box<dyn Decoder + 'a> {
         Box::new(NameValueDecoder::new(self, config))
     }
 

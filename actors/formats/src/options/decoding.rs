@@ -11,7 +11,7 @@ use crate::input::config::{RecordType, Role};
 use crate::registry::INPUT_FORMATS;
 use crate::schema::field_options::LOCATION_OPTIONS;
 use crate::value::LocalTime;
-use crate::{Feed, Field, Format, NamedSchemas, Schema, Type, arrow, csv};
+use crate::{DecodingConfig, Field, InputFormat, NamedSchemas, Schema, Type, arrow, csv};
 
 pub const FORMAT: Opt =
     Opt::new("format", Kind::Defined("format", &Kind::Variant(|| INPUT_FORMATS.options())), "The format of the input.")
@@ -41,22 +41,22 @@ const WHEN: Opt = Opt::new("when", Kind::TEXTS, "The values of `record_type` tha
 const RECORD_TYPE_OPTIONS: &[Opt] = &[WHEN, SCHEMA, LAYOUT];
 /// The options of an input with one record type and no header or trailer, such as a segment's file.
 pub const SINGLE_TYPE_OPTIONS: &[Opt] = &[FORMAT, SCHEMA, LAYOUT];
-/// The options of a source that [`Feed::read`] reads.
+/// The options of a source that [`DecodingConfig::read`] reads.
 pub const DECODING_OPTIONS: &[Opt] =
     &[FORMAT, SCHEMA, LAYOUT, RECORDS, RECORD_TYPE, HEADER, TRAILER, TIMEZONE, REPEATED_HOUR, MISSING_HOUR];
 
-fn read_format(node: &Node, directory: &Path) -> Option<Format> {
+fn read_format(node: &Node, directory: &Path) -> Option<InputFormat> {
     let (entry, options) = INPUT_FORMATS.variant(node)?;
     Some(entry.with((entry.read)(options.fields(entry.options)?, directory)?))
 }
 
-fn standard_csv() -> Format {
+fn standard_csv() -> InputFormat {
     csv::INPUT.with(Arc::new(csv::CsvOptions::standard()))
 }
 
 struct RecordTypeReader<'a> {
     /// `None` after a mistake in the format.
-    format: Option<&'a Format>,
+    format: Option<&'a InputFormat>,
     schemas: &'a NamedSchemas,
 }
 
@@ -138,23 +138,7 @@ fn check_distinct(record_types: &[RecordType], values: &[&String], options: Fiel
     }
 }
 
-impl Feed {
-    /// The names of [`SINGLE_TYPE_OPTIONS`].
-    pub const PLAIN_OPTIONS: [&str; 3] = [FORMAT.name, SCHEMA.name, LAYOUT.name];
-    /// The names of [`DECODING_OPTIONS`].
-    pub const OPTIONS: [&str; 10] = [
-        FORMAT.name,
-        SCHEMA.name,
-        LAYOUT.name,
-        RECORDS.name,
-        RECORD_TYPE.name,
-        HEADER.name,
-        TRAILER.name,
-        TIMEZONE.name,
-        REPEATED_HOUR.name,
-        MISSING_HOUR.name,
-    ];
-
+impl DecodingConfig {
     /// Reads [`DECODING_OPTIONS`]. After a mistake in the format alone, the result has the format CSV, so that the rest
     /// of the app can still be checked.
     pub fn read(options: Fields, schemas: &NamedSchemas, directory: &Path, zone: &TimeZone) -> Option<Self> {
@@ -187,7 +171,7 @@ impl Feed {
     ///
     /// PostgreSQL writes the open start of a period as `-infinity` and its open end as `infinity`. The first is NULL in
     /// the fields at `starts`, and the second in every other date or timestamp.
-    pub fn plain(&self, starts: &[usize]) -> Self {
+    pub fn in_plain_csv(&self, starts: &[usize]) -> Self {
         let plain = |(at, declared): (usize, &Field)| {
             let mut field = Field { not_null: declared.not_null, ..Field::new(&declared.name, declared.ty) };
             if matches!(field.ty, Type::Date | Type::Timestamp) {

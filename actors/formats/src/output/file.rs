@@ -39,7 +39,7 @@ impl FileEncoder {
     /// Ends the file. The `trailer` is one more row, with its own schema.
     pub fn finish(mut self, trailer: Option<(&Schema, &[ArrayRef])>, out: &mut Vec<u8>) {
         out.clear();
-        trailer.inspect(|(schema, columns)| self.format.bare_rows(schema, columns, &[0], out));
+        trailer.inspect(|(schema, columns)| self.format.encode_rows(schema, columns, &[0], out));
         self.encoder.finish(out);
         self.compressor.iter_mut().for_each(|compressor| compressor.compress(out, true));
     }

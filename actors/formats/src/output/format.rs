@@ -103,7 +103,7 @@ impl OutputFormat {
 
     /// Makes every row unwritable that takes more than so many bytes.
     #[must_use]
-    pub fn in_rows_of(self, bytes: usize) -> Self {
+    pub fn with_max_row_bytes(self, bytes: usize) -> Self {
         Self { max_row_bytes: Some(bytes), ..self }
     }
 
@@ -147,7 +147,12 @@ impl OutputFormat {
     }
 
     /// The rows that cannot be written as they are, in order. A value is never cut to fit.
-    pub fn misfits(&self, schema: &Schema, columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Vec<Malformed> {
+    pub fn unwritable_rows(
+        &self,
+        schema: &Schema,
+        columns: &[ArrayRef],
+        rows: impl Iterator<Item = usize>,
+    ) -> Vec<Malformed> {
         if !self.has_limits() {
             return Vec::new();
         }
@@ -180,7 +185,7 @@ impl OutputFormat {
     }
 
     /// Appends these rows to `out`, without a header and without compression.
-    pub fn bare_rows(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+    pub fn encode_rows(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
         self.encoder(schema).encode(&self.style.columns(schema, columns, rows), rows, out);
     }
 

@@ -18,51 +18,63 @@ fn damage(seed: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     input
 }
 
-fn feeds() -> impl Iterator<Item = (std::path::PathBuf, Feed, Vec<u8>)> {
+fn sources() -> impl Iterator<Item = (std::path::PathBuf, DecodingConfig, Vec<u8>)> {
     let paths = std::fs::read_dir(format!("{FIXTURES}/feeds")).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|ending| ending == "yaml")).map(|path| {
-        let feed = feed(&std::fs::read_to_string(&path).unwrap());
+        let decoding = decoding(&std::fs::read_to_string(&path).unwrap());
         let seed = std::fs::read(path.with_extension("seed"));
-        (path, feed.unwrap(), seed.unwrap())
+        (path, decoding.unwrap(), seed.unwrap())
     })
 }
 
 /// [`decode`] checks the rest: that each record has a row and a number, and would be read the same in a replay.
 #[test]
 fn no_input_makes_a_decoder_panic_or_lose_track() {
-    assert!(feeds().count() >= 13);
-    for (path, feed, seed) in feeds() {
-        let sound = decode(&feed, &seed, Compression::None).unwrap();
+    assert!(sources().count() >= 13);
+    for (path, decoding, seed) in sources() {
+        let sound = decode(&decoding, &seed, Compression::None).unwrap();
         assert!(sound.len() >= 2 && !sound.iter().any(|line| line.starts_with("line ")), "{path:?}: {sound:?}");
         let mut random = fastrand::Rng::with_seed(1);
         let unharmed = (0..500).filter(|_| {
-            decode(&feed, &damage(&seed, &mut random), Compression::None).is_ok_and(|lines| lines == sound)
+            decode(&decoding, &damage(&seed, &mut random), Compression::None).is_ok_and(|lines| lines == sound)
         });
         assert!(unharmed.count() < 400, "{path:?}: damage must show");
     }
 }
 
 /// Frames the input in pieces of random length, as the reader of a stream does.
-fn frame_in_pieces(feed: &Feed, mut input: &[u8], random: &mut fastrand::Rng) -> Result<Vec<Option<String>>, String> {
-    let mut framer = Framer::new(feed, MAX_RECORD_BYTES);
+fn frame_in_pieces(
+    decoding: &DecodingConfig,
+    mut input: &[u8],
+    random: &mut fastrand::Rng,
+) -> Option<Vec<Option<String>>> {
+    let mut framer = Framer::new(decoding, MAX_RECORD_BYTES);
     let mut parts = Vec::new();
     while !input.is_empty() {
         let longest = if random.bool() { 3 } else { 200 };
         let piece = input.split_off(..random.usize(1..=longest).min(input.len())).unwrap();
-        framer.push(piece, Then::More, &mut parts)?;
+        framer.push(piece, Continuation::More, &mut parts).ok()?;
     }
-    framer.push(&[], Then::End, &mut parts)?;
-    Ok(parts.iter().flat_map(|part| shown(feed, &feed.decode_framed(&[part], 0, None))).map(Result::ok).collect())
+    framer.push(&[], Continuation::End, &mut parts).ok()?;
+    Some(
+        parts
+            .iter()
+            .flat_map(|part| shown(decoding, &decoding.decode_framed(&[part], 0, None)))
+            .map(Result::ok)
+            .collect(),
+    )
 }
 
 #[test]
 fn a_stream_has_the_records_of_a_file_wherever_it_is_cut() {
     let mut tried = 0;
-    for (path, feed, seed) in feeds().filter(|(_, feed, _)| feed.header().or(feed.trailer()).is_none()) {
+    for (path, decoding, seed) in
+        sources().filter(|(_, decoding, _)| decoding.header().or(decoding.trailer()).is_none())
+    {
         let mut random = fastrand::Rng::with_seed(2);
         for round in 0..200 {
             let input = if round < 20 { seed.clone() } else { damage(&seed, &mut random) };
-            let Ok(lines) = decode(&feed, &input, Compression::None) else { continue };
+            let Ok(lines) = decode(&decoding, &input, Compression::None) else { continue };
             // A joined line is recognised by the other lines of its batch, and a piece has fewer of those.
             if lines.iter().any(|line| line.contains("have run together")) {
                 continue;
@@ -70,8 +82,8 @@ fn a_stream_has_the_records_of_a_file_wherever_it_is_cut() {
             let records = lines.into_iter().filter(|line| !line.ends_with(" unknown"));
             let expected = Vec::from_iter(records.map(|line| (!line.starts_with("line ")).then_some(line)));
             assert_eq!(
-                frame_in_pieces(&feed, &input, &mut random),
-                Ok(expected),
+                frame_in_pieces(&decoding, &input, &mut random),
+                Some(expected),
                 "{path:?}: {:?}",
                 String::from_utf8_lossy(&input)
             );

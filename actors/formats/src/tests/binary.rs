@@ -98,12 +98,12 @@ fn arrow_from_another_writer_meets_the_same_checks_as_text() {
 
 #[test]
 fn what_unpacks_past_the_limit_is_refused() {
-    let feed = feed("format: { block: { record_length: 4000000 } }\nschema: [v: bytes]").unwrap();
+    let decoding = decoding("format: { block: { record_length: 4000000 } }\nschema: [v: bytes]").unwrap();
     let packed = zstd::encode_all(&vec![0; 1 << 20][..], 1).unwrap().repeat(10_000);
     let mut unpacked = Compression::Zstd.unpack(&packed[..]).unwrap();
     assert_says(
         &std::io::copy(&mut unpacked, &mut std::io::sink()).unwrap_err().to_string(),
         "limit of 500 times its size",
     );
-    assert_says(&decode(&feed, &packed[..20], Compression::Zstd).unwrap_err(), "zstd data is cut short");
+    assert_says(&decode(&decoding, &packed[..20], Compression::Zstd).unwrap_err(), "zstd data is cut short");
 }

@@ -18,12 +18,13 @@ use crate::*;
 pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 
 /// Reads the options of a source. Grammars are found among the fixtures.
-pub(crate) fn feed(source: &str) -> Result<Feed, String> {
+pub(crate) fn decoding(source: &str) -> Result<DecodingConfig, String> {
     let document = Document::standalone(source);
     let options = document.root().fields(DECODING_OPTIONS);
-    let feed =
-        options.and_then(|options| Feed::read(options, &NamedSchemas::default(), Path::new(FIXTURES), &TimeZone::UTC));
-    document.finish(feed).map_err(|problems| problems.brief())
+    let decoding = options.and_then(|options| {
+        DecodingConfig::read(options, &NamedSchemas::default(), Path::new(FIXTURES), &TimeZone::UTC)
+    });
+    document.finish(decoding).map_err(|problems| problems.brief())
 }
 
 fn joined<'a>(fields: impl IntoIterator<Item = &'a Field>, columns: &[arrow_array::ArrayRef], row: usize) -> String {
@@ -32,9 +33,9 @@ fn joined<'a>(fields: impl IntoIterator<Item = &'a Field>, columns: &[arrow_arra
 }
 
 /// Each record as its values joined by `|`, or as its error.
-fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
+fn shown(decoding: &DecodingConfig, batch: &Decoded) -> Vec<Result<String, String>> {
     let mut records = vec![Err("it is in no type".to_owned()); batch.raw.rows()];
-    for (schema, Records { columns, rows }) in feed.types().zip(&batch.types) {
+    for (schema, Records { columns, rows }) in decoding.types().zip(&batch.types) {
         assert!(columns.iter().all(|column| column.len() == rows.as_ref().map_or(records.len(), |rows| rows.len())));
         for at in 0..columns[0].len() {
             records[rows.as_ref().map_or(at, |rows| rows[at] as usize)] = Ok(joined(&schema.fields, columns, at));
@@ -46,21 +47,21 @@ fn shown(feed: &Feed, batch: &Decoded) -> Vec<Result<String, String>> {
 
 /// Decodes a file to lines: one for the header and trailer if there are any, one for each record, and one for unknown
 /// tags. It also checks that a replay would read each record the same way.
-pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
+pub(crate) fn decode(decoding: &DecodingConfig, input: &[u8], compression: Compression) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
     let mut envelope = Envelope::default();
     let mut records = 0;
-    let reader = || BatchReader::new(input, compression, feed).map_err(|error| error.to_string());
-    if feed.header().or(feed.trailer()).is_some() {
-        envelope = reader()?.survey(|| {}).map_err(|error| error.to_string())?;
-        let fields = feed.header().into_iter().chain(feed.trailer()).flat_map(|schema| &schema.fields);
+    let reader = || BatchReader::new(input, compression, decoding).map_err(|error| error.to_string());
+    if decoding.header().or(decoding.trailer()).is_some() {
+        envelope = reader()?.read_envelope(|| {}).map_err(|error| error.to_string())?;
+        let fields = decoding.header().into_iter().chain(decoding.trailer()).flat_map(|schema| &schema.fields);
         lines.push(format!("around {}", joined(fields, &envelope.values, 0)));
     }
-    let mut reader = reader()?.within(&envelope, 0);
+    let mut reader = reader()?.with_envelope(&envelope, 0);
     while let Some(batch) = reader.next_batch().map_err(|error| error.to_string())? {
         let raws = Vec::from_iter((0..batch.raw.rows()).map(|row| batch.raw.bytes(row)));
-        let again = shown(feed, &feed.decode_again(batch.raw.preamble(), raws.iter().map(|raw| &**raw)));
-        for (row, record) in shown(feed, &batch).into_iter().enumerate() {
+        let again = shown(decoding, &decoding.decode_again(batch.raw.preamble(), raws.iter().map(|raw| &**raw)));
+        for (row, record) in shown(decoding, &batch).into_iter().enumerate() {
             records += 1;
             assert_eq!(batch.raw.record_number(row), records);
             assert_eq!(
@@ -78,8 +79,8 @@ pub(crate) fn decode(feed: &Feed, input: &[u8], compression: Compression) -> Res
 
 /// The lines of [`decode`] as one text, or else the error of the options or of the file.
 pub(crate) fn read(source: &str, input: impl AsRef<[u8]>) -> String {
-    feed(source)
-        .and_then(|feed| decode(&feed, input.as_ref(), Compression::None))
+    decoding(source)
+        .and_then(|decoding| decode(&decoding, input.as_ref(), Compression::None))
         .map_or_else(|why| why, |lines| lines.join("\n"))
 }
 

@@ -133,8 +133,8 @@ fn idle(options: &[&str], outcome: impl Fn(&[&str], &str) -> Option<Vec<String>>
 }
 
 fn outcome(source: &str, files: &[Vec<u8>]) -> Option<Vec<String>> {
-    let feed = feed(source).ok()?;
-    Some(files.iter().map(|file| format!("{:?}", decode(&feed, file, Compression::None))).collect())
+    let decoding = decoding(source).ok()?;
+    Some(files.iter().map(|file| format!("{:?}", decode(&decoding, file, Compression::None))).collect())
 }
 
 #[track_caller]
@@ -321,9 +321,9 @@ fn each_option_of_an_output_format_is_refused_or_has_an_effect() {
         "compression: none",
         "compression: gzip",
     ];
-    let feed = feed("schema: ['35': text, '58': text, '44': float, '52': timestamp, '96': bytes]").unwrap();
+    let decoding = decoding("schema: ['35': text, '58': text, '44': float, '52': timestamp, '96': bytes]").unwrap();
     let input = b"35,58,44,52,96\nD,=1,1.5,2026-03-02T09:14:05Z,00\n";
-    let batch = BatchReader::new(&input[..], Compression::None, &feed).unwrap().next_batch().unwrap().unwrap();
+    let batch = BatchReader::new(&input[..], Compression::None, &decoding).unwrap().next_batch().unwrap().unwrap();
     let mut found = BTreeSet::new();
     for format in ["csv", "fixed", "jsonl", "name_value", "fix", "line", "block", "arrow", "parquet"] {
         let positions = match format {
@@ -331,7 +331,7 @@ fn each_option_of_an_output_format_is_refused_or_has_an_effect() {
             "block" => vec![4],
             _ => vec![0, 1, 2, 3],
         };
-        let schema = feed.types().next().unwrap().project(&positions);
+        let schema = decoding.types().next().unwrap().project(&positions);
         let columns = Vec::from_iter(positions.iter().map(|at| batch.types[0].columns[*at].clone()));
         let try_with = |options: &[&str], _: &str| {
             let (of_sink, own): (Vec<&str>, Vec<&str>) =

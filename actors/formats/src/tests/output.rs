@@ -17,9 +17,9 @@ const ROWS: &str = "id,note,amount,at,day,ok,ratio,raw
 ";
 
 fn table() -> (Schema, Vec<ArrayRef>) {
-    let feed = feed(SCHEMA).unwrap();
-    let batch = BatchReader::new(ROWS.as_bytes(), Compression::None, &feed).unwrap().next_batch().unwrap().unwrap();
-    (feed.types().next().unwrap().clone(), batch.types[0].columns.clone())
+    let decoding = decoding(SCHEMA).unwrap();
+    let batch = BatchReader::new(ROWS.as_bytes(), Compression::None, &decoding).unwrap().next_batch().unwrap().unwrap();
+    (decoding.types().next().unwrap().clone(), batch.types[0].columns.clone())
 }
 
 fn first_lines(sink: &str, count: usize) -> String {
@@ -60,7 +60,7 @@ fn every_type_reads_back_from_every_format_and_compression() {
             [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)]
         {
             let file = write(&format!("{{ format: {format}, compression: {name} }}"), &schema, &columns);
-            let found = decode(&feed(&format!("format: {format}\n{SCHEMA}")).unwrap(), &file, compression);
+            let found = decode(&decoding(&format!("format: {format}\n{SCHEMA}")).unwrap(), &file, compression);
             assert_eq!(found.unwrap().join("\n"), expected, "{format}, {name}");
         }
     }

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn with_format(format: &str) -> Feed {
-    feed(&format!("format: {format}\nschema: [a: text]")).unwrap()
+fn with_format(format: &str) -> DecodingConfig {
+    decoding(&format!("format: {format}\nschema: [a: text]")).unwrap()
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn formats_are_equal_if_their_names_and_options_are() {
 #[test]
 fn the_default_format_is_the_csv_that_the_server_writes() {
     let schema = Schema { fields: vec![Field::new("a", Type::Text)] };
-    assert_eq!(feed("schema: [a: text]").unwrap(), Feed::of_csv(schema));
+    assert_eq!(decoding("schema: [a: text]").unwrap(), DecodingConfig::of_csv(schema));
 }
 
 #[test]

@@ -90,10 +90,14 @@ fn two_fixed_width_lines_that_ran_together_are_malformed() {
         assert_eq!(Vec::from_iter(lines).join(" "), expected, "{input:?}");
     }
 
-    let feed = feed(PLAIN).unwrap();
+    let decoding = decoding(PLAIN).unwrap();
     let input = &b"a1010 filler\na2020 fillera3030 filler\n"[..];
-    let raw = BatchReader::new(input, Compression::None, &feed).unwrap().next_batch().unwrap().unwrap().raw;
-    assert_eq!(feed.decode_again(raw.preamble(), [&*raw.bytes(1)].into_iter()).malformed.len(), 1, "alone in a replay");
+    let raw = BatchReader::new(input, Compression::None, &decoding).unwrap().next_batch().unwrap().unwrap().raw;
+    assert_eq!(
+        decoding.decode_again(raw.preamble(), [&*raw.bytes(1)].into_iter()).malformed.len(),
+        1,
+        "alone in a replay"
+    );
 }
 
 const CALL: &str =

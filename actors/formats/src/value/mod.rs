@@ -26,7 +26,7 @@ pub use time::{
     DAY_MICROS, civil_to_micros, clamp_micros, from_local, instant, micros_in_range, micros_to_civil, to_local,
 };
 pub(crate) use time_format::TimeOutput;
-pub use time_format::{BadFormat, TimeFormat, sample_time};
+pub use time_format::{TimeFormat, sample_time};
 
 const MAX_EXCERPT_CHARS: usize = 120;
 

@@ -2,7 +2,7 @@
 
 use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
-use millrace_config::Node;
+use millrace_config::{Mistake, Node};
 
 use super::number::parse_decimal;
 use super::time::{civil_to_micros, date_to_days, instant, micros_in_range};
@@ -29,22 +29,19 @@ pub(crate) enum TimeOutput<'a> {
     Pattern(&'a str),
 }
 
-/// What is wrong with a format, and what to write instead.
-pub type BadFormat = (String, &'static str);
-
 /// Prints a fixed time with the pattern. This finds a typo when the app is checked, before it can reject every record.
-pub fn sample_time(pattern: &str) -> Result<String, BadFormat> {
+pub fn sample_time(pattern: &str) -> Result<String, Mistake> {
     let help = "a format is made of directives such as '%Y-%m-%d %H:%M:%S'";
     match strtime::format(pattern, &instant(1_000_000_000_000_000).to_zoned_datetime(TimeZone::UTC)) {
         Ok(sample) if pattern.contains('%') => Ok(sample),
-        Ok(_) => Err(("the format has no directive".into(), help)),
-        Err(error) => Err((format!("the format is not valid: {error}"), help)),
+        Ok(_) => Err(Mistake::new("the format has no directive", help)),
+        Err(error) => Err(Mistake::new(format!("the format is not valid: {error}"), help)),
     }
 }
 
 impl TimeFormat {
     /// A format for parsing timestamps.
-    pub fn new(text: &str) -> Result<Self, BadFormat> {
+    pub fn new(text: &str) -> Result<Self, Mistake> {
         if let Some((_, places)) = EPOCHS.into_iter().find(|(name, _)| *name == text) {
             return Ok(Self(Form::Epoch { places }));
         }
@@ -52,7 +49,7 @@ impl TimeFormat {
         let format = Self(Form::Pattern(TimePattern::new(text)?));
         match format.time(sample.as_bytes(), &LocalTime::from(&TimeZone::UTC)) {
             Ok(_) => Ok(format),
-            Err(_) => Err(("the format cannot give a time".into(), "it needs at least a year, a month and a day")),
+            Err(_) => Err(Mistake::new("the format cannot give a time", "it needs at least a year, a month and a day")),
         }
     }
 
@@ -62,8 +59,8 @@ impl TimeFormat {
             (Ok(_), Type::Date) => {
                 node.refuse("an epoch time is an instant, not a date", "give the field the type timestamp")
             }
-            (Err((why, help)), Type::Timestamp | Type::Date) => {
-                node.refuse(why, format!("{help}; or write {}", EPOCHS.map(|(name, _)| name).join(", ")))
+            (Err(Mistake { message, help }), Type::Timestamp | Type::Date) => {
+                node.refuse(message, format!("{help}; or write {}", EPOCHS.map(|(name, _)| name).join(", ")))
             }
             _ => node.refuse(format!("`format` is for timestamps and dates, not for {ty}"), ""),
         }
@@ -102,7 +99,7 @@ impl TimeFormat {
         let text = node.text()?;
         let written =
             Self::new(text).or_else(|_| sample_time(text).map(|_| Self(Form::Pattern(TimePattern::unchecked(text)))));
-        written.map_or_else(|(why, help)| node.refuse(why, help), Some)
+        node.accept(written)
     }
 
     pub(super) fn date(&self, text: &[u8]) -> Result<i32, ValueError> {

@@ -2,8 +2,7 @@
 //! time that lacks a digit as another time.
 
 use jiff::fmt::strtime::BrokenDownTime;
-
-use super::BadFormat;
+use millrace_config::Mistake;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct TimePattern {
@@ -48,7 +47,7 @@ impl TimePattern {
         Self { text: text.to_owned(), ..Self::default() }
     }
 
-    pub(super) fn new(text: &str) -> Result<Self, BadFormat> {
+    pub(super) fn new(text: &str) -> Result<Self, Mistake> {
         let letters = Vec::from_iter(
             tokens(text)
                 .filter_map(Token::directive)
@@ -56,7 +55,10 @@ impl TimePattern {
                 .filter(|letter| !"%nt".contains(*letter)),
         );
         if let Some(at) = (1..letters.len()).find(|at| letters[..*at].contains(&letters[*at])) {
-            return Err((format!("the format has `%{}` twice", letters[at]), "`%m` is the month, and `%M` the minute"));
+            return Err(Mistake::new(
+                format!("the format has `%{}` twice", letters[at]),
+                "`%m` is the month, and `%M` the minute",
+            ));
         }
         // The offsets are known up to the first token whose width can vary.
         let mut places = Vec::new();
@@ -78,7 +80,7 @@ impl TimePattern {
             |wanted: &str| places.iter().find(|(directive, _)| *directive == wanted).map(|(_, place)| place.start);
         let split_year = place("C").zip(place("y")).map(<[usize; 2]>::from);
         if letters.contains(&'C') && split_year.is_none() {
-            return Err(("`%C` needs `%y`, and both at fixed places".into(), "or write `%Y`"));
+            return Err(Mistake::new("`%C` needs `%y`, and both at fixed places", "or write `%Y`"));
         }
         let is_compact = split_year.is_some() || places.windows(2).any(|pair| pair[0].1.end == pair[1].1.start);
         let digits = places.into_iter().filter(|_| is_compact).flat_map(|(_, place)| place).collect();

@@ -50,7 +50,7 @@ impl Stateless for Deliver {
         let columns =
             Vec::from_iter(self.columns.iter().map(|value| value.evaluate(&batch.columns, &batch.live, &mut errors)));
         run.pass.refuse(run.step, batch, Refusal::of_errors(errors));
-        let misfits = self.format.misfits(&self.schema, &columns, batch.live.set_indices());
+        let misfits = self.format.unwritable_rows(&self.schema, &columns, batch.live.set_indices());
         let refusal = |Malformed { row, detail }| Refusal { row, reason: Reason::Malformed, detail };
         run.pass.refuse(run.step, batch, misfits.into_iter().map(refusal).collect());
         run.pass.deliver(self.sink, run.step, Batch { columns, ..batch.clone() });

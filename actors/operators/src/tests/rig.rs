@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use millrace_checkpoint::{Books, MemoryState, StateStore, StepChanges};
 use millrace_config::{Document, Node};
-use millrace_formats::{BatchReader, Compression, Decoded, Feed, OutputFormat, Schema};
+use millrace_formats::{BatchReader, Compression, Decoded, DecodingConfig, OutputFormat, Schema};
 
 use super::{HOUR, START};
 use crate::stateful::{ALL_READ, ClockTick};
@@ -129,7 +129,7 @@ impl Rig {
         for Delivery { sink, batch } in deliveries {
             let Sink { name, schema, .. } = &self.sinks[sink];
             let mut text = Vec::new();
-            OutputFormat::default().bare_rows(
+            OutputFormat::default().encode_rows(
                 schema,
                 &batch.columns,
                 &Vec::from_iter(batch.live.set_indices()),
@@ -152,9 +152,9 @@ impl Rig {
     pub(super) fn feed(&mut self, lines: &str) {
         self.observe();
         let document = Document::standalone(SCHEMA);
-        let feed = Feed::of_csv(Schema::read(section(document.root(), "schema").unwrap()).unwrap());
+        let decoding = DecodingConfig::of_csv(Schema::read(section(document.root(), "schema").unwrap()).unwrap());
         let text = format!("key,at,n\n{}", lines.replace(' ', "\n"));
-        let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &feed).unwrap();
+        let mut reader = BatchReader::new(text.as_bytes(), Compression::None, &decoding).unwrap();
         while let Some(Decoded { types, malformed, raw }) = reader.next_batch().unwrap() {
             let file = &mut FileValues::new(Vec::new());
             let sender = Some(self.sender.into());

@@ -117,7 +117,7 @@ impl Chain {
                     _ => (path.as_path(), Some(*stat)),
                 };
                 let compression = whole.compression(&request.file);
-                let opened = fingerprint::open(path, compression, app.sources[request.file.source].feed.format());
+                let opened = fingerprint::open(path, compression, app.sources[request.file.source].decoding.format());
                 let is_it = |file: &HashedFile| stat.is_none_or(|stat| file.stat() == stat);
                 let Some(mut file) = opened.doing("read", path)?.filter(is_it) else {
                     return Ok(Reading::Disturbed);
@@ -142,12 +142,15 @@ impl Chain {
     async fn read_cut(&self, request: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
         let scope = scope.map_err(DecodeError::Unreadable)?;
         let envelope = Envelope::default();
-        let feed = &self.shared.app.sources[request.file.source].feed;
-        let reader = BatchReader::new(&cut.bytes[..], Compression::None, feed)?.within(&envelope, cut.records_before);
+        let decoding = &self.shared.app.sources[request.file.source].decoding;
+        let reader =
+            BatchReader::new(&cut.bytes[..], Compression::None, decoding)?.with_envelope(&envelope, cut.records_before);
         let reader = match &cut.flaw {
             None => reader,
             Some(Flaw::HeldBack(cause)) => return Err(DecodeError::Unreadable(cause.clone()).into()),
-            Some(Flaw::Unfinished) => reader.of_remnant("its file was packed before its line had ended".into()),
+            Some(Flaw::Unfinished) => {
+                reader.rejecting_as_partial("its file was packed before its line had ended".into())
+            }
         };
         let setting = self.begin(request, envelope, scope, lookups, None).map_err(DecodeError::Unreadable)?;
         self.send_batches(request, reader, setting, None).await
@@ -162,7 +165,7 @@ impl Chain {
     ) -> Result<(Counts, Findings), Halt> {
         let scope = scope.map_err(DecodeError::Unreadable)?;
         let source = &self.shared.app.sources[request.file.source];
-        let feed = &source.feed;
+        let decoding = &source.decoding;
         let progress = || self.life.working(Some(&request.file.sighted));
         let candidates = match request.content.known_by() {
             KnownBy::Content => earlier::candidates(source, &request.file, &self.shared.store)?,
@@ -175,19 +178,20 @@ impl Chain {
                 |file: &_| Comparison { source, path, file, size, compression, progress: &progress }.with(candidates);
             grown = file.look_ahead(compare).map_err(DecodeError::Io)??;
         }
-        let envelope = match feed.header().or(feed.trailer()) {
+        let envelope = match decoding.header().or(decoding.trailer()) {
             None => Envelope::default(),
             Some(_) => {
-                let survey = file.look_ahead(|file| BatchReader::new(file, compression, feed)?.survey(progress));
+                let survey =
+                    file.look_ahead(|file| BatchReader::new(file, compression, decoding)?.read_envelope(progress));
                 survey.map_err(DecodeError::Io)??
             }
         };
-        let mut input = Unpacked::new(file, compression, feed.format()).map_err(DecodeError::Io)?;
-        let mut reader = BatchReader::new(&mut input, Compression::None, feed)?.within(&envelope, 0);
+        let mut input = Unpacked::new(file, compression, decoding.format()).map_err(DecodeError::Io)?;
+        let mut reader = BatchReader::new(&mut input, Compression::None, decoding)?.with_envelope(&envelope, 0);
         let mut sample = Sample::default();
         if let Some(Grown { earlier, overlap }) = &grown {
             let detail = format!("unit {} has read a part of it as a record, before the file grew", earlier.unit);
-            reader = reader.after(*overlap, detail);
+            reader = reader.skipping(*overlap, detail);
             sample = earlier.sample.clone();
         }
         let setting = self.begin(request, envelope, scope, lookups, grown).map_err(DecodeError::Unreadable)?;
@@ -205,7 +209,7 @@ impl Chain {
         scope: Scope,
         lookups: Pinned,
     ) -> Result<Reading, Fault> {
-        let feed = &self.shared.app.sources[request.file.source].feed;
+        let decoding = &self.shared.app.sources[request.file.source].decoding;
         let refusal = scope.as_ref().err().cloned();
         let mut setting =
             self.begin(request, Envelope::default(), scope.unwrap_or_default(), lookups, None).map_err(Fault::Fatal)?;
@@ -234,8 +238,12 @@ impl Chain {
                 }
             };
             let batch: Vec<&Framed> = batch.iter().map(|part| &**part).collect();
-            self.send(request, &mut setting, feed.decode_framed(&batch, records_before + records, refusal.as_deref()))
-                .await?;
+            self.send(
+                request,
+                &mut setting,
+                decoding.decode_framed(&batch, records_before + records, refusal.as_deref()),
+            )
+            .await?;
             batch.iter().for_each(|part| _ = hasher.update(&part.bytes));
             records += rows as u64;
         }
@@ -274,7 +282,7 @@ impl Chain {
                 // The app has been edited since, so they go through its chain once more, like rejects in a replay.
                 Ok(_) => {
                     let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
-                    let decoded = source.feed.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
+                    let decoded = source.decoding.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
                     (decoded.types, decoded.malformed)
                 }
                 // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.

@@ -41,7 +41,7 @@ pub(super) struct Rejects {
 /// A row has no bytes of its own, so a reject shows it as a line of CSV.
 fn shown(schema: &Schema, columns: &[ArrayRef], row: usize) -> Vec<u8> {
     let mut line = Vec::new();
-    OutputFormat::default().bare_rows(schema, columns, &[row], &mut line);
+    OutputFormat::default().encode_rows(schema, columns, &[row], &mut line);
     line.pop();
     line
 }
@@ -132,7 +132,7 @@ impl Rejects {
     /// For what is rejected for the first time. What a replay rejects again stays held where it was.
     pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
         let (kind, preamble, read_at) = match &self.origin {
-            Origin::Records(raw, read_at) if !raw.are_remnants() => (HeldKind::Records, raw.preamble(), read_at),
+            Origin::Records(raw, read_at) if !raw.are_partial() => (HeldKind::Records, raw.preamble(), read_at),
             Origin::Rows { step, given_at, .. } => {
                 let slot = slot_of(shared, step.name());
                 let fields = held_fields(step.output_schema());

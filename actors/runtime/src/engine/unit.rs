@@ -161,7 +161,7 @@ impl Label {
 
     pub(super) fn of_file(unit: u64, source: &SourcePlan, path: &Path, mut texts: Texts) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let stem = source.feed.format().stem(&name).to_owned();
+        let stem = source.decoding.format().stem(&name).to_owned();
         texts.push(("input".to_owned(), name.into_owned()));
         Self { unit, stem, source: source.name.clone(), path: Some(path.to_owned()), texts, file: None }
     }

@@ -230,7 +230,7 @@ impl Keeper {
         let may_be_cut = match &part.change {
             SegmentChange::Rows(LoadKind::Replace, rows) => {
                 rows.compression == Compression::None
-                    && (rows.is_plain || slot.plan.feed.format().can_grow())
+                    && (rows.is_plain || slot.plan.decoding.format().can_grow())
                     && lacks_line_end(&rows.file)
             }
             _ => false,

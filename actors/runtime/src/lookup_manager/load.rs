@@ -107,14 +107,14 @@ impl Workshop<'_> {
             return Err(LookupError::bad_file("it is empty"));
         }
         let is_delete = matches!(action, Action::Delete(_));
-        let mut feed = plan.feed.clone();
+        let mut decoding = plan.decoding.clone();
         if rows.is_plain {
-            feed = feed.plain(&plan.segment.definition.may_be_empty);
+            decoding = decoding.in_plain_csv(&plan.segment.definition.may_be_empty);
         }
         if is_delete {
-            feed = feed.alone(&plan.segment.definition.identity);
+            decoding = decoding.with_only_fields(&plan.segment.definition.identity);
         }
-        let mut reader = BatchReader::new(file, rows.compression, &feed).map_err(unreadable)?;
+        let mut reader = BatchReader::new(file, rows.compression, &decoding).map_err(unreadable)?;
         let mut lines = Lines(BufWriter::new(tempfile::tempfile_in(self.scratch).map_err(no_scratch)?));
         let mut builder = self.builder(action);
         let mut bad = Vec::new();

@@ -127,7 +127,7 @@ impl Trial {
             if matches!(source.input, InputKind::Generated(_)) && files.is_empty() {
                 source.spec.config = config;
             } else if matches!(source.input, InputKind::ArrowRows) {
-                source.spec.feed = source.feed.plain(&[]);
+                source.spec.decoding = source.decoding.in_plain_csv(&[]);
             }
         }
         app.sinks.iter_mut().for_each(|sink| sink.make_plain(sampling.is_none()));

@@ -89,7 +89,7 @@ impl AppPlan {
                 Some(at) => sink.schema.fields[at].ty == wanted.ty,
                 None => wanted.is_optional(),
             };
-            let field = source.feed.types().flat_map(|schema| &schema.fields).find(|field| !fits(field))?;
+            let field = source.decoding.types().flat_map(|schema| &schema.fields).find(|field| !fits(field))?;
             let importer = &self.name;
             let exporter = &exporter.name;
             let wanted = field.column_name();

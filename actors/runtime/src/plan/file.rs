@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use millrace_config::{Document, Kind, MAX_FILE_BYTES, Opt, Problems, Texts};
+use millrace_config::{Document, Kind, MAX_FILE_BYTES, NamedFiles, Opt, Problems};
 
 use super::{AppPlan, names, placement, sharding};
 
@@ -35,7 +35,7 @@ pub(super) struct AppFile {
     pub(super) path: PathBuf,
     pub(super) overlays: Vec<PathBuf>,
     /// The text of the app file, of its grammars and of its overlays.
-    pub(super) texts: Texts,
+    pub(super) texts: NamedFiles,
     pub(super) edition: OnceLock<String>,
     settings: BTreeMap<String, String>,
     pub(super) parameters: BTreeSet<String>,
@@ -48,7 +48,7 @@ impl AppFile {
         Self {
             path: path.to_owned(),
             overlays: Vec::new(),
-            texts: Texts::new(),
+            texts: NamedFiles::new(),
             edition: OnceLock::new(),
             settings: settings.clone(),
             parameters: document.parameters().clone(),
@@ -60,14 +60,14 @@ impl AppFile {
 impl AppPlan {
     /// Reads and checks an app file, and the grammars that it names. It touches no other file.
     pub fn load(file: &Path, settings: &BTreeMap<String, String>) -> Result<Self, AppError> {
-        Self::load_with(file, settings, Texts::new())
+        Self::load_with(file, settings, NamedFiles::new())
     }
 
     /// A file that is among the `texts` is not read again.
-    fn load_with(file: &Path, settings: &BTreeMap<String, String>, mut texts: Texts) -> Result<Self, AppError> {
+    fn load_with(file: &Path, settings: &BTreeMap<String, String>, mut texts: NamedFiles) -> Result<Self, AppError> {
         let document = read_document(file, settings, &mut texts)?;
-        let app =
-            document.with_texts(&mut texts, || Self::read(document.root(), AppFile::new(&document, file, settings)));
+        let app = document
+            .with_named_files(&mut texts, || Self::read(document.root(), AppFile::new(&document, file, settings)));
         let mut app = document.finish(app)?;
         app.file.texts = texts;
         Ok(app)
@@ -75,8 +75,9 @@ impl AppPlan {
 
     /// Changes the placement of the app that this overlay is for.
     pub fn overlay(apps: &mut [Self], file: &Path, settings: &BTreeMap<String, String>) -> Result<(), AppError> {
-        let mut texts =
-            Texts::from_iter(apps.iter().filter_map(|app| Some((file.to_owned(), app.file.texts.get(file)?.clone()))));
+        let mut texts = NamedFiles::from_iter(
+            apps.iter().filter_map(|app| Some((file.to_owned(), app.file.texts.get(file)?.clone()))),
+        );
         let document = read_document(file, settings, &mut texts)?;
         let mut change = || {
             let options = document.root().fields(&[OVERLAY_APP, placement::PLACEMENT])?;
@@ -102,7 +103,7 @@ impl AppPlan {
 
     /// The app as its file and its overlays have it now.
     pub fn load_again(&self) -> Result<Self, AppError> {
-        self.read_again(Texts::new()).map(|app| Self {
+        self.read_again(NamedFiles::new()).map(|app| Self {
             shard: self.shard,
             workplace: self.shard.map_or(app.output.clone(), |_| self.workplace.clone()),
             ..app
@@ -114,7 +115,7 @@ impl AppPlan {
         self.read_again(self.file.texts.clone())
     }
 
-    fn read_again(&self, texts: Texts) -> Result<Self, AppError> {
+    fn read_again(&self, texts: NamedFiles) -> Result<Self, AppError> {
         Self::load_with(&self.file.path, &self.file.settings, texts).and_then(|mut app| {
             let apps = std::slice::from_mut(&mut app);
             self.file.overlays.iter().try_for_each(|file| Self::overlay(apps, file, &self.file.settings)).map(|()| app)
@@ -126,7 +127,7 @@ impl AppPlan {
 pub fn read_document(
     file: &Path,
     settings: &BTreeMap<String, String>,
-    texts: &mut Texts,
+    texts: &mut NamedFiles,
 ) -> Result<Document, AppError> {
     let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
     if !texts.contains_key(file) {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use millrace_config::{Node, suggestion};
+use millrace_config::{Mistake, Node, suggestion};
 use millrace_connectors::paths::{MAX_NAME_BYTES, numbered};
 use millrace_formats::value::sample_time;
 
@@ -50,8 +50,7 @@ impl FileName {
         let mut rest = node.text()?;
         while let Some((text, opened)) = rest.split_once('{') {
             let Some((inside, after)) = opened.split_once('}') else { return node.refuse("a `{` is not closed", "") };
-            let part =
-                read_part(inside, sink, values).map_or_else(|(message, help)| node.refuse(message, help), Some)?;
+            let part = node.accept(read_part(inside, sink, values))?;
             parts.extend([Part::Text(text.to_owned()), part]);
             rest = after;
         }
@@ -115,26 +114,26 @@ impl FileName {
     }
 }
 
-fn read_part(inside: &str, sink: &str, values: &[&str]) -> Result<Part, (String, String)> {
+fn read_part(inside: &str, sink: &str, values: &[&str]) -> Result<Part, Mistake> {
     match inside.split_once(':').map_or((inside, None), |(word, detail)| (word, Some(detail))) {
         ("unit", None) => Ok(Part::Unit),
         ("sink", None) => Ok(Part::Text(sink.to_owned())),
         ("sequence", digits) => match digits.unwrap_or("1").parse() {
             Ok(digits @ 1..=MAX_SEQUENCE_DIGITS) => Ok(Part::Sequence(digits)),
-            _ => Err((format!("a sequence has 1 to {MAX_SEQUENCE_DIGITS} digits"), "write `{sequence:6}`".into())),
+            _ => Err(Mistake::new(format!("a sequence has 1 to {MAX_SEQUENCE_DIGITS} digits"), "write `{sequence:6}`")),
         },
         ("time", format) => {
             let format = format.unwrap_or("%Y%m%dT%H%M%S");
-            sample_time(format).map(|_| Part::Time(format.to_owned())).map_err(|(message, help)| (message, help.into()))
+            sample_time(format).map(|_| Part::Time(format.to_owned()))
         }
         (value, None) if values.contains(&value) => Ok(Part::Value(value.to_owned())),
-        ("group", None) => Err((
-            "these rows belong to no one group".into(),
-            "`{group}` needs `by_file_name`, and a sink above any aggregate".into(),
+        ("group", None) => Err(Mistake::new(
+            "these rows belong to no one group",
+            "`{group}` needs `by_file_name`, and a sink above any aggregate",
         )),
         _ => {
             let known = ["unit", "sequence", "time", "sink"].into_iter().chain(values.iter().copied());
-            Err((format!("a name cannot have `{{{inside}}}` here"), suggestion(inside, known)))
+            Err(Mistake::new(format!("a name cannot have `{{{inside}}}` here"), suggestion(inside, known)))
         }
     }
 }

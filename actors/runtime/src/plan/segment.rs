@@ -11,7 +11,7 @@ use millrace_connectors::api::LookupQuery;
 use millrace_connectors::disk::same_path;
 use millrace_connectors::registry;
 use millrace_formats::value::zone_name;
-use millrace_formats::{Feed, SINGLE_TYPE_OPTIONS, Type};
+use millrace_formats::{DecodingConfig, SINGLE_TYPE_OPTIONS, Type};
 use millrace_operators::{SEGMENT_OPTIONS, Segment};
 
 use super::source::Setting;
@@ -81,7 +81,7 @@ const MIN_GUARDED_ROWS: u64 = 100;
 #[derive(Clone)]
 pub(crate) struct SegmentPlan {
     pub(crate) segment: Segment,
-    pub(crate) feed: Feed,
+    pub(crate) decoding: DecodingConfig,
     /// Loaded whenever its content has changed.
     pub(crate) file: Option<PathBuf>,
     pub(crate) query: Option<SegmentQuery>,
@@ -130,8 +130,8 @@ impl SegmentPlan {
         let settle = options.value(SETTLE, Node::duration);
         let max_shrink_percent = options.optional(MAX_SHRINK_PERCENT, |percent| percent.count(0..=100));
         let name = name.name();
-        let feed = Feed::read(options, schemas, directory, zone)?;
-        let segment = Segment::read(name?, feed.types().next()?.clone(), zone, options)?;
+        let decoding = DecodingConfig::read(options, schemas, directory, zone)?;
+        let segment = Segment::read(name?, decoding.types().next()?.clone(), zone, options)?;
         let has_times = has_times(&segment);
         let query_text = query.as_ref().and_then(|query| Some(query.as_ref()?.config.text()));
         let recipe = (
@@ -144,7 +144,7 @@ impl SegmentPlan {
             recipe: blake3::hash(serde_json::json!(recipe).to_string().as_bytes()).into(),
             settle: settle?,
             segment,
-            feed,
+            decoding,
             file: file?,
             query: query?,
             commands: commands?,
@@ -172,7 +172,7 @@ impl SegmentPlan {
             mine.len() == its.len() && mine.iter().zip(its).all(|(mine, its)| same_path(mine, its))
         };
         let parts = [
-            ("`schema` or `format`", self.feed.is_like(&other.feed)),
+            ("`schema` or `format`", self.decoding.reads_like(&other.decoding)),
             ("`timezone`", !has_times(&self.segment) || self.zone == other.zone),
             ("`key`", mine.identity == its.identity),
             ("`stores`, or the `timezone` of their times", mine.stores == its.stores),

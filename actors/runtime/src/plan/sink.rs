@@ -160,7 +160,7 @@ fn read_format(payload: Payload, options: Fields, zone: &TimeZone) -> Option<Out
         Payload::Stream | Payload::Datagrams(_) | Payload::Messages if !format.can_stream() => {
             options.get(OUTPUT_FORMAT)?.refuse("this format is for whole files", "")
         }
-        Payload::Datagrams(max_bytes) => Some(format.in_rows_of(max_bytes)),
+        Payload::Datagrams(max_bytes) => Some(format.with_max_row_bytes(max_bytes)),
         Payload::Stream | Payload::Messages => Some(format),
     }
 }
@@ -310,7 +310,7 @@ impl SinkPlan {
     pub(crate) fn trailer_row(&self, tallies: &[RunningTotal]) -> Result<Option<Vec<ArrayRef>>, String> {
         let Some(trailer) = &self.trailer else { return Ok(None) };
         let row = trailer.row(tallies).map_err(|error| error.to_string()).and_then(|row| {
-            match self.format.misfits(&trailer.schema, &row, 0..1).pop() {
+            match self.format.unwritable_rows(&trailer.schema, &row, 0..1).pop() {
                 Some(misfit) => Err(misfit.detail),
                 None => Ok(Some(row)),
             }

@@ -13,7 +13,7 @@ use millrace_connectors::file_store::{self, NAME_FIELDS};
 use millrace_connectors::files::DirectorySource;
 use millrace_connectors::registry;
 use millrace_formats::options::{FORMAT, HEADER, LAYOUT, RECORD_TYPE, RECORDS, TRAILER};
-use millrace_formats::{DECODING_OPTIONS, Feed, Field, NamedSchemas, Schema, Type};
+use millrace_formats::{DECODING_OPTIONS, DecodingConfig, Field, NamedSchemas, Schema, Type};
 use millrace_operators::{ControlTotal, FileValues, GraphBuilder, SourceStreams};
 
 use super::Cycle;
@@ -68,10 +68,13 @@ pub(super) struct Setting<'a> {
     pub(super) schemas: &'a NamedSchemas,
 }
 
-fn file_fields(rules: &FileRules, feed: Option<&Feed>) -> Schema {
+fn file_fields(rules: &FileRules, decoding: Option<&DecodingConfig>) -> Schema {
     let named =
         NAME_FIELDS.into_iter().chain(rules.captures()).map(|name| Field::new(format!("file.{name}"), Type::Text));
-    let parts = [("header", feed.and_then(Feed::header)), ("trailer", feed.and_then(Feed::trailer))];
+    let parts = [
+        ("header", decoding.and_then(DecodingConfig::header)),
+        ("trailer", decoding.and_then(DecodingConfig::trailer)),
+    ];
     let enveloped = parts.into_iter().flat_map(|(part, schema)| {
         schema
             .into_iter()
@@ -138,11 +141,11 @@ fn read_kind(options: Fields<'_>) -> Option<(SourceKind, Fields<'_>)> {
 }
 
 /// A part of a file cannot be checked against anything that needs the whole.
-fn check_parts_of_files(options: Fields, feed: &Feed) {
+fn check_parts_of_files(options: Fields, decoding: &DecodingConfig) {
     for (name, node) in WHOLE_FILE_OPTIONS.iter().filter_map(|option| Some((option.name, options.get(option)?))) {
         node.problem(format!("`{name}` is for whole files, and these are `growing`"), "");
     }
-    if let Some(format) = options.get(FORMAT).filter(|_| !feed.format().can_grow()) {
+    if let Some(format) = options.get(FORMAT).filter(|_| !decoding.format().can_grow()) {
         format.problem("a `growing` file needs a format with lines, and an encoding other than UTF-16", "");
     }
 }
@@ -152,20 +155,20 @@ impl SourcePlan {
         let Setting { directory, zone, schemas } = setting;
         let options = node.fields(&options());
         let kind = options.and_then(read_kind);
-        let (rules, feed) = match kind.map(|(kind, own)| (kind.input, own)) {
-            Some((InputKind::Generated(schema), _)) => (FileRules::default(), Some(Feed::of_csv(schema()))),
+        let (rules, decoding) = match kind.map(|(kind, own)| (kind.input, own)) {
+            Some((InputKind::Generated(schema), _)) => (FileRules::default(), Some(DecodingConfig::of_csv(schema()))),
             other => {
                 let named = other.filter(|(input, _)| matches!(input, InputKind::NamedFiles));
                 let rules = named.map(|(_, own)| file_store::read_rules(own)).unwrap_or_default();
-                (rules, options.and_then(|options| Feed::read(options, schemas, directory, zone)))
+                (rules, options.and_then(|options| DecodingConfig::read(options, schemas, directory, zone)))
             }
         };
-        let file_fields = file_fields(&rules, feed.as_ref());
+        let file_fields = file_fields(&rules, decoding.as_ref());
 
         let records =
             options.and_then(|options| options.get(RECORDS)).filter(|records| records.is_map()).and_then(Node::entries);
         let names = records.map_or(vec![name], |records| records.iter().map(|(name, _)| name).collect());
-        let mut schemas = feed.iter().flat_map(Feed::types);
+        let mut schemas = decoding.iter().flat_map(DecodingConfig::types);
         let types: Vec<_> = names.into_iter().map(|name| (name, schemas.next())).collect();
         drop(schemas);
         let streams = graph.source(name, &types, &file_fields);
@@ -173,8 +176,13 @@ impl SourcePlan {
         let options = options?;
         let connector = kind.option.name;
         let name_text = name.name().unwrap_or_default();
-        let config =
-            (kind.read)(SourceOptions { name: name_text, own, feed: feed.as_ref(), rules: &rules, base: directory });
+        let config = (kind.read)(SourceOptions {
+            name: name_text,
+            own,
+            decoding: decoding.as_ref(),
+            rules: &rules,
+            base: directory,
+        });
         let has_arrow_rows = matches!(kind.input, InputKind::ArrowRows);
         if let Some(condition) = own.get(InputKind::WHERE).filter(|_| has_arrow_rows && types.len() == 1) {
             graph.filter_source(condition);
@@ -190,19 +198,19 @@ impl SourcePlan {
         let sequence = options.optional(SEQUENCE, |node| Sequence::read(node, &file_fields, zone));
         let silent_after = options.optional(SILENT_AFTER, Node::positive_duration);
         let cutting = options.section(CUT, read_cutting);
-        if has_arrow_rows && feed.as_ref().is_some_and(Feed::has_positions) {
+        if has_arrow_rows && decoding.as_ref().is_some_and(DecodingConfig::has_positions) {
             name.problem(format!("`position` does not go with `{connector}`, whose fields go by name"), "use `column`");
         }
         let config = config?;
-        let feed = if has_arrow_rows { feed?.in_arrow() } else { feed? };
+        let decoding = if has_arrow_rows { decoding?.in_arrow() } else { decoding? };
         if config.capabilities().reads_parts_of_files {
-            check_parts_of_files(options, &feed);
+            check_parts_of_files(options, &decoding);
         }
         let totals = totals?;
         Some(Self {
             spec: SourceSpec {
                 name: name_text.to_owned(),
-                feed,
+                decoding,
                 rules,
                 cutting: cutting?,
                 has_totals: !totals.is_empty(),

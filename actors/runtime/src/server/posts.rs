@@ -60,7 +60,7 @@ impl Server {
         } else if let Some(cause) = self.status(hosted).cause {
             return Err(RequestError::Unavailable(format!("nothing was taken, since the app is not running: {cause}")));
         }
-        let has_lines = plan.source_named(source).is_some_and(|at| plan.sources[at].feed.format().can_grow());
+        let has_lines = plan.source_named(source).is_some_and(|at| plan.sources[at].decoding.format().can_grow());
         let (file, body) = scratch_file(&self.state)?.into_parts();
         let running = hosted.running.clone();
         Ok((

@@ -83,7 +83,7 @@ impl Kept {
         let mut input = BufReader::new(File::open(&path).doing("read", &path)?.take(self.length));
         while let Some(columns) = spool::read(&sink.schema, &mut input).doing("read", &path)? {
             let rows = columns[0].len();
-            if let Some(misfit) = sink.format.misfits(&sink.schema, &columns, 0..rows).pop() {
+            if let Some(misfit) = sink.format.unwritable_rows(&sink.schema, &columns, 0..rows).pop() {
                 return Ok(Err(misfit.detail));
             }
             totals.add(sink, &columns, &BooleanBuffer::new_set(rows));

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use millrace_formats::{Compression, Format};
+use millrace_formats::{Compression, InputFormat};
 
 use crate::disk::identity::{Stat, if_present};
 use crate::disk::scratch_file;
@@ -94,7 +94,7 @@ impl LogFile {
     }
 
     /// `sequel` is that of the whole file. The inner error has all of the file, which has no whole record.
-    pub(super) fn beginning(&self, format: &Format, sequel: Sequel) -> io::Result<Result<Beginning, Vec<u8>>> {
+    pub(super) fn beginning(&self, format: &InputFormat, sequel: Sequel) -> io::Result<Result<Beginning, Vec<u8>>> {
         let mut bytes = Vec::new();
         for most in [USUAL_BEGINNING_BYTES, MAX_CUT_BYTES] {
             bytes = self.read(0..self.length.min(most))?;
@@ -134,14 +134,14 @@ impl<'a> Text<'a> {
     }
 
     /// Those that are whole, each with its line end.
-    pub(super) fn records<'b>(&'b self, format: &'b Format) -> impl Iterator<Item = Range<usize>> + 'b {
+    pub(super) fn records<'b>(&'b self, format: &'b InputFormat) -> impl Iterator<Item = Range<usize>> + 'b {
         let records = format.records_in(&self.bytes, self.sequel == Sequel::Nothing).into_iter().flatten();
         records.map(|record| record.start..record.end.min(self.length))
     }
 }
 
 /// The first record that these bytes would have if their last line, or paragraph, were ended.
-pub(super) fn unfinished_record(format: &Format, bytes: &[u8]) -> Option<Range<usize>> {
+pub(super) fn unfinished_record(format: &InputFormat, bytes: &[u8]) -> Option<Range<usize>> {
     let ended = [bytes, b"\n\n"].concat();
     let record = Text::new(&ended, Sequel::Nothing).records(format).next()?;
     Some(record.start..record.end.min(bytes.len()))

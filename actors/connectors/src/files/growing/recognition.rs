@@ -182,7 +182,7 @@ impl Recognition<'_> {
         while offset < self.log.length {
             let bytes = self.log.part(preamble, offset).doing("read", self.path())?;
             let mut end = preamble.len();
-            for record in Text::new(&bytes, Sequel::Nothing).records(self.follower.source.feed.format()) {
+            for record in Text::new(&bytes, Sequel::Nothing).records(self.follower.source.decoding.format()) {
                 end = record.end;
                 let record = &bytes[record];
                 visit(record);

@@ -117,7 +117,7 @@ impl<'a> Tail<'a> {
             return Ok(false);
         }
         let Some(start) = LogFile::open(self.path(), state, USUAL_BEGINNING_BYTES)? else { return Ok(true) };
-        Ok(match start.beginning(source.feed.format(), Sequel::Nothing).doing("read", self.path())? {
+        Ok(match start.beginning(source.decoding.format(), Sequel::Nothing).doing("read", self.path())? {
             Ok(beginning) => !store.has_notes(&beginning.prefix(&source.name))?,
             Err(_) => false,
         })
@@ -129,11 +129,12 @@ impl<'a> Tail<'a> {
             false if self.is_settled && log.stat == self.file.sighted.stat => Sequel::FurtherLines,
             false => Sequel::Anything,
         };
-        let beginning = match log.beginning(self.follower.source.feed.format(), sequel).doing("read", self.path())? {
-            Ok(beginning) => beginning,
-            Err(_) if self.is_history(log.modified)? => return Ok(Next::Done),
-            Err(bytes) => return Ok(self.without_records(&bytes, sequel)),
-        };
+        let beginning =
+            match log.beginning(self.follower.source.decoding.format(), sequel).doing("read", self.path())? {
+                Ok(beginning) => beginning,
+                Err(_) if self.is_history(log.modified)? => return Ok(Next::Done),
+                Err(bytes) => return Ok(self.without_records(&bytes, sequel)),
+            };
         let hold_key = keys::held_back_file(&beginning.prefix(&self.follower.source.name), log.stat.inode);
         let mut changes = vec![Change::Delete { key: hold_key.clone() }];
         let recognition = Recognition { follower: self.follower, file: self.file, log, beginning: &beginning };
@@ -186,7 +187,7 @@ impl<'a> Tail<'a> {
 
     /// For the rest of a file, which has no whole record.
     fn without_records(&self, bytes: &[u8], sequel: Sequel) -> Next {
-        let format = self.follower.source.feed.format();
+        let format = self.follower.source.decoding.format();
         if sequel == Sequel::Anything {
             Next::Pending
         } else if Text::new(bytes, Sequel::Nothing).records(format).next().is_some() {
@@ -220,7 +221,7 @@ impl<'a> Tail<'a> {
     }
 
     fn cut(&self, log: &LogFile, beginning: &Beginning, position: Position, sequel: Sequel) -> Result<Next, Fault> {
-        let format = self.follower.source.feed.format();
+        let format = self.follower.source.decoding.format();
         let path = self.path();
         let before = position.progress.clone();
         let unread_bytes = log.length.saturating_sub(before.offset);

@@ -19,7 +19,7 @@ use async_nats::jetstream::stream::Stream;
 use async_nats::{Client, Subject};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use millrace_formats::{Framed, Framer, MAX_RECORD_BYTES, Then};
+use millrace_formats::{Continuation, Framed, Framer, MAX_RECORD_BYTES};
 use roaring::RoaringTreemap;
 use tokio::sync::{mpsc, oneshot};
 
@@ -145,7 +145,8 @@ impl Messages<'_> {
         let is_new = self.taken.insert(sequence);
         if is_new {
             // What cannot be read is among the parts, as a reject.
-            let _ = Framer::new(&self.context.source.feed, MAX_RECORD_BYTES).push(payload, Then::End, parts);
+            let _ =
+                Framer::new(&self.context.source.decoding, MAX_RECORD_BYTES).push(payload, Continuation::End, parts);
             self.open_messages += 1;
         }
         is_new

@@ -101,7 +101,9 @@ impl Rows<'_> {
             self.ranges.store_changes()?;
             return Ok(None);
         }
-        page.frame(&self.context.source.feed, |position| comparison.is_new[position]).map(Some).map_err(self.failure())
+        page.frame(&self.context.source.decoding, |position| comparison.is_new[position])
+            .map(Some)
+            .map_err(self.failure())
     }
 
     fn stop(&self, Range { above, up_to, .. }: &Range, cause: &str, way_out: &str) -> Fault {

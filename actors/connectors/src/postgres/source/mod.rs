@@ -152,7 +152,7 @@ impl<'a> Rows<'a> {
             let page = self.query.page(Span { up_to: Some(&last), ..rest }).await.map_err(&failure)?;
             self.ranges.append(self.last.replace(last.clone()), last, &page.marks)?;
             self.has_read = true;
-            parts = Some(page.frame(&self.context.source.feed, |_| true).map_err(&failure)?);
+            parts = Some(page.frame(&self.context.source.decoding, |_| true).map_err(&failure)?);
         }
         self.query.end().await.map(|()| parts).map_err(failure)
     }

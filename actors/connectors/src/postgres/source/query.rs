@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use millrace_formats::{Feed, Framed, Framer, MAX_RECORD_BYTES, Then};
+use millrace_formats::{Continuation, DecodingConfig, Framed, Framer, MAX_RECORD_BYTES};
 use tokio_postgres::Client;
 
 use super::marks::{Mark, Tally};
@@ -176,8 +176,12 @@ impl<'a> Query<'a> {
 
 impl Page {
     /// Makes records of the rows at the positions that are `wanted`.
-    pub(super) fn frame(self, feed: &Feed, wanted: impl Fn(usize) -> bool) -> Result<Vec<Framed>, DynError> {
-        let mut framer = Framer::new(feed, MAX_RECORD_BYTES);
+    pub(super) fn frame(
+        self,
+        decoding: &DecodingConfig,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Framed>, DynError> {
+        let mut framer = Framer::new(decoding, MAX_RECORD_BYTES);
         let mut parts = Vec::new();
         let mut bytes = self.header.to_vec();
         for (_, row) in self.rows.into_iter().enumerate().filter(|(position, _)| wanted(*position)) {
@@ -185,11 +189,11 @@ impl Page {
             let is_too_long = row.len() > MAX_RECORD_BYTES;
             bytes.extend_from_slice(if is_too_long { &[] } else { &row });
             if bytes.len() >= FRAMED_BYTES || is_too_long {
-                framer.push(&std::mem::take(&mut bytes), Then::More, &mut parts)?;
+                framer.push(&std::mem::take(&mut bytes), Continuation::More, &mut parts)?;
             }
             let why = || format!("the row is past the limit of {} MiB", MAX_RECORD_BYTES >> 20);
             parts.extend(is_too_long.then(|| Framed::refused(row.to_vec(), why())));
         }
-        Ok(framer.push(&bytes, Then::End, &mut parts).map(|()| parts)?)
+        Ok(framer.push(&bytes, Continuation::End, &mut parts).map(|()| parts)?)
     }
 }

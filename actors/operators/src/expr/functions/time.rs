@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use millrace_config::{Mistake, suggestion};
 use millrace_formats::Type::{self, Int, Text, Timestamp};
 use millrace_formats::value::{
-    BadFormat, DAY_MICROS, LocalTime, TimeFormat, civil_to_micros, excerpt, from_local, micros_to_civil, sample_time,
-    to_local, zone_named,
+    DAY_MICROS, LocalTime, TimeFormat, civil_to_micros, excerpt, from_local, micros_to_civil, sample_time, to_local,
+    zone_named,
 };
 
 use super::Arguments;
@@ -92,12 +92,8 @@ impl<'a> Zones<'a> {
     }
 }
 
-fn bad_format((message, help): BadFormat) -> Mistake {
-    Mistake { message, help: help.into() }
-}
-
 pub(super) fn to_timestamp(arguments: Arguments) -> Built {
-    let format = TimeFormat::new(arguments.constant_text(1)?).map_err(bad_format)?;
+    let format = TimeFormat::new(arguments.constant_text(1)?)?;
     let zone = arguments.zone.clone();
     call(Timestamp, with_zone(&arguments, 0, Text)?, move |call| {
         let texts = call.texts(0);
@@ -113,7 +109,7 @@ pub(super) fn to_timestamp(arguments: Arguments) -> Built {
 pub(super) fn to_char(arguments: Arguments) -> Built {
     let format = arguments.constant_text(1)?.to_owned();
     let zone = arguments.zone.clone();
-    sample_time(&format).map_err(bad_format)?;
+    sample_time(&format)?;
     call(Text, with_zone(&arguments, 0, Timestamp)?, move |call| {
         let times = call.times(0);
         let mut zones = Zones::new(call, &zone);

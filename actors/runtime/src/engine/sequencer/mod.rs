@@ -122,7 +122,7 @@ impl Sequencer {
             }
             (_, Content::Cut(cut)) => Some((cut.identity, None)),
             // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
-            (_, whole) => fingerprint::of_file(claim.path(), whole.compression(&claim.file), source.feed.format())
+            (_, whole) => fingerprint::of_file(claim.path(), whole.compression(&claim.file), source.decoding.format())
                 .doing("read", claim.path())?
                 .map(|(identity, content)| (identity, Some(content))),
         };

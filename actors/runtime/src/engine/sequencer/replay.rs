@@ -104,7 +104,7 @@ impl<'a> Entrance<'a> {
         let (pass, handed_on) = match &mut self {
             Self::Source(File { source, values, scope, .. }) => {
                 let Decoded { types, malformed, .. } =
-                    source.feed.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
+                    source.decoding.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
                 let rows = records.len();
                 let batch =
                     SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, consumers };
