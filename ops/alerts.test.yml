@@ -68,6 +68,17 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceAppPaused",severity="critical",app="a",state="paused"}', value: 1 }]
 
+  - name: a destination that stays down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_sink_down{app="a",sink="s"}', values: 0 1 0 1 1 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 4m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceSinkDown",severity="critical",app="a",sink="s"}', value: 1 }]
+
   - name: input that waits
     interval: 1m
     input_series:

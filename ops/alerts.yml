@@ -44,6 +44,14 @@ groups:
           summary: '{{ $labels.app }} is paused'
           runbook: docs/runbook.md#millraceapppaused
 
+      - alert: MillraceSinkDown
+        expr: millrace_sink_down == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The sink {{ $labels.sink }} of {{ $labels.app }} cannot reach its destination
+          runbook: docs/runbook.md#millracesinkdown
+
       - alert: MillraceBacklogGrowing
         expr: millrace_backlog_age_seconds > 15 * 60
         labels: { severity: warning }

@@ -44,6 +44,7 @@ mod postgres_sink;
 mod postgres_source;
 mod posts;
 mod power_loss;
+mod publishers;
 mod recovery;
 mod reprocess;
 mod rotation;

@@ -73,7 +73,7 @@ export function overview({ app }) {
   /** @param {any} actor */
   function node(actor) {
     const name = actor.name.startsWith(`${app}.`)
-      ? actor.name.slice(app.length + 1).replace(/^(ingestion|sink)\./, "")
+      ? actor.name.slice(app.length + 1).replace(/^(ingestion|sink|publisher)\./, "")
       : "checkpointer";
     const figures = h(
       "small",

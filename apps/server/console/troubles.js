@@ -33,6 +33,12 @@ export function troublesOf(app, actors, segments, history, cluster) {
     else if (state !== "stopped" && restarts > 0)
       add("warn", `${name} has had ${count(restarts, "restart")}. The last error: ${last_error}`, "actors");
   }
+  for (const [sink, { units, cause }] of Object.entries(app.lagging ?? {})) {
+    add(
+      cause ? "bad" : "warn",
+      `The sink ${sink} is behind by ${count(units, "unit")}: ${cause ?? "it is catching up."}`,
+    );
+  }
   if (app.reload_error) add("warn", `The last reload was refused, so the app runs as it was: ${app.reload_error}`);
   if (app.last_failed_file) add("warn", `The file ${app.last_failed_file}`, "files", { outcome: "failed" });
   for (const { name, backlog_files, backlog_age_seconds: age, missing_files, silent } of app.sources) {

@@ -69,6 +69,13 @@ fn print_apps(apps: &[Value]) {
             let silence = (!items(&source["silent"]).is_empty()).then(|| "some are overdue".to_owned());
             (format!("files of {}", shown(&source["name"])), Vec::from_iter(counts.chain(silence)).join(", "))
         });
+        let lags = app["lagging"].as_object().into_iter().flatten().map(|(sink, lag)| {
+            let cause = lag["cause"].as_str().unwrap_or("it is catching up");
+            (
+                format!("units that wait for the sink {sink}"),
+                format!("{}; {}", lag["units"], crate::table::visible(cause)),
+            )
+        });
         let mended = (app["replayed"]["passed"] != 0)
             .then(|| ("rejects that have passed in a replay".into(), shown(&app["replayed"]["passed"])));
         let losses = [("records that have passed only in part", "partial"), ("held rejects given up", "given_up")];
@@ -77,6 +84,7 @@ fn print_apps(apps: &[Value]) {
             .map(|(what, field)| (what.to_owned(), shown(&app[field])))
             .chain(summary::of_steps(&app["steps"]).map(|(step, books)| (format!("rows of {step}"), books)))
             .chain(mended)
+            .chain(lags)
             .chain(troubles)
             .collect()
     });

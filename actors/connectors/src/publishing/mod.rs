@@ -32,7 +32,7 @@ impl From<Fault> for Failure {
     }
 }
 
-/// Returns once the sink's destination has these files.
+/// Returns once the sink's destination has these files. The context's `published_until` is given as it will be then.
 pub fn publish(committer: &mut dyn Committer, context: SinkContext, files: Vec<Staged>) -> Result<(), Failure> {
     let SinkContext { app, store, sink, attempt, .. } = context;
     let is_sent = sink.sent_as().is_some();
@@ -44,7 +44,8 @@ pub fn publish(committer: &mut dyn Committer, context: SinkContext, files: Vec<S
             waiting.push(staged);
         }
     }
-    committer.publish(context, &mut waiting).map_err(|error| Failure {
+    let published_until = waiting.first().map_or(context.published_until, |staged| staged.unit - 1);
+    committer.publish(SinkContext { published_until, ..context }, &mut waiting).map_err(|error| Failure {
         is_outage: matches!(error, PublishError::Outage(_)),
         fault: Fault::Retryable(match sink.config.destination().filter(|_| !sink.payload.is_local()) {
             Some(destination) => format!("cannot send to {destination}: {error}"),
@@ -75,11 +76,16 @@ pub fn publish_unclaimed(
 ) -> Result<(), Fault> {
     let (sent, local): (Vec<_>, Vec<_>) = files.into_iter().partition(|staged| staged.output.sent_as.is_some());
     local::rename_into_place(app, &local, attempt)?;
-    for staged in sent {
+    let count = sent.len();
+    for (position, staged) in sent.into_iter().enumerate() {
         if staged.exists()? {
+            let further = match count - position - 1 {
+                0 => "",
+                _ => ", and also the later files there whose names end in the name of that sink",
+            };
             return Err(Fault::Retryable(format!(
                 "unit {} has committed {} for the sink `{}`, which is gone or has changed. Put it back until they are \
-                 sent; or, to go on without them, move {} away",
+                 sent; or, to go on without them, move {} away{further}",
                 staged.unit,
                 staged.output.sent_as.as_deref().unwrap_or_default(),
                 staged.output.sink,

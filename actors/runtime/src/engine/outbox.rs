@@ -49,8 +49,8 @@ struct Queue {
 pub(super) struct Due {
     pub(super) entries: Vec<Arc<LedgerEntry>>,
     pub(super) is_retry: bool,
-    /// The sink has nothing left to publish of the units up to this one.
-    pub(super) published_until: u64,
+    /// With these entries, the sink will have published all units up to this one.
+    pub(super) last_unit: u64,
 }
 
 /// The queue of the sink that has staged this output, if the app still has that sink in the same form.
@@ -163,7 +163,7 @@ impl Outbox {
         Due {
             entries: units.iter().take(MAX_UNITS_PER_ATTEMPT).map(|(entry, _)| entry.clone()).collect(),
             is_retry: failure.is_some(),
-            published_until: units.front().map_or(contents.last_unit, |(entry, _)| entry.unit - 1),
+            last_unit: units.get(MAX_UNITS_PER_ATTEMPT).map_or(contents.last_unit, |(entry, _)| entry.unit - 1),
         }
     }
 

@@ -29,7 +29,7 @@ impl Publication<'_> {
     /// has published. The error is a fault of the app's state, and not of the destination.
     pub(super) fn attempt(self, is_recovery: bool, heartbeat: &Heartbeat) -> Result<u64, Fault> {
         let Self { app, store, outbox, queue, .. } = self;
-        let Due { entries, is_retry, published_until } = outbox.due(queue);
+        let Due { entries, is_retry, last_unit } = outbox.due(queue);
         let attempt = if is_recovery || is_retry { Attempt::Repeated } else { Attempt::First };
         let mut files = Vec::new();
         for entry in &entries {
@@ -47,7 +47,7 @@ impl Publication<'_> {
                     store,
                     resources: self.connectors,
                     attempt,
-                    published_until,
+                    published_until: last_unit,
                 };
                 publishing::publish(&mut **self.committers.of(&sink.name).lock(), context, files)
             }
