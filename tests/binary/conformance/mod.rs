@@ -80,17 +80,14 @@ enum Guarantee {
 }
 
 fn declared_guarantees() -> BTreeMap<(String, Role), Guarantee> {
-    use Guarantee::{AtLeastOnce, AtMostOnce, ExactlyOnce};
-    let table = [
-        (Role::Source, ExactlyOnce, "files s3 postgres nats import beacon http"),
-        (Role::Source, AtMostOnce, "tcp udp stdin"),
-        (Role::Sink, ExactlyOnce, "files export postgres s3 nats"),
-        (Role::Sink, AtLeastOnce, "tcp udp stdout"),
-    ];
-    let entries = |(role, guarantee, names): (Role, Guarantee, &'static str)| {
-        names.split(' ').map(move |name| ((name.to_owned(), role), guarantee))
-    };
-    table.into_iter().flat_map(entries).collect()
+    #[derive(Deserialize)]
+    struct Connector {
+        name: String,
+        role: Role,
+        guarantee: Guarantee,
+    }
+    let connectors: Vec<Connector> = serde_json::from_str(&Site::empty().expect(0, "connectors --json")).unwrap();
+    connectors.into_iter().map(|Connector { name, role, guarantee }| ((name, role), guarantee)).collect()
 }
 
 /// Makes a test of each line, and lists the connectors in `COVERED`.
