@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use super::{app, connect, expect, receive, send, sender, wait_buffered};
 use crate::cluster::Cluster;
-use crate::site::{Site, assert_says, free_port, lines, table, wait_for};
+use crate::site::{COPY, Site, assert_says, free_port, lines, table, wait_for};
 
 const JOURNAL: &str = "state/apps/app/received";
 
@@ -88,6 +88,17 @@ fn a_row_that_was_sent_at_once_commits_after_a_kill() {
     site.edit(&fast, "");
     site.run_once(0, "");
     assert_eq!(site.rows("rows"), lines(0..3));
+}
+
+#[test]
+fn a_unit_does_not_commit_before_an_immediate_sink_has_sent_its_rows() {
+    let app = COPY.replace("rows: {}", "rows: { stdout: {}, delivery: immediate }");
+    let site = Site::new(&format!("{app}supervision: {{ stalled_after: 1s }}"));
+    site.deliver("a.csv", table(0..3));
+    let server = site.serve_with_fail_points("sink=hang");
+    wait_for("the stall", || server.actor("app.sink.rows")["stalled"] == true);
+    drop(server);
+    assert_says(&site.run_once(0, ""), &table(0..3));
 }
 
 #[test]
