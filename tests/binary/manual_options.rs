@@ -57,11 +57,14 @@ struct Table {
 
 struct Row {
     keys: Vec<String>,
+    /// The text of the second cell.
+    default: String,
 }
 
 fn parse_row(line: &str) -> Row {
-    let keys = line.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).map(str::to_owned).collect();
-    Row { keys }
+    let mut cells = line.split('|').skip(1).map(str::trim);
+    let keys = cells.next().unwrap().split('`').skip(1).step_by(2).map(str::to_owned).collect();
+    Row { keys, default: cells.next().unwrap().to_owned() }
 }
 
 fn option_tables() -> Vec<Table> {
@@ -103,6 +106,29 @@ fn the_tables_of_a_map_list_exactly_its_keys() {
         mistakes.extend(keys.difference(&listed).map(|key| format!("{path}: no table lists `{key}`")));
         mistakes.extend(listed.difference(&keys).map(|key| format!("{path}: there is no option `{key}`")));
     }
+    assert_none(&mistakes);
+}
+
+#[test]
+fn a_declared_default_is_the_one_in_the_table() {
+    let declared = declared_options();
+    let mut mistakes = Vec::new();
+    let mut compared = 0;
+    for Table { place, paths, rows, .. } in option_tables() {
+        for (path, options) in paths.iter().filter_map(|path| declared.get_key_value(path)) {
+            for (key, cell) in rows.iter().flat_map(|row| row.keys.iter().map(|key| (key, &row.default))) {
+                let Some(Some(default)) = options.get(key) else { continue };
+                compared += 1;
+                // A space cannot be seen between backticks and a backtick would end them, so these get words.
+                let needs_words = default.trim().is_empty() || default.contains('`');
+                let is_right = if needs_words { !cell.is_empty() } else { *cell == format!("`{default}`") };
+                if !is_right {
+                    mistakes.push(format!("{place}: the default of {path}.{key} is `{default}`, not {cell:?}"));
+                }
+            }
+        }
+    }
+    assert!(compared > 0, "no option declares a default");
     assert_none(&mistakes);
 }
 
