@@ -58,6 +58,7 @@ mod sockets;
 mod sources;
 mod step_books;
 mod stored_state;
+mod structure;
 mod supervision;
 mod surroundings;
 mod uploads;
