@@ -162,11 +162,11 @@ fn narrowing(shard: Shard) -> Vec<Change> {
         connector_state::BEACONS,
         connector_state::METERS,
         connector_state::POSITIONS,
-        connector_state::PARKED,
+        connector_state::PERSISTED_RECORDS,
     ];
     let of_files_shards = [
         connector_state::READ_ONLY_FILES,
-        connector_state::TAKEN_FILES,
+        connector_state::COUNTED_FILES,
         connector_state::READ_ONLY_CONTENTS,
         connector_state::OBJECTS,
     ];

@@ -19,7 +19,7 @@ pub const HELD_BACK_FILES: &[u8] = b"H";
 /// For each source of growing files: when it first looked for them.
 pub const FOLLOWING_SINCE: &[u8] = b"S";
 /// For each file that may grow or be edited later: what has been counted of it.
-pub const TAKEN_FILES: &[u8] = b"T";
+pub const COUNTED_FILES: &[u8] = b"T";
 /// For each sender: its sequence numbers, and when it last sent a file.
 pub const SENDERS: &[u8] = b"s";
 /// For each sink: the next `{sequence}` of its file names.
@@ -31,7 +31,7 @@ pub const METERS: &[u8] = b"m";
 /// How far a source has read. The second byte is a [`Position`].
 pub const POSITIONS: &[u8] = b"p";
 /// Records from a socket that had not committed when the server ended.
-pub const PARKED: &[u8] = b"k";
+pub const PERSISTED_RECORDS: &[u8] = b"k";
 /// For each object in a bucket: the version that was last read.
 pub const OBJECTS: &[u8] = b"o";
 /// For each sink that gathers: how much of its spool has committed.

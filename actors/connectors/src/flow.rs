@@ -12,7 +12,7 @@ use millrace_formats::Framed;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::api::{Ack, Content, Flowing, InputFile, SourceContext, Split};
+use crate::api::{Ack, Content, InputFile, SourceContext, Split, StreamItem};
 use crate::connector_state::{self, Position};
 use crate::disk::identity::Stat;
 use crate::fault::Fault;
@@ -65,12 +65,12 @@ pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'
         let (sender, receiver) = mpsc::unbounded_channel();
         let (notes, mut noted) = oneshot::channel();
         let (listener, mut listening) = oneshot::channel::<Box<dyn FnOnce() + Send>>();
-        let ack = Ack::noting(move |_| noted.try_recv().map_err(|_| Fault::PeerGone))
-            .then(move |_| listening.try_recv().into_iter().for_each(|committed| committed()));
+        let ack = Ack::with_state(move |_| noted.try_recv().map_err(|_| Fault::PeerGone))
+            .on_commit(move |_| listening.try_recv().into_iter().for_each(|committed| committed()));
         let name = format!("{}_{}", plan.name, records + 1).into();
-        let content = Content::Flow { records_before: records, parts: Arc::new(receiver.into()) };
+        let content = Content::Stream { records_before: records, parts: Arc::new(receiver.into()) };
         let mut split =
-            Some(Split::new(InputFile::stand_in(source, String::new(), name, Stat::default()), content, ack));
+            Some(Split::new(InputFile::synthetic(source, String::new(), name, Stat::default()), content, ack));
 
         let ticket = if let Some(split) = split.take_if(|_| is_open) { context.submit(split).await } else { u64::MAX };
 
@@ -81,16 +81,16 @@ pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'
                 engine.contended(ticket).await;
                 sleep_until(began + SHORTEST_TURN).await;
             };
-            tokio::select! { () = sleep_until(began + plan.cutting.age) => {}, () = contended => {}, () = stopped() => {} }
+            tokio::select! { () = sleep_until(began + plan.cut_limits.age) => {}, () = contended => {}, () = stopped() => {} }
         });
         while let Some(taken) = parts.take() {
             for part in taken {
                 records += part.ends.len() as u64;
                 bytes += part.bytes.len();
                 // Without a chain to hear of it, the generation is ending.
-                let _ = sender.send(Flowing::Part(part));
+                let _ = sender.send(StreamItem::Records(part));
             }
-            if bytes < plan.cutting.bytes && !reader.is_full() {
+            if bytes < plan.cut_limits.bytes && !reader.is_full() {
                 parts = tokio::select! {
                     biased;
                     () = &mut is_due => None,
@@ -100,7 +100,7 @@ pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'
         }
         let mut end = reader.close();
         end.notes.push(connector_state::put(key.clone(), &records));
-        let _ = (notes.send(end.notes), listener.send(end.committed), sender.send(Flowing::End));
+        let _ = (notes.send(end.notes), listener.send(end.committed), sender.send(StreamItem::End));
         if let Some(split) = split {
             context.submit(split).await;
         }

@@ -2,10 +2,10 @@
 
 mod app;
 mod connector;
-mod cut;
 mod lookup;
 mod resources;
 mod sink;
+mod slice;
 mod source;
 mod source_context;
 mod split;
@@ -13,17 +13,17 @@ mod staged;
 
 pub use app::{AppContext, AppView, REJECTED};
 pub use connector::{Connector, Guarantee, SameAs};
-pub use cut::{Cut, Flaw};
 pub use lookup::{LookupKind, LookupQuery, QueryError};
 pub use resources::{Resources, ServerResources};
 pub use sink::{
-    Attempt, BufferStatus, Committer, Ending, Payload, PublishError, SinkConfig, SinkContext, SinkKind, SinkOptions,
-    SinkSpec,
+    Attempt, BufferStatus, Committer, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
+    SinkOptions, SinkSpec,
 };
+pub use slice::{Slice, SliceDefect};
 pub use source::{
-    AfterReading, Capabilities, Clash, Cutting, FailedUnit, FileRules, InputKind, Misfit, NOTHING_READ, Once, Retry,
-    SourceConfig, SourceKind, SourceOptions, SourceSpec, StoreAccess, WaitingFiles,
+    AfterReading, Capabilities, Conflict, CutLimits, FailedUnit, FileRules, InputKind, NOTHING_READ, Once, Retry,
+    SourceConfig, SourceKind, SourceOptions, SourceSpec, StateMismatch, StoreAccess, WaitingFiles,
 };
-pub use source_context::{Engine, SourceContext, Turn};
-pub use split::{Ack, Content, Directory, Flowing, InputFile, Split};
+pub use source_context::{Engine, Permit, SourceContext};
+pub use split::{Ack, Content, Directory, InputFile, Split, StreamItem};
 pub use staged::{Heartbeat, REFUSED, Staged, next_message};

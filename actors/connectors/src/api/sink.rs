@@ -135,7 +135,7 @@ impl SinkSpec {
 }
 
 /// When the server began to end, if it has. From then on, waits for receivers must not add up.
-pub type Ending = Arc<OnceLock<Instant>>;
+pub type ShutdownTime = Arc<OnceLock<Instant>>;
 
 /// How much of an exported stream waits for its importers.
 #[derive(Clone, Copy, Default)]
@@ -151,7 +151,7 @@ pub trait SinkConfig: SameAs + Send + Sync {
     fn destination(&self) -> Option<String>;
 
     /// Must not connect yet. The committer lasts through restarts, and through reloads that leave the options alone.
-    fn open(&self, ending: &Ending) -> Box<dyn Committer>;
+    fn open(&self, shutdown: &ShutdownTime) -> Box<dyn Committer>;
 
     /// The columns by which a row replaces an earlier one. Without any, rows are appended.
     fn upsert_key(&self) -> &[String] {
@@ -183,12 +183,12 @@ pub trait SinkConfig: SameAs + Send + Sync {
     }
 
     /// Is called once when the server starts.
-    fn claim(&self, _: AppContext, _: &SinkSpec) -> Result<(), Fault> {
+    fn on_server_start(&self, _: AppContext, _: &SinkSpec) -> Result<(), Fault> {
         Ok(())
     }
 
     /// Ends when the sink has room for one more unit.
-    fn room<'a>(&'a self, _: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
+    fn wait_for_room<'a>(&'a self, _: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async { Ok(()) })
     }
 
@@ -198,7 +198,7 @@ pub trait SinkConfig: SameAs + Send + Sync {
     }
 
     /// Hears that all input which was waiting before this time has been published.
-    fn note_progress(&self, _: &Resources, _until: i64) {}
+    fn report_progress(&self, _: &Resources, _until: i64) {}
 
     /// Hears that the app will publish nothing more in this run.
     fn end(&self, _: &Resources) {}

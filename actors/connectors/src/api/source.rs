@@ -76,7 +76,7 @@ pub struct SourceSpec {
     pub name: String,
     pub decoding: DecodingConfig,
     pub rules: FileRules,
-    pub cutting: Cutting,
+    pub cut_limits: CutLimits,
     /// Whether each file is checked against control totals.
     pub has_totals: bool,
     pub config: Arc<dyn SourceConfig>,
@@ -119,7 +119,7 @@ impl FileRules {
 
 /// When a unit of a stream ends.
 #[derive(Clone, Copy)]
-pub struct Cutting {
+pub struct CutLimits {
     pub bytes: usize,
     /// Counted from its first record.
     pub age: Duration,
@@ -169,13 +169,13 @@ pub enum Once {
 }
 
 /// Why a source cannot stand beside another part of its app.
-pub struct Clash {
+pub struct Conflict {
     pub message: String,
     pub help: &'static str,
 }
 
 /// Why an edited app cannot go on with the stored state.
-pub struct Misfit {
+pub struct StateMismatch {
     pub message: String,
     pub help: &'static str,
 }
@@ -259,17 +259,17 @@ pub trait SourceConfig: Any + Send + Sync {
     }
 
     /// Checks it against the app's other sources and sinks.
-    fn clashes_in(&self, _: &dyn AppView) -> Vec<Clash> {
+    fn conflicts_in(&self, _: &dyn AppView) -> Vec<Conflict> {
         Vec::new()
     }
 
     /// Why it cannot run beside this source of another app. The text continues "the apps `a` and `b` ".
-    fn clash_with(&self, _: &SourceSpec) -> Option<String> {
+    fn conflict_with(&self, _: &SourceSpec) -> Option<String> {
         None
     }
 
     /// Checks it against what an earlier version of the source has stored.
-    fn misfit(&self, _: &AppStore) -> Result<Option<Misfit>, StoreError> {
+    fn check_state(&self, _: &AppStore) -> Result<Option<StateMismatch>, StoreError> {
         Ok(None)
     }
 
@@ -279,7 +279,7 @@ pub trait SourceConfig: Any + Send + Sync {
     }
 
     /// Is called once when the server starts, after all sinks of all apps have been claimed.
-    fn claim(&self, _: AppContext) -> Result<(), Fault> {
+    fn on_server_start(&self, _: AppContext) -> Result<(), Fault> {
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{AppView, Resources, SourceSpec, Split};
 
 /// The right to hand in one more split. It is held until the split's unit has committed.
-pub type Turn = OwnedSemaphorePermit;
+pub type Permit = OwnedSemaphorePermit;
 
 #[derive(Clone, Copy)]
 pub struct SourceContext<'a> {
@@ -29,7 +29,7 @@ pub struct SourceContext<'a> {
 impl SourceContext<'_> {
     /// Waits for the source's turn, and hands the split in. Returns the unit's ticket.
     pub async fn submit(self, split: Split) -> u64 {
-        self.engine.dispatch(split, self.engine.turn().await).await
+        self.engine.dispatch(split, self.engine.acquire_permit().await).await
     }
 
     /// Does work that blocks. The watchdog reports the actor as stalled if that takes too long.
@@ -44,13 +44,13 @@ impl SourceContext<'_> {
 /// The engine, as one source sees it.
 pub trait Engine {
     /// Ends when the source may have one more unit.
-    fn turn(&self) -> LocalBoxFuture<'_, Turn>;
+    fn acquire_permit(&self) -> LocalBoxFuture<'_, Permit>;
 
     /// Like `turn`, but does not wait for sources with a higher priority. The result must not be used for a split.
-    fn room(&self) -> LocalBoxFuture<'_, Turn>;
+    fn acquire_permit_ignoring_priority(&self) -> LocalBoxFuture<'_, Permit>;
 
     /// Makes a unit of the split. Returns its ticket, which rises with each unit of the app.
-    fn dispatch(&self, split: Split, turn: Turn) -> LocalBoxFuture<'_, u64>;
+    fn dispatch(&self, split: Split, permit: Permit) -> LocalBoxFuture<'_, u64>;
 
     /// Ends when a later unit than the one with this ticket waits for its place.
     fn contended(&self, ticket: u64) -> LocalBoxFuture<'_, ()>;
@@ -62,7 +62,7 @@ pub trait Engine {
     fn set_waiting(&self, has_input: bool);
 
     /// Says that all input which was waiting before this time has been handed in.
-    fn note_progress(&self, until: i64);
+    fn report_progress(&self, until: i64);
 
     /// Whether a step or another app has a use for `note_progress`.
     fn wants_progress(&self) -> bool;
@@ -81,7 +81,7 @@ pub trait Engine {
     fn chains(&self) -> usize;
 
     /// Says that the source waits for another system. Until the result is dropped, a paused app stays paused.
-    fn reaching(&self) -> Box<dyn Any>;
+    fn begin_request(&self) -> Box<dyn Any>;
 
     /// Alerts the operator that the source can no longer get some records.
     fn report_loss(&self, text: String);

@@ -7,8 +7,8 @@ use millrace_checkpoint::{Change, KnownBy, LedgerEntry};
 use millrace_formats::{Compression, Framed};
 use tokio::sync::mpsc;
 
-use super::Cut;
-use crate::disk::identity::{Sighted, Stat, if_present};
+use super::Slice;
+use crate::disk::identity::{FileVersion, Stat, if_present};
 use crate::fault::{Doing, Fault};
 
 pub struct Split {
@@ -32,9 +32,9 @@ impl Split {
 pub enum Content {
     /// The file that was sighted.
     File,
-    Cut(Arc<Cut>),
+    Slice(Arc<Slice>),
     /// A whole file that only the server knows of. A temporary one goes when this is dropped.
-    Held {
+    InternalFile {
         path: Arc<dyn AsRef<Path> + Send + Sync>,
         compression: Compression,
         known_by: KnownBy,
@@ -42,27 +42,27 @@ pub enum Content {
     /// A file of records that another shard has sent. Only the engine makes these.
     Exchange(PathBuf),
     /// Records of a stream, which may still be coming.
-    Flow {
+    Stream {
         records_before: u64,
-        parts: Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Flowing>>>,
+        parts: Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<StreamItem>>>,
     },
 }
 
 /// Without its end, a flow has been given up.
-pub enum Flowing {
-    Part(Arc<Framed>),
+pub enum StreamItem {
+    Records(Arc<Framed>),
     End,
 }
 
 impl Content {
-    pub fn is_flow(&self) -> bool {
-        matches!(self, Self::Flow { .. })
+    pub fn is_stream(&self) -> bool {
+        matches!(self, Self::Stream { .. })
     }
 
     /// Of a whole file.
     pub fn compression(&self, file: &InputFile) -> Compression {
         match self {
-            Self::Held { compression, .. } => *compression,
+            Self::InternalFile { compression, .. } => *compression,
             _ => Compression::of_name(&file.name.to_string_lossy()),
         }
     }
@@ -70,32 +70,32 @@ impl Content {
     pub fn known_by(&self) -> KnownBy {
         match self {
             Self::File => KnownBy::Content,
-            Self::Held { known_by, .. } => *known_by,
-            Self::Cut(_) | Self::Exchange(_) | Self::Flow { .. } => KnownBy::Nothing,
+            Self::InternalFile { known_by, .. } => *known_by,
+            Self::Slice(_) | Self::Exchange(_) | Self::Stream { .. } => KnownBy::Nothing,
         }
     }
 }
 
-type Notes = Box<dyn FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> + Send>;
+type StateChanges = Box<dyn FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> + Send>;
 
-type Listener = Box<dyn FnOnce(&LedgerEntry) + Send>;
+type OnCommit = Box<dyn FnOnce(&LedgerEntry) + Send>;
 
 /// What a source needs of its unit's commit.
 #[derive(Default)]
 pub struct Ack {
     /// Gives what must commit with the unit. Until it has been called, the unit is sure not to have committed.
-    pub notes: Option<Notes>,
+    pub state_changes: Option<StateChanges>,
     /// Is called once the unit has committed. It may be dropped all the same, where that is not known.
-    pub listener: Option<Listener>,
+    pub on_commit: Option<OnCommit>,
 }
 
 impl Ack {
-    pub fn noting(notes: impl FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> + Send + 'static) -> Self {
-        Self { notes: Some(Box::new(notes)), listener: None }
+    pub fn with_state(state_changes: impl FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> + Send + 'static) -> Self {
+        Self { state_changes: Some(Box::new(state_changes)), on_commit: None }
     }
 
-    pub fn then(self, listener: impl FnOnce(&LedgerEntry) + Send + 'static) -> Self {
-        Self { listener: Some(Box::new(listener)), ..self }
+    pub fn on_commit(self, on_commit: impl FnOnce(&LedgerEntry) + Send + 'static) -> Self {
+        Self { on_commit: Some(Box::new(on_commit)), ..self }
     }
 }
 
@@ -107,14 +107,14 @@ pub struct InputFile {
     pub directory: Arc<Directory>,
     /// The path that it was delivered under, from that directory.
     pub name: PathBuf,
-    pub sighted: Arc<Sighted>,
+    pub version: Arc<FileVersion>,
 }
 
 impl InputFile {
     /// Stands for input that is in no directory. By `stat`, and its name, it is known again as a suspect.
-    pub fn stand_in(source: usize, place: String, name: PathBuf, stat: Stat) -> Self {
-        let sighted = Arc::new(Sighted { path: PathBuf::from(&place).join(&name), stat });
-        Self { source, directory: Arc::new(Directory { spelled: place, path: PathBuf::new() }), name, sighted }
+    pub fn synthetic(source: usize, place: String, name: PathBuf, stat: Stat) -> Self {
+        let version = Arc::new(FileVersion { path: PathBuf::from(&place).join(&name), stat });
+        Self { source, directory: Arc::new(Directory { configured: place, path: PathBuf::new() }), name, version }
     }
 
     /// The file that is at `path` now, if there is one.
@@ -124,7 +124,7 @@ impl InputFile {
             source,
             directory: Arc::new(directory),
             name,
-            sighted: Arc::new(Sighted { path, stat }),
+            version: Arc::new(FileVersion { path, stat }),
         }))
     }
 }
@@ -132,6 +132,6 @@ impl InputFile {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Directory {
     /// As the app file has it. The ledger knows it by this, so that an app can be moved with its files.
-    pub spelled: String,
+    pub configured: String,
     pub path: PathBuf,
 }

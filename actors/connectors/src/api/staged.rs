@@ -74,8 +74,8 @@ impl Staged {
         self.path.try_exists().doing("look at", &self.path)
     }
 
-    pub fn beside(&self, ending: &str) -> PathBuf {
-        self.path.with_added_extension(ending)
+    pub fn beside(&self, extension: &str) -> PathBuf {
+        self.path.with_added_extension(extension)
     }
 
     /// Starts an attempt, which finds the refused rows anew.

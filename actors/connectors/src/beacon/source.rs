@@ -11,7 +11,7 @@ use millrace_checkpoint::FileIdentity;
 use millrace_formats::value::instant;
 
 use super::Beacon;
-use crate::api::{Ack, Content, Cut, InputFile, SourceContext, Split};
+use crate::api::{Ack, Content, InputFile, Slice, SourceContext, Split};
 use crate::fault::Fault;
 use crate::{clock, connector_state};
 
@@ -43,7 +43,7 @@ impl Schedule {
 }
 
 /// The round's next unit, unless that has no records, and the round as it is after it.
-fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)>, Round) {
+fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Slice)>, Round) {
     let after = Round { made: round.made + 1, ..round };
     let Some(first) = (round.start..round.end).find(|record| record % round.strands == round.made) else {
         return (None, after);
@@ -58,7 +58,7 @@ fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Cut)
     }
     let identity =
         FileIdentity { inode: first, size: bytes.len() as u64, changed_at: 0, digest: blake3::hash(&bytes).into() };
-    (Some((first, Cut { bytes, identity, offset: 0, records_before: 0, flaw: None })), after)
+    (Some((first, Slice { bytes, identity, offset: 0, records_before: 0, defect: None })), after)
 }
 
 /// Ends when all of its records have been handed on.
@@ -78,9 +78,9 @@ pub(super) async fn run(beacon: Beacon, context: SourceContext<'_>) -> Result<()
             let strand = next_strand(round, sent_at);
             round = strand.1;
             let Some((first, cut)) = strand.0 else { continue };
-            let file = InputFile::stand_in(source, String::new(), format!("{name}_{}", first + 1).into(), cut.stat());
+            let file = InputFile::synthetic(source, String::new(), format!("{name}_{}", first + 1).into(), cut.stat());
             let note = connector_state::put(connector_state::key(connector_state::BEACONS, &[name.as_bytes()]), &round);
-            let split = Split::new(file, Content::Cut(Arc::new(cut)), Ack::noting(|_| Ok(vec![note])));
+            let split = Split::new(file, Content::Slice(Arc::new(cut)), Ack::with_state(|_| Ok(vec![note])));
             context.submit(Split { chain, ..split }).await;
         }
         let most = beacon.count.unwrap_or(u64::MAX).min(round.end + beacon.per_unit * strands);

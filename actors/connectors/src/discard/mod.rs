@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_config::{Kind, Opt};
 
 use crate::api::{
-    Committer, Connector, Ending, Guarantee, Payload, PublishError, SinkConfig, SinkContext, SinkKind, Staged,
+    Committer, Connector, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, Staged,
 };
 
 pub(crate) const CONNECTOR: Connector = Connector {
@@ -26,7 +26,7 @@ impl SinkConfig for Discard {
         None
     }
 
-    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+    fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(Self)
     }
 }

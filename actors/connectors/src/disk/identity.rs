@@ -40,12 +40,12 @@ impl Stat {
 
 /// A file as it was when it was found ready.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Sighted {
+pub struct FileVersion {
     pub path: PathBuf,
     pub stat: Stat,
 }
 
-impl Sighted {
+impl FileVersion {
     pub fn name(&self) -> &OsStr {
         self.path.file_name().unwrap_or_default()
     }

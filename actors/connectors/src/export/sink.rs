@@ -8,8 +8,8 @@ use millrace_config::{Kind, Node, Opt};
 use super::layout;
 use super::stream::Streams;
 use crate::api::{
-    AppContext, Attempt, BufferStatus, Committer, Ending, Guarantee, Payload, PublishError, Resources, SinkConfig,
-    SinkContext, SinkKind, SinkSpec, Staged,
+    AppContext, Attempt, BufferStatus, Committer, Guarantee, Payload, PublishError, Resources, ShutdownTime,
+    SinkConfig, SinkContext, SinkKind, SinkSpec, Staged,
 };
 use crate::fault::Fault;
 use crate::publishing::local;
@@ -69,7 +69,7 @@ impl SinkConfig for Export {
         Some(format!("the stream `{}`", self.stream))
     }
 
-    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+    fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(self.clone())
     }
 
@@ -81,12 +81,12 @@ impl SinkConfig for Export {
         Some(&self.stream)
     }
 
-    fn claim(&self, AppContext { app, store, resources }: AppContext, sink: &SinkSpec) -> Result<(), Fault> {
+    fn on_server_start(&self, AppContext { app, store, resources }: AppContext, sink: &SinkSpec) -> Result<(), Fault> {
         Streams::add(resources, &self.stream, store.id()?, app.table(&sink.name, sink.directory.as_deref()));
         Ok(())
     }
 
-    fn room<'a>(&'a self, resources: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
+    fn wait_for_room<'a>(&'a self, resources: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async {
             if self.drops { Ok(()) } else { Streams::get(resources, &self.stream).room(self.buffer).await }
         })
@@ -96,8 +96,8 @@ impl SinkConfig for Export {
         Streams::get(resources, &self.stream).is_progress_wanted()
     }
 
-    fn note_progress(&self, resources: &Resources, until: i64) {
-        Streams::get(resources, &self.stream).note_progress(until);
+    fn report_progress(&self, resources: &Resources, until: i64) {
+        Streams::get(resources, &self.stream).report_progress(until);
     }
 
     fn end(&self, resources: &Resources) {

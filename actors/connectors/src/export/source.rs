@@ -54,7 +54,7 @@ impl SourceConfig for Import {
     }
 
     /// Makes the app known to the stream, before the exporter can delete anything. A replay runs without its exporter.
-    fn claim(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
+    fn on_server_start(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
         Streams::find(resources, &self.stream).map_or(Ok(()), |stream| stream.join(app.name()))
     }
 }
@@ -70,13 +70,13 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
     let mut awaited: Option<Progress> = None;
     loop {
         if let Some(progress) = awaited.take_if(|progress| progress.unit <= last) {
-            engine.note_progress(progress.until);
+            engine.report_progress(progress.until);
         }
         if awaited.is_none() && engine.wants_progress() {
             awaited = stream.progress();
         }
         // Its turn first, or the unit might be dropped while it waits.
-        let turn = engine.turn().await;
+        let permit = engine.acquire_permit().await;
         let next = tokio::select! {
             next = stream.after(last, !is_endless) => next,
             () = tokio::time::sleep(PROGRESS_POLL), if is_endless => continue,
@@ -87,22 +87,22 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
         let shown = name.to_owned();
         let stream = stream.clone();
         let importer = app.name().to_owned();
-        let ack = Ack::noting(move |entry| match &entry.outcome {
+        let ack = Ack::with_state(move |entry| match &entry.outcome {
             // It has no `failed/` to wait in, and passing over it would lose its rows.
             Outcome::Failed { cause } => {
                 Err(Fault::Fatal(format!("unit {unit} of the stream `{shown}` fails: {cause}")))
             }
             _ => Ok(vec![note]),
         });
-        let ack = ack.then(move |_| {
+        let ack = ack.on_commit(move |_| {
             stream
                 .pass(&importer, unit)
                 .unwrap_or_else(|fault| tracing::warn!("a stream keeps more than it should: {fault}"));
         });
-        let file = InputFile::stand_in(source, String::new(), format!("{name}_{unit}").into(), Stat::default());
+        let file = InputFile::synthetic(source, String::new(), format!("{name}_{unit}").into(), Stat::default());
         let content =
-            Content::Held { path: Arc::new(path), compression: Compression::None, known_by: KnownBy::Nothing };
-        engine.dispatch(Split::new(file, content, ack), turn).await;
+            Content::InternalFile { path: Arc::new(path), compression: Compression::None, known_by: KnownBy::Nothing };
+        engine.dispatch(Split::new(file, content, ack), permit).await;
         last = unit;
     }
 }

@@ -94,7 +94,7 @@ impl Stream {
     }
 
     /// The exporter has published all files that were waiting before this time.
-    pub(super) fn note_progress(&self, until: i64) {
+    pub(super) fn report_progress(&self, until: i64) {
         self.buffer.send_modify(|buffer| {
             buffer.progress = Some(Progress { until, unit: buffer.units.keys().next_back().copied().unwrap_or(0) });
         });

@@ -9,34 +9,34 @@ use millrace_checkpoint::{AppStore, Digest, FileIdentity, StoreError};
 use millrace_formats::{BatchReader, Compression, DecodeError, Overlap, RawRecords};
 
 use super::likeness::Likeness;
-use super::memory::{self, Seen};
+use super::memory::{self, SeenFile};
 use crate::api::{AfterReading, InputFile, SourceSpec};
 use crate::disk::fingerprint;
 use crate::disk::identity::Start;
 
 /// A file as it was when its records were counted.
 #[derive(Clone, Encode, Decode)]
-pub struct Taken {
+pub struct CountedFile {
     pub unit: u64,
     pub size: u64,
     pub digest: Digest,
     /// Its [fingerprint].
     pub content: Digest,
-    pub sample: Sample,
+    pub sample: RecordSample,
 }
 
-impl Taken {
+impl CountedFile {
     pub fn of(unit: u64, identity: &FileIdentity) -> Self {
         let FileIdentity { size, digest, .. } = *identity;
-        Self { unit, size, digest, content: digest, sample: Sample::default() }
+        Self { unit, size, digest, content: digest, sample: RecordSample::default() }
     }
 }
 
 /// The numbers and hashes of some of a file's records: those whose numbers are powers of two, and the last.
 #[derive(Clone, Default, Encode, Decode)]
-pub struct Sample(Vec<(u64, Digest)>);
+pub struct RecordSample(Vec<(u64, Digest)>);
 
-impl Sample {
+impl RecordSample {
     pub fn add(&mut self, raw: &RawRecords) {
         self.0.retain(|(number, _)| number.is_power_of_two());
         let rows = (0..raw.rows()).filter(|row| raw.record_number(*row).is_power_of_two() || row + 1 == raw.rows());
@@ -45,8 +45,8 @@ impl Sample {
 }
 
 /// A file that begins with all the bytes of an earlier one.
-pub struct Grown {
-    pub earlier: Taken,
+pub struct GrownFile {
+    pub earlier: CountedFile,
     pub overlap: Overlap,
 }
 
@@ -56,20 +56,24 @@ pub fn files_stay(source: &SourceSpec) -> bool {
 }
 
 /// What a source has last counted under this name, of a file that stays or has come back from the archive.
-pub fn last_taken(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Result<Option<Taken>, StoreError> {
-    let directory = &file.directory.spelled;
+pub fn last_counted(
+    source: &SourceSpec,
+    file: &InputFile,
+    store: &AppStore,
+) -> Result<Option<CountedFile>, StoreError> {
+    let directory = &file.directory.configured;
     let name = &file.name;
-    if let Some(taken) = store.note(&memory::taken_file(&source.name, directory, name))? {
+    if let Some(taken) = store.note(&memory::counted_file(&source.name, directory, name))? {
         return Ok(Some(taken));
     }
     // A state of format version 1 has only these notes.
-    let seen: Option<Seen> = store.note(&memory::read_only_file(&source.name, directory, name))?;
-    let Some(Seen { identity, failed_in: None }) = seen else { return Ok(None) };
-    Ok(store.note(&memory::read_only_content(&identity.digest))?.map(|unit| Taken::of(unit, &identity)))
+    let seen: Option<SeenFile> = store.note(&memory::read_only_file(&source.name, directory, name))?;
+    let Some(SeenFile { identity, failed_in: None }) = seen else { return Ok(None) };
+    Ok(store.note(&memory::read_only_content(&identity.digest))?.map(|unit| CountedFile::of(unit, &identity)))
 }
 
 /// The files that this one may be a later form of, the longest first.
-pub fn candidates(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Result<Vec<Taken>, StoreError> {
+pub fn candidates(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Result<Vec<CountedFile>, StoreError> {
     let rules = &source.rules;
     let is_in_directory = source.capabilities().after_reading == AfterReading::StaysInDirectory;
     let directory = &file.directory;
@@ -77,20 +81,20 @@ pub fn candidates(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Re
     if is_in_directory && directory.path.as_os_str().is_empty() {
         return Ok(Vec::new());
     }
-    let mut candidates = Vec::from_iter(last_taken(source, file, store)?);
+    let mut candidates = Vec::from_iter(last_counted(source, file, store)?);
     if is_in_directory {
         // It may have been renamed since.
-        let by_inode = store.note::<Taken>(&memory::taken_inode(&source.name, file.sighted.stat.inode))?;
+        let by_inode = store.note::<CountedFile>(&memory::counted_inode(&source.name, file.version.stat.inode))?;
         candidates.extend(by_inode.filter(|taken| candidates.iter().all(|known| known.unit != taken.unit)));
     }
     if let Some(unit) = store.unit_named(&source.name, file.name.as_os_str().as_bytes())?
         && candidates.iter().all(|known| known.unit != unit)
         && let Some(input) = store.entry(unit)?.and_then(|entry| entry.input)
-        && input.directory == directory.spelled
+        && input.directory == directory.configured
         // A new file of the same name is a second try at the upload, unless the source has its own rule for those.
-        && (input.identity.inode == file.sighted.stat.inode || rules.finds_duplicates && !rules.has_unique_names)
+        && (input.identity.inode == file.version.stat.inode || rules.finds_duplicates && !rules.has_unique_names)
     {
-        candidates.push(Taken::of(unit, &input.identity));
+        candidates.push(CountedFile::of(unit, &input.identity));
     }
     candidates.sort_by_key(|taken| std::cmp::Reverse(taken.size));
     Ok(candidates)
@@ -114,7 +118,7 @@ impl Comparison<'_> {
 
     /// Finds the candidate that the file has grown from. The file fails where it repeats one in any other way, short of
     /// being its duplicate.
-    pub fn with(&self, candidates: Vec<Taken>) -> Result<Option<Grown>, DecodeError> {
+    pub fn with(&self, candidates: Vec<CountedFile>) -> Result<Option<GrownFile>, DecodeError> {
         for earlier in &candidates {
             if earlier.size < self.size && Start::of(self.file, earlier.size).digest()? == earlier.digest {
                 return self.growth_since(earlier.clone()).map(Some);
@@ -129,9 +133,9 @@ impl Comparison<'_> {
         Ok(None)
     }
 
-    fn growth_since(&self, earlier: Taken) -> Result<Grown, DecodeError> {
+    fn growth_since(&self, earlier: CountedFile) -> Result<GrownFile, DecodeError> {
         if earlier.size == 0 {
-            return Ok(Grown { earlier, overlap: Overlap::default() });
+            return Ok(GrownFile { earlier, overlap: Overlap::default() });
         } else if self.source.decoding.trailer().is_some() || self.source.has_totals {
             return Err(DecodeError::Unreadable(format!(
                 "it has grown since unit {} read its first {} bytes, and a trailer or a total cannot be checked \
@@ -140,10 +144,10 @@ impl Comparison<'_> {
             )));
         }
         let overlap = self.reader(self.size)?.overlap(self.reader(earlier.size)?, self.progress)?;
-        Ok(Grown { earlier, overlap })
+        Ok(GrownFile { earlier, overlap })
     }
 
-    fn refuse_edit(&self, earlier: &Taken) -> Result<(), DecodeError> {
+    fn refuse_edit(&self, earlier: &CountedFile) -> Result<(), DecodeError> {
         let found = fingerprint::of_file(self.path, self.compression, self.source.decoding.format())?;
         if found.is_none_or(|(_, content)| content == earlier.content) {
             return Ok(());

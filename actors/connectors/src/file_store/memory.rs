@@ -10,7 +10,7 @@ use crate::connector_state;
 
 /// A file that stays where it is, as it was when it was last taken.
 #[derive(Encode, Decode)]
-pub struct Seen {
+pub struct SeenFile {
     pub identity: FileIdentity,
     pub failed_in: Option<u64>,
 }
@@ -22,16 +22,16 @@ pub fn read_only_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
     )
 }
 
-pub fn taken_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
+pub fn counted_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
     connector_state::key(
-        connector_state::TAKEN_FILES,
+        connector_state::COUNTED_FILES,
         &[source.as_bytes(), directory.as_bytes(), name.as_os_str().as_bytes()],
     )
 }
 
 /// No directory has an empty name.
-pub fn taken_inode(source: &str, inode: u64) -> Vec<u8> {
-    connector_state::key(connector_state::TAKEN_FILES, &[source.as_bytes(), &[], &inode.to_be_bytes()])
+pub fn counted_inode(source: &str, inode: u64) -> Vec<u8> {
+    connector_state::key(connector_state::COUNTED_FILES, &[source.as_bytes(), &[], &inode.to_be_bytes()])
 }
 
 pub fn read_only_content(digest: &Digest) -> Vec<u8> {

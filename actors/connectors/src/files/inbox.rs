@@ -13,10 +13,10 @@ use super::options::{FileOrder, Handling};
 use super::writers::{self, Writers};
 use crate::api::InputFile;
 use crate::clock;
-use crate::disk::identity::{Sighted, Stat};
+use crate::disk::identity::{FileVersion, Stat};
 
 /// A scan keeps only so many names, the first ones, so that a backlog takes no memory.
-const MAX_SIGHTINGS: usize = 25_000;
+const MAX_LISTED_FILES: usize = 25_000;
 
 /// The least time between two looks at a file that a writer has open.
 const OPEN_FILE_POLL: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ impl Rank {
 
 /// Decides when a file has been unchanged for long enough.
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct SettleTimer {
     pub stat: Stat,
     ready_at: Instant,
     is_remote: bool,
@@ -71,7 +71,7 @@ enum Delay {
     OpenLine,
 }
 
-impl Sighting {
+impl SettleTimer {
     /// The time that the file had rested when it was first seen counts too.
     pub fn new(stat: Stat, earlier: Option<Self>, settle: Duration) -> Self {
         let rested = clock::since((stat.changed_at / 1000) as i64);
@@ -93,8 +93,8 @@ impl Sighting {
 
 #[derive(Default)]
 pub struct Inbox {
-    sightings: BTreeMap<Rank, Sighting>,
-    earlier: BTreeMap<Rank, Sighting>,
+    timers: BTreeMap<Rank, SettleTimer>,
+    earlier: BTreeMap<Rank, SettleTimer>,
     /// Only the files after this one count.
     after: Option<Rank>,
     /// The last file that this scan has kept, if it has left others out.
@@ -107,7 +107,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn begin_scan(&mut self) {
-        self.earlier = std::mem::take(&mut self.sightings);
+        self.earlier = std::mem::take(&mut self.timers);
         self.cut_after = None;
         self.unmarked = None;
     }
@@ -123,12 +123,12 @@ impl Inbox {
             return;
         }
         // Another machine's clock may be ahead or behind, so only the time that the file has been watched counts.
-        let unrested = file.is_remote.then(|| Sighting::ready_in(stat, intake.settle));
-        let sighting = Sighting::new(stat, self.earlier.remove(&rank).or(unrested), intake.settle);
-        self.sightings.insert(rank, Sighting { is_remote: file.is_remote, ..sighting });
-        if self.sightings.len() > MAX_SIGHTINGS {
-            self.sightings.pop_last();
-            self.cut_after = self.sightings.keys().next_back().cloned();
+        let unrested = file.is_remote.then(|| SettleTimer::ready_in(stat, intake.settle));
+        let timer = SettleTimer::new(stat, self.earlier.remove(&rank).or(unrested), intake.settle);
+        self.timers.insert(rank, SettleTimer { is_remote: file.is_remote, ..timer });
+        if self.timers.len() > MAX_LISTED_FILES {
+            self.timers.pop_last();
+            self.cut_after = self.timers.keys().next_back().cloned();
         }
     }
 
@@ -140,27 +140,27 @@ impl Inbox {
         if intake.marker.is_some() || intake.handling == Handling::Growing {
             return;
         }
-        let settled = Vec::from_iter(self.sightings.iter_mut().filter(|(_, sighting)| sighting.ready_at <= now));
+        let settled = Vec::from_iter(self.timers.iter_mut().filter(|(_, timer)| timer.ready_at <= now));
         if settled.is_empty() {
             return;
         }
         let writers = Writers::find();
         let long_rest = intake.settle.saturating_mul(OPEN_LINE_SETTLES);
-        for (Rank { name, directory, .. }, sighting) in settled {
+        for (Rank { name, directory, .. }, timer) in settled {
             let path = intake.directories[*directory].path.join(name);
             if let Some(process) = writers.of(&path) {
-                if sighting.delay != Some(Delay::OpenFile) {
+                if timer.delay != Some(Delay::OpenFile) {
                     tracing::warn!("{name:?} waits, because process {process} has it open for writing");
                 }
-                sighting.ready_at = now + OPEN_FILE_POLL;
-                sighting.delay = Some(Delay::OpenFile);
-            } else if sighting.delay != Some(Delay::OpenLine)
+                timer.ready_at = now + OPEN_FILE_POLL;
+                timer.delay = Some(Delay::OpenFile);
+            } else if timer.delay != Some(Delay::OpenLine)
                 && !long_rest.is_zero()
-                && (sighting.is_remote || !writers.would_show(&path))
+                && (timer.is_remote || !writers.would_show(&path))
                 && writers::ends_within_line(&path, source.decoding.format())
             {
-                let rested = clock::since((sighting.stat.changed_at / 1000) as i64);
-                let time_left = long_rest.saturating_sub(if sighting.is_remote { intake.settle } else { rested });
+                let rested = clock::since((timer.stat.changed_at / 1000) as i64);
+                let time_left = long_rest.saturating_sub(if timer.is_remote { intake.settle } else { rested });
                 if !time_left.is_zero() {
                     tracing::warn!(
                         "{name:?} waits for {:.0} more seconds, because its last line has no end and its sender may \
@@ -168,8 +168,8 @@ impl Inbox {
                         time_left.as_secs_f64().ceil()
                     );
                 }
-                sighting.ready_at = now + time_left;
-                sighting.delay = Some(Delay::OpenLine);
+                timer.ready_at = now + time_left;
+                timer.delay = Some(Delay::OpenLine);
             }
         }
     }
@@ -185,17 +185,17 @@ impl Inbox {
         position: usize,
         source: &'a DirectorySource,
     ) -> impl Iterator<Item = (InputFile, bool)> + 'a {
-        self.sightings.iter().map(move |(rank, Sighting { stat, ready_at, .. })| {
+        self.timers.iter().map(move |(rank, SettleTimer { stat, ready_at, .. })| {
             let is_ready = self.scanned_at.is_some_and(|scanned_at| *ready_at <= scanned_at);
             let directory = source.intake.directories[rank.directory].clone();
-            let sighted = Arc::new(Sighted { path: directory.path.join(&rank.name), stat: *stat });
-            (InputFile { source: position, directory, name: rank.name.clone().into(), sighted }, is_ready)
+            let version = Arc::new(FileVersion { path: directory.path.join(&rank.name), stat: *stat });
+            (InputFile { source: position, directory, name: rank.name.clone().into(), version }, is_ready)
         })
     }
 
     /// How long after the last scan all of its files are ready, if none changes.
     pub fn time_left(&self) -> Duration {
-        let ready_at = self.sightings.values().map(|sighting| sighting.ready_at).max();
+        let ready_at = self.timers.values().map(|timer| timer.ready_at).max();
         ready_at
             .zip(self.scanned_at)
             .map(|(ready_at, scanned_at)| ready_at.saturating_duration_since(scanned_at))
@@ -222,7 +222,7 @@ mod tests {
     fn a_long_backlog_is_listed_in_parts_and_in_order() {
         let root = tempfile::tempdir().unwrap();
         let source = source_in(root.path(), "0s");
-        let names: Vec<PathBuf> = (0..MAX_SIGHTINGS + 3).map(|number| format!("{number:06}").into()).collect();
+        let names: Vec<PathBuf> = (0..MAX_LISTED_FILES + 3).map(|number| format!("{number:06}").into()).collect();
         fs::write(root.path().join("empty"), "").unwrap();
         let metadata = fs::metadata(root.path().join("empty")).unwrap();
         let mut next = Some(Inbox::default());
@@ -249,7 +249,7 @@ mod tests {
             let mut inbox = Inbox::default();
             let directory = &source.intake.directories[0];
             inbox.note(&source, &Listed { directory, name: "a".as_ref(), metadata: metadata.clone(), is_remote });
-            inbox.sightings.into_values().next().unwrap().ready_at
+            inbox.timers.into_values().next().unwrap().ready_at
         };
         let earliest = Instant::now() + Duration::from_secs(3600);
         assert!(time_left(true) >= earliest);

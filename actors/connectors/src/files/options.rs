@@ -173,7 +173,7 @@ impl Archive {
 
 fn read_directories(node: &Node, base: &Path) -> Option<Vec<Arc<Directory>>> {
     let entries = node.one_or_more()?;
-    let read = |entry: &Node| Some(Arc::new(Directory { spelled: entry.string()?, path: base.join(entry.text()?) }));
+    let read = |entry: &Node| Some(Arc::new(Directory { configured: entry.string()?, path: base.join(entry.text()?) }));
     let directories = all(entries.iter().map(read))?;
     let is_repeated =
         |at: &usize| directories[..*at].iter().any(|earlier| same_path(&earlier.path, &directories[*at].path));

@@ -18,7 +18,7 @@ use crate::api::AppView;
 use crate::disk::identity::{Start, if_present};
 use crate::disk::sync_directory;
 use crate::fault::{Doing, Fault};
-use crate::file_store::earlier::Taken;
+use crate::file_store::earlier::CountedFile;
 use crate::file_store::memory;
 use crate::{clock, connector_state};
 
@@ -120,9 +120,11 @@ pub(crate) fn put_back(
         if place.exists() || Start::of(&file, size).digest().doing("read", &path)? != digest {
             continue;
         }
-        let taken = Taken::of(unit, &input.identity);
-        store
-            .change_notes(&[connector_state::put(memory::taken_file(&source.name, &input.directory, name), &taken)])?;
+        let taken = CountedFile::of(unit, &input.identity);
+        store.change_notes(&[connector_state::put(
+            memory::counted_file(&source.name, &input.directory, name),
+            &taken,
+        )])?;
         if archive::put_back(source, &path, &place)? {
             sync_directory(path.parent().unwrap_or(&path))?;
             tracing::warn!("{} has grown since unit {unit} read it, so it is input again", path.display());

@@ -14,7 +14,7 @@ use crate::api::{AppContext, AppView, Directory, FailedUnit, InputFile, Retry};
 use crate::connector_state;
 use crate::disk::identity::identify;
 use crate::fault::{Doing, Fault};
-use crate::file_store::memory::{self, Seen};
+use crate::file_store::memory::{self, SeenFile};
 
 pub(super) fn retry(
     AppContext { app, store, .. }: AppContext,
@@ -23,7 +23,7 @@ pub(super) fn retry(
 ) -> Result<Retry, Fault> {
     let FailedUnit { entry, input, all_failed, .. } = unit;
     let name = PathBuf::from(OsStr::from_bytes(&input.name));
-    let directory = Directory { spelled: input.directory.clone(), path: app.directory().join(&input.directory) };
+    let directory = Directory { configured: input.directory.clone(), path: app.directory().join(&input.directory) };
     let place = directory.path.join(&name);
     let is_due = match source.intake.handling {
         Handling::Move => match own_file(app, source, entry, input, all_failed)? {
@@ -66,7 +66,7 @@ fn own_file(
 
 fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &Path) -> Result<bool, Fault> {
     let key = memory::read_only_file(&input.source, &input.directory, name);
-    let is_current = store.note(&key)?.is_some_and(|seen: Seen| seen.failed_in == Some(entry.unit));
+    let is_current = store.note(&key)?.is_some_and(|seen: SeenFile| seen.failed_in == Some(entry.unit));
     store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
     Ok(is_current)
 }

@@ -13,7 +13,7 @@ use super::unread::Unread;
 use super::{DirectorySource, archive, directory_lock, regrowth};
 use crate::api::{Ack, Content, InputFile, SourceContext, Split};
 use crate::clock;
-use crate::disk::identity::Sighted;
+use crate::disk::identity::FileVersion;
 use crate::fault::Fault;
 use crate::file_store::REST_PER_SCAN;
 
@@ -51,7 +51,7 @@ impl<'a> Scanner<'a> {
             let may_take = engine.may_take_input();
             let found_any = may_take && self.take_ready(&inbox).await?;
             if may_take {
-                engine.note_progress(unread.sent_until(inbox.rest().is_none()));
+                engine.report_progress(unread.sent_until(inbox.rest().is_none()));
             }
             let has_more = found_any && inbox.rest().is_some();
             self.context.engine.set_waiting(has_more);
@@ -104,7 +104,7 @@ impl<'a> Scanner<'a> {
     pub(super) async fn take_only(&self, files: Vec<InputFile>) -> Result<(), Fault> {
         let SourceContext { store, resources, .. } = self.context;
         for file in files {
-            let Sighted { path, stat } = &*file.sighted;
+            let FileVersion { path, stat } = &*file.version;
             if path.exists() && !self.source.has_taken(&file.directory, &file.name, *stat, resources, store)? {
                 self.take(&file, true).await?;
             }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use millrace_config::{Kind, Opt};
 
-use crate::api::{Committer, Ending, Guarantee, Payload, PublishError, SinkConfig, SinkContext, SinkKind, Staged};
+use crate::api::{
+    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, Staged,
+};
 use crate::publishing::local;
 
 pub const SINK: SinkKind = SinkKind {
@@ -22,7 +24,7 @@ impl SinkConfig for LocalFiles {
         None
     }
 
-    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+    fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(Self)
     }
 }

@@ -15,15 +15,15 @@ use super::scanner::Scanner;
 use super::unread::Unread;
 use super::{archive, directory_lock, listing, retry};
 use crate::api::{
-    AfterReading, AppContext, AppView, Capabilities, Clash, Directory, FailedUnit, Guarantee, InputFile, InputKind,
-    Misfit, NOTHING_READ, Resources, Retry, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
+    AfterReading, AppContext, AppView, Capabilities, Conflict, Directory, FailedUnit, Guarantee, InputFile, InputKind,
+    NOTHING_READ, Resources, Retry, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec, StateMismatch,
     StoreAccess, WaitingFiles,
 };
 use crate::connector_state;
 use crate::disk::identity::Stat;
 use crate::disk::same_path;
 use crate::fault::Fault;
-use crate::file_store::memory::{self, Seen};
+use crate::file_store::memory::{self, SeenFile};
 
 pub(super) const SOURCE: SourceKind = SourceKind {
     option: Opt::new("files", Kind::Map(OPTIONS), "Files in a directory."),
@@ -81,7 +81,8 @@ impl DirectorySource {
             Handling::Move => false,
             Handling::Growing => resources.of_app::<CaughtUp>().lock().get(&directory.path.join(name)) == Some(&stat),
             Handling::ReadOnly => {
-                let seen: Option<Seen> = store.note(&memory::read_only_file(&self.name, &directory.spelled, name))?;
+                let seen: Option<SeenFile> =
+                    store.note(&memory::read_only_file(&self.name, &directory.configured, name))?;
                 seen.is_some_and(|seen| stat.is_of(&seen.identity))
             }
         })
@@ -129,24 +130,25 @@ impl SourceConfig for DirectorySource {
         self.intake.watches(directory)
     }
 
-    fn clashes_in(&self, app: &dyn AppView) -> Vec<Clash> {
+    fn conflicts_in(&self, app: &dyn AppView) -> Vec<Conflict> {
         let mut earlier = directory_sources(app).take_while(|other| other.name != self.name);
-        let shared = earlier.find_map(|other| other.intake.disagrees_on_archive(&self.intake)).map(|archive| Clash {
-            message: format!("{} is also the archive of a source with another `keep`", archive.display()),
-            help: "give each its own",
-        });
+        let shared =
+            earlier.find_map(|other| other.intake.disagrees_on_archive(&self.intake)).map(|archive| Conflict {
+                message: format!("{} is also the archive of a source with another `keep`", archive.display()),
+                help: "give each its own",
+            });
         let inputs = directory_sources(app).flat_map(|source| &source.intake.directories);
         let used = Vec::from_iter(inputs.map(|directory| directory.path.clone()).chain(app.tables().into_values()));
         let mut expiring = self.intake.archives().filter(|_| self.intake.archive.keep.is_some());
         let misused =
-            expiring.find(|archive| used.iter().any(|other| same_path(archive, other))).map(|archive| Clash {
+            expiring.find(|archive| used.iter().any(|other| same_path(archive, other))).map(|archive| Conflict {
                 message: format!("`keep` would delete from {}, which has another use", archive.display()),
                 help: "give the archive a directory of its own",
             });
         shared.into_iter().chain(misused).collect()
     }
 
-    fn clash_with(&self, other: &SourceSpec) -> Option<String> {
+    fn conflict_with(&self, other: &SourceSpec) -> Option<String> {
         let other = &other.config_as::<Self>()?.intake;
         if let Some(directory) = self.intake.competes_with(other) {
             return Some(format!("would take each other's files from {}", directory.display()));
@@ -155,12 +157,12 @@ impl SourceConfig for DirectorySource {
         Some(format!("share the archive {}, and differ in its `keep`", archive.display()))
     }
 
-    fn misfit(&self, store: &AppStore) -> Result<Option<Misfit>, StoreError> {
+    fn check_state(&self, store: &AppStore) -> Result<Option<StateMismatch>, StoreError> {
         let (kind, was) = match self.intake.handling {
             Handling::Growing => (connector_state::READ_ONLY_FILES, "read_only"),
             Handling::Move | Handling::ReadOnly => (connector_state::GROWING_FILES, "growing"),
         };
-        Ok(store.has_notes(&connector_state::key(kind, &[self.name.as_bytes(), &[]]))?.then(|| Misfit {
+        Ok(store.has_notes(&connector_state::key(kind, &[self.name.as_bytes(), &[]]))?.then(|| StateMismatch {
             message: format!("the source `{}` was `{was}`, and would now read its files a second time", self.name),
             help: "put it back as it was; or take those files out of its reach, and give it a new name",
         }))
@@ -175,7 +177,7 @@ impl SourceConfig for DirectorySource {
 
     /// Refuses a source whose files another server takes. Any other trouble is left to the first scan, which waits for
     /// it to clear.
-    fn claim(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
+    fn on_server_start(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
         match directory_lock::renew(app, self, resources) {
             Err(refusal @ Fault::Fatal(_)) => Err(refusal),
             _ => Ok(()),

@@ -16,7 +16,7 @@ use crate::api::{
     Ack, Capabilities, Connector, Content, Guarantee, InputFile, InputKind, Once, SourceConfig, SourceContext,
     SourceKind, Split,
 };
-use crate::disk::identity::{Sighted, Stat};
+use crate::disk::identity::{FileVersion, Stat};
 use crate::fault::{Doing, Fault};
 
 /// How long a body waits for a pipeline that is starting.
@@ -87,11 +87,11 @@ impl Posts {
             let (answer, answered) = oneshot::channel();
             let is_prepared = Arc::new(AtomicBool::new(false));
             let flag = is_prepared.clone();
-            let ack = Ack::noting(move |_| {
+            let ack = Ack::with_state(move |_| {
                 flag.store(true, Ordering::SeqCst);
                 Ok(Vec::new())
             });
-            drop(way.send((post.clone(), ack.then(|entry| drop(answer.send(entry.clone()))))).await);
+            drop(way.send((post.clone(), ack.on_commit(|entry| drop(answer.send(entry.clone()))))).await);
             match answered.await {
                 Ok(entry) => return Ok(entry),
                 Err(_) if is_prepared.load(Ordering::SeqCst) => break,
@@ -117,10 +117,10 @@ async fn run(context: SourceContext<'_>) -> Result<(), Fault> {
     {
         let stat = Stat::of(&body.metadata().doing("look at", &body)?);
         let known_by = if key.is_some() { KnownBy::Key } else { KnownBy::Nothing };
-        let mut file = InputFile::stand_in(source, String::new(), key.unwrap_or_else(|| name.clone()).into(), stat);
+        let mut file = InputFile::synthetic(source, String::new(), key.unwrap_or_else(|| name.clone()).into(), stat);
         // Many bodies have one name, and only this one may be blamed.
-        file.sighted = Arc::new(Sighted { path: body.to_path_buf(), stat });
-        let split = Split::new(file, Content::Held { path: body, compression, known_by }, ack);
+        file.version = Arc::new(FileVersion { path: body.to_path_buf(), stat });
+        let split = Split::new(file, Content::InternalFile { path: body, compression, known_by }, ack);
         context.submit(split).await;
     }
     Ok(())

@@ -331,7 +331,7 @@ impl Listeners {
     }
 
     /// Stores what has not committed, for the next run.
-    pub fn park(&self, store: &AppStore) -> Result<(), Fault> {
+    pub fn persist(&self, store: &AppStore) -> Result<(), Fault> {
         self.open.lock().iter().try_for_each(|(name, open)| open.buffer.park(name, store))
     }
 

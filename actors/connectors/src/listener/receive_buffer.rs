@@ -250,7 +250,7 @@ pub(super) type Parked = (Vec<u8>, Vec<u8>, Vec<u32>, Option<String>);
 /// Without a number, the start of the keys of all.
 pub(super) fn parked_key(source: &str, part: Option<u64>) -> Vec<u8> {
     connector_state::key(
-        connector_state::PARKED,
+        connector_state::PERSISTED_RECORDS,
         &[source.as_bytes(), part.map(u64::to_be_bytes).as_ref().map_or(&[], |number| number)],
     )
 }
@@ -258,7 +258,7 @@ pub(super) fn parked_key(source: &str, part: Option<u64>) -> Vec<u8> {
 /// How many records are parked for each source that has any.
 pub(super) fn parked_records(store: &AppStore) -> Result<BTreeMap<String, usize>, StoreError> {
     let mut records = BTreeMap::new();
-    for (key, (_, _, ends, _)) in store.notes::<Parked>(connector_state::PARKED)? {
+    for (key, (_, _, ends, _)) in store.notes::<Parked>(connector_state::PERSISTED_RECORDS)? {
         let source = key.split(|byte| *byte == 0).next().unwrap_or_default();
         *records.entry(String::from_utf8_lossy(source).into_owned()).or_default() += ends.len();
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::api::{AppView, Committer, Ending, Payload, SinkConfig};
+use crate::api::{AppView, Committer, Payload, ShutdownTime, SinkConfig};
 use crate::paths;
 
 struct Open {
@@ -20,7 +20,7 @@ struct Open {
 #[derive(Default)]
 pub struct Committers {
     by_sink: Mutex<BTreeMap<String, Open>>,
-    ending: Ending,
+    shutdown: ShutdownTime,
 }
 
 impl Committers {
@@ -35,7 +35,7 @@ impl Committers {
             let open = earlier.remove(&sink.name).filter(is_unchanged).unwrap_or_else(|| Open {
                 config: sink.config.clone(),
                 preamble,
-                committer: Arc::new(Mutex::new(sink.config.open(&self.ending))),
+                committer: Arc::new(Mutex::new(sink.config.open(&self.shutdown))),
             });
             by_sink.insert(sink.name.clone(), open);
         }
@@ -50,7 +50,7 @@ impl Committers {
 
     /// Says that the server has begun to end.
     pub fn end(&self) {
-        self.ending.get_or_init(Instant::now);
+        self.shutdown.get_or_init(Instant::now);
     }
 
     /// Closes all of them for good. It may wait for receivers.

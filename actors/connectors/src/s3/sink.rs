@@ -13,7 +13,7 @@ use object_store::{Attribute, Attributes, GetOptions, ObjectStore, PutMode, PutM
 
 use super::Bucket;
 use crate::api::{
-    Committer, Ending, Guarantee, Payload, PublishError, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
+    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
 };
 use crate::fault::DynError;
 use crate::net::{block_on, is_unreachable, within};
@@ -40,7 +40,7 @@ impl SinkConfig for Bucket {
         Some(self.to_string())
     }
 
-    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+    fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(Uploader { bucket: self.clone(), stores: None })
     }
 }

@@ -174,7 +174,7 @@ impl Objects<'_> {
         if self.in_flight.borrow().contains(&key) || self.is_known(&place, name, &version)? {
             return Ok(Ok(()));
         }
-        let turn = engine.turn().await;
+        let permit = engine.acquire_permit().await;
         let unfetched = |error: DynError| cannot("fetch", &format!("{name:?} of {place}"), &error);
         let mut file = scratch_file(&self.context.resources.state)?;
         let failure = match self.download(object, &mut file).await.map_err(unfetched)? {
@@ -192,16 +192,16 @@ impl Objects<'_> {
             Ok(vec![connector_state::put(key, &Fetched { version, failed_in: entry.failed_in() })])
         };
         let in_flight = self.in_flight.clone();
-        let ack = Ack::noting(note).then(move |_| in_flight.send_modify(|keys| _ = keys.remove(&its_key)));
-        let content = Content::Held {
+        let ack = Ack::with_state(note).on_commit(move |_| in_flight.send_modify(|keys| _ = keys.remove(&its_key)));
+        let content = Content::InternalFile {
             path: Arc::new(file.into_temp_path()),
             compression: Compression::of_name(name),
             known_by: KnownBy::Content,
         };
         let changed_at = object.last_modified.parse().map_or(0, Timestamp::as_microsecond).into();
-        let input = InputFile::stand_in(source, place, name.into(), Stat { inode: 0, size: object.size, changed_at });
+        let input = InputFile::synthetic(source, place, name.into(), Stat { inode: 0, size: object.size, changed_at });
 
-        engine.dispatch(Split { failure, ..Split::new(input, content, ack) }, turn).await;
+        engine.dispatch(Split { failure, ..Split::new(input, content, ack) }, permit).await;
         Ok(Ok(()))
     }
 
@@ -245,11 +245,11 @@ async fn run(bucket: &Bucket, period: Duration, context: SourceContext<'_>) -> R
     let lister = Lister::new(bucket, store.clone()).map_err(unlisted)?;
     let objects = Objects { bucket, store, lister, context, in_flight: watch::Sender::default() };
     loop {
-        let reaching = context.engine.reaching();
+        let request = context.engine.begin_request();
         let began = clock::now();
         objects.take_all().await?;
-        context.engine.note_progress(began);
-        drop(reaching);
+        context.engine.report_progress(began);
+        drop(request);
         if !context.is_endless {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use millrace_config::{Kind, Node, Opt};
 use rustix::net::RecvFlags;
 
 use crate::api::{
-    Committer, Ending, Guarantee, Payload, PublishError, SinkConfig, SinkContext, SinkKind, SinkSpec, Staged,
+    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkSpec, Staged,
     next_message,
 };
 use crate::fault::DynError;
@@ -80,14 +80,14 @@ impl SinkConfig for SocketSink {
         })
     }
 
-    fn open(&self, ending: &Ending) -> Box<dyn Committer> {
+    fn open(&self, shutdown: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(match self {
             Self::Tcp { endpoint, timeout } => Socket::Tcp(Tcp {
                 endpoint: endpoint.clone(),
                 timeout: *timeout,
                 listener: None,
                 peers: Vec::new(),
-                ending: ending.clone(),
+                shutdown: shutdown.clone(),
                 last_write: Instant::now(),
             }),
             Self::Udp(address) => Socket::Udp { address: address.clone(), open: None },
@@ -128,7 +128,7 @@ struct Tcp {
     timeout: Duration,
     listener: Option<TcpListener>,
     peers: Vec<TcpStream>,
-    ending: Ending,
+    shutdown: ShutdownTime,
     last_write: Instant,
 }
 
@@ -169,7 +169,7 @@ impl Tcp {
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                     let idle = progressed.elapsed();
-                    if is_stalled(idle, self.ending.get().map(Instant::elapsed), self.timeout) {
+                    if is_stalled(idle, self.shutdown.get().map(Instant::elapsed), self.timeout) {
                         return Err(io::Error::new(
                             ErrorKind::TimedOut,
                             format!("it has read nothing for {:?}", idle.min(self.timeout)),
@@ -246,7 +246,7 @@ impl Tcp {
 impl Drop for Tcp {
     fn drop(&mut self) {
         // Counted from the server's end, so that the waits of several sinks overlap.
-        let started = self.ending.get().map_or_else(Instant::now, |ending| self.last_write.max(*ending));
+        let started = self.shutdown.get().map_or_else(Instant::now, |shutdown| self.last_write.max(*shutdown));
         let mut ignored = [0; 4096];
         self.peers.retain(|peer| peer.shutdown(Shutdown::Write).is_ok());
         for mut peer in &self.peers {

@@ -38,7 +38,7 @@ pub(crate) fn retry_failed(
         let Some(source) = app.source_named(&input.source) else { continue };
         let unit = FailedUnit { entry, input, source, all_failed: &all_failed };
         match app.sources[source].config.retry(AppContext { app, store, resources }, unit)? {
-            Retry::File(file) if retried.files.iter().all(|known| known.sighted.path != file.sighted.path) => {
+            Retry::File(file) if retried.files.iter().all(|known| known.version.path != file.version.path) => {
                 retried.files.push(file);
             }
             Retry::File(_) | Retry::Nothing => {}

@@ -115,7 +115,7 @@ impl Archiver {
         // Also after a fault, since the units have committed.
         for commit in &mut commits {
             for (entry, claim) in commit.entries.iter().zip(&mut commit.claims) {
-                if let Some(listener) = claim.as_mut().and_then(|claim| claim.ack.listener.take()) {
+                if let Some(listener) = claim.as_mut().and_then(|claim| claim.ack.on_commit.take()) {
                     listener(entry);
                 }
             }

@@ -1,16 +1,16 @@
 //! The actor that parses one unit at a time and runs the stateless steps.
 
-use millrace_connectors::file_store::earlier::Sample;
+use millrace_connectors::file_store::earlier::RecordSample;
 use std::path::Path;
 use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
 use millrace_checkpoint::{FileIdentity, KnownBy, StoreError, fail_point};
-use millrace_connectors::api::{Content, Cut, Flaw, Flowing, InputFile};
+use millrace_connectors::api::{Content, InputFile, Slice, SliceDefect, StreamItem};
 use millrace_connectors::disk::fingerprint::{self, Unpacked};
-use millrace_connectors::disk::identity::{HashedFile, Sighted};
+use millrace_connectors::disk::identity::{FileVersion, HashedFile};
 use millrace_connectors::fault::{Doing, Fault};
-use millrace_connectors::file_store::earlier::{self, Comparison, Grown};
+use millrace_connectors::file_store::earlier::{self, Comparison, GrownFile};
 use millrace_formats::{BATCH_ROWS, BatchReader, Compression, DecodeError, Decoded, Envelope, Framed, RawRecords};
 use millrace_operators::{ConsumerLog, FileValues, Pass, SourceBatch};
 use tokio::sync::mpsc;
@@ -94,26 +94,26 @@ impl Chain {
 
     async fn read(&self, request: &Read) -> Result<Reading, Fault> {
         let Shared { app, resources, .. } = &*self.shared;
-        let sighted = &request.file.sighted;
-        let Sighted { path, stat } = &**sighted;
-        self.life.working(Some(sighted));
+        let version = &request.file.version;
+        let FileVersion { path, stat } = &**version;
+        self.life.working(Some(version));
         let lookups = resources.catalog.pin(app).map_err(Fault::Retryable)?;
-        let scope = match resources.suspects.lock().charge(sighted) {
+        let scope = match resources.suspects.lock().charge(version) {
             Some(Charge::Condemned(cause)) => Err(cause),
             _ => request.scope.clone(),
         };
         let (counts, identity) = match &request.content {
-            Content::Cut(cut) => {
-                let counts = self.read_cut(request, cut, scope, lookups).await;
-                (counts.map(|counts| (counts, Findings::default())), Some(cut.identity))
+            Content::Slice(slice) => {
+                let counts = self.read_slice(request, slice, scope, lookups).await;
+                (counts.map(|counts| (counts, Findings::default())), Some(slice.identity))
             }
-            Content::Flow { records_before, parts } => {
+            Content::Stream { records_before, parts } => {
                 return self.read_flow(request, (&mut *parts.lock().await, *records_before), scope, lookups).await;
             }
             Content::Exchange(path) => return self.read_handover(request, path, scope, lookups).await,
             whole => {
                 let (path, stat) = match whole {
-                    Content::Held { path, .. } => ((**path).as_ref(), None),
+                    Content::InternalFile { path, .. } => ((**path).as_ref(), None),
                     _ => (path.as_path(), Some(*stat)),
                 };
                 let compression = whole.compression(&request.file);
@@ -139,16 +139,16 @@ impl Chain {
         })
     }
 
-    async fn read_cut(&self, request: &Read, cut: &Cut, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
+    async fn read_slice(&self, request: &Read, slice: &Slice, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
         let scope = scope.map_err(DecodeError::Unreadable)?;
         let envelope = Envelope::default();
         let decoding = &self.shared.app.sources[request.file.source].decoding;
-        let reader =
-            BatchReader::new(&cut.bytes[..], Compression::None, decoding)?.with_envelope(&envelope, cut.records_before);
-        let reader = match &cut.flaw {
+        let reader = BatchReader::new(&slice.bytes[..], Compression::None, decoding)?
+            .with_envelope(&envelope, slice.records_before);
+        let reader = match &slice.defect {
             None => reader,
-            Some(Flaw::HeldBack(cause)) => return Err(DecodeError::Unreadable(cause.clone()).into()),
-            Some(Flaw::Unfinished) => {
+            Some(SliceDefect::HeldBack(cause)) => return Err(DecodeError::Unreadable(cause.clone()).into()),
+            Some(SliceDefect::Unfinished) => {
                 reader.rejecting_as_partial("its file was packed before its line had ended".into())
             }
         };
@@ -166,7 +166,7 @@ impl Chain {
         let scope = scope.map_err(DecodeError::Unreadable)?;
         let source = &self.shared.app.sources[request.file.source];
         let decoding = &source.decoding;
-        let progress = || self.life.working(Some(&request.file.sighted));
+        let progress = || self.life.working(Some(&request.file.version));
         let candidates = match request.content.known_by() {
             KnownBy::Content => earlier::candidates(source, &request.file, &self.shared.store)?,
             _ => Vec::new(),
@@ -188,8 +188,8 @@ impl Chain {
         };
         let mut input = Unpacked::new(file, compression, decoding.format()).map_err(DecodeError::Io)?;
         let mut reader = BatchReader::new(&mut input, Compression::None, decoding)?.with_envelope(&envelope, 0);
-        let mut sample = Sample::default();
-        if let Some(Grown { earlier, overlap }) = &grown {
+        let mut sample = RecordSample::default();
+        if let Some(GrownFile { earlier, overlap }) = &grown {
             let detail = format!("unit {} has read a part of it as a record, before the file grew", earlier.unit);
             reader = reader.skipping(*overlap, detail);
             sample = earlier.sample.clone();
@@ -205,7 +205,7 @@ impl Chain {
     async fn read_flow(
         &self,
         request: &Read,
-        (parts, records_before): (&mut mpsc::UnboundedReceiver<Flowing>, u64),
+        (parts, records_before): (&mut mpsc::UnboundedReceiver<StreamItem>, u64),
         scope: Scope,
         lookups: Pinned,
     ) -> Result<Reading, Fault> {
@@ -219,18 +219,20 @@ impl Chain {
         loop {
             self.life.idle();
             let flowing = if next.is_some() { next } else { parts.recv().await };
-            let Flowing::Part(first) = flowing.ok_or(Fault::PeerGone)? else {
+            let StreamItem::Records(first) = flowing.ok_or(Fault::PeerGone)? else {
                 let identity =
                     FileIdentity { inode: 0, size: hasher.count(), changed_at: 0, digest: hasher.finalize().into() };
                 let counts = Counts { records, unknown_tags: 0 };
                 return Ok(Reading::Whole { identity, counts, findings: Findings::default() });
             };
-            self.life.working(Some(&request.file.sighted));
+            self.life.working(Some(&request.file.version));
             let mut rows = first.ends.len();
             let mut batch = vec![first];
             next = loop {
                 match parts.try_recv() {
-                    Ok(Flowing::Part(part)) if part.is_like(&batch[0]) && rows + part.ends.len() <= BATCH_ROWS => {
+                    Ok(StreamItem::Records(part))
+                        if part.is_like(&batch[0]) && rows + part.ends.len() <= BATCH_ROWS =>
+                    {
                         rows += part.ends.len();
                         batch.push(part);
                     }
@@ -313,7 +315,7 @@ impl Chain {
         request: &Read,
         mut reader: BatchReader<'_>,
         mut setting: Setting,
-        mut sample: Option<&mut Sample>,
+        mut sample: Option<&mut RecordSample>,
     ) -> Result<Counts, Halt> {
         let source = &self.shared.app.sources[request.file.source];
         let mut records = 0;
@@ -337,7 +339,7 @@ impl Chain {
         envelope: Envelope,
         scope: Arc<str>,
         lookups: Pinned,
-        grown: Option<Grown>,
+        grown: Option<GrownFile>,
     ) -> Result<Setting, String> {
         let source = &self.shared.app.sources[request.file.source];
         let values = source.file_values(&request.file.name, envelope.values);
@@ -376,16 +378,16 @@ impl Chain {
     }
 
     async fn pass_on(&self, request: &Read, pass: Pass, raw: RawRecords, handed_on: Option<Vec<Packed>>) {
-        let InputFile { source, sighted, .. } = &request.file;
+        let InputFile { source, version, .. } = &request.file;
         self.shared.traffic.ingestions[*source].count(raw.rows());
         self.shared.traffic.chains[self.number].count(raw.rows());
-        fail_point("chain", &sighted.name().to_string_lossy());
+        fail_point("chain", &version.name().to_string_lossy());
         // Waiting for those downstream is no stall of its own.
         self.life.idle();
         let frames: usize = handed_on.iter().flatten().map(|packed| packed.frame.len()).sum();
         let permit = self.shared.budget.for_batch(pass.memory() + raw.memory() + frames, &request.reserve).await;
         drop(request.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, handed_on, permit }))));
         tokio::task::yield_now().await;
-        self.life.working(Some(sighted));
+        self.life.working(Some(version));
     }
 }

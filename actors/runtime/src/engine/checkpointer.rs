@@ -143,7 +143,7 @@ impl Checkpointer {
         for ((entry, claim), queued) in entries.iter().zip(&claims).zip(queued) {
             log_unit(app, entry);
             queued.done(entry.books.read as usize);
-            let Some(file) = claim.as_ref().map(|claim| &claim.file.sighted) else { continue };
+            let Some(file) = claim.as_ref().map(|claim| &claim.file.version) else { continue };
             resources.suspects.lock().dismiss(file, &entry.outcome);
             if let Outcome::Failed { cause } = &entry.outcome {
                 *stats.last_failure.lock() = Some(format!("{:?} failed: {cause}", file.name()));

@@ -139,11 +139,11 @@ impl Dispatcher {
         let content = split.content.clone();
         let chain = split.chain;
         if let Some(cause) = &split.failure {
-            resources.suspects.lock().condemn(&file.sighted, cause.clone());
+            resources.suspects.lock().condemn(&file.version, cause.clone());
         }
-        let is_alone = resources.suspects.lock().charge(&file.sighted) == Some(Charge::Suspected);
+        let is_alone = resources.suspects.lock().charge(&file.version) == Some(Charge::Suspected);
         let places = [turn, budget.for_unit(is_alone).await];
-        let claim = Claim::new(split, &self.in_flight, resources.incidents.in_hand.note(&file.sighted), places);
+        let claim = Claim::new(split, &self.in_flight, resources.incidents.in_hand.note(&file.version), places);
         let scope = app.scope_of(&file.name);
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));

@@ -1,6 +1,6 @@
 //! What is remembered of a whole file, and whether it repeats one that has committed or is about to.
 
-use millrace_connectors::file_store::earlier::Sample;
+use millrace_connectors::file_store::earlier::RecordSample;
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use millrace_checkpoint::{Change, Digest, FileIdentity, Input, KnownBy, LedgerEn
 use millrace_connectors::api::{AfterReading, Content, InputFile};
 use millrace_connectors::connector_state;
 use millrace_connectors::fault::Fault;
-use millrace_connectors::file_store::earlier::{self, Grown, Taken};
-use millrace_connectors::file_store::memory::{self, Seen};
+use millrace_connectors::file_store::earlier::{self, CountedFile, GrownFile};
+use millrace_connectors::file_store::memory::{self, SeenFile};
 
 use super::budget::MAX_UNITS_IN_FLIGHT;
 use super::shared::Shared;
@@ -25,7 +25,7 @@ pub(super) struct Findings {
     /// The hash of what it holds, however it is packed and whatever its line ends are.
     pub(super) content: Option<Digest>,
     /// Only of a file that stays where it is.
-    pub(super) sample: Sample,
+    pub(super) sample: RecordSample,
 }
 
 /// No other source's files have this hash.
@@ -34,7 +34,7 @@ fn within_source(source: &SourcePlan, content: &Digest) -> Digest {
 }
 
 /// What an operator is told of a file that has grown, once its further records have committed.
-fn growth_alert(entry: &LedgerEntry, name: &Path, Grown { earlier, overlap }: &Grown) -> String {
+fn growth_alert(entry: &LedgerEntry, name: &Path, GrownFile { earlier, overlap }: &GrownFile) -> String {
     let mut text = format!(
         "{name:?} has grown since unit {} read its first {} bytes. Unit {} has read the further records: {}",
         earlier.unit,
@@ -54,13 +54,13 @@ fn growth_alert(entry: &LedgerEntry, name: &Path, Grown { earlier, overlap }: &G
 
 impl Claim {
     /// Makes its unit one that reads only what has been added to a file.
-    pub(super) fn continue_after(&mut self, grown: Box<Grown>, shared: &Shared) {
+    pub(super) fn continue_after(&mut self, grown: Box<GrownFile>, shared: &Shared) {
         self.continues = Some(grown.earlier.unit);
         let resources = shared.resources.clone();
         let source = shared.app.sources[self.file.source].name.clone();
         let name = self.file.name.clone();
-        let listener = self.ack.listener.take();
-        self.ack = std::mem::take(&mut self.ack).then(move |entry| {
+        let listener = self.ack.on_commit.take();
+        self.ack = std::mem::take(&mut self.ack).on_commit(move |entry| {
             listener.into_iter().for_each(|listener| listener(entry));
             if entry.outcome == Outcome::Committed && entry.has_records() {
                 resources.incidents.raise(Incident::FileGrew, &source, growth_alert(entry, &name, &grown));
@@ -77,10 +77,10 @@ impl Claim {
         };
         Input {
             source: source.name.clone(),
-            directory: self.file.directory.spelled.clone(),
+            directory: self.file.directory.configured.clone(),
             name: self.file.name.as_os_str().as_bytes().to_vec(),
             identity,
-            offset: if let Content::Cut(cut) = &self.content { Some(cut.offset) } else { None },
+            offset: if let Content::Slice(slice) = &self.content { Some(slice.offset) } else { None },
             known_by,
             fingerprint: Added(self.fingerprint(source).filter(|fingerprint| *fingerprint != identity.digest)),
             continues: Added(self.continues),
@@ -97,7 +97,7 @@ impl Claim {
     /// What keeps a file that stays, or that has come back from the archive, from being counted again.
     pub(super) fn notes(&self, source: &SourcePlan, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
         let InputFile { directory, name, .. } = &self.file;
-        let taken_key = || memory::taken_file(&source.name, &directory.spelled, name);
+        let taken_key = || memory::counted_file(&source.name, &directory.configured, name);
         let is_committed = entry.outcome == Outcome::Committed;
         let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
         if !earlier::files_stay(source) {
@@ -106,8 +106,9 @@ impl Claim {
         }
         let mut changes = Vec::new();
         if is_read_only {
-            let seen = Seen { identity, failed_in: entry.failed_in() };
-            changes.push(connector_state::put(memory::read_only_file(&source.name, &directory.spelled, name), &seen));
+            let seen = SeenFile { identity, failed_in: entry.failed_in() };
+            changes
+                .push(connector_state::put(memory::read_only_file(&source.name, &directory.configured, name), &seen));
             let fingerprint = self.fingerprint(source).filter(|_| entry.has_records());
             changes.extend(
                 fingerprint
@@ -121,11 +122,14 @@ impl Claim {
             _ => None,
         };
         if let (Some(unit), Some(content)) = (counted_in, self.findings.content) {
-            let taken = Taken { content, ..Taken::of(unit, &identity) };
+            let taken = CountedFile { content, ..CountedFile::of(unit, &identity) };
             if is_read_only && entry.has_records() {
-                changes.push(connector_state::put(memory::taken_inode(&source.name, identity.inode), &taken));
+                changes.push(connector_state::put(memory::counted_inode(&source.name, identity.inode), &taken));
             }
-            changes.push(connector_state::put(taken_key(), &Taken { sample: self.findings.sample.clone(), ..taken }));
+            changes.push(connector_state::put(
+                taken_key(),
+                &CountedFile { sample: self.findings.sample.clone(), ..taken },
+            ));
         }
         changes
     }
@@ -199,7 +203,7 @@ impl RecentFiles {
         let Some(content) = claim.findings.content else { return Ok(None) };
         // One that has only been touched is the same file, even where copies are welcome.
         if earlier::files_stay(source)
-            && let Some(taken) = earlier::last_taken(source, &claim.file, store)?
+            && let Some(taken) = earlier::last_counted(source, &claim.file, store)?
             && (taken.content == content || taken.digest == *digest)
         {
             return Ok(Some(taken.unit));

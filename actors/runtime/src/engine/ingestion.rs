@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
 use futures_util::future::LocalBoxFuture;
-use millrace_connectors::api::{Engine, InputFile, SourceContext, Split, Turn};
+use millrace_connectors::api::{Engine, InputFile, Permit, SourceContext, Split};
 use millrace_connectors::fault::Fault;
 
 use super::dispatcher::Dispatcher;
@@ -89,15 +89,15 @@ impl Ingestion {
 }
 
 impl Engine for Ingestion {
-    fn turn(&self) -> LocalBoxFuture<'_, Turn> {
+    fn acquire_permit(&self) -> LocalBoxFuture<'_, Permit> {
         Box::pin(self.dispatcher.turn(self.position))
     }
 
-    fn room(&self) -> LocalBoxFuture<'_, Turn> {
+    fn acquire_permit_ignoring_priority(&self) -> LocalBoxFuture<'_, Permit> {
         Box::pin(self.dispatcher.place(self.position))
     }
 
-    fn dispatch(&self, split: Split, turn: Turn) -> LocalBoxFuture<'_, u64> {
+    fn dispatch(&self, split: Split, turn: Permit) -> LocalBoxFuture<'_, u64> {
         Box::pin(self.dispatcher.dispatch(split, turn))
     }
 
@@ -113,7 +113,7 @@ impl Engine for Ingestion {
         self.dispatcher.set_waiting(self.position, has_input);
     }
 
-    fn note_progress(&self, until: i64) {
+    fn report_progress(&self, until: i64) {
         self.shared().backlog.note_sent(self.position, until);
     }
 
@@ -141,7 +141,7 @@ impl Engine for Ingestion {
         self.shared().app.chains.widths[0]
     }
 
-    fn reaching(&self) -> Box<dyn Any> {
+    fn begin_request(&self) -> Box<dyn Any> {
         Box::new(self.shared().budget.reaching())
     }
 

@@ -38,7 +38,7 @@ use actix::Addr;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::AppStore;
-use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::listener::Opening;
 use millrace_connectors::publishing::staging::Syncer;
@@ -281,7 +281,7 @@ impl Team for Pipeline {
         )
     }
 
-    fn blame(&mut self, file: &Sighted, panic: &str) -> Option<String> {
+    fn blame(&mut self, file: &FileVersion, panic: &str) -> Option<String> {
         self.running.resources.suspects.lock().blame(file, panic)
     }
 

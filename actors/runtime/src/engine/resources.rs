@@ -129,7 +129,7 @@ impl AppResources {
         // Opening it anew settles a commit whose outcome was unknown, and lets it be written after a full disk.
         let mut slot = self.store.write();
         *slot = None;
-        listeners.park(slot.insert(Arc::new(self.reopen(app)?)))
+        listeners.persist(slot.insert(Arc::new(self.reopen(app)?)))
     }
 
     /// No actor may be running.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use millrace_checkpoint::Outcome;
-use millrace_connectors::disk::identity::{Sighted, Stat};
+use millrace_connectors::disk::identity::{FileVersion, Stat};
 
 /// So many poisonous files in a row point to a fault in the app or the server, not in the files.
 const MAX_POISONOUS_IN_A_ROW: usize = 3;
@@ -30,16 +30,16 @@ pub(super) struct Suspects {
 
 impl Suspects {
     /// A file that has changed is another file.
-    pub(super) fn charge(&self, file: &Sighted) -> Option<Charge> {
+    pub(super) fn charge(&self, file: &FileVersion) -> Option<Charge> {
         self.files.get(&file.path).filter(|(stat, _)| *stat == file.stat).map(|(_, charge)| charge.clone())
     }
 
-    pub(super) fn condemn(&mut self, file: &Sighted, cause: String) {
+    pub(super) fn condemn(&mut self, file: &FileVersion, cause: String) {
         self.files.insert(file.path.clone(), (file.stat, Charge::Condemned(cause)));
     }
 
     /// For a file that was in hand at the last so many ends of the process, none of which was in good order.
-    pub(super) fn recall(&mut self, file: &Sighted, ends: u32) {
+    pub(super) fn recall(&mut self, file: &FileVersion, ends: u32) {
         if ends >= ENDS_TO_CONDEMN {
             let cause = format!(
                 "the server was killed or has crashed {ends} times in a row while it read this file; it may have run \
@@ -52,7 +52,7 @@ impl Suspects {
     }
 
     /// Returns why the app must stop, if it must.
-    pub(super) fn blame(&mut self, file: &Sighted, panic: &str) -> Option<String> {
+    pub(super) fn blame(&mut self, file: &FileVersion, panic: &str) -> Option<String> {
         match self.charge(file) {
             None => drop(self.files.insert(file.path.clone(), (file.stat, Charge::Suspected))),
             Some(Charge::Condemned(_)) => {}
@@ -68,7 +68,7 @@ impl Suspects {
     }
 
     /// Notes that the file's unit has committed.
-    pub(super) fn dismiss(&mut self, file: &Sighted, outcome: &Outcome) {
+    pub(super) fn dismiss(&mut self, file: &FileVersion, outcome: &Outcome) {
         self.files.remove(&file.path);
         if *outcome == Outcome::Committed {
             self.poisonous_in_a_row = 0;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use millrace_checkpoint::FileIdentity;
 use millrace_connectors::api::{Ack, Content, InputFile, Split};
-use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
-use millrace_connectors::file_store::earlier::Grown;
+use millrace_connectors::file_store::earlier::GrownFile;
 use millrace_formats::RawRecords;
 use millrace_formats::value::Printer;
 use millrace_lookup::Version;
@@ -47,7 +47,7 @@ impl Claim {
         noted: Noted,
         places: [Permit; 2],
     ) -> Self {
-        in_flight.lock().insert(file.sighted.path.clone());
+        in_flight.lock().insert(file.version.path.clone());
         Self {
             file,
             content,
@@ -62,13 +62,13 @@ impl Claim {
 
     /// Where the whole of its file is.
     pub(super) fn path(&self) -> &Path {
-        if let Content::Held { path, .. } = &self.content { (**path).as_ref() } else { &self.file.sighted.path }
+        if let Content::InternalFile { path, .. } = &self.content { (**path).as_ref() } else { &self.file.version.path }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.in_flight.lock().remove(&self.file.sighted.path);
+        self.in_flight.lock().remove(&self.file.version.path);
     }
 }
 
@@ -91,7 +91,7 @@ pub(super) struct Facts {
     /// Where its records have been sent by another shard.
     pub(super) cover: Option<Cover>,
     /// Where only its further records are read.
-    pub(super) grown: Option<Box<Grown>>,
+    pub(super) grown: Option<Box<GrownFile>>,
 }
 
 pub(super) struct ChainBatch {
@@ -151,7 +151,7 @@ pub(super) struct Label {
     pub(super) path: Option<PathBuf>,
     pub(super) texts: Texts,
     /// The file to blame for a panic.
-    pub(super) file: Option<Arc<Sighted>>,
+    pub(super) file: Option<Arc<FileVersion>>,
 }
 
 impl Label {

@@ -13,7 +13,7 @@ use millrace_connectors::disk::identity::{Stat, if_present};
 use millrace_connectors::disk::moving::rename_unless_taken;
 use millrace_connectors::disk::{ensure_directory, ensure_path, same_path, sync_directory};
 use millrace_connectors::fault::{Doing, Fault};
-use millrace_connectors::files::inbox::Sighting;
+use millrace_connectors::files::inbox::SettleTimer;
 use millrace_connectors::files::layout;
 use millrace_connectors::{clock, paths};
 use millrace_formats::value::excerpt;
@@ -95,7 +95,7 @@ pub(super) struct Commands {
     directory: PathBuf,
     settle: Duration,
     /// Each file as last seen, and where it belongs once it has been run.
-    seen: BTreeMap<PathBuf, (Sighting, Option<&'static str>)>,
+    seen: BTreeMap<PathBuf, (SettleTimer, Option<&'static str>)>,
     /// After trouble that may pass. The later files wait too, since their order matters.
     retry_at: Option<Instant>,
     /// The last thing that has gone wrong.
@@ -153,28 +153,27 @@ impl Commands {
     fn run_all(&mut self, keeper: &Keeper, pulse: Pulse) -> Result<(), LookupError> {
         let trouble = |fault: Fault| LookupError::Unavailable(fault.to_string());
         self.list().map_err(trouble)?;
-        while let Some((path, &(sighting, shelf))) = self.seen.first_key_value()
-            && sighting.time_left().is_zero()
+        while let Some((path, &(timer, shelf))) = self.seen.first_key_value()
+            && timer.time_left().is_zero()
         {
             let path = path.clone();
-            let shelf = match shelf
-                .map_or_else(|| self.run(keeper, &path, sighting.stat, pulse).map(|()| layout::ARCHIVE), Ok)
-            {
-                Ok(shelf) => shelf,
-                Err(error @ (LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_))) => {
-                    return Err(error);
-                }
-                Err(error) => {
-                    self.report(
-                        keeper,
-                        format!("the command file {:?} has failed: {error}", path.file_name().unwrap_or_default()),
-                    );
-                    layout::FAILED
-                }
-            };
-            self.seen.insert(path.clone(), (sighting, Some(shelf)));
+            let shelf =
+                match shelf.map_or_else(|| self.run(keeper, &path, timer.stat, pulse).map(|()| layout::ARCHIVE), Ok) {
+                    Ok(shelf) => shelf,
+                    Err(error @ (LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_))) => {
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        self.report(
+                            keeper,
+                            format!("the command file {:?} has failed: {error}", path.file_name().unwrap_or_default()),
+                        );
+                        layout::FAILED
+                    }
+                };
+            self.seen.insert(path.clone(), (timer, Some(shelf)));
             // A script may have written its next command under the same name meanwhile.
-            if path.metadata().is_ok_and(|now| Stat::of(&now) == sighting.stat) {
+            if path.metadata().is_ok_and(|now| Stat::of(&now) == timer.stat) {
                 put_away(&path, &self.directory, shelf).map_err(trouble)?;
             }
             self.list().map_err(trouble)?;
@@ -191,8 +190,8 @@ impl Commands {
             let metadata = if is_command { if_present(path.metadata()).doing("look at", &path)? } else { None };
             let Some(stat) = metadata.filter(fs::Metadata::is_file).as_ref().map(Stat::of) else { continue };
             let earlier = self.seen.get(&path);
-            let shelf = earlier.filter(|(sighting, _)| sighting.stat == stat).and_then(|(_, shelf)| *shelf);
-            seen.insert(path, (Sighting::new(stat, earlier.map(|(sighting, _)| *sighting), self.settle), shelf));
+            let shelf = earlier.filter(|(timer, _)| timer.stat == stat).and_then(|(_, shelf)| *shelf);
+            seen.insert(path, (SettleTimer::new(stat, earlier.map(|(timer, _)| *timer), self.settle), shelf));
         }
         self.seen = seen;
         Ok(())

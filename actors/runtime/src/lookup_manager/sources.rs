@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use millrace_checkpoint::{Digest, StoreError};
 use millrace_connectors::clock;
 use millrace_connectors::disk::identity::{Stat, identify};
-use millrace_connectors::files::inbox::Sighting;
+use millrace_connectors::files::inbox::SettleTimer;
 use millrace_formats::Compression;
 use millrace_lookup::SourceLoad;
 
@@ -25,7 +25,7 @@ pub(super) const RETRY: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct SourcePlan {
     /// Its file as last seen, and whether it has been dealt with in that form.
-    sighting: Option<(Sighting, bool)>,
+    timer: Option<(SettleTimer, bool)>,
     /// With what the source had last given when it began.
     fetch: Option<(Fetch, Option<SourceLoad>)>,
     /// When its query last ran well, in microseconds since the epoch. Storage knows only of runs that gave a version.
@@ -74,7 +74,7 @@ fn has_had(keeper: &Keeper, slot: &Slot, content: Option<Digest>) -> bool {
 impl SourcePlan {
     /// Whether its file has something new that has not been tried yet.
     pub(super) fn is_pending(&self) -> bool {
-        self.sighting.is_some_and(|(_, is_done)| !is_done) && self.retry_at.is_none()
+        self.timer.is_some_and(|(_, is_done)| !is_done) && self.retry_at.is_none()
     }
 
     /// Looks at its file, and loads nothing. What was loaded before need not settle again.
@@ -84,11 +84,11 @@ impl SourcePlan {
             let known =
                 last_given(keeper, slot).and_then(|_| identify(path).ok()?).filter(|identity| stat.is_of(identity));
             Some((
-                Sighting::new(stat, None, slot.plan.settle),
+                SettleTimer::new(stat, None, slot.plan.settle),
                 has_had(keeper, slot, known.map(|identity| identity.digest)),
             ))
         };
-        Self { sighting: slot.plan.file.as_ref().and_then(sight), ..Self::default() }
+        Self { timer: slot.plan.file.as_ref().and_then(sight), ..Self::default() }
     }
 
     fn take(
@@ -121,7 +121,7 @@ impl SourcePlan {
 
     pub(super) fn look_at_file(&mut self, keeper: &Keeper, slot: &Slot, pulse: Pulse) -> Result<(), StoreError> {
         let Some(path) = &slot.plan.file else { return Ok(()) };
-        let earlier = self.sighting.take();
+        let earlier = self.timer.take();
         let stat = match path.metadata() {
             Ok(metadata) => Stat::of(&metadata),
             Err(error) => {
@@ -132,17 +132,17 @@ impl SourcePlan {
                 return Ok(());
             }
         };
-        let sighting = Sighting::new(stat, earlier.map(|(sighting, _)| sighting), slot.plan.settle);
+        let timer = SettleTimer::new(stat, earlier.map(|(timer, _)| timer), slot.plan.settle);
         self.retry_at.take_if(|_| earlier.is_none_or(|(earlier, _)| earlier.stat != stat));
         let mut is_done = earlier.is_some_and(|(earlier, is_done)| is_done && earlier.stat == stat);
-        if !is_done && sighting.time_left().is_zero() && self.retry_at.is_none_or(|at| at <= Instant::now()) {
+        if !is_done && timer.time_left().is_zero() && self.retry_at.is_none_or(|at| at <= Instant::now()) {
             // Bad rows stay bad, but a file that cannot be read now may be readable later.
             let rows = read_file(path, &keeper.scratch);
             is_done = rows.is_ok();
             self.retry_at = rows.is_err().then(|| Instant::now() + RETRY);
             self.take(keeper, slot, rows, pulse)?;
         }
-        self.sighting = Some((sighting, is_done));
+        self.timer = Some((timer, is_done));
         Ok(())
     }
 

@@ -77,7 +77,7 @@ impl Rerun {
 
 fn input_file(path: &Path, source: usize, name: PathBuf) -> Result<InputFile, StartError> {
     // Files of one name must not be taken for each other when a rerun is resumed.
-    let directory = Directory { spelled: path.to_string_lossy().into_owned(), path: PathBuf::new() };
+    let directory = Directory { configured: path.to_string_lossy().into_owned(), path: PathBuf::new() };
     let file = InputFile::at(path.to_owned(), source, directory, name)?.filter(|_| path.is_file());
     file.ok_or_else(|| StartError::Unfit(format!("{} is not a file", path.display())))
 }

@@ -74,7 +74,7 @@ fn stateful_inputs(app: &AppPlan, store: &AppStore) -> Result<(Vec<(u64, Input)>
 /// Refuses files that were first read with a state which other input had left behind.
 pub(super) fn check(app: &AppPlan, state: &Path, files: &[InputFile]) -> Result<(), StartError> {
     let stateful = files.iter().filter(|file| app.graph.has_state_for(&app.sources[file.source].name));
-    let files = Vec::from_iter(stateful.map(|file| file.sighted.path.as_path()));
+    let files = Vec::from_iter(stateful.map(|file| file.version.path.as_path()));
     if files.is_empty() || !Database::exists(&state_paths::app_database(state, &app.name))? {
         return Ok(());
     }

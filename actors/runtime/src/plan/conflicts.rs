@@ -13,7 +13,7 @@ impl AppPlan {
     /// Reports the places that two parts of the app cannot share. The nodes are the entries of its file.
     pub(super) fn report_clashes(&self, sources: &[(Node, Node)], sinks: &[(Node, Node)]) {
         for (position, (source, (name, _))) in self.sources.iter().zip(sources).enumerate() {
-            source.config.clashes_in(self).into_iter().for_each(|clash| name.problem(clash.message, clash.help));
+            source.config.conflicts_in(self).into_iter().for_each(|clash| name.problem(clash.message, clash.help));
             let is_taken = |read: &String| {
                 self.sources[..position].iter().any(|earlier| earlier.config.exclusive().as_ref() == Some(read))
             };
@@ -57,7 +57,7 @@ impl AppPlan {
             let what = other.segments.iter().find(|its| its.name() == mine.name())?.difference(mine)?;
             Some(format!("{both} declare the segment `{}` in different ways: see {what}", mine.name()))
         };
-        let clash = |mine: &SourcePlan| other.sources.iter().find_map(|its| mine.config.clash_with(its));
+        let clash = |mine: &SourcePlan| other.sources.iter().find_map(|its| mine.config.conflict_with(its));
         if self.name == other.name {
             Some(format!("two apps are called `{}`", self.name))
         } else if same_path(&self.output, &other.output) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Kind, Node, Opt, all};
-use millrace_connectors::api::{Cutting, FileRules, InputKind, SourceKind, SourceOptions, SourceSpec};
+use millrace_connectors::api::{CutLimits, FileRules, InputKind, SourceKind, SourceOptions, SourceSpec};
 use millrace_connectors::file_store::{self, NAME_FIELDS};
 use millrace_connectors::files::DirectorySource;
 use millrace_connectors::registry;
@@ -91,7 +91,7 @@ fn read_percentage(node: &Node) -> Option<f64> {
         .or_else(|| node.refuse("expected a share below 100%", "such as `5%` or `0.1%`"))
 }
 
-fn read_cutting(node: &Node) -> Option<Cutting> {
+fn read_cut_limits(node: &Node) -> Option<CutLimits> {
     let options = node.fields(&[CUT_SIZE, CUT_AGE])?;
     let bytes = options.value(CUT_SIZE, |size| size.size(1..=MAX_CUT_BYTES));
     let age = options.value(CUT_AGE, |age| match age.positive_duration()? {
@@ -100,7 +100,7 @@ fn read_cutting(node: &Node) -> Option<Cutting> {
         }
         age => Some(age),
     });
-    Some(Cutting { bytes: bytes?, age: age? })
+    Some(CutLimits { bytes: bytes?, age: age? })
 }
 
 /// The options of all sources that do not go with this kind of input.
@@ -197,7 +197,7 @@ impl SourcePlan {
         let max_rejects = options.optional(MAX_REJECTS, read_percentage);
         let sequence = options.optional(SEQUENCE, |node| Sequence::read(node, &file_fields, zone));
         let silent_after = options.optional(SILENT_AFTER, Node::positive_duration);
-        let cutting = options.section(CUT, read_cutting);
+        let cut_limits = options.section(CUT, read_cut_limits);
         if has_arrow_rows && decoding.as_ref().is_some_and(DecodingConfig::has_positions) {
             name.problem(format!("`position` does not go with `{connector}`, whose fields go by name"), "use `column`");
         }
@@ -212,7 +212,7 @@ impl SourcePlan {
                 name: name_text.to_owned(),
                 decoding,
                 rules,
-                cutting: cutting?,
+                cut_limits: cut_limits?,
                 has_totals: !totals.is_empty(),
                 config,
             },

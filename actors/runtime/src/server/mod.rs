@@ -71,10 +71,11 @@ pub struct Server {
 /// The sinks come first, since a source may read what a sink of another app offers.
 fn claim_connectors(apps: &[AppContext]) -> Result<(), Fault> {
     for context in apps {
-        context.app.sinks().into_iter().try_for_each(|sink| sink.config.claim(*context, sink))?;
+        context.app.sinks().into_iter().try_for_each(|sink| sink.config.on_server_start(*context, sink))?;
     }
-    apps.iter()
-        .try_for_each(|context| context.app.sources().iter().try_for_each(|source| source.config.claim(*context)))
+    apps.iter().try_for_each(|context| {
+        context.app.sources().iter().try_for_each(|source| source.config.on_server_start(*context))
+    })
 }
 
 impl Server {

@@ -2,7 +2,7 @@
 
 use millrace_checkpoint::{AppStore, Declaration, Shape};
 use millrace_config::{conceal, suggestion};
-use millrace_connectors::api::Misfit;
+use millrace_connectors::api::StateMismatch;
 use millrace_operators::StatefulStep;
 
 use crate::errors::StartError;
@@ -41,7 +41,10 @@ pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -
     }
     for source in &app.sources {
         misfits.extend(
-            source.config.misfit(store)?.map(|Misfit { message, help }| format!("  {message}\n    help: {help}")),
+            source
+                .config
+                .check_state(store)?
+                .map(|StateMismatch { message, help }| format!("  {message}\n    help: {help}")),
         );
     }
     misfits.extend(spool::misfits(app, store)?);

@@ -15,7 +15,7 @@ use actix::dev::channel::{self, AddressReceiver};
 use actix::{Actor, ActorContext, Addr, Arbiter, ArbiterHandle, Context};
 use futures_util::FutureExt;
 use millrace_connectors::api::Heartbeat;
-use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{mpsc, watch};
 
@@ -44,7 +44,7 @@ pub(crate) enum Reason {
     Fault(Fault),
     Panic {
         message: String,
-        file: Option<Arc<Sighted>>,
+        file: Option<Arc<FileVersion>>,
         /// Whether to stop, however many restarts are left.
         is_hopeless: bool,
     },
@@ -61,7 +61,7 @@ impl Reason {
         }
     }
 
-    pub(super) fn of_panic(payload: &dyn Any, file: Option<Arc<Sighted>>) -> Self {
+    pub(super) fn of_panic(payload: &dyn Any, file: Option<Arc<FileVersion>>) -> Self {
         let text =
             payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
         Self::Panic { message: format!("panicked: {}", text.unwrap_or("without a message")), file, is_hopeless: false }
@@ -84,7 +84,7 @@ impl Life {
     }
 
     /// Tells the watchdog that the actor holds work and has just got on with it, and which file a panic would point to.
-    pub(crate) fn working(&self, file: Option<&Arc<Sighted>>) {
+    pub(crate) fn working(&self, file: Option<&Arc<FileVersion>>) {
         *self.member.work.lock() = Some(Work { last_progress: Instant::now(), is_waiting: false, file: file.cloned() });
     }
 
@@ -93,7 +93,7 @@ impl Life {
     }
 
     /// One piece of work, from `working` to `idle`.
-    pub(crate) fn work<T>(&self, file: Option<&Arc<Sighted>>, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn work<T>(&self, file: Option<&Arc<FileVersion>>, work: impl FnOnce() -> T) -> T {
         self.working(file);
         let result = work();
         self.idle();

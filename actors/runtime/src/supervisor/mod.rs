@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{oneshot, watch};
 
@@ -53,7 +53,7 @@ pub trait Team {
     fn progress(&self) -> (u64, bool);
 
     /// Hears that an actor panicked with this file in hand. Returns why the team must stop, if it must.
-    fn blame(&mut self, _file: &Sighted, _panic: &str) -> Option<String> {
+    fn blame(&mut self, _file: &FileVersion, _panic: &str) -> Option<String> {
         None
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_connectors::disk::identity::Sighted;
+use millrace_connectors::disk::identity::FileVersion;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -48,7 +48,7 @@ pub(super) struct Work {
     /// Whether it only waits for others of its team, so that their progress counts as its own.
     pub(super) is_waiting: bool,
     /// The file to suspect if the actor panics.
-    pub(super) file: Option<Arc<Sighted>>,
+    pub(super) file: Option<Arc<FileVersion>>,
 }
 
 pub(super) struct Member {

@@ -17,7 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::DirectorySource;
 use crate::api::{Ack, Content, InputFile, SourceContext, Split};
-use crate::disk::identity::{Sighted, Stat};
+use crate::disk::identity::{FileVersion, Stat};
 use crate::fault::Fault;
 use followed::Follower;
 use rotation::Rotations;
@@ -62,7 +62,7 @@ impl<'a> Tailing<'a> {
     /// Comes before each scan.
     pub(super) async fn follow_rotations(&self) -> Result<Rotations, Fault> {
         let follower = self.follower();
-        let _last_part_is_done = self.context.engine.room().await;
+        let _last_part_is_done = self.context.engine.acquire_permit_ignoring_priority().await;
         self.context.work(|| {
             let mut rotations = rotation::follow(follower)?;
             for loss in rotations.losses.drain(..) {
@@ -80,7 +80,7 @@ impl<'a> Tailing<'a> {
     /// Returns whether it has made a unit. A file that is still written to is read only up to where it stands now, so
     /// that other files get their turn.
     pub(super) async fn take_parts(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
-        let Sighted { path, stat } = &*file.sighted;
+        let FileVersion { path, stat } = &*file.version;
         let is_fresh = |held: &HeldBack| held.stat == *stat && held.looked_at.elapsed() < HELD_BACK_POLL;
         if self.held_back.lock().get(path).is_some_and(is_fresh) {
             return Ok(false);
@@ -88,8 +88,8 @@ impl<'a> Tailing<'a> {
         let mut tail = Tail::new(self.follower(), file, is_settled);
         let mut found_any = false;
         loop {
-            let turn = self.context.engine.turn().await;
-            let Part { cut, name, has_more, notes } = match self.context.work(|| tail.next())? {
+            let permit = self.context.engine.acquire_permit().await;
+            let Part { slice, name, has_more, notes } = match self.context.work(|| tail.next())? {
                 Next::Part(part) => part,
                 Next::Done if is_settled => {
                     self.caught_up.lock().insert(path.clone(), *stat);
@@ -102,10 +102,10 @@ impl<'a> Tailing<'a> {
                 }
             };
             self.held_back.lock().remove(path);
-            let sighted = Arc::new(Sighted { path: path.clone(), stat: cut.stat() });
-            let ack = Ack::noting(move |entry| Ok(notes(entry.failed_in())));
-            let split = Split::new(InputFile { sighted, name, ..file.clone() }, Content::Cut(cut), ack);
-            self.context.engine.dispatch(split, turn).await;
+            let version = Arc::new(FileVersion { path: path.clone(), stat: slice.stat() });
+            let ack = Ack::with_state(move |entry| Ok(notes(entry.failed_in())));
+            let split = Split::new(InputFile { version, name, ..file.clone() }, Content::Slice(slice), ack);
+            self.context.engine.dispatch(split, permit).await;
             found_any = true;
             if !has_more {
                 return Ok(true);
@@ -119,7 +119,7 @@ impl<'a> Tailing<'a> {
         if self.take_parts(file, is_settled).await? && is_settled {
             self.take_parts(file, is_settled).await?;
         }
-        let path = &file.sighted.path;
+        let path = &file.version.path;
         let is_read = self.caught_up.lock().contains_key(path);
         if is_settled && !is_read && !self.held_back.lock().contains_key(path) {
             tracing::warn!(
@@ -131,7 +131,7 @@ impl<'a> Tailing<'a> {
     }
 
     fn hold_back(&self, file: &InputFile, cause: String) {
-        let Sighted { path, stat } = &*file.sighted;
+        let FileVersion { path, stat } = &*file.version;
         let mut held_back = self.held_back.lock();
         if held_back.get(path).is_none_or(|held| held.cause != cause) {
             tracing::warn!("{:?} is held back: {cause}", file.name);

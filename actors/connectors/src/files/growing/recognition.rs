@@ -49,7 +49,7 @@ impl Beginning {
 
 impl Recognition<'_> {
     fn path(&self) -> &Path {
-        &self.file.sighted.path
+        &self.file.version.path
     }
 
     /// The furthest comes last. Each is given with the rest of its key after `prefix`, and returned with all of it.
@@ -144,7 +144,7 @@ impl Recognition<'_> {
 
     /// Says why the file is held back, if it has the records of one that had its name or its inode, in other places.
     fn edit(&self) -> Result<Option<String>, Fault> {
-        let directory = &self.file.directory.spelled;
+        let directory = &self.file.directory.configured;
         let name = &self.file.name;
         let mut predecessors = Vec::new();
         for (key, followed) in self.follower.all_followed()? {

@@ -61,7 +61,7 @@ impl Rotations {
     ) -> Result<(), Fault> {
         for directory in &source.intake.directories {
             let is_remote = listing::is_remote(&directory.path);
-            for followed in self.open.iter().filter(|followed| followed.directory == directory.spelled) {
+            for followed in self.open.iter().filter(|followed| followed.directory == directory.configured) {
                 let name = as_path(&followed.name);
                 if let Some(metadata) = listing::regular_file(&directory.path.join(name))? {
                     visit(Listed { directory, name, metadata, is_remote })?;
@@ -87,7 +87,7 @@ pub(crate) fn follow(follower: Follower) -> Result<Rotations, Fault> {
             let is_forgotten = clock::since(lost_at) > LOST_FILE_MEMORY;
             rotations.changes.extend(is_forgotten.then(|| Change::Delete { key: keys::followed_file(&key) }));
             continue;
-        } else if source.intake.directories.iter().all(|directory| directory.spelled != followed.directory) {
+        } else if source.intake.directories.iter().all(|directory| directory.configured != followed.directory) {
             continue;
         }
         let path = followed.path(app);

@@ -13,7 +13,7 @@ use super::log_file::{
     self, Beginning, LogFile, MAX_CUT_BYTES, Sequel, Text, USUAL_BEGINNING_BYTES, unfinished_record,
 };
 use super::recognition::{Recognised, Recognition};
-use crate::api::{Cut, Flaw, InputFile};
+use crate::api::{InputFile, Slice, SliceDefect};
 use crate::disk::identity::if_present;
 use crate::fault::{Doing, Fault};
 use crate::{clock, connector_state};
@@ -34,7 +34,7 @@ pub(crate) enum Next {
 type Notes = Box<dyn FnOnce(Option<u64>) -> Vec<Change> + Send>;
 
 pub(crate) struct Part {
-    pub(crate) cut: Arc<Cut>,
+    pub(crate) slice: Arc<Slice>,
     /// For a file that a rotation has taken out of the source's `pattern`, the name that it had.
     pub(crate) name: PathBuf,
     /// Whether the file has more than this unit takes.
@@ -78,11 +78,11 @@ impl<'a> Tail<'a> {
     }
 
     fn path(&self) -> &'a Path {
-        &self.file.sighted.path
+        &self.file.version.path
     }
 
     fn is_wanted(&self) -> bool {
-        self.follower.source.intake.wants(self.file.sighted.name())
+        self.follower.source.intake.wants(self.file.version.name())
     }
 
     /// The last part must have committed.
@@ -126,7 +126,7 @@ impl<'a> Tail<'a> {
     fn next_of(&self, log: &LogFile) -> Result<Next, Fault> {
         let sequel = match log.is_packed {
             true => Sequel::Nothing,
-            false if self.is_settled && log.stat == self.file.sighted.stat => Sequel::FurtherLines,
+            false if self.is_settled && log.stat == self.file.version.stat => Sequel::FurtherLines,
             false => Sequel::Anything,
         };
         let beginning =
@@ -146,7 +146,8 @@ impl<'a> Tail<'a> {
             Recognised::New(_) | Recognised::Doubtful(_) if self.is_history(log.modified)? => return Ok(Next::Done),
             Recognised::New(key) => (key, Progress::default(), None),
             Recognised::Copy(original) => {
-                if let Some(original) = original.filter(|of| !of.goes_by(&self.file.directory.spelled, &self.file.name))
+                if let Some(original) =
+                    original.filter(|of| !of.goes_by(&self.file.directory.configured, &self.file.name))
                 {
                     let name = &self.file.name;
                     let original = as_path(&original.name);
@@ -160,14 +161,14 @@ impl<'a> Tail<'a> {
         let followed = self.followed(log, stored.as_ref());
         // Under a new key it has not been stored yet.
         stored = stored.filter(|_| changes.len() == 1);
-        self.cut(log, &beginning, Position { key, progress, followed, stored, changes }, sequel)
+        self.slice(log, &beginning, Position { key, progress, followed, stored, changes }, sequel)
     }
 
     /// What is to be remembered of the file.
     fn followed(&self, log: &LogFile, before: Option<&Followed>) -> Followed {
         let name = self.file.name.as_os_str().as_bytes().to_vec();
         Followed {
-            directory: self.file.directory.spelled.clone(),
+            directory: self.file.directory.configured.clone(),
             first_name: before
                 .map_or_else(|| self.first_name().as_os_str().as_bytes().to_vec(), |it| it.first_name.clone()),
             name,
@@ -205,10 +206,16 @@ impl<'a> Tail<'a> {
             return Ok(Next::HeldBack(cause));
         }
         let identity = identity_of(log, &[]);
-        let cut = Cut { bytes: Vec::new(), identity, offset: 0, records_before: 0, flaw: Some(Flaw::HeldBack(cause)) };
+        let slice = Slice {
+            bytes: Vec::new(),
+            identity,
+            offset: 0,
+            records_before: 0,
+            defect: Some(SliceDefect::HeldBack(cause)),
+        };
         let notes =
             Box::new(move |failed_in: Option<u64>| vec![connector_state::put(key, &failed_in.unwrap_or_default())]);
-        Ok(Next::Part(Part { cut: Arc::new(cut), name: self.file.name.clone(), has_more: false, notes }))
+        Ok(Next::Part(Part { slice: Arc::new(slice), name: self.file.name.clone(), has_more: false, notes }))
     }
 
     /// Notes where a file is that makes no unit.
@@ -220,7 +227,7 @@ impl<'a> Tail<'a> {
         Ok(())
     }
 
-    fn cut(&self, log: &LogFile, beginning: &Beginning, position: Position, sequel: Sequel) -> Result<Next, Fault> {
+    fn slice(&self, log: &LogFile, beginning: &Beginning, position: Position, sequel: Sequel) -> Result<Next, Fault> {
         let format = self.follower.source.decoding.format();
         let path = self.path();
         let before = position.progress.clone();
@@ -241,12 +248,12 @@ impl<'a> Tail<'a> {
         let is_full = unread_bytes > MAX_CUT_BYTES;
         let whole = Text::new(&bytes, if is_full { Sequel::Anything } else { sequel });
         let mut after = before.advance(&bytes, preamble, whole.records(format));
-        let mut flaw = None;
+        let mut defect = None;
         if after.records == before.records && is_full {
             after = before.advance(&bytes, preamble, Text::new(&bytes, Sequel::Nothing).records(format).take(1));
         } else if after.records == before.records && log.is_packed {
             after = before.advance(&bytes, preamble, unfinished_record(format, &bytes).into_iter());
-            flaw = Some(Flaw::Unfinished);
+            defect = Some(SliceDefect::Unfinished);
         }
         match after.records == before.records {
             true if is_full => after.offset += MAX_CUT_BYTES,
@@ -259,7 +266,7 @@ impl<'a> Tail<'a> {
         }
 
         let identity = identity_of(log, &bytes[preamble..]);
-        let cut = Arc::new(Cut { bytes, identity, offset: before.offset, records_before: before.records, flaw });
+        let slice = Arc::new(Slice { bytes, identity, offset: before.offset, records_before: before.records, defect });
         let name =
             if self.is_wanted() { self.file.name.clone() } else { as_path(&position.followed.first_name).into() };
         let left_bytes = log.length.saturating_sub(after.offset);
@@ -267,7 +274,7 @@ impl<'a> Tail<'a> {
             Some(_) => position.notes(&Progress { failed_in, ..before }, unread_bytes),
             None => position.notes(&after, left_bytes),
         });
-        Ok(Next::Part(Part { cut, name, has_more: is_full || log.is_packed, notes }))
+        Ok(Next::Part(Part { slice, name, has_more: is_full || log.is_packed, notes }))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use millrace_config::{Kind, Opt};
 
 use super::StreamWriter;
-use crate::api::{Committer, Ending, Guarantee, Payload, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged};
+use crate::api::{Committer, Guarantee, Payload, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged};
 use crate::fault::DynError;
 use crate::nats::client::{Broker, read_subject};
 use crate::net::is_unreachable;
@@ -39,7 +39,7 @@ impl SinkConfig for SubjectSink {
         Some(format!("`{}` on {}", self.subject, self.broker))
     }
 
-    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+    fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(StreamWriter::new(self.broker.clone(), self.subject.clone()))
     }
 

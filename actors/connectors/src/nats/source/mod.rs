@@ -206,7 +206,7 @@ impl Messages<'_> {
                 let message = message.ok_or("the consumer has ended")??;
                 self.take_delivery(&message, &mut parts)?;
                 bytes += message.length;
-                let has_room = !self.is_full() && bytes < self.context.source.cutting.bytes;
+                let has_room = !self.is_full() && bytes < self.context.source.cut_limits.bytes;
                 next = has_room.then(|| self.pulled.next().now_or_never()).flatten();
             }
             if self.replies.len() > before {
@@ -352,8 +352,8 @@ async fn open<'a>(
 async fn run(plan: &Subscription, context: SourceContext<'_>) -> Result<(), Fault> {
     let place = format!("the stream `{}` on {}", plan.stream, plan.broker);
     let name = plan.consumer.clone().unwrap_or_else(|| format!("millrace-{}", context.app.name()));
-    let reaching = context.engine.reaching();
+    let request = context.engine.begin_request();
     let mut messages = open(plan, context, &place, &name).await.map_err(|error| cannot("read", &place, &error))?;
-    drop(reaching);
+    drop(request);
     flow::cut(&mut messages, context, false).await
 }

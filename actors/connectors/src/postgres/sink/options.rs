@@ -10,7 +10,7 @@ use tokio_postgres::error::SqlState;
 
 use super::Loader;
 use crate::api::{
-    Committer, Ending, Guarantee, Payload, PublishError, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
+    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
 };
 use crate::fault::DynError;
 use crate::net::{TIMEOUT, is_unreachable};
@@ -77,7 +77,7 @@ impl SinkConfig for Table {
         Some(format!("`{}` in {}", self.name, self.database))
     }
 
-    fn open(&self, _: &Ending) -> Box<dyn Committer> {
+    fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(Loader::new(self.clone()))
     }
 

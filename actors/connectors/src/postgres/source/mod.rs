@@ -181,7 +181,7 @@ impl SourceReader for Rows<'_> {
             } else if self.is_caught_up && !searches {
                 return Ok(None);
             }
-            let _reaching = self.context.engine.reaching();
+            let _request = self.context.engine.begin_request();
             let found = if searches { self.search().await? } else { self.poll().await? };
             if is_endless && !searches {
                 self.next_poll = Instant::now() + if self.is_caught_up { self.plan.period } else { Duration::ZERO };
@@ -231,9 +231,9 @@ async fn run(plan: &Poll, context: SourceContext<'_>) -> Result<(), Fault> {
     let last = progress.map(|its| its.last.clone()).or(plan.after.clone());
     let coverage = progress.map(|its| its.coverage.0.clone()).filter(|coverage| coverage.id != 0);
     let coverage = coverage.unwrap_or_else(|| Coverage { id: fastrand::u64(1..), basis: String::new() });
-    let reaching = context.engine.reaching();
+    let request = context.engine.begin_request();
     let query = Query::connect(plan).await.map_err(|error| cannot("query", &plan.database, &error))?;
-    drop(reaching);
+    drop(request);
     let ranges = Ranges::load(context.store, coverage.id, last.as_deref())?;
     let mut rows = Rows {
         plan,

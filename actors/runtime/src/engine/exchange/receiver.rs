@@ -93,9 +93,9 @@ async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpo
     })?;
     let name = OsStr::from_bytes(&cover.from.name).into();
     let place = path.to_string_lossy().into_owned();
-    let file = InputFile::stand_in(source, place, name, Stat::default());
+    let file = InputFile::synthetic(source, place, name, Stat::default());
     let spent = path.clone();
-    let ack = Ack::noting(|_| Ok(vec![position])).then(move |_| {
+    let ack = Ack::with_state(|_| Ok(vec![position])).on_commit(move |_| {
         delete(&spent).unwrap_or_else(|fault| tracing::warn!("a handover stays until the next start: {fault}"))
     });
     dispatcher.dispatch(Split::new(file, Content::Exchange(path), ack), turn).await;

@@ -95,13 +95,13 @@ impl Sequencer {
     ) -> Result<(), Fault> {
         self.await_room().await?;
         // A later unit of its stream would commit a position past this one's records.
-        if *self.wind_down.borrow() && !claim.content.is_flow() {
+        if *self.wind_down.borrow() && !claim.content.is_stream() {
             return Ok(());
         }
         reserve.open();
-        let sighted = claim.file.sighted.clone();
-        self.life.working(Some(&sighted));
-        if matches!(claim.content, Content::Flow { .. } | Content::Exchange(_)) {
+        let version = claim.file.version.clone();
+        self.life.working(Some(&version));
+        if matches!(claim.content, Content::Stream { .. } | Content::Exchange(_)) {
             return match pieces.recv().await {
                 Some(Piece::Begin(facts)) => self.run_or_condemn(claim, None, facts, VecDeque::new(), pieces).await,
                 Some(Piece::End(Err(fault))) => Err(fault),
@@ -120,14 +120,14 @@ impl Sequencer {
                 claim.findings = findings.clone();
                 Some((*identity, findings.content))
             }
-            (_, Content::Cut(cut)) => Some((cut.identity, None)),
+            (_, Content::Slice(slice)) => Some((slice.identity, None)),
             // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
             (_, whole) => fingerprint::of_file(claim.path(), whole.compression(&claim.file), source.decoding.format())
                 .doing("read", claim.path())?
                 .map(|(identity, content)| (identity, Some(content))),
         };
         let (Some((identity, content)), Some(Piece::Begin(mut facts))) = (found, held.pop_front()) else {
-            tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", sighted.name());
+            tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", version.name());
             return Ok(());
         };
         claim.findings.content = content;
@@ -162,7 +162,7 @@ impl Sequencer {
             let Shared { app, resources, outbox, .. } = &*self.shared;
             outbox.room().await;
             for sink in &app.sinks {
-                let room = sink.config.room(&resources.connectors).await;
+                let room = sink.config.wait_for_room(&resources.connectors).await;
                 room.map_err(|fault| fault.on_behalf_of(names::sink(app, &sink.name)))?;
             }
             Ok(())
@@ -183,9 +183,9 @@ impl Sequencer {
         held: VecDeque<Piece>,
         pieces: mpsc::UnboundedReceiver<Piece>,
     ) -> Result<(), Fault> {
-        let sighted = claim.file.sighted.clone();
+        let version = claim.file.version.clone();
         self.run_file(claim, identity, facts, held, pieces).await?.map_err(|cause| {
-            self.shared.resources.suspects.lock().condemn(&sighted, cause);
+            self.shared.resources.suspects.lock().condemn(&version, cause);
             Fault::Rollback
         })
     }
@@ -203,7 +203,7 @@ impl Sequencer {
         let app = self.shared.app.clone();
         let source = &app.sources[claim.file.source];
         let label = Label {
-            file: Some(claim.file.sighted.clone()),
+            file: Some(claim.file.version.clone()),
             ..Label::of_file(self.number(), source, &claim.file.name, texts)
         };
         let life = self.life.clone();
@@ -218,7 +218,7 @@ impl Sequencer {
             }
         }
         let (identity, counts) = loop {
-            if claim.content.is_flow() {
+            if claim.content.is_stream() {
                 life.idle();
             }
             let piece = if held.is_empty() { pieces.recv().await } else { held.pop_front() };
@@ -235,7 +235,7 @@ impl Sequencer {
                 _ => return Err(Fault::Rollback),
             }
         };
-        life.working(Some(&claim.file.sighted));
+        life.working(Some(&claim.file.version));
         if !matches!(claim.content, Content::Exchange(_)) {
             if let Err(cause) = run.check_rejects(source, counts.records) {
                 return Ok(Err(cause));

@@ -96,7 +96,7 @@ impl Sequencer {
         }
         let lags = self.shared.outbox.lags();
         for sink in app.sinks.iter().filter(|sink| !lags.contains_key(&sink.name)) {
-            sink.config.note_progress(&resources.connectors, until);
+            sink.config.report_progress(&resources.connectors, until);
         }
         shard.map_or(Ok(()), |shard| read_progress::publish(app, shard, until))
     }

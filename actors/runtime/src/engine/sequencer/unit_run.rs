@@ -362,7 +362,7 @@ impl<'a> UnitRun<'a> {
                     entry.outcome = outcome;
                     self.notes.extend(its_claim.notes(source, identity, &entry));
                 }
-                self.notes.extend(its_claim.ack.notes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
+                self.notes.extend(its_claim.ack.state_changes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
                 claim = Some(*its_claim);
             }
             Cause::Replay(left) => replayed = left,

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use bincode::{BorrowDecode, Encode};
 use millrace_checkpoint::codec;
-use millrace_connectors::disk::identity::{Sighted, Stat, if_present};
+use millrace_connectors::disk::identity::{FileVersion, Stat, if_present};
 use millrace_connectors::fault::{Doing, Fault};
 use parking_lot::Mutex;
 
@@ -32,7 +32,7 @@ struct Entry<'a> {
 
 /// A file that was in hand when the last run ended uncleanly.
 pub(crate) struct Left {
-    pub(crate) file: Sighted,
+    pub(crate) file: FileVersion,
     /// For how many unclean ends in a row it was in hand.
     pub(crate) ends: u32,
 }
@@ -61,7 +61,7 @@ fn read_slot(slot: &[u8]) -> Option<Left> {
     let (length, rest) = slot.split_first_chunk()?;
     let entry = rest.get(..usize::from(u16::from_le_bytes(*length)))?;
     let Entry { path, inode, size, changed_at, earlier_ends } = codec::decode(entry).ok()?;
-    let file = Sighted { path: OsStr::from_bytes(path).into(), stat: Stat { inode, size, changed_at } };
+    let file = FileVersion { path: OsStr::from_bytes(path).into(), stat: Stat { inode, size, changed_at } };
     Some(Left { file, ends: earlier_ends.saturating_add(1) })
 }
 
@@ -98,7 +98,7 @@ impl InHand {
         File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
     }
 
-    pub(crate) fn note(self: &Arc<Self>, file: &Sighted) -> Noted {
+    pub(crate) fn note(self: &Arc<Self>, file: &FileVersion) -> Noted {
         let slot = {
             let Slots { free, count } = &mut *self.slots.lock();
             free.pop().unwrap_or_else(|| std::mem::replace(count, *count + 1))
@@ -134,7 +134,7 @@ mod tests {
     fn unclean_ends_are_counted_for_each_file_for_as_long_as_it_stays_in_hand() {
         let directory = tempfile::tempdir().unwrap();
         let open = || InHand::open(directory.path().join("record")).unwrap();
-        let file = |name: &str| Sighted { path: name.into(), stat: Stat::default() };
+        let file = |name: &str| FileVersion { path: name.into(), stat: Stat::default() };
         let die_with = |names: &[&str]| {
             let record = open();
             record.begin().unwrap();
