@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Serialize)]
 pub struct RejectLine<'a> {
@@ -15,13 +15,13 @@ pub struct RejectLine<'a> {
     pub detail: &'a str,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Raw {
     /// The record as it was read.
-    raw: String,
+    pub raw: String,
     /// Its exact bytes, where they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
-    raw_base64: Option<String>,
+    pub raw_base64: Option<String>,
 }
 
 impl Raw {

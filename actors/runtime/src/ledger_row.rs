@@ -8,7 +8,7 @@ use millrace_checkpoint::{Books, LedgerEntry, Outcome, StepBooks};
 use millrace_connectors::clock;
 use millrace_formats::{Field, Schema, Type};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::values::one_value;
 
@@ -27,46 +27,46 @@ pub(crate) fn outcome_of(entry: &LedgerEntry) -> &'static str {
     }
 }
 
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct LedgerRow {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LedgerRow {
     /// In a cluster, each numbers its own units.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) shard: Option<String>,
-    pub(crate) unit: u64,
-    pub(crate) committed_at: String,
-    pub(crate) source: Option<String>,
-    pub(crate) file: Option<String>,
-    pub(crate) start_byte: Option<u64>,
-    pub(crate) bytes: Option<u64>,
-    pub(crate) checksum: Option<String>,
-    pub(crate) outcome: &'static str,
-    pub(crate) cause: Option<String>,
+    pub shard: Option<String>,
+    pub unit: u64,
+    pub committed_at: String,
+    pub source: Option<String>,
+    pub file: Option<String>,
+    pub start_byte: Option<u64>,
+    pub bytes: Option<u64>,
+    pub checksum: Option<String>,
+    pub outcome: String,
+    pub cause: Option<String>,
     /// The unit that it is a duplicate of, that has read its file before that grew, whose rejects it has replayed or given up, or that has handed it its records.
-    pub(crate) of_unit: Option<u64>,
+    pub of_unit: Option<u64>,
     /// That unit's shard, where it may be another.
-    pub(crate) of_shard: Option<String>,
-    pub(crate) records: Books,
+    pub of_shard: Option<String>,
+    pub records: Books,
     /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
-    pub(crate) partial: u64,
+    pub partial: u64,
     /// The books of the rows that each stateful step has given out.
-    pub(crate) steps: BTreeMap<String, StepBooks>,
+    pub steps: BTreeMap<String, StepBooks>,
     /// The held rejects that it has deleted for their age, by reason.
-    pub(crate) given_up: BTreeMap<String, u64>,
+    pub given_up: BTreeMap<String, u64>,
     /// Records that are in the books of other shards.
-    pub(crate) handed_on: u64,
-    pub(crate) held: u64,
-    pub(crate) rejects: BTreeMap<String, u64>,
-    pub(crate) unknown_tags: u64,
-    pub(crate) lookups: BTreeMap<String, u64>,
-    pub(crate) outputs: Vec<OutputRow>,
+    pub handed_on: u64,
+    pub held: u64,
+    pub rejects: BTreeMap<String, u64>,
+    pub unknown_tags: u64,
+    pub lookups: BTreeMap<String, u64>,
+    pub outputs: Vec<OutputRow>,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct OutputRow {
-    sink: String,
-    file: Option<String>,
-    rows: u64,
-    refused: u64,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct OutputRow {
+    pub sink: String,
+    pub file: Option<String>,
+    pub rows: u64,
+    pub refused: u64,
 }
 
 type Column = (&'static str, Type, fn(&LedgerRow) -> Option<String>);
@@ -79,7 +79,7 @@ const COLUMNS: [Column; 28] = [
     ("start_byte", Type::Int, |row| row.start_byte.map(|offset| offset.to_string())),
     ("bytes", Type::Int, |row| row.bytes.map(|bytes| bytes.to_string())),
     ("checksum", Type::Text, |row| row.checksum.clone()),
-    ("outcome", Type::Text, |row| Some(row.outcome.to_owned())),
+    ("outcome", Type::Text, |row| Some(row.outcome.clone())),
     ("cause", Type::Text, |row| row.cause.clone()),
     ("of_unit", Type::Int, |row| row.of_unit.map(|unit| unit.to_string())),
     ("read", Type::Int, |row| Some(row.records.read.to_string())),
@@ -138,7 +138,7 @@ impl LedgerRow {
             start_byte: input.and_then(|input| input.offset),
             bytes: input.map(|input| input.identity.size),
             checksum: input.map(|input| blake3::Hash::from(input.identity.digest).to_string()),
-            outcome: outcome_of(&entry),
+            outcome: outcome_of(&entry).to_owned(),
             cause,
             of_unit,
             of_shard,

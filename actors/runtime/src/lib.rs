@@ -23,19 +23,20 @@ pub mod state_paths;
 pub mod supervisor;
 mod values;
 
-pub use audit::{Query, Question};
+pub use audit::{HeldReject, LedgerCursor, LedgerPage, Query, Question, RejectCount, RejectList};
 pub use engine::Replayed;
 pub use errors::{RequestError, StartError};
+pub use ledger_row::{LedgerRow, OutputRow};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };
 pub use millrace_checkpoint::{Books, StepBooks};
 pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
 pub use millrace_operators::{CustomStep, Value, register_step};
-pub use observe::{AppState, AppStatus, Column, Moment, Sample, SampleRow, Sampling, SinkLag};
+pub use observe::{AppState, AppStatus, Column, Files, Moment, Sample, SampleRow, Sampling, SinkLag, SourceStatus};
 pub use offline::{Rejection, Rerun, Trial, Tried, ask as ask_state, forget_sender, outdated_segments};
 pub use plan::{AppError, AppPlan, Outline, OutlineNode};
-pub use senders::SenderStatus;
+pub use senders::{Gap, SenderStatus};
 pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, Progress, RetriedFiles, Server, Task};
 pub use state::{AppBackup, Backup, Contents, STATE_IN_USE, check as check_state, restore, verify_backup};
 pub use supervisor::{ActorState, ActorStatus, CommandError};

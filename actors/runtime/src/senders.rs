@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, StoreError};
 use millrace_connectors::connector_state;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::plan::{Cycle, SequenceTag, SourcePlan};
 
@@ -159,7 +159,7 @@ fn length((first, last): &(i128, i128)) -> u64 {
     u64::try_from(last - first + 1).unwrap_or(u64::MAX)
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SenderStatus {
     pub source: String,
     pub sender: String,
@@ -169,7 +169,7 @@ pub struct SenderStatus {
     pub gaps: Vec<Gap>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
     pub first: i64,
     pub last: i64,

@@ -7,7 +7,7 @@ use millrace_checkpoint::{AppStore, Held, HeldKey, HeldKind, HeldRecord};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::reject_line::Raw;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Selection, visit_ledger};
 use crate::plan::AppPlan;
@@ -41,11 +41,11 @@ impl<'a> HeldRejects<'a> {
     }
 }
 
-#[derive(Default, Serialize, JsonSchema)]
-pub(super) struct RejectCount {
-    records: u64,
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct RejectCount {
+    pub records: u64,
     /// A record that several branches have refused counts under each of their reasons.
-    reasons: BTreeMap<String, u64>,
+    pub reasons: BTreeMap<String, u64>,
 }
 
 pub(super) fn count(store: &AppStore, selection: &Selection) -> Result<RejectCount, Fault> {
@@ -62,32 +62,32 @@ pub(super) fn count(store: &AppStore, selection: &Selection) -> Result<RejectCou
     Ok(count)
 }
 
-#[derive(Default, Serialize, JsonSchema)]
-pub(super) struct RejectList {
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct RejectList {
     /// Those of the newest unit come first.
-    records: Vec<HeldReject>,
+    pub records: Vec<HeldReject>,
     /// Whether further records are selected.
-    more: bool,
+    pub more: bool,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct HeldReject {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct HeldReject {
     #[serde(skip_serializing_if = "Option::is_none")]
-    shard: Option<String>,
-    unit: u64,
+    pub shard: Option<String>,
+    pub unit: u64,
     /// The input of that unit, if it had any.
-    source: Option<String>,
-    file: Option<String>,
+    pub source: Option<String>,
+    pub file: Option<String>,
     /// Its number in that file, from 1. A row of a stateful step has none.
-    record: Option<u64>,
+    pub record: Option<u64>,
     /// The stateful step that has given it out.
-    given_out_by: Option<String>,
-    reasons: Vec<String>,
+    pub given_out_by: Option<String>,
+    pub reasons: Vec<String>,
     /// The step that has given the first of the reasons, and its words.
-    step: String,
-    detail: String,
+    pub step: String,
+    pub detail: String,
     #[serde(flatten)]
-    raw: Raw,
+    pub raw: Raw,
 }
 
 pub(super) fn list(app: &AppPlan, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {

@@ -6,7 +6,7 @@ use millrace_checkpoint::{AppStore, LedgerEntry};
 use millrace_connectors::fault::Fault;
 use millrace_formats::value::DAY_MICROS;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Selection;
 use crate::ledger_row::LedgerRow;
@@ -27,19 +27,29 @@ pub(crate) fn visit(
     })?)
 }
 
-#[derive(Serialize, JsonSchema)]
-pub(super) struct LedgerPage {
-    units: Vec<LedgerRow>,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LedgerPage {
+    pub units: Vec<LedgerRow>,
     /// What to give as `before` for the next page.
-    #[schemars(extend("type" = ["integer", "string", "null"]))]
-    next: Option<u64>,
+    #[schemars(with = "Option<u64>", extend("type" = ["integer", "string", "null"]))]
+    pub next: Option<LedgerCursor>,
+}
+
+/// Where the next page of the ledger starts.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum LedgerCursor {
+    /// Before this unit.
+    Unit(u64),
+    /// In a cluster, before one unit of each shard: `files-1:17,keys-1:40`.
+    PerShard(String),
 }
 
 pub(super) fn search(app: &AppPlan, store: &AppStore, selection: &Selection) -> Result<LedgerPage, Fault> {
     let mut page = LedgerPage { units: Vec::new(), next: None };
     visit(store, selection, |entry| {
         if page.units.len() == selection.limit {
-            page.next = page.units.last().map(|last| last.unit);
+            page.next = page.units.last().map(|last| LedgerCursor::Unit(last.unit));
             return ControlFlow::Break(());
         }
         page.units.push(LedgerRow { shard: app.shard().map(|shard| shard.to_string()), ..LedgerRow::new(entry) });

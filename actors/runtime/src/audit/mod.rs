@@ -15,7 +15,9 @@ use crate::plan::AppPlan;
 use crate::senders::{self, SenderStatus};
 
 pub(crate) use held::HeldRejects;
+pub use held::{HeldReject, RejectCount, RejectList};
 pub(crate) use ledger::visit as visit_ledger;
+pub use ledger::{LedgerCursor, LedgerPage};
 pub(crate) use retry::{Retried, retry_failed};
 pub use selection::Query;
 pub(crate) use selection::Selection;

@@ -6,23 +6,23 @@ use std::time::{Duration, Instant};
 use millrace_checkpoint::{StepBooks, Totals};
 use millrace_connectors::clock;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Backlog;
 
 const PERIOD: Duration = Duration::from_secs(5);
 const MAX_MOMENTS: usize = 720;
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
-    at: String,
+    pub at: String,
     /// The app's totals until then.
-    read: u64,
-    rejected: u64,
-    partial: u64,
-    steps: BTreeMap<String, StepBooks>,
-    backlog_files: u64,
-    backlog_bytes: u64,
+    pub read: u64,
+    pub rejected: u64,
+    pub partial: u64,
+    pub steps: BTreeMap<String, StepBooks>,
+    pub backlog_files: u64,
+    pub backlog_bytes: u64,
 }
 
 #[derive(Default)]

@@ -15,6 +15,6 @@ pub use history::Moment;
 pub(crate) use samples::Samples;
 pub use samples::{Column, Sample, SampleRow, Sampling};
 pub(crate) use stats::{AppStats, Counted, Queues};
-pub(crate) use status::SourceStatus;
-pub use status::{AppState, AppStatus, SinkLag};
+
+pub use status::{AppState, AppStatus, Files, SinkLag, SourceStatus};
 pub(crate) use traffic::{Queued, Traffic, Traffics};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use millrace_formats::value::Printer;
 use millrace_operators::{Batch, GraphNode, Pass};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::plan::AppPlan;
 
@@ -29,7 +29,7 @@ pub enum Sampling {
     Record(u64),
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Sample {
     pub name: String,
     pub fields: Vec<Column>,
@@ -39,13 +39,13 @@ pub struct Sample {
     pub rows: Vec<SampleRow>,
 }
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Column {
     pub name: String,
     pub r#type: String,
 }
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SampleRow {
     /// The record that it has come of. A row of a window has none.
     pub file: Option<String>,

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use millrace_checkpoint::{Books, StepBooks, Totals};
 use millrace_connectors::api::REJECTED;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::SourceBacklog;
 use crate::plan::AppPlan;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AppState {
     /// For its segments to be loaded once.
@@ -20,7 +20,7 @@ pub enum AppState {
     Stopped,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AppStatus {
     pub name: String,
     pub state: AppState,
@@ -49,6 +49,8 @@ pub struct AppStatus {
     /// The rows that wait for a later file. Only a sink that gathers is here.
     pub gathered: BTreeMap<String, u64>,
     /// The sinks that are behind, because their destination is down or has just come back.
+    #[serde(default)] // A node of the previous release does not send it.
+    #[schemars(!default)]
     pub lagging: BTreeMap<String, SinkLag>,
     /// The lines among the rejects, by reason.
     pub rejects: BTreeMap<String, u64>,
@@ -61,7 +63,7 @@ pub struct AppStatus {
 }
 
 /// The committed rows that a sink has not published yet.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SinkLag {
     pub units: u64,
     /// What they take in the staging directory.
@@ -77,24 +79,24 @@ impl SinkLag {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Files {
     pub committed: u64,
     pub duplicate: u64,
     pub failed: u64,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SourceStatus {
-    name: String,
-    backlog_files: u64,
-    backlog_bytes: u64,
+    pub name: String,
+    pub backlog_files: u64,
+    pub backlog_bytes: u64,
     /// Since the oldest of them last changed.
-    backlog_age_seconds: u64,
+    pub backlog_age_seconds: u64,
     /// In the gaps of its senders' numbers.
-    missing_files: u64,
+    pub missing_files: u64,
     /// The senders that have sent nothing for `silent_after`. The source as a whole has an empty name.
-    silent: Vec<String>,
+    pub silent: Vec<String>,
 }
 
 impl SourceStatus {

@@ -1,23 +1,23 @@
 //! An app's dataflow, to be drawn.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{AppPlan, names};
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Outline {
     /// Its sources, steps and sinks. Each reads only those before it.
     pub nodes: Vec<OutlineNode>,
     /// Its actors, in the order in which a record meets them.
-    stages: Vec<Stage>,
+    pub stages: Vec<Stage>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OutlineNode {
     pub name: String,
     /// The step's operator; or `source`, `records` for a record type, `branch`, `ledger` or `sink`.
-    pub kind: &'static str,
+    pub kind: String,
     /// The store of a `lookup`, or the reason of a `reject`.
     pub subject: Option<String>,
     /// The nodes that it reads, by position from 0.
@@ -27,16 +27,16 @@ pub struct OutlineNode {
     /// Whether it takes records in, and gives rows of its own out.
     pub holds_rows: bool,
     /// For an aggregate whose open windows can be read, the fields of `by`.
-    live_key: Option<Vec<String>>,
+    pub live_key: Option<Vec<String>>,
     /// How many rows it has given out since the app was started or reloaded, unless it only passes them to others.
     pub rows: Option<u64>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Stage {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Stage {
     /// `ingestion`, `chain`, `sequencer`, `context`, `sink`, `checkpointer` or `publisher`.
-    role: &'static str,
-    actors: Vec<String>,
+    pub role: String,
+    pub actors: Vec<String>,
 }
 
 impl AppPlan {
@@ -50,7 +50,7 @@ impl AppPlan {
             let step = steps.find(|step| part.context.is_some() && step.name() == &*part.name);
             OutlineNode {
                 name: part.name.to_string(),
-                kind: part.kind,
+                kind: part.kind.to_owned(),
                 subject: part.subject.clone(),
                 inputs: part.inputs.clone(),
                 context: part.context.map(|context| context + 1),
@@ -73,7 +73,7 @@ impl AppPlan {
             above.into_iter().chain(names::contexts(self).into_iter().map(|groups| ("context", groups))).chain(below);
         Outline {
             nodes: self.graph.nodes().iter().zip(rows).map(node).collect(),
-            stages: stages.map(|(role, actors)| Stage { role, actors }).collect(),
+            stages: stages.map(|(role, actors)| Stage { role: role.to_owned(), actors }).collect(),
         }
     }
 }

@@ -5,7 +5,7 @@ use millrace_config::suggestion;
 use millrace_connectors::fault::Fault;
 use millrace_operators::Cursor;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Server;
@@ -24,10 +24,10 @@ pub struct AggregateQuery {
     pub limit: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AggregatePage {
-    rows: Vec<Map<String, Value>>,
-    next: Option<String>,
+    pub rows: Vec<Map<String, Value>>,
+    pub next: Option<String>,
 }
 
 impl Server {

@@ -2,7 +2,7 @@
 
 use millrace_connectors::fault::Fault;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Server, aside};
@@ -12,12 +12,12 @@ use crate::errors::RequestError;
 use crate::observe::AppStatus;
 use crate::senders::SenderStatus;
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RetriedFiles {
     /// Those that are input again.
-    files: Vec<String>,
+    pub files: Vec<String>,
     /// Those that stay, since a file of their name is waiting.
-    blocked: Vec<String>,
+    pub blocked: Vec<String>,
 }
 
 pub(super) fn cut_short(fault: Fault) -> RequestError {

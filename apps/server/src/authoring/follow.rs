@@ -71,7 +71,7 @@ pub(super) fn print(tried: &Tried, record: u64) -> Result<(), Failure> {
 
 /// A step shows only the fields that it has changed.
 fn print_step(node: &OutlineNode, before: &[&Fields], after: &[Fields]) {
-    let is_whole = ["sink", "select"].contains(&node.kind);
+    let is_whole = ["sink", "select"].contains(&node.kind.as_str());
     for (number, row) in (1..).zip(after) {
         let earlier = if before.len() == after.len() { before.get(number - 1) } else { before.first() };
         let changed = Vec::from_iter(

@@ -19,7 +19,7 @@ pub(crate) fn graph(GraphOptions { app, format }: &GraphOptions) -> Result<(), F
 /// What stands below or beside a node's name. It is made of names, which need no escapes anywhere.
 pub(super) fn caption(OutlineNode { name, kind, subject, .. }: &OutlineNode) -> String {
     let is_told = name.ends_with(&format!(".{kind}")) || name.starts_with(&format!("{kind}.")) || name == kind;
-    Vec::from_iter((!is_told).then_some(*kind).into_iter().chain(subject.as_deref())).join(" ")
+    Vec::from_iter((!is_told).then_some(kind.as_str()).into_iter().chain(subject.as_deref())).join(" ")
 }
 
 fn label(node: &OutlineNode, line_end: &str) -> String {
@@ -45,7 +45,7 @@ fn mermaid(nodes: &[OutlineNode]) -> Vec<String> {
     for (context, members) in by_context(nodes) {
         lines.extend(context.map(|number| format!("  subgraph context{number} [context {number}]")));
         for (at, node) in members {
-            let (open, close) = match node.kind {
+            let (open, close) = match node.kind.as_str() {
                 "source" | "ledger" => ("([", "])"),
                 "sink" => ("[(", ")]"),
                 _ => ("[", "]"),
@@ -62,7 +62,7 @@ fn dot(app: &str, nodes: &[OutlineNode]) -> Vec<String> {
     for (context, members) in by_context(nodes) {
         lines.extend(context.map(|number| format!("  subgraph cluster_{number} {{\n    label=\"context {number}\"")));
         for (at, node) in members {
-            let shape = match node.kind {
+            let shape = match node.kind.as_str() {
                 "source" | "ledger" => "ellipse",
                 "sink" => "cylinder",
                 _ => "box",

@@ -12,7 +12,7 @@ use millrace_connectors::publishing::superseded;
 use millrace_formats::Decoded;
 use millrace_operators::{CloseTrigger, ConsumerLog, Consumption, FileValues, RowSource, SourceBatch};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::unit_run::{Cause, UnitRun};
 use super::{Sequencer, revisions};
@@ -25,7 +25,7 @@ use crate::plan::{AppPlan, SinkPlan, SourcePlan};
 /// Of held rejects, in one unit.
 const MAX_UNIT_BYTES: usize = 32 << 20;
 
-#[derive(Debug, Default, Serialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Replayed {
     /// The rows of stateful steps count here too.
     pub records: Books,
