@@ -28,7 +28,7 @@ use crate::settings::Cluster;
 
 /// The state stays as it is, but its output directories become the cluster's. An import that is cut off can be repeated.
 pub fn import(apps: &[AppPlan], state: &Path, cluster: &Cluster) -> Result<(), StartError> {
-    apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
+    apps.iter().try_for_each(|app| app.in_a_cluster().map(drop))?;
     apps.iter().try_for_each(|app| state::existing(app, state).map(drop))?;
     let _lock = Lock::take(state)?;
     let scratch = paths::scratch(state);
@@ -71,7 +71,7 @@ fn finished_store(registry: &Registry, app: &AppPlan, state: &Path) -> Result<Ap
 
     journal::recover(&state_paths::listener_journal(app, state), &store)?;
     for sink in &app.sinks {
-        if spool::kept(&store, &sink.name)?.is_some() {
+        if spool::committed(&store, &sink.name)?.is_some() {
             let name = &sink.name;
             return Err(StartError::Unfit(format!(
                 "the sink `{name}` has gathered rows; write them out with `run --once --flush={name}`"

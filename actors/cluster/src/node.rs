@@ -13,10 +13,10 @@ use millrace_connectors::disk::ensure_path;
 use millrace_connectors::disk::identity::if_present;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_lookup::LookupStorage;
-use millrace_runtime::lookup_manager::LookupTeam;
-use millrace_runtime::observe::alerts::{Incidents, Speaker};
+use millrace_runtime::lookup_manager::LookupActorSet;
+use millrace_runtime::observe::alerts::{AlertOrigin, Incidents};
 use millrace_runtime::plan::AppPlan;
-use millrace_runtime::server::{Options, Server, aside, max_body, no_such_app};
+use millrace_runtime::server::{Options, Server, max_body, no_such_app, run_blocking};
 use millrace_runtime::state::{Lock, ensure_private};
 use millrace_runtime::state_paths;
 use millrace_runtime::supervisor::Supervisor;
@@ -94,7 +94,7 @@ pub struct Node {
     /// Hastens the steward's next round, which those who wait hear the end of.
     pub(super) wake: Notify,
     pub(super) waiting: Mutex<Vec<oneshot::Sender<()>>>,
-    lookup_manager: Mutex<Option<Supervisor<LookupTeam>>>,
+    lookup_manager: Mutex<Option<Supervisor<LookupActorSet>>>,
     cache: PathBuf,
     _lock: Lock,
 }
@@ -109,7 +109,7 @@ impl Node {
         member: Member,
     ) -> Result<Arc<Self>, StartError> {
         options.check(&apps)?;
-        apps.iter().try_for_each(|app| app.in_a_cluster().map(drop)).map_err(StartError::Unfit)?;
+        apps.iter().try_for_each(|app| app.in_a_cluster().map(drop))?;
         let lock = Lock::take(state)?;
         let cache = state_paths::cache(state);
         if_present(fs::remove_dir_all(&cache)).doing("delete", &cache)?;
@@ -127,7 +127,7 @@ impl Node {
         let (base, mut lookup_manager) =
             Server::of_lookups(&apps, Arc::new(Lock::take(&cache)?), storage.shared(), Some(lookups.clone()), true)?;
         let deployed = |app: AppPlan| {
-            let incidents = Incidents::open(&app, state, Some(Speaker::Node(member.name.clone())))?;
+            let incidents = Incidents::open(&app, state, Some(AlertOrigin::Node(member.name.clone())))?;
             lookup_manager.report_to(incidents.clone());
             base.report_loads_to(&app, &incidents);
             let name = app.name.clone();
@@ -216,7 +216,7 @@ impl Node {
             if let Err(error) = node.hold(&seat, lease, state.clone()).await {
                 node.note_setback(&seat, error.to_string());
             }
-            let _ = aside(move || fs::remove_dir_all(state)).await;
+            let _ = run_blocking(move || fs::remove_dir_all(state)).await;
             node.held.lock().entry(seat).and_modify(|held| held.has_ended = true);
             node.wake.notify_one();
         });
@@ -229,12 +229,12 @@ impl Node {
         let used = template.lock().clone();
         let resets = resets.clone();
         let app = used.clone();
-        let (taken, replica) = aside(move || takeover::take(&registry, &app, lease, &state, &resets)).await??;
+        let (taken, replica) = run_blocking(move || takeover::take(&registry, &app, lease, &state, &resets)).await??;
         let turn = reloading.lock().await;
         if !Arc::ptr_eq(&used, &template.lock()) {
             // A reload has passed it by, so it is released, and starts anew.
             drop(turn);
-            return Ok(aside(move || replica.close()).await?);
+            return Ok(run_blocking(move || replica.close()).await?);
         }
 
         let is_paused = self.view.borrow().paused.contains(&seat.app);
@@ -253,7 +253,7 @@ impl Node {
         );
         self.wake.notify_one();
         running.await.iter().for_each(|error| tracing::error!("the shard {seat}: {error}"));
-        Ok(aside(move || {
+        Ok(run_blocking(move || {
             server.close_apps();
             replica.close();
         })
@@ -284,7 +284,7 @@ impl Node {
 
     async fn change(&self, ifs: Vec<If>, thens: Vec<Then>) -> Result<bool, RequestError> {
         let registry = self.registry.clone();
-        let has_held = aside(move || registry.etcd.change(&ifs, &thens)).await?.map_err(Fault::from)?;
+        let has_held = run_blocking(move || registry.etcd.change(&ifs, &thens)).await?.map_err(Fault::from)?;
         self.catch_up().await;
         Ok(has_held)
     }
@@ -315,13 +315,12 @@ impl Node {
         let layout = running.layout();
         let read = move || {
             let edited = running.load_again().map_err(|error| StartError::Unfit(error.brief()))?;
-            base.check_edit_among(&running, &edited, others)
-                .and_then(|()| edited.in_a_cluster())
-                .map_err(StartError::Unfit)?;
+            base.check_edit_among(&running, &edited, others)?;
+            edited.in_a_cluster()?;
             registry.layout_change(&edited)?;
             Ok(takeover::make_room_for_handovers(&edited).map(|()| edited)?)
         };
-        let edited = match aside(read).await? {
+        let edited = match run_blocking(read).await? {
             Ok(edited) => Arc::new(edited),
             Err(error) => {
                 tracing::error!("the app `{app}` is not reloaded: {error}");
@@ -338,7 +337,7 @@ impl Node {
         if reloaded.iter().all(Result::is_ok) || reloaded.iter().any(Result::is_ok) && edited.layout() != layout {
             *template.lock() = edited.clone();
             let registry = self.registry.clone();
-            aside(move || registry.agree_on_layout(&edited)).await??;
+            run_blocking(move || registry.agree_on_layout(&edited)).await??;
         }
         reloaded.into_iter().collect()
     }

@@ -225,7 +225,7 @@ impl Registry {
         let key = self.key(Key::Layout(&app.name));
         let stored = self.etcd.get(&key)?;
         let old = stored.as_ref().map(decode::<Layout>).transpose()?;
-        let new = app.continued_layout(old.clone().unwrap_or_else(|| app.layout())).map_err(StartError::Unfit)?;
+        let new = app.continued_layout(old.clone().unwrap_or_else(|| app.layout()))?;
         let unchanged = If::Changed(key.clone(), stored.map_or(0, |stored| stored.changed));
         Ok((old.as_ref() != Some(&new)).then(|| (unchanged, Then::Put(key, encode(&new)))))
     }

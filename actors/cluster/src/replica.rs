@@ -9,7 +9,7 @@ use millrace_checkpoint::{Access, Batch, Database, Digest, Journal, Outcome, Pur
 use millrace_connectors::clock;
 use millrace_connectors::disk::identity::if_present;
 use millrace_runtime::engine::ShardLog;
-use millrace_runtime::supervisor::Memory;
+use millrace_runtime::supervisor::RestartHistory;
 use parking_lot::Mutex;
 
 use crate::etcd::If;
@@ -51,7 +51,7 @@ pub(crate) struct Replica {
     noted: Mutex<(Vec<Batch>, usize)>,
     tip: Mutex<Tip>,
     /// What the supervisor remembers, until etcd has it.
-    memory: Mutex<Option<Memory>>,
+    memory: Mutex<Option<RestartHistory>>,
     is_closing: Arc<AtomicBool>,
 }
 
@@ -242,7 +242,7 @@ impl ShardLog for Replica {
         Ok(original.map(|Original { shard, unit, .. }| Outcome::Duplicate { of_unit: unit, of_shard: Some(shard) }))
     }
 
-    fn remember(&self, memory: Memory) {
+    fn save_restart_history(&self, memory: RestartHistory) {
         *self.memory.lock() = Some(memory);
     }
 

@@ -92,13 +92,16 @@ pub(super) fn take(
         }
     })();
     taken.inspect_err(|_| replica.close())?;
-    Ok((ShardState { app, store, log: replica.clone(), lock, cluster_id: registry.id, memory }, replica))
+    Ok((
+        ShardState { app, store, log: replica.clone(), lock, cluster_id: registry.id, restart_history: memory },
+        replica,
+    ))
 }
 
 pub(super) fn make_room_for_handovers(app: &AppPlan) -> Result<(), Fault> {
     let mut takers = app.shards().into_iter().filter(|shard| matches!(shard, Shard::Keys(_)));
     takers.try_for_each(|shard| {
-        let directory = state_paths::handovers(&app.output, shard);
+        let directory = state_paths::exchange_directory(&app.output, shard);
         directory.parent().into_iter().chain([&*directory]).try_for_each(ensure_directory)
     })
 }

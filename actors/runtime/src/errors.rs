@@ -1,15 +1,65 @@
 //! Why a server cannot start, and why it cannot do what it is asked.
 
+use std::path::PathBuf;
+
 use millrace_checkpoint::StoreError;
 use millrace_connectors::fault::Fault;
+
+use crate::plan::ShardingError;
+use crate::supervisor::GaveUp;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     /// An app or an option does not fit the state.
     #[error("{0}")]
     Unfit(String),
+    #[error("another server is using the state in {}", .0.display())]
+    StateInUse(PathBuf),
+    /// A signal has ended a trial run early.
+    #[error("it was interrupted")]
+    Interrupted,
     #[error("{0}")]
     Failed(String),
+}
+
+/// Why an app has ended before its work was done.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    GaveUp(#[from] GaveUp),
+    #[error("records from a socket are lost: {0}")]
+    RecordsLost(Fault),
+}
+
+impl RunError {
+    /// One line for each error.
+    pub fn describe_all(errors: &[Self]) -> String {
+        Vec::from_iter(errors.iter().map(Self::to_string)).join("\n")
+    }
+}
+
+impl From<ShardingError> for StartError {
+    fn from(error: ShardingError) -> Self {
+        Self::Unfit(error.to_string())
+    }
+}
+
+/// Why an edited app cannot replace the one that runs.
+#[derive(Debug, thiserror::Error)]
+pub enum EditError {
+    #[error("{0} can change only when the server is restarted")]
+    NeedsRestart(String),
+    /// It conflicts with another app of the server.
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Sharding(#[from] ShardingError),
+}
+
+impl From<EditError> for StartError {
+    fn from(error: EditError) -> Self {
+        Self::Unfit(error.to_string())
+    }
 }
 
 impl From<Fault> for StartError {
@@ -65,7 +115,9 @@ impl From<StartError> for RequestError {
     fn from(error: StartError) -> Self {
         match error {
             StartError::Unfit(why) => Self::BadEdit(why),
-            StartError::Failed(why) => Self::Unavailable(why),
+            StartError::StateInUse(_) | StartError::Interrupted | StartError::Failed(_) => {
+                Self::Unavailable(error.to_string())
+            }
         }
     }
 }

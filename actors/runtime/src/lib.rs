@@ -25,7 +25,7 @@ mod values;
 
 pub use audit::{HeldReject, LedgerCursor, LedgerPage, Query, Question, RejectCount, RejectList};
 pub use engine::Replayed;
-pub use errors::{RequestError, StartError};
+pub use errors::{EditError, RequestError, RunError, StartError};
 pub use ledger_row::{LedgerRow, OutputRow};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
@@ -33,10 +33,12 @@ pub use lookup_manager::{
 pub use millrace_checkpoint::{Books, StepBooks};
 pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
 pub use millrace_operators::{CustomStep, Value, register_step};
-pub use observe::{AppState, AppStatus, Column, Files, Moment, Sample, SampleRow, Sampling, SinkLag, SourceStatus};
-pub use offline::{Rejection, Rerun, Trial, Tried, ask as ask_state, forget_sender, outdated_segments};
+pub use observe::{
+    AppState, AppStatus, Column, Files, HistoryPoint, SampleRow, Sampling, SinkLag, SourceStatus, StreamSample,
+};
+pub use offline::{Rejection, Rerun, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments};
 pub use plan::{AppError, AppPlan, Outline, OutlineNode};
 pub use senders::{Gap, SenderStatus};
-pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, Progress, RetriedFiles, Server, Task};
-pub use state::{AppBackup, Backup, Contents, STATE_IN_USE, check as check_state, restore, verify_backup};
+pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, RetriedFiles, RunProgress, Server, Task};
+pub use state::{AppBackup, Backup, BackupManifest, check as check_state, restore, verify_backup};
 pub use supervisor::{ActorState, ActorStatus, CommandError};

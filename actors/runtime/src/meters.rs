@@ -19,9 +19,9 @@ pub(crate) struct Series {
 }
 
 #[derive(Encode, Decode)]
-pub(crate) struct Sample(Series, f64);
+pub(crate) struct SeriesValue(Series, f64);
 
-impl Sample {
+impl SeriesValue {
     pub(crate) fn note(&self) -> Change {
         connector_state::put(connector_state::series(&self.0.meter, &self.0.labels), self)
     }
@@ -43,12 +43,12 @@ fn identity(Meter { name, kind, labels, .. }: &Meter) -> String {
 impl Meters {
     pub(crate) fn load(store: &AppStore) -> Result<Self, StoreError> {
         let mut meters = Self::default();
-        meters.extend(store.notes(connector_state::METERS)?.into_iter().map(|(_, sample)| sample));
+        meters.extend(store.notes(connector_state::METERS)?.into_iter().map(|(_, series_value)| series_value));
         Ok(meters)
     }
 
-    pub(crate) fn extend(&mut self, samples: impl IntoIterator<Item = Sample>) {
-        for Sample(Series { meter, labels }, value) in samples {
+    pub(crate) fn extend(&mut self, samples: impl IntoIterator<Item = SeriesValue>) {
+        for SeriesValue(Series { meter, labels }, value) in samples {
             self.0.entry(meter).or_default().insert(labels, value);
         }
     }
@@ -65,9 +65,9 @@ impl Meters {
         Series { meter, labels }
     }
 
-    pub(crate) fn sample(&self, series: Series) -> Sample {
+    pub(crate) fn series_value(&self, series: Series) -> SeriesValue {
         let value = self.0[&series.meter][&series.labels];
-        Sample(series, value)
+        SeriesValue(series, value)
     }
 
     /// The labels and the value of each series. A meter without labels has its one from the start.

@@ -63,7 +63,12 @@ pub(crate) fn refusal(
 }
 
 /// Notes a file that commits at this time, where its source keeps track.
-pub(crate) fn hear(senders: &mut Senders, source: &SourcePlan, sequence_tag: SequenceTag, now: i64) -> Option<Change> {
+pub(crate) fn record_sender(
+    senders: &mut Senders,
+    source: &SourcePlan,
+    sequence_tag: SequenceTag,
+    now: i64,
+) -> Option<Change> {
     source.has_senders().then_some(())?;
     let sender = senders.entry((source.name.clone(), sequence_tag.sender.clone())).or_default();
     let cycle = source.cycle();

@@ -40,7 +40,7 @@ pub(crate) fn alert_journal(state: &Path, app: &str) -> PathBuf {
 }
 
 /// There while the app runs.
-pub(crate) fn in_hand(state: &Path, app: &str) -> PathBuf {
+pub(crate) fn run_marker(state: &Path, app: &str) -> PathBuf {
     alerts(state).join(format!("{app}.running"))
 }
 
@@ -60,16 +60,16 @@ pub(crate) fn rerun_state(output: &Path) -> PathBuf {
 }
 
 /// Where records wait for this shard.
-pub fn handovers(output: &Path, to: Shard) -> PathBuf {
+pub fn exchange_directory(output: &Path, to: Shard) -> PathBuf {
     output.join(".handovers").join(to.to_string())
 }
 
 /// Each shard numbers those that it has for another, from 1 and without gaps.
-pub(crate) fn handover_name(from: Shard, number: u64) -> String {
+pub(crate) fn exchange_file_name(from: Shard, number: u64) -> String {
     format!("{from}.{}", paths::numbered(number))
 }
 
 /// The name of the shard, and the number.
-pub(crate) fn handover_of(name: &str) -> Option<(&str, u64)> {
+pub(crate) fn parse_exchange_file_name(name: &str) -> Option<(&str, u64)> {
     name.split_once('.').and_then(|(from, number)| Some((from, number.parse().ok()?)))
 }

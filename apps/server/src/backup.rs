@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
 use std::path::Path;
 
-use millrace_runtime::{AppBackup, Backup, Contents, verify_backup};
+use millrace_runtime::{AppBackup, Backup, BackupManifest, verify_backup};
 
 use crate::cli::BackupOptions;
 use crate::client::Client;
@@ -52,7 +52,7 @@ pub(crate) fn restore(file: &Path, state: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
-fn list(contents: &Contents) {
+fn list(contents: &BackupManifest) {
     for (app, AppBackup { last_unit, taken_at, next_unit }) in &contents.apps {
         let taken_at = jiff::Timestamp::from_second(*taken_at).unwrap_or_default();
         let next = next_unit.map(|unit| format!("; it goes on with unit {unit}")).unwrap_or_default();

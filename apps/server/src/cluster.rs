@@ -4,7 +4,7 @@ use millrace_cluster::{Cluster, Member, Node};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use millrace_runtime::{AppPlan, Options};
+use millrace_runtime::{AppPlan, Options, StartError};
 use serde_json::Value;
 use tracing::Level;
 
@@ -144,7 +144,7 @@ fn import(apps: &Apps, file: &Path, state: Option<&PathBuf>) -> Result<(), Failu
     let cluster = load(file)?;
     millrace_cluster::import(&apps, &run::state_of(&apps, state)?, &cluster)?;
     for app in &apps {
-        say(format_args!("{} is in the cluster, as {}", app.name(), app.in_a_cluster().map_err(Failure::Usage)?));
+        say(format_args!("{} is in the cluster, as {}", app.name(), app.in_a_cluster().map_err(StartError::from)?));
     }
     say(format_args!("Start its nodes with `millrace run --cluster {}`", file.display()));
     Ok(())

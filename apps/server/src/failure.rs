@@ -10,6 +10,10 @@ use millrace_runtime::StartError;
 pub(crate) enum Failure {
     /// Exit status 1.
     Failed(String),
+    /// Exit status 1: a server holds the lock of the state directory.
+    StateInUse(String),
+    /// Exit status 1: a signal has ended the command early.
+    Interrupted,
     /// Exit status 2: bad usage, or an app that is wrong or does not fit its state.
     Usage(String),
     /// The same status, for app files whose mistakes each name their place.
@@ -24,7 +28,8 @@ impl Failure {
 
     pub(crate) fn report(self) -> ExitCode {
         let (status, mistakes, message) = match &self {
-            Self::Failed(message) => (1, "", message.as_str()),
+            Self::Failed(message) | Self::StateInUse(message) => (1, "", message.as_str()),
+            Self::Interrupted => (1, "", "it was interrupted"),
             Self::Usage(message) => (2, "", message.as_str()),
             Self::Mistakes(mistakes) => (2, mistakes.as_str(), "nothing was run or changed"),
         };
@@ -42,6 +47,8 @@ impl From<StartError> for Failure {
     fn from(error: StartError) -> Self {
         match error {
             StartError::Unfit(message) => Self::Usage(message),
+            StartError::StateInUse(_) => Self::StateInUse(error.to_string()),
+            StartError::Interrupted => Self::Interrupted,
             StartError::Failed(message) => Self::Failed(message),
         }
     }

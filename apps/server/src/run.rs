@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_runtime::{AppPlan, Options, Server, Task, check_state, outdated_segments};
+use millrace_runtime::{AppPlan, Options, RunError, Server, StartError, Task, check_state, outdated_segments};
 use tracing::Level;
 
 use crate::api::Api;
@@ -55,7 +55,7 @@ pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
             Some(state) if check_state(app, state)? => format!(", and fits the state in {}", state.display()),
             Some(state) => format!(", and has no state in {} yet", state.display()),
             None if options.cluster.is_some() => {
-                format!(", and a cluster runs it as {}", app.in_a_cluster().map_err(Failure::Usage)?)
+                format!(", and a cluster runs it as {}", app.in_a_cluster().map_err(StartError::from)?)
             }
             None => String::new(),
         };
@@ -182,10 +182,10 @@ pub(crate) fn serve(
                 actix::spawn(async move { server.reload(&app.name).await });
             }
         };
-        let errors: Vec<String> = signals.attend(running, || server.shut_down(), reload).await;
+        let errors = signals.attend(running, || server.shut_down(), reload).await;
         if let Some(listening) = listening {
             listening.stop().await;
         }
-        if errors.is_empty() { Ok(ended) } else { Err(Failure::Failed(errors.join("\n"))) }
+        if errors.is_empty() { Ok(ended) } else { Err(Failure::Failed(RunError::describe_all(&errors))) }
     })
 }

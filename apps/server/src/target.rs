@@ -80,7 +80,7 @@ impl Remote {
 /// For a command that has found the state locked.
 pub(crate) fn with_hint(failure: Failure, app: &str) -> Failure {
     match failure {
-        Failure::Failed(message) if message.contains(millrace_runtime::STATE_IN_USE) => Failure::Failed(format!(
+        Failure::StateInUse(message) => Failure::Failed(format!(
             "{message}. To ask that server, give the app's name, `{app}`, in place of its file"
         )),
         other => other,

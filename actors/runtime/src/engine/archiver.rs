@@ -18,10 +18,10 @@ use tokio::sync::OwnedRwLockReadGuard;
 use super::budget::Permit;
 use super::outbox::Outbox;
 use super::shared::Shared;
-use super::unit::Claim;
-use crate::observe::{Counted, Queued, metrics};
+use super::unit::UnitInput;
+use crate::observe::{CommitStats, Queued, metrics};
 use crate::plan::AppPlan;
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 /// Units that have shared one commit.
 #[derive(Message)]
@@ -29,10 +29,10 @@ use crate::supervisor::Life;
 pub(super) struct Committed {
     pub(super) entries: Vec<Arc<LedgerEntry>>,
     /// For each entry. A claim keeps its file from being taken again until it has been moved.
-    pub(super) claims: Vec<Option<Claim>>,
+    pub(super) inputs: Vec<Option<UnitInput>>,
     /// The spools that these units have written out.
     pub(super) spent: Vec<PathBuf>,
-    pub(super) counted: Counted,
+    pub(super) commit_stats: CommitStats,
     pub(super) started: Instant,
     pub(super) queued: Queued,
     pub(super) _gate: OwnedRwLockReadGuard<()>,
@@ -46,7 +46,7 @@ pub(super) struct Committed {
 struct ArchiveWaiting;
 
 pub(super) struct Archiver {
-    life: Life,
+    supervisor: SupervisorLink,
     shared: Arc<Shared>,
     commit_seconds: Histogram,
     waiting: Vec<Committed>,
@@ -99,23 +99,23 @@ impl Handler<ArchiveWaiting> for Archiver {
         let outbox = self.shared.outbox.clone();
         let published = async move { outbox.published_or_behind(last).await };
         context.wait(published.into_actor(self).map(|(), archiver, context| {
-            let result = archiver.life.work(None, || archiver.finish(commits));
-            result.unwrap_or_else(|fault| archiver.life.end(fault, context));
+            let result = archiver.supervisor.work(None, || archiver.finish(commits));
+            result.unwrap_or_else(|fault| archiver.supervisor.fail(fault, context));
         }));
     }
 }
 
 impl Archiver {
-    pub(super) fn new(life: Life, shared: Arc<Shared>) -> Self {
-        Self { life, commit_seconds: metrics::commit_seconds(&shared.app.name), shared, waiting: Vec::new() }
+    pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>) -> Self {
+        Self { supervisor, commit_seconds: metrics::commit_seconds(&shared.app.name), shared, waiting: Vec::new() }
     }
 
     fn finish(&self, mut commits: Vec<Committed>) -> Result<(), Fault> {
         let archived = self.archive_and_count(&commits);
         // Also after a fault, since the units have committed.
         for commit in &mut commits {
-            for (entry, claim) in commit.entries.iter().zip(&mut commit.claims) {
-                if let Some(listener) = claim.as_mut().and_then(|claim| claim.ack.on_commit.take()) {
+            for (entry, input) in commit.entries.iter().zip(&mut commit.inputs) {
+                if let Some(listener) = input.as_mut().and_then(|input| input.ack.on_commit.take()) {
                     listener(entry);
                 }
             }
@@ -138,6 +138,6 @@ impl Archiver {
         if entries.iter().any(|entry| !entry.given_up.is_empty()) {
             superseded::forget_expired(store)?;
         }
-        commits.last().map_or(Ok(()), |last| Ok(stats.show(last.counted.clone(), store)?))
+        commits.last().map_or(Ok(()), |last| Ok(stats.show(last.commit_stats.clone(), store)?))
     }
 }

@@ -12,7 +12,7 @@ use millrace_connectors::clock;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::file_store::REST_PER_SCAN;
 
-use super::{AppResources, RunningApp, waiting_handovers};
+use super::{AppResources, RunningApp, waiting_exchange_files};
 use crate::observe::{Backlog, SourceBacklog};
 use crate::plan::{AppPlan, SourcePlan};
 use crate::senders::{self, Senders};
@@ -47,7 +47,7 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
         .any(SourcePlan::has_senders)
         .then(|| resources.with_store(|store| Ok(senders::load(store)?)));
     let state_bytes = bytes_in(&state_paths::app_database(state, &app.name));
-    let handovers = waiting_handovers(&app).map_or(0, |waiting| waiting.len() as u64);
+    let exchange_files = waiting_exchange_files(&app).map_or(0, |waiting| waiting.len() as u64);
     let mut shown = stats.backlog.lock();
     let source = |(source, backlog): (&SourcePlan, WaitingFiles)| {
         let counted = match senders.as_ref().filter(|_| app.reads_source(source)) {
@@ -57,7 +57,7 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
         };
         (source.name.clone(), counted)
     };
-    *shown = Backlog { sources: app.sources.iter().zip(backlogs).map(source).collect(), handovers, state_bytes };
+    *shown = Backlog { sources: app.sources.iter().zip(backlogs).map(source).collect(), exchange_files, state_bytes };
     stats.history.lock().note(totals, &shown);
     started.elapsed()
 }

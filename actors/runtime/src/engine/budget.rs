@@ -15,7 +15,7 @@ const RESERVE_BYTES: usize = 96 << 20;
 /// A unit that decodes to less is read to its end before a context sees it.
 pub(super) const HOLD_BYTES: usize = 64 << 20;
 /// The most that one batch is charged, so that the reserve always has room for one more beyond what is held.
-const MAX_CHARGE: usize = RESERVE_BYTES - HOLD_BYTES;
+const MAX_BATCH_PERMITS: usize = RESERVE_BYTES - HOLD_BYTES;
 /// For state changes that wait for their commit.
 const COMMIT_BYTES: usize = 64 << 20;
 
@@ -79,8 +79,8 @@ impl Budget {
     pub(super) async fn for_batch(&self, bytes: usize, reserve: &Reserve) -> Permit {
         tokio::select! {
             biased;
-            permit = take(&self.batches, bytes.min(MAX_CHARGE)) => permit,
-            permit = take(&reserve.0, bytes.min(MAX_CHARGE)) => permit,
+            permit = take(&self.batches, bytes.min(MAX_BATCH_PERMITS)) => permit,
+            permit = take(&reserve.0, bytes.min(MAX_BATCH_PERMITS)) => permit,
         }
     }
 

@@ -16,21 +16,23 @@ use millrace_operators::{ConsumerLog, FileValues, Pass, SourceBatch};
 use tokio::sync::mpsc;
 
 use super::budget::Reserve;
-use super::dispatcher::Shift;
-use super::duplicates::Findings;
-use super::exchange::{self, Packed, Reader};
+use super::dispatcher::BusyChain;
+use super::duplicates::ContentSummary;
+use super::exchange::{self, EncodedFrame, ExchangeReader};
+use super::poison_files::PoisonStatus;
 use super::shared::Shared;
-use super::suspects::Charge;
-use super::unit::{ChainBatch, Counts, Facts, Piece, Pinned, Reading, recalled_values, texts};
+use super::unit::{
+    ChainBatch, ChainMessage, PinnedLookups, ReadCounts, ReadOutcome, UnitMetadata, recalled_values, texts,
+};
 use crate::observe::Queued;
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 /// The value captured from a file's name, or why the file is not to be read.
 type Scope = Result<Arc<str>, String>;
 
 /// Why a unit was not read to its end.
 #[derive(Debug, thiserror::Error)]
-enum Halt {
+enum ReadError {
     #[error(transparent)]
     File(#[from] DecodeError),
     #[error(transparent)]
@@ -38,11 +40,11 @@ enum Halt {
 }
 
 /// What all batches of a unit have in common.
-struct Setting {
+struct UnitConstants {
     values: FileValues,
     scope: Arc<str>,
     sender: Arc<str>,
-    lookups: Pinned,
+    lookups: PinnedLookups,
 }
 
 #[derive(Message)]
@@ -52,14 +54,14 @@ pub(super) struct Read {
     pub(super) content: Content,
     pub(super) scope: Scope,
     pub(super) reserve: Reserve,
-    pub(super) pieces: mpsc::UnboundedSender<Piece>,
-    pub(super) _shift: Option<Shift>,
+    pub(super) messages: mpsc::UnboundedSender<ChainMessage>,
+    pub(super) _busy_chain: Option<BusyChain>,
     pub(super) _queued: Queued,
 }
 
 #[derive(Clone)]
 pub(super) struct Chain {
-    life: Life,
+    supervisor: SupervisorLink,
     shared: Arc<Shared>,
     number: usize,
 }
@@ -77,40 +79,40 @@ impl Handler<Read> for Chain {
             tokio::select! {
                 biased;
                 // The sequencer has seen enough: the file is a duplicate, or the app is winding down.
-                () = request.pieces.closed() => {}
+                () = request.messages.closed() => {}
                 // A fault waits its turn, so that the units before this one still commit.
-                reading = chain.read(&request) => drop(request.pieces.send(Piece::End(reading))),
+                outcome = chain.read(&request) => drop(request.messages.send(ChainMessage::End(outcome))),
             }
-            chain.life.idle();
+            chain.supervisor.idle();
         };
         AtomicResponse::new(Box::pin(work.into_actor(self)))
     }
 }
 
 impl Chain {
-    pub(super) fn new(life: Life, shared: Arc<Shared>, number: usize) -> Self {
-        Self { life, shared, number }
+    pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>, number: usize) -> Self {
+        Self { supervisor, shared, number }
     }
 
-    async fn read(&self, request: &Read) -> Result<Reading, Fault> {
+    async fn read(&self, request: &Read) -> Result<ReadOutcome, Fault> {
         let Shared { app, resources, .. } = &*self.shared;
         let version = &request.file.version;
         let FileVersion { path, stat } = &**version;
-        self.life.working(Some(version));
+        self.supervisor.working(Some(version));
         let lookups = resources.catalog.pin(app).map_err(Fault::Retryable)?;
-        let scope = match resources.suspects.lock().charge(version) {
-            Some(Charge::Condemned(cause)) => Err(cause),
+        let scope = match resources.poison_files.lock().status(version) {
+            Some(PoisonStatus::MustFail(cause)) => Err(cause),
             _ => request.scope.clone(),
         };
         let (counts, identity) = match &request.content {
             Content::Slice(slice) => {
                 let counts = self.read_slice(request, slice, scope, lookups).await;
-                (counts.map(|counts| (counts, Findings::default())), Some(slice.identity))
+                (counts.map(|counts| (counts, ContentSummary::default())), Some(slice.identity))
             }
             Content::Stream { records_before, parts } => {
                 return self.read_flow(request, (&mut *parts.lock().await, *records_before), scope, lookups).await;
             }
-            Content::Exchange(path) => return self.read_handover(request, path, scope, lookups).await,
+            Content::Exchange(path) => return self.read_exchange_file(request, path, scope, lookups).await,
             whole => {
                 let (path, stat) = match whole {
                     Content::InternalFile { path, .. } => ((**path).as_ref(), None),
@@ -120,7 +122,7 @@ impl Chain {
                 let opened = fingerprint::open(path, compression, app.sources[request.file.source].decoding.format());
                 let is_it = |file: &HashedFile| stat.is_none_or(|stat| file.stat() == stat);
                 let Some(mut file) = opened.doing("read", path)?.filter(is_it) else {
-                    return Ok(Reading::Disturbed);
+                    return Ok(ReadOutcome::Changed);
                 };
                 (
                     self.read_file(request, (&mut file, path, compression), scope, lookups).await,
@@ -129,17 +131,23 @@ impl Chain {
             }
         };
         Ok(match (identity, counts) {
-            (None, _) => Reading::Disturbed,
-            (_, Err(Halt::Lookup(error))) => return Err(error.into()),
-            (_, Err(Halt::File(DecodeError::Io(error)))) => return Err(error).doing("read", path),
-            (Some(identity), Err(Halt::File(DecodeError::Unreadable(cause)))) => {
-                Reading::Unreadable { identity, cause }
+            (None, _) => ReadOutcome::Changed,
+            (_, Err(ReadError::Lookup(error))) => return Err(error.into()),
+            (_, Err(ReadError::File(DecodeError::Io(error)))) => return Err(error).doing("read", path),
+            (Some(identity), Err(ReadError::File(DecodeError::Unreadable(cause)))) => {
+                ReadOutcome::Unreadable { identity, cause }
             }
-            (Some(identity), Ok((counts, findings))) => Reading::Whole { identity, counts, findings },
+            (Some(identity), Ok((counts, content_summary))) => ReadOutcome::Whole { identity, counts, content_summary },
         })
     }
 
-    async fn read_slice(&self, request: &Read, slice: &Slice, scope: Scope, lookups: Pinned) -> Result<Counts, Halt> {
+    async fn read_slice(
+        &self,
+        request: &Read,
+        slice: &Slice,
+        scope: Scope,
+        lookups: PinnedLookups,
+    ) -> Result<ReadCounts, ReadError> {
         let scope = scope.map_err(DecodeError::Unreadable)?;
         let envelope = Envelope::default();
         let decoding = &self.shared.app.sources[request.file.source].decoding;
@@ -152,8 +160,8 @@ impl Chain {
                 reader.rejecting_as_partial("its file was packed before its line had ended".into())
             }
         };
-        let setting = self.begin(request, envelope, scope, lookups, None).map_err(DecodeError::Unreadable)?;
-        self.send_batches(request, reader, setting, None).await
+        let constants = self.begin(request, envelope, scope, lookups, None).map_err(DecodeError::Unreadable)?;
+        self.send_batches(request, reader, constants, None).await
     }
 
     async fn read_file(
@@ -161,12 +169,12 @@ impl Chain {
         request: &Read,
         (file, path, compression): (&mut HashedFile, &Path, Compression),
         scope: Scope,
-        lookups: Pinned,
-    ) -> Result<(Counts, Findings), Halt> {
+        lookups: PinnedLookups,
+    ) -> Result<(ReadCounts, ContentSummary), ReadError> {
         let scope = scope.map_err(DecodeError::Unreadable)?;
         let source = &self.shared.app.sources[request.file.source];
         let decoding = &source.decoding;
-        let progress = || self.life.working(Some(&request.file.version));
+        let progress = || self.supervisor.working(Some(&request.file.version));
         let candidates = match request.content.known_by() {
             KnownBy::Content => earlier::candidates(source, &request.file, &self.shared.store)?,
             _ => Vec::new(),
@@ -194,11 +202,11 @@ impl Chain {
             reader = reader.skipping(*overlap, detail);
             sample = earlier.sample.clone();
         }
-        let setting = self.begin(request, envelope, scope, lookups, grown).map_err(DecodeError::Unreadable)?;
+        let constants = self.begin(request, envelope, scope, lookups, grown).map_err(DecodeError::Unreadable)?;
         let is_sampled = earlier::files_stay(source);
-        let counts = self.send_batches(request, reader, setting, is_sampled.then_some(&mut sample)).await?;
+        let counts = self.send_batches(request, reader, constants, is_sampled.then_some(&mut sample)).await?;
         let content = input.content().map_err(DecodeError::from)?;
-        Ok((counts, Findings { content: Some(content), sample }))
+        Ok((counts, ContentSummary { content: Some(content), sample }))
     }
 
     /// Nobody would send its records again, so a flow never fails: where a file would, they are all rejected.
@@ -207,25 +215,25 @@ impl Chain {
         request: &Read,
         (parts, records_before): (&mut mpsc::UnboundedReceiver<StreamItem>, u64),
         scope: Scope,
-        lookups: Pinned,
-    ) -> Result<Reading, Fault> {
+        lookups: PinnedLookups,
+    ) -> Result<ReadOutcome, Fault> {
         let decoding = &self.shared.app.sources[request.file.source].decoding;
         let refusal = scope.as_ref().err().cloned();
-        let mut setting =
+        let mut constants =
             self.begin(request, Envelope::default(), scope.unwrap_or_default(), lookups, None).map_err(Fault::Fatal)?;
         let mut hasher = blake3::Hasher::new();
         let mut records = 0;
         let mut next = None;
         loop {
-            self.life.idle();
+            self.supervisor.idle();
             let flowing = if next.is_some() { next } else { parts.recv().await };
             let StreamItem::Records(first) = flowing.ok_or(Fault::PeerGone)? else {
                 let identity =
                     FileIdentity { inode: 0, size: hasher.count(), changed_at: 0, digest: hasher.finalize().into() };
-                let counts = Counts { records, unknown_tags: 0 };
-                return Ok(Reading::Whole { identity, counts, findings: Findings::default() });
+                let counts = ReadCounts { records, unknown_tags: 0 };
+                return Ok(ReadOutcome::Whole { identity, counts, content_summary: ContentSummary::default() });
             };
-            self.life.working(Some(&request.file.version));
+            self.supervisor.working(Some(&request.file.version));
             let mut rows = first.ends.len();
             let mut batch = vec![first];
             next = loop {
@@ -242,7 +250,7 @@ impl Chain {
             let batch: Vec<&Framed> = batch.iter().map(|part| &**part).collect();
             self.send(
                 request,
-                &mut setting,
+                &mut constants,
                 decoding.decode_framed(&batch, records_before + records, refusal.as_deref()),
             )
             .await?;
@@ -251,32 +259,32 @@ impl Chain {
         }
     }
 
-    async fn read_handover(
+    async fn read_exchange_file(
         &self,
         request: &Read,
         path: &Path,
         scope: Scope,
-        lookups: Pinned,
-    ) -> Result<Reading, Fault> {
+        lookups: PinnedLookups,
+    ) -> Result<ReadOutcome, Fault> {
         let app = &self.shared.app;
-        let (mut reader, cover) = Reader::open(path)?;
+        let (mut reader, exchange_header) = ExchangeReader::open(path)?;
         let source = &app.sources[request.file.source];
-        let border = app.border().expect("only a shard has handovers");
-        let sender = cover.provenance.sender.as_deref().map(Arc::<str>::from);
+        let exchange_point = app.exchange_point().expect("only a shard has handovers");
+        let sender = exchange_header.provenance.sender.as_deref().map(Arc::<str>::from);
 
         let mut records = 0;
-        let fits = cover.signature == border.signature;
-        drop(request.pieces.send(Piece::Begin(Facts {
-            texts: cover.texts.clone(),
-            cover: Some(cover.clone()),
+        let fits = exchange_header.signature == exchange_point.signature;
+        drop(request.messages.send(ChainMessage::Begin(UnitMetadata {
+            texts: exchange_header.texts.clone(),
+            exchange_header: Some(exchange_header.clone()),
             lookups: lookups.clone(),
-            ..Facts::default()
+            ..UnitMetadata::default()
         })));
-        while let Some((portion, raw)) = reader.next()? {
+        while let Some((rows, raw)) = reader.next()? {
             records += raw.rows() as u64;
             if fits && scope.is_ok() {
                 let pass =
-                    border.resume(portion, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
+                    exchange_point.resume(rows, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
                 self.pass_on(request, pass, raw, None).await;
                 continue;
             }
@@ -290,8 +298,8 @@ impl Chain {
                 // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
                 Err(cause) => (Vec::new(), raw.all_malformed(cause)),
             };
-            let (consumers, passed) = portion.into_replay();
-            let file = &mut recalled_values(source, &request.file.name, &cover.texts);
+            let (consumers, passed) = rows.into_replay();
+            let file = &mut recalled_values(source, &request.file.name, &exchange_header.texts);
             let batch = SourceBatch {
                 rows: raw.rows(),
                 types,
@@ -307,29 +315,39 @@ impl Chain {
             self.cut_and_pass_on(request, pass, raw).await;
         }
         let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };
-        Ok(Reading::Whole { identity, counts: Counts { records, unknown_tags: 0 }, findings: Findings::default() })
+        Ok(ReadOutcome::Whole {
+            identity,
+            counts: ReadCounts { records, unknown_tags: 0 },
+            content_summary: ContentSummary::default(),
+        })
     }
 
     async fn send_batches(
         &self,
         request: &Read,
         mut reader: BatchReader<'_>,
-        mut setting: Setting,
+        mut constants: UnitConstants,
         mut sample: Option<&mut RecordSample>,
-    ) -> Result<Counts, Halt> {
+    ) -> Result<ReadCounts, ReadError> {
         let source = &self.shared.app.sources[request.file.source];
         let mut records = 0;
-        let mut tallies = vec![Some(0); source.totals.len()];
+        let mut running_totals = vec![Some(0); source.totals.len()];
         while let Some(decoded) = reader.next_batch()? {
-            source.totals.iter().zip(&mut tallies).for_each(|(total, tally)| total.add(tally, &decoded));
+            source
+                .totals
+                .iter()
+                .zip(&mut running_totals)
+                .for_each(|(total, running_total)| total.add(running_total, &decoded));
             records += decoded.raw.rows() as u64;
             sample.iter_mut().for_each(|sample| sample.add(&decoded.raw));
-            self.send(request, &mut setting, decoded).await?;
+            self.send(request, &mut constants, decoded).await?;
         }
-        for (total, tally) in source.totals.iter().zip(tallies) {
-            total.check(tally, setting.values.row()).map_err(|error| DecodeError::Unreadable(error.to_string()))?;
+        for (total, running_total) in source.totals.iter().zip(running_totals) {
+            total
+                .check(running_total, constants.values.row())
+                .map_err(|error| DecodeError::Unreadable(error.to_string()))?;
         }
-        Ok(Counts { records, unknown_tags: reader.unknown_tags() })
+        Ok(ReadCounts { records, unknown_tags: reader.unknown_tags() })
     }
 
     /// Tells the sequencer what is known before the first record, or says why the file cannot be read.
@@ -338,30 +356,30 @@ impl Chain {
         request: &Read,
         envelope: Envelope,
         scope: Arc<str>,
-        lookups: Pinned,
+        lookups: PinnedLookups,
         grown: Option<GrownFile>,
-    ) -> Result<Setting, String> {
+    ) -> Result<UnitConstants, String> {
         let source = &self.shared.app.sources[request.file.source];
         let values = source.file_values(&request.file.name, envelope.values);
         let sequence_tag =
             source.sequence.as_ref().map(|sequence| sequence.sequence_tag(&values)).transpose()?.unwrap_or_default();
         let sender = Arc::from(&*sequence_tag.sender);
         // If the sequencer has let go of the unit, the caller notices at the next yield.
-        drop(request.pieces.send(Piece::Begin(Facts {
+        drop(request.messages.send(ChainMessage::Begin(UnitMetadata {
             texts: texts(source, &values, &scope),
             sequence_tag,
             lookups: lookups.clone(),
-            cover: None,
+            exchange_header: None,
             grown: grown.map(Box::new),
         })));
-        Ok(Setting { values, scope, sender, lookups })
+        Ok(UnitConstants { values, scope, sender, lookups })
     }
 
-    async fn send(&self, request: &Read, setting: &mut Setting, decoded: Decoded) -> Result<(), StoreError> {
+    async fn send(&self, request: &Read, constants: &mut UnitConstants, decoded: Decoded) -> Result<(), StoreError> {
         let app = &self.shared.app;
         let InputFile { source, .. } = &request.file;
         let Decoded { types, malformed, raw } = decoded;
-        let Setting { values, scope, sender, lookups } = setting;
+        let UnitConstants { values, scope, sender, lookups } = constants;
         let channel = Some(self.number);
         let sender = Some(sender.clone());
         let consumers = ConsumerLog::default();
@@ -373,21 +391,21 @@ impl Chain {
 
     async fn cut_and_pass_on(&self, request: &Read, mut pass: Pass, raw: RawRecords) {
         let record = |row| (raw.record_number(row), raw.bytes(row));
-        let handed_on = exchange::pack(&self.shared.app, &mut pass, raw.preamble(), record);
-        self.pass_on(request, pass, raw, handed_on).await;
+        let outgoing = exchange::pack(&self.shared.app, &mut pass, raw.preamble(), record);
+        self.pass_on(request, pass, raw, outgoing).await;
     }
 
-    async fn pass_on(&self, request: &Read, pass: Pass, raw: RawRecords, handed_on: Option<Vec<Packed>>) {
+    async fn pass_on(&self, request: &Read, pass: Pass, raw: RawRecords, outgoing: Option<Vec<EncodedFrame>>) {
         let InputFile { source, version, .. } = &request.file;
         self.shared.traffic.ingestions[*source].count(raw.rows());
         self.shared.traffic.chains[self.number].count(raw.rows());
         fail_point("chain", &version.name().to_string_lossy());
         // Waiting for those downstream is no stall of its own.
-        self.life.idle();
-        let frames: usize = handed_on.iter().flatten().map(|packed| packed.frame.len()).sum();
+        self.supervisor.idle();
+        let frames: usize = outgoing.iter().flatten().map(|packed| packed.frame.len()).sum();
         let permit = self.shared.budget.for_batch(pass.memory() + raw.memory() + frames, &request.reserve).await;
-        drop(request.pieces.send(Piece::Batch(Box::new(ChainBatch { pass, raw, handed_on, permit }))));
+        drop(request.messages.send(ChainMessage::Batch(Box::new(ChainBatch { pass, raw, outgoing, permit }))));
         tokio::task::yield_now().await;
-        self.life.working(Some(version));
+        self.supervisor.working(Some(version));
     }
 }

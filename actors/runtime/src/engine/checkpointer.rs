@@ -15,20 +15,20 @@ use super::archiver::{Archiver, Committed};
 use super::budget::Permit;
 use super::shared::Shared;
 use super::sink::Sealed;
-use super::unit::Claim;
+use super::unit::UnitInput;
 use super::unit_log::log_unit;
-use crate::meters::Sample;
-use crate::observe::{Counted, Queued};
-use crate::supervisor::Life;
+use crate::meters::SeriesValue;
+use crate::observe::{CommitStats, Queued};
+use crate::supervisor::SupervisorLink;
 
 /// A unit that lacks only its sinks' word that its outputs are written.
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Prepared {
     pub(super) commit: Commit,
-    pub(super) samples: Vec<Sample>,
+    pub(super) meter_values: Vec<SeriesValue>,
     pub(super) seals: Vec<oneshot::Receiver<Sealed>>,
-    pub(super) claim: Option<Claim>,
+    pub(super) input: Option<UnitInput>,
     pub(super) permit: Permit,
     pub(super) queued: Queued,
 }
@@ -42,8 +42,8 @@ struct CommitWaiting;
 #[derive(Default)]
 struct Ready {
     commits: Vec<Commit>,
-    samples: Vec<Sample>,
-    claims: Vec<Option<Claim>>,
+    meter_values: Vec<SeriesValue>,
+    inputs: Vec<Option<UnitInput>>,
     permits: Vec<Permit>,
     queued: Vec<Queued>,
     has_staged: bool,
@@ -52,7 +52,7 @@ struct Ready {
 }
 
 pub(super) struct Checkpointer {
-    life: Life,
+    supervisor: SupervisorLink,
     shared: Arc<Shared>,
     archiver: Addr<Archiver>,
     syncer: Syncer,
@@ -93,7 +93,7 @@ impl Handler<CommitWaiting> for Checkpointer {
         let gate = self.shared.resources.commit_gate.clone();
         let sealed = async move {
             let mut ready = Ready::default();
-            for Prepared { mut commit, samples, seals, claim, permit, queued } in waiting {
+            for Prepared { mut commit, meter_values, seals, input, permit, queued } in waiting {
                 for Sealed { outputs, note, unsynced, spent } in
                     try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
                 {
@@ -108,8 +108,8 @@ impl Handler<CommitWaiting> for Checkpointer {
                 let position = |name: &str| app.sinks.iter().position(|sink| sink.name == name).unwrap_or(usize::MAX);
                 commit.entry.outputs.sort_by_key(|output| position(&output.sink));
                 ready.commits.push(commit);
-                ready.samples.extend(samples);
-                ready.claims.push(claim);
+                ready.meter_values.extend(meter_values);
+                ready.inputs.push(input);
                 ready.permits.push(permit);
                 ready.queued.push(queued);
             }
@@ -120,19 +120,24 @@ impl Handler<CommitWaiting> for Checkpointer {
         };
         context.wait(sealed.into_actor(self).map(|ready, checkpointer, context| {
             let result =
-                ready.and_then(|(ready, gate)| checkpointer.life.work(None, || checkpointer.commit(ready, gate)));
-            result.unwrap_or_else(|fault| checkpointer.life.end(fault, context));
+                ready.and_then(|(ready, gate)| checkpointer.supervisor.work(None, || checkpointer.commit(ready, gate)));
+            result.unwrap_or_else(|fault| checkpointer.supervisor.fail(fault, context));
         }));
     }
 }
 
 impl Checkpointer {
-    pub(super) fn new(life: Life, shared: Arc<Shared>, syncer: Syncer, archiver: Addr<Archiver>) -> Self {
-        Self { life, shared, syncer, archiver, waiting: Vec::new() }
+    pub(super) fn new(
+        supervisor: SupervisorLink,
+        shared: Arc<Shared>,
+        syncer: Syncer,
+        archiver: Addr<Archiver>,
+    ) -> Self {
+        Self { supervisor, shared, syncer, archiver, waiting: Vec::new() }
     }
 
     fn commit(&self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {
-        let Ready { commits, samples, claims, permits, queued, has_staged, unsynced, spent } = ready;
+        let Ready { commits, meter_values, inputs, permits, queued, has_staged, unsynced, spent } = ready;
         let Shared { app, store, resources, stats, outbox, traffic, .. } = &*self.shared;
         let started = Instant::now();
         if has_staged {
@@ -140,25 +145,25 @@ impl Checkpointer {
         }
         store.commit(&commits)?;
         let entries = Vec::from_iter(commits.into_iter().map(|commit| Arc::new(commit.entry)));
-        for ((entry, claim), queued) in entries.iter().zip(&claims).zip(queued) {
+        for ((entry, input), queued) in entries.iter().zip(&inputs).zip(queued) {
             log_unit(app, entry);
             queued.done(entry.books.read as usize);
-            let Some(file) = claim.as_ref().map(|claim| &claim.file.version) else { continue };
-            resources.suspects.lock().dismiss(file, &entry.outcome);
+            let Some(file) = input.as_ref().map(|input| &input.file.version) else { continue };
+            resources.poison_files.lock().forget(file, &entry.outcome);
             if let Outcome::Failed { cause } = &entry.outcome {
                 *stats.last_failure.lock() = Some(format!("{:?} failed: {cause}", file.name()));
             }
         }
-        stats.meters.lock().extend(samples);
+        stats.meters.lock().extend(meter_values);
         staging::move_mark(&app.workplace, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
-        let counted = Counted::read(app, store)?;
+        let commit_stats = CommitStats::read(app, store)?;
         outbox.add(app, &entries);
         let queued = traffic.archiver.enqueue();
         self.archiver.do_send(Committed {
             entries,
-            claims,
+            inputs,
             spent,
-            counted,
+            commit_stats,
             started,
             queued,
             _gate: gate,

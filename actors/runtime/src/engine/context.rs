@@ -10,17 +10,17 @@ use millrace_operators::{ClosePlan, GroupInput, GroupOutput, GroupState, Reply};
 
 use super::budget::Budget;
 use super::shared::Shared;
-use super::unit::Label;
+use super::unit::UnitInfo;
 use crate::observe::Queued;
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 /// Steps are named by their position among the app's stateful steps.
 #[derive(Message)]
 #[rtype("Result<Reply, Fault>")]
 pub(super) struct Push {
     pub(super) step: usize,
-    pub(super) share: GroupInput,
-    pub(super) label: Arc<Label>,
+    pub(super) group_input: GroupInput,
+    pub(super) info: Arc<UnitInfo>,
     pub(super) queued: Queued,
 }
 
@@ -28,32 +28,32 @@ pub(super) struct Push {
 #[rtype("Result<GroupOutput, Fault>")]
 pub(super) struct EndUnit {
     pub(super) step: usize,
-    pub(super) closing: Arc<ClosePlan>,
-    pub(super) label: Arc<Label>,
+    pub(super) close_plan: Arc<ClosePlan>,
+    pub(super) info: Arc<UnitInfo>,
 }
 
 pub(super) struct Group {
-    life: Life,
+    supervisor: SupervisorLink,
     steps: BTreeMap<usize, GroupState>,
     budget: Arc<Budget>,
 }
 
 impl Group {
     pub(super) fn new(
-        life: Life,
+        supervisor: SupervisorLink,
         Shared { app, store, budget, .. }: &Shared,
         (context, group): (usize, usize),
     ) -> Self {
         let steps = app.graph.stateful_steps().iter().enumerate().filter(|(_, step)| step.context() == context);
         let steps =
             steps.map(|(step, _)| (step, GroupState::new(&app.graph, step, group, store.clone(), app.state_memory)));
-        Self { life, steps: steps.collect(), budget: budget.clone() }
+        Self { supervisor, steps: steps.collect(), budget: budget.clone() }
     }
 
-    fn work<T>(&mut self, step: usize, label: &Label, work: impl FnOnce(&mut GroupState) -> T) -> T {
+    fn work<T>(&mut self, step: usize, info: &UnitInfo, work: impl FnOnce(&mut GroupState) -> T) -> T {
         let state = self.steps.get_mut(&step).expect("a group is sent only the steps of its context");
-        self.life.work(label.file.as_ref(), || {
-            fail_point("context", &label.stem);
+        self.supervisor.work(info.file.as_ref(), || {
+            fail_point("context", &info.stem);
             let before = state.memory();
             let result = work(state);
             self.budget.note_state(before, state.memory());
@@ -69,18 +69,18 @@ impl Actor for Group {
 impl Handler<Push> for Group {
     type Result = Result<Reply, Fault>;
 
-    fn handle(&mut self, Push { step, share, label, queued }: Push, context: &mut Context<Self>) -> Self::Result {
-        let reply = self.work(step, &label, |state| state.push(&share));
-        queued.done(share.row_count());
-        self.life.check(reply.map_err(Fault::from), context)
+    fn handle(&mut self, Push { step, group_input, info, queued }: Push, context: &mut Context<Self>) -> Self::Result {
+        let reply = self.work(step, &info, |state| state.push(&group_input));
+        queued.done(group_input.row_count());
+        self.supervisor.check(reply.map_err(Fault::from), context)
     }
 }
 
 impl Handler<EndUnit> for Group {
     type Result = Result<GroupOutput, Fault>;
 
-    fn handle(&mut self, EndUnit { step, closing, label }: EndUnit, context: &mut Context<Self>) -> Self::Result {
-        let ended = self.work(step, &label, |state| state.end_unit(&closing));
-        self.life.check(ended.map_err(Fault::from), context)
+    fn handle(&mut self, EndUnit { step, close_plan, info }: EndUnit, context: &mut Context<Self>) -> Self::Result {
+        let ended = self.work(step, &info, |state| state.end_unit(&close_plan));
+        self.supervisor.check(ended.map_err(Fault::from), context)
     }
 }

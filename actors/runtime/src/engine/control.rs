@@ -17,19 +17,19 @@ use crate::errors::StartError;
 use crate::plan::AppPlan;
 
 /// How long a request waits for actors that are starting.
-const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An edited app that waits for the next generation.
-pub(super) struct Successor {
+pub(super) struct PendingReload {
     pub(super) app: Arc<AppPlan>,
     pub(super) answer: oneshot::Sender<Result<(), StartError>>,
 }
 
 pub(crate) struct AppControl {
     pub(super) app: Mutex<Arc<AppPlan>>,
-    pub(super) successor: Mutex<Option<Successor>>,
+    pub(super) pending_reload: Mutex<Option<PendingReload>>,
     pub(super) is_paused: watch::Sender<bool>,
-    is_ending: AtomicBool,
+    is_shutting_down: AtomicBool,
     pub(super) sequencer: watch::Sender<Option<WeakAddr<SequencerActor>>>,
 }
 
@@ -37,9 +37,9 @@ impl AppControl {
     pub(crate) fn new(app: Arc<AppPlan>, is_paused: bool) -> Self {
         Self {
             app: Mutex::new(app),
-            successor: Mutex::default(),
+            pending_reload: Mutex::default(),
             is_paused: watch::Sender::new(is_paused),
-            is_ending: false.into(),
+            is_shutting_down: false.into(),
             sequencer: watch::Sender::new(None),
         }
     }
@@ -50,18 +50,18 @@ impl AppControl {
 
     /// The app that runs, and any that is about to.
     pub(crate) fn versions(&self) -> Vec<Arc<AppPlan>> {
-        self.successor.lock().iter().map(|successor| successor.app.clone()).chain([self.app()]).collect()
+        self.pending_reload.lock().iter().map(|pending_reload| pending_reload.app.clone()).chain([self.app()]).collect()
     }
 
     /// The answer comes when the next generation is prepared, and never if the offer is withdrawn before.
-    pub(crate) fn offer(&self, app: Arc<AppPlan>) -> oneshot::Receiver<Result<(), StartError>> {
+    pub(crate) fn request_reload(&self, app: Arc<AppPlan>) -> oneshot::Receiver<Result<(), StartError>> {
         let (answer, answered) = oneshot::channel();
-        *self.successor.lock() = Some(Successor { app, answer });
+        *self.pending_reload.lock() = Some(PendingReload { app, answer });
         answered
     }
 
-    pub(crate) fn withdraw_offer(&self) {
-        self.successor.lock().take();
+    pub(crate) fn cancel_reload(&self) {
+        self.pending_reload.lock().take();
     }
 
     /// Whether an operator has paused it.
@@ -74,19 +74,19 @@ impl AppControl {
     }
 
     /// From now on, winding down is for good.
-    pub(crate) fn end(&self) {
-        self.is_ending.store(true, Ordering::SeqCst);
+    pub(crate) fn shut_down(&self) {
+        self.is_shutting_down.store(true, Ordering::SeqCst);
     }
 
-    pub(super) fn is_ending(&self) -> bool {
-        self.is_ending.load(Ordering::SeqCst)
+    pub(super) fn is_shutting_down(&self) -> bool {
+        self.is_shutting_down.load(Ordering::SeqCst)
     }
 
     async fn running_sequencer(&self) -> Result<Addr<SequencerActor>, Fault> {
         let running = |address: &Option<WeakAddr<SequencerActor>>| address.as_ref()?.upgrade().filter(Addr::connected);
         let mut addresses = self.sequencer.subscribe();
         let found =
-            tokio::time::timeout(RESTART_PATIENCE, addresses.wait_for(|address| running(address).is_some())).await;
+            tokio::time::timeout(RESTART_TIMEOUT, addresses.wait_for(|address| running(address).is_some())).await;
         found.ok().and_then(|found| running(&*found.ok()?)).ok_or(Fault::PeerGone)
     }
 

@@ -9,10 +9,10 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::budget::{MAX_UNITS_IN_FLIGHT, Permit, Reserve, take};
 use super::chain::{Chain, Read};
+use super::poison_files::PoisonStatus;
 use super::sequencer::actor::{SequencerActor, Take};
 use super::shared::Shared;
-use super::suspects::Charge;
-use super::unit::{Claim, InFlight};
+use super::unit::{InFlight, UnitInput};
 use crate::observe::Traffic;
 use crate::plan::{Shard, SourcePlan};
 
@@ -26,17 +26,17 @@ pub(super) struct Dispatcher {
     /// How many units have asked for their place in the order.
     tickets: watch::Sender<u64>,
     /// For the units of each source.
-    places: Vec<Arc<Semaphore>>,
+    unit_permits: Vec<Arc<Semaphore>>,
     /// Whether each source has files that wait for their turn.
     waiting: watch::Sender<Vec<bool>>,
     /// For each group of variant C.
-    crews: Vec<Crew>,
+    pools: Vec<ChainPool>,
     sequencer: Addr<SequencerActor>,
     /// How many units each crew has had. They are sent under this lock.
-    dealt: Mutex<Vec<usize>>,
+    dispatched: Mutex<Vec<usize>>,
 }
 
-struct Crew {
+struct ChainPool {
     chains: Vec<(Addr<Chain>, Arc<Traffic>)>,
     /// Those that have no unit, the longest idle first. Only `idle_first` asks.
     idle: tokio::sync::Mutex<mpsc::UnboundedReceiver<usize>>,
@@ -44,28 +44,28 @@ struct Crew {
 }
 
 /// Travels with a unit, and makes its chain idle again when it is dropped.
-pub(super) struct Shift {
+pub(super) struct BusyChain {
     chain: usize,
     returns: mpsc::UnboundedSender<usize>,
 }
 
-impl Drop for Shift {
+impl Drop for BusyChain {
     fn drop(&mut self) {
         // Nobody listens once the generation has ended.
         let _ = self.returns.send(self.chain);
     }
 }
 
-impl Crew {
+impl ChainPool {
     fn new(chains: Vec<(Addr<Chain>, Arc<Traffic>)>) -> Self {
         let (returns, idle) = mpsc::unbounded_channel();
-        (0..chains.len()).for_each(|chain| drop(Shift { chain, returns: returns.clone() }));
+        (0..chains.len()).for_each(|chain| drop(BusyChain { chain, returns: returns.clone() }));
         Self { chains, idle: idle.into(), returns }
     }
 
-    async fn first_idle(&self) -> Shift {
+    async fn first_idle(&self) -> BusyChain {
         let chain = self.idle.lock().await.recv().await.expect("the crew holds a sender");
-        Shift { chain, returns: self.returns.clone() }
+        BusyChain { chain, returns: self.returns.clone() }
     }
 }
 
@@ -78,10 +78,10 @@ impl Dispatcher {
     ) -> Self {
         let mut chains = chains.into_iter().zip(shared.traffic.chains.clone());
         let sources = &shared.app.sources;
-        let crews = Vec::from_iter(
-            shared.app.chains.widths.iter().map(|width| Crew::new(chains.by_ref().take(*width).collect())),
+        let pools = Vec::from_iter(
+            shared.app.chains.widths.iter().map(|width| ChainPool::new(chains.by_ref().take(*width).collect())),
         );
-        let places = |source: &SourcePlan| {
+        let unit_permits = |source: &SourcePlan| {
             let priority = source.capabilities().priority;
             match source.config.max_units_in_flight(shared.app.chains.widths[0]) {
                 _ if matches!(shared.app.shard(), Some(Shard::Keys(_))) => MAX_UNITS_IN_FLIGHT,
@@ -96,10 +96,10 @@ impl Dispatcher {
             in_flight: InFlight::default(),
             wind_down,
             tickets: watch::Sender::new(0),
-            places: sources.iter().map(|source| Arc::new(Semaphore::new(places(source)))).collect(),
+            unit_permits: sources.iter().map(|source| Arc::new(Semaphore::new(unit_permits(source)))).collect(),
             waiting: watch::Sender::new(vec![false; sources.len()]),
-            dealt: Mutex::new(vec![0; crews.len()]),
-            crews,
+            dispatched: Mutex::new(vec![0; pools.len()]),
+            pools,
             sequencer,
             shared,
         }
@@ -111,7 +111,7 @@ impl Dispatcher {
 
     /// Ends when this source has room for one more unit.
     pub(super) async fn place(&self, source: usize) -> Permit {
-        take(&self.places[source], 1).await
+        take(&self.unit_permits[source], 1).await
     }
 
     /// Ends when this source may have one more unit.
@@ -139,33 +139,35 @@ impl Dispatcher {
         let content = split.content.clone();
         let chain = split.chain;
         if let Some(cause) = &split.failure {
-            resources.suspects.lock().condemn(&file.version, cause.clone());
+            resources.poison_files.lock().mark_as_failed(&file.version, cause.clone());
         }
-        let is_alone = resources.suspects.lock().charge(&file.version) == Some(Charge::Suspected);
-        let places = [turn, budget.for_unit(is_alone).await];
-        let claim = Claim::new(split, &self.in_flight, resources.incidents.in_hand.note(&file.version), places);
+        let is_alone = resources.poison_files.lock().status(&file.version) == Some(PoisonStatus::Suspected);
+        let unit_permits = [turn, budget.for_unit(is_alone).await];
+        let input =
+            UnitInput::new(split, &self.in_flight, resources.incidents.run_marker.note(&file.version), unit_permits);
         let scope = app.scope_of(&file.name);
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));
-        let (sender, pieces) = mpsc::unbounded_channel();
+        let (sender, messages) = mpsc::unbounded_channel();
         let reserve = Reserve::new();
-        let crew = &self.crews[group];
-        let shift = if app.chains.is_idle_first && chain.is_none() { Some(crew.first_idle().await) } else { None };
+        let pool = &self.pools[group];
+        let busy_chain = if app.chains.is_idle_first && chain.is_none() { Some(pool.first_idle().await) } else { None };
         // Under one lock, so that each chain has its units in the sequencer's order and the oldest is never queued.
-        let dealt = &mut self.dealt.lock()[group];
-        let chain =
-            chain.or(shift.as_ref().map(|shift| shift.chain)).unwrap_or_else(|| std::mem::replace(dealt, *dealt + 1));
-        let (chain, traffic) = &crew.chains[chain % crew.chains.len()];
+        let dispatched = &mut self.dispatched.lock()[group];
+        let chain = chain
+            .or(busy_chain.as_ref().map(|busy_chain| busy_chain.chain))
+            .unwrap_or_else(|| std::mem::replace(dispatched, *dispatched + 1));
+        let (chain, traffic) = &pool.chains[chain % pool.chains.len()];
         chain.do_send(Read {
             file,
             content,
             scope,
             reserve: reserve.clone(),
-            pieces: sender,
-            _shift: shift,
+            messages: sender,
+            _busy_chain: busy_chain,
             _queued: traffic.enqueue(),
         });
-        self.sequencer.do_send(Take { claim, reserve, pieces, queued: self.shared.traffic.sequencer.enqueue() });
+        self.sequencer.do_send(Take { input, reserve, messages, queued: self.shared.traffic.sequencer.enqueue() });
         ticket
     }
 }

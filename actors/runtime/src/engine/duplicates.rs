@@ -15,13 +15,13 @@ use millrace_connectors::file_store::memory::{self, SeenFile};
 
 use super::budget::MAX_UNITS_IN_FLIGHT;
 use super::shared::Shared;
-use super::unit::Claim;
+use super::unit::UnitInput;
 use crate::observe::alerts::Incident;
 use crate::plan::SourcePlan;
 
 /// What reading a whole file has shown of it.
 #[derive(Clone, Default)]
-pub(super) struct Findings {
+pub(super) struct ContentSummary {
     /// The hash of what it holds, however it is packed and whatever its line ends are.
     pub(super) content: Option<Digest>,
     /// Only of a file that stays where it is.
@@ -52,7 +52,7 @@ fn growth_alert(entry: &LedgerEntry, name: &Path, GrownFile { earlier, overlap }
     text
 }
 
-impl Claim {
+impl UnitInput {
     /// Makes its unit one that reads only what has been added to a file.
     pub(super) fn continue_after(&mut self, grown: Box<GrownFile>, shared: &Shared) {
         self.continues = Some(grown.earlier.unit);
@@ -69,7 +69,7 @@ impl Claim {
     }
 
     /// What the ledger is to know of its file.
-    pub(super) fn input(&self, source: &SourcePlan, identity: FileIdentity) -> Input {
+    pub(super) fn ledger_input(&self, source: &SourcePlan, identity: FileIdentity) -> Input {
         let known_by = match self.content.known_by() {
             // It still needs its name, in case it grows.
             KnownBy::Content if !source.rules.finds_duplicates => KnownBy::Key,
@@ -90,12 +90,17 @@ impl Claim {
     /// The hash by which a later file would be a duplicate of its file.
     fn fingerprint(&self, source: &SourcePlan) -> Option<Digest> {
         let is_compared = source.rules.finds_duplicates && self.content.known_by() == KnownBy::Content;
-        let content = self.findings.content.filter(|_| is_compared)?;
+        let content = self.content_summary.content.filter(|_| is_compared)?;
         Some(if source.rules.shares_duplicates { content } else { within_source(source, &content) })
     }
 
     /// What keeps a file that stays, or that has come back from the archive, from being counted again.
-    pub(super) fn notes(&self, source: &SourcePlan, identity: FileIdentity, entry: &LedgerEntry) -> Vec<Change> {
+    pub(super) fn connector_state(
+        &self,
+        source: &SourcePlan,
+        identity: FileIdentity,
+        entry: &LedgerEntry,
+    ) -> Vec<Change> {
         let InputFile { directory, name, .. } = &self.file;
         let taken_key = || memory::counted_file(&source.name, &directory.configured, name);
         let is_committed = entry.outcome == Outcome::Committed;
@@ -121,14 +126,14 @@ impl Claim {
             Outcome::Duplicate { of_unit, .. } if !source.rules.has_unique_names => Some(of_unit),
             _ => None,
         };
-        if let (Some(unit), Some(content)) = (counted_in, self.findings.content) {
+        if let (Some(unit), Some(content)) = (counted_in, self.content_summary.content) {
             let taken = CountedFile { content, ..CountedFile::of(unit, &identity) };
             if is_read_only && entry.has_records() {
                 changes.push(connector_state::put(memory::counted_inode(&source.name, identity.inode), &taken));
             }
             changes.push(connector_state::put(
                 taken_key(),
-                &CountedFile { sample: self.findings.sample.clone(), ..taken },
+                &CountedFile { sample: self.content_summary.sample.clone(), ..taken },
             ));
         }
         changes
@@ -136,25 +141,25 @@ impl Claim {
 }
 
 /// A whole file with records.
-pub(super) struct Recent {
+pub(super) struct RecentFile {
     unit: u64,
     fingerprint: Option<Digest>,
     source: usize,
     name: PathBuf,
 }
 
-impl Recent {
-    pub(super) fn of(claim: &Claim, source: &SourcePlan, unit: u64) -> Self {
-        Self { unit, fingerprint: claim.fingerprint(source), source: claim.file.source, name: claim.file.name.clone() }
+impl RecentFile {
+    pub(super) fn of(input: &UnitInput, source: &SourcePlan, unit: u64) -> Self {
+        Self { unit, fingerprint: input.fingerprint(source), source: input.file.source, name: input.file.name.clone() }
     }
 }
 
 /// The latest files, which the store may not have yet.
 #[derive(Default)]
-pub(super) struct RecentFiles(VecDeque<Recent>);
+pub(super) struct RecentFiles(VecDeque<RecentFile>);
 
 impl RecentFiles {
-    pub(super) fn add(&mut self, file: Recent) {
+    pub(super) fn add(&mut self, file: RecentFile) {
         self.0.push_back(file);
         if self.0.len() > MAX_UNITS_IN_FLIGHT {
             self.0.pop_front();
@@ -165,19 +170,19 @@ impl RecentFiles {
     pub(super) fn original_of(
         &self,
         shared: &Shared,
-        claim: &Claim,
+        input: &UnitInput,
         digest: &Digest,
     ) -> Result<Option<Outcome>, Fault> {
-        let source = &shared.app.sources[claim.file.source];
-        let mut unit = self.with_content(shared, claim, digest)?;
-        let goes_by_name = source.rules.has_unique_names || claim.content.known_by() == KnownBy::Key;
-        if unit.is_none() && goes_by_name && claim.continues.is_none() {
-            unit = self.with_name(shared, &claim.file)?;
+        let source = &shared.app.sources[input.file.source];
+        let mut unit = self.with_content(shared, input, digest)?;
+        let goes_by_name = source.rules.has_unique_names || input.content.known_by() == KnownBy::Key;
+        if unit.is_none() && goes_by_name && input.continues.is_none() {
+            unit = self.with_name(shared, &input.file)?;
         }
         if let Some(of_unit) = unit {
             return Ok(Some(Outcome::Duplicate { of_unit, of_shard: None }));
         }
-        let (Some(log), Some(fingerprint)) = (&shared.resources.shard_log, claim.fingerprint(source)) else {
+        let (Some(log), Some(fingerprint)) = (&shared.resources.shard_log, input.fingerprint(source)) else {
             return Ok(None);
         };
         let original = log.original_of(&fingerprint)?;
@@ -189,26 +194,26 @@ impl RecentFiles {
 
     fn with_name(&self, Shared { app, store, .. }: &Shared, file: &InputFile) -> Result<Option<u64>, Fault> {
         let is_namesake =
-            |recent: &&Recent| recent.source == file.source && recent.name.as_os_str() == file.name.as_os_str();
+            |recent: &&RecentFile| recent.source == file.source && recent.name.as_os_str() == file.name.as_os_str();
         match self.0.iter().find(is_namesake) {
             Some(recent) => Ok(Some(recent.unit)),
             None => Ok(store.unit_named(&app.sources[file.source].name, file.name.as_os_str().as_bytes())?),
         }
     }
 
-    fn with_content(&self, shared: &Shared, claim: &Claim, digest: &Digest) -> Result<Option<u64>, Fault> {
-        let source = &shared.app.sources[claim.file.source];
+    fn with_content(&self, shared: &Shared, input: &UnitInput, digest: &Digest) -> Result<Option<u64>, Fault> {
+        let source = &shared.app.sources[input.file.source];
         let store = &shared.store;
         let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
-        let Some(content) = claim.findings.content else { return Ok(None) };
+        let Some(content) = input.content_summary.content else { return Ok(None) };
         // One that has only been touched is the same file, even where copies are welcome.
         if earlier::files_stay(source)
-            && let Some(taken) = earlier::last_counted(source, &claim.file, store)?
+            && let Some(taken) = earlier::last_counted(source, &input.file, store)?
             && (taken.content == content || taken.digest == *digest)
         {
             return Ok(Some(taken.unit));
         }
-        let Some(fingerprint) = claim.fingerprint(source) else { return Ok(None) };
+        let Some(fingerprint) = input.fingerprint(source) else { return Ok(None) };
         if let Some(recent) = self.0.iter().find(|recent| recent.fingerprint == Some(fingerprint)) {
             return Ok(Some(recent.unit));
         }

@@ -15,7 +15,7 @@ use super::exchange;
 use super::shared::Shared;
 use crate::observe::alerts::Incident;
 use crate::plan::Shard;
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
@@ -30,7 +30,7 @@ pub(super) enum Ingest {
 
 #[derive(Clone)]
 pub(super) struct Ingestion {
-    life: Life,
+    supervisor: SupervisorLink,
     dispatcher: Arc<Dispatcher>,
     position: usize,
 }
@@ -45,14 +45,14 @@ impl Handler<Ingest> for Ingestion {
     fn handle(&mut self, request: Ingest, _: &mut Context<Self>) -> Self::Result {
         let ingestion = self.clone();
         let work = async move { ingestion.run(request).await };
-        let checked = |result, ingestion: &mut Self, context: &mut _| ingestion.life.check(result, context);
+        let checked = |result, ingestion: &mut Self, context: &mut _| ingestion.supervisor.check(result, context);
         AtomicResponse::new(Box::pin(work.into_actor(self).map(checked)))
     }
 }
 
 impl Ingestion {
-    pub(super) fn new(life: Life, dispatcher: Arc<Dispatcher>, position: usize) -> Self {
-        Self { life, dispatcher, position }
+    pub(super) fn new(supervisor: SupervisorLink, dispatcher: Arc<Dispatcher>, position: usize) -> Self {
+        Self { supervisor, dispatcher, position }
     }
 
     fn shared(&self) -> &Shared {
@@ -114,11 +114,11 @@ impl Engine for Ingestion {
     }
 
     fn report_progress(&self, until: i64) {
-        self.shared().backlog.note_sent(self.position, until);
+        self.shared().read_progress.note_sent(self.position, until);
     }
 
     fn wants_progress(&self) -> bool {
-        self.shared().app.has_steps_that_wait() || self.shared().importers_want_progress()
+        self.shared().app.has_steps_that_wait_for_input() || self.shared().importers_want_progress()
     }
 
     fn may_take_input(&self) -> bool {
@@ -134,7 +134,7 @@ impl Engine for Ingestion {
     }
 
     fn is_server_ending(&self) -> bool {
-        self.shared().control.is_ending()
+        self.shared().control.is_shutting_down()
     }
 
     fn chains(&self) -> usize {
@@ -151,10 +151,10 @@ impl Engine for Ingestion {
     }
 
     fn working(&self) {
-        self.life.working(None);
+        self.supervisor.working(None);
     }
 
     fn idle(&self) {
-        self.life.idle();
+        self.supervisor.idle();
     }
 }

@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_millis(250);
 
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
-const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the options mean for one app.
 #[derive(Clone)]
@@ -42,14 +42,14 @@ pub(crate) enum Work {
 
 /// Where the server ends, this waits for what the sockets have brought to commit. What cannot is parked later.
 pub(super) async fn drain(shared: &Shared) {
-    if shared.control.is_ending() && shared.may_take_input() {
+    if shared.control.is_shutting_down() && shared.may_take_input() {
         let listeners = shared.resources.listeners();
         let emptied = async {
             // Aside, since a reader may share its thread with a sink that is stalled, and other apps have this one.
             let buffers = tokio::task::spawn_blocking(move || listeners.close()).await.unwrap_or_default();
             join_all(buffers.iter().map(|buffer| buffer.emptied())).await
         };
-        let _ = tokio::time::timeout(DRAIN_PATIENCE, emptied).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, emptied).await;
     }
 }
 
@@ -95,7 +95,10 @@ pub(super) async fn take_input(
 }
 
 /// Ends only with a fault.
-async fn keep_time(Shared { app, backlog, .. }: &Shared, sequencer: &Addr<SequencerActor>) -> Result<Finish, Fault> {
+async fn keep_time(
+    Shared { app, read_progress, .. }: &Shared,
+    sequencer: &Addr<SequencerActor>,
+) -> Result<Finish, Fault> {
     let steps = app.graph.stateful_steps();
     if steps.is_empty() && app.sinks.iter().all(|sink| sink.gather.is_none()) && app.exports().next().is_none() {
         return std::future::pending().await;
@@ -103,6 +106,6 @@ async fn keep_time(Shared { app, backlog, .. }: &Shared, sequencer: &Addr<Sequen
     let period = if steps.iter().any(|step| step.reads_the_clock()) { CLOCK_TICK } else { TICK };
     loop {
         tokio::time::sleep(period).await;
-        backlog.behind(async || sequencer.send(Tick).await).await??;
+        read_progress.behind(async || sequencer.send(Tick).await).await??;
     }
 }

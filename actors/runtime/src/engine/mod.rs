@@ -20,6 +20,7 @@ mod exchange;
 mod ingestion;
 mod input;
 mod outbox;
+mod poison_files;
 mod publisher;
 mod read_progress;
 mod recovery;
@@ -28,10 +29,10 @@ mod resources;
 mod sequencer;
 mod shared;
 mod sink;
-mod suspects;
 mod unit;
 mod unit_log;
 
+use millrace_connectors::api::Heartbeat;
 use std::sync::Arc;
 
 use actix::Addr;
@@ -45,10 +46,10 @@ use millrace_connectors::publishing::staging::Syncer;
 use tokio::sync::watch;
 
 use crate::observe::alerts::Incident;
-use crate::observe::{Counted, Traffics};
+use crate::observe::{ActorTraffic, CommitStats};
 use crate::plan::{AppPlan, names};
 use crate::state_paths;
-use crate::supervisor::{Generation, Memory, Policy, Pulse, Team, address};
+use crate::supervisor::{ActorSet, Generation, Policy, RestartHistory, address};
 use archiver::Archiver;
 use budget::Budget;
 use chain::Chain;
@@ -62,12 +63,12 @@ use read_progress::ReadProgress;
 use recovery::Recovery;
 use sequencer::actor::{Finish, SequencerActor};
 use sequencer::unit_run::Downstream;
-use sequencer::{Ahead, Sequencer};
+use sequencer::{PendingState, Sequencer};
 use shared::Shared;
 use sink::Sink;
 
 pub(crate) use control::AppControl;
-pub(crate) use exchange::waiting as waiting_handovers;
+pub(crate) use exchange::waiting as waiting_exchange_files;
 pub(crate) use input::{Mode, Work};
 pub use recovery::finish_committed;
 pub(crate) use resources::AppResources;
@@ -84,7 +85,7 @@ pub(crate) struct Pipeline {
 
 pub(crate) struct Recovered {
     shared: Arc<Shared>,
-    ahead: Ahead,
+    pending: PendingState,
 }
 
 impl Pipeline {
@@ -116,23 +117,23 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
     for (queue, name) in names::publishers(&shared.app).into_iter().enumerate() {
         let (publisher, unstarted) = address(name);
         let shared = shared.clone();
-        generation.start(unstarted, move |life| Publisher::new(life, shared, queue))?;
+        generation.start(unstarted, move |supervisor| Publisher::new(supervisor, shared, queue))?;
         publisher.do_send(publisher::Run);
     }
     let (archiver, unstarted) = address(names::archiver(&shared.app));
     let its_shared = shared.clone();
-    generation.start(unstarted, |life| Archiver::new(life, its_shared))?;
+    generation.start(unstarted, |supervisor| Archiver::new(supervisor, its_shared))?;
 
     let (checkpointer, unstarted) = address(names::checkpointer(&shared.app));
     let its_shared = shared.clone();
     let syncer = Syncer::open(&shared.app.workplace)?;
-    generation.start(unstarted, |life| Checkpointer::new(life, its_shared, syncer, archiver))?;
+    generation.start(unstarted, |supervisor| Checkpointer::new(supervisor, its_shared, syncer, archiver))?;
 
     let mut sinks = Vec::new();
     for (position, name) in names::sinks(&shared.app).into_iter().enumerate() {
         let (sink, unstarted) = address(name);
         let shared = shared.clone();
-        generation.start(unstarted, move |life| Sink::new(life, shared, position))?;
+        generation.start(unstarted, move |supervisor| Sink::new(supervisor, shared, position))?;
         sinks.push(sink);
     }
     let mut contexts = Vec::new();
@@ -141,7 +142,7 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
         for (position, name) in group_names.into_iter().enumerate() {
             let (group, unstarted) = address(name);
             let shared = shared.clone();
-            generation.start(unstarted, move |life| Group::new(life, &shared, (context, position)))?;
+            generation.start(unstarted, move |supervisor| Group::new(supervisor, &shared, (context, position)))?;
             groups.push(group);
         }
         contexts.push(groups);
@@ -153,20 +154,20 @@ fn start_chains(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Vec
     let start = |(number, name)| {
         let (chain, unstarted) = address(name);
         let shared = shared.clone();
-        generation.start(unstarted, move |life| Chain::new(life, shared, number)).map(|()| chain)
+        generation.start(unstarted, move |supervisor| Chain::new(supervisor, shared, number)).map(|()| chain)
     };
     names::chains(&shared.app).into_iter().enumerate().map(start).collect()
 }
 
-impl Team for Pipeline {
+impl ActorSet for Pipeline {
     type Prepared = Recovered;
 
-    fn members(&self) -> Vec<(String, Policy)> {
+    fn actors(&self) -> Vec<(String, Policy)> {
         let app = self.running.control.app();
         names::all(&app).into_iter().map(|name| (name.clone(), app.policy(&name))).collect()
     }
 
-    fn prepare(&mut self, pulse: Pulse) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
+    fn prepare(&mut self, heartbeat: Heartbeat) -> impl FnOnce() -> Result<Recovered, Fault> + Send + 'static {
         let running = self.running.clone();
         let is_first = std::mem::take(&mut self.is_first_generation);
         let is_start = !self.has_recovered;
@@ -188,17 +189,17 @@ impl Team for Pipeline {
             open_listeners(&app, &store, resources, opening)?;
             let AppResources { connectors, committers, .. } = &**resources;
             let recovery = Recovery { app: &app, store: &store, connectors, committers, is_start, can_lag };
-            let outbox = Arc::new(recovery.run(&pulse.heartbeat())?);
+            let outbox = Arc::new(recovery.run(&heartbeat)?);
             *resources.outbox.lock() = outbox.clone();
-            stats.show(Counted::read(&app, &store)?, &store)?;
+            stats.show(CommitStats::read(&app, &store)?, &store)?;
             outbox.cause_to_pause().map_or(Ok(()), Err)?;
             let budget = Arc::<Budget>::default();
             *resources.budget.lock() = budget.clone();
-            let ahead = Ahead::load(&app, &store)?;
-            *stats.meters.lock() = ahead.meters.clone();
-            let traffic = Traffics::of(&app, &mut stats.traffic.lock());
+            let pending = PendingState::load(&app, &store)?;
+            *stats.meters.lock() = pending.meters.clone();
+            let traffic = ActorTraffic::of(&app, &mut stats.traffic.lock());
             let shared = Shared {
-                backlog: ReadProgress::new(&app),
+                read_progress: ReadProgress::new(&app),
                 app,
                 store,
                 control: control.clone(),
@@ -208,13 +209,13 @@ impl Team for Pipeline {
                 outbox,
                 traffic,
             };
-            Ok(Recovered { ahead, shared: Arc::new(shared) })
+            Ok(Recovered { pending, shared: Arc::new(shared) })
         }
     }
 
     fn start(
         &mut self,
-        Recovered { shared, ahead }: Recovered,
+        Recovered { shared, pending }: Recovered,
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
@@ -227,8 +228,14 @@ impl Team for Pipeline {
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
         let its_shared = shared.clone();
         let its_wind_down = wind_down.clone();
-        generation.start(unstarted, move |life| {
-            SequencerActor::new(Sequencer { life, shared: its_shared, downstream, wind_down: its_wind_down, ahead })
+        generation.start(unstarted, move |supervisor| {
+            SequencerActor::new(Sequencer {
+                supervisor,
+                shared: its_shared,
+                downstream,
+                wind_down: its_wind_down,
+                pending,
+            })
         })?;
         self.running.control.sequencer.send_replace(Some(sequencer.downgrade()));
 
@@ -242,7 +249,7 @@ impl Team for Pipeline {
         for (source, name) in names::ingestions(&shared.app).into_iter().enumerate() {
             let (ingestion, unstarted) = address(name);
             let dispatcher = dispatcher.clone();
-            generation.start(unstarted, move |life| Ingestion::new(life, dispatcher, source))?;
+            generation.start(unstarted, move |supervisor| Ingestion::new(supervisor, dispatcher, source))?;
             sources.push(ingestion);
         }
 
@@ -281,11 +288,11 @@ impl Team for Pipeline {
         )
     }
 
-    fn blame(&mut self, file: &FileVersion, panic: &str) -> Option<String> {
-        self.running.resources.suspects.lock().blame(file, panic)
+    fn record_panic(&mut self, file: &FileVersion, panic: &str) -> Option<String> {
+        self.running.resources.poison_files.lock().record_panic(file, panic)
     }
 
-    fn remember(&self, memory: Memory) {
-        self.running.resources.shard_log.iter().for_each(|log| log.remember(memory.clone()));
+    fn save_restart_history(&self, restart_history: RestartHistory) {
+        self.running.resources.shard_log.iter().for_each(|log| log.save_restart_history(restart_history.clone()));
     }
 }

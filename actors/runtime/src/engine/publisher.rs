@@ -11,7 +11,7 @@ use millrace_connectors::publishing::{self, Committers, Failure};
 use super::outbox::{Due, Outbox, queue_of};
 use super::shared::Shared;
 use crate::plan::{AppPlan, names};
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 /// One sink's queue, and all that is needed to publish it.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ pub(super) struct Run;
 
 #[derive(Clone)]
 pub(super) struct Publisher {
-    life: Life,
+    supervisor: SupervisorLink,
     shared: Arc<Shared>,
     /// The position of its sink. The one after the app's last sink is for rejects.
     queue: usize,
@@ -87,14 +87,14 @@ impl Handler<Run> for Publisher {
         let publisher = self.clone();
         let work = async move { publisher.run().await };
         AtomicResponse::new(Box::pin(
-            work.into_actor(self).map(|fault, publisher, context| publisher.life.end(fault, context)),
+            work.into_actor(self).map(|fault, publisher, context| publisher.supervisor.fail(fault, context)),
         ))
     }
 }
 
 impl Publisher {
-    pub(super) fn new(life: Life, shared: Arc<Shared>, queue: usize) -> Self {
-        Self { life, shared, queue }
+    pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>, queue: usize) -> Self {
+        Self { supervisor, shared, queue }
     }
 
     async fn run(&self) -> Fault {
@@ -108,7 +108,7 @@ impl Publisher {
             outbox,
             queue,
         };
-        let heartbeat = self.life.pulse().heartbeat();
+        let heartbeat = self.supervisor.heartbeat();
         let sink_actor = names::sinks(app).swap_remove(queue);
         let policy = app.policy(&sink_actor);
         let mut failures = 0;
@@ -135,7 +135,7 @@ impl Publisher {
                 }
                 Ok(rows)
             };
-            match self.life.work(None, attempt) {
+            match self.supervisor.work(None, attempt) {
                 Ok(rows) => queued.done(rows as usize),
                 Err(fault) => return fault,
             }

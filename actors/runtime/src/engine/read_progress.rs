@@ -51,7 +51,7 @@ impl ReadProgress {
 
     /// Looks at what a single run leaves behind. Every unit must have committed. If it `is_caught_up`, it has taken
     /// all that was ready when it `began`.
-    pub(super) fn look_at_the_rest(
+    pub(super) fn check_unread_files(
         &self,
         Shared { app, store, resources, .. }: &Shared,
         began: i64,
@@ -67,7 +67,7 @@ impl ReadProgress {
 /// Tells the keys shards up to when this files shard has handed its input on, in a file beside their directories.
 /// A crash may lose it, which only makes them wait for the next.
 pub(super) fn publish(app: &AppPlan, shard: Shard, until: i64) -> Result<(), Fault> {
-    let path = state_paths::handovers(&app.output, shard);
+    let path = state_paths::exchange_directory(&app.output, shard);
     let draft = path.with_added_extension("new");
     fs::write(&draft, until.to_string()).and_then(|()| fs::rename(&draft, &path)).doing("write", &path)
 }
@@ -75,7 +75,7 @@ pub(super) fn publish(app: &AppPlan, shard: Shard, until: i64) -> Result<(), Fau
 /// Up to when all files shards have handed their input on.
 pub(super) fn published(app: &AppPlan) -> i64 {
     let of_shard = |number| {
-        let text = fs::read_to_string(state_paths::handovers(&app.output, Shard::Files(number)));
+        let text = fs::read_to_string(state_paths::exchange_directory(&app.output, Shard::Files(number)));
         text.ok().and_then(|text| text.parse().ok()).unwrap_or(NOTHING_READ)
     };
     (0..app.shard_count()).map(of_shard).min().unwrap_or(NOTHING_READ)

@@ -16,7 +16,7 @@ use super::archiver::archive;
 use super::outbox::Outbox;
 use super::publisher::Publication;
 use crate::plan::AppPlan;
-use crate::supervisor::Pulse;
+use crate::supervisor::no_heartbeat;
 use crate::{spool, state};
 
 /// Refuses an output directory that is not the one with the committed files. Only a start takes on a new one: a
@@ -102,5 +102,5 @@ impl Recovery<'_> {
 pub fn finish_committed(app: &AppPlan, store: &AppStore, connectors: &Resources) -> Result<(), Fault> {
     let recovery =
         Recovery { app, store, connectors, committers: &Committers::default(), is_start: true, can_lag: false };
-    recovery.run(&Pulse::default().heartbeat())?.cause_to_pause().map_or(Ok(()), Err)
+    recovery.run(&no_heartbeat())?.cause_to_pause().map_or(Ok(()), Err)
 }

@@ -12,7 +12,7 @@ use millrace_formats::{OutputFormat, RawRecords, Schema};
 use millrace_operators::{ConsumerLog, Consumption, Reject, StatefulStep, held_fields, held_values};
 
 use super::shared::Shared;
-use super::unit::Label;
+use super::unit::UnitInfo;
 use crate::ledger_row::ledger_schema;
 
 /// Where a pass's rows came from.
@@ -24,7 +24,7 @@ pub(super) enum Origin {
     Rows {
         step: Arc<StatefulStep>,
         columns: Vec<ArrayRef>,
-        given_at: i64,
+        emitted_at: i64,
         revisions: Arc<[Option<Revision>]>,
     },
     /// The row that tells of the unit itself.
@@ -88,8 +88,8 @@ impl Origin {
 }
 
 impl Rejects {
-    pub(super) fn encode(&self, label: &Label, out: &mut Vec<u8>) {
-        let file = label.path.as_ref().map(|path| path.to_string_lossy());
+    pub(super) fn encode(&self, info: &UnitInfo, out: &mut Vec<u8>) {
+        let file = info.path.as_ref().map(|path| path.to_string_lossy());
         for reject in &self.lines {
             let record = self.origin.number(reject.row);
             let bytes = self.origin.bytes(reject.row);
@@ -108,7 +108,7 @@ impl Rejects {
 
     /// Those among them that a replay could help, which a duplicate is not.
     pub(super) fn to_hold(&self, shared: &Shared) -> Vec<HeldRecord> {
-        let taker = |Consumption { label, copy, memo }| {
+        let consumer = |Consumption { label, copy, memo }| {
             let lineage = shared.app.graph.lineage(&label).unwrap_or_default();
             RecordConsumer { label: label.to_string(), slot: slot_of(shared, &label), copy, memo, lineage }
         };
@@ -121,7 +121,7 @@ impl Rejects {
                 reasons: refusals().map(|line| line.reason().to_owned()).collect(),
                 step: step.to_string(),
                 detail: detail.clone(),
-                consumers: self.consumers.of(*row).map(taker).collect(),
+                consumers: self.consumers.of(*row).map(consumer).collect(),
                 values: Added(self.origin.values(*row)),
                 revision: Added(self.origin.revision(*row)),
             })
@@ -130,22 +130,22 @@ impl Rejects {
     }
 
     /// For what is rejected for the first time. What a replay rejects again stays held where it was.
-    pub(super) fn held(&self, label: &Label, shared: &Shared) -> Option<Held> {
+    pub(super) fn held(&self, info: &UnitInfo, shared: &Shared) -> Option<Held> {
         let (kind, preamble, read_at) = match &self.origin {
             Origin::Records(raw, read_at) if !raw.are_partial() => (HeldKind::Records, raw.preamble(), read_at),
-            Origin::Rows { step, given_at, .. } => {
+            Origin::Rows { step, emitted_at, .. } => {
                 let slot = slot_of(shared, step.name());
                 let fields = held_fields(step.output_schema());
-                (HeldKind::Rows { step: step.name().to_owned(), slot, fields }, &[][..], given_at)
+                (HeldKind::Rows { step: step.name().to_owned(), slot, fields }, &[][..], emitted_at)
             }
             _ => return None,
         };
         let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty())?;
-        let name = label.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
+        let name = info.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
         let envelope =
-            label.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));
+            info.texts.iter().filter(|(name, _)| name.starts_with("header.") || name.starts_with("trailer."));
         Some(Held {
-            origin: Replay { of_unit: label.unit, source: label.source.clone(), name },
+            origin: Replay { of_unit: info.unit, source: info.source.clone(), name },
             read_at: *read_at,
             envelope: envelope.cloned().collect(),
             preamble: preamble.to_vec(),

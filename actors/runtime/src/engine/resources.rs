@@ -12,16 +12,16 @@ use parking_lot::{Mutex, RwLock};
 
 use super::AppControl;
 use super::budget::Budget;
-use super::control::Successor;
+use super::control::PendingReload;
 use super::outbox::Outbox;
-use super::suspects::Suspects;
+use super::poison_files::PoisonFiles;
 use crate::errors::StartError;
 use crate::lookup_manager::Catalog;
 use crate::observe::alerts::Incidents;
 use crate::observe::{Queues, SinkLag};
 use crate::plan::AppPlan;
 use crate::state::{self, Lock};
-use crate::supervisor::Memory;
+use crate::supervisor::RestartHistory;
 
 /// What the engine needs of a cluster, for an app that runs as a shard.
 pub trait ShardLog: Send + Sync {
@@ -36,7 +36,7 @@ pub trait ShardLog: Send + Sync {
     fn original_of(&self, digest: &Digest) -> Result<Option<Outcome>, StoreError>;
 
     /// Keeps what the shard's next supervisor must know. It must not block.
-    fn remember(&self, memory: Memory);
+    fn save_restart_history(&self, restart_history: RestartHistory);
 }
 
 pub(crate) struct AppResources {
@@ -48,7 +48,7 @@ pub(crate) struct AppResources {
     pub(crate) incidents: Incidents,
     pub(crate) connectors: Resources,
     pub(crate) committers: Committers,
-    pub(super) suspects: Mutex<Suspects>,
+    pub(super) poison_files: Mutex<PoisonFiles>,
     /// Each commit holds this for reading until its input is archived. Whoever holds it for writing, such as a backup,
     /// sees no unit that is half done.
     pub(crate) commit_gate: Arc<tokio::sync::RwLock<()>>,
@@ -66,8 +66,12 @@ impl AppResources {
         incidents: Incidents,
         connectors: Resources,
     ) -> Self {
-        let mut suspects = Suspects::default();
-        incidents.in_hand.left().iter().for_each(|left| suspects.recall(&left.file, left.ends));
+        let mut poison_files = PoisonFiles::default();
+        incidents
+            .run_marker
+            .interrupted()
+            .iter()
+            .for_each(|found| poison_files.record_crashes(&found.file, found.crashes));
         Self {
             lock,
             shard_log,
@@ -76,7 +80,7 @@ impl AppResources {
             incidents,
             connectors,
             committers: Committers::default(),
-            suspects: Mutex::new(suspects),
+            poison_files: Mutex::new(poison_files),
             commit_gate: Arc::default(),
             budget: Mutex::default(),
             outbox: Mutex::default(),
@@ -101,10 +105,10 @@ impl AppResources {
 
     /// Until `read` returns, no generation can begin, and so the app cannot be replaced.
     pub(crate) fn with_store<T>(&self, read: impl FnOnce(&AppStore) -> Result<T, Fault>) -> Result<T, Fault> {
-        read(self.store.read().as_ref().ok_or_else(|| Fault::Retryable(self.why_closed()))?)
+        read(self.store.read().as_ref().ok_or_else(|| Fault::Retryable(self.why_store_is_closed()))?)
     }
 
-    pub(crate) fn why_closed(&self) -> String {
+    pub(crate) fn why_store_is_closed(&self) -> String {
         match self.shard_log {
             None => "the app's state cannot be opened".into(),
             Some(_) => "the shard is leaving its node, or waits for etcd or the store".into(),
@@ -144,8 +148,8 @@ impl AppResources {
         // Opening it anew is what settles a commit whose outcome was unknown.
         let kept = slot.take().and_then(Arc::into_inner).filter(|_| is_first);
         let mut store = kept.map_or_else(|| self.reopen(&control.app()), Ok)?;
-        let mut successor = control.successor.lock();
-        if let Some(Successor { app, answer }) = successor.take() {
+        let mut pending_reload = control.pending_reload.lock();
+        if let Some(PendingReload { app, answer }) = pending_reload.take() {
             let adopted = state::adopt(&app, Some(&control.app()), &mut store, &[]).map(|()| *control.app.lock() = app);
             let has_failed = matches!(adopted, Err(StartError::Failed(_)));
             let _ = answer.send(adopted);
@@ -155,7 +159,7 @@ impl AppResources {
                 store = self.reopen(&control.app())?;
             }
         }
-        drop(successor);
+        drop(pending_reload);
         if !is_first {
             state::check_declared(&control.app(), &store)?;
         }

@@ -9,7 +9,7 @@ use super::budget::Budget;
 use super::outbox::Outbox;
 use super::read_progress::ReadProgress;
 use super::{AppControl, AppResources};
-use crate::observe::{AppStats, Traffics};
+use crate::observe::{ActorTraffic, AppStats};
 use crate::plan::AppPlan;
 
 /// An app in a server. All of it outlasts the app's restarts and reloads.
@@ -35,8 +35,8 @@ pub(super) struct Shared {
     pub(super) stats: Arc<AppStats>,
     pub(super) budget: Arc<Budget>,
     pub(super) outbox: Arc<Outbox>,
-    pub(super) traffic: Traffics,
-    pub(super) backlog: ReadProgress,
+    pub(super) traffic: ActorTraffic,
+    pub(super) read_progress: ReadProgress,
 }
 
 impl Shared {

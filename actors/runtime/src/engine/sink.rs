@@ -19,16 +19,16 @@ use tokio::sync::oneshot;
 use super::budget::Permit;
 use super::rejects::Rejects;
 use super::shared::Shared;
-use super::unit::Label;
+use super::unit::UnitInfo;
 use crate::observe::Queued;
 use crate::plan::SinkPlan;
 use crate::spool::{Gathered, Spool};
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Write {
-    pub(super) label: Arc<Label>,
+    pub(super) info: Arc<UnitInfo>,
     pub(super) rows: Rows,
     /// Shared by all that came of one batch.
     pub(super) _permit: Arc<Permit>,
@@ -75,7 +75,7 @@ pub(super) struct Sealed {
 }
 
 pub(super) struct Sink {
-    life: Life,
+    supervisor: SupervisorLink,
     shared: Arc<Shared>,
     /// The one after the app's last sink is for rejects.
     position: usize,
@@ -94,15 +94,15 @@ struct Open {
 }
 
 impl Sink {
-    pub(super) fn new(life: Life, shared: Arc<Shared>, position: usize) -> Self {
-        Self { life, shared, position, open: None, spool: None, has_resumed: false, buffer: Vec::new() }
+    pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>, position: usize) -> Self {
+        Self { supervisor, shared, position, open: None, spool: None, has_resumed: false, buffer: Vec::new() }
     }
 
     fn take_spool(&mut self, plan: &SinkPlan, unit: u64) -> Result<Spool, Fault> {
         let Shared { app, store, .. } = &*self.shared;
         let kept = match std::mem::replace(&mut self.has_resumed, true) {
             true => None,
-            false => spool::kept(store, &plan.name)?,
+            false => spool::committed(store, &plan.name)?,
         };
         self.spool.take().map_or_else(|| Spool::open(&app.workplace, &plan.name, kept, unit), Ok)
     }
@@ -123,18 +123,18 @@ impl Sink {
         open.take().map_or_else(create, Ok)
     }
 
-    fn write(&mut self, label: &Label, rows: &Rows) -> Result<(), Fault> {
-        fail_point("sink", &label.stem);
+    fn write(&mut self, info: &UnitInfo, rows: &Rows) -> Result<(), Fault> {
+        fail_point("sink", &info.stem);
         let shared = self.shared.clone();
         match (rows, shared.app.sinks.get(self.position)) {
             (Rows::Table(batch), Some(plan)) => {
-                self.write_rows(plan, label.unit, &batch.columns, &Vec::from_iter(batch.live.set_indices()))
+                self.write_rows(plan, info.unit, &batch.columns, &Vec::from_iter(batch.live.set_indices()))
             }
             (Rows::Staged { bytes, .. }, plan @ Some(_)) => {
-                let open = Self::open(&mut self.open, &self.shared, plan, label.unit)?;
+                let open = Self::open(&mut self.open, &self.shared, plan, info.unit)?;
                 self.open.insert(open).file.write(bytes)
             }
-            (Rows::Rejects(rejects), None) => self.write_rejects(label, rejects),
+            (Rows::Rejects(rejects), None) => self.write_rejects(info, rejects),
             _ => unreachable!("rejects go to their own sink, and nothing else does"),
         }
     }
@@ -158,16 +158,16 @@ impl Sink {
         open.file.write(&self.buffer)
     }
 
-    fn write_rejects(&mut self, label: &Label, rejects: &Rejects) -> Result<(), Fault> {
+    fn write_rejects(&mut self, info: &UnitInfo, rejects: &Rejects) -> Result<(), Fault> {
         let Shared { app, store, .. } = &*self.shared;
-        let open = Self::open(&mut self.open, &self.shared, None, label.unit)?;
+        let open = Self::open(&mut self.open, &self.shared, None, info.unit)?;
         let open = self.open.insert(open);
         self.buffer.clear();
-        rejects.encode(label, &mut self.buffer);
+        rejects.encode(info, &mut self.buffer);
         if !app.keep_rejects.is_zero()
-            && let Some(held) = rejects.held(label, &self.shared)
+            && let Some(held) = rejects.held(info, &self.shared)
         {
-            store.hold((label.unit, open.batches), &held)?;
+            store.hold((info.unit, open.batches), &held)?;
         }
         open.batches += 1;
         open.file.write(&self.buffer)
@@ -189,7 +189,7 @@ impl Sink {
             }
             (Sealing::Output(whole, _), Some(plan)) => {
                 let spool = self.take_spool(plan, unit)?;
-                let files = spool.write_out(&shared.app, (plan, unit), &whole, || self.life.working(None))?;
+                let files = spool.write_out(&shared.app, (plan, unit), &whole, || self.supervisor.working(None))?;
                 self.spool = spool.rest(&shared.app, (plan, unit), &whole)?;
                 let (outputs, unsynced): (Vec<_>, Vec<_>) = files.into_iter().unzip();
                 let note = plan.gather.map(|_| Change::Delete { key: connector_state::spool(&plan.name) });
@@ -223,13 +223,13 @@ impl Handler<Write> for Sink {
     type Result = ();
 
     fn handle(&mut self, write: Write, context: &mut Context<Self>) {
-        let written = self.life.clone().work(write.label.file.as_ref(), || self.write(&write.label, &write.rows));
+        let written = self.supervisor.clone().work(write.info.file.as_ref(), || self.write(&write.info, &write.rows));
         write.queued.done(match &write.rows {
             Rows::Table(batch) => batch.live.count_set_bits(),
             Rows::Rejects(rejects) => rejects.lines.len(),
             Rows::Staged { rows, .. } => *rows,
         });
-        written.unwrap_or_else(|fault| self.life.end(fault, context));
+        written.unwrap_or_else(|fault| self.supervisor.fail(fault, context));
     }
 }
 
@@ -237,10 +237,10 @@ impl Handler<Seal> for Sink {
     type Result = ();
 
     fn handle(&mut self, Seal { unit, sealing, answer }: Seal, context: &mut Context<Self>) {
-        match self.life.clone().work(None, || self.seal(unit, sealing)) {
+        match self.supervisor.clone().work(None, || self.seal(unit, sealing)) {
             // Without a checkpointer to hear of it, the file is never named by a commit.
             Ok(sealed) => drop(answer.send(sealed)),
-            Err(fault) => self.life.end(fault, context),
+            Err(fault) => self.supervisor.fail(fault, context),
         }
     }
 }

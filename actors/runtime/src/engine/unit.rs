@@ -16,9 +16,9 @@ use millrace_operators::{FileValues, Pass};
 use parking_lot::Mutex;
 
 use super::budget::Permit;
-use super::duplicates::Findings;
-use super::exchange::{Cover, Packed};
-use crate::observe::alerts::Noted;
+use super::duplicates::ContentSummary;
+use super::exchange::{EncodedFrame, ExchangeHeader};
+use crate::observe::alerts::RunMarkerEntry;
 use crate::plan::{SequenceTag, SourcePlan};
 use crate::values::one_value;
 
@@ -26,37 +26,37 @@ use crate::values::one_value;
 pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
 
 /// Keeps a file from being taken twice. It is dropped once the file has been moved, or its unit given up.
-pub(super) struct Claim {
+pub(super) struct UnitInput {
     pub(super) file: InputFile,
     pub(super) content: Content,
     pub(super) ack: Ack,
-    pub(super) findings: Findings,
+    pub(super) content_summary: ContentSummary,
     /// The unit that has read the file's first records, before it grew.
     pub(super) continues: Option<u64>,
     in_flight: InFlight,
     /// Before the places, so that it is off the record when the next unit takes one.
-    _noted: Noted,
+    _marker_entry: RunMarkerEntry,
     /// Among the units of its source, and among those of its app.
-    _places: [Permit; 2],
+    _unit_permits: [Permit; 2],
 }
 
-impl Claim {
+impl UnitInput {
     pub(super) fn new(
         Split { file, content, ack, .. }: Split,
         in_flight: &InFlight,
-        noted: Noted,
-        places: [Permit; 2],
+        marker_entry: RunMarkerEntry,
+        unit_permits: [Permit; 2],
     ) -> Self {
         in_flight.lock().insert(file.version.path.clone());
         Self {
             file,
             content,
             ack,
-            findings: Findings::default(),
+            content_summary: ContentSummary::default(),
             continues: None,
             in_flight: in_flight.clone(),
-            _noted: noted,
-            _places: places,
+            _marker_entry: marker_entry,
+            _unit_permits: unit_permits,
         }
     }
 
@@ -66,30 +66,30 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for UnitInput {
     fn drop(&mut self) {
         self.in_flight.lock().remove(&self.file.version.path);
     }
 }
 
 /// The versions that a unit sees, in the order of the app's segments.
-pub(super) type Pinned = Vec<Arc<Version>>;
+pub(super) type PinnedLookups = Vec<Arc<Version>>;
 
 /// What a chain sends the sequencer about one unit. Only the end is sure to come.
-pub(super) enum Piece {
-    Begin(Facts),
+pub(super) enum ChainMessage {
+    Begin(UnitMetadata),
     Batch(Box<ChainBatch>),
-    End(Result<Reading, Fault>),
+    End(Result<ReadOutcome, Fault>),
 }
 
 /// What is known of a file before its first record.
 #[derive(Default)]
-pub(super) struct Facts {
-    pub(super) texts: Texts,
+pub(super) struct UnitMetadata {
+    pub(super) texts: FileTexts,
     pub(super) sequence_tag: SequenceTag,
-    pub(super) lookups: Pinned,
+    pub(super) lookups: PinnedLookups,
     /// Where its records have been sent by another shard.
-    pub(super) cover: Option<Cover>,
+    pub(super) exchange_header: Option<ExchangeHeader>,
     /// Where only its further records are read.
     pub(super) grown: Option<Box<GrownFile>>,
 }
@@ -98,35 +98,35 @@ pub(super) struct ChainBatch {
     pub(super) pass: Pass,
     pub(super) raw: RawRecords,
     /// Absent where the contexts run here.
-    pub(super) handed_on: Option<Vec<Packed>>,
+    pub(super) outgoing: Option<Vec<EncodedFrame>>,
     pub(super) permit: Permit,
 }
 
 /// How reading a file went.
-pub(super) enum Reading {
+pub(super) enum ReadOutcome {
     Whole {
         identity: FileIdentity,
-        counts: Counts,
-        findings: Findings,
+        counts: ReadCounts,
+        content_summary: ContentSummary,
     },
     Unreadable {
         identity: FileIdentity,
         cause: String,
     },
     /// It is gone, or has changed. If it is still there it will be found again.
-    Disturbed,
+    Changed,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
+pub(super) struct ReadCounts {
     pub(super) records: u64,
     pub(super) unknown_tags: u64,
 }
 
 /// A file's group and its own fields, by name.
-pub(super) type Texts = Vec<(String, String)>;
+pub(super) type FileTexts = Vec<(String, String)>;
 
-pub(super) fn texts(source: &SourcePlan, values: &FileValues, scope: &str) -> Texts {
+pub(super) fn texts(source: &SourcePlan, values: &FileValues, scope: &str) -> FileTexts {
     let fields = source.file_fields.fields.iter().zip(values.row());
     let texts =
         fields.map(|(field, value)| (field.name.clone(), Printer::new(field.ty, value).text(0).unwrap_or_default()));
@@ -134,7 +134,7 @@ pub(super) fn texts(source: &SourcePlan, values: &FileValues, scope: &str) -> Te
 }
 
 /// The other way round: a file's own fields, as its source reads them today.
-pub(super) fn recalled_values(source: &SourcePlan, name: &Path, texts: &Texts) -> FileValues {
+pub(super) fn recalled_values(source: &SourcePlan, name: &Path, texts: &FileTexts) -> FileValues {
     let envelope = source.file_fields.fields[source.name_fields()..].iter().map(|field| {
         one_value(field.ty, texts.iter().find(|(name, _)| *name == field.name).map_or("", |(_, text)| text))
     });
@@ -143,23 +143,23 @@ pub(super) fn recalled_values(source: &SourcePlan, name: &Path, texts: &Texts) -
 
 /// What a unit's outputs are named after.
 #[derive(Default)]
-pub(super) struct Label {
+pub(super) struct UnitInfo {
     pub(super) unit: u64,
     pub(super) stem: String,
     pub(super) source: String,
     /// Of the file that its records are from, from that file's directory.
     pub(super) path: Option<PathBuf>,
-    pub(super) texts: Texts,
+    pub(super) texts: FileTexts,
     /// The file to blame for a panic.
     pub(super) file: Option<Arc<FileVersion>>,
 }
 
-impl Label {
+impl UnitInfo {
     pub(super) fn of_flush(unit: u64) -> Self {
         Self { unit, stem: "flush".to_owned(), ..Self::default() }
     }
 
-    pub(super) fn of_file(unit: u64, source: &SourcePlan, path: &Path, mut texts: Texts) -> Self {
+    pub(super) fn of_file(unit: u64, source: &SourcePlan, path: &Path, mut texts: FileTexts) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem = source.decoding.format().stem(&name).to_owned();
         texts.push(("input".to_owned(), name.into_owned()));

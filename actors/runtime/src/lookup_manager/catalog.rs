@@ -25,7 +25,7 @@ pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
     /// In a cluster.
     pub(crate) shared: Option<Arc<dyn SharedLookups>>,
-    pub(super) segments: Vec<Slot>,
+    pub(super) segments: Vec<SegmentSlot>,
     /// Segments that switch together are never pinned apart.
     pub(super) switching: RwLock<()>,
     pub(super) exports: Arc<Semaphore>,
@@ -33,14 +33,14 @@ pub(crate) struct Catalog {
     pub(crate) changes: watch::Sender<()>,
 }
 
-pub(super) struct Slot {
+pub(super) struct SegmentSlot {
     pub(super) plan: Arc<SegmentPlan>,
-    pub(super) content: Mutex<Content>,
-    alerts: Mutex<Alerts>,
+    pub(super) state: Mutex<SegmentState>,
+    alerts: Mutex<AlertTargets>,
 }
 
 #[derive(Default)]
-struct Alerts {
+struct AlertTargets {
     /// Of the apps that declare the segment.
     apps: Vec<Alert>,
     /// A run that nobody watches loads before it opens its apps.
@@ -48,7 +48,7 @@ struct Alerts {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Content {
+pub(super) struct SegmentState {
     pub(super) version: Option<Arc<Version>>,
     /// When it was last loaded, or its query was found to give the same. In microseconds since the epoch.
     pub(super) fresh_at: Option<i64>,
@@ -138,9 +138,9 @@ impl From<VersionRecord> for PastVersion {
     }
 }
 
-impl Slot {
+impl SegmentSlot {
     pub(super) fn version(&self) -> Option<Arc<Version>> {
-        self.content.lock().version.clone()
+        self.state.lock().version.clone()
     }
 
     pub(super) fn alert_of_undone(&self, text: &str) {
@@ -154,7 +154,7 @@ impl Slot {
     }
 
     fn status(&self) -> SegmentStatus {
-        let Content { version, fresh_at, last_error, refused_loads, loading, .. } = self.content.lock().clone();
+        let SegmentState { version, fresh_at, last_error, refused_loads, loading, .. } = self.state.lock().clone();
         let store = |(at, store): (usize, &millrace_lookup::StoreDefinition)| {
             let millrace_lookup::StoreStatus { rows, bytes, is_resident, memory_bytes, hits, misses, disk_reads } =
                 version.as_ref().map(|version| version.store_status(at)).unwrap_or_default();
@@ -190,10 +190,10 @@ impl Slot {
 impl Catalog {
     /// Apps that declare the same segment share it.
     pub(crate) fn new(apps: &[AppPlan], storage: LookupStorage, shared: Option<Arc<dyn SharedLookups>>) -> Self {
-        let mut segments: Vec<Slot> = Vec::new();
+        let mut segments: Vec<SegmentSlot> = Vec::new();
         for plan in apps.iter().flat_map(|app| &app.segments) {
             if segments.iter().all(|slot| slot.plan.name() != plan.name()) {
-                segments.push(Slot { plan: plan.clone(), content: Mutex::default(), alerts: Mutex::default() });
+                segments.push(SegmentSlot { plan: plan.clone(), state: Mutex::default(), alerts: Mutex::default() });
             }
         }
         Self {
@@ -206,7 +206,7 @@ impl Catalog {
         }
     }
 
-    pub(super) fn slot(&self, segment: &str) -> Result<&Slot, LookupError> {
+    pub(super) fn slot(&self, segment: &str) -> Result<&SegmentSlot, LookupError> {
         self.segments.iter().find(|slot| slot.plan.name() == segment).ok_or_else(|| {
             let help = suggestion(segment, self.segments.iter().map(|slot| slot.plan.name()));
             LookupError::NotFound(format!("no app declares the segment `{segment}`; {help}"))
@@ -235,9 +235,9 @@ impl Catalog {
         let mut missing = Vec::new();
         let _steady = self.switching.read();
         for (plan, name) in app.segments.iter().map(|plan| (plan, plan.name())) {
-            let content = self.slot(name).map_err(|error| error.to_string())?.content.lock();
-            let why = match (&content.version, &content.last_error) {
-                _ if content.is_held_back => "is being loaded".to_owned(),
+            let state = self.slot(name).map_err(|error| error.to_string())?.state.lock();
+            let why = match (&state.version, &state.last_error) {
+                _ if state.is_held_back => "is being loaded".to_owned(),
                 (Some(version), _) => {
                     versions.push(version.clone());
                     continue;
@@ -263,7 +263,7 @@ impl Catalog {
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = SegmentStatus> {
-        self.segments.iter().map(Slot::status)
+        self.segments.iter().map(SegmentSlot::status)
     }
 
     pub(crate) fn status_with_history(&self, segment: &str) -> Result<SegmentStatus, LookupError> {
@@ -272,7 +272,7 @@ impl Catalog {
     }
 
     /// A version whose rows are kept, which may have been loaded under another definition.
-    pub(super) fn kept_version(&self, slot: &Slot, number: u64) -> Result<Version, LookupError> {
+    pub(super) fn kept_version(&self, slot: &SegmentSlot, number: u64) -> Result<Version, LookupError> {
         self.storage.version(&slot.plan.segment.definition, number)?.ok_or_else(|| {
             let name = slot.plan.name();
             let history = self.storage.history(slot.plan.name());

@@ -1,6 +1,6 @@
 //! Command files, as IBM Streams' TEDA has them: each line loads a segment, and a file's lines take effect together.
 
-use super::query::Fetch;
+use super::query::QueryRun;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -18,10 +18,10 @@ use millrace_connectors::files::layout;
 use millrace_connectors::{clock, paths};
 use millrace_formats::value::excerpt;
 
-use super::catalog::Slot;
-use super::keeper::Keeper;
+use super::catalog::SegmentSlot;
+use super::loader::SegmentLoader;
 use super::sources::{RETRY, read_file};
-use super::{Load, LoadKind, LoadPart, LookupError, Pulse, Rows, SegmentChange};
+use super::{KeepGoing, Load, LoadKind, LoadPart, LookupError, Rows, SegmentChange};
 use crate::plan::CommandPlaces;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -68,15 +68,15 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// The file that a command reads for a segment, unless it runs that segment's query.
-fn data_file(command: &Command, slot: &Slot) -> Option<PathBuf> {
-    let ending = if command.kind == LoadKind::Delete { "del.csv" } else { "csv" };
+fn data_file(command: &Command, slot: &SegmentSlot) -> Option<PathBuf> {
+    let extension = if command.kind == LoadKind::Delete { "del.csv" } else { "csv" };
     let places = slot.plan.commands.as_ref().filter(|_| command.wants_file || slot.plan.query.is_none())?;
-    Some(places.data.join(format!("{}.{ending}", slot.plan.name())))
+    Some(places.data.join(format!("{}.{extension}", slot.plan.name())))
 }
 
-fn segments_of<'a>(command: &Command, slots: &[&'a Slot]) -> Result<Vec<&'a Slot>, String> {
+fn segments_of<'a>(command: &Command, slots: &[&'a SegmentSlot]) -> Result<Vec<&'a SegmentSlot>, String> {
     // Not every segment has changes each time, but a full load must leave none out.
-    let is_meant = |slot: &&Slot| match command.segment {
+    let is_meant = |slot: &&SegmentSlot| match command.segment {
         "" => command.kind == LoadKind::Replace || data_file(command, slot).is_none_or(|file| file.exists()),
         named => slot.plan.name() == named,
     };
@@ -91,7 +91,7 @@ fn segments_of<'a>(command: &Command, slots: &[&'a Slot]) -> Result<Vec<&'a Slot
 }
 
 /// One directory of command files.
-pub(super) struct Commands {
+pub(super) struct CommandDirectory {
     directory: PathBuf,
     settle: Duration,
     /// Each file as last seen, and where it belongs once it has been run.
@@ -102,10 +102,10 @@ pub(super) struct Commands {
     pub(super) failure: Option<String>,
 }
 
-impl Commands {
-    pub(super) fn of(keeper: &Keeper) -> Result<Vec<Self>, Fault> {
+impl CommandDirectory {
+    pub(super) fn of(loader: &SegmentLoader) -> Result<Vec<Self>, Fault> {
         let mut all: Vec<Self> = Vec::new();
-        for slot in &keeper.catalog.segments {
+        for slot in &loader.catalog.segments {
             let (Some(CommandPlaces { directory, .. }), settle) = (slot.plan.commands.clone(), slot.plan.settle) else {
                 continue;
             };
@@ -119,64 +119,68 @@ impl Commands {
         all.iter_mut().try_for_each(Self::list).map(|()| all)
     }
 
-    fn serves(&self, slot: &Slot) -> bool {
+    fn serves(&self, slot: &SegmentSlot) -> bool {
         slot.plan.commands.as_ref().is_some_and(|places| same_path(&places.directory, &self.directory))
     }
 
     /// Whether files wait that have not been tried yet.
-    pub(super) fn is_pending_for(&self, slot: &Slot) -> bool {
+    pub(super) fn is_pending_for(&self, slot: &SegmentSlot) -> bool {
         !self.seen.is_empty() && self.retry_at.is_none() && self.serves(slot)
     }
 
     /// Runs the files that have settled, in name order.
-    pub(super) fn look(&mut self, keeper: &Keeper, pulse: Pulse) -> Result<(), StoreError> {
+    pub(super) fn poll(&mut self, loader: &SegmentLoader, keep_going: KeepGoing) -> Result<(), StoreError> {
         self.retry_at.take_if(|at| *at <= Instant::now());
-        match self.retry_at.map_or_else(|| self.run_all(keeper, pulse), |_| Ok(())) {
+        match self.retry_at.map_or_else(|| self.run_all(loader, keep_going), |_| Ok(())) {
             Err(LookupError::Storage(error)) => return Err(error),
             Ok(()) | Err(LookupError::Interrupted) => {}
-            Err(trouble) => {
-                self.report(keeper, format!("the command files in {} must wait: {trouble}", self.directory.display()));
+            Err(unavailable) => {
+                self.report(
+                    loader,
+                    format!("the command files in {} must wait: {unavailable}", self.directory.display()),
+                );
                 self.retry_at = Some(Instant::now() + RETRY);
             }
         }
         Ok(())
     }
 
-    fn report(&mut self, keeper: &Keeper, failure: String) {
+    fn report(&mut self, loader: &SegmentLoader, failure: String) {
         tracing::error!("{failure}");
-        for slot in keeper.catalog.segments.iter().filter(|slot| self.serves(slot)) {
-            slot.content.lock().last_error = Some(millrace_config::conceal(&failure).into_owned());
+        for slot in loader.catalog.segments.iter().filter(|slot| self.serves(slot)) {
+            slot.state.lock().last_error = Some(millrace_config::conceal(&failure).into_owned());
         }
         self.failure = Some(failure);
     }
 
-    fn run_all(&mut self, keeper: &Keeper, pulse: Pulse) -> Result<(), LookupError> {
-        let trouble = |fault: Fault| LookupError::Unavailable(fault.to_string());
-        self.list().map_err(trouble)?;
-        while let Some((path, &(timer, shelf))) = self.seen.first_key_value()
+    fn run_all(&mut self, loader: &SegmentLoader, keep_going: KeepGoing) -> Result<(), LookupError> {
+        let unavailable = |fault: Fault| LookupError::Unavailable(fault.to_string());
+        self.list().map_err(unavailable)?;
+        while let Some((path, &(timer, folder))) = self.seen.first_key_value()
             && timer.time_left().is_zero()
         {
             let path = path.clone();
-            let shelf =
-                match shelf.map_or_else(|| self.run(keeper, &path, timer.stat, pulse).map(|()| layout::ARCHIVE), Ok) {
-                    Ok(shelf) => shelf,
-                    Err(error @ (LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_))) => {
-                        return Err(error);
-                    }
-                    Err(error) => {
-                        self.report(
-                            keeper,
-                            format!("the command file {:?} has failed: {error}", path.file_name().unwrap_or_default()),
-                        );
-                        layout::FAILED
-                    }
-                };
-            self.seen.insert(path.clone(), (timer, Some(shelf)));
+            let folder = match folder
+                .map_or_else(|| self.run(loader, &path, timer.stat, keep_going).map(|()| layout::ARCHIVE), Ok)
+            {
+                Ok(folder) => folder,
+                Err(error @ (LookupError::Interrupted | LookupError::Storage(_) | LookupError::Unavailable(_))) => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    self.report(
+                        loader,
+                        format!("the command file {:?} has failed: {error}", path.file_name().unwrap_or_default()),
+                    );
+                    layout::FAILED
+                }
+            };
+            self.seen.insert(path.clone(), (timer, Some(folder)));
             // A script may have written its next command under the same name meanwhile.
             if path.metadata().is_ok_and(|now| Stat::of(&now) == timer.stat) {
-                put_away(&path, &self.directory, shelf).map_err(trouble)?;
+                move_to_folder(&path, &self.directory, folder).map_err(unavailable)?;
             }
-            self.list().map_err(trouble)?;
+            self.list().map_err(unavailable)?;
         }
         Ok(())
     }
@@ -185,41 +189,41 @@ impl Commands {
         let mut seen = BTreeMap::new();
         for entry in fs::read_dir(&self.directory).doing("list", &self.directory)? {
             let path = entry.doing("list", &self.directory)?.path();
-            let is_command = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("cmd"))
+            let is_command = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cmd"))
                 && !layout::is_left_alone(path.file_name().unwrap_or_default());
             let metadata = if is_command { if_present(path.metadata()).doing("look at", &path)? } else { None };
             let Some(stat) = metadata.filter(fs::Metadata::is_file).as_ref().map(Stat::of) else { continue };
             let earlier = self.seen.get(&path);
-            let shelf = earlier.filter(|(timer, _)| timer.stat == stat).and_then(|(_, shelf)| *shelf);
-            seen.insert(path, (SettleTimer::new(stat, earlier.map(|(timer, _)| *timer), self.settle), shelf));
+            let folder = earlier.filter(|(timer, _)| timer.stat == stat).and_then(|(_, folder)| *folder);
+            seen.insert(path, (SettleTimer::new(stat, earlier.map(|(timer, _)| *timer), self.settle), folder));
         }
         self.seen = seen;
         Ok(())
     }
 
     /// The switch records which file it came from, so one that a crash has left behind is not run twice.
-    fn run(&self, keeper: &Keeper, path: &Path, stat: Stat, pulse: Pulse) -> Result<(), LookupError> {
-        let slots = Vec::from_iter(keeper.catalog.segments.iter().filter(|slot| self.serves(slot)));
+    fn run(&self, loader: &SegmentLoader, path: &Path, stat: Stat, keep_going: KeepGoing) -> Result<(), LookupError> {
+        let slots = Vec::from_iter(loader.catalog.segments.iter().filter(|slot| self.serves(slot)));
         let identity = [
             &stat.inode.to_le_bytes()[..],
             &stat.changed_at.to_le_bytes(),
             path.file_name().unwrap_or_default().as_encoded_bytes(),
         ];
         let identity = blake3::hash(&identity.concat()).into();
-        if slots.iter().any(|slot| keeper.catalog.storage.provenance(slot.plan.name()).command == Some(identity)) {
+        if slots.iter().any(|slot| loader.catalog.storage.provenance(slot.plan.name()).command == Some(identity)) {
             return Ok(());
         }
-        let parts = gather(keeper, &slots, (path, identity), pulse);
-        let parts = parts.inspect_err(|_| slots.iter().for_each(|slot| slot.content.lock().refused_loads += 1))?;
-        keeper.load(&Load { parts, ..Load::default() }, pulse).map(drop)
+        let parts = gather(loader, &slots, (path, identity), keep_going);
+        let parts = parts.inspect_err(|_| slots.iter().for_each(|slot| slot.state.lock().refused_loads += 1))?;
+        loader.load(&Load { parts, ..Load::default() }, keep_going).map(drop)
     }
 }
 
 fn gather(
-    keeper: &Keeper,
-    slots: &[&Slot],
+    loader: &SegmentLoader,
+    slots: &[&SegmentSlot],
     (path, identity): (&Path, Digest),
-    pulse: Pulse,
+    keep_going: KeepGoing,
 ) -> Result<Vec<LoadPart>, LookupError> {
     let text = read_text(path).map_err(|error| match error.raw_os_error() {
         Some(_) => LookupError::Unavailable(format!("{}: {error}", path.display())),
@@ -230,8 +234,10 @@ fn gather(
     for command in parse(&text).map_err(LookupError::bad_file)? {
         for slot in segments_of(&command, slots).map_err(LookupError::bad_file)? {
             let rows = match (data_file(&command, slot), &slot.plan.query) {
-                (Some(file), _) => Rows { source: None, ..read_file(&file, &keeper.scratch)? },
-                (None, query) => Fetch::start(query.as_ref().expect("it has no file"), &keeper.scratch).wait(pulse)?,
+                (Some(file), _) => Rows { source: None, ..read_file(&file, &loader.scratch)? },
+                (None, query) => {
+                    QueryRun::start(query.as_ref().expect("it has no file"), &loader.scratch).wait(keep_going)?
+                }
             };
             let origin = rows.origin.as_ref().map(|origin| format!("{origin} by {name}"));
             let change = SegmentChange::Rows(command.kind, Rows { origin, command: Some(identity), ..rows });
@@ -242,19 +248,19 @@ fn gather(
 }
 
 /// Scripts use one name again and again, so a name that is taken gets the time in front.
-fn put_away(path: &Path, directory: &Path, shelf: &str) -> Result<(), Fault> {
-    let shelf = directory.join(shelf);
+fn move_to_folder(path: &Path, directory: &Path, folder: &str) -> Result<(), Fault> {
+    let folder = directory.join(folder);
     let name = path.file_name().unwrap_or_default();
-    ensure_directory(&shelf)?;
+    ensure_directory(&folder)?;
     let rename = |to: &Path| durable("put_command_away", || rename_unless_taken(path, to));
-    let moved = match rename(&shelf.join(name)) {
+    let moved = match rename(&folder.join(name)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            rename(&shelf.join(paths::dated_name(clock::now(), name)))
+            rename(&folder.join(paths::dated_name(clock::now(), name)))
         }
         moved => moved,
     };
     moved.doing("move", path)?;
-    sync_directory(&shelf).and_then(|()| sync_directory(directory))
+    sync_directory(&folder).and_then(|()| sync_directory(directory))
 }
 
 #[cfg(test)]

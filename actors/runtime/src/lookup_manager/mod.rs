@@ -2,16 +2,17 @@
 
 mod catalog;
 mod commands;
-mod feeder;
-mod keeper;
-mod load;
+mod loader;
 mod query;
 mod reading;
 mod request;
+mod scheduler;
 mod shared;
 mod sources;
 mod undone;
+mod version_builder;
 
+use millrace_connectors::api::Heartbeat;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -24,9 +25,9 @@ use tokio::sync::watch;
 
 use crate::plan::names::LOOKUP_MANAGER;
 use crate::state::Lock;
-use crate::supervisor::{Generation, Life, Policy, Team, address};
-use feeder::Feeder;
-use query::Fetch;
+use crate::supervisor::{ActorSet, Generation, Policy, SupervisorLink, address};
+use query::QueryRun;
+use scheduler::LoadScheduler;
 
 pub use catalog::SegmentStatus;
 pub(crate) use catalog::{Catalog, StoreStatus};
@@ -37,28 +38,28 @@ pub use shared::SharedLookups;
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long a load waits for a lookup manager that is restarting.
-const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Long work calls it now and then: it shows that the work gets on, and returns whether to go on with it.
-type Pulse<'a> = &'a dyn Fn() -> bool;
+type KeepGoing<'a> = &'a dyn Fn() -> bool;
 
 fn outcome_unknown(cause: impl std::fmt::Display) -> LookupError {
     LookupError::Unavailable(format!("the load may or may not have been made; look at the segment's version: {cause}"))
 }
 
 struct LookupManager {
-    life: Life,
-    feeder: Feeder,
+    supervisor: SupervisorLink,
+    scheduler: LoadScheduler,
     wind_down: watch::Receiver<bool>,
 }
 
 impl LookupManager {
-    fn work<T>(&mut self, work: impl FnOnce(&mut Feeder, Pulse) -> T) -> T {
-        let pulse = || {
-            self.life.working(None);
+    fn work<T>(&mut self, work: impl FnOnce(&mut LoadScheduler, KeepGoing) -> T) -> T {
+        let keep_going = || {
+            self.supervisor.working(None);
             !*self.wind_down.borrow()
         };
-        self.life.work(None, || work(&mut self.feeder, &pulse))
+        self.supervisor.work(None, || work(&mut self.scheduler, &keep_going))
     }
 }
 
@@ -66,8 +67,8 @@ impl Actor for LookupManager {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let looked = self.work(|feeder, pulse| feeder.look(false, pulse));
-        looked.unwrap_or_else(|fault| self.life.end(fault, context));
+        let polled = self.work(|scheduler, keep_going| scheduler.poll(false, keep_going));
+        polled.unwrap_or_else(|fault| self.supervisor.fail(fault, context));
         context.run_later(POLL, Self::started);
     }
 }
@@ -84,10 +85,10 @@ impl Handler<Apply> for LookupManager {
     type Result = Result<Vec<Loaded>, LookupError>;
 
     fn handle(&mut self, Apply { load, caller }: Apply, context: &mut Context<Self>) -> Self::Result {
-        match self.work(|feeder, pulse| feeder.load(&load, &|| pulse() && caller.strong_count() > 0)) {
+        match self.work(|scheduler, keep_going| scheduler.load(&load, &|| keep_going() && caller.strong_count() > 0)) {
             Err(LookupError::Storage(cause)) => {
                 let error = outcome_unknown(&cause);
-                self.life.end(cause.into(), context);
+                self.supervisor.fail(cause.into(), context);
                 Err(error)
             }
             answer => answer,
@@ -103,7 +104,7 @@ impl Handler<CopyTo> for LookupManager {
     type Result = Result<(), Fault>;
 
     fn handle(&mut self, CopyTo(directory): CopyTo, _: &mut Context<Self>) -> Self::Result {
-        Ok(self.work(|feeder, _| feeder.keeper.copy_to(&directory))?)
+        Ok(self.work(|scheduler, _| scheduler.loader.copy_to(&directory))?)
     }
 }
 
@@ -116,21 +117,21 @@ impl Catalog {
                 let rows = tokio::task::spawn_blocking(move || sources::read_file(&file, &scratch)).await;
                 rows.map_err(|error| LookupError::Unavailable(error.to_string()))?
             }
-            (_, Some(query), scratch) => Fetch::start(query, &scratch).finished().await,
+            (_, Some(query), scratch) => QueryRun::start(query, &scratch).finished().await,
             _ => return Err(LookupError::Conflict(format!("the segment `{segment}` has no `file` and no query"))),
         };
-        rows.inspect_err(|error| keeper::refuse(slot, error.to_string()))
+        rows.inspect_err(|error| loader::refuse(slot, error.to_string()))
     }
 }
 
 /// Reaches whichever lookup manager is running.
 #[derive(Clone)]
-pub(crate) struct Loader(watch::Receiver<Option<Addr<LookupManager>>>);
+pub(crate) struct LookupClient(watch::Receiver<Option<Addr<LookupManager>>>);
 
-impl Loader {
+impl LookupClient {
     async fn address(mut self) -> Result<Addr<LookupManager>, String> {
         let running = self.0.wait_for(|address| address.as_ref().is_some_and(Addr::connected));
-        let address = tokio::time::timeout(RESTART_PATIENCE, running).await.ok().and_then(|found| found.ok()?.clone());
+        let address = tokio::time::timeout(RESTART_TIMEOUT, running).await.ok().and_then(|found| found.ok()?.clone());
         address.ok_or_else(|| format!("{LOOKUP_MANAGER} is not running; see /v1/actors"))
     }
 
@@ -150,68 +151,68 @@ impl Loader {
     }
 }
 
-pub struct LookupTeam {
+pub struct LookupActorSet {
     lock: Arc<Lock>,
     catalog: Arc<Catalog>,
     policy: Policy,
     /// Opened when the server started, for the first generation.
-    feeder: Option<Feeder>,
+    scheduler: Option<LoadScheduler>,
     running: watch::Sender<Option<Addr<LookupManager>>>,
 }
 
-impl LookupTeam {
+impl LookupActorSet {
     /// A server that is patient lets its apps wait for what is due to be loaded. One that is not waits here.
     pub(crate) fn open(
         lock: Arc<Lock>,
         catalog: Arc<Catalog>,
         policy: Policy,
-        is_patient: bool,
-    ) -> Result<(Self, Loader), Fault> {
-        let mut feeder = Feeder::open(lock.state()?, catalog.clone())?;
-        match is_patient {
-            true => feeder.hold_back(),
-            false => feeder.finish_loading()?,
+        keeps_running: bool,
+    ) -> Result<(Self, LookupClient), Fault> {
+        let mut scheduler = LoadScheduler::open(lock.state()?, catalog.clone())?;
+        match keeps_running {
+            true => scheduler.hold_back(),
+            false => scheduler.finish_loading()?,
         }
         let (running, loader) = watch::channel(None);
-        Ok((Self { lock, catalog, policy, feeder: Some(feeder), running }, Loader(loader)))
+        Ok((Self { lock, catalog, policy, scheduler: Some(scheduler), running }, LookupClient(loader)))
     }
 }
 
-impl Team for LookupTeam {
-    type Prepared = Feeder;
+impl ActorSet for LookupActorSet {
+    type Prepared = LoadScheduler;
 
-    fn members(&self) -> Vec<(String, Policy)> {
+    fn actors(&self) -> Vec<(String, Policy)> {
         vec![(LOOKUP_MANAGER.to_owned(), self.policy)]
     }
 
-    fn prepare(&mut self, _: crate::supervisor::Pulse) -> impl FnOnce() -> Result<Feeder, Fault> + Send + 'static {
-        let feeder = self.feeder.take();
+    fn prepare(&mut self, _: Heartbeat) -> impl FnOnce() -> Result<LoadScheduler, Fault> + Send + 'static {
+        let scheduler = self.scheduler.take();
         let lock = self.lock.clone();
         let catalog = self.catalog.clone();
         let reopen = move || {
             let state = lock.state()?;
             catalog.storage.reopen()?;
-            Feeder::open(state, catalog)
+            LoadScheduler::open(state, catalog)
         };
-        move || feeder.map_or_else(reopen, Ok)
+        move || scheduler.map_or_else(reopen, Ok)
     }
 
     fn start(
         &mut self,
-        feeder: Feeder,
+        scheduler: LoadScheduler,
         generation: &mut Generation,
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         let (manager, unstarted) = address(LOOKUP_MANAGER.to_owned());
         let told = wind_down.clone();
-        generation.start(unstarted, |life| LookupManager { life, feeder, wind_down: told })?;
+        generation.start(unstarted, |supervisor| LookupManager { supervisor, scheduler, wind_down: told })?;
         self.running.send_replace(Some(manager));
         Ok(async move { wind_down.wait_for(|is_time| *is_time).await.map(drop).map_err(|_| Fault::PeerGone) }
             .boxed_local())
     }
 
     fn progress(&self) -> (u64, bool) {
-        let current = |slot: &catalog::Slot| self.catalog.storage.current(slot.plan.name());
+        let current = |slot: &catalog::SegmentSlot| self.catalog.storage.current(slot.plan.name());
         (self.catalog.segments.iter().map(current).sum(), false)
     }
 }

@@ -8,11 +8,11 @@ use millrace_connectors::api::QueryError;
 use millrace_formats::Compression;
 use tokio::sync::oneshot;
 
-use super::{LookupError, Pulse, Rows};
+use super::{KeepGoing, LookupError, Rows};
 use crate::plan::SegmentQuery;
 
 /// How often a wait for the query tells the watchdog that the lookup manager is alive.
-const PULSE_PERIOD: Duration = Duration::from_millis(100);
+const HEARTBEAT_PERIOD: Duration = Duration::from_millis(100);
 
 type Outcome = Result<Rows, LookupError>;
 
@@ -33,7 +33,7 @@ async fn fetch(query: &SegmentQuery, scratch: &Path) -> Outcome {
 }
 
 /// A run that is under way. Dropping it ends the run.
-pub(super) struct Fetch {
+pub(super) struct QueryRun {
     answer: oneshot::Receiver<Outcome>,
     /// Its sender is dropped when the run has ended.
     running: std::sync::mpsc::Receiver<()>,
@@ -43,7 +43,7 @@ fn outcome(answer: Option<Outcome>) -> Outcome {
     answer.unwrap_or_else(|| Err(LookupError::Unavailable("the query's thread has ended".into())))
 }
 
-impl Fetch {
+impl QueryRun {
     /// Runs the query on a thread of its own, so that a slow database holds up no other load.
     pub(super) fn start(query: &SegmentQuery, scratch: &Path) -> Self {
         let (mut sender, answer) = oneshot::channel();
@@ -74,12 +74,12 @@ impl Fetch {
         }
     }
 
-    pub(super) fn wait(mut self, pulse: Pulse) -> Outcome {
-        while pulse() {
+    pub(super) fn wait(mut self, keep_going: KeepGoing) -> Outcome {
+        while keep_going() {
             if let Some(outcome) = self.poll() {
                 return outcome;
             }
-            let _ = self.running.recv_timeout(PULSE_PERIOD);
+            let _ = self.running.recv_timeout(HEARTBEAT_PERIOD);
         }
         Err(LookupError::Interrupted)
     }

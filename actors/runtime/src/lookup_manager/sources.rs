@@ -12,10 +12,10 @@ use millrace_connectors::files::inbox::SettleTimer;
 use millrace_formats::Compression;
 use millrace_lookup::SourceLoad;
 
-use super::catalog::Slot;
-use super::keeper::{Keeper, refuse};
-use super::query::Fetch;
-use super::{Load, LoadKind, LoadPart, LookupError, Pulse, Rows, SegmentChange};
+use super::catalog::SegmentSlot;
+use super::loader::{SegmentLoader, refuse};
+use super::query::QueryRun;
+use super::{KeepGoing, Load, LoadKind, LoadPart, LookupError, Rows, SegmentChange};
 use crate::plan::SegmentQuery;
 
 /// How soon what could not be read is tried again, unless a query's `every` is shorter.
@@ -23,11 +23,11 @@ pub(super) const RETRY: Duration = Duration::from_secs(10);
 
 /// What is known of one segment's source.
 #[derive(Default)]
-pub(super) struct SourcePlan {
+pub(super) struct SourcePoller {
     /// Its file as last seen, and whether it has been dealt with in that form.
     timer: Option<(SettleTimer, bool)>,
     /// With what the source had last given when it began.
-    fetch: Option<(Fetch, Option<SourceLoad>)>,
+    fetch: Option<(QueryRun, Option<SourceLoad>)>,
     /// When its query last ran well, in microseconds since the epoch. Storage knows only of runs that gave a version.
     queried_at: Option<i64>,
     retry_at: Option<Instant>,
@@ -62,30 +62,31 @@ pub(super) fn read_file(path: &Path, scratch: &Path) -> Result<Rows, LookupError
 }
 
 /// What the segment's source last gave it, unless the app has since changed how that is read.
-fn last_given(keeper: &Keeper, slot: &Slot) -> Option<SourceLoad> {
+fn last_source_load(loader: &SegmentLoader, slot: &SegmentSlot) -> Option<SourceLoad> {
     slot.version()?;
-    keeper.catalog.storage.provenance(slot.plan.name()).source.filter(|source| source.recipe == slot.plan.recipe)
+    loader.catalog.storage.provenance(slot.plan.name()).source.filter(|source| source.recipe == slot.plan.recipe)
 }
 
-fn has_had(keeper: &Keeper, slot: &Slot, content: Option<Digest>) -> bool {
-    last_given(keeper, slot).is_some_and(|source| Some(source.content) == content)
+fn has_had(loader: &SegmentLoader, slot: &SegmentSlot, content: Option<Digest>) -> bool {
+    last_source_load(loader, slot).is_some_and(|source| Some(source.content) == content)
 }
 
-impl SourcePlan {
+impl SourcePoller {
     /// Whether its file has something new that has not been tried yet.
     pub(super) fn is_pending(&self) -> bool {
         self.timer.is_some_and(|(_, is_done)| !is_done) && self.retry_at.is_none()
     }
 
     /// Looks at its file, and loads nothing. What was loaded before need not settle again.
-    pub(super) fn survey(keeper: &Keeper, slot: &Slot) -> Self {
+    pub(super) fn survey(loader: &SegmentLoader, slot: &SegmentSlot) -> Self {
         let sight = |path: &PathBuf| {
             let stat = Stat::of(&path.metadata().ok()?);
-            let known =
-                last_given(keeper, slot).and_then(|_| identify(path).ok()?).filter(|identity| stat.is_of(identity));
+            let known = last_source_load(loader, slot)
+                .and_then(|_| identify(path).ok()?)
+                .filter(|identity| stat.is_of(identity));
             Some((
                 SettleTimer::new(stat, None, slot.plan.settle),
-                has_had(keeper, slot, known.map(|identity| identity.digest)),
+                has_had(loader, slot, known.map(|identity| identity.digest)),
             ))
         };
         Self { timer: slot.plan.file.as_ref().and_then(sight), ..Self::default() }
@@ -93,18 +94,18 @@ impl SourcePlan {
 
     fn take(
         &mut self,
-        keeper: &Keeper,
-        slot: &Slot,
+        loader: &SegmentLoader,
+        slot: &SegmentSlot,
         rows: Result<Rows, LookupError>,
-        pulse: Pulse,
+        keep_going: KeepGoing,
     ) -> Result<(), StoreError> {
         let outcome = match rows {
-            Ok(rows) if has_had(keeper, slot, rows.source) => Ok(()),
+            Ok(rows) if has_had(loader, slot, rows.source) => Ok(()),
             Ok(rows) => {
                 let segment = slot.plan.name().to_owned();
                 let change = SegmentChange::Rows(LoadKind::Replace, rows);
                 let parts = vec![LoadPart { segment, if_version: Vec::new(), change }];
-                keeper.load(&Load { parts, ..Load::default() }, pulse).map(drop)
+                loader.load(&Load { parts, ..Load::default() }, keep_going).map(drop)
             }
             Err(error) => Err(error).inspect_err(|error| refuse(slot, error.to_string())),
         };
@@ -113,13 +114,18 @@ impl SourcePlan {
             Err(error) => self.failure = Some(error.to_string()),
             Ok(()) => {
                 let mended = self.failure.take();
-                slot.content.lock().last_error.take_if(|error| mended.as_ref() == Some(error));
+                slot.state.lock().last_error.take_if(|error| mended.as_ref() == Some(error));
             }
         }
         Ok(())
     }
 
-    pub(super) fn look_at_file(&mut self, keeper: &Keeper, slot: &Slot, pulse: Pulse) -> Result<(), StoreError> {
+    pub(super) fn poll_file(
+        &mut self,
+        loader: &SegmentLoader,
+        slot: &SegmentSlot,
+        keep_going: KeepGoing,
+    ) -> Result<(), StoreError> {
         let Some(path) = &slot.plan.file else { return Ok(()) };
         let earlier = self.timer.take();
         let stat = match path.metadata() {
@@ -137,10 +143,10 @@ impl SourcePlan {
         let mut is_done = earlier.is_some_and(|(earlier, is_done)| is_done && earlier.stat == stat);
         if !is_done && timer.time_left().is_zero() && self.retry_at.is_none_or(|at| at <= Instant::now()) {
             // Bad rows stay bad, but a file that cannot be read now may be readable later.
-            let rows = read_file(path, &keeper.scratch);
+            let rows = read_file(path, &loader.scratch);
             is_done = rows.is_ok();
             self.retry_at = rows.is_err().then(|| Instant::now() + RETRY);
-            self.take(keeper, slot, rows, pulse)?;
+            self.take(loader, slot, rows, keep_going)?;
         }
         self.timer = Some((timer, is_done));
         Ok(())
@@ -153,32 +159,32 @@ impl SourcePlan {
     }
 
     /// With `waits`, a query that is due is also seen to its end.
-    pub(super) fn look_at_query(
+    pub(super) fn poll_query(
         &mut self,
-        keeper: &Keeper,
-        slot: &Slot,
+        loader: &SegmentLoader,
+        slot: &SegmentSlot,
         waits: bool,
-        pulse: Pulse,
+        keep_going: KeepGoing,
     ) -> Result<(), StoreError> {
         let Some(query) = &slot.plan.query else { return Ok(()) };
-        let given = last_given(keeper, slot);
+        let given = last_source_load(loader, slot);
         let mut fetch = match self.fetch.take() {
             // Otherwise a run on demand has come between, which may have later data.
             Some((fetch, before)) if before == given => fetch,
-            _ if self.is_due(query, given) => Fetch::start(query, &keeper.scratch),
+            _ if self.is_due(query, given) => QueryRun::start(query, &loader.scratch),
             _ => return Ok(()),
         };
         let rows = match fetch.poll() {
             Some(rows) => rows,
-            None if waits => fetch.wait(pulse),
+            None if waits => fetch.wait(keep_going),
             None => {
                 self.fetch = Some((fetch, given));
                 return Ok(());
             }
         };
-        self.take(keeper, slot, rows, pulse)?;
+        self.take(loader, slot, rows, keep_going)?;
         match self.failure {
-            None => (self.queried_at, slot.content.lock().fresh_at) = (Some(clock::now()), Some(clock::now())),
+            None => (self.queried_at, slot.state.lock().fresh_at) = (Some(clock::now()), Some(clock::now())),
             Some(_) => {
                 self.retry_at = Some(Instant::now() + query.config.period().map_or(RETRY, |every| every.min(RETRY)))
             }

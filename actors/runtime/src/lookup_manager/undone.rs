@@ -4,7 +4,7 @@ use arrow_array::ArrayRef;
 use millrace_formats::Schema;
 use millrace_lookup::{Comparison, Keys, Undone, Version};
 
-use super::load::{Workshop, spell_key};
+use super::version_builder::{VersionBuilder, spell_key};
 use super::{LookupError, reading};
 
 /// The history keeps them for each of its versions.
@@ -12,7 +12,7 @@ const MAX_NAMED_ROWS: usize = 100;
 const MAX_ALERTED_ROWS: usize = 10;
 const KEYS_PER_REPORT: u64 = 16 << 10;
 
-impl Workshop<'_> {
+impl VersionBuilder<'_> {
     /// The rows that are not as the source last gave them, and that `next` has otherwise again.
     pub(super) fn undone_by(&self, next: &Version) -> Result<Undone, LookupError> {
         let segment = &self.slot.plan.segment;

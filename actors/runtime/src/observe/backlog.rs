@@ -9,7 +9,7 @@ use crate::senders::SenderStatus;
 #[derive(Clone, Default)]
 pub(crate) struct Backlog {
     pub(crate) sources: BTreeMap<String, SourceBacklog>,
-    pub(crate) handovers: u64,
+    pub(crate) exchange_files: u64,
     pub(crate) state_bytes: u64,
 }
 

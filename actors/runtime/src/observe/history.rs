@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::Backlog;
 
 const PERIOD: Duration = Duration::from_secs(5);
-const MAX_MOMENTS: usize = 720;
+const MAX_POINTS: usize = 720;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Moment {
+#[schemars(rename = "Moment")]
+pub struct HistoryPoint {
     pub at: String,
     /// The app's totals until then.
     pub read: u64,
@@ -27,7 +28,7 @@ pub struct Moment {
 
 #[derive(Default)]
 pub(crate) struct History {
-    pub(crate) moments: VecDeque<Moment>,
+    pub(crate) points: VecDeque<HistoryPoint>,
     noted_at: Option<Instant>,
 }
 
@@ -35,12 +36,12 @@ impl History {
     pub(crate) fn note(&mut self, totals: Totals, backlog: &Backlog) {
         if self.noted_at.is_some_and(|at| at.elapsed() < PERIOD) {
             return;
-        } else if self.moments.len() == MAX_MOMENTS {
-            self.moments.pop_front();
+        } else if self.points.len() == MAX_POINTS {
+            self.points.pop_front();
         }
         let backlogs = || backlog.sources.values().map(|source| source.backlog);
         self.noted_at = Some(Instant::now());
-        self.moments.push_back(Moment {
+        self.points.push_back(HistoryPoint {
             at: clock::precise_text(clock::now()),
             read: totals.records.read,
             rejected: totals.records.rejected,

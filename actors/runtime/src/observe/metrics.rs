@@ -164,7 +164,7 @@ pub(crate) fn record_lookup_state(bytes: u64) {
 }
 
 pub(crate) fn record_connections(app: &AppPlan, stats: &AppStats, resources: &Resources) {
-    if app.border().is_some() {
+    if app.exchange_point().is_some() {
         let labels = [("app", app.name.as_str())];
         let records = stats.totals.borrow().handed_on;
         total("millrace_handed_on_records_total", "Records that other shards have in their books.", &labels, records);
@@ -172,13 +172,13 @@ pub(crate) fn record_connections(app: &AppPlan, stats: &AppStats, resources: &Re
             "millrace_handed_on_bytes_total",
             "What was written for them.",
             &labels,
-            stats.handed_bytes.load(Ordering::Relaxed),
+            stats.exchanged_bytes.load(Ordering::Relaxed),
         );
         level(
             "millrace_waiting_handovers",
             "Files of records that wait for it.",
             &labels,
-            stats.backlog.lock().handovers as f64,
+            stats.backlog.lock().exchange_files as f64,
         );
     }
     for source in

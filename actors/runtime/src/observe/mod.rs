@@ -11,10 +11,10 @@ mod traffic;
 
 pub(crate) use backlog::{Backlog, SourceBacklog};
 pub(crate) use history::History;
-pub use history::Moment;
+pub use history::HistoryPoint;
 pub(crate) use samples::Samples;
-pub use samples::{Column, Sample, SampleRow, Sampling};
-pub(crate) use stats::{AppStats, Counted, Queues};
+pub use samples::{Column, SampleRow, Sampling, StreamSample};
+pub(crate) use stats::{AppStats, CommitStats, Queues};
 
 pub use status::{AppState, AppStatus, Files, SinkLag, SourceStatus};
-pub(crate) use traffic::{Queued, Traffic, Traffics};
+pub(crate) use traffic::{ActorTraffic, Queued, Traffic};

@@ -30,7 +30,8 @@ pub enum Sampling {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Sample {
+#[schemars(rename = "Sample")]
+pub struct StreamSample {
     pub name: String,
     pub fields: Vec<Column>,
     /// How many rows the stream has had since the app was started or reloaded.
@@ -58,28 +59,28 @@ pub(crate) struct Samples {
     sampling: Sampling,
     app: Arc<AppPlan>,
     /// For each of the app's parts.
-    streams: Vec<Kept>,
+    streams: Vec<StreamState>,
 }
 
 #[derive(Clone, Default)]
-struct Kept {
+struct StreamState {
     count: u64,
     rows: VecDeque<SampleRow>,
     renewed_at: Option<Instant>,
 }
 
-fn spelled(part: &GraphNode, batch: &Batch, row: usize) -> Vec<Option<String>> {
+fn spelled(node: &GraphNode, batch: &Batch, row: usize) -> Vec<Option<String>> {
     let cut = |text: String| match text.len() > MAX_VALUE_BYTES {
         true => format!("{}...", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
         false => text,
     };
-    let fields = part.schema.fields.iter().zip(&part.columns);
+    let fields = node.schema.fields.iter().zip(&node.columns);
     fields.map(|(field, at)| Printer::new(field.ty, &batch.columns[*at]).text(row).map(cut)).collect()
 }
 
 impl Samples {
     pub(crate) fn new(app: Arc<AppPlan>, sampling: Sampling) -> Self {
-        Self { sampling, streams: vec![Kept::default(); app.graph.nodes().len()], app }
+        Self { sampling, streams: vec![StreamState::default(); app.graph.nodes().len()], app }
     }
 
     /// Starts anew if the app has been reloaded.
@@ -90,60 +91,62 @@ impl Samples {
     }
 
     /// `record` gives the number in its `file` of a row of the pass's first batch.
-    pub(crate) fn see(&mut self, pass: &Pass, file: Option<&Path>, record: impl Fn(usize) -> Option<u64>) {
+    pub(crate) fn observe(&mut self, pass: &Pass, file: Option<&Path>, record: impl Fn(usize) -> Option<u64>) {
         let now = Instant::now();
-        for (part, kept) in self.app.graph.nodes().iter().zip(&mut self.streams) {
-            let Some(batch) = part.rows(pass) else { continue };
+        for (node, stream) in self.app.graph.nodes().iter().zip(&mut self.streams) {
+            let Some(batch) = node.rows(pass) else { continue };
             let count = batch.live.count_set_bits();
             let number = |row| record(batch.origin(row));
-            kept.count += count as u64;
+            stream.count += count as u64;
             if let (Sampling::Record(_), Some(file)) = (self.sampling, file) {
-                kept.rows.retain(|row| row.file.as_deref() == Some(&file.to_string_lossy()));
+                stream.rows.retain(|row| row.file.as_deref() == Some(&file.to_string_lossy()));
             }
             let rows = batch.live.set_indices();
-            let room = |most: usize| most.saturating_sub(kept.rows.len());
+            let room = |most: usize| most.saturating_sub(stream.rows.len());
             let chosen: Vec<usize> = match self.sampling {
                 Sampling::First(most) => rows.take(room(most)).collect(),
                 Sampling::Record(wanted) => {
                     rows.filter(|row| number(*row) == Some(wanted)).take(room(MAX_FOLLOWED_ROWS)).collect()
                 }
-                Sampling::Latest if room(LATEST_ROWS) == 0 && kept.renewed_at.is_some_and(|at| now - at < RENEWAL) => {
+                Sampling::Latest
+                    if room(LATEST_ROWS) == 0 && stream.renewed_at.is_some_and(|at| now - at < RENEWAL) =>
+                {
                     continue;
                 }
                 Sampling::Latest => {
                     let latest = Vec::from_iter(rows.skip(count.saturating_sub(LATEST_ROWS)));
-                    kept.rows.drain(..latest.len().saturating_sub(room(LATEST_ROWS)));
-                    kept.renewed_at = Some(now);
+                    stream.rows.drain(..latest.len().saturating_sub(room(LATEST_ROWS)));
+                    stream.renewed_at = Some(now);
                     latest
                 }
             };
-            kept.rows.extend(chosen.into_iter().map(|row| SampleRow {
+            stream.rows.extend(chosen.into_iter().map(|row| SampleRow {
                 file: file.filter(|_| number(row).is_some()).map(|file| file.to_string_lossy().into_owned()),
                 record: number(row),
-                values: spelled(part, batch, row),
+                values: spelled(node, batch, row),
             }));
         }
     }
 
     /// The app that is watched, and how many rows each of its parts has given out.
     pub(crate) fn counts(&self) -> (Arc<AppPlan>, Vec<u64>) {
-        (self.app.clone(), self.streams.iter().map(|kept| kept.count).collect())
+        (self.app.clone(), self.streams.iter().map(|stream| stream.count).collect())
     }
 
     /// For each part that has rows of its own, with its position.
-    pub(crate) fn all(&self) -> impl Iterator<Item = (usize, Sample)> {
-        let sample = |(part, kept): (&GraphNode, &Kept)| Sample {
-            name: part.name.to_string(),
+    pub(crate) fn all(&self) -> impl Iterator<Item = (usize, StreamSample)> {
+        let sample = |(node, stream): (&GraphNode, &StreamState)| StreamSample {
+            name: node.name.to_string(),
             fields: Vec::from_iter(
-                part.schema
+                node.schema
                     .fields
                     .iter()
                     .map(|field| Column { name: field.name.clone(), r#type: field.ty.to_string() }),
             ),
-            count: kept.count,
-            rows: kept.rows.clone().into(),
+            count: stream.count,
+            rows: stream.rows.clone().into(),
         };
-        let parts = self.app.graph.nodes().iter().zip(&self.streams).enumerate();
-        parts.filter(|(_, (part, _))| part.has_rows()).map(move |(position, both)| (position, sample(both)))
+        let nodes = self.app.graph.nodes().iter().zip(&self.streams).enumerate();
+        nodes.filter(|(_, (node, _))| node.has_rows()).map(move |(position, both)| (position, sample(both)))
     }
 }

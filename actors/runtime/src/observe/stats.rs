@@ -29,7 +29,7 @@ pub(crate) struct AppStats {
     pub(crate) gathered: Mutex<BTreeMap<String, u64>>,
     pub(crate) meters: Mutex<Meters>,
     /// What a shard has written for other shards, since it came to this node.
-    pub(crate) handed_bytes: AtomicU64,
+    pub(crate) exchanged_bytes: AtomicU64,
     /// The last file that went to `failed/`, and why.
     pub(crate) last_failure: Mutex<Option<String>>,
     pub(crate) backlog: Mutex<Backlog>,
@@ -45,7 +45,7 @@ impl AppStats {
             totals: watch::Sender::new(store.totals()?),
             gathered: Mutex::default(),
             meters: Mutex::new(Meters::load(store)?),
-            handed_bytes: 0.into(),
+            exchanged_bytes: 0.into(),
             last_failure: Mutex::default(),
             backlog: Mutex::default(),
             samples: Mutex::new(Samples::new(app, sampling)),
@@ -54,7 +54,11 @@ impl AppStats {
         })
     }
 
-    pub(crate) fn show(&self, Counted { totals, gathered }: Counted, store: &AppStore) -> Result<(), StoreError> {
+    pub(crate) fn show(
+        &self,
+        CommitStats { totals, gathered }: CommitStats,
+        store: &AppStore,
+    ) -> Result<(), StoreError> {
         *self.gathered.lock() = gathered;
         self.with_refusals(store, |shown| *shown = totals)
     }
@@ -77,16 +81,17 @@ impl AppStats {
 
 /// What the state says after one commit.
 #[derive(Clone)]
-pub(crate) struct Counted {
+pub(crate) struct CommitStats {
     totals: Totals,
     gathered: BTreeMap<String, u64>,
 }
 
-impl Counted {
+impl CommitStats {
     pub(crate) fn read(app: &AppPlan, store: &AppStore) -> Result<Self, StoreError> {
         let mut gathered = BTreeMap::new();
         for sink in app.sinks.iter().filter(|sink| sink.gather.is_some()) {
-            gathered.insert(sink.name.clone(), spool::kept(store, &sink.name)?.map_or(0, |kept| kept.gathered.rows));
+            gathered
+                .insert(sink.name.clone(), spool::committed(store, &sink.name)?.map_or(0, |kept| kept.gathered.rows));
         }
         Ok(Self { totals: store.totals()?, gathered })
     }

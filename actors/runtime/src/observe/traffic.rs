@@ -47,7 +47,7 @@ impl Drop for Queued {
 }
 
 /// Of all of an app's actors, in the order of their names.
-pub(crate) struct Traffics {
+pub(crate) struct ActorTraffic {
     pub(crate) ingestions: Vec<Arc<Traffic>>,
     pub(crate) chains: Vec<Arc<Traffic>>,
     pub(crate) sequencer: Arc<Traffic>,
@@ -58,7 +58,7 @@ pub(crate) struct Traffics {
     pub(crate) archiver: Arc<Traffic>,
 }
 
-impl Traffics {
+impl ActorTraffic {
     /// An actor that is `known` goes on counting where it was.
     pub(crate) fn of(app: &AppPlan, known: &mut BTreeMap<String, Arc<Traffic>>) -> Self {
         let mut each =

@@ -18,7 +18,7 @@ use crate::state::{self, Lock};
 use crate::{lookup_manager, state_paths};
 
 pub use rerun::Rerun;
-pub use trial::{Rejection, Trial, Tried};
+pub use trial::{Rejection, Trial, TrialResult};
 
 /// Which of the app's segments would keep it waiting after a start, and why.
 pub fn outdated_segments(app: &AppPlan, state: &Path) -> Result<Vec<String>, StartError> {

@@ -1,6 +1,6 @@
 //! Runs files through an app as a server would, in a scratch directory: for `preview` and `test`.
 
-use crate::observe::Sample;
+use crate::observe::StreamSample;
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -23,7 +23,7 @@ use tempfile::TempDir;
 
 use super::rerun::{chosen, copy_lookups};
 use crate::audit::Question;
-use crate::errors::StartError;
+use crate::errors::{RunError, StartError};
 use crate::observe::{AppStatus, Sampling};
 use crate::plan::{AppPlan, Outline};
 use crate::server::{Options, Server, Task};
@@ -36,11 +36,11 @@ pub struct Trial {
 }
 
 /// What came of a trial, with all windows closed.
-pub struct Tried {
+pub struct TrialResult {
     pub status: AppStatus,
     pub outline: Outline,
     /// Each with its position among the outline's nodes.
-    pub samples: Vec<(usize, Sample)>,
+    pub samples: Vec<(usize, StreamSample)>,
     /// As the ledger has them, oldest first.
     pub units: Vec<Value>,
     /// The columns of each sink.
@@ -61,8 +61,6 @@ pub struct Rejection {
 }
 
 impl Trial {
-    /// How a run fails that was ended early.
-    pub const INTERRUPTED: &str = "it was interrupted";
     /// As many as one page of the ledger has, less room for the flush.
     const MAX_FILES: usize = 9_000;
 
@@ -119,7 +117,11 @@ impl Trial {
 
     /// With a `sampling` the sinks' rows are discarded, and without one they are kept whole. Beacons run where there
     /// is no file. The first `interruption` ends it in order, and a second at once.
-    pub fn run(self, sampling: Option<Sampling>, mut interruption: impl AsyncFnMut()) -> Result<Tried, StartError> {
+    pub fn run(
+        self,
+        sampling: Option<Sampling>,
+        mut interruption: impl AsyncFnMut(),
+    ) -> Result<TrialResult, StartError> {
         let Self { mut app, files, scratch } = self;
         let configs = Vec::from_iter(app.sources.iter().map(|source| source.config.clone()));
         app = app.redirected(&scratch.path().join("out"));
@@ -141,35 +143,38 @@ impl Trial {
             reset: Vec::new(),
             sampling: sampling.unwrap_or(Sampling::First(0)),
         };
-        let (server, errors) = actix::System::new().block_on(async {
+        let (server, ended) = actix::System::new().block_on(async {
             let (server, running) = Server::open(vec![app], &scratch.path().join("state"), &options)?;
             let mut running = std::pin::pin!(running);
-            let errors = tokio::select! {
-                errors = &mut running => errors,
+            let ended = tokio::select! {
+                errors = &mut running => match errors.is_empty() {
+                    true => Ok(()),
+                    false => Err(StartError::Failed(RunError::describe_all(&errors))),
+                },
                 () = interruption() => {
                     server.shut_down();
                     tokio::select! { _ = running => {}, () = interruption() => {} }
-                    vec![Self::INTERRUPTED.to_owned()]
+                    Err(StartError::Interrupted)
                 }
             };
-            Ok::<_, StartError>((server, errors))
+            Ok::<_, StartError>((server, ended))
         })?;
-        let look = || {
+        let read_result = || {
             let mut ledger = server.ask(&name, Question::Files, &vec![("limit".into(), "10000".into())])?;
             let units =
                 ledger["units"].as_array_mut().map(std::mem::take).unwrap_or_default().into_iter().rev().collect();
             let status = server.app(&name)?;
             let outline = server.outline(&name)?;
             let samples = server.samples(&name)?;
-            Ok(Tried { status, outline, samples, units, sinks, zone, scratch })
+            Ok(TrialResult { status, outline, samples, units, sinks, zone, scratch })
         };
-        let tried = if errors.is_empty() { look() } else { Err(StartError::Failed(errors.join("\n"))) };
+        let result = ended.and_then(|()| read_result());
         server.close();
-        tried
+        result
     }
 }
 
-impl Tried {
+impl TrialResult {
     /// A sink's files of CSV, in order.
     pub fn files_of(&self, sink: &str) -> Result<Vec<PathBuf>, StartError> {
         let directory = self.scratch.path().join("out").join(sink);

@@ -9,10 +9,10 @@ use millrace_formats::value::sample_time;
 const MAX_SEQUENCE_DIGITS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FileName(Vec<Part>);
+pub(crate) struct FileName(Vec<TemplatePart>);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Part {
+enum TemplatePart {
     Text(String),
     Unit,
     /// With at least so many digits.
@@ -36,12 +36,17 @@ pub(crate) struct Naming<'a> {
 impl FileName {
     /// `<n>_<stem>.<extension>`.
     pub(crate) fn usual(extension: &str) -> Self {
-        Self(vec![Part::Unit, Part::Text("_".into()), Part::Value("stem".into()), Part::Text(format!(".{extension}"))])
+        Self(vec![
+            TemplatePart::Unit,
+            TemplatePart::Text("_".into()),
+            TemplatePart::Value("stem".into()),
+            TemplatePart::Text(format!(".{extension}")),
+        ])
     }
 
     /// `<n>`, and this text.
     pub(super) fn numbered(rest: &str) -> Self {
-        Self(vec![Part::Unit, Part::Text(rest.to_owned())])
+        Self(vec![TemplatePart::Unit, TemplatePart::Text(rest.to_owned())])
     }
 
     /// `values` are the names of the texts that this sink's rows have in common.
@@ -51,10 +56,10 @@ impl FileName {
         while let Some((text, opened)) = rest.split_once('{') {
             let Some((inside, after)) = opened.split_once('}') else { return node.refuse("a `{` is not closed", "") };
             let part = node.accept(read_part(inside, sink, values))?;
-            parts.extend([Part::Text(text.to_owned()), part]);
+            parts.extend([TemplatePart::Text(text.to_owned()), part]);
             rest = after;
         }
-        parts.push(Part::Text(rest.to_owned()));
+        parts.push(TemplatePart::Text(rest.to_owned()));
         let name = Self(parts);
         let sample = name.with_values_of(
             &Naming {
@@ -67,7 +72,7 @@ impl FileName {
             },
             0,
         );
-        if !name.has_sequence() && !name.0.contains(&Part::Unit) {
+        if !name.has_sequence() && !name.0.contains(&TemplatePart::Unit) {
             node.refuse("two files could get the same name", "put `{unit}` or `{sequence}` in it")
         } else if sample.split('/').any(|step| {
             step.is_empty() || step.starts_with('.') || step.len() > MAX_NAME_BYTES || step.contains(['\0', '}'])
@@ -79,7 +84,7 @@ impl FileName {
     }
 
     pub(crate) fn has_sequence(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Sequence(_)))
+        self.0.iter().any(|part| matches!(part, TemplatePart::Sequence(_)))
     }
 
     /// The texts that come from the input are cut to fit, and can neither hide the file nor lead out of its directory.
@@ -93,13 +98,13 @@ impl FileName {
         let mut name = String::new();
         for part in &self.0 {
             match part {
-                Part::Text(text) => name += text,
-                Part::Unit => name += &numbered(naming.unit),
-                Part::Sequence(digits) => name += &format!("{:0digits$}", naming.sequence),
-                Part::Time(format) => {
+                TemplatePart::Text(text) => name += text,
+                TemplatePart::Unit => name += &numbered(naming.unit),
+                TemplatePart::Sequence(digits) => name += &format!("{:0digits$}", naming.sequence),
+                TemplatePart::Time(format) => {
                     name += &naming.time.to_zoned_datetime(naming.zone.clone()).strftime(format).to_string()
                 }
-                Part::Value(value) => {
+                TemplatePart::Value(value) => {
                     let value = (naming.value)(value);
                     let value = value[..value.floor_char_boundary(longest)].replace(['/', '\0'], "_");
                     if (name.is_empty() || name.ends_with('/')) && (value.is_empty() || value.starts_with('.')) {
@@ -114,19 +119,19 @@ impl FileName {
     }
 }
 
-fn read_part(inside: &str, sink: &str, values: &[&str]) -> Result<Part, Mistake> {
+fn read_part(inside: &str, sink: &str, values: &[&str]) -> Result<TemplatePart, Mistake> {
     match inside.split_once(':').map_or((inside, None), |(word, detail)| (word, Some(detail))) {
-        ("unit", None) => Ok(Part::Unit),
-        ("sink", None) => Ok(Part::Text(sink.to_owned())),
+        ("unit", None) => Ok(TemplatePart::Unit),
+        ("sink", None) => Ok(TemplatePart::Text(sink.to_owned())),
         ("sequence", digits) => match digits.unwrap_or("1").parse() {
-            Ok(digits @ 1..=MAX_SEQUENCE_DIGITS) => Ok(Part::Sequence(digits)),
+            Ok(digits @ 1..=MAX_SEQUENCE_DIGITS) => Ok(TemplatePart::Sequence(digits)),
             _ => Err(Mistake::new(format!("a sequence has 1 to {MAX_SEQUENCE_DIGITS} digits"), "write `{sequence:6}`")),
         },
         ("time", format) => {
             let format = format.unwrap_or("%Y%m%dT%H%M%S");
-            sample_time(format).map(|_| Part::Time(format.to_owned()))
+            sample_time(format).map(|_| TemplatePart::Time(format.to_owned()))
         }
-        (value, None) if values.contains(&value) => Ok(Part::Value(value.to_owned())),
+        (value, None) if values.contains(&value) => Ok(TemplatePart::Value(value.to_owned())),
         ("group", None) => Err(Mistake::new(
             "these rows belong to no one group",
             "`{group}` needs `by_file_name`, and a sink above any aggregate",

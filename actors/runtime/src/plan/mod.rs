@@ -34,10 +34,10 @@ pub(crate) use alerts::Alerts;
 pub use file::{AppError, directory_of, read_document};
 pub(crate) use file_name::{FileName, Naming};
 pub use outline::{Outline, OutlineNode};
-pub use sections::APP_FILE;
+pub use sections::{APP_FILE, AppFileSchema};
 pub(crate) use segment::{CommandPlaces, SegmentPlan, SegmentQuery};
 pub(crate) use sequence::{Cycle, SequenceTag};
-pub use sharding::{Layout, Shard};
+pub use sharding::{Layout, Shard, ShardingError};
 pub(crate) use sink::{Gather, MaxLag, SinkPlan};
 pub use source::SourcePlan;
 
@@ -120,7 +120,7 @@ impl AppPlan {
         self.sources.iter().any(|source| source.capabilities().reads_standard_input)
     }
 
-    pub(crate) fn has_steps_that_wait(&self) -> bool {
+    pub(crate) fn has_steps_that_wait_for_input(&self) -> bool {
         self.graph.stateful_steps().iter().any(|step| step.waits_for_files())
     }
 

@@ -45,18 +45,18 @@ impl AppPlan {
     }
 
     pub(crate) fn outline_with(&self, rows: &[u64]) -> Outline {
-        let node = |(part, rows): (&millrace_operators::GraphNode, &u64)| {
+        let node = |(node, rows): (&millrace_operators::GraphNode, &u64)| {
             let mut steps = self.graph.stateful_steps().iter();
-            let step = steps.find(|step| part.context.is_some() && step.name() == &*part.name);
+            let step = steps.find(|step| node.context.is_some() && step.name() == &*node.name);
             OutlineNode {
-                name: part.name.to_string(),
-                kind: part.kind.to_owned(),
-                subject: part.subject.clone(),
-                inputs: part.inputs.clone(),
-                context: part.context.map(|context| context + 1),
+                name: node.name.to_string(),
+                kind: node.kind.to_owned(),
+                subject: node.subject.clone(),
+                inputs: node.inputs.clone(),
+                context: node.context.map(|context| context + 1),
                 holds_rows: step.is_some_and(|step| step.can_flush()),
                 live_key: step.and_then(|step| Some(step.aggregate_key()?.names().map(str::to_owned).collect())),
-                rows: part.has_rows().then_some(*rows),
+                rows: node.has_rows().then_some(*rows),
             }
         };
         let above = [

@@ -75,20 +75,20 @@ impl Placement {
     }
 
     /// The actors that share a thread, each set with the groups that have made it.
-    fn companies(&self) -> Vec<(BTreeSet<&String>, Vec<&Group>)> {
-        let mut companies = Vec::<(BTreeSet<&String>, Vec<&Group>)>::new();
+    fn shared_threads(&self) -> Vec<(BTreeSet<&String>, Vec<&Group>)> {
+        let mut shared_threads = Vec::<(BTreeSet<&String>, Vec<&Group>)>::new();
         for group in self.groups.iter().filter(|group| group.is_together) {
             let met =
-                companies.extract_if(.., |(actors, _)| group.members.iter().any(|member| actors.contains(member)));
+                shared_threads.extract_if(.., |(actors, _)| group.members.iter().any(|member| actors.contains(member)));
             let (actors, groups): (Vec<_>, Vec<_>) = met.chain([(group.members.iter().collect(), vec![group])]).unzip();
-            companies.push((actors.into_iter().flatten().collect(), groups.concat()));
+            shared_threads.push((actors.into_iter().flatten().collect(), groups.concat()));
         }
-        companies
+        shared_threads
     }
 
     fn check(&self, places: &[&Node]) {
         for (apart, place) in self.groups.iter().zip(places).filter(|(group, _)| !group.is_together) {
-            for (actors, groups) in self.companies() {
+            for (actors, groups) in self.shared_threads() {
                 if let [one, other, ..] =
                     Vec::from_iter(apart.members.iter().filter(|member| actors.contains(member)))[..]
                 {
@@ -104,7 +104,7 @@ impl Placement {
     /// For each actor that is in a `colocate` group, its thread's name: that of a group, or else of an actor.
     fn threads(&self, app: &str) -> BTreeMap<String, String> {
         let mut threads = BTreeMap::new();
-        for (actors, groups) in self.companies() {
+        for (actors, groups) in self.shared_threads() {
             let named = groups.iter().find_map(|group| group.name.as_ref()).map(|name| format!("{app}:{name}"));
             let thread = named.or_else(|| actors.first().copied().cloned()).unwrap_or_default();
             threads.extend(actors.into_iter().map(|actor| (actor.clone(), thread.clone())));

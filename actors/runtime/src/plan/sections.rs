@@ -15,7 +15,7 @@ use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, STEP_LIST}
 use super::file::AppFile;
 use super::placement::{self, Placement};
 use super::sharding::{self, Sharding};
-use super::source::{self, Setting};
+use super::source::{self, Environment};
 use super::{
     Alerts, AppPlan, Chains, SegmentPlan, SinkPlan, SourcePlan, alerts, directory_of, names, segment, sink, supervision,
 };
@@ -74,8 +74,16 @@ const SECTIONS: &[Opt] = &[
     alerts::ALERTS,
 ];
 
-/// Every option of an app file, and the names of the sections that it must have.
-pub const APP_FILE: (Kind, [&str; 3]) = (Kind::Map(SECTIONS), [NAME.name, SOURCES.name, SINKS.name]);
+/// What an app file may and must contain.
+pub struct AppFileSchema {
+    /// Every option, at any depth.
+    pub sections: Kind,
+    /// The names of the sections that must be present.
+    pub required: &'static [&'static str],
+}
+
+pub const APP_FILE: AppFileSchema =
+    AppFileSchema { sections: Kind::Map(SECTIONS), required: &[NAME.name, SOURCES.name, SINKS.name] };
 
 impl AppPlan {
     pub(super) fn read(root: &Node, file: AppFile) -> Option<Self> {
@@ -88,17 +96,17 @@ impl AppPlan {
         let zone = sections.value(TIMEZONE, read_zone).unwrap_or(TimeZone::UTC);
         let entries = |node: Option<&'_ Node>| node.and_then(Node::entries).unwrap_or_default().to_vec();
         let schemas = NamedSchemas::read(sections.get(SCHEMAS));
-        let setting = Setting { directory: &directory, zone: &zone, schemas: &schemas };
+        let environment = Environment { directory: &directory, zone: &zone, schemas: &schemas };
         let segments: Vec<Option<SegmentPlan>> = entries(sections.get(LOOKUPS))
             .iter()
-            .map(|(name, segment)| SegmentPlan::read(name, segment, setting))
+            .map(|(name, segment)| SegmentPlan::read(name, segment, environment))
             .collect();
         let shapes: Vec<_> = segments.iter().map(|plan| plan.as_ref().map(|plan| plan.segment.clone())).collect();
 
         let mut graph = GraphBuilder::new(&zone, &shapes, sections.get(CONTEXT));
         let source_entries = entries(sections.required(SOURCES).and_then(|node| at_least_one(node, "source")));
         let sources =
-            all(source_entries.iter().map(|(name, source)| SourcePlan::read(name, source, setting, &mut graph)));
+            all(source_entries.iter().map(|(name, source)| SourcePlan::read(name, source, environment, &mut graph)));
         let chain = sections.section(CHAIN, |chain| Some(chain.clone()))?;
         let chain = chain.fields(CHAIN_OPTIONS);
         if let Some(steps) = chain.and_then(|chain| chain.get(CHAIN_STEPS)) {
@@ -114,7 +122,7 @@ impl AppPlan {
         let spelled_output = output.as_deref().unwrap_or_default();
         let sinks = all(sink_entries
             .iter()
-            .map(|(name, sink)| SinkPlan::read(name, sink, setting, spelled_output, &mut graph)));
+            .map(|(name, sink)| SinkPlan::read(name, sink, environment, spelled_output, &mut graph)));
         let graph = graph.finish();
 
         let chains = chain.and_then(|chain| read_chains(chain, &graph));

@@ -14,7 +14,7 @@ use millrace_formats::value::zone_name;
 use millrace_formats::{DecodingConfig, SINGLE_TYPE_OPTIONS, Type};
 use millrace_operators::{SEGMENT_OPTIONS, Segment};
 
-use super::source::Setting;
+use super::source::Environment;
 
 const FILE: Opt = Opt::new("file", Kind::Text, "A file that is loaded whenever its content has changed.");
 const COMMAND_DIRECTORY: Opt = Opt::new("directory", Kind::Text, "The directory in which the command files arrive.");
@@ -122,7 +122,11 @@ fn has_times(segment: &Segment) -> bool {
 }
 
 impl SegmentPlan {
-    pub(super) fn read(name: &Node, node: &Node, Setting { directory, zone, schemas }: Setting) -> Option<Self> {
+    pub(super) fn read(
+        name: &Node,
+        node: &Node,
+        Environment { directory, zone, schemas }: Environment,
+    ) -> Option<Self> {
         let options = node.fields(&options())?;
         let file = options.optional(FILE, |file| file.text().map(|file| directory.join(file)));
         let query = SegmentQuery::read(options, directory);

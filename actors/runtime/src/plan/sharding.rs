@@ -97,7 +97,7 @@ impl Rule {
             let mut shards = app.shards();
             let names = Vec::from_iter(app.shards().iter().map(Shard::to_string));
             shards.retain(|shard| WildMatch::new(text).matches(&shard.to_string()));
-            let help = app.undivided().map(|why| format!("the app is one shard, since {why}"));
+            let help = app.why_one_shard().map(|why| format!("the app is one shard, since {why}"));
             let help = help.unwrap_or_else(|| suggestion(text, names.iter().map(String::as_str)));
             if shards.is_empty() {
                 pattern.refuse(format!("no shard's name matches `{text}`"), help)
@@ -126,6 +126,23 @@ impl SourcePlan {
     }
 }
 
+/// Why a cluster cannot run an app.
+#[derive(Debug, thiserror::Error)]
+pub enum ShardingError {
+    #[error("the app `{app}` cannot run in a cluster: {why}")]
+    Unsupported { app: String, why: String },
+    #[error(
+        "the cluster has the app `{app}` as {old}, and its file now gives {new}; its state cannot be cut anew, so put \
+         `cluster.shards` and the keys back as they were"
+    )]
+    LayoutChanged { app: String, old: String, new: String },
+    #[error(
+        "the cluster has sent the files of the source `{name}` {old}, and would now send them {new}, to shards that do \
+         not know which have been read; put `sequence`, `silent_after` and `by_file_name` back as they were"
+    )]
+    RouteChanged { name: String, old: String, new: String },
+}
+
 /// All that decides which shard has which state. It is stored, so its wording must not change.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -136,7 +153,7 @@ pub struct Layout {
 
 impl AppPlan {
     /// Why a cluster runs it as one shard, whatever its file asks for.
-    pub(crate) fn undivided(&self) -> Option<String> {
+    pub(crate) fn why_one_shard(&self) -> Option<String> {
         match self.graph.partitioning() {
             Partitioning::Impossible(why) => Some(why.to_string()),
             Partitioning::ByCapture => (self.sources.iter().find(|source| !source.can_spread()))
@@ -147,7 +164,7 @@ impl AppPlan {
 
     /// Of each stage.
     pub fn shard_count(&self) -> usize {
-        if self.undivided().is_some() { 1 } else { self.sharding.wanted }
+        if self.why_one_shard().is_some() { 1 } else { self.sharding.wanted }
     }
 
     fn has_two_stages(&self) -> bool {
@@ -162,7 +179,9 @@ impl AppPlan {
     pub fn layout(&self) -> Layout {
         let shards = match (self.shard_count(), self.graph.partitioning()) {
             (1, _) => "1 shard".to_owned(),
-            (count, Partitioning::ByKey(border)) => format!("{count} shards by [{}]", border.key.join(", ")),
+            (count, Partitioning::ByKey(exchange_point)) => {
+                format!("{count} shards by [{}]", exchange_point.key.join(", "))
+            }
             (count, Partitioning::ByCapture) => format!("{count} shards by captured value"),
             (count, _) => format!("{count} shards by file"),
         };
@@ -175,24 +194,19 @@ impl AppPlan {
     }
 
     /// What a `stored` layout becomes under this app, if its shards can go on. Those by file have no state to misplace.
-    pub fn continued_layout(&self, mut stored: Layout) -> Result<Layout, String> {
+    pub fn continued_layout(&self, mut stored: Layout) -> Result<Layout, ShardingError> {
         let Layout { shards, mut routes } = self.layout();
-        let app = &self.name;
+
         if stored.shards != shards && stored.shards != format!("{} shards by file", self.shard_count()) {
-            return Err(format!(
-                "the cluster has the app `{app}` as {}, and its file now gives {shards}; its state cannot be cut anew, so \
-                 put `cluster.shards` and the keys back as they were",
-                stored.shards,
-            ));
+            return Err(ShardingError::LayoutChanged { app: self.name.clone(), old: stored.shards, new: shards });
         }
         for name in self.sources.iter().filter(|source| source.remembers_files()).map(|source| &source.name) {
             if let Some(old) = stored.routes.get(name).filter(|old| **old != routes[name]) {
-                return Err(format!(
-                    "the cluster has sent the files of the source `{name}` {old}, and would now send them {}, to shards \
-                     that do not know which have been read; put `sequence`, `silent_after` and `by_file_name` back as \
-                     they were",
-                    routes[name],
-                ));
+                return Err(ShardingError::RouteChanged {
+                    name: name.clone(),
+                    old: old.clone(),
+                    new: routes[name].clone(),
+                });
             }
         }
         // A source that is gone may come back.
@@ -211,7 +225,7 @@ impl AppPlan {
     }
 
     /// For messages.
-    pub(crate) fn way_to_flush(&self, step: &str) -> String {
+    pub(crate) fn flush_hint(&self, step: &str) -> String {
         match self.shard {
             None => format!("by running the earlier app file with `--once --flush={step}`"),
             Some(_) => format!("with `millrace flush {} --step {step}` under the earlier app file", self.name),
@@ -219,7 +233,7 @@ impl AppPlan {
     }
 
     /// How a cluster would run it, for people; or why none can.
-    pub fn in_a_cluster(&self) -> Result<String, String> {
+    pub fn in_a_cluster(&self) -> Result<String, ShardingError> {
         let shared = self.sinks.iter().find(|sink| !sink.config.can_be_sharded());
         let why = match shared.filter(|_| self.shard_count() > 1) {
             _ if self.exports().next().is_some() || self.imports().next().is_some() => {
@@ -232,11 +246,11 @@ impl AppPlan {
             ),
             None => {
                 let stages = if self.has_two_stages() { ", behind as many that read the files" } else { "" };
-                let why = self.undivided().map(|why| format!(", since {why}")).unwrap_or_default();
+                let why = self.why_one_shard().map(|why| format!(", since {why}")).unwrap_or_default();
                 return Ok(format!("{}{stages}{why}", self.layout().shards));
             }
         };
-        Err(format!("the app `{}` cannot run in a cluster: {why}", self.name))
+        Err(ShardingError::Unsupported { app: self.name.clone(), why })
     }
 
     /// The app as one of its shards runs it, with a directory of its own to stage files in.
@@ -249,9 +263,11 @@ impl AppPlan {
     }
 
     /// Where this shard's records are handed on.
-    pub(crate) fn border(&self) -> Option<&ExchangePoint> {
+    pub(crate) fn exchange_point(&self) -> Option<&ExchangePoint> {
         match self.graph.partitioning() {
-            Partitioning::ByKey(border) if self.shard.is_some() && self.has_two_stages() => Some(border),
+            Partitioning::ByKey(exchange_point) if self.shard.is_some() && self.has_two_stages() => {
+                Some(exchange_point)
+            }
             _ => None,
         }
     }

@@ -16,7 +16,7 @@ use millrace_formats::OutputFormat;
 use millrace_formats::options::{COMPRESSION, OUTPUT_FORMAT, PARTITION_BY};
 use millrace_operators::{GraphBuilder, RunningTotal, SINK_OPTIONS, Sink, Trailer};
 
-use super::source::Setting;
+use super::source::Environment;
 use super::{FileName, supervision};
 
 const MAX_SEQUENCE: usize = 1 << 60;
@@ -199,7 +199,7 @@ impl SinkPlan {
     pub(super) fn read(
         name: &Node,
         node: &Node,
-        setting: Setting,
+        environment: Environment,
         output: &str,
         graph: &mut GraphBuilder,
     ) -> Option<Self> {
@@ -209,7 +209,7 @@ impl SinkPlan {
         let options = node.fields(&options())?;
         let (kind, own) = read_kind(options, node);
         let payload = kind.payload;
-        let format = read_format(payload, options, setting.zone);
+        let format = read_format(payload, options, environment.zone);
         let directory = options.optional(DIRECTORY, Node::string);
         let max_retries = options.optional(supervision::RETRY, supervision::read_retry);
         let gather = options.optional(GATHER, Gather::read);
@@ -220,13 +220,13 @@ impl SinkPlan {
         let sink = graph.sink(name, options, format.clone().unwrap_or_default())?;
         // After a mistake above it, nothing may be known of its columns.
         sink.schema.fields.first()?;
-        let config = (kind.read)(SinkOptions { node: own, sink: &sink, base: setting.directory });
+        let config = (kind.read)(SinkOptions { node: own, sink: &sink, base: environment.directory });
         let format = format?;
         let schema = &sink.schema;
         options.optional(PARTITION_BY, |columns| schema.read_fields(columns))?;
         format.check(schema, false, place);
         let trailer = options.optional(Trailer::OPTION, |list| {
-            Trailer::read(list, schema, setting.zone)
+            Trailer::read(list, schema, environment.zone)
                 .filter(|trailer| format.check(&trailer.schema, true, list).is_some())
         });
         let file_name = match payload {
@@ -307,9 +307,9 @@ impl SinkPlan {
     }
 
     /// The row that ends a file with these totals, or why it cannot be written.
-    pub(crate) fn trailer_row(&self, tallies: &[RunningTotal]) -> Result<Option<Vec<ArrayRef>>, String> {
+    pub(crate) fn trailer_row(&self, running_totals: &[RunningTotal]) -> Result<Option<Vec<ArrayRef>>, String> {
         let Some(trailer) = &self.trailer else { return Ok(None) };
-        let row = trailer.row(tallies).map_err(|error| error.to_string()).and_then(|row| {
+        let row = trailer.row(running_totals).map_err(|error| error.to_string()).and_then(|row| {
             match self.format.unwritable_rows(&trailer.schema, &row, 0..1).pop() {
                 Some(misfit) => Err(misfit.detail),
                 None => Ok(Some(row)),

@@ -62,7 +62,7 @@ impl Deref for SourcePlan {
 
 /// What is read before the sources, and that each of them needs.
 #[derive(Clone, Copy)]
-pub(super) struct Setting<'a> {
+pub(super) struct Environment<'a> {
     pub(super) directory: &'a Path,
     pub(super) zone: &'a TimeZone,
     pub(super) schemas: &'a NamedSchemas,
@@ -151,8 +151,8 @@ fn check_parts_of_files(options: Fields, decoding: &DecodingConfig) {
 }
 
 impl SourcePlan {
-    pub(super) fn read(name: &Node, node: &Node, setting: Setting, graph: &mut GraphBuilder) -> Option<Self> {
-        let Setting { directory, zone, schemas } = setting;
+    pub(super) fn read(name: &Node, node: &Node, environment: Environment, graph: &mut GraphBuilder) -> Option<Self> {
+        let Environment { directory, zone, schemas } = environment;
         let options = node.fields(&options());
         let kind = options.and_then(read_kind);
         let (rules, decoding) = match kind.map(|(kind, own)| (kind.input, own)) {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Server, aside};
+use super::{Server, run_blocking};
 use crate::audit::{self, Query, Question, Retried, Selection};
 use crate::engine::Replayed;
 use crate::errors::RequestError;
@@ -20,7 +20,7 @@ pub struct RetriedFiles {
     pub blocked: Vec<String>,
 }
 
-pub(super) fn cut_short(fault: Fault) -> RequestError {
+pub(super) fn interrupted(fault: Fault) -> RequestError {
     let cause = if fault == Fault::PeerGone {
         "the app has restarted or stopped, and the log says why".into()
     } else {
@@ -42,7 +42,7 @@ impl Server {
 
     /// Its gaps go with it, and its next file starts the count anew. Returns whether there was such a sender.
     pub async fn forget_sender(&self, app: &str, source: &str, sender: &str) -> Result<bool, RequestError> {
-        self.find(app)?.running.control.forget_sender((source.to_owned(), sender.to_owned())).await.map_err(cut_short)
+        self.find(app)?.running.control.forget_sender((source.to_owned(), sender.to_owned())).await.map_err(interrupted)
     }
 
     /// Answers once what came of the rejects has committed.
@@ -58,7 +58,7 @@ impl Server {
                 lag.describe(sink)
             )));
         }
-        hosted.running.control.replay(selection).await.map_err(cut_short)
+        hosted.running.control.replay(selection).await.map_err(interrupted)
     }
 
     /// Answers once the failed files are input again.
@@ -69,7 +69,7 @@ impl Server {
             let _between_commits = running.resources.commit_gate.blocking_write();
             running.with_store(|app, store| audit::retry_failed(app, store, &running.resources.connectors, selection))
         };
-        let Retried { files, objects, blocked } = aside(retry).await?.map_err(cut_short)?;
+        let Retried { files, objects, blocked } = run_blocking(retry).await?.map_err(interrupted)?;
         let text = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();
         Ok(RetriedFiles {
             files: files.iter().map(|file| &file.name).chain(&objects).map(text).collect(),

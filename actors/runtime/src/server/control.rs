@@ -7,16 +7,16 @@ use millrace_config::conceal;
 use millrace_connectors::disk::same_path;
 use millrace_connectors::fault::Fault;
 
-use super::{Hosted, Server};
-use crate::engine::waiting_handovers;
-use crate::errors::RequestError;
+use super::{HostedApp, Server};
+use crate::engine::waiting_exchange_files;
+use crate::errors::{EditError, RequestError};
 use crate::observe::{AppState, AppStatus};
 use crate::plan::AppPlan;
 use crate::state::{self, Backup};
-use crate::supervisor::{CommandError, Condition, Handle};
+use crate::supervisor::{CommandError, Health, SupervisorHandle};
 
 /// As much as the main thread has, on which the app was first checked.
-const LOADER_STACK_BYTES: usize = 8 << 20;
+const STACK_BYTES: usize = 8 << 20;
 /// How often a flush that waits for commits checks that the app is still current.
 const FLUSH_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
@@ -25,9 +25,9 @@ pub fn no_such_app() -> RequestError {
 }
 
 /// Runs work that may block on a thread of its own.
-pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
+pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
     let (answer, answered) = tokio::sync::oneshot::channel();
-    let thread = std::thread::Builder::new().stack_size(LOADER_STACK_BYTES);
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     thread.spawn(move || drop(answer.send(work()))).map_err(Fault::no_thread)?;
     answered.await.map_err(|_| Fault::Fatal("the server has panicked; see its log".into()))
 }
@@ -43,14 +43,14 @@ impl Server {
         self.command(|handle| handle.drill(actor))
     }
 
-    fn command(&self, give: impl Fn(&Handle) -> Result<(), CommandError>) -> Result<(), CommandError> {
+    fn command(&self, give: impl Fn(&SupervisorHandle) -> Result<(), CommandError>) -> Result<(), CommandError> {
         let mut answers = self.supervisors().map(|handle| give(handle));
         answers.find(|answer| *answer != Err(CommandError::NoSuchActor)).unwrap_or(Err(CommandError::NoSuchActor))
     }
 
     /// A pause is answered once the unit in hand has committed, and outlasts the server.
     pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
-        let Hosted { running, handle, operator, .. } = self.find(app)?;
+        let HostedApp { running, handle, operator, .. } = self.find(app)?;
         let running = running.clone();
         let _turn = operator.lock().await;
         let store_flag = move || {
@@ -58,9 +58,9 @@ impl Server {
             running.control.note_paused(is_paused);
             Ok::<_, Fault>(())
         };
-        aside(store_flag).await??;
+        run_blocking(store_flag).await??;
         if is_paused {
-            handle.renew().await;
+            handle.next_generation().await;
         }
         tracing::info!("an operator has {} the app `{app}`", if is_paused { "paused" } else { "resumed" });
         Ok(())
@@ -79,9 +79,9 @@ impl Server {
         result
     }
 
-    async fn replace(&self, Hosted { running, handle, .. }: &Hosted) -> Result<(), RequestError> {
+    async fn replace(&self, HostedApp { running, handle, .. }: &HostedApp) -> Result<(), RequestError> {
         let current = running.control.app();
-        let edited = aside({
+        let edited = run_blocking({
             let current = current.clone();
             move || current.load_again()
         });
@@ -90,27 +90,26 @@ impl Server {
         let mut answered = {
             // Two apps that are reloaded at once must see each other's edits.
             let _alone = self.editing.lock();
-            self.check_edit(&current, &edited).map_err(RequestError::BadEdit)?;
-            running.control.offer(edited)
+            self.check_edit(&current, &edited).map_err(|error| RequestError::BadEdit(error.to_string()))?;
+            running.control.request_reload(edited)
         };
         // Also where the client hangs up, so that no edit takes effect at some later restart.
-        let _withdraw = OnDrop(|| running.control.withdraw_offer());
-        handle.renew().await;
-        match (answered.try_recv(), handle.condition()) {
+        let _withdraw = OnDrop(|| running.control.cancel_reload());
+        handle.next_generation().await;
+        match (answered.try_recv(), handle.health()) {
             (Ok(adopted), _) => Ok(adopted?),
-            (Err(_), Condition::Stopped(_)) => Err(RequestError::Stopped),
-            (Err(_), _) => Err(RequestError::Unavailable(running.resources.why_closed())),
+            (Err(_), Health::Stopped(_)) => Err(RequestError::Stopped),
+            (Err(_), _) => Err(RequestError::Unavailable(running.resources.why_store_is_closed())),
         }
     }
 
-    fn check_edit(&self, current: &AppPlan, edited: &AppPlan) -> Result<(), String> {
-        self.check_edit_among(
-            current,
-            edited,
-            self.apps.iter().flat_map(|hosted| hosted.running.control.versions()).collect(),
-        )?;
-        current.shard().map_or(Ok(()), |_| edited.continued_layout(current.layout()).map(drop))?;
-        edited.missing_stream(&self.exporters).map_or(Ok(()), Err)
+    fn check_edit(&self, current: &AppPlan, edited: &AppPlan) -> Result<(), EditError> {
+        let others = self.apps.iter().flat_map(|hosted| hosted.running.control.versions()).collect();
+        self.check_edit_among(current, edited, others)?;
+        if current.shard().is_some() {
+            edited.continued_layout(current.layout())?;
+        }
+        edited.missing_stream(&self.exporters).map(EditError::Conflict).map_or(Ok(()), Err)
     }
 
     pub fn check_edit_among(
@@ -118,8 +117,8 @@ impl Server {
         current: &AppPlan,
         edited: &AppPlan,
         mut others: Vec<Arc<AppPlan>>,
-    ) -> Result<(), String> {
-        let needs_restart = |what: &str| Err(format!("{what} can change only when the server is restarted"));
+    ) -> Result<(), EditError> {
+        let needs_restart = |what: &str| Err(EditError::NeedsRestart(what.to_owned()));
         if edited.name != current.name {
             return needs_restart("`name`");
         } else if !same_path(&edited.output, &current.output) {
@@ -129,7 +128,10 @@ impl Server {
         }
         others.retain(|app| app.name != current.name);
         let conflict = others.iter().find_map(|other| edited.conflict_with(other));
-        conflict.or_else(|| AppPlan::ring(others.iter().map(|app| &**app).chain([edited]))).map_or(Ok(()), Err)
+        conflict
+            .or_else(|| AppPlan::ring(others.iter().map(|app| &**app).chain([edited])))
+            .map(EditError::Conflict)
+            .map_or(Ok(()), Err)
     }
 
     /// Gives out all that these steps and sinks hold, or without any all that the app does. Answers after the commit.
@@ -139,22 +141,22 @@ impl Server {
         let running = &hosted.running;
         let plan = hosted.running.control.app();
         let wanted = if steps.is_empty() { &every } else { steps };
-        let steps = super::options::holders(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
+        let steps = super::options::flush_targets(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
             .map_err(RequestError::BadQuery)?;
         // Records that other shards have read belong before it.
-        let mut handovers = Vec::from_iter(waiting_handovers(&plan)?.into_iter().map(|(_, _, path)| path));
+        let mut exchange_files = Vec::from_iter(waiting_exchange_files(&plan)?.into_iter().map(|(_, _, path)| path));
         let mut commits = running.stats.totals.subscribe();
         loop {
             let AppStatus { state, cause, .. } = self.status(hosted);
-            let is_paused_by_operator = state == AppState::Paused && hosted.handle.condition() == Condition::Well;
+            let is_paused_by_operator = state == AppState::Paused && hosted.handle.health() == Health::Healthy;
             if let Some(cause) =
                 cause.filter(|_| !is_paused_by_operator).or(self.is_shut_down().then(|| "it is ending".into()))
             {
                 return Err(RequestError::NotRunning(cause));
             }
-            handovers.retain(|path| path.exists());
-            if handovers.is_empty() {
-                return running.control.flush(steps).await.map_err(super::books::cut_short);
+            exchange_files.retain(|path| path.exists());
+            if exchange_files.is_empty() {
+                return running.control.flush(steps).await.map_err(super::books::interrupted);
             }
             let _ = tokio::time::timeout(FLUSH_CHECK_PERIOD, commits.changed()).await;
         }
@@ -172,9 +174,9 @@ impl Server {
             }
             Ok::<_, Fault>(backup)
         };
-        let backup = aside(copy_apps).await??;
+        let backup = run_blocking(copy_apps).await??;
         // After the apps, so that it has every version that their ledgers name.
-        self.loader.clone().copy_to(backup.lookups()).await.map_err(RequestError::Unavailable)?;
+        self.lookup_client.clone().copy_to(backup.lookups()).await.map_err(RequestError::Unavailable)?;
         Ok(backup)
     }
 }

@@ -39,7 +39,7 @@ impl Server {
     /// Answers for each segment, once the new versions are durable and every unit begun later will see them.
     pub async fn load(&self, load: Load) -> Result<Vec<Loaded>, LookupError> {
         let is_real = !load.dry_run;
-        let loaded = self.loader.clone().load(load).await?;
+        let loaded = self.lookup_client.clone().load(load).await?;
         if let Some(shared) = self.catalog.shared.as_ref().filter(|_| is_real) {
             let late = shared.spread().await.join(", ");
             if !late.is_empty() {

@@ -25,31 +25,31 @@ use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
 use crate::engine::{AppControl, AppResources, Mode, Pipeline, RunningApp, backlog_monitor};
-use crate::errors::{RequestError, StartError};
-use crate::lookup_manager::{Catalog, Loader, LookupTeam, SharedLookups};
+use crate::errors::{RequestError, RunError, StartError};
+use crate::lookup_manager::{Catalog, LookupActorSet, LookupClient, SharedLookups};
 use crate::observe::alerts::Incidents;
 use crate::observe::{AppStats, AppStatus};
 use crate::plan::AppPlan;
 use crate::plan::names::LOOKUP_MANAGER;
-use crate::supervisor::{Handle, Supervisor};
+use crate::supervisor::{Supervisor, SupervisorHandle};
 use crate::{state, state_paths};
 
 pub use aggregates::{AggregatePage, AggregateQuery};
 pub use books::RetriedFiles;
 
-pub use control::{aside, no_such_app};
+pub use control::{no_such_app, run_blocking};
 
 pub use options::{Options, Task};
 pub use posts::max_body;
 pub use posts::{Posted, Posting};
 pub use shard::ShardState;
-pub use watching::Progress;
+pub use watching::RunProgress;
 
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
-struct Hosted {
+struct HostedApp {
     running: Arc<RunningApp>,
-    handle: Arc<Handle>,
+    handle: Arc<SupervisorHandle>,
     /// Why the app file, as last read, is not the app that runs.
     reload_error: Mutex<Option<String>>,
     /// Pauses and reloads take turns.
@@ -57,10 +57,10 @@ struct Hosted {
 }
 
 pub struct Server {
-    apps: Vec<Hosted>,
-    lookup_manager: Arc<Handle>,
+    apps: Vec<HostedApp>,
+    lookup_manager: Arc<SupervisorHandle>,
     catalog: Arc<Catalog>,
-    loader: Loader,
+    lookup_client: LookupClient,
     state: PathBuf,
     /// The streams that the server was started with, each with the name of its exporter.
     exporters: BTreeMap<String, String>,
@@ -85,10 +85,10 @@ impl Server {
         apps: Vec<AppPlan>,
         state: &Path,
         options: &Options,
-    ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
+    ) -> Result<(Arc<Self>, impl Future<Output = Vec<RunError>> + use<>), StartError> {
         options.check(&apps)?;
         let lock = Arc::new(state::Lock::take(state)?);
-        let is_patient = !options.once;
+        let keeps_running = !options.once;
         state::check_lookups(state)?;
         state::ensure_private(&state_paths::lookup_database(state))?;
         let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
@@ -110,7 +110,7 @@ impl Server {
         });
         claim_connectors(&Vec::from_iter(contexts))?;
         let storage = LookupStorage::open(&state_paths::lookup_database(state), Access::CreateIfMissing)?;
-        let (mut server, mut lookups) = Self::of_lookups(&apps, lock.clone(), storage, None, is_patient)?;
+        let (mut server, mut lookups) = Self::of_lookups(&apps, lock.clone(), storage, None, keeps_running)?;
         server.exporters = exporters;
         let mut supervisors = Vec::new();
         for ((app, store), connectors) in apps.into_iter().zip(stores).zip(connectors) {
@@ -133,7 +133,7 @@ impl Server {
             };
             supervisors.push(server.host(running, mode)?);
         }
-        server.check_readiness(is_patient)?;
+        server.check_readiness(keeps_running)?;
         let server = Arc::new(server);
         let own = server.clone();
         let running = async move {
@@ -141,7 +141,7 @@ impl Server {
             let apps = own.clone().run(supervisors).inspect(|_| own.lookup_manager.shut_down());
             let (apps, lookups) = join(apps, lookups.run()).await;
             join_all(own.apps.iter().map(|app| app.running.resources.incidents.end())).await;
-            apps.into_iter().chain(lookups.err()).collect()
+            apps.into_iter().chain(lookups.err().map(RunError::from)).collect()
         };
         Ok((server, running))
     }
@@ -152,23 +152,28 @@ impl Server {
         lock: Arc<state::Lock>,
         storage: LookupStorage,
         shared: Option<Arc<dyn SharedLookups>>,
-        is_patient: bool,
-    ) -> Result<(Self, Supervisor<LookupTeam>), Fault> {
+        keeps_running: bool,
+    ) -> Result<(Self, Supervisor<LookupActorSet>), Fault> {
         let catalog = Arc::new(Catalog::new(apps, storage, shared));
         let state = lock.path().to_owned();
         let policy = apps.first().ok_or_else(|| Fault::Fatal("there is no app to run".into()))?.policy(LOOKUP_MANAGER);
-        let (lookups, loader) = LookupTeam::open(lock, catalog.clone(), policy, is_patient)?;
-        let lookups = Supervisor::new(lookups, is_patient);
+        let (lookups, lookup_client) = LookupActorSet::open(lock, catalog.clone(), policy, keeps_running)?;
+        let lookups = Supervisor::new(lookups, keeps_running);
 
-        Ok((Self::without_apps(lookups.handle(), catalog, loader, state), lookups))
+        Ok((Self::without_apps(lookups.handle(), catalog, lookup_client, state), lookups))
     }
 
-    fn without_apps(lookup_manager: Arc<Handle>, catalog: Arc<Catalog>, loader: Loader, state: PathBuf) -> Self {
+    fn without_apps(
+        lookup_manager: Arc<SupervisorHandle>,
+        catalog: Arc<Catalog>,
+        lookup_client: LookupClient,
+        state: PathBuf,
+    ) -> Self {
         Self {
             apps: Vec::new(),
             lookup_manager,
             catalog,
-            loader,
+            lookup_client,
             state,
             exporters: BTreeMap::new(),
             editing: Mutex::default(),
@@ -178,22 +183,22 @@ impl Server {
 
     fn host(&mut self, running: RunningApp, mode: Mode) -> Result<Supervisor<Pipeline>, Fault> {
         let running = Arc::new(running);
-        let is_patient = matches!(mode, Mode::Serve);
-        if is_patient {
+        let keeps_running = matches!(mode, Mode::Serve);
+        if keeps_running {
             backlog_monitor::start(&running)?;
         }
-        let mut supervisor = Supervisor::new(Pipeline::new(running.clone(), mode), is_patient);
+        let mut supervisor = Supervisor::new(Pipeline::new(running.clone(), mode), keeps_running);
         supervisor.report_to(running.resources.incidents.clone());
         let (reload_error, operator) = Default::default();
-        self.apps.push(Hosted { running, handle: supervisor.handle(), reload_error, operator });
+        self.apps.push(HostedApp { running, handle: supervisor.handle(), reload_error, operator });
         Ok(supervisor)
     }
 
     /// With nobody watching, it is an error to wait.
-    fn check_readiness(&self, is_patient: bool) -> Result<(), StartError> {
+    fn check_readiness(&self, keeps_running: bool) -> Result<(), StartError> {
         for AppStatus { name, cause, .. } in self.apps() {
             match cause {
-                Some(cause) if is_patient => tracing::warn!("{name} takes no input yet: {cause}"),
+                Some(cause) if keeps_running => tracing::warn!("{name} takes no input yet: {cause}"),
                 Some(cause) => return Err(StartError::Failed(format!("{name} cannot run: {cause}"))),
                 None => {}
             }
@@ -201,23 +206,22 @@ impl Server {
         Ok(())
     }
 
-    async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>) -> Vec<String> {
+    async fn run(self: Arc<Self>, apps: Vec<Supervisor<Pipeline>>) -> Vec<RunError> {
         let mut watchers = Vec::new();
         for app in &self.apps {
             watchers.push(app.running.resources.incidents.watcher(&self.observe(app)));
             // The next run must know these counts, to tell what this one commits just before a kill.
             app.running.resources.incidents.flush().await;
         }
-        let run = async |(supervisor, Hosted { running, .. }): (Supervisor<Pipeline>, &Hosted)| {
+        let run = async |(supervisor, HostedApp { running, .. }): (Supervisor<Pipeline>, &HostedApp)| {
             let end = supervisor.run().await;
             let app = running.control.app();
             app.sinks.iter().for_each(|sink| sink.config.end(&running.resources.connectors));
             for (sink, lag) in running.resources.lagging_sinks().iter().filter(|(_, lag)| lag.units > 0) {
                 tracing::warn!("{}: {}. They are published after the next start", app.name, lag.describe(sink));
             }
-            let parked =
-                running.resources.park(&app).map_err(|fault| format!("records from a socket are lost: {fault}"));
-            parked.and(end)
+            let parked = running.resources.park(&app).map_err(RunError::RecordsLost);
+            parked.and(end.map_err(RunError::from))
         };
         let mut supervised = std::pin::pin!(join_all(apps.into_iter().zip(&self.apps).map(run)));
         let ends = loop {
@@ -236,7 +240,7 @@ impl Server {
     pub fn shut_down(&self) {
         self.is_shut_down.store(true, Ordering::SeqCst);
         for app in &self.apps {
-            app.running.control.end();
+            app.running.control.shut_down();
             app.running.resources.committers.end();
             app.handle.shut_down();
         }
@@ -258,17 +262,17 @@ impl Server {
         self.is_shut_down.load(Ordering::SeqCst)
     }
 
-    fn find(&self, app: &str) -> Result<&Hosted, RequestError> {
+    fn find(&self, app: &str) -> Result<&HostedApp, RequestError> {
         let found = self.apps.iter().find(|hosted| hosted.running.control.app().name == app);
         found.ok_or_else(no_such_app)
     }
 
     /// A shard's server leaves the lookups to its node's.
-    fn own_lookup_manager(&self) -> Option<&Arc<Handle>> {
+    fn own_lookup_manager(&self) -> Option<&Arc<SupervisorHandle>> {
         self.shard().is_none().then_some(&self.lookup_manager)
     }
 
-    fn supervisors(&self) -> impl Iterator<Item = &Arc<Handle>> {
+    fn supervisors(&self) -> impl Iterator<Item = &Arc<SupervisorHandle>> {
         self.own_lookup_manager().into_iter().chain(self.apps.iter().map(|app| &app.handle))
     }
 }

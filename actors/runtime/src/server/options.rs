@@ -90,24 +90,26 @@ impl Options {
     }
 
     fn flushes(&self, app: &AppPlan) -> Result<Vec<String>, StartError> {
-        holders(app, &Vec::from_iter(steps_of(app, &self.flush)))
+        flush_targets(app, &Vec::from_iter(steps_of(app, &self.flush)))
             .map_err(|why| StartError::Unfit(format!("--flush: {why}")))
     }
 }
 
 /// The steps and sinks that these names stand for. An empty one stands for all.
-pub(super) fn holders(app: &AppPlan, wanted: &[&str]) -> Result<Vec<String>, String> {
+pub(super) fn flush_targets(app: &AppPlan, wanted: &[&str]) -> Result<Vec<String>, String> {
     let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
     let sinks = app.sinks.iter().filter(|sink| sink.gather.is_some()).map(|sink| sink.name.as_str());
-    let holders = steps.map(|step| step.name()).chain(sinks);
-    if let Some(name) = wanted.iter().find(|name| !name.is_empty() && holders.clone().all(|known| known != **name)) {
-        let help = suggestion(name, holders);
+    let flush_targets = steps.map(|step| step.name()).chain(sinks);
+    if let Some(name) =
+        wanted.iter().find(|name| !name.is_empty() && flush_targets.clone().all(|known| known != **name))
+    {
+        let help = suggestion(name, flush_targets);
         return Err(format!(
             "the app `{}` has no step `{name}` that holds rows back, and no sink of that name that gathers; {help}",
             app.name
         ));
     }
-    Ok(holders.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned).collect())
+    Ok(flush_targets.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned).collect())
 }
 
 fn steps_of<'a>(app: &'a AppPlan, names: &'a [String]) -> impl Iterator<Item = &'a str> {

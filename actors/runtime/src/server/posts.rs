@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tempfile::TempPath;
 
-use super::{Server, aside};
+use super::{Server, run_blocking};
 use crate::engine::RunningApp;
 use crate::errors::RequestError;
 use crate::ledger_row::LedgerRow;
@@ -111,7 +111,8 @@ impl Posting {
             }
             &Outcome::Duplicate { of_unit, .. } => {
                 let original =
-                    aside(move || running.with_store(|_, store| store.entry(of_unit).map_err(Fault::from))).await??;
+                    run_blocking(move || running.with_store(|_, store| store.entry(of_unit).map_err(Fault::from)))
+                        .await??;
                 let original = original.filter(|original| digest(original) == digest(&entry));
                 let reused =
                     || RequestError::BadBody(format!("unit {of_unit} has had this Idempotency-Key, with another body"));

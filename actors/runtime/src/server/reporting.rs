@@ -1,20 +1,20 @@
 //! The status, the health and the metrics of a server.
 
-use super::{Hosted, Server};
+use super::{HostedApp, Server};
 use crate::engine::backlog_monitor;
 use crate::errors::RequestError;
 use crate::observe::alerts::Observation;
 use crate::observe::{AppState, AppStatus, SourceStatus, metrics};
 use crate::plan::{AppPlan, SinkPlan};
 use crate::state_paths;
-use crate::supervisor::{ActorStatus, Condition};
+use crate::supervisor::{ActorStatus, Health};
 
 impl Server {
-    pub(super) fn status(&self, Hosted { running, handle, reload_error, .. }: &Hosted) -> AppStatus {
+    pub(super) fn status(&self, HostedApp { running, handle, reload_error, .. }: &HostedApp) -> AppStatus {
         let app = running.control.app();
-        let (state, cause) = match (handle.condition(), self.catalog.pin(&app)) {
-            (Condition::Stopped(cause), _) => (AppState::Stopped, Some(cause)),
-            (Condition::Paused(cause), _) => (AppState::Paused, Some(cause)),
+        let (state, cause) = match (handle.health(), self.catalog.pin(&app)) {
+            (Health::Stopped(cause), _) => (AppState::Stopped, Some(cause)),
+            (Health::Paused(cause), _) => (AppState::Paused, Some(cause)),
             _ if running.control.is_paused() => {
                 let name = &app.name;
                 let flag = state_paths::pause_flag(&self.state, &app.name);
@@ -25,14 +25,14 @@ impl Server {
                     Some(format!("an operator has paused it: `millrace resume {name}`{}", offline.unwrap_or_default())),
                 )
             }
-            (Condition::Well, Err(cause)) => (AppState::Waiting, Some(cause)),
-            (Condition::Well, Ok(_)) => (AppState::Running, None),
+            (Health::Healthy, Err(cause)) => (AppState::Waiting, Some(cause)),
+            (Health::Healthy, Ok(_)) => (AppState::Running, None),
         };
         let status = AppStatus::new(&app, state, cause, running.stats.totals.borrow().clone());
         let last_failed_file = running.stats.last_failure.lock().clone();
         let gathered = running.stats.gathered.lock().clone();
         let sources = Vec::from_iter(running.stats.backlog.lock().sources.iter().map(SourceStatus::new));
-        let waiting_handovers = running.stats.backlog.lock().handovers;
+        let waiting_handovers = running.stats.backlog.lock().exchange_files;
         let reload_error = reload_error.lock().clone();
         let lagging = running.resources.lagging_sinks();
         AppStatus { gathered, lagging, sources, waiting_handovers, last_failed_file, reload_error, ..status }
@@ -46,7 +46,7 @@ impl Server {
         self.apps.iter().map(|app| self.status(app)).collect()
     }
 
-    pub(super) fn observe(&self, hosted: &Hosted) -> Observation {
+    pub(super) fn observe(&self, hosted: &HostedApp) -> Observation {
         let app = hosted.running.control.app();
         let backlog = hosted.running.stats.backlog.lock().clone();
         let source = |name: &String| (name.clone(), backlog.sources.get(name).cloned().unwrap_or_default());
@@ -75,7 +75,7 @@ impl Server {
 
     pub fn actors(&self) -> Vec<ActorStatus> {
         let lookups = self.own_lookup_manager().into_iter().flat_map(|handle| handle.actors());
-        lookups.chain(self.apps.iter().flat_map(Hosted::actors)).collect()
+        lookups.chain(self.apps.iter().flat_map(HostedApp::actors)).collect()
     }
 
     /// The apps that are not running, and the actors that are stalled.
@@ -116,7 +116,7 @@ impl Server {
 
     /// The same for the series of `meter` steps, which are made of records.
     pub fn record_meters(&self) {
-        for Hosted { running, .. } in &self.apps {
+        for HostedApp { running, .. } in &self.apps {
             let app = running.control.app();
             for meter in app.graph.meters() {
                 let series = running.stats.meters.lock().of(meter);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use millrace_checkpoint::AppStore;
 use millrace_connectors::api::{AppContext, Resources, ServerResources};
 
-use super::{Hosted, Server, claim_connectors};
+use super::{HostedApp, Server, claim_connectors};
 use crate::engine::{AppControl, AppResources, Mode, RunningApp, ShardLog};
-use crate::errors::StartError;
+use crate::errors::{RunError, StartError};
 use crate::observe::alerts::Incidents;
 use crate::observe::{AppStats, Sampling};
 use crate::plan::{AppPlan, Shard};
 use crate::state::Lock;
-use crate::supervisor::Memory;
+use crate::supervisor::RestartHistory;
 
 /// A shard that is ready to run.
 pub struct ShardState {
@@ -22,22 +22,22 @@ pub struct ShardState {
     pub lock: Lock,
     pub cluster_id: u128,
     /// What its last supervisor has remembered.
-    pub memory: Memory,
+    pub restart_history: RestartHistory,
 }
 
 impl Server {
     /// A server that shares this one's lookups. The shard runs while the future is polled.
     pub fn with_shard(
         &self,
-        ShardState { app, store, log, lock, cluster_id, memory }: ShardState,
+        ShardState { app, store, log, lock, cluster_id, restart_history }: ShardState,
         is_paused: bool,
         incidents: Incidents,
-    ) -> Result<(Arc<Self>, impl Future<Output = Vec<String>> + use<>), StartError> {
+    ) -> Result<(Arc<Self>, impl Future<Output = Vec<RunError>> + use<>), StartError> {
         let catalog = self.catalog.clone();
         let mut server = Self::without_apps(
             self.lookup_manager.clone(),
             catalog.clone(),
-            self.loader.clone(),
+            self.lookup_client.clone(),
             lock.path().to_owned(),
         );
         let connectors = Resources::new(lock.path(), Some(cluster_id), ServerResources::default());
@@ -49,7 +49,7 @@ impl Server {
             resources: Arc::new(AppResources::new(Arc::new(lock), store, Some(log), catalog, incidents, connectors)),
         };
         let mut supervisor = server.host(running, Mode::Serve)?;
-        supervisor.recall(memory);
+        supervisor.restore(restart_history);
         let server = Arc::new(server);
         Ok((server.clone(), server.run(vec![supervisor])))
     }
@@ -68,8 +68,8 @@ impl Server {
     }
 
     pub async fn finish_units_if_paused(&self) {
-        for Hosted { handle, .. } in self.apps.iter().filter(|app| app.running.control.is_paused()) {
-            handle.renew().await;
+        for HostedApp { handle, .. } in self.apps.iter().filter(|app| app.running.control.is_paused()) {
+            handle.next_generation().await;
         }
     }
 

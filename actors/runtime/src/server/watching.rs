@@ -1,25 +1,25 @@
 //! What a running app looks like just now.
 
-use crate::observe::Sample;
+use crate::observe::StreamSample;
 use millrace_config::suggestion;
 
-use super::{Hosted, Server};
+use super::{HostedApp, Server};
 use crate::engine::backlog_monitor;
 use crate::errors::RequestError;
-use crate::observe::Moment;
+use crate::observe::HistoryPoint;
 use crate::plan::{Outline, names};
 use crate::supervisor::ActorStatus;
 
 /// How far a run has come.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct RunProgress {
     /// Whatever their outcome.
     pub files: u64,
     /// Also those whose unit has not committed yet.
     pub records: u64,
 }
 
-impl Hosted {
+impl HostedApp {
     pub(super) fn actors(&self) -> Vec<ActorStatus> {
         let app = self.running.control.app();
         let mut actors = self.handle.actors();
@@ -42,7 +42,7 @@ impl Server {
         Ok(app.outline_with(&rows))
     }
 
-    pub fn sample(&self, app: &str, stream: &str) -> Result<Sample, RequestError> {
+    pub fn sample(&self, app: &str, stream: &str) -> Result<StreamSample, RequestError> {
         let mut samples = self.samples(app)?;
         let Some(position) = samples.iter().position(|(_, sample)| sample.name == stream) else {
             let help = suggestion(stream, samples.iter().map(|(_, sample)| &*sample.name));
@@ -51,13 +51,13 @@ impl Server {
         Ok(samples.swap_remove(position).1)
     }
 
-    pub(crate) fn samples(&self, app: &str) -> Result<Vec<(usize, Sample)>, RequestError> {
+    pub(crate) fn samples(&self, app: &str) -> Result<Vec<(usize, StreamSample)>, RequestError> {
         Ok(self.find(app)?.running.stats.samples.lock().all().collect())
     }
 
     /// Oldest first.
-    pub fn history(&self, app: &str) -> Result<Vec<Moment>, RequestError> {
-        Ok(self.find(app)?.running.stats.history.lock().moments.clone().into())
+    pub fn history(&self, app: &str) -> Result<Vec<HistoryPoint>, RequestError> {
+        Ok(self.find(app)?.running.stats.history.lock().points.clone().into())
     }
 
     /// How many files wait in the input directories of all apps. It lists them.
@@ -70,9 +70,9 @@ impl Server {
     }
 
     /// Of all apps. The files are counted over all runs, and the records since the server started.
-    pub fn progress(&self) -> Progress {
-        let mut progress = Progress::default();
-        for Hosted { running, .. } in &self.apps {
+    pub fn progress(&self) -> RunProgress {
+        let mut progress = RunProgress::default();
+        for HostedApp { running, .. } in &self.apps {
             let sequencer = names::sequencer(&running.control.app());
             progress.records += running.stats.traffic.lock().get(&sequencer).map_or(0, |traffic| traffic.records());
             let totals = running.stats.totals.borrow();

@@ -24,7 +24,7 @@ use millrace_operators::RunningTotal;
 
 use crate::plan::{AppPlan, Gather, SinkPlan};
 
-pub(crate) use totals::Totals;
+pub(crate) use totals::FolderTotals;
 
 /// The files that are written side by side. More take further passes over the spool.
 const MAX_OPEN_FILES: usize = 64;
@@ -54,29 +54,29 @@ impl Gathered {
 
 /// A spool as it was committed.
 #[derive(Encode, Decode)]
-pub struct Kept {
+pub struct CommittedSpool {
     pub(crate) gathered: Gathered,
     first_unit: u64,
     length: u64,
     columns: String,
 }
 
-pub fn kept(store: &AppStore, sink: &str) -> Result<Option<Kept>, StoreError> {
+pub fn committed(store: &AppStore, sink: &str) -> Result<Option<CommittedSpool>, StoreError> {
     store.note(&connector_state::spool(sink))
 }
 
 /// By sink.
-fn all_kept(store: &AppStore) -> Result<BTreeMap<String, Kept>, StoreError> {
-    let named = |(sink, kept): (Vec<u8>, _)| (String::from_utf8_lossy(&sink).into_owned(), kept);
+fn all_committed(store: &AppStore) -> Result<BTreeMap<String, CommittedSpool>, StoreError> {
+    let named = |(sink, committed): (Vec<u8>, _)| (String::from_utf8_lossy(&sink).into_owned(), committed);
     Ok(store.notes(&connector_state::spool(""))?.into_iter().map(named).collect())
 }
 
-impl Kept {
+impl CommittedSpool {
     /// The totals of its rows as this sink would write them, or why it could not. The rows were checked when they came,
     /// but against the widths and the format of that time.
-    fn survey(&self, output: &Path, sink: &SinkPlan) -> Result<Result<Totals, String>, Fault> {
-        let mut totals = Totals::default();
-        if !Totals::are_needed(sink) && !sink.format.has_limits() {
+    fn survey(&self, output: &Path, sink: &SinkPlan) -> Result<Result<FolderTotals, String>, Fault> {
+        let mut totals = FolderTotals::default();
+        if !FolderTotals::are_needed(sink) && !sink.format.has_limits() {
             return Ok(Ok(totals));
         }
         let path = paths::spool(output, self.first_unit, &sink.name);
@@ -88,7 +88,7 @@ impl Kept {
             }
             totals.add(sink, &columns, &BooleanBuffer::new_set(rows));
         }
-        Ok(totals.check(sink, &Totals::default()).map(|()| totals))
+        Ok(totals.check(sink, &FolderTotals::default()).map(|()| totals))
     }
 
     fn unwritable(&self, app: &AppPlan, sink: &str, why: &str) -> String {
@@ -96,36 +96,37 @@ impl Kept {
             "the sink `{sink}` has gathered {} rows, and could no longer write them: {why}\n    \
              help: make room for them; or write them out, {}",
             self.gathered.rows,
-            app.way_to_flush(sink),
+            app.flush_hint(sink),
         )
     }
 }
 
 /// Those of the rows that the sink has gathered.
-pub(crate) fn totals(app: &AppPlan, store: &AppStore, sink: &SinkPlan) -> Result<Totals, Fault> {
-    let Some(kept) = kept(store, &sink.name)? else { return Ok(Totals::default()) };
-    kept.survey(&app.workplace, sink)?.map_err(|why| Fault::Retryable(kept.unwritable(app, &sink.name, &why)))
+pub(crate) fn totals(app: &AppPlan, store: &AppStore, sink: &SinkPlan) -> Result<FolderTotals, Fault> {
+    let Some(committed) = committed(store, &sink.name)? else { return Ok(FolderTotals::default()) };
+    committed.survey(&app.workplace, sink)?.map_err(|why| Fault::Retryable(committed.unwritable(app, &sink.name, &why)))
 }
 
 /// What would become of gathered rows that this app could not write.
 pub(crate) fn misfits(app: &AppPlan, store: &AppStore) -> Result<Vec<String>, StoreError> {
-    let misfit = |(name, kept): (String, Kept)| {
-        let is_same = |sink: &&SinkPlan| sink.name == name && sink.gather.is_some() && sink.columns() == kept.columns;
+    let misfit = |(name, committed): (String, CommittedSpool)| {
+        let is_same =
+            |sink: &&SinkPlan| sink.name == name && sink.gather.is_some() && sink.columns() == committed.columns;
         let Some(sink) = app.sinks.iter().find(is_same) else {
             return Some(format!(
                 "  the sink `{name}` has gathered {} rows, and now it is gone, has no `gather` or has other columns\n    \
                  they were: {}\n    \
                  help: write them out, {}",
-                kept.gathered.rows,
-                kept.columns,
-                app.way_to_flush(&name),
+                committed.gathered.rows,
+                committed.columns,
+                app.flush_hint(&name),
             ));
         };
         // A spool that cannot be read is no fault of the edit, and recovery says what to do about it.
-        let why = kept.survey(&app.workplace, sink).ok()?.err()?;
-        Some(format!("  {}", kept.unwritable(app, &name, &why)))
+        let why = committed.survey(&app.workplace, sink).ok()?.err()?;
+        Some(format!("  {}", committed.unwritable(app, &name, &why)))
     };
-    Ok(all_kept(store)?.into_iter().filter_map(misfit).collect())
+    Ok(all_committed(store)?.into_iter().filter_map(misfit).collect())
 }
 
 /// Cuts each spool back to what has committed, and deletes those that no commit names.
@@ -133,7 +134,7 @@ pub(crate) fn recover(output: &Path, store: &AppStore) -> Result<(), Fault> {
     let staging = paths::staging(output);
     let waiver = paths::waiver(output);
     let mut named = BTreeSet::new();
-    for (sink, Kept { gathered, first_unit, length, .. }) in all_kept(store)? {
+    for (sink, CommittedSpool { gathered, first_unit, length, .. }) in all_committed(store)? {
         let path = paths::spool(output, first_unit, &sink);
         let file = if_present(File::options().write(true).open(&path)).doing("open", &path)?;
         if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|found| found.len() >= length)) {
@@ -170,18 +171,18 @@ pub(crate) struct Spool {
 }
 
 /// One folder's file, while it is written.
-struct Part {
+struct PartitionFile {
     file: StagedFile,
     encoder: FileEncoder,
-    tallies: Vec<RunningTotal>,
+    running_totals: Vec<RunningTotal>,
     output: Output,
 }
 
 impl Spool {
-    /// Goes on with the one that was `kept`, or starts one with this unit.
-    pub(crate) fn open(output: &Path, sink: &str, kept: Option<Kept>, unit: u64) -> Result<Self, Fault> {
-        let rows = kept.as_ref().map_or(0, |kept| kept.gathered.rows);
-        let (first_unit, length) = kept.map_or((unit, 0), |kept| (kept.first_unit, kept.length));
+    /// Goes on with the one that was `committed`, or starts one with this unit.
+    pub(crate) fn open(output: &Path, sink: &str, committed: Option<CommittedSpool>, unit: u64) -> Result<Self, Fault> {
+        let rows = committed.as_ref().map_or(0, |committed| committed.gathered.rows);
+        let (first_unit, length) = committed.map_or((unit, 0), |committed| (committed.first_unit, committed.length));
         let path = paths::spool(output, first_unit, sink);
         Ok(Self {
             file: File::options().append(true).create(true).open(&path).doing("open", &path)?,
@@ -199,8 +200,9 @@ impl Spool {
     }
 
     pub(crate) fn note(&self, sink: &SinkPlan, gathered: Gathered) -> Change {
-        let kept = Kept { gathered, first_unit: self.first_unit, length: self.length, columns: sink.columns() };
-        connector_state::put(connector_state::spool(&sink.name), &kept)
+        let committed =
+            CommittedSpool { gathered, first_unit: self.first_unit, length: self.length, columns: sink.columns() };
+        connector_state::put(connector_state::spool(&sink.name), &committed)
     }
 
     /// Visits the batches of its first so many rows, and returns the input behind them.
@@ -267,10 +269,15 @@ impl Spool {
                     part,
                     ..whole.clone()
                 };
-                let tallies = sink.trailer.as_ref().map(|trailer| trailer.begin()).unwrap_or_default();
+                let running_totals = sink.trailer.as_ref().map(|trailer| trailer.begin()).unwrap_or_default();
                 parts.insert(
                     folder,
-                    Part { file, encoder: FileEncoder::new(&sink.format, &sink.schema), tallies, output },
+                    PartitionFile {
+                        file,
+                        encoder: FileEncoder::new(&sink.format, &sink.schema),
+                        running_totals,
+                        output,
+                    },
                 );
             }
             self.each_batch(sink, whole.rows, |columns| {
@@ -291,10 +298,10 @@ impl Spool {
     }
 }
 
-impl Part {
+impl PartitionFile {
     fn add(&mut self, sink: &SinkPlan, columns: &[ArrayRef], rows: &[usize], bytes: &mut Vec<u8>) -> Result<(), Fault> {
         if let Some(trailer) = &sink.trailer {
-            trailer.add(&mut self.tallies, columns, &totals::mask(columns[0].len(), rows));
+            trailer.add(&mut self.running_totals, columns, &totals::mask(columns[0].len(), rows));
         }
         self.output.rows += rows.len() as u64;
         self.encoder.encode(columns, rows, bytes);
@@ -302,7 +309,7 @@ impl Part {
     }
 
     fn finish(mut self, sink: &SinkPlan, bytes: &mut Vec<u8>) -> Result<(Output, Option<PathBuf>), Fault> {
-        let row = sink.trailer_row(&self.tallies).map_err(Fault::Retryable)?;
+        let row = sink.trailer_row(&self.running_totals).map_err(Fault::Retryable)?;
         self.encoder.finish(sink.trailer.as_ref().map(|trailer| &trailer.schema).zip(row.as_deref()), bytes);
         self.file.write(bytes)?;
         Ok((self.output, self.file.seal()?))

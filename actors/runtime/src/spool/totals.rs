@@ -14,7 +14,7 @@ const MAX_FOLDERS: usize = 10_000;
 
 /// By folder. It is empty for a sink whose files have no such limits.
 #[derive(Default)]
-pub(crate) struct Totals(BTreeMap<String, Vec<RunningTotal>>);
+pub(crate) struct FolderTotals(BTreeMap<String, Vec<RunningTotal>>);
 
 pub(super) fn mask(length: usize, rows: &[usize]) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(length);
@@ -27,7 +27,7 @@ fn sum(one: &[RunningTotal], other: &[RunningTotal]) -> Vec<RunningTotal> {
     one.iter().zip(other).map(|(one, other)| (*one)?.checked_add((*other)?)).collect()
 }
 
-impl Totals {
+impl FolderTotals {
     pub(super) fn are_needed(sink: &SinkPlan) -> bool {
         sink.trailer.is_some() || sink.format.has_partitions()
     }
@@ -42,9 +42,9 @@ impl Totals {
                 continue;
             }
             let begin = || sink.trailer.as_ref().map(|trailer| trailer.begin()).unwrap_or_default();
-            let tallies = self.0.entry(folder).or_insert_with(begin);
+            let running_totals = self.0.entry(folder).or_insert_with(begin);
             if let Some(trailer) = &sink.trailer {
-                trailer.add(tallies, columns, &mask(live.len(), &rows));
+                trailer.add(running_totals, columns, &mask(live.len(), &rows));
             }
         }
     }
@@ -54,8 +54,8 @@ impl Totals {
         if before.0.len() + self.0.keys().filter(|folder| !before.0.contains_key(*folder)).count() > MAX_FOLDERS {
             return Err(format!("`partition_by` gives the sink `{}` over {MAX_FOLDERS} folders at once", sink.name));
         }
-        for (folder, tallies) in &self.0 {
-            let all = before.0.get(folder).map_or_else(|| tallies.clone(), |before| sum(before, tallies));
+        for (folder, running_totals) in &self.0 {
+            let all = before.0.get(folder).map_or_else(|| running_totals.clone(), |before| sum(before, running_totals));
             sink.trailer_row(&all)
                 .map_err(|why| if folder.is_empty() { why } else { format!("in {folder}, {why}") })?;
         }
@@ -63,8 +63,8 @@ impl Totals {
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
-        for (folder, tallies) in other.0 {
-            self.0.entry(folder).and_modify(|own| *own = sum(own, &tallies)).or_insert(tallies);
+        for (folder, running_totals) in other.0 {
+            self.0.entry(folder).and_modify(|own| *own = sum(own, &running_totals)).or_insert(running_totals);
         }
     }
 }

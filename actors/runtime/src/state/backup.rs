@@ -29,7 +29,7 @@ const NUMBERING_EPOCH_MILLIS: i64 = 1_767_225_600_000;
 const SKIPPED_UNITS: u64 = 1_000_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Contents {
+pub struct BackupManifest {
     format: u32,
     pub apps: BTreeMap<String, AppBackup>,
     /// The BLAKE3 hash of each file, by its path.
@@ -105,7 +105,7 @@ impl Backup {
                 files.insert(path, file.hash());
             }
         }
-        let manifest = serde_json::to_vec_pretty(&Contents { format: FORMAT_VERSION, apps: self.apps, files })?;
+        let manifest = serde_json::to_vec_pretty(&BackupManifest { format: FORMAT_VERSION, apps: self.apps, files })?;
         archive.append_data(&mut header(manifest.len() as u64), MANIFEST, &manifest[..])?;
         archive.into_inner()?.flush()
     }
@@ -147,14 +147,14 @@ fn damaged(why: impl std::fmt::Display) -> io::Error {
 }
 
 /// Hands each file to `take`, which must read it to its end, and then holds them all against the manifest.
-fn read(backup: impl Read, mut take: impl FnMut(&Path, &mut dyn Read) -> io::Result<()>) -> io::Result<Contents> {
+fn read(backup: impl Read, mut take: impl FnMut(&Path, &mut dyn Read) -> io::Result<()>) -> io::Result<BackupManifest> {
     let mut archive = tar::Archive::new(backup);
     let mut files = BTreeMap::new();
     for entry in archive.entries()? {
         let entry = entry.map_err(|_| damaged("it cannot be read as a tar file"))?;
         let path = entry.path()?.into_owned();
         if path == Path::new(MANIFEST) {
-            let contents: Contents = serde_json::from_reader(entry.take(MAX_MANIFEST_BYTES)).map_err(damaged)?;
+            let contents: BackupManifest = serde_json::from_reader(entry.take(MAX_MANIFEST_BYTES)).map_err(damaged)?;
             return match contents.format {
                 FORMAT_VERSION if contents.files == files => Ok(contents),
                 FORMAT_VERSION => Err(damaged("its files do not match their checksums")),
@@ -172,12 +172,12 @@ fn read(backup: impl Read, mut take: impl FnMut(&Path, &mut dyn Read) -> io::Res
     Err(damaged("it ends before its manifest"))
 }
 
-pub fn verify_backup(backup: impl Read) -> io::Result<Contents> {
+pub fn verify_backup(backup: impl Read) -> io::Result<BackupManifest> {
     read(backup, |_, file| io::copy(file, &mut io::sink()).map(drop))
 }
 
 /// Makes a state of the backup, in a directory that has none. Until the backup has proved whole, nothing appears there.
-pub fn restore(backup: &Path, state: &Path) -> Result<Contents, StartError> {
+pub fn restore(backup: &Path, state: &Path) -> Result<BackupManifest, StartError> {
     let file = File::open(backup).doing("read", backup)?;
     let _lock = super::Lock::take(state)?;
     if if_present(names_in(&state_paths::app_databases(state)))

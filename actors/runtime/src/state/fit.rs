@@ -29,13 +29,16 @@ pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -
     for (&name, &shape) in &stored {
         // Once the rename is made, `was` may stay in the file, and another step may take the old name.
         let renamed = steps.iter().position(|step| step.was() == Some(name) && !stored.contains_key(step.name()));
-        let heir = renamed.or(steps.iter().position(|step| step.name() == name)).map(|heir| &mut declarations[heir]);
-        match heir {
-            _ if is_reset(name) || heir.as_ref().is_some_and(|heir| is_reset(&heir.step)) => {
+        let inheritor =
+            renamed.or(steps.iter().position(|step| step.name() == name)).map(|inheritor| &mut declarations[inheritor]);
+        match inheritor {
+            _ if is_reset(name) || inheritor.as_ref().is_some_and(|inheritor| is_reset(&inheritor.step)) => {
                 tracing::warn!("--reset-state: forgetting the state of `{name}` in the app `{}`", app.name);
             }
-            Some(heir) if heir.shape.continues(shape) => heir.inherits = Some(name.to_owned()),
-            _ if StatefulStep::has_state(name, store)? => misfits.push(describe(app, name, shape, heir.as_deref())),
+            Some(inheritor) if inheritor.shape.continues(shape) => inheritor.inherits = Some(name.to_owned()),
+            _ if StatefulStep::has_state(name, store)? => {
+                misfits.push(describe(app, name, shape, inheritor.as_deref()))
+            }
             _ => {}
         }
     }
@@ -59,8 +62,8 @@ fn without_texts(shape: &Shape) -> String {
     Vec::from_iter(shape.to_string().split('\'').step_by(2)).join("'***'")
 }
 
-fn describe(app: &AppPlan, name: &str, stored: &Shape, heir: Option<&Declaration>) -> String {
-    let (change, first_way) = match heir {
+fn describe(app: &AppPlan, name: &str, stored: &Shape, inheritor: Option<&Declaration>) -> String {
+    let (change, first_way) = match inheritor {
         None => (
             format!("no step claims the state of `{name}`\n    it was: {}", without_texts(stored)),
             format!("if the step has a new name, give it `was: {name}`"),
@@ -73,7 +76,7 @@ fn describe(app: &AppPlan, name: &str, stored: &Shape, heir: Option<&Declaration
             (change, "put the step back as it was".to_owned())
         }
     };
-    let way = app.way_to_flush(name);
+    let way = app.flush_hint(name);
     let flush = match StatefulStep::could_flush(stored) {
         true if stored.frame.starts_with("aggregate") && stored.frame.contains(", emit total") => {
             format!("; or write its open windows out, {way}, and then, since it remembers them, reset it")

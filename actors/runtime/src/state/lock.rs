@@ -9,10 +9,8 @@ use millrace_connectors::disk::identity::if_present;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::paths;
 
+use crate::errors::StartError;
 use crate::state_paths;
-
-/// How a refusal of the lock begins.
-pub const STATE_IN_USE: &str = "another server is using the state";
 
 /// Held for as long as the server runs. The system frees it when the process ends, however that happens.
 pub struct Lock {
@@ -21,7 +19,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn take(state: &Path) -> Result<Self, Fault> {
+    pub fn take(state: &Path) -> Result<Self, StartError> {
         ensure_path(state)?;
         super::private::close(state)?;
         let path = state_paths::lock_file(state);
@@ -29,10 +27,8 @@ impl Lock {
         let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
         match file.try_lock() {
             Ok(()) => if_present(fs::remove_dir_all(&scratch)).doing("delete", &scratch)?,
-            Err(TryLockError::WouldBlock) => {
-                return Err(Fault::Fatal(format!("{STATE_IN_USE} in {}", state.display())));
-            }
-            Err(TryLockError::Error(error)) => return Err(error).doing("lock", &path),
+            Err(TryLockError::WouldBlock) => return Err(StartError::StateInUse(state.to_owned())),
+            Err(TryLockError::Error(error)) => Err(error).doing("lock", &path)?,
         };
         Ok(Self { state: state.to_owned(), file })
     }

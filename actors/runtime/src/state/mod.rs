@@ -22,9 +22,9 @@ use crate::errors::StartError;
 use crate::plan::AppPlan;
 use crate::state_paths;
 
-pub use backup::{AppBackup, Backup, Contents, restore, verify_backup};
+pub use backup::{AppBackup, Backup, BackupManifest, restore, verify_backup};
 pub use lock::Lock;
-pub use lock::STATE_IN_USE;
+
 pub use private::{ensure_private, withhold};
 
 const MAX_READS: usize = 3;

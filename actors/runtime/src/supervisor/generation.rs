@@ -19,52 +19,52 @@ use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{mpsc, watch};
 
-use super::roster::{Member, Roster, Work};
+use super::actor_table::{ActorEntry, ActorTable, CurrentWork};
 
 /// An actor that has ended, and why.
 #[derive(Debug)]
 pub(crate) struct Exit {
     pub(crate) actor: String,
-    pub(crate) reason: Reason,
+    pub(crate) reason: ExitReason,
 }
 
 impl Exit {
-    pub(super) fn new(actor: String, reason: Reason) -> Self {
+    pub(super) fn new(actor: String, reason: ExitReason) -> Self {
         match reason {
-            Reason::Fault(Fault::OnBehalf { actor, fault }) => Self { actor, reason: Reason::Fault(*fault) },
+            ExitReason::Fault(Fault::OnBehalf { actor, fault }) => Self { actor, reason: ExitReason::Fault(*fault) },
             reason => Self { actor, reason },
         }
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Reason {
+pub(crate) enum ExitReason {
     /// The supervisor told it to end.
-    Dismissed,
+    Cancelled,
     Fault(Fault),
     Panic {
         message: String,
         file: Option<Arc<FileVersion>>,
         /// Whether to stop, however many restarts are left.
-        is_hopeless: bool,
+        is_fatal: bool,
     },
     Drill,
 }
 
-impl Reason {
+impl ExitReason {
     /// What has happened, if it counts as the actor's own failure.
     pub(super) fn failure(&self) -> Option<&str> {
         match self {
             Self::Panic { message, .. } => Some(message),
             Self::Drill => Some("panicked in a drill"),
-            Self::Dismissed | Self::Fault(_) => None,
+            Self::Cancelled | Self::Fault(_) => None,
         }
     }
 
     pub(super) fn of_panic(payload: &dyn Any, file: Option<Arc<FileVersion>>) -> Self {
         let text =
             payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
-        Self::Panic { message: format!("panicked: {}", text.unwrap_or("without a message")), file, is_hopeless: false }
+        Self::Panic { message: format!("panicked: {}", text.unwrap_or("without a message")), file, is_fatal: false }
     }
 }
 
@@ -73,23 +73,24 @@ struct Drill;
 
 /// An actor's line to its supervisor.
 #[derive(Clone)]
-pub(crate) struct Life {
+pub(crate) struct SupervisorLink {
     fault: Rc<RefCell<Option<Fault>>>,
-    member: Arc<Member>,
+    entry: Arc<ActorEntry>,
 }
 
-impl Life {
-    pub(super) fn new(member: Arc<Member>) -> Self {
-        Self { fault: Rc::default(), member }
+impl SupervisorLink {
+    pub(super) fn new(entry: Arc<ActorEntry>) -> Self {
+        Self { fault: Rc::default(), entry }
     }
 
     /// Tells the watchdog that the actor holds work and has just got on with it, and which file a panic would point to.
     pub(crate) fn working(&self, file: Option<&Arc<FileVersion>>) {
-        *self.member.work.lock() = Some(Work { last_progress: Instant::now(), is_waiting: false, file: file.cloned() });
+        *self.entry.work.lock() =
+            Some(CurrentWork { last_progress: Instant::now(), is_waiting: false, file: file.cloned() });
     }
 
     pub(crate) fn idle(&self) {
-        *self.member.work.lock() = None;
+        *self.entry.work.lock() = None;
     }
 
     /// One piece of work, from `working` to `idle`.
@@ -101,11 +102,11 @@ impl Life {
     }
 
     /// Work that waits only for other actors of the team. While it does, their progress counts as its own.
-    pub(crate) async fn among_others<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn waiting_for_peers<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
-        let set_waiting = |is_waiting| self.member.work.lock().iter_mut().for_each(|work| work.is_waiting = is_waiting);
+        let set_waiting = |is_waiting| self.entry.work.lock().iter_mut().for_each(|work| work.is_waiting = is_waiting);
         std::future::poll_fn(|context| {
-            self.pulse().beat();
+            self.entry.note_progress();
             set_waiting(false);
             let polled = work.as_mut().poll(context);
             set_waiting(polled.is_pending());
@@ -114,38 +115,24 @@ impl Life {
         .await
     }
 
-    pub(crate) fn pulse(&self) -> Pulse {
-        Pulse(Some(self.member.clone()))
+    /// Lets any thread tell the watchdog that the actor's long piece of work makes progress.
+    pub(crate) fn heartbeat(&self) -> Heartbeat {
+        let entry = self.entry.clone();
+        Arc::new(move || entry.note_progress())
     }
 
     /// Ends the actor if `result` is a fault: it handles no further message. The fault is reported once, from here, so
     /// whoever waits for the result learns only that the actor is gone.
     pub(crate) fn check<T>(&self, result: Result<T, Fault>, context: &mut impl ActorContext) -> Result<T, Fault> {
         result.map_err(|fault| {
-            self.end(fault, context);
+            self.fail(fault, context);
             Fault::PeerGone
         })
     }
 
-    pub(crate) fn end(&self, fault: Fault, context: &mut impl ActorContext) {
+    pub(crate) fn fail(&self, fault: Fault, context: &mut impl ActorContext) {
         self.fault.borrow_mut().get_or_insert(fault);
         context.stop();
-    }
-}
-
-/// Lets any thread tell the watchdog that an actor's long piece of work gets on.
-#[derive(Clone, Default)]
-pub struct Pulse(Option<Arc<Member>>);
-
-impl Pulse {
-    pub(crate) fn heartbeat(self) -> Heartbeat {
-        Arc::new(move || self.beat())
-    }
-
-    pub(crate) fn beat(&self) {
-        if let Some(member) = &self.0 {
-            member.work.lock().iter_mut().for_each(|work| work.last_progress = Instant::now());
-        }
     }
 }
 
@@ -162,29 +149,29 @@ pub(crate) fn address<A: Actor>(name: String) -> (Addr<A>, Unstarted<A>) {
 }
 
 pub struct Generation {
-    roster: Arc<Roster>,
+    actor_table: Arc<ActorTable>,
     /// The thread of each actor that shares one.
     threads: BTreeMap<String, String>,
     arbiters: BTreeMap<String, Arbiter>,
     /// A thread that is not its own to start and to end.
     borrowed: Option<(String, ArbiterHandle)>,
     has_sockets: bool,
-    dismissal: watch::Sender<bool>,
+    cancellation: watch::Sender<bool>,
     report: mpsc::UnboundedSender<Exit>,
     exits: mpsc::UnboundedReceiver<Exit>,
 }
 
 impl Generation {
-    pub(super) fn new(roster: Arc<Roster>) -> Self {
+    pub(super) fn new(actor_table: Arc<ActorTable>) -> Self {
         let (report, exits) = mpsc::unbounded_channel();
         let (threads, arbiters, borrowed) = Default::default();
         Self {
-            roster,
+            actor_table,
             threads,
             arbiters,
             borrowed,
             has_sockets: false,
-            dismissal: watch::Sender::new(false),
+            cancellation: watch::Sender::new(false),
             report,
             exits,
         }
@@ -204,18 +191,18 @@ impl Generation {
     pub(crate) fn start<A: Actor<Context = Context<A>>>(
         &mut self,
         Unstarted { name, mailbox }: Unstarted<A>,
-        build: impl FnOnce(Life) -> A + Send + 'static,
+        build: impl FnOnce(SupervisorLink) -> A + Send + 'static,
     ) -> Result<(), Fault>
     where
         AddressReceiver<A>: Send,
     {
-        let member = self.roster.find(&name).expect("a team starts only the actors that it lists");
+        let entry = self.actor_table.find(&name).expect("a team starts only the actors that it lists");
         // Without an I/O driver a thread needs no file descriptors.
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let has_sockets = self.has_sockets;
         let runtime = move || if has_sockets { builder.enable_all() } else { builder.enable_time() }.build();
         let thread = self.threads.get(&name).unwrap_or(&name).clone();
-        member.status.lock().thread.clone_from(&thread);
+        entry.status.lock().thread.clone_from(&thread);
         let short_name = short_thread_name(&thread).to_owned();
         let arbiter = match (self.borrowed.as_ref().filter(|(its, _)| *its == thread), self.arbiters.entry(thread)) {
             (Some((_, borrowed)), _) => borrowed.clone(),
@@ -224,14 +211,14 @@ impl Generation {
                 absent.insert(Arbiter::try_with_tokio_rt(runtime).map_err(Fault::no_thread)?).handle()
             }
         };
-        let dismissal = self.dismissal.subscribe();
+        let cancellation = self.cancellation.subscribe();
         let report = self.report.clone();
         arbiter.spawn_fn(move || {
             // actix names its threads itself. Without /proc they keep those names, which does no harm.
             let _ = std::fs::write("/proc/thread-self/comm", short_name);
-            member.status.lock().thread_id = thread_id();
+            entry.status.lock().thread_id = thread_id();
             actix::spawn(async move {
-                let reason = host(mailbox, build, member, dismissal).await;
+                let reason = run_actor(mailbox, build, entry, cancellation).await;
                 // The generation holds the receiver until every sender is gone.
                 let _ = report.send(Exit::new(name, reason));
             });
@@ -245,8 +232,8 @@ impl Generation {
 
     /// Returns only when every actor has ended and let go of all that it held.
     pub(super) async fn end(self) -> Vec<Exit> {
-        let Self { arbiters, dismissal, report, mut exits, .. } = self;
-        dismissal.send_replace(true);
+        let Self { arbiters, cancellation, report, mut exits, .. } = self;
+        cancellation.send_replace(true);
         drop(report);
         let mut ended = Vec::new();
         while let Some(exit) = exits.recv().await {
@@ -276,22 +263,22 @@ fn thread_id() -> Option<u32> {
     std::fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()
 }
 
-async fn host<A: Actor<Context = Context<A>>>(
+async fn run_actor<A: Actor<Context = Context<A>>>(
     mailbox: AddressReceiver<A>,
-    build: impl FnOnce(Life) -> A,
-    member: Arc<Member>,
-    mut dismissal: watch::Receiver<bool>,
-) -> Reason {
-    let life = Life::new(member.clone());
+    build: impl FnOnce(SupervisorLink) -> A,
+    entry: Arc<ActorEntry>,
+    mut cancellation: watch::Receiver<bool>,
+) -> ExitReason {
+    let link = SupervisorLink::new(entry.clone());
     let run = async {
         let context = Context::with_receiver(mailbox);
         // An actor ends by itself when its last address goes, and must not.
         let _address = actix::AsyncContext::address(&context);
-        let actor = context.into_future(build(life.clone()));
+        let actor = context.into_future(build(link.clone()));
         tokio::select! {
             biased;
-            _ = dismissal.wait_for(|is_dismissed| *is_dismissed) => {}
-            Ok(drill) = member.drills.acquire() => {
+            _ = cancellation.wait_for(|is_cancelled| *is_cancelled) => {}
+            Ok(drill) = entry.drills.acquire() => {
                 drill.forget();
                 std::panic::resume_unwind(Box::new(Drill));
             }
@@ -299,10 +286,10 @@ async fn host<A: Actor<Context = Context<A>>>(
         }
     };
     let ended = AssertUnwindSafe(run).catch_unwind().await;
-    let file = member.work.lock().take().and_then(|work| work.file);
+    let file = entry.work.lock().take().and_then(|work| work.file);
     match ended {
-        Ok(()) => life.fault.take().map_or(Reason::Dismissed, Reason::Fault),
-        Err(payload) if payload.is::<Drill>() => Reason::Drill,
-        Err(payload) => Reason::of_panic(&*payload, file),
+        Ok(()) => link.fault.take().map_or(ExitReason::Cancelled, ExitReason::Fault),
+        Err(payload) if payload.is::<Drill>() => ExitReason::Drill,
+        Err(payload) => ExitReason::of_panic(&*payload, file),
     }
 }

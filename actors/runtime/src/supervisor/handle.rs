@@ -5,13 +5,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
-use super::roster::Roster;
+use super::actor_table::ActorTable;
 use super::{ActorState, ActorStatus};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Condition {
+pub(crate) enum Health {
     #[default]
-    Well,
+    Healthy,
     Paused(String),
     Stopped(String),
 }
@@ -25,54 +25,54 @@ pub enum CommandError {
 }
 
 #[derive(Default)]
-pub(crate) struct Handle {
-    pub(super) roster: Arc<Roster>,
-    pub(super) condition: Mutex<Condition>,
-    orders: Mutex<Orders>,
-    has_orders: Notify,
+pub(crate) struct SupervisorHandle {
+    pub(super) actor_table: Arc<ActorTable>,
+    pub(super) health: Mutex<Health>,
+    commands: Mutex<Commands>,
+    has_commands: Notify,
     /// Whether its supervisor is gone, and takes no more orders.
     pub(super) has_ended: watch::Sender<bool>,
 }
 
 /// Each of them ends the running generation between two units.
 #[derive(Default)]
-pub(super) struct Orders {
+pub(super) struct Commands {
     pub(super) restart: Vec<String>,
     /// Dropping these answers them.
-    pub(super) renew: Vec<oneshot::Sender<()>>,
+    pub(super) next_generation: Vec<oneshot::Sender<()>>,
     pub(super) shut_down: bool,
 }
 
-impl Handle {
+impl SupervisorHandle {
     pub(crate) fn actors(&self) -> Vec<ActorStatus> {
-        self.roster.statuses()
+        self.actor_table.statuses()
     }
 
-    pub(crate) fn condition(&self) -> Condition {
-        self.condition.lock().clone()
+    pub(crate) fn health(&self) -> Health {
+        self.health.lock().clone()
     }
 
     /// The drill waits for the actor through any restart, so it is never lost.
     pub(crate) fn drill(&self, actor: &str) -> Result<(), CommandError> {
-        let member = self.roster.find(actor).ok_or(CommandError::NoSuchActor)?;
-        if member.status.lock().state == ActorState::Stopped {
+        let entry = self.actor_table.find(actor).ok_or(CommandError::NoSuchActor)?;
+        if entry.status.lock().state == ActorState::Stopped {
             return Err(CommandError::Stopped);
         }
-        member.drills.add_permits(1);
+        entry.drills.add_permits(1);
         Ok(())
     }
 
     pub(crate) fn restart(&self, actor: &str) -> Result<(), CommandError> {
-        self.roster.find(actor).ok_or(CommandError::NoSuchActor)?.status.lock().state = ActorState::Restarting;
-        self.order(|orders| orders.restart.push(actor.to_owned()));
+        self.actor_table.find(actor).ok_or(CommandError::NoSuchActor)?.status.lock().state = ActorState::Restarting;
+        self.command(|commands| commands.restart.push(actor.to_owned()));
         Ok(())
     }
 
     /// Ends once the actors of today have ended and the next have been prepared for, unless the team is stopped or
     /// has been shut down.
-    pub(crate) async fn renew(&self) {
+    pub(crate) async fn next_generation(&self) {
         let (answer, answered) = oneshot::channel();
-        self.order(|orders| orders.renew.push(answer));
+        self.command(|commands| commands.next_generation.push(answer));
         let mut has_ended = self.has_ended.subscribe();
         tokio::select! {
             _ = answered => {}
@@ -81,23 +81,25 @@ impl Handle {
     }
 
     pub(crate) fn shut_down(&self) {
-        self.order(|orders| orders.shut_down = true);
+        self.command(|commands| commands.shut_down = true);
     }
 
-    fn order(&self, add: impl FnOnce(&mut Orders)) {
-        add(&mut self.orders.lock());
-        self.has_orders.notify_one();
+    fn command(&self, add: impl FnOnce(&mut Commands)) {
+        add(&mut self.commands.lock());
+        self.has_commands.notify_one();
     }
 
     /// Ends when an order is waiting, and leaves it there.
-    pub(super) async fn ordered(&self) {
-        let is_empty = |orders: &Orders| !orders.shut_down && orders.restart.is_empty() && orders.renew.is_empty();
-        while is_empty(&self.orders.lock()) {
-            self.has_orders.notified().await;
+    pub(super) async fn command_arrived(&self) {
+        let is_empty = |commands: &Commands| {
+            !commands.shut_down && commands.restart.is_empty() && commands.next_generation.is_empty()
+        };
+        while is_empty(&self.commands.lock()) {
+            self.has_commands.notified().await;
         }
     }
 
-    pub(super) fn take_orders(&self) -> Orders {
-        std::mem::take(&mut *self.orders.lock())
+    pub(super) fn take_commands(&self) -> Commands {
+        std::mem::take(&mut *self.commands.lock())
     }
 }

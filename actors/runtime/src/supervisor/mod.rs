@@ -1,11 +1,12 @@
 //! Keeps a team of actors alive. When one of them ends they all do, and start again from the last commit.
 
+mod actor_table;
 mod generation;
 mod handle;
 mod policy;
-mod roster;
-mod verdict;
+mod restarts;
 
+use millrace_connectors::api::Heartbeat;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,30 +17,30 @@ use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{oneshot, watch};
 
-use generation::{Exit, Reason};
-use verdict::{History, Next};
+use generation::{Exit, ExitReason};
+use restarts::{Decision, RestartTracker};
 
-pub(crate) use generation::{Generation, Life, Pulse, address};
+pub use actor_table::{ActorState, ActorStatus};
+pub(crate) use generation::{Generation, SupervisorLink, address};
 pub use handle::CommandError;
-pub(crate) use handle::{Condition, Handle};
+pub(crate) use handle::{Health, SupervisorHandle};
 pub(crate) use policy::Policy;
-pub use roster::{ActorState, ActorStatus};
-pub use verdict::Memory;
+pub use restarts::RestartHistory;
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a paused team must run without a fault to count as well again, if it has no work to show.
-const PROBATION: Duration = Duration::from_secs(1);
+const RECOVERY_PERIOD: Duration = Duration::from_secs(1);
 
 /// Actors that stand and fall together.
-pub trait Team {
+pub trait ActorSet {
     /// What its actors need that is slow to get, such as an open database.
     type Prepared: Send + 'static;
 
     /// Their names and policies, which `prepare` may change. The first answers for `prepare`.
-    fn members(&self) -> Vec<(String, Policy)>;
+    fn actors(&self) -> Vec<(String, Policy)>;
 
-    /// Work for a thread that may block. It runs when no actor of the team does, on the first one's `pulse`.
-    fn prepare(&mut self, pulse: Pulse) -> impl FnOnce() -> Result<Self::Prepared, Fault> + Send + 'static;
+    /// Work for a thread that may block. It runs when no actor of the team does, on the first one's `heartbeat`.
+    fn prepare(&mut self, heartbeat: Heartbeat) -> impl FnOnce() -> Result<Self::Prepared, Fault> + Send + 'static;
 
     /// Starts the actors. The future ends when they have nothing left to do, which `wind_down` hastens.
     fn start(
@@ -53,12 +54,12 @@ pub trait Team {
     fn progress(&self) -> (u64, bool);
 
     /// Hears that an actor panicked with this file in hand. Returns why the team must stop, if it must.
-    fn blame(&mut self, _file: &FileVersion, _panic: &str) -> Option<String> {
+    fn record_panic(&mut self, _file: &FileVersion, _panic: &str) -> Option<String> {
         None
     }
 
     /// Hears what a supervisor on another node would have to know, whenever that has changed. It must not block.
-    fn remember(&self, _memory: Memory) {}
+    fn save_restart_history(&self, _restart_history: RestartHistory) {}
 }
 
 /// Hears of panics, and counts them over all runs of the server.
@@ -70,14 +71,24 @@ pub trait FailureListener {
     fn actor_failed(&self, actor: &str, failures: u64, error: &str) -> LocalBoxFuture<'_, ()>;
 }
 
+/// For work that no watchdog watches.
+pub(crate) fn no_heartbeat() -> Heartbeat {
+    Arc::new(|| {})
+}
+
+/// Why a supervisor that may not wait has given up.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct GaveUp(String);
+
 pub struct Supervisor<T> {
-    team: T,
-    handle: Arc<Handle>,
-    history: History,
+    actor_set: T,
+    handle: Arc<SupervisorHandle>,
+    restarts: RestartTracker,
     /// Whether to wait for surroundings and operators, or to give up.
-    is_patient: bool,
+    keeps_running: bool,
     /// Of each app that hears of its actors' failures.
-    reported_to: Vec<Box<dyn FailureListener + Send>>,
+    failure_listeners: Vec<Box<dyn FailureListener + Send>>,
 }
 
 impl<T> Drop for Supervisor<T> {
@@ -86,146 +97,153 @@ impl<T> Drop for Supervisor<T> {
     }
 }
 
-impl<T: Team> Supervisor<T> {
-    pub(crate) fn new(team: T, is_patient: bool) -> Self {
-        let handle = Handle::default();
-        handle.roster.set(team.members());
-        Self { team, handle: Arc::new(handle), history: History::default(), is_patient, reported_to: Vec::new() }
+impl<T: ActorSet> Supervisor<T> {
+    pub(crate) fn new(actor_set: T, keeps_running: bool) -> Self {
+        let handle = SupervisorHandle::default();
+        handle.actor_table.set(actor_set.actors());
+        Self {
+            actor_set,
+            handle: Arc::new(handle),
+            restarts: RestartTracker::default(),
+            keeps_running,
+            failure_listeners: Vec::new(),
+        }
     }
 
     /// Its actors' failures become alerts of this app, and are counted on from those of earlier runs.
-    pub fn report_to(&mut self, incidents: impl FailureListener + Send + 'static) {
-        for (actor, failures) in incidents.failures() {
-            self.handle.roster.change(&actor, |status| status.failures = status.failures.max(failures));
+    pub fn report_to(&mut self, listener: impl FailureListener + Send + 'static) {
+        for (actor, failures) in listener.failures() {
+            self.handle.actor_table.change(&actor, |status| status.failures = status.failures.max(failures));
         }
-        self.reported_to.push(Box::new(incidents));
+        self.failure_listeners.push(Box::new(listener));
     }
 
     /// Goes on where an earlier supervisor of the team has left off.
-    pub(crate) fn recall(&mut self, memory: Memory) {
-        if let Some(cause) = self.history.recall(memory, &self.handle.roster) {
-            *self.handle.condition.lock() = Condition::Stopped(cause);
+    pub(crate) fn restore(&mut self, restart_history: RestartHistory) {
+        if let Some(cause) = self.restarts.restore(restart_history, &self.handle.actor_table) {
+            *self.handle.health.lock() = Health::Stopped(cause);
         }
     }
 
-    pub(crate) fn handle(&self) -> Arc<Handle> {
+    pub(crate) fn handle(&self) -> Arc<SupervisorHandle> {
         self.handle.clone()
     }
 
     /// Ends when the team has finished or is shut down; or, unless patient, with why it cannot go on.
-    pub async fn run(mut self) -> Result<(), String> {
-        let is_stopped = matches!(self.handle.condition(), Condition::Stopped(_));
-        let Some(mut renewals) = (if is_stopped { self.rest(None).await } else { Some(Vec::new()) }) else {
+    pub async fn run(mut self) -> Result<(), GaveUp> {
+        let is_stopped = matches!(self.handle.health(), Health::Stopped(_));
+        let Some(mut waiters) = (if is_stopped { self.wait_to_restart(None).await } else { Some(Vec::new()) }) else {
             return Ok(());
         };
         loop {
-            let (mut exits, has_finished) = self.live_one_generation(renewals).await;
-            if has_finished && exits.iter().all(|exit| exit.reason == Reason::Dismissed) {
+            let (mut exits, has_finished) = self.run_generation(waiters).await;
+            if has_finished && exits.iter().all(|exit| exit.reason == ExitReason::Cancelled) {
                 return Ok(());
             }
-            exits.iter_mut().for_each(|exit| self.blame(exit));
+            exits.iter_mut().for_each(|exit| self.record_panic(exit));
             self.report_failures(&exits).await;
-            let (condition, delay) = match self.history.judge(&exits, Instant::now(), &self.handle.roster) {
-                Next::Restart(delay) => (self.handle.condition(), Some(delay)),
-                Next::Pause(cause, delay) => (Condition::Paused(cause), Some(delay)),
-                Next::Stop(cause) => (Condition::Stopped(cause), None),
+            let (health, delay) = match self.restarts.decide(&exits, Instant::now(), &self.handle.actor_table) {
+                Decision::Restart(delay) => (self.handle.health(), Some(delay)),
+                Decision::Pause(cause, delay) => (Health::Paused(cause), Some(delay)),
+                Decision::Stop(cause) => (Health::Stopped(cause), None),
             };
-            *self.handle.condition.lock() = condition.clone();
+            *self.handle.health.lock() = health.clone();
             if exits.iter().any(|exit| exit.reason.failure().is_some()) {
-                self.team.remember(self.history.memory(&self.handle.roster));
+                self.actor_set.save_restart_history(self.restarts.restart_history(&self.handle.actor_table));
             }
-            if let (Condition::Paused(cause) | Condition::Stopped(cause), false) = (condition, self.is_patient) {
-                return Err(cause);
+            if let (Health::Paused(cause) | Health::Stopped(cause), false) = (health, self.keeps_running) {
+                return Err(GaveUp(cause));
             }
-            let Some(waiting) = self.rest(delay).await else { return Ok(()) };
-            renewals = waiting;
+            let Some(waiting) = self.wait_to_restart(delay).await else { return Ok(()) };
+            waiters = waiting;
         }
     }
 
-    fn blame(&mut self, Exit { actor, reason }: &mut Exit) {
-        if let Reason::Panic { message, file: Some(file), is_hopeless } = reason
-            && let Some(cause) = self.team.blame(file, &format!("{actor} {message}"))
+    fn record_panic(&mut self, Exit { actor, reason }: &mut Exit) {
+        if let ExitReason::Panic { message, file: Some(file), is_fatal } = reason
+            && let Some(cause) = self.actor_set.record_panic(file, &format!("{actor} {message}"))
         {
             *message = cause;
-            *is_hopeless = true;
+            *is_fatal = true;
         }
     }
 
     /// Before a failure shows anywhere else, its alert is on disk.
     async fn report_failures(&self, exits: &[Exit]) {
         for (actor, error) in exits.iter().filter_map(|exit| Some((&exit.actor, exit.reason.failure()?))) {
-            let earlier = self.handle.roster.find(actor).map_or(0, |member| member.status.lock().failures);
-            for incidents in &self.reported_to {
-                incidents.actor_failed(actor, earlier + 1, error).await;
+            let earlier = self.handle.actor_table.find(actor).map_or(0, |entry| entry.status.lock().failures);
+            for listener in &self.failure_listeners {
+                listener.actor_failed(actor, earlier + 1, error).await;
             }
         }
     }
 
     /// Waits out the delay, or without one for an operator. Returns who waits for a renewal, or `None` to shut down.
-    async fn rest(&mut self, delay: Option<Duration>) -> Option<Vec<oneshot::Sender<()>>> {
+    async fn wait_to_restart(&mut self, delay: Option<Duration>) -> Option<Vec<oneshot::Sender<()>>> {
         loop {
-            let _ = tokio::time::timeout(delay.unwrap_or(Duration::MAX), self.handle.ordered()).await;
-            let orders = self.handle.take_orders();
-            if orders.shut_down {
+            let _ = tokio::time::timeout(delay.unwrap_or(Duration::MAX), self.handle.command_arrived()).await;
+            let commands = self.handle.take_commands();
+            if commands.shut_down {
                 return None;
             }
-            if !orders.restart.is_empty() {
-                tracing::info!("restarting at an operator's request: {}", orders.restart.join(", "));
-                self.history.forgive(&orders.restart);
-                self.team.remember(self.history.memory(&self.handle.roster));
-                *self.handle.condition.lock() = Condition::Well;
+            if !commands.restart.is_empty() {
+                tracing::info!("restarting at an operator's request: {}", commands.restart.join(", "));
+                self.restarts.reset_budgets(&commands.restart);
+                self.actor_set.save_restart_history(self.restarts.restart_history(&self.handle.actor_table));
+                *self.handle.health.lock() = Health::Healthy;
             } else if delay.is_none() {
                 continue;
             }
-            return Some(orders.renew);
+            return Some(commands.next_generation);
         }
     }
 
     fn first_actor(&self) -> String {
-        self.team.members().swap_remove(0).0
+        self.actor_set.actors().swap_remove(0).0
     }
 
-    async fn prepare(&mut self) -> Result<T::Prepared, Reason> {
-        let first = self.handle.roster.find(&self.first_actor()).map(Life::new);
-        let prepare = self.team.prepare(first.as_ref().map(Life::pulse).unwrap_or_default());
-        first.iter().for_each(|life| life.working(None));
+    async fn prepare(&mut self) -> Result<T::Prepared, ExitReason> {
+        let first = self.handle.actor_table.find(&self.first_actor()).map(SupervisorLink::new);
+        let heartbeat = first.as_ref().map_or_else(no_heartbeat, SupervisorLink::heartbeat);
+        let prepare = self.actor_set.prepare(heartbeat);
+        first.iter().for_each(|link| link.working(None));
         let prepared = tokio::task::spawn_blocking(prepare).await;
-        first.iter().for_each(Life::idle);
-        self.handle.roster.set(self.team.members());
+        first.iter().for_each(SupervisorLink::idle);
+        self.handle.actor_table.set(self.actor_set.actors());
         match prepared {
-            Ok(prepared) => prepared.map_err(Reason::Fault),
-            Err(error) => Err(Reason::of_panic(&*error.try_into_panic().unwrap_or(Box::new(())), None)),
+            Ok(prepared) => prepared.map_err(ExitReason::Fault),
+            Err(error) => Err(ExitReason::of_panic(&*error.try_into_panic().unwrap_or(Box::new(())), None)),
         }
     }
 
     /// Every actor's exit, and whether the team ran out of work by itself.
-    async fn live_one_generation(&mut self, renewals: Vec<oneshot::Sender<()>>) -> (Vec<Exit>, bool) {
+    async fn run_generation(&mut self, waiters: Vec<oneshot::Sender<()>>) -> (Vec<Exit>, bool) {
         let prepared = match self.prepare().await {
             Ok(prepared) => prepared,
             Err(reason) => return (vec![Exit::new(self.first_actor(), reason)], false),
         };
-        let mut generation = Generation::new(self.handle.roster.clone());
+        let mut generation = Generation::new(self.handle.actor_table.clone());
         let wind_down = watch::Sender::new(false);
-        let mut work = match self.team.start(prepared, &mut generation, wind_down.subscribe()) {
+        let mut work = match self.actor_set.start(prepared, &mut generation, wind_down.subscribe()) {
             Ok(work) => work,
             Err(fault) => std::future::ready(Err(fault)).boxed_local(),
         };
-        self.handle.roster.set_all(ActorState::Running);
-        drop(renewals);
+        self.handle.actor_table.set_all(ActorState::Running);
+        drop(waiters);
 
         let started = Instant::now();
-        let done_at_start = self.team.progress().0;
+        let done_at_start = self.actor_set.progress().0;
         let mut ticks = tokio::time::interval(TICK);
         let first_exit = loop {
             tokio::select! {
                 exit = generation.next_exit() => break Some(exit),
-                result = &mut work => break result.err().map(|fault| Exit::new(self.first_actor(), Reason::Fault(fault))),
-                () = self.handle.ordered(), if !*wind_down.borrow() => drop(wind_down.send_replace(true)),
+                result = &mut work => break result.err().map(|fault| Exit::new(self.first_actor(), ExitReason::Fault(fault))),
+                () = self.handle.command_arrived(), if !*wind_down.borrow() => drop(wind_down.send_replace(true)),
                 _ = ticks.tick() => self.check_recovery(done_at_start, started),
             }
         };
         self.check_recovery(done_at_start, Instant::now());
-        self.handle.roster.set_all(ActorState::Restarting);
+        self.handle.actor_table.set_all(ActorState::Restarting);
         drop(work);
         let has_finished = first_exit.is_none() && !*wind_down.borrow();
         (first_exit.into_iter().chain(generation.end().await).collect(), has_finished)
@@ -233,14 +251,14 @@ impl<T: Team> Supervisor<T> {
 
     /// A paused team stays paused through its retries, until one gets somewhere.
     fn check_recovery(&mut self, done_at_start: u64, started: Instant) {
-        let (done, has_work) = self.team.progress();
-        let mut condition = self.handle.condition.lock();
-        if let Condition::Paused(cause) = &*condition
-            && (done > done_at_start || !has_work && started.elapsed() > PROBATION)
+        let (done, has_work) = self.actor_set.progress();
+        let mut health = self.handle.health.lock();
+        if let Health::Paused(cause) = &*health
+            && (done > done_at_start || !has_work && started.elapsed() > RECOVERY_PERIOD)
         {
             tracing::info!("this has cleared: {cause}");
-            self.history.recovered();
-            *condition = Condition::Well;
+            self.restarts.recovered();
+            *health = Health::Healthy;
         }
     }
 }

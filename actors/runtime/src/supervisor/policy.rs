@@ -18,9 +18,9 @@ pub struct Policy {
 
 /// One actor's recent failures.
 #[derive(Default)]
-pub(super) struct Budget(VecDeque<Instant>);
+pub(super) struct RestartBudget(VecDeque<Instant>);
 
-impl Budget {
+impl RestartBudget {
     /// By the clock, which unlike an `Instant` means the same on another machine.
     pub(super) fn times(&self) -> Vec<i64> {
         self.0.iter().map(|failure| clock::now() - failure.elapsed().as_micros() as i64).collect()
@@ -57,7 +57,7 @@ mod tests {
     #[test]
     fn only_failures_within_the_period_count() {
         let policy = Policy { max_restarts: 2, within: Duration::from_secs(60), ..Policy::SAMPLE };
-        let mut budget = Budget::default();
+        let mut budget = RestartBudget::default();
         let start = Instant::now();
         let delays = [0, 30, 61, 62].map(|seconds| budget.spend(policy, start + Duration::from_secs(seconds)));
         assert_eq!(delays.map(|delay| delay.map(|delay| delay.as_millis())), [Some(50), Some(100), Some(100), None]);

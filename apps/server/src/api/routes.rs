@@ -2,8 +2,8 @@
 
 use millrace_cluster::ClusterStatus;
 use millrace_runtime::{
-    ActorStatus, AggregatePage, AppStatus, Entry, LoadKind, Loaded, Moment, Outline, Posted, Question, Replayed,
-    RetriedFiles, Sample, SegmentStatus,
+    ActorStatus, AggregatePage, AppStatus, Entry, HistoryPoint, LoadKind, Loaded, Outline, Posted, Question, Replayed,
+    RetriedFiles, SegmentStatus, StreamSample,
 };
 
 use super::operation::{Answer, Body, Operation};
@@ -92,7 +92,7 @@ fn of_apps() -> Vec<Operation> {
             watching::history,
             "Its totals and backlog over the last hour",
         )
-        .gives::<Vec<Moment>>()
+        .gives::<Vec<HistoryPoint>>()
         .refuses(&[503]),
         Operation::new(
             "getSample",
@@ -100,7 +100,7 @@ fn of_apps() -> Vec<Operation> {
             watching::sample,
             "Recent rows of a source, step or sink",
         )
-        .gives::<Sample>()
+        .gives::<StreamSample>()
         .refuses(&[503]),
         Operation::new(
             "getAggregate",

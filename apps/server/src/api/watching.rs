@@ -1,7 +1,7 @@
 //! Routes that show what a server is doing just now.
 
 use actix_web::web::{Data, Json, Path};
-use millrace_runtime::{Moment, Outline, Sample, Server};
+use millrace_runtime::{HistoryPoint, Outline, Server, StreamSample};
 
 use super::Problem;
 use crate::logging::recent::{self, LogLine};
@@ -10,11 +10,11 @@ pub(super) async fn graph(server: Data<Server>, app: Path<String>) -> Result<Jso
     Ok(Json(server.outline(&app)?))
 }
 
-pub(super) async fn sample(server: Data<Server>, path: Path<(String, String)>) -> Result<Json<Sample>, Problem> {
+pub(super) async fn sample(server: Data<Server>, path: Path<(String, String)>) -> Result<Json<StreamSample>, Problem> {
     Ok(Json(server.sample(&path.0, &path.1)?))
 }
 
-pub(super) async fn history(server: Data<Server>, app: Path<String>) -> Result<Json<Vec<Moment>>, Problem> {
+pub(super) async fn history(server: Data<Server>, app: Path<String>) -> Result<Json<Vec<HistoryPoint>>, Problem> {
     Ok(Json(server.history(&app)?))
 }
 

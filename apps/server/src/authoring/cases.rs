@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use millrace_config::{Document, all, suggestion};
-use millrace_runtime::{Trial, Tried};
+use millrace_runtime::{Trial, TrialResult};
 use tracing::level_filters::LevelFilter;
 
 use super::TestOptions;
@@ -60,11 +60,11 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
         let Verdict { word, report } =
             match run(app, case, &mut interruptions).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
                 Ok(verdict) => verdict,
-                Err(Failure::Failed(why)) if why == Trial::INTERRUPTED => return Err(Failure::Failed(why)),
+
                 Err(Failure::Failed(why) | Failure::Usage(why)) => {
                     Verdict { word: FAILED, report: why.lines().map(visible).collect() }
                 }
-                Err(mistakes) => return Err(mistakes),
+                Err(other) => return Err(other),
             };
         failed += u64::from(word == FAILED);
         say(format_args!("{word:8}{}", visible(&name_of(case))));
@@ -92,7 +92,7 @@ fn parameters(file: &Path) -> Result<Vec<(String, String)>, Failure> {
     document.finish(read).map_err(|problems| Failure::Mistakes(problems.to_string()))
 }
 
-fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<Tried, Failure> {
+fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<TrialResult, Failure> {
     let is_stray = |path: &PathBuf| !PARTS.contains(&&*name_of(path)) && !name_of(path).ends_with(".md");
     if let Some(stray) = entries(case)?.into_iter().find(is_stray) {
         return Err(Failure::Usage(format!(
@@ -139,7 +139,7 @@ struct Verdict {
     report: Vec<String>,
 }
 
-fn judge(tried: &Tried, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
+fn judge(tried: &TrialResult, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
     let tables = Table::all_of(tried)?;
     let files = entries(expected)?;
     let checks_a_sink =

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use millrace_config::suggestion;
 use millrace_formats::value::{Printer, parse_column};
 use millrace_formats::{Field, TextRow, Type, text_rows};
-use millrace_runtime::{Rejection, Tried};
+use millrace_runtime::{Rejection, TrialResult};
 use similar::{Algorithm, ChangeTag};
 
 use crate::failure::Failure;
@@ -47,7 +47,7 @@ fn respelled(text: &str, ty: Type, zone: &TimeZone) -> Result<String, String> {
 
 impl Table {
     /// Each sink's, and the rejects. A file that was not read is one of those.
-    pub(super) fn all_of(tried: &Tried) -> Result<Vec<Self>, Failure> {
+    pub(super) fn all_of(tried: &TrialResult) -> Result<Vec<Self>, Failure> {
         let mut tables = Vec::new();
         for (name, schema) in &tried.sinks {
             let mut rows = Vec::new();

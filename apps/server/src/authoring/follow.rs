@@ -1,6 +1,6 @@
 //! `preview --record`: one record's way through the steps.
 
-use millrace_runtime::{OutlineNode, Rejection, Sample, SampleRow, Tried};
+use millrace_runtime::{OutlineNode, Rejection, SampleRow, StreamSample, TrialResult};
 
 use super::preview::title;
 use crate::failure::{Failure, say};
@@ -10,7 +10,7 @@ use crate::table::{Column, lines, visible};
 /// Each field's name and value.
 type Fields<'a> = Vec<(&'a str, Option<&'a str>)>;
 
-fn fields<'a>(sample: &'a Sample, row: &'a SampleRow) -> Fields<'a> {
+fn fields<'a>(sample: &'a StreamSample, row: &'a SampleRow) -> Fields<'a> {
     sample.fields.iter().zip(&row.values).map(|(field, value)| (&*field.name, value.as_deref())).collect()
 }
 
@@ -21,7 +21,7 @@ fn print_fields(fields: &Fields) {
 }
 
 /// It follows the record of the last file that has committed.
-pub(super) fn print(tried: &Tried, record: u64) -> Result<(), Failure> {
+pub(super) fn print(tried: &TrialResult, record: u64) -> Result<(), Failure> {
     let Some(unit) =
         tried.units.iter().rfind(|unit| unit["file"].is_string()).filter(|unit| unit["outcome"] == "committed")
     else {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use millrace_config::suggestion;
 use millrace_formats::Type;
-use millrace_runtime::{OutlineNode, Rejection, Sample, Sampling, Trial, Tried};
+use millrace_runtime::{OutlineNode, Rejection, Sampling, StreamSample, Trial, TrialResult};
 use tracing::level_filters::LevelFilter;
 
 use super::graph::caption;
@@ -41,7 +41,7 @@ pub(crate) fn preview(options: &PreviewOptions) -> Result<(), Failure> {
 
 fn try_out(
     PreviewOptions { app, files, record, limit, steps, source, lookups, state }: &PreviewOptions,
-) -> Result<Tried, Failure> {
+) -> Result<TrialResult, Failure> {
     let (app, state) = target::load(&app.file, &app.settings, state.as_ref())?;
     let names = Vec::from_iter(app.outline().nodes.into_iter().map(|node| node.name));
     if let Some(unknown) = steps.iter().find(|step| !names.contains(step)) {
@@ -84,7 +84,10 @@ pub(super) fn title(node: &OutlineNode) -> String {
     }
 }
 
-fn print_steps(tried: &Tried, PreviewOptions { files, limit, steps, .. }: &PreviewOptions) -> Result<(), Failure> {
+fn print_steps(
+    tried: &TrialResult,
+    PreviewOptions { files, limit, steps, .. }: &PreviewOptions,
+) -> Result<(), Failure> {
     let mut rejects = Rejects::new();
     tried.visit_rejects(|reject| {
         let (count, first) = rejects.entry((reject.step.clone(), reject.reason.clone())).or_default();
@@ -113,7 +116,7 @@ fn print_steps(tried: &Tried, PreviewOptions { files, limit, steps, .. }: &Previ
     Ok(())
 }
 
-fn print_rows(Sample { fields, rows, count, .. }: &Sample, names_files: bool) {
+fn print_rows(StreamSample { fields, rows, count, .. }: &StreamSample, names_files: bool) {
     let mut leading = Vec::new();
     if rows.iter().any(|row| row.record.is_some()) {
         leading.extend(

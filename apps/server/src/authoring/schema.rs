@@ -5,12 +5,11 @@ use millrace_runtime::plan::APP_FILE;
 use serde_json::Value;
 
 pub(crate) fn editor_schema() -> Value {
-    let (sections, required) = APP_FILE;
     let mut writer = SchemaWriter::default();
-    let mut schema = writer.schema_of(&sections);
+    let mut schema = writer.schema_of(&APP_FILE.sections);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "Millrace app".into();
-    schema["required"] = required.to_vec().into();
+    schema["required"] = APP_FILE.required.to_vec().into();
     schema["definitions"] = writer.definitions.into();
     schema
 }

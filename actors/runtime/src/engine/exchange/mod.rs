@@ -23,7 +23,7 @@ use millrace_formats::RawRecords;
 use millrace_operators::{ExchangeBatch, Pass};
 
 use super::sink::Sealed;
-use super::unit::{Label, Texts};
+use super::unit::{FileTexts, UnitInfo};
 use crate::plan::{AppPlan, Shard, SourcePlan};
 use crate::state_paths;
 
@@ -57,18 +57,18 @@ pub(super) fn expected_senders(app: &AppPlan) -> Vec<(Arc<str>, Arc<str>)> {
 }
 
 #[derive(Clone, Encode, Decode)]
-pub(super) struct Cover {
+pub(super) struct ExchangeHeader {
     pub(super) from: Received,
     pub(super) provenance: Provenance,
-    pub(super) texts: Texts,
+    pub(super) texts: FileTexts,
     /// Of the border that has cut its portions.
     pub(super) signature: String,
 }
 
 /// With the records' own bytes, which a reject needs.
 #[derive(Encode, Decode)]
-struct Bundle {
-    portion: ExchangeBatch,
+struct ExchangeFrame {
+    rows: ExchangeBatch,
     bytes: Vec<u8>,
     numbers: Vec<u64>,
     lengths: Vec<u32>,
@@ -76,7 +76,7 @@ struct Bundle {
 }
 
 /// One batch's records for one shard.
-pub(super) struct Packed {
+pub(super) struct EncodedFrame {
     to: usize,
     pub(super) records: u64,
     pub(super) frame: Vec<u8>,
@@ -89,28 +89,28 @@ pub(super) fn pack<'a>(
     pass: &mut Pass,
     preamble: &[u8],
     record: impl Fn(usize) -> (u64, Cow<'a, [u8]>),
-) -> Option<Vec<Packed>> {
-    let packed = |(to, rows, portion): (usize, Vec<usize>, ExchangeBatch)| {
-        let records = Vec::from_iter(rows.into_iter().map(&record));
+) -> Option<Vec<EncodedFrame>> {
+    let packed = |(to, positions, rows): (usize, Vec<usize>, ExchangeBatch)| {
+        let records = Vec::from_iter(positions.into_iter().map(&record));
         let mut bytes = Vec::with_capacity(records.iter().map(|(_, bytes)| bytes.len()).sum());
         records.iter().for_each(|(_, its)| bytes.extend_from_slice(its));
         let (numbers, lengths) = records.iter().map(|(number, bytes)| (*number, bytes.len() as u32)).unzip();
-        let bundle = Bundle { portion, bytes, numbers, lengths, preamble: preamble.to_vec() };
-        Packed { to, records: records.len() as u64, frame: codec::encode(&Some(bundle)) }
+        let frame_content = ExchangeFrame { rows, bytes, numbers, lengths, preamble: preamble.to_vec() };
+        EncodedFrame { to, records: records.len() as u64, frame: codec::encode(&Some(frame_content)) }
     };
-    Some(app.border()?.split_off(pass, app.shard_count()).into_iter().map(packed).collect())
+    Some(app.exchange_point()?.split_off(pass, app.shard_count()).into_iter().map(packed).collect())
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct ExchangeReader<'a> {
     path: &'a Path,
     file: File,
     frame: Vec<u8>,
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn open(path: &'a Path) -> Result<(Self, Cover), Fault> {
+impl<'a> ExchangeReader<'a> {
+    pub(super) fn open(path: &'a Path) -> Result<(Self, ExchangeHeader), Fault> {
         let mut reader = Self { path, file: File::open(path).doing("read", path)?, frame: Vec::new() };
-        reader.read().map(|cover| (reader, cover))
+        reader.read().map(|exchange_header| (reader, exchange_header))
     }
 
     fn read<T: for<'b> bincode::BorrowDecode<'b, codec::Format>>(&mut self) -> Result<T, Fault> {
@@ -119,8 +119,8 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn next(&mut self) -> Result<Option<(ExchangeBatch, RawRecords)>, Fault> {
-        Ok(self.read::<Option<Bundle>>()?.map(|Bundle { portion, bytes, numbers, lengths, preamble }| {
-            (portion, RawRecords::picked(bytes, numbers, &lengths, preamble))
+        Ok(self.read::<Option<ExchangeFrame>>()?.map(|ExchangeFrame { rows, bytes, numbers, lengths, preamble }| {
+            (rows, RawRecords::picked(bytes, numbers, &lengths, preamble))
         }))
     }
 }
@@ -128,11 +128,11 @@ impl<'a> Reader<'a> {
 /// What waits for this shard: each with the name of the shard that it is from, and its number.
 pub(crate) fn waiting(app: &AppPlan) -> Result<Vec<(String, u64, PathBuf)>, Fault> {
     let Some(shard @ Shard::Keys(_)) = app.shard() else { return Ok(Vec::new()) };
-    let directory = state_paths::handovers(&app.output, shard);
+    let directory = state_paths::exchange_directory(&app.output, shard);
     let mut found = Vec::new();
     for entry in fs::read_dir(&directory).doing("list", &directory)? {
         let Some(entry) = if_present(entry).doing("list", &directory)? else { continue };
-        if let Some((from, number)) = state_paths::handover_of(&entry.file_name().to_string_lossy()) {
+        if let Some((from, number)) = state_paths::parse_exchange_file_name(&entry.file_name().to_string_lossy()) {
             found.push((from.to_owned(), number, entry.path()));
         }
     }
@@ -140,15 +140,15 @@ pub(crate) fn waiting(app: &AppPlan) -> Result<Vec<(String, u64, PathBuf)>, Faul
 }
 
 /// How many handovers a shard has made, for each of those that take them.
-pub(super) struct Counts(Vec<Count>);
+pub(super) struct SentFiles(Vec<SentToShard>);
 
-struct Count {
-    all: u64,
+struct SentToShard {
+    total: u64,
     /// The units and the sizes of the latest, from the last one back.
-    latest: VecDeque<(u64, usize)>,
+    recent: VecDeque<(u64, usize)>,
 }
 
-impl Count {
+impl SentToShard {
     /// How many may wait when the next is made. One always may, so that both shards have work.
     fn allowance(&self) -> usize {
         let mut bytes = 0;
@@ -156,7 +156,7 @@ impl Count {
             bytes += size;
             bytes > MAX_WAITING_BYTES
         };
-        self.latest.iter().position(is_too_much).unwrap_or(MAX_WAITING).clamp(1, MAX_WAITING)
+        self.recent.iter().position(is_too_much).unwrap_or(MAX_WAITING).clamp(1, MAX_WAITING)
     }
 }
 
@@ -164,10 +164,10 @@ fn note_key(to: usize) -> Vec<u8> {
     connector_state::position(Position::HandedOn, &Shard::Keys(to).to_string())
 }
 
-impl Counts {
+impl SentFiles {
     pub(super) fn load(app: &AppPlan, store: &AppStore) -> Result<Self, StoreError> {
-        let receivers = 0..app.border().map_or(0, |_| app.shard_count());
-        let count = |to| Ok(Count { all: store.note(&note_key(to))?.unwrap_or(0), latest: VecDeque::new() });
+        let receivers = 0..app.exchange_point().map_or(0, |_| app.shard_count());
+        let count = |to| Ok(SentToShard { total: store.note(&note_key(to))?.unwrap_or(0), recent: VecDeque::new() });
         receivers.map(count).collect::<Result<_, _>>().map(Self)
     }
 
@@ -175,7 +175,7 @@ impl Counts {
     pub(super) fn are_published(&self, app: &AppPlan) -> bool {
         self.0.iter().enumerate().all(|(to, count)| {
             count
-                .latest
+                .recent
                 .front()
                 .is_none_or(|(unit, _)| !paths::staged(&app.workplace, *unit, &sink_name(to), 0).exists())
         })
@@ -186,18 +186,18 @@ impl Counts {
         let Some(from @ Shard::Files(_)) = app.shard() else { return true };
         !self.0.iter().enumerate().any(|(to, count)| {
             let allowance = count.allowance();
-            let name = state_paths::handover_name(from, count.all.saturating_sub(allowance as u64));
+            let name = state_paths::exchange_file_name(from, count.total.saturating_sub(allowance as u64));
             let staged = |(unit, _): &(u64, usize)| paths::staged(&app.workplace, *unit, &sink_name(to), 0);
             // In the order in which it is moved.
-            count.latest.get(allowance).is_some_and(|its| staged(its).exists())
-                || state_paths::handovers(&app.output, Shard::Keys(to)).join(name).exists()
+            count.recent.get(allowance).is_some_and(|its| staged(its).exists())
+                || state_paths::exchange_directory(&app.output, Shard::Keys(to)).join(name).exists()
         })
     }
 }
 
 /// One unit's handovers, while they are written.
 #[derive(Default)]
-pub(super) struct Outbound {
+pub(super) struct ExchangeWriter {
     pub(super) provenance: Provenance,
     pub(super) records: u64,
     pub(super) bytes: u64,
@@ -214,15 +214,15 @@ fn write(file: &mut StagedFile, frame: &[u8]) -> Result<(), Fault> {
     file.write(&frames::length_of(frame)).and_then(|()| file.write(frame))
 }
 
-impl Outbound {
+impl ExchangeWriter {
     pub(super) fn add(
         &mut self,
         app: &AppPlan,
-        label: &Label,
-        Packed { to, records, frame }: Packed,
+        info: &UnitInfo,
+        EncodedFrame { to, records, frame }: EncodedFrame,
     ) -> Result<(), Fault> {
         let (mut file, before) =
-            self.files.remove(&to).map_or_else(|| self.begin(app, label, to).map(|file| (file, 0)), Ok)?;
+            self.files.remove(&to).map_or_else(|| self.begin(app, info, to).map(|file| (file, 0)), Ok)?;
         write(&mut file, &frame)?;
         self.files.insert(to, (file, before + records));
         self.records += records;
@@ -230,36 +230,42 @@ impl Outbound {
         Ok(())
     }
 
-    fn begin(&self, app: &AppPlan, label: &Label, to: usize) -> Result<StagedFile, Fault> {
-        let (shard, border) = app.shard().zip(app.border()).expect("only a shard packs records");
-        let name = label.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
-        let from = Received { shard: shard.to_string(), unit: label.unit, source: label.source.clone(), name };
-        let cover = Cover {
+    fn begin(&self, app: &AppPlan, info: &UnitInfo, to: usize) -> Result<StagedFile, Fault> {
+        let (shard, exchange_point) = app.shard().zip(app.exchange_point()).expect("only a shard packs records");
+        let name = info.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
+        let from = Received { shard: shard.to_string(), unit: info.unit, source: info.source.clone(), name };
+        let exchange_header = ExchangeHeader {
             from,
             provenance: self.provenance.clone(),
-            texts: label.texts.clone(),
-            signature: border.signature.clone(),
+            texts: info.texts.clone(),
+            signature: exchange_point.signature.clone(),
         };
-        let mut file = StagedFile::create(paths::staged(&app.workplace, label.unit, &sink_name(to), 0))?;
-        write(&mut file, &codec::encode(&cover)).map(|()| file)
+        let mut file = StagedFile::create(paths::staged(&app.workplace, info.unit, &sink_name(to), 0))?;
+        write(&mut file, &codec::encode(&exchange_header)).map(|()| file)
     }
 
     /// Ends the files, and returns what each adds to the unit's commit.
-    pub(super) fn seal(self, app: &AppPlan, unit: u64, Counts(counts): &mut Counts) -> Result<Vec<Sealed>, Fault> {
+    pub(super) fn seal(
+        self,
+        app: &AppPlan,
+        unit: u64,
+        SentFiles(counts): &mut SentFiles,
+    ) -> Result<Vec<Sealed>, Fault> {
         let Some(from) = app.shard() else { return Ok(Vec::new()) };
         let seal = |(to, (mut file, rows)): (usize, (StagedFile, u64))| {
-            write(&mut file, &codec::encode(&None::<Bundle>))?;
-            let Count { all, latest } = &mut counts[to];
-            *all += 1;
-            latest.push_front((unit, file.bytes()));
-            latest.truncate(MAX_WAITING + 1);
-            let directory =
-                state_paths::handovers(app.spelled_output.as_ref(), Shard::Keys(to)).to_string_lossy().into_owned();
+            write(&mut file, &codec::encode(&None::<ExchangeFrame>))?;
+            let SentToShard { total, recent } = &mut counts[to];
+            *total += 1;
+            recent.push_front((unit, file.bytes()));
+            recent.truncate(MAX_WAITING + 1);
+            let directory = state_paths::exchange_directory(app.spelled_output.as_ref(), Shard::Keys(to))
+                .to_string_lossy()
+                .into_owned();
             let sink = sink_name(to);
-            let name = state_paths::handover_name(from, *all);
+            let name = state_paths::exchange_file_name(from, *total);
             let output =
                 Output { sink, directory: Some(directory), file: Some(name), rows, part: 0, sent_as: None, refused: 0 };
-            let note: Change = connector_state::put(note_key(to), all);
+            let note: Change = connector_state::put(note_key(to), total);
             Ok(Sealed { outputs: vec![output], note: Some(note), unsynced: Vec::from_iter(file.seal()?), spent: None })
         };
         self.files.into_iter().map(seal).collect()

@@ -14,7 +14,7 @@ use millrace_connectors::connector_state::{self, Position};
 use millrace_connectors::disk::identity::{Stat, if_present};
 use millrace_connectors::fault::{Doing, Fault};
 
-use super::Reader;
+use super::ExchangeReader;
 use crate::engine::dispatcher::Dispatcher;
 use crate::engine::shared::Shared;
 use crate::engine::{exchange, read_progress};
@@ -22,7 +22,7 @@ use crate::engine::{exchange, read_progress};
 /// The files come from other machines, so nothing can wake this one when one arrives.
 const POLL: BackOff = BackOff::new(Duration::from_millis(10), Duration::from_millis(200));
 /// A listing may miss a file that is just being put there, and NFS may remember that for a minute.
-const GAP_PATIENCE: Duration = Duration::from_secs(90);
+const GAP_TIMEOUT: Duration = Duration::from_secs(90);
 
 fn delete(path: &Path) -> Result<(), Fault> {
     if_present(durable("delete_handover", || std::fs::remove_file(path))).map(drop).doing("delete", path)
@@ -31,21 +31,21 @@ fn delete(path: &Path) -> Result<(), Fault> {
 /// It goes on through an operator's pause, so that all input which has been taken comes to its end.
 pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fault> {
     let Shared { app, store, resources, .. } = &*dispatcher.shared;
-    let mut idle_looks = 1;
+    let mut empty_polls = 1;
     // By shard: the last one that had committed at the start, and the last that has been taken.
     let mut positions = BTreeMap::<String, (u64, u64)>::new();
     let mut stuck_since = None;
     loop {
         let can_take = resources.catalog.pin(app).is_ok();
         // Before the listing, so that this has all handovers up to then.
-        let handed_on_until =
-            (can_take && app.has_steps_that_wait()).then(|| read_progress::published(app).min(clock::now()));
+        let sent_until =
+            (can_take && app.has_steps_that_wait_for_input()).then(|| read_progress::published(app).min(clock::now()));
         let mut waiting = if can_take { exchange::waiting(app)? } else { Vec::new() };
         // Oldest first, as far as can be told, so that no shard's time runs ahead of another's.
         waiting.sort_by_cached_key(|(from, number, _)| {
             (number.saturating_sub(positions.get(from).map_or(0, |its| its.1)), from.clone())
         });
-        idle_looks += 1;
+        empty_polls += 1;
         let mut missing = None;
         for (from, number, path) in waiting {
             let key = connector_state::position(Position::Received, &from);
@@ -58,16 +58,16 @@ pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fa
             } else if number == *taken + 1 {
                 take(dispatcher, path, connector_state::put(key, &number)).await?;
                 *taken = number;
-                idle_looks = 1;
+                empty_polls = 1;
             } else if number > *taken {
                 missing = Some((path, *taken + 1));
             }
         }
-        if let Some(until) = handed_on_until.filter(|_| missing.is_none()) {
-            (0..app.sources.len()).for_each(|source| dispatcher.shared.backlog.note_sent(source, until));
+        if let Some(until) = sent_until.filter(|_| missing.is_none()) {
+            (0..app.sources.len()).for_each(|source| dispatcher.shared.read_progress.note_sent(source, until));
         }
         match missing {
-            Some((later, number)) if stuck_since.get_or_insert_with(Instant::now).elapsed() > GAP_PATIENCE => {
+            Some((later, number)) if stuck_since.get_or_insert_with(Instant::now).elapsed() > GAP_TIMEOUT => {
                 return Err(Fault::Retryable(format!(
                     "{} is there, but not the number {number} before it, whose records have been read. Put it back",
                     later.display()
@@ -76,22 +76,22 @@ pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fa
             Some(_) => {}
             None => stuck_since = None,
         }
-        tokio::time::sleep(POLL.after(idle_looks)).await;
+        tokio::time::sleep(POLL.after(empty_polls)).await;
     }
 }
 
 async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpoint::Change) -> Result<(), Fault> {
     let app = &dispatcher.shared.app;
     let turn = dispatcher.turn(0).await;
-    let (_, cover) = Reader::open(&path)?;
-    let source = app.source_named(&cover.from.source).ok_or_else(|| {
+    let (_, exchange_header) = ExchangeReader::open(&path)?;
+    let source = app.source_named(&exchange_header.from.source).ok_or_else(|| {
         let path = path.display();
-        let source = &cover.from.source;
+        let source = &exchange_header.from.source;
         Fault::Retryable(format!(
             "{path} has records of the source `{source}`, which is gone. Put it back until they are taken"
         ))
     })?;
-    let name = OsStr::from_bytes(&cover.from.name).into();
+    let name = OsStr::from_bytes(&exchange_header.from.name).into();
     let place = path.to_string_lossy().into_owned();
     let file = InputFile::synthetic(source, place, name, Stat::default());
     let spent = path.clone();

@@ -10,17 +10,17 @@ use super::Sequencer;
 use super::replay::Replayed;
 use crate::audit::Selection;
 use crate::engine::budget::Reserve;
-use crate::engine::unit::{Claim, Piece};
+use crate::engine::unit::{ChainMessage, UnitInput};
 use crate::observe::Queued;
-use crate::supervisor::Life;
+use crate::supervisor::SupervisorLink;
 
 /// The next unit, and what its chain is making of it.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct Take {
-    pub(in crate::engine) claim: Claim,
+    pub(in crate::engine) input: UnitInput,
     pub(in crate::engine) reserve: Reserve,
-    pub(in crate::engine) pieces: mpsc::UnboundedReceiver<Piece>,
+    pub(in crate::engine) messages: mpsc::UnboundedReceiver<ChainMessage>,
     pub(in crate::engine) queued: Queued,
 }
 
@@ -60,14 +60,14 @@ pub(in crate::engine) struct Replay(pub(in crate::engine) Selection);
 pub(in crate::engine) struct ForgetSender(pub(in crate::engine) (String, String));
 
 pub(in crate::engine) struct SequencerActor {
-    life: Life,
+    supervisor: SupervisorLink,
     /// Lent to the handler that is running.
     sequencer: Option<Sequencer>,
 }
 
 impl SequencerActor {
     pub(in crate::engine) fn new(sequencer: Sequencer) -> Self {
-        Self { life: sequencer.life.clone(), sequencer: Some(sequencer) }
+        Self { supervisor: sequencer.supervisor.clone(), sequencer: Some(sequencer) }
     }
 
     fn work<T: 'static>(
@@ -76,18 +76,18 @@ impl SequencerActor {
     ) -> AtomicResponse<Self, Result<T, Fault>> {
         let mut sequencer = self.sequencer.take().expect("handlers run one at a time");
         let work = async move {
-            let life = sequencer.life.clone();
-            let result = life.among_others(work(&mut sequencer)).await;
+            let supervisor = sequencer.supervisor.clone();
+            let result = supervisor.waiting_for_peers(work(&mut sequencer)).await;
             if matches!(result, Err(Fault::Retryable(_) | Fault::Fatal(_) | Fault::OnBehalf { .. } | Fault::Rollback)) {
                 // The units before this one are sound.
-                life.among_others(sequencer.shared.budget.commits_done()).await;
+                supervisor.waiting_for_peers(sequencer.shared.budget.commits_done()).await;
             }
             (result, sequencer)
         };
         AtomicResponse::new(Box::pin(work.into_actor(self).map(|(result, sequencer), actor, context| {
             actor.sequencer = Some(sequencer);
-            actor.life.idle();
-            actor.life.check(result, context)
+            actor.supervisor.idle();
+            actor.supervisor.check(result, context)
         })))
     }
 }
@@ -159,7 +159,7 @@ impl Handler<ForgetSender> for SequencerActor {
                 .shared
                 .store
                 .change_notes(&[Change::Delete { key: connector_state::sender(&sender.0, &sender.1) }])?;
-            Ok(sequencer.ahead.senders.remove(&sender).is_some())
+            Ok(sequencer.pending.senders.remove(&sender).is_some())
         })
     }
 }

@@ -10,17 +10,17 @@ use millrace_connectors::fault::Fault;
 use millrace_connectors::{clock, connector_state};
 
 use super::actor::{ExpireRejects, SequencerActor};
-use super::unit_run::{Cause, UnitRun};
+use super::unit_run::{UnitCause, UnitRun};
 use super::{Sequencer, revisions};
 use crate::engine::shared::Shared;
-use crate::engine::unit::Counts;
+use crate::engine::unit::ReadCounts;
 use crate::observe::alerts::Incident;
 
 const LONGEST_NOTICE: Duration = Duration::from_secs(86_400);
 /// How many notices a reject gets before its time is up.
 const NOTICES: u32 = 3;
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 /// How far the wall clock may move against the steady one, between two looks, without an alert.
 const LARGEST_CORRECTION: Duration = Duration::from_secs(600);
 
@@ -45,7 +45,7 @@ struct UnitRejects {
     /// Each record counts under its first reason.
     reasons: BTreeMap<String, u64>,
     /// What deletes the notes that name any of them.
-    notes: Vec<Change>,
+    connector_state: Vec<Change>,
 }
 
 /// Those of the first unit from `from` on that has any, if it is `age` old.
@@ -61,13 +61,15 @@ fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -
         read_at: *read_at,
         batches: Vec::new(),
         reasons: BTreeMap::new(),
-        notes: Vec::new(),
+        connector_state: Vec::new(),
     };
     while let Some((key, held)) = next {
         for reason in held.records.iter().filter_map(|record| record.reasons.first()) {
             *found.reasons.entry(reason.clone()).or_default() += 1;
         }
-        found.notes.extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::forget));
+        found
+            .connector_state
+            .extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::forget));
         found.batches.push(key);
         next = shared.store.next_held((unit, key.1 + 1), unit + 1)?;
     }
@@ -91,9 +93,10 @@ impl Sequencer {
             return Ok(());
         }
         self.all_committed().await?;
-        let told_until = notice.map_or(0, |notice| notice.end);
+        let announced_until = notice.map_or(0, |notice| notice.end);
         let mut from = store.oldest_held()?;
-        while let Some(old) = next_old(&shared, from, keep, &clock)?.filter(|old| old.origin.of_unit < told_until) {
+        while let Some(old) = next_old(&shared, from, keep, &clock)?.filter(|old| old.origin.of_unit < announced_until)
+        {
             if *self.wind_down.borrow() {
                 return Ok(());
             }
@@ -104,12 +107,17 @@ impl Sequencer {
         self.give_notice(from, near_the_end, &clock)
     }
 
-    async fn give_up(&mut self, UnitRejects { origin, batches, reasons, notes, .. }: UnitRejects) -> Result<(), Fault> {
-        self.life.working(None);
-        let label = self.label_of_replay(&origin, &Vec::new());
-        let mut run = UnitRun::new(self, label, Vec::new());
-        run.notes = notes;
-        run.commit(Cause::Expiry { origin, batches, reasons }, Counts::default()).await?.map_err(Fault::Retryable)
+    async fn give_up(
+        &mut self,
+        UnitRejects { origin, batches, reasons, connector_state, .. }: UnitRejects,
+    ) -> Result<(), Fault> {
+        self.supervisor.working(None);
+        let info = self.label_of_replay(&origin, &Vec::new());
+        let mut run = UnitRun::new(self, info, Vec::new());
+        run.connector_state = connector_state;
+        run.commit(UnitCause::Expiry { origin, batches, reasons }, ReadCounts::default())
+            .await?
+            .map_err(Fault::Retryable)
     }
 
     /// Tells of the rejects from this unit on that are `age` old.
@@ -118,7 +126,7 @@ impl Sequencer {
         let mut end = first;
         let mut oldest = i64::MAX;
         let mut reasons = BTreeMap::<String, u64>::new();
-        while let Some(old) = self.life.work(None, || next_old(&self.shared, end, age, clock))? {
+        while let Some(old) = self.supervisor.work(None, || next_old(&self.shared, end, age, clock))? {
             end = old.origin.of_unit + 1;
             oldest = oldest.min(old.read_at);
             old.reasons.into_iter().for_each(|(reason, count)| *reasons.entry(reason).or_default() += count);
@@ -145,11 +153,11 @@ pub(in crate::engine) async fn watch(
     Shared { app, resources, .. }: &Shared,
     sequencer: &Addr<SequencerActor>,
 ) -> Fault {
-    let rest = (notice_period(app.keep_rejects) / 4).clamp(SHORTEST_REST, LONGEST_REST);
+    let period = (notice_period(app.keep_rejects) / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
     loop {
         let started = Instant::now();
         let started_at = clock::now();
-        tokio::time::sleep(rest).await;
+        tokio::time::sleep(period).await;
         if let Err(fault) = sequencer.send(ExpireRejects).await.unwrap_or(Err(Fault::PeerGone)) {
             return fault;
         }

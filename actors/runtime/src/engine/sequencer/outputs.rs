@@ -8,10 +8,10 @@ use millrace_formats::spool;
 use millrace_formats::value::instant;
 use millrace_operators::{Batch, RunningTotal};
 
-use super::Ahead;
-use crate::engine::unit::Label;
+use super::PendingState;
+use crate::engine::unit::UnitInfo;
 use crate::plan::{AppPlan, FileName, Naming};
-use crate::spool::{Gathered, Totals};
+use crate::spool::{FolderTotals, Gathered};
 
 pub(in crate::engine) struct Outputs {
     /// By sink, with the one for rejects last.
@@ -27,15 +27,15 @@ struct Written {
     rows: u64,
     /// Counted only for a sink that gathers.
     bytes: u64,
-    tallies: Vec<RunningTotal>,
-    /// In place of `tallies`, for a sink that spools.
-    totals: Totals,
+    running_totals: Vec<RunningTotal>,
+    /// In place of `running_totals`, for a sink that spools.
+    totals: FolderTotals,
     /// Whether these rows begin a new file, since they do not fit into that of the rows gathered before.
-    are_apart: bool,
+    starts_new_file: bool,
 }
 
 /// What becomes of the rows that a sink has not written out: the unit's, and those that it has gathered before.
-struct Fate {
+struct Disposition {
     /// Those that it writes out now.
     due: Option<Gathered>,
     /// Those that it holds afterwards, if the unit has added to them.
@@ -44,14 +44,15 @@ struct Fate {
 
 impl Outputs {
     pub(in crate::engine) fn new(app: &AppPlan, now: i64) -> Self {
-        let tallies =
+        let running_totals =
             app.sinks.iter().map(|sink| sink.trailer.as_ref().map(|trailer| trailer.begin()).unwrap_or_default());
-        let written = tallies.chain([Vec::new()]).map(|tallies| Written { tallies, ..Written::default() });
+        let written =
+            running_totals.chain([Vec::new()]).map(|running_totals| Written { running_totals, ..Written::default() });
         Self { written: written.collect(), now, flush: Vec::new() }
     }
 
     pub(in crate::engine) fn add(&mut self, app: &AppPlan, sink: usize, batch: &Batch) {
-        let Written { rows, bytes, tallies, totals, .. } = &mut self.written[sink];
+        let Written { rows, bytes, running_totals, totals, .. } = &mut self.written[sink];
         let plan = &app.sinks[sink];
         *rows += batch.live.count_set_bits() as u64;
         if plan.gather.is_some() {
@@ -60,7 +61,7 @@ impl Outputs {
         if plan.spools() {
             totals.add(plan, &batch.columns, &batch.live);
         } else if let Some(trailer) = &plan.trailer {
-            trailer.add(tallies, &batch.columns, &batch.live);
+            trailer.add(running_totals, &batch.columns, &batch.live);
         }
     }
 
@@ -74,57 +75,66 @@ impl Outputs {
 
     /// Decides which rows of the sinks that spool go into the same files. The inner error says why the unit's own rows
     /// cannot be written.
-    pub(in crate::engine) fn arrange(&mut self, app: &AppPlan, ahead: &mut Ahead) -> Result<Result<(), String>, Fault> {
+    pub(in crate::engine) fn arrange(
+        &mut self,
+        app: &AppPlan,
+        pending: &mut PendingState,
+    ) -> Result<Result<(), String>, Fault> {
         for (sink, plan) in app.sinks.iter().enumerate().filter(|(_, plan)| plan.spools()) {
             let own = std::mem::take(&mut self.written[sink].totals);
-            if own.check(plan, &ahead.totals[sink]).is_err() {
-                match own.check(plan, &Totals::default()) {
-                    Ok(()) => self.written[sink].are_apart = true,
+            if own.check(plan, &pending.totals[sink]).is_err() {
+                match own.check(plan, &FolderTotals::default()) {
+                    Ok(()) => self.written[sink].starts_new_file = true,
                     Err(cause) if plan.has_records => return Ok(Err(cause)),
                     // A window's rows are no fault of the file that closes it, and would fail every later one too.
                     Err(cause) => return Err(Fault::Retryable(cause)),
                 }
             }
-            match self.fate(app, sink, ahead) {
-                Fate { due: None, .. } => ahead.totals[sink].merge(own),
-                Fate { kept: None, .. } => ahead.totals[sink] = Totals::default(),
-                _ => ahead.totals[sink] = own,
+            match self.disposition(app, sink, pending) {
+                Disposition { due: None, .. } => pending.totals[sink].merge(own),
+                Disposition { kept: None, .. } => pending.totals[sink] = FolderTotals::default(),
+                _ => pending.totals[sink] = own,
             }
         }
         Ok(Ok(()))
     }
 
-    fn fate(&self, app: &AppPlan, sink: usize, ahead: &Ahead) -> Fate {
+    fn disposition(&self, app: &AppPlan, sink: usize, pending: &PendingState) -> Disposition {
         let written = &self.written[sink];
         let own = Gathered { since: self.now, rows: written.rows, bytes: written.bytes };
-        let before = ahead.gathered.get(sink).copied().flatten();
-        if written.are_apart {
-            return Fate { due: before, kept: Some(own) };
+        let before = pending.gathered.get(sink).copied().flatten();
+        if written.starts_new_file {
+            return Disposition { due: before, kept: Some(own) };
         }
         let all = before.map_or(own, |it| Gathered { rows: it.rows + own.rows, bytes: it.bytes + own.bytes, ..it });
         match app.sinks.get(sink).is_none_or(|plan| all.is_due(plan, self.now, &self.flush)) {
-            true => Fate { due: Some(all).filter(|all| all.rows > 0), kept: None },
-            false => Fate { due: None, kept: Some(all).filter(|_| own.rows > 0) },
+            true => Disposition { due: Some(all).filter(|all| all.rows > 0), kept: None },
+            false => Disposition { due: None, kept: Some(all).filter(|_| own.rows > 0) },
         }
     }
 
     /// The sinks that keep this unit's rows for a later file, each with all that it then has.
-    pub(in crate::engine) fn kept(&self, app: &AppPlan, ahead: &Ahead) -> Vec<(usize, Gathered)> {
-        (0..app.sinks.len()).filter_map(|sink| Some((sink, self.fate(app, sink, ahead).kept?))).collect()
+    pub(in crate::engine) fn kept(&self, app: &AppPlan, pending: &PendingState) -> Vec<(usize, Gathered)> {
+        (0..app.sinks.len()).filter_map(|sink| Some((sink, self.disposition(app, sink, pending).kept?))).collect()
     }
 
     /// The sinks that give rows out with this unit, each with its position.
-    pub(in crate::engine) fn named(&self, app: &AppPlan, label: &Label, ahead: &Ahead) -> Vec<(usize, Output)> {
+    pub(in crate::engine) fn named(
+        &self,
+        app: &AppPlan,
+        info: &UnitInfo,
+        pending: &PendingState,
+    ) -> Vec<(usize, Output)> {
         let output = |position: usize| {
             let plan = app.sinks.get(position);
-            let pending = self.fate(app, position, ahead).due?;
+            let due = self.disposition(app, position, pending).due?;
             let naming = Naming {
                 prefix: &app.name_prefix(),
-                unit: label.unit,
-                sequence: ahead.numberings.get(position).map_or(0, |numbering| numbering.next),
-                time: instant(pending.since),
+                unit: info.unit,
+                sequence: pending.numberings.get(position).map_or(0, |numbering| numbering.next),
+                time: instant(due.since),
                 zone: &app.zone,
-                value: &|name| label.text(name),
+                value: &|name| info.text(name),
             };
             let (sink, directory, file) = match plan {
                 Some(plan) => {
@@ -134,7 +144,7 @@ impl Outputs {
             };
             let sink = sink.to_owned();
             let sent_as = plan.and_then(|plan| plan.sent_as());
-            Some((position, Output { sink, directory, file, rows: pending.rows, part: 0, sent_as, refused: 0 }))
+            Some((position, Output { sink, directory, file, rows: due.rows, part: 0, sent_as, refused: 0 }))
         };
         (0..self.written.len()).filter_map(output).collect()
     }
@@ -144,6 +154,6 @@ impl Outputs {
         app.sinks
             .get(sink)
             .filter(|plan| !plan.spools())
-            .map_or(Ok(None), |plan| plan.trailer_row(&self.written[sink].tallies))
+            .map_or(Ok(None), |plan| plan.trailer_row(&self.written[sink].running_totals))
     }
 }

@@ -14,12 +14,12 @@ use millrace_operators::{CloseTrigger, ConsumerLog, Consumption, FileValues, Row
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::unit_run::{Cause, UnitRun};
+use super::unit_run::{UnitCause, UnitRun};
 use super::{Sequencer, revisions};
 use crate::audit::{HeldRejects, Selection};
 use crate::engine::exchange;
 use crate::engine::shared::Shared;
-use crate::engine::unit::{Counts, Label, Pinned, Texts, recalled_values, texts};
+use crate::engine::unit::{FileTexts, PinnedLookups, ReadCounts, UnitInfo, recalled_values, texts};
 use crate::plan::{AppPlan, SinkPlan, SourcePlan};
 
 /// Of held rejects, in one unit.
@@ -45,15 +45,15 @@ pub struct Replayed {
 }
 
 /// The file that held rejects are from, as the app reads it today.
-struct File<'a> {
+struct OriginFile<'a> {
     source: &'a SourcePlan,
     name: &'a Path,
     values: FileValues,
     scope: Arc<str>,
 }
 
-impl<'a> File<'a> {
-    fn of(app: &'a AppPlan, origin: &'a Replay, envelope: &Texts) -> Option<Self> {
+impl<'a> OriginFile<'a> {
+    fn of(app: &'a AppPlan, origin: &'a Replay, envelope: &FileTexts) -> Option<Self> {
         let source = &app.sources[app.source_named(&origin.source)?];
         let name = Path::new(OsStr::from_bytes(&origin.name));
         Some(Self { source, name, values: recalled_values(source, name, envelope), scope: app.scope_of(name).ok()? })
@@ -61,20 +61,20 @@ impl<'a> File<'a> {
 }
 
 /// Where the replay of a batch begins in today's app.
-enum Entrance<'a> {
-    Source(File<'a>),
+enum EntryPoint<'a> {
+    Source(OriginFile<'a>),
     BelowStep(RowSource<'a>),
     /// Its position.
     Sink(usize),
 }
 
-impl<'a> Entrance<'a> {
+impl<'a> EntryPoint<'a> {
     /// The error is the name of the source, step or sink that the app no longer has.
     fn of(shared: &'a Shared, held: &'a Held) -> Result<Self, &'a str> {
         match &*held.kind {
-            HeldKind::Records => {
-                File::of(&shared.app, &held.origin, &held.envelope).map(Self::Source).ok_or(held.origin.source.as_str())
-            }
+            HeldKind::Records => OriginFile::of(&shared.app, &held.origin, &held.envelope)
+                .map(Self::Source)
+                .ok_or(held.origin.source.as_str()),
             HeldKind::Rows { step, slot, fields } => {
                 let source = shared.app.graph.row_source(name_today(shared, step, *slot), fields);
                 source.map(Self::BelowStep).ok_or(step.as_str())
@@ -95,14 +95,14 @@ impl<'a> Entrance<'a> {
         shared: &Shared,
         preamble: &[u8],
         records: Vec<HeldRecord>,
-        lookups: &Pinned,
+        lookups: &PinnedLookups,
     ) -> Result<Vec<HeldRecord>, Fault> {
         let app = &shared.app;
-        let takings =
-            |record: &HeldRecord| record.consumers.iter().filter_map(|taker| resolve(shared, taker)).collect();
-        let consumers = ConsumerLog::of_replay(records.iter().map(takings).collect());
-        let (pass, handed_on) = match &mut self {
-            Self::Source(File { source, values, scope, .. }) => {
+        let consumptions =
+            |record: &HeldRecord| record.consumers.iter().filter_map(|consumer| resolve(shared, consumer)).collect();
+        let consumers = ConsumerLog::of_replay(records.iter().map(consumptions).collect());
+        let (pass, outgoing) = match &mut self {
+            Self::Source(OriginFile { source, values, scope, .. }) => {
                 let Decoded { types, malformed, .. } =
                     source.decoding.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
                 let rows = records.len();
@@ -110,8 +110,8 @@ impl<'a> Entrance<'a> {
                     SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, consumers };
                 let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
                 let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
-                let handed_on = exchange::pack(app, &mut pass, preamble, record);
-                (pass, handed_on)
+                let outgoing = exchange::pack(app, &mut pass, preamble, record);
+                (pass, outgoing)
             }
             Self::BelowStep(source) => {
                 let rows = Vec::from_iter(records.iter().map(|record| &record.values[..]));
@@ -119,7 +119,7 @@ impl<'a> Entrance<'a> {
             }
             Self::Sink(sink) => return send_again(run, shared, *sink, &records).await.map(|()| Vec::new()),
         };
-        run.replay_batch(pass, handed_on, records).await
+        run.replay_batch(pass, outgoing, records).await
     }
 }
 
@@ -147,22 +147,22 @@ fn name_today<'a>(shared: &'a Shared, name: &'a str, slot: Option<u64>) -> &'a s
 }
 
 /// The taker as the app has it today. Without one, the record could reach it a second time.
-fn resolve(shared: &Shared, taker: &RecordConsumer) -> Option<Consumption> {
-    let label = name_today(shared, &taker.label, taker.slot);
-    let taking = Consumption { label: label.into(), copy: taker.copy, memo: taker.memo.clone() };
-    (taking.is_only_observed() || shared.app.graph.lineage(label)? == taker.lineage).then_some(taking)
+fn resolve(shared: &Shared, consumer: &RecordConsumer) -> Option<Consumption> {
+    let label = name_today(shared, &consumer.label, consumer.slot);
+    let consumption = Consumption { label: label.into(), copy: consumer.copy, memo: consumer.memo.clone() };
+    (consumption.is_only_observed() || shared.app.graph.lineage(label)? == consumer.lineage).then_some(consumption)
 }
 
 impl Replayed {
     /// Parts a batch's records into those to replay now and those that stay, and counts the unfit ones.
     fn pick(&mut self, shared: &Shared, held: &Held, selection: &Selection) -> (Vec<HeldRecord>, Vec<HeldRecord>) {
-        let missing = Entrance::of(shared, held).err();
+        let missing = EntryPoint::of(shared, held).err();
         held.records.iter().cloned().partition(|record| {
             if !selection.has_record(record) {
                 return false;
             }
-            let lost = record.consumers.iter().filter(|taker| resolve(shared, taker).is_none());
-            let changed = Vec::from_iter(lost.map(|taker| taker.label.clone()).chain(missing.map(str::to_owned)));
+            let lost = record.consumers.iter().filter(|consumer| resolve(shared, consumer).is_none());
+            let changed = Vec::from_iter(lost.map(|consumer| consumer.label.clone()).chain(missing.map(str::to_owned)));
             let is_fit = changed.is_empty();
             self.unfit += u64::from(!is_fit);
             self.changed.extend(changed);
@@ -183,7 +183,7 @@ impl Sequencer {
         let mut gathered = Vec::<(HeldKey, Held)>::new();
         let mut bytes = 0;
         while !replayed.complete && !*self.wind_down.borrow() {
-            let next = self.life.work(None, || rejects.next_batch())?;
+            let next = self.supervisor.work(None, || rejects.next_batch())?;
             // What this replay has sent may be held again already.
             if next
                 .as_ref()
@@ -216,13 +216,13 @@ impl Sequencer {
     }
 
     /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
-    pub(in crate::engine) fn label_of_replay(&mut self, origin: &Replay, envelope: &Texts) -> Label {
+    pub(in crate::engine) fn label_of_replay(&mut self, origin: &Replay, envelope: &FileTexts) -> UnitInfo {
         let unit = self.number();
-        match File::of(&self.shared.app, origin, envelope) {
-            Some(File { source, name, values, scope }) => {
-                Label::of_file(unit, source, name, texts(source, &values, &scope))
+        match OriginFile::of(&self.shared.app, origin, envelope) {
+            Some(OriginFile { source, name, values, scope }) => {
+                UnitInfo::of_file(unit, source, name, texts(source, &values, &scope))
             }
-            None => Label::of_flush(unit),
+            None => UnitInfo::of_flush(unit),
         }
     }
 
@@ -244,9 +244,9 @@ impl Sequencer {
             self.all_committed().await?;
         }
         let lookups = shared.resources.catalog.pin(&shared.app).map_err(Fault::Retryable)?;
-        let label = self.label_of_replay(&first.origin, &first.envelope);
-        let mut run = UnitRun::new(self, label, lookups.clone());
-        run.outbound.provenance.replay = Some(first.origin.clone());
+        let info = self.label_of_replay(&first.origin, &first.envelope);
+        let mut run = UnitRun::new(self, info, lookups.clone());
+        run.exchange_writer.provenance.replay = Some(first.origin.clone());
         let mut tried = 0;
         let mut left = Vec::new();
         for (key, mut held, due) in picked {
@@ -255,19 +255,21 @@ impl Sequencer {
             let due = revisions::newest(&shared.store, due)?;
             run.books.duplicate += (selected - due.len()) as u64;
             if !due.is_empty() {
-                run.notes.extend(due.iter().filter_map(revisions::forget));
-                let entrance = Entrance::of(&shared, &held).expect("only batches with an entrance are picked");
-                let again = entrance.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
-                run.notes.extend(again.iter().filter_map(|record| record.revision.map(revisions::remember)));
+                run.connector_state.extend(due.iter().filter_map(revisions::forget));
+                let entry_point = EntryPoint::of(&shared, &held).expect("only batches with an entrance are picked");
+                let again = entry_point.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
+                run.connector_state.extend(again.iter().filter_map(|record| record.revision.map(revisions::remember)));
                 held.records.extend(again);
             }
             held.records.sort_by_key(|record| record.number);
             left.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }
         run.close_windows(CloseTrigger::default(), &[]).await?;
-        replayed.records += Books { read: tried - run.outbound.records, ..run.books };
+        replayed.records += Books { read: tried - run.exchange_writer.records, ..run.books };
         replayed.partial += run.partial;
-        replayed.handed_on += run.outbound.records;
-        run.commit(Cause::Replay(left), Counts { records: tried, unknown_tags: 0 }).await?.map_err(Fault::Retryable)
+        replayed.handed_on += run.exchange_writer.records;
+        run.commit(UnitCause::Replay(left), ReadCounts { records: tried, unknown_tags: 0 })
+            .await?
+            .map_err(Fault::Retryable)
     }
 }

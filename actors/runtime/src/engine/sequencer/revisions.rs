@@ -12,13 +12,13 @@ use millrace_operators::{Reject, RevisionKey};
 /// Of one generation.
 pub(in crate::engine) struct Revisions {
     /// Without any notes there is nothing to delete, which saves a write for each row.
-    has_notes: bool,
+    has_markers: bool,
     next_serial: u64,
 }
 
 impl Revisions {
     pub(in crate::engine) fn load(store: &AppStore) -> Result<Self, StoreError> {
-        Ok(Self { has_notes: store.has_notes(connector_state::HELD_TOTALS)?, next_serial: 0 })
+        Ok(Self { has_markers: store.has_notes(connector_state::HELD_TOTALS)?, next_serial: 0 })
     }
 
     /// Numbers a batch of totals of the step with this slot. A row that nothing can replace needs no revision.
@@ -48,9 +48,9 @@ impl Revisions {
         let mut changes = Vec::new();
         for (row, (subject, revision)) in subjects.iter().zip(revisions).enumerate() {
             if let Some(revision) = revision.filter(|_| held.contains(&row)) {
-                self.has_notes = true;
+                self.has_markers = true;
                 changes.push(remember(revision));
-            } else if self.has_notes {
+            } else if self.has_markers {
                 changes.push(Change::Delete { key: connector_state::held_total(slot, subject.hash) });
             }
         }

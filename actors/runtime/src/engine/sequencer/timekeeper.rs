@@ -41,57 +41,57 @@ impl Timekeeper {
         Self { began_at: clock::now(), began, told: 0, sources, published: began }
     }
 
-    /// Without a `backlog`, no file is known to have been read.
-    pub(in crate::engine) fn tell(
+    /// Without a `read_progress`, no file is known to have been read.
+    pub(in crate::engine) fn advance(
         &mut self,
         routers: &mut [Router],
-        backlog: Option<&ReadProgress>,
+        read_progress: Option<&ReadProgress>,
         is_listening: bool,
     ) {
         let passed = self.began.elapsed().as_micros() as i64;
         let elapsed = passed - std::mem::replace(&mut self.told, passed);
         let now = clock::now();
         for (router, sources) in routers.iter_mut().zip(&self.sources) {
-            let read_until = backlog.map_or(NOTHING_READ, |backlog| backlog.read_until(sources));
+            let read_until = read_progress.map_or(NOTHING_READ, |read_progress| read_progress.read_until(sources));
             router.observe(ClockTick { now, elapsed, is_listening, read_until });
         }
     }
 }
 
 impl Sequencer {
-    pub(in crate::engine) fn tell_time(&mut self) {
-        if self.ahead.routers.is_empty() {
+    pub(in crate::engine) fn advance_time(&mut self) {
+        if self.pending.routers.is_empty() {
             return;
         }
         let is_listening = self.shared.may_take_input();
         // While it winds down, it passes over files that have been sent.
-        let backlog = Some(&self.shared.backlog).filter(|_| !*self.wind_down.borrow());
-        self.ahead.timekeeper.tell(&mut self.ahead.routers, backlog, is_listening);
+        let read_progress = Some(&self.shared.read_progress).filter(|_| !*self.wind_down.borrow());
+        self.pending.timekeeper.advance(&mut self.pending.routers, read_progress, is_listening);
     }
 
     /// At the end of a single run, finds out which files it leaves waiting.
-    pub(in crate::engine) async fn look_at_the_rest(&self, is_caught_up: bool) {
-        if self.shared.app.has_steps_that_wait() && !*self.wind_down.borrow() {
+    pub(in crate::engine) async fn check_unread_files(&self, is_caught_up: bool) {
+        if self.shared.app.has_steps_that_wait_for_input() && !*self.wind_down.borrow() {
             self.shared.budget.commits_done().await;
-            self.shared.backlog.look_at_the_rest(&self.shared, self.ahead.timekeeper.began_at, is_caught_up);
+            self.shared.read_progress.check_unread_files(&self.shared, self.pending.timekeeper.began_at, is_caught_up);
         }
     }
 
     /// Tells the keys shards of a files shard, or the importers of an app, how far its files have been read.
     pub(in crate::engine) async fn publish_progress(&mut self) -> Result<(), Fault> {
-        let Shared { app, backlog, resources, .. } = &*self.shared;
-        if self.ahead.timekeeper.published.elapsed() < PUBLISH_PERIOD {
+        let Shared { app, read_progress, resources, .. } = &*self.shared;
+        if self.pending.timekeeper.published.elapsed() < PUBLISH_PERIOD {
             return Ok(());
         }
-        self.ahead.timekeeper.published = Instant::now();
-        let hands_on = |shard: &Shard| matches!(shard, Shard::Files(_)) && app.border().is_some();
-        let shard = app.shard().filter(|shard| hands_on(shard) && app.has_steps_that_wait());
+        self.pending.timekeeper.published = Instant::now();
+        let hands_on = |shard: &Shard| matches!(shard, Shard::Files(_)) && app.exchange_point().is_some();
+        let shard = app.shard().filter(|shard| hands_on(shard) && app.has_steps_that_wait_for_input());
         if shard.is_none() && !self.shared.importers_want_progress() {
             return Ok(());
         }
-        let until = backlog.read_until(&Vec::from_iter(0..app.sources.len())).min(clock::now());
+        let until = read_progress.read_until(&Vec::from_iter(0..app.sources.len())).min(clock::now());
         self.all_committed().await?;
-        if *self.wind_down.borrow() || !self.ahead.handovers.are_published(app) {
+        if *self.wind_down.borrow() || !self.pending.exchange_files.are_published(app) {
             return Ok(());
         }
         let lags = self.shared.outbox.lags();

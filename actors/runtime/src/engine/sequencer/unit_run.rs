@@ -23,10 +23,10 @@ use super::outputs::Outputs;
 use crate::engine::budget::{Permit, Reserve};
 use crate::engine::checkpointer::{Checkpointer, Prepared};
 use crate::engine::context::{EndUnit, Group, Push};
-use crate::engine::exchange::{Outbound, Packed};
+use crate::engine::exchange::{EncodedFrame, ExchangeWriter};
 use crate::engine::rejects::{Origin, Rejects, slot_of};
 use crate::engine::sink::{Rows, Seal, Sealing, Sink, Write};
-use crate::engine::unit::{ChainBatch, Claim, Counts, Label, Pinned};
+use crate::engine::unit::{ChainBatch, PinnedLookups, ReadCounts, UnitInfo, UnitInput};
 use crate::ledger_row::LedgerRow;
 use crate::meters::Series;
 use crate::plan::{SequenceTag, SourcePlan};
@@ -41,8 +41,8 @@ pub(in crate::engine) struct Downstream {
 }
 
 /// Why there is a unit.
-pub(in crate::engine) enum Cause {
-    File(Box<Claim>, FileIdentity, Outcome),
+pub(in crate::engine) enum UnitCause {
+    File(Box<UnitInput>, FileIdentity, Outcome),
     /// With what is left of each batch.
     Replay(Vec<(HeldKey, Option<Held>)>),
     /// All held rejects of one unit are given up.
@@ -55,7 +55,7 @@ pub(in crate::engine) enum Cause {
 }
 
 /// What has become of the records or rows of one pass.
-struct Fates {
+struct PassResult {
     deliveries: Vec<Delivery>,
     rejects: Rejects,
     books: Books,
@@ -64,8 +64,8 @@ struct Fates {
 
 pub(in crate::engine) struct UnitRun<'a> {
     sequencer: &'a mut Sequencer,
-    label: Arc<Label>,
-    lookups: Pinned,
+    info: Arc<UnitInfo>,
+    lookups: PinnedLookups,
     /// When all of its records count as having arrived.
     now: i64,
     started: Instant,
@@ -81,26 +81,26 @@ pub(in crate::engine) struct UnitRun<'a> {
     rejects: BTreeMap<String, u64>,
     first_reject: Option<String>,
     outputs: Outputs,
-    pub(in crate::engine) outbound: Outbound,
+    pub(in crate::engine) exchange_writer: ExchangeWriter,
     /// The unit of another shard that has sent its records.
     pub(super) received: Option<Received>,
     state: Vec<StepChanges>,
-    pub(in crate::engine) notes: Vec<Change>,
+    pub(in crate::engine) connector_state: Vec<Change>,
     /// For batches that no chain has paid for.
     reserve: Reserve,
 }
 
 impl<'a> UnitRun<'a> {
-    pub(in crate::engine) fn new(sequencer: &'a mut Sequencer, label: Label, lookups: Pinned) -> Self {
+    pub(in crate::engine) fn new(sequencer: &'a mut Sequencer, info: UnitInfo, lookups: PinnedLookups) -> Self {
         let reserve = Reserve::new();
         let now = clock::now();
         reserve.open();
         Self {
             outputs: Outputs::new(&sequencer.shared.app, now),
-            outbound: Outbound::default(),
+            exchange_writer: ExchangeWriter::default(),
             received: None,
             sequencer,
-            label: Arc::new(label),
+            info: Arc::new(info),
             lookups,
             now,
             started: Instant::now(),
@@ -112,22 +112,22 @@ impl<'a> UnitRun<'a> {
             rejects: BTreeMap::new(),
             first_reject: None,
             state: Vec::new(),
-            notes: Vec::new(),
+            connector_state: Vec::new(),
             reserve,
         }
     }
 
     pub(in crate::engine) async fn take_batch(
         &mut self,
-        ChainBatch { pass, raw, handed_on, permit }: ChainBatch,
+        ChainBatch { pass, raw, outgoing, permit }: ChainBatch,
     ) -> Result<(), Fault> {
         self.sequencer.shared.traffic.sequencer.count(raw.rows());
-        let fates = self.run_rest(pass, handed_on, Origin::Records(raw, self.now)).await?;
-        self.first_reject = self.first_reject.take().or_else(|| fates.rejects.first());
-        self.books += fates.books;
-        self.partial += fates.partial;
-        self.hand_out(fates, permit);
-        for position in 0..self.sequencer.ahead.routers.len() {
+        let result = self.run_rest(pass, outgoing, Origin::Records(raw, self.now)).await?;
+        self.first_reject = self.first_reject.take().or_else(|| result.rejects.first());
+        self.books += result.books;
+        self.partial += result.partial;
+        self.send_to_sinks(result, permit);
+        for position in 0..self.sequencer.pending.routers.len() {
             if self.sequencer.shared.app.graph.stateful_steps()[position].closes_within_units() {
                 self.close(position, CloseTrigger::default()).await?;
             }
@@ -135,19 +135,19 @@ impl<'a> UnitRun<'a> {
         Ok(())
     }
 
-    /// Returns those that are rejected again. `handed_on` is absent where the contexts run here.
+    /// Returns those that are rejected again. `outgoing` is absent where the contexts run here.
     pub(in crate::engine) async fn replay_batch(
         &mut self,
         pass: Pass,
-        handed_on: Option<Vec<Packed>>,
+        outgoing: Option<Vec<EncodedFrame>>,
         records: Vec<HeldRecord>,
     ) -> Result<Vec<HeldRecord>, Fault> {
         let permit = self.sequencer.shared.budget.for_batch(pass.memory(), &self.reserve).await;
-        let fates = self.run_rest(pass, handed_on, Origin::Replayed(records)).await?;
-        let left = fates.rejects.to_hold(&self.sequencer.shared);
-        self.books += fates.books;
-        self.partial += fates.partial;
-        self.hand_out(fates, permit);
+        let result = self.run_rest(pass, outgoing, Origin::Replayed(records)).await?;
+        let left = result.rejects.to_hold(&self.sequencer.shared);
+        self.books += result.books;
+        self.partial += result.partial;
+        self.send_to_sinks(result, permit);
         Ok(left)
     }
 
@@ -157,7 +157,7 @@ impl<'a> UnitRun<'a> {
         let permit = shared.budget.for_batch(bytes.len(), &self.reserve).await;
         self.outputs.add_staged(sink, rows);
         self.sequencer.downstream.sinks[sink].do_send(Write {
-            label: self.label.clone(),
+            info: self.info.clone(),
             rows: Rows::Staged { bytes, rows },
             _permit: Arc::new(permit),
             queued: shared.traffic.sinks[sink].enqueue(),
@@ -165,7 +165,7 @@ impl<'a> UnitRun<'a> {
     }
 
     /// For rows that are no source's records.
-    async fn run_rows(&mut self, pass: Pass, origin: Origin) -> Result<(Fates, Permit), Fault> {
+    async fn run_rows(&mut self, pass: Pass, origin: Origin) -> Result<(PassResult, Permit), Fault> {
         let permit = self.sequencer.shared.budget.for_batch(pass.memory(), &self.reserve).await;
         Ok((self.run_rest(pass, None, origin).await?, permit))
     }
@@ -176,13 +176,18 @@ impl<'a> UnitRun<'a> {
         let read = columns[0].len() as u64;
         let slot = slot_of(&shared, step.name()).expect("the state has every step of its app");
         let subjects = if shared.app.keep_rejects.is_zero() { Vec::new() } else { step.revision_keys(&columns) };
-        let revisions: Arc<[_]> = self.sequencer.ahead.revisions.number(slot, self.label.unit, &subjects).into();
+        let revisions: Arc<[_]> = self.sequencer.pending.revisions.number(slot, self.info.unit, &subjects).into();
         let pass = shared.app.graph.begin_below(step, columns.clone());
-        let origin = Origin::Rows { step: step.clone(), columns, given_at: self.now, revisions: revisions.clone() };
-        let (fates, permit) = self.run_rows(pass, origin).await?;
-        self.notes.extend(self.sequencer.ahead.revisions.note(slot, &subjects, &revisions, &fates.rejects.lines));
-        let books = StepBooks { rows: Books { read, ..fates.books }, partial: fates.partial, ..StepBooks::default() };
-        self.hand_out(fates, permit);
+        let origin = Origin::Rows { step: step.clone(), columns, emitted_at: self.now, revisions: revisions.clone() };
+        let (result, permit) = self.run_rows(pass, origin).await?;
+        self.connector_state.extend(self.sequencer.pending.revisions.note(
+            slot,
+            &subjects,
+            &revisions,
+            &result.rejects.lines,
+        ));
+        let books = StepBooks { rows: Books { read, ..result.books }, partial: result.partial, ..StepBooks::default() };
+        self.send_to_sinks(result, permit);
         Ok(books)
     }
 
@@ -190,30 +195,33 @@ impl<'a> UnitRun<'a> {
     async fn run_rest(
         &mut self,
         mut pass: Pass,
-        handed_on: Option<Vec<Packed>>,
+        outgoing: Option<Vec<EncodedFrame>>,
         origin: Origin,
-    ) -> Result<Fates, Fault> {
-        let Sequencer { life, shared, downstream, ahead, .. } = self.sequencer;
-        life.working(self.label.file.as_ref());
-        let steps = if handed_on.is_some() { &[] } else { shared.app.graph.context_steps() };
-        handed_on.into_iter().flatten().try_for_each(|packed| self.outbound.add(&shared.app, &self.label, packed))?;
+    ) -> Result<PassResult, Fault> {
+        let Sequencer { supervisor, shared, downstream, pending, .. } = self.sequencer;
+        supervisor.working(self.info.file.as_ref());
+        let steps = if outgoing.is_some() { &[] } else { shared.app.graph.context_steps() };
+        outgoing
+            .into_iter()
+            .flatten()
+            .try_for_each(|packed| self.exchange_writer.add(&shared.app, &self.info, packed))?;
         for step in steps {
             let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
-            let Some(mut routed) = ahead.routers[position].route(&mut pass, self.now) else { continue };
+            let Some(mut routed) = pending.routers[position].route(&mut pass, self.now) else { continue };
             let context = shared.app.graph.stateful_steps()[position].context();
-            let pushes = routed.inputs.drain(..).map(|(group, share)| {
-                let label = self.label.clone();
+            let pushes = routed.inputs.drain(..).map(|(group, group_input)| {
+                let info = self.info.clone();
                 let queued = shared.traffic.contexts[context][group].enqueue();
-                downstream.contexts[context][group].send(Push { step: position, share, label, queued })
+                downstream.contexts[context][group].send(Push { step: position, group_input, info, queued })
             });
             let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-            ahead.routers[position].complete(&mut pass, routed, replies)?;
+            pending.routers[position].complete(&mut pass, routed, replies)?;
         }
-        shared.stats.samples.lock().see(&pass, self.label.path.as_deref(), |row| origin.number(row));
+        shared.stats.samples.lock().observe(&pass, self.info.path.as_deref(), |row| origin.number(row));
         let PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses } = pass.finish();
-        self.series.extend(readings.into_iter().map(|reading| ahead.meters.add(shared.app.graph.meters(), reading)));
+        self.series.extend(readings.into_iter().map(|outcome| pending.meters.add(shared.app.graph.meters(), outcome)));
         self.throttle(pauses).await;
-        Ok(Fates { deliveries, rejects: Rejects { lines: rejects, consumers, origin }, books, partial })
+        Ok(PassResult { deliveries, rejects: Rejects { lines: rejects, consumers, origin }, books, partial })
     }
 
     /// Waits until the strictest `throttle` would have let the rows so far through. It does not hold up a shutdown.
@@ -225,17 +233,17 @@ impl<'a> UnitRun<'a> {
         let Some(rest) = self.pauses.values().max().and_then(|due| due.checked_sub(self.started.elapsed())) else {
             return;
         };
-        self.sequencer.life.idle();
+        self.sequencer.supervisor.idle();
         let _ = tokio::time::timeout(rest, self.sequencer.wind_down.wait_for(|is_time| *is_time)).await;
-        self.sequencer.life.working(self.label.file.as_ref());
+        self.sequencer.supervisor.working(self.info.file.as_ref());
     }
 
-    fn hand_out(&mut self, Fates { deliveries, rejects, .. }: Fates, permit: Permit) {
+    fn send_to_sinks(&mut self, PassResult { deliveries, rejects, .. }: PassResult, permit: Permit) {
         let app = &self.sequencer.shared.app;
         let permit = Arc::new(permit);
         let write = |sink: usize, rows| {
             self.sequencer.downstream.sinks[sink].do_send(Write {
-                label: self.label.clone(),
+                info: self.info.clone(),
                 rows,
                 _permit: permit.clone(),
                 queued: self.sequencer.shared.traffic.sinks[sink].enqueue(),
@@ -259,8 +267,13 @@ impl<'a> UnitRun<'a> {
         }
     }
 
-    pub(in crate::engine) fn hear(&mut self, source: &SourcePlan, sequence_tag: SequenceTag) {
-        self.notes.extend(senders::hear(&mut self.sequencer.ahead.senders, source, sequence_tag, self.now));
+    pub(in crate::engine) fn record_sender(&mut self, source: &SourcePlan, sequence_tag: SequenceTag) {
+        self.connector_state.extend(senders::record_sender(
+            &mut self.sequencer.pending.senders,
+            source,
+            sequence_tag,
+            self.now,
+        ));
     }
 
     /// Says why the file has too many rejects, if it has.
@@ -280,43 +293,43 @@ impl<'a> UnitRun<'a> {
     /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
     pub(in crate::engine) async fn close_windows(
         &mut self,
-        ending: CloseTrigger,
+        trigger: CloseTrigger,
         flush: &[String],
     ) -> Result<(), Fault> {
         self.outputs.flush = flush.to_vec();
         for (position, step) in self.sequencer.shared.app.clone().graph.stateful_steps().iter().enumerate() {
-            self.close(position, CloseTrigger { is_flush: flush.iter().any(|name| name == step.name()), ..ending })
+            self.close(position, CloseTrigger { is_flush: flush.iter().any(|name| name == step.name()), ..trigger })
                 .await?;
         }
         Ok(())
     }
 
     /// Gives out what is due in one step, as of now, and gathers its changes.
-    async fn close(&mut self, position: usize, ending: CloseTrigger) -> Result<(), Fault> {
-        self.close_some(position, ending).await?;
-        while self.sequencer.ahead.routers[position].has_more() {
-            self.close_some(position, ending).await?;
+    async fn close(&mut self, position: usize, trigger: CloseTrigger) -> Result<(), Fault> {
+        self.close_some(position, trigger).await?;
+        while self.sequencer.pending.routers[position].has_more() {
+            self.close_some(position, trigger).await?;
         }
         Ok(())
     }
 
-    async fn close_some(&mut self, position: usize, ending: CloseTrigger) -> Result<(), Fault> {
+    async fn close_some(&mut self, position: usize, trigger: CloseTrigger) -> Result<(), Fault> {
         let shared = self.sequencer.shared.clone();
-        let router = &mut self.sequencer.ahead.routers[position];
+        let router = &mut self.sequencer.pending.routers[position];
         let step = &shared.app.graph.stateful_steps()[position];
-        let closing = Arc::new(router.close(CloseTrigger { now: clock::now(), ..ending }));
-        let ends = self.sequencer.downstream.contexts[step.context()]
-            .iter()
-            .map(|group| group.send(EndUnit { step: position, closing: closing.clone(), label: self.label.clone() }));
+        let close_plan = Arc::new(router.close(CloseTrigger { now: clock::now(), ..trigger }));
+        let ends = self.sequencer.downstream.contexts[step.context()].iter().map(|group| {
+            group.send(EndUnit { step: position, close_plan: close_plan.clone(), info: self.info.clone() })
+        });
         let mut ended = try_join_all(ends).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
         self.state.push(StepChanges { step: step.name().to_owned(), changes: router.finish(&mut ended) });
 
-        let mut released = EmittedRows::new(step, &*shared.store, ended);
+        let mut emitted = EmittedRows::new(step, &*shared.store, ended);
         let mut books = StepBooks::default();
-        while let Some(columns) = released.next_batch()? {
+        while let Some(columns) = emitted.next_batch()? {
             books += self.take_rows(step, columns).await?;
         }
-        (books.complete, books.incomplete) = released.ended_stitches();
+        (books.complete, books.incomplete) = emitted.ended_stitches();
         if books.rows.read > 0 {
             *self.steps.entry(step.name().to_owned()).or_default() += books;
         }
@@ -325,23 +338,27 @@ impl<'a> UnitRun<'a> {
 
     /// Hands the unit to the checkpointer, without waiting for its outputs to be synced. The inner error says why they
     /// cannot be ended.
-    pub(in crate::engine) async fn commit(mut self, cause: Cause, counts: Counts) -> Result<Result<(), String>, Fault> {
+    pub(in crate::engine) async fn commit(
+        mut self,
+        cause: UnitCause,
+        counts: ReadCounts,
+    ) -> Result<Result<(), String>, Fault> {
         let shared = self.sequencer.shared.clone();
-        let books = Books { read: counts.records - self.outbound.records, ..self.books };
+        let books = Books { read: counts.records - self.exchange_writer.records, ..self.books };
         let app = &shared.app;
-        let unit = self.label.unit;
+        let unit = self.info.unit;
         let versions =
             app.segments.iter().zip(&self.lookups).map(|(plan, version)| (plan.name().to_owned(), version.number()));
         let mut entry = LedgerEntry {
             unit,
             committed_at: self.now,
             input: None,
-            replay: self.outbound.provenance.replay.clone(),
+            replay: self.exchange_writer.provenance.replay.clone(),
             received: self.received.take(),
             outcome: Outcome::Committed,
             books,
-            handed_on: self.outbound.records,
-            held: self.sequencer.ahead.routers.iter().map(Router::held).sum(),
+            handed_on: self.exchange_writer.records,
+            held: self.sequencer.pending.routers.iter().map(Router::held).sum(),
             rejects: BTreeMap::new(),
             unknown_tags: counts.unknown_tags,
             lookups: versions.collect(),
@@ -352,46 +369,48 @@ impl<'a> UnitRun<'a> {
         };
         // The store checks this too, but only here does a panic point to the file.
         assert!(entry.balances(), "the books do not balance: {entry:?}");
-        let mut claim = None;
+        let mut input = None;
         let mut replayed = Vec::new();
         match cause {
-            Cause::File(mut its_claim, identity, outcome) => {
+            UnitCause::File(mut unit_input, identity, outcome) => {
                 if entry.received.is_none() {
-                    let source = &app.sources[its_claim.file.source];
-                    entry.input = Some(its_claim.input(source, identity));
+                    let source = &app.sources[unit_input.file.source];
+                    entry.input = Some(unit_input.ledger_input(source, identity));
                     entry.outcome = outcome;
-                    self.notes.extend(its_claim.notes(source, identity, &entry));
+                    self.connector_state.extend(unit_input.connector_state(source, identity, &entry));
                 }
-                self.notes.extend(its_claim.ack.state_changes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
-                claim = Some(*its_claim);
+                self.connector_state
+                    .extend(unit_input.ack.state_changes.take().map_or(Ok(Vec::new()), |notes| notes(&entry))?);
+                input = Some(*unit_input);
             }
-            Cause::Replay(left) => replayed = left,
-            Cause::Expiry { origin, batches, reasons } => {
+            UnitCause::Replay(left) => replayed = left,
+            UnitCause::Expiry { origin, batches, reasons } => {
                 entry.replay = Some(origin);
                 *entry.given_up = reasons;
                 replayed = batches.into_iter().map(|batch| (batch, None)).collect();
             }
-            Cause::Flush => {}
+            UnitCause::Flush => {}
         }
         self.write_statistics(&entry).await?;
 
         let mut seals = Vec::new();
-        let ahead = &mut self.sequencer.ahead;
+        let pending = &mut self.sequencer.pending;
         let mut seal = |sink: usize, sealing| {
             let (answer, sealed) = oneshot::channel();
             self.sequencer.downstream.sinks[sink].do_send(Seal { unit, sealing, answer });
             seals.push(sealed);
         };
-        if let Err(cause) = self.outputs.arrange(app, ahead)? {
+        if let Err(cause) = self.outputs.arrange(app, pending)? {
             return Ok(Err(cause));
         }
-        let kept = self.outputs.kept(app, ahead);
-        for (sink, output) in self.outputs.named(app, &self.label, ahead) {
+        let kept = self.outputs.kept(app, pending);
+        for (sink, output) in self.outputs.named(app, &self.info, pending) {
             if let Some(plan) = app.sinks.get(sink) {
-                ahead.gathered[sink] = None;
+                pending.gathered[sink] = None;
                 if plan.has_sequence() {
-                    ahead.numberings[sink].next += 1;
-                    self.notes.push(connector_state::put(numbering::key(&output.sink), &ahead.numberings[sink]));
+                    pending.numberings[sink].next += 1;
+                    self.connector_state
+                        .push(connector_state::put(numbering::key(&output.sink), &pending.numberings[sink]));
                 }
             }
             match self.outputs.trailer(app, sink) {
@@ -404,22 +423,23 @@ impl<'a> UnitRun<'a> {
             }
         }
         for (sink, gathered) in kept {
-            ahead.gathered[sink] = Some(gathered);
+            pending.gathered[sink] = Some(gathered);
             seal(sink, Sealing::Keep(gathered));
         }
-        shared.stats.handed_bytes.fetch_add(self.outbound.bytes, Ordering::Relaxed);
-        for handover in self.outbound.seal(app, unit, &mut ahead.handovers)? {
+        shared.stats.exchanged_bytes.fetch_add(self.exchange_writer.bytes, Ordering::Relaxed);
+        for exchange_file in self.exchange_writer.seal(app, unit, &mut pending.exchange_files)? {
             let (answer, sealed) = oneshot::channel();
-            drop(answer.send(handover));
+            drop(answer.send(exchange_file));
             seals.push(sealed);
         }
         entry.rejects = self.rejects;
-        let samples = Vec::from_iter(self.series.into_iter().map(|series| self.sequencer.ahead.meters.sample(series)));
-        self.notes.extend(samples.iter().map(|sample| sample.note()));
-        let commit = Commit { entry, state: self.state, notes: self.notes, replayed };
+        let meter_values =
+            Vec::from_iter(self.series.into_iter().map(|series| self.sequencer.pending.meters.series_value(series)));
+        self.connector_state.extend(meter_values.iter().map(|series_value| series_value.note()));
+        let commit = Commit { entry, state: self.state, notes: self.connector_state, replayed };
         let permit = shared.budget.for_commit(commit.bytes()).await;
         let queued = shared.traffic.checkpointer.enqueue();
-        self.sequencer.downstream.checkpointer.do_send(Prepared { commit, samples, seals, claim, permit, queued });
+        self.sequencer.downstream.checkpointer.do_send(Prepared { commit, meter_values, seals, input, permit, queued });
         Ok(Ok(()))
     }
 
@@ -428,14 +448,14 @@ impl<'a> UnitRun<'a> {
         let app = &self.sequencer.shared.app;
         let mut row = Vec::new();
         let pass = app.graph.begin_ledger(|| {
-            let outputs = self.outputs.named(app, &self.label, &self.sequencer.ahead);
+            let outputs = self.outputs.named(app, &self.info, &self.sequencer.pending);
             let outputs = outputs.into_iter().map(|(_, output)| output).collect();
             row = LedgerRow::new(LedgerEntry { outputs, ..entry.clone() }).columns();
             row.clone()
         });
         let Some(pass) = pass else { return Ok(()) };
-        let (fates, permit) = self.run_rows(pass, Origin::Ledger(row)).await?;
-        self.hand_out(fates, permit);
+        let (result, permit) = self.run_rows(pass, Origin::Ledger(row)).await?;
+        self.send_to_sinks(result, permit);
         Ok(())
     }
 }

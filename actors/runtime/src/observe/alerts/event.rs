@@ -8,7 +8,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 /// Whose events they are in a cluster, by name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Speaker {
+pub enum AlertOrigin {
     Shard(String),
     Node(String),
 }
@@ -19,7 +19,7 @@ pub(super) struct Event {
     pub(super) status: String,
     app: String,
     #[serde(flatten)]
-    speaker: Option<Speaker>,
+    origin: Option<AlertOrigin>,
     /// The actor, source or segment, or else the app.
     subject: String,
     /// Under the name that chat servers show.
@@ -31,20 +31,20 @@ impl Event {
     pub(super) fn new(
         (alert, status): (&str, &str),
         app: &str,
-        speaker: &Option<Speaker>,
+        origin: &Option<AlertOrigin>,
         subject: &str,
         text: String,
     ) -> Self {
         let mut text = millrace_config::conceal(&text).into_owned();
         text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
-        if let Some(Speaker::Shard(shard)) = speaker {
+        if let Some(AlertOrigin::Shard(shard)) = origin {
             text += &format!(" (shard {shard})");
         }
         Self {
             alert: alert.to_owned(),
             status: status.to_owned(),
             app: app.to_owned(),
-            speaker: speaker.clone(),
+            origin: origin.clone(),
             subject: subject.to_owned(),
             text,
             at: format!("{:.0}", jiff::Timestamp::now()),

@@ -9,16 +9,16 @@ use futures_util::future::LocalBoxFuture;
 use millrace_connectors::fault::Fault;
 
 use super::event::Event;
-use super::in_hand::InHand;
-use super::journal::{Counts, Journal};
+use super::journal::{AlertCounts, Journal};
+use super::run_marker::RunMarker;
 use super::webhook::Webhook;
-use super::{Deliveries, Observation, Speaker, Watcher};
+use super::{AlertOrigin, Deliveries, Observation, Watcher};
 use crate::plan::{AppPlan, Shard};
 use crate::supervisor::FailureListener;
 use crate::{state, state_paths};
 
 /// How long a server that has ended waits for its last alerts to be delivered. The rest go out after its next start.
-const LAST_ALERTS_PATIENCE: Duration = Duration::from_secs(3);
+const LAST_ALERTS_TIMEOUT: Duration = Duration::from_secs(3);
 /// In the alert for an unclean end.
 const MAX_NAMED_FILES: usize = 20;
 
@@ -65,41 +65,43 @@ impl Incident {
 #[derive(Clone)]
 pub struct Incidents {
     app: String,
-    speaker: Option<Speaker>,
+    origin: Option<AlertOrigin>,
     journal: Arc<Journal>,
     webhook: Arc<Webhook>,
-    pub(crate) in_hand: Arc<InHand>,
+    pub(crate) run_marker: Arc<RunMarker>,
 }
 
 impl Incidents {
     /// The caller holds the lock of the `state`.
-    pub fn open(app: &AppPlan, state: &Path, speaker: Option<Speaker>) -> Result<Self, Fault> {
+    pub fn open(app: &AppPlan, state: &Path, origin: Option<AlertOrigin>) -> Result<Self, Fault> {
         state::ensure_private(&state_paths::alerts(state))?;
         let journal = Journal::open(state_paths::alert_journal(state, &app.name));
         Ok(Self {
             app: app.name.clone(),
-            speaker,
+            origin,
             webhook: Webhook::new(journal.clone(), app.alerts.clone()),
             journal,
-            in_hand: InHand::open(state_paths::in_hand(state, &app.name))?,
+            run_marker: RunMarker::open(state_paths::run_marker(state, &app.name))?,
         })
     }
 
     pub fn of_shard(&self, shard: Shard) -> Self {
-        Self { speaker: Some(Speaker::Shard(shard.to_string())), ..self.clone() }
+        Self { origin: Some(AlertOrigin::Shard(shard.to_string())), ..self.clone() }
     }
 
     fn shard(&self) -> Option<&str> {
-        if let Some(Speaker::Shard(shard)) = &self.speaker { Some(shard) } else { None }
+        if let Some(AlertOrigin::Shard(shard)) = &self.origin { Some(shard) } else { None }
     }
 
     /// Sends what the last run has left undelivered, and tells if that run has not come to its [`Self::end`].
     pub fn begin(&self) {
         self.webhook.send_what_waits();
-        if self.in_hand.has_ended_uncleanly() {
-            let left = self.in_hand.left();
-            let names = Vec::from_iter(left.iter().take(MAX_NAMED_FILES).map(|left| format!("{:?}", left.file.name())));
-            let files = match left.len() - names.len() {
+        if self.run_marker.has_ended_uncleanly() {
+            let interrupted = self.run_marker.interrupted();
+            let names = Vec::from_iter(
+                interrupted.iter().take(MAX_NAMED_FILES).map(|interrupted| format!("{:?}", interrupted.file.name())),
+            );
+            let files = match interrupted.len() - names.len() {
                 0 if names.is_empty() => "no file".to_owned(),
                 0 => names.join(", "),
                 more => format!("{} and {more} more", names.join(", ")),
@@ -107,17 +109,17 @@ impl Incidents {
             let text = format!("the last run of `{}` was killed or has crashed, with {files} in hand", self.app);
             self.raise(Incident::UncleanEnd, &self.app, text);
         }
-        if let Err(error) = self.in_hand.begin() {
+        if let Err(error) = self.run_marker.begin() {
             tracing::warn!("an unclean end of this run of `{}` may go unnoticed: {error}", self.app);
         }
     }
 
     /// No actor of the app is running any more.
     pub async fn end(&self) {
-        if let Err(error) = self.in_hand.end() {
+        if let Err(error) = self.run_marker.end() {
             tracing::warn!("the next start of `{}` may take this end for an unclean one: {error}", self.app);
         }
-        let _ = tokio::time::timeout(LAST_ALERTS_PATIENCE, self.webhook.drained()).await;
+        let _ = tokio::time::timeout(LAST_ALERTS_TIMEOUT, self.webhook.drained()).await;
         self.flush().await;
     }
 
@@ -137,15 +139,18 @@ impl Incidents {
     }
 
     fn fire(&self, alert: &str, subject: &str, text: String) {
-        self.webhook.post(Event::new((alert, "firing"), &self.app, &self.speaker, subject, text));
+        self.webhook.post(Event::new((alert, "firing"), &self.app, &self.origin, subject, text));
     }
 
-    fn change_counts(&self, change: impl FnOnce(&mut Counts)) {
-        self.journal.change(|kept| change(kept.counts.entry(self.shard().unwrap_or_default().to_owned()).or_default()));
+    fn change_counts(&self, change: impl FnOnce(&mut AlertCounts)) {
+        self.journal.change(|persisted| {
+            change(persisted.counts.entry(self.shard().unwrap_or_default().to_owned()).or_default())
+        });
     }
 
-    fn own_counts(&self) -> Counts {
-        self.journal.read(|kept| kept.counts.get(self.shard().unwrap_or_default()).cloned().unwrap_or_default())
+    fn own_counts(&self) -> AlertCounts {
+        self.journal
+            .read(|persisted| persisted.counts.get(self.shard().unwrap_or_default()).cloned().unwrap_or_default())
     }
 
     /// Of every kind, over all runs.
@@ -161,9 +166,9 @@ impl Incidents {
     /// One that goes on where that of the last run has left off. A shard's starts anew, since other nodes may have
     /// run the shard meanwhile.
     pub fn watcher(&self, seen: &Observation) -> Watcher {
-        let mut watcher = Watcher::new(seen, self.speaker.clone());
+        let mut watcher = Watcher::new(seen, self.origin.clone());
         if self.shard().is_none() {
-            watcher.recall(self.journal.read(|kept| kept.told.clone()));
+            watcher.restore(self.journal.read(|persisted| persisted.reported.clone()));
             self.keep(&watcher);
         }
         watcher
@@ -173,7 +178,7 @@ impl Incidents {
     pub fn look(&self, watcher: &mut Watcher, app: &AppPlan, seen: &Observation) {
         let is_own = self.shard().is_none();
         if is_own {
-            self.webhook.aim(app.alerts.clone());
+            self.webhook.set_target(app.alerts.clone());
         }
         for event in watcher.look(app.alerts.as_ref(), seen, Instant::now()) {
             self.webhook.post(event);
@@ -185,9 +190,9 @@ impl Incidents {
     }
 
     fn keep(&self, watcher: &Watcher) {
-        let told = watcher.told();
-        if self.journal.read(|kept| kept.told != told) {
-            self.journal.change(|kept| kept.told = told);
+        let reported = watcher.reported();
+        if self.journal.read(|persisted| persisted.reported != reported) {
+            self.journal.change(|persisted| persisted.reported = reported);
         }
     }
 }

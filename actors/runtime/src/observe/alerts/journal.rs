@@ -15,24 +15,25 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
-use super::watcher::Told;
+use super::watcher::Reported;
 
 /// How long anyone waits for the disk.
-const SAVE_PATIENCE: Duration = Duration::from_secs(5);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Kept {
+pub(super) struct Persisted {
     /// For the webhook, oldest first.
     pub(super) waiting: VecDeque<Event>,
     /// By shard. The server's or the node's own are under the empty name.
-    pub(super) counts: BTreeMap<String, Counts>,
-    pub(super) told: Told,
+    pub(super) counts: BTreeMap<String, AlertCounts>,
+    #[serde(rename = "told")]
+    pub(super) reported: Reported,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Counts {
+pub(super) struct AlertCounts {
     /// By alert.
     pub(super) incidents: BTreeMap<String, u64>,
     /// By actor.
@@ -40,8 +41,8 @@ pub(super) struct Counts {
 }
 
 #[derive(Default)]
-struct Content {
-    kept: Kept,
+struct JournalState {
+    persisted: Persisted,
     changes: u64,
     /// How many of the changes have had their try.
     saved: u64,
@@ -50,12 +51,12 @@ struct Content {
 
 pub(super) struct Journal {
     path: PathBuf,
-    content: Mutex<Content>,
+    state: Mutex<JournalState>,
     has_saved: Condvar,
 }
 
-fn load(path: &Path) -> io::Result<Kept> {
-    if_present(fs::read(path))?.map_or(Ok(Kept::default()), |bytes| Ok(serde_json::from_slice(&bytes)?))
+fn load(path: &Path) -> io::Result<Persisted> {
+    if_present(fs::read(path))?.map_or(Ok(Persisted::default()), |bytes| Ok(serde_json::from_slice(&bytes)?))
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -70,46 +71,50 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 impl Journal {
     /// A file that cannot be read holds no record, so the app starts without it.
     pub(super) fn open(path: PathBuf) -> Arc<Self> {
-        let kept = load(&path).unwrap_or_else(|error| {
+        let persisted = load(&path).unwrap_or_else(|error| {
             tracing::error!("any alerts that waited in {} are lost: {error}", path.display());
-            Kept::default()
+            Persisted::default()
         });
-        Arc::new(Self { path, content: Mutex::new(Content { kept, ..Content::default() }), has_saved: Condvar::new() })
+        Arc::new(Self {
+            path,
+            state: Mutex::new(JournalState { persisted, ..JournalState::default() }),
+            has_saved: Condvar::new(),
+        })
     }
 
-    pub(super) fn read<T>(&self, read: impl FnOnce(&Kept) -> T) -> T {
-        read(&self.content.lock().kept)
+    pub(super) fn read<T>(&self, read: impl FnOnce(&Persisted) -> T) -> T {
+        read(&self.state.lock().persisted)
     }
 
     /// Does not wait for the disk.
-    pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Kept) -> T) -> T {
-        let mut content = self.content.lock();
-        content.changes += 1;
-        if !content.is_saving {
+    pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Persisted) -> T) -> T {
+        let mut state = self.state.lock();
+        state.changes += 1;
+        if !state.is_saving {
             let journal = self.clone();
-            content.is_saving = std::thread::Builder::new().name("alerts".into()).spawn(move || journal.save()).is_ok();
+            state.is_saving = std::thread::Builder::new().name("alerts".into()).spawn(move || journal.save()).is_ok();
         }
-        change(&mut content.kept)
+        change(&mut state.persisted)
     }
 
     fn save(&self) {
-        let mut content = self.content.lock();
-        while content.saved < content.changes {
-            let changes = content.changes;
-            let bytes = serde_json::to_vec(&content.kept).expect("plain data always encodes");
-            if let Err(error) = MutexGuard::unlocked(&mut content, || replace(&self.path, &bytes)) {
+        let mut state = self.state.lock();
+        while state.saved < state.changes {
+            let changes = state.changes;
+            let bytes = serde_json::to_vec(&state.persisted).expect("plain data always encodes");
+            if let Err(error) = MutexGuard::unlocked(&mut state, || replace(&self.path, &bytes)) {
                 tracing::warn!("alerts wait in memory only, since {} cannot be written: {error}", self.path.display());
             }
-            content.saved = changes;
+            state.saved = changes;
             self.has_saved.notify_all();
         }
-        content.is_saving = false;
+        state.is_saving = false;
     }
 
     /// Ends when the changes so far are on disk, or the disk has had its time.
     pub(super) fn flush(&self) {
-        let mut content = self.content.lock();
-        let changes = content.changes;
-        self.has_saved.wait_while_for(&mut content, |content| content.saved < changes, SAVE_PATIENCE);
+        let mut state = self.state.lock();
+        let changes = state.changes;
+        self.has_saved.wait_while_for(&mut state, |state| state.saved < changes, SAVE_TIMEOUT);
     }
 }

@@ -1,15 +1,15 @@
 //! Alerts: what the Prometheus rules in ops/ would say, posted to a webhook.
 
+mod error_rates;
 mod event;
-mod in_hand;
 mod incident;
 mod journal;
-mod shares;
+mod run_marker;
 mod watcher;
 mod webhook;
 
-pub use event::Speaker;
-pub(crate) use in_hand::Noted;
+pub use event::AlertOrigin;
 pub use incident::{Incident, Incidents};
+pub(crate) use run_marker::RunMarkerEntry;
 pub use watcher::{Conditions, Observation, Watcher};
 pub(crate) use webhook::Deliveries;

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Speaker;
+use super::AlertOrigin;
+use super::error_rates::ErrorRates;
 use super::event::Event;
-use super::shares::Shares;
 use crate::lookup_manager::SegmentStatus;
 use crate::observe::{AppState, AppStatus, SourceBacklog};
 use crate::plan::Alerts;
@@ -37,7 +37,7 @@ pub type Conditions = BTreeMap<(&'static str, String), String>;
 /// What a watcher has told, for that of the next run.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Told {
+pub(super) struct Reported {
     /// The counts of which any rise is an event, by alert and subject.
     counts: BTreeMap<String, u64>,
     /// By alert and subject.
@@ -45,24 +45,24 @@ pub(super) struct Told {
 }
 
 pub struct Watcher {
-    speaker: Option<Speaker>,
+    origin: Option<AlertOrigin>,
     started: Instant,
-    /// As in [`Told`].
+    /// As in [`Reported`].
     counts: BTreeMap<String, u64>,
-    shares: Shares,
+    error_rates: ErrorRates,
     firing: Conditions,
     /// What was firing when the last run ended, and has not fired in this one.
     inherited: BTreeSet<(String, String)>,
 }
 
 impl Watcher {
-    pub(super) fn new(seen: &Observation, speaker: Option<Speaker>) -> Self {
+    pub(super) fn new(seen: &Observation, origin: Option<AlertOrigin>) -> Self {
         let started = Instant::now();
         let mut watcher = Self {
-            speaker,
+            origin,
             started,
             counts: BTreeMap::new(),
-            shares: Shares::new(&seen.status, started),
+            error_rates: ErrorRates::new(&seen.status, started),
             firing: Conditions::new(),
             inherited: BTreeSet::new(),
         };
@@ -72,16 +72,16 @@ impl Watcher {
     }
 
     /// Makes the next look tell what the last run has committed and not told.
-    pub(super) fn recall(&mut self, told: Told) {
+    pub(super) fn restore(&mut self, reported: Reported) {
         for (key, count) in &mut self.counts {
-            *count = told.counts.get(key).map_or(*count, |told| *told.min(count));
+            *count = reported.counts.get(key).map_or(*count, |reported| *reported.min(count));
         }
-        self.inherited = told.firing;
+        self.inherited = reported.firing;
     }
 
-    pub(super) fn told(&self) -> Told {
+    pub(super) fn reported(&self) -> Reported {
         let firing = self.firing.keys().map(|(alert, subject)| (alert.to_string(), subject.clone()));
-        Told { counts: self.counts.clone(), firing: firing.chain(self.inherited.clone()).collect() }
+        Reported { counts: self.counts.clone(), firing: firing.chain(self.inherited.clone()).collect() }
     }
 
     /// By how much a count has risen since the last call.
@@ -91,20 +91,20 @@ impl Watcher {
 
     pub(super) fn look(&mut self, limits: Option<&Alerts>, seen: &Observation, now: Instant) -> Vec<Event> {
         let app = &seen.status.name;
-        let speaker = self.speaker.clone();
+        let origin = self.origin.clone();
         let mut events = Vec::new();
-        let mut tell = |alert: &str, status: &str, subject: &str, text| {
-            events.push(Event::new((alert, status), app, &speaker, subject, text))
+        let mut report = |alert: &str, status: &str, subject: &str, text| {
+            events.push(Event::new((alert, status), app, &origin, subject, text))
         };
         let failed = self.rise(FILE_FAILED, app, seen.status.files.failed);
         if failed > 0 {
             let more = if failed > 1 { format!(" (and {} before it)", failed - 1) } else { String::new() };
             let last = seen.status.last_failed_file.as_deref().unwrap_or("a file failed");
-            tell(FILE_FAILED, "firing", app, format!("{app}: {last}{more}"));
+            report(FILE_FAILED, "firing", app, format!("{app}: {last}{more}"));
         }
         for (alert, subject, count, what) in losses(seen) {
             if let more @ 1.. = self.rise(alert, subject, count) {
-                tell(alert, "firing", subject, format!("{app}: `{subject}` {what}: {more}"));
+                report(alert, "firing", subject, format!("{app}: `{subject}` {what}: {more}"));
             }
         }
 
@@ -115,15 +115,15 @@ impl Watcher {
             if ["actor_stalled", "source_silent", "node_lost", "shard_unowned", "app_mixed"].contains(alert) {
                 tracing::error!("{text}");
             }
-            tell(alert, "firing", subject, text.clone());
+            report(alert, "firing", subject, text.clone());
         }
         for ((alert, subject), text) in self.firing.iter().filter(|(key, _)| !conditions.contains_key(key)) {
-            tell(alert, "resolved", subject, format!("resolved: {text}"));
+            report(alert, "resolved", subject, format!("resolved: {text}"));
         }
         self.inherited.retain(|(alert, subject)| !conditions.keys().any(|key| key.0 == alert && key.1 == *subject));
         if now.duration_since(self.started) > WARM_UP {
             for (alert, subject) in std::mem::take(&mut self.inherited) {
-                tell(
+                report(
                     &alert,
                     "resolved",
                     &subject,
@@ -150,7 +150,7 @@ impl Watcher {
             let text = format!("{app}: the segment `{name}` was last loaded {} s ago", age.as_secs());
             found.insert(("stale_lookup", name.clone()), text);
         }
-        found.extend(self.shares.excesses(limits, &seen.status, now));
+        found.extend(self.error_rates.excesses(limits, &seen.status, now));
         found
     }
 }
@@ -265,13 +265,13 @@ mod tests {
         let mut now = firing(&["stays"]);
         now.status.files.failed += 1;
         let mut next = Watcher::new(&now, None);
-        next.recall(last.told());
+        next.restore(last.reported());
         let mut look = |at| {
             Vec::from_iter(next.look(None, &now, at).iter().map(|event| format!("{} {}", event.alert, event.status)))
         };
         assert_eq!(look(last.started), ["file_failed firing", "app_paused firing"]);
         assert_eq!(look(Instant::now() + 2 * WARM_UP), ["app_paused resolved"]);
-        assert_eq!(next.told().firing, [("app_paused".to_owned(), "stays".to_owned())].into());
+        assert_eq!(next.reported().firing, [("app_paused".to_owned(), "stays".to_owned())].into());
     }
 
     fn limits() -> Alerts {

@@ -40,7 +40,7 @@ impl Webhook {
         Arc::new(Self { journal, to: Mutex::new(to), sender: Mutex::default(), delivered: 0.into(), dropped: 0.into() })
     }
 
-    pub(super) fn aim(&self, to: Option<Alerts>) {
+    pub(super) fn set_target(&self, to: Option<Alerts>) {
         *self.to.lock() = to;
     }
 
@@ -48,8 +48,9 @@ impl Webhook {
         if self.to.lock().is_none() {
             return;
         }
-        let queued =
-            self.journal.change(|kept| (kept.waiting.len() < MAX_WAITING).then(|| kept.waiting.push_back(event)));
+        let queued = self
+            .journal
+            .change(|persisted| (persisted.waiting.len() < MAX_WAITING).then(|| persisted.waiting.push_back(event)));
         if queued.is_none() {
             self.note_drop(&format!("{MAX_WAITING} others are waiting"));
         }
@@ -75,7 +76,7 @@ impl Webhook {
 
     pub(super) fn deliveries(&self) -> Deliveries {
         Deliveries {
-            waiting: self.journal.read(|kept| kept.waiting.len()),
+            waiting: self.journal.read(|persisted| persisted.waiting.len()),
             delivered: self.delivered.load(Ordering::SeqCst),
             dropped: self.dropped.load(Ordering::SeqCst),
         }
@@ -88,7 +89,7 @@ impl Webhook {
 
     fn send(&self) {
         loop {
-            let Some(event) = self.journal.read(|kept| kept.waiting.front().cloned()) else {
+            let Some(event) = self.journal.read(|persisted| persisted.waiting.front().cloned()) else {
                 std::thread::park();
                 continue;
             };
@@ -96,7 +97,7 @@ impl Webhook {
                 Ok(()) => _ = self.delivered.fetch_add(1, Ordering::SeqCst),
                 Err(why) => self.note_drop(&why),
             }
-            self.journal.change(|kept| kept.waiting.pop_front());
+            self.journal.change(|persisted| persisted.waiting.pop_front());
         }
     }
 

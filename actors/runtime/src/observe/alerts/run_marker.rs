@@ -27,14 +27,14 @@ struct Entry<'a> {
     inode: u64,
     size: u64,
     changed_at: i128,
-    earlier_ends: u32,
+    earlier_crashes: u32,
 }
 
 /// A file that was in hand when the last run ended uncleanly.
-pub(crate) struct Left {
+pub(crate) struct InterruptedFile {
     pub(crate) file: FileVersion,
     /// For how many unclean ends in a row it was in hand.
-    pub(crate) ends: u32,
+    pub(crate) crashes: u32,
 }
 
 #[derive(Default)]
@@ -43,44 +43,44 @@ struct Slots {
     count: usize,
 }
 
-pub(crate) struct InHand {
+pub(crate) struct RunMarker {
     path: PathBuf,
     /// Absent after a clean end.
-    left: Option<Vec<Left>>,
+    interrupted: Option<Vec<InterruptedFile>>,
     file: OnceLock<File>,
     slots: Mutex<Slots>,
 }
 
 /// Keeps a file on record until it is dropped.
-pub(crate) struct Noted {
-    record: Arc<InHand>,
+pub(crate) struct RunMarkerEntry {
+    record: Arc<RunMarker>,
     slot: usize,
 }
 
-fn read_slot(slot: &[u8]) -> Option<Left> {
+fn read_slot(slot: &[u8]) -> Option<InterruptedFile> {
     let (length, rest) = slot.split_first_chunk()?;
     let entry = rest.get(..usize::from(u16::from_le_bytes(*length)))?;
-    let Entry { path, inode, size, changed_at, earlier_ends } = codec::decode(entry).ok()?;
+    let Entry { path, inode, size, changed_at, earlier_crashes } = codec::decode(entry).ok()?;
     let file = FileVersion { path: OsStr::from_bytes(path).into(), stat: Stat { inode, size, changed_at } };
-    Some(Left { file, ends: earlier_ends.saturating_add(1) })
+    Some(InterruptedFile { file, crashes: earlier_crashes.saturating_add(1) })
 }
 
-impl InHand {
+impl RunMarker {
     pub(super) fn open(path: PathBuf) -> Result<Arc<Self>, Fault> {
-        let left = if_present(fs::read(&path)).doing("read", &path)?.map(|slots| {
-            let mut left = Vec::from_iter(slots.chunks(SLOT_BYTES).filter_map(read_slot));
-            left.sort_by(|one, other| one.file.path.cmp(&other.file.path));
-            left
+        let interrupted = if_present(fs::read(&path)).doing("read", &path)?.map(|slots| {
+            let mut interrupted = Vec::from_iter(slots.chunks(SLOT_BYTES).filter_map(read_slot));
+            interrupted.sort_by(|one, other| one.file.path.cmp(&other.file.path));
+            interrupted
         });
-        Ok(Arc::new(Self { path, left, file: OnceLock::new(), slots: Mutex::default() }))
+        Ok(Arc::new(Self { path, interrupted, file: OnceLock::new(), slots: Mutex::default() }))
     }
 
     pub(super) fn has_ended_uncleanly(&self) -> bool {
-        self.left.is_some()
+        self.interrupted.is_some()
     }
 
-    pub(crate) fn left(&self) -> &[Left] {
-        self.left.as_deref().unwrap_or_default()
+    pub(crate) fn interrupted(&self) -> &[InterruptedFile] {
+        self.interrupted.as_deref().unwrap_or_default()
     }
 
     /// From now until [`Self::end`], the end of the process is an unclean one.
@@ -98,16 +98,20 @@ impl InHand {
         File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
     }
 
-    pub(crate) fn note(self: &Arc<Self>, file: &FileVersion) -> Noted {
+    pub(crate) fn note(self: &Arc<Self>, file: &FileVersion) -> RunMarkerEntry {
         let slot = {
             let Slots { free, count } = &mut *self.slots.lock();
             free.pop().unwrap_or_else(|| std::mem::replace(count, *count + 1))
         };
         let Stat { inode, size, changed_at } = file.stat;
-        let earlier_ends = self.left().iter().find(|left| left.file == *file).map_or(0, |left| left.ends);
+        let earlier_crashes = self
+            .interrupted()
+            .iter()
+            .find(|interrupted| interrupted.file == *file)
+            .map_or(0, |interrupted| interrupted.crashes);
         let path = file.path.as_os_str().as_bytes();
-        self.write(slot, &codec::encode(&Entry { path, inode, size, changed_at, earlier_ends }));
-        Noted { record: self.clone(), slot }
+        self.write(slot, &codec::encode(&Entry { path, inode, size, changed_at, earlier_crashes }));
+        RunMarkerEntry { record: self.clone(), slot }
     }
 
     fn write(&self, slot: usize, entry: &[u8]) {
@@ -119,7 +123,7 @@ impl InHand {
     }
 }
 
-impl Drop for Noted {
+impl Drop for RunMarkerEntry {
     fn drop(&mut self) {
         self.record.write(self.slot, &[]);
         self.record.slots.lock().free.push(self.slot);
@@ -133,7 +137,7 @@ mod tests {
     #[test]
     fn unclean_ends_are_counted_for_each_file_for_as_long_as_it_stays_in_hand() {
         let directory = tempfile::tempdir().unwrap();
-        let open = || InHand::open(directory.path().join("record")).unwrap();
+        let open = || RunMarker::open(directory.path().join("record")).unwrap();
         let file = |name: &str| FileVersion { path: name.into(), stat: Stat::default() };
         let die_with = |names: &[&str]| {
             let record = open();
@@ -141,7 +145,12 @@ mod tests {
             drop(record.note(&file("done")));
             names.iter().for_each(|name| std::mem::forget(record.note(&file(name))));
             drop(record.note(&file("done too")));
-            Vec::from_iter(open().left().iter().map(|left| format!("{} {}", left.file.path.display(), left.ends)))
+            Vec::from_iter(
+                open()
+                    .interrupted()
+                    .iter()
+                    .map(|interrupted| format!("{} {}", interrupted.file.path.display(), interrupted.crashes)),
+            )
         };
         assert!(!open().has_ended_uncleanly());
         assert_eq!(die_with(&["b", "a"]), ["a 1", "b 1"]);

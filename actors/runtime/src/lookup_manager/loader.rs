@@ -9,20 +9,20 @@ use millrace_connectors::files::lacks_line_end;
 use millrace_formats::Compression;
 use millrace_lookup::{Action, Changes, Provenance, SourceLoad, Switch, Undone, Version};
 
-use super::catalog::Slot;
-use super::load::Workshop;
+use super::catalog::SegmentSlot;
 use super::request::UndoneRows;
-use super::{Catalog, Load, LoadKind, LoadPart, Loaded, LookupError, Pulse, Rows, SegmentChange, undone};
+use super::version_builder::VersionBuilder;
+use super::{Catalog, KeepGoing, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, undone};
 
-pub(super) struct Keeper {
+pub(super) struct SegmentLoader {
     pub(super) catalog: Arc<Catalog>,
     /// For temporary files, which have no names.
     pub(super) scratch: PathBuf,
 }
 
 /// A segment's next version, while a load is under way.
-struct Staged<'a> {
-    slot: &'a Slot,
+struct StagedVersion<'a> {
+    slot: &'a SegmentSlot,
     version: Version,
     loaded_at: i64,
     actions: Vec<&'static str>,
@@ -34,7 +34,7 @@ struct Staged<'a> {
     may_be_cut: bool,
 }
 
-impl Staged<'_> {
+impl StagedVersion<'_> {
     fn check_shrinkage(&self) -> Result<(), LookupError> {
         let before = self.slot.version().map_or(0, |version| version.rows());
         let after = self.version.rows();
@@ -56,15 +56,15 @@ impl Staged<'_> {
     }
 }
 
-impl Keeper {
-    fn workshop<'a>(&'a self, slot: &'a Slot, pulse: Pulse<'a>) -> Workshop<'a> {
+impl SegmentLoader {
+    fn version_builder<'a>(&'a self, slot: &'a SegmentSlot, keep_going: KeepGoing<'a>) -> VersionBuilder<'a> {
         let storage = &self.catalog.storage;
         let scratch = &self.scratch;
-        Workshop { storage, scratch, slot, number: storage.current(slot.plan.name()) + 1, pulse }
+        VersionBuilder { storage, scratch, slot, number: storage.current(slot.plan.name()) + 1, keep_going }
     }
 
     /// The current version in storage and when it was loaded, unless the catalog has it.
-    fn unpublished(&self, slot: &Slot) -> Result<Option<(Version, i64)>, StoreError> {
+    fn unpublished(&self, slot: &SegmentSlot) -> Result<Option<(Version, i64)>, StoreError> {
         let newest = self.catalog.storage.history(slot.plan.name()).into_iter().next();
         let Some(record) =
             newest.filter(|record| Some(record.version) != slot.version().map(|version| version.number()))
@@ -86,8 +86,8 @@ impl Keeper {
                 Some((version, loaded_at)) if version.fits() => stored.push((slot, version, loaded_at)),
                 // No unit is to see older rows than those of other nodes do.
                 Some(_) if self.catalog.shared.is_some() => {
-                    let content = &mut *slot.content.lock();
-                    (content.version, content.last_error) =
+                    let state = &mut *slot.state.lock();
+                    (state.version, state.last_error) =
                         (None, Some("its rows are indexed for another version of the app file".into()));
                 }
                 _ => {}
@@ -98,16 +98,16 @@ impl Keeper {
     }
 
     /// Indexes anew the stored rows that do not.
-    pub(super) fn refit(&self, slot: &Slot, pulse: Pulse) -> Result<(), StoreError> {
+    pub(super) fn reindex(&self, slot: &SegmentSlot, keep_going: KeepGoing) -> Result<(), StoreError> {
         let Some((old, loaded_at)) = self.unpublished(slot)? else { return Ok(()) };
         let actions = vec!["reindex"];
         let origins = vec![format!("version {}", old.number())];
         let changes = Changes::default();
         let provenance = Provenance::default();
-        let refitted = self.workshop(slot, pulse).refit(&old);
-        match refitted.and_then(|version| {
+        let reindexed = self.version_builder(slot, keep_going).reindex(&old);
+        match reindexed.and_then(|version| {
             self.switch(
-                vec![Staged {
+                vec![StagedVersion {
                     may_be_cut: false,
                     slot,
                     version,
@@ -118,7 +118,7 @@ impl Keeper {
                     provenance,
                     undone: Undone::default(),
                 }],
-                pulse,
+                keep_going,
             )
         }) {
             Err(LookupError::Storage(error)) => return Err(error),
@@ -129,19 +129,19 @@ impl Keeper {
     }
 
     /// After [`LookupError::Storage`] the outcome is unknown. After any other error nothing has changed.
-    pub(super) fn load(&self, load: &Load, pulse: Pulse) -> Result<Vec<Loaded>, LookupError> {
+    pub(super) fn load(&self, load: &Load, keep_going: KeepGoing) -> Result<Vec<Loaded>, LookupError> {
         let Load { parts, force, dry_run } = load;
         // Neither a trial nor a request for a version that is not there says anything about the segment.
-        let blame = |segment: &str, error: &LookupError| match (error, self.catalog.slot(segment)) {
+        let record_refusal = |segment: &str, error: &LookupError| match (error, self.catalog.slot(segment)) {
             (LookupError::Interrupted | LookupError::NotFound(_), _) | (_, Err(_)) => {}
             _ if *dry_run => {}
             (error, Ok(slot)) => refuse(slot, error.to_string()),
         };
         parts.iter().try_for_each(|part| self.check_version(part))?;
-        let mut staged: Vec<Staged> = Vec::new();
+        let mut staged: Vec<StagedVersion> = Vec::new();
         for part in parts {
             let earlier = staged.extract_if(.., |staged| staged.slot.plan.name() == part.segment).next();
-            let next = self.stage(part, earlier, pulse);
+            let next = self.stage(part, earlier, keep_going);
             let next = next.map_err(|error| match &part.change {
                 SegmentChange::Rows(_, Rows { origin: Some(origin), .. }) => error.within(origin),
                 SegmentChange::Rows(kind, _) if parts.len() > 1 => {
@@ -149,30 +149,27 @@ impl Keeper {
                 }
                 _ => error,
             });
-            staged.push(next.inspect_err(|error| blame(&part.segment, error))?);
+            staged.push(next.inspect_err(|error| record_refusal(&part.segment, error))?);
         }
         for staged in staged.iter().filter(|_| !force) {
-            staged.check_shrinkage().inspect_err(|error| blame(staged.slot.plan.name(), error))?;
+            staged.check_shrinkage().inspect_err(|error| record_refusal(staged.slot.plan.name(), error))?;
         }
-        let answer = |Staged {
-                          slot,
-                          version,
-                          changes: Changes { added, replaced, removed, not_found },
-                          undone,
-                          ..
-                      }: &Staged| Loaded {
-            not_found: *not_found,
-            segment: slot.plan.name().to_owned(),
-            version: version.number() - u64::from(*dry_run),
-            rows: version.rows(),
-            added: *added,
-            replaced: *replaced,
-            removed: *removed,
-            undone: UndoneRows::of(undone),
-            dry_run: *dry_run,
-        };
+        let answer =
+            |StagedVersion {
+                 slot, version, changes: Changes { added, replaced, removed, not_found }, undone, ..
+             }: &StagedVersion| Loaded {
+                not_found: *not_found,
+                segment: slot.plan.name().to_owned(),
+                version: version.number() - u64::from(*dry_run),
+                rows: version.rows(),
+                added: *added,
+                replaced: *replaced,
+                removed: *removed,
+                undone: UndoneRows::of(undone),
+                dry_run: *dry_run,
+            };
         let answers = staged.iter().map(answer).collect();
-        if *dry_run { Ok(answers) } else { self.switch(staged, pulse).map(|()| answers) }
+        if *dry_run { Ok(answers) } else { self.switch(staged, keep_going).map(|()| answers) }
     }
 
     fn check_version(&self, LoadPart { segment, if_version, .. }: &LoadPart) -> Result<(), LookupError> {
@@ -183,10 +180,15 @@ impl Keeper {
     }
 
     /// `earlier` is what the parts before it have made of the same segment.
-    fn stage<'a>(&'a self, part: &LoadPart, earlier: Option<Staged>, pulse: Pulse) -> Result<Staged<'a>, LookupError> {
+    fn stage<'a>(
+        &'a self,
+        part: &LoadPart,
+        earlier: Option<StagedVersion>,
+        keep_going: KeepGoing,
+    ) -> Result<StagedVersion<'a>, LookupError> {
         let slot = self.catalog.slot(&part.segment)?;
         let current = slot.version();
-        let workshop = self.workshop(slot, pulse);
+        let version_builder = self.version_builder(slot, keep_going);
         let before = earlier.as_ref().map(|earlier| &earlier.version).or(current.as_deref());
         let whole = |version: Version| {
             let changes =
@@ -195,9 +197,9 @@ impl Keeper {
         };
         let ((version, changes), action, origin, provenance) = match &part.change {
             SegmentChange::Rollback(to) => {
-                let to = to.unwrap_or(workshop.number.saturating_sub(2));
+                let to = to.unwrap_or(version_builder.number.saturating_sub(2));
                 (
-                    whole(workshop.refit(&self.catalog.kept_version(slot, to)?)?),
+                    whole(version_builder.reindex(&self.catalog.kept_version(slot, to)?)?),
                     "rollback",
                     format!("version {to}"),
                     Provenance::default(),
@@ -211,10 +213,10 @@ impl Keeper {
                     // So that loads which come back to back never need the room of more than one.
                     LoadKind::Replace => {
                         self.catalog.storage.collect()?;
-                        whole(workshop.load(Action::Replace, rows)?.0)
+                        whole(version_builder.load(Action::Replace, rows)?.0)
                     }
-                    LoadKind::Update => workshop.load(Action::Update(before.ok_or_else(unloaded)?), rows)?,
-                    LoadKind::Delete => workshop.load(Action::Delete(before.ok_or_else(unloaded)?), rows)?,
+                    LoadKind::Update => version_builder.load(Action::Update(before.ok_or_else(unloaded)?), rows)?,
+                    LoadKind::Delete => version_builder.load(Action::Delete(before.ok_or_else(unloaded)?), rows)?,
                 };
                 let sourced = |content| SourceLoad { content, recipe: slot.plan.recipe, at: clock::now() };
                 let source = rows.source.filter(|_| *kind == LoadKind::Replace).map(sourced);
@@ -226,7 +228,7 @@ impl Keeper {
                 )
             }
         };
-        let undone = if provenance.source.is_some() { workshop.undone_by(&version)? } else { Undone::default() };
+        let undone = if provenance.source.is_some() { version_builder.undone_by(&version)? } else { Undone::default() };
         let may_be_cut = match &part.change {
             SegmentChange::Rows(LoadKind::Replace, rows) => {
                 rows.compression == Compression::None
@@ -235,7 +237,7 @@ impl Keeper {
             }
             _ => false,
         };
-        let mut staged = Staged {
+        let mut staged = StagedVersion {
             may_be_cut,
             slot,
             version,
@@ -246,7 +248,7 @@ impl Keeper {
             provenance,
             undone,
         };
-        if let Some(Staged { actions, origins, changes, provenance, undone, .. }) = earlier {
+        if let Some(StagedVersion { actions, origins, changes, provenance, undone, .. }) = earlier {
             if staged.provenance.source.is_none() {
                 staged.undone = undone;
             }
@@ -262,9 +264,9 @@ impl Keeper {
         Ok(staged)
     }
 
-    fn switch(&self, staged: Vec<Staged>, pulse: Pulse) -> Result<(), LookupError> {
+    fn switch(&self, staged: Vec<StagedVersion>, keep_going: KeepGoing) -> Result<(), LookupError> {
         let mut switches = Vec::new();
-        for Staged { slot, version, loaded_at, actions, origins, changes, provenance, undone, .. } in &staged {
+        for StagedVersion { slot, version, loaded_at, actions, origins, changes, provenance, undone, .. } in &staged {
             slot.version().map_or(Ok(()), |current| version.warm_like(&current))?;
             let action = actions.join(", ");
             let origin = origins.join(", ");
@@ -278,12 +280,12 @@ impl Keeper {
                 undone: undone.clone(),
             });
         }
-        pulse().then_some(()).ok_or(LookupError::Interrupted)?;
+        keep_going().then_some(()).ok_or(LookupError::Interrupted)?;
         match &self.catalog.shared {
             Some(shared) => shared.switch(&self.catalog.storage, &switches)?,
             None => self.catalog.storage.switch(&switches, |_| Ok(()))?,
         }
-        for Staged { slot, version, origins, undone, .. } in &staged {
+        for StagedVersion { slot, version, origins, undone, .. } in &staged {
             if undone.rows > 0 {
                 slot.alert_of_undone(&undone::describe(
                     slot.plan.name(),
@@ -303,15 +305,15 @@ impl Keeper {
         Ok(())
     }
 
-    fn publish(&self, versions: Vec<(&Slot, Version, i64)>) {
+    fn publish(&self, versions: Vec<(&SegmentSlot, Version, i64)>) {
         // Freeing a large index takes a while, so it waits until the locks are open again.
         let mut replaced = Vec::new();
         let _together = self.catalog.switching.write();
         for (slot, version, loaded_at) in versions {
-            let content = &mut *slot.content.lock();
-            replaced.push(content.version.replace(Arc::new(version)));
-            content.fresh_at = Some(loaded_at);
-            content.last_error = None;
+            let state = &mut *slot.state.lock();
+            replaced.push(state.version.replace(Arc::new(version)));
+            state.fresh_at = Some(loaded_at);
+            state.last_error = None;
         }
         self.catalog.shared.iter().for_each(|shared| shared.published());
         self.catalog.changes.send_replace(());
@@ -322,9 +324,9 @@ impl Keeper {
     }
 }
 
-pub(super) fn refuse(slot: &Slot, why: String) {
+pub(super) fn refuse(slot: &SegmentSlot, why: String) {
     tracing::warn!("a load of the segment `{}` was refused: {why}", slot.plan.name());
-    let mut content = slot.content.lock();
-    content.refused_loads += 1;
-    content.last_error = Some(millrace_config::conceal(&why).into_owned());
+    let mut state = slot.state.lock();
+    state.refused_loads += 1;
+    state.last_error = Some(millrace_config::conceal(&why).into_owned());
 }

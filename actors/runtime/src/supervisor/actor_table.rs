@@ -43,7 +43,7 @@ pub struct ActorStatus {
 }
 
 /// What an actor has in hand.
-pub(super) struct Work {
+pub(super) struct CurrentWork {
     pub(super) last_progress: Instant,
     /// Whether it only waits for others of its team, so that their progress counts as its own.
     pub(super) is_waiting: bool,
@@ -51,34 +51,42 @@ pub(super) struct Work {
     pub(super) file: Option<Arc<FileVersion>>,
 }
 
-pub(super) struct Member {
+pub(super) struct ActorEntry {
     pub(super) status: Mutex<ActorStatus>,
-    pub(super) work: Mutex<Option<Work>>,
+    pub(super) work: Mutex<Option<CurrentWork>>,
     /// One permit for each drill that has been accepted and has not struck yet.
     pub(super) drills: Semaphore,
 }
 
-#[derive(Default)]
-pub(super) struct Roster(Mutex<Vec<(Arc<Member>, Policy)>>);
+impl ActorEntry {
+    pub(super) fn note_progress(&self) {
+        if let Some(work) = &mut *self.work.lock() {
+            work.last_progress = Instant::now();
+        }
+    }
+}
 
-impl Roster {
+#[derive(Default)]
+pub(super) struct ActorTable(Mutex<Vec<(Arc<ActorEntry>, Policy)>>);
+
+impl ActorTable {
     /// Keeps what is known of the actors that stay.
     pub(super) fn set(&self, actors: Vec<(String, Policy)>) {
         let new = |name: String| {
             let status = Mutex::new(ActorStatus { thread: name.clone(), name, ..ActorStatus::default() });
-            Arc::new(Member { status, work: Mutex::default(), drills: Semaphore::new(0) })
+            Arc::new(ActorEntry { status, work: Mutex::default(), drills: Semaphore::new(0) })
         };
-        let member = |(name, policy): (String, _)| (self.find(&name).unwrap_or_else(|| new(name)), policy);
-        let members = actors.into_iter().map(member).collect();
-        *self.0.lock() = members;
+        let entry = |(name, policy): (String, _)| (self.find(&name).unwrap_or_else(|| new(name)), policy);
+        let actors = actors.into_iter().map(entry).collect();
+        *self.0.lock() = actors;
     }
 
-    fn entry(&self, name: &str) -> Option<(Arc<Member>, Policy)> {
-        self.0.lock().iter().find(|(member, _)| member.status.lock().name == name).cloned()
+    fn entry(&self, name: &str) -> Option<(Arc<ActorEntry>, Policy)> {
+        self.0.lock().iter().find(|(entry, _)| entry.status.lock().name == name).cloned()
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<Arc<Member>> {
-        self.entry(name).map(|(member, _)| member)
+    pub(super) fn find(&self, name: &str) -> Option<Arc<ActorEntry>> {
+        self.entry(name).map(|(entry, _)| entry)
     }
 
     /// An actor that a reload has removed gets the policy of the team's first actor.
@@ -88,51 +96,52 @@ impl Roster {
 
     /// This is the watchdog. It needs no thread, so nothing that hangs can silence it.
     pub(super) fn statuses(&self) -> Vec<ActorStatus> {
-        let members = self.0.lock();
-        let teams_progress =
-            members.iter().filter_map(|(member, _)| Some(member.work.lock().as_ref()?.last_progress)).max();
-        let status = |(member, policy): &(Arc<Member>, Policy)| {
-            let progress = |work: &Work| if work.is_waiting { teams_progress } else { Some(work.last_progress) };
-            let idle_for = member.work.lock().as_ref().and_then(progress).map(|at| at.elapsed());
-            ActorStatus { stalled: idle_for > Some(policy.stalled_after), ..member.status.lock().clone() }
+        let actors = self.0.lock();
+        let latest_progress =
+            actors.iter().filter_map(|(entry, _)| Some(entry.work.lock().as_ref()?.last_progress)).max();
+        let status = |(entry, policy): &(Arc<ActorEntry>, Policy)| {
+            let progress =
+                |work: &CurrentWork| if work.is_waiting { latest_progress } else { Some(work.last_progress) };
+            let idle_for = entry.work.lock().as_ref().and_then(progress).map(|at| at.elapsed());
+            ActorStatus { stalled: idle_for > Some(policy.stalled_after), ..entry.status.lock().clone() }
         };
-        members.iter().map(status).collect()
+        actors.iter().map(status).collect()
     }
 
     pub(super) fn change(&self, name: &str, change: impl FnOnce(&mut ActorStatus)) {
-        if let Some(member) = self.find(name) {
-            change(&mut member.status.lock());
+        if let Some(entry) = self.find(name) {
+            change(&mut entry.status.lock());
         }
     }
 
     pub(super) fn set_all(&self, state: ActorState) {
-        self.0.lock().iter().for_each(|(member, _)| member.status.lock().state = state);
+        self.0.lock().iter().for_each(|(entry, _)| entry.status.lock().state = state);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::supervisor::Life;
+    use crate::supervisor::SupervisorLink;
 
     #[test]
     fn an_actor_that_waits_for_another_is_stalled_only_if_that_one_is() {
-        let roster = Roster::default();
+        let actor_table = ActorTable::default();
         let policy = Policy::SAMPLE;
-        roster.set(vec![("a".into(), policy), ("b".into(), policy)]);
+        actor_table.set(vec![("a".into(), policy), ("b".into(), policy)]);
         let stalled = |works: [(u32, bool); 2]| {
             for (name, (periods, is_waiting)) in ["a", "b"].into_iter().zip(works) {
                 let last_progress = Instant::now() - policy.stalled_after * periods;
-                *roster.find(name).unwrap().work.lock() = Some(Work { last_progress, is_waiting, file: None });
+                *actor_table.find(name).unwrap().work.lock() =
+                    Some(CurrentWork { last_progress, is_waiting, file: None });
             }
-            Vec::from_iter(roster.statuses().iter().map(|actor| actor.stalled))
+            Vec::from_iter(actor_table.statuses().iter().map(|actor| actor.stalled))
         };
         assert_eq!(stalled([(2, false), (0, false)]), [true, false]);
         assert_eq!(stalled([(2, true), (0, false)]), [false, false]);
         assert_eq!(stalled([(2, true), (2, false)]), [true, true]);
 
-        let pulse = Life::new(roster.find("b").unwrap()).pulse();
-        pulse.heartbeat()();
-        assert!(roster.statuses().iter().all(|actor| !actor.stalled), "a long send gets on");
+        SupervisorLink::new(actor_table.find("b").unwrap()).heartbeat()();
+        assert!(actor_table.statuses().iter().all(|actor| !actor.stalled), "a long send gets on");
     }
 }

@@ -9,7 +9,7 @@ use crate::plan::Alerts;
 
 /// A share is taken over this period, once there are so many records or rows in it.
 const PERIOD: Duration = Duration::from_secs(15 * 60);
-const FEWEST: u64 = 100;
+const MIN_COUNT: u64 = 100;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
@@ -21,28 +21,27 @@ enum Subject {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Share {
+struct Rate {
     wrong: u64,
     all: u64,
 }
 
-fn totals(status: &AppStatus) -> Vec<(Subject, Share)> {
+fn totals(status: &AppStatus) -> Vec<(Subject, Rate)> {
     // A shard that hands all good records on would otherwise seem to reject all that it reads.
-    let records =
-        Share { wrong: status.records.rejected + status.partial, all: status.records.read + status.handed_on };
+    let records = Rate { wrong: status.records.rejected + status.partial, all: status.records.read + status.handed_on };
     let mut totals = vec![(Subject::Records, records)];
     for (step, books) in &status.steps {
-        let rows = Share { wrong: books.rows.rejected + books.partial, all: books.rows.read };
-        let stitches = Share { wrong: books.incomplete, all: books.complete + books.incomplete };
+        let rows = Rate { wrong: books.rows.rejected + books.partial, all: books.rows.read };
+        let stitches = Rate { wrong: books.incomplete, all: books.complete + books.incomplete };
         totals.extend([(Subject::Rows(step.clone()), rows), (Subject::Stitches(step.clone()), stitches)]);
     }
     totals
 }
 
 /// The totals as they stood at the start of the period, and each time that they changed since.
-pub(super) struct Shares(BTreeMap<Subject, VecDeque<(Instant, Share)>>);
+pub(super) struct ErrorRates(BTreeMap<Subject, VecDeque<(Instant, Rate)>>);
 
-impl Shares {
+impl ErrorRates {
     pub(super) fn new(status: &AppStatus, now: Instant) -> Self {
         Self(totals(status).into_iter().map(|(subject, total)| (subject, [(now, total)].into())).collect())
     }
@@ -52,7 +51,7 @@ impl Shares {
         let app = &status.name;
         let mut found = Conditions::new();
         for (subject, total) in totals(status) {
-            let Share { wrong, all } = self.recent(&subject, total, now);
+            let Rate { wrong, all } = self.recent(&subject, total, now);
             let (alert, name, percent, what) = match subject {
                 Subject::Records => {
                     ("reject_rate", app.clone(), limits.reject_percent, "records were rejected".to_owned())
@@ -66,16 +65,16 @@ impl Shares {
                     ("incomplete_rate", format!("{app}/{step}"), limits.incomplete_percent, what)
                 }
             };
-            if all >= FEWEST && wrong * 100 > all * percent {
+            if all >= MIN_COUNT && wrong * 100 > all * percent {
                 found.insert((alert, name), format!("{app}: {wrong} of the last {all} {what}"));
             }
         }
         found
     }
 
-    fn recent(&mut self, subject: &Subject, total: Share, now: Instant) -> Share {
+    fn recent(&mut self, subject: &Subject, total: Rate, now: Instant) -> Rate {
         // A step that a reload has added starts from nothing.
-        let history = self.0.entry(subject.clone()).or_insert_with(|| [(now, Share::default())].into());
+        let history = self.0.entry(subject.clone()).or_insert_with(|| [(now, Rate::default())].into());
         if history.back().is_none_or(|(_, last)| *last != total) {
             history.push_back((now, total));
         }
@@ -83,6 +82,6 @@ impl Shares {
             history.pop_front();
         }
         let (_, start) = history[0];
-        Share { wrong: total.wrong.saturating_sub(start.wrong), all: total.all.saturating_sub(start.all) }
+        Rate { wrong: total.wrong.saturating_sub(start.wrong), all: total.all.saturating_sub(start.all) }
     }
 }

@@ -13,21 +13,21 @@ use millrace_lookup::{
     Action, BuildError, Builder, Changes, Flaw, FlawedRow, Keys, LookupStorage, MAX_FLAWS, Matching, Version,
 };
 
-use super::catalog::{Loading, Slot};
-use super::{BadLine, LookupError, Pulse, Rows, reading};
+use super::catalog::{Loading, SegmentSlot};
+use super::{BadLine, KeepGoing, LookupError, Rows, reading};
 
 /// What building any version needs.
-pub(super) struct Workshop<'a> {
+pub(super) struct VersionBuilder<'a> {
     pub(super) storage: &'a LookupStorage,
     pub(super) scratch: &'a Path,
-    pub(super) slot: &'a Slot,
+    pub(super) slot: &'a SegmentSlot,
     pub(super) number: u64,
-    pub(super) pulse: Pulse<'a>,
+    pub(super) keep_going: KeepGoing<'a>,
 }
 
-impl Drop for Workshop<'_> {
+impl Drop for VersionBuilder<'_> {
     fn drop(&mut self) {
-        self.slot.content.lock().loading = None;
+        self.slot.state.lock().loading = None;
     }
 }
 
@@ -77,11 +77,11 @@ impl Lines {
     }
 }
 
-impl Workshop<'_> {
+impl VersionBuilder<'_> {
     /// Returns whether to go on.
     pub(super) fn report(&self, stage: &'static str, done: f64) -> bool {
-        self.slot.content.lock().loading = Some(Loading { stage, percent: (100.0 * done) as u8 });
-        (self.pulse)()
+        self.slot.state.lock().loading = Some(Loading { stage, percent: (100.0 * done) as u8 });
+        (self.keep_going)()
     }
 
     fn builder<'b>(&'b self, action: Action<'b>) -> Builder<'b> {
@@ -144,7 +144,7 @@ impl Workshop<'_> {
     }
 
     /// The same rows under today's definition. Columns go by name, so dropping or moving one needs no new load.
-    pub(super) fn refit(&self, old: &Version) -> Result<Version, LookupError> {
+    pub(super) fn reindex(&self, old: &Version) -> Result<Version, LookupError> {
         if old.fits() {
             return Ok(old.renumbered(self.number));
         }
