@@ -255,6 +255,10 @@ impl Outbox {
         self.0.borrow().queues.iter().all(Queue::has_room)
     }
 
+    pub(super) fn is_any_sink_behind(&self) -> bool {
+        self.0.borrow().queues.iter().any(|queue| queue.is_behind)
+    }
+
     /// Why the app must pause, if it must.
     pub(super) fn cause_to_pause(&self) -> Option<Fault> {
         self.0.borrow().queues.iter().find_map(Queue::cause_to_pause)

@@ -87,7 +87,7 @@ impl Sequencer {
         if notice.as_ref().is_some_and(|notice| clock.since(notice.at) < notice_period(keep))
             || !shared.may_take_input()
  // A sink that is behind may still add refused rows to old units.
- || !shared.outbox.lags().is_empty()
+ || shared.outbox.is_any_sink_behind()
             || next_old(&shared, store.oldest_held()?, near_the_end, &clock)?.is_none()
         {
             return Ok(());

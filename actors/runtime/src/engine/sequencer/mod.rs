@@ -317,15 +317,6 @@ impl Sequencer {
         Some(self.shared.store.next_unit()?).filter(|next| *next == self.pending.next_unit).ok_or(Fault::PeerGone)
     }
 
-    /// Like [`Self::all_committed`], and refuses while a sink is behind.
-    async fn all_published(&self) -> Result<u64, Fault> {
-        let next_unit = self.all_committed().await?;
-        match self.shared.outbox.lags().into_iter().next() {
-            Some((sink, lag)) => Err(Fault::Retryable(lag.describe(&sink))),
-            None => Ok(next_unit),
-        }
-    }
-
     /// Gives the next unit its number. If that unit does not commit, the generation ends, so numbers have no gaps.
     pub(in crate::engine) fn number(&mut self) -> u64 {
         self.pending.next_unit += 1;

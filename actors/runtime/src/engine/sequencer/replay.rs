@@ -174,9 +174,12 @@ impl Replayed {
 impl Sequencer {
     pub(in crate::engine) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
         let shared = self.shared.clone();
-        // A refused row must not be sent again before a newer row of its key has been published.
-        let end = self.all_published().await?;
+        let end = self.all_committed().await?;
         let mut replayed = Replayed::default();
+        // A refused row must not be sent again before a newer row of its key has been published.
+        if shared.outbox.is_any_sink_behind() {
+            return Ok(replayed);
+        }
         let mut rejects = HeldRejects::new(&shared.store, selection, end);
         let refused = || Ok::<u64, Fault>(shared.store.totals()?.refused_by_sink.values().sum());
         let refused_before = refused()?;
@@ -207,7 +210,9 @@ impl Sequencer {
                 "{unfit} of the rejects stay held, since these have had them and are gone or wired anew: {changed}"
             );
         }
-        self.all_published().await?;
+        self.all_committed().await?;
+        // A sink that has fallen behind meanwhile may still refuse some of the rows.
+        replayed.complete &= !shared.outbox.is_any_sink_behind();
         replayed.refused = refused()? - refused_before;
         if replayed.refused > 0 {
             tracing::warn!("{} of the rows were refused by their destination, and are held", replayed.refused);
