@@ -148,7 +148,9 @@ impl Checkpointer {
         for ((entry, input), queued) in entries.iter().zip(&inputs).zip(queued) {
             log_unit(app, entry);
             queued.done(entry.books.read as usize);
-            let Some(file) = input.as_ref().map(|input| &input.file.version) else { continue };
+            let Some(input) = input else { continue };
+            input.alert_if_grown(entry, &self.shared);
+            let file = &input.file.version;
             resources.poison_files.lock().forget(file, &entry.outcome);
             if let Outcome::Failed { cause } = &entry.outcome {
                 *stats.last_failure.lock() = Some(format!("{:?} failed: {cause}", file.name()));

@@ -53,19 +53,15 @@ fn growth_alert(entry: &LedgerEntry, name: &Path, GrownFile { earlier, overlap }
 }
 
 impl UnitInput {
-    /// Makes its unit one that reads only what has been added to a file.
-    pub(super) fn continue_after(&mut self, grown: Box<GrownFile>, shared: &Shared) {
-        self.continues = Some(grown.earlier.unit);
-        let resources = shared.resources.clone();
-        let source = shared.app.sources[self.file.source].name.clone();
-        let name = self.file.name.clone();
-        let listener = self.ack.on_commit.take();
-        self.ack = std::mem::take(&mut self.ack).on_commit(move |entry| {
-            listener.into_iter().for_each(|listener| listener(entry));
-            if entry.outcome == Outcome::Committed && entry.has_records() {
-                resources.incidents.raise(Incident::FileGrew, &source, growth_alert(entry, &name, &grown));
-            }
-        });
+    /// Tells the operators if this unit, which has just committed, has read records that were added to a file.
+    pub(super) fn alert_if_grown(&self, entry: &LedgerEntry, shared: &Shared) {
+        if let Some(grown) = &self.grown
+            && entry.outcome == Outcome::Committed
+            && entry.has_records()
+        {
+            let source = &shared.app.sources[self.file.source].name;
+            shared.resources.incidents.raise(Incident::FileGrew, source, growth_alert(entry, &self.file.name, grown));
+        }
     }
 
     /// What the ledger is to know of its file.
@@ -83,7 +79,7 @@ impl UnitInput {
             offset: if let Content::Slice(slice) = &self.content { Some(slice.offset) } else { None },
             known_by,
             fingerprint: Added(self.fingerprint(source).filter(|fingerprint| *fingerprint != identity.digest)),
-            continues: Added(self.continues),
+            continues: Added(self.grown.as_ref().map(|grown| grown.earlier.unit)),
         }
     }
 
@@ -106,7 +102,7 @@ impl UnitInput {
         let is_committed = entry.outcome == Outcome::Committed;
         let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
         if !earlier::files_stay(source) {
-            let is_settled = self.continues.is_some() && is_committed;
+            let is_settled = self.grown.is_some() && is_committed;
             return Vec::from_iter(is_settled.then(|| Change::Delete { key: taken_key() }));
         }
         let mut changes = Vec::new();
@@ -176,7 +172,7 @@ impl RecentFiles {
         let source = &shared.app.sources[input.file.source];
         let mut unit = self.with_content(shared, input, digest)?;
         let goes_by_name = source.rules.has_unique_names || input.content.known_by() == KnownBy::Key;
-        if unit.is_none() && goes_by_name && input.continues.is_none() {
+        if unit.is_none() && goes_by_name && input.grown.is_none() {
             unit = self.with_name(shared, &input.file)?;
         }
         if let Some(of_unit) = unit {

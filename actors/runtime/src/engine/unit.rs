@@ -31,8 +31,8 @@ pub(super) struct UnitInput {
     pub(super) content: Content,
     pub(super) ack: Ack,
     pub(super) content_summary: ContentSummary,
-    /// The unit that has read the file's first records, before it grew.
-    pub(super) continues: Option<u64>,
+    /// Set if an earlier unit has read the start of the file, and this one reads only what was added.
+    pub(super) grown: Option<Box<GrownFile>>,
     in_flight: InFlight,
     /// Before the places, so that it is off the record when the next unit takes one.
     _marker_entry: RunMarkerEntry,
@@ -53,7 +53,7 @@ impl UnitInput {
             content,
             ack,
             content_summary: ContentSummary::default(),
-            continues: None,
+            grown: None,
             in_flight: in_flight.clone(),
             _marker_entry: marker_entry,
             _unit_permits: unit_permits,

@@ -133,9 +133,7 @@ impl Sequencer {
             return Ok(());
         };
         input.content_summary.content = content;
-        if let Some(grown) = metadata.grown.take() {
-            input.continue_after(grown, &self.shared);
-        }
+        input.grown = metadata.grown.take();
         let known_by = input.content.known_by();
         let has_records = matches!(held.front(), Some(ChainMessage::Batch(_)));
         let is_comparable = known_by != KnownBy::Nothing && has_records;
