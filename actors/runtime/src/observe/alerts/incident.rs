@@ -95,7 +95,7 @@ impl Incidents {
 
     /// Sends what the last run has left undelivered, and tells if that run has not come to its [`Self::end`].
     pub fn begin(&self) {
-        self.webhook.send_what_waits();
+        self.webhook.wake_sender();
         if self.run_marker.has_ended_uncleanly() {
             let interrupted = self.run_marker.interrupted();
             let names = Vec::from_iter(

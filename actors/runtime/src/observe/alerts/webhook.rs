@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::Thread;
 use std::time::Duration;
 
+use millrace_connectors::back_off::BackOff;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use ureq::http::StatusCode;
 
 use super::event::Event;
 use super::journal::Journal;
@@ -13,9 +16,7 @@ use crate::plan::Alerts;
 
 const MAX_WAITING: usize = 4096;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_DELAY: Duration = Duration::from_millis(250);
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
-const DRAIN_POLL: Duration = Duration::from_millis(10);
+const BACK_OFF: BackOff = BackOff::new(Duration::from_millis(250), Duration::from_secs(60));
 /// These refuse the event itself, which would hold up all behind it. Any other status can be mended.
 const FINAL_STATUSES: [u16; 3] = [400, 413, 422];
 
@@ -25,39 +26,59 @@ pub struct Deliveries {
     pub(crate) waiting: usize,
 }
 
+/// Why an event is never delivered.
+#[derive(Debug, thiserror::Error)]
+enum Undeliverable {
+    #[error("{MAX_WAITING} others are waiting")]
+    QueueFull,
+    #[error("the app has no webhook any more")]
+    NoWebhook,
+    #[error("it answers {0}")]
+    Refused(StatusCode),
+}
+
 pub(super) struct Webhook {
     journal: Arc<Journal>,
     /// Read for each try, so that a reload mends a wrong URL for the events that wait too.
-    to: Mutex<Option<Alerts>>,
+    target: Mutex<Option<Alerts>>,
     /// It starts with the first event.
     sender: Mutex<Option<Thread>>,
     delivered: AtomicU64,
     dropped: AtomicU64,
+    /// Is signalled each time that an event leaves the queue.
+    dequeued: Notify,
 }
 
 impl Webhook {
-    pub(super) fn new(journal: Arc<Journal>, to: Option<Alerts>) -> Arc<Self> {
-        Arc::new(Self { journal, to: Mutex::new(to), sender: Mutex::default(), delivered: 0.into(), dropped: 0.into() })
+    pub(super) fn new(journal: Arc<Journal>, target: Option<Alerts>) -> Arc<Self> {
+        Arc::new(Self {
+            journal,
+            target: Mutex::new(target),
+            sender: Mutex::default(),
+            delivered: 0.into(),
+            dropped: 0.into(),
+            dequeued: Notify::new(),
+        })
     }
 
-    pub(super) fn set_target(&self, to: Option<Alerts>) {
-        *self.to.lock() = to;
+    pub(super) fn set_target(&self, target: Option<Alerts>) {
+        *self.target.lock() = target;
     }
 
     pub(super) fn post(self: &Arc<Self>, event: Event) {
-        if self.to.lock().is_none() {
+        if self.target.lock().is_none() {
             return;
         }
         let queued = self
             .journal
             .change(|persisted| (persisted.waiting.len() < MAX_WAITING).then(|| persisted.waiting.push_back(event)));
         if queued.is_none() {
-            self.note_drop(&format!("{MAX_WAITING} others are waiting"));
+            self.record_drop(&Undeliverable::QueueFull);
         }
-        self.send_what_waits();
+        self.wake_sender();
     }
 
-    pub(super) fn send_what_waits(self: &Arc<Self>) {
+    pub(super) fn wake_sender(self: &Arc<Self>) {
         let mut sender = self.sender.lock();
         if sender.is_none() && self.deliveries().waiting > 0 {
             let webhook = self.clone();
@@ -69,8 +90,12 @@ impl Webhook {
 
     /// Ends when no event is waiting.
     pub(super) async fn drained(&self) {
-        while self.deliveries().waiting > 0 {
-            tokio::time::sleep(DRAIN_POLL).await;
+        loop {
+            let dequeued = self.dequeued.notified();
+            if self.deliveries().waiting == 0 {
+                return;
+            }
+            dequeued.await;
         }
     }
 
@@ -82,7 +107,7 @@ impl Webhook {
         }
     }
 
-    fn note_drop(&self, why: &str) {
+    fn record_drop(&self, why: &Undeliverable) {
         tracing::error!("an alert for the webhook is dropped: {why}");
         self.dropped.fetch_add(1, Ordering::SeqCst);
     }
@@ -95,37 +120,38 @@ impl Webhook {
             };
             match self.deliver(&event) {
                 Ok(()) => _ = self.delivered.fetch_add(1, Ordering::SeqCst),
-                Err(why) => self.note_drop(&why),
+                Err(why) => self.record_drop(&why),
             }
             self.journal.change(|persisted| persisted.waiting.pop_front());
+            self.dequeued.notify_waiters();
         }
     }
 
-    fn deliver(&self, event: &Event) -> Result<(), String> {
+    fn deliver(&self, event: &Event) -> Result<(), Undeliverable> {
         let body = serde_json::to_string(event).expect("text always encodes");
         // A redirect would turn the POST into a GET, and pass for a delivery.
         let config = ureq::Agent::config_builder().max_redirects(0).http_status_as_error(false);
         let roots = ureq::tls::TlsConfig::builder().root_certs(ureq::tls::RootCerts::PlatformVerifier).build();
         let agent = ureq::Agent::from(config.tls_config(roots).timeout_global(Some(REQUEST_TIMEOUT)).build());
-        let mut delay = FIRST_DELAY;
+        let mut failures = 0;
         loop {
-            let to = self.to.lock().clone().ok_or("the app has no webhook any more")?;
-            let request = agent.post(&to.url).content_type("application/json");
+            let target = self.target.lock().clone().ok_or(Undeliverable::NoWebhook)?;
+            let request = agent.post(&target.url).content_type("application/json");
             let request =
-                to.authorization.iter().fold(request, |request, value| request.header("authorization", value));
+                target.authorization.iter().fold(request, |request, value| request.header("authorization", value));
             let why = match request.send(&body).map(|reply| reply.status()) {
                 Ok(status) if status.is_success() => return Ok(()),
-                Ok(status) if FINAL_STATUSES.contains(&status.as_u16()) => return Err(format!("it answers {status}")),
+                Ok(status) if FINAL_STATUSES.contains(&status.as_u16()) => return Err(Undeliverable::Refused(status)),
                 Ok(status) => format!("it answers {status}"),
                 // These two quote the URL.
                 Err(ureq::Error::BadUri(_) | ureq::Error::RequireHttpsOnly(_)) => "its URL is unusable".into(),
                 Err(error) => error.to_string(),
             };
-            if delay == FIRST_DELAY {
+            failures += 1;
+            if failures == 1 {
                 tracing::warn!("the webhook did not take an alert, and is tried again: {why}");
             }
-            std::thread::sleep(delay);
-            delay = LONGEST_DELAY.min(delay * 2);
+            std::thread::sleep(BACK_OFF.after(failures));
         }
     }
 }
