@@ -29,12 +29,12 @@ pub use graph::{
 };
 pub use grouping::{Grouping, read_pattern};
 pub use pass::{Batch, Delivery, ExchangeBatch, Pass, PassOutcome, Refusal, Reject};
-pub use segment::{SEGMENT_OPTIONS, Segment, Store};
+pub use segment::{SEGMENT_OPTIONS, SEGMENT_REPEATS, Segment, Store};
 pub use stateful::{
     ALL_READ, ClockTick, ClosePlan, CloseTrigger, Cursor, EmittedRows, GroupInput, GroupOutput, GroupState, Page,
     PartitionError, Reply, RevisionKey, Routed, Router, StatefulStep,
 };
-pub use steps::sink::SINK_OPTIONS;
+pub use steps::sink::{SINK_COLUMNS, SINK_OPTIONS};
 pub use steps::{Meter, MeterKind, Reading};
 pub use stream::StreamId;
 pub use totals::{ControlTotal, RunningTotal, TotalError, Trailer};

@@ -1,9 +1,9 @@
 //! An entry of the ledger as operators see it: in the API, and as a row of the `ledger` stream.
 
-use millrace_checkpoint::Output;
 use std::collections::BTreeMap;
 
 use arrow_array::ArrayRef;
+use millrace_checkpoint::Output;
 use millrace_checkpoint::{Books, LedgerEntry, Outcome, StepBooks};
 use millrace_connectors::clock;
 use millrace_formats::{Field, Schema, Type};

@@ -22,7 +22,7 @@ pub(crate) struct Series {
 pub(crate) struct SeriesValue(Series, f64);
 
 impl SeriesValue {
-    pub(crate) fn note(&self) -> Change {
+    pub(crate) fn to_change(&self) -> Change {
         connector_state::put(connector_state::series(&self.0.meter, &self.0.labels), self)
     }
 }
@@ -55,7 +55,8 @@ impl Meters {
 
     /// Returns the series that has changed.
     pub(crate) fn add(&mut self, meters: &[Meter], Reading { meter, mut labels, value }: Reading) -> Series {
-        let (meter, kind) = (identity(&meters[meter]), meters[meter].kind);
+        let kind = meters[meter].kind;
+        let meter = identity(&meters[meter]);
         let series = self.0.entry(meter.clone()).or_default();
         if series.len() >= MAX_SERIES && !series.contains_key(&labels) {
             labels.fill(OTHERS.to_owned());

@@ -1,10 +1,10 @@
 //! Who has sent files, when, and which of their sequence numbers are missing.
 
-use millrace_connectors::clock;
 use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, StoreError};
+use millrace_connectors::clock;
 use millrace_connectors::connector_state;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ const MAX_GAPS: usize = 1_000;
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub(crate) struct Sender {
     /// When its last file was committed, in microseconds since the epoch.
-    heard_at: i64,
+    last_file_at: i64,
     /// The lowest and the highest position that it has sent.
     span: Option<(i128, i128)>,
     /// The first and last position of each, in order.
@@ -41,7 +41,7 @@ pub(crate) fn load(store: &AppStore) -> Result<Senders, StoreError> {
 }
 
 /// Why a file with this sequence_tag must fail, if it must. One without records may come twice.
-pub(crate) fn refusal(
+pub(crate) fn cause_to_fail(
     senders: &Senders,
     source: &SourcePlan,
     sequence_tag: &SequenceTag,
@@ -73,7 +73,7 @@ pub(crate) fn record_sender(
     let sender = senders.entry((source.name.clone(), sequence_tag.sender.clone())).or_default();
     let cycle = source.cycle();
     let missing = sender.missing_files();
-    sender.heard_at = now;
+    sender.last_file_at = now;
     sequence_tag.number.into_iter().for_each(|number| sender.receive(number, cycle));
     if sender.missing_files() > missing {
         tracing::warn!("{}", sender.status(&source.name, &sequence_tag.sender, cycle));
@@ -90,10 +90,10 @@ pub(crate) fn statuses<'a>(
     let current =
         of_source(senders, &source.name).filter(move |(name, _)| source.has_senders() && name.is_empty() != names_them);
     current.map(|(name, sender)| {
-        let unnumbered = Sender { heard_at: sender.heard_at, ..Sender::default() };
+        let unnumbered = Sender { last_file_at: sender.last_file_at, ..Sender::default() };
         (
             if source.sequence.is_some() { sender } else { &unnumbered }.status(&source.name, name, source.cycle()),
-            sender.heard_at,
+            sender.last_file_at,
         )
     })
 }
@@ -153,7 +153,7 @@ impl Sender {
             source: source.to_owned(),
             sender: name.to_owned(),
             last_number: self.span.map(|(_, highest)| number_at(highest, cycle)),
-            last_file_at: clock::text(self.heard_at),
+            last_file_at: clock::text(self.last_file_at),
             missing_files: self.missing_files(),
             gaps: self.gaps.iter().map(gap).collect(),
         }

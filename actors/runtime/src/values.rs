@@ -6,22 +6,33 @@ use millrace_formats::value::{Printer, parse_column};
 use millrace_formats::{Schema, Type};
 use serde_json::Value;
 
+/// Why the `key` of a request is not a key of these fields.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum KeyError {
+    #[error("there is no key here, so leave `key` out")]
+    NotExpected,
+    #[error("give `key` once for each of: {fields}")]
+    WrongCount { fields: String },
+    #[error("{field}: {why}")]
+    BadValue { field: String, why: String },
+}
+
 /// A column of one row for each of the `fields`. Empty text is NULL.
-pub(crate) fn parse_key(fields: &Schema, zone: &TimeZone, key: &[String]) -> Result<Vec<ArrayRef>, String> {
+pub(crate) fn parse_key(fields: &Schema, zone: &TimeZone, key: &[String]) -> Result<Vec<ArrayRef>, KeyError> {
     if key.len() != fields.fields.len() {
         return Err(match fields.names().collect::<Vec<_>>().join(", ") {
-            names if names.is_empty() => "there is no key here, so leave `key` out".to_owned(),
-            names => format!("give `key` once for each of: {names}"),
+            names if names.is_empty() => KeyError::NotExpected,
+            names => KeyError::WrongCount { fields: names },
         });
     }
-    let mut fault = None;
+    let mut error = None;
     let parse = |(field, text): (&millrace_formats::Field, &String)| {
         parse_column(field.ty, zone, [text.as_bytes()].into_iter(), &mut |_, why| {
-            fault = Some(format!("{}: {why}", field.name))
+            error = Some(KeyError::BadValue { field: field.name.clone(), why: why.to_string() })
         })
     };
     let columns = fields.fields.iter().zip(key).map(parse).collect();
-    fault.map_or(Ok(columns), Err)
+    error.map_or(Ok(columns), Err)
 }
 
 /// A column of one row, from text in the server's own spelling. What is empty, or not of this type, is NULL.

@@ -32,6 +32,8 @@ const STORES: Opt =
 
 /// The options of a segment that [`Segment::read`] reads.
 pub const SEGMENT_OPTIONS: &[Opt] = &[KEY, REPEATS, HISTORY, STORES];
+/// The `repeats` among [`SEGMENT_OPTIONS`].
+pub const SEGMENT_REPEATS: Opt = REPEATS;
 
 #[derive(Clone)]
 pub struct Segment {

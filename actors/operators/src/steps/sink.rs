@@ -14,10 +14,11 @@ use crate::pass::{Reason, Refusal};
 pub(crate) const FROM: Opt =
     Opt::new("from", Kind::TEXTS, "The streams that the sink writes. Without it, the sink reads the last step.");
 const WHERE: Opt = Opt::new("where", Kind::Text, "The sink writes only the rows that meet this condition.");
-const COLUMNS: Opt = Opt::new("columns", COLUMN_LIST, "The columns to write. Without it, the sink writes every field.");
+pub const SINK_COLUMNS: Opt =
+    Opt::new("columns", COLUMN_LIST, "The columns to write. Without it, the sink writes every field.");
 
 /// The options of a sink that [`GraphBuilder::sink`](crate::GraphBuilder::sink) reads.
-pub const SINK_OPTIONS: &[Opt] = &[FROM, WHERE, COLUMNS];
+pub const SINK_OPTIONS: &[Opt] = &[FROM, WHERE, SINK_COLUMNS];
 
 pub(crate) struct Deliver {
     sink: usize,
@@ -32,7 +33,7 @@ impl Deliver {
         let filter = options.optional(WHERE, |condition| Filter::read(condition, scope, None));
         let stream = scope.stream;
         let own = scope.stream.own_fields();
-        let (columns, schema) = match options.get(COLUMNS) {
+        let (columns, schema) = match options.get(SINK_COLUMNS) {
             Some(list) => read_expressions(list, scope)?,
             None => (own.iter().map(|at| Expression::field(*at, stream)).collect(), stream.schema.project(&own)),
         };

@@ -72,16 +72,18 @@ impl Selection {
             } else if query[..at].iter().any(|(earlier, _)| earlier == name) {
                 return Err(wrong("is given twice"));
             }
-            selection.set(name, value, app).map_err(|expected| wrong(&format!("must be {expected}")))?;
+            selection.set(name, value, app)?;
         }
         Ok(selection)
     }
 
-    /// The error says what was expected.
-    fn set(&mut self, name: &str, value: &str, app: &AppPlan) -> Result<(), String> {
-        let time =
-            || time(value, app).ok_or("a time such as 2026-03-01 or 2026-03-01T08:00:00Z, or an age such as 12h");
-        let unit = || value.parse::<u64>().map_err(|_| "the number of a unit");
+    fn set(&mut self, name: &str, value: &str, app: &AppPlan) -> Result<(), RequestError> {
+        let must_be = |expected: &str| RequestError::BadQuery(format!("`{name}` must be {expected}"));
+        let time = || {
+            time(value, app)
+                .ok_or_else(|| must_be("a time such as 2026-03-01 or 2026-03-01T08:00:00Z, or an age such as 12h"))
+        };
+        let unit = || value.parse::<u64>().map_err(|_| must_be("the number of a unit"));
         let (first, last) = self.units.clone().into_inner();
         match name {
             "file" => self.file = Some(WildMatch::new(value)),
@@ -92,13 +94,13 @@ impl Selection {
             "before" => self.units = first..=last.min(unit()?.saturating_sub(1)),
             "outcome" => {
                 let outcome = OUTCOMES.into_iter().find(|known| *known == value);
-                self.outcome = Some(outcome.ok_or_else(|| format!("one of {}", OUTCOMES.join(", ")))?);
+                self.outcome = Some(outcome.ok_or_else(|| must_be(&format!("one of {}", OUTCOMES.join(", "))))?);
             }
             "checksum" => self.checksum = Some(value.to_ascii_lowercase()),
             "reason" => self.reason = Some(value.to_owned()),
             _ => {
                 let limit = value.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
-                self.limit = limit.ok_or_else(|| format!("from 1 to {MAX_LIMIT}"))?;
+                self.limit = limit.ok_or_else(|| must_be(&format!("from 1 to {MAX_LIMIT}")))?;
             }
         }
         Ok(())

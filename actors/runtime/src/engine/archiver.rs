@@ -31,7 +31,7 @@ pub(super) struct Committed {
     /// For each entry. A claim keeps its file from being taken again until it has been moved.
     pub(super) inputs: Vec<Option<UnitInput>>,
     /// The spools that these units have written out.
-    pub(super) spent: Vec<PathBuf>,
+    pub(super) spent_spools: Vec<PathBuf>,
     pub(super) commit_stats: CommitStats,
     pub(super) started: Instant,
     pub(super) queued: Queued,
@@ -115,8 +115,8 @@ impl Archiver {
         // Also after a fault, since the units have committed.
         for commit in &mut commits {
             for (entry, input) in commit.entries.iter().zip(&mut commit.inputs) {
-                if let Some(listener) = input.as_mut().and_then(|input| input.ack.on_commit.take()) {
-                    listener(entry);
+                if let Some(on_commit) = input.as_mut().and_then(|input| input.ack.on_commit.take()) {
+                    on_commit(entry);
                 }
             }
         }
@@ -132,7 +132,7 @@ impl Archiver {
         let Shared { app, store, outbox, stats, .. } = &*self.shared;
         let entries = Vec::from_iter(commits.iter().flat_map(|commit| commit.entries.iter().cloned()));
         archive(app, store, outbox, &entries, 0)?;
-        for spool in commits.iter().flat_map(|commit| &commit.spent) {
+        for spool in commits.iter().flat_map(|commit| &commit.spent_spools) {
             std::fs::remove_file(spool).doing("delete", spool)?;
         }
         if entries.iter().any(|entry| !entry.given_up.is_empty()) {

@@ -38,48 +38,51 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
     let started = Instant::now();
     let app = control.app();
     let state = resources.lock().path();
-    let backlogs = backlogs(resources, &app);
+    let waiting_files = waiting_files(resources, &app);
     let totals = stats.totals.borrow().clone();
     // After the listing, so that a file which has just left is among those heard of.
     let senders = app
         .sources
         .iter()
         .any(SourcePlan::has_senders)
-        .then(|| resources.with_store(|store| Ok(senders::load(store)?)));
+        .then(|| resources.with_store(|store| senders::load(store).map_err(Fault::from)));
     let state_bytes = bytes_in(&state_paths::app_database(state, &app.name));
     let exchange_files = waiting_exchange_files(&app).map_or(0, |waiting| waiting.len() as u64);
     let mut shown = stats.backlog.lock();
-    let source = |(source, backlog): (&SourcePlan, WaitingFiles)| {
+    let source = |(source, waiting): (&SourcePlan, WaitingFiles)| {
         let counted = match senders.as_ref().filter(|_| app.reads_source(source)) {
-            Some(Ok(senders)) => arrivals(source, senders, backlog, began),
-            Some(Err(_)) => SourceBacklog { backlog, ..shown.sources.get(&source.name).cloned().unwrap_or_default() },
-            None => SourceBacklog { backlog, ..SourceBacklog::default() },
+            Some(Ok(senders)) => arrivals(source, senders, waiting, began),
+            Some(Err(_)) => SourceBacklog { waiting, ..shown.sources.get(&source.name).cloned().unwrap_or_default() },
+            None => SourceBacklog { waiting, ..SourceBacklog::default() },
         };
         (source.name.clone(), counted)
     };
-    *shown = Backlog { sources: app.sources.iter().zip(backlogs).map(source).collect(), exchange_files, state_bytes };
+    *shown =
+        Backlog { sources: app.sources.iter().zip(waiting_files).map(source).collect(), exchange_files, state_bytes };
     stats.history.lock().note(totals, &shown);
     started.elapsed()
 }
 
 /// For each source.
-pub(crate) fn backlogs(resources: &AppResources, app: &AppPlan) -> Vec<WaitingFiles> {
+pub(crate) fn waiting_files(resources: &AppResources, app: &AppPlan) -> Vec<WaitingFiles> {
     app.sources.iter().map(|source| source.config.waiting_files(app, &resources.connectors, resources)).collect()
 }
 
 /// A source that has never sent anything has been silent since the server `began`.
-fn arrivals(source: &SourcePlan, senders: &Senders, backlog: WaitingFiles, began: i64) -> SourceBacklog {
+fn arrivals(source: &SourcePlan, senders: &Senders, waiting: WaitingFiles, began: i64) -> SourceBacklog {
     // Any file that waits may be from the sender in question.
-    let known_until = backlog.ready_since.unwrap_or_else(clock::now);
-    let is_silent = |heard_at: i64| {
-        source.silent_after.is_some_and(|limit| i128::from(known_until - heard_at) > limit.as_micros().cast_signed())
+    let known_until = waiting.ready_since.unwrap_or_else(clock::now);
+    let is_silent = |last_file_at: i64| {
+        source
+            .silent_after
+            .is_some_and(|limit| i128::from(known_until - last_file_at) > limit.as_micros().cast_signed())
     };
-    let mut counted = SourceBacklog { backlog, ..SourceBacklog::default() };
+    let mut counted = SourceBacklog { waiting, ..SourceBacklog::default() };
     let mut has_heard = false;
-    for (status, heard_at) in senders::statuses(senders, source) {
+    for (status, last_file_at) in senders::statuses(senders, source) {
         has_heard = true;
-        counted.silent.extend(is_silent(heard_at).then(|| status.sender.clone()));
-        counted.lacking.extend((status.missing_files > 0).then_some(status));
+        counted.silent.extend(is_silent(last_file_at).then(|| status.sender.clone()));
+        counted.with_gaps.extend((status.missing_files > 0).then_some(status));
     }
     counted.silent.extend((!has_heard && is_silent(began)).then(String::new));
     counted

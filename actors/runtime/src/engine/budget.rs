@@ -13,9 +13,9 @@ const SHARED_BYTES: usize = 96 << 20;
 /// For the oldest unit alone. Later units may have used up the shared bytes, and they wait for this one.
 const RESERVE_BYTES: usize = 96 << 20;
 /// A unit that decodes to less is read to its end before a context sees it.
-pub(super) const HOLD_BYTES: usize = 64 << 20;
+pub(super) const BUFFERED_BYTES: usize = 64 << 20;
 /// The most that one batch is charged, so that the reserve always has room for one more beyond what is held.
-const MAX_BATCH_PERMITS: usize = RESERVE_BYTES - HOLD_BYTES;
+const MAX_BATCH_PERMITS: usize = RESERVE_BYTES - BUFFERED_BYTES;
 /// For state changes that wait for their commit.
 const COMMIT_BYTES: usize = 64 << 20;
 
@@ -28,7 +28,7 @@ pub(super) struct Budget {
     /// Only counted here: each group keeps to a budget of its own.
     state_bytes: AtomicUsize,
     /// Has one further owner for each source that waits for another system to answer.
-    reaching: Arc<()>,
+    open_requests: Arc<()>,
 }
 
 pub(super) async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
@@ -43,7 +43,7 @@ impl Default for Budget {
             batches: of(SHARED_BYTES),
             commits: of(COMMIT_BYTES),
             state_bytes: 0.into(),
-            reaching: Arc::default(),
+            open_requests: Arc::default(),
         }
     }
 }
@@ -64,12 +64,12 @@ impl Budget {
     }
 
     /// Until the result is dropped, the app counts as having work.
-    pub(super) fn reaching(&self) -> Arc<()> {
-        self.reaching.clone()
+    pub(super) fn begin_request(&self) -> Arc<()> {
+        self.open_requests.clone()
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.queues().units > 0 || Arc::strong_count(&self.reaching) > 1
+        self.queues().units > 0 || Arc::strong_count(&self.open_requests) > 1
     }
 
     pub(super) fn note_state(&self, bytes_before: usize, bytes_now: usize) {

@@ -48,7 +48,7 @@ struct Ready {
     queued: Vec<Queued>,
     has_staged: bool,
     unsynced: Vec<PathBuf>,
-    spent: Vec<PathBuf>,
+    spent_spools: Vec<PathBuf>,
 }
 
 pub(super) struct Checkpointer {
@@ -94,16 +94,16 @@ impl Handler<CommitWaiting> for Checkpointer {
         let sealed = async move {
             let mut ready = Ready::default();
             for Prepared { mut commit, meter_values, seals, input, permit, queued } in waiting {
-                for Sealed { outputs, note, unsynced, spent } in
+                for Sealed { outputs, state_change, unsynced, spent_spool } in
                     try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
                 {
                     let is_staged = |output: &Output| output.file.is_some() || output.sent_as.is_some();
-                    ready.has_staged |= note.is_some() || outputs.iter().any(is_staged);
+                    ready.has_staged |= state_change.is_some() || outputs.iter().any(is_staged);
                     commit.entry.outputs.extend(outputs);
-                    commit.notes.extend(note);
+                    commit.notes.extend(state_change);
 
                     ready.unsynced.extend(unsynced);
-                    ready.spent.extend(spent);
+                    ready.spent_spools.extend(spent_spool);
                 }
                 let position = |name: &str| app.sinks.iter().position(|sink| sink.name == name).unwrap_or(usize::MAX);
                 commit.entry.outputs.sort_by_key(|output| position(&output.sink));
@@ -137,7 +137,7 @@ impl Checkpointer {
     }
 
     fn commit(&self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {
-        let Ready { commits, meter_values, inputs, permits, queued, has_staged, unsynced, spent } = ready;
+        let Ready { commits, meter_values, inputs, permits, queued, has_staged, unsynced, spent_spools } = ready;
         let Shared { app, store, resources, stats, outbox, traffic, .. } = &*self.shared;
         let started = Instant::now();
         if has_staged {
@@ -164,7 +164,7 @@ impl Checkpointer {
         self.archiver.do_send(Committed {
             entries,
             inputs,
-            spent,
+            spent_spools,
             commit_stats,
             started,
             queued,

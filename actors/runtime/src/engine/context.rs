@@ -42,7 +42,8 @@ impl Group {
     pub(super) fn new(
         supervisor: SupervisorLink,
         Shared { app, store, budget, .. }: &Shared,
-        (context, group): (usize, usize),
+        context: usize,
+        group: usize,
     ) -> Self {
         let steps = app.graph.stateful_steps().iter().enumerate().filter(|(_, step)| step.context() == context);
         let steps =

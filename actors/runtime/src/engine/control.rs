@@ -99,7 +99,7 @@ impl AppControl {
     }
 
     /// Returns whether there was such a sender.
-    pub(crate) async fn forget_sender(&self, source_and_name: (String, String)) -> Result<bool, Fault> {
-        self.running_sequencer().await?.send(ForgetSender(source_and_name)).await?
+    pub(crate) async fn forget_sender(&self, source: String, sender: String) -> Result<bool, Fault> {
+        self.running_sequencer().await?.send(ForgetSender { source, sender }).await?
     }
 }

@@ -64,7 +64,7 @@ impl ChainPool {
     }
 
     async fn first_idle(&self) -> BusyChain {
-        let chain = self.idle.lock().await.recv().await.expect("the crew holds a sender");
+        let chain = self.idle.lock().await.recv().await.expect("the pool holds a sender");
         BusyChain { chain, returns: self.returns.clone() }
     }
 }
@@ -110,19 +110,19 @@ impl Dispatcher {
     }
 
     /// Ends when this source has room for one more unit.
-    pub(super) async fn place(&self, source: usize) -> Permit {
+    pub(super) async fn acquire_permit_ignoring_priority(&self, source: usize) -> Permit {
         take(&self.unit_permits[source], 1).await
     }
 
     /// Ends when this source may have one more unit.
-    pub(super) async fn turn(&self, source: usize) -> Permit {
-        let place = self.place(source).await;
+    pub(super) async fn acquire_permit(&self, source: usize) -> Permit {
+        let permit = self.acquire_permit_ignoring_priority(source).await;
         let sources = &self.shared.app.sources;
         let goes_first = |(other, waits): (&SourcePlan, &bool)| {
             *waits && other.capabilities().priority > sources[source].capabilities().priority
         };
         let _ = self.waiting.subscribe().wait_for(|waiting| !sources.iter().zip(waiting).any(goes_first)).await;
-        place
+        permit
     }
 
     /// Ends when a later unit than the one with this ticket waits for its place.
@@ -131,10 +131,13 @@ impl Dispatcher {
     }
 
     /// Returns the unit's ticket.
-    pub(super) async fn dispatch(&self, split: Split, turn: Permit) -> u64 {
+    pub(super) async fn dispatch(&self, split: Split, permit: Permit) -> u64 {
         let Shared { app, budget, resources, .. } = &*self.shared;
         let mut ticket = 0;
-        self.tickets.send_modify(|last| (ticket, *last) = (*last + 1, *last + 1));
+        self.tickets.send_modify(|last| {
+            *last += 1;
+            ticket = *last;
+        });
         let file = split.file.clone();
         let content = split.content.clone();
         let chain = split.chain;
@@ -142,7 +145,7 @@ impl Dispatcher {
             resources.poison_files.lock().mark_as_failed(&file.version, cause.clone());
         }
         let is_alone = resources.poison_files.lock().status(&file.version) == Some(PoisonStatus::Suspected);
-        let unit_permits = [turn, budget.for_unit(is_alone).await];
+        let unit_permits = [permit, budget.for_unit(is_alone).await];
         let input =
             UnitInput::new(split, &self.in_flight, resources.incidents.run_marker.note(&file.version), unit_permits);
         let scope = app.scope_of(&file.name);

@@ -1,6 +1,5 @@
 //! What is remembered of a whole file, and whether it repeats one that has committed or is about to.
 
-use millrace_connectors::file_store::earlier::RecordSample;
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use millrace_checkpoint::{Change, Digest, FileIdentity, Input, KnownBy, LedgerEn
 use millrace_connectors::api::{AfterReading, Content, InputFile};
 use millrace_connectors::connector_state;
 use millrace_connectors::fault::Fault;
+use millrace_connectors::file_store::earlier::RecordSample;
 use millrace_connectors::file_store::earlier::{self, CountedFile, GrownFile};
 use millrace_connectors::file_store::memory::{self, SeenFile};
 
@@ -98,12 +98,12 @@ impl UnitInput {
         entry: &LedgerEntry,
     ) -> Vec<Change> {
         let InputFile { directory, name, .. } = &self.file;
-        let taken_key = || memory::counted_file(&source.name, &directory.configured, name);
+        let counted_key = || memory::counted_file(&source.name, &directory.configured, name);
         let is_committed = entry.outcome == Outcome::Committed;
         let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
         if !earlier::files_stay(source) {
             let is_settled = self.grown.is_some() && is_committed;
-            return Vec::from_iter(is_settled.then(|| Change::Delete { key: taken_key() }));
+            return Vec::from_iter(is_settled.then(|| Change::Delete { key: counted_key() }));
         }
         let mut changes = Vec::new();
         if is_read_only {
@@ -123,13 +123,13 @@ impl UnitInput {
             _ => None,
         };
         if let (Some(unit), Some(content)) = (counted_in, self.content_summary.content) {
-            let taken = CountedFile { content, ..CountedFile::of(unit, &identity) };
+            let counted = CountedFile { content, ..CountedFile::of(unit, &identity) };
             if is_read_only && entry.has_records() {
-                changes.push(connector_state::put(memory::counted_inode(&source.name, identity.inode), &taken));
+                changes.push(connector_state::put(memory::counted_inode(&source.name, identity.inode), &counted));
             }
             changes.push(connector_state::put(
-                taken_key(),
-                &CountedFile { sample: self.content_summary.sample.clone(), ..taken },
+                counted_key(),
+                &CountedFile { sample: self.content_summary.sample.clone(), ..counted },
             ));
         }
         changes
@@ -204,10 +204,10 @@ impl RecentFiles {
         let Some(content) = input.content_summary.content else { return Ok(None) };
         // One that has only been touched is the same file, even where copies are welcome.
         if earlier::files_stay(source)
-            && let Some(taken) = earlier::last_counted(source, &input.file, store)?
-            && (taken.content == content || taken.digest == *digest)
+            && let Some(counted) = earlier::last_counted(source, &input.file, store)?
+            && (counted.content == content || counted.digest == *digest)
         {
-            return Ok(Some(taken.unit));
+            return Ok(Some(counted.unit));
         }
         let Some(fingerprint) = input.fingerprint(source) else { return Ok(None) };
         if let Some(recent) = self.0.iter().find(|recent| recent.fingerprint == Some(fingerprint)) {

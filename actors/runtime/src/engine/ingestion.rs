@@ -90,15 +90,15 @@ impl Ingestion {
 
 impl Engine for Ingestion {
     fn acquire_permit(&self) -> LocalBoxFuture<'_, Permit> {
-        Box::pin(self.dispatcher.turn(self.position))
+        Box::pin(self.dispatcher.acquire_permit(self.position))
     }
 
     fn acquire_permit_ignoring_priority(&self) -> LocalBoxFuture<'_, Permit> {
-        Box::pin(self.dispatcher.place(self.position))
+        Box::pin(self.dispatcher.acquire_permit_ignoring_priority(self.position))
     }
 
-    fn dispatch(&self, split: Split, turn: Permit) -> LocalBoxFuture<'_, u64> {
-        Box::pin(self.dispatcher.dispatch(split, turn))
+    fn dispatch(&self, split: Split, permit: Permit) -> LocalBoxFuture<'_, u64> {
+        Box::pin(self.dispatcher.dispatch(split, permit))
     }
 
     fn contended(&self, ticket: u64) -> LocalBoxFuture<'_, ()> {
@@ -142,7 +142,7 @@ impl Engine for Ingestion {
     }
 
     fn begin_request(&self) -> Box<dyn Any> {
-        Box::new(self.shared().budget.reaching())
+        Box::new(self.shared().budget.begin_request())
     }
 
     fn report_loss(&self, text: String) {

@@ -32,13 +32,13 @@ mod sink;
 mod unit;
 mod unit_log;
 
-use millrace_connectors::api::Heartbeat;
 use std::sync::Arc;
 
 use actix::Addr;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::AppStore;
+use millrace_connectors::api::Heartbeat;
 use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::listener::Opening;
@@ -62,8 +62,8 @@ use publisher::Publisher;
 use read_progress::ReadProgress;
 use recovery::Recovery;
 use sequencer::actor::{Finish, SequencerActor};
-use sequencer::unit_run::Downstream;
-use sequencer::{PendingState, Sequencer};
+
+use sequencer::{Downstream, PendingState, Sequencer};
 use shared::Shared;
 use sink::Sink;
 
@@ -142,7 +142,7 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
         for (position, name) in group_names.into_iter().enumerate() {
             let (group, unstarted) = address(name);
             let shared = shared.clone();
-            generation.start(unstarted, move |supervisor| Group::new(supervisor, &shared, (context, position)))?;
+            generation.start(unstarted, move |supervisor| Group::new(supervisor, &shared, context, position))?;
             groups.push(group);
         }
         contexts.push(groups);

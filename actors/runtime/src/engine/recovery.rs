@@ -1,6 +1,5 @@
 //! Brings the output and the input in line with the last commit, before a generation begins.
 
-use millrace_connectors::publishing::staging;
 use std::fs;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use millrace_connectors::api::{Heartbeat, Resources};
 use millrace_connectors::connector_state;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::paths::{self};
+use millrace_connectors::publishing::staging;
 use millrace_connectors::publishing::staging::Stamp;
 use millrace_connectors::publishing::{Committers, superseded};
 

@@ -104,7 +104,7 @@ impl AppResources {
     }
 
     /// Until `read` returns, no generation can begin, and so the app cannot be replaced.
-    pub(crate) fn with_store<T>(&self, read: impl FnOnce(&AppStore) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub(crate) fn with_store<T, E: From<Fault>>(&self, read: impl FnOnce(&AppStore) -> Result<T, E>) -> Result<T, E> {
         read(self.store.read().as_ref().ok_or_else(|| Fault::Retryable(self.why_store_is_closed()))?)
     }
 
@@ -125,7 +125,7 @@ impl AppResources {
     }
 
     /// Stores what sockets have brought and has not committed. No actor may be running.
-    pub(crate) fn park(&self, app: &AppPlan) -> Result<(), Fault> {
+    pub(crate) fn persist_received_records(&self, app: &AppPlan) -> Result<(), Fault> {
         let listeners = self.listeners();
         if listeners.close().iter().all(|buffer| buffer.is_empty()) {
             return Ok(());

@@ -21,7 +21,10 @@ pub(crate) struct RunningApp {
 
 impl RunningApp {
     /// Lends the store, and the version of the app that it is declared for.
-    pub(crate) fn with_store<T>(&self, read: impl FnOnce(&AppPlan, &AppStore) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub(crate) fn with_store<T, E: From<Fault>>(
+        &self,
+        read: impl FnOnce(&AppPlan, &AppStore) -> Result<T, E>,
+    ) -> Result<T, E> {
         self.resources.with_store(|store| read(&self.control.app(), store))
     }
 }

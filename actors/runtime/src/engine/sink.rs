@@ -1,6 +1,5 @@
 //! The actor that writes one table's rows to staging, or sends them at once.
 
-use crate::spool;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,6 +21,7 @@ use super::shared::Shared;
 use super::unit::UnitInfo;
 use crate::observe::Queued;
 use crate::plan::SinkPlan;
+use crate::spool;
 use crate::spool::{Gathered, Spool};
 use crate::supervisor::SupervisorLink;
 
@@ -67,11 +67,11 @@ pub(super) enum Sealing {
 #[derive(Default)]
 pub(super) struct Sealed {
     pub(super) outputs: Vec<Output>,
-    pub(super) note: Option<Change>,
+    pub(super) state_change: Option<Change>,
     /// The files that are not on disk yet.
     pub(super) unsynced: Vec<PathBuf>,
     /// The file to delete after the commit.
-    pub(super) spent: Option<PathBuf>,
+    pub(super) spent_spool: Option<PathBuf>,
 }
 
 pub(super) struct Sink {
@@ -175,29 +175,29 @@ impl Sink {
 
     fn seal(&mut self, unit: u64, sealing: Sealing) -> Result<Sealed, Fault> {
         let shared = self.shared.clone();
-        let (plan, spooling) =
-            (shared.app.sinks.get(self.position), shared.app.sinks.get(self.position).filter(|plan| plan.spools()));
+        let plan = shared.app.sinks.get(self.position);
+        let spooling = plan.filter(|plan| plan.spools());
         match (sealing, spooling) {
             (Sealing::Sent(output), _) => Ok(Sealed { outputs: vec![output], ..Sealed::default() }),
             (Sealing::Keep(gathered), Some(plan)) => {
                 let spool = self.spool.as_ref().expect("only a sink that has written is asked to keep");
                 Ok(Sealed {
-                    note: Some(spool.note(plan, gathered)),
+                    state_change: Some(spool.to_change(plan, gathered)),
                     unsynced: vec![spool.path.clone()],
                     ..Sealed::default()
                 })
             }
             (Sealing::Output(whole, _), Some(plan)) => {
                 let spool = self.take_spool(plan, unit)?;
-                let files = spool.write_out(&shared.app, (plan, unit), &whole, || self.supervisor.working(None))?;
-                self.spool = spool.rest(&shared.app, (plan, unit), &whole)?;
+                let files = spool.write_out(&shared.app, plan, unit, &whole, || self.supervisor.working(None))?;
+                self.spool = spool.remainder(&shared.app, plan, unit, &whole)?;
                 let (outputs, unsynced): (Vec<_>, Vec<_>) = files.into_iter().unzip();
-                let note = plan.gather.map(|_| Change::Delete { key: connector_state::spool(&plan.name) });
+                let state_change = plan.gather.map(|_| Change::Delete { key: connector_state::spool(&plan.name) });
                 Ok(Sealed {
                     outputs,
-                    note,
+                    state_change,
                     unsynced: unsynced.into_iter().flatten().collect(),
-                    spent: Some(spool.path),
+                    spent_spool: Some(spool.path),
                 })
             }
             (Sealing::Output(output, row), None) => {

@@ -7,7 +7,8 @@ use crate::plan::AppPlan;
 pub(super) fn log_unit(app: &AppPlan, entry: &LedgerEntry) {
     let LedgerEntry { unit, outcome, books, .. } = entry;
     let handed_on = Some(entry.handed_on).filter(|count| *count > 0);
-    let (app, shard) = (app.name.as_str(), app.shard().map(tracing::field::display));
+    let shard = app.shard().map(tracing::field::display);
+    let app = app.name.as_str();
     for (step, books) in entry.steps.iter() {
         let Books { read: rows, passed, filtered, rejected, duplicate } = books.rows;
         let [partial, incomplete] = [books.partial, books.incomplete].map(|count| (count > 0).then_some(count));

@@ -1,18 +1,15 @@
 //! The current version of every segment. Readers take an immutable handle, so a load never holds one up.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use millrace_config::suggestion;
-use millrace_connectors::clock;
-use millrace_lookup::{LookupStorage, Version, VersionRecord};
+use millrace_connectors::fault::Fault;
+use millrace_lookup::{LookupStorage, Version};
 use parking_lot::{Mutex, RwLock};
-use schemars::JsonSchema;
-use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 
 use super::reading::MAX_EXPORTS;
-use super::request::UndoneRows;
+use super::status::Loading;
 use super::{LookupError, SharedLookups};
 use crate::plan::{AppPlan, SegmentPlan};
 
@@ -20,6 +17,17 @@ const MAX_EARLY_ALERTS: usize = 100;
 
 /// Tells an app's operators that a load has undone changes. It is given the segment's name and the text.
 pub(crate) type Alert = Arc<dyn Fn(&str, String) + Send + Sync>;
+
+/// Why an app must wait for its lookups: one sentence for each segment that has no usable version.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub(crate) struct MissingSegments(Vec<String>);
+
+impl From<MissingSegments> for Fault {
+    fn from(missing: MissingSegments) -> Self {
+        Self::Retryable(missing.to_string())
+    }
+}
 
 pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
@@ -60,84 +68,6 @@ pub(super) struct SegmentState {
     pub(super) loading: Option<Loading>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
-pub(super) struct Loading {
-    pub(super) stage: &'static str,
-    pub(super) percent: u8,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct SegmentStatus {
-    pub(crate) name: String,
-    pub version: u64,
-    pub(crate) rows: u64,
-    bytes: u64,
-    loaded_at: Option<String>,
-    #[serde(skip)]
-    pub(crate) age: Duration,
-    pub(crate) refused_loads: u64,
-    last_error: Option<String>,
-    loading: Option<Loading>,
-    pub(crate) stores: Vec<StoreStatus>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    history: Option<Vec<PastVersion>>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct StoreStatus {
-    pub(crate) name: String,
-    /// The parts of a key to look up.
-    key: Vec<String>,
-    /// Whether its rows have a `valid_from`.
-    dated: bool,
-    pub(crate) rows: u64,
-    pub(crate) bytes: u64,
-    pub(crate) resident: bool,
-    pub(crate) memory_bytes: u64,
-    pub(crate) hits: u64,
-    pub(crate) misses: u64,
-    pub(crate) disk_reads: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct PastVersion {
-    version: u64,
-    loaded_at: String,
-    action: String,
-    origin: String,
-    rows: u64,
-    added: u64,
-    replaced: u64,
-    removed: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    undone: Option<UndoneRows>,
-    /// Whether it can be exported, and rolled back to.
-    kept: bool,
-}
-
-impl From<VersionRecord> for PastVersion {
-    fn from(record: VersionRecord) -> Self {
-        let undone = UndoneRows::of(&record.undone);
-        let kept = record.has_rows();
-        let VersionRecord { version, loaded_at, action, origin, rows, changes, .. } = record;
-        let added = changes.added;
-        let replaced = changes.replaced;
-        let removed = changes.removed;
-        Self {
-            version,
-            loaded_at: clock::text(loaded_at),
-            action,
-            origin,
-            rows,
-            added,
-            replaced,
-            removed,
-            undone,
-            kept,
-        }
-    }
-}
-
 impl SegmentSlot {
     pub(super) fn version(&self) -> Option<Arc<Version>> {
         self.state.lock().version.clone()
@@ -150,39 +80,6 @@ impl SegmentSlot {
         }
         for alert in &alerts.apps {
             alert(self.plan.name(), text.to_owned());
-        }
-    }
-
-    fn status(&self) -> SegmentStatus {
-        let SegmentState { version, fresh_at, last_error, refused_loads, loading, .. } = self.state.lock().clone();
-        let store = |(at, store): (usize, &millrace_lookup::StoreDefinition)| {
-            let millrace_lookup::StoreStatus { rows, bytes, is_resident, memory_bytes, hits, misses, disk_reads } =
-                version.as_ref().map(|version| version.store_status(at)).unwrap_or_default();
-            StoreStatus {
-                name: store.name.clone(),
-                key: self.plan.segment.stores[at].key.names().map(str::to_owned).collect(),
-                dated: self.plan.segment.stores[at].is_dated(),
-                rows,
-                bytes,
-                resident: is_resident,
-                memory_bytes,
-                hits,
-                misses,
-                disk_reads,
-            }
-        };
-        SegmentStatus {
-            name: self.plan.name().to_owned(),
-            version: version.as_deref().map_or(0, Version::number),
-            rows: version.as_deref().map_or(0, Version::rows),
-            bytes: version.as_deref().map_or(0, Version::bytes),
-            loaded_at: fresh_at.map(clock::text),
-            age: fresh_at.map(clock::since).unwrap_or_default(),
-            refused_loads,
-            last_error,
-            loading,
-            stores: self.plan.segment.definition.stores.iter().enumerate().map(store).collect(),
-            history: None,
         }
     }
 }
@@ -230,12 +127,12 @@ impl Catalog {
     }
 
     /// The current version of each of the app's segments, or why it must wait.
-    pub(crate) fn pin(&self, app: &AppPlan) -> Result<Vec<Arc<Version>>, String> {
+    pub(crate) fn pin(&self, app: &AppPlan) -> Result<Vec<Arc<Version>>, MissingSegments> {
         let mut versions = Vec::new();
         let mut missing = Vec::new();
         let _steady = self.switching.read();
         for (plan, name) in app.segments.iter().map(|plan| (plan, plan.name())) {
-            let state = self.slot(name).map_err(|error| error.to_string())?.state.lock();
+            let state = self.slot(name).map_err(|error| MissingSegments(vec![error.to_string()]))?.state.lock();
             let why = match (&state.version, &state.last_error) {
                 _ if state.is_held_back => "is being loaded".to_owned(),
                 (Some(version), _) => {
@@ -248,7 +145,7 @@ impl Catalog {
             };
             missing.push(format!("the segment `{name}` {why}"));
         }
-        if missing.is_empty() { Ok(versions) } else { Err(missing.join("; ")) }
+        if missing.is_empty() { Ok(versions) } else { Err(MissingSegments(missing)) }
     }
 
     /// Lets an app raise the alerts of its segments.
@@ -260,15 +157,6 @@ impl Catalog {
             }
             alerts.apps.push(alert.clone());
         }
-    }
-
-    pub(crate) fn statuses(&self) -> impl Iterator<Item = SegmentStatus> {
-        self.segments.iter().map(SegmentSlot::status)
-    }
-
-    pub(crate) fn status_with_history(&self, segment: &str) -> Result<SegmentStatus, LookupError> {
-        let history = self.storage.history(segment).into_iter().map(PastVersion::from).collect();
-        Ok(SegmentStatus { history: Some(history), ..self.slot(segment)?.status() })
     }
 
     /// A version whose rows are kept, which may have been loaded under another definition.

@@ -1,6 +1,5 @@
 //! Command files, as IBM Streams' TEDA has them: each line loads a segment, and a file's lines take effect together.
 
-use super::query::QueryRun;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -20,6 +19,7 @@ use millrace_formats::value::excerpt;
 
 use super::catalog::SegmentSlot;
 use super::loader::SegmentLoader;
+use super::query::QueryRun;
 use super::sources::{RETRY, read_file};
 use super::{KeepGoing, Load, LoadKind, LoadPart, LookupError, Rows, SegmentChange};
 use crate::plan::CommandPlaces;
@@ -38,7 +38,7 @@ struct Command<'a> {
     segment: &'a str,
 }
 
-fn parse(text: &str) -> Result<Vec<Command<'_>>, String> {
+fn parse(text: &str) -> Result<Vec<Command<'_>>, LookupError> {
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     let mut commands = Vec::new();
     for (line, text) in lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')) {
@@ -47,15 +47,15 @@ fn parse(text: &str) -> Result<Vec<Command<'_>>, String> {
         let bare = word.strip_prefix("file_").or_else(|| word.strip_suffix("_file"));
         let Some(kind) = LoadKind::named(bare.unwrap_or(&word)) else {
             let help = "write `init`, `update` or `delete`, then `;` and a segment or nothing";
-            return Err(format!("line {line}: `{}` is no command; {help}", excerpt(text)));
+            return Err(LookupError::bad_file(format!("line {line}: `{}` is no command; {help}", excerpt(text))));
         };
         let wants_file = bare.is_some() || kind == LoadKind::Delete;
         commands.push(Command { line, kind, wants_file, segment: segment.trim_end_matches(';').trim() });
     }
     match commands.len() {
-        0 => Err("it has no command".into()),
+        0 => Err(LookupError::bad_file("it has no command")),
         1..=MAX_COMMANDS => Ok(commands),
-        _ => Err(format!("it has more than {MAX_COMMANDS} commands")),
+        _ => Err(LookupError::bad_file(format!("it has more than {MAX_COMMANDS} commands"))),
     }
 }
 
@@ -74,7 +74,7 @@ fn data_file(command: &Command, slot: &SegmentSlot) -> Option<PathBuf> {
     Some(places.data.join(format!("{}.{extension}", slot.plan.name())))
 }
 
-fn segments_of<'a>(command: &Command, slots: &[&'a SegmentSlot]) -> Result<Vec<&'a SegmentSlot>, String> {
+fn segments_of<'a>(command: &Command, slots: &[&'a SegmentSlot]) -> Result<Vec<&'a SegmentSlot>, LookupError> {
     // Not every segment has changes each time, but a full load must leave none out.
     let is_meant = |slot: &&SegmentSlot| match command.segment {
         "" => command.kind == LoadKind::Replace || data_file(command, slot).is_none_or(|file| file.exists()),
@@ -82,10 +82,14 @@ fn segments_of<'a>(command: &Command, slots: &[&'a SegmentSlot]) -> Result<Vec<&
     };
     match (Vec::from_iter(slots.iter().copied().filter(is_meant)), command.segment) {
         (meant, _) if !meant.is_empty() => Ok(meant),
-        (_, "") => Err(format!("line {}: no segment has a file for it", command.line)),
+        (_, "") => Err(LookupError::bad_file(format!("line {}: no segment has a file for it", command.line))),
         (_, named) => {
             let help = suggestion(named, slots.iter().map(|slot| slot.plan.name()));
-            Err(format!("line {}: no segment `{}` takes commands from here; {help}", command.line, excerpt(named)))
+            Err(LookupError::bad_file(format!(
+                "line {}: no segment `{}` takes commands from here; {help}",
+                command.line,
+                excerpt(named)
+            )))
         }
     }
 }
@@ -106,9 +110,8 @@ impl CommandDirectory {
     pub(super) fn of(loader: &SegmentLoader) -> Result<Vec<Self>, Fault> {
         let mut all: Vec<Self> = Vec::new();
         for slot in &loader.catalog.segments {
-            let (Some(CommandPlaces { directory, .. }), settle) = (slot.plan.commands.clone(), slot.plan.settle) else {
-                continue;
-            };
+            let Some(CommandPlaces { directory, .. }) = slot.plan.commands.clone() else { continue };
+            let settle = slot.plan.settle;
             if let Some(known) = all.iter_mut().find(|known| known.serves(slot)) {
                 known.settle = known.settle.max(settle);
             } else {
@@ -213,7 +216,7 @@ impl CommandDirectory {
         if slots.iter().any(|slot| loader.catalog.storage.provenance(slot.plan.name()).command == Some(identity)) {
             return Ok(());
         }
-        let parts = gather(loader, &slots, (path, identity), keep_going);
+        let parts = gather(loader, &slots, path, identity, keep_going);
         let parts = parts.inspect_err(|_| slots.iter().for_each(|slot| slot.state.lock().refused_loads += 1))?;
         loader.load(&Load { parts, ..Load::default() }, keep_going).map(drop)
     }
@@ -222,7 +225,8 @@ impl CommandDirectory {
 fn gather(
     loader: &SegmentLoader,
     slots: &[&SegmentSlot],
-    (path, identity): (&Path, Digest),
+    path: &Path,
+    identity: Digest,
     keep_going: KeepGoing,
 ) -> Result<Vec<LoadPart>, LookupError> {
     let text = read_text(path).map_err(|error| match error.raw_os_error() {
@@ -231,8 +235,8 @@ fn gather(
     })?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut parts = Vec::new();
-    for command in parse(&text).map_err(LookupError::bad_file)? {
-        for slot in segments_of(&command, slots).map_err(LookupError::bad_file)? {
+    for command in parse(&text)? {
+        for slot in segments_of(&command, slots)? {
             let rows = match (data_file(&command, slot), &slot.plan.query) {
                 (Some(file), _) => Rows { source: None, ..read_file(&file, &loader.scratch)? },
                 (None, query) => {
@@ -275,7 +279,7 @@ mod tests {
             read,
             [(1, "init", false, ""), (4, "update", false, "crm"), (5, "init", true, "crm"), (6, "delete", true, "")]
         );
-        assert!(parse("init;\ninit,crm").unwrap_err().starts_with("line 2: `init,crm` is no command"));
-        assert_eq!(parse("\n").unwrap_err(), "it has no command");
+        assert!(parse("init;\ninit,crm").unwrap_err().to_string().starts_with("line 2: `init,crm` is no command"));
+        assert_eq!(parse("\n").unwrap_err().to_string(), "it has no command");
     }
 }

@@ -87,8 +87,8 @@ impl SegmentLoader {
                 // No unit is to see older rows than those of other nodes do.
                 Some(_) if self.catalog.shared.is_some() => {
                     let state = &mut *slot.state.lock();
-                    (state.version, state.last_error) =
-                        (None, Some("its rows are indexed for another version of the app file".into()));
+                    state.version = None;
+                    state.last_error = Some("its rows are indexed for another version of the app file".into());
                 }
                 _ => {}
             }

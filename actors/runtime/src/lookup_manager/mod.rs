@@ -9,10 +9,10 @@ mod request;
 mod scheduler;
 mod shared;
 mod sources;
+mod status;
 mod undone;
 mod version_builder;
 
-use millrace_connectors::api::Heartbeat;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -20,6 +20,7 @@ use std::time::Duration;
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use millrace_connectors::api::Heartbeat;
 use millrace_connectors::fault::Fault;
 use tokio::sync::watch;
 
@@ -29,12 +30,13 @@ use crate::supervisor::{ActorSet, Generation, Policy, SupervisorLink, address};
 use query::QueryRun;
 use scheduler::LoadScheduler;
 
-pub use catalog::SegmentStatus;
-pub(crate) use catalog::{Catalog, StoreStatus};
+pub(crate) use catalog::Catalog;
 pub(crate) use reading::outdated_segments;
 pub use reading::{Entry, Export};
 pub use request::{BadLine, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange};
 pub use shared::SharedLookups;
+pub use status::SegmentStatus;
+pub(crate) use status::StoreStatus;
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long a load waits for a lookup manager that is restarting.
@@ -129,14 +131,14 @@ impl Catalog {
 pub(crate) struct LookupClient(watch::Receiver<Option<Addr<LookupManager>>>);
 
 impl LookupClient {
-    async fn address(mut self) -> Result<Addr<LookupManager>, String> {
+    async fn address(mut self) -> Result<Addr<LookupManager>, LookupError> {
         let running = self.0.wait_for(|address| address.as_ref().is_some_and(Addr::connected));
         let address = tokio::time::timeout(RESTART_TIMEOUT, running).await.ok().and_then(|found| found.ok()?.clone());
-        address.ok_or_else(|| format!("{LOOKUP_MANAGER} is not running; see /v1/actors"))
+        address.ok_or_else(|| LookupError::Unavailable(format!("{LOOKUP_MANAGER} is not running; see /v1/actors")))
     }
 
     pub(crate) async fn load(self, load: Load) -> Result<Vec<Loaded>, LookupError> {
-        let address = self.address().await.map_err(LookupError::Unavailable)?;
+        let address = self.address().await?;
         let waiting = Arc::new(());
         address
             .send(Apply { load, caller: Arc::downgrade(&waiting) })
@@ -145,9 +147,10 @@ impl LookupClient {
     }
 
     /// Copies the lookups' database between two loads.
-    pub(crate) async fn copy_to(self, directory: PathBuf) -> Result<(), String> {
+    pub(crate) async fn copy_to(self, directory: PathBuf) -> Result<(), LookupError> {
         let copied = self.address().await?.send(CopyTo(directory)).await;
-        copied.map_err(|_| format!("{LOOKUP_MANAGER} has ended"))?.map_err(|fault| fault.to_string())
+        let copied = copied.map_err(|_| LookupError::Unavailable(format!("{LOOKUP_MANAGER} has ended")))?;
+        copied.map_err(|fault| LookupError::Unavailable(fault.to_string()))
     }
 }
 

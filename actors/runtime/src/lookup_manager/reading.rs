@@ -118,7 +118,7 @@ impl Catalog {
         let store = &plan.segment.stores[position];
         let wanted = BooleanBuffer::new_set(1);
         let mut errors = Default::default();
-        let key = parse_key(&store.key, &plan.zone, key).map_err(LookupError::BadKey)?;
+        let key = parse_key(&store.key, &plan.zone, key)?;
         let key = store.probe_key(&key, &wanted, &mut errors);
         errors.pop_first().map_or(Ok(()), |(_, why)| Err(LookupError::BadKey(why)))?;
         let time = match (store.is_dated(), at) {
@@ -129,7 +129,7 @@ impl Catalog {
             (true, at) => {
                 let at = at.map_or_else(|| millrace_formats::value::instant(clock::now()).to_string(), str::to_owned);
                 let field = Schema { fields: vec![Field::new("at", Type::Timestamp)] };
-                parse_key(&field, &plan.zone, &[at]).map_err(LookupError::BadKey)?
+                parse_key(&field, &plan.zone, &[at])?
             }
         };
         let version = slot.version();

@@ -8,6 +8,8 @@ use millrace_lookup::Undone;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::values::KeyError;
+
 /// Changes that take effect together, or not at all.
 #[derive(Default)]
 pub struct Load {
@@ -133,6 +135,12 @@ pub enum LookupError {
     Storage(#[from] StoreError),
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl From<KeyError> for LookupError {
+    fn from(error: KeyError) -> Self {
+        Self::BadKey(error.to_string())
+    }
 }
 
 impl LookupError {

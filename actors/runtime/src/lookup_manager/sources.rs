@@ -184,7 +184,10 @@ impl SourcePoller {
         };
         self.take(loader, slot, rows, keep_going)?;
         match self.failure {
-            None => (self.queried_at, slot.state.lock().fresh_at) = (Some(clock::now()), Some(clock::now())),
+            None => {
+                self.queried_at = Some(clock::now());
+                slot.state.lock().fresh_at = self.queried_at;
+            }
             Some(_) => {
                 self.retry_at = Some(Instant::now() + query.config.period().map_or(RETRY, |every| every.min(RETRY)))
             }

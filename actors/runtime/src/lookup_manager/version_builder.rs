@@ -13,7 +13,8 @@ use millrace_lookup::{
     Action, BuildError, Builder, Changes, Flaw, FlawedRow, Keys, LookupStorage, MAX_FLAWS, Matching, Version,
 };
 
-use super::catalog::{Loading, SegmentSlot};
+use super::catalog::SegmentSlot;
+use super::status::Loading;
 use super::{BadLine, KeepGoing, LookupError, Rows, reading};
 
 /// What building any version needs.

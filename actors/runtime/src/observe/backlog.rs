@@ -15,9 +15,9 @@ pub(crate) struct Backlog {
 
 #[derive(Clone, Default)]
 pub struct SourceBacklog {
-    pub(crate) backlog: WaitingFiles,
+    pub(crate) waiting: WaitingFiles,
     /// The senders whose numbers have a gap.
-    pub(crate) lacking: Vec<SenderStatus>,
+    pub(crate) with_gaps: Vec<SenderStatus>,
     /// The names of those that have sent nothing for too long. The source as a whole has an empty one.
     pub(crate) silent: Vec<String>,
 }

@@ -39,7 +39,7 @@ impl History {
         } else if self.points.len() == MAX_POINTS {
             self.points.pop_front();
         }
-        let backlogs = || backlog.sources.values().map(|source| source.backlog);
+        let backlogs = || backlog.sources.values().map(|source| source.waiting);
         self.noted_at = Some(Instant::now());
         self.points.push_back(HistoryPoint {
             at: clock::precise_text(clock::now()),

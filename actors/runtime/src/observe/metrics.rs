@@ -146,12 +146,12 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, backlog: &Backlog)
     for (queue, bytes) in [("batches", queues.batch_bytes), ("commits", queues.commit_bytes)] {
         level("millrace_queue_bytes", "Work that waits in memory.", &[app, ("queue", queue)], bytes as f64);
     }
-    for (source, SourceBacklog { backlog, lacking, silent }) in &seen.sources {
+    for (source, SourceBacklog { waiting, with_gaps, silent }) in &seen.sources {
         let labels = [app, ("source", source.as_str())];
-        level("millrace_backlog_files", "Files in the input directory.", &labels, backlog.files as f64);
-        level("millrace_backlog_bytes", "Their size.", &labels, backlog.bytes as f64);
-        level("millrace_backlog_age_seconds", "The age of the oldest.", &labels, backlog.age().as_secs_f64());
-        let missing = lacking.iter().fold(0.0, |sum, sender| sum + sender.missing_files as f64);
+        level("millrace_backlog_files", "Files in the input directory.", &labels, waiting.files as f64);
+        level("millrace_backlog_bytes", "Their size.", &labels, waiting.bytes as f64);
+        level("millrace_backlog_age_seconds", "The age of the oldest.", &labels, waiting.age().as_secs_f64());
+        let missing = with_gaps.iter().fold(0.0, |sum, sender| sum + sender.missing_files as f64);
         level("millrace_sequence_missing_files", "Files in the gaps of its senders' numbers.", &labels, missing);
         level("millrace_source_silent", "Senders that have sent nothing for too long.", &labels, silent.len() as f64);
     }

@@ -100,13 +100,13 @@ pub struct SourceStatus {
 }
 
 impl SourceStatus {
-    pub(crate) fn new((name, SourceBacklog { backlog, lacking, silent }): (&String, &SourceBacklog)) -> Self {
+    pub(crate) fn new(name: &str, SourceBacklog { waiting, with_gaps, silent }: &SourceBacklog) -> Self {
         Self {
-            name: name.clone(),
-            backlog_files: backlog.files,
-            backlog_bytes: backlog.bytes,
-            backlog_age_seconds: backlog.age().as_secs(),
-            missing_files: lacking.iter().fold(0, |all, sender| sender.missing_files.saturating_add(all)),
+            name: name.to_owned(),
+            backlog_files: waiting.files,
+            backlog_bytes: waiting.bytes,
+            backlog_age_seconds: waiting.age().as_secs(),
+            missing_files: with_gaps.iter().fold(0, |all, sender| sender.missing_files.saturating_add(all)),
             silent: silent.clone(),
         }
     }

@@ -92,14 +92,17 @@ pub(crate) fn chosen(app: &AppPlan, path: &Path, source: Option<&str>, help: &st
     let wanting =
         Vec::from_iter((0..app.sources.len()).filter(|at| app.sources.len() == 1 || wants(&app.sources[*at], name)));
     let source = match (source, &wanting[..]) {
-        (None, [only]) => Ok(*only),
-        (None, _) => Err(format!("its name does not tell which source {} is for; {help}", path.display())),
+        (None, [only]) => *only,
+        (None, _) => {
+            let path = path.display();
+            return Err(StartError::Unfit(format!("its name does not tell which source {path} is for; {help}")));
+        }
         (Some(source), _) => app.source_named(source).ok_or_else(|| {
             let known = suggestion(source, app.sources.iter().map(|source| &*source.name));
-            format!("the app has no source `{source}`; {known}")
-        }),
+            StartError::Unfit(format!("the app has no source `{source}`; {known}"))
+        })?,
     };
-    input_file(path, source.map_err(StartError::Unfit)?, name.into())
+    input_file(path, source, name.into())
 }
 
 /// In the order in which they were first read. None may be missing.

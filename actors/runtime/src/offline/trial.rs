@@ -1,6 +1,5 @@
 //! Runs files through an app as a server would, in a scratch directory: for `preview` and `test`.
 
-use crate::observe::StreamSample;
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -24,6 +23,7 @@ use tempfile::TempDir;
 use super::rerun::{chosen, copy_lookups};
 use crate::audit::Question;
 use crate::errors::{RunError, StartError};
+use crate::observe::StreamSample;
 use crate::observe::{AppStatus, Sampling};
 use crate::plan::{AppPlan, Outline};
 use crate::server::{Options, Server, Task};

@@ -36,9 +36,9 @@ pub(crate) use file_name::{FileName, Naming};
 pub use outline::{Outline, OutlineNode};
 pub use sections::{APP_FILE, AppFileSchema};
 pub(crate) use segment::{CommandPlaces, SegmentPlan, SegmentQuery};
-pub(crate) use sequence::{Cycle, SequenceTag};
+pub(crate) use sequence::{Cycle, SequenceError, SequenceTag};
 pub use sharding::{Layout, Shard, ShardingError};
-pub(crate) use sink::{Gather, MaxLag, SinkPlan};
+pub(crate) use sink::{Gather, MaxLag, SinkPlan, TrailerError};
 pub use source::SourcePlan;
 
 pub struct AppPlan {
@@ -54,7 +54,7 @@ pub struct AppPlan {
     policies: BTreeMap<String, Policy>,
     pub output: PathBuf,
     /// `output` as the app file spells it.
-    pub(crate) spelled_output: String,
+    pub(crate) configured_output: String,
     /// The directory that holds `.staging`. It is `output`, unless this plan is for a shard.
     pub workplace: PathBuf,
     pub sharding: Sharding,
@@ -73,6 +73,12 @@ pub(crate) struct Chains {
     pub(crate) widths: Vec<usize>,
     /// Whether a unit waits for a chain that is idle. Otherwise the chains take turns.
     pub(crate) is_idle_first: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its name does not match `by_file_name: {pattern}`, so it belongs to no group")]
+pub(crate) struct NoGroup {
+    pattern: String,
 }
 
 impl AppPlan {
@@ -138,11 +144,11 @@ impl AppPlan {
     }
 
     /// The value that picks a file's group in variant C, or why there is none. In the other variants it is empty.
-    pub(crate) fn scope_of(&self, file: &Path) -> Result<Arc<str>, String> {
+    pub(crate) fn scope_of(&self, file: &Path) -> Result<Arc<str>, NoGroup> {
         let Some(Grouping::ByFileName { pattern, .. }) = self.file_grouping() else { return Ok(Arc::from("")) };
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let value = pattern.captures(&name).and_then(|captures| captures.get(1)).map(|value| Arc::from(value.as_str()));
-        value.ok_or_else(|| format!("its name does not match `by_file_name: {pattern}`, so it belongs to no group"))
+        value.ok_or_else(|| NoGroup { pattern: pattern.to_string() })
     }
 
     /// Variant C's pattern and groups.

@@ -39,7 +39,8 @@ impl Placement {
     /// Adds the groups of a section, each in place of any that has its name. An app with other mistakes may have no
     /// `actors` to give, and is still checked.
     pub(super) fn change(&mut self, section: &Node, actors: &[String]) {
-        let (Some(options), mut named) = (section.fields(&[COLOCATE, EXLOCATE]), BTreeSet::new()) else { return };
+        let Some(options) = section.fields(&[COLOCATE, EXLOCATE]) else { return };
+        let mut named = BTreeSet::new();
         let mut places = vec![section; self.groups.len()];
         for (kind, is_together) in [(COLOCATE, true), (EXLOCATE, false)] {
             for entry in options.get(kind).and_then(Node::list).unwrap_or_default() {

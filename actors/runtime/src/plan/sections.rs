@@ -1,6 +1,5 @@
 //! The top level of an app file.
 
-use millrace_formats::value::read_zone;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use millrace_checkpoint::LEDGER_RETENTION;
 use millrace_config::{Fields, Kind, Node, Opt, all};
+use millrace_formats::value::read_zone;
 use millrace_formats::{NamedSchemas, Schema};
 use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, STEP_LIST};
 
@@ -119,10 +119,10 @@ impl AppPlan {
         let sink_entries = entries(sections.required(SINKS).and_then(|node| at_least_one(node, "sink")));
         let output = sections
             .section(OUTPUT, |output| output.fields(&[OUTPUT_DIRECTORY])?.value(OUTPUT_DIRECTORY, Node::string));
-        let spelled_output = output.as_deref().unwrap_or_default();
+        let configured_output = output.as_deref().unwrap_or_default();
         let sinks = all(sink_entries
             .iter()
-            .map(|(name, sink)| SinkPlan::read(name, sink, environment, spelled_output, &mut graph)));
+            .map(|(name, sink)| SinkPlan::read(name, sink, environment, configured_output, &mut graph)));
         let graph = graph.finish();
 
         let chains = chain.and_then(|chain| read_chains(chain, &graph));
@@ -141,9 +141,9 @@ impl AppPlan {
                 chains: chains?,
                 placement: Placement::default(),
                 policies: BTreeMap::new(),
-                output: directory.join(spelled_output),
-                workplace: directory.join(spelled_output),
-                spelled_output: output.clone()?,
+                output: directory.join(configured_output),
+                workplace: directory.join(configured_output),
+                configured_output: output.clone()?,
                 sharding: Sharding::default(),
                 shard: None,
                 keep_rejects: keep_rejects?,

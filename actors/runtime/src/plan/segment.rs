@@ -12,7 +12,7 @@ use millrace_connectors::disk::same_path;
 use millrace_connectors::registry;
 use millrace_formats::value::zone_name;
 use millrace_formats::{DecodingConfig, SINGLE_TYPE_OPTIONS, Type};
-use millrace_operators::{SEGMENT_OPTIONS, Segment};
+use millrace_operators::{SEGMENT_OPTIONS, SEGMENT_REPEATS, Segment};
 
 use super::source::Environment;
 
@@ -140,7 +140,7 @@ impl SegmentPlan {
         let query_text = query.as_ref().and_then(|query| Some(query.as_ref()?.config.text()));
         let recipe = (
             schemas.outline(options),
-            options.get("repeats").and_then(Node::text),
+            options.get(SEGMENT_REPEATS).and_then(Node::text),
             query_text,
             has_times.then(|| zone_name(zone)),
         );

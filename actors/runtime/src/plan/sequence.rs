@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::Schema;
 use millrace_formats::value::excerpt;
-use millrace_operators::{FileExpression, FileValues};
+use millrace_operators::{FileExpression, FileValueError, FileValues};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -43,6 +43,19 @@ pub(crate) struct SequenceTag {
     pub(crate) number: Option<i64>,
 }
 
+/// Why a file has no [`SequenceTag`]. The file then fails.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SequenceError {
+    #[error("its sender cannot be told: {0}")]
+    NoSender(FileValueError),
+    #[error("its sequence number cannot be told: {0}")]
+    NoNumber(FileValueError),
+    #[error("its sender's name is past the limit of {MAX_NAME_BYTES} bytes")]
+    SenderTooLong,
+    #[error("its sequence number `{}` is not from {} to {}", excerpt(text), range.start(), range.end())]
+    OutOfRange { text: String, range: Cycle },
+}
+
 impl Sequence {
     pub(crate) fn read(node: &Node, file: &Schema, zone: &TimeZone) -> Option<Self> {
         let options = node.fields(OPTIONS)?;
@@ -57,22 +70,17 @@ impl Sequence {
         Some(Self { sender: sender?, number: number?, cycle: cycle?, allows_repeats: allows_repeats? })
     }
 
-    pub(crate) fn sequence_tag(&self, file: &FileValues) -> Result<SequenceTag, String> {
+    pub(crate) fn sequence_tag(&self, file: &FileValues) -> Result<SequenceTag, SequenceError> {
         let sender = self.sender.as_ref().map_or(Ok(String::new()), |sender| sender.text(file));
-        let sender = sender.map_err(|why| format!("its sender cannot be told: {why}"))?;
-        let text = self.number.text(file).map_err(|why| format!("its sequence number cannot be told: {why}"))?;
+        let sender = sender.map_err(SequenceError::NoSender)?;
+        let text = self.number.text(file).map_err(SequenceError::NoNumber)?;
+        if sender.len() > MAX_NAME_BYTES {
+            return Err(SequenceError::SenderTooLong);
+        }
         let range = self.cycle.clone().unwrap_or(0..=MAX_NUMBER as i64);
         match text.trim().parse().ok().filter(|number| range.contains(number)) {
-            _ if sender.len() > MAX_NAME_BYTES => {
-                Err(format!("its sender's name is past the limit of {MAX_NAME_BYTES} bytes"))
-            }
-            None => Err(format!(
-                "its sequence number `{}` is not from {} to {}",
-                excerpt(&text),
-                range.start(),
-                range.end()
-            )),
-            number => Ok(SequenceTag { sender, number }),
+            Some(number) => Ok(SequenceTag { sender, number: Some(number) }),
+            None => Err(SequenceError::OutOfRange { text, range }),
         }
     }
 }

@@ -33,7 +33,7 @@ pub struct AggregatePage {
 impl Server {
     /// May block.
     pub fn aggregates(&self, app: &str, step: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
-        self.find(app)?.running.with_store(|app, store| Ok(read(app, store, step, query)))?
+        self.find(app)?.running.with_store(|app, store| read(app, store, step, query))
     }
 }
 
@@ -46,7 +46,7 @@ fn read(app: &AppPlan, store: &AppStore, name: &str, query: &AggregateQuery) -> 
         )));
     };
     let key = (!query.key.is_empty()).then(|| parse_key(&by, &app.zone, &query.key));
-    let key = key.transpose().map_err(RequestError::BadQuery)?;
+    let key = key.transpose().map_err(|error| RequestError::BadQuery(error.to_string()))?;
     let bad_cursor = || RequestError::BadQuery("`after` must be the `next` of an earlier page".into());
     let after = query.after.as_deref().map(|text| Cursor::parse(text).ok_or_else(bad_cursor)).transpose()?;
     let limit = query.limit.as_ref().map_or(Some(DEFAULT_ROWS), |text| text.parse().ok());

@@ -32,7 +32,7 @@ pub(super) fn interrupted(fault: Fault) -> RequestError {
 impl Server {
     /// May block.
     pub fn ask(&self, app: &str, question: Question, query: &Query) -> Result<Value, RequestError> {
-        self.find(app)?.running.with_store(|app, store| Ok(question.answer(app, store, query)))?
+        self.find(app)?.running.with_store(|app, store| question.answer(app, store, query))
     }
 
     /// May block.
@@ -42,7 +42,7 @@ impl Server {
 
     /// Its gaps go with it, and its next file starts the count anew. Returns whether there was such a sender.
     pub async fn forget_sender(&self, app: &str, source: &str, sender: &str) -> Result<bool, RequestError> {
-        self.find(app)?.running.control.forget_sender((source.to_owned(), sender.to_owned())).await.map_err(interrupted)
+        self.find(app)?.running.control.forget_sender(source.to_owned(), sender.to_owned()).await.map_err(interrupted)
     }
 
     /// Answers once what came of the rejects has committed.

@@ -142,7 +142,7 @@ impl Server {
         let plan = hosted.running.control.app();
         let wanted = if steps.is_empty() { &every } else { steps };
         let steps = super::options::flush_targets(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
-            .map_err(RequestError::BadQuery)?;
+            .map_err(|error| RequestError::BadQuery(error.to_string()))?;
         // Records that other shards have read belong before it.
         let mut exchange_files = Vec::from_iter(waiting_exchange_files(&plan)?.into_iter().map(|(_, _, path)| path));
         let mut commits = running.stats.totals.subscribe();
@@ -176,7 +176,8 @@ impl Server {
         };
         let backup = run_blocking(copy_apps).await??;
         // After the apps, so that it has every version that their ledgers name.
-        self.lookup_client.clone().copy_to(backup.lookups()).await.map_err(RequestError::Unavailable)?;
+        let copied = self.lookup_client.clone().copy_to(backup.lookups()).await;
+        copied.map_err(|error| RequestError::Unavailable(error.to_string()))?;
         Ok(backup)
     }
 }

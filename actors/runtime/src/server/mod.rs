@@ -69,7 +69,7 @@ pub struct Server {
 }
 
 /// The sinks come first, since a source may read what a sink of another app offers.
-fn claim_connectors(apps: &[AppContext]) -> Result<(), Fault> {
+fn start_connectors(apps: &[AppContext]) -> Result<(), Fault> {
     for context in apps {
         context.app.sinks().into_iter().try_for_each(|sink| sink.config.on_server_start(*context, sink))?;
     }
@@ -108,7 +108,7 @@ impl Server {
             store,
             resources,
         });
-        claim_connectors(&Vec::from_iter(contexts))?;
+        start_connectors(&Vec::from_iter(contexts))?;
         let storage = LookupStorage::open(&state_paths::lookup_database(state), Access::CreateIfMissing)?;
         let (mut server, mut lookups) = Self::of_lookups(&apps, lock.clone(), storage, None, keeps_running)?;
         server.exporters = exporters;
@@ -189,8 +189,13 @@ impl Server {
         }
         let mut supervisor = Supervisor::new(Pipeline::new(running.clone(), mode), keeps_running);
         supervisor.report_to(running.resources.incidents.clone());
-        let (reload_error, operator) = Default::default();
-        self.apps.push(HostedApp { running, handle: supervisor.handle(), reload_error, operator });
+
+        self.apps.push(HostedApp {
+            running,
+            handle: supervisor.handle(),
+            reload_error: Mutex::default(),
+            operator: tokio::sync::Mutex::default(),
+        });
         Ok(supervisor)
     }
 
@@ -220,8 +225,8 @@ impl Server {
             for (sink, lag) in running.resources.lagging_sinks().iter().filter(|(_, lag)| lag.units > 0) {
                 tracing::warn!("{}: {}. They are published after the next start", app.name, lag.describe(sink));
             }
-            let parked = running.resources.park(&app).map_err(RunError::RecordsLost);
-            parked.and(end.map_err(RunError::from))
+            let persisted = running.resources.persist_received_records(&app).map_err(RunError::RecordsLost);
+            persisted.and(end.map_err(RunError::from))
         };
         let mut supervised = std::pin::pin!(join_all(apps.into_iter().zip(&self.apps).map(run)));
         let ends = loop {

@@ -95,8 +95,16 @@ impl Options {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the app `{app}` has no step `{name}` that holds rows back, and no sink of that name that gathers; {help}")]
+pub(super) struct UnknownFlushTarget {
+    app: String,
+    name: String,
+    help: String,
+}
+
 /// The steps and sinks that these names stand for. An empty one stands for all.
-pub(super) fn flush_targets(app: &AppPlan, wanted: &[&str]) -> Result<Vec<String>, String> {
+pub(super) fn flush_targets(app: &AppPlan, wanted: &[&str]) -> Result<Vec<String>, UnknownFlushTarget> {
     let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush());
     let sinks = app.sinks.iter().filter(|sink| sink.gather.is_some()).map(|sink| sink.name.as_str());
     let flush_targets = steps.map(|step| step.name()).chain(sinks);
@@ -104,10 +112,7 @@ pub(super) fn flush_targets(app: &AppPlan, wanted: &[&str]) -> Result<Vec<String
         wanted.iter().find(|name| !name.is_empty() && flush_targets.clone().all(|known| known != **name))
     {
         let help = suggestion(name, flush_targets);
-        return Err(format!(
-            "the app `{}` has no step `{name}` that holds rows back, and no sink of that name that gathers; {help}",
-            app.name
-        ));
+        return Err(UnknownFlushTarget { app: app.name.clone(), name: (*name).to_owned(), help });
     }
     Ok(flush_targets.filter(|step| wanted.contains(step) || wanted.contains(&"")).map(str::to_owned).collect())
 }

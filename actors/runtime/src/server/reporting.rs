@@ -3,7 +3,7 @@
 use super::{HostedApp, Server};
 use crate::engine::backlog_monitor;
 use crate::errors::RequestError;
-use crate::observe::alerts::Observation;
+use crate::observe::alerts::{Conditions, Observation};
 use crate::observe::{AppState, AppStatus, SourceStatus, metrics};
 use crate::plan::{AppPlan, SinkPlan};
 use crate::state_paths;
@@ -25,14 +25,15 @@ impl Server {
                     Some(format!("an operator has paused it: `millrace resume {name}`{}", offline.unwrap_or_default())),
                 )
             }
-            (Health::Healthy, Err(cause)) => (AppState::Waiting, Some(cause)),
+            (Health::Healthy, Err(missing)) => (AppState::Waiting, Some(missing.to_string())),
             (Health::Healthy, Ok(_)) => (AppState::Running, None),
         };
         let status = AppStatus::new(&app, state, cause, running.stats.totals.borrow().clone());
         let last_failed_file = running.stats.last_failure.lock().clone();
         let gathered = running.stats.gathered.lock().clone();
-        let sources = Vec::from_iter(running.stats.backlog.lock().sources.iter().map(SourceStatus::new));
-        let waiting_handovers = running.stats.backlog.lock().exchange_files;
+        let backlog = running.stats.backlog.lock().clone();
+        let sources = Vec::from_iter(backlog.sources.iter().map(|(name, source)| SourceStatus::new(name, source)));
+        let waiting_handovers = backlog.exchange_files;
         let reload_error = reload_error.lock().clone();
         let lagging = running.resources.lagging_sinks();
         AppStatus { gathered, lagging, sources, waiting_handovers, last_failed_file, reload_error, ..status }
@@ -67,10 +68,18 @@ impl Server {
 
     pub fn observe_lookups(&self, app: &AppPlan, status: AppStatus, with_segments: bool) -> Observation {
         let is_used = |name: &str| with_segments && app.segments.iter().any(|plan| plan.name() == name);
-        let (sources, turned_away, dropped, conditions) = Default::default();
+
         let actors = self.own_lookup_manager().map(|handle| handle.actors()).unwrap_or_default();
         let segments = self.catalog.statuses().filter(|segment| is_used(&segment.name)).collect();
-        Observation { status, actors, sources, segments, turned_away, dropped, conditions }
+        Observation {
+            status,
+            actors,
+            sources: Vec::new(),
+            segments,
+            turned_away: Vec::new(),
+            dropped: Vec::new(),
+            conditions: Conditions::new(),
+        }
     }
 
     pub fn actors(&self) -> Vec<ActorStatus> {

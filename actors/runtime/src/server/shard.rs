@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_checkpoint::AppStore;
 use millrace_connectors::api::{AppContext, Resources, ServerResources};
 
-use super::{HostedApp, Server, claim_connectors};
+use super::{HostedApp, Server, start_connectors};
 use crate::engine::{AppControl, AppResources, Mode, RunningApp, ShardLog};
 use crate::errors::{RunError, StartError};
 use crate::observe::alerts::Incidents;
@@ -41,7 +41,7 @@ impl Server {
             lock.path().to_owned(),
         );
         let connectors = Resources::new(lock.path(), Some(cluster_id), ServerResources::default());
-        claim_connectors(&[AppContext { app: &app, store: &store, resources: &connectors }])?;
+        start_connectors(&[AppContext { app: &app, store: &store, resources: &connectors }])?;
         let app = Arc::new(app);
         let running = RunningApp {
             control: Arc::new(AppControl::new(app.clone(), is_paused)),

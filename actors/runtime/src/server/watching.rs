@@ -30,7 +30,7 @@ impl HostedApp {
             let source = ingestions.iter().position(|name| *name == actor.name);
             let backlog = source.and_then(|at| backlog.sources.get(&app.sources[at].name));
             actor.records = traffic.records();
-            actor.queue = backlog.map_or(traffic.queue(), |source| source.backlog.files);
+            actor.queue = backlog.map_or(traffic.queue(), |source| source.waiting.files);
         }
         actors
     }
@@ -64,7 +64,7 @@ impl Server {
     pub fn waiting_files(&self) -> u64 {
         self.apps
             .iter()
-            .flat_map(|hosted| backlog_monitor::backlogs(&hosted.running.resources, &hosted.running.control.app()))
+            .flat_map(|hosted| backlog_monitor::waiting_files(&hosted.running.resources, &hosted.running.control.app()))
             .map(|backlog| backlog.files)
             .sum()
     }

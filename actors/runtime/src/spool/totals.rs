@@ -7,7 +7,7 @@ use arrow_array::ArrayRef;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use millrace_operators::RunningTotal;
 
-use crate::plan::SinkPlan;
+use crate::plan::{SinkPlan, TrailerError};
 
 /// Of the files that a sink writes at once.
 const MAX_FOLDERS: usize = 10_000;
@@ -15,6 +15,20 @@ const MAX_FOLDERS: usize = 10_000;
 /// By folder. It is empty for a sink whose files have no such limits.
 #[derive(Default)]
 pub(crate) struct FolderTotals(BTreeMap<String, Vec<RunningTotal>>);
+
+/// Why a sink cannot write rows that it has accepted.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UnwritableRows {
+    #[error("`partition_by` gives the sink `{sink}` over {MAX_FOLDERS} folders at once")]
+    TooManyFolders { sink: String },
+    #[error(transparent)]
+    Trailer(#[from] TrailerError),
+    #[error("in {folder}, {error}")]
+    TrailerInFolder { folder: String, error: TrailerError },
+    /// The sink's format has been edited since the row was gathered.
+    #[error("{0}")]
+    Row(String),
+}
 
 pub(super) fn mask(length: usize, rows: &[usize]) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(length);
@@ -50,14 +64,16 @@ impl FolderTotals {
     }
 
     /// Says why these rows cannot be written in the same files as those `before`, which could be written alone.
-    pub(crate) fn check(&self, sink: &SinkPlan, before: &Self) -> Result<(), String> {
+    pub(crate) fn check(&self, sink: &SinkPlan, before: &Self) -> Result<(), UnwritableRows> {
         if before.0.len() + self.0.keys().filter(|folder| !before.0.contains_key(*folder)).count() > MAX_FOLDERS {
-            return Err(format!("`partition_by` gives the sink `{}` over {MAX_FOLDERS} folders at once", sink.name));
+            return Err(UnwritableRows::TooManyFolders { sink: sink.name.clone() });
         }
         for (folder, running_totals) in &self.0 {
             let all = before.0.get(folder).map_or_else(|| running_totals.clone(), |before| sum(before, running_totals));
-            sink.trailer_row(&all)
-                .map_err(|why| if folder.is_empty() { why } else { format!("in {folder}, {why}") })?;
+            sink.trailer_row(&all).map_err(|error| match folder.is_empty() {
+                true => UnwritableRows::Trailer(error),
+                false => UnwritableRows::TrailerInFolder { folder: folder.clone(), error },
+            })?;
         }
         Ok(())
     }

@@ -25,7 +25,8 @@ pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -
         shape: step.shape().clone(),
         inherits: None,
     };
-    let (mut declarations, mut misfits): (Vec<_>, _) = (steps.iter().map(new).collect(), Vec::new());
+    let mut declarations = Vec::from_iter(steps.iter().map(new));
+    let mut mismatches = Vec::new();
     for (&name, &shape) in &stored {
         // Once the rename is made, `was` may stay in the file, and another step may take the old name.
         let renamed = steps.iter().position(|step| step.was() == Some(name) && !stored.contains_key(step.name()));
@@ -37,24 +38,24 @@ pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -
             }
             Some(inheritor) if inheritor.shape.continues(shape) => inheritor.inherits = Some(name.to_owned()),
             _ if StatefulStep::has_state(name, store)? => {
-                misfits.push(describe(app, name, shape, inheritor.as_deref()))
+                mismatches.push(describe(app, name, shape, inheritor.as_deref()))
             }
             _ => {}
         }
     }
     for source in &app.sources {
-        misfits.extend(
+        mismatches.extend(
             source
                 .config
                 .check_state(store)?
                 .map(|StateMismatch { message, help }| format!("  {message}\n    help: {help}")),
         );
     }
-    misfits.extend(spool::misfits(app, store)?);
-    if misfits.is_empty() {
+    mismatches.extend(spool::mismatches(app, store)?);
+    if mismatches.is_empty() {
         return Ok(declarations);
     }
-    Err(StartError::Unfit(format!("the app `{}` does not fit its state\n{}", app.name, misfits.join("\n"))))
+    Err(StartError::Unfit(format!("the app `{}` does not fit its state\n{}", app.name, mismatches.join("\n"))))
 }
 
 /// Its texts may have come from the environment of an earlier run, which this one does not know.

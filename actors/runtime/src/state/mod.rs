@@ -5,7 +5,6 @@ mod fit;
 mod lock;
 mod private;
 
-use millrace_connectors::publishing::staging;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -15,6 +14,7 @@ use millrace_connectors::api::AppView;
 use millrace_connectors::disk::identity::if_present;
 use millrace_connectors::disk::{ensure_path, sync_directory};
 use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::publishing::staging;
 use millrace_connectors::publishing::staging::Stamp;
 use millrace_lookup::LookupStorage;
 

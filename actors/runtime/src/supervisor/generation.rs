@@ -3,23 +3,20 @@
 //! actix's own `Supervisor` survives no panic, keeps the old value and has no limit.
 
 use std::any::Any;
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::panic::AssertUnwindSafe;
-use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use actix::dev::channel::{self, AddressReceiver};
-use actix::{Actor, ActorContext, Addr, Arbiter, ArbiterHandle, Context};
+use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context};
 use futures_util::FutureExt;
-use millrace_connectors::api::Heartbeat;
 use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{mpsc, watch};
 
-use super::actor_table::{ActorEntry, ActorTable, CurrentWork};
+use super::SupervisorLink;
+use super::actor_table::{ActorEntry, ActorTable};
 
 /// An actor that has ended, and why.
 #[derive(Debug)]
@@ -71,71 +68,6 @@ impl ExitReason {
 /// What a drill unwinds with.
 struct Drill;
 
-/// An actor's line to its supervisor.
-#[derive(Clone)]
-pub(crate) struct SupervisorLink {
-    fault: Rc<RefCell<Option<Fault>>>,
-    entry: Arc<ActorEntry>,
-}
-
-impl SupervisorLink {
-    pub(super) fn new(entry: Arc<ActorEntry>) -> Self {
-        Self { fault: Rc::default(), entry }
-    }
-
-    /// Tells the watchdog that the actor holds work and has just got on with it, and which file a panic would point to.
-    pub(crate) fn working(&self, file: Option<&Arc<FileVersion>>) {
-        *self.entry.work.lock() =
-            Some(CurrentWork { last_progress: Instant::now(), is_waiting: false, file: file.cloned() });
-    }
-
-    pub(crate) fn idle(&self) {
-        *self.entry.work.lock() = None;
-    }
-
-    /// One piece of work, from `working` to `idle`.
-    pub(crate) fn work<T>(&self, file: Option<&Arc<FileVersion>>, work: impl FnOnce() -> T) -> T {
-        self.working(file);
-        let result = work();
-        self.idle();
-        result
-    }
-
-    /// Work that waits only for other actors of the team. While it does, their progress counts as its own.
-    pub(crate) async fn waiting_for_peers<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        let set_waiting = |is_waiting| self.entry.work.lock().iter_mut().for_each(|work| work.is_waiting = is_waiting);
-        std::future::poll_fn(|context| {
-            self.entry.note_progress();
-            set_waiting(false);
-            let polled = work.as_mut().poll(context);
-            set_waiting(polled.is_pending());
-            polled
-        })
-        .await
-    }
-
-    /// Lets any thread tell the watchdog that the actor's long piece of work makes progress.
-    pub(crate) fn heartbeat(&self) -> Heartbeat {
-        let entry = self.entry.clone();
-        Arc::new(move || entry.note_progress())
-    }
-
-    /// Ends the actor if `result` is a fault: it handles no further message. The fault is reported once, from here, so
-    /// whoever waits for the result learns only that the actor is gone.
-    pub(crate) fn check<T>(&self, result: Result<T, Fault>, context: &mut impl ActorContext) -> Result<T, Fault> {
-        result.map_err(|fault| {
-            self.fail(fault, context);
-            Fault::PeerGone
-        })
-    }
-
-    pub(crate) fn fail(&self, fault: Fault, context: &mut impl ActorContext) {
-        self.fault.borrow_mut().get_or_insert(fault);
-        context.stop();
-    }
-}
-
 /// An actor that has an address and has not started yet, so that actors can be wired in any order.
 pub(crate) struct Unstarted<A: Actor> {
     name: String,
@@ -164,12 +96,12 @@ pub struct Generation {
 impl Generation {
     pub(super) fn new(actor_table: Arc<ActorTable>) -> Self {
         let (report, exits) = mpsc::unbounded_channel();
-        let (threads, arbiters, borrowed) = Default::default();
+
         Self {
             actor_table,
-            threads,
-            arbiters,
-            borrowed,
+            threads: BTreeMap::new(),
+            arbiters: BTreeMap::new(),
+            borrowed: None,
             has_sockets: false,
             cancellation: watch::Sender::new(false),
             report,

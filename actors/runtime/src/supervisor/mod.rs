@@ -3,16 +3,17 @@
 mod actor_table;
 mod generation;
 mod handle;
+mod link;
 mod policy;
 mod restarts;
 
-use millrace_connectors::api::Heartbeat;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use millrace_connectors::api::Heartbeat;
 use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{oneshot, watch};
@@ -21,9 +22,10 @@ use generation::{Exit, ExitReason};
 use restarts::{Decision, RestartTracker};
 
 pub use actor_table::{ActorState, ActorStatus};
-pub(crate) use generation::{Generation, SupervisorLink, address};
+pub(crate) use generation::{Generation, address};
 pub use handle::CommandError;
 pub(crate) use handle::{Health, SupervisorHandle};
+pub(crate) use link::SupervisorLink;
 pub(crate) use policy::Policy;
 pub use restarts::RestartHistory;
 

@@ -84,13 +84,13 @@ pub(super) struct EncodedFrame {
 
 /// Takes the records that go on out of a pass whose chain has run, unless the contexts run here. `record` gives a row's
 /// number in its file, and its bytes.
-pub(super) fn pack<'a>(
+pub(super) fn split_off<'a>(
     app: &AppPlan,
     pass: &mut Pass,
     preamble: &[u8],
     record: impl Fn(usize) -> (u64, Cow<'a, [u8]>),
 ) -> Option<Vec<EncodedFrame>> {
-    let packed = |(to, positions, rows): (usize, Vec<usize>, ExchangeBatch)| {
+    let encode = |(to, positions, rows): (usize, Vec<usize>, ExchangeBatch)| {
         let records = Vec::from_iter(positions.into_iter().map(&record));
         let mut bytes = Vec::with_capacity(records.iter().map(|(_, bytes)| bytes.len()).sum());
         records.iter().for_each(|(_, its)| bytes.extend_from_slice(its));
@@ -98,7 +98,7 @@ pub(super) fn pack<'a>(
         let frame_content = ExchangeFrame { rows, bytes, numbers, lengths, preamble: preamble.to_vec() };
         EncodedFrame { to, records: records.len() as u64, frame: codec::encode(&Some(frame_content)) }
     };
-    Some(app.exchange_point()?.split_off(pass, app.shard_count()).into_iter().map(packed).collect())
+    Some(app.exchange_point()?.split_off(pass, app.shard_count()).into_iter().map(encode).collect())
 }
 
 pub(super) struct ExchangeReader<'a> {
@@ -160,14 +160,15 @@ impl SentToShard {
     }
 }
 
-fn note_key(to: usize) -> Vec<u8> {
+fn position_key(to: usize) -> Vec<u8> {
     connector_state::position(Position::HandedOn, &Shard::Keys(to).to_string())
 }
 
 impl SentFiles {
     pub(super) fn load(app: &AppPlan, store: &AppStore) -> Result<Self, StoreError> {
         let receivers = 0..app.exchange_point().map_or(0, |_| app.shard_count());
-        let count = |to| Ok(SentToShard { total: store.note(&note_key(to))?.unwrap_or(0), recent: VecDeque::new() });
+        let count =
+            |to| Ok(SentToShard { total: store.note(&position_key(to))?.unwrap_or(0), recent: VecDeque::new() });
         receivers.map(count).collect::<Result<_, _>>().map(Self)
     }
 
@@ -231,7 +232,8 @@ impl ExchangeWriter {
     }
 
     fn begin(&self, app: &AppPlan, info: &UnitInfo, to: usize) -> Result<StagedFile, Fault> {
-        let (shard, exchange_point) = app.shard().zip(app.exchange_point()).expect("only a shard packs records");
+        let (shard, exchange_point) =
+            app.shard().zip(app.exchange_point()).expect("only a shard sends records to other shards");
         let name = info.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();
         let from = Received { shard: shard.to_string(), unit: info.unit, source: info.source.clone(), name };
         let exchange_header = ExchangeHeader {
@@ -258,15 +260,20 @@ impl ExchangeWriter {
             *total += 1;
             recent.push_front((unit, file.bytes()));
             recent.truncate(MAX_WAITING + 1);
-            let directory = state_paths::exchange_directory(app.spelled_output.as_ref(), Shard::Keys(to))
+            let directory = state_paths::exchange_directory(app.configured_output.as_ref(), Shard::Keys(to))
                 .to_string_lossy()
                 .into_owned();
             let sink = sink_name(to);
             let name = state_paths::exchange_file_name(from, *total);
             let output =
                 Output { sink, directory: Some(directory), file: Some(name), rows, part: 0, sent_as: None, refused: 0 };
-            let note: Change = connector_state::put(note_key(to), total);
-            Ok(Sealed { outputs: vec![output], note: Some(note), unsynced: Vec::from_iter(file.seal()?), spent: None })
+            let state_change: Change = connector_state::put(position_key(to), total);
+            Ok(Sealed {
+                outputs: vec![output],
+                state_change: Some(state_change),
+                unsynced: Vec::from_iter(file.seal()?),
+                spent_spool: None,
+            })
         };
         self.files.into_iter().map(seal).collect()
     }

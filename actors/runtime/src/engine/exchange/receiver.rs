@@ -82,7 +82,7 @@ pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fa
 
 async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpoint::Change) -> Result<(), Fault> {
     let app = &dispatcher.shared.app;
-    let turn = dispatcher.turn(0).await;
+    let permit = dispatcher.acquire_permit(0).await;
     let (_, exchange_header) = ExchangeReader::open(&path)?;
     let source = app.source_named(&exchange_header.from.source).ok_or_else(|| {
         let path = path.display();
@@ -96,8 +96,8 @@ async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpo
     let file = InputFile::synthetic(source, place, name, Stat::default());
     let spent = path.clone();
     let ack = Ack::with_state(|_| Ok(vec![position])).on_commit(move |_| {
-        delete(&spent).unwrap_or_else(|fault| tracing::warn!("a handover stays until the next start: {fault}"))
+        delete(&spent).unwrap_or_else(|fault| tracing::warn!("an exchange file stays until the next start: {fault}"))
     });
-    dispatcher.dispatch(Split::new(file, Content::Exchange(path), ack), turn).await;
+    dispatcher.dispatch(Split::new(file, Content::Exchange(path), ack), permit).await;
     Ok(())
 }

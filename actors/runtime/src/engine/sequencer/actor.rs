@@ -57,7 +57,10 @@ pub(in crate::engine) struct Replay(pub(in crate::engine) Selection);
 /// By source and name. Answers whether there was such a sender.
 #[derive(Message)]
 #[rtype("Result<bool, Fault>")]
-pub(in crate::engine) struct ForgetSender(pub(in crate::engine) (String, String));
+pub(in crate::engine) struct ForgetSender {
+    pub(in crate::engine) source: String,
+    pub(in crate::engine) sender: String,
+}
 
 pub(in crate::engine) struct SequencerActor {
     supervisor: SupervisorLink,
@@ -152,14 +155,12 @@ impl Handler<Replay> for SequencerActor {
 impl Handler<ForgetSender> for SequencerActor {
     type Result = AtomicResponse<Self, Result<bool, Fault>>;
 
-    fn handle(&mut self, ForgetSender(sender): ForgetSender, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, ForgetSender { source, sender }: ForgetSender, _: &mut Context<Self>) -> Self::Result {
         self.work(async move |sequencer| {
             sequencer.all_committed().await?;
-            sequencer
-                .shared
-                .store
-                .change_notes(&[Change::Delete { key: connector_state::sender(&sender.0, &sender.1) }])?;
-            Ok(sequencer.pending.senders.remove(&sender).is_some())
+            let key = connector_state::sender(&source, &sender);
+            sequencer.shared.store.change_notes(&[Change::Delete { key }])?;
+            Ok(sequencer.pending.senders.remove(&(source, sender)).is_some())
         })
     }
 }

@@ -69,7 +69,7 @@ fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -
         }
         found
             .connector_state
-            .extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::forget));
+            .extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::delete_marker));
         found.batches.push(key);
         next = shared.store.next_held((unit, key.1 + 1), unit + 1)?;
     }
@@ -77,7 +77,7 @@ fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -
 }
 
 impl Sequencer {
-    pub(in crate::engine) async fn expire_rejects(&mut self) -> Result<(), Fault> {
+    pub(super) async fn expire_rejects(&mut self) -> Result<(), Fault> {
         let shared = self.shared.clone();
         let Shared { app, store, .. } = &*shared;
         let keep = app.keep_rejects;
@@ -115,9 +115,7 @@ impl Sequencer {
         let info = self.label_of_replay(&origin, &Vec::new());
         let mut run = UnitRun::new(self, info, Vec::new());
         run.connector_state = connector_state;
-        run.commit(UnitCause::Expiry { origin, batches, reasons }, ReadCounts::default())
-            .await?
-            .map_err(Fault::Retryable)
+        run.commit(UnitCause::Expiry { origin, batches, reasons }, ReadCounts::default()).await.map_err(Fault::from)
     }
 
     /// Tells of the rejects from this unit on that are `age` old.

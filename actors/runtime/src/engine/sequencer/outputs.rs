@@ -3,23 +3,23 @@
 use arrow_array::ArrayRef;
 use millrace_checkpoint::Output;
 use millrace_connectors::api::{AppView, REJECTED};
-use millrace_connectors::fault::Fault;
+
 use millrace_formats::spool;
 use millrace_formats::value::instant;
 use millrace_operators::{Batch, RunningTotal};
 
-use super::PendingState;
+use super::{PendingState, UnitError};
 use crate::engine::unit::UnitInfo;
-use crate::plan::{AppPlan, FileName, Naming};
+use crate::plan::{AppPlan, FileName, Naming, TrailerError};
 use crate::spool::{FolderTotals, Gathered};
 
-pub(in crate::engine) struct Outputs {
+pub(super) struct Outputs {
     /// By sink, with the one for rejects last.
     written: Vec<Written>,
     /// The time of the unit.
     now: i64,
     /// The steps and sinks that must give out all that they hold.
-    pub(in crate::engine) flush: Vec<String>,
+    pub(super) flush: Vec<String>,
 }
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ struct Disposition {
 }
 
 impl Outputs {
-    pub(in crate::engine) fn new(app: &AppPlan, now: i64) -> Self {
+    pub(super) fn new(app: &AppPlan, now: i64) -> Self {
         let running_totals =
             app.sinks.iter().map(|sink| sink.trailer.as_ref().map(|trailer| trailer.begin()).unwrap_or_default());
         let written =
@@ -51,7 +51,7 @@ impl Outputs {
         Self { written: written.collect(), now, flush: Vec::new() }
     }
 
-    pub(in crate::engine) fn add(&mut self, app: &AppPlan, sink: usize, batch: &Batch) {
+    pub(super) fn add(&mut self, app: &AppPlan, sink: usize, batch: &Batch) {
         let Written { rows, bytes, running_totals, totals, .. } = &mut self.written[sink];
         let plan = &app.sinks[sink];
         *rows += batch.live.count_set_bits() as u64;
@@ -65,29 +65,23 @@ impl Outputs {
         }
     }
 
-    pub(in crate::engine) fn add_staged(&mut self, sink: usize, rows: usize) {
+    pub(super) fn add_staged(&mut self, sink: usize, rows: usize) {
         self.written[sink].rows += rows as u64;
     }
 
-    pub(in crate::engine) fn add_rejects(&mut self, app: &AppPlan, lines: usize) {
+    pub(super) fn add_rejects(&mut self, app: &AppPlan, lines: usize) {
         self.written[app.sinks.len()].rows += lines as u64;
     }
 
     /// Decides which rows of the sinks that spool go into the same files. The inner error says why the unit's own rows
     /// cannot be written.
-    pub(in crate::engine) fn arrange(
-        &mut self,
-        app: &AppPlan,
-        pending: &mut PendingState,
-    ) -> Result<Result<(), String>, Fault> {
+    pub(super) fn arrange(&mut self, app: &AppPlan, pending: &mut PendingState) -> Result<(), UnitError> {
         for (sink, plan) in app.sinks.iter().enumerate().filter(|(_, plan)| plan.spools()) {
             let own = std::mem::take(&mut self.written[sink].totals);
             if own.check(plan, &pending.totals[sink]).is_err() {
                 match own.check(plan, &FolderTotals::default()) {
                     Ok(()) => self.written[sink].starts_new_file = true,
-                    Err(cause) if plan.has_records => return Ok(Err(cause)),
-                    // A window's rows are no fault of the file that closes it, and would fail every later one too.
-                    Err(cause) => return Err(Fault::Retryable(cause)),
+                    Err(error) => return Err(UnitError::unwritable(plan, &error)),
                 }
             }
             match self.disposition(app, sink, pending) {
@@ -96,7 +90,7 @@ impl Outputs {
                 _ => pending.totals[sink] = own,
             }
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
     fn disposition(&self, app: &AppPlan, sink: usize, pending: &PendingState) -> Disposition {
@@ -114,17 +108,12 @@ impl Outputs {
     }
 
     /// The sinks that keep this unit's rows for a later file, each with all that it then has.
-    pub(in crate::engine) fn kept(&self, app: &AppPlan, pending: &PendingState) -> Vec<(usize, Gathered)> {
+    pub(super) fn kept(&self, app: &AppPlan, pending: &PendingState) -> Vec<(usize, Gathered)> {
         (0..app.sinks.len()).filter_map(|sink| Some((sink, self.disposition(app, sink, pending).kept?))).collect()
     }
 
     /// The sinks that give rows out with this unit, each with its position.
-    pub(in crate::engine) fn named(
-        &self,
-        app: &AppPlan,
-        info: &UnitInfo,
-        pending: &PendingState,
-    ) -> Vec<(usize, Output)> {
+    pub(super) fn named(&self, app: &AppPlan, info: &UnitInfo, pending: &PendingState) -> Vec<(usize, Output)> {
         let output = |position: usize| {
             let plan = app.sinks.get(position);
             let due = self.disposition(app, position, pending).due?;
@@ -150,7 +139,7 @@ impl Outputs {
     }
 
     /// The row that ends this sink's file, or why it cannot be written. Files from a spool get theirs from the sink.
-    pub(in crate::engine) fn trailer(&self, app: &AppPlan, sink: usize) -> Result<Option<Vec<ArrayRef>>, String> {
+    pub(super) fn trailer(&self, app: &AppPlan, sink: usize) -> Result<Option<Vec<ArrayRef>>, TrailerError> {
         app.sinks
             .get(sink)
             .filter(|plan| !plan.spools())

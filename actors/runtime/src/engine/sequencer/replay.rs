@@ -110,7 +110,7 @@ impl<'a> EntryPoint<'a> {
                     SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, consumers };
                 let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
                 let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
-                let outgoing = exchange::pack(app, &mut pass, preamble, record);
+                let outgoing = exchange::split_off(app, &mut pass, preamble, record);
                 (pass, outgoing)
             }
             Self::BelowStep(source) => {
@@ -172,7 +172,7 @@ impl Replayed {
 }
 
 impl Sequencer {
-    pub(in crate::engine) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
+    pub(super) async fn replay(&mut self, selection: &Selection) -> Result<Replayed, Fault> {
         let shared = self.shared.clone();
         let end = self.all_committed().await?;
         let mut replayed = Replayed::default();
@@ -221,7 +221,7 @@ impl Sequencer {
     }
 
     /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
-    pub(in crate::engine) fn label_of_replay(&mut self, origin: &Replay, envelope: &FileTexts) -> UnitInfo {
+    pub(super) fn label_of_replay(&mut self, origin: &Replay, envelope: &FileTexts) -> UnitInfo {
         let unit = self.number();
         match OriginFile::of(&self.shared.app, origin, envelope) {
             Some(OriginFile { source, name, values, scope }) => {
@@ -248,7 +248,7 @@ impl Sequencer {
         if picked.iter().flat_map(|(_, _, due)| due).any(|record| record.revision.is_some()) {
             self.all_committed().await?;
         }
-        let lookups = shared.resources.catalog.pin(&shared.app).map_err(Fault::Retryable)?;
+        let lookups = shared.resources.catalog.pin(&shared.app)?;
         let info = self.label_of_replay(&first.origin, &first.envelope);
         let mut run = UnitRun::new(self, info, lookups.clone());
         run.exchange_writer.provenance.replay = Some(first.origin.clone());
@@ -260,10 +260,11 @@ impl Sequencer {
             let due = revisions::newest(&shared.store, due)?;
             run.books.duplicate += (selected - due.len()) as u64;
             if !due.is_empty() {
-                run.connector_state.extend(due.iter().filter_map(revisions::forget));
+                run.connector_state.extend(due.iter().filter_map(revisions::delete_marker));
                 let entry_point = EntryPoint::of(&shared, &held).expect("only batches with an entrance are picked");
                 let again = entry_point.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
-                run.connector_state.extend(again.iter().filter_map(|record| record.revision.map(revisions::remember)));
+                run.connector_state
+                    .extend(again.iter().filter_map(|record| record.revision.map(revisions::put_marker)));
                 held.records.extend(again);
             }
             held.records.sort_by_key(|record| record.number);
@@ -273,8 +274,6 @@ impl Sequencer {
         replayed.records += Books { read: tried - run.exchange_writer.records, ..run.books };
         replayed.partial += run.partial;
         replayed.handed_on += run.exchange_writer.records;
-        run.commit(UnitCause::Replay(left), ReadCounts { records: tried, unknown_tags: 0 })
-            .await?
-            .map_err(Fault::Retryable)
+        run.commit(UnitCause::Replay(left), ReadCounts { records: tried, unknown_tags: 0 }).await.map_err(Fault::from)
     }
 }

@@ -10,24 +10,19 @@ use millrace_connectors::connector_state;
 use millrace_operators::{Reject, RevisionKey};
 
 /// Of one generation.
-pub(in crate::engine) struct Revisions {
+pub(super) struct Revisions {
     /// Without any notes there is nothing to delete, which saves a write for each row.
     has_markers: bool,
     next_serial: u64,
 }
 
 impl Revisions {
-    pub(in crate::engine) fn load(store: &AppStore) -> Result<Self, StoreError> {
+    pub(super) fn load(store: &AppStore) -> Result<Self, StoreError> {
         Ok(Self { has_markers: store.has_notes(connector_state::HELD_TOTALS)?, next_serial: 0 })
     }
 
     /// Numbers a batch of totals of the step with this slot. A row that nothing can replace needs no revision.
-    pub(in crate::engine) fn number(
-        &mut self,
-        slot: u64,
-        unit: u64,
-        subjects: &[RevisionKey],
-    ) -> Vec<Option<Revision>> {
+    pub(super) fn number(&mut self, slot: u64, unit: u64, subjects: &[RevisionKey]) -> Vec<Option<Revision>> {
         let first = self.next_serial;
         self.next_serial += subjects.len() as u64;
         let revision = |(serial, subject): (u64, &RevisionKey)| {
@@ -37,7 +32,7 @@ impl Revisions {
     }
 
     /// What must commit with a batch of totals, of which those with these lines are held.
-    pub(in crate::engine) fn note(
+    pub(super) fn marker_changes(
         &mut self,
         slot: u64,
         subjects: &[RevisionKey],
@@ -49,7 +44,7 @@ impl Revisions {
         for (row, (subject, revision)) in subjects.iter().zip(revisions).enumerate() {
             if let Some(revision) = revision.filter(|_| held.contains(&row)) {
                 self.has_markers = true;
-                changes.push(remember(revision));
+                changes.push(put_marker(revision));
             } else if self.has_markers {
                 changes.push(Change::Delete { key: connector_state::held_total(slot, subject.hash) });
             }
@@ -59,7 +54,7 @@ impl Revisions {
 }
 
 /// Leaves out the totals whose place a later row has taken. All units that gave out rows must have committed.
-pub(in crate::engine) fn newest(store: &AppStore, records: Vec<HeldRecord>) -> Result<Vec<HeldRecord>, StoreError> {
+pub(super) fn newest(store: &AppStore, records: Vec<HeldRecord>) -> Result<Vec<HeldRecord>, StoreError> {
     let mut newest = Vec::new();
     for record in records {
         match *record.revision {
@@ -74,11 +69,11 @@ fn key_of(revision: Revision) -> Vec<u8> {
     connector_state::held_total(revision.slot, revision.subject)
 }
 
-pub(in crate::engine) fn remember(revision: Revision) -> Change {
+pub(super) fn put_marker(revision: Revision) -> Change {
     connector_state::put(key_of(revision), &revision)
 }
 
 /// For one of the [`newest`] that is held no longer.
-pub(in crate::engine) fn forget(record: &HeldRecord) -> Option<Change> {
+pub(super) fn delete_marker(record: &HeldRecord) -> Option<Change> {
     record.revision.map(|revision| Change::Delete { key: key_of(revision) })
 }

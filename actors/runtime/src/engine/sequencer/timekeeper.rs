@@ -16,9 +16,9 @@ use crate::plan::{AppPlan, Shard};
 /// An app lets its commits drain each time that it tells how far it is.
 const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
 
-pub(in crate::engine) struct Timekeeper {
+pub(super) struct Timekeeper {
     /// By the clock.
-    pub(in crate::engine) began_at: i64,
+    pub(super) began_at: i64,
     began: Instant,
     /// How many microseconds since then the steps have been told of.
     told: i64,
@@ -28,7 +28,7 @@ pub(in crate::engine) struct Timekeeper {
 }
 
 impl Timekeeper {
-    pub(in crate::engine) fn new(app: &AppPlan) -> Self {
+    pub(super) fn new(app: &AppPlan) -> Self {
         let steps = app.graph.stateful_steps();
         let mut sources: Vec<Vec<usize>> = Vec::new();
         for step in steps {
@@ -42,12 +42,7 @@ impl Timekeeper {
     }
 
     /// Without a `read_progress`, no file is known to have been read.
-    pub(in crate::engine) fn advance(
-        &mut self,
-        routers: &mut [Router],
-        read_progress: Option<&ReadProgress>,
-        is_listening: bool,
-    ) {
+    pub(super) fn advance(&mut self, routers: &mut [Router], read_progress: Option<&ReadProgress>, is_listening: bool) {
         let passed = self.began.elapsed().as_micros() as i64;
         let elapsed = passed - std::mem::replace(&mut self.told, passed);
         let now = clock::now();
@@ -59,7 +54,7 @@ impl Timekeeper {
 }
 
 impl Sequencer {
-    pub(in crate::engine) fn advance_time(&mut self) {
+    pub(super) fn advance_time(&mut self) {
         if self.pending.routers.is_empty() {
             return;
         }
@@ -70,7 +65,7 @@ impl Sequencer {
     }
 
     /// At the end of a single run, finds out which files it leaves waiting.
-    pub(in crate::engine) async fn check_unread_files(&self, is_caught_up: bool) {
+    pub(super) async fn check_unread_files(&self, is_caught_up: bool) {
         if self.shared.app.has_steps_that_wait_for_input() && !*self.wind_down.borrow() {
             self.shared.budget.commits_done().await;
             self.shared.read_progress.check_unread_files(&self.shared, self.pending.timekeeper.began_at, is_caught_up);
@@ -78,7 +73,7 @@ impl Sequencer {
     }
 
     /// Tells the keys shards of a files shard, or the importers of an app, how far its files have been read.
-    pub(in crate::engine) async fn publish_progress(&mut self) -> Result<(), Fault> {
+    pub(super) async fn publish_progress(&mut self) -> Result<(), Fault> {
         let Shared { app, read_progress, resources, .. } = &*self.shared;
         if self.pending.timekeeper.published.elapsed() < PUBLISH_PERIOD {
             return Ok(());

@@ -29,7 +29,8 @@ pub(super) struct Event {
 
 impl Event {
     pub(super) fn new(
-        (alert, status): (&str, &str),
+        alert: &str,
+        status: &str,
         app: &str,
         origin: &Option<AlertOrigin>,
         subject: &str,

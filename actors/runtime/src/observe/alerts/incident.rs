@@ -139,7 +139,7 @@ impl Incidents {
     }
 
     fn fire(&self, alert: &str, subject: &str, text: String) {
-        self.webhook.post(Event::new((alert, "firing"), &self.app, &self.origin, subject, text));
+        self.webhook.post(Event::new(alert, "firing", &self.app, &self.origin, subject, text));
     }
 
     fn change_counts(&self, change: impl FnOnce(&mut AlertCounts)) {

@@ -94,7 +94,7 @@ impl Watcher {
         let origin = self.origin.clone();
         let mut events = Vec::new();
         let mut report = |alert: &str, status: &str, subject: &str, text| {
-            events.push(Event::new((alert, status), app, &origin, subject, text))
+            events.push(Event::new(alert, status, app, &origin, subject, text))
         };
         let failed = self.rise(FILE_FAILED, app, seen.status.files.failed);
         if failed > 0 {
@@ -138,11 +138,11 @@ impl Watcher {
     fn excesses(&mut self, limits: &Alerts, seen: &Observation, now: Instant) -> Conditions {
         let app = &seen.status.name;
         let mut found = Conditions::new();
-        for (source, SourceBacklog { backlog, .. }) in
-            seen.sources.iter().filter(|(_, source)| source.backlog.age() > limits.backlog_age)
+        for (source, SourceBacklog { waiting, .. }) in
+            seen.sources.iter().filter(|(_, source)| source.waiting.age() > limits.backlog_age)
         {
-            let files = backlog.files;
-            let age = backlog.age().as_secs();
+            let files = waiting.files;
+            let age = waiting.age().as_secs();
             let text = format!("{app}: the backlog of `{source}` is {age} s old; files waiting: {files}");
             found.insert(("backlog_growing", source.clone()), text);
         }
@@ -177,9 +177,9 @@ fn states(Observation { status, actors, sources, conditions, .. }: &Observation)
             found.insert(("actor_stalled", name.clone()), format!("{name} holds work and makes no progress"));
         }
     }
-    for (source, SourceBacklog { lacking, silent, .. }) in sources {
+    for (source, SourceBacklog { with_gaps, silent, .. }) in sources {
         let subject = |sender: &str| if sender.is_empty() { source.clone() } else { format!("{source}/{sender}") };
-        for sender in lacking {
+        for sender in with_gaps {
             found.insert(("sequence_gap", subject(&sender.sender)), format!("{}: {sender}", status.name));
         }
         for sender in silent {

@@ -1,118 +1,34 @@
-//! An entry of `sinks`.
+//! Reads and checks an entry of `sinks`.
 
-use std::ops::Deref;
-use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
-
-use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_connectors::api::{Payload, REJECTED, SinkKind, SinkOptions, SinkSpec};
-use millrace_connectors::disk::same_path;
-use millrace_connectors::files::LocalFiles;
 use millrace_connectors::registry;
 use millrace_formats::OutputFormat;
 use millrace_formats::options::{COMPRESSION, OUTPUT_FORMAT, PARTITION_BY};
-use millrace_operators::{GraphBuilder, RunningTotal, SINK_OPTIONS, Sink, Trailer};
+use millrace_operators::{GraphBuilder, SINK_COLUMNS, SINK_OPTIONS, Sink, Trailer};
 
-use super::source::Environment;
-use super::{FileName, supervision};
+use super::SinkPlan;
+use super::limits::{GATHER, Gather, MAX_LAG, read_max_lag};
+use crate::plan::source::Environment;
+use crate::plan::{FileName, supervision};
 
 const MAX_SEQUENCE: usize = 1 << 60;
-const MAX_GATHER_BYTES: usize = 16 << 30;
-/// Each waiting unit takes about a kilobyte of memory, and is read again at each restart of the app.
-const MAX_LAG_UNITS: usize = 1_000_000;
-const MAX_LAG_BYTES: usize = 1 << 50;
-
 const DIRECTORY: Opt = Opt::new("directory", Kind::Text, "Where its files go. By default that is <output>/<sink>.");
 const NAME: Opt =
     Opt::new("name", Kind::Text, "A template for the names of its files. It must have {unit} or {sequence}.");
 const FIRST_SEQUENCE: Opt = Opt::new("first_sequence", Kind::Number, "The {sequence} of its first file.").default("1");
-const GATHER_SIZE: Opt = Opt::new("size", Kind::Size, "Write the file when its rows have this size.").default("256MiB");
-const GATHER_ROWS: Opt =
-    Opt::new("rows", Kind::Number, "Write the file when it has so many rows. By default there is no limit.");
-const GATHER_AGE: Opt = Opt::new("age", Kind::Duration, "Write the file when its first row is so old.").default("15m");
-const GATHER_OPTIONS: &[Opt] = &[GATHER_SIZE, GATHER_ROWS, GATHER_AGE];
-const GATHER: Opt = Opt::new("gather", Kind::Map(GATHER_OPTIONS), "Collect the rows of many units into one file.");
 /// With whether rows are sent before their commit.
 const DELIVERIES: [(&str, bool); 2] = [("committed", false), ("immediate", true)];
 const DELIVERY: Opt =
     Opt::new("delivery", Kind::Choice(&DELIVERIES), "Whether a socket gets rows after their commit, or at once.")
         .default("committed");
-const LAG_UNITS: Opt = Opt::new("units", Kind::Number, "How many units may wait for the destination.").default("10000");
-const LAG_SIZE: Opt = Opt::new("size", Kind::Size, "How much disk space their rows may take.").default("1GiB");
-const MAX_LAG: Opt = Opt::new(
-    "max_lag",
-    Kind::Map(&[LAG_UNITS, LAG_SIZE]),
-    "How far the sink may fall behind while its destination is down. Beyond that, the app pauses.",
-);
 /// For the sinks that write files, wherever those go.
 const FILE_OPTIONS: &[Opt] = &[OUTPUT_FORMAT, COMPRESSION, NAME, FIRST_SEQUENCE, Trailer::OPTION, GATHER, PARTITION_BY];
 
-pub(super) fn options() -> Vec<Opt> {
+pub(in crate::plan) fn options() -> Vec<Opt> {
     [SINK_OPTIONS, FILE_OPTIONS, &[DIRECTORY, DELIVERY, MAX_LAG, supervision::RETRY], &registry::SINKS.options()]
         .concat()
-}
-
-pub struct SinkPlan {
-    pub(crate) spec: SinkSpec,
-    pub(crate) trailer: Option<Trailer>,
-    /// Whether any of its rows are records of the input, as opposed to rows of windows or of the ledger.
-    pub(crate) has_records: bool,
-    /// A sink that writes no files has none.
-    pub(crate) file_name: Option<FileName>,
-    pub(crate) first_sequence: u64,
-    /// Its `directory` and `name` as they are written. They identify its numbering after the sink is renamed.
-    pub(crate) series: String,
-    pub(crate) gather: Option<Gather>,
-    pub(crate) max_lag: MaxLag,
-    /// Takes the place of what `supervision` says.
-    pub(super) max_retries: Option<usize>,
-}
-
-impl Deref for SinkPlan {
-    type Target = SinkSpec;
-
-    fn deref(&self) -> &SinkSpec {
-        &self.spec
-    }
-}
-
-/// A file is written with the first unit that reaches any of these limits.
-#[derive(Clone, Copy)]
-pub(crate) struct Gather {
-    pub(crate) bytes: u64,
-    pub(crate) rows: u64,
-    pub(crate) age: Duration,
-}
-
-impl Gather {
-    fn read(node: &Node) -> Option<Self> {
-        let options = node.fields(GATHER_OPTIONS)?;
-        let bytes = options.value(GATHER_SIZE, |size| size.size(1..=MAX_GATHER_BYTES));
-        let rows = options.or(GATHER_ROWS, MAX_SEQUENCE, |rows| rows.count(1..=MAX_SEQUENCE));
-        let age = options.value(GATHER_AGE, Node::positive_duration);
-        Some(Self { bytes: bytes? as u64, rows: rows? as u64, age: age? })
-    }
-}
-
-/// How much may wait for a destination that is down. The app pauses when either limit is reached.
-#[derive(Clone, Copy)]
-pub(crate) struct MaxLag {
-    pub(crate) units: usize,
-    pub(crate) bytes: u64,
-}
-
-impl MaxLag {
-    pub(crate) const NONE: Self = Self { units: 0, bytes: 0 };
-
-    fn read(node: &Node) -> Option<Self> {
-        let options = node.fields(&[LAG_UNITS, LAG_SIZE])?;
-        let units = options.value(LAG_UNITS, |units| units.count(0..=MAX_LAG_UNITS));
-        let bytes = options.value(LAG_SIZE, |size| size.size(0..=MAX_LAG_BYTES));
-        Some(Self { units: units?, bytes: bytes? as u64 })
-    }
 }
 
 /// The options of all sinks that go with this payload, of those that do not go with every one.
@@ -165,20 +81,6 @@ fn read_format(payload: Payload, options: Fields, zone: &TimeZone) -> Option<Out
     }
 }
 
-/// Only a sink with a destination of its own can fall behind. Otherwise the trouble is with the app's output directory,
-/// in which the waiting rows would be staged; or, for `delivery: immediate`, no rows are staged at all.
-fn read_max_lag(options: Fields, has_destination: bool) -> Option<MaxLag> {
-    let max_lag = options.section(MAX_LAG, MaxLag::read);
-    match (has_destination, options.get(MAX_LAG)) {
-        (true, _) => max_lag,
-        (false, None) => Some(MaxLag::NONE),
-        (false, Some(node)) => node.refuse(
-            "`max_lag` is for a sink that sends committed rows to another system, or to a `directory` of its own",
-            "remove it",
-        ),
-    }
-}
-
 fn read_file_name(options: Fields, sink: &Sink, format: &OutputFormat, has_groups: bool) -> Option<FileName> {
     let group = (has_groups && !sink.file_fields.is_empty()).then_some("group");
     let values =
@@ -196,7 +98,7 @@ fn read_file_name(options: Fields, sink: &Sink, format: &OutputFormat, has_group
 
 impl SinkPlan {
     /// `output` is the app's output directory, as its file spells it.
-    pub(super) fn read(
+    pub(in crate::plan) fn read(
         name: &Node,
         node: &Node,
         environment: Environment,
@@ -216,7 +118,7 @@ impl SinkPlan {
         let is_immediate = options.value(DELIVERY, |node| node.choice("choice", DELIVERIES));
         let sends_after_commit = payload.goes_to_another_system() && is_immediate != Some(true);
         let max_lag = read_max_lag(options, sends_after_commit || options.get(DIRECTORY).is_some());
-        let place = options.get("columns").unwrap_or(name);
+        let place = options.get(SINK_COLUMNS).unwrap_or(name);
         let sink = graph.sink(name, options, format.clone().unwrap_or_default())?;
         // After a mistake above it, nothing may be known of its columns.
         sink.schema.fields.first()?;
@@ -264,73 +166,5 @@ impl SinkPlan {
                 config,
             },
         })
-    }
-
-    /// Makes it write plain files in the app's output directory, unless it discards.
-    pub(super) fn keep_local(&mut self) {
-        if self.discards() {
-            return;
-        }
-        let spec = &mut self.spec;
-        if spec.payload == Payload::TableRows {
-            spec.format = OutputFormat::default();
-        }
-        self.file_name.get_or_insert_with(|| FileName::usual(&spec.format.extension()));
-        spec.payload = Payload::LocalFiles;
-        spec.config = Arc::new(LocalFiles);
-        spec.directory = None;
-        spec.is_immediate = false;
-        self.max_lag = MaxLag::NONE;
-    }
-
-    /// Makes a local sink write each unit's rows as CSV, or else discard them. It still rejects what its format cannot hold.
-    pub(crate) fn make_plain(&mut self, keeps_rows: bool) {
-        self.file_name = keeps_rows.then(|| FileName::numbered(".csv"));
-        self.spec.payload = if keeps_rows { Payload::LocalFiles } else { Payload::Nothing };
-        self.spec.config = Arc::new(LocalFiles);
-        self.spec.format = OutputFormat::default();
-        self.trailer = None;
-        self.gather = None;
-    }
-
-    pub(crate) fn has_sequence(&self) -> bool {
-        self.file_name.as_ref().is_some_and(FileName::has_sequence)
-    }
-
-    pub(crate) fn discards(&self) -> bool {
-        self.payload == Payload::Nothing
-    }
-
-    /// Whether its rows go to a spool first, and are encoded when their files are known.
-    pub(crate) fn spools(&self) -> bool {
-        self.gather.is_some() || self.format.has_partitions()
-    }
-
-    /// The row that ends a file with these totals, or why it cannot be written.
-    pub(crate) fn trailer_row(&self, running_totals: &[RunningTotal]) -> Result<Option<Vec<ArrayRef>>, String> {
-        let Some(trailer) = &self.trailer else { return Ok(None) };
-        let row = trailer.row(running_totals).map_err(|error| error.to_string()).and_then(|row| {
-            match self.format.unwritable_rows(&trailer.schema, &row, 0..1).pop() {
-                Some(misfit) => Err(misfit.detail),
-                None => Ok(Some(row)),
-            }
-        });
-        row.map_err(|why| format!("the trailer of `{}` cannot be written: {why}", self.name))
-    }
-
-    pub(super) fn shares_stream_with(&self, other: &Self) -> bool {
-        let stream = self.config.exported_stream();
-        stream.is_some() && stream == other.config.exported_stream()
-            || self.config.writes_standard_output() && other.config.writes_standard_output()
-    }
-
-    /// Whether the two would write files of the same name.
-    pub(super) fn collides_with(&self, other: &Self, base: &Path) -> bool {
-        let directories = self.directory.as_ref().zip(other.directory.as_ref());
-        let has_same_place = match self.payload {
-            Payload::RemoteFiles => (*self.config).same_as(&*other.config),
-            _ => directories.is_some_and(|(mine, its)| same_path(&base.join(mine), &base.join(its))),
-        };
-        self.file_name == other.file_name && has_same_place
     }
 }

@@ -1,0 +1,73 @@
+//! Reads a unit whose records another shard has sent. They have been through that shard's chain already.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use millrace_checkpoint::FileIdentity;
+use millrace_connectors::fault::Fault;
+use millrace_operators::SourceBatch;
+
+use super::{Chain, UnitRead};
+use crate::engine::duplicates::ContentSummary;
+use crate::engine::exchange::ExchangeReader;
+use crate::engine::unit::{ChainMessage, ReadCounts, ReadOutcome, UnitMetadata, recalled_values};
+
+impl Chain {
+    pub(super) async fn read_exchange_file(&self, unit: &UnitRead<'_>, path: &Path) -> Result<ReadOutcome, Fault> {
+        let UnitRead { request, lookups, failure } = unit;
+        let app = &self.shared.app;
+        let (mut reader, exchange_header) = ExchangeReader::open(path)?;
+        let source = &app.sources[request.file.source];
+        let exchange_point = app.exchange_point().expect("only a shard reads exchange files");
+        let sender = exchange_header.provenance.sender.as_deref().map(Arc::<str>::from);
+
+        let mut records = 0;
+        let has_same_chain = exchange_header.signature == exchange_point.signature;
+        drop(request.messages.send(ChainMessage::Begin(UnitMetadata {
+            texts: exchange_header.texts.clone(),
+            exchange_header: Some(exchange_header.clone()),
+            lookups: lookups.clone(),
+            ..UnitMetadata::default()
+        })));
+        while let Some((rows, raw)) = reader.next()? {
+            records += raw.rows() as u64;
+            if has_same_chain && failure.is_none() {
+                let pass =
+                    exchange_point.resume(rows, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
+                self.send(request, pass, raw, None).await;
+                continue;
+            }
+            let (types, malformed) = match failure {
+                // The app has been edited since, so they go through its chain once more, like rejects in a replay.
+                None => {
+                    let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
+                    let decoded = source.decoding.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
+                    (decoded.types, decoded.malformed)
+                }
+                // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
+                Some(cause) => (Vec::new(), raw.all_malformed(cause)),
+            };
+            let (consumers, passed) = rows.into_replay();
+            let file = &mut recalled_values(source, &request.file.name, &exchange_header.texts);
+            let batch = SourceBatch {
+                rows: raw.rows(),
+                types,
+                malformed,
+                file,
+                scope: "",
+                channel: None,
+                sender: None,
+                consumers,
+            };
+            let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
+            pass.count_as_passed(passed);
+            self.split_and_send(request, pass, raw).await;
+        }
+        let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };
+        Ok(ReadOutcome::Whole {
+            identity,
+            counts: ReadCounts { records, unknown_tags: 0 },
+            content_summary: ContentSummary::default(),
+        })
+    }
+}

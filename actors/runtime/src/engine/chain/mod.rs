@@ -1,0 +1,183 @@
+//! The actor that parses one unit at a time and runs the stateless steps.
+
+mod exchange_file;
+mod file;
+mod stream;
+
+use std::sync::Arc;
+
+use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
+use millrace_checkpoint::{StoreError, fail_point};
+use millrace_connectors::api::{Content, InputFile};
+use millrace_connectors::fault::Fault;
+use millrace_connectors::file_store::earlier::GrownFile;
+use millrace_formats::{Decoded, Envelope, RawRecords};
+use millrace_operators::{ConsumerLog, FileValues, Pass, SourceBatch};
+use tokio::sync::mpsc;
+
+use super::budget::Reserve;
+use super::dispatcher::BusyChain;
+use super::exchange::{self, EncodedFrame};
+use super::poison_files::PoisonStatus;
+use super::shared::Shared;
+use super::unit::{ChainBatch, ChainMessage, PinnedLookups, ReadOutcome, UnitMetadata, texts};
+use crate::observe::Queued;
+use crate::plan::{NoGroup, SequenceError, SequenceTag};
+use crate::supervisor::SupervisorLink;
+
+/// The unit that a chain is reading.
+struct UnitRead<'a> {
+    request: &'a Read,
+    lookups: PinnedLookups,
+    /// Why its records must not be run, if that is known before they are read.
+    failure: Option<String>,
+}
+
+/// What all batches of a unit have in common.
+struct UnitConstants {
+    values: FileValues,
+    scope: Arc<str>,
+    sender: Arc<str>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Read {
+    pub(super) file: InputFile,
+    pub(super) content: Content,
+    /// The value that `by_file_name` captures from the file's name. It is empty in the other variants.
+    pub(super) scope: Result<Arc<str>, NoGroup>,
+    pub(super) reserve: Reserve,
+    pub(super) messages: mpsc::UnboundedSender<ChainMessage>,
+    pub(super) _busy_chain: Option<BusyChain>,
+    pub(super) _queued: Queued,
+}
+
+#[derive(Clone)]
+pub(super) struct Chain {
+    supervisor: SupervisorLink,
+    shared: Arc<Shared>,
+    number: usize,
+}
+
+impl Actor for Chain {
+    type Context = Context<Self>;
+}
+
+impl Handler<Read> for Chain {
+    type Result = AtomicResponse<Self, ()>;
+
+    fn handle(&mut self, request: Read, _: &mut Context<Self>) -> Self::Result {
+        let chain = self.clone();
+        let work = async move {
+            tokio::select! {
+                biased;
+                // The sequencer has seen enough: the file is a duplicate, or the app is winding down.
+                () = request.messages.closed() => {}
+                // A fault waits its turn, so that the units before this one still commit.
+                outcome = chain.read(&request) => drop(request.messages.send(ChainMessage::End(outcome))),
+            }
+            chain.supervisor.idle();
+        };
+        AtomicResponse::new(Box::pin(work.into_actor(self)))
+    }
+}
+
+impl Chain {
+    pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>, number: usize) -> Self {
+        Self { supervisor, shared, number }
+    }
+
+    async fn read(&self, request: &Read) -> Result<ReadOutcome, Fault> {
+        let Shared { app, resources, .. } = &*self.shared;
+        let version = &request.file.version;
+        self.supervisor.working(Some(version));
+        let lookups = resources.catalog.pin(app)?;
+        let failure = match resources.poison_files.lock().status(version) {
+            Some(PoisonStatus::MustFail(cause)) => Some(cause),
+            Some(PoisonStatus::Suspected) | None => request.scope.as_ref().err().map(NoGroup::to_string),
+        };
+        let unit = UnitRead { request, lookups, failure };
+        match &request.content {
+            Content::Stream { records_before, parts } => {
+                self.read_stream(&unit, &mut *parts.lock().await, *records_before).await
+            }
+            Content::Exchange(path) => self.read_exchange_file(&unit, path).await,
+            Content::Slice(slice) => self.read_slice(&unit, slice).await,
+            Content::InternalFile { path, .. } => self.read_file(&unit, (**path).as_ref(), None).await,
+            Content::File => self.read_file(&unit, &version.path, Some(version.stat)).await,
+        }
+    }
+
+    /// Tells the sequencer what is known before the first record.
+    fn begin(
+        &self,
+        unit: &UnitRead,
+        envelope: Envelope,
+        grown: Option<GrownFile>,
+    ) -> Result<UnitConstants, SequenceError> {
+        let Read { file, scope, messages, .. } = unit.request;
+        let source = &self.shared.app.sources[file.source];
+        let scope = scope.as_ref().cloned().unwrap_or_default();
+        let values = source.file_values(&file.name, envelope.values);
+        let sequence_tag = match &source.sequence {
+            Some(sequence) => sequence.sequence_tag(&values)?,
+            None => SequenceTag::default(),
+        };
+        let sender = Arc::from(&*sequence_tag.sender);
+        // If the sequencer has dropped the unit, the chain notices at its next yield.
+        drop(messages.send(ChainMessage::Begin(UnitMetadata {
+            texts: texts(source, &values, &scope),
+            sequence_tag,
+            lookups: unit.lookups.clone(),
+            exchange_header: None,
+            grown: grown.map(Box::new),
+        })));
+        Ok(UnitConstants { values, scope, sender })
+    }
+
+    /// Runs the stateless steps on one batch, and sends it to the sequencer.
+    async fn run_batch(
+        &self,
+        unit: &UnitRead<'_>,
+        constants: &mut UnitConstants,
+        decoded: Decoded,
+    ) -> Result<(), StoreError> {
+        let app = &self.shared.app;
+        let Decoded { types, malformed, raw } = decoded;
+        let batch = SourceBatch {
+            rows: raw.rows(),
+            types,
+            malformed,
+            file: &mut constants.values,
+            scope: &constants.scope,
+            channel: Some(self.number),
+            sender: Some(constants.sender.clone()),
+            consumers: ConsumerLog::default(),
+        };
+        let pass = app.graph.run_chain(&app.sources[unit.request.file.source].streams, batch, &unit.lookups)?;
+        self.split_and_send(unit.request, pass, raw).await;
+        Ok(())
+    }
+
+    /// In a cluster, first takes out the records whose contexts run on other shards.
+    async fn split_and_send(&self, request: &Read, mut pass: Pass, raw: RawRecords) {
+        let record = |row| (raw.record_number(row), raw.bytes(row));
+        let outgoing = exchange::split_off(&self.shared.app, &mut pass, raw.preamble(), record);
+        self.send(request, pass, raw, outgoing).await;
+    }
+
+    async fn send(&self, request: &Read, pass: Pass, raw: RawRecords, outgoing: Option<Vec<EncodedFrame>>) {
+        let InputFile { source, version, .. } = &request.file;
+        self.shared.traffic.ingestions[*source].count(raw.rows());
+        self.shared.traffic.chains[self.number].count(raw.rows());
+        fail_point("chain", &version.name().to_string_lossy());
+        // Waiting for those downstream is no stall of its own.
+        self.supervisor.idle();
+        let frames: usize = outgoing.iter().flatten().map(|encoded| encoded.frame.len()).sum();
+        let permit = self.shared.budget.for_batch(pass.memory() + raw.memory() + frames, &request.reserve).await;
+        drop(request.messages.send(ChainMessage::Batch(Box::new(ChainBatch { pass, raw, outgoing, permit }))));
+        tokio::task::yield_now().await;
+        self.supervisor.working(Some(version));
+    }
+}

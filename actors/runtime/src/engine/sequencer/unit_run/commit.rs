@@ -1,0 +1,173 @@
+//! Ends a unit: makes its ledger entry, has the sinks seal its files, and sends it to the checkpointer.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use millrace_checkpoint::codec::Added;
+use millrace_checkpoint::{Books, Commit, FileIdentity, Held, HeldKey, LedgerEntry, Outcome, Replay};
+use millrace_connectors::connector_state;
+use millrace_connectors::fault::Fault;
+use millrace_operators::Router;
+use tokio::sync::oneshot;
+
+use super::UnitRun;
+use crate::engine::checkpointer::Prepared;
+use crate::engine::rejects::Origin;
+use crate::engine::sequencer::UnitError;
+use crate::engine::sink::{Seal, Sealed, Sealing};
+use crate::engine::unit::{ReadCounts, UnitInput};
+use crate::ledger_row::LedgerRow;
+use crate::meters::SeriesValue;
+use crate::numbering;
+
+/// Why there is a unit.
+pub(in crate::engine::sequencer) enum UnitCause {
+    File(Box<UnitInput>, FileIdentity, Outcome),
+    /// With what is left of each batch.
+    Replay(Vec<(HeldKey, Option<Held>)>),
+    /// All held rejects of one unit are given up.
+    Expiry {
+        origin: Replay,
+        batches: Vec<HeldKey>,
+        reasons: BTreeMap<String, u64>,
+    },
+    Flush,
+}
+
+impl UnitRun<'_> {
+    /// Sends the unit to the checkpointer. It does not wait for the sinks to finish the unit's files.
+    pub(in crate::engine::sequencer) async fn commit(
+        mut self,
+        cause: UnitCause,
+        counts: ReadCounts,
+    ) -> Result<(), UnitError> {
+        let shared = self.sequencer.shared.clone();
+        let app = &shared.app;
+        let mut entry = self.ledger_entry(counts);
+        let mut input = None;
+        let mut replayed = Vec::new();
+        match cause {
+            UnitCause::File(mut unit_input, identity, outcome) => {
+                if entry.received.is_none() {
+                    let source = &app.sources[unit_input.file.source];
+                    entry.input = Some(unit_input.ledger_input(source, identity));
+                    entry.outcome = outcome;
+                    self.connector_state.extend(unit_input.connector_state(source, identity, &entry));
+                }
+                if let Some(state_changes) = unit_input.ack.state_changes.take() {
+                    self.connector_state.extend(state_changes(&entry)?);
+                }
+                input = Some(*unit_input);
+            }
+            UnitCause::Replay(still_held) => replayed = still_held,
+            UnitCause::Expiry { origin, batches, reasons } => {
+                entry.replay = Some(origin);
+                *entry.given_up = reasons;
+                replayed = batches.into_iter().map(|batch| (batch, None)).collect();
+            }
+            UnitCause::Flush => {}
+        }
+        self.write_ledger_row(&entry).await?;
+
+        let mut seals = self.seal_sinks(&mut entry)?;
+        let pending = &mut self.sequencer.pending;
+        shared.stats.exchanged_bytes.fetch_add(self.exchange_writer.bytes, Ordering::Relaxed);
+        for exchange_file in self.exchange_writer.seal(app, entry.unit, &mut pending.exchange_files)? {
+            let (answer, sealed) = oneshot::channel();
+            drop(answer.send(exchange_file));
+            seals.push(sealed);
+        }
+        entry.rejects = self.rejects;
+        let meter_values = Vec::from_iter(self.series.into_iter().map(|series| pending.meters.series_value(series)));
+        self.connector_state.extend(meter_values.iter().map(SeriesValue::to_change));
+
+        let commit = Commit { entry, state: self.state, notes: self.connector_state, replayed };
+        let permit = shared.budget.for_commit(commit.bytes()).await;
+        let queued = shared.traffic.checkpointer.enqueue();
+        self.sequencer.downstream.checkpointer.do_send(Prepared { commit, meter_values, seals, input, permit, queued });
+        Ok(())
+    }
+
+    /// The entry still lacks the unit's input, outputs and rejects.
+    fn ledger_entry(&mut self, counts: ReadCounts) -> LedgerEntry {
+        let segments = self.sequencer.shared.app.segments.iter().zip(&self.lookups);
+        let entry = LedgerEntry {
+            unit: self.info.unit,
+            committed_at: self.now,
+            input: None,
+            replay: self.exchange_writer.provenance.replay.clone(),
+            received: self.received.take(),
+            outcome: Outcome::Committed,
+            books: Books { read: counts.records - self.exchange_writer.records, ..self.books },
+            handed_on: self.exchange_writer.records,
+            held: self.sequencer.pending.routers.iter().map(Router::held).sum(),
+            rejects: BTreeMap::new(),
+            unknown_tags: counts.unknown_tags,
+            lookups: segments.map(|(plan, version)| (plan.name().to_owned(), version.number())).collect(),
+            outputs: Vec::new(),
+            partial: Added(self.partial),
+            steps: Added(std::mem::take(&mut self.steps)),
+            given_up: Added::default(),
+        };
+        // The store checks this too, but only a panic here is blamed on the file.
+        assert!(entry.balances(), "the books do not balance: {entry:?}");
+        entry
+    }
+
+    /// Tells each sink that has rows to end its file, or to keep the rows for a later one. Returns the sinks' answers.
+    /// A sink that discards has nothing to end, so its output goes straight into the entry.
+    fn seal_sinks(&mut self, entry: &mut LedgerEntry) -> Result<Vec<oneshot::Receiver<Sealed>>, UnitError> {
+        let app = &self.sequencer.shared.app;
+        let pending = &mut self.sequencer.pending;
+        let unit = entry.unit;
+        let mut seals = Vec::new();
+        let mut seal = |sink: usize, sealing| {
+            let (answer, sealed) = oneshot::channel();
+            self.sequencer.downstream.sinks[sink].do_send(Seal { unit, sealing, answer });
+            seals.push(sealed);
+        };
+        self.outputs.arrange(app, pending)?;
+        let kept = self.outputs.kept(app, pending);
+        for (sink, output) in self.outputs.named(app, &self.info, pending) {
+            let plan = app.sinks.get(sink);
+            if let Some(plan) = plan {
+                pending.gathered[sink] = None;
+                if plan.has_sequence() {
+                    let numbering = &mut pending.numberings[sink];
+                    numbering.next += 1;
+                    self.connector_state.push(connector_state::put(numbering::key(&output.sink), &*numbering));
+                }
+            }
+            if plan.is_some_and(|plan| plan.is_immediate) {
+                seal(sink, Sealing::Sent(output));
+            } else if output.file.is_none() && output.sent_as.is_none() {
+                entry.outputs.push(output);
+            } else {
+                let trailer = self.outputs.trailer(app, sink);
+                let trailer = trailer.map_err(|error| UnitError::unwritable(&app.sinks[sink], &error.into()))?;
+                seal(sink, Sealing::Output(output, trailer));
+            }
+        }
+        for (sink, gathered) in kept {
+            pending.gathered[sink] = Some(gathered);
+            seal(sink, Sealing::Keep(gathered));
+        }
+        Ok(seals)
+    }
+
+    /// Gives the unit's row to the sinks that read the ledger.
+    async fn write_ledger_row(&mut self, entry: &LedgerEntry) -> Result<(), Fault> {
+        let app = &self.sequencer.shared.app;
+        let mut row = Vec::new();
+        let pass = app.graph.begin_ledger(|| {
+            let outputs = self.outputs.named(app, &self.info, &self.sequencer.pending);
+            let outputs = outputs.into_iter().map(|(_, output)| output).collect();
+            row = LedgerRow::new(LedgerEntry { outputs, ..entry.clone() }).columns();
+            row.clone()
+        });
+        let Some(pass) = pass else { return Ok(()) };
+        let (result, permit) = self.run_rows(pass, Origin::Ledger(row)).await?;
+        self.send_to_sinks(result, permit);
+        Ok(())
+    }
+}

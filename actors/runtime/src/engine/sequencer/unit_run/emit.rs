@@ -1,0 +1,83 @@
+//! Closes the windows that are due in a unit, and runs the rows that they emit through the steps below.
+
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use futures_util::future::try_join_all;
+use millrace_checkpoint::{Books, StepBooks, StepChanges};
+use millrace_connectors::clock;
+use millrace_connectors::fault::Fault;
+use millrace_operators::{CloseTrigger, EmittedRows, StatefulStep};
+
+use super::UnitRun;
+use crate::engine::context::EndUnit;
+use crate::engine::rejects::{Origin, slot_of};
+
+impl UnitRun<'_> {
+    /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
+    pub(in crate::engine::sequencer) async fn close_windows(
+        &mut self,
+        trigger: CloseTrigger,
+        flush: &[String],
+    ) -> Result<(), Fault> {
+        self.outputs.flush = flush.to_vec();
+        for (position, step) in self.sequencer.shared.app.clone().graph.stateful_steps().iter().enumerate() {
+            self.close(position, CloseTrigger { is_flush: flush.iter().any(|name| name == step.name()), ..trigger })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Gives out what is due in one step, as of now, and gathers its changes.
+    pub(super) async fn close(&mut self, position: usize, trigger: CloseTrigger) -> Result<(), Fault> {
+        self.close_some(position, trigger).await?;
+        while self.sequencer.pending.routers[position].has_more() {
+            self.close_some(position, trigger).await?;
+        }
+        Ok(())
+    }
+
+    async fn close_some(&mut self, position: usize, trigger: CloseTrigger) -> Result<(), Fault> {
+        let shared = self.sequencer.shared.clone();
+        let router = &mut self.sequencer.pending.routers[position];
+        let step = &shared.app.graph.stateful_steps()[position];
+        let close_plan = Arc::new(router.close(CloseTrigger { now: clock::now(), ..trigger }));
+        let ends = self.sequencer.downstream.contexts[step.context()].iter().map(|group| {
+            group.send(EndUnit { step: position, close_plan: close_plan.clone(), info: self.info.clone() })
+        });
+        let mut ended = try_join_all(ends).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+        self.state.push(StepChanges { step: step.name().to_owned(), changes: router.finish(&mut ended) });
+
+        let mut emitted = EmittedRows::new(step, &*shared.store, ended);
+        let mut books = StepBooks::default();
+        while let Some(columns) = emitted.next_batch()? {
+            books += self.take_rows(step, columns).await?;
+        }
+        (books.complete, books.incomplete) = emitted.ended_stitches();
+        if books.rows.read > 0 {
+            *self.steps.entry(step.name().to_owned()).or_default() += books;
+        }
+        Ok(())
+    }
+
+    /// For rows that this step has given out.
+    async fn take_rows(&mut self, step: &Arc<StatefulStep>, columns: Vec<ArrayRef>) -> Result<StepBooks, Fault> {
+        let shared = self.sequencer.shared.clone();
+        let read = columns[0].len() as u64;
+        let slot = slot_of(&shared, step.name()).expect("the state has every step of its app");
+        let subjects = if shared.app.keep_rejects.is_zero() { Vec::new() } else { step.revision_keys(&columns) };
+        let revisions: Arc<[_]> = self.sequencer.pending.revisions.number(slot, self.info.unit, &subjects).into();
+        let pass = shared.app.graph.begin_below(step, columns.clone());
+        let origin = Origin::Rows { step: step.clone(), columns, emitted_at: self.now, revisions: revisions.clone() };
+        let (result, permit) = self.run_rows(pass, origin).await?;
+        self.connector_state.extend(self.sequencer.pending.revisions.marker_changes(
+            slot,
+            &subjects,
+            &revisions,
+            &result.rejects.lines,
+        ));
+        let books = StepBooks { rows: Books { read, ..result.books }, partial: result.partial, ..StepBooks::default() };
+        self.send_to_sinks(result, permit);
+        Ok(books)
+    }
+}

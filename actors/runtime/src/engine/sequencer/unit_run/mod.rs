@@ -1,0 +1,244 @@
+//! One unit's way from the sequencer through the contexts and sinks to the checkpointer.
+
+mod commit;
+mod emit;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use millrace_checkpoint::{Books, Change, HeldRecord, Received, StepBooks, StepChanges};
+use millrace_connectors::clock;
+use millrace_connectors::fault::Fault;
+use millrace_operators::{CloseTrigger, Delivery, Pass, PassOutcome};
+
+use super::outputs::Outputs;
+use super::{Sequencer, UnitError};
+use crate::engine::budget::{Permit, Reserve};
+use crate::engine::context::Push;
+use crate::engine::exchange::{EncodedFrame, ExchangeWriter};
+use crate::engine::rejects::{Origin, Rejects};
+use crate::engine::sink::{Rows, Write};
+use crate::engine::unit::{ChainBatch, PinnedLookups, UnitInfo};
+use crate::meters::Series;
+use crate::plan::{SequenceTag, SourcePlan};
+use crate::senders;
+
+pub(super) use commit::UnitCause;
+
+/// What has become of the records or rows of one pass.
+struct PassResult {
+    deliveries: Vec<Delivery>,
+    rejects: Rejects,
+    books: Books,
+    partial: u64,
+}
+
+pub(super) struct UnitRun<'a> {
+    sequencer: &'a mut Sequencer,
+    info: Arc<UnitInfo>,
+    lookups: PinnedLookups,
+    /// When all of its records count as having arrived.
+    now: i64,
+    started: Instant,
+    /// How long its rows must take at each `throttle`.
+    pauses: BTreeMap<Arc<str>, Duration>,
+    /// The meters' series that it has changed.
+    series: BTreeSet<Series>,
+    pub(super) books: Books,
+    /// Of the records that have passed, those that were also rejected.
+    pub(super) partial: u64,
+    steps: BTreeMap<String, StepBooks>,
+    /// Lines, by reason.
+    rejects: BTreeMap<String, u64>,
+    first_reject: Option<String>,
+    outputs: Outputs,
+    pub(super) exchange_writer: ExchangeWriter,
+    /// The unit of another shard that has sent its records.
+    pub(super) received: Option<Received>,
+    state: Vec<StepChanges>,
+    pub(super) connector_state: Vec<Change>,
+    /// For batches that no chain has paid for.
+    reserve: Reserve,
+}
+
+impl<'a> UnitRun<'a> {
+    pub(super) fn new(sequencer: &'a mut Sequencer, info: UnitInfo, lookups: PinnedLookups) -> Self {
+        let reserve = Reserve::new();
+        let now = clock::now();
+        reserve.open();
+        Self {
+            outputs: Outputs::new(&sequencer.shared.app, now),
+            exchange_writer: ExchangeWriter::default(),
+            received: None,
+            sequencer,
+            info: Arc::new(info),
+            lookups,
+            now,
+            started: Instant::now(),
+            pauses: BTreeMap::new(),
+            series: BTreeSet::new(),
+            books: Books::default(),
+            partial: 0,
+            steps: BTreeMap::new(),
+            rejects: BTreeMap::new(),
+            first_reject: None,
+            state: Vec::new(),
+            connector_state: Vec::new(),
+            reserve,
+        }
+    }
+
+    pub(super) async fn take_batch(
+        &mut self,
+        ChainBatch { pass, raw, outgoing, permit }: ChainBatch,
+    ) -> Result<(), Fault> {
+        self.sequencer.shared.traffic.sequencer.count(raw.rows());
+        let result = self.run_contexts(pass, outgoing, Origin::Records(raw, self.now)).await?;
+        self.first_reject = self.first_reject.take().or_else(|| result.rejects.first());
+        self.books += result.books;
+        self.partial += result.partial;
+        self.send_to_sinks(result, permit);
+        for position in 0..self.sequencer.pending.routers.len() {
+            if self.sequencer.shared.app.graph.stateful_steps()[position].closes_within_units() {
+                self.close(position, CloseTrigger::default()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns those that are rejected again. `outgoing` is absent where the contexts run here.
+    pub(super) async fn replay_batch(
+        &mut self,
+        pass: Pass,
+        outgoing: Option<Vec<EncodedFrame>>,
+        records: Vec<HeldRecord>,
+    ) -> Result<Vec<HeldRecord>, Fault> {
+        let permit = self.sequencer.shared.budget.for_batch(pass.memory(), &self.reserve).await;
+        let result = self.run_contexts(pass, outgoing, Origin::Replayed(records)).await?;
+        let left = result.rejects.to_hold(&self.sequencer.shared);
+        self.books += result.books;
+        self.partial += result.partial;
+        self.send_to_sinks(result, permit);
+        Ok(left)
+    }
+
+    /// Gives a sink rows that are encoded already.
+    pub(super) async fn stage(&mut self, sink: usize, bytes: Vec<u8>, rows: usize) {
+        let shared = &self.sequencer.shared;
+        let permit = shared.budget.for_batch(bytes.len(), &self.reserve).await;
+        self.outputs.add_staged(sink, rows);
+        self.sequencer.downstream.sinks[sink].do_send(Write {
+            info: self.info.clone(),
+            rows: Rows::Staged { bytes, rows },
+            _permit: Arc::new(permit),
+            queued: shared.traffic.sinks[sink].enqueue(),
+        });
+    }
+
+    /// For rows that are no source's records.
+    async fn run_rows(&mut self, pass: Pass, origin: Origin) -> Result<(PassResult, Permit), Fault> {
+        let permit = self.sequencer.shared.budget.for_batch(pass.memory(), &self.reserve).await;
+        Ok((self.run_contexts(pass, None, origin).await?, permit))
+    }
+
+    /// What follows the chain: the contexts, or the way to the shards that run them.
+    async fn run_contexts(
+        &mut self,
+        mut pass: Pass,
+        outgoing: Option<Vec<EncodedFrame>>,
+        origin: Origin,
+    ) -> Result<PassResult, Fault> {
+        let Sequencer { supervisor, shared, downstream, pending, .. } = self.sequencer;
+        supervisor.working(self.info.file.as_ref());
+        let steps = if outgoing.is_some() { &[] } else { shared.app.graph.context_steps() };
+        outgoing
+            .into_iter()
+            .flatten()
+            .try_for_each(|frame| self.exchange_writer.add(&shared.app, &self.info, frame))?;
+        for step in steps {
+            let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
+            let Some(mut routed) = pending.routers[position].route(&mut pass, self.now) else { continue };
+            let context = shared.app.graph.stateful_steps()[position].context();
+            let pushes = routed.inputs.drain(..).map(|(group, group_input)| {
+                let info = self.info.clone();
+                let queued = shared.traffic.contexts[context][group].enqueue();
+                downstream.contexts[context][group].send(Push { step: position, group_input, info, queued })
+            });
+            let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+            pending.routers[position].complete(&mut pass, routed, replies)?;
+        }
+        shared.stats.samples.lock().observe(&pass, self.info.path.as_deref(), |row| origin.number(row));
+        let PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses } = pass.finish();
+        self.series.extend(readings.into_iter().map(|reading| pending.meters.add(shared.app.graph.meters(), reading)));
+        self.throttle(pauses).await;
+        Ok(PassResult { deliveries, rejects: Rejects { lines: rejects, consumers, origin }, books, partial })
+    }
+
+    /// Waits until the strictest `throttle` would have let the rows so far through. It does not hold up a shutdown.
+    async fn throttle(&mut self, pauses: Vec<(Arc<str>, Duration)>) {
+        for (step, pause) in pauses {
+            let all = self.pauses.entry(step).or_default();
+            *all = all.saturating_add(pause);
+        }
+        let Some(rest) = self.pauses.values().max().and_then(|due| due.checked_sub(self.started.elapsed())) else {
+            return;
+        };
+        self.sequencer.supervisor.idle();
+        let _ = tokio::time::timeout(rest, self.sequencer.wind_down.wait_for(|is_time| *is_time)).await;
+        self.sequencer.supervisor.working(self.info.file.as_ref());
+    }
+
+    fn send_to_sinks(&mut self, PassResult { deliveries, rejects, .. }: PassResult, permit: Permit) {
+        let app = &self.sequencer.shared.app;
+        let permit = Arc::new(permit);
+        let write = |sink: usize, rows| {
+            self.sequencer.downstream.sinks[sink].do_send(Write {
+                info: self.info.clone(),
+                rows,
+                _permit: permit.clone(),
+                queued: self.sequencer.shared.traffic.sinks[sink].enqueue(),
+            });
+        };
+        for Delivery { sink, batch } in deliveries {
+            self.outputs.add(app, sink, &batch);
+            if !app.sinks[sink].discards() {
+                write(sink, Rows::Table(batch));
+            }
+        }
+        for alike in rejects.lines.chunk_by(|one, next| one.reason() == next.reason()) {
+            match self.rejects.get_mut(alike[0].reason()) {
+                Some(lines) => *lines += alike.len() as u64,
+                None => drop(self.rejects.insert(alike[0].reason().to_owned(), alike.len() as u64)),
+            }
+        }
+        if !rejects.lines.is_empty() {
+            self.outputs.add_rejects(app, rejects.lines.len());
+            write(app.sinks.len(), Rows::Rejects(Box::new(rejects)));
+        }
+    }
+
+    pub(super) fn record_sender(&mut self, source: &SourcePlan, sequence_tag: SequenceTag) {
+        self.connector_state.extend(senders::record_sender(
+            &mut self.sequencer.pending.senders,
+            source,
+            sequence_tag,
+            self.now,
+        ));
+    }
+
+    /// Says why the file has too many rejects, if it has.
+    pub(super) fn check_rejects(&self, source: &SourcePlan, read: u64) -> Result<(), UnitError> {
+        let rejected = self.books.rejected + self.partial;
+        let Some(limit) = source.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
+            return Ok(());
+        };
+        let reasons = Vec::from_iter(self.rejects.iter().map(|(reason, count)| format!("{count} {reason}"))).join(", ");
+        let first = self.first_reject.as_deref().unwrap_or_default();
+        let in_part = if self.partial > 0 { format!(", {} of them in part", self.partial) } else { String::new() };
+        Err(UnitError::BadInput(format!(
+            "{rejected} of its {read} records are rejected{in_part}, which is above `max_rejects: {limit}%` ({reasons}); {first}"
+        )))
+    }
+}

@@ -1,0 +1,122 @@
+//! The shards that a cluster divides an app into, and which input each of them takes.
+
+mod layout;
+mod section;
+
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use millrace_operators::{ExchangePoint, Partitioning};
+
+use super::{AppPlan, SourcePlan};
+
+pub(super) use layout::rule_parameters;
+pub use layout::{Layout, ShardingError};
+pub(super) use section::CLUSTER;
+pub(super) use section::Sharding;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shard {
+    /// Takes a share of the input.
+    Files(usize),
+    /// Runs the contexts for a share of the keys, on what the others hand on.
+    Keys(usize),
+}
+
+impl Shard {
+    /// It has whatever cannot be shared out.
+    pub const FIRST: Self = Self::Files(0);
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Files(number) => write!(f, "files-{number}"),
+            Self::Keys(number) => write!(f, "keys-{number}"),
+        }
+    }
+}
+
+impl SourcePlan {
+    /// Whether any of its files can be taken without a look at the others.
+    pub(crate) fn can_spread(&self) -> bool {
+        self.capabilities().can_be_sharded && !self.has_senders()
+    }
+}
+
+impl AppPlan {
+    /// Why a cluster runs it as one shard, whatever its file asks for.
+    pub(crate) fn why_one_shard(&self) -> Option<String> {
+        match self.graph.partitioning() {
+            Partitioning::Impossible(why) => Some(why.to_string()),
+            Partitioning::ByCapture => (self.sources.iter().find(|source| !source.can_spread()))
+                .map(|source| format!("one shard must read all of the source `{}`", source.name)),
+            Partitioning::ByFile | Partitioning::ByKey(_) => None,
+        }
+    }
+
+    /// Of each stage.
+    pub fn shard_count(&self) -> usize {
+        if self.why_one_shard().is_some() { 1 } else { self.sharding.wanted }
+    }
+
+    fn has_two_stages(&self) -> bool {
+        matches!(self.graph.partitioning(), Partitioning::ByKey(_)) && self.sharding.wanted > 1
+    }
+
+    pub fn shards(&self) -> Vec<Shard> {
+        let keys = if self.has_two_stages() { self.shard_count() } else { 0 };
+        (0..self.shard_count()).map(Shard::Files).chain((0..keys).map(Shard::Keys)).collect()
+    }
+
+    /// For messages.
+    pub(crate) fn flush_hint(&self, step: &str) -> String {
+        match self.shard {
+            None => format!("by running the earlier app file with `--once --flush={step}`"),
+            Some(_) => format!("with `millrace flush {} --step {step}` under the earlier app file", self.name),
+        }
+    }
+
+    /// The app as one of its shards runs it, with a directory of its own to stage files in.
+    pub fn for_shard(self, shard: Shard, workplace: PathBuf) -> Self {
+        Self { shard: Some(shard), workplace, ..self }
+    }
+
+    pub(crate) fn shard(&self) -> Option<Shard> {
+        self.shard
+    }
+
+    /// Where this shard's records are handed on.
+    pub(crate) fn exchange_point(&self) -> Option<&ExchangePoint> {
+        match self.graph.partitioning() {
+            Partitioning::ByKey(exchange_point) if self.shard.is_some() && self.has_two_stages() => {
+                Some(exchange_point)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it takes any input of this source.
+    pub(crate) fn reads_source(&self, source: &SourcePlan) -> bool {
+        match self.shard() {
+            None | Some(Shard::FIRST) => true,
+            Some(Shard::Files(_)) => source.can_spread(),
+            Some(Shard::Keys(_)) => false,
+        }
+    }
+
+    pub fn shard_of_file(&self, source: &SourcePlan, name: &Path) -> Shard {
+        match self.graph.partitioning() {
+            _ if !source.can_spread() => Shard::FIRST,
+            Partitioning::ByCapture => self.shard_of_text(self.scope_of(name).unwrap_or_default().as_bytes()),
+            _ => self.shard_of_text(name.as_os_str().as_bytes()),
+        }
+    }
+
+    /// Stored state depends on it.
+    pub fn shard_of_text(&self, text: &[u8]) -> Shard {
+        let hash = blake3::hash(text);
+        Shard::Files(u32::from_le_bytes(hash.as_bytes().as_chunks().0[0]) as usize % self.shard_count())
+    }
+}
