@@ -100,7 +100,7 @@ pub enum RequestError {
     Conflict(String),
     #[error("{0}")]
     Unavailable(String),
-    /// A body that cannot be read, or whose key has come with another.
+    /// The body cannot be read, or its Idempotency-Key has been used with another body.
     #[error("{0}")]
     BadBody(String),
 }

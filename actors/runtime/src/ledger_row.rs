@@ -29,7 +29,7 @@ pub(crate) fn outcome_of(entry: &LedgerEntry) -> &'static str {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LedgerRow {
-    /// In a cluster, each numbers its own units.
+    /// The shard that has committed the unit, in a cluster. Each shard numbers its own units.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
     pub unit: u64,
@@ -41,18 +41,19 @@ pub struct LedgerRow {
     pub checksum: Option<String>,
     pub outcome: String,
     pub cause: Option<String>,
-    /// The unit that it is a duplicate of, that has read its file before that grew, whose rejects it has replayed or given up, or that has handed it its records.
+    /// The related unit: the original of a duplicate, the unit that read a file before it grew, the unit whose rejects
+    /// were replayed or given up, or the unit of another shard that sent the records.
     pub of_unit: Option<u64>,
-    /// That unit's shard, where it may be another.
+    /// The shard of `of_unit`, if that can be another shard.
     pub of_shard: Option<String>,
     pub records: Books,
-    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    /// The records that passed, but were also rejected in some element or on some branch.
     pub partial: u64,
-    /// The books of the rows that each stateful step has given out.
+    /// The books of the rows that each stateful step has emitted.
     pub steps: BTreeMap<String, StepBooks>,
-    /// The held rejects that it has deleted for their age, by reason.
+    /// The held rejects that this unit has deleted because of their age, by reason.
     pub given_up: BTreeMap<String, u64>,
-    /// Records that are in the books of other shards.
+    /// The records that were sent to other shards, whose books have them.
     pub handed_on: u64,
     pub held: u64,
     pub rejects: BTreeMap<String, u64>,
@@ -159,7 +160,7 @@ impl LedgerRow {
         }
     }
 
-    /// One row of [`schema`].
+    /// One row of [`ledger_schema`].
     pub(crate) fn columns(&self) -> Vec<ArrayRef> {
         let column = |(_, ty, value): &Column| one_value(*ty, &value(self).unwrap_or_default());
         COLUMNS.iter().map(column).collect()

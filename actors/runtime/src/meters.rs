@@ -7,13 +7,13 @@ use millrace_checkpoint::{AppStore, Change, StoreError};
 use millrace_connectors::connector_state;
 use millrace_operators::{Meter, MeterKind, Reading};
 
-/// For one meter. Further ones count together, with this text for each label.
+/// The limit for one meter. Further series are counted together, with `OTHERS` as the value of each label.
 const MAX_SERIES: usize = 1000;
 const OTHERS: &str = "(others)";
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub(crate) struct Series {
-    /// All that its values depend on. Another one starts anew.
+    /// The meter's [`identity`]. A meter whose identity changes starts again from zero.
     meter: String,
     labels: Vec<String>,
 }
@@ -30,7 +30,7 @@ impl SeriesValue {
 #[derive(Clone, Default)]
 pub(crate) struct Meters(BTreeMap<String, BTreeMap<Vec<String>, f64>>);
 
-/// It is stored, so its wording must not change.
+/// The meter's name, function and labels. It is stored, so its wording must not change.
 fn identity(Meter { name, kind, labels, .. }: &Meter) -> String {
     let function = match kind {
         MeterKind::Count => "count",
@@ -71,7 +71,8 @@ impl Meters {
         SeriesValue(series, value)
     }
 
-    /// The labels and the value of each series. A meter without labels has its one from the start.
+    /// The labels and the value of each of the meter's series. A meter without labels has its single series from the
+    /// start.
     pub(crate) fn of(&self, meter: &Meter) -> Vec<(Vec<String>, f64)> {
         match self.0.get(&identity(meter)) {
             Some(series) => series.clone().into_iter().collect(),

@@ -1,4 +1,4 @@
-//! The `{sequence}` in the names of a sink's files.
+//! Where one sink's sequence stands.
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, StoreError};
@@ -6,11 +6,11 @@ use millrace_connectors::connector_state;
 
 use crate::plan::SinkPlan;
 
-/// The `{sequence}` in the names of a sink's files.
+/// Where one sink's sequence stands.
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(crate) struct Numbering {
     series: String,
-    /// What the app file said when this was written. Another value there starts the numbers anew.
+    /// The `first_sequence` at the time that this was stored. If the app file changes it, the sequence starts again.
     first: u64,
     pub(crate) next: u64,
 }

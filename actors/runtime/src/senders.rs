@@ -11,21 +11,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::{Cycle, SequenceTag, SourcePlan};
 
-/// For one source.
+/// The limit for one source.
 const MAX_SENDERS: usize = 10_000;
-/// For one sender. Older gaps still count as missing, and can no longer be closed.
+/// The limit for one sender. Older gaps still count as missing, but a late file no longer closes them.
 const MAX_GAPS: usize = 1_000;
 
-/// Numbers are kept as positions, which go on counting where the numbers wrap around.
+/// Sequence numbers are stored as positions, which keep counting up when the numbers wrap around.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub(crate) struct Sender {
     /// When its last file was committed, in microseconds since the epoch.
     last_file_at: i64,
     /// The lowest and the highest position that it has sent.
     span: Option<(i128, i128)>,
-    /// The first and last position of each, in order.
+    /// The first and last position of each gap, in order.
     gaps: Vec<(i128, i128)>,
-    /// The files of the gaps that are no longer listed.
+    /// The missing files in the gaps beyond `MAX_GAPS`.
     unlisted: u64,
 }
 
@@ -40,7 +40,7 @@ pub(crate) fn load(store: &AppStore) -> Result<Senders, StoreError> {
     Ok(store.notes(connector_state::SENDERS)?.into_iter().filter_map(entry).collect())
 }
 
-/// Why a file with this sequence_tag must fail, if it must. One without records may come twice.
+/// Why a file with this tag must fail, if it must. A file without records may repeat a number.
 pub(crate) fn cause_to_fail(
     senders: &Senders,
     source: &SourcePlan,
@@ -62,7 +62,7 @@ pub(crate) fn cause_to_fail(
     }
 }
 
-/// Notes a file that commits at this time, where its source keeps track.
+/// Records a file that commits at the time `now`, if its source tracks senders.
 pub(crate) fn record_sender(
     senders: &mut Senders,
     source: &SourcePlan,
@@ -81,7 +81,7 @@ pub(crate) fn record_sender(
     Some(connector_state::put(connector_state::sender(&source.name, &sequence_tag.sender), sender))
 }
 
-/// Those that this source keeps track of today, each with when it was last heard.
+/// The senders that this source tracks with its current options, each with the time of its last file.
 pub(crate) fn statuses<'a>(
     senders: &'a Senders,
     source: &'a SourcePlan,
@@ -113,7 +113,7 @@ fn number_at(position: i128, cycle: Option<&Cycle>) -> i64 {
 }
 
 impl Sender {
-    /// In a cycle, a number up to half a turn ahead of the highest is new, and any other is late.
+    /// With a cycle, a number up to half a cycle ahead of the highest is new, and any other is late.
     fn position(&self, number: i64, cycle: Option<&Cycle>) -> i128 {
         let Some((cycle, (_, highest))) = cycle.zip(self.span) else { return number.into() };
         let turn = i128::from(cycle.end() - cycle.start()) + 1;
@@ -180,7 +180,7 @@ pub struct Gap {
     pub last: i64,
 }
 
-/// For a message, so it names only the first few gaps.
+/// This is for messages, so it names only the first few gaps.
 impl std::fmt::Display for SenderStatus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const SHOWN: usize = 5;

@@ -7,7 +7,8 @@ use millrace_connectors::paths;
 
 use crate::plan::{AppPlan, Shard};
 
-/// Where a listener's journal is. A shard's is on the shared file system, where its next holder finds it.
+/// The directory of the listeners' journal. A shard's is on the shared file system, where the next node to run it finds
+/// it.
 pub fn listener_journal(app: &AppPlan, state: &Path) -> PathBuf {
     match app.shard() {
         None => app_database(state, &app.name).join(journal::DIRECTORY),
@@ -39,17 +40,17 @@ pub(crate) fn alert_journal(state: &Path, app: &str) -> PathBuf {
     alerts(state).join(format!("{app}.json"))
 }
 
-/// There while the app runs.
+/// This file exists while the app runs.
 pub(crate) fn run_marker(state: &Path, app: &str) -> PathBuf {
     alerts(state).join(format!("{app}.running"))
 }
 
-/// There while an operator has the app paused.
+/// This file exists while an operator has paused the app.
 pub(crate) fn pause_flag(state: &Path, app: &str) -> PathBuf {
     state.join(format!("{app}.paused"))
 }
 
-/// All that a node of a cluster keeps on its own disk, but for its alerts. It is emptied at each start.
+/// Everything that a cluster's node keeps on its own disk, except its alerts. It is emptied at each start.
 pub fn cache(state: &Path) -> PathBuf {
     state.join(".cache")
 }
@@ -59,17 +60,17 @@ pub(crate) fn rerun_state(output: &Path) -> PathBuf {
     output.join(".state")
 }
 
-/// Where records wait for this shard.
+/// The directory in which exchange files wait for this shard.
 pub fn exchange_directory(output: &Path, to: Shard) -> PathBuf {
     output.join(".handovers").join(to.to_string())
 }
 
-/// Each shard numbers those that it has for another, from 1 and without gaps.
+/// A shard numbers its files for each receiving shard from 1, without gaps.
 pub(crate) fn exchange_file_name(from: Shard, number: u64) -> String {
     format!("{from}.{}", paths::numbered(number))
 }
 
-/// The name of the shard, and the number.
+/// Returns the name of the sending shard, and the file's number.
 pub(crate) fn parse_exchange_file_name(name: &str) -> Option<(&str, u64)> {
     name.split_once('.').and_then(|(from, number)| Some((from, number.parse().ok()?)))
 }

@@ -1,4 +1,4 @@
-//! Single values: keys as the admin API gets them, what it shows, and what the server has spelled itself.
+//! Converts single values: keys in requests to the admin API, values in its answers, and the server's own stored texts.
 
 use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
@@ -17,7 +17,7 @@ pub(crate) enum KeyError {
     BadValue { field: String, why: String },
 }
 
-/// A column of one row for each of the `fields`. Empty text is NULL.
+/// Parses a key into one column of one row for each of the `fields`. Empty text is NULL.
 pub(crate) fn parse_key(fields: &Schema, zone: &TimeZone, key: &[String]) -> Result<Vec<ArrayRef>, KeyError> {
     if key.len() != fields.fields.len() {
         return Err(match fields.names().collect::<Vec<_>>().join(", ") {
@@ -35,7 +35,7 @@ pub(crate) fn parse_key(fields: &Schema, zone: &TimeZone, key: &[String]) -> Res
     error.map_or(Ok(columns), Err)
 }
 
-/// A column of one row, from text in the server's own spelling. What is empty, or not of this type, is NULL.
+/// A column of one row, from text that the server has formatted. Text that is empty, or not of this type, is NULL.
 pub(crate) fn one_value(ty: Type, text: &str) -> ArrayRef {
     parse_column(ty, &TimeZone::UTC, [text.as_bytes()].into_iter(), &mut |_, _| {})
 }

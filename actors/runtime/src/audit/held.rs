@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::{Selection, visit_ledger};
 use crate::plan::AppPlan;
 
-/// Of the records in one reply, which has at least one.
+/// A reply ends once its records have this many bytes. It always has at least one record.
 const MAX_LISTED_BYTES: usize = 8 << 20;
 
-/// The batches that have a selected record, oldest first.
+/// Iterates over the stored batches that have a selected record, oldest first.
 pub(crate) struct HeldRejects<'a> {
     store: &'a AppStore,
     selection: &'a Selection,
@@ -44,7 +44,8 @@ impl<'a> HeldRejects<'a> {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct RejectCount {
     pub records: u64,
-    /// A record that several branches have refused counts under each of their reasons.
+    /// The number of records for each reason. A record that several branches have rejected counts under each of their
+    /// reasons.
     pub reasons: BTreeMap<String, u64>,
 }
 
@@ -64,9 +65,9 @@ pub(super) fn count(store: &AppStore, selection: &Selection) -> Result<RejectCou
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct RejectList {
-    /// Those of the newest unit come first.
+    /// The rejected records. Those of the newest unit come first.
     pub records: Vec<HeldReject>,
-    /// Whether further records are selected.
+    /// Whether the query matches more records than are listed.
     pub more: bool,
 }
 
@@ -75,15 +76,15 @@ pub struct HeldReject {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
     pub unit: u64,
-    /// The input of that unit, if it had any.
+    /// The source that the unit has read, if it had input.
     pub source: Option<String>,
     pub file: Option<String>,
-    /// Its number in that file, from 1. A row of a stateful step has none.
+    /// The record's number in its file, from 1. A row that a stateful step has emitted has none.
     pub record: Option<u64>,
-    /// The stateful step that has given it out.
+    /// The stateful step that emitted the row, if it is not an input record.
     pub given_out_by: Option<String>,
     pub reasons: Vec<String>,
-    /// The step that has given the first of the reasons, and its words.
+    /// The step that gave the first of the reasons. `detail` has that step's explanation.
     pub step: String,
     pub detail: String,
     #[serde(flatten)]

@@ -1,4 +1,4 @@
-//! The ledger as users see it: as JSON, and as the stream `ledger`.
+//! Searches the ledger.
 
 use std::ops::ControlFlow;
 
@@ -18,7 +18,7 @@ pub(crate) fn visit(
     selection: &Selection,
     mut visit: impl FnMut(LedgerEntry) -> ControlFlow<()>,
 ) -> Result<(), Fault> {
-    // The clock may have been set back between two units, though hardly by a day.
+    // The clock may have been set back between two units, so the search goes on for one day before `since`.
     let earliest = selection.since.saturating_sub(DAY_MICROS);
     Ok(store.ledger(*selection.units.end(), |entry| match selection.has_entry(&entry) {
         true => visit(entry),
@@ -30,7 +30,7 @@ pub(crate) fn visit(
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LedgerPage {
     pub units: Vec<LedgerRow>,
-    /// What to give as `before` for the next page.
+    /// The value to pass as `before` to get the next page. It is null on the last page.
     #[schemars(with = "Option<u64>", extend("type" = ["integer", "string", "null"]))]
     pub next: Option<LedgerCursor>,
 }

@@ -22,18 +22,18 @@ pub(crate) use retry::{Retried, retry_failed};
 pub use selection::Query;
 pub(crate) use selection::Selection;
 
-/// None of them changes anything.
+/// A request that only reads the state.
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
     Files,
-    /// How many are held.
+    /// How many rejects are held.
     Rejects,
     RejectedRecords,
     Senders,
 }
 
 impl Question {
-    /// What its query may have.
+    /// The query parameters that it accepts.
     pub fn parameters(self) -> &'static [&'static str] {
         match self {
             Self::Files => Selection::OF_LEDGER,
@@ -53,7 +53,7 @@ impl Question {
         })
     }
 
-    /// Of its answer.
+    /// The JSON Schema of the answer.
     pub fn schema(self, generator: &mut SchemaGenerator) -> Schema {
         match self {
             Self::Files => generator.subschema_for::<ledger::LedgerPage>(),

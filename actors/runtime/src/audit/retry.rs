@@ -1,4 +1,4 @@
-//! Gives files that have failed another try. They become input again, and are taken like any other.
+//! Retries failed files. They become input again, and are read like any other file.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -12,15 +12,15 @@ use crate::plan::AppPlan;
 
 #[derive(Default)]
 pub(crate) struct Retried {
-    /// In the order in which they failed.
+    /// The files that are input again, in the order in which they failed.
     pub(crate) files: Vec<InputFile>,
-    /// Those in a bucket, which its next listing finds.
+    /// The objects in a bucket that the source's next listing will find.
     pub(crate) objects: Vec<PathBuf>,
-    /// Those that stay in `failed/`, because a file of their name waits in the input directory.
+    /// The files that stay in `failed/`, because a file of the same name waits in the input directory.
     pub(crate) blocked: Vec<PathBuf>,
 }
 
-/// No commit may be under way. A file that has been retried or taken away since it failed is passed over.
+/// No commit may be in progress. A file that has been retried or removed since it failed is skipped.
 pub(crate) fn retry_failed(
     app: &AppPlan,
     store: &AppStore,

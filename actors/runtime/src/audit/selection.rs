@@ -1,4 +1,4 @@
-//! Which units or rejects a request is about. The API and the command line spell that the same way.
+//! Which units or rejects a request is about. The API and the command line use the same parameters.
 
 use std::ops::RangeInclusive;
 
@@ -17,7 +17,7 @@ use crate::plan::AppPlan;
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
 
-/// Names and values, as a URL has them.
+/// The names and values of a URL's query.
 pub type Query = Vec<(String, String)>;
 
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ impl Selection {
         }
     }
 
-    /// A name that is misspelled or repeated is refused, since it would select more than was meant.
+    /// Refuses an unknown or repeated parameter, because ignoring it would select more than the user meant.
     pub(crate) fn parse(query: &Query, known: &[&str], app: &AppPlan) -> Result<Self, RequestError> {
         let mut selection = Self::all();
         for (at, (name, value)) in query.iter().enumerate() {

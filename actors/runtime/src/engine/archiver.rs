@@ -28,19 +28,19 @@ use crate::supervisor::SupervisorLink;
 #[rtype("()")]
 pub(super) struct Committed {
     pub(super) entries: Vec<Arc<LedgerEntry>>,
-    /// For each entry. A claim keeps its file from being taken again until it has been moved.
+    /// One for each entry. While it exists, the source does not take the same file again.
     pub(super) inputs: Vec<Option<UnitInput>>,
-    /// The spools that these units have written out.
+    /// The spools that these units have written out, and that can now be deleted.
     pub(super) spent_spools: Vec<PathBuf>,
     pub(super) commit_stats: CommitStats,
     pub(super) started: Instant,
     pub(super) queued: Queued,
     pub(super) _gate: OwnedRwLockReadGuard<()>,
-    /// Last, so that whoever waits for these finds all the rest let go of.
+    /// This is the last field, so that all the others are dropped before anyone who waits for these permits wakes up.
     pub(super) _permits: Vec<Permit>,
 }
 
-/// Sent to itself, and so handled after the commits that are in its mailbox already.
+/// The archiver sends this to itself, so it is handled after the commits that are already in the mailbox.
 #[derive(Message)]
 #[rtype("()")]
 struct ArchiveWaiting;
@@ -52,7 +52,7 @@ pub(super) struct Archiver {
     waiting: Vec<Committed>,
 }
 
-/// Has each source move away the input of its units, and finishes the units that no sink is behind with.
+/// Has each source move away the input of its units. Then finishes the units that every sink has published.
 pub(super) fn archive(
     app: &AppPlan,
     store: &AppStore,
@@ -60,7 +60,7 @@ pub(super) fn archive(
     entries: &[Arc<LedgerEntry>],
     archived_until: u64,
 ) -> Result<(), Fault> {
-    // A source that has left the app file is not among these, and cannot take its files a second time.
+    // A source that was removed from the app file is skipped. It cannot read its files a second time anyway.
     for source in &app.sources {
         let is_its = |entry: &&LedgerEntry| {
             entry.unit > archived_until && entry.input.as_ref().is_some_and(|input| input.source == source.name)
@@ -69,7 +69,7 @@ pub(super) fn archive(
     }
     let finished = outbox.archived(entries);
     if let Some(last) = entries.last().filter(|last| finished.len() < entries.len() && last.unit > archived_until) {
-        // Otherwise each recovery would move these files again, also one that an operator has put back since.
+        // Otherwise each recovery would move these files again, even one that an operator has put back since.
         store.change_notes(&[connector_state::put(connector_state::ARCHIVED_UNTIL.to_vec(), &last.unit)])?;
     }
     Ok(store.finish(&finished)?)
@@ -112,7 +112,7 @@ impl Archiver {
 
     fn finish(&self, mut commits: Vec<Committed>) -> Result<(), Fault> {
         let archived = self.archive_and_count(&commits);
-        // Also after a fault, since the units have committed.
+        // The sources are told even if archiving failed, because the units have committed.
         for commit in &mut commits {
             for (entry, input) in commit.entries.iter().zip(&mut commit.inputs) {
                 if let Some(on_commit) = input.as_mut().and_then(|input| input.ack.on_commit.take()) {

@@ -1,6 +1,7 @@
-//! Counts what waits in the input directories, what has not come, and what the state takes on disk.
+//! Measures the waiting input, the missing and silent senders, and the size of the state on disk.
 //!
-//! It has a thread of its own, because a backlog matters most when ingestion is held up or stopped.
+//! It has a thread of its own, because a backlog matters most when ingestion is blocked or stopped. It polls, because
+//! only a listing can tell what waits in a directory.
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +22,7 @@ use crate::state_paths;
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 
-/// Keeps the app's backlog figures up to date, for as long as the app is there.
+/// Keeps the app's backlog figures up to date until the app is dropped.
 pub(crate) fn start(running: &Arc<RunningApp>) -> Result<(), Fault> {
     let running = Arc::downgrade(running);
     let began = clock::now();
@@ -33,14 +34,14 @@ pub(crate) fn start(running: &Arc<RunningApp>) -> Result<(), Fault> {
     std::thread::Builder::new().name("backlog-monitor".into()).spawn(count).map(drop).map_err(Fault::no_thread)
 }
 
-/// Returns how long that took.
+/// Measures once, and returns how long that took.
 fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> Duration {
     let started = Instant::now();
     let app = control.app();
     let state = resources.lock().path();
     let waiting_files = waiting_files(resources, &app);
     let totals = stats.totals.borrow().clone();
-    // After the listing, so that a file which has just left is among those heard of.
+    // The senders are read after the listing, so that a file which has just left the directory is counted here.
     let senders = app
         .sources
         .iter()
@@ -63,14 +64,14 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
     started.elapsed()
 }
 
-/// For each source.
+/// Lists what waits for each source.
 pub(crate) fn waiting_files(resources: &AppResources, app: &AppPlan) -> Vec<WaitingFiles> {
     app.sources.iter().map(|source| source.config.waiting_files(app, &resources.connectors, resources)).collect()
 }
 
-/// A source that has never sent anything has been silent since the server `began`.
+/// Adds the gaps and the silent senders. A source that has never had a file counts as silent since the server `began`.
 fn arrivals(source: &SourcePlan, senders: &Senders, waiting: WaitingFiles, began: i64) -> SourceBacklog {
-    // Any file that waits may be from the sender in question.
+    // Any waiting file may be from a sender that seems silent, so silence is measured only up to the oldest one.
     let known_until = waiting.ready_since.unwrap_or_else(clock::now);
     let is_silent = |last_file_at: i64| {
         source

@@ -1,4 +1,5 @@
-//! What bounds an app's memory for work in hand. Permits travel with the work, and come back when it is dropped.
+//! Backpressure: limits the memory of an app's work in flight. A permit travels with the work, and is returned when the
+//! work is dropped.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,15 +9,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::observe::Queues;
 
 pub(super) const MAX_UNITS_IN_FLIGHT: usize = 256;
-/// For the batches of all units.
+/// The memory for the batches of all units together.
 const SHARED_BYTES: usize = 96 << 20;
-/// For the oldest unit alone. Later units may have used up the shared bytes, and they wait for this one.
+/// Extra memory for the oldest unit. Later units may have used up the shared memory, and they wait for the oldest.
 const RESERVE_BYTES: usize = 96 << 20;
-/// A unit that decodes to less is read to its end before a context sees it.
+/// A unit whose batches are smaller than this is read to its end before any context sees a record of it.
 pub(super) const BUFFERED_BYTES: usize = 64 << 20;
-/// The most that one batch is charged, so that the reserve always has room for one more beyond what is held.
+/// The most that one batch counts for. With this limit, the reserve has room for one batch beyond the buffered ones.
 const MAX_BATCH_PERMITS: usize = RESERVE_BYTES - BUFFERED_BYTES;
-/// For state changes that wait for their commit.
+/// The memory for state changes that wait for their commit.
 const COMMIT_BYTES: usize = 64 << 20;
 
 pub(super) type Permit = OwnedSemaphorePermit;
@@ -25,9 +26,9 @@ pub(super) struct Budget {
     units: Arc<Semaphore>,
     batches: Arc<Semaphore>,
     commits: Arc<Semaphore>,
-    /// Only counted here: each group keeps to a budget of its own.
+    /// This is only reported, and not limited here: each group enforces its own limit.
     state_bytes: AtomicUsize,
-    /// Has one further owner for each source that waits for another system to answer.
+    /// Each request to another system holds a clone until it is answered.
     open_requests: Arc<()>,
 }
 
@@ -49,7 +50,8 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// A unit that must be alone waits for those before it to commit, and holds back those after it.
+    /// A unit that `is_alone` takes every permit. So it waits for the earlier units to commit, and holds back later
+    /// ones.
     pub(super) async fn for_unit(&self, is_alone: bool) -> Permit {
         take(&self.units, if is_alone { MAX_UNITS_IN_FLIGHT } else { 1 }).await
     }
@@ -63,7 +65,7 @@ impl Budget {
         }
     }
 
-    /// Until the result is dropped, the app counts as having work.
+    /// The app counts as busy until the result is dropped.
     pub(super) fn begin_request(&self) -> Arc<()> {
         self.open_requests.clone()
     }
@@ -88,13 +90,13 @@ impl Budget {
         take(&self.commits, bytes.clamp(1, COMMIT_BYTES)).await
     }
 
-    /// Ends when no unit waits for its commit.
+    /// Waits until every unit that was sent to the checkpointer has committed and is archived.
     pub(super) async fn commits_done(&self) {
         drop(take(&self.commits, COMMIT_BYTES).await);
     }
 }
 
-/// A unit's own bytes. It has none until it is the oldest.
+/// The memory that only one unit may use. It is empty until that unit is the oldest in flight.
 #[derive(Clone)]
 pub(super) struct Reserve(Arc<Semaphore>);
 

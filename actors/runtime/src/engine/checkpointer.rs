@@ -21,7 +21,7 @@ use crate::meters::SeriesValue;
 use crate::observe::{CommitStats, Queued};
 use crate::supervisor::SupervisorLink;
 
-/// A unit that lacks only its sinks' word that its outputs are written.
+/// A unit that can commit as soon as its sinks have sealed their files.
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Prepared {
@@ -33,12 +33,12 @@ pub(super) struct Prepared {
     pub(super) queued: Queued,
 }
 
-/// Sent to itself, and so handled after the units that are in its mailbox already.
+/// The checkpointer sends this to itself, so it is handled after the units that are already in the mailbox.
 #[derive(Message)]
 #[rtype("()")]
 struct CommitWaiting;
 
-/// Units whose outputs are written.
+/// Units whose files are sealed, for one commit.
 #[derive(Default)]
 struct Ready {
     commits: Vec<Commit>,
@@ -113,7 +113,7 @@ impl Handler<CommitWaiting> for Checkpointer {
                 ready.permits.push(permit);
                 ready.queued.push(queued);
             }
-            // A spool is named by each unit that adds to it.
+            // Each unit that appends to a spool lists it, but one sync is enough.
             ready.unsynced.sort();
             ready.unsynced.dedup();
             Ok((ready, gate.read_owned().await))

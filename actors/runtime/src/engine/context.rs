@@ -1,4 +1,4 @@
-//! The actor that holds one group's share of a context's state.
+//! The actor that holds one group's partition of a context's state.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::unit::UnitInfo;
 use crate::observe::Queued;
 use crate::supervisor::SupervisorLink;
 
-/// Steps are named by their position among the app's stateful steps.
+/// Rows for one stateful step. `step` is its position among the app's stateful steps.
 #[derive(Message)]
 #[rtype("Result<Reply, Fault>")]
 pub(super) struct Push {

@@ -1,4 +1,4 @@
-//! What operators have ordered for an app: which version of it runs, and whether it is paused or ending.
+//! What operators have asked of an app: which version runs, and whether it is paused or shutting down.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,7 +16,7 @@ use crate::audit::Selection;
 use crate::errors::StartError;
 use crate::plan::AppPlan;
 
-/// How long a request waits for actors that are starting.
+/// How long a request waits for actors that are restarting.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An edited app that waits for the next generation.
@@ -48,12 +48,12 @@ impl AppControl {
         self.app.lock().clone()
     }
 
-    /// The app that runs, and any that is about to.
+    /// The app that runs, and the edited one that is about to replace it.
     pub(crate) fn versions(&self) -> Vec<Arc<AppPlan>> {
         self.pending_reload.lock().iter().map(|pending_reload| pending_reload.app.clone()).chain([self.app()]).collect()
     }
 
-    /// The answer comes when the next generation is prepared, and never if the offer is withdrawn before.
+    /// The answer comes when the next generation has been prepared. It never comes if the reload is cancelled first.
     pub(crate) fn request_reload(&self, app: Arc<AppPlan>) -> oneshot::Receiver<Result<(), StartError>> {
         let (answer, answered) = oneshot::channel();
         *self.pending_reload.lock() = Some(PendingReload { app, answer });
@@ -73,7 +73,7 @@ impl AppControl {
         self.is_paused.send_replace(is_paused);
     }
 
-    /// From now on, winding down is for good.
+    /// From now on, no generation follows the one that winds down.
     pub(crate) fn shut_down(&self) {
         self.is_shutting_down.store(true, Ordering::SeqCst);
     }

@@ -1,4 +1,4 @@
-//! Puts the units of all sources into one order.
+//! Puts the units of all sources into one order, and assigns each to a chain.
 
 use std::sync::Arc;
 
@@ -16,29 +16,29 @@ use super::unit::{InFlight, UnitInput};
 use crate::observe::Traffic;
 use crate::plan::{Shard, SourcePlan};
 
-/// A file waits behind at most so many units of each source with a lower priority.
+/// A source may have only this many units in flight if another has a higher priority, whose files wait behind them.
 const MAX_UNITS_OF_LOWER_PRIORITY: usize = 16;
 
 pub(super) struct Dispatcher {
     pub(super) shared: Arc<Shared>,
     pub(super) in_flight: InFlight,
     pub(super) wind_down: watch::Receiver<bool>,
-    /// How many units have asked for their place in the order.
+    /// How many units have been dispatched or wait to be. Each unit's ticket is its number in this count.
     tickets: watch::Sender<u64>,
-    /// For the units of each source.
+    /// Limits the units in flight, for each source.
     unit_permits: Vec<Arc<Semaphore>>,
-    /// Whether each source has files that wait for their turn.
+    /// Whether each source has input that is waiting to be dispatched.
     waiting: watch::Sender<Vec<bool>>,
-    /// For each group of variant C.
+    /// One pool for each group of variant C. The other variants have a single pool.
     pools: Vec<ChainPool>,
     sequencer: Addr<SequencerActor>,
-    /// How many units each crew has had. They are sent under this lock.
+    /// How many units each pool has had in round robin.
     dispatched: Mutex<Vec<usize>>,
 }
 
 struct ChainPool {
     chains: Vec<(Addr<Chain>, Arc<Traffic>)>,
-    /// Those that have no unit, the longest idle first. Only `idle_first` asks.
+    /// The chains without a unit, the longest idle first. Only `distribute: idle_first` uses this.
     idle: tokio::sync::Mutex<mpsc::UnboundedReceiver<usize>>,
     returns: mpsc::UnboundedSender<usize>,
 }
@@ -51,7 +51,7 @@ pub(super) struct BusyChain {
 
 impl Drop for BusyChain {
     fn drop(&mut self) {
-        // Nobody listens once the generation has ended.
+        // The receiver is gone once the generation has ended.
         let _ = self.returns.send(self.chain);
     }
 }
@@ -109,12 +109,12 @@ impl Dispatcher {
         self.waiting.send_if_modified(|waiting| std::mem::replace(&mut waiting[source], has_files) != has_files);
     }
 
-    /// Ends when this source has room for one more unit.
+    /// Waits until this source is below its limit of units in flight.
     pub(super) async fn acquire_permit_ignoring_priority(&self, source: usize) -> Permit {
         take(&self.unit_permits[source], 1).await
     }
 
-    /// Ends when this source may have one more unit.
+    /// Waits until this source is below its limit, and no source with a higher priority has input waiting.
     pub(super) async fn acquire_permit(&self, source: usize) -> Permit {
         let permit = self.acquire_permit_ignoring_priority(source).await;
         let sources = &self.shared.app.sources;
@@ -125,12 +125,12 @@ impl Dispatcher {
         permit
     }
 
-    /// Ends when a later unit than the one with this ticket waits for its place.
+    /// Waits until a later unit than the one with this ticket is ready to be dispatched.
     pub(super) async fn contended(&self, ticket: u64) {
         let _ = self.tickets.subscribe().wait_for(|last| *last > ticket).await;
     }
 
-    /// Returns the unit's ticket.
+    /// Sends the unit to a chain and to the sequencer. Returns the unit's ticket.
     pub(super) async fn dispatch(&self, split: Split, permit: Permit) -> u64 {
         let Shared { app, budget, resources, .. } = &*self.shared;
         let mut ticket = 0;
@@ -155,7 +155,8 @@ impl Dispatcher {
         let reserve = Reserve::new();
         let pool = &self.pools[group];
         let busy_chain = if app.chains.is_idle_first && chain.is_none() { Some(pool.first_idle().await) } else { None };
-        // Under one lock, so that each chain has its units in the sequencer's order and the oldest is never queued.
+        // Both messages are sent under one lock. So each chain gets its units in the sequencer's order, and the oldest
+        // unit never waits behind a later one.
         let dispatched = &mut self.dispatched.lock()[group];
         let chain = chain
             .or(busy_chain.as_ref().map(|busy_chain| busy_chain.chain))

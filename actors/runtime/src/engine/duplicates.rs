@@ -1,4 +1,4 @@
-//! What is remembered of a whole file, and whether it repeats one that has committed or is about to.
+//! Detects duplicate files, among the committed units and those that are about to commit.
 
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
@@ -19,21 +19,21 @@ use super::unit::UnitInput;
 use crate::observe::alerts::Incident;
 use crate::plan::SourcePlan;
 
-/// What reading a whole file has shown of it.
+/// What is known of a file's content once it has been read.
 #[derive(Clone, Default)]
 pub(super) struct ContentSummary {
-    /// The hash of what it holds, however it is packed and whatever its line ends are.
+    /// The hash of the content. It does not depend on the compression or on the kind of line ends.
     pub(super) content: Option<Digest>,
-    /// Only of a file that stays where it is.
+    /// A few records, to recognise the file if it grows. It is kept only for a file that stays in its directory.
     pub(super) sample: RecordSample,
 }
 
-/// No other source's files have this hash.
+/// A hash that equals only those of the same content from the same source.
 fn within_source(source: &SourcePlan, content: &Digest) -> Digest {
     blake3::keyed_hash(content, source.name.as_bytes()).into()
 }
 
-/// What an operator is told of a file that has grown, once its further records have committed.
+/// The text of the alert for a file that has grown.
 fn growth_alert(entry: &LedgerEntry, name: &Path, GrownFile { earlier, overlap }: &GrownFile) -> String {
     let mut text = format!(
         "{name:?} has grown since unit {} read its first {} bytes. Unit {} has read the further records: {}",
@@ -64,10 +64,10 @@ impl UnitInput {
         }
     }
 
-    /// What the ledger is to know of its file.
+    /// Describes the unit's file for the ledger.
     pub(super) fn ledger_input(&self, source: &SourcePlan, identity: FileIdentity) -> Input {
         let known_by = match self.content.known_by() {
-            // It still needs its name, in case it grows.
+            // The ledger still indexes the file by its name, in case it grows.
             KnownBy::Content if !source.rules.finds_duplicates => KnownBy::Key,
             known_by => known_by,
         };
@@ -83,14 +83,15 @@ impl UnitInput {
         }
     }
 
-    /// The hash by which a later file would be a duplicate of its file.
+    /// The hash by which a later file is recognised as a duplicate of this one.
     fn fingerprint(&self, source: &SourcePlan) -> Option<Digest> {
         let is_compared = source.rules.finds_duplicates && self.content.known_by() == KnownBy::Content;
         let content = self.content_summary.content.filter(|_| is_compared)?;
         Some(if source.rules.shares_duplicates { content } else { within_source(source, &content) })
     }
 
-    /// What keeps a file that stays, or that has come back from the archive, from being counted again.
+    /// The changes that keep a file from being counted again if it stays in its directory, or comes back from the
+    /// archive.
     pub(super) fn connector_state(
         &self,
         source: &SourcePlan,
@@ -118,7 +119,7 @@ impl UnitInput {
         }
         let counted_in = match entry.outcome {
             Outcome::Committed => Some(entry.unit),
-            // One that is a duplicate by its name alone may have other records.
+            // A file that is a duplicate only by its name may have other records.
             Outcome::Duplicate { of_unit, .. } if !source.rules.has_unique_names => Some(of_unit),
             _ => None,
         };
@@ -136,7 +137,7 @@ impl UnitInput {
     }
 }
 
-/// A whole file with records.
+/// A whole file that had records.
 pub(super) struct RecentFile {
     unit: u64,
     fingerprint: Option<Digest>,
@@ -150,7 +151,7 @@ impl RecentFile {
     }
 }
 
-/// The latest files, which the store may not have yet.
+/// The latest files, whose units may not have committed yet.
 #[derive(Default)]
 pub(super) struct RecentFiles(VecDeque<RecentFile>);
 
@@ -162,7 +163,8 @@ impl RecentFiles {
         }
     }
 
-    /// Names the unit that this file repeats. `digest` is that of its bytes.
+    /// Returns the outcome `Duplicate` if an earlier unit has read the same file. `digest` is the hash of its raw
+    /// bytes.
     pub(super) fn original_of(
         &self,
         shared: &Shared,
@@ -202,7 +204,7 @@ impl RecentFiles {
         let store = &shared.store;
         let is_read_only = source.capabilities().after_reading == AfterReading::StaysInDirectory;
         let Some(content) = input.content_summary.content else { return Ok(None) };
-        // One that has only been touched is the same file, even where copies are welcome.
+        // A file that was only touched is the same file, even if the source accepts duplicates.
         if earlier::files_stay(source)
             && let Some(counted) = earlier::last_counted(source, &input.file, store)?
             && (counted.content == content || counted.digest == *digest)
@@ -213,13 +215,14 @@ impl RecentFiles {
         if let Some(recent) = self.0.iter().find(|recent| recent.fingerprint == Some(fingerprint)) {
             return Ok(Some(recent.unit));
         }
-        // The source may have had the other scope then, and format version 1 knows a file by its bytes.
+        // All three hashes are tried. The source's scope for duplicates may have been edited, and format version 1
+        // stores the hash of the raw bytes.
         let own = within_source(source, &content);
         let mut hashes = vec![own, content, *digest];
         hashes.dedup();
         for hash in hashes {
             let mut unit = store.unit_with(&hash)?;
-            // A file that stays can outlast its entry in the ledger.
+            // A file can stay in its directory for longer than the ledger keeps its entry.
             if unit.is_none() && is_read_only {
                 unit = store.note(&memory::read_only_content(&hash))?;
             }

@@ -20,11 +20,11 @@ use crate::supervisor::SupervisorLink;
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(super) enum Ingest {
-    /// For as long as the actor lives.
+    /// Keep reading for as long as the actor lives.
     Always,
-    /// The input that is there now.
+    /// Read the input that is there now.
     WhatIsThere,
-    /// Those of these files that have not been taken yet.
+    /// Read these files, unless they have been taken already.
     Only(Vec<InputFile>),
 }
 
@@ -64,7 +64,7 @@ impl Ingestion {
         let source = &app.sources[self.position];
         if !app.reads_source(source) {
             self.set_waiting(false);
-            // What other shards send must be taken in one order, so the first source's actor takes it for all sources.
+            // Exchange files must be taken in one order, so the first source's actor takes them for all sources.
             let receives = matches!(app.shard(), Some(Shard::Keys(_))) && self.position == 0;
             return if receives { exchange::receive(&self.dispatcher).await } else { Ok(()) };
         }

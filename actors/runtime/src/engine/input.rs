@@ -1,4 +1,4 @@
-//! Sets the sources going, and ends when they have nothing more to give.
+//! Starts the sources, and runs the timers that let windows close without input.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -15,18 +15,18 @@ use super::sequencer::expiry;
 use super::shared::Shared;
 use crate::audit::Selection;
 
-/// How often steps are asked whether time alone has made anything due; more often where one goes by arrival.
+/// How often the steps are asked whether anything is due by time alone. `CLOCK_TICK` is for steps that go by the clock.
 const TICK: Duration = Duration::from_millis(250);
 
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What the options mean for one app.
+/// Whether an app keeps running, or does one piece of work and ends.
 #[derive(Clone)]
 pub(crate) enum Mode {
     Serve,
-    /// With the steps to flush.
+    /// `flush` names the steps and sinks that then emit all that they hold.
     Once {
         work: Work,
         flush: Vec<String>,
@@ -40,12 +40,13 @@ pub(crate) enum Work {
     Replay(Selection),
 }
 
-/// Where the server ends, this waits for what the sockets have brought to commit. What cannot is parked later.
+/// At a shutdown, waits for the records that sockets have received to commit. Any that do not are stored afterwards.
 pub(super) async fn drain(shared: &Shared) {
     if shared.control.is_shutting_down() && shared.may_take_input() {
         let listeners = shared.resources.listeners();
         let emptied = async {
-            // Aside, since a reader may share its thread with a sink that is stalled, and other apps have this one.
+            // Closing can block, because a listener may share its thread with a stalled sink. Other apps need this
+            // thread.
             let buffers = tokio::task::spawn_blocking(move || listeners.close()).await.unwrap_or_default();
             join_all(buffers.iter().map(|buffer| buffer.emptied())).await
         };
@@ -53,7 +54,7 @@ pub(super) async fn drain(shared: &Shared) {
     }
 }
 
-/// Ends when all input has been handed to the sequencer, with what is to follow it.
+/// Ends when all input has been dispatched. Returns the sequencer's last message.
 pub(super) async fn take_input(
     dispatcher: &Dispatcher,
     sources: &[Addr<Ingestion>],
@@ -61,11 +62,11 @@ pub(super) async fn take_input(
     mode: Mode,
 ) -> Result<Finish, Fault> {
     let Mode::Once { work, flush } = mode else {
-        // Until a source has looked, one with a lower priority must assume that it has files.
+        // Until a source has looked for input, the sources with a lower priority must assume that it has some.
         (0..sources.len()).for_each(|source| dispatcher.set_waiting(source, true));
         sources.iter().for_each(|source| source.do_send(Ingest::Always));
         return tokio::select! {
-            ended = keep_time(&dispatcher.shared, sequencer) => ended,
+            ended = send_ticks(&dispatcher.shared, sequencer) => ended,
             fault = expiry::watch(&dispatcher.shared, sequencer) => Err(fault),
         };
     };
@@ -76,7 +77,8 @@ pub(super) async fn take_input(
             let mut sources = Vec::from_iter(sources.iter().zip(&dispatcher.shared.app.sources));
             sources.sort_by_key(|(_, source)| Reverse(source.capabilities().priority));
             let take = async |(ingestion, _): (&Addr<Ingestion>, _)| ingestion.send(Ingest::WhatIsThere).await?;
-            // But for imports: one ends only with its exporter, which may be waiting for room in another.
+            // Imports run together: one ends only when its exporter does, and that may be waiting for room in another
+            // import.
             let (imports, others): (Vec<_>, Vec<_>) =
                 sources.into_iter().partition(|(_, source)| source.config.imported_stream().is_some());
             for source in others {
@@ -94,8 +96,8 @@ pub(super) async fn take_input(
     Ok(Finish { flush, is_caught_up })
 }
 
-/// Ends only with a fault.
-async fn keep_time(
+/// Sends the sequencer a tick at a fixed period. It ends only with a fault.
+async fn send_ticks(
     Shared { app, read_progress, .. }: &Shared,
     sequencer: &Addr<SequencerActor>,
 ) -> Result<Finish, Fault> {
@@ -106,6 +108,6 @@ async fn keep_time(
     let period = if steps.iter().any(|step| step.reads_the_clock()) { CLOCK_TICK } else { TICK };
     loop {
         tokio::time::sleep(period).await;
-        read_progress.behind(async || sequencer.send(Tick).await).await??;
+        read_progress.advance_after(async || sequencer.send(Tick).await).await??;
     }
 }

@@ -76,6 +76,7 @@ pub use resources::ShardLog;
 pub use sequencer::replay::Replayed;
 pub(crate) use shared::RunningApp;
 
+/// One app, as its supervisor sees it.
 pub(crate) struct Pipeline {
     running: Arc<RunningApp>,
     mode: Mode,
@@ -83,6 +84,7 @@ pub(crate) struct Pipeline {
     has_recovered: bool,
 }
 
+/// What recovery has prepared for the next generation.
 pub(crate) struct Recovered {
     shared: Arc<Shared>,
     pending: PendingState,
@@ -121,13 +123,13 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
         publisher.do_send(publisher::Run);
     }
     let (archiver, unstarted) = address(names::archiver(&shared.app));
-    let its_shared = shared.clone();
-    generation.start(unstarted, |supervisor| Archiver::new(supervisor, its_shared))?;
+    let actor_shared = shared.clone();
+    generation.start(unstarted, |supervisor| Archiver::new(supervisor, actor_shared))?;
 
     let (checkpointer, unstarted) = address(names::checkpointer(&shared.app));
-    let its_shared = shared.clone();
+    let actor_shared = shared.clone();
     let syncer = Syncer::open(&shared.app.workplace)?;
-    generation.start(unstarted, |supervisor| Checkpointer::new(supervisor, its_shared, syncer, archiver))?;
+    generation.start(unstarted, |supervisor| Checkpointer::new(supervisor, actor_shared, syncer, archiver))?;
 
     let mut sinks = Vec::new();
     for (position, name) in names::sinks(&shared.app).into_iter().enumerate() {
@@ -185,7 +187,7 @@ impl ActorSet for Pipeline {
             let store = resources.open_store(control, is_first)?;
             let app = control.app();
             stats.samples.lock().follow(&app);
-            // First, so that senders are heard while a destination is down.
+            // The listeners open before recovery, so that senders can connect while a destination is down.
             open_listeners(&app, &store, resources, opening)?;
             let AppResources { connectors, committers, .. } = &**resources;
             let recovery = Recovery { app: &app, store: &store, connectors, committers, is_start, can_lag };
@@ -226,14 +228,14 @@ impl ActorSet for Pipeline {
         generation.allow_sockets(shared.app.has_clients());
         let downstream = start_downstream(&shared, generation)?;
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
-        let its_shared = shared.clone();
-        let its_wind_down = wind_down.clone();
+        let actor_shared = shared.clone();
+        let actor_wind_down = wind_down.clone();
         generation.start(unstarted, move |supervisor| {
             SequencerActor::new(Sequencer {
                 supervisor,
-                shared: its_shared,
+                shared: actor_shared,
                 downstream,
-                wind_down: its_wind_down,
+                wind_down: actor_wind_down,
                 pending,
             })
         })?;

@@ -269,7 +269,7 @@ impl Outbox {
         self.when(|state| state.queues.iter().find_map(Queue::cause_to_pause)).await
     }
 
-    /// Of the sinks that are behind, by name.
+    /// The lag of each sink that is behind, by name.
     pub(super) fn lags(&self) -> BTreeMap<String, SinkLag> {
         let lag = |queue: &Queue| SinkLag {
             units: queue.staged_units as u64,

@@ -1,4 +1,5 @@
-//! Files that made a generation, or the process, end. One that does so for good must not hold up those behind it.
+//! Files that crash an actor or the process. A file that does so each time is failed, so that it does not block the
+//! files behind it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -6,19 +7,20 @@ use std::path::PathBuf;
 use millrace_checkpoint::Outcome;
 use millrace_connectors::disk::identity::{FileVersion, Stat};
 
-/// So many poisonous files in a row point to a fault in the app or the server, not in the files.
+/// This many poison files in a row point to a fault in the app or the server, and not in the files.
 const MAX_POISON_FILES_IN_A_ROW: usize = 3;
 
-/// A file that was in hand at so many unclean ends in a row is tried alone, so that no other shares the blame.
+/// A file that was in flight at this many crashes in a row is tried alone, so that no other file is blamed with it.
 const CRASHES_TO_SUSPECT: u32 = 2;
-/// After so many it fails. A kill from outside looks the same, and a few of those must not fail a sound file.
+/// After this many crashes the file fails. A kill from outside looks the same, and a few kills must not fail a good
+/// file.
 const CRASHES_TO_FAIL: u32 = 12;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum PoisonStatus {
-    /// An actor panicked with it in hand, or the process ended. It is tried again, alone.
+    /// The file was in flight when an actor panicked or the process crashed. It is tried again, alone.
     Suspected,
-    /// It goes to `failed/` unread, for this cause.
+    /// The file goes to `failed/` without being read, with this cause.
     MustFail(String),
 }
 
@@ -29,7 +31,7 @@ pub(super) struct PoisonFiles {
 }
 
 impl PoisonFiles {
-    /// A file that has changed is another file.
+    /// A file that has changed since counts as another file.
     pub(super) fn status(&self, file: &FileVersion) -> Option<PoisonStatus> {
         self.files.get(&file.path).filter(|(stat, _)| *stat == file.stat).map(|(_, status)| status.clone())
     }
@@ -38,7 +40,7 @@ impl PoisonFiles {
         self.files.insert(file.path.clone(), (file.stat, PoisonStatus::MustFail(cause)));
     }
 
-    /// For a file that was in hand at the last so many ends of the process, none of which was in good order.
+    /// Records that the file was in flight at the last so many crashes of the process.
     pub(super) fn record_crashes(&mut self, file: &FileVersion, crashes: u32) {
         if crashes >= CRASHES_TO_FAIL {
             let cause = format!(
@@ -51,7 +53,7 @@ impl PoisonFiles {
         }
     }
 
-    /// Returns why the app must stop, if it must.
+    /// Records that an actor panicked on this file. Returns why the app must stop, if it must.
     pub(super) fn record_panic(&mut self, file: &FileVersion, panic: &str) -> Option<String> {
         match self.status(file) {
             None => drop(self.files.insert(file.path.clone(), (file.stat, PoisonStatus::Suspected))),
@@ -67,7 +69,7 @@ impl PoisonFiles {
         })
     }
 
-    /// Notes that the file's unit has committed.
+    /// Forgets a file whose unit has committed.
     pub(super) fn forget(&mut self, file: &FileVersion, outcome: &Outcome) {
         self.files.remove(&file.path);
         if *outcome == Outcome::Committed {

@@ -1,6 +1,6 @@
-//! Up to when each source's files have been read, for the steps that must not close while a file waits.
+//! Tracks how far each source's input has been read, for the steps that must not close a window while a file waits.
 //!
-//! All times are readings of the clock: every file that was waiting before that reading has been read.
+//! Each value is a time of the wall clock. It means that every file which was waiting before that time has been read.
 
 use std::fs;
 
@@ -13,21 +13,21 @@ use super::shared::Shared;
 use crate::plan::{AppPlan, Shard, SourcePlan};
 use crate::state_paths;
 
-/// Whether anything tells that input of this source waits.
-fn has_files(app: &AppPlan, source: &SourcePlan) -> bool {
+/// Whether this source reports its progress. Any other source always counts as fully read.
+fn reports_progress(app: &AppPlan, source: &SourcePlan) -> bool {
     matches!(app.shard(), Some(Shard::Keys(_))) || app.reads_source(source) && source.capabilities().reports_progress
 }
 
 pub(super) struct ReadProgress {
-    /// For each source, as far as its files have been sent to the sequencer.
+    /// For each source, how far its input has been sent to the sequencer.
     sent: Mutex<Vec<i64>>,
-    /// The same, as far as the sequencer has taken them.
+    /// For each source, how far the sequencer has taken its input.
     read: Mutex<Vec<i64>>,
 }
 
 impl ReadProgress {
     pub(super) fn new(app: &AppPlan) -> Self {
-        let start = |source| if has_files(app, source) { NOTHING_READ } else { ALL_READ };
+        let start = |source| if reports_progress(app, source) { NOTHING_READ } else { ALL_READ };
         let start = Vec::from_iter(app.sources.iter().map(start));
         Self { sent: Mutex::new(start.clone()), read: Mutex::new(start) }
     }
@@ -36,8 +36,9 @@ impl ReadProgress {
         self.sent.lock()[source] = until;
     }
 
-    /// The sequencer takes its messages in order. So once it has answered this one, it has had all that was sent before.
-    pub(super) async fn behind<T>(&self, answer: impl AsyncFnOnce() -> T) -> T {
+    /// Advances `read` once the sequencer has answered. It takes its messages in order, so it has then had all earlier
+    /// ones.
+    pub(super) async fn advance_after<T>(&self, answer: impl AsyncFnOnce() -> T) -> T {
         let sent = self.sent.lock().clone();
         let answer = answer().await;
         *self.read.lock() = sent;
@@ -49,30 +50,30 @@ impl ReadProgress {
         sources.iter().map(|source| read[*source]).min().unwrap_or(ALL_READ)
     }
 
-    /// Looks at what a single run leaves behind. Every unit must have committed. If it `is_caught_up`, it has taken
-    /// all that was ready when it `began`.
+    /// At the end of a run with `--once`, asks each source which input is still unread. Every unit must have committed.
+    /// `is_caught_up` means that the run has taken all that was ready when it `began`.
     pub(super) fn check_unread_files(
         &self,
         Shared { app, store, resources, .. }: &Shared,
         began: i64,
         is_caught_up: bool,
     ) {
-        for (position, source) in app.sources.iter().enumerate().filter(|(_, source)| has_files(app, source)) {
+        for (position, source) in app.sources.iter().enumerate().filter(|(_, source)| reports_progress(app, source)) {
             let context = AppContext { app: &**app, store, resources: &resources.connectors };
             self.read.lock()[position] = source.config.read_until(context, began, is_caught_up);
         }
     }
 }
 
-/// Tells the keys shards up to when this files shard has handed its input on, in a file beside their directories.
-/// A crash may lose it, which only makes them wait for the next.
+/// Writes this files shard's progress to a file that the keys shards read. A crash may lose it, and then they only wait
+/// for the next.
 pub(super) fn publish(app: &AppPlan, shard: Shard, until: i64) -> Result<(), Fault> {
     let path = state_paths::exchange_directory(&app.output, shard);
     let draft = path.with_added_extension("new");
     fs::write(&draft, until.to_string()).and_then(|()| fs::rename(&draft, &path)).doing("write", &path)
 }
 
-/// Up to when all files shards have handed their input on.
+/// The progress of the slowest files shard.
 pub(super) fn published(app: &AppPlan) -> i64 {
     let of_shard = |number| {
         let text = fs::read_to_string(state_paths::exchange_directory(&app.output, Shard::Files(number)));

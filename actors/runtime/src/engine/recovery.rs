@@ -19,8 +19,8 @@ use crate::plan::AppPlan;
 use crate::supervisor::no_heartbeat;
 use crate::{spool, state};
 
-/// Refuses an output directory that is not the one with the committed files. Only a start takes on a new one: a
-/// directory that turns up later is most likely the bare mount point of a disk that has gone.
+/// Refuses an output directory that is not the one with the committed files. A new directory is accepted only at the
+/// server's start. One that appears later is most likely the empty mount point of a disk that has gone.
 fn claim_output(app: &AppPlan, store: &AppStore, unfinished: &[Arc<LedgerEntry>], is_start: bool) -> Result<(), Fault> {
     let marked = staging::marked_unit(&app.workplace)?;
     if !state::check_output(app, store, marked)? {

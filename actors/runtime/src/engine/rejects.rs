@@ -17,21 +17,21 @@ use crate::ledger_row::ledger_schema;
 
 /// Where a pass's rows came from.
 pub(super) enum Origin {
-    /// With the time of their unit.
+    /// Input records, and the time of their unit.
     Records(RawRecords, i64),
     Replayed(Vec<HeldRecord>),
-    /// A stateful step has given them out, in a unit of this time. Only totals have revisions.
+    /// Rows that a stateful step has emitted. Only totals have revisions.
     Rows {
         step: Arc<StatefulStep>,
         columns: Vec<ArrayRef>,
         emitted_at: i64,
         revisions: Arc<[Option<Revision>]>,
     },
-    /// The row that tells of the unit itself.
+    /// The unit's own row in the `ledger` stream.
     Ledger(Vec<ArrayRef>),
 }
 
-/// Those of one pass.
+/// The rejects of one pass.
 pub(super) struct Rejects {
     pub(super) lines: Vec<Reject>,
     pub(super) consumers: ConsumerLog,
@@ -51,7 +51,7 @@ pub(super) fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
 }
 
 impl Origin {
-    /// In its file.
+    /// The record's number in its file.
     pub(super) fn number(&self, row: usize) -> Option<u64> {
         match self {
             Self::Records(raw, _) => Some(raw.record_number(row)),
@@ -69,7 +69,8 @@ impl Origin {
         }
     }
 
-    /// What a replay makes the row of, where that is not its bytes.
+    /// The stored values from which a replay rebuilds an emitted row. An input record is rebuilt from its bytes
+    /// instead.
     fn values(&self, row: usize) -> Vec<Vec<u8>> {
         match self {
             Self::Rows { columns, .. } => held_values(columns, row),
@@ -100,13 +101,13 @@ impl Rejects {
         }
     }
 
-    /// For a message. Duplicates do not count.
+    /// Describes the first reject that is not a duplicate.
     pub(super) fn first(&self) -> Option<String> {
         let first = self.lines.iter().find(|line| !line.is_duplicate())?;
         Some(format!("record {}: {}", self.origin.number(first.row)?, first.detail))
     }
 
-    /// Those among them that a replay could help, which a duplicate is not.
+    /// The rejects to hold for a replay. A replay cannot help a duplicate, so those are left out.
     pub(super) fn to_hold(&self, shared: &Shared) -> Vec<HeldRecord> {
         let consumer = |Consumption { label, copy, memo }| {
             let lineage = shared.app.graph.lineage(&label).unwrap_or_default();
@@ -129,7 +130,8 @@ impl Rejects {
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
     }
 
-    /// For what is rejected for the first time. What a replay rejects again stays held where it was.
+    /// The batch to store for records that are rejected for the first time. What a replay rejects again stays in its
+    /// old batch.
     pub(super) fn held(&self, info: &UnitInfo, shared: &Shared) -> Option<Held> {
         let (kind, preamble, read_at) = match &self.origin {
             Origin::Records(raw, read_at) if !raw.are_partial() => (HeldKind::Records, raw.preamble(), read_at),

@@ -25,24 +25,24 @@ use crate::supervisor::RestartHistory;
 
 /// What the engine needs of a cluster, for an app that runs as a shard.
 pub trait ShardLog: Send + Sync {
-    /// Gives a database that has just been opened any commit whose outcome was unknown. From then on, each of its
-    /// writes also goes to the log.
+    /// Applies any commit whose outcome was unknown to a database that has just been opened. From then on, each write
+    /// to the database also goes to the log.
     fn settle(self: Arc<Self>, database: Database) -> Result<Database, StoreError>;
 
     /// How many units one commit may have.
     fn max_units_per_commit(&self) -> usize;
 
-    /// The unit of any shard that has committed a file with this hash.
+    /// The outcome `Duplicate`, if any shard has committed a file with this hash.
     fn original_of(&self, digest: &Digest) -> Result<Option<Outcome>, StoreError>;
 
-    /// Keeps what the shard's next supervisor must know. It must not block.
+    /// Saves what the shard's next supervisor must know. It must not block.
     fn save_restart_history(&self, restart_history: RestartHistory);
 }
 
 pub(crate) struct AppResources {
     lock: Arc<Lock>,
     pub(super) shard_log: Option<Arc<dyn ShardLog>>,
-    /// Absent while it cannot be opened.
+    /// This is `None` while the database cannot be opened.
     store: RwLock<Option<Arc<AppStore>>>,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) incidents: Incidents,
@@ -124,13 +124,14 @@ impl AppResources {
         Ok(AppStore::of(database, Access::Existing)?)
     }
 
-    /// Stores what sockets have brought and has not committed. No actor may be running.
+    /// Stores the records that sockets have received and that have not committed. No actor may be running.
     pub(crate) fn persist_received_records(&self, app: &AppPlan) -> Result<(), Fault> {
         let listeners = self.listeners();
         if listeners.close().iter().all(|buffer| buffer.is_empty()) {
             return Ok(());
         }
-        // Opening it anew settles a commit whose outcome was unknown, and lets it be written after a full disk.
+        // Reopening settles a commit whose outcome was unknown, and makes the database writable again after a full
+        // disk.
         let mut slot = self.store.write();
         *slot = None;
         listeners.persist(slot.insert(Arc::new(self.reopen(app)?)))
@@ -142,10 +143,11 @@ impl AppResources {
         *self.store.write() = None;
     }
 
-    /// Opens the store for the next generation, and hands it to an edited app that fits. No actor may be running.
+    /// Opens the store for the next generation. If a reload is pending and fits the state, it takes effect here. No
+    /// actor may be running.
     pub(super) fn open_store(&self, control: &AppControl, is_first: bool) -> Result<Arc<AppStore>, Fault> {
         let mut slot = self.store.write();
-        // Opening it anew is what settles a commit whose outcome was unknown.
+        // Reopening settles a commit whose outcome was unknown.
         let kept = slot.take().and_then(Arc::into_inner).filter(|_| is_first);
         let mut store = kept.map_or_else(|| self.reopen(&control.app()), Ok)?;
         let mut pending_reload = control.pending_reload.lock();
@@ -154,7 +156,7 @@ impl AppResources {
             let has_failed = matches!(adopted, Err(StartError::Failed(_)));
             let _ = answer.send(adopted);
             if has_failed {
-                // The edit may have been stored all the same, and then the app that stays must fit that.
+                // The edit may have been stored in spite of the error. Reopening lets the check below find that out.
                 drop(store);
                 store = self.reopen(&control.app())?;
             }

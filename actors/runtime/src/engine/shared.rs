@@ -20,7 +20,7 @@ pub(crate) struct RunningApp {
 }
 
 impl RunningApp {
-    /// Lends the store, and the version of the app that it is declared for.
+    /// Calls `read` with the store, and with the version of the app that the store belongs to.
     pub(crate) fn with_store<T, E: From<Fault>>(
         &self,
         read: impl FnOnce(&AppPlan, &AppStore) -> Result<T, E>,

@@ -30,7 +30,7 @@ use crate::supervisor::SupervisorLink;
 pub(super) struct Write {
     pub(super) info: Arc<UnitInfo>,
     pub(super) rows: Rows,
-    /// Shared by all that came of one batch.
+    /// All messages that came from one batch share its permit.
     pub(super) _permit: Arc<Permit>,
     pub(super) queued: Queued,
 }
@@ -38,14 +38,14 @@ pub(super) struct Write {
 pub(super) enum Rows {
     Table(Batch),
     Rejects(Box<Rejects>),
-    /// As a sink without files stages them.
+    /// Rows that are already encoded for a sink which sends them to another system.
     Staged {
         bytes: Vec<u8>,
         rows: usize,
     },
 }
 
-/// Ends what the writes before it began.
+/// Ends the sink's part in a unit, after the unit's last `Write`.
 #[derive(Message)]
 #[rtype("()")]
 pub(super) struct Seal {
@@ -55,7 +55,7 @@ pub(super) struct Seal {
 }
 
 pub(super) enum Sealing {
-    /// With the row of its trailer.
+    /// The file is complete. The columns are its trailer row.
     Output(Output, Option<Vec<ArrayRef>>),
     /// The rows have been sent at once, so there is nothing to end. The answer tells the commit that they are out.
     Sent(Output),
@@ -77,18 +77,19 @@ pub(super) struct Sealed {
 pub(super) struct Sink {
     supervisor: SupervisorLink,
     shared: Arc<Shared>,
-    /// The one after the app's last sink is for rejects.
+    /// The position after the app's last sink is for rejects.
     position: usize,
     open: Option<Open>,
     spool: Option<Spool>,
-    /// Whether it has looked for a spool of an earlier generation. Later the store may be behind.
+    /// Whether the sink has looked for a spool of an earlier generation. It must look only once, because afterwards the
+    /// store can be behind the sink.
     has_resumed: bool,
     buffer: Vec<u8>,
 }
 
 struct Open {
     file: StagedFile,
-    /// Only a sink of files has one.
+    /// Only a sink that writes files has an encoder.
     encoder: Option<FileEncoder>,
     batches: u64,
 }
@@ -238,7 +239,7 @@ impl Handler<Seal> for Sink {
 
     fn handle(&mut self, Seal { unit, sealing, answer }: Seal, context: &mut Context<Self>) {
         match self.supervisor.clone().work(None, || self.seal(unit, sealing)) {
-            // Without a checkpointer to hear of it, the file is never named by a commit.
+            // If the checkpointer is gone, no commit names the file, and recovery deletes it.
             Ok(sealed) => drop(answer.send(sealed)),
             Err(fault) => self.supervisor.fail(fault, context),
         }

@@ -22,10 +22,11 @@ use crate::observe::alerts::RunMarkerEntry;
 use crate::plan::{SequenceTag, SourcePlan};
 use crate::values::one_value;
 
-/// The files that have become units and have not been moved yet.
+/// The files that have become units and have not been archived yet.
 pub(super) type InFlight = Arc<Mutex<HashSet<PathBuf>>>;
 
-/// Keeps a file from being taken twice. It is dropped once the file has been moved, or its unit given up.
+/// A unit's input. While it exists, the source does not take the same file again. It is dropped once the file has been
+/// archived, or the unit is abandoned.
 pub(super) struct UnitInput {
     pub(super) file: InputFile,
     pub(super) content: Content,
@@ -34,9 +35,9 @@ pub(super) struct UnitInput {
     /// Set if an earlier unit has read the start of the file, and this one reads only what was added.
     pub(super) grown: Option<Box<GrownFile>>,
     in_flight: InFlight,
-    /// Before the places, so that it is off the record when the next unit takes one.
+    /// This is dropped before the permits, so that the run marker no longer lists the file when the next unit starts.
     _marker_entry: RunMarkerEntry,
-    /// Among the units of its source, and among those of its app.
+    /// One permit of the source's limit on units in flight, and one of the app's.
     _unit_permits: [Permit; 2],
 }
 
@@ -60,7 +61,7 @@ impl UnitInput {
         }
     }
 
-    /// Where the whole of its file is.
+    /// The path at which the whole file can be read.
     pub(super) fn path(&self) -> &Path {
         if let Content::InternalFile { path, .. } = &self.content { (**path).as_ref() } else { &self.file.version.path }
     }
@@ -72,10 +73,10 @@ impl Drop for UnitInput {
     }
 }
 
-/// The versions that a unit sees, in the order of the app's segments.
+/// The lookup versions that a unit sees, in the order of the app's segments.
 pub(super) type PinnedLookups = Vec<Arc<Version>>;
 
-/// What a chain sends the sequencer about one unit. Only the end is sure to come.
+/// What a chain sends the sequencer about one unit. A unit that cannot be read may have only an `End`.
 pub(super) enum ChainMessage {
     Begin(UnitMetadata),
     Batch(Box<ChainBatch>),
@@ -88,16 +89,16 @@ pub(super) struct UnitMetadata {
     pub(super) texts: FileTexts,
     pub(super) sequence_tag: SequenceTag,
     pub(super) lookups: PinnedLookups,
-    /// Where its records have been sent by another shard.
+    /// Set if another shard has sent the records.
     pub(super) exchange_header: Option<ExchangeHeader>,
-    /// Where only its further records are read.
+    /// Set if the file has grown, and only the added records are read.
     pub(super) grown: Option<Box<GrownFile>>,
 }
 
 pub(super) struct ChainBatch {
     pub(super) pass: Pass,
     pub(super) raw: RawRecords,
-    /// Absent where the contexts run here.
+    /// The records for other shards. It is `None` if the contexts run here.
     pub(super) outgoing: Option<Vec<EncodedFrame>>,
     pub(super) permit: Permit,
 }
@@ -113,7 +114,7 @@ pub(super) enum ReadOutcome {
         identity: FileIdentity,
         cause: String,
     },
-    /// It is gone, or has changed. If it is still there it will be found again.
+    /// The file is gone or has changed. If it is still there, the source finds it again.
     Changed,
 }
 
@@ -123,7 +124,7 @@ pub(super) struct ReadCounts {
     pub(super) unknown_tags: u64,
 }
 
-/// A file's group and its own fields, by name.
+/// A file's group and its own fields, as pairs of name and text.
 pub(super) type FileTexts = Vec<(String, String)>;
 
 pub(super) fn texts(source: &SourcePlan, values: &FileValues, scope: &str) -> FileTexts {
@@ -133,7 +134,7 @@ pub(super) fn texts(source: &SourcePlan, values: &FileValues, scope: &str) -> Fi
     texts.chain([("group".to_owned(), scope.to_owned())]).collect()
 }
 
-/// The other way round: a file's own fields, as its source reads them today.
+/// The inverse of [`texts`]: rebuilds a file's own fields, with the types that its source has now.
 pub(super) fn recalled_values(source: &SourcePlan, name: &Path, texts: &FileTexts) -> FileValues {
     let envelope = source.file_fields.fields[source.name_fields()..].iter().map(|field| {
         one_value(field.ty, texts.iter().find(|(name, _)| *name == field.name).map_or("", |(_, text)| text))
@@ -141,13 +142,13 @@ pub(super) fn recalled_values(source: &SourcePlan, name: &Path, texts: &FileText
     source.file_values(name, envelope.collect())
 }
 
-/// What a unit's outputs are named after.
+/// Identifies a unit to the contexts and sinks, and has the values that its outputs are named after.
 #[derive(Default)]
 pub(super) struct UnitInfo {
     pub(super) unit: u64,
     pub(super) stem: String,
     pub(super) source: String,
-    /// Of the file that its records are from, from that file's directory.
+    /// The path of the unit's file, relative to the source's directory.
     pub(super) path: Option<PathBuf>,
     pub(super) texts: FileTexts,
     /// The file to blame for a panic.

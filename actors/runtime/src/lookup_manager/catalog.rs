@@ -15,7 +15,7 @@ use crate::plan::{AppPlan, SegmentPlan};
 
 const MAX_EARLY_ALERTS: usize = 100;
 
-/// Tells an app's operators that a load has undone changes. It is given the segment's name and the text.
+/// Tells an app's operators that a load has undone changes. Its arguments are the segment's name and the text.
 pub(crate) type Alert = Arc<dyn Fn(&str, String) + Send + Sync>;
 
 /// Why an app must wait for its lookups: one sentence for each segment that has no usable version.
@@ -31,10 +31,11 @@ impl From<MissingSegments> for Fault {
 
 pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
-    /// In a cluster.
+    /// This is set only in a cluster.
     pub(crate) shared: Option<Arc<dyn SharedLookups>>,
     pub(super) segments: Vec<SegmentSlot>,
-    /// Segments that switch together are never pinned apart.
+    /// A load holds this for writing while it switches several segments, so that no unit sees only some of the new
+    /// versions.
     pub(super) switching: RwLock<()>,
     pub(super) exports: Arc<Semaphore>,
     /// Is signalled whenever a segment may have become usable.
@@ -49,20 +50,20 @@ pub(super) struct SegmentSlot {
 
 #[derive(Default)]
 struct AlertTargets {
-    /// Of the apps that declare the segment.
+    /// One for each app that declares the segment.
     apps: Vec<Alert>,
-    /// A run that nobody watches loads before it opens its apps.
+    /// Alerts that were raised before any app had registered. A run with `--once` loads before it opens its apps.
     early: Vec<String>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct SegmentState {
     pub(super) version: Option<Arc<Version>>,
-    /// When it was last loaded, or its query was found to give the same. In microseconds since the epoch.
+    /// When the segment was last loaded, or its query last returned the same rows. In microseconds since the epoch.
     pub(super) fresh_at: Option<i64>,
     /// Whether apps must wait for a load that was due at the start.
     pub(super) is_held_back: bool,
-    /// Why the last load was refused, unless one has been made since.
+    /// Why the last load was refused. A successful load clears it.
     pub(super) last_error: Option<String>,
     pub(super) refused_loads: u64,
     pub(super) loading: Option<Loading>,
@@ -126,7 +127,7 @@ impl Catalog {
         self.slot(segment).map(drop)
     }
 
-    /// The current version of each of the app's segments, or why it must wait.
+    /// The current version of each of the app's segments.
     pub(crate) fn pin(&self, app: &AppPlan) -> Result<Vec<Arc<Version>>, MissingSegments> {
         let mut versions = Vec::new();
         let mut missing = Vec::new();
@@ -148,7 +149,7 @@ impl Catalog {
         if missing.is_empty() { Ok(versions) } else { Err(MissingSegments(missing)) }
     }
 
-    /// Lets an app raise the alerts of its segments.
+    /// Registers an app for the alerts of its segments.
     pub(crate) fn report_to(&self, app: &AppPlan, alert: &Alert) {
         for slot in app.segments.iter().filter_map(|plan| self.slot(plan.name()).ok()) {
             let alerts = &mut *slot.alerts.lock();
@@ -159,7 +160,7 @@ impl Catalog {
         }
     }
 
-    /// A version whose rows are kept, which may have been loaded under another definition.
+    /// A version whose rows are still stored. It may have been loaded under another definition of the segment.
     pub(super) fn kept_version(&self, slot: &SegmentSlot, number: u64) -> Result<Version, LookupError> {
         self.storage.version(&slot.plan.segment.definition, number)?.ok_or_else(|| {
             let name = slot.plan.name();

@@ -25,16 +25,16 @@ use super::{KeepGoing, Load, LoadKind, LoadPart, LookupError, Rows, SegmentChang
 use crate::plan::CommandPlaces;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Each holds a file open until all have been read.
+/// Each command keeps a file open until all have been read.
 const MAX_COMMANDS: usize = 256;
 
 #[derive(Debug, PartialEq)]
 struct Command<'a> {
     line: usize,
     kind: LoadKind,
-    /// Whether it reads a file also for a segment that has a query.
+    /// Whether the command reads a file even if the segment has a query.
     wants_file: bool,
-    /// Empty for all.
+    /// An empty name means all segments.
     segment: &'a str,
 }
 
@@ -75,7 +75,7 @@ fn data_file(command: &Command, slot: &SegmentSlot) -> Option<PathBuf> {
 }
 
 fn segments_of<'a>(command: &Command, slots: &[&'a SegmentSlot]) -> Result<Vec<&'a SegmentSlot>, LookupError> {
-    // Not every segment has changes each time, but a full load must leave none out.
+    // An update skips the segments that have no file. A full load must not leave any out.
     let is_meant = |slot: &&SegmentSlot| match command.segment {
         "" => command.kind == LoadKind::Replace || data_file(command, slot).is_none_or(|file| file.exists()),
         named => slot.plan.name() == named,
@@ -98,11 +98,11 @@ fn segments_of<'a>(command: &Command, slots: &[&'a SegmentSlot]) -> Result<Vec<&
 pub(super) struct CommandDirectory {
     directory: PathBuf,
     settle: Duration,
-    /// Each file as last seen, and where it belongs once it has been run.
+    /// Each file as it was last seen, and the folder that it must be moved to if it has been run.
     seen: BTreeMap<PathBuf, (SettleTimer, Option<&'static str>)>,
-    /// After trouble that may pass. The later files wait too, since their order matters.
+    /// Set after a temporary error. The later files wait too, because their order matters.
     retry_at: Option<Instant>,
-    /// The last thing that has gone wrong.
+    /// The last error.
     pub(super) failure: Option<String>,
 }
 
@@ -204,7 +204,7 @@ impl CommandDirectory {
         Ok(())
     }
 
-    /// The switch records which file it came from, so one that a crash has left behind is not run twice.
+    /// Each version records its command file, so a file that a crash has left behind is not run twice.
     fn run(&self, loader: &SegmentLoader, path: &Path, stat: Stat, keep_going: KeepGoing) -> Result<(), LookupError> {
         let slots = Vec::from_iter(loader.catalog.segments.iter().filter(|slot| self.serves(slot)));
         let identity = [
@@ -251,7 +251,7 @@ fn gather(
     Ok(parts)
 }
 
-/// Scripts use one name again and again, so a name that is taken gets the time in front.
+/// Scripts reuse one name, so the time is put in front of a name that is already taken.
 fn move_to_folder(path: &Path, directory: &Path, folder: &str) -> Result<(), Fault> {
     let folder = directory.join(folder);
     let name = path.file_name().unwrap_or_default();

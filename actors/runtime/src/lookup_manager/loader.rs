@@ -1,4 +1,4 @@
-//! Keeps storage and the catalog in step: a version is durable before anyone sees it.
+//! Makes loads, and keeps the storage and the catalog in step: a version is durable before any unit sees it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::{Catalog, KeepGoing, Load, LoadKind, LoadPart, Loaded, LookupError, R
 
 pub(super) struct SegmentLoader {
     pub(super) catalog: Arc<Catalog>,
-    /// For temporary files, which have no names.
+    /// The directory for temporary files.
     pub(super) scratch: PathBuf,
 }
 
@@ -30,7 +30,7 @@ struct StagedVersion<'a> {
     changes: Changes,
     provenance: Provenance,
     undone: Undone,
-    /// Whether its rows are from a file whose last line has no end.
+    /// Whether the rows are from a file whose last line has no end, and that may therefore be truncated.
     may_be_cut: bool,
 }
 
@@ -41,7 +41,7 @@ impl StagedVersion<'_> {
         let name = self.slot.plan.name();
         let limit = self.slot.plan.max_shrink_percent(before);
         let effect = match after {
-            // Those rows have been accepted before, and whoever goes back to them is in a hurry.
+            // A rollback is never refused: its rows were accepted before, and it is usually urgent.
             _ if after >= before || self.actions == ["rollback"] => return Ok(()),
             0 => format!("empty the segment `{name}`, which has {before} rows"),
             _ if self.may_be_cut && limit < 100 => format!(
@@ -63,7 +63,7 @@ impl SegmentLoader {
         VersionBuilder { storage, scratch, slot, number: storage.current(slot.plan.name()) + 1, keep_going }
     }
 
-    /// The current version in storage and when it was loaded, unless the catalog has it.
+    /// The current version in storage and when it was loaded, unless the catalog already has it.
     fn unpublished(&self, slot: &SegmentSlot) -> Result<Option<(Version, i64)>, StoreError> {
         let newest = self.catalog.storage.history(slot.plan.name()).into_iter().next();
         let Some(record) =
@@ -78,13 +78,13 @@ impl SegmentLoader {
         )))
     }
 
-    /// Brings the catalog up to what storage has, where that fits today's definitions.
+    /// Puts the stored versions into the catalog, if they fit the segments' current definitions.
     pub(super) fn catch_up(&self) -> Result<(), StoreError> {
         let mut stored = Vec::new();
         for slot in &self.catalog.segments {
             match self.unpublished(slot)? {
                 Some((version, loaded_at)) if version.fits() => stored.push((slot, version, loaded_at)),
-                // No unit is to see older rows than those of other nodes do.
+                // The old version is withdrawn, because no unit may see older rows than the units on other nodes.
                 Some(_) if self.catalog.shared.is_some() => {
                     let state = &mut *slot.state.lock();
                     state.version = None;
@@ -97,7 +97,7 @@ impl SegmentLoader {
         self.catalog.storage.collect()
     }
 
-    /// Indexes anew the stored rows that do not.
+    /// Rebuilds the indexes of a stored version that does not fit the segment's current definition.
     pub(super) fn reindex(&self, slot: &SegmentSlot, keep_going: KeepGoing) -> Result<(), StoreError> {
         let Some((old, loaded_at)) = self.unpublished(slot)? else { return Ok(()) };
         let actions = vec!["reindex"];
@@ -131,7 +131,7 @@ impl SegmentLoader {
     /// After [`LookupError::Storage`] the outcome is unknown. After any other error nothing has changed.
     pub(super) fn load(&self, load: &Load, keep_going: KeepGoing) -> Result<Vec<Loaded>, LookupError> {
         let Load { parts, force, dry_run } = load;
-        // Neither a trial nor a request for a version that is not there says anything about the segment.
+        // A dry run, or a request for a version that does not exist, does not count as a refused load.
         let record_refusal = |segment: &str, error: &LookupError| match (error, self.catalog.slot(segment)) {
             (LookupError::Interrupted | LookupError::NotFound(_), _) | (_, Err(_)) => {}
             _ if *dry_run => {}
@@ -179,7 +179,7 @@ impl SegmentLoader {
         }
     }
 
-    /// `earlier` is what the parts before it have made of the same segment.
+    /// Builds one part's version. `earlier` is the result of the load's earlier parts for the same segment.
     fn stage<'a>(
         &'a self,
         part: &LoadPart,
@@ -210,7 +210,8 @@ impl SegmentLoader {
                     LookupError::Conflict(format!("the segment `{}` has not been loaded as a whole yet", part.segment))
                 };
                 let built = match kind {
-                    // So that loads which come back to back never need the room of more than one.
+                    // Old versions are deleted first, so that loads in quick succession need the disk space of only
+                    // one.
                     LoadKind::Replace => {
                         self.catalog.storage.collect()?;
                         whole(version_builder.load(Action::Replace, rows)?.0)
@@ -306,7 +307,7 @@ impl SegmentLoader {
     }
 
     fn publish(&self, versions: Vec<(&SegmentSlot, Version, i64)>) {
-        // Freeing a large index takes a while, so it waits until the locks are open again.
+        // Freeing a large index is slow, so the old versions are dropped after the locks are released.
         let mut replaced = Vec::new();
         let _together = self.catalog.switching.write();
         for (slot, version, loaded_at) in versions {

@@ -38,11 +38,12 @@ pub use shared::SharedLookups;
 pub use status::SegmentStatus;
 pub(crate) use status::StoreStatus;
 
+/// How often files, queries and command files are checked. Only the file system and the clock can tell when one is due.
 const POLL: Duration = Duration::from_millis(500);
 /// How long a load waits for a lookup manager that is restarting.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Long work calls it now and then: it shows that the work gets on, and returns whether to go on with it.
+/// Long work calls this now and then. It tells the watchdog of progress, and returns whether to continue.
 type KeepGoing<'a> = &'a dyn Fn() -> bool;
 
 fn outcome_unknown(cause: impl std::fmt::Display) -> LookupError {
@@ -79,7 +80,7 @@ impl Actor for LookupManager {
 #[rtype("Result<Vec<Loaded>, LookupError>")]
 struct Apply {
     load: Load,
-    /// Gone once nobody waits for the answer, and then the load is given up.
+    /// The caller holds the strong reference. When it stops waiting, the load is abandoned.
     caller: Weak<()>,
 }
 
@@ -111,7 +112,7 @@ impl Handler<CopyTo> for LookupManager {
 }
 
 impl Catalog {
-    /// What a segment's own file or query holds now.
+    /// Reads what a segment's own file or query has now.
     pub(crate) async fn read_source(&self, segment: &str, scratch: &Path) -> Result<Rows, LookupError> {
         let slot = self.slot(segment)?;
         let rows = match (slot.plan.file.clone(), &slot.plan.query, scratch.to_owned()) {
@@ -158,13 +159,14 @@ pub struct LookupActorSet {
     lock: Arc<Lock>,
     catalog: Arc<Catalog>,
     policy: Policy,
-    /// Opened when the server started, for the first generation.
+    /// This is opened at the server's start, and used by the first generation.
     scheduler: Option<LoadScheduler>,
     running: watch::Sender<Option<Addr<LookupManager>>>,
 }
 
 impl LookupActorSet {
-    /// A server that is patient lets its apps wait for what is due to be loaded. One that is not waits here.
+    /// With `keeps_running`, the loads that are due happen later, and the apps wait for them. Otherwise they happen
+    /// here.
     pub(crate) fn open(
         lock: Arc<Lock>,
         catalog: Arc<Catalog>,
@@ -207,8 +209,12 @@ impl ActorSet for LookupActorSet {
         mut wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault> {
         let (manager, unstarted) = address(LOOKUP_MANAGER.to_owned());
-        let told = wind_down.clone();
-        generation.start(unstarted, |supervisor| LookupManager { supervisor, scheduler, wind_down: told })?;
+        let actor_wind_down = wind_down.clone();
+        generation.start(unstarted, |supervisor| LookupManager {
+            supervisor,
+            scheduler,
+            wind_down: actor_wind_down,
+        })?;
         self.running.send_replace(Some(manager));
         Ok(async move { wind_down.wait_for(|is_time| *is_time).await.map(drop).map_err(|_| Fault::PeerGone) }
             .boxed_local())

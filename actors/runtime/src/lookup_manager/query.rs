@@ -32,10 +32,10 @@ async fn fetch(query: &SegmentQuery, scratch: &Path) -> Outcome {
     Ok(Rows { origin: Some(query.connector.into()), source, ..Rows::uploaded(file, Compression::None, true) })
 }
 
-/// A run that is under way. Dropping it ends the run.
+/// A query that is running. Dropping this cancels it.
 pub(super) struct QueryRun {
     answer: oneshot::Receiver<Outcome>,
-    /// Its sender is dropped when the run has ended.
+    /// The sender is dropped when the query has ended, which wakes a thread that waits.
     running: std::sync::mpsc::Receiver<()>,
 }
 
@@ -62,7 +62,7 @@ impl QueryRun {
             drop(sender.send(rows));
             drop(is_running);
         };
-        // Without a thread the sender is dropped, which the receiver reports.
+        // If the thread cannot start, the sender is dropped, and the receiver reports that.
         let _ = std::thread::Builder::new().name("lookup-query".into()).spawn(work);
         Self { answer, running }
     }

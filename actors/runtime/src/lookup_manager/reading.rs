@@ -19,17 +19,17 @@ use super::{Catalog, LookupError};
 use crate::plan::AppPlan;
 use crate::values::{json_value, parse_key};
 
-/// Each sorts as much in memory as a load does.
+/// Each export needs as much memory for sorting as a load.
 pub(super) const MAX_EXPORTS: usize = 4;
 
-/// What a store has for a key.
+/// The row that a store has for a key.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Entry {
     pub version: u64,
     pub values: Map<String, Value>,
 }
 
-/// One version, held until it has been written out.
+/// A version that is kept from deletion until it has been written out.
 pub struct Export {
     version: Version,
     _turn: OwnedSemaphorePermit,
@@ -41,8 +41,8 @@ fn stored_schema(version: &Version) -> Result<Schema, StoreError> {
     fields.map(|fields| Schema { fields }).ok_or_else(|| StoreError::damaged("a segment has a column of no known type"))
 }
 
-/// Where its stored rows have each of these fields.
-pub(super) fn places(version: &Version, schema: &Schema) -> Result<Vec<usize>, LookupError> {
+/// The position of each of these fields in the version's stored rows.
+pub(super) fn column_positions(version: &Version, schema: &Schema) -> Result<Vec<usize>, LookupError> {
     let stored = stored_schema(version)?;
     let place = |field: &Field| {
         let lacking = || LookupError::Conflict(format!("its stored rows have no column `{}` of this type", field.name));
@@ -51,18 +51,18 @@ pub(super) fn places(version: &Version, schema: &Schema) -> Result<Vec<usize>, L
     schema.fields.iter().map(place).collect()
 }
 
-/// Says of each of the app's segments whose stored rows lack a field that it must be loaded again.
+/// One message for each of the app's segments that must be loaded again, because its stored rows lack a field.
 pub(crate) fn outdated_segments(app: &AppPlan, storage: &LookupStorage) -> Result<Vec<String>, StoreError> {
     let mut notes = Vec::new();
     for plan in &app.segments {
         let version = storage.version(&plan.segment.definition, storage.current(plan.name()))?;
-        let why = version.and_then(|version| places(&version, &plan.segment.schema).err());
+        let why = version.and_then(|version| column_positions(&version, &plan.segment.schema).err());
         notes.extend(why.map(|why| format!("the segment `{}` must be loaded again: {why}", plan.name())));
     }
     Ok(notes)
 }
 
-/// Visits its rows in batches, in the order in which they were loaded.
+/// Visits the version's rows in batches, in the order in which they were loaded.
 pub(super) fn scan(
     version: &Version,
     mut visit: impl FnMut(&[ArrayRef]) -> Result<(), LookupError>,
@@ -78,7 +78,7 @@ impl Export {
         self.version.number()
     }
 
-    /// As CSV with a header.
+    /// Writes the rows as CSV with a header.
     pub fn write_to(self, mut out: impl Write) -> io::Result<()> {
         let schema = stored_schema(&self.version).map_err(io::Error::other)?;
         let mut encoder = FileEncoder::new(&OutputFormat::default(), &schema);
@@ -100,7 +100,8 @@ impl Catalog {
         Ok(Export { version, _turn: self.exports.clone().try_acquire_owned().map_err(busy)? })
     }
 
-    /// Without `at`, a store with validity answers for now. It reads the disk.
+    /// Looks one key up, and may read the disk. A store with validity periods answers for the time `at`, or else for
+    /// now.
     pub(crate) fn get(
         &self,
         segment: &str,

@@ -13,9 +13,9 @@ use crate::values::KeyError;
 /// Changes that take effect together, or not at all.
 #[derive(Default)]
 pub struct Load {
-    /// In order. Those of one segment give one new version.
+    /// They are applied in order. The parts for one segment give one new version.
     pub parts: Vec<LoadPart>,
-    /// Also where it empties a segment, or shrinks it past its limit.
+    /// Whether to load even if that empties a segment, or shrinks it past its limit.
     pub force: bool,
     pub dry_run: bool,
 }
@@ -29,7 +29,7 @@ pub struct LoadPart {
 
 pub enum SegmentChange {
     Rows(LoadKind, Rows),
-    /// To the rows of this version, or of the one before the current.
+    /// Go back to the rows of this version, or by default of the version before the current one.
     Rollback(Option<u64>),
 }
 
@@ -43,7 +43,7 @@ pub enum LoadKind {
 }
 
 impl LoadKind {
-    /// As the commands, the history and the parts of a request call it.
+    /// The name in command files, in the history and in requests.
     pub fn name(self) -> &'static str {
         match self {
             Self::Replace => "init",
@@ -58,16 +58,16 @@ impl LoadKind {
 }
 
 pub struct Rows {
-    /// It is read from its start.
+    /// The file is read from its start.
     pub(super) file: File,
     pub(super) compression: Compression,
     /// Whether it is CSV as an export gives it, rather than in the segment's format.
     pub(super) is_plain: bool,
-    /// The file or the database that it comes from. An upload has none.
+    /// The name of the file or database that the rows come from. An upload has none.
     pub(super) origin: Option<String>,
-    /// Where it is what the segment's own file or query holds.
+    /// The hash of the content, if it comes from the segment's own file or query.
     pub(super) source: Option<Digest>,
-    /// The command file that asks for it.
+    /// Identifies the command file that has asked for the load.
     pub(super) command: Option<Digest>,
 }
 
@@ -80,14 +80,14 @@ impl Rows {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Loaded {
     pub segment: String,
-    /// After a dry run, the version that it still has.
+    /// The segment's new version. After a dry run, it is the version that the segment still has.
     pub version: u64,
-    /// How many rows the segment has now, or would have.
+    /// How many rows the segment has now. After a dry run, how many it would have.
     pub rows: u64,
     pub added: u64,
     pub replaced: u64,
     pub removed: u64,
-    /// Keys that a delete has named in vain.
+    /// How many keys of a delete matched no row.
     pub not_found: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) undone: Option<UndoneRows>,
@@ -99,7 +99,7 @@ pub struct Loaded {
 #[derive(Debug, Serialize, JsonSchema)]
 pub(super) struct UndoneRows {
     rows: u64,
-    /// Of the first 100.
+    /// The keys of the first 100 of these rows.
     keys: Vec<String>,
 }
 
@@ -123,14 +123,14 @@ pub enum LookupError {
     BadKey(String),
     #[error("{cause}")]
     BadData { cause: String, lines: Vec<BadLine> },
-    /// It does not go with the segment as that is now.
+    /// The request does not fit the segment's current state.
     #[error("{0}")]
     Conflict(String),
     #[error("{0}")]
     WrongVersion(String),
     #[error("the load was interrupted, and has changed nothing")]
     Interrupted,
-    /// The database has failed, so the lookup manager must open it anew.
+    /// The database has failed, so the lookup manager must reopen it.
     #[error(transparent)]
     Storage(#[from] StoreError),
     #[error("{0}")]
@@ -148,7 +148,7 @@ impl LookupError {
         Self::BadData { cause: cause.into(), lines: Vec::new() }
     }
 
-    /// Says which of several files is at fault.
+    /// Adds the name of the file that has the bad data to the message.
     pub(super) fn within(self, place: &str) -> Self {
         match self {
             Self::BadData { cause, lines } => Self::BadData { cause: format!("{place}: {cause}"), lines },

@@ -1,4 +1,5 @@
-//! All that gives the keeper loads unasked: changed stores, files, queries and command files.
+//! Starts the loads that no request asks for: reindexing after an edit, the segments' own files and queries, and
+//! command files.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use super::loader::SegmentLoader;
 use super::sources::SourcePoller;
 use super::{Catalog, KeepGoing, Load, Loaded, LookupError};
 
+/// How often a file that has not settled yet is checked. Only the file system can tell whether it still changes.
 const WAIT_STEP: Duration = Duration::from_millis(20);
 
 pub struct LoadScheduler {
@@ -31,12 +33,13 @@ impl LoadScheduler {
         let mut sources = Vec::new();
         let commands = CommandDirectory::of(&loader)?;
         for slot in &loader.catalog.segments {
-            sources.push(SourcePoller::survey(&loader, slot));
+            sources.push(SourcePoller::open(&loader, slot));
         }
         Ok(Self { loader, sources, commands, has_reindexed: false })
     }
 
-    /// In a cluster only one node has, and none knows before it has joined.
+    /// Whether this node loads the segments' sources. In a cluster only one node does, and that is unknown until it has
+    /// joined.
     fn has_sources(&self) -> Option<bool> {
         self.loader.catalog.shared.as_ref().map_or(Some(true), |shared| shared.has_sources())
     }
@@ -61,7 +64,7 @@ impl LoadScheduler {
         Ok(())
     }
 
-    /// On top of whatever other nodes have loaded until it is made.
+    /// If another node's load comes first, this load is made again on top of it.
     pub(super) fn load(&mut self, load: &Load, keep_going: KeepGoing) -> Result<Vec<Loaded>, LookupError> {
         loop {
             self.follow(true)?;
@@ -72,7 +75,7 @@ impl LoadScheduler {
         }
     }
 
-    /// At the start: no app is to begin with rows that are known to be old.
+    /// At the start, makes the apps wait for the loads that are due, so that none begins with outdated rows.
     pub(super) fn hold_back(&self) {
         for (at, slot) in self.loader.catalog.segments.iter().enumerate() {
             let is_pending = self.is_pending(at);
@@ -83,7 +86,7 @@ impl LoadScheduler {
 
     pub(super) fn poll(&mut self, waits_for_queries: bool, keep_going: KeepGoing) -> Result<(), Fault> {
         let polled = self.load_what_is_due(waits_for_queries, keep_going);
-        // Once the server is told to end, nothing has been decided.
+        // At a shutdown the loads were interrupted, so the apps keep waiting.
         for (at, slot) in self.loader.catalog.segments.iter().enumerate().filter(|_| keep_going()) {
             let is_pending = polled.is_ok() && self.is_pending(at);
             if !is_pending && std::mem::take(&mut slot.state.lock().is_held_back) {
@@ -111,7 +114,8 @@ impl LoadScheduler {
         Ok(loader.catalog.storage.collect()?)
     }
 
-    /// For a run that nobody watches: loads all that is due, and lets no older version stand in for what has failed.
+    /// For a run with `--once`: loads all that is due. It fails if any load does, so that no older version is used
+    /// instead.
     pub(super) fn finish_loading(&mut self) -> Result<(), Fault> {
         self.poll(true, &|| true)?;
         while (0..self.sources.len()).any(|segment| self.is_pending(segment)) {

@@ -18,24 +18,25 @@ use super::query::QueryRun;
 use super::{KeepGoing, Load, LoadKind, LoadPart, LookupError, Rows, SegmentChange};
 use crate::plan::SegmentQuery;
 
-/// How soon what could not be read is tried again, unless a query's `every` is shorter.
+/// The wait before a file or query that could not be read is tried again. A query's `every` is used if it is shorter.
 pub(super) const RETRY: Duration = Duration::from_secs(10);
 
-/// What is known of one segment's source.
+/// Watches one segment's own file or query.
 #[derive(Default)]
 pub(super) struct SourcePoller {
-    /// Its file as last seen, and whether it has been dealt with in that form.
+    /// The file as it was last seen, and whether that content has been tried.
     timer: Option<(SettleTimer, bool)>,
-    /// With what the source had last given when it began.
-    fetch: Option<(QueryRun, Option<SourceLoad>)>,
-    /// When its query last ran well, in microseconds since the epoch. Storage knows only of runs that gave a version.
+    /// The running query, and the source's last load at the time that the query started.
+    query_run: Option<(QueryRun, Option<SourceLoad>)>,
+    /// When the query last succeeded, in microseconds since the epoch. The storage knows only of runs that made a
+    /// version.
     queried_at: Option<i64>,
     retry_at: Option<Instant>,
-    /// Why it could not be loaded, last time.
+    /// Why the last attempt to load has failed.
     pub(super) failure: Option<String>,
 }
 
-/// A copy, so that what is loaded is what was hashed, whatever happens to the file meanwhile.
+/// Copies the file, so that the bytes that are loaded are those that were hashed, even if the file changes meanwhile.
 pub(super) fn read_file(path: &Path, scratch: &Path) -> Result<Rows, LookupError> {
     let unusable = |error: io::Error| match (format!("{}: {error}", path.display()), error.kind()) {
         (cause, ErrorKind::NotFound | ErrorKind::IsADirectory) => LookupError::bad_file(cause),
@@ -61,7 +62,7 @@ pub(super) fn read_file(path: &Path, scratch: &Path) -> Result<Rows, LookupError
     })
 }
 
-/// What the segment's source last gave it, unless the app has since changed how that is read.
+/// The last load from the segment's own source, unless the app has since changed how the source is read.
 fn last_source_load(loader: &SegmentLoader, slot: &SegmentSlot) -> Option<SourceLoad> {
     slot.version()?;
     loader.catalog.storage.provenance(slot.plan.name()).source.filter(|source| source.recipe == slot.plan.recipe)
@@ -72,14 +73,14 @@ fn has_had(loader: &SegmentLoader, slot: &SegmentSlot, content: Option<Digest>) 
 }
 
 impl SourcePoller {
-    /// Whether its file has something new that has not been tried yet.
+    /// Whether the file has new content that has not been tried yet.
     pub(super) fn is_pending(&self) -> bool {
         self.timer.is_some_and(|(_, is_done)| !is_done) && self.retry_at.is_none()
     }
 
-    /// Looks at its file, and loads nothing. What was loaded before need not settle again.
-    pub(super) fn survey(loader: &SegmentLoader, slot: &SegmentSlot) -> Self {
-        let sight = |path: &PathBuf| {
+    /// Checks the file at the start, and loads nothing. A file that was loaded before need not settle again.
+    pub(super) fn open(loader: &SegmentLoader, slot: &SegmentSlot) -> Self {
+        let check = |path: &PathBuf| {
             let stat = Stat::of(&path.metadata().ok()?);
             let known = last_source_load(loader, slot)
                 .and_then(|_| identify(path).ok()?)
@@ -89,7 +90,7 @@ impl SourcePoller {
                 has_had(loader, slot, known.map(|identity| identity.digest)),
             ))
         };
-        Self { timer: slot.plan.file.as_ref().and_then(sight), ..Self::default() }
+        Self { timer: slot.plan.file.as_ref().and_then(check), ..Self::default() }
     }
 
     fn take(
@@ -152,13 +153,13 @@ impl SourcePoller {
         Ok(())
     }
 
-    fn is_due(&self, query: &SegmentQuery, given: Option<SourceLoad>) -> bool {
-        let age = given.map(|given| clock::since(given.at.max(self.queried_at.unwrap_or(given.at))));
+    fn is_due(&self, query: &SegmentQuery, last_load: Option<SourceLoad>) -> bool {
+        let age = last_load.map(|last_load| clock::since(last_load.at.max(self.queried_at.unwrap_or(last_load.at))));
         self.retry_at.is_none_or(|at| at <= Instant::now())
             && age.is_none_or(|age| query.config.period().is_some_and(|every| age >= every))
     }
 
-    /// With `waits`, a query that is due is also seen to its end.
+    /// Starts the query if it is due, and loads its rows once it has ended. With `waits`, it waits for that end.
     pub(super) fn poll_query(
         &mut self,
         loader: &SegmentLoader,
@@ -167,18 +168,19 @@ impl SourcePoller {
         keep_going: KeepGoing,
     ) -> Result<(), StoreError> {
         let Some(query) = &slot.plan.query else { return Ok(()) };
-        let given = last_source_load(loader, slot);
-        let mut fetch = match self.fetch.take() {
-            // Otherwise a run on demand has come between, which may have later data.
-            Some((fetch, before)) if before == given => fetch,
-            _ if self.is_due(query, given) => QueryRun::start(query, &loader.scratch),
+        let last_load = last_source_load(loader, slot);
+        let mut query_run = match self.query_run.take() {
+            // If the source has been loaded on request meanwhile, that load may have later data, so this run is
+            // dropped.
+            Some((query_run, before)) if before == last_load => query_run,
+            _ if self.is_due(query, last_load) => QueryRun::start(query, &loader.scratch),
             _ => return Ok(()),
         };
-        let rows = match fetch.poll() {
+        let rows = match query_run.poll() {
             Some(rows) => rows,
-            None if waits => fetch.wait(keep_going),
+            None if waits => query_run.wait(keep_going),
             None => {
-                self.fetch = Some((fetch, given));
+                self.query_run = Some((query_run, last_load));
                 return Ok(());
             }
         };

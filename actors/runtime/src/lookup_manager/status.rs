@@ -37,9 +37,9 @@ pub struct SegmentStatus {
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct StoreStatus {
     pub(crate) name: String,
-    /// The parts of a key to look up.
+    /// The names of the fields of the store's key, in the order in which a request gives them.
     key: Vec<String>,
-    /// Whether its rows have a `valid_from`.
+    /// Whether the store's rows have a `valid_from`.
     dated: bool,
     pub(crate) rows: u64,
     pub(crate) bytes: u64,
@@ -62,7 +62,7 @@ struct PastVersion {
     removed: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     undone: Option<UndoneRows>,
-    /// Whether it can be exported, and rolled back to.
+    /// Whether the version's rows are still stored, so that it can be exported or rolled back to.
     kept: bool,
 }
 

@@ -1,19 +1,20 @@
-//! Finds the changes through the API or by command files that a load from a segment's own file or query undoes.
+//! Finds the rows that were changed through the API or by command files, and that a load from the segment's own file or
+//! query overwrites.
 
 use arrow_array::ArrayRef;
 use millrace_formats::Schema;
 use millrace_lookup::{Comparison, Keys, Undone, Version};
 
-use super::version_builder::{VersionBuilder, spell_key};
+use super::version_builder::{VersionBuilder, format_key};
 use super::{LookupError, reading};
 
-/// The history keeps them for each of its versions.
+/// The history stores this many keys for each version.
 const MAX_NAMED_ROWS: usize = 100;
 const MAX_ALERTED_ROWS: usize = 10;
 const KEYS_PER_REPORT: u64 = 16 << 10;
 
 impl VersionBuilder<'_> {
-    /// The rows that are not as the source last gave them, and that `next` has otherwise again.
+    /// The rows that have been changed since the source's last load, and that `next` changes again.
     pub(super) fn undone_by(&self, next: &Version) -> Result<Undone, LookupError> {
         let segment = &self.slot.plan.segment;
         let current = self.storage.version(&segment.definition, self.number - 1)?;
@@ -41,7 +42,7 @@ impl VersionBuilder<'_> {
             if current != sourced && next != current {
                 undone.rows += 1;
                 if undone.keys.len() < MAX_NAMED_ROWS {
-                    undone.keys.extend(spell_key(key, row));
+                    undone.keys.extend(format_key(key, row));
                 }
             }
             seen += 1;
@@ -59,11 +60,14 @@ impl VersionBuilder<'_> {
         key: &Schema,
         compared: &Schema,
     ) -> Result<(), LookupError> {
-        let key = reading::places(version, key)?;
-        let compared = reading::places(version, compared)?;
+        let key = reading::column_positions(version, key)?;
+        let compared = reading::column_positions(version, compared)?;
         reading::scan(version, |columns: &[ArrayRef]| {
-            let encode = |places: &[usize]| {
-                Keys::encode(&Vec::from_iter(places.iter().map(|at| columns[*at].clone())), 0..columns[0].len())
+            let encode = |column_positions: &[usize]| {
+                Keys::encode(
+                    &Vec::from_iter(column_positions.iter().map(|at| columns[*at].clone())),
+                    0..columns[0].len(),
+                )
             };
             comparison.add(position, &encode(&key), &encode(&compared))?;
             self.report("comparing", position as f64 / 3.0).then_some(()).ok_or(LookupError::Interrupted)

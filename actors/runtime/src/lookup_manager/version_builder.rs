@@ -1,4 +1,4 @@
-//! From a file of rows, or from an older version, to a segment's next version. Nobody sees anything of it yet.
+//! Builds a segment's next version from a file of rows or from an older version. No unit sees it yet.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
@@ -17,7 +17,6 @@ use super::catalog::SegmentSlot;
 use super::status::Loading;
 use super::{BadLine, KeepGoing, LookupError, Rows, reading};
 
-/// What building any version needs.
 pub(super) struct VersionBuilder<'a> {
     pub(super) storage: &'a LookupStorage,
     pub(super) scratch: &'a Path,
@@ -55,8 +54,8 @@ fn no_scratch(error: io::Error) -> LookupError {
     StoreError::Unavailable(format!("a temporary file: {error}")).into()
 }
 
-/// Such as `plan=gold, prefix=49`.
-pub(super) fn spell_key(schema: &Schema, key: &[u8]) -> Option<String> {
+/// Formats a key for a message, such as `plan=gold, prefix=49`.
+pub(super) fn format_key(schema: &Schema, key: &[u8]) -> Option<String> {
     let mut keys = Keys::default();
     keys.push(key);
     let columns = keys.decode(&Vec::from_iter(schema.fields.iter().map(|field| field.ty.arrow())))?;
@@ -66,7 +65,7 @@ pub(super) fn spell_key(schema: &Schema, key: &[u8]) -> Option<String> {
     Some(Vec::from_iter(schema.fields.iter().zip(&columns).map(pair)).join(", "))
 }
 
-/// The line of each row, for when one turns out to be flawed. There may be too many for memory.
+/// The line number of each row, for error messages. They are kept in a file, because there may be too many for memory.
 struct Lines(BufWriter<File>);
 
 impl Lines {
@@ -79,7 +78,7 @@ impl Lines {
 }
 
 impl VersionBuilder<'_> {
-    /// Returns whether to go on.
+    /// Shows the load's progress. Returns whether to continue.
     pub(super) fn report(&self, stage: &'static str, done: f64) -> bool {
         self.slot.state.lock().loading = Some(Loading { stage, percent: (100.0 * done) as u8 });
         (self.keep_going)()
@@ -103,7 +102,7 @@ impl VersionBuilder<'_> {
         let mut file = &rows.file;
         let size =
             file.rewind().and_then(|()| file.metadata()).map_err(|error| unreadable(DecodeError::Io(error)))?.len();
-        // Far more often a failed export or a mistyped path than a wish for an empty table.
+        // An empty file is far more often a failed export or a mistyped path than a wish for an empty table.
         if size == 0 {
             return Err(LookupError::bad_file("it is empty"));
         }
@@ -144,13 +143,14 @@ impl VersionBuilder<'_> {
         self.finish(builder).map_err(|error| self.explain(error, action, "line", |row| lines.of(row)))
     }
 
-    /// The same rows under today's definition. Columns go by name, so dropping or moving one needs no new load.
+    /// Indexes the same rows under the current definition. Columns are matched by name, so dropping or moving one needs
+    /// no new load.
     pub(super) fn reindex(&self, old: &Version) -> Result<Version, LookupError> {
         if old.fits() {
             return Ok(old.renumbered(self.number));
         }
         let segment = &self.slot.plan.segment;
-        let places = reading::places(old, &segment.schema)?;
+        let column_positions = reading::column_positions(old, &segment.schema)?;
         let unfit = |why: &str| LookupError::Conflict(format!("its stored rows do not fit its stores: {why}"));
         let explain = |error| match self.explain(error, Action::Replace, "row", |row| Ok(row + 1)) {
             LookupError::BadData { lines, .. } => unfit(&format!("row {}: {}", lines[0].line, lines[0].detail)),
@@ -159,7 +159,7 @@ impl VersionBuilder<'_> {
         let mut builder = self.builder(Action::Replace);
         let mut done = 0;
         reading::scan(old, |columns: &[ArrayRef]| {
-            let columns = Vec::from_iter(places.iter().map(|at| columns[*at].clone()));
+            let columns = Vec::from_iter(column_positions.iter().map(|at| columns[*at].clone()));
             let (stores, unkeyed) = segment.keyed(&columns);
             unkeyed.first().map_or(Ok(()), |bad| Err(unfit(&format!("row {}: {}", done + bad.row + 1, bad.detail))))?;
             builder.add_rows(&columns, &stores).map_err(explain)?;
@@ -169,7 +169,7 @@ impl VersionBuilder<'_> {
         self.finish(builder).map(|(version, _)| version).map_err(explain)
     }
 
-    /// `unit` is what `line_of` counts.
+    /// Turns a build error into a message. `unit` is the word for what `line_of` returns: "line" or "row".
     fn explain(
         &self,
         error: BuildError,
@@ -190,7 +190,7 @@ impl VersionBuilder<'_> {
                     Flaw::ClashWithStored(id) => {
                         format!(
                             "another row of the segment ({})",
-                            stored.get(&id).and_then(|key| spell_key(&identity, key)).unwrap_or_default()
+                            stored.get(&id).and_then(|key| format_key(&identity, key)).unwrap_or_default()
                         )
                     }
                     _ => String::new(),

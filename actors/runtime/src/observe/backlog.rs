@@ -1,4 +1,4 @@
-//! What waits for an app, and what has not come.
+//! The input that waits for an app, and the input that is missing.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,8 @@ pub(crate) struct Backlog {
 #[derive(Clone, Default)]
 pub struct SourceBacklog {
     pub(crate) waiting: WaitingFiles,
-    /// The senders whose numbers have a gap.
+    /// The senders whose sequence numbers have a gap.
     pub(crate) with_gaps: Vec<SenderStatus>,
-    /// The names of those that have sent nothing for too long. The source as a whole has an empty one.
+    /// The senders that have sent nothing for `silent_after`. An empty name stands for the whole source.
     pub(crate) silent: Vec<String>,
 }

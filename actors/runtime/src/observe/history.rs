@@ -17,7 +17,7 @@ const MAX_POINTS: usize = 720;
 #[schemars(rename = "Moment")]
 pub struct HistoryPoint {
     pub at: String,
-    /// The app's totals until then.
+    /// The records that the app had read by this time. `rejected`, `partial` and `steps` are running totals too.
     pub read: u64,
     pub rejected: u64,
     pub partial: u64,

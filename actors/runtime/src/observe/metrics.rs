@@ -29,7 +29,7 @@ fn owned(labels: Labels) -> Vec<Label> {
     labels.iter().map(|(name, value)| Label::new(*name, value.to_string())).chain(shard).collect()
 }
 
-/// Gives every series that `record` sets the label `shard`.
+/// Adds the label `shard` to every series that `record` sets.
 pub fn of_shard(shard: Shard, record: impl FnOnce()) {
     SHARD.set(Some(shard));
     record();
@@ -208,7 +208,7 @@ pub(crate) fn record_connections(app: &AppPlan, stats: &AppStats, resources: &Re
 pub(crate) fn record_meter(app: &str, Meter { name, help, kind, labels }: &Meter, series: Vec<(Vec<String>, f64)>) {
     let name = format!("millrace_meter_{name}{}", if *kind == MeterKind::Count { "_total" } else { "" });
     for (values, value) in series {
-        // The exporter takes a backslash for an escape that has been made already.
+        // The exporter assumes that a backslash is already an escape, so it must be doubled here.
         let own = labels.iter().zip(values).map(|(label, value)| Label::new(label.clone(), value.replace('\\', r"\\")));
         let labels = Vec::from_iter(owned(&[("app", app)]).into_iter().chain(own));
         if *kind == MeterKind::Count {

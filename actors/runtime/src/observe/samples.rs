@@ -1,4 +1,4 @@
-//! A few rows of each of an app's streams, and how many it has had.
+//! A few sample rows of each of an app's streams, and each stream's count of rows.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::plan::AppPlan;
 
 const LATEST_ROWS: usize = 20;
-/// Spelling rows out is slow, so a full sample is renewed only so often.
+/// Formatting rows is slow, so a full sample is renewed only this often.
 const RENEWAL: Duration = Duration::from_secs(1);
 const MAX_VALUE_BYTES: usize = 1024;
-/// Of one record, which `explode` may have made many rows of.
+/// The most rows that are kept of one record. `explode` can make many.
 const MAX_FOLLOWED_ROWS: usize = 100;
 
 /// Which rows to keep of each stream.
@@ -25,7 +25,7 @@ pub enum Sampling {
     #[default]
     Latest,
     First(usize),
-    /// Those that have come of the last file's record with this number.
+    /// The rows that came from the record with this number in the last file.
     Record(u64),
 }
 
@@ -36,7 +36,7 @@ pub struct StreamSample {
     pub fields: Vec<Column>,
     /// How many rows the stream has had since the app was started or reloaded.
     pub count: u64,
-    /// Oldest first. Their unit may not have committed.
+    /// The sample rows, oldest first. Their unit may not have committed.
     pub rows: Vec<SampleRow>,
 }
 
@@ -48,17 +48,17 @@ pub struct Column {
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SampleRow {
-    /// The record that it has come of. A row of a window has none.
+    /// The file that the row came from. A row that a window has emitted has none.
     pub file: Option<String>,
     pub record: Option<u64>,
-    /// As a sink would write them, and cut at 1,024 bytes.
+    /// The values as a sink would write them, each truncated to 1,024 bytes.
     pub values: Vec<Option<String>>,
 }
 
 pub(crate) struct Samples {
     sampling: Sampling,
     app: Arc<AppPlan>,
-    /// For each of the app's parts.
+    /// One for each node of the app's graph.
     streams: Vec<StreamState>,
 }
 
@@ -69,7 +69,7 @@ struct StreamState {
     renewed_at: Option<Instant>,
 }
 
-fn spelled(node: &GraphNode, batch: &Batch, row: usize) -> Vec<Option<String>> {
+fn format_row(node: &GraphNode, batch: &Batch, row: usize) -> Vec<Option<String>> {
     let cut = |text: String| match text.len() > MAX_VALUE_BYTES {
         true => format!("{}...", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
         false => text,
@@ -83,14 +83,14 @@ impl Samples {
         Self { sampling, streams: vec![StreamState::default(); app.graph.nodes().len()], app }
     }
 
-    /// Starts anew if the app has been reloaded.
+    /// Clears the samples if the app has been reloaded.
     pub(crate) fn follow(&mut self, app: &Arc<AppPlan>) {
         if !Arc::ptr_eq(&self.app, app) {
             *self = Self::new(app.clone(), self.sampling);
         }
     }
 
-    /// `record` gives the number in its `file` of a row of the pass's first batch.
+    /// Takes samples from a pass. `record` maps a row of the pass's first batch to its record number in `file`.
     pub(crate) fn observe(&mut self, pass: &Pass, file: Option<&Path>, record: impl Fn(usize) -> Option<u64>) {
         let now = Instant::now();
         for (node, stream) in self.app.graph.nodes().iter().zip(&mut self.streams) {
@@ -123,17 +123,17 @@ impl Samples {
             stream.rows.extend(chosen.into_iter().map(|row| SampleRow {
                 file: file.filter(|_| number(row).is_some()).map(|file| file.to_string_lossy().into_owned()),
                 record: number(row),
-                values: spelled(node, batch, row),
+                values: format_row(node, batch, row),
             }));
         }
     }
 
-    /// The app that is watched, and how many rows each of its parts has given out.
+    /// The app that is sampled, and how many rows each node of its graph has emitted.
     pub(crate) fn counts(&self) -> (Arc<AppPlan>, Vec<u64>) {
         (self.app.clone(), self.streams.iter().map(|stream| stream.count).collect())
     }
 
-    /// For each part that has rows of its own, with its position.
+    /// The sample of each node that has rows of its own, with the node's position.
     pub(crate) fn all(&self) -> impl Iterator<Item = (usize, StreamSample)> {
         let sample = |(node, stream): (&GraphNode, &StreamState)| StreamSample {
             name: node.name.to_string(),

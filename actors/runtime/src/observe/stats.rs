@@ -13,7 +13,7 @@ use crate::meters::Meters;
 use crate::plan::AppPlan;
 use crate::spool;
 
-/// How much of a budget is in use.
+/// How much of the engine's budget is in use.
 #[derive(Clone, Copy)]
 pub(crate) struct Queues {
     pub(crate) units: usize,
@@ -28,7 +28,7 @@ pub(crate) struct AppStats {
     /// The rows that each gathering sink holds, as of the same unit.
     pub(crate) gathered: Mutex<BTreeMap<String, u64>>,
     pub(crate) meters: Mutex<Meters>,
-    /// What a shard has written for other shards, since it came to this node.
+    /// The bytes that a shard has written for other shards since it started on this node.
     pub(crate) exchanged_bytes: AtomicU64,
     /// The last file that went to `failed/`, and why.
     pub(crate) last_failure: Mutex<Option<String>>,
@@ -79,7 +79,7 @@ impl AppStats {
     }
 }
 
-/// What the state says after one commit.
+/// The totals as they were right after one commit.
 #[derive(Clone)]
 pub(crate) struct CommitStats {
     totals: Totals,

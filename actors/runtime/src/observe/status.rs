@@ -13,7 +13,7 @@ use crate::plan::AppPlan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AppState {
-    /// For its segments to be loaded once.
+    /// The app waits until each of its segments has been loaded once.
     Waiting,
     Running,
     Paused,
@@ -24,41 +24,43 @@ pub enum AppState {
 pub struct AppStatus {
     pub name: String,
     pub state: AppState,
-    /// Why it is not running.
+    /// Why the app is not running.
     pub cause: Option<String>,
     pub files: Files,
     pub records: Books,
-    /// Of the records that have passed, those that were also rejected: in some elements, or on some branch.
+    /// The records that passed, but were also rejected in some element or on some branch.
     pub partial: u64,
-    /// The books of the rows that each stitch, window, join, sort or delay has given out.
+    /// The books of the rows that each stitch, window, join, sort or delay has emitted.
     pub steps: BTreeMap<String, StepBooks>,
-    /// Rejected records that have been tried again, once for each try.
+    /// The books of the rejects that were replayed. Each attempt counts.
     pub replayed: Books,
     /// Held rejects that were deleted at the end of `rejects.keep`.
     pub given_up: u64,
-    /// In a cluster: the records that have gone from one shard to another, and how many files of them wait.
+    /// The records that one shard has sent to another, in a cluster.
     pub handed_on: u64,
+    /// The files of records from other shards that wait to be read, in a cluster.
     pub waiting_handovers: u64,
-    /// Records that have passed into a stitch, and wait there.
+    /// The records that wait in a stitch for the other parts of their call.
     pub held: u64,
     pub unknown_tags: u64,
     /// The rows that each sink has written.
     pub sinks: BTreeMap<String, u64>,
-    /// Of those, the rows that the destination has refused. Only a sink that sends its rows on is here.
+    /// The written rows that each sink's destination has refused. Only sinks that send rows to another system are
+    /// listed.
     pub refused: BTreeMap<String, u64>,
-    /// The rows that wait for a later file. Only a sink that gathers is here.
+    /// The rows that wait to be written to a file. Only sinks that gather are listed.
     pub gathered: BTreeMap<String, u64>,
     /// The sinks that are behind, because their destination is down or has just come back.
     #[serde(default)] // A node of the previous release does not send it.
     #[schemars(!default)]
     pub lagging: BTreeMap<String, SinkLag>,
-    /// The lines among the rejects, by reason.
+    /// The number of reject lines written, by reason.
     pub rejects: BTreeMap<String, u64>,
-    /// What waits, and what is missing. It is counted only by a server that keeps running.
+    /// The waiting and the missing input of each source. It is not counted in a run with `--once`.
     pub sources: Vec<SourceStatus>,
     /// The last file that went to `failed/` since the server started, and why.
     pub last_failed_file: Option<String>,
-    /// Why the last reload left the app as it was.
+    /// Why the last reload was refused.
     pub reload_error: Option<String>,
 }
 
@@ -66,9 +68,9 @@ pub struct AppStatus {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SinkLag {
     pub units: u64,
-    /// What they take in the staging directory.
+    /// The size of the rows in the staging directory.
     pub bytes: u64,
-    /// Why the last attempt has failed. A sink that is catching up has none.
+    /// Why the last attempt to publish has failed. It is null while the sink is catching up.
     pub cause: Option<String>,
 }
 
@@ -91,11 +93,11 @@ pub struct SourceStatus {
     pub name: String,
     pub backlog_files: u64,
     pub backlog_bytes: u64,
-    /// Since the oldest of them last changed.
+    /// The time since the oldest waiting file last changed.
     pub backlog_age_seconds: u64,
-    /// In the gaps of its senders' numbers.
+    /// The files that are missing from the sequence numbers of the source's senders.
     pub missing_files: u64,
-    /// The senders that have sent nothing for `silent_after`. The source as a whole has an empty name.
+    /// The senders that have sent nothing for `silent_after`. An empty name stands for the whole source.
     pub silent: Vec<String>,
 }
 

@@ -12,7 +12,7 @@ pub(crate) struct Traffic {
     queue: AtomicU64,
 }
 
-/// Travels with a message, which counts as waiting until this is dropped. actix does not tell a mailbox's length.
+/// Travels with a message, which counts as queued until this is dropped. actix does not report a mailbox's length.
 pub(crate) struct Queued(Arc<Traffic>);
 
 impl Traffic {
@@ -46,7 +46,7 @@ impl Drop for Queued {
     }
 }
 
-/// Of all of an app's actors, in the order of their names.
+/// The counters of all of an app's actors, in the same order as in [`names`].
 pub(crate) struct ActorTraffic {
     pub(crate) ingestions: Vec<Arc<Traffic>>,
     pub(crate) chains: Vec<Arc<Traffic>>,
@@ -59,7 +59,7 @@ pub(crate) struct ActorTraffic {
 }
 
 impl ActorTraffic {
-    /// An actor that is `known` goes on counting where it was.
+    /// An actor that is already `known` keeps its counters.
     pub(crate) fn of(app: &AppPlan, known: &mut BTreeMap<String, Arc<Traffic>>) -> Self {
         let mut each =
             |actors: Vec<String>| Vec::from_iter(actors.into_iter().map(|name| known.entry(name).or_default().clone()));

@@ -1,4 +1,4 @@
-//! What can be done with an app and its state without a server that keeps running.
+//! What can be done with an app and its state without a running server.
 
 mod rerun;
 mod rerun_history;
@@ -34,7 +34,7 @@ pub fn ask(app: &AppPlan, state: &Path, question: Question, query: &Query) -> Re
     state::read(app, state, |store| Ok(question.answer(app, store, query)?))
 }
 
-/// For a state that no server is using. Returns whether there was such a sender.
+/// No server may be using the state. Returns whether there was such a sender.
 pub fn forget_sender(app: &AppPlan, state: &Path, source: &str, sender: &str) -> Result<bool, StartError> {
     let directory = state::existing(app, state)?;
     let _lock = Lock::take(state)?;

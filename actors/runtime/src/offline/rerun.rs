@@ -1,4 +1,4 @@
-//! Prepares a run of old input through today's app, on a state of its own and into another directory.
+//! Prepares a run of old input through the current app, with a state of its own and another output directory.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -22,17 +22,17 @@ use crate::plan::{AppPlan, SourcePlan};
 use crate::server::{Options, Task};
 use crate::{state, state_paths};
 
-/// What [`crate::Server::open`] needs for it.
+/// The arguments for [`crate::Server::open`].
 pub struct Rerun {
     pub app: AppPlan,
-    /// To be deleted when all is done. While it is there, the same command goes on where this one ended.
+    /// The caller deletes this when the rerun is complete. While it exists, the same command resumes the rerun.
     pub state: PathBuf,
     pub options: Options,
 }
 
 impl Rerun {
-    /// Takes the `named` files, or without any those that the query finds in the ledger. It only reads `state`.
-    /// With `starts_empty`, the user knows that the stateful steps will lack whatever came before those files.
+    /// Takes the `named` files, or if there are none, the files that the query finds in the ledger. It does not change
+    /// `state`. With `starts_empty`, the user accepts that the stateful steps lack all earlier input.
     pub fn prepare(
         app: AppPlan,
         state: &Path,
@@ -76,7 +76,7 @@ impl Rerun {
 }
 
 fn input_file(path: &Path, source: usize, name: PathBuf) -> Result<InputFile, StartError> {
-    // Files of one name must not be taken for each other when a rerun is resumed.
+    // Each file gets its own directory, so that a resumed rerun does not confuse two files of the same name.
     let directory = Directory { configured: path.to_string_lossy().into_owned(), path: PathBuf::new() };
     let file = InputFile::at(path.to_owned(), source, directory, name)?.filter(|_| path.is_file());
     file.ok_or_else(|| StartError::Unfit(format!("{} is not a file", path.display())))
@@ -86,7 +86,8 @@ pub(super) fn wants(source: &SourcePlan, name: &OsStr) -> bool {
     source.config_as::<DirectorySource>().is_some_and(|source| source.wants(name))
 }
 
-/// A file as input of the source that is named, or else of the one that wants it. `help` says how to name one.
+/// Makes a file the input of the named source, or else of the one source whose pattern it matches. `help` tells the
+/// user how to name a source.
 pub(crate) fn chosen(app: &AppPlan, path: &Path, source: Option<&str>, help: &str) -> Result<InputFile, StartError> {
     let name = path.file_name().unwrap_or_default();
     let wanting =
@@ -105,7 +106,7 @@ pub(crate) fn chosen(app: &AppPlan, path: &Path, source: Option<&str>, help: &st
     input_file(path, source, name.into())
 }
 
-/// In the order in which they were first read. None may be missing.
+/// Finds the selected files in the archive, in the order in which they were first read. It fails if any is missing.
 fn archived(app: &AppPlan, state: &Path, selection: Selection) -> Result<Vec<InputFile>, StartError> {
     let selection = selection.with_outcome("committed");
     let entries = state::read(app, state, |store: &AppStore| {
@@ -143,7 +144,7 @@ fn archived(app: &AppPlan, state: &Path, selection: Selection) -> Result<Vec<Inp
     Ok(files)
 }
 
-/// A rerun that is resumed keeps the versions that it began with.
+/// Copies the lookups once, so that a resumed rerun keeps the versions that it began with.
 pub(crate) fn copy_lookups(state: &Path, scratch: &Path) -> Result<(), StartError> {
     let original = state_paths::lookup_database(state);
     let copy = state_paths::lookup_database(scratch);

@@ -1,4 +1,4 @@
-//! Tells whether a rerun's files are all the input that its stateful steps had seen up to the last of them.
+//! Checks that a rerun's files are all the input that the stateful steps had seen up to the last of those files.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -24,13 +24,14 @@ fn digest_of(path: &Path, offset: u64, size: u64) -> Result<Digest, Fault> {
     hash().doing("read", path)
 }
 
-/// For each input, oldest first, the position of the file that has it. Names say nothing, since logs are rotated.
+/// For each input, oldest first, the position of the file that contains it. They are matched by hash, because logs are
+/// renamed when they are rotated.
 fn locate(inputs: &[(u64, Input)], files: &[&Path]) -> Result<Vec<Option<usize>>, Fault> {
     let mut whole = HashMap::new();
     for (position, path) in files.iter().enumerate() {
         whole.insert(digest_of(path, 0, u64::MAX)?, position);
     }
-    // Where the last part that was found in each file ends.
+    // For each file, the end of the last slice that was found in it.
     let mut ends: Vec<Option<u64>> = vec![None; files.len()];
     let mut places = Vec::new();
     for (_, Input { identity, offset, .. }) in inputs {
@@ -52,8 +53,8 @@ fn locate(inputs: &[(u64, Input)], files: &[&Path]) -> Result<Vec<Option<usize>>
     Ok(places)
 }
 
-/// The inputs that have reached a stateful step, oldest first and each with its unit; and how many files the ledger has
-/// forgotten.
+/// The inputs that have reached a stateful step, oldest first and each with its unit. Also returns how many files are
+/// too old to be in the ledger.
 fn stateful_inputs(app: &AppPlan, store: &AppStore) -> Result<(Vec<(u64, Input)>, u64), StartError> {
     let has_state = |input: &Input| app.source_named(&input.source).is_none() || app.graph.has_state_for(&input.source);
     let mut inputs = Vec::new();
@@ -64,14 +65,14 @@ fn stateful_inputs(app: &AppPlan, store: &AppStore) -> Result<(Vec<(u64, Input)>
         inputs.extend(entry.input.filter(|input| has_records && has_state(input)).map(|input| (entry.unit, input)));
         ControlFlow::Continue(())
     })?;
-    // The last unit of a file that has grown stands for all of it.
+    // The last unit of a file that has grown stands for the whole file.
     let continued = HashSet::<u64>::from_iter(inputs.iter().filter_map(|(_, input)| *input.continues));
     inputs.retain(|(unit, _)| !continued.contains(unit));
     inputs.reverse();
     Ok((inputs, store.totals()?.committed_files.saturating_sub(known)))
 }
 
-/// Refuses files that were first read with a state which other input had left behind.
+/// Refuses a rerun that leaves out earlier input on which the stateful steps depend.
 pub(super) fn check(app: &AppPlan, state: &Path, files: &[InputFile]) -> Result<(), StartError> {
     let stateful = files.iter().filter(|file| app.graph.has_state_for(&app.sources[file.source].name));
     let files = Vec::from_iter(stateful.map(|file| file.version.path.as_path()));
@@ -81,7 +82,7 @@ pub(super) fn check(app: &AppPlan, state: &Path, files: &[InputFile]) -> Result<
     let (inputs, forgotten) = state::read(app, state, |store| stateful_inputs(app, store))?;
     let places = locate(&inputs, &files)?;
     let unknown = files.len() - HashSet::<_>::from_iter(places.iter().flatten()).len();
-    // Nothing says where a file that the ledger does not have belongs, so all input may be earlier.
+    // A file that is not in the ledger could belong anywhere, so all input then counts as earlier.
     let end = places.iter().rposition(Option::is_some).filter(|_| unknown == 0).unwrap_or(inputs.len());
     let left_out = Vec::from_iter(inputs[..end].iter().zip(&places).filter(|(_, place)| place.is_none()));
     let what = match left_out.first() {

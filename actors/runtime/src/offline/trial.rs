@@ -35,13 +35,13 @@ pub struct Trial {
     scratch: TempDir,
 }
 
-/// What came of a trial, with all windows closed.
+/// The result of a trial, with all windows closed.
 pub struct TrialResult {
     pub status: AppStatus,
     pub outline: Outline,
-    /// Each with its position among the outline's nodes.
+    /// Each sample comes with the position of its node in the outline.
     pub samples: Vec<(usize, StreamSample)>,
-    /// As the ledger has them, oldest first.
+    /// The ledger's entries, oldest first.
     pub units: Vec<Value>,
     /// The columns of each sink.
     pub sinks: Vec<(String, Schema)>,
@@ -61,7 +61,7 @@ pub struct Rejection {
 }
 
 impl Trial {
-    /// As many as one page of the ledger has, less room for the flush.
+    /// The ledger is read as one page, which must also have room for the flush.
     const MAX_FILES: usize = 9_000;
 
     pub fn new(mut app: AppPlan) -> Result<Self, StartError> {
@@ -76,7 +76,7 @@ impl Trial {
         Ok(Self { app, files: Vec::new(), scratch })
     }
 
-    /// `help` says how to name a source. Returns whether the source would take a file of this name by itself.
+    /// Returns whether the source would take a file of this name by itself. `help` tells the user how to name a source.
     pub fn add_file(&mut self, path: &Path, source: Option<&str>, help: &str) -> Result<bool, StartError> {
         if self.files.len() == Self::MAX_FILES {
             return Err(StartError::Unfit(format!("there may be {} files at most", Self::MAX_FILES)));
@@ -88,7 +88,7 @@ impl Trial {
         Ok(is_wanted)
     }
 
-    /// Takes the place of wherever the segment gets its rows from.
+    /// Loads the segment from this file, and not from its usual source.
     pub fn set_lookup(&mut self, segment: &str, file: &Path) -> Result<(), StartError> {
         let Some(position) = self.app.segments.iter().position(|plan| plan.name() == segment) else {
             let known = suggestion(segment, self.app.segments.iter().map(|plan| plan.name()));
@@ -103,7 +103,8 @@ impl Trial {
         self.app.segments.iter().filter(|plan| plan.file.is_none()).map(|plan| plan.name().to_owned()).collect()
     }
 
-    /// Copies the lookups of a state, which is only read, if a segment needs that. Returns those that it lacks.
+    /// Copies the lookups of a state if any segment has no file. Returns the segments that the state does not have
+    /// either.
     pub fn borrow_lookups(&self, state: &Path) -> Result<Vec<String>, StartError> {
         let mut unfilled = self.unfilled_segments();
         let own = self.scratch.path().join("state");
@@ -115,8 +116,8 @@ impl Trial {
         Ok(unfilled)
     }
 
-    /// With a `sampling` the sinks' rows are discarded, and without one they are kept whole. Beacons run where there
-    /// is no file. The first `interruption` ends it in order, and a second at once.
+    /// With a `sampling`, the sinks' rows are discarded; without one, they are all kept. Beacons run if there is no
+    /// file. The first `interruption` shuts the trial down cleanly, and a second ends it at once.
     pub fn run(
         self,
         sampling: Option<Sampling>,
@@ -175,7 +176,7 @@ impl Trial {
 }
 
 impl TrialResult {
-    /// A sink's files of CSV, in order.
+    /// A sink's CSV files, in order.
     pub fn files_of(&self, sink: &str) -> Result<Vec<PathBuf>, StartError> {
         let directory = self.scratch.path().join("out").join(sink);
         let listing = if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten();

@@ -25,7 +25,7 @@ const OPTIONS: &[Opt] = &[WEBHOOK, AUTHORIZATION, BACKLOG_AGE, REJECT_PERCENT, I
 pub(super) const ALERTS: Opt =
     Opt::new("alerts", Kind::Map(OPTIONS), "A webhook that is told when something needs attention.");
 
-/// It has no `Debug`, and no message quotes it: the URL is often the secret.
+/// It has no `Debug`, and no message quotes it, because the URL is often a secret.
 #[derive(Clone)]
 pub(crate) struct Alerts {
     pub(crate) url: Uri,

@@ -10,10 +10,15 @@ use millrace_connectors::disk::same_path;
 use super::{AppPlan, SegmentPlan, SourcePlan};
 
 impl AppPlan {
-    /// Reports the places that two parts of the app cannot share. The nodes are the entries of its file.
-    pub(super) fn report_clashes(&self, sources: &[(Node, Node)], sinks: &[(Node, Node)]) {
+    /// Reports the sources and sinks of this app that would use the same place. The nodes are their entries in the app
+    /// file.
+    pub(super) fn report_conflicts(&self, sources: &[(Node, Node)], sinks: &[(Node, Node)]) {
         for (position, (source, (name, _))) in self.sources.iter().zip(sources).enumerate() {
-            source.config.conflicts_in(self).into_iter().for_each(|clash| name.problem(clash.message, clash.help));
+            source
+                .config
+                .conflicts_in(self)
+                .into_iter()
+                .for_each(|conflict| name.problem(conflict.message, conflict.help));
             let is_taken = |read: &String| {
                 self.sources[..position].iter().any(|earlier| earlier.config.exclusive().as_ref() == Some(read))
             };
@@ -47,7 +52,7 @@ impl AppPlan {
         for (position, app) in apps.iter().enumerate() {
             found.extend(apps[..position].iter().filter_map(|earlier| app.conflict_with(earlier)));
         }
-        found.extend(Self::ring(apps).into_iter().chain(Self::unknown_import(apps)));
+        found.extend(Self::import_cycle(apps).into_iter().chain(Self::unknown_import(apps)));
         found
     }
 
@@ -57,19 +62,19 @@ impl AppPlan {
             let what = other.segments.iter().find(|its| its.name() == mine.name())?.difference(mine)?;
             Some(format!("{both} declare the segment `{}` in different ways: see {what}", mine.name()))
         };
-        let clash = |mine: &SourcePlan| other.sources.iter().find_map(|its| mine.config.conflict_with(its));
+        let conflict = |mine: &SourcePlan| other.sources.iter().find_map(|its| mine.config.conflict_with(its));
         if self.name == other.name {
             Some(format!("two apps are called `{}`", self.name))
         } else if same_path(&self.output, &other.output) {
             Some(format!("{both} both write to {}; give one an `output: {{ directory: ... }}`", self.output.display()))
-        } else if let Some(clash) = self.sources.iter().find_map(clash) {
-            Some(format!("{both} {clash}"))
+        } else if let Some(conflict) = self.sources.iter().find_map(conflict) {
+            Some(format!("{both} {conflict}"))
         } else {
             self.segments.iter().find_map(difference).or_else(|| self.link_conflict(other, &both))
         }
     }
 
-    /// Why it cannot run in a server that was started with these streams. Each is given with its exporter's name.
+    /// Why the app cannot run in a server that was started with these streams. `exporters` maps each stream to its app.
     pub(crate) fn missing_stream(&self, exporters: &BTreeMap<String, String>) -> Option<String> {
         if let Some((_, stream)) = self.imports().find(|(_, stream)| !exporters.contains_key(*stream)) {
             return Some(format!(
@@ -81,7 +86,7 @@ impl AppPlan {
         Some(format!("the stream `{stream}` can be added only when the server is restarted"))
     }
 
-    /// What this app imports from `exporter` and does not get.
+    /// Describes a field that this app imports and that `exporter` does not provide.
     fn unmet_import(&self, exporter: &Self) -> Option<String> {
         self.imports().find_map(|(source, stream)| {
             let (sink, _) = exporter.exports().find(|(_, exported)| *exported == stream)?;
@@ -101,7 +106,7 @@ impl AppPlan {
         })
     }
 
-    /// `both` names the two.
+    /// A conflict over streams or standard I/O. `both` has the words "the apps `a` and `b`" for the message.
     pub(super) fn link_conflict(&self, other: &Self, both: &str) -> Option<String> {
         let is_its = |stream: &str| other.exports().any(|(_, exported)| exported == stream);
         if let Some((_, exported)) = self.exports().find(|(_, exported)| is_its(exported)) {
@@ -126,8 +131,8 @@ impl AppPlan {
         ))
     }
 
-    /// In a ring of imports, each app could wait for the next for ever.
-    pub(crate) fn ring<'a>(apps: impl IntoIterator<Item = &'a Self>) -> Option<String> {
+    /// Finds a cycle of exports and imports, in which each app could wait for the next for ever.
+    pub(crate) fn import_cycle<'a>(apps: impl IntoIterator<Item = &'a Self>) -> Option<String> {
         let mut left = Vec::from_iter(apps);
         let feeds = |one: &Self, other: &Self| {
             one.exports().any(|(_, exported)| other.imports().any(|(_, stream)| stream == exported))

@@ -18,7 +18,7 @@ pub enum AppError {
 }
 
 impl AppError {
-    /// On as few lines as possible, for a running server's log and API.
+    /// The message in as few lines as possible, for a running server's log and API.
     pub fn brief(&self) -> String {
         match self {
             Self::Wrong(problems) => problems.brief(),
@@ -101,7 +101,7 @@ impl AppPlan {
         Ok(document.finish(change())?)
     }
 
-    /// The app as its file and its overlays have it now.
+    /// Reads the app's file and its overlays from the disk again.
     pub fn load_again(&self) -> Result<Self, AppError> {
         self.read_again(NamedFiles::new()).map(|app| Self {
             shard: self.shard,
@@ -110,7 +110,7 @@ impl AppPlan {
         })
     }
 
-    /// The same app once more, whatever has become of its file.
+    /// Builds the same app again from the remembered texts, even if its file has changed.
     pub fn duplicate(&self) -> Result<Self, AppError> {
         self.read_again(self.file.texts.clone())
     }

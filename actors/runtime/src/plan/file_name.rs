@@ -15,7 +15,7 @@ pub(crate) struct FileName(Vec<TemplatePart>);
 enum TemplatePart {
     Text(String),
     Unit,
-    /// With at least so many digits.
+    /// The number is padded to this many digits.
     Sequence(usize),
     Time(String),
     /// One of the unit's texts, by its name.
@@ -24,7 +24,7 @@ enum TemplatePart {
 
 /// What one file is named after.
 pub(crate) struct Naming<'a> {
-    /// Stands before the last step of the path.
+    /// This goes in front of the file's own name, after any directories.
     pub(crate) prefix: &'a str,
     pub(crate) unit: u64,
     pub(crate) sequence: u64,
@@ -44,12 +44,13 @@ impl FileName {
         ])
     }
 
-    /// `<n>`, and this text.
+    /// The unit's number, followed by this text.
     pub(super) fn numbered(rest: &str) -> Self {
         Self(vec![TemplatePart::Unit, TemplatePart::Text(rest.to_owned())])
     }
 
-    /// `values` are the names of the texts that this sink's rows have in common.
+    /// `values` are the names of the placeholders, such as `stem`, that have one value for all of the sink's rows in a
+    /// unit.
     pub(super) fn read(node: &Node, sink: &str, values: &[&str]) -> Option<Self> {
         let mut parts = Vec::new();
         let mut rest = node.text()?;
@@ -87,7 +88,7 @@ impl FileName {
         self.0.iter().any(|part| matches!(part, TemplatePart::Sequence(_)))
     }
 
-    /// The texts that come from the input are cut to fit, and can neither hide the file nor lead out of its directory.
+    /// Values from the input are truncated to fit. They can neither hide the file nor lead out of its directory.
     pub(crate) fn render(&self, naming: &Naming) -> String {
         let names = (0..=MAX_NAME_BYTES).rev().map(|longest| self.with_values_of(naming, longest));
         let mut fitting = names.skip_while(|name| name.split('/').any(|step| step.len() > MAX_NAME_BYTES));

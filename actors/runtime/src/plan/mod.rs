@@ -53,7 +53,7 @@ pub struct AppPlan {
     /// By actor, including the lookup manager.
     policies: BTreeMap<String, Policy>,
     pub output: PathBuf,
-    /// `output` as the app file spells it.
+    /// `output` as it is written in the app file.
     pub(crate) configured_output: String,
     /// The directory that holds `.staging`. It is `output`, unless this plan is for a shard.
     pub workplace: PathBuf,
@@ -62,7 +62,7 @@ pub struct AppPlan {
     shard: Option<Shard>,
     /// How long a rejected record can be replayed.
     pub(crate) keep_rejects: Duration,
-    /// In bytes, for all stateful steps together.
+    /// The memory limit of all stateful steps together, in bytes.
     pub state_memory: usize,
     pub(crate) alerts: Option<Alerts>,
     file: AppFile,
@@ -82,7 +82,7 @@ pub(crate) struct NoGroup {
 }
 
 impl AppPlan {
-    /// The app as `rerun` needs it: it reads only files that are named, writes only below `output`, and alerts nobody.
+    /// Changes the app for `rerun`: it reads only named files, writes only below `output`, and sends no alerts.
     pub(crate) fn redirected(mut self, output: &Path) -> Self {
         self.sources.iter_mut().for_each(SourcePlan::read_named_files);
         self.sinks.iter_mut().for_each(SinkPlan::keep_local);
@@ -101,7 +101,7 @@ impl AppPlan {
         policy
     }
 
-    /// Where each sink's rows go, for people. A sink that discards is left out.
+    /// A description of each sink's destination, for people. A sink that discards is left out.
     pub fn destinations(&self) -> BTreeMap<String, String> {
         let tables = self.tables().into_iter().map(|(name, table)| (name, table.display().to_string()));
         let others = self.sinks.iter().filter_map(|sink| Some((sink.name.clone(), sink.config.destination()?)));
@@ -134,7 +134,7 @@ impl AppPlan {
         &self.name
     }
 
-    /// Where its state is, unless the user says otherwise.
+    /// The state directory, unless the user names another.
     pub fn default_state(&self) -> PathBuf {
         self.directory().join("state")
     }
@@ -143,7 +143,7 @@ impl AppPlan {
         self.sources.iter().position(|source| source.name == name)
     }
 
-    /// The value that picks a file's group in variant C, or why there is none. In the other variants it is empty.
+    /// The value that picks a file's group in variant C. It is empty in the other variants.
     pub(crate) fn scope_of(&self, file: &Path) -> Result<Arc<str>, NoGroup> {
         let Some(Grouping::ByFileName { pattern, .. }) = self.file_grouping() else { return Ok(Arc::from("")) };
         let name = file.file_name().unwrap_or_default().to_string_lossy();

@@ -24,7 +24,7 @@ pub(crate) fn sequencer(app: &AppPlan) -> String {
     format!("{}.sequencer", app.name)
 }
 
-/// The groups of each context. From the second context on, its number stands before the group's name.
+/// The names of each context's groups. From the second context on, they have the context's number in front.
 pub(crate) fn contexts(app: &AppPlan) -> Vec<Vec<String>> {
     let groups = |(number, grouping): (usize, &millrace_operators::Grouping)| {
         let context = if number == 1 { String::new() } else { format!("{number}.") };
@@ -67,7 +67,7 @@ pub(crate) fn all(app: &AppPlan) -> Vec<String> {
     .concat()
 }
 
-/// The actors whose names match a pattern. It is a mistake if none does, unless there are no `actors` to try.
+/// The actors whose names match a pattern. If none does, that is reported as a mistake, unless `actors` is empty.
 pub(crate) fn matching(pattern: &Node, actors: &[String]) -> Vec<String> {
     let Some(text) = pattern.text().filter(|_| !actors.is_empty()) else { return Vec::new() };
     let wanted = WildMatch::new(text);

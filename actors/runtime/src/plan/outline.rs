@@ -7,28 +7,29 @@ use super::{AppPlan, names};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Outline {
-    /// Its sources, steps and sinks. Each reads only those before it.
+    /// The app's sources, steps and sinks. Each reads only nodes that are earlier in the list.
     pub nodes: Vec<OutlineNode>,
-    /// Its actors, in the order in which a record meets them.
+    /// The app's actors, in the order in which a record passes through them.
     pub stages: Vec<Stage>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OutlineNode {
     pub name: String,
-    /// The step's operator; or `source`, `records` for a record type, `branch`, `ledger` or `sink`.
+    /// The step's operator. For other nodes it is `source`, `records` (a record type), `branch`, `ledger` or `sink`.
     pub kind: String,
     /// The store of a `lookup`, or the reason of a `reject`.
     pub subject: Option<String>,
-    /// The nodes that it reads, by position from 0.
+    /// The positions, from 0, of the nodes that this node reads.
     pub inputs: Vec<usize>,
-    /// The context that it runs in, from 1.
+    /// The number, from 1, of the context that the node runs in.
     pub context: Option<usize>,
-    /// Whether it takes records in, and gives rows of its own out.
+    /// Whether the node holds records back and emits rows of its own.
     pub holds_rows: bool,
-    /// For an aggregate whose open windows can be read, the fields of `by`.
+    /// The fields of `by`, if the node is an aggregate whose open windows can be queried.
     pub live_key: Option<Vec<String>>,
-    /// How many rows it has given out since the app was started or reloaded, unless it only passes them to others.
+    /// How many rows the node has emitted since the app was started or reloaded. It is null for a node that only routes
+    /// rows.
     pub rows: Option<u64>,
 }
 

@@ -18,7 +18,7 @@ pub(super) const PLACEMENT: Opt =
 #[derive(Clone)]
 struct Group {
     name: Option<String>,
-    /// Whether its members share one thread, or none.
+    /// True for `colocate`, and false for `exlocate`.
     is_together: bool,
     members: BTreeSet<String>,
 }
@@ -36,8 +36,8 @@ impl Group {
 }
 
 impl Placement {
-    /// Adds the groups of a section, each in place of any that has its name. An app with other mistakes may have no
-    /// `actors` to give, and is still checked.
+    /// Adds a section's groups. A group replaces an earlier one of the same name. `actors` is empty if the app has
+    /// other mistakes, and the section is then still checked.
     pub(super) fn change(&mut self, section: &Node, actors: &[String]) {
         let Some(options) = section.fields(&[COLOCATE, EXLOCATE]) else { return };
         let mut named = BTreeSet::new();
@@ -75,7 +75,7 @@ impl Placement {
         self.check(&places);
     }
 
-    /// The actors that share a thread, each set with the groups that have made it.
+    /// Each set of actors that share a thread, with the groups that put them together.
     fn shared_threads(&self) -> Vec<(BTreeSet<&String>, Vec<&Group>)> {
         let mut shared_threads = Vec::<(BTreeSet<&String>, Vec<&Group>)>::new();
         for group in self.groups.iter().filter(|group| group.is_together) {
@@ -102,7 +102,7 @@ impl Placement {
         }
     }
 
-    /// For each actor that is in a `colocate` group, its thread's name: that of a group, or else of an actor.
+    /// The thread of each actor in a `colocate` group. It is named after a named group, or else after its first actor.
     fn threads(&self, app: &str) -> BTreeMap<String, String> {
         let mut threads = BTreeMap::new();
         for (actors, groups) in self.shared_threads() {
@@ -115,7 +115,8 @@ impl Placement {
 }
 
 impl AppPlan {
-    /// The one thread for a record's way to an immediate sink, unless the app has none or places its actors itself.
+    /// The one thread for all actors between a source and an immediate sink. There is none if the app has no such sink,
+    /// or has a `placement`.
     pub(crate) fn immediate_thread(&self) -> Option<String> {
         let has_one = self.sinks.iter().any(|sink| sink.is_immediate) && self.placement.groups.is_empty();
         has_one.then(|| format!("{}:immediate", self.name))
@@ -126,7 +127,7 @@ impl AppPlan {
         self.sources.iter().any(|source| source.capabilities().is_client)
     }
 
-    /// Such a thread outlasts the actors, and the tasks of a client must not.
+    /// Whether the listeners share that thread. It then outlives the actors, so it must not run a client's tasks.
     pub(crate) fn reads_on_immediate_thread(&self) -> bool {
         self.immediate_thread().is_some() && !self.has_clients()
     }

@@ -25,7 +25,7 @@ const MAX_WIDTH: usize = 256;
 const STATE_MEMORY: RangeInclusive<usize> = 1 << 20..=16 << 40;
 
 const WIDTH: Opt = Opt::new("width", Kind::Number, "How many chains run side by side.").default("2");
-/// With whether a unit waits for an idle chain.
+/// The value is whether a unit waits for an idle chain.
 const DISTRIBUTIONS: [(&str, bool); 2] = [("round_robin", false), ("idle_first", true)];
 const DISTRIBUTE: Opt =
     Opt::new("distribute", Kind::Choice(&DISTRIBUTIONS), "Which chain gets the next unit.").default("round_robin");
@@ -152,7 +152,7 @@ impl AppPlan {
                 file,
             })
         };
-        let mut app = build().inspect(|app| app.report_clashes(&source_entries, &sink_entries));
+        let mut app = build().inspect(|app| app.report_conflicts(&source_entries, &sink_entries));
         sections.section(sharding::CLUSTER, |section| Sharding::read(section, app.as_mut()));
         let mut actors = Vec::from_iter(app.iter().flat_map(names::all));
         let mut placement = Placement::default();

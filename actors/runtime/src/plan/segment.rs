@@ -49,13 +49,13 @@ pub(super) fn options() -> Vec<Opt> {
 /// The query that a segment is loaded from.
 #[derive(Clone)]
 pub(crate) struct SegmentQuery {
-    /// The key of its connector.
+    /// The option that names its connector in the app file.
     pub(crate) connector: &'static str,
     pub(crate) config: Arc<dyn LookupQuery>,
 }
 
 impl SegmentQuery {
-    /// The outer `None` means a mistake.
+    /// Returns `Some(None)` if the segment has no query, and `None` after a mistake.
     fn read(options: Fields, base: &Path) -> Option<Option<Self>> {
         let mut origins = registry::LOOKUPS.present_in(options).into_iter();
         let Some((kind, node)) = origins.next() else { return Some(None) };
@@ -75,7 +75,7 @@ impl PartialEq for SegmentQuery {
 }
 
 const DEFAULT_MAX_SHRINK_PERCENT: u64 = 50;
-/// In a smaller segment, a few rows are a large share.
+/// A smaller segment has no default limit on shrinking, because a few rows are a large share of it.
 const MIN_GUARDED_ROWS: u64 = 100;
 
 #[derive(Clone)]
@@ -88,9 +88,9 @@ pub(crate) struct SegmentPlan {
     pub(crate) commands: Option<CommandPlaces>,
     /// How long its file or a command file must stay unchanged before it is read.
     pub(crate) settle: Duration,
-    /// Stands for how its file or query is read. With another one, the same content is loaded again.
+    /// A hash of the options that say how the file or query is read. If it changes, the same content is loaded again.
     pub(crate) recipe: Digest,
-    /// How much of its rows a load may take away without `force`. It may never take all.
+    /// The share of the rows that a load may remove without `force`. Removing all rows always needs `force`.
     max_shrink_percent: Option<u64>,
     /// For times without an offset.
     pub(crate) zone: TimeZone,
@@ -100,7 +100,7 @@ pub(crate) struct SegmentPlan {
 pub(crate) struct CommandPlaces {
     /// Where the command files arrive.
     pub(crate) directory: PathBuf,
-    /// Where the files are that they load.
+    /// Where the data files are that the commands load.
     pub(crate) data: PathBuf,
 }
 
@@ -161,12 +161,13 @@ impl SegmentPlan {
         &self.segment.definition.name
     }
 
-    /// How many percent of these rows a load may take away without `force`.
+    /// The percentage of these rows that a load may remove without `force`.
     pub(crate) fn max_shrink_percent(&self, rows: u64) -> u64 {
         self.max_shrink_percent.unwrap_or(if rows < MIN_GUARDED_ROWS { 100 } else { DEFAULT_MAX_SHRINK_PERCENT })
     }
 
-    /// What keeps two apps that declare this segment from sharing it.
+    /// The first option in which two declarations of a segment differ. Two apps can share a segment only if there is
+    /// none.
     pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
         let mine = &self.segment.definition;
         let its = &other.segment.definition;

@@ -1,4 +1,4 @@
-//! A source's `sequence`: how a file tells its sender and its number.
+//! A source's `sequence`: how a file's sender and number are found.
 
 use std::ops::RangeInclusive;
 
@@ -18,14 +18,13 @@ const NUMBER: Opt =
 const AFTER: Opt = Opt::new("after", Kind::Number, "The highest number.");
 const TO: Opt = Opt::new("to", Kind::Number, "The number that follows the highest.");
 const WRAPS: Opt = Opt::new("wraps", Kind::Map(&[AFTER, TO]), "Where the numbers start again.");
-/// With whether such a file is read.
+/// The value is whether a file with a repeated number is read.
 const REPEAT_RULES: [(&str, bool); 2] = [("fail", false), ("accept", true)];
 const REPEATS: Opt =
     Opt::new("repeats", Kind::Choice(&REPEAT_RULES), "What happens to a file whose number has come before.")
         .default("fail");
 pub(super) const OPTIONS: &[Opt] = &[SENDER, NUMBER, WRAPS, REPEATS];
 
-/// A source's `sequence`.
 pub(crate) struct Sequence {
     pub(crate) sender: Option<FileExpression>,
     number: FileExpression,
@@ -33,10 +32,10 @@ pub(crate) struct Sequence {
     pub(crate) allows_repeats: bool,
 }
 
-/// The numbers that a sender goes round.
+/// The range in which a sender's numbers wrap around.
 pub(crate) type Cycle = RangeInclusive<i64>;
 
-/// What a file says of where it is from.
+/// A file's sender and sequence number.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SequenceTag {
     pub(crate) sender: String,

@@ -32,7 +32,7 @@ const SILENT_AFTER: Opt = Opt::new("silent_after", Kind::Duration, "Alert when a
 const CUT_SIZE: Opt = Opt::new("size", Kind::Size, "A unit ends when it has so many bytes.").default("4MiB");
 const CUT_AGE: Opt = Opt::new("age", Kind::Duration, "A unit ends so long after its first record.").default("1s");
 const CUT: Opt = Opt::new("cut", Kind::Map(&[CUT_SIZE, CUT_AGE]), "Where a stream of records is divided into units.");
-/// These need the whole of a file.
+/// These options need a whole file.
 const WHOLE_FILE_OPTIONS: &[Opt] = &[HEADER, TRAILER, TOTALS, MAX_REJECTS, SEQUENCE];
 
 pub(super) fn options() -> Vec<Opt> {
@@ -60,7 +60,7 @@ impl Deref for SourcePlan {
     }
 }
 
-/// What is read before the sources, and that each of them needs.
+/// What every source, sink and segment needs from the rest of the app file.
 #[derive(Clone, Copy)]
 pub(super) struct Environment<'a> {
     pub(super) directory: &'a Path,
@@ -103,7 +103,7 @@ fn read_cut_limits(node: &Node) -> Option<CutLimits> {
     Some(CutLimits { bytes: bytes?, age: age? })
 }
 
-/// The options of all sources that do not go with this kind of input.
+/// The common options that do not apply to this kind of input.
 fn unfit_options(input: InputKind) -> Vec<Opt> {
     match input {
         InputKind::NamedFiles | InputKind::Bodies => vec![CUT],
@@ -115,7 +115,8 @@ fn unfit_options(input: InputKind) -> Vec<Opt> {
     }
 }
 
-/// The source's connector, and the options below its key. It reports the options beside that key which do not go with it.
+/// Finds the source's connector and that connector's options. It reports the options that do not apply to the
+/// connector.
 fn read_kind(options: Fields<'_>) -> Option<(SourceKind, Fields<'_>)> {
     let mut kinds = registry::SOURCES.present_in(options).into_iter();
     let (kind, node) = kinds.next().or_else(|| options.missing("`files`, or another kind of source such as `tcp`,"))?;
@@ -140,7 +141,7 @@ fn read_kind(options: Fields<'_>) -> Option<(SourceKind, Fields<'_>)> {
     Some((kind, node.fields(&kind.option.kind.options())?))
 }
 
-/// A part of a file cannot be checked against anything that needs the whole.
+/// Reports the options that cannot work when a growing file is read in slices.
 fn check_parts_of_files(options: Fields, decoding: &DecodingConfig) {
     for (name, node) in WHOLE_FILE_OPTIONS.iter().filter_map(|option| Some((option.name, options.get(option)?))) {
         node.problem(format!("`{name}` is for whole files, and these are `growing`"), "");
@@ -226,7 +227,7 @@ impl SourcePlan {
         })
     }
 
-    /// Makes it read only the files that an operator names. It then moves nothing, and keeps no track of senders.
+    /// Makes the source read only the files that an operator names. It then moves no file, and does not track senders.
     pub(super) fn read_named_files(&mut self) {
         self.spec.config = Arc::new(DirectorySource::of_named_files(&self.spec));
         self.spec.rules.has_unique_names = false;
@@ -247,7 +248,7 @@ impl SourcePlan {
         NAME_FIELDS.len() + self.rules.captures().count()
     }
 
-    /// `path` is from the source's directory, and `envelope` has the values of the header and the trailer.
+    /// `path` is relative to the source's directory. `envelope` has the values of the header and the trailer.
     pub(crate) fn file_values(&self, path: &Path, envelope: Vec<ArrayRef>) -> FileValues {
         let pattern = self.rules.pattern.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -41,14 +41,15 @@ const OVERRIDES: Opt = Opt::new(
 const OPTIONS: &[Opt] = &[MAX_RESTARTS, WITHIN, BACK_OFF, RETRY, STALLED_AFTER, OVERRIDES];
 pub(super) const SUPERVISION: Opt = Opt::new("supervision", Kind::Map(OPTIONS), "What happens when an actor fails.");
 
-/// The policy of each of the `actors`. An app with other mistakes has no actors to give, and is still checked.
+/// The policy of each of the `actors`. That list is empty if the app has other mistakes, and the section is then still
+/// checked.
 pub(super) fn read_policies(section: &Node, actors: Vec<String>) -> Option<BTreeMap<String, Policy>> {
     let options = section.fields(OPTIONS)?;
     let base = read_policy(options, None);
     let mut policies = BTreeMap::from_iter(actors.iter().filter_map(|actor| Some((actor.clone(), base?))));
     let overrides = options.get(OVERRIDES).and_then(Node::list).unwrap_or_default();
     for options in overrides.iter().filter_map(|entry| entry.fields(OVERRIDE_OPTIONS)) {
-        // Reports its mistakes, also if it matches no actor.
+        // This reports the entry's mistakes even if it matches no actor.
         read_policy(options, None);
         for pattern in options.required(ACTORS).and_then(Node::one_or_more).unwrap_or_default() {
             for actor in matching(pattern, &actors) {

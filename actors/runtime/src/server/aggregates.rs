@@ -18,7 +18,7 @@ const MAX_ROWS: usize = 10_000;
 
 #[derive(Default)]
 pub struct AggregateQuery {
-    /// One for each field of `by`, or none for all keys.
+    /// One value for each field of `by`. If it is empty, all keys are returned.
     pub key: Vec<String>,
     pub after: Option<String>,
     pub limit: Option<String>,
@@ -31,7 +31,7 @@ pub struct AggregatePage {
 }
 
 impl Server {
-    /// May block.
+    /// Reads the database, so it may block.
     pub fn aggregates(&self, app: &str, step: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
         self.find(app)?.running.with_store(|app, store| read(app, store, step, query))
     }

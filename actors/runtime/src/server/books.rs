@@ -14,9 +14,9 @@ use crate::senders::SenderStatus;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RetriedFiles {
-    /// Those that are input again.
+    /// The files that are input again.
     pub files: Vec<String>,
-    /// Those that stay, since a file of their name is waiting.
+    /// The files that stay in `failed/`, because a file of the same name is waiting.
     pub blocked: Vec<String>,
 }
 
@@ -30,22 +30,23 @@ pub(super) fn interrupted(fault: Fault) -> RequestError {
 }
 
 impl Server {
-    /// May block.
+    /// Reads the database, so it may block.
     pub fn ask(&self, app: &str, question: Question, query: &Query) -> Result<Value, RequestError> {
         self.find(app)?.running.with_store(|app, store| question.answer(app, store, query))
     }
 
-    /// May block.
+    /// Reads the database, so it may block.
     pub fn senders(&self, app: &str) -> Result<Vec<SenderStatus>, RequestError> {
         Ok(self.find(app)?.running.with_store(audit::senders_of)?)
     }
 
-    /// Its gaps go with it, and its next file starts the count anew. Returns whether there was such a sender.
+    /// Forgets a sender and its gaps, so that its next file starts a new count. Returns whether there was such a
+    /// sender.
     pub async fn forget_sender(&self, app: &str, source: &str, sender: &str) -> Result<bool, RequestError> {
         self.find(app)?.running.control.forget_sender(source.to_owned(), sender.to_owned()).await.map_err(interrupted)
     }
 
-    /// Answers once what came of the rejects has committed.
+    /// Answers once the replay has committed.
     pub async fn replay(&self, app: &str, query: &Query) -> Result<Replayed, RequestError> {
         let hosted = self.find(app)?;
         let selection = Selection::parse(query, Selection::OF_REJECTS, &hosted.running.control.app())?;

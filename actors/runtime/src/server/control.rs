@@ -15,9 +15,9 @@ use crate::plan::AppPlan;
 use crate::state::{self, Backup};
 use crate::supervisor::{CommandError, Health, SupervisorHandle};
 
-/// As much as the main thread has, on which the app was first checked.
+/// The main thread's stack size. A reload parses the app here, and must accept whatever the start has accepted.
 const STACK_BYTES: usize = 8 << 20;
-/// How often a flush that waits for commits checks that the app is still current.
+/// Each commit wakes a flush that waits. It also checks this often whether the app has stopped, which nothing signals.
 const FLUSH_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
 pub fn no_such_app() -> RequestError {
@@ -48,7 +48,7 @@ impl Server {
         answers.find(|answer| *answer != Err(CommandError::NoSuchActor)).unwrap_or(Err(CommandError::NoSuchActor))
     }
 
-    /// A pause is answered once the unit in hand has committed, and outlasts the server.
+    /// Answers a pause once the unit in flight has committed. The pause survives a restart of the server.
     pub async fn set_paused(&self, app: &str, is_paused: bool) -> Result<(), RequestError> {
         let HostedApp { running, handle, operator, .. } = self.find(app)?;
         let running = running.clone();
@@ -66,7 +66,8 @@ impl Server {
         Ok(())
     }
 
-    /// Reads the app's file again, and puts it in place between two units. After an error the app runs on as it was.
+    /// Reads the app's file again, and switches to it between two units. After an error, the app keeps running
+    /// unchanged.
     pub async fn reload(&self, app: &str) -> Result<(), RequestError> {
         let hosted = self.find(app)?;
         let _turn = hosted.operator.lock().await;
@@ -93,7 +94,8 @@ impl Server {
             self.check_edit(&current, &edited).map_err(|error| RequestError::BadEdit(error.to_string()))?;
             running.control.request_reload(edited)
         };
-        // Also where the client hangs up, so that no edit takes effect at some later restart.
+        // The reload is cancelled even if the client hangs up, so that the edit cannot take effect at some later
+        // restart.
         let _withdraw = OnDrop(|| running.control.cancel_reload());
         handle.next_generation().await;
         match (answered.try_recv(), handle.health()) {
@@ -129,12 +131,12 @@ impl Server {
         others.retain(|app| app.name != current.name);
         let conflict = others.iter().find_map(|other| edited.conflict_with(other));
         conflict
-            .or_else(|| AppPlan::ring(others.iter().map(|app| &**app).chain([edited])))
+            .or_else(|| AppPlan::import_cycle(others.iter().map(|app| &**app).chain([edited])))
             .map(EditError::Conflict)
             .map_or(Ok(()), Err)
     }
 
-    /// Gives out all that these steps and sinks hold, or without any all that the app does. Answers after the commit.
+    /// Makes these steps and sinks emit all that they hold. If none is named, all do. Answers after the commit.
     pub async fn flush(&self, app: &str, steps: &[String]) -> Result<(), RequestError> {
         let hosted = self.find(app)?;
         let every = [String::new()];
@@ -143,7 +145,7 @@ impl Server {
         let wanted = if steps.is_empty() { &every } else { steps };
         let steps = super::options::flush_targets(&plan, &Vec::from_iter(wanted.iter().map(String::as_str)))
             .map_err(|error| RequestError::BadQuery(error.to_string()))?;
-        // Records that other shards have read belong before it.
+        // The records that other shards have already sent must be part of the flush.
         let mut exchange_files = Vec::from_iter(waiting_exchange_files(&plan)?.into_iter().map(|(_, _, path)| path));
         let mut commits = running.stats.totals.subscribe();
         loop {
@@ -175,7 +177,7 @@ impl Server {
             Ok::<_, Fault>(backup)
         };
         let backup = run_blocking(copy_apps).await??;
-        // After the apps, so that it has every version that their ledgers name.
+        // The lookups are copied after the apps, so that the backup has every version that their ledgers name.
         let copied = self.lookup_client.clone().copy_to(backup.lookups()).await;
         copied.map_err(|error| RequestError::Unavailable(error.to_string()))?;
         Ok(backup)

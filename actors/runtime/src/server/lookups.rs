@@ -19,19 +19,19 @@ impl Server {
         self.catalog.statuses().collect()
     }
 
-    /// With its history.
+    /// The segment's status and its history.
     pub fn segment(&self, segment: &str) -> Result<SegmentStatus, LookupError> {
         self.catalog.status_with_history(segment)
     }
 
-    /// An empty file for [`Rows::uploaded`]. It has no name, so no crash leaves it behind.
+    /// An empty file for [`Rows::uploaded`]. It has no name, so a crash cannot leave it behind.
     pub fn upload(&self, segment: &str) -> Result<File, LookupError> {
         self.catalog.check_segment(segment)?;
         tempfile::tempfile_in(&self.state)
             .map_err(|error| LookupError::Unavailable(format!("cannot store the body: {error}")))
     }
 
-    /// What the segment's own file or query holds now.
+    /// Reads what the segment's own file or query has now.
     pub async fn read_source(&self, segment: &str) -> Result<Rows, LookupError> {
         self.catalog.read_source(segment, &self.state).await
     }
@@ -51,12 +51,12 @@ impl Server {
         Ok(loaded)
     }
 
-    /// It reads the disk.
+    /// Reads the disk, so it may block.
     pub fn look_up(&self, segment: &str, store: &str, key: &[String], at: Option<&str>) -> Result<Entry, LookupError> {
         self.catalog.get(segment, store, key, at)
     }
 
-    /// Of this version, or of the current one.
+    /// Exports this version, or by default the current one.
     pub fn export(&self, segment: &str, version: Option<u64>) -> Result<Export, LookupError> {
         self.catalog.export(segment, version)
     }

@@ -1,4 +1,4 @@
-//! Runs apps on one state directory, and answers for them.
+//! Runs apps on one state directory, and answers requests about them.
 
 mod aggregates;
 mod books;
@@ -45,14 +45,15 @@ pub use posts::{Posted, Posting};
 pub use shard::ShardState;
 pub use watching::RunProgress;
 
+/// How often the conditions of the alerts are checked. Several of them arise only because time passes.
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
 struct HostedApp {
     running: Arc<RunningApp>,
     handle: Arc<SupervisorHandle>,
-    /// Why the app file, as last read, is not the app that runs.
+    /// Why the last reload was refused.
     reload_error: Mutex<Option<String>>,
-    /// Pauses and reloads take turns.
+    /// Only one pause or reload runs at a time.
     operator: tokio::sync::Mutex<()>,
 }
 
@@ -64,11 +65,12 @@ pub struct Server {
     state: PathBuf,
     /// The streams that the server was started with, each with the name of its exporter.
     exporters: BTreeMap<String, String>,
+    /// Held while an edit is checked against the other apps.
     editing: Mutex<()>,
     is_shut_down: AtomicBool,
 }
 
-/// The sinks come first, since a source may read what a sink of another app offers.
+/// The sinks start first, because a source may import from a sink of another app.
 fn start_connectors(apps: &[AppContext]) -> Result<(), Fault> {
     for context in apps {
         context.app.sinks().into_iter().try_for_each(|sink| sink.config.on_server_start(*context, sink))?;
@@ -79,8 +81,8 @@ fn start_connectors(apps: &[AppContext]) -> Result<(), Fault> {
 }
 
 impl Server {
-    /// Opens the state. The apps run while the future is polled, in an actix system, and it ends with the reason of
-    /// each that had to give up.
+    /// Opens the state. The apps run while the future is polled in an actix system. It returns the errors of the apps
+    /// that had to give up.
     pub fn open(
         apps: Vec<AppPlan>,
         state: &Path,
@@ -146,7 +148,7 @@ impl Server {
         Ok((server, running))
     }
 
-    /// One that serves the segments of these apps, and hosts none of them yet.
+    /// A server that has the segments of these apps, but runs none of the apps yet.
     pub fn of_lookups(
         apps: &[AppPlan],
         lock: Arc<state::Lock>,
@@ -199,7 +201,7 @@ impl Server {
         Ok(supervisor)
     }
 
-    /// With nobody watching, it is an error to wait.
+    /// An app that cannot take input yet is an error in a run with `--once`, and otherwise a warning.
     fn check_readiness(&self, keeps_running: bool) -> Result<(), StartError> {
         for AppStatus { name, cause, .. } in self.apps() {
             match cause {
@@ -215,7 +217,7 @@ impl Server {
         let mut watchers = Vec::new();
         for app in &self.apps {
             watchers.push(app.running.resources.incidents.watcher(&self.observe(app)));
-            // The next run must know these counts, to tell what this one commits just before a kill.
+            // The next run needs these counts to report what this run commits just before a kill.
             app.running.resources.incidents.flush().await;
         }
         let run = async |(supervisor, HostedApp { running, .. }): (Supervisor<Pipeline>, &HostedApp)| {
@@ -241,7 +243,7 @@ impl Server {
         ends.into_iter().filter_map(Result::err).collect()
     }
 
-    /// Each app finishes the unit that it has in hand. Open windows stay in the state.
+    /// Each app finishes its unit in flight. Open windows stay in the state.
     pub fn shut_down(&self) {
         self.is_shut_down.store(true, Ordering::SeqCst);
         for app in &self.apps {
@@ -251,7 +253,7 @@ impl Server {
         }
     }
 
-    /// Closes the databases, once it has run. Otherwise whichever thread is last to let go of the server would do that,
+    /// Closes the databases after the server has run. Otherwise the last thread to drop the server would close them,
     /// perhaps while the process exits, and RocksDB aborts if it is used then.
     pub fn close(&self) {
         self.catalog.close();
@@ -272,7 +274,7 @@ impl Server {
         found.ok_or_else(no_such_app)
     }
 
-    /// A shard's server leaves the lookups to its node's.
+    /// The server of a shard has none, because it uses its node's lookup manager.
     fn own_lookup_manager(&self) -> Option<&Arc<SupervisorHandle>> {
         self.shard().is_none().then_some(&self.lookup_manager)
     }

@@ -10,13 +10,13 @@ use crate::errors::StartError;
 use crate::observe::Sampling;
 use crate::plan::AppPlan;
 
-/// Steps are named `STEP`, or where there are several apps `APP.STEP`.
+/// A step is named `STEP`, or `APP.STEP` if there are several apps.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Do the task, and end.
     pub once: bool,
     pub task: Task,
-    /// The steps and sinks that give out all that they hold after that. An empty name stands for all.
+    /// The steps and sinks that emit all that they hold after the task. An empty name stands for all.
     pub flush: Vec<String>,
     /// The steps whose state to forget.
     pub reset: Vec<String>,
@@ -72,7 +72,7 @@ impl Options {
             Task::Files(files) => Work::Files(files.clone()),
             Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
             Task::Retry(query) => {
-                // Or else recovery would move a file that has just been put back to `failed/` again.
+                // Otherwise recovery would move a file that has just been put back into `failed/` again.
                 finish_committed(app, store, connectors)?;
                 let retried = retry_failed(app, store, connectors, Selection::parse(query, Selection::OF_FILES, app)?)?;
                 retried

@@ -22,7 +22,7 @@ use crate::plan::AppPlan;
 
 const MAX_KEY_BYTES: usize = 255;
 
-/// A body on its way to a source.
+/// A request whose body is being received.
 pub struct Posting {
     running: Arc<RunningApp>,
     source: String,
@@ -37,7 +37,7 @@ pub struct Posting {
 pub struct Posted {
     #[serde(flatten)]
     unit: LedgerRow,
-    /// Whether the key has had this body before.
+    /// Whether the same body has been sent with this Idempotency-Key before.
     repeated: bool,
 }
 
@@ -70,7 +70,7 @@ impl Server {
     }
 }
 
-/// `curl -d` takes the line ends out, which can leave one long header.
+/// `curl -d` removes line ends, so a CSV body becomes one long header.
 fn is_one_line(body: &Path) -> bool {
     let mut start = Vec::new();
     let read = File::open(body).and_then(|file| file.take(MAX_RECORD_BYTES as u64).read_to_end(&mut start));

@@ -99,7 +99,8 @@ impl Server {
         actors.filter(|actor| actor.stalled).map(|actor| actor.name).collect()
     }
 
-    /// Gives the current metrics recorder the server's own series. The histograms go to the global one as they happen.
+    /// Sets the server's series in the current metrics recorder. The histograms go to the global recorder as they
+    /// happen.
     pub fn record_metrics(&self) {
         self.actors().iter().for_each(metrics::record_actor);
         if self.shard().is_none() {
@@ -123,7 +124,7 @@ impl Server {
         }
     }
 
-    /// The same for the series of `meter` steps, which are made of records.
+    /// Sets the series of the `meter` steps. They are kept apart because their labels come from records.
     pub fn record_meters(&self) {
         for HostedApp { running, .. } in &self.apps {
             let app = running.control.app();

@@ -21,7 +21,7 @@ pub struct ShardState {
     pub log: Arc<dyn ShardLog>,
     pub lock: Lock,
     pub cluster_id: u128,
-    /// What its last supervisor has remembered.
+    /// What the shard's last supervisor has saved.
     pub restart_history: RestartHistory,
 }
 
@@ -62,7 +62,7 @@ impl Server {
         self.lookup_manager.shut_down();
     }
 
-    /// It is etcd that remembers this.
+    /// Nothing is written here, because etcd stores a cluster's pauses.
     pub fn set_shard_paused(&self, is_paused: bool) {
         self.apps.iter().for_each(|app| app.running.control.note_paused(is_paused));
     }

@@ -1,4 +1,4 @@
-//! What a running app looks like just now.
+//! Live views of a running app: its actors, outline, samples and history.
 
 use crate::observe::StreamSample;
 use millrace_config::suggestion;
@@ -13,9 +13,9 @@ use crate::supervisor::ActorStatus;
 /// How far a run has come.
 #[derive(Clone, Copy, Default)]
 pub struct RunProgress {
-    /// Whatever their outcome.
+    /// The files that are done, whatever their outcome.
     pub files: u64,
-    /// Also those whose unit has not committed yet.
+    /// The records read, including those whose unit has not committed yet.
     pub records: u64,
 }
 
@@ -55,12 +55,12 @@ impl Server {
         Ok(self.find(app)?.running.stats.samples.lock().all().collect())
     }
 
-    /// Oldest first.
+    /// The points of the last hour, oldest first.
     pub fn history(&self, app: &str) -> Result<Vec<HistoryPoint>, RequestError> {
         Ok(self.find(app)?.running.stats.history.lock().points.clone().into())
     }
 
-    /// How many files wait in the input directories of all apps. It lists them.
+    /// Lists the input directories of all apps, and returns how many files wait.
     pub fn waiting_files(&self) -> u64 {
         self.apps
             .iter()
@@ -69,7 +69,7 @@ impl Server {
             .sum()
     }
 
-    /// Of all apps. The files are counted over all runs, and the records since the server started.
+    /// The progress of all apps. Files are counted over all runs, and records since the server started.
     pub fn progress(&self) -> RunProgress {
         let mut progress = RunProgress::default();
         for HostedApp { running, .. } in &self.apps {

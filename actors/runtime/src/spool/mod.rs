@@ -25,7 +25,7 @@ use crate::plan::{AppPlan, Gather, SinkPlan};
 pub(crate) use totals::{FolderTotals, UnwritableRows};
 pub(crate) use writer::Spool;
 
-/// Rows that were gathered further in the future had a wrong clock, and do not wait for that time to come.
+/// Rows whose time is further in the future were gathered under a wrong clock. They are written at once.
 const MAX_CLOCK_LEAD_MICROS: i64 = 60_000_000;
 
 /// What a sink has gathered.
@@ -34,12 +34,12 @@ pub(crate) struct Gathered {
     /// The time of its first unit.
     pub(crate) since: i64,
     pub(crate) rows: u64,
-    /// As [`spool::size`] counts them.
+    /// The size as [`spool::size`] counts it.
     pub(crate) bytes: u64,
 }
 
 impl Gathered {
-    /// `flush` names the steps and sinks that must give out all that they hold.
+    /// `flush` names the steps and sinks that must emit all that they hold.
     pub(crate) fn is_due(self, sink: &SinkPlan, now: i64, flush: &[String]) -> bool {
         let is_full = |Gather { bytes, rows, age }| {
             let is_old = i128::from(now - self.since) >= age.as_micros().cast_signed();
@@ -77,8 +77,8 @@ enum CheckError {
 }
 
 impl CommittedSpool {
-    /// The totals of its rows as this sink would write them, or why it could not. The rows were checked when they came,
-    /// but against the widths and the format of that time.
+    /// Checks that this sink can write the spool's rows, and returns their totals. The rows were checked when they
+    /// arrived, but the sink's widths or format may have been edited since.
     fn check(&self, output: &Path, sink: &SinkPlan) -> Result<FolderTotals, CheckError> {
         let mut totals = FolderTotals::default();
         if !FolderTotals::are_needed(sink) && !sink.format.has_limits() {
@@ -107,7 +107,7 @@ impl CommittedSpool {
     }
 }
 
-/// Those of the rows that the sink has gathered.
+/// The totals of the rows that the sink has gathered.
 pub(crate) fn totals(app: &AppPlan, store: &AppStore, sink: &SinkPlan) -> Result<FolderTotals, Fault> {
     let Some(committed) = committed(store, &sink.name)? else { return Ok(FolderTotals::default()) };
     committed.check(&app.workplace, sink).map_err(|error| match error {
@@ -116,7 +116,7 @@ pub(crate) fn totals(app: &AppPlan, store: &AppStore, sink: &SinkPlan) -> Result
     })
 }
 
-/// What would become of gathered rows that this app could not write.
+/// One message for each spool whose rows this app could not write.
 pub(crate) fn mismatches(app: &AppPlan, store: &AppStore) -> Result<Vec<String>, StoreError> {
     let mismatch = |(name, committed): (String, CommittedSpool)| {
         let is_same =
@@ -131,14 +131,14 @@ pub(crate) fn mismatches(app: &AppPlan, store: &AppStore) -> Result<Vec<String>,
                 app.flush_hint(&name),
             ));
         };
-        // A spool that cannot be read is no fault of the edit, and recovery says what to do about it.
+        // An unreadable spool is not the fault of the edit. Recovery reports it, with what to do.
         let Err(CheckError::Unwritable(why)) = committed.check(&app.workplace, sink) else { return None };
         Some(format!("  {}", committed.describe_unwritable(app, &name, &why)))
     };
     Ok(all_committed(store)?.into_iter().filter_map(mismatch).collect())
 }
 
-/// Cuts each spool back to what has committed, and deletes those that no commit names.
+/// Truncates each spool to its committed length, and deletes the spools that no commit names.
 pub(crate) fn recover(output: &Path, store: &AppStore) -> Result<(), Fault> {
     let staging = paths::staging(output);
     let waiver = paths::waiver(output);

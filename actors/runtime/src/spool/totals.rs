@@ -1,4 +1,4 @@
-//! The folders of a spool's rows and the totals of their trailers, so that it is known before a unit commits whether
+//! Tracks the folders of a spool's rows and the totals of their trailers. So it is known before a unit commits whether
 //! their files can be written.
 
 use std::collections::BTreeMap;
@@ -9,10 +9,10 @@ use millrace_operators::RunningTotal;
 
 use crate::plan::{SinkPlan, TrailerError};
 
-/// Of the files that a sink writes at once.
+/// The most partitions that a sink may write at once.
 const MAX_FOLDERS: usize = 10_000;
 
-/// By folder. It is empty for a sink whose files have no such limits.
+/// The trailer's running totals, by folder. It is empty for a sink with neither a trailer nor partitions.
 #[derive(Default)]
 pub(crate) struct FolderTotals(BTreeMap<String, Vec<RunningTotal>>);
 
@@ -63,7 +63,7 @@ impl FolderTotals {
         }
     }
 
-    /// Says why these rows cannot be written in the same files as those `before`, which could be written alone.
+    /// Checks that these rows can be written into the same files as those `before`, which are known to be writable.
     pub(crate) fn check(&self, sink: &SinkPlan, before: &Self) -> Result<(), UnwritableRows> {
         if before.0.len() + self.0.keys().filter(|folder| !before.0.contains_key(*folder)).count() > MAX_FOLDERS {
             return Err(UnwritableRows::TooManyFolders { sink: sink.name.clone() });

@@ -16,7 +16,7 @@ use millrace_operators::RunningTotal;
 use super::{CommittedSpool, Gathered, totals};
 use crate::plan::{AppPlan, SinkPlan};
 
-/// The files that are written side by side. More take further passes over the spool.
+/// How many files are written at once. More partitions take further passes over the spool.
 const MAX_OPEN_FILES: usize = 64;
 
 pub(crate) struct Spool {
@@ -36,7 +36,7 @@ struct PartitionFile {
 }
 
 impl Spool {
-    /// Goes on with the one that was `committed`, or starts one with this unit.
+    /// Continues the `committed` spool, or starts a new one with this unit.
     pub(crate) fn open(output: &Path, sink: &str, committed: Option<CommittedSpool>, unit: u64) -> Result<Self, Fault> {
         let rows = committed.as_ref().map_or(0, |committed| committed.gathered.rows);
         let (first_unit, length) = committed.map_or((unit, 0), |committed| (committed.first_unit, committed.length));
@@ -62,7 +62,7 @@ impl Spool {
         connector_state::put(connector_state::spool(&sink.name), &committed)
     }
 
-    /// Visits the batches of its first so many rows, and returns the input behind them.
+    /// Visits the batches of the first so many rows. Returns the reader, positioned after them.
     fn each_batch(
         &self,
         sink: &SinkPlan,
@@ -79,7 +79,7 @@ impl Spool {
         Ok(input)
     }
 
-    /// A spool that begins with this unit and has the rows of this one that `whole` leaves, if there are any.
+    /// Starts a new spool with the rows that are left after those of `whole`, if there are any.
     pub(crate) fn remainder(
         &self,
         app: &AppPlan,
@@ -97,8 +97,8 @@ impl Spool {
         Ok(Some(remainder))
     }
 
-    /// Stages the files that `whole` stands for, from its first rows, and returns each with its path if it is not on
-    /// disk yet. `progress` is called for each batch.
+    /// Writes the spool's first `whole.rows` rows as staged files, one for each partition. Returns each output, with
+    /// its path if it still has to be synced. `progress` is called for each batch.
     pub(crate) fn write_out(
         &self,
         app: &AppPlan,

@@ -1,4 +1,4 @@
-//! A backup is a tar file of the state's databases, and last a manifest with the hash of each file before it.
+//! A backup is a tar file of the state's databases. Its last entry is a manifest with the hash of every other file.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -22,10 +22,10 @@ const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 
-/// The lost server may have gone on after the backup, and so may one that was restored before. A restored app goes on
-/// at the number of milliseconds since this time, the start of 2026, which lies beyond both.
+/// The start of 2026. A restored app's next unit number is the number of milliseconds since then. That is higher than
+/// any number which the lost server, or an earlier restore, has used after the backup.
 const NUMBERING_EPOCH_MILLIS: i64 = 1_767_225_600_000;
-/// What is skipped instead where the clock is behind the backup's last unit.
+/// How many unit numbers are skipped instead, if the clock would give a number below the backup's last unit.
 const SKIPPED_UNITS: u64 = 1_000_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -41,12 +41,13 @@ pub struct AppBackup {
     pub last_unit: u64,
     /// Seconds since the epoch.
     pub taken_at: i64,
-    /// Known after a restore.
+    /// This is set only by a restore.
     #[serde(skip)]
     pub next_unit: Option<u64>,
 }
 
-/// Copies of the databases, laid out as a state directory is. They are mostly hard links, and go when this is dropped.
+/// Copies of the databases, laid out like a state directory. They are mostly hard links, and are deleted when this is
+/// dropped.
 pub struct Backup {
     copies: TempDir,
     apps: BTreeMap<String, AppBackup>,
@@ -61,7 +62,7 @@ impl Backup {
         Ok(Self { copies, apps: BTreeMap::new() })
     }
 
-    /// Of a state that no server is using.
+    /// Backs up a state that no server is using.
     pub fn of_idle(state: &Path) -> Result<Self, StartError> {
         if !Database::exists(&state_paths::lookup_database(state))? {
             return Err(StartError::Failed(format!("there is no state in {}", state.display())));
@@ -80,7 +81,7 @@ impl Backup {
         state_paths::lookup_database(self.copies.path())
     }
 
-    /// No commit may be under way.
+    /// No commit may be in progress.
     pub(crate) fn add_app(&mut self, app: &str, store: &AppStore) -> Result<(), Fault> {
         store.database().copy_to(&state_paths::app_database(self.copies.path(), app))?;
         let backup =
@@ -146,7 +147,7 @@ fn damaged(why: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("it is not a whole backup: {why}"))
 }
 
-/// Hands each file to `take`, which must read it to its end, and then holds them all against the manifest.
+/// Passes each file to `take`, which must read it to its end. Then checks all files against the manifest.
 fn read(backup: impl Read, mut take: impl FnMut(&Path, &mut dyn Read) -> io::Result<()>) -> io::Result<BackupManifest> {
     let mut archive = tar::Archive::new(backup);
     let mut files = BTreeMap::new();
@@ -176,7 +177,7 @@ pub fn verify_backup(backup: impl Read) -> io::Result<BackupManifest> {
     read(backup, |_, file| io::copy(file, &mut io::sink()).map(drop))
 }
 
-/// Makes a state of the backup, in a directory that has none. Until the backup has proved whole, nothing appears there.
+/// Restores a backup into a directory that has no state. Nothing appears there until the backup has been verified.
 pub fn restore(backup: &Path, state: &Path) -> Result<BackupManifest, StartError> {
     let file = File::open(backup).doing("read", backup)?;
     let _lock = super::Lock::take(state)?;
@@ -204,10 +205,11 @@ pub fn restore(backup: &Path, state: &Path) -> Result<BackupManifest, StartError
         store.skip_units(skipped)?;
         numbering::skip_numbers(&store, skipped)?;
         *next_unit = Some(store.next_unit()?);
-        // Lookups and input must be brought up to date before any waiting file is taken.
+        // The app starts paused, because its lookups and input must be brought up to date before any waiting file is
+        // read.
         super::set_paused(app, state, true)?;
     }
-    // The apps come last, so a restore that is cut off leaves no state, and can be run again.
+    // The apps are moved last, so an interrupted restore leaves no state and can be run again.
     for place in [state_paths::lookup_database, state_paths::app_databases] {
         if_present(fs::remove_dir_all(place(state))).doing("delete", &place(state))?;
         super::ensure_private(&place(unpacked.path()))?;

@@ -9,7 +9,7 @@ use crate::errors::StartError;
 use crate::plan::AppPlan;
 use crate::spool;
 
-/// `resets` names the steps, stored or declared, whose state the operator has given up.
+/// `resets` names the steps whose state the operator wants to forget, by their old or new names.
 pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -> Result<Vec<Declaration>, StartError> {
     let stored = store.shapes();
     let steps = app.graph.stateful_steps();
@@ -28,7 +28,7 @@ pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -
     let mut declarations = Vec::from_iter(steps.iter().map(new));
     let mut mismatches = Vec::new();
     for (&name, &shape) in &stored {
-        // Once the rename is made, `was` may stay in the file, and another step may take the old name.
+        // After the rename, `was` may stay in the file, and another step may take the old name.
         let renamed = steps.iter().position(|step| step.was() == Some(name) && !stored.contains_key(step.name()));
         let inheritor =
             renamed.or(steps.iter().position(|step| step.name() == name)).map(|inheritor| &mut declarations[inheritor]);
@@ -58,7 +58,8 @@ pub(super) fn declarations(app: &AppPlan, store: &AppStore, resets: &[String]) -
     Err(StartError::Unfit(format!("the app `{}` does not fit its state\n{}", app.name, mismatches.join("\n"))))
 }
 
-/// Its texts may have come from the environment of an earlier run, which this one does not know.
+/// Masks the string literals of a shape. They may be secrets from an earlier run's environment, which this run cannot
+/// recognise.
 fn without_texts(shape: &Shape) -> String {
     Vec::from_iter(shape.to_string().split('\'').step_by(2)).join("'***'")
 }

@@ -1,4 +1,4 @@
-//! One server at a time.
+//! The lock that lets only one server use a state directory.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
@@ -37,7 +37,7 @@ impl Lock {
         &self.state
     }
 
-    /// The state directory, unless another has taken its place.
+    /// The state directory. It fails if the directory has been replaced since the lock was taken.
     pub(crate) fn state(&self) -> Result<&Path, Fault> {
         let path = state_paths::lock_file(&self.state);
         let held = self.file.metadata().doing("look at", &path)?;

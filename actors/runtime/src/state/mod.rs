@@ -1,4 +1,4 @@
-//! The state directory: its lock, and an app's claim on its state.
+//! The state directory: its lock, and how an app opens and checks its state.
 
 mod backup;
 mod fit;
@@ -33,7 +33,7 @@ pub(crate) fn reopen(app: &AppPlan, lock: &Lock) -> Result<Database, Fault> {
     Ok(Database::open(&state_paths::app_database(lock.state()?, &app.name), Access::Existing, Purpose::App)?)
 }
 
-/// The lookups' directory is made before any app's, so a state that has only the latter has lost something.
+/// The lookups' directory is created before any app's. So if only the apps' directory exists, the state is damaged.
 pub fn check_lookups(state: &Path) -> Result<(), Fault> {
     let lookups = state_paths::lookup_database(state);
     if !state_paths::app_databases(state).exists() || lookups.exists() {
@@ -46,7 +46,8 @@ pub fn check_lookups(state: &Path) -> Result<(), Fault> {
     )))
 }
 
-/// What is done once, when the server starts. A directory that goes missing later is waited for, not made anew.
+/// Opens or creates the app's state, once at the server's start. A directory that goes missing later is not created
+/// again.
 pub fn claim(app: &AppPlan, state: &Path, resets: &[String]) -> Result<AppStore, StartError> {
     let directory = state_paths::app_database(state, &app.name);
     if !Database::exists(&directory)? {
@@ -63,7 +64,7 @@ pub fn claim(app: &AppPlan, state: &Path, resets: &[String]) -> Result<AppStore,
     Ok(store)
 }
 
-/// Hands the state to this app, if it fits.
+/// Declares this app's steps in the store, if the app fits the stored state.
 pub fn adopt(
     app: &AppPlan,
     running: Option<&AppPlan>,
@@ -84,7 +85,7 @@ fn directories(app: &AppPlan) -> impl Iterator<Item = PathBuf> {
     inputs.chain(tables.filter_map(|table| table.parent().map(Path::to_owned)))
 }
 
-/// Whether the stored steps are still this app's. A reload that failed as it was stored can leave another's.
+/// Checks that the stored steps are still this app's. A reload that failed while it was being stored can leave others.
 pub(crate) fn check_declared(app: &AppPlan, store: &AppStore) -> Result<(), Fault> {
     if store.shapes() == app.graph.stateful_steps().iter().map(|step| (step.name(), step.shape())).collect() {
         return Ok(());
@@ -92,21 +93,21 @@ pub(crate) fn check_declared(app: &AppPlan, store: &AppStore) -> Result<(), Faul
     Err(Fault::Fatal("the state belongs to another version of the app file; restart the server".into()))
 }
 
-/// Whether the app would start on this state, and every stored value is whole. It changes nothing, so a server may
-/// be running. Returns whether the app has any state there.
+/// Checks that the app would start on this state, and that no stored value is damaged. It changes nothing, so a server
+/// may be running. Returns whether the app has any state there.
 pub fn check(app: &AppPlan, state: &Path) -> Result<bool, StartError> {
     undisturbed(&[state_paths::app_database(state, &app.name), state_paths::lookup_database(state)], || {
         check_once(app, state)
     })
 }
 
-/// Reads databases that a server may be using.
+/// Reads databases that a server may be using, and tries again if the server has changed them meanwhile.
 pub(crate) fn undisturbed<T>(databases: &[PathBuf], read: impl Fn() -> Result<T, StartError>) -> Result<T, StartError> {
     let files =
         || BTreeSet::from_iter(databases.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()));
     for _ in 0..MAX_READS {
         match (files(), read()) {
-            // A server has replaced files that were about to be read, which is no damage.
+            // The server has replaced files that were about to be read, so the error does not mean damage.
             (before, Err(StartError::Failed(_))) if !before.is_subset(&files()) => {}
             (_, result) => return result,
         }
@@ -154,7 +155,7 @@ fn check_once(app: &AppPlan, state: &Path) -> Result<bool, StartError> {
     if !Database::exists(&directory)? {
         return Ok(Stamp::new(&app.name, 0).is_on(&app.workplace)?);
     }
-    // Read first, since a running server moves it on.
+    // The mark is read before the store, because a running server advances it after each commit.
     let marked = staging::marked_unit(&app.workplace)?;
     let store = AppStore::open(&directory, Access::ReadOnly)?;
     check_output(app, &store, marked)?;
@@ -163,7 +164,8 @@ fn check_once(app: &AppPlan, state: &Path) -> Result<bool, StartError> {
     Ok(true)
 }
 
-/// Whether the output directory has this state's stamp. It may have no other, and know of no later unit.
+/// Returns whether the output directory has this state's stamp. It fails if the directory has another state's stamp, or
+/// has seen a later unit than the state.
 pub fn check_output(app: &AppPlan, store: &AppStore, marked: Option<u64>) -> Result<bool, Fault> {
     let is_stamped = Stamp::new(&app.name, store.id()?).is_on(&app.workplace)?;
     let last = store.next_unit()? - 1;

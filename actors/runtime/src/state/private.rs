@@ -14,7 +14,8 @@ use crate::state_paths;
 
 const GROUP_AND_OTHERS: Mode = Mode::RWXG.union(Mode::RWXO);
 
-/// Takes these permissions off a directory. One that another user owns, such as the root of a volume, stays as it is.
+/// Removes these permissions from a directory. A directory that another user owns, such as the root of a volume, is
+/// left unchanged.
 pub fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
     let mode = fs::metadata(directory).doing("look at", directory)?.permissions().mode();
     if mode & withheld.bits() == 0 {
@@ -26,14 +27,14 @@ pub fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
     }
 }
 
-/// Creates a directory that only its owner may enter, or makes it one.
+/// Creates the directory if necessary, and lets only its owner enter it.
 pub fn ensure_private(directory: &Path) -> Result<(), Fault> {
     ensure_path(directory)?;
     withhold(directory, GROUP_AND_OTHERS)
 }
 
-/// Closes the state's directory, unless it holds other things too, such as the app's input. The directories of the
-/// state within it are private either way.
+/// Makes the state directory private, unless it also has other things, such as the app's input. The state's own
+/// subdirectories are private in either case.
 pub(super) fn close(state: &Path) -> Result<(), Fault> {
     let own = [
         state_paths::lock_file,

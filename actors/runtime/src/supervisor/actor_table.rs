@@ -15,7 +15,7 @@ use super::Policy;
 #[serde(rename_all = "lowercase")]
 pub enum ActorState {
     Running,
-    /// Also while another actor of its app is stopped.
+    /// An actor also has this state while another actor of its app is stopped.
     #[default]
     Restarting,
     Stopped,
@@ -25,27 +25,27 @@ pub enum ActorState {
 pub struct ActorStatus {
     pub name: String,
     pub state: ActorState,
-    /// Restarts after its own failures.
+    /// How often the actor was restarted after its own failures.
     pub restarts: u64,
     pub last_error: Option<String>,
-    /// Whether it has held work for too long without getting on.
+    /// Whether the actor has work and has made no progress for `stalled_after`.
     pub stalled: bool,
-    /// Actors that share a thread have the same name here.
+    /// The name of the actor's thread. Actors that share a thread have the same name here.
     pub thread: String,
-    /// The operating system's, since the actor last started.
+    /// The operating system's ID of the thread, as of the actor's last start.
     pub thread_id: Option<u32>,
-    /// How many records or rows it has handled since the server started.
+    /// How many records or rows the actor has handled since the server started.
     pub records: u64,
-    /// The units or batches that wait for it or are in hand. For ingestion, the files that wait.
+    /// How many units or batches wait for the actor or are being handled. For ingestion, it is the files that wait.
     pub queue: u64,
     #[serde(skip)]
     pub(crate) failures: u64,
 }
 
-/// What an actor has in hand.
+/// What an actor is working on.
 pub(super) struct CurrentWork {
     pub(super) last_progress: Instant,
-    /// Whether it only waits for others of its team, so that their progress counts as its own.
+    /// Whether the actor only waits for other actors of its set. Their progress then counts as its own.
     pub(super) is_waiting: bool,
     /// The file to suspect if the actor panics.
     pub(super) file: Option<Arc<FileVersion>>,
@@ -54,7 +54,7 @@ pub(super) struct CurrentWork {
 pub(super) struct ActorEntry {
     pub(super) status: Mutex<ActorStatus>,
     pub(super) work: Mutex<Option<CurrentWork>>,
-    /// One permit for each drill that has been accepted and has not struck yet.
+    /// One permit for each drill that has been accepted and has not happened yet.
     pub(super) drills: Semaphore,
 }
 
@@ -70,7 +70,7 @@ impl ActorEntry {
 pub(super) struct ActorTable(Mutex<Vec<(Arc<ActorEntry>, Policy)>>);
 
 impl ActorTable {
-    /// Keeps what is known of the actors that stay.
+    /// Replaces the list of actors. Those that stay keep their status.
     pub(super) fn set(&self, actors: Vec<(String, Policy)>) {
         let new = |name: String| {
             let status = Mutex::new(ActorStatus { thread: name.clone(), name, ..ActorStatus::default() });
@@ -89,12 +89,13 @@ impl ActorTable {
         self.entry(name).map(|(entry, _)| entry)
     }
 
-    /// An actor that a reload has removed gets the policy of the team's first actor.
+    /// An actor that a reload has removed gets the policy of the first actor.
     pub(super) fn policy(&self, name: &str) -> Policy {
         self.entry(name).map_or_else(|| self.0.lock()[0].1, |(_, policy)| policy)
     }
 
-    /// This is the watchdog. It needs no thread, so nothing that hangs can silence it.
+    /// This is the watchdog: it finds the stalled actors when asked. It has no thread, so nothing that hangs can
+    /// silence it.
     pub(super) fn statuses(&self) -> Vec<ActorStatus> {
         let actors = self.0.lock();
         let latest_progress =
@@ -142,6 +143,6 @@ mod tests {
         assert_eq!(stalled([(2, true), (2, false)]), [true, true]);
 
         SupervisorLink::new(actor_table.find("b").unwrap()).heartbeat()();
-        assert!(actor_table.statuses().iter().all(|actor| !actor.stalled), "a long send gets on");
+        assert!(actor_table.statuses().iter().all(|actor| !actor.stalled), "a long send makes progress");
     }
 }

@@ -1,6 +1,8 @@
-//! One life of a team's actors: each on a thread of its own unless it is placed with others, and polled under `catch_unwind`.
+//! A generation is one run of a set of actors, from their start until they all end. Each actor has a thread of its own,
+//! unless it is placed with others, and is polled under `catch_unwind`.
 //!
-//! actix's own `Supervisor` survives no panic, keeps the old value and has no limit.
+//! actix's own `Supervisor` is not used, because it does not survive a panic, keeps the actor's old value, and has no
+//! limit on restarts.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -42,14 +44,14 @@ pub(crate) enum ExitReason {
     Panic {
         message: String,
         file: Option<Arc<FileVersion>>,
-        /// Whether to stop, however many restarts are left.
+        /// Whether the app must stop, however many restarts are left.
         is_fatal: bool,
     },
     Drill,
 }
 
 impl ExitReason {
-    /// What has happened, if it counts as the actor's own failure.
+    /// The message of the failure, if the exit counts as the actor's own failure.
     pub(super) fn failure(&self) -> Option<&str> {
         match self {
             Self::Panic { message, .. } => Some(message),
@@ -65,7 +67,7 @@ impl ExitReason {
     }
 }
 
-/// What a drill unwinds with.
+/// The payload of a drill's panic.
 struct Drill;
 
 /// An actor that has an address and has not started yet, so that actors can be wired in any order.
@@ -74,7 +76,7 @@ pub(crate) struct Unstarted<A: Actor> {
     mailbox: AddressReceiver<A>,
 }
 
-/// Mailboxes are unbounded: what bounds them is the permits that travel with the messages.
+/// Mailboxes are unbounded. The permits that travel with the messages limit their size.
 pub(crate) fn address<A: Actor>(name: String) -> (Addr<A>, Unstarted<A>) {
     let (sender, mailbox) = channel::channel(0);
     (Addr::new(sender), Unstarted { name, mailbox })
@@ -85,7 +87,7 @@ pub struct Generation {
     /// The thread of each actor that shares one.
     threads: BTreeMap<String, String>,
     arbiters: BTreeMap<String, Arbiter>,
-    /// A thread that is not its own to start and to end.
+    /// A thread that belongs to someone else, and that the generation neither starts nor ends.
     borrowed: Option<(String, ArbiterHandle)>,
     has_sockets: bool,
     cancellation: watch::Sender<bool>,
@@ -109,13 +111,13 @@ impl Generation {
         }
     }
 
-    /// Names the threads of the actors that are started after this. One of them may be running already.
+    /// Sets the threads of the actors that are started after this call. The `borrowed` thread is already running.
     pub(crate) fn place(&mut self, threads: BTreeMap<String, String>, borrowed: Option<(String, ArbiterHandle)>) {
         self.threads = threads;
         self.borrowed = borrowed;
     }
 
-    /// Says whether the actors that are started after this may use sockets.
+    /// Sets whether the actors that are started after this call may use sockets.
     pub(crate) fn allow_sockets(&mut self, has_sockets: bool) {
         self.has_sockets = has_sockets;
     }
@@ -128,7 +130,7 @@ impl Generation {
     where
         AddressReceiver<A>: Send,
     {
-        let entry = self.actor_table.find(&name).expect("a team starts only the actors that it lists");
+        let entry = self.actor_table.find(&name).expect("a set starts only the actors that it lists");
         // Without an I/O driver a thread needs no file descriptors.
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let has_sockets = self.has_sockets;
@@ -146,7 +148,7 @@ impl Generation {
         let cancellation = self.cancellation.subscribe();
         let report = self.report.clone();
         arbiter.spawn_fn(move || {
-            // actix names its threads itself. Without /proc they keep those names, which does no harm.
+            // actix offers no way to name its threads. Without /proc they keep actix's names, which does no harm.
             let _ = std::fs::write("/proc/thread-self/comm", short_name);
             entry.status.lock().thread_id = thread_id();
             actix::spawn(async move {
@@ -162,7 +164,7 @@ impl Generation {
         self.exits.recv().await.expect("the generation holds a sender")
     }
 
-    /// Returns only when every actor has ended and let go of all that it held.
+    /// Ends every actor, and returns only when all have been dropped.
     pub(super) async fn end(self) -> Vec<Exit> {
         let Self { arbiters, cancellation, report, mut exits, .. } = self;
         cancellation.send_replace(true);
@@ -180,7 +182,7 @@ impl Generation {
     }
 }
 
-/// Linux shows 15 bytes of a thread's name. A longer name loses the app's name in front, and then its end.
+/// Linux shows 15 bytes of a thread's name. A longer name first loses the app's name, and is then truncated.
 fn short_thread_name(thread: &str) -> &str {
     const MAX_BYTES: usize = 15;
     if thread.len() <= MAX_BYTES {
@@ -190,7 +192,7 @@ fn short_thread_name(thread: &str) -> &str {
     &role[..role.floor_char_boundary(MAX_BYTES)]
 }
 
-/// As `top -H` and `perf` show it.
+/// The ID that `top -H` and `perf` show.
 fn thread_id() -> Option<u32> {
     std::fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()
 }
@@ -204,7 +206,7 @@ async fn run_actor<A: Actor<Context = Context<A>>>(
     let link = SupervisorLink::new(entry.clone());
     let run = async {
         let context = Context::with_receiver(mailbox);
-        // An actor ends by itself when its last address goes, and must not.
+        // actix stops an actor when its last address is dropped, so one is kept here.
         let _address = actix::AsyncContext::address(&context);
         let actor = context.into_future(build(link.clone()));
         tokio::select! {

@@ -30,15 +30,15 @@ pub(crate) struct SupervisorHandle {
     pub(super) health: Mutex<Health>,
     commands: Mutex<Commands>,
     has_commands: Notify,
-    /// Whether its supervisor is gone, and takes no more orders.
+    /// Whether the supervisor is gone, and takes no more commands.
     pub(super) has_ended: watch::Sender<bool>,
 }
 
-/// Each of them ends the running generation between two units.
+/// Each command ends the running generation between two units.
 #[derive(Default)]
 pub(super) struct Commands {
     pub(super) restart: Vec<String>,
-    /// Dropping these answers them.
+    /// Those who wait for the next generation. Dropping a sender wakes its waiter.
     pub(super) next_generation: Vec<oneshot::Sender<()>>,
     pub(super) shut_down: bool,
 }
@@ -52,7 +52,7 @@ impl SupervisorHandle {
         self.health.lock().clone()
     }
 
-    /// The drill waits for the actor through any restart, so it is never lost.
+    /// Makes an actor panic. If the actor is restarting, it panics once it runs again.
     pub(crate) fn drill(&self, actor: &str) -> Result<(), CommandError> {
         let entry = self.actor_table.find(actor).ok_or(CommandError::NoSuchActor)?;
         if entry.status.lock().state == ActorState::Stopped {
@@ -68,8 +68,8 @@ impl SupervisorHandle {
         Ok(())
     }
 
-    /// Ends once the actors of today have ended and the next have been prepared for, unless the team is stopped or
-    /// has been shut down.
+    /// Ends the current generation, and waits until the next has been prepared. It returns early if the actors are
+    /// stopped or have been shut down.
     pub(crate) async fn next_generation(&self) {
         let (answer, answered) = oneshot::channel();
         self.command(|commands| commands.next_generation.push(answer));
@@ -89,7 +89,7 @@ impl SupervisorHandle {
         self.has_commands.notify_one();
     }
 
-    /// Ends when an order is waiting, and leaves it there.
+    /// Waits until there is a command, and leaves it in the queue.
     pub(super) async fn command_arrived(&self) {
         let is_empty = |commands: &Commands| {
             !commands.shut_down && commands.restart.is_empty() && commands.next_generation.is_empty()

@@ -12,7 +12,7 @@ use millrace_connectors::fault::Fault;
 
 use super::actor_table::{ActorEntry, CurrentWork};
 
-/// An actor's line to its supervisor.
+/// Each actor has one.
 #[derive(Clone)]
 pub(crate) struct SupervisorLink {
     pub(super) fault: Rc<RefCell<Option<Fault>>>,
@@ -24,7 +24,7 @@ impl SupervisorLink {
         Self { fault: Rc::default(), entry }
     }
 
-    /// Tells the watchdog that the actor holds work and has just got on with it, and which file a panic would point to.
+    /// Tells the watchdog that the actor has work and has just made progress. A panic is blamed on `file`.
     pub(crate) fn working(&self, file: Option<&Arc<FileVersion>>) {
         *self.entry.work.lock() =
             Some(CurrentWork { last_progress: Instant::now(), is_waiting: false, file: file.cloned() });
@@ -34,7 +34,7 @@ impl SupervisorLink {
         *self.entry.work.lock() = None;
     }
 
-    /// One piece of work, from `working` to `idle`.
+    /// Runs one piece of work between `working` and `idle`.
     pub(crate) fn work<T>(&self, file: Option<&Arc<FileVersion>>, work: impl FnOnce() -> T) -> T {
         self.working(file);
         let result = work();
@@ -42,7 +42,7 @@ impl SupervisorLink {
         result
     }
 
-    /// Work that waits only for other actors of the team. While it does, their progress counts as its own.
+    /// Runs work that waits only for other actors of the same set. While it waits, their progress counts as its own.
     pub(crate) async fn waiting_for_peers<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         let set_waiting = |is_waiting| self.entry.work.lock().iter_mut().for_each(|work| work.is_waiting = is_waiting);
@@ -62,8 +62,8 @@ impl SupervisorLink {
         Arc::new(move || entry.note_progress())
     }
 
-    /// Ends the actor if `result` is a fault: it handles no further message. The fault is reported once, from here, so
-    /// whoever waits for the result learns only that the actor is gone.
+    /// Ends the actor if `result` is a fault, so that it handles no further message. Only the supervisor gets the
+    /// fault. Whoever waits for the result learns only that the actor is gone.
     pub(crate) fn check<T>(&self, result: Result<T, Fault>, context: &mut impl ActorContext) -> Result<T, Fault> {
         result.map_err(|fault| {
             self.fail(fault, context);

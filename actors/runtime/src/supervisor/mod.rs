@@ -1,4 +1,4 @@
-//! Keeps a team of actors alive. When one of them ends they all do, and start again from the last commit.
+//! Keeps a set of actors alive. When one of them ends they all do, and they start again from the last commit.
 
 mod actor_table;
 mod generation;
@@ -29,22 +29,24 @@ pub(crate) use link::SupervisorLink;
 pub(crate) use policy::Policy;
 pub use restarts::RestartHistory;
 
+/// How often a paused set is checked for recovery, which can consist of time passing without a fault.
 const TICK: Duration = Duration::from_millis(250);
-/// How long a paused team must run without a fault to count as well again, if it has no work to show.
+/// A paused set that has no work counts as healthy again after it has run for this long without a fault.
 const RECOVERY_PERIOD: Duration = Duration::from_secs(1);
 
-/// Actors that stand and fall together.
+/// Actors that are started, ended and restarted together, like a failover region.
 pub trait ActorSet {
-    /// What its actors need that is slow to get, such as an open database.
+    /// What the actors need that is slow to get, such as an open database.
     type Prepared: Send + 'static;
 
-    /// Their names and policies, which `prepare` may change. The first answers for `prepare`.
+    /// The actors' names and policies, which `prepare` may change. A failure of `prepare` counts against the first
+    /// actor.
     fn actors(&self) -> Vec<(String, Policy)>;
 
-    /// Work for a thread that may block. It runs when no actor of the team does, on the first one's `heartbeat`.
+    /// Returns work for a thread that may block. It runs while no actor does. `heartbeat` is the first actor's.
     fn prepare(&mut self, heartbeat: Heartbeat) -> impl FnOnce() -> Result<Self::Prepared, Fault> + Send + 'static;
 
-    /// Starts the actors. The future ends when they have nothing left to do, which `wind_down` hastens.
+    /// Starts the actors. The future ends when they have nothing left to do. `wind_down` asks them to finish early.
     fn start(
         &mut self,
         prepared: Self::Prepared,
@@ -52,24 +54,24 @@ pub trait ActorSet {
         wind_down: watch::Receiver<bool>,
     ) -> Result<LocalBoxFuture<'static, Result<(), Fault>>, Fault>;
 
-    /// A number that grows as work gets done, and whether any is in hand.
+    /// A number that grows as work is done, and whether there is work in flight.
     fn progress(&self) -> (u64, bool);
 
-    /// Hears that an actor panicked with this file in hand. Returns why the team must stop, if it must.
+    /// Is called when an actor has panicked on this file. Returns why the actors must stop, if they must.
     fn record_panic(&mut self, _file: &FileVersion, _panic: &str) -> Option<String> {
         None
     }
 
-    /// Hears what a supervisor on another node would have to know, whenever that has changed. It must not block.
+    /// Is called whenever the history changes that a supervisor on another node would need. It must not block.
     fn save_restart_history(&self, _restart_history: RestartHistory) {}
 }
 
-/// Hears of panics, and counts them over all runs of the server.
+/// Is told of panics, and counts them over all runs of the server.
 pub trait FailureListener {
-    /// By actor.
+    /// The number of failures so far, by actor.
     fn failures(&self) -> BTreeMap<String, u64>;
 
-    /// `failures` includes this one. The future ends when the news is on disk.
+    /// `failures` includes this one. The future ends when the failure is on disk.
     fn actor_failed(&self, actor: &str, failures: u64, error: &str) -> LocalBoxFuture<'_, ()>;
 }
 
@@ -87,9 +89,9 @@ pub struct Supervisor<T> {
     actor_set: T,
     handle: Arc<SupervisorHandle>,
     restarts: RestartTracker,
-    /// Whether to wait for surroundings and operators, or to give up.
+    /// Whether to retry faults and wait for operators. Otherwise the supervisor gives up at the first pause or stop.
     keeps_running: bool,
-    /// Of each app that hears of its actors' failures.
+    /// One for each app that is told of these actors' failures.
     failure_listeners: Vec<Box<dyn FailureListener + Send>>,
 }
 
@@ -112,7 +114,7 @@ impl<T: ActorSet> Supervisor<T> {
         }
     }
 
-    /// Its actors' failures become alerts of this app, and are counted on from those of earlier runs.
+    /// Reports the actors' failures to this listener, and continues its counts from earlier runs.
     pub fn report_to(&mut self, listener: impl FailureListener + Send + 'static) {
         for (actor, failures) in listener.failures() {
             self.handle.actor_table.change(&actor, |status| status.failures = status.failures.max(failures));
@@ -120,7 +122,7 @@ impl<T: ActorSet> Supervisor<T> {
         self.failure_listeners.push(Box::new(listener));
     }
 
-    /// Goes on where an earlier supervisor of the team has left off.
+    /// Continues from the history of an earlier supervisor of the same actors.
     pub(crate) fn restore(&mut self, restart_history: RestartHistory) {
         if let Some(cause) = self.restarts.restore(restart_history, &self.handle.actor_table) {
             *self.handle.health.lock() = Health::Stopped(cause);
@@ -131,7 +133,7 @@ impl<T: ActorSet> Supervisor<T> {
         self.handle.clone()
     }
 
-    /// Ends when the team has finished or is shut down; or, unless patient, with why it cannot go on.
+    /// Runs until the actors have finished or are shut down. It fails only without `keeps_running`.
     pub async fn run(mut self) -> Result<(), GaveUp> {
         let is_stopped = matches!(self.handle.health(), Health::Stopped(_));
         let Some(mut waiters) = (if is_stopped { self.wait_to_restart(None).await } else { Some(Vec::new()) }) else {
@@ -170,7 +172,7 @@ impl<T: ActorSet> Supervisor<T> {
         }
     }
 
-    /// Before a failure shows anywhere else, its alert is on disk.
+    /// A failure's alert is on disk before the failure shows anywhere else.
     async fn report_failures(&self, exits: &[Exit]) {
         for (actor, error) in exits.iter().filter_map(|exit| Some((&exit.actor, exit.reason.failure()?))) {
             let earlier = self.handle.actor_table.find(actor).map_or(0, |entry| entry.status.lock().failures);
@@ -180,7 +182,8 @@ impl<T: ActorSet> Supervisor<T> {
         }
     }
 
-    /// Waits out the delay, or without one for an operator. Returns who waits for a renewal, or `None` to shut down.
+    /// Waits for the delay, or without one for an operator. Returns those who wait for the next generation, or `None`
+    /// to shut down.
     async fn wait_to_restart(&mut self, delay: Option<Duration>) -> Option<Vec<oneshot::Sender<()>>> {
         loop {
             let _ = tokio::time::timeout(delay.unwrap_or(Duration::MAX), self.handle.command_arrived()).await;
@@ -218,7 +221,7 @@ impl<T: ActorSet> Supervisor<T> {
         }
     }
 
-    /// Every actor's exit, and whether the team ran out of work by itself.
+    /// Returns every actor's exit, and whether the actors ran out of work by themselves.
     async fn run_generation(&mut self, waiters: Vec<oneshot::Sender<()>>) -> (Vec<Exit>, bool) {
         let prepared = match self.prepare().await {
             Ok(prepared) => prepared,
@@ -251,7 +254,7 @@ impl<T: ActorSet> Supervisor<T> {
         (first_exit.into_iter().chain(generation.end().await).collect(), has_finished)
     }
 
-    /// A paused team stays paused through its retries, until one gets somewhere.
+    /// A paused set stays paused through its retries, until one of them makes progress.
     fn check_recovery(&mut self, done_at_start: u64, started: Instant) {
         let (done, has_work) = self.actor_set.progress();
         let mut health = self.handle.health.lock();

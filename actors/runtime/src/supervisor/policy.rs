@@ -11,7 +11,7 @@ pub struct Policy {
     pub(crate) max_restarts: usize,
     pub(crate) within: Duration,
     pub(crate) back_off: BackOff,
-    /// How often to try again after a retryable fault. Without a limit, for ever.
+    /// How often to try again after a retryable fault. `None` means for ever.
     pub(crate) max_retries: Option<usize>,
     pub(crate) stalled_after: Duration,
 }
@@ -21,7 +21,7 @@ pub struct Policy {
 pub(super) struct RestartBudget(VecDeque<Instant>);
 
 impl RestartBudget {
-    /// By the clock, which unlike an `Instant` means the same on another machine.
+    /// The failures' times by the wall clock, which unlike an `Instant` means the same on another machine.
     pub(super) fn times(&self) -> Vec<i64> {
         self.0.iter().map(|failure| clock::now() - failure.elapsed().as_micros() as i64).collect()
     }

@@ -1,4 +1,4 @@
-//! What follows from the way a generation ended.
+//! Decides whether to restart, pause or stop when a generation has ended.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use super::generation::{Exit, ExitReason};
 use super::policy::RestartBudget;
 use super::{ActorState, ActorStatus};
 
-/// From the mildest to the gravest. Of several exits, the gravest decides.
+/// The variants are ordered from the mildest to the most severe. Of several exits, the most severe decides.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Decision {
     Restart(Duration),
@@ -19,7 +19,7 @@ pub(super) enum Decision {
     Stop(String),
 }
 
-/// What a team's next supervisor must know of its actors' panics, by actor.
+/// What the next supervisor must know of the actors' panics, by actor.
 pub type RestartHistory = BTreeMap<String, ActorRestarts>;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct ActorRestarts {
 #[derive(Default)]
 pub(super) struct RestartTracker {
     budgets: HashMap<String, RestartBudget>,
-    /// Faults of the surroundings since the team last worked.
+    /// The retryable faults since the actors last made progress.
     retries: usize,
 }
 
@@ -100,7 +100,7 @@ impl RestartTracker {
         actor_table.statuses().into_iter().filter(|actor| actor.failures > 0).map(of_actor).collect()
     }
 
-    /// Returns why the team is stopped, if it is.
+    /// Returns why the actors are stopped, if they are.
     pub(super) fn restore(&mut self, restart_history: RestartHistory, actor_table: &ActorTable) -> Option<String> {
         let mut cause = None;
         for (actor, ActorRestarts { failed_at, restarts, failures, last_error, is_stopped }) in restart_history {

@@ -38,13 +38,13 @@ impl Chain {
                 continue;
             }
             let (types, malformed) = match failure {
-                // The app has been edited since, so they go through its chain once more, like rejects in a replay.
+                // The app has been edited since. The records go through the chain again, like rejects in a replay.
                 None => {
                     let bytes = Vec::from_iter((0..raw.rows()).map(|row| raw.bytes(row)));
                     let decoded = source.decoding.decode_again(raw.preamble(), bytes.iter().map(|bytes| &**bytes));
                     (decoded.types, decoded.malformed)
                 }
-                // There is no `failed/` for a part of a file, so where a file would fail they are all rejected.
+                // A part of a file cannot be moved to `failed/`, so all of its records are rejected instead.
                 Some(cause) => (Vec::new(), raw.all_malformed(cause)),
             };
             let (consumers, passed) = rows.into_replay();

@@ -72,9 +72,9 @@ impl Handler<Read> for Chain {
         let work = async move {
             tokio::select! {
                 biased;
-                // The sequencer has seen enough: the file is a duplicate, or the app is winding down.
+                // The sequencer has dropped the unit: the file is a duplicate, or the app is winding down.
                 () = request.messages.closed() => {}
-                // A fault waits its turn, so that the units before this one still commit.
+                // A fault goes to the sequencer in the unit's order, so that the earlier units still commit.
                 outcome = chain.read(&request) => drop(request.messages.send(ChainMessage::End(outcome))),
             }
             chain.supervisor.idle();
@@ -172,7 +172,7 @@ impl Chain {
         self.shared.traffic.ingestions[*source].count(raw.rows());
         self.shared.traffic.chains[self.number].count(raw.rows());
         fail_point("chain", &version.name().to_string_lossy());
-        // Waiting for those downstream is no stall of its own.
+        // Waiting for the actors downstream does not count as a stall of the chain.
         self.supervisor.idle();
         let frames: usize = outgoing.iter().flatten().map(|encoded| encoded.frame.len()).sum();
         let permit = self.shared.budget.for_batch(pass.memory() + raw.memory() + frames, &request.reserve).await;

@@ -11,7 +11,7 @@ use crate::engine::duplicates::ContentSummary;
 use crate::engine::unit::{ReadCounts, ReadOutcome};
 
 impl Chain {
-    /// Nobody would send its records again, so a flow never fails: where a file would, they are all rejected.
+    /// Nobody can send the records again, so such a unit never fails. Where a file would fail, they are all rejected.
     pub(super) async fn read_stream(
         &self,
         unit: &UnitRead<'_>,

@@ -1,6 +1,7 @@
-//! The file in which one unit hands records on to another shard. It is staged, committed and published like any output.
+//! The exchange between the shards of a cluster. A unit writes one exchange file for each shard that it has records
+//! for. The file is staged, committed and published like any output.
 //!
-//! Its frames are a cover, a bundle for each batch, and an end.
+//! A file is a sequence of frames: a header, one frame for each batch, and an end marker.
 
 mod receiver;
 
@@ -29,24 +30,24 @@ use crate::state_paths;
 
 pub(super) use receiver::receive;
 
-/// From one shard to another. Past either the first takes no more input.
+/// A shard takes no more input while this many of its files, or this many bytes, wait for one other shard.
 const MAX_WAITING: usize = 64;
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
-/// Where a unit's records have come from, beyond their file.
+/// What the receiving shard must know of the records' origin, besides their file.
 #[derive(Clone, Default, Encode, Decode)]
 pub(super) struct Provenance {
-    /// Whose time they move, among the senders of their source. A replay has none.
+    /// The sender whose watermark the records advance. The records of a replay have none.
     pub(super) sender: Option<String>,
     pub(super) replay: Option<Replay>,
 }
 
-/// Each shard's files count as a sender's, so that a window waits for the slowest.
+/// Each files shard counts as a separate sender, so that a window waits for the slowest shard.
 pub(super) fn sender(shard: Shard, named: &str) -> String {
     format!("{shard}/{named}")
 }
 
-/// Those that are known before their first file, each with its source.
+/// The senders that a keys shard must wait for from the start, as pairs of source and sender.
 pub(super) fn expected_senders(app: &AppPlan) -> Vec<(Arc<str>, Arc<str>)> {
     let Some(Shard::Keys(_)) = app.shard() else { return Vec::new() };
     let of = |source: &SourcePlan| {
@@ -61,11 +62,11 @@ pub(super) struct ExchangeHeader {
     pub(super) from: Received,
     pub(super) provenance: Provenance,
     pub(super) texts: FileTexts,
-    /// Of the border that has cut its portions.
+    /// Identifies the chain that the records have been through. It differs after an edit of the app.
     pub(super) signature: String,
 }
 
-/// With the records' own bytes, which a reject needs.
+/// One batch. It has the records' raw bytes too, because a reject needs them.
 #[derive(Encode, Decode)]
 struct ExchangeFrame {
     rows: ExchangeBatch,
@@ -82,8 +83,8 @@ pub(super) struct EncodedFrame {
     pub(super) frame: Vec<u8>,
 }
 
-/// Takes the records that go on out of a pass whose chain has run, unless the contexts run here. `record` gives a row's
-/// number in its file, and its bytes.
+/// Takes the records that other shards must process out of a pass. Returns `None` if the contexts run here. `record`
+/// gives a row's number in its file, and its raw bytes.
 pub(super) fn split_off<'a>(
     app: &AppPlan,
     pass: &mut Pass,
@@ -125,7 +126,7 @@ impl<'a> ExchangeReader<'a> {
     }
 }
 
-/// What waits for this shard: each with the name of the shard that it is from, and its number.
+/// The exchange files that wait for this shard, as the sending shard's name, the file's number and its path.
 pub(crate) fn waiting(app: &AppPlan) -> Result<Vec<(String, u64, PathBuf)>, Fault> {
     let Some(shard @ Shard::Keys(_)) = app.shard() else { return Ok(Vec::new()) };
     let directory = state_paths::exchange_directory(&app.output, shard);
@@ -139,17 +140,17 @@ pub(crate) fn waiting(app: &AppPlan) -> Result<Vec<(String, u64, PathBuf)>, Faul
     Ok(found)
 }
 
-/// How many handovers a shard has made, for each of those that take them.
+/// The exchange files that this shard has written, for each receiving shard.
 pub(super) struct SentFiles(Vec<SentToShard>);
 
 struct SentToShard {
     total: u64,
-    /// The units and the sizes of the latest, from the last one back.
+    /// The unit and the size of each of the latest files, newest first.
     recent: VecDeque<(u64, usize)>,
 }
 
 impl SentToShard {
-    /// How many may wait when the next is made. One always may, so that both shards have work.
+    /// How many files may be waiting when the next is written. At least one may, so that both shards have work.
     fn allowance(&self) -> usize {
         let mut bytes = 0;
         let is_too_much = |(_, size): &(u64, usize)| {
@@ -172,7 +173,7 @@ impl SentFiles {
         receivers.map(count).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Whether the other shards can see every handover so far.
+    /// Whether every exchange file so far has been published.
     pub(super) fn are_published(&self, app: &AppPlan) -> bool {
         self.0.iter().enumerate().all(|(to, count)| {
             count
@@ -182,31 +183,31 @@ impl SentFiles {
         })
     }
 
-    /// Whether no other shard is too far behind. One that takes handovers itself never waits, or it might for itself.
+    /// Whether no receiving shard is too far behind. A keys shard never waits, because it might wait for itself.
     pub(super) fn have_room(&self, app: &AppPlan) -> bool {
         let Some(from @ Shard::Files(_)) = app.shard() else { return true };
         !self.0.iter().enumerate().any(|(to, count)| {
             let allowance = count.allowance();
             let name = state_paths::exchange_file_name(from, count.total.saturating_sub(allowance as u64));
             let staged = |(unit, _): &(u64, usize)| paths::staged(&app.workplace, *unit, &sink_name(to), 0);
-            // In the order in which it is moved.
+            // Staging is checked first, so a file that is being published is found in one of the two places.
             count.recent.get(allowance).is_some_and(|its| staged(its).exists())
                 || state_paths::exchange_directory(&app.output, Shard::Keys(to)).join(name).exists()
         })
     }
 }
 
-/// One unit's handovers, while they are written.
+/// One unit's exchange files, while they are written.
 #[derive(Default)]
 pub(super) struct ExchangeWriter {
     pub(super) provenance: Provenance,
     pub(super) records: u64,
     pub(super) bytes: u64,
-    /// With how many records each has.
+    /// By receiving shard: the file, and how many records it has.
     files: BTreeMap<usize, (StagedFile, u64)>,
 }
 
-/// What stands for it among a unit's sinks.
+/// The name under which the ledger lists an exchange file among a unit's outputs.
 fn sink_name(to: usize) -> String {
     format!("@{}", Shard::Keys(to))
 }

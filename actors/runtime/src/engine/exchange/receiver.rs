@@ -1,4 +1,4 @@
-//! Takes what other shards have handed on, from each in the order of its numbers.
+//! Makes units of the exchange files that other shards have written, in the order of each shard's numbers.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -19,29 +19,29 @@ use crate::engine::dispatcher::Dispatcher;
 use crate::engine::shared::Shared;
 use crate::engine::{exchange, read_progress};
 
-/// The files come from other machines, so nothing can wake this one when one arrives.
+/// This polls, because the files come from other machines.
 const POLL: BackOff = BackOff::new(Duration::from_millis(10), Duration::from_millis(200));
-/// A listing may miss a file that is just being put there, and NFS may remember that for a minute.
+/// How long a gap in the numbers is tolerated. A listing may miss a new file, and NFS may cache that for a minute.
 const GAP_TIMEOUT: Duration = Duration::from_secs(90);
 
 fn delete(path: &Path) -> Result<(), Fault> {
     if_present(durable("delete_handover", || std::fs::remove_file(path))).map(drop).doing("delete", path)
 }
 
-/// It goes on through an operator's pause, so that all input which has been taken comes to its end.
+/// It keeps running while an operator has paused the app, so that all input which other shards have read is finished.
 pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fault> {
     let Shared { app, store, resources, .. } = &*dispatcher.shared;
     let mut empty_polls = 1;
-    // By shard: the last one that had committed at the start, and the last that has been taken.
+    // By sending shard: the last file that had committed at the start, and the last file that has been dispatched.
     let mut positions = BTreeMap::<String, (u64, u64)>::new();
     let mut stuck_since = None;
     loop {
         let can_take = resources.catalog.pin(app).is_ok();
-        // Before the listing, so that this has all handovers up to then.
+        // This is read before the listing, so that the listing has every file written until then.
         let sent_until =
             (can_take && app.has_steps_that_wait_for_input()).then(|| read_progress::published(app).min(clock::now()));
         let mut waiting = if can_take { exchange::waiting(app)? } else { Vec::new() };
-        // Oldest first, as far as can be told, so that no shard's time runs ahead of another's.
+        // The shards take turns, so that no shard's watermark runs ahead of another's.
         waiting.sort_by_cached_key(|(from, number, _)| {
             (number.saturating_sub(positions.get(from).map_or(0, |its| its.1)), from.clone())
         });

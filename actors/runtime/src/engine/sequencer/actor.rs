@@ -14,7 +14,7 @@ use crate::engine::unit::{ChainMessage, UnitInput};
 use crate::observe::Queued;
 use crate::supervisor::SupervisorLink;
 
-/// The next unit, and what its chain is making of it.
+/// The next unit, and the channel on which its chain sends its batches.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct Take {
@@ -24,37 +24,37 @@ pub(in crate::engine) struct Take {
     pub(in crate::engine) queued: Queued,
 }
 
-/// Answered when every unit before it has committed.
+/// The last message of a generation. It is answered when every earlier unit has committed.
 #[derive(Default, Message)]
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct Finish {
-    /// The steps that must first give out all that they hold.
+    /// The steps and sinks that must first emit all that they hold.
     pub(in crate::engine) flush: Vec<String>,
-    /// Whether all input that there is has been taken.
+    /// Whether all the available input has been taken.
     pub(in crate::engine) is_caught_up: bool,
 }
 
-/// Answered when all that these steps and sinks hold has been given out, and has committed.
+/// Makes these steps and sinks emit all that they hold. It is answered after the commit.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct Flush(pub(in crate::engine) Vec<String>);
 
-/// Time has passed.
+/// Closes the windows and writes the gathered files that are due by now.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct Tick;
 
-/// Time has passed, and held rejects may have become too old.
+/// Gives up the held rejects that have become too old.
 #[derive(Message)]
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct ExpireRejects;
 
-/// Answered when what came of these rejects has committed.
+/// Replays these rejects. It is answered after the commit.
 #[derive(Message)]
 #[rtype("Result<Replayed, Fault>")]
 pub(in crate::engine) struct Replay(pub(in crate::engine) Selection);
 
-/// By source and name. Answers whether there was such a sender.
+/// Answers whether there was such a sender.
 #[derive(Message)]
 #[rtype("Result<bool, Fault>")]
 pub(in crate::engine) struct ForgetSender {
@@ -64,7 +64,7 @@ pub(in crate::engine) struct ForgetSender {
 
 pub(in crate::engine) struct SequencerActor {
     supervisor: SupervisorLink,
-    /// Lent to the handler that is running.
+    /// The running handler takes it out, and puts it back when it is done.
     sequencer: Option<Sequencer>,
 }
 
@@ -82,7 +82,7 @@ impl SequencerActor {
             let supervisor = sequencer.supervisor.clone();
             let result = supervisor.waiting_for_peers(work(&mut sequencer)).await;
             if matches!(result, Err(Fault::Retryable(_) | Fault::Fatal(_) | Fault::OnBehalf { .. } | Fault::Rollback)) {
-                // The units before this one are sound.
+                // The earlier units are not affected by the fault, so they commit first.
                 supervisor.waiting_for_peers(sequencer.shared.budget.commits_done()).await;
             }
             (result, sequencer)

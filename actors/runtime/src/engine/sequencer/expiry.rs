@@ -17,22 +17,22 @@ use crate::engine::unit::ReadCounts;
 use crate::observe::alerts::Incident;
 
 const LONGEST_NOTICE: Duration = Duration::from_secs(86_400);
-/// How many notices a reject gets before its time is up.
+/// How many alerts announce a reject before it is given up.
 const NOTICES: u32 = 3;
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(60);
-/// How far the wall clock may move against the steady one, between two looks, without an alert.
+/// How far the wall clock may drift from the monotonic clock between two checks, without an alert.
 const LARGEST_CORRECTION: Duration = Duration::from_secs(600);
 
 /// The last alert about rejects that are to be given up.
 #[derive(Encode, Decode)]
 struct Notice {
-    /// It has told of the rejects of all units before this one.
+    /// The alert has announced the rejects of all units before this one.
     end: u64,
     at: i64,
 }
 
-/// The time between two alerts, and the least between an alert and the end of the rejects that it tells of.
+/// The time between two alerts. It is also the least time between an alert and the deletion that it announces.
 fn notice_period(keep: Duration) -> Duration {
     LONGEST_NOTICE.min(keep / 8)
 }
@@ -44,11 +44,11 @@ struct UnitRejects {
     batches: Vec<HeldKey>,
     /// Each record counts under its first reason.
     reasons: BTreeMap<String, u64>,
-    /// What deletes the notes that name any of them.
+    /// The deletions of their revision markers.
     connector_state: Vec<Change>,
 }
 
-/// Those of the first unit from `from` on that has any, if it is `age` old.
+/// The rejects of the first unit, from `from` on, that has any. Returns `None` if they are younger than `age`.
 fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -> Result<Option<UnitRejects>, Fault> {
     let mut next = shared.store.next_held((from, 0), shared.store.next_unit()?)?;
     let Some(((unit, _), Held { origin, read_at, .. })) = &next else { return Ok(None) };
@@ -112,13 +112,13 @@ impl Sequencer {
         UnitRejects { origin, batches, reasons, connector_state, .. }: UnitRejects,
     ) -> Result<(), Fault> {
         self.supervisor.working(None);
-        let info = self.label_of_replay(&origin, &Vec::new());
+        let info = self.info_of_replay(&origin, &Vec::new());
         let mut run = UnitRun::new(self, info, Vec::new());
         run.connector_state = connector_state;
         run.commit(UnitCause::Expiry { origin, batches, reasons }, ReadCounts::default()).await.map_err(Fault::from)
     }
 
-    /// Tells of the rejects from this unit on that are `age` old.
+    /// Raises an alert for the rejects, from unit `first` on, that are at least `age` old.
     fn give_notice(&self, first: u64, age: Duration, clock: &RetentionClock) -> Result<(), Fault> {
         let Shared { app, store, resources, .. } = &*self.shared;
         let mut end = first;
@@ -146,7 +146,8 @@ impl Sequencer {
     }
 }
 
-/// Has old rejects looked for now and then, and tells when the wall clock jumps. Ends only with a fault.
+/// Periodically has the sequencer expire old rejects, and raises an alert when the wall clock jumps. It polls, because
+/// only the clock can tell. It ends only with a fault.
 pub(in crate::engine) async fn watch(
     Shared { app, resources, .. }: &Shared,
     sequencer: &Addr<SequencerActor>,

@@ -21,7 +21,7 @@ use crate::engine::unit::{ChainMessage, ReadCounts, ReadOutcome, UnitInfo, UnitI
 use crate::plan::names;
 use crate::senders;
 
-/// The other shards run on other machines, so nothing can wake this one when they have made room.
+/// This polls, because the shards that make room run on other machines.
 const ROOM_POLL: Duration = Duration::from_millis(20);
 
 impl Sequencer {
@@ -30,7 +30,8 @@ impl Sequencer {
         Take { mut input, reserve, mut messages, queued: _queued }: Take,
     ) -> Result<(), Fault> {
         self.await_room().await?;
-        // A later unit of its stream would commit a position past this one's records.
+        // A file can be left for the next generation. A stream's unit cannot, because a later unit would commit a
+        // position past its records.
         if *self.wind_down.borrow() && !input.content.is_stream() {
             return Ok(());
         }
@@ -59,7 +60,7 @@ impl Sequencer {
                 Some((*identity, content_summary.content))
             }
             (_, Content::Slice(slice)) => Some((slice.identity, None)),
-            // Too large to hold, so it is hashed ahead of its chain: no context may see a duplicate.
+            // The file is too large to buffer, so it is hashed ahead of its chain: no context may see a duplicate.
             (_, whole) => fingerprint::of_file(input.path(), whole.compression(&input.file), source.decoding.format())
                 .doing("read", input.path())?
                 .map(|(identity, content)| (identity, Some(content))),
@@ -90,7 +91,7 @@ impl Sequencer {
         Ok(())
     }
 
-    /// Ends when every sink has room for one more unit, and every shard that this one sends to; or the app winds down.
+    /// Waits until every sink and every receiving shard has room for one more unit, or the app winds down.
     async fn await_room(&mut self) -> Result<(), Fault> {
         let room = async {
             while !self.pending.exchange_files.have_room(&self.shared.app) {
@@ -111,7 +112,7 @@ impl Sequencer {
         }
     }
 
-    /// The `identity` of a flow is known only at its end.
+    /// `identity` is `None` for a stream, whose identity is known only at its end.
     async fn run_or_roll_back(
         &mut self,
         input: UnitInput,
@@ -131,7 +132,7 @@ impl Sequencer {
         })
     }
 
-    /// The inner error says why the file must fail after all, when it may have reached the state.
+    /// Runs the unit's batches through the contexts and sinks, and commits it.
     async fn run_file(
         &mut self,
         mut input: UnitInput,
@@ -189,7 +190,7 @@ impl Sequencer {
         run.commit(UnitCause::File(Box::new(input), identity, Outcome::Committed), counts).await
     }
 
-    /// Commits a unit that leaves nothing but its entry in the ledger.
+    /// Commits a duplicate or failed file, which leaves only its entry in the ledger.
     async fn commit_without_records(
         &mut self,
         input: UnitInput,
@@ -205,7 +206,7 @@ impl Sequencer {
     }
 }
 
-/// A unit's pieces up to its end, or as many as may be held.
+/// Receives a unit's messages until its end, or until the buffer's limit.
 async fn buffer_messages(
     messages: &mut mpsc::UnboundedReceiver<ChainMessage>,
 ) -> Result<VecDeque<ChainMessage>, Fault> {

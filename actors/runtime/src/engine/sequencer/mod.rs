@@ -1,4 +1,4 @@
-//! Numbers the units, and decides what becomes of each.
+//! The sequencer gives each unit its number, runs its records through the contexts, and decides its outcome.
 
 pub(super) mod actor;
 mod error;
@@ -60,7 +60,7 @@ impl Sequencer {
     async fn flush(&mut self, steps: &[String]) -> Result<(), Fault> {
         self.advance_time();
         self.emit_due_rows(false, steps).await?;
-        // While it winds down, it gives nothing out.
+        // Nothing is emitted while the app winds down, so the flush has not happened.
         if *self.wind_down.borrow() { Err(Fault::PeerGone) } else { self.all_committed().await.map(drop) }
     }
 
@@ -71,11 +71,11 @@ impl Sequencer {
         if !self.shared.may_take_input() || !self.shared.outbox.has_room() {
             return Ok(());
         }
-        // The end of a unit does the same, and until then its sender is not known to be idle.
+        // A unit in flight emits what is due at its own end. Until then, its sender is not known to be idle.
         if budget.queues().units > 0 { Ok(()) } else { self.emit_due_rows(false, &[]).await }
     }
 
-    /// Makes a unit without input, if any step has work for one.
+    /// Makes a unit without input, if any step or sink has rows that are due.
     async fn emit_due_rows(&mut self, is_caught_up: bool, flush: &[String]) -> Result<(), Fault> {
         let trigger = CloseTrigger { now: clock::now(), is_caught_up, ..CloseTrigger::default() };
         let mut steps = self.shared.app.graph.stateful_steps().iter().zip(&self.pending.routers);
@@ -96,7 +96,7 @@ impl Sequencer {
         run.commit(UnitCause::Flush, ReadCounts::default()).await.map_err(Fault::from)
     }
 
-    /// Ends with the number of the next unit, once the store has all that came before it.
+    /// Waits until every unit so far has committed. Returns the number of the next unit.
     async fn all_committed(&self) -> Result<u64, Fault> {
         self.shared.budget.commits_done().await;
         Some(self.shared.store.next_unit()?).filter(|next| *next == self.pending.next_unit).ok_or(Fault::PeerGone)

@@ -18,7 +18,7 @@ pub(super) struct Outputs {
     written: Vec<Written>,
     /// The time of the unit.
     now: i64,
-    /// The steps and sinks that must give out all that they hold.
+    /// The steps and sinks that must emit all that they hold.
     pub(super) flush: Vec<String>,
 }
 
@@ -28,17 +28,17 @@ struct Written {
     /// Counted only for a sink that gathers.
     bytes: u64,
     running_totals: Vec<RunningTotal>,
-    /// In place of `running_totals`, for a sink that spools.
+    /// Used in place of `running_totals` by a sink that spools.
     totals: FolderTotals,
-    /// Whether these rows begin a new file, since they do not fit into that of the rows gathered before.
+    /// Whether these rows start a new file, because they do not fit into one with the rows gathered before.
     starts_new_file: bool,
 }
 
-/// What becomes of the rows that a sink has not written out: the unit's, and those that it has gathered before.
+/// What happens to a sink's unwritten rows: those of this unit, and those gathered before.
 struct Disposition {
-    /// Those that it writes out now.
+    /// The rows that the sink writes out now.
     due: Option<Gathered>,
-    /// Those that it holds afterwards, if the unit has added to them.
+    /// The rows that stay gathered, if the unit has added to them.
     kept: Option<Gathered>,
 }
 
@@ -73,8 +73,8 @@ impl Outputs {
         self.written[app.sinks.len()].rows += lines as u64;
     }
 
-    /// Decides which rows of the sinks that spool go into the same files. The inner error says why the unit's own rows
-    /// cannot be written.
+    /// Decides, for each sink that spools, whether the unit's rows go into the same files as those gathered before. It
+    /// fails if the unit's rows cannot be written even alone.
     pub(super) fn arrange(&mut self, app: &AppPlan, pending: &mut PendingState) -> Result<(), UnitError> {
         for (sink, plan) in app.sinks.iter().enumerate().filter(|(_, plan)| plan.spools()) {
             let own = std::mem::take(&mut self.written[sink].totals);
@@ -107,12 +107,12 @@ impl Outputs {
         }
     }
 
-    /// The sinks that keep this unit's rows for a later file, each with all that it then has.
+    /// The sinks that keep this unit's rows for a later file, each with all that it has gathered then.
     pub(super) fn kept(&self, app: &AppPlan, pending: &PendingState) -> Vec<(usize, Gathered)> {
         (0..app.sinks.len()).filter_map(|sink| Some((sink, self.disposition(app, sink, pending).kept?))).collect()
     }
 
-    /// The sinks that give rows out with this unit, each with its position.
+    /// The outputs of this unit, each with the position of its sink.
     pub(super) fn named(&self, app: &AppPlan, info: &UnitInfo, pending: &PendingState) -> Vec<(usize, Output)> {
         let output = |position: usize| {
             let plan = app.sinks.get(position);
@@ -138,7 +138,7 @@ impl Outputs {
         (0..self.written.len()).filter_map(output).collect()
     }
 
-    /// The row that ends this sink's file, or why it cannot be written. Files from a spool get theirs from the sink.
+    /// The trailer row of this sink's file. A sink that spools computes its own.
     pub(super) fn trailer(&self, app: &AppPlan, sink: usize) -> Result<Option<Vec<ArrayRef>>, TrailerError> {
         app.sinks
             .get(sink)

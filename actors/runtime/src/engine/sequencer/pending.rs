@@ -14,12 +14,12 @@ use crate::plan::{AppPlan, SinkPlan};
 use crate::senders::{self, Senders};
 use crate::spool::{self, Gathered};
 
-/// The state as the units that are on their way to the commit will leave it.
+/// The state as it will be when the units in flight have committed.
 pub(in crate::engine) struct PendingState {
     pub(super) next_unit: u64,
     pub(super) routers: Vec<Router>,
     pub(super) timekeeper: Timekeeper,
-    /// Of each sink.
+    /// These three have one entry for each sink.
     pub(super) numberings: Vec<Numbering>,
     pub(super) gathered: Vec<Option<Gathered>>,
     pub(super) totals: Vec<spool::FolderTotals>,

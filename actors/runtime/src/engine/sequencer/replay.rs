@@ -1,4 +1,4 @@
-//! Sends held rejects through the app again. They leave the store in the commit that has what came of them.
+//! Sends held rejects through the app again. They are deleted from the store in the same commit that has their results.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -22,29 +22,30 @@ use crate::engine::shared::Shared;
 use crate::engine::unit::{FileTexts, PinnedLookups, ReadCounts, UnitInfo, recalled_values, texts};
 use crate::plan::{AppPlan, SinkPlan, SourcePlan};
 
-/// Of held rejects, in one unit.
+/// One unit of a replay takes at most this many bytes of held rejects.
 const MAX_UNIT_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Replayed {
-    /// The rows of stateful steps count here too.
+    /// The books of the replayed records. The rows of stateful steps count here too.
     pub records: Books,
-    /// Of those that have passed, the ones that were also rejected again, and so stay held.
+    /// The records that passed on some branch and were rejected again on another. They stay held.
     pub partial: u64,
-    /// Rows that have passed, and that a database or queue has then refused. They are held.
+    /// The rows that passed, and that a database or queue then refused. They are held.
     pub refused: u64,
-    /// Records that have got through the chain, and are in the books of other shards.
+    /// The records that passed the chain and were sent to other shards, whose books have them.
     pub handed_on: u64,
-    /// Records that stay held untried, because the app no longer has the source or step that they are from, or a sink
-    /// or step that took them.
+    /// The records that were not tried and stay held. The app no longer has their source or step, or a sink or step
+    /// that has already taken them.
     pub unfit: u64,
-    /// Those sources, sinks and steps.
+    /// The names of the sources, sinks and steps that made records unfit.
     pub changed: BTreeSet<String>,
-    /// False where a pause, a reload or a shutdown has cut it short.
+    /// False if a pause, a reload, a shutdown or a sink that is behind has ended the replay early. It is safe to ask
+    /// again.
     pub complete: bool,
 }
 
-/// The file that held rejects are from, as the app reads it today.
+/// The file that held rejects came from, as the current app reads it.
 struct OriginFile<'a> {
     source: &'a SourcePlan,
     name: &'a Path,
@@ -60,11 +61,11 @@ impl<'a> OriginFile<'a> {
     }
 }
 
-/// Where the replay of a batch begins in today's app.
+/// Where the replay of a batch enters the current app.
 enum EntryPoint<'a> {
     Source(OriginFile<'a>),
     BelowStep(RowSource<'a>),
-    /// Its position.
+    /// The sink's position.
     Sink(usize),
 }
 
@@ -76,7 +77,7 @@ impl<'a> EntryPoint<'a> {
                 .map(Self::Source)
                 .ok_or(held.origin.source.as_str()),
             HeldKind::Rows { step, slot, fields } => {
-                let source = shared.app.graph.row_source(name_today(shared, step, *slot), fields);
+                let source = shared.app.graph.row_source(current_name(shared, step, *slot), fields);
                 source.map(Self::BelowStep).ok_or(step.as_str())
             }
             HeldKind::Refused { sink, sent_as, key, .. } => {
@@ -123,7 +124,7 @@ impl<'a> EntryPoint<'a> {
     }
 }
 
-/// Those that the destination refuses again are held anew once it has answered, which is after the commit.
+/// Stages refused rows again. If the destination refuses them again after the commit, they are held as new rejects.
 async fn send_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records: &[HeldRecord]) -> Result<(), Fault> {
     let plan = &shared.app.sinks[sink];
     let mut staged = Vec::new();
@@ -141,20 +142,21 @@ async fn send_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records
     Ok(())
 }
 
-/// A stateful step that has been renamed is known by the slot of its state.
-fn name_today<'a>(shared: &'a Shared, name: &'a str, slot: Option<u64>) -> &'a str {
+/// The step's current name. A stateful step that has been renamed is recognised by the slot of its state.
+fn current_name<'a>(shared: &'a Shared, name: &'a str, slot: Option<u64>) -> &'a str {
     shared.store.slots().find(|(_, known)| slot == Some(*known)).map_or(name, |(step, _)| step)
 }
 
-/// The taker as the app has it today. Without one, the record could reach it a second time.
+/// Finds a sink or step that has already taken the record in the current app. If it is gone or wired differently, a
+/// replay could count the record twice.
 fn resolve(shared: &Shared, consumer: &RecordConsumer) -> Option<Consumption> {
-    let label = name_today(shared, &consumer.label, consumer.slot);
+    let label = current_name(shared, &consumer.label, consumer.slot);
     let consumption = Consumption { label: label.into(), copy: consumer.copy, memo: consumer.memo.clone() };
     (consumption.is_only_observed() || shared.app.graph.lineage(label)? == consumer.lineage).then_some(consumption)
 }
 
 impl Replayed {
-    /// Parts a batch's records into those to replay now and those that stay, and counts the unfit ones.
+    /// Splits a batch's records into those to replay now and those that stay held. It counts the unfit ones.
     fn pick(&mut self, shared: &Shared, held: &Held, selection: &Selection) -> (Vec<HeldRecord>, Vec<HeldRecord>) {
         let missing = EntryPoint::of(shared, held).err();
         held.records.iter().cloned().partition(|record| {
@@ -183,25 +185,25 @@ impl Sequencer {
         let mut rejects = HeldRejects::new(&shared.store, selection, end);
         let refused = || Ok::<u64, Fault>(shared.store.totals()?.refused_by_sink.values().sum());
         let refused_before = refused()?;
-        let mut gathered = Vec::<(HeldKey, Held)>::new();
+        let mut batches = Vec::<(HeldKey, Held)>::new();
         let mut bytes = 0;
         while !replayed.complete && !*self.wind_down.borrow() {
             let next = self.supervisor.work(None, || rejects.next_batch())?;
-            // What this replay has sent may be held again already.
+            // A row that this replay has sent may have been refused and held again already.
             if next
                 .as_ref()
                 .is_some_and(|(_, held)| matches!(*held.kind, HeldKind::Refused { sent_in, .. } if sent_in >= end))
             {
                 continue;
             }
-            let joins = |((unit, _), _): &(HeldKey, Held)| gathered.first().is_none_or(|((first, _), _)| first == unit);
+            let joins = |((unit, _), _): &(HeldKey, Held)| batches.first().is_none_or(|((first, _), _)| first == unit);
             if !next.as_ref().is_some_and(joins) || bytes >= MAX_UNIT_BYTES {
-                self.replay_unit(std::mem::take(&mut gathered), selection, &mut replayed).await?;
+                self.replay_unit(std::mem::take(&mut batches), selection, &mut replayed).await?;
                 bytes = 0;
             }
             replayed.complete = next.is_none();
             bytes += next.as_ref().map_or(0, |(_, held)| held.bytes());
-            gathered.extend(next);
+            batches.extend(next);
         }
         if replayed.unfit > 0 {
             let unfit = replayed.unfit;
@@ -221,7 +223,7 @@ impl Sequencer {
     }
 
     /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
-    pub(super) fn label_of_replay(&mut self, origin: &Replay, envelope: &FileTexts) -> UnitInfo {
+    pub(super) fn info_of_replay(&mut self, origin: &Replay, envelope: &FileTexts) -> UnitInfo {
         let unit = self.number();
         match OriginFile::of(&self.shared.app, origin, envelope) {
             Some(OriginFile { source, name, values, scope }) => {
@@ -231,7 +233,7 @@ impl Sequencer {
         }
     }
 
-    /// The batches are all from one unit.
+    /// Replays batches that all came from one unit.
     async fn replay_unit(
         &mut self,
         batches: Vec<(HeldKey, Held)>,
@@ -249,11 +251,11 @@ impl Sequencer {
             self.all_committed().await?;
         }
         let lookups = shared.resources.catalog.pin(&shared.app)?;
-        let info = self.label_of_replay(&first.origin, &first.envelope);
+        let info = self.info_of_replay(&first.origin, &first.envelope);
         let mut run = UnitRun::new(self, info, lookups.clone());
         run.exchange_writer.provenance.replay = Some(first.origin.clone());
         let mut tried = 0;
-        let mut left = Vec::new();
+        let mut still_held = Vec::new();
         for (key, mut held, due) in picked {
             tried += due.len() as u64;
             let selected = due.len();
@@ -268,12 +270,14 @@ impl Sequencer {
                 held.records.extend(again);
             }
             held.records.sort_by_key(|record| record.number);
-            left.push((key, Some(held).filter(|held| !held.records.is_empty())));
+            still_held.push((key, Some(held).filter(|held| !held.records.is_empty())));
         }
         run.close_windows(CloseTrigger::default(), &[]).await?;
         replayed.records += Books { read: tried - run.exchange_writer.records, ..run.books };
         replayed.partial += run.partial;
         replayed.handed_on += run.exchange_writer.records;
-        run.commit(UnitCause::Replay(left), ReadCounts { records: tried, unknown_tags: 0 }).await.map_err(Fault::from)
+        run.commit(UnitCause::Replay(still_held), ReadCounts { records: tried, unknown_tags: 0 })
+            .await
+            .map_err(Fault::from)
     }
 }

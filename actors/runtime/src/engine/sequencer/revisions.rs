@@ -1,7 +1,7 @@
 //! Keeps a held total from being replayed over a newer one.
 //!
-//! While a rejected total is the newest of its window and key, a note names it. Any later row for them replaces or
-//! deletes that note, and a replay drops a total that no note names.
+//! While a rejected total is the newest of its window and key, a marker in the connector state names it. Any later row
+//! for the same window and key replaces or deletes the marker. A replay drops a total that has no marker.
 
 use std::collections::HashSet;
 
@@ -9,9 +9,9 @@ use millrace_checkpoint::{AppStore, Change, HeldRecord, Revision, StoreError};
 use millrace_connectors::connector_state;
 use millrace_operators::{Reject, RevisionKey};
 
-/// Of one generation.
+/// Numbers the totals that one generation emits.
 pub(super) struct Revisions {
-    /// Without any notes there is nothing to delete, which saves a write for each row.
+    /// Without any markers there is nothing to delete, which saves a write for each row.
     has_markers: bool,
     next_serial: u64,
 }
@@ -31,7 +31,7 @@ impl Revisions {
         (first..).zip(subjects).map(revision).collect()
     }
 
-    /// What must commit with a batch of totals, of which those with these lines are held.
+    /// The changes of markers that must commit with a batch of totals. `lines` are the batch's rejects.
     pub(super) fn marker_changes(
         &mut self,
         slot: u64,
@@ -53,7 +53,7 @@ impl Revisions {
     }
 }
 
-/// Leaves out the totals whose place a later row has taken. All units that gave out rows must have committed.
+/// Leaves out the totals that a later row has replaced. Every unit that has emitted rows must have committed.
 pub(super) fn newest(store: &AppStore, records: Vec<HeldRecord>) -> Result<Vec<HeldRecord>, StoreError> {
     let mut newest = Vec::new();
     for record in records {
@@ -73,7 +73,7 @@ pub(super) fn put_marker(revision: Revision) -> Change {
     connector_state::put(key_of(revision), &revision)
 }
 
-/// For one of the [`newest`] that is held no longer.
+/// Deletes the marker of one of the [`newest`] totals, once it is no longer held.
 pub(super) fn delete_marker(record: &HeldRecord) -> Option<Change> {
     record.revision.map(|revision| Change::Delete { key: key_of(revision) })
 }

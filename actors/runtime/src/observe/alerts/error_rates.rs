@@ -1,4 +1,4 @@
-//! The shares of an app's recent records and rows that have gone wrong.
+//! The rates of rejects and of incomplete stitches among an app's recent records and rows.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -7,16 +7,16 @@ use super::Conditions;
 use crate::observe::AppStatus;
 use crate::plan::Alerts;
 
-/// A share is taken over this period, once there are so many records or rows in it.
+/// A rate is measured over this period, and only if it has at least `MIN_COUNT` records or rows.
 const PERIOD: Duration = Duration::from_secs(15 * 60);
 const MIN_COUNT: u64 = 100;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
     Records,
-    /// Those that this step has given out.
+    /// The rows that this step has emitted.
     Rows(String),
-    /// Those that this step has ended.
+    /// The stitches that this step has ended.
     Stitches(String),
 }
 
@@ -27,7 +27,7 @@ struct Rate {
 }
 
 fn totals(status: &AppStatus) -> Vec<(Subject, Rate)> {
-    // A shard that hands all good records on would otherwise seem to reject all that it reads.
+    // Without `handed_on`, a shard that sends all good records to other shards would seem to reject all that it reads.
     let records = Rate { wrong: status.records.rejected + status.partial, all: status.records.read + status.handed_on };
     let mut totals = vec![(Subject::Records, records)];
     for (step, books) in &status.steps {
@@ -38,7 +38,7 @@ fn totals(status: &AppStatus) -> Vec<(Subject, Rate)> {
     totals
 }
 
-/// The totals as they stood at the start of the period, and each time that they changed since.
+/// For each subject, its totals at the start of the period and at each change since.
 pub(super) struct ErrorRates(BTreeMap<Subject, VecDeque<(Instant, Rate)>>);
 
 impl ErrorRates {
@@ -46,7 +46,7 @@ impl ErrorRates {
         Self(totals(status).into_iter().map(|(subject, total)| (subject, [(now, total)].into())).collect())
     }
 
-    /// Those that are past their limits now.
+    /// The rates that are above their limits now.
     pub(super) fn excesses(&mut self, limits: &Alerts, status: &AppStatus, now: Instant) -> Conditions {
         let app = &status.name;
         let mut found = Conditions::new();

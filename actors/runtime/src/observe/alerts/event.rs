@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A longer text is cut, so that the events that wait take little room.
+/// A longer text is truncated, so that the waiting events take little space.
 const MAX_TEXT_BYTES: usize = 4096;
 
-/// Whose events they are in a cluster, by name.
+/// The shard or node of a cluster that an event comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AlertOrigin {
@@ -22,7 +22,7 @@ pub(super) struct Event {
     origin: Option<AlertOrigin>,
     /// The actor, source or segment, or else the app.
     subject: String,
-    /// Under the name that chat servers show.
+    /// Chat servers show the field that has this name.
     pub(super) text: String,
     at: String,
 }

@@ -1,4 +1,4 @@
-//! The way from what happens in an app to its operators.
+//! Raises an app's alerts, and counts them over all runs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,10 +19,10 @@ use crate::{state, state_paths};
 
 /// How long a server that has ended waits for its last alerts to be delivered. The rest go out after its next start.
 const LAST_ALERTS_TIMEOUT: Duration = Duration::from_secs(3);
-/// In the alert for an unclean end.
+/// The alert for an unclean end names at most this many files.
 const MAX_NAMED_FILES: usize = 20;
 
-/// An event that an operator must hear of, and that no status or count would show afterwards.
+/// An event that operators must be told of, because no status or count would show it afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Incident {
     /// A source can no longer get records that it has not read.
@@ -31,7 +31,7 @@ pub enum Incident {
     FileGrew,
     /// A load from a segment's file has undone changes that were made through the API.
     LookupChangesUndone,
-    /// The last run has not ended in good order.
+    /// The last run was killed or has crashed.
     UncleanEnd,
     /// Held rejects are about to be given up.
     RejectsExpiring,
@@ -48,7 +48,7 @@ impl Incident {
         Self::ClockJumped,
     ];
 
-    /// As the webhook and the metric spell it.
+    /// The name in the webhook's events and in the metric.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::InputLost => "input_lost",
@@ -61,7 +61,7 @@ impl Incident {
     }
 }
 
-/// Those of one app. Its shards on a node share the node's webhook and files.
+/// The alerts of one app. The app's shards on one node share that node's webhook and files.
 #[derive(Clone)]
 pub struct Incidents {
     app: String,
@@ -93,7 +93,8 @@ impl Incidents {
         if let Some(AlertOrigin::Shard(shard)) = &self.origin { Some(shard) } else { None }
     }
 
-    /// Sends what the last run has left undelivered, and tells if that run has not come to its [`Self::end`].
+    /// Sends the events that the last run has left undelivered. Raises an alert if that run did not reach
+    /// [`Self::end`].
     pub fn begin(&self) {
         self.webhook.wake_sender();
         if self.run_marker.has_ended_uncleanly() {
@@ -114,7 +115,7 @@ impl Incidents {
         }
     }
 
-    /// No actor of the app is running any more.
+    /// Marks the run as ended cleanly. No actor of the app may be running.
     pub async fn end(&self) {
         if let Err(error) = self.run_marker.end() {
             tracing::warn!("the next start of `{}` may take this end for an unclean one: {error}", self.app);
@@ -123,14 +124,14 @@ impl Incidents {
         self.flush().await;
     }
 
-    /// Ends when all that has been raised is on disk.
+    /// Waits until every alert so far is on disk.
     pub(crate) async fn flush(&self) {
         let journal = self.journal.clone();
         let _ = tokio::task::spawn_blocking(move || journal.flush()).await;
     }
 
-    /// `subject` is the source, segment or app that it concerns, and `text` says what has happened. This waits for the
-    /// disk, so that no kill loses the alert for something that the caller commits afterwards.
+    /// `subject` is the source, segment or app that the incident concerns. This waits for the disk, so that a kill
+    /// cannot lose the alert for something that the caller commits afterwards.
     pub(crate) fn raise(&self, incident: Incident, subject: &str, text: String) {
         self.change_counts(|counts| *counts.incidents.entry(incident.name().to_owned()).or_default() += 1);
         self.fire(incident.name(), subject, format!("{}: {text}", self.app));
@@ -153,7 +154,7 @@ impl Incidents {
             .read(|persisted| persisted.counts.get(self.shard().unwrap_or_default()).cloned().unwrap_or_default())
     }
 
-    /// Of every kind, over all runs.
+    /// How often each kind of incident has happened, over all runs.
     pub fn counts(&self) -> impl Iterator<Item = (Incident, u64)> {
         let counts = self.own_counts().incidents;
         Incident::ALL.into_iter().map(move |incident| (incident, counts.get(incident.name()).copied().unwrap_or(0)))
@@ -163,8 +164,8 @@ impl Incidents {
         self.webhook.deliveries()
     }
 
-    /// One that goes on where that of the last run has left off. A shard's starts anew, since other nodes may have
-    /// run the shard meanwhile.
+    /// A watcher that continues where the last run's has stopped. A shard's watcher starts afresh, because other nodes
+    /// may have run the shard meanwhile.
     pub fn watcher(&self, seen: &Observation) -> Watcher {
         let mut watcher = Watcher::new(seen, self.origin.clone());
         if self.shard().is_none() {
@@ -174,7 +175,7 @@ impl Incidents {
         watcher
     }
 
-    /// Posts what the watcher makes of this sight of the app.
+    /// Posts the events that follow from this observation.
     pub fn look(&self, watcher: &mut Watcher, app: &AppPlan, seen: &Observation) {
         let is_own = self.shard().is_none();
         if is_own {
@@ -183,7 +184,7 @@ impl Incidents {
         for event in watcher.look(app.alerts.as_ref(), seen, Instant::now()) {
             self.webhook.post(event);
         }
-        // After the events, so that a kill between the two repeats them.
+        // This is saved after the events, so that a kill between the two repeats them and does not lose them.
         if is_own {
             self.keep(watcher);
         }

@@ -1,7 +1,7 @@
-//! What an app's alerts keep through a restart, in one small file.
+//! One small file with the alerts' state that must survive a restart.
 //!
-//! It is apart from the app's database, and is written by a thread of its own, because alerts matter most when that
-//! database cannot be opened, or its disk is full or hangs. They then go out from memory.
+//! It is separate from the app's database and has its own thread, because alerts matter most when that database cannot
+//! be opened, or its disk is full or hangs. Alerts are then sent from memory.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
@@ -17,15 +17,15 @@ use serde::{Deserialize, Serialize};
 use super::event::Event;
 use super::watcher::Reported;
 
-/// How long anyone waits for the disk.
+/// The longest wait for the disk.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Persisted {
-    /// For the webhook, oldest first.
+    /// The events that the webhook has not accepted yet, oldest first.
     pub(super) waiting: VecDeque<Event>,
-    /// By shard. The server's or the node's own are under the empty name.
+    /// By shard. The counts of the server or node itself are under the empty name.
     pub(super) counts: BTreeMap<String, AlertCounts>,
     #[serde(rename = "told")]
     pub(super) reported: Reported,
@@ -44,7 +44,7 @@ pub(super) struct AlertCounts {
 struct JournalState {
     persisted: Persisted,
     changes: u64,
-    /// How many of the changes have had their try.
+    /// How many of the changes have been written, or have failed to be.
     saved: u64,
     is_saving: bool,
 }
@@ -69,7 +69,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 impl Journal {
-    /// A file that cannot be read holds no record, so the app starts without it.
+    /// The file has no records of the input, so if it cannot be read the app starts without it.
     pub(super) fn open(path: PathBuf) -> Arc<Self> {
         let persisted = load(&path).unwrap_or_else(|error| {
             tracing::error!("any alerts that waited in {} are lost: {error}", path.display());
@@ -111,7 +111,7 @@ impl Journal {
         state.is_saving = false;
     }
 
-    /// Ends when the changes so far are on disk, or the disk has had its time.
+    /// Waits until the changes so far are on disk, or for `SAVE_TIMEOUT` at most.
     pub(super) fn flush(&self) {
         let mut state = self.state.lock();
         let changes = state.changes;

@@ -1,8 +1,8 @@
-//! A file that exists while an app runs, and names its units in flight. One that is there at a start tells of an
-//! unclean end.
+//! A file that exists while an app runs, and lists its units in flight. If it exists at a start, the last run was
+//! killed or has crashed.
 //!
-//! Each unit has a slot, which takes one write when the unit begins and one when it ends. Neither is synced: the
-//! kernel keeps them through the death of the process, and after a power cut the names are a best effort.
+//! Each unit has a slot, which is written once when the unit begins and once when it ends. Neither write is synced: the
+//! kernel keeps them if the process dies, and after a power cut the list may be incomplete.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -30,10 +30,10 @@ struct Entry<'a> {
     earlier_crashes: u32,
 }
 
-/// A file that was in hand when the last run ended uncleanly.
+/// A file that was in flight when the last run crashed.
 pub(crate) struct InterruptedFile {
     pub(crate) file: FileVersion,
-    /// For how many unclean ends in a row it was in hand.
+    /// At how many crashes in a row it was in flight.
     pub(crate) crashes: u32,
 }
 
@@ -45,13 +45,13 @@ struct Slots {
 
 pub(crate) struct RunMarker {
     path: PathBuf,
-    /// Absent after a clean end.
+    /// This is `None` if the last run has ended cleanly.
     interrupted: Option<Vec<InterruptedFile>>,
     file: OnceLock<File>,
     slots: Mutex<Slots>,
 }
 
-/// Keeps a file on record until it is dropped.
+/// The marker lists a file until this is dropped.
 pub(crate) struct RunMarkerEntry {
     record: Arc<RunMarker>,
     slot: usize,
@@ -83,7 +83,7 @@ impl RunMarker {
         self.interrupted.as_deref().unwrap_or_default()
     }
 
-    /// From now until [`Self::end`], the end of the process is an unclean one.
+    /// If the process ends between this call and [`Self::end`], that counts as a crash.
     pub(super) fn begin(&self) -> io::Result<()> {
         let file = File::create(&self.path)?;
         self.file.get_or_init(|| file);
@@ -117,7 +117,7 @@ impl RunMarker {
     fn write(&self, slot: usize, entry: &[u8]) {
         let bytes = [&(entry.len() as u16).to_le_bytes(), entry].concat();
         if let Some(file) = self.file.get().filter(|_| bytes.len() <= SLOT_BYTES) {
-            // A name that is missing from an alert is no reason to hold the unit up.
+            // An error only leaves a name out of an alert, which is no reason to stop the unit.
             let _ = file.write_all_at(&bytes, (slot * SLOT_BYTES) as u64);
         }
     }
@@ -135,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn unclean_ends_are_counted_for_each_file_for_as_long_as_it_stays_in_hand() {
+    fn unclean_ends_are_counted_for_each_file_for_as_long_as_it_stays_in_flight() {
         let directory = tempfile::tempdir().unwrap();
         let open = || RunMarker::open(directory.path().join("record")).unwrap();
         let file = |name: &str| FileVersion { path: name.into(), stat: Stat::default() };

@@ -1,4 +1,4 @@
-//! Turns what is seen of an app, time after time, into events. It does no I/O but to log.
+//! Turns a series of observations of an app into alert events. Its only I/O is logging.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -13,32 +13,32 @@ use crate::observe::{AppState, AppStatus, SourceBacklog};
 use crate::plan::Alerts;
 use crate::supervisor::{ActorState, ActorStatus};
 
-/// How long after a start a condition of the last run may take to show again. A large backlog is slow to count.
+/// How long after a start a condition of the last run may take to appear again. A large backlog is slow to count.
 const WARM_UP: Duration = Duration::from_secs(60);
 const FILE_FAILED: &str = "file_failed";
 
 pub struct Observation {
     pub status: AppStatus,
-    /// The lookup manager too.
+    /// This includes the lookup manager.
     pub actors: Vec<ActorStatus>,
     pub sources: Vec<(String, SourceBacklog)>,
     pub segments: Vec<SegmentStatus>,
-    /// By source: the datagrams and connections that it has had no room for.
+    /// By source: how many datagrams and connections it has had no room for.
     pub turned_away: Vec<(String, u64)>,
-    /// By stream, in units.
+    /// By exported stream: how many units it has dropped.
     pub dropped: Vec<(String, u64)>,
-    /// Those that the observer has found itself.
+    /// Further conditions that the caller has found, such as those of a cluster.
     pub conditions: Conditions,
 }
 
-/// What holds now, by alert and subject, in words.
+/// The alerts that are firing now: the text of each, by alert and subject.
 pub type Conditions = BTreeMap<(&'static str, String), String>;
 
-/// What a watcher has told, for that of the next run.
+/// What a watcher has reported so far. The next run's watcher continues from it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Reported {
-    /// The counts of which any rise is an event, by alert and subject.
+    /// The counters whose every increase is an event, by alert and subject.
     counts: BTreeMap<String, u64>,
     /// By alert and subject.
     firing: BTreeSet<(String, String)>,
@@ -66,12 +66,12 @@ impl Watcher {
             firing: Conditions::new(),
             inherited: BTreeSet::new(),
         };
-        watcher.rise(FILE_FAILED, &seen.status.name, seen.status.files.failed);
-        losses(seen).for_each(|(alert, subject, count, _)| _ = watcher.rise(alert, subject, count));
+        watcher.increase(FILE_FAILED, &seen.status.name, seen.status.files.failed);
+        losses(seen).for_each(|(alert, subject, count, _)| _ = watcher.increase(alert, subject, count));
         watcher
     }
 
-    /// Makes the next look tell what the last run has committed and not told.
+    /// Makes the next call of `look` report what the last run has committed but not reported.
     pub(super) fn restore(&mut self, reported: Reported) {
         for (key, count) in &mut self.counts {
             *count = reported.counts.get(key).map_or(*count, |reported| *reported.min(count));
@@ -85,7 +85,7 @@ impl Watcher {
     }
 
     /// By how much a count has risen since the last call.
-    fn rise(&mut self, alert: &str, subject: &str, count: u64) -> u64 {
+    fn increase(&mut self, alert: &str, subject: &str, count: u64) -> u64 {
         count.saturating_sub(self.counts.insert(format!("{alert} {subject}"), count).unwrap_or(0))
     }
 
@@ -96,14 +96,14 @@ impl Watcher {
         let mut report = |alert: &str, status: &str, subject: &str, text| {
             events.push(Event::new(alert, status, app, &origin, subject, text))
         };
-        let failed = self.rise(FILE_FAILED, app, seen.status.files.failed);
+        let failed = self.increase(FILE_FAILED, app, seen.status.files.failed);
         if failed > 0 {
             let more = if failed > 1 { format!(" (and {} before it)", failed - 1) } else { String::new() };
             let last = seen.status.last_failed_file.as_deref().unwrap_or("a file failed");
             report(FILE_FAILED, "firing", app, format!("{app}: {last}{more}"));
         }
         for (alert, subject, count, what) in losses(seen) {
-            if let more @ 1.. = self.rise(alert, subject, count) {
+            if let more @ 1.. = self.increase(alert, subject, count) {
                 report(alert, "firing", subject, format!("{app}: `{subject}` {what}: {more}"));
             }
         }
@@ -111,7 +111,7 @@ impl Watcher {
         let mut conditions = states(seen);
         conditions.extend(limits.into_iter().flat_map(|limits| self.excesses(limits, seen, now)));
         for ((alert, subject), text) in conditions.iter().filter(|(key, _)| !self.firing.contains_key(key)) {
-            // Of the others the log has heard already.
+            // The other conditions have been logged where they arose.
             if ["actor_stalled", "source_silent", "node_lost", "shard_unowned", "app_mixed"].contains(alert) {
                 tracing::error!("{text}");
             }
@@ -155,7 +155,7 @@ impl Watcher {
     }
 }
 
-/// Counts of which any rise is an event: each with its alert, its subject and what it counts.
+/// The counters whose every increase is an event, as the alert, the subject, the count and the words for it.
 fn losses(seen: &Observation) -> impl Iterator<Item = (&'static str, &String, u64, &'static str)> {
     let refused = seen.status.refused.iter().map(|(sink, rows)| ("rows_refused", sink, *rows, "has had rows refused"));
     let turned_away = (seen.turned_away.iter())

@@ -17,7 +17,7 @@ use crate::plan::Alerts;
 const MAX_WAITING: usize = 4096;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const BACK_OFF: BackOff = BackOff::new(Duration::from_millis(250), Duration::from_secs(60));
-/// These refuse the event itself, which would hold up all behind it. Any other status can be mended.
+/// These statuses refuse the event itself, so a retry would block the events behind it. Any other status is retried.
 const FINAL_STATUSES: [u16; 3] = [400, 413, 422];
 
 pub struct Deliveries {
@@ -39,9 +39,9 @@ enum Undeliverable {
 
 pub(super) struct Webhook {
     journal: Arc<Journal>,
-    /// Read for each try, so that a reload mends a wrong URL for the events that wait too.
+    /// This is read for each attempt, so that a reload also corrects the URL of the events that wait.
     target: Mutex<Option<Alerts>>,
-    /// It starts with the first event.
+    /// The thread starts with the first event.
     sender: Mutex<Option<Thread>>,
     delivered: AtomicU64,
     dropped: AtomicU64,
@@ -143,7 +143,7 @@ impl Webhook {
                 Ok(status) if status.is_success() => return Ok(()),
                 Ok(status) if FINAL_STATUSES.contains(&status.as_u16()) => return Err(Undeliverable::Refused(status)),
                 Ok(status) => format!("it answers {status}"),
-                // These two quote the URL.
+                // The messages of these two errors quote the URL, which is often a secret.
                 Err(ureq::Error::BadUri(_) | ureq::Error::RequireHttpsOnly(_)) => "its URL is unusable".into(),
                 Err(error) => error.to_string(),
             };

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use crate::plan::{AppPlan, SourcePlan};
 
-/// The options of an app file, at any depth, that bear on what becomes of a record.
+/// The options of an app file, at any depth, that affect what happens to a record.
 const RULES: [&str; 10] =
     ["timezone", "schemas", "schema", "format", "records", "stores", "steps", "where", "columns", "totals"];
 
@@ -39,12 +39,12 @@ pub enum ShardingError {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     shards: String,
-    /// By source: how its files find their shard.
+    /// By source: how its files are assigned to shards.
     routes: BTreeMap<String, String>,
 }
 
 impl SourcePlan {
-    /// Whether only the shard that has taken a file knows that it must not be taken again.
+    /// Whether only the shard that has read a file knows not to read it again.
     fn remembers_files(&self) -> bool {
         self.capabilities().after_reading != AfterReading::Gone || self.rules.has_unique_names
     }
@@ -68,7 +68,8 @@ impl AppPlan {
         Layout { shards, routes: self.sources.iter().map(|source| (source.name.clone(), route(source))).collect() }
     }
 
-    /// What a `stored` layout becomes under this app, if its shards can go on. Those by file have no state to misplace.
+    /// Checks that this app can continue the shards of a `stored` layout, and returns the new layout. Shards by file
+    /// have no keyed state, so they may become any other kind.
     pub fn continued_layout(&self, mut stored: Layout) -> Result<Layout, ShardingError> {
         let Layout { shards, mut routes } = self.layout();
 
@@ -84,13 +85,13 @@ impl AppPlan {
                 });
             }
         }
-        // A source that is gone may come back.
+        // The routes of removed sources are kept, because such a source may come back.
         stored.routes.append(&mut routes);
         Ok(Layout { shards, ..stored })
     }
 
-    /// Stands for the text of its file and its grammars, and for the parameters in its rules. Overlays and the other
-    /// parameters, such as addresses and widths, may differ from node to node.
+    /// A hash of the app file, its grammars and the parameters in its rules. Overlays and other parameters, such as
+    /// addresses and widths, are left out, because they may differ from node to node.
     pub fn edition(&self) -> &str {
         self.file.edition.get_or_init(|| {
             let texts = self.file.texts.iter().filter(|(file, _)| !self.file.overlays.contains(file));
@@ -99,7 +100,7 @@ impl AppPlan {
         })
     }
 
-    /// How a cluster would run it, for people; or why none can.
+    /// Describes how a cluster would run the app, for people.
     pub fn in_a_cluster(&self) -> Result<String, ShardingError> {
         let shared = self.sinks.iter().find(|sink| !sink.config.can_be_sharded());
         let why = match shared.filter(|_| self.shard_count() > 1) {

@@ -18,14 +18,14 @@ pub(super) use section::Sharding;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shard {
-    /// Takes a share of the input.
+    /// Reads a part of the input.
     Files(usize),
-    /// Runs the contexts for a share of the keys, on what the others hand on.
+    /// Runs the contexts for a part of the keys, on the records that the files shards send.
     Keys(usize),
 }
 
 impl Shard {
-    /// It has whatever cannot be shared out.
+    /// This shard reads the sources that cannot be divided.
     pub const FIRST: Self = Self::Files(0);
 }
 
@@ -39,14 +39,14 @@ impl fmt::Display for Shard {
 }
 
 impl SourcePlan {
-    /// Whether any of its files can be taken without a look at the others.
+    /// Whether the source's files can be divided among shards, because each can be read without knowing the others.
     pub(crate) fn can_spread(&self) -> bool {
         self.capabilities().can_be_sharded && !self.has_senders()
     }
 }
 
 impl AppPlan {
-    /// Why a cluster runs it as one shard, whatever its file asks for.
+    /// Why a cluster must run the app as one shard, whatever `cluster.shards` says.
     pub(crate) fn why_one_shard(&self) -> Option<String> {
         match self.graph.partitioning() {
             Partitioning::Impossible(why) => Some(why.to_string()),
@@ -56,7 +56,7 @@ impl AppPlan {
         }
     }
 
-    /// Of each stage.
+    /// The number of shards in each stage.
     pub fn shard_count(&self) -> usize {
         if self.why_one_shard().is_some() { 1 } else { self.sharding.wanted }
     }
@@ -70,7 +70,7 @@ impl AppPlan {
         (0..self.shard_count()).map(Shard::Files).chain((0..keys).map(Shard::Keys)).collect()
     }
 
-    /// For messages.
+    /// Tells the user how to flush a step, as part of a message.
     pub(crate) fn flush_hint(&self, step: &str) -> String {
         match self.shard {
             None => format!("by running the earlier app file with `--once --flush={step}`"),
@@ -87,7 +87,8 @@ impl AppPlan {
         self.shard
     }
 
-    /// Where this shard's records are handed on.
+    /// Where in the graph the records go from the files shards to the keys shards. Only a shard of an app with two
+    /// stages has one.
     pub(crate) fn exchange_point(&self) -> Option<&ExchangePoint> {
         match self.graph.partitioning() {
             Partitioning::ByKey(exchange_point) if self.shard.is_some() && self.has_two_stages() => {
@@ -97,7 +98,7 @@ impl AppPlan {
         }
     }
 
-    /// Whether it takes any input of this source.
+    /// Whether this shard reads any input of the source.
     pub(crate) fn reads_source(&self, source: &SourcePlan) -> bool {
         match self.shard() {
             None | Some(Shard::FIRST) => true,
@@ -114,7 +115,7 @@ impl AppPlan {
         }
     }
 
-    /// Stored state depends on it.
+    /// The hash must not change, because stored state depends on it.
     pub fn shard_of_text(&self, text: &[u8]) -> Shard {
         let hash = blake3::hash(text);
         Shard::Files(u32::from_le_bytes(hash.as_bytes().as_chunks().0[0]) as usize % self.shard_count())

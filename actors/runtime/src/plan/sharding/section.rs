@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 use super::Shard;
 use crate::plan::AppPlan;
 
-/// Of one stage. State is cut no finer by key.
+/// The most shards in one stage. The state cannot be divided more finely by key.
 const MAX_SHARDS: usize = 64;
 const RULE_SHARDS: Opt =
     Opt::new("shards", Kind::TEXTS, "The names of the shards that the rule is for. They may have * and ?.");
@@ -31,14 +31,14 @@ pub struct Sharding {
 
 pub struct Rule {
     pub shards: Vec<Shard>,
-    /// A node must have all of them.
+    /// A node must have all of these tags.
     pub tags: Vec<String>,
     pub exlocate: bool,
     pub is_relocatable: bool,
 }
 
 impl Sharding {
-    /// An app with other mistakes is absent, and its section is still checked.
+    /// `app` is `None` if the app has other mistakes. The section is then still checked.
     pub(in crate::plan) fn read(section: &Node, mut app: Option<&mut AppPlan>) -> Option<()> {
         let options = section.fields(&[SHARDS, PLACEMENT])?;
         let wanted = options.value(SHARDS, |count| count.count(1..=MAX_SHARDS));

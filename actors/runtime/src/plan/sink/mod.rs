@@ -24,14 +24,15 @@ pub struct SinkPlan {
     pub(crate) trailer: Option<Trailer>,
     /// Whether any of its rows are records of the input, as opposed to rows of windows or of the ledger.
     pub(crate) has_records: bool,
-    /// A sink that writes no files has none.
+    /// This is `None` for a sink that writes no files.
     pub(crate) file_name: Option<FileName>,
     pub(crate) first_sequence: u64,
-    /// Its `directory` and `name` as they are written. They identify its numbering after the sink is renamed.
+    /// The sink's `directory` and `name` as written in the app file. They identify its numbering after the sink is
+    /// renamed.
     pub(crate) series: String,
     pub(crate) gather: Option<Gather>,
     pub(crate) max_lag: MaxLag,
-    /// Takes the place of what `supervision` says.
+    /// This overrides the `retry` in `supervision`.
     pub(super) max_retries: Option<usize>,
 }
 
@@ -51,7 +52,7 @@ impl Deref for SinkPlan {
 }
 
 impl SinkPlan {
-    /// Makes it write plain files in the app's output directory, unless it discards.
+    /// Makes the sink write files in the app's output directory, unless it discards its rows.
     pub(super) fn keep_local(&mut self) {
         if self.discards() {
             return;
@@ -68,7 +69,8 @@ impl SinkPlan {
         self.max_lag = MaxLag::NONE;
     }
 
-    /// Makes a local sink write each unit's rows as CSV, or else discard them. It still rejects what its format cannot hold.
+    /// Makes a local sink write each unit's rows as CSV, or else discard them. It still rejects what its own format
+    /// cannot hold.
     pub(crate) fn make_plain(&mut self, keeps_rows: bool) {
         self.file_name = keeps_rows.then(|| FileName::numbered(".csv"));
         self.spec.payload = if keeps_rows { Payload::LocalFiles } else { Payload::Nothing };

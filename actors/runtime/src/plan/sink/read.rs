@@ -18,12 +18,12 @@ const DIRECTORY: Opt = Opt::new("directory", Kind::Text, "Where its files go. By
 const NAME: Opt =
     Opt::new("name", Kind::Text, "A template for the names of its files. It must have {unit} or {sequence}.");
 const FIRST_SEQUENCE: Opt = Opt::new("first_sequence", Kind::Number, "The {sequence} of its first file.").default("1");
-/// With whether rows are sent before their commit.
+/// The value is whether rows are sent before their commit.
 const DELIVERIES: [(&str, bool); 2] = [("committed", false), ("immediate", true)];
 const DELIVERY: Opt =
     Opt::new("delivery", Kind::Choice(&DELIVERIES), "Whether a socket gets rows after their commit, or at once.")
         .default("committed");
-/// For the sinks that write files, wherever those go.
+/// The options of every sink that writes files, locally or remotely.
 const FILE_OPTIONS: &[Opt] = &[OUTPUT_FORMAT, COMPRESSION, NAME, FIRST_SEQUENCE, Trailer::OPTION, GATHER, PARTITION_BY];
 
 pub(in crate::plan) fn options() -> Vec<Opt> {
@@ -31,7 +31,7 @@ pub(in crate::plan) fn options() -> Vec<Opt> {
         .concat()
 }
 
-/// The options of all sinks that go with this payload, of those that do not go with every one.
+/// The options that apply to this payload, among those that do not apply to every sink.
 fn fitting_options(payload: Payload) -> Vec<Opt> {
     match payload {
         Payload::LocalFiles => [FILE_OPTIONS, &[DIRECTORY]].concat(),
@@ -42,7 +42,7 @@ fn fitting_options(payload: Payload) -> Vec<Opt> {
     }
 }
 
-/// The sink's connector, and the value of its key. It reports the options beside that key which do not go with it.
+/// Finds the sink's connector and that connector's node. It reports the options that do not apply to the connector.
 fn read_kind<'a>(options: Fields<'a>, sink: &'a Node) -> (SinkKind, &'a Node) {
     let is_chosen =
         |(kind, node): &(SinkKind, &Node)| !matches!(kind.option.kind, Kind::Flag) || node.boolean() == Some(true);
@@ -86,7 +86,7 @@ fn read_file_name(options: Fields, sink: &Sink, format: &OutputFormat, has_group
     let values =
         ["stem", "input", "source"].into_iter().chain(group).chain(sink.file_fields.iter().map(String::as_str));
     let (usual, values) = match options.get(GATHER) {
-        // Its rows are from many inputs.
+        // A gathered file has rows from many inputs, so it cannot be named after one.
         Some(_) => (FileName::numbered(&format!("_{}.{}", sink.name, format.extension())), Vec::new()),
         None => (FileName::usual(&format.extension()), values.collect()),
     };
@@ -97,7 +97,7 @@ fn read_file_name(options: Fields, sink: &Sink, format: &OutputFormat, has_group
 }
 
 impl SinkPlan {
-    /// `output` is the app's output directory, as its file spells it.
+    /// `output` is the app's output directory, as written in the app file.
     pub(in crate::plan) fn read(
         name: &Node,
         node: &Node,
@@ -120,7 +120,7 @@ impl SinkPlan {
         let max_lag = read_max_lag(options, sends_after_commit || options.get(DIRECTORY).is_some());
         let place = options.get(SINK_COLUMNS).unwrap_or(name);
         let sink = graph.sink(name, options, format.clone().unwrap_or_default())?;
-        // After a mistake above it, nothing may be known of its columns.
+        // After a mistake in an earlier step, the sink's columns may be unknown.
         sink.schema.fields.first()?;
         let config = (kind.read)(SinkOptions { node: own, sink: &sink, base: environment.directory });
         let format = format?;

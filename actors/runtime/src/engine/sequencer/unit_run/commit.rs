@@ -20,10 +20,10 @@ use crate::ledger_row::LedgerRow;
 use crate::meters::SeriesValue;
 use crate::numbering;
 
-/// Why there is a unit.
+/// Why a unit was made.
 pub(in crate::engine::sequencer) enum UnitCause {
     File(Box<UnitInput>, FileIdentity, Outcome),
-    /// With what is left of each batch.
+    /// A replay, with the records of each batch that stay held.
     Replay(Vec<(HeldKey, Option<Held>)>),
     /// All held rejects of one unit are given up.
     Expiry {

@@ -14,7 +14,7 @@ use crate::engine::context::EndUnit;
 use crate::engine::rejects::{Origin, slot_of};
 
 impl UnitRun<'_> {
-    /// Ends the unit for each stateful step in turn, so that the rows which one gives out still reach the next.
+    /// Closes windows in each stateful step in turn, so that the rows which one step emits still reach the next.
     pub(in crate::engine::sequencer) async fn close_windows(
         &mut self,
         trigger: CloseTrigger,
@@ -28,7 +28,7 @@ impl UnitRun<'_> {
         Ok(())
     }
 
-    /// Gives out what is due in one step, as of now, and gathers its changes.
+    /// Emits what is due in one step, and collects the step's state changes.
     pub(super) async fn close(&mut self, position: usize, trigger: CloseTrigger) -> Result<(), Fault> {
         self.close_some(position, trigger).await?;
         while self.sequencer.pending.routers[position].has_more() {
@@ -60,7 +60,7 @@ impl UnitRun<'_> {
         Ok(())
     }
 
-    /// For rows that this step has given out.
+    /// Runs the rows that this step has emitted through the steps below it.
     async fn take_rows(&mut self, step: &Arc<StatefulStep>, columns: Vec<ArrayRef>) -> Result<StepBooks, Fault> {
         let shared = self.sequencer.shared.clone();
         let read = columns[0].len() as u64;

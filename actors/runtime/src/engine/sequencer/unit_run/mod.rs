@@ -1,4 +1,4 @@
-//! One unit's way from the sequencer through the contexts and sinks to the checkpointer.
+//! Runs one unit's records through the contexts, and sends the resulting rows to the sinks.
 
 mod commit;
 mod emit;
@@ -39,27 +39,27 @@ pub(super) struct UnitRun<'a> {
     sequencer: &'a mut Sequencer,
     info: Arc<UnitInfo>,
     lookups: PinnedLookups,
-    /// When all of its records count as having arrived.
+    /// The arrival time of all of the unit's records.
     now: i64,
     started: Instant,
-    /// How long its rows must take at each `throttle`.
+    /// The least time that the unit's rows must take, for each `throttle` step.
     pauses: BTreeMap<Arc<str>, Duration>,
-    /// The meters' series that it has changed.
+    /// The meter series that the unit has changed.
     series: BTreeSet<Series>,
     pub(super) books: Books,
-    /// Of the records that have passed, those that were also rejected.
+    /// The records that have passed and were also rejected in part.
     pub(super) partial: u64,
     steps: BTreeMap<String, StepBooks>,
-    /// Lines, by reason.
+    /// The number of reject lines, by reason.
     rejects: BTreeMap<String, u64>,
     first_reject: Option<String>,
     outputs: Outputs,
     pub(super) exchange_writer: ExchangeWriter,
-    /// The unit of another shard that has sent its records.
+    /// The unit of another shard that has sent these records.
     pub(super) received: Option<Received>,
     state: Vec<StepChanges>,
     pub(super) connector_state: Vec<Change>,
-    /// For batches that no chain has paid for.
+    /// The memory for batches that do not come from a chain, such as emitted rows.
     reserve: Reserve,
 }
 
@@ -108,7 +108,7 @@ impl<'a> UnitRun<'a> {
         Ok(())
     }
 
-    /// Returns those that are rejected again. `outgoing` is absent where the contexts run here.
+    /// Returns the records that are rejected again. `outgoing` is `None` if the contexts run here.
     pub(super) async fn replay_batch(
         &mut self,
         pass: Pass,
@@ -117,11 +117,11 @@ impl<'a> UnitRun<'a> {
     ) -> Result<Vec<HeldRecord>, Fault> {
         let permit = self.sequencer.shared.budget.for_batch(pass.memory(), &self.reserve).await;
         let result = self.run_contexts(pass, outgoing, Origin::Replayed(records)).await?;
-        let left = result.rejects.to_hold(&self.sequencer.shared);
+        let still_held = result.rejects.to_hold(&self.sequencer.shared);
         self.books += result.books;
         self.partial += result.partial;
         self.send_to_sinks(result, permit);
-        Ok(left)
+        Ok(still_held)
     }
 
     /// Gives a sink rows that are encoded already.
@@ -137,13 +137,14 @@ impl<'a> UnitRun<'a> {
         });
     }
 
-    /// For rows that are no source's records.
+    /// Runs rows that are not input records.
     async fn run_rows(&mut self, pass: Pass, origin: Origin) -> Result<(PassResult, Permit), Fault> {
         let permit = self.sequencer.shared.budget.for_batch(pass.memory(), &self.reserve).await;
         Ok((self.run_contexts(pass, None, origin).await?, permit))
     }
 
-    /// What follows the chain: the contexts, or the way to the shards that run them.
+    /// Runs the steps after the chain. If the contexts run on other shards, it writes the `outgoing` records for them
+    /// instead.
     async fn run_contexts(
         &mut self,
         mut pass: Pass,
@@ -228,7 +229,7 @@ impl<'a> UnitRun<'a> {
         ));
     }
 
-    /// Says why the file has too many rejects, if it has.
+    /// Fails if the file's share of rejects is above the source's `max_rejects`.
     pub(super) fn check_rejects(&self, source: &SourcePlan, read: u64) -> Result<(), UnitError> {
         let rejected = self.books.rejected + self.partial;
         let Some(limit) = source.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
