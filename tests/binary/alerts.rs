@@ -263,7 +263,7 @@ fn alerts_and_their_counts_outlive_a_kill_and_come_once() {
     assert_eq!(server.metric(r#"millrace_incidents_total{app="app",alert="unclean_end"}"#), 1.0);
     server.stop();
     assert_eq!(heard(&events, "alert"), ["actor_failed", "actor_failed", "unclean_end"]);
-    assert_says(&heard(&events, "text")[2], "with no file in hand");
+    assert_says(&heard(&events, "text")[2], "with no file in flight");
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn a_start_after_a_kill_names_the_files_that_were_in_hand() {
     wait_for("the event", || !events.lock().unwrap().is_empty());
     assert_eq!(
         heard(&events, "text"),
-        ["app: the last run of `app` was killed or has crashed, with \"second.csv\" in hand"]
+        ["app: the last run of `app` was killed or has crashed, with \"second.csv\" in flight"]
     );
     server.stop();
     assert!(!site.run_once(0, "").contains("killed"));
@@ -337,7 +337,7 @@ alerts: {{ webhook: '{url}', authorization: Bearer sesame }}"
     server.call("POST", "/v1/apps/app/flush", "");
     wait_for("the stitches", || events.lock().unwrap().len() == 2);
     let texts = [
-        "app: 200 of the last 200 rows that `calls` gave out were rejected",
+        "app: 200 of the last 200 rows that `calls` emitted were rejected",
         "app: 50 of the last 250 stitches of `calls` ended incomplete",
     ];
     assert_eq!(heard(&events, "text"), texts);

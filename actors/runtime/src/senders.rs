@@ -50,7 +50,7 @@ pub(crate) fn cause_to_fail(
     let (sequence, number) = source.sequence.as_ref().zip(sequence_tag.number)?;
     match senders.get(&(source.name.clone(), sequence_tag.sender.clone())) {
         None if of_source(senders, &source.name).count() >= MAX_SENDERS => {
-            Some(format!("its sender would be one past the limit of {MAX_SENDERS} for a source"))
+            Some(format!("its sender is new, and the source already has the limit of {MAX_SENDERS} senders"))
         }
         Some(sender) if has_records && !sequence.allows_repeats && sender.has_sent(number, source.cycle()) => {
             Some(format!(

@@ -23,7 +23,7 @@ pub(super) fn log_unit(app: &AppPlan, entry: &LedgerEntry) {
             rejected,
             duplicate,
             incomplete,
-            "`{step}` gave out rows"
+            "`{step}` emitted rows"
         );
     }
     if let Some(origin) = entry.replay.as_ref().filter(|_| !entry.given_up.is_empty()) {
@@ -37,7 +37,7 @@ pub(super) fn log_unit(app: &AppPlan, entry: &LedgerEntry) {
         );
     }
     let Some((_, name)) = entry.file() else {
-        let done = if entry.replay.is_some() { "replayed rejected rows" } else { "gave out what was due" };
+        let done = if entry.replay.is_some() { "replayed rejected rows" } else { "emitted the rows that were due" };
         return tracing::info!(app, shard, unit, "{done}");
     };
     let file = String::from_utf8_lossy(name);

@@ -141,7 +141,7 @@ impl Catalog {
                     continue;
                 }
                 (None, Some(error)) => format!("cannot be used: {error}"),
-                (None, None) if plan.query.is_some() => "awaits its query".to_owned(),
+                (None, None) if plan.query.is_some() => "is waiting for its query".to_owned(),
                 (None, None) => format!("has not been loaded: PUT /v1/lookups/{name}"),
             };
             missing.push(format!("the segment `{name}` {why}"));

@@ -56,20 +56,50 @@ fn by_outcome(name: &'static str, help: &'static str, labels: Labels, books: Boo
 }
 
 fn record_step(labels: Labels, books: &StepBooks) {
-    total("millrace_step_rows_given_total", "Rows that the step has given out.", labels, books.rows.read);
-    by_outcome("millrace_step_rows_total", "The same rows, by outcome.", labels, books.rows);
-    total("millrace_step_partial_rows_total", "Those that have passed only in part.", labels, books.partial);
+    total(
+        "millrace_step_rows_given_total",
+        "Rows that a stitch, window, join, sort or delay has emitted.",
+        labels,
+        books.rows.read,
+    );
+    by_outcome(
+        "millrace_step_rows_total",
+        "Rows that the step has emitted, by their outcome in the step's books.",
+        labels,
+        books.rows,
+    );
+    total(
+        "millrace_step_partial_rows_total",
+        "Rows that the step has emitted and that passed only in part.",
+        labels,
+        books.partial,
+    );
     for (status, count) in [("complete", books.complete), ("incomplete", books.incomplete)] {
-        total("millrace_stitches_total", "Stitches that have ended.", &[labels, &[("status", status)]].concat(), count);
+        total(
+            "millrace_stitches_total",
+            "Stitches that have ended, as complete or incomplete.",
+            &[labels, &[("status", status)]].concat(),
+            count,
+        );
     }
 }
 
 pub(crate) fn record_actor(actor: &ActorStatus) {
     let labels = [("actor", actor.name.as_str())];
-    total("millrace_actor_failures_total", "Panics, drills included.", &labels, actor.failures);
+    total("millrace_actor_failures_total", "Panics of the actor, including drills.", &labels, actor.failures);
     let is_stopped = actor.state == ActorState::Stopped;
-    level("millrace_actor_stopped", "1 while the actor waits for an operator.", &labels, is_stopped.into());
-    level("millrace_actor_stalled", "1 while it holds work and makes no progress.", &labels, actor.stalled.into());
+    level(
+        "millrace_actor_stopped",
+        "1 while the actor is stopped and waits for an operator.",
+        &labels,
+        is_stopped.into(),
+    );
+    level(
+        "millrace_actor_stalled",
+        "1 while the actor has work and has made no progress for `stalled_after`.",
+        &labels,
+        actor.stalled.into(),
+    );
 }
 
 pub(crate) fn record_app(status: &AppStatus) {
@@ -82,34 +112,64 @@ pub(crate) fn record_app(status: &AppStatus) {
         level("millrace_app_state", "1 for the state that the app is in.", &[app, ("state", name)], is_current.into());
     }
     for (outcome, count) in [("committed", files.committed), ("duplicate", files.duplicate), ("failed", files.failed)] {
-        total("millrace_files_total", "Input files, by outcome.", &[app, ("outcome", outcome)], count);
+        total(
+            "millrace_files_total",
+            "Input files, by outcome. Each unit of a streaming source counts as a file.",
+            &[app, ("outcome", outcome)],
+            count,
+        );
     }
     total("millrace_records_read_total", "Records in committed files.", &[app], records.read);
-    by_outcome("millrace_records_total", "The same records, by outcome.", &[app], records);
+    by_outcome("millrace_records_total", "Records in committed files, by their outcome in the books.", &[app], records);
     by_outcome(
         "millrace_replayed_records_total",
-        "Rejects that were tried again, by outcome.",
+        "Rejects that were replayed, by outcome. Each attempt counts.",
         &[app],
         status.replayed,
     );
-    total("millrace_partial_records_total", "Records that have passed only in part.", &[app], status.partial);
-    total("millrace_given_up_rejects_total", "Held rejects that have expired.", &[app], status.given_up);
+    total(
+        "millrace_partial_records_total",
+        "Records that passed, but were also rejected in some element or on some branch.",
+        &[app],
+        status.partial,
+    );
+    total(
+        "millrace_given_up_rejects_total",
+        "Held rejects that were deleted at the end of `rejects.keep`.",
+        &[app],
+        status.given_up,
+    );
     status.steps.iter().for_each(|(step, books)| record_step(&[app, ("step", step)], books));
-    level("millrace_held_records", "Records that wait for the rest of their stitch.", &[app], status.held as f64);
-    total("millrace_unknown_tags_total", "ASN.1 elements that the grammar does not have.", &[app], status.unknown_tags);
+    level(
+        "millrace_held_records",
+        "Records that wait in a stitch for the other parts of their call.",
+        &[app],
+        status.held as f64,
+    );
+    total(
+        "millrace_unknown_tags_total",
+        "ASN.1 elements that were skipped because the grammar does not have them.",
+        &[app],
+        status.unknown_tags,
+    );
     for (sink, rows) in &status.sinks {
-        total("millrace_sink_rows_total", "Rows written.", &[app, ("sink", sink)], *rows);
+        total("millrace_sink_rows_total", "Rows that the sink has written.", &[app, ("sink", sink)], *rows);
     }
     for (sink, rows) in &status.refused {
         total(
             "millrace_sink_refused_rows_total",
-            "Rows that its destination would not take.",
+            "Written rows that the sink's destination has refused.",
             &[app, ("sink", sink)],
             *rows,
         );
     }
     for (sink, rows) in &status.gathered {
-        level("millrace_sink_gathered_rows", "Rows that wait for a later file.", &[app, ("sink", sink)], *rows as f64);
+        level(
+            "millrace_sink_gathered_rows",
+            "Rows that the sink has gathered and not yet written to a file.",
+            &[app, ("sink", sink)],
+            *rows as f64,
+        );
     }
     for sink in status.sinks.keys() {
         let lag = status.lagging.get(sink).cloned().unwrap_or_default();
@@ -134,49 +194,79 @@ pub(crate) fn record_app(status: &AppStatus) {
         );
     }
     for (reason, lines) in &status.rejects {
-        total("millrace_rejects_total", "Lines among the rejects.", &[app, ("reason", reason)], *lines);
+        total("millrace_rejects_total", "Reject lines written, by reason.", &[app, ("reason", reason)], *lines);
     }
     let has_failed = status.reload_error.is_some();
-    level("millrace_app_reload_failed", "1 if the last reload was refused.", &[app], has_failed.into());
+    level("millrace_app_reload_failed", "1 if the app's last reload was refused.", &[app], has_failed.into());
 }
 
 pub(crate) fn record_load(seen: &Observation, queues: Queues, backlog: &Backlog) {
     let app = ("app", seen.status.name.as_str());
-    level("millrace_queue_units", "Files that are taken and not yet archived.", &[app], queues.units as f64);
+    level("millrace_queue_units", "Files that the app has taken and not yet archived.", &[app], queues.units as f64);
     for (queue, bytes) in [("batches", queues.batch_bytes), ("commits", queues.commit_bytes)] {
-        level("millrace_queue_bytes", "Work that waits in memory.", &[app, ("queue", queue)], bytes as f64);
+        level(
+            "millrace_queue_bytes",
+            "Memory used by the batches in flight, or by the state changes that wait for their commit.",
+            &[app, ("queue", queue)],
+            bytes as f64,
+        );
     }
     for (source, SourceBacklog { waiting, with_gaps, silent }) in &seen.sources {
         let labels = [app, ("source", source.as_str())];
-        level("millrace_backlog_files", "Files in the input directory.", &labels, waiting.files as f64);
-        level("millrace_backlog_bytes", "Their size.", &labels, waiting.bytes as f64);
-        level("millrace_backlog_age_seconds", "The age of the oldest.", &labels, waiting.age().as_secs_f64());
+        level("millrace_backlog_files", "Files that wait to be read by the source.", &labels, waiting.files as f64);
+        level(
+            "millrace_backlog_bytes",
+            "The size of the files that wait to be read by the source.",
+            &labels,
+            waiting.bytes as f64,
+        );
+        level(
+            "millrace_backlog_age_seconds",
+            "The time since the source's oldest waiting file last changed.",
+            &labels,
+            waiting.age().as_secs_f64(),
+        );
         let missing = with_gaps.iter().fold(0.0, |sum, sender| sum + sender.missing_files as f64);
-        level("millrace_sequence_missing_files", "Files in the gaps of its senders' numbers.", &labels, missing);
-        level("millrace_source_silent", "Senders that have sent nothing for too long.", &labels, silent.len() as f64);
+        level(
+            "millrace_sequence_missing_files",
+            "Files that are missing from the sequence numbers of the source's senders.",
+            &labels,
+            missing,
+        );
+        level(
+            "millrace_source_silent",
+            "Senders that have sent nothing for `silent_after`.",
+            &labels,
+            silent.len() as f64,
+        );
     }
-    level("millrace_state_bytes", "The app's database on disk.", &[app], backlog.state_bytes as f64);
-    level("millrace_state_memory_bytes", "What its stateful steps hold in memory.", &[app], queues.state_bytes as f64);
+    level("millrace_state_bytes", "The size of the app's database on disk.", &[app], backlog.state_bytes as f64);
+    level(
+        "millrace_state_memory_bytes",
+        "The memory that the app's stateful steps use.",
+        &[app],
+        queues.state_bytes as f64,
+    );
 }
 
 pub(crate) fn record_lookup_state(bytes: u64) {
-    level("millrace_lookup_state_bytes", "The lookups' database on disk.", &[], bytes as f64);
+    level("millrace_lookup_state_bytes", "The size of the lookups' database on disk.", &[], bytes as f64);
 }
 
 pub(crate) fn record_connections(app: &AppPlan, stats: &AppStats, resources: &Resources) {
     if app.exchange_point().is_some() {
         let labels = [("app", app.name.as_str())];
         let records = stats.totals.borrow().handed_on;
-        total("millrace_handed_on_records_total", "Records that other shards have in their books.", &labels, records);
+        total("millrace_handed_on_records_total", "Records that this shard has sent to keys shards.", &labels, records);
         total(
             "millrace_handed_on_bytes_total",
-            "What was written for them.",
+            "Bytes that this shard has written for keys shards.",
             &labels,
             stats.exchanged_bytes.load(Ordering::Relaxed),
         );
         level(
             "millrace_waiting_handovers",
-            "Files of records that wait for it.",
+            "Files of records from other shards that wait for this shard.",
             &labels,
             stats.backlog.lock().exchange_files as f64,
         );
@@ -187,12 +277,22 @@ pub(crate) fn record_connections(app: &AppPlan, stats: &AppStats, resources: &Re
         let ListenerStatus { connections, refused_connections, dropped_datagrams, buffered_bytes } =
             resources.of_app::<Listeners>().status(&source.name);
         let labels = [("app", app.name.as_str()), ("source", source.name.as_str())];
-        level("millrace_source_connections", "TCP connections that are open.", &labels, connections as f64);
-        total("millrace_source_refused_connections_total", "Those past the limit.", &labels, refused_connections);
-        total("millrace_source_dropped_datagrams_total", "UDP datagrams that had no room.", &labels, dropped_datagrams);
+        level("millrace_source_connections", "TCP connections that the source has open.", &labels, connections as f64);
+        total(
+            "millrace_source_refused_connections_total",
+            "TCP connections refused because `max_connections` was reached.",
+            &labels,
+            refused_connections,
+        );
+        total(
+            "millrace_source_dropped_datagrams_total",
+            "UDP datagrams that the kernel dropped because its buffer was full.",
+            &labels,
+            dropped_datagrams,
+        );
         level(
             "millrace_source_buffer_bytes",
-            "What has been read and has not committed.",
+            "Bytes that a socket source has received and not yet committed.",
             &labels,
             buffered_bytes as f64,
         );
@@ -200,8 +300,18 @@ pub(crate) fn record_connections(app: &AppPlan, stats: &AppStats, resources: &Re
     for (sink, stream) in app.exports() {
         let BufferStatus { bytes, dropped_units: dropped } = sink.config.buffer_status(resources);
         let labels = [("app", app.name.as_str()), ("stream", stream)];
-        level("millrace_export_buffer_bytes", "What waits on disk for importers.", &labels, bytes as f64);
-        total("millrace_export_dropped_units_total", "Units that an importer was too slow for.", &labels, dropped);
+        level(
+            "millrace_export_buffer_bytes",
+            "Bytes of the exported stream that wait on disk for importers.",
+            &labels,
+            bytes as f64,
+        );
+        total(
+            "millrace_export_dropped_units_total",
+            "Units of the exported stream that `when_full: drop` has deleted.",
+            &labels,
+            dropped,
+        );
     }
 }
 
@@ -224,37 +334,77 @@ pub(crate) fn record_meter(app: &str, Meter { name, help, kind, labels }: &Meter
 pub fn record_incidents(app: &str, counts: impl Iterator<Item = (Incident, u64)>) {
     for (incident, count) in counts {
         let labels = [("app", app), ("alert", incident.name())];
-        total("millrace_incidents_total", "Events that an operator must hear of, by kind.", &labels, count);
+        total("millrace_incidents_total", "Incidents such as lost input or an unclean end, by kind.", &labels, count);
     }
 }
 
 pub fn record_alerts(app: &str, Deliveries { delivered, dropped, waiting }: Deliveries) {
-    level("millrace_webhook_waiting_events", "Alerts that are not delivered yet.", &[("app", app)], waiting as f64);
+    level(
+        "millrace_webhook_waiting_events",
+        "Alerts that have not been delivered to the webhook yet.",
+        &[("app", app)],
+        waiting as f64,
+    );
     for (outcome, count) in [("delivered", delivered), ("dropped", dropped)] {
-        total("millrace_webhook_events_total", "Alerts, by outcome.", &[("app", app), ("outcome", outcome)], count);
+        total(
+            "millrace_webhook_events_total",
+            "Alerts for the webhook that were delivered or dropped.",
+            &[("app", app), ("outcome", outcome)],
+            count,
+        );
     }
 }
 
 pub(crate) fn commit_seconds(app: &str) -> Histogram {
     const NAME: &str = "millrace_commit_seconds";
-    describe_histogram!(NAME, "From the start of a commit until its files are published.");
+    describe_histogram!(NAME, "The time from the start of a commit until its input is archived.");
     histogram!(NAME, owned(&[("app", app)]))
 }
 
 pub(crate) fn record_segment(segment: &SegmentStatus) {
     let labels = [("segment", segment.name.as_str())];
-    level("millrace_lookup_version", "The version in use, or 0 before the first.", &labels, segment.version as f64);
-    level("millrace_lookup_rows", "Rows in that version.", &labels, segment.rows as f64);
-    level("millrace_lookup_age_seconds", "The time since it was loaded.", &labels, segment.age.as_secs_f64());
-    total("millrace_lookup_load_failures_total", "Loads that were refused.", &labels, segment.refused_loads);
+    level(
+        "millrace_lookup_version",
+        "The segment's version in use, or 0 before its first load.",
+        &labels,
+        segment.version as f64,
+    );
+    level("millrace_lookup_rows", "Rows in the segment's version in use.", &labels, segment.rows as f64);
+    level(
+        "millrace_lookup_age_seconds",
+        "The time since the segment was loaded, or since its query last returned the same rows.",
+        &labels,
+        segment.age.as_secs_f64(),
+    );
+    total(
+        "millrace_lookup_load_failures_total",
+        "Loads of the segment that were refused, or whose file or query could not be read.",
+        &labels,
+        segment.refused_loads,
+    );
     for StoreStatus { name, rows, bytes, resident, memory_bytes, hits, misses, disk_reads, .. } in &segment.stores {
         let labels = [labels[0], ("store", name.as_str())];
-        level("millrace_lookup_store_rows", "Rows that have a key in this store.", &labels, *rows as f64);
-        level("millrace_lookup_store_bytes", "Their size on disk.", &labels, *bytes as f64);
-        level("millrace_lookup_store_resident", "1 if the store fits its budget.", &labels, (*resident).into());
-        level("millrace_lookup_store_memory_bytes", "Its indexes and its cache.", &labels, *memory_bytes as f64);
-        total("millrace_lookup_hits_total", "Records that have found a row.", &labels, *hits);
-        total("millrace_lookup_misses_total", "Records that have found none.", &labels, *misses);
-        total("millrace_lookup_disk_reads_total", "Keys that the cache did not have.", &labels, *disk_reads);
+        level("millrace_lookup_store_rows", "Rows of the segment that have a key in the store.", &labels, *rows as f64);
+        level("millrace_lookup_store_bytes", "The size of the store's rows on disk.", &labels, *bytes as f64);
+        level(
+            "millrace_lookup_store_resident",
+            "1 if the store fits into its memory budget.",
+            &labels,
+            (*resident).into(),
+        );
+        level(
+            "millrace_lookup_store_memory_bytes",
+            "The memory that the store's index and cache use.",
+            &labels,
+            *memory_bytes as f64,
+        );
+        total("millrace_lookup_hits_total", "Records that found a row in the store.", &labels, *hits);
+        total("millrace_lookup_misses_total", "Records that found no row in the store.", &labels, *misses);
+        total(
+            "millrace_lookup_disk_reads_total",
+            "Keys that were read from disk because the store's cache did not have them.",
+            &labels,
+            *disk_reads,
+        );
     }
 }

@@ -45,11 +45,11 @@ pub(crate) struct SequenceTag {
 /// Why a file has no [`SequenceTag`]. The file then fails.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SequenceError {
-    #[error("its sender cannot be told: {0}")]
+    #[error("its sender cannot be determined: {0}")]
     NoSender(FileValueError),
-    #[error("its sequence number cannot be told: {0}")]
+    #[error("its sequence number cannot be determined: {0}")]
     NoNumber(FileValueError),
-    #[error("its sender's name is past the limit of {MAX_NAME_BYTES} bytes")]
+    #[error("its sender's name is longer than {MAX_NAME_BYTES} bytes")]
     SenderTooLong,
     #[error("its sequence number `{}` is not from {} to {}", excerpt(text), range.start(), range.end())]
     OutOfRange { text: String, range: Cycle },

@@ -152,7 +152,7 @@ impl Server {
             let AppStatus { state, cause, .. } = self.status(hosted);
             let is_paused_by_operator = state == AppState::Paused && hosted.handle.health() == Health::Healthy;
             if let Some(cause) =
-                cause.filter(|_| !is_paused_by_operator).or(self.is_shut_down().then(|| "it is ending".into()))
+                cause.filter(|_| !is_paused_by_operator).or(self.is_shut_down().then(|| "it is shutting down".into()))
             {
                 return Err(RequestError::NotRunning(cause));
             }

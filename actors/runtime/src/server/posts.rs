@@ -115,7 +115,7 @@ impl Posting {
                         .await??;
                 let original = original.filter(|original| digest(original) == digest(&entry));
                 let reused =
-                    || RequestError::BadBody(format!("unit {of_unit} has had this Idempotency-Key, with another body"));
+                    || RequestError::BadBody(format!("unit {of_unit} has used this Idempotency-Key with another body"));
                 (original.ok_or_else(reused)?, true)
             }
         };

@@ -86,7 +86,7 @@ impl Chain {
             None => reader,
             Some(SliceDefect::HeldBack(cause)) => return Err(ReadError::unreadable(cause)),
             Some(SliceDefect::Unfinished) => {
-                reader.rejecting_as_partial("its file was packed before its line had ended".into())
+                reader.rejecting_as_partial("its file was compressed before this line was complete".into())
             }
         };
         let constants = self.begin(unit, envelope, None)?;

@@ -69,7 +69,8 @@ pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fa
         match missing {
             Some((later, number)) if stuck_since.get_or_insert_with(Instant::now).elapsed() > GAP_TIMEOUT => {
                 return Err(Fault::Retryable(format!(
-                    "{} is there, but not the number {number} before it, whose records have been read. Put it back",
+                    "{} is waiting, but the earlier file number {number} is missing. Its records have been read from the \
+                     input, so put it back",
                     later.display()
                 )));
             }

@@ -66,7 +66,10 @@ impl Sequencer {
                 .map(|(identity, content)| (identity, Some(content))),
         };
         let (Some((identity, content)), Some(ChainMessage::Begin(mut metadata))) = (found, buffered.pop_front()) else {
-            tracing::warn!("{:?} changed or went away as it was taken, so none of it counts yet", version.name());
+            tracing::warn!(
+                "{:?} changed or disappeared while it was read, so none of its records count yet",
+                version.name()
+            );
             return Ok(());
         };
         input.content_summary.content = content;

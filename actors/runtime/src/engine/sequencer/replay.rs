@@ -209,7 +209,7 @@ impl Sequencer {
             let unfit = replayed.unfit;
             let changed = Vec::from_iter(replayed.changed.iter().cloned()).join(", ");
             tracing::warn!(
-                "{unfit} of the rejects stay held, since these have had them and are gone or wired anew: {changed}"
+                "{unfit} of the rejects stay held, because these sources, steps or sinks are gone or wired anew: {changed}"
             );
         }
         self.all_committed().await?;

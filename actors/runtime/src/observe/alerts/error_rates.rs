@@ -57,7 +57,7 @@ impl ErrorRates {
                     ("reject_rate", app.clone(), limits.reject_percent, "records were rejected".to_owned())
                 }
                 Subject::Rows(step) => {
-                    let what = format!("rows that `{step}` gave out were rejected");
+                    let what = format!("rows that `{step}` emitted were rejected");
                     ("reject_rate", format!("{app}/{step}"), limits.reject_percent, what)
                 }
                 Subject::Stitches(step) => {

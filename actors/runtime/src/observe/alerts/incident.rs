@@ -107,18 +107,18 @@ impl Incidents {
                 0 => names.join(", "),
                 more => format!("{} and {more} more", names.join(", ")),
             };
-            let text = format!("the last run of `{}` was killed or has crashed, with {files} in hand", self.app);
+            let text = format!("the last run of `{}` was killed or has crashed, with {files} in flight", self.app);
             self.raise(Incident::UncleanEnd, &self.app, text);
         }
         if let Err(error) = self.run_marker.begin() {
-            tracing::warn!("an unclean end of this run of `{}` may go unnoticed: {error}", self.app);
+            tracing::warn!("if this run of `{}` crashes, the next start may not report it: {error}", self.app);
         }
     }
 
     /// Marks the run as ended cleanly. No actor of the app may be running.
     pub async fn end(&self) {
         if let Err(error) = self.run_marker.end() {
-            tracing::warn!("the next start of `{}` may take this end for an unclean one: {error}", self.app);
+            tracing::warn!("the next start of `{}` may wrongly report that this run has crashed: {error}", self.app);
         }
         let _ = tokio::time::timeout(LAST_ALERTS_TIMEOUT, self.webhook.drained()).await;
         self.flush().await;

@@ -157,12 +157,17 @@ impl Watcher {
 
 /// The counters whose every increase is an event, as the alert, the subject, the count and the words for it.
 fn losses(seen: &Observation) -> impl Iterator<Item = (&'static str, &String, u64, &'static str)> {
-    let refused = seen.status.refused.iter().map(|(sink, rows)| ("rows_refused", sink, *rows, "has had rows refused"));
-    let turned_away = (seen.turned_away.iter())
-        .map(|(source, count)| ("input_turned_away", source, *count, "has had no room for datagrams or connections"));
+    let refused = seen
+        .status
+        .refused
+        .iter()
+        .map(|(sink, rows)| ("rows_refused", sink, *rows, "has rows that its destination refused"));
+    let turned_away = (seen.turned_away.iter()).map(|(source, count)| {
+        ("input_turned_away", source, *count, "has turned away datagrams or connections for lack of room")
+    });
     let dropped = seen.dropped.iter().map(|(stream, units)| ("export_dropped", stream, *units, "has dropped units"));
     let loads = (seen.segments.iter())
-        .map(|segment| ("lookup_load_failed", &segment.name, segment.refused_loads, "has had loads refused"));
+        .map(|segment| ("lookup_load_failed", &segment.name, segment.refused_loads, "has loads that were refused"));
     refused.chain(turned_away).chain(dropped).chain(loads)
 }
 
@@ -249,7 +254,7 @@ mod tests {
         let mut look =
             |seen| Vec::from_iter(watcher.look(None, &seen, Instant::now()).into_iter().map(|event| event.text));
         assert!(look(losing(7, 0)).is_empty());
-        assert_eq!(look(losing(9, 0)), ["app: `rows` has had rows refused: 2"]);
+        assert_eq!(look(losing(9, 0)), ["app: `rows` has rows that its destination refused: 2"]);
         assert_eq!(look(losing(9, 1)).len(), 2);
     }
 
@@ -291,7 +296,7 @@ mod tests {
         };
         assert!(look(2, 10).is_empty());
         assert_eq!(look(2, 11), ["app: 11 of the last 100 stitches of `calls` ended incomplete"]);
-        let rejected = ["records were", "rows that `calls` gave out were"];
+        let rejected = ["records were", "rows that `calls` emitted were"];
         assert_eq!(look(3, 11), rejected.map(|what| format!("app: 6 of the last 100 {what} rejected")));
     }
 
