@@ -1,7 +1,6 @@
 //! Standard input as a source.
 
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
 
 use millrace_config::{Kind, Opt};
 use millrace_formats::{Continuation, Framer};

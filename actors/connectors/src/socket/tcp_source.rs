@@ -1,7 +1,6 @@
 //! A TCP source, as a server or as a client. Each connection is read like a file of its own.
 
 use std::io::{self, Read};
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use millrace_formats::{Continuation, Framer};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{MAX_RECORD, read_max_record};
+use super::{MAX_RECORD, bind_error, read_max_record};
 use crate::api::{Guarantee, InputKind, SourceKind};
 use crate::back_off::BackOff;
 use crate::fault::DynError;
@@ -81,7 +80,7 @@ impl Tcp {
         let side = match endpoint {
             Endpoint::Connect(address) => Side::Client(address.clone()),
             Endpoint::Listen(address) => {
-                let listener = std::net::TcpListener::bind(address).map_err(|error| at(*address, &error))?;
+                let listener = std::net::TcpListener::bind(address).map_err(|error| bind_error(*address, &error))?;
                 listener.set_nonblocking(true)?;
                 tracing::info!("the source `{}` listens on tcp://{}", channel.source.name, listener.local_addr()?);
                 Side::Server(TcpListener::from_std(listener)?)
@@ -205,8 +204,4 @@ impl Tcp {
         }
         has_read && result.is_ok()
     }
-}
-
-pub(super) fn at(address: SocketAddr, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{address}: {error}"))
 }

@@ -35,7 +35,7 @@ impl Protocol for Udp {
 }
 
 fn bind(channel: &Channel, address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = std::net::UdpSocket::bind(address).map_err(|error| super::tcp_source::at(address, &error))?;
+    let socket = std::net::UdpSocket::bind(address).map_err(|error| super::bind_error(address, &error))?;
     socket.set_nonblocking(true)?;
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER_BYTES)?;
     channel.gauges.drops.watch(Some(rustix::fs::fstat(&socket)?.st_ino));

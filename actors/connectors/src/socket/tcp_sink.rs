@@ -1,129 +1,85 @@
-//! TCP, UDP and standard output as sinks.
+//! A TCP sink, as a server or as a client.
 
 use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::net::ToSocketAddrs;
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrace_config::{Kind, Node, Opt};
 use rustix::net::RecvFlags;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
+use super::sending::{classify, no_address, send_each};
 use crate::api::{
     Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkSpec, Staged,
-    next_message,
 };
 use crate::fault::DynError;
-use crate::net::{CONNECT, CONNECT_TIMEOUT, Endpoint, LISTEN, TIMEOUT, is_unreachable, keep_alive};
+use crate::net::{CONNECT, CONNECT_TIMEOUT, Endpoint, LISTEN, TIMEOUT, keep_alive};
 
 const MAX_CLIENTS: usize = 256;
 /// How long rows wait for a first client before the app pauses.
-const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
-const CLIENT_POLL: Duration = Duration::from_millis(5);
-/// How often the name that datagrams go to is looked up.
-const LOOKUP_PERIOD: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many reads of what a peer has sent are thrown away at a time.
 const MAX_DISCARDS: usize = 256;
 /// How long one write may block. The kernel begins its timeout anew with each call, so the whole wait is counted here.
 const WRITE_SLICE: Duration = Duration::from_millis(50);
 /// How long a receiver may still read nothing, when the server has been ending for longer than `timeout`.
-const LAST_PATIENCE: Duration = Duration::from_secs(1);
+const SHUTDOWN_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-const MAX_DATAGRAM_BYTES: usize = 65_507;
+const OPTIONS: &[Opt] = &[LISTEN, CONNECT, TIMEOUT];
 
-const TCP_OPTIONS: &[Opt] = &[LISTEN, CONNECT, TIMEOUT];
-
-pub(super) const TCP: SinkKind = SinkKind {
-    option: Opt::new("tcp", Kind::Map(TCP_OPTIONS), "A TCP socket."),
+pub(super) const SINK: SinkKind = SinkKind {
+    option: Opt::new("tcp", Kind::Map(OPTIONS), "A TCP socket."),
     guarantee: Guarantee::AtLeastOnce,
     payload: Payload::Stream,
     read: |options| {
-        let options = options.node.fields(TCP_OPTIONS)?;
+        let options = options.node.fields(OPTIONS)?;
         let timeout = options.value(TIMEOUT, Node::positive_duration);
-        Some(Arc::new(SocketSink::Tcp { endpoint: Endpoint::read(options)?, timeout: timeout? }))
-    },
-};
-
-pub(super) const UDP: SinkKind = SinkKind {
-    option: Opt::new("udp", Kind::Map(&[CONNECT]), "One UDP datagram for each row. The network may lose datagrams."),
-    guarantee: Guarantee::AtLeastOnce,
-    payload: Payload::Datagrams(MAX_DATAGRAM_BYTES),
-    read: |options| {
-        let address = Endpoint::read_connect(options.node.fields(&[CONNECT])?.required(CONNECT)?)?;
-        Some(Arc::new(SocketSink::Udp(address)))
-    },
-};
-
-pub(super) const STDOUT: SinkKind = SinkKind {
-    option: Opt::new("stdout", Kind::Map(&[]), "Standard output."),
-    guarantee: Guarantee::AtLeastOnce,
-    payload: Payload::Stream,
-    read: |options| {
-        options.node.fields(&[])?;
-        Some(Arc::new(SocketSink::Stdout))
+        Some(Arc::new(TcpSink { endpoint: Endpoint::read(options)?, timeout: timeout? }))
     },
 };
 
 #[derive(PartialEq)]
-enum SocketSink {
-    Tcp { endpoint: Endpoint, timeout: Duration },
-    Udp(String),
-    Stdout,
+struct TcpSink {
+    endpoint: Endpoint,
+    timeout: Duration,
 }
 
-impl SinkConfig for SocketSink {
+impl SinkConfig for TcpSink {
     fn destination(&self) -> Option<String> {
-        Some(match self {
-            Self::Tcp { endpoint, .. } => format!("tcp://{endpoint}"),
-            Self::Udp(address) => format!("udp://{address}"),
-            Self::Stdout => "standard output".into(),
-        })
+        Some(format!("tcp://{}", self.endpoint))
     }
 
     fn open(&self, shutdown: &ShutdownTime) -> Box<dyn Committer> {
-        Box::new(match self {
-            Self::Tcp { endpoint, timeout } => Socket::Tcp(Tcp {
-                endpoint: endpoint.clone(),
-                timeout: *timeout,
-                listener: None,
-                peers: Vec::new(),
-                shutdown: shutdown.clone(),
-                last_write: Instant::now(),
-            }),
-            Self::Udp(address) => Socket::Udp { address: address.clone(), open: None },
-            Self::Stdout => Socket::Stdout { has_begun: false },
+        Box::new(TcpCommitter {
+            endpoint: self.endpoint.clone(),
+            timeout: self.timeout,
+            listener: None,
+            peers: Vec::new(),
+            shutdown: shutdown.clone(),
+            last_write: Instant::now(),
         })
     }
 
     fn can_be_sharded(&self) -> bool {
-        !matches!(self, Self::Stdout | Self::Tcp { endpoint: Endpoint::Listen(_), .. })
-    }
-
-    fn writes_standard_output(&self) -> bool {
-        *self == Self::Stdout
+        matches!(self.endpoint, Endpoint::Connect(_))
     }
 }
 
-impl Committer for Socket {
+impl Committer for TcpCommitter {
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
-        // A reader of standard output that has gone does not come back.
-        let can_return = !matches!(self, Self::Stdout { .. });
-        self.send_files(context.sink, files)
-            .map_err(|error| PublishError::new(can_return && is_unreachable(&*error), error))
+        if files.is_empty() {
+            return self.refresh_peers(context.sink).map_err(classify);
+        }
+        send_each(files, |rows| self.send(context.sink, rows)).map_err(classify)
     }
 
     fn send_now(&mut self, sink: &SinkSpec, rows: &[u8]) -> Result<(), DynError> {
-        self.send(sink, rows)
+        Ok(self.send(sink, rows)?)
     }
 }
 
-enum Socket {
-    Tcp(Tcp),
-    Udp { address: String, open: Option<(UdpSocket, SocketAddr, Instant)> },
-    Stdout { has_begun: bool },
-}
-
-struct Tcp {
+struct TcpCommitter {
     endpoint: Endpoint,
     timeout: Duration,
     listener: Option<TcpListener>,
@@ -134,8 +90,9 @@ struct Tcp {
 
 /// Whether to give up a receiver that has read nothing for this long. All receivers share one `timeout` from the
 /// moment at which the server began to end, so that their waits do not add up.
-fn is_stalled(idle: Duration, ending_for: Option<Duration>, timeout: Duration) -> bool {
-    idle >= timeout || idle >= LAST_PATIENCE && ending_for.is_some_and(|ending_for| ending_for >= timeout)
+fn is_stalled(idle: Duration, since_shutdown: Option<Duration>, timeout: Duration) -> bool {
+    idle >= timeout
+        || idle >= SHUTDOWN_IDLE_TIMEOUT && since_shutdown.is_some_and(|since_shutdown| since_shutdown >= timeout)
 }
 
 /// Rows written after the peer has closed would be lost without a word, so this is asked first.
@@ -151,14 +108,26 @@ fn is_open(peer: &TcpStream) -> bool {
 }
 
 fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut result = Err(io::Error::other("its name has no address"));
+    let mut result = Err(no_address());
     for address in address.to_socket_addrs()? {
         result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
     }
     result
 }
 
-impl Tcp {
+/// Returns `None` if no client has come in that time. The listener is non-blocking before and after the call.
+fn accept_within(listener: &TcpListener, limit: Duration) -> io::Result<Option<(TcpStream, SocketAddr)>> {
+    set_socket_timeout(listener, Timeout::Recv, Some(limit))?;
+    listener.set_nonblocking(false)?;
+    let accepted = listener.accept();
+    listener.set_nonblocking(true)?;
+    match accepted {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => Ok(None),
+        accepted => accepted.map(Some),
+    }
+}
+
+impl TcpCommitter {
     fn write(&self, mut peer: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
         let mut progressed = Instant::now();
         while !bytes.is_empty() {
@@ -182,7 +151,7 @@ impl Tcp {
         Ok(())
     }
 
-    fn greet(&mut self, peer: TcpStream, sink: &SinkSpec) -> io::Result<()> {
+    fn add_peer(&mut self, peer: TcpStream, sink: &SinkSpec) -> io::Result<()> {
         peer.set_nodelay(true)?;
         peer.set_write_timeout(Some(self.timeout.min(WRITE_SLICE)))?;
         keep_alive(&peer)?;
@@ -190,10 +159,10 @@ impl Tcp {
     }
 
     /// Finds who is there now. A peer joins only here, so that it never starts in the middle of a row.
-    fn meet(&mut self, sink: &SinkSpec) -> io::Result<()> {
+    fn refresh_peers(&mut self, sink: &SinkSpec) -> io::Result<()> {
         self.peers.retain(is_open);
         match (&self.endpoint, &self.listener) {
-            (Endpoint::Connect(address), _) if self.peers.is_empty() => return self.greet(connect(address)?, sink),
+            (Endpoint::Connect(address), _) if self.peers.is_empty() => return self.add_peer(connect(address)?, sink),
             (Endpoint::Listen(address), None) => {
                 let listener = self.listener.insert(TcpListener::bind(address)?);
                 listener.set_nonblocking(true)?;
@@ -201,27 +170,47 @@ impl Tcp {
             }
             _ => {}
         }
+        self.accept_waiting_clients(sink);
+        Ok(())
+    }
+
+    fn accept_waiting_clients(&mut self, sink: &SinkSpec) {
         while let Some(Ok((peer, address))) = self.listener.as_ref().map(TcpListener::accept) {
-            if self.peers.len() == MAX_CLIENTS {
-                tracing::warn!("the sink `{}` has {MAX_CLIENTS} clients, and refuses {address}", sink.name);
-            } else if is_open(&peer) {
-                // A client that has left already is no fault of the others.
-                let _ = self.greet(peer, sink);
+            self.add_client(peer, address, sink);
+        }
+    }
+
+    fn add_client(&mut self, peer: TcpStream, address: SocketAddr, sink: &SinkSpec) {
+        if self.peers.len() == MAX_CLIENTS {
+            tracing::warn!("the sink `{}` has {MAX_CLIENTS} clients, and refuses {address}", sink.name);
+        } else if is_open(&peer) {
+            // A client that has left already must not fail the others.
+            let _ = self.add_peer(peer, sink);
+        }
+    }
+
+    /// Blocks until there is at least one receiver, for up to [`CLIENT_TIMEOUT`].
+    fn wait_for_peer(&mut self, sink: &SinkSpec) -> io::Result<()> {
+        self.refresh_peers(sink)?;
+        if !self.peers.is_empty() {
+            return Ok(());
+        }
+        let deadline = Instant::now() + CLIENT_TIMEOUT;
+        while self.peers.is_empty() {
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            let Some(listener) = self.listener.as_ref().filter(|_| !time_left.is_zero()) else {
+                return Err(io::Error::new(ErrorKind::NotConnected, "no client is connected"));
+            };
+            if let Some((peer, address)) = accept_within(listener, time_left)? {
+                self.add_client(peer, address, sink);
             }
         }
+        self.accept_waiting_clients(sink);
         Ok(())
     }
 
     fn send(&mut self, sink: &SinkSpec, mut bytes: impl BufRead) -> io::Result<()> {
-        let started = Instant::now();
-        self.meet(sink)?;
-        while self.peers.is_empty() {
-            if started.elapsed() > CLIENT_PATIENCE {
-                return Err(io::Error::new(ErrorKind::NotConnected, "no client is connected"));
-            }
-            std::thread::sleep(CLIENT_POLL);
-            self.meet(sink)?;
-        }
+        self.wait_for_peer(sink)?;
         // After an error, whoever is left may have half a row.
         let mut peers = std::mem::take(&mut self.peers);
         while let chunk @ [_, ..] = bytes.fill_buf()? {
@@ -243,7 +232,7 @@ impl Tcp {
 
 /// Waits for the receivers to close. Any word of theirs to a socket that is gone would reset the connection, and
 /// with it the rows that are still on their way.
-impl Drop for Tcp {
+impl Drop for TcpCommitter {
     fn drop(&mut self) {
         // Counted from the server's end, so that the waits of several sinks overlap.
         let started = self.shutdown.get().map_or_else(Instant::now, |shutdown| self.last_write.max(*shutdown));
@@ -264,56 +253,14 @@ impl Drop for Tcp {
     }
 }
 
-fn open_udp(address: &str) -> io::Result<(UdpSocket, SocketAddr, Instant)> {
-    let target = address.to_socket_addrs()?.next().ok_or_else(|| io::Error::other("its name has no address"))?;
-    let any: SocketAddr =
-        if target.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
-    Ok((UdpSocket::bind(any)?, target, Instant::now()))
-}
-
-impl Socket {
-    fn send_files(&mut self, sink: &SinkSpec, files: &mut [Staged]) -> Result<(), DynError> {
-        if let (Self::Tcp(tcp), []) = (&mut *self, &files) {
-            tcp.meet(sink)?;
-        }
-        for staged in files.iter_mut().filter(|staged| staged.delivered() == 0) {
-            self.send(sink, staged.open()?)?;
-            staged.note_delivered(1)?;
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, sink: &SinkSpec, mut bytes: impl BufRead) -> Result<(), DynError> {
-        match self {
-            Self::Tcp(tcp) => tcp.send(sink, bytes)?,
-            Self::Udp { address, open } => {
-                let fresh = open.take().filter(|(.., since)| since.elapsed() < LOOKUP_PERIOD);
-                let (socket, target, _) = open.insert(fresh.map_or_else(|| open_udp(address), Ok)?);
-                while let Some(message) = next_message(&mut bytes)? {
-                    socket.send_to(&message, *target)?;
-                }
-            }
-            Self::Stdout { has_begun } => {
-                let mut out = io::stdout().lock();
-                if !std::mem::replace(has_begun, true) {
-                    out.write_all(&sink.format.preamble(&sink.schema))?;
-                }
-                io::copy(&mut bytes, &mut out)?;
-                out.flush()?;
-            }
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn receivers_share_one_timeout_once_the_server_ends() {
-        let stalled = |idle, ending_for: Option<u64>| {
-            is_stalled(Duration::from_secs(idle), ending_for.map(Duration::from_secs), Duration::from_secs(60))
+        let stalled = |idle, since_shutdown: Option<u64>| {
+            is_stalled(Duration::from_secs(idle), since_shutdown.map(Duration::from_secs), Duration::from_secs(60))
         };
         assert!(stalled(60, None) && stalled(60, Some(5)));
         assert!(!stalled(59, None) && !stalled(59, Some(59)));
