@@ -1,28 +1,30 @@
 //! The seam between the engine and the connectors. The engine knows a connector only through these types.
 
 mod app;
+mod committer;
 mod connector;
 mod lookup;
 mod resources;
 mod sink;
 mod slice;
 mod source;
+mod source_config;
 mod source_context;
 mod split;
 mod staged;
 
 pub use app::{AppContext, AppView, REJECTED};
+pub use committer::{Attempt, Committer, PublishError, SinkContext};
 pub use connector::{Connector, Guarantee, SameAs};
 pub use lookup::{LookupKind, LookupQuery, QueryError};
 pub use resources::{Resources, ServerResources};
-pub use sink::{
-    Attempt, BufferStatus, Committer, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
-    SinkOptions, SinkSpec,
-};
+pub use sink::{BufferStatus, Payload, ShutdownTime, SinkConfig, SinkKind, SinkOptions, SinkSpec};
 pub use slice::{Slice, SliceDefect};
 pub use source::{
-    AfterReading, Capabilities, Conflict, CutLimits, FailedUnit, FileRules, InputKind, NOTHING_READ, Once, Retry,
-    SourceConfig, SourceKind, SourceOptions, SourceSpec, StateMismatch, StoreAccess, WaitingFiles,
+    AfterReading, Capabilities, CutLimits, FileRules, InputKind, Once, SourceKind, SourceOptions, SourceSpec,
+};
+pub use source_config::{
+    Conflict, FailedUnit, NOTHING_READ, Retry, SourceConfig, StateMismatch, StoreAccess, WaitingFiles,
 };
 pub use source_context::{Engine, Permit, SourceContext};
 pub use split::{Ack, Content, Directory, InputFile, Split, StreamItem};

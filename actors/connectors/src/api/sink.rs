@@ -1,4 +1,4 @@
-//! A sink: its options, and the committer that publishes what has committed.
+//! How a kind of sink is registered, and the checked options of one sink.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -6,14 +6,12 @@ use std::time::Instant;
 
 use arrow_array::ArrayRef;
 use futures_util::future::LocalBoxFuture;
-use millrace_checkpoint::AppStore;
 use millrace_config::{Node, Opt, Registered};
 use millrace_formats::{OutputFormat, Schema};
 use millrace_operators::Sink;
 
-use super::{AppContext, AppView, Guarantee, Resources, SameAs, Staged};
-use crate::fault::{DynError, Fault};
-use crate::net::describe;
+use super::{AppContext, Committer, Guarantee, Resources, SameAs};
+use crate::fault::Fault;
 
 #[derive(Clone, Copy)]
 pub struct SinkKind {
@@ -205,57 +203,5 @@ pub trait SinkConfig: SameAs + Send + Sync {
 
     fn buffer_status(&self, _: &Resources) -> BufferStatus {
         BufferStatus::default()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Attempt {
-    First,
-    /// After a start or a failure. The destination may have any part of the files already.
-    Repeated,
-}
-
-/// Whose output is published.
-#[derive(Clone, Copy)]
-pub struct SinkContext<'a> {
-    /// The identity of the app's state. With the sink's name and a unit's number, it names a staged file for ever.
-    pub state: &'a str,
-    pub sink: &'a SinkSpec,
-    pub app: &'a dyn AppView,
-    pub store: &'a AppStore,
-    pub resources: &'a Resources,
-    pub attempt: Attempt,
-    /// The sink has nothing left to publish of the units up to this one. The store may have later units at any time.
-    pub published_until: u64,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum PublishError {
-    /// The destination is down or cannot be reached. The app goes on, until the sink's `max_lag` is used up.
-    #[error("{}", describe(&**.0))]
-    Outage(DynError),
-    /// Somebody has to change something, such as a password or a table. The app pauses at once, so that no more rows
-    /// are staged in a form that the destination does not take.
-    #[error("{}", describe(&**.0))]
-    Refused(DynError),
-}
-
-impl PublishError {
-    pub fn new(is_outage: bool, error: DynError) -> Self {
-        if is_outage { Self::Outage(error) } else { Self::Refused(error) }
-    }
-}
-
-/// The second phase of a commit, for one sink.
-pub trait Committer: Send {
-    /// Returns once the destination has all of the files, which are in the order of their units. After a failure or a
-    /// crash it is called with the same files again, and must then write no row twice if it can tell.
-    ///
-    /// Before the app takes input it is called even without files, to connect and check what can be checked.
-    fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError>;
-
-    /// Sends encoded rows that have not committed. Only a [`Payload::Stream`] or [`Payload::Datagrams`] needs it.
-    fn send_now(&mut self, _: &SinkSpec, _rows: &[u8]) -> Result<(), DynError> {
-        Err("this destination takes only rows that have committed".into())
     }
 }

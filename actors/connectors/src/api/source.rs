@@ -1,23 +1,15 @@
-//! A source: its options, what it can do, and what the engine asks of it.
+//! How a kind of source is registered, and what the engine knows about one source.
 
 use std::any::Any;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
-use millrace_checkpoint::{AppStore, Input, LedgerEntry, StoreError};
 use millrace_config::{Fields, Kind, Opt, Registered};
 use millrace_formats::{DecodingConfig, Schema};
-use millrace_operators::ALL_READ;
 use regex::Regex;
 
-use super::{AppContext, AppView, Guarantee, InputFile, Resources, SourceContext};
-use crate::clock;
-use crate::fault::Fault;
-
-/// As a time up to which a source's input has been read: none of it is known to be read.
-pub const NOTHING_READ: i64 = i64::MIN;
+use super::{Guarantee, SourceConfig};
 
 #[derive(Clone, Copy)]
 pub struct SourceKind {
@@ -166,140 +158,4 @@ pub enum Once {
     StaysClosed,
     /// It would never end, for this reason.
     NeverEnds(&'static str),
-}
-
-/// Why a source cannot stand beside another part of its app.
-pub struct Conflict {
-    pub message: String,
-    pub help: &'static str,
-}
-
-/// Why an edited app cannot go on with the stored state.
-pub struct StateMismatch {
-    pub message: String,
-    pub help: &'static str,
-}
-
-/// The files that wait to be read.
-#[derive(Clone, Copy, Default)]
-pub struct WaitingFiles {
-    pub files: u64,
-    pub bytes: u64,
-    /// When the oldest file last changed, in microseconds since the epoch.
-    pub since: Option<i64>,
-    /// The same, among the whole files that lack nothing but their turn.
-    pub ready_since: Option<i64>,
-}
-
-impl WaitingFiles {
-    pub fn age(&self) -> Duration {
-        self.since.map(clock::since).unwrap_or_default()
-    }
-}
-
-/// Lends the app's state for one question at a time, so that a slow listing does not keep it from being reopened.
-pub trait StoreAccess {
-    fn ask(&self, question: &dyn Fn(&AppStore) -> Result<bool, Fault>) -> Result<bool, Fault>;
-}
-
-/// A unit that has failed, and that an operator wants to be tried again.
-#[derive(Clone, Copy)]
-pub struct FailedUnit<'a> {
-    pub entry: &'a LedgerEntry,
-    pub input: &'a Input,
-    /// The position of its source in the app.
-    pub source: usize,
-    /// All failed units of the app.
-    pub all_failed: &'a [LedgerEntry],
-}
-
-pub enum Retry {
-    /// The input has been tried again or taken away since it failed.
-    Nothing,
-    /// This file is input again.
-    File(InputFile),
-    /// The source's next listing finds the input of this name.
-    AtNextListing(PathBuf),
-    /// This file stays where it is, because another of its name is waiting.
-    Blocked(PathBuf),
-}
-
-/// The checked options of one source. Only `capabilities` and `run` are needed for a new connector.
-pub trait SourceConfig: Any + Send + Sync {
-    fn capabilities(&self) -> Capabilities;
-
-    /// Hands splits to the engine. Ends when there is no more input, or the app winds down. It starts anew, from what
-    /// has committed, after each restart of the app.
-    fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>>;
-
-    /// Like `run`, for files that an operator has named.
-    fn read_files<'a>(&'a self, _: SourceContext<'a>, _: Vec<InputFile>) -> LocalBoxFuture<'a, Result<(), Fault>> {
-        Box::pin(async { Ok(()) })
-    }
-
-    /// How many of its units may be uncommitted at once, in an app with so many chains. A source whose units wait in
-    /// memory needs a limit.
-    fn max_units_in_flight(&self, _chains: usize) -> Option<usize> {
-        None
-    }
-
-    /// What no other source of the same app may read, in words for a message.
-    fn exclusive(&self) -> Option<String> {
-        None
-    }
-
-    /// The stream of another app that it reads.
-    fn imported_stream(&self) -> Option<&str> {
-        None
-    }
-
-    /// Whether it would take the files that a sink writes into this directory.
-    fn reads_directory(&self, _: &Path) -> bool {
-        false
-    }
-
-    /// Checks it against the app's other sources and sinks.
-    fn conflicts_in(&self, _: &dyn AppView) -> Vec<Conflict> {
-        Vec::new()
-    }
-
-    /// Why it cannot run beside this source of another app. The text continues "the apps `a` and `b` ".
-    fn conflict_with(&self, _: &SourceSpec) -> Option<String> {
-        None
-    }
-
-    /// Checks it against what an earlier version of the source has stored.
-    fn check_state(&self, _: &AppStore) -> Result<Option<StateMismatch>, StoreError> {
-        Ok(None)
-    }
-
-    /// The local directories to create when the app is started or reloaded.
-    fn directories_to_create(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
-
-    /// Is called once when the server starts, after all sinks of all apps have been claimed.
-    fn on_server_start(&self, _: AppContext) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    /// Moves the input of these committed units out of the way. After a crash it is called for them again.
-    fn archive(&self, _: &dyn AppView, _: &[&LedgerEntry]) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    fn retry(&self, _: AppContext, _: FailedUnit) -> Result<Retry, Fault> {
-        Ok(Retry::Nothing)
-    }
-
-    /// Counts its backlog, for operators. It is called on a thread of its own, also while the app is stopped.
-    fn waiting_files(&self, _: &dyn AppView, _: &Resources, _: &dyn StoreAccess) -> WaitingFiles {
-        WaitingFiles::default()
-    }
-
-    /// At the end of a `--once` run that began at `began`: the time up to which its input has been read. If the run
-    /// `is_caught_up`, it has taken all input that was ready then.
-    fn read_until(&self, _: AppContext, _began: i64, is_caught_up: bool) -> i64 {
-        if is_caught_up { ALL_READ } else { NOTHING_READ }
-    }
 }

@@ -5,53 +5,33 @@
 
 mod drops;
 pub mod journal;
+mod protocol;
+mod reader;
 mod receive_buffer;
 mod source;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io::{self};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use actix::{Arbiter, ArbiterHandle};
-use futures_util::future::LocalBoxFuture;
+use actix::ArbiterHandle;
 use millrace_checkpoint::AppStore;
-use millrace_formats::{Continuation, DecodingConfig, Framer};
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::watch;
 
-use crate::api::{AppView, SameAs, SourceSpec};
-use crate::fault::{DynError, Fault};
-use drops::Drops;
+use crate::api::{AppView, SourceSpec};
+use crate::fault::Fault;
+use protocol::Gauges;
+use reader::{Reader, SharedThread};
 use receive_buffer::parked_records;
 
+pub use protocol::{Channel, Protocol, Reading};
 pub use receive_buffer::ReceiveBuffer;
 pub use source::ListenerSource;
 
 pub const READ_BYTES: usize = 128 << 10;
-
-/// How one kind of listener reads.
-pub trait Protocol: SameAs + Send + Sync {
-    /// Binds the socket, inside the runtime that will read it. The result reads until the channel is closed.
-    fn open(&self, channel: Channel) -> io::Result<Reading>;
-
-    /// Whether it may wait while the actors on its thread are busy. Otherwise it always gets a thread of its own.
-    fn can_share_thread(&self) -> bool {
-        false
-    }
-
-    /// Standard input is also read under `--once`. A read of it cannot be called off, and it cannot be opened again.
-    fn is_standard_input(&self) -> bool {
-        false
-    }
-}
-
-/// Is called on the thread that reads.
-pub type Reading = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 /// Which listeners a run opens.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,38 +50,10 @@ pub struct Listeners {
     has_recovered: AtomicBool,
 }
 
-/// Where TCP is read beside the actors of an immediate sink, since waking them would take as long as their work.
-struct SharedThread {
-    arbiter: Arbiter,
-    runtime: Handle,
-}
-
-impl Drop for SharedThread {
-    fn drop(&mut self) {
-        self.arbiter.stop();
-    }
-}
-
 struct Open {
     gauges: Arc<Gauges>,
     buffer: Arc<ReceiveBuffer>,
     reader: Option<Reader>,
-}
-
-/// What reads for one source, usually on a thread of its own.
-struct Reader {
-    protocol: Arc<dyn Protocol>,
-    decoding: DecodingConfig,
-    closing: watch::Sender<bool>,
-    /// Its sender goes once the sockets are closed.
-    running: mpsc::Receiver<()>,
-}
-
-#[derive(Default)]
-pub struct Gauges {
-    pub connections: AtomicU64,
-    pub refused_connections: AtomicU64,
-    pub drops: Drops,
 }
 
 #[derive(Default)]
@@ -110,90 +62,6 @@ pub struct ListenerStatus {
     pub refused_connections: u64,
     pub dropped_datagrams: u64,
     pub buffered_bytes: usize,
-}
-
-/// What a protocol works with.
-pub struct Channel {
-    pub source: SourceSpec,
-    pub buffer: Arc<ReceiveBuffer>,
-    pub gauges: Arc<Gauges>,
-    closing: watch::Receiver<bool>,
-}
-
-impl Channel {
-    pub async fn closed(&self) {
-        let _ = self.closing.clone().wait_for(|is_time| *is_time).await;
-    }
-
-    /// Frames the bytes, and keeps what comes of them. After an error, no later record could be found.
-    pub fn pour(&self, framer: &mut Framer, bytes: &[u8], continuation: Continuation) -> Result<(), DynError> {
-        let mut parts = Vec::new();
-        let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, continuation, &mut parts)));
-        self.buffer.add(parts);
-        Ok(framed.map_err(|_| "its decoder has panicked")??)
-    }
-}
-
-impl Reader {
-    /// The socket is bound before this returns.
-    fn start(
-        source: &SourceSpec,
-        protocol: &Arc<dyn Protocol>,
-        open: &Open,
-        shared: Option<&SharedThread>,
-    ) -> io::Result<Self> {
-        let closing = watch::Sender::new(false);
-        let channel = Channel {
-            source: source.clone(),
-            buffer: open.buffer.clone(),
-            gauges: open.gauges.clone(),
-            closing: closing.subscribe(),
-        };
-        let (is_running, running) = mpsc::channel();
-        let reader = Self { protocol: protocol.clone(), decoding: source.decoding.clone(), closing, running };
-        if let Some(shared) = shared.filter(|_| protocol.can_share_thread()) {
-            let _within = shared.runtime.enter();
-            let reading = protocol.open(channel)?;
-            let read = async move || {
-                reading().await;
-                drop(is_running);
-            };
-            shared.arbiter.spawn_fn(|| drop(actix::spawn(read())));
-            return Ok(reader);
-        }
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let within = runtime.enter();
-        let reading = protocol.open(channel);
-        drop(within);
-        let reading = match reading {
-            Ok(reading) => reading,
-            Err(error) => {
-                runtime.shutdown_background();
-                return Err(error);
-            }
-        };
-        let read = move || {
-            runtime.block_on(reading());
-            // A host name may still be being looked up.
-            runtime.shutdown_background();
-            drop(is_running);
-        };
-        std::thread::Builder::new().name(format!("listener.{}", source.name)).spawn(read).map(|_| reader)
-    }
-
-    /// Standard input keeps the format that it has begun with.
-    fn serves(&self, protocol: &dyn Protocol, decoding: &DecodingConfig) -> bool {
-        (*self.protocol).same_as(protocol) && self.decoding == *decoding
-            || self.protocol.is_standard_input() && protocol.is_standard_input()
-    }
-
-    /// Returns once what had arrived is in the buffer. A read of standard input cannot be called off.
-    fn close(self) {
-        self.closing.send_replace(true);
-        if !self.protocol.is_standard_input() {
-            let _ = self.running.recv();
-        }
-    }
 }
 
 impl Open {
@@ -229,10 +97,7 @@ impl Listeners {
     /// Only a thread of actix's can start another.
     pub fn start_shared_thread(&self) -> io::Result<()> {
         if self.shared.get().is_none() {
-            let built = Builder::new_current_thread().enable_all().build()?;
-            let runtime = built.handle().clone();
-            let arbiter = Arbiter::try_with_tokio_rt(|| Ok(built))?;
-            let _ = self.shared.set(SharedThread { arbiter, runtime });
+            let _ = self.shared.set(SharedThread::start()?);
         }
         Ok(())
     }
@@ -307,7 +172,8 @@ impl Listeners {
                 open.buffer.end(None);
             } else if open.reader.is_none() {
                 open.buffer.reopen();
-                let reader = Reader::start(source, protocol, open, self.shared.get().filter(|_| shares_thread));
+                let shared = self.shared.get().filter(|_| shares_thread);
+                let reader = Reader::start(source, protocol, &open.buffer, &open.gauges, shared);
                 open.reader = Some(reader.map_err(|error| OpenError {
                     source: Some(position),
                     fault: Fault::Retryable(format!("cannot open the source `{}`: {error}", source.name)),
@@ -317,8 +183,9 @@ impl Listeners {
         Ok(())
     }
 
-    fn buffer(&self, source: &str) -> Arc<ReceiveBuffer> {
-        self.open.lock()[source].buffer.clone()
+    fn buffer(&self, source: &str) -> Result<Arc<ReceiveBuffer>, Fault> {
+        let buffer = self.open.lock().get(source).map(|open| open.buffer.clone());
+        buffer.ok_or_else(|| Fault::Retryable(format!("the source `{source}` is not open")))
     }
 
     /// Stops reading, for good. Returns the buffers, which get nothing more.
@@ -327,7 +194,9 @@ impl Listeners {
         // Without the lock, for which an actor on a reader's thread may be waiting.
         let readers = Vec::from_iter(self.open.lock().values_mut().filter_map(|open| open.reader.take()));
         readers.into_iter().for_each(Reader::close);
-        self.open.lock().values_mut().map(|open| (open.close(), open.buffer.clone()).1).collect()
+        let mut all = self.open.lock();
+        all.values_mut().for_each(Open::close);
+        all.values().map(|open| open.buffer.clone()).collect()
     }
 
     /// Stores what has not committed, for the next run.

@@ -64,13 +64,13 @@ impl Contents {
             let number = u64::from_be_bytes(number);
             // It may have been parked after a commit whose outcome was not known.
             if number >= contents.end {
-                contents.push((number, Arc::new(Framed { preamble, bytes, ends, refusal })));
+                contents.push(number, Arc::new(Framed { preamble, bytes, ends, refusal }));
             }
         }
         Ok(Self { parked_until: contents.end, ..contents })
     }
 
-    fn push(&mut self, (number, part): (u64, Arc<Framed>)) {
+    fn push(&mut self, number: u64, part: Arc<Framed>) {
         self.bytes += weight(&part);
         self.end = number + 1;
         self.parts.push_back((number, part));
@@ -148,7 +148,7 @@ impl ReceiveBuffer {
         let first = self.contents.borrow().end;
         let parts = Vec::from_iter((first..).zip(parts.into_iter().map(Arc::new)));
         self.write(&mut writer, &parts);
-        self.contents.send_modify(|contents| parts.into_iter().for_each(|part| contents.push(part)));
+        self.contents.send_modify(|contents| parts.into_iter().for_each(|(number, part)| contents.push(number, part)));
     }
 
     /// Writes these parts, after any that could not be written earlier.

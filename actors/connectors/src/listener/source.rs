@@ -67,7 +67,7 @@ impl SourceConfig for ListenerSource {
 
 async fn run(context: SourceContext<'_>) -> Result<(), Fault> {
     let source = &*context.source.name;
-    let buffer = context.resources.of_app::<Listeners>().buffer(source);
+    let buffer = context.resources.of_app::<Listeners>().buffer(source)?;
     let first = ReceiveBuffer::committed(source, context.store)?;
     buffer.release(first);
     flow::cut(&mut Parts { source, buffer: buffer.clone(), taken: first..first }, context, true).await?;
