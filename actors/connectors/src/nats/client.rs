@@ -12,6 +12,7 @@ use futures_util::future::try_join_all;
 use futures_util::{TryStreamExt, stream};
 use millrace_config::{Fields, Kind, Node, Opt, all};
 
+use super::errors::StreamError;
 use crate::fault::DynError;
 use crate::net::{CONNECT_TIMEOUT, Secret, within};
 
@@ -111,7 +112,7 @@ impl fmt::Display for Broker {
 fn if_found(answer: Result<StreamMessage, RawMessageError>) -> Result<Option<StreamMessage>, DynError> {
     match answer {
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-        answer => Ok(Some(answer.map_err(|error| format!("cannot read a stored message back: {error}"))?)),
+        answer => Ok(Some(answer.map_err(StreamError::ReadBack)?)),
     }
 }
 

@@ -1,6 +1,7 @@
 //! NATS JetStream.
 
 mod client;
+mod errors;
 mod sink;
 mod source;
 

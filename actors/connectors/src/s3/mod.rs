@@ -1,6 +1,7 @@
 //! Objects in a bucket of S3, or of a store that speaks its protocol.
 
 mod bucket;
+mod errors;
 mod listing;
 mod memory;
 mod sink;

@@ -12,11 +12,12 @@ use object_store::path::Path;
 use object_store::{Attribute, Attributes, GetOptions, ObjectStore, PutMode, PutMultipartOptions, PutOptions};
 
 use super::Bucket;
+use super::errors::is_outage;
 use crate::api::{
     Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
 };
 use crate::fault::DynError;
-use crate::net::{block_on, is_unreachable, within};
+use crate::net::{block_on, within};
 
 /// A larger file goes in parts of this size, of which there may be 10,000.
 const PART_BYTES: usize = 16 << 20;
@@ -47,12 +48,7 @@ impl SinkConfig for Bucket {
 
 impl Committer for Uploader {
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
-        self.send(context, files).map_err(|error| {
-            // The library has a variant for each refusal, and this one for the network and for the store's own faults.
-            let is_outage =
-                matches!(error.downcast_ref(), Some(object_store::Error::Generic { .. })) && !files.is_empty();
-            PublishError::new(is_outage || is_unreachable(&*error), error)
-        })
+        self.send(context, files).map_err(|error| PublishError::new(is_outage(&*error), error))
     }
 }
 

@@ -19,6 +19,7 @@ use object_store::{Error, GetOptions, ObjectStore};
 use tokio::sync::watch;
 
 use super::Bucket;
+use super::errors::is_archived;
 use super::listing::{Listed, Lister, Refused};
 use super::memory::{self, Fetched};
 use crate::api::{
@@ -30,7 +31,7 @@ use crate::disk::scratch_file;
 use crate::fault::{DynError, Fault};
 use crate::file_store::{DUPLICATE_SCOPE, DUPLICATES, PATTERN};
 use crate::flow::MAX_FETCHED_UNITS;
-use crate::net::{cannot, describe};
+use crate::net::cannot;
 use crate::{clock, connector_state};
 
 const UNUSABLE_KEY: &str = "its key cannot be fetched: it begins or ends with `/`, or has `//`, a control character, or \
@@ -110,6 +111,11 @@ enum Download {
     Denied(DynError),
 }
 
+enum Access {
+    Allowed,
+    Denied(Fault),
+}
+
 fn version(object: &Listed) -> String {
     object.e_tag.clone().unwrap_or_else(|| format!("{} {}", object.last_modified, object.size))
 }
@@ -151,7 +157,7 @@ impl Objects<'_> {
         let options = GetOptions { if_match: object.e_tag.clone(), ..GetOptions::default() };
         let mut chunks = match self.store.get_opts(&location, options).await {
             Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Ok(Download::Disturbed),
-            Err(error @ Error::PermissionDenied { .. }) if describe(&error).contains("InvalidObjectState") => {
+            Err(error @ Error::PermissionDenied { .. }) if is_archived(&error) => {
                 let why = "it is in an archive storage class, such as Glacier. Restore it, and `reprocess --failed`";
                 return Ok(Download::Unreadable(why.into()));
             }
@@ -164,15 +170,14 @@ impl Objects<'_> {
         Ok(Download::Whole)
     }
 
-    /// The inner error is that of an object to which access is denied.
-    async fn take(&self, object: &Listed, name: &str) -> Result<Result<(), Fault>, Fault> {
+    async fn take(&self, object: &Listed, name: &str) -> Result<Access, Fault> {
         let SourceContext { position: source, engine, .. } = self.context;
         let place = self.bucket.to_string();
         let version = version(object);
         let key = memory::object(&place, name.as_bytes(), self.bucket.endpoint());
         // In this order, since its note commits before it leaves the set.
         if self.in_flight.borrow().contains(&key) || self.is_known(&place, name, &version)? {
-            return Ok(Ok(()));
+            return Ok(Access::Allowed);
         }
         let permit = engine.acquire_permit().await;
         let unfetched = |error: DynError| cannot("fetch", &format!("{name:?} of {place}"), &error);
@@ -180,10 +185,10 @@ impl Objects<'_> {
         let failure = match self.download(object, &mut file).await.map_err(unfetched)? {
             Download::Whole => None,
             Download::Unreadable(cause) => Some(cause),
-            Download::Denied(error) => return Ok(Err(unfetched(error))),
+            Download::Denied(error) => return Ok(Access::Denied(unfetched(error))),
             Download::Disturbed => {
                 tracing::warn!("{name:?} of {place} changed or went away as it was taken, so none of it counts yet");
-                return Ok(Ok(()));
+                return Ok(Access::Allowed);
             }
         };
         self.in_flight.send_modify(|keys| _ = keys.insert(key.clone()));
@@ -202,7 +207,7 @@ impl Objects<'_> {
         let input = InputFile::synthetic(source, place, name.into(), Stat { inode: 0, size: object.size, changed_at });
 
         engine.dispatch(Split { failure, ..Split::new(input, content, ack) }, permit).await;
-        Ok(Ok(()))
+        Ok(Access::Allowed)
     }
 
     /// Takes what is new in the folder. An object to which access is denied holds up no other.
@@ -210,7 +215,7 @@ impl Objects<'_> {
         let folder = self.bucket.folder();
         // A sender that writes `/in/a.csv` means the folder `in` too. Such an object is named by its whole key.
         let rooted = (!folder.is_empty()).then(|| format!("/{folder}"));
-        let mut denied = Ok(());
+        let mut first_denial = None;
         for prefix in [&folder].into_iter().chain(&rooted) {
             let mut token = None;
             loop {
@@ -221,8 +226,10 @@ impl Objects<'_> {
                 };
                 for object in page.contents.iter().filter(|object| object.key.starts_with(prefix)) {
                     let name = object.key.strip_prefix(&folder).unwrap_or(&object.key);
-                    if self.is_input(name, object) {
-                        denied = denied.and(self.take(object, name).await?);
+                    if self.is_input(name, object)
+                        && let Access::Denied(fault) = self.take(object, name).await?
+                    {
+                        first_denial.get_or_insert(fault);
                     }
                 }
                 token = page.next_continuation_token.filter(|token| !token.is_empty());
@@ -231,11 +238,10 @@ impl Objects<'_> {
                 }
             }
         }
-        if denied.is_err() {
-            // The pause would give up the units of the other objects.
-            let _ = self.in_flight.subscribe().wait_for(HashSet::is_empty).await;
-        }
-        denied
+        let Some(denial) = first_denial else { return Ok(()) };
+        // The error pauses the app, which would abandon the uncommitted units of the other objects.
+        let _ = self.in_flight.subscribe().wait_for(HashSet::is_empty).await;
+        Err(denial)
     }
 }
 

@@ -45,6 +45,12 @@ pub(super) struct Beginning {
     pub(super) preamble: usize,
 }
 
+pub(super) enum FirstRecord {
+    Found(Beginning),
+    /// The file has no complete record. These are all of its bytes.
+    Missing(Vec<u8>),
+}
+
 pub(super) fn compression_of(path: &Path) -> Compression {
     Compression::of_name(&path.to_string_lossy())
 }
@@ -94,7 +100,7 @@ impl LogFile {
     }
 
     /// `sequel` is that of the whole file. The inner error has all of the file, which has no whole record.
-    pub(super) fn beginning(&self, format: &InputFormat, sequel: Sequel) -> io::Result<Result<Beginning, Vec<u8>>> {
+    pub(super) fn beginning(&self, format: &InputFormat, sequel: Sequel) -> io::Result<FirstRecord> {
         let mut bytes = Vec::new();
         for most in [USUAL_BEGINNING_BYTES, MAX_CUT_BYTES] {
             bytes = self.read(0..self.length.min(most))?;
@@ -109,13 +115,13 @@ impl LogFile {
             }
             if let Some(first) = first {
                 bytes.truncate(first.end);
-                return Ok(Ok(Beginning { bytes, preamble: first.start }));
+                return Ok(FirstRecord::Found(Beginning { bytes, preamble: first.start }));
             } else if self.length <= most {
-                return Ok(Err(bytes));
+                return Ok(FirstRecord::Missing(bytes));
             }
         }
         // The decoder will say what is wrong with it.
-        Ok(Ok(Beginning { bytes, preamble: 0 }))
+        Ok(FirstRecord::Found(Beginning { bytes, preamble: 0 }))
     }
 }
 

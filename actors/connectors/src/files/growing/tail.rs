@@ -10,7 +10,7 @@ use millrace_formats::Compression;
 use super::followed::{Followed, Follower, Key, as_path, wanted_before_rotation};
 use super::keys;
 use super::log_file::{
-    self, Beginning, LogFile, MAX_CUT_BYTES, Sequel, Text, USUAL_BEGINNING_BYTES, unfinished_record,
+    self, Beginning, FirstRecord, LogFile, MAX_CUT_BYTES, Sequel, Text, USUAL_BEGINNING_BYTES, unfinished_record,
 };
 use super::recognition::{Recognised, Recognition};
 use crate::api::{InputFile, Slice, SliceDefect};
@@ -118,8 +118,8 @@ impl<'a> Tail<'a> {
         }
         let Some(start) = LogFile::open(self.path(), state, USUAL_BEGINNING_BYTES)? else { return Ok(true) };
         Ok(match start.beginning(source.decoding.format(), Sequel::Nothing).doing("read", self.path())? {
-            Ok(beginning) => !store.has_notes(&beginning.prefix(&source.name))?,
-            Err(_) => false,
+            FirstRecord::Found(beginning) => !store.has_notes(&beginning.prefix(&source.name))?,
+            FirstRecord::Missing(_) => false,
         })
     }
 
@@ -131,9 +131,9 @@ impl<'a> Tail<'a> {
         };
         let beginning =
             match log.beginning(self.follower.source.decoding.format(), sequel).doing("read", self.path())? {
-                Ok(beginning) => beginning,
-                Err(_) if self.is_history(log.modified)? => return Ok(Next::Done),
-                Err(bytes) => return Ok(self.without_records(&bytes, sequel)),
+                FirstRecord::Found(beginning) => beginning,
+                FirstRecord::Missing(_) if self.is_history(log.modified)? => return Ok(Next::Done),
+                FirstRecord::Missing(bytes) => return Ok(self.without_records(&bytes, sequel)),
             };
         let hold_key = keys::held_back_file(&beginning.prefix(&self.follower.source.name), log.stat.inode);
         let mut changes = vec![Change::Delete { key: hold_key.clone() }];

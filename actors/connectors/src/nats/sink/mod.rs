@@ -8,7 +8,6 @@ mod options;
 mod progress;
 mod read_back;
 
-use progress::Ack;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -28,13 +27,14 @@ use tokio::sync::Mutex;
 use tokio::task::AbortHandle;
 
 use super::client::Broker;
+use super::errors::StreamError;
 use crate::api::{SinkContext, Staged, next_message};
 use crate::disk::ensure_directory;
 use crate::disk::identity::if_present;
 use crate::fault::DynError;
 use crate::net::{block_on, describe, within};
 use crate::paths;
-use progress::{Head, Progress};
+use progress::{Ack, Head, Progress};
 
 pub(super) use options::SINK;
 
@@ -140,7 +140,7 @@ impl Target {
         }
         let (client, jetstream) = self.broker.connect().await?;
         let name = jetstream.stream_by_subject(self.subject.as_str()).await;
-        let name = name.map_err(|error| format!("no JetStream stream takes this subject: {error}"))?;
+        let name = name.map_err(StreamError::NotFound)?;
         let stream = jetstream.get_stream(name).await?;
         Ok(Session { client, jetstream, stream })
     }

@@ -1,15 +1,15 @@
-//! The options of a sink, and which of its errors are outages.
+//! The options of a sink.
 
-use crate::api::PublishError;
 use std::sync::Arc;
 
 use millrace_config::{Kind, Opt};
 
 use super::StreamWriter;
-use crate::api::{Committer, Guarantee, Payload, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged};
-use crate::fault::DynError;
+use crate::api::{
+    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
+};
 use crate::nats::client::{Broker, read_subject};
-use crate::net::is_unreachable;
+use crate::nats::errors::is_outage;
 
 const SUBJECT: Opt = Opt::new("subject", Kind::Text, "The subject to publish to. A JetStream stream must take it.");
 
@@ -48,22 +48,8 @@ impl SinkConfig for SubjectSink {
     }
 }
 
-fn is_outage(error: &DynError) -> bool {
-    use async_nats::jetstream::context::{self, PublishErrorKind, RequestError, RequestErrorKind};
-    use async_nats::{ConnectError, ConnectErrorKind};
-    if let Some(error) = error.downcast_ref::<ConnectError>() {
-        matches!(error.kind(), ConnectErrorKind::Dns | ConnectErrorKind::TimedOut | ConnectErrorKind::Io)
-    } else if let Some(error) = error.downcast_ref::<context::PublishError>() {
-        matches!(error.kind(), PublishErrorKind::TimedOut | PublishErrorKind::BrokenPipe)
-    } else if let Some(error) = error.downcast_ref::<RequestError>() {
-        matches!(error.kind(), RequestErrorKind::TimedOut | RequestErrorKind::NoResponders)
-    } else {
-        is_unreachable(&**error)
-    }
-}
-
 impl Committer for StreamWriter {
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
-        self.send(context, files).map_err(|error| PublishError::new(is_outage(&error), error))
+        self.send(context, files).map_err(|error| PublishError::new(is_outage(&*error), error))
     }
 }

@@ -300,7 +300,7 @@ async fn open<'a>(
 
     let owner = format!("{}.{name}", plan.stream);
     let key = connector_state::position(Position::Messages, &owner);
-    position::inherit(store, &context.source.name, &key, (&plan.stream, &selection))?;
+    position::inherit(store, &context.source.name, &key, &plan.stream, &selection)?;
     let (taken, newest) = position::remembered(&stream, store.note(&key)?, place).await?;
     let account_key = connector_state::position(Position::Settled, &owner);
     let fresh = Account::open(stream.cached_info(), info, &taken);

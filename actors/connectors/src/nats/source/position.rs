@@ -18,9 +18,9 @@ pub(super) fn inherit(
     store: &AppStore,
     source: &str,
     key: &[u8],
-    subjects: (&str, &Selection),
+    stream: &str,
+    selection: &Selection,
 ) -> Result<(), StoreError> {
-    let (stream, selection) = subjects;
     let reader = (key.to_vec(), stream.to_owned(), selection.filters.clone());
     let reader_key = connector_state::position(Position::Consumer, source);
     let mut changes = vec![connector_state::put(reader_key.clone(), &reader)];

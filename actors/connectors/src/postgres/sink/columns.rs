@@ -43,27 +43,38 @@ struct Check {
     refusal: String,
 }
 
+/// Why a column would change most values of its field. The text continues "its column `name` ".
+#[derive(Debug, thiserror::Error)]
+enum LossyColumn {
+    #[error("keeps {kept} decimals of {scale}")]
+    TooFewDecimals { kept: i32, scale: i32 },
+    #[error("is of the type {declared}, which cannot hold every {field}")]
+    WrongType { declared: String, field: Type },
+}
+
 pub(super) async fn read(client: &Client, target: &str) -> Result<Vec<Column>, DynError> {
-    let column = |row: &tokio_postgres::Row| Column {
-        name: row.get(0),
-        declared: row.get(1),
-        stored: row.get(2),
-        modifier: row.get(3),
-        is_array: row.get(4),
-        is_required: row.get(5),
+    let column = |row: &tokio_postgres::Row| -> Result<Column, DynError> {
+        Ok(Column {
+            name: row.try_get(0)?,
+            declared: row.try_get(1)?,
+            stored: row.try_get(2)?,
+            modifier: row.try_get(3)?,
+            is_array: row.try_get(4)?,
+            is_required: row.try_get(5)?,
+        })
     };
-    Ok(client.query(COLUMNS, &[&target]).await?.iter().map(column).collect())
+    client.query(COLUMNS, &[&target]).await?.iter().map(column).collect()
 }
 
 /// Makes the session read `money` with a decimal point, and returns how many decimals that type has in this database.
 async fn prepare_money(client: &Client) -> Result<i32, DynError> {
-    let decimals: i32 = client.query_one("SELECT scale(0::money::numeric)", &[]).await?.get(0);
+    let decimals: i32 = client.query_one("SELECT scale(0::money::numeric)", &[]).await?.try_get(0)?;
     // What is stored is a count of the smallest unit, so only a locale with as many decimals can stand in.
     if decimals == 2 {
         client.batch_execute("SET lc_monetary TO 'C'").await?;
     }
     match client.query_one("SELECT '-1.0'::money::numeric = -1", &[]).await {
-        Ok(row) if row.get(0) => Ok(decimals),
+        Ok(row) if row.try_get(0)? => Ok(decimals),
         Err(error) if error.as_db_error().is_none() => Err(error.into()),
         _ => Err("under its `lc_monetary`, a `money` column misreads a decimal point; use `numeric`".into()),
     }
@@ -88,19 +99,19 @@ impl Column {
     }
 
     /// What each value must obey. The error is for a pair of types that loses part of most values.
-    fn limits(&self, ty: Type, decimals_of_money: i32) -> Result<Vec<Limit>, String> {
+    fn limits(&self, ty: Type, decimals_of_money: i32) -> Result<Vec<Limit>, LossyColumn> {
         let fraction = Limit::Fraction(self.fraction_digits());
         let is_time = self.stored.starts_with("time") && self.stored.ends_with("time zone");
         Ok(match (ty, &*self.stored, self.decimals(decimals_of_money)) {
             (Type::Decimal { scale, .. }, _, Some(kept)) if kept < scale.into() => {
-                return Err(format!("keeps {kept} decimals of {scale}"));
+                return Err(LossyColumn::TooFewDecimals { kept, scale: scale.into() });
             }
             (Type::Float, _, Some(_))
             | (Type::Decimal { .. } | Type::Int | Type::Float, "real", _)
             | (Type::Decimal { .. }, "double precision", _)
             | (Type::Text, "money", _)
             | (Type::Timestamp, "date" | "time with time zone" | "time without time zone", _) => {
-                return Err(format!("is of the type {}, which cannot hold every {ty}", self.declared));
+                return Err(LossyColumn::WrongType { declared: self.declared.clone(), field: ty });
             }
             (Type::Int, "numeric", Some(kept @ ..0)) | (Type::Text, "numeric", Some(kept)) => {
                 vec![Limit::Decimals(kept)]

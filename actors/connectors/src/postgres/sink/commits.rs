@@ -192,7 +192,7 @@ impl Commits {
 
 async fn create(client: &Client, table: &str) -> Result<(), DynError> {
     // `IF NOT EXISTS` alone would need the right to create it, also where it is there.
-    if client.query_one("SELECT to_regclass($1) IS NULL", &[&table]).await?.get(0) {
+    if client.query_one("SELECT to_regclass($1) IS NULL", &[&table]).await?.try_get(0)? {
         let columns = "state text, sink text, unit bigint NOT NULL, PRIMARY KEY (state, sink)";
         // Shards start together, and all but the first would fail on the catalog's unique index.
         let lock = format!("SELECT pg_advisory_xact_lock(hashtext('{NAME}'))");

@@ -1,8 +1,8 @@
 //! Loads rows by COPY. The number of the last unit goes into the same transaction, so a repeat finds it there.
 
-mod blame;
 mod columns;
 mod commits;
+mod errors;
 mod limit;
 mod options;
 
@@ -45,6 +45,12 @@ struct Session {
     copy: String,
     /// What takes an upsert's rows from where COPY has put them.
     merge: String,
+}
+
+enum CopyOutcome {
+    Loaded,
+    /// The database has refused one of the rows, with this message. None was loaded.
+    RowRefused(String),
 }
 
 fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -122,12 +128,12 @@ impl Session {
         self.client.batch_execute(&format!("{}RELEASE SAVEPOINT rows; SAVEPOINT rows", self.merge)).await
     }
 
-    /// Loads all of the rows, or none. The inner error is why the database refuses one of them.
-    async fn attempt(&self, rows: Bytes) -> Result<Result<(), String>, tokio_postgres::Error> {
-        let Err(error) = self.copy(rows).await else { return Ok(Ok(())) };
-        let Some(refusal) = error.as_db_error().and_then(blame::of_row) else { return Err(error) };
+    /// Loads all of the rows, or none.
+    async fn attempt(&self, rows: Bytes) -> Result<CopyOutcome, tokio_postgres::Error> {
+        let Err(error) = self.copy(rows).await else { return Ok(CopyOutcome::Loaded) };
+        let Some(refusal) = error.as_db_error().and_then(errors::of_row) else { return Err(error) };
         self.client.batch_execute("ROLLBACK TO SAVEPOINT rows").await?;
-        Ok(Err(refusal))
+        Ok(CopyOutcome::RowRefused(refusal))
     }
 
     /// Sets aside the rows that the database would change, and returns the others.
@@ -156,9 +162,9 @@ impl Session {
             let first = line_end(0);
             let end = line_end(wanted.clamp(1, rows.len()) - 1);
             match within(table.timeout, self.attempt(rows.slice(..end))).await? {
-                Ok(()) => wanted = end * 2,
-                Err(why) if end == first => staged.refuse(&rows[..end - 1], &why)?,
-                Err(_) => {
+                CopyOutcome::Loaded => wanted = end * 2,
+                CopyOutcome::RowRefused(why) if end == first => staged.refuse(&rows[..end - 1], &why)?,
+                CopyOutcome::RowRefused(_) => {
                     wanted = wanted.min(end) / 2;
                     continue;
                 }

@@ -1,4 +1,4 @@
-//! The options of a sink, and which of its errors are outages.
+//! The options of a sink.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,19 +6,14 @@ use std::time::Duration;
 
 use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_operators::Sink;
-use tokio_postgres::error::SqlState;
 
 use super::Loader;
+use super::errors::is_outage;
 use crate::api::{
     Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
 };
-use crate::fault::DynError;
-use crate::net::{TIMEOUT, is_unreachable};
+use crate::net::TIMEOUT;
 use crate::postgres::client::Database;
-
-/// The classes of SQLSTATE that pass by themselves: a lost connection, a deadlock, a lack of resources, a shutdown or
-/// a cancelled statement, and a fault of the server's machine.
-const PASSING_FAULTS: [&str; 5] = ["08", "40", "53", "57", "58"];
 
 const TABLE: Opt = Opt::new("table", Kind::Text, "The table to load, as TABLE or SCHEMA.TABLE. It must exist.");
 const UPSERT: Opt = Opt::new(
@@ -86,19 +81,8 @@ impl SinkConfig for Table {
     }
 }
 
-fn is_outage(error: &DynError) -> bool {
-    let is_passing = |state: &SqlState| {
-        // A server that takes no writes is a standby, in the middle of a failover.
-        *state == SqlState::READ_ONLY_SQL_TRANSACTION
-            || PASSING_FAULTS.iter().any(|class| state.code().starts_with(class))
-    };
-    let of_database = error.downcast_ref::<tokio_postgres::Error>();
-    of_database.is_some_and(|error| error.is_closed() || error.code().is_some_and(is_passing))
-        || is_unreachable(&**error)
-}
-
 impl Committer for Loader {
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
-        self.send(context, files).map_err(|error| PublishError::new(is_outage(&error), error))
+        self.send(context, files).map_err(|error| PublishError::new(is_outage(&*error), error))
     }
 }

@@ -155,7 +155,8 @@ impl<'a> Query<'a> {
     }
 
     async fn writers(&self) -> Result<Vec<String>, DynError> {
-        Ok(within(self.plan.timeout, self.client.query(WRITERS, &[])).await?.iter().map(|row| row.get(0)).collect())
+        let rows = within(self.plan.timeout, self.client.query(WRITERS, &[])).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     /// An open transaction may hold a lower value than one that has committed. Waiting for it keeps the rows in order.

@@ -1,6 +1,11 @@
-//! Tells the errors of one row from those that would meet the next row too.
+//! Decides whether an error is the fault of one row, an outage, or a refusal of the whole load.
 
-use tokio_postgres::error::DbError;
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use tokio_postgres::error::{DbError, SqlState};
+
+use crate::net::{causes, is_unreachable};
 
 /// Classes of SQLSTATE: a trigger's action, a `CASE` without a match, two rows for one key, a value, a constraint, a
 /// trigger's change, a routine in another language, a view's check, a row's size, and PL/pgSQL's own.
@@ -26,4 +31,39 @@ pub(super) fn of_row(error: &DbError) -> Option<String> {
     let column = error.where_().and_then(|place| place.split_once(", column ")?.1.split_once(':'));
     let details = column.map(|(name, _)| format!("column {name}")).or(error.detail().map(str::to_owned));
     Some(format!("{}{}", error.message(), details.map(|details| format!(": {details}")).unwrap_or_default()))
+}
+
+pub(super) fn is_outage(error: &(dyn Error + 'static)) -> bool {
+    let Some(of_client) = error.downcast_ref::<tokio_postgres::Error>() else { return is_unreachable(error) };
+    let is_transient = |state: &SqlState| {
+        // A server that takes no writes is a standby, in the middle of a failover.
+        *state == SqlState::READ_ONLY_SQL_TRANSACTION
+            || PASSING_FAULTS.iter().any(|class| state.code().starts_with(class))
+    };
+    let finds_no_server = |cause: &io::Error| match cause.kind() {
+        // A server that stops deletes its Unix socket.
+        ErrorKind::NotFound => true,
+        // The client's own error if `target_session_attrs=read-write` finds only standbys.
+        ErrorKind::PermissionDenied => cause.raw_os_error().is_none(),
+        _ => false,
+    };
+    of_client.is_closed()
+        || of_client.code().is_some_and(is_transient)
+        || is_unreachable(error)
+        || causes(error).any(|cause| cause.downcast_ref().is_some_and(finds_no_server))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::net::block_on;
+
+    #[test]
+    fn a_missing_unix_socket_is_an_outage_but_a_missing_local_file_is_not() {
+        let empty = tempfile::tempdir().unwrap();
+        let mut config = tokio_postgres::Config::new();
+        config.host_path(empty.path()).user("loader");
+        let error = block_on(async { Ok(config.connect(tokio_postgres::NoTls).await.map(drop)?) }).unwrap_err();
+        assert!(super::is_outage(&*error), "{error}");
+        assert!(!super::is_outage(&std::fs::read(empty.path().join("staged")).unwrap_err()));
+    }
 }
