@@ -56,7 +56,7 @@ impl Export {
 
     fn announce(&self, context: SinkContext, files: &[Staged]) -> Result<(), Fault> {
         local::rename_into_place(context.app, files, context.attempt)?;
-        let stream = Streams::get(context.resources, &self.stream);
+        let stream = Streams::get(context.resources, &self.stream)?;
         match context.attempt {
             Attempt::First => stream.add(self, files.iter().map(|staged| staged.unit)),
             Attempt::Repeated => stream.add(self, stream.list()?.into_iter()),
@@ -88,24 +88,28 @@ impl SinkConfig for Export {
 
     fn wait_for_room<'a>(&'a self, resources: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async {
-            if self.drops { Ok(()) } else { Streams::get(resources, &self.stream).room(self.buffer).await }
+            if self.drops { Ok(()) } else { Streams::get(resources, &self.stream)?.room(self.buffer).await }
         })
     }
 
     fn wants_progress(&self, resources: &Resources) -> bool {
-        Streams::get(resources, &self.stream).is_progress_wanted()
+        Streams::find(resources, &self.stream).is_some_and(|stream| stream.is_progress_wanted())
     }
 
     fn report_progress(&self, resources: &Resources, until: i64) {
-        Streams::get(resources, &self.stream).report_progress(until);
+        if let Some(stream) = Streams::find(resources, &self.stream) {
+            stream.report_progress(until);
+        }
     }
 
     fn end(&self, resources: &Resources) {
-        Streams::get(resources, &self.stream).end();
+        if let Some(stream) = Streams::find(resources, &self.stream) {
+            stream.end();
+        }
     }
 
     fn buffer_status(&self, resources: &Resources) -> BufferStatus {
-        Streams::get(resources, &self.stream).status()
+        Streams::find(resources, &self.stream).map(|stream| stream.status()).unwrap_or_default()
     }
 }
 

@@ -1,7 +1,6 @@
 //! Takes the units of a stream that another app exports, one for one.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::{KnownBy, Outcome};
@@ -16,8 +15,6 @@ use crate::api::{
 use crate::connector_state::{self, Position};
 use crate::disk::identity::Stat;
 use crate::fault::Fault;
-
-const PROGRESS_POLL: Duration = Duration::from_millis(250);
 
 const STREAM: Opt = Opt::new("stream", Kind::Text, "The name under which another app exports the rows.");
 
@@ -62,24 +59,31 @@ impl SourceConfig for Import {
 async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
     let SourceContext { app, store, resources, position: source, is_endless, engine, .. } = context;
     let key = connector_state::position(Position::Units, name);
-    let stream = Streams::get(resources, name);
+    let stream = Streams::get(resources, name)?;
     let mut last =
         store.note(&key)?.filter(|(state, _): &(u128, u64)| *state == stream.state).map_or(0, |(_, unit)| unit);
     stream.join(app.name())?;
     stream.pass(app.name(), last)?;
     let mut awaited: Option<Progress> = None;
+    let mut progress_events = stream.progress_events();
     loop {
-        if let Some(progress) = awaited.take_if(|progress| progress.unit <= last) {
-            engine.report_progress(progress.until);
-        }
+        progress_events.mark_unchanged();
+        // The exporter's progress becomes this source's once all units up to it have been submitted.
+        let report_if_reached = |awaited: &mut Option<Progress>| {
+            if let Some(progress) = awaited.take_if(|progress| progress.unit <= last) {
+                engine.report_progress(progress.until);
+            }
+        };
+        report_if_reached(&mut awaited);
         if awaited.is_none() && engine.wants_progress() {
             awaited = stream.progress();
+            report_if_reached(&mut awaited);
         }
         // Its turn first, or the unit might be dropped while it waits.
         let permit = engine.acquire_permit().await;
         let next = tokio::select! {
             next = stream.after(last, !is_endless) => next,
-            () = tokio::time::sleep(PROGRESS_POLL), if is_endless => continue,
+            Ok(()) = progress_events.changed(), if is_endless => continue,
         };
         let Some(unit) = next else { return Ok(()) };
         let note = connector_state::put(key.clone(), &(stream.state, unit));

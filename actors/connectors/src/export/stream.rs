@@ -24,7 +24,12 @@ use crate::fault::{Doing, Fault};
 const FULL_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(crate) struct Streams(Mutex<BTreeMap<String, Arc<Stream>>>);
+pub(super) struct Streams {
+    by_name: Mutex<BTreeMap<String, Arc<Stream>>>,
+    /// Signals that the progress of any stream has been reported, or has been asked for the first time. It is shared,
+    /// because an app that both imports and exports must pass a request for progress on to its own exporter.
+    progress_events: watch::Sender<()>,
+}
 
 pub(crate) struct Stream {
     name: String,
@@ -33,6 +38,7 @@ pub(crate) struct Stream {
     pub(crate) state: u128,
     directory: PathBuf,
     buffer: watch::Sender<Buffer>,
+    progress_events: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -58,17 +64,19 @@ pub(crate) struct Progress {
 
 impl Streams {
     pub(super) fn find(resources: &Resources, name: &str) -> Option<Arc<Stream>> {
-        resources.of_server::<Self>().0.lock().get(name).cloned()
+        resources.of_server::<Self>().by_name.lock().get(name).cloned()
     }
 
-    /// The server checks at its start and at each reload that every stream which an app names is there.
-    pub(super) fn get(resources: &Resources, name: &str) -> Arc<Stream> {
-        Self::find(resources, name).expect("the stream's exporter was claimed when the server started")
+    pub(super) fn get(resources: &Resources, name: &str) -> Result<Arc<Stream>, Fault> {
+        Self::find(resources, name)
+            .ok_or_else(|| Fault::Fatal(format!("no app of this server exports the stream `{name}`")))
     }
 
     pub(super) fn add(resources: &Resources, name: &str, state: u128, directory: PathBuf) {
-        let stream = Stream { name: name.to_owned(), state, directory, buffer: Default::default() };
-        resources.of_server::<Self>().0.lock().insert(name.to_owned(), Arc::new(stream));
+        let streams = resources.of_server::<Self>();
+        let progress_events = streams.progress_events.clone();
+        let stream = Stream { name: name.to_owned(), state, directory, buffer: Default::default(), progress_events };
+        streams.by_name.lock().insert(name.to_owned(), Arc::new(stream));
     }
 }
 
@@ -98,6 +106,11 @@ impl Stream {
         self.buffer.send_modify(|buffer| {
             buffer.progress = Some(Progress { until, unit: buffer.units.keys().next_back().copied().unwrap_or(0) });
         });
+        self.progress_events.send_replace(());
+    }
+
+    pub(super) fn progress_events(&self) -> watch::Receiver<()> {
+        self.progress_events.subscribe()
     }
 
     /// The exporter will export nothing more in this run.
@@ -107,7 +120,9 @@ impl Stream {
 
     /// The exporter keeps it up to date from the first call on.
     pub(crate) fn progress(&self) -> Option<Progress> {
-        self.buffer.send_if_modified(|buffer| !std::mem::replace(&mut buffer.is_progress_wanted, true));
+        if self.buffer.send_if_modified(|buffer| !std::mem::replace(&mut buffer.is_progress_wanted, true)) {
+            self.progress_events.send_replace(());
+        }
         self.buffer.borrow().progress
     }
 
@@ -196,11 +211,15 @@ impl Stream {
     pub(super) async fn room(&self, most: u64) -> Result<(), Fault> {
         let mut changes = self.buffer.subscribe();
         loop {
-            let (bytes, oldest, is_stuck) = {
+            let bytes;
+            let oldest;
+            let patience;
+            {
                 let buffer = changes.borrow_and_update();
-                (buffer.bytes, buffer.units.first_key_value().map_or(0, |(unit, _)| *unit), buffer.is_stuck)
-            };
-            let patience = if is_stuck { Duration::ZERO } else { FULL_PATIENCE };
+                bytes = buffer.bytes;
+                oldest = buffer.units.first_key_value().map_or(0, |(unit, _)| *unit);
+                patience = if buffer.is_stuck { Duration::ZERO } else { FULL_PATIENCE };
+            }
             let shrinks = changes.wait_for(|buffer| !buffer.units.contains_key(&oldest));
             let is_stuck = bytes >= most && tokio::time::timeout(patience, shrinks).await.is_err();
             self.buffer.send_if_modified(|buffer| std::mem::replace(&mut buffer.is_stuck, is_stuck) != is_stuck);
