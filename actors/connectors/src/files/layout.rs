@@ -34,6 +34,10 @@ pub fn watched_unit(name: &OsStr, owner: &str) -> Option<u64> {
     name.to_str()?.strip_prefix('.')?.strip_prefix(owner)?.strip_prefix('.')?.strip_suffix(".watched")?.parse().ok()
 }
 
+pub fn is_watched(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".") && name.as_bytes().ends_with(b".watched")
+}
+
 pub fn is_directory_lock(name: &OsStr) -> bool {
     name.as_bytes().starts_with(DIRECTORY_LOCK_PREFIX.as_bytes())
 }

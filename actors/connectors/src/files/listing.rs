@@ -36,15 +36,22 @@ impl Listed<'_> {
     }
 }
 
+#[derive(Default)]
+pub(super) struct ListingSummary {
+    /// Whether an input directory has the original of a file that was archived on another file system.
+    pub(super) has_watched_originals: bool,
+}
+
 /// Visits the regular files that the source wants, and those that rotations have made of its growing ones. It never
 /// looks into the server's own directories, such as `state`.
-pub(crate) fn list(
+pub(super) fn list(
     app: &dyn AppView,
     source: &DirectorySource,
     state: &Path,
     mut visit: impl FnMut(Listed) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+) -> Result<ListingSummary, Fault> {
     let intake = &source.intake;
+    let mut summary = ListingSummary::default();
     let foreign = if intake.is_recursive { foreign_directories(app, state) } else { Vec::new() };
     for directory in intake.directories.iter().filter(|_| app.reads(&source.name)) {
         let wants = source.claims(app, &directory.path);
@@ -62,6 +69,7 @@ pub(crate) fn list(
                 let Some(entry) = if_present(entry).doing("list", &folder)? else { continue };
                 let name = entry.file_name();
                 let path = entry.path();
+                summary.has_watched_originals |= depth == 0 && layout::is_watched(&name);
                 if intake.is_recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     if layout::is_left_alone(&name) || place(&path).is_some_and(|place| foreign.contains(&place)) {
                         continue;
@@ -82,7 +90,7 @@ pub(crate) fn list(
             }
         }
     }
-    Ok(())
+    Ok(summary)
 }
 
 pub(super) fn is_remote(path: &Path) -> bool {

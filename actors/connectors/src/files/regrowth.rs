@@ -28,6 +28,13 @@ const MAX_WATCHED_UNITS: usize = 10_000;
 /// The original of a file that is archived on another file system takes room among the input, so it stays only so long.
 const KEEP_ORIGINALS: Duration = Duration::from_secs(3600);
 
+/// A file that is longer now than when `unit` read it.
+pub(super) struct LongerFile {
+    unit: u64,
+    input: Input,
+    path: PathBuf,
+}
+
 /// Whether a later file that begins with this unit's has had those records counted.
 fn has_counted(source: &DirectorySource, entry: &LedgerEntry) -> bool {
     match entry.outcome {
@@ -39,12 +46,12 @@ fn has_counted(source: &DirectorySource, entry: &LedgerEntry) -> bool {
 }
 
 /// Each with its unit, and where it is.
-fn longer_files(
+pub(super) fn longer_files(
     app: &dyn AppView,
     source: &DirectorySource,
     store: &AppStore,
     progress: impl Fn(),
-) -> Result<Vec<(u64, Input, PathBuf)>, Fault> {
+) -> Result<Vec<LongerFile>, Fault> {
     let mut longer = Vec::new();
     // A file that has been read further keeps its place, and only its latest unit knows its size.
     let mut visited = HashSet::new();
@@ -67,7 +74,7 @@ fn longer_files(
                 && found.size() > input.identity.size
                 && has_counted(source, &entry)
             {
-                longer.push((entry.unit, input.clone(), path));
+                longer.push(LongerFile { unit: entry.unit, input: input.clone(), path });
             }
         }
         ControlFlow::Continue(())
@@ -76,11 +83,11 @@ fn longer_files(
 }
 
 /// The same for the originals of files that are archived on another file system. Deletes those that have rested.
-fn longer_originals(
+pub(super) fn longer_originals(
     app: &dyn AppView,
     source: &DirectorySource,
     store: &AppStore,
-) -> Result<Vec<(u64, Input, PathBuf)>, Fault> {
+) -> Result<Vec<LongerFile>, Fault> {
     let owner = layout::input_owner(app);
     let mut longer = Vec::new();
     // A directory that cannot be listed pauses the app at the scan, which says why.
@@ -92,7 +99,7 @@ fn longer_originals(
         let counted = store.entry(unit)?.filter(|entry| has_counted(source, entry)).and_then(|entry| entry.input);
         match counted {
             Some(input) if found.size() > input.identity.size => {
-                longer.extend((input.source == source.name).then_some((unit, input, path)));
+                longer.extend((input.source == source.name).then_some(LongerFile { unit, input, path }));
             }
             _ if clock::since(found.ctime().saturating_mul(1_000_000)) > KEEP_ORIGINALS => {
                 if_present(fs::remove_file(&path)).doing("delete", &path)?;
@@ -103,16 +110,14 @@ fn longer_originals(
     Ok(longer)
 }
 
-/// A file whose name is taken stays where it is, for the next call. `progress` is called for each unit.
-pub(crate) fn put_back(
+/// Moves the files back to their input directories. A file whose name is in use there is left for the next call.
+pub(super) fn put_back(
     app: &dyn AppView,
     source: &DirectorySource,
     store: &AppStore,
-    progress: impl Fn(),
+    files: Vec<LongerFile>,
 ) -> Result<(), Fault> {
-    for (unit, input, path) in
-        [longer_files(app, source, store, progress)?, longer_originals(app, source, store)?].concat()
-    {
+    for LongerFile { unit, input, path } in files {
         let FileIdentity { size, digest, .. } = input.identity;
         let name = Path::new(OsStr::from_bytes(&input.name));
         let place = app.directory().join(&input.directory).join(name);

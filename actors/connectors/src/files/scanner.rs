@@ -1,5 +1,6 @@
 //! Finds a source's files, and hands each to the engine when it is ready.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ pub(super) struct Scanner<'a> {
     source: &'a DirectorySource,
     context: SourceContext<'a>,
     tailing: Tailing<'a>,
+    /// False if the last scan has seen no watched originals, so that looking for them needs no second listing.
+    may_have_originals: Cell<bool>,
 }
 
 impl<'a> Scanner<'a> {
@@ -35,7 +38,7 @@ impl<'a> Scanner<'a> {
         // The app may have been edited since the files were last looked at.
         let caught_up = context.resources.of_app::<CaughtUp>();
         caught_up.lock().retain(|path, _| !source.intake.directories.iter().any(|own| path.starts_with(&own.path)));
-        Self { source, context, tailing: Tailing::new(source, context) }
+        Self { source, context, tailing: Tailing::new(source, context), may_have_originals: Cell::new(true) }
     }
 
     pub(super) async fn watch(&self) -> Result<(), Fault> {
@@ -140,7 +143,8 @@ impl<'a> Scanner<'a> {
                 }
                 Ok(())
             };
-            listing::list(app, source, &resources.state, &mut note)?;
+            let summary = listing::list(app, source, &resources.state, &mut note)?;
+            self.may_have_originals.set(summary.has_watched_originals);
             rotations.iter().try_for_each(|rotations| rotations.visit(source, &mut note))?;
             let took = started.elapsed();
             inbox.end_scan(source);
@@ -176,7 +180,13 @@ impl<'a> Scanner<'a> {
         let source = self.source;
         let started = Instant::now();
         if source.intake.handling == Handling::Move {
-            self.context.work(|| regrowth::put_back(app, source, store, || engine.working()))?;
+            self.context.work(|| {
+                let mut grown = regrowth::longer_files(app, source, store, || engine.working())?;
+                if self.may_have_originals.get() {
+                    grown.extend(regrowth::longer_originals(app, source, store)?);
+                }
+                regrowth::put_back(app, source, store, grown)
+            })?;
         }
         Ok(Instant::now() + (started.elapsed() * REST_PER_SCAN).max(SHORTEST_REGROWTH_POLL))
     }
