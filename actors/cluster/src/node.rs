@@ -374,7 +374,7 @@ impl Node {
     }
 
     /// Ends when this node learns that another has lost its lease.
-    pub async fn loses(&self, node: &str) {
+    pub async fn wait_for_loss_of(&self, node: &str) {
         let _ = self.view.subscribe().wait_for(|view| !view.nodes.contains_key(node)).await;
     }
 }

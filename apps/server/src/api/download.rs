@@ -2,7 +2,6 @@
 
 use std::io::{self, BufWriter, Write};
 
-use actix_web::http::StatusCode;
 use actix_web::web;
 use futures_util::Stream;
 use tokio::sync::mpsc;
@@ -39,7 +38,7 @@ pub(super) fn body(
             let _ = sender.blocking_send(Err(error));
         }
     };
-    let no_thread = |error: io::Error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    let no_thread = |error: io::Error| Problem::unavailable(error.to_string());
     std::thread::Builder::new().spawn(write).map_err(no_thread)?;
     Ok(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
 }

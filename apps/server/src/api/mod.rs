@@ -82,7 +82,7 @@ impl Api {
                     let keeps_alive = matches!(clearance, Ok(Clearance::Full)) && connections::trust(request.request());
                     let allowed = clearance.and_then(|clearance| {
                         request.extensions_mut().insert(clearance);
-                        director.iter().try_for_each(|node| cluster::direct(node, &mut request))
+                        director.iter().try_for_each(|node| cluster::route_to_shard(node, &mut request))
                     });
                     let answer = match allowed {
                         Ok(()) => Ok(service.call(request)),

@@ -1,6 +1,5 @@
 //! Routes for apps, actors, probes and backups.
 
-use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
 use millrace_runtime::{AggregateQuery, Server};
 
@@ -14,7 +13,7 @@ pub(super) fn readiness(not_ready: Vec<String>) -> Result<&'static str, Problem>
     match not_ready.join(", ") {
         names if names.is_empty() => Ok("ok\n"),
         // This route needs no token, so it leaves the causes to /v1/apps.
-        names => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("not running, or stalled: {names}"))),
+        names => Err(Problem::unavailable(format!("not running, or stalled: {names}"))),
     }
 }
 

@@ -43,9 +43,13 @@ impl Problem {
         self.status_code()
     }
 
-    /// Says which part of a cluster has it.
-    pub(super) fn of(self, part: &str) -> Self {
-        Self { detail: format!("{part}: {}", self.detail), ..self }
+    pub(super) fn unavailable(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
+    /// Puts a text in front of the detail, such as the name of the shard that has the problem.
+    pub(super) fn prefixed(self, prefix: &str) -> Self {
+        Self { detail: format!("{prefix}: {}", self.detail), ..self }
     }
 
     pub(super) fn with_header(self, name: &'static str, value: &str) -> Self {

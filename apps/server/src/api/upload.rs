@@ -57,7 +57,7 @@ pub(super) async fn spool(
     chunks: impl Stream<Item = Result<web::Bytes, Problem>>,
     mut file: File,
 ) -> Result<File, Problem> {
-    let unstored = |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot store the body: {error}"));
+    let unstored = |error| Problem::unavailable(format!("cannot store the body: {error}"));
     let mut chunks = std::pin::pin!(chunks);
     let mut gathered = Vec::new();
     loop {

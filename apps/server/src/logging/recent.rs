@@ -5,7 +5,7 @@ use std::fmt::{Debug, Write};
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
@@ -15,17 +15,17 @@ use tracing_subscriber::layer::Context;
 const MAX_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 4096;
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct LogLine {
     /// Counts the lines since the server started.
     number: u64,
-    /// In a cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    node: Option<String>,
-    at: String,
+    pub(crate) at: String,
     /// `INFO`, `WARN` or `ERROR`.
-    level: &'static str,
+    level: String,
     message: String,
+    /// In a cluster, the node that wrote the line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) node: Option<String>,
 }
 
 struct Recent {
@@ -59,7 +59,7 @@ impl<S: Subscriber> Layer<S> for Keeper {
             number: *count,
             node: None,
             at: format!("{:.0}", jiff::Timestamp::now()),
-            level: level.as_str(),
+            level: level.to_string(),
             message,
         });
     }

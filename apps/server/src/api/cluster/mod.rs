@@ -11,23 +11,28 @@ use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, Payload};
 use actix_web::{HttpResponse, Route, guard};
 use futures_util::future::try_join_all;
-use millrace_runtime::CommandError;
-use serde_json::{Value, json};
+use millrace_runtime::{
+    ActorStatus, AppStatus, CommandError, HistoryPoint, Outline, RejectCount, RetriedFiles, StreamSample,
+};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::{Problem, posts, upload};
-use relay::{PART, Part, Relay};
+use crate::logging::recent::LogLine;
+use merge::Merge;
+use relay::{RECIPIENT_HEADER, Recipient, Relay};
 
-pub(super) use relay::direct;
+pub(super) use relay::route_to_shard;
 
-type Reply = Result<Json<Value>, Problem>;
+type Reply<T> = Result<Json<T>, Problem>;
 
 /// What goes before an operation's usual route on a node. Lookups need nothing, since each node has them all.
 pub(super) fn route(id: &str, route: Route) -> Option<Route> {
-    let is_whole = guard::fn_guard(|request| !request.head().headers().contains_key(PART));
+    let is_for_cluster = guard::fn_guard(|request| !request.head().headers().contains_key(RECIPIENT_HEADER));
     let route = match id {
         // A node answers its own part of these too.
         "pauseApp" | "resumeApp" | "reloadApp" => route,
-        _ => route.guard(is_whole),
+        _ => route.guard(is_for_cluster),
     };
     Some(match id {
         "readiness" => route.to(async |node: Data<Node>| super::operations::readiness(node.not_ready())),
@@ -41,13 +46,14 @@ pub(super) fn route(id: &str, route: Route) -> Option<Route> {
         "resumeApp" => route.to(|relay| set_paused(relay, false)),
         "reloadApp" => route.to(reload),
         "flushApp" => route.to(flush),
-        "getGraph" => route.to(|relay| watch(relay, |shards| shards.into_iter().reduce(merge::graph))),
-        "getSample" => route.to(|relay| watch(relay, |shards| shards.into_iter().reduce(merge::sample))),
-        "getHistory" => route.to(|relay| watch(relay, |shards| Some(merge::history(&shards)))),
+        "getGraph" => route.to(merged::<Outline>),
+        "getSample" => route.to(merged::<StreamSample>),
+        "getHistory" => route.to(history),
         "getAggregate" => route.to(books::aggregates),
         "postRecords" => route.to(post),
         "listFiles" => route.to(books::files),
-        "retryFiles" | "countRejects" => route.to(books::summed),
+        "retryFiles" => route.to(books::summed::<RetriedFiles>),
+        "countRejects" => route.to(books::summed::<RejectCount>),
         "listRejects" => route.to(books::rejected_records),
         "replayRejects" => route.to(books::replay),
         "listSenders" | "forgetSender" => route.to(senders),
@@ -70,106 +76,118 @@ async fn backup() -> HttpResponse {
         .reply()
 }
 
-async fn status_of(relay: &Relay, app: &str) -> Result<Value, Problem> {
+async fn status_of(relay: &Relay, app: &str) -> Result<AppStatus, Problem> {
     let shards = relay.shards_of(app)?;
-    let answers = relay.glance(&shards, &format!("/v1/apps/{app}")).await;
-    let answers =
-        shards.iter().zip(answers).map(|(shard, answer)| (&*shard.name, answer.map_err(|problem| problem.to_string())));
-    Ok(merge::status(json!(relay.node.blank_status(app)?), answers.collect()))
+    let answers = relay.get_each::<AppStatus>(&shards, &format!("/v1/apps/{app}")).await;
+    let names = shards.iter().map(|shard| shard.name.as_str());
+    Ok(merge::status(relay.node.blank_status(app)?, names.zip(answers).collect()))
 }
 
-async fn apps(relay: Relay) -> Reply {
-    Ok(Json(try_join_all(relay.node.app_names().map(|app| status_of(&relay, app))).await?.into()))
+async fn apps(relay: Relay) -> Reply<Vec<AppStatus>> {
+    try_join_all(relay.node.app_names().map(|app| status_of(&relay, app))).await.map(Json)
 }
 
-async fn app(relay: Relay) -> Reply {
+async fn app(relay: Relay) -> Reply<AppStatus> {
     status_of(&relay, relay.app()).await.map(Json)
 }
 
-async fn set_paused(relay: Relay, is_paused: bool) -> Reply {
-    if relay.request.headers().contains_key(PART) {
+/// A client gets the app's status. A node that has passed the request on gets `null`.
+async fn set_paused(relay: Relay, is_paused: bool) -> Reply<Option<AppStatus>> {
+    if relay.request.headers().contains_key(RECIPIENT_HEADER) {
         relay.node.heed_pause(relay.app()).await;
-        return Ok(Json(Value::Null));
+        return Ok(Json(None));
     }
     relay.node.set_paused(relay.app(), is_paused).await?;
-    let unheard = |problem: Problem| problem.of("that is noted, but not every node has answered");
-    relay.ask_all(&relay.nodes()).await.map_err(unheard)?;
-    app(relay).await
+    let unconfirmed = |problem: Problem| problem.prefixed("the change is stored, but not every node has confirmed it");
+    relay.ask_all::<IgnoredAny>(&relay.nodes()).await.map_err(unconfirmed)?;
+    Ok(Json(Some(status_of(&relay, relay.app()).await?)))
 }
 
-async fn reload(relay: Relay) -> Reply {
-    if relay.request.headers().contains_key(PART) {
-        return Ok(relay.node.reload(relay.app()).await.map(|()| Json(Value::Null))?);
+/// Answers as [`set_paused`] does.
+async fn reload(relay: Relay) -> Reply<Option<AppStatus>> {
+    if relay.request.headers().contains_key(RECIPIENT_HEADER) {
+        relay.node.reload(relay.app()).await?;
+        return Ok(Json(None));
     }
     relay.shards_of(relay.app())?;
-    relay.ask_all(&relay.nodes()).await?;
-    app(relay).await
+    relay.ask_all::<IgnoredAny>(&relay.nodes()).await?;
+    Ok(Json(Some(status_of(&relay, relay.app()).await?)))
 }
 
-async fn flush(relay: Relay) -> Reply {
-    for stage in relay.shards_of(relay.app())?.chunk_by(|one, next| one.has_keys() == next.has_keys()) {
-        relay.ask_all(stage).await?;
+async fn flush(relay: Relay) -> Reply<AppStatus> {
+    for stage in relay.shards_of(relay.app())?.chunk_by(|one, next| one.is_keys_shard() == next.is_keys_shard()) {
+        relay.ask_all::<IgnoredAny>(stage).await?;
     }
     app(relay).await
 }
 
-/// Leaves out the shards that do not answer.
-async fn watch(relay: Relay, merge: fn(Vec<Value>) -> Option<Value>) -> Reply {
+/// The answers of those shards that give one. It is an error only if no shard does.
+async fn available_answers<T: DeserializeOwned + Send + 'static>(relay: &Relay) -> Result<Vec<T>, Problem> {
     let mut answers = Vec::new();
-    let mut refusal = None;
-    for answer in relay.glance(&relay.shards_of(relay.app())?, relay.request.path()).await {
-        answer.map_or_else(|problem| refusal = Some(problem), |answer| answers.push(answer));
+    let mut last_problem = None;
+    for answer in relay.get_each::<T>(&relay.shards_of(relay.app())?, relay.request.path()).await {
+        match answer {
+            Ok(answer) => answers.push(answer),
+            Err(problem) => last_problem = Some(problem),
+        }
     }
-    refusal.filter(|_| answers.is_empty()).map_or_else(|| Ok(Json(merge(answers).into())), Err)
+    last_problem.filter(|_| answers.is_empty()).map_or(Ok(answers), Err)
 }
 
-/// The lists of all parts that answer, each entry with the name of its part.
-async fn gathered(relay: &Relay, parts: &[Part]) -> Vec<(String, Value)> {
-    let answers = parts.iter().zip(relay.glance(parts, relay.request.path()).await);
-    let lists = answers.filter_map(|(part, answer)| Some((part, answer.ok()?.as_array()?.clone())));
-    lists
-        .flat_map(|(part, list)| list.into_iter().filter(Value::is_object).map(|entry| (part.name.clone(), entry)))
-        .collect()
+async fn merged<T: Merge + DeserializeOwned + Send + 'static>(relay: Relay) -> Reply<Option<T>> {
+    Ok(Json(merge::all(available_answers::<T>(&relay).await?)))
 }
 
-async fn logs(relay: Relay) -> Json<Vec<Value>> {
-    let with_node = |(node, mut line): (String, Value)| {
-        line["node"] = node.into();
-        line
-    };
-    let mut lines = Vec::from_iter(gathered(&relay, &relay.nodes()).await.into_iter().map(with_node));
-    lines.sort_by(|one, other| other["at"].as_str().cmp(&one["at"].as_str()));
+async fn history(relay: Relay) -> Reply<Vec<HistoryPoint>> {
+    Ok(Json(merge::history(&available_answers::<Vec<HistoryPoint>>(&relay).await?)))
+}
+
+/// Joins the lists of all recipients that answer. `label` marks each entry with its recipient's name.
+async fn joined<T: DeserializeOwned + Send + 'static>(
+    relay: &Relay,
+    recipients: &[Recipient],
+    label: impl Fn(&mut T, &str),
+) -> Vec<T> {
+    let mut all = Vec::new();
+    for (recipient, answer) in recipients.iter().zip(relay.get_each::<Vec<T>>(recipients, relay.request.path()).await) {
+        let mut entries = answer.unwrap_or_default();
+        entries.iter_mut().for_each(|entry| label(entry, &recipient.name));
+        all.extend(entries);
+    }
+    all
+}
+
+async fn logs(relay: Relay) -> Json<Vec<LogLine>> {
+    let mut lines = joined(&relay, &relay.nodes(), |line: &mut LogLine, node| line.node = Some(node.to_owned())).await;
+    lines.sort_by(|one, other| other.at.cmp(&one.at));
     Json(lines)
 }
 
-fn all_parts(relay: &Relay) -> Vec<Part> {
+fn nodes_and_shards(relay: &Relay) -> Vec<Recipient> {
     let shards = relay.node.app_names().flat_map(|app| relay.shards_of(app).unwrap_or_default());
     relay.nodes().into_iter().chain(shards).collect()
 }
 
-async fn actors(relay: Relay) -> Json<Vec<Value>> {
-    let placed = |(part, mut actor): (String, Value)| {
-        actor["name"] = format!("{}@{part}", actor["name"].as_str().unwrap_or_default()).into();
-        actor
-    };
-    Json(gathered(&relay, &all_parts(&relay)).await.into_iter().map(placed).collect())
+async fn actors(relay: Relay) -> Json<Vec<ActorStatus>> {
+    let label = |actor: &mut ActorStatus, place: &str| actor.name = format!("{}@{place}", actor.name);
+    Json(joined(&relay, &nodes_and_shards(&relay), label).await)
 }
 
-/// For the actor `NAME@PART`, or for each that has this name.
+/// For the actor `NAME@RECIPIENT_HEADER`, or for each that has this name.
 async fn command(relay: Relay, name: Path<String>) -> Result<HttpResponse, Problem> {
     let (actor, place) = name.split_once('@').map_or((name.as_str(), None), |(actor, place)| (actor, Some(place)));
     let verb = relay.request.path().rsplit('/').next().unwrap_or_default();
     let target = format!("/v1/actors/{}/{verb}", String::from_iter(form_urlencoded::byte_serialize(actor.as_bytes())));
-    let parts =
-        Vec::from_iter(all_parts(&relay).into_iter().filter(|part| place.is_none_or(|place| place == part.name)));
-    let mut answers = relay.ask_each(&parts, |_| target.clone()).await;
+    let mut recipients = nodes_and_shards(&relay);
+    recipients.retain(|recipient| place.is_none_or(|place| place == recipient.name));
+    let mut answers = relay.ask_each::<IgnoredAny>(&recipients, |_| target.clone()).await;
     answers.retain(|answer| !answer.as_ref().is_err_and(|problem| problem.status() == StatusCode::NOT_FOUND));
     answers.into_iter().min_by_key(Result::is_err).unwrap_or(Err(CommandError::NoSuchActor.into()))?;
     Ok(HttpResponse::Accepted().finish())
 }
 
 /// The first shard has every source that counts its senders.
-async fn senders(relay: Relay) -> Reply {
+async fn senders(relay: Relay) -> Reply<Box<RawValue>> {
     Ok(Json(relay.ask(&relay.shards_of(relay.app())?[0], &relay.target(&[]), None).await?))
 }
 
@@ -179,9 +197,9 @@ async fn post(relay: Relay, body: Payload) -> Result<HttpResponse, Problem> {
     if let Some(server) = relay.node.shard(&first.header) {
         return posts::post(server.into(), relay.request, body).await;
     }
-    let _place = posts::admit()?;
+    let _permit = posts::admit()?;
     let (file, most) = relay.node.begin_relay(relay.app(), relay.request.match_info().query("source"))?;
     let mut file = upload::spool(upload::guarded(&relay.request, body, most)?, file).await?;
-    file.rewind().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
-    Ok(HttpResponse::Ok().json(relay.ask(&first, &relay.target(&[]), Some(file)).await?))
+    file.rewind().map_err(|error| Problem::unavailable(error.to_string()))?;
+    Ok(HttpResponse::Ok().json(relay.ask::<Box<RawValue>>(&first, &relay.target(&[]), Some(file)).await?))
 }

@@ -14,45 +14,101 @@ use actix_web::{FromRequest, HttpRequest};
 use futures_util::StreamExt;
 use millrace_config::suggestion;
 use millrace_runtime::Query;
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::api::Problem;
 
 /// Names the part that a request is for: `APP/SHARD`, or [`NODE`]. The usual routes then answer for it alone.
-pub(in crate::api) const PART: &str = "millrace-part";
+pub(in crate::api) const RECIPIENT_HEADER: &str = "millrace-part";
 const NODE: &str = "node";
 const PASSED_HEADERS: [&str; 4] = ["authorization", "content-type", "content-encoding", "idempotency-key"];
-const PARTS_AT_ONCE: usize = 16;
+const REQUESTS_AT_ONCE: usize = 16;
 /// For an answer that is of use without this part.
-const GLANCE: Duration = Duration::from_secs(5);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For any other. It ends sooner where the part's node is lost.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Gives a request that is for one shard that shard's server.
-pub(in crate::api) fn direct(node: &Node, request: &mut ServiceRequest) -> Result<(), Problem> {
-    let Some(part) = request.headers().get(PART).filter(|part| *part != NODE) else { return Ok(()) };
-    let server = part.to_str().ok().and_then(|seat| node.shard(seat));
+pub(in crate::api) fn route_to_shard(node: &Node, request: &mut ServiceRequest) -> Result<(), Problem> {
+    let Some(part) = request.headers().get(RECIPIENT_HEADER).filter(|part| *part != NODE) else { return Ok(()) };
+    let server = part.to_str().ok().and_then(|id| node.shard(id));
     let mut data = Extensions::new();
-    data.insert(Data::from(server.ok_or_else(|| unavailable("it is not running on that node"))?));
+    data.insert(Data::from(server.ok_or_else(|| Problem::unavailable("it is not running on that node"))?));
     request.add_data_container(Rc::new(data));
     Ok(())
 }
 
-fn unavailable(cause: impl Into<String>) -> Problem {
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, cause)
-}
-
 /// A shard, or what a node has beside its shards.
 #[derive(Clone)]
-pub(super) struct Part {
+pub(super) struct Recipient {
     pub(super) name: String,
     pub(super) header: String,
-    /// The name and the address of its node, or why it is not running.
-    holder: Result<(String, String), String>,
+    location: Location,
 }
 
-impl Part {
-    pub(super) fn has_keys(&self) -> bool {
+#[derive(Clone)]
+enum Location {
+    Node {
+        node: String,
+        url: String,
+    },
+    /// No node runs the shard.
+    Nowhere {
+        cause: String,
+    },
+}
+
+/// Why a node gave no answer.
+#[derive(Debug, thiserror::Error)]
+enum NoAnswer {
+    #[error(transparent)]
+    Http(#[from] ureq::Error),
+    #[error("the request was dropped")]
+    Dropped,
+    #[error("its lease has expired")]
+    NodeLost,
+}
+
+/// What is needed of another node's problem document.
+#[derive(Deserialize)]
+struct Refusal {
+    detail: String,
+}
+
+/// Runs on a thread of its own. Returns the status and the body.
+fn call(
+    request: ureq::http::request::Builder,
+    body: Option<File>,
+    timeout: Duration,
+) -> Result<(u16, Vec<u8>), ureq::Error> {
+    static AGENT: LazyLock<ureq::Agent> = LazyLock::new(crate::client::agent);
+    let reply = match body {
+        Some(file) => AGENT.run(AGENT.configure_request(request.body(file)?).timeout_global(Some(timeout)).build()),
+        None => AGENT.run(AGENT.configure_request(request.body("")?).timeout_global(Some(timeout)).build()),
+    };
+    let (head, body) = reply?.into_parts();
+    Ok((head.status.as_u16(), body.into_with_config().read_to_vec()?))
+}
+
+fn read_answer<T: DeserializeOwned>(node: &str, status: u16, body: &[u8]) -> Result<T, Problem> {
+    let bad_gateway = |detail: String| Problem::new(StatusCode::BAD_GATEWAY, detail);
+    match status {
+        200..300 => serde_json::from_slice(if body.is_empty() { b"null" } else { body })
+            .map_err(|error| bad_gateway(format!("the answer of the node `{node}` cannot be read: {error}"))),
+        401 => Err(bad_gateway(format!("the node `{node}` has other tokens than this node"))),
+        _ => {
+            let detail = match serde_json::from_slice(body) {
+                Ok(Refusal { detail }) => detail,
+                Err(_) => "there is no admin API at its address".to_owned(),
+            };
+            Err(Problem::new(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), detail))
+        }
+    }
+}
+
+impl Recipient {
+    pub(super) fn is_keys_shard(&self) -> bool {
         self.name.starts_with("keys-")
     }
 }
@@ -82,34 +138,36 @@ impl Relay {
     }
 
     /// Takes a parameter out of the query.
-    pub(super) fn take(&mut self, name: &str) -> Option<String> {
+    pub(super) fn take_parameter(&mut self, name: &str) -> Option<String> {
         self.query.iter().position(|(its, _)| its == name).map(|at| self.query.remove(at).1)
     }
 
-    fn holder(&self, name: &str) -> Option<(String, String)> {
-        Some((name.to_owned(), self.status.nodes.iter().find(|node| node.name == name)?.url.clone()?))
+    fn locate(&self, node: &str) -> Option<Location> {
+        let url = self.status.nodes.iter().find(|known| known.name == node)?.url.clone()?;
+        Some(Location::Node { node: node.to_owned(), url })
     }
 
-    /// Those that are not lost.
-    pub(super) fn nodes(&self) -> Vec<Part> {
-        let holders = self.status.nodes.iter().filter_map(|node| self.holder(&node.name));
-        holders.map(|holder| Part { name: holder.0.clone(), header: NODE.into(), holder: Ok(holder) }).collect()
+    /// The nodes that are not lost.
+    pub(super) fn nodes(&self) -> Vec<Recipient> {
+        let recipient =
+            |name: &String| Some(Recipient { name: name.clone(), header: NODE.into(), location: self.locate(name)? });
+        self.status.nodes.iter().filter_map(|node| recipient(&node.name)).collect()
     }
 
-    pub(super) fn shards_of(&self, app: &str) -> Result<Vec<Part>, Problem> {
+    pub(super) fn shards_of(&self, app: &str) -> Result<Vec<Recipient>, Problem> {
         self.node.blank_status(app)?;
         let shards = self.status.shards.iter().filter(|shard| shard.app == app).map(|shard| {
-            let holder = shard.node.as_deref().filter(|_| shard.cause.is_none()).and_then(|node| self.holder(node));
-            let holder =
-                holder.ok_or_else(|| format!("no node runs it: {}", shard.cause.as_deref().unwrap_or_default()));
-            Part { name: shard.shard.clone(), header: format!("{app}/{}", shard.shard), holder }
+            let location = shard.node.as_deref().filter(|_| shard.cause.is_none()).and_then(|node| self.locate(node));
+            let location =
+                location.unwrap_or_else(|| Location::Nowhere { cause: shard.cause.clone().unwrap_or_default() });
+            Recipient { name: shard.shard.clone(), header: format!("{app}/{}", shard.shard), location }
         });
         Ok(shards.collect())
     }
 
     /// All of the app's shards, or the one that the query names.
-    pub(super) fn selected(&mut self) -> Result<Vec<Part>, Problem> {
-        let wanted = self.take("shard");
+    pub(super) fn selected_shards(&mut self) -> Result<Vec<Recipient>, Problem> {
+        let wanted = self.take_parameter("shard");
         let shards = self.shards_of(self.app())?;
         let Some(wanted) = wanted else {
             let has_number =
@@ -131,78 +189,85 @@ impl Relay {
         format!("{}?{query}", self.request.path())
     }
 
-    async fn send(
+    async fn send<T: DeserializeOwned + Send + 'static>(
         &self,
-        part: &Part,
-        (method, target): (&str, &str),
+        recipient: &Recipient,
+        method: &str,
+        target: &str,
         body: Option<File>,
-        patience: Duration,
-    ) -> Result<Value, Problem> {
-        static AGENT: LazyLock<ureq::Agent> = LazyLock::new(crate::client::agent);
-        let (node, url) = part.holder.as_ref().map_err(unavailable)?;
+        timeout: Duration,
+    ) -> Result<T, Problem> {
+        let (node, url) = match &recipient.location {
+            Location::Node { node, url } => (node, url),
+            Location::Nowhere { cause } => return Err(Problem::unavailable(format!("no node runs it: {cause}"))),
+        };
         let mut request = ureq::http::Request::builder().method(method).uri(format!("{url}{target}"));
-        for (name, value) in
-            PASSED_HEADERS.into_iter().filter_map(|name| Some((name, self.request.headers().get(name)?)))
-        {
-            request = request.header(name, value.as_bytes());
-        }
-        let request = request.header(PART, &part.header).header("connection", "close");
-        let (answer, answered) = tokio::sync::oneshot::channel();
-        let call = move || -> Result<_, ureq::Error> {
-            let reply = match body {
-                Some(file) => {
-                    AGENT.run(AGENT.configure_request(request.body(file)?).timeout_global(Some(patience)).build())
-                }
-                None => AGENT.run(AGENT.configure_request(request.body("")?).timeout_global(Some(patience)).build()),
-            };
-            let (head, body) = reply?.into_parts();
-            let bytes = body.into_with_config().read_to_vec()?;
-            Ok((head.status.as_u16(), serde_json::from_slice::<Value>(&bytes).unwrap_or_default()))
-        };
-        // A thread of its own, since the end of the server would wait for one of the pool.
-        std::thread::Builder::new()
-            .spawn(move || answer.send(call()))
-            .map_err(|error| unavailable(error.to_string()))?;
-        let answer = tokio::select! {
-            answer = answered => answer.map_err(|error| error.to_string()).and_then(|answer| answer.map_err(|error| error.to_string())),
-            () = self.node.loses(node) => Err("its lease has run out".into()),
-        };
-        let doubt = if method == "GET" { "" } else { ", so this may or may not have been done" };
-        match answer.map_err(|why| unavailable(format!("the node `{node}` at {url} does not answer{doubt}: {why}")))? {
-            (200..300, answer) => Ok(answer),
-            (401, _) => Err(Problem::new(StatusCode::BAD_GATEWAY, format!("the node `{node}` has other tokens"))),
-            (status, problem) => {
-                let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-                Err(Problem::new(status, problem["detail"].as_str().unwrap_or("there is no admin API at its address")))
+        for name in PASSED_HEADERS {
+            if let Some(value) = self.request.headers().get(name) {
+                request = request.header(name, value.as_bytes());
             }
         }
+        let request = request.header(RECIPIENT_HEADER, &recipient.header).header("connection", "close");
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        let asked_node = node.clone();
+        let ask = move || {
+            let answer =
+                call(request, body, timeout).map(|(status, body)| read_answer::<T>(&asked_node, status, &body));
+            let _ = sender.send(answer.map_err(NoAnswer::Http));
+        };
+        // Not a thread of the blocking pool, because the server's shutdown would wait for that.
+        let thread = std::thread::Builder::new().name("api-relay".into());
+        thread.spawn(ask).map_err(|error| Problem::unavailable(error.to_string()))?;
+        let answer = tokio::select! {
+            answer = receiver => answer.unwrap_or(Err(NoAnswer::Dropped)),
+            () = self.node.wait_for_loss_of(node) => Err(NoAnswer::NodeLost),
+        };
+        let doubt = if method == "GET" { "" } else { ", so this may or may not have been done" };
+        answer
+            .map_err(|why| Problem::unavailable(format!("the node `{node}` at {url} does not answer{doubt}: {why}")))?
     }
 
-    /// With the request's own method. A refusal that is not the request's fault names the part.
-    pub(super) async fn ask(&self, part: &Part, target: &str, body: Option<File>) -> Result<Value, Problem> {
-        let answer = self.send(part, (self.request.method().as_str(), target), body, PATIENCE).await;
-        answer.map_err(
-            |problem| if matches!(problem.status().as_u16(), 400 | 404) { problem } else { problem.of(&part.name) },
-        )
-    }
-
-    /// Each is asked, whatever the others say.
-    pub(super) async fn ask_each(
+    /// Uses the request's own method. An error that is not the client's mistake gets the recipient's name in front.
+    pub(super) async fn ask<T: DeserializeOwned + Send + 'static>(
         &self,
-        parts: &[Part],
-        target: impl Fn(&Part) -> String,
-    ) -> Vec<Result<Value, Problem>> {
-        let asking = futures_util::stream::iter(parts).map(async |part| self.ask(part, &target(part), None).await);
-        asking.buffered(PARTS_AT_ONCE).collect().await
+        recipient: &Recipient,
+        target: &str,
+        body: Option<File>,
+    ) -> Result<T, Problem> {
+        let answer = self.send::<T>(recipient, self.request.method().as_str(), target, body, LONG_TIMEOUT).await;
+        answer.map_err(|problem| match problem.status() {
+            StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND => problem,
+            _ => problem.prefixed(&recipient.name),
+        })
     }
 
-    pub(super) async fn ask_all(&self, parts: &[Part]) -> Result<Vec<Value>, Problem> {
-        self.ask_each(parts, |_| self.target(&[])).await.into_iter().collect()
+    /// Asks every recipient, even if some of them fail.
+    pub(super) async fn ask_each<T: DeserializeOwned + Send + 'static>(
+        &self,
+        recipients: &[Recipient],
+        target: impl Fn(&Recipient) -> String,
+    ) -> Vec<Result<T, Problem>> {
+        let asking = futures_util::stream::iter(recipients)
+            .map(async |recipient| self.ask::<T>(recipient, &target(recipient), None).await);
+        asking.buffered(REQUESTS_AT_ONCE).collect().await
     }
 
-    /// Reads this path from each part, and does not wait long.
-    pub(super) async fn glance(&self, parts: &[Part], path: &str) -> Vec<Result<Value, Problem>> {
-        let asking = futures_util::stream::iter(parts).map(|part| self.send(part, ("GET", path), None, GLANCE));
-        asking.buffered(PARTS_AT_ONCE).collect().await
+    /// Passes the request on to every recipient, and fails if any of them fails.
+    pub(super) async fn ask_all<T: DeserializeOwned + Send + 'static>(
+        &self,
+        recipients: &[Recipient],
+    ) -> Result<Vec<T>, Problem> {
+        self.ask_each::<T>(recipients, |_| self.target(&[])).await.into_iter().collect()
+    }
+
+    /// Gets this path from every recipient, with a short timeout.
+    pub(super) async fn get_each<T: DeserializeOwned + Send + 'static>(
+        &self,
+        recipients: &[Recipient],
+        path: &str,
+    ) -> Vec<Result<T, Problem>> {
+        let asking = futures_util::stream::iter(recipients)
+            .map(|recipient| self.send::<T>(recipient, "GET", path, None, SHORT_TIMEOUT));
+        asking.buffered(REQUESTS_AT_ONCE).collect().await
     }
 }

@@ -1,0 +1,75 @@
+use millrace_runtime::{AppState, AppStatus, Books, HistoryPoint};
+use serde_json::{Value, json};
+
+use crate::api::Problem;
+
+/// As a node of the previous release sends it, without `lagging`, and with these fields on top.
+fn shard(fields: Value) -> AppStatus {
+    let mut status = json!({
+        "name": "app", "state": "running", "files": { "committed": 0, "duplicate": 0, "failed": 0 },
+        "records": Books::default(), "replayed": Books::default(),
+        "partial": 0, "given_up": 0, "handed_on": 0, "waiting_handovers": 0, "held": 0, "unknown_tags": 0,
+        "steps": {}, "sinks": {}, "refused": {}, "gathered": {}, "rejects": {}, "sources": [],
+    });
+    status.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    serde_json::from_value(status).unwrap()
+}
+
+fn merged(shards: Vec<(&str, Result<AppStatus, Problem>)>) -> AppStatus {
+    super::status(shard(json!({})), shards)
+}
+
+#[test]
+fn lags_add_up_and_each_cause_names_its_shards() {
+    let lag = |units: u64, cause: Option<&str>| json!({ "units": units, "bytes": units * 100, "cause": cause });
+    let status = merged(vec![
+        ("files-0", Ok(shard(json!({ "lagging": { "bills": lag(1, Some("refused")), "usage": lag(7, None) } })))),
+        ("files-1", Ok(shard(json!({ "lagging": { "bills": lag(2, Some("timed out")) } })))),
+        ("keys-0", Ok(shard(json!({ "lagging": { "bills": lag(4, Some("refused")) } })))),
+        ("keys-1", Ok(shard(json!({})))),
+    ]);
+    let bills = lag(7, Some("files-0, keys-0: refused; files-1: timed out"));
+    assert_eq!(json!(status.lagging), json!({ "bills": bills, "usage": lag(7, None) }));
+    assert_eq!(status.state, AppState::Running);
+    assert_eq!(status.cause, None);
+}
+
+#[test]
+fn the_most_severe_state_wins_and_a_shard_without_an_answer_waits() {
+    let paused = || Ok(shard(json!({ "state": "paused", "cause": "by an operator" })));
+    let status = merged(vec![("files-0", Err(Problem::unavailable("a node is lost"))), ("keys-0", paused())]);
+    assert_eq!(status.state, AppState::Paused);
+    assert_eq!(status.cause.unwrap(), "keys-0: by an operator; files-0: a node is lost");
+    assert_eq!(merged(vec![("files-0", Err(Problem::unavailable("a node is lost")))]).state, AppState::Waiting);
+    assert_eq!(merged(vec![("files-0", paused()), ("keys-0", paused())]).cause.unwrap(), "by an operator");
+}
+
+#[test]
+fn backlogs_add_up_and_are_as_old_as_the_oldest() {
+    let sources = |files: u64, age: u64| {
+        json!([{
+            "name": "in", "backlog_files": files, "backlog_bytes": files * 10, "backlog_age_seconds": age,
+            "missing_files": u64::MAX, "silent": [],
+        }])
+    };
+    let with_backlog = |files, age| Ok(shard(json!({ "sources": sources(files, age) })));
+    let status = merged(vec![("files-0", with_backlog(1, 60)), ("files-1", with_backlog(2, 5))]);
+    assert_eq!(json!(status.sources), sources(3, 60));
+}
+
+#[test]
+fn a_shorter_history_counts_with_its_first_point_before_it_starts() {
+    let point = |at: &str, read| HistoryPoint {
+        at: at.to_owned(),
+        read,
+        rejected: 0,
+        partial: 0,
+        steps: [].into(),
+        backlog_files: 0,
+        backlog_bytes: 0,
+    };
+    let shorter = vec![point("12:02", 100), point("12:04", 200)];
+    let longer = vec![point("12:01", 1), point("12:03", 2), point("12:05", 3)];
+    let expected = [point("12:01", 101), point("12:03", 102), point("12:05", 203)];
+    assert_eq!(json!(super::history(&[shorter, longer])), json!(expected));
+}
