@@ -1,10 +1,20 @@
-//! etcd, through the JSON form of its API, which every member serves.
+//! A client for etcd's JSON gateway, which every member of etcd serves.
 
-use millrace_config::{Kind, Opt};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use millrace_checkpoint::StoreError;
+use millrace_config::{Kind, Node, Opt, all};
+use millrace_connectors::fault::DynError;
+use millrace_connectors::net::{Secret, describe, read_http_url};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -16,25 +26,16 @@ const CERT: Opt = Opt::new("cert", Kind::Text, "A file with this node's client c
 const KEY: Opt = Opt::new("key", Kind::Text, "A file with the key of that certificate.");
 pub(crate) const OPTIONS: &[Opt] = &[ENDPOINTS, USER, PASSWORD, CA, CERT, KEY];
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use millrace_checkpoint::StoreError;
-use millrace_config::{Node, all};
-use millrace_connectors::fault::DynError;
-use millrace_connectors::net::{Secret, describe, read_http_url};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
-
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 const NO_GATEWAY: &str = "it answers 404, so its JSON gateway is off, or this is not its client URL. \
                           An etcd that is started with --config-file needs `enable-grpc-gateway: true` in that file";
 
 #[derive(Clone)]
-pub(crate) struct EtcdPlace {
+pub(crate) struct EtcdConfig {
     endpoints: Vec<String>,
     login: Option<(String, Secret)>,
     ca: Option<PathBuf>,
-    /// The files of a certificate and of its key.
+    /// The files of the client certificate and of its key.
     identity: Option<[PathBuf; 2]>,
 }
 
@@ -56,7 +57,7 @@ fn private_key(path: &Path) -> Result<PrivateKey<'static>, DynError> {
     Ok(found.ok_or_else(|| format!("{} holds no unencrypted private key", path.display()))?)
 }
 
-impl EtcdPlace {
+impl EtcdConfig {
     pub(crate) fn read(node: &Node, base: &Path) -> Option<Self> {
         let options = node.fields(OPTIONS)?;
         let file = |node: &Node| Some(base.join(node.text()?));
@@ -93,35 +94,50 @@ impl EtcdPlace {
     }
 }
 
-/// A key as etcd has it.
-pub(crate) struct Stored {
+/// A key and its value, as read from etcd.
+pub(crate) struct KeyValue {
     pub(crate) key: String,
     pub(crate) value: String,
-    /// The revisions that have created it, and last changed it.
+    /// The revision that created the key, and the revision that last changed it.
     pub(crate) created: i64,
     pub(crate) changed: i64,
-    pub(crate) lease: i64,
+    pub(crate) lease: EtcdLeaseId,
 }
 
-/// Of a key. One that is absent has the revision 0.
+impl KeyValue {
+    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
+        serde_json::from_str(&self.value)
+            .map_err(|error| StoreError::Unavailable(format!("{self} cannot be read: {error}")))
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("plain data always encodes")
+}
+
+/// A lease in etcd. Each node has one, which it renews to show that it is alive. The default stands for no lease.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct EtcdLeaseId(i64);
+
+/// A condition of a transaction: the revision of a key is this one. A key that is absent has the revision 0.
 #[derive(Clone)]
-pub(crate) enum If {
+pub(crate) enum Compare {
     Created(String, i64),
     Changed(String, i64),
 }
 
 #[derive(Clone)]
-pub(crate) enum Then {
+pub(crate) enum Op {
     Put(String, String),
-    /// For as long as this lease lasts.
-    Lend(String, String, i64),
+    /// etcd deletes the key when the lease expires.
+    PutWithLease(String, String, EtcdLeaseId),
     Delete(String),
 }
 
-/// The revision that a transaction has made; or, where a condition has failed, the keys that it was to read then.
-pub(crate) type Verdict = Result<i64, Vec<Stored>>;
+/// The revision that a transaction has made. If a condition has failed, the keys of its `or_read`.
+pub(crate) type TxnOutcome = Result<i64, Vec<KeyValue>>;
 
-/// The way to one member, which is kept for as long as it works.
+/// A connection to one member of etcd. It is kept until a request fails.
 #[derive(Clone)]
 struct Session {
     agent: ureq::Agent,
@@ -130,16 +146,16 @@ struct Session {
 }
 
 pub(crate) struct Etcd {
-    place: EtcdPlace,
+    config: EtcdConfig,
     timeout: Duration,
-    /// Whether a lease depends on quick answers.
-    is_hurried: AtomicBool,
-    /// With the position of the member to ask first.
+    /// See [`Self::fail_fast`].
+    fails_fast: AtomicBool,
+    /// The index of the endpoint to ask first, and the session with it.
     session: Mutex<(usize, Option<Session>)>,
     requests: AtomicU64,
 }
 
-/// JSON has 64 bits only as text, and leaves a zero out.
+/// The gateway writes a 64-bit number as a string, and omits a field that is 0.
 fn number(value: &Value) -> i64 {
     value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
@@ -148,33 +164,34 @@ fn is_timeout(error: &DynError) -> bool {
     matches!(error.downcast_ref(), Some(ureq::Error::Timeout(_)))
 }
 
-fn packed(text: &str) -> String {
+fn to_base64(text: &str) -> String {
     BASE64_STANDARD.encode(text)
 }
 
-fn stored(range: &Value) -> impl Iterator<Item = Stored> {
+fn key_values(range: &Value) -> impl Iterator<Item = KeyValue> {
     let text = |value: &Value| {
         let bytes = BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()
     };
-    range["kvs"].as_array().into_iter().flatten().map(move |entry| Stored {
+    range["kvs"].as_array().into_iter().flatten().map(move |entry| KeyValue {
         key: text(&entry["key"]),
         value: text(&entry["value"]),
         created: number(&entry["create_revision"]),
         changed: number(&entry["mod_revision"]),
-        lease: number(&entry["lease"]),
+        lease: EtcdLeaseId(number(&entry["lease"])),
     })
 }
 
 impl Etcd {
-    /// `timeout` is for one request to one member. Until [`Self::hurry`], a member that misses it gets a longer try.
-    pub(crate) fn new(place: EtcdPlace, timeout: Duration) -> Self {
-        Self { place, timeout, is_hurried: false.into(), session: Mutex::default(), requests: 0.into() }
+    /// `timeout` is for one request to one member. Until [`Self::fail_fast`], a member that times out is asked once
+    /// more, with a longer timeout.
+    pub(crate) fn new(config: EtcdConfig, timeout: Duration) -> Self {
+        Self { config, timeout, fails_fast: false.into(), session: Mutex::default(), requests: 0.into() }
     }
 
-    /// From now on the caller has a lease to keep, and repeats what fails.
-    pub(crate) fn hurry(&self) {
-        self.is_hurried.store(true, Ordering::Relaxed);
+    /// Ends the retries with a longer timeout. The caller now has a lease to renew in time, and retries by itself.
+    pub(crate) fn fail_fast(&self) {
+        self.fails_fast.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn requests(&self) -> u64 {
@@ -190,7 +207,7 @@ impl Etcd {
         match text.parse::<Value>() {
             Ok(answer) if head.status.is_success() && answer["error"].is_null() => Ok(answer),
             Err(_) if head.status == 404 => Err(NO_GATEWAY.into()),
-            // A stream has its error one level down.
+            // A streaming route nests its error in `error`.
             Ok(answer) => {
                 Err(answer["message"].as_str().or(answer["error"]["message"].as_str()).unwrap_or(&text).into())
             }
@@ -200,20 +217,20 @@ impl Etcd {
         }
     }
 
-    /// Files and the password are read anew, so that they can be replaced while the server runs.
+    /// Reads the certificates and the password again, so that they can be replaced while the server runs.
     fn connect(&self, url: &str, timeout: Duration) -> Result<Session, DynError> {
-        let mut session = Session { agent: self.place.agent(timeout)?, url: url.to_owned(), token: None };
-        if let Some((name, password)) = &self.place.login {
+        let mut session = Session { agent: self.config.agent(timeout)?, url: url.to_owned(), token: None };
+        if let Some((name, password)) = &self.config.login {
             let login = json!({ "name": name, "password": password.reveal()? });
             session.token = self.post(&session, "auth/authenticate", &login)?["token"].as_str().map(str::to_owned);
         }
         Ok(session)
     }
 
-    /// Tries the session that has last worked, and then a new one with each member. So a request may arrive twice.
+    /// Tries the last session that worked, and then a new session with each member. So etcd may get a request twice.
     fn call(&self, route: &str, body: Value) -> Result<Value, StoreError> {
         let (first, kept) = self.session.lock().clone();
-        let endpoints = &self.place.endpoints;
+        let endpoints = &self.config.endpoints;
         if let Some(Ok(answer)) = kept.as_ref().map(|session| self.post(session, route, &body)) {
             return Ok(answer);
         }
@@ -230,14 +247,14 @@ impl Etcd {
                     *self.session.lock() = (position, Some(session));
                     return Ok(answer);
                 }
-                Err(error) if is_timeout(&error) && !self.is_hurried.load(Ordering::Relaxed) => slow.push(url),
+                Err(error) if is_timeout(&error) && !self.fails_fast.load(Ordering::Relaxed) => slow.push(url),
                 Err(error) => causes.push(format!("{url}: {}", describe(&*error))),
             }
         }
         self.session.lock().1 = None;
         for url in slow {
             tracing::warn!("etcd at {url} has not answered within {:?}, and is given more time", self.timeout);
-            // Its session is not kept, since that would keep the long timeout.
+            // This session is not kept, because it has the long timeout.
             match ask(url, REQUEST_TIMEOUT.max(self.timeout)) {
                 Ok((answer, _)) => return Ok(answer),
                 Err(error) => causes.push(format!("{url}: {}", describe(&*error))),
@@ -247,63 +264,70 @@ impl Etcd {
         Err(StoreError::Unavailable(format!("etcd cannot be used: {}", causes.join("; "))))
     }
 
-    pub(crate) fn get(&self, key: &str) -> Result<Option<Stored>, StoreError> {
-        Ok(stored(&self.call("kv/range", json!({ "key": packed(key) }))?).next())
+    pub(crate) fn get(&self, key: &str) -> Result<Option<KeyValue>, StoreError> {
+        Ok(key_values(&self.call("kv/range", json!({ "key": to_base64(key) }))?).next())
     }
 
-    /// The keys in a folder, which ends in `/`, that come after `after`. A limit of 0 is none.
-    pub(crate) fn list(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<Stored>, StoreError> {
+    /// The keys that start with `folder`, which ends in `/`, and come after `after`. A `limit` of 0 means no limit.
+    pub(crate) fn list(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<KeyValue>, StoreError> {
         let start = format!("{}\0", folder.max(after));
         let end = format!("{}0", folder.trim_end_matches('/'));
-        let range = json!({ "key": packed(&start), "range_end": packed(&end), "limit": limit });
-        Ok(stored(&self.call("kv/range", range)?).collect())
+        let range = json!({ "key": to_base64(&start), "range_end": to_base64(&end), "limit": limit });
+        Ok(key_values(&self.call("kv/range", range)?).collect())
     }
 
-    /// After an error it may have been made, or be made later. A refusal may be of its own repeat.
-    pub(crate) fn transact(&self, ifs: &[If], thens: &[Then], or_read: &[&str]) -> Result<Verdict, StoreError> {
-        let compare = |condition: &If| match condition {
-            If::Created(key, revision) => {
-                json!({ "key": packed(key), "target": "CREATE", "create_revision": revision.to_string() })
+    /// After an error, the transaction may have been applied, or may be applied later. A condition may also fail
+    /// because an earlier attempt of this same call has succeeded.
+    pub(crate) fn transact(
+        &self,
+        compares: &[Compare],
+        ops: &[Op],
+        or_read: &[&str],
+    ) -> Result<TxnOutcome, StoreError> {
+        let compare = |condition: &Compare| match condition {
+            Compare::Created(key, revision) => {
+                json!({ "key": to_base64(key), "target": "CREATE", "create_revision": revision.to_string() })
             }
-            If::Changed(key, revision) => {
-                json!({ "key": packed(key), "target": "MOD", "mod_revision": revision.to_string() })
+            Compare::Changed(key, revision) => {
+                json!({ "key": to_base64(key), "target": "MOD", "mod_revision": revision.to_string() })
             }
         };
-        let put = |key, value, lease: i64| json!({ "request_put": { "key": packed(key), "value": packed(value), "lease": lease.to_string() } });
-        let success = thens.iter().map(|change| match change {
-            Then::Put(key, value) => put(key, value, 0),
-            Then::Lend(key, value, lease) => put(key, value, *lease),
-            Then::Delete(key) => json!({ "request_delete_range": { "key": packed(key) } }),
+        let put = |key, value, EtcdLeaseId(lease)| json!({ "request_put": { "key": to_base64(key), "value": to_base64(value), "lease": lease.to_string() } });
+        let success = ops.iter().map(|change| match change {
+            Op::Put(key, value) => put(key, value, EtcdLeaseId::default()),
+            Op::PutWithLease(key, value, lease) => put(key, value, *lease),
+            Op::Delete(key) => json!({ "request_delete_range": { "key": to_base64(key) } }),
         });
-        let failure = or_read.iter().map(|key| json!({ "request_range": { "key": packed(key) } }));
-        let compare = Vec::from_iter(ifs.iter().map(compare));
+        let failure = or_read.iter().map(|key| json!({ "request_range": { "key": to_base64(key) } }));
+        let compare = Vec::from_iter(compares.iter().map(compare));
         let success = Vec::from_iter(success);
         let failure = Vec::from_iter(failure);
         let answer = self.call("kv/txn", json!({ "compare": compare, "success": success, "failure": failure }))?;
-        let found = answer["responses"].as_array().into_iter().flatten().flat_map(|one| stored(&one["response_range"]));
+        let found =
+            answer["responses"].as_array().into_iter().flatten().flat_map(|one| key_values(&one["response_range"]));
         Ok(if answer["succeeded"] == true { Ok(number(&answer["header"]["revision"])) } else { Err(found.collect()) })
     }
 
     /// Returns whether the conditions held.
-    pub(crate) fn change(&self, ifs: &[If], thens: &[Then]) -> Result<bool, StoreError> {
-        Ok(self.transact(ifs, thens, &[])?.is_ok())
+    pub(crate) fn change(&self, compares: &[Compare], ops: &[Op]) -> Result<bool, StoreError> {
+        Ok(self.transact(compares, ops, &[])?.is_ok())
     }
 
-    pub(crate) fn grant(&self, period: Duration) -> Result<i64, StoreError> {
-        Ok(number(&self.call("lease/grant", json!({ "TTL": period.as_secs() }))?["ID"]))
+    pub(crate) fn grant(&self, period: Duration) -> Result<EtcdLeaseId, StoreError> {
+        Ok(EtcdLeaseId(number(&self.call("lease/grant", json!({ "TTL": period.as_secs() }))?["ID"])))
     }
 
-    /// Returns whether the lease was still there.
-    pub(crate) fn renew(&self, lease: i64) -> Result<bool, StoreError> {
+    /// Returns false if the lease has already expired.
+    pub(crate) fn renew(&self, EtcdLeaseId(lease): EtcdLeaseId) -> Result<bool, StoreError> {
         Ok(number(&self.call("lease/keepalive", json!({ "ID": lease.to_string() }))?["result"]["TTL"]) > 0)
     }
 
-    pub(crate) fn revoke(&self, lease: i64) -> Result<(), StoreError> {
+    pub(crate) fn revoke(&self, EtcdLeaseId(lease): EtcdLeaseId) -> Result<(), StoreError> {
         self.call("lease/revoke", json!({ "ID": lease.to_string() })).map(drop)
     }
 }
 
-impl fmt::Display for Stored {
+impl fmt::Display for KeyValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "the key {} in etcd", self.key)
     }

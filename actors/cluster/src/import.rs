@@ -1,8 +1,5 @@
-//! Moves a single server's state into a new cluster. Each shard gets a copy that is cut down to its part.
+//! Moves a single server's state into a new cluster. Each shard gets a copy that has only its own files and keys.
 
-use millrace_connectors::api::Resources;
-use millrace_runtime::StartError;
-use millrace_runtime::engine::finish_committed;
 use std::ffi::OsStr;
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use millrace_checkpoint::{Access, AppStore, Change, HeldKind, LedgerEntry, StateStore, Totals};
+use millrace_connectors::api::Resources;
 use millrace_connectors::disk::ensure_directory;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::listener::journal;
@@ -17,16 +15,20 @@ use millrace_connectors::publishing::staging::Stamp;
 use millrace_connectors::{connector_state, paths};
 use millrace_lookup::LookupStorage;
 use millrace_operators::{Partitioning, partition_of};
+use millrace_runtime::StartError;
+use millrace_runtime::engine::finish_committed;
 use millrace_runtime::plan::{AppPlan, Shard};
 use millrace_runtime::state::{self, Lock};
 use millrace_runtime::{spool, state_paths};
 
-use crate::etcd::Then;
+use crate::client::{ClusterClient, FirstCommit, MAX_CHANGES};
+use crate::etcd::Op;
+use crate::keys::{Key, ShardId};
 use crate::log::Log;
-use crate::registry::{Key, MAX_CHANGES, Original, Registry, Seat};
 use crate::settings::Cluster;
 
-/// The state stays as it is, but its output directories become the cluster's. An import that is cut off can be repeated.
+/// The server's state stays as it is, but its output directories then belong to the cluster. An import that was
+/// interrupted can be repeated.
 pub fn import(apps: &[AppPlan], state: &Path, cluster: &Cluster) -> Result<(), StartError> {
     apps.iter().try_for_each(|app| app.in_a_cluster().map(drop))?;
     apps.iter().try_for_each(|app| state::existing(app, state).map(drop))?;
@@ -34,35 +36,35 @@ pub fn import(apps: &[AppPlan], state: &Path, cluster: &Cluster) -> Result<(), S
     let scratch = paths::scratch(state);
     state::check_lookups(state)?;
     ensure_directory(&scratch)?;
-    let registry = Arc::new(Registry::open(cluster, &scratch)?);
-    if !registry.etcd.list(&registry.key(Key::Layout("")), "", 1)?.is_empty() {
+    let client = Arc::new(ClusterClient::open(cluster, &scratch)?);
+    if !client.etcd.list(&client.key(Key::Layout("")), "", 1)?.is_empty() {
         let name = &cluster.name;
         return Err(StartError::Unfit(format!(
-            "the cluster `{name}` has a state already; import into one with a new `name`"
+            "the cluster `{name}` has a state already; import into a cluster with a new `name`"
         )));
     }
-    let stores = apps.iter().map(|app| finished_store(&registry, app, state)).collect::<Result<Vec<_>, _>>()?;
+    let stores = apps.iter().map(|app| finished_store(&client, app, state)).collect::<Result<Vec<_>, _>>()?;
     for (app, store) in apps.iter().zip(&stores) {
-        app.shards().into_iter().try_for_each(|shard| upload_part(&registry, app, store, shard, &scratch))?;
-        share_digests(&registry, app, store)?;
+        app.shards().into_iter().try_for_each(|shard| upload_shard(&client, app, store, shard, &scratch))?;
+        share_digests(&client, app, store)?;
         if state::is_paused(app, state)? {
-            registry
+            client
                 .etcd
-                .change(&[], &[Then::Put(registry.key(Key::Paused(&app.name)), String::new())])
+                .change(&[], &[Op::Put(client.key(Key::Paused(&app.name)), String::new())])
                 .map_err(Fault::from)?;
         }
     }
     let lookups = LookupStorage::open(&state_paths::lookup_database(state), Access::ReadOnly)?;
-    Log::of_lookups(&registry).begin_with(&|take| lookups.dump(take))?;
+    Log::of_lookups(&client).begin_with(&|take| lookups.dump(take))?;
     // From here on the single server refuses to start.
-    apps.iter().try_for_each(|app| Stamp::new(&app.name, registry.id).put_on(&app.output))?;
-    let layouts = apps.iter().map(|app| registry.put(Key::Layout(&app.name), &app.layout()));
-    Ok(registry.etcd.change(&[], &Vec::from_iter(layouts)).map(drop)?)
+    apps.iter().try_for_each(|app| Stamp::new(&app.name, client.id).put_on(&app.output))?;
+    let layouts = apps.iter().map(|app| client.put(Key::Layout(&app.name), &app.layout()));
+    Ok(client.etcd.change(&[], &Vec::from_iter(layouts)).map(drop)?)
 }
 
-/// With nothing left in its staging directory.
-fn finished_store(registry: &Registry, app: &AppPlan, state: &Path) -> Result<AppStore, StartError> {
-    if Stamp::new(&app.name, registry.id).is_on(&app.output).is_ok_and(|is_on| is_on) {
+/// Opens the app's state, after publishing all committed output that is still staged.
+fn finished_store(client: &ClusterClient, app: &AppPlan, state: &Path) -> Result<AppStore, StartError> {
+    if Stamp::new(&app.name, client.id).is_on(&app.output).is_ok_and(|is_on| is_on) {
         return Ok(AppStore::open(&state_paths::app_database(state, &app.name), Access::Existing)?);
     }
     let store = state::claim(app, state, &[])?;
@@ -84,7 +86,7 @@ fn finished_store(registry: &Registry, app: &AppPlan, state: &Path) -> Result<Ap
     Ok(store)
 }
 
-/// A row that a step has given out must be replayed on the shard that has its key, and the batches are not cut by key.
+/// A rejected row of a step must be replayed on the shard that has its key, but held batches cannot be split by key.
 fn refuse_held_rows(store: &AppStore) -> Result<(), StartError> {
     let mut from = (store.oldest_held()?, 0);
     while let Some(((unit, batch), held)) = store.next_held(from, u64::MAX)? {
@@ -107,8 +109,8 @@ fn shard_of(app: &AppPlan, entry: &LedgerEntry) -> Shard {
     entry.file().and_then(of_file).unwrap_or(Shard::FIRST)
 }
 
-fn upload_part(
-    registry: &Arc<Registry>,
+fn upload_shard(
+    client: &Arc<ClusterClient>,
     app: &AppPlan,
     whole: &AppStore,
     shard: Shard,
@@ -124,35 +126,38 @@ fn upload_part(
             app.state_memory,
             |scope, cell| match division {
                 Partitioning::ByCapture => app.shard_of_text(scope.as_bytes()) == shard,
-                _ => Shard::Keys(partition_of(cell, count)) == shard,
+                Partitioning::ByFile | Partitioning::ByKey(_) | Partitioning::Impossible(_) => {
+                    Shard::Keys(partition_of(cell, count)) == shard
+                }
             },
         )?,
     };
     // The sums over all shards must stay as they are.
     let totals = Totals { held, ..if shard == Shard::FIRST { whole.totals()? } else { Totals::default() } };
     store.narrow(|entry| shard_of(app, entry) == shard, totals)?;
-    store.change_notes(&narrowing(shard))?;
+    store.change_notes(&foreign_state_deletions(shard))?;
     store.change_notes(&[connector_state::put(connector_state::FAMILY.to_vec(), &whole.id()?)])?;
-    Log::of_shard(registry, &Seat { app: app.name.clone(), shard }).begin_with(&|take| store.database().dump(take))?;
+    Log::of_shard(client, &ShardId { app: app.name.clone(), shard }).begin_with(&|take| store.database().dump(take))?;
     drop(store);
     std::fs::remove_dir_all(&directory).doing("delete", &directory)
 }
 
-fn share_digests(registry: &Registry, app: &AppPlan, store: &AppStore) -> Result<(), Fault> {
+fn share_digests(client: &ClusterClient, app: &AppPlan, store: &AppStore) -> Result<(), Fault> {
     if app.shard_count() == 1 {
         return Ok(());
     }
     let mut originals = Vec::new();
     store.ledger(u64::MAX, |entry| {
-        let original = Original { shard: shard_of(app, &entry).to_string(), unit: entry.unit, at: entry.committed_at };
-        originals.extend(entry.digest().map(|digest| registry.put(Key::Digest(&app.name, &digest), &original)));
+        let original =
+            FirstCommit { shard: shard_of(app, &entry).to_string(), unit: entry.unit, at: entry.committed_at };
+        originals.extend(entry.digest().map(|digest| client.put(Key::Digest(&app.name, &digest), &original)));
         ControlFlow::Continue(())
     })?;
-    Ok(originals.chunks(MAX_CHANGES).try_for_each(|some| registry.etcd.change(&[], some).map(drop))?)
+    Ok(originals.chunks(MAX_CHANGES).try_for_each(|some| client.etcd.change(&[], some).map(drop))?)
 }
 
-/// What deletes the notes that another part of a divided state keeps. Every part goes on with the sinks' numbers.
-fn narrowing(shard: Shard) -> Vec<Change> {
+/// The changes that delete the connector state which belongs to other shards. Every shard keeps the sinks' numbers.
+fn foreign_state_deletions(shard: Shard) -> Vec<Change> {
     let of_first_shard = [
         connector_state::GROWING_FILES,
         connector_state::FOLLOWED_FILES,

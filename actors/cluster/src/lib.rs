@@ -1,29 +1,25 @@
-//! Several servers as one. etcd decides, and a shared store keeps.
+//! Runs apps on several servers. etcd decides which node holds which shard, and a shared store keeps the state.
 //!
-//! A [`Node`] runs each shard that it holds as a server of its own, on a database that is only a cache: a
-//! [`Replica`] makes each write durable in that shard's `log`. The `steward` holds the node's lease, and claims and
-//! releases shards as the `plan` says. `takeover` is what a shard's new holder does first.
+//! A [`Node`] runs each shard that it holds as a server of its own. The shard's database is only a cache: `replica`
+//! makes each write durable in the shard's `log`. The node's reconciler renews its lease in etcd, and claims and
+//! releases shards as `placement` says. `takeover` is what a shard's new holder does before the shard runs.
 
-mod cluster_metrics;
+mod client;
 mod etcd;
+mod head;
 mod import;
+mod keys;
 mod lease;
-mod lease_paths;
 mod log;
 mod lookups;
 mod node;
 mod objects;
-mod plan;
-mod registry;
+mod placement;
 mod replica;
 mod settings;
-mod status;
-mod steward;
 mod takeover;
+mod view;
 
 pub use import::import;
-
-pub use node::{Member, Node};
-
+pub use node::{ClusterStatus, Member, Node, NodeState, NodeStatus, ShardPhase, ShardStatus};
 pub use settings::Cluster;
-pub use status::{ClusterStatus, NodeStatus, ShardStatus};

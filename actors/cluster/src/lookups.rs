@@ -1,4 +1,4 @@
-//! Lookups that every node has. Whichever node is given a load builds it, and the others take in what it has built.
+//! The lookups of a cluster. The node that gets a load builds it and appends it to a log, which the other nodes follow.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,26 +11,28 @@ use millrace_runtime::lookup_manager::SharedLookups;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::log::{Head, Log, Ruling, Writer};
-use crate::registry::{Registry, View};
+use crate::client::ClusterClient;
+use crate::head::{Head, Writer};
+use crate::log::{Log, SubmitOutcome};
+use crate::view::View;
 
-/// How long a load waits for the other nodes, beyond the lease of one that has died.
-const SPREAD_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a load waits for the other nodes to have it, in addition to the lease period of a node that has died.
+const SPREAD_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Only the lookup manager changes it.
+/// Only the lookup manager changes these values.
 pub(crate) struct ClusterLookups {
     log: Log,
     node: String,
     view: watch::Receiver<Arc<View>>,
-    /// What the storage has.
+    /// How much of the log this node's storage has.
     head: Mutex<Head>,
     /// The number of the last entry that units see.
     in_use: AtomicU64,
 }
 
 impl ClusterLookups {
-    pub(super) fn new(registry: &Arc<Registry>, node: &str, view: watch::Receiver<Arc<View>>) -> Self {
-        Self { log: Log::of_lookups(registry), node: node.to_owned(), view, head: Mutex::default(), in_use: 0.into() }
+    pub(super) fn new(client: &Arc<ClusterClient>, node: &str, view: watch::Receiver<Arc<View>>) -> Self {
+        Self { log: Log::of_lookups(client), node: node.to_owned(), view, head: Mutex::default(), in_use: 0.into() }
     }
 
     pub(super) fn in_use(&self) -> u64 {
@@ -41,7 +43,7 @@ impl ClusterLookups {
 impl SharedLookups for ClusterLookups {
     fn has_sources(&self) -> Option<bool> {
         let view = self.view.borrow();
-        view.nodes.contains_key(&self.node).then(|| view.senior() == Some(&self.node))
+        view.nodes.contains_key(&self.node).then(|| view.leader() == Some(&self.node))
     }
 
     fn published(&self) {
@@ -69,15 +71,15 @@ impl SharedLookups for ClusterLookups {
             log.wants_snapshot(&head).then(|| log.snapshot(&head, &|take| storage.dump(take))).transpose()?;
         storage.switch(switches, |dump| {
             match log.submit(&log.propose(&head, snapshot, Writer::new(), dump)?, &[], &[], None)? {
-                Ruling::Accepted(accepted) => {
+                SubmitOutcome::Accepted(accepted) => {
                     head = accepted;
                     Ok(())
                 }
-                Ruling::Refused(_) => Err(StoreError::Preempted),
+                SubmitOutcome::Refused(_) => Err(StoreError::Preempted),
             }
         })?;
-        if let Some(Err(error)) = snapshot.map(|_| log.collect(&head)) {
-            tracing::warn!("old lookups stay in the store for now: {error}");
+        if let Some(Err(error)) = snapshot.map(|_| log.collect_garbage(&head)) {
+            tracing::warn!("cannot delete old lookups from the store, and will try again later: {error}");
         }
         *self.head.lock() = head;
         Ok(())
@@ -91,8 +93,8 @@ impl SharedLookups for ClusterLookups {
         };
         Box::pin(async move {
             let mut view = self.view.clone();
-            let patience = self.log.registry.cluster.lease + SPREAD_PATIENCE;
-            let _ = tokio::time::timeout(patience, view.wait_for(|view| behind(view).is_empty())).await;
+            let timeout = self.log.client.cluster.lease_period + SPREAD_TIMEOUT;
+            let _ = tokio::time::timeout(timeout, view.wait_for(|view| behind(view).is_empty())).await;
             behind(&view.borrow())
         })
     }

@@ -1,4 +1,4 @@
-//! The shared store. No object is written twice, and none is read before etcd names it, so none need appear whole.
+//! The shared store. No object is written twice, and none is read before etcd names it. So writes need not be atomic.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -21,21 +21,21 @@ use parking_lot::Mutex;
 use rustix::fs::Mode;
 use tokio::io::AsyncWriteExt;
 
-/// A larger object goes in parts of this size, of which there may be 10,000.
+/// A larger object is uploaded in parts of this size. An upload may have 10,000 parts.
 const PART_BYTES: usize = 16 << 20;
 const PARTS_AT_ONCE: usize = 2;
 
 #[derive(Clone)]
-pub(super) enum StorePlace {
+pub(super) enum StoreConfig {
     Directory(PathBuf),
     Bucket(Bucket),
 }
 
 /// One cluster's objects. Each has a folder and a name, and holds batches of writes.
 pub(super) struct Objects {
-    place: StorePlace,
+    config: StoreConfig,
     root: String,
-    /// Where downloads wait, without names.
+    /// The directory for downloads, which are unnamed temporary files.
     scratch: PathBuf,
     client: Mutex<Option<Arc<dyn ObjectStore>>>,
     pub(super) written_bytes: AtomicU64,
@@ -43,14 +43,20 @@ pub(super) struct Objects {
 }
 
 impl Objects {
-    pub(super) fn new(place: StorePlace, root: String, scratch: &Path) -> Self {
-        let (client, written_bytes, read_bytes) = Default::default();
-        Self { place, root, scratch: scratch.to_owned(), client, written_bytes, read_bytes }
+    pub(super) fn new(config: StoreConfig, root: String, scratch: &Path) -> Self {
+        Self {
+            config,
+            root,
+            scratch: scratch.to_owned(),
+            client: Mutex::default(),
+            written_bytes: 0.into(),
+            read_bytes: 0.into(),
+        }
     }
 
     fn cannot(&self, action: &'static str) -> impl Fn(DynError) -> StoreError {
         move |error| {
-            // Its keys may have been replaced.
+            // Connect again next time, since the credentials may have been replaced.
             *self.client.lock() = None;
             StoreError::Unavailable(format!("cannot {action} the store {self}: {}", describe(&*error)))
         }
@@ -62,22 +68,23 @@ impl Objects {
         Ok(client.insert(kept).clone())
     }
 
-    /// Only a new cluster makes its directory. One that is missing later is most likely a mount that has gone.
+    /// Creates the directory of a new cluster. If it is missing later, a mount has most likely gone, so it is not
+    /// created again.
     pub(super) fn create(&self) -> Result<(), StoreError> {
-        let StorePlace::Directory(directory) = &self.place else { return Ok(()) };
+        let StoreConfig::Directory(directory) = &self.config else { return Ok(()) };
         ensure_path(&directory.join(&self.root)).map_err(DynError::from).map_err(self.cannot("create"))?;
-        self.keep_from_others()
+        self.restrict_access()
     }
 
-    /// Its group keeps its access, since the nodes may run as different users.
-    pub(super) fn keep_from_others(&self) -> Result<(), StoreError> {
-        let StorePlace::Directory(directory) = &self.place else { return Ok(()) };
+    /// Removes the access of other users. The group keeps its access, since the nodes may run as different users.
+    pub(super) fn restrict_access(&self) -> Result<(), StoreError> {
+        let StoreConfig::Directory(directory) = &self.config else { return Ok(()) };
         millrace_runtime::state::withhold(&directory.join(&self.root), Mode::RWXO)
             .map_err(DynError::from)
             .map_err(self.cannot("protect"))
     }
 
-    /// Returns its size, once it is durable.
+    /// Returns the object's size, once the object is durable.
     pub(super) fn put(&self, folder: &str, name: &str, dump: Dump) -> Result<u64, StoreError> {
         let cannot = self.cannot("write to");
         let mut bytes = 0;
@@ -89,8 +96,8 @@ impl Objects {
             };
             dump(&mut |batch| frame(Some(batch))).and_then(|()| frame(None))
         };
-        match &self.place {
-            StorePlace::Directory(directory) => {
+        match &self.config {
+            StoreConfig::Directory(directory) => {
                 let folder = directory.join(&self.root).join(folder);
                 let create =
                     || Ok::<_, DynError>(ensure_directory(&folder).map(|()| File::create(folder.join(name)))??);
@@ -99,13 +106,13 @@ impl Objects {
                 durable("upload", || Ok::<_, DynError>(file.sync_data().map(|()| sync_directory(&folder))??))
                     .map_err(&cannot)?;
             }
-            StorePlace::Bucket(bucket) => {
+            StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket).map_err(&cannot)?;
                 let key = bucket.key(&format!("{}/{folder}/{name}", self.root));
                 let mut writer = BufWriter::with_capacity(client, key, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
                 let mut write = |part: &[u8]| block_on(within(bucket.timeout, writer.write_all(part)));
                 if let Err(error) = fill(&mut |bytes| bytes.chunks(PART_BYTES).try_for_each(&mut write)) {
-                    // Its parts would be paid for until a rule of the bucket removes them.
+                    // Otherwise the uploaded parts cost money until a lifecycle rule of the bucket removes them.
                     let _ = block_on(within(bucket.timeout, writer.abort()));
                     return Err(error);
                 }
@@ -117,9 +124,9 @@ impl Objects {
     }
 
     fn open(&self, path: &str) -> Result<File, DynError> {
-        let bucket = match &self.place {
-            StorePlace::Directory(directory) => return Ok(File::open(directory.join(&self.root).join(path))?),
-            StorePlace::Bucket(bucket) => bucket,
+        let bucket = match &self.config {
+            StoreConfig::Directory(directory) => return Ok(File::open(directory.join(&self.root).join(path))?),
+            StoreConfig::Bucket(bucket) => bucket,
         };
         let client = self.client(bucket)?;
         let mut file = tempfile::tempfile_in(&self.scratch)?;
@@ -155,16 +162,16 @@ impl Objects {
         }
     }
 
-    /// Deletes the objects of a folder that `is_garbage` says, by their names.
+    /// Deletes the objects of a folder for whose names `is_garbage` is true.
     pub(super) fn sweep(&self, folder: &str, is_garbage: impl Fn(&str) -> bool + Sync) -> Result<(), StoreError> {
-        let sweep = || match &self.place {
-            StorePlace::Directory(directory) => {
+        let sweep = || match &self.config {
+            StoreConfig::Directory(directory) => {
                 fs::read_dir(directory.join(&self.root).join(folder))?.try_for_each(|entry| {
                     let entry = Some(entry?).filter(|entry| is_garbage(&entry.file_name().to_string_lossy()));
                     entry.map_or(Ok(()), |entry| Ok(if_present(fs::remove_file(entry.path())).map(drop)?))
                 })
             }
-            StorePlace::Bucket(bucket) => {
+            StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket)?;
                 let folder = bucket.key(&format!("{}/{folder}", self.root));
                 block_on(async {
@@ -180,10 +187,10 @@ impl Objects {
         sweep().map_err(self.cannot("delete from"))
     }
 
-    /// Takes back what [`Self::create`] has made, and one folder in it.
+    /// Undoes [`Self::create`], and deletes one folder that was written since.
     pub(super) fn abandon(&self, folder: &str) {
         let _ = self.sweep(folder, |_| true);
-        if let StorePlace::Directory(directory) = &self.place {
+        if let StoreConfig::Directory(directory) = &self.config {
             let root = directory.join(&self.root);
             let _ = fs::remove_dir(root.join(folder)).and_then(|()| fs::remove_dir(root));
         }
@@ -192,9 +199,9 @@ impl Objects {
 
 impl fmt::Display for Objects {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.place {
-            StorePlace::Directory(directory) => directory.join(&self.root).display().fmt(f),
-            StorePlace::Bucket(bucket) => write!(f, "{}/{}", bucket.to_string().trim_end_matches('/'), self.root),
+        match &self.config {
+            StoreConfig::Directory(directory) => directory.join(&self.root).display().fmt(f),
+            StoreConfig::Bucket(bucket) => write!(f, "{}/{}", bucket.to_string().trim_end_matches('/'), self.root),
         }
     }
 }

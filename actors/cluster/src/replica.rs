@@ -1,4 +1,4 @@
-//! Makes a shard's writes durable in its log, under the fence of its lease.
+//! Makes a shard's writes durable in its log. Each commit succeeds only while the shard's lease lasts.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,179 +12,193 @@ use millrace_runtime::engine::ShardLog;
 use millrace_runtime::supervisor::RestartHistory;
 use parking_lot::Mutex;
 
-use crate::etcd::If;
-use crate::lease_paths;
-use crate::log::{Head, Log, Proposal, Ruling, Snapshot, Writer};
-use crate::registry::{Key, MAX_CHANGES, Original, Registry, Seat};
+use crate::client::{ClusterClient, FirstCommit, MAX_CHANGES};
+use crate::etcd::Compare;
+use crate::head::{Head, Snapshot, Writer};
+use crate::keys::{Key, ShardId};
+use crate::lease;
+use crate::log::{Log, Proposal, SubmitOutcome};
 
-/// Writes that wait in memory for the next commit. Past it they get an entry of their own.
-const MAX_NOTED_BYTES: usize = 32 << 20;
+/// How many bytes of writes may wait in memory for the next commit. Beyond that, they get a log entry of their own.
+const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 /// An entry that etcd may or may not have accepted, or that the database does not have yet.
-struct Unsettled {
+struct PendingEntry {
     proposal: Proposal,
-    noted: Vec<Batch>,
+    buffered: Vec<Batch>,
     commit: Option<Batch>,
     files: Vec<(Digest, u64)>,
     has_snapshot: bool,
 }
 
-struct Tip {
+/// The end of the log, as its only writer knows it.
+struct LogTail {
     head: Head,
     writer: Writer,
-    unsettled: Option<Unsettled>,
-    /// Makes a snapshot, or collects after one.
-    chore: Option<JoinHandle<Option<Snapshot>>>,
-    /// For the next entry to name.
+    pending: Option<PendingEntry>,
+    /// A thread that uploads a snapshot, or deletes the objects that a snapshot has replaced.
+    task: Option<JoinHandle<Option<Snapshot>>>,
+    /// An uploaded snapshot, which the next entry will name.
     snapshot: Option<Snapshot>,
 }
 
 pub(crate) struct Replica {
     log: Log,
-    seat: Seat,
+    shard_id: ShardId,
     epoch: i64,
-    /// Whether other shards take files too.
-    has_rivals: bool,
-    /// Where a snapshot is copied to.
+    /// Whether the app has other shards, which must learn of this shard's files to recognize duplicates.
+    shares_digests: bool,
+    /// Where the database is copied to for a snapshot.
     copy: PathBuf,
-    /// With their size.
-    noted: Mutex<(Vec<Batch>, usize)>,
-    tip: Mutex<Tip>,
-    /// What the supervisor remembers, until etcd has it.
-    memory: Mutex<Option<RestartHistory>>,
+    /// The writes that wait for the next commit, and their size in bytes.
+    buffered: Mutex<(Vec<Batch>, usize)>,
+    tail: Mutex<LogTail>,
+    /// The supervisor's restart history, until it is saved in etcd.
+    restart_history: Mutex<Option<RestartHistory>>,
     is_closing: Arc<AtomicBool>,
 }
 
 impl Replica {
     /// Fills an empty database from the log.
     pub(super) fn rebuild(
-        registry: &Arc<Registry>,
-        (seat, epoch): (Seat, i64),
-        has_rivals: bool,
+        client: &Arc<ClusterClient>,
+        shard_id: ShardId,
+        epoch: i64,
+        shares_digests: bool,
         database: &Database,
         state: &Path,
     ) -> Result<Arc<Self>, StoreError> {
-        let log = Log::of_shard(registry, &seat);
+        let log = Log::of_shard(client, &shard_id);
         let head = log.head()?;
         log.read(&head, 0, &mut |batch| database.apply(&batch))?;
-        let tip = Mutex::new(Tip { head, writer: Writer::new(), unsettled: None, chore: None, snapshot: None });
-        let (noted, memory, is_closing) = Default::default();
-        let copy = lease_paths::snapshot_copy(state);
-        Ok(Arc::new(Self { log, seat, epoch, has_rivals, copy, noted, tip, memory, is_closing }))
+        let tail = Mutex::new(LogTail { head, writer: Writer::new(), pending: None, task: None, snapshot: None });
+
+        let copy = lease::snapshot_copy(state);
+        Ok(Arc::new(Self {
+            log,
+            shard_id,
+            epoch,
+            shares_digests,
+            copy,
+            buffered: Mutex::default(),
+            tail,
+            restart_history: Mutex::default(),
+            is_closing: Arc::default(),
+        }))
     }
 
-    pub(super) fn save_memory(&self) -> Result<(), StoreError> {
-        let (Some(memory), registry) = (self.memory.lock().clone(), &self.log.registry) else { return Ok(()) };
-        registry
-            .etcd
-            .change(&[registry.fence(&self.seat, self.epoch)], &[registry.put(Key::Budgets(&self.seat), &memory)])?;
-        self.memory.lock().take_if(|latest| *latest == memory);
+    pub(super) fn persist_restart_history(&self) -> Result<(), StoreError> {
+        let Some(restart_history) = self.restart_history.lock().clone() else { return Ok(()) };
+        let client = &self.log.client;
+        client.etcd.change(
+            &[client.fence(&self.shard_id, self.epoch)],
+            &[client.put(Key::RestartHistory(&self.shard_id), &restart_history)],
+        )?;
+        self.restart_history.lock().take_if(|latest| *latest == restart_history);
         Ok(())
     }
 
-    /// Spares the next holder some work, if it can. No actor may be running.
+    /// Tries to commit the buffered writes and a finished snapshot, which saves the next holder work. No actor may be
+    /// running.
     pub(super) fn close(&self) {
         self.is_closing.store(true, Ordering::SeqCst);
-        let tip = &mut *self.tip.lock();
-        tip.finish_chore();
-        if tip.snapshot.is_some() || self.noted.lock().1 > 0 {
-            let _ = self.append(tip, None, &[]);
+        let tail = &mut *self.tail.lock();
+        tail.finish_task();
+        if tail.snapshot.is_some() || self.buffered.lock().1 > 0 {
+            let _ = self.append(tail, None, &[]);
         }
-        tip.finish_chore();
+        tail.finish_task();
     }
 
     fn put_back(&self, mut earlier: Vec<Batch>) {
-        let (noted, bytes) = &mut *self.noted.lock();
+        let (buffered, bytes) = &mut *self.buffered.lock();
         *bytes += earlier.iter().map(Vec::len).sum::<usize>();
-        earlier.append(noted);
-        *noted = earlier;
+        earlier.append(buffered);
+        *buffered = earlier;
     }
 
     fn append(
         &self,
-        tip: &mut Tip,
+        tail: &mut LogTail,
         commit: Option<(&Database, Batch)>,
         files: &[(Digest, u64)],
     ) -> Result<(), StoreError> {
-        if tip.unsettled.is_some() {
+        if tail.pending.is_some() {
             return Err(StoreError::Unavailable("the outcome of the last commit is not known yet".into()));
-        } else if tip.chore.as_ref().is_some_and(JoinHandle::is_finished) {
-            tip.finish_chore();
+        } else if tail.task.as_ref().is_some_and(JoinHandle::is_finished) {
+            tail.finish_task();
         }
-        let (noted, _) = std::mem::take(&mut *self.noted.lock());
+        let (buffered, _) = std::mem::take(&mut *self.buffered.lock());
         let (database, commit) = commit.unzip();
         let entry = |take: &mut dyn FnMut(Batch) -> Result<(), StoreError>| {
-            noted.iter().chain(&commit).cloned().try_for_each(take)
+            buffered.iter().chain(&commit).cloned().try_for_each(take)
         };
-        match self.log.propose(&tip.head, tip.snapshot, tip.writer, &entry) {
+        match self.log.propose(&tail.head, tail.snapshot, tail.writer, &entry) {
             Ok(proposal) => {
-                let files = if self.has_rivals { files.to_vec() } else { Vec::new() };
-                tip.unsettled =
-                    Some(Unsettled { proposal, noted, commit, files, has_snapshot: tip.snapshot.is_some() });
-                self.conclude(tip, database)
+                let files = if self.shares_digests { files.to_vec() } else { Vec::new() };
+                tail.pending =
+                    Some(PendingEntry { proposal, buffered, commit, files, has_snapshot: tail.snapshot.is_some() });
+                self.submit_pending(tail, database)
             }
             Err(error) => {
-                tip.writer = Writer::new();
-                self.put_back(noted);
+                tail.writer = Writer::new();
+                self.put_back(buffered);
                 Err(error)
             }
         }
     }
 
-    /// Gets a ruling on the unsettled entry, and acts on it. Only an entry without a commit needs no database.
-    fn conclude(&self, tip: &mut Tip, database: Option<&Database>) -> Result<(), StoreError> {
-        let (Some(Unsettled { proposal, commit, files, has_snapshot, .. }), registry) =
-            (&tip.unsettled, &self.log.registry)
-        else {
-            return Ok(());
-        };
-        let mut ifs = vec![registry.fence(&self.seat, self.epoch)];
-        let mut thens = Vec::new();
+    /// Submits the pending entry, and acts on the outcome. `database` may be `None` only for an entry without a commit.
+    fn submit_pending(&self, tail: &mut LogTail, database: Option<&Database>) -> Result<(), StoreError> {
+        let Some(PendingEntry { proposal, commit, files, has_snapshot, .. }) = &tail.pending else { return Ok(()) };
+        let client = &self.log.client;
+        let mut compares = vec![client.fence(&self.shard_id, self.epoch)];
+        let mut ops = Vec::new();
         for (digest, unit) in files {
-            let key = || Key::Digest(&self.seat.app, digest);
-            let shard = self.seat.shard.to_string();
-            ifs.push(If::Created(registry.key(key()), 0));
-            thens.push(registry.put(key(), &Original { shard, unit: *unit, at: clock::now() }));
+            let key = || Key::Digest(&self.shard_id.app, digest);
+            let shard = self.shard_id.shard.to_string();
+            compares.push(Compare::Created(client.key(key()), 0));
+            ops.push(client.put(key(), &FirstCommit { shard, unit: *unit, at: clock::now() }));
         }
-        match self.log.submit(proposal, &ifs, &thens, Some(&registry.key(Key::Holder(&self.seat))))? {
-            Ruling::Accepted(_) if fail_point("submit", "") => {
+        match self.log.submit(proposal, &compares, &ops, Some(&client.key(Key::Holder(&self.shard_id))))? {
+            SubmitOutcome::Accepted(_) if fail_point("submit", "") => {
                 Err(StoreError::Unavailable("a fail point has lost the answer".into()))
             }
-            Ruling::Accepted(head) => {
+            SubmitOutcome::Accepted(head) => {
                 database.zip(commit.as_ref()).map_or(Ok(()), |(database, commit)| database.apply(commit))?;
                 if *has_snapshot {
                     let log = self.log.clone();
                     let head = head.clone();
-                    tip.snapshot = None;
-                    tip.begin_chore(move || log.collect(&head).map(|()| None));
+                    tail.snapshot = None;
+                    tail.begin_task(move || log.collect_garbage(&head).map(|()| None));
                 }
-                tip.head = head;
-                tip.unsettled = None;
+                tail.head = head;
+                tail.pending = None;
                 Ok(())
             }
-            Ruling::Refused(Some(holder)) if holder.created == self.epoch => {
-                tip.writer = Writer::new();
-                self.put_back(tip.unsettled.take().map(|refused| refused.noted).unwrap_or_default());
+            SubmitOutcome::Refused(Some(holder)) if holder.created == self.epoch => {
+                tail.writer = Writer::new();
+                self.put_back(tail.pending.take().map(|refused| refused.buffered).unwrap_or_default());
                 Err(StoreError::Preempted)
             }
-            // It stays unsettled, so nothing more is uploaded either.
-            Ruling::Refused(_) => {
-                Err(StoreError::Unavailable(format!("this node no longer holds the shard {}", self.seat)))
+            // The entry stays pending, so that nothing more is uploaded.
+            SubmitOutcome::Refused(_) => {
+                Err(StoreError::Unavailable(format!("this node no longer holds the shard {}", self.shard_id)))
             }
         }
     }
 
-    /// The copy may have noted writes beyond the head, as a database may after a crash.
-    fn begin_snapshot(&self, tip: &mut Tip, database: &Database) {
+    /// The copy may have buffered writes that the log does not have yet. A database after a crash may have those too.
+    fn begin_snapshot(&self, tail: &mut LogTail, database: &Database) {
         let unavailable = |error: std::io::Error| StoreError::Unavailable(error.to_string());
         let copied = if_present(std::fs::remove_dir_all(&self.copy))
             .map_err(unavailable)
             .and_then(|_| database.copy_to(&self.copy));
         let log = self.log.clone();
-        let head = tip.head.clone();
+        let head = tail.head.clone();
         let copy = self.copy.clone();
         let is_closing = self.is_closing.clone();
-        tip.begin_chore(move || {
+        tail.begin_task(move || {
             let database = copied.and_then(|()| Database::open(&copy, Access::ReadOnly, Purpose::App))?;
             let is_closing = || is_closing.load(Ordering::SeqCst);
             let snapshot = log.snapshot(&head, &|take| {
@@ -196,34 +210,41 @@ impl Replica {
     }
 }
 
-impl Tip {
-    /// One that fails costs only room in the store, and time at the next takeover.
-    fn begin_chore(&mut self, work: impl FnOnce() -> Result<Option<Snapshot>, StoreError> + Send + 'static) {
-        let work =
-            || work().inspect_err(|error| tracing::warn!("old commits stay in the store for now: {error}")).ok()?;
-        self.chore = std::thread::Builder::new().name("snapshot".into()).spawn(work).ok();
+impl LogTail {
+    /// A task that fails costs only space in the store, and time at the next takeover.
+    fn begin_task(&mut self, work: impl FnOnce() -> Result<Option<Snapshot>, StoreError> + Send + 'static) {
+        let work = || {
+            work()
+                .inspect_err(|error| {
+                    tracing::warn!(
+                        "cannot replace old commits in the store with a snapshot, and will try again later: {error}"
+                    )
+                })
+                .ok()?
+        };
+        self.task = std::thread::Builder::new().name("snapshot".into()).spawn(work).ok();
     }
 
-    fn finish_chore(&mut self) {
-        self.snapshot = self.chore.take().and_then(|chore| chore.join().ok()?).or(self.snapshot);
+    fn finish_task(&mut self) {
+        self.snapshot = self.task.take().and_then(|task| task.join().ok()?).or(self.snapshot);
     }
 }
 
 impl Journal for Replica {
     fn note(&self, batch: Batch) -> Result<(), StoreError> {
-        let mut noted = self.noted.lock();
-        noted.1 += batch.len();
-        noted.0.push(batch);
-        let is_full = noted.1 > MAX_NOTED_BYTES;
-        drop(noted);
-        if is_full { self.append(&mut self.tip.lock(), None, &[]) } else { Ok(()) }
+        let mut buffered = self.buffered.lock();
+        buffered.1 += batch.len();
+        buffered.0.push(batch);
+        let is_full = buffered.1 > MAX_BUFFERED_BYTES;
+        drop(buffered);
+        if is_full { self.append(&mut self.tail.lock(), None, &[]) } else { Ok(()) }
     }
 
     fn commit(&self, database: &Database, batch: Batch, files: &[(Digest, u64)]) -> Result<(), StoreError> {
-        let tip = &mut *self.tip.lock();
-        self.append(tip, Some((database, batch)), files)?;
-        if tip.chore.is_none() && self.log.wants_snapshot(&tip.head) {
-            self.begin_snapshot(tip, database);
+        let tail = &mut *self.tail.lock();
+        self.append(tail, Some((database, batch)), files)?;
+        if tail.task.is_none() && self.log.wants_snapshot(&tail.head) {
+            self.begin_snapshot(tail, database);
         }
         Ok(())
     }
@@ -231,19 +252,20 @@ impl Journal for Replica {
 
 impl ShardLog for Replica {
     fn settle(self: Arc<Self>, database: Database) -> Result<Database, StoreError> {
-        match self.conclude(&mut self.tip.lock(), Some(&database)) {
+        match self.submit_pending(&mut self.tail.lock(), Some(&database)) {
             Ok(()) | Err(StoreError::Preempted) => Ok(database.with_journal(self.clone())),
             Err(error) => Err(error),
         }
     }
 
     fn original_of(&self, digest: &Digest) -> Result<Option<Outcome>, StoreError> {
-        let original = if self.has_rivals { self.log.registry.get(Key::Digest(&self.seat.app, digest))? } else { None };
-        Ok(original.map(|Original { shard, unit, .. }| Outcome::Duplicate { of_unit: unit, of_shard: Some(shard) }))
+        let original =
+            if self.shares_digests { self.log.client.get(Key::Digest(&self.shard_id.app, digest))? } else { None };
+        Ok(original.map(|FirstCommit { shard, unit, .. }| Outcome::Duplicate { of_unit: unit, of_shard: Some(shard) }))
     }
 
-    fn save_restart_history(&self, memory: RestartHistory) {
-        *self.memory.lock() = Some(memory);
+    fn save_restart_history(&self, restart_history: RestartHistory) {
+        *self.restart_history.lock() = Some(restart_history);
     }
 
     fn max_units_per_commit(&self) -> usize {

@@ -1,17 +1,15 @@
-//! The cluster file.
+//! The cluster file, which says where etcd and the shared store are.
 
-use crate::etcd;
-use millrace_config::{Kind, Opt};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use millrace_config::Node;
+use millrace_config::{Kind, Node, Opt};
 use millrace_connectors::s3::Bucket;
 use millrace_runtime::plan::{AppError, directory_of, read_document};
 
-use crate::etcd::EtcdPlace;
-use crate::objects::StorePlace;
+use crate::etcd::{self, EtcdConfig};
+use crate::objects::StoreConfig;
 
 const DIRECTORY: Opt = Opt::new("directory", Kind::Text, "A directory that all nodes share.");
 const BUCKET: Opt = Opt::new("s3", Kind::Map(Bucket::OPTIONS), "A place in a bucket.");
@@ -28,19 +26,20 @@ const SNAPSHOT_AFTER: Opt =
 /// etcd counts a lease in seconds, and by default grants none below two.
 const LEASE_SECONDS: std::ops::RangeInclusive<u64> = 2..=3600;
 
-/// Where the nodes of a cluster meet.
+/// A checked cluster file.
 #[derive(Clone)]
 pub struct Cluster {
     pub(super) name: String,
-    pub(super) etcd: EtcdPlace,
-    pub(super) store: StorePlace,
-    pub(super) lease: Duration,
-    /// In bytes of commits.
+    pub(super) etcd: EtcdConfig,
+    pub(super) store: StoreConfig,
+    /// How long a node's lease in etcd lasts without a renewal.
+    pub(super) lease_period: Duration,
+    /// How many bytes of commits a shard writes between two snapshots.
     pub(super) snapshot_after: u64,
 }
 
 impl Cluster {
-    /// Reads and checks the file, and touches no other.
+    /// Reads and checks the file. It opens no other file, and no connection.
     pub fn load(file: &Path) -> Result<Self, AppError> {
         let document = read_document(file, &BTreeMap::new(), &mut BTreeMap::new())?;
         Ok(document.finish(Self::read(document.root(), directory_of(file)))?)
@@ -49,13 +48,13 @@ impl Cluster {
     fn read(root: &Node, base: &Path) -> Option<Self> {
         let options = root.fields(&[NAME, ETCD, STORE, LEASE, SNAPSHOT_AFTER])?;
         let name = options.required(NAME).and_then(Node::name);
-        let etcd = options.required(ETCD).and_then(|etcd| EtcdPlace::read(etcd, base));
+        let etcd = options.required(ETCD).and_then(|etcd| EtcdConfig::read(etcd, base));
         let store = options.required(STORE).and_then(|store| match store.variant("store", &[DIRECTORY, BUCKET])? {
             ("directory", directory) if directory.text()?.contains("://") => {
                 directory.refuse("this is a URL, and not a directory", "for a bucket, write `s3: { url: ... }`")
             }
-            ("directory", directory) => Some(StorePlace::Directory(base.join(directory.text()?))),
-            (_, s3) => Bucket::read(s3.fields(Bucket::OPTIONS)?, base).map(StorePlace::Bucket),
+            ("directory", directory) => Some(StoreConfig::Directory(base.join(directory.text()?))),
+            (_, s3) => Bucket::read(s3.fields(Bucket::OPTIONS)?, base).map(StoreConfig::Bucket),
         });
         let lease = options.value(LEASE, |lease| {
             let is_possible =
@@ -69,7 +68,7 @@ impl Cluster {
             name: name?.to_owned(),
             etcd: etcd?,
             store: store?,
-            lease: lease?,
+            lease_period: lease?,
             snapshot_after: snapshot_after? as u64,
         })
     }
