@@ -1,69 +1,77 @@
 //! `files` and `senders`.
 
-use millrace_runtime::{Question, forget_sender};
-use serde_json::Value;
+use millrace_runtime::{Gap, LedgerCursor, LedgerPage, LedgerRow, Question, SenderStatus, forget_sender};
+use serde_json::json;
 
 use crate::cli::{FilesOptions, SendersOptions};
+use crate::client::typed;
 use crate::failure::{Failure, say};
 use crate::summary;
-use crate::table::{items, pairs, shown, table, with_shard};
+use crate::table::{ColumnSpec, pairs, table, text, visible};
 use crate::target::{Target, with_hint};
 
 pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
     let FilesOptions { outcome, reason, checksum, limit, before, .. } = options;
     let more = [("outcome", outcome), ("reason", reason), ("checksum", checksum), ("limit", limit), ("before", before)];
     let page = Target::of(&options.target)?.ask(Question::Files, &options.selectors.query(&more))?;
-    let units = items(&page["units"]);
+
     if options.json {
         say(format_args!("{page:#}"));
         return Ok(());
     }
-    let columns = [
-        ("unit", "/unit"),
-        ("committed", "/committed_at"),
-        ("outcome", "/outcome"),
-        ("read", "/records/read"),
-        ("passed", "/records/passed"),
-        ("filtered", "/records/filtered"),
-        ("rejected", "/records/rejected"),
-        ("duplicate", "/records/duplicate"),
-        ("source", "/source"),
-        ("file", "/file"),
+    let LedgerPage { units, next } = typed(&page)?;
+    let columns: &[ColumnSpec<LedgerRow>] = &[
+        ("shard", |row| json!(row.shard)),
+        ("unit", |row| json!(row.unit)),
+        ("committed", |row| json!(row.committed_at)),
+        ("outcome", |row| json!(row.outcome)),
+        ("read", |row| json!(row.records.read)),
+        ("passed", |row| json!(row.records.passed)),
+        ("filtered", |row| json!(row.records.filtered)),
+        ("rejected", |row| json!(row.records.rejected)),
+        ("duplicate", |row| json!(row.records.duplicate)),
+        ("source", |row| json!(row.source)),
+        ("file", |row| json!(row.file)),
     ];
-    let lines = table(&with_shard(&columns, units), units);
+    let has_shards = units.iter().any(|unit| unit.shard.is_some());
+    let lines = table(if has_shards { columns } else { &columns[1..] }, &units);
     say(&lines[0]);
-    for (line, unit) in lines[1..].iter().zip(units) {
+    for (line, unit) in lines[1..].iter().zip(&units) {
         say(line);
-        details(unit, options.long).for_each(|(name, text)| say(format_args!("      {name:13} {text}")));
+        details(unit, options.long).for_each(|(name, text)| say(format_args!("      {name:13} {}", visible(&text))));
     }
-    if !page["next"].is_null() {
-        say(format_args!("There are older units: --before {}", shown(&page["next"])));
+    match next {
+        Some(LedgerCursor::Unit(unit)) => say(format_args!("There are older units: --before {unit}")),
+        Some(LedgerCursor::PerShard(units)) => say(format_args!("There are older units: --before {units}")),
+        None => {}
     }
     Ok(())
 }
 
-fn details(unit: &Value, is_long: bool) -> impl Iterator<Item = (&'static str, String)> {
-    let of_unit = format!("{} {}", shown(&unit["of_shard"]), shown(&unit["of_unit"])).trim().to_owned();
-    let mut details = vec![("cause", shown(&unit["cause"])), ("of unit", of_unit)];
-    details.extend(unit["handed_on"].as_u64().filter(|count| *count > 0).map(|count| ("handed on", count.to_string())));
-    details.extend((unit["partial"] != 0).then(|| ("only in part", shown(&unit["partial"]))));
-    details.extend(summary::of_steps(&unit["steps"]).map(|(step, books)| ("step", format!("{step}: {books}"))));
-    details.push(("given up", pairs(&unit["given_up"])));
-    // A record that one sink has refused counts as passed if another has it.
-    let lines: u64 = unit["rejects"].as_object().into_iter().flatten().filter_map(|(_, lines)| lines.as_u64()).sum();
-    let counted: u64 = ["rejected", "duplicate"].iter().filter_map(|outcome| unit["records"][outcome].as_u64()).sum();
-    details.extend((is_long || lines > counted).then(|| ("rejects", pairs(&unit["rejects"]))));
+fn details(unit: &LedgerRow, is_long: bool) -> impl Iterator<Item = (&'static str, String)> {
+    let unless_zero = |count: u64| text((count > 0).then_some(count));
+    let mut details = vec![
+        ("cause", text(unit.cause.as_ref())),
+        ("of unit", format!("{} {}", text(unit.of_shard.as_ref()), text(unit.of_unit)).trim().to_owned()),
+        ("handed on", unless_zero(unit.handed_on)),
+        ("only in part", unless_zero(unit.partial)),
+    ];
+    details.extend(summary::of_steps(&unit.steps).map(|(step, books)| ("step", format!("{step}: {books}"))));
+    details.push(("given up", pairs(&unit.given_up)));
+    // The columns hide some rejects: a record that one sink has refused counts as passed if another sink has it.
+    let has_hidden_rejects = unit.rejects.values().sum::<u64>() > unit.records.rejected + unit.records.duplicate;
+    details.extend((is_long || has_hidden_rejects).then(|| ("rejects", pairs(&unit.rejects))));
     if is_long {
-        let unknown_tags = Some(&unit["unknown_tags"]).filter(|count| **count != 0).map(shown).unwrap_or_default();
         details.extend([
-            ("from byte", shown(&unit["start_byte"])),
-            ("bytes", shown(&unit["bytes"])),
-            ("checksum", shown(&unit["checksum"])),
+            ("from byte", text(unit.start_byte)),
+            ("bytes", text(unit.bytes)),
+            ("checksum", text(unit.checksum.as_ref())),
+            ("lookups", pairs(&unit.lookups)),
+            ("unknown tags", unless_zero(unit.unknown_tags)),
         ]);
-        details.extend([("lookups", pairs(&unit["lookups"])), ("unknown tags", unknown_tags)]);
-        for output in items(&unit["outputs"]) {
-            let file = if output["file"].is_null() { "discarded".to_owned() } else { shown(&output["file"]) };
-            details.push(("output", format!("{}: {file}, rows: {}", shown(&output["sink"]), output["rows"])));
+        for output in &unit.outputs {
+            let file = output.file.as_deref().unwrap_or("discarded");
+            details.push(("output", format!("{}: {file}, rows: {}", output.sink, output.rows)));
         }
     }
     details.into_iter().filter(|(_, text)| !text.is_empty())
@@ -74,27 +82,25 @@ pub(crate) fn senders(options: &SendersOptions) -> Result<(), Failure> {
     if let Some(whom) = &options.forget {
         return forget(&target, whom);
     }
-    let mut senders = target.ask(Question::Senders, &Vec::new())?;
+    let senders = target.ask(Question::Senders, &Vec::new())?;
     if options.json {
         say(format_args!("{senders:#}"));
         return Ok(());
     }
-    for sender in senders.as_array_mut().into_iter().flatten() {
-        let gap = |gap: &Value| {
-            if gap["first"] == gap["last"] { shown(&gap["first"]) } else { format!("{}-{}", gap["first"], gap["last"]) }
-        };
-        sender["gaps"] = Vec::from_iter(items(&sender["gaps"]).iter().map(gap)).join(", ").into();
-    }
-    let columns = [
-        ("source", "/source"),
-        ("sender", "/sender"),
-        ("last file", "/last_file_at"),
-        ("number", "/last_number"),
-        ("missing", "/missing_files"),
-        ("gaps", "/gaps"),
+    let columns: &[ColumnSpec<SenderStatus>] = &[
+        ("source", |row| json!(row.source)),
+        ("sender", |row| json!(row.sender)),
+        ("last file", |row| json!(row.last_file_at)),
+        ("number", |row| json!(row.last_number)),
+        ("missing", |row| json!(row.missing_files)),
+        ("gaps", |row| json!(Vec::from_iter(row.gaps.iter().map(gap)).join(", "))),
     ];
-    table(&columns, items(&senders)).iter().for_each(say);
+    table(columns, &typed::<Vec<SenderStatus>>(&senders)?).iter().for_each(say);
     Ok(())
+}
+
+fn gap(Gap { first, last }: &Gap) -> String {
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
 fn forget(target: &Target, whom: &str) -> Result<(), Failure> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -81,4 +82,9 @@ impl Client {
 pub(crate) fn json(reply: ureq::Body) -> Result<Value, Failure> {
     serde_json::from_reader(std::io::BufReader::new(reply.into_reader()))
         .map_err(Failure::cannot("read the server's answer"))
+}
+
+/// Reads an answer as the type that the server has written it from.
+pub(crate) fn typed<T: DeserializeOwned>(answer: &Value) -> Result<T, Failure> {
+    T::deserialize(answer).map_err(Failure::cannot("read the server's answer"))
 }

@@ -1,11 +1,11 @@
 //! `run --cluster`, and `cluster`.
 
-use millrace_cluster::{Cluster, Member, Node};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
+use millrace_cluster::{Cluster, ClusterStatus, Member, Node, NodeStatus, ShardStatus};
 use millrace_runtime::{AppPlan, Options, StartError};
-use serde_json::Value;
+use serde_json::json;
 use tracing::Level;
 
 use crate::api::Api;
@@ -13,10 +13,9 @@ use crate::cli::{Apps, ServerOptions, name};
 use crate::client::{Client, json};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
-use crate::run::{self, Ended};
+use crate::run::{self, StoppedServer};
 use crate::signals::Signals;
-use crate::status::print_noted;
-use crate::table::{items, shown};
+use crate::table::{ColumnSpec, print_with_notes, text, visible};
 
 #[derive(Args)]
 pub(crate) struct NodeOptions {
@@ -63,7 +62,7 @@ enum ClusterCommand {
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {
-    let is_name = text.split('.').all(crate::target::is_name);
+    let is_name = text.split('.').all(crate::cli::is_name);
     is_name.then(|| text.to_owned()).ok_or("a node's name has only letters, digits, `_`, `-` and `.`")
 }
 
@@ -89,9 +88,11 @@ fn machine_name() -> Result<String, Failure> {
 /// Runs until it is shut down.
 pub(crate) fn run_node(
     apps: Vec<AppPlan>,
-    (state, mode): (&Path, &Options),
+    state: &Path,
+    mode: &Options,
     api: Api,
-    (file, options): (&Path, &NodeOptions),
+    file: &Path,
+    options: &NodeOptions,
 ) -> Result<(), Failure> {
     let member = Member {
         name: options.node.clone().map_or_else(machine_name, Ok)?,
@@ -106,7 +107,7 @@ pub(crate) fn run_node(
     actix::System::new().block_on(async {
         let signals = Signals::listen()?;
         let node = Node::open(apps, state, mode, &cluster, member)?;
-        let _ended = Ended(node.server().clone());
+        let _ended = StoppedServer(node.server().clone());
         let listening = api.listen(node.server().clone(), Some(node.clone()))?;
         let watched = node.clone();
         crate::systemd::report(move || watched.stalled());
@@ -116,7 +117,7 @@ pub(crate) fn run_node(
             }
         };
         let running = node.clone().run(options.advertise.clone().unwrap_or_else(|| listening.url.clone()));
-        signals.attend(running, || node.shut_down(), reload).await;
+        signals.handle_during(running, || node.shut_down(), reload).await;
         listening.stop().await;
         Ok(())
     })
@@ -134,8 +135,7 @@ pub(crate) fn cluster(ClusterOptions { command, server }: &ClusterOptions) -> Re
     if status.is_null() {
         return Err(Failure::Failed(format!("the server at {} is in no cluster", server.url)));
     }
-    server.print(&status, print);
-    Ok(())
+    server.print(&status, print)
 }
 
 fn import(apps: &Apps, file: &Path, state: Option<&PathBuf>) -> Result<(), Failure> {
@@ -150,21 +150,28 @@ fn import(apps: &Apps, file: &Path, state: Option<&PathBuf>) -> Result<(), Failu
     Ok(())
 }
 
-fn print(status: &Value) {
-    if !status["trouble"].is_null() {
-        say(format_args!(
-            "This may be out of date, since {} takes no part: {}\n",
-            shown(&status["node"]),
-            shown(&status["trouble"])
-        ));
+fn print(status: &ClusterStatus) {
+    if let Some(cause) = &status.trouble {
+        let node = &status.node;
+        say(format_args!("This may be out of date, since {node} takes no part in the cluster: {}\n", visible(cause)));
     }
-    let columns = [("node", "/name"), ("state", "/state"), ("shards", "/shards"), ("address", "/url")];
-    let tags = |node: &Value| vec![("tags".into(), Vec::from_iter(items(&node["tags"]).iter().map(shown)).join(", "))];
-    print_noted(&columns, items(&status["nodes"]), tags);
+    let columns: &[ColumnSpec<NodeStatus>] = &[
+        ("node", |row| json!(row.name)),
+        ("state", |row| json!(row.state)),
+        ("shards", |row| json!(row.shards)),
+        ("address", |row| json!(row.url)),
+    ];
+    let tags = |node: &NodeStatus| vec![("tags".into(), node.tags.join(", "))];
+    print_with_notes(columns, &status.nodes, tags);
     say("");
-    let columns = [("app", "/app"), ("shard", "/shard"), ("state", "/state"), ("node", "/node")];
-    print_noted(&columns, items(&status["shards"]), |shard| vec![("because".into(), shown(&shard["cause"]))]);
-    for (app, mixture) in status["mixed"].as_object().into_iter().flatten() {
-        say(format_args!("\n{app}: {}", shown(mixture)));
+    let columns: &[ColumnSpec<ShardStatus>] = &[
+        ("app", |row| json!(row.app)),
+        ("shard", |row| json!(row.shard)),
+        ("state", |row| json!(row.state)),
+        ("node", |row| json!(row.node)),
+    ];
+    print_with_notes(columns, &status.shards, |shard| vec![("because".into(), text(shard.cause.as_ref()))]);
+    for (app, difference) in &status.mixed {
+        say(format_args!("\n{app}: {}", visible(difference)));
     }
 }

@@ -4,7 +4,7 @@ use millrace_connectors::api::{Guarantee, Payload};
 use millrace_connectors::registry::CONNECTORS;
 use serde_json::{Value, json};
 
-use crate::table;
+use crate::table::{ColumnSpec, table};
 
 fn row(role: &str, option: millrace_config::Opt, guarantee: Guarantee) -> Value {
     json!({ "name": option.name, "role": role, "guarantee": guarantee, "help": option.help })
@@ -19,6 +19,11 @@ pub(crate) fn list(as_json: bool) -> String {
     if as_json {
         return format!("{:#}", Value::from(rows));
     }
-    table::table(&[("ROLE", "/role"), ("NAME", "/name"), ("GUARANTEE", "/guarantee"), ("WHAT", "/help")], &rows)
-        .join("\n")
+    let columns: &[ColumnSpec<Value>] = &[
+        ("ROLE", |row| row["role"].clone()),
+        ("NAME", |row| row["name"].clone()),
+        ("GUARANTEE", |row| row["guarantee"].clone()),
+        ("WHAT", |row| row["help"].clone()),
+    ];
+    table(columns, &rows).join("\n")
 }

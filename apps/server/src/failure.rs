@@ -37,7 +37,7 @@ impl Failure {
         if crate::logging::is_json() {
             tracing::error!("{mistakes}{message}");
         } else {
-            let _ = writeln!(std::io::stderr(), "{}", harmless(format_args!("{mistakes}millrace: {message}")));
+            let _ = writeln!(std::io::stderr(), "{}", escape_controls(format_args!("{mistakes}millrace: {message}")));
         }
         ExitCode::from(status)
     }
@@ -55,7 +55,7 @@ impl From<StartError> for Failure {
 }
 
 /// Names come from outside, and must not steer a terminal. The escapes are JSON's, which therefore keeps its meaning.
-fn harmless(text: impl Display) -> String {
+fn escape_controls(text: impl Display) -> String {
     let spelled =
         |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
     text.to_string().chars().map(spelled).collect()
@@ -63,7 +63,7 @@ fn harmless(text: impl Display) -> String {
 
 /// Prints to standard output. A reader that has gone away is no reason to panic.
 pub(crate) fn say(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", harmless(text));
+    let _ = writeln!(std::io::stdout(), "{}", escape_controls(text));
 }
 
 /// The same for a document that is the command's whole result, and so must not be cut short unnoticed.

@@ -29,9 +29,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-pub use millrace_runtime::{CustomDecoder, CustomStep, Type, Value, register_decoder, register_step};
-
 use cli::{Cli, Command};
+
+pub use millrace_runtime::{CustomDecoder, CustomStep, Type, Value, register_decoder, register_step};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -59,9 +59,9 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => failure::print(completions(shell)),
         Command::Status(options) => status::status(&options),
         Command::Actors(options) => status::actors(&options),
-        Command::Pause(options) => status::order("pause", &options),
-        Command::Resume(options) => status::order("resume", &options),
-        Command::Reload(options) => status::order("reload", &options),
+        Command::Pause(options) => status::command("pause", &options),
+        Command::Resume(options) => status::command("resume", &options),
+        Command::Reload(options) => status::command("reload", &options),
         Command::Flush(options) => status::flush(&options),
         Command::Cluster(options) => cluster::cluster(&options),
         Command::Rejects(options) => rejects::rejects(&options),

@@ -24,7 +24,7 @@ pub(crate) fn style(template: &str) -> ProgressStyle {
 }
 
 /// Lets the log write a line without tearing the bar.
-pub(crate) fn beside_bar<T>(write: impl FnOnce() -> T) -> T {
+pub(crate) fn suspend_bar<T>(write: impl FnOnce() -> T) -> T {
     let bar = SHOWN.lock().clone();
     match bar {
         Some(bar) => bar.suspend(write),
@@ -55,7 +55,7 @@ pub(crate) fn show(server: &Arc<Server>, takes_input: bool) -> Option<Shown> {
         SHOWN.lock().take();
         bar.finish_and_clear();
     };
-    std::thread::Builder::new().spawn(draw).ok().map(|thread| Shown(Some((done, thread))))
+    std::thread::Builder::new().name("progress".into()).spawn(draw).ok().map(|thread| Shown(Some((done, thread))))
 }
 
 impl Drop for Shown {

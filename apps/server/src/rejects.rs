@@ -1,15 +1,18 @@
 //! `rejects`.
 
-use millrace_runtime::Question;
+use millrace_runtime::{HeldReject, Question, RejectCount, RejectList};
+use serde_json::json;
 
 use crate::cli::RejectsOptions;
+use crate::client::typed;
 use crate::failure::{Failure, say};
-use crate::table::{items, pairs, shown, table, with_shard};
+use crate::table::{ColumnSpec, pairs, table, visible};
 use crate::target::Target;
 
 /// For a selection that has found nothing, as a misspelt reason does.
 pub(crate) fn say_what_is_held(target: &Target) -> Result<(), Failure> {
-    say(match pairs(&target.ask(Question::Rejects, &Vec::new())?["reasons"]) {
+    let held: RejectCount = typed(&target.ask(Question::Rejects, &Vec::new())?)?;
+    say(match pairs(&held.reasons) {
         reasons if reasons.is_empty() => "No rejected record is held. Duplicates never are".to_owned(),
         reasons => format!("No such record is held. These are: {reasons}"),
     });
@@ -24,19 +27,27 @@ pub(crate) fn rejects(
     if *json {
         say(format_args!("{held:#}"));
         return Ok(());
-    } else if items(&held["records"]).is_empty() {
+    }
+    let RejectList { records, more } = typed(&held)?;
+    if records.is_empty() {
         return say_what_is_held(&target);
     }
-    let columns =
-        [("unit", "/unit"), ("file", "/file"), ("record", "/record"), ("reason", "/reasons/0"), ("detail", "/detail")];
-    let records = items(&held["records"]);
-    let lines = table(&with_shard(&columns, records), records);
+    let columns: &[ColumnSpec<HeldReject>] = &[
+        ("shard", |row| json!(row.shard)),
+        ("unit", |row| json!(row.unit)),
+        ("file", |row| json!(row.file)),
+        ("record", |row| json!(row.record)),
+        ("reason", |row| json!(row.reasons.first())),
+        ("detail", |row| json!(row.detail)),
+    ];
+    let has_shards = records.iter().any(|record| record.shard.is_some());
+    let lines = table(if has_shards { columns } else { &columns[1..] }, &records);
     say(&lines[0]);
     lines[1..]
         .iter()
         .zip(records)
-        .for_each(|(line, record)| say(format_args!("{line}\n    {}", shown(&record["raw"]))));
-    if held["more"] == true {
+        .for_each(|(line, record)| say(format_args!("{line}\n    {}", visible(&record.raw.raw))));
+    if more {
         say("There are more: select fewer, or raise --limit");
     }
     Ok(())

@@ -1,12 +1,13 @@
 //! `reprocess` and `rerun`.
 
-use millrace_runtime::{Books, Options, Query, Question, Rerun, Task};
+use millrace_runtime::{Options, Query, Question, RejectCount, Replayed, Rerun, RetriedFiles, Task};
 use tracing::Level;
 
 use crate::cli::{ReprocessOptions, RerunOptions};
+use crate::client::typed;
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
-use crate::table::{items, pairs, shown};
+use crate::table::{pairs, visible};
 use crate::target::{self, Remote, Target, with_hint};
 use crate::{run, summary};
 
@@ -20,8 +21,9 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
                 say(format_args!("{held:#}"));
                 return Ok(());
             }
-            let records = summary::count(held["records"].as_u64().unwrap_or(0), "record");
-            let reasons = pairs(&held["reasons"]);
+            let held: RejectCount = typed(&held)?;
+            let records = summary::count(held.records, "record");
+            let reasons = pairs(&held.reasons);
             say(format_args!("{records} held{}{reasons}", if reasons.is_empty() { "" } else { ": " }));
             Ok(())
         }
@@ -46,25 +48,23 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
 /// Returns how many records were selected.
 fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     let replayed = remote.call("POST", "rejects/replay", query)?;
-    let records: Books =
-        serde_json::from_value(replayed["records"].clone()).map_err(Failure::cannot("read the server's answer"))?;
-    let handed_on = replayed["handed_on"].as_u64().unwrap_or(0);
-    let books = summary::books(&records, replayed["partial"].as_u64().unwrap_or(0));
+    let Replayed { records, partial, refused, handed_on, unfit, changed, complete } = typed(&replayed)?;
+    let books = summary::books(&records, partial);
     say(match handed_on {
         _ if json => format!("{replayed:#}"),
         0 => format!("replayed {books}"),
         _ if records.read == 0 => format!("replayed {handed_on} through the chain; `status` shows how they end"),
         _ => format!("replayed {handed_on} through the chain, of which `status` shows the end, and {books}"),
     });
-    if let Some(refused @ 1..) = replayed["refused"].as_u64().filter(|_| !json) {
+    if refused > 0 && !json {
         say(format_args!("{refused} of the rows were refused by their destination, and are held"));
     }
-    if let Some(unfit @ 1..) = replayed["unfit"].as_u64().filter(|_| !json) {
-        let changed = Vec::from_iter(items(&replayed["changed"]).iter().map(shown)).join(", ");
+    if unfit > 0 && !json {
+        let changed = Vec::from_iter(changed).join(", ");
         say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));
     }
-    match replayed["complete"] == true {
-        true => Ok(records.read + handed_on + replayed["unfit"].as_u64().unwrap_or(0)),
+    match complete {
+        true => Ok(records.read + handed_on + unfit),
         false => Err(Failure::Failed("the app was interrupted; ask again for the rest".into())),
     }
 }
@@ -75,11 +75,10 @@ fn retry(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
         say(format_args!("{retried:#}"));
         return Ok(());
     }
-    let files = items(&retried["files"]);
-    let blocked = items(&retried["blocked"]);
+    let RetriedFiles { files, blocked } = typed(&retried)?;
     say(format_args!("{} will be tried again", summary::count(files.len() as u64, "file")));
-    files.iter().for_each(|file| say(format_args!("  {}", shown(file))));
-    blocked.iter().for_each(|file| say(format_args!("{} stays, since a file of its name is waiting", shown(file))));
+    files.iter().for_each(|file| say(format_args!("  {}", visible(file))));
+    blocked.iter().for_each(|file| say(format_args!("{} stays, since a file of its name is waiting", visible(file))));
     Ok(())
 }
 

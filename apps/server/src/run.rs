@@ -83,18 +83,18 @@ pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
 
     match (api, &options.node.cluster) {
         (api, _) if options.once => once(apps, &state, &mode, api, options.json)?.check_files(),
-        (Some(api), Some(file)) => cluster::run_node(apps, (&state, &mode), api, (file, &options.node)),
+        (Some(api), Some(file)) => cluster::run_node(apps, &state, &mode, api, file, &options.node),
         (api, _) => serve(apps, &state, &mode, api, |_, _| {}).map(drop),
     }
 }
 
 /// How a run that ends by itself has gone.
-pub(crate) struct Done {
+pub(crate) struct RunResult {
     failed_files: u64,
     pub(crate) was_interrupted: bool,
 }
 
-impl Done {
+impl RunResult {
     fn check_files(&self) -> Result<(), Failure> {
         match self.failed_files {
             0 => Ok(()),
@@ -118,20 +118,19 @@ pub(crate) fn once(
     options: &Options,
     api: Option<Api>,
     json: bool,
-) -> Result<Done, Failure> {
+) -> Result<RunResult, Failure> {
     let started = Instant::now();
     let tables = Vec::from_iter(apps.iter().map(AppPlan::destinations));
     let mut before = Vec::new();
-    let is_output_taken = apps.iter().any(AppPlan::writes_standard_output);
-    let say =
-        |text: &dyn Display| if is_output_taken { drop(writeln!(std::io::stderr(), "{text}")) } else { say(text) };
+    let writes_stdout = apps.iter().any(AppPlan::writes_standard_output);
+    let say = |text: &dyn Display| if writes_stdout { drop(writeln!(std::io::stderr(), "{text}")) } else { say(text) };
     let mut bar = None;
     let ended = serve(apps, state, options, api, |server, _| {
         before = server.apps();
-        bar = (!is_output_taken).then(|| progress::show(server, matches!(options.task, Task::Input)));
+        bar = (!writes_stdout).then(|| progress::show(server, matches!(options.task, Task::Input)));
     });
     drop(bar);
-    let Ended(server) = &ended?;
+    let StoppedServer(server) = &ended?;
     let mut failed_files = 0;
     for ((after, before), tables) in server.apps().into_iter().zip(&before).zip(tables) {
         let done = after.since(before);
@@ -147,13 +146,13 @@ pub(crate) fn once(
             .filter(|sender| sender.missing_files > 0)
             .for_each(|sender| say(&format_args!("  missing  {sender}")));
     }
-    Ok(Done { failed_files, was_interrupted: server.is_shut_down() })
+    Ok(RunResult { failed_files, was_interrupted: server.is_shut_down() })
 }
 
 /// A server that no longer runs. It can be asked until this is dropped.
-pub(crate) struct Ended(pub(crate) Arc<Server>);
+pub(crate) struct StoppedServer(pub(crate) Arc<Server>);
 
-impl Drop for Ended {
+impl Drop for StoppedServer {
     fn drop(&mut self) {
         self.0.close();
     }
@@ -166,11 +165,11 @@ pub(crate) fn serve(
     options: &Options,
     api: Option<Api>,
     opened: impl FnOnce(&Arc<Server>, Option<std::net::SocketAddr>),
-) -> Result<Ended, Failure> {
+) -> Result<StoppedServer, Failure> {
     actix::System::new().block_on(async {
         let signals = Signals::listen()?;
         let (server, running) = Server::open(apps, state, options)?;
-        let ended = Ended(server.clone());
+        let ended = StoppedServer(server.clone());
         let listening = api.map(|api| api.listen(server.clone(), None)).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
         let watched = server.clone();
@@ -182,7 +181,7 @@ pub(crate) fn serve(
                 actix::spawn(async move { server.reload(&app.name).await });
             }
         };
-        let errors = signals.attend(running, || server.shut_down(), reload).await;
+        let errors = signals.handle_during(running, || server.shut_down(), reload).await;
         if let Some(listening) = listening {
             listening.stop().await;
         }

@@ -42,7 +42,7 @@ impl Interruptions {
 }
 
 /// Tells of the first interruption. It has its own thread, so that the second works whatever else is busy.
-fn watch_for_the_end(mut interruptions: Interruptions) -> std::io::Result<oneshot::Receiver<()>> {
+fn watch_for_shutdown(mut interruptions: Interruptions) -> std::io::Result<oneshot::Receiver<()>> {
     let runtime = runtime()?;
     let (stop, stopped) = oneshot::channel();
     let watch = async move {
@@ -59,12 +59,12 @@ fn watch_for_the_end(mut interruptions: Interruptions) -> std::io::Result<onesho
 impl Signals {
     /// From here on a signal waits for the server, rather than killing it.
     pub(crate) fn listen() -> Result<Self, Failure> {
-        let stopped = watch_for_the_end(Interruptions::listen()?).map_err(Failure::cannot(LISTEN))?;
+        let stopped = watch_for_shutdown(Interruptions::listen()?).map_err(Failure::cannot(LISTEN))?;
         Ok(Self { stopped, hang_up: signal(SignalKind::hangup()).map_err(Failure::cannot(LISTEN))? })
     }
 
     /// Acts on them until the server has ended. `reload` must not wait, since an app that hangs never answers.
-    pub(crate) async fn attend<T>(
+    pub(crate) async fn handle_during<T>(
         self,
         running: impl Future<Output = T>,
         shut_down: impl FnOnce(),

@@ -1,98 +1,90 @@
 //! `status`, `actors`, `pause`, `resume`, `reload` and `flush`, which ask a running server.
 
-use serde_json::Value;
+use millrace_runtime::{ActorStatus, AppStatus, SourceStatus};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
-use crate::cli::{ActorsOptions, AppOrder, FlushOptions, ServerOptions, StatusOptions};
-use crate::client::{Client, json};
+use crate::cli::{ActorsOptions, AppCommandOptions, FlushOptions, ServerOptions, StatusOptions};
+use crate::client::{Client, json, typed};
 use crate::failure::{Failure, say};
 use crate::summary;
-use crate::table::{items, pairs, shown, table};
+use crate::table::{ColumnSpec, pairs, print_with_notes, text};
 
 impl ServerOptions {
-    pub(crate) fn print(&self, answer: &Value, print: impl FnOnce(&Value)) {
-        if self.json { say(format_args!("{answer:#}")) } else { print(answer) }
+    /// With `--json`, prints the answer as it came, including the fields that a newer server has added.
+    pub(crate) fn print<T: DeserializeOwned>(&self, answer: &Value, print: impl FnOnce(&T)) -> Result<(), Failure> {
+        match self.json {
+            true => say(format_args!("{answer:#}")),
+            false => print(&typed::<T>(answer)?),
+        }
+        Ok(())
     }
 }
 
 pub(crate) fn status(StatusOptions { app, server }: &StatusOptions) -> Result<(), Failure> {
     let client = Client::new(&server.url);
     match app {
-        None => server.print(&client.get("/v1/apps")?, |apps| print_apps(items(apps))),
+        None => server.print(&client.get("/v1/apps")?, |apps: &Vec<AppStatus>| print_apps(apps)),
         Some(app) => server.print(&client.get(&format!("/v1/apps/{app}"))?, print_app),
     }
-    Ok(())
 }
 
 /// `verb` is the last part of the route.
-pub(crate) fn order(verb: &str, AppOrder { app, server }: &AppOrder) -> Result<(), Failure> {
+pub(crate) fn command(verb: &str, AppCommandOptions { app, server }: &AppCommandOptions) -> Result<(), Failure> {
     let status = json(Client::new(&server.url).send("POST", &format!("/v1/apps/{app}/{verb}"), Vec::new())?)?;
-    server.print(&status, |status| print_apps(std::slice::from_ref(status)));
-    Ok(())
+    server.print(&status, |status: &AppStatus| print_apps(std::slice::from_ref(status)))
 }
 
-pub(crate) fn flush(FlushOptions { order: app, steps }: &FlushOptions) -> Result<(), Failure> {
-    order(&format!("flush?{}", Vec::from_iter(steps.iter().map(|step| format!("step={step}"))).join("&")), app)
+pub(crate) fn flush(FlushOptions { command: app, steps }: &FlushOptions) -> Result<(), Failure> {
+    command(&format!("flush?{}", Vec::from_iter(steps.iter().map(|step| format!("step={step}"))).join("&")), app)
 }
 
-/// Prints each row of the table with its notes below it.
-pub(crate) fn print_noted(columns: &[(&str, &str)], rows: &[Value], notes: impl Fn(&Value) -> Vec<(String, String)>) {
-    let lines = table(columns, rows);
-    say(&lines[0]);
-    for (line, row) in lines[1..].iter().zip(rows) {
-        say(line);
-        for (what, text) in notes(row).into_iter().filter(|(_, text)| !text.is_empty()) {
-            say(format_args!("    {what}: {text}"));
-        }
-    }
-}
-
-fn print_apps(apps: &[Value]) {
-    let columns = [
-        ("app", "/name"),
-        ("state", "/state"),
-        ("files", "/files/committed"),
-        ("failed", "/files/failed"),
-        ("read", "/records/read"),
-        ("passed", "/records/passed"),
-        ("filtered", "/records/filtered"),
-        ("rejected", "/records/rejected"),
-        ("duplicate", "/records/duplicate"),
+fn print_apps(apps: &[AppStatus]) {
+    let columns: &[ColumnSpec<AppStatus>] = &[
+        ("app", |row| json!(row.name)),
+        ("state", |row| json!(row.state)),
+        ("files", |row| json!(row.files.committed)),
+        ("failed", |row| json!(row.files.failed)),
+        ("read", |row| json!(row.records.read)),
+        ("passed", |row| json!(row.records.passed)),
+        ("filtered", |row| json!(row.records.filtered)),
+        ("rejected", |row| json!(row.records.rejected)),
+        ("duplicate", |row| json!(row.records.duplicate)),
     ];
-    print_noted(&columns, apps, |app| {
-        let own = [("because", "cause"), ("last failed file", "last_failed_file"), ("not reloaded", "reload_error")];
-        let troubles = items(&app["sources"]).iter().map(|source| {
-            let counts = [("backlog_files", "waiting"), ("missing_files", "missing")];
-            let counts = counts
-                .into_iter()
-                .filter(|(count, _)| source[count] != 0)
-                .map(|(count, word)| format!("{} {word}", source[count]));
-            let silence = (!items(&source["silent"]).is_empty()).then(|| "some are overdue".to_owned());
-            (format!("files of {}", shown(&source["name"])), Vec::from_iter(counts.chain(silence)).join(", "))
-        });
-        let lags = app["lagging"].as_object().into_iter().flatten().map(|(sink, lag)| {
-            let cause = lag["cause"].as_str().unwrap_or("it is catching up");
-            (
-                format!("units that wait for the sink {sink}"),
-                format!("{}; {}", lag["units"], crate::table::visible(cause)),
-            )
-        });
-        let mended = (app["replayed"]["passed"] != 0)
-            .then(|| ("rejects that have passed in a replay".into(), shown(&app["replayed"]["passed"])));
-        let losses = [("records that have passed only in part", "partial"), ("held rejects given up", "given_up")];
-        own.into_iter()
-            .chain(losses.into_iter().filter(|(_, field)| app[field] != 0))
-            .map(|(what, field)| (what.to_owned(), shown(&app[field])))
-            .chain(summary::of_steps(&app["steps"]).map(|(step, books)| (format!("rows of {step}"), books)))
-            .chain(mended)
-            .chain(lags)
-            .chain(troubles)
-            .collect()
-    });
+    print_with_notes(columns, apps, app_notes);
 }
 
-fn print_app(app: &Value) {
+fn app_notes(app: &AppStatus) -> Vec<(String, String)> {
+    let unless_zero = |count: u64| text((count > 0).then_some(count));
+    let mut notes = vec![
+        ("because".into(), text(app.cause.as_ref())),
+        ("last failed file".into(), text(app.last_failed_file.as_ref())),
+        ("not reloaded".into(), text(app.reload_error.as_ref())),
+        ("records that have passed only in part".into(), unless_zero(app.partial)),
+        ("held rejects given up".into(), unless_zero(app.given_up)),
+    ];
+    notes.extend(summary::of_steps(&app.steps).map(|(step, books)| (format!("rows of {step}"), books)));
+    notes.push(("rejects that have passed in a replay".into(), unless_zero(app.replayed.passed)));
+    for (sink, lag) in &app.lagging {
+        let cause = lag.cause.as_deref().unwrap_or("it is catching up");
+        notes.push((format!("units that wait for the sink {sink}"), format!("{}; {cause}", lag.units)));
+    }
+    notes.extend(app.sources.iter().map(|source| (format!("files of {}", source.name), source_note(source))));
+    notes
+}
+
+fn source_note(SourceStatus { backlog_files, missing_files, silent, .. }: &SourceStatus) -> String {
+    let notes = [
+        (*backlog_files > 0).then(|| format!("{backlog_files} waiting")),
+        (*missing_files > 0).then(|| format!("{missing_files} missing")),
+        (!silent.is_empty()).then(|| "some are overdue".to_owned()),
+    ];
+    Vec::from_iter(notes.into_iter().flatten()).join(", ")
+}
+
+fn print_app(app: &AppStatus) {
     print_apps(std::slice::from_ref(app));
-    say(format_args!("\nrows:    {}\nrejects: {}", pairs(&app["sinks"]), pairs(&app["rejects"])));
+    say(format_args!("\nrows:    {}\nrejects: {}", pairs(&app.sinks), pairs(&app.rejects)));
 }
 
 pub(crate) fn actors(ActorsOptions { restart, server }: &ActorsOptions) -> Result<(), Failure> {
@@ -100,17 +92,16 @@ pub(crate) fn actors(ActorsOptions { restart, server }: &ActorsOptions) -> Resul
     if let Some(actor) = restart {
         client.send("POST", &format!("/v1/actors/{actor}/restart"), Vec::new())?;
     }
-    let columns = [
-        ("actor", "/name"),
-        ("state", "/state"),
-        ("restarts", "/restarts"),
-        ("records", "/records"),
-        ("queue", "/queue"),
+    let columns: &[ColumnSpec<ActorStatus>] = &[
+        ("actor", |row| json!(row.name)),
+        ("state", |row| json!(row.state)),
+        ("restarts", |row| json!(row.restarts)),
+        ("records", |row| json!(row.records)),
+        ("queue", |row| json!(row.queue)),
     ];
-    let notes = |actor: &Value| {
-        let stall = if actor["stalled"] == true { "it holds work, and is not getting on" } else { "" };
-        vec![("stalled".into(), stall.into()), ("last error".into(), shown(&actor["last_error"]))]
+    let notes = |actor: &ActorStatus| {
+        let stall = if actor.stalled { "it holds work, and is not getting on" } else { "" };
+        vec![("stalled".into(), stall.into()), ("last error".into(), text(actor.last_error.as_ref()))]
     };
-    server.print(&client.get("/v1/actors")?, |actors| print_noted(&columns, items(actors), notes));
-    Ok(())
+    server.print(&client.get("/v1/actors")?, |actors: &Vec<ActorStatus>| print_with_notes(columns, actors, notes))
 }

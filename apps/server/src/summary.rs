@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_runtime::{AppStatus, Books, StepBooks};
-use serde_json::Value;
 
 /// With commas between the thousands.
 pub(crate) fn grouped(number: u64) -> String {
@@ -15,7 +14,7 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
-fn fates(books: &Books, partial: u64) -> String {
+fn outcomes(books: &Books, partial: u64) -> String {
     let [passed, filtered, rejected, duplicate] =
         [books.passed, books.filtered, books.rejected, books.duplicate].map(grouped);
     let in_part = if partial > 0 { format!(" ({} only in part)", grouped(partial)) } else { String::new() };
@@ -23,25 +22,22 @@ fn fates(books: &Books, partial: u64) -> String {
 }
 
 pub(crate) fn books(books: &Books, partial: u64) -> String {
-    format!("{} read = {}", grouped(books.read), fates(books, partial))
+    format!("{} read = {}", grouped(books.read), outcomes(books, partial))
 }
 
 fn step_books(StepBooks { rows, partial, incomplete, .. }: &StepBooks) -> String {
     let incomplete = if *incomplete > 0 { format!("; {} incomplete", grouped(*incomplete)) } else { String::new() };
-    format!("{} given out = {}{incomplete}", grouped(rows.read), fates(rows, *partial))
+    format!("{} given out = {}{incomplete}", grouped(rows.read), outcomes(rows, *partial))
 }
 
-/// A line for each step that has given out rows.
-pub(crate) fn steps_of(status: &AppStatus) -> impl Iterator<Item = String> {
-    let steps = status.steps.iter().filter(|(_, books)| books.rows.read > 0);
-    steps.map(|(step, books)| format!("{step}: {}", step_books(books)))
+/// A line for each step that has emitted rows.
+pub(crate) fn step_lines(status: &AppStatus) -> impl Iterator<Item = String> {
+    of_steps(&status.steps).map(|(step, books)| format!("{step}: {books}"))
 }
 
-/// From the API's `steps`: the name and the books of each step that has given out rows.
-pub(crate) fn of_steps(steps: &Value) -> impl Iterator<Item = (&String, String)> {
-    let books =
-        |books: &Value| serde_json::from_value::<StepBooks>(books.clone()).ok().filter(|books| books.rows.read > 0);
-    steps.as_object().into_iter().flatten().filter_map(move |(step, its)| Some((step, step_books(&books(its)?))))
+/// The name and the books of each step that has emitted rows.
+pub(crate) fn of_steps(steps: &BTreeMap<String, StepBooks>) -> impl Iterator<Item = (&String, String)> {
+    steps.iter().filter(|(_, books)| books.rows.read > 0).map(|(step, books)| (step, step_books(books)))
 }
 
 pub(crate) fn of_run(status: &AppStatus, destinations: &BTreeMap<String, String>, took: Duration) -> String {
@@ -57,7 +53,7 @@ pub(crate) fn of_run(status: &AppStatus, destinations: &BTreeMap<String, String>
             books(records, status.partial)
         );
     }
-    for step in steps_of(status) {
+    for step in step_lines(status) {
         text += &format!("\n  step     {step}");
     }
     if status.given_up > 0 {

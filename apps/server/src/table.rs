@@ -1,7 +1,11 @@
 //! Values and tables for a terminal.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
+
+use crate::failure::say;
 
 const GAP: usize = 2;
 
@@ -22,9 +26,9 @@ pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Each entry as `name value`, with commas between.
-pub(crate) fn pairs(map: &Value) -> String {
-    Vec::from_iter(map.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {value}"))).join(", ")
+/// For example `late 3, unknown 1`.
+pub(crate) fn pairs(counts: &BTreeMap<String, u64>) -> String {
+    Vec::from_iter(counts.iter().map(|(name, count)| format!("{name} {count}"))).join(", ")
 }
 
 /// A heading and the cells below it, all of one width.
@@ -73,17 +77,35 @@ pub(crate) fn blocks(leading: &[Column], mut rest: &[Column], indent: usize) -> 
     blocks
 }
 
-/// These columns, behind one for the shard where the rows are a cluster's.
-pub(crate) fn with_shard<'a>(columns: &[(&'a str, &'a str)], rows: &[Value]) -> Vec<(&'a str, &'a str)> {
-    let shard = rows.iter().any(|row| row["shard"].is_string()).then_some(("shard", "/shard"));
-    shard.into_iter().chain(columns.iter().copied()).collect()
-}
+/// A column's heading, and its value for a row. Numbers are aligned to the right.
+pub(crate) type ColumnSpec<Row> = (&'static str, fn(&Row) -> Value);
 
-/// The lines of a table whose columns are each a heading, and a JSON pointer to the value in a row.
-pub(crate) fn table(columns: &[(&str, &str)], rows: &[Value]) -> Vec<String> {
-    let column = |(heading, pointer): &(&str, &str)| {
-        let values = || rows.iter().map(|row| row.pointer(pointer).unwrap_or(&Value::Null));
-        Column::new(heading, values().map(shown), values().any(Value::is_number))
+/// A line for the headings, and one for each row.
+pub(crate) fn table<Row>(columns: &[ColumnSpec<Row>], rows: &[Row]) -> Vec<String> {
+    let column = |(heading, value_of): &ColumnSpec<Row>| {
+        let values = Vec::from_iter(rows.iter().map(value_of));
+        Column::new(heading, values.iter().map(shown), values.iter().any(Value::is_number))
     };
     lines(&Vec::from_iter(columns.iter().map(column)))
+}
+
+/// Prints a table, and below each row its notes as `label: text`. A note without text is left out.
+pub(crate) fn print_with_notes<Row>(
+    columns: &[ColumnSpec<Row>],
+    rows: &[Row],
+    notes: impl Fn(&Row) -> Vec<(String, String)>,
+) {
+    let lines = table(columns, rows);
+    say(&lines[0]);
+    for (line, row) in lines[1..].iter().zip(rows) {
+        say(line);
+        for (label, text) in notes(row).into_iter().filter(|(_, text)| !text.is_empty()) {
+            say(format_args!("    {}: {}", visible(&label), visible(&text)));
+        }
+    }
+}
+
+/// A missing value is an empty cell.
+pub(crate) fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }

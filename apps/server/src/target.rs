@@ -6,7 +6,7 @@ use millrace_runtime::{AppPlan, Query, Question, ask_state};
 use serde_json::Value;
 use tracing::Level;
 
-use crate::cli::{Apps, DEFAULT_ADDRESS, TargetOptions};
+use crate::cli::{Apps, DEFAULT_ADDRESS, TargetOptions, is_name};
 use crate::client::{Client, json};
 use crate::failure::Failure;
 use crate::logging::{self, LogFormat};
@@ -32,10 +32,6 @@ pub(crate) fn load(
         run::load(&Apps { files: vec![file.to_owned()], settings: settings.to_vec(), overlays: Vec::new() })?.remove(0);
     let state = state.cloned().unwrap_or_else(|| app.default_state());
     Ok((app, state))
-}
-
-pub(crate) fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 impl Target {

@@ -22,7 +22,6 @@ const MAX_ON_PROBATION: usize = MAX_CONNECTIONS / 3;
 const TIME_FOR_A_REQUEST: Duration = Duration::from_millis(500);
 /// While more are open, each ends with its answer.
 const MAX_KEPT_ALIVE: usize = MAX_CONNECTIONS / 3;
-const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Connections {
@@ -30,6 +29,8 @@ struct Connections {
     open: usize,
     /// By their numbers, each with when it came and a handle to close it by.
     on_probation: BTreeMap<u64, (Instant, OwnedFd)>,
+    /// Whether [`close_idle`] is running.
+    is_closing_idle: bool,
 }
 
 thread_local! {
@@ -48,31 +49,43 @@ pub(super) fn accept(stream: &dyn Any, data: &mut Extensions) {
     let in_tls = || stream.downcast_ref::<TlsStream<TcpStream>>().map(|tls| tls.get_ref().0);
     let Some(stream) = stream.downcast_ref::<TcpStream>().or_else(in_tls) else { return };
     let number = CONNECTIONS.with_borrow_mut(|all| {
-        if all.accepted == 0 {
-            actix::spawn(sweep());
-        }
         all.accepted += 1;
         all.open += 1;
         if let Ok(handle) = stream.as_fd().try_clone_to_owned() {
             all.on_probation.insert(all.accepted, (Instant::now(), handle));
+        }
+        if all.on_probation.len() > MAX_ON_PROBATION && !all.is_closing_idle {
+            all.is_closing_idle = true;
+            actix::spawn(close_idle());
         }
         all.accepted
     });
     data.insert(Connection { number, ends: stream.peer_addr().ok().zip(stream.local_addr().ok()) });
 }
 
-async fn sweep() {
-    loop {
-        tokio::time::sleep(SWEEP_PERIOD).await;
-        CONNECTIONS.with_borrow_mut(|Connections { on_probation, .. }| {
-            while on_probation.len() > MAX_ON_PROBATION
-                && let Some(oldest) = on_probation.first_entry()
-                && oldest.get().0.elapsed() > TIME_FOR_A_REQUEST
-            {
-                // An error means that the client has gone already.
-                let _ = rustix::net::shutdown(oldest.remove().1, Shutdown::Both);
+impl Connections {
+    /// Closes the oldest connections on probation while there are too many. If the next one still has time for its
+    /// request, returns when that time ends.
+    fn close_overdue(&mut self) -> Option<Instant> {
+        while self.on_probation.len() > MAX_ON_PROBATION
+            && let Some(oldest) = self.on_probation.first_entry()
+        {
+            let deadline = oldest.get().0 + TIME_FOR_A_REQUEST;
+            if deadline > Instant::now() {
+                return Some(deadline);
             }
-        });
+            // An error means that the client has gone already.
+            let _ = rustix::net::shutdown(oldest.remove().1, Shutdown::Both);
+        }
+        self.is_closing_idle = false;
+        None
+    }
+}
+
+/// Runs only while too many connections are on probation.
+async fn close_idle() {
+    while let Some(deadline) = CONNECTIONS.with_borrow_mut(Connections::close_overdue) {
+        tokio::time::sleep_until(deadline.into()).await;
     }
 }
 

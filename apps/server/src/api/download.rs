@@ -39,6 +39,6 @@ pub(super) fn body(
         }
     };
     let no_thread = |error: io::Error| Problem::unavailable(error.to_string());
-    std::thread::Builder::new().spawn(write).map_err(no_thread)?;
+    std::thread::Builder::new().name("api-download".into()).spawn(write).map_err(no_thread)?;
     Ok(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)))
 }

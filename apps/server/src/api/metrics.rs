@@ -1,10 +1,10 @@
 //! `/metrics`.
 
-use millrace_cluster::Node;
 use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use millrace_cluster::Node;
 use millrace_runtime::Server;
 
 use super::access::Clearance;

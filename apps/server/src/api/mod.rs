@@ -19,7 +19,6 @@ mod tls;
 mod upload;
 mod watching;
 
-use millrace_cluster::Node;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
@@ -27,6 +26,7 @@ use std::sync::Arc;
 use actix_web::dev::{ServerHandle, Service};
 use actix_web::http::{ConnectionType, StatusCode};
 use actix_web::{App, HttpMessage, HttpServer, web};
+use millrace_cluster::Node;
 use millrace_runtime::Server;
 
 use crate::failure::Failure;
@@ -72,7 +72,7 @@ impl Api {
         let metrics = web::Data::new(metrics);
         let access = self.access;
         let http = HttpServer::new(move || {
-            let director = node.clone();
+            let cluster_node = node.clone();
             node.iter()
                 .fold(App::new(), |app, node| app.app_data(web::Data::from(node.clone())))
                 .app_data(server.clone())
@@ -82,7 +82,7 @@ impl Api {
                     let keeps_alive = matches!(clearance, Ok(Clearance::Full)) && connections::trust(request.request());
                     let allowed = clearance.and_then(|clearance| {
                         request.extensions_mut().insert(clearance);
-                        director.iter().try_for_each(|node| cluster::route_to_shard(node, &mut request))
+                        cluster_node.iter().try_for_each(|node| cluster::route_to_shard(node, &mut request))
                     });
                     let answer = match allowed {
                         Ok(()) => Ok(service.call(request)),

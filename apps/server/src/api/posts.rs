@@ -32,7 +32,7 @@ pub(super) async fn post(
     request: HttpRequest,
     body: web::Payload,
 ) -> Result<HttpResponse, Problem> {
-    let _place = admit()?;
+    let _permit = admit()?;
     if upload::header_of(&request, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("multipart/")) {
         return Err(Problem::bad_request(
             "the body is the file itself, not a form; with curl, send it by --data-binary",

@@ -14,7 +14,7 @@ use super::Problem;
 
 pub(super) const MAX_LOAD_BYTES: u64 = 64 << 30;
 /// How long a body may stall.
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
+const BODY_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of a body is gathered in memory before it is written out.
 const SPOOL_BYTES: usize = 1 << 20;
 
@@ -31,25 +31,28 @@ pub(super) fn compression(encoding: Option<&str>) -> Result<Compression, Problem
     }
 }
 
-fn within_limit(bytes: u64, most: u64) -> Result<(), Problem> {
+fn within_limit(bytes: u64, max_bytes: u64) -> Result<(), Problem> {
     let refusal =
-        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {} at most", HumanBytes(most)));
-    if bytes <= most { Ok(()) } else { Err(refusal()) }
+        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {} at most", HumanBytes(max_bytes)));
+    if bytes <= max_bytes { Ok(()) } else { Err(refusal()) }
 }
 
 /// The body, for as long as it keeps coming and stays within its limit.
 pub(super) fn guarded(
     request: &HttpRequest,
     body: web::Payload,
-    most: u64,
+    max_bytes: u64,
 ) -> Result<impl Stream<Item = Result<web::Bytes, Problem>> + use<>, Problem> {
-    within_limit(header_of(request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0), most)?;
+    within_limit(
+        header_of(request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0),
+        max_bytes,
+    )?;
     Ok(futures_util::stream::try_unfold((body, 0), move |(mut body, before)| async move {
-        let next = tokio::time::timeout(BODY_PATIENCE, body.next()).await;
+        let next = tokio::time::timeout(BODY_IDLE_TIMEOUT, body.next()).await;
         let next = next.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body has stalled"))?.transpose();
         let chunk = next.map_err(|error| Problem::bad_request(format!("the body is incomplete: {error}")))?;
         let total = before + chunk.as_ref().map_or(0, web::Bytes::len) as u64;
-        within_limit(total, most).map(|()| chunk.map(|chunk| (chunk, (body, total))))
+        within_limit(total, max_bytes).map(|()| chunk.map(|chunk| (chunk, (body, total))))
     }))
 }
 

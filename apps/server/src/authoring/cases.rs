@@ -57,17 +57,18 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
     let mut failed = 0;
     let mut interruptions = Interruptions::listen()?;
     for case in &cases {
-        let Verdict { word, report } =
-            match run(app, case, &mut interruptions).and_then(|tried| judge(&tried, &case.join("expected"), *update)) {
-                Ok(verdict) => verdict,
+        let Verdict { outcome, report } = match run(app, case, &mut interruptions)
+            .and_then(|result| judge(&result, &case.join("expected"), *update))
+        {
+            Ok(verdict) => verdict,
 
-                Err(Failure::Failed(why) | Failure::Usage(why)) => {
-                    Verdict { word: FAILED, report: why.lines().map(visible).collect() }
-                }
-                Err(other) => return Err(other),
-            };
-        failed += u64::from(word == FAILED);
-        say(format_args!("{word:8}{}", visible(&name_of(case))));
+            Err(Failure::Failed(why) | Failure::Usage(why)) => {
+                Verdict { outcome: Outcome::Failed, report: why.lines().map(visible).collect() }
+            }
+            Err(other @ (Failure::Mistakes(_) | Failure::StateInUse(_) | Failure::Interrupted)) => return Err(other),
+        };
+        failed += u64::from(outcome == Outcome::Failed);
+        say(format_args!("{:8}{}", outcome.word(), visible(&name_of(case))));
         report.iter().for_each(|line| say(format!("  {line}").trim_end()));
     }
     let total = count(cases.len() as u64, "case");
@@ -125,22 +126,37 @@ fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<
         )));
     }
     match trial.run(None, async || interruptions.next().await)? {
-        tried if tried.units.is_empty() => {
+        result if result.units.is_empty() => {
             Err(Failure::Usage(format!("there is no input in {}", case.join("in").display())))
         }
-        tried => Ok(tried),
+        result => Ok(result),
     }
 }
 
-const FAILED: &str = "FAILED";
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Passed,
+    Updated,
+    Failed,
+}
+
+impl Outcome {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Passed => "ok",
+            Self::Updated => "updated",
+            Self::Failed => "FAILED",
+        }
+    }
+}
 
 struct Verdict {
-    word: &'static str,
+    outcome: Outcome,
     report: Vec<String>,
 }
 
-fn judge(tried: &TrialResult, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
-    let tables = Table::all_of(tried)?;
+fn judge(result: &TrialResult, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
+    let tables = Table::all_of(result)?;
     let files = entries(expected)?;
     let checks_a_sink =
         tables.iter().any(|table| !table.is_rejects() && files.contains(&expected.join(table.file_name())));
@@ -162,7 +178,7 @@ fn judge(tried: &TrialResult, expected: &Path, may_update: bool) -> Result<Verdi
             unchecked.push(table.name.clone());
             continue;
         }
-        let wanted = if file.exists() { table.read_like(&file, &tried.zone)? } else { table.emptied() };
+        let wanted = if file.exists() { table.read_like(&file, &result.zone)? } else { table.emptied() };
         let found = table.narrowed_to(&wanted);
         if may_update && (found.rows != wanted.rows || !checks_a_sink) {
             let write = fs::create_dir_all(expected).and_then(|()| fs::write(&file, found.to_csv()));
@@ -173,18 +189,18 @@ fn judge(tried: &TrialResult, expected: &Path, may_update: bool) -> Result<Verdi
             report.extend(wanted.difference(&found));
         }
     }
-    let word = if report.is_empty() {
-        "ok"
+    let outcome = if report.is_empty() {
+        Outcome::Passed
     } else if may_update {
-        "updated"
+        Outcome::Updated
     } else {
-        FAILED
+        Outcome::Failed
     };
-    let failures = tried.units.iter().filter(|unit| unit["outcome"] == "failed" && word != "ok");
+    let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed" && outcome != Outcome::Passed);
     report.extend(failures.map(|unit| format!("{} fails whole: {}", shown(&unit["file"]), shown(&unit["cause"]))));
     report.extend(
         (!unchecked.is_empty())
             .then(|| format!("not checked, for lack of a file in expected/: {}", unchecked.join(", "))),
     );
-    Ok(Verdict { word, report })
+    Ok(Verdict { outcome, report })
 }

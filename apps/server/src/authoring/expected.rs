@@ -38,26 +38,32 @@ fn read_rows(file: &Path) -> Result<Vec<TextRow>, Failure> {
     Ok(rows)
 }
 
+/// Why a text is not a value of its column's type.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadValue(String);
+
 /// So that `1.5` is `1.50`, and a time may have any offset.
-fn respelled(text: &str, ty: Type, zone: &TimeZone) -> Result<String, String> {
+fn respelled(text: &str, ty: Type, zone: &TimeZone) -> Result<String, BadValue> {
     let mut fault = None;
-    let column = parse_column(ty, zone, [text.as_bytes()].into_iter(), &mut |_, why| fault = Some(why.to_owned()));
+    let column =
+        parse_column(ty, zone, [text.as_bytes()].into_iter(), &mut |_, why| fault = Some(BadValue(why.to_owned())));
     fault.map_or_else(|| Ok(Printer::new(ty, &column).text(0).unwrap_or_default()), Err)
 }
 
 impl Table {
     /// Each sink's, and the rejects. A file that was not read is one of those.
-    pub(super) fn all_of(tried: &TrialResult) -> Result<Vec<Self>, Failure> {
+    pub(super) fn all_of(result: &TrialResult) -> Result<Vec<Self>, Failure> {
         let mut tables = Vec::new();
-        for (name, schema) in &tried.sinks {
+        for (name, schema) in &result.sinks {
             let mut rows = Vec::new();
-            for file in tried.files_of(name)? {
+            for file in result.files_of(name)? {
                 rows.extend(read_rows(&file)?.into_iter().skip(1).map(|row| row.values));
             }
             tables.push(Self { name: name.clone(), fields: schema.fields.clone(), rows });
         }
         let mut rows = Vec::new();
-        tried.visit_rejects(|Rejection { file, record, step, reason, detail, raw }| {
+        result.visit_rejects(|Rejection { file, record, step, reason, detail, raw }| {
             rows.push(vec![
                 file.unwrap_or_default(),
                 record.map(|number| number.to_string()).unwrap_or_default(),
@@ -67,7 +73,7 @@ impl Table {
                 raw,
             ]);
         })?;
-        for unit in tried.units.iter().filter(|unit| unit["outcome"] == "failed" || unit["outcome"] == "duplicate") {
+        for unit in result.units.iter().filter(|unit| unit["outcome"] == "failed" || unit["outcome"] == "duplicate") {
             let [file, outcome, source, cause] =
                 ["file", "outcome", "source", "cause"].map(|name| unit[name].as_str().unwrap_or_default().to_owned());
             rows.push(vec![file, String::new(), format!("{outcome}_file"), source, cause, String::new()]);

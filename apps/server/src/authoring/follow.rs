@@ -21,9 +21,9 @@ fn print_fields(fields: &Fields) {
 }
 
 /// It follows the record of the last file that has committed.
-pub(super) fn print(tried: &TrialResult, record: u64) -> Result<(), Failure> {
+pub(super) fn print(result: &TrialResult, record: u64) -> Result<(), Failure> {
     let Some(unit) =
-        tried.units.iter().rfind(|unit| unit["file"].is_string()).filter(|unit| unit["outcome"] == "committed")
+        result.units.iter().rfind(|unit| unit["file"].is_string()).filter(|unit| unit["outcome"] == "committed")
     else {
         return Ok(());
     };
@@ -32,13 +32,13 @@ pub(super) fn print(tried: &TrialResult, record: u64) -> Result<(), Failure> {
     if record > read {
         return Err(Failure::Usage(format!("--record {record}: the file has {}", count(read, "record"))));
     }
-    let nodes = &tried.outline.nodes;
+    let nodes = &result.outline.nodes;
     let mut rejects = Vec::new();
-    tried.visit_rejects(|reject| {
+    result.visit_rejects(|reject| {
         rejects.extend((reject.record == Some(record) && reject.file.as_deref() == file).then_some(reject))
     })?;
     let mut rows = vec![Vec::new(); nodes.len()];
-    for (position, sample) in &tried.samples {
+    for (position, sample) in &result.samples {
         rows[*position]
             .extend(sample.rows.iter().filter(|row| row.file.as_deref() == file).map(|row| fields(sample, row)));
     }

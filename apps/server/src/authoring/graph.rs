@@ -18,8 +18,8 @@ pub(crate) fn graph(GraphOptions { app, format }: &GraphOptions) -> Result<(), F
 
 /// What stands below or beside a node's name. It is made of names, which need no escapes anywhere.
 pub(super) fn caption(OutlineNode { name, kind, subject, .. }: &OutlineNode) -> String {
-    let is_told = name.ends_with(&format!(".{kind}")) || name.starts_with(&format!("{kind}.")) || name == kind;
-    Vec::from_iter((!is_told).then_some(kind.as_str()).into_iter().chain(subject.as_deref())).join(" ")
+    let is_in_name = name.ends_with(&format!(".{kind}")) || name.starts_with(&format!("{kind}.")) || name == kind;
+    Vec::from_iter((!is_in_name).then_some(kind.as_str()).into_iter().chain(subject.as_deref())).join(" ")
 }
 
 fn label(node: &OutlineNode, line_end: &str) -> String {

@@ -13,7 +13,7 @@ use super::{PreviewOptions, follow};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
 use crate::signals::Interruptions;
-use crate::summary::{books, count, grouped, steps_of};
+use crate::summary::{books, count, grouped, step_lines};
 use crate::table::{Column, blocks, shown, visible};
 use crate::target;
 
@@ -24,22 +24,22 @@ type Rejects = BTreeMap<(String, String), (u64, Vec<Rejection>)>;
 
 pub(crate) fn preview(options: &PreviewOptions) -> Result<(), Failure> {
     logging::start(LogFormat::Text, LevelFilter::OFF);
-    let tried = try_out(options)?;
+    let result = run_trial(options)?;
     match options.record {
-        Some(record) => follow::print(&tried, record)?,
-        None => print_steps(&tried, options)?,
+        Some(record) => follow::print(&result, record)?,
+        None => print_steps(&result, options)?,
     }
-    steps_of(&tried.status).for_each(say);
-    say(books(&tried.status.records, tried.status.partial));
-    for unit in tried.units.iter().filter(|unit| unit["outcome"] == "duplicate") {
+    step_lines(&result.status).for_each(say);
+    say(books(&result.status.records, result.status.partial));
+    for unit in result.units.iter().filter(|unit| unit["outcome"] == "duplicate") {
         say(format_args!("{} has the same bytes as an earlier file, and was not read", shown(&unit["file"])));
     }
-    let failures = tried.units.iter().filter(|unit| unit["outcome"] == "failed");
+    let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed");
     let failures = failures.map(|unit| format!("{} fails whole: {}", shown(&unit["file"]), shown(&unit["cause"])));
     failures.reduce(|all, one| format!("{all}\n{one}")).map_or(Ok(()), |message| Err(Failure::Failed(message)))
 }
 
-fn try_out(
+fn run_trial(
     PreviewOptions { app, files, record, limit, steps, source, lookups, state }: &PreviewOptions,
 ) -> Result<TrialResult, Failure> {
     let (app, state) = target::load(&app.file, &app.settings, state.as_ref())?;
@@ -85,17 +85,17 @@ pub(super) fn title(node: &OutlineNode) -> String {
 }
 
 fn print_steps(
-    tried: &TrialResult,
+    result: &TrialResult,
     PreviewOptions { files, limit, steps, .. }: &PreviewOptions,
 ) -> Result<(), Failure> {
     let mut rejects = Rejects::new();
-    tried.visit_rejects(|reject| {
+    result.visit_rejects(|reject| {
         let (count, first) = rejects.entry((reject.step.clone(), reject.reason.clone())).or_default();
         *count += 1;
         first.extend((*count <= u64::from(*limit)).then_some(reject));
     })?;
     for (position, node) in
-        tried.outline.nodes.iter().enumerate().filter(|(_, node)| steps.is_empty() || steps.contains(&node.name))
+        result.outline.nodes.iter().enumerate().filter(|(_, node)| steps.is_empty() || steps.contains(&node.name))
     {
         say(format_args!(
             "{}{}",
@@ -103,7 +103,7 @@ fn print_steps(
             node.rows.map(|rows| format!(": {}", count(rows, "row"))).unwrap_or_default()
         ));
         if let Some((_, sample)) =
-            tried.samples.iter().find(|(its, sample)| *its == position && !sample.rows.is_empty())
+            result.samples.iter().find(|(its, sample)| *its == position && !sample.rows.is_empty())
         {
             print_rows(sample, files.len() > 1);
         }

@@ -5,6 +5,7 @@ mod traffic;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use millrace_runtime::{AppState, AppStatus, Options, Server};
@@ -46,31 +47,40 @@ pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
     let api =
         Api::new(options.listen.as_deref().unwrap_or(if is_once { "127.0.0.1:0" } else { DEFAULT_ADDRESS }), None)?;
     let mut operator = None;
-    let _ended = run::serve(apps, &state, &Options::default(), Some(api), |server, address| {
+    let (running, stopped) = mpsc::channel();
+    let ended = run::serve(apps, &state, &Options::default(), Some(api), |server, address| {
         let server = server.clone();
         let address = address.expect("it has an API");
         let started = Instant::now();
         let operate = move |server: &Server| {
-            let Some(status) = rate_first_files(server, address)? else { return Ok(()) };
+            let Some(status) = rate_first_files(server, address, &stopped)? else { return Ok(()) };
             say(format_args!("\n{}\n", summary::of_run(&status, &destinations, started.elapsed())));
             if is_once {
                 return Ok(());
             }
             say(format_args!("More records keep coming. Ctrl-C ends the demo.\nThe console is at http://{address}/\n"));
-            keep_flowing(server, &directory).map_err(Failure::cannot(format!("write to {}", directory.display())))
+            keep_flowing(&directory, &stopped).map_err(Failure::cannot(format!("write to {}", directory.display())))
         };
-        operator = Some(std::thread::spawn(move || {
+        operator = Some(std::thread::Builder::new().name("demo".into()).spawn(move || {
             let result = operate(&server);
             server.shut_down();
             result
         }));
-    })?;
+    });
+    drop(running);
+    let _ended = ended?;
     operator.map_or(Ok(()), |operator| {
+        let operator = operator.map_err(Failure::cannot("start the demo's thread"))?;
         operator.join().map_err(|_| Failure::Failed("the demo's operator panicked".into()))?
     })?;
     say("The last day's usage is still open, and safe in the state. To write it out too:\n");
     say(format_args!("    millrace run {} --once --flush", app.display()));
     Ok(())
+}
+
+/// Waits for this long, or until the server has stopped, which drops the sender. Returns whether it has stopped.
+fn stops_within(stopped: &Receiver<()>, period: Duration) -> bool {
+    stopped.recv_timeout(period) == Err(RecvTimeoutError::Disconnected)
 }
 
 /// Returns the app file.
@@ -87,7 +97,11 @@ fn write_input(directory: &Path, records: u32) -> std::io::Result<PathBuf> {
 }
 
 /// Loads the lookups, and waits for the files to go through, unless the server is shut down before.
-fn rate_first_files(server: &Server, address: SocketAddr) -> Result<Option<AppStatus>, Failure> {
+fn rate_first_files(
+    server: &Server,
+    address: SocketAddr,
+    stopped: &Receiver<()>,
+) -> Result<Option<AppStatus>, Failure> {
     let client = Client::new(&address.to_string());
     for (segment, rows) in [("subscribers", traffic::subscribers()), ("tariff", traffic::tariff())] {
         let path = format!("/v1/lookups/{segment}");
@@ -97,28 +111,23 @@ fn rate_first_files(server: &Server, address: SocketAddr) -> Result<Option<AppSt
             reply.map_err(Failure::cannot(format!("load {segment}")))?
         ));
     }
-    while !server.is_shut_down() {
+    while !stops_within(stopped, POLL) {
         let status = server.apps().remove(0);
         match status.state {
             AppState::Running if status.files.committed >= u64::from(FILES) => return Ok(Some(status)),
             AppState::Stopped => return Err(Failure::Failed(status.cause.unwrap_or_default())),
             _ if status.files.failed > 0 => return Err(Failure::Failed("a file has failed".into())),
-            _ => std::thread::sleep(POLL),
+            AppState::Waiting | AppState::Running | AppState::Paused => {}
         }
     }
     Ok(None)
 }
 
 /// Plays the switches, and a loader that takes old output away, so that a forgotten demo fills no disk.
-fn keep_flowing(server: &Server, directory: &Path) -> std::io::Result<()> {
-    let mut due = Instant::now();
+fn keep_flowing(directory: &Path, stopped: &Receiver<()>) -> std::io::Result<()> {
     for (number, text) in (FILES + 1..).zip(traffic::further_files()).take(MAX_FURTHER_FILES) {
-        due = due.max(Instant::now()) + FILE_PERIOD;
-        while Instant::now() < due {
-            if server.is_shut_down() {
-                return Ok(());
-            }
-            std::thread::sleep(POLL);
+        if stops_within(stopped, FILE_PERIOD) {
+            break;
         }
         fs::write(directory.join("in/.partial"), text)?;
         fs::rename(directory.join("in/.partial"), directory.join(format!("in/calls_{number:05}.csv")))?;

@@ -2,11 +2,11 @@
 
 pub(crate) mod recent;
 
-use millrace_connectors::registry::CONNECTORS;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
 use clap::ValueEnum;
+use millrace_connectors::registry::CONNECTORS;
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -27,7 +27,7 @@ impl Write for StandardError {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(line);
         let text = millrace_config::conceal(&text);
-        crate::progress::beside_bar(|| io::stderr().write_all(text.as_bytes())).map(|()| line.len())
+        crate::progress::suspend_bar(|| io::stderr().write_all(text.as_bytes())).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -48,7 +48,7 @@ pub(crate) fn start(format: LogFormat, level: impl Into<LevelFilter>) {
     let own = Targets::new().with_default(Level::INFO).with_target("actix_server", Level::WARN).with_targets(
         CONNECTORS.iter().flat_map(|connector| connector.silenced_crates).map(|name| (*name, LevelFilter::OFF)),
     );
-    tracing_subscriber::registry().with(log.with_filter(level.into())).with(recent::Keeper).with(own).init();
+    tracing_subscriber::registry().with(log.with_filter(level.into())).with(recent::RecentLines).with(own).init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{}", panic.to_string().replace('\n', " "))));
 }
 

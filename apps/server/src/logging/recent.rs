@@ -31,15 +31,15 @@ pub(crate) struct LogLine {
 struct Recent {
     count: u64,
     /// Apart from the routine, which would soon push them out.
-    troubles: VecDeque<LogLine>,
+    problems: VecDeque<LogLine>,
     routine: VecDeque<LogLine>,
 }
 
-static RECENT: Mutex<Recent> = Mutex::new(Recent { count: 0, troubles: VecDeque::new(), routine: VecDeque::new() });
+static RECENT: Mutex<Recent> = Mutex::new(Recent { count: 0, problems: VecDeque::new(), routine: VecDeque::new() });
 
-pub(super) struct Keeper;
+pub(super) struct RecentLines;
 
-impl<S: Subscriber> Layer<S> for Keeper {
+impl<S: Subscriber> Layer<S> for RecentLines {
     fn on_event(&self, event: &Event, _: Context<S>) {
         let mut message = String::new();
         let level = *event.metadata().level();
@@ -49,8 +49,8 @@ impl<S: Subscriber> Layer<S> for Keeper {
         });
         let mut message = millrace_config::conceal(&message).into_owned();
         message.truncate(message.floor_char_boundary(MAX_LINE_BYTES));
-        let Recent { count, troubles, routine } = &mut *RECENT.lock();
-        let lines = if level <= Level::WARN { troubles } else { routine };
+        let Recent { count, problems, routine } = &mut *RECENT.lock();
+        let lines = if level <= Level::WARN { problems } else { routine };
         if lines.len() == MAX_LINES {
             lines.pop_front();
         }
@@ -68,7 +68,7 @@ impl<S: Subscriber> Layer<S> for Keeper {
 /// Newest first.
 pub(crate) fn lines() -> Vec<LogLine> {
     let recent = RECENT.lock();
-    let mut lines = Vec::from_iter(recent.troubles.iter().chain(&recent.routine).cloned());
+    let mut lines = Vec::from_iter(recent.problems.iter().chain(&recent.routine).cloned());
     lines.sort_by_key(|line| std::cmp::Reverse(line.number));
     lines
 }

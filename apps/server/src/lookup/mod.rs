@@ -16,7 +16,7 @@ use crate::cli::ServerOptions;
 use crate::client::{Client, json};
 use crate::failure::{Failure, say};
 use crate::summary::{count, grouped};
-use crate::table::{items, shown, table};
+use crate::table::{ColumnSpec, items, shown, table};
 use options::{Change, FileLoad, LoadFlags, LookupCommand};
 
 pub(crate) use options::LookupOptions;
@@ -34,7 +34,7 @@ pub(crate) fn lookup(
             (send(&client, LoadKind::Replace, change, file, load)?, print_load)
         }
         LookupCommand::Init { change, file: None, load } => {
-            (order(&client, change, &format!("refresh?force={}", load.force))?, print_load)
+            (post(&client, change, &format!("refresh?force={}", load.force))?, print_load)
         }
         LookupCommand::Update(FileLoad { change, file, load }) => {
             (send(&client, LoadKind::Update, change, file, load)?, print_load)
@@ -43,7 +43,7 @@ pub(crate) fn lookup(
             (send(&client, LoadKind::Delete, change, file, load)?, print_load)
         }
         LookupCommand::Rollback { change, to } => (
-            order(&client, change, &format!("rollback?{}", to.map(|to| format!("to={to}")).unwrap_or_default()))?,
+            post(&client, change, &format!("rollback?{}", to.map(|to| format!("to={to}")).unwrap_or_default()))?,
             print_load,
         ),
         LookupCommand::Get { store: (segment, store), key, at } => {
@@ -72,9 +72,9 @@ impl Change {
     }
 }
 
-fn order(client: &Client, change: &Change, route: &str) -> Result<Value, Failure> {
+fn post(client: &Client, change: &Change, route: &str) -> Result<Value, Failure> {
     let call = |_: &_| client.request("POST", &change.path(&format!("/{route}")), &change.headers(), &[][..]);
-    json(progress::shown(client, Some(&change.segment), ("waiting", None), call)?)
+    json(progress::shown(client, Some(&change.segment), "waiting", None, call)?)
 }
 
 fn send(client: &Client, kind: LoadKind, change: &Change, file: &Path, flags: &LoadFlags) -> Result<Value, Failure> {
@@ -107,7 +107,7 @@ fn send(client: &Client, kind: LoadKind, change: &Change, file: &Path, flags: &L
     let call = |bar: &indicatif::ProgressBar| {
         client.request(method, &path, &headers, ureq::SendBody::from_reader(&mut bar.wrap_read(rows)))
     };
-    json(progress::shown(client, Some(&change.segment), ("sending", size), call)?)
+    json(progress::shown(client, Some(&change.segment), "sending", size, call)?)
 }
 
 fn export(client: &Client, segment: &str, file: Option<&Path>, version: Option<u64>) -> Result<(), Failure> {
@@ -132,8 +132,7 @@ fn export(client: &Client, segment: &str, file: Option<&Path>, version: Option<u
         io::copy(&mut bar.wrap_read(rows), &mut partial)?;
         partial.persist(file)?.sync_all()
     };
-    progress::shown(client, None, ("receiving", None), copy)
-        .map_err(Failure::cannot(format!("write {}", file.display())))
+    progress::shown(client, None, "receiving", None, copy).map_err(Failure::cannot(format!("write {}", file.display())))
 }
 
 fn print_load(loaded: &Value) {
@@ -167,14 +166,14 @@ fn print_entry(entry: &Value) {
 }
 
 fn print_segments(segments: &[Value]) {
-    let columns = [
-        ("segment", "/name"),
-        ("version", "/version"),
-        ("rows", "/rows"),
-        ("bytes", "/bytes"),
-        ("loaded", "/loaded_at"),
+    let columns: &[ColumnSpec<Value>] = &[
+        ("segment", |row| row["name"].clone()),
+        ("version", |row| row["version"].clone()),
+        ("rows", |row| row["rows"].clone()),
+        ("bytes", |row| row["bytes"].clone()),
+        ("loaded", |row| row["loaded_at"].clone()),
     ];
-    let lines = table(&columns, segments);
+    let lines = table(columns, segments);
     say(&lines[0]);
     let mut stores = Vec::new();
     for (line, segment) in lines[1..].iter().zip(segments) {
@@ -191,34 +190,34 @@ fn print_segments(segments: &[Value]) {
             stores.push(store);
         }
     }
-    let columns = [
-        ("store", "/name"),
-        ("rows", "/rows"),
-        ("bytes", "/bytes"),
-        ("served from", "/resident"),
-        ("memory", "/memory_bytes"),
-        ("hits", "/hits"),
-        ("misses", "/misses"),
+    let columns: &[ColumnSpec<Value>] = &[
+        ("store", |row| row["name"].clone()),
+        ("rows", |row| row["rows"].clone()),
+        ("bytes", |row| row["bytes"].clone()),
+        ("served from", |row| row["resident"].clone()),
+        ("memory", |row| row["memory_bytes"].clone()),
+        ("hits", |row| row["hits"].clone()),
+        ("misses", |row| row["misses"].clone()),
     ];
     say("");
-    table(&columns, &stores).iter().for_each(say);
+    table(columns, &stores).iter().for_each(say);
 }
 
 fn print_segment(segment: &Value) {
     print_segments(std::slice::from_ref(segment));
-    let columns = [
-        ("version", "/version"),
-        ("loaded", "/loaded_at"),
-        ("action", "/action"),
-        ("from", "/origin"),
-        ("rows", "/rows"),
-        ("added", "/added"),
-        ("replaced", "/replaced"),
-        ("removed", "/removed"),
-        ("kept", "/kept"),
+    let columns: &[ColumnSpec<Value>] = &[
+        ("version", |row| row["version"].clone()),
+        ("loaded", |row| row["loaded_at"].clone()),
+        ("action", |row| row["action"].clone()),
+        ("from", |row| row["origin"].clone()),
+        ("rows", |row| row["rows"].clone()),
+        ("added", |row| row["added"].clone()),
+        ("replaced", |row| row["replaced"].clone()),
+        ("removed", |row| row["removed"].clone()),
+        ("kept", |row| row["kept"].clone()),
     ];
     say("");
-    table(&columns, items(&segment["history"])).iter().for_each(say);
+    table(columns, items(&segment["history"])).iter().for_each(say);
     for past in items(&segment["history"]) {
         print_undone(&format!("\nVersion {} undid", past["version"]), &past["undone"]);
     }

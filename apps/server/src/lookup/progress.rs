@@ -18,7 +18,8 @@ const WORKING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {elapsed}";
 pub(super) fn shown<T>(
     client: &Client,
     segment: Option<&str>,
-    (activity, size): (&'static str, Option<u64>),
+    activity: &'static str,
+    size: Option<u64>,
     work: impl FnOnce(&ProgressBar) -> T,
 ) -> T {
     let bar = ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden()).with_message(activity);
@@ -49,7 +50,8 @@ pub(super) fn shown<T>(
         }
     };
     std::thread::scope(|threads| {
-        threads.spawn(draw);
+        // Without the thread there is no bar, and the work goes on.
+        let _ = std::thread::Builder::new().name("progress".into()).spawn_scoped(threads, draw);
         let result = work(&bar);
         drop(done);
         bar.finish_and_clear();

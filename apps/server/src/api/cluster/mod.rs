@@ -4,13 +4,13 @@ mod books;
 mod merge;
 mod relay;
 
-use millrace_cluster::{ClusterStatus, Node};
 use std::io::Seek;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, Payload};
 use actix_web::{HttpResponse, Route, guard};
 use futures_util::future::try_join_all;
+use millrace_cluster::{ClusterStatus, Node};
 use millrace_runtime::{
     ActorStatus, AppStatus, CommandError, HistoryPoint, Outline, RejectCount, RetriedFiles, StreamSample,
 };
@@ -198,8 +198,8 @@ async fn post(relay: Relay, body: Payload) -> Result<HttpResponse, Problem> {
         return posts::post(server.into(), relay.request, body).await;
     }
     let _permit = posts::admit()?;
-    let (file, most) = relay.node.begin_relay(relay.app(), relay.request.match_info().query("source"))?;
-    let mut file = upload::spool(upload::guarded(&relay.request, body, most)?, file).await?;
+    let (file, max_bytes) = relay.node.begin_relay(relay.app(), relay.request.match_info().query("source"))?;
+    let mut file = upload::spool(upload::guarded(&relay.request, body, max_bytes)?, file).await?;
     file.rewind().map_err(|error| Problem::unavailable(error.to_string()))?;
     Ok(HttpResponse::Ok().json(relay.ask::<Box<RawValue>>(&first, &relay.target(&[]), Some(file)).await?))
 }

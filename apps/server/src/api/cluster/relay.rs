@@ -1,6 +1,5 @@
 //! Asks the parts of a cluster through their nodes' admin APIs, this node's too.
 
-use millrace_cluster::{ClusterStatus, Node};
 use std::fs::File;
 use std::future::{Ready, ready};
 use std::rc::Rc;
@@ -12,6 +11,7 @@ use actix_web::http::StatusCode;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest};
 use futures_util::StreamExt;
+use millrace_cluster::{ClusterStatus, Node};
 use millrace_config::suggestion;
 use millrace_runtime::Query;
 use serde::Deserialize;

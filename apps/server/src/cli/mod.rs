@@ -1,0 +1,204 @@
+//! The command line.
+
+mod books;
+mod server;
+mod values;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::authoring::{GraphOptions, InitOptions, PreviewOptions, TestOptions};
+use crate::cluster::{ClusterOptions, NodeOptions};
+use crate::logging::LogFormat;
+use crate::lookup::LookupOptions;
+
+pub(crate) use books::{FilesOptions, RejectsOptions, ReprocessOptions, RerunOptions, SendersOptions, TargetOptions};
+pub(crate) use server::{ActorsOptions, AppCommandOptions, FlushOptions, ServerOptions, StatusOptions};
+pub(crate) use values::{is_name, name, setting};
+
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
+
+#[derive(Parser)]
+#[command(
+    name = "millrace",
+    version,
+    about,
+    after_help = "Exit status: 0 done; 1 something failed, a file too; 2 bad usage or a wrong app."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Generate call records, rate them, and serve the console
+    Demo(DemoOptions),
+    /// Write an app for a file of yours, or an example
+    Init(InitOptions),
+    /// Report every mistake in app files, and touch nothing
+    Check(CheckOptions),
+    /// Show a file's records after each step, and touch nothing
+    Preview(PreviewOptions),
+    /// Run the cases in tests/, beside the app
+    Test(TestOptions),
+    /// Print the dataflow, for Mermaid or Graphviz
+    Graph(GraphOptions),
+    /// Run apps, and serve the console and the admin API
+    Run(RunOptions),
+    /// Show the state and the books of a server's apps
+    Status(StatusOptions),
+    /// List a server's actors, or restart one
+    Actors(ActorsOptions),
+    /// Make an app take no more input
+    Pause(AppCommandOptions),
+    /// End an app's pause
+    Resume(AppCommandOptions),
+    /// Apply an app's file as it is now
+    Reload(AppCommandOptions),
+    /// Make a running app give out all that it holds: open windows, unfinished stitches, gathered rows
+    Flush(FlushOptions),
+    /// Show a cluster's nodes and shards, give up a node, or move a single server in
+    Cluster(ClusterOptions),
+    /// Load, read and roll back the lookups of a running server
+    Lookup(LookupOptions),
+    /// Search the ledger: what became of each file
+    Files(FilesOptions),
+    /// List senders, with the gaps in their sequence numbers
+    Senders(SendersOptions),
+    /// List the rejected records that can be replayed
+    Rejects(RejectsOptions),
+    /// Replay rejected records, or try failed files again
+    Reprocess(ReprocessOptions),
+    /// Run archived files through the app again, into another directory
+    Rerun(RerunOptions),
+    /// Show the elements of an ASN.1 BER file
+    Inspect(InspectOptions),
+    /// Copy a running server's state into a file
+    Backup(BackupOptions),
+    /// Make a state directory from a backup
+    Restore {
+        file: PathBuf,
+        /// The state directory; it must not hold a state
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
+    },
+    /// Print a JSON Schema of the app file, for editors
+    Schema,
+    /// List the kinds of sources and sinks, and what each guarantees through a crash
+    Connectors {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct Apps {
+    /// App files
+    #[arg(value_name = "APP", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// Give ${NAME} a value
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    pub(crate) settings: Vec<(String, String)>,
+    /// Change which actors share a thread, as this file says
+    #[arg(long = "overlay", value_name = "FILE")]
+    pub(crate) overlays: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct RunOptions {
+    #[command(flatten)]
+    pub(crate) apps: Apps,
+    /// Where the admin API listens [default: 127.0.0.1:7420, and nowhere with --once]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    /// The state directory; required with several apps [default: state, beside the app]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state: Option<PathBuf>,
+    /// Take the input that is there, print a summary and exit
+    #[arg(long)]
+    pub(crate) once: bool,
+    /// Print that summary as a line of JSON for each app
+    #[arg(long, requires = "once")]
+    pub(crate) json: bool,
+    /// After that input, give out all that this step holds, or that any does: open windows, unfinished stitches
+    #[arg(long, requires = "once", value_name = "STEP", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    pub(crate) flush: Vec<String>,
+    /// Forget this step's state before starting
+    #[arg(long, value_name = "STEP")]
+    pub(crate) reset_state: Vec<String>,
+    /// Serve the admin API over TLS, with this certificate chain (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// How the log on standard error is written
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub(crate) log_format: LogFormat,
+    #[command(flatten)]
+    pub(crate) node: NodeOptions,
+}
+
+#[derive(Args)]
+pub(crate) struct CheckOptions {
+    #[command(flatten)]
+    pub(crate) apps: Apps,
+    /// Also tell whether the apps fit this state, and whether it is whole [default: state, beside the app]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state: Option<Option<PathBuf>>,
+    /// Also check this cluster file, and tell how the apps are cut into shards
+    #[arg(long, value_name = "FILE", conflicts_with = "state")]
+    pub(crate) cluster: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct InspectOptions {
+    pub(crate) file: PathBuf,
+    /// An ASN.1 grammar, to show names and values by; may be repeated
+    #[arg(long, value_name = "FILE", requires = "ty")]
+    pub(crate) grammar: Vec<PathBuf>,
+    /// The type of what stands at the top of the file
+    #[arg(long = "type", value_name = "NAME", requires = "grammar")]
+    pub(crate) ty: Option<String>,
+    /// Skip so many bytes at the start
+    #[arg(long, value_name = "N", default_value_t)]
+    pub(crate) skip_bytes: u64,
+    /// What the file has around its records
+    #[arg(long, value_parser = ["ts32297"])]
+    pub(crate) framing: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct BackupOptions {
+    /// The tar file to write
+    pub(crate) file: PathBuf,
+    /// The server's admin API; the token is taken from MILLRACE_TOKEN
+    #[arg(long, default_value = DEFAULT_ADDRESS)]
+    pub(crate) url: String,
+    /// Copy this state directory instead, which no server is using
+    #[arg(long, value_name = "DIR", conflicts_with = "url")]
+    pub(crate) state: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct DemoOptions {
+    /// Where to work; it must be empty [default: a new temporary directory, which is kept]
+    pub(crate) directory: Option<PathBuf>,
+    /// How many call records to start with
+    #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1000..))]
+    pub(crate) records: u32,
+    /// Where the console and the admin API listen [default: 127.0.0.1:7420, and a free port with --once]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    /// Exit after those records, where otherwise more keep coming
+    #[arg(long)]
+    pub(crate) once: bool,
+}
