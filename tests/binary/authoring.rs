@@ -92,7 +92,7 @@ fn a_preview_shows_each_step_and_each_reject_and_leaves_no_trace() {
     assert!(one.starts_with("sink.sms: 1 row") && !one.contains("chain."), "{one}");
     assert_says(&site.expect(2, "preview app.yaml in/calls_001.csv --step dayly"), "did you mean `daily`?");
     site.write("other.csv", "a;b\n1;2\n");
-    assert_says(&site.expect(1, "preview app.yaml other.csv"), "other.csv fails whole");
+    assert_says(&site.expect(1, "preview app.yaml other.csv"), "other.csv fails as a whole");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_record_is_followed_to_where_it_ends() {
         "(tariff.by_number)\nzone uk\nper_minute 0.0600\n",
         "chain.6.set\ncharge 0.6000\n",
         "daily (aggregate): takes it in",
-        "sink.sms: does not want it",
+        "sink.sms: filters it out",
     ] {
         assert_says(&passed, part);
     }

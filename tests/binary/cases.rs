@@ -63,9 +63,9 @@ fn a_case_that_would_check_less_than_it_seems_to_fails() {
         ("expected/rowz.csv", "id\n1\n", "did you mean `rows.csv`?"),
         ("expected/rows.csv", "id,notte\n1,a\n", "rows.csv:1: unknown column `notte`"),
         ("expected/rows.csv", "id,note\n1\n", "rows.csv:2: the header has 2 columns"),
-        ("expected/rows.csv", "", "+ has come"),
+        ("expected/rows.csv", "", "+ is actual"),
         ("expectd/rows.csv", "", "did you mean `expected`?"),
-        ("in/b.txt", "id,note\n2,b\n", "misses its source's `pattern`"),
+        ("in/b.txt", "id,note\n2,b\n", "does not match its source's `pattern`"),
         ("in/b.csv", "other\n2\n", "failed_file"),
     ] {
         let site = Site::new(COPY);

@@ -142,7 +142,7 @@ fn it_asks_for_a_token_and_follows_the_theme() {
     let browser = Browser::open(&server.url);
     assert!(!browser.wait_text("Sign in").contains("minimal"));
     browser.press(&format!("wrong{ENTER}"));
-    browser.wait_text("does not take that token");
+    browser.wait_text("does not accept that token");
     browser.press(&format!("may look{ENTER}"));
     browser.wait_text("Nothing needs attention");
     browser.activate("Pause");

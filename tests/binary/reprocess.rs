@@ -143,7 +143,7 @@ fn a_replay_reads_by_todays_rules_and_never_feeds_a_renamed_sink_twice() {
         "  steps:\n    - set: { units: \"CAST(split_part(spelled, '.', 1) AS int)\" }\n    - lookup",
     );
     site.edit("  seen:", "  shown:");
-    assert_says(&site.expect(0, "reprocess app.yaml"), "gone or wired anew: sink.seen");
+    assert_says(&site.expect(0, "reprocess app.yaml"), "removed or rewired since: sink.seen");
     assert_eq!(site.rows("shown"), ["cy,3", "ann,4"]);
     site.edit("  shown:", "  seen:");
     assert_says(&site.expect(0, "reprocess app.yaml"), "2 read = 2 passed");

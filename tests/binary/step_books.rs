@@ -61,12 +61,12 @@ fn assert_each_passed_once(site: &Site) {
 #[test]
 fn the_rows_of_a_step_have_books_wherever_the_records_do() {
     let site = site();
-    let line = "4 given out = 2 passed (1 only in part) + 0 filtered + 2 rejected + 0 duplicate; 1 incomplete";
+    let line = "4 emitted = 2 passed (1 only in part) + 0 filtered + 2 rejected + 0 duplicate; 1 incomplete";
     assert_says(&site.run_once(0, "--flush"), &format!("step     calls: {line}"));
     assert_eq!(site.rows("statistics"), ["committed,3,2,1,1,0", "flushed,2,1,1,0,1"]);
     let first = json!({ "rows": books([3, 2, 1]), "partial": 1, "complete": 3, "incomplete": 0 });
     assert_eq!(site.ledger("")[0]["steps"], json!({ "calls": first }));
-    assert_says(&site.expect(0, "files app.yaml"), "calls: 1 given out = 0 passed + 0 filtered + 1 rejected");
+    assert_says(&site.expect(0, "files app.yaml"), "calls: 1 emitted = 0 passed + 0 filtered + 1 rejected");
 
     let server = site.serve("");
     let calls = json!({ "rows": books([4, 2, 2]), "partial": 1, "complete": 3, "incomplete": 1 });
@@ -114,7 +114,7 @@ fn rows_stay_held_while_their_step_gives_out_rows_of_another_kind() {
     site.run_once(0, "--flush");
     site.write("fees.csv", "plan,fee\nbasic,1\ngold,10\n");
     site.edit("price: sum(price)", "price: count(price)");
-    assert_says(&site.expect(0, "reprocess app.yaml"), "gone or wired anew: calls");
+    assert_says(&site.expect(0, "reprocess app.yaml"), "removed or rewired since: calls");
     site.edit("price: count(price)", "price: sum(price)");
     site.expect(0, "reprocess app.yaml");
     assert_each_passed_once(&site);

@@ -11,7 +11,7 @@ export function actors() {
   /** @param {string} name */
   async function restart(name) {
     await call("POST", ["actors", name, "restart"]);
-    return `${name} restarts with a fresh budget. Its app goes on from its last commit.`;
+    return `${name} restarts, and its restart budget is reset. Its app continues from its last commit.`;
   }
 
   async function refresh() {

@@ -39,7 +39,14 @@ export function aggregates({ app, query }) {
     const steps = (await get(["apps", app, "graph"])).nodes.filter((/** @type {any} */ node) => node.live_key);
     const step = steps.find((/** @type {any} */ known) => known.name === query.get("step")) ?? steps[0];
     if (!step)
-      return show(list, h("p", { class: "faint" }, "The app has no aggregate with windows that all keys share."));
+      return show(
+        list,
+        h(
+          "p",
+          { class: "faint" },
+          "The app has no aggregate that can be shown here. Only windows that all keys share can be read while they are open.",
+        ),
+      );
     if (!choices.hasChildNodes()) offer(steps, step);
     /** @type {string[]} */
     const key = step.live_key.map((/** @type {string} */ _, /** @type {number} */ at) => query.get(`key${at}`) ?? "");

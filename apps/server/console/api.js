@@ -5,7 +5,7 @@ const READ_TIMEOUT_MS = 30_000;
 
 /** @typedef {Record<string, string | number | boolean | string[] | null | undefined>} Query */
 
-/** The server has answered, and said no. */
+/** An error status from the server. */
 export class Refusal extends Error {
   /**
    * @param {number} status
@@ -18,7 +18,7 @@ export class Refusal extends Error {
 }
 
 /**
- * It is kept for this tab alone.
+ * The token is kept only for this browser tab.
  * @param {string | null} token
  */
 export function setToken(token) {
@@ -31,7 +31,7 @@ export function hasToken() {
 }
 
 /**
- * JavaScript's numbers would round a long id.
+ * Keeps a long integer as text, because a JavaScript number would round it.
  * @param {string} _name
  * @param {unknown} value
  * @param {{ source?: string }} [context]

@@ -10,7 +10,7 @@ export function cluster() {
 
   /** @param {string} name */
   async function forget(name) {
-    if (!confirm(`Give up the node ${name}? Shards that wait for it will move to others.`)) return null;
+    if (!confirm(`Give up the node ${name}? The shards that wait for it will move to other nodes.`)) return null;
     await call("DELETE", ["cluster", "nodes", name]);
     return `${name} is forgotten.`;
   }
@@ -29,7 +29,8 @@ export function cluster() {
       status.nodes,
       "No node has joined yet.",
     );
-    const stale = status.trouble && h("p", { class: "outcome bad" }, `This node takes no part: ${status.trouble}`);
+    const stale =
+      status.trouble && h("p", { class: "outcome bad" }, `This node takes no part in the cluster: ${status.trouble}`);
     const mixed = Object.entries(status.mixed).map(([app, how]) => h("p", { class: "outcome bad" }, `${app}: ${how}`));
     show(nodes, stale, mixed, byNode);
     const byShard = table(

@@ -39,7 +39,8 @@ const listed = (map) =>
 function detailsOf(app, unit, outcome) {
   async function retry() {
     const { files, blocked } = await call("POST", ["apps", app, "files", "retry"], placeOf(unit));
-    if (blocked.length > 0) throw new Error("A file of its name is waiting, so it stays where it is.");
+    if (blocked.length > 0)
+      throw new Error("The file was not moved, because a file of the same name is waiting in the input.");
     return files.length > 0 ? "It will be tried again." : "It is no longer among the failed files.";
   }
   const [rejects, origin] = [listed(unit.rejects), { unit: unit.of_unit, shard: unit.of_shard ?? unit.shard }];
@@ -86,7 +87,11 @@ function sendersOf(senders) {
     "Senders and sequence gaps",
     list,
     senders.length > PAGE &&
-      h("p", { class: "faint" }, `${count(senders.length - PAGE, "other")} lack no more than these.`),
+      h(
+        "p",
+        { class: "faint" },
+        `${count(senders.length - PAGE, "other sender")} with no more missing files than these.`,
+      ),
   );
 }
 
@@ -124,7 +129,7 @@ export function files({ app, query }) {
   let isDue = true;
 
   async function refresh() {
-    // Rows must not move away from below the keyboard.
+    // Do not replace the rows while one of them has the keyboard focus.
     if (!isDue || list.contains(document.activeElement)) return;
     const file = wanted.file && !/[*?]/.test(wanted.file) ? `*${wanted.file}*` : wanted.file;
     /** @type {[{ units: any[], next: string | null }, any[]]} */

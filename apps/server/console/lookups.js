@@ -133,7 +133,7 @@ function versionsOf({ name, version: current, history }, outcome) {
       ["Action", action],
     ],
     /** @type {any[]} */ (history).sort((one, other) => other.version - one.version),
-    "It has not been loaded. Upload a file that replaces all.",
+    "This segment has not been loaded yet. Upload a file with all of its rows.",
   );
 }
 

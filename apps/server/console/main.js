@@ -85,11 +85,13 @@ function askForToken(wasWrong) {
   setToken(null);
   element("#sign-out").hidden = true;
   for (const links of ["#apps", "header > nav"]) show(element(links));
-  const help = wasWrong ? h("p", { role: "alert", class: "outcome bad" }, "The server does not take that token.") : "";
+  const help = wasWrong
+    ? h("p", { role: "alert", class: "outcome bad" }, "The server does not accept that token.")
+    : "";
   element("main").replaceChildren(
     section(
       "Sign in",
-      h("p", {}, "Give the server's MILLRACE_TOKEN, or its MILLRACE_READ_TOKEN to look only."),
+      h("p", {}, "Give the server's MILLRACE_TOKEN, or its MILLRACE_READ_TOKEN for read-only access."),
       login,
       help,
     ),
@@ -124,7 +126,7 @@ async function refreshAll() {
 
 let [isUpdating, isDueAgain] = [false, false];
 
-/** One at a time, so that a slow answer never overwrites a later one. */
+/** Runs one refresh at a time, so that a slow answer never overwrites a later one. */
 async function update() {
   isDueAgain = isUpdating;
   if (isUpdating || isAskingForToken) return;

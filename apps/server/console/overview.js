@@ -1,4 +1,4 @@
-// An app at one look: what is wrong, its books, its actors and its last hour.
+// An app's overview: what is wrong, its books, its actors and its last hour.
 
 import { call, get } from "./api.js";
 import { chart } from "./chart.js";
@@ -31,7 +31,7 @@ const ROLES = {
 };
 
 /**
- * In a cluster each shard has every actor. They are drawn as one, as healthy as the least of them.
+ * In a cluster each shard has every actor. They are drawn as one, with the worst state among them.
  * @param {any[]} actors
  */
 function combined(actors) {
@@ -110,7 +110,7 @@ export function overview({ app }) {
   async function refresh() {
     const routes = [["apps", app], ["actors"], ["lookups"], ["cluster"]];
     const [status, actors, segments, cluster] = await Promise.all(routes.map((route) => get(route)));
-    // With no shard running there are neither, and the troubles say why.
+    // While no shard runs, there is no graph and no history. The list of problems says why.
     const isDown = cluster?.shards.every((/** @type {any} */ shard) => shard.app !== app || shard.cause);
     const [{ stages }, history] = isDown
       ? [{ stages: [] }, []]

@@ -38,7 +38,7 @@ export function rejects({ app, query }) {
       handed_on > 0 && `${grouped(handed_on)} more have gone on to other shards.`,
       refused > 0 && `${grouped(refused)} were refused by their destination, and are held.`,
       unfit > 0 && `${grouped(unfit)} no longer fit the app, and stay held.`,
-      !complete && "It was cut short; replay again for the rest.",
+      !complete && "The replay was interrupted. Replay again to finish it.",
     ];
     return [`Replayed: ${booksOf(records, partial)}.`, ...notes].filter(Boolean).join(" ");
   }
@@ -69,7 +69,7 @@ export function rejects({ app, query }) {
         ["Action", ([name]) => button("Replay", name, outcome, () => replay(name))],
       ],
       Object.entries(held.reasons).sort((one, other) => other[1] - one[1]),
-      "No rejected record is held. Duplicates never are.",
+      "No rejected record is held. Duplicates are never held.",
     );
     const shown = table(
       [
@@ -77,7 +77,7 @@ export function rejects({ app, query }) {
         ["Record", (record) => record.record ?? (record.given_out_by && `row of ${record.given_out_by}`), "number"],
         ["Reason", (record) => record.reasons.join(", ")],
         [
-          "Why, and as it was read",
+          "Detail and original record",
           (record) => [
             `${record.step}: ${record.detail}\n`,
             h("code", { class: "faint" }, record.raw_base64 ? `base64 ${record.raw_base64}` : record.raw),

@@ -37,7 +37,7 @@ function drawing(app, nodes, chosen) {
   const places = layOut(nodes);
   /** @type {(from: { x: number, y: number }, to: { x: number, y: number }) => Element} */
   const edge = (from, to) => {
-    // One that skips rows runs down the gap beside them, not through their nodes.
+    // An edge that skips rows runs down the gap beside them, not through their nodes.
     const detour = to.y - from.y > HEIGHT + GAP_Y ? `H${from.x + WIDTH + GAP_X / 2}V${to.y - GAP_Y / 2}` : "";
     return svg("path", {
       d: `M${from.x + WIDTH / 2},${from.y + HEIGHT}v${GAP_Y / 2}${detour}H${to.x + WIDTH / 2}V${to.y}`,
@@ -100,7 +100,11 @@ export function streams({ app, query }) {
     show(title, `Recent rows of ${name}`);
     show(
       rows,
-      table([...columns, origin], sample.rows.reverse(), "It has had no row since the app was started or reloaded."),
+      table(
+        [...columns, origin],
+        sample.rows.reverse(),
+        "This stream has had no rows since the app was started or reloaded.",
+      ),
     );
   }
 

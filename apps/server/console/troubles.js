@@ -2,13 +2,13 @@
 
 import { count, span } from "./widgets.js";
 
-/** As the webhook's defaults have them. */
+/** The same thresholds as the webhook's defaults. */
 const [OLD_BACKLOG_SECONDS, RECENT_MS, FEW_RECORDS, HIGH_REJECT_SHARE] = [900, 900_000, 100, 0.05];
 
 /** @typedef {{ tone: "bad" | "warn", text: string, page?: string, query?: Record<string, string> }} Trouble */
 
 /**
- * Each as the API gives it.
+ * Each argument is an answer of the admin API.
  * @param {any} app
  * @param {any[]} actors
  * @param {any[]} segments
@@ -24,11 +24,11 @@ export function troublesOf(app, actors, segments, history, cluster) {
   const lacksShard = cluster?.shards.some((/** @type {any} */ shard) => shard.app === app.name && shard.cause);
   const remedy = { waiting: lacksShard ? "cluster" : "lookups", stopped: "actors" }[String(app.state)];
   if (app.state !== "running") add("bad", `The app is ${app.state}: ${app.cause}`, remedy);
-  if (cluster?.trouble) add("bad", `This node takes no part: ${cluster.trouble}`, "cluster");
+  if (cluster?.trouble) add("bad", `This node takes no part in the cluster: ${cluster.trouble}`, "cluster");
   for (const { name, state } of cluster?.nodes ?? [])
     if (state === "lost") add("warn", `The node ${name} is lost.`, "cluster");
   for (const { name, state, stalled, restarts, last_error } of actors) {
-    if (stalled) add("bad", `${name} holds work, and is not getting on.`, "actors");
+    if (stalled) add("bad", `${name} has work, but makes no progress.`, "actors");
     else if (state === "stopped" && app.state !== "stopped") add("bad", `${name} is stopped: ${last_error}`, "actors");
     else if (state !== "stopped" && restarts > 0)
       add("warn", `${name} has had ${count(restarts, "restart")}. The last error: ${last_error}`, "actors");
@@ -46,7 +46,11 @@ export function troublesOf(app, actors, segments, history, cluster) {
       add("warn", `${name} has ${count(backlog_files, "file")} waiting, the oldest for ${span(age)}.`);
     if (missing_files > 0) add("warn", `${name} lacks ${count(missing_files, "file")} of its sequence.`, "files");
     if (silent.length > 0)
-      add("warn", `${name} has heard nothing for too long${silent[0] ? ` from ${silent.join(", ")}` : ""}.`, "files");
+      add(
+        "warn",
+        `${name} has received nothing for too long${silent[0] ? ` from ${silent.join(", ")}` : ""}.`,
+        "files",
+      );
   }
   for (const { name, last_error } of segments)
     if (last_error) add("warn", `The last load of ${name} has failed: ${last_error}`, "lookups", { segment: name });

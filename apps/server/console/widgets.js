@@ -6,7 +6,7 @@ import { h, show } from "./dom.js";
 /**
  * What a page is told: the app, and the rest of its address.
  * @typedef {{ app: string, query: URLSearchParams }} Place
- * What it gives: its content, and what brings that up to date.
+ * What a page returns: its content, and a function that refreshes the content.
  * @typedef {{ content: Child[], refresh?: () => Promise<void> }} Page
  */
 
@@ -137,7 +137,7 @@ export function booksOf({ read, passed, filtered, rejected, duplicate }, partial
 }
 
 /**
- * A label and the books of each step that has given out rows.
+ * A label and the books of each step that has emitted rows.
  * @param {Record<string, any>} steps
  * @returns {[string, string][]}
  */
@@ -146,11 +146,11 @@ export function booksOfSteps(steps) {
     .filter(([, { rows }]) => rows.read > 0)
     .map(([step, { rows, partial, incomplete }]) => [
       `Rows of ${step}`,
-      booksOf(rows, partial, "given out") + (incomplete > 0 ? `; ${grouped(incomplete)} incomplete` : ""),
+      booksOf(rows, partial, "emitted") + (incomplete > 0 ? `; ${grouped(incomplete)} incomplete` : ""),
     ]);
 }
 
-/** Where actions tell how they went. A screen reader says it too. */
+/** The element that shows an action's result. A screen reader announces it. */
 export const outcomeLine = () => h("p", { role: "status", class: "outcome" });
 
 /**

@@ -16,7 +16,7 @@ pub(crate) fn directory_of(file: &Path) -> &Path {
 
 pub(crate) fn backup(BackupOptions { file, url, state, json }: &BackupOptions) -> Result<(), Failure> {
     let unwritable = || Failure::cannot::<io::Error>(format!("write {}", file.display()));
-    // An earlier backup of this name stays until the new one has proved whole.
+    // An earlier backup of this name is replaced only after the new one has been verified.
     let mut partial = tempfile::NamedTempFile::new_in(directory_of(file)).map_err(unwritable())?;
     match state {
         Some(state) => Backup::of_idle(state)?.write_to(BufWriter::new(&mut partial)).map_err(unwritable())?,
@@ -46,9 +46,11 @@ pub(crate) fn restore(file: &Path, state: &Path) -> Result<(), Failure> {
     let contents = millrace_runtime::restore(file, state)?;
     say(format_args!("Restored {} into {}", file.display(), state.display()));
     list(&contents);
-    say("\nThe state knows nothing of later units, so each app is paused. Before you resume it, send the lookup\n\
-         loads since the backup again, move the input that was archived since back into the input directory, and\n\
-         withdraw the output of those units, which is written again under new numbers.");
+    say("\nThe restored state has no unit after the backup, so each app is paused. Before you resume it:\n\
+         1. Send the lookup loads since the backup again.\n\
+         2. Move the input that was archived since the backup back into the input directory.\n\
+         3. Delete all output that was written after the backup, database rows too. It is written again under\n   \
+         new numbers.");
     Ok(())
 }
 

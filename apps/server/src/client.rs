@@ -37,7 +37,7 @@ impl Client {
         self.request(method, path, &[], body)
     }
 
-    /// The body of a reply that says yes.
+    /// Returns the body of a successful reply. Any other status is a failure.
     pub(crate) fn request(
         &self,
         method: &str,
@@ -57,7 +57,7 @@ impl Client {
         let unanswered = |error| match &error {
             ureq::Error::Io(cause) if method != "GET" && cause.kind() == std::io::ErrorKind::UnexpectedEof => {
                 Failure::Failed(format!(
-                    "{} has hung up without an answer, so this may or may not have been done",
+                    "{} closed the connection without an answer, so this may or may not have been done",
                     self.url
                 ))
             }

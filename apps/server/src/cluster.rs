@@ -43,7 +43,7 @@ pub(crate) struct ClusterOptions {
 
 #[derive(Subcommand)]
 enum ClusterCommand {
-    /// Give up a node that will not come back: its alert ends, and shards that wait for it move
+    /// Forget a node that will not come back: its alert ends, and the shards that wait for it move
     Forget {
         #[arg(value_name = "NODE", value_parser = node_name)]
         node: String,
@@ -82,10 +82,10 @@ pub(crate) fn load(file: &Path) -> Result<Cluster, Failure> {
 fn machine_name() -> Result<String, Failure> {
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     node_name(name.trim())
-        .map_err(|why| Failure::Usage(format!("give --node, since the machine's name will not do: {why}")))
+        .map_err(|why| Failure::Usage(format!("give --node, since the machine's name is not a valid node name: {why}")))
 }
 
-/// Runs until it is shut down.
+/// Runs a node until it is shut down.
 pub(crate) fn run_node(
     apps: Vec<AppPlan>,
     state: &Path,
@@ -100,7 +100,7 @@ pub(crate) fn run_node(
     };
     if options.advertise.is_none() && !api.has_one_address() {
         return Err(Failure::Usage(
-            "a node that listens on every address needs --advertise, with the one for its peers".into(),
+            "a node that listens on every address needs --advertise, with the address at which the other nodes reach it".into(),
         ));
     }
     let cluster = load(file)?;
@@ -133,7 +133,7 @@ pub(crate) fn cluster(ClusterOptions { command, server }: &ClusterOptions) -> Re
         Some(ClusterCommand::Import { apps, cluster, state }) => return import(apps, cluster, state.as_ref()),
     };
     if status.is_null() {
-        return Err(Failure::Failed(format!("the server at {} is in no cluster", server.url)));
+        return Err(Failure::Failed(format!("the server at {} is not in a cluster", server.url)));
     }
     server.print(&status, print)
 }

@@ -9,7 +9,7 @@ use crate::failure::{Failure, say};
 
 static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../examples");
 
-/// One that is a crate needs its own binary.
+/// Leaves out the examples that are crates, since each of those needs its own binary.
 pub(crate) fn names() -> Vec<&'static str> {
     EXAMPLES
         .dirs()
@@ -25,7 +25,7 @@ pub(crate) fn app_file(example: &str) -> &'static str {
         .expect("every example has one")
 }
 
-/// Creates the directory, unless it is there and empty.
+/// Creates the directory. One that exists must be empty.
 pub(crate) fn claim_directory(directory: &Path) -> Result<(), Failure> {
     if fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Failure::Usage(format!("{} is not empty; name a new directory", directory.display())));

@@ -1,4 +1,4 @@
-//! How a command ends badly.
+//! The errors of commands, with their exit statuses, and printing to standard output.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -16,7 +16,7 @@ pub(crate) enum Failure {
     Interrupted,
     /// Exit status 2: bad usage, or an app that is wrong or does not fit its state.
     Usage(String),
-    /// The same status, for app files whose mistakes each name their place.
+    /// Exit status 2: mistakes in app files, each with its position.
     Mistakes(String),
 }
 
@@ -54,19 +54,19 @@ impl From<StartError> for Failure {
     }
 }
 
-/// Names come from outside, and must not steer a terminal. The escapes are JSON's, which therefore keeps its meaning.
+/// Names come from outside, and must not control the terminal. The escapes are those of JSON, so JSON stays valid.
 fn escape_controls(text: impl Display) -> String {
     let spelled =
         |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
     text.to_string().chars().map(spelled).collect()
 }
 
-/// Prints to standard output. A reader that has gone away is no reason to panic.
+/// Prints a line to standard output. Unlike `println!`, it does not panic if the reader has gone.
 pub(crate) fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", escape_controls(text));
 }
 
-/// The same for a document that is the command's whole result, and so must not be cut short unnoticed.
+/// Prints a document that is the command's whole result. A failed write is an error, unless the reader has gone.
 pub(crate) fn print(text: impl Display) -> Result<(), Failure> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

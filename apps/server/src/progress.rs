@@ -1,4 +1,4 @@
-//! A bar for a run that ends by itself. It shows only on a terminal, and only once the run has taken a moment.
+//! The progress bar of a run with `--once`. It appears only on a terminal, and only after a moment.
 
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub(crate) fn suspend_bar<T>(write: impl FnOnce() -> T) -> T {
 /// Takes the bar away when it is dropped.
 pub(crate) struct Shown(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
-/// `takes_input` says whether the files that wait are its work.
+/// `takes_input` says whether the run processes the waiting files, so that their number is the bar's length.
 pub(crate) fn show(server: &Arc<Server>, takes_input: bool) -> Option<Shown> {
     (std::io::stderr().is_terminal() && !crate::logging::is_json()).then_some(())?;
     let server = server.clone();

@@ -9,11 +9,11 @@ use crate::failure::{Failure, say};
 use crate::table::{ColumnSpec, pairs, table, visible};
 use crate::target::Target;
 
-/// For a selection that has found nothing, as a misspelt reason does.
+/// Tells which rejects are held. This helps when a selection has found nothing, as with a misspelt reason.
 pub(crate) fn say_what_is_held(target: &Target) -> Result<(), Failure> {
     let held: RejectCount = typed(&target.ask(Question::Rejects, &Vec::new())?)?;
     say(match pairs(&held.reasons) {
-        reasons if reasons.is_empty() => "No rejected record is held. Duplicates never are".to_owned(),
+        reasons if reasons.is_empty() => "No rejected record is held. Duplicates are never held".to_owned(),
         reasons => format!("No such record is held. These are: {reasons}"),
     });
     Ok(())

@@ -33,7 +33,7 @@ pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
             _ => Ok(()),
         },
         Target::State(app, state) => {
-            // Refuses a state that is not there, which a run would create.
+            // Fails if there is no state. The run below would create an empty one.
             millrace_runtime::ask_state(&app, &state, Question::Senders, &Vec::new())?;
             let name = app.name().to_owned();
             let task = if options.failed { Task::Retry(query) } else { Task::Replay(query) };
@@ -61,11 +61,13 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     }
     if unfit > 0 && !json {
         let changed = Vec::from_iter(changed).join(", ");
-        say(format_args!("{unfit} more stay held, since these have had them and are gone or wired anew: {changed}"));
+        say(format_args!(
+            "{unfit} more stay held, because these sources, steps or sinks have had them, and were removed or rewired since: {changed}"
+        ));
     }
     match complete {
         true => Ok(records.read + handed_on + unfit),
-        false => Err(Failure::Failed("the app was interrupted; ask again for the rest".into())),
+        false => Err(Failure::Failed("the app was interrupted; run the same command again to finish".into())),
     }
 }
 
@@ -78,7 +80,9 @@ fn retry(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
     let RetriedFiles { files, blocked } = typed(&retried)?;
     say(format_args!("{} will be tried again", summary::count(files.len() as u64, "file")));
     files.iter().for_each(|file| say(format_args!("  {}", visible(file))));
-    blocked.iter().for_each(|file| say(format_args!("{} stays, since a file of its name is waiting", visible(file))));
+    blocked.iter().for_each(|file| {
+        say(format_args!("{} is not moved, because a file of the same name is waiting in the input", visible(file)))
+    });
     Ok(())
 }
 

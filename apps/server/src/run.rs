@@ -88,7 +88,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
     }
 }
 
-/// How a run that ends by itself has gone.
+/// The result of a run with `--once`.
 pub(crate) struct RunResult {
     failed_files: u64,
     pub(crate) was_interrupted: bool,
@@ -102,16 +102,16 @@ impl RunResult {
         }
     }
 
-    /// For a task that has to be whole.
+    /// For a task that must finish, so that an interruption is a failure too.
     pub(crate) fn result(&self) -> Result<(), Failure> {
         match self.was_interrupted {
-            true => Err(Failure::Failed("it was interrupted; give the same command for the rest".into())),
+            true => Err(Failure::Failed("it was interrupted; run the same command again to finish".into())),
             false => self.check_files(),
         }
     }
 }
 
-/// Runs the task, and prints what went where.
+/// Runs the task, and prints a summary.
 pub(crate) fn once(
     apps: Vec<AppPlan>,
     state: &Path,
@@ -149,7 +149,7 @@ pub(crate) fn once(
     Ok(RunResult { failed_files, was_interrupted: server.is_shut_down() })
 }
 
-/// A server that no longer runs. It can be asked until this is dropped.
+/// A server whose apps have ended. Its state stays open for questions until this is dropped.
 pub(crate) struct StoppedServer(pub(crate) Arc<Server>);
 
 impl Drop for StoppedServer {
@@ -177,7 +177,7 @@ pub(crate) fn serve(
 
         let reload = || {
             for (app, server) in server.apps().into_iter().map(|app| (app, server.clone())) {
-                // Each logs how it went.
+                // Each reload logs its own result.
                 actix::spawn(async move { server.reload(&app.name).await });
             }
         };

@@ -13,7 +13,7 @@ pub(crate) struct Signals {
     hang_up: Signal,
 }
 
-/// SIGTERM and SIGINT. Once this exists they no longer kill the process, and one that comes early waits to be asked for.
+/// SIGTERM and SIGINT. Once this exists, they no longer kill the process. An early signal is kept for [`Self::next`].
 pub(crate) struct Interruptions {
     terminate: Signal,
     interrupt: Signal,
@@ -31,7 +31,7 @@ impl Interruptions {
             Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
         };
         let listening = listen();
-        // Any runtime delivers them from here on. The caller may be in one, where a plain drop would panic.
+        // From here on any runtime delivers the signals. The caller may be inside one, where a plain drop would panic.
         runtime.shutdown_background();
         listening.map_err(Failure::cannot(LISTEN))
     }
@@ -41,29 +41,29 @@ impl Interruptions {
     }
 }
 
-/// Tells of the first interruption. It has its own thread, so that the second works whatever else is busy.
+/// Reports the first signal, and exits on the second. It has its own thread, so that it works even if all others hang.
 fn watch_for_shutdown(mut interruptions: Interruptions) -> std::io::Result<oneshot::Receiver<()>> {
     let runtime = runtime()?;
     let (stop, stopped) = oneshot::channel();
     let watch = async move {
         interruptions.next().await;
-        tracing::warn!("finishing what is in hand and leaving the rest; a second signal ends the server at once");
+        tracing::warn!("shutting down after the current units; a second signal ends the server at once");
         let _ = stop.send(());
         interruptions.next().await;
-        // As safe as kill -9, and an actor that hangs would block an orderly way out.
+        // This is as safe as kill -9. A clean shutdown would wait for an actor that hangs.
         std::process::exit(1);
     };
     std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch)).map(|_| stopped)
 }
 
 impl Signals {
-    /// From here on a signal waits for the server, rather than killing it.
+    /// From here on a signal no longer kills the process, and waits for [`Self::handle_during`].
     pub(crate) fn listen() -> Result<Self, Failure> {
         let stopped = watch_for_shutdown(Interruptions::listen()?).map_err(Failure::cannot(LISTEN))?;
         Ok(Self { stopped, hang_up: signal(SignalKind::hangup()).map_err(Failure::cannot(LISTEN))? })
     }
 
-    /// Acts on them until the server has ended. `reload` must not wait, since an app that hangs never answers.
+    /// Handles signals until `running` ends. `reload` must not block, since an app that hangs never answers.
     pub(crate) async fn handle_during<T>(
         self,
         running: impl Future<Output = T>,

@@ -100,7 +100,7 @@ pub(crate) fn actors(ActorsOptions { restart, server }: &ActorsOptions) -> Resul
         ("queue", |row| json!(row.queue)),
     ];
     let notes = |actor: &ActorStatus| {
-        let stall = if actor.stalled { "it holds work, and is not getting on" } else { "" };
+        let stall = if actor.stalled { "it has work, but makes no progress" } else { "" };
         vec![("stalled".into(), stall.into()), ("last error".into(), text(actor.last_error.as_ref()))]
     };
     server.print(&client.get("/v1/actors")?, |actors: &Vec<ActorStatus>| print_with_notes(columns, actors, notes))

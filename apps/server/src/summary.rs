@@ -1,4 +1,4 @@
-//! What went where, for people.
+//! The summary of a run, and the books as text.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub(crate) fn books(books: &Books, partial: u64) -> String {
 
 fn step_books(StepBooks { rows, partial, incomplete, .. }: &StepBooks) -> String {
     let incomplete = if *incomplete > 0 { format!("; {} incomplete", grouped(*incomplete)) } else { String::new() };
-    format!("{} given out = {}{incomplete}", grouped(rows.read), outcomes(rows, *partial))
+    format!("{} emitted = {}{incomplete}", grouped(rows.read), outcomes(rows, *partial))
 }
 
 /// A line for each step that has emitted rows.

@@ -7,11 +7,12 @@ const BEATS_PER_TIMEOUT: u32 = 4;
 
 fn notify(state: NotifyState) {
     if let Err(error) = sd_notify::notify(&[state]) {
-        tracing::warn!("systemd cannot be told how the server is: {error}");
+        tracing::warn!("cannot notify systemd: {error}");
     }
 }
 
-/// The watchdog is fed from the calling thread, which has the supervisors, so it starves too if that one hangs.
+/// The watchdog is fed from the calling thread, which runs the supervisors. So systemd also notices if that thread
+/// hangs.
 pub(crate) fn report(stalled: impl Fn() -> Vec<String> + 'static) {
     notify(NotifyState::Ready);
     let Some(timeout) = sd_notify::watchdog_enabled() else { return };

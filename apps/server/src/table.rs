@@ -9,7 +9,7 @@ use crate::failure::say;
 
 const GAP: usize = 2;
 
-/// Text comes from outside, and must not steer a terminal.
+/// Escapes control characters, because text from outside must not control the terminal.
 pub(crate) fn visible(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
@@ -60,7 +60,7 @@ pub(crate) fn lines<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<St
     (0..columns.first().map_or(0, |column| column.0.len())).map(line).collect()
 }
 
-/// The same in as many blocks as the terminal needs, each of which starts with the `leading` columns.
+/// As [`lines`], but split into blocks that fit the terminal's width. Each block starts with the `leading` columns.
 pub(crate) fn blocks(leading: &[Column], mut rest: &[Column], indent: usize) -> Vec<Vec<String>> {
     let whole = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| usize::from(width) + GAP);
     let room = whole.saturating_sub(indent + leading.iter().map(Column::width).sum::<usize>());

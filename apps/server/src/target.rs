@@ -35,7 +35,7 @@ pub(crate) fn load(
 }
 
 impl Target {
-    /// Also starts the log, for what a state warns of.
+    /// Also starts the log, so that warnings about the state are shown.
     pub(crate) fn of(TargetOptions { app, settings, state, url }: &TargetOptions) -> Result<Self, Failure> {
         logging::start(LogFormat::Text, Level::WARN);
         let name = app.to_str().filter(|name| is_name(name));
@@ -73,7 +73,7 @@ impl Remote {
     }
 }
 
-/// For a command that has found the state locked.
+/// If the state is locked, adds how to ask the server that holds the lock.
 pub(crate) fn with_hint(failure: Failure, app: &str) -> Failure {
     match failure {
         Failure::StateInUse(message) => Failure::Failed(format!(

@@ -14,15 +14,16 @@ pub(crate) const TOKEN_VARIABLE: &str = "MILLRACE_TOKEN";
 const READ_TOKEN_VARIABLE: &str = "MILLRACE_READ_TOKEN";
 const SEND_TOKEN_VARIABLE: &str = "MILLRACE_SEND_TOKEN";
 
-/// Routes that probes and scrapers use. Listing these, rather than guarding `/v1`, leaves no spelling of a path open.
+/// Routes that probes and scrapers use without a token. All others are closed, so an odd spelling of a path opens
+/// nothing.
 pub(super) const OPEN_ROUTES: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/openapi.json"];
 
-/// What a request that is let in may see.
+/// What an admitted request may see.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Clearance {
-    /// What anyone may: probes, the server's own metrics, and files without data.
+    /// What anyone may see: probes, the server's own metrics, and the console's files.
     Public,
-    /// All that its route gives.
+    /// Everything that the route returns.
     Full,
 }
 
@@ -30,7 +31,8 @@ pub(super) enum Clearance {
 pub(super) enum Access {
     /// The hashes of the bearer tokens. Comparing two of them takes constant time.
     Tokens { full: blake3::Hash, read_only: Option<blake3::Hash>, send_only: Option<blake3::Hash> },
-    /// The server's own user and root, but no web page that they happen to have open.
+    /// No token is set. The server's own user and root are admitted, but not a foreign web page that is open in their
+    /// browser.
     Loopback,
 }
 
@@ -39,7 +41,7 @@ fn token(variable: &str) -> Result<Option<blake3::Hash>, Failure> {
         Some(token) if token.as_encoded_bytes().trim_ascii().is_empty() => {
             Err(Failure::Usage(format!("{variable} is set, but empty")))
         }
-        // A header cannot carry the line end that a token file leaves.
+        // A token that was read from a file ends in a newline, which a header cannot carry.
         token => Ok(token.map(|token| blake3::hash(token.as_encoded_bytes().trim_ascii()))),
     }
 }
@@ -108,8 +110,10 @@ impl Access {
             Self::Loopback => {
                 let detail = match connections::user(request) {
                     Ok(user) if user == 0 || user == rustix::process::geteuid().as_raw() => return Ok(()),
-                    Ok(_) => format!("without {TOKEN_VARIABLE} the server lets only its own user and root in"),
-                    Err(error) => format!("the server cannot tell which user asks ({error}); give it {TOKEN_VARIABLE}"),
+                    Ok(_) => format!("without {TOKEN_VARIABLE} the server admits only its own user and root"),
+                    Err(error) => format!(
+                        "the server cannot tell which user has sent the request ({error}); give it {TOKEN_VARIABLE}"
+                    ),
                 };
                 Err(Problem::new(StatusCode::FORBIDDEN, detail))
             }

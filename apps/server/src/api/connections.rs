@@ -1,6 +1,6 @@
-//! Keeps room among the API's connections, so that clients which only sit on theirs cannot shut out a probe.
+//! Keeps some of the API's connections free, so that idle clients cannot lock out a probe.
 //!
-//! A connection is on probation until it has made a request with the right to. Only few may stay so for long.
+//! A connection is on probation until it has made an authorized request. Only a few may stay on probation for long.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -17,28 +17,28 @@ use actix_web::rt::net::TcpStream;
 use rustix::net::Shutdown;
 
 pub(super) const MAX_CONNECTIONS: usize = 384;
-/// Of more on probation, the oldest are closed once they have had their time for a request.
+/// If more are on probation, the oldest are closed once they are older than [`TIME_FOR_A_REQUEST`].
 const MAX_ON_PROBATION: usize = MAX_CONNECTIONS / 3;
 const TIME_FOR_A_REQUEST: Duration = Duration::from_millis(500);
-/// While more are open, each ends with its answer.
+/// While more connections than this are open, each is closed after its answer.
 const MAX_KEPT_ALIVE: usize = MAX_CONNECTIONS / 3;
 
 #[derive(Default)]
 struct Connections {
     accepted: u64,
     open: usize,
-    /// By their numbers, each with when it came and a handle to close it by.
+    /// By connection number: when the connection was accepted, and a handle to close it with.
     on_probation: BTreeMap<u64, (Instant, OwnedFd)>,
     /// Whether [`close_idle`] is running.
     is_closing_idle: bool,
 }
 
 thread_local! {
-    /// Those of this worker, which has its own [`MAX_CONNECTIONS`].
+    /// The connections of this worker. Each worker has its own [`MAX_CONNECTIONS`].
     static CONNECTIONS: RefCell<Connections> = RefCell::default();
 }
 
-/// It is dropped when the connection ends.
+/// Dropped when the connection ends.
 pub(super) struct Connection {
     number: u64,
     /// The client's address, and ours.
@@ -89,7 +89,7 @@ async fn close_idle() {
     }
 }
 
-/// Ends the probation of this request's connection. Returns whether that may stay open after the answer.
+/// Ends the probation of this request's connection. Returns whether the connection may stay open after the answer.
 pub(super) fn trust(request: &HttpRequest) -> bool {
     let Some(connection) = request.conn_data::<Connection>() else { return false };
     CONNECTIONS.with_borrow_mut(|all| {
@@ -107,7 +107,7 @@ pub(super) fn user(request: &HttpRequest) -> io::Result<u32> {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // They may be gone already when the worker ends.
+        // The thread-local may already be destroyed when the worker ends.
         let _ = CONNECTIONS.try_with(|all| {
             let mut all = all.borrow_mut();
             all.open -= 1;

@@ -6,7 +6,7 @@ use include_dir::{Dir, File, include_dir};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
 
-/// Nothing comes from elsewhere, and the browser itself refuses to take any text for markup.
+/// The browser loads nothing from other origins, and refuses to parse any string as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 

@@ -1,4 +1,4 @@
-//! A reply that a thread of its own writes, as fast as the client takes it.
+//! A streamed reply. Its own thread writes it, as fast as the client reads.
 
 use std::io::{self, BufWriter, Write};
 
@@ -24,7 +24,7 @@ impl Write for Chunks {
     }
 }
 
-/// `what` names it in the log.
+/// `what` names the download in the log.
 pub(super) fn body(
     what: &'static str,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
@@ -34,7 +34,7 @@ pub(super) fn body(
         Ok(()) => tracing::info!("{what} has been sent"),
         Err(error) => {
             tracing::warn!("{what} was cut off: {error}");
-            // This breaks the connection, so that no client takes the part for the whole.
+            // This breaks the connection, so that the client cannot mistake a partial body for a complete one.
             let _ = sender.blocking_send(Err(error));
         }
     };

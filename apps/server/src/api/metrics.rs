@@ -33,7 +33,7 @@ pub(super) async fn render(
     histograms: web::Data<PrometheusHandle>,
     clearance: web::ReqData<Clearance>,
 ) -> HttpResponse {
-    // A new one each time, so that what a reload has removed leaves no series behind.
+    // A new recorder for each scrape, so that what a reload has removed leaves no series behind.
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         node.as_ref().map_or_else(|| server.record_metrics(), |node| node.record_metrics());

@@ -39,7 +39,7 @@ pub(crate) use access::TOKEN_VARIABLE;
 /// How long a request that is under way may take to finish when the server ends.
 const SHUTDOWN_SECONDS: u64 = 2;
 
-/// An address and access rules that go together.
+/// The admin API before it listens: its address, its access rules and its certificate.
 pub(crate) struct Api {
     address: SocketAddr,
     access: Access,
@@ -65,7 +65,7 @@ impl Api {
         !self.address.ip().is_unspecified()
     }
 
-    /// On a `node`, the server is the one that has its lookups.
+    /// On a node of a cluster, `server` is the server that has the lookups.
     pub(crate) fn listen(self, server: Arc<Server>, node: Option<Arc<Node>>) -> Result<Listening, Failure> {
         let metrics = metrics::install_histograms()?;
         let server = web::Data::from(server);
@@ -107,7 +107,7 @@ impl Api {
         });
         let http =
             http.workers(1).max_connections(MAX_CONNECTIONS).disable_signals().shutdown_timeout(SHUTDOWN_SECONDS);
-        // So that a client which hangs up takes its load back.
+        // A client that closes its connection thereby cancels its lookup load.
         let http = http.h1_allow_half_closed(false).on_connect(connections::accept);
         let (scheme, http) = match self.tls {
             Some(tls) => ("https", http.bind_rustls_0_23(self.address, tls)),

@@ -19,7 +19,7 @@ fn matching(pattern: &str) -> Value {
     json!({ "type": "string", "pattern": format!("^({pattern})$") })
 }
 
-/// One with a capital is a header, and one that ends in `!` is required.
+/// A name that starts with a capital is a header. A name that ends in `!` is required.
 fn parameter(spelled: &str) -> Value {
     let name = spelled.trim_end_matches('!');
     let text = json!({ "type": "string" });
@@ -29,14 +29,14 @@ fn parameter(spelled: &str) -> Value {
     let versions = matching(r#"\s*(\*|"*[0-9]{1,19}"*(\s*,\s*"*[0-9]{1,19}"*)*)\s*"#);
     let rest = format!("{SHARD}:[0-9]{{1,20}}");
     let (schema, description) = match name {
-        "file" => (text, "A file's name or path, with `*` and `?`"),
+        "file" => (text, "A file's name or path; `*` and `?` are wildcards"),
         "source" => (text, "A source's name"),
-        "sender" => (text, "A sender's name, where the source names them"),
+        "sender" => (text, "A sender's name, if the source tells its senders apart"),
         "since" | "until" => (time, TIME),
         "unit" => (number, "A unit's number"),
         "before" => (
             matching(&format!("[0-9]{{1,19}}|{rest}(,{rest})*")),
-            "Only units with a lower number; or the `next` of the page before",
+            "Only units with a lower number. For the next page, give the `next` of the previous page",
         ),
         "shard" => (matching(SHARD), "In a cluster, only this shard; a single server refuses it"),
         "step" => (
@@ -46,24 +46,28 @@ fn parameter(spelled: &str) -> Value {
         "reason" => (text, "A reason for which records were rejected"),
         "outcome" => (
             json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed", "received"] }),
-            "Of the unit",
+            "Only units with this outcome",
         ),
         "checksum" => (text, "The start of a file's BLAKE3 hash"),
-        "limit" => (json!({ "type": "integer", "minimum": 1, "maximum": 10_000 }), "The most in one answer"),
-        "after" => (text, "The `next` of the page before"),
+        "limit" => (
+            json!({ "type": "integer", "minimum": 1, "maximum": 10_000 }),
+            "The largest number of entries in one answer",
+        ),
+        "after" => (text, "The `next` of the previous page"),
         "key" => (json!({ "type": "array", "items": text }), "One value for each part of the key"),
         "at" => (time, "The time at which the row must be valid; by default now"),
-        "to" => (number, "The version; by default the one before the current"),
+        "to" => (number, "The version to go back to; by default the previous version"),
         "dry_run" => (flag, "Make every check, and change nothing"),
-        "force" => (flag, "Also where it empties the segment, or shrinks it too much"),
-        "plain" => (flag, "The body is CSV as an export has it, whatever the segment's format"),
-        "If-Match" => (versions, "The version that the segment must be at, as its `ETag` has it"),
+        "force" => (flag, "Load even if that empties the segment, or shrinks it by more than `max_shrink_percent`"),
+        "plain" => (flag, "The body is CSV as an export writes it, whatever the segment's own format is"),
+        "If-Match" => (versions, "Change the segment only if it is at this version, which its `ETag` gives"),
         "Content-Encoding" => {
-            (json!({ "type": "string", "enum": ["identity", "gzip", "zstd"] }), "How the body is packed")
+            (json!({ "type": "string", "enum": ["identity", "gzip", "zstd"] }), "How the body is compressed")
         }
-        "Idempotency-Key" => {
-            (json!({ "type": "string", "minLength": 1, "maxLength": 255 }), "Makes it safe to send the body again")
-        }
+        "Idempotency-Key" => (
+            json!({ "type": "string", "minLength": 1, "maxLength": 255 }),
+            "A body that is sent again with the same key is not processed twice",
+        ),
         _ => unreachable!("every parameter of a route is described here"),
     };
     let place = if name.starts_with(char::is_uppercase) { "header" } else { "query" };
@@ -129,10 +133,10 @@ pub(super) async fn serve() -> Json<Value> {
         paths[operation.path][operation.method.as_str().to_lowercase()] = describe(&operation, &mut generator);
     }
     let token =
-        json!({ "type": "http", "scheme": "bearer", "description": "Needed where the server has MILLRACE_TOKEN" });
+        json!({ "type": "http", "scheme": "bearer", "description": "Required if the server has MILLRACE_TOKEN set" });
     Json(json!({
         "openapi": "3.1.0",
-        "info": { "title": "Millrace admin API", "version": env!("CARGO_PKG_VERSION"), "description": "Answers may gain fields." },
+        "info": { "title": "Millrace admin API", "version": env!("CARGO_PKG_VERSION"), "description": "Later releases may add fields to the answers." },
         "paths": paths,
         "components": { "schemas": generator.take_definitions(true), "securitySchemes": { "token": token } },
     }))

@@ -1,4 +1,4 @@
-//! One method of one route. The same value serves it and describes it, so the OpenAPI document lacks none.
+//! One method of one route. The same value serves the route and describes it, so the OpenAPI document is complete.
 
 use actix_web::http::{Method, StatusCode};
 use actix_web::{FromRequest, Handler, Responder, Route, guard, web};
@@ -11,14 +11,14 @@ pub(super) struct Operation {
     pub(super) path: &'static str,
     pub(super) id: &'static str,
     pub(super) summary: &'static str,
-    /// Those of the query and of the head, by their names in `openapi::parameter`.
+    /// Query parameters and headers, by their names in `openapi::parameter`.
     pub(super) parameters: Vec<&'static str>,
     pub(super) body: Option<Body>,
     pub(super) answer: Answer,
-    /// The statuses of its own refusals.
+    /// The error statuses that are particular to this operation.
     pub(super) problems: &'static [u16],
     route: Route,
-    /// Whether another path with a placeholder in this one's last place takes the other methods.
+    /// Whether GET on this path belongs to another route, which has a placeholder as its last step.
     is_shadowing: bool,
 }
 
@@ -30,7 +30,7 @@ pub(super) enum Body {
 pub(super) enum Answer {
     Accepted,
     Json(Box<dyn Fn(&mut SchemaGenerator) -> Schema>),
-    /// Of this media type.
+    /// A body of this media type.
     Other(&'static str),
 }
 
@@ -84,7 +84,7 @@ impl Operation {
     }
 }
 
-/// Those of one path must follow each other.
+/// The operations of one path must be adjacent in the list.
 pub(super) fn serve(operations: Vec<Operation>, is_node: bool, config: &mut web::ServiceConfig) {
     let mut operations = operations.into_iter().peekable();
     while let Some(first) = operations.peek() {

@@ -12,7 +12,7 @@ pub(super) async fn ready(server: web::Data<Server>) -> Result<&'static str, Pro
 pub(super) fn readiness(not_ready: Vec<String>) -> Result<&'static str, Problem> {
     match not_ready.join(", ") {
         names if names.is_empty() => Ok("ok\n"),
-        // This route needs no token, so it leaves the causes to /v1/apps.
+        // This route needs no token, so it does not tell the causes. /v1/apps does.
         names => Err(Problem::unavailable(format!("not running, or stalled: {names}"))),
     }
 }
@@ -48,7 +48,7 @@ pub(super) async fn flush(
     let step = |(name, value): (String, String)| (name == "step").then_some(value);
     let steps: Option<Vec<_>> =
         form_urlencoded::parse(request.query_string().as_bytes()).into_owned().map(step).collect();
-    // A misspelt or empty one must not flush everything.
+    // A misspelt or empty parameter must not flush everything.
     let steps = steps.filter(|steps| !steps.contains(&String::new()));
     server.flush(&name, &steps.ok_or_else(|| Problem::bad_request("this route takes `step`, with a name"))?).await?;
     app(server, name).await

@@ -7,11 +7,11 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Problem, upload};
 
-/// Well below the API's connections, so that senders never lock operators out.
+/// Well below the API's limit on connections, so that senders never lock operators out.
 const MAX_POSTS: usize = 256;
 static POSTS: Semaphore = Semaphore::const_new(MAX_POSTS);
 
-/// Whether this request only brings records.
+/// Whether this request posts records to a source.
 pub(super) fn is_post(request: &HttpRequest) -> bool {
     let steps = Vec::from_iter(request.path().split('/'));
     request.method() == actix_web::http::Method::POST && matches!(steps[..], ["", "v1", "apps", _, "sources", _])
@@ -21,7 +21,7 @@ pub(super) fn admit() -> Result<SemaphorePermit<'static>, Problem> {
     let busy = || {
         Problem::new(
             StatusCode::TOO_MANY_REQUESTS,
-            format!("nothing was taken, since {MAX_POSTS} bodies are under way"),
+            format!("nothing was taken, since the server is already receiving {MAX_POSTS} bodies"),
         )
     };
     POSTS.try_acquire().map_err(|_| busy().with_header("retry-after", "1"))

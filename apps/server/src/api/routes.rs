@@ -20,57 +20,75 @@ pub(super) fn all() -> Vec<Operation> {
 fn of_server() -> Vec<Operation> {
     let text = || Answer::Other("text/plain");
     vec![
-        Operation::new("health", "GET /healthz", async || "ok\n", "Whether every route can answer").answers(text()),
-        Operation::new("readiness", "GET /readyz", operations::ready, "Whether every app is running")
+        Operation::new("health", "GET /healthz", async || "ok\n", "Check that the server is alive").answers(text()),
+        Operation::new("readiness", "GET /readyz", operations::ready, "Check that every app is running")
             .answers(text())
             .refuses(&[503]),
-        Operation::new("metrics", "GET /metrics", metrics::render, "Metrics, as Prometheus text").answers(text()),
-        Operation::new("openapi", "GET /openapi.json", openapi::serve, "This document").gives::<serde_json::Value>(),
-        Operation::new("logs", "GET /v1/logs", watching::logs, "The log's last lines, newest first")
+        Operation::new("metrics", "GET /metrics", metrics::render, "Get the metrics, in Prometheus's text format")
+            .answers(text()),
+        Operation::new("openapi", "GET /openapi.json", openapi::serve, "Get this OpenAPI document")
+            .gives::<serde_json::Value>(),
+        Operation::new("logs", "GET /v1/logs", watching::logs, "List the log's last lines, newest first")
             .gives::<Vec<LogLine>>(),
-        Operation::new("backup", "POST /v1/backup", operations::backup, "A backup of the whole server")
+        Operation::new("backup", "POST /v1/backup", operations::backup, "Download a backup of the whole server")
             .answers(Answer::Other("application/x-tar"))
             .refuses(&[409, 503]),
         Operation::new(
             "getCluster",
             "GET /v1/cluster",
             cluster::status,
-            "Its nodes and shards; null on a single server",
+            "Get the cluster's nodes and shards; null on a single server",
         )
         .gives::<Option<ClusterStatus>>(),
-        Operation::new("forgetNode", "DELETE /v1/cluster/nodes/{node}", cluster::forget, "Give up a node that is gone")
-            .gives::<ClusterStatus>()
-            .refuses(&[409, 503]),
-        Operation::new("listActors", "GET /v1/actors", operations::actors, "Every actor").gives::<Vec<ActorStatus>>(),
+        Operation::new(
+            "forgetNode",
+            "DELETE /v1/cluster/nodes/{node}",
+            cluster::forget,
+            "Forget a node that will not come back",
+        )
+        .gives::<ClusterStatus>()
+        .refuses(&[409, 503]),
+        Operation::new("listActors", "GET /v1/actors", operations::actors, "List all actors")
+            .gives::<Vec<ActorStatus>>(),
         Operation::new(
             "restartActor",
             "POST /v1/actors/{name}/restart",
             operations::restart,
-            "Restart it with a fresh budget",
+            "Restart an actor, and reset its restart budget",
         )
         .refuses(&[503]),
-        Operation::new("failActor", "POST /v1/actors/{name}/fail", operations::fail, "Make it panic, as a drill")
-            .refuses(&[409, 503]),
+        Operation::new(
+            "failActor",
+            "POST /v1/actors/{name}/fail",
+            operations::fail,
+            "Make an actor panic, to test recovery",
+        )
+        .refuses(&[409, 503]),
     ]
 }
 
 fn of_apps() -> Vec<Operation> {
     vec![
-        Operation::new("listApps", "GET /v1/apps", operations::apps, "Every app's state and totals")
+        Operation::new("listApps", "GET /v1/apps", operations::apps, "List all apps, with their states and totals")
             .gives::<Vec<AppStatus>>(),
-        Operation::new("getApp", "GET /v1/apps/{app}", operations::app, "One app's state and totals")
+        Operation::new("getApp", "GET /v1/apps/{app}", operations::app, "Get one app's state and totals")
             .gives::<AppStatus>(),
-        Operation::new("pauseApp", "POST /v1/apps/{app}/pause", operations::pause, "Take no more input")
-            .gives::<AppStatus>()
-            .refuses(&[503]),
-        Operation::new("resumeApp", "POST /v1/apps/{app}/resume", operations::resume, "End a pause")
+        Operation::new(
+            "pauseApp",
+            "POST /v1/apps/{app}/pause",
+            operations::pause,
+            "Pause an app, so that it takes no more input",
+        )
+        .gives::<AppStatus>()
+        .refuses(&[503]),
+        Operation::new("resumeApp", "POST /v1/apps/{app}/resume", operations::resume, "Resume a paused app")
             .gives::<AppStatus>()
             .refuses(&[503]),
         Operation::new(
             "reloadApp",
             "POST /v1/apps/{app}/reload",
             operations::reload,
-            "Apply the app file as it is now",
+            "Read the app file again, and apply it",
         )
         .gives::<AppStatus>()
         .refuses(&[409, 422, 503]),
@@ -78,19 +96,19 @@ fn of_apps() -> Vec<Operation> {
             "flushApp",
             "POST /v1/apps/{app}/flush",
             operations::flush,
-            "Give out open windows and all else that is held",
+            "Emit all that the app holds: open windows, unfinished stitches and gathered rows",
         )
         .takes(&["step"])
         .gives::<AppStatus>()
         .refuses(&[400, 409, 503]),
-        Operation::new("getGraph", "GET /v1/apps/{app}/graph", watching::graph, "Its steps and actors")
+        Operation::new("getGraph", "GET /v1/apps/{app}/graph", watching::graph, "Get an app's steps and actors")
             .gives::<Outline>()
             .refuses(&[503]),
         Operation::new(
             "getHistory",
             "GET /v1/apps/{app}/history",
             watching::history,
-            "Its totals and backlog over the last hour",
+            "Get an app's totals and backlog over the last hour",
         )
         .gives::<Vec<HistoryPoint>>()
         .refuses(&[503]),
@@ -98,7 +116,7 @@ fn of_apps() -> Vec<Operation> {
             "getSample",
             "GET /v1/apps/{app}/streams/{stream}",
             watching::sample,
-            "Recent rows of a source, step or sink",
+            "Get recent rows of a source, step or sink",
         )
         .gives::<StreamSample>()
         .refuses(&[503]),
@@ -106,7 +124,7 @@ fn of_apps() -> Vec<Operation> {
             "getAggregate",
             "GET /v1/apps/{app}/aggregates/{step}",
             operations::aggregates,
-            "An aggregate's open windows",
+            "List an aggregate's open windows",
         )
         .takes(&["key", "after", "limit"])
         .gives::<AggregatePage>()
@@ -115,7 +133,7 @@ fn of_apps() -> Vec<Operation> {
             "postRecords",
             "POST /v1/apps/{app}/sources/{source}",
             posts::post,
-            "Give records to an HTTP source",
+            "Send records to an HTTP source",
         )
         .takes(&["Idempotency-Key", "Content-Encoding"])
         .reads(Body::File)
@@ -133,24 +151,39 @@ fn of_books() -> Vec<Operation> {
             .refuses(&[400, 503])
     };
     vec![
-        ask("listFiles", "GET /v1/apps/{app}/files", Question::Files, "The ledger, newest first"),
-        Operation::new("retryFiles", "POST /v1/apps/{app}/files/retry", books::retry, "Make failed files input again")
-            .takes(&FILE_SELECTORS)
-            .gives::<RetriedFiles>()
-            .refuses(&[400, 503]),
-        ask("countRejects", "GET /v1/apps/{app}/rejects", Question::Rejects, "How many rejected records are held"),
+        ask("listFiles", "GET /v1/apps/{app}/files", Question::Files, "Search the ledger, newest unit first"),
+        Operation::new(
+            "retryFiles",
+            "POST /v1/apps/{app}/files/retry",
+            books::retry,
+            "Move failed files back into the input",
+        )
+        .takes(&FILE_SELECTORS)
+        .gives::<RetriedFiles>()
+        .refuses(&[400, 503]),
+        ask(
+            "countRejects",
+            "GET /v1/apps/{app}/rejects",
+            Question::Rejects,
+            "Count the rejected records that are held",
+        ),
         ask(
             "listRejects",
             "GET /v1/apps/{app}/rejects/records",
             Question::RejectedRecords,
-            "The rejected records that are held",
+            "List the rejected records that are held",
         ),
         Operation::new("replayRejects", "POST /v1/apps/{app}/rejects/replay", books::replay, "Replay rejected records")
             .takes(Question::Rejects.parameters())
             .takes(&["shard"])
             .gives::<Replayed>()
             .refuses(&[400, 409, 503]),
-        ask("listSenders", "GET /v1/apps/{app}/senders", Question::Senders, "Senders, with the gaps in their numbers"),
+        ask(
+            "listSenders",
+            "GET /v1/apps/{app}/senders",
+            Question::Senders,
+            "List the senders, with the gaps in their sequence numbers",
+        ),
         Operation::new(
             "forgetSender",
             "DELETE /v1/apps/{app}/senders",
@@ -172,24 +205,30 @@ fn of_lookups() -> Vec<Operation> {
         change(operation).takes(&["force", "plain", "Content-Encoding"]).reads(Body::File)
     };
     vec![
-        Operation::new("listSegments", "GET /v1/lookups", lookups::list, "Every segment").gives::<Vec<SegmentStatus>>(),
-        Operation::new("loadSegments", "POST /v1/lookups", lookups::load_together, "Several loads as one")
-            .takes(&["dry_run", "force", "plain"])
-            .reads(Body::Form)
-            .gives::<Vec<Loaded>>()
-            .refuses(&[400, 404, 408, 409, 412, 413, 422, 503]),
-        Operation::new("getSegment", "GET /v1/lookups/{segment}", lookups::status, "One segment, with its history")
+        Operation::new("listSegments", "GET /v1/lookups", lookups::list, "List all lookup segments")
+            .gives::<Vec<SegmentStatus>>(),
+        Operation::new(
+            "loadSegments",
+            "POST /v1/lookups",
+            lookups::load_together,
+            "Load several segments in one atomic change",
+        )
+        .takes(&["dry_run", "force", "plain"])
+        .reads(Body::Form)
+        .gives::<Vec<Loaded>>()
+        .refuses(&[400, 404, 408, 409, 412, 413, 422, 503]),
+        Operation::new("getSegment", "GET /v1/lookups/{segment}", lookups::status, "Get one segment, with its history")
             .gives::<SegmentStatus>(),
-        load("replaceSegment", "PUT /v1/lookups/{segment}", LoadKind::Replace, "Replace all rows"),
+        load("replaceSegment", "PUT /v1/lookups/{segment}", LoadKind::Replace, "Replace all rows of a segment"),
         load("updateSegment", "PATCH /v1/lookups/{segment}", LoadKind::Update, "Add or overwrite rows"),
-        // A store may have any of these three names.
+        // A store may be named `delete`, `refresh` or `rollback`, so GET on these paths is a lookup.
         load("deleteRows", "POST /v1/lookups/{segment}/delete", LoadKind::Delete, "Remove the rows with these keys")
             .shadowing(),
         change(Operation::new(
             "refreshSegment",
             "POST /v1/lookups/{segment}/refresh",
             lookups::refresh,
-            "Load its own file or query",
+            "Load a segment again from its own file or query",
         ))
         .takes(&["force"])
         .shadowing(),
@@ -197,7 +236,7 @@ fn of_lookups() -> Vec<Operation> {
             "rollBackSegment",
             "POST /v1/lookups/{segment}/rollback",
             lookups::rollback,
-            "Go back to earlier rows",
+            "Roll a segment back to an earlier version",
         ))
         .takes(&["to"])
         .shadowing(),
@@ -205,11 +244,11 @@ fn of_lookups() -> Vec<Operation> {
             "exportSegment",
             "GET /v1/lookups/{segment}/versions/{version}",
             lookups::export,
-            "A version's rows",
+            "Export the rows of one version as CSV",
         )
         .answers(Answer::Other("text/csv"))
         .refuses(&[400, 503]),
-        Operation::new("lookUp", "GET /v1/lookups/{segment}/{store}", lookups::get, "What a store has for a key")
+        Operation::new("lookUp", "GET /v1/lookups/{segment}/{store}", lookups::get, "Look a key up in a store")
             .takes(&["key", "at"])
             .gives::<Entry>()
             .refuses(&[400, 503]),

@@ -1,4 +1,4 @@
-//! Takes a request's rows into files before any actor hears of them, so that no slow client holds one up.
+//! Writes a request's body to a file before any actor sees it, so that a slow client blocks no actor.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,7 +13,7 @@ use millrace_runtime::Compression;
 use super::Problem;
 
 pub(super) const MAX_LOAD_BYTES: u64 = 64 << 30;
-/// How long a body may stall.
+/// How long a body may stall before the request fails.
 const BODY_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of a body is gathered in memory before it is written out.
 const SPOOL_BYTES: usize = 1 << 20;
@@ -37,7 +37,7 @@ fn within_limit(bytes: u64, max_bytes: u64) -> Result<(), Problem> {
     if bytes <= max_bytes { Ok(()) } else { Err(refusal()) }
 }
 
-/// The body, for as long as it keeps coming and stays within its limit.
+/// The body as a stream that fails if it stalls or exceeds `max_bytes`.
 pub(super) fn guarded(
     request: &HttpRequest,
     body: web::Payload,

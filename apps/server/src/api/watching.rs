@@ -1,4 +1,4 @@
-//! Routes that show what a server is doing just now.
+//! Routes that show what a server is doing now: graphs, sample rows, history and the log.
 
 use actix_web::web::{Data, Json, Path};
 use millrace_runtime::{HistoryPoint, Outline, Server, StreamSample};

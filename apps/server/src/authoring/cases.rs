@@ -25,7 +25,7 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// In name order, without dot-files. A directory that is missing has none.
+/// The directory's entries in name order, without dot-files. A missing directory has none.
 fn entries(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
     let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = match listed {
@@ -73,7 +73,7 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
     }
     let total = count(cases.len() as u64, "case");
     match failed {
-        0 if *update => say(format_args!("\n{total}. Read what is expected now before you trust it")),
+        0 if *update => say(format_args!("\n{total}. Review the updated files in expected/ before you trust them")),
         0 => say(format_args!("\n{total} passed")),
         _ => return Err(Failure::Failed(format!("{failed} of {total} failed"))),
     }
@@ -97,7 +97,7 @@ fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<
     let is_stray = |path: &PathBuf| !PARTS.contains(&&*name_of(path)) && !name_of(path).ends_with(".md");
     if let Some(stray) = entries(case)?.into_iter().find(is_stray) {
         return Err(Failure::Usage(format!(
-            "{} is no part of a case; {}",
+            "{} does not belong in a test case; {}",
             stray.display(),
             suggestion(&name_of(&stray), PARTS)
         )));
@@ -114,7 +114,10 @@ fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<
     files.sort_by_key(|(file, _)| name_of(file));
     for (file, source) in files {
         if !trial.add_file(&file, source.as_deref(), "put it into in/SOURCE/")? {
-            return Err(Failure::Usage(format!("the name of {} misses its source's `pattern`", file.display())));
+            return Err(Failure::Usage(format!(
+                "the name of {} does not match its source's `pattern`",
+                file.display()
+            )));
         }
     }
     for file in entries(&case.join("lookups"))? {
@@ -163,7 +166,7 @@ fn judge(result: &TrialResult, expected: &Path, may_update: bool) -> Result<Verd
     let known = Vec::from_iter(tables.iter().map(Table::file_name));
     if let Some(stray) = files.iter().find(|file| !known.contains(&name_of(file))) {
         let help = suggestion(&name_of(stray), known.iter().map(String::as_str));
-        return Err(Failure::Usage(format!("{} is named after no sink; {help}", stray.display())));
+        return Err(Failure::Usage(format!("{} is not named after a sink; {help}", stray.display())));
     } else if !checks_a_sink && !may_update {
         return Err(Failure::Usage(format!(
             "nothing is expected of any sink; write {}/SINK.csv, or give --update",
@@ -185,7 +188,7 @@ fn judge(result: &TrialResult, expected: &Path, may_update: bool) -> Result<Verd
             write.map_err(Failure::cannot(format!("write {}", file.display())))?;
             report.push(format!("{}: {}", file.display(), count(found.rows.len() as u64, "row")));
         } else if found.rows != wanted.rows {
-            report.push(format!("{}: - is expected, + has come", file.display()));
+            report.push(format!("{}: - is expected, + is actual", file.display()));
             report.extend(wanted.difference(&found));
         }
     }
@@ -197,10 +200,10 @@ fn judge(result: &TrialResult, expected: &Path, may_update: bool) -> Result<Verd
         Outcome::Failed
     };
     let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed" && outcome != Outcome::Passed);
-    report.extend(failures.map(|unit| format!("{} fails whole: {}", shown(&unit["file"]), shown(&unit["cause"]))));
+    report.extend(failures.map(|unit| format!("{} fails as a whole: {}", shown(&unit["file"]), shown(&unit["cause"]))));
     report.extend(
         (!unchecked.is_empty())
-            .then(|| format!("not checked, for lack of a file in expected/: {}", unchecked.join(", "))),
+            .then(|| format!("not checked, because expected/ has no file for them: {}", unchecked.join(", "))),
     );
     Ok(Verdict { outcome, report })
 }

@@ -54,7 +54,7 @@ pub(crate) fn init(InitOptions { directory, from, encoding, example }: &InitOpti
     Ok(())
 }
 
-/// As a shell reads it.
+/// The path, quoted for a shell if it needs that.
 fn quoted(path: &Path) -> String {
     match visible(&path.to_string_lossy()) {
         plain if plain.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c)) => plain,
@@ -86,7 +86,7 @@ fn schema(fields: &[DraftField]) -> String {
     entries.iter().zip(fields).map(|(entry, field)| format!("      - {entry:width$} # {}\n", field.comment)).collect()
 }
 
-/// Steps for these very fields, which work once their `#` is taken away.
+/// Example steps for these fields. They work once the `#` is removed.
 fn suggestions(fields: &[DraftField]) -> String {
     let first = &fields[0].name;
     let mut text = format!(

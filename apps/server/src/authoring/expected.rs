@@ -1,4 +1,4 @@
-//! The rows that a case expects, those that have come, and their difference.
+//! The expected and the actual rows of a test case, and their difference.
 
 use std::fs;
 use std::path::Path;
@@ -15,9 +15,10 @@ use crate::table::{Column, lines};
 
 const REJECTED: &str = "rejected";
 const REJECT_FIELDS: [&str; 6] = ["file", "record", "reason", "step", "detail", "raw"];
-/// The others change with an edit that moves a step, or with a release that rewords a message.
+/// By default only the first fields are compared. The others change when a step is moved, or a release rewords a
+/// message.
 const STABLE_REJECT_FIELDS: usize = 3;
-/// Around each difference.
+/// How many equal rows are shown around each difference.
 const CONTEXT_ROWS: usize = 1;
 const MAX_SHOWN_ROWS: usize = 40;
 
@@ -43,7 +44,7 @@ fn read_rows(file: &Path) -> Result<Vec<TextRow>, Failure> {
 #[error("{0}")]
 struct BadValue(String);
 
-/// So that `1.5` is `1.50`, and a time may have any offset.
+/// Writes a value as a sink would, so that `1.5` equals `1.50`, and a time may have any offset.
 fn respelled(text: &str, ty: Type, zone: &TimeZone) -> Result<String, BadValue> {
     let mut fault = None;
     let column =
@@ -52,7 +53,7 @@ fn respelled(text: &str, ty: Type, zone: &TimeZone) -> Result<String, BadValue> 
 }
 
 impl Table {
-    /// Each sink's, and the rejects. A file that was not read is one of those.
+    /// A table for each sink, and one for the rejects. A failed or duplicate file is a row of the rejects.
     pub(super) fn all_of(result: &TrialResult) -> Result<Vec<Self>, Failure> {
         let mut tables = Vec::new();
         for (name, schema) in &result.sinks {
@@ -94,13 +95,13 @@ impl Table {
         self.name == REJECTED
     }
 
-    /// What is expected where there is no file.
+    /// The table that is expected if expected/ has no file for it.
     pub(super) fn emptied(&self) -> Self {
         let width = if self.is_rejects() { STABLE_REJECT_FIELDS } else { self.fields.len() };
         Self { name: self.name.clone(), fields: self.fields[..width].to_vec(), rows: Vec::new() }
     }
 
-    /// A file whose header has any of this table's columns.
+    /// Reads a file of expected rows. Its header may have any subset of this table's columns.
     pub(super) fn read_like(&self, file: &Path, zone: &TimeZone) -> Result<Self, Failure> {
         let wrong = |line: u64, why: String| Failure::Usage(format!("{}:{line}: {why}", file.display()));
         let mut lines = read_rows(file)?.into_iter();

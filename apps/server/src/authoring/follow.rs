@@ -20,7 +20,7 @@ fn print_fields(fields: &Fields) {
     lines([&names, &values])[1..].iter().for_each(|line| say(format_args!("  {line}")));
 }
 
-/// It follows the record of the last file that has committed.
+/// Follows the record of the last file, if that file has committed.
 pub(super) fn print(result: &TrialResult, record: u64) -> Result<(), Failure> {
     let Some(unit) =
         result.units.iter().rfind(|unit| unit["file"].is_string()).filter(|unit| unit["outcome"] == "committed")
@@ -56,8 +56,8 @@ pub(super) fn print(result: &TrialResult, record: u64) -> Result<(), Failure> {
         let fate = match nodes.iter().enumerate().find(is_branch) {
             _ if !rows[position].is_empty() || !its_rejects.is_empty() => String::new(),
             Some((_, branch)) => format!(": sends it to `{}`", branch.name),
-            None if node.holds_rows => ": takes it in, and gives rows of its own out later".to_owned(),
-            None => ": does not want it".to_owned(),
+            None if node.holds_rows => ": takes it in, and emits its own rows later".to_owned(),
+            None => ": filters it out".to_owned(),
         };
         say(format_args!("{}{fate}", title(node)));
         print_step(node, &before, &rows[position]);

@@ -16,7 +16,7 @@ pub(crate) fn graph(GraphOptions { app, format }: &GraphOptions) -> Result<(), F
     print(lines.join("\n"))
 }
 
-/// What stands below or beside a node's name. It is made of names, which need no escapes anywhere.
+/// The text below or beside a node's name. It consists of names, which need no escaping.
 pub(super) fn caption(OutlineNode { name, kind, subject, .. }: &OutlineNode) -> String {
     let is_in_name = name.ends_with(&format!(".{kind}")) || name.starts_with(&format!("{kind}.")) || name == kind;
     Vec::from_iter((!is_in_name).then_some(kind.as_str()).into_iter().chain(subject.as_deref())).join(" ")

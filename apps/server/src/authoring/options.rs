@@ -39,22 +39,22 @@ pub(crate) struct PreviewOptions {
     /// The input, in this order
     #[arg(value_name = "FILE", required = true)]
     pub(super) files: Vec<PathBuf>,
-    /// Follow the last file's record of this number, from 1
+    /// Follow one record of the last file through the steps; the first record is 1
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), conflicts_with_all = ["limit", "steps"])]
     pub(super) record: Option<u64>,
-    /// How many rows to show of each step, and rejects of each reason
+    /// How many rows to show for each step, and how many rejects for each reason
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(..=10_000))]
     pub(super) limit: u32,
     /// Show only this source, step or sink; may be repeated
     #[arg(long = "step", value_name = "NAME")]
     pub(super) steps: Vec<String>,
-    /// The source that the files are for, where their names do not tell
+    /// The source that reads the files, if their names do not decide that
     #[arg(long, value_name = "NAME")]
     pub(super) source: Option<String>,
     /// Take a segment's rows from this file
     #[arg(long = "lookup", value_name = "SEGMENT=FILE", value_parser = setting)]
     pub(super) lookups: Vec<(String, String)>,
-    /// The state to read the segments from that have no file [default: state, beside the app]
+    /// The state directory, for the segments that have no file [default: state, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(super) state: Option<PathBuf>,
 }
@@ -69,7 +69,7 @@ pub(crate) struct TestOptions {
     /// Where the cases are [default: tests, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(super) cases: Option<PathBuf>,
-    /// Make what the app gives now the expected result
+    /// Save the app's current output as the expected result
     #[arg(long)]
     pub(super) update: bool,
 }

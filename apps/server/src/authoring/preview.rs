@@ -35,7 +35,7 @@ pub(crate) fn preview(options: &PreviewOptions) -> Result<(), Failure> {
         say(format_args!("{} has the same bytes as an earlier file, and was not read", shown(&unit["file"])));
     }
     let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed");
-    let failures = failures.map(|unit| format!("{} fails whole: {}", shown(&unit["file"]), shown(&unit["cause"])));
+    let failures = failures.map(|unit| format!("{} fails as a whole: {}", shown(&unit["file"]), shown(&unit["cause"])));
     failures.reduce(|all, one| format!("{all}\n{one}")).map_or(Ok(()), |message| Err(Failure::Failed(message)))
 }
 
@@ -55,13 +55,13 @@ fn run_trial(
     {
         return Err(Failure::Usage("with --record, the last file needs a name of its own".into()));
     }
-    // First, or a signal would leave the trial's copies of the records behind.
+    // Listen first. Otherwise a signal would leave the trial's copies of the records on disk.
     let mut interruptions = Interruptions::listen()?;
     let mut trial = Trial::new(app)?;
     for file in files {
         if !trial.add_file(file, source.as_deref(), "give --source")? {
             say(format_args!(
-                "`run` would leave {} alone, since its name misses the source's `pattern`, or starts with a dot.\n",
+                "`run` would leave {} alone, since its name does not match the source's `pattern`, or starts with a dot.\n",
                 file.display()
             ));
         }

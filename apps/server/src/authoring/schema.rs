@@ -1,4 +1,4 @@
-//! `schema`: the app file as a JSON Schema, for completion and help in editors. `check` knows far more.
+//! `schema`: a JSON Schema of the app file, for completion and help in editors. `check` finds far more mistakes.
 
 use millrace_config::SchemaWriter;
 use millrace_runtime::plan::APP_FILE;

@@ -9,7 +9,7 @@ use super::setting;
 
 #[derive(Args)]
 pub(crate) struct TargetOptions {
-    /// An app's file, to work on its state; or its name, to ask the server that runs it
+    /// An app file, to work on its state directory; or an app's name, to ask the server that runs it
     #[arg(value_name = "APP")]
     pub(crate) app: PathBuf,
     /// Give ${NAME} a value
@@ -78,7 +78,7 @@ pub(crate) struct FilesOptions {
     /// Also show each unit's checksum, lookup versions, rejects and outputs
     #[arg(long)]
     pub(crate) long: bool,
-    /// Print all of that as the admin API gives it
+    /// Print the units as the admin API gives them
     #[arg(long, conflicts_with = "long")]
     pub(crate) json: bool,
 }
@@ -87,10 +87,10 @@ pub(crate) struct FilesOptions {
 pub(crate) struct SendersOptions {
     #[command(flatten)]
     pub(crate) target: TargetOptions,
-    /// Forget this sender and its gaps; its next file starts the count anew
+    /// Forget this sender and its gaps; its sequence starts again with its next file
     #[arg(long, value_name = "SOURCE[/SENDER]")]
     pub(crate) forget: Option<String>,
-    /// Print them as the admin API gives them
+    /// Print the answer as the admin API gives it
     #[arg(long, conflicts_with = "forget")]
     pub(crate) json: bool,
 }
@@ -104,10 +104,10 @@ pub(crate) struct RejectsOptions {
     /// Only records that were rejected for this reason
     #[arg(long)]
     pub(crate) reason: Option<String>,
-    /// Show N, from the newest file on [default: 100]
+    /// Show at most N records, newest file first [default: 100]
     #[arg(long, value_name = "N")]
     pub(crate) limit: Option<String>,
-    /// Print them as the admin API gives them
+    /// Print the answer as the admin API gives it
     #[arg(long)]
     pub(crate) json: bool,
 }
@@ -136,19 +136,19 @@ pub(crate) struct ReprocessOptions {
 pub(crate) struct RerunOptions {
     /// The app file
     pub(crate) app: PathBuf,
-    /// The files to take [default: the archived ones that the ledger has]
+    /// The files to process [default: the archived files that are in the ledger]
     #[arg(value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
-    /// Where the tables go; it must be new or empty
+    /// The output directory; it must be new or empty
     #[arg(long, value_name = "DIR")]
     pub(crate) output: PathBuf,
     /// Give ${NAME} a value
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     pub(crate) settings: Vec<(String, String)>,
-    /// Go ahead although earlier input is left out, which the stateful steps will then know nothing of
+    /// Run even though earlier input is left out; the stateful steps start empty
     #[arg(long)]
     pub(crate) empty_state: bool,
-    /// The state with the ledger and the lookups, which is only read [default: state, beside the app]
+    /// The state directory with the ledger and the lookups; it is only read [default: state, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<PathBuf>,
     #[command(flatten)]

@@ -24,7 +24,7 @@ pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
     name = "millrace",
     version,
     about,
-    after_help = "Exit status: 0 done; 1 something failed, a file too; 2 bad usage or a wrong app."
+    after_help = "Exit status: 0 done; 1 the command or an input file failed; 2 bad usage, or a mistake in an app file."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -35,13 +35,13 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Generate call records, rate them, and serve the console
     Demo(DemoOptions),
-    /// Write an app for a file of yours, or an example
+    /// Write an app file for one of your input files, or an example app
     Init(InitOptions),
-    /// Report every mistake in app files, and touch nothing
+    /// Report every mistake in app files, without changing anything
     Check(CheckOptions),
-    /// Show a file's records after each step, and touch nothing
+    /// Show a file's records after each step, without changing anything
     Preview(PreviewOptions),
-    /// Run the cases in tests/, beside the app
+    /// Run the test cases in tests/, beside the app file
     Test(TestOptions),
     /// Print the dataflow, for Mermaid or Graphviz
     Graph(GraphOptions),
@@ -51,19 +51,19 @@ pub(crate) enum Command {
     Status(StatusOptions),
     /// List a server's actors, or restart one
     Actors(ActorsOptions),
-    /// Make an app take no more input
+    /// Pause an app, so that it takes no more input
     Pause(AppCommandOptions),
-    /// End an app's pause
+    /// Resume a paused app
     Resume(AppCommandOptions),
-    /// Apply an app's file as it is now
+    /// Read a running app's file again, and apply it
     Reload(AppCommandOptions),
-    /// Make a running app give out all that it holds: open windows, unfinished stitches, gathered rows
+    /// Make a running app emit all that it holds: open windows, unfinished stitches, gathered rows
     Flush(FlushOptions),
-    /// Show a cluster's nodes and shards, give up a node, or move a single server in
+    /// Show a cluster's nodes and shards, forget a node, or import a single server
     Cluster(ClusterOptions),
     /// Load, read and roll back the lookups of a running server
     Lookup(LookupOptions),
-    /// Search the ledger: what became of each file
+    /// Search the ledger for what happened to each file
     Files(FilesOptions),
     /// List senders, with the gaps in their sequence numbers
     Senders(SendersOptions),
@@ -80,13 +80,13 @@ pub(crate) enum Command {
     /// Make a state directory from a backup
     Restore {
         file: PathBuf,
-        /// The state directory; it must not hold a state
+        /// The state directory to create; it must not hold a state yet
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
     },
     /// Print a JSON Schema of the app file, for editors
     Schema,
-    /// List the kinds of sources and sinks, and what each guarantees through a crash
+    /// List the kinds of sources and sinks, with their delivery guarantees
     Connectors {
         /// Print JSON
         #[arg(long)]
@@ -119,13 +119,13 @@ pub(crate) struct RunOptions {
     /// The state directory; required with several apps [default: state, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<PathBuf>,
-    /// Take the input that is there, print a summary and exit
+    /// Process the input that is there now, print a summary and exit
     #[arg(long)]
     pub(crate) once: bool,
     /// Print that summary as a line of JSON for each app
     #[arg(long, requires = "once")]
     pub(crate) json: bool,
-    /// After that input, give out all that this step holds, or that any does: open windows, unfinished stitches
+    /// After that input, emit all that this step holds, such as open windows; without a name, flush every step
     #[arg(long, requires = "once", value_name = "STEP", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     pub(crate) flush: Vec<String>,
     /// Forget this step's state before starting
@@ -148,10 +148,10 @@ pub(crate) struct RunOptions {
 pub(crate) struct CheckOptions {
     #[command(flatten)]
     pub(crate) apps: Apps,
-    /// Also tell whether the apps fit this state, and whether it is whole [default: state, beside the app]
+    /// Also check that this state is undamaged, and that the apps fit it [default: state, beside the app]
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<Option<PathBuf>>,
-    /// Also check this cluster file, and tell how the apps are cut into shards
+    /// Also check this cluster file, and show how the apps are divided into shards
     #[arg(long, value_name = "FILE", conflicts_with = "state")]
     pub(crate) cluster: Option<PathBuf>,
 }
@@ -162,13 +162,13 @@ pub(crate) struct InspectOptions {
     /// An ASN.1 grammar, to show names and values by; may be repeated
     #[arg(long, value_name = "FILE", requires = "ty")]
     pub(crate) grammar: Vec<PathBuf>,
-    /// The type of what stands at the top of the file
+    /// The grammar's type for the top-level elements of the file
     #[arg(long = "type", value_name = "NAME", requires = "grammar")]
     pub(crate) ty: Option<String>,
-    /// Skip so many bytes at the start
+    /// Skip this many bytes at the start of the file
     #[arg(long, value_name = "N", default_value_t)]
     pub(crate) skip_bytes: u64,
-    /// What the file has around its records
+    /// The headers that the file has around its records
     #[arg(long, value_parser = ["ts32297"])]
     pub(crate) framing: Option<String>,
 }
@@ -180,7 +180,7 @@ pub(crate) struct BackupOptions {
     /// The server's admin API; the token is taken from MILLRACE_TOKEN
     #[arg(long, default_value = DEFAULT_ADDRESS)]
     pub(crate) url: String,
-    /// Copy this state directory instead, which no server is using
+    /// Copy this state directory instead; no server may be using it
     #[arg(long, value_name = "DIR", conflicts_with = "url")]
     pub(crate) state: Option<PathBuf>,
     /// Print the result as JSON
@@ -198,7 +198,7 @@ pub(crate) struct DemoOptions {
     /// Where the console and the admin API listen [default: 127.0.0.1:7420, and a free port with --once]
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<String>,
-    /// Exit after those records, where otherwise more keep coming
+    /// Exit after those records, instead of generating more
     #[arg(long)]
     pub(crate) once: bool,
 }

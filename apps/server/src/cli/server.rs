@@ -26,7 +26,7 @@ pub(crate) struct StatusOptions {
 
 #[derive(Args)]
 pub(crate) struct ActorsOptions {
-    /// First restart this one with a fresh budget, and its app with it
+    /// First restart this actor and its app, and reset its restart budget
     #[arg(long, value_name = "ACTOR", value_parser = actor_name)]
     pub(crate) restart: Option<String>,
     #[command(flatten)]

@@ -21,9 +21,9 @@ use crate::{examples, run, summary};
 const FILES: u32 = 20;
 const POLL: Duration = Duration::from_millis(20);
 const FILE_PERIOD: Duration = Duration::from_secs(1);
-/// Twelve hours' worth.
+/// Enough for twelve hours.
 const MAX_FURTHER_FILES: usize = 12 * 3600;
-/// In each directory.
+/// How many files are kept in each directory of the archive and the output.
 const KEPT_FILES: usize = 300;
 
 pub(crate) fn run(options: &DemoOptions) -> Result<(), Failure> {
@@ -123,7 +123,7 @@ fn rate_first_files(
     Ok(None)
 }
 
-/// Plays the switches, and a loader that takes old output away, so that a forgotten demo fills no disk.
+/// Writes a new input file every second. It also deletes old output, so that a forgotten demo fills no disk.
 fn keep_flowing(directory: &Path, stopped: &Receiver<()>) -> std::io::Result<()> {
     for (number, text) in (FILES + 1..).zip(traffic::further_files()).take(MAX_FURTHER_FILES) {
         if stops_within(stopped, FILE_PERIOD) {

@@ -8,7 +8,7 @@ const SUBSCRIBERS: u32 = 5_000;
 /// 2026-03-01T00:00:00Z
 const FIRST_SECOND: i64 = 1_772_323_200;
 const SECONDS_OF_TRAFFIC: u64 = 3 * 86_400;
-/// Above any that the first files have.
+/// Higher than every record number in the first files.
 const FIRST_FURTHER_RECORD: u64 = 5_000_000_000;
 const HEADER: &str = "switch_id,record_id,kind,imsi,called,started_at,duration,bytes\n";
 
@@ -36,7 +36,7 @@ pub(super) fn call_files(total: u32, files: u32) -> impl Iterator<Item = String>
     })
 }
 
-/// Files that go on from there, and swell and ebb as traffic does.
+/// Files that follow those, with a volume that rises and falls.
 pub(super) fn further_files() -> impl Iterator<Item = String> {
     let mut next = FIRST_FURTHER_RECORD;
     (0..).map(move |part: u32| {
@@ -46,7 +46,7 @@ pub(super) fn further_files() -> impl Iterator<Item = String> {
     })
 }
 
-/// A few of its records are repeated, broken or from strangers.
+/// A few of the file's records are duplicates, are malformed, or are from unknown subscribers.
 fn file(numbers: Range<u64>, second_of: impl Fn(u64) -> u64) -> String {
     let mut chance = fastrand::Rng::with_seed(!numbers.start);
     let first = numbers.start;

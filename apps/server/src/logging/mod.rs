@@ -37,14 +37,15 @@ impl Write for StandardError {
 
 /// `level` is for standard error. The recent lines are kept whatever it is.
 pub(crate) fn start(format: LogFormat, level: impl Into<LevelFilter>) {
-    // A log on a full disk must not take the server with it.
+    // A log on a full disk must not stop the server.
     let log =
         tracing_subscriber::fmt::layer().with_writer(|| StandardError).with_target(false).log_internal_errors(false);
     let log = match FORMAT.get_or_init(|| format) {
         LogFormat::Text => log.boxed(),
         LogFormat::Json => log.json().flatten_event(true).boxed(),
     };
-    // What these clients have to say comes back as errors, and their own lines may hold addresses with secrets.
+    // The connectors' client libraries are silenced: their errors are reported anyway, and their own lines may contain
+    // secrets.
     let own = Targets::new().with_default(Level::INFO).with_target("actix_server", Level::WARN).with_targets(
         CONNECTORS.iter().flat_map(|connector| connector.silenced_crates).map(|name| (*name, LevelFilter::OFF)),
     );

@@ -11,7 +11,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 
-/// Of each of the two kinds.
+/// The limit for warnings and errors, and again for the other lines.
 const MAX_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 4096;
 
@@ -30,7 +30,7 @@ pub(crate) struct LogLine {
 
 struct Recent {
     count: u64,
-    /// Apart from the routine, which would soon push them out.
+    /// Warnings and errors are kept apart, so that routine lines do not push them out.
     problems: VecDeque<LogLine>,
     routine: VecDeque<LogLine>,
 }

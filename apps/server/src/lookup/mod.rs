@@ -62,7 +62,7 @@ pub(crate) fn lookup(
 }
 
 impl Change {
-    /// `rest` has the query's start.
+    /// `rest` is the end of the path, with the `?` that starts the query.
     fn path(&self, rest: &str) -> String {
         format!("/v1/lookups/{}{rest}&dry_run={}", self.segment, self.dry_run)
     }
@@ -90,7 +90,8 @@ fn send(client: &Client, kind: LoadKind, change: &Change, file: &Path, flags: &L
         }
     };
     let (rows, size) = open().map_err(Failure::cannot(format!("read {}", file.display())))?;
-    // A server that refuses a body before its end just hangs up, which would hide the reason.
+    // Check the segment first. A server that refuses a body before its end closes the connection, which hides the
+    // reason.
     client.get(&format!("/v1/lookups/{}", change.segment))?;
     let mut headers = change.headers();
     headers.extend(match Compression::of_name(&file.to_string_lossy()) {
@@ -125,7 +126,7 @@ fn export(client: &Client, segment: &str, file: Option<&Path>, version: Option<u
             _ => Ok(()),
         };
     };
-    // It appears whole, since a segment may be watching this very file.
+    // The file appears atomically, since a segment may be watching it.
     let copy = |bar: &indicatif::ProgressBar| {
         let mut partial =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory_of(file))?;

@@ -21,7 +21,7 @@ pub(super) enum LookupCommand {
         #[arg(value_parser = name)]
         segment: Option<String>,
     },
-    /// Replace a segment with a file, or with what its own file or query holds
+    /// Replace a segment's rows with those of a file, or with those of its own `file` or query
     Init {
         #[command(flatten)]
         change: Change,
@@ -32,9 +32,9 @@ pub(super) enum LookupCommand {
     },
     /// Add or overwrite rows
     Update(FileLoad),
-    /// Remove the rows whose keys a file has
+    /// Remove the rows whose keys are in a file
     Delete(FileLoad),
-    /// Show what a store has for a key
+    /// Look a key up in a store
     Get {
         #[arg(value_name = "SEGMENT.STORE", value_parser = store)]
         store: (String, String),
@@ -49,7 +49,7 @@ pub(super) enum LookupCommand {
     Export {
         #[arg(value_parser = name)]
         segment: String,
-        /// Where to [default: standard output]
+        /// The file to write [default: standard output]
         file: Option<PathBuf>,
         /// An earlier version whose rows are kept
         #[arg(long, value_name = "N")]
@@ -59,7 +59,7 @@ pub(super) enum LookupCommand {
     Rollback {
         #[command(flatten)]
         change: Change,
-        /// Which one [default: the one before the current]
+        /// The version to go back to [default: the previous version]
         #[arg(long, value_name = "N")]
         to: Option<u64>,
     },
@@ -69,7 +69,7 @@ pub(super) enum LookupCommand {
 pub(super) struct Change {
     #[arg(value_parser = name)]
     pub(super) segment: String,
-    /// Check it and tell what it would do, and change nothing
+    /// Check the change and show what it would do, without applying it
     #[arg(long)]
     pub(super) dry_run: bool,
     /// Only if the segment is still at this version
@@ -79,7 +79,7 @@ pub(super) struct Change {
 
 #[derive(Args)]
 pub(super) struct LoadFlags {
-    /// Also if it empties the segment, or shrinks it past `max_shrink_percent`
+    /// Load even if that empties the segment, or shrinks it by more than `max_shrink_percent`
     #[arg(long)]
     pub(super) force: bool,
     /// The file is CSV as `export` writes it, whatever the segment's format is

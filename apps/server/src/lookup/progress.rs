@@ -1,4 +1,4 @@
-//! A bar for a load or an export. It shows only on a terminal, and only once the work has taken a moment.
+//! The progress bar of a load or an export. It appears only on a terminal, and only after a moment.
 
 use std::io::IsTerminal;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -14,7 +14,7 @@ const SENDING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {bytes} of {total_byt
 const COUNTING: &str = "{msg:9} {bytes}  {elapsed}";
 const WORKING: &str = "{msg:9} [{wide_bar}] {percent:>3}%  {elapsed}";
 
-/// `work` gets a bar that counts bytes. Once the server works on `segment`, that is shown in its place.
+/// `work` gets a bar that counts bytes. Once the server starts to load `segment`, the bar shows that progress instead.
 pub(super) fn shown<T>(
     client: &Client,
     segment: Option<&str>,

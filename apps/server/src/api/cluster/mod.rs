@@ -1,4 +1,4 @@
-//! What the routes do on a node of a cluster: they ask each shard or node that is concerned, and merge the answers.
+//! The routes on a node of a cluster. Each asks the shards or nodes that it concerns, and merges their answers.
 
 mod books;
 mod merge;
@@ -26,11 +26,12 @@ pub(super) use relay::route_to_shard;
 
 type Reply<T> = Result<Json<T>, Problem>;
 
-/// What goes before an operation's usual route on a node. Lookups need nothing, since each node has them all.
+/// The route that takes precedence over an operation's usual route on a node. Lookups need none, since every node has
+/// all of them.
 pub(super) fn route(id: &str, route: Route) -> Option<Route> {
     let is_for_cluster = guard::fn_guard(|request| !request.head().headers().contains_key(RECIPIENT_HEADER));
     let route = match id {
-        // A node answers its own part of these too.
+        // These also handle the requests that another node has passed on.
         "pauseApp" | "resumeApp" | "reloadApp" => route,
         _ => route.guard(is_for_cluster),
     };
@@ -66,14 +67,17 @@ pub(super) async fn status(node: Option<Data<Node>>) -> Json<Option<ClusterStatu
 }
 
 pub(super) async fn forget(node: Option<Data<Node>>, name: Path<String>) -> Result<Json<ClusterStatus>, Problem> {
-    let node = node.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "this server is in no cluster"))?;
+    let node = node.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "this server is not in a cluster"))?;
     node.forget(&name).await?;
     Ok(Json(node.status()))
 }
 
 async fn backup() -> HttpResponse {
-    Problem::new(StatusCode::CONFLICT, "a cluster's state is in etcd and in its store, and no node has all of it")
-        .reply()
+    Problem::new(
+        StatusCode::CONFLICT,
+        "a node cannot make a backup: a cluster's state is in etcd and in its store, and no node has all of it",
+    )
+    .reply()
 }
 
 async fn status_of(relay: &Relay, app: &str) -> Result<AppStatus, Problem> {
@@ -173,7 +177,7 @@ async fn actors(relay: Relay) -> Json<Vec<ActorStatus>> {
     Json(joined(&relay, &nodes_and_shards(&relay), label).await)
 }
 
-/// For the actor `NAME@RECIPIENT_HEADER`, or for each that has this name.
+/// Restarts or fails the actor `NAME@SHARD` or `NAME@NODE`. Without `@`, every actor of that name.
 async fn command(relay: Relay, name: Path<String>) -> Result<HttpResponse, Problem> {
     let (actor, place) = name.split_once('@').map_or((name.as_str(), None), |(actor, place)| (actor, Some(place)));
     let verb = relay.request.path().rsplit('/').next().unwrap_or_default();
@@ -186,12 +190,12 @@ async fn command(relay: Relay, name: Path<String>) -> Result<HttpResponse, Probl
     Ok(HttpResponse::Accepted().finish())
 }
 
-/// The first shard has every source that counts its senders.
+/// Only the first shard has sources that track their senders, so its answer is passed on as it is.
 async fn senders(relay: Relay) -> Reply<Box<RawValue>> {
     Ok(Json(relay.ask(&relay.shards_of(relay.app())?[0], &relay.target(&[]), None).await?))
 }
 
-/// It has every HTTP source too.
+/// Only the first shard has HTTP sources. If another node holds that shard, the body is passed on to that node.
 async fn post(relay: Relay, body: Payload) -> Result<HttpResponse, Problem> {
     let first = relay.shards_of(relay.app())?.swap_remove(0);
     if let Some(server) = relay.node.shard(&first.header) {

@@ -1,4 +1,4 @@
-//! Asks the parts of a cluster through their nodes' admin APIs, this node's too.
+//! Passes a request on to shards and nodes through their admin APIs. A node asks itself in the same way.
 
 use std::fs::File;
 use std::future::{Ready, ready};
@@ -19,17 +19,18 @@ use serde::de::DeserializeOwned;
 
 use crate::api::Problem;
 
-/// Names the part that a request is for: `APP/SHARD`, or [`NODE`]. The usual routes then answer for it alone.
+/// Names the recipient of a request that is passed on: `APP/SHARD`, or [`NODE`]. The usual routes then answer for that
+/// recipient alone.
 pub(in crate::api) const RECIPIENT_HEADER: &str = "millrace-part";
 const NODE: &str = "node";
 const PASSED_HEADERS: [&str; 4] = ["authorization", "content-type", "content-encoding", "idempotency-key"];
 const REQUESTS_AT_ONCE: usize = 16;
-/// For an answer that is of use without this part.
+/// For requests whose merged answer is useful even if one recipient is missing.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For any other. It ends sooner where the part's node is lost.
+/// For all other requests. They end sooner if the recipient's node is lost.
 const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Gives a request that is for one shard that shard's server.
+/// If the request names a shard, makes that shard's server the one that the routes see.
 pub(in crate::api) fn route_to_shard(node: &Node, request: &mut ServiceRequest) -> Result<(), Problem> {
     let Some(part) = request.headers().get(RECIPIENT_HEADER).filter(|part| *part != NODE) else { return Ok(()) };
     let server = part.to_str().ok().and_then(|id| node.shard(id));
@@ -39,7 +40,7 @@ pub(in crate::api) fn route_to_shard(node: &Node, request: &mut ServiceRequest) 
     Ok(())
 }
 
-/// A shard, or what a node has beside its shards.
+/// A shard, or a node apart from its shards.
 #[derive(Clone)]
 pub(super) struct Recipient {
     pub(super) name: String,
@@ -182,7 +183,7 @@ impl Relay {
         Ok(vec![shard.ok_or_else(|| Problem::bad_request(format!("the app has no such shard; {help}")))?])
     }
 
-    /// The request's own path, with its query and these parameters.
+    /// The request's own path and query, with these further parameters.
     pub(super) fn target(&self, more: &[(&str, String)]) -> String {
         let query =
             form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).extend_pairs(more).finish();
