@@ -54,8 +54,8 @@ pub(crate) fn cause_to_fail(
         }
         Some(sender) if has_records && !sequence.allows_repeats && sender.has_sent(number, source.cycle()) => {
             Some(format!(
-                "its sequence number {number} has come before, with other bytes. If its sender has restarted its count, see \
-             `millrace senders --forget`; if that is usual, set `repeats: accept`"
+                "its sequence number {number} has come before, with other bytes. If its sender has restarted its \
+                 count, see `millrace senders --forget`; if that is usual, set `repeats: accept`"
             ))
         }
         _ => None,

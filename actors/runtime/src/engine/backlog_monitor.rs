@@ -60,7 +60,7 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
     };
     *shown =
         Backlog { sources: app.sources.iter().zip(waiting_files).map(source).collect(), exchange_files, state_bytes };
-    stats.history.lock().note(totals, &shown);
+    stats.history.lock().record(totals, &shown);
     started.elapsed()
 }
 

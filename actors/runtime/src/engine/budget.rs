@@ -74,7 +74,7 @@ impl Budget {
         self.queues().units > 0 || Arc::strong_count(&self.open_requests) > 1
     }
 
-    pub(super) fn note_state(&self, bytes_before: usize, bytes_now: usize) {
+    pub(super) fn record_state_memory(&self, bytes_before: usize, bytes_now: usize) {
         self.state_bytes.fetch_add(bytes_now.wrapping_sub(bytes_before), Ordering::Relaxed);
     }
 

@@ -57,7 +57,7 @@ impl Group {
             fail_point("context", &info.stem);
             let before = state.memory();
             let result = work(state);
-            self.budget.note_state(before, state.memory());
+            self.budget.record_state_memory(before, state.memory());
             result
         })
     }

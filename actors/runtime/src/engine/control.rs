@@ -69,7 +69,7 @@ impl AppControl {
         *self.is_paused.borrow()
     }
 
-    pub(crate) fn note_paused(&self, is_paused: bool) {
+    pub(crate) fn set_paused(&self, is_paused: bool) {
         self.is_paused.send_replace(is_paused);
     }
 

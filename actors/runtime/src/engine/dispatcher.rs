@@ -147,7 +147,7 @@ impl Dispatcher {
         let is_alone = resources.poison_files.lock().status(&file.version) == Some(PoisonStatus::Suspected);
         let unit_permits = [permit, budget.for_unit(is_alone).await];
         let input =
-            UnitInput::new(split, &self.in_flight, resources.incidents.run_marker.note(&file.version), unit_permits);
+            UnitInput::new(split, &self.in_flight, resources.incidents.run_marker.add(&file.version), unit_permits);
         let scope = app.scope_of(&file.name);
         let group =
             app.file_grouping().zip(scope.as_ref().ok()).map_or(0, |(grouping, scope)| grouping.group_of(scope, 0));

@@ -121,7 +121,7 @@ impl UnitInput {
             Outcome::Committed => Some(entry.unit),
             // A file that is a duplicate only by its name may have other records.
             Outcome::Duplicate { of_unit, .. } if !source.rules.has_unique_names => Some(of_unit),
-            _ => None,
+            Outcome::Duplicate { .. } | Outcome::Failed { .. } => None,
         };
         if let (Some(unit), Some(content)) = (counted_in, self.content_summary.content) {
             let counted = CountedFile { content, ..CountedFile::of(unit, &identity) };

@@ -114,7 +114,7 @@ impl Engine for Ingestion {
     }
 
     fn report_progress(&self, until: i64) {
-        self.shared().read_progress.note_sent(self.position, until);
+        self.shared().read_progress.record_sent(self.position, until);
     }
 
     fn wants_progress(&self) -> bool {

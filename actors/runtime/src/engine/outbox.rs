@@ -204,11 +204,11 @@ impl Outbox {
             entries: units.iter().take(MAX_UNITS_PER_ATTEMPT).map(|unit| unit.entry.clone()).collect(),
             // Not only right after the failure: all that recovery has left in the queue is from before the restart.
             is_retry: *is_behind,
-            last_unit: units.get(MAX_UNITS_PER_ATTEMPT).map_or(state.last_unit, |first| first.entry.unit - 1),
+            last_unit: units.get(MAX_UNITS_PER_ATTEMPT).map_or(state.last_unit, |next| next.entry.unit - 1),
         }
     }
 
-    /// Notes that the first so many units of the queue are published. Returns the units that are finished now.
+    /// Records that the first so many units of the queue are published. Returns the units that are finished now.
     pub(super) fn published(&self, queue: usize, count: usize) -> Vec<u64> {
         self.change(|state| {
             let queue = &mut state.queues[queue];
@@ -230,7 +230,7 @@ impl Outbox {
         self.0.borrow().queues[queue].failure.as_ref().map(|failure| failure.fault.clone())
     }
 
-    /// Notes that the input of these units is archived. Returns the units that are finished now.
+    /// Records that the input of these units is archived. Returns the units that are finished now.
     pub(super) fn archived(&self, entries: &[Arc<LedgerEntry>]) -> Vec<u64> {
         self.change(|state| state.complete_task(entries.iter().map(|entry| entry.unit)))
     }

@@ -44,8 +44,8 @@ impl PoisonFiles {
     pub(super) fn record_crashes(&mut self, file: &FileVersion, crashes: u32) {
         if crashes >= CRASHES_TO_FAIL {
             let cause = format!(
-                "the server was killed or has crashed {crashes} times in a row while it read this file; it may have run \
-                 out of memory"
+                "the server was killed or has crashed {crashes} times in a row while it read this file; it may have \
+                 run out of memory"
             );
             self.mark_as_failed(file, cause);
         } else if crashes >= CRASHES_TO_SUSPECT {

@@ -25,8 +25,8 @@ pub(super) struct Publication<'a> {
 }
 
 impl Publication<'_> {
-    /// Makes one attempt at the first units of the queue, and notes the outcome in the outbox. Returns how many rows it
-    /// has published. The error is a fault of the app's state, and not of the destination.
+    /// Makes one attempt at the first units of the queue, and stores the outcome in the outbox. Returns how many rows
+    /// it has published. The error is a fault of the app's state, and not of the destination.
     pub(super) fn attempt(self, is_recovery: bool, heartbeat: &Heartbeat) -> Result<u64, Fault> {
         let Self { app, store, outbox, queue, .. } = self;
         let Due { entries, is_retry, last_unit } = outbox.due(queue);

@@ -32,7 +32,7 @@ impl ReadProgress {
         Self { sent: Mutex::new(start.clone()), read: Mutex::new(start) }
     }
 
-    pub(super) fn note_sent(&self, source: usize, until: i64) {
+    pub(super) fn record_sent(&self, source: usize, until: i64) {
         self.sent.lock()[source] = until;
     }
 

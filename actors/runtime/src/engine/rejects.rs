@@ -140,7 +140,7 @@ impl Rejects {
                 let fields = held_fields(step.output_schema());
                 (HeldKind::Rows { step: step.name().to_owned(), slot, fields }, &[][..], emitted_at)
             }
-            _ => return None,
+            Origin::Records(..) | Origin::Replayed(_) | Origin::Ledger(_) => return None,
         };
         let records = Some(self.to_hold(shared)).filter(|records| !records.is_empty())?;
         let name = info.path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec()).unwrap_or_default();

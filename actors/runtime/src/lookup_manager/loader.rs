@@ -45,11 +45,13 @@ impl StagedVersion<'_> {
             _ if after >= before || self.actions == ["rollback"] => return Ok(()),
             0 => format!("empty the segment `{name}`, which has {before} rows"),
             _ if self.may_be_cut && limit < 100 => format!(
-                "shrink the segment `{name}` from {before} rows to {after}, by a file that seems cut short: its last line has no end"
+                "shrink the segment `{name}` from {before} rows to {after}, by a file that seems cut short: its last \
+                 line has no end"
             ),
             _ if (before - after) * 100 <= before * limit => return Ok(()),
             _ => format!(
-                "shrink the segment `{name}` from {before} rows to {after}, by more than {limit}% (`max_shrink_percent`)"
+                "shrink the segment `{name}` from {before} rows to {after}, by more than {limit}% \
+                 (`max_shrink_percent`)"
             ),
         };
         Err(LookupError::Conflict(format!("this would {effect}; if that is meant, load it with `force`")))

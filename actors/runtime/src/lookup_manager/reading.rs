@@ -53,13 +53,13 @@ pub(super) fn column_positions(version: &Version, schema: &Schema) -> Result<Vec
 
 /// One message for each of the app's segments that must be loaded again, because its stored rows lack a field.
 pub(crate) fn outdated_segments(app: &AppPlan, storage: &LookupStorage) -> Result<Vec<String>, StoreError> {
-    let mut notes = Vec::new();
+    let mut messages = Vec::new();
     for plan in &app.segments {
         let version = storage.version(&plan.segment.definition, storage.current(plan.name()))?;
         let why = version.and_then(|version| column_positions(&version, &plan.segment.schema).err());
-        notes.extend(why.map(|why| format!("the segment `{}` must be loaded again: {why}", plan.name())));
+        messages.extend(why.map(|why| format!("the segment `{}` must be loaded again: {why}", plan.name())));
     }
-    Ok(notes)
+    Ok(messages)
 }
 
 /// Visits the version's rows in batches, in the order in which they were loaded.

@@ -80,7 +80,8 @@ pub(super) fn describe(segment: &str, version: u64, origin: &str, undone: &Undon
     let named = &undone.keys[..undone.keys.len().min(MAX_ALERTED_ROWS)];
     let more = if undone.rows > named.len() as u64 { "; ..." } else { "" };
     format!(
-        "version {version} of the segment `{segment}`, from {origin}, has undone earlier changes to {} of its rows: {}{more}",
+        "version {version} of the segment `{segment}`, from {origin}, has undone earlier changes to {} of its rows: \
+         {}{more}",
         undone.rows,
         named.join("; ")
     )

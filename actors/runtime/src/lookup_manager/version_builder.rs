@@ -231,8 +231,9 @@ impl VersionBuilder<'_> {
                 let local = |time| instant(to_local(time, &self.slot.plan.zone)).to_string().replace('Z', "");
                 let [from, to] = [end, start].map(local);
                 format!(
-                    "no row of its key ({key}) is valid from {from} to {to}, since `valid_to` is not included (store `{name}`). \
-                     If the rows hold their last valid day or moment, write `valid_to: {}`; if the gap is meant, `allow_gaps: true`",
+                    "no row of its key ({key}) is valid from {from} to {to}, since `valid_to` is not included (store \
+                     `{name}`). If the rows hold their last valid day or moment, write `valid_to: {}`; if the gap is \
+                     meant, `allow_gaps: true`",
                     store.adjusted_end(start - end)
                 )
             }

@@ -29,18 +29,18 @@ pub struct HistoryPoint {
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) points: VecDeque<HistoryPoint>,
-    noted_at: Option<Instant>,
+    recorded_at: Option<Instant>,
 }
 
 impl History {
-    pub(crate) fn note(&mut self, totals: Totals, backlog: &Backlog) {
-        if self.noted_at.is_some_and(|at| at.elapsed() < PERIOD) {
+    pub(crate) fn record(&mut self, totals: Totals, backlog: &Backlog) {
+        if self.recorded_at.is_some_and(|at| at.elapsed() < PERIOD) {
             return;
         } else if self.points.len() == MAX_POINTS {
             self.points.pop_front();
         }
         let backlogs = || backlog.sources.values().map(|source| source.waiting);
-        self.noted_at = Some(Instant::now());
+        self.recorded_at = Some(Instant::now());
         self.points.push_back(HistoryPoint {
             at: clock::precise_text(clock::now()),
             read: totals.records.read,

@@ -96,7 +96,7 @@ pub(super) fn check(app: &AppPlan, state: &Path, files: &[InputFile]) -> Result<
     Err(StartError::Unfit(format!(
         "this leaves out earlier input: {what}. A rerun starts on an empty state, so allowances would be given again, \
          duplicates would pass and totals would be too low\n    \
-         help: select all input from the beginning, with rotated logs unpacked. Say --empty-state if these files do not \
-         depend on earlier ones, or are mended copies of them"
+         help: select all input from the beginning, with rotated logs unpacked. Say --empty-state if these files do \
+         not depend on earlier ones, or are mended copies of them"
     )))
 }

@@ -100,7 +100,8 @@ impl AppPlan {
             let wanted = field.column_name();
             let columns = sink.columns();
             Some(format!(
-                "the app `{importer}` imports `{wanted} {}` from the stream `{stream}`, but `{exporter}` exports: {columns}",
+                "the app `{importer}` imports `{wanted} {}` from the stream `{stream}`, but `{exporter}` exports: \
+                 {columns}",
                 field.ty
             ))
         })

@@ -78,7 +78,11 @@ impl FileName {
         } else if sample.split('/').any(|step| {
             step.is_empty() || step.starts_with('.') || step.len() > MAX_NAME_BYTES || step.contains(['\0', '}'])
         }) {
-            node.refuse(format!("each step of this path needs 1 to {MAX_NAME_BYTES} bytes, and may not start with a point or have a lone `}}`"), "")
+            let message = format!(
+                "each step of this path needs 1 to {MAX_NAME_BYTES} bytes, and may not start with a point or have a \
+                 lone `}}`"
+            );
+            node.refuse(message, "")
         } else {
             Some(name)
         }

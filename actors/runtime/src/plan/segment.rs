@@ -32,7 +32,8 @@ const SETTLE: Opt =
 const MAX_SHRINK_PERCENT: Opt = Opt::new(
     "max_shrink_percent",
     Kind::Number,
-    "A load that removes a larger share of the rows is refused, unless it is forced. By default it is 50, for segments of 100 rows or more.",
+    "A load that removes a larger share of the rows is refused, unless it is forced. By default it is 50, for \
+     segments of 100 rows or more.",
 );
 
 pub(super) fn options() -> Vec<Opt> {

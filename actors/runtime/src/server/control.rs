@@ -55,7 +55,7 @@ impl Server {
         let _turn = operator.lock().await;
         let store_flag = move || {
             state::set_paused(&running.control.app().name, running.resources.lock().state()?, is_paused)?;
-            running.control.note_paused(is_paused);
+            running.control.set_paused(is_paused);
             Ok::<_, Fault>(())
         };
         run_blocking(store_flag).await??;

@@ -64,7 +64,7 @@ impl Server {
 
     /// Nothing is written here, because etcd stores a cluster's pauses.
     pub fn set_shard_paused(&self, is_paused: bool) {
-        self.apps.iter().for_each(|app| app.running.control.note_paused(is_paused));
+        self.apps.iter().for_each(|app| app.running.control.set_paused(is_paused));
     }
 
     pub async fn finish_units_if_paused(&self) {

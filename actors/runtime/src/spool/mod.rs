@@ -123,7 +123,8 @@ pub(crate) fn mismatches(app: &AppPlan, store: &AppStore) -> Result<Vec<String>,
             |sink: &&SinkPlan| sink.name == name && sink.gather.is_some() && sink.columns() == committed.columns;
         let Some(sink) = app.sinks.iter().find(is_same) else {
             return Some(format!(
-                "  the sink `{name}` has gathered {} rows, and now it is gone, has no `gather` or has other columns\n    \
+                "  the sink `{name}` has gathered {} rows, and now it is gone, has no `gather` or has other \
+                 columns\n    \
                  they were: {}\n    \
                  help: write them out, {}",
                 committed.gathered.rows,
@@ -154,8 +155,8 @@ pub(crate) fn recover(output: &Path, store: &AppStore) -> Result<(), Fault> {
             store.change_notes(&[Change::Delete { key: connector_state::spool(&sink) }])?;
         } else {
             return Err(Fault::Retryable(format!(
-                "{} is missing or cut short, and holds {} rows that the sink `{sink}` has gathered. Put it back; or, if \
-                 it is lost for good or was written out since a backup, create the file {} to go on without it",
+                "{} is missing or cut short, and holds {} rows that the sink `{sink}` has gathered. Put it back; or, \
+                 if it is lost for good or was written out since a backup, create the file {} to go on without it",
                 path.display(),
                 gathered.rows,
                 waiver.display(),

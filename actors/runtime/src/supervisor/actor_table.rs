@@ -59,7 +59,7 @@ pub(super) struct ActorEntry {
 }
 
 impl ActorEntry {
-    pub(super) fn note_progress(&self) {
+    pub(super) fn record_progress(&self) {
         if let Some(work) = &mut *self.work.lock() {
             work.last_progress = Instant::now();
         }

@@ -47,7 +47,7 @@ impl SupervisorLink {
         let mut work = std::pin::pin!(work);
         let set_waiting = |is_waiting| self.entry.work.lock().iter_mut().for_each(|work| work.is_waiting = is_waiting);
         std::future::poll_fn(|context| {
-            self.entry.note_progress();
+            self.entry.record_progress();
             set_waiting(false);
             let polled = work.as_mut().poll(context);
             set_waiting(polled.is_pending());
@@ -59,7 +59,7 @@ impl SupervisorLink {
     /// Lets any thread tell the watchdog that the actor's long piece of work makes progress.
     pub(crate) fn heartbeat(&self) -> Heartbeat {
         let entry = self.entry.clone();
-        Arc::new(move || entry.note_progress())
+        Arc::new(move || entry.record_progress())
     }
 
     /// Ends the actor if `result` is a fault, so that it handles no further message. Only the supervisor gets the

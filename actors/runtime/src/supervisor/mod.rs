@@ -242,7 +242,9 @@ impl<T: ActorSet> Supervisor<T> {
         let first_exit = loop {
             tokio::select! {
                 exit = generation.next_exit() => break Some(exit),
-                result = &mut work => break result.err().map(|fault| Exit::new(self.first_actor(), ExitReason::Fault(fault))),
+                result = &mut work => {
+                    break result.err().map(|fault| Exit::new(self.first_actor(), ExitReason::Fault(fault)));
+                }
                 () = self.handle.command_arrived(), if !*wind_down.borrow() => drop(wind_down.send_replace(true)),
                 _ = ticks.tick() => self.check_recovery(done_at_start, started),
             }

@@ -68,10 +68,12 @@ impl RestartTracker {
                 _ => Decision::Pause(error.clone(), policy.back_off.after(self.retries)),
             },
             ExitReason::Fault(_) | ExitReason::Panic { is_fatal: true, .. } => Decision::Stop(error.clone()),
-            _ => match self.budgets.entry(actor.clone()).or_default().spend(policy, now) {
-                Some(delay) => Decision::Restart(delay),
-                None => Decision::Stop(used_up(actor, &error)),
-            },
+            ExitReason::Panic { .. } | ExitReason::Drill | ExitReason::Cancelled => {
+                match self.budgets.entry(actor.clone()).or_default().spend(policy, now) {
+                    Some(delay) => Decision::Restart(delay),
+                    None => Decision::Stop(used_up(actor, &error)),
+                }
+            }
         };
         match &decision {
             Decision::Restart(_) => tracing::error!("{actor} {error}; restarting"),

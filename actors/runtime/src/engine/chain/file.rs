@@ -110,7 +110,7 @@ impl Chain {
         let progress = || self.supervisor.working(Some(&request.file.version));
         let candidates = match request.content.known_by() {
             KnownBy::Content => earlier::candidates(source, &request.file, &self.shared.store)?,
-            _ => Vec::new(),
+            KnownBy::Key | KnownBy::Nothing => Vec::new(),
         };
         let mut grown = None;
         if !candidates.is_empty() {

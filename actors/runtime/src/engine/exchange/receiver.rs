@@ -64,13 +64,13 @@ pub(in crate::engine) async fn receive(dispatcher: &Dispatcher) -> Result<(), Fa
             }
         }
         if let Some(until) = sent_until.filter(|_| missing.is_none()) {
-            (0..app.sources.len()).for_each(|source| dispatcher.shared.read_progress.note_sent(source, until));
+            (0..app.sources.len()).for_each(|source| dispatcher.shared.read_progress.record_sent(source, until));
         }
         match missing {
             Some((later, number)) if stuck_since.get_or_insert_with(Instant::now).elapsed() > GAP_TIMEOUT => {
                 return Err(Fault::Retryable(format!(
-                    "{} is waiting, but the earlier file number {number} is missing. Its records have been read from the \
-                     input, so put it back",
+                    "{} is waiting, but the earlier file number {number} is missing. Its records have been read from \
+                     the input, so put it back",
                     later.display()
                 )));
             }

@@ -209,7 +209,8 @@ impl Sequencer {
             let unfit = replayed.unfit;
             let changed = Vec::from_iter(replayed.changed.iter().cloned()).join(", ");
             tracing::warn!(
-                "{unfit} of the rejects stay held, because these sources, steps or sinks are gone or wired anew: {changed}"
+                "{unfit} of the rejects stay held, because these sources, steps or sinks are gone or wired anew: \
+                 {changed}"
             );
         }
         self.all_committed().await?;

@@ -53,7 +53,7 @@ pub(crate) struct RunMarker {
 
 /// The marker lists a file until this is dropped.
 pub(crate) struct RunMarkerEntry {
-    record: Arc<RunMarker>,
+    marker: Arc<RunMarker>,
     slot: usize,
 }
 
@@ -98,7 +98,7 @@ impl RunMarker {
         File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
     }
 
-    pub(crate) fn note(self: &Arc<Self>, file: &FileVersion) -> RunMarkerEntry {
+    pub(crate) fn add(self: &Arc<Self>, file: &FileVersion) -> RunMarkerEntry {
         let slot = {
             let Slots { free, count } = &mut *self.slots.lock();
             free.pop().unwrap_or_else(|| std::mem::replace(count, *count + 1))
@@ -111,7 +111,7 @@ impl RunMarker {
             .map_or(0, |interrupted| interrupted.crashes);
         let path = file.path.as_os_str().as_bytes();
         self.write(slot, &codec::encode(&Entry { path, inode, size, changed_at, earlier_crashes }));
-        RunMarkerEntry { record: self.clone(), slot }
+        RunMarkerEntry { marker: self.clone(), slot }
     }
 
     fn write(&self, slot: usize, entry: &[u8]) {
@@ -125,8 +125,8 @@ impl RunMarker {
 
 impl Drop for RunMarkerEntry {
     fn drop(&mut self) {
-        self.record.write(self.slot, &[]);
-        self.record.slots.lock().free.push(self.slot);
+        self.marker.write(self.slot, &[]);
+        self.marker.slots.lock().free.push(self.slot);
     }
 }
 
@@ -140,11 +140,11 @@ mod tests {
         let open = || RunMarker::open(directory.path().join("record")).unwrap();
         let file = |name: &str| FileVersion { path: name.into(), stat: Stat::default() };
         let die_with = |names: &[&str]| {
-            let record = open();
-            record.begin().unwrap();
-            drop(record.note(&file("done")));
-            names.iter().for_each(|name| std::mem::forget(record.note(&file(name))));
-            drop(record.note(&file("done too")));
+            let marker = open();
+            marker.begin().unwrap();
+            drop(marker.add(&file("done")));
+            names.iter().for_each(|name| std::mem::forget(marker.add(&file(name))));
+            drop(marker.add(&file("done too")));
             Vec::from_iter(
                 open()
                     .interrupted()

@@ -238,8 +238,15 @@ mod tests {
             last_failed_file: None,
             reload_error: None,
         };
-        let (actors, sources, segments, turned_away, dropped, conditions) = Default::default();
-        Observation { status, actors, sources, segments, turned_away, dropped, conditions }
+        Observation {
+            status,
+            actors: Vec::new(),
+            sources: Vec::new(),
+            segments: Vec::new(),
+            turned_away: Vec::new(),
+            dropped: Vec::new(),
+            conditions: Conditions::new(),
+        }
     }
 
     #[test]

@@ -111,7 +111,9 @@ impl AppPlan {
         match self.graph.partitioning() {
             _ if !source.can_spread() => Shard::FIRST,
             Partitioning::ByCapture => self.shard_of_text(self.scope_of(name).unwrap_or_default().as_bytes()),
-            _ => self.shard_of_text(name.as_os_str().as_bytes()),
+            Partitioning::ByFile | Partitioning::ByKey(_) | Partitioning::Impossible(_) => {
+                self.shard_of_text(name.as_os_str().as_bytes())
+            }
         }
     }
 

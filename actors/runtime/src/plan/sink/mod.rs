@@ -115,7 +115,13 @@ impl SinkPlan {
         let directories = self.directory.as_ref().zip(other.directory.as_ref());
         let has_same_place = match self.payload {
             Payload::RemoteFiles => (*self.config).same_as(&*other.config),
-            _ => directories.is_some_and(|(mine, its)| same_path(&base.join(mine), &base.join(its))),
+            Payload::LocalFiles
+            | Payload::ArrowFiles
+            | Payload::Stream
+            | Payload::Datagrams(_)
+            | Payload::Messages
+            | Payload::TableRows
+            | Payload::Nothing => directories.is_some_and(|(mine, its)| same_path(&base.join(mine), &base.join(its))),
         };
         self.file_name == other.file_name && has_same_place
     }

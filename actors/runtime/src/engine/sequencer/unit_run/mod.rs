@@ -239,7 +239,8 @@ impl<'a> UnitRun<'a> {
         let first = self.first_reject.as_deref().unwrap_or_default();
         let in_part = if self.partial > 0 { format!(", {} of them in part", self.partial) } else { String::new() };
         Err(UnitError::BadInput(format!(
-            "{rejected} of its {read} records are rejected{in_part}, which is above `max_rejects: {limit}%` ({reasons}); {first}"
+            "{rejected} of its {read} records are rejected{in_part}, which is above `max_rejects: {limit}%` \
+             ({reasons}); {first}"
         )))
     }
 }
