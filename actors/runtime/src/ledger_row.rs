@@ -27,6 +27,7 @@ pub(crate) fn outcome_of(entry: &LedgerEntry) -> &'static str {
     }
 }
 
+// A field with `serde(default)` is missing in the answers of earlier releases, which a cluster must still merge.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LedgerRow {
     /// The shard that has committed the unit, in a cluster. Each shard numbers its own units.
@@ -48,10 +49,16 @@ pub struct LedgerRow {
     pub of_shard: Option<String>,
     pub records: Books,
     /// The records that passed, but were also rejected in some element or on some branch.
+    #[serde(default)]
+    #[schemars(!default)]
     pub partial: u64,
     /// The books of the rows that each stateful step has emitted.
+    #[serde(default)]
+    #[schemars(!default)]
     pub steps: BTreeMap<String, StepBooks>,
     /// The held rejects that this unit has deleted because of their age, by reason.
+    #[serde(default)]
+    #[schemars(!default)]
     pub given_up: BTreeMap<String, u64>,
     /// The records that were sent to other shards, whose books have them.
     pub handed_on: u64,

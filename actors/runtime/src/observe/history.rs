@@ -13,6 +13,7 @@ use super::Backlog;
 const PERIOD: Duration = Duration::from_secs(5);
 const MAX_POINTS: usize = 720;
 
+// A field with `serde(default)` is missing in the answers of earlier releases, which a cluster must still merge.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Moment")]
 pub struct HistoryPoint {
@@ -20,7 +21,11 @@ pub struct HistoryPoint {
     /// The records that the app had read by this time. `rejected`, `partial` and `steps` are running totals too.
     pub read: u64,
     pub rejected: u64,
+    #[serde(default)]
+    #[schemars(!default)]
     pub partial: u64,
+    #[serde(default)]
+    #[schemars(!default)]
     pub steps: BTreeMap<String, StepBooks>,
     pub backlog_files: u64,
     pub backlog_bytes: u64,

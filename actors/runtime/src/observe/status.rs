@@ -20,6 +20,7 @@ pub enum AppState {
     Stopped,
 }
 
+// A field with `serde(default)` is missing in the answers of earlier releases, which a cluster must still merge.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AppStatus {
     pub name: String,
@@ -29,12 +30,18 @@ pub struct AppStatus {
     pub files: Files,
     pub records: Books,
     /// The records that passed, but were also rejected in some element or on some branch.
+    #[serde(default)]
+    #[schemars(!default)]
     pub partial: u64,
     /// The books of the rows that each stitch, window, join, sort or delay has emitted.
+    #[serde(default)]
+    #[schemars(!default)]
     pub steps: BTreeMap<String, StepBooks>,
     /// The books of the rejects that were replayed. Each attempt counts.
     pub replayed: Books,
     /// Held rejects that were deleted at the end of `rejects.keep`.
+    #[serde(default)]
+    #[schemars(!default)]
     pub given_up: u64,
     /// The records that one shard has sent to another, in a cluster.
     pub handed_on: u64,
@@ -51,7 +58,7 @@ pub struct AppStatus {
     /// The rows that wait to be written to a file. Only sinks that gather are listed.
     pub gathered: BTreeMap<String, u64>,
     /// The sinks that are behind, because their destination is down or has just come back.
-    #[serde(default)] // A node of the previous release does not send it.
+    #[serde(default)]
     #[schemars(!default)]
     pub lagging: BTreeMap<String, SinkLag>,
     /// The number of reject lines written, by reason.

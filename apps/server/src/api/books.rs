@@ -39,11 +39,10 @@ pub(super) async fn retry(server: web::Data<Server>, request: HttpRequest) -> Re
 pub(super) async fn forget_sender(server: web::Data<Server>, request: HttpRequest) -> Reply {
     let (app, mut query) = app_and_query(&request);
     let mut take = |wanted: &str| query.iter().position(|(name, _)| name == wanted).map(|at| query.remove(at).1);
-    let (Some(source), sender, true) = (take("source"), take("sender").unwrap_or_default(), query.is_empty()) else {
-        return Err(Problem::new(
-            StatusCode::BAD_REQUEST,
-            "this route takes one `source`, and one `sender` if the source names them",
-        ));
+    let source = take("source");
+    let sender = take("sender").unwrap_or_default();
+    let Some(source) = source.filter(|_| query.is_empty()) else {
+        return Err(Problem::bad_request("this route takes one `source`, and one `sender` if the source names them"));
     };
     match server.forget_sender(&app, &source, &sender).await? {
         true => Ok(HttpResponse::Ok().json(Forgotten { source, sender })),

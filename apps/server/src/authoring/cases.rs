@@ -61,7 +61,6 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
             .and_then(|result| judge(&result, &case.join("expected"), *update))
         {
             Ok(verdict) => verdict,
-
             Err(Failure::Failed(why) | Failure::Usage(why)) => {
                 Verdict { outcome: Outcome::Failed, report: why.lines().map(visible).collect() }
             }

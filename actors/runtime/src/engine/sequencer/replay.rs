@@ -25,13 +25,18 @@ use crate::plan::{AppPlan, SinkPlan, SourcePlan};
 /// One unit of a replay takes at most this many bytes of held rejects.
 const MAX_UNIT_BYTES: usize = 32 << 20;
 
+// A field with `serde(default)` is missing in the answers of earlier releases, which a cluster must still merge.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Replayed {
     /// The books of the replayed records. The rows of stateful steps count here too.
     pub records: Books,
     /// The records that passed on some branch and were rejected again on another. They stay held.
+    #[serde(default)]
+    #[schemars(!default)]
     pub partial: u64,
     /// The rows that passed, and that a database or queue then refused. They are held.
+    #[serde(default)]
+    #[schemars(!default)]
     pub refused: u64,
     /// The records that passed the chain and were sent to other shards, whose books have them.
     pub handed_on: u64,
@@ -209,7 +214,7 @@ impl Sequencer {
             let unfit = replayed.unfit;
             let changed = Vec::from_iter(replayed.changed.iter().cloned()).join(", ");
             tracing::warn!(
-                "{unfit} of the rejects stay held, because these sources, steps or sinks are gone or wired anew: \
+                "{unfit} of the rejects stay held, because these sources, steps or sinks were removed or rewired since: \
                  {changed}"
             );
         }

@@ -1,15 +1,15 @@
-use millrace_runtime::{AppState, AppStatus, Books, HistoryPoint};
+use millrace_runtime::{AppState, AppStatus, Books, HistoryPoint, LedgerRow, Replayed};
 use serde_json::{Value, json};
 
 use crate::api::Problem;
 
-/// As a node of the previous release sends it, without `lagging`, and with these fields on top.
+/// A status with these fields. Of the others it has only those that the first release sends.
 fn shard(fields: Value) -> AppStatus {
     let mut status = json!({
         "name": "app", "state": "running", "files": { "committed": 0, "duplicate": 0, "failed": 0 },
         "records": Books::default(), "replayed": Books::default(),
-        "partial": 0, "given_up": 0, "handed_on": 0, "waiting_handovers": 0, "held": 0, "unknown_tags": 0,
-        "steps": {}, "sinks": {}, "refused": {}, "gathered": {}, "rejects": {}, "sources": [],
+        "handed_on": 0, "waiting_handovers": 0, "held": 0, "unknown_tags": 0,
+        "sinks": {}, "refused": {}, "gathered": {}, "rejects": {}, "sources": [],
     });
     status.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     serde_json::from_value(status).unwrap()
@@ -72,4 +72,18 @@ fn a_shorter_history_counts_with_its_first_point_before_it_starts() {
     let longer = vec![point("12:01", 1), point("12:03", 2), point("12:05", 3)];
     let expected = [point("12:01", 101), point("12:03", 102), point("12:05", 203)];
     assert_eq!(json!(super::history(&[shorter, longer])), json!(expected));
+}
+
+#[test]
+fn the_answers_of_a_node_of_the_first_release_can_be_read() {
+    let books = Books::default();
+    let point = json!({ "at": "12:00", "read": 1, "rejected": 0, "backlog_files": 0, "backlog_bytes": 0 });
+    assert_eq!(serde_json::from_value::<HistoryPoint>(point).unwrap().read, 1);
+    let replayed = json!({ "records": books, "handed_on": 2, "unfit": 0, "changed": [], "complete": true });
+    assert_eq!(serde_json::from_value::<Replayed>(replayed).unwrap().handed_on, 2);
+    let row = json!({
+        "unit": 3, "committed_at": "12:00", "outcome": "flushed", "records": books, "handed_on": 0, "held": 0,
+        "rejects": {}, "unknown_tags": 0, "lookups": {}, "outputs": [],
+    });
+    assert_eq!(serde_json::from_value::<LedgerRow>(row).unwrap().unit, 3);
 }
