@@ -35,11 +35,11 @@ pub const PERSISTED_RECORDS: &[u8] = b"k";
 /// For each object in a bucket: the version that was last read.
 pub const OBJECTS: &[u8] = b"o";
 /// For each sink that gathers: how much of its spool has committed.
-pub const SPOOLS: &[u8] = b"a";
+pub(crate) const SPOOLS: &[u8] = b"a";
 /// The identity that a cluster's shards share: the cluster's, or that of the state that was imported.
 pub const FAMILY: &[u8] = b"y";
 /// For each key of an upsert whose newest row was refused: that row.
-pub const REFUSED_KEYS: &[u8] = b"z";
+pub(crate) const REFUSED_KEYS: &[u8] = b"z";
 /// The epoch of the lease whose directory has a shard's staged files.
 pub const WORKPLACE: &[u8] = b"w";
 /// For each total that is held as a reject and has no newer one: its revision.
@@ -55,16 +55,16 @@ pub enum Position {
     /// By source: the records that it has ever brought.
     Records = b'r' as isize,
     /// By source: the parts of its receive buffer.
-    Parts = b'p' as isize,
+    Batches = b'p' as isize,
     /// By source: the value of its rising column.
     Rows = b'v' as isize,
     /// By range of a rising column: its bounds and tally, and its rows that have been read.
     Ranges = b'g' as isize,
-    Marks = b'k' as isize,
+    RowHashes = b'k' as isize,
     /// By stream and consumer.
     Messages = b'm' as isize,
     /// By stream and consumer: how far lost messages have been looked for.
-    Settled = b's' as isize,
+    Losses = b's' as isize,
     /// By source: the key of its consumer's position, its stream and its subjects.
     Consumer = b'c' as isize,
     /// By stream: the exporter's state, and its unit.
@@ -74,8 +74,8 @@ pub enum Position {
     Received = b'i' as isize,
 }
 
-pub fn put(key: Vec<u8>, note: &impl Encode) -> Change {
-    Change::Put { key, value: codec::encode(note) }
+pub fn put(key: Vec<u8>, value: &impl Encode) -> Change {
+    Change::Put { key, value: codec::encode(value) }
 }
 
 pub fn key(kind: &[u8], parts: &[&[u8]]) -> Vec<u8> {
@@ -91,7 +91,7 @@ pub fn position(kind: Position, owner: &str) -> Vec<u8> {
 }
 
 /// With an empty hash, the start of the keys of all.
-pub fn refused_key(sink: &str, hash: &[u8]) -> Vec<u8> {
+pub(crate) fn refused_key(sink: &str, hash: &[u8]) -> Vec<u8> {
     key(REFUSED_KEYS, &[sink.as_bytes(), hash])
 }
 

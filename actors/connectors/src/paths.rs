@@ -73,7 +73,7 @@ pub fn waiver(output: &Path) -> PathBuf {
 }
 
 /// A unit's file on its way into a directory: while it is copied from another file system, and when it is whole.
-pub fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
+pub(crate) fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
     ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
 }
 

@@ -21,9 +21,9 @@ pub const REFUSED: &str = "refused";
 pub type Heartbeat = Arc<dyn Fn() + Send + Sync>;
 
 /// Gives a heartbeat with each read.
-pub struct BeatingReader(File, Heartbeat);
+pub struct HeartbeatReader(File, Heartbeat);
 
-impl Read for BeatingReader {
+impl Read for HeartbeatReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (self.1)();
         self.0.read(buffer)
@@ -79,12 +79,12 @@ impl Staged {
     }
 
     /// Starts an attempt, which finds the refused rows anew.
-    pub fn open(&mut self) -> io::Result<BufReader<BeatingReader>> {
+    pub fn open(&mut self) -> io::Result<BufReader<HeartbeatReader>> {
         delete(&self.beside(REFUSED))?;
         let named = |error| io::Error::other(format!("{}: {error}", self.path.display()));
         Ok(BufReader::with_capacity(
             1 << 18,
-            BeatingReader(File::open(&self.path).map_err(named)?, self.heartbeat.clone()),
+            HeartbeatReader(File::open(&self.path).map_err(named)?, self.heartbeat.clone()),
         ))
     }
 
@@ -101,7 +101,7 @@ impl Staged {
     }
 
     /// Must come before the destination counts the file as done, since nothing could find its refused rows again.
-    pub fn secure_refusals(&mut self) -> io::Result<()> {
+    pub fn sync_refusals(&mut self) -> io::Result<()> {
         let Some(refusals) = self.refusals.take() else { return Ok(()) };
         refusals.into_inner()?.sync_data()?;
         sync_directory(self.path.parent().unwrap_or(&self.path)).map_err(io::Error::other)
@@ -117,7 +117,7 @@ impl Staged {
     }
 
     /// It only spares repeats, so it is not synced.
-    pub fn note_delivered(&self, count: u64) -> io::Result<()> {
+    pub fn record_delivered(&self, count: u64) -> io::Result<()> {
         fs::write(self.beside("sent.new"), count.to_string())?;
         fs::rename(self.beside("sent.new"), self.beside("sent"))
     }

@@ -24,7 +24,7 @@ struct Round {
     start: u64,
     end: u64,
     /// How many units it is dealt into, and how many of those have been made.
-    strands: u64,
+    units: u64,
     made: u64,
 }
 
@@ -43,14 +43,11 @@ impl Schedule {
 }
 
 /// The round's next unit, unless that has no records, and the round as it is after it.
-fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Slice)>, Round) {
-    let after = Round { made: round.made + 1, ..round };
-    let Some(first) = (round.start..round.end).find(|record| record % round.strands == round.made) else {
-        return (None, after);
-    };
+fn next_slice(round: Round, sent_at: impl Fn(u64) -> i64) -> Option<(u64, Slice)> {
+    let first = (round.start..round.end).find(|record| record % round.units == round.made)?;
     let mut bytes = b"number,sent_at\n".to_vec();
     let mut time = (i64::MIN, String::new());
-    for record in (first..round.end).step_by(round.strands as usize) {
+    for record in (first..round.end).step_by(round.units as usize) {
         if time.0 != sent_at(record) {
             time = (sent_at(record), instant(sent_at(record)).to_string());
         }
@@ -58,32 +55,34 @@ fn next_strand(round: Round, sent_at: impl Fn(u64) -> i64) -> (Option<(u64, Slic
     }
     let identity =
         FileIdentity { inode: first, size: bytes.len() as u64, changed_at: 0, digest: blake3::hash(&bytes).into() };
-    (Some((first, Slice { bytes, identity, offset: 0, records_before: 0, defect: None })), after)
+    Some((first, Slice { bytes, identity, offset: 0, records_before: 0, defect: None }))
 }
 
 /// Ends when all of its records have been handed on.
 pub(super) async fn run(beacon: Beacon, context: SourceContext<'_>) -> Result<(), Fault> {
     let SourceContext { store, position: source, .. } = context;
     let name = &context.source.name;
-    let strands = if beacon.is_one_by_one { context.engine.chains() as u64 } else { 1 };
+    let units = if beacon.is_one_by_one { context.engine.chains() as u64 } else { 1 };
     let mut round: Round =
         store.note(&connector_state::key(connector_state::BEACONS, &[name.as_bytes()]))?.unwrap_or_default();
     let period = beacon.period.map_or(0, |period| period.as_micros() as i64);
     let schedule = Schedule { first: round.end, since: clock::now(), period };
     loop {
         let now = clock::now();
-        while round.made < round.strands {
+        while round.made < round.units {
             let sent_at = |record| if period > 0 && record >= schedule.first { schedule.time_of(record) } else { now };
             let chain = beacon.is_one_by_one.then_some(round.made as usize);
-            let strand = next_strand(round, sent_at);
-            round = strand.1;
-            let Some((first, cut)) = strand.0 else { continue };
-            let file = InputFile::synthetic(source, String::new(), format!("{name}_{}", first + 1).into(), cut.stat());
-            let note = connector_state::put(connector_state::key(connector_state::BEACONS, &[name.as_bytes()]), &round);
-            let split = Split::new(file, Content::Slice(Arc::new(cut)), Ack::with_state(|_| Ok(vec![note])));
+            let next = next_slice(round, sent_at);
+            round.made += 1;
+            let Some((first, slice)) = next else { continue };
+            let file =
+                InputFile::synthetic(source, String::new(), format!("{name}_{}", first + 1).into(), slice.stat());
+            let change =
+                connector_state::put(connector_state::key(connector_state::BEACONS, &[name.as_bytes()]), &round);
+            let split = Split::new(file, Content::Slice(Arc::new(slice)), Ack::with_state(|_| Ok(vec![change])));
             context.submit(Split { chain, ..split }).await;
         }
-        let most = beacon.count.unwrap_or(u64::MAX).min(round.end + beacon.per_unit * strands);
+        let most = beacon.count.unwrap_or(u64::MAX).min(round.end + beacon.per_unit * units);
         if most <= round.end {
             return Ok(());
         }
@@ -97,6 +96,6 @@ pub(super) async fn run(beacon: Beacon, context: SourceContext<'_>) -> Result<()
             end = (schedule.first + ((clock::now() - schedule.since).max(0) / period) as u64 + 1)
                 .clamp(round.end + 1, most);
         }
-        round = Round { start: round.end, end, strands, made: 0 };
+        round = Round { start: round.end, end, units, made: 0 };
     }
 }

@@ -1,27 +1,27 @@
 //! The directories that a series of moves has changed, so that each is synced once.
 
-use super::ensure_directory;
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::ensure_directory;
 use super::sync_directory;
 use crate::fault::Fault;
 
 /// A path's directory and its last name.
-pub fn split(path: &Path) -> (&Path, &[u8]) {
+pub(crate) fn split(path: &Path) -> (&Path, &[u8]) {
     (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes())
 }
 
 #[derive(Default)]
-pub struct ChangedDirectories {
+pub(crate) struct ChangedDirectories {
     sources: BTreeSet<PathBuf>,
     targets: BTreeSet<PathBuf>,
 }
 
 impl ChangedDirectories {
     /// Creates `target`, and the directories above it up to `top`, but none that should hold that.
-    pub fn note(&mut self, source: &Path, top: &Path, target: &Path) -> Result<(), Fault> {
+    pub(crate) fn prepare_move(&mut self, source: &Path, top: &Path, target: &Path) -> Result<(), Fault> {
         self.sources.insert(source.to_owned());
         if !self.targets.insert(target.to_owned()) {
             return Ok(());
@@ -31,7 +31,7 @@ impl ChangedDirectories {
     }
 
     /// Targets first, so that a power cut never finds a file in neither place.
-    pub fn sync(&self) -> Result<(), Fault> {
+    pub(crate) fn sync(&self) -> Result<(), Fault> {
         self.targets.iter().chain(&self.sources).try_for_each(|directory| sync_directory(directory))
     }
 }

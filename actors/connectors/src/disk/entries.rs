@@ -7,14 +7,14 @@ use bincode::{BorrowDecode, Encode};
 use millrace_checkpoint::StoreError;
 use millrace_checkpoint::codec::{self, Format};
 
-pub fn append(entry: &impl Encode, out: &mut Vec<u8>) {
+pub(crate) fn append(entry: &impl Encode, out: &mut Vec<u8>) {
     let value = codec::encode(entry);
     out.extend((value.len() as u64).to_le_bytes());
     out.extend(value);
 }
 
 /// The entries up to the first that is cut short or damaged, and the number of bytes from there on.
-pub fn read<T: for<'a> BorrowDecode<'a, Format>>(path: &Path) -> io::Result<(Vec<T>, usize)> {
+pub(crate) fn read<T: for<'a> BorrowDecode<'a, Format>>(path: &Path) -> io::Result<(Vec<T>, usize)> {
     let bytes = std::fs::read(path)?;
     let mut rest = &bytes[..];
     let mut entries = Vec::new();

@@ -133,7 +133,7 @@ pub fn identify(path: &Path) -> io::Result<Option<FileIdentity>> {
 
 /// For a file that has been renamed. That changes its status, and on some file systems its inode, so any doubt is left to
 /// the bytes.
-pub fn is_another(path: &Path, known: &FileIdentity) -> io::Result<bool> {
+pub(crate) fn is_another(path: &Path, known: &FileIdentity) -> io::Result<bool> {
     let Some(found) = if_present(path.metadata())? else { return Ok(false) };
     let is_untouched = (found.ino(), found.size()) == (known.inode, known.size)
         && nanos(found.mtime(), found.mtime_nsec()) <= known.changed_at;
@@ -141,7 +141,7 @@ pub fn is_another(path: &Path, known: &FileIdentity) -> io::Result<bool> {
 }
 
 /// Inode numbers are used again, so the bytes decide unless the file is plainly untouched.
-pub fn is_still(path: &Path, known: &FileIdentity) -> io::Result<bool> {
+pub(crate) fn is_still(path: &Path, known: &FileIdentity) -> io::Result<bool> {
     let Some(stat) = if_present(path.metadata())?.as_ref().map(Stat::of) else { return Ok(false) };
     if (stat.inode, stat.size) != (known.inode, known.size) {
         return Ok(false);

@@ -1,7 +1,7 @@
 //! Files and directories on a local disk: durable steps, safe moves, and what tells one file from another.
 
-pub mod changed;
-pub mod entries;
+pub(crate) mod changed;
+pub(crate) mod entries;
 pub mod fingerprint;
 pub mod frames;
 pub mod identity;

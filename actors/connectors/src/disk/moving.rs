@@ -40,9 +40,9 @@ impl Move<'_> {
             None => self.rename(self.file).map(drop),
         };
         match moved {
-            Err(error) if error.kind() == ErrorKind::CrossesDevices && self.input.is_some() => self.take_across(),
+            Err(error) if error.kind() == ErrorKind::CrossesDevices && self.input.is_some() => self.move_input_across(),
             Err(error) if error.kind() == ErrorKind::CrossesDevices => self.copy_across(self.file),
-            Ok(()) if self.input.is_some() => self.admit(&whole),
+            Ok(()) if self.input.is_some() => self.finish_arrival(&whole),
             moved => moved.doing(&format!("move {} to", self.file.display()), self.directory),
         }
     }
@@ -57,7 +57,7 @@ impl Move<'_> {
         } else if !whole.try_exists().doing("look at", &whole)? {
             return Ok(());
         }
-        self.sync_origin().and_then(|()| self.admit(&whole))
+        self.sync_origin().and_then(|()| self.finish_arrival(&whole))
     }
 
     /// The original must be gone for good before a consumer can see a copy, or it would be delivered again.
@@ -80,11 +80,15 @@ impl Move<'_> {
     }
 
     /// Gives a file that has arrived its name, or sends it back if nobody has read it.
-    fn admit(&self, whole: &Path) -> Result<(), Fault> {
-        if self.is_unread(whole)? { self.send_back(whole) } else { self.rename(whole).map(drop).doing("rename", whole) }
+    fn finish_arrival(&self, whole: &Path) -> Result<(), Fault> {
+        if self.is_unread(whole)? {
+            self.return_to_origin(whole)
+        } else {
+            self.rename(whole).map(drop).doing("rename", whole)
+        }
     }
 
-    fn send_back(&self, unread: &Path) -> Result<(), Fault> {
+    fn return_to_origin(&self, unread: &Path) -> Result<(), Fault> {
         let directory = self.origin();
         let name = self.file.file_name().unwrap_or_default();
         ensure_path(directory)?;
@@ -100,7 +104,7 @@ impl Move<'_> {
     }
 
     /// No call deletes only a given inode either, so an input first gets a name that no sender uses.
-    fn take_across(&self) -> Result<(), Fault> {
+    fn move_input_across(&self) -> Result<(), Fault> {
         let leaving = self.leaving();
         durable("take_in", || rename_unless_taken(self.file, &leaving)).doing("rename", self.file)?;
         self.copy_across(&leaving)
@@ -125,7 +129,7 @@ impl Move<'_> {
         if self.is_unread(file)? {
             fs::remove_file(&whole).doing("delete", &whole)?;
             sync_directory(self.directory)?;
-            return self.send_back(file);
+            return self.return_to_origin(file);
         }
         durable("delete_original", || self.dispose_of(file)).doing("delete", self.file)?;
         self.sync_origin()?;

@@ -88,7 +88,7 @@ impl SinkConfig for Export {
 
     fn wait_for_room<'a>(&'a self, resources: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async {
-            if self.drops { Ok(()) } else { Streams::get(resources, &self.stream)?.room(self.buffer).await }
+            if self.drops { Ok(()) } else { Streams::get(resources, &self.stream)?.wait_for_room(self.buffer).await }
         })
     }
 

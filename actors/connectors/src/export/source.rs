@@ -7,7 +7,7 @@ use millrace_checkpoint::{KnownBy, Outcome};
 use millrace_config::{Kind, Opt};
 use millrace_formats::Compression;
 
-use super::stream::{Progress, Streams};
+use super::stream::{ExporterProgress, Streams};
 use crate::api::{
     Ack, AppContext, Capabilities, Content, Guarantee, InputFile, InputKind, SourceConfig, SourceContext, SourceKind,
     Split,
@@ -52,7 +52,7 @@ impl SourceConfig for Import {
 
     /// Makes the app known to the stream, before the exporter can delete anything. A replay runs without its exporter.
     fn on_server_start(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
-        Streams::find(resources, &self.stream).map_or(Ok(()), |stream| stream.join(app.name()))
+        Streams::find(resources, &self.stream).map_or(Ok(()), |stream| stream.register(app.name()))
     }
 }
 
@@ -62,14 +62,14 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
     let stream = Streams::get(resources, name)?;
     let mut last =
         store.note(&key)?.filter(|(state, _): &(u128, u64)| *state == stream.state).map_or(0, |(_, unit)| unit);
-    stream.join(app.name())?;
-    stream.pass(app.name(), last)?;
-    let mut awaited: Option<Progress> = None;
+    stream.register(app.name())?;
+    stream.acknowledge(app.name(), last)?;
+    let mut awaited: Option<ExporterProgress> = None;
     let mut progress_events = stream.progress_events();
     loop {
         progress_events.mark_unchanged();
         // The exporter's progress becomes this source's once all units up to it have been submitted.
-        let report_if_reached = |awaited: &mut Option<Progress>| {
+        let report_if_reached = |awaited: &mut Option<ExporterProgress>| {
             if let Some(progress) = awaited.take_if(|progress| progress.unit <= last) {
                 engine.report_progress(progress.until);
             }
@@ -86,7 +86,7 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
             Ok(()) = progress_events.changed(), if is_endless => continue,
         };
         let Some(unit) = next else { return Ok(()) };
-        let note = connector_state::put(key.clone(), &(stream.state, unit));
+        let change = connector_state::put(key.clone(), &(stream.state, unit));
         let path = stream.file(unit);
         let shown = name.to_owned();
         let stream = stream.clone();
@@ -96,11 +96,11 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
             Outcome::Failed { cause } => {
                 Err(Fault::Fatal(format!("unit {unit} of the stream `{shown}` fails: {cause}")))
             }
-            _ => Ok(vec![note]),
+            _ => Ok(vec![change]),
         });
         let ack = ack.on_commit(move |_| {
             stream
-                .pass(&importer, unit)
+                .acknowledge(&importer, unit)
                 .unwrap_or_else(|fault| tracing::warn!("a stream keeps more than it should: {fault}"));
         });
         let file = InputFile::synthetic(source, String::new(), format!("{name}_{unit}").into(), Stat::default());

@@ -21,7 +21,7 @@ use crate::disk::{ensure_path, sync_directory};
 use crate::fault::{Doing, Fault};
 
 /// How long an exporter waits for a full buffer to shrink before it pauses.
-const FULL_PATIENCE: Duration = Duration::from_secs(10);
+const FULL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Streams {
@@ -52,12 +52,12 @@ struct Buffer {
     has_ended: bool,
     /// Whether an importer has steps that wait for the exporter's files.
     is_progress_wanted: bool,
-    progress: Option<Progress>,
+    progress: Option<ExporterProgress>,
 }
 
 /// All of the exporter's files that were waiting before the clock read `until` are in the units up to `unit`.
 #[derive(Clone, Copy)]
-pub(crate) struct Progress {
+pub(crate) struct ExporterProgress {
     pub(crate) until: i64,
     pub(crate) unit: u64,
 }
@@ -104,7 +104,8 @@ impl Stream {
     /// The exporter has published all files that were waiting before this time.
     pub(super) fn report_progress(&self, until: i64) {
         self.buffer.send_modify(|buffer| {
-            buffer.progress = Some(Progress { until, unit: buffer.units.keys().next_back().copied().unwrap_or(0) });
+            buffer.progress =
+                Some(ExporterProgress { until, unit: buffer.units.keys().next_back().copied().unwrap_or(0) });
         });
         self.progress_events.send_replace(());
     }
@@ -119,7 +120,7 @@ impl Stream {
     }
 
     /// The exporter keeps it up to date from the first call on.
-    pub(crate) fn progress(&self) -> Option<Progress> {
+    pub(crate) fn progress(&self) -> Option<ExporterProgress> {
         if self.buffer.send_if_modified(|buffer| !std::mem::replace(&mut buffer.is_progress_wanted, true)) {
             self.progress_events.send_replace(());
         }
@@ -127,7 +128,7 @@ impl Stream {
     }
 
     /// Makes the stream keep units for this app.
-    pub(crate) fn join(&self, importer: &str) -> Result<(), Fault> {
+    pub(crate) fn register(&self, importer: &str) -> Result<(), Fault> {
         let directory = layout::importers(&self.directory);
         ensure_path(&directory)?;
         File::options().append(true).create(true).open(directory.join(importer)).doing("write in", &directory)?;
@@ -161,17 +162,20 @@ impl Stream {
 
     /// Deletes what every importer has. Without any importer, units wait for the first.
     fn release(&self, buffer: &mut Buffer) -> Result<(), Fault> {
-        let passed = self.importers()?.into_values().min().unwrap_or(0);
-        while buffer.units.first_key_value().is_some_and(|(unit, _)| *unit <= passed) {
+        let acknowledged = self.importers()?.into_values().min().unwrap_or(0);
+        while buffer.units.first_key_value().is_some_and(|(unit, _)| *unit <= acknowledged) {
             self.delete_oldest(buffer)?;
         }
         Ok(())
     }
 
-    fn behind(&self, unit: u64) -> Result<String, Fault> {
-        let behind =
-            self.importers()?.into_iter().filter(|(_, passed)| *passed < unit).map(|(name, _)| format!("`{name}`"));
-        Ok(behind.reduce(|all, name| format!("{all} and {name}")).unwrap_or("any importer".into()))
+    fn lagging(&self, unit: u64) -> Result<String, Fault> {
+        let lagging = self
+            .importers()?
+            .into_iter()
+            .filter(|(_, acknowledged)| *acknowledged < unit)
+            .map(|(name, _)| format!("`{name}`"));
+        Ok(lagging.reduce(|all, name| format!("{all} and {name}")).unwrap_or("any importer".into()))
     }
 
     pub(super) fn add(&self, export: &Export, units: impl Iterator<Item = u64>) -> Result<(), Fault> {
@@ -185,7 +189,10 @@ impl Stream {
             while export.drops && buffer.bytes > export.buffer && buffer.units.len() > 1 {
                 let name = &self.name;
                 let unit = buffer.units.first_key_value().map_or(0, |(unit, _)| *unit);
-                tracing::error!("the stream `{name}` is full, and drops unit {unit}, unread by {}", self.behind(unit)?);
+                tracing::error!(
+                    "the stream `{name}` is full, and drops unit {unit}, unread by {}",
+                    self.lagging(unit)?
+                );
                 self.delete_oldest(buffer)?;
                 buffer.dropped += 1;
             }
@@ -194,7 +201,7 @@ impl Stream {
     }
 
     /// Notes that the importer has committed all units up to this one.
-    pub(crate) fn pass(&self, importer: &str, unit: u64) -> Result<(), Fault> {
+    pub(crate) fn acknowledge(&self, importer: &str, unit: u64) -> Result<(), Fault> {
         let path = layout::importers(&self.directory).join(importer);
         self.change(|buffer| {
             fs::write(&path, unit.to_string()).doing("write", &path).and_then(|()| self.release(buffer))
@@ -208,27 +215,27 @@ impl Stream {
         next(&*changes.wait_for(|buffer| next(buffer).is_some() || may_end && buffer.has_ended).await.ok()?)
     }
 
-    pub(super) async fn room(&self, most: u64) -> Result<(), Fault> {
+    pub(super) async fn wait_for_room(&self, most: u64) -> Result<(), Fault> {
         let mut changes = self.buffer.subscribe();
         loop {
             let bytes;
             let oldest;
-            let patience;
+            let timeout;
             {
                 let buffer = changes.borrow_and_update();
                 bytes = buffer.bytes;
                 oldest = buffer.units.first_key_value().map_or(0, |(unit, _)| *unit);
-                patience = if buffer.is_stuck { Duration::ZERO } else { FULL_PATIENCE };
+                timeout = if buffer.is_stuck { Duration::ZERO } else { FULL_TIMEOUT };
             }
             let shrinks = changes.wait_for(|buffer| !buffer.units.contains_key(&oldest));
-            let is_stuck = bytes >= most && tokio::time::timeout(patience, shrinks).await.is_err();
+            let is_stuck = bytes >= most && tokio::time::timeout(timeout, shrinks).await.is_err();
             self.buffer.send_if_modified(|buffer| std::mem::replace(&mut buffer.is_stuck, is_stuck) != is_stuck);
             if is_stuck {
                 return Err(Fault::Retryable(format!(
                     "the `buffer` of the stream `{}` is full, and is not being read by {}. If an importer is gone for \
                      good, delete the file of its name in {}",
                     self.name,
-                    self.behind(oldest)?,
+                    self.lagging(oldest)?,
                     layout::importers(&self.directory).display(),
                 )));
             } else if bytes < most {

@@ -8,8 +8,8 @@ use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Digest, FileIdentity, StoreError};
 use millrace_formats::{BatchReader, Compression, DecodeError, Overlap, RawRecords};
 
-use super::likeness::Likeness;
 use super::memory::{self, SeenFile};
+use super::similarity::Similarity;
 use crate::api::{AfterReading, InputFile, SourceSpec};
 use crate::disk::fingerprint;
 use crate::disk::identity::Start;
@@ -152,13 +152,13 @@ impl Comparison<'_> {
         if found.is_none_or(|(_, content)| content == earlier.content) {
             return Ok(());
         }
-        let mut likeness = Likeness::new(earlier.sample.0.iter().map(|(_, hash)| *hash));
+        let mut similarity = Similarity::new(earlier.sample.0.iter().map(|(_, hash)| *hash));
         let mut reader = self.reader(self.size)?;
         while let Some(raw) = reader.frame()? {
             (self.progress)();
-            (0..raw.rows()).for_each(|row| likeness.see(blake3::hash(&raw.bytes(row)).as_bytes()));
+            (0..raw.rows()).for_each(|row| similarity.see(blake3::hash(&raw.bytes(row)).as_bytes()));
         }
-        if !likeness.is_edit() {
+        if !similarity.is_edit() {
             return Ok(());
         }
         Err(DecodeError::Unreadable(format!(

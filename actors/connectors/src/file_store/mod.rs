@@ -2,8 +2,8 @@
 //! they want, what makes a file a duplicate, and how a file that has grown is read further.
 
 pub mod earlier;
-pub mod likeness;
 pub mod memory;
+pub(crate) mod similarity;
 
 use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_operators::read_pattern;
@@ -31,10 +31,10 @@ pub const PATTERN: Opt = Opt::new(
     Kind::Text,
     "A regular expression that a file's name must match. Its named captures become fields, such as file.switch.",
 );
-pub const DUPLICATES: Opt =
+pub(crate) const DUPLICATES: Opt =
     Opt::new("duplicates", Kind::Choice(&DUPLICATE_RULES), "What makes a file a duplicate of an earlier one.")
         .default("content");
-pub const DUPLICATE_SCOPE: Opt = Opt::new(
+pub(crate) const DUPLICATE_SCOPE: Opt = Opt::new(
     "duplicate_scope",
     Kind::Choice(&SCOPES),
     "Whether a file is compared with the files of the whole app, or only with those of this source.",

@@ -11,7 +11,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use millrace_checkpoint::{Input, LedgerEntry, durable};
 
-use super::options::{Handling, Intake};
+use super::options::{DirectoryOptions, Handling};
 use super::{DirectorySource, layout};
 use crate::api::AppView;
 use crate::disk::changed::{ChangedDirectories, split};
@@ -22,8 +22,8 @@ use crate::fault::{Doing, Fault};
 use crate::paths;
 
 /// Where a file lies in this directory, if the unit has moved it there. Its name may have been taken.
-pub(super) fn places(shelf: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
-    let usual = place_on(shelf, Path::new(OsStr::from_bytes(&input.name)), unit);
+pub(super) fn possible_paths(destination: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
+    let usual = target_in(destination, Path::new(OsStr::from_bytes(&input.name)), unit);
     [usual.with_file_name(numbered(usual.file_name().unwrap_or_default(), unit)), usual]
 }
 
@@ -32,26 +32,29 @@ fn numbered(name: &OsStr, unit: u64) -> OsString {
 }
 
 /// A nested directory whose name an earlier file has taken gets the unit's number in front.
-pub(super) fn place_on(shelf: &Path, name: &Path, unit: u64) -> PathBuf {
+pub(super) fn target_in(destination: &Path, name: &Path, unit: u64) -> PathBuf {
     let level = |above: PathBuf, level: &OsStr| match above.join(level) {
         taken if taken.metadata().is_ok_and(|found| !found.is_dir()) => above.join(numbered(level, unit)),
         free => free,
     };
-    name.parent().into_iter().flatten().fold(shelf.to_owned(), level).join(name.file_name().unwrap_or_default())
+    name.parent().into_iter().flatten().fold(destination.to_owned(), level).join(name.file_name().unwrap_or_default())
 }
 
 /// The file with the bytes that this unit read.
 pub fn find(
     app: &dyn AppView,
-    DirectorySource { intake, .. }: &DirectorySource,
+    DirectorySource { options, .. }: &DirectorySource,
     entry: &LedgerEntry,
     input: &Input,
 ) -> Result<Option<PathBuf>, Fault> {
     let directory = app.directory().join(&input.directory);
-    let archive = layout::archive(intake, &directory);
+    let archive = layout::archive(options, &directory);
     let day = layout::day(entry.committed_at, app.zone());
     // The source may have had other options then.
-    for path in [archive.join(day), archive, directory].iter().flat_map(|shelf| places(shelf, entry.unit, input)) {
+    for path in [archive.join(day), archive, directory]
+        .iter()
+        .flat_map(|destination| possible_paths(destination, entry.unit, input))
+    {
         let has_its_size = path.metadata().is_ok_and(|found| found.is_file() && found.len() == input.identity.size);
         if has_its_size
             && identify(&path).doing("read", &path)?.is_some_and(|found| found.digest == input.identity.digest)
@@ -63,36 +66,44 @@ pub fn find(
 }
 
 /// Where the file that failed in this unit is now, repaired or not.
-pub(crate) fn find_failed(app: &dyn AppView, intake: &Intake, entry: &LedgerEntry, input: &Input) -> Option<PathBuf> {
+pub(super) fn find_failed(
+    app: &dyn AppView,
+    options: &DirectoryOptions,
+    entry: &LedgerEntry,
+    input: &Input,
+) -> Option<PathBuf> {
     let directory = app.directory().join(&input.directory);
-    let shelf =
-        if intake.handling == Handling::Move { layout::shelf(app, intake, &directory, entry) } else { directory };
-    places(&shelf, entry.unit, input).into_iter().find(|path| path.is_file())
+    let destination = if options.handling == Handling::Move {
+        layout::destination(app, options, &directory, entry)
+    } else {
+        directory
+    };
+    possible_paths(&destination, entry.unit, input).into_iter().find(|path| path.is_file())
 }
 
 /// Returns whether the name was free.
-pub(crate) fn put_back(source: &DirectorySource, failed: &Path, place: &Path) -> Result<bool, Fault> {
+pub(super) fn put_back(source: &DirectorySource, failed: &Path, place: &Path) -> Result<bool, Fault> {
     let directory = place.parent().unwrap_or(place);
     ensure_path(directory)?;
     match durable("put_back", || rename_unless_taken(failed, place)) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
         moved => moved.doing(&format!("move {} to", failed.display()), directory)?,
     }
-    mark_whole(source, place).map(|()| true)
+    create_marker(source, place).map(|()| true)
 }
 
-pub(crate) fn mark_whole(source: &DirectorySource, file: &Path) -> Result<(), Fault> {
-    if let Some(marker) = source.intake.marker.as_ref().map(|marker| marker.of(file)) {
+pub(super) fn create_marker(source: &DirectorySource, file: &Path) -> Result<(), Fault> {
+    if let Some(marker) = source.options.marker.as_ref().map(|marker| marker.of(file)) {
         fs::write(&marker, "").doing("create", &marker)?;
     }
     sync_directory(file.parent().unwrap_or(file))
 }
 
 /// Deletes the days that ended longer ago than `keep`. It touches nothing that is not named as a day.
-pub(crate) fn expire(intake: &Intake, zone: &TimeZone, now: Timestamp) -> Result<(), Fault> {
-    let Some(first_kept) = intake.archive.keep.and_then(|keep| now.checked_sub(keep).ok()) else { return Ok(()) };
+pub(super) fn expire(options: &DirectoryOptions, zone: &TimeZone, now: Timestamp) -> Result<(), Fault> {
+    let Some(first_kept) = options.archive.keep.and_then(|keep| now.checked_sub(keep).ok()) else { return Ok(()) };
     let first_kept = first_kept.to_zoned_datetime(zone.clone()).date();
-    for archive in intake.archives() {
+    for archive in options.archives() {
         for entry in if_present(fs::read_dir(&archive)).doing("list", &archive)?.into_iter().flatten() {
             let entry = entry.doing("list", &archive)?;
             let day = entry
@@ -109,36 +120,40 @@ pub(crate) fn expire(intake: &Intake, zone: &TimeZone, now: Timestamp) -> Result
 }
 
 /// Moves the files of committed units to `archive/`, `duplicate/` or `failed/`. This can be repeated.
-pub(super) fn move_inputs(app: &dyn AppView, intake: &Intake, entries: &[&LedgerEntry]) -> Result<(), Fault> {
+pub(super) fn move_inputs(
+    app: &dyn AppView,
+    options: &DirectoryOptions,
+    entries: &[&LedgerEntry],
+) -> Result<(), Fault> {
     let mut changed = ChangedDirectories::default();
     for (entry, input) in entries.iter().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
-        move_input(app, intake, entry, input, &mut changed)?;
+        move_input(app, options, entry, input, &mut changed)?;
     }
     changed.sync()
 }
 
 fn move_input(
     app: &dyn AppView,
-    intake: &Intake,
+    options: &DirectoryOptions,
     entry: &LedgerEntry,
     input: &Input,
     changed: &mut ChangedDirectories,
 ) -> Result<(), Fault> {
     let base = app.directory().join(&input.directory);
     let name = OsStr::from_bytes(&input.name);
-    if intake.handling != Handling::Move || input.offset.is_some() {
+    if options.handling != Handling::Move || input.offset.is_some() {
         return Ok(());
     }
     let path = base.join(name);
-    let shelf = layout::shelf(app, intake, &base, entry);
-    let shelved = place_on(&shelf, Path::new(name), entry.unit);
-    let top = Some(layout::archive(intake, &base)).filter(|archive| shelf.starts_with(archive));
-    let (directory, name) = split(&shelved);
+    let destination = layout::destination(app, options, &base, entry);
+    let target = target_in(&destination, Path::new(name), entry.unit);
+    let top = Some(layout::archive(options, &base)).filter(|archive| destination.starts_with(archive));
+    let (directory, name) = split(&target);
     // A sender may remove its nested directory as soon as that is empty.
     let origin = path.parent().filter(|nested| *nested != base && nested.exists()).unwrap_or(&base);
-    changed.note(origin, top.as_ref().unwrap_or(&shelf), directory)?;
+    changed.prepare_move(origin, top.as_ref().unwrap_or(&destination), directory)?;
     let owner = layout::input_owner(app);
-    let may_be_written_in_place = intake.marker.is_none() && !intake.settle.is_zero();
+    let may_be_written_in_place = options.marker.is_none() && !options.settle.is_zero();
     let watched = may_be_written_in_place.then(|| layout::watched(&base, &owner, entry.unit));
     let step = Move {
         file: &path,
@@ -153,7 +168,7 @@ fn move_input(
         return step.complete();
     }
     // The marker goes first: left behind, it would call the next file of this name whole.
-    if let Some(marker) = intake.marker.as_ref().map(|marker| marker.of(&path)) {
+    if let Some(marker) = options.marker.as_ref().map(|marker| marker.of(&path)) {
         if_present(durable("delete_marker", || std::fs::remove_file(&marker))).doing("delete", &marker)?;
     }
     step.make()

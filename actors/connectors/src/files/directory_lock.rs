@@ -24,10 +24,10 @@ use super::{DirectorySource, layout};
 use crate::api::{AppView, Directory, Resources};
 use crate::fault::{Doing, Fault};
 
-const MAX_NOTICE_BYTES: u64 = 1 << 20;
+const MAX_LOCK_FILE_BYTES: u64 = 1 << 20;
 /// How long a server waits for another that is putting its lock down.
-const TURN_PATIENCE: Duration = Duration::from_secs(2);
-const TURN_POLL: Duration = Duration::from_millis(5);
+const GUARD_TIMEOUT: Duration = Duration::from_secs(2);
+const GUARD_POLL: Duration = Duration::from_millis(5);
 
 /// Tells this server from others. The nodes of a cluster go by its identity instead.
 static SERVER: LazyLock<u128> = LazyLock::new(|| fastrand::u128(..));
@@ -40,7 +40,7 @@ struct Wanted {
 
 /// The content of a lock file.
 #[derive(Serialize, Deserialize)]
-struct Notice {
+struct LockInfo {
     owner: String,
     app: String,
     state: String,
@@ -48,12 +48,12 @@ struct Notice {
 }
 
 /// Another server's lock.
-struct Rival {
+struct ForeignLock {
     file: File,
-    notice: Notice,
+    info: LockInfo,
 }
 
-impl Rival {
+impl ForeignLock {
     /// Those in this directory. It deletes the lock files of servers that have been killed.
     fn all_in(directory: &Path, owner: &str) -> Vec<Self> {
         let read = |path: PathBuf| {
@@ -62,8 +62,8 @@ impl Rival {
                 let _ = fs::remove_file(&path);
                 return None;
             }
-            let notice: Notice = serde_json::from_reader(BufReader::new((&file).take(MAX_NOTICE_BYTES))).ok()?;
-            (notice.owner != owner).then_some(Self { file, notice })
+            let info: LockInfo = serde_json::from_reader(BufReader::new((&file).take(MAX_LOCK_FILE_BYTES))).ok()?;
+            (info.owner != owner).then_some(Self { file, info })
         };
         let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         entries
@@ -73,7 +73,7 @@ impl Rival {
     }
 
     fn refusal(&self, directory: &Path) -> Fault {
-        let Notice { app, state, .. } = &self.notice;
+        let LockInfo { app, state, .. } = &self.info;
         Fault::Fatal(format!(
             "another server takes the files in {}: the app `{app}`, with its state in {state}. Stop that server, or \
              give the two different directories or patterns",
@@ -92,12 +92,12 @@ struct Lock {
     /// It is deleted when this is dropped.
     own: NamedTempFile,
     /// Those that were there before, with their patterns.
-    rivals: Vec<(Rival, Regex)>,
+    others: Vec<(ForeignLock, Regex)>,
 }
 
 impl Lock {
-    fn take(directory: &Path, notice: &Notice) -> Result<Self, Fault> {
-        let _turn = await_turn(directory).doing("list", directory)?;
+    fn take(directory: &Path, info: &LockInfo) -> Result<Self, Fault> {
+        let _guard = guard_directory(directory).doing("list", directory)?;
         let prefix = layout::DIRECTORY_LOCK_PREFIX;
         let mut own =
             tempfile::Builder::new().prefix(prefix).tempfile_in(directory).doing("create a file in", directory)?;
@@ -109,45 +109,45 @@ impl Lock {
         }
         // Servers of other users must be able to read it. Some network file systems refuse this, which does no harm.
         let _ = own.as_file().set_permissions(Permissions::from_mode(0o644));
-        let text = serde_json::to_vec(notice).expect("plain data always encodes");
+        let text = serde_json::to_vec(info).expect("plain data always encodes");
         own.write_all(&text).doing("write to", directory)?;
 
-        let mut rivals = Vec::new();
-        for (place, rival) in rivals_near(directory, notice) {
-            let Wanted { pattern, .. } = &rival.notice.wanted;
-            let other_pattern = pattern.as_ref().filter(|_| *pattern != notice.wanted.pattern);
+        let mut others = Vec::new();
+        for (place, other) in foreign_locks_near(directory, info) {
+            let Wanted { pattern, .. } = &other.info.wanted;
+            let other_pattern = pattern.as_ref().filter(|_| *pattern != info.wanted.pattern);
             let Some(Ok(pattern)) = other_pattern.map(|pattern| Regex::new(pattern)) else {
-                return Err(rival.refusal(&place));
+                return Err(other.refusal(&place));
             };
-            rivals.push((rival, pattern));
+            others.push((other, pattern));
         }
-        Ok(Self { own, rivals })
+        Ok(Self { own, others })
     }
 }
 
 /// Of two servers that start together, one must be the first. Where no turn can be had, each may leave a file to the
 /// other, but they never both take it.
-fn await_turn(directory: &Path) -> io::Result<File> {
+fn guard_directory(directory: &Path) -> io::Result<File> {
     let handle = File::open(directory)?;
     let started = Instant::now();
-    while matches!(handle.try_lock(), Err(TryLockError::WouldBlock)) && started.elapsed() < TURN_PATIENCE {
-        std::thread::sleep(TURN_POLL);
+    while matches!(handle.try_lock(), Err(TryLockError::WouldBlock)) && started.elapsed() < GUARD_TIMEOUT {
+        std::thread::sleep(GUARD_POLL);
     }
     Ok(handle)
 }
 
 /// The servers that look where this one does, each with a directory that both look into.
-fn rivals_near(directory: &Path, Notice { owner, wanted, .. }: &Notice) -> Vec<(PathBuf, Rival)> {
-    let mut rivals = Vec::new();
+fn foreign_locks_near(directory: &Path, LockInfo { owner, wanted, .. }: &LockInfo) -> Vec<(PathBuf, ForeignLock)> {
+    let mut others = Vec::new();
     let real = directory.canonicalize().unwrap_or_default();
     let is_entered = |below: &&Path| below.file_name().is_some_and(|name| !layout::is_left_alone(name));
     for above in real.ancestors().take_while(is_entered).filter_map(Path::parent) {
-        let recursive = Rival::all_in(above, owner).into_iter().filter(|rival| rival.notice.wanted.is_recursive);
-        rivals.extend(recursive.map(|rival| (directory.to_owned(), rival)));
+        let recursive = ForeignLock::all_in(above, owner).into_iter().filter(|other| other.info.wanted.is_recursive);
+        others.extend(recursive.map(|other| (directory.to_owned(), other)));
     }
     let mut pending = vec![(directory.to_owned(), 0)];
     while let Some((folder, depth)) = pending.pop() {
-        rivals.extend(Rival::all_in(&folder, owner).into_iter().map(|rival| (folder.clone(), rival)));
+        others.extend(ForeignLock::all_in(&folder, owner).into_iter().map(|other| (folder.clone(), other)));
         if wanted.is_recursive && depth < MAX_DEPTH {
             let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
             let nested = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
@@ -158,7 +158,7 @@ fn rivals_near(directory: &Path, Notice { owner, wanted, .. }: &Notice) -> Vec<(
             );
         }
     }
-    rivals
+    others
 }
 
 /// The locks of one app. They last through its pauses and reloads.
@@ -177,10 +177,10 @@ impl Reserved {
 }
 
 fn needed(app: &dyn AppView, source: &DirectorySource) -> Vec<(PathBuf, Wanted)> {
-    let intake = &source.intake;
-    let pattern = intake.pattern.as_ref().map(|pattern| pattern.as_str().to_owned());
-    let wanted = Wanted { pattern, is_recursive: intake.is_recursive };
-    let moved = intake.directories.iter().filter(|_| intake.handling == Handling::Move && app.reads(&source.name));
+    let options = &source.options;
+    let pattern = options.pattern.as_ref().map(|pattern| pattern.as_str().to_owned());
+    let wanted = Wanted { pattern, is_recursive: options.is_recursive };
+    let moved = options.directories.iter().filter(|_| options.handling == Handling::Move && app.reads(&source.name));
     moved.map(|directory| (directory.path.clone(), wanted.clone())).collect()
 }
 
@@ -196,7 +196,7 @@ pub(crate) fn renew(app: &dyn AppView, source: &DirectorySource, resources: &Res
         let lock = match held.entry(key) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let notice = Notice {
+                let info = LockInfo {
                     owner: format!("{:032x}", resources.cluster.unwrap_or(*SERVER)),
                     app: app.name().to_owned(),
                     state: std::path::absolute(&resources.state)
@@ -206,11 +206,11 @@ pub(crate) fn renew(app: &dyn AppView, source: &DirectorySource, resources: &Res
                         .to_string(),
                     wanted: entry.key().1.clone(),
                 };
-                entry.insert(Lock::take(&directory, &notice)?)
+                entry.insert(Lock::take(&directory, &info)?)
             }
         };
-        lock.rivals.retain(|(rival, _)| is_held(&rival.file));
-        reserved.0.extend(lock.rivals.iter().map(|(_, pattern)| (directory.clone(), pattern.clone())));
+        lock.others.retain(|(other, _)| is_held(&other.file));
+        reserved.0.extend(lock.others.iter().map(|(_, pattern)| (directory.clone(), pattern.clone())));
     }
     Ok(reserved)
 }

@@ -25,7 +25,7 @@ const OPEN_LINE_SETTLES: u32 = 60;
 
 /// Where a file stands in the order of its source.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
+pub(super) struct Rank {
     number: i128,
     text: String,
     name: OsString,
@@ -33,8 +33,8 @@ pub struct Rank {
 }
 
 impl Rank {
-    fn of(DirectorySource { intake, .. }: &DirectorySource, file: &Listed) -> Self {
-        let (number, text) = match &intake.order {
+    fn of(DirectorySource { options, .. }: &DirectorySource, file: &Listed) -> Self {
+        let (number, text) = match &options.order {
             FileOrder::Name => (0, String::new()),
             FileOrder::Time => (
                 i128::from(file.metadata.mtime()) * 1_000_000_000 + i128::from(file.metadata.mtime_nsec()),
@@ -42,7 +42,7 @@ impl Rank {
             ),
             FileOrder::Capture(capture) => {
                 let name = file.name.file_name().unwrap_or_default().to_string_lossy();
-                let text = intake
+                let text = options
                     .pattern
                     .as_ref()
                     .and_then(|pattern| pattern.captures(&name)?.name(capture))
@@ -50,7 +50,7 @@ impl Rank {
                 text.parse().map_or_else(|_| (i128::MAX, text.to_owned()), |number| (number, String::new()))
             }
         };
-        let directory = intake.directories.iter().position(|known| Arc::ptr_eq(known, file.directory)).unwrap_or(0);
+        let directory = options.directories.iter().position(|known| Arc::ptr_eq(known, file.directory)).unwrap_or(0);
         Self { number, text, name: file.name.into(), directory }
     }
 }
@@ -74,11 +74,11 @@ enum Delay {
 impl SettleTimer {
     /// The time that the file had rested when it was first seen counts too.
     pub fn new(stat: Stat, earlier: Option<Self>, settle: Duration) -> Self {
-        let rested = clock::since((stat.changed_at / 1000) as i64);
+        let unchanged_for = clock::since((stat.changed_at / 1000) as i64);
         match earlier {
             Some(earlier) if earlier.stat == stat => earlier,
             Some(_) => Self::ready_in(stat, settle),
-            None => Self::ready_in(stat, settle.saturating_sub(rested)),
+            None => Self::ready_in(stat, settle.saturating_sub(unchanged_for)),
         }
     }
 
@@ -92,30 +92,30 @@ impl SettleTimer {
 }
 
 #[derive(Default)]
-pub struct Inbox {
+pub(super) struct Inbox {
     timers: BTreeMap<Rank, SettleTimer>,
     earlier: BTreeMap<Rank, SettleTimer>,
     /// Only the files after this one count.
     after: Option<Rank>,
     /// The last file that this scan has kept, if it has left others out.
-    cut_after: Option<Rank>,
+    truncated_after: Option<Rank>,
     /// A file that has settled since then has not been checked for writers.
     scanned_at: Option<Instant>,
     /// How many files of this scan wait for their markers, and one of them.
-    pub unmarked: Option<(usize, PathBuf)>,
+    pub(super) unmarked: Option<(usize, PathBuf)>,
 }
 
 impl Inbox {
-    pub fn begin_scan(&mut self) {
+    pub(crate) fn begin_scan(&mut self) {
         self.earlier = std::mem::take(&mut self.timers);
-        self.cut_after = None;
+        self.truncated_after = None;
         self.unmarked = None;
     }
 
-    pub fn note(&mut self, source: &DirectorySource, file: &Listed) {
+    pub(super) fn add(&mut self, source: &DirectorySource, file: &Listed) {
         let rank = Rank::of(source, file);
         let stat = file.stat();
-        let intake = &source.intake;
+        let options = &source.options;
         if self.after.as_ref().is_some_and(|after| rank <= *after) {
             return;
         } else if source.lacks_marker(&file.directory.path.join(file.name)) {
@@ -123,21 +123,21 @@ impl Inbox {
             return;
         }
         // Another machine's clock may be ahead or behind, so only the time that the file has been watched counts.
-        let unrested = file.is_remote.then(|| SettleTimer::ready_in(stat, intake.settle));
-        let timer = SettleTimer::new(stat, self.earlier.remove(&rank).or(unrested), intake.settle);
+        let remote_timer = file.is_remote.then(|| SettleTimer::ready_in(stat, options.settle));
+        let timer = SettleTimer::new(stat, self.earlier.remove(&rank).or(remote_timer), options.settle);
         self.timers.insert(rank, SettleTimer { is_remote: file.is_remote, ..timer });
         if self.timers.len() > MAX_LISTED_FILES {
             self.timers.pop_last();
-            self.cut_after = self.timers.keys().next_back().cloned();
+            self.truncated_after = self.timers.keys().next_back().cloned();
         }
     }
 
     /// Ends a scan. Of the files that have settled, it holds back those whose upload may only have stalled.
-    pub fn end_scan(&mut self, source: &DirectorySource) {
+    pub(crate) fn end_scan(&mut self, source: &DirectorySource) {
         let now = Instant::now();
-        let intake = &source.intake;
+        let options = &source.options;
         self.scanned_at = Some(now);
-        if intake.marker.is_some() || intake.handling == Handling::Growing {
+        if options.marker.is_some() || options.handling == Handling::Growing {
             return;
         }
         let settled = Vec::from_iter(self.timers.iter_mut().filter(|(_, timer)| timer.ready_at <= now));
@@ -145,9 +145,9 @@ impl Inbox {
             return;
         }
         let writers = Writers::find();
-        let long_rest = intake.settle.saturating_mul(OPEN_LINE_SETTLES);
+        let open_line_wait = options.settle.saturating_mul(OPEN_LINE_SETTLES);
         for (Rank { name, directory, .. }, timer) in settled {
-            let path = intake.directories[*directory].path.join(name);
+            let path = options.directories[*directory].path.join(name);
             if let Some(process) = writers.of(&path) {
                 if timer.delay != Some(Delay::OpenFile) {
                     tracing::warn!("{name:?} waits, because process {process} has it open for writing");
@@ -155,12 +155,13 @@ impl Inbox {
                 timer.ready_at = now + OPEN_FILE_POLL;
                 timer.delay = Some(Delay::OpenFile);
             } else if timer.delay != Some(Delay::OpenLine)
-                && !long_rest.is_zero()
+                && !open_line_wait.is_zero()
                 && (timer.is_remote || !writers.would_show(&path))
                 && writers::ends_within_line(&path, source.decoding.format())
             {
-                let rested = clock::since((timer.stat.changed_at / 1000) as i64);
-                let time_left = long_rest.saturating_sub(if timer.is_remote { intake.settle } else { rested });
+                let unchanged_for = clock::since((timer.stat.changed_at / 1000) as i64);
+                let time_left =
+                    open_line_wait.saturating_sub(if timer.is_remote { options.settle } else { unchanged_for });
                 if !time_left.is_zero() {
                     tracing::warn!(
                         "{name:?} waits for {:.0} more seconds, because its last line has no end and its sender may \
@@ -175,26 +176,26 @@ impl Inbox {
     }
 
     /// An inbox for the files that this one had no room for.
-    pub fn rest(&self) -> Option<Self> {
-        self.cut_after.clone().map(|last| Self { after: Some(last), ..Self::default() })
+    pub(super) fn rest(&self) -> Option<Self> {
+        self.truncated_after.clone().map(|last| Self { after: Some(last), ..Self::default() })
     }
 
     /// The files of the last scan in order, each with whether it is ready.
-    pub fn files<'a>(
+    pub(super) fn files<'a>(
         &'a self,
         position: usize,
         source: &'a DirectorySource,
     ) -> impl Iterator<Item = (InputFile, bool)> + 'a {
         self.timers.iter().map(move |(rank, SettleTimer { stat, ready_at, .. })| {
             let is_ready = self.scanned_at.is_some_and(|scanned_at| *ready_at <= scanned_at);
-            let directory = source.intake.directories[rank.directory].clone();
+            let directory = source.options.directories[rank.directory].clone();
             let version = Arc::new(FileVersion { path: directory.path.join(&rank.name), stat: *stat });
             (InputFile { source: position, directory, name: rank.name.clone().into(), version }, is_ready)
         })
     }
 
     /// How long after the last scan all of its files are ready, if none changes.
-    pub fn time_left(&self) -> Duration {
+    pub(super) fn time_left(&self) -> Duration {
         let ready_at = self.timers.values().map(|timer| timer.ready_at).max();
         ready_at
             .zip(self.scanned_at)
@@ -213,9 +214,9 @@ mod tests {
         let text = format!("{{ directory: in, settle: {settle} }}");
         let document = millrace_config::Document::parse("app.yaml", &text, &BTreeMap::new(), &|_| None);
         let options = document.root().fields(crate::files::options::OPTIONS).unwrap();
-        let intake = crate::files::options::Intake::read(options, &Default::default(), directory).unwrap();
+        let options = crate::files::options::DirectoryOptions::read(options, &Default::default(), directory).unwrap();
         let decoding = millrace_formats::DecodingConfig::of_csv(Default::default());
-        DirectorySource { name: "s".into(), decoding, intake }
+        DirectorySource { name: "s".into(), decoding, options }
     }
 
     #[test]
@@ -229,8 +230,8 @@ mod tests {
         let mut parts = Vec::<Vec<PathBuf>>::new();
         while let Some(mut inbox) = next {
             for name in names.iter().rev() {
-                let directory = &source.intake.directories[0];
-                inbox.note(&source, &Listed { directory, name, metadata: metadata.clone(), is_remote: false });
+                let directory = &source.options.directories[0];
+                inbox.add(&source, &Listed { directory, name, metadata: metadata.clone(), is_remote: false });
             }
             parts.push(inbox.files(0, &source).map(|(file, _)| file.name).collect());
             next = inbox.rest();
@@ -247,8 +248,8 @@ mod tests {
         std::thread::sleep(Duration::from_millis(50));
         let time_left = |is_remote| {
             let mut inbox = Inbox::default();
-            let directory = &source.intake.directories[0];
-            inbox.note(&source, &Listed { directory, name: "a".as_ref(), metadata: metadata.clone(), is_remote });
+            let directory = &source.options.directories[0];
+            inbox.add(&source, &Listed { directory, name: "a".as_ref(), metadata: metadata.clone(), is_remote });
             inbox.timers.into_values().next().unwrap().ready_at
         };
         let earliest = Instant::now() + Duration::from_secs(3600);

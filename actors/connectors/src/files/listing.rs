@@ -21,17 +21,17 @@ pub(super) const MAX_DEPTH: usize = 32;
 const REMOTE_FILE_SYSTEMS: [u32; 8] =
     [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546, 0x00c3_6400, 0x0102_1997, 0x0bd0_0bd0];
 
-pub struct Listed<'a> {
-    pub(crate) directory: &'a Arc<Directory>,
+pub(super) struct Listed<'a> {
+    pub(super) directory: &'a Arc<Directory>,
     /// Its path from there.
-    pub(crate) name: &'a Path,
-    pub(crate) metadata: Metadata,
+    pub(super) name: &'a Path,
+    pub(super) metadata: Metadata,
     /// Whether its times come from another machine's clock.
-    pub(crate) is_remote: bool,
+    pub(super) is_remote: bool,
 }
 
 impl Listed<'_> {
-    pub(crate) fn stat(&self) -> Stat {
+    pub(super) fn stat(&self) -> Stat {
         Stat::of(&self.metadata)
     }
 }
@@ -50,17 +50,17 @@ pub(super) fn list(
     state: &Path,
     mut visit: impl FnMut(Listed) -> Result<(), Fault>,
 ) -> Result<ListingSummary, Fault> {
-    let intake = &source.intake;
+    let options = &source.options;
     let mut summary = ListingSummary::default();
-    let foreign = if intake.is_recursive { foreign_directories(app, state) } else { Vec::new() };
-    for directory in intake.directories.iter().filter(|_| app.reads(&source.name)) {
-        let wants = source.claims(app, &directory.path);
+    let excluded = if options.is_recursive { excluded_directories(app, state) } else { Vec::new() };
+    for directory in options.directories.iter().filter(|_| app.reads(&source.name)) {
+        let wants = source.owns(app, &directory.path);
         let mut pending = vec![(directory.path.clone(), 0)];
         let is_rotated = |name: &OsStr| {
-            intake.handling == Handling::Growing
+            options.handling == Handling::Growing
                 && wanted_before_rotation(source, name.as_ref()).is_some_and(|earlier| wants(earlier.as_os_str()))
                 && !directory_sources(app)
-                    .any(|other| other.intake.wants(name) && other.intake.watches(&directory.path))
+                    .any(|other| other.options.wants(name) && other.options.watches(&directory.path))
         };
         while let Some((folder, depth)) = pending.pop() {
             let entries = if depth == 0 { fs::read_dir(&folder).map(Some) } else { if_present(fs::read_dir(&folder)) };
@@ -70,8 +70,8 @@ pub(super) fn list(
                 let name = entry.file_name();
                 let path = entry.path();
                 summary.has_watched_originals |= depth == 0 && layout::is_watched(&name);
-                if intake.is_recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    if layout::is_left_alone(&name) || place(&path).is_some_and(|place| foreign.contains(&place)) {
+                if options.is_recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    if layout::is_left_alone(&name) || place(&path).is_some_and(|place| excluded.contains(&place)) {
                         continue;
                     } else if depth == MAX_DEPTH {
                         return Err(Fault::Retryable(format!(
@@ -110,10 +110,11 @@ pub(super) fn place(directory: &Path) -> Option<(u64, u64)> {
 }
 
 /// Those that have another use, even where they lie inside an input directory.
-pub(super) fn foreign_directories(app: &dyn AppView, state: &Path) -> Vec<(u64, u64)> {
-    let intakes = directory_sources(app).map(|source| &source.intake);
-    let inputs = intakes
-        .flat_map(|intake| intake.directories.iter().map(|directory| directory.path.clone()).chain(intake.archives()));
+pub(super) fn excluded_directories(app: &dyn AppView, state: &Path) -> Vec<(u64, u64)> {
+    let all_options = directory_sources(app).map(|source| &source.options);
+    let inputs = all_options.flat_map(|options| {
+        options.directories.iter().map(|directory| directory.path.clone()).chain(options.archives())
+    });
     let all = inputs.chain(app.tables().into_values()).chain([app.output().to_owned(), state.to_owned()]);
     all.filter_map(|directory| place(&directory)).collect()
 }

@@ -72,25 +72,25 @@ pub(super) const OPTIONS: &[Opt] = &[
 ];
 
 #[derive(Clone)]
-pub struct Intake {
-    pub(crate) directories: Vec<Arc<Directory>>,
-    pub(crate) is_recursive: bool,
+pub(super) struct DirectoryOptions {
+    pub(super) directories: Vec<Arc<Directory>>,
+    pub(super) is_recursive: bool,
     /// Without one, every name matches.
-    pub(crate) pattern: Option<Regex>,
+    pub(super) pattern: Option<Regex>,
     /// How long a file must stay unchanged before it is taken.
-    pub(crate) settle: Duration,
-    pub(crate) marker: Option<Marker>,
-    pub(crate) order: FileOrder,
-    pub(crate) priority: usize,
+    pub(super) settle: Duration,
+    pub(super) marker: Option<Marker>,
+    pub(super) order: FileOrder,
+    pub(super) priority: usize,
     /// Without one, it follows how long a listing takes.
-    pub(crate) poll: Option<Duration>,
-    pub(crate) handling: Handling,
-    pub(crate) has_unique_names: bool,
-    pub(crate) archive: Archive,
+    pub(super) poll: Option<Duration>,
+    pub(super) handling: Handling,
+    pub(super) has_unique_names: bool,
+    pub(super) archive: Archive,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Handling {
+pub(super) enum Handling {
     /// Read whole, and then moved away.
     Move,
     /// Read whole, and remembered.
@@ -100,23 +100,23 @@ pub(crate) enum Handling {
 }
 
 #[derive(Clone)]
-pub(crate) enum FileOrder {
+pub(super) enum FileOrder {
     Name,
     Time,
     Capture(String),
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Archive {
+pub(super) struct Archive {
     /// Without one, each input directory has its own.
-    pub(crate) directory: Option<PathBuf>,
-    pub(crate) is_by_day: bool,
-    pub(crate) keep: Option<Duration>,
+    pub(super) directory: Option<PathBuf>,
+    pub(super) is_by_day: bool,
+    pub(super) keep: Option<Duration>,
 }
 
 /// The name of the file that says that another is whole.
 #[derive(Clone)]
-pub(crate) struct Marker {
+pub(super) struct Marker {
     before: String,
     is_of_stem: bool,
     after: String,
@@ -137,10 +137,10 @@ impl Marker {
     }
 
     /// A stem lacks the last ending, and before that any of compression.
-    pub(crate) fn of(&self, file: &Path) -> PathBuf {
+    pub(super) fn of(&self, file: &Path) -> PathBuf {
         let name = file.file_name().unwrap_or_default();
-        let is_packed = Compression::of_name(&file.to_string_lossy()) != Compression::None;
-        let stem = (if is_packed { file.file_stem() } else { Some(name) })
+        let is_compressed = Compression::of_name(&file.to_string_lossy()) != Compression::None;
+        let stem = (if is_compressed { file.file_stem() } else { Some(name) })
             .and_then(|name| Path::new(name).file_stem())
             .filter(|_| self.is_of_stem);
         file.with_file_name(OsString::from_iter([self.before.as_ref(), stem.unwrap_or(name), self.after.as_ref()]))
@@ -208,7 +208,7 @@ fn read_order(node: &Node, rules: &FileRules) -> Option<FileOrder> {
     }
 }
 
-impl Intake {
+impl DirectoryOptions {
     pub(super) fn read(options: Fields, rules: &FileRules, base: &Path) -> Option<Self> {
         let directories = options.required(DIRECTORY).and_then(|node| read_directories(node, base));
         let archive =
@@ -259,7 +259,7 @@ impl Intake {
         }
     }
 
-    pub(crate) fn wants(&self, name: &OsStr) -> bool {
+    pub(super) fn wants(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
         let is_marker = |Marker { before, after, .. }: &Marker| name.starts_with(before) && name.ends_with(after);
         !self.directories.is_empty()
@@ -269,7 +269,7 @@ impl Intake {
             && (self.handling != Handling::Growing || Compression::of_name(&name) == Compression::None)
     }
 
-    pub(crate) fn watches(&self, directory: &Path) -> bool {
+    pub(super) fn watches(&self, directory: &Path) -> bool {
         self.directories.iter().any(|own| same_path(&own.path, directory))
     }
 
@@ -281,7 +281,7 @@ impl Intake {
         self.directories.iter().map(|own| &*own.path).find(|own| want_the_same && moves && other.watches(own))
     }
 
-    pub(crate) fn archives(&self) -> impl Iterator<Item = PathBuf> {
+    pub(super) fn archives(&self) -> impl Iterator<Item = PathBuf> {
         let moved = self.directories.iter().filter(|_| self.handling == Handling::Move);
         moved.map(|directory| layout::archive(self, &directory.path))
     }

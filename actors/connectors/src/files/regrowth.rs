@@ -40,7 +40,7 @@ fn has_counted(source: &DirectorySource, entry: &LedgerEntry) -> bool {
     match entry.outcome {
         Outcome::Committed => true,
         // It may be a duplicate by its name alone.
-        Outcome::Duplicate { .. } => !source.intake.has_unique_names,
+        Outcome::Duplicate { .. } => !source.options.has_unique_names,
         Outcome::Failed { .. } => false,
     }
 }
@@ -66,8 +66,8 @@ pub(super) fn longer_files(
         let Some(input) = entry.input.as_ref().filter(|input| input.source == source.name) else {
             return ControlFlow::Continue(());
         };
-        let shelf = layout::shelf(app, &source.intake, &app.directory().join(&input.directory), &entry);
-        for path in archive::places(&shelf, entry.unit, input) {
+        let destination = layout::destination(app, &source.options, &app.directory().join(&input.directory), &entry);
+        for path in archive::possible_paths(&destination, entry.unit, input) {
             if let Ok(found) = path.symlink_metadata()
                 && found.ino() == input.identity.inode
                 && visited.insert(path.clone())
@@ -91,7 +91,7 @@ pub(super) fn longer_originals(
     let owner = layout::input_owner(app);
     let mut longer = Vec::new();
     // A directory that cannot be listed pauses the app at the scan, which says why.
-    let listed = source.intake.directories.iter().filter_map(|directory| fs::read_dir(&directory.path).ok());
+    let listed = source.options.directories.iter().filter_map(|directory| fs::read_dir(&directory.path).ok());
     for file in listed.flatten().flatten() {
         let Some(unit) = layout::watched_unit(&file.file_name(), &owner) else { continue };
         let path = file.path();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use millrace_checkpoint::{AppStore, Change, Digest, Input, LedgerEntry};
 
 use super::growing::keys;
-use super::growing::marks::Progress;
+use super::growing::position::ReadPosition;
 use super::options::Handling;
 use super::{DirectorySource, archive};
 use crate::api::{AppContext, AppView, Directory, FailedUnit, InputFile, Retry};
@@ -25,13 +25,13 @@ pub(super) fn retry(
     let name = PathBuf::from(OsStr::from_bytes(&input.name));
     let directory = Directory { configured: input.directory.clone(), path: app.directory().join(&input.directory) };
     let place = directory.path.join(&name);
-    let is_due = match source.intake.handling {
+    let is_due = match source.options.handling {
         Handling::Move => match own_file(app, source, entry, input, all_failed)? {
             Some(failed) if !archive::put_back(source, &failed, &place)? => return Ok(Retry::Blocked(failed)),
             Some(_) => true,
             // An earlier try may have been cut off before its marker, or before it was taken.
             None if digest_of(&place)? == Some(input.identity.digest) => {
-                archive::mark_whole(source, &place).map(|()| true)?
+                archive::create_marker(source, &place).map(|()| true)?
             }
             None => false,
         },
@@ -54,12 +54,12 @@ fn own_file(
     input: &Input,
     units: &[LedgerEntry],
 ) -> Result<Option<PathBuf>, Fault> {
-    let Some(path) = archive::find_failed(app, &source.intake, entry, input) else { return Ok(None) };
-    let namesakes = units
+    let Some(path) = archive::find_failed(app, &source.options, entry, input) else { return Ok(None) };
+    let same_named = units
         .iter()
         .flat_map(|unit| &unit.input)
         .filter(|other| other.name == input.name && other.identity.digest != input.identity.digest);
-    let digests = Vec::from_iter(namesakes.map(|other| other.identity.digest));
+    let digests = Vec::from_iter(same_named.map(|other| other.identity.digest));
     let is_anothers = !digests.is_empty() && digest_of(&path)?.is_some_and(|digest| digests.contains(&digest));
     Ok((!is_anothers).then_some(path))
 }
@@ -74,9 +74,9 @@ fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &P
 fn resume(store: &AppStore, source: &DirectorySource, unit: u64) -> Result<bool, Fault> {
     let prefix = keys::growing_files(&source.name, &[]);
     let mut changes = Vec::new();
-    for (key, mut progress) in store.notes::<Progress>(&prefix)? {
-        if progress.failed_in.take() == Some(unit) {
-            changes.push(connector_state::put([&prefix[..], &key].concat(), &progress));
+    for (key, mut position) in store.notes::<ReadPosition>(&prefix)? {
+        if position.failed_in.take() == Some(unit) {
+            changes.push(connector_state::put([&prefix[..], &key].concat(), &position));
         }
     }
     store.change_notes(&changes)?;

@@ -23,7 +23,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 const SHORTEST_REGROWTH_POLL: Duration = Duration::from_secs(1);
 /// How often `--once` waits: for its files to settle, and for those whose upload may have stalled.
 const MAX_WAITS: usize = 2;
-const TIDY_PERIOD: Duration = Duration::from_secs(3600);
+const CLEAN_UP_PERIOD: Duration = Duration::from_secs(3600);
 
 pub(super) struct Scanner<'a> {
     source: &'a DirectorySource,
@@ -37,15 +37,15 @@ impl<'a> Scanner<'a> {
     pub(super) fn new(source: &'a DirectorySource, context: SourceContext<'a>) -> Self {
         // The app may have been edited since the files were last looked at.
         let caught_up = context.resources.of_app::<CaughtUp>();
-        caught_up.lock().retain(|path, _| !source.intake.directories.iter().any(|own| path.starts_with(&own.path)));
+        caught_up.lock().retain(|path, _| !source.options.directories.iter().any(|own| path.starts_with(&own.path)));
         Self { source, context, tailing: Tailing::new(source, context), may_have_originals: Cell::new(true) }
     }
 
     pub(super) async fn watch(&self) -> Result<(), Fault> {
         let engine = self.context.engine;
-        let intake = &self.source.intake;
+        let options = &self.source.options;
         let mut inbox = Inbox::default();
-        let mut tidy_at = Instant::now();
+        let mut clean_up_at = Instant::now();
         let mut regrowth_at = Instant::now();
         loop {
             let started = Instant::now();
@@ -61,13 +61,13 @@ impl<'a> Scanner<'a> {
             if may_take && started >= regrowth_at {
                 regrowth_at = self.put_back_grown_files()?;
             }
-            if may_take && started >= tidy_at {
-                self.tidy();
-                tidy_at = started + TIDY_PERIOD;
+            if may_take && started >= clean_up_at {
+                self.clean_up();
+                clean_up_at = started + CLEAN_UP_PERIOD;
             }
-            tokio::time::sleep(match intake.poll {
+            tokio::time::sleep(match options.poll {
                 Some(poll) if !has_more => poll,
-                _ if intake.handling == Handling::Growing => rest.max(intake.settle),
+                _ if options.handling == Handling::Growing => rest.max(options.settle),
                 _ if found_any => SHORTEST_POLL,
                 _ => rest,
             })
@@ -75,8 +75,8 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    pub(super) async fn take_what_is_there(&self) -> Result<(), Fault> {
-        self.tidy();
+    pub(super) async fn run_once(&self) -> Result<(), Fault> {
+        self.clean_up();
         self.put_back_grown_files()?;
         let mut rest = Some(Inbox::default());
         while let Some(mut inbox) = rest {
@@ -88,7 +88,7 @@ impl<'a> Scanner<'a> {
                 }
             }
             for (file, is_ready) in inbox.files(self.context.position, self.source) {
-                if self.source.intake.handling == Handling::Growing {
+                if self.source.options.handling == Handling::Growing {
                     self.tailing.take_all(&file, is_ready).await?;
                 } else if !self.take(&file, is_ready).await? {
                     tracing::warn!("{:?} has not settled, so it is left for the next run", file.name);
@@ -104,11 +104,11 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    pub(super) async fn take_only(&self, files: Vec<InputFile>) -> Result<(), Fault> {
+    pub(super) async fn read_files(&self, files: Vec<InputFile>) -> Result<(), Fault> {
         let SourceContext { store, resources, .. } = self.context;
         for file in files {
             let FileVersion { path, stat } = &*file.version;
-            if path.exists() && !self.source.has_taken(&file.directory, &file.name, *stat, resources, store)? {
+            if path.exists() && !self.source.has_read(&file.directory, &file.name, *stat, resources, store)? {
                 self.take(&file, true).await?;
             }
         }
@@ -119,7 +119,7 @@ impl<'a> Scanner<'a> {
     async fn scan(&self, inbox: &mut Inbox) -> Result<(Unread, Duration), Fault> {
         let SourceContext { app, store, resources, .. } = self.context;
         let source = self.source;
-        let is_growing = source.intake.handling == Handling::Growing;
+        let is_growing = source.options.handling == Handling::Growing;
         let rotations = if is_growing { Some(self.tailing.follow_rotations().await?) } else { None };
         // Copied before the listing: a file that is listed and then archived must not look new.
         let in_flight = self.context.engine.files_in_flight();
@@ -129,23 +129,21 @@ impl<'a> Scanner<'a> {
             let started = Instant::now();
             let mut unread = Unread::new(source, clock::now());
             let mut listed = HashSet::new();
-            let mut note = |file: Listed| {
+            let mut visit = |file: Listed| {
                 let path = file.directory.path.join(file.name);
-                let is_passed_over =
+                let is_skipped =
                     if is_growing { !listed.insert(path.clone()) } else { reserved.has(file.directory, file.name) };
                 if !is_growing && in_flight.contains(&path) {
-                    unread.note(&file, true);
-                } else if !is_passed_over
-                    && !source.has_taken(file.directory, file.name, file.stat(), resources, store)?
-                {
-                    unread.note(&file, false);
-                    inbox.note(source, &file);
+                    unread.add(&file, true);
+                } else if !is_skipped && !source.has_read(file.directory, file.name, file.stat(), resources, store)? {
+                    unread.add(&file, false);
+                    inbox.add(source, &file);
                 }
                 Ok(())
             };
-            let summary = listing::list(app, source, &resources.state, &mut note)?;
+            let summary = listing::list(app, source, &resources.state, &mut visit)?;
             self.may_have_originals.set(summary.has_watched_originals);
-            rotations.iter().try_for_each(|rotations| rotations.visit(source, &mut note))?;
+            rotations.iter().try_for_each(|rotations| rotations.visit(source, &mut visit))?;
             let took = started.elapsed();
             inbox.end_scan(source);
             Ok((unread, took))
@@ -166,8 +164,8 @@ impl<'a> Scanner<'a> {
 
     /// Returns whether it has made a unit.
     async fn take(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
-        if self.source.intake.handling == Handling::Growing {
-            return self.tailing.take_parts(file, is_settled).await;
+        if self.source.options.handling == Handling::Growing {
+            return self.tailing.take_slices(file, is_settled).await;
         } else if is_settled {
             self.context.submit(Split::new(file.clone(), Content::File, Ack::default())).await;
         }
@@ -179,7 +177,7 @@ impl<'a> Scanner<'a> {
         let SourceContext { app, store, engine, .. } = self.context;
         let source = self.source;
         let started = Instant::now();
-        if source.intake.handling == Handling::Move {
+        if source.options.handling == Handling::Move {
             self.context.work(|| {
                 let mut grown = regrowth::longer_files(app, source, store, || engine.working())?;
                 if self.may_have_originals.get() {
@@ -191,12 +189,12 @@ impl<'a> Scanner<'a> {
         Ok(Instant::now() + (started.elapsed() * REST_PER_SCAN).max(SHORTEST_REGROWTH_POLL))
     }
 
-    fn tidy(&self) {
+    fn clean_up(&self) {
         let SourceContext { app, store, resources, .. } = self.context;
         let now = || Ok::<_, Fault>(instant(store.retention_clock(clock::now())?.now()));
         resources.of_app::<CaughtUp>().lock().retain(|path, _| path.exists());
         if app.is_first_shard()
-            && let Err(fault) = now().and_then(|now| archive::expire(&self.source.intake, app.zone(), now))
+            && let Err(fault) = now().and_then(|now| archive::expire(&self.source.options, app.zone(), now))
         {
             tracing::warn!("the archive keeps more than it should: {fault}");
         }

@@ -10,7 +10,7 @@ use millrace_config::{Kind, Opt};
 use millrace_formats::DecodingConfig;
 
 use super::growing::CaughtUp;
-use super::options::{Handling, Intake, OPTIONS};
+use super::options::{DirectoryOptions, Handling, OPTIONS};
 use super::scanner::Scanner;
 use super::unread::Unread;
 use super::{archive, directory_lock, listing, retry};
@@ -30,15 +30,15 @@ pub(super) const SOURCE: SourceKind = SourceKind {
     guarantee: Guarantee::ExactlyOnce,
     input: InputKind::NamedFiles,
     read: |SourceOptions { name, own, decoding, rules, base }| {
-        let intake = Intake::read(own, rules, base)?;
-        Some(Arc::new(DirectorySource { name: name.to_owned(), decoding: decoding?.clone(), intake }))
+        let options = DirectoryOptions::read(own, rules, base)?;
+        Some(Arc::new(DirectorySource { name: name.to_owned(), decoding: decoding?.clone(), options }))
     },
 };
 
 pub struct DirectorySource {
     pub(super) name: String,
     pub(super) decoding: DecodingConfig,
-    pub(super) intake: Intake,
+    pub(super) options: DirectoryOptions,
 }
 
 /// In the order of the app file.
@@ -49,27 +49,31 @@ pub(super) fn directory_sources(app: &dyn AppView) -> impl Iterator<Item = &Dire
 impl DirectorySource {
     /// Takes the place of any source, to read files that an operator names.
     pub fn of_named_files(source: &SourceSpec) -> Self {
-        Self { name: source.name.clone(), decoding: source.decoding.clone(), intake: Intake::of_named_files() }
+        Self {
+            name: source.name.clone(),
+            decoding: source.decoding.clone(),
+            options: DirectoryOptions::of_named_files(),
+        }
     }
 
     /// Whether it would take a file of this name.
     pub fn wants(&self, name: &OsStr) -> bool {
-        self.intake.wants(name)
+        self.options.wants(name)
     }
 
     /// Whether a name in this directory belongs to this source. A file that two sources want belongs to the first.
-    pub(super) fn claims<'a>(&'a self, app: &'a dyn AppView, directory: &Path) -> impl Fn(&OsStr) -> bool + use<'a> {
+    pub(super) fn owns<'a>(&'a self, app: &'a dyn AppView, directory: &Path) -> impl Fn(&OsStr) -> bool + use<'a> {
         let earlier = directory_sources(app).take_while(|other| other.name != self.name);
-        let rivals = Vec::from_iter(earlier.filter(|other| other.intake.watches(directory)));
-        move |name| self.wants(name) && !rivals.iter().any(|rival| rival.wants(name))
+        let earlier_here = Vec::from_iter(earlier.filter(|other| other.options.watches(directory)));
+        move |name| self.wants(name) && !earlier_here.iter().any(|other| other.wants(name))
     }
 
     pub(super) fn lacks_marker(&self, file: &Path) -> bool {
-        self.intake.marker.as_ref().is_some_and(|marker| !marker.of(file).exists())
+        self.options.marker.as_ref().is_some_and(|marker| !marker.of(file).exists())
     }
 
     /// Whether a file that stays in its directory has nothing new.
-    pub(super) fn has_taken(
+    pub(super) fn has_read(
         &self,
         directory: &Directory,
         name: &Path,
@@ -77,7 +81,7 @@ impl DirectorySource {
         resources: &Resources,
         store: &AppStore,
     ) -> Result<bool, Fault> {
-        Ok(match self.intake.handling {
+        Ok(match self.options.handling {
             Handling::Move => false,
             Handling::Growing => resources.of_app::<CaughtUp>().lock().get(&directory.path.join(name)) == Some(&stat),
             Handling::ReadOnly => {
@@ -91,9 +95,9 @@ impl DirectorySource {
 
 impl SourceConfig for DirectorySource {
     fn capabilities(&self) -> Capabilities {
-        let handling = self.intake.handling;
+        let handling = self.options.handling;
         Capabilities {
-            priority: self.intake.priority,
+            priority: self.options.priority,
             reports_progress: true,
             can_be_sharded: handling != Handling::Growing,
             reads_parts_of_files: handling == Handling::Growing,
@@ -109,7 +113,7 @@ impl SourceConfig for DirectorySource {
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
             let scanner = Scanner::new(self, context);
-            if context.is_endless { scanner.watch().await } else { scanner.take_what_is_there().await }
+            if context.is_endless { scanner.watch().await } else { scanner.run_once().await }
         })
     }
 
@@ -118,28 +122,28 @@ impl SourceConfig for DirectorySource {
         context: SourceContext<'a>,
         files: Vec<InputFile>,
     ) -> LocalBoxFuture<'a, Result<(), Fault>> {
-        Box::pin(async move { Scanner::new(self, context).take_only(files).await })
+        Box::pin(async move { Scanner::new(self, context).read_files(files).await })
     }
 
     fn max_units_in_flight(&self, _: usize) -> Option<usize> {
         // The next part of a growing file starts where the last one has committed.
-        (self.intake.handling == Handling::Growing).then_some(1)
+        (self.options.handling == Handling::Growing).then_some(1)
     }
 
     fn reads_directory(&self, directory: &Path) -> bool {
-        self.intake.watches(directory)
+        self.options.watches(directory)
     }
 
     fn conflicts_in(&self, app: &dyn AppView) -> Vec<Conflict> {
         let mut earlier = directory_sources(app).take_while(|other| other.name != self.name);
         let shared =
-            earlier.find_map(|other| other.intake.disagrees_on_archive(&self.intake)).map(|archive| Conflict {
+            earlier.find_map(|other| other.options.disagrees_on_archive(&self.options)).map(|archive| Conflict {
                 message: format!("{} is also the archive of a source with another `keep`", archive.display()),
                 help: "give each its own",
             });
-        let inputs = directory_sources(app).flat_map(|source| &source.intake.directories);
+        let inputs = directory_sources(app).flat_map(|source| &source.options.directories);
         let used = Vec::from_iter(inputs.map(|directory| directory.path.clone()).chain(app.tables().into_values()));
-        let mut expiring = self.intake.archives().filter(|_| self.intake.archive.keep.is_some());
+        let mut expiring = self.options.archives().filter(|_| self.options.archive.keep.is_some());
         let misused =
             expiring.find(|archive| used.iter().any(|other| same_path(archive, other))).map(|archive| Conflict {
                 message: format!("`keep` would delete from {}, which has another use", archive.display()),
@@ -149,16 +153,16 @@ impl SourceConfig for DirectorySource {
     }
 
     fn conflict_with(&self, other: &SourceSpec) -> Option<String> {
-        let other = &other.config_as::<Self>()?.intake;
-        if let Some(directory) = self.intake.competes_with(other) {
+        let other = &other.config_as::<Self>()?.options;
+        if let Some(directory) = self.options.competes_with(other) {
             return Some(format!("would take each other's files from {}", directory.display()));
         }
-        let archive = self.intake.disagrees_on_archive(other)?;
+        let archive = self.options.disagrees_on_archive(other)?;
         Some(format!("share the archive {}, and differ in its `keep`", archive.display()))
     }
 
     fn check_state(&self, store: &AppStore) -> Result<Option<StateMismatch>, StoreError> {
-        let (kind, was) = match self.intake.handling {
+        let (kind, was) = match self.options.handling {
             Handling::Growing => (connector_state::READ_ONLY_FILES, "read_only"),
             Handling::Move | Handling::ReadOnly => (connector_state::GROWING_FILES, "growing"),
         };
@@ -170,8 +174,8 @@ impl SourceConfig for DirectorySource {
 
     /// A directory that is only read is not ours to create. If it is missing, the app says so.
     fn directories_to_create(&self) -> Vec<PathBuf> {
-        let inputs = self.intake.directories.iter().filter(|_| self.intake.handling == Handling::Move);
-        let above_archives = self.intake.archives().filter_map(|archive| archive.parent().map(Path::to_owned));
+        let inputs = self.options.directories.iter().filter(|_| self.options.handling == Handling::Move);
+        let above_archives = self.options.archives().filter_map(|archive| archive.parent().map(Path::to_owned));
         inputs.map(|directory| directory.path.clone()).chain(above_archives).collect()
     }
 
@@ -185,7 +189,7 @@ impl SourceConfig for DirectorySource {
     }
 
     fn archive(&self, app: &dyn AppView, entries: &[&LedgerEntry]) -> Result<(), Fault> {
-        archive::move_inputs(app, &self.intake, entries)
+        archive::move_inputs(app, &self.options, entries)
     }
 
     fn retry(&self, context: AppContext, unit: FailedUnit) -> Result<Retry, Fault> {
@@ -196,12 +200,12 @@ impl SourceConfig for DirectorySource {
         let mut waiting = WaitingFiles::default();
         // A directory that cannot be listed pauses the app, which says why.
         let _ = listing::list(app, self, &resources.state, |file| {
-            let has_taken = |store: &AppStore| self.has_taken(file.directory, file.name, file.stat(), resources, store);
-            if self.intake.handling == Handling::Move || !store.ask(&has_taken)? {
+            let has_read = |store: &AppStore| self.has_read(file.directory, file.name, file.stat(), resources, store);
+            if self.options.handling == Handling::Move || !store.ask(&has_read)? {
                 waiting.files += 1;
                 waiting.bytes += file.stat().size;
                 let changed_at = Some((file.stat().changed_at / 1000) as i64);
-                let is_ready = self.intake.handling != Handling::Growing
+                let is_ready = self.options.handling != Handling::Growing
                     && !self.lacks_marker(&file.directory.path.join(file.name));
                 waiting.since = waiting.since.into_iter().chain(changed_at).min();
                 waiting.ready_since = waiting.ready_since.into_iter().chain(changed_at.filter(|_| is_ready)).min();
@@ -214,8 +218,8 @@ impl SourceConfig for DirectorySource {
     fn read_until(&self, AppContext { app, store, resources }: AppContext, began: i64, is_caught_up: bool) -> i64 {
         let mut unread = Unread::new(self, began);
         let listed = listing::list(app, self, &resources.state, |file| {
-            if !self.has_taken(file.directory, file.name, file.stat(), resources, store)? {
-                unread.note(&file, false);
+            if !self.has_read(file.directory, file.name, file.stat(), resources, store)? {
+                unread.add(&file, false);
             }
             Ok(())
         });

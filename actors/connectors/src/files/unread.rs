@@ -9,7 +9,7 @@ use super::listing::Listed;
 use super::options::Handling;
 
 /// For so long steps wait for a file that is still being written, lacks its marker or is held back.
-const PATIENCE_MICROS: i64 = 3_600_000_000;
+const MAX_WAIT_MICROS: i64 = 3_600_000_000;
 
 /// By so much the clock of a file server may be ahead.
 const SKEW_MICROS: i64 = 300_000_000;
@@ -27,22 +27,22 @@ pub(super) struct Unread {
 }
 
 impl Unread {
-    pub(super) fn new(DirectorySource { intake, .. }: &DirectorySource, began: i64) -> Self {
-        let has_whole_files = matches!(intake.handling, Handling::Move | Handling::ReadOnly);
-        Self { began, settle: intake.settle, has_whole_files, oldest: ALL_READ, oldest_recent: ALL_READ }
+    pub(super) fn new(DirectorySource { options, .. }: &DirectorySource, began: i64) -> Self {
+        let has_whole_files = matches!(options.handling, Handling::Move | Handling::ReadOnly);
+        Self { began, settle: options.settle, has_whole_files, oldest: ALL_READ, oldest_recent: ALL_READ }
     }
 
-    pub(super) fn note(&mut self, file: &Listed, is_in_flight: bool) {
+    pub(super) fn add(&mut self, file: &Listed, is_in_flight: bool) {
         if !self.has_whole_files {
             return;
         }
         let changed_at = (file.stat().changed_at / 1000) as i64;
         let born_at = file.metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         // An upload counts from its beginning, but a file that is written to for ever only from its last change.
-        let upload = born_at.map(|at| at.as_micros() as i64).filter(|at| *at > self.began - PATIENCE_MICROS);
+        let upload = born_at.map(|at| at.as_micros() as i64).filter(|at| *at > self.began - MAX_WAIT_MICROS);
         let since = upload.map_or(changed_at, |at| at.min(changed_at)) - if file.is_remote { SKEW_MICROS } else { 0 };
         self.oldest = self.oldest.min(since);
-        if is_in_flight || changed_at.saturating_add(self.settle.as_micros() as i64) > self.began - PATIENCE_MICROS {
+        if is_in_flight || changed_at.saturating_add(self.settle.as_micros() as i64) > self.began - MAX_WAIT_MICROS {
             self.oldest_recent = self.oldest_recent.min(since);
         }
     }

@@ -20,7 +20,7 @@ use crate::disk::identity::{FileVersion, Stat};
 use crate::fault::{Doing, Fault};
 
 /// How long a body waits for a pipeline that is starting.
-const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 /// Enough for a body that makes an actor panic to be tried alone, and then to fail.
 const MAX_ATTEMPTS: usize = 4;
 
@@ -76,13 +76,13 @@ impl Posts {
         // A generation that is ending still takes bodies for a while, and drops each. So none is tried twice.
         let mut tried = None;
         for _ in 0..MAX_ATTEMPTS {
-            let is_new = |way: &&mpsc::Sender<_>| tried.as_ref().is_none_or(|tried| !way.same_channel(tried));
+            let is_new = |sender: &&mpsc::Sender<_>| tried.as_ref().is_none_or(|tried| !sender.same_channel(tried));
             let open = |all: &BTreeMap<String, mpsc::Sender<_>>| {
-                all.get(source).filter(|way| !way.is_closed()).filter(is_new).cloned()
+                all.get(source).filter(|sender| !sender.is_closed()).filter(is_new).cloned()
             };
-            let mut ways = self.0.subscribe();
-            let way = tokio::time::timeout(RESTART_PATIENCE, ways.wait_for(|all| open(all).is_some())).await;
-            let way = way.ok().and_then(|all| open(&*all.ok()?)).ok_or(Fault::PeerGone)?;
+            let mut senders = self.0.subscribe();
+            let sender = tokio::time::timeout(RESTART_TIMEOUT, senders.wait_for(|all| open(all).is_some())).await;
+            let sender = sender.ok().and_then(|all| open(&*all.ok()?)).ok_or(Fault::PeerGone)?;
 
             let (answer, answered) = oneshot::channel();
             let is_prepared = Arc::new(AtomicBool::new(false));
@@ -91,11 +91,11 @@ impl Posts {
                 flag.store(true, Ordering::SeqCst);
                 Ok(Vec::new())
             });
-            drop(way.send((post.clone(), ack.on_commit(|entry| drop(answer.send(entry.clone()))))).await);
+            drop(sender.send((post.clone(), ack.on_commit(|entry| drop(answer.send(entry.clone()))))).await);
             match answered.await {
                 Ok(entry) => return Ok(entry),
                 Err(_) if is_prepared.load(Ordering::SeqCst) => break,
-                Err(_) => tried = Some(way),
+                Err(_) => tried = Some(sender),
             }
         }
         Err(Fault::PeerGone)
@@ -105,9 +105,9 @@ impl Posts {
 async fn run(context: SourceContext<'_>) -> Result<(), Fault> {
     let SourceContext { resources, position: source, is_endless, engine, .. } = context;
     let name = &context.source.name;
-    let (way, mut posts) = mpsc::channel(1);
+    let (sender, mut posts) = mpsc::channel(1);
 
-    resources.of_app::<Posts>().0.send_modify(|all| drop(all.insert(name.clone(), way)));
+    resources.of_app::<Posts>().0.send_modify(|all| drop(all.insert(name.clone(), sender)));
     while is_endless
         && let Some((Post { key, body, compression }, ack)) = tokio::select! {
             biased;

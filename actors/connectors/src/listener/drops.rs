@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 /// The datagrams that the kernel has had no room for.
 #[derive(Default)]
-pub struct Drops(Mutex<Counted>);
+pub(crate) struct Drops(Mutex<Counted>);
 
 #[derive(Default)]
 struct Counted {

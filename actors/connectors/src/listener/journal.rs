@@ -13,7 +13,7 @@ use millrace_checkpoint::{AppStore, fail_point};
 use millrace_formats::Framed;
 
 use super::ReceiveBuffer;
-use super::receive_buffer::{Parked, parked, parked_key};
+use super::receive_buffer::{StoredBatch, persisted_key, stored_batch};
 use crate::disk::entries;
 use crate::disk::identity::if_present;
 use crate::fault::{Doing, Fault};
@@ -34,15 +34,17 @@ pub fn recover(directory: &Path, store: &AppStore) -> Result<(), Fault> {
         let path = entry.doing("list", directory)?.path();
         let Some(source) = path.file_stem().and_then(|stem| stem.to_str()) else { continue };
         // A node that has lost its shard may still delete its files.
-        let Some((parts, torn_bytes)) = if_present(entries::read::<(u64, Parked)>(&path)).doing("read", &path)? else {
+        let Some((batches, torn_bytes)) =
+            if_present(entries::read::<(u64, StoredBatch)>(&path)).doing("read", &path)?
+        else {
             continue;
         };
         if torn_bytes > 0 {
             tracing::warn!("the last {torn_bytes} bytes that the source `{source}` had read were not written whole");
         }
         let committed = ReceiveBuffer::committed(source, store)?;
-        let waiting = parts.iter().filter(|(number, _)| *number >= committed);
-        let changes = waiting.map(|(number, part)| connector_state::put(parked_key(source, Some(*number)), part));
+        let waiting = batches.iter().filter(|(number, _)| *number >= committed);
+        let changes = waiting.map(|(number, batch)| connector_state::put(persisted_key(source, Some(*number)), batch));
         store.change_notes(&Vec::from_iter(changes))?;
         fail_point("journal.parked", source);
         if_present(fs::remove_file(&path)).doing("delete", &path)?;
@@ -79,11 +81,11 @@ impl Journal {
     }
 
     /// In one system call. After an error, the next call begins a new file.
-    pub(super) fn write(&mut self, parts: &[(u64, Arc<Framed>)]) -> Result<(), Fault> {
-        let (Some((first, _)), Some((last, _))) = (parts.first(), parts.last()) else { return Ok(()) };
+    pub(super) fn write(&mut self, batches: &[(u64, Arc<Framed>)]) -> Result<(), Fault> {
+        let (Some((first, _)), Some((last, _))) = (batches.first(), batches.last()) else { return Ok(()) };
         let mut bytes = Vec::new();
-        for (number, part) in parts {
-            entries::append(&(number, parked(part)), &mut bytes);
+        for (number, batch) in batches {
+            entries::append(&(number, stored_batch(batch)), &mut bytes);
         }
         let (mut file, size) = match self.open.take() {
             Some(open) => open,
@@ -101,7 +103,7 @@ impl Journal {
     }
 
     /// Gives up the closed files whose parts are all below this number. The caller deletes them.
-    pub(super) fn take_spent(&mut self, end: u64) -> Vec<PathBuf> {
+    pub(super) fn take_committed_files(&mut self, end: u64) -> Vec<PathBuf> {
         let closed = self.files.len() - usize::from(self.open.is_some());
         let spent = self.files.iter().take(closed).take_while(|(_, its_end)| *its_end <= end).count();
         self.files.drain(..spent).map(|(path, _)| path).collect()

@@ -25,13 +25,13 @@ use crate::api::{AppView, SourceSpec};
 use crate::fault::Fault;
 use protocol::Gauges;
 use reader::{Reader, SharedThread};
-use receive_buffer::parked_records;
+use receive_buffer::persisted_records;
 
-pub use protocol::{Channel, Protocol, Reading};
+pub(crate) use protocol::{Channel, Protocol, Reading};
 pub use receive_buffer::ReceiveBuffer;
 pub use source::ListenerSource;
 
-pub const READ_BYTES: usize = 128 << 10;
+pub(crate) const READ_BYTES: usize = 128 << 10;
 
 /// Which listeners a run opens.
 #[derive(Clone, Copy, PartialEq)]
@@ -118,10 +118,10 @@ impl Listeners {
             return Ok(BTreeMap::new());
         }
         journal::recover(journal, store)?;
-        let mut stranded = parked_records(store)?;
-        stranded.retain(|source, _| listener_named(app, source).is_none());
+        let mut orphaned = persisted_records(store)?;
+        orphaned.retain(|source, _| listener_named(app, source).is_none());
         self.has_recovered.store(true, Ordering::SeqCst);
-        Ok(stranded)
+        Ok(orphaned)
     }
 
     /// Opens and closes listeners until they are those of this app. One whose options have not changed keeps its
@@ -154,8 +154,8 @@ impl Listeners {
             let renamed = new.iter().find(is_renamed);
             open.close();
             match renamed {
-                Some(renamed) => open.buffer.bequeath(name, &renamed.name, store)?,
-                None => open.buffer.park(name, store)?,
+                Some(renamed) => open.buffer.hand_over(name, &renamed.name, store)?,
+                None => open.buffer.persist(name, store)?,
             }
         }
         all.retain(|name, _| listener_named(app, name).is_some());
@@ -201,7 +201,7 @@ impl Listeners {
 
     /// Stores what has not committed, for the next run.
     pub fn persist(&self, store: &AppStore) -> Result<(), Fault> {
-        self.open.lock().iter().try_for_each(|(name, open)| open.buffer.park(name, store))
+        self.open.lock().iter().try_for_each(|(name, open)| open.buffer.persist(name, store))
     }
 
     pub fn status(&self, source: &str) -> ListenerStatus {

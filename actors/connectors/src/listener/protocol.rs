@@ -15,7 +15,7 @@ use crate::api::{SameAs, SourceSpec};
 use crate::fault::DynError;
 
 /// How one kind of listener reads.
-pub trait Protocol: SameAs + Send + Sync {
+pub(crate) trait Protocol: SameAs + Send + Sync {
     /// Binds the socket, inside the runtime that will read it. The result reads until the channel is closed.
     fn open(&self, channel: Channel) -> io::Result<Reading>;
 
@@ -31,33 +31,33 @@ pub trait Protocol: SameAs + Send + Sync {
 }
 
 /// Is called on the thread that reads.
-pub type Reading = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
+pub(crate) type Reading = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 #[derive(Default)]
-pub struct Gauges {
-    pub connections: AtomicU64,
-    pub refused_connections: AtomicU64,
-    pub drops: Drops,
+pub(crate) struct Gauges {
+    pub(crate) connections: AtomicU64,
+    pub(crate) refused_connections: AtomicU64,
+    pub(crate) drops: Drops,
 }
 
 /// What a protocol works with.
-pub struct Channel {
-    pub source: SourceSpec,
-    pub buffer: Arc<ReceiveBuffer>,
-    pub gauges: Arc<Gauges>,
+pub(crate) struct Channel {
+    pub(crate) source: SourceSpec,
+    pub(crate) buffer: Arc<ReceiveBuffer>,
+    pub(crate) gauges: Arc<Gauges>,
     pub(super) closing: watch::Receiver<bool>,
 }
 
 impl Channel {
-    pub async fn closed(&self) {
+    pub(crate) async fn closed(&self) {
         let _ = self.closing.clone().wait_for(|is_time| *is_time).await;
     }
 
     /// Frames the bytes, and keeps what comes of them. After an error, no later record could be found.
-    pub fn pour(&self, framer: &mut Framer, bytes: &[u8], continuation: Continuation) -> Result<(), DynError> {
-        let mut parts = Vec::new();
-        let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, continuation, &mut parts)));
-        self.buffer.add(parts);
+    pub(crate) fn ingest(&self, framer: &mut Framer, bytes: &[u8], continuation: Continuation) -> Result<(), DynError> {
+        let mut batches = Vec::new();
+        let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, continuation, &mut batches)));
+        self.buffer.add(batches);
         Ok(framed.map_err(|_| "its decoder has panicked")??)
     }
 }

@@ -23,8 +23,8 @@ const MAX_BYTES: usize = 128 << 20;
 const RETRY_PERIOD: Duration = Duration::from_millis(500);
 
 /// Encodes as [`Parked`] does.
-pub(super) fn parked(part: &Framed) -> impl bincode::Encode {
-    (&part.preamble, &part.bytes, &part.ends, &part.refusal)
+pub(super) fn stored_batch(batch: &Framed) -> impl bincode::Encode {
+    (&batch.preamble, &batch.bytes, &batch.ends, &batch.refusal)
 }
 
 pub struct ReceiveBuffer {
@@ -42,24 +42,24 @@ struct Writer {
 
 #[derive(Default)]
 struct Contents {
-    parts: VecDeque<(u64, Arc<Framed>)>,
+    batches: VecDeque<(u64, Arc<Framed>)>,
     /// The number of the next to come.
     end: u64,
     bytes: usize,
     /// The parts below this number are also in the store.
-    parked_until: u64,
+    persisted_until: u64,
     has_ended: bool,
     failure: Option<String>,
 }
 
-fn weight(part: &Framed) -> usize {
-    size_of::<Framed>() + part.preamble.len() + part.bytes.capacity() + size_of_val(&part.ends[..])
+fn memory_size(batch: &Framed) -> usize {
+    size_of::<Framed>() + batch.preamble.len() + batch.bytes.capacity() + size_of_val(&batch.ends[..])
 }
 
 impl Contents {
     fn load(source: &str, store: &AppStore) -> Result<Self, Fault> {
         let mut contents = Self { end: ReceiveBuffer::committed(source, store)?, ..Self::default() };
-        for (key, (preamble, bytes, ends, refusal)) in store.notes::<Parked>(&parked_key(source, None))? {
+        for (key, (preamble, bytes, ends, refusal)) in store.notes::<StoredBatch>(&persisted_key(source, None))? {
             let number = key.try_into().map_err(|_| StoreError::damaged("a parked record has no number"))?;
             let number = u64::from_be_bytes(number);
             // It may have been parked after a commit whose outcome was not known.
@@ -67,22 +67,22 @@ impl Contents {
                 contents.push(number, Arc::new(Framed { preamble, bytes, ends, refusal }));
             }
         }
-        Ok(Self { parked_until: contents.end, ..contents })
+        Ok(Self { persisted_until: contents.end, ..contents })
     }
 
-    fn push(&mut self, number: u64, part: Arc<Framed>) {
-        self.bytes += weight(&part);
+    fn push(&mut self, number: u64, batch: Arc<Framed>) {
+        self.bytes += memory_size(&batch);
         self.end = number + 1;
-        self.parts.push_back((number, part));
+        self.batches.push_back((number, batch));
     }
 
-    fn parts_from(&self, number: u64) -> impl Iterator<Item = (u64, Arc<Framed>)> {
-        self.parts.range(self.parts.partition_point(|(its_number, _)| *its_number < number)..).cloned()
+    fn batches_from(&self, number: u64) -> impl Iterator<Item = (u64, Arc<Framed>)> {
+        self.batches.range(self.batches.partition_point(|(its_number, _)| *its_number < number)..).cloned()
     }
 }
 
-fn park(source: &str, number: u64, part: &Framed) -> Change {
-    connector_state::put(parked_key(source, Some(number)), &parked(part))
+fn persist_change(source: &str, number: u64, batch: &Framed) -> Change {
+    connector_state::put(persisted_key(source, Some(number)), &stored_batch(batch))
 }
 
 impl ReceiveBuffer {
@@ -95,27 +95,29 @@ impl ReceiveBuffer {
 
     /// The number of the first part that has not committed.
     pub fn committed(source: &str, store: &AppStore) -> Result<u64, Fault> {
-        Ok(store.note(&connector_state::position(Position::Parts, source))?.unwrap_or(0))
+        Ok(store.note(&connector_state::position(Position::Batches, source))?.unwrap_or(0))
     }
 
     /// What a unit that ends before this part must commit.
-    pub fn notes(&self, source: &str, start: u64, end: u64) -> Vec<Change> {
-        let [first, last] = [start, end].map(|part| parked_key(source, Some(part)));
-        let is_parked = start < self.contents.borrow().parked_until;
-        let unpark = is_parked.then_some(Change::DeleteRange { start: first, end: last });
-        unpark
+    pub fn state_changes(&self, source: &str, start: u64, end: u64) -> Vec<Change> {
+        let [first, last] = [start, end].map(|batch| persisted_key(source, Some(batch)));
+        let is_persisted = start < self.contents.borrow().persisted_until;
+        let delete_persisted = is_persisted.then_some(Change::DeleteRange { start: first, end: last });
+        delete_persisted
             .into_iter()
-            .chain([connector_state::put(connector_state::position(Position::Parts, source), &end)])
+            .chain([connector_state::put(connector_state::position(Position::Batches, source), &end)])
             .collect()
     }
 
     /// Moves what has not committed into the store, which is synced, backed up and taken along by a shard.
-    pub(super) fn park(&self, source: &str, store: &AppStore) -> Result<(), Fault> {
+    pub(super) fn persist(&self, source: &str, store: &AppStore) -> Result<(), Fault> {
         self.release(Self::committed(source, store)?);
-        let parts = Vec::from_iter(self.contents.borrow().parts_from(0));
-        store.change_notes(&Vec::from_iter(parts.iter().map(|(number, part)| park(source, *number, part))))?;
-        self.trim_journal(parts.last().map_or(0, |(number, _)| number + 1));
-        if let records @ 1.. = parts.iter().map(|(_, part)| part.ends.len()).sum::<usize>() {
+        let batches = Vec::from_iter(self.contents.borrow().batches_from(0));
+        store.change_notes(&Vec::from_iter(
+            batches.iter().map(|(number, batch)| persist_change(source, *number, batch)),
+        ))?;
+        self.trim_journal(batches.last().map_or(0, |(number, _)| number + 1));
+        if let records @ 1.. = batches.iter().map(|(_, batch)| batch.ends.len()).sum::<usize>() {
             tracing::warn!(
                 "{records} records of the source `{source}` have not committed, and are kept for its next run"
             );
@@ -124,31 +126,33 @@ impl ReceiveBuffer {
     }
 
     /// Hands the uncommitted records to the renamed source, which reads its own first.
-    pub(super) fn bequeath(&self, source: &str, heir: &str, store: &AppStore) -> Result<(), Fault> {
+    pub(super) fn hand_over(&self, source: &str, new_name: &str, store: &AppStore) -> Result<(), Fault> {
         let committed = Self::committed(source, store)?;
-        let parts = Vec::from_iter(self.contents.borrow().parts_from(committed));
-        let end = parts.last().map_or(committed, |(number, _)| number + 1);
-        let numbers = Contents::load(heir, store)?.end..;
-        let mut changes = Vec::from_iter(numbers.zip(&parts).map(|(number, (_, part))| park(heir, number, part)));
-        let [first, last] = [0, u64::MAX].map(|part| parked_key(source, Some(part)));
+        let batches = Vec::from_iter(self.contents.borrow().batches_from(committed));
+        let end = batches.last().map_or(committed, |(number, _)| number + 1);
+        let numbers = Contents::load(new_name, store)?.end..;
+        let mut changes =
+            Vec::from_iter(numbers.zip(&batches).map(|(number, (_, batch))| persist_change(new_name, number, batch)));
+        let [first, last] = [0, u64::MAX].map(|batch| persisted_key(source, Some(batch)));
         changes.push(Change::DeleteRange { start: first, end: last });
         // After a kill, the journal must not bring them back under the old name.
-        changes.push(connector_state::put(connector_state::position(Position::Parts, source), &end));
+        changes.push(connector_state::put(connector_state::position(Position::Batches, source), &end));
         store.change_notes(&changes)?;
         self.release(end);
         Ok(())
     }
 
     /// The parts are on disk before any actor sees them, unless the disk fails.
-    pub(super) fn add(&self, parts: Vec<Framed>) {
-        if parts.is_empty() {
+    pub(super) fn add(&self, batches: Vec<Framed>) {
+        if batches.is_empty() {
             return;
         }
         let mut writer = self.writer.lock();
         let first = self.contents.borrow().end;
-        let parts = Vec::from_iter((first..).zip(parts.into_iter().map(Arc::new)));
-        self.write(&mut writer, &parts);
-        self.contents.send_modify(|contents| parts.into_iter().for_each(|(number, part)| contents.push(number, part)));
+        let batches = Vec::from_iter((first..).zip(batches.into_iter().map(Arc::new)));
+        self.write(&mut writer, &batches);
+        self.contents
+            .send_modify(|contents| batches.into_iter().for_each(|(number, batch)| contents.push(number, batch)));
     }
 
     /// Writes these parts, after any that could not be written earlier.
@@ -156,11 +160,11 @@ impl ReceiveBuffer {
         if writer.failed_at.is_some_and(|time| time.elapsed() < RETRY_PERIOD) {
             return;
         }
-        let mut parts = Vec::from_iter(self.contents.borrow().parts_from(writer.written_until));
-        parts.extend_from_slice(new);
-        match writer.journal.write(&parts) {
+        let mut batches = Vec::from_iter(self.contents.borrow().batches_from(writer.written_until));
+        batches.extend_from_slice(new);
+        match writer.journal.write(&batches) {
             Ok(()) => {
-                writer.written_until = parts.last().map_or(writer.written_until, |(number, _)| number + 1);
+                writer.written_until = batches.last().map_or(writer.written_until, |(number, _)| number + 1);
                 writer.failed_at = None;
             }
             Err(fault) => {
@@ -173,7 +177,7 @@ impl ReceiveBuffer {
 
     fn trim_journal(&self, end: u64) {
         // Deleted without the lock, for which the reader would wait. A file that stays is passed over by the next start.
-        let spent = self.writer.lock().journal.take_spent(end);
+        let spent = self.writer.lock().journal.take_committed_files(end);
         spent.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
     }
 
@@ -183,7 +187,7 @@ impl ReceiveBuffer {
             contents.has_ended = true;
             contents.failure = contents.failure.take().or(failure);
         });
-        let first = self.contents.borrow().parts.front().map(|(number, _)| *number);
+        let first = self.contents.borrow().batches.front().map(|(number, _)| *number);
         self.trim_journal(first.unwrap_or_else(|| self.contents.borrow().end));
     }
 
@@ -200,7 +204,7 @@ impl ReceiveBuffer {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.contents.borrow().parts.is_empty()
+        self.contents.borrow().batches.is_empty()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -224,20 +228,20 @@ impl ReceiveBuffer {
     }
 
     pub async fn emptied(&self) {
-        self.when(|contents| contents.parts.is_empty()).await;
+        self.when(|contents| contents.batches.is_empty()).await;
     }
 
     /// The first part from this number on, with its own, once it has come. `None` if it never will.
-    pub async fn part(&self, number: u64) -> Option<(u64, Arc<Framed>)> {
+    pub async fn batch(&self, number: u64) -> Option<(u64, Arc<Framed>)> {
         self.when(|contents| contents.has_ended || number < contents.end).await;
-        self.contents.borrow().parts_from(number).next()
+        self.contents.borrow().batches_from(number).next()
     }
 
     /// Lets go of the parts below this number.
     pub fn release(&self, end: u64) {
         self.contents.send_modify(|contents| {
-            while let Some((_, part)) = contents.parts.pop_front_if(|(number, _)| *number < end) {
-                contents.bytes -= weight(&part);
+            while let Some((_, batch)) = contents.batches.pop_front_if(|(number, _)| *number < end) {
+                contents.bytes -= memory_size(&batch);
             }
         });
         self.trim_journal(end);
@@ -245,20 +249,20 @@ impl ReceiveBuffer {
 }
 
 /// A part's preamble, bytes, ends and refusal.
-pub(super) type Parked = (Vec<u8>, Vec<u8>, Vec<u32>, Option<String>);
+pub(super) type StoredBatch = (Vec<u8>, Vec<u8>, Vec<u32>, Option<String>);
 
 /// Without a number, the start of the keys of all.
-pub(super) fn parked_key(source: &str, part: Option<u64>) -> Vec<u8> {
+pub(super) fn persisted_key(source: &str, batch: Option<u64>) -> Vec<u8> {
     connector_state::key(
         connector_state::PERSISTED_RECORDS,
-        &[source.as_bytes(), part.map(u64::to_be_bytes).as_ref().map_or(&[], |number| number)],
+        &[source.as_bytes(), batch.map(u64::to_be_bytes).as_ref().map_or(&[], |number| number)],
     )
 }
 
 /// How many records are parked for each source that has any.
-pub(super) fn parked_records(store: &AppStore) -> Result<BTreeMap<String, usize>, StoreError> {
+pub(super) fn persisted_records(store: &AppStore) -> Result<BTreeMap<String, usize>, StoreError> {
     let mut records = BTreeMap::new();
-    for (key, (_, _, ends, _)) in store.notes::<Parked>(connector_state::PERSISTED_RECORDS)? {
+    for (key, (_, _, ends, _)) in store.notes::<StoredBatch>(connector_state::PERSISTED_RECORDS)? {
         let source = key.split(|byte| *byte == 0).next().unwrap_or_default();
         *records.entry(String::from_utf8_lossy(source).into_owned()).or_default() += ends.len();
     }

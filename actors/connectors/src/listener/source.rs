@@ -8,27 +8,27 @@ use millrace_formats::Framed;
 use super::{Listeners, Protocol, ReceiveBuffer};
 use crate::api::{Capabilities, Once, SourceConfig, SourceContext};
 use crate::fault::Fault;
-use crate::flow::{self, SourceReader, UnitEnd};
+use crate::streaming::{self, SourceReader, UnitEnd};
 
 /// Of one unit. Small parts take more memory than their bytes, and one unit must not fill the buffer.
-const MAX_PARTS: u64 = 100_000;
+const MAX_BATCHES: u64 = 100_000;
 
-struct Parts<'a> {
+struct BufferReader<'a> {
     source: &'a str,
     buffer: Arc<ReceiveBuffer>,
     /// Those of the open unit.
     taken: std::ops::Range<u64>,
 }
 
-impl SourceReader for Parts<'_> {
+impl SourceReader for BufferReader<'_> {
     async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault> {
-        let Some((number, part)) = self.buffer.part(self.taken.end).await else { return Ok(None) };
+        let Some((number, batch)) = self.buffer.batch(self.taken.end).await else { return Ok(None) };
         self.taken.end = number + 1;
-        Ok(Some(vec![part]))
+        Ok(Some(vec![batch]))
     }
 
     fn is_full(&self) -> bool {
-        self.taken.end - self.taken.start >= MAX_PARTS
+        self.taken.end - self.taken.start >= MAX_BATCHES
     }
 
     fn close(&mut self) -> UnitEnd {
@@ -36,7 +36,10 @@ impl SourceReader for Parts<'_> {
         let start = self.taken.start;
         let end = self.taken.end;
         self.taken.start = end;
-        UnitEnd { notes: buffer.notes(self.source, start, end), committed: Box::new(move || buffer.release(end)) }
+        UnitEnd {
+            state_changes: buffer.state_changes(self.source, start, end),
+            committed: Box::new(move || buffer.release(end)),
+        }
     }
 }
 
@@ -44,7 +47,7 @@ impl SourceReader for Parts<'_> {
 pub struct ListenerSource(pub(super) Arc<dyn Protocol>);
 
 impl ListenerSource {
-    pub fn config(protocol: impl Protocol) -> Arc<dyn SourceConfig> {
+    pub(crate) fn config(protocol: impl Protocol) -> Arc<dyn SourceConfig> {
         Arc::new(Self(Arc::new(protocol)))
     }
 }
@@ -70,7 +73,8 @@ async fn run(context: SourceContext<'_>) -> Result<(), Fault> {
     let buffer = context.resources.of_app::<Listeners>().buffer(source)?;
     let first = ReceiveBuffer::committed(source, context.store)?;
     buffer.release(first);
-    flow::cut(&mut Parts { source, buffer: buffer.clone(), taken: first..first }, context, true).await?;
+    streaming::cut_into_units(&mut BufferReader { source, buffer: buffer.clone(), taken: first..first }, context, true)
+        .await?;
     match buffer.failure().filter(|_| !context.engine.is_winding_down()) {
         Some(cause) => {
             buffer.emptied().await;

@@ -11,19 +11,19 @@ use rustix::net::sockopt;
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(60);
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(10);
 
-pub const LISTEN: Opt =
+pub(crate) const LISTEN: Opt =
     Opt::new("listen", Kind::Text, "A port to listen on at 127.0.0.1, or an IP address with a port.");
-pub const CONNECT: Opt = Opt::new("connect", Kind::Text, "The HOST:PORT to connect to.");
+pub(crate) const CONNECT: Opt = Opt::new("connect", Kind::Text, "The HOST:PORT to connect to.");
 
 #[derive(Clone, PartialEq)]
-pub enum Endpoint {
+pub(crate) enum Endpoint {
     Listen(SocketAddr),
     /// `HOST:PORT`. The name is looked up for each connection.
     Connect(String),
 }
 
 impl Endpoint {
-    pub fn read(options: Fields) -> Option<Self> {
+    pub(crate) fn read(options: Fields) -> Option<Self> {
         match (options.get(LISTEN), options.get(CONNECT)) {
             (Some(listen), None) => Self::read_listen(listen).map(Self::Listen),
             (None, Some(connect)) => Self::read_connect(connect).map(Self::Connect),
@@ -32,7 +32,7 @@ impl Endpoint {
         }
     }
 
-    pub fn read_listen(node: &Node) -> Option<SocketAddr> {
+    pub(crate) fn read_listen(node: &Node) -> Option<SocketAddr> {
         let text = node.text()?;
         let on_loopback = text.strip_prefix("localhost:").unwrap_or(text).parse().ok();
         on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or(text.parse().ok()).or_else(|| {
@@ -40,7 +40,7 @@ impl Endpoint {
         })
     }
 
-    pub fn read_connect(node: &Node) -> Option<String> {
+    pub(crate) fn read_connect(node: &Node) -> Option<String> {
         let is_host = |host: &str| match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(address) => address.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()),
             None => !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)),
@@ -74,7 +74,7 @@ pub fn read_http_url(node: &Node) -> Option<String> {
 }
 
 /// Makes a peer that has vanished an error, within a few minutes.
-pub fn keep_alive(socket: impl AsFd) -> std::io::Result<()> {
+pub(crate) fn keep_alive(socket: impl AsFd) -> std::io::Result<()> {
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, KEEP_ALIVE_AFTER)?;
     Ok(sockopt::set_tcp_keepintvl(&socket, KEEP_ALIVE_PERIOD)?)

@@ -13,13 +13,14 @@ use tokio::runtime::Runtime;
 use crate::fault::DynError;
 use errors::TimedOut;
 
-pub use address::{CONNECT, Endpoint, LISTEN, keep_alive, read_http_url};
+pub use address::read_http_url;
+pub(crate) use address::{CONNECT, Endpoint, LISTEN, keep_alive};
 pub(crate) use errors::{ErrorDocument, causes, is_unreachable};
 pub use errors::{cannot, describe};
 pub use secret::Secret;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-pub const TIMEOUT: Opt =
+pub(crate) const TIMEOUT: Opt =
     Opt::new("timeout", Kind::Duration, "How long the other system may take to answer one request.").default("60s");
 
 pub async fn within<T, E: Into<DynError>>(

@@ -1,6 +1,5 @@
 //! A query that a segment is loaded from.
 
-use super::client::read_sql;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,13 +9,14 @@ use futures_util::TryStreamExt;
 use futures_util::future::LocalBoxFuture;
 use millrace_config::{Kind, Node, Opt};
 
+use super::client::read_sql;
 use super::client::{Database, QUERY};
 use crate::api::{LookupKind, LookupQuery, QueryError};
 use crate::fault::DynError;
 use crate::net::describe;
 
 /// The classes of SQLSTATE that are the query's own fault: its feature, its data, a write, its syntax or names.
-const LASTING_FAULTS: [&str; 4] = ["0A", "22", "25", "42"];
+const QUERY_ERROR_CLASSES: [&str; 4] = ["0A", "22", "25", "42"];
 
 const EVERY: Opt =
     Opt::new("every", Kind::Duration, "How often the query runs. Without it, it runs once and then on request.");
@@ -63,7 +63,7 @@ impl Query {
 
 fn classify(error: DynError) -> QueryError {
     let state = error.downcast_ref::<tokio_postgres::Error>().and_then(tokio_postgres::Error::code);
-    match state.is_some_and(|state| LASTING_FAULTS.iter().any(|class| state.code().starts_with(class))) {
+    match state.is_some_and(|state| QUERY_ERROR_CLASSES.iter().any(|class| state.code().starts_with(class))) {
         true => QueryError::Wrong(describe(&*error)),
         false => QueryError::Unavailable(describe(&*error)),
     }

@@ -11,7 +11,7 @@ use crate::fault::{Doing, Fault};
 use crate::paths;
 
 /// Returns once every rename is durable. This can be repeated.
-pub fn rename_into_place(app: &dyn AppView, files: &[Staged], attempt: Attempt) -> Result<(), Fault> {
+pub(crate) fn rename_into_place(app: &dyn AppView, files: &[Staged], attempt: Attempt) -> Result<(), Fault> {
     let mut changed = ChangedDirectories::default();
     for staged in files {
         deliver(app, staged.unit, &staged.output, attempt, &mut changed)?;
@@ -33,7 +33,7 @@ fn deliver(
     let owner = format!("{}{}.{}", app.name_prefix(), app.name(), output.sink);
     let (directory, name) = split(&path);
     // Even where the rename is done, it may not be durable yet.
-    changed.note(&paths::staging(app.workplace()), &table, directory)?;
+    changed.prepare_move(&paths::staging(app.workplace()), &table, directory)?;
     let step = Move { file: &staged, directory, name, owner: &owner, unit, input: None, watched: None };
     if attempt == Attempt::First || staged.try_exists().doing("look at", &staged)? {
         step.make()
@@ -43,7 +43,7 @@ fn deliver(
 }
 
 /// Moves a staged file, if it is there, among the rejects.
-pub fn set_aside(app: &dyn AppView, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
+pub(crate) fn set_aside(app: &dyn AppView, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
     let table = app.table(REJECTED, None);
     let mut changed = ChangedDirectories::default();
     let step =
@@ -51,6 +51,6 @@ pub fn set_aside(app: &dyn AppView, unit: u64, staged: &Path, name: &str) -> Res
     if !staged.try_exists().doing("look at", staged)? {
         return step.complete();
     }
-    changed.note(&paths::staging(app.workplace()), &table, &table)?;
+    changed.prepare_move(&paths::staging(app.workplace()), &table, &table)?;
     step.make().and_then(|()| changed.sync())
 }

@@ -4,7 +4,7 @@
 //! destination must recognise a repeat as well as it can.
 
 mod committers;
-pub mod local;
+pub(crate) mod local;
 mod refused;
 pub mod staging;
 pub mod superseded;

@@ -33,7 +33,7 @@ fn key_values<'a>(sink: &SinkSpec, row: &'a [u8]) -> Vec<&'a [u8]> {
         .collect()
 }
 
-fn note_key(sink: &SinkSpec, values: &[&[u8]]) -> Vec<u8> {
+fn state_key(sink: &SinkSpec, values: &[&[u8]]) -> Vec<u8> {
     connector_state::refused_key(&sink.name, blake3::hash(&values.join(&b'\t')).as_bytes())
 }
 
@@ -46,7 +46,7 @@ pub fn is_superseded(store: &AppStore, sink: &SinkSpec, row: &[u8]) -> Result<bo
     if sink.config.upsert_key().is_empty() {
         return Ok(false);
     }
-    let newest: Option<Newest> = store.note(&note_key(sink, &key_values(sink, row)))?;
+    let newest: Option<Newest> = store.note(&state_key(sink, &key_values(sink, row)))?;
     Ok(newest.is_none_or(|newest| newest.row.is_some_and(|newest| newest != digest(row))))
 }
 
@@ -72,7 +72,7 @@ pub(super) fn follow(
     for row in BufReader::new(file).split(b'\n') {
         let row = row.doing("read", staged)?;
         let values = key_values(sink, &row);
-        let key = note_key(sink, &values);
+        let key = state_key(sink, &values);
         if !refused.is_empty() && refused.contains(&digest(&row)) {
             let has_null = values.contains(&&b"\\N"[..]);
             changed.insert(key, Some(Newest { row: (!has_null).then(|| digest(&row)), unit }));

@@ -84,7 +84,7 @@ impl Bucket {
         })
     }
 
-    pub fn read_for_sink(options: Fields, base: &std::path::Path) -> Option<Self> {
+    pub(crate) fn read_for_sink(options: Fields, base: &std::path::Path) -> Option<Self> {
         let puts_conditionally = options.value(CONDITIONAL_PUT, Node::boolean);
         let sends_checksums = options.value(CHECKSUM, Node::boolean);
         let bucket = Self::read(options, base)?;
@@ -102,12 +102,12 @@ impl Bucket {
     }
 
     /// For objects and their parts. Object Lock asks for the name of their checksum, which the library leaves out.
-    pub fn open_for_putting(&self) -> Result<AmazonS3, DynError> {
+    pub(crate) fn open_for_putting(&self) -> Result<AmazonS3, DynError> {
         self.open_with_header(self.sends_checksums.then_some(("x-amz-sdk-checksum-algorithm", "SHA256")))
     }
 
     /// For the request that makes an object of its parts, which the library has no condition for.
-    pub fn open_for_completing(&self) -> Result<AmazonS3, DynError> {
+    pub(crate) fn open_for_completing(&self) -> Result<AmazonS3, DynError> {
         self.open_with_header(self.puts_conditionally.then_some(("if-none-match", "*")))
     }
 
@@ -137,13 +137,13 @@ impl Bucket {
             }
             _ => {}
         }
-        let surroundings = AmazonS3Builder::from_env();
+        let environment = AmazonS3Builder::from_env();
         for (key, own) in [(AmazonS3ConfigKey::S3Endpoint, &self.endpoint), (AmazonS3ConfigKey::Region, &self.region)] {
-            if let Some(value) = own.clone().or_else(|| surroundings.get_config_value(&key)) {
+            if let Some(value) = own.clone().or_else(|| environment.get_config_value(&key)) {
                 builder = builder.with_config(key, value);
             }
         }
-        if let Some(endpoint) = surroundings.get_config_value(&AmazonS3ConfigKey::Endpoint) {
+        if let Some(endpoint) = environment.get_config_value(&AmazonS3ConfigKey::Endpoint) {
             builder = builder.with_endpoint(endpoint);
         }
         if self.sends_checksums {

@@ -1,10 +1,10 @@
 //! Lists a bucket with its keys as they are. The library's own listing drops a leading `/`, and fails as a whole at a
 //! key such as `a//b`.
 
-use object_store::client::HttpConnector;
 use std::time::Duration;
 
 use object_store::aws::AmazonS3;
+use object_store::client::HttpConnector;
 use object_store::client::{HttpClient, HttpRequest, HttpRequestBody, ReqwestConnector};
 use object_store::path::Path;
 use object_store::signer::{Method, SignedUrlOptions, Signer};

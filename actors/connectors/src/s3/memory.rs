@@ -7,16 +7,16 @@ use crate::connector_state;
 
 /// An object of a bucket, as it was when it was last taken.
 #[derive(Encode, Decode)]
-pub(crate) struct Fetched {
+pub(crate) struct ReadObject {
     pub(crate) version: String,
     pub(crate) failed_in: Option<u64>,
 }
 
-pub(crate) struct ObjectNote {
+pub(crate) struct StoredObject {
     pub(crate) key: Vec<u8>,
     /// Format version 1 has none.
     pub(crate) endpoint: Option<Vec<u8>>,
-    pub(crate) fetched: Fetched,
+    pub(crate) read: ReadObject,
 }
 
 fn object_url(place: &str, name: &[u8]) -> Vec<u8> {
@@ -29,15 +29,15 @@ pub(crate) fn object(place: &str, name: &[u8], endpoint: &str) -> Vec<u8> {
 }
 
 /// The notes of this object at all endpoints.
-pub(crate) fn objects(store: &AppStore, place: &str, name: &[u8]) -> Result<Vec<ObjectNote>, StoreError> {
+pub(crate) fn objects(store: &AppStore, place: &str, name: &[u8]) -> Result<Vec<StoredObject>, StoreError> {
     let prefix = object(place, name, "");
-    let at_endpoint = |(endpoint, fetched): (Vec<u8>, _)| ObjectNote {
+    let at_endpoint = |(endpoint, read): (Vec<u8>, _)| StoredObject {
         key: [&prefix[..], &endpoint].concat(),
         endpoint: Some(endpoint),
-        fetched,
+        read,
     };
-    let mut notes = Vec::from_iter(store.notes(&prefix)?.into_iter().map(at_endpoint));
+    let mut objects = Vec::from_iter(store.notes(&prefix)?.into_iter().map(at_endpoint));
     let key = connector_state::key(connector_state::OBJECTS, &[&object_url(place, name)]);
-    notes.extend(store.note(&key)?.map(|fetched| ObjectNote { key, endpoint: None, fetched }));
-    Ok(notes)
+    objects.extend(store.note(&key)?.map(|read| StoredObject { key, endpoint: None, read }));
+    Ok(objects)
 }

@@ -146,7 +146,7 @@ impl Upload<'_> {
             return Err(format!("{} is there already, from another state, app or sink; move it away", self.key).into());
         }
         fail_point("s3.after", "");
-        Ok(staged.note_delivered(1)?)
+        Ok(staged.record_delivered(1)?)
     }
 }
 

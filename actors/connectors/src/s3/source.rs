@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use super::Bucket;
 use super::errors::is_archived;
 use super::listing::{Listed, Lister, Refused};
-use super::memory::{self, Fetched};
+use super::memory::{self, ReadObject};
 use crate::api::{
     Ack, AfterReading, AppContext, Capabilities, Content, FailedUnit, Guarantee, InputFile, InputKind, Retry,
     SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec, Split,
@@ -30,8 +30,8 @@ use crate::disk::identity::Stat;
 use crate::disk::scratch_file;
 use crate::fault::{DynError, Fault};
 use crate::file_store::{DUPLICATE_SCOPE, DUPLICATES, PATTERN};
-use crate::flow::MAX_FETCHED_UNITS;
 use crate::net::cannot;
+use crate::streaming::MAX_FETCHED_UNITS;
 use crate::{clock, connector_state};
 
 const UNUSABLE_KEY: &str = "its key cannot be fetched: it begins or ends with `/`, or has `//`, a control character, or \
@@ -83,7 +83,7 @@ impl SourceConfig for BucketSource {
         FailedUnit { entry, input, .. }: FailedUnit,
     ) -> Result<Retry, Fault> {
         let known = memory::objects(store, &input.directory, &input.name)?;
-        let Some(failed) = known.into_iter().find(|object| object.fetched.failed_in == Some(entry.unit)) else {
+        let Some(failed) = known.into_iter().find(|object| object.read.failed_in == Some(entry.unit)) else {
             return Ok(Retry::Nothing);
         };
         store.change_notes(&[Change::Delete { key: failed.key }])?;
@@ -104,7 +104,7 @@ struct Objects<'a> {
 enum Download {
     Whole,
     /// It has gone or changed since it was listed.
-    Disturbed,
+    Changed,
     /// It fails, for this cause.
     Unreadable(String),
     /// The store may refuse all objects or only this one, so it is asked again at each listing.
@@ -123,20 +123,20 @@ fn version(object: &Listed) -> String {
 impl Objects<'_> {
     /// Whether the object of this path from the folder is input. Dot-files and the marks of folders are not.
     fn is_input(&self, name: &str, object: &Listed) -> bool {
-        let plan = self.context.source;
+        let spec = self.context.source;
         let last = name.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         let is_hidden = name.split('/').any(|part| part.starts_with('.') && part != "." && part != "..");
         object.size > 0
             && !is_hidden
-            && plan.rules.pattern.as_ref().is_none_or(|pattern| pattern.is_match(last))
-            && self.context.app.takes(&plan.name, name.as_ref())
+            && spec.rules.pattern.as_ref().is_none_or(|pattern| pattern.is_match(last))
+            && self.context.app.takes(&spec.name, name.as_ref())
     }
 
     /// Whether this version has been taken: at this endpoint, or else at one that no source uses any more, since the
     /// store has moved.
     fn is_known(&self, place: &str, name: &str, version: &str) -> Result<bool, Fault> {
         if let Some(own) =
-            self.context.store.note::<Fetched>(&memory::object(place, name.as_bytes(), self.bucket.endpoint()))?
+            self.context.store.note::<ReadObject>(&memory::object(place, name.as_bytes(), self.bucket.endpoint()))?
         {
             return Ok(own.version == version);
         }
@@ -146,7 +146,7 @@ impl Objects<'_> {
         };
         let mut others = memory::objects(self.context.store, place, name.as_bytes())?;
         others.retain(|other| !other.endpoint.as_deref().is_some_and(is_in_use));
-        Ok(others.iter().any(|other| other.fetched.version == version))
+        Ok(others.iter().any(|other| other.read.version == version))
     }
 
     async fn download(&self, object: &Listed, file: &mut impl Write) -> Result<Download, DynError> {
@@ -156,7 +156,7 @@ impl Objects<'_> {
         };
         let options = GetOptions { if_match: object.e_tag.clone(), ..GetOptions::default() };
         let mut chunks = match self.store.get_opts(&location, options).await {
-            Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Ok(Download::Disturbed),
+            Err(Error::NotFound { .. } | Error::Precondition { .. }) => return Ok(Download::Changed),
             Err(error @ Error::PermissionDenied { .. }) if is_archived(&error) => {
                 let why = "it is in an archive storage class, such as Glacier. Restore it, and `reprocess --failed`";
                 return Ok(Download::Unreadable(why.into()));
@@ -180,24 +180,24 @@ impl Objects<'_> {
             return Ok(Access::Allowed);
         }
         let permit = engine.acquire_permit().await;
-        let unfetched = |error: DynError| cannot("fetch", &format!("{name:?} of {place}"), &error);
+        let fetch_error = |error: DynError| cannot("fetch", &format!("{name:?} of {place}"), &error);
         let mut file = scratch_file(&self.context.resources.state)?;
-        let failure = match self.download(object, &mut file).await.map_err(unfetched)? {
+        let failure = match self.download(object, &mut file).await.map_err(fetch_error)? {
             Download::Whole => None,
             Download::Unreadable(cause) => Some(cause),
-            Download::Denied(error) => return Ok(Access::Denied(unfetched(error))),
-            Download::Disturbed => {
+            Download::Denied(error) => return Ok(Access::Denied(fetch_error(error))),
+            Download::Changed => {
                 tracing::warn!("{name:?} of {place} changed or went away as it was taken, so none of it counts yet");
                 return Ok(Access::Allowed);
             }
         };
         self.in_flight.send_modify(|keys| _ = keys.insert(key.clone()));
         let its_key = key.clone();
-        let note = move |entry: &LedgerEntry| {
-            Ok(vec![connector_state::put(key, &Fetched { version, failed_in: entry.failed_in() })])
+        let change = move |entry: &LedgerEntry| {
+            Ok(vec![connector_state::put(key, &ReadObject { version, failed_in: entry.failed_in() })])
         };
         let in_flight = self.in_flight.clone();
-        let ack = Ack::with_state(note).on_commit(move |_| in_flight.send_modify(|keys| _ = keys.remove(&its_key)));
+        let ack = Ack::with_state(change).on_commit(move |_| in_flight.send_modify(|keys| _ = keys.remove(&its_key)));
         let content = Content::InternalFile {
             path: Arc::new(file.into_temp_path()),
             compression: Compression::of_name(name),
@@ -246,9 +246,9 @@ impl Objects<'_> {
 }
 
 async fn run(bucket: &Bucket, period: Duration, context: SourceContext<'_>) -> Result<(), Fault> {
-    let unlisted = |error: DynError| cannot("list", bucket, &error);
-    let store = bucket.open().map_err(unlisted)?;
-    let lister = Lister::new(bucket, store.clone()).map_err(unlisted)?;
+    let list_error = |error: DynError| cannot("list", bucket, &error);
+    let store = bucket.open().map_err(list_error)?;
+    let lister = Lister::new(bucket, store.clone()).map_err(list_error)?;
     let objects = Objects { bucket, store, lister, context, in_flight: watch::Sender::default() };
     loop {
         let request = context.engine.begin_request();

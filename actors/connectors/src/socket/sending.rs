@@ -12,7 +12,7 @@ pub(super) fn send_each(
 ) -> io::Result<()> {
     for staged in files.iter_mut().filter(|staged| staged.delivered() == 0) {
         send(&mut staged.open()?)?;
-        staged.note_delivered(1)?;
+        staged.record_delivered(1)?;
     }
     Ok(())
 }

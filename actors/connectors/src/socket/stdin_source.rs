@@ -39,13 +39,13 @@ async fn read(channel: &Channel, max_record: usize) {
         channel.buffer.has_room().await;
         channel.buffer.written().await;
         match io::stdin().read(&mut bytes) {
-            Ok(0) => break channel.pour(&mut framer, &[], Continuation::End).err(),
-            Ok(count) => match channel.pour(&mut framer, &bytes[..count], Continuation::More) {
+            Ok(0) => break channel.ingest(&mut framer, &[], Continuation::End).err(),
+            Ok(count) => match channel.ingest(&mut framer, &bytes[..count], Continuation::More) {
                 Ok(()) => {}
                 Err(why) => break Some(why),
             },
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => break channel.pour(&mut framer, &[], Continuation::Break).err().or(Some(error.into())),
+            Err(error) => break channel.ingest(&mut framer, &[], Continuation::Break).err().or(Some(error.into())),
         }
     };
     tracing::info!("standard input has ended");

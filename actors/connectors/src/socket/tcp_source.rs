@@ -181,7 +181,7 @@ impl Tcp {
                 () = &mut closed => {
                     // It does not block, so this ends with the last byte that has arrived.
                     let _ = stream.into_std().and_then(|stream| stream.take(MAX_LAST_BYTES).read_to_end(&mut bytes));
-                    break channel.pour(&mut framer, &bytes, Continuation::Break);
+                    break channel.ingest(&mut framer, &bytes, Continuation::Break);
                 }
                 read = read => read,
             };
@@ -189,11 +189,11 @@ impl Tcp {
                 Ok(1..) => has_read = true,
                 ended => {
                     break channel
-                        .pour(&mut framer, &[], Continuation::Break)
+                        .ingest(&mut framer, &[], Continuation::Break)
                         .and(ended.map(drop).map_err(DynError::from));
                 }
             }
-            if let Err(why) = channel.pour(&mut framer, &bytes, Continuation::More) {
+            if let Err(why) = channel.ingest(&mut framer, &bytes, Continuation::More) {
                 let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
                 break Err(why);
             }

@@ -48,8 +48,8 @@ async fn read(channel: &Channel, socket: UdpSocket) {
     let mut bytes = vec![0; MAX_DATAGRAM_BYTES];
     let mut closed = std::pin::pin!(channel.closed());
     // What cannot be read is among the rejects, and the next datagram starts afresh.
-    let pour = |bytes: &[u8]| {
-        drop(channel.pour(&mut Framer::new(&channel.source.decoding, MAX_DATAGRAM_BYTES), bytes, Continuation::End))
+    let ingest = |bytes: &[u8]| {
+        drop(channel.ingest(&mut Framer::new(&channel.source.decoding, MAX_DATAGRAM_BYTES), bytes, Continuation::End))
     };
     loop {
         let received = async {
@@ -59,11 +59,13 @@ async fn read(channel: &Channel, socket: UdpSocket) {
         tokio::select! {
             biased;
             () = &mut closed => break,
-            received = received => received.into_iter().for_each(|count| pour(&bytes[..count])),
+            received = received => received.into_iter().for_each(|count| ingest(&bytes[..count])),
         }
     }
     if let Ok(socket) = socket.into_std() {
-        (0..MAX_LAST_DATAGRAMS).map_while(|_| socket.recv(&mut bytes).ok().map(|count| pour(&bytes[..count]))).count();
+        (0..MAX_LAST_DATAGRAMS)
+            .map_while(|_| socket.recv(&mut bytes).ok().map(|count| ingest(&bytes[..count])))
+            .count();
         channel.gauges.drops.watch(None);
     }
 }

@@ -20,7 +20,7 @@ pub(super) type Key = Vec<u8>;
 
 /// One growing source, and where it keeps what it knows.
 #[derive(Clone, Copy)]
-pub(crate) struct Follower<'a> {
+pub(crate) struct GrowingSource<'a> {
     pub(crate) app: &'a dyn AppView,
     pub(crate) source: &'a DirectorySource,
     pub(crate) store: &'a AppStore,
@@ -41,7 +41,7 @@ pub(super) struct Followed {
     pub(super) modified: i64,
     pub(super) unread_bytes: u64,
     /// Whether it has been seen unchanged for so long that its writer seems done with it.
-    pub(super) has_rested: bool,
+    pub(super) is_idle: bool,
     /// Since when it cannot be found.
     pub(super) lost_at: Option<i64>,
 }
@@ -60,7 +60,7 @@ impl Followed {
     }
 
     /// Whether this is its name, the name that it had first, or one that a rotation makes of that.
-    pub(super) fn goes_by(&self, directory: &str, name: &Path) -> bool {
+    pub(super) fn is_known_as(&self, directory: &str, name: &Path) -> bool {
         let first_name = as_path(&self.first_name);
         self.directory == directory
             && (name == as_path(&self.name)
@@ -68,12 +68,12 @@ impl Followed {
                 || before_rotation(name).any(|name| name == first_name))
     }
 
-    pub(super) fn note(&self, key: &Key) -> Change {
+    pub(super) fn to_change(&self, key: &Key) -> Change {
         connector_state::put(keys::followed_file(key), self)
     }
 }
 
-impl Follower<'_> {
+impl GrowingSource<'_> {
     pub(super) fn followed(&self, key: &Key) -> Result<Option<Followed>, StoreError> {
         self.store.note(&keys::followed_file(key))
     }
@@ -87,17 +87,21 @@ impl Follower<'_> {
 
 /// The names that a file may have had before a rotation gave it this one. For `a.csv.1.gz` they are `a.csv.1` and `a.csv`.
 pub(super) fn before_rotation(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_packed = log_file::compression_of(path) != Compression::None;
-    let name = (if is_packed { path.file_stem() } else { path.file_name() }).unwrap_or_default().as_bytes();
+    let is_compressed = log_file::compression_of(path) != Compression::None;
+    let name = (if is_compressed { path.file_stem() } else { path.file_name() }).unwrap_or_default().as_bytes();
     let number_length = name.iter().rev().take_while(|byte| byte.is_ascii_digit() || b".-_:T".contains(byte)).count();
     let starts_number = |at: &usize| matches!(name[*at..], [b'.' | b'-' | b'_', b'0'..=b'9', ..]) && *at > 0;
     let ends = Vec::from_iter((name.len() - number_length..name.len()).rev().filter(starts_number));
-    is_packed.then_some(name.len()).into_iter().chain(ends).map(move |end| path.with_file_name(as_path(&name[..end])))
+    is_compressed
+        .then_some(name.len())
+        .into_iter()
+        .chain(ends)
+        .map(move |end| path.with_file_name(as_path(&name[..end])))
 }
 
 /// The name that the source wants, of those that this file may have had before its rotation.
 pub(crate) fn wanted_before_rotation(source: &DirectorySource, path: &Path) -> Option<PathBuf> {
-    before_rotation(path).find(|earlier| source.intake.wants(earlier.file_name().unwrap_or_default()))
+    before_rotation(path).find(|earlier| source.options.wants(earlier.file_name().unwrap_or_default()))
 }
 
 #[cfg(test)]

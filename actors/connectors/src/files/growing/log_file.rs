@@ -14,7 +14,7 @@ use crate::disk::scratch_file;
 use crate::fault::{Doing, Fault};
 
 /// The most that one unit takes. It is room for the longest record, and for finding that its quote never closes.
-pub(super) const MAX_CUT_BYTES: u64 = 16 << 20;
+pub(super) const MAX_SLICE_BYTES: u64 = 16 << 20;
 /// The first record is looked for in so many bytes before it is in more.
 pub(super) const USUAL_BEGINNING_BYTES: u64 = 64 << 10;
 
@@ -26,12 +26,12 @@ pub(crate) struct LogFile {
     pub(super) stat: Stat,
     /// In microseconds since the epoch. Rotation keeps this time.
     pub(super) modified: i64,
-    pub(super) is_packed: bool,
+    pub(super) is_compressed: bool,
 }
 
 /// What may yet follow some bytes.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sequel {
+pub(super) enum MayFollow {
     Anything,
     /// They have rested, so a last CR ends its line. A quote that is open may still close, however long that takes.
     FurtherLines,
@@ -70,7 +70,7 @@ impl LogFile {
             length: metadata.len(),
             stat: Stat::of(&metadata),
             modified: modified(&metadata),
-            is_packed: false,
+            is_compressed: false,
         };
         let compression = compression_of(path);
         if compression == Compression::None {
@@ -79,7 +79,7 @@ impl LogFile {
         let mut copy = scratch_file(state)?.into_file();
         match compression.unpack(&log.file).and_then(|input| io::copy(&mut input.take(most), &mut copy)) {
             Err(error) if error.raw_os_error().is_none() => Ok(None),
-            length => Ok(Some(Self { length: length.doing("unpack", path)?, file: copy, is_packed: true, ..log })),
+            length => Ok(Some(Self { length: length.doing("unpack", path)?, file: copy, is_compressed: true, ..log })),
         }
     }
 
@@ -95,22 +95,22 @@ impl LogFile {
     }
 
     /// Up to a unit's worth of bytes from `offset`, behind the preamble.
-    pub(super) fn part(&self, preamble: &[u8], offset: u64) -> io::Result<Vec<u8>> {
-        Ok([preamble, &self.read(offset..self.length.min(offset + MAX_CUT_BYTES))?].concat())
+    pub(super) fn read_slice(&self, preamble: &[u8], offset: u64) -> io::Result<Vec<u8>> {
+        Ok([preamble, &self.read(offset..self.length.min(offset + MAX_SLICE_BYTES))?].concat())
     }
 
     /// `sequel` is that of the whole file. The inner error has all of the file, which has no whole record.
-    pub(super) fn beginning(&self, format: &InputFormat, sequel: Sequel) -> io::Result<FirstRecord> {
+    pub(super) fn beginning(&self, format: &InputFormat, may_follow: MayFollow) -> io::Result<FirstRecord> {
         let mut bytes = Vec::new();
-        for most in [USUAL_BEGINNING_BYTES, MAX_CUT_BYTES] {
+        for most in [USUAL_BEGINNING_BYTES, MAX_SLICE_BYTES] {
             bytes = self.read(0..self.length.min(most))?;
-            let sequel = match self.length <= most {
-                true => sequel,
-                false if most == MAX_CUT_BYTES => Sequel::Nothing,
-                false => Sequel::Anything,
+            let may_follow = match self.length <= most {
+                true => may_follow,
+                false if most == MAX_SLICE_BYTES => MayFollow::Nothing,
+                false => MayFollow::Anything,
             };
-            let mut first = Text::new(&bytes, sequel).records(format).next();
-            if first.is_none() && self.is_packed && self.length <= most {
+            let mut first = Text::new(&bytes, may_follow).records(format).next();
+            if first.is_none() && self.is_compressed && self.length <= most {
                 first = unfinished_record(format, &bytes);
             }
             if let Some(first) = first {
@@ -129,19 +129,19 @@ impl LogFile {
 pub(super) struct Text<'a> {
     bytes: Cow<'a, [u8]>,
     length: usize,
-    sequel: Sequel,
+    may_follow: MayFollow,
 }
 
 impl<'a> Text<'a> {
-    pub(super) fn new(bytes: &'a [u8], sequel: Sequel) -> Self {
-        let lacks_line_feed = sequel == Sequel::FurtherLines && bytes.ends_with(b"\r");
+    pub(super) fn new(bytes: &'a [u8], may_follow: MayFollow) -> Self {
+        let lacks_line_feed = may_follow == MayFollow::FurtherLines && bytes.ends_with(b"\r");
         let ended = if lacks_line_feed { [bytes, b"\n"].concat().into() } else { bytes.into() };
-        Self { bytes: ended, length: bytes.len(), sequel }
+        Self { bytes: ended, length: bytes.len(), may_follow }
     }
 
     /// Those that are whole, each with its line end.
     pub(super) fn records<'b>(&'b self, format: &'b InputFormat) -> impl Iterator<Item = Range<usize>> + 'b {
-        let records = format.records_in(&self.bytes, self.sequel == Sequel::Nothing).into_iter().flatten();
+        let records = format.records_in(&self.bytes, self.may_follow == MayFollow::Nothing).into_iter().flatten();
         records.map(|record| record.start..record.end.min(self.length))
     }
 }
@@ -149,6 +149,6 @@ impl<'a> Text<'a> {
 /// The first record that these bytes would have if their last line, or paragraph, were ended.
 pub(super) fn unfinished_record(format: &InputFormat, bytes: &[u8]) -> Option<Range<usize>> {
     let ended = [bytes, b"\n\n"].concat();
-    let record = Text::new(&ended, Sequel::Nothing).records(format).next()?;
+    let record = Text::new(&ended, MayFollow::Nothing).records(format).next()?;
     Some(record.start..record.end.min(bytes.len()))
 }

@@ -3,7 +3,7 @@
 pub(super) mod followed;
 pub(super) mod keys;
 mod log_file;
-pub(super) mod marks;
+pub(super) mod position;
 mod recognition;
 mod rotation;
 mod tail;
@@ -19,9 +19,9 @@ use super::DirectorySource;
 use crate::api::{Ack, Content, InputFile, SourceContext, Split};
 use crate::disk::identity::{FileVersion, Stat};
 use crate::fault::Fault;
-use followed::Follower;
+use followed::GrowingSource;
 use rotation::Rotations;
-use tail::{Next, Part, Tail};
+use tail::{Next, NextSlice, Tail};
 
 /// How often a file that is held back is looked at while it stays as it is. The cause may lie in another file.
 const HELD_BACK_POLL: Duration = Duration::from_secs(10);
@@ -54,21 +54,21 @@ impl<'a> Tailing<'a> {
         Self { source, context, caught_up: context.resources.of_app(), held_back: Mutex::default() }
     }
 
-    fn follower(&self) -> Follower<'a> {
+    fn growing(&self) -> GrowingSource<'a> {
         let SourceContext { app, store, resources, .. } = self.context;
-        Follower { app, source: self.source, store, state: &resources.state }
+        GrowingSource { app, source: self.source, store, state: &resources.state }
     }
 
     /// Comes before each scan.
     pub(super) async fn follow_rotations(&self) -> Result<Rotations, Fault> {
-        let follower = self.follower();
-        let _last_part_is_done = self.context.engine.acquire_permit_ignoring_priority().await;
+        let growing = self.growing();
+        let _last_slice_has_committed = self.context.engine.acquire_permit_ignoring_priority().await;
         self.context.work(|| {
-            let mut rotations = rotation::follow(follower)?;
+            let mut rotations = rotation::follow(growing)?;
             for loss in rotations.losses.drain(..) {
                 self.context.engine.report_loss(loss);
             }
-            follower.store.change_notes(&rotations.changes)?;
+            growing.store.change_notes(&rotations.changes)?;
             let mut caught_up = self.caught_up.lock();
             caught_up.retain(|path, _| !rotations.successors.contains(path));
             self.held_back.lock().retain(|path, _| path.exists());
@@ -79,18 +79,18 @@ impl<'a> Tailing<'a> {
 
     /// Returns whether it has made a unit. A file that is still written to is read only up to where it stands now, so
     /// that other files get their turn.
-    pub(super) async fn take_parts(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
+    pub(super) async fn take_slices(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
         let FileVersion { path, stat } = &*file.version;
         let is_fresh = |held: &HeldBack| held.stat == *stat && held.looked_at.elapsed() < HELD_BACK_POLL;
         if self.held_back.lock().get(path).is_some_and(is_fresh) {
             return Ok(false);
         }
-        let mut tail = Tail::new(self.follower(), file, is_settled);
+        let mut tail = Tail::new(self.growing(), file, is_settled);
         let mut found_any = false;
         loop {
             let permit = self.context.engine.acquire_permit().await;
-            let Part { slice, name, has_more, notes } = match self.context.work(|| tail.next())? {
-                Next::Part(part) => part,
+            let NextSlice { slice, name, has_more, state_changes } = match self.context.work(|| tail.next())? {
+                Next::Slice(slice) => slice,
                 Next::Done if is_settled => {
                     self.caught_up.lock().insert(path.clone(), *stat);
                     return Ok(found_any);
@@ -103,7 +103,7 @@ impl<'a> Tailing<'a> {
             };
             self.held_back.lock().remove(path);
             let version = Arc::new(FileVersion { path: path.clone(), stat: slice.stat() });
-            let ack = Ack::with_state(move |entry| Ok(notes(entry.failed_in())));
+            let ack = Ack::with_state(move |entry| Ok(state_changes(entry.failed_in())));
             let split = Split::new(InputFile { version, name, ..file.clone() }, Content::Slice(slice), ack);
             self.context.engine.dispatch(split, permit).await;
             found_any = true;
@@ -116,8 +116,8 @@ impl<'a> Tailing<'a> {
     /// For `--once`.
     pub(super) async fn take_all(&self, file: &InputFile, is_settled: bool) -> Result<(), Fault> {
         // The second look finds whether anything is left.
-        if self.take_parts(file, is_settled).await? && is_settled {
-            self.take_parts(file, is_settled).await?;
+        if self.take_slices(file, is_settled).await? && is_settled {
+            self.take_slices(file, is_settled).await?;
         }
         let path = &file.version.path;
         let is_read = self.caught_up.lock().contains_key(path);

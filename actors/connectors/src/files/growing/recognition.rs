@@ -6,14 +6,14 @@
 
 use std::path::Path;
 
-use super::followed::{Followed, Follower, Key, as_path, before_rotation};
+use super::followed::{Followed, GrowingSource, Key, as_path, before_rotation};
 use super::keys;
-use super::log_file::{Beginning, LogFile, Sequel, Text};
-use super::marks::Progress;
+use super::log_file::{Beginning, LogFile, MayFollow, Text};
+use super::position::ReadPosition;
 use crate::api::InputFile;
 use crate::connector_state;
 use crate::fault::{Doing, Fault};
-use crate::file_store::likeness::Likeness;
+use crate::file_store::similarity::Similarity;
 
 /// How much of a file's end is compared with another, to tell whether it is a copy.
 const COMPARED_BYTES: u64 = 4096;
@@ -21,7 +21,7 @@ const COMPARED_BYTES: u64 = 4096;
 pub(super) enum Recognised {
     Known {
         key: Key,
-        progress: Progress,
+        position: ReadPosition,
         followed: Option<Followed>,
         /// The key that its progress had before an edit of the app.
         former_key: Option<Key>,
@@ -30,11 +30,11 @@ pub(super) enum Recognised {
     /// So far it has only what another file has, or had. With that file, if it is still there.
     Copy(Option<Followed>),
     /// Reading it might count records twice, for this cause.
-    Doubtful(String),
+    Ambiguous(String),
 }
 
 pub(super) struct Recognition<'a> {
-    pub(super) follower: Follower<'a>,
+    pub(super) growing: GrowingSource<'a>,
     pub(super) file: &'a InputFile,
     pub(super) log: &'a LogFile,
     pub(super) beginning: &'a Beginning,
@@ -53,93 +53,93 @@ impl Recognition<'_> {
     }
 
     /// The furthest comes last. Each is given with the rest of its key after `prefix`, and returned with all of it.
-    fn fitting(&self, prefix: &[u8], notes: Vec<(Vec<u8>, Progress)>) -> Result<Vec<(Key, Progress)>, Fault> {
-        let mut fitting = Vec::new();
-        for (rest, progress) in notes {
-            if progress.fits(self.log).doing("read", self.path())? {
-                fitting.push(([prefix, &rest].concat(), progress));
+    fn matching(&self, prefix: &[u8], stored: Vec<(Vec<u8>, ReadPosition)>) -> Result<Vec<(Key, ReadPosition)>, Fault> {
+        let mut matching = Vec::new();
+        for (rest, position) in stored {
+            if position.matches(self.log).doing("read", self.path())? {
+                matching.push(([prefix, &rest].concat(), position));
             }
         }
-        fitting.sort_by_key(|(_, progress)| (progress.offset, progress.failed_in));
-        Ok(fitting)
+        matching.sort_by_key(|(_, position)| (position.offset, position.failed_in));
+        Ok(matching)
     }
 
     pub(super) fn recognise(&self) -> Result<Recognised, Fault> {
-        let prefix = self.beginning.prefix(&self.follower.source.name);
-        let namesakes = self.follower.store.notes(&prefix)?;
-        let new_key = [&prefix[..], &(namesakes.len() as u64).to_be_bytes()].concat();
-        let mut fitting = Vec::new();
-        for (key, progress) in self.fitting(&prefix, namesakes)? {
-            let followed = self.follower.followed(&key)?;
-            fitting.push((key, progress, followed));
+        let prefix = self.beginning.prefix(&self.growing.source.name);
+        let same_named = self.growing.store.notes(&prefix)?;
+        let new_key = [&prefix[..], &(same_named.len() as u64).to_be_bytes()].concat();
+        let mut matching = Vec::new();
+        for (key, position) in self.matching(&prefix, same_named)? {
+            let followed = self.growing.followed(&key)?;
+            matching.push((key, position, followed));
         }
         let is_own = |followed: &Followed| followed.inode == self.log.stat.inode && followed.lost_at.is_none();
-        let own = fitting.iter().rposition(|(_, _, followed)| followed.as_ref().is_some_and(is_own));
-        if let Some((key, progress, followed)) = own.map(|at| fitting.swap_remove(at)).or_else(|| fitting.pop()) {
-            if progress.offset > self.log.length && own.is_none() {
+        let own = matching.iter().rposition(|(_, _, followed)| followed.as_ref().is_some_and(is_own));
+        if let Some((key, position, followed)) = own.map(|at| matching.swap_remove(at)).or_else(|| matching.pop()) {
+            if position.offset > self.log.length && own.is_none() {
                 return Ok(Recognised::Copy(followed.filter(|followed| followed.lost_at.is_none())));
             } else if let Some(other) = followed.as_ref().filter(|_| own.is_none())
-                && let Some(recognised) = self.beside(other, &progress, &new_key)?
+                && let Some(recognised) = self.beside(other, &position, &new_key)?
             {
                 return Ok(recognised);
             }
-            return Ok(Recognised::Known { key, progress, followed, former_key: None });
+            return Ok(Recognised::Known { key, position, followed, former_key: None });
         }
-        if let Some((former_key, progress)) = self.under_another_key()? {
-            let followed = self.follower.followed(&former_key)?;
-            let progress = Progress { failed_in: None, ..progress };
-            return Ok(Recognised::Known { key: new_key, progress, followed, former_key: Some(former_key) });
+        if let Some((former_key, position)) = self.under_another_key()? {
+            let followed = self.growing.followed(&former_key)?;
+            let position = ReadPosition { failed_in: None, ..position };
+            return Ok(Recognised::Known { key: new_key, position, followed, former_key: Some(former_key) });
         }
-        Ok(self.edit()?.map_or(Recognised::New(new_key), Recognised::Doubtful))
+        Ok(self.edit()?.map_or(Recognised::New(new_key), Recognised::Ambiguous))
     }
 
     /// What the file is, if the `other` one that these records were read from is still there.
-    fn beside(&self, other: &Followed, progress: &Progress, new_key: &Key) -> Result<Option<Recognised>, Fault> {
-        let other_path = other.path(self.follower.app);
+    fn beside(&self, other: &Followed, position: &ReadPosition, new_key: &Key) -> Result<Option<Recognised>, Fault> {
+        let other_path = other.path(self.growing.app);
         if other.lost_at.is_some() || other_path == self.path() {
             return Ok(None);
-        } else if progress.offset == self.log.length && other_path.exists() {
+        } else if position.offset == self.log.length && other_path.exists() {
             return Ok(Some(Recognised::Copy(Some(other.clone()))));
         }
-        let Some(other_log) = LogFile::open(&other_path, self.follower.state, u64::MAX)? else { return Ok(None) };
-        if !progress.is_in(&other_log).doing("read", &other_path)? {
+        let Some(other_log) = LogFile::open(&other_path, self.growing.state, u64::MAX)? else { return Ok(None) };
+        if !position.is_in(&other_log).doing("read", &other_path)? {
             return Ok(None);
         }
         let end = self.log.length.saturating_sub(COMPARED_BYTES)..self.log.length;
         if other_log.read(end.clone()).doing("read", &other_path)? == self.log.read(end).doing("read", self.path())? {
             return Ok(Some(Recognised::Copy(Some(other.clone()))));
-        } else if progress.records <= 1 {
+        } else if position.records <= 1 {
             // Such as a line that a writer begins each of its files with.
             return Ok(Some(Recognised::New(new_key.clone())));
         }
         // The other is then a copy of this one, which its writer has gone on with.
         let name = &self.file.name;
-        let is_original = other_log.length == progress.offset
+        let is_original = other_log.length == position.offset
             && (name == as_path(&other.first_name)
                 || before_rotation(as_path(&other.name)).any(|earlier| earlier == *name));
         Ok((!is_original).then(|| {
-            Recognised::Doubtful(format!(
+            Recognised::Ambiguous(format!(
                 "it begins with the {} records that were read from {:?}, and then differs, so it may be a longer copy \
                  or another file. It is read from its start once the other has grown; take the other away to have \
                  only the rest read",
-                progress.records,
+                position.records,
                 as_path(&other.name),
             ))
         }))
     }
 
     /// A source that has left the app may be this one, under its old name.
-    fn under_another_key(&self) -> Result<Option<(Key, Progress)>, Fault> {
-        let Follower { app, source, store, .. } = self.follower;
+    fn under_another_key(&self) -> Result<Option<(Key, ReadPosition)>, Fault> {
+        let GrowingSource { app, source, store, .. } = self.growing;
         let is_of_another = |key: &[u8]| {
             let mut others = app.sources().into_iter().filter(|other| other.name != source.name);
             others.any(|other| key.starts_with(&[other.name.as_bytes(), &[0]].concat()))
         };
-        let mut all: Vec<(Vec<u8>, Progress)> = store.notes(connector_state::GROWING_FILES)?;
-        all.retain(|(key, progress)| {
-            !is_of_another(key) && progress.marks.first().is_some_and(|first| first.place.end <= self.log.length)
+        let mut all: Vec<(Vec<u8>, ReadPosition)> = store.notes(connector_state::GROWING_FILES)?;
+        all.retain(|(key, position)| {
+            !is_of_another(key) && position.samples.first().is_some_and(|first| first.place.end <= self.log.length)
         });
-        Ok(self.fitting(connector_state::GROWING_FILES, all)?.pop())
+        Ok(self.matching(connector_state::GROWING_FILES, all)?.pop())
     }
 
     /// Says why the file is held back, if it has the records of one that had its name or its inode, in other places.
@@ -147,11 +147,15 @@ impl Recognition<'_> {
         let directory = &self.file.directory.configured;
         let name = &self.file.name;
         let mut predecessors = Vec::new();
-        for (key, followed) in self.follower.all_followed()? {
-            if (followed.inode == self.log.stat.inode || followed.goes_by(directory, name))
-                && let Some(progress) = self.follower.store.note::<Progress>(&key)?
+        for (key, followed) in self.growing.all_followed()? {
+            if (followed.inode == self.log.stat.inode || followed.is_known_as(directory, name))
+                && let Some(position) = self.growing.store.note::<ReadPosition>(&key)?
             {
-                predecessors.push((Likeness::new(progress.marks.iter().map(|mark| mark.hash)), progress, followed));
+                predecessors.push((
+                    Similarity::new(position.samples.iter().map(|sample| sample.hash)),
+                    position,
+                    followed,
+                ));
             }
         }
         if predecessors.is_empty() {
@@ -159,14 +163,14 @@ impl Recognition<'_> {
         }
         self.visit_records(|record| {
             let hash = blake3::hash(record);
-            predecessors.iter_mut().for_each(|(likeness, ..)| likeness.see(hash.as_bytes()));
+            predecessors.iter_mut().for_each(|(similarity, ..)| similarity.see(hash.as_bytes()));
         })?;
-        let is_edit = |(likeness, _, followed): &&(Likeness, Progress, Followed)| match followed.lost_at {
-            Some(_) => likeness.is_edit(),
-            None if followed.path(self.follower.app) == self.path() => likeness.is_edit(),
-            None => likeness.is_edited_copy(),
+        let is_edit = |(similarity, _, followed): &&(Similarity, ReadPosition, Followed)| match followed.lost_at {
+            Some(_) => similarity.is_edit(),
+            None if followed.path(self.growing.app) == self.path() => similarity.is_edit(),
+            None => similarity.is_edited_copy(),
         };
-        Ok(predecessors.iter().find(is_edit).map(|(_, Progress { records, offset, .. }, _)| {
+        Ok(predecessors.iter().find(is_edit).map(|(_, ReadPosition { records, offset, .. }, _)| {
             format!(
                 "it has been edited since its first {records} records were read, up to byte {offset}, so they would \
                  count twice. Undo the edit, or leave only the records after those in the file"
@@ -180,9 +184,9 @@ impl Recognition<'_> {
         let mut offset = preamble.len() as u64;
         let mut other_form = Vec::new();
         while offset < self.log.length {
-            let bytes = self.log.part(preamble, offset).doing("read", self.path())?;
+            let bytes = self.log.read_slice(preamble, offset).doing("read", self.path())?;
             let mut end = preamble.len();
-            for record in Text::new(&bytes, Sequel::Nothing).records(self.follower.source.decoding.format()) {
+            for record in Text::new(&bytes, MayFollow::Nothing).records(self.growing.source.decoding.format()) {
                 end = record.end;
                 let record = &bytes[record];
                 visit(record);

@@ -12,10 +12,10 @@ use std::time::Duration;
 use millrace_checkpoint::Change;
 use millrace_formats::Compression;
 
-use super::followed::{Followed, Follower, as_path, before_rotation};
+use super::followed::{Followed, GrowingSource, as_path, before_rotation};
 use super::keys;
 use super::log_file::{self, LogFile};
-use super::marks::{Mark, Progress};
+use super::position::{ReadPosition, SampledRecord};
 use crate::disk::identity::Stat;
 use crate::fault::{Doing, Fault};
 use crate::files::DirectorySource;
@@ -23,7 +23,7 @@ use crate::files::listing::{self, Listed};
 use crate::{clock, connector_state};
 
 /// After this time without a change, a file's writer seems done with it.
-const REST: Duration = Duration::from_secs(3600);
+const IDLE_AFTER: Duration = Duration::from_secs(3600);
 /// For so long a file that is lost is still known, should it turn up edited.
 const LOST_FILE_MEMORY: Duration = Duration::from_secs(90 * 86_400);
 /// Some tools and file systems keep a file's time only to so many microseconds.
@@ -54,12 +54,12 @@ impl Rotations {
     }
 
     /// Visits each file that may have more to give, whatever its name.
-    pub(crate) fn visit(
+    pub(in crate::files) fn visit(
         &self,
         source: &DirectorySource,
         mut visit: impl FnMut(Listed) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        for directory in &source.intake.directories {
+        for directory in &source.options.directories {
             let is_remote = listing::is_remote(&directory.path);
             for followed in self.open.iter().filter(|followed| followed.directory == directory.configured) {
                 let name = as_path(&followed.name);
@@ -73,8 +73,8 @@ impl Rotations {
 }
 
 /// No part of the source may be on its way to the commit.
-pub(crate) fn follow(follower: Follower) -> Result<Rotations, Fault> {
-    let Follower { app, source, store, .. } = follower;
+pub(crate) fn follow(growing: GrowingSource) -> Result<Rotations, Fault> {
+    let GrowingSource { app, source, store, .. } = growing;
     let mut rotations = Rotations::default();
     let since_key = keys::following_since(&source.name);
     if store.note::<i64>(&since_key)?.is_none() {
@@ -82,62 +82,62 @@ pub(crate) fn follow(follower: Follower) -> Result<Rotations, Fault> {
     }
     let mut missing = Vec::new();
     let mut taken_inodes = HashSet::new();
-    for (key, followed) in follower.all_followed()? {
+    for (key, followed) in growing.all_followed()? {
         if let Some(lost_at) = followed.lost_at {
             let is_forgotten = clock::since(lost_at) > LOST_FILE_MEMORY;
             rotations.changes.extend(is_forgotten.then(|| Change::Delete { key: keys::followed_file(&key) }));
             continue;
-        } else if source.intake.directories.iter().all(|directory| directory.configured != followed.directory) {
+        } else if source.options.directories.iter().all(|directory| directory.configured != followed.directory) {
             continue;
         }
         let path = followed.path(app);
         let metadata = listing::regular_file(&path)?;
         if let Some(metadata) = metadata.as_ref().filter(|metadata| followed.is_unchanged(metadata)) {
-            if !followed.has_rested && clock::since(followed.modified) > REST {
-                rotations.changes.push(Followed { has_rested: true, ..followed.clone() }.note(&key));
+            if !followed.is_idle && clock::since(followed.modified) > IDLE_AFTER {
+                rotations.changes.push(Followed { is_idle: true, ..followed.clone() }.to_change(&key));
             }
             taken_inodes.insert(followed.inode);
             rotations.add(followed, path, metadata);
             continue;
         }
-        let progress: Progress = store.note(&key)?.unwrap_or_default();
+        let position: ReadPosition = store.note(&key)?.unwrap_or_default();
         // One record alone may be a line that the writer begins each file with.
-        let is_plausible = |metadata: &Metadata| metadata.ino() == followed.inode || progress.records > 1;
+        let is_plausible = |metadata: &Metadata| metadata.ino() == followed.inode || position.records > 1;
         match metadata.filter(is_plausible) {
-            Some(metadata) if holder(follower, &path, &progress)?.is_some() => {
+            Some(metadata) if open_if_continues(growing, &path, &position)?.is_some() => {
                 taken_inodes.insert(metadata.ino());
                 rotations.open.push(followed);
             }
-            _ => missing.push((key, followed, progress)),
+            _ => missing.push((key, followed, position)),
         }
     }
     // A file that has had more read of it is the harder to mistake.
-    missing.sort_by_key(|(_, _, progress)| Reverse(progress.offset));
-    for (key, followed, progress) in missing {
-        if let Some((moved, metadata)) = search(follower, &followed, &progress, &taken_inodes)? {
+    missing.sort_by_key(|(_, _, position)| Reverse(position.offset));
+    for (key, followed, position) in missing {
+        if let Some((moved, metadata)) = search(growing, &followed, &position, &taken_inodes)? {
             taken_inodes.insert(moved.inode);
             let path = moved.path(app);
             rotations.successors.push(path.clone());
-            rotations.changes.push(moved.note(&key));
+            rotations.changes.push(moved.to_change(&key));
             rotations.add(moved, path, &metadata);
-        } else if is_spent(&followed, followed.path(app).exists()) {
+        } else if is_finished(&followed, followed.path(app).exists()) {
             rotations.changes.push(Change::Delete { key: keys::followed_file(&key) });
         } else {
-            rotations.losses.push(loss(&followed, &progress));
-            rotations.changes.push(Followed { lost_at: Some(clock::now()), ..followed }.note(&key));
+            rotations.losses.push(loss(&followed, &position));
+            rotations.changes.push(Followed { lost_at: Some(clock::now()), ..followed }.to_change(&key));
         }
     }
     Ok(rotations)
 }
 
 /// Whether a file that is gone had been read to its end, and its writer was done with it.
-fn is_spent(followed: &Followed, is_name_taken: bool) -> bool {
+fn is_finished(followed: &Followed, is_name_taken: bool) -> bool {
     let has_rotated_name = before_rotation(as_path(&followed.name)).next().is_some();
-    let is_done = followed.name != followed.first_name || followed.has_rested && (has_rotated_name || !is_name_taken);
+    let is_done = followed.name != followed.first_name || followed.is_idle && (has_rotated_name || !is_name_taken);
     followed.unread_bytes == 0 && is_done
 }
 
-fn loss(followed: &Followed, progress: &Progress) -> String {
+fn loss(followed: &Followed, position: &ReadPosition) -> String {
     let missing = match followed.unread_bytes {
         0 => "Whatever".to_owned(),
         bytes => format!("The {bytes} bytes that it had after that are missing. Whatever"),
@@ -146,31 +146,31 @@ fn loss(followed: &Followed, progress: &Progress) -> String {
         "the growing file {:?} has been deleted, emptied, edited or moved out of reach. It was read up to record {}, \
          at byte {}. {missing} was added to it after {} is unread",
         as_path(&followed.name),
-        progress.records,
-        progress.offset,
+        position.records,
+        position.offset,
         clock::text(followed.modified),
     )
 }
 
 /// The file, if it has all that has been read.
-fn holder(follower: Follower, path: &Path, progress: &Progress) -> Result<Option<LogFile>, Fault> {
-    if progress.marks.first().is_some_and(|mark| !has_mark(path, mark).unwrap_or(false)) {
+fn open_if_continues(growing: GrowingSource, path: &Path, position: &ReadPosition) -> Result<Option<LogFile>, Fault> {
+    if position.samples.first().is_some_and(|sample| !has_sample(path, sample).unwrap_or(false)) {
         return Ok(None);
     }
-    let Some(log) = LogFile::open(path, follower.state, u64::MAX)? else { return Ok(None) };
-    Ok(progress.is_in(&log).doing("read", path)?.then_some(log))
+    let Some(log) = LogFile::open(path, growing.state, u64::MAX)? else { return Ok(None) };
+    Ok(position.is_in(&log).doing("read", path)?.then_some(log))
 }
 
 /// Unpacks no more of a file than that takes.
-fn has_mark(path: &Path, Mark { place, hash, .. }: &Mark) -> io::Result<bool> {
+fn has_sample(path: &Path, SampledRecord { place, hash, .. }: &SampledRecord) -> io::Result<bool> {
     let mut input = log_file::compression_of(path).unpack(File::open(path)?)?;
     io::copy(&mut input.by_ref().take(place.start), &mut io::sink())?;
     Ok(blake3::Hasher::new().update_reader(input.take(place.end - place.start))?.finalize() == *hash)
 }
 
 /// The files beside this one, and those one level below, where logrotate's `olddir` usually is.
-fn neighbours(follower: Follower, folder: &Path) -> Vec<(PathBuf, Metadata)> {
-    let foreign = listing::foreign_directories(follower.app, follower.state);
+fn neighbours(growing: GrowingSource, folder: &Path) -> Vec<(PathBuf, Metadata)> {
+    let foreign = listing::excluded_directories(growing.app, growing.state);
     let paths_in = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files = Vec::new();
     for path in paths_in(folder) {
@@ -184,22 +184,22 @@ fn neighbours(follower: Follower, folder: &Path) -> Vec<(PathBuf, Metadata)> {
 
 /// Prefers the same inode, then a name that a rotation gives, and then the longest file.
 fn search(
-    follower: Follower,
+    growing: GrowingSource,
     followed: &Followed,
-    progress: &Progress,
+    position: &ReadPosition,
     taken_inodes: &HashSet<u64>,
 ) -> Result<Option<(Followed, Metadata)>, Fault> {
-    let directory = follower.app.directory().join(&followed.directory);
+    let directory = growing.app.directory().join(&followed.directory);
     // A mount that has gone pauses the app, and loses nothing.
     fs::metadata(&directory).doing("list", &directory)?;
     let first_path = directory.join(as_path(&followed.first_name));
     let mut best: Option<((bool, bool, u64), _)> = None;
-    let neighbours = neighbours(follower, first_path.parent().unwrap_or(&directory));
+    let neighbours = neighbours(growing, first_path.parent().unwrap_or(&directory));
     let name_of = |path: &Path| path.strip_prefix(&directory).unwrap_or(path).as_os_str().as_bytes().to_vec();
     // Each rotation renames all packed files, which need not be unpacked for that.
-    let is_packed = |path: &Path| log_file::compression_of(path) != Compression::None;
+    let is_compressed = |path: &Path| log_file::compression_of(path) != Compression::None;
     if let Some((path, metadata)) =
-        neighbours.iter().find(|(path, metadata)| is_packed(path) && followed.is_unchanged(metadata))
+        neighbours.iter().find(|(path, metadata)| is_compressed(path) && followed.is_unchanged(metadata))
     {
         return Ok(Some((Followed { name: name_of(path), ..followed.clone() }, metadata.clone())));
     }
@@ -207,20 +207,20 @@ fn search(
         let is_hidden = path.file_name().unwrap_or_default().as_bytes().starts_with(b".");
         let is_recent = log_file::modified(&metadata) >= followed.modified.saturating_sub(TIME_PRECISION);
         let is_same = metadata.ino() == followed.inode;
-        let is_candidate = is_same || is_recent && !is_hidden && !progress.marks.is_empty();
+        let is_candidate = is_same || is_recent && !is_hidden && !position.samples.is_empty();
         if !is_candidate || taken_inodes.contains(&metadata.ino()) {
             continue;
         }
-        let Some(log) = holder(follower, &path, progress)? else { continue };
+        let Some(log) = open_if_continues(growing, &path, position)? else { continue };
         let name = name_of(&path);
-        let rank = (is_same, followed.goes_by(&followed.directory, as_path(&name)), log.length);
+        let rank = (is_same, followed.is_known_as(&followed.directory, as_path(&name)), log.length);
         if best.as_ref().is_none_or(|(best, _)| rank > *best) {
             let moved = Followed {
                 name,
                 inode: log.stat.inode,
                 size: log.stat.size,
                 modified: log.modified,
-                unread_bytes: log.length - progress.offset,
+                unread_bytes: log.length - position.offset,
                 ..followed.clone()
             };
             best = Some((rank, (moved, metadata)));

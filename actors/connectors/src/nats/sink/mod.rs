@@ -4,8 +4,8 @@
 //! has synced it. So the sink notes where each row went, reads back the rows whose acknowledgement it has missed, and
 //! keeps a copy of each unit until the stream still has its rows some minutes later.
 
+mod delivery_log;
 mod options;
-mod progress;
 mod read_back;
 
 use std::collections::BTreeSet;
@@ -34,7 +34,7 @@ use crate::disk::identity::if_present;
 use crate::fault::DynError;
 use crate::net::{block_on, describe, within};
 use crate::paths;
-use progress::{Ack, Head, Progress};
+use delivery_log::{DeliveryLog, Head, StoredRow};
 
 pub(super) use options::SINK;
 
@@ -47,7 +47,7 @@ const HEADER_BYTES: usize = 192;
 const KEEP: Duration = Duration::from_secs(180);
 /// How often the copies are held against the stream while no unit comes.
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
-const PROGRESS_ENDING: &str = "acks";
+const LOG_EXTENSION: &str = "acks";
 
 pub(super) struct StreamWriter {
     target: Arc<Mutex<Target>>,
@@ -80,12 +80,12 @@ impl Session {
 }
 
 /// Notes the rows that the stream has taken, also where it has not taken all.
-async fn await_acks(window: Vec<(u64, PublishAckFuture)>, progress: &mut Progress) -> Result<(), DynError> {
+async fn await_acks(window: Vec<(u64, PublishAckFuture)>, log: &mut DeliveryLog) -> Result<(), DynError> {
     let mut acks = Vec::new();
     let mut failure: Option<DynError> = None;
     for (row, answer) in window {
         match answer.await {
-            Ok(ack) if ack.sequence > 0 => acks.push(Ack { row, sequence: ack.sequence }),
+            Ok(ack) if ack.sequence > 0 => acks.push(StoredRow { row, sequence: ack.sequence }),
             // A replicated stream of NATS 2.10 remembers the id of a message that it has refused.
             Ok(_) => {
                 let why = "the stream calls a row a duplicate that it has not stored, as it does after it was full; \
@@ -103,9 +103,9 @@ async fn await_acks(window: Vec<(u64, PublishAckFuture)>, progress: &mut Progres
     }
     fail_point("nats.published", "");
     if failure.is_none() {
-        progress.in_doubt_after = progress.in_doubt_after.max(acks.iter().map(|ack| ack.sequence).max());
+        log.in_doubt_after = log.in_doubt_after.max(acks.iter().map(|ack| ack.sequence).max());
     }
-    progress.append(&acks)?;
+    log.append(&acks)?;
     failure.map_or(Ok(()), Err)
 }
 
@@ -114,8 +114,8 @@ impl Target {
         self.directory.join(paths::numbered(unit))
     }
 
-    fn progress(&self, unit: u64) -> PathBuf {
-        self.copy(unit).with_extension(PROGRESS_ENDING)
+    fn log_path(&self, unit: u64) -> PathBuf {
+        self.copy(unit).with_extension(LOG_EXTENSION)
     }
 
     fn attach(&mut self, context: SinkContext) -> Result<(), DynError> {
@@ -125,7 +125,7 @@ impl Target {
         ensure_directory(&self.directory)?;
         for entry in fs::read_dir(&self.directory)? {
             let name = entry?.file_name();
-            let unit = name.to_str().and_then(|name| name.strip_suffix(PROGRESS_ENDING)).and_then(paths::staged_unit);
+            let unit = name.to_str().and_then(|name| name.strip_suffix(LOG_EXTENSION)).and_then(paths::staged_unit);
             self.units.extend(unit);
         }
         Ok(())
@@ -150,12 +150,12 @@ impl Target {
         &self,
         session: &Session,
         mut file: impl BufRead,
-        progress: &mut Progress,
+        log: &mut DeliveryLog,
         mut is_wanted: impl FnMut(u64, &[u8]) -> Result<bool, DynError>,
     ) -> Result<(), DynError> {
-        progress.in_doubt_after.get_or_insert(session.stream.cached_info().state.last_sequence);
-        progress.save()?;
-        let done = progress.done();
+        log.in_doubt_after.get_or_insert(session.stream.cached_info().state.last_sequence);
+        log.save()?;
+        let done = log.done();
         let mut row = 0;
         loop {
             let mut window = Vec::new();
@@ -165,20 +165,20 @@ impl Target {
                 && let Some(mut message) = next_message(&mut file)?
             {
                 row += 1;
-                message.pop_if(|last| *last == b'\n' && progress.head.has_lines);
+                message.pop_if(|last| *last == b'\n' && log.head.has_lines);
                 if !done.contains(row) && is_wanted(row, &message)? {
                     let mut headers = HeaderMap::new();
-                    headers.insert(NATS_MESSAGE_ID, progress.id(row));
+                    headers.insert(NATS_MESSAGE_ID, log.id(row));
                     bytes += message.len();
                     let sent = session.jetstream.publish_with_headers(self.subject.clone(), headers, message.into());
                     window.push((row, within(self.broker.timeout, sent).await?));
                 }
             }
             if window.is_empty() {
-                progress.in_doubt_after = None;
-                return Ok(progress.save()?);
+                log.in_doubt_after = None;
+                return Ok(log.save()?);
             }
-            await_acks(window, progress).await?;
+            await_acks(window, log).await?;
         }
     }
 
@@ -188,19 +188,19 @@ impl Target {
         // A stream loses its end, so the units before an intact one are intact too. All are looked at before any row
         // is published, since that takes the lost rows' sequence numbers.
         for unit in self.units.iter().rev() {
-            let Some(mut progress) = Progress::load(&self.progress(*unit))? else { continue };
-            let has_changed = read_back::reconcile(&session.stream, &self.subject, &mut progress).await?;
-            if progress.in_doubt_after.is_some() || !progress.missing().is_empty() {
-                unsettled.push((*unit, progress));
-            } else if !has_changed && progress.ack_count() > 0 {
+            let Some(mut log) = DeliveryLog::load(&self.log_path(*unit))? else { continue };
+            let has_changed = read_back::reconcile(&session.stream, &self.subject, &mut log).await?;
+            if log.in_doubt_after.is_some() || !log.missing().is_empty() {
+                unsettled.push((*unit, log));
+            } else if !has_changed && log.ack_count() > 0 {
                 break;
             }
         }
-        for (unit, mut progress) in unsettled.into_iter().rev() {
+        for (unit, mut log) in unsettled.into_iter().rev() {
             // A unit without a copy is still staged.
             if let Some(copy) = if_present(File::open(self.copy(unit)))? {
-                let missing = progress.missing();
-                self.publish(session, BufReader::new(copy), &mut progress, |row, _| Ok(missing.contains(row))).await?;
+                let missing = log.missing();
+                self.publish(session, BufReader::new(copy), &mut log, |row, _| Ok(missing.contains(row))).await?;
             }
         }
         self.delete_old_copies()
@@ -208,14 +208,14 @@ impl Target {
 
     fn delete_old_copies(&mut self) -> Result<(), DynError> {
         while let Some(&unit) = self.units.first() {
-            let noted = if_present(fs::metadata(self.progress(unit)).and_then(|file| file.modified()))?;
-            let is_old = noted.is_none_or(|time| time.elapsed().is_ok_and(|age| age > KEEP));
+            let modified = if_present(fs::metadata(self.log_path(unit)).and_then(|file| file.modified()))?;
+            let is_old = modified.is_none_or(|time| time.elapsed().is_ok_and(|age| age > KEEP));
             let may_be_staged = self.units.len() == 1 && !self.copy(unit).try_exists()?;
             if !is_old || may_be_staged {
                 break;
             }
             if_present(fs::remove_file(self.copy(unit)))?;
-            if_present(fs::remove_file(self.progress(unit)))?;
+            if_present(fs::remove_file(self.log_path(unit)))?;
             self.units.pop_first();
         }
         Ok(())
@@ -227,7 +227,7 @@ impl Target {
         context: SinkContext<'_>,
         staged: &mut Staged,
     ) -> Result<(), DynError> {
-        let path = self.progress(staged.unit);
+        let path = self.log_path(staged.unit);
         let head = Head {
             id_prefix: format!("{}.{}.{}.", context.state, context.sink.name, staged.unit),
             has_lines: context.sink.format.has_lines(),
@@ -236,7 +236,7 @@ impl Target {
             delivered: Vec::from([Range { start: 1, end: staged.delivered() + 1 }]),
             lost: Vec::new(),
         };
-        let mut progress = Progress::load(&path)?.unwrap_or_else(|| Progress::new(path, head));
+        let mut log = DeliveryLog::load(&path)?.unwrap_or_else(|| DeliveryLog::new(path, head));
         self.units.insert(staged.unit);
         let max_row_bytes = session.max_row_bytes();
         let file = staged.open()?;
@@ -246,8 +246,8 @@ impl Target {
             }
             Ok(message.len() <= max_row_bytes)
         };
-        self.publish(session, file, &mut progress, fits).await?;
-        staged.secure_refusals()?;
+        self.publish(session, file, &mut log, fits).await?;
+        staged.sync_refusals()?;
         Ok(durable("nats.keep", || fs::rename(&staged.path, self.copy(staged.unit)))?)
     }
 

@@ -8,41 +8,41 @@ use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::Stream;
 use futures_util::TryStreamExt;
 
-use super::progress::{Ack, Progress};
+use super::delivery_log::{DeliveryLog, StoredRow};
 use crate::fault::DynError;
 use crate::nats::client::{stored_message, stored_messages};
 
 /// An attempt publishes without such a rest, so messages that came this much later are those of other publishers.
-const LONGEST_REST: Duration = Duration::from_secs(120);
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
-fn row_of(message: &StreamMessage, progress: &Progress) -> Option<u64> {
-    message.headers.get(NATS_MESSAGE_ID)?.as_str().strip_prefix(&progress.head.id_prefix)?.parse().ok()
+fn row_of(message: &StreamMessage, log: &DeliveryLog) -> Option<u64> {
+    message.headers.get(NATS_MESSAGE_ID)?.as_str().strip_prefix(&log.head.id_prefix)?.parse().ok()
 }
 
 /// Whether this row is at its place. `None` where the stream has removed what was there, as its retention does.
-async fn is_stored(stream: &Stream, progress: &Progress, ack: Ack) -> Result<Option<bool>, DynError> {
+async fn is_stored(stream: &Stream, log: &DeliveryLog, ack: StoredRow) -> Result<Option<bool>, DynError> {
     if ack.sequence > stream.cached_info().state.last_sequence {
         return Ok(Some(false));
     }
     let message = stored_message(stream, ack.sequence).await?;
-    Ok(message.map(|message| row_of(&message, progress) == Some(ack.row)))
+    Ok(message.map(|message| row_of(&message, log) == Some(ack.row)))
 }
 
 /// A server acknowledges before it syncs, so a power cut takes the end of a stream. Returns whether it has.
-async fn forget_lost(stream: &Stream, progress: &mut Progress) -> Result<bool, DynError> {
+async fn forget_lost(stream: &Stream, log: &mut DeliveryLog) -> Result<bool, DynError> {
     let created = stream.cached_info().created.unix_timestamp_nanos();
-    let count = progress.ack_count();
-    let last = match progress.ack(count.saturating_sub(1)) {
-        Some(ack) => is_stored(stream, progress, ack).await?,
+    let count = log.ack_count();
+    let last = match log.ack(count.saturating_sub(1)) {
+        Some(ack) => is_stored(stream, log, ack).await?,
         None => None,
     };
-    if progress.head.stream_created != created {
-        progress.head.stream_created = created;
+    if log.head.stream_created != created {
+        log.head.stream_created = created;
         // A stream that was restored from a backup is new too, but has the same messages.
         if last != Some(true) {
-            let elsewhere = progress.truncate(0);
-            progress.head.delivered.extend(elsewhere);
-            progress.in_doubt_after = progress.in_doubt_after.map(|_| stream.cached_info().state.last_sequence);
+            let elsewhere = log.truncate(0);
+            log.head.delivered.extend(elsewhere);
+            log.in_doubt_after = log.in_doubt_after.map(|_| stream.cached_info().state.last_sequence);
         }
         return Ok(true);
     } else if last != Some(false) {
@@ -52,30 +52,30 @@ async fn forget_lost(stream: &Stream, progress: &mut Progress) -> Result<bool, D
     let mut first_lost = count - 1;
     while kept < first_lost {
         let middle = kept.midpoint(first_lost);
-        let ack = progress.ack(middle).expect("it is below the count");
-        match is_stored(stream, progress, ack).await? {
+        let ack = log.ack(middle).expect("it is below the count");
+        match is_stored(stream, log, ack).await? {
             Some(false) => first_lost = middle,
             _ => kept = middle + 1,
         }
     }
-    let lost = progress.truncate(kept);
-    progress.head.lost.extend(lost);
+    let lost = log.truncate(kept);
+    log.head.lost.extend(lost);
     let name = &stream.cached_info().config.name;
     tracing::warn!("the stream `{name}` has lost {} rows that it had acknowledged; they are sent again", count - kept);
     Ok(true)
 }
 
 /// The rows that the stream has taken after this sequence.
-async fn find(stream: &Stream, subject: &str, progress: &Progress, after: u64) -> Result<Vec<Ack>, DynError> {
+async fn find(stream: &Stream, subject: &str, log: &DeliveryLog, after: u64) -> Result<Vec<StoredRow>, DynError> {
     let mut messages = pin!(stored_messages(stream, subject, after + 1..=stream.cached_info().state.last_sequence));
-    let done = progress.done();
+    let done = log.done();
     let mut found = Vec::new();
     let mut latest = None;
     while let Some(message) = messages.try_next().await? {
-        if let Some(row) = row_of(&message, progress) {
-            found.extend((!done.contains(row)).then_some(Ack { row, sequence: message.sequence }));
+        if let Some(row) = row_of(&message, log) {
+            found.extend((!done.contains(row)).then_some(StoredRow { row, sequence: message.sequence }));
             latest = Some(message.time);
-        } else if message.time - *latest.get_or_insert(message.time) > LONGEST_REST {
+        } else if message.time - *latest.get_or_insert(message.time) > LONGEST_PAUSE {
             break;
         }
     }
@@ -83,17 +83,17 @@ async fn find(stream: &Stream, subject: &str, progress: &Progress, after: u64) -
 }
 
 /// Brings the progress in line with the stream, whose information must be fresh. Returns whether it has changed.
-pub(super) async fn reconcile(stream: &Stream, subject: &str, progress: &mut Progress) -> Result<bool, DynError> {
-    let mut has_changed = forget_lost(stream, progress).await?;
+pub(super) async fn reconcile(stream: &Stream, subject: &str, log: &mut DeliveryLog) -> Result<bool, DynError> {
+    let mut has_changed = forget_lost(stream, log).await?;
     let last = stream.cached_info().state.last_sequence;
-    if let Some(after) = progress.in_doubt_after.filter(|after| *after != last) {
-        let found = find(stream, subject, progress, after).await?;
-        progress.add(&found);
-        progress.in_doubt_after = Some(last);
+    if let Some(after) = log.in_doubt_after.filter(|after| *after != last) {
+        let found = find(stream, subject, log, after).await?;
+        log.add(&found);
+        log.in_doubt_after = Some(last);
         has_changed = true;
     }
     if has_changed {
-        progress.save()?;
+        log.save()?;
     }
     Ok(has_changed)
 }

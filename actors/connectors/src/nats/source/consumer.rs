@@ -17,12 +17,12 @@ const PULLED_BYTES: usize = 64 << 20;
 /// What the server counts of a message beyond its headers and its payload, at most.
 const ENVELOPE_BYTES: usize = 4 << 10;
 
-pub(super) async fn open(plan: &Subscription, stream: &Stream, name: &str) -> Result<PullConsumer, DynError> {
-    let filter_subject = plan.subject.clone().unwrap_or_default();
+pub(super) async fn open(options: &Subscription, stream: &Stream, name: &str) -> Result<PullConsumer, DynError> {
+    let filter_subject = options.subject.clone().unwrap_or_default();
     let wanted = |max_ack_pending| pull::Config {
         durable_name: Some(name.to_owned()),
         ack_policy: AckPolicy::Explicit,
-        ack_wait: plan.ack_wait,
+        ack_wait: options.ack_wait,
         max_ack_pending,
         filter_subject: filter_subject.clone(),
         ..pull::Config::default()
@@ -41,7 +41,7 @@ pub(super) async fn open(plan: &Subscription, stream: &Stream, name: &str) -> Re
         "could lose messages: it needs explicit acks, and no max deliver"
     } else if found.headers_only {
         "delivers only headers, so every record would be lost; use one without `headers_only`"
-    } else if (plan.subject.is_some() || plan.consumer.is_none()) && found.filter_subject != filter_subject {
+    } else if (options.subject.is_some() || options.consumer.is_none()) && found.filter_subject != filter_subject {
         "is there already, with another subject; edit it or delete it"
     } else {
         return Ok(consumer);

@@ -9,7 +9,7 @@ use super::consumer::Selection;
 
 /// How a stream stood, and then its consumer.
 #[derive(Clone, Copy)]
-pub(super) struct Survey {
+pub(super) struct ServerStatus {
     first: u64,
     last: u64,
     /// All up to this sequence are acknowledged, or gone.
@@ -20,7 +20,7 @@ pub(super) struct Survey {
     pub(super) has_unacknowledged: bool,
 }
 
-impl Survey {
+impl ServerStatus {
     pub(super) fn new(stream: &stream::State, consumer: &consumer::Info) -> Self {
         Self {
             first: stream.first_sequence,
@@ -62,46 +62,47 @@ impl Evidence {
 
 /// How far the stream's messages are accounted for. It is stored.
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
-pub(super) struct Account {
+pub(super) struct LossTracker {
     /// When the stream was created, in nanoseconds.
     pub(super) created: i128,
     /// Each message up to this sequence has been taken, was not for this consumer, or has been reported.
-    pub(super) settled: u64,
+    pub(super) checked_until: u64,
     /// Where the stream ended when the account was opened, and how many gaps it had by then.
     old_end: u64,
     old_gaps: u64,
 }
 
-impl Account {
+impl LossTracker {
     /// What a stream has lost before it was first read is not the source's loss.
-    pub(super) fn open(stream: &stream::Info, consumer: &consumer::Info, taken: &RoaringTreemap) -> Self {
+    pub(super) fn open(stream: &stream::Info, consumer: &consumer::Info, read: &RoaringTreemap) -> Self {
         let state = &stream.state;
         let is_new = consumer.delivered.consumer_sequence == 0;
         let start = if is_new { consumer.delivered.stream_sequence } else { consumer.ack_floor.stream_sequence };
         Self {
             created: stream.created.unix_timestamp_nanos(),
-            settled: taken.max().unwrap_or(start.max(state.first_sequence.saturating_sub(1))),
+            checked_until: read.max().unwrap_or(start.max(state.first_sequence.saturating_sub(1))),
             old_end: state.last_sequence,
             old_gaps: state.deleted_count.unwrap_or(0),
         }
     }
 
     /// Returns how many messages are newly lost. All that was delivered before the survey must be in `taken`.
-    pub(super) fn settle(&mut self, survey: Survey, taken: &RoaringTreemap, evidence: Evidence) -> u64 {
-        let untaken =
-            |end: u64| end.saturating_sub(self.settled) - taken.rank(end).saturating_sub(taken.rank(self.settled));
-        let horizon = survey.horizon();
+    pub(super) fn apply_status(&mut self, status: ServerStatus, read: &RoaringTreemap, evidence: Evidence) -> u64 {
+        let unread = |end: u64| {
+            end.saturating_sub(self.checked_until) - read.rank(end).saturating_sub(read.rank(self.checked_until))
+        };
+        let horizon = status.horizon();
         let lost = match evidence {
             Evidence::Exact => {
-                let old_gaps = untaken(horizon.min(self.old_end)).min(self.old_gaps);
-                let lost = untaken(horizon) - old_gaps;
+                let old_gaps = unread(horizon.min(self.old_end)).min(self.old_gaps);
+                let lost = unread(horizon) - old_gaps;
                 self.old_gaps -= old_gaps;
                 lost
             }
-            Evidence::UpperBound => untaken(horizon.min(survey.first.saturating_sub(1))),
+            Evidence::UpperBound => unread(horizon.min(status.first.saturating_sub(1))),
             Evidence::None => 0,
         };
-        self.settled = self.settled.max(horizon);
+        self.checked_until = self.checked_until.max(horizon);
         lost
     }
 }

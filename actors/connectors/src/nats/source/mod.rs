@@ -27,16 +27,16 @@ use super::client::stored_messages;
 use crate::api::SourceContext;
 use crate::connector_state::{self, Position};
 use crate::fault::{DynError, Fault};
-use crate::flow::{self, SourceReader, UnitEnd};
 use crate::net::cannot;
+use crate::streaming::{self, SourceReader, UnitEnd};
 use consumer::{MAX_UNACKNOWLEDGED, Selection};
-use losses::{Account, Evidence, Survey};
+use losses::{Evidence, LossTracker, ServerStatus};
 use options::Subscription;
 
 pub(super) use options::SOURCE;
 
 /// The rest between two surveys, which also show that the server is up.
-const SURVEY_PERIOD: Duration = Duration::from_millis(250);
+const STATUS_PERIOD: Duration = Duration::from_millis(250);
 /// How often the account is stored where no unit does that.
 const STORE_PERIOD: Duration = Duration::from_secs(10);
 /// The least time between two alerts, while a stream keeps discarding messages.
@@ -54,18 +54,18 @@ struct Messages<'a> {
     /// Those that an earlier run was given and did not commit. They are read first, to keep the stream's order.
     missed: Option<BoxStream<'static, Result<StreamMessage, DynError>>>,
     pulled: pull::Stream,
-    surveys: BoxStream<'static, Result<Survey, DynError>>,
+    statuses: BoxStream<'static, Result<ServerStatus, DynError>>,
     /// One whose deliveries have not all been read yet.
-    survey: Option<Survey>,
+    status: Option<ServerStatus>,
     /// The number of the last delivery that has been read.
     deliveries: u64,
-    taken: RoaringTreemap,
+    read: RoaringTreemap,
     /// When the newest of them was published, in nanoseconds.
     newest: i128,
-    account: Account,
-    account_key: Vec<u8>,
+    losses: LossTracker,
+    losses_key: Vec<u8>,
     /// The account as the store has it, and since when.
-    stored: (Account, Instant),
+    stored: (LossTracker, Instant),
     evidence: Evidence,
     /// Lost messages that wait for their alert, and the time of the last alert.
     unreported: u64,
@@ -86,15 +86,15 @@ struct Messages<'a> {
 
 impl Messages<'_> {
     /// Returns whether this run has got all that it was to read.
-    fn settle(&mut self, survey: Survey) -> Result<bool, DynError> {
-        self.floor = survey.floor;
-        self.has_all = !self.context.is_endless && !survey.has_undelivered && self.open_messages > 0;
-        self.unreported += self.account.settle(survey, &self.taken, self.evidence);
-        let is_idle = !survey.has_undelivered && !survey.has_unacknowledged;
+    fn apply_status(&mut self, status: ServerStatus) -> Result<bool, DynError> {
+        self.floor = status.floor;
+        self.has_all = !self.context.is_endless && !status.has_undelivered && self.open_messages > 0;
+        self.unreported += self.losses.apply_status(status, &self.read, self.evidence);
+        let is_idle = !status.has_undelivered && !status.has_unacknowledged;
         let is_done = !self.context.is_endless && (is_idle || self.floor >= self.last_at_start);
         let has_reported = self.reported_at.is_none_or(|time| time.elapsed() > ALERT_PERIOD) && self.report();
         if is_done || has_reported || self.stored.1.elapsed() > STORE_PERIOD {
-            self.store_account()?;
+            self.store_losses()?;
         }
         Ok(is_done)
     }
@@ -123,26 +123,26 @@ impl Messages<'_> {
     }
 
     /// Not while a message is on its way to the commit, since a crash could still lose that one.
-    fn store_account(&mut self) -> Result<(), DynError> {
+    fn store_losses(&mut self) -> Result<(), DynError> {
         let is_committed = self.open_messages == 0 && self.uncommitted_units.load(Ordering::SeqCst) == 0;
-        if is_committed && self.account != self.stored.0 {
+        if is_committed && self.losses != self.stored.0 {
             self.report();
-            self.context.store.change_notes(&[connector_state::put(self.account_key.clone(), &self.account)])?;
-            self.stored = (self.account, Instant::now());
+            self.context.store.change_notes(&[connector_state::put(self.losses_key.clone(), &self.losses)])?;
+            self.stored = (self.losses, Instant::now());
         }
         Ok(())
     }
 
     /// Returns whether the message is new.
     fn take(&mut self, sequence: u64, published: i128, payload: &[u8], parts: &mut Vec<Framed>) -> bool {
-        if published > self.newest && self.taken.max() >= Some(sequence) {
+        if published > self.newest && self.read.max() >= Some(sequence) {
             tracing::warn!("{} uses its sequence numbers from {sequence} on again, for new messages", self.place);
-            self.taken.remove_range(sequence..);
-            self.account.settled = self.account.settled.min(sequence.saturating_sub(1));
+            self.read.remove_range(sequence..);
+            self.losses.checked_until = self.losses.checked_until.min(sequence.saturating_sub(1));
             self.floor = 0;
         }
         self.newest = self.newest.max(published);
-        let is_new = self.taken.insert(sequence);
+        let is_new = self.read.insert(sequence);
         if is_new {
             // What cannot be read is among the parts, as a reject.
             let _ =
@@ -178,23 +178,23 @@ impl Messages<'_> {
         }
         loop {
             // A message that was delivered and then discarded is not lost, so a survey waits for its deliveries.
-            let mut due = self.survey.take_if(|survey| survey.deliveries <= self.deliveries);
+            let mut due = self.status.take_if(|status| status.deliveries <= self.deliveries);
             let mut next = None;
             if due.is_none() {
                 tokio::select! {
                     biased;
-                    survey = self.surveys.next() => {
-                        let survey = survey.ok_or("the server no longer answers")??;
+                    status = self.statuses.next() => {
+                        let status = status.ok_or("the server no longer answers")??;
                         next = self.pulled.next().now_or_never();
                         // With nothing to read a whole survey later, the earlier one's deliveries went astray.
-                        due = self.survey.take_if(|_| next.is_none());
-                        self.survey.get_or_insert(survey);
+                        due = self.status.take_if(|_| next.is_none());
+                        self.status.get_or_insert(status);
                     }
                     message = self.pulled.next() => next = Some(message),
                 }
             }
-            if let Some(survey) = due {
-                if self.settle(survey)? {
+            if let Some(status) = due {
+                if self.apply_status(status)? {
                     return Ok(None);
                 } else if self.has_all {
                     return Ok(Some(parts));
@@ -233,19 +233,19 @@ impl SourceReader for Messages<'_> {
     }
 
     fn close(&mut self) -> UnitEnd {
-        if self.taken.serialized_size() > MAX_SCATTERED_BYTES {
-            self.taken.insert_range(self.taken.min().unwrap_or(0)..=self.floor.min(self.account.settled));
+        if self.read.serialized_size() > MAX_SCATTERED_BYTES {
+            self.read.insert_range(self.read.min().unwrap_or(0)..=self.floor.min(self.losses.checked_until));
         }
-        self.taken.optimize();
+        self.read.optimize();
         self.has_all = false;
         self.open_messages = 0;
-        let mut taken = Vec::new();
-        self.taken.serialize_into(&mut taken).expect("memory takes any write");
-        let mut notes = vec![connector_state::put(self.key.clone(), &(taken, self.newest, self.account.created))];
+        let mut read = Vec::new();
+        self.read.serialize_into(&mut read).expect("memory takes any write");
+        let mut state_changes = vec![connector_state::put(self.key.clone(), &(read, self.newest, self.losses.created))];
         // Otherwise a kill would leave a loss that is accounted for and was never reported.
         if self.unreported == 0 {
-            notes.push(connector_state::put(self.account_key.clone(), &self.account));
-            self.stored = (self.account, Instant::now());
+            state_changes.push(connector_state::put(self.losses_key.clone(), &self.losses));
+            self.stored = (self.losses, Instant::now());
         }
         let (committed, heard) = oneshot::channel();
         let _ = self.acks.send((std::mem::take(&mut self.replies), Some(heard)));
@@ -255,7 +255,7 @@ impl SourceReader for Messages<'_> {
             units.fetch_sub(1, Ordering::SeqCst);
             let _ = committed.send(());
         };
-        UnitEnd { notes, committed: Box::new(committed) }
+        UnitEnd { state_changes, committed: Box::new(committed) }
     }
 }
 
@@ -275,43 +275,43 @@ async fn acknowledge(client: Client, mut acks: mpsc::UnboundedReceiver<Acks>) {
 }
 
 /// Messages are read while a survey waits for its answers, however far away the server is.
-fn surveys(stream: Stream, consumer: PullConsumer) -> BoxStream<'static, Result<Survey, DynError>> {
-    let survey = |(stream, consumer, rest): (Stream, PullConsumer, Duration)| async move {
-        tokio::time::sleep(rest).await;
+fn statuses(stream: Stream, consumer: PullConsumer) -> BoxStream<'static, Result<ServerStatus, DynError>> {
+    let status = |(stream, consumer, delay): (Stream, PullConsumer, Duration)| async move {
+        tokio::time::sleep(delay).await;
         let state = stream.get_info().await?.state;
-        let survey = Survey::new(&state, &consumer.get_info().await?);
-        Ok::<_, DynError>(Some((survey, (stream, consumer, SURVEY_PERIOD))))
+        let status = ServerStatus::new(&state, &consumer.get_info().await?);
+        Ok::<_, DynError>(Some((status, (stream, consumer, STATUS_PERIOD))))
     };
-    stream::try_unfold((stream, consumer, Duration::ZERO), survey).boxed()
+    stream::try_unfold((stream, consumer, Duration::ZERO), status).boxed()
 }
 
 async fn open<'a>(
-    plan: &Subscription,
+    options: &Subscription,
     context: SourceContext<'a>,
     place: &str,
     name: &str,
 ) -> Result<Messages<'a>, DynError> {
     let store = context.store;
-    let (client, jetstream) = plan.broker.connect().await?;
-    let stream = jetstream.get_stream(&plan.stream).await?;
-    let consumer = consumer::open(plan, &stream, name).await?;
+    let (client, jetstream) = options.broker.connect().await?;
+    let stream = jetstream.get_stream(&options.stream).await?;
+    let consumer = consumer::open(options, &stream, name).await?;
     let info = consumer.cached_info();
     let selection = Selection::of(&jetstream, &stream, info).await?;
 
-    let owner = format!("{}.{name}", plan.stream);
+    let owner = format!("{}.{name}", options.stream);
     let key = connector_state::position(Position::Messages, &owner);
-    position::inherit(store, &context.source.name, &key, &plan.stream, &selection)?;
-    let (taken, newest) = position::remembered(&stream, store.note(&key)?, place).await?;
-    let account_key = connector_state::position(Position::Settled, &owner);
-    let fresh = Account::open(stream.cached_info(), info, &taken);
-    let account = match store.note::<Account>(&account_key)? {
-        Some(account) if account.created == fresh.created => account,
-        _ => store.change_notes(&[connector_state::put(account_key.clone(), &fresh)]).map(|()| fresh)?,
+    position::inherit(store, &context.source.name, &key, &options.stream, &selection)?;
+    let (read, newest) = position::remembered(&stream, store.note(&key)?, place).await?;
+    let losses_key = connector_state::position(Position::Losses, &owner);
+    let fresh = LossTracker::open(stream.cached_info(), info, &read);
+    let losses = match store.note::<LossTracker>(&losses_key)? {
+        Some(losses) if losses.created == fresh.created => losses,
+        _ => store.change_notes(&[connector_state::put(losses_key.clone(), &fresh)]).map(|()| fresh)?,
     };
 
     let evidence = Evidence::of(&selection, &stream.cached_info().config);
     // The server would deliver them only after `ack_wait`, behind newer ones.
-    let unacknowledged = info.ack_floor.stream_sequence.max(account.settled) + 1..=info.delivered.stream_sequence;
+    let unacknowledged = info.ack_floor.stream_sequence.max(losses.checked_until) + 1..=info.delivered.stream_sequence;
     let missed = (info.num_ack_pending > 0 && selection.is_in_order).then(|| {
         let messages = stored_messages(&stream, selection.widest(), unacknowledged);
         messages.try_filter(move |message| std::future::ready(selection.has(&message.subject))).boxed()
@@ -326,13 +326,13 @@ async fn open<'a>(
         key,
         missed,
         pulled,
-        survey: None,
+        status: None,
         deliveries: info.delivered.consumer_sequence,
-        taken,
+        read,
         newest,
-        account,
-        account_key,
-        stored: (account, Instant::now()),
+        losses,
+        losses_key,
+        stored: (losses, Instant::now()),
         evidence,
         unreported: 0,
         reported_at: None,
@@ -345,15 +345,15 @@ async fn open<'a>(
         uncommitted_units: Arc::default(),
         has_all: false,
         acks,
-        surveys: surveys(stream, consumer),
+        statuses: statuses(stream, consumer),
     })
 }
 
-async fn run(plan: &Subscription, context: SourceContext<'_>) -> Result<(), Fault> {
-    let place = format!("the stream `{}` on {}", plan.stream, plan.broker);
-    let name = plan.consumer.clone().unwrap_or_else(|| format!("millrace-{}", context.app.name()));
+async fn run(options: &Subscription, context: SourceContext<'_>) -> Result<(), Fault> {
+    let place = format!("the stream `{}` on {}", options.stream, options.broker);
+    let name = options.consumer.clone().unwrap_or_else(|| format!("millrace-{}", context.app.name()));
     let request = context.engine.begin_request();
-    let mut messages = open(plan, context, &place, &name).await.map_err(|error| cannot("read", &place, &error))?;
+    let mut messages = open(options, context, &place, &name).await.map_err(|error| cannot("read", &place, &error))?;
     drop(request);
-    flow::cut(&mut messages, context, false).await
+    streaming::cut_into_units(&mut messages, context, false).await
 }

@@ -9,8 +9,8 @@ use millrace_config::{Fields, Kind, Node, Opt};
 
 use crate::api::{Capabilities, Guarantee, InputKind, SourceConfig, SourceContext, SourceKind};
 use crate::fault::Fault;
-use crate::flow::MAX_FETCHED_UNITS;
 use crate::nats::client::{Broker, read_subject};
+use crate::streaming::MAX_FETCHED_UNITS;
 
 const STREAM: Opt = Opt::new("stream", Kind::Text, "The JetStream stream to read. It must exist.");
 const SUBJECT: Opt = Opt::new("subject", Kind::Text, "Read only the messages of this subject. It may have wildcards.");

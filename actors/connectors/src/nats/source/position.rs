@@ -10,7 +10,7 @@ use crate::fault::DynError;
 use crate::nats::client::stored_message;
 
 /// The sequences that have been taken, when the newest was published, and when the stream was created.
-type Taken = (Vec<u8>, i128, i128);
+type StoredPosition = (Vec<u8>, i128, i128);
 
 /// Lets a source whose `consumer` has changed go on where it was, if it still reads the same subjects. `key` is that
 /// of the new consumer's position.
@@ -27,7 +27,9 @@ pub(super) fn inherit(
     match store.note::<(Vec<u8>, String, Vec<String>)>(&reader_key)? {
         Some(earlier) if earlier == reader => return Ok(()),
         Some((earlier_key, its_stream, filters)) if its_stream == stream && filters == selection.filters => {
-            changes.extend(store.note::<Taken>(&earlier_key)?.map(|taken| connector_state::put(key.to_vec(), &taken)));
+            changes.extend(
+                store.note::<StoredPosition>(&earlier_key)?.map(|read| connector_state::put(key.to_vec(), &read)),
+            );
         }
         _ => {}
     }
@@ -37,18 +39,18 @@ pub(super) fn inherit(
 /// The sequences that have been taken and the time of the newest, unless they are those of another stream of its name.
 pub(super) async fn remembered(
     stream: &Stream,
-    stored: Option<Taken>,
+    stored: Option<StoredPosition>,
     place: &str,
 ) -> Result<(RoaringTreemap, i128), DynError> {
-    let Some((taken, newest, created)) = stored else { return Ok(Default::default()) };
-    let taken = RoaringTreemap::deserialize_from(&taken[..])?;
+    let Some((read, newest, created)) = stored else { return Ok(Default::default()) };
+    let read = RoaringTreemap::deserialize_from(&read[..])?;
     if stream.cached_info().created.unix_timestamp_nanos() == created {
-        return Ok((taken, newest));
+        return Ok((read, newest));
     }
     // One that was restored from a backup is new too, and has the same messages.
-    let last = stored_message(stream, taken.max().unwrap_or(0)).await?;
+    let last = stored_message(stream, read.max().unwrap_or(0)).await?;
     if last.is_some_and(|message| message.time.unix_timestamp_nanos() == newest) {
-        return Ok((taken, newest));
+        return Ok((read, newest));
     }
     tracing::warn!("{place} is not the one that was read before, so its sequence numbers count anew");
     Ok(Default::default())

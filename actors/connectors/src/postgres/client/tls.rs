@@ -1,6 +1,5 @@
 //! The TLS parameters of a PostgreSQL URL that the client library does not know.
 
-use rustls::pki_types::pem::PemObject;
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +8,7 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 

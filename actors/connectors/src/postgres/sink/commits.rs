@@ -147,7 +147,7 @@ impl Commits {
             let is_new = store.next_unit()? == 1;
             let is_earlier = |row: &&Row| row.unit > 0 && (is_new || row.owner.app_and_table.is_some());
             let earlier = Vec::from_iter(rows.iter().filter(is_for_target).filter(is_earlier));
-            commits.refuse_beside(&earlier, finished)?;
+            commits.refuse_other_states(&earlier, finished)?;
         }
 
         // The sink may have loaded another table beside this one.
@@ -158,11 +158,11 @@ impl Commits {
             let rename = format!("UPDATE {table} SET state = $1 WHERE state = $2 AND sink = $3");
             client.execute(&rename, &[&commits.owner, &state, &commits.sink]).await?;
         }
-        commits.raise(client, unit).await?;
+        commits.advance(client, unit).await?;
         Ok(commits)
     }
 
-    fn refuse_beside(&self, earlier: &[&Row], finished: u64) -> Result<(), DynError> {
+    fn refuse_other_states(&self, earlier: &[&Row], finished: u64) -> Result<(), DynError> {
         let Some(Row { owner, unit, .. }) = earlier.first() else { return Ok(()) };
         let Self { table, sink, .. } = self;
         Err(format!(
@@ -179,7 +179,7 @@ impl Commits {
     }
 
     /// Moves the row on to this unit unless it is past it, and returns where it is. The row stays locked.
-    pub(super) async fn raise(&self, client: &Client, unit: u64) -> Result<u64, DynError> {
+    pub(super) async fn advance(&self, client: &Client, unit: u64) -> Result<u64, DynError> {
         let statement = format!(
             "INSERT INTO {} AS known VALUES ($1, $2, $3) ON CONFLICT (state, sink) \
              DO UPDATE SET unit = greatest(known.unit, excluded.unit) RETURNING unit",

@@ -28,7 +28,7 @@ fn significant(text: &str) -> Option<(String, i64)> {
     (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| (digits.to_owned(), decimals))
 }
 
-fn comes_back<F: std::str::FromStr + std::fmt::LowerExp>(text: &str) -> bool {
+fn round_trips<F: std::str::FromStr + std::fmt::LowerExp>(text: &str) -> bool {
     text.trim().parse::<F>().map_or(true, |float| significant(&format!("{float:e}")) == significant(text))
 }
 
@@ -46,8 +46,8 @@ impl Limit {
         let clock = text.split_once(':');
         match self {
             Self::Decimals(kept) => significant(text).is_none_or(|(_, decimals)| decimals <= kept.into()),
-            Self::Single => comes_back::<f32>(text),
-            Self::Double => comes_back::<f64>(text),
+            Self::Single => round_trips::<f32>(text),
+            Self::Double => round_trips::<f64>(text),
             Self::Fraction(kept) => clock
                 .and_then(|(_, rest)| rest.split_once('.'))
                 .is_none_or(|(_, rest)| leading_digits(rest).trim_end_matches('0').len() as i32 <= kept),

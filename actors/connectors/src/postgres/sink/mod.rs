@@ -177,7 +177,7 @@ impl Session {
     async fn send(&self, files: &mut [Staged], table: &Table) -> Result<(), DynError> {
         let Some(last) = files.last().map(|staged| staged.unit) else { return Ok(()) };
         let client = &self.client;
-        let mark = async |unit| within(table.timeout, self.commits.raise(client, unit)).await;
+        let mark = async |unit| within(table.timeout, self.commits.advance(client, unit)).await;
         let run = async |statements| within(table.timeout, client.batch_execute(statements)).await;
         run("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE").await?;
         // This waits for a transaction of an earlier run that may yet commit.
@@ -193,7 +193,7 @@ impl Session {
                 }
                 self.load(self.exact(rows, staged)?, staged, table).await?;
             }
-            staged.secure_refusals()?;
+            staged.sync_refusals()?;
         }
         // Only now does the lock of the load keep the table as it is.
         if !self.has_same_table(table).await? {

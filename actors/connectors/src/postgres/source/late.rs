@@ -6,9 +6,9 @@ use millrace_formats::Framed;
 use tokio::time::Instant;
 
 use super::Rows;
-use super::marks::{Mark, Tally, compare};
 use super::query::Span;
 use super::ranges::{RANGE_ROWS, Range};
+use super::row_hashes::{Checksum, RowHash, compare};
 use crate::fault::Fault;
 
 /// How long one search may keep new rows waiting, beyond its last query.
@@ -23,7 +23,7 @@ impl Rows<'_> {
         let changed = self.next_changed(began).await?;
         self.last_changed = changed.map(|(number, _)| number);
         let found = match changed {
-            Some((number, tally)) => self.revisit(number, tally).await?,
+            Some((number, checksum)) => self.compare_range(number, checksum).await?,
             None => None,
         };
         self.next_search =
@@ -31,45 +31,45 @@ impl Rows<'_> {
         Ok(found)
     }
 
-    async fn next_changed(&mut self, began: Instant) -> Result<Option<(u64, Tally)>, Fault> {
+    async fn next_changed(&mut self, began: Instant) -> Result<Option<(u64, Checksum)>, Fault> {
         self.begin().await?;
         let mut changed = None;
-        let mut spent = Vec::new();
+        let mut expired = Vec::new();
         while let Some(number) = self.unsearched.pop() {
             let Some(range) = self.ranges.get(number) else { continue };
-            let tally = self.query.tally(range.span()).await.map_err(self.failure())?;
-            changed = (Some(tally) != range.tally).then_some((number, tally));
-            spent.extend((changed.is_none() && self.ranges.is_spent(number)).then_some(number));
+            let checksum = self.query.checksum(range.span()).await.map_err(self.failure())?;
+            changed = (Some(checksum) != range.checksum).then_some((number, checksum));
+            expired.extend((changed.is_none() && self.ranges.is_expired(number)).then_some(number));
             if changed.is_some() || began.elapsed() > SEARCH_TIME {
                 break;
             }
         }
         self.query.end().await.map_err(self.failure())?;
-        if !spent.is_empty() && changed.is_none() {
+        if !expired.is_empty() && changed.is_none() {
             self.all_committed().await;
-            spent.into_iter().for_each(|number| self.ranges.dissolve(number));
+            expired.into_iter().for_each(|number| self.ranges.merge_into_next(number));
             self.ranges.store_changes()?;
         }
         Ok(changed)
     }
 
     /// Compares a range row by row, and returns the rows that are new. One that has grown large is split.
-    async fn revisit(&mut self, number: u64, tally: Tally) -> Result<Option<Vec<Framed>>, Fault> {
+    async fn compare_range(&mut self, number: u64, checksum: Checksum) -> Result<Option<Vec<Framed>>, Fault> {
         self.all_committed().await;
         let basis = self.coverage.basis.clone();
         self.begin().await?;
         let Some(range) = self.ranges.get(number).filter(|_| self.coverage.basis == basis).cloned() else {
             return self.query.end().await.map(|()| None).map_err(self.failure());
         };
-        let page_rows = self.plan.rows.max(RANGE_ROWS);
+        let page_rows = self.options.rows.max(RANGE_ROWS);
         let mut split = None;
-        if tally.rows as usize > page_rows + RANGE_ROWS {
+        if checksum.rows as usize > page_rows + RANGE_ROWS {
             let end = self.query.page_end(range.span(), page_rows).await.map_err(self.failure())?;
             split = end.map(|(value, _)| value).filter(|value| *value != range.up_to);
         }
         let up_to = split.as_ref().unwrap_or(&range.up_to);
         let page = self.query.page(Span { up_to: Some(up_to), ..range.span() }).await.map_err(self.failure())?;
-        let mut comparison = compare(self.ranges.marks(number)?, &page.marks).ok_or_else(|| {
+        let mut comparison = compare(self.ranges.hashes(number)?, &page.hashes).ok_or_else(|| {
             self.stop(
                 &range,
                 "one value has more rows than were read, and some of those were updated, so the new ones cannot be told",
@@ -88,14 +88,14 @@ impl Rows<'_> {
         }
         self.query.end().await.map_err(self.failure())?;
 
-        let seen = Range::new(range.above.clone(), up_to.clone(), Some(Tally::default().with(&page.marks)));
+        let seen = Range::new(range.above.clone(), up_to.clone(), Some(Checksum::default().with(&page.hashes)));
         if split.is_some() {
-            self.ranges.put(self.ranges.unused_number(), seen, comparison.marks);
+            self.ranges.put(self.ranges.unused_number(), seen, comparison.hashes);
             self.ranges.put(number, Range::new(split, range.up_to, None), comparison.others);
             self.unsearched.push(number);
         } else {
-            comparison.marks.extend(comparison.others.iter().map(Mark::gone));
-            self.ranges.put(number, seen, comparison.marks);
+            comparison.hashes.extend(comparison.others.iter().map(RowHash::gone));
+            self.ranges.put(number, seen, comparison.hashes);
         }
         if !comparison.is_new.contains(&true) {
             self.ranges.store_changes()?;
@@ -106,12 +106,12 @@ impl Rows<'_> {
             .map_err(self.failure())
     }
 
-    fn stop(&self, Range { above, up_to, .. }: &Range, cause: &str, way_out: &str) -> Fault {
+    fn stop(&self, Range { above, up_to, .. }: &Range, cause: &str, remedy: &str) -> Fault {
         let above = above.as_ref().map(|above| format!("above {above} and ")).unwrap_or_default();
         Fault::Fatal(format!(
-            "the source `{}` would miss rows whose `{}` is {above}at most {up_to}: {cause}. {way_out}; or, to take all \
+            "the source `{}` would miss rows whose `{}` is {above}at most {up_to}: {cause}. {remedy}; or, to take all \
              rows up to the last value as read, make any edit of `query`",
-            self.context.source.name, self.plan.column,
+            self.context.source.name, self.options.column,
         ))
     }
 }

@@ -1,18 +1,18 @@
 //! Polls a query for the rows above the last value of a rising column, and for those that appear below it.
 
 mod late;
-mod marks;
 mod options;
 mod query;
 mod ranges;
+mod row_hashes;
 
-use millrace_checkpoint::codec::Format;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::Change;
 use millrace_checkpoint::codec::Added;
+use millrace_checkpoint::codec::Format;
 use millrace_formats::Framed;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -20,9 +20,9 @@ use tokio::time::Instant;
 use crate::api::SourceContext;
 use crate::connector_state::{self, Position};
 use crate::fault::{DynError, Fault};
-use crate::flow::{self, SourceReader, UnitEnd};
 use crate::net::cannot;
-use options::Poll;
+use crate::streaming::{self, SourceReader, UnitEnd};
+use options::PolledQuery;
 use query::{Query, Span};
 use ranges::{RANGE_ROWS, Ranges};
 
@@ -30,9 +30,9 @@ pub(super) use options::SOURCE;
 
 #[derive(Encode, Decode)]
 #[bincode(decode_context = "Format")]
-struct Progress {
+struct ReadPosition {
     /// By it, a source that has been renamed is known.
-    outline: String,
+    signature: String,
     column: String,
     last: String,
     coverage: Added<Coverage>,
@@ -47,12 +47,12 @@ struct Coverage {
     basis: String,
 }
 
-fn outline(Poll { database, sql, column, after, .. }: &Poll) -> String {
+fn signature(PolledQuery { database, sql, column, after, .. }: &PolledQuery) -> String {
     serde_json::json!([database.to_string(), sql, column, after]).to_string()
 }
 
 struct Rows<'a> {
-    plan: &'a Poll,
+    options: &'a PolledQuery,
     context: SourceContext<'a>,
     query: Query<'a>,
     last: Option<String>,
@@ -76,7 +76,7 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn failure(&self) -> impl Fn(DynError) -> Fault + use<'a> {
-        let database = &self.plan.database;
+        let database = &self.options.database;
         move |error| cannot("query", database, &error)
     }
 
@@ -84,17 +84,17 @@ impl<'a> Rows<'a> {
         let _ = self.uncommitted.subscribe().wait_for(|count| *count == 0).await;
     }
 
-    fn note_progress(&mut self) {
-        let progress = Progress {
-            outline: outline(self.plan),
-            column: self.plan.column.clone(),
+    fn record_position(&mut self) {
+        let position = ReadPosition {
+            signature: signature(self.options),
+            column: self.options.column.clone(),
             last: self.last.clone().unwrap_or_default(),
             coverage: Added(self.coverage.clone()),
         };
         self.ranges.changes.extend(self.inherited.take());
         self.ranges.changes.push(connector_state::put(
             connector_state::position(Position::Rows, &self.context.source.name),
-            &progress,
+            &position,
         ));
     }
 
@@ -111,27 +111,27 @@ impl<'a> Rows<'a> {
         tracing::info!(
             "the source `{}` takes its rows up to {} = {last} as read",
             self.context.source.name,
-            self.plan.column
+            self.options.column
         );
         self.all_committed().await;
         self.ranges.clear();
         self.coverage.basis.clear();
-        self.note_progress();
-        self.survey(&last).await?;
+        self.record_position();
+        self.mark_as_read(&last).await?;
         self.coverage.basis = basis;
-        self.note_progress();
+        self.record_position();
         Ok(self.ranges.store_changes()?)
     }
 
     /// Makes ranges of the rows up to this value, without giving them out.
-    async fn survey(&mut self, last: &str) -> Result<(), Fault> {
-        let mut above = self.plan.after.clone();
+    async fn mark_as_read(&mut self, last: &str) -> Result<(), Fault> {
+        let mut above = self.options.after.clone();
         loop {
             let rest = Span { above: above.as_deref(), up_to: Some(last) };
-            let end = self.query.page_end(rest, self.plan.rows.max(RANGE_ROWS)).await.map_err(self.failure())?;
+            let end = self.query.page_end(rest, self.options.rows.max(RANGE_ROWS)).await.map_err(self.failure())?;
             let up_to = end.filter(|(_, is_full)| *is_full).map_or(last.to_owned(), |(value, _)| value);
             let page = self.query.page(Span { up_to: Some(&up_to), ..rest }).await.map_err(self.failure())?;
-            self.ranges.append(above, up_to.clone(), &page.marks)?;
+            self.ranges.append(above, up_to.clone(), &page.hashes)?;
             self.ranges.store_changes()?;
             if up_to == last {
                 return Ok(());
@@ -144,13 +144,13 @@ impl<'a> Rows<'a> {
         self.begin().await?;
         let failure = self.failure();
         let rest = Span { above: self.last.as_deref(), up_to: None };
-        let end = self.query.page_end(rest, self.plan.rows).await.map_err(&failure)?;
+        let end = self.query.page_end(rest, self.options.rows).await.map_err(&failure)?;
         self.is_caught_up = end.as_ref().is_none_or(|(_, is_full)| !is_full);
         let mut parts = None;
         if let Some((last, _)) = end {
-            self.query.outwait_writers().await.map_err(&failure)?;
+            self.query.wait_for_writers().await.map_err(&failure)?;
             let page = self.query.page(Span { up_to: Some(&last), ..rest }).await.map_err(&failure)?;
-            self.ranges.append(self.last.replace(last.clone()), last, &page.marks)?;
+            self.ranges.append(self.last.replace(last.clone()), last, &page.hashes)?;
             self.has_read = true;
             parts = Some(page.frame(&self.context.source.decoding, |_| true).map_err(&failure)?);
         }
@@ -184,7 +184,7 @@ impl SourceReader for Rows<'_> {
             let _request = self.context.engine.begin_request();
             let found = if searches { self.search().await? } else { self.poll().await? };
             if is_endless && !searches {
-                self.next_poll = Instant::now() + if self.is_caught_up { self.plan.period } else { Duration::ZERO };
+                self.next_poll = Instant::now() + if self.is_caught_up { self.options.period } else { Duration::ZERO };
                 self.plan_searches();
             }
             if let Some(parts) = found {
@@ -198,49 +198,52 @@ impl SourceReader for Rows<'_> {
     }
 
     fn close(&mut self) -> UnitEnd {
-        self.note_progress();
+        self.record_position();
         self.uncommitted.send_modify(|count| *count += 1);
         let uncommitted = self.uncommitted.clone();
         UnitEnd {
-            notes: std::mem::take(&mut self.ranges.changes),
+            state_changes: std::mem::take(&mut self.ranges.changes),
             committed: Box::new(move || uncommitted.send_modify(|count| *count -= 1)),
         }
     }
 }
 
-async fn run(plan: &Poll, context: SourceContext<'_>) -> Result<(), Fault> {
+async fn run(options: &PolledQuery, context: SourceContext<'_>) -> Result<(), Fault> {
     let name = &context.source.name;
-    let stored = context.store.notes::<Progress>(&connector_state::position(Position::Rows, ""))?;
-    let stored = || stored.iter().map(|(owner, progress)| (String::from_utf8_lossy(owner), progress));
-    let was_this = |owner: &str, its: &Progress| !context.app.has_source(owner) && its.outline == outline(plan);
+    let stored = context.store.notes::<ReadPosition>(&connector_state::position(Position::Rows, ""))?;
+    let stored = || stored.iter().map(|(owner, position)| (String::from_utf8_lossy(owner), position));
+    let was_this =
+        |owner: &str, its: &ReadPosition| !context.app.has_source(owner) && its.signature == signature(options);
     let earlier =
         stored().find(|(owner, _)| owner == name).or_else(|| stored().find(|(owner, its)| was_this(owner, its)));
-    if let Some((_, Progress { column, last, .. })) = earlier.as_ref().filter(|(_, its)| its.column != plan.column) {
+    if let Some((_, ReadPosition { column, last, .. })) =
+        earlier.as_ref().filter(|(_, its)| its.column != options.column)
+    {
         return Err(Fault::Fatal(format!(
             "the source `{name}` has read up to {column} = {last}, and by another `rising` column would read rows a \
              second time. Put it back; or give the source a new name, and say in `after` where it starts"
         )));
     }
     let inherited = earlier.as_ref().filter(|(owner, _)| owner != name);
-    if let Some((owner, Progress { column, last, .. })) = inherited {
+    if let Some((owner, ReadPosition { column, last, .. })) = inherited {
         tracing::warn!("the source `{name}` goes on where `{owner}` was, above {column} = {last}");
     }
     let inherited =
         inherited.map(|(owner, _)| Change::Delete { key: connector_state::position(Position::Rows, owner) });
-    let progress = earlier.map(|(_, its)| its);
-    let last = progress.map(|its| its.last.clone()).or(plan.after.clone());
-    let coverage = progress.map(|its| its.coverage.0.clone()).filter(|coverage| coverage.id != 0);
+    let position = earlier.map(|(_, its)| its);
+    let last = position.map(|its| its.last.clone()).or(options.after.clone());
+    let coverage = position.map(|its| its.coverage.0.clone()).filter(|coverage| coverage.id != 0);
     let coverage = coverage.unwrap_or_else(|| Coverage { id: fastrand::u64(1..), basis: String::new() });
     let request = context.engine.begin_request();
-    let query = Query::connect(plan).await.map_err(|error| cannot("query", &plan.database, &error))?;
+    let query = Query::connect(options).await.map_err(|error| cannot("query", &options.database, &error))?;
     drop(request);
     let ranges = Ranges::load(context.store, coverage.id, last.as_deref())?;
     let mut rows = Rows {
-        plan,
+        options,
         context,
         query,
         last,
-        has_read: progress.is_some(),
+        has_read: position.is_some(),
         is_caught_up: false,
         inherited,
         coverage,
@@ -251,18 +254,18 @@ async fn run(plan: &Poll, context: SourceContext<'_>) -> Result<(), Fault> {
         last_changed: None,
         uncommitted: watch::Sender::new(0),
     };
-    flow::cut(&mut rows, context, false).await
+    streaming::cut_into_units(&mut rows, context, false).await
 }
 
 #[cfg(test)]
 mod tests {
     use millrace_checkpoint::codec;
 
-    use super::Progress;
+    use super::ReadPosition;
 
     #[test]
     fn the_progress_of_format_version_1_has_its_value_and_no_ranges() {
-        let progress: Progress = codec::decode(&codec::encode_key(&("outline", "id", "32"))).unwrap();
-        assert_eq!((&*progress.last, progress.coverage.id), ("32", 0));
+        let position: ReadPosition = codec::decode(&codec::encode_key(&("outline", "id", "32"))).unwrap();
+        assert_eq!((&*position.last, position.coverage.id), ("32", 0));
     }
 }

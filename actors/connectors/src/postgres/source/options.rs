@@ -1,6 +1,5 @@
 //! The options of a source.
 
-use crate::postgres::client::read_sql;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +9,10 @@ use millrace_config::{Fields, Kind, Node, Opt};
 
 use crate::api::{Capabilities, Guarantee, InputKind, SourceConfig, SourceContext, SourceKind};
 use crate::fault::Fault;
-use crate::flow::MAX_FETCHED_UNITS;
 use crate::net::TIMEOUT;
+use crate::postgres::client::read_sql;
 use crate::postgres::client::{Database, QUERY};
+use crate::streaming::MAX_FETCHED_UNITS;
 
 const MAX_QUERY_ROWS: usize = 10_000_000;
 
@@ -34,7 +34,7 @@ pub(crate) const SOURCE: SourceKind = SourceKind {
     read: |options| Some(Arc::new(read_poll(options.own, options.base)?)),
 };
 
-pub(crate) struct Poll {
+pub(crate) struct PolledQuery {
     pub(crate) database: Database,
     pub(crate) sql: String,
     pub(crate) column: String,
@@ -45,7 +45,7 @@ pub(crate) struct Poll {
     pub(crate) timeout: Duration,
 }
 
-fn read_poll(options: Fields, base: &Path) -> Option<Poll> {
+fn read_poll(options: Fields, base: &Path) -> Option<PolledQuery> {
     let database = Database::read(options, base);
     let sql = options.required(QUERY).and_then(read_sql);
     let column = options.required(RISING).and_then(Node::string);
@@ -53,7 +53,7 @@ fn read_poll(options: Fields, base: &Path) -> Option<Poll> {
     let period = options.value(EVERY, Node::positive_duration);
     let rows = options.value(PER_UNIT, |rows| rows.count(1..=MAX_QUERY_ROWS));
     let timeout = options.value(TIMEOUT, Node::positive_duration);
-    Some(Poll {
+    Some(PolledQuery {
         database: database?,
         sql: sql?,
         column: column?,
@@ -64,7 +64,7 @@ fn read_poll(options: Fields, base: &Path) -> Option<Poll> {
     })
 }
 
-impl SourceConfig for Poll {
+impl SourceConfig for PolledQuery {
     fn capabilities(&self) -> Capabilities {
         Capabilities { is_client: true, ..Capabilities::default() }
     }

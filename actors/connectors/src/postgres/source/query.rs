@@ -7,8 +7,8 @@ use futures_util::TryStreamExt;
 use millrace_formats::{Continuation, DecodingConfig, Framed, Framer, MAX_RECORD_BYTES};
 use tokio_postgres::Client;
 
-use super::marks::{Mark, Tally};
-use super::options::Poll;
+use super::options::PolledQuery;
+use super::row_hashes::{Checksum, RowHash};
 use crate::fault::DynError;
 use crate::net::within;
 use crate::postgres::client::{Database, identifier, literal};
@@ -28,7 +28,7 @@ const WRITERS: &str = "\
     UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid \
     WHERE adrelid IN (TABLE read))";
 /// The settings that a value's text depends on, and that the query may rely on. The last is a sample of the hash.
-const SPELLING: &str = "SELECT concat_ws(' ', current_setting('TimeZone'), current_setting('IntervalStyle'), \
+const TEXT_SETTINGS: &str = "SELECT concat_ws(' ', current_setting('TimeZone'), current_setting('IntervalStyle'), \
     current_setting('lc_monetary'), current_setting('server_encoding'), hashtextextended('millrace', 0))";
 
 /// Values of the rising column, as text. A bound that is missing leaves that side open.
@@ -43,11 +43,11 @@ pub(super) struct Span<'a> {
 pub(super) struct Page {
     header: Bytes,
     rows: Vec<Bytes>,
-    pub(super) marks: Vec<Mark>,
+    pub(super) hashes: Vec<RowHash>,
 }
 
 pub(super) struct Query<'a> {
-    plan: &'a Poll,
+    options: &'a PolledQuery,
     client: Client,
     /// The rising column, and the hash of its value.
     column: String,
@@ -63,35 +63,35 @@ fn take_field(line: &mut Bytes) -> Result<Bytes, DynError> {
 }
 
 impl<'a> Query<'a> {
-    pub(super) async fn connect(plan: &'a Poll) -> Result<Self, DynError> {
-        let client = within(plan.timeout, plan.database.connect()).await?;
-        let column = format!("polled.{}", identifier(&plan.column));
+    pub(super) async fn connect(options: &'a PolledQuery) -> Result<Self, DynError> {
+        let client = within(options.timeout, options.database.connect()).await?;
+        let column = format!("polled.{}", identifier(&options.column));
         let hash = format!("hashtextextended({column}::text COLLATE \"C\", 0)");
-        Ok(Self { plan, client, column, hash, overdue: Vec::new() })
+        Ok(Self { options, client, column, hash, overdue: Vec::new() })
     }
 
     fn rows_in(&self, Span { above, up_to }: Span) -> String {
         let column = &self.column;
         let above = above.map_or("IS NOT NULL".to_owned(), |value| format!("> {}", literal(value)));
         let up_to = up_to.map(|value| format!("AND {column} <= {}", literal(value))).unwrap_or_default();
-        format!("FROM (\n{}\n) AS polled WHERE {column} {above} {up_to}", self.plan.sql)
+        format!("FROM (\n{}\n) AS polled WHERE {column} {above} {up_to}", self.options.sql)
     }
 
     /// Starts a transaction, and returns all that marks depend on. Those made on another basis cannot be compared.
     pub(super) async fn begin(&self) -> Result<String, DynError> {
-        let Poll { sql, after, timeout, .. } = self.plan;
+        let PolledQuery { sql, after, timeout, .. } = self.options;
         within(*timeout, self.client.batch_execute(&Database::begin_reading(*timeout))).await?;
         // Its lock keeps the type as it is until the transaction ends.
         let values = format!("SELECT {} {}", self.column, self.rows_in(Span { above: None, up_to: None }));
         let values = within(*timeout, self.client.prepare(&values)).await?;
         let types =
             Vec::from_iter(values.columns().iter().map(|column| (column.type_().name(), column.type_modifier())));
-        let spelling: String = within(*timeout, self.client.query_one(SPELLING, &[])).await?.try_get(0)?;
-        Ok(serde_json::json!([sql, after, types, spelling]).to_string())
+        let text_settings: String = within(*timeout, self.client.query_one(TEXT_SETTINGS, &[])).await?.try_get(0)?;
+        Ok(serde_json::json!([sql, after, types, text_settings]).to_string())
     }
 
     pub(super) async fn end(&self) -> Result<(), DynError> {
-        within(self.plan.timeout, self.client.batch_execute("COMMIT")).await
+        within(self.options.timeout, self.client.batch_execute("COMMIT")).await
     }
 
     /// The highest value among the first so many rows, and whether there are as many.
@@ -102,7 +102,7 @@ impl<'a> Query<'a> {
             self.column,
             self.rows_in(span),
         );
-        let Some(found) = within(self.plan.timeout, self.client.query_opt(&highest, &[])).await? else {
+        let Some(found) = within(self.options.timeout, self.client.query_opt(&highest, &[])).await? else {
             return Ok(None);
         };
         Ok(Some((found.try_get(0)?, found.try_get::<_, i64>(1)? == rows as i64)))
@@ -111,14 +111,14 @@ impl<'a> Query<'a> {
     pub(super) async fn has_reached(&self, value: &str) -> Result<bool, DynError> {
         let rows = self.rows_in(Span { above: None, up_to: None });
         let query = format!("SELECT EXISTS (SELECT {rows} AND {} >= {})", self.column, literal(value));
-        Ok(within(self.plan.timeout, self.client.query_one(&query, &[])).await?.try_get(0)?)
+        Ok(within(self.options.timeout, self.client.query_one(&query, &[])).await?.try_get(0)?)
     }
 
     /// It needs only the index.
-    pub(super) async fn tally(&self, span: Span<'_>) -> Result<Tally, DynError> {
+    pub(super) async fn checksum(&self, span: Span<'_>) -> Result<Checksum, DynError> {
         let query = format!("SELECT count(*), coalesce(sum({} >> 32), 0)::bigint {}", self.hash, self.rows_in(span));
-        let found = within(self.plan.timeout, self.client.query_one(&query, &[])).await?;
-        Ok(Tally { rows: found.try_get(0)?, sum: found.try_get(1)? })
+        let found = within(self.options.timeout, self.client.query_one(&query, &[])).await?;
+        Ok(Checksum { rows: found.try_get(0)?, sum: found.try_get(1)? })
     }
 
     pub(super) async fn page(&self, span: Span<'_>) -> Result<Page, DynError> {
@@ -128,7 +128,7 @@ impl<'a> Query<'a> {
              TO STDOUT (FORMAT csv, HEADER)",
             self.rows_in(span),
         );
-        within(self.plan.timeout, self.copy(&copy)).await
+        within(self.options.timeout, self.copy(&copy)).await
     }
 
     async fn copy(&self, statement: &str) -> Result<Page, DynError> {
@@ -147,7 +147,7 @@ impl<'a> Query<'a> {
             } else if page.header.is_empty() {
                 page.header = line;
             } else {
-                page.marks.push(Mark::new(str::from_utf8(&value)?.parse()?, str::from_utf8(&content)?.parse()?));
+                page.hashes.push(RowHash::new(str::from_utf8(&value)?.parse()?, str::from_utf8(&content)?.parse()?));
                 page.rows.push(line);
             }
         }
@@ -155,17 +155,17 @@ impl<'a> Query<'a> {
     }
 
     async fn writers(&self) -> Result<Vec<String>, DynError> {
-        let rows = within(self.plan.timeout, self.client.query(WRITERS, &[])).await?;
+        let rows = within(self.options.timeout, self.client.query(WRITERS, &[])).await?;
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     /// An open transaction may hold a lower value than one that has committed. Waiting for it keeps the rows in order.
-    pub(super) async fn outwait_writers(&mut self) -> Result<(), DynError> {
+    pub(super) async fn wait_for_writers(&mut self) -> Result<(), DynError> {
         let mut writers = self.writers().await?;
         self.overdue.retain(|writer| writers.contains(writer));
         writers.retain(|writer| !self.overdue.contains(writer));
         let began = tokio::time::Instant::now();
-        while !writers.is_empty() && began.elapsed() < self.plan.timeout {
+        while !writers.is_empty() && began.elapsed() < self.options.timeout {
             tokio::time::sleep(WRITER_POLL).await;
             let open = self.writers().await?;
             writers.retain(|writer| open.contains(writer));

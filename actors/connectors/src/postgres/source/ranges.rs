@@ -5,29 +5,29 @@ use std::collections::BTreeMap;
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, LEDGER_RETENTION, StoreError};
 
-use super::marks::{Mark, Tally};
 use super::query::Span;
+use super::row_hashes::{Checksum, RowHash};
 use crate::clock;
 use crate::connector_state::{self, Position};
 
 /// The newest range takes further polls until it has so many rows.
 pub(super) const RANGE_ROWS: usize = 4096;
 /// Beyond so many marks of deleted rows, a range forgets them.
-const MAX_GONE_MARKS: usize = 1 << 20;
+const MAX_DELETED_HASHES: usize = 1 << 20;
 
 #[derive(Clone, Encode, Decode)]
 pub(super) struct Range {
     pub(super) above: Option<String>,
     pub(super) up_to: String,
     /// As last seen. Without one, the range must be compared row by row.
-    pub(super) tally: Option<Tally>,
+    pub(super) checksum: Option<Checksum>,
     /// When it was last seen to change, in microseconds since the epoch.
     changed_at: i64,
 }
 
 impl Range {
-    pub(super) fn new(above: Option<String>, up_to: String, tally: Option<Tally>) -> Self {
-        Self { above, up_to, tally, changed_at: clock::now() }
+    pub(super) fn new(above: Option<String>, up_to: String, checksum: Option<Checksum>) -> Self {
+        Self { above, up_to, checksum, changed_at: clock::now() }
     }
 
     pub(super) fn span(&self) -> Span<'_> {
@@ -43,7 +43,7 @@ pub(super) struct Ranges<'a> {
     /// The range that ends at the highest value.
     newest: Option<u64>,
     /// Its marks, once they may be ahead of the store's.
-    newest_marks: Option<Vec<Mark>>,
+    newest_hashes: Option<Vec<RowHash>>,
     /// What is not stored yet.
     pub(super) changes: Vec<Change>,
 }
@@ -57,7 +57,7 @@ impl<'a> Ranges<'a> {
             all.insert(number.map_err(|_| StoreError::damaged("a range of rows has a wrong key"))?, range);
         }
         let newest = all.iter().rfind(|(_, range)| Some(&*range.up_to) == highest).map(|(number, _)| *number);
-        Ok(Self { store, owner, all, newest, newest_marks: None, changes: Vec::new() })
+        Ok(Self { store, owner, all, newest, newest_hashes: None, changes: Vec::new() })
     }
 
     fn key(&self, kind: Position, number: u64) -> Vec<u8> {
@@ -81,56 +81,63 @@ impl<'a> Ranges<'a> {
     }
 
     /// For any range but the newest, the changes so far must have committed.
-    pub(super) fn marks(&self, number: u64) -> Result<Vec<Mark>, StoreError> {
-        match self.newest_marks.as_ref().filter(|_| self.newest == Some(number)) {
-            Some(marks) => Ok(marks.clone()),
+    pub(super) fn hashes(&self, number: u64) -> Result<Vec<RowHash>, StoreError> {
+        match self.newest_hashes.as_ref().filter(|_| self.newest == Some(number)) {
+            Some(hashes) => Ok(hashes.clone()),
             None => self
                 .store
-                .note(&self.key(Position::Marks, number))?
+                .note(&self.key(Position::RowHashes, number))?
                 .ok_or_else(|| StoreError::damaged("a range of rows has no marks")),
         }
     }
 
-    pub(super) fn put(&mut self, number: u64, range: Range, mut marks: Vec<Mark>) {
-        if marks.iter().filter(|mark| mark.is_gone).count() > MAX_GONE_MARKS {
-            marks.retain(|mark| !mark.is_gone);
+    pub(super) fn put(&mut self, number: u64, range: Range, mut hashes: Vec<RowHash>) {
+        if hashes.iter().filter(|hash| hash.is_deleted).count() > MAX_DELETED_HASHES {
+            hashes.retain(|hash| !hash.is_deleted);
         }
         self.changes.push(connector_state::put(self.key(Position::Ranges, number), &range));
-        self.changes.push(connector_state::put(self.key(Position::Marks, number), &marks));
+        self.changes.push(connector_state::put(self.key(Position::RowHashes, number), &hashes));
         self.all.insert(number, range);
         if self.newest == Some(number) {
-            self.newest_marks = Some(marks);
+            self.newest_hashes = Some(hashes);
         }
     }
 
     /// Adds the rows that come next.
-    pub(super) fn append(&mut self, above: Option<String>, up_to: String, marks: &[Mark]) -> Result<(), StoreError> {
+    pub(super) fn append(
+        &mut self,
+        above: Option<String>,
+        up_to: String,
+        hashes: &[RowHash],
+    ) -> Result<(), StoreError> {
         if let Some(number) = self.newest {
-            let known = self.marks(number)?;
+            let known = self.hashes(number)?;
             if known.len() < RANGE_ROWS {
-                let Range { above, tally, .. } = self.all[&number].clone();
+                let Range { above, checksum, .. } = self.all[&number].clone();
                 self.put(
                     number,
-                    Range::new(above, up_to, tally.map(|tally| tally.with(marks))),
-                    [&known, marks].concat(),
+                    Range::new(above, up_to, checksum.map(|checksum| checksum.with(hashes))),
+                    [&known, hashes].concat(),
                 );
                 return Ok(());
             }
         }
         let number = self.unused_number();
         self.newest = Some(number);
-        self.put(number, Range::new(above, up_to, Some(Tally::default().with(marks))), marks.to_vec());
+        self.put(number, Range::new(above, up_to, Some(Checksum::default().with(hashes))), hashes.to_vec());
         Ok(())
     }
 
     /// Whether its rows have been deleted for as long as a file is known as a duplicate.
-    pub(super) fn is_spent(&self, number: u64) -> bool {
-        let Range { tally, changed_at, .. } = &self.all[&number];
-        *tally == Some(Tally::default()) && clock::since(*changed_at) > LEDGER_RETENTION && self.newest != Some(number)
+    pub(super) fn is_expired(&self, number: u64) -> bool {
+        let Range { checksum, changed_at, .. } = &self.all[&number];
+        *checksum == Some(Checksum::default())
+            && clock::since(*changed_at) > LEDGER_RETENTION
+            && self.newest != Some(number)
     }
 
     /// Forgets a range's rows, and gives its values to the range above it.
-    pub(super) fn dissolve(&mut self, number: u64) {
+    pub(super) fn merge_into_next(&mut self, number: u64) {
         let Range { above, up_to, .. } = self.all[&number].clone();
         let is_next = |(other, range): &(&u64, &Range)| **other != number && range.above.as_ref() == Some(&up_to);
         let Some((&next, range)) = self.all.iter().find(is_next) else { return };
@@ -141,7 +148,8 @@ impl<'a> Ranges<'a> {
     }
 
     fn remove(&mut self, number: u64) {
-        let deletions = [Position::Ranges, Position::Marks].map(|kind| Change::Delete { key: self.key(kind, number) });
+        let deletions =
+            [Position::Ranges, Position::RowHashes].map(|kind| Change::Delete { key: self.key(kind, number) });
         self.changes.extend(deletions);
         self.all.remove(&number);
     }
@@ -149,7 +157,7 @@ impl<'a> Ranges<'a> {
     pub(super) fn clear(&mut self) {
         self.numbers().into_iter().for_each(|number| self.remove(number));
         self.newest = None;
-        self.newest_marks = None;
+        self.newest_hashes = None;
     }
 
     /// For changes that come with no unit. Those of all earlier units must have committed.

@@ -10,17 +10,17 @@ use super::log_file::LogFile;
 
 /// How far a growing file has been read.
 #[derive(Clone, Debug, Default, Encode, Decode)]
-pub(crate) struct Progress {
+pub(crate) struct ReadPosition {
     pub(super) offset: u64,
     pub(super) records: u64,
     /// The records whose numbers are powers of two, and then the last one.
-    pub(super) marks: Vec<Mark>,
+    pub(super) samples: Vec<SampledRecord>,
     /// The unit in which the next part has failed. Nothing more is read until an operator asks.
     pub(crate) failed_in: Option<u64>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
-pub(super) struct Mark {
+pub(super) struct SampledRecord {
     record: u64,
     pub(super) place: Range<u64>,
     /// Of the record with its line end.
@@ -28,10 +28,12 @@ pub(super) struct Mark {
     is_one_line: bool,
 }
 
-impl Progress {
+impl ReadPosition {
     /// Whether the file agrees with every mark, as far as it goes.
-    pub(super) fn fits(&self, log: &LogFile) -> io::Result<bool> {
-        for Mark { place, hash, is_one_line, .. } in self.marks.iter().filter(|mark| mark.place.start < log.length) {
+    pub(super) fn matches(&self, log: &LogFile) -> io::Result<bool> {
+        for SampledRecord { place, hash, is_one_line, .. } in
+            self.samples.iter().filter(|sample| sample.place.start < log.length)
+        {
             let bytes = log.read(place.start..place.end.min(log.length))?;
             let is_whole = place.end <= log.length;
             let differs = if is_whole { blake3::hash(&bytes) != *hash } else { *is_one_line && bytes.contains(&b'\n') };
@@ -44,7 +46,7 @@ impl Progress {
 
     /// Whether the file has all that has been read.
     pub(super) fn is_in(&self, log: &LogFile) -> io::Result<bool> {
-        Ok(self.offset <= log.length && self.fits(log)?)
+        Ok(self.offset <= log.length && self.matches(log)?)
     }
 
     /// The progress after these records, which are in `bytes` behind the preamble.
@@ -56,11 +58,11 @@ impl Progress {
             after.records += 1;
             after.offset = offset(record.end);
             if after.records.is_power_of_two() || records.peek().is_none() {
-                after.marks.retain(|mark| mark.record.is_power_of_two());
+                after.samples.retain(|sample| sample.record.is_power_of_two());
                 let place = offset(record.start)..after.offset;
                 let has_line_end = bytes[record.clone()].trim_ascii_end().iter().any(|byte| b"\r\n".contains(byte));
                 let hash = blake3::hash(&bytes[record]).into();
-                after.marks.push(Mark { record: after.records, place, hash, is_one_line: !has_line_end });
+                after.samples.push(SampledRecord { record: after.records, place, hash, is_one_line: !has_line_end });
             }
         }
         after

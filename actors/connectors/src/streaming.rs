@@ -20,12 +20,12 @@ use crate::fault::Fault;
 /// A source that fetches its units keeps so many of them in memory or as copies, at most.
 pub(crate) const MAX_FETCHED_UNITS: usize = 8;
 /// What an open unit may last although another waits. Less would fill the ledger where two streams take turns.
-const SHORTEST_TURN: Duration = Duration::from_millis(10);
+const SHORTEST_UNIT: Duration = Duration::from_millis(10);
 
 /// What a unit's end means to its source.
 pub(crate) struct UnitEnd {
     /// They commit with the unit.
-    pub(crate) notes: Vec<Change>,
+    pub(crate) state_changes: Vec<Change>,
     pub(crate) committed: Box<dyn FnOnce() + Send>,
 }
 
@@ -42,14 +42,18 @@ pub(crate) trait SourceReader {
 }
 
 /// Ends when the reader does, or the app winds down. With `drains`, the end of the server does not stop it.
-pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'_>, drains: bool) -> Result<(), Fault> {
-    let SourceContext { app, store, source: plan, position: source, engine, .. } = context;
-    let key = connector_state::position(Position::Records, &plan.name);
+pub(crate) async fn cut_into_units(
+    reader: &mut impl SourceReader,
+    context: SourceContext<'_>,
+    drains_on_shutdown: bool,
+) -> Result<(), Fault> {
+    let SourceContext { app, store, source: spec, position: source, engine, .. } = context;
+    let key = connector_state::position(Position::Records, &spec.name);
     let mut records = store.note(&key)?.unwrap_or(0u64);
-    let is_open = app.sinks().iter().any(|sink| sink.is_immediate);
+    let submits_early = app.sinks().iter().any(|sink| sink.is_immediate);
     let stopped = async || {
         engine.wind_down().await;
-        if drains && engine.is_server_ending() {
+        if drains_on_shutdown && engine.is_server_ending() {
             std::future::pending().await
         }
     };
@@ -63,34 +67,35 @@ pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'
             return Ok(());
         }
         let (sender, receiver) = mpsc::unbounded_channel();
-        let (notes, mut noted) = oneshot::channel();
-        let (listener, mut listening) = oneshot::channel::<Box<dyn FnOnce() + Send>>();
-        let ack = Ack::with_state(move |_| noted.try_recv().map_err(|_| Fault::PeerGone))
-            .on_commit(move |_| listening.try_recv().into_iter().for_each(|committed| committed()));
-        let name = format!("{}_{}", plan.name, records + 1).into();
+        let (changes_sender, mut changes_receiver) = oneshot::channel();
+        let (callback_sender, mut callback_receiver) = oneshot::channel::<Box<dyn FnOnce() + Send>>();
+        let ack = Ack::with_state(move |_| changes_receiver.try_recv().map_err(|_| Fault::PeerGone))
+            .on_commit(move |_| callback_receiver.try_recv().into_iter().for_each(|committed| committed()));
+        let name = format!("{}_{}", spec.name, records + 1).into();
         let content = Content::Stream { records_before: records, parts: Arc::new(receiver.into()) };
         let mut split =
             Some(Split::new(InputFile::synthetic(source, String::new(), name, Stat::default()), content, ack));
 
-        let ticket = if let Some(split) = split.take_if(|_| is_open) { context.submit(split).await } else { u64::MAX };
+        let ticket =
+            if let Some(split) = split.take_if(|_| submits_early) { context.submit(split).await } else { u64::MAX };
 
         let began = Instant::now();
         let mut bytes = 0;
         let mut is_due = pin!(async {
             let contended = async {
                 engine.contended(ticket).await;
-                sleep_until(began + SHORTEST_TURN).await;
+                sleep_until(began + SHORTEST_UNIT).await;
             };
-            tokio::select! { () = sleep_until(began + plan.cut_limits.age) => {}, () = contended => {}, () = stopped() => {} }
+            tokio::select! { () = sleep_until(began + spec.cut_limits.age) => {}, () = contended => {}, () = stopped() => {} }
         });
-        while let Some(taken) = parts.take() {
-            for part in taken {
-                records += part.ends.len() as u64;
-                bytes += part.bytes.len();
+        while let Some(received) = parts.take() {
+            for batch in received {
+                records += batch.ends.len() as u64;
+                bytes += batch.bytes.len();
                 // Without a chain to hear of it, the generation is ending.
-                let _ = sender.send(StreamItem::Records(part));
+                let _ = sender.send(StreamItem::Records(batch));
             }
-            if bytes < plan.cut_limits.bytes && !reader.is_full() {
+            if bytes < spec.cut_limits.bytes && !reader.is_full() {
                 parts = tokio::select! {
                     biased;
                     () = &mut is_due => None,
@@ -99,8 +104,10 @@ pub(crate) async fn cut(reader: &mut impl SourceReader, context: SourceContext<'
             }
         }
         let mut end = reader.close();
-        end.notes.push(connector_state::put(key.clone(), &records));
-        let _ = (notes.send(end.notes), listener.send(end.committed), sender.send(StreamItem::End));
+        end.state_changes.push(connector_state::put(key.clone(), &records));
+        let _ = changes_sender.send(end.state_changes);
+        let _ = callback_sender.send(end.committed);
+        let _ = sender.send(StreamItem::End);
         if let Some(split) = split {
             context.submit(split).await;
         }

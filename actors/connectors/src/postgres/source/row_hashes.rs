@@ -9,35 +9,35 @@ use bincode::{Decode, Encode};
 
 /// Two hashes of a row that has been read.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-pub(super) struct Mark {
+pub(super) struct RowHash {
     value: i64,
     content: i32,
     /// The row was seen to be missing. If it comes back as it was, it is not read again.
-    pub(super) is_gone: bool,
+    pub(super) is_deleted: bool,
 }
 
-impl Mark {
+impl RowHash {
     pub(super) fn new(value: i64, content: i32) -> Self {
-        Self { value, content, is_gone: false }
+        Self { value, content, is_deleted: false }
     }
 
     pub(super) fn gone(&self) -> Self {
-        Self { is_gone: true, ..*self }
+        Self { is_deleted: true, ..*self }
     }
 }
 
 /// Changes when a value comes or goes.
 #[derive(Clone, Copy, Default, PartialEq, Encode, Decode)]
-pub(super) struct Tally {
+pub(super) struct Checksum {
     pub(super) rows: i64,
     /// Of the upper halves of the values' hashes.
     pub(super) sum: i64,
 }
 
-impl Tally {
-    pub(super) fn with(self, marks: &[Mark]) -> Self {
-        let sum = marks.iter().map(|mark| mark.value >> 32).sum::<i64>();
-        Self { rows: self.rows + marks.len() as i64, sum: self.sum + sum }
+impl Checksum {
+    pub(super) fn with(self, hashes: &[RowHash]) -> Self {
+        let sum = hashes.iter().map(|hash| hash.value >> 32).sum::<i64>();
+        Self { rows: self.rows + hashes.len() as i64, sum: self.sum + sum }
     }
 }
 
@@ -48,45 +48,46 @@ pub(super) struct Comparison {
     pub(super) unchanged: usize,
     pub(super) updated: usize,
     /// What is to be remembered of the values that are there now.
-    pub(super) marks: Vec<Mark>,
+    pub(super) hashes: Vec<RowHash>,
     /// The known marks of all other values.
-    pub(super) others: Vec<Mark>,
+    pub(super) others: Vec<RowHash>,
 }
 
 /// There is no answer where a value has more rows than before and some of its rows have changed.
-pub(super) fn compare(known: Vec<Mark>, present: &[Mark]) -> Option<Comparison> {
+pub(super) fn compare(known: Vec<RowHash>, present: &[RowHash]) -> Option<Comparison> {
     let mut comparison =
-        Comparison { is_new: vec![false; present.len()], marks: present.to_vec(), ..Default::default() };
-    let mut by_value = HashMap::<i64, (Vec<usize>, Vec<Mark>)>::new();
-    for (position, mark) in present.iter().enumerate() {
-        by_value.entry(mark.value).or_default().0.push(position);
+        Comparison { is_new: vec![false; present.len()], hashes: present.to_vec(), ..Default::default() };
+    let mut by_value = HashMap::<i64, (Vec<usize>, Vec<RowHash>)>::new();
+    for (position, hash) in present.iter().enumerate() {
+        by_value.entry(hash.value).or_default().0.push(position);
     }
-    for mark in known {
-        by_value.get_mut(&mark.value).map_or(&mut comparison.others, |(_, known)| known).push(mark);
+    for hash in known {
+        by_value.get_mut(&hash.value).map_or(&mut comparison.others, |(_, known)| known).push(hash);
     }
     for (mut rows, mut known) in by_value.into_values() {
         rows.sort_by_key(|position| present[*position].content);
-        known.sort_by_key(|mark| (mark.content, mark.is_gone));
+        known.sort_by_key(|hash| (hash.content, hash.is_deleted));
         let mut known = known.into_iter().peekable();
         let mut missing = Vec::new();
-        let mut strangers = Vec::new();
+        let mut unknown = Vec::new();
         for position in rows {
             let content = present[position].content;
-            missing.extend(std::iter::from_fn(|| known.next_if(|mark| mark.content < content)));
-            match known.next_if(|mark| mark.content == content) {
+            missing.extend(std::iter::from_fn(|| known.next_if(|hash| hash.content < content)));
+            match known.next_if(|hash| hash.content == content) {
                 Some(_) => comparison.unchanged += 1,
-                None => strangers.push(position),
+                None => unknown.push(position),
             }
         }
-        let (gone, vanished): (Vec<Mark>, Vec<Mark>) = missing.into_iter().chain(known).partition(|mark| mark.is_gone);
+        let (gone, vanished): (Vec<RowHash>, Vec<RowHash>) =
+            missing.into_iter().chain(known).partition(|hash| hash.is_deleted);
         if vanished.is_empty() {
-            strangers.iter().for_each(|position| comparison.is_new[*position] = true);
+            unknown.iter().for_each(|position| comparison.is_new[*position] = true);
         } else {
-            let deleted = vanished.get(strangers.len()..)?;
-            comparison.updated += strangers.len();
-            comparison.marks.extend(deleted.iter().map(Mark::gone));
+            let deleted = vanished.get(unknown.len()..)?;
+            comparison.updated += unknown.len();
+            comparison.hashes.extend(deleted.iter().map(RowHash::gone));
         }
-        comparison.marks.extend(gone);
+        comparison.hashes.extend(gone);
     }
     Some(comparison)
 }
@@ -96,9 +97,9 @@ mod tests {
     use super::*;
 
     /// Each word is a row: its value, its content, and `-` if it is gone.
-    fn marks(text: &str) -> Vec<Mark> {
-        let mark = |word: &[u8]| Mark { value: word[0].into(), content: word[1].into(), is_gone: word.len() > 2 };
-        text.split_whitespace().map(|word| mark(word.as_bytes())).collect()
+    fn hashes(text: &str) -> Vec<RowHash> {
+        let hash = |word: &[u8]| RowHash { value: word[0].into(), content: word[1].into(), is_deleted: word.len() > 2 };
+        text.split_whitespace().map(|word| hash(word.as_bytes())).collect()
     }
 
     #[test]
@@ -114,8 +115,8 @@ mod tests {
             ("1a", "1x 1b", None),
         ] {
             let rows = Vec::from_iter(present.split(' '));
-            let found = compare(marks(known), &marks(present)).map(|comparison| {
-                let again = compare(comparison.marks, &marks(present)).unwrap();
+            let found = compare(hashes(known), &hashes(present)).map(|comparison| {
+                let again = compare(comparison.hashes, &hashes(present)).unwrap();
                 assert_eq!(again.unchanged, rows.len());
                 Vec::from_iter(rows.iter().zip(comparison.is_new).filter(|(_, is_new)| *is_new).map(|(row, _)| *row))
                     .join(" ")

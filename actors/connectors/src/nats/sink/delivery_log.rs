@@ -13,7 +13,7 @@ use crate::disk::identity::if_present;
 
 /// A row, counted from 1, and where the stream has put it.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-pub(super) struct Ack {
+pub(super) struct StoredRow {
     pub(super) row: u64,
     pub(super) sequence: u64,
 }
@@ -21,13 +21,13 @@ pub(super) struct Ack {
 /// Consecutive rows at consecutive sequence numbers.
 #[derive(Clone, Copy, Encode, Decode)]
 struct Run {
-    first: Ack,
+    first: StoredRow,
     count: u64,
 }
 
 impl Run {
-    fn nth(self, offset: u64) -> Ack {
-        Ack { row: self.first.row + offset, sequence: self.first.sequence + offset }
+    fn nth(self, offset: u64) -> StoredRow {
+        StoredRow { row: self.first.row + offset, sequence: self.first.sequence + offset }
     }
 
     fn rows(self) -> Range<u64> {
@@ -54,7 +54,7 @@ enum Entry {
     Acks { runs: Vec<Run>, in_doubt_after: Option<u64> },
 }
 
-pub(super) struct Progress {
+pub(super) struct DeliveryLog {
     path: PathBuf,
     pub(super) head: Head,
     runs: Vec<Run>,
@@ -62,7 +62,7 @@ pub(super) struct Progress {
     pub(super) in_doubt_after: Option<u64>,
 }
 
-fn add(runs: &mut Vec<Run>, acks: &[Ack]) {
+fn add(runs: &mut Vec<Run>, acks: &[StoredRow]) {
     for ack in acks {
         match runs.last_mut() {
             Some(run) if run.nth(run.count) == *ack => run.count += 1,
@@ -77,7 +77,7 @@ fn set_of(ranges: impl Iterator<Item = Range<u64>>) -> RoaringTreemap {
     rows
 }
 
-impl Progress {
+impl DeliveryLog {
     pub(super) fn new(path: PathBuf, head: Head) -> Self {
         Self { path, head, runs: Vec::new(), in_doubt_after: None }
     }
@@ -89,15 +89,15 @@ impl Progress {
         let Some(Entry::Head(head)) = entries.next() else {
             return Err(io::Error::other(format!("{} is damaged; delete it to go on without it", path.display())));
         };
-        let mut progress = Self::new(path.to_owned(), head);
+        let mut log = Self::new(path.to_owned(), head);
         for entry in entries {
             if let Entry::Acks { runs, in_doubt_after } = entry {
-                progress.runs.extend(runs);
-                progress.in_doubt_after = in_doubt_after;
+                log.runs.extend(runs);
+                log.in_doubt_after = in_doubt_after;
             }
         }
-        progress.runs.sort_unstable_by_key(|run| run.first.sequence);
-        Ok(Some(progress))
+        log.runs.sort_unstable_by_key(|run| run.first.sequence);
+        Ok(Some(log))
     }
 
     /// Replaces the file, durably.
@@ -113,12 +113,12 @@ impl Progress {
         File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
     }
 
-    pub(super) fn add(&mut self, acks: &[Ack]) {
+    pub(super) fn add(&mut self, acks: &[StoredRow]) {
         add(&mut self.runs, acks);
     }
 
     /// Adds them to the file too. That is not synced, since the stream can be asked again.
-    pub(super) fn append(&mut self, acks: &[Ack]) -> io::Result<()> {
+    pub(super) fn append(&mut self, acks: &[StoredRow]) -> io::Result<()> {
         self.add(acks);
         let mut runs = Vec::new();
         add(&mut runs, acks);
@@ -145,7 +145,7 @@ impl Progress {
     }
 
     /// As they were loaded, acknowledgements are in the order of the stream.
-    pub(super) fn ack(&self, mut position: u64) -> Option<Ack> {
+    pub(super) fn ack(&self, mut position: u64) -> Option<StoredRow> {
         for run in &self.runs {
             if position < run.count {
                 return Some(run.nth(position));
