@@ -1,4 +1,4 @@
-//! The wait between two attempts at something that keeps failing, or between two looks that keep finding nothing.
+//! The wait between two attempts at something that keeps failing, or between two polls that find nothing.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ impl BackOff {
         Self { first, longest }
     }
 
-    /// How long to wait after so many failures in a row. After none, there is no wait.
+    /// How long to wait after this many failures in a row. The wait after 0 failures is zero.
     pub fn after(self, failures: usize) -> Duration {
         let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
         self.first.saturating_mul(1 << doublings.min(31)).min(self.longest.max(self.first))

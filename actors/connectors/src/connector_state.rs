@@ -1,4 +1,4 @@
-//! The keys of what sources, sinks and meters remember between units. These values commit together with their unit.
+//! The keys of connector state: what sources, sinks and meters store between units. It commits together with its unit.
 //!
 //! The first byte of a key says what kind of value it has. All kinds are listed here, so that no two share a byte.
 
@@ -18,7 +18,7 @@ pub const FOLLOWED_FILES: &[u8] = b"F";
 pub const HELD_BACK_FILES: &[u8] = b"H";
 /// For each source of growing files: when it first looked for them.
 pub const FOLLOWING_SINCE: &[u8] = b"S";
-/// For each file that may grow or be edited later: what has been counted of it.
+/// For each whole file that may grow or be edited later: its size and hashes when its records were counted.
 pub const COUNTED_FILES: &[u8] = b"T";
 /// For each sender: its sequence numbers, and when it last sent a file.
 pub const SENDERS: &[u8] = b"s";
@@ -30,7 +30,7 @@ pub const BEACONS: &[u8] = b"b";
 pub const METERS: &[u8] = b"m";
 /// How far a source has read. The second byte is a [`Position`].
 pub const POSITIONS: &[u8] = b"p";
-/// Records from a socket that had not committed when the server ended.
+/// Records from a socket that had not committed when the server stopped.
 pub const PERSISTED_RECORDS: &[u8] = b"k";
 /// For each object in a bucket: the version that was last read.
 pub const OBJECTS: &[u8] = b"o";
@@ -44,32 +44,32 @@ pub(crate) const REFUSED_KEYS: &[u8] = b"z";
 pub const WORKPLACE: &[u8] = b"w";
 /// For each total that is held as a reject and has no newer one: its revision.
 pub const HELD_TOTALS: &[u8] = b"V";
-/// Which held rejects an alert has announced the end of.
+/// Up to where an alert has announced that held rejects will expire.
 pub const EXPIRY_NOTICE: &[u8] = b"e";
 /// The last unit whose input has been archived while a sink still had to publish it.
 pub const ARCHIVED_UNTIL: &[u8] = b"A";
 
-/// What a position is counted in.
+/// The kinds of position that a source stores.
 #[derive(Clone, Copy)]
 pub enum Position {
-    /// By source: the records that it has ever brought.
+    /// For each streaming source: how many records it has read in total.
     Records = b'r' as isize,
-    /// By source: the parts of its receive buffer.
+    /// For each listener: the number of the first batch in its receive buffer that has not committed.
     Batches = b'p' as isize,
-    /// By source: the value of its rising column.
+    /// For each polled query: the last value of its rising column.
     Rows = b'v' as isize,
-    /// By range of a rising column: its bounds and tally, and its rows that have been read.
+    /// For each range of a rising column: its bounds and checksum. `RowHashes` has the hashes of its rows.
     Ranges = b'g' as isize,
     RowHashes = b'k' as isize,
-    /// By stream and consumer.
+    /// For each message stream and consumer: the sequence numbers that have been read.
     Messages = b'm' as isize,
-    /// By stream and consumer: how far lost messages have been looked for.
+    /// For each message stream and consumer: how far it has been checked for lost messages.
     Losses = b's' as isize,
-    /// By source: the key of its consumer's position, its stream and its subjects.
+    /// For each source of messages: the key of its consumer's position, its stream and its subjects.
     Consumer = b'c' as isize,
-    /// By stream: the exporter's state, and its unit.
+    /// For each imported stream: the identity of the exporter's state, and the last unit that was imported.
     Units = b'u' as isize,
-    /// By the other shard: the number of the last handover to it, and from it.
+    /// For each other shard: the number of the last batch sent to it. `Received` has the last one from it.
     HandedOn = b'o' as isize,
     Received = b'i' as isize,
 }
@@ -90,7 +90,7 @@ pub fn position(kind: Position, owner: &str) -> Vec<u8> {
     key(POSITIONS, &[&[kind as u8], owner.as_bytes()])
 }
 
-/// With an empty hash, the start of the keys of all.
+/// With an empty `hash`, this is the prefix of all such keys of the sink.
 pub(crate) fn refused_key(sink: &str, hash: &[u8]) -> Vec<u8> {
     key(REFUSED_KEYS, &[sink.as_bytes(), hash])
 }

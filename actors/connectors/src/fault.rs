@@ -1,4 +1,4 @@
-//! Why an actor gives up, short of a panic. The kind says whose fault it is, and so what the supervisor does.
+//! Why an actor stops, other than by a panic. The variant decides what the supervisor does.
 
 use std::io;
 use std::path::Path;
@@ -8,19 +8,19 @@ use millrace_config::conceal;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    /// A full disk, a directory that is gone. The app pauses and tries again.
+    /// For example, a disk is full or a directory is missing. The app pauses and tries again.
     #[error("{}", conceal(.0))]
     Retryable(String),
-    /// Met in work for another actor. The supervisor counts it against that actor.
+    /// It happened in work that was done for another actor. The supervisor counts it against that actor.
     #[error("{fault}")]
     OnBehalf { actor: String, fault: Box<Fault> },
     /// Trying again cannot help. The app stops.
     #[error("{}", conceal(.0))]
     Fatal(String),
-    /// A unit that has reached the state will not commit. The app goes back to its last commit.
+    /// A unit has already changed the state, and will not commit. The app goes back to its last commit.
     #[error("going back to the last commit")]
     Rollback,
-    /// Another actor has ended, and gives the reason itself.
+    /// Another actor has ended. That actor reports the reason.
     #[error("another actor has ended")]
     PeerGone,
 }
@@ -54,7 +54,7 @@ impl From<actix::MailboxError> for Fault {
     }
 }
 
-/// For errors of other systems' libraries, which are only shown.
+/// An error of a client library, or a message about another system.
 pub type DynError = Box<dyn std::error::Error + Send + Sync>;
 
 pub trait Doing<T> {

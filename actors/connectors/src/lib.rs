@@ -1,6 +1,6 @@
 //! Sources and sinks.
 //!
-//! [`api`] is the seam to the engine, and [`registry`] lists the connectors. Each system has a folder of its own.
+//! [`api`] is the interface to the engine, and [`registry`] lists the connectors. Each system has a folder of its own.
 //! The other modules hold what several connectors share.
 
 pub mod api;

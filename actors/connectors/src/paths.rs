@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-/// What file systems allow.
+/// The longest file name that common file systems allow.
 pub const MAX_NAME_BYTES: usize = 255;
 const SPOOL_PREFIX: &str = "gathered-";
 
@@ -12,12 +12,12 @@ pub fn numbered(unit: u64) -> String {
     format!("{unit:012}")
 }
 
-/// The name to try when `name` is taken.
+/// The name to try if `name` is in use: `a.csv` becomes `000000000007_a.csv`.
 pub fn next_name(unit: u64, name: &[u8]) -> Vec<u8> {
     numbered(unit).bytes().chain([b'_']).chain(name.iter().copied()).take(MAX_NAME_BYTES).collect()
 }
 
-/// The same, for a file that belongs to no unit.
+/// Like [`next_name`], with a time as the prefix, for a file that belongs to no unit.
 pub fn dated_name(micros: i64, name: &OsStr) -> OsString {
     let time = millrace_formats::value::instant(micros).strftime("%Y%m%dT%H%M%S%.6fZ_").to_string();
     OsString::from_vec(time.bytes().chain(name.as_bytes().iter().copied()).take(MAX_NAME_BYTES).collect())
@@ -32,7 +32,7 @@ pub fn staged(output: &Path, unit: u64, sink: &str, part: u32) -> PathBuf {
     staging(output).join(format!("{}.{sink}{part}", numbered(unit)))
 }
 
-/// The rows that a sink has gathered from this unit on.
+/// The file with the rows that a sink has gathered from this unit on.
 pub fn spool(output: &Path, unit: u64, sink: &str) -> PathBuf {
     staging(output).join(format!("{SPOOL_PREFIX}{}.{sink}", numbered(unit)))
 }
@@ -49,7 +49,7 @@ pub fn staged_unit(name: &str) -> Option<u64> {
     name.split_once('.')?.0.parse().ok()
 }
 
-/// Has a directory for each sink that keeps copies of what it has published.
+/// This directory has a subdirectory for each sink that keeps copies of what it has published.
 pub fn published(workplace: &Path) -> PathBuf {
     staging(workplace).join("published")
 }
@@ -67,22 +67,24 @@ pub fn marked_unit(name: &str) -> Option<u64> {
     name.strip_prefix("last-")?.parse().ok()
 }
 
-/// What an operator creates to go on without committed output that is lost.
+/// An operator creates this file to let the app continue although committed output is lost.
 pub fn waiver(output: &Path) -> PathBuf {
     staging(output).join("lost")
 }
 
-/// A unit's file on its way into a directory: while it is copied from another file system, and when it is whole.
+/// The two temporary names of a file that moves into `directory`: while it is being copied from another file system,
+/// and when it is complete.
 pub(crate) fn arriving(directory: &Path, owner: &str, unit: u64) -> [PathBuf; 2] {
     ["copying", "whole"].map(|stage| directory.join(format!(".{owner}.{}.{stage}", numbered(unit))))
 }
 
-/// An input in its own directory, while it is copied to another file system.
+/// The temporary name of an input file in its own directory, while it is copied to another file system.
 pub fn leaving(directory: &Path, owner: &str, unit: u64) -> PathBuf {
     directory.join(format!(".{owner}.{}.leaving", numbered(unit)))
 }
 
-/// For backups and restores that are under way, and input that has been fetched or sent. It is emptied by whoever takes the lock.
+/// Temporary files: running backups and restores, and input that was downloaded or posted. The process that locks the
+/// state empties this directory.
 pub fn scratch(state: &Path) -> PathBuf {
     state.join("scratch")
 }

@@ -19,7 +19,7 @@ pub struct RejectLine<'a> {
 pub struct Raw {
     /// The record as it was read.
     pub raw: String,
-    /// Its exact bytes, where they are not UTF-8.
+    /// The record's exact bytes, if they are not valid UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raw_base64: Option<String>,
 }

@@ -1,7 +1,8 @@
 //! Cuts a stream of records into units, by size and by time.
 //!
-//! A unit is usually handed in when it has ended. Where a sink sends at once, it is handed in with its first record,
-//! and the rest follows it through the steps. No other unit can pass it, so it ends early when one waits.
+//! Usually a unit is submitted to the engine when it is complete. If the app has a sink with `delivery: immediate`, the
+//! unit is submitted with its first record, and the other records follow as they arrive. No later unit can overtake
+//! such a unit, so it ends early when another unit is waiting.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,31 +18,33 @@ use crate::connector_state::{self, Position};
 use crate::disk::identity::Stat;
 use crate::fault::Fault;
 
-/// A source that fetches its units keeps so many of them in memory or as copies, at most.
+/// The most units that a source may have fetched, into memory or scratch files, and not yet committed.
 pub(crate) const MAX_FETCHED_UNITS: usize = 8;
-/// What an open unit may last although another waits. Less would fill the ledger where two streams take turns.
+/// A unit stays open at least this long, even if another unit waits. Otherwise two busy sources would fill the ledger
+/// with tiny units.
 const SHORTEST_UNIT: Duration = Duration::from_millis(10);
 
-/// What a unit's end means to its source.
+/// What a reader needs from the commit of a unit.
 pub(crate) struct UnitEnd {
-    /// They commit with the unit.
+    /// Connector state that commits with the unit.
     pub(crate) state_changes: Vec<Change>,
     pub(crate) committed: Box<dyn FnOnce() + Send>,
 }
 
 pub(crate) trait SourceReader {
-    /// The next records, or `None` at the end. Unless it [`Self::is_full`] after each call, dropping the future must
-    /// lose nothing.
+    /// Returns the next records, or `None` at the end of the input. It must be cancel-safe, unless [`Self::is_full`] is
+    /// true after every call.
     async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault>;
 
     /// Whether the unit must end, whatever its size and age.
     fn is_full(&self) -> bool;
 
-    /// Ends the unit that has all that `next` has given since the last.
+    /// Ends the current unit. It has all records that `next` has returned since the last call.
     fn close(&mut self) -> UnitEnd;
 }
 
-/// Ends when the reader does, or the app winds down. With `drains`, the end of the server does not stop it.
+/// Runs until the reader ends or the app winds down. With `drains_on_shutdown`, it continues during a shutdown of the
+/// server, until the reader ends.
 pub(crate) async fn cut_into_units(
     reader: &mut impl SourceReader,
     context: SourceContext<'_>,
@@ -92,7 +95,7 @@ pub(crate) async fn cut_into_units(
             for batch in received {
                 records += batch.ends.len() as u64;
                 bytes += batch.bytes.len();
-                // Without a chain to hear of it, the generation is ending.
+                // This fails only if the chain has ended, and then the app is stopping anyway.
                 let _ = sender.send(StreamItem::Records(batch));
             }
             if bytes < spec.cut_limits.bytes && !reader.is_full() {

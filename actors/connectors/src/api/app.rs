@@ -24,7 +24,7 @@ pub trait AppView: Send + Sync {
     /// The directory that holds `.staging`. It is the output directory, unless the app runs as a shard.
     fn workplace(&self) -> &Path;
 
-    /// What the names of its output files start with. Only a shard has a prefix.
+    /// The prefix of the names of the app's output files. Only a shard has one.
     fn name_prefix(&self) -> String;
 
     /// Whether rejects are kept in the state for a replay.
@@ -34,20 +34,20 @@ pub trait AppView: Send + Sync {
 
     fn sinks(&self) -> Vec<&SinkSpec>;
 
-    /// Whether it does the work that only one shard may do. That is true outside a cluster.
+    /// Whether this shard does the work that only one shard may do. Always true outside a cluster.
     fn is_first_shard(&self) -> bool;
 
-    /// Whether this server or shard takes any input of the source.
+    /// Whether this server or shard reads any input of the source.
     fn reads(&self, source: &str) -> bool;
 
-    /// Whether this server or shard takes the file. `name` is its path from the source's directory.
+    /// Whether this server or shard reads the file. `name` is its path relative to the source's directory.
     fn takes(&self, source: &str, name: &Path) -> bool;
 
     fn has_source(&self, name: &str) -> bool {
         self.sources().iter().any(|source| source.name == name)
     }
 
-    /// Where a sink's files go. `directory` is the sink's own, as the app file spells it.
+    /// The directory for a sink's files. `directory` is the sink's option, as written in the app file.
     fn table(&self, sink: &str, directory: Option<&str>) -> PathBuf {
         directory.map_or_else(|| self.output().join(sink), |directory| self.directory().join(directory))
     }

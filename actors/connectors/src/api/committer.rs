@@ -13,17 +13,18 @@ pub enum Attempt {
     Repeated,
 }
 
-/// Whose output is published.
+/// The sink and the app whose output is published.
 #[derive(Clone, Copy)]
 pub struct SinkContext<'a> {
-    /// The identity of the app's state. With the sink's name and a unit's number, it names a staged file for ever.
+    /// The identity of the app's state. Together with the sink's name and a unit's number, it identifies a staged file
+    /// uniquely.
     pub state: &'a str,
     pub sink: &'a SinkSpec,
     pub app: &'a dyn AppView,
     pub store: &'a AppStore,
     pub resources: &'a Resources,
     pub attempt: Attempt,
-    /// The sink has nothing left to publish of the units up to this one. The store may have later units at any time.
+    /// The sink has published all units up to this one. Later units may commit to the store at any time.
     pub published_until: u64,
 }
 
@@ -47,9 +48,10 @@ impl PublishError {
 /// The second phase of a commit, for one sink.
 pub trait Committer: Send {
     /// Returns once the destination has all of the files, which are in the order of their units. After a failure or a
-    /// crash it is called with the same files again, and must then write no row twice if it can tell.
+    /// crash it is called with the same files again. It must then skip the rows that the destination already has, as
+    /// far as it can find that out.
     ///
-    /// Before the app takes input it is called even without files, to connect and check what can be checked.
+    /// Before the app reads input, it is called even without files, so that it can connect and check the destination.
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError>;
 
     /// Sends encoded rows that have not committed. Only a [`Payload::Stream`] or [`Payload::Datagrams`] needs it.

@@ -21,8 +21,8 @@ impl Connector {
     pub const NONE: Self = Self { source: None, sink: None, lookup: None, silenced_crates: &[] };
 }
 
-/// What becomes of a record if Millrace or the other system is killed, under the default options. The conformance
-/// test holds each connector to this.
+/// The delivery guarantee if Millrace or the other system is killed, with the default options. The conformance test
+/// checks it for each connector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Guarantee {

@@ -12,7 +12,7 @@ use super::SameAs;
 
 #[derive(Clone, Copy)]
 pub struct LookupKind {
-    /// Its key in a segment.
+    /// The key that selects this kind in a segment's options.
     pub option: Opt,
     /// Reads the value of that key. The path is the directory of the app file.
     pub read: fn(&Node, &Path) -> Option<Arc<dyn LookupQuery>>,
@@ -28,7 +28,7 @@ pub trait LookupQuery: SameAs + Send + Sync {
     /// When this text changes, the segment is loaded again.
     fn text(&self) -> &str;
 
-    /// How often it runs. Without a period it runs once, and then on request.
+    /// How often the query runs. Without a period it runs once, and then on request.
     fn period(&self) -> Option<Duration>;
 
     /// Runs the query, and writes its result as CSV with a header.

@@ -1,4 +1,4 @@
-//! The seam between the engine and the connectors. The engine knows a connector only through these types.
+//! The interface between the engine and the connectors. The engine knows a connector only through these types.
 
 mod app;
 mod committer;

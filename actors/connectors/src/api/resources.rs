@@ -18,11 +18,11 @@ impl ByType {
     }
 }
 
-/// Those that all apps of a server share.
+/// The values that all apps of a server share.
 #[derive(Clone, Default)]
 pub struct ServerResources(Arc<ByType>);
 
-/// Those of one app.
+/// The values of one app.
 pub struct Resources {
     /// The server's state directory.
     pub state: PathBuf,
@@ -46,7 +46,7 @@ impl Resources {
         self.server.0.get()
     }
 
-    /// Drops the app's values, once it has ended for good.
+    /// Drops the app's values. Call it only when the app will not start again.
     pub fn release(&self) {
         self.own.0.lock().clear();
     }

@@ -15,7 +15,7 @@ use crate::fault::Fault;
 
 #[derive(Clone, Copy)]
 pub struct SinkKind {
-    /// Its key in a sink.
+    /// The key that selects this kind in a sink's options.
     pub option: Opt,
     pub guarantee: Guarantee,
     pub payload: Payload,
@@ -28,7 +28,7 @@ impl Registered for SinkKind {
     }
 }
 
-/// How a sink's rows are staged. That decides which of the options that all sinks share go with it.
+/// How a sink's rows are staged. It also decides which of the common sink options are allowed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Payload {
     /// Files that are renamed into a local directory.
@@ -39,7 +39,7 @@ pub enum Payload {
     ArrowFiles,
     /// One stream of rows. It can also be sent before the commit, with `delivery: immediate`.
     Stream,
-    /// One datagram for each row, of at most so many bytes. It can be sent before the commit too.
+    /// One datagram for each row, with this limit in bytes. Datagrams can also be sent before the commit.
     Datagrams(usize),
     /// One message for each row.
     Messages,
@@ -54,7 +54,7 @@ impl Payload {
         matches!(self, Self::LocalFiles | Self::ArrowFiles)
     }
 
-    /// Whether each staged row stands behind its length.
+    /// Whether each staged row is prefixed with its length.
     pub fn has_messages(self) -> bool {
         matches!(self, Self::Datagrams(_) | Self::Messages)
     }
@@ -81,7 +81,7 @@ pub struct SinkSpec {
     pub schema: Schema,
     pub format: OutputFormat,
     pub payload: Payload,
-    /// Where its local files go, as the app file spells it. Without one they go to `<output>/<sink>`.
+    /// The directory for local files, as written in the app file. The default is `<output>/<sink>`.
     pub directory: Option<String>,
     /// Whether each batch is sent at once, before it has committed.
     pub is_immediate: bool,
@@ -94,8 +94,8 @@ impl SinkSpec {
         Vec::from_iter(self.schema.fields.iter().map(|field| format!("{} {}", field.name, field.ty))).join(", ")
     }
 
-    /// What its staged files are, if they are sent to another system after the commit. This text is stored with each
-    /// file, so its wording must not change.
+    /// Describes the format of the staged files, if they are sent to another system after the commit. This text is
+    /// stored with each file, so its wording must not change.
     pub fn sent_as(&self) -> Option<String> {
         let names = || Vec::from_iter(self.schema.names()).join(", ");
         match self.payload {
@@ -132,23 +132,25 @@ impl SinkSpec {
     }
 }
 
-/// When the server began to end, if it has. From then on, waits for receivers must not add up.
+/// When the server's shutdown began, if it has. All sinks count their last waits from this time, so that the waits do
+/// not add up.
 pub type ShutdownTime = Arc<OnceLock<Instant>>;
 
 /// How much of an exported stream waits for its importers.
 #[derive(Clone, Copy, Default)]
 pub struct BufferStatus {
     pub bytes: u64,
-    /// Since the server started.
+    /// Units that a full buffer has dropped since the server started.
     pub dropped_units: u64,
 }
 
 /// The checked options of one sink. Only `destination` and `open` are needed for a new connector.
 pub trait SinkConfig: SameAs + Send + Sync {
-    /// Where its rows go, for people. It never shows a secret. A sink of local files has none.
+    /// The destination, as messages show it. It must not contain a secret. A sink of local files has none.
     fn destination(&self) -> Option<String>;
 
-    /// Must not connect yet. The committer lasts through restarts, and through reloads that leave the options alone.
+    /// Creates the committer, which must not connect yet. It is kept through restarts, and through reloads that do not
+    /// change the options.
     fn open(&self, shutdown: &ShutdownTime) -> Box<dyn Committer>;
 
     /// The columns by which a row replaces an earlier one. Without any, rows are appended.
@@ -170,22 +172,22 @@ pub trait SinkConfig: SameAs + Send + Sync {
         false
     }
 
-    /// The directory that it chooses for its local files, in an app with this output directory.
+    /// The directory for its local files, if the connector chooses that. `output` is the app's output directory.
     fn directory(&self, _output: &str) -> Option<String> {
         None
     }
 
-    /// The stream that it offers to other apps. The methods below are for such a sink.
+    /// The stream that it offers to other apps. The methods below are only for such a sink.
     fn exported_stream(&self) -> Option<&str> {
         None
     }
 
-    /// Is called once when the server starts.
+    /// Called once when the server starts.
     fn on_server_start(&self, _: AppContext, _: &SinkSpec) -> Result<(), Fault> {
         Ok(())
     }
 
-    /// Ends when the sink has room for one more unit.
+    /// Waits until the sink has room for one more unit.
     fn wait_for_room<'a>(&'a self, _: &'a Resources) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async { Ok(()) })
     }
@@ -195,10 +197,10 @@ pub trait SinkConfig: SameAs + Send + Sync {
         false
     }
 
-    /// Hears that all input which was waiting before this time has been published.
+    /// Tells the sink that all input which was waiting before this time has been published.
     fn report_progress(&self, _: &Resources, _until: i64) {}
 
-    /// Hears that the app will publish nothing more in this run.
+    /// Tells the sink that the app will publish nothing more in this run.
     fn end(&self, _: &Resources) {}
 
     fn buffer_status(&self, _: &Resources) -> BufferStatus {

@@ -1,29 +1,30 @@
-//! A unit that is no whole file: a part of one that grows, or some of a beacon's records.
+//! Input that is not a whole file: the new records of a growing file, or some of a beacon's records.
 
 use millrace_checkpoint::FileIdentity;
 
 use crate::disk::identity::Stat;
 
 pub struct Slice {
-    /// What a decoder needs before the first record, and then the records.
+    /// The file's preamble, such as a CSV header, followed by the records.
     pub bytes: Vec<u8>,
     pub identity: FileIdentity,
-    /// Where its records start in their file, and how many come before them.
+    /// The byte at which the records start in their file.
     pub offset: u64,
     pub records_before: u64,
     pub defect: Option<SliceDefect>,
 }
 
-/// Why a cut is not read like any other.
+/// Why a slice cannot be read normally.
 pub enum SliceDefect {
-    /// It has no records, and fails for this cause, so that an operator hears of it.
+    /// The slice has no records. Its unit fails with this cause, so that an operator is alerted.
     HeldBack(String),
-    /// Its one record never got its end, and is rejected.
+    /// The slice's only record has no line end and will never get one, so it is rejected.
     Unfinished,
 }
 
 impl Slice {
-    /// The same for as long as this part is the next, however its file grows. By it a suspect is known again.
+    /// Identifies the slice across restarts, however much its file grows. The engine uses it to recognise input that
+    /// has crashed an actor before.
     pub fn stat(&self) -> Stat {
         Stat { inode: self.identity.inode, size: self.offset, changed_at: 0 }
     }

@@ -13,7 +13,7 @@ use super::{Guarantee, SourceConfig};
 
 #[derive(Clone, Copy)]
 pub struct SourceKind {
-    /// Its key in a source.
+    /// The key that selects this kind in a source's options.
     pub option: Opt,
     pub guarantee: Guarantee,
     pub input: InputKind,
@@ -26,7 +26,7 @@ impl Registered for SourceKind {
     }
 }
 
-/// What a source brings. That decides which of the options that all sources share go with it.
+/// The form of a source's input. It decides which of the common source options are allowed.
 #[derive(Clone, Copy)]
 pub enum InputKind {
     /// Files with names, from a directory or another store. The source's own options include [`FileRules`].
@@ -35,13 +35,13 @@ pub enum InputKind {
     Bodies,
     /// A stream of records, which `cut` divides into units.
     Stream,
-    /// The same, where each message is decoded on its own. The app file must name a `format`.
+    /// A stream in which each message is decoded on its own. The app file must name a `format`.
     Messages,
     /// Rows with named columns, so there is no `format`.
     Rows,
-    /// The same, as Arrow files. The source's own options include `where`.
+    /// Rows with named columns, in Arrow files. The source's own options include `where`.
     ArrowRows,
-    /// Records that the source makes up, with this schema.
+    /// Records that the source generates, with this schema.
     Generated(fn() -> Schema),
 }
 
@@ -55,7 +55,7 @@ pub struct SourceOptions<'a> {
     pub name: &'a str,
     /// The map below the connector's key.
     pub own: Fields<'a>,
-    /// Absent after a mistake, which has been reported.
+    /// `None` if the format's options have an error, which has been reported already.
     pub decoding: Option<&'a DecodingConfig>,
     pub rules: &'a FileRules,
     /// The directory of the app file.
@@ -75,7 +75,7 @@ pub struct SourceSpec {
 }
 
 impl SourceSpec {
-    /// Its options, if it belongs to the connector that has this type for them.
+    /// The source's options, if they are of this type.
     pub fn config_as<T: SourceConfig>(&self) -> Option<&T> {
         (&*self.config as &dyn Any).downcast_ref()
     }
@@ -92,7 +92,7 @@ pub struct FileRules {
     pub pattern: Option<Regex>,
     pub has_unique_names: bool,
     pub finds_duplicates: bool,
-    /// Whether its files are compared with those of other sources.
+    /// Whether its files are also compared with the files of other sources.
     pub shares_duplicates: bool,
 }
 
@@ -109,11 +109,11 @@ impl FileRules {
     }
 }
 
-/// When a unit of a stream ends.
+/// The size and the age at which a unit of a stream ends.
 #[derive(Clone, Copy)]
 pub struct CutLimits {
     pub bytes: usize,
-    /// Counted from its first record.
+    /// Measured from the unit's first record.
     pub age: Duration,
 }
 
@@ -124,14 +124,14 @@ pub struct Capabilities {
     pub priority: usize,
     /// Whether it tells the engine up to when its input has been read, so that windows can wait for a backlog.
     pub reports_progress: bool,
-    /// Whether any of its files can be read without a look at the others, so that shards can share them.
+    /// Whether each file can be read independently, so that the files can be divided among shards.
     pub can_be_sharded: bool,
     /// Whether each unit is only a part of a file, so that no header, trailer or total can be checked.
     pub reads_parts_of_files: bool,
     pub after_reading: AfterReading,
     /// Whether it opens connections on its actor's thread.
     pub is_client: bool,
-    /// Whether it runs while the app takes no input. It must then ask [`Engine::may_take_input`] itself.
+    /// Whether it keeps running while the app is paused. It must then check [`super::Engine::may_take_input`] itself.
     pub runs_while_paused: bool,
     pub reads_standard_input: bool,
     pub once: Once,
@@ -156,6 +156,6 @@ pub enum Once {
     ReadsWhatIsThere,
     /// It waits for senders, so it is not opened.
     StaysClosed,
-    /// It would never end, for this reason.
+    /// It would never end. The text says why, and follows the source's name in a message.
     NeverEnds(&'static str),
 }

@@ -12,15 +12,15 @@ use super::{AppContext, AppView, Capabilities, InputFile, Resources, SourceConte
 use crate::clock;
 use crate::fault::Fault;
 
-/// As a time up to which a source's input has been read: none of it is known to be read.
+/// The value of "read up to this time" for a source that cannot promise anything yet.
 pub const NOTHING_READ: i64 = i64::MIN;
 
 /// The checked options of one source. Only `capabilities` and `run` are needed for a new connector.
 pub trait SourceConfig: Any + Send + Sync {
     fn capabilities(&self) -> Capabilities;
 
-    /// Hands splits to the engine. Ends when there is no more input, or the app winds down. It starts anew, from what
-    /// has committed, after each restart of the app.
+    /// Submits splits to the engine, until there is no more input or the app winds down. It is called again after each
+    /// restart of the app, and must continue from what has committed.
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>>;
 
     /// Like `run`, for files that an operator has named.
@@ -28,13 +28,13 @@ pub trait SourceConfig: Any + Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
-    /// How many of its units may be uncommitted at once, in an app with so many chains. A source whose units wait in
+    /// How many of its units may be uncommitted at once, given the app's number of chains. A source whose units wait in
     /// memory needs a limit.
     fn max_units_in_flight(&self, _chains: usize) -> Option<usize> {
         None
     }
 
-    /// What no other source of the same app may read, in words for a message.
+    /// Describes an input that no other source of the same app may read, such as "standard input".
     fn exclusive(&self) -> Option<String> {
         None
     }
@@ -44,12 +44,12 @@ pub trait SourceConfig: Any + Send + Sync {
         None
     }
 
-    /// Whether it would take the files that a sink writes into this directory.
+    /// Whether it would read the files that a sink writes into this directory.
     fn reads_directory(&self, _: &Path) -> bool {
         false
     }
 
-    /// Checks it against the app's other sources and sinks.
+    /// Checks the source against the app's other sources and sinks.
     fn conflicts_in(&self, _: &dyn AppView) -> Vec<Conflict> {
         Vec::new()
     }
@@ -59,7 +59,7 @@ pub trait SourceConfig: Any + Send + Sync {
         None
     }
 
-    /// Checks it against what an earlier version of the source has stored.
+    /// Checks the source against the state that an earlier version of it has stored.
     fn check_state(&self, _: &AppStore) -> Result<Option<StateMismatch>, StoreError> {
         Ok(None)
     }
@@ -69,12 +69,12 @@ pub trait SourceConfig: Any + Send + Sync {
         Vec::new()
     }
 
-    /// Is called once when the server starts, after all sinks of all apps have been claimed.
+    /// Called once when the server starts, after the same method of all sinks of all apps.
     fn on_server_start(&self, _: AppContext) -> Result<(), Fault> {
         Ok(())
     }
 
-    /// Moves the input of these committed units out of the way. After a crash it is called for them again.
+    /// Archives the input of these committed units. It must be idempotent, because it is called again after a crash.
     fn archive(&self, _: &dyn AppView, _: &[&LedgerEntry]) -> Result<(), Fault> {
         Ok(())
     }
@@ -88,20 +88,20 @@ pub trait SourceConfig: Any + Send + Sync {
         WaitingFiles::default()
     }
 
-    /// At the end of a `--once` run that began at `began`: the time up to which its input has been read. If the run
-    /// `is_caught_up`, it has taken all input that was ready then.
+    /// Returns the time up to which the input has been read, at the end of a `--once` run that started at `began`.
+    /// `is_caught_up` says that the run has read all input that was ready at its start.
     fn read_until(&self, _: AppContext, _began: i64, is_caught_up: bool) -> i64 {
         if is_caught_up { ALL_READ } else { NOTHING_READ }
     }
 }
 
-/// Why a source cannot stand beside another part of its app.
+/// A conflict between a source and another part of its app.
 pub struct Conflict {
     pub message: String,
     pub help: &'static str,
 }
 
-/// Why an edited app cannot go on with the stored state.
+/// Why an edited source cannot continue with the stored state.
 pub struct StateMismatch {
     pub message: String,
     pub help: &'static str,
@@ -114,7 +114,7 @@ pub struct WaitingFiles {
     pub bytes: u64,
     /// When the oldest file last changed, in microseconds since the epoch.
     pub since: Option<i64>,
-    /// The same, among the whole files that lack nothing but their turn.
+    /// Like `since`, but only for whole files that are ready to be read.
     pub ready_since: Option<i64>,
 }
 
@@ -124,7 +124,8 @@ impl WaitingFiles {
     }
 }
 
-/// Lends the app's state for one question at a time, so that a slow listing does not keep it from being reopened.
+/// Gives access to the app's state for one query at a time, so that a slow listing does not keep the state from being
+/// reopened.
 pub trait StoreAccess {
     fn ask(&self, question: &dyn Fn(&AppStore) -> Result<bool, Fault>) -> Result<bool, Fault>;
 }
@@ -141,12 +142,12 @@ pub struct FailedUnit<'a> {
 }
 
 pub enum Retry {
-    /// The input has been tried again or taken away since it failed.
+    /// There is nothing to retry: the input has been retried or removed since it failed.
     Nothing,
-    /// This file is input again.
+    /// This file is ready to be read again.
     File(InputFile),
     /// The source's next listing finds the input of this name.
     AtNextListing(PathBuf),
-    /// This file stays where it is, because another of its name is waiting.
+    /// This file cannot be moved back, because another file of its name is waiting in the input directory.
     Blocked(PathBuf),
 }

@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{AppView, Resources, SourceSpec, Split};
 
-/// The right to hand in one more split. It is held until the split's unit has committed.
+/// Allows a source to submit one split. It is held until the split's unit has committed.
 pub type Permit = OwnedSemaphorePermit;
 
 #[derive(Clone, Copy)]
@@ -21,18 +21,18 @@ pub struct SourceContext<'a> {
     pub source: &'a SourceSpec,
     /// The source's position in the app.
     pub position: usize,
-    /// Whether to wait for more input. Otherwise the source ends with what is there.
+    /// Whether to wait for more input. If false, the source ends after the input that exists now.
     pub is_endless: bool,
     pub engine: &'a dyn Engine,
 }
 
 impl SourceContext<'_> {
-    /// Waits for the source's turn, and hands the split in. Returns the unit's ticket.
+    /// Waits for a permit, and submits the split. Returns the unit's ticket.
     pub async fn submit(self, split: Split) -> u64 {
         self.engine.dispatch(split, self.engine.acquire_permit().await).await
     }
 
-    /// Does work that blocks. The watchdog reports the actor as stalled if that takes too long.
+    /// Runs blocking work. The watchdog reports the actor as stalled if the work takes too long.
     pub fn work<T>(self, work: impl FnOnce() -> T) -> T {
         self.engine.working();
         let result = work();
@@ -43,34 +43,36 @@ impl SourceContext<'_> {
 
 /// The engine, as one source sees it.
 pub trait Engine {
-    /// Ends when the source may have one more unit.
+    /// Waits until the source may have one more unit in flight.
     fn acquire_permit(&self) -> LocalBoxFuture<'_, Permit>;
 
-    /// Like `turn`, but does not wait for sources with a higher priority. The result must not be used for a split.
+    /// Like `acquire_permit`, but does not wait for sources with a higher priority. The permit must not be used for a
+    /// split.
     fn acquire_permit_ignoring_priority(&self) -> LocalBoxFuture<'_, Permit>;
 
-    /// Makes a unit of the split. Returns its ticket, which rises with each unit of the app.
+    /// Makes a unit of the split. Returns its ticket, a number that increases with each unit of the app.
     fn dispatch(&self, split: Split, permit: Permit) -> LocalBoxFuture<'_, u64>;
 
-    /// Ends when a later unit than the one with this ticket waits for its place.
+    /// Waits until a later unit is blocked by the unit with this ticket.
     fn contended(&self, ticket: u64) -> LocalBoxFuture<'_, ()>;
 
     /// The paths of the files that have become units, and have not been archived yet.
     fn files_in_flight(&self) -> HashSet<PathBuf>;
 
-    /// Says whether the source has input that waits for its turn. Sources with a lower priority wait while it has.
+    /// Tells the engine whether the source has input that waits for a permit. While it has, sources with a lower
+    /// priority wait.
     fn set_waiting(&self, has_input: bool);
 
-    /// Says that all input which was waiting before this time has been handed in.
+    /// Reports that all input which was waiting before this time has been submitted.
     fn report_progress(&self, until: i64);
 
-    /// Whether a step or another app has a use for `note_progress`.
+    /// Whether a step or another app needs `report_progress`.
     fn wants_progress(&self) -> bool;
 
     /// Whether the app is neither paused nor waiting for a lookup.
     fn may_take_input(&self) -> bool;
 
-    /// Ends when the app begins to wind down, for a pause, a reload or the end of the server.
+    /// Waits until the app begins to wind down, for a pause, a reload or a shutdown.
     fn wind_down(&self) -> LocalBoxFuture<'_, ()>;
 
     fn is_winding_down(&self) -> bool;
@@ -80,7 +82,8 @@ pub trait Engine {
     /// How many chains the app has.
     fn chains(&self) -> usize;
 
-    /// Says that the source waits for another system. Until the result is dropped, a paused app stays paused.
+    /// Marks a request to another system as running. The app counts as busy until the result is dropped, so a paused
+    /// app does not look recovered before the answer has come.
     fn begin_request(&self) -> Box<dyn Any>;
 
     /// Alerts the operator that the source can no longer get some records.

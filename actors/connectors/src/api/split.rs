@@ -17,7 +17,7 @@ pub struct Split {
     pub ack: Ack,
     /// The chain that must read it, if the source chooses.
     pub chain: Option<usize>,
-    /// Why it cannot be read, if the source knows that already. Its unit then fails with this cause.
+    /// Why the input cannot be read, if the source knows that already. The unit then fails with this cause.
     pub failure: Option<String>,
 }
 
@@ -30,10 +30,10 @@ impl Split {
 /// What a chain is to read.
 #[derive(Clone)]
 pub enum Content {
-    /// The file that was sighted.
+    /// The file in [`InputFile::version`].
     File,
     Slice(Arc<Slice>),
-    /// A whole file that only the server knows of. A temporary one goes when this is dropped.
+    /// A whole file that belongs to the server, such as a download. A temporary file is deleted when this is dropped.
     InternalFile {
         path: Arc<dyn AsRef<Path> + Send + Sync>,
         compression: Compression,
@@ -48,7 +48,7 @@ pub enum Content {
     },
 }
 
-/// Without its end, a flow has been given up.
+/// If the channel closes before `End`, the unit has been abandoned.
 pub enum StreamItem {
     Records(Arc<Framed>),
     End,
@@ -59,7 +59,7 @@ impl Content {
         matches!(self, Self::Stream { .. })
     }
 
-    /// Of a whole file.
+    /// The compression of a whole file.
     pub fn compression(&self, file: &InputFile) -> Compression {
         match self {
             Self::InternalFile { compression, .. } => *compression,
@@ -80,12 +80,13 @@ type StateChanges = Box<dyn FnOnce(&LedgerEntry) -> Result<Vec<Change>, Fault> +
 
 type OnCommit = Box<dyn FnOnce(&LedgerEntry) + Send>;
 
-/// What a source needs of its unit's commit.
+/// The callbacks through which a source takes part in the commit of its unit.
 #[derive(Default)]
 pub struct Ack {
-    /// Gives what must commit with the unit. Until it has been called, the unit is sure not to have committed.
+    /// Returns the connector state that commits with the unit. If it has not been called, the unit has certainly not
+    /// committed.
     pub state_changes: Option<StateChanges>,
-    /// Is called once the unit has committed. It may be dropped all the same, where that is not known.
+    /// Called after the unit has committed. If it is dropped without a call, the outcome of the commit is unknown.
     pub on_commit: Option<OnCommit>,
 }
 
@@ -102,16 +103,17 @@ impl Ack {
 /// A file to make a unit of.
 #[derive(Clone, Debug)]
 pub struct InputFile {
-    /// By its position in the app.
+    /// The position of its source in the app.
     pub source: usize,
     pub directory: Arc<Directory>,
-    /// The path that it was delivered under, from that directory.
+    /// The path under which the file was delivered, relative to `directory`.
     pub name: PathBuf,
     pub version: Arc<FileVersion>,
 }
 
 impl InputFile {
-    /// Stands for input that is in no directory. By `stat`, and its name, it is known again as a suspect.
+    /// Describes input that is not in a directory. The engine uses `name` and `stat` to recognise input that has
+    /// crashed an actor before.
     pub fn synthetic(source: usize, place: String, name: PathBuf, stat: Stat) -> Self {
         let version = Arc::new(FileVersion { path: PathBuf::from(&place).join(&name), stat });
         Self { source, directory: Arc::new(Directory { configured: place, path: PathBuf::new() }), name, version }
@@ -131,7 +133,8 @@ impl InputFile {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Directory {
-    /// As the app file has it. The ledger knows it by this, so that an app can be moved with its files.
+    /// The path as written in the app file. The ledger stores this form, so that an app can be moved together with its
+    /// files.
     pub configured: String,
     pub path: PathBuf,
 }

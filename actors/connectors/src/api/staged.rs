@@ -20,7 +20,7 @@ pub const REFUSED: &str = "refused";
 /// Tells the watchdog that a long piece of work is making progress.
 pub type Heartbeat = Arc<dyn Fn() + Send + Sync>;
 
-/// Gives a heartbeat with each read.
+/// Calls the heartbeat on each read.
 pub struct HeartbeatReader(File, Heartbeat);
 
 impl Read for HeartbeatReader {
@@ -33,7 +33,7 @@ impl Read for HeartbeatReader {
 pub struct Staged {
     pub unit: u64,
     pub path: PathBuf,
-    /// As the ledger has it.
+    /// The file's entry in the ledger.
     pub output: Output,
     /// The name of the unit's input, for the lines of refused rows.
     input: Option<String>,
@@ -78,7 +78,7 @@ impl Staged {
         self.path.with_added_extension(extension)
     }
 
-    /// Starts an attempt, which finds the refused rows anew.
+    /// Opens the file for a new attempt, and deletes the refused rows that an earlier attempt has recorded.
     pub fn open(&mut self) -> io::Result<BufReader<HeartbeatReader>> {
         delete(&self.beside(REFUSED))?;
         let named = |error| io::Error::other(format!("{}: {error}", self.path.display()));
@@ -100,7 +100,8 @@ impl Staged {
         .write_all(&line)
     }
 
-    /// Must come before the destination counts the file as done, since nothing could find its refused rows again.
+    /// Syncs the refused rows. Call it before the destination commits the file, because afterwards no attempt would
+    /// find those rows again.
     pub fn sync_refusals(&mut self) -> io::Result<()> {
         let Some(refusals) = self.refusals.take() else { return Ok(()) };
         refusals.into_inner()?.sync_data()?;
@@ -116,7 +117,7 @@ impl Staged {
         durable("sent", || delete(&self.path)).and_then(|()| delete(&self.beside("sent")))
     }
 
-    /// It only spares repeats, so it is not synced.
+    /// The count is not synced, because losing it only causes a repeat.
     pub fn record_delivered(&self, count: u64) -> io::Result<()> {
         fs::write(self.beside("sent.new"), count.to_string())?;
         fs::rename(self.beside("sent.new"), self.beside("sent"))

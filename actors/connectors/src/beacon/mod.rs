@@ -15,7 +15,7 @@ use crate::fault::Fault;
 const MAX_COUNT: usize = 1 << 60;
 const MAX_PER_UNIT: usize = 1_000_000;
 
-/// With more chains than this at work, further units would only wait in memory.
+/// Limits the units in flight for an app with many chains. Further units would only wait in memory.
 const MAX_CHAINS_AT_WORK: usize = 16;
 
 const COUNT: Opt =
@@ -45,12 +45,12 @@ pub(crate) const CONNECTOR: Connector = Connector {
 
 #[derive(Clone, Copy)]
 struct Beacon {
-    /// Over all runs. Without one it never ends.
+    /// The number of records over all runs. Without it the beacon never ends.
     count: Option<u64>,
-    /// Between two records. Without one they come as fast as they are taken.
+    /// The time between two records. Without it they are made as fast as the app reads them.
     period: Option<Duration>,
     per_unit: u64,
-    /// Whether each record goes to the next chain, where otherwise whole units do.
+    /// Whether single records are distributed among the chains, instead of whole units.
     is_one_by_one: bool,
 }
 

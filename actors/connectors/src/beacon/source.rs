@@ -1,6 +1,6 @@
 //! Makes units of a beacon's records.
 //!
-//! They are made in rounds. A round is one unit; or, dealt out one by one, a unit for each chain.
+//! Records are made in rounds. A round is one unit, or with `one_by_one` one unit for each chain.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::api::{Ack, Content, InputFile, Slice, SourceContext, Split};
 use crate::fault::Fault;
 use crate::{clock, connector_state};
 
-/// A shorter period puts several records into a unit.
+/// With a shorter `period`, one unit gets several records.
 const SHORTEST_ROUND: Duration = Duration::from_millis(50);
 
 /// The latest round. Records are counted from 0 here, and numbered from 1.
@@ -23,7 +23,7 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(50);
 struct Round {
     start: u64,
     end: u64,
-    /// How many units it is dealt into, and how many of those have been made.
+    /// How many units the round has. `made` counts those that have been submitted.
     units: u64,
     made: u64,
 }
@@ -42,7 +42,7 @@ impl Schedule {
     }
 }
 
-/// The round's next unit, unless that has no records, and the round as it is after it.
+/// The index of the first record of the round's next unit, and that unit's records. `None` if it has none.
 fn next_slice(round: Round, sent_at: impl Fn(u64) -> i64) -> Option<(u64, Slice)> {
     let first = (round.start..round.end).find(|record| record % round.units == round.made)?;
     let mut bytes = b"number,sent_at\n".to_vec();
@@ -58,7 +58,7 @@ fn next_slice(round: Round, sent_at: impl Fn(u64) -> i64) -> Option<(u64, Slice)
     Some((first, Slice { bytes, identity, offset: 0, records_before: 0, defect: None }))
 }
 
-/// Ends when all of its records have been handed on.
+/// Runs until all records have been submitted.
 pub(super) async fn run(beacon: Beacon, context: SourceContext<'_>) -> Result<(), Fault> {
     let SourceContext { store, position: source, .. } = context;
     let name = &context.source.name;
@@ -88,7 +88,7 @@ pub(super) async fn run(beacon: Beacon, context: SourceContext<'_>) -> Result<()
         }
         let mut end = most;
         if period > 0 {
-            // The first record comes at once, and a backlog as fast as it is taken.
+            // The first record is made at once. Overdue records are made as fast as the app reads them.
             let full_at = schedule.since.saturating_add(((most - 1 - schedule.first) as i64).saturating_mul(period));
             let due_at = schedule.time_of(round.end).max(now + SHORTEST_ROUND.as_micros() as i64).min(full_at);
             let due_at = if round.end == schedule.first { now } else { due_at };

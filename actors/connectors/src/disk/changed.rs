@@ -8,7 +8,7 @@ use super::ensure_directory;
 use super::sync_directory;
 use crate::fault::Fault;
 
-/// A path's directory and its last name.
+/// Splits a path into its directory and its file name.
 pub(crate) fn split(path: &Path) -> (&Path, &[u8]) {
     (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().as_bytes())
 }
@@ -20,7 +20,8 @@ pub(crate) struct ChangedDirectories {
 }
 
 impl ChangedDirectories {
-    /// Creates `target`, and the directories above it up to `top`, but none that should hold that.
+    /// Registers a move from `source` to `target`. Creates `target` and its ancestors up to `top`. The parent of `top`
+    /// must exist.
     pub(crate) fn prepare_move(&mut self, source: &Path, top: &Path, target: &Path) -> Result<(), Fault> {
         self.sources.insert(source.to_owned());
         if !self.targets.insert(target.to_owned()) {

@@ -1,4 +1,4 @@
-//! Files that are only appended to: stored values, each behind its length.
+//! Append-only files of encoded values, each prefixed with its length.
 
 use std::io;
 use std::path::Path;
@@ -13,7 +13,7 @@ pub(crate) fn append(entry: &impl Encode, out: &mut Vec<u8>) {
     out.extend(value);
 }
 
-/// The entries up to the first that is cut short or damaged, and the number of bytes from there on.
+/// Returns the entries before the first truncated or damaged one, and the number of bytes that remain.
 pub(crate) fn read<T: for<'a> BorrowDecode<'a, Format>>(path: &Path) -> io::Result<(Vec<T>, usize)> {
     let bytes = std::fs::read(path)?;
     let mut rest = &bytes[..];

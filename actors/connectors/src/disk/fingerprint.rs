@@ -1,6 +1,6 @@
-//! Hashes what a file holds, however it is packed and whatever its line ends are.
+//! Hashes a file's content, independently of its compression and its line ends.
 //!
-//! For a plain file whose lines end in LF, that is the hash of its bytes, and costs no second hash.
+//! For an uncompressed file with LF line ends this equals the hash of its bytes, so the file is hashed only once.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -18,7 +18,7 @@ pub struct Hashing<R> {
     bytes: blake3::Hasher,
     /// Only for text.
     line_ends: Option<LineEnds>,
-    /// Branches off from `bytes` where the text first differs from its unified form.
+    /// The hash of the text with LF line ends. It starts as a copy of `bytes`, at the first line end that differs.
     unified: Option<blake3::Hasher>,
     is_at_end: bool,
 }
@@ -40,13 +40,13 @@ impl<R: Read> Hashing<R> {
         Ok(())
     }
 
-    /// Of the bytes, to their end.
+    /// Reads the rest, and returns the hash of the bytes.
     pub(super) fn digest(&mut self) -> io::Result<Digest> {
         self.read_rest()?;
         Ok(self.bytes.finalize().into())
     }
 
-    /// The same for a text in its unified form.
+    /// Reads the rest, and returns the hash of the text with LF line ends.
     pub(super) fn content(&mut self) -> io::Result<Digest> {
         self.read_rest()?;
         let hasher = self.unified.as_ref().unwrap_or(&self.bytes);
@@ -74,7 +74,7 @@ pub fn open(path: &Path, compression: Compression, format: &InputFormat) -> io::
     HashedFile::open(path, compression == Compression::None && format.can_grow())
 }
 
-/// What a file holds.
+/// A file's content, after decompression.
 pub enum Unpacked<'a> {
     Plain(&'a mut HashedFile),
     Packed(Box<Hashing<Box<dyn Read + 'a>>>),
@@ -88,7 +88,7 @@ impl<'a> Unpacked<'a> {
         })
     }
 
-    /// Reads whatever is left.
+    /// Reads the rest, and returns the hash of the content.
     pub fn content(self) -> io::Result<Digest> {
         match self {
             Self::Plain(file) => file.content(),
@@ -106,7 +106,7 @@ impl Read for Unpacked<'_> {
     }
 }
 
-/// A file's identity, and the hash of what it holds. `None` where it is gone, or changes while it is read.
+/// Returns a file's identity and the hash of its content. `None` if the file is gone, or changes while it is read.
 pub fn of_file(
     path: &Path,
     compression: Compression,
@@ -114,7 +114,7 @@ pub fn of_file(
 ) -> io::Result<Option<(FileIdentity, Digest)>> {
     let Some(mut file) = open(path, compression, format)? else { return Ok(None) };
     let content = match Unpacked::new(&mut file, compression, format)?.content() {
-        // It cannot be unpacked, which its chain will report.
+        // The file cannot be decompressed. Its chain will report that.
         Err(error) if error.raw_os_error().is_none() => None,
         content => Some(content?),
     };

@@ -1,4 +1,4 @@
-//! A file as a run of stored values, each behind its length.
+//! A file of encoded values, each prefixed with its length.
 
 use std::io::{self, Read};
 
@@ -6,7 +6,7 @@ pub fn length_of(frame: &[u8]) -> [u8; 8] {
     (frame.len() as u64).to_le_bytes()
 }
 
-/// A frame that is cut short is left to its checksum.
+/// A truncated frame is not an error here. Its checksum fails when it is decoded.
 pub fn read(mut file: impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
     let mut length = [0; 8];
     file.read_exact(&mut length)?;

@@ -51,7 +51,7 @@ impl FileVersion {
     }
 }
 
-/// Gives `None` for a file that is not there. NFS has a word of its own for one that another machine has deleted.
+/// Turns "not found" into `None`. NFS reports a file that another machine has deleted as a stale handle.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(None),
@@ -76,18 +76,18 @@ impl HashedFile {
         self.stat
     }
 
-    /// Lends the file to be read before the reading that counts.
+    /// Lets `read` look at the file before it is hashed, and rewinds the file afterwards.
     pub fn look_ahead<T>(&mut self, read: impl FnOnce(&File) -> T) -> io::Result<T> {
         let found = read(self.input.get_ref());
         self.input.get_ref().rewind().map(|()| found)
     }
 
-    /// Reads whatever is left.
+    /// Reads the rest, and returns the hash of the content.
     pub fn content(&mut self) -> io::Result<Digest> {
         self.input.content()
     }
 
-    /// Reads whatever is left. `None` where the file has changed since it was opened.
+    /// Reads the rest. Returns `None` if the file has changed since it was opened.
     pub fn identity(mut self) -> io::Result<Option<FileIdentity>> {
         let Stat { inode, size, changed_at } = self.stat;
         let identity = FileIdentity { inode, size, changed_at, digest: self.input.digest()? };
@@ -101,7 +101,7 @@ impl Read for HashedFile {
     }
 }
 
-/// A file's first bytes. Several may be read side by side.
+/// Reads a file's first bytes. It does not move the file's cursor, so several can be used at once.
 pub struct Start<'a> {
     file: &'a File,
     left: Range<u64>,
@@ -126,13 +126,13 @@ impl Read for Start<'_> {
     }
 }
 
-/// `None` where the file is gone, or changes while it is read.
+/// Hashes the file. Returns `None` if it is gone, or changes while it is read.
 pub fn identify(path: &Path) -> io::Result<Option<FileIdentity>> {
     HashedFile::open(path, false)?.map_or(Ok(None), HashedFile::identity)
 }
 
-/// For a file that has been renamed. That changes its status, and on some file systems its inode, so any doubt is left to
-/// the bytes.
+/// Whether a renamed file differs from the `known` one. A rename changes the status-change time, and on some file
+/// systems the inode, so in doubt the bytes are compared.
 pub(crate) fn is_another(path: &Path, known: &FileIdentity) -> io::Result<bool> {
     let Some(found) = if_present(path.metadata())? else { return Ok(false) };
     let is_untouched = (found.ino(), found.size()) == (known.inode, known.size)
@@ -140,7 +140,8 @@ pub(crate) fn is_another(path: &Path, known: &FileIdentity) -> io::Result<bool> 
     Ok(!is_untouched && identify(path)?.is_none_or(|now| now.digest != known.digest))
 }
 
-/// Inode numbers are used again, so the bytes decide unless the file is plainly untouched.
+/// Whether the file is still the `known` one. Inode numbers are reused, so the bytes are compared unless the status is
+/// unchanged.
 pub(crate) fn is_still(path: &Path, known: &FileIdentity) -> io::Result<bool> {
     let Some(stat) = if_present(path.metadata())?.as_ref().map(Stat::of) else { return Ok(false) };
     if (stat.inode, stat.size) != (known.inode, known.size) {

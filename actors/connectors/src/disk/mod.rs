@@ -1,4 +1,4 @@
-//! Files and directories on a local disk: durable steps, safe moves, and what tells one file from another.
+//! Files and directories on a local disk: syncing, safe moves, and the identity of files.
 
 pub(crate) mod changed;
 pub(crate) mod entries;
@@ -29,7 +29,8 @@ pub fn ensure_directory(directory: &Path) -> Result<(), Fault> {
     }
 }
 
-/// A file for input that is fetched or sent. It goes when it is dropped, or else with the next start.
+/// A temporary file for downloaded or posted input. It is deleted when it is dropped, or after a crash at the next
+/// start.
 pub fn scratch_file(state: &Path) -> Result<tempfile::NamedTempFile, Fault> {
     let scratch = paths::scratch(state);
     ensure_directory(&scratch)?;
@@ -43,7 +44,7 @@ pub fn ensure_path(directory: &Path) -> Result<(), Fault> {
     missing.into_iter().rev().try_for_each(ensure_directory)
 }
 
-/// As far as can be told of paths that may not exist yet.
+/// Whether two paths name the same file. Paths that do not exist yet are compared as absolute paths.
 pub fn same_path(one: &Path, other: &Path) -> bool {
     let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     resolved(one) == resolved(other)

@@ -1,4 +1,4 @@
-//! Moves a file without overwriting another, also to another file system. A move that was cut off can be repeated.
+//! Moves a file without overwriting another, also to another file system. An interrupted move can be repeated.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,17 +15,17 @@ use super::{ensure_path, sync_directory};
 use crate::fault::{Doing, Fault};
 use crate::paths;
 
-/// How often a taken name gets the unit's number in front before the move is given up.
+/// How many times a name that is in use gets the unit's number as a prefix, before the move fails.
 const MAX_NAME_ATTEMPTS: usize = 8;
 
 pub struct Move<'a> {
     pub file: &'a Path,
     pub directory: &'a Path,
     pub name: &'a [u8],
-    /// The app, and for an output its sink too.
+    /// Part of the temporary names: the app, and for an output also its sink.
     pub owner: &'a str,
     pub unit: u64,
-    /// What was read, if it is an input. Its sender may replace that at any time.
+    /// For an input, the identity of the file that was read. Its sender may replace the file at any time.
     pub input: Option<&'a FileIdentity>,
     /// Where the original goes after a copy to another file system, if its sender may still be writing to it.
     pub watched: Option<&'a Path>,
@@ -33,7 +33,8 @@ pub struct Move<'a> {
 
 impl Move<'_> {
     pub fn make(&self) -> Result<(), Fault> {
-        // No call renames only a given inode, so an input waits under a dot-name until it is known to be the one read.
+        // A rename cannot be limited to one inode. So an input first gets a dot-name, and is then checked to be the
+        // file that was read.
         let [_, whole] = paths::arriving(self.directory, self.owner, self.unit);
         let moved = match self.input {
             Some(_) => durable("take_in", || rename_unless_taken(self.file, &whole)),
@@ -47,7 +48,7 @@ impl Move<'_> {
         }
     }
 
-    /// For when the file is no longer where it was: it may have arrived, and lack only its name.
+    /// Finishes an interrupted move, if the file is no longer at its origin. It may still have a temporary name.
     pub fn complete(&self) -> Result<(), Fault> {
         let [copying, whole] = paths::arriving(self.directory, self.owner, self.unit);
         if_present(fs::remove_file(&copying)).doing("delete", &copying)?;
@@ -60,7 +61,8 @@ impl Move<'_> {
         self.sync_origin().and_then(|()| self.finish_arrival(&whole))
     }
 
-    /// The original must be gone for good before a consumer can see a copy, or it would be delivered again.
+    /// The deletion of the original must be durable before a consumer can see the copy. Otherwise it could be delivered
+    /// twice.
     fn sync_origin(&self) -> Result<(), Fault> {
         // A sender may have removed its nested directory.
         self.file.ancestors().skip(1).find(|above| above.is_dir()).map_or(Ok(()), sync_directory)
@@ -79,7 +81,7 @@ impl Move<'_> {
         self.input.map_or(Ok(false), |read| is_another(file, read)).doing("read", file)
     }
 
-    /// Gives a file that has arrived its name, or sends it back if nobody has read it.
+    /// Gives a moved file its final name, or moves it back if it is not the file that was read.
     fn finish_arrival(&self, whole: &Path) -> Result<(), Fault> {
         if self.is_unread(whole)? {
             self.return_to_origin(whole)
@@ -93,7 +95,7 @@ impl Move<'_> {
         let name = self.file.file_name().unwrap_or_default();
         ensure_path(directory)?;
         match (Move { directory, name: name.as_bytes(), ..*self }).rename(unread) {
-            // Then it is a copy, and the original has stayed.
+            // In this case the file is a copy, and the original is still in place.
             Err(error) if error.kind() == ErrorKind::CrossesDevices => fs::remove_file(unread).doing("delete", unread),
             back => {
                 let back = back.doing("move back", unread)?;
@@ -103,7 +105,7 @@ impl Move<'_> {
         }
     }
 
-    /// No call deletes only a given inode either, so an input first gets a name that no sender uses.
+    /// A deletion cannot be limited to one inode either, so an input first gets a name that no sender uses.
     fn move_input_across(&self) -> Result<(), Fault> {
         let leaving = self.leaving();
         durable("take_in", || rename_unless_taken(self.file, &leaving)).doing("rename", self.file)?;
@@ -117,7 +119,7 @@ impl Move<'_> {
             let mut copy = File::create(&copying)?;
             io::copy(&mut original, &mut copy)?;
             copy.sync_all()?;
-            // Only a courtesy, which some network file systems refuse.
+            // The time and the permissions are optional. Some network file systems refuse to set them.
             let _ = original.metadata().and_then(|known| {
                 copy.set_modified(known.modified()?).and_then(|()| copy.set_permissions(known.permissions()))
             });
@@ -145,14 +147,14 @@ impl Move<'_> {
         }
     }
 
-    /// A name that is taken gets the unit's number in front. Returns where the file is now.
+    /// If the name is in use, it gets the unit's number as a prefix. Returns the file's new path.
     fn rename(&self, file: &Path) -> io::Result<PathBuf> {
         let mut name = self.name.to_vec();
         for _ in 0..MAX_NAME_ATTEMPTS {
             let place = self.directory.join(OsStr::from_bytes(&name));
             match durable("rename", || rename_unless_taken(file, &place)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => name = paths::next_name(self.unit, &name),
-                // Someone waits for an output under its name.
+                // A consumer may wait for the original name, so warn.
                 Ok(()) if self.input.is_none() && name != self.name => {
                     let [wanted, given] = [self.name, &name].map(OsStr::from_bytes);
                     tracing::warn!(
@@ -170,7 +172,7 @@ impl Move<'_> {
 
 pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // NFS does not know the flag. Only this app writes here, so looking first is enough.
+        // NFS does not support the flag. Only this app writes here, so checking first is enough.
         Err(Errno::INVAL | Errno::NOTSUP) if to.symlink_metadata().is_ok() => Err(ErrorKind::AlreadyExists.into()),
         Err(Errno::INVAL | Errno::NOTSUP) => fs::rename(from, to),
         result => Ok(result?),

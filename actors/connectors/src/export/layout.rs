@@ -6,7 +6,7 @@ use crate::paths::numbered;
 
 const EXPORT_ENDING: &str = ".arrow";
 
-/// The directory of an exported stream, from the app's output directory as its file spells it.
+/// The directory of an exported stream. `output` is the app's output directory, as written in the app file.
 pub(crate) fn export(output: &str, stream: &str) -> String {
     Path::new(output).join(".streams").join(stream).to_string_lossy().into_owned()
 }
@@ -19,7 +19,7 @@ pub(crate) fn exported_unit(name: &str) -> Option<u64> {
     name.strip_suffix(EXPORT_ENDING)?.parse().ok()
 }
 
-/// It has a file for each app that imports the stream.
+/// This directory has a file for each app that imports the stream.
 pub(crate) fn importers(export: &Path) -> PathBuf {
     export.join("importers")
 }

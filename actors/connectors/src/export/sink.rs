@@ -16,7 +16,7 @@ use crate::publishing::local;
 
 const MAX_BUFFER_BYTES: usize = 1 << 50;
 
-/// With whether a full buffer loses its oldest units.
+/// The flag says whether a full buffer drops its oldest units.
 const WHEN_FULL_CHOICES: [(&str, bool); 2] = [("wait", false), ("drop", true)];
 
 const STREAM: Opt = Opt::new("stream", Kind::Text, "The name under which other apps import the rows.");

@@ -1,4 +1,4 @@
-//! Takes the units of a stream that another app exports, one for one.
+//! Imports a stream that another app exports. Each exported unit becomes one unit here.
 
 use std::sync::Arc;
 
@@ -50,7 +50,8 @@ impl SourceConfig for Import {
         Some(&self.stream)
     }
 
-    /// Makes the app known to the stream, before the exporter can delete anything. A replay runs without its exporter.
+    /// Registers the app with the stream, before the exporter can delete anything. The stream may be missing, because a
+    /// replay runs without the exporter.
     fn on_server_start(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
         Streams::find(resources, &self.stream).map_or(Ok(()), |stream| stream.register(app.name()))
     }
@@ -79,7 +80,7 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
             awaited = stream.progress();
             report_if_reached(&mut awaited);
         }
-        // Its turn first, or the unit might be dropped while it waits.
+        // Get the permit first. Otherwise the exporter might drop the unit while it waits for one.
         let permit = engine.acquire_permit().await;
         let next = tokio::select! {
             next = stream.after(last, !is_endless) => next,
@@ -92,7 +93,7 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
         let stream = stream.clone();
         let importer = app.name().to_owned();
         let ack = Ack::with_state(move |entry| match &entry.outcome {
-            // It has no `failed/` to wait in, and passing over it would lose its rows.
+            // An import has no `failed/` directory, and skipping the unit would lose its rows.
             Outcome::Failed { cause } => {
                 Err(Fault::Fatal(format!("unit {unit} of the stream `{shown}` fails: {cause}")))
             }
@@ -101,7 +102,7 @@ async fn run(name: &str, context: SourceContext<'_>) -> Result<(), Fault> {
         let ack = ack.on_commit(move |_| {
             stream
                 .acknowledge(&importer, unit)
-                .unwrap_or_else(|fault| tracing::warn!("a stream keeps more than it should: {fault}"));
+                .unwrap_or_else(|fault| tracing::warn!("cannot delete the units that have been imported: {fault}"));
         });
         let file = InputFile::synthetic(source, String::new(), format!("{name}_{unit}").into(), Stat::default());
         let content =

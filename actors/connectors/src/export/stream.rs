@@ -1,8 +1,8 @@
 //! The streams between the apps of a server.
 //!
-//! A stream is a directory with an Arrow file for each of the exporter's units, published like any other output. An
-//! importer commits how far it has come, and then copies that into a file of its name there. A unit is deleted when
-//! all of those files are past it, so an importer that is not running loses nothing.
+//! A stream is a directory with one Arrow file for each of the exporter's units, published like any other output. An
+//! importer commits its position, and then writes the position to its file in `importers/`. A unit is deleted when all
+//! importers are past it, so an importer that is not running loses nothing.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -34,7 +34,7 @@ pub(super) struct Streams {
 pub(crate) struct Stream {
     name: String,
 
-    /// The identity of the exporter's state, whose units these are.
+    /// The identity of the exporter's state. Unit numbers have a meaning only within one state.
     pub(crate) state: u128,
     directory: PathBuf,
     buffer: watch::Sender<Buffer>,
@@ -47,7 +47,7 @@ struct Buffer {
     units: BTreeMap<u64, u64>,
     bytes: u64,
     dropped: u64,
-    /// Whether the exporter has been paused for it, and has not got on since.
+    /// Whether the full buffer has paused the exporter, and has had no room since.
     is_stuck: bool,
     has_ended: bool,
     /// Whether an importer has steps that wait for the exporter's files.
@@ -55,7 +55,7 @@ struct Buffer {
     progress: Option<ExporterProgress>,
 }
 
-/// All of the exporter's files that were waiting before the clock read `until` are in the units up to `unit`.
+/// All input of the exporter that was waiting before the time `until` is in the units up to `unit`.
 #[derive(Clone, Copy)]
 pub(crate) struct ExporterProgress {
     pub(crate) until: i64,
@@ -119,7 +119,7 @@ impl Stream {
         self.buffer.send_modify(|buffer| buffer.has_ended = true);
     }
 
-    /// The exporter keeps it up to date from the first call on.
+    /// Returns the exporter's latest progress. The exporter reports progress only after the first call.
     pub(crate) fn progress(&self) -> Option<ExporterProgress> {
         if self.buffer.send_if_modified(|buffer| !std::mem::replace(&mut buffer.is_progress_wanted, true)) {
             self.progress_events.send_replace(());
@@ -135,7 +135,7 @@ impl Stream {
         sync_directory(&directory)
     }
 
-    /// How far each importer has come. A file that a power cut has emptied only delays a deletion.
+    /// The position of each importer. A file that a power cut has emptied counts as 0, which only delays deletions.
     fn importers(&self) -> Result<BTreeMap<String, u64>, Fault> {
         let directory = layout::importers(&self.directory);
         let entries = if_present(fs::read_dir(&directory)).doing("list", &directory)?.into_iter().flatten();
@@ -160,7 +160,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Deletes what every importer has. Without any importer, units wait for the first.
+    /// Deletes the units that all importers have committed. Without any importer, all units are kept.
     fn release(&self, buffer: &mut Buffer) -> Result<(), Fault> {
         let acknowledged = self.importers()?.into_values().min().unwrap_or(0);
         while buffer.units.first_key_value().is_some_and(|(unit, _)| *unit <= acknowledged) {
@@ -200,7 +200,7 @@ impl Stream {
         })
     }
 
-    /// Notes that the importer has committed all units up to this one.
+    /// Records that the importer has committed all units up to this one.
     pub(crate) fn acknowledge(&self, importer: &str, unit: u64) -> Result<(), Fault> {
         let path = layout::importers(&self.directory).join(importer);
         self.change(|buffer| {
@@ -208,7 +208,7 @@ impl Stream {
         })
     }
 
-    /// The first unit after this one, once there is any. With `may_end`, `None` when the exporter has ended.
+    /// Waits for the first unit after this one. With `may_end`, returns `None` if the exporter has ended.
     pub(crate) async fn after(&self, unit: u64, may_end: bool) -> Option<u64> {
         let next = |buffer: &Buffer| buffer.units.range(unit + 1..).next().map(|(unit, _)| *unit);
         let mut changes = self.buffer.subscribe();

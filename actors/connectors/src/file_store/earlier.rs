@@ -20,7 +20,7 @@ pub struct CountedFile {
     pub unit: u64,
     pub size: u64,
     pub digest: Digest,
-    /// Its [fingerprint].
+    /// The file's [fingerprint].
     pub content: Digest,
     pub sample: RecordSample,
 }
@@ -55,7 +55,8 @@ pub fn files_stay(source: &SourceSpec) -> bool {
     source.capabilities().after_reading != AfterReading::Gone
 }
 
-/// What a source has last counted under this name, of a file that stays or has come back from the archive.
+/// What the source has last counted under this name. It is stored for files that stay in place, and for files that have
+/// come back from the archive.
 pub fn last_counted(
     source: &SourceSpec,
     file: &InputFile,
@@ -66,13 +67,13 @@ pub fn last_counted(
     if let Some(taken) = store.note(&memory::counted_file(&source.name, directory, name))? {
         return Ok(Some(taken));
     }
-    // A state of format version 1 has only these notes.
+    // A state of format version 1 has only these keys.
     let seen: Option<SeenFile> = store.note(&memory::read_only_file(&source.name, directory, name))?;
     let Some(SeenFile { identity, failed_in: None }) = seen else { return Ok(None) };
     Ok(store.note(&memory::read_only_content(&identity.digest))?.map(|unit| CountedFile::of(unit, &identity)))
 }
 
-/// The files that this one may be a later form of, the longest first.
+/// The earlier files that this one may be a longer or edited version of, the longest first.
 pub fn candidates(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Result<Vec<CountedFile>, StoreError> {
     let rules = &source.rules;
     let is_in_directory = source.capabilities().after_reading == AfterReading::StaysInDirectory;
@@ -91,7 +92,7 @@ pub fn candidates(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Re
         && candidates.iter().all(|known| known.unit != unit)
         && let Some(input) = store.entry(unit)?.and_then(|entry| entry.input)
         && input.directory == directory.configured
-        // A new file of the same name is a second try at the upload, unless the source has its own rule for those.
+        // A new file of the same name counts as a repeated upload, unless the source's `duplicates` says otherwise.
         && (input.identity.inode == file.version.stat.inode || rules.finds_duplicates && !rules.has_unique_names)
     {
         candidates.push(CountedFile::of(unit, &input.identity));
@@ -100,14 +101,14 @@ pub fn candidates(source: &SourceSpec, file: &InputFile, store: &AppStore) -> Re
     Ok(candidates)
 }
 
-/// A file that is open, and how it is read.
+/// An open file that is to be compared with earlier ones.
 pub struct Comparison<'a> {
     pub source: &'a SourceSpec,
     pub path: &'a Path,
     pub file: &'a File,
     pub size: u64,
     pub compression: Compression,
-    /// Is called for each batch.
+    /// Called for each batch, as a heartbeat.
     pub progress: &'a dyn Fn(),
 }
 
@@ -116,8 +117,8 @@ impl Comparison<'_> {
         BatchReader::new(Start::of(self.file, size), self.compression, &self.source.decoding)
     }
 
-    /// Finds the candidate that the file has grown from. The file fails where it repeats one in any other way, short of
-    /// being its duplicate.
+    /// Finds the candidate that the file has grown from. Fails if the file is an edited version of a candidate. An
+    /// exact duplicate is not an error here.
     pub fn with(&self, candidates: Vec<CountedFile>) -> Result<Option<GrownFile>, DecodeError> {
         for earlier in &candidates {
             if earlier.size < self.size && Start::of(self.file, earlier.size).digest()? == earlier.digest {

@@ -8,7 +8,7 @@ use millrace_checkpoint::{Digest, FileIdentity};
 
 use crate::connector_state;
 
-/// A file that stays where it is, as it was when it was last taken.
+/// A file that stays in its directory, as it was when it was last read.
 #[derive(Encode, Decode)]
 pub struct SeenFile {
     pub identity: FileIdentity,
@@ -29,7 +29,7 @@ pub fn counted_file(source: &str, directory: &str, name: &Path) -> Vec<u8> {
     )
 }
 
-/// No directory has an empty name.
+/// The empty part keeps these keys apart from those of [`counted_file`], because no directory has an empty name.
 pub fn counted_inode(source: &str, inode: u64) -> Vec<u8> {
     connector_state::key(connector_state::COUNTED_FILES, &[source.as_bytes(), &[], &inode.to_be_bytes()])
 }

@@ -23,7 +23,7 @@ enum Duplicates {
 
 const DUPLICATE_RULES: [(&str, Duplicates); 3] =
     [("content", Duplicates::Content), ("name", Duplicates::Name), ("none", Duplicates::None)];
-/// With whether the files of other sources count.
+/// The flag says whether the files of other sources are compared too.
 const SCOPES: [(&str, bool); 2] = [("app", true), ("source", false)];
 
 pub const PATTERN: Opt = Opt::new(
@@ -49,7 +49,7 @@ fn read_name_pattern(node: &Node) -> Option<Regex> {
     Some(pattern)
 }
 
-/// An option with a mistake is reported, and counts as absent, so that the rest of the source is still checked.
+/// An invalid option is reported and then treated as absent, so that the rest of the source is still checked.
 pub fn read_rules(options: Fields) -> FileRules {
     let duplicates = options.value(DUPLICATES, |node| node.choice("choice", DUPLICATE_RULES));
     let shares_duplicates = options.value(DUPLICATE_SCOPE, |node| match duplicates {
@@ -66,5 +66,5 @@ pub fn read_rules(options: Fields) -> FileRules {
     }
 }
 
-/// Between scans that find nothing to do, rest this many times as long as one took.
+/// After a scan that finds nothing, wait this many times as long as the scan took.
 pub const REST_PER_SCAN: u32 = 200;

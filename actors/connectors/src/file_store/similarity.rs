@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use millrace_checkpoint::Digest;
 
-/// Counts how much of one file's sample another has, wherever in it.
+/// Counts how many sampled records of an earlier file occur in another file, at any position.
 pub(crate) struct Similarity {
     missing: HashSet<Digest>,
     sampled: usize,
@@ -26,13 +26,13 @@ impl Similarity {
         self.sampled - self.missing.len()
     }
 
-    /// For a file that has taken the other's place. An edit leaves most records, or at least the latest, where a new
-    /// file may at most repeat a first line that never changes.
+    /// The test for a file that has replaced the earlier one. An edit keeps most records, or at least the last. A new
+    /// file shares at most a constant first line.
     pub(crate) fn is_edit(&self) -> bool {
         self.last.is_some_and(|last| !self.missing.contains(&last) || 2 * self.shared() >= self.sampled)
     }
 
-    /// For a file beside the other, which is more likely its successor.
+    /// The stricter test for a file that exists next to the earlier one, and so is more likely to be new.
     pub(crate) fn is_edited_copy(&self) -> bool {
         self.shared() >= 2 && 2 * self.shared() >= self.sampled
     }

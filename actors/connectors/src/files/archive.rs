@@ -1,4 +1,5 @@
-//! Moves input away after its commit. Later it is found again, put back, or deleted when its time is up.
+//! Moves input files away after their commit. Also finds them again, moves them back, and deletes them when they
+//! expire.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -21,7 +22,8 @@ use crate::disk::{ensure_path, sync_directory};
 use crate::fault::{Doing, Fault};
 use crate::paths;
 
-/// Where a file lies in this directory, if the unit has moved it there. Its name may have been taken.
+/// The two paths that the unit's file may have in this directory: with the unit's number in front, if its name was in
+/// use, and without.
 pub(super) fn possible_paths(destination: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
     let usual = target_in(destination, Path::new(OsStr::from_bytes(&input.name)), unit);
     [usual.with_file_name(numbered(usual.file_name().unwrap_or_default(), unit)), usual]
@@ -31,7 +33,8 @@ fn numbered(name: &OsStr, unit: u64) -> OsString {
     OsString::from_vec(paths::next_name(unit, name.as_bytes()))
 }
 
-/// A nested directory whose name an earlier file has taken gets the unit's number in front.
+/// The path for `name` below `destination`. If a file has the name of a needed subdirectory, the subdirectory gets the
+/// unit's number in front.
 pub(super) fn target_in(destination: &Path, name: &Path, unit: u64) -> PathBuf {
     let level = |above: PathBuf, level: &OsStr| match above.join(level) {
         taken if taken.metadata().is_ok_and(|found| !found.is_dir()) => above.join(numbered(level, unit)),
@@ -40,7 +43,7 @@ pub(super) fn target_in(destination: &Path, name: &Path, unit: u64) -> PathBuf {
     name.parent().into_iter().flatten().fold(destination.to_owned(), level).join(name.file_name().unwrap_or_default())
 }
 
-/// The file with the bytes that this unit read.
+/// Finds the file that has the bytes which this unit read.
 pub fn find(
     app: &dyn AppView,
     DirectorySource { options, .. }: &DirectorySource,
@@ -50,7 +53,7 @@ pub fn find(
     let directory = app.directory().join(&input.directory);
     let archive = layout::archive(options, &directory);
     let day = layout::day(entry.committed_at, app.zone());
-    // The source may have had other options then.
+    // All places are searched, because the source may have had other options at that time.
     for path in [archive.join(day), archive, directory]
         .iter()
         .flat_map(|destination| possible_paths(destination, entry.unit, input))
@@ -81,7 +84,7 @@ pub(super) fn find_failed(
     possible_paths(&destination, entry.unit, input).into_iter().find(|path| path.is_file())
 }
 
-/// Returns whether the name was free.
+/// Moves a file back to its input directory. Returns false, and moves nothing, if its name is in use there.
 pub(super) fn put_back(source: &DirectorySource, failed: &Path, place: &Path) -> Result<bool, Fault> {
     let directory = place.parent().unwrap_or(place);
     ensure_path(directory)?;
@@ -112,7 +115,7 @@ pub(super) fn expire(options: &DirectoryOptions, zone: &TimeZone, now: Timestamp
                 .and_then(|name| name.parse::<Date>().ok().filter(|day| day.to_string() == name));
             if day.is_some_and(|day| day < first_kept) && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 if_present(fs::remove_dir_all(entry.path())).doing("delete", &entry.path())?;
-                tracing::info!("deleted {}, which is past its `keep`", entry.path().display());
+                tracing::info!("deleted {}, which is older than its `keep`", entry.path().display());
             }
         }
     }
@@ -167,7 +170,7 @@ fn move_input(
     if !identity::is_still(&path, &input.identity).doing("read", &path)? {
         return step.complete();
     }
-    // The marker goes first: left behind, it would call the next file of this name whole.
+    // Delete the marker first. If it were left behind, the next file of this name would look complete.
     if let Some(marker) = options.marker.as_ref().map(|marker| marker.of(&path)) {
         if_present(durable("delete_marker", || std::fs::remove_file(&marker))).doing("delete", &marker)?;
     }

@@ -1,7 +1,7 @@
-//! Keeps two servers from taking the same file.
+//! Keeps two servers from reading the same file.
 //!
-//! A server that moves files out of a directory keeps a locked dot-file there, which says what names it wants. It leaves
-//! to the servers that were there before it whatever they want.
+//! A server that moves files out of a directory keeps a locked dot-file there, which has its `pattern`. If two patterns
+//! match one file, the server that came first reads it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -25,11 +25,12 @@ use crate::api::{AppView, Directory, Resources};
 use crate::fault::{Doing, Fault};
 
 const MAX_LOCK_FILE_BYTES: u64 = 1 << 20;
-/// How long a server waits for another that is putting its lock down.
+/// How long a server waits for another server that is creating its lock file. `flock` has no timeout, so the wait
+/// polls.
 const GUARD_TIMEOUT: Duration = Duration::from_secs(2);
 const GUARD_POLL: Duration = Duration::from_millis(5);
 
-/// Tells this server from others. The nodes of a cluster go by its identity instead.
+/// Identifies this server. The nodes of a cluster use the cluster's identity instead.
 static SERVER: LazyLock<u128> = LazyLock::new(|| fastrand::u128(..));
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,7 +55,8 @@ struct ForeignLock {
 }
 
 impl ForeignLock {
-    /// Those in this directory. It deletes the lock files of servers that have been killed.
+    /// Returns the locks of other servers in this directory, and deletes the lock files of servers that have been
+    /// killed.
     fn all_in(directory: &Path, owner: &str) -> Vec<Self> {
         let read = |path: PathBuf| {
             let file = File::open(&path).ok()?;
@@ -89,9 +91,9 @@ fn is_held(file: &File) -> bool {
 }
 
 struct Lock {
-    /// It is deleted when this is dropped.
+    /// The lock file is deleted when this is dropped.
     own: NamedTempFile,
-    /// Those that were there before, with their patterns.
+    /// The locks that were there before this one, with their patterns.
     others: Vec<(ForeignLock, Regex)>,
 }
 
@@ -125,8 +127,8 @@ impl Lock {
     }
 }
 
-/// Of two servers that start together, one must be the first. Where no turn can be had, each may leave a file to the
-/// other, but they never both take it.
+/// Locks the directory itself, so that two servers which start together create their lock files one after the other. If
+/// that fails, both may skip a file, but they never both read it.
 fn guard_directory(directory: &Path) -> io::Result<File> {
     let handle = File::open(directory)?;
     let started = Instant::now();
@@ -136,7 +138,7 @@ fn guard_directory(directory: &Path) -> io::Result<File> {
     Ok(handle)
 }
 
-/// The servers that look where this one does, each with a directory that both look into.
+/// The locks of servers that scan a directory which this one scans too, each with that directory.
 fn foreign_locks_near(directory: &Path, LockInfo { owner, wanted, .. }: &LockInfo) -> Vec<(PathBuf, ForeignLock)> {
     let mut others = Vec::new();
     let real = directory.canonicalize().unwrap_or_default();
@@ -184,7 +186,8 @@ fn needed(app: &dyn AppView, source: &DirectorySource) -> Vec<(PathBuf, Wanted)>
     moved.map(|directory| (directory.path.clone(), wanted.clone())).collect()
 }
 
-/// Makes sure that the source holds its directories, which may have been edited or replaced.
+/// Makes sure that the source has a lock in each of its directories. The app may have been edited, or a directory
+/// replaced.
 pub(crate) fn renew(app: &dyn AppView, source: &DirectorySource, resources: &Resources) -> Result<Reserved, Fault> {
     let locks = resources.of_app::<DirectoryLocks>();
     let mut held = locks.0.lock();

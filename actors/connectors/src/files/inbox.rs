@@ -1,4 +1,4 @@
-//! Decides which of a source's files are ready, and in which order they are taken.
+//! Decides which of a source's files are ready, and in which order they are read.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,15 +15,15 @@ use crate::api::InputFile;
 use crate::clock;
 use crate::disk::identity::{FileVersion, Stat};
 
-/// A scan keeps only so many names, the first ones, so that a backlog takes no memory.
+/// A scan keeps only the first names, so that a large backlog needs little memory.
 const MAX_LISTED_FILES: usize = 25_000;
 
-/// The least time between two looks at a file that a writer has open.
+/// How often a file that a writer has open is checked again. Only `/proc` can tell, so this is a poll.
 const OPEN_FILE_POLL: Duration = Duration::from_secs(1);
-/// How many times `settle` a file must rest that ends within a line, and may still be open.
+/// A file whose last line has no end, and whose writer would be invisible, waits this many times `settle`.
 const OPEN_LINE_SETTLES: u32 = 60;
 
-/// Where a file stands in the order of its source.
+/// A file's sort key under the source's `order`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     number: i128,
@@ -61,7 +61,7 @@ pub struct SettleTimer {
     pub stat: Stat,
     ready_at: Instant,
     is_remote: bool,
-    /// Why it has had to wait for longer than `settle`.
+    /// Why the file has to wait for longer than `settle`.
     delay: Option<Delay>,
 }
 
@@ -72,7 +72,7 @@ enum Delay {
 }
 
 impl SettleTimer {
-    /// The time that the file had rested when it was first seen counts too.
+    /// If the file is seen for the first time, the time since its last change counts towards `settle`.
     pub fn new(stat: Stat, earlier: Option<Self>, settle: Duration) -> Self {
         let unchanged_for = clock::since((stat.changed_at / 1000) as i64);
         match earlier {
@@ -95,11 +95,11 @@ impl SettleTimer {
 pub(super) struct Inbox {
     timers: BTreeMap<Rank, SettleTimer>,
     earlier: BTreeMap<Rank, SettleTimer>,
-    /// Only the files after this one count.
+    /// Files up to this rank are ignored, because an earlier inbox had them.
     after: Option<Rank>,
-    /// The last file that this scan has kept, if it has left others out.
+    /// The last file that this scan has kept, if it had no room for all.
     truncated_after: Option<Rank>,
-    /// A file that has settled since then has not been checked for writers.
+    /// When the last scan ended. A file that has settled since then has not been checked for writers.
     scanned_at: Option<Instant>,
     /// How many files of this scan wait for their markers, and one of them.
     pub(super) unmarked: Option<(usize, PathBuf)>,
@@ -132,7 +132,7 @@ impl Inbox {
         }
     }
 
-    /// Ends a scan. Of the files that have settled, it holds back those whose upload may only have stalled.
+    /// Ends a scan, and delays the settled files whose upload may only have stalled.
     pub(crate) fn end_scan(&mut self, source: &DirectorySource) {
         let now = Instant::now();
         let options = &source.options;

@@ -19,17 +19,18 @@ pub const FAILED: &str = "failed";
 
 pub(crate) const DIRECTORY_LOCK_PREFIX: &str = ".millrace-lock-";
 
-/// Whose dot-files those of an app's inputs are.
+/// The name that an app puts into its dot-files in input directories.
 pub(crate) fn input_owner(app: &dyn AppView) -> String {
     app.name_prefix() + app.name()
 }
 
-/// An input that has been copied to another file system, while its sender may still add to it.
+/// The name for the original of an input file that has been copied to another file system. It is kept for a while,
+/// because its sender may still append to it.
 pub(super) fn watched(directory: &Path, owner: &str, unit: u64) -> PathBuf {
     directory.join(format!(".{owner}.{}.watched", numbered(unit)))
 }
 
-/// The unit of such a file.
+/// The unit in a name from [`watched`].
 pub(crate) fn watched_unit(name: &OsStr, owner: &str) -> Option<u64> {
     name.to_str()?.strip_prefix('.')?.strip_prefix(owner)?.strip_prefix('.')?.strip_suffix(".watched")?.parse().ok()
 }

@@ -23,7 +23,7 @@ const REMOTE_FILE_SYSTEMS: [u32; 8] =
 
 pub(super) struct Listed<'a> {
     pub(super) directory: &'a Arc<Directory>,
-    /// Its path from there.
+    /// The path relative to `directory`.
     pub(super) name: &'a Path,
     pub(super) metadata: Metadata,
     /// Whether its times come from another machine's clock.
@@ -42,8 +42,8 @@ pub(super) struct ListingSummary {
     pub(super) has_watched_originals: bool,
 }
 
-/// Visits the regular files that the source wants, and those that rotations have made of its growing ones. It never
-/// looks into the server's own directories, such as `state`.
+/// Visits the regular files that the source wants, and the rotated forms of its growing files. It never enters the
+/// server's own directories, such as `state`.
 pub(super) fn list(
     app: &dyn AppView,
     source: &DirectorySource,
@@ -99,7 +99,7 @@ pub(super) fn is_remote(path: &Path) -> bool {
 
 pub(super) fn regular_file(path: &Path) -> Result<Option<Metadata>, Fault> {
     match path.metadata() {
-        // A link that leads in a circle is no more a file than one that leads nowhere.
+        // A loop of symbolic links is ignored, like a dangling link.
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => Ok(None),
         metadata => Ok(if_present(metadata).doing("look at", path)?.filter(Metadata::is_file)),
     }
@@ -109,7 +109,7 @@ pub(super) fn place(directory: &Path) -> Option<(u64, u64)> {
     directory.metadata().ok().map(|found| (found.dev(), found.ino()))
 }
 
-/// Those that have another use, even where they lie inside an input directory.
+/// The device and inode of each directory that has another use. They are not scanned, even inside an input directory.
 pub(super) fn excluded_directories(app: &dyn AppView, state: &Path) -> Vec<(u64, u64)> {
     let all_options = directory_sources(app).map(|source| &source.options);
     let inputs = all_options.flat_map(|options| {

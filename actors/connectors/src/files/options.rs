@@ -1,4 +1,4 @@
-//! A source's `files`: where they are, when one is ready, and what becomes of it.
+//! The options under a source's `files`: where the files are, when one is ready, and what happens to it afterwards.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -75,14 +75,14 @@ pub(super) const OPTIONS: &[Opt] = &[
 pub(super) struct DirectoryOptions {
     pub(super) directories: Vec<Arc<Directory>>,
     pub(super) is_recursive: bool,
-    /// Without one, every name matches.
+    /// Without a pattern, every name matches.
     pub(super) pattern: Option<Regex>,
-    /// How long a file must stay unchanged before it is taken.
+    /// How long a file must stay unchanged before it is read.
     pub(super) settle: Duration,
     pub(super) marker: Option<Marker>,
     pub(super) order: FileOrder,
     pub(super) priority: usize,
-    /// Without one, it follows how long a listing takes.
+    /// The time between two listings. By default it depends on how long a listing takes.
     pub(super) poll: Option<Duration>,
     pub(super) handling: Handling,
     pub(super) has_unique_names: bool,
@@ -95,7 +95,7 @@ pub(super) enum Handling {
     Move,
     /// Read whole, and remembered.
     ReadOnly,
-    /// Read in parts, as lines are added.
+    /// Read in slices, as lines are added.
     Growing,
 }
 
@@ -108,13 +108,13 @@ pub(super) enum FileOrder {
 
 #[derive(Clone, Default)]
 pub(super) struct Archive {
-    /// Without one, each input directory has its own.
+    /// By default each input directory has its own archive.
     pub(super) directory: Option<PathBuf>,
     pub(super) is_by_day: bool,
     pub(super) keep: Option<Duration>,
 }
 
-/// The name of the file that says that another is whole.
+/// The name pattern of a marker file, which says that another file is complete.
 #[derive(Clone)]
 pub(super) struct Marker {
     before: String,
@@ -136,7 +136,7 @@ impl Marker {
         }
     }
 
-    /// A stem lacks the last ending, and before that any of compression.
+    /// The path of the marker for `file`. The stem of both `a.csv` and `a.csv.gz` is `a`.
     pub(super) fn of(&self, file: &Path) -> PathBuf {
         let name = file.file_name().unwrap_or_default();
         let is_compressed = Compression::of_name(&file.to_string_lossy()) != Compression::None;
@@ -162,9 +162,7 @@ impl Archive {
         let directory = options.optional(ARCHIVE_DIRECTORY, read_directory);
         let keep = options.optional(KEEP, Node::positive_duration);
         let is_by_day = options.or(BY_DAY, options.get(KEEP).is_some(), |node| match node.boolean()? {
-            false if options.get(KEEP).is_some() => {
-                node.refuse("`keep` deletes whole days, so it needs them apart", "")
-            }
+            false if options.get(KEEP).is_some() => node.refuse("`keep` deletes whole days, so it needs `by_day`", ""),
             is_by_day => Some(is_by_day),
         });
         Some(Self { directory: directory?, is_by_day: is_by_day?, keep: keep? })
@@ -221,7 +219,7 @@ impl DirectoryOptions {
             None => options.value(SETTLE, Node::duration),
         };
         let order = match handling {
-            // What is left of a rotated file is older than the file that has taken its name.
+            // Read a rotated file's remaining records before those of the newer file that now has its name.
             Some(Handling::Growing) => Some(FileOrder::Time),
             _ => options.value(ORDER, |node| read_order(node, rules)),
         };
@@ -242,7 +240,7 @@ impl DirectoryOptions {
         })
     }
 
-    /// For files that an operator names. It looks into no directory, and moves nothing.
+    /// The options for files that an operator names. No directory is scanned, and no file is moved.
     pub(super) fn of_named_files() -> Self {
         Self {
             directories: Vec::new(),
@@ -273,7 +271,7 @@ impl DirectoryOptions {
         self.directories.iter().any(|own| same_path(&own.path, directory))
     }
 
-    /// A directory from which the two would take each other's files.
+    /// A directory in which the two sources would take each other's files.
     pub(super) fn competes_with(&self, other: &Self) -> Option<&Path> {
         let patterns = self.pattern.as_ref().zip(other.pattern.as_ref());
         let want_the_same = patterns.is_none_or(|(mine, its)| mine.as_str() == its.as_str());
@@ -286,7 +284,7 @@ impl DirectoryOptions {
         moved.map(|directory| layout::archive(self, &directory.path))
     }
 
-    /// An archive from which one of the two would delete what the other keeps.
+    /// A shared archive in which one source would delete files that the other wants to keep.
     pub(super) fn disagrees_on_archive(&self, other: &Self) -> Option<PathBuf> {
         self.archives()
             .find(|own| self.archive.keep != other.archive.keep && other.archives().any(|its| same_path(own, &its)))

@@ -1,6 +1,6 @@
-//! Finds files that have grown after they were moved away, because their sender still had them open.
+//! Finds files that have grown after they were archived, because their sender still had them open.
 //!
-//! Such a file goes back to its input directory, where it is taken again for its [further records](super::earlier).
+//! Such a file is moved back to its input directory. Then only its [new records](crate::file_store::earlier) are read.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -22,10 +22,12 @@ use crate::file_store::earlier::CountedFile;
 use crate::file_store::memory;
 use crate::{clock, connector_state};
 
-/// A file is watched until the ledger has an entry that is so much younger, or so many newer entries.
+/// A file is watched until the ledger's newest entry is this much younger, or until it has `MAX_WATCHED_UNITS` newer
+/// entries.
 const WATCH_MICROS: i64 = Duration::from_secs(24 * 3600).as_micros() as i64;
 const MAX_WATCHED_UNITS: usize = 10_000;
-/// The original of a file that is archived on another file system takes room among the input, so it stays only so long.
+/// How long the original of a file that was archived on another file system is kept. It uses space in the input
+/// directory.
 const KEEP_ORIGINALS: Duration = Duration::from_secs(3600);
 
 /// A file that is longer now than when `unit` read it.
@@ -35,7 +37,7 @@ pub(super) struct LongerFile {
     path: PathBuf,
 }
 
-/// Whether a later file that begins with this unit's has had those records counted.
+/// Whether the records of this unit's file have been counted, so that a longer version must skip them.
 fn has_counted(source: &DirectorySource, entry: &LedgerEntry) -> bool {
     match entry.outcome {
         Outcome::Committed => true,
@@ -45,7 +47,7 @@ fn has_counted(source: &DirectorySource, entry: &LedgerEntry) -> bool {
     }
 }
 
-/// Each with its unit, and where it is.
+/// The recently archived files that have grown. `progress` is called for each ledger entry, as a heartbeat.
 pub(super) fn longer_files(
     app: &dyn AppView,
     source: &DirectorySource,
@@ -53,7 +55,7 @@ pub(super) fn longer_files(
     progress: impl Fn(),
 ) -> Result<Vec<LongerFile>, Fault> {
     let mut longer = Vec::new();
-    // A file that has been read further keeps its place, and only its latest unit knows its size.
+    // A file that has grown before has several units. Only the latest has its current size.
     let mut visited = HashSet::new();
     let mut latest = None;
     let mut units = 0;
@@ -82,7 +84,8 @@ pub(super) fn longer_files(
     Ok(longer)
 }
 
-/// The same for the originals of files that are archived on another file system. Deletes those that have rested.
+/// Like [`longer_files`], for the originals of files that were archived on another file system. Deletes the originals
+/// that have been unchanged for [`KEEP_ORIGINALS`].
 pub(super) fn longer_originals(
     app: &dyn AppView,
     source: &DirectorySource,
@@ -132,7 +135,10 @@ pub(super) fn put_back(
         )])?;
         if archive::put_back(source, &path, &place)? {
             sync_directory(path.parent().unwrap_or(&path))?;
-            tracing::warn!("{} has grown since unit {unit} read it, so it is input again", path.display());
+            tracing::warn!(
+                "{} has grown since unit {unit} read it, so it is moved back and its new records are read",
+                path.display()
+            );
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Gives files that have failed another try. They become input again, and are taken like any other.
+//! Retries files that have failed. They become input again, and are read like any other file.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -29,7 +29,7 @@ pub(super) fn retry(
         Handling::Move => match own_file(app, source, entry, input, all_failed)? {
             Some(failed) if !archive::put_back(source, &failed, &place)? => return Ok(Retry::Blocked(failed)),
             Some(_) => true,
-            // An earlier try may have been cut off before its marker, or before it was taken.
+            // An earlier retry may have moved the file, and crashed before it created the marker or read the file.
             None if digest_of(&place)? == Some(input.identity.digest) => {
                 archive::create_marker(source, &place).map(|()| true)?
             }
@@ -46,7 +46,8 @@ fn digest_of(path: &Path) -> Result<Option<Digest>, Fault> {
     Ok(if path.is_file() { identify(path).doing("read", path)?.map(|identity| identity.digest) } else { None })
 }
 
-/// The unit's file in `failed/`. It may have been mended, but it is not the one that failed in another of the `units`.
+/// The unit's file in `failed/`, which may have been repaired. A file of the same name that failed in another of the
+/// `units` does not count.
 fn own_file(
     app: &dyn AppView,
     source: &DirectorySource,

@@ -1,4 +1,6 @@
-//! Finds a source's files, and hands each to the engine when it is ready.
+//! Finds a source's files, and submits each to the engine when it is ready.
+//!
+//! It polls, because file notifications do not work on network file systems.
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -21,7 +23,7 @@ use crate::file_store::REST_PER_SCAN;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 const SHORTEST_REGROWTH_POLL: Duration = Duration::from_secs(1);
-/// How often `--once` waits: for its files to settle, and for those whose upload may have stalled.
+/// `--once` waits at most twice: for its files to settle, and then for files whose upload may have stalled.
 const MAX_WAITS: usize = 2;
 const CLEAN_UP_PERIOD: Duration = Duration::from_secs(3600);
 
@@ -150,7 +152,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// Returns whether there were any.
+    /// Submits the files that are ready. Returns whether there were any.
     async fn take_ready(&self, inbox: &Inbox) -> Result<bool, Fault> {
         let mut found_any = false;
         for (file, is_ready) in inbox.files(self.context.position, self.source) {
@@ -172,7 +174,7 @@ impl<'a> Scanner<'a> {
         Ok(is_settled)
     }
 
-    /// Returns when to look again.
+    /// Moves archived files that have grown back to the input. Returns the time for the next check.
     fn put_back_grown_files(&self) -> Result<Instant, Fault> {
         let SourceContext { app, store, engine, .. } = self.context;
         let source = self.source;
@@ -196,7 +198,7 @@ impl<'a> Scanner<'a> {
         if app.is_first_shard()
             && let Err(fault) = now().and_then(|now| archive::expire(&self.source.options, app.zone(), now))
         {
-            tracing::warn!("the archive keeps more than it should: {fault}");
+            tracing::warn!("cannot delete the expired days of the archive: {fault}");
         }
     }
 }

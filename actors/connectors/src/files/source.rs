@@ -41,13 +41,13 @@ pub struct DirectorySource {
     pub(super) options: DirectoryOptions,
 }
 
-/// In the order of the app file.
+/// The app's sources of this kind, in the order of the app file.
 pub(super) fn directory_sources(app: &dyn AppView) -> impl Iterator<Item = &DirectorySource> {
     app.sources().into_iter().filter_map(SourceSpec::config_as)
 }
 
 impl DirectorySource {
-    /// Takes the place of any source, to read files that an operator names.
+    /// Replaces a source of any kind, to read files that an operator names.
     pub fn of_named_files(source: &SourceSpec) -> Self {
         Self {
             name: source.name.clone(),
@@ -56,7 +56,7 @@ impl DirectorySource {
         }
     }
 
-    /// Whether it would take a file of this name.
+    /// Whether the source would read a file of this name.
     pub fn wants(&self, name: &OsStr) -> bool {
         self.options.wants(name)
     }
@@ -72,7 +72,7 @@ impl DirectorySource {
         self.options.marker.as_ref().is_some_and(|marker| !marker.of(file).exists())
     }
 
-    /// Whether a file that stays in its directory has nothing new.
+    /// Whether a file that stays in its directory has been read completely, and has not changed since.
     pub(super) fn has_read(
         &self,
         directory: &Directory,
@@ -126,7 +126,7 @@ impl SourceConfig for DirectorySource {
     }
 
     fn max_units_in_flight(&self, _: usize) -> Option<usize> {
-        // The next part of a growing file starts where the last one has committed.
+        // The next slice of a growing file starts at the position that the last one has committed.
         (self.options.handling == Handling::Growing).then_some(1)
     }
 
@@ -172,15 +172,15 @@ impl SourceConfig for DirectorySource {
         }))
     }
 
-    /// A directory that is only read is not ours to create. If it is missing, the app says so.
+    /// A directory that is only read is not created. If it is missing, the app pauses and says so.
     fn directories_to_create(&self) -> Vec<PathBuf> {
         let inputs = self.options.directories.iter().filter(|_| self.options.handling == Handling::Move);
         let above_archives = self.options.archives().filter_map(|archive| archive.parent().map(Path::to_owned));
         inputs.map(|directory| directory.path.clone()).chain(above_archives).collect()
     }
 
-    /// Refuses a source whose files another server takes. Any other trouble is left to the first scan, which waits for
-    /// it to clear.
+    /// Fails if another server reads the source's files. Any other error is left to the first scan, which pauses the
+    /// app and tries again.
     fn on_server_start(&self, AppContext { app, resources, .. }: AppContext) -> Result<(), Fault> {
         match directory_lock::renew(app, self, resources) {
             Err(refusal @ Fault::Fatal(_)) => Err(refusal),

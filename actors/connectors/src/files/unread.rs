@@ -8,21 +8,21 @@ use super::DirectorySource;
 use super::listing::Listed;
 use super::options::Handling;
 
-/// For so long steps wait for a file that is still being written, lacks its marker or is held back.
+/// Steps wait this long for a file that is still being written, lacks its marker or is held back.
 const MAX_WAIT_MICROS: i64 = 3_600_000_000;
 
-/// By so much the clock of a file server may be ahead.
+/// How far the clock of a file server may be ahead.
 const SKEW_MICROS: i64 = 300_000_000;
 
 /// What one listing has found of a source's files that are yet to be read.
 pub(super) struct Unread {
     began: i64,
     settle: Duration,
-    /// A growing file is always there, and is read as far as it goes after each listing.
+    /// False for growing files. They always exist, and are read to their current end after each listing.
     pub(super) has_whole_files: bool,
-    /// Since when the oldest has been waiting.
+    /// Since when the oldest unread file has been waiting.
     oldest: i64,
-    /// The same, without those that should have been ready long ago.
+    /// Like `oldest`, without the files that should have been ready long ago.
     oldest_recent: i64,
 }
 
@@ -38,7 +38,7 @@ impl Unread {
         }
         let changed_at = (file.stat().changed_at / 1000) as i64;
         let born_at = file.metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        // An upload counts from its beginning, but a file that is written to for ever only from its last change.
+        // An upload waits from its creation. A file that was created long ago waits only from its last change.
         let upload = born_at.map(|at| at.as_micros() as i64).filter(|at| *at > self.began - MAX_WAIT_MICROS);
         let since = upload.map_or(changed_at, |at| at.min(changed_at)) - if file.is_remote { SKEW_MICROS } else { 0 };
         self.oldest = self.oldest.min(since);
@@ -47,12 +47,12 @@ impl Unread {
         }
     }
 
-    /// Once all ready files have been taken, any other old one is stuck, and nothing waits for it.
+    /// After all ready files have been submitted, any remaining old file is stuck, and steps do not wait for it.
     pub(super) fn oldest(&self, has_taken_all_ready: bool) -> i64 {
         if has_taken_all_ready { self.oldest_recent } else { self.oldest }
     }
 
-    /// Up to when the source's files have been sent, once ingestion has gone through this listing.
+    /// The time up to which the source's files have been submitted, after this listing has been processed.
     pub(super) fn sent_until(&self, has_taken_all_ready: bool) -> i64 {
         self.oldest(has_taken_all_ready).min(self.began)
     }

@@ -16,12 +16,12 @@ const OWNER_WRITE: u32 = 0o200;
 
 #[derive(Default)]
 pub(super) struct Writers {
-    /// The processes and their descriptors' links, by the name of the file. Only a link with a name of interest is
-    /// followed, since any other may lead to a mount that hangs.
+    /// For each file name: the processes that have such a file open, and their links in `/proc`. A link is followed
+    /// only if its name is asked for, because any other may lead to a mount that hangs.
     open: HashMap<OsString, Vec<(u32, PathBuf)>>,
-    /// The users with a process that this one may not look into.
+    /// The users who have a process that this process may not inspect.
     hidden_users: HashSet<u32>,
-    /// It does not in a container.
+    /// False in a container.
     sees_all_processes: bool,
 }
 
@@ -67,7 +67,7 @@ impl Writers {
         links.iter().find(|(_, link)| writes(link) && place(link) == Some(wanted)).map(|(process, _)| *process)
     }
 
-    /// Whether [`Self::of`] would know of a writer of this local file, which is taken to run as the file's owner.
+    /// Whether [`Self::of`] would see a writer of this local file. It assumes that the writer runs as the file's owner.
     pub(super) fn would_show(&self, file: &Path) -> bool {
         // With `hidepid`, the processes of other users are not even listed.
         let own_user = rustix::process::geteuid();
@@ -77,7 +77,8 @@ impl Writers {
     }
 }
 
-/// A packed file that is cut short fails by itself. One that cannot be read is left to its chain, which says why.
+/// Whether the file's last line has no end. False for a compressed file, because decompression detects a truncation.
+/// False for an unreadable file, because its chain reports that.
 pub(super) fn ends_within_line(path: &Path, format: &InputFormat) -> bool {
     format.can_grow()
         && Compression::of_name(&path.to_string_lossy()) == Compression::None

@@ -19,9 +19,9 @@ use crate::api::{
 use crate::disk::identity::{FileVersion, Stat};
 use crate::fault::{Doing, Fault};
 
-/// How long a body waits for a pipeline that is starting.
+/// How long a body waits for an app that is starting.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
-/// Enough for a body that makes an actor panic to be tried alone, and then to fail.
+/// Enough attempts for a body that makes an actor panic to be tried alone, and then to fail.
 const MAX_ATTEMPTS: usize = 4;
 
 const MAX_BODY_BYTES: usize = 64 << 30;
@@ -66,14 +66,16 @@ pub struct Post {
     pub compression: Compression,
 }
 
-/// The way to each HTTP source of the generation that runs, by its name.
+/// The channel to each running HTTP source, by the source's name.
 #[derive(Default)]
 pub struct Posts(watch::Sender<BTreeMap<String, mpsc::Sender<(Post, Ack)>>>);
 
 impl Posts {
-    /// Ends with the entry that has committed for it. After an error it may have committed all the same.
+    /// Returns the ledger entry of the body's unit, once that has committed. After an error, the unit may have
+    /// committed too.
     pub async fn deliver(&self, source: &str, post: Post) -> Result<LedgerEntry, Fault> {
-        // A generation that is ending still takes bodies for a while, and drops each. So none is tried twice.
+        // A source that is stopping still accepts bodies for a while, and drops them. So each channel is tried only
+        // once.
         let mut tried = None;
         for _ in 0..MAX_ATTEMPTS {
             let is_new = |sender: &&mpsc::Sender<_>| tried.as_ref().is_none_or(|tried| !sender.same_channel(tried));
@@ -118,7 +120,7 @@ async fn run(context: SourceContext<'_>) -> Result<(), Fault> {
         let stat = Stat::of(&body.metadata().doing("look at", &body)?);
         let known_by = if key.is_some() { KnownBy::Key } else { KnownBy::Nothing };
         let mut file = InputFile::synthetic(source, String::new(), key.unwrap_or_else(|| name.clone()).into(), stat);
-        // Many bodies have one name, and only this one may be blamed.
+        // Many bodies share one name. The unique path makes sure that only this body is blamed for a panic.
         file.version = Arc::new(FileVersion { path: body.to_path_buf(), stat });
         let split = Split::new(file, Content::InternalFile { path: body, compression, known_by }, ack);
         context.submit(split).await;

@@ -2,13 +2,13 @@
 
 use parking_lot::Mutex;
 
-/// The datagrams that the kernel has had no room for.
+/// The total over all sockets that one source has had.
 #[derive(Default)]
 pub(crate) struct Drops(Mutex<Counted>);
 
 #[derive(Default)]
 struct Counted {
-    /// The inode of the socket that is open, and its count when it was last found.
+    /// The inode of the open socket, and its last known count.
     socket: Option<(u64, u64)>,
     of_earlier_sockets: u64,
 }

@@ -1,7 +1,7 @@
-//! What a socket or standard input has brought, written to disk as it comes, so that it survives a kill.
+//! A write-ahead log of the records from a socket or standard input, so that they survive a kill of the process.
 //!
-//! Nothing here is synced, since a write is in the kernel's hands at once. The next start parks the entries that have
-//! not committed, and deletes the files.
+//! Nothing is synced, because the kernel keeps what was written even if the process dies. The next start moves the
+//! uncommitted entries into the app's state, and deletes the files.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -19,16 +19,16 @@ use crate::disk::identity::if_present;
 use crate::fault::{Doing, Fault};
 use crate::{connector_state, paths};
 
-/// A file ends with the write that brings it to this size, so that what has committed can be deleted.
+/// A new file is started at this size, so that old files can be deleted when their records have committed.
 const FILE_BYTES: usize = 4 << 20;
 pub const DIRECTORY: &str = "received";
 
-/// A shard's journal is on the shared file system, where its next holder finds it.
+/// A shard's journal is on the shared file system, where the next node that runs the shard finds it.
 pub fn directory_in(workplace: &Path) -> PathBuf {
     paths::staging(workplace).join(DIRECTORY)
 }
 
-/// Parks what an earlier run has read and not committed. Parts keep their numbers, so this can be repeated.
+/// Moves the uncommitted records of an earlier run into the state. Batches keep their numbers, so this can be repeated.
 pub fn recover(directory: &Path, store: &AppStore) -> Result<(), Fault> {
     for entry in if_present(fs::read_dir(directory)).doing("list", directory)?.into_iter().flatten() {
         let path = entry.doing("list", directory)?.path();
@@ -52,13 +52,13 @@ pub fn recover(directory: &Path, store: &AppStore) -> Result<(), Fault> {
     Ok(())
 }
 
-/// One source's files, each called `<source>.<number of its first part>`.
+/// One source's files, each named `<source>.<number of its first batch>`.
 pub(super) struct Journal {
     directory: PathBuf,
     source: String,
-    /// Each with the number after its last part.
+    /// Each file's path, and the number after its last batch.
     files: VecDeque<(PathBuf, u64)>,
-    /// The last of them while it takes more, and its size.
+    /// The last file and its size, while it is open for writing.
     open: Option<(File, usize)>,
 }
 
@@ -74,13 +74,13 @@ impl Journal {
         }
         let path = self.directory.join(format!("{}.{first}", self.source));
         let file = File::create(&path)?;
-        // A file whose first write has failed is begun again.
+        // If the first write to this path has failed, the path is in the list already.
         self.files.retain(|(known, _)| *known != path);
         self.files.push_back((path, first));
         Ok(file)
     }
 
-    /// In one system call. After an error, the next call begins a new file.
+    /// Writes the batches in one system call. After an error, the next call starts a new file.
     pub(super) fn write(&mut self, batches: &[(u64, Arc<Framed>)]) -> Result<(), Fault> {
         let (Some((first, _)), Some((last, _))) = (batches.first(), batches.last()) else { return Ok(()) };
         let mut bytes = Vec::new();
@@ -102,7 +102,7 @@ impl Journal {
         self.open = None;
     }
 
-    /// Gives up the closed files whose parts are all below this number. The caller deletes them.
+    /// Forgets and returns the closed files whose batches are all below `end`. The caller deletes them.
     pub(super) fn take_committed_files(&mut self, end: u64) -> Vec<PathBuf> {
         let closed = self.files.len() - usize::from(self.open.is_some());
         let spent = self.files.iter().take(closed).take_while(|(_, its_end)| *its_end <= end).count();

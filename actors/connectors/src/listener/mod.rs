@@ -1,7 +1,7 @@
-//! Sources whose senders would not send a record again, such as sockets and standard input.
+//! Listeners: sources whose senders cannot send a record again, such as sockets and standard input.
 //!
-//! They are read outside the actors, so that their connections and the records that they have brought outlast the app's
-//! restarts and reloads. Through a journal, the records also outlast the process.
+//! They are read outside the actors, so that their connections and buffered records survive restarts and reloads of the
+//! app. A journal makes the records survive a kill of the process too.
 
 mod drops;
 pub mod journal;
@@ -45,7 +45,7 @@ pub enum Opening {
 pub struct Listeners {
     open: Mutex<BTreeMap<String, Open>>,
     shared: OnceLock<SharedThread>,
-    /// Held by whoever waits for the readers to end.
+    /// Locked while a thread waits for the readers to end.
     closing: Mutex<()>,
     has_recovered: AtomicBool,
 }
@@ -82,7 +82,7 @@ fn listener_named<'a>(app: &'a dyn AppView, name: &str) -> Option<(&'a SourceSpe
 
 /// A socket that cannot be opened.
 pub struct OpenError {
-    /// The position of its source, unless the fault is the state's.
+    /// The position of the source in the app. `None` if the fault is in the app's state.
     pub source: Option<usize>,
     pub fault: Fault,
 }
@@ -94,7 +94,7 @@ impl From<Fault> for OpenError {
 }
 
 impl Listeners {
-    /// Only a thread of actix's can start another.
+    /// Must be called on an actix thread.
     pub fn start_shared_thread(&self) -> io::Result<()> {
         if self.shared.get().is_none() {
             let _ = self.shared.set(SharedThread::start()?);
@@ -106,8 +106,8 @@ impl Listeners {
         self.shared.get().map(|shared| shared.arbiter.handle())
     }
 
-    /// Parks what the last run has left in the journal. Returns the sources that are gone and still have parked
-    /// records, each with their number. Only the first call that succeeds does anything.
+    /// Moves the last run's journal into the state. Returns the sources that no longer exist but still have stored
+    /// records, each with the number of records. After one successful call, further calls do nothing.
     pub fn recover(
         &self,
         app: &dyn AppView,
@@ -124,8 +124,8 @@ impl Listeners {
         Ok(orphaned)
     }
 
-    /// Opens and closes listeners until they are those of this app. One whose options have not changed keeps its
-    /// connections. With `shares_thread`, those that can are read on the [`Self::shared_thread`].
+    /// Opens and closes listeners to match the app. A listener whose options have not changed keeps its connections.
+    /// With `shares_thread`, listeners run on the [`Self::shared_thread`] if their protocol allows it.
     pub fn adopt(
         &self,
         app: &dyn AppView,
@@ -136,7 +136,7 @@ impl Listeners {
     ) -> Result<(), OpenError> {
         let mut all = self.open.lock();
         let new = Vec::from_iter(app.sources().into_iter().filter(|source| !all.contains_key(&source.name)));
-        // All that must close does so first, since another listener may want its port.
+        // Close first, because a new listener may need the port of an old one.
         for (name, open) in all.iter_mut() {
             if let Some((source, protocol)) = listener_named(app, name) {
                 open.reader
@@ -188,10 +188,10 @@ impl Listeners {
         buffer.ok_or_else(|| Fault::Retryable(format!("the source `{source}` is not open")))
     }
 
-    /// Stops reading, for good. Returns the buffers, which get nothing more.
+    /// Stops all listeners permanently, and returns their buffers.
     pub fn close(&self) -> Vec<Arc<ReceiveBuffer>> {
         let _closing = self.closing.lock();
-        // Without the lock, for which an actor on a reader's thread may be waiting.
+        // Close them without holding the lock, because an actor on a reader's thread may be waiting for it.
         let readers = Vec::from_iter(self.open.lock().values_mut().filter_map(|open| open.reader.take()));
         readers.into_iter().for_each(Reader::close);
         let mut all = self.open.lock();
@@ -199,7 +199,7 @@ impl Listeners {
         all.values().map(|open| open.buffer.clone()).collect()
     }
 
-    /// Stores what has not committed, for the next run.
+    /// Stores the uncommitted records in the state, for the next run.
     pub fn persist(&self, store: &AppStore) -> Result<(), Fault> {
         self.open.lock().iter().try_for_each(|(name, open)| open.buffer.persist(name, store))
     }

@@ -19,18 +19,20 @@ pub(crate) trait Protocol: SameAs + Send + Sync {
     /// Binds the socket, inside the runtime that will read it. The result reads until the channel is closed.
     fn open(&self, channel: Channel) -> io::Result<Reading>;
 
-    /// Whether it may wait while the actors on its thread are busy. Otherwise it always gets a thread of its own.
+    /// Whether reading may be delayed while actors on the same thread are busy. If not, the listener gets its own
+    /// thread.
     fn can_share_thread(&self) -> bool {
         false
     }
 
-    /// Standard input is also read under `--once`. A read of it cannot be called off, and it cannot be opened again.
+    /// Standard input is special: it is also read under `--once`, a read cannot be cancelled, and it cannot be
+    /// reopened.
     fn is_standard_input(&self) -> bool {
         false
     }
 }
 
-/// Is called on the thread that reads.
+/// Creates the future that reads. It is called on the thread that will run it.
 pub(crate) type Reading = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 #[derive(Default)]
@@ -53,7 +55,8 @@ impl Channel {
         let _ = self.closing.clone().wait_for(|is_time| *is_time).await;
     }
 
-    /// Frames the bytes, and keeps what comes of them. After an error, no later record could be found.
+    /// Splits the bytes into records, and adds those to the buffer. After an error, the rest of the input cannot be
+    /// split.
     pub(crate) fn ingest(&self, framer: &mut Framer, bytes: &[u8], continuation: Continuation) -> Result<(), DynError> {
         let mut batches = Vec::new();
         let framed = catch_unwind(AssertUnwindSafe(|| framer.push(bytes, continuation, &mut batches)));

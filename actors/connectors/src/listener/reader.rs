@@ -12,7 +12,8 @@ use super::ReceiveBuffer;
 use super::protocol::{Channel, Gauges, Protocol};
 use crate::api::SourceSpec;
 
-/// Where TCP is read beside the actors of an immediate sink, since waking them would take as long as their work.
+/// A thread that runs both TCP listeners and the actors of an immediate sink. Waking those actors on another thread
+/// would take as long as their work.
 pub(super) struct SharedThread {
     pub(super) arbiter: Arbiter,
     runtime: Handle,
@@ -33,12 +34,12 @@ impl Drop for SharedThread {
     }
 }
 
-/// What reads for one source, usually on a thread of its own.
+/// The running listener of one source.
 pub(super) struct Reader {
     pub(super) protocol: Arc<dyn Protocol>,
     decoding: DecodingConfig,
     closing: watch::Sender<bool>,
-    /// Its sender goes once the sockets are closed.
+    /// Disconnects when the sockets have been closed.
     running: mpsc::Receiver<()>,
 }
 
@@ -83,20 +84,22 @@ impl Reader {
         };
         let read = move || {
             runtime.block_on(reading());
-            // A host name may still be being looked up.
+            // Do not wait for a DNS lookup that is still running.
             runtime.shutdown_background();
             drop(is_running);
         };
         std::thread::Builder::new().name(format!("listener.{}", source.name)).spawn(read).map(|_| reader)
     }
 
-    /// Standard input keeps the format that it has begun with.
+    /// Whether this reader can be kept for these options. Standard input cannot be reopened, so it keeps its first
+    /// format.
     pub(super) fn serves(&self, protocol: &dyn Protocol, decoding: &DecodingConfig) -> bool {
         (*self.protocol).same_as(protocol) && self.decoding == *decoding
             || self.protocol.is_standard_input() && protocol.is_standard_input()
     }
 
-    /// Returns once what had arrived is in the buffer. A read of standard input cannot be called off.
+    /// Returns when all data that had arrived is in the buffer. It does not wait for standard input, whose read cannot
+    /// be cancelled.
     pub(super) fn close(self) {
         self.closing.send_replace(true);
         if !self.protocol.is_standard_input() {

@@ -1,7 +1,7 @@
-//! The records that an listener has read and that have not committed.
+//! The records that a listener has read and that have not committed.
 //!
-//! Its parts are numbered through all runs, and each unit commits the number after its last. A power cut can take
-//! parts out of the journal, so the numbers may have gaps.
+//! The records are kept in batches, which are numbered across all runs. Each unit commits the number after its last
+//! batch. A power cut can remove batches from the journal, so the numbers may have gaps.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
@@ -17,25 +17,26 @@ use super::journal::Journal;
 use crate::connector_state::{self, Position};
 use crate::fault::Fault;
 
-/// From here on its listener reads no more, and senders wait.
+/// At this size the listener stops reading, so senders have to wait.
 const MAX_BYTES: usize = 128 << 20;
-/// Between two tries of a journal that cannot be written.
+/// How often a journal that cannot be written is tried again. Only the file system can tell when it works, so this is a
+/// poll.
 const RETRY_PERIOD: Duration = Duration::from_millis(500);
 
-/// Encodes as [`Parked`] does.
+/// Has the same encoding as [`StoredBatch`], without copying.
 pub(super) fn stored_batch(batch: &Framed) -> impl bincode::Encode {
     (&batch.preamble, &batch.bytes, &batch.ends, &batch.refusal)
 }
 
 pub struct ReceiveBuffer {
     contents: watch::Sender<Contents>,
-    /// Held while parts are added, so that they reach the disk in the order of their numbers.
+    /// Locked while batches are added, so that they reach the disk in the order of their numbers.
     writer: Mutex<Writer>,
 }
 
 struct Writer {
     journal: Journal,
-    /// The parts from this number on are only in memory.
+    /// The batches from this number on are only in memory.
     written_until: u64,
     failed_at: Option<Instant>,
 }
@@ -43,10 +44,10 @@ struct Writer {
 #[derive(Default)]
 struct Contents {
     batches: VecDeque<(u64, Arc<Framed>)>,
-    /// The number of the next to come.
+    /// The number that the next batch will get.
     end: u64,
     bytes: usize,
-    /// The parts below this number are also in the store.
+    /// The batches below this number are also in the store.
     persisted_until: u64,
     has_ended: bool,
     failure: Option<String>,
@@ -60,9 +61,10 @@ impl Contents {
     fn load(source: &str, store: &AppStore) -> Result<Self, Fault> {
         let mut contents = Self { end: ReceiveBuffer::committed(source, store)?, ..Self::default() };
         for (key, (preamble, bytes, ends, refusal)) in store.notes::<StoredBatch>(&persisted_key(source, None))? {
-            let number = key.try_into().map_err(|_| StoreError::damaged("a parked record has no number"))?;
+            let number =
+                key.try_into().map_err(|_| StoreError::damaged("a stored batch of a receive buffer has no number"))?;
             let number = u64::from_be_bytes(number);
-            // It may have been parked after a commit whose outcome was not known.
+            // A batch may have been stored although it had committed, if the outcome of that commit was unknown.
             if number >= contents.end {
                 contents.push(number, Arc::new(Framed { preamble, bytes, ends, refusal }));
             }
@@ -93,12 +95,12 @@ impl ReceiveBuffer {
         Ok(Self { contents: watch::Sender::new(contents), writer: Mutex::new(writer) })
     }
 
-    /// The number of the first part that has not committed.
+    /// The number of the first batch that has not committed.
     pub fn committed(source: &str, store: &AppStore) -> Result<u64, Fault> {
         Ok(store.note(&connector_state::position(Position::Batches, source))?.unwrap_or(0))
     }
 
-    /// What a unit that ends before this part must commit.
+    /// The connector state to commit with a unit that has the batches `start..end`.
     pub fn state_changes(&self, source: &str, start: u64, end: u64) -> Vec<Change> {
         let [first, last] = [start, end].map(|batch| persisted_key(source, Some(batch)));
         let is_persisted = start < self.contents.borrow().persisted_until;
@@ -109,7 +111,8 @@ impl ReceiveBuffer {
             .collect()
     }
 
-    /// Moves what has not committed into the store, which is synced, backed up and taken along by a shard.
+    /// Moves the uncommitted batches into the store. Unlike the journal, the store is synced and backed up, and moves
+    /// with a shard.
     pub(super) fn persist(&self, source: &str, store: &AppStore) -> Result<(), Fault> {
         self.release(Self::committed(source, store)?);
         let batches = Vec::from_iter(self.contents.borrow().batches_from(0));
@@ -142,7 +145,7 @@ impl ReceiveBuffer {
         Ok(())
     }
 
-    /// The parts are on disk before any actor sees them, unless the disk fails.
+    /// The batches are in the journal before any actor sees them, unless the disk fails.
     pub(super) fn add(&self, batches: Vec<Framed>) {
         if batches.is_empty() {
             return;
@@ -155,7 +158,7 @@ impl ReceiveBuffer {
             .send_modify(|contents| batches.into_iter().for_each(|(number, batch)| contents.push(number, batch)));
     }
 
-    /// Writes these parts, after any that could not be written earlier.
+    /// Writes these batches, after any that could not be written earlier.
     fn write(&self, writer: &mut Writer, new: &[(u64, Arc<Framed>)]) {
         if writer.failed_at.is_some_and(|time| time.elapsed() < RETRY_PERIOD) {
             return;
@@ -176,7 +179,8 @@ impl ReceiveBuffer {
     }
 
     fn trim_journal(&self, end: u64) {
-        // Deleted without the lock, for which the reader would wait. A file that stays is passed over by the next start.
+        // Delete without holding the lock, which would block the reader. If a file stays, the next start skips its
+        // batches.
         let spent = self.writer.lock().journal.take_committed_files(end);
         spent.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
     }
@@ -198,7 +202,7 @@ impl ReceiveBuffer {
         });
     }
 
-    /// Why it has ended before its input did.
+    /// The error that has stopped the listener before the end of its input.
     pub fn failure(&self) -> Option<String> {
         self.contents.borrow().failure.clone()
     }
@@ -219,7 +223,7 @@ impl ReceiveBuffer {
         self.when(|contents| contents.bytes < MAX_BYTES).await;
     }
 
-    /// Ends once all parts are on disk. A sender that can wait is not read from before.
+    /// Waits until all batches are in the journal. A listener whose sender can wait calls it before each read.
     pub async fn written(&self) {
         while self.writer.lock().failed_at.is_some() {
             tokio::time::sleep(RETRY_PERIOD).await;
@@ -231,13 +235,13 @@ impl ReceiveBuffer {
         self.when(|contents| contents.batches.is_empty()).await;
     }
 
-    /// The first part from this number on, with its own, once it has come. `None` if it never will.
+    /// Waits for the first batch with this number or a higher one. Returns `None` if the buffer has ended without one.
     pub async fn batch(&self, number: u64) -> Option<(u64, Arc<Framed>)> {
         self.when(|contents| contents.has_ended || number < contents.end).await;
         self.contents.borrow().batches_from(number).next()
     }
 
-    /// Lets go of the parts below this number.
+    /// Drops the batches below this number.
     pub fn release(&self, end: u64) {
         self.contents.send_modify(|contents| {
             while let Some((_, batch)) = contents.batches.pop_front_if(|(number, _)| *number < end) {
@@ -248,10 +252,10 @@ impl ReceiveBuffer {
     }
 }
 
-/// A part's preamble, bytes, ends and refusal.
+/// A batch's preamble, bytes, record ends and refusal, as in [`Framed`].
 pub(super) type StoredBatch = (Vec<u8>, Vec<u8>, Vec<u32>, Option<String>);
 
-/// Without a number, the start of the keys of all.
+/// Without a number, this is the prefix of all such keys of the source.
 pub(super) fn persisted_key(source: &str, batch: Option<u64>) -> Vec<u8> {
     connector_state::key(
         connector_state::PERSISTED_RECORDS,
@@ -259,7 +263,7 @@ pub(super) fn persisted_key(source: &str, batch: Option<u64>) -> Vec<u8> {
     )
 }
 
-/// How many records are parked for each source that has any.
+/// The number of stored records for each source that has any.
 pub(super) fn persisted_records(store: &AppStore) -> Result<BTreeMap<String, usize>, StoreError> {
     let mut records = BTreeMap::new();
     for (key, (_, _, ends, _)) in store.notes::<StoredBatch>(connector_state::PERSISTED_RECORDS)? {

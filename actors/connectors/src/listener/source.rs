@@ -1,4 +1,4 @@
-//! Takes what a socket or standard input has brought. Each generation starts at the first part that has not committed.
+//! Makes units of the records in a receive buffer. After a restart it begins at the first batch that has not committed.
 
 use std::sync::Arc;
 
@@ -10,13 +10,13 @@ use crate::api::{Capabilities, Once, SourceConfig, SourceContext};
 use crate::fault::Fault;
 use crate::streaming::{self, SourceReader, UnitEnd};
 
-/// Of one unit. Small parts take more memory than their bytes, and one unit must not fill the buffer.
+/// The most batches in one unit. Small batches use more memory than their bytes, and one unit must not fill the buffer.
 const MAX_BATCHES: u64 = 100_000;
 
 struct BufferReader<'a> {
     source: &'a str,
     buffer: Arc<ReceiveBuffer>,
-    /// Those of the open unit.
+    /// The numbers of the batches in the current unit.
     taken: std::ops::Range<u64>,
 }
 

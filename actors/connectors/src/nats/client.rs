@@ -18,7 +18,7 @@ use crate::net::{CONNECT_TIMEOUT, Secret, within};
 
 const TIMEOUT: Opt =
     Opt::new("timeout", Kind::Duration, "How long the server may take to answer one request.").default("10s");
-/// How many stored messages are asked for side by side.
+/// How many stored messages are requested in parallel.
 const READ_AHEAD: u64 = 64;
 
 #[derive(Clone, PartialEq)]
@@ -54,7 +54,7 @@ pub(crate) fn read_subject(node: &Node, may_have_wildcards: bool) -> Option<Stri
     };
     match node.text()?.split('.').all(is_token) {
         true => node.string(),
-        false => node.refuse("this is no subject here", "write words between points, such as calls.rated"),
+        false => node.refuse("this is not a valid subject here", "write words between points, such as calls.rated"),
     }
 }
 
@@ -120,8 +120,8 @@ pub(crate) async fn stored_message(stream: &Stream, sequence: u64) -> Result<Opt
     if_found(stream.get_raw_message(sequence).await)
 }
 
-/// In order, and without a consumer, which a work queue would refuse. Stretches without a message on `subject` are
-/// skipped, but messages on other subjects may be among the rest.
+/// Reads stored messages in order, without a consumer, because a work queue would refuse a second one. It skips ahead
+/// to messages on `subject`, but the result may include other subjects too.
 pub(crate) fn stored_messages(
     stream: &Stream,
     subject: &str,

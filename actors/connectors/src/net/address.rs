@@ -18,7 +18,7 @@ pub(crate) const CONNECT: Opt = Opt::new("connect", Kind::Text, "The HOST:PORT t
 #[derive(Clone, PartialEq)]
 pub(crate) enum Endpoint {
     Listen(SocketAddr),
-    /// `HOST:PORT`. The name is looked up for each connection.
+    /// `HOST:PORT`. The host name is resolved for each connection.
     Connect(String),
 }
 
@@ -73,7 +73,7 @@ pub fn read_http_url(node: &Node) -> Option<String> {
     }
 }
 
-/// Makes a peer that has vanished an error, within a few minutes.
+/// Turns on TCP keep-alive, so that a peer which has vanished causes an error within a few minutes.
 pub(crate) fn keep_alive(socket: impl AsFd) -> std::io::Result<()> {
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, KEEP_ALIVE_AFTER)?;

@@ -20,12 +20,12 @@ pub(crate) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item
 /// An error with its causes, on one line.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let causes = causes(error).map(ToString::to_string);
-    // Some libraries quote their cause, and others leave that to us.
+    // Some libraries include the cause in their own message, and others do not.
     let all = causes.reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
     without_echoes(&all.unwrap_or_default()).replace('\n', "; ")
 }
 
-/// "cannot `action` `place`: error", which pauses the app.
+/// Makes the fault "cannot `action` `place`: error", which pauses the app.
 pub fn cannot(action: &str, place: &impl std::fmt::Display, error: &DynError) -> Fault {
     Fault::Retryable(format!("cannot {action} {place}: {}", describe(&**error)))
 }

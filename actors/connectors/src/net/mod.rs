@@ -31,7 +31,8 @@ pub async fn within<T, E: Into<DynError>>(
     result.map_err(|_| TimedOut(limit))?.map_err(Into::into)
 }
 
-/// Waits for work on connections that outlive the actors. Any thread may call it, also an actor's.
+/// Runs the future on a runtime that outlives the actors, so that connections survive restarts. Any thread may call it,
+/// also an actor's.
 pub fn block_on<T: Send>(work: impl Future<Output = Result<T, DynError>> + Send) -> Result<T, DynError> {
     static RUNTIME: OnceLock<Runtime> = OnceLock::new();
     let run = || {

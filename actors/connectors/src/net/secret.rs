@@ -6,7 +6,7 @@ use millrace_config::{Kind, Node, Opt};
 
 use crate::fault::DynError;
 
-/// Neither `Debug` nor `Display`.
+/// It implements neither `Debug` nor `Display`, so that it cannot be logged by accident.
 #[derive(Clone, PartialEq)]
 pub enum Secret {
     Given(String),

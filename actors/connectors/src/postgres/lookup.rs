@@ -15,7 +15,8 @@ use crate::api::{LookupKind, LookupQuery, QueryError};
 use crate::fault::DynError;
 use crate::net::describe;
 
-/// The classes of SQLSTATE that are the query's own fault: its feature, its data, a write, its syntax or names.
+/// SQLSTATE classes for errors in the query itself: unsupported feature, bad data, a write in a read-only transaction,
+/// and syntax or access.
 const QUERY_ERROR_CLASSES: [&str; 4] = ["0A", "22", "25", "42"];
 
 const EVERY: Opt =

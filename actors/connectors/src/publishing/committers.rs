@@ -12,7 +12,7 @@ use crate::paths;
 
 struct Open {
     config: Arc<dyn SinkConfig>,
-    /// What a stream begins with, such as a header. If that changes, the receivers need a new connection.
+    /// The beginning of a stream, such as a CSV header. If it changes, the receivers need a new connection.
     preamble: Vec<u8>,
     committer: Arc<Mutex<Box<dyn Committer>>>,
 }
@@ -48,18 +48,18 @@ impl Committers {
         self.by_sink.lock()[sink].committer.clone()
     }
 
-    /// Says that the server has begun to end.
+    /// Tells the committers that the server's shutdown has begun.
     pub fn end(&self) {
         self.shutdown.get_or_init(Instant::now);
     }
 
-    /// Closes all of them for good. It may wait for receivers.
+    /// Closes all committers. This may wait for receivers.
     pub fn close(&self) {
         self.by_sink.lock().clear();
     }
 }
 
-/// Deletes the copies of sinks that are gone. A copy that stays costs only room, so errors are ignored.
+/// Deletes the copies kept by sinks that no longer exist. Errors are ignored, because a leftover copy only uses space.
 fn delete_stray_copies(app: &dyn AppView) {
     for entry in fs::read_dir(paths::published(app.workplace())).into_iter().flatten().flatten() {
         if !app.sinks().iter().any(|sink| entry.file_name() == *sink.name && sink.config.keeps_copies()) {

@@ -42,7 +42,7 @@ fn deliver(
     }
 }
 
-/// Moves a staged file, if it is there, among the rejects.
+/// Moves a staged file into the directory of rejects, if it exists.
 pub(crate) fn set_aside(app: &dyn AppView, unit: u64, staged: &Path, name: &str) -> Result<(), Fault> {
     let table = app.table(REJECTED, None);
     let mut changed = ChangedDirectories::default();

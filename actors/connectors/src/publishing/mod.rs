@@ -54,11 +54,7 @@ pub fn publish(committer: &mut dyn Committer, context: SinkContext, files: Vec<S
     })?;
     if is_sent && !waiting.is_empty() {
         if attempt == Attempt::Repeated {
-            tracing::warn!(
-                "the sink `{}` has caught up, with units that had committed earlier: {}",
-                sink.name,
-                waiting.len()
-            );
+            tracing::warn!("the sink `{}` has caught up. Units that were waiting: {}", sink.name, waiting.len());
         }
         waiting.into_iter().try_for_each(|staged| finish(staged, app, store))?;
         sync_directory(&paths::staging(app.workplace()))?;
@@ -66,8 +62,8 @@ pub fn publish(committer: &mut dyn Committer, context: SinkContext, files: Vec<S
     Ok(())
 }
 
-/// Publishes files that no sink of the app claims: rejects, records for other shards, and what was staged by a sink
-/// that has since been removed or changed.
+/// Publishes files that belong to no current sink: rejects, records for other shards, and files staged by a sink that
+/// has since been removed or changed.
 pub fn publish_unclaimed(
     app: &dyn AppView,
     store: &AppStore,
@@ -97,7 +93,7 @@ pub fn publish_unclaimed(
     Ok(())
 }
 
-/// Deletes a file that its destination has, and holds the rows that it has refused. This can be repeated.
+/// Deletes a staged file that has been sent, and holds its refused rows as rejects. This can be repeated.
 fn finish(staged: Staged, app: &dyn AppView, store: &AppStore) -> Result<(), Fault> {
     let unit = staged.unit;
     let sink = &staged.output.sink;

@@ -1,4 +1,4 @@
-//! Holds the rows that a destination has refused among the rejects, so that a replay can send them again.
+//! Stores the rows that a destination has refused as held rejects, so that a replay can send them again.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -14,7 +14,8 @@ use crate::disk::identity::if_present;
 use crate::fault::{Doing, Fault};
 
 const BATCH_BYTES: usize = 1 << 20;
-/// A batch's number has the top bit set, unlike those of other rejects. So many of its low bits count a file's batches.
+/// The low bits of a batch's number count the batches of one file. The top bit is set, unlike in the numbers of other
+/// rejects.
 const BATCH_COUNT_BITS: u32 = 20;
 
 /// What a line of the file of refusals says.
@@ -39,18 +40,19 @@ fn parse(line: &[u8]) -> io::Result<Refusal> {
     Ok(Refusal { row, detail })
 }
 
-/// A file that is missing has none.
+/// Reads a file of refusals. A missing file counts as empty.
 pub(super) fn read(path: &Path) -> Result<impl Iterator<Item = Result<Refusal, Fault>>, Fault> {
     let file = if_present(File::open(path)).doing("read", path)?;
     let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
     Ok(lines.map(|line| line.and_then(|line| parse(&line)).doing("read", path)))
 }
 
-/// The unit that this one's refused rows are held under. A replay puts them back where they were, with their age.
+/// The unit under which this unit's refused rows are held. Rows that are refused again in a replay return to their
+/// original unit, and keep their age.
 pub(super) fn holder(store: &AppStore, unit: u64) -> Result<Option<LedgerEntry>, StoreError> {
     let Some(entry) = store.entry(unit)? else { return Ok(None) };
     let oldest = store.oldest_held()?;
-    // What has been received names a unit of another shard.
+    // For records from another shard, `of_unit` is a unit of that shard.
     match entry.replay.as_ref().filter(|replay| replay.of_unit >= oldest && entry.received.is_none()) {
         Some(replay) => Ok(store.entry(replay.of_unit)?.or(Some(entry))),
         None => Ok(Some(entry)),

@@ -15,11 +15,11 @@ use crate::fault::{Doing, Fault};
 use crate::paths;
 
 const SMALL_FILE_BYTES: usize = 256 << 10;
-/// From this many on, it is quicker to sync their whole file system.
+/// With this many files, one sync of the file system is faster than a sync of each.
 const MANY_FILES: usize = 16;
 /// ext4, XFS, Btrfs and tmpfs. On others, such as those in user space, `syncfs` may return before the data is safe.
 const LOCAL_FILE_SYSTEMS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
-/// From this version of Linux on.
+/// The first Linux version whose `syncfs` reports write errors.
 const SYNCFS_REPORTS_ERRORS: [u32; 2] = [5, 8];
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ impl Stamp {
         Self { app: app.to_owned(), state: format!("{state_id:032x}") }
     }
 
-    /// Whether the directory has this stamp already. Another one is refused.
+    /// Whether the directory has this stamp already. A different stamp is an error.
     pub fn is_on(&self, output: &Path) -> Result<bool, Fault> {
         let path = paths::stamp(output);
         let Some(bytes) = if_present(fs::read(&path)).doing("read", &path)? else { return Ok(false) };
@@ -41,7 +41,7 @@ impl Stamp {
             Ok(found) if found == *self => return Ok(true),
             Ok(found) if found.app != self.app => format!("the app `{}` and its state", found.app),
             Ok(_) => "another state of this app".to_owned(),
-            Err(error) => format!("a state that cannot be told ({error})"),
+            Err(error) => format!("an unknown state ({error})"),
         };
         Err(Fault::Fatal(format!(
             "{} belongs to {owner}. With this state, file names would be used twice and duplicates would pass. \
@@ -65,7 +65,8 @@ impl Stamp {
     }
 }
 
-/// The last unit that this directory has heard of. A state that has not is an old copy, or has lost commits.
+/// The last committed unit according to the output directory. A state that does not know this unit is an old copy, or
+/// has lost commits.
 pub fn marked_unit(output: &Path) -> Result<Option<u64>, Fault> {
     let staging = paths::staging(output);
     let mut last = None;
@@ -125,9 +126,9 @@ impl StagedFile {
         self.bytes
     }
 
-    /// Syncs a large file at once, beside other work. A small one on a local disk is left to [`Syncer::sync`], and its
-    /// path returned. Elsewhere, as on NFS, a failed write may show only in the result of `close`, which Rust drops; a
-    /// sync before that reports it.
+    /// Syncs a large file now, in parallel with other work. For a small file on a local disk, it returns the path for
+    /// [`Syncer::sync`] instead. On NFS every file is synced now, because a failed write may otherwise show only in the
+    /// result of `close`, which Rust ignores.
     pub fn seal(self) -> Result<Option<PathBuf>, Fault> {
         if self.bytes < SMALL_FILE_BYTES && is_local(&self.file) {
             return Ok(Some(self.path));
@@ -136,15 +137,15 @@ impl StagedFile {
     }
 }
 
-/// Makes the small files of a commit durable, and the names of all.
+/// Syncs the small files of a commit, and the staging directory.
 pub struct Syncer {
     staging: PathBuf,
-    /// Where one `syncfs` is as good as a sync of each file. It reports the errors since this was opened.
+    /// Set if one `syncfs` is as safe as a sync of each file. `syncfs` reports the errors since this handle was opened.
     file_system: Option<File>,
 }
 
 impl Syncer {
-    /// Must come before any of the files is written.
+    /// Call it before any of the files is written.
     pub fn open(output: &Path) -> Result<Self, Fault> {
         let staging = paths::staging(output);
         let directory = File::open(&staging).doing("open", &staging)?;

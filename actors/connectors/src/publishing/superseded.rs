@@ -1,6 +1,6 @@
 //! Keeps the replay of a refused upsert from overwriting a newer row of its key.
 //!
-//! A key has a note for as long as its newest row is a refused one. Only that row is sent again.
+//! An upsert key has an entry in the state while its newest row is a refused one. A replay sends only that row again.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -18,13 +18,13 @@ use crate::fault::{Doing, Fault};
 
 #[derive(Encode, Decode)]
 struct Newest {
-    /// A key with a NULL has none, since its rows need not stand for the same thing.
+    /// The hash of the row. `None` if the key has a NULL, because rows with such a key do not replace each other.
     row: Option<Digest>,
-    /// The unit that it is held under.
+    /// The unit under which the row is held.
     unit: u64,
 }
 
-/// Of a line of COPY.
+/// The values of the key's columns in a line of COPY text.
 fn key_values<'a>(sink: &SinkSpec, row: &'a [u8]) -> Vec<&'a [u8]> {
     let fields = sink.schema.names().zip(row.split(|byte| *byte == b'\t'));
     fields
@@ -41,7 +41,7 @@ fn digest(row: &[u8]) -> Digest {
     blake3::hash(row).into()
 }
 
-/// Whether the sink has given out a later row with the key of this refused one.
+/// Whether the sink has sent a later row with the same key as this refused row.
 pub fn is_superseded(store: &AppStore, sink: &SinkSpec, row: &[u8]) -> Result<bool, StoreError> {
     if sink.config.upsert_key().is_empty() {
         return Ok(false);
@@ -50,7 +50,7 @@ pub fn is_superseded(store: &AppStore, sink: &SinkSpec, row: &[u8]) -> Result<bo
     Ok(newest.is_none_or(|newest| newest.row.is_some_and(|newest| newest != digest(row))))
 }
 
-/// Brings the notes up to date with a staged file that has been sent. This can be repeated.
+/// Updates the entries after a staged file has been sent. This can be repeated.
 pub(super) fn follow(
     store: &AppStore,
     sink: &SinkSpec,
@@ -87,7 +87,7 @@ pub(super) fn follow(
     Ok(store.change_notes(&Vec::from_iter(changed.into_iter().map(change)))?)
 }
 
-/// Deletes the notes of rows that have been given up.
+/// Deletes the entries of held rows that have expired.
 pub fn forget_expired(store: &AppStore) -> Result<(), StoreError> {
     let oldest = store.oldest_held()?;
     let expired =

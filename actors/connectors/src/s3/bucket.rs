@@ -11,7 +11,7 @@ use object_store::{BackoffConfig, ClientOptions, HeaderMap, HeaderValue, RetryCo
 use crate::fault::DynError;
 use crate::net::{CONNECT_TIMEOUT, Secret, TIMEOUT, read_http_url};
 
-/// Few, since the app's own retries are the ones that operators see.
+/// The client retries only briefly, because operators see the app's own retries and not these.
 pub(super) const RETRIES: usize = 2;
 pub(super) const LONGEST_BACK_OFF: Duration = Duration::from_millis(300);
 
@@ -36,10 +36,10 @@ pub struct Bucket {
     endpoint: Option<String>,
     region: Option<String>,
     keys: Option<(Secret, Secret)>,
-    /// Whether to ask the machine's surroundings for keys, where none are given.
+    /// Whether to use the role of the machine or container, if no keys are given.
     has_role: bool,
     pub timeout: Duration,
-    /// Whether the store is asked to refuse a put to a key that is taken. Only a sink does that.
+    /// Whether the store is asked to refuse a put to a key that already has an object. Only a sink does that.
     pub puts_conditionally: bool,
     /// Whether puts carry a checksum, without which a bucket with Object Lock refuses them.
     sends_checksums: bool,
@@ -93,7 +93,7 @@ impl Bucket {
 
     pub(crate) fn client_options(&self) -> ClientOptions {
         let client = ClientOptions::new().with_allow_http(true).with_connect_timeout(CONNECT_TIMEOUT);
-        // A large object takes as long as it takes, so only silence has a limit.
+        // A large object may take any time, so only the time without data is limited.
         client.with_timeout_disabled().with_read_timeout(self.timeout)
     }
 
@@ -101,12 +101,13 @@ impl Bucket {
         self.open_with(self.client_options())
     }
 
-    /// For objects and their parts. Object Lock asks for the name of their checksum, which the library leaves out.
+    /// A client for putting objects and parts. Object Lock needs a header with the checksum's name, which the library
+    /// omits.
     pub(crate) fn open_for_putting(&self) -> Result<AmazonS3, DynError> {
         self.open_with_header(self.sends_checksums.then_some(("x-amz-sdk-checksum-algorithm", "SHA256")))
     }
 
-    /// For the request that makes an object of its parts, which the library has no condition for.
+    /// A client for completing a multipart upload. The library cannot make that request conditional by itself.
     pub(crate) fn open_for_completing(&self) -> Result<AmazonS3, DynError> {
         self.open_with_header(self.puts_conditionally.then_some(("if-none-match", "*")))
     }
@@ -154,17 +155,17 @@ impl Bucket {
         Ok(builder.with_bucket_name(&self.name).with_client_options(client).with_retry(retry).build()?)
     }
 
-    /// As the app file has it. Without one there, it is empty.
+    /// The endpoint as written in the app file, or an empty string.
     pub fn endpoint(&self) -> &str {
         self.endpoint.as_deref().unwrap_or_default()
     }
 
-    /// How the keys below the prefix begin.
+    /// The prefix with a final `/`, or an empty string for the whole bucket.
     pub fn folder(&self) -> String {
         if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) }
     }
 
-    /// A path from the prefix. Only what no key may hold is escaped.
+    /// The key for a path relative to the prefix. Only characters that no key may have are escaped.
     pub fn key(&self, path: &str) -> Path {
         let key = format!("{}/{path}", self.prefix);
         Path::parse(&key).unwrap_or_else(|_| Path::from(key))

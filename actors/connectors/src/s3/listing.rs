@@ -15,7 +15,7 @@ use super::Bucket;
 use super::bucket::{LONGEST_BACK_OFF, RETRIES};
 use crate::fault::DynError;
 
-/// As long as S3 lets the two clocks differ.
+/// The clock difference that S3 allows.
 const SIGNATURE_LIFE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Deserialize)]
@@ -52,7 +52,7 @@ impl Lister {
     }
 
     async fn request(&self, prefix: &str, token: Option<&str>) -> Result<Page, DynError> {
-        // XML could not hold every character of a key.
+        // Keys are URL-encoded, because XML cannot hold every character.
         let query = [("list-type", "2"), ("encoding-type", "url"), ("prefix", prefix)];
         let options = SignedUrlOptions::new().with_query(query).with_query(token.map(|it| ("continuation-token", it)));
         let url = self.store.signed_url_opts(Method::GET, &Path::default(), SIGNATURE_LIFE, &options).await?;
@@ -74,7 +74,7 @@ impl Lister {
         Ok(page)
     }
 
-    /// Up to 1,000 of the objects whose keys begin with `prefix`, in order. `token` is that of the page before.
+    /// Lists up to 1,000 objects whose keys begin with `prefix`, in order. `token` comes from the previous page.
     pub(crate) async fn page(&self, prefix: &str, token: Option<&str>) -> Result<Page, DynError> {
         for _ in 0..RETRIES {
             match self.request(prefix, token).await {

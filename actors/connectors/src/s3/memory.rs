@@ -5,7 +5,7 @@ use millrace_checkpoint::{AppStore, StoreError};
 
 use crate::connector_state;
 
-/// An object of a bucket, as it was when it was last taken.
+/// An object of a bucket, as it was when it was last read.
 #[derive(Encode, Decode)]
 pub(crate) struct ReadObject {
     pub(crate) version: String,
@@ -14,7 +14,7 @@ pub(crate) struct ReadObject {
 
 pub(crate) struct StoredObject {
     pub(crate) key: Vec<u8>,
-    /// Format version 1 has none.
+    /// `None` for an entry of format version 1.
     pub(crate) endpoint: Option<Vec<u8>>,
     pub(crate) read: ReadObject,
 }
@@ -23,12 +23,12 @@ fn object_url(place: &str, name: &[u8]) -> Vec<u8> {
     [place.trim_end_matches('/').as_bytes(), b"/", name].concat()
 }
 
-/// `name` is its path from `place`. It is the same object under any other prefix.
+/// `name` is the object's path relative to `place`. The key is the same however the URL is divided between the two.
 pub(crate) fn object(place: &str, name: &[u8], endpoint: &str) -> Vec<u8> {
     connector_state::key(connector_state::OBJECTS, &[&object_url(place, name), endpoint.as_bytes()])
 }
 
-/// The notes of this object at all endpoints.
+/// The stored entries of this object, for all endpoints.
 pub(crate) fn objects(store: &AppStore, place: &str, name: &[u8]) -> Result<Vec<StoredObject>, StoreError> {
     let prefix = object(place, name, "");
     let at_endpoint = |(endpoint, read): (Vec<u8>, _)| StoredObject {

@@ -1,4 +1,5 @@
-//! Puts each file as an object, which appears whole. Its metadata says whose it is, so a repeat knows it.
+//! Uploads each file as an object, which appears atomically. The object's metadata names its state, sink and unit, so a
+//! repeated attempt recognises it.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::api::{
 use crate::fault::DynError;
 use crate::net::{block_on, within};
 
-/// A larger file goes in parts of this size, of which there may be 10,000.
+/// A larger file is uploaded in parts of this size. S3 allows 10,000 parts.
 const PART_BYTES: usize = 16 << 20;
 const PARTS_AT_ONCE: usize = 2;
 const OBJECTS_AT_ONCE: usize = 4;
@@ -57,7 +58,7 @@ struct Uploader {
     stores: Option<Stores>,
 }
 
-/// Each adds its own headers to the requests.
+/// Three clients, because each kind of request needs different headers.
 struct Stores {
     usual: AmazonS3,
     putting: AmazonS3,
@@ -81,7 +82,7 @@ impl Upload<'_> {
         Attributes::from_iter([(Attribute::Metadata(ORIGIN.into()), self.origin.clone())])
     }
 
-    /// Whether the key has an object, and whether that is this one.
+    /// `None` if the key has no object. Otherwise, whether the object comes from this upload.
     async fn found(&self) -> Result<Option<bool>, DynError> {
         match self.stores.usual.get_opts(&self.key, GetOptions { head: true, ..GetOptions::default() }).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -109,7 +110,7 @@ impl Upload<'_> {
             Err(error) => Err(error),
         };
         if completed.is_err() {
-            // Its parts would be paid for until a rule of the bucket removes them.
+            // Otherwise the parts would cost money until a lifecycle rule removes them.
             let _ = within(timeout, store.abort_multipart(key, id)).await;
         }
         completed
@@ -125,9 +126,10 @@ impl Upload<'_> {
         within(self.bucket.timeout, self.stores.putting.put_opts(&self.key, first.into(), options)).await.map(drop)
     }
 
-    /// The first look spares a repeat its upload. It is the put's own condition that keeps another's object safe.
+    /// The first check saves a repeated upload. Another writer's object is protected by the conditional put.
     async fn put(self, staged: &mut Staged) -> Result<(), DynError> {
-        // A consumer may have taken it away, while a later file of the same attempt failed.
+        // Do not upload it again: a consumer may have deleted the object after an earlier attempt failed at a later
+        // file.
         if staged.delivered() > 0 {
             return Ok(());
         }
@@ -137,7 +139,7 @@ impl Upload<'_> {
                 fail_point("s3.before", "");
                 match self.create(staged.open()?).await {
                     Ok(()) => true,
-                    // Another has been faster, or only the answer was lost.
+                    // Another writer may have been faster, or only the answer may have been lost.
                     Err(error) => self.found().await.ok().flatten().ok_or(error)?,
                 }
             }
@@ -161,7 +163,7 @@ impl Uploader {
                 completing: bucket.open_for_completing()?,
             },
         };
-        // Only a unit's own files go side by side, so that units appear in order.
+        // Only the files of one unit are uploaded in parallel, so that units appear in order.
         for unit in files.chunk_by_mut(|one, next| one.unit == next.unit) {
             let puts = Vec::from_iter(unit.iter_mut().map(|staged| {
                 let key = bucket.key(staged.output.file.as_deref().unwrap_or_default());

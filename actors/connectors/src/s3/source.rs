@@ -1,4 +1,5 @@
-//! Takes the objects below a prefix, in the order of their keys. They stay where they are, and are remembered.
+//! Reads the objects below a prefix, in the order of their keys. The objects stay in the bucket, and the source
+//! remembers them. S3 offers only a listing to find new ones, so the source polls.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -96,18 +97,18 @@ struct Objects<'a> {
     store: AmazonS3,
     lister: Lister,
     context: SourceContext<'a>,
-    /// The notes that have not committed yet.
+    /// The state keys of the objects whose units have not committed yet.
     in_flight: watch::Sender<HashSet<Vec<u8>>>,
 }
 
-/// What comes of asking for an object.
+/// The outcome of a download.
 enum Download {
     Whole,
-    /// It has gone or changed since it was listed.
+    /// The object was deleted or changed after it was listed.
     Changed,
-    /// It fails, for this cause.
+    /// The object's unit fails with this cause.
     Unreadable(String),
-    /// The store may refuse all objects or only this one, so it is asked again at each listing.
+    /// Access was denied, to all objects or only to this one. It is tried again after each listing.
     Denied(DynError),
 }
 
@@ -121,7 +122,8 @@ fn version(object: &Listed) -> String {
 }
 
 impl Objects<'_> {
-    /// Whether the object of this path from the folder is input. Dot-files and the marks of folders are not.
+    /// Whether the object is input. Dot-files and empty objects, such as folder markers, are not. `name` is relative to
+    /// the folder.
     fn is_input(&self, name: &str, object: &Listed) -> bool {
         let spec = self.context.source;
         let last = name.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
@@ -132,8 +134,8 @@ impl Objects<'_> {
             && self.context.app.takes(&spec.name, name.as_ref())
     }
 
-    /// Whether this version has been taken: at this endpoint, or else at one that no source uses any more, since the
-    /// store has moved.
+    /// Whether this version has been read. An entry for an endpoint that no source uses any more counts too, because
+    /// the store may have moved.
     fn is_known(&self, place: &str, name: &str, version: &str) -> Result<bool, Fault> {
         if let Some(own) =
             self.context.store.note::<ReadObject>(&memory::object(place, name.as_bytes(), self.bucket.endpoint()))?
@@ -150,7 +152,7 @@ impl Objects<'_> {
     }
 
     async fn download(&self, object: &Listed, file: &mut impl Write) -> Result<Download, DynError> {
-        // The library would fetch another key in its place.
+        // The library would normalise such a key, and fetch a different object.
         let Some(location) = Path::parse(&object.key).ok().filter(|path| path.as_ref() == object.key) else {
             return Ok(Download::Unreadable(UNUSABLE_KEY.into()));
         };
@@ -175,7 +177,7 @@ impl Objects<'_> {
         let place = self.bucket.to_string();
         let version = version(object);
         let key = memory::object(&place, name.as_bytes(), self.bucket.endpoint());
-        // In this order, since its note commits before it leaves the set.
+        // Check in this order, because an object is stored as read before it leaves `in_flight`.
         if self.in_flight.borrow().contains(&key) || self.is_known(&place, name, &version)? {
             return Ok(Access::Allowed);
         }
@@ -210,7 +212,7 @@ impl Objects<'_> {
         Ok(Access::Allowed)
     }
 
-    /// Takes what is new in the folder. An object to which access is denied holds up no other.
+    /// Reads the new objects in the folder. An object to which access is denied does not block the others.
     async fn take_all(&self) -> Result<(), Fault> {
         let folder = self.bucket.folder();
         // A sender that writes `/in/a.csv` means the folder `in` too. Such an object is named by its whole key.

@@ -1,4 +1,4 @@
-//! TCP, UDP, standard input and standard output. None of them says what the other side has really read.
+//! TCP, UDP, standard input and standard output. None of them has acknowledgements.
 
 mod sending;
 mod stdin_source;

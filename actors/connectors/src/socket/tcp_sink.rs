@@ -17,13 +17,13 @@ use crate::fault::DynError;
 use crate::net::{CONNECT, CONNECT_TIMEOUT, Endpoint, LISTEN, TIMEOUT, keep_alive};
 
 const MAX_CLIENTS: usize = 256;
-/// How long rows wait for a first client before the app pauses.
+/// How long one attempt waits for a first client.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
-/// How many reads of what a peer has sent are thrown away at a time.
+/// Data from a receiver is discarded. This limits the reads in one check, in case it never stops sending.
 const MAX_DISCARDS: usize = 256;
-/// How long one write may block. The kernel begins its timeout anew with each call, so the whole wait is counted here.
+/// How long one write may block. The kernel restarts its timeout with each call, so the total wait is measured here.
 const WRITE_SLICE: Duration = Duration::from_millis(50);
-/// How long a receiver may still read nothing, when the server has been ending for longer than `timeout`.
+/// How long a receiver may read nothing, once the shutdown has lasted longer than `timeout`.
 const SHUTDOWN_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 const OPTIONS: &[Opt] = &[LISTEN, CONNECT, TIMEOUT];
@@ -88,14 +88,14 @@ struct TcpCommitter {
     last_write: Instant,
 }
 
-/// Whether to give up a receiver that has read nothing for this long. All receivers share one `timeout` from the
-/// moment at which the server began to end, so that their waits do not add up.
+/// Whether to disconnect a receiver that has read nothing for `idle`. During a shutdown all receivers share one
+/// `timeout`, so that their waits do not add up.
 fn is_stalled(idle: Duration, since_shutdown: Option<Duration>, timeout: Duration) -> bool {
     idle >= timeout
         || idle >= SHUTDOWN_IDLE_TIMEOUT && since_shutdown.is_some_and(|since_shutdown| since_shutdown >= timeout)
 }
 
-/// Rows written after the peer has closed would be lost without a word, so this is asked first.
+/// Checked before each send, because the first write to a closed peer succeeds and its rows are lost.
 fn is_open(peer: &TcpStream) -> bool {
     let mut bytes = [0; 4096];
     for _ in 0..MAX_DISCARDS {
@@ -158,7 +158,8 @@ impl TcpCommitter {
         self.write(&peer, &sink.format.preamble(&sink.schema)).map(|()| self.peers.push(peer))
     }
 
-    /// Finds who is there now. A peer joins only here, so that it never starts in the middle of a row.
+    /// Drops closed peers, and connects or accepts new ones. Peers join only between two sends, so none starts in the
+    /// middle of a row.
     fn refresh_peers(&mut self, sink: &SinkSpec) -> io::Result<()> {
         self.peers.retain(is_open);
         match (&self.endpoint, &self.listener) {
@@ -211,14 +212,14 @@ impl TcpCommitter {
 
     fn send(&mut self, sink: &SinkSpec, mut bytes: impl BufRead) -> io::Result<()> {
         self.wait_for_peer(sink)?;
-        // After an error, whoever is left may have half a row.
+        // After an error all peers are dropped, because they may have received half a row.
         let mut peers = std::mem::take(&mut self.peers);
         while let chunk @ [_, ..] = bytes.fill_buf()? {
             let mut failure = None;
             peers.retain(|peer| self.write(peer, chunk).map_err(|error| failure = Some(error)).is_ok());
             match failure {
                 Some(error) if peers.is_empty() => return Err(error),
-                Some(error) => tracing::warn!("the sink `{}` goes on without one of its clients: {error}", sink.name),
+                Some(error) => tracing::warn!("the sink `{}` continues without one of its clients: {error}", sink.name),
                 None => {}
             }
             let length = chunk.len();
@@ -230,11 +231,11 @@ impl TcpCommitter {
     }
 }
 
-/// Waits for the receivers to close. Any word of theirs to a socket that is gone would reset the connection, and
-/// with it the rows that are still on their way.
+/// Waits for the receivers to close. If a receiver sent anything to a closed socket, the connection would be reset, and
+/// rows that are still in transit would be lost.
 impl Drop for TcpCommitter {
     fn drop(&mut self) {
-        // Counted from the server's end, so that the waits of several sinks overlap.
+        // Measured from the start of the shutdown, so that the waits of several sinks overlap.
         let started = self.shutdown.get().map_or_else(Instant::now, |shutdown| self.last_write.max(*shutdown));
         let mut ignored = [0; 4096];
         self.peers.retain(|peer| peer.shutdown(Shutdown::Write).is_ok());

@@ -20,7 +20,7 @@ use crate::net::{CONNECT, CONNECT_TIMEOUT, Endpoint, LISTEN, keep_alive, within}
 
 const RECONNECT: BackOff = BackOff::new(Duration::from_millis(50), Duration::from_secs(5));
 const MOST_CONNECTIONS: usize = 65_536;
-/// The most that is still read from a connection when its listener closes. It is more than the kernel holds.
+/// The most bytes that are still read from a connection when its listener closes. This is more than the kernel buffers.
 const MAX_LAST_BYTES: u64 = 16 << 20;
 
 const MAX_CONNECTIONS: Opt =
@@ -89,7 +89,7 @@ impl Tcp {
         Ok(Self { side, max_connections, max_record })
     }
 
-    /// Ends when the listener closes.
+    /// Runs until the listener closes.
     async fn read(self, channel: &Channel) {
         match &self.side {
             Side::Server(listener) => self.accept(channel, listener).await,
@@ -112,10 +112,10 @@ impl Tcp {
                     connections.push(self.serve(channel, stream, peer.to_string()));
                 }
                 Ok((stream, peer)) => {
-                    // With a reset, so that the sender cannot take it for the end of a delivery.
+                    // Close with a reset, so that the sender cannot mistake it for a successful delivery.
                     let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
                     if (channel.gauges.refused_connections.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
-                        tracing::warn!("the source `{name}` has its `max_connections`, and refuses {peer}");
+                        tracing::warn!("the source `{name}` has reached its `max_connections`, and refuses {peer}");
                     }
                 }
                 Err(error) => {
@@ -160,7 +160,7 @@ impl Tcp {
         }
     }
 
-    /// Returns whether the connection has brought anything, and could be read to its end.
+    /// Returns whether the connection has delivered any data, and has ended without an error.
     async fn serve(&self, channel: &Channel, mut stream: TcpStream, peer: String) -> bool {
         let mut framer = Framer::new(&channel.source.decoding, self.max_record);
         let mut bytes = Vec::new();
@@ -179,7 +179,7 @@ impl Tcp {
             let read = tokio::select! {
                 biased;
                 () = &mut closed => {
-                    // It does not block, so this ends with the last byte that has arrived.
+                    // The socket is non-blocking, so this stops at the last byte that has arrived.
                     let _ = stream.into_std().and_then(|stream| stream.take(MAX_LAST_BYTES).read_to_end(&mut bytes));
                     break channel.ingest(&mut framer, &bytes, Continuation::Break);
                 }

@@ -12,9 +12,9 @@ use crate::listener::{Channel, ListenerSource, Protocol, Reading};
 use crate::net::{Endpoint, LISTEN};
 
 const MAX_DATAGRAM_BYTES: usize = 1 << 16;
-/// What is asked for. The kernel gives `net.core.rmem_max` at most.
+/// The size to request. The kernel grants at most `net.core.rmem_max`.
 const RECEIVE_BUFFER_BYTES: usize = 16 << 20;
-/// The most that are still read when the listener closes. It is more than the kernel holds.
+/// The most datagrams that are still read when the listener closes. This is more than the kernel buffers.
 const MAX_LAST_DATAGRAMS: usize = 100_000;
 
 pub(super) const SOURCE: SourceKind = SourceKind {
@@ -43,11 +43,11 @@ fn bind(channel: &Channel, address: SocketAddr) -> io::Result<UdpSocket> {
     UdpSocket::from_std(socket)
 }
 
-/// Ends when the listener closes.
+/// Runs until the listener closes.
 async fn read(channel: &Channel, socket: UdpSocket) {
     let mut bytes = vec![0; MAX_DATAGRAM_BYTES];
     let mut closed = std::pin::pin!(channel.closed());
-    // What cannot be read is among the rejects, and the next datagram starts afresh.
+    // The error is ignored: unreadable bytes become a reject, and the next datagram gets a new framer.
     let ingest = |bytes: &[u8]| {
         drop(channel.ingest(&mut Framer::new(&channel.source.decoding, MAX_DATAGRAM_BYTES), bytes, Continuation::End))
     };

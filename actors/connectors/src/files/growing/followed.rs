@@ -15,10 +15,10 @@ use crate::api::AppView;
 use crate::connector_state;
 use crate::files::DirectorySource;
 
-/// The key of a file's [progress](super::marks::Progress).
+/// The key of a file's [position](super::position::ReadPosition).
 pub(super) type Key = Vec<u8>;
 
-/// One growing source, and where it keeps what it knows.
+/// A source of growing files, with its app and its state.
 #[derive(Clone, Copy)]
 pub(crate) struct GrowingSource<'a> {
     pub(crate) app: &'a dyn AppView,
@@ -27,10 +27,10 @@ pub(crate) struct GrowingSource<'a> {
     pub(crate) state: &'a Path,
 }
 
-/// The file that a progress belongs to, as it was last seen. Any other with the same records is a copy.
+/// The file that a position belongs to, as it was last seen. Any other file with the same records is a copy.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub(super) struct Followed {
-    /// As the app file spells it.
+    /// As written in the app file.
     pub(super) directory: String,
     pub(super) name: Vec<u8>,
     /// The name that it was written under, before any rotation.
@@ -40,9 +40,9 @@ pub(super) struct Followed {
     /// In microseconds since the epoch.
     pub(super) modified: i64,
     pub(super) unread_bytes: u64,
-    /// Whether it has been seen unchanged for so long that its writer seems done with it.
+    /// Whether the file has been unchanged for so long that its writer has probably finished it.
     pub(super) is_idle: bool,
-    /// Since when it cannot be found.
+    /// When the file was found to be missing.
     pub(super) lost_at: Option<i64>,
 }
 
@@ -59,7 +59,7 @@ impl Followed {
         found.ino() == self.inode && found.size() == self.size && log_file::modified(found) == self.modified
     }
 
-    /// Whether this is its name, the name that it had first, or one that a rotation makes of that.
+    /// Whether `name` is the file's current name, its first name, or a rotated form of its first name.
     pub(super) fn is_known_as(&self, directory: &str, name: &Path) -> bool {
         let first_name = as_path(&self.first_name);
         self.directory == directory
@@ -99,7 +99,7 @@ pub(super) fn before_rotation(path: &Path) -> impl Iterator<Item = PathBuf> {
         .map(move |end| path.with_file_name(as_path(&name[..end])))
 }
 
-/// The name that the source wants, of those that this file may have had before its rotation.
+/// The first name that the source wants, among those that this file may have had before a rotation.
 pub(crate) fn wanted_before_rotation(source: &DirectorySource, path: &Path) -> Option<PathBuf> {
     before_rotation(path).find(|earlier| source.options.wants(earlier.file_name().unwrap_or_default()))
 }

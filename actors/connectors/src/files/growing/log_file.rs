@@ -1,4 +1,4 @@
-//! Reads any part of a growing file, or of the packed file that a rotation has made of one.
+//! Reads any range of a growing file, or of the compressed file that a rotation has made of it.
 
 use std::borrow::Cow;
 use std::fs::{File, Metadata};
@@ -13,15 +13,15 @@ use crate::disk::identity::{Stat, if_present};
 use crate::disk::scratch_file;
 use crate::fault::{Doing, Fault};
 
-/// The most that one unit takes. It is room for the longest record, and for finding that its quote never closes.
+/// The largest slice. It has room for the longest record, and for finding out that a quote never closes.
 pub(super) const MAX_SLICE_BYTES: u64 = 16 << 20;
-/// The first record is looked for in so many bytes before it is in more.
+/// The first record is searched in this many bytes first, and only then in a whole slice.
 pub(super) const USUAL_BEGINNING_BYTES: u64 = 64 << 10;
 
 pub(crate) struct LogFile {
-    /// For a packed file, an unpacked copy.
+    /// For a compressed file, this is a decompressed copy.
     file: File,
-    /// Of what can be read.
+    /// The length after decompression.
     pub(super) length: u64,
     pub(super) stat: Stat,
     /// In microseconds since the epoch. Rotation keeps this time.
@@ -29,11 +29,11 @@ pub(crate) struct LogFile {
     pub(super) is_compressed: bool,
 }
 
-/// What may yet follow some bytes.
+/// What the writer may still append to some bytes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum MayFollow {
     Anything,
-    /// They have rested, so a last CR ends its line. A quote that is open may still close, however long that takes.
+    /// The file has settled, so a final CR ends its line. An open quote may still be closed at any time.
     FurtherLines,
     Nothing,
 }
@@ -41,7 +41,7 @@ pub(super) enum MayFollow {
 /// A file up to the end of its first record.
 pub(super) struct Beginning {
     pub(super) bytes: Vec<u8>,
-    /// Where that record starts.
+    /// The length of what comes before that record.
     pub(super) preamble: usize,
 }
 
@@ -60,8 +60,8 @@ pub(super) fn modified(metadata: &Metadata) -> i64 {
 }
 
 impl LogFile {
-    /// Unpacks up to `most` bytes into the `state`'s scratch directory. `None` where the file is gone, or cannot be
-    /// unpacked, as while it is being packed.
+    /// Decompresses up to `most` bytes into the scratch directory of `state`. Returns `None` if the file is gone or
+    /// cannot be decompressed, for example while it is still being compressed.
     pub(super) fn open(path: &Path, state: &Path, most: u64) -> Result<Option<Self>, Fault> {
         let Some(file) = if_present(File::open(path)).doing("read", path)? else { return Ok(None) };
         let metadata = file.metadata().doing("look at", path)?;
@@ -83,7 +83,7 @@ impl LogFile {
         }
     }
 
-    /// Fewer bytes where the file ends before.
+    /// Returns fewer bytes if the file ends within the range.
     pub(super) fn read(&self, place: Range<u64>) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; place.end.saturating_sub(place.start) as usize];
         let mut filled = 0;
@@ -94,12 +94,12 @@ impl LogFile {
         Ok(bytes)
     }
 
-    /// Up to a unit's worth of bytes from `offset`, behind the preamble.
+    /// Returns the preamble, followed by up to [`MAX_SLICE_BYTES`] from `offset`.
     pub(super) fn read_slice(&self, preamble: &[u8], offset: u64) -> io::Result<Vec<u8>> {
         Ok([preamble, &self.read(offset..self.length.min(offset + MAX_SLICE_BYTES))?].concat())
     }
 
-    /// `sequel` is that of the whole file. The inner error has all of the file, which has no whole record.
+    /// `may_follow` describes the end of the whole file.
     pub(super) fn beginning(&self, format: &InputFormat, may_follow: MayFollow) -> io::Result<FirstRecord> {
         let mut bytes = Vec::new();
         for most in [USUAL_BEGINNING_BYTES, MAX_SLICE_BYTES] {
@@ -139,7 +139,7 @@ impl<'a> Text<'a> {
         Self { bytes: ended, length: bytes.len(), may_follow }
     }
 
-    /// Those that are whole, each with its line end.
+    /// The complete records, each with its line end.
     pub(super) fn records<'b>(&'b self, format: &'b InputFormat) -> impl Iterator<Item = Range<usize>> + 'b {
         let records = format.records_in(&self.bytes, self.may_follow == MayFollow::Nothing).into_iter().flatten();
         records.map(|record| record.start..record.end.min(self.length))

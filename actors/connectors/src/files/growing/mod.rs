@@ -23,7 +23,8 @@ use followed::GrowingSource;
 use rotation::Rotations;
 use tail::{Next, NextSlice, Tail};
 
-/// How often a file that is held back is looked at while it stays as it is. The cause may lie in another file.
+/// How often an unchanged file that is held back is checked again. The cause may be in another file, so only a poll can
+/// tell.
 const HELD_BACK_POLL: Duration = Duration::from_secs(10);
 
 struct HeldBack {
@@ -32,7 +33,7 @@ struct HeldBack {
     cause: String,
 }
 
-/// Growing files that have nothing more to give for as long as they stay as they are.
+/// Growing files that have been read to their end, each with its status at that time.
 #[derive(Default)]
 pub(super) struct CaughtUp(Mutex<HashMap<PathBuf, Stat>>);
 
@@ -59,7 +60,7 @@ impl<'a> Tailing<'a> {
         GrowingSource { app, source: self.source, store, state: &resources.state }
     }
 
-    /// Comes before each scan.
+    /// Finds the files that have been rotated. Call it before each scan.
     pub(super) async fn follow_rotations(&self) -> Result<Rotations, Fault> {
         let growing = self.growing();
         let _last_slice_has_committed = self.context.engine.acquire_permit_ignoring_priority().await;
@@ -77,8 +78,8 @@ impl<'a> Tailing<'a> {
         })
     }
 
-    /// Returns whether it has made a unit. A file that is still written to is read only up to where it stands now, so
-    /// that other files get their turn.
+    /// Returns whether it has made a unit. A file that is still being written is read only up to its current end, so
+    /// that other files are not starved.
     pub(super) async fn take_slices(&self, file: &InputFile, is_settled: bool) -> Result<bool, Fault> {
         let FileVersion { path, stat } = &*file.version;
         let is_fresh = |held: &HeldBack| held.stat == *stat && held.looked_at.elapsed() < HELD_BACK_POLL;
@@ -113,9 +114,9 @@ impl<'a> Tailing<'a> {
         }
     }
 
-    /// For `--once`.
+    /// Reads the file to its end, for `--once`, and warns if that is not possible.
     pub(super) async fn take_all(&self, file: &InputFile, is_settled: bool) -> Result<(), Fault> {
-        // The second look finds whether anything is left.
+        // The second call finds out whether anything is left.
         if self.take_slices(file, is_settled).await? && is_settled {
             self.take_slices(file, is_settled).await?;
         }

@@ -1,4 +1,4 @@
-//! Knows a file by a sample of its records.
+//! The read position in a growing file, with a sample of records by which the file is recognised.
 
 use std::io;
 use std::ops::Range;
@@ -15,7 +15,7 @@ pub(crate) struct ReadPosition {
     pub(super) records: u64,
     /// The records whose numbers are powers of two, and then the last one.
     pub(super) samples: Vec<SampledRecord>,
-    /// The unit in which the next part has failed. Nothing more is read until an operator asks.
+    /// The unit in which the next slice has failed. Nothing more is read until an operator asks for a retry.
     pub(crate) failed_in: Option<u64>,
 }
 
@@ -23,13 +23,13 @@ pub(crate) struct ReadPosition {
 pub(super) struct SampledRecord {
     record: u64,
     pub(super) place: Range<u64>,
-    /// Of the record with its line end.
+    /// The hash of the record, including its line end.
     pub(super) hash: Digest,
     is_one_line: bool,
 }
 
 impl ReadPosition {
-    /// Whether the file agrees with every mark, as far as it goes.
+    /// Whether the file has each sampled record at its place. Samples beyond the file's end are ignored.
     pub(super) fn matches(&self, log: &LogFile) -> io::Result<bool> {
         for SampledRecord { place, hash, is_one_line, .. } in
             self.samples.iter().filter(|sample| sample.place.start < log.length)
@@ -44,12 +44,12 @@ impl ReadPosition {
         Ok(true)
     }
 
-    /// Whether the file has all that has been read.
+    /// Whether the file contains everything that has been read.
     pub(super) fn is_in(&self, log: &LogFile) -> io::Result<bool> {
         Ok(self.offset <= log.length && self.matches(log)?)
     }
 
-    /// The progress after these records, which are in `bytes` behind the preamble.
+    /// The position after these records. `bytes` has the preamble, and then the records.
     pub(super) fn advance(&self, bytes: &[u8], preamble: usize, records: impl Iterator<Item = Range<usize>>) -> Self {
         let mut after = self.clone();
         let mut records = records.peekable();

@@ -1,8 +1,8 @@
-//! Tells which of a source's growing files a file is.
+//! Recognises a file as one of the growing files that a source already knows.
 //!
-//! Rotation changes a file's name, and a copy changes its inode too. So a file is known by its content: by all that it
-//! has up to the end of its first record, and by some of the records after that. Where an edit of the app has changed
-//! which record is the first, those others still tell. Names and inodes decide only among files that begin alike.
+//! Rotation changes a file's name, and a copy changes its inode too. So a file is recognised by its content: its bytes
+//! up to the end of the first record, and a sample of the later records. If an edit of the app has changed which record
+//! is the first, the sample still matches. Names and inodes only decide between files that begin with the same bytes.
 
 use std::path::Path;
 
@@ -23,13 +23,13 @@ pub(super) enum Recognised {
         key: Key,
         position: ReadPosition,
         followed: Option<Followed>,
-        /// The key that its progress had before an edit of the app.
+        /// The key that its position had before an edit of the app.
         former_key: Option<Key>,
     },
     New(Key),
-    /// So far it has only what another file has, or had. With that file, if it is still there.
+    /// So far the file only repeats another file. The value is that other file, if it still exists.
     Copy(Option<Followed>),
-    /// Reading it might count records twice, for this cause.
+    /// Reading the file might count records twice. The text says why.
     Ambiguous(String),
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Recognition<'a> {
 }
 
 impl Beginning {
-    /// The start of the keys of all files that begin so.
+    /// The prefix of the keys of all files that begin with these bytes.
     pub(super) fn prefix(&self, source: &str) -> Vec<u8> {
         keys::growing_files(source, blake3::hash(&self.bytes).as_bytes())
     }
@@ -52,7 +52,8 @@ impl Recognition<'_> {
         &self.file.version.path
     }
 
-    /// The furthest comes last. Each is given with the rest of its key after `prefix`, and returned with all of it.
+    /// Returns the stored positions that match the file, with their full keys, the furthest last. The keys in `stored`
+    /// lack the `prefix`.
     fn matching(&self, prefix: &[u8], stored: Vec<(Vec<u8>, ReadPosition)>) -> Result<Vec<(Key, ReadPosition)>, Fault> {
         let mut matching = Vec::new();
         for (rest, position) in stored {
@@ -93,7 +94,8 @@ impl Recognition<'_> {
         Ok(self.edit()?.map_or(Recognised::New(new_key), Recognised::Ambiguous))
     }
 
-    /// What the file is, if the `other` one that these records were read from is still there.
+    /// Decides what the file is, if the `other` file that these records were read from still exists. `None` means that
+    /// this file continues the other.
     fn beside(&self, other: &Followed, position: &ReadPosition, new_key: &Key) -> Result<Option<Recognised>, Fault> {
         let other_path = other.path(self.growing.app);
         if other.lost_at.is_some() || other_path == self.path() {
@@ -109,10 +111,10 @@ impl Recognition<'_> {
         if other_log.read(end.clone()).doing("read", &other_path)? == self.log.read(end).doing("read", self.path())? {
             return Ok(Some(Recognised::Copy(Some(other.clone()))));
         } else if position.records <= 1 {
-            // Such as a line that a writer begins each of its files with.
+            // The one shared record may be a line with which the writer begins every file.
             return Ok(Some(Recognised::New(new_key.clone())));
         }
-        // The other is then a copy of this one, which its writer has gone on with.
+        // In this case the other file is the copy, and the writer has continued this one.
         let name = &self.file.name;
         let is_original = other_log.length == position.offset
             && (name == as_path(&other.first_name)
@@ -128,7 +130,7 @@ impl Recognition<'_> {
         }))
     }
 
-    /// A source that has left the app may be this one, under its old name.
+    /// Also searches the positions of sources that are no longer in the app, because this source may have been renamed.
     fn under_another_key(&self) -> Result<Option<(Key, ReadPosition)>, Fault> {
         let GrowingSource { app, source, store, .. } = self.growing;
         let is_of_another = |key: &[u8]| {
@@ -142,7 +144,7 @@ impl Recognition<'_> {
         Ok(self.matching(connector_state::GROWING_FILES, all)?.pop())
     }
 
-    /// Says why the file is held back, if it has the records of one that had its name or its inode, in other places.
+    /// Returns why the file is held back, if it is an edited version of a file that had its name or its inode.
     fn edit(&self) -> Result<Option<String>, Fault> {
         let directory = &self.file.directory.configured;
         let name = &self.file.name;
@@ -178,7 +180,7 @@ impl Recognition<'_> {
         }))
     }
 
-    /// Each with the line ends that it may have had before an edit.
+    /// Visits each record twice, with LF and with CRLF, because an edit may have changed the line ends.
     fn visit_records(&self, mut visit: impl FnMut(&[u8])) -> Result<(), Fault> {
         let preamble = &self.beginning.bytes[..self.beginning.preamble];
         let mut offset = preamble.len() as u64;

@@ -1,4 +1,4 @@
-//! Finds a growing file again after a rotation has renamed, copied or packed it, or says that it is lost.
+//! Finds a growing file again after a rotation has renamed, copied or compressed it, or reports it as lost.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -22,25 +22,25 @@ use crate::files::DirectorySource;
 use crate::files::listing::{self, Listed};
 use crate::{clock, connector_state};
 
-/// After this time without a change, a file's writer seems done with it.
+/// After this time without a change, the writer is assumed to have finished the file.
 const IDLE_AFTER: Duration = Duration::from_secs(3600);
-/// For so long a file that is lost is still known, should it turn up edited.
+/// A lost file is remembered this long, in case an edited version of it appears.
 const LOST_FILE_MEMORY: Duration = Duration::from_secs(90 * 86_400);
-/// Some tools and file systems keep a file's time only to so many microseconds.
+/// Some tools and file systems round a file's time to this many microseconds.
 const TIME_PRECISION: i64 = 2_000_000;
 
-/// What has become of a source's files since it last looked.
+/// What has happened to a source's files since the last scan.
 #[derive(Default)]
 pub(crate) struct Rotations {
-    /// Those that may have more to give.
+    /// Files that may have unread records.
     open: Vec<Followed>,
-    /// Those that are packed, and read to their end.
+    /// Compressed files that have been read to their end.
     pub(crate) finished: Vec<(PathBuf, Stat)>,
-    /// The files that have taken over from another, and so may have more to give than when they were copies.
+    /// Files that now continue another file. They were skipped as copies before, and must be looked at again.
     pub(crate) successors: Vec<PathBuf>,
-    /// For each file that may have had unread records and is gone, what an operator must know.
+    /// An alert's text for each file that is gone and may have had unread records.
     pub(crate) losses: Vec<String>,
-    /// To be stored once the losses have been told.
+    /// Store these only after the losses have been reported.
     pub(crate) changes: Vec<Change>,
 }
 
@@ -53,7 +53,7 @@ impl Rotations {
         }
     }
 
-    /// Visits each file that may have more to give, whatever its name.
+    /// Visits each file that may have unread records, even if its name no longer matches the pattern.
     pub(in crate::files) fn visit(
         &self,
         source: &DirectorySource,
@@ -72,7 +72,7 @@ impl Rotations {
     }
 }
 
-/// No part of the source may be on its way to the commit.
+/// Call it only while the source has no uncommitted unit.
 pub(crate) fn follow(growing: GrowingSource) -> Result<Rotations, Fault> {
     let GrowingSource { app, source, store, .. } = growing;
     let mut rotations = Rotations::default();
@@ -111,7 +111,7 @@ pub(crate) fn follow(growing: GrowingSource) -> Result<Rotations, Fault> {
             _ => missing.push((key, followed, position)),
         }
     }
-    // A file that has had more read of it is the harder to mistake.
+    // Search for the longest files first, because they are the hardest to mistake for another.
     missing.sort_by_key(|(_, _, position)| Reverse(position.offset));
     for (key, followed, position) in missing {
         if let Some((moved, metadata)) = search(growing, &followed, &position, &taken_inodes)? {
@@ -130,7 +130,7 @@ pub(crate) fn follow(growing: GrowingSource) -> Result<Rotations, Fault> {
     Ok(rotations)
 }
 
-/// Whether a file that is gone had been read to its end, and its writer was done with it.
+/// Whether a missing file had been read to its end, and its writer had finished it.
 fn is_finished(followed: &Followed, is_name_taken: bool) -> bool {
     let has_rotated_name = before_rotation(as_path(&followed.name)).next().is_some();
     let is_done = followed.name != followed.first_name || followed.is_idle && (has_rotated_name || !is_name_taken);
@@ -152,7 +152,7 @@ fn loss(followed: &Followed, position: &ReadPosition) -> String {
     )
 }
 
-/// The file, if it has all that has been read.
+/// Opens the file, if it contains everything that has been read.
 fn open_if_continues(growing: GrowingSource, path: &Path, position: &ReadPosition) -> Result<Option<LogFile>, Fault> {
     if position.samples.first().is_some_and(|sample| !has_sample(path, sample).unwrap_or(false)) {
         return Ok(None);
@@ -161,14 +161,14 @@ fn open_if_continues(growing: GrowingSource, path: &Path, position: &ReadPositio
     Ok(position.is_in(&log).doing("read", path)?.then_some(log))
 }
 
-/// Unpacks no more of a file than that takes.
+/// Decompresses the file only up to the end of the sampled record.
 fn has_sample(path: &Path, SampledRecord { place, hash, .. }: &SampledRecord) -> io::Result<bool> {
     let mut input = log_file::compression_of(path).unpack(File::open(path)?)?;
     io::copy(&mut input.by_ref().take(place.start), &mut io::sink())?;
     Ok(blake3::Hasher::new().update_reader(input.take(place.end - place.start))?.finalize() == *hash)
 }
 
-/// The files beside this one, and those one level below, where logrotate's `olddir` usually is.
+/// The files in this folder, and one level below it, where logrotate's `olddir` usually is.
 fn neighbours(growing: GrowingSource, folder: &Path) -> Vec<(PathBuf, Metadata)> {
     let foreign = listing::excluded_directories(growing.app, growing.state);
     let paths_in = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -190,13 +190,13 @@ fn search(
     taken_inodes: &HashSet<u64>,
 ) -> Result<Option<(Followed, Metadata)>, Fault> {
     let directory = growing.app.directory().join(&followed.directory);
-    // A mount that has gone pauses the app, and loses nothing.
+    // A missing mount must pause the app. Its files must not be reported as lost.
     fs::metadata(&directory).doing("list", &directory)?;
     let first_path = directory.join(as_path(&followed.first_name));
     let mut best: Option<((bool, bool, u64), _)> = None;
     let neighbours = neighbours(growing, first_path.parent().unwrap_or(&directory));
     let name_of = |path: &Path| path.strip_prefix(&directory).unwrap_or(path).as_os_str().as_bytes().to_vec();
-    // Each rotation renames all packed files, which need not be unpacked for that.
+    // Each rotation renames all compressed files. They are recognised without being decompressed.
     let is_compressed = |path: &Path| log_file::compression_of(path) != Compression::None;
     if let Some((path, metadata)) =
         neighbours.iter().find(|(path, metadata)| is_compressed(path) && followed.is_unchanged(metadata))

@@ -1,4 +1,4 @@
-//! Cuts the next whole records off a file that keeps growing.
+//! Reads the next complete records of a growing file, as a slice.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,45 +21,45 @@ use crate::{clock, connector_state};
 
 pub(crate) enum Next {
     Slice(NextSlice),
-    /// Nothing more comes of the file while it stays as it is.
+    /// The file has nothing more to read until it changes.
     Done,
-    /// Its last record is unfinished, it has just changed, or a part has failed.
+    /// Try again later: the last record is unfinished, the file has just changed, or a slice has failed.
     Pending,
-    /// Records of it wait, for this cause.
+    /// The file has records that cannot be read now. The text says why.
     HeldBack(String),
 }
 
-/// Gives what must be remembered of a part, from the number of its unit if that has failed.
+/// Returns the connector state that commits with a slice. The argument is the slice's unit, if that has failed.
 type StateChanges = Box<dyn FnOnce(Option<u64>) -> Vec<Change> + Send>;
 
 pub(crate) struct NextSlice {
     pub(crate) slice: Arc<Slice>,
-    /// For a file that a rotation has taken out of the source's `pattern`, the name that it had.
+    /// The file's name. If a rotation has renamed it so that it no longer matches `pattern`, this is its earlier name.
     pub(crate) name: PathBuf,
     /// Whether the file has more than this unit takes.
     pub(crate) has_more: bool,
     pub(crate) state_changes: StateChanges,
 }
 
-/// Reads one file, part after part.
+/// Reads one file, slice after slice.
 pub(crate) struct Tail<'a> {
     growing: GrowingSource<'a>,
     file: &'a InputFile,
-    /// Whether it had rested for `settle` when it was sighted.
+    /// Whether the file had been unchanged for `settle` when it was listed.
     is_settled: bool,
-    /// A packed file, so that it is unpacked only once.
+    /// The decompressed copy of a compressed file, kept so that it is decompressed only once.
     unpacked: Option<LogFile>,
 }
 
-/// A file that may be read on.
+/// Where reading continues in a recognised file.
 struct Cursor {
     key: Key,
     position: ReadPosition,
-    /// As it is now, but for its unread bytes.
+    /// The file as it is now. Its `unread_bytes` is filled in later.
     followed: Followed,
-    /// What the store has in its place.
+    /// The stored form of `followed`.
     stored: Option<Followed>,
-    /// What goes with any change to the two.
+    /// Further changes that must be stored together with `position` and `followed`.
     changes: Vec<Change>,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Tail<'a> {
         self.growing.source.options.wants(self.file.version.name())
     }
 
-    /// The last part must have committed.
+    /// The previous slice must have committed.
     pub(crate) fn next(&mut self) -> Result<Next, Fault> {
         let is_compressed = log_file::compression_of(self.path()) != Compression::None;
         let log = match self.unpacked.take() {
@@ -102,13 +102,13 @@ impl<'a> Tail<'a> {
         next
     }
 
-    /// Whether a file that only a rotation has brought to the source's notice was complete before its first start.
+    /// Whether this is a rotated file that was complete before the source first started. Such a file is not read.
     fn predates_source(&self, modified: i64) -> Result<bool, Fault> {
         let began = self.growing.store.note(&keys::following_since(&self.growing.source.name))?;
         Ok(!self.is_wanted() && modified < began.unwrap_or_else(clock::now))
     }
 
-    /// The same for a packed file that is unknown, without unpacking all of it.
+    /// Like `predates_source`, for an unknown compressed file. It decompresses only the beginning.
     fn is_old_compressed_file(&self) -> Result<bool, Fault> {
         let GrowingSource { source, store, state, .. } = self.growing;
         let Some(found) = if_present(self.path().metadata()).doing("look at", self.path())? else { return Ok(false) };
@@ -152,7 +152,9 @@ impl<'a> Tail<'a> {
                 {
                     let name = &self.file.name;
                     let original = as_path(&original.name);
-                    tracing::warn!("{name:?} has only records that {original:?} has, so it is a copy until it differs");
+                    tracing::warn!(
+                        "{name:?} has only records that {original:?} has, so it is skipped until it differs"
+                    );
                 }
                 return Ok(Next::Done);
             }
@@ -187,7 +189,7 @@ impl<'a> Tail<'a> {
         earlier.unwrap_or_else(|| self.file.name.clone())
     }
 
-    /// For the rest of a file, which has no whole record.
+    /// Decides what to do with the rest of a file, if that has no complete record.
     fn without_records(&self, bytes: &[u8], may_follow: MayFollow) -> Next {
         let format = self.growing.source.decoding.format();
         if may_follow == MayFollow::Anything {
@@ -201,7 +203,7 @@ impl<'a> Tail<'a> {
         }
     }
 
-    /// The first time, that is a unit which fails.
+    /// The first time, this makes a unit that fails, so that an operator is alerted.
     fn hold_back(&self, log: &LogFile, key: Vec<u8>, cause: String) -> Result<Next, Fault> {
         if self.growing.store.note::<u64>(&key)?.is_some() {
             return Ok(Next::HeldBack(cause));
@@ -224,7 +226,7 @@ impl<'a> Tail<'a> {
         }))
     }
 
-    /// Notes where a file is that makes no unit.
+    /// Stores the position of a file for which no unit is made.
     fn remember(&self, cursor: Cursor, unread_bytes: u64) -> Result<(), Fault> {
         if cursor.stored != Some(Followed { unread_bytes, ..cursor.followed.clone() }) {
             let position = cursor.position.clone();
@@ -250,7 +252,7 @@ impl<'a> Tail<'a> {
         }
         let preamble = beginning.preamble;
         let mut bytes = log.read_slice(&beginning.bytes[..preamble], before.offset).doing("read", path)?;
-        // It may have been emptied and written anew since its start was read.
+        // The file may have been truncated and rewritten since its beginning was read.
         if log.read(0..beginning.bytes.len() as u64).doing("read", path)? != beginning.bytes
             || !before.matches(log).doing("read", path)?
         {

@@ -1,4 +1,4 @@
-//! Which rows of one unit the stream has acknowledged, and at which sequence numbers. It is kept in a file.
+//! A file that records which rows of one unit the stream has acknowledged, and at which sequence numbers.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ use roaring::RoaringTreemap;
 use crate::disk::entries;
 use crate::disk::identity::if_present;
 
-/// A row, counted from 1, and where the stream has put it.
+/// A row's number, counted from 1, and its sequence number in the stream.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub(super) struct StoredRow {
     pub(super) row: u64,
@@ -37,7 +37,7 @@ impl Run {
 
 #[derive(Clone, Encode, Decode)]
 pub(super) struct Head {
-    /// A message's id is this and its row.
+    /// A message's id is this prefix followed by the row's number.
     pub(super) id_prefix: String,
     pub(super) has_lines: bool,
     /// When the stream was created, in nanoseconds.
@@ -82,7 +82,7 @@ impl DeliveryLog {
         Self { path, head, runs: Vec::new(), in_doubt_after: None }
     }
 
-    /// An entry that was cut short only leaves more rows in doubt.
+    /// A truncated entry is ignored. Its rows are then in doubt, and are looked up in the stream.
     pub(super) fn load(path: &Path) -> io::Result<Option<Self>> {
         let Some((entries, _)) = if_present(entries::read(path))? else { return Ok(None) };
         let mut entries = entries.into_iter();
@@ -117,7 +117,7 @@ impl DeliveryLog {
         add(&mut self.runs, acks);
     }
 
-    /// Adds them to the file too. That is not synced, since the stream can be asked again.
+    /// Adds the rows, and appends them to the file. The file is not synced, because the stream can be asked again.
     pub(super) fn append(&mut self, acks: &[StoredRow]) -> io::Result<()> {
         self.add(acks);
         let mut runs = Vec::new();
@@ -144,7 +144,7 @@ impl DeliveryLog {
         self.runs.iter().map(|run| run.count).sum()
     }
 
-    /// As they were loaded, acknowledgements are in the order of the stream.
+    /// The acknowledgement at this index. After `load`, they are in the order of the stream.
     pub(super) fn ack(&self, mut position: u64) -> Option<StoredRow> {
         for run in &self.runs {
             if position < run.count {

@@ -1,8 +1,8 @@
-//! Publishes each row to JetStream once.
+//! Publishes each row to JetStream exactly once.
 //!
-//! The stream knows a repeat by its id, but only within its duplicate window, and it acknowledges a message before it
-//! has synced it. So the sink notes where each row went, reads back the rows whose acknowledgement it has missed, and
-//! keeps a copy of each unit until the stream still has its rows some minutes later.
+//! The stream drops a repeated message id, but only within its duplicate window. It also acknowledges a message before
+//! it has synced it. So the sink logs the sequence number of each row, and reads back rows whose acknowledgement it has
+//! missed. It keeps a copy of each unit for some minutes, to publish rows again if the stream loses them.
 
 mod delivery_log;
 mod options;
@@ -38,14 +38,15 @@ use delivery_log::{DeliveryLog, Head, StoredRow};
 
 pub(super) use options::SINK;
 
-/// So many are sent before their acknowledgements are waited for.
+/// This many messages are sent before the sink waits for their acknowledgements.
 const WINDOW: usize = 1000;
 const WINDOW_BYTES: usize = 8 << 20;
-/// What the id takes of a message, at most.
+/// The most bytes that the header with the message id needs.
 const HEADER_BYTES: usize = 192;
 /// How long a unit's copy is kept. A server syncs every two minutes, unless its `sync_interval` says otherwise.
 const KEEP: Duration = Duration::from_secs(180);
-/// How often the copies are held against the stream while no unit comes.
+/// How often the stream is checked for lost rows between two units. The server does not announce a loss, so this is a
+/// poll.
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
 const LOG_EXTENSION: &str = "acks";
 
@@ -59,9 +60,9 @@ struct Target {
     broker: Broker,
     subject: Subject,
     session: Option<Session>,
-    /// Known from the first send on.
+    /// The directory of the copies and logs. It is set by the first send.
     directory: PathBuf,
-    /// Those that have their progress in the directory.
+    /// The units that have a delivery log in the directory.
     units: BTreeSet<u64>,
 }
 
@@ -79,7 +80,7 @@ impl Session {
     }
 }
 
-/// Notes the rows that the stream has taken, also where it has not taken all.
+/// Logs the rows that the stream has acknowledged, even if others have failed.
 async fn await_acks(window: Vec<(u64, PublishAckFuture)>, log: &mut DeliveryLog) -> Result<(), DynError> {
     let mut acks = Vec::new();
     let mut failure: Option<DynError> = None;
@@ -131,7 +132,8 @@ impl Target {
         Ok(())
     }
 
-    /// With fresh information on its stream. It is kept only if the caller puts it back.
+    /// Takes the session, or connects, and refreshes the stream's information. The caller puts the session back only
+    /// after a success.
     async fn take_session(&mut self) -> Result<Session, DynError> {
         let is_up = |session: &Session| session.client.connection_state() == State::Connected;
         if let Some(mut session) = self.session.take().filter(is_up) {
@@ -185,8 +187,8 @@ impl Target {
     /// Finds out what the stream has of the recent units, and publishes from their copies what it has lost.
     async fn repair(&mut self, session: &Session) -> Result<(), DynError> {
         let mut unsettled = Vec::new();
-        // A stream loses its end, so the units before an intact one are intact too. All are looked at before any row
-        // is published, since that takes the lost rows' sequence numbers.
+        // A stream can only lose its end, so the units before an intact one are intact too. Check all units before
+        // publishing any row, because new rows reuse the sequence numbers of the lost ones.
         for unit in self.units.iter().rev() {
             let Some(mut log) = DeliveryLog::load(&self.log_path(*unit))? else { continue };
             let has_changed = read_back::reconcile(&session.stream, &self.subject, &mut log).await?;
@@ -232,7 +234,7 @@ impl Target {
             id_prefix: format!("{}.{}.{}.", context.state, context.sink.name, staged.unit),
             has_lines: context.sink.format.has_lines(),
             stream_created: session.stream.cached_info().created.unix_timestamp_nanos(),
-            // The first release noted only a count.
+            // The first release stored only a count of the delivered rows.
             delivered: Vec::from([Range { start: 1, end: staged.delivered() + 1 }]),
             lost: Vec::new(),
         };
@@ -277,7 +279,7 @@ async fn keep_checking(target: Arc<Mutex<Target>>) {
         tokio::time::sleep(CHECK_PERIOD).await;
         let mut target = target.lock().await;
         let checked = target.check().await;
-        // The copies stay until a check succeeds, and the next unit pauses the app with the same cause.
+        // The copies stay until a check succeeds. The next unit will meet the same error, and report it.
         if let (Err(error), false) = (&checked, has_failed) {
             tracing::warn!(
                 "cannot check what `{}` on {} has kept: {}",
@@ -305,7 +307,7 @@ impl StreamWriter {
     pub(super) fn send(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), DynError> {
         block_on(async {
             let mut target = self.target.lock().await;
-            // After a failure too, since the output directory may have been replaced.
+            // Also after a failure, because the output directory may have been replaced.
             if target.session.is_none() {
                 target.attach(context)?;
             }
@@ -319,7 +321,7 @@ impl Drop for StreamWriter {
     fn drop(&mut self) {
         if let Some(checker) = self.checker.take() {
             checker.abort();
-            // Its successor must not find it still at the files.
+            // Wait for the task to stop, so that the next committer does not use the files at the same time.
             let _ = block_on(async {
                 drop(self.target.lock().await);
                 Ok(())

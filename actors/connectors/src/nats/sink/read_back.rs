@@ -1,4 +1,4 @@
-//! Holds a unit's progress against what the stream really has.
+//! Compares a unit's delivery log with what the stream really has.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -12,14 +12,16 @@ use super::delivery_log::{DeliveryLog, StoredRow};
 use crate::fault::DynError;
 use crate::nats::client::{stored_message, stored_messages};
 
-/// An attempt publishes without such a rest, so messages that came this much later are those of other publishers.
+/// An attempt never pauses this long between two rows. So the search ends after this long a run of other publishers'
+/// messages.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 fn row_of(message: &StreamMessage, log: &DeliveryLog) -> Option<u64> {
     message.headers.get(NATS_MESSAGE_ID)?.as_str().strip_prefix(&log.head.id_prefix)?.parse().ok()
 }
 
-/// Whether this row is at its place. `None` where the stream has removed what was there, as its retention does.
+/// Whether the stream has this row at its sequence. `None` if the stream has removed that message, for example by
+/// retention.
 async fn is_stored(stream: &Stream, log: &DeliveryLog, ack: StoredRow) -> Result<Option<bool>, DynError> {
     if ack.sequence > stream.cached_info().state.last_sequence {
         return Ok(Some(false));
@@ -28,7 +30,8 @@ async fn is_stored(stream: &Stream, log: &DeliveryLog, ack: StoredRow) -> Result
     Ok(message.map(|message| row_of(&message, log) == Some(ack.row)))
 }
 
-/// A server acknowledges before it syncs, so a power cut takes the end of a stream. Returns whether it has.
+/// A server acknowledges before it syncs, so a power cut can remove the end of a stream. This marks such rows as lost,
+/// and returns whether the log has changed.
 async fn forget_lost(stream: &Stream, log: &mut DeliveryLog) -> Result<bool, DynError> {
     let created = stream.cached_info().created.unix_timestamp_nanos();
     let count = log.ack_count();
@@ -38,7 +41,7 @@ async fn forget_lost(stream: &Stream, log: &mut DeliveryLog) -> Result<bool, Dyn
     };
     if log.head.stream_created != created {
         log.head.stream_created = created;
-        // A stream that was restored from a backup is new too, but has the same messages.
+        // A stream that was restored from a backup also has a new creation time, but has the same messages.
         if last != Some(true) {
             let elsewhere = log.truncate(0);
             log.head.delivered.extend(elsewhere);
@@ -65,7 +68,7 @@ async fn forget_lost(stream: &Stream, log: &mut DeliveryLog) -> Result<bool, Dyn
     Ok(true)
 }
 
-/// The rows that the stream has taken after this sequence.
+/// Finds the unit's rows that the stream has stored after this sequence.
 async fn find(stream: &Stream, subject: &str, log: &DeliveryLog, after: u64) -> Result<Vec<StoredRow>, DynError> {
     let mut messages = pin!(stored_messages(stream, subject, after + 1..=stream.cached_info().state.last_sequence));
     let done = log.done();
@@ -82,7 +85,7 @@ async fn find(stream: &Stream, subject: &str, log: &DeliveryLog, after: u64) -> 
     Ok(found)
 }
 
-/// Brings the progress in line with the stream, whose information must be fresh. Returns whether it has changed.
+/// Updates the log to match the stream, whose cached information must be fresh. Returns whether the log has changed.
 pub(super) async fn reconcile(stream: &Stream, subject: &str, log: &mut DeliveryLog) -> Result<bool, DynError> {
     let mut has_changed = forget_lost(stream, log).await?;
     let last = stream.cached_info().state.last_sequence;

@@ -1,4 +1,4 @@
-//! The durable consumer of a source: how it is made, which ones are refused, and how much is asked of it at once.
+//! The durable consumer of a source: how it is created and checked, and how much is pulled at once.
 
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::consumer::{self, AckPolicy, DeliverPolicy, PullConsumer};
@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use super::options::Subscription;
 use crate::fault::DynError;
 
-/// Of a consumer that is created here.
+/// The `max_ack_pending` of a consumer that Millrace creates.
 pub(super) const MAX_UNACKNOWLEDGED: i64 = 100_000;
-/// Of one request.
+/// The limits of one pull request.
 const PULLED_MESSAGES: usize = 2000;
 const PULLED_BYTES: usize = 64 << 20;
-/// What the server counts of a message beyond its headers and its payload, at most.
+/// The most bytes that the server counts for a message in addition to its headers and payload.
 const ENVELOPE_BYTES: usize = 4 << 10;
 
 pub(super) async fn open(options: &Subscription, stream: &Stream, name: &str) -> Result<PullConsumer, DynError> {
@@ -32,7 +32,7 @@ pub(super) async fn open(options: &Subscription, stream: &Stream, name: &str) ->
         _ => false,
     };
     let consumer: PullConsumer = match stream.get_or_create_consumer(name, wanted(MAX_UNACKNOWLEDGED)).await {
-        // Without a number, the server takes one within its own limit, the account's and the stream's.
+        // With 0, the server chooses a value within its own limit, the account's and the stream's.
         Err(error) if is_past_limit(error.kind()) => stream.get_or_create_consumer(name, wanted(0)).await?,
         consumer => consumer?,
     };
@@ -79,11 +79,11 @@ fn covers(filter: &str, subject: &str) -> bool {
 
 /// Which of a stream's messages a consumer gets.
 pub(super) struct Selection {
-    /// Without any, all subjects.
+    /// An empty list means all subjects.
     pub(super) filters: Vec<String>,
     /// Whether it gets every message on those subjects, from where it has started.
     pub(super) is_in_order: bool,
-    /// Whether each sequence number is, or was, a message for it.
+    /// Whether every message of the stream is for this consumer, so that a gap in the sequence numbers is a loss.
     pub(super) is_whole_stream: bool,
 }
 
@@ -110,7 +110,7 @@ impl Selection {
         self.filters.is_empty() || self.filters.iter().any(|filter| covers(filter, subject))
     }
 
-    /// One filter that lets all of its messages through.
+    /// A single filter that matches all of the consumer's messages, and perhaps more.
     pub(super) fn widest(&self) -> &str {
         if let [only] = &self.filters[..] { only } else { ">" }
     }

@@ -7,12 +7,12 @@ use roaring::RoaringTreemap;
 
 use super::consumer::Selection;
 
-/// How a stream stood, and then its consumer.
+/// The state of a stream, and the state of its consumer a moment later.
 #[derive(Clone, Copy)]
 pub(super) struct ServerStatus {
     first: u64,
     last: u64,
-    /// All up to this sequence are acknowledged, or gone.
+    /// All messages up to this sequence are acknowledged or deleted.
     pub(super) floor: u64,
     /// How many deliveries there had been.
     pub(super) deliveries: u64,
@@ -39,14 +39,14 @@ impl ServerStatus {
     }
 }
 
-/// What can be told from a sequence number that was passed over.
+/// What it means if a sequence number was never delivered.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Evidence {
-    /// It was a message for this consumer.
+    /// A message for this consumer was lost.
     Exact,
-    /// It may have been, if the stream's limits have discarded it. A discarded message leaves no subject behind.
+    /// A message may have been lost, if the stream's limits have discarded it. Its subject is no longer known.
     UpperBound,
-    /// Nothing, since other consumers remove their messages in the same way.
+    /// It means nothing, because other consumers remove their messages in the same way.
     None,
 }
 
@@ -60,20 +60,20 @@ impl Evidence {
     }
 }
 
-/// How far the stream's messages are accounted for. It is stored.
+/// How far the stream has been checked for lost messages. It is stored.
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
 pub(super) struct LossTracker {
     /// When the stream was created, in nanoseconds.
     pub(super) created: i128,
-    /// Each message up to this sequence has been taken, was not for this consumer, or has been reported.
+    /// Each message up to this sequence has been read, was not for this consumer, or has been reported as lost.
     pub(super) checked_until: u64,
-    /// Where the stream ended when the account was opened, and how many gaps it had by then.
+    /// The stream's last sequence when tracking began. `old_gaps` counts the messages that were already deleted then.
     old_end: u64,
     old_gaps: u64,
 }
 
 impl LossTracker {
-    /// What a stream has lost before it was first read is not the source's loss.
+    /// Messages that were deleted before the source first read the stream do not count as lost.
     pub(super) fn open(stream: &stream::Info, consumer: &consumer::Info, read: &RoaringTreemap) -> Self {
         let state = &stream.state;
         let is_new = consumer.delivered.consumer_sequence == 0;
@@ -86,7 +86,8 @@ impl LossTracker {
         }
     }
 
-    /// Returns how many messages are newly lost. All that was delivered before the survey must be in `taken`.
+    /// Returns how many more messages are lost. `read` must have all messages that were delivered before the status was
+    /// taken.
     pub(super) fn apply_status(&mut self, status: ServerStatus, read: &RoaringTreemap, evidence: Evidence) -> u64 {
         let unread = |end: u64| {
             end.saturating_sub(self.checked_until) - read.rank(end).saturating_sub(read.rank(self.checked_until))

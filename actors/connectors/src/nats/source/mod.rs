@@ -1,7 +1,7 @@
 //! Reads a JetStream consumer, and acknowledges each message after its commit.
 //!
-//! The stream sequences that have been taken commit with their units, so a message that comes again is known, in
-//! whatever order it comes.
+//! The sequence numbers of the messages commit with their unit. So a redelivered message is recognised, in whatever
+//! order it comes.
 
 mod consumer;
 mod losses;
@@ -35,42 +35,44 @@ use options::Subscription;
 
 pub(super) use options::SOURCE;
 
-/// The rest between two surveys, which also show that the server is up.
+/// How often the status of the stream and the consumer is polled. The server does not announce discarded messages. The
+/// poll also shows that the server is up.
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
-/// How often the account is stored where no unit does that.
+/// How often the loss tracker is stored while no units commit.
 const STORE_PERIOD: Duration = Duration::from_secs(10);
 /// The least time between two alerts, while a stream keeps discarding messages.
 const ALERT_PERIOD: Duration = Duration::from_secs(10);
-/// Sequences that take more to store lose their gaps below what the server has seen acknowledged.
+/// If the set of read sequences needs more bytes than this, its gaps below the acknowledged floor are filled.
 const MAX_SCATTERED_BYTES: usize = 64 << 10;
 
-/// Where to acknowledge, once the unit that has these messages has committed.
+/// The reply subjects of some messages, and the commit to wait for before they are acknowledged.
 type Acks = (Vec<Subject>, Option<oneshot::Receiver<()>>);
 
 struct Messages<'a> {
     context: SourceContext<'a>,
     place: String,
     key: Vec<u8>,
-    /// Those that an earlier run was given and did not commit. They are read first, to keep the stream's order.
+    /// Messages that were delivered to an earlier run and did not commit. They are read first, to keep the stream's
+    /// order.
     missed: Option<BoxStream<'static, Result<StreamMessage, DynError>>>,
     pulled: pull::Stream,
     statuses: BoxStream<'static, Result<ServerStatus, DynError>>,
-    /// One whose deliveries have not all been read yet.
+    /// A status that counts deliveries which have not all been read yet.
     status: Option<ServerStatus>,
     /// The number of the last delivery that has been read.
     deliveries: u64,
     read: RoaringTreemap,
-    /// When the newest of them was published, in nanoseconds.
+    /// When the newest message in `read` was published, in nanoseconds.
     newest: i128,
     losses: LossTracker,
     losses_key: Vec<u8>,
-    /// The account as the store has it, and since when.
+    /// The stored form of `losses`, and when it was stored.
     stored: (LossTracker, Instant),
     evidence: Evidence,
     /// Lost messages that wait for their alert, and the time of the last alert.
     unreported: u64,
     reported_at: Option<Instant>,
-    /// All up to this sequence are acknowledged.
+    /// All messages up to this sequence are acknowledged.
     floor: u64,
     /// Where the stream ended when this run began.
     last_at_start: u64,
@@ -79,7 +81,7 @@ struct Messages<'a> {
     replies: Vec<Subject>,
     max_messages: usize,
     uncommitted_units: Arc<AtomicUsize>,
-    /// Whether a run that ends has nothing more to wait for with this unit.
+    /// Under `--once`: whether the server has delivered everything, so that the current unit can end.
     has_all: bool,
     acks: mpsc::UnboundedSender<Acks>,
 }
@@ -122,7 +124,7 @@ impl Messages<'_> {
         true
     }
 
-    /// Not while a message is on its way to the commit, since a crash could still lose that one.
+    /// Stores nothing while a message is uncommitted, because a crash could still lose that message.
     fn store_losses(&mut self) -> Result<(), DynError> {
         let is_committed = self.open_messages == 0 && self.uncommitted_units.load(Ordering::SeqCst) == 0;
         if is_committed && self.losses != self.stored.0 {
@@ -144,7 +146,7 @@ impl Messages<'_> {
         self.newest = self.newest.max(published);
         let is_new = self.read.insert(sequence);
         if is_new {
-            // What cannot be read is among the parts, as a reject.
+            // The error is ignored, because unreadable bytes become a reject.
             let _ =
                 Framer::new(&self.context.source.decoding, MAX_RECORD_BYTES).push(payload, Continuation::End, parts);
             self.open_messages += 1;
@@ -177,7 +179,8 @@ impl Messages<'_> {
             }
         }
         loop {
-            // A message that was delivered and then discarded is not lost, so a survey waits for its deliveries.
+            // A message that was delivered and then discarded is not lost. So a status is applied only after its
+            // deliveries have been read.
             let mut due = self.status.take_if(|status| status.deliveries <= self.deliveries);
             let mut next = None;
             if due.is_none() {
@@ -186,7 +189,8 @@ impl Messages<'_> {
                     status = self.statuses.next() => {
                         let status = status.ok_or("the server no longer answers")??;
                         next = self.pulled.next().now_or_never();
-                        // With nothing to read a whole survey later, the earlier one's deliveries went astray.
+                        // If nothing has arrived by the next status, the deliveries of the earlier one were lost in
+                        // transit.
                         due = self.status.take_if(|_| next.is_none());
                         self.status.get_or_insert(status);
                     }
@@ -242,7 +246,7 @@ impl SourceReader for Messages<'_> {
         let mut read = Vec::new();
         self.read.serialize_into(&mut read).expect("memory takes any write");
         let mut state_changes = vec![connector_state::put(self.key.clone(), &(read, self.newest, self.losses.created))];
-        // Otherwise a kill would leave a loss that is accounted for and was never reported.
+        // Do not store a loss that has not been reported, or a kill would hide it for ever.
         if self.unreported == 0 {
             state_changes.push(connector_state::put(self.losses_key.clone(), &self.losses));
             self.stored = (self.losses, Instant::now());
@@ -259,8 +263,8 @@ impl SourceReader for Messages<'_> {
     }
 }
 
-/// In order, so that a redelivery is acknowledged only when the unit with its first copy has committed. One that is
-/// lost only brings another redelivery.
+/// Acknowledges in order, so that a redelivery is acknowledged only after the unit with its first copy has committed. A
+/// lost acknowledgement only causes another redelivery.
 async fn acknowledge(client: Client, mut acks: mpsc::UnboundedReceiver<Acks>) {
     while let Some((replies, committed)) = acks.recv().await {
         if let Some(committed) = committed
@@ -274,7 +278,7 @@ async fn acknowledge(client: Client, mut acks: mpsc::UnboundedReceiver<Acks>) {
     }
 }
 
-/// Messages are read while a survey waits for its answers, however far away the server is.
+/// Polls the status as a stream, so that messages can be read while a request waits for its answer.
 fn statuses(stream: Stream, consumer: PullConsumer) -> BoxStream<'static, Result<ServerStatus, DynError>> {
     let status = |(stream, consumer, delay): (Stream, PullConsumer, Duration)| async move {
         tokio::time::sleep(delay).await;

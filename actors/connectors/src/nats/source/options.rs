@@ -35,7 +35,7 @@ pub(crate) struct Subscription {
     pub(crate) broker: Broker,
     pub(crate) stream: String,
     pub(crate) subject: Option<String>,
-    /// Without one it is named after the app.
+    /// By default the consumer is named after the app.
     pub(crate) consumer: Option<String>,
     pub(crate) ack_wait: Duration,
 }

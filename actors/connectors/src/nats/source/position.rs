@@ -1,4 +1,4 @@
-//! Finds what a source has already taken of its stream.
+//! Finds which messages of its stream a source has already read.
 
 use async_nats::jetstream::stream::Stream;
 use millrace_checkpoint::{AppStore, StoreError};
@@ -9,7 +9,7 @@ use crate::connector_state::{self, Position};
 use crate::fault::DynError;
 use crate::nats::client::stored_message;
 
-/// The sequences that have been taken, when the newest was published, and when the stream was created.
+/// The sequences that have been read, when the newest was published, and when the stream was created.
 type StoredPosition = (Vec<u8>, i128, i128);
 
 /// Lets a source whose `consumer` has changed go on where it was, if it still reads the same subjects. `key` is that
@@ -36,7 +36,8 @@ pub(super) fn inherit(
     store.change_notes(&changes)
 }
 
-/// The sequences that have been taken and the time of the newest, unless they are those of another stream of its name.
+/// Returns the sequences that have been read, and the time of the newest. Returns none if the stream has been replaced
+/// by another of the same name.
 pub(super) async fn remembered(
     stream: &Stream,
     stored: Option<StoredPosition>,
@@ -47,11 +48,11 @@ pub(super) async fn remembered(
     if stream.cached_info().created.unix_timestamp_nanos() == created {
         return Ok((read, newest));
     }
-    // One that was restored from a backup is new too, and has the same messages.
+    // A stream that was restored from a backup also has a new creation time, but has the same messages.
     let last = stored_message(stream, read.max().unwrap_or(0)).await?;
     if last.is_some_and(|message| message.time.unix_timestamp_nanos() == newest) {
         return Ok((read, newest));
     }
-    tracing::warn!("{place} is not the one that was read before, so its sequence numbers count anew");
+    tracing::warn!("{place} is not the one that was read before, so it is read from its start");
     Ok(Default::default())
 }

@@ -19,7 +19,7 @@ use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, NameCon
 use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::{Certificate, TbsCertificate};
 
-/// Of those that a server sends beside its own.
+/// The most intermediate certificates that are considered.
 const MAX_INTERMEDIATES: usize = 16;
 
 #[derive(Debug)]
@@ -68,7 +68,7 @@ fn check_use(certificate: &TbsCertificate, now: UnixTime) -> Result<(), Certific
     }
 }
 
-/// Whether it may sign a certificate, where so many authorities stand between it and the server's.
+/// Whether the certificate may sign others. `below` counts the authorities between it and the server's certificate.
 fn is_authority(certificate: &TbsCertificate, is_root: bool, below: usize) -> Result<bool, CertificateError> {
     let may_sign = extension::<KeyUsage>(certificate)?.is_none_or(|usage| usage.key_cert_sign());
     Ok(may_sign

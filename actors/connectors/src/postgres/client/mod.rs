@@ -15,7 +15,7 @@ use crate::fault::DynError;
 use crate::net::{CONNECT_TIMEOUT, Secret, causes, describe};
 use tls::Tls;
 
-/// So that values come out as a plain file has them, whatever the database's own settings are.
+/// These settings make values look as they do in a plain file, whatever the database's defaults are.
 const SETTINGS: &str = "SET LOCAL DateStyle TO ISO; SET LOCAL extra_float_digits TO 3; SET LOCAL bytea_output TO hex";
 
 /// Not `Debug`: it holds a password.
@@ -26,7 +26,8 @@ pub(crate) struct Database {
     password: Option<Secret>,
 }
 
-/// COPY takes no bound values, so a parameter may hold only what cannot end a string or start a comment.
+/// COPY has no bind parameters, so an app's parameter may not contain anything that could end a string or start a
+/// comment.
 pub(crate) fn read_sql(node: &Node) -> Option<String> {
     let is_inert = |value: &str| {
         value.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))
@@ -43,7 +44,7 @@ pub(crate) fn identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-/// It takes the type of what it is compared with.
+/// An untyped SQL literal, which gets the type of the value that it is compared with.
 pub(crate) fn literal(text: &str) -> String {
     let escapes = if text.contains('\\') { "E" } else { "" };
     format!("{escapes}'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
@@ -64,7 +65,7 @@ fn read_url(node: &Node, base: &Path) -> Option<(Config, Tls)> {
                     verify-full, and files are named by `sslrootcert`, `sslcert` and `sslkey`";
         return node.refuse("this is no PostgreSQL URL with a host", help);
     };
-    // The rest of a password would be taken for the host, which messages show.
+    // With an unescaped `@` in a password, its rest would be read as the host, and shown in messages.
     if place.contains("://")
         && (place.matches('@').count() > 1 || config.get_user().is_some_and(|user| user.contains(['/', '?'])))
     {
@@ -125,7 +126,8 @@ impl Database {
         })
     }
 
-    /// Starts a transaction for a query. The database gives up after `timeout` too, since it may not notice that we have.
+    /// The statements that start a read-only transaction. The database gets the `timeout` too, because it may not
+    /// notice that the client has given up.
     pub(crate) fn begin_reading(timeout: std::time::Duration) -> String {
         let limit = timeout.as_millis().min(i32::MAX as u128);
         format!("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {SETTINGS}; SET LOCAL statement_timeout TO {limit}")

@@ -36,7 +36,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, DynError> {
 }
 
 impl Tls {
-    /// Notes what a `name=value` of the URL says, and returns what the library is to get in its place.
+    /// Records one `name=value` parameter of the URL. Returns what to pass to the library instead, if anything.
     pub(super) fn take<'a>(&mut self, parameter: &'a str, base: &Path) -> Option<&'a str> {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         let path = Some(base.join(OsStr::from_bytes(&Vec::from_iter(percent_decode_str(value)))));
@@ -64,7 +64,8 @@ impl Tls {
         let usual =
             env::var_os("PGSSLROOTCERT").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(USUAL_ROOTS)));
         let mut roots = usual.filter(|path| path.exists()).map_or(Ok(Vec::new()), |path| certificates(&path))?;
-        // Anybody can get a certificate from a public authority, so its word alone says nothing of the server.
+        // Anybody can get a certificate from a public authority, so those are trusted only if the host name is checked
+        // too.
         if !self.accepts_any_name {
             roots.extend(rustls_native_certs::load_native_certs().certs);
         }

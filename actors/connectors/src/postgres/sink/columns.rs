@@ -1,4 +1,4 @@
-//! Holds a sink's columns against its table's, since PostgreSQL rounds what does not fit without a word.
+//! Checks a sink's columns against the table's, because PostgreSQL silently rounds values that do not fit.
 
 use millrace_formats::{Schema, Type};
 use tokio_postgres::Client;
@@ -19,7 +19,7 @@ const COLUMNS: &str = "\
         AND (SELECT typdefault IS NULL FROM pg_type WHERE oid = atttypid) \
         AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal) \
     FROM typed JOIN pg_attribute ON attrelid = $1::text::regclass AND attnum = number ORDER BY number, depth DESC";
-/// Of a second, in every type of time.
+/// The most decimals of a second that any time type keeps.
 const MAX_FRACTION_DIGITS: i32 = 6;
 const NAME_BYTES: usize = 63;
 
@@ -69,7 +69,8 @@ pub(super) async fn read(client: &Client, target: &str) -> Result<Vec<Column>, D
 /// Makes the session read `money` with a decimal point, and returns how many decimals that type has in this database.
 async fn prepare_money(client: &Client) -> Result<i32, DynError> {
     let decimals: i32 = client.query_one("SELECT scale(0::money::numeric)", &[]).await?.try_get(0)?;
-    // What is stored is a count of the smallest unit, so only a locale with as many decimals can stand in.
+    // `money` is stored as a count of the smallest unit, so the locale may only be replaced by one with as many
+    // decimals.
     if decimals == 2 {
         client.batch_execute("SET lc_monetary TO 'C'").await?;
     }
@@ -98,7 +99,7 @@ impl Column {
         }
     }
 
-    /// What each value must obey. The error is for a pair of types that loses part of most values.
+    /// The limits to check for each value. Fails for a pair of types that would change most values.
     fn limits(&self, ty: Type, decimals_of_money: i32) -> Result<Vec<Limit>, LossyColumn> {
         let fraction = Limit::Fraction(self.fraction_digits());
         let is_time = self.stored.starts_with("time") && self.stored.ends_with("time zone");

@@ -1,6 +1,7 @@
-//! `millrace_commits`: the last unit that each state's sink has loaded, and whether this state agrees with that.
+//! The table `millrace_commits`, which has the last unit that each sink of each state has loaded.
 //!
-//! A user may have made that table, and may not let us alter it. So its column `state` says all of who has loaded what.
+//! A user may have created that table, and Millrace may not be allowed to alter it. So the column `state` holds the
+//! state, the app and the target table together.
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -14,14 +15,14 @@ use crate::fault::DynError;
 use crate::postgres::client::literal;
 
 pub(super) const NAME: &str = "millrace_commits";
-/// So many of the newest units are searched for rows that the table has lost.
+/// How many of the newest units are searched for rows that the table has lost.
 const MAX_COMPARED_UNITS: usize = 100_000;
 
 /// `STATE APP TABLE`, or for a shard `STATE@FAMILY APP TABLE`. A row of format version 1 has the state alone.
 #[derive(Clone, Copy, PartialEq)]
 struct Owner<'a> {
     state: &'a str,
-    /// What the shards of a cluster have in common, also with the single server that they came from.
+    /// The identity that the shards of a cluster share, also with the single server that they were imported from.
     family: &'a str,
     app_and_table: Option<(&'a str, &'a str)>,
 }
@@ -113,7 +114,7 @@ fn check_not_behind(row: &Row, finished: u64, store: &AppStore, commits: &str) -
 }
 
 impl Commits {
-    /// Makes the sink's row in `table`, unless loading `target` would repeat or skip rows.
+    /// Creates the sink's row in `table`. Fails if loading `target` would repeat or skip rows.
     pub(super) async fn open(
         client: &Client,
         table: String,
@@ -143,14 +144,15 @@ impl Commits {
         let is_own = |row: &&Row| row.owner.state == state && (row.sink == sink.name || is_for_target(row));
         rows.iter().filter(is_own).try_for_each(|row| check_not_ahead(row, store, table))?;
         if !rows.iter().filter(is_for_target).any(|row| row.owner.family == family || row.owner.state == state) {
-            // A row without an app may as well be another app's, which a state that has run before has lived with.
+            // A row of format version 1 names no app, so it may be another app's. It only stops a state that has never
+            // run.
             let is_new = store.next_unit()? == 1;
             let is_earlier = |row: &&Row| row.unit > 0 && (is_new || row.owner.app_and_table.is_some());
             let earlier = Vec::from_iter(rows.iter().filter(is_for_target).filter(is_earlier));
             commits.refuse_other_states(&earlier, finished)?;
         }
 
-        // The sink may have loaded another table beside this one.
+        // The sink may have loaded a different target table before.
         let last = rows.iter().filter(is_own).filter(|row| row.sink == sink.name).max_by_key(|row| row.unit);
         last.map_or(Ok(()), |row| check_not_behind(row, finished, store, table))?;
         let unit = last.map_or(finished, |row| row.unit);
@@ -178,7 +180,8 @@ impl Commits {
         .into())
     }
 
-    /// Moves the row on to this unit unless it is past it, and returns where it is. The row stays locked.
+    /// Raises the row's unit to at least `unit`, and returns the result. The row stays locked until the transaction
+    /// ends.
     pub(super) async fn advance(&self, client: &Client, unit: u64) -> Result<u64, DynError> {
         let statement = format!(
             "INSERT INTO {} AS known VALUES ($1, $2, $3) ON CONFLICT (state, sink) \

@@ -7,19 +7,22 @@ use tokio_postgres::error::{DbError, SqlState};
 
 use crate::net::{causes, is_unreachable};
 
-/// Classes of SQLSTATE: a trigger's action, a `CASE` without a match, two rows for one key, a value, a constraint, a
-/// trigger's change, a routine in another language, a view's check, a row's size, and PL/pgSQL's own.
+/// SQLSTATE classes that one row can cause: triggered action, `CASE` without a match, cardinality, bad data,
+/// constraint, triggered change, external routine, a view's check option, row too large, and PL/pgSQL errors.
 const ROW_CLASSES: [&str; 10] = ["09", "20", "21", "22", "23", "27", "38", "44", "54000", "P0"];
-/// The server's functions behind `RAISE` and a policy's `WITH CHECK`. Its messages are translated, and these names are not.
+/// The server functions behind `RAISE` and a policy's `WITH CHECK`. Their names are used because messages are
+/// translated.
 const ROW_ROUTINES: [&str; 2] = ["exec_stmt_raise", "ExecWithCheckOptions"];
-/// Whoever raises these asks for another try: a connection, a rollback, resources, a lock, an operator, the system.
+/// SQLSTATE classes that a retry may cure: connection, rollback, resources, lock timeout, operator intervention, and
+/// system error.
 const TRANSIENT_CLASSES: [&str; 6] = ["08", "40", "53", "55P03", "57", "58"];
 const EXHAUSTED_SEQUENCE: &str = "2200H";
-/// They give the code of a row's fault for a missing partition, and for a database or a table that is at its limit.
+/// These server functions use a row's error code for a problem of the table: a missing partition, or a database or
+/// table at its limit.
 const TABLE_ROUTINES: [&str; 5] =
     ["ExecFindPartition", "ExecPartitionCheckEmitError", "GetNewTransactionId", "GetNewMultiXactId", "mdextend"];
 
-/// The database's words, if the row is to blame.
+/// Returns the database's message, if one row has caused the error.
 pub(super) fn of_row(error: &DbError) -> Option<String> {
     let code = error.code().code();
     let is_among = |classes: &[&str]| classes.iter().any(|class| code.starts_with(class));

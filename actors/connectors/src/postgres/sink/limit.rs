@@ -1,10 +1,11 @@
-//! Tells from a value's text whether a column would cut or round it. What is no number or time is left to the database.
+//! Decides from a value's text whether a column would truncate or round it. Text that is not a number or a time is left
+//! to the database.
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Limit {
-    /// Of a number. Below zero, the column rounds to tens or more.
+    /// The decimals of a number. If negative, the column rounds to tens or more.
     Decimals(i32),
-    /// A float must give the same digits back.
+    /// A `real` or a `double precision` must give the same digits back.
     Single,
     Double,
     /// Digits of a second.

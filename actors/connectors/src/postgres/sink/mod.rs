@@ -1,4 +1,5 @@
-//! Loads rows by COPY. The number of the last unit goes into the same transaction, so a repeat finds it there.
+//! Loads rows with COPY. The number of the last unit is written in the same transaction, so a repeated attempt can skip
+//! what is loaded.
 
 mod columns;
 mod commits;
@@ -24,7 +25,7 @@ use options::Table;
 
 pub(super) use options::SINK;
 
-/// Of one COPY.
+/// The size of one COPY.
 const CHUNK_BYTES: u64 = 8 << 20;
 const INCOMING: &str = "pg_temp.millrace_incoming";
 const ARRIVAL: &str = "millrace_arrival";
@@ -37,13 +38,13 @@ pub(super) struct Loader {
 struct Session {
     client: Client,
     target: String,
-    /// Those of the sink and of the table that its statements and checks were made for.
+    /// The sink's fields and the table's columns when the statements and checks were prepared.
     fields: String,
     columns: Vec<Column>,
     checks: Checks,
     commits: Commits,
     copy: String,
-    /// What takes an upsert's rows from where COPY has put them.
+    /// For an upsert, the statements that move the rows from the temporary table to the target.
     merge: String,
 }
 
@@ -65,7 +66,7 @@ async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &Sink
         "CREATE TEMP TABLE {INCOMING} AS SELECT {columns} FROM {target} WITH NO DATA; \
          ALTER TABLE {INCOMING} ADD {ARRIVAL} bigint GENERATED ALWAYS AS IDENTITY"
     );
-    // Elsewhere a NULL in the key equals nothing, so its row would be added again and again.
+    // Without `NULLS NOT DISTINCT`, a key with a NULL matches no row, so its row would be added again each time.
     let query =
         "SELECT FROM pg_index i WHERE indrelid = $1::text::regclass AND to_jsonb(i)->>'indnullsnotdistinct' = 'true'";
     if client.query(query, &[&target]).await?.is_empty() {
@@ -80,7 +81,7 @@ async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &Sink
         "INSERT INTO {target} ({columns}) SELECT DISTINCT ON ({key}) {columns} FROM {INCOMING} \
          ORDER BY {key}, {ARRIVAL} DESC ON CONFLICT ({key}) DO {action}; TRUNCATE {INCOMING}; "
     );
-    // Without rows, it shows whether the table has a unique index for this key.
+    // Running it without rows checks that the table has a unique index for this key.
     match client.batch_execute(&format!("{statements}; {merge}")).await {
         Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
             Err(format!("`upsert` needs a unique index on exactly ({key})").into())
@@ -96,8 +97,8 @@ impl Session {
         let beside =
             |name| String::from_iter(table.namespace.iter().map(|own| identifier(own) + ".")) + &identifier(name);
         let target = beside(&table.name);
-        // A staged file is deleted on the strength of the commit, so that must be on disk. A session whose client has
-        // vanished must not keep its lock.
+        // The staged file is deleted after the commit, so the commit must be synchronous. The timeouts free the locks
+        // of a session whose client has vanished.
         let limit = table.timeout.as_millis().min(i32::MAX as u128);
         let settings = format!(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'; \
@@ -111,7 +112,7 @@ impl Session {
             false => (INCOMING, prepare_merge(&client, &target, table, sink).await?),
         };
         let copy = format!("COPY {landing} ({}) FROM STDIN", list(sink.schema.names()));
-        // Without rows, it shows whether we may.
+        // An empty COPY checks the permissions.
         std::pin::pin!(client.copy_in::<_, Bytes>(&copy).await?).finish().await?;
         let commits = Commits::open(&client, beside(commits::NAME), &table.name, context).await?;
         Ok(Self { client, target, fields: sink.columns(), columns, checks, commits, copy, merge })
@@ -136,7 +137,7 @@ impl Session {
         Ok(CopyOutcome::RowRefused(refusal))
     }
 
-    /// Sets aside the rows that the database would change, and returns the others.
+    /// Refuses the rows that the database would change, and returns the others.
     fn exact(&self, rows: Vec<u8>, staged: &mut Staged) -> std::io::Result<Bytes> {
         if self.checks.is_empty() {
             return Ok(rows.into());
@@ -152,7 +153,7 @@ impl Session {
         Ok(exact.into())
     }
 
-    /// Tries half as many rows after a refusal and twice as many after none, until each bad row has stood alone.
+    /// Finds refused rows by bisection: it halves the chunk after a refusal, and doubles it after a success.
     async fn load(&self, mut rows: Bytes, staged: &mut Staged, table: &Table) -> Result<(), DynError> {
         let mut wanted = rows.len();
         while !rows.is_empty() {
@@ -195,7 +196,7 @@ impl Session {
             }
             staged.sync_refusals()?;
         }
-        // Only now does the lock of the load keep the table as it is.
+        // Check again, because only now does the load hold a lock that prevents changes to the table.
         if !self.has_same_table(table).await? {
             return Err("the table was altered during the load".into());
         }

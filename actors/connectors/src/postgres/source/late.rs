@@ -11,13 +11,13 @@ use super::ranges::{RANGE_ROWS, Range};
 use super::row_hashes::{Checksum, RowHash, compare};
 use crate::fault::Fault;
 
-/// How long one search may keep new rows waiting, beyond its last query.
+/// After this time a search starts no further query, so that it does not delay new rows.
 const SEARCH_TIME: Duration = Duration::from_millis(100);
-/// A search that finds nothing is followed by a rest of so many times its length, to spare the database.
+/// After a search that finds nothing, wait this many times as long as it took, to limit the load on the database.
 const REST_FACTOR: u32 = 9;
 
 impl Rows<'_> {
-    /// Goes on with the round through all ranges.
+    /// Continues the round through all ranges, and returns the late rows of the first range that has changed.
     pub(super) async fn search(&mut self) -> Result<Option<Vec<Framed>>, Fault> {
         let began = Instant::now();
         let changed = self.next_changed(began).await?;
@@ -72,7 +72,7 @@ impl Rows<'_> {
         let mut comparison = compare(self.ranges.hashes(number)?, &page.hashes).ok_or_else(|| {
             self.stop(
                 &range,
-                "one value has more rows than were read, and some of those were updated, so the new ones cannot be told",
+                "one value has more rows than were read, and some of those were updated, so the new ones cannot be identified",
                 "Give each new row a value of its own, and restart the app",
             )
         })?;

@@ -31,7 +31,7 @@ pub(super) use options::SOURCE;
 #[derive(Encode, Decode)]
 #[bincode(decode_context = "Format")]
 struct ReadPosition {
-    /// By it, a source that has been renamed is known.
+    /// The database, query, column and `after`. A renamed source is recognised by them.
     signature: String,
     column: String,
     last: String,
@@ -41,7 +41,7 @@ struct ReadPosition {
 /// Which ranges hold the rows up to the last value.
 #[derive(Clone, Default, Encode, Decode)]
 struct Coverage {
-    /// Random, and never 0. It names their notes, also after the source has been renamed.
+    /// A random number other than 0. It is part of the ranges' keys, so they survive a renaming of the source.
     id: u64,
     /// See [`Query::begin`]. It is empty while the ranges are not complete.
     basis: String,
@@ -56,21 +56,21 @@ struct Rows<'a> {
     context: SourceContext<'a>,
     query: Query<'a>,
     last: Option<String>,
-    /// Whether `last` is the value of a row, where otherwise it is `after`.
+    /// Whether `last` comes from a row. Otherwise it is the option `after`.
     has_read: bool,
-    /// Whether the last poll has left no row behind.
+    /// Whether the last poll has read all remaining rows.
     is_caught_up: bool,
-    /// Of the source whose progress this one has taken over.
+    /// Deletes the position that this source had under its old name.
     inherited: Option<Change>,
     coverage: Coverage,
     ranges: Ranges<'a>,
-    /// The ranges that this round has yet to search for late rows, the next one last.
+    /// The ranges that are still to be searched for late rows in this round. The last is searched first.
     unsearched: Vec<u64>,
     next_search: Instant,
     next_poll: Instant,
     /// The range that the last search has stopped at.
     last_changed: Option<u64>,
-    /// How many of its units are on their way.
+    /// How many of the source's units have not committed yet.
     uncommitted: watch::Sender<usize>,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Rows<'a> {
         Ok(self.ranges.store_changes()?)
     }
 
-    /// Makes ranges of the rows up to this value, without giving them out.
+    /// Builds ranges for the rows up to this value, without submitting the rows.
     async fn mark_as_read(&mut self, last: &str) -> Result<(), Fault> {
         let mut above = self.options.after.clone();
         loop {
@@ -162,7 +162,8 @@ impl<'a> Rows<'a> {
         if self.unsearched.is_empty() {
             self.unsearched = self.ranges.numbers();
         }
-        // Most late rows are in the newest range. But if that always changes, the others must still get their turn.
+        // Most late rows are in the newest range, so it goes first. But if it keeps changing, it must not starve the
+        // others.
         if let Some(newest) = self.ranges.newest().filter(|newest| self.last_changed != Some(*newest)) {
             self.unsearched.retain(|number| *number != newest);
             self.unsearched.push(newest);
@@ -226,7 +227,7 @@ async fn run(options: &PolledQuery, context: SourceContext<'_>) -> Result<(), Fa
     }
     let inherited = earlier.as_ref().filter(|(owner, _)| owner != name);
     if let Some((owner, ReadPosition { column, last, .. })) = inherited {
-        tracing::warn!("the source `{name}` goes on where `{owner}` was, above {column} = {last}");
+        tracing::warn!("the source `{name}` continues where `{owner}` was, above {column} = {last}");
     }
     let inherited =
         inherited.map(|(owner, _)| Change::Delete { key: connector_state::position(Position::Rows, owner) });

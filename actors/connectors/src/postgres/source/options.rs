@@ -38,7 +38,7 @@ pub(crate) struct PolledQuery {
     pub(crate) database: Database,
     pub(crate) sql: String,
     pub(crate) column: String,
-    /// Where a source that has never read starts.
+    /// A source that has never read starts above this value.
     pub(crate) after: Option<String>,
     pub(crate) period: Duration,
     pub(crate) rows: usize,

@@ -1,4 +1,4 @@
-//! What a source asks its database.
+//! The SQL statements of a source.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::fault::DynError;
 use crate::net::within;
 use crate::postgres::client::{Database, identifier, literal};
 
-/// Rows with the same value belong to one unit, and that is held in memory.
+/// Rows with the same rising value must go into one unit, which is held in memory. This limits its size.
 const MAX_UNIT_BYTES: usize = 1 << 30;
 const FRAMED_BYTES: usize = 256 << 10;
 const WRITER_POLL: Duration = Duration::from_millis(20);
@@ -27,7 +27,8 @@ const WRITERS: &str = "\
     UNION SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refobjid IN (TABLE read) \
     UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid \
     WHERE adrelid IN (TABLE read))";
-/// The settings that a value's text depends on, and that the query may rely on. The last is a sample of the hash.
+/// The settings that affect the text of values. The last item is a sample hash, which shows if the hash function has
+/// changed.
 const TEXT_SETTINGS: &str = "SELECT concat_ws(' ', current_setting('TimeZone'), current_setting('IntervalStyle'), \
     current_setting('lc_monetary'), current_setting('server_encoding'), hashtextextended('millrace', 0))";
 
@@ -38,7 +39,7 @@ pub(super) struct Span<'a> {
     pub(super) up_to: Option<&'a str>,
 }
 
-/// Lines of CSV, and the mark of each.
+/// Lines of CSV, and the hashes of each.
 #[derive(Default)]
 pub(super) struct Page {
     header: Bytes,
@@ -52,11 +53,11 @@ pub(super) struct Query<'a> {
     /// The rising column, and the hash of its value.
     column: String,
     hash: String,
-    /// Writers that have been waited for in vain.
+    /// Transactions that were still open after `timeout`. They are not waited for again.
     overdue: Vec<String>,
 }
 
-/// Takes a leading number off a line.
+/// Removes the first field from a line, and returns it.
 fn take_field(line: &mut Bytes) -> Result<Bytes, DynError> {
     let end = line.iter().position(|byte| *byte == b',').ok_or("a row has too few columns")?;
     Ok(line.split_to(end + 1).slice(..end))
@@ -77,11 +78,12 @@ impl<'a> Query<'a> {
         format!("FROM (\n{}\n) AS polled WHERE {column} {above} {up_to}", self.options.sql)
     }
 
-    /// Starts a transaction, and returns all that marks depend on. Those made on another basis cannot be compared.
+    /// Starts a transaction. Returns the basis: everything that row hashes depend on. Hashes with different bases
+    /// cannot be compared.
     pub(super) async fn begin(&self) -> Result<String, DynError> {
         let PolledQuery { sql, after, timeout, .. } = self.options;
         within(*timeout, self.client.batch_execute(&Database::begin_reading(*timeout))).await?;
-        // Its lock keeps the type as it is until the transaction ends.
+        // Preparing the statement locks the table, so the column's type cannot change during the transaction.
         let values = format!("SELECT {} {}", self.column, self.rows_in(Span { above: None, up_to: None }));
         let values = within(*timeout, self.client.prepare(&values)).await?;
         let types =
@@ -94,7 +96,7 @@ impl<'a> Query<'a> {
         within(self.options.timeout, self.client.batch_execute("COMMIT")).await
     }
 
-    /// The highest value among the first so many rows, and whether there are as many.
+    /// Returns the highest value among the first `rows` rows, and whether that many rows exist.
     pub(super) async fn page_end(&self, span: Span<'_>, rows: usize) -> Result<Option<(String, bool)>, DynError> {
         let highest = format!(
             "SELECT page.value::text, count(*) OVER () FROM (SELECT {} AS value {} ORDER BY 1 LIMIT {rows}) AS page \
@@ -114,7 +116,7 @@ impl<'a> Query<'a> {
         Ok(within(self.options.timeout, self.client.query_one(&query, &[])).await?.try_get(0)?)
     }
 
-    /// It needs only the index.
+    /// The database can compute this from the index alone.
     pub(super) async fn checksum(&self, span: Span<'_>) -> Result<Checksum, DynError> {
         let query = format!("SELECT count(*), coalesce(sum({} >> 32), 0)::bigint {}", self.hash, self.rows_in(span));
         let found = within(self.options.timeout, self.client.query_one(&query, &[])).await?;
@@ -159,7 +161,8 @@ impl<'a> Query<'a> {
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
-    /// An open transaction may hold a lower value than one that has committed. Waiting for it keeps the rows in order.
+    /// Waits for the open transactions on the query's tables, because they may hold lower values than rows that have
+    /// committed. That keeps the rows in order. PostgreSQL does not announce the end of a transaction, so this polls.
     pub(super) async fn wait_for_writers(&mut self) -> Result<(), DynError> {
         let mut writers = self.writers().await?;
         self.overdue.retain(|writer| writers.contains(writer));
@@ -186,7 +189,7 @@ impl Page {
         let mut parts = Vec::new();
         let mut bytes = self.header.to_vec();
         for (_, row) in self.rows.into_iter().enumerate().filter(|(position, _)| wanted(*position)) {
-            // The framer could not find its end, and would take the lines within it for rows.
+            // The framer would not find the end of such a row, and would mistake the lines inside it for rows.
             let is_too_long = row.len() > MAX_RECORD_BYTES;
             bytes.extend_from_slice(if is_too_long { &[] } else { &row });
             if bytes.len() >= FRAMED_BYTES || is_too_long {

@@ -1,4 +1,5 @@
-//! What a source has read, in ranges of its rising column. Each has a tally, kept in memory, and its rows' marks.
+//! What a source has read, divided into ranges of its rising column. Each range has a checksum, which is kept in
+//! memory, and the hashes of its rows, which are loaded when needed.
 
 use std::collections::BTreeMap;
 
@@ -10,16 +11,16 @@ use super::row_hashes::{Checksum, RowHash};
 use crate::clock;
 use crate::connector_state::{self, Position};
 
-/// The newest range takes further polls until it has so many rows.
+/// Further polls are added to the newest range until it has this many rows.
 pub(super) const RANGE_ROWS: usize = 4096;
-/// Beyond so many marks of deleted rows, a range forgets them.
+/// A range forgets its deleted rows when it has more than this many.
 const MAX_DELETED_HASHES: usize = 1 << 20;
 
 #[derive(Clone, Encode, Decode)]
 pub(super) struct Range {
     pub(super) above: Option<String>,
     pub(super) up_to: String,
-    /// As last seen. Without one, the range must be compared row by row.
+    /// The checksum when the range was last compared. Without one, the range must be compared row by row.
     pub(super) checksum: Option<Checksum>,
     /// When it was last seen to change, in microseconds since the epoch.
     changed_at: i64,
@@ -37,14 +38,14 @@ impl Range {
 
 pub(super) struct Ranges<'a> {
     store: &'a AppStore,
-    /// The start of the names of its notes.
+    /// The prefix of its keys in the connector state.
     owner: String,
     all: BTreeMap<u64, Range>,
     /// The range that ends at the highest value.
     newest: Option<u64>,
-    /// Its marks, once they may be ahead of the store's.
+    /// The row hashes of the newest range, if they may be newer than the stored ones.
     newest_hashes: Option<Vec<RowHash>>,
-    /// What is not stored yet.
+    /// Changes that are not stored yet.
     pub(super) changes: Vec<Change>,
 }
 
@@ -87,7 +88,7 @@ impl<'a> Ranges<'a> {
             None => self
                 .store
                 .note(&self.key(Position::RowHashes, number))?
-                .ok_or_else(|| StoreError::damaged("a range of rows has no marks")),
+                .ok_or_else(|| StoreError::damaged("a range of rows has no row hashes")),
         }
     }
 
@@ -128,7 +129,7 @@ impl<'a> Ranges<'a> {
         Ok(())
     }
 
-    /// Whether its rows have been deleted for as long as a file is known as a duplicate.
+    /// Whether all rows of the range have been deleted for longer than the ledger keeps its entries.
     pub(super) fn is_expired(&self, number: u64) -> bool {
         let Range { checksum, changed_at, .. } = &self.all[&number];
         *checksum == Some(Checksum::default())
@@ -136,7 +137,7 @@ impl<'a> Ranges<'a> {
             && self.newest != Some(number)
     }
 
-    /// Forgets a range's rows, and gives its values to the range above it.
+    /// Removes a range, and extends the next higher range to cover its values.
     pub(super) fn merge_into_next(&mut self, number: u64) {
         let Range { above, up_to, .. } = self.all[&number].clone();
         let is_next = |(other, range): &(&u64, &Range)| **other != number && range.above.as_ref() == Some(&up_to);
@@ -160,7 +161,7 @@ impl<'a> Ranges<'a> {
         self.newest_hashes = None;
     }
 
-    /// For changes that come with no unit. Those of all earlier units must have committed.
+    /// Stores changes that belong to no unit. All earlier units must have committed.
     pub(super) fn store_changes(&mut self) -> Result<(), StoreError> {
         self.store.change_notes(&std::mem::take(&mut self.changes))
     }

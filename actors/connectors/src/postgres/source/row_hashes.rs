@@ -1,18 +1,18 @@
-//! Tells the rows that have been read from those that have appeared since.
+//! Distinguishes the rows that have been read from rows that have appeared since.
 //!
-//! A query has no key, and its rows may be updated. So a row is known by its rising value, and its content only decides
-//! among the rows that have the same value.
+//! A query has no key, and its rows may be updated. So a row is identified by its rising value. Its content only
+//! decides between rows with the same value.
 
 use std::collections::HashMap;
 
 use bincode::{Decode, Encode};
 
-/// Two hashes of a row that has been read.
+/// The hashes of a row that has been read: of its rising value, and of its whole content.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub(super) struct RowHash {
     value: i64,
     content: i32,
-    /// The row was seen to be missing. If it comes back as it was, it is not read again.
+    /// The row was missing at a later comparison. If it comes back unchanged, it is not read again.
     pub(super) is_deleted: bool,
 }
 
@@ -26,11 +26,11 @@ impl RowHash {
     }
 }
 
-/// Changes when a value comes or goes.
+/// The checksum of a range. It changes when a rising value is added or removed.
 #[derive(Clone, Copy, Default, PartialEq, Encode, Decode)]
 pub(super) struct Checksum {
     pub(super) rows: i64,
-    /// Of the upper halves of the values' hashes.
+    /// The sum of the upper 32 bits of the values' hashes.
     pub(super) sum: i64,
 }
 
@@ -43,17 +43,18 @@ impl Checksum {
 
 #[derive(Default)]
 pub(super) struct Comparison {
-    /// For each row that is there now.
+    /// One flag for each row that exists now.
     pub(super) is_new: Vec<bool>,
     pub(super) unchanged: usize,
     pub(super) updated: usize,
-    /// What is to be remembered of the values that are there now.
+    /// The hashes to store for the values that exist now.
     pub(super) hashes: Vec<RowHash>,
-    /// The known marks of all other values.
+    /// The stored hashes of all other values.
     pub(super) others: Vec<RowHash>,
 }
 
-/// There is no answer where a value has more rows than before and some of its rows have changed.
+/// Returns `None` if a value has more rows than before and some of its rows have changed, because the new rows then
+/// cannot be identified.
 pub(super) fn compare(known: Vec<RowHash>, present: &[RowHash]) -> Option<Comparison> {
     let mut comparison =
         Comparison { is_new: vec![false; present.len()], hashes: present.to_vec(), ..Default::default() };
