@@ -58,7 +58,7 @@ fn a_crash_on_either_side_of_either_commit_loads_and_sets_aside_once() {
 }
 
 #[test]
-fn a_database_that_crashes_pauses_the_app_which_then_catches_up() {
+fn a_sink_falls_behind_while_its_database_is_down_and_then_catches_up() {
     let mut postgres = Postgres::new();
     postgres.sql("CREATE TABLE t (id int, note text); ALTER DATABASE postgres SET synchronous_commit = off");
     let site = postgres.loader("");
@@ -75,12 +75,12 @@ fn a_database_that_crashes_pauses_the_app_which_then_catches_up() {
     site.deliver("b.csv", table(10..20));
     wait_for("the load", || postgres.sql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1\n");
     postgres.crash();
-    assert_says(&server.wait_paused(), "cannot send to `t` in postgres://127.0.0.1");
-    assert_eq!(server.metric("millrace_app_state{app=\"app\",state=\"paused\"}"), 1.0);
+    assert_says(&server.wait_sink_down("rows"), "cannot send to `t` in postgres://127.0.0.1");
+
     site.deliver("c.csv", table(20..30));
-    postgres.start();
     server.wait_committed(3);
-    server.wait_state("running");
+    postgres.start();
+    server.wait_caught_up();
     assert_eq!(postgres.loaded(), lines(0..30));
     assert!(!server.log().contains(PASSWORD));
 }

@@ -69,6 +69,20 @@ impl Trace {
         self.0.iter().filter(move |call| call.text.contains(&line)).map(|call| call.start)
     }
 
+    /// When the thread that made this call next reports that its share of a unit is done. From then on, the unit may be
+    /// forgotten.
+    fn task_done_after(&self, call: &Call) -> Option<usize> {
+        let is_of_thread = |at: &usize| self.0.iter().any(|point| point.start == *at && point.thread == call.thread);
+        self.points("task_done").filter(|at| *at > call.end).find(is_of_thread)
+    }
+
+    /// When the commit of this unit began. After each commit, the mark is renamed to the commit's last unit.
+    fn commit_of(&self, unit: u64) -> usize {
+        let marked = |call: &Call| call.text.rsplit_once("last-").and_then(|(_, rest)| rest[..12].parse::<u64>().ok());
+        let mark = self.on_files("rename").find(|call| marked(call) >= Some(unit)).unwrap();
+        self.points("commit.before").filter(|at| *at < mark.start).last().unwrap()
+    }
+
     fn is_synced(&self, path: &Path, after: usize, before: usize) -> bool {
         let syncs = self.0.iter().filter(|call| call.name.ends_with("sync") && call.start > after && call.end < before);
         syncs.flat_map(Call::descriptors).any(|synced| synced == path)
@@ -152,19 +166,21 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
         }
         moves += 1;
         if paths[0].parent().unwrap().ends_with(".staging") {
-            let commit = trace.points("commit.before").filter(|at| *at < call.start).last().unwrap();
+            let commit = trace.commit_of(paths[0].file_name().unwrap().to_str().unwrap()[..12].parse().unwrap());
+            assert!(commit < call.start, "before its commit: {what}");
             assert!(trace.has_content(&paths[0], commit) && trace.has_name(&paths[0], commit), "too early: {what}");
         }
-        let forgotten = trace.points("finish.before").find(|at| *at > call.end).unwrap();
+        let forgotten = trace.task_done_after(call).unwrap();
         for directory in paths.iter().map(|path| path.parent().unwrap()) {
             assert!(trace.is_synced(directory, call.end, forgotten), "forgotten too early: {what}");
         }
         if call.name.starts_with("unlink") {
-            let copy = trace.on_files("rename").filter(|copy| copy.end < call.start).last().unwrap();
+            let renames = || trace.on_files("rename").filter(|rename| rename.thread == call.thread);
+            let copy = renames().filter(|copy| copy.end < call.start).last().unwrap();
             let [copying, whole] = &copy.paths(&root)[..] else { panic!("{}", copy.text) };
             assert!(trace.has_content(copying, copy.start), "not whole: {}", copy.text);
             assert!(trace.is_synced(whole.parent().unwrap(), copy.end, call.start), "deleted too early: {what}");
-            let shown = trace.on_files("rename").find(|shown| shown.start > call.end).unwrap();
+            let shown = renames().find(|shown| shown.start > call.end).unwrap();
             assert!(trace.is_synced(paths[0].parent().unwrap(), call.end, shown.start), "may come back: {what}");
         }
     }
@@ -173,7 +189,8 @@ fn check_order(work: &Workload, further_sinks: usize) -> Trace {
     assert_eq!(moves, all + 2 * copied + work.files.len());
 
     for call in trace.0.iter().filter(|call| call.name.starts_with("mkdir")) {
-        let relied_on = trace.points("finish.before").find(|at| *at > call.end).unwrap();
+        let relied_on =
+            trace.task_done_after(call).or(trace.points("commit.before").find(|at| *at > call.end)).unwrap();
         assert!(trace.is_synced(call.paths(&root)[0].parent().unwrap(), call.end, relied_on), "{}", call.text);
     }
     trace

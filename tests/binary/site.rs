@@ -379,6 +379,23 @@ impl Running {
 
     /// Returns why it is paused.
     #[track_caller]
+    /// Returns why the sink's destination is down.
+    pub(crate) fn wait_sink_down(&self, sink: &str) -> String {
+        let mut cause = Value::Null;
+        wait_for("a sink that is down", || {
+            cause = self.app()["lagging"][sink]["cause"].take();
+            cause.is_string()
+        });
+        cause.as_str().unwrap().to_owned()
+    }
+
+    pub(crate) fn wait_caught_up(&self) {
+        wait_for("the sinks to catch up", || {
+            let app = self.app();
+            app["state"] == "running" && app["lagging"].as_object().unwrap().is_empty()
+        });
+    }
+
     pub(crate) fn wait_paused(&self) -> String {
         let mut app = Value::Null;
         wait_for("a pause", || {

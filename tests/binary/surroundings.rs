@@ -130,7 +130,7 @@ fn a_sink_that_has_used_up_its_retries_stops() {
 
     fs::remove_file(site.path("out/rows")).unwrap();
     server.call("POST", "/v1/actors/app.sink.rows/restart", "");
-    server.wait_committed(1);
+    server.wait_caught_up();
     assert_eq!(site.rows("rows"), ["1,a"]);
 }
 

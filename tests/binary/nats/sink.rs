@@ -59,9 +59,10 @@ fn a_sink_waits_for_a_killed_server() {
     server.wait_committed(1);
     nats.kill();
     site.deliver("b.csv", table(10..20));
-    assert_says(&server.wait_paused(), "cannot send to `calls.out` on nats://127.0.0.1");
+    assert_says(&server.wait_sink_down("rows"), "cannot send to `calls.out` on nats://127.0.0.1");
     nats.start();
     server.wait_committed(2);
+    server.wait_caught_up();
     assert_eq!(nats.messages(), lines(0..20));
 }
 

@@ -133,9 +133,10 @@ fn duckdb_reads_partitioned_parquet_back_equal_through_crashes_on_both_sides() {
     let server = site.serve("");
     store.server = None;
     (6..9).for_each(deliver);
-    assert_says(&server.wait_paused(), "cannot send to s3://lake/calls");
-    store.start();
+    assert_says(&server.wait_sink_down("rows"), "cannot send to s3://lake/calls");
     server.wait_committed(9);
+    store.start();
+    server.wait_caught_up();
     assert!(!server.log().contains(SECRET));
     server.stop();
     site.run_once(0, "--flush");

@@ -236,11 +236,10 @@ fn a_tcp_sink_sends_what_has_committed_and_waits_for_its_receiver() {
     drop(listener);
 
     site.deliver("b.csv", table(3..6));
-    assert_says(&server.wait_paused(), &format!("cannot send to tcp://localhost:{port}"));
-    assert_says(server.actor("app.sink.rows")["last_error"].as_str().unwrap(), "cannot send");
+    assert_says(&server.wait_sink_down("rows"), &format!("cannot send to tcp://localhost:{port}"));
     site.deliver("c.csv", table(6..9));
     expect(&mut receive(TcpListener::bind(("127.0.0.1", port)).unwrap().accept().unwrap().0), &table(3..9));
-    server.wait_state("running");
+    server.wait_caught_up();
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use ::metrics::Histogram;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::{AppStore, LedgerEntry};
+use millrace_checkpoint::{AppStore, LedgerEntry, fail_point};
 use millrace_connectors::connector_state;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::publishing::superseded;
@@ -67,6 +67,7 @@ pub(super) fn archive(
         };
         source.config.archive(app, &Vec::from_iter(entries.iter().map(|entry| &**entry).filter(is_its)))?;
     }
+    fail_point("task_done", "");
     let finished = outbox.archived(entries);
     if let Some(last) = entries.last().filter(|last| finished.len() < entries.len() && last.unit > archived_until) {
         // Otherwise each recovery would move these files again, even one that an operator has put back since.

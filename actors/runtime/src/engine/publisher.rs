@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::AppStore;
+use millrace_checkpoint::{AppStore, fail_point};
 use millrace_connectors::api::{Attempt, Heartbeat, Resources, SinkContext, Staged};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::publishing::{self, Committers, Failure};
@@ -54,7 +54,11 @@ impl Publication<'_> {
             None => publishing::publish_unclaimed(app, store, files, attempt).map_err(Failure::from),
         };
         match published {
-            Ok(()) => Ok(store.finish(&outbox.published(queue, entries.len())).map(|()| rows)?),
+            Ok(()) => {
+                fail_point("task_done", "");
+                store.finish(&outbox.published(queue, entries.len()))?;
+                Ok(rows)
+            }
             Err(failure) => {
                 outbox.failed(queue, failure);
                 Ok(0)

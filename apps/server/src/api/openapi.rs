@@ -45,7 +45,7 @@ fn parameter(spelled: &str) -> Value {
         ),
         "reason" => (text, "A reason for which records were rejected"),
         "outcome" => (
-            json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed", "received"] }),
+            json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"] }),
             "Only units with this outcome",
         ),
         "checksum" => (text, "The start of a file's BLAKE3 hash"),

@@ -60,7 +60,7 @@ pub(crate) struct FilesOptions {
     pub(crate) target: TargetOptions,
     #[command(flatten)]
     pub(crate) selectors: Selectors,
-    /// Only units that are committed, duplicate, failed, replayed, flushed or received
+    /// Only units that are committed, duplicate, failed, replayed, flushed, received or expired
     #[arg(long)]
     pub(crate) outcome: Option<String>,
     /// Only units that have rejected a record for this reason
