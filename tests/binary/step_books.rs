@@ -1,4 +1,4 @@
-//! The books, the held rejects and the replay of the rows that stateful steps give out; and records that pass in part.
+//! The books, the held rejects and the replay of the rows that stateful steps emit; and records that pass in part.
 
 use serde_json::{Value, json};
 
