@@ -131,7 +131,9 @@ sinks:
     assert_eq!(server.actor("app.chain.0")["thread_id"], thread);
     let tasks = std::fs::read_dir(format!("/proc/{}/task", server.child.0.id())).unwrap();
     assert!(
-        !tasks.flat_map(|task| std::fs::read_to_string(task?.path().join("comm"))).any(|name| name == "app.inlet\n")
+        !tasks
+            .flat_map(|task| std::fs::read_to_string(task?.path().join("comm")))
+            .any(|name| name.starts_with("listener."))
     );
     let heard = std::thread::spawn(move || std::io::read_to_string(receiver.accept().unwrap().0).unwrap());
     server.stop();
