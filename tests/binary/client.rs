@@ -24,7 +24,7 @@ fn a_server_is_shown_and_steered_in_tables_and_in_json() {
     assert_eq!(json("rejects app")["records"][0]["raw"], "x,\u{1b}[2J");
     assert_eq!(json("reprocess app --dry-run")["reasons"]["malformed"], 1);
     assert_eq!(json("reprocess app")["records"]["rejected"], 1);
-    assert_says(&ask("reprocess app --reason malformd"), "No such record is held. These are: malformed 1");
+    assert_says(&ask("reprocess app --reason malformd"), "No such record is held. The held rejects are: malformed 1");
     assert_eq!(json("backup all.tar")["apps"]["app"]["last_unit"], 3);
 
     assert_says(&ask("pause app"), "app paused");

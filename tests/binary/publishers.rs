@@ -49,7 +49,7 @@ fn the_app_goes_on_without_a_destination_until_the_lag_is_used_up() {
     assert_eq!(server.status_of("POST", "/v1/apps/app/rejects/replay"), 503);
 
     deliver(&site, 2);
-    assert_says(&server.wait_paused(), "cannot send to");
+    assert_says(&server.wait_paused(), "The sink `far` has reached its `max_lag`, with 3 units");
     deliver(&site, 3);
     wait_for("the fourth file to be seen", || server.app()["sources"][0]["backlog_files"] == 1);
     assert_eq!(site.rows("rows"), lines(0..30), "the unit that used up the lag has reached the other sink");

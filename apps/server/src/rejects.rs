@@ -14,7 +14,7 @@ pub(crate) fn say_what_is_held(target: &Target) -> Result<(), Failure> {
     let held: RejectCount = typed(&target.ask(Question::Rejects, &Vec::new())?)?;
     say(match pairs(&held.reasons) {
         reasons if reasons.is_empty() => "No rejected record is held. Duplicates are never held".to_owned(),
-        reasons => format!("No such record is held. These are: {reasons}"),
+        reasons => format!("No such record is held. The held rejects are: {reasons}"),
     });
     Ok(())
 }

@@ -113,7 +113,14 @@ impl Queue {
 
     fn cause_to_pause(&self) -> Option<Fault> {
         let failure = self.failure.as_ref().filter(|failure| !failure.is_outage || self.is_full())?;
-        Some(failure.fault.clone().on_behalf_of(self.actor.clone()))
+        let fault = match failure.is_outage && self.staged_units > 0 && self.max_lag.units > 0 {
+            true => Fault::Retryable(format!(
+                "{}. The sink `{}` has reached its `max_lag`, with {} units of {} bytes waiting",
+                failure.fault, self.sink, self.staged_units, self.staged_bytes
+            )),
+            false => failure.fault.clone(),
+        };
+        Some(fault.on_behalf_of(self.actor.clone()))
     }
 }
 

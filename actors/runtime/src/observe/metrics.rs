@@ -153,7 +153,12 @@ pub(crate) fn record_app(status: &AppStatus) {
         status.unknown_tags,
     );
     for (sink, rows) in &status.sinks {
-        total("millrace_sink_rows_total", "Rows that the sink has written.", &[app, ("sink", sink)], *rows);
+        total(
+            "millrace_sink_rows_total",
+            "Rows that have committed for the sink, including any that wait for its destination.",
+            &[app, ("sink", sink)],
+            *rows,
+        );
     }
     for (sink, rows) in &status.refused {
         total(

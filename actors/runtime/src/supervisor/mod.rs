@@ -263,7 +263,7 @@ impl<T: ActorSet> Supervisor<T> {
         if let Health::Paused(cause) = &*health
             && (done > done_at_start || !has_work && started.elapsed() > RECOVERY_PERIOD)
         {
-            tracing::info!("this has cleared: {cause}");
+            tracing::info!("the pause has ended; its cause was: {cause}");
             self.restarts.recovered();
             *health = Health::Healthy;
         }

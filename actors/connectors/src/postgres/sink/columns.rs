@@ -140,8 +140,11 @@ impl Checks {
         for (position, field) in schema.fields.iter().enumerate() {
             let name = &field.name;
             let column = columns.iter().find(|column| column.name == *name);
-            let column =
-                column.ok_or_else(|| format!("the table has no column `{name}`; say which to write in `columns`"))?;
+            let column = column.ok_or_else(|| {
+                format!(
+                    "the table has no column `{name}`; add it to the table, or leave it out of the sink's `columns`"
+                )
+            })?;
             let limits = column.limits(field.ty, decimals_of_money);
             let limits =
                 limits.map_err(|loss| format!("its column `{name}` {loss}; widen it, or cast in `columns`"))?;
