@@ -115,6 +115,8 @@ const PINNED: &[(&str, &str)] = &[
     ("round(-rate, 3, 'HALF_UP')", "-0.013"), ("round(-rate, 1, 'up')", "-0.1"), ("round(rate, 4, 'up')", "0.0125"),
     ("round(-1.99, 1, 'down')", "-1.9"), ("round(-1.99, 1, 'ceiling')", "-1.9"), ("round(9.01, 0, 'ceiling')", "10"),
     ("round(-1.01, 1, 'floor')", "-1.1"), ("round(1.5, 3, 'floor')", "1.500"),
+    ("billed_seconds(n, '60/1')", "60"), ("billed_seconds(31, ' 30 / 6 ')", "36"), ("billed_seconds(n, 1, 4)", "9"), ("billed_seconds(60.001, 60, 60)", "120"),
+    ("billed_seconds(0, '60/1')", "0"), ("billed_seconds(n, blank)", "NULL"), ("time_bands(at, 7200, 'early sun 00:00-03:00; late').part_seconds", "[5385,1815]"),
     ("tbcd(x'62021132547698f0')", "262011234567890"), ("tbcd(x'1a00fbff')", "*100#"), ("bcd(x'00123f')", "00123"),
     ("to_hex(x'0AFF')", "0aff"), ("from_hex('0aFF')", "0aff"), ("e164('030 / 123-45', '49')", "493012345"),
     ("e164('0044 20 7946 0000', '49')", "442079460000"), ("e164('+44 (0)20 7946 0000', '49')", "442079460000"),

@@ -20,6 +20,7 @@ mod model;
 mod rig;
 mod stateless;
 mod time;
+mod time_bands;
 mod windows;
 
 use rig::{Rig, compile};

@@ -1,6 +1,7 @@
 //! The functions. Each is listed in docs/expressions.md and pinned by a test.
 
 mod choice;
+mod increments;
 mod list;
 mod number;
 mod pattern;
@@ -9,6 +10,7 @@ mod prefixes;
 mod telecom;
 mod text;
 mod time;
+mod time_bands;
 
 use jiff::tz::TimeZone;
 use millrace_config::{Mistake, suggestion};
@@ -77,6 +79,8 @@ const FUNCTIONS: &[(&str, Builder)] = &[
     ("date_part(unit, time[, zone])", time::date_part),
     ("date_trunc(unit, time[, zone])", time::date_trunc),
     ("date_diff(unit, earlier, later)", time::date_diff),
+    ("billed_seconds(seconds, first[, next])", increments::billed_seconds),
+    ("time_bands(start, seconds, bands[, holidays[, zone]])", time_bands::time_bands),
     ("tbcd(bytes)", telecom::tbcd),
     ("bcd(bytes)", telecom::bcd),
     ("to_hex(bytes)", telecom::to_hex),

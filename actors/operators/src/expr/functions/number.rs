@@ -91,6 +91,12 @@ pub(super) fn ceil(arguments: Arguments) -> Built {
     to_whole(arguments, f64::ceil, |value, one| -(-value).div_euclid(one))
 }
 
+/// Rounds to a whole number, away from zero.
+pub(super) fn round_up(arguments: Arguments) -> Built {
+    let of_float = |value: f64| value.abs().ceil().copysign(value);
+    to_whole(arguments, of_float, |value, one| value / one + (value % one).signum())
+}
+
 fn to_whole(
     Arguments { values, .. }: Arguments,
     of_float: fn(f64) -> f64,

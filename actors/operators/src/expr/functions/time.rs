@@ -17,7 +17,7 @@ use crate::expr::eval::Expr;
 use crate::expr::kernel::{Built, Call, Failure, OVERFLOW, call, mistake};
 use crate::expr::types::convert;
 
-const SECOND: i64 = 1_000_000;
+pub(super) const SECOND: i64 = 1_000_000;
 
 #[derive(Clone, Copy)]
 enum Unit {
@@ -61,29 +61,41 @@ fn named<T: Copy>(table: &[(&str, T)], name: &str) -> Result<T, Mistake> {
     found.map_or_else(|| mistake(format!("unknown unit `{name}`"), known()), |(_, value)| Ok(*value))
 }
 
-/// The argument at `position`, as this type, and the zone that may be the third.
-fn with_zone(arguments: &Arguments, position: usize, ty: Type) -> Result<Vec<Expr>, Mistake> {
-    let zone = arguments.values.get(2);
+/// The argument at `position`, which names a zone, if the call has it.
+pub(super) fn zone_argument(arguments: &Arguments, position: usize) -> Result<Option<Expr>, Mistake> {
+    let zone = arguments.values.get(position);
     if let Some(name) = zone.and_then(Expr::constant_text).filter(|name| zone_named(name).is_none()) {
         return mistake(format!("unknown time zone `{name}`"), "write a name such as 'Europe/Berlin'");
     }
-    let operands = [(&arguments.values[position], ty)].into_iter().chain(zone.map(|zone| (zone, Text)));
-    operands.map(|(value, ty)| convert(value.clone(), ty, arguments.zone)).collect()
+    zone.map(|zone| convert(zone.clone(), Text, arguments.zone)).transpose()
 }
 
-/// Each row's zone, for a call whose operands are from [`with_zone`].
-struct Zones<'a> {
+/// The argument at `position`, as this type, and the zone that may be the third.
+fn with_zone(arguments: &Arguments, position: usize, ty: Type) -> Result<Vec<Expr>, Mistake> {
+    let zone = zone_argument(arguments, 2)?;
+    Ok([convert(arguments.values[position].clone(), ty, arguments.zone)?].into_iter().chain(zone).collect())
+}
+
+/// Each row's zone.
+pub(super) struct Zones<'a> {
     names: Option<&'a StringViewArray>,
     last_name: Option<&'a str>,
     last: TimeZone,
 }
 
 impl<'a> Zones<'a> {
+    /// For a call whose operands are from [`with_zone`].
     fn new(call: &Call<'a>, of_app: &TimeZone) -> Self {
-        Self { names: (call.arguments.len() > 1).then(|| call.texts(1)), last_name: None, last: of_app.clone() }
+        Self::at(call, 1, of_app)
     }
 
-    fn of(&mut self, row: usize) -> Result<&TimeZone, Failure> {
+    /// For a call that may name the zone in the operand at `position`.
+    pub(super) fn at(call: &Call<'a>, position: usize, of_app: &TimeZone) -> Self {
+        let names = (call.arguments.len() > position).then(|| call.texts(position));
+        Self { names, last_name: None, last: of_app.clone() }
+    }
+
+    pub(super) fn of(&mut self, row: usize) -> Result<&TimeZone, Failure> {
         if let Some(name) = self.names.map(|names| names.value(row)).filter(|name| Some(*name) != self.last_name) {
             self.last = zone_named(name).ok_or_else(|| format!("unknown time zone `{}`", excerpt(name)))?;
             self.last_name = Some(name);
