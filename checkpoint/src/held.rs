@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 
 use crate::codec::{Added, Format};
 use crate::database::Family;
-use crate::{AppStore, Change, Replay, StoreError, Writes, codec};
+use crate::{AppStore, Change, Replay, StoreError, Sums, Tally, Writes, codec};
 
 const HELD: &[u8] = b"r";
 
@@ -71,6 +71,10 @@ pub struct HeldRecord {
     pub values: Added<Vec<Vec<u8>>>,
     /// Set for a row of `emit: total`, which a later row may replace.
     pub revision: Added<Option<Revision>>,
+    /// For a row: its number, from 1, among the rows that its step emitted or its destination refused in that unit.
+    pub serial: Added<u64>,
+    /// The measures that it had when it was rejected.
+    pub sums: Added<Sums>,
 }
 
 /// Identifies one of the rows that a step emits for the same window and key.
@@ -85,6 +89,17 @@ pub struct Revision {
 }
 
 impl HeldRecord {
+    /// Tells it from the other rejects of its [series](Held::series).
+    pub fn position(&self) -> u64 {
+        self.number.max(*self.serial)
+    }
+
+    pub fn tally_of(records: &[Self]) -> Tally {
+        let mut tally = Tally::of(records.len() as u64);
+        records.iter().for_each(|record| tally.add_sums(&record.sums));
+        tally
+    }
+
     fn bytes(&self) -> usize {
         let values: usize = self.values.iter().map(|value| size_of_val(value) + value.len()).sum();
         2 * size_of::<Self>() + self.raw.len() + self.detail.len() + values

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Added, Format};
+use crate::{Correction, Handling, Postings};
 
 /// The BLAKE3 hash of a file's bytes.
 pub type Digest = [u8; 32];
@@ -42,6 +43,13 @@ pub struct LedgerEntry {
     /// How many held rejects the unit deleted because they expired, by reason. `replay` names the unit that rejected
     /// them.
     pub given_up: Added<BTreeMap<String, u64>>,
+    /// Set if the unit has replayed, edited, written off or given up held rejects.
+    pub handling: Added<Option<Handling>>,
+    pub correction: Added<Option<Correction>>,
+    /// `None` in format version 1, which has only the books.
+    pub postings: Added<Option<Postings>>,
+    /// For each stateful step's slot, how the clock bore on it in this unit. A rerun repeats that.
+    pub step_times: Added<Vec<(u64, Vec<u8>)>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -91,7 +99,7 @@ pub enum KnownBy {
     Nothing,
 }
 
-/// The origin of the rejects that a unit has replayed or given up.
+/// The origin of the rejects that a unit has replayed, edited, written off or given up.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Replay {
     /// The unit that rejected them.

@@ -30,6 +30,10 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
         partial: Default::default(),
         steps: Default::default(),
         given_up: Default::default(),
+        handling: Default::default(),
+        correction: Default::default(),
+        postings: Default::default(),
+        step_times: Default::default(),
     };
     Commit { entry, state: Vec::new(), notes: Vec::new(), replayed: Vec::new() }
 }

@@ -26,7 +26,7 @@ mod values;
 pub use audit::{HeldReject, LedgerCursor, LedgerPage, Query, Question, RejectCount, RejectList};
 pub use engine::Replayed;
 pub use errors::{EditError, RequestError, RunError, StartError};
-pub use ledger_row::{LedgerRow, OutputRow};
+pub use ledger_row::{Changes, EditRow, LedgerRow, OUTCOMES, OutputRow, WrittenOffRow};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };

@@ -1,6 +1,8 @@
 //! `files` and `senders`.
 
-use millrace_runtime::{Gap, LedgerCursor, LedgerPage, LedgerRow, Question, SenderStatus, forget_sender};
+use millrace_runtime::{
+    Changes, EditRow, Gap, LedgerCursor, LedgerPage, LedgerRow, Question, SenderStatus, WrittenOffRow, forget_sender,
+};
 use serde_json::json;
 
 use crate::cli::{FilesOptions, SendersOptions};
@@ -9,6 +11,8 @@ use crate::failure::{Failure, say};
 use crate::summary;
 use crate::table::{ColumnSpec, pairs, table, text, visible};
 use crate::target::{Target, with_hint};
+
+const MAX_SHOWN_IDS: usize = 20;
 
 pub(crate) fn files(options: &FilesOptions) -> Result<(), Failure> {
     let FilesOptions { outcome, reason, checksum, limit, before, .. } = options;
@@ -58,6 +62,7 @@ fn details(unit: &LedgerRow, is_long: bool) -> impl Iterator<Item = (&'static st
     ];
     details.extend(summary::of_steps(&unit.steps).map(|(step, books)| ("step", format!("{step}: {books}"))));
     details.push(("given up", pairs(&unit.given_up)));
+    details.extend(changes(&unit.changes));
     // The columns hide some rejects: a record that one sink has refused counts as passed if another sink has it.
     let has_hidden_rejects = unit.rejects.values().sum::<u64>() > unit.records.rejected + unit.records.duplicate;
     details.extend((is_long || has_hidden_rejects).then(|| ("rejects", pairs(&unit.rejects))));
@@ -75,6 +80,24 @@ fn details(unit: &LedgerRow, is_long: bool) -> impl Iterator<Item = (&'static st
         }
     }
     details.into_iter().filter(|(_, text)| !text.is_empty())
+}
+
+fn changes(Changes { note, edits, written_off, corrected }: &Changes) -> Vec<(&'static str, String)> {
+    let mut details = vec![("note", text(note.as_ref()))];
+    for EditRow { id, before, after } in edits {
+        details.extend([("edited", id.clone()), ("  before", before.raw.clone()), ("  after", after.raw.clone())]);
+    }
+    for WrittenOffRow { step, records, ids } in written_off {
+        let more = if ids.len() > MAX_SHOWN_IDS { ", and more in --json" } else { "" };
+        let ids = ids[..ids.len().min(MAX_SHOWN_IDS)].join(", ");
+        details.push(("written off", format!("{} of {step}: {ids}{more}", summary::count(*records, "reject"))));
+    }
+    for (sink, rows) in corrected {
+        let amounts = String::from_iter(rows.amounts.iter().map(|(column, net)| format!("; {column} {net}")));
+        let counts = format!("{} changed, {} added, {} removed", rows.changed, rows.added, rows.removed);
+        details.push(("corrected", format!("{sink}: {counts}{amounts}")));
+    }
+    details
 }
 
 pub(crate) fn senders(options: &SendersOptions) -> Result<(), Failure> {

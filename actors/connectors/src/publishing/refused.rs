@@ -88,6 +88,8 @@ pub(super) fn hold(app: &dyn AppView, store: &AppStore, unit: u64, sink: &str, p
                 detail,
                 consumers: Vec::new(),
                 values: Added::default(),
+                serial: Added(rows + records.len() as u64 + 1),
+                sums: Added::default(),
             });
         }
         rows += records.len() as u64;

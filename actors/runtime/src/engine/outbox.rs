@@ -317,6 +317,10 @@ mod tests {
             partial: Default::default(),
             steps: Default::default(),
             given_up: Default::default(),
+            handling: Default::default(),
+            correction: Default::default(),
+            postings: Default::default(),
+            step_times: Default::default(),
         })
     }
 

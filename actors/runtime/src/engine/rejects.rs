@@ -26,6 +26,8 @@ pub(super) enum Origin {
         columns: Vec<ArrayRef>,
         emitted_at: i64,
         revisions: Arc<[Option<Revision>]>,
+        /// How many rows the step has emitted before these, in the same unit.
+        earlier: u64,
     },
     /// The unit's own row in the `ledger` stream.
     Ledger(Vec<ArrayRef>),
@@ -79,6 +81,14 @@ impl Origin {
         }
     }
 
+    fn serial(&self, row: usize) -> u64 {
+        match self {
+            Self::Rows { earlier, .. } => earlier + row as u64 + 1,
+            Self::Replayed(records) => *records[row].serial,
+            Self::Records(..) | Self::Ledger(_) => 0,
+        }
+    }
+
     fn revision(&self, row: usize) -> Option<Revision> {
         match self {
             Self::Rows { revisions, .. } => revisions.get(row).copied().flatten(),
@@ -125,6 +135,8 @@ impl Rejects {
                 consumers: self.consumers.of(*row).map(consumer).collect(),
                 values: Added(self.origin.values(*row)),
                 revision: Added(self.origin.revision(*row)),
+                serial: Added(self.origin.serial(*row)),
+                sums: Added::default(),
             })
         };
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()

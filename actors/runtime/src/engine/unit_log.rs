@@ -1,6 +1,6 @@
 //! The log lines of a unit that has committed.
 
-use millrace_checkpoint::{Books, LedgerEntry, Outcome};
+use millrace_checkpoint::{Action, Books, Handling, LedgerEntry, Outcome};
 
 use crate::plan::AppPlan;
 
@@ -35,6 +35,23 @@ pub(super) fn log_unit(app: &AppPlan, entry: &LedgerEntry) {
             unit,
             "gave up the held rejects of unit {of_unit}, past `rejects.keep`: {count}"
         );
+    }
+    if let Some(correction) = &*entry.correction {
+        let first = correction.first_unit;
+        return tracing::info!(app, shard, unit, note = correction.note, "corrected the output from unit {first} on");
+    }
+    if let (Some(origin), Some(Handling { action, taken })) = (&entry.replay, &*entry.handling) {
+        let of_unit = origin.of_unit;
+        let count = taken.count();
+        match action {
+            Action::WriteOff { note } => {
+                return tracing::info!(app, shard, unit, note, "wrote off held rejects of unit {of_unit}: {count}");
+            }
+            Action::Edit { note, .. } => {
+                tracing::info!(app, shard, unit, note, "edited held rejects of unit {of_unit}: {count}");
+            }
+            Action::Replay | Action::Expiry => {}
+        }
     }
     let Some((_, name)) = entry.file() else {
         let done = if entry.replay.is_some() { "replayed rejected rows" } else { "emitted the rows that were due" };

@@ -44,10 +44,7 @@ fn parameter(spelled: &str) -> Value {
             "A step that holds rows, or a sink that gathers; by default all",
         ),
         "reason" => (text, "A reason for which records were rejected"),
-        "outcome" => (
-            json!({ "type": "string", "enum": ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"] }),
-            "Only units with this outcome",
-        ),
+        "outcome" => (json!({ "type": "string", "enum": millrace_runtime::OUTCOMES }), "Only units with this outcome"),
         "checksum" => (text, "The start of a file's BLAKE3 hash"),
         "limit" => (
             json!({ "type": "integer", "minimum": 1, "maximum": 10_000 }),

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use actix::Addr;
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{Change, Held, HeldKey, Replay, RetentionClock};
+use millrace_checkpoint::{Held, Replay, RetentionClock};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::{clock, connector_state};
 
 use super::actor::{ExpireRejects, SequencerActor};
-use super::unit_run::{UnitCause, UnitRun};
-use super::{Sequencer, revisions};
+
+use super::Sequencer;
 use crate::engine::shared::Shared;
-use crate::engine::unit::ReadCounts;
+
 use crate::observe::alerts::Incident;
 
 const LONGEST_NOTICE: Duration = Duration::from_secs(86_400);
@@ -41,11 +41,9 @@ fn notice_period(keep: Duration) -> Duration {
 struct UnitRejects {
     origin: Replay,
     read_at: i64,
-    batches: Vec<HeldKey>,
+
     /// Each record counts under its first reason.
     reasons: BTreeMap<String, u64>,
-    /// The deletions of their revision markers.
-    connector_state: Vec<Change>,
 }
 
 /// The rejects of the first unit, from `from` on, that has any. Returns `None` if they are younger than `age`.
@@ -56,21 +54,11 @@ fn next_old(shared: &Shared, from: u64, age: Duration, clock: &RetentionClock) -
     if clock.age(unit, *read_at) < age {
         return Ok(None);
     }
-    let mut found = UnitRejects {
-        origin: origin.clone(),
-        read_at: *read_at,
-        batches: Vec::new(),
-        reasons: BTreeMap::new(),
-        connector_state: Vec::new(),
-    };
+    let mut found = UnitRejects { origin: origin.clone(), read_at: *read_at, reasons: BTreeMap::new() };
     while let Some((key, held)) = next {
         for reason in held.records.iter().filter_map(|record| record.reasons.first()) {
             *found.reasons.entry(reason.clone()).or_default() += 1;
         }
-        found
-            .connector_state
-            .extend(revisions::newest(&shared.store, held.records)?.iter().filter_map(revisions::delete_marker));
-        found.batches.push(key);
         next = shared.store.next_held((unit, key.1 + 1), unit + 1)?;
     }
     Ok(Some(found))
@@ -101,21 +89,10 @@ impl Sequencer {
                 return Ok(());
             }
             from = old.origin.of_unit + 1;
-            self.give_up(old).await?;
+            self.give_up(&old.origin).await?;
         }
         self.all_committed().await?;
         self.give_notice(from, near_the_end, &clock)
-    }
-
-    async fn give_up(
-        &mut self,
-        UnitRejects { origin, batches, reasons, connector_state, .. }: UnitRejects,
-    ) -> Result<(), Fault> {
-        self.supervisor.working(None);
-        let info = self.info_of_replay(&origin, &Vec::new());
-        let mut run = UnitRun::new(self, info, Vec::new());
-        run.connector_state = connector_state;
-        run.commit(UnitCause::Expiry { origin, batches, reasons }, ReadCounts::default()).await.map_err(Fault::from)
     }
 
     /// Raises an alert for the rejects, from unit `first` on, that are at least `age` old.

@@ -3,6 +3,7 @@
 pub(super) mod actor;
 mod error;
 pub(super) mod expiry;
+mod handling;
 mod input_unit;
 mod outputs;
 mod pending;

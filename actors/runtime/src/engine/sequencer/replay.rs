@@ -1,4 +1,4 @@
-//! Sends held rejects through the app again. They are deleted from the store in the same commit that has their results.
+//! Sends held rejects through the app again.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -6,20 +6,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_checkpoint::{Books, Held, HeldKey, HeldKind, HeldRecord, RecordConsumer, Replay};
+use millrace_checkpoint::{Action, Books, Held, HeldKey, HeldKind, HeldRecord, RecordConsumer, Replay};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::publishing::superseded;
 use millrace_formats::Decoded;
-use millrace_operators::{CloseTrigger, ConsumerLog, Consumption, FileValues, RowSource, SourceBatch};
+use millrace_operators::{ConsumerLog, Consumption, FileValues, RowSource, SourceBatch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::unit_run::{UnitCause, UnitRun};
-use super::{Sequencer, revisions};
+use super::Sequencer;
+use super::handling::Picked;
+use super::unit_run::UnitRun;
 use crate::audit::{HeldRejects, Selection};
 use crate::engine::exchange;
 use crate::engine::shared::Shared;
-use crate::engine::unit::{FileTexts, PinnedLookups, ReadCounts, UnitInfo, recalled_values, texts};
+use crate::engine::unit::{FileTexts, PinnedLookups, UnitInfo, recalled_values, texts};
 use crate::plan::{AppPlan, SinkPlan, SourcePlan};
 
 /// One unit of a replay takes at most this many bytes of held rejects.
@@ -51,7 +52,7 @@ pub struct Replayed {
 }
 
 /// The file that held rejects came from, as the current app reads it.
-struct OriginFile<'a> {
+pub(super) struct OriginFile<'a> {
     source: &'a SourcePlan,
     name: &'a Path,
     values: FileValues,
@@ -67,7 +68,7 @@ impl<'a> OriginFile<'a> {
 }
 
 /// Where the replay of a batch enters the current app.
-enum EntryPoint<'a> {
+pub(super) enum EntryPoint<'a> {
     Source(OriginFile<'a>),
     BelowStep(RowSource<'a>),
     /// The sink's position.
@@ -76,7 +77,7 @@ enum EntryPoint<'a> {
 
 impl<'a> EntryPoint<'a> {
     /// The error is the name of the source, step or sink that the app no longer has.
-    fn of(shared: &'a Shared, held: &'a Held) -> Result<Self, &'a str> {
+    pub(super) fn of(shared: &'a Shared, held: &'a Held) -> Result<Self, &'a str> {
         match &*held.kind {
             HeldKind::Records => OriginFile::of(&shared.app, &held.origin, &held.envelope)
                 .map(Self::Source)
@@ -95,7 +96,7 @@ impl<'a> EntryPoint<'a> {
     }
 
     /// Returns the records that are rejected again.
-    async fn replay(
+    pub(super) async fn replay(
         mut self,
         run: &mut UnitRun<'_>,
         shared: &Shared,
@@ -123,28 +124,37 @@ impl<'a> EntryPoint<'a> {
                 let rows = Vec::from_iter(records.iter().map(|record| &record.values[..]));
                 (app.graph.resume_below(source, &rows, consumers)?, None)
             }
-            Self::Sink(sink) => return send_again(run, shared, *sink, &records).await.map(|()| Vec::new()),
+            Self::Sink(sink) => {
+                stage_again(run, shared, *sink, &records).await;
+                return Ok(Vec::new());
+            }
         };
         run.replay_batch(pass, outgoing, records).await
     }
 }
 
 /// Stages refused rows again. If the destination refuses them again after the commit, they are held as new rejects.
-async fn send_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records: &[HeldRecord]) -> Result<(), Fault> {
-    let plan = &shared.app.sinks[sink];
+async fn stage_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records: &[HeldRecord]) {
     let mut staged = Vec::new();
-    let mut rows = 0;
+    records.iter().for_each(|record| shared.app.sinks[sink].encode_refused(&record.raw, &mut staged));
+    run.books.passed += records.len() as u64;
+    run.stage(sink, staged, records.len()).await;
+}
+
+/// Leaves out the refused rows whose sink has sent a later row with the same key.
+pub(super) fn not_superseded(
+    shared: &Shared,
+    entry_point: &EntryPoint,
+    records: Vec<HeldRecord>,
+) -> Result<Vec<HeldRecord>, Fault> {
+    let EntryPoint::Sink(sink) = entry_point else { return Ok(records) };
+    let mut newest = Vec::new();
     for record in records {
-        if !superseded::is_superseded(&shared.store, plan, &record.raw)? {
-            plan.encode_refused(&record.raw, &mut staged);
-            rows += 1;
+        if !superseded::is_superseded(&shared.store, &shared.app.sinks[*sink], &record.raw)? {
+            newest.push(record);
         }
     }
-    run.books += Books { passed: rows as u64, filtered: (records.len() - rows) as u64, ..Books::default() };
-    if rows > 0 {
-        run.stage(sink, staged, rows).await;
-    }
-    Ok(())
+    Ok(newest)
 }
 
 /// The step's current name. A stateful step that has been renamed is recognised by the slot of its state.
@@ -161,15 +171,21 @@ fn resolve(shared: &Shared, consumer: &RecordConsumer) -> Option<Consumption> {
 }
 
 impl Replayed {
-    /// Splits a batch's records into those to replay now and those that stay held. It counts the unfit ones.
-    fn pick(&mut self, shared: &Shared, held: &Held, selection: &Selection) -> (Vec<HeldRecord>, Vec<HeldRecord>) {
-        let missing = EntryPoint::of(shared, held).err();
-        held.records.iter().cloned().partition(|record| {
-            if !selection.has_record(record) {
+    /// Picks the `wanted` records of a batch that the app still fits. It counts the unfit ones.
+    pub(super) fn pick(
+        &mut self,
+        shared: &Shared,
+        key: HeldKey,
+        held: Held,
+        wanted: impl Fn(&HeldRecord) -> bool,
+    ) -> Option<Picked> {
+        let missing = EntryPoint::of(shared, &held).err().map(str::to_owned);
+        Picked::of(key, held, |record| {
+            if !wanted(record) {
                 return false;
             }
             let lost = record.consumers.iter().filter(|consumer| resolve(shared, consumer).is_none());
-            let changed = Vec::from_iter(lost.map(|consumer| consumer.label.clone()).chain(missing.map(str::to_owned)));
+            let changed = Vec::from_iter(lost.map(|consumer| consumer.label.clone()).chain(missing.clone()));
             let is_fit = changed.is_empty();
             self.unfit += u64::from(!is_fit);
             self.changed.extend(changed);
@@ -247,43 +263,13 @@ impl Sequencer {
         replayed: &mut Replayed,
     ) -> Result<(), Fault> {
         let shared = self.shared.clone();
-        let mut picked = Vec::new();
-        for (key, held) in batches {
-            let (due, records) = replayed.pick(&shared, &held, selection);
-            picked.extend((!due.is_empty()).then_some((key, Held { records, ..held }, due)));
-        }
-        let Some((_, first, _)) = picked.first() else { return Ok(()) };
-        if picked.iter().flat_map(|(_, _, due)| due).any(|record| record.revision.is_some()) {
-            self.all_committed().await?;
+        let Some(origin) = batches.first().map(|(_, held)| held.origin.clone()) else { return Ok(()) };
+        let pick = |(key, held)| replayed.pick(&shared, key, held, |record| selection.has_record(record));
+        let picked = Vec::from_iter(batches.into_iter().filter_map(pick));
+        if picked.is_empty() {
+            return Ok(());
         }
         let lookups = shared.resources.catalog.pin(&shared.app)?;
-        let info = self.info_of_replay(&first.origin, &first.envelope);
-        let mut run = UnitRun::new(self, info, lookups.clone());
-        run.exchange_writer.provenance.replay = Some(first.origin.clone());
-        let mut tried = 0;
-        let mut still_held = Vec::new();
-        for (key, mut held, due) in picked {
-            tried += due.len() as u64;
-            let selected = due.len();
-            let due = revisions::newest(&shared.store, due)?;
-            run.books.duplicate += (selected - due.len()) as u64;
-            if !due.is_empty() {
-                run.connector_state.extend(due.iter().filter_map(revisions::delete_marker));
-                let entry_point = EntryPoint::of(&shared, &held).expect("only batches with an entrance are picked");
-                let again = entry_point.replay(&mut run, &shared, &held.preamble, due, &lookups).await?;
-                run.connector_state
-                    .extend(again.iter().filter_map(|record| record.revision.map(revisions::put_marker)));
-                held.records.extend(again);
-            }
-            held.records.sort_by_key(|record| record.number);
-            still_held.push((key, Some(held).filter(|held| !held.records.is_empty())));
-        }
-        run.close_windows(CloseTrigger::default(), &[]).await?;
-        replayed.records += Books { read: tried - run.exchange_writer.records, ..run.books };
-        replayed.partial += run.partial;
-        replayed.handed_on += run.exchange_writer.records;
-        run.commit(UnitCause::Replay(still_held), ReadCounts { records: tried, unknown_tags: 0 })
-            .await
-            .map_err(Fault::from)
+        self.send_again(&origin, Action::Replay, picked, lookups, replayed).await
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{Books, Commit, FileIdentity, Held, HeldKey, LedgerEntry, Outcome, Replay};
+use millrace_checkpoint::{Books, Commit, FileIdentity, LedgerEntry, Outcome};
 use millrace_connectors::fault::Fault;
 use millrace_operators::Router;
 use tokio::sync::oneshot;
@@ -14,6 +14,7 @@ use super::UnitRun;
 use crate::engine::checkpointer::Prepared;
 use crate::engine::rejects::Origin;
 use crate::engine::sequencer::UnitError;
+use crate::engine::sequencer::handling::Handled;
 use crate::engine::sink::{Seal, Sealed, Sealing};
 use crate::engine::unit::{ReadCounts, UnitInput};
 use crate::ledger_row::LedgerRow;
@@ -22,14 +23,7 @@ use crate::meters::SeriesValue;
 /// Why a unit was made.
 pub(in crate::engine::sequencer) enum UnitCause {
     File(Box<UnitInput>, FileIdentity, Outcome),
-    /// A replay, with the records of each batch that stay held.
-    Replay(Vec<(HeldKey, Option<Held>)>),
-    /// All held rejects of one unit are given up.
-    Expiry {
-        origin: Replay,
-        batches: Vec<HeldKey>,
-        reasons: BTreeMap<String, u64>,
-    },
+    Handling(Box<Handled>),
     Flush,
 }
 
@@ -60,11 +54,12 @@ impl UnitRun<'_> {
                 }
                 input = Some(*unit_input);
             }
-            UnitCause::Replay(still_held) => replayed = still_held,
-            UnitCause::Expiry { origin, batches, reasons } => {
-                entry.replay = Some(origin);
-                *entry.given_up = reasons;
-                replayed = batches.into_iter().map(|batch| (batch, None)).collect();
+            UnitCause::Handling(handled) => {
+                let Handled { handling, batches, given_up, postings } = *handled;
+                *entry.handling = Some(handling);
+                *entry.given_up = given_up;
+                entry.postings.get_or_insert_default().add_all(postings);
+                replayed = batches;
             }
             UnitCause::Flush => {}
         }
@@ -109,6 +104,10 @@ impl UnitRun<'_> {
             partial: Added(self.partial),
             steps: Added(std::mem::take(&mut self.steps)),
             given_up: Added::default(),
+            handling: Added::default(),
+            correction: Added::default(),
+            postings: Added::default(),
+            step_times: Added::default(),
         };
         // The store checks this too, but only a panic here is blamed on the file.
         assert!(entry.balances(), "the books do not balance: {entry:?}");

@@ -49,9 +49,10 @@ impl UnitRun<'_> {
         self.state.push(StepChanges { step: step.name().to_owned(), changes: router.finish(&mut ended) });
 
         let mut emitted = EmittedRows::new(step, &*shared.store, ended);
+        let earlier = self.steps.get(step.name()).map_or(0, |books| books.rows.read);
         let mut books = StepBooks::default();
         while let Some(columns) = emitted.next_batch()? {
-            books += self.take_rows(step, columns).await?;
+            books += self.take_rows(step, columns, earlier + books.rows.read).await?;
         }
         (books.complete, books.incomplete) = emitted.ended_stitches();
         if books.rows.read > 0 {
@@ -60,15 +61,21 @@ impl UnitRun<'_> {
         Ok(())
     }
 
-    /// Runs the rows that this step has emitted through the steps below it.
-    async fn take_rows(&mut self, step: &Arc<StatefulStep>, columns: Vec<ArrayRef>) -> Result<StepBooks, Fault> {
+    /// Runs the rows that this step has emitted through the steps below it. They follow `earlier` rows of the unit.
+    async fn take_rows(
+        &mut self,
+        step: &Arc<StatefulStep>,
+        columns: Vec<ArrayRef>,
+        earlier: u64,
+    ) -> Result<StepBooks, Fault> {
         let shared = self.sequencer.shared.clone();
         let read = columns[0].len() as u64;
         let slot = slot_of(&shared, step.name()).expect("the state has every step of its app");
         let subjects = if shared.app.keep_rejects.is_zero() { Vec::new() } else { step.revision_keys(&columns) };
         let revisions: Arc<[_]> = self.sequencer.pending.revisions.number(slot, self.info.unit, &subjects).into();
         let pass = shared.app.graph.begin_below(step, columns.clone());
-        let origin = Origin::Rows { step: step.clone(), columns, emitted_at: self.now, revisions: revisions.clone() };
+        let origin =
+            Origin::Rows { step: step.clone(), columns, emitted_at: self.now, revisions: revisions.clone(), earlier };
         let (result, permit) = self.run_rows(pass, origin).await?;
         self.connector_state.extend(self.sequencer.pending.revisions.marker_changes(
             slot,

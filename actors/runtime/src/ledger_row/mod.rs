@@ -1,10 +1,12 @@
 //! An entry of the ledger as operators see it: in the API, and as a row of the `ledger` stream.
 
+mod changes;
+
 use std::collections::BTreeMap;
 
 use arrow_array::ArrayRef;
 use millrace_checkpoint::Output;
-use millrace_checkpoint::{Books, LedgerEntry, Outcome, StepBooks};
+use millrace_checkpoint::{Action, Books, LedgerEntry, Outcome, StepBooks};
 use millrace_connectors::clock;
 use millrace_formats::{Field, Schema, Type};
 use schemars::JsonSchema;
@@ -12,15 +14,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::values::one_value;
 
-pub(crate) const OUTCOMES: [&str; 7] =
-    ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"];
+pub use changes::{Changes, EditRow, WrittenOffRow};
+
+pub const OUTCOMES: [&str; 10] = [
+    "committed",
+    "duplicate",
+    "failed",
+    "replayed",
+    "flushed",
+    "received",
+    "expired",
+    "edited",
+    "written_off",
+    "corrected",
+];
 
 pub(crate) fn outcome_of(entry: &LedgerEntry) -> &'static str {
+    let action = entry.handling.as_ref().map(|handling| &handling.action);
     match (&entry.outcome, &entry.input, &entry.replay) {
         (Outcome::Duplicate { .. }, ..) => "duplicate",
         (Outcome::Failed { .. }, ..) => "failed",
         (_, Some(_), _) => "committed",
+        _ if entry.correction.is_some() => "corrected",
         _ if !entry.given_up.is_empty() => "expired",
+        _ if matches!(action, Some(Action::Edit { .. })) => "edited",
+        _ if matches!(action, Some(Action::WriteOff { .. })) => "written_off",
         (_, _, Some(_)) => "replayed",
         _ if entry.received.is_some() => "received",
         _ => "flushed",
@@ -43,7 +61,7 @@ pub struct LedgerRow {
     pub outcome: String,
     pub cause: Option<String>,
     /// The related unit: the original of a duplicate, the unit that read a file before it grew, the unit whose rejects
-    /// were replayed or given up, or the unit of another shard that sent the records.
+    /// were handled, the first unit that a correction covers, or the unit of another shard that sent the records.
     pub of_unit: Option<u64>,
     /// The shard of `of_unit`, if that can be another shard.
     pub of_shard: Option<String>,
@@ -67,6 +85,8 @@ pub struct LedgerRow {
     pub unknown_tags: u64,
     pub lookups: BTreeMap<String, u64>,
     pub outputs: Vec<OutputRow>,
+    #[serde(flatten)]
+    pub changes: Changes,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -88,7 +108,7 @@ const COLUMNS: [Column; 28] = [
     ("bytes", Type::Int, |row| row.bytes.map(|bytes| bytes.to_string())),
     ("checksum", Type::Text, |row| row.checksum.clone()),
     ("outcome", Type::Text, |row| Some(row.outcome.clone())),
-    ("cause", Type::Text, |row| row.cause.clone()),
+    ("cause", Type::Text, |row| row.cause.clone().or(row.changes.note.clone())),
     ("of_unit", Type::Int, |row| row.of_unit.map(|unit| unit.to_string())),
     ("read", Type::Int, |row| Some(row.records.read.to_string())),
     ("passed", Type::Int, |row| Some(row.records.passed.to_string())),
@@ -134,11 +154,13 @@ impl LedgerRow {
             (Outcome::Committed, Some(from)) => (None, Some(from.unit), Some(from.shard.clone())),
             (Outcome::Committed, None) => {
                 let replayed = entry.replay.as_ref().map(|replay| replay.of_unit);
-                (None, replayed.or(input.and_then(|input| *input.continues)), None)
+                let corrected = entry.correction.as_ref().map(|correction| correction.first_unit);
+                (None, replayed.or(corrected).or(input.and_then(|input| *input.continues)), None)
             }
         };
         Self {
             shard: None,
+            changes: Changes::of(&entry),
             unit: entry.unit,
             committed_at: clock::text(entry.committed_at),
             source: file.map(|(source, _)| source.to_owned()),
