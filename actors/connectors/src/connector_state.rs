@@ -50,6 +50,8 @@ pub const HELD_TOTALS: &[u8] = b"V";
 pub const EXPIRY_NOTICE: &[u8] = b"e";
 /// The last unit whose input has been archived while a sink still had to publish it.
 pub const ARCHIVED_UNTIL: &[u8] = b"A";
+/// How much of the trail has committed.
+pub const TRAIL_END: &[u8] = b"t";
 
 /// The kinds of position that a source stores.
 #[derive(Clone, Copy)]

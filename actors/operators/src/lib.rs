@@ -28,7 +28,10 @@ pub use graph::{
     SourceBatch, SourceStreams, Step, held_fields, held_values, partition_of,
 };
 pub use grouping::{Grouping, read_pattern};
-pub use pass::{Batch, Delivery, ExchangeBatch, Pass, PassOutcome, Refusal, Reject};
+pub use pass::{
+    Batch, CheckedKeys, Delivery, ExchangeBatch, Fate, HistoryEvent, Pass, PassHistory, PassOutcome, RecordNumbers,
+    Refusal, Reject, TracedValues,
+};
 pub use segment::{LoadSteps, SEGMENT_OPTIONS, SEGMENT_REPEATS, SEGMENT_STEPS, Segment, Store};
 pub use stateful::{
     ALL_READ, ClockTick, ClosePlan, CloseTrigger, Cursor, EmittedRows, GroupInput, GroupOutput, GroupState, Page,

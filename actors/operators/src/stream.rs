@@ -9,9 +9,11 @@ use millrace_formats::{Field, Schema};
 use crate::expr::Expression;
 
 /// The hidden fields in which the runtime describes a record. Each is named like the call that reads it.
-pub(crate) const RUNTIME_FIELDS: [&str; 2] = [GROUP, CHANNEL];
+pub(crate) const RUNTIME_FIELDS: [&str; 4] = [GROUP, CHANNEL, RECORD_NUMBER, UNIT];
 pub(crate) const GROUP: &str = "group()";
 pub(crate) const CHANNEL: &str = "channel()";
+pub(crate) const RECORD_NUMBER: &str = "record_number()";
+pub(crate) const UNIT: &str = "unit()";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamId(pub(crate) usize);

@@ -21,6 +21,7 @@ pub mod spool;
 pub mod state;
 pub mod state_paths;
 pub mod supervisor;
+pub mod trail;
 mod values;
 
 pub use audit::{HeldReject, LedgerCursor, LedgerPage, Query, Question, RejectCount, RejectList};

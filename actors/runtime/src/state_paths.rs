@@ -32,6 +32,10 @@ pub fn app_database(state: &Path, app: &str) -> PathBuf {
     app_databases(state).join(app)
 }
 
+pub fn trail(state: &Path, app: &str) -> PathBuf {
+    app_database(state, app).join("trail")
+}
+
 pub(crate) fn alerts(state: &Path) -> PathBuf {
     state.join("alerts")
 }

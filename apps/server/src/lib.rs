@@ -24,6 +24,7 @@ mod summary;
 mod systemd;
 mod table;
 mod target;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -65,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Flush(options) => status::flush(&options),
         Command::Cluster(options) => cluster::cluster(&options),
         Command::Rejects(options) => rejects::rejects(&options),
+        Command::Trace(options) => trace::trace(&options),
         Command::Demo(options) => demo::run(&options),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -58,6 +58,7 @@ impl Target {
             Question::Rejects => "rejects",
             Question::RejectedRecords => "rejects/records",
             Question::Senders => "senders",
+            Question::Trace => "trace",
         };
         match self {
             Self::State(app, state) => Ok(ask_state(app, state, question, query)?),

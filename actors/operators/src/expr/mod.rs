@@ -34,6 +34,7 @@ use syntax::AggregateCall;
 
 pub(crate) use arithmetic::divide_scaled;
 pub(crate) use eval::choose;
+pub(crate) use sql::calls;
 
 pub(crate) const AGGREGATE_FUNCTIONS: [&str; 8] = ["count", "sum", "avg", "min", "max", "first", "last", "collect"];
 

@@ -64,6 +64,16 @@ fn mark_div_operators(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+/// Whether this value, read as SQL, has a call such as `unit()`. It reports no mistake.
+pub(crate) fn calls(node: &Node, call: &str) -> bool {
+    let name = call.trim_end_matches("()");
+    let text = Parameters::mark(node.pieces().unwrap_or_default()).text;
+    let mut tokens = Tokenizer::new(&MillraceDialect, &text).tokenize().unwrap_or_default();
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    let is_call = |tokens: &[Token]| matches!(tokens, [Token::Word(word), Token::LParen, Token::RParen] if word.value.eq_ignore_ascii_case(name));
+    tokens.windows(3).any(is_call)
+}
+
 pub(super) struct Sql<'a> {
     node: &'a Node,
     /// As written, with a marker word in place of each parameter.

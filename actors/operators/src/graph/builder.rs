@@ -1,6 +1,6 @@
 //! Declares an app's streams, from its sources to its sinks, and wires them by `name` and `from`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Node, Opt, all};
@@ -10,7 +10,7 @@ use super::{Graph, GraphNode, LEDGER, Operator, Sink, SourceStreams, Step};
 use crate::consumers::SINK_LABEL;
 use crate::expr::Scope;
 use crate::grouping::{BY_FILE_NAME, GROUPS};
-use crate::steps::sink::FROM;
+use crate::steps::sink::{FROM, SINK_COLUMNS, WHERE};
 use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
 use crate::{Segment, StreamId};
@@ -46,6 +46,8 @@ pub struct GraphBuilder<'a> {
     pub(super) above: Option<StreamId>,
     /// The `by_value` of the context that is being read.
     pub(super) group_value: Option<Node>,
+    /// Set if the app has `trace`.
+    pub(super) traced_fields: Option<Vec<Field>>,
 }
 
 /// Looks up an option without checking the map. The map's own reader reports any mistakes in it.
@@ -72,6 +74,7 @@ impl<'a> GraphBuilder<'a> {
             weight: 0,
             above: None,
             group_value: None,
+            traced_fields: None,
         }
     }
 
@@ -197,6 +200,11 @@ impl<'a> GraphBuilder<'a> {
         }
         let graph_node = GraphNode::new(&label, "sink", self.nodes_of(inputs.as_deref().unwrap_or_default()));
         let input = self.input(inputs, options.get(FROM).unwrap_or(name), false, &label, is_in_context);
+        let input = options
+            .get(WHERE)
+            .into_iter()
+            .chain(options.get(SINK_COLUMNS))
+            .fold(input, |input, reader| self.cited(input, reader, &label));
         let deliver = Deliver::read(options, self.scope(input), sink, format)?;
         let schema = deliver.schema.clone();
         let file_fields = self.streams[input.0].stream.file_fields.clone();
@@ -217,14 +225,17 @@ impl<'a> GraphBuilder<'a> {
 
     /// The graph is fit to run only if the app file had no mistake.
     pub fn finish(mut self) -> Graph {
+        let mut unread = BTreeMap::new();
         for position in 0..self.streams.len() {
             if !self.streams[position].is_read_by_a_step && !self.streams[position].is_read_by_a_sink {
+                unread.insert(self.streams.len(), StreamId(position));
                 self.end(StreamId(position), "", Box::new(Discard));
             }
         }
         self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
         self.reject_whole_records_above_stitches();
         self.graph.partitioning = self.partitioning();
+        self.graph.traced = self.traced_fields.as_ref().map(|fields| self.traced_streams(fields, unread).into());
         self.graph
     }
 

@@ -53,6 +53,8 @@ impl Graph {
         let types = Vec::from_iter(source.step.output_schema().fields.iter().map(|field| field.ty.arrow()));
         let columns = keys.decode(&types).ok_or_else(|| StoreError::damaged("a held row cannot be decoded"))?;
         let mut pass = Pass::new(self.labels.len(), rows.len(), None, consumers);
+        pass.record_history(self.traced.as_ref());
+        pass.record_emitter(source.step.name());
         pass.begin(source.step.output, columns, None);
         Ok(pass)
     }

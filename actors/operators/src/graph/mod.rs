@@ -1,12 +1,14 @@
 //! An app's streams, and the steps between them.
 
 mod builder;
+mod citing;
 mod context_reader;
 mod held_rows;
 mod outline;
 mod partitioning;
 mod pipeline;
 mod step_reader;
+mod traced;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,6 +30,7 @@ pub use outline::GraphNode;
 pub use partitioning::{ExchangePoint, Partitioning, partition_of};
 pub(crate) use pipeline::{PIPELINE, Pipeline};
 pub use step_reader::STEP_LIST;
+pub(crate) use traced::TracedStreams;
 
 /// What `from` calls the stream that has a row for each unit.
 pub const LEDGER: &str = "ledger";
@@ -50,6 +53,11 @@ pub struct Graph {
     /// For each sink and stateful step, by label, the lineage fingerprint of its input.
     fingerprints: BTreeMap<String, u64>,
     partitioning: Partitioning,
+    /// Whether an expression calls `record_number()` or `unit()`, and whether one calls `unit()`.
+    cites_records: bool,
+    cites_units: bool,
+    /// Set if the app has `trace`.
+    traced: Option<Arc<TracedStreams>>,
 }
 
 /// A source's streams, one for each record type.
@@ -61,6 +69,8 @@ pub struct SourceStreams {
 /// Consecutive records of one file.
 pub struct SourceBatch<'a> {
     pub rows: usize,
+    /// Gives the number that the record in a row has in its input.
+    pub number_of: &'a dyn Fn(usize) -> u64,
     pub types: Vec<Records>,
     pub malformed: Vec<Malformed>,
     pub file: &'a mut FileValues,
@@ -112,6 +122,7 @@ impl Step {
     /// groups.
     pub fn run(&self, pass: &mut Pass, lookups: &[Arc<Version>]) -> Result<Option<usize>, StoreError> {
         pass.rejects_whole_records = self.rejects_whole_records;
+        pass.enter_step(self.output);
         let output = match &self.operator {
             Operator::Stateful(position) => return Ok(Some(*position)),
             Operator::Union(union) => union.gather(pass),
@@ -142,6 +153,8 @@ impl Graph {
             batch.sender.map(|sender| (source.name.clone(), sender)),
             batch.consumers,
         );
+        pass.record_history(self.traced.as_ref());
+        self.identify(&mut pass, None, batch.number_of);
         let given = || {
             let channel: ArrayRef = Arc::new(Int64Array::from(vec![batch.channel.map(|channel| channel as i64)]));
             let group = self.has_file_groups.then(|| Arc::new(StringViewArray::from(vec![batch.scope])) as ArrayRef);
@@ -161,7 +174,9 @@ impl Graph {
 
     /// A pass that starts with rows that a stateful step has emitted.
     pub fn begin_below(&self, step: &StatefulStep, columns: Vec<ArrayRef>) -> Pass {
-        self.begin(step.output, columns, Some((step.name().into(), "".into())))
+        let mut pass = self.begin(step.output, columns, Some((step.name().into(), "".into())));
+        pass.record_emitter(step.name());
+        pass
     }
 
     /// A pass that starts with a row of the ledger, or `None` if no sink reads the ledger.
@@ -171,6 +186,7 @@ impl Graph {
 
     fn begin(&self, stream: StreamId, columns: Vec<ArrayRef>, sender: Option<Sender>) -> Pass {
         let mut pass = Pass::new(self.labels.len(), columns[0].len(), sender, ConsumerLog::default());
+        pass.record_history(self.traced.as_ref());
         pass.begin(stream, columns, None);
         pass
     }

@@ -102,9 +102,13 @@ impl GraphBuilder<'_> {
         graph_node.context = context;
         let has_sides = matches!(step.inputs(), Inputs::Sides(_));
         let sides = inputs.as_deref().filter(|_| has_sides).and_then(|sides| <[StreamId; 2]>::try_from(sides).ok());
-        let is_in_context = context.is_some();
+        // A step of the chain runs after the chain if it reads a stream that needs the unit's number.
+        let is_in_context =
+            context.is_some() || inputs.iter().flatten().any(|input| self.streams[input.0].is_in_context);
         let input = self.input(inputs, step.get(FROM).unwrap_or(node), has_sides, &label, is_in_context);
         let input = context.map_or(input, |context| self.grouped(input, context, &label));
+        let input = step.operator.map_or(input, |(_, body)| self.cited(input, body, &label));
+        let is_in_context = is_in_context || self.streams[input.0].is_in_context;
 
         let output = StreamId(self.streams.len());
         let mut stream = self.streams[input.0].stream.clone();
@@ -177,7 +181,7 @@ impl GraphBuilder<'_> {
             let mut stream = self.streams[input.0].stream.clone();
             stream.lineage.branches_taken.insert(output.0, [branch].into());
             let label = name.clone().unwrap_or_default();
-            let id = self.declare(stream, name, &label, context.is_some());
+            let id = self.declare(stream, name, &label, self.streams[output.0].is_in_context);
             let mut graph_node = GraphNode::new(&label, "branch", vec![position]);
             graph_node.context = context;
             self.add_node(Some(id), graph_node);

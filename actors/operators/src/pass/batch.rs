@@ -41,6 +41,11 @@ impl Batch {
         first(origin)..first(origin + 1)
     }
 
+    /// Whether row n is record n.
+    pub fn has_one_row_per_record(&self) -> bool {
+        self.origins.is_none()
+    }
+
     /// The row of the pass's first batch that this row came from.
     pub fn origin(&self, row: usize) -> usize {
         self.origins.as_ref().map_or(row, |origins| origins[row] as usize)

@@ -2,6 +2,8 @@
 
 mod batch;
 mod exchange;
+mod history;
+mod numbers;
 mod reject;
 mod withdrawal;
 
@@ -18,15 +20,18 @@ use crate::consumers::{Memos, SkippedRows};
 use crate::stateful::Sender;
 use crate::{ConsumerLog, Reading, StreamId};
 use batch::DIVERTED;
+use history::Recorder;
 
 pub use batch::Batch;
 pub use exchange::ExchangeBatch;
 pub(crate) use exchange::RowSelection;
+pub use history::{CheckedKeys, Fate, HistoryEvent, PassHistory, TracedValues};
+pub use numbers::RecordNumbers;
 pub(crate) use reject::Reason;
 pub use reject::{Refusal, Reject};
 
 /// Rows for a sink, with that sink's columns.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub sink: usize,
     pub batch: Batch,
@@ -70,6 +75,10 @@ pub struct Pass {
     deliveries: Vec<Delivery>,
     pub(crate) readings: Vec<Reading>,
     pub(crate) pauses: Vec<(Arc<str>, Duration)>,
+    /// These two are set only if an expression cites them.
+    pub(crate) unit: Option<u64>,
+    pub(crate) numbers: RecordNumbers,
+    recorder: Option<Recorder>,
 }
 
 pub(crate) fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
@@ -101,7 +110,15 @@ impl Pass {
             deliveries: Vec::new(),
             readings: Vec::new(),
             pauses: Vec::new(),
+            unit: None,
+            numbers: RecordNumbers::None,
+            recorder: None,
         }
+    }
+
+    /// How many records the pass began with.
+    pub fn records(&self) -> usize {
+        self.passed.len()
     }
 
     /// Starts a stream with the records at `origins`, or with all records. Those that are already rejected are not
@@ -135,6 +152,7 @@ impl Pass {
     }
 
     pub(crate) fn put(&mut self, stream: StreamId, mut batch: Batch) {
+        self.record_values(stream, &batch);
         self.drop_withdrawn(&mut batch);
         self.streams[stream.0] = (batch.live.count_set_bits() > 0).then_some(batch);
     }
@@ -192,13 +210,23 @@ impl Pass {
 
     /// Drops the rows of `batch` that are not `kept`, and counts them as filtered on this branch.
     pub(crate) fn filter(&mut self, batch: &mut Batch, kept: &BooleanBuffer) {
-        self.filtered = &self.filtered | &self.traced(batch, &(&batch.live & &!kept));
+        let records = self.drop_rows(batch, kept);
+        self.record_filtered(records);
+    }
+
+    /// Returns the records of the rows that are not `kept`.
+    fn drop_rows(&mut self, batch: &mut Batch, kept: &BooleanBuffer) -> BooleanBuffer {
+        let records = self.traced(batch, &(&batch.live & &!kept));
+        self.filtered = &self.filtered | &records;
         batch.live = &batch.live & kept;
+        records
     }
 
     /// Moves these rows of `batch` to another stream.
     pub(crate) fn branch(&mut self, stream: StreamId, batch: &mut Batch, rows: &BooleanBuffer) {
-        self.put(stream, Batch { live: &batch.live & rows, ..batch.clone() });
+        let branched = Batch { live: &batch.live & rows, ..batch.clone() };
+        self.record_branch(stream, &branched);
+        self.put(stream, branched);
         batch.live = &batch.live & &!rows;
     }
 
@@ -211,7 +239,9 @@ impl Pass {
         self.diverted = &self.diverted | &self.traced(batch, &live);
         batch.live = &batch.live & &!&live;
         let copies = Some((0..live.len()).map(|row| batch.copy(row) | DIVERTED).collect());
-        self.put(stream, Batch { live, copies, ..batch.clone() });
+        let diverted = Batch { live, copies, ..batch.clone() };
+        self.record_branch(stream, &diverted);
+        self.put(stream, diverted);
     }
 
     /// In a replay, drops the rows that this sink or step has already consumed, and returns them.
@@ -223,12 +253,13 @@ impl Pass {
 
     pub(crate) fn skip(&mut self, skipped: &SkippedRows, batch: &mut Batch) {
         if let Some(rows) = skipped.rows(batch) {
-            self.filter(batch, &!&rows);
+            self.drop_rows(batch, &!&rows);
         }
     }
 
     /// Logs that this sink or step has consumed the batch's rows, and what it has added to each.
     pub(crate) fn note_consumed(&mut self, consumer: &Arc<str>, batch: &Batch, memos: Option<Memos>) {
+        self.record_taken(consumer, batch);
         self.consumers.add(consumer, batch, memos);
     }
 

@@ -1,5 +1,6 @@
 //! The stateless steps, and `custom`, which may also keep state.
 
+mod cite;
 mod columns;
 pub(crate) mod custom;
 mod discard;
@@ -27,6 +28,7 @@ use crate::expr::{Expression, RowErrors};
 use crate::pass::{Reason, Refusal};
 use crate::{Batch, Pass};
 
+pub(crate) use cite::Cite;
 pub(crate) use columns::{COLUMN_LIST, read_columns};
 pub(crate) use discard::Discard;
 pub(crate) use filter::Filter;

@@ -13,7 +13,7 @@ use crate::pass::{Reason, Refusal};
 
 pub(crate) const FROM: Opt =
     Opt::new("from", Kind::TEXTS, "The streams that the sink writes. Without it, the sink reads the last step.");
-const WHERE: Opt = Opt::new("where", Kind::Text, "The sink writes only the rows that meet this condition.");
+pub(crate) const WHERE: Opt = Opt::new("where", Kind::Text, "The sink writes only the rows that meet this condition.");
 pub const SINK_COLUMNS: Opt =
     Opt::new("columns", COLUMN_LIST, "The columns to write. Without it, the sink writes every field.");
 

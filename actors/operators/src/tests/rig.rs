@@ -161,6 +161,7 @@ impl Rig {
             let consumers = ConsumerLog::default();
             let batch = SourceBatch {
                 rows: raw.rows(),
+                number_of: &|row| raw.record_number(row),
                 types,
                 malformed,
                 file,

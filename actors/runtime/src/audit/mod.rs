@@ -4,6 +4,9 @@ mod held;
 mod ledger;
 mod retry;
 mod selection;
+mod trace;
+
+use std::path::Path;
 
 use millrace_checkpoint::AppStore;
 use millrace_connectors::fault::Fault;
@@ -13,6 +16,7 @@ use serde_json::{Value, json};
 use crate::errors::RequestError;
 use crate::plan::AppPlan;
 use crate::senders::{self, SenderStatus};
+use crate::trail::TraceAnswer;
 
 pub(crate) use held::HeldRejects;
 pub use held::{HeldReject, RejectCount, RejectList};
@@ -30,6 +34,8 @@ pub enum Question {
     Rejects,
     RejectedRecords,
     Senders,
+    /// The stories of some records.
+    Trace,
 }
 
 impl Question {
@@ -40,16 +46,24 @@ impl Question {
             Self::Rejects => Selection::OF_REJECTS,
             Self::RejectedRecords => Selection::OF_LISTED_REJECTS,
             Self::Senders => &[],
+            Self::Trace => trace::PARAMETERS,
         }
     }
 
-    pub(crate) fn answer(self, app: &AppPlan, store: &AppStore, query: &Query) -> Result<Value, RequestError> {
-        let selection = Selection::parse(query, self.parameters(), app)?;
+    pub(crate) fn answer(
+        self,
+        app: &AppPlan,
+        store: &AppStore,
+        state: &Path,
+        query: &Query,
+    ) -> Result<Value, RequestError> {
+        let selection = || Selection::parse(query, self.parameters(), app);
         Ok(match self {
-            Self::Files => json!(ledger::search(app, store, &selection)?),
-            Self::Rejects => json!(held::count(store, &selection)?),
-            Self::RejectedRecords => json!(held::list(app, store, &selection)?),
-            Self::Senders => json!(senders_of(app, store)?),
+            Self::Files => json!(ledger::search(app, store, &selection()?)?),
+            Self::Rejects => json!(held::count(store, &selection()?)?),
+            Self::RejectedRecords => json!(held::list(app, store, &selection()?)?),
+            Self::Senders => json!(selection().and(Ok(senders_of(app, store)?))?),
+            Self::Trace => json!(trace::answer(app, store, state, query)?),
         })
     }
 
@@ -60,6 +74,7 @@ impl Question {
             Self::Rejects => generator.subschema_for::<held::RejectCount>(),
             Self::RejectedRecords => generator.subschema_for::<held::RejectList>(),
             Self::Senders => generator.subschema_for::<Vec<SenderStatus>>(),
+            Self::Trace => generator.subschema_for::<TraceAnswer>(),
         }
     }
 }

@@ -28,7 +28,7 @@ pub(crate) struct Selection {
     source: Option<String>,
     /// In microseconds since the epoch.
     pub(super) since: i64,
-    until: i64,
+    pub(super) until: i64,
     pub(super) units: RangeInclusive<u64>,
     outcome: Option<&'static str>,
     checksum: Option<String>,

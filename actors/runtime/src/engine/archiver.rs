@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ::metrics::Histogram;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
@@ -22,6 +22,10 @@ use super::unit::UnitInput;
 use crate::observe::{CommitStats, Queued, metrics};
 use crate::plan::AppPlan;
 use crate::supervisor::SupervisorLink;
+use crate::trail;
+
+/// The least time between two looks for expired files of the trail.
+const TRAIL_EXPIRY_PERIOD: Duration = Duration::from_secs(3600);
 
 /// Units that have shared one commit.
 #[derive(Message)]
@@ -50,6 +54,7 @@ pub(super) struct Archiver {
     shared: Arc<Shared>,
     commit_seconds: Histogram,
     waiting: Vec<Committed>,
+    trail_expired_at: Option<Instant>,
 }
 
 /// Has each source move away the input of its units. Then finishes the units that every sink has published.
@@ -100,7 +105,7 @@ impl Handler<ArchiveWaiting> for Archiver {
         let outbox = self.shared.outbox.clone();
         let published = async move { outbox.published_or_behind(last).await };
         context.wait(published.into_actor(self).map(|(), archiver, context| {
-            let result = archiver.supervisor.work(None, || archiver.finish(commits));
+            let result = archiver.supervisor.clone().work(None, || archiver.finish(commits));
             result.unwrap_or_else(|fault| archiver.supervisor.fail(fault, context));
         }));
     }
@@ -108,10 +113,16 @@ impl Handler<ArchiveWaiting> for Archiver {
 
 impl Archiver {
     pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>) -> Self {
-        Self { supervisor, commit_seconds: metrics::commit_seconds(&shared.app.name), shared, waiting: Vec::new() }
+        Self {
+            supervisor,
+            commit_seconds: metrics::commit_seconds(&shared.app.name),
+            shared,
+            waiting: Vec::new(),
+            trail_expired_at: None,
+        }
     }
 
-    fn finish(&self, mut commits: Vec<Committed>) -> Result<(), Fault> {
+    fn finish(&mut self, mut commits: Vec<Committed>) -> Result<(), Fault> {
         let archived = self.archive_and_count(&commits);
         // The sources are told even if archiving failed, because the units have committed.
         for commit in &mut commits {
@@ -122,11 +133,20 @@ impl Archiver {
             }
         }
         archived?;
+        self.expire_trail()?;
         for commit in commits {
             self.commit_seconds.record(commit.started.elapsed());
             commit.queued.done(commit.entries.iter().map(|entry| entry.books.read as usize).sum());
         }
         Ok(())
+    }
+
+    fn expire_trail(&mut self) -> Result<(), Fault> {
+        if self.trail_expired_at.is_some_and(|last| last.elapsed() < TRAIL_EXPIRY_PERIOD) {
+            return Ok(());
+        }
+        self.trail_expired_at = Some(Instant::now());
+        trail::expire(&self.shared.app, &self.shared.trail_directory()?, &self.shared.store)
     }
 
     fn archive_and_count(&self, commits: &[Committed]) -> Result<(), Fault> {

@@ -20,6 +20,7 @@ use super::unit_log::log_unit;
 use crate::meters::SeriesValue;
 use crate::observe::{CommitStats, Queued};
 use crate::supervisor::SupervisorLink;
+use crate::trail::TrailEnd;
 
 /// A unit that can commit as soon as its sinks have sealed their files.
 #[derive(Message)]
@@ -49,6 +50,7 @@ struct Ready {
     has_staged: bool,
     unsynced: Vec<PathBuf>,
     spent_spools: Vec<PathBuf>,
+    trail_end: Option<TrailEnd>,
 }
 
 pub(super) struct Checkpointer {
@@ -94,13 +96,15 @@ impl Handler<CommitWaiting> for Checkpointer {
         let sealed = async move {
             let mut ready = Ready::default();
             for Prepared { mut commit, meter_values, seals, input, permit, queued } in waiting {
-                for Sealed { outputs, state_change, unsynced, spent_spool } in
+                for Sealed { outputs, state_change, unsynced, spent_spool, trail_end } in
                     try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
                 {
                     let is_staged = |output: &Output| output.file.is_some() || output.sent_as.is_some();
                     ready.has_staged |= state_change.is_some() || outputs.iter().any(is_staged);
                     commit.entry.outputs.extend(outputs);
                     commit.notes.extend(state_change);
+                    commit.notes.extend(trail_end.map(TrailEnd::to_change));
+                    ready.trail_end = trail_end.or(ready.trail_end);
 
                     ready.unsynced.extend(unsynced);
                     ready.spent_spools.extend(spent_spool);
@@ -137,11 +141,15 @@ impl Checkpointer {
     }
 
     fn commit(&self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {
-        let Ready { commits, meter_values, inputs, permits, queued, has_staged, unsynced, spent_spools } = ready;
+        let Ready { commits, meter_values, inputs, permits, queued, has_staged, unsynced, spent_spools, trail_end } =
+            ready;
         let Shared { app, store, resources, stats, outbox, traffic, .. } = &*self.shared;
         let started = Instant::now();
         if has_staged {
             self.syncer.sync(&unsynced)?;
+        }
+        if let Some(end) = trail_end {
+            end.sync(&self.shared.trail_directory()?)?;
         }
         store.commit(&commits)?;
         let entries = Vec::from_iter(commits.into_iter().map(|commit| Arc::new(commit.entry)));

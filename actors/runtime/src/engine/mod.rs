@@ -29,6 +29,7 @@ mod resources;
 mod sequencer;
 mod shared;
 mod sink;
+mod trail;
 mod unit;
 mod unit_log;
 
@@ -50,6 +51,7 @@ use crate::observe::{ActorTraffic, CommitStats};
 use crate::plan::{AppPlan, names};
 use crate::state_paths;
 use crate::supervisor::{ActorSet, Generation, Policy, RestartHistory, address};
+use crate::trail::TrailWriter;
 use archiver::Archiver;
 use budget::Budget;
 use chain::Chain;
@@ -66,6 +68,7 @@ use sequencer::actor::{Finish, SequencerActor};
 use sequencer::{Downstream, PendingState, Sequencer};
 use shared::Shared;
 use sink::Sink;
+use trail::TrailActor;
 
 pub(crate) use control::AppControl;
 pub(crate) use exchange::waiting as waiting_exchange_files;
@@ -138,6 +141,13 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
         generation.start(unstarted, move |supervisor| Sink::new(supervisor, shared, position))?;
         sinks.push(sink);
     }
+    let mut trail = None;
+    if let Some(name) = names::trail(&shared.app) {
+        let (actor, unstarted) = address(name);
+        let writer = TrailWriter::new(shared.app.clone(), shared.trail_directory()?, &shared.store)?;
+        generation.start(unstarted, move |supervisor| TrailActor { supervisor, writer })?;
+        trail = Some(actor);
+    }
     let mut contexts = Vec::new();
     for (context, group_names) in names::contexts(&shared.app).into_iter().enumerate() {
         let mut groups = Vec::new();
@@ -149,7 +159,7 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
         }
         contexts.push(groups);
     }
-    Ok(Downstream { contexts, sinks, checkpointer })
+    Ok(Downstream { contexts, sinks, trail, checkpointer })
 }
 
 fn start_chains(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Vec<Addr<Chain>>, Fault> {
@@ -191,6 +201,7 @@ impl ActorSet for Pipeline {
             open_listeners(&app, &store, resources, opening)?;
             let AppResources { connectors, committers, .. } = &**resources;
             let recovery = Recovery { app: &app, store: &store, connectors, committers, is_start, can_lag };
+            crate::trail::recover(&state_paths::trail(resources.lock().state()?, &app.name), &store)?;
             let outbox = Arc::new(recovery.run(&heartbeat)?);
             *resources.outbox.lock() = outbox.clone();
             stats.show(CommitStats::read(&app, &store)?, &store)?;

@@ -81,7 +81,7 @@ impl Origin {
         }
     }
 
-    fn serial(&self, row: usize) -> u64 {
+    pub(super) fn serial(&self, row: usize) -> u64 {
         match self {
             Self::Rows { earlier, .. } => earlier + row as u64 + 1,
             Self::Replayed(records) => *records[row].serial,

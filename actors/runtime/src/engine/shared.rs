@@ -1,5 +1,6 @@
 //! What an app's actors have in common.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_checkpoint::AppStore;
@@ -11,6 +12,7 @@ use super::read_progress::ReadProgress;
 use super::{AppControl, AppResources};
 use crate::observe::{ActorTraffic, AppStats};
 use crate::plan::AppPlan;
+use crate::state_paths;
 
 /// An app in a server. All of it outlasts the app's restarts and reloads.
 pub(crate) struct RunningApp {
@@ -57,6 +59,10 @@ impl Shared {
                 _ = lookups.changed() => {}
             }
         }
+    }
+
+    pub(super) fn trail_directory(&self) -> Result<PathBuf, Fault> {
+        Ok(state_paths::trail(self.resources.lock().state()?, &self.app.name))
     }
 
     pub(super) fn importers_want_progress(&self) -> bool {

@@ -24,6 +24,7 @@ use crate::plan::SinkPlan;
 use crate::spool;
 use crate::spool::{Gathered, OutputFile, Spool};
 use crate::supervisor::SupervisorLink;
+use crate::trail::TrailEnd;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -72,6 +73,8 @@ pub(super) struct Sealed {
     pub(super) unsynced: Vec<PathBuf>,
     /// The file to delete after the commit.
     pub(super) spent_spool: Option<PathBuf>,
+    /// Only the trail sets this.
+    pub(super) trail_end: Option<TrailEnd>,
 }
 
 pub(super) struct Sink {
@@ -195,7 +198,7 @@ impl Sink {
                 self.spool =
                     spool.remainder(&shared.app, plan, unit, outputs.iter().map(|output| output.rows).sum())?;
                 let state_change = plan.gather.map(|_| Change::Delete { key: connector_state::spool(&plan.name) });
-                Ok(Sealed { outputs, state_change, unsynced, spent_spool: Some(spool.path) })
+                Ok(Sealed { outputs, state_change, unsynced, spent_spool: Some(spool.path), trail_end: None })
             }
             (Sealing::Files(mut files), None) => {
                 let OutputFile { output, ends, .. } = files.remove(0);

@@ -32,7 +32,7 @@ pub fn outdated_segments(app: &AppPlan, state: &Path) -> Result<Vec<String>, Sta
 
 /// Answers from the state directory, whether or not a server is running.
 pub fn ask(app: &AppPlan, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
-    state::read(app, state, |store| Ok(question.answer(app, store, query)?))
+    state::read(app, state, |store| Ok(question.answer(app, store, state, query)?))
 }
 
 /// No server may be using the state. Returns whether there was such a sender.

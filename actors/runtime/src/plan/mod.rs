@@ -14,6 +14,7 @@ mod sharding;
 mod sink;
 mod source;
 mod supervision;
+mod trace;
 mod view;
 
 use millrace_formats::archive::enclosing_names;
@@ -30,6 +31,7 @@ use crate::supervisor::Policy;
 use file::AppFile;
 use placement::Placement;
 use sharding::Sharding;
+use trace::TracePlan;
 
 pub(crate) use alerts::Alerts;
 pub use file::{AppError, directory_of, read_document};
@@ -66,6 +68,7 @@ pub struct AppPlan {
     /// The memory limit of all stateful steps together, in bytes.
     pub state_memory: usize,
     pub(crate) alerts: Option<Alerts>,
+    pub(crate) trace: Option<TracePlan>,
     file: AppFile,
 }
 

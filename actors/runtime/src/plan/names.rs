@@ -43,6 +43,11 @@ pub(crate) fn sinks(app: &AppPlan) -> Vec<String> {
     names.map(|name| sink(app, name)).collect()
 }
 
+/// Only an app with a trail has this actor.
+pub(crate) fn trail(app: &AppPlan) -> Option<String> {
+    app.has_trail().then(|| format!("{}.trail", app.name))
+}
+
 /// In the order of [`sinks`].
 pub(crate) fn publishers(app: &AppPlan) -> Vec<String> {
     let names = app.sinks.iter().map(|sink| sink.name.as_str()).chain([REJECTED]);
@@ -61,6 +66,7 @@ pub(crate) fn all(app: &AppPlan) -> Vec<String> {
         vec![sequencer(app)],
         contexts(app).concat(),
         sinks(app),
+        Vec::from_iter(trail(app)),
         publishers(app),
         vec![archiver(app)],
     ]

@@ -66,7 +66,7 @@ impl AppPlan {
             ("sequencer", vec![names::sequencer(self)]),
         ];
         let below = [
-            ("sink", names::sinks(self)),
+            ("sink", names::sinks(self).into_iter().chain(names::trail(self)).collect()),
             ("checkpointer", vec![names::checkpointer(self)]),
             ("publisher", [names::publishers(self), vec![names::archiver(self)]].concat()),
         ];

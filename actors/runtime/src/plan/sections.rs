@@ -16,6 +16,7 @@ use super::file::AppFile;
 use super::placement::{self, Placement};
 use super::sharding::{self, Sharding};
 use super::source::{self, Environment};
+use super::trace::{self, TracePlan};
 use super::{
     Alerts, AppPlan, Chains, SegmentPlan, SinkPlan, SourcePlan, alerts, directory_of, names, segment, sink, supervision,
 };
@@ -67,6 +68,7 @@ const SECTIONS: &[Opt] = &[
     SINKS,
     OUTPUT,
     REJECTS,
+    trace::TRACE,
     STATE,
     supervision::SUPERVISION,
     placement::PLACEMENT,
@@ -123,6 +125,7 @@ impl AppPlan {
         let sinks = all(sink_entries
             .iter()
             .map(|(name, sink)| SinkPlan::read(name, sink, environment, configured_output, &mut graph)));
+        let trace = sections.optional(trace::TRACE, |section| TracePlan::read(section, &mut graph));
         let graph = graph.finish();
 
         let chains = chain.and_then(|chain| read_chains(chain, &graph));
@@ -131,13 +134,16 @@ impl AppPlan {
         let keep_rejects = sections.section(REJECTS, read_keep_rejects);
         let alerts = sections.optional(alerts::ALERTS, Alerts::read);
         let build = || {
+            let trace = trace?;
+            let mut sinks = sinks?;
+            sinks.iter_mut().for_each(|sink| sink.keeps_rows |= trace.is_some());
             Some(Self {
                 name: name?.to_owned(),
                 zone,
                 segments: all(segments)?.into_iter().map(Arc::new).collect(),
                 sources: sources?,
                 graph,
-                sinks: sinks?,
+                sinks,
                 chains: chains?,
                 placement: Placement::default(),
                 policies: BTreeMap::new(),
@@ -149,6 +155,7 @@ impl AppPlan {
                 keep_rejects: keep_rejects?,
                 state_memory: state_memory?,
                 alerts: alerts?,
+                trace,
                 file,
             })
         };

@@ -32,7 +32,8 @@ pub(super) fn interrupted(fault: Fault) -> RequestError {
 impl Server {
     /// Reads the database, so it may block.
     pub fn ask(&self, app: &str, question: Question, query: &Query) -> Result<Value, RequestError> {
-        self.find(app)?.running.with_store(|app, store| question.answer(app, store, query))
+        let running = &self.find(app)?.running;
+        running.with_store(|app, store| question.answer(app, store, running.resources.lock().path(), query))
     }
 
     /// Reads the database, so it may block.

@@ -34,6 +34,8 @@ fn parameter(spelled: &str) -> Value {
         "sender" => (text, "A sender's name, if the source tells its senders apart"),
         "since" | "until" => (time, TIME),
         "unit" => (number, "A unit's number"),
+        "record" => (number, "A record's number in the input of `unit`"),
+        "where" => (json!({ "type": "array", "items": text }), "`FIELD=VALUE`, for a field of the app's `trace`"),
         "before" => (
             matching(&format!("[0-9]{{1,19}}|{rest}(,{rest})*")),
             "Only units with a lower number. For the next page, give the `next` of the previous page",

@@ -1,6 +1,7 @@
 //! Every route of the admin API.
 
 use millrace_cluster::ClusterStatus;
+use millrace_runtime::trail::TraceAnswer;
 use millrace_runtime::{
     ActorStatus, AggregatePage, AppStatus, Entry, HistoryPoint, LoadKind, Loaded, Outline, Posted, Question, Replayed,
     RetriedFiles, SegmentStatus, StreamSample,
@@ -178,6 +179,15 @@ fn of_books() -> Vec<Operation> {
             .takes(&["shard"])
             .gives::<Replayed>()
             .refuses(&[400, 409, 503]),
+        Operation::new(
+            "traceRecords",
+            "GET /v1/apps/{app}/trace",
+            |server, request| books::ask(Question::Trace, server, request),
+            "Find records, and tell what became of each",
+        )
+        .takes(Question::Trace.parameters())
+        .gives::<TraceAnswer>()
+        .refuses(&[400, 409, 503]),
         ask(
             "listSenders",
             "GET /v1/apps/{app}/senders",

@@ -12,6 +12,7 @@ use crate::authoring::{GraphOptions, InitOptions, PreviewOptions, TestOptions};
 use crate::cluster::{ClusterOptions, NodeOptions};
 use crate::logging::LogFormat;
 use crate::lookup::LookupOptions;
+use crate::trace::TraceOptions;
 
 pub(crate) use books::{FilesOptions, RejectsOptions, ReprocessOptions, RerunOptions, SendersOptions, TargetOptions};
 pub(crate) use server::{ActorsOptions, AppCommandOptions, FlushOptions, ServerOptions, StatusOptions};
@@ -65,6 +66,8 @@ pub(crate) enum Command {
     Lookup(LookupOptions),
     /// Search the ledger for what happened to each file
     Files(FilesOptions),
+    /// Find records, and tell what became of each
+    Trace(TraceOptions),
     /// List senders, with the gaps in their sequence numbers
     Senders(SendersOptions),
     /// List the rejected records that can be replayed

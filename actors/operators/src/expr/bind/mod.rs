@@ -19,7 +19,7 @@ use super::kernel::{Built, mistake};
 use super::sql::Sql;
 use super::syntax::{AggregateCall, interval, plain_call, start};
 use super::{Scope, functions, nested, operators, types};
-use crate::stream::{GROUP, RUNTIME_FIELDS};
+use crate::stream::{CHANNEL, GROUP, RUNTIME_FIELDS};
 
 /// The depth limit of the tree. A chain such as `a + b + c` nests too, but chains of AND and OR do not.
 const MAX_DEPTH: usize = 200;
@@ -218,6 +218,10 @@ impl<'a> Binder<'a> {
             None if name == GROUP => Some(mistake(
                 "`group()` is not available here, because these rows belong to no group with a name",
                 "only groups with `by_value` or `by_file_name` have names",
+            )),
+            None if name != CHANNEL => Some(mistake(
+                format!("`{name}` is not available here; it is for the steps and sinks that read an input's records"),
+                format!("keep `{name}` in a field, with `set`, and pass that field on"),
             )),
             None => Some(mistake(
                 "`channel()` is not available here, because these rows do not come from a chain",

@@ -56,6 +56,8 @@ pub struct Routed {
     skipped: SkippedRows,
     /// What a `dedup` logs.
     key_memos: Option<Memos>,
+    /// The columns that are equal in the duplicates of a `dedup`.
+    compared: Vec<ArrayRef>,
     /// Each group that has rows, and those rows.
     pub inputs: Vec<(usize, GroupInput)>,
 }
@@ -203,6 +205,7 @@ impl Router {
         }
         let has_event_times = event_times.is_some();
 
+        let compared = Vec::from_iter(key.iter().chain(step.namespace.map(|at| &batch.columns[at])).cloned());
         let origins = batch.origins.clone();
         let empty = GroupInput {
             key,
@@ -217,7 +220,7 @@ impl Router {
             runs: Vec::new(),
         };
         let inputs = empty.partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
-        Some(Routed { batch, skipped, key_memos, inputs })
+        Some(Routed { batch, skipped, key_memos, compared, inputs })
     }
 
     fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
@@ -271,12 +274,13 @@ impl Router {
 
     /// Completes the step for this batch, given the replies of its groups.
     pub fn complete(&self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
-        let Routed { mut batch, skipped, key_memos, .. } = routed;
+        let Routed { mut batch, skipped, key_memos, compared, .. } = routed;
         let StatefulStep { name, output, plan, .. } = &*self.step;
         let mut refusals = Vec::from_iter(replies.iter_mut().flat_map(|reply| reply.refusals.drain(..)));
         refusals.sort_by_key(|refusal| refusal.row);
         match &plan.logic {
             Logic::Dedup(dedup) => {
+                pass.record_keys(name, &batch, compared, &refusals);
                 match dedup.duplicates {
                     Some(stream) => pass.divert(stream, &mut batch, &refusals),
                     None => pass.refuse(name, &mut batch, refusals),

@@ -51,6 +51,7 @@ impl Chain {
             let file = &mut recalled_values(source, &request.file.name, &exchange_header.texts);
             let batch = SourceBatch {
                 rows: raw.rows(),
+                number_of: &|row| raw.record_number(row),
                 types,
                 malformed,
                 file,

@@ -150,6 +150,7 @@ impl Chain {
         let Decoded { types, malformed, raw } = decoded;
         let batch = SourceBatch {
             rows: raw.rows(),
+            number_of: &|row| raw.record_number(row),
             types,
             malformed,
             file: &mut constants.values,

@@ -273,7 +273,7 @@ impl ExchangeWriter {
                 outputs: vec![output],
                 state_change: Some(state_change),
                 unsynced: Vec::from_iter(file.seal()?),
-                spent_spool: None,
+                ..Sealed::default()
             })
         };
         self.files.into_iter().map(seal).collect()

@@ -24,6 +24,7 @@ use super::checkpointer::Checkpointer;
 use super::context::Group;
 use super::shared::Shared;
 use super::sink::Sink;
+use super::trail::TrailActor;
 use super::unit::{ReadCounts, UnitInfo};
 use crate::supervisor::SupervisorLink;
 use actor::Finish;
@@ -38,6 +39,7 @@ pub(super) struct Downstream {
     pub(super) contexts: Vec<Vec<Addr<Group>>>,
     /// The sink for rejects comes last.
     pub(super) sinks: Vec<Addr<Sink>>,
+    pub(super) trail: Option<Addr<TrailActor>>,
     pub(super) checkpointer: Addr<Checkpointer>,
 }
 

@@ -113,8 +113,18 @@ impl<'a> EntryPoint<'a> {
                 let Decoded { types, malformed, .. } =
                     source.decoding.decode_again(preamble, records.iter().map(|record| &record.raw[..]));
                 let rows = records.len();
-                let batch =
-                    SourceBatch { rows, types, malformed, file: values, scope, channel: None, sender: None, consumers };
+                let number_of = &|row: usize| records[row].number;
+                let batch = SourceBatch {
+                    rows,
+                    number_of,
+                    types,
+                    malformed,
+                    file: values,
+                    scope,
+                    channel: None,
+                    sender: None,
+                    consumers,
+                };
                 let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
                 let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());
                 let outgoing = exchange::split_off(app, &mut pass, preamble, record);

@@ -25,6 +25,8 @@ pub struct SinkPlan {
     pub(crate) summaries: Summaries,
     /// Whether any of its rows are records of the input, as opposed to rows of windows or of the ledger.
     pub(crate) has_records: bool,
+    /// Whether the trail keeps every row that the sink takes.
+    pub(crate) keeps_rows: bool,
     /// This is `None` for a sink that writes no files.
     pub(crate) file_name: Option<FileName>,
     /// This is `None` if neither the file names nor the header or trailer have a sequence number.

@@ -183,6 +183,7 @@ impl SinkPlan {
         Some(Self {
             summaries: summaries?,
             has_records: !sink.file_fields.is_empty(),
+            keeps_rows: false,
             file_name,
             sequence,
             gather: gather?,

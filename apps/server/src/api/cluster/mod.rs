@@ -58,6 +58,7 @@ pub(super) fn route(id: &str, route: Route) -> Option<Route> {
         "listRejects" => route.to(books::rejected_records),
         "replayRejects" => route.to(books::replay),
         "listSenders" | "forgetSender" => route.to(senders),
+        "traceRecords" => route.to(trace),
         _ => return None,
     })
 }
@@ -78,6 +79,10 @@ async fn backup() -> HttpResponse {
         "a node cannot make a backup: a cluster's state is in etcd and in its store, and no node has all of it",
     )
     .reply()
+}
+
+async fn trace() -> HttpResponse {
+    Problem::new(StatusCode::CONFLICT, "a cluster cannot trace records: its shards keep no trail").reply()
 }
 
 async fn status_of(relay: &Relay, app: &str) -> Result<AppStatus, Problem> {

@@ -66,6 +66,7 @@ impl UnitRun<'_> {
         self.write_ledger_row(&entry).await?;
 
         let mut seals = self.seal_sinks(&mut entry)?;
+        seals.extend(self.seal_trail(&entry));
         let pending = &mut self.sequencer.pending;
         shared.stats.exchanged_bytes.fetch_add(self.exchange_writer.bytes, Ordering::Relaxed);
         for exchange_file in self.exchange_writer.seal(app, entry.unit, &mut pending.exchange_files)? {
@@ -132,6 +133,9 @@ impl UnitRun<'_> {
             let files = self.outputs.files(app, sink, &self.info, pending);
             let mut files = files.map_err(|error| Fault::Retryable(error.to_string()))?;
             let kept = self.outputs.settle(app, sink, &files, pending, &mut self.connector_state)?;
+            if let Some(plan) = app.sinks.get(sink).filter(|plan| plan.keeps_rows) {
+                self.trail_end.add_files(plan, &files, kept.is_some());
+            }
             match files.first().map(|file| &file.output) {
                 None => {}
                 Some(_) if app.sinks.get(sink).is_some_and(|plan| plan.is_immediate) => {

@@ -2,6 +2,7 @@
 
 mod commit;
 mod emit;
+mod trail;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use futures_util::future::try_join_all;
 use millrace_checkpoint::{Books, Change, HeldRecord, Received, StepBooks, StepChanges};
 use millrace_connectors::clock;
 use millrace_connectors::fault::Fault;
-use millrace_operators::{CloseTrigger, Delivery, Pass, PassOutcome};
+use millrace_operators::{CloseTrigger, Delivery, Pass, PassHistory, PassOutcome};
 
 use super::outputs::Outputs;
 use super::{Sequencer, UnitError};
@@ -24,6 +25,7 @@ use crate::engine::unit::{ChainBatch, PinnedLookups, UnitInfo};
 use crate::meters::Series;
 use crate::plan::{SequenceTag, SourcePlan};
 use crate::senders;
+use crate::trail::UnitEnd;
 
 pub(super) use commit::UnitCause;
 
@@ -33,6 +35,9 @@ struct PassResult {
     rejects: Rejects,
     books: Books,
     partial: u64,
+    records: usize,
+    /// Set if the app traces.
+    history: Option<PassHistory>,
 }
 
 pub(super) struct UnitRun<'a> {
@@ -54,6 +59,8 @@ pub(super) struct UnitRun<'a> {
     rejects: BTreeMap<String, u64>,
     first_reject: Option<String>,
     outputs: Outputs,
+    /// Collects where the unit's rows go, while its sinks are sealed.
+    trail_end: UnitEnd,
     pub(super) exchange_writer: ExchangeWriter,
     /// The unit of another shard that has sent these records.
     pub(super) received: Option<Received>,
@@ -70,6 +77,7 @@ impl<'a> UnitRun<'a> {
         reserve.open();
         Self {
             outputs: Outputs::new(&sequencer.shared.app, now),
+            trail_end: UnitEnd::default(),
             exchange_writer: ExchangeWriter::default(),
             received: None,
             sequencer,
@@ -151,7 +159,9 @@ impl<'a> UnitRun<'a> {
         outgoing: Option<Vec<EncodedFrame>>,
         origin: Origin,
     ) -> Result<PassResult, Fault> {
+        let reading_unit = self.reading_unit(&origin);
         let Sequencer { supervisor, shared, downstream, pending, .. } = self.sequencer;
+        shared.app.graph.identify(&mut pass, Some(reading_unit), |row| origin.number(row).unwrap_or(0));
         supervisor.working(self.info.file.as_ref());
         let steps = if outgoing.is_some() { &[] } else { shared.app.graph.context_steps() };
         outgoing
@@ -171,10 +181,19 @@ impl<'a> UnitRun<'a> {
             pending.routers[position].complete(&mut pass, routed, replies)?;
         }
         shared.stats.samples.lock().observe(&pass, self.info.path.as_deref(), |row| origin.number(row));
+        let records = pass.records();
+        let history = pass.take_history();
         let PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses } = pass.finish();
         self.series.extend(readings.into_iter().map(|reading| pending.meters.add(shared.app.graph.meters(), reading)));
         self.throttle(pauses).await;
-        Ok(PassResult { deliveries, rejects: Rejects { lines: rejects, consumers, origin }, books, partial })
+        Ok(PassResult {
+            deliveries,
+            rejects: Rejects { lines: rejects, consumers, origin },
+            books,
+            partial,
+            records,
+            history,
+        })
     }
 
     /// Waits until the strictest `throttle` would have let the rows so far through. It does not hold up a shutdown.
@@ -191,9 +210,11 @@ impl<'a> UnitRun<'a> {
         self.sequencer.supervisor.working(self.info.file.as_ref());
     }
 
-    fn send_to_sinks(&mut self, PassResult { deliveries, rejects, .. }: PassResult, permit: Permit) {
-        let app = &self.sequencer.shared.app;
+    fn send_to_sinks(&mut self, mut result: PassResult, permit: Permit) {
         let permit = Arc::new(permit);
+        self.send_to_trail(&mut result, &permit);
+        let PassResult { deliveries, rejects, .. } = result;
+        let app = &self.sequencer.shared.app;
         let write = |sink: usize, rows| {
             self.sequencer.downstream.sinks[sink].do_send(Write {
                 info: self.info.clone(),
