@@ -17,27 +17,24 @@ lookups:
       - since: { type: date not null, column: Effective date, format: '%d-%b-%Y' } # the format of typed dates
       - status: text not null
     steps:
-      - set:
-          status: lower(status)
-          first_seconds: CAST(split_part(billing, '/', 1) AS int)
-          next_seconds: CAST(split_part(billing, '/', 2) AS int)
+      - set: { status: lower(status) }
       - reject: # a word that the app does not know could mean that a code is closed
           when: status NOT IN ('new', 'no change', 'increase', 'decrease', 'deleted', 'blocked')
           reason: unknown_status
       - reject:
-          when: status NOT IN ('deleted', 'blocked') AND (buy_rate IS NULL OR coalesce(next_seconds, 0) < 1)
+          when: status NOT IN ('deleted', 'blocked') AND (buy_rate IS NULL OR try(billed_seconds(1, billing)) IS NULL)
           reason: no_rate
       - reject: { when: buy_rate < 0, reason: negative_rate }
       - explode: { of: expand_prefixes(codes), as: prefix }
       - reject: { when: "starts_with(prefix, '0')", reason: not_international } # it would match no call
-      - select: [prefix, since, destination, status, buy_rate, first_seconds, next_seconds]
+      - select: [prefix, since, destination, status, buy_rate, billing]
     key: [prefix, since]
     stores:
       by_number:
         prefix: prefix
         valid_from: since
         withdrawn: status = 'deleted' # from then on, a shorter code has these calls
-        values: [destination, status, buy_rate, first_seconds, next_seconds]
+        values: [destination, status, buy_rate, billing]
   sell:
     file: sell.xlsx
     format: xlsx
@@ -72,7 +69,7 @@ chain:
     - reject: { when: status = 'blocked', reason: blocked }
     - lookup: { store: sell.by_number, key: [customer, called], at: answered_at, reject_as: no_sell_rate }
     - set:
-        bought_seconds: first_seconds + (greatest(seconds - first_seconds, 0) + next_seconds - 1) div next_seconds * next_seconds
+        bought_seconds: billed_seconds(seconds, billing)
     - set:
         cost: round(buy_rate * bought_seconds / 60, 6)
         revenue: round(sell_rate * seconds / 60, 6) # customers pay by the second
