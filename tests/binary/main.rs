@@ -48,6 +48,7 @@ mod postgres_source;
 mod posts;
 mod power_loss;
 mod publishers;
+mod rating_steps;
 mod recovery;
 mod reprocess;
 mod rotation;

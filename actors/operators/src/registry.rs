@@ -24,6 +24,7 @@ pub(crate) static STEP_TYPES: Registry<StepType> = Registry::new(
         stateful::dedup::STEP,
         stateful::aggregate::STEP,
         stateful::sort::STEP,
+        stateful::top::STEP,
         stateful::join::STEP,
         stateful::stitch::STEP,
         stateful::running::STEP,

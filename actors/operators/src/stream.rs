@@ -72,6 +72,8 @@ pub(crate) struct Lineage {
     pub(crate) punctuators: Vec<StreamId>,
     /// A step above the stream that can emit several rows for one key, each with only what was added since the last.
     pub(crate) additive_step: Option<Arc<str>>,
+    /// Whether the rows come from one aggregate, which gives the rows of each window together when it closes.
+    pub(crate) has_whole_windows: bool,
     /// Whether an `explode` above the stream has `rejects: record`.
     pub(crate) rejects_whole_records: bool,
     /// Whether an `explode` above the stream has no `rejects`, so that a stitch below it decides.

@@ -60,6 +60,16 @@ context:
       - name: stitched_total
         from: calls
         stitch: { key: [who], time: at, values: { n: sum(n) }, complete: false, timeout: 6h, interim: 1h, emit: total }
+      - name: percentiles
+        from: calls
+        aggregate:
+          window: { tumbling: 1d, time: at }
+          values: { a: median(price), b: percentile_disc(0.9) WITHIN GROUP (ORDER BY n DESC) }
+      - { name: interim, from: calls, aggregate: { window: { tumbling: 1mo, time: at }, values: { n: sum(n) }, interim: 1h } }
+      - { name: top, from: calls, top: { count: 3, order: [n DESC], window: { tumbling: 1d, time: at } } }
+      - { name: top_totals, from: months, top: { count: 3, order: [n DESC] } }
+      - { name: within, join: { left: calls, right: charges, on: [who], within: 5s, time: at } }
+      - { name: nearest, join: { left: calls, right: charges, on: [who], within: 5s, match: nearest, time: at, lateness: 1h } }
       - { name: delayed, from: calls, delay: 1h }
   - groups: { by: [who], count: 2 }
     steps: [{ name: by_key, from: calls, dedup: { key: [who, at], time: at, keep: 9d } }]
@@ -86,6 +96,12 @@ sinks:
   full: { from: full }
   stitched: { from: stitched }
   stitched_total: { from: stitched_total }
+  percentiles: { from: percentiles }
+  interim: { from: interim }
+  top: { from: top }
+  top_totals: { from: top_totals }
+  within: { from: within }
+  nearest: { from: nearest }
   delayed: { from: delayed }
   by_key: { from: by_key }
   by_value: { from: by_value }

@@ -2,6 +2,7 @@
 //!
 //! A failure belongs to a row, not to its batch, and only to a row that reaches the failing part.
 
+mod aggregation;
 mod arithmetic;
 mod bind;
 mod cast;
@@ -22,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use jiff::tz::TimeZone;
-use millrace_config::{Node, conceal};
+use millrace_config::{Mistake, Node, conceal};
 use millrace_formats::Type;
 use millrace_formats::value::excerpt;
 
@@ -32,11 +33,13 @@ use eval::{Expr, Frame, Kind};
 use sql::Sql;
 use syntax::AggregateCall;
 
+pub(crate) use aggregation::{Fraction, PERCENTILE_SYNTAX};
 pub(crate) use arithmetic::divide_scaled;
 pub(crate) use eval::choose;
 pub(crate) use sql::calls;
 
-pub(crate) const AGGREGATE_FUNCTIONS: [&str; 8] = ["count", "sum", "avg", "min", "max", "first", "last", "collect"];
+pub(crate) const AGGREGATE_FUNCTIONS: [&str; 11] =
+    ["count", "sum", "avg", "min", "max", "first", "last", "collect", "median", "percentile_cont", "percentile_disc"];
 
 /// The first failure of each row.
 pub(crate) type RowErrors = BTreeMap<usize, String>;
@@ -60,6 +63,8 @@ pub(crate) struct Aggregation {
     pub(crate) is_of_all: bool,
     /// The argument, whose `text` is that of the whole call. `None` for a plain `*`.
     pub(crate) argument: Option<Expression>,
+    /// Set for a call with WITHIN GROUP.
+    pub(crate) fraction: Option<Fraction>,
 }
 
 #[derive(Clone)]
@@ -125,15 +130,15 @@ impl Expression {
         let (sql, tree) = Sql::parse(node, scope.stream)?;
         let Some(call) = AggregateCall::of(&tree) else {
             let help = format!("write one of {}; a later `set` can combine them", AGGREGATE_FUNCTIONS.join(", "));
+            let help = if sql.normalised().to_lowercase().contains("percentile") { PERCENTILE_SYNTAX } else { &help };
             return node.refuse("expected an aggregate function of one value", help);
         };
-        let argument = call.bind(&mut Binder::new(&sql, scope))?.map(|root| Self { root, text: sql.normalised() });
-        Some(Aggregation {
-            is_of_all: !call.has_argument(),
-            is_distinct: call.is_distinct,
-            function: call.name,
-            argument,
-        })
+        Aggregation::bind(call, &sql, scope)
+    }
+
+    /// The same expression, with its value cast to this type.
+    pub(crate) fn cast(self, ty: Type, zone: &TimeZone) -> Result<Self, Mistake> {
+        Ok(Self { root: cast::cast(self.root, ty, zone)?, ..self })
     }
 
     /// An expression to sort by, and whether it is descending.

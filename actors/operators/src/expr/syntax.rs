@@ -26,7 +26,8 @@ pub(super) fn start(mut tree: &Tree) -> Location {
     }
 }
 
-/// A call's name in lower case, and its arguments, with `None` for `*`. The call may have DISTINCT and FILTER.
+/// A call's name in lower case, and its arguments, with `None` for `*`. The call may have DISTINCT, FILTER and
+/// WITHIN GROUP.
 fn any_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
     let arguments = match &call.args {
         ast::FunctionArguments::None => &[][..],
@@ -38,7 +39,7 @@ fn any_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
         FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => Some(None),
         _ => None,
     });
-    let is_known = call.over.is_none() && call.null_treatment.is_none() && call.within_group.is_empty();
+    let is_known = call.over.is_none() && call.null_treatment.is_none();
     Some((call.name.to_string().to_lowercase(), arguments.collect::<Option<_>>()?)).filter(|_| is_known)
 }
 
@@ -46,9 +47,10 @@ fn duplicate_treatment(call: &ast::Function) -> Option<ast::DuplicateTreatment> 
     if let ast::FunctionArguments::List(list) = &call.args { list.duplicate_treatment } else { None }
 }
 
-/// Like [`any_call`], for a call without DISTINCT and FILTER.
+/// Like [`any_call`], for a call without DISTINCT, FILTER and WITHIN GROUP.
 pub(super) fn plain_call(call: &ast::Function) -> Option<(String, Vec<Option<&Tree>>)> {
-    any_call(call).filter(|_| call.filter.is_none() && duplicate_treatment(call).is_none())
+    any_call(call)
+        .filter(|_| call.filter.is_none() && call.within_group.is_empty() && duplicate_treatment(call).is_none())
 }
 
 pub(super) fn single_argument_call(tree: &Tree) -> Option<(String, Option<&Tree>)> {
@@ -64,6 +66,8 @@ pub(super) struct AggregateCall<'t> {
     /// `None` for `*`.
     pub(super) argument: Option<&'t Tree>,
     pub(super) filter: Option<&'t Tree>,
+    /// For a percentile: its fraction, and whether its order is descending. The `argument` is what it orders by.
+    pub(super) fraction: Option<(&'t Tree, bool)>,
 }
 
 impl<'t> AggregateCall<'t> {
@@ -72,7 +76,19 @@ impl<'t> AggregateCall<'t> {
         let (name, arguments) = any_call(call)?;
         let [argument] = arguments[..] else { return None };
         let is_distinct = duplicate_treatment(call) == Some(ast::DuplicateTreatment::Distinct);
-        Some(Self { name, is_distinct, argument, filter: call.filter.as_deref() })
+        let (argument, fraction) = match &call.within_group[..] {
+            [] => (argument, None),
+            [order] if name.starts_with("percentile_") && order.with_fill.is_none() => {
+                let is_descending = match order.options.sort {
+                    None | Some(ast::OrderBySort::Asc) => false,
+                    Some(ast::OrderBySort::Desc) => true,
+                    Some(ast::OrderBySort::Using(_)) => return None,
+                };
+                (Some(&order.expr), Some((argument?, is_descending)))
+            }
+            _ => return None,
+        };
+        Some(Self { name, is_distinct, argument, filter: call.filter.as_deref(), fraction })
     }
 
     pub(super) fn has_argument(&self) -> bool {

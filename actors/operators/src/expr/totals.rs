@@ -20,10 +20,8 @@ impl Expression {
     ) -> Option<Self> {
         let (sql, tree) = Sql::parse(node, rows.stream)?;
         let bind_total = |call: AggregateCall| {
-            let argument = call.bind(&mut Binder::new(&sql, rows))?.map(|root| Self { root, text: sql.normalised() });
-            let is_of_all = !call.has_argument();
-            let aggregation = Aggregation { is_of_all, is_distinct: call.is_distinct, function: call.name, argument };
-            add_total(aggregation).map(|(position, ty)| Expr { ty, kind: Kind::Field(position) })
+            add_total(Aggregation::bind(call, &sql, rows)?)
+                .map(|(position, ty)| Expr { ty, kind: Kind::Field(position) })
         };
         let mut binder = Binder::new(&sql, scope);
         binder.bind_total = Some(&bind_total);

@@ -2,12 +2,13 @@
 
 use millrace_checkpoint::Shape;
 use millrace_config::{Fields, Kind, Node, Opt};
+use millrace_formats::{Field, Type};
 
 use super::Plan;
 use super::fold::{VALUES, Values};
-use super::folding::{OutputRows, declare, framed};
-use super::timing::{Retention, TimeDomain, Timing};
-use super::window::{WINDOW, Window, micros};
+use super::folding::{MetaColumn, OutputRows, declare, framed};
+use super::timing::{Panes, Retention, TimeDomain, Timing};
+use super::window::{Grid, WINDOW, Window, micros};
 use crate::expr::{Expression, Scope};
 use crate::step_type::{StatefulType, StepType};
 use crate::stream::Stream;
@@ -24,7 +25,9 @@ pub(super) const EMIT: Opt = Opt::new(
 .default("addition");
 const KEEP: Opt =
     Opt::new("keep", Kind::Duration, "With `emit: total`: how long a closed window's total is remembered.");
-const OPTIONS: &[Opt] = &[BY, WINDOW, VALUES, EMIT, KEEP];
+const INTERIM: Opt =
+    Opt::new("interim", Kind::Duration, "How often an open window gives rows for the keys that have changed.");
+const OPTIONS: &[Opt] = &[BY, WINDOW, VALUES, INTERIM, EMIT, KEEP];
 
 pub(crate) const STEP: StepType = StepType::stateful(
     Opt::new("aggregate", Kind::Map(OPTIONS), "Makes a row of totals for each window and key."),
@@ -50,6 +53,18 @@ fn keep_closed_windows(options: Fields, timing: &mut Timing) -> Option<()> {
     Some(())
 }
 
+/// `interim` is not part of the shape, so an edit may add, change or remove it.
+fn give_interim_rows(interim: &Node, scope: Scope, timing: &mut Timing) -> Option<()> {
+    let interval = micros(interim.positive_duration()?);
+    match (&timing.domain, &mut timing.retention) {
+        (TimeDomain::Event(_) | TimeDomain::Clock, Retention::Panes(panes @ Panes { panes: 1, .. })) => {
+            panes.interim = Some(Grid::in_zone(interval, scope.zone));
+            Some(())
+        }
+        _ => interim.refuse("`interim` does not work with this kind of window", "use `tumbling` windows of time"),
+    }
+}
+
 fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
     let options = node.fields(OPTIONS)?;
@@ -66,9 +81,18 @@ fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     } else if let Some(keep) = options.get(KEEP) {
         return keep.refuse("`keep` goes with `emit: total`", "");
     }
-    let (fields, meta_columns) =
+    let (mut fields, mut meta_columns) =
         framed(&window, scope.stream.schema.project(&by).fields.into_iter().chain(values.fields()).collect());
-    declare(fields, node, "a row has window_start, window_end, the fields of `by`, the values and late", output)?;
+    let interim = options.get(INTERIM);
+    if let Some(interim) = interim {
+        give_interim_rows(interim, scope, &mut window.timing)?;
+        meta_columns.push((fields.len(), MetaColumn::Interim));
+        fields.push(Field::new("interim", Type::Bool));
+    }
+    let help =
+        "a row has window_start, window_end, the fields of `by`, the values, late, and with `interim` also interim";
+    declare(fields, node, help, output)?;
+    output.lineage.has_whole_windows = window.per_key.is_none() && interim.is_none();
 
     let key = by.into_iter().map(|position| Expression::field(position, scope.stream)).collect();
     let shape =

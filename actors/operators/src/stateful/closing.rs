@@ -22,6 +22,14 @@ pub struct ClosePlan {
     pub(super) dropped: BTreeMap<u64, Bucket>,
 }
 
+/// Why a window gives rows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum RowKind {
+    OnTime = 0,
+    Late = 1,
+    Interim = 2,
+}
+
 /// A window whose rows are to be emitted.
 pub(super) struct DueWindow {
     pub(super) namespace: Arc<str>,
@@ -30,6 +38,8 @@ pub(super) struct DueWindow {
     pub(super) panes: PaneSlice,
     /// If this is not empty, only the keys that occur in these panes are emitted.
     pub(super) keys_of: PaneSlice,
+    /// If this is not empty, counts and sums cover only its records, because interim rows have had the others.
+    pub(super) unreported: PaneSlice,
     /// A bit for each shard that has had a record in any of the window's panes.
     pub(super) shards: u64,
 }
@@ -106,29 +116,33 @@ impl Series {
 /// Iterates over windows by start and namespace. They are made one at a time, because one record can be in very many.
 pub(super) struct Windows {
     pub(super) panes: Panes,
-    /// Maps each series' next window, namespace and lateness to its last window.
-    pub(super) series: BTreeMap<(i64, Arc<str>, bool), i64>,
+    /// Maps each series' next window, namespace and kind to its last window.
+    pub(super) series: BTreeMap<(i64, Arc<str>, RowKind), i64>,
     /// The last window that had closed before this unit. A late series gives only windows that had closed or been
     /// flushed, and any other series only the rest.
     pub(super) last_closed: i64,
     pub(super) flushed: RangeSet,
     pub(super) kept: PanesByNamespace,
     pub(super) late: PanesByNamespace,
+    pub(super) recent: PanesByNamespace,
 }
 
 impl Windows {
-    fn due(&self, window: i64, namespace: Arc<str>, is_late: bool) -> DueWindow {
+    fn due(&self, window: i64, namespace: Arc<str>, kind: RowKind) -> DueWindow {
         let its_panes = window..window + self.panes.panes;
         let of = |buckets: &PanesByNamespace| buckets.slice(&namespace, its_panes.clone());
-        let (panes, keys_of) = match (is_late, self.panes.keep) {
-            (false, _) => (of(&self.kept), PaneSlice::default()),
-            (true, None) => (of(&self.late), PaneSlice::default()),
-            (true, Some(_)) => (of(&self.kept), of(&self.late)),
+        let (panes, keys_of) = match (kind, self.panes.keep) {
+            (RowKind::OnTime, _) => (of(&self.kept), PaneSlice::default()),
+            (RowKind::Interim, _) => (of(&self.kept), of(&self.recent)),
+            (RowKind::Late, None) => (of(&self.late), PaneSlice::default()),
+            (RowKind::Late, Some(_)) => (of(&self.kept), of(&self.late)),
         };
+        let gives_additions = kind != RowKind::Late && self.panes.keep.is_none();
+        let unreported = if gives_additions { of(&self.recent) } else { PaneSlice::default() };
         let span = self.panes.grid.span(its_panes);
-        let bounds = Bounds { start: span.start, end: span.end, flag: is_late.into() };
+        let bounds = Bounds { start: span.start, end: span.end, flag: kind as i64 };
         let shards = panes.iter().fold(0, |all, pane| all | pane.shards);
-        DueWindow { namespace, bounds, panes, keys_of, shards }
+        DueWindow { namespace, bounds, panes, keys_of, unreported, shards }
     }
 }
 
@@ -137,12 +151,12 @@ impl Iterator for Windows {
 
     fn next(&mut self) -> Option<DueWindow> {
         loop {
-            let ((window, namespace, is_late), last) = self.series.pop_first()?;
+            let ((window, namespace, kind), last) = self.series.pop_first()?;
             if window < last {
-                self.series.insert((window + 1, namespace.clone(), is_late), last);
+                self.series.insert((window + 1, namespace.clone(), kind), last);
             }
-            if is_late == (window <= self.last_closed || self.flushed.has(&namespace, window)) {
-                return Some(self.due(window, namespace, is_late));
+            if (kind == RowKind::Late) == (window <= self.last_closed || self.flushed.has(&namespace, window)) {
+                return Some(self.due(window, namespace, kind));
             }
         }
     }

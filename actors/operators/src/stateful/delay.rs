@@ -20,6 +20,6 @@ pub(crate) const STEP: StepType = StepType::stateful(
 
 fn read(node: &Node, scope: Scope, output: &mut Stream) -> Option<Plan> {
     let window = Window::of_delay(micros(node.positive_duration()?));
-    Sort { key: Vec::new(), arguments: Vec::new(), window, order: Vec::new(), shows_window: false }
+    Sort { key: Vec::new(), arguments: Vec::new(), window, order: Vec::new(), shows_window: false, count: None }
         .plan(node, scope, output)
 }

@@ -1,14 +1,16 @@
-//! The common part of the steps that fold records and emit rows of their own: `aggregate`, `sort`, `delay`, `join` and
-//! `stitch`.
+//! The common part of the steps that fold records and emit rows of their own: `aggregate`, `sort`, `top`, `delay`,
+//! `join` and `stitch`.
 
 use std::sync::Arc;
 
 use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::Node;
 use millrace_formats::{Field, Schema, Type};
+use millrace_lookup::Keys;
 
+use super::closing::RowKind;
 use super::emit::{Bounds, EmitBuffer};
-use super::fold::{Folded, Layout, Number, RecordList, Values, records};
+use super::fold::{Folded, Layout, Number, RecordList, Values, best_records, records};
 use super::join::Join;
 use super::keyed::StateKey;
 use super::stitch::Stitch;
@@ -38,6 +40,8 @@ pub(super) enum OutputRows {
     Totals(Values),
     /// The key's records, whose fields have these types.
     Records(Vec<Type>),
+    /// The key's first `count` records, each followed by its rank. `types` includes the rank's.
+    Ranked { types: Vec<Type>, count: usize },
     /// A row for each pair: the key, a left record and a right record.
     Pairs(Join),
 }
@@ -47,6 +51,7 @@ pub(super) enum MetaColumn {
     Start,
     End,
     Late,
+    Interim,
     Status,
     Group,
 }
@@ -108,6 +113,7 @@ impl Folding {
     #[inline]
     pub(super) fn items<'s>(
         &self,
+        bounds: Bounds,
         numbers: impl Iterator<Item = Number>,
         mut strings: impl Iterator<Item = &'s [u8]>,
         scratch: &mut Vec<u8>,
@@ -119,6 +125,16 @@ impl Folding {
             RecordList::split(bytes, &mut kept)?;
             kept.sort_unstable_by_key(|[rank, _]| &bytes[rank.clone()]);
             return kept.into_iter().try_for_each(|[rank, fields]| emit(&bytes[rank], &bytes[fields]));
+        }
+        if let OutputRows::Ranked { count, .. } = self.output_rows {
+            // The records that were on time are gone, so a late record's rank among them is not known.
+            let is_late = bounds.flag == RowKind::Late as i64;
+            return (1..).zip(best_records(strings.next().unwrap_or_default(), count)).try_for_each(
+                |(rank, fields)| {
+                    let rank = Keys::int(rank);
+                    emit(&rank, &[fields, if is_late { &[Keys::NULL] } else { &rank }].concat())
+                },
+            );
         }
         scratch.clear();
         records::write_numbers(scratch, numbers);
@@ -138,8 +154,12 @@ impl Folding {
     ) -> Result<(), StoreError> {
         let mut head = Vec::with_capacity(64 + key.len());
         bounds.write(&mut head, namespace, key);
-        self.items(folded.numbers.iter().copied(), folded.strings(), &mut Vec::with_capacity(128), |order, item| {
-            emitted.add(&[rank[0], key, namespace.as_bytes(), &[0], rank[1], order], &[&head, item])
-        })
+        self.items(
+            bounds,
+            folded.numbers.iter().copied(),
+            folded.strings(),
+            &mut Vec::with_capacity(128),
+            |order, item| emitted.add(&[rank[0], key, namespace.as_bytes(), &[0], rank[1], order], &[&head, item]),
+        )
     }
 }

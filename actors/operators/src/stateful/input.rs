@@ -36,8 +36,8 @@ pub struct GroupInput {
 pub(super) struct Target {
     pub(super) pane: i64,
     pub(super) bucket: Bucket,
-    /// Set if some of the pane's windows have closed. It also gets the rows that `bucket` accepts.
-    pub(super) late: Option<Bucket>,
+    /// A bucket of late or of recent records, which also gets the rows that `bucket` accepts.
+    pub(super) copy: Option<Bucket>,
 }
 
 /// The rows for one cell, as a range of [`GroupInput::by_cell`].

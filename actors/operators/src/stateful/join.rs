@@ -4,12 +4,13 @@
 use std::ops::Range;
 
 use millrace_checkpoint::{Shape, StoreError};
-use millrace_config::{Kind, Node, Opt};
+use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_formats::{Field, Type};
 
-use super::fold::{Layout, MATCHES_NOTHING, RecordList, records};
-use super::folding::{OutputRows, declare, framed};
+use super::fold::{BytesAccumulator, Layout, MATCHES_NOTHING, RecordList, records};
+use super::folding::{MetaColumn, OutputRows, declare, framed};
 use super::timing::TimeDomain;
+use super::window::distance::{IDLE, LATENESS, MATCH, TIME, WITHIN};
 use super::window::{WINDOW, Window};
 use super::{Plan, signatures};
 use crate::expr::{Expression, Scope};
@@ -26,12 +27,16 @@ const ON: Opt = Opt::new("on", Kind::TEXTS, "The fields that must be equal. Both
 const TYPE: Opt =
     Opt::new("type", Kind::Choice(&TYPES), "Which sides' records come out even without a partner, as in SQL.")
         .default("inner");
-const OPTIONS: &[Opt] = &[LEFT, RIGHT, ON, TYPE, WINDOW];
+const OPTIONS: &[Opt] = &[LEFT, RIGHT, ON, TYPE, WINDOW, WITHIN, MATCH, TIME, LATENESS, IDLE];
 
 pub(crate) const STEP: StepType = StepType {
     inputs: Inputs::Sides(&[LEFT, RIGHT]),
     ..StepType::stateful(
-        Opt::new("join", Kind::Map(OPTIONS), "Pairs the records of two streams within a window."),
+        Opt::new(
+            "join",
+            Kind::Map(OPTIONS),
+            "Pairs the records of two streams within a window, or within a distance in time.",
+        ),
         StatefulType {
             read: |node, wiring| read(node, wiring.scope, wiring.sides, wiring.output),
             can_flush: true,
@@ -53,12 +58,32 @@ pub(super) struct Join {
     is_outer: [bool; 2],
 }
 
+/// Reads `window`, or else `within` and the options that go with it.
+fn read_window(options: Fields, scope: Scope, arguments: &mut Vec<Expression>) -> Option<Window> {
+    match (options.get(WINDOW), options.get(WITHIN)) {
+        (None, None) => options.missing("`window` or `within`"),
+        (Some(_), Some(within)) => within.refuse("a join has `window` or `within`, not both", ""),
+        (None, Some(_)) => Window::of_distance(options, scope),
+        (Some(window), None) => {
+            for option in [MATCH, TIME, LATENESS, IDLE] {
+                if let Some(node) = options.get(option) {
+                    let help = if option.name == MATCH.name { "" } else { "move it into `window`" };
+                    node.problem(format!("`{}` goes with `within`", option.name), help);
+                }
+            }
+            Window::read(window, scope, arguments)
+        }
+    }
+}
+
 fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) -> Option<Plan> {
     *output = Stream::of(None);
     let options = node.fields(OPTIONS)?;
     let mut arguments = Vec::new();
     let is_outer = options.value(TYPE, |kind| kind.choice("type of join", TYPES));
-    let window = options.value(WINDOW, |window| Window::read(window, scope, &mut arguments));
+    let window = read_window(options, scope, &mut arguments);
+    let is_by_distance = options.get(WINDOW).is_none();
+    let added_names = if is_by_distance { &["late"][..] } else { &["window_start", "window_end", "late"] };
     let on = options.required(ON)?;
     let sides = sides?;
     let key = scope.stream.read_fields(on)?;
@@ -67,7 +92,7 @@ fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) ->
         .as_ref()
         .and_then(|window| if let TimeDomain::Event(time) = &window.timing.domain { Some(time) } else { None });
     let of_window = Vec::from_iter(arguments.iter().chain(time).flat_map(Expression::fields));
-    for (place, needed) in [(on, &key), (options.get(WINDOW)?, &of_window)] {
+    for (place, needed) in [(on, &key), (options.get(WINDOW).or(options.get(TIME))?, &of_window)] {
         let needed = scope.stream.schema.project(needed);
         for (name, stream) in sides {
             if let Some(field) =
@@ -95,17 +120,23 @@ fn read(node: &Node, scope: Scope, sides: Option<Sides>, output: &mut Stream) ->
         let start = arguments.len();
         for position in &positions[side] {
             let Field { name, ty, .. } = &scope.stream.schema.fields[*position];
-            let is_shared =
-                positions[1 - side].contains(position) || ["window_start", "window_end", "late"].contains(&&**name);
+            let is_shared = positions[1 - side].contains(position) || added_names.contains(&&**name);
             fields.push(Field::new(if is_shared { format!("{}_{name}", sides[side].0) } else { name.clone() }, *ty));
             arguments.push(Expression::field(*position, scope.stream));
         }
         frame += &format!(", {word} [{}]", signatures(&arguments[start..]));
-        kept.push(RecordList { fields: start..arguments.len(), order: Vec::new(), side: Some((flag, side == 1)) });
+        let records = RecordList { fields: start..arguments.len(), order: Vec::new(), side: Some((flag, side == 1)) };
+        kept.push(BytesAccumulator::Records(records));
     }
     let window = window?;
     let is_outer = is_outer?;
-    let (fields, meta_columns) = framed(&window, fields);
+    let (fields, meta_columns) = if is_by_distance {
+        let [.., late] = window.fields();
+        let meta_columns = vec![(fields.len(), MetaColumn::Late)];
+        ([fields, vec![late]].concat(), meta_columns)
+    } else {
+        framed(&window, fields)
+    };
     declare(fields, node, "a field that both streams have gets its stream's name in front", output)?;
     output.inherit_doubts(scope.stream);
 

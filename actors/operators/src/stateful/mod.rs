@@ -33,6 +33,7 @@ pub(crate) mod stitch;
 mod storage;
 mod timeline;
 mod timing;
+pub(crate) mod top;
 mod watermarks;
 mod window;
 
@@ -52,6 +53,7 @@ use dedup::Dedup;
 use folding::{Folding, MetaColumn, OutputRows, Windowing};
 use running::Running;
 use timing::{Retention, TimeDomain, Timing};
+use window::PerKeyWindow;
 
 pub use close_gate::ALL_READ;
 pub use closing::ClosePlan;
@@ -121,6 +123,16 @@ fn signatures(values: &[Expression]) -> String {
 }
 
 impl Plan {
+    /// How soon after a record's time its key can fall due, given how late it can.
+    fn first_due(&self, gap: i64) -> i64 {
+        match &self.logic {
+            Logic::Folding(Folding { windowing: Windowing::PerKey(PerKeyWindow::Distance(distance)), .. }) => {
+                distance.first_due()
+            }
+            _ => gap,
+        }
+    }
+
     /// Whether a record may go to any shard. That holds for a sort without a key, whose output is merged into order
     /// anyway.
     fn is_spread(&self) -> bool {
@@ -152,7 +164,9 @@ impl StatefulStep {
                 (OutputRows::Totals(_), Windowing::Panes | Windowing::PerKey(_)) => {
                     plan.timing.gives_additions().then(|| name.clone())
                 }
-                (OutputRows::Records(_) | OutputRows::Pairs(_), _) => scope.stream.lineage.additive_step.clone(),
+                (OutputRows::Records(_) | OutputRows::Ranked { .. } | OutputRows::Pairs(_), _) => {
+                    scope.stream.lineage.additive_step.clone()
+                }
             };
             if group.is_some() {
                 folding.meta_columns.push((output.put_hidden(Field::new(GROUP, Type::Text)), MetaColumn::Group));

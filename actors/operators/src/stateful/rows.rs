@@ -9,6 +9,7 @@ use millrace_formats::value::clamp_micros;
 use millrace_formats::{BATCH_ROWS, Type};
 use millrace_lookup::Keys;
 
+use super::closing::RowKind;
 use super::emit::{Bounds, Item, Merge};
 use super::fold::Table;
 use super::folding::{Folding, MetaColumn, OutputRows};
@@ -53,11 +54,15 @@ impl<'a> Rows<'a> {
         }
     }
 
+    fn rows_of(&self, kind: RowKind) -> ArrayRef {
+        Arc::new(BooleanArray::from_iter(self.bounds.iter().map(|bounds| bounds.flag == kind as i64)))
+    }
+
     pub(super) fn columns(mut self) -> Result<Vec<ArrayRef>, StoreError> {
         let key = || decode(&self.keys, &Vec::from_iter(self.step.plan.key.iter().map(Expression::ty)));
         let mut columns = match &self.folding.output_rows {
             OutputRows::Totals(values) => [key()?, values.columns(&self.folding.layout, &self.table)?].concat(),
-            OutputRows::Records(types) => decode(&self.keys, types)?,
+            OutputRows::Records(types) | OutputRows::Ranked { types, .. } => decode(&self.keys, types)?,
             OutputRows::Pairs(join) => {
                 [key()?, decode(&self.sides[0], &join.types[0])?, decode(&self.sides[1], &join.types[1])?].concat()
             }
@@ -67,7 +72,8 @@ impl<'a> Rows<'a> {
             let edge = |bounds: &Bounds| if matches!(meta, MetaColumn::Start) { bounds.start } else { bounds.end };
             let column: ArrayRef = match (meta, self.step.output_schema.fields[*position].ty) {
                 (MetaColumn::Group, _) => Arc::new(self.namespaces.finish()),
-                (MetaColumn::Late, _) => Arc::new(BooleanArray::from_iter(bounds.map(|bounds| bounds.flag != 0))),
+                (MetaColumn::Late, _) => self.rows_of(RowKind::Late),
+                (MetaColumn::Interim, _) => self.rows_of(RowKind::Interim),
                 (MetaColumn::Status, _) => {
                     Arc::new(StringViewArray::from_iter_values(bounds.map(|bounds| STATUSES[bounds.flag as usize])))
                 }
@@ -144,7 +150,7 @@ impl<'a> EmittedRows<'a> {
                         rows.begin_row(bounds, namespace, key);
                         rows.table.push_stored(&folding.layout, content)?;
                     }
-                    OutputRows::Records(_) => rows.begin_row(bounds, namespace, content),
+                    OutputRows::Records(_) | OutputRows::Ranked { .. } => rows.begin_row(bounds, namespace, content),
                     OutputRows::Pairs(join) => {
                         self.pair_bounds = bounds;
                         namespace.clone_into(&mut self.pair_namespace);

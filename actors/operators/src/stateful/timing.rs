@@ -42,6 +42,8 @@ pub(super) struct Panes {
     pub(super) panes: i64,
     /// How long closed windows are kept, so that a late row can have the whole total.
     pub(super) keep: Option<i64>,
+    /// The intervals at which open windows give interim rows.
+    pub(super) interim: Option<Grid>,
 }
 
 /// Earlier than any record's time, but far enough from `i64::MIN` for arithmetic not to overflow.
@@ -104,6 +106,10 @@ impl Retention {
 }
 
 impl Panes {
+    pub(super) fn new(grid: Grid, panes: i64) -> Self {
+        Self { grid, panes, keep: None, interim: None }
+    }
+
     /// The last window that ends at this time or before.
     pub(super) fn last_closed(&self, until: i64) -> i64 {
         if until <= LONG_AGO { LONG_AGO } else { self.grid.pane(clamp_micros(until)) - self.panes }

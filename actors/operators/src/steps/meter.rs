@@ -73,7 +73,7 @@ fn is_word(name: &str) -> bool {
 }
 
 fn read_value(node: &Node, scope: Scope) -> Option<(MeterKind, Option<Expression>)> {
-    let Aggregation { function, is_distinct, is_of_all, argument } = Expression::read_aggregation(node, scope)?;
+    let Aggregation { function, is_distinct, is_of_all, argument, .. } = Expression::read_aggregation(node, scope)?;
     let kind = match (function.as_str(), argument.as_ref().filter(|_| !is_of_all).map(Expression::ty)) {
         _ if is_distinct => None,
         ("count", _) => Some(MeterKind::Count),

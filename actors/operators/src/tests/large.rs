@@ -9,7 +9,7 @@ use super::*;
 
 /// Counts the bytes that go to and from the store.
 #[derive(Default)]
-struct Metered(MemoryState, AtomicUsize);
+pub(super) struct Metered(MemoryState, pub(super) AtomicUsize);
 
 impl StateReader for Metered {
     fn get(&self, step: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {

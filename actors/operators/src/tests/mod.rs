@@ -12,11 +12,14 @@ use super::*;
 
 mod backlog;
 mod clock;
+mod distance;
+mod interim;
 mod keyed;
 mod large;
 mod lists;
 mod memory;
 mod model;
+mod ranks;
 mod rig;
 mod stateless;
 mod time;
@@ -260,7 +263,7 @@ fn a_stored_shape_tells_whether_its_step_held_rows_back() {
         let frame = format!("{key} by [], time at, groups by [], timezone UTC");
         StatefulStep::could_flush(&millrace_checkpoint::Shape { frame, values: Vec::new() })
     };
-    assert_eq!(["aggregate", "sort", "join", "stitch", "delay"].map(could_flush), [true; 5]);
+    assert_eq!(["aggregate", "sort", "top", "join", "stitch", "delay"].map(could_flush), [true; 6]);
     assert_eq!(["dedup", "running", "custom"].map(could_flush), [false; 3]);
     assert!(could_flush("of_a_later_release"), "an unknown step may hold rows");
 }

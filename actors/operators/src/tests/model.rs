@@ -67,7 +67,7 @@ pub(super) fn cases(cases: u32) -> ProptestConfig {
 pub(super) fn run(chain: &str, steps: &str, sinks: &str, memory: usize, units: &[Unit]) -> Vec<(Vec<String>, u64)> {
     let app = |groups: usize| {
         format!(
-            "chain: [{chain}]\ncontext: {{ groups: {{ by: [key], count: {groups} }}, steps: [{steps}] }}\nsinks: {sinks}"
+            "chain: [{chain}]\ncontext: [{{ groups: {{ by: [key], count: {groups} }}, steps: [{steps}] }}]\nsinks: {sinks}"
         )
     };
     let mut rig = Rig::on_state(&app(1), Arc::default(), memory);

@@ -88,7 +88,7 @@ fn sort_key(ty: Type, column: &ArrayRef, printer: &mut Printer, row: usize) -> (
 
 impl FileTotal {
     pub(super) fn new(
-        Aggregation { function, is_distinct, is_of_all, argument }: Aggregation,
+        Aggregation { function, is_distinct, is_of_all, argument, .. }: Aggregation,
     ) -> Result<Self, Mistake> {
         let given = argument.as_ref().filter(|_| !is_of_all).map(Expression::ty);
         let is_ordered = |ty| scale_of(ty).is_some() || matches!(ty, Type::Text | Type::Date | Type::Timestamp);

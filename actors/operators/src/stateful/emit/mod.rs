@@ -26,7 +26,7 @@ const UNSORTED_BYTES: std::ops::RangeInclusive<usize> = if cfg!(test) { 200..=4 
 pub(super) struct Bounds {
     pub(super) start: i64,
     pub(super) end: i64,
-    /// For a window, 1 if it is late. For a stitch, its status.
+    /// For a window, its [`RowKind`](super::closing::RowKind). For a stitch, its status.
     pub(super) flag: i64,
 }
 

@@ -8,12 +8,18 @@ use millrace_checkpoint::StoreError;
 use millrace_lookup::Keys;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::records;
+use super::percentile::{self, Percentile};
+use super::{best, compacting, records};
 use crate::stateful::GroupInput;
 
 /// The size of a time, encoded so that its bytes sort like it.
 const STAMP_BYTES: usize = size_of::<i64>();
 pub(super) const HASH_BYTES: usize = size_of::<u128>();
+
+/// The most that one `collect` may keep for a key. The whole list becomes one field of one row.
+const MAX_COLLECT_BYTES: usize = if cfg!(test) { 1 << 20 } else { 64 << 20 };
+/// The most that one percentile may keep for a key. That is room for 8 million distinct numbers.
+const MAX_PERCENTILE_BYTES: usize = if cfg!(test) { 1 << 20 } else { 256 << 20 };
 
 /// Stands for a value that was added to the step after some of the key's records had arrived. It is emitted as NULL.
 pub(crate) const UNKNOWN_STRING: &[u8] = &[u8::MAX];
@@ -32,7 +38,10 @@ pub(crate) enum BytesAccumulator {
     /// Keeps each record's time and value, after their length, in the order of arrival. An empty item marks that an
     /// interim row has had the values before it.
     Collect(usize),
+    Percentile(usize, Percentile),
     Records(RecordList),
+    /// Keeps only so many records, those that sort first.
+    Best(RecordList, usize),
 }
 
 /// Keeps whole records, each preceded by its rank: the bytes that it sorts by.
@@ -98,11 +107,14 @@ impl BytesAccumulator {
             }
         };
         match self {
-            Self::Records(kept) => {
+            Self::Records(kept) | Self::Best(kept, _) => {
                 let ranks = kept.ranks(input);
                 let fields = encode(&input.arguments[kept.fields.clone()], input);
                 let side = kept.side.map(|(at, wanted)| (input.arguments[at].as_boolean(), wanted));
                 each(&mut |position, row, out| {
+                    if matches!(self, Self::Best(..)) {
+                        compacting::begin(out);
+                    }
                     if side.is_none_or(|(sides, wanted)| sides.value(row) == wanted) {
                         records::write_bytes(out, ranks.get(position));
                         records::write_bytes(out, fields.get(position));
@@ -114,7 +126,8 @@ impl BytesAccumulator {
             | Self::Min(at)
             | Self::Max(at)
             | Self::Distinct(at)
-            | Self::Collect(at) => {
+            | Self::Collect(at)
+            | Self::Percentile(at, _) => {
                 let nulls = input.arguments[*at].nulls();
                 let stamp = |row| (input.event_time(row).unwrap_or(0) ^ i64::MIN).to_be_bytes();
                 let values = encode(&input.arguments[*at..=*at], input);
@@ -124,6 +137,7 @@ impl BytesAccumulator {
                         out.extend([1, xxh3_128(values.get(position))].map(u128::to_le_bytes).as_flattened())
                     }
                     Self::Min(_) | Self::Max(_) => out.extend_from_slice(values.get(position)),
+                    Self::Percentile(..) => percentile::contribute(out, values.get(position)),
                     Self::Collect(_) => records::write_bytes(out, &[&stamp(row), values.get(position)].concat()),
                     _ => {
                         out.extend_from_slice(&stamp(row));
@@ -135,9 +149,17 @@ impl BytesAccumulator {
         all
     }
 
-    /// Whether the string grows with the number of records.
-    pub(super) fn grows(&self) -> bool {
-        matches!(self, Self::Distinct(_) | Self::Collect(_) | Self::Records(_))
+    /// Whether the string grows with the number of records, and has no limit of its own.
+    pub(super) fn shares_limit(&self) -> bool {
+        matches!(self, Self::Distinct(_) | Self::Records(_) | Self::Best(..))
+    }
+
+    pub(super) fn own_limit(&self) -> Option<usize> {
+        match self {
+            Self::Collect(_) => Some(MAX_COLLECT_BYTES),
+            Self::Percentile(..) => Some(MAX_PERCENTILE_BYTES),
+            _ => None,
+        }
     }
 
     pub(super) fn combine(&self, held: &mut Vec<u8>, added: &[u8]) {
@@ -149,6 +171,8 @@ impl BytesAccumulator {
             Self::Min(_) => *added < **held,
             Self::Max(_) => *added > **held,
             Self::Collect(_) | Self::Records(_) => return held.extend_from_slice(added),
+            Self::Percentile(..) => return percentile::combine(held, added),
+            Self::Best(_, count) => return best::combine(held, added, *count),
             Self::Distinct(_) => {
                 held.extend_from_slice(added.get(HASH_BYTES..).unwrap_or_default());
                 let counted = held.first_chunk().map_or(0, |count| u128::from_le_bytes(*count)) as usize;
@@ -185,6 +209,7 @@ impl BytesAccumulator {
     /// Appends the result, encoded like a key of one column.
     pub(super) fn finish(&self, held: &[u8], out: &mut Keys) {
         match self {
+            Self::Percentile(_, percentile) => percentile.finish(if held == UNKNOWN_STRING { &[] } else { held }, out),
             _ if held == UNKNOWN_STRING => out.push(&[Keys::NULL]),
             Self::Distinct(_) => {
                 let count = held.try_into().map_or_else(|_| distinct(held).len() as u128, u128::from_le_bytes);
@@ -198,7 +223,7 @@ impl BytesAccumulator {
             }
             _ if held.is_empty() => out.push(&[Keys::NULL]),
             Self::First(_) | Self::Last(_) => out.push(held.get(STAMP_BYTES..).unwrap_or_default()),
-            Self::Min(_) | Self::Max(_) | Self::Records(_) => out.push(held),
+            Self::Min(_) | Self::Max(_) | Self::Records(_) | Self::Best(..) => out.push(held),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! What a window or a stitch keeps for one key: its records, folded into a few numbers and strings of bytes.
 //!
-//! `aggregate`, `sort`, `join` and `stitch` differ only in their accumulators, and in the rows that they make of a
-//! fold.
+//! `aggregate`, `sort`, `top`, `join` and `stitch` differ only in their accumulators, and in the rows that they make of
+//! a fold.
 
 mod accumulator;
+mod best;
 mod bytes_accumulator;
+mod compacting;
 mod distinct;
+mod percentile;
 pub(super) mod records;
 mod values;
 
@@ -17,6 +20,7 @@ use crate::pass::{Reason, Refusal};
 use accumulator::Accumulator;
 
 pub(super) use accumulator::{Number, UNKNOWN};
+pub(super) use best::best_records;
 pub(super) use bytes_accumulator::{BytesAccumulator, MATCHES_NOTHING, RecordList, UNKNOWN_STRING};
 pub(super) use distinct::DistinctCounts;
 pub(super) use values::{Table, VALUES, Values};
@@ -24,7 +28,7 @@ pub(super) use values::{Table, VALUES, Values};
 /// The most that one key may keep of records and of distinct values.
 pub(super) const MAX_KEY_BYTES: usize = 512 << 20;
 
-/// A step's accumulators of numbers and of strings, each with the name of the value that it computes.
+/// A step's accumulators of numbers and of strings, each with the reason for a record that would make it overflow.
 #[derive(Default)]
 pub(crate) struct Layout {
     numbers: Vec<(String, Accumulator)>,
@@ -71,28 +75,31 @@ impl Folded {
     }
 }
 
-pub(super) fn overflow(row: usize, name: &str) -> Refusal {
-    Refusal { row, reason: Reason::Expression, detail: format!("overflow, in the aggregate `{name}`") }
+pub(super) fn overflow(row: usize, why: &str) -> Refusal {
+    Refusal { row, reason: Reason::Expression, detail: why.to_owned() }
 }
 
 impl Layout {
-    pub(super) fn of_records(sides: Vec<RecordList>) -> Self {
+    pub(super) fn of_records(sides: Vec<BytesAccumulator>) -> Self {
+        let why = format!("this key is past the limit of {} MiB of records", (MAX_KEY_BYTES / sides.len()) >> 20);
         Self {
             ids: (0..sides.len() as u64).collect(),
-            strings: sides.into_iter().map(|kept| ("records".to_owned(), BytesAccumulator::Records(kept))).collect(),
+            strings: sides.into_iter().map(|kept| (why.clone(), kept)).collect(),
             ..Self::default()
         }
     }
 
     fn add_number(&mut self, name: &str, signature: &str, accumulator: Accumulator) -> usize {
         self.ids.insert(self.numbers.len(), key_hash(signature.as_bytes()));
-        self.numbers.push((name.to_owned(), accumulator));
+        self.numbers.push((format!("overflow, in the aggregate `{name}`"), accumulator));
         self.numbers.len() - 1
     }
 
     fn add_string(&mut self, name: &str, signature: &str, accumulator: BytesAccumulator) -> usize {
         self.ids.push(key_hash(signature.as_bytes()));
-        self.strings.push((name.to_owned(), accumulator));
+        let limit = accumulator.own_limit().unwrap_or(MAX_KEY_BYTES) >> 20;
+        let why = format!("this key is past the limit of {limit} MiB of values, in the aggregate `{name}`");
+        self.strings.push((why, accumulator));
         self.strings.len() - 1
     }
 
@@ -111,8 +118,9 @@ impl Layout {
         Contributions { width, numbers, strings: self.strings.iter().map(|(_, each)| each.contribute(input)).collect() }
     }
 
-    fn most_bytes(&self) -> usize {
-        MAX_KEY_BYTES / self.strings.iter().filter(|(_, accumulator)| accumulator.grows()).count().max(1)
+    fn most_bytes(&self, accumulator: &BytesAccumulator) -> usize {
+        let sharing = self.strings.iter().filter(|(_, accumulator)| accumulator.shares_limit());
+        accumulator.own_limit().unwrap_or_else(|| MAX_KEY_BYTES / sharing.count().max(1))
     }
 
     /// An upper bound of how close any one of these values takes the number at `position` to overflow, where 1 is an
@@ -121,9 +129,9 @@ impl Layout {
         self.numbers[position].1.load(values) * self.headroom as f64
     }
 
-    /// How close a string of this length is to the size limit, where 1 is the limit.
-    pub(super) fn string_load(&self, bytes: usize) -> f64 {
-        bytes as f64 / self.most_bytes() as f64
+    /// How close the string at `position` is to its size limit if it has this length, where 1 is the limit.
+    pub(super) fn string_load(&self, position: usize, bytes: usize) -> f64 {
+        bytes as f64 / self.most_bytes(&self.strings[position].1) as f64
     }
 
     /// An upper bound of the [`Self::number_load`] of any one row.
@@ -146,7 +154,7 @@ impl Layout {
         Ok(Folded { numbers, strings: strings.collect::<Result<_, _>>()? })
     }
 
-    /// The name of the first value that would overflow if `added` and `further` were added to `held` and `kept`.
+    /// What would overflow first if `added` and `further` were added to `held` and `kept`.
     pub(super) fn overflowing<'s>(
         &self,
         held: impl IntoIterator<Item = Number>,
@@ -156,14 +164,15 @@ impl Layout {
     ) -> Option<&str> {
         let mut numbers = self.numbers.iter().zip(held).zip(added);
         let number = numbers.find(|(((_, each), held), added)| !each.fits(*held, **added, self.headroom));
-        number.map(|(((name, _), _), _)| name.as_str()).or_else(|| {
+        number.map(|(((why, _), _), _)| why.as_str()).or_else(|| {
             let mut strings = self.strings.iter().zip(kept).zip(further);
-            let string = strings.find(|((_, kept), further)| kept.len() + further.len() > self.most_bytes());
-            string.map(|(((name, _), _), _)| name.as_str())
+            let string =
+                strings.find(|(((_, each), kept), further)| kept.len() + further.len() > self.most_bytes(each));
+            string.map(|(((why, _), _), _)| why.as_str())
         })
     }
 
-    /// The name of the first value that would overflow if the row at `position` were added.
+    /// What would overflow first if the row at `position` were added.
     pub(super) fn overflowing_for_row(&self, folded: &Folded, added: &Contributions, position: usize) -> Option<&str> {
         self.overflowing(
             folded.numbers.iter().copied(),
@@ -204,6 +213,21 @@ impl Layout {
     /// Notes that an interim row has had the entries of each `collect` so far.
     pub(super) fn mark_reported(&self, folded: &mut Folded) {
         self.strings.iter().zip(&mut folded.strings).for_each(|((_, each), held)| each.mark_reported(held));
+    }
+
+    /// Takes the counts, the sums and the entries of each `collect` from `recent`. The other values stay as they are, and
+    /// so does a value that has missed some of the key's records.
+    pub(super) fn keep_recent(&self, whole: &mut Folded, recent: Folded) {
+        for (((_, each), whole), recent) in self.numbers.iter().zip(&mut whole.numbers).zip(recent.numbers) {
+            if each.is_additive() && *whole != UNKNOWN {
+                *whole = recent;
+            }
+        }
+        for (((_, each), whole), recent) in self.strings.iter().zip(&mut whole.strings).zip(recent.strings) {
+            if matches!(each, BytesAccumulator::Collect(_)) && whole != UNKNOWN_STRING {
+                *whole = recent;
+            }
+        }
     }
 
     /// Takes the counts and sums from `recent`, drops the entries that an interim row has had, and leaves the other

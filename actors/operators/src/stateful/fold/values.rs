@@ -7,12 +7,13 @@ use millrace_formats::{Field, MAX_PRECISION, Type};
 use millrace_lookup::Keys;
 
 use super::accumulator::{self, Accumulator, Function, NULL, Number, UNKNOWN, float};
+use super::percentile::Percentile;
 use super::{BytesAccumulator, Layout, records};
 use crate::expr::{AGGREGATE_FUNCTIONS, Aggregation, Expression, Scope, divide_scaled};
 
 /// How many more decimals an average has than its argument, as with `/`.
 const AVERAGE_PLACES: u8 = 6;
-const INT_DIGITS: u8 = 19;
+pub(super) const INT_DIGITS: u8 = 19;
 
 pub(crate) const VALUES: Opt = Opt::new(
     "values",
@@ -31,8 +32,18 @@ pub(crate) struct Values {
 #[derive(Clone, Copy)]
 enum Source {
     Number(usize),
-    Average { sum: usize, count: usize, places: u8 },
+    Average {
+        sum: usize,
+        count: usize,
+        places: u8,
+    },
     String(usize),
+    /// A continuous percentile of values of the type `given`.
+    Interpolated {
+        string: usize,
+        percentile: Percentile,
+        given: Type,
+    },
 }
 
 /// Collects finished folds, to be turned into columns.
@@ -72,7 +83,7 @@ impl Table {
 }
 
 /// The type of a call's result.
-fn check(call: &Aggregation, node: &Node) -> Option<Type> {
+fn check(call: &mut Aggregation, node: &Node, scope: Scope) -> Option<Type> {
     let function = call.function.as_str();
     let given = call.argument.as_ref().map(Expression::ty).filter(|_| !call.is_of_all);
     match (function, given) {
@@ -94,6 +105,7 @@ fn check(call: &Aggregation, node: &Node) -> Option<Type> {
         }
         ("min" | "max" | "first" | "last", Some(ty)) => Some(ty),
         ("collect", Some(ty)) => node.accept(Type::list(ty)),
+        ("median" | "percentile_cont" | "percentile_disc", Some(ty)) => Percentile::check(call, ty, node, scope),
         (_, ty) => {
             let found = ty.map_or("*".to_owned(), |ty| ty.to_string());
             node.refuse(
@@ -112,6 +124,14 @@ fn scale_of(ty: Type) -> u8 {
 fn place(layout: &mut Layout, field: &Field, signature: &str, call: &Aggregation, at: usize) -> Source {
     let name = &field.name;
     let argument = call.argument.as_ref().map(|argument| (at, argument.ty()));
+    if let Some((percentile, (_, given))) = Percentile::of(call).zip(argument) {
+        let string = layout.add_string(name, signature, BytesAccumulator::Percentile(at, percentile));
+        return if percentile.is_continuous {
+            Source::Interpolated { string, percentile, given }
+        } else {
+            Source::String(string)
+        };
+    }
     let mut number = |signature: &str, function| layout.add_number(name, signature, Accumulator { function, argument });
     let accumulator = match (call.function.as_str(), field.ty) {
         ("count", _) if call.is_distinct => BytesAccumulator::Distinct(at),
@@ -139,8 +159,8 @@ impl Values {
     /// Reads the values, and appends their arguments to `arguments`.
     pub(crate) fn read(node: &Node, scope: Scope, arguments: &mut Vec<Expression>) -> Option<(Self, Layout)> {
         let read = |(name, value): &(Node, Node)| {
-            let call = Expression::read_aggregation(value, scope)?;
-            let field = Field::new(name.text()?, check(&call, value)?);
+            let mut call = Expression::read_aggregation(value, scope)?;
+            let field = Field::new(name.text()?, check(&mut call, value, scope)?);
             let text = call.argument.as_ref().map_or("count(*)", Expression::text);
             Some((format!("{} = {text}: {}", field.name, field.ty), field, call))
         };
@@ -166,7 +186,10 @@ impl Values {
 
     /// Which of the layout's strings this value is made of, if any.
     pub(crate) fn string_of(&self, position: usize) -> Option<usize> {
-        if let Source::String(at) = self.outputs[position].1 { Some(at) } else { None }
+        match self.outputs[position].1 {
+            Source::String(at) | Source::Interpolated { string: at, .. } => Some(at),
+            Source::Number(_) | Source::Average { .. } => None,
+        }
     }
 
     /// The table must have at least one row.
@@ -185,6 +208,9 @@ impl Values {
                 Ok(accumulator::column(ty, numbers(sum).zip(numbers(count)).map(average)))
             }
             Source::String(at) => Ok(crate::stateful::decode(&table.strings[at], &[ty])?.remove(0)),
+            Source::Interpolated { string, percentile, given } => {
+                percentile.interpolate(&table.strings[string], given, ty)
+            }
         }
     }
 

@@ -49,7 +49,7 @@ impl PaneLog {
         Ok(())
     }
 
-    /// Adds the record. If that would make a value overflow, it returns the value's name instead.
+    /// Adds the record. If that would make a value overflow, it returns the reason instead.
     #[inline]
     pub(super) fn add<'l>(
         &mut self,

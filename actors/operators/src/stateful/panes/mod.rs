@@ -32,26 +32,28 @@ pub(super) fn push(
     let added = layout.contributions(input);
     let mut refusals = Vec::new();
     let load = layout.load_of(&added);
-    let has_strings = layout.widths().1 > 0;
     for run in &input.runs {
         let earlier = refusals.len();
-        let bytes =
-            input.positions(run).take_while(|_| has_strings).flat_map(|at| added.strings(at)).map(<[u8]>::len).sum();
+        let string_load = |string: usize| {
+            let added = input.positions(run).filter_map(|at| added.strings(at).nth(string));
+            layout.string_load(string, added.map(<[u8]>::len).sum())
+        };
+        let string_load = (0..layout.widths().1).map(string_load).fold(0.0, f64::max);
         cells.with(&run.target.bucket, run.shard, |log, storage| {
-            log.add_load(load * run.positions.len() as f64 + layout.string_load(bytes), storage)?;
+            log.add_load(load * run.positions.len() as f64 + string_load, storage)?;
             for position in input.positions(run) {
-                if let Some(name) = log.add(layout, keys.get(position), &added, position)? {
-                    refusals.push(overflow(input.rows[position], name));
+                if let Some(why) = log.add(layout, keys.get(position), &added, position)? {
+                    refusals.push(overflow(input.rows[position], why));
                 }
             }
             Ok(())
         })?;
         // No check for overflow is needed: the layout's headroom covers any subset of the records that the pane has
         // accepted.
-        let Some(late) = &run.target.late else { continue };
+        let Some(copy) = &run.target.copy else { continue };
         let is_taken =
             |at: &usize| refusals[earlier..].binary_search_by_key(&input.rows[*at], |refusal| refusal.row).is_err();
-        cells.with(late, run.shard, |log, _| {
+        cells.with(copy, run.shard, |log, _| {
             input.positions(run).filter(is_taken).for_each(|position| log.write(keys.get(position), &added, position));
             Ok(())
         })?;
@@ -90,7 +92,7 @@ pub(super) fn emit(
     shard: u8,
     emitted: &mut EmitBuffer,
 ) -> Result<(), StoreError> {
-    let DueWindow { panes, keys_of, .. } = &windows[0];
+    let DueWindow { panes, keys_of, unreported, .. } = &windows[0];
     let is_sliding = matches!(&step.plan.timing.retention, Retention::Panes(panes) if panes.panes > 1);
     let wanted = add_up(&folding.layout, cells, keys_of, shard, false)?;
     if wanted.is_none() && !keys_of.is_empty() {
@@ -98,18 +100,27 @@ pub(super) fn emit(
     }
     let Some(totals) = add_up(&folding.layout, cells, panes, shard, is_sliding)? else { return Ok(()) };
     let mut entries = totals.sorted();
-    if let Some(wanted) = wanted {
+    if let Some(wanted) = &wanted {
         let is_wanted = |key: &[u8]| wanted.table.find(key_hash(key), key).is_some();
         entries.retain(|entry| is_wanted(totals.table.key(*entry)));
     }
+    // The keys of interim rows come from the unreported records, so those may be added up already.
+    let recent = if wanted.is_some() { wanted } else { add_up(&folding.layout, cells, unreported, shard, false)? };
     let mut scratch = Vec::new();
     for window in windows {
         for entry in &entries {
             let key = totals.table.key(*entry);
-            let strings = totals.strings(*entry).iter().map(Vec::as_slice);
-            folding.items(totals.numbers(*entry), strings, &mut scratch, |order, item| {
-                emitted.push(&[key, order], &[item])
-            })?;
+            let push = |order: &[u8], item: &[u8]| emitted.push(&[key, order], &[item]);
+            if unreported.is_empty() {
+                let strings = totals.strings(*entry).iter().map(Vec::as_slice);
+                folding.items(window.bounds, totals.numbers(*entry), strings, &mut scratch, push)?;
+            } else {
+                let mut shown = totals.folded(*entry);
+                let added =
+                    recent.as_ref().and_then(|recent| Some(recent.folded(recent.table.find(key_hash(key), key)?)));
+                folding.layout.keep_recent(&mut shown, added.unwrap_or_else(|| folding.layout.empty()));
+                folding.items(window.bounds, shown.numbers.iter().copied(), shown.strings(), &mut scratch, push)?;
+            }
         }
         emitted.end_run(Some((window.bounds, window.namespace.clone())))?;
     }

@@ -6,7 +6,7 @@ use millrace_checkpoint::StoreError;
 use millrace_lookup::{Entry, KeyTable, WARM_RUN, key_hash};
 
 use crate::stateful::emit::rank_start;
-use crate::stateful::fold::{Layout, Number, UNKNOWN, UNKNOWN_STRING, records};
+use crate::stateful::fold::{Folded, Layout, Number, UNKNOWN, UNKNOWN_STRING, records};
 use crate::stateful::storage::CHUNK_BYTES;
 
 const NUMBER_BYTES: usize = size_of::<Number>();
@@ -41,6 +41,10 @@ impl Totals {
     pub(super) fn strings(&self, entry: Entry) -> &[Vec<u8>] {
         let start = self.table.payload(entry).as_chunks::<NUMBER_BYTES>().1.first_chunk();
         start.map_or(&[], |start| &self.strings[usize::from_le_bytes(*start)..][..self.layout.widths().1])
+    }
+
+    pub(super) fn folded(&self, entry: Entry) -> Folded {
+        Folded { numbers: self.numbers(entry).collect(), strings: self.strings(entry).to_vec() }
     }
 
     /// The caller must have ruled out an overflow.
@@ -131,8 +135,12 @@ impl Totals {
             self.layout
                 .number_load(position, self.table.entries().filter_map(|entry| self.numbers(entry).nth(position)))
         };
-        let longest = self.strings.iter().map(Vec::len).max().unwrap_or(0);
-        (0..self.layout.widths().0).map(load).fold(self.layout.string_load(longest), f64::max)
+        let (numbers, strings) = self.layout.widths();
+        let string_load = |position: usize| {
+            let longest = self.strings.iter().skip(position).step_by(strings).map(Vec::len).max();
+            self.layout.string_load(position, longest.unwrap_or(0))
+        };
+        (0..numbers).map(load).chain((0..strings).map(string_load)).fold(0.0, f64::max)
     }
 
     pub(super) fn sorted(&self) -> Vec<Entry> {

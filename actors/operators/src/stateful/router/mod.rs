@@ -262,12 +262,13 @@ impl Router {
         }
         let target = |TouchedBucket { namespace, pane, mut first, mut last, .. }| {
             if let Retention::Keys { gap } = retention {
-                self.gate.iter_mut().for_each(|gate| gate.note_due(first + gap));
-                first = floor.max(first + gap);
+                let first_due = first + self.step.plan.first_due(*gap);
+                self.gate.iter_mut().for_each(|gate| gate.note_due(first_due));
+                first = floor.max(first_due);
                 last = floor.max(last + gap);
             }
-            let (bucket, late) = self.timeline.touch(retention, (pane, namespace.into()), first, last);
-            Arc::new(Target { pane, bucket, late })
+            let (bucket, copy) = self.timeline.touch(retention, (pane, namespace.into()), first, last);
+            Arc::new(Target { pane, bucket, copy })
         };
         Placed { rows, targets: touched.into_iter().map(target).collect(), refusals, newest }
     }

@@ -163,11 +163,11 @@ impl Stitch {
                 let (stitch, changes) = &mut open[key];
                 let of_recent =
                     |recent: &Vec<Number>| layout.overflowing(recent.iter().copied(), numbers, &[], std::iter::empty());
-                if let Some(name) = layout
+                if let Some(why) = layout
                     .overflowing_for_row(&stitch.folded, &added, position)
                     .or_else(|| of_recent(stitch.recent.as_ref()?))
                 {
-                    refusals.push(overflow(row, name));
+                    refusals.push(overflow(row, why));
                 } else {
                     let tag = if is_untested[key] { FURTHER_ROW } else { RECORD };
                     stitch.add(layout, tag, time, numbers, added.strings(position))?;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Change, codec};
 
-use super::{BucketId, Buckets, Extent, RETIRED, Timeline, key, late_key};
+use super::{BucketId, Buckets, Extent, RETIRED, Timeline, key, late_key, recent_key};
 use crate::stateful::clock::{Clock, TOLERANCE_MICROS};
-use crate::stateful::closing::{ClosePlan, PanesByNamespace, Series, Windows};
+use crate::stateful::closing::{ClosePlan, PanesByNamespace, RowKind, Series, Windows};
 use crate::stateful::storage::deletion;
 use crate::stateful::timing::{LONG_AGO, Panes, Retention, Timing};
 
@@ -29,7 +29,7 @@ pub(in crate::stateful) struct Limit {
 impl Timeline {
     /// The `wanted` windows that have records, and that the step's time has not closed. Some of them may have been
     /// flushed.
-    fn unclosed(&self, panes: &Panes, wanted: RangeInclusive<i64>) -> impl Iterator<Item = Series> {
+    pub(super) fn unclosed(&self, panes: &Panes, wanted: RangeInclusive<i64>) -> impl Iterator<Item = Series> {
         let first = (panes.last_closed(self.progress.closed_until) + 1).max(*wanted.start());
         let last = *wanted.end();
         let ids = self.open.range((first, Arc::from(""))..).map(|(id, _)| id);
@@ -38,11 +38,11 @@ impl Timeline {
             .filter(|series| !self.retired.flushed.covers(&series.namespace, series.first, series.last))
     }
 
-    fn windows(&self, panes: &Panes, on_time: &[Series], late: &Buckets) -> Windows {
+    fn windows(&self, panes: &Panes, on_time: &[Series], interim: &[Series], late: &Buckets) -> Windows {
         let of_late = Vec::from_iter(Series::covering(panes, late.keys(), i64::MIN..=i64::MAX));
-        let all = on_time.iter().map(|series| (series, false)).chain(of_late.iter().map(|series| (series, true)));
-        let series =
-            BTreeMap::from_iter(all.map(|(its, is_late)| ((its.first, its.namespace.clone(), is_late), its.last)));
+        let kinds = [(on_time, RowKind::OnTime), (&of_late, RowKind::Late), (interim, RowKind::Interim)];
+        let all = kinds.into_iter().flat_map(|(all, kind)| all.iter().map(move |series| (series, kind)));
+        let series = BTreeMap::from_iter(all.map(|(its, kind)| ((its.first, its.namespace.clone(), kind), its.last)));
         let first = series.keys().next().map_or(0, |(first, ..)| *first);
         let beyond = series.values().max().map_or(0, |last| last + panes.panes);
         let open = self.open.range((first, Arc::from(""))..(beyond, Arc::from("")));
@@ -53,11 +53,12 @@ impl Timeline {
             flushed: self.retired.flushed.clone(),
             kept: PanesByNamespace::of(open.map(|(id, (bucket, _))| (id, bucket))),
             late: PanesByNamespace::of(late.iter().map(|(id, (bucket, _))| (id, bucket))),
+            recent: PanesByNamespace::of(self.recent.iter().map(|(id, (bucket, _))| (id, bucket))),
         }
     }
 
     pub(in crate::stateful) fn open_windows(&self, panes: &Panes) -> Windows {
-        self.windows(panes, &Vec::from_iter(self.unclosed(panes, i64::MIN..=i64::MAX)), &Buckets::new())
+        self.windows(panes, &Vec::from_iter(self.unclosed(panes, i64::MIN..=i64::MAX)), &[], &Buckets::new())
     }
 
     /// Moves the time back. Windows that have emitted the records of a pane that is still open stay closed.
@@ -96,8 +97,10 @@ impl Timeline {
             Retention::Keep { .. } => false,
             Retention::Keys { .. } => self.open.values().any(|(_, extent)| is_flush || extent.first <= until),
             Retention::Panes(panes) => {
+                let first_early = self.first_early(timing, panes, limit);
                 self.late.values().any(|(_, extent)| is_flush || extent.changed_at < late_until)
-                    || self.closing(panes, until, self.first_early(timing, panes, limit)).next().is_some()
+                    || self.closing(panes, until, first_early).next().is_some()
+                    || !self.interim(panes, timing.lateness, until, first_early).is_empty()
             }
         }
     }
@@ -117,6 +120,7 @@ impl Timeline {
         let mut closing = ClosePlan { until: if limit.is_flush { i64::MAX } else { until }, ..ClosePlan::default() };
         let mut windows = None;
         let mut late = Buckets::new();
+        let mut recent = Buckets::new();
         let dropped: Buckets = match &timing.retention {
             Retention::Keep { grid, keep } => {
                 let last = until - keep;
@@ -139,7 +143,9 @@ impl Timeline {
                 let first_early = self.first_early(timing, panes, limit);
                 let on_time = Vec::from_iter(self.closing(panes, until, first_early));
                 late = self.take_late(panes, Limit { until, ..limit });
-                windows = Some(self.windows(panes, &on_time, &late));
+                let interim = self.interim(panes, timing.lateness, until, first_early);
+                windows = Some(self.windows(panes, &on_time, &interim, &late));
+                recent = self.renew_recent(&on_time, &interim);
                 // If the clock returns from its jump, these windows must still count as closed.
                 let may_rewind = clock.is_doubted() && !timing.is_by_elapsed_time();
                 let last_sure = panes.last_closed(if may_rewind { until.min(clock.believed()) } else { until });
@@ -153,7 +159,8 @@ impl Timeline {
         self.progress.closed_until = until;
         let mut changes = Vec::new();
         let late = late.into_iter().map(|(id, (bucket, _))| (late_key(&id), bucket));
-        for (key, bucket) in dropped.into_iter().map(|(id, (bucket, _))| (key(&id), bucket)).chain(late) {
+        let recent = recent.into_iter().map(|(id, (bucket, _))| (recent_key(&id), bucket));
+        for (key, bucket) in dropped.into_iter().map(|(id, (bucket, _))| (key(&id), bucket)).chain(late).chain(recent) {
             if bucket.is_logged {
                 changes.push(Change::Delete { key });
                 changes.extend(deletion(bucket.number..bucket.number + 1));

@@ -1,6 +1,7 @@
 //! A step's buckets and its time, across all groups: what is open, what is late, what is forgotten.
 
 mod close;
+mod interim;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,6 +22,8 @@ const RETIRED: &[u8] = b"g";
 pub(super) const BUCKETS: &[u8] = b"b";
 /// Ends the key of a bucket of late records. No namespace contains this byte.
 const IS_LATE: u8 = u8::MAX;
+/// Ends the key of a bucket of recent records. No namespace contains this byte either.
+const IS_RECENT: u8 = u8::MAX - 1;
 
 /// The state of one namespace for one pane, or for all keys if the step has no panes.
 #[derive(Clone, Debug)]
@@ -49,6 +52,10 @@ fn key((pane, namespace): &BucketId) -> Vec<u8> {
 
 fn late_key(id: &BucketId) -> Vec<u8> {
     [key(id), vec![IS_LATE]].concat()
+}
+
+fn recent_key(id: &BucketId) -> Vec<u8> {
+    [key(id), vec![IS_RECENT]].concat()
 }
 
 #[derive(Clone, Copy, PartialEq, Encode, Decode)]
@@ -93,6 +100,8 @@ pub(super) struct Timeline {
     open: Buckets,
     /// Records for windows that have closed. Only a join keeps them beyond their unit.
     late: Buckets,
+    /// For each open window that has given interim rows, its records since then.
+    recent: Buckets,
     touched: BTreeSet<BucketId>,
 }
 
@@ -108,13 +117,17 @@ impl Timeline {
             retired,
             open: Buckets::new(),
             late: Buckets::new(),
+            recent: Buckets::new(),
             touched: BTreeSet::new(),
         };
         for (key, value) in reader.list(step, BUCKETS)? {
             let (pane, namespace, number, shards, extent): (i64, &str, u64, u64, Extent) = codec::decode(&value)?;
             let bucket = Bucket { namespace: namespace.into(), number, is_logged: true, shards };
-            let is_late = key.len() > size_of::<i64>() + namespace.len();
-            let buckets = if is_late { &mut timeline.late } else { &mut timeline.open };
+            let buckets = match key.get(size_of::<i64>() + namespace.len()) {
+                None => &mut timeline.open,
+                Some(&IS_RECENT) => &mut timeline.recent,
+                Some(_) => &mut timeline.late,
+            };
             buckets.insert((pane, bucket.namespace.clone()), (bucket, extent));
         }
         Ok(timeline)
@@ -144,7 +157,8 @@ impl Timeline {
     pub(super) fn deletions_outside(&self, keeps: impl Fn(&str, usize) -> bool) -> Vec<Change> {
         let mut changes = Vec::new();
         let late = self.late.iter().map(|(id, (bucket, _))| (late_key(id), bucket));
-        for (key, bucket) in self.open.iter().map(|(id, (bucket, _))| (key(id), bucket)).chain(late) {
+        let recent = self.recent.iter().map(|(id, (bucket, _))| (recent_key(id), bucket));
+        for (key, bucket) in self.open.iter().map(|(id, (bucket, _))| (key(id), bucket)).chain(late).chain(recent) {
             let others = Vec::from_iter((0..SHARDS).filter(|shard| !keeps(&bucket.namespace, *shard)));
             changes.extend((others.len() == SHARDS).then_some(Change::Delete { key }));
             changes.extend(others.into_iter().flat_map(|shard| bucket.address(shard as u8).deletion()));
@@ -171,8 +185,9 @@ impl Timeline {
         Bucket { namespace: namespace.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
     }
 
-    /// Opens a pane for records with times from `first` to `last`. Returns the bucket that they go to. A second, late
-    /// bucket gets them too, if some of the pane's windows have closed and the pane is still needed.
+    /// Opens a pane for records with times from `first` to `last`. Returns the bucket that they go to. A second
+    /// bucket may get a copy: a late one, if some of the pane's windows have closed and the pane is still needed, or a
+    /// recent one, if its window has given interim rows.
     pub(super) fn touch(
         &mut self,
         retention: &Retention,
@@ -180,7 +195,7 @@ impl Timeline {
         first: i64,
         last: i64,
     ) -> (Bucket, Option<Bucket>) {
-        let mut late = None;
+        let mut copy = self.recent.get(&id).map(|(bucket, _)| bucket.clone());
         self.touched.insert(id.clone());
         if let Retention::Panes(panes) = retention {
             let last_closed = panes.last_closed(self.progress.closed_until);
@@ -192,7 +207,7 @@ impl Timeline {
                 if closed as i64 == panes.panes && panes.keep.is_none() {
                     return (bucket.clone(), None);
                 }
-                late = Some(bucket.clone());
+                copy = Some(bucket.clone());
             }
         }
         let (bucket, extent) = (self.open.entry(id)).or_insert_with_key(|id| {
@@ -200,12 +215,12 @@ impl Timeline {
         });
         extent.first = extent.first.min(first);
         extent.last = extent.last.max(last);
-        (bucket.clone(), late)
+        (bucket.clone(), copy)
     }
 
     /// Notes which shards have had records. Call it after `touch`.
     pub(super) fn note_shards(&mut self, id: BucketId, shards: u64) {
-        let buckets = self.open.get_mut(&id).into_iter().chain(self.late.get_mut(&id));
+        let buckets = self.open.get_mut(&id).into_iter().chain(self.late.get_mut(&id)).chain(self.recent.get_mut(&id));
         buckets.for_each(|(bucket, _)| bucket.shards |= shards);
     }
 
@@ -220,7 +235,9 @@ impl Timeline {
         let mut changes = Vec::new();
         for id in std::mem::take(&mut self.touched) {
             let late = self.late.get_mut(&id).map(|late| (late_key(&id), late));
-            for (key, (bucket, extent)) in self.open.get_mut(&id).map(|open| (key(&id), open)).into_iter().chain(late) {
+            let recent = self.recent.get_mut(&id).map(|recent| (recent_key(&id), recent));
+            let open = self.open.get_mut(&id).map(|open| (key(&id), open));
+            for (key, (bucket, extent)) in [open, late, recent].into_iter().flatten() {
                 let value = codec::encode(&(id.0, &*id.1, bucket.number, bucket.shards, *extent));
                 changes.push(Change::Put { key, value });
                 bucket.is_logged = true;

@@ -73,7 +73,11 @@ impl Grid {
     }
 
     pub(crate) fn of_micros(amount: i64) -> Self {
-        Self::new(Length { amount, unit: Unit::Micros }, &TimeZone::UTC)
+        Self::in_zone(amount, &TimeZone::UTC)
+    }
+
+    pub(crate) fn in_zone(micros: i64, zone: &TimeZone) -> Self {
+        Self::new(Length { amount: micros, unit: Unit::Micros }, zone)
     }
 
     pub(crate) fn start(&self, pane: i64) -> i64 {

@@ -3,7 +3,9 @@
 //! A window is a sequence of panes. If all keys share its bounds (times, files, punctuations), each pane is a bucket.
 //! If each key has its own bounds (counts, changes, sessions), the panes are stored in the key's entry.
 
+mod candidates;
 mod counter;
+pub(super) mod distance;
 mod grid;
 mod per_key;
 mod sessions;
@@ -15,6 +17,7 @@ use millrace_formats::{Field, Type};
 
 use super::timing::{Panes, Retention, TimeDomain, Timing};
 use crate::expr::{Expression, Scope};
+use distance::Distance;
 use grid::{Length, Unit, WEEK_MICROS};
 
 pub(super) use grid::{Grid, HOUR_MICROS};
@@ -72,8 +75,16 @@ pub(super) struct Window {
 
 #[derive(Clone, Copy)]
 pub(super) enum PerKeyWindow {
-    Session { gap: i64 },
-    Counted { size: i64, every: i64, change: Option<Change> },
+    Session {
+        gap: i64,
+    },
+    Counted {
+        size: i64,
+        every: i64,
+        change: Option<Change>,
+    },
+    /// For a join: each record has the window around its own time.
+    Distance(Distance),
 }
 
 /// For a window that counts changes of a value, and not records.
@@ -200,7 +211,7 @@ impl Window {
             return size.refuse("a session ends after a gap of time", "such as `30m`");
         }
         let lateness = options.value(LATENESS, |lateness| lateness.duration().map(micros));
-        let mut retention = Retention::Panes(Panes { grid: Grid::new(every, scope.zone), panes, keep: None });
+        let mut retention = Retention::Panes(Panes::new(Grid::new(every, scope.zone), panes));
         let mut per_key = None;
         let mut bounds = Type::Int;
         let domain = match length.unit {
@@ -246,9 +257,18 @@ impl Window {
 
     /// The window of a `delay`. Records that arrive within the same millisecond are emitted together, `delay` later.
     pub(super) fn of_delay(delay: i64) -> Self {
-        let retention = Retention::Panes(Panes { grid: Grid::of_micros(1000), panes: 1, keep: None });
+        let retention = Retention::Panes(Panes::new(Grid::of_micros(1000), 1));
         let timing = Timing { domain: TimeDomain::Clock, retention, lateness: delay, idle: None };
         Self { timing, per_key: None, shape: format!("time {ARRIVAL}"), bounds: Type::Timestamp }
+    }
+
+    /// The windows of rows that an aggregate has emitted. All rows of such a window come in one unit and have the same
+    /// `start`. So the window is that one microsecond, and closes as soon as the step's time has reached it.
+    pub(super) fn of_rows_with(start: Expression) -> Self {
+        let shape = format!("time {}, windows of its input", start.text());
+        let retention = Retention::Panes(Panes::new(Grid::of_micros(1), 1));
+        let timing = Timing { domain: TimeDomain::Event(start), retention, lateness: -1, idle: None };
+        Self { timing, per_key: None, shape, bounds: Type::Timestamp }
     }
 
     /// `window_start`, `window_end` and `late`.
@@ -259,7 +279,7 @@ impl Window {
     /// How many panes of one key must be able to be added or subtracted without overflow.
     pub(super) fn headroom(&self) -> i64 {
         match (&self.timing.retention, self.per_key) {
-            (Retention::Panes(Panes { panes: 1, keep: None, .. }), _) => 1,
+            (Retention::Panes(Panes { panes: 1, keep: None, interim: None, .. }), _) => 1,
             (Retention::Panes(Panes { panes, .. }), _) => 2 * panes + 1,
             (_, Some(PerKeyWindow::Counted { size, every, .. })) if size > every => size / every + 1,
             _ => 1,

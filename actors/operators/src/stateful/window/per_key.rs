@@ -1,4 +1,4 @@
-//! Windows whose bounds differ from key to key: sessions, and counts of records or of changes.
+//! Windows whose bounds differ from key to key: sessions, counts of records or of changes, and distances in time.
 
 use millrace_checkpoint::StoreError;
 use millrace_lookup::Keys;
@@ -44,6 +44,9 @@ impl PerKeyWindow {
         loaded: &mut LoadedEntries,
         emitted: &mut EmitBuffer,
     ) -> Result<Vec<Refusal>, StoreError> {
+        if let Self::Distance(distance) = self {
+            return distance.push(folding, loaded, emitted);
+        }
         let layout = &*folding.layout;
         let input = loaded.input;
         let mut refusals = Vec::new();
@@ -53,13 +56,14 @@ impl PerKeyWindow {
             Self::Counted { change: Some(change), .. } => {
                 Some((change, Keys::encode(&input.arguments[change.of..=change.of], input.rows.iter().copied())))
             }
-            Self::Counted { change: None, .. } | Self::Session { .. } => None,
+            Self::Counted { change: None, .. } | Self::Session { .. } | Self::Distance(_) => None,
         };
         for of_key in order.chunk_by(|one, next| one.0 == next.0) {
             let key = of_key[0].0;
             let positions = of_key.iter().map(|(_, position)| (*position, input.rows[*position]));
 
             match *self {
+                Self::Distance(_) => unreachable!("a distance has taken its rows above"),
                 Self::Session { gap } => {
                     let entry = &mut loaded.entries[key];
                     let (mut sessions, mut changes) = entry.take::<Sessions>(layout, ())?;
@@ -74,7 +78,7 @@ impl PerKeyWindow {
                             added.strings(position),
                             &mut changes,
                         )?;
-                        refusals.extend(overflowing.map(|name| overflow(row, name)));
+                        refusals.extend(overflowing.map(|why| overflow(row, why)));
                     }
                     entry.due = sessions.next_due().unwrap_or(entry.due);
                     entry.keep(sessions, changes);
@@ -92,8 +96,8 @@ impl PerKeyWindow {
                             Some(pane) => layout.overflowing_for_row(pane, &added, position),
                             None => layout.overflowing_for_row(&layout.empty(), &added, position),
                         };
-                        if let Some(name) = overflowing {
-                            refusals.push(overflow(row, name));
+                        if let Some(why) = overflowing {
+                            refusals.push(overflow(row, why));
                             continue;
                         }
                         counter.add(
@@ -124,6 +128,9 @@ impl PerKeyWindow {
         until: i64,
         emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
+        if let Self::Distance(distance) = self {
+            return distance.expire(folding, owner, entry, until, emitted);
+        }
         let mut emitter = Emitter { folding, owner, emitted };
         let layout = &*folding.layout;
         if let Self::Counted { size, every, change } = *self {

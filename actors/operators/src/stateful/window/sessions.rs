@@ -64,7 +64,7 @@ impl Sessions {
     }
 
     /// Adds a record. `own` is the session that the record would have alone. If a value would overflow, this returns
-    /// its name instead.
+    /// the reason instead.
     pub(super) fn add<'l, 's>(
         &mut self,
         layout: &'l Layout,
@@ -82,15 +82,15 @@ impl Sessions {
         match (met.next(), met.next()) {
             (None, _) => {
                 let mut folded = layout.empty();
-                if let Some(name) = overflowing(&folded) {
-                    return Ok(Some(name));
+                if let Some(why) = overflowing(&folded) {
+                    return Ok(Some(why));
                 }
                 layout.add(&mut folded, numbers, strings.clone())?;
                 self.insert(own, folded);
             }
             (Some((span, folded)), None) => {
-                if let Some(name) = overflowing(folded) {
-                    return Ok(Some(name));
+                if let Some(why) = overflowing(folded) {
+                    return Ok(Some(why));
                 }
                 let (span, mut folded) = self.remove(span.bounds.start);
                 layout.add(&mut folded, numbers, strings.clone())?;
@@ -100,14 +100,14 @@ impl Sessions {
                 // Only the smaller one is copied, so that a long session can swallow many short ones cheaply.
                 let size = |(_, folded): &(Span, Folded)| folded.strings().map(<[u8]>::len).sum::<usize>();
                 let (small, large) = if size(later) <= size(earlier) { (later, earlier) } else { (earlier, later) };
-                if let Some(name) = overflowing(&small.1) {
-                    return Ok(Some(name));
+                if let Some(why) = overflowing(&small.1) {
+                    return Ok(Some(why));
                 }
                 let mut added = small.1.clone();
                 layout.add(&mut added, numbers, strings.clone())?;
                 let held = large.1.numbers.iter().copied();
-                if let Some(name) = layout.overflowing(held, &added.numbers, &large.1.strings, added.strings()) {
-                    return Ok(Some(name));
+                if let Some(why) = layout.overflowing(held, &added.numbers, &large.1.strings, added.strings()) {
+                    return Ok(Some(why));
                 }
                 let [small, large] = [small.0, large.0];
                 self.remove(small.bounds.start);
