@@ -9,7 +9,7 @@ use crate::codec::{Added, Format};
 use crate::database::Family;
 use crate::{AppStore, Change, Replay, StoreError, Sums, Tally, Writes, codec};
 
-const HELD: &[u8] = b"r";
+pub(crate) const HELD: &[u8] = b"r";
 
 /// The unit that rejected the records, and the number of the batch among that unit's batches with rejects.
 pub type HeldKey = (u64, u64);

@@ -50,6 +50,8 @@ pub struct LedgerEntry {
     pub postings: Added<Option<Postings>>,
     /// For each stateful step's slot, how the clock bore on it in this unit. A rerun repeats that.
     pub step_times: Added<Vec<(u64, Vec<u8>)>>,
+    /// The fingerprint of the app's sources, steps and columns. It is 0 in format version 1.
+    pub rules: Added<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -10,13 +10,14 @@ mod held;
 mod journal;
 mod ledger;
 mod postings;
+mod rerun;
 mod retention;
 mod state;
 mod steps;
 mod store;
 
 pub use amount::{Amount, Sum, Sums, Tally};
-pub use correction::{Correction, LookupOverride, SinkCorrection};
+pub use correction::{Correction, LookupOverride, SinkCorrection, UnitRuns};
 pub use database::{Access, Database, Purpose, StoreError, Writes};
 pub use fail_points::{durable, fail_point};
 pub use handling::{Action, Edit, Handling, RejectId, RejectSet};
@@ -26,6 +27,7 @@ pub use ledger::{
     Books, Digest, FileIdentity, Input, KnownBy, LedgerEntry, Outcome, Output, Received, Replay, StepBooks, Totals,
 };
 pub use postings::{Account, Line, Movement, Postings, Restatement};
+pub use rerun::{Replaced, RerunStep};
 pub use retention::RetentionClock;
 pub use state::{Change, LASTING, MemoryState, StateEntry, StateReader, StateStore, StepChanges};
 pub use steps::{Declaration, Shape};

@@ -11,7 +11,7 @@ use crate::{AppStore, Change, LASTING, StateEntry, StateReader, StateStore, Stor
 
 // The first byte of a key says what it holds.
 pub(crate) const STEPS: &[u8] = b"c";
-const STATE: &[u8] = b"s";
+pub(crate) const STATE: &[u8] = b"s";
 
 /// The configuration that a step's stored state depends on, as text that a message can show.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -20,12 +20,12 @@ pub const LEDGER_RETENTION: Duration = Duration::from_secs(90 * 86_400);
 /// keeps expiry from delaying a commit.
 const EXPIRED_PER_COMMIT: usize = 64;
 
-// The first byte of a key says what it holds. `steps.rs` and `held.rs` use `c`, `s` and `r`.
+// The first byte of a key says what it holds. `steps.rs`, `held.rs` and `rerun.rs` use `c`, `s`, `r` and `p`.
 const HEAD: &[u8] = b"h";
 const LEDGER: &[u8] = b"l";
 const DIGESTS: &[u8] = b"d";
 const NAMES: &[u8] = b"f";
-const NOTES: &[u8] = b"n";
+pub(crate) const NOTES: &[u8] = b"n";
 const UNFINISHED: &[u8] = b"u";
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -139,6 +139,15 @@ impl AppStore {
     /// No earlier unit has held rejects.
     pub fn oldest_held(&self) -> Result<u64, StoreError> {
         Ok(self.head()?.oldest_held)
+    }
+
+    /// A correction may hold rejects under a unit whose earlier ones had all expired.
+    pub(crate) fn find_oldest_held(&self, writes: &mut Writes) -> Result<(), StoreError> {
+        let head = self.head()?;
+        if let Some(((oldest_held, _), _)) = self.next_held((0, 0), head.oldest_held)? {
+            writes.put(HEAD, &Head { oldest_held, ..head });
+        }
+        Ok(())
     }
 
     /// The clock that decides what has expired. `now` is the wall clock, in microseconds.

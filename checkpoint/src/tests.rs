@@ -34,6 +34,7 @@ fn commit(unit: u64, day: i64, outcome: Outcome, read: u64) -> Commit {
         correction: Default::default(),
         postings: Default::default(),
         step_times: Default::default(),
+        rules: Default::default(),
     };
     Commit { entry, state: Vec::new(), notes: Vec::new(), replayed: Vec::new() }
 }

@@ -23,6 +23,12 @@ pub(crate) struct StoredLayer {
     tables: Vec<Extent>,
 }
 
+impl StoredLayer {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.tables.iter().map(|extent| extent.bytes).sum()
+    }
+}
+
 pub(crate) struct Layer {
     pub(crate) id: u64,
     /// The id of the layer's first row. All rows of the layers below have lower ids.

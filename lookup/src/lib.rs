@@ -22,6 +22,7 @@ mod manifest;
 mod overlaps;
 mod probe;
 mod progress;
+mod replaced;
 mod resident;
 mod sort;
 mod spans;
@@ -39,6 +40,7 @@ pub use keys::{Keys, first_block, low_bytes};
 pub use manifest::{Changes, Provenance, SourceLoad, Undone, VersionRecord};
 pub use probe::{Found, Probes};
 pub use progress::Progress;
+pub use replaced::Keeping;
 pub use storage::{Dump, LookupStorage, MAX_HISTORY, Switch};
 pub use version::{StoreStatus, Version};
 

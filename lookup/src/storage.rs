@@ -12,8 +12,9 @@ use millrace_checkpoint::{Access, Batch, StoreError, Writes, codec};
 use parking_lot::Mutex;
 
 use crate::handle::DatabaseHandle;
-use crate::layer::{LAYERS, Layer, layer_prefix};
+use crate::layer::{LAYERS, Layer, StoredLayer, layer_prefix};
 use crate::manifest::{Content, Manifest, stored_layers};
+use crate::replaced::{Keeping, REPLACED, ReplacedVersions, Turnover};
 use crate::version::{OpenSegment, Usage};
 use crate::{Changes, Definition, Provenance, Undone, Version, VersionRecord};
 
@@ -40,12 +41,26 @@ pub type Dump<'a> = &'a dyn Fn(&mut dyn FnMut(Batch) -> Result<(), StoreError>) 
 #[derive(Default)]
 struct Catalog {
     manifests: BTreeMap<String, Manifest>,
+    replaced: ReplacedVersions,
+    keeping: Keeping,
     segments: BTreeMap<String, Arc<OpenSegment>>,
     /// Every layer that may have data on disk.
     layers: BTreeMap<u64, LayerOnDisk>,
     next_layer: u64,
     /// The size of deleted layers that still take disk space.
     garbage_bytes: u64,
+}
+
+impl Catalog {
+    /// The layers of every version that is kept. A layer may come more than once.
+    fn stored_layers(&self) -> impl Iterator<Item = &StoredLayer> {
+        stored_layers(&self.manifests).chain(self.replaced.layers())
+    }
+
+    fn content(&self, segment: &str, number: u64) -> Option<&Content> {
+        let record = self.manifests.get(segment)?.records.iter().find(|record| record.version == number);
+        record?.content.as_ref()
+    }
 }
 
 #[derive(Default)]
@@ -81,6 +96,11 @@ impl LookupStorage {
         Self { is_shared: true, ..self }
     }
 
+    /// Sets for how long later switches keep the versions that they replace. Without this call, they keep none.
+    pub fn keep_replaced(&self, keeping: Keeping) {
+        self.catalog.lock().keeping = keeping;
+    }
+
     pub fn directory(&self) -> &Path {
         self.handle.scratch()
     }
@@ -90,11 +110,12 @@ impl LookupStorage {
         let layers = self.named_layers();
         let database = self.handle.database()?;
         layers.into_iter().try_for_each(|id| database.dump_prefix(&layer_prefix(id), take))?;
+        database.dump_prefix(REPLACED, take)?;
         database.dump_prefix(MANIFESTS, take)
     }
 
     fn named_layers(&self) -> BTreeSet<u64> {
-        stored_layers(&self.catalog.lock().manifests).map(|layer| layer.id).collect()
+        self.catalog.lock().stored_layers().map(|layer| layer.id).collect()
     }
 
     /// Applies another storage's dump, or a switch that it has shared. After an error, call [`Self::reopen`].
@@ -125,8 +146,10 @@ impl LookupStorage {
             layers
                 .push(u64::from_be_bytes(*key.first_chunk().ok_or_else(|| StoreError::damaged("a key is too short"))?));
         }
+        let replaced = ReplacedVersions::read(&database)?;
         drop(database);
         let mut catalog = self.catalog.lock();
+        catalog.replaced = replaced;
         catalog.manifests = manifests;
         for id in layers {
             catalog.layers.entry(id).or_default();
@@ -142,9 +165,8 @@ impl LookupStorage {
     /// Reads every stored value, and checks that each version has all its pages.
     pub fn verify(&self) -> Result<(), StoreError> {
         self.handle.database()?.verify()?;
-        let manifests = self.catalog.lock().manifests.clone();
-        let layers = BTreeMap::from_iter(stored_layers(&manifests).map(|layer| (layer.id, layer)));
-        for stored in layers.into_values() {
+        let layers = BTreeMap::from_iter(self.catalog.lock().stored_layers().map(|layer| (layer.id, layer.clone())));
+        for stored in layers.values() {
             for table in Layer::open(&self.handle, stored)?.tables {
                 table.fences()?;
                 table.blocks().try_for_each(|block| block.map(drop))?;
@@ -178,25 +200,30 @@ impl LookupStorage {
     /// Opens a version, or returns `None` if its rows are no longer kept. A segment's definition must not change while
     /// the storage is open.
     pub fn version(&self, definition: &Arc<Definition>, number: u64) -> Result<Option<Version>, StoreError> {
-        self.open_content(definition, number, |manifest| {
-            manifest.records.iter().find(|record| record.version == number)?.content.as_ref()
+        self.open_content(definition, number, |catalog| catalog.content(&definition.name, number))
+    }
+
+    /// Like [`Self::version`], and also finds a version that is only kept for a rerun.
+    pub fn past_version(&self, definition: &Arc<Definition>, number: u64) -> Result<Option<Version>, StoreError> {
+        self.open_content(definition, number, |catalog| {
+            catalog.content(&definition.name, number).or_else(|| catalog.replaced.content(&definition.name, number))
         })
     }
 
     /// The rows that the segment's own file or query last gave, as a version without a number.
     pub fn sourced(&self, definition: &Arc<Definition>) -> Result<Option<Version>, StoreError> {
-        self.open_content(definition, 0, Manifest::sourced)
+        self.open_content(definition, 0, |catalog| catalog.manifests.get(&definition.name)?.sourced())
     }
 
     fn open_content(
         &self,
         definition: &Arc<Definition>,
         number: u64,
-        find: impl FnOnce(&Manifest) -> Option<&Content>,
+        find: impl FnOnce(&Catalog) -> Option<&Content>,
     ) -> Result<Option<Version>, StoreError> {
         let segment = self.open_segment(definition);
         let catalog = &mut *self.catalog.lock();
-        let Some(content) = catalog.manifests.get(&definition.name).and_then(find) else { return Ok(None) };
+        let Some(content) = find(catalog).cloned() else { return Ok(None) };
         let mut layers = Vec::new();
         for stored in &content.layers {
             let open = catalog.layers.entry(stored.id).or_default();
@@ -204,7 +231,7 @@ impl LookupStorage {
             *open = LayerOnDisk::of(&layer);
             layers.push(layer);
         }
-        Ok(Some(Version::new(segment, number, content.layout.clone(), layers, content.next_row)))
+        Ok(Some(Version::new(segment, number, content.layout, layers, content.next_row)))
     }
 
     pub(crate) fn new_layer_id(&self) -> u64 {
@@ -231,6 +258,7 @@ impl LookupStorage {
     ) -> Result<(), StoreError> {
         let mut writes = Writes::default();
         let mut manifests = Vec::new();
+        let mut turnover = Turnover::default();
         for Switch { version, loaded_at, action, origin, changes, provenance, undone } in switches {
             let Definition { name, history, .. } = version.definition();
             assert_eq!(version.number(), self.current(name) + 1, "versions follow each other");
@@ -248,6 +276,9 @@ impl LookupStorage {
             };
             let sourced = if provenance.source.is_some() { record.content.as_ref() } else { manifest.sourced() };
             manifest.sourced = Added(sourced.cloned());
+            if let Some(VersionRecord { version, content: Some(content), .. }) = manifest.records.first() {
+                turnover.replace(name, *version, content, *loaded_at);
+            }
             manifest.records.insert(0, record);
             manifest.records.truncate(MAX_HISTORY);
             manifest.records.iter_mut().skip(1 + history).for_each(|record| record.content = None);
@@ -255,6 +286,8 @@ impl LookupStorage {
             writes.put(&[MANIFESTS, name.as_bytes()].concat(), &manifest);
             manifests.push((name.clone(), manifest));
         }
+        self.expire_replaced(&mut turnover, &manifests, switches.first().map_or(0, |switch| switch.loaded_at));
+        turnover.stage(&mut writes);
         let named = self.named_layers();
         let database = self.handle.database()?;
         share(&|take| {
@@ -270,8 +303,18 @@ impl LookupStorage {
         // had never happened.
         database.flush()?;
         drop(database);
-        self.catalog.lock().manifests.extend(manifests);
+        let mut catalog = self.catalog.lock();
+        catalog.manifests.extend(manifests);
+        catalog.replaced.apply(turnover);
         Ok(())
+    }
+
+    fn expire_replaced(&self, turnover: &mut Turnover, switched: &[(String, Manifest)], now: i64) {
+        let catalog = self.catalog.lock();
+        let mut manifests = catalog.manifests.clone();
+        manifests.extend(switched.iter().cloned());
+        let kept = stored_layers(&manifests).map(|layer| layer.id).collect();
+        catalog.replaced.expire(turnover, catalog.keeping, kept, now);
     }
 
     /// Deletes the layers that belong to no kept version and are not in use: old layers, and those of a load that was
@@ -279,8 +322,8 @@ impl LookupStorage {
     pub fn collect(&self) -> Result<(), StoreError> {
         let mut writes = Writes::default();
         let mut catalog = self.catalog.lock();
-        let Catalog { manifests, layers, garbage_bytes, .. } = &mut *catalog;
-        let named = BTreeSet::from_iter(stored_layers(manifests).map(|layer| layer.id));
+        let named = BTreeSet::from_iter(catalog.stored_layers().map(|layer| layer.id));
+        let Catalog { layers, garbage_bytes, .. } = &mut *catalog;
         let before = layers.len();
         for (id, layer) in layers.extract_if(.., |id, layer| !named.contains(id) && layer.holders.strong_count() == 0) {
             writes.delete_prefix(&layer_prefix(id));

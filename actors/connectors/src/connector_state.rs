@@ -53,6 +53,9 @@ pub const ARCHIVED_UNTIL: &[u8] = b"A";
 /// How much of the trail has committed.
 pub const TRAIL_END: &[u8] = b"t";
 
+/// The kinds that belong to the state of the steps. A rerun starts with them, and a correction replaces them.
+pub const OF_STEPS: &[&[u8]] = &[HELD_TOTALS];
+
 /// The kinds of position that a source stores.
 #[derive(Clone, Copy)]
 pub enum Position {

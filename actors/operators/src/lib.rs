@@ -8,6 +8,7 @@ mod expr;
 mod file_values;
 mod graph;
 mod grouping;
+mod lookups;
 mod pass;
 mod registry;
 mod segment;
@@ -24,10 +25,11 @@ pub use custom::{CustomStep, Value, register_step};
 pub use expr::ExpressionError;
 pub use file_values::{FileExpression, FileValueError, FileValues};
 pub use graph::{
-    CONTEXT_LIST, ExchangePoint, Graph, GraphBuilder, GraphNode, LEDGER, Partitioning, RowSource, STEP_LIST, Sink,
-    SourceBatch, SourceStreams, Step, held_fields, held_values, partition_of,
+    CONTEXT_LIST, CallTimes, ExchangePoint, Graph, GraphBuilder, GraphNode, LEDGER, Partitioning, RowSource, STEP_LIST,
+    Sink, SourceBatch, SourceStreams, Step, held_fields, held_values, partition_of,
 };
 pub use grouping::{Grouping, read_pattern};
+pub use lookups::{DatedVersion, Lookups};
 pub use pass::{
     Batch, CheckedKeys, Delivery, ExchangeBatch, Fate, HistoryEvent, Pass, PassHistory, PassOutcome, RecordNumbers,
     Refusal, Reject, TracedValues,

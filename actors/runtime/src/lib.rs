@@ -6,6 +6,7 @@
 //! The public modules are for `millrace_cluster`, which runs a server for each shard that it holds.
 
 mod audit;
+mod correction;
 pub mod engine;
 mod errors;
 mod ledger_row;
@@ -17,6 +18,7 @@ mod offline;
 pub mod plan;
 mod senders;
 pub mod server;
+mod snapshots;
 pub mod spool;
 pub mod state;
 pub mod state_paths;
@@ -37,7 +39,10 @@ pub use millrace_operators::{CustomStep, Value, register_step};
 pub use observe::{
     AppState, AppStatus, Column, Files, HistoryPoint, SampleRow, Sampling, SinkLag, SourceStatus, StreamSample,
 };
-pub use offline::{Rejection, Rerun, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments};
+pub use offline::{
+    AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, Rejection, Rerun, RerunRequest, Runner,
+    SinkReport, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments, work_out_corrections,
+};
 pub use plan::{AppError, AppPlan, Outline, OutlineNode};
 pub use senders::{Gap, SenderStatus};
 pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, RetriedFiles, RunProgress, Server, Task};

@@ -32,6 +32,16 @@ pub fn app_database(state: &Path, app: &str) -> PathBuf {
     app_databases(state).join(app)
 }
 
+/// An app's daily snapshots, each named after the unit that follows it.
+pub(crate) fn snapshots(state: &Path, app: &str) -> PathBuf {
+    app_database(state, app).join("snapshots")
+}
+
+/// An app's corrections, each named after its unit.
+pub(crate) fn corrections(state: &Path, app: &str) -> PathBuf {
+    app_database(state, app).join("corrections")
+}
+
 pub fn trail(state: &Path, app: &str) -> PathBuf {
     app_database(state, app).join("trail")
 }

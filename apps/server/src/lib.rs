@@ -17,6 +17,7 @@ mod lookup;
 mod progress;
 mod rejects;
 mod reprocess;
+mod rerun;
 mod run;
 mod signals;
 mod status;
@@ -47,7 +48,7 @@ pub fn main() -> ExitCode {
         Command::Files(options) => books::files(&options),
         Command::Senders(options) => books::senders(&options),
         Command::Reprocess(options) => reprocess::reprocess(&options),
-        Command::Rerun(options) => reprocess::rerun(&options),
+        Command::Rerun(options) => rerun::rerun(&options),
         Command::Inspect(options) => inspect::inspect(options),
         Command::Backup(options) => backup::backup(&options),
         Command::Restore { file, state } => backup::restore(&file, &state),

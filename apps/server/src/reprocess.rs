@@ -1,14 +1,13 @@
-//! `reprocess` and `rerun`.
+//! `reprocess`.
 
-use millrace_runtime::{Options, Query, Question, RejectCount, Replayed, Rerun, RetriedFiles, Task};
-use tracing::Level;
+use millrace_runtime::{Options, Query, Question, RejectCount, Replayed, RetriedFiles, Task};
 
-use crate::cli::{ReprocessOptions, RerunOptions};
+use crate::cli::ReprocessOptions;
 use crate::client::typed;
 use crate::failure::{Failure, say};
-use crate::logging::{self, LogFormat};
+
 use crate::table::{pairs, visible};
-use crate::target::{self, Remote, Target, with_hint};
+use crate::target::{Remote, Target, with_hint};
 use crate::{run, summary};
 
 pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
@@ -84,22 +83,4 @@ fn retry(remote: &Remote, query: &Query, json: bool) -> Result<(), Failure> {
         say(format_args!("{} is not moved, because a file of the same name is waiting in the input", visible(file)))
     });
     Ok(())
-}
-
-pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
-    logging::start(LogFormat::Text, Level::WARN);
-    let (app, state) = target::load(&options.app, &options.settings, options.state.as_ref())?;
-    let Rerun { app, state, options: mode } = Rerun::prepare(
-        app,
-        &state,
-        &options.selectors.query(&[]),
-        &options.files,
-        &options.output,
-        options.empty_state,
-    )?;
-    let done = run::once(vec![app], &state, &mode, None, options.json)?;
-    if !done.was_interrupted {
-        std::fs::remove_dir_all(&state).map_err(Failure::cannot(format!("delete {}", state.display())))?;
-    }
-    done.result()
 }

@@ -39,12 +39,7 @@ impl Target {
     pub(crate) fn of(TargetOptions { app, settings, state, url }: &TargetOptions) -> Result<Self, Failure> {
         logging::start(LogFormat::Text, Level::WARN);
         let name = app.to_str().filter(|name| is_name(name));
-        let remote = |name: &str| {
-            Self::Server(Remote {
-                client: Client::new(url.as_deref().unwrap_or(DEFAULT_ADDRESS)),
-                app: name.to_owned(),
-            })
-        };
+        let remote = |name: &str| Self::Server(Remote::new(url.as_deref(), name));
         match name {
             Some(name) if url.is_some() || !app.is_file() && state.is_none() && settings.is_empty() => Ok(remote(name)),
             _ if url.is_some() => Ok(remote(load(app, settings, None)?.0.name())),
@@ -68,6 +63,10 @@ impl Target {
 }
 
 impl Remote {
+    pub(crate) fn new(url: Option<&str>, app: &str) -> Self {
+        Self { client: Client::new(url.unwrap_or(DEFAULT_ADDRESS)), app: app.to_owned() }
+    }
+
     pub(crate) fn call(&self, method: &str, route: &str, query: &Query) -> Result<Value, Failure> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         json(self.client.send(method, &format!("/v1/apps/{}/{route}?{query}", self.app), Vec::new())?)

@@ -1,6 +1,7 @@
 //! An app's streams, and the steps between them.
 
 mod builder;
+mod call_times;
 mod citing;
 mod context_reader;
 mod held_rows;
@@ -16,14 +17,14 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int64Array, StringViewArray};
 use millrace_checkpoint::StoreError;
 use millrace_formats::{Malformed, Records, Schema};
-use millrace_lookup::Version;
 
 use crate::pass::Reason;
 use crate::stateful::Sender;
 use crate::steps::{Stateless, StepRun, Union};
-use crate::{ConsumerLog, FileValues, Grouping, Meter, Pass, StatefulStep, StreamId};
+use crate::{ConsumerLog, FileValues, Grouping, Lookups, Meter, Pass, StatefulStep, StreamId};
 
 pub use builder::GraphBuilder;
+pub use call_times::CallTimes;
 pub use context_reader::CONTEXT_LIST;
 pub use held_rows::{RowSource, held_fields, held_values};
 pub use outline::GraphNode;
@@ -82,6 +83,8 @@ pub struct SourceBatch<'a> {
     pub sender: Option<Arc<str>>,
     /// In a replay, the sinks and steps that have already consumed each record.
     pub consumers: ConsumerLog,
+    /// In a rerun, the rows of the records that must be rejected again, each with the step or source that does so.
+    pub withheld: Vec<(usize, Arc<str>)>,
 }
 
 pub struct Sink {
@@ -120,7 +123,7 @@ impl Operator {
 impl Step {
     /// Runs a stateless step. For a stateful step it only returns the position, because the caller must run that on the
     /// groups.
-    pub fn run(&self, pass: &mut Pass, lookups: &[Arc<Version>]) -> Result<Option<usize>, StoreError> {
+    pub fn run(&self, pass: &mut Pass, lookups: &Lookups) -> Result<Option<usize>, StoreError> {
         pass.rejects_whole_records = self.rejects_whole_records;
         pass.enter_step(self.output);
         let output = match &self.operator {
@@ -129,6 +132,10 @@ impl Step {
             Operator::Stateless(input, operator) => {
                 let Some(mut batch) = pass.get(*input) else { return Ok(None) };
                 operator.apply(&mut batch, &mut StepRun { step: &self.label, pass, lookups })?;
+                // A sink has delivered its rows by now.
+                if !self.label.starts_with(builder::SINK_LABEL) {
+                    pass.withhold(&self.label, &mut batch);
+                }
                 Some(batch)
             }
         };
@@ -141,12 +148,7 @@ impl Step {
 }
 
 impl Graph {
-    pub fn run_chain(
-        &self,
-        source: &SourceStreams,
-        batch: SourceBatch,
-        lookups: &[Arc<Version>],
-    ) -> Result<Pass, StoreError> {
+    pub fn run_chain(&self, source: &SourceStreams, batch: SourceBatch, lookups: &Lookups) -> Result<Pass, StoreError> {
         let mut pass = Pass::new(
             self.labels.len(),
             batch.rows,
@@ -161,6 +163,8 @@ impl Graph {
             [channel].into_iter().chain(group).collect()
         };
         pass.refuse_malformed(&source.name, batch.malformed);
+        pass.withheld = batch.withheld;
+        pass.withhold_at_source(&source.name);
         for (stream, Records { mut columns, rows }) in source.streams.iter().zip(batch.types) {
             let length = columns[0].len();
             columns.extend(batch.file.columns(length, given));

@@ -30,6 +30,14 @@ enum Output {
     Sink(usize),
 }
 
+impl super::Graph {
+    /// Whether all rows of the node at this position come from the ledger.
+    pub fn reads_only_ledger(&self, node: usize) -> bool {
+        let inputs = &self.nodes[node].inputs;
+        !inputs.is_empty() && inputs.iter().all(|input| self.nodes[*input].kind == "ledger")
+    }
+}
+
 impl GraphNode {
     pub(super) fn new(name: &str, kind: &'static str, inputs: Vec<usize>) -> Self {
         Self {
@@ -51,6 +59,10 @@ impl GraphNode {
 
     pub(super) fn with_sink(self, sink: usize, schema: Schema) -> Self {
         Self { columns: (0..schema.fields.len()).collect(), schema, output: Output::Sink(sink), ..self }
+    }
+
+    pub(super) fn stream(&self) -> Option<StreamId> {
+        if let Output::Stream(stream) = self.output { Some(stream) } else { None }
     }
 
     pub fn has_rows(&self) -> bool {

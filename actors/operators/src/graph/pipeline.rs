@@ -65,7 +65,7 @@ impl Pipeline {
         let mut pass = Pass::new(self.graph.labels.len(), columns[0].len(), None, ConsumerLog::default());
         pass.begin(self.input, columns, None);
         for step in &self.graph.chain {
-            step.run(&mut pass, &[])?;
+            step.run(&mut pass, &crate::Lookups::default())?;
         }
         Ok((pass.get(self.output), pass.finish().rejects))
     }

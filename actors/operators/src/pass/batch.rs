@@ -23,6 +23,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Rows that have come from no record.
+    pub fn of(columns: Vec<ArrayRef>) -> Self {
+        Self { live: BooleanBuffer::new_set(columns[0].len()), columns, origins: None, copies: None }
+    }
+
     pub(crate) fn copy(&self, row: usize) -> u64 {
         self.copies.as_ref().map_or(0, |copies| copies[row])
     }

@@ -6,6 +6,7 @@ mod history;
 mod numbers;
 mod reject;
 mod withdrawal;
+mod withheld;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,6 +80,8 @@ pub struct Pass {
     pub(crate) unit: Option<u64>,
     pub(crate) numbers: RecordNumbers,
     recorder: Option<Recorder>,
+    /// See [`crate::SourceBatch::withheld`].
+    pub(crate) withheld: Vec<(usize, Arc<str>)>,
 }
 
 pub(crate) fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
@@ -113,6 +116,7 @@ impl Pass {
             unit: None,
             numbers: RecordNumbers::None,
             recorder: None,
+            withheld: Vec::new(),
         }
     }
 

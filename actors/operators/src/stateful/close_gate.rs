@@ -32,6 +32,20 @@ struct Queue {
     pending: VecDeque<Pending>,
 }
 
+/// All that a unit's records see of the gate.
+#[derive(Clone, Copy, Encode, Decode)]
+pub(super) struct GatePosition {
+    reached: i64,
+    due: i64,
+    read_until: i64,
+}
+
+impl GatePosition {
+    pub(super) fn shifted(self, shift: impl Fn(i64) -> i64) -> Self {
+        Self { reached: shift(self.reached), due: shift(self.due), ..self }
+    }
+}
+
 /// The queue of closes that wait for files.
 ///
 /// A straggler is a record whose key would be due at once. Its key becomes due just after everything that is already
@@ -60,6 +74,17 @@ impl CloseGate {
             idle_since: None,
             has_stragglers: false,
         })
+    }
+
+    pub(super) fn position(&self) -> GatePosition {
+        GatePosition { reached: self.queue.reached, due: self.queue.due, read_until: self.read_until }
+    }
+
+    pub(super) fn move_to(&mut self, GatePosition { reached, due, read_until }: GatePosition) {
+        self.retreat(reached);
+        self.queue.reached = reached;
+        self.queue.due = due;
+        self.read_until = read_until;
     }
 
     pub(super) fn read_until(&self) -> i64 {

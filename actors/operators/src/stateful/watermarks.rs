@@ -105,6 +105,11 @@ impl Watermarks {
         self.listening_for
     }
 
+    /// The total time for which the step could take input.
+    pub(super) fn listened(&self) -> i64 {
+        self.listened
+    }
+
     /// Lowers the watermarks that are in the future, because they were accepted while the wall clock was ahead.
     pub(super) fn rewind(&mut self, now: i64) {
         for (sender, watermark) in &mut self.by_sender {

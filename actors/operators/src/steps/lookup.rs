@@ -223,7 +223,7 @@ impl Stateless for Lookup {
 
         let wanted = among(&batch.live);
         let probes = Probes { key: &key, times: times.as_ref().map(AsArray::as_primitive), wanted: &wanted };
-        let Found { hits, values } = run.lookups[self.segment].probe(self.store, probes)?;
+        let Found { hits, values } = run.lookups.probe((self.segment, self.store), probes, batch, run.pass)?;
         let missed = &wanted & &!&hits;
         if let Some(reason) = &self.reject_as {
             let refusal =

@@ -22,11 +22,10 @@ use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::StoreError;
-use millrace_lookup::Version;
 
 use crate::expr::{Expression, RowErrors};
 use crate::pass::{Reason, Refusal};
-use crate::{Batch, Pass};
+use crate::{Batch, Lookups, Pass};
 
 pub(crate) use cite::Cite;
 pub(crate) use columns::{COLUMN_LIST, read_columns};
@@ -41,8 +40,7 @@ pub(crate) use union::Union;
 pub(crate) struct StepRun<'a> {
     pub(crate) step: &'a Arc<str>,
     pub(crate) pass: &'a mut Pass,
-    /// The versions pinned for the unit, in the order of the app's segments.
-    pub(crate) lookups: &'a [Arc<Version>],
+    pub(crate) lookups: &'a Lookups,
 }
 
 pub(crate) trait Stateless: Send + Sync {

@@ -119,7 +119,7 @@ impl Rig {
 
     fn complete(&mut self, mut pass: Pass) -> Books {
         for step in self.graph.context_steps() {
-            let Some(at) = step.run(&mut pass, &[]).unwrap() else { continue };
+            let Some(at) = step.run(&mut pass, &Default::default()).unwrap() else { continue };
             let Some(routed) = self.routers[at].route(&mut pass, self.now) else { continue };
             let replies =
                 routed.inputs.iter().map(|(group, input)| self.groups[at][*group].push(input).unwrap()).collect();
@@ -169,8 +169,9 @@ impl Rig {
                 channel: Some(7),
                 sender,
                 consumers,
+                withheld: Vec::new(),
             };
-            let pass = self.graph.run_chain(&self.source, batch, &[]).unwrap();
+            let pass = self.graph.run_chain(&self.source, batch, &Default::default()).unwrap();
             let books = Books { read: raw.rows() as u64, ..self.complete(pass) };
             assert!(books.balance(), "{books:?}");
             self.books += books;

@@ -24,7 +24,7 @@ pub(crate) use ledger::visit as visit_ledger;
 pub use ledger::{LedgerCursor, LedgerPage};
 pub(crate) use retry::{Retried, retry_failed};
 pub use selection::Query;
-pub(crate) use selection::Selection;
+pub(crate) use selection::{Selection, parse_time};
 
 /// A request that only reads the state.
 #[derive(Clone, Copy, Debug)]

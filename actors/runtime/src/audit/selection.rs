@@ -36,7 +36,8 @@ pub(crate) struct Selection {
     pub(super) limit: usize,
 }
 
-fn time(text: &str, app: &AppPlan) -> Option<i64> {
+/// A time with an offset, a date or time in the app's zone, or an age.
+pub(crate) fn parse_time(text: &str, app: &AppPlan) -> Option<i64> {
     let local = || app.zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Some(clock::now() - i64::try_from(parse_duration(text)?.as_micros()).ok()?);
     text.parse::<Timestamp>().ok().or_else(local).map(|time| time.as_microsecond()).or_else(ago)
@@ -82,7 +83,7 @@ impl Selection {
     fn set(&mut self, name: &str, value: &str, app: &AppPlan) -> Result<(), RequestError> {
         let must_be = |expected: &str| RequestError::BadQuery(format!("`{name}` must be {expected}"));
         let time = || {
-            time(value, app)
+            parse_time(value, app)
                 .ok_or_else(|| must_be("a time such as 2026-03-01 or 2026-03-01T08:00:00Z, or an age such as 12h"))
         };
         let unit = || value.parse::<u64>().map_err(|_| must_be("the number of a unit"));
@@ -132,7 +133,7 @@ impl Selection {
             && self.file.as_ref().is_none_or(matches)
     }
 
-    pub(super) fn has_entry(&self, entry: &LedgerEntry) -> bool {
+    pub(crate) fn has_entry(&self, entry: &LedgerEntry) -> bool {
         let checksum = || entry.input.as_ref().map(|input| blake3::Hash::from(input.identity.digest).to_hex());
         self.has_file(entry.unit, entry.committed_at, entry.file())
             && self.outcome.is_none_or(|outcome| outcome == outcome_of(entry))

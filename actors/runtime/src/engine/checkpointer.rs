@@ -13,6 +13,7 @@ use tokio::sync::{OwnedRwLockReadGuard, oneshot};
 
 use super::archiver::{Archiver, Committed};
 use super::budget::Permit;
+use super::daily_snapshots::DailySnapshots;
 use super::shared::Shared;
 use super::sink::Sealed;
 use super::unit::UnitInput;
@@ -59,6 +60,7 @@ pub(super) struct Checkpointer {
     archiver: Addr<Archiver>,
     syncer: Syncer,
     waiting: Vec<Prepared>,
+    snapshots: DailySnapshots,
 }
 
 impl Actor for Checkpointer {
@@ -123,8 +125,9 @@ impl Handler<CommitWaiting> for Checkpointer {
             Ok((ready, gate.read_owned().await))
         };
         context.wait(sealed.into_actor(self).map(|ready, checkpointer, context| {
-            let result =
-                ready.and_then(|(ready, gate)| checkpointer.supervisor.work(None, || checkpointer.commit(ready, gate)));
+            let result = ready.and_then(|(ready, gate)| {
+                checkpointer.supervisor.clone().work(None, || checkpointer.commit(ready, gate))
+            });
             result.unwrap_or_else(|fault| checkpointer.supervisor.fail(fault, context));
         }));
     }
@@ -137,10 +140,10 @@ impl Checkpointer {
         syncer: Syncer,
         archiver: Addr<Archiver>,
     ) -> Self {
-        Self { supervisor, shared, syncer, archiver, waiting: Vec::new() }
+        Self { supervisor, shared, syncer, archiver, waiting: Vec::new(), snapshots: DailySnapshots::default() }
     }
 
-    fn commit(&self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {
+    fn commit(&mut self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {
         let Ready { commits, meter_values, inputs, permits, queued, has_staged, unsynced, spent_spools, trail_end } =
             ready;
         let Shared { app, store, resources, stats, outbox, traffic, .. } = &*self.shared;
@@ -151,6 +154,7 @@ impl Checkpointer {
         if let Some(end) = trail_end {
             end.sync(&self.shared.trail_directory()?)?;
         }
+        self.snapshots.before(&commits, &self.shared)?;
         store.commit(&commits)?;
         let entries = Vec::from_iter(commits.into_iter().map(|commit| Arc::new(commit.entry)));
         for ((entry, input), queued) in entries.iter().zip(&inputs).zip(queued) {

@@ -10,8 +10,8 @@ use millrace_connectors::fault::Fault;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Replayed;
-use super::sequencer::actor::{Flush, ForgetSender, Replay, SequencerActor};
+use super::sequencer::actor::{Correct, Flush, ForgetSender, Replay, SequencerActor};
+use super::{CorrectionError, Replayed};
 use crate::audit::Selection;
 use crate::errors::StartError;
 use crate::plan::AppPlan;
@@ -92,6 +92,13 @@ impl AppControl {
 
     pub(crate) async fn replay(&self, selection: Selection) -> Result<Replayed, Fault> {
         self.running_sequencer().await?.send(Replay(selection)).await?
+    }
+
+    /// Answers once the correction has committed, or has been refused.
+    pub(crate) async fn correct(&self, unit: u64) -> Result<Result<(), CorrectionError>, Fault> {
+        let (answer, answered) = oneshot::channel();
+        let handled = self.running_sequencer().await?.send(Correct { unit, answer }).await;
+        answered.await.or_else(|_| handled?.and(Err(Fault::PeerGone)))
     }
 
     pub(crate) async fn flush(&self, steps: Vec<String>) -> Result<(), Fault> {

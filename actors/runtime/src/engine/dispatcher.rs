@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use super::budget::{MAX_UNITS_IN_FLIGHT, Permit, Reserve, take};
 use super::chain::{Chain, Read};
 use super::poison_files::PoisonStatus;
+use super::script::Repeat;
 use super::sequencer::actor::{SequencerActor, Take};
 use super::shared::Shared;
 use super::unit::{InFlight, UnitInput};
@@ -131,7 +132,7 @@ impl Dispatcher {
     }
 
     /// Sends the unit to a chain and to the sequencer. Returns the unit's ticket.
-    pub(super) async fn dispatch(&self, split: Split, permit: Permit) -> u64 {
+    pub(super) async fn dispatch(&self, split: Split, permit: Permit, repeat: Option<Arc<Repeat>>) -> u64 {
         let Shared { app, budget, resources, .. } = &*self.shared;
         let mut ticket = 0;
         self.tickets.send_modify(|last| {
@@ -175,10 +176,17 @@ impl Dispatcher {
             scope,
             reserve: reserve.clone(),
             messages: sender,
+            repeat: repeat.clone(),
             _busy_chain: busy_chain,
             _queued: traffic.enqueue(),
         });
-        self.sequencer.do_send(Take { input, reserve, messages, queued: self.shared.traffic.sequencer.enqueue() });
+        self.sequencer.do_send(Take {
+            input,
+            repeat,
+            reserve,
+            messages,
+            queued: self.shared.traffic.sequencer.enqueue(),
+        });
         ticket
     }
 }

@@ -98,7 +98,7 @@ impl Engine for Ingestion {
     }
 
     fn dispatch(&self, split: Split, permit: Permit) -> LocalBoxFuture<'_, u64> {
-        Box::pin(self.dispatcher.dispatch(split, permit))
+        Box::pin(self.dispatcher.dispatch(split, permit, None))
     }
 
     fn contended(&self, ticket: u64) -> LocalBoxFuture<'_, ()> {

@@ -1,6 +1,7 @@
 //! Starts the sources, and runs the timers that let windows close without input.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
@@ -8,9 +9,12 @@ use futures_util::future::{join_all, try_join_all};
 use millrace_connectors::api::InputFile;
 use millrace_connectors::fault::Fault;
 
+use tokio::sync::oneshot;
+
 use super::dispatcher::Dispatcher;
 use super::ingestion::{Ingest, Ingestion};
-use super::sequencer::actor::{Finish, Replay, SequencerActor, Tick};
+use super::script::{self, Script};
+use super::sequencer::actor::{Correct, Finish, Replay, SequencerActor, Tick};
 use super::sequencer::expiry;
 use super::shared::Shared;
 use crate::audit::Selection;
@@ -38,6 +42,9 @@ pub(crate) enum Work {
     WhatIsThere,
     Files(Vec<InputFile>),
     Replay(Selection),
+    Rerun(Arc<Script>),
+    /// Commit the correction that has been prepared for this unit.
+    Correct(u64),
 }
 
 /// At a shutdown, waits for the records that sockets have received to commit. Any that do not are stored afterwards.
@@ -70,6 +77,7 @@ pub(super) async fn take_input(
             fault = expiry::watch(&dispatcher.shared, sequencer) => Err(fault),
         };
     };
+    let ends_rerun = matches!(work, Work::Rerun(_));
     let is_caught_up = matches!(work, Work::WhatIsThere);
     match work {
         Work::WhatIsThere => {
@@ -91,9 +99,15 @@ pub(super) async fn take_input(
                 sources[alike[0].source].send(Ingest::Only(alike.to_vec())).await??;
             }
         }
+        Work::Rerun(script) => script::play(dispatcher, sequencer, &script).await?,
+        Work::Correct(unit) => {
+            let (answer, answered) = oneshot::channel();
+            sequencer.send(Correct { unit, answer }).await??;
+            answered.await.map_err(|_| Fault::PeerGone)?.map_err(|refusal| Fault::Fatal(refusal.to_string()))?;
+        }
         Work::Replay(selection) => _ = sequencer.send(Replay(selection)).await??,
     }
-    Ok(Finish { flush, is_caught_up })
+    Ok(Finish { flush, is_caught_up, ends_rerun })
 }
 
 /// Sends the sequencer a tick at a fixed period. It ends only with a fault.

@@ -14,6 +14,7 @@ mod chain;
 mod checkpointer;
 mod context;
 mod control;
+mod daily_snapshots;
 mod dispatcher;
 mod duplicates;
 mod exchange;
@@ -26,6 +27,7 @@ mod read_progress;
 mod recovery;
 mod rejects;
 mod resources;
+mod script;
 mod sequencer;
 mod shared;
 mod sink;
@@ -33,6 +35,8 @@ mod trail;
 mod unit;
 mod unit_log;
 
+use crate::correction;
+use millrace_connectors::clock;
 use std::sync::Arc;
 
 use actix::Addr;
@@ -76,6 +80,9 @@ pub(crate) use input::{Mode, Work};
 pub use recovery::finish_committed;
 pub(crate) use resources::AppResources;
 pub use resources::ShardLog;
+pub use script::Script;
+pub(crate) use script::{FilePart, PastAction, PastInput, PastUnit, PastVersions};
+pub use sequencer::correction::CorrectionError;
 pub use sequencer::replay::Replayed;
 pub(crate) use shared::RunningApp;
 
@@ -199,6 +206,8 @@ impl ActorSet for Pipeline {
             stats.samples.lock().follow(&app);
             // The listeners open before recovery, so that senders can connect while a destination is down.
             open_listeners(&app, &store, resources, opening)?;
+            store.finish_correction(&*heartbeat)?;
+            correction::tidy(&app, resources.lock().state()?, &store, clock::now())?;
             let AppResources { connectors, committers, .. } = &**resources;
             let recovery = Recovery { app: &app, store: &store, connectors, committers, is_start, can_lag };
             crate::trail::recover(&state_paths::trail(resources.lock().state()?, &app.name), &store)?;
@@ -248,6 +257,7 @@ impl ActorSet for Pipeline {
                 downstream,
                 wind_down: actor_wind_down,
                 pending,
+                repeat: None,
             })
         })?;
         self.running.control.sequencer.send_replace(Some(sequencer.downgrade()));

@@ -321,6 +321,7 @@ mod tests {
             correction: Default::default(),
             postings: Default::default(),
             step_times: Default::default(),
+            rules: Default::default(),
         })
     }
 

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::codec::Added;
 use millrace_checkpoint::{Held, HeldKind, HeldRecord, RecordConsumer, Replay, Revision};
 use millrace_connectors::reject_line::RejectLine;
@@ -38,6 +39,8 @@ pub(super) struct Rejects {
     pub(super) lines: Vec<Reject>,
     pub(super) consumers: ConsumerLog,
     pub(super) origin: Origin,
+    /// In a rerun, the records whose rows and reject lines are written. `None` stands for all.
+    pub(super) written: Option<BooleanBuffer>,
 }
 
 /// A row has no bytes of its own, so a reject shows it as a line of CSV.
@@ -99,9 +102,13 @@ impl Origin {
 }
 
 impl Rejects {
+    pub(super) fn written_lines(&self) -> impl Iterator<Item = &Reject> {
+        self.lines.iter().filter(|line| self.written.as_ref().is_none_or(|written| written.value(line.row)))
+    }
+
     pub(super) fn encode(&self, info: &UnitInfo, out: &mut Vec<u8>) {
         let file = info.path.as_ref().map(|path| path.to_string_lossy());
-        for reject in &self.lines {
+        for reject in self.written_lines() {
             let record = self.origin.number(reject.row);
             let bytes = self.origin.bytes(reject.row);
             let step = &*reject.step;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
 use arrow_array::ArrayRef;
-use millrace_checkpoint::{Change, Output, fail_point};
+use millrace_checkpoint::{Change, HeldKey, Output, fail_point};
 use millrace_connectors::api::REJECTED;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::net::cannot;
@@ -88,18 +88,28 @@ pub(super) struct Sink {
     /// store can be behind the sink.
     has_resumed: bool,
     buffer: Vec<u8>,
+    /// The key of the last batch of rejects.
+    last_rejects: Option<HeldKey>,
 }
 
 struct Open {
     file: StagedFile,
     /// Only a sink that writes files has an encoder.
     encoder: Option<FileEncoder>,
-    batches: u64,
 }
 
 impl Sink {
     pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>, position: usize) -> Self {
-        Self { supervisor, shared, position, open: None, spool: None, has_resumed: false, buffer: Vec::new() }
+        Self {
+            supervisor,
+            shared,
+            position,
+            open: None,
+            spool: None,
+            has_resumed: false,
+            buffer: Vec::new(),
+            last_rejects: None,
+        }
     }
 
     fn take_spool(&mut self, plan: &SinkPlan, unit: u64) -> Result<Spool, Fault> {
@@ -122,7 +132,7 @@ impl Sink {
                 StagedFile::create(paths::staged(&app.workplace, unit, plan.map_or(REJECTED, |plan| &plan.name), 0))?;
             let encoder =
                 plan.filter(|plan| plan.file_name.is_some()).map(|plan| FileEncoder::new(&plan.format, &plan.schema));
-            Ok(Open { file, encoder, batches: 0 })
+            Ok(Open { file, encoder })
         };
         open.take().map_or_else(create, Ok)
     }
@@ -164,17 +174,20 @@ impl Sink {
 
     fn write_rejects(&mut self, info: &UnitInfo, rejects: &Rejects) -> Result<(), Fault> {
         let Shared { app, store, .. } = &*self.shared;
-        let open = Self::open(&mut self.open, &self.shared, None, info.unit)?;
-        let open = self.open.insert(open);
-        self.buffer.clear();
-        rejects.encode(info, &mut self.buffer);
+        let batch = self.last_rejects.filter(|(unit, _)| *unit == info.unit).map_or(0, |(_, batch)| batch + 1);
+        self.last_rejects = Some((info.unit, batch));
         if !app.keep_rejects.is_zero()
             && let Some(held) = rejects.held(info, &self.shared)
         {
-            store.hold((info.unit, open.batches), &held)?;
+            store.hold((info.unit, batch), &held)?;
         }
-        open.batches += 1;
-        open.file.write(&self.buffer)
+        self.buffer.clear();
+        rejects.encode(info, &mut self.buffer);
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let open = Self::open(&mut self.open, &self.shared, None, info.unit)?;
+        self.open.insert(open).file.write(&self.buffer)
     }
 
     fn seal(&mut self, unit: u64, sealing: Sealing) -> Result<Sealed, Fault> {

@@ -11,8 +11,8 @@ use millrace_connectors::fault::Fault;
 use millrace_connectors::file_store::earlier::GrownFile;
 use millrace_formats::RawRecords;
 use millrace_formats::value::Printer;
-use millrace_lookup::Version;
-use millrace_operators::{FileValues, Pass};
+
+use millrace_operators::{FileValues, Lookups, Pass};
 use parking_lot::Mutex;
 
 use super::budget::Permit;
@@ -76,8 +76,8 @@ impl Drop for UnitInput {
     }
 }
 
-/// The lookup versions that a unit sees, in the order of the app's segments.
-pub(super) type PinnedLookups = Vec<Arc<Version>>;
+/// The lookup versions that a unit sees.
+pub(super) type PinnedLookups = Lookups;
 
 /// What a chain sends the sequencer about one unit. A unit that cannot be read may have only an `End`.
 pub(super) enum ChainMessage {

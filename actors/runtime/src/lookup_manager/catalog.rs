@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use millrace_config::suggestion;
 use millrace_connectors::fault::Fault;
-use millrace_lookup::{LookupStorage, Version};
+use millrace_lookup::{Keeping, LookupStorage, Version};
+use millrace_operators::Lookups;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 
@@ -88,6 +89,11 @@ impl SegmentSlot {
 impl Catalog {
     /// Apps that declare the same segment share it.
     pub(crate) fn new(apps: &[AppPlan], storage: LookupStorage, shared: Option<Arc<dyn SharedLookups>>) -> Self {
+        if shared.is_none() {
+            let keep = apps.iter().map(|app| app.rerun.retention()).max().unwrap_or_default();
+            let max_bytes = apps.iter().map(|app| app.rerun.max_bytes(storage.directory())).max().unwrap_or_default();
+            storage.keep_replaced(Keeping { keep, max_bytes });
+        }
         let mut segments: Vec<SegmentSlot> = Vec::new();
         for plan in apps.iter().flat_map(|app| &app.segments) {
             if segments.iter().all(|slot| slot.plan.name() != plan.name()) {
@@ -128,7 +134,7 @@ impl Catalog {
     }
 
     /// The current version of each of the app's segments.
-    pub(crate) fn pin(&self, app: &AppPlan) -> Result<Vec<Arc<Version>>, MissingSegments> {
+    pub(crate) fn pin(&self, app: &AppPlan) -> Result<Lookups, MissingSegments> {
         let mut versions = Vec::new();
         let mut missing = Vec::new();
         let _steady = self.switching.read();
@@ -146,7 +152,18 @@ impl Catalog {
             };
             missing.push(format!("the segment `{name}` {why}"));
         }
-        if missing.is_empty() { Ok(versions) } else { Err(MissingSegments(missing)) }
+        if missing.is_empty() { Ok(versions.into()) } else { Err(MissingSegments(missing)) }
+    }
+
+    /// A version for a rerun, which has checked that it is kept.
+    pub(crate) fn past_version(&self, plan: &SegmentPlan, number: u64) -> Result<Arc<Version>, Fault> {
+        let current = self.slot(plan.name()).ok().and_then(SegmentSlot::version);
+        if let Some(current) = current.filter(|current| current.number() == number) {
+            return Ok(current);
+        }
+        let version = self.storage.past_version(&plan.segment.definition, number)?;
+        let gone = || Fault::Fatal(format!("version {number} of the segment `{}` is no longer kept", plan.name()));
+        version.map(Arc::new).ok_or_else(gone)
     }
 
     /// Registers an app for the alerts of its segments.

@@ -1,8 +1,7 @@
 //! What can be done with an app and its state without a running server.
 
+mod corrections;
 mod rerun;
-mod rerun_history;
-mod rerun_members;
 mod trial;
 
 use std::path::Path;
@@ -18,7 +17,10 @@ use crate::senders::Sender;
 use crate::state::{self, Lock};
 use crate::{lookup_manager, state_paths};
 
-pub use rerun::Rerun;
+pub use corrections::{
+    AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Runner, SinkReport, work_out_corrections,
+};
+pub use rerun::{Job, Rerun, RerunRequest};
 pub use trial::{Rejection, Trial, TrialResult};
 
 /// Which of the app's segments would keep it waiting after a start, and why.

@@ -7,6 +7,8 @@ mod file_name;
 pub mod names;
 mod outline;
 mod placement;
+mod redirect;
+mod rerun;
 mod sections;
 mod segment;
 mod sequence;
@@ -30,6 +32,7 @@ use millrace_operators::{Graph, Grouping};
 use crate::supervisor::Policy;
 use file::AppFile;
 use placement::Placement;
+use rerun::RerunLimits;
 use sharding::Sharding;
 use trace::TracePlan;
 
@@ -41,7 +44,7 @@ pub use sections::{APP_FILE, AppFileSchema};
 pub(crate) use segment::{CommandPlaces, SegmentPlan, SegmentQuery};
 pub(crate) use sequence::{Cycle, SequenceError, SequenceTag};
 pub use sharding::{Layout, Shard, ShardingError};
-pub(crate) use sink::{FileSequence, Gather, MaxLag, SinkPlan, SummaryError};
+pub(crate) use sink::{Corrections, FileSequence, Gather, MaxLag, SinkPlan, SummaryError};
 pub use source::SourcePlan;
 
 pub struct AppPlan {
@@ -68,6 +71,9 @@ pub struct AppPlan {
     /// The memory limit of all stateful steps together, in bytes.
     pub state_memory: usize,
     pub(crate) alerts: Option<Alerts>,
+    pub(crate) rerun: RerunLimits,
+    /// A fingerprint of its sources, steps and columns.
+    pub(crate) rules: u64,
     pub(crate) trace: Option<TracePlan>,
     file: AppFile,
 }
@@ -86,18 +92,6 @@ pub(crate) struct NoGroup {
 }
 
 impl AppPlan {
-    /// Changes the app for `rerun`: it reads only named files, writes only below `output`, and sends no alerts.
-    pub(crate) fn redirected(mut self, output: &Path) -> Self {
-        self.sources.iter_mut().for_each(SourcePlan::read_named_files);
-        self.sinks.iter_mut().for_each(SinkPlan::keep_local);
-        for plan in self.segments.iter_mut().map(Arc::make_mut) {
-            plan.query = None;
-            plan.commands = None;
-        }
-        let output = output.to_owned();
-        Self { workplace: output.clone(), output, shard: None, keep_rejects: Duration::ZERO, alerts: None, ..self }
-    }
-
     pub(crate) fn policy(&self, actor: &str) -> Policy {
         let mut policy = self.policies[actor];
         let sink = self.sinks.iter().find(|sink| names::sink(self, &sink.name) == actor);

@@ -14,6 +14,7 @@ use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, STEP_LIST}
 
 use super::file::AppFile;
 use super::placement::{self, Placement};
+use super::rerun::{self, RerunLimits};
 use super::sharding::{self, Sharding};
 use super::source::{self, Environment};
 use super::trace::{self, TracePlan};
@@ -74,6 +75,7 @@ const SECTIONS: &[Opt] = &[
     placement::PLACEMENT,
     sharding::CLUSTER,
     alerts::ALERTS,
+    rerun::RERUN,
 ];
 
 /// What an app file may and must contain.
@@ -133,6 +135,7 @@ impl AppPlan {
             sections.section(STATE, |state| state.fields(&[MEMORY])?.value(MEMORY, |size| size.size(STATE_MEMORY)));
         let keep_rejects = sections.section(REJECTS, read_keep_rejects);
         let alerts = sections.optional(alerts::ALERTS, Alerts::read);
+        let limits = sections.section(rerun::RERUN, RerunLimits::read);
         let build = || {
             let trace = trace?;
             let mut sinks = sinks?;
@@ -155,6 +158,8 @@ impl AppPlan {
                 keep_rejects: keep_rejects?,
                 state_memory: state_memory?,
                 alerts: alerts?,
+                rerun: limits?,
+                rules: rerun::rules_of(sections),
                 trace,
                 file,
             })

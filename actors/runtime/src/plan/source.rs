@@ -241,8 +241,6 @@ impl SourcePlan {
     pub(super) fn read_named_files(&mut self) {
         self.spec.config = Arc::new(DirectorySource::of_named_files(&self.spec));
         self.spec.rules.has_unique_names = false;
-        self.sequence = None;
-        self.silent_after = None;
     }
 
     pub(crate) fn has_senders(&self) -> bool {

@@ -54,6 +54,7 @@ impl AppPlan {
 
     /// How long the trail is kept. It also applies to a trail that an earlier version of the app has left.
     pub(crate) fn trail_keep(&self) -> Duration {
-        self.trace.as_ref().map_or(DEFAULT_RETENTION, |trace| trace.keep)
+        let for_corrections = self.sinks.iter().any(|sink| sink.corrections.is_some()).then(|| self.rerun.retention());
+        for_corrections.max(self.trace.as_ref().map(|trace| trace.keep)).unwrap_or(DEFAULT_RETENTION)
     }
 }

@@ -63,6 +63,16 @@ impl Server {
         hosted.running.control.replay(selection).await.map_err(interrupted)
     }
 
+    /// Commits the correction that `rerun` has prepared for this unit. Answers once the steps have their new state.
+    pub async fn correct(&self, app: &str, unit: u64) -> Result<(), RequestError> {
+        let hosted = self.find(app)?;
+        let _turn = hosted.operator.lock().await;
+        let corrected = hosted.running.control.correct(unit).await.map_err(interrupted)?;
+        corrected.map_err(|refusal| RequestError::Conflict(refusal.to_string()))?;
+        hosted.handle.next_generation().await;
+        Ok(())
+    }
+
     /// Answers once the failed files are input again.
     pub async fn retry(&self, app: &str, query: &Query) -> Result<RetriedFiles, RequestError> {
         let running = self.find(app)?.running.clone();

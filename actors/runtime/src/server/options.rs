@@ -1,11 +1,13 @@
 //! How a server is to run.
 
+use std::sync::Arc;
+
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 use millrace_connectors::api::{InputFile, Once, Resources};
 
 use crate::audit::{Query, Selection, retry_failed};
-use crate::engine::{Mode, Work, finish_committed};
+use crate::engine::{Mode, Script, Work, finish_committed};
 use crate::errors::StartError;
 use crate::observe::Sampling;
 use crate::plan::AppPlan;
@@ -33,6 +35,9 @@ pub enum Task {
     /// Try these failed files again.
     Retry(Query),
     Files(Vec<InputFile>),
+    Rerun(Arc<Script>),
+    /// Commit the correction that has been prepared for this unit.
+    Correct(u64),
 }
 
 impl Options {
@@ -69,6 +74,8 @@ impl Options {
         let work = match &self.task {
             _ if !self.once => return Ok(Mode::Serve),
             Task::Input => Work::WhatIsThere,
+            Task::Rerun(script) => Work::Rerun(script.clone()),
+            Task::Correct(unit) => Work::Correct(*unit),
             Task::Files(files) => Work::Files(files.clone()),
             Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
             Task::Retry(query) => {

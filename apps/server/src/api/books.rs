@@ -31,6 +31,14 @@ pub(super) async fn replay(server: web::Data<Server>, request: HttpRequest) -> R
     Ok(HttpResponse::Ok().json(server.replay(&app, &query).await?))
 }
 
+pub(super) async fn correct(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, query) = app_and_query(&request);
+    let unit = if let [(name, unit)] = &query[..] { unit.parse().ok().filter(|_| name == "unit") } else { None };
+    let unit = unit.ok_or_else(|| Problem::bad_request("this route takes one `unit`, which is a number"))?;
+    server.correct(&app, unit).await?;
+    Ok(HttpResponse::Ok().json(server.app(&app)?))
+}
+
 pub(super) async fn retry(server: web::Data<Server>, request: HttpRequest) -> Reply {
     let (app, query) = app_and_query(&request);
     Ok(HttpResponse::Ok().json(server.retry(&app, &query).await?))

@@ -180,6 +180,15 @@ fn of_books() -> Vec<Operation> {
             .gives::<Replayed>()
             .refuses(&[400, 409, 503]),
         Operation::new(
+            "applyCorrections",
+            "POST /v1/apps/{app}/corrections",
+            books::correct,
+            "Commit the corrections that `millrace rerun --apply` has prepared as this unit",
+        )
+        .takes(&["unit"])
+        .gives::<AppStatus>()
+        .refuses(&[400, 409, 503]),
+        Operation::new(
             "traceRecords",
             "GET /v1/apps/{app}/trace",
             |server, request| books::ask(Question::Trace, server, request),

@@ -131,29 +131,3 @@ pub(crate) struct ReprocessOptions {
     #[arg(long)]
     pub(crate) json: bool,
 }
-
-#[derive(Args)]
-pub(crate) struct RerunOptions {
-    /// The app file
-    pub(crate) app: PathBuf,
-    /// The files to process [default: the archived files that are in the ledger]
-    #[arg(value_name = "FILE")]
-    pub(crate) files: Vec<PathBuf>,
-    /// The output directory; it must be new or empty
-    #[arg(long, value_name = "DIR")]
-    pub(crate) output: PathBuf,
-    /// Give ${NAME} a value
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
-    pub(crate) settings: Vec<(String, String)>,
-    /// Run even though earlier input is left out; the stateful steps start empty
-    #[arg(long)]
-    pub(crate) empty_state: bool,
-    /// The state directory with the ledger and the lookups; it is only read [default: state, beside the app]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) state: Option<PathBuf>,
-    #[command(flatten)]
-    pub(crate) selectors: Selectors,
-    /// Print the result as JSON
-    #[arg(long)]
-    pub(crate) json: bool,
-}

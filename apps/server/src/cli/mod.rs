@@ -1,6 +1,7 @@
 //! The command line.
 
 mod books;
+mod rerun;
 mod server;
 mod values;
 
@@ -14,7 +15,8 @@ use crate::logging::LogFormat;
 use crate::lookup::LookupOptions;
 use crate::trace::TraceOptions;
 
-pub(crate) use books::{FilesOptions, RejectsOptions, ReprocessOptions, RerunOptions, SendersOptions, TargetOptions};
+pub(crate) use books::{FilesOptions, RejectsOptions, ReprocessOptions, SendersOptions, TargetOptions};
+pub(crate) use rerun::RerunOptions;
 pub(crate) use server::{ActorsOptions, AppCommandOptions, FlushOptions, ServerOptions, StatusOptions};
 pub(crate) use values::{is_name, name, setting};
 
@@ -75,7 +77,7 @@ pub(crate) enum Command {
     /// Replay rejected records, or try failed files again
     Reprocess(ReprocessOptions),
     /// Run archived files through the app again, into another directory
-    Rerun(RerunOptions),
+    Rerun(Box<RerunOptions>),
     /// Show the elements of an ASN.1 BER file
     Inspect(InspectOptions),
     /// Copy a running server's state into a file

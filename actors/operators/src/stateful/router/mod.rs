@@ -1,6 +1,7 @@
 //! Assigns each input row of a stateful step its time and its cell, and partitions the rows among the groups. `time.rs`
 //! advances the step's time.
 
+mod repeat;
 mod time;
 
 use std::collections::HashMap;
@@ -19,7 +20,7 @@ use super::clock::Clock;
 use super::close_gate::CloseGate;
 use super::closing::Windows;
 use super::input::{Target, shard_of};
-use super::timeline::Timeline;
+use super::timeline::{Limit, Timeline};
 use super::timing::{LONG_AGO, Retention, TimeDomain};
 use super::watermarks::Watermarks;
 use super::{ClosePlan, GroupInput, Logic, Reply, StatefulStep};
@@ -47,6 +48,10 @@ pub struct Router {
     unemitted: Option<(Peekable<Windows>, ClosePlan)>,
     /// The changes to commit, collected between `close` and `finish`.
     changes: Vec<Change>,
+    /// How the clock has borne on the current unit.
+    recorded: Option<repeat::StepTime>,
+    /// In a rerun, how far the original unit closed.
+    repeated: Option<Limit>,
 }
 
 /// A step's input, while its groups work on it.
@@ -102,8 +107,18 @@ impl Router {
         if step.plan.timing.is_by_elapsed_time() {
             clock.steady = clock.steady.max(closed_until);
         }
-        let mut router =
-            Self { step, timeline, watermarks, clock, has_jumped, gate, unemitted: None, changes: Vec::new() };
+        let mut router = Self {
+            step,
+            timeline,
+            watermarks,
+            clock,
+            has_jumped,
+            gate,
+            unemitted: None,
+            changes: Vec::new(),
+            recorded: None,
+            repeated: None,
+        };
         router.rewind(now, was_doubted);
         Ok(router)
     }

@@ -27,6 +27,8 @@ pub struct CloseTrigger {
     pub is_flush: bool,
     /// Whether it is certain that no input waits.
     pub is_caught_up: bool,
+    /// Whether more of the unit's records may follow.
+    pub is_within_unit: bool,
 }
 
 /// Tells a step, between two units, how time has passed.
@@ -97,7 +99,11 @@ impl Router {
         self.gate.iter_mut().for_each(|gate| gate.advance(reached, is_idle, trigger.now));
     }
 
-    fn limit(&self, trigger: CloseTrigger) -> Limit {
+    pub(super) fn limit(&self, trigger: CloseTrigger) -> Limit {
+        self.repeated_limit(self.own_limit(trigger), trigger)
+    }
+
+    fn own_limit(&self, trigger: CloseTrigger) -> Limit {
         let CloseTrigger { now, is_flush, .. } = trigger;
         let timing = &self.step.plan.timing;
         let (reached, is_idle) = self.reached(trigger);
@@ -140,6 +146,7 @@ impl Router {
     }
 
     fn begin_closing(&mut self, trigger: CloseTrigger) -> (Option<Peekable<Windows>>, ClosePlan) {
+        let time = self.step_time(trigger);
         self.changes = self.watermarks.end_unit(trigger.now);
         self.queue(trigger);
         let step = self.step.clone();
@@ -152,6 +159,7 @@ impl Router {
             }
         }
         let limit = self.limit(trigger);
+        self.record(time, limit);
         let (windows, closing, changes) = self.timeline.close(timing, limit, &self.clock);
         self.changes.extend(changes);
         self.changes.extend(self.gate.as_mut().and_then(CloseGate::end_unit));

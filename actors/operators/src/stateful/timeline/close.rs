@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use bincode::{Decode, Encode};
 use millrace_checkpoint::{Change, codec};
 
 use super::{BucketId, Buckets, Extent, RETIRED, Timeline, key, late_key, recent_key};
@@ -16,7 +17,7 @@ use crate::stateful::timing::{LONG_AGO, Panes, Retention, Timing};
 const JOINED_GAP_MICROS: i64 = 60_000_000;
 
 /// How far a step closes at the end of a unit.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Encode, Decode)]
 pub(in crate::stateful) struct Limit {
     pub(in crate::stateful) until: i64,
     /// Whether to emit everything that the step holds.

@@ -59,6 +59,7 @@ impl Chain {
                 channel: None,
                 sender: None,
                 consumers,
+                withheld: Vec::new(),
             };
             let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
             pass.count_as_passed(passed);

@@ -121,6 +121,9 @@ impl Chain {
         let decoding = &source.decoding;
         let progress = || self.supervisor.working(Some(&request.file.version));
         let candidates = match request.content.known_by() {
+            _ if request.repeat.is_some() => {
+                Vec::from_iter(request.repeat.as_ref().and_then(|repeat| repeat.grown_from()))
+            }
             KnownBy::Content => earlier::candidates(source, &request.file, &self.shared.store)?,
             KnownBy::Key | KnownBy::Nothing => Vec::new(),
         };

@@ -19,6 +19,7 @@ use super::budget::Reserve;
 use super::dispatcher::BusyChain;
 use super::exchange::{self, EncodedFrame};
 use super::poison_files::PoisonStatus;
+use super::script::Repeat;
 use super::shared::Shared;
 use super::unit::{ChainBatch, ChainMessage, PinnedLookups, ReadOutcome, UnitMetadata, texts};
 use crate::observe::Queued;
@@ -49,6 +50,7 @@ pub(super) struct Read {
     pub(super) scope: Result<Arc<str>, NoGroup>,
     pub(super) reserve: Reserve,
     pub(super) messages: mpsc::UnboundedSender<ChainMessage>,
+    pub(super) repeat: Option<Arc<Repeat>>,
     pub(super) _busy_chain: Option<BusyChain>,
     pub(super) _queued: Queued,
 }
@@ -92,7 +94,8 @@ impl Chain {
         let Shared { app, resources, .. } = &*self.shared;
         let version = &request.file.version;
         self.supervisor.working(Some(version));
-        let lookups = resources.catalog.pin(app)?;
+        let lookups =
+            request.repeat.as_ref().map_or_else(|| resources.catalog.pin(app), |repeat| Ok(repeat.lookups.clone()))?;
         let failure = match resources.poison_files.lock().status(version) {
             Some(PoisonStatus::MustFail(cause)) => Some(cause),
             Some(PoisonStatus::Suspected) | None => request.scope.as_ref().err().map(NoGroup::to_string),
@@ -148,6 +151,7 @@ impl Chain {
     ) -> Result<(), StoreError> {
         let app = &self.shared.app;
         let Decoded { types, malformed, raw } = decoded;
+        let repeat = unit.request.repeat.as_ref();
         let batch = SourceBatch {
             rows: raw.rows(),
             number_of: &|row| raw.record_number(row),
@@ -158,6 +162,9 @@ impl Chain {
             channel: Some(self.number),
             sender: Some(constants.sender.clone()),
             consumers: ConsumerLog::default(),
+            withheld: repeat
+                .map(|repeat| repeat.withheld(raw.rows(), |row| raw.record_number(row)))
+                .unwrap_or_default(),
         };
         let pass = app.graph.run_chain(&app.sources[unit.request.file.source].streams, batch, &unit.lookups)?;
         self.split_and_send(unit.request, pass, raw).await;

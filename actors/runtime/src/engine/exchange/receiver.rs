@@ -99,6 +99,6 @@ async fn take(dispatcher: &Dispatcher, path: PathBuf, position: millrace_checkpo
     let ack = Ack::with_state(|_| Ok(vec![position])).on_commit(move |_| {
         delete(&spent).unwrap_or_else(|fault| tracing::warn!("an exchange file stays until the next start: {fault}"))
     });
-    dispatcher.dispatch(Split::new(file, Content::Exchange(path), ack), permit).await;
+    dispatcher.dispatch(Split::new(file, Content::Exchange(path), ack), permit, None).await;
     Ok(())
 }

@@ -1,15 +1,19 @@
 //! The actor that takes units strictly in order, and does what operators ask between two of them.
 
+use std::sync::Arc;
+
 use actix::{Actor, ActorFutureExt, AtomicResponse, Context, Handler, Message, WrapFuture};
 use millrace_checkpoint::Change;
 use millrace_connectors::connector_state;
 use millrace_connectors::fault::Fault;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::Sequencer;
+use super::correction::CorrectionError;
 use super::replay::Replayed;
 use crate::audit::Selection;
 use crate::engine::budget::Reserve;
+use crate::engine::script::Repeat;
 use crate::engine::unit::{ChainMessage, UnitInput};
 use crate::observe::Queued;
 use crate::supervisor::SupervisorLink;
@@ -19,6 +23,7 @@ use crate::supervisor::SupervisorLink;
 #[rtype("Result<(), Fault>")]
 pub(in crate::engine) struct Take {
     pub(in crate::engine) input: UnitInput,
+    pub(in crate::engine) repeat: Option<Arc<Repeat>>,
     pub(in crate::engine) reserve: Reserve,
     pub(in crate::engine) messages: mpsc::UnboundedReceiver<ChainMessage>,
     pub(in crate::engine) queued: Queued,
@@ -32,6 +37,22 @@ pub(in crate::engine) struct Finish {
     pub(in crate::engine) flush: Vec<String>,
     /// Whether all the available input has been taken.
     pub(in crate::engine) is_caught_up: bool,
+    /// Nothing falls due at the end of a rerun, whose time is not the present.
+    pub(in crate::engine) ends_rerun: bool,
+}
+
+/// The next unit of a rerun, if that has no file to read.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct RepeatUnit(pub(in crate::engine) Arc<Repeat>);
+
+/// Commits the correction that has been prepared for this unit. It has an answer of its own, because it ends the
+/// generation.
+#[derive(Message)]
+#[rtype("Result<(), Fault>")]
+pub(in crate::engine) struct Correct {
+    pub(in crate::engine) unit: u64,
+    pub(in crate::engine) answer: oneshot::Sender<Result<(), CorrectionError>>,
 }
 
 /// Makes these steps and sinks emit all that they hold. It is answered after the commit.
@@ -104,6 +125,22 @@ impl Handler<Take> for SequencerActor {
 
     fn handle(&mut self, unit: Take, _: &mut Context<Self>) -> Self::Result {
         self.work(async |sequencer| sequencer.take(unit).await)
+    }
+}
+
+impl Handler<RepeatUnit> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, RepeatUnit(repeat): RepeatUnit, _: &mut Context<Self>) -> Self::Result {
+        self.work(async |sequencer| sequencer.repeat_unit(repeat).await)
+    }
+}
+
+impl Handler<Correct> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<(), Fault>>;
+
+    fn handle(&mut self, Correct { unit, answer }: Correct, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |sequencer| sequencer.correct(unit, answer).await)
     }
 }
 

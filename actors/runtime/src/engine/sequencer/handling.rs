@@ -90,7 +90,6 @@ pub(super) fn batches_of(shared: &Shared, unit: u64) -> impl Iterator<Item = Res
 impl Sequencer {
     /// Does again, as one unit, what an earlier unit has done with the rejects of `origin`. Records that are not held
     /// now, or that the app no longer fits, are left out.
-    #[expect(dead_code)]
     pub(super) async fn repeat_handling(
         &mut self,
         origin: &Replay,
@@ -153,7 +152,7 @@ impl Sequencer {
         }
         let count = handled.handling.taken.count();
         let info = self.info_of_replay(origin, &Vec::new());
-        let mut run = UnitRun::new(self, info, Vec::new());
+        let mut run = UnitRun::new(self, info, PinnedLookups::default());
         run.exchange_writer.provenance.replay = Some(origin.clone());
         run.connector_state = markers;
         run.commit(UnitCause::Handling(Box::new(handled)), ReadCounts::default()).await?;

@@ -17,7 +17,7 @@ use crate::engine::budget::BUFFERED_BYTES;
 use crate::engine::duplicates::RecentFile;
 use crate::engine::exchange;
 use crate::engine::shared::Shared;
-use crate::engine::unit::{ChainMessage, ReadCounts, ReadOutcome, UnitInfo, UnitInput, UnitMetadata};
+use crate::engine::unit::{ChainMessage, PinnedLookups, ReadCounts, ReadOutcome, UnitInfo, UnitInput, UnitMetadata};
 use crate::plan::names;
 use crate::senders;
 
@@ -27,13 +27,16 @@ const ROOM_POLL: Duration = Duration::from_millis(20);
 impl Sequencer {
     pub(super) async fn take(
         &mut self,
-        Take { mut input, reserve, mut messages, queued: _queued }: Take,
+        Take { mut input, repeat, reserve, mut messages, queued: _queued }: Take,
     ) -> Result<(), Fault> {
         self.await_room().await?;
         // A file can be left for the next generation. A stream's unit cannot, because a later unit would commit a
         // position past its records.
         if *self.wind_down.borrow() && !input.content.is_stream() {
             return Ok(());
+        }
+        if let Some(repeat) = repeat.clone() {
+            self.begin_repeat(repeat).await?;
         }
         reserve.open();
         let version = input.file.version.clone();
@@ -71,6 +74,12 @@ impl Sequencer {
                 .doing("read", input.path())?
                 .map(|(identity, content)| (identity, Some(content))),
         };
+        if let Some(repeat) = &repeat
+            && found.map(|(identity, _)| identity.digest)
+                != repeat.past.entry.input.as_ref().map(|it| it.identity.digest)
+        {
+            return Err(repeat.changed_file());
+        }
         let (Some((identity, content)), Some(ChainMessage::Begin(mut metadata))) = (found, buffered.pop_front()) else {
             let result = match input.content {
                 Content::Archive(_) => "only the members that have committed count",
@@ -81,6 +90,10 @@ impl Sequencer {
         };
         input.content_summary.content = content;
         input.grown = metadata.grown.take();
+        if repeat.is_some() {
+            // It has been neither a duplicate nor out of sequence.
+            return self.run_or_roll_back(input, Some(identity), metadata, buffered, messages).await;
+        }
         let known_by = input.content.known_by();
         let has_records = matches!(buffered.front(), Some(ChainMessage::Batch(_)));
         let is_comparable = known_by != KnownBy::Nothing && has_records;
@@ -209,7 +222,7 @@ impl Sequencer {
     ) -> Result<(), Fault> {
         let info =
             UnitInfo::of_file(self.number(), &self.shared.app.sources[input.file.source], &input.file.name, Vec::new());
-        let run = UnitRun::new(self, info, Vec::new());
+        let run = UnitRun::new(self, info, PinnedLookups::default());
         run.commit(UnitCause::File(Box::new(input), identity, outcome), ReadCounts::default())
             .await
             .map_err(Fault::from)

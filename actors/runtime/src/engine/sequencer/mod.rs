@@ -1,12 +1,14 @@
 //! The sequencer gives each unit its number, runs its records through the contexts, and decides its outcome.
 
 pub(super) mod actor;
+pub(super) mod correction;
 mod error;
 pub(super) mod expiry;
 mod handling;
 mod input_unit;
 mod outputs;
 mod pending;
+mod repeat;
 pub(super) mod replay;
 mod revisions;
 mod timekeeper;
@@ -22,6 +24,7 @@ use tokio::sync::watch;
 
 use super::checkpointer::Checkpointer;
 use super::context::Group;
+use super::script::Repeat;
 use super::shared::Shared;
 use super::sink::Sink;
 use super::trail::TrailActor;
@@ -49,13 +52,17 @@ pub(super) struct Sequencer {
     pub(super) downstream: Downstream,
     pub(super) wind_down: watch::Receiver<bool>,
     pub(super) pending: PendingState,
+    /// In a rerun, the unit that is being done again.
+    pub(super) repeat: Option<Arc<Repeat>>,
 }
 
 impl Sequencer {
-    async fn finish(&mut self, Finish { flush, is_caught_up }: &Finish) -> Result<(), Fault> {
-        self.check_unread_files(*is_caught_up).await;
-        self.advance_time();
-        self.emit_due_rows(*is_caught_up, flush).await?;
+    async fn finish(&mut self, Finish { flush, is_caught_up, ends_rerun }: &Finish) -> Result<(), Fault> {
+        if !ends_rerun {
+            self.check_unread_files(*is_caught_up).await;
+            self.advance_time();
+            self.emit_due_rows(*is_caught_up, flush).await?;
+        }
         self.shared.budget.commits_done().await;
         Ok(())
     }

@@ -124,6 +124,7 @@ impl<'a> EntryPoint<'a> {
                     channel: None,
                     sender: None,
                     consumers,
+                    withheld: run.withheld(&records),
                 };
                 let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
                 let record = |row: usize| (records[row].number, records[row].raw.as_slice().into());

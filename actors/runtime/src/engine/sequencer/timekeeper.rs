@@ -55,7 +55,7 @@ impl Timekeeper {
 
 impl Sequencer {
     pub(super) fn advance_time(&mut self) {
-        if self.pending.routers.is_empty() {
+        if self.pending.routers.is_empty() || self.repeat.is_some() {
             return;
         }
         let is_listening = self.shared.may_take_input();

@@ -1,5 +1,6 @@
 //! An entry of `sinks`.
 
+mod corrections;
 mod limits;
 mod read;
 mod sequence;
@@ -16,6 +17,7 @@ use millrace_operators::{FileFacts, FileTotals, Summaries};
 
 use super::FileName;
 
+pub(crate) use corrections::Corrections;
 pub(crate) use limits::{Gather, MaxLag};
 pub(super) use read::options;
 pub(crate) use sequence::FileSequence;
@@ -33,6 +35,7 @@ pub struct SinkPlan {
     pub(crate) sequence: Option<FileSequence>,
     pub(crate) gather: Option<Gather>,
     pub(crate) max_lag: MaxLag,
+    pub(crate) corrections: Option<Corrections>,
     /// This overrides the `retry` in `supervision`.
     pub(super) max_retries: Option<usize>,
 }

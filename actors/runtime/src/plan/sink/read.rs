@@ -8,6 +8,7 @@ use millrace_formats::{OutputFormat, Schema};
 use millrace_operators::{GraphBuilder, SINK_COLUMNS, SINK_OPTIONS, Sink, Summaries};
 
 use super::SinkPlan;
+use super::corrections::{CORRECTIONS, Corrections, Destination};
 use super::limits::{GATHER, Gather, MAX_LAG, read_max_lag};
 use super::sequence::{FIRST_SEQUENCE, FileSequence, SEQUENCE_WRAPS};
 use crate::plan::source::Environment;
@@ -36,8 +37,13 @@ const FILE_OPTIONS: &[Opt] = &[
 ];
 
 pub(in crate::plan) fn options() -> Vec<Opt> {
-    [SINK_OPTIONS, FILE_OPTIONS, &[DIRECTORY, DELIVERY, MAX_LAG, supervision::RETRY], &registry::SINKS.options()]
-        .concat()
+    [
+        SINK_OPTIONS,
+        FILE_OPTIONS,
+        &[DIRECTORY, DELIVERY, MAX_LAG, CORRECTIONS, supervision::RETRY],
+        &registry::SINKS.options(),
+    ]
+    .concat()
 }
 
 /// The options that apply to this payload, among those that do not apply to every sink.
@@ -180,10 +186,13 @@ impl SinkPlan {
         let sequence = read_sequence(options, &format, is_numbered)?;
         let has_exact_names = sequence.as_ref().is_some_and(FileSequence::is_exact);
         let config = config?;
+        let destination = Destination { schema, upsert_key: config.upsert_key(), is_immediate: is_immediate? };
+        let corrections = options.optional(CORRECTIONS, |node| Corrections::read(node, destination))?;
         Some(Self {
             summaries: summaries?,
             has_records: !sink.file_fields.is_empty(),
-            keeps_rows: false,
+            keeps_rows: corrections.is_some(),
+            corrections,
             file_name,
             sequence,
             gather: gather?,

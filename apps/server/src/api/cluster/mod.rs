@@ -58,6 +58,7 @@ pub(super) fn route(id: &str, route: Route) -> Option<Route> {
         "listRejects" => route.to(books::rejected_records),
         "replayRejects" => route.to(books::replay),
         "listSenders" | "forgetSender" => route.to(senders),
+        "applyCorrections" => route.to(correct),
         "traceRecords" => route.to(trace),
         _ => return None,
     })
@@ -79,6 +80,10 @@ async fn backup() -> HttpResponse {
         "a node cannot make a backup: a cluster's state is in etcd and in its store, and no node has all of it",
     )
     .reply()
+}
+
+async fn correct() -> HttpResponse {
+    Problem::new(StatusCode::CONFLICT, "a cluster cannot apply corrections: its shards keep no snapshots").reply()
 }
 
 async fn trace() -> HttpResponse {

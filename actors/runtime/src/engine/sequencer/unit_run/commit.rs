@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{Books, Commit, FileIdentity, LedgerEntry, Outcome};
+use millrace_checkpoint::{Books, Commit, Correction, FileIdentity, LedgerEntry, Outcome, Postings};
 use millrace_connectors::fault::Fault;
 use millrace_operators::Router;
 use tokio::sync::oneshot;
 
 use super::UnitRun;
 use crate::engine::checkpointer::Prepared;
-use crate::engine::rejects::Origin;
+use crate::engine::rejects::{Origin, slot_of};
 use crate::engine::sequencer::UnitError;
 use crate::engine::sequencer::handling::Handled;
 use crate::engine::sink::{Seal, Sealed, Sealing};
@@ -24,6 +24,7 @@ use crate::meters::SeriesValue;
 pub(in crate::engine::sequencer) enum UnitCause {
     File(Box<UnitInput>, FileIdentity, Outcome),
     Handling(Box<Handled>),
+    Correction(Box<Correction>, Postings),
     Flush,
 }
 
@@ -61,6 +62,10 @@ impl UnitRun<'_> {
                 entry.postings.get_or_insert_default().add_all(postings);
                 replayed = batches;
             }
+            UnitCause::Correction(correction, postings) => {
+                *entry.correction = Some(*correction);
+                entry.postings.get_or_insert_default().add_all(postings);
+            }
             UnitCause::Flush => {}
         }
         self.write_ledger_row(&entry).await?;
@@ -87,7 +92,11 @@ impl UnitRun<'_> {
 
     /// The entry still lacks the unit's input, outputs and rejects.
     fn ledger_entry(&mut self, counts: ReadCounts) -> LedgerEntry {
-        let segments = self.sequencer.shared.app.segments.iter().zip(&self.lookups);
+        let shared = &self.sequencer.shared;
+        let routers = shared.app.graph.stateful_steps().iter().zip(&mut self.sequencer.pending.routers);
+        let step_times = routers.filter_map(|(step, router)| slot_of(shared, step.name()).zip(router.take_record()));
+        let step_times = step_times.filter(|_| shared.app.shard().is_none()).collect();
+        let segments = shared.app.segments.iter().zip(&self.lookups.versions);
         let entry = LedgerEntry {
             unit: self.info.unit,
             committed_at: self.now,
@@ -108,7 +117,8 @@ impl UnitRun<'_> {
             handling: Added::default(),
             correction: Added::default(),
             postings: Added::default(),
-            step_times: Added::default(),
+            step_times: Added(step_times),
+            rules: Added(self.sequencer.shared.app.rules),
         };
         // The store checks this too, but only a panic here is blamed on the file.
         assert!(entry.balances(), "the books do not balance: {entry:?}");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use futures_util::future::try_join_all;
 use millrace_checkpoint::{Books, StepBooks, StepChanges};
-use millrace_connectors::clock;
+
 use millrace_connectors::fault::Fault;
 use millrace_operators::{CloseTrigger, EmittedRows, StatefulStep};
 
@@ -39,9 +39,10 @@ impl UnitRun<'_> {
 
     async fn close_some(&mut self, position: usize, trigger: CloseTrigger) -> Result<(), Fault> {
         let shared = self.sequencer.shared.clone();
+        let now = self.sequencer.now();
         let router = &mut self.sequencer.pending.routers[position];
         let step = &shared.app.graph.stateful_steps()[position];
-        let close_plan = Arc::new(router.close(CloseTrigger { now: clock::now(), ..trigger }));
+        let close_plan = Arc::new(router.close(CloseTrigger { now, ..trigger }));
         let ends = self.sequencer.downstream.contexts[step.context()].iter().map(|group| {
             group.send(EndUnit { step: position, close_plan: close_plan.clone(), info: self.info.clone() })
         });

@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
 use futures_util::future::try_join_all;
 use millrace_checkpoint::{Books, Change, HeldRecord, Received, StepBooks, StepChanges};
-use millrace_connectors::clock;
+
 use millrace_connectors::fault::Fault;
-use millrace_operators::{CloseTrigger, Delivery, Pass, PassHistory, PassOutcome};
+use millrace_operators::{Batch, CloseTrigger, Delivery, Pass, PassHistory, PassOutcome};
 
 use super::outputs::Outputs;
 use super::{Sequencer, UnitError};
@@ -73,7 +75,7 @@ pub(super) struct UnitRun<'a> {
 impl<'a> UnitRun<'a> {
     pub(super) fn new(sequencer: &'a mut Sequencer, info: UnitInfo, lookups: PinnedLookups) -> Self {
         let reserve = Reserve::new();
-        let now = clock::now();
+        let now = sequencer.now();
         reserve.open();
         Self {
             outputs: Outputs::new(&sequencer.shared.app, now),
@@ -110,7 +112,7 @@ impl<'a> UnitRun<'a> {
         self.send_to_sinks(result, permit);
         for position in 0..self.sequencer.pending.routers.len() {
             if self.sequencer.shared.app.graph.stateful_steps()[position].closes_within_units() {
-                self.close(position, CloseTrigger::default()).await?;
+                self.close(position, CloseTrigger { is_within_unit: true, ..CloseTrigger::default() }).await?;
             }
         }
         Ok(())
@@ -137,12 +139,28 @@ impl<'a> UnitRun<'a> {
         let shared = &self.sequencer.shared;
         let permit = shared.budget.for_batch(bytes.len(), &self.reserve).await;
         self.outputs.add_staged(sink, rows);
-        self.sequencer.downstream.sinks[sink].do_send(Write {
-            info: self.info.clone(),
-            rows: Rows::Staged { bytes, rows },
-            _permit: Arc::new(permit),
-            queued: shared.traffic.sinks[sink].enqueue(),
-        });
+        self.write(sink, Rows::Staged { bytes, rows }, &Arc::new(permit));
+    }
+
+    /// Gives a sink rows that have passed no step.
+    pub(super) async fn deliver(&mut self, sink: usize, columns: Vec<ArrayRef>) {
+        let shared = &self.sequencer.shared;
+        let bytes = columns.iter().map(|column| column.get_buffer_memory_size()).sum();
+        self.sequencer.supervisor.idle();
+        let permit = Arc::new(shared.budget.for_batch(bytes, &self.reserve).await);
+        self.sequencer.supervisor.working(None);
+        self.send_rows(sink, Batch::of(columns), &permit);
+    }
+
+    /// Makes these sinks write what they have gathered, and closes no window.
+    pub(super) fn flush_sinks(&mut self, sinks: &[String]) {
+        self.outputs.flush = sinks.to_vec();
+    }
+
+    /// In a rerun, the replayed records that must be rejected again.
+    pub(super) fn withheld(&self, records: &[HeldRecord]) -> Vec<(usize, Arc<str>)> {
+        let repeat = self.sequencer.repeat.as_ref();
+        repeat.map(|repeat| repeat.withheld(records.len(), |row| records[row].number)).unwrap_or_default()
     }
 
     /// Runs rows that are not input records.
@@ -181,6 +199,7 @@ impl<'a> UnitRun<'a> {
             pending.routers[position].complete(&mut pass, routed, replies)?;
         }
         shared.stats.samples.lock().observe(&pass, self.info.path.as_deref(), |row| origin.number(row));
+        let written = self.sequencer.repeat.as_ref().and_then(|repeat| repeat.written_records(&pass));
         let records = pass.records();
         let history = pass.take_history();
         let PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses } = pass.finish();
@@ -188,7 +207,7 @@ impl<'a> UnitRun<'a> {
         self.throttle(pauses).await;
         Ok(PassResult {
             deliveries,
-            rejects: Rejects { lines: rejects, consumers, origin },
+            rejects: Rejects { lines: rejects, consumers, origin, written },
             books,
             partial,
             records,
@@ -210,24 +229,38 @@ impl<'a> UnitRun<'a> {
         self.sequencer.supervisor.working(self.info.file.as_ref());
     }
 
+    fn write(&self, sink: usize, rows: Rows, permit: &Arc<Permit>) {
+        let queued = self.sequencer.shared.traffic.sinks[sink].enqueue();
+        self.sequencer.downstream.sinks[sink].do_send(Write {
+            info: self.info.clone(),
+            rows,
+            _permit: permit.clone(),
+            queued,
+        });
+    }
+
+    fn send_rows(&mut self, sink: usize, batch: Batch, permit: &Arc<Permit>) {
+        let app = &self.sequencer.shared.app;
+        self.outputs.add(app, sink, &batch);
+        if !app.sinks[sink].discards() {
+            self.write(sink, Rows::Table(batch), permit);
+        }
+    }
+
     fn send_to_sinks(&mut self, mut result: PassResult, permit: Permit) {
         let permit = Arc::new(permit);
         self.send_to_trail(&mut result, &permit);
         let PassResult { deliveries, rejects, .. } = result;
-        let app = &self.sequencer.shared.app;
-        let write = |sink: usize, rows| {
-            self.sequencer.downstream.sinks[sink].do_send(Write {
-                info: self.info.clone(),
-                rows,
-                _permit: permit.clone(),
-                queued: self.sequencer.shared.traffic.sinks[sink].enqueue(),
-            });
-        };
-        for Delivery { sink, batch } in deliveries {
-            self.outputs.add(app, sink, &batch);
-            if !app.sinks[sink].discards() {
-                write(sink, Rows::Table(batch));
+
+        for Delivery { sink, mut batch } in deliveries {
+            if let Some(written) = &rejects.written {
+                batch.live = &batch.live
+                    & &BooleanBuffer::collect_bool(batch.live.len(), |row| written.value(batch.origin(row)));
+                if batch.live.count_set_bits() == 0 {
+                    continue;
+                }
             }
+            self.send_rows(sink, batch, &permit);
         }
         for alike in rejects.lines.chunk_by(|one, next| one.reason() == next.reason()) {
             match self.rejects.get_mut(alike[0].reason()) {
@@ -236,8 +269,9 @@ impl<'a> UnitRun<'a> {
             }
         }
         if !rejects.lines.is_empty() {
-            self.outputs.add_rejects(app, rejects.lines.len());
-            write(app.sinks.len(), Rows::Rejects(Box::new(rejects)));
+            let app = &self.sequencer.shared.app;
+            self.outputs.add_rejects(app, rejects.written_lines().count());
+            self.write(app.sinks.len(), Rows::Rejects(Box::new(rejects)), &permit);
         }
     }
 

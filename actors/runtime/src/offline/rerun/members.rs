@@ -1,9 +1,10 @@
 //! Finds the members of zip and tar archives again, for a rerun.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use millrace_checkpoint::{Digest, Input, LedgerEntry};
 use millrace_connectors::disk::ensure_path;
@@ -33,18 +34,20 @@ pub(super) struct MemberFinder<'a> {
     app: &'a AppPlan,
     /// The archives' own units by their names, oldest first.
     archives: HashMap<&'a [u8], Vec<(&'a LedgerEntry, &'a Input)>>,
+    /// Files that the user has named.
+    named: &'a [PathBuf],
     /// The members of the archive that was unpacked last. The next member is most likely among them.
     unpacked: HashMap<Digest, Member>,
 }
 
 impl<'a> MemberFinder<'a> {
-    /// `archives` has the newest unit first.
-    pub(super) fn new(app: &'a AppPlan, archives: &'a [LedgerEntry]) -> Self {
+    /// `archives` has the oldest unit first.
+    pub(super) fn new(app: &'a AppPlan, archives: impl Iterator<Item = &'a LedgerEntry>, named: &'a [PathBuf]) -> Self {
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        for (entry, input) in archives.iter().rev().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
+        for (entry, input) in archives.filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
             by_name.entry(&input.name[..]).or_default().push((entry, input));
         }
-        Self { app, archives: by_name, unpacked: HashMap::new() }
+        Self { app, archives: by_name, named, unpacked: HashMap::new() }
     }
 
     /// Puts the bytes that this unit has read at `target`. Returns false if no archive has them any more.
@@ -58,13 +61,17 @@ impl<'a> MemberFinder<'a> {
         let scratch = target.parent().unwrap_or(target);
         ensure_path(scratch)?;
         let digest = &member.identity.digest;
-        let above = Path::new(std::ffi::OsStr::from_bytes(&member.name)).ancestors();
+        let above = Path::new(OsStr::from_bytes(&member.name)).ancestors();
         // An archive that was mended and retried has several units.
         let namesakes = above.filter_map(|name| self.archives.get(name.as_os_str().as_bytes())).flatten();
         for (entry, input) in namesakes.filter(|(entry, input)| entry.unit > unit && member.is_member_of(input)) {
             if self.unpacked.contains_key(digest) {
                 break;
-            } else if let Some(path) = archive::find(self.app, source, entry, input)? {
+            }
+            let has_its_name =
+                |path: &&PathBuf| path.file_name() == Path::new(OsStr::from_bytes(&input.name)).file_name();
+            let named = self.named.iter().find(has_its_name).cloned();
+            if let Some(path) = archive::find(self.app, source, entry, input)?.or(named) {
                 self.unpacked = unpack(&path, scratch)?.into_iter().collect();
             }
         }
