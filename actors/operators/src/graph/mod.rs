@@ -18,6 +18,7 @@ use arrow_array::{ArrayRef, Int64Array, StringViewArray};
 use millrace_checkpoint::StoreError;
 use millrace_formats::{Malformed, Records, Schema};
 
+use crate::consumers::SINK_LABEL;
 use crate::pass::Reason;
 use crate::stateful::Sender;
 use crate::steps::{Stateless, StepRun, Union};
@@ -133,7 +134,7 @@ impl Step {
                 let Some(mut batch) = pass.get(*input) else { return Ok(None) };
                 operator.apply(&mut batch, &mut StepRun { step: &self.label, pass, lookups })?;
                 // A sink has delivered its rows by now.
-                if !self.label.starts_with(builder::SINK_LABEL) {
+                if !self.label.starts_with(SINK_LABEL) {
                     pass.withhold(&self.label, &mut batch);
                 }
                 Some(batch)
