@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::{AppStore, Change, StoreError, durable};
@@ -23,6 +24,8 @@ pub(crate) struct TrailEnd {
     /// The first frame of the newest file.
     pub(super) file: Position,
     pub(super) length: u64,
+    /// The retention that the app had. It applies to what is left when the app writes no trail any more.
+    pub(super) keep: Duration,
 }
 
 /// A file whose first `length` bytes have committed. Those never change.
@@ -126,6 +129,7 @@ pub(crate) fn recover(directory: &Path, store: &AppStore) -> Result<(), Fault> {
 pub(crate) fn expire(app: &AppPlan, directory: &Path, store: &AppStore) -> Result<(), Fault> {
     let Some(end) = TrailEnd::committed(store)? else { return Ok(()) };
     let clock = store.retention_clock(clock::now())?;
+    let keep = if app.has_trail() { app.trail_keep() } else { end.keep };
     let files = committed(directory, store)?;
     for (at, (first, most)) in files.iter().enumerate() {
         let Some(reader) = FrameReader::open(&path_of(directory, *first), *most)? else { continue };
@@ -133,7 +137,7 @@ pub(crate) fn expire(app: &AppPlan, directory: &Path, store: &AppStore) -> Resul
         let index = stored_index(&reader).ok().flatten();
         let last = index.map_or(at_the_latest, |(index, _)| index.extent.last_unit());
         let is_expired = match store.entry(last)? {
-            Some(entry) => clock.age(last, entry.committed_at) >= app.trail_keep(),
+            Some(entry) => clock.age(last, entry.committed_at) >= keep,
             None => last < store.oldest_unit()?,
         };
         // The writer may still append to the newest file.

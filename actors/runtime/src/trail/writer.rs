@@ -87,7 +87,7 @@ impl TrailWriter {
         let open = self.file_for(unit)?;
         let open = self.open.insert(open);
         open.append(&Head::End(end), &[])?;
-        Ok(TrailEnd { unit, file: open.first, length: open.length })
+        Ok(TrailEnd { unit, file: open.first, length: open.length, keep: self.app.trail_keep() })
     }
 
     /// The file for this unit's next frame.
