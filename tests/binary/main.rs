@@ -65,5 +65,6 @@ mod stored_state;
 mod structure;
 mod supervision;
 mod surroundings;
+mod trace;
 mod uploads;
 mod workload;

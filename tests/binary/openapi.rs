@@ -40,6 +40,7 @@ retryFiles POST /v1/apps/rating/files/retry
 countRejects GET /v1/apps/rating/rejects
 listRejects GET /v1/apps/rating/rejects/records
 replayRejects POST /v1/apps/rating/rejects/replay
+traceRecords GET /v1/apps/rating/trace?limit=1000
 listSenders GET /v1/apps/rating/senders
 forgetSender DELETE /v1/apps/rating/senders?source=switches
 backup POST /v1/backup
@@ -68,6 +69,7 @@ fn site() -> Site {
 #[test]
 fn the_document_is_valid_and_every_operation_answers_as_it_says() {
     let site = site();
+    site.edit("sinks:\n", "trace: { by: imsi }\nsinks:\n");
     assert_eq!(refused_operations(&site, &site.serve("")), ["forgetNode"]);
 }
 
@@ -79,7 +81,7 @@ fn so_they_do_on_a_node_of_a_cluster() {
     cluster.wait_settled();
     let has_first = |name: &&str| cluster.holder("files-0") == *name;
     let other = ["a", "b"].into_iter().find(|name| !has_first(name)).unwrap();
-    assert_eq!(refused_operations(&cluster.site, &cluster.nodes[other]), ["backup"]);
+    assert_eq!(refused_operations(&cluster.site, &cluster.nodes[other]), ["backup", "traceRecords"]);
 }
 
 #[test]
