@@ -17,6 +17,7 @@ import lookups
 import nested
 import operators
 import streams
+import tracing
 import workload
 from other_formats import FORMATS
 from peers import PEERS
@@ -231,6 +232,11 @@ class Bench:
         for _ in range(self.runs):
             cluster.takeover(self.data, self.scratch / "site", self.data.files(REFERENCE_FILES))
 
+    def trace(self) -> None:
+        """The reference job with and without `trace`; and searches among 100 million records in 100,000 units."""
+        tracing.cost(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
+        tracing.search(self.scratch / "site", self.runs)
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -266,7 +272,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     for part in [
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
         Bench.formats, Bench.containers, Bench.large_xml, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads,
-        Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.cluster, Bench.takeover, Bench.idle,
+        Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.cluster, Bench.takeover, Bench.trace, Bench.idle,
     ]
 }  # fmt: skip
 
