@@ -7,7 +7,8 @@ use super::model::cases;
 use super::*;
 
 const SECOND: i64 = 1_000_000;
-const BANDS: &str = "night 23:30-02:30; feast holiday; peak mon-fri 08:00-12:00, 13:00-18:00; weekend Sat,Sunday; rest";
+const BANDS: &str =
+    "night 23:30-02:30; feast holiday; peak: mon - fri 8:00-12:00, 13:00 \u{2013} 18:00; weekend Sat,Sunday; rest";
 const HOLIDAYS: [Date; 2] = [date(2026, 3, 30), date(2026, 10, 24)];
 
 /// Days on which the clocks change: by an hour, at midnight, by half an hour, and by a whole day.
@@ -96,6 +97,7 @@ fn bands_that_could_be_misread_are_refused() {
         (app("peak 08:00-08:00; rest"), "ends when it begins"),
         (app("peak mon 08:00-12:00, tue 09:00-13:00; rest"), "a day after a time"),
         (app("mon-fri 08:00-18:00; rest"), "must begin with its name"),
+        (app("sat - sun; rest"), "has `-sun`"),
         (app("sat, sun; rest"), "must begin with its name"),
         (app("08:00-18:00; rest"), "must begin with its name"),
         (app("peak 8-18; rest"), "has `8-18`"),

@@ -39,7 +39,7 @@ fn day_named(word: &str) -> Option<usize> {
 
 /// The days of `sat`, `mon-fri` or `fri-mon`.
 fn days_of(word: &str) -> Option<Vec<usize>> {
-    let Some((first, last)) = word.split_once(DASHES) else { return Some(vec![day_named(word)?]) };
+    let Some((first, last)) = word.split_once('-') else { return Some(vec![day_named(word)?]) };
     let [first, last] = [first, last].map(|name| day_named(name).filter(|day| *day != HOLIDAY));
     let first = first?;
     Some((0..=(last? + 7 - first) % 7).map(|step| (first + step) % 7).collect())
@@ -53,7 +53,7 @@ fn minute_of(time: &str) -> Option<u16> {
 }
 
 fn minutes_of(word: &str) -> Option<Range<u16>> {
-    let (start, end) = word.split_once(DASHES)?;
+    let (start, end) = word.split_once('-')?;
     let start = minute_of(start).filter(|start| *start < DAY_MINUTES)?;
     Some(start..minute_of(end).map(|end| if end == 0 { DAY_MINUTES } else { end })?)
 }
@@ -61,10 +61,13 @@ fn minutes_of(word: &str) -> Option<Range<u16>> {
 impl<'a> Rule<'a> {
     fn parse(text: &'a str) -> Result<Self, Failure> {
         let refusal = |why: &str| Failure::from(format!("the band `{}` {why}", excerpt(text)));
-        let mut words = text.split(|c: char| c.is_whitespace() || c == ',').filter(|word| !word.is_empty());
-        let band = words.next().unwrap_or_default();
+        let is_separator = |c: char| c.is_whitespace() || c == ',';
+        let (band, rest) = text.split_once(is_separator).unwrap_or((text, ""));
+        let band = band.strip_suffix(':').unwrap_or(band);
+        // A range may have spaces around its dash.
+        let rest = Vec::from_iter(rest.split(DASHES).map(str::trim)).join("-");
         let mut rule = Self { text, band, days: Vec::new(), minutes: Vec::new() };
-        for word in words {
+        for word in rest.split(is_separator).filter(|word| !word.is_empty()) {
             match (days_of(word), minutes_of(word)) {
                 // In `mon 08:00-12:00, tue 09:00-13:00`, each day would get both times.
                 (Some(_), _) if !rule.minutes.is_empty() => {
