@@ -13,6 +13,7 @@ use super::titles::HeaderSearch;
 use crate::input::columns::{ColumnParser, TextBuffer};
 use crate::input::config::{RecordType, Role};
 use crate::input::decoder::Decoder;
+use crate::input::editing::FieldEditError;
 use crate::input::error::too_long;
 use crate::input::lines::text_start;
 use crate::input::margins::MarginLine;
@@ -96,6 +97,20 @@ impl Decoder for CsvDecoder<'_> {
             }
         };
         schema.fields.iter().zip(&column_map.columns).map(column).collect()
+    }
+
+    fn with_field(
+        &self,
+        raw: &RawRecords,
+        record_type: usize,
+        field: usize,
+        value: &str,
+    ) -> Result<Vec<u8>, FieldEditError> {
+        let index = &raw.records[0].index;
+        let spans = &self.spans[index.start as usize..index.end as usize];
+        let span = self.column_of(record_type, field).and_then(|column| spans.get(column));
+        let why = || self.quote_errors.get(&0).map_or("the record lacks its column".to_owned(), QuoteError::to_string);
+        self.options.dialect.with_value(&raw.bytes, span.ok_or_else(|| FieldEditError::NotFound(why()))?.range(), value)
     }
 
     fn titles(&self) -> &[MarginLine] {

@@ -2,6 +2,7 @@
 
 mod decoder;
 pub(crate) mod dialect;
+mod editing;
 mod encoder;
 mod error;
 mod header;

@@ -10,6 +10,7 @@ use super::slicer::width;
 use super::{Content, FixedOptions};
 use crate::input::config::Role;
 use crate::input::decoder::Decoder;
+use crate::input::editing::FieldEditError;
 use crate::input::error::FormatError;
 use crate::input::lines::Lines;
 use crate::input::raw::RawRecord;
@@ -149,6 +150,16 @@ impl Decoder for FixedDecoder<'_> {
     fn load_batch(&mut self, raw: &mut RawRecords) -> Result<(), InputError> {
         self.usual_lengths = serde_json::from_slice(&raw.preamble).unwrap_or_default();
         Ok(())
+    }
+
+    fn with_field(
+        &self,
+        raw: &RawRecords,
+        record_type: usize,
+        field: usize,
+        value: &str,
+    ) -> Result<Vec<u8>, FieldEditError> {
+        self.options.with_value(&raw.bytes, &self.config.record_types[record_type].schema.fields, field, value)
     }
 
     fn take_preamble(&mut self) -> Option<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! Formats with fields at fixed offsets: fixed-width text, binary structures, and records that are a single field.
 
 mod decoder;
+mod editing;
 mod encoder;
 mod joined;
 mod lengths;

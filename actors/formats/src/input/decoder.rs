@@ -2,6 +2,7 @@
 
 use arrow_array::ArrayRef;
 
+use super::editing::FieldEditError;
 use super::margins::MarginLine;
 use super::row_errors::RowErrors;
 use crate::{InputError, RawRecords};
@@ -34,6 +35,17 @@ pub(crate) trait Decoder {
     /// What the decoder has learnt from the whole of the last batch, and needs to read some of its records again.
     fn take_preamble(&mut self) -> Option<Vec<u8>> {
         None
+    }
+
+    /// The only record of the last batch, with a new value in one field of this record type.
+    fn with_field(
+        &self,
+        _: &RawRecords,
+        _record_type: usize,
+        _field: usize,
+        _: &str,
+    ) -> Result<Vec<u8>, FieldEditError> {
+        Err(FieldEditError::Unsupported)
     }
 
     /// Whether a quote can make a record continue on the next line.

@@ -7,6 +7,7 @@ pub(crate) mod config;
 pub(crate) mod decoded;
 pub(crate) mod decoder;
 mod dispatch;
+pub(crate) mod editing;
 pub(crate) mod envelope;
 pub(crate) mod error;
 pub(crate) mod format;

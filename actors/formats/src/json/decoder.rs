@@ -10,6 +10,7 @@ use super::path::checked_steps;
 use super::{Framing, JsonOptions, columns};
 use crate::input::columns::{ColumnParser, ValueOptions};
 use crate::input::decoder::Decoder;
+use crate::input::editing::FieldEditError;
 use crate::input::lines::Lines;
 use crate::input::row_errors::RowErrors;
 use crate::value::excerpt;
@@ -90,6 +91,16 @@ impl Decoder for JsonDecoder<'_> {
         let fields = &self.config.record_types[record_type].schema.fields;
         let parser = ColumnParser { value_options: self.value_options, local: &self.config.local };
         columns(fields, fields.iter().map(checked_steps), parser, rows.iter().map(|row| raw.slice(*row)), errors)
+    }
+
+    fn with_field(
+        &self,
+        raw: &RawRecords,
+        record_type: usize,
+        field: usize,
+        value: &str,
+    ) -> Result<Vec<u8>, FieldEditError> {
+        super::editing::with_value(&raw.bytes, &self.config.record_types[record_type].schema.fields[field], value)
     }
 
     fn envelope(&self) -> &[u8] {

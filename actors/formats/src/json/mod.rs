@@ -2,6 +2,7 @@
 
 mod decoder;
 mod document;
+mod editing;
 mod encoder;
 mod error;
 mod extract;

@@ -8,6 +8,7 @@ use memchr::memmem;
 use super::{NameValueOptions, is_repeated};
 use crate::input::columns::{ColumnParser, TextBuffer};
 use crate::input::decoder::Decoder;
+use crate::input::editing::FieldEditError;
 use crate::input::lines::Lines;
 use crate::input::row_errors::RowErrors;
 use crate::nested::ListBuilder;
@@ -15,7 +16,7 @@ use crate::value::excerpt;
 use crate::{DecodingConfig, Field, InputError, RawRecords};
 
 #[derive(Debug, thiserror::Error)]
-enum PairError {
+pub(super) enum PairError {
     #[error("`{0}` is not a pair; put its value in quotes, or set `delimiter` and `separator` in the format")]
     NotAPair(String),
     #[error("a quote opens and never closes")]
@@ -24,7 +25,7 @@ enum PairError {
 
 impl NameValueOptions {
     /// Calls `visit` with each name and its value. The value still has its quotes.
-    fn pairs<'r>(&self, record: &'r [u8], mut visit: impl FnMut(&[u8], &'r [u8])) -> Result<(), PairError> {
+    pub(super) fn pairs<'r>(&self, record: &'r [u8], mut visit: impl FnMut(&[u8], &'r [u8])) -> Result<(), PairError> {
         let separator = self.separators.separator.as_bytes();
         let is_by_paragraph = self.lines.is_by_paragraph;
         let delimiter = if is_by_paragraph { b"\n" } else { self.separators.delimiter.as_bytes() };
@@ -90,6 +91,16 @@ impl<'a> NameValueDecoder<'a> {
 impl Decoder for NameValueDecoder<'_> {
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         self.lines.frame(input, is_last)
+    }
+
+    fn with_field(
+        &self,
+        raw: &RawRecords,
+        record_type: usize,
+        field: usize,
+        value: &str,
+    ) -> Result<Vec<u8>, FieldEditError> {
+        self.options.with_value(&raw.bytes, &self.config.record_types[record_type].schema.fields[field], value)
     }
 
     fn columns(

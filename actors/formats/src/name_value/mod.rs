@@ -1,6 +1,7 @@
 //! Text of `name=value` pairs, with a record on each line or in each paragraph.
 
 mod decoder;
+mod editing;
 mod encoder;
 
 use crate::input::margins::FOOTER;
