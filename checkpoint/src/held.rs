@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 
 use crate::codec::{Added, Format};
 use crate::database::Family;
-use crate::{AppStore, Change, Replay, StoreError, Sums, Tally, Writes, codec};
+use crate::{Account, AppStore, Change, Replay, StoreError, Sums, Tally, Writes, codec};
 
 pub(crate) const HELD: &[u8] = b"r";
 
@@ -50,6 +50,14 @@ pub struct HeldField {
 }
 
 impl Held {
+    /// The account that has its records.
+    pub fn account(&self) -> Account {
+        match &*self.kind {
+            HeldKind::Refused { sent_in, .. } => Account::Refusals(*sent_in),
+            HeldKind::Records | HeldKind::Rows { .. } => Account::Rejects(self.origin.of_unit),
+        }
+    }
+
     /// The approximate size in memory.
     pub fn bytes(&self) -> usize {
         self.preamble.len() + self.records.iter().map(HeldRecord::bytes).sum::<usize>()
@@ -144,6 +152,23 @@ impl AppStore {
             Ok(ControlFlow::Break(()))
         })?;
         Ok(found)
+    }
+
+    /// Those of the `units` that have held rejects, oldest first.
+    pub fn units_with_held(&self, units: Range<u64>) -> Result<Vec<u64>, StoreError> {
+        let mut found = Vec::new();
+        loop {
+            let from = found.last().map_or(units.start, |last| last + 1);
+            let mut next = None;
+            self.database().scan_from(None, Family::Held, HELD, &key((from, 0)), |key, _| {
+                next = key.first_chunk().copied().map(u64::from_be_bytes);
+                Ok(ControlFlow::Break(()))
+            })?;
+            match next.filter(|unit| *unit < units.end) {
+                Some(unit) => found.push(unit),
+                None => return Ok(found),
+            }
+        }
     }
 
     /// Deletes the rejects of units that never committed, before new units reuse those numbers.

@@ -131,11 +131,6 @@ impl LedgerEntry {
         self.books.balance() && self.steps.values().all(|step| step.rows.balance())
     }
 
-    /// Whether rejects may be held under this unit's number.
-    pub fn may_hold(&self) -> bool {
-        !self.rejects.is_empty() || self.outputs.iter().any(|output| output.refused > 0)
-    }
-
     pub fn has_records(&self) -> bool {
         self.books.read + self.handed_on > 0
     }

@@ -146,13 +146,12 @@ impl LedgerEntry {
 
 /// Works out a correction's postings: those of the rerun's units, less those of the original units.
 ///
-/// Give it every unit from the correction's `first_unit` on, earlier corrections too. Sinks are left out, because the
+/// For a unit that was corrected before, the original is the entry of that earlier rerun. Sinks are left out, because the
 /// correction posts the rows that it really sends. So are refused rows, which a correction must leave held.
 #[derive(Default)]
 pub struct Restatement {
     difference: Postings,
-    /// The balances of the steps after the rerun's last unit.
-    closing: Postings,
+
     /// The units that have replayed refused rows. A rerun has no such rows, so their books cannot be compared.
     resending: BTreeSet<u64>,
 }
@@ -169,11 +168,8 @@ impl Restatement {
         postings.lines().for_each(|(line, tally)| self.add(entry.unit, line, &-tally));
     }
 
-    /// Call it in the order of the units.
     pub fn add_rerun(&mut self, entry: &LedgerEntry) {
-        self.closing = entry.all_postings();
-        self.closing.clone().lines().for_each(|(line, tally)| self.add(entry.unit, line, tally));
-        self.closing.remove(|line| line.movement != Movement::Closing || !matches!(line.account, Account::Step(_)));
+        entry.all_postings().lines().for_each(|(line, tally)| self.add(entry.unit, line, tally));
     }
 
     fn add(&mut self, unit: u64, line: &Line, tally: &Tally) {
@@ -187,8 +183,7 @@ impl Restatement {
         }
     }
 
-    pub fn postings(mut self) -> Postings {
-        self.difference.add_all(self.closing);
+    pub fn postings(self) -> Postings {
         self.difference
     }
 }

@@ -11,8 +11,8 @@ use crate::codec::{Added, Format};
 use crate::database::Family;
 use crate::steps::{STEPS, StoredSteps};
 use crate::{
-    Access, Change, Database, Digest, Held, HeldKey, KnownBy, LedgerEntry, Outcome, RetentionClock, StepChanges,
-    StoreError, Totals, Writes, codec,
+    Access, Account, Change, Database, Digest, Held, HeldKey, KnownBy, LedgerEntry, Movement, Outcome, RetentionClock,
+    StepChanges, StoreError, Tally, Totals, Writes, codec,
 };
 
 pub const LEDGER_RETENTION: Duration = Duration::from_secs(90 * 86_400);
@@ -176,12 +176,13 @@ impl AppStore {
     /// that `keeps` accepts remain, with their held rejects.
     pub fn narrow(&self, keeps: impl Fn(&LedgerEntry) -> bool, totals: Totals) -> Result<(), StoreError> {
         let head = self.head()?;
+        let with_held = self.units_with_held(0..head.next_unit)?;
         let mut writes = Writes::default();
         self.ledger(u64::MAX, |entry| {
             if !keeps(&entry) {
                 writes.delete(&unit_key(LEDGER, entry.unit));
                 duplicate_keys(&entry).for_each(|key| writes.delete(&key));
-                if entry.may_hold() {
+                if with_held.binary_search(&entry.unit).is_ok() {
                     self.release(&mut writes, entry.unit..entry.unit + 1);
                 }
             }
@@ -205,8 +206,10 @@ impl AppStore {
         self.database.get(&unit_key(LEDGER, unit))
     }
 
-    /// Records how many of a unit's rows a sink's destination refused. Repeating the call changes nothing.
-    pub fn note_refused(&self, unit: u64, sink: &str, rows: u64) -> Result<(), StoreError> {
+    /// Records the rows of a unit that a sink's destination refused, and whether they are held. Repeating
+    /// the call changes nothing.
+    pub fn note_refused(&self, unit: u64, sink: &str, refused: &Tally, are_held: bool) -> Result<(), StoreError> {
+        let rows = refused.count.cast_unsigned();
         let _alone = self.changing_head.lock();
         let Some(mut entry) = self.entry(unit)? else { return Ok(()) };
         let mut head = self.head()?;
@@ -214,6 +217,12 @@ impl AppStore {
         for output in entry.outputs.iter_mut().filter(|output| output.sink == sink) {
             let total = head.totals.refused_by_sink.entry(sink.to_owned()).or_default();
             *total = *total + rows - std::mem::replace(&mut output.refused, rows);
+        }
+        if let Some(postings) = &mut *entry.postings {
+            postings.remove(|line| line.movement == Movement::Refused && line.place == sink);
+            let accounts =
+                [Account::Sink(sink.to_owned())].into_iter().chain(are_held.then_some(Account::Refusals(unit)));
+            accounts.for_each(|account| postings.post(account, Movement::Refused, sink, refused));
         }
         writes.put(&unit_key(LEDGER, unit), &entry);
         writes.put(HEAD, &head);

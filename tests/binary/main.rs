@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod alerts;
+mod amend;
 mod api;
 mod archives;
 mod authoring;
@@ -49,7 +50,9 @@ mod posts;
 mod power_loss;
 mod publishers;
 mod rating_steps;
+mod reconcile;
 mod recovery;
+mod released_keys;
 mod reprocess;
 mod rotation;
 mod s3;

@@ -16,6 +16,8 @@ use crate::pass::{RowSelection, rows_of};
 // no dot.
 pub(crate) const METER_LABEL: &str = "meter.";
 pub(crate) const EXPLODE_LABEL: &str = "explode.";
+/// For a record that was the first with its key at a `dedup`, and has released the key.
+const RELEASED_LABEL: &str = "released.";
 pub(crate) const SINK_LABEL: &str = "sink.";
 
 /// Records that one sink or step has consumed one copy of a record.
@@ -30,7 +32,7 @@ pub struct Consumption {
 impl Consumption {
     /// Whether the step only observed the record. A replay can then go ahead even if the step has been removed.
     pub fn is_only_observed(&self) -> bool {
-        [METER_LABEL, EXPLODE_LABEL].iter().any(|start| self.label.starts_with(start))
+        [METER_LABEL, EXPLODE_LABEL, RELEASED_LABEL].iter().any(|start| self.label.starts_with(start))
     }
 }
 
@@ -98,7 +100,17 @@ impl From<SelectedConsumers> for ConsumerLog {
 #[derive(Default)]
 pub(crate) struct SkippedRows(Vec<(usize, Vec<u8>)>);
 
+impl FromIterator<usize> for SkippedRows {
+    fn from_iter<T: IntoIterator<Item = usize>>(rows: T) -> Self {
+        Self(rows.into_iter().map(|row| (row, Vec::new())).collect())
+    }
+}
+
 impl SkippedRows {
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
     pub(crate) fn memos(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.0.iter().map(|(row, memo)| (*row, &memo[..]))
     }
@@ -193,6 +205,24 @@ impl ConsumerLog {
         // In format version 1 the memo is empty.
         skipped.0.retain(|(row, memo)| memo.is_empty() || memo.chunks(HASH_BYTES).any(|hash| hash == hashes.get(*row)));
         (skipped, Memos::Given(all))
+    }
+
+    /// The rows of a replay that were the first with this very key at a `dedup`, and have released it.
+    pub(crate) fn first_with_key(&self, step: &str, batch: &Batch, key: &[ArrayRef]) -> Vec<usize> {
+        if self.earlier.is_empty() {
+            return Vec::new();
+        }
+        let hashes = Memos::hashes_of(key.to_vec());
+        let released = self.skipped(&format!("{RELEASED_LABEL}{step}"), batch);
+        released.memos().filter(|(row, hash)| *hash == hashes.get(*row)).map(|(row, _)| row).collect()
+    }
+
+    /// Takes back what a `dedup` has consumed of the `released` rows in this pass, and logs the `first` with their key.
+    pub(crate) fn release(&mut self, step: &str, released: &Batch, first: &Batch, key: &[ArrayRef]) {
+        for (_, batch, _) in self.consumed.iter_mut().filter(|(label, ..)| **label == *step) {
+            batch.live = &batch.live & &!&released.live;
+        }
+        self.add(&format!("{RELEASED_LABEL}{step}").into(), first, Some(Memos::hashes_of(key.to_vec())));
     }
 
     /// The rows of a replay whose memo differs from the one that this step logged before, if a sink or step has

@@ -9,6 +9,7 @@ mod file_values;
 mod graph;
 mod grouping;
 mod lookups;
+mod measures;
 mod pass;
 mod registry;
 mod segment;
@@ -30,9 +31,10 @@ pub use graph::{
 };
 pub use grouping::{Grouping, read_pattern};
 pub use lookups::{DatedVersion, Lookups};
+pub use measures::{MEASURES, Measure, MeasureColumn, MeasureColumns};
 pub use pass::{
-    Batch, CheckedKeys, Delivery, ExchangeBatch, Fate, HistoryEvent, Pass, PassHistory, PassOutcome, RecordNumbers,
-    Refusal, Reject, TracedValues,
+    Batch, CheckedKeys, Delivery, ExchangeBatch, Fate, Flow, HistoryEvent, Pass, PassHistory, PassOutcome,
+    RecordNumbers, Refusal, Reject, TracedValues,
 };
 pub use segment::{LoadSteps, SEGMENT_OPTIONS, SEGMENT_REPEATS, SEGMENT_STEPS, Segment, Store};
 pub use stateful::{

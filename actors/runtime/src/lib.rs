@@ -26,10 +26,13 @@ pub mod supervisor;
 pub mod trail;
 mod values;
 
-pub use audit::{HeldReject, LedgerCursor, LedgerPage, Query, Question, RejectCount, RejectList};
-pub use engine::Replayed;
+pub use audit::{
+    AccountReport, AmendRequest, Discrepancy, EditRequest, HeldReject, LedgerCursor, LedgerPage, Query, Question,
+    Reconciliation, RejectCount, RejectList, ReportLine, Side, WriteOffRequest,
+};
+pub use engine::{AmendAnswer, Amended, Replayed};
 pub use errors::{EditError, RequestError, RunError, StartError};
-pub use ledger_row::{Changes, EditRow, LedgerRow, OUTCOMES, OutputRow, WrittenOffRow};
+pub use ledger_row::{Changes, EditRow, Figures, LedgerRow, MeasureLine, OUTCOMES, OutputRow, WrittenOffRow};
 pub use lookup_manager::{
     BadLine, Entry, Export, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, SegmentStatus,
 };
@@ -41,7 +44,8 @@ pub use observe::{
 };
 pub use offline::{
     AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, Rejection, Rerun, RerunRequest, Runner,
-    SinkReport, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments, work_out_corrections,
+    SinkReport, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments, plan_edits,
+    work_out_corrections,
 };
 pub use plan::{AppError, AppPlan, Outline, OutlineNode};
 pub use senders::{Gap, SenderStatus};

@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
 use millrace_formats::value::{Printer, parse_column};
-use millrace_formats::{Schema, Type};
+use millrace_formats::{OutputFormat, Schema, Type};
 use serde_json::Value;
 
 /// Why the `key` of a request is not a key of these fields.
@@ -47,4 +47,12 @@ pub(crate) fn json_value(ty: Type, column: &ArrayRef, row: usize) -> Value {
         (Type::Int | Type::Float | Type::Bool, Some(text)) => text.parse().unwrap_or(Value::String(text)),
         (_, Some(text)) => Value::String(text),
     }
+}
+
+/// A row has no bytes of its own, so a reject shows it as a line of CSV.
+pub(crate) fn csv_line(schema: &Schema, columns: &[ArrayRef], row: usize) -> Vec<u8> {
+    let mut line = Vec::new();
+    OutputFormat::default().encode_rows(schema, columns, &[row], &mut line);
+    line.pop();
+    line
 }

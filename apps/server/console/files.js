@@ -23,13 +23,41 @@ import {
 } from "./widgets.js";
 
 const PAGE = 50;
-const OUTCOMES = ["committed", "duplicate", "failed", "replayed", "flushed", "received", "expired"];
+const OUTCOMES = [
+  "committed",
+  "duplicate",
+  "failed",
+  "replayed",
+  "flushed",
+  "received",
+  "expired",
+  "edited",
+  "written_off",
+  "corrected",
+];
 
 /** @param {Record<string, unknown>} map */
 const listed = (map) =>
   Object.entries(map)
     .map(([name, value]) => `${name} ${value}`)
     .join(", ");
+
+/**
+ * What an operator has edited, written off or corrected in this unit.
+ * @param {{ edits?: any[], written_off?: any[], corrected?: Record<string, any> }} unit
+ */
+const changesOf = ({ edits = [], written_off = [], corrected = {} }) => [
+  ...edits.slice(0, PAGE).flatMap(({ id, before, after }) => [
+    [`${id} before`, h("code", {}, before.raw)],
+    [`${id} after`, h("code", {}, after.raw)],
+  ]),
+  ["More edits", edits.length > PAGE ? grouped(edits.length - PAGE) : null],
+  ...written_off.map(({ step, records }) => ["Written off", `${count(records, "reject")} of ${step}`]),
+  ...Object.entries(corrected).map(([sink, { changed, added, removed, amounts }]) => [
+    `Corrected ${sink}`,
+    listed({ changed, added, removed, ...Object.fromEntries(amounts) }),
+  ]),
+];
 
 /**
  * @param {string} app
@@ -54,6 +82,8 @@ function detailsOf(app, unit, outcome) {
       ["Books", booksOf(unit.records, unit.partial)],
       ...booksOfSteps(unit.steps),
       ["Given up", listed(unit.given_up)],
+      ["Note", unit.note],
+      ...changesOf(unit),
       ["Handed on", unit.handed_on > 0 ? count(unit.handed_on, "record") : null],
       ["Rejects", rejects && h("a", { href: address(app, "rejects", placeOf(unit)) }, rejects)],
       ["Bytes", unit.bytes === null ? null : grouped(unit.bytes)],
@@ -112,7 +142,7 @@ export function files({ app, query }) {
     choice(
       "Outcome",
       "outcome",
-      [["", "any"], ...OUTCOMES.map((word) => /** @type {[string, string]} */ ([word, word]))],
+      [["", "any"], ...OUTCOMES.map((word) => /** @type {[string, string]} */ ([word, word.replace("_", " ")]))],
       wanted.outcome,
     ),
     field("Since", { name: "since", placeholder: "12h or 2026-03-01", value: wanted.since }),
@@ -151,7 +181,7 @@ export function files({ app, query }) {
         ["Unit", (unit) => h("a", { href: address(app, "files", placeOf(unit)) }, unitName(unit)), "number"],
         ["Committed", (unit) => when(unit.committed_at)],
         ["File", (unit) => [unit.file, unit.cause && h("div", { class: "outcome bad" }, unit.cause)], "prose"],
-        ["Outcome", (unit) => badge(unit.outcome)],
+        ["Outcome", (unit) => badge(unit.outcome.replace("_", " "))],
         ...books,
       ],
       units,

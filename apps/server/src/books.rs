@@ -1,13 +1,15 @@
 //! `files` and `senders`.
 
 use millrace_runtime::{
-    Changes, EditRow, Gap, LedgerCursor, LedgerPage, LedgerRow, Question, SenderStatus, WrittenOffRow, forget_sender,
+    Changes, EditRow, Gap, LedgerCursor, LedgerPage, LedgerRow, MeasureLine, Question, SenderStatus, WrittenOffRow,
+    forget_sender,
 };
 use serde_json::json;
 
 use crate::cli::{FilesOptions, SendersOptions};
 use crate::client::typed;
 use crate::failure::{Failure, say};
+use crate::reconcile::in_words;
 use crate::summary;
 use crate::table::{ColumnSpec, pairs, table, text, visible};
 use crate::target::{Target, with_hint};
@@ -74,6 +76,10 @@ fn details(unit: &LedgerRow, is_long: bool) -> impl Iterator<Item = (&'static st
             ("lookups", pairs(&unit.lookups)),
             ("unknown tags", unless_zero(unit.unknown_tags)),
         ]);
+        for MeasureLine { account, movement, place, figures } in &unit.measures {
+            let line = format!("{account}, {} {place}", movement.replace('_', " "));
+            details.push(("measures", format!("{}: {}", line.trim_end(), in_words(figures))));
+        }
         for output in &unit.outputs {
             let file = output.file.as_deref().unwrap_or("discarded");
             details.push(("output", format!("{}: {file}, rows: {}", output.sink, output.rows)));

@@ -1,5 +1,6 @@
 //! The `millrace` program, as a library: a binary of your own registers its steps and decoders, and calls [`main`].
 
+mod amend;
 mod api;
 mod authoring;
 mod backup;
@@ -15,6 +16,7 @@ mod inspect;
 mod logging;
 mod lookup;
 mod progress;
+mod reconcile;
 mod rejects;
 mod reprocess;
 mod rerun;
@@ -66,6 +68,9 @@ pub fn main() -> ExitCode {
         Command::Reload(options) => status::command("reload", &options),
         Command::Flush(options) => status::flush(&options),
         Command::Cluster(options) => cluster::cluster(&options),
+        Command::Reconcile(options) => reconcile::reconcile(&options),
+        Command::EditRejects(options) => amend::edit(&options),
+        Command::WriteOff(options) => amend::write_off(&options),
         Command::Rejects(options) => rejects::rejects(&options),
         Command::Trace(options) => trace::trace(&options),
         Command::Demo(options) => demo::run(&options),

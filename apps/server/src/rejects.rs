@@ -19,11 +19,11 @@ pub(crate) fn say_what_is_held(target: &Target) -> Result<(), Failure> {
     Ok(())
 }
 
-pub(crate) fn rejects(
-    RejectsOptions { target, selectors, reason, limit, json }: &RejectsOptions,
-) -> Result<(), Failure> {
+pub(crate) fn rejects(RejectsOptions { target, selectors, limit, json }: &RejectsOptions) -> Result<(), Failure> {
     let target = Target::of(target)?;
-    let held = target.ask(Question::RejectedRecords, &selectors.query(&[("reason", reason), ("limit", limit)]))?;
+    let mut query = selectors.query();
+    query.extend(limit.clone().map(|limit| ("limit".to_owned(), limit)));
+    let held = target.ask(Question::RejectedRecords, &query)?;
     if *json {
         say(format_args!("{held:#}"));
         return Ok(());
@@ -32,23 +32,30 @@ pub(crate) fn rejects(
     if records.is_empty() {
         return say_what_is_held(&target);
     }
+    print(&records);
+    if more {
+        say("There are more: select fewer, or raise --limit");
+    }
+    Ok(())
+}
+
+pub(crate) fn print(records: &[HeldReject]) {
+    if records.is_empty() {
+        return;
+    }
     let columns: &[ColumnSpec<HeldReject>] = &[
         ("shard", |row| json!(row.shard)),
-        ("unit", |row| json!(row.unit)),
+        ("id", |row| json!(row.id)),
         ("file", |row| json!(row.file)),
         ("record", |row| json!(row.record)),
         ("reason", |row| json!(row.reasons.first())),
         ("detail", |row| json!(row.detail)),
     ];
     let has_shards = records.iter().any(|record| record.shard.is_some());
-    let lines = table(if has_shards { columns } else { &columns[1..] }, &records);
+    let lines = table(if has_shards { columns } else { &columns[1..] }, records);
     say(&lines[0]);
     lines[1..]
         .iter()
         .zip(records)
         .for_each(|(line, record)| say(format_args!("{line}\n    {}", visible(&record.raw.raw))));
-    if more {
-        say("There are more: select fewer, or raise --limit");
-    }
-    Ok(())
 }

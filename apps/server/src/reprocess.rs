@@ -12,7 +12,7 @@ use crate::{run, summary};
 
 pub(crate) fn reprocess(options: &ReprocessOptions) -> Result<(), Failure> {
     let target = Target::of(&options.target)?;
-    let query = options.selectors.query(&[("reason", &options.reason)]);
+    let query = options.selectors.query();
     match target {
         _ if options.dry_run => {
             let held = target.ask(Question::Rejects, &query)?;

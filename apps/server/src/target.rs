@@ -53,6 +53,7 @@ impl Target {
             Question::Rejects => "rejects",
             Question::RejectedRecords => "rejects/records",
             Question::Senders => "senders",
+            Question::Reconciliation => "reconciliation",
             Question::Trace => "trace",
         };
         match self {
@@ -68,8 +69,16 @@ impl Remote {
     }
 
     pub(crate) fn call(&self, method: &str, route: &str, query: &Query) -> Result<Value, Failure> {
+        self.send(method, route, query, Vec::new())
+    }
+
+    pub(crate) fn post(&self, route: &str, query: &Query, body: &Value) -> Result<Value, Failure> {
+        self.send("POST", route, query, body.to_string().into_bytes())
+    }
+
+    fn send(&self, method: &str, route: &str, query: &Query, body: Vec<u8>) -> Result<Value, Failure> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        json(self.client.send(method, &format!("/v1/apps/{}/{route}?{query}", self.app), Vec::new())?)
+        json(self.client.send(method, &format!("/v1/apps/{}/{route}?{query}", self.app), body)?)
     }
 }
 

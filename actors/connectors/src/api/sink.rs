@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use arrow_array::ArrayRef;
 use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::{Amount, Sum, Sums};
 use millrace_config::{DynEq, Node, Opt, Registered};
 use millrace_formats::{OutputFormat, Schema};
-use millrace_operators::Sink;
+use millrace_operators::{MeasureColumn, MeasureColumns, Sink};
 
 use super::{AppContext, Committer, Guarantee, Resources};
 use crate::fault::Fault;
@@ -87,6 +88,7 @@ pub struct SinkSpec {
     pub is_immediate: bool,
     /// Whether a receiver checks the names of the files. A name then gets no prefix, even if it is in use.
     pub has_exact_names: bool,
+    pub measures: MeasureColumns,
     pub config: Arc<dyn SinkConfig>,
 }
 
@@ -120,6 +122,16 @@ impl SinkSpec {
             out.extend((row.len() as u64).to_le_bytes());
             out.extend_from_slice(row);
         });
+    }
+
+    /// The measures of a refused row. Only the row of a table can be read back.
+    pub fn sums_of_refused(&self, row: &[u8]) -> Sums {
+        let sum = |MeasureColumn { measure, position, .. }: &MeasureColumn| {
+            let value =
+                row.split(|byte| *byte == b'\t').nth(*position).filter(|_| self.payload == Payload::TableRows)?;
+            Some((measure.clone(), Sum { amount: Amount::parse(str::from_utf8(value).ok()?)?, values: 1 }))
+        };
+        self.measures.0.iter().filter_map(sum).collect()
     }
 
     /// Appends a row that the destination has refused, in the form in which it was staged.

@@ -107,7 +107,7 @@ fn finish(staged: Staged, app: &dyn AppView, store: &AppStore) -> Result<(), Fau
         // The deletion must be durable first. Otherwise a further attempt might deliver a row that is held.
         sync_directory(&paths::staging(app.workplace()))?;
         let rows = refused::hold(app, store, unit, sink, &refusals)?;
-        store.note_refused(unit, sink, rows)?;
+
         tracing::warn!(
             app = app.name(),
             unit,

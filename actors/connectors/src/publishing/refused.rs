@@ -6,7 +6,7 @@ use std::path::Path;
 
 use base64::Engine;
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{AppStore, Held, HeldKind, HeldRecord, LedgerEntry, Replay, StoreError};
+use millrace_checkpoint::{AppStore, Held, HeldKind, HeldRecord, LedgerEntry, Replay, StoreError, Tally};
 use serde::Deserialize;
 
 use crate::api::{AppView, REFUSED};
@@ -59,20 +59,20 @@ pub(super) fn holder(store: &AppStore, unit: u64) -> Result<Option<LedgerEntry>,
     }
 }
 
-/// Returns how many rows the file has. Holding them again changes nothing, and the next synced write makes it durable.
+/// Holds the rows of the file, and notes them in the ledger. Returns how many they are. This can be repeated.
 pub(super) fn hold(app: &dyn AppView, store: &AppStore, unit: u64, sink: &str, path: &Path) -> Result<u64, Fault> {
     let entry = store.entry(unit)?;
     let sent_as = entry.into_iter().flat_map(|entry| entry.outputs).find(|output| output.sink == sink);
     let sent_as = sent_as.and_then(|output| output.sent_as).unwrap_or_default();
-    let key =
-        app.sinks().into_iter().find(|spec| spec.name == sink).map(|spec| spec.config.upsert_key()).unwrap_or_default();
+    let spec = app.sinks().into_iter().find(|spec| spec.name == sink);
+    let key = spec.map(|spec| spec.config.upsert_key()).unwrap_or_default();
     let kind = HeldKind::Refused { sink: sink.to_owned(), sent_as, key: key.to_vec(), sent_in: unit };
     let holder = holder(store, unit)?.filter(|_| app.holds_rejects());
     let hash = blake3::hash(format!("{unit} {sink}").as_bytes());
     let mut batch = (u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]) << BATCH_COUNT_BITS) | 1 << 63;
 
     let mut refusals = read(path)?.peekable();
-    let mut rows = 0;
+    let mut refused = Tally::default();
     while refusals.peek().is_some() {
         let mut records = Vec::new();
         let mut bytes = 0;
@@ -82,17 +82,17 @@ pub(super) fn hold(app: &dyn AppView, store: &AppStore, unit: u64, sink: &str, p
             records.push(HeldRecord {
                 revision: Default::default(),
                 number: 0,
+                sums: Added(spec.map(|spec| spec.sums_of_refused(&row)).unwrap_or_default()),
                 raw: row,
                 reasons: vec![REFUSED.to_owned()],
                 step: format!("sink.{sink}"),
                 detail,
                 consumers: Vec::new(),
                 values: Added::default(),
-                serial: Added(rows + records.len() as u64 + 1),
-                sums: Added::default(),
+                serial: Added(refused.count.cast_unsigned() + records.len() as u64 + 1),
             });
         }
-        rows += records.len() as u64;
+        refused += &HeldRecord::tally_of(&records);
         let Some(holder) = &holder else { continue };
         let (source, name) = holder.file().unwrap_or_default();
         let held = Held {
@@ -106,5 +106,6 @@ pub(super) fn hold(app: &dyn AppView, store: &AppStore, unit: u64, sink: &str, p
         store.hold((holder.unit, batch), &held)?;
         batch += 1;
     }
-    Ok(rows)
+    store.note_refused(unit, sink, &refused, holder.is_some())?;
+    Ok(refused.count.cast_unsigned())
 }

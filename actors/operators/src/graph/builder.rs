@@ -13,7 +13,7 @@ use crate::grouping::{BY_FILE_NAME, GROUPS};
 use crate::steps::sink::{FROM, SINK_COLUMNS, WHERE};
 use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
-use crate::{Segment, StreamId};
+use crate::{Measure, MeasureColumns, Segment, StreamId};
 
 /// Limits memory, because every step's output is kept until the batch has passed all steps.
 const MAX_STEPS: usize = 1000;
@@ -48,6 +48,8 @@ pub struct GraphBuilder<'a> {
     pub(super) group_value: Option<Node>,
     /// Set if the app has `trace`.
     pub(super) traced_fields: Option<Vec<Field>>,
+    /// Each with the place of its fields in the app file.
+    pub(super) measures: Vec<(Measure, Node)>,
 }
 
 /// Looks up an option without checking the map. The map's own reader reports any mistakes in it.
@@ -75,6 +77,7 @@ impl<'a> GraphBuilder<'a> {
             above: None,
             group_value: None,
             traced_fields: None,
+            measures: Vec::new(),
         }
     }
 
@@ -192,6 +195,7 @@ impl<'a> GraphBuilder<'a> {
         };
         inputs.iter().flatten().for_each(|input| self.streams[input.0].is_read_by_a_sink = true);
         let is_in_context = inputs.iter().flatten().any(|input| self.streams[input.0].is_in_context);
+        let reads_ledger = inputs.iter().flatten().all(|input| self.graph.ledger == Some(*input));
         let label = format!("{SINK_LABEL}{}", name.text()?);
         if let Some(ledger) = self.graph.ledger.filter(|id| self.streams[id.0].graph_node.is_none())
             && self.streams[ledger.0].is_read_by_a_sink
@@ -213,6 +217,7 @@ impl<'a> GraphBuilder<'a> {
         self.end(input, &label, Box::new(deliver));
         Some(Sink {
             name: name.name()?.to_owned(),
+            measures: if reads_ledger { MeasureColumns::default() } else { self.measures_in(&schema) },
             schema,
             file_fields,
             additive_step: self.streams[input.0].stream.lineage.additive_step.clone(),
@@ -232,6 +237,8 @@ impl<'a> GraphBuilder<'a> {
                 self.end(StreamId(position), "", Box::new(Discard));
             }
         }
+        self.graph.measures = self.measures();
+        self.graph.flow = self.flow_plan();
         self.graph.ledger.take_if(|ledger| !self.streams[ledger.0].is_read_by_a_sink);
         self.reject_whole_records_above_stitches();
         self.graph.partitioning = self.partitioning();

@@ -55,6 +55,7 @@ impl Graph {
         let mut pass = Pass::new(self.labels.len(), rows.len(), None, consumers);
         pass.record_history(self.traced.as_ref());
         pass.record_emitter(source.step.name());
+        pass.log_flow(self.flow.as_ref());
         pass.begin(source.step.output, columns, None);
         Ok(pass)
     }

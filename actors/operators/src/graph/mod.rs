@@ -5,10 +5,12 @@ mod call_times;
 mod citing;
 mod context_reader;
 mod held_rows;
+mod measured;
 mod outline;
 mod partitioning;
 mod pipeline;
 mod step_reader;
+mod takers;
 mod traced;
 
 use std::collections::BTreeMap;
@@ -22,12 +24,13 @@ use crate::consumers::SINK_LABEL;
 use crate::pass::Reason;
 use crate::stateful::Sender;
 use crate::steps::{Stateless, StepRun, Union};
-use crate::{ConsumerLog, FileValues, Grouping, Lookups, Meter, Pass, StatefulStep, StreamId};
+use crate::{ConsumerLog, FileValues, Grouping, Lookups, Measure, MeasureColumns, Meter, Pass, StatefulStep, StreamId};
 
 pub use builder::GraphBuilder;
 pub use call_times::CallTimes;
 pub use context_reader::CONTEXT_LIST;
 pub use held_rows::{RowSource, held_fields, held_values};
+pub(crate) use measured::{FlowPlan, FlowStep};
 pub use outline::GraphNode;
 pub use partitioning::{ExchangePoint, Partitioning, partition_of};
 pub(crate) use pipeline::{PIPELINE, Pipeline};
@@ -60,6 +63,9 @@ pub struct Graph {
     cites_units: bool,
     /// Set if the app has `trace`.
     traced: Option<Arc<TracedStreams>>,
+    measures: Vec<Measure>,
+    /// Set if the app has measures.
+    flow: Option<Arc<FlowPlan>>,
 }
 
 /// A source's streams, one for each record type.
@@ -95,6 +101,7 @@ pub struct Sink {
     pub file_fields: Vec<String>,
     /// A step above the sink that can emit several rows for one key, each with only what was added since the last.
     pub additive_step: Option<Arc<str>>,
+    pub measures: MeasureColumns,
 }
 
 pub struct Step {
@@ -127,6 +134,7 @@ impl Step {
     pub fn run(&self, pass: &mut Pass, lookups: &Lookups) -> Result<Option<usize>, StoreError> {
         pass.rejects_whole_records = self.rejects_whole_records;
         pass.enter_step(self.output);
+        pass.log_step(self.output);
         let output = match &self.operator {
             Operator::Stateful(position) => return Ok(Some(*position)),
             Operator::Union(union) => union.gather(pass),
@@ -163,9 +171,11 @@ impl Graph {
             let group = self.has_file_groups.then(|| Arc::new(StringViewArray::from(vec![batch.scope])) as ArrayRef);
             [channel].into_iter().chain(group).collect()
         };
+        pass.log_flow(self.flow.as_ref());
         pass.refuse_malformed(&source.name, batch.malformed);
         pass.withheld = batch.withheld;
         pass.withhold_at_source(&source.name);
+        pass.log_rejects_of_source(&source.name);
         for (stream, Records { mut columns, rows }) in source.streams.iter().zip(batch.types) {
             let length = columns[0].len();
             columns.extend(batch.file.columns(length, given));
@@ -192,6 +202,7 @@ impl Graph {
     fn begin(&self, stream: StreamId, columns: Vec<ArrayRef>, sender: Option<Sender>) -> Pass {
         let mut pass = Pass::new(self.labels.len(), columns[0].len(), sender, ConsumerLog::default());
         pass.record_history(self.traced.as_ref());
+        pass.log_flow(self.flow.as_ref().filter(|_| self.ledger != Some(stream)));
         pass.begin(stream, columns, None);
         pass
     }
@@ -231,6 +242,10 @@ impl Graph {
             _ => None,
         });
         Reason::BUILT_IN.iter().chain(named).map(Reason::name)
+    }
+
+    pub fn measures(&self) -> &[Measure] {
+        &self.measures
     }
 
     pub fn meters(&self) -> &[Meter] {

@@ -113,6 +113,7 @@ impl GraphBuilder<'_> {
         let output = StreamId(self.streams.len());
         let mut stream = self.streams[input.0].stream.clone();
         let mut branches = Branches { first: output.0 + 1, names: Vec::new() };
+        let measures = self.measures_in(&self.streams[input.0].stream.schema);
         let mut wiring = Wiring {
             scope: Scope { stream: &self.streams[input.0].stream, zone: self.zone },
             output: &mut stream,
@@ -133,7 +134,7 @@ impl GraphBuilder<'_> {
                 }
                 let was = step.get(WAS).and_then(Node::name).map(str::to_owned);
                 let grouping = self.graph.groupings[context].clone();
-                let placement = Placement { name: label.as_str().into(), was, input, context, grouping };
+                let placement = Placement { name: label.as_str().into(), was, input, context, grouping, measures };
                 let read = StatefulStep::read(step.key(), stateful, body, placement, &mut wiring);
                 read.map(|stateful_step| self.add_stateful(stateful_step))
             }

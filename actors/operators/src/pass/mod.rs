@@ -2,9 +2,11 @@
 
 mod batch;
 mod exchange;
+mod flow;
 mod history;
 mod numbers;
 mod reject;
+mod release;
 mod withdrawal;
 mod withheld;
 
@@ -14,18 +16,20 @@ use std::time::Duration;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use millrace_checkpoint::Books;
+use millrace_checkpoint::{Books, Movement};
 use millrace_formats::Malformed;
 
 use crate::consumers::{Memos, SkippedRows};
 use crate::stateful::Sender;
 use crate::{ConsumerLog, Reading, StreamId};
 use batch::DIVERTED;
+use flow::FlowLog;
 use history::Recorder;
 
 pub use batch::Batch;
 pub use exchange::ExchangeBatch;
 pub(crate) use exchange::RowSelection;
+pub use flow::Flow;
 pub use history::{CheckedKeys, Fate, HistoryEvent, PassHistory, TracedValues};
 pub use numbers::RecordNumbers;
 pub(crate) use reject::Reason;
@@ -82,6 +86,7 @@ pub struct Pass {
     recorder: Option<Recorder>,
     /// See [`crate::SourceBatch::withheld`].
     pub(crate) withheld: Vec<(usize, Arc<str>)>,
+    flow: Option<FlowLog>,
 }
 
 pub(crate) fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
@@ -117,6 +122,7 @@ impl Pass {
             numbers: RecordNumbers::None,
             recorder: None,
             withheld: Vec::new(),
+            flow: None,
         }
     }
 
@@ -157,6 +163,7 @@ impl Pass {
 
     pub(crate) fn put(&mut self, stream: StreamId, mut batch: Batch) {
         self.record_values(stream, &batch);
+        self.log_stream(stream, &batch);
         self.drop_withdrawn(&mut batch);
         self.streams[stream.0] = (batch.live.count_set_bits() > 0).then_some(batch);
     }
@@ -192,6 +199,7 @@ impl Pass {
         if refusals.is_empty() {
             return;
         }
+        self.log_refusals(batch, &refusals);
         batch.live = without(&batch.live, &refusals);
         if self.rejects_whole_records {
             let failed = refusals.iter().filter(|refusal| refusal.reason != Reason::Duplicate);
@@ -214,6 +222,7 @@ impl Pass {
 
     /// Drops the rows of `batch` that are not `kept`, and counts them as filtered on this branch.
     pub(crate) fn filter(&mut self, batch: &mut Batch, kept: &BooleanBuffer) {
+        self.log_end(Movement::Filtered, || &batch.live & &!kept);
         let records = self.drop_rows(batch, kept);
         self.record_filtered(records);
     }
@@ -257,6 +266,7 @@ impl Pass {
 
     pub(crate) fn skip(&mut self, skipped: &SkippedRows, batch: &mut Batch) {
         if let Some(rows) = skipped.rows(batch) {
+            self.log_end(Movement::TakenBefore, || &batch.live & &rows);
             self.drop_rows(batch, &!&rows);
         }
     }
@@ -281,12 +291,14 @@ impl Pass {
 
     /// Notes that the rows have reached a window or a stitch.
     pub(crate) fn accept(&mut self, consumer: &Arc<str>, batch: &Batch) {
+        self.log_end(Movement::Taken, || batch.live.clone());
         let records = self.pass_on(consumer, batch);
         self.settled = &self.settled | &records;
     }
 
     pub(crate) fn deliver(&mut self, sink: usize, label: &Arc<str>, mut batch: Batch) {
         self.drop_withdrawn(&mut batch);
+        self.log_end(Movement::Delivered, || batch.live.clone());
         self.pass_on(label, &batch);
         if batch.live.count_set_bits() > 0 {
             self.deliveries.push(Delivery { sink, batch });

@@ -53,7 +53,8 @@ macro_rules! on_cells {
 #[derive(Default)]
 pub struct Reply {
     pub(super) refusals: Vec<Refusal>,
-    /// The rows to which the step adds values. `added` has those values.
+    /// The rows to which the step adds values. `added` has those values. For a `dedup`, the rows that have claimed a
+    /// released key.
     pub(super) rows: Vec<usize>,
     pub(super) added: Keys,
 }
@@ -108,8 +109,8 @@ impl GroupState {
         let plan = &self.step.plan;
         let emitted = &mut self.emitted;
         let refusals = match (&plan.logic, &mut self.cache) {
-            (Logic::Dedup(dedup), CellCache::Keys(cells)) => dedup.push(cells, input)?,
-            (Logic::Dedup(dedup), CellCache::Filters(cells)) => dedup.push(cells, input)?,
+            (Logic::Dedup(dedup), CellCache::Keys(cells)) => return dedup.push(cells, input),
+            (Logic::Dedup(dedup), CellCache::Filters(cells)) => return dedup.push(cells, input),
             (Logic::Folding(folding), CellCache::Panes(cells)) => panes::push(&folding.layout, cells, input)?,
             (Logic::Running(running), CellCache::Entries(cells)) => {
                 return LoadedEntries::with(cells, None, input, |loaded| running.push(loaded, plan.timing.lateness));

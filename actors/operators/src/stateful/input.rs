@@ -29,6 +29,8 @@ pub struct GroupInput {
     /// Positions in `rows`, cell by cell, and within a cell in order.
     pub(super) by_cell: Vec<u32>,
     pub(super) runs: Vec<CellRun>,
+    /// Whether a `dedup` is to release the keys of these rows, and not to check them.
+    pub(super) is_release: bool,
 }
 
 /// Where the rows of one pane go.
@@ -54,6 +56,23 @@ pub(crate) fn shard_of(key: &[u8]) -> usize {
 }
 
 impl GroupInput {
+    /// The template for the rows whose keys a `dedup` is to release.
+    pub(super) fn of_release(key: Vec<ArrayRef>, times: ScalarBuffer<i64>) -> Self {
+        Self {
+            key,
+            arguments: Vec::new(),
+            times,
+            has_event_times: true,
+            closed_until: i64::MIN,
+            floor: i64::MIN,
+            origins: None,
+            rows: Vec::new(),
+            by_cell: Vec::new(),
+            runs: Vec::new(),
+            is_release: true,
+        }
+    }
+
     pub fn row_count(&self) -> usize {
         self.rows.len()
     }

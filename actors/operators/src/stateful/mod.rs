@@ -18,6 +18,7 @@ mod emit;
 mod fold;
 mod folding;
 mod group;
+mod holdings;
 mod input;
 pub(crate) mod join;
 mod keyed;
@@ -48,9 +49,10 @@ use millrace_lookup::{Keys, key_hash};
 use crate::expr::{Expression, Scope};
 use crate::step_type::{StatefulType, Wiring};
 use crate::stream::GROUP;
-use crate::{Grouping, StreamId};
+use crate::{Grouping, MeasureColumns, StreamId};
 use dedup::Dedup;
 use folding::{Folding, MetaColumn, OutputRows, Windowing};
+use holdings::Carried;
 use running::Running;
 use timing::{Retention, TimeDomain, Timing};
 use window::PerKeyWindow;
@@ -75,6 +77,8 @@ pub(crate) struct Placement {
     pub(crate) input: StreamId,
     pub(crate) context: usize,
     pub(crate) grouping: Grouping,
+    /// The measures of its input.
+    pub(crate) measures: MeasureColumns,
 }
 
 pub struct StatefulStep {
@@ -93,6 +97,7 @@ pub struct StatefulStep {
     shard_by: Vec<usize>,
     shape: Shape,
     output_schema: Schema,
+    carried: Carried,
 }
 
 /// What a step's own options say.
@@ -150,7 +155,7 @@ impl StatefulStep {
         placement: Placement,
         wiring: &mut Wiring,
     ) -> Option<Self> {
-        let Placement { name, was, input, context, grouping } = placement;
+        let Placement { name, was, input, context, grouping, measures } = placement;
         let mut plan = (stateful.read)(node, wiring)?;
         debug_assert_eq!(stateful.can_flush, matches!(plan.logic, Logic::Folding(_)), "in `{operator}`");
         let scope = wiring.scope;
@@ -186,6 +191,7 @@ impl StatefulStep {
         let shape = Shape { frame, values: plan.shape.values.clone() };
         let upstreams = scope.stream.lineage.upstreams.clone();
         let output_schema = output.schema.clone();
+        let carried = Carried::new(&plan, measures, &scope.stream.schema, &output_schema);
         let output = wiring.output_id;
         Some(Self {
             name,
@@ -200,6 +206,7 @@ impl StatefulStep {
             shard_by,
             shape,
             output_schema,
+            carried,
         })
     }
 
@@ -257,6 +264,10 @@ impl StatefulStep {
     /// Whether one unit can have so many windows that they should close before the unit ends.
     pub fn closes_within_units(&self) -> bool {
         matches!(&self.plan.timing.domain, TimeDomain::Marks(punctuators) if !punctuators.is_empty())
+    }
+
+    pub(crate) fn is_dedup(&self) -> bool {
+        matches!(self.plan.logic, Logic::Dedup(_))
     }
 
     pub(crate) fn is_stitch(&self) -> bool {

@@ -1,7 +1,6 @@
 //! Finds the rejects that can still be replayed.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use millrace_checkpoint::{AppStore, Held, HeldKey, HeldKind, HeldRecord};
 use millrace_connectors::fault::Fault;
@@ -9,11 +8,14 @@ use millrace_connectors::reject_line::Raw;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Selection, visit_ledger};
+use super::Selection;
 use crate::plan::AppPlan;
 
 /// A reply ends once its records have this many bytes. It always has at least one record.
 const MAX_LISTED_BYTES: usize = 8 << 20;
+
+/// One unit that replays or writes off rejects takes about this many bytes of them at most.
+const MAX_CHUNK_BYTES: usize = 32 << 20;
 
 /// Iterates over the stored batches that have a selected record, oldest first.
 pub(crate) struct HeldRejects<'a> {
@@ -30,7 +32,24 @@ impl<'a> HeldRejects<'a> {
         Self { store, selection, from: (*units.start(), 0), end: end.min(units.end().saturating_add(1)) }
     }
 
-    pub(crate) fn next_batch(&mut self) -> Result<Option<(HeldKey, Held)>, Fault> {
+    /// The next batches, all of one unit. There is at least one.
+    pub(crate) fn next_chunk(&mut self) -> Result<Option<Vec<(HeldKey, Held)>>, Fault> {
+        let mut chunk = Vec::<(HeldKey, Held)>::new();
+        let mut bytes = 0;
+        while bytes < MAX_CHUNK_BYTES
+            && let Some((key, held)) = self.next_batch()?
+        {
+            if chunk.first().is_some_and(|((unit, _), _)| *unit != key.0) {
+                self.from = key;
+                break;
+            }
+            bytes += held.bytes();
+            chunk.push((key, held));
+        }
+        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+
+    fn next_batch(&mut self) -> Result<Option<(HeldKey, Held)>, Fault> {
         while let Some(((unit, batch), held)) = self.store.next_held(self.from, self.end)? {
             self.from = (unit, batch + 1);
             if self.selection.has_batch(&held) {
@@ -53,7 +72,8 @@ pub(super) fn count(store: &AppStore, selection: &Selection) -> Result<RejectCou
     let mut count = RejectCount::default();
     let mut rejects = HeldRejects::new(store, selection, store.next_unit()?);
     while let Some((_, held)) = rejects.next_batch()? {
-        for mut record in held.records.into_iter().filter(|record| selection.has_record(record)) {
+        let is_selected = selection.records_of(&held);
+        for mut record in held.records.into_iter().filter(is_selected) {
             count.records += 1;
             record.reasons.sort();
             record.reasons.dedup();
@@ -71,8 +91,12 @@ pub struct RejectList {
     pub more: bool,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HeldReject {
+    /// Names it for as long as it is held. Earlier releases give none.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
     pub unit: u64,
@@ -91,33 +115,30 @@ pub struct HeldReject {
     pub raw: Raw,
 }
 
-pub(super) fn list(app: &AppPlan, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {
-    let oldest = store.oldest_held()?;
-    let mut units = Vec::new();
-    // A replay may have given a record a reason that the ledger does not have for its unit.
-    visit_ledger(store, &selection.for_any_reason(), |entry| {
-        units.extend(entry.may_hold().then_some(entry.unit));
-        if entry.unit > oldest { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
+pub(crate) fn list(app: &AppPlan, store: &AppStore, selection: &Selection) -> Result<RejectList, Fault> {
+    let HeldRejects { from: (first, _), end, .. } = HeldRejects::new(store, selection, store.next_unit()?);
     let mut list = RejectList::default();
     let mut bytes = 0;
-    for unit in units {
+    for unit in store.units_with_held(first..end)?.into_iter().rev() {
         let mut rejects = HeldRejects { store, selection, from: (unit, 0), end: unit + 1 };
-        while let Some((_, Held { origin, records, kind, .. })) = rejects.next_batch()? {
-            for HeldRecord { number, raw, reasons, step, detail, .. } in
-                records.into_iter().filter(|record| selection.has_record(record))
-            {
+        while let Some((_, mut held)) = rejects.next_batch()? {
+            let records = std::mem::take(&mut held.records);
+            let Held { origin, kind, .. } = &held;
+            for record in records.into_iter().filter(selection.records_of(&held)) {
+                let id = held.id_of(&record).to_string();
+                let HeldRecord { number, raw, reasons, step, detail, .. } = record;
                 if list.records.len() == selection.limit || bytes >= MAX_LISTED_BYTES {
                     return Ok(RejectList { more: true, ..list });
                 }
                 bytes += raw.len();
                 list.records.push(HeldReject {
+                    id,
                     shard: app.shard().map(|shard| shard.to_string()),
                     unit,
                     source: origin.file().map(|(source, _)| source.to_owned()),
                     file: origin.file().map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
                     record: (number > 0).then_some(number),
-                    given_out_by: if let HeldKind::Rows { step, .. } = &*kind { Some(step.clone()) } else { None },
+                    given_out_by: if let HeldKind::Rows { step, .. } = &**kind { Some(step.clone()) } else { None },
                     reasons,
                     step,
                     detail,

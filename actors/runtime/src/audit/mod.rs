@@ -1,7 +1,10 @@
 //! What an operator or an auditor can ask of an app's state: its ledger, its held rejects and its senders.
 
+mod amendment;
+mod edits;
 mod held;
 mod ledger;
+mod reconciliation;
 mod retry;
 mod selection;
 mod trace;
@@ -18,10 +21,14 @@ use crate::plan::AppPlan;
 use crate::senders::{self, SenderStatus};
 use crate::trail::TraceAnswer;
 
-pub(crate) use held::HeldRejects;
+pub(crate) use amendment::Amendment;
+pub use amendment::{AmendRequest, EditRequest, WriteOffRequest};
+pub(crate) use edits::{UnitEdits, plan_edits};
 pub use held::{HeldReject, RejectCount, RejectList};
+pub(crate) use held::{HeldRejects, list as list_rejects};
 pub(crate) use ledger::visit as visit_ledger;
 pub use ledger::{LedgerCursor, LedgerPage};
+pub use reconciliation::{AccountReport, Discrepancy, Reconciliation, ReportLine, Side};
 pub(crate) use retry::{Retried, retry_failed};
 pub use selection::Query;
 pub(crate) use selection::{Selection, parse_time};
@@ -36,6 +43,7 @@ pub enum Question {
     Senders,
     /// The stories of some records.
     Trace,
+    Reconciliation,
 }
 
 impl Question {
@@ -46,6 +54,7 @@ impl Question {
             Self::Rejects => Selection::OF_REJECTS,
             Self::RejectedRecords => Selection::OF_LISTED_REJECTS,
             Self::Senders => &[],
+            Self::Reconciliation => &["day", "since", "until"],
             Self::Trace => trace::PARAMETERS,
         }
     }
@@ -63,6 +72,7 @@ impl Question {
             Self::Rejects => json!(held::count(store, &selection()?)?),
             Self::RejectedRecords => json!(held::list(app, store, &selection()?)?),
             Self::Senders => json!(selection().and(Ok(senders_of(app, store)?))?),
+            Self::Reconciliation => json!(reconciliation::reconcile(app, store, &selection()?)?),
             Self::Trace => json!(trace::answer(app, store, state, query)?),
         })
     }
@@ -74,9 +84,15 @@ impl Question {
             Self::Rejects => generator.subschema_for::<held::RejectCount>(),
             Self::RejectedRecords => generator.subschema_for::<held::RejectList>(),
             Self::Senders => generator.subschema_for::<Vec<SenderStatus>>(),
+            Self::Reconciliation => generator.subschema_for::<Reconciliation>(),
             Self::Trace => generator.subschema_for::<TraceAnswer>(),
         }
     }
+}
+
+/// Each shard of a cluster has only a part of the app's books.
+fn require_single_server(app: &AppPlan, work: &str) -> Result<(), RequestError> {
+    app.shard().map_or(Ok(()), |_| Err(RequestError::Conflict(format!("{work} needs a single server"))))
 }
 
 pub(crate) fn senders_of(app: &AppPlan, store: &AppStore) -> Result<Vec<SenderStatus>, Fault> {

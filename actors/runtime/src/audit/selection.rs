@@ -1,11 +1,12 @@
 //! Which units or rejects a request is about. The API and the command line use the same parameters.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use millrace_checkpoint::{Held, HeldRecord, LedgerEntry};
+use jiff::civil::{Date, DateTime};
+use millrace_checkpoint::{Held, HeldRecord, LedgerEntry, RejectId};
 use millrace_config::{parse_duration, suggestion};
 use millrace_connectors::clock;
 use millrace_formats::archive::enclosing_names;
@@ -33,6 +34,8 @@ pub(crate) struct Selection {
     outcome: Option<&'static str>,
     checksum: Option<String>,
     reason: Option<String>,
+    /// Empty if any id will do.
+    ids: BTreeSet<RejectId>,
     pub(super) limit: usize,
 }
 
@@ -43,11 +46,23 @@ pub(crate) fn parse_time(text: &str, app: &AppPlan) -> Option<i64> {
     text.parse::<Timestamp>().ok().or_else(local).map(|time| time.as_microsecond()).or_else(ago)
 }
 
+/// The first moment of a day in the app's time zone, and that of the next day.
+fn day(text: &str, app: &AppPlan) -> Option<(i64, i64)> {
+    let today = app.zone.to_datetime(Timestamp::from_microsecond(clock::now()).ok()?).date();
+    let day = match text {
+        "today" => today,
+        "yesterday" => today.yesterday().ok()?,
+        _ => Date::strptime("%Y-%m-%d", text).ok()?,
+    };
+    let start = |day: Date| app.zone.to_timestamp(day.into()).ok().map(|time| time.as_microsecond());
+    start(day).zip(start(day.tomorrow().ok()?))
+}
+
 impl Selection {
     pub(crate) const OF_FILES: &[&str] = &["file", "source", "since", "until", "unit"];
-    pub(crate) const OF_REJECTS: &[&str] = &["file", "source", "since", "until", "unit", "reason"];
+    pub(crate) const OF_REJECTS: &[&str] = &["file", "source", "since", "until", "unit", "reason", "id"];
     pub(super) const OF_LISTED_REJECTS: &[&str] =
-        &["file", "source", "since", "until", "unit", "reason", "limit", "before"];
+        &["file", "source", "since", "until", "unit", "reason", "id", "limit", "before"];
     pub(super) const OF_LEDGER: &[&str] =
         &["file", "source", "since", "until", "unit", "reason", "outcome", "checksum", "limit", "before"];
 
@@ -61,6 +76,7 @@ impl Selection {
             outcome: None,
             checksum: None,
             reason: None,
+            ids: BTreeSet::new(),
             limit: DEFAULT_LIMIT,
         }
     }
@@ -74,6 +90,8 @@ impl Selection {
                 return Err(wrong(&format!("does not apply here; {}", suggestion(name, known.iter().copied()))));
             } else if query[..at].iter().any(|(earlier, _)| earlier == name) {
                 return Err(wrong("is given twice"));
+            } else if name == "day" && query.len() > 1 {
+                return Err(wrong("does not go with `since` or `until`"));
             }
             selection.set(name, value, app)?;
         }
@@ -93,7 +111,17 @@ impl Selection {
             "source" => self.source = Some(value.to_owned()),
             "since" => self.since = time()?,
             "until" => self.until = time()?,
-            "unit" => self.units = unit()?..=last.min(unit()?),
+            "day" => {
+                (self.since, self.until) =
+                    day(value, app).ok_or_else(|| must_be("a date such as 2026-03-01, today or yesterday"))?
+            }
+            "id" => {
+                let ids = value.split(',').map(RejectId::parse).collect::<Option<_>>();
+                self.select_ids(
+                    ids.ok_or_else(|| must_be("ids as `millrace rejects` shows them, such as 17:5 or 17:5,17:8"))?,
+                );
+            }
+            "unit" => self.units = first.max(unit()?)..=last.min(unit()?),
             "before" => self.units = first..=last.min(unit()?.saturating_sub(1)),
             "outcome" => {
                 let outcome = OUTCOMES.into_iter().find(|known| *known == value);
@@ -109,12 +137,25 @@ impl Selection {
         Ok(())
     }
 
-    pub(crate) fn with_outcome(self, outcome: &'static str) -> Self {
-        Self { outcome: Some(outcome), ..self }
+    fn select_ids(&mut self, ids: BTreeSet<RejectId>) {
+        let (first, last) = self.units.clone().into_inner();
+        let units = ids.first().zip(ids.last());
+        self.units = units.map_or(0..=0, |(oldest, newest)| first.max(oldest.unit)..=last.min(newest.unit));
+        self.ids = ids;
     }
 
-    pub(super) fn for_any_reason(&self) -> Self {
-        Self { reason: None, ..self.clone() }
+    pub(crate) fn of_ids(ids: BTreeSet<RejectId>) -> Self {
+        let mut selection = Self::all();
+        selection.select_ids(ids);
+        selection
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &RejectId> {
+        self.ids.iter()
+    }
+
+    pub(crate) fn with_outcome(self, outcome: &'static str) -> Self {
+        Self { outcome: Some(outcome), ..self }
     }
 
     /// A pattern may match the file's path, its name alone, or the name of the archive that it came in.
@@ -141,11 +182,18 @@ impl Selection {
             && self.checksum.as_ref().is_none_or(|start| checksum().is_some_and(|checksum| checksum.starts_with(start)))
     }
 
-    pub(super) fn has_batch(&self, Held { origin, read_at, records, .. }: &Held) -> bool {
-        self.has_file(origin.of_unit, *read_at, origin.file()) && records.iter().any(|record| self.has_record(record))
+    pub(super) fn has_batch(&self, held: &Held) -> bool {
+        self.has_file(held.origin.of_unit, held.read_at, held.origin.file())
+            && held.records.iter().any(self.records_of(held))
     }
 
-    pub(crate) fn has_record(&self, record: &HeldRecord) -> bool {
-        self.reason.as_ref().is_none_or(|reason| record.reasons.contains(reason))
+    /// Tells which records of this batch are selected.
+    pub(crate) fn records_of<'a>(&'a self, held: &Held) -> impl Fn(&HeldRecord) -> bool + use<'a> {
+        let id = |position| RejectId { unit: held.origin.of_unit, series: held.series(), position };
+        let positions = BTreeSet::from_iter(self.ids.range(id(0)..=id(u64::MAX)).map(|id| id.position));
+        move |record| {
+            self.reason.as_ref().is_none_or(|reason| record.reasons.contains(reason))
+                && (self.ids.is_empty() || positions.contains(&record.position()))
+        }
     }
 }

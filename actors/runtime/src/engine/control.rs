@@ -10,10 +10,10 @@ use millrace_connectors::fault::Fault;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::sequencer::actor::{Correct, Flush, ForgetSender, Replay, SequencerActor};
-use super::{CorrectionError, Replayed};
-use crate::audit::Selection;
-use crate::errors::StartError;
+use super::sequencer::actor::{Amend, Correct, Flush, ForgetSender, Replay, SequencerActor};
+use super::{Amended, CorrectionError, Replayed};
+use crate::audit::{Amendment, Selection};
+use crate::errors::{RequestError, StartError};
 use crate::plan::AppPlan;
 
 /// How long a request waits for actors that are restarting.
@@ -99,6 +99,10 @@ impl AppControl {
         let (answer, answered) = oneshot::channel();
         let handled = self.running_sequencer().await?.send(Correct { unit, answer }).await;
         answered.await.or_else(|_| handled?.and(Err(Fault::PeerGone)))
+    }
+
+    pub(crate) async fn amend(&self, amendment: Amendment) -> Result<Result<Amended, RequestError>, Fault> {
+        self.running_sequencer().await?.send(Amend(amendment)).await?
     }
 
     pub(crate) async fn flush(&self, steps: Vec<String>) -> Result<(), Fault> {

@@ -14,10 +14,11 @@ use tokio::sync::oneshot;
 use super::dispatcher::Dispatcher;
 use super::ingestion::{Ingest, Ingestion};
 use super::script::{self, Script};
-use super::sequencer::actor::{Correct, Finish, Replay, SequencerActor, Tick};
+use super::sequencer::actor::{Amend, Correct, Finish, Replay, SequencerActor, Tick};
+use super::sequencer::amending::AmendAnswer;
 use super::sequencer::expiry;
 use super::shared::Shared;
-use crate::audit::Selection;
+use crate::audit::{Amendment, Selection};
 
 /// How often the steps are asked whether anything is due by time alone. `CLOCK_TICK` is for steps that go by the clock.
 const TICK: Duration = Duration::from_millis(250);
@@ -41,10 +42,11 @@ pub(crate) enum Mode {
 pub(crate) enum Work {
     WhatIsThere,
     Files(Vec<InputFile>),
-    Replay(Selection),
+    Replay(Box<Selection>),
     Rerun(Arc<Script>),
     /// Commit the correction that has been prepared for this unit.
     Correct(u64),
+    Amend(Box<Amendment>, AmendAnswer),
 }
 
 /// At a shutdown, waits for the records that sockets have received to commit. Any that do not are stored afterwards.
@@ -105,7 +107,13 @@ pub(super) async fn take_input(
             sequencer.send(Correct { unit, answer }).await??;
             answered.await.map_err(|_| Fault::PeerGone)?.map_err(|refusal| Fault::Fatal(refusal.to_string()))?;
         }
-        Work::Replay(selection) => _ = sequencer.send(Replay(selection)).await??,
+        // A generation that follows a failure must not do it a second time.
+        Work::Amend(_, answer) if answer.0.lock().is_some() => {}
+        Work::Amend(amendment, answer) => {
+            let amended = sequencer.send(Amend(*amendment)).await??;
+            *answer.0.lock() = Some(amended);
+        }
+        Work::Replay(selection) => _ = sequencer.send(Replay(*selection)).await??,
     }
     Ok(Finish { flush, is_caught_up, ends_rerun })
 }

@@ -82,6 +82,7 @@ pub(crate) use resources::AppResources;
 pub use resources::ShardLog;
 pub use script::Script;
 pub(crate) use script::{FilePart, PastAction, PastInput, PastUnit, PastVersions};
+pub use sequencer::amending::{AmendAnswer, Amended};
 pub use sequencer::correction::CorrectionError;
 pub use sequencer::replay::Replayed;
 pub(crate) use shared::RunningApp;

@@ -1,20 +1,21 @@
 //! Rejected records: as JSON lines, and as they are held for a replay.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{Held, HeldKind, HeldRecord, RecordConsumer, Replay, Revision};
+use millrace_checkpoint::{Held, HeldKind, HeldRecord, Movement, RecordConsumer, Replay, Revision, Sums, Tally};
 use millrace_connectors::reject_line::RejectLine;
-use millrace_formats::{OutputFormat, RawRecords, Schema};
+use millrace_formats::{RawRecords, Schema};
 use millrace_operators::{ConsumerLog, Consumption, Reject, StatefulStep, held_fields, held_values};
 
 use super::shared::Shared;
 use super::unit::UnitInfo;
-use crate::ledger_row::ledger_schema;
+use crate::values::csv_line;
 
 /// Where a pass's rows came from.
 pub(super) enum Origin {
@@ -31,7 +32,7 @@ pub(super) enum Origin {
         earlier: u64,
     },
     /// The unit's own row in the `ledger` stream.
-    Ledger(Vec<ArrayRef>),
+    Ledger((Schema, Vec<ArrayRef>)),
 }
 
 /// The rejects of one pass.
@@ -41,14 +42,8 @@ pub(super) struct Rejects {
     pub(super) origin: Origin,
     /// In a rerun, the records whose rows and reject lines are written. `None` stands for all.
     pub(super) written: Option<BooleanBuffer>,
-}
-
-/// A row has no bytes of its own, so a reject shows it as a line of CSV.
-fn shown(schema: &Schema, columns: &[ArrayRef], row: usize) -> Vec<u8> {
-    let mut line = Vec::new();
-    OutputFormat::default().encode_rows(schema, columns, &[row], &mut line);
-    line.pop();
-    line
+    /// The measures of each rejected record, by its row.
+    pub(super) sums: BTreeMap<usize, Sums>,
 }
 
 pub(super) fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
@@ -56,6 +51,15 @@ pub(super) fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
 }
 
 impl Origin {
+    /// How the rows come into the flow.
+    pub(super) fn arrival(&self) -> Movement {
+        match self {
+            Self::Records(..) | Self::Ledger(_) => Movement::Read,
+            Self::Replayed(_) => Movement::Replayed,
+            Self::Rows { .. } => Movement::Emitted,
+        }
+    }
+
     /// The record's number in its file.
     pub(super) fn number(&self, row: usize) -> Option<u64> {
         match self {
@@ -69,8 +73,8 @@ impl Origin {
         match self {
             Self::Records(raw, _) => raw.bytes(row),
             Self::Replayed(records) => Cow::Borrowed(&records[row].raw),
-            Self::Rows { step, columns, .. } => Cow::Owned(shown(step.output_schema(), columns, row)),
-            Self::Ledger(columns) => Cow::Owned(shown(&ledger_schema(), columns, row)),
+            Self::Rows { step, columns, .. } => Cow::Owned(csv_line(step.output_schema(), columns, row)),
+            Self::Ledger((schema, columns)) => Cow::Owned(csv_line(schema, columns, row)),
         }
     }
 
@@ -143,10 +147,29 @@ impl Rejects {
                 values: Added(self.origin.values(*row)),
                 revision: Added(self.origin.revision(*row)),
                 serial: Added(self.origin.serial(*row)),
-                sums: Added::default(),
+                sums: Added(self.sums.get(row).cloned().unwrap_or_default()),
             })
         };
         self.lines.chunk_by(|one, next| one.row == next.row).filter_map(held).collect()
+    }
+
+    /// What the sink for rejects must add to the held ones, if the app holds any.
+    pub(super) fn newly_held(&self) -> Tally {
+        let is_held = match &self.origin {
+            Origin::Records(raw, _) => !raw.are_partial(),
+            Origin::Rows { .. } => true,
+            Origin::Replayed(_) | Origin::Ledger(_) => false,
+        };
+        let records = self
+            .lines
+            .chunk_by(|one, next| one.row == next.row)
+            .filter(|lines| is_held && !lines.iter().all(Reject::is_duplicate));
+        let mut tally = Tally::default();
+        for lines in records {
+            tally.count += 1;
+            self.sums.get(&lines[0].row).into_iter().for_each(|sums| tally.add_sums(sums));
+        }
+        tally
     }
 
     /// The batch to store for records that are rejected for the first time. What a replay rejects again stays in its

@@ -23,7 +23,7 @@ pub struct Changes {
     pub corrected: BTreeMap<String, SinkCorrection>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EditRow {
     pub id: String,
     pub before: Raw,

@@ -1,6 +1,8 @@
 //! An entry of the ledger as operators see it: in the API, and as a row of the `ledger` stream.
 
 mod changes;
+mod figures;
+mod measures;
 
 use std::collections::BTreeMap;
 
@@ -9,12 +11,16 @@ use millrace_checkpoint::Output;
 use millrace_checkpoint::{Action, Books, LedgerEntry, Outcome, StepBooks};
 use millrace_connectors::clock;
 use millrace_formats::{Field, Schema, Type};
+use millrace_operators::Measure;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::one_value;
 
 pub use changes::{Changes, EditRow, WrittenOffRow};
+pub use figures::{Figures, MeasureLine};
+pub(crate) use figures::{account_name, measures_in, movement_name};
+pub(crate) use measures::measure_columns;
 
 pub const OUTCOMES: [&str; 10] = [
     "committed",
@@ -85,6 +91,9 @@ pub struct LedgerRow {
     pub unknown_tags: u64,
     pub lookups: BTreeMap<String, u64>,
     pub outputs: Vec<OutputRow>,
+    /// In an app with measures: what the unit has added to each account of a reconciliation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub measures: Vec<MeasureLine>,
     #[serde(flatten)]
     pub changes: Changes,
 }
@@ -140,8 +149,10 @@ fn listed(items: impl Iterator<Item = String>) -> Option<String> {
     items.reduce(|all, item| format!("{all} {item}"))
 }
 
-pub(crate) fn ledger_schema() -> Schema {
-    Schema { fields: COLUMNS.iter().map(|(name, ty, _)| Field::new(*name, *ty)).collect() }
+pub(crate) fn ledger_schema(measures: &[Measure]) -> Schema {
+    Schema {
+        fields: COLUMNS.iter().map(|(name, ty, _)| Field::new(*name, *ty)).chain(measures::fields(measures)).collect(),
+    }
 }
 
 impl LedgerRow {
@@ -161,6 +172,7 @@ impl LedgerRow {
         Self {
             shard: None,
             changes: Changes::of(&entry),
+            measures: entry.postings.as_ref().map(MeasureLine::all_of).unwrap_or_default(),
             unit: entry.unit,
             committed_at: clock::text(entry.committed_at),
             source: file.map(|(source, _)| source.to_owned()),
@@ -189,7 +201,7 @@ impl LedgerRow {
         }
     }
 
-    /// One row of [`ledger_schema`].
+    /// One row of [`ledger_schema`], without the columns of the measures.
     pub(crate) fn columns(&self) -> Vec<ArrayRef> {
         let column = |(_, ty, value): &Column| one_value(*ty, &value(self).unwrap_or_default());
         COLUMNS.iter().map(column).collect()

@@ -10,7 +10,8 @@ use millrace_checkpoint::{Access, AppStore, Change, Database};
 use millrace_connectors::connector_state;
 use millrace_lookup::LookupStorage;
 
-use crate::audit::{Query, Question};
+use crate::audit::{AmendRequest, Query, Question};
+use crate::engine::Amended;
 use crate::errors::StartError;
 use crate::plan::AppPlan;
 use crate::senders::Sender;
@@ -35,6 +36,12 @@ pub fn outdated_segments(app: &AppPlan, state: &Path) -> Result<Vec<String>, Sta
 /// Answers from the state directory, whether or not a server is running.
 pub fn ask(app: &AppPlan, state: &Path, question: Question, query: &Query) -> Result<serde_json::Value, StartError> {
     state::read(app, state, |store| Ok(question.answer(app, store, state, query)?))
+}
+
+/// The edits that a request would make. It changes nothing, so a server may be running.
+pub fn plan_edits(app: &AppPlan, state: &Path, query: &Query, request: &AmendRequest) -> Result<Amended, StartError> {
+    let amendment = request.check(query, app)?;
+    state::read(app, state, |store| Ok(Amended::of_dry_run(app, store, &amendment)?))
 }
 
 /// No server may be using the state. Returns whether there was such a sender.

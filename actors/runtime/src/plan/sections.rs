@@ -10,7 +10,7 @@ use millrace_checkpoint::LEDGER_RETENTION;
 use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_formats::value::read_zone;
 use millrace_formats::{NamedSchemas, Schema};
-use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, STEP_LIST};
+use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, MEASURES, STEP_LIST};
 
 use super::file::AppFile;
 use super::placement::{self, Placement};
@@ -69,6 +69,7 @@ const SECTIONS: &[Opt] = &[
     SINKS,
     OUTPUT,
     REJECTS,
+    MEASURES,
     trace::TRACE,
     STATE,
     supervision::SUPERVISION,
@@ -108,6 +109,9 @@ impl AppPlan {
         let shapes: Vec<_> = segments.iter().map(|plan| plan.as_ref().map(|plan| plan.segment.clone())).collect();
 
         let mut graph = GraphBuilder::new(&zone, &shapes, sections.get(CONTEXT));
+        if let Some(measures) = sections.get(MEASURES) {
+            graph.measure(measures);
+        }
         let source_entries = entries(sections.required(SOURCES).and_then(|node| at_least_one(node, "source")));
         let sources =
             all(source_entries.iter().map(|(name, source)| SourcePlan::read(name, source, environment, &mut graph)));
@@ -119,7 +123,7 @@ impl AppPlan {
         if let Some(contexts) = sections.get(CONTEXT) {
             graph.contexts(contexts);
         }
-        graph.offer_ledger(ledger_schema());
+        graph.offer_ledger(ledger_schema(&graph.measures()));
         let sink_entries = entries(sections.required(SINKS).and_then(|node| at_least_one(node, "sink")));
         let output = sections
             .section(OUTPUT, |output| output.fields(&[OUTPUT_DIRECTORY])?.value(OUTPUT_DIRECTORY, Node::string));

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Server, run_blocking};
-use crate::audit::{self, Query, Question, Retried, Selection};
-use crate::engine::Replayed;
+use super::{HostedApp, Server, run_blocking};
+use crate::audit::{self, AmendRequest, Query, Question, Retried, Selection};
+use crate::engine::{Amended, Replayed};
 use crate::errors::RequestError;
 use crate::observe::AppStatus;
 use crate::senders::SenderStatus;
@@ -51,16 +51,34 @@ impl Server {
     pub async fn replay(&self, app: &str, query: &Query) -> Result<Replayed, RequestError> {
         let hosted = self.find(app)?;
         let selection = Selection::parse(query, Selection::OF_REJECTS, &hosted.running.control.app())?;
+        self.check_up_to_date(hosted, "a replay")?;
+        hosted.running.control.replay(selection).await.map_err(interrupted)
+    }
+
+    fn check_up_to_date(&self, hosted: &HostedApp, work: &str) -> Result<(), RequestError> {
         let AppStatus { cause, lagging, .. } = self.status(hosted);
         if let Some(cause) = cause {
             return Err(RequestError::NotRunning(cause));
         } else if let Some((sink, lag)) = lagging.first_key_value() {
             return Err(RequestError::Unavailable(format!(
-                "a replay needs every sink to be up to date, and {}",
+                "{work} needs every sink to be up to date, and {}",
                 lag.describe(sink)
             )));
         }
-        hosted.running.control.replay(selection).await.map_err(interrupted)
+        Ok(())
+    }
+
+    /// Edits or writes off rejects. Answers once that has committed.
+    pub async fn amend(&self, app: &str, query: &Query, request: &AmendRequest) -> Result<Amended, RequestError> {
+        let hosted = self.find(app)?;
+        let amendment = request.check(query, &hosted.running.control.app())?;
+        if request.is_dry_run() {
+            let running = hosted.running.clone();
+            return run_blocking(move || running.with_store(|app, store| Amended::of_dry_run(app, store, &amendment)))
+                .await?;
+        }
+        self.check_up_to_date(hosted, "an edit or a write-off")?;
+        hosted.running.control.amend(amendment).await.map_err(interrupted)?
     }
 
     /// Commits the correction that `rerun` has prepared for this unit. Answers once the steps have their new state.

@@ -6,8 +6,8 @@ use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 use millrace_connectors::api::{InputFile, Once, Resources};
 
-use crate::audit::{Query, Selection, retry_failed};
-use crate::engine::{Mode, Script, Work, finish_committed};
+use crate::audit::{AmendRequest, Query, Selection, retry_failed};
+use crate::engine::{AmendAnswer, Mode, Script, Work, finish_committed};
 use crate::errors::StartError;
 use crate::observe::Sampling;
 use crate::plan::AppPlan;
@@ -32,6 +32,8 @@ pub enum Task {
     Input,
     /// Replay these rejects.
     Replay(Query),
+    /// Edit or write off these rejects.
+    Amend(Query, AmendRequest, AmendAnswer),
     /// Try these failed files again.
     Retry(Query),
     Files(Vec<InputFile>),
@@ -77,7 +79,8 @@ impl Options {
             Task::Rerun(script) => Work::Rerun(script.clone()),
             Task::Correct(unit) => Work::Correct(*unit),
             Task::Files(files) => Work::Files(files.clone()),
-            Task::Replay(query) => Work::Replay(Selection::parse(query, Selection::OF_REJECTS, app)?),
+            Task::Replay(query) => Work::Replay(Box::new(Selection::parse(query, Selection::OF_REJECTS, app)?)),
+            Task::Amend(query, request, answer) => Work::Amend(Box::new(request.check(query, app)?), answer.clone()),
             Task::Retry(query) => {
                 // Otherwise recovery would move a file that has just been put back into `failed/` again.
                 finish_committed(app, store, connectors)?;

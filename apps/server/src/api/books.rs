@@ -2,11 +2,13 @@
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
-use millrace_runtime::{Query, Question, Server};
+use futures_util::TryStreamExt;
+use millrace_runtime::{AmendRequest, Query, Question, Server};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::Problem;
+use super::{Problem, upload};
 
 type Reply = Result<HttpResponse, Problem>;
 
@@ -37,6 +39,21 @@ pub(super) async fn correct(server: web::Data<Server>, request: HttpRequest) -> 
     let unit = unit.ok_or_else(|| Problem::bad_request("this route takes one `unit`, which is a number"))?;
     server.correct(&app, unit).await?;
     Ok(HttpResponse::Ok().json(server.app(&app)?))
+}
+
+/// `kind` makes the request of the body's JSON.
+pub(super) async fn amend<T: DeserializeOwned>(
+    kind: fn(T) -> AmendRequest,
+    server: web::Data<Server>,
+    request: HttpRequest,
+    body: web::Payload,
+) -> Reply {
+    let (app, query) = app_and_query(&request);
+    let chunks = upload::guarded(&request, body, AmendRequest::MAX_BYTES as u64)?;
+    let body: Vec<u8> = chunks.map_ok(Vec::from).try_concat().await?;
+    let body = serde_json::from_slice(&body)
+        .map_err(|error| Problem::bad_request(format!("the body does not fit this route: {error}")))?;
+    Ok(HttpResponse::Ok().json(server.amend(&app, &query, &kind(body)).await?))
 }
 
 pub(super) async fn retry(server: web::Data<Server>, request: HttpRequest) -> Reply {

@@ -13,6 +13,7 @@ use super::operation::{Answer, Body, Operation};
 use super::{Problem, routes};
 
 const TIME: &str = "A time such as `2026-03-01` or `2026-03-01T08:00:00Z`, or an age such as `12h`";
+const REJECT: &str = "[0-9]{1,19}(:[^,]+)?:[0-9]{1,19}";
 const SHARD: &str = "(files|keys)-[0-9]{1,2}";
 
 fn matching(pattern: &str) -> Value {
@@ -44,6 +45,11 @@ fn parameter(spelled: &str) -> Value {
         "step" => (
             json!({ "type": "array", "items": { "type": "string", "minLength": 1 } }),
             "A step that holds rows, or a sink that gathers; by default all",
+        ),
+        "id" => (matching(&format!("{REJECT}(,{REJECT})*")), "The ids of held rejects, with commas between them"),
+        "day" => (
+            matching("[0-9]{4}-[0-9]{2}-[0-9]{2}|today|yesterday"),
+            "A day in the app's time zone, in place of `since` and `until`",
         ),
         "reason" => (text, "A reason for which records were rejected"),
         "outcome" => (json!({ "type": "string", "enum": millrace_runtime::OUTCOMES }), "Only units with this outcome"),
@@ -108,7 +114,8 @@ fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
     described.as_object_mut().expect("it was made as one").extend(operation.body.as_ref().map(|body| {
         let (description, kind, schema) = match body {
             Body::File => ("A file in the declared format", "application/octet-stream", file),
-            Body::Form => (
+            Body::Json(schema) => ("The request", "application/json", json!(schema(generator))),
+Body::Form => (
                 "Files, each named SEGMENT, SEGMENT.update or SEGMENT.delete",
                 "multipart/form-data",
                 json!({ "type": "object", "minProperties": 1, "additionalProperties": file }),
@@ -116,7 +123,7 @@ fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
         };
         (
             "requestBody".to_owned(),
-            json!({ "description": description, "required": matches!(body, Body::Form), "content": { kind: { "schema": schema } } }),
+            json!({ "description": description, "required": !matches!(body, Body::File), "content": { kind: { "schema": schema } } }),
         )
     }));
     described

@@ -25,6 +25,7 @@ pub(super) struct Operation {
 pub(super) enum Body {
     File,
     Form,
+    Json(fn(&mut SchemaGenerator) -> Schema),
 }
 
 pub(super) enum Answer {

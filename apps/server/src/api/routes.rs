@@ -3,9 +3,11 @@
 use millrace_cluster::ClusterStatus;
 use millrace_runtime::trail::TraceAnswer;
 use millrace_runtime::{
-    ActorStatus, AggregatePage, AppStatus, Entry, HistoryPoint, LoadKind, Loaded, Outline, Posted, Question, Replayed,
-    RetriedFiles, SegmentStatus, StreamSample,
+    ActorStatus, AggregatePage, AmendRequest, Amended, AppStatus, EditRequest, Entry, HistoryPoint, LoadKind, Loaded,
+    Outline, Posted, Question, Reconciliation, Replayed, RetriedFiles, SegmentStatus, StreamSample, WriteOffRequest,
 };
+
+use schemars::SchemaGenerator;
 
 use super::operation::{Answer, Body, Operation};
 use super::{books, cluster, lookups, metrics, openapi, operations, posts, watching};
@@ -144,6 +146,9 @@ fn of_apps() -> Vec<Operation> {
 }
 
 fn of_books() -> Vec<Operation> {
+    let amend = |operation: Operation| {
+        operation.takes(AmendRequest::PARAMETERS).gives::<Amended>().refuses(&[400, 408, 409, 413, 503])
+    };
     let ask = |id, route, question: Question, summary| {
         Operation::new(id, route, move |server, request| books::ask(question, server, request), summary)
             .takes(question.parameters())
@@ -179,6 +184,29 @@ fn of_books() -> Vec<Operation> {
             .takes(&["shard"])
             .gives::<Replayed>()
             .refuses(&[400, 409, 503]),
+        amend(Operation::new(
+            "editRejects",
+            "POST /v1/apps/{app}/rejects/edit",
+            |server, request, body| books::amend(AmendRequest::Edit, server, request, body),
+            "Change held rejects, and replay them",
+        ))
+        .reads(Body::Json(SchemaGenerator::subschema_for::<EditRequest>)),
+        amend(Operation::new(
+            "writeOffRejects",
+            "POST /v1/apps/{app}/rejects/write-off",
+            |server, request, body| books::amend(AmendRequest::WriteOff, server, request, body),
+            "Give up held rejects for good, with a note",
+        ))
+        .reads(Body::Json(SchemaGenerator::subschema_for::<WriteOffRequest>)),
+        Operation::new(
+            "reconcile",
+            "GET /v1/apps/{app}/reconciliation",
+            |server, request| books::ask(Question::Reconciliation, server, request),
+            "Add up what came in, went out and is held, and check that it balances",
+        )
+        .takes(Question::Reconciliation.parameters())
+        .gives::<Reconciliation>()
+        .refuses(&[400, 409, 503]),
         Operation::new(
             "applyCorrections",
             "POST /v1/apps/{app}/corrections",

@@ -55,12 +55,32 @@ impl Selectors {
 }
 
 #[derive(Args)]
+pub(crate) struct RejectSelectors {
+    #[command(flatten)]
+    selectors: Selectors,
+    /// Only records that were rejected for this reason
+    #[arg(long)]
+    reason: Option<String>,
+    /// Only the rejects with these ids, such as 17:5 or 17:5,17:8
+    #[arg(long)]
+    id: Vec<String>,
+}
+
+impl RejectSelectors {
+    pub(crate) fn query(&self) -> Query {
+        let ids = (!self.id.is_empty()).then(|| self.id.join(","));
+        self.selectors.query(&[("reason", &self.reason), ("id", &ids)])
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct FilesOptions {
     #[command(flatten)]
     pub(crate) target: TargetOptions,
     #[command(flatten)]
     pub(crate) selectors: Selectors,
-    /// Only units that are committed, duplicate, failed, replayed, flushed, received or expired
+    /// Only units that are committed, duplicate, failed, replayed, flushed, received, expired, edited, written_off or
+    /// corrected
     #[arg(long)]
     pub(crate) outcome: Option<String>,
     /// Only units that have rejected a record for this reason
@@ -75,7 +95,7 @@ pub(crate) struct FilesOptions {
     /// Only units with a lower number
     #[arg(long, value_name = "N")]
     pub(crate) before: Option<String>,
-    /// Also show each unit's checksum, lookup versions, rejects and outputs
+    /// Also show each unit's checksum, lookup versions, rejects, outputs and measures
     #[arg(long)]
     pub(crate) long: bool,
     /// Print the units as the admin API gives them
@@ -100,10 +120,7 @@ pub(crate) struct RejectsOptions {
     #[command(flatten)]
     pub(crate) target: TargetOptions,
     #[command(flatten)]
-    pub(crate) selectors: Selectors,
-    /// Only records that were rejected for this reason
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
+    pub(crate) selectors: RejectSelectors,
     /// Show at most N records, newest file first [default: 100]
     #[arg(long, value_name = "N")]
     pub(crate) limit: Option<String>,
@@ -117,15 +134,12 @@ pub(crate) struct ReprocessOptions {
     #[command(flatten)]
     pub(crate) target: TargetOptions,
     #[command(flatten)]
-    pub(crate) selectors: Selectors,
-    /// Only records that were rejected for this reason
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
+    pub(crate) selectors: RejectSelectors,
     /// Only count the records
     #[arg(long)]
     pub(crate) dry_run: bool,
     /// Try failed files again, and leave rejected records alone
-    #[arg(long, conflicts_with_all = ["reason", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["reason", "id", "dry_run"])]
     pub(crate) failed: bool,
     /// Print the result as JSON
     #[arg(long)]

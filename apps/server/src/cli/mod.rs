@@ -9,13 +9,17 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::amend::{EditOptions, WriteOffOptions};
 use crate::authoring::{GraphOptions, InitOptions, PreviewOptions, TestOptions};
 use crate::cluster::{ClusterOptions, NodeOptions};
 use crate::logging::LogFormat;
 use crate::lookup::LookupOptions;
+use crate::reconcile::ReconcileOptions;
 use crate::trace::TraceOptions;
 
-pub(crate) use books::{FilesOptions, RejectsOptions, ReprocessOptions, SendersOptions, TargetOptions};
+pub(crate) use books::{
+    FilesOptions, RejectSelectors, RejectsOptions, ReprocessOptions, SendersOptions, TargetOptions,
+};
 pub(crate) use rerun::RerunOptions;
 pub(crate) use server::{ActorsOptions, AppCommandOptions, FlushOptions, ServerOptions, StatusOptions};
 pub(crate) use values::{is_name, name, setting};
@@ -68,6 +72,8 @@ pub(crate) enum Command {
     Lookup(LookupOptions),
     /// Search the ledger for what happened to each file
     Files(FilesOptions),
+    /// Show what came in, went out and is held, for a day or any range, and check that it balances
+    Reconcile(ReconcileOptions),
     /// Find records, and tell what became of each
     Trace(TraceOptions),
     /// List senders, with the gaps in their sequence numbers
@@ -76,6 +82,10 @@ pub(crate) enum Command {
     Rejects(RejectsOptions),
     /// Replay rejected records, or try failed files again
     Reprocess(ReprocessOptions),
+    /// Change held rejects, and replay them
+    EditRejects(EditOptions),
+    /// Give up held rejects for good, with a note
+    WriteOff(WriteOffOptions),
     /// Run archived files through the app again, into another directory
     Rerun(Box<RerunOptions>),
     /// Show the elements of an ASN.1 BER file

@@ -10,6 +10,7 @@ use hashbrown::HashTable;
 use millrace_checkpoint::{StoreError, codec};
 use millrace_config::{Fields, Kind, Opt};
 
+use super::released::ReleasedKeys;
 use super::{Fingerprint, KeySet};
 use crate::grouping::SHARDS;
 use crate::stateful::cells::Cell;
@@ -111,6 +112,7 @@ enum Chunk<'a> {
     /// Starts a filter that has this many keys. Its bits follow.
     Filter(Shape, usize),
     Bits(&'a [u8]),
+    Released(&'a [u8]),
 }
 
 pub(crate) struct Filters {
@@ -119,6 +121,7 @@ pub(crate) struct Filters {
     plain: HashTable<Fingerprint>,
     filters: Vec<Filter>,
     unsaved: Vec<Fingerprint>,
+    released: ReleasedKeys,
 }
 
 impl Filters {
@@ -154,6 +157,10 @@ fn plain_hash(key: &Fingerprint) -> u64 {
 }
 
 impl KeySet for Filters {
+    fn released(&mut self) -> &mut ReleasedKeys {
+        &mut self.released
+    }
+
     fn add(
         &mut self,
         keys: &[Fingerprint],
@@ -177,12 +184,19 @@ impl Cell for Filters {
     type Summary = ();
 
     fn open(sizing: &Sizing, storage: &CellStorage<()>) -> Result<Self, StoreError> {
-        let mut this = Self { sizing: *sizing, plain: HashTable::new(), filters: Vec::new(), unsaved: Vec::new() };
+        let mut this = Self {
+            sizing: *sizing,
+            plain: HashTable::new(),
+            filters: Vec::new(),
+            unsaved: Vec::new(),
+            released: ReleasedKeys::default(),
+        };
         for chunk in storage.log() {
             match (codec::decode(&chunk?)?, this.filters.last_mut()) {
                 (Chunk::Keys(sizing, keys), _) => keys.as_chunks().0.iter().for_each(|key| this.insert(key, sizing)),
                 (Chunk::Filter(shape, keys), _) => this.filters.push(Filter { shape, keys, bits: Vec::new() }),
                 (Chunk::Bits(bits), Some(filter)) => filter.bits.extend_from_slice(bits),
+                (Chunk::Released(keys), _) => _ = this.released.read(keys),
                 (Chunk::Bits(_), None) => return Err(StoreError::damaged("the header of a Bloom filter is missing")),
             }
         }
@@ -191,25 +205,32 @@ impl Cell for Filters {
     }
 
     fn memory(&self) -> usize {
-        self.filter_bytes() + self.plain.allocation_size() + self.unsaved.capacity() * size_of::<Fingerprint>()
+        self.filter_bytes()
+            + self.plain.allocation_size()
+            + self.unsaved.capacity() * size_of::<Fingerprint>()
+            + self.released.memory()
     }
 
     fn unsaved(&self) -> usize {
-        size_of_val(&self.unsaved[..])
+        size_of_val(&self.unsaved[..]) + self.released.unsaved_bytes()
     }
 
     fn save(&mut self, storage: &mut CellStorage<()>) -> Result<(), StoreError> {
         let mut keys = std::mem::take(&mut self.unsaved);
-        if storage.is_compaction_due(
-            size_of_val(&keys[..]),
-            self.filter_bytes() + self.plain.len() * size_of::<Fingerprint>(),
-        ) {
+        let is_new_log = storage.is_compaction_due(
+            size_of_val(&keys[..]) + self.released.unsaved_bytes(),
+            self.filter_bytes() + self.plain.len() * size_of::<Fingerprint>() + self.released.stored_bytes(),
+        );
+        if is_new_log {
             storage.clear_log();
             for Filter { shape, keys, bits } in &self.filters {
                 storage.append(codec::encode(&Chunk::Filter(*shape, *keys)))?;
                 bits.chunks(CHUNK_BYTES).try_for_each(|bits| storage.append(codec::encode(&Chunk::Bits(bits))))?;
             }
             keys = self.plain.iter().copied().collect();
+        }
+        for chunk in self.released.save(is_new_log) {
+            storage.append(codec::encode(&Chunk::Released(&chunk)))?;
         }
         keys.as_flattened()
             .chunks(CHUNK_BYTES)

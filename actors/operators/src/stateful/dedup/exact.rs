@@ -5,7 +5,8 @@
 
 use millrace_checkpoint::{StoreError, codec};
 
-use super::sealed::{PAGE_KEYS, PageCache, Runs, keys_in, seal};
+use super::released::ReleasedKeys;
+use super::sealed::{PAGE_KEYS, PageCache, Runs, seal};
 use super::table::Table;
 use super::{Fingerprint, KeySet};
 use crate::stateful::cells::Cell;
@@ -18,9 +19,20 @@ pub(crate) struct SeenKeys {
     latest: Table,
     unsaved: Vec<Fingerprint>,
     sealed: PageCache,
+    released: ReleasedKeys,
+}
+
+impl SeenKeys {
+    fn save_released(&mut self, is_new_log: bool, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {
+        self.released.save(is_new_log).iter().try_for_each(|chunk| storage.append(codec::encode(chunk)))
+    }
 }
 
 impl KeySet for SeenKeys {
+    fn released(&mut self) -> &mut ReleasedKeys {
+        &mut self.released
+    }
+
     fn add(
         &mut self,
         keys: &[Fingerprint],
@@ -49,7 +61,11 @@ impl Cell for SeenKeys {
         let mut seen = Self::default();
         let mut keys = Vec::new();
         for chunk in storage.log() {
-            keys.extend_from_slice(keys_in(&chunk?)?);
+            let chunk = chunk?;
+            let bytes: &[u8] = codec::decode(&chunk)?;
+            if !seen.released.read(bytes) {
+                keys.extend_from_slice(bytes.as_chunks().0);
+            }
         }
         // Size the table for all keys at once. A snapshot is nearly sorted, so a part of it would crowd one end of a
         // smaller table.
@@ -59,28 +75,33 @@ impl Cell for SeenKeys {
     }
 
     fn memory(&self) -> usize {
-        self.latest.memory() + self.unsaved.capacity() * KEY_BYTES + self.sealed.memory()
+        self.latest.memory() + self.unsaved.capacity() * KEY_BYTES + self.sealed.memory() + self.released.memory()
     }
 
     fn unsaved(&self) -> usize {
-        self.unsaved.len() * KEY_BYTES
+        self.unsaved.len() * KEY_BYTES + self.released.unsaved_bytes()
     }
 
     fn save(&mut self, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {
         let mut keys = std::mem::take(&mut self.unsaved);
-        if storage.is_compaction_due(keys.len() * KEY_BYTES, self.latest.count() * KEY_BYTES) {
+        let added = keys.len() * KEY_BYTES + self.released.unsaved_bytes();
+        let is_new_log =
+            storage.is_compaction_due(added, self.latest.count() * KEY_BYTES + self.released.stored_bytes());
+        if is_new_log {
             storage.clear_log();
             keys = self.latest.keys();
         }
+        self.save_released(is_new_log, storage)?;
         keys.as_flattened().chunks(CHUNK_BYTES).try_for_each(|chunk| storage.append(codec::encode(chunk)))
     }
 
     fn retire(mut self, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {
         // Less than a page of keys is read from the log just as quickly.
         if self.latest.count() < PAGE_KEYS {
-            return if self.unsaved.is_empty() { Ok(()) } else { self.save(storage) };
+            return if self.unsaved() == 0 { Ok(()) } else { self.save(storage) };
         }
         storage.clear_log();
+        self.save_released(true, storage)?;
         seal(self.latest.keys(), storage)
     }
 }

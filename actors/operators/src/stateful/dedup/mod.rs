@@ -4,6 +4,7 @@
 
 mod bloom;
 mod exact;
+mod released;
 mod sealed;
 mod table;
 
@@ -16,13 +17,14 @@ use super::cells::{Cell, Cells};
 use super::storage::CellStorage;
 use super::timing::{Retention, TimeDomain, Timing};
 use super::window::{Grid, HOUR_MICROS, micros};
-use super::{GroupInput, Logic, Plan};
+use super::{GroupInput, Logic, Plan, Reply};
 use crate::expr::{Expression, Scope};
 use crate::pass::Reason;
 use crate::step_type::{StatefulType, StepType};
 use crate::stream::Branches;
 use crate::{Refusal, StreamId};
 use bloom::{EXPECTED_KEYS, FALSE_POSITIVE_RATE, MODE};
+use released::ReleasedKeys;
 
 pub(super) use bloom::{Filters, Sizing};
 pub(super) use exact::SeenKeys;
@@ -48,6 +50,8 @@ pub(crate) const STEP: StepType = StepType::stateful(
 type Fingerprint = [u8; 16];
 
 pub(super) trait KeySet: Cell {
+    fn released(&mut self) -> &mut ReleasedKeys;
+
     /// Adds the keys, and calls `repeated` with the position of each key that was already in the set.
     fn add(
         &mut self,
@@ -96,20 +100,32 @@ impl Dedup {
         })
     }
 
-    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, input: &GroupInput) -> Result<Vec<Refusal>, StoreError> {
+    pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, input: &GroupInput) -> Result<Reply, StoreError> {
         let keys = input.keys();
         let fingerprints: Vec<Fingerprint> =
             input.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
-        let mut refusals = Vec::new();
+        let mut reply = Reply::default();
+        let mut repeated = Vec::new();
         for run in &input.runs {
-            let row = |at: usize| input.rows[input.by_cell[run.positions.start + at] as usize];
-            let refuse = |at: usize| {
-                refusals.push(Refusal { row: row(at), reason: Reason::Duplicate, detail: self.detail.clone() })
-            };
+            let own = &fingerprints[run.positions.clone()];
             cells.with(&run.target.bucket, run.shard, |seen, storage| {
-                seen.add(&fingerprints[run.positions.clone()], storage, refuse)
+                if input.is_release {
+                    own.iter().for_each(|key| seen.released().release(*key));
+                    return Ok(());
+                }
+                seen.add(own, storage, |at| repeated.push(at))?;
+                for at in repeated.drain(..) {
+                    let row = input.rows[input.by_cell[run.positions.start + at] as usize];
+                    match seen.released().claim(own[at]) {
+                        true => reply.rows.push(row),
+                        false => {
+                            reply.refusals.push(Refusal { row, reason: Reason::Duplicate, detail: self.detail.clone() })
+                        }
+                    }
+                }
+                Ok(())
             })?;
         }
-        Ok(refusals)
+        Ok(reply)
     }
 }

@@ -57,7 +57,7 @@ fn filter_bits(key: &Fingerprint) -> (usize, u128) {
     (((low >> 42) as usize * PAGE_KEYS) >> 22, (0..6).fold(0, |bits, probe| bits | 1 << ((low >> (7 * probe)) & 127)))
 }
 
-pub(super) fn keys_in(value: &[u8]) -> Result<&[Fingerprint], StoreError> {
+fn keys_in(value: &[u8]) -> Result<&[Fingerprint], StoreError> {
     Ok(codec::decode::<&[u8]>(value)?.as_chunks().0)
 }
 

@@ -23,7 +23,7 @@ pub(super) use accumulator::{Number, UNKNOWN};
 pub(super) use best::best_records;
 pub(super) use bytes_accumulator::{BytesAccumulator, MATCHES_NOTHING, RecordList, UNKNOWN_STRING};
 pub(super) use distinct::DistinctCounts;
-pub(super) use values::{Table, VALUES, Values};
+pub(super) use values::{Table, Total, VALUES, Values};
 
 /// The most that one key may keep of records and of distinct values.
 pub(super) const MAX_KEY_BYTES: usize = 512 << 20;

@@ -26,6 +26,25 @@ pub(crate) struct Values {
     outputs: Vec<(Field, Source)>,
     /// The signatures identify the values in stored state, so their wording must not change. They are sorted.
     pub(crate) signatures: Vec<String>,
+    totals: Vec<(Total, String)>,
+}
+
+/// A value that adds up all records, without a `FILTER`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Total {
+    Rows,
+    /// Of the input's field at this position.
+    SumOf(usize),
+}
+
+impl Total {
+    fn of(call: &Aggregation) -> Option<Self> {
+        match (call.function.as_str(), &call.argument) {
+            ("count", None) => Some(Self::Rows),
+            ("sum", Some(argument)) if argument.is_field() => argument.fields().first().copied().map(Self::SumOf),
+            _ => None,
+        }
+    }
 }
 
 /// Where a value is kept, as positions among the layout's numbers or strings.
@@ -170,18 +189,24 @@ impl Values {
         let mut layout = Layout::default();
         let mut outputs = Vec::new();
         let mut signatures = Vec::new();
+        let mut totals = Vec::new();
         for (position, (signature, field, call)) in values {
             let source = place(&mut layout, &field, &signature, &call, arguments.len());
+            totals.extend(Total::of(&call).map(|total| (total, field.name.clone())));
             arguments.extend(call.argument);
             outputs.push((position, (field, source)));
             signatures.push(signature);
         }
         outputs.sort_by_key(|(position, _)| *position);
-        Some((Self { outputs: outputs.into_iter().map(|(_, output)| output).collect(), signatures }, layout))
+        Some((Self { outputs: outputs.into_iter().map(|(_, output)| output).collect(), signatures, totals }, layout))
     }
 
     pub(crate) fn fields(&self) -> impl ExactSizeIterator<Item = Field> {
         self.outputs.iter().map(|(field, _)| field.clone())
+    }
+
+    pub(crate) fn name_of(&self, total: Total) -> Option<&str> {
+        self.totals.iter().find(|(known, _)| *known == total).map(|(_, name)| name.as_str())
     }
 
     /// Which of the layout's strings this value is made of, if any.

@@ -1,6 +1,8 @@
 //! Assigns each input row of a stateful step its time and its cell, and partitions the rows among the groups. `time.rs`
 //! advances the step's time.
 
+mod holding;
+mod release;
 mod repeat;
 mod time;
 
@@ -19,6 +21,7 @@ use millrace_lookup::Keys;
 use super::clock::Clock;
 use super::close_gate::CloseGate;
 use super::closing::Windows;
+use super::holdings::Holdings;
 use super::input::{Target, shard_of};
 use super::timeline::{Limit, Timeline};
 use super::timing::{LONG_AGO, Retention, TimeDomain};
@@ -29,6 +32,9 @@ use crate::expr::{Expression, RowErrors};
 use crate::grouping::SHARDS;
 use crate::pass::Reason;
 use crate::{Batch, Pass, Refusal};
+
+use holding::Placement;
+use release::{Checked, Reclaimed};
 
 pub use time::{ClockTick, CloseTrigger};
 
@@ -52,6 +58,10 @@ pub struct Router {
     recorded: Option<repeat::StepTime>,
     /// In a rerun, how far the original unit closed.
     repeated: Option<Limit>,
+    holdings: Holdings,
+    /// These two are for a `dedup`.
+    checked: Option<Checked>,
+    reclaimed: Reclaimed,
 }
 
 /// A step's input, while its groups work on it.
@@ -63,6 +73,8 @@ pub struct Routed {
     key_memos: Option<Memos>,
     /// The columns that are equal in the duplicates of a `dedup`.
     compared: Vec<ArrayRef>,
+    times: ScalarBuffer<i64>,
+    placement: Placement,
     /// Each group that has rows, and those rows.
     pub inputs: Vec<(usize, GroupInput)>,
 }
@@ -74,12 +86,15 @@ struct TouchedBucket<'a> {
     span: Range<i64>,
     first: i64,
     last: i64,
+    rows: u64,
 }
 
 /// The rows that have a usable time, each with the position of its target.
 struct Placed {
     rows: Vec<(usize, usize)>,
     targets: Vec<Arc<Target>>,
+    /// How many rows each target has.
+    counts: Vec<u64>,
     refusals: Vec<Refusal>,
     /// The newest time that is not ahead of the clock.
     newest: i64,
@@ -107,7 +122,12 @@ impl Router {
         if step.plan.timing.is_by_elapsed_time() {
             clock.steady = clock.steady.max(closed_until);
         }
+        let holdings = Holdings::read(&step, &timeline, store)?;
+        let reclaimed = Reclaimed::read(&step.name, store)?;
         let mut router = Self {
+            holdings,
+            checked: None,
+            reclaimed,
             step,
             timeline,
             watermarks,
@@ -143,7 +163,7 @@ impl Router {
         let mut batch = pass.get(step.input)?;
         let mut errors = RowErrors::new();
         let key = Vec::from_iter(plan.key.iter().map(|part| part.evaluate(&batch.columns, &batch.live, &mut errors)));
-        let (skipped, key_memos) = match plan.logic {
+        let (mut skipped, key_memos) = match plan.logic {
             Logic::Dedup(_) => {
                 let (skipped, memos) = pass.consumers().skipped_by_key(&step.name, &batch, &key);
                 (skipped, Some(memos))
@@ -187,7 +207,12 @@ impl Router {
             (TimeDomain::Clock, _) => vec![now.max(closed_until); length].into(),
         };
         pass.drop_withdrawn(&mut batch);
-        let Placed { rows, targets, refusals, newest } = self.place(&batch, &times, floor, now);
+        if step.is_dedup() {
+            let forgotten = self.first_of_forgotten_keys(pass, &batch, &key, &times);
+            pass.skip(&forgotten, &mut batch);
+            skipped.append(forgotten);
+        }
+        let Placed { rows, targets, counts, refusals, newest } = self.place(&batch, &times, floor, now);
         pass.refuse(&step.name, &mut batch, refusals);
         if event_times.is_some() {
             self.timeline.progress.newest = self.timeline.progress.newest.max(newest);
@@ -225,7 +250,7 @@ impl Router {
         let empty = GroupInput {
             key,
             arguments,
-            times,
+            times: times.clone(),
             has_event_times,
             closed_until,
             floor,
@@ -233,9 +258,18 @@ impl Router {
             rows: Vec::new(),
             by_cell: Vec::new(),
             runs: Vec::new(),
+            is_release: false,
         };
         let inputs = empty.partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
-        Some(Routed { batch, skipped, key_memos, compared, inputs })
+        Some(Routed {
+            batch,
+            skipped,
+            key_memos,
+            compared,
+            times,
+            placement: Placement { rows, targets, counts },
+            inputs,
+        })
     }
 
     fn place(&mut self, batch: &Batch, times: &ScalarBuffer<i64>, floor: i64, now: i64) -> Placed {
@@ -263,18 +297,20 @@ impl Router {
             let position = recent.into_iter().find(holds).unwrap_or_else(|| {
                 let (pane, span) = retention.around(time);
                 let position = *positions.entry((pane, namespace)).or_insert_with(|| {
-                    touched.push(TouchedBucket { namespace, pane, span, first: time, last: time });
+                    touched.push(TouchedBucket { namespace, pane, span, first: time, last: time, rows: 0 });
                     touched.len() - 1
                 });
                 recent = [position, recent[0]];
                 position
             });
             let bucket = &mut touched[position];
+            bucket.rows += 1;
             bucket.first = bucket.first.min(time);
             bucket.last = bucket.last.max(time);
             newest = if time <= now { newest.max(time) } else { newest };
             rows.push((row, position));
         }
+        let counts = touched.iter().map(|bucket| bucket.rows).collect();
         let target = |TouchedBucket { namespace, pane, mut first, mut last, .. }| {
             if let Retention::Keys { gap } = retention {
                 let first_due = first + self.step.plan.first_due(*gap);
@@ -285,27 +321,33 @@ impl Router {
             let (bucket, copy) = self.timeline.touch(retention, (pane, namespace.into()), first, last);
             Arc::new(Target { pane, bucket, copy })
         };
-        Placed { rows, targets: touched.into_iter().map(target).collect(), refusals, newest }
+        Placed { rows, targets: touched.into_iter().map(target).collect(), counts, refusals, newest }
     }
 
     /// Completes the step for this batch, given the replies of its groups.
-    pub fn complete(&self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
-        let Routed { mut batch, skipped, key_memos, compared, .. } = routed;
-        let StatefulStep { name, output, plan, .. } = &*self.step;
+    pub fn complete(&mut self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
+        let Routed { mut batch, skipped, key_memos, compared, times, placement, .. } = routed;
+        let step = self.step.clone();
+        let StatefulStep { name, output, plan, .. } = &*step;
         let mut refusals = Vec::from_iter(replies.iter_mut().flat_map(|reply| reply.refusals.drain(..)));
         refusals.sort_by_key(|refusal| refusal.row);
         match &plan.logic {
             Logic::Dedup(dedup) => {
+                let key = compared[..plan.key.len()].to_vec();
+                let claims = replies.iter().flat_map(|reply| &reply.rows).copied().collect();
+                let duplicates = refusals.iter().map(|refusal| refusal.row).collect();
                 pass.record_keys(name, &batch, compared, &refusals);
                 match dedup.duplicates {
                     Some(stream) => pass.divert(stream, &mut batch, &refusals),
                     None => pass.refuse(name, &mut batch, refusals),
                 }
                 pass.note_consumed(name, &batch, key_memos);
+                self.checked = Some(Checked { batch: batch.clone(), key, times, claims, duplicates });
             }
             Logic::Folding(_) => {
                 pass.refuse(name, &mut batch, refusals);
                 pass.accept(name, &batch);
+                self.count_received(&batch, placement);
                 return Ok(());
             }
             Logic::Running(running) => {

@@ -11,7 +11,7 @@ use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 
 use super::range_set::RangeSet;
 use super::storage::{Address, deletion};
-use super::timing::{LONG_AGO, Retention};
+use super::timing::{LONG_AGO, Panes, Retention};
 use crate::grouping::SHARDS;
 
 pub(super) use close::Limit;
@@ -178,6 +178,16 @@ impl Timeline {
 
     fn is_closed(&self, window: i64, namespace: &str, last_closed: i64) -> bool {
         window <= last_closed || self.retired.flushed.has(namespace, window)
+    }
+
+    /// Whether a window has yet to emit the records of this pane.
+    pub(super) fn is_waiting(&self, panes: &Panes, id: &BucketId) -> bool {
+        let last_closed = panes.last_closed(self.progress.closed_until);
+        self.late.contains_key(id) || self.open.contains_key(id) && !self.is_closed(id.0, &id.1, last_closed)
+    }
+
+    pub(super) fn waiting_panes(&self, panes: &Panes) -> impl Iterator<Item = &BucketId> {
+        self.open.keys().chain(self.late.keys()).filter(|id| self.is_waiting(panes, id))
     }
 
     fn new_bucket(progress: &mut Progress, namespace: &Arc<str>) -> Bucket {

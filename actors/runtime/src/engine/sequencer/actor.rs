@@ -9,12 +9,14 @@ use millrace_connectors::fault::Fault;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Sequencer;
+use super::amending::Amended;
 use super::correction::CorrectionError;
 use super::replay::Replayed;
-use crate::audit::Selection;
+use crate::audit::{Amendment, Selection};
 use crate::engine::budget::Reserve;
 use crate::engine::script::Repeat;
 use crate::engine::unit::{ChainMessage, UnitInput};
+use crate::errors::RequestError;
 use crate::observe::Queued;
 use crate::supervisor::SupervisorLink;
 
@@ -74,6 +76,11 @@ pub(in crate::engine) struct ExpireRejects;
 #[derive(Message)]
 #[rtype("Result<Replayed, Fault>")]
 pub(in crate::engine) struct Replay(pub(in crate::engine) Selection);
+
+/// Edits or writes off rejects. It is answered after the commit.
+#[derive(Message)]
+#[rtype("Result<Result<Amended, RequestError>, Fault>")]
+pub(in crate::engine) struct Amend(pub(in crate::engine) Amendment);
 
 /// Answers whether there was such a sender.
 #[derive(Message)]
@@ -186,6 +193,14 @@ impl Handler<Replay> for SequencerActor {
 
     fn handle(&mut self, Replay(selection): Replay, _: &mut Context<Self>) -> Self::Result {
         self.work(async move |sequencer| sequencer.replay(&selection).await)
+    }
+}
+
+impl Handler<Amend> for SequencerActor {
+    type Result = AtomicResponse<Self, Result<Result<Amended, RequestError>, Fault>>;
+
+    fn handle(&mut self, Amend(amendment): Amend, _: &mut Context<Self>) -> Self::Result {
+        self.work(async move |sequencer| sequencer.amend(&amendment).await)
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use millrace_checkpoint::{
-    Account, Action, Books, Edit, Handling, Held, HeldKey, HeldKind, HeldRecord, Movement, Postings, RejectSet, Replay,
+    Action, Books, Edit, Handling, Held, HeldKey, HeldRecord, Movement, Postings, RejectSet, Replay,
 };
 use millrace_connectors::fault::Fault;
 use millrace_operators::CloseTrigger;
@@ -55,11 +55,7 @@ impl Handled {
     }
 
     fn post(&mut self, held: &Held, records: &[HeldRecord], movement: Movement) {
-        let account = match &*held.kind {
-            HeldKind::Refused { sent_in, .. } => Account::Refusals(*sent_in),
-            HeldKind::Records | HeldKind::Rows { .. } => Account::Rejects(held.origin.of_unit),
-        };
-        self.postings.post(account, movement, "", &HeldRecord::tally_of(records));
+        self.postings.post(held.account(), movement, "", &HeldRecord::tally_of(records));
     }
 
     fn keep(&mut self, key: HeldKey, mut held: Held) {

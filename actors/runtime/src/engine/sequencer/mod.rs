@@ -1,6 +1,7 @@
 //! The sequencer gives each unit its number, runs its records through the contexts, and decides its outcome.
 
 pub(super) mod actor;
+pub(super) mod amending;
 pub(super) mod correction;
 mod error;
 pub(super) mod expiry;
@@ -11,6 +12,7 @@ mod pending;
 mod repeat;
 pub(super) mod replay;
 mod revisions;
+mod sink_accounts;
 mod timekeeper;
 mod unit_run;
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use millrace_checkpoint::{Change, Output};
+use millrace_checkpoint::{Change, Output, Postings, Tally};
 use millrace_connectors::api::{AppView, REJECTED};
 use millrace_connectors::fault::Fault;
 use millrace_formats::value::instant;
 use millrace_formats::{Ends, Partition, spool};
 use millrace_operators::{Batch, FileFacts};
 
+use super::sink_accounts::SinkAccount;
 use super::{PendingState, UnitError};
 use crate::engine::unit::UnitInfo;
 use crate::plan::{AppPlan, FileName, Naming, PARTITION_PREFIX};
@@ -31,6 +32,8 @@ struct Written {
     totals: PartitionTotals,
     /// Whether these rows start a new file, because they do not fit into one with the rows gathered before.
     starts_new_file: bool,
+    /// For the sink's account.
+    received: Tally,
 }
 
 /// What happens to a sink's unwritten rows: those of this unit, and those gathered before.
@@ -48,17 +51,19 @@ impl Outputs {
     }
 
     pub(super) fn add(&mut self, app: &AppPlan, sink: usize, batch: &Batch) {
-        let Written { rows, bytes, totals, .. } = &mut self.written[sink];
+        let Written { rows, bytes, totals, received, .. } = &mut self.written[sink];
         let plan = &app.sinks[sink];
         *rows += batch.live.count_set_bits() as u64;
         if plan.gather.is_some() {
             *bytes += spool::size(&batch.columns, &Vec::from_iter(batch.live.set_indices()));
         }
         totals.add(plan, &batch.columns, &batch.live);
+        *received += &plan.measures.tally(&batch.columns, &batch.live);
     }
 
-    pub(super) fn add_staged(&mut self, sink: usize, rows: usize) {
-        self.written[sink].rows += rows as u64;
+    pub(super) fn add_staged(&mut self, sink: usize, tally: &Tally) {
+        self.written[sink].rows += tally.count.cast_unsigned();
+        self.written[sink].received += tally;
     }
 
     pub(super) fn add_rejects(&mut self, app: &AppPlan, lines: usize) {
@@ -161,6 +166,26 @@ impl Outputs {
             files.push(OutputFile { partition: path.clone(), output, ends });
         }
         Ok(files)
+    }
+
+    /// Posts the sink's account. Call it after [`Self::settle`].
+    pub(super) fn post(
+        &self,
+        app: &AppPlan,
+        sink: usize,
+        files: &[OutputFile],
+        keeps_received: bool,
+        pending: &mut PendingState,
+        postings: &mut Postings,
+    ) {
+        let Some(plan) = app.sinks.get(sink) else { return };
+        let account = SinkAccount {
+            received: &self.written[sink].received,
+            written: files.iter().map(|file| file.output.rows).sum(),
+            gathered: pending.gathered[sink].map_or(0, |gathered| gathered.rows),
+            keeps_received,
+        };
+        account.post(&plan.name, &mut pending.gathered_sums[sink], postings);
     }
 
     /// Uses up the sequence numbers of the sink's `files`, and adds their counters to `changes`. Returns all that the

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrace_checkpoint::{Action, Books, Held, HeldKey, HeldKind, HeldRecord, RecordConsumer, Replay};
+use millrace_checkpoint::{Action, Books, Held, HeldKey, HeldKind, HeldRecord, RecordConsumer, Replay, Tally};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::publishing::superseded;
 use millrace_formats::Decoded;
@@ -22,9 +22,6 @@ use crate::engine::exchange;
 use crate::engine::shared::Shared;
 use crate::engine::unit::{FileTexts, PinnedLookups, UnitInfo, recalled_values, texts};
 use crate::plan::{AppPlan, SinkPlan, SourcePlan};
-
-/// One unit of a replay takes at most this many bytes of held rejects.
-const MAX_UNIT_BYTES: usize = 32 << 20;
 
 // A field with `serde(default)` is missing in the answers of earlier releases, which a cluster must still merge.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -147,9 +144,13 @@ impl<'a> EntryPoint<'a> {
 /// Stages refused rows again. If the destination refuses them again after the commit, they are held as new rejects.
 async fn stage_again(run: &mut UnitRun<'_>, shared: &Shared, sink: usize, records: &[HeldRecord]) {
     let mut staged = Vec::new();
-    records.iter().for_each(|record| shared.app.sinks[sink].encode_refused(&record.raw, &mut staged));
+    let mut tally = Tally::of(records.len() as u64);
+    for record in records {
+        shared.app.sinks[sink].encode_refused(&record.raw, &mut staged);
+        tally.add_sums(&shared.app.sinks[sink].sums_of_refused(&record.raw));
+    }
     run.books.passed += records.len() as u64;
-    run.stage(sink, staged, records.len()).await;
+    run.stage(sink, staged, &tally).await;
 }
 
 /// Leaves out the refused rows whose sink has sent a later row with the same key.
@@ -182,6 +183,19 @@ fn resolve(shared: &Shared, consumer: &RecordConsumer) -> Option<Consumption> {
 }
 
 impl Replayed {
+    pub(super) fn pick_selected(
+        &mut self,
+        shared: &Shared,
+        batches: Vec<(HeldKey, Held)>,
+        selection: &Selection,
+    ) -> Vec<Picked> {
+        let pick = |(key, held)| {
+            let is_selected = selection.records_of(&held);
+            self.pick(shared, key, held, is_selected)
+        };
+        batches.into_iter().filter_map(pick).collect()
+    }
+
     /// Picks the `wanted` records of a batch that the app still fits. It counts the unfit ones.
     pub(super) fn pick(
         &mut self,
@@ -215,27 +229,20 @@ impl Sequencer {
             return Ok(replayed);
         }
         let mut rejects = HeldRejects::new(&shared.store, selection, end);
-        let refused = || Ok::<u64, Fault>(shared.store.totals()?.refused_by_sink.values().sum());
-        let refused_before = refused()?;
-        let mut batches = Vec::<(HeldKey, Held)>::new();
-        let mut bytes = 0;
-        while !replayed.complete && !*self.wind_down.borrow() {
-            let next = self.supervisor.work(None, || rejects.next_batch())?;
+        let refused_before = self.refused_rows()?;
+        while !*self.wind_down.borrow() {
+            let Some(mut batches) = self.supervisor.work(None, || rejects.next_chunk())? else {
+                replayed.complete = true;
+                break;
+            };
+            let origin = batches[0].1.origin.clone();
             // A row that this replay has sent may have been refused and held again already.
-            if next
-                .as_ref()
-                .is_some_and(|(_, held)| matches!(*held.kind, HeldKind::Refused { sent_in, .. } if sent_in >= end))
-            {
-                continue;
+            batches.retain(|(_, held)| !matches!(*held.kind, HeldKind::Refused { sent_in, .. } if sent_in >= end));
+            let picked = replayed.pick_selected(&shared, batches, selection);
+            if !picked.is_empty() {
+                let lookups = shared.resources.catalog.pin(&shared.app)?;
+                self.send_again(&origin, Action::Replay, picked, lookups, &mut replayed).await?;
             }
-            let joins = |((unit, _), _): &(HeldKey, Held)| batches.first().is_none_or(|((first, _), _)| first == unit);
-            if !next.as_ref().is_some_and(joins) || bytes >= MAX_UNIT_BYTES {
-                self.replay_unit(std::mem::take(&mut batches), selection, &mut replayed).await?;
-                bytes = 0;
-            }
-            replayed.complete = next.is_none();
-            bytes += next.as_ref().map_or(0, |(_, held)| held.bytes());
-            batches.extend(next);
         }
         if replayed.unfit > 0 {
             let unfit = replayed.unfit;
@@ -245,14 +252,25 @@ impl Sequencer {
                  {changed}"
             );
         }
+        self.end_replay(&mut replayed, refused_before).await?;
+        Ok(replayed)
+    }
+
+    /// How many rows the destinations have refused so far.
+    pub(super) fn refused_rows(&self) -> Result<u64, Fault> {
+        Ok(self.shared.store.totals()?.refused_by_sink.values().sum())
+    }
+
+    /// Waits until the replay's units are published, and counts the rows that were refused.
+    pub(super) async fn end_replay(&self, replayed: &mut Replayed, refused_before: u64) -> Result<(), Fault> {
         self.all_committed().await?;
         // A sink that has fallen behind meanwhile may still refuse some of the rows.
-        replayed.complete &= !shared.outbox.is_any_sink_behind();
-        replayed.refused = refused()? - refused_before;
+        replayed.complete &= !self.shared.outbox.is_any_sink_behind();
+        replayed.refused = self.refused_rows()? - refused_before;
         if replayed.refused > 0 {
             tracing::warn!("{} of the rows were refused by their destination, and are held", replayed.refused);
         }
-        Ok(replayed)
+        Ok(())
     }
 
     /// Numbers a unit that deals with the rejects of an earlier one. Its outputs are named after that unit's file.
@@ -264,23 +282,5 @@ impl Sequencer {
             }
             None => UnitInfo::of_flush(unit),
         }
-    }
-
-    /// Replays batches that all came from one unit.
-    async fn replay_unit(
-        &mut self,
-        batches: Vec<(HeldKey, Held)>,
-        selection: &Selection,
-        replayed: &mut Replayed,
-    ) -> Result<(), Fault> {
-        let shared = self.shared.clone();
-        let Some(origin) = batches.first().map(|(_, held)| held.origin.clone()) else { return Ok(()) };
-        let pick = |(key, held)| replayed.pick(&shared, key, held, |record| selection.has_record(record));
-        let picked = Vec::from_iter(batches.into_iter().filter_map(pick));
-        if picked.is_empty() {
-            return Ok(());
-        }
-        let lookups = shared.resources.catalog.pin(&shared.app)?;
-        self.send_again(&origin, Action::Replay, picked, lookups, replayed).await
     }
 }

@@ -206,6 +206,7 @@ impl SinkPlan {
                 directory: config.directory(output).or(directory?),
                 is_immediate: is_immediate?,
                 has_exact_names,
+                measures: sink.measures,
                 config,
             },
         })

@@ -1,5 +1,7 @@
 //! The ledger, the rejects and the aggregates of all of an app's shards.
 
+use actix_web::HttpResponse;
+use actix_web::http::StatusCode;
 use actix_web::web::Json;
 use millrace_runtime::{AggregatePage, LedgerPage, RejectList, Replayed};
 use serde::de::DeserializeOwned;
@@ -19,6 +21,14 @@ fn limit(relay: &Relay, default: usize) -> usize {
 
 fn bad_cursor(name: &str) -> Problem {
     Problem::bad_request(format!("`{name}` must be the `next` of an earlier page"))
+}
+
+pub(super) async fn needs_single_server() -> HttpResponse {
+    Problem::new(
+        StatusCode::CONFLICT,
+        "a cluster cannot reconcile its books, or edit or write off rejects; that needs a single server",
+    )
+    .reply()
 }
 
 /// Asks the selected shards, and adds their answers up.

@@ -59,6 +59,7 @@ pub(super) fn route(id: &str, route: Route) -> Option<Route> {
         "replayRejects" => route.to(books::replay),
         "listSenders" | "forgetSender" => route.to(senders),
         "applyCorrections" => route.to(correct),
+        "reconcile" | "editRejects" | "writeOffRejects" => route.to(books::needs_single_server),
         "traceRecords" => route.to(trace),
         _ => return None,
     })

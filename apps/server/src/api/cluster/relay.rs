@@ -171,8 +171,9 @@ impl Relay {
         let wanted = self.take_parameter("shard");
         let shards = self.shards_of(self.app())?;
         let Some(wanted) = wanted else {
-            let has_number =
-                |(name, value): &(String, String)| name == "unit" || name == "before" && !value.contains(':');
+            let has_number = |(name, value): &(String, String)| {
+                name == "unit" || name == "id" || name == "before" && !value.contains(':')
+            };
             return match shards.len() > 1 && self.query.iter().any(has_number) {
                 true => Err(Problem::bad_request("each shard numbers its own units, so name the `shard` too")),
                 false => Ok(shards),

@@ -17,7 +17,7 @@ use crate::engine::sequencer::UnitError;
 use crate::engine::sequencer::handling::Handled;
 use crate::engine::sink::{Seal, Sealed, Sealing};
 use crate::engine::unit::{ReadCounts, UnitInput};
-use crate::ledger_row::LedgerRow;
+use crate::ledger_row::{LedgerRow, ledger_schema, measure_columns};
 use crate::meters::SeriesValue;
 
 /// Why a unit was made.
@@ -68,6 +68,7 @@ impl UnitRun<'_> {
             }
             UnitCause::Flush => {}
         }
+        self.post_to(&mut entry);
         self.write_ledger_row(&entry).await?;
 
         let mut seals = self.seal_sinks(&mut entry)?;
@@ -143,6 +144,7 @@ impl UnitRun<'_> {
             let files = self.outputs.files(app, sink, &self.info, pending);
             let mut files = files.map_err(|error| Fault::Retryable(error.to_string()))?;
             let kept = self.outputs.settle(app, sink, &files, pending, &mut self.connector_state)?;
+            self.outputs.post(app, sink, &files, kept.is_some(), pending, entry.postings.get_or_insert_default());
             if let Some(plan) = app.sinks.get(sink).filter(|plan| plan.keeps_rows) {
                 self.trail_end.add_files(plan, &files, kept.is_some());
             }
@@ -169,10 +171,12 @@ impl UnitRun<'_> {
             let outputs = self.outputs.named(app, &self.info, &self.sequencer.pending);
 
             row = LedgerRow::new(LedgerEntry { outputs, ..entry.clone() }).columns();
+            row.extend(entry.postings.iter().flat_map(|postings| measure_columns(app.graph.measures(), postings)));
             row.clone()
         });
         let Some(pass) = pass else { return Ok(()) };
-        let (result, permit) = self.run_rows(pass, Origin::Ledger(row)).await?;
+        let origin = Origin::Ledger((ledger_schema(app.graph.measures()), row));
+        let (result, permit) = self.run_rows(pass, origin).await?;
         self.send_to_sinks(result, permit);
         Ok(())
     }

@@ -34,6 +34,8 @@ impl UnitRun<'_> {
         while self.sequencer.pending.routers[position].has_more() {
             self.close_some(position, trigger).await?;
         }
+        let step = self.sequencer.shared.app.graph.stateful_steps()[position].name().to_owned();
+        self.state.push(StepChanges { step, changes: self.sequencer.pending.routers[position].settle() });
         Ok(())
     }
 
@@ -53,6 +55,7 @@ impl UnitRun<'_> {
         let earlier = self.steps.get(step.name()).map_or(0, |books| books.rows.read);
         let mut books = StepBooks::default();
         while let Some(columns) = emitted.next_batch()? {
+            self.sequencer.pending.routers[position].count_emitted(&columns);
             books += self.take_rows(step, columns, earlier + books.rows.read).await?;
         }
         (books.complete, books.incomplete) = emitted.ended_stitches();

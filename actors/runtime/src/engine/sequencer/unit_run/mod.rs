@@ -1,5 +1,6 @@
 //! Runs one unit's records through the contexts, and sends the resulting rows to the sinks.
 
+mod accounts;
 mod commit;
 mod emit;
 mod trail;
@@ -11,17 +12,17 @@ use std::time::{Duration, Instant};
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use futures_util::future::try_join_all;
-use millrace_checkpoint::{Books, Change, HeldRecord, Received, StepBooks, StepChanges};
-
+use millrace_checkpoint::{Books, Change, HeldRecord, Postings, Received, StepBooks, StepChanges, Tally};
 use millrace_connectors::fault::Fault;
-use millrace_operators::{Batch, CloseTrigger, Delivery, Pass, PassHistory, PassOutcome};
+use millrace_operators::{Batch, CloseTrigger, Delivery, Flow, GroupInput, Pass, PassHistory, PassOutcome, Reply};
 
 use super::outputs::Outputs;
-use super::{Sequencer, UnitError};
+use super::{Downstream, Sequencer, UnitError};
 use crate::engine::budget::{Permit, Reserve};
 use crate::engine::context::Push;
 use crate::engine::exchange::{EncodedFrame, ExchangeWriter};
 use crate::engine::rejects::{Origin, Rejects};
+use crate::engine::shared::Shared;
 use crate::engine::sink::{Rows, Write};
 use crate::engine::unit::{ChainBatch, PinnedLookups, UnitInfo};
 use crate::meters::Series;
@@ -60,6 +61,7 @@ pub(super) struct UnitRun<'a> {
     /// The number of reject lines, by reason.
     rejects: BTreeMap<String, u64>,
     first_reject: Option<String>,
+    postings: Postings,
     outputs: Outputs,
     /// Collects where the unit's rows go, while its sinks are sealed.
     trail_end: UnitEnd,
@@ -94,6 +96,7 @@ impl<'a> UnitRun<'a> {
             steps: BTreeMap::new(),
             rejects: BTreeMap::new(),
             first_reject: None,
+            postings: Postings::default(),
             state: Vec::new(),
             connector_state: Vec::new(),
             reserve,
@@ -135,10 +138,11 @@ impl<'a> UnitRun<'a> {
     }
 
     /// Gives a sink rows that are encoded already.
-    pub(super) async fn stage(&mut self, sink: usize, bytes: Vec<u8>, rows: usize) {
+    pub(super) async fn stage(&mut self, sink: usize, bytes: Vec<u8>, tally: &Tally) {
         let shared = &self.sequencer.shared;
         let permit = shared.budget.for_batch(bytes.len(), &self.reserve).await;
-        self.outputs.add_staged(sink, rows);
+        let rows = tally.count as usize;
+        self.outputs.add_staged(sink, tally);
         self.write(sink, Rows::Staged { bytes, rows }, &Arc::new(permit));
     }
 
@@ -189,25 +193,25 @@ impl<'a> UnitRun<'a> {
         for step in steps {
             let Some(position) = step.run(&mut pass, &self.lookups)? else { continue };
             let Some(mut routed) = pending.routers[position].route(&mut pass, self.now) else { continue };
-            let context = shared.app.graph.stateful_steps()[position].context();
-            let pushes = routed.inputs.drain(..).map(|(group, group_input)| {
-                let info = self.info.clone();
-                let queued = shared.traffic.contexts[context][group].enqueue();
-                downstream.contexts[context][group].send(Push { step: position, group_input, info, queued })
-            });
-            let replies = try_join_all(pushes).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+            let replies = push(shared, downstream, &self.info, position, std::mem::take(&mut routed.inputs)).await?;
             pending.routers[position].complete(&mut pass, routed, replies)?;
+        }
+        for position in (0..pending.routers.len()).rev() {
+            let inputs = pending.routers[position].release_keys(&mut pass, &shared.app.graph, self.now);
+            push(shared, downstream, &self.info, position, inputs).await?;
         }
         shared.stats.samples.lock().observe(&pass, self.info.path.as_deref(), |row| origin.number(row));
         let written = self.sequencer.repeat.as_ref().and_then(|repeat| repeat.written_records(&pass));
         let records = pass.records();
         let history = pass.take_history();
+        let Flow { postings, rejected: sums } = pass.take_flow(origin.arrival());
+        self.postings.add_all(postings);
         let PassOutcome { deliveries, rejects, books, partial, consumers, readings, pauses } = pass.finish();
         self.series.extend(readings.into_iter().map(|reading| pending.meters.add(shared.app.graph.meters(), reading)));
         self.throttle(pauses).await;
         Ok(PassResult {
             deliveries,
-            rejects: Rejects { lines: rejects, consumers, origin, written },
+            rejects: Rejects { lines: rejects, consumers, origin, written, sums },
             books,
             partial,
             records,
@@ -251,7 +255,7 @@ impl<'a> UnitRun<'a> {
         let permit = Arc::new(permit);
         self.send_to_trail(&mut result, &permit);
         let PassResult { deliveries, rejects, .. } = result;
-
+        self.post_rejects(&rejects);
         for Delivery { sink, mut batch } in deliveries {
             if let Some(written) = &rejects.written {
                 batch.live = &batch.live
@@ -298,4 +302,20 @@ impl<'a> UnitRun<'a> {
              ({reasons}); {first}"
         )))
     }
+}
+
+/// Sends each group its rows for the stateful step at this position, and waits for the replies.
+async fn push(
+    shared: &Shared,
+    downstream: &Downstream,
+    info: &Arc<UnitInfo>,
+    step: usize,
+    inputs: Vec<(usize, GroupInput)>,
+) -> Result<Vec<Reply>, Fault> {
+    let context = shared.app.graph.stateful_steps()[step].context();
+    let pushes = inputs.into_iter().map(|(group, group_input)| {
+        let queued = shared.traffic.contexts[context][group].enqueue();
+        downstream.contexts[context][group].send(Push { step, group_input, info: info.clone(), queued })
+    });
+    try_join_all(pushes).await?.into_iter().collect()
 }
